@@ -1,0 +1,1 @@
+//! Built-in spouts and bolts for storm-node.

@@ -1,0 +1,1 @@
+//! Internal to storm-node: a replicated state machine on openraft and sled.

@@ -1,0 +1,1 @@
+//! Write spouts, bolts and topologies for storm-node.

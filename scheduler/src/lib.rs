@@ -1,0 +1,1 @@
+//! Internal to storm-node: Nimbus's decisions, as pure functions of state and time.

@@ -1,0 +1,3 @@
+//! The `storm-node` binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Internal to storm-node: the REST API.
