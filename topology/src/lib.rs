@@ -1,1 +1,12 @@
 //! Internal to storm-node: the vocabulary of topologies.
+//!
+//! What a topology is, how its tasks are numbered and placed, and what workers report. No sockets
+//! and no async runtime, so that every other crate can depend on it.
+
+pub mod assignment;
+pub mod config;
+pub mod histogram;
+pub mod layout;
+pub mod metrics;
+pub mod protocol;
+pub mod spec;

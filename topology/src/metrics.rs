@@ -1,0 +1,165 @@
+//! What a worker reports about its executors. It travels as JSON, beside Raft.
+//!
+//! Counters are exact running totals since the worker's process started. Latencies are sampled.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::histogram::Histogram;
+use crate::layout::{TaskId, TaskRange};
+
+/// How many of its latest errors an executor reports.
+pub const ERRORS_KEPT: usize = 10;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerReport {
+    /// Random for each process. When it changes, every counter has started again from zero.
+    pub incarnation: u64,
+    pub uptime_ms: u64,
+    pub executors: Vec<ExecutorReport>,
+    /// The indexes of the workers to which this one has no connection.
+    pub unreachable: Vec<u32>,
+    /// Says which component is stuck, once a call into it has outlasted the hang limit.
+    pub hung: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ExecutorReport {
+    pub tasks: TaskRange,
+    pub component: String,
+    pub state: ExecutorState,
+    pub stats: ExecutorStats,
+    /// Tuples waiting in its queue.
+    pub queued: u64,
+    /// The waiting tuples as a share (0 to 1) of what its senders may have in flight.
+    pub queue_fill: f64,
+    /// A spout's tuple trees in flight, or the inputs that a bolt holds.
+    pub pending: u64,
+    /// The latest last.
+    pub errors: Vec<ComponentError>,
+    /// The component's own counters and gauges, summed over the executor's tasks.
+    pub custom: BTreeMap<String, f64>,
+}
+
+/// What an executor was doing when it reported.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExecutorState {
+    /// Its tasks are opening.
+    #[default]
+    Starting,
+    /// It has no input.
+    Idle,
+    /// A spout of an inactive topology.
+    Inactive,
+    /// A spout waits for acks.
+    MaxPending,
+    /// It waits for credit from a bolt downstream.
+    Backpressure,
+    /// It waits for an outside service to come back.
+    Outage,
+    /// A task failed, and waits to be opened again.
+    Restarting,
+    /// Its input has ended, and it has passed that on.
+    Finished,
+    /// Also what a state from a later release reads as.
+    #[serde(other)]
+    Running,
+}
+
+/// An executor's running totals.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExecutorStats {
+    pub outputs: Vec<OutputStats>,
+    /// Empty for a spout.
+    pub inputs: Vec<InputStats>,
+    /// Why a spout's tuple trees failed. Empty for a bolt.
+    pub fails: Vec<FailCount>,
+    /// Records that it rejected, whether or not a bolt subscribes to its `__errors`.
+    pub rejected: u64,
+    /// Errors that it reported, and rejected records that only reached the log.
+    pub errors: u64,
+    /// Time spent in the component and in routing, waits aside.
+    pub busy_micros: u64,
+    /// Time spent waiting for credit.
+    pub blocked_micros: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputStats {
+    pub stream: String,
+    /// Calls of `emit`.
+    pub emitted: u64,
+    /// Deliveries to tasks.
+    pub transferred: u64,
+    /// Spouts only, like `failed` and `complete_latency`. All three stay zero with acking off.
+    pub acked: u64,
+    pub failed: u64,
+    pub complete_latency: Histogram,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InputStats {
+    pub component: String,
+    pub stream: String,
+    pub executed: u64,
+    pub acked: u64,
+    pub failed: u64,
+    /// Time in `execute`.
+    pub execute_latency: Histogram,
+    /// Time from the start of `execute` to the ack.
+    pub process_latency: Histogram,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailCount {
+    pub reason: FailKind,
+    /// The bolt that failed the tuple or, for a timeout, one that was still holding it.
+    pub component: Option<String>,
+    pub count: u64,
+}
+
+/// Why a tuple tree failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailKind {
+    /// A bolt failed one of its tuples, or returned an error for it.
+    Failed,
+    /// A bolt panicked, or returned a fatal error, while executing one of its tuples.
+    Crashed,
+    /// It was not complete within the message timeout.
+    Timeout,
+    /// A service that a bolt needs was down.
+    Outage,
+    /// A task was restarted while it held one of its tuples.
+    Restarted,
+    /// A worker, or the connection to one, was lost.
+    WorkerLost,
+}
+
+impl FailKind {
+    /// Its name in reports and over REST, such as `worker_lost`.
+    pub fn name(self) -> &'static str {
+        match self {
+            FailKind::Failed => "failed",
+            FailKind::Crashed => "crashed",
+            FailKind::Timeout => "timeout",
+            FailKind::Outage => "outage",
+            FailKind::Restarted => "restarted",
+            FailKind::WorkerLost => "worker_lost",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ComponentError {
+    pub unix_ms: u64,
+    pub task: TaskId,
+    pub message: String,
+}

@@ -1,0 +1,110 @@
+//! How a node talks to a topology's program: to describe it, launch it and steer it.
+//!
+//! A program outlives the release that it was built with, so all of this is JSON with a version.
+//! Unknown fields and message types are ignored, and a new field needs a default.
+//!
+//! - **Describe.** With [`DESCRIBE_ENV`] set, the program writes a [`Description`] to the file
+//!   that it names, and exits.
+//! - **Launch.** With [`LAUNCH_ENV`] set, the program reads a [`Launch`] from the file that it
+//!   names, and serves as that worker. Its stdout and stderr are [`Launch::log_file`], opened for
+//!   appending, which it rotates itself so that logging does not depend on the node.
+//! - **Steer.** The worker dials the loopback address that it reads from [`Launch::control_file`],
+//!   and both sides send one message a line. It reads the file and dials again whenever the
+//!   connection ends, which is how a restarted node adopts it. With no supervisor for
+//!   [`Launch::orphan_timeout_ms`], it stops and kills its process group.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::assignment::Assignment;
+use crate::layout::Layout;
+use crate::metrics::WorkerReport;
+use crate::spec::TopologySpec;
+
+pub const VERSION: u32 = 1;
+pub const DESCRIBE_ENV: &str = "STORM_DESCRIBE";
+pub const LAUNCH_ENV: &str = "STORM_LAUNCH";
+
+/// The longest line that either side reads.
+pub const MAX_LINE_BYTES: usize = 32 << 20;
+
+/// How often a worker sends its report, which is also its heartbeat.
+pub const REPORT_INTERVAL_MS: u64 = 1000;
+
+/// A log is rotated past this size, to the same name with `.1` (the newest), `.2` and so on.
+pub const LOG_FILE_BYTES: u64 = 16 << 20;
+pub const ROTATED_LOGS_KEPT: u32 = 4;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    pub version: u32,
+    /// Whether the program was built with storm-runtime's `tls` feature.
+    pub tls: bool,
+    pub spec: TopologySpec,
+}
+
+/// All that a worker needs to start. The file is private to the node's user.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub version: u32,
+    pub cluster_id: String,
+    pub topology_id: String,
+    /// With the name and config that it was submitted under. A program takes only its code from
+    /// the topology that it builds.
+    pub spec: TopologySpec,
+    pub layout: Layout,
+    /// This worker's index in the assignment.
+    pub worker: u32,
+    pub orders: Orders,
+    /// Where it listens for other workers.
+    pub listen: SocketAddr,
+    pub resources_dir: PathBuf,
+    /// A folder of this worker's own.
+    pub scratch_dir: PathBuf,
+    pub log_file: PathBuf,
+    /// Holds the supervisor's address as text.
+    pub control_file: PathBuf,
+    /// Proves to the supervisor which worker is calling.
+    pub control_secret: String,
+    pub orphan_timeout_ms: u64,
+}
+
+/// What may change while a worker runs. Each message replaces the last one whole.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    /// Whether spouts are asked for tuples.
+    pub active: bool,
+    /// Of the generation that the worker was launched in: only places change.
+    pub assignment: Assignment,
+    /// From logger (a module path, a component id, or `ROOT`) to level.
+    pub log_levels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToWorker {
+    /// The answer to `Hello`, and sent again on every change.
+    Orders(Orders),
+    /// Run the close hooks and exit with status 0, within the deadline.
+    ///
+    /// With `drain`, spouts first stop and every bolt finishes its queue, as at the end of input.
+    /// That needs every worker of the topology to get the same message.
+    Stop { drain: bool, deadline_ms: u64 },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FromWorker {
+    /// The first message on every connection, sent once the worker listens.
+    Hello { version: u32, secret: String, pid: u32 },
+    /// Sent after `Hello`, then at every interval, and a last time before exiting.
+    Report(WorkerReport),
+    #[serde(other)]
+    Unknown,
+}

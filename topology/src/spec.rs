@@ -1,0 +1,212 @@
+//! A topology as its author declared it, whether in YAML or in Rust.
+//!
+//! These types travel as JSON: a Rust program describes itself with them to nodes of later
+//! releases, so a new field needs a default. postcard cannot carry them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+
+/// The stream of an emit or a subscription that names none.
+pub const DEFAULT_STREAM: &str = "default";
+
+/// The stream on which every component emits the records that it rejects.
+pub const ERRORS_STREAM: &str = "__errors";
+
+/// The fields of [`ERRORS_STREAM`]: the rejected record as a map from field to value, the cause,
+/// and the component that rejected it.
+pub const ERRORS_FIELDS: [&str; 3] = ["record", "cause", "component"];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TopologySpec {
+    pub name: String,
+    pub guarantee: Guarantee,
+    pub config: Config,
+    /// Spouts and bolts, in the order of declaration.
+    pub components: Vec<ComponentSpec>,
+    /// A program and its arguments, run in the resources folder once per node before workers
+    /// start. Empty for none.
+    pub setup: Vec<String>,
+}
+
+impl TopologySpec {
+    pub fn component(&self, id: &str) -> Option<&ComponentSpec> {
+        self.components.iter().find(|component| component.id == id)
+    }
+
+    /// The topology's config with `component`'s own keys laid over it.
+    pub fn config_of(&self, component: &ComponentSpec) -> Config {
+        let mut config = self.config.clone();
+        config.extend(component.config.clone());
+        config
+    }
+
+    /// Every subscription to one of `id`'s streams, with the bolt that holds it.
+    pub fn subscribers<'a>(
+        &'a self,
+        id: &'a str,
+    ) -> impl Iterator<Item = (&'a ComponentSpec, &'a Input)> {
+        self.components
+            .iter()
+            .flat_map(|bolt| bolt.inputs.iter().map(move |input| (bolt, input)))
+            .filter(move |(_, input)| input.component == id)
+    }
+}
+
+/// What a topology promises about its records after a failure.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// Nothing is tracked, and tuples in flight are lost.
+    AtMostOnce,
+    /// Tuples are tracked, and their spout hears of each one that fails.
+    #[default]
+    AtLeastOnce,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Spout,
+    Bolt,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Role::Spout => "spout",
+            Role::Bolt => "bolt",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ComponentSpec {
+    pub id: String,
+    pub role: Role,
+    /// `None` when the topology's own program implements the component.
+    #[serde(default)]
+    pub builtin: Option<Builtin>,
+    /// How many executors (threads) run it.
+    pub parallelism: u32,
+    /// How many tasks (instances) it has. `None` gives one per executor.
+    #[serde(default)]
+    pub tasks: Option<u32>,
+    /// The fields of each stream that it emits, [`ERRORS_STREAM`] aside.
+    #[serde(default)]
+    pub outputs: BTreeMap<String, Vec<String>>,
+    #[serde(default)]
+    pub inputs: Vec<Input>,
+    /// The fields by which it keeps state, so that its inputs must not scatter them. An empty
+    /// list is a single key for everything.
+    #[serde(default)]
+    pub keyed_by: Option<Vec<String>>,
+    #[serde(default)]
+    pub config: Config,
+    /// Labels that a node must carry to run it.
+    #[serde(default)]
+    pub placement: BTreeMap<String, String>,
+}
+
+impl ComponentSpec {
+    /// A component with one executor, and no streams yet.
+    pub fn new(id: impl Into<String>, role: Role) -> Self {
+        Self {
+            id: id.into(),
+            role,
+            builtin: None,
+            parallelism: 1,
+            tasks: None,
+            outputs: BTreeMap::new(),
+            inputs: Vec::new(),
+            keyed_by: None,
+            config: Config::new(),
+            placement: BTreeMap::new(),
+        }
+    }
+
+    /// The names of its streams, with [`ERRORS_STREAM`] last.
+    pub fn streams(&self) -> impl Iterator<Item = &str> {
+        self.outputs.keys().map(String::as_str).chain([ERRORS_STREAM])
+    }
+
+    /// The fields of one of its [`streams`](Self::streams).
+    pub fn fields(&self, stream: &str) -> Option<Vec<String>> {
+        if stream == ERRORS_STREAM {
+            return Some(ERRORS_FIELDS.map(String::from).to_vec());
+        }
+        self.outputs.get(stream).cloned()
+    }
+}
+
+/// A component that the `storm-node` binary implements: YAML's `kind` and `with`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Builtin {
+    pub kind: String,
+    #[serde(default)]
+    pub with: serde_json::Map<String, serde_json::Value>,
+}
+
+/// A bolt's subscription to one stream of another component.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    pub component: String,
+    pub stream: String,
+    pub grouping: Grouping,
+}
+
+/// How a stream's tuples are shared among the tasks of a bolt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "fields", rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Grouping {
+    /// Evenly across all tasks, easing off from those whose queues are full.
+    Shuffle,
+    /// Equal values of these fields always reach the same task.
+    Fields(Vec<String>),
+    /// Every task gets every tuple.
+    All,
+    /// The lowest task gets every tuple.
+    Global,
+    /// The sender names the task.
+    Direct,
+    /// A shuffle over the tasks in the sender's worker or, with none there, over all.
+    LocalOrShuffle,
+    /// A random task.
+    None,
+    /// These fields (the first value, if none is named) pick two tasks, and the one that the
+    /// sender has used less gets the tuple.
+    PartialKey(Vec<String>),
+    /// The topology's program chooses the tasks.
+    Custom,
+}
+
+impl Grouping {
+    /// Storm's name for it, such as `LOCAL_OR_SHUFFLE`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Grouping::Shuffle => "SHUFFLE",
+            Grouping::Fields(_) => "FIELDS",
+            Grouping::All => "ALL",
+            Grouping::Global => "GLOBAL",
+            Grouping::Direct => "DIRECT",
+            Grouping::LocalOrShuffle => "LOCAL_OR_SHUFFLE",
+            Grouping::None => "NONE",
+            Grouping::PartialKey(_) => "PARTIAL_KEY",
+            Grouping::Custom => "CUSTOM",
+        }
+    }
+
+    /// The fields that it reads.
+    pub fn fields(&self) -> &[String] {
+        match self {
+            Grouping::Fields(fields) | Grouping::PartialKey(fields) => fields,
+            _ => &[],
+        }
+    }
+}
