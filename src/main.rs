@@ -1,3 +1,7 @@
-//! The `storm-node` binary.
+//! The `storm-node` binary: a cluster's node, its workers, and the client that drives them.
 
-fn main() {}
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

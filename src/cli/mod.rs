@@ -1,0 +1,78 @@
+//! The command line. Without a command, the binary runs a node.
+//!
+//! Data goes to stdout, and progress and logs to stderr. The exit status is 0 when done, 1 on
+//! failure, and 2 for wrong usage or an invalid topology, which a command says with [`Invalid`].
+
+mod logging;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Apache Storm's model in one binary. Without a command, runs a node.
+#[derive(Parser)]
+#[command(name = "storm-node", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Command::Completions { shell } => completions(shell)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The user's input is at fault, so the exit status is 2. The text may span lines.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match cli.command {
+        Some(command) => command.run(),
+        None => {
+            logging::init();
+            Err(Invalid("name a command".into()).into())
+        }
+    };
+    result.unwrap_or_else(|error| report(&error))
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    if error.is::<output::Closed>() {
+        return ExitCode::SUCCESS;
+    }
+    let text = format!("{error:#}");
+    // A rendered diagnostic brings its own prefix.
+    let is_rendered = text.starts_with("error") || text.starts_with("warning");
+    output::note(&if is_rendered { text } else { format!("error: {text}") });
+    ExitCode::from(if error.is::<Invalid>() { 2 } else { 1 })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "storm-node", &mut script);
+    output::print(&String::from_utf8_lossy(&script))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_contradict_each_other() {
+        Cli::command().debug_assert();
+    }
+}
