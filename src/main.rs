@@ -1,5 +1,6 @@
 //! The `storm-node` binary: a cluster's node, its workers, and the client that drives them.
 
+mod bundle;
 mod cli;
 
 fn main() -> std::process::ExitCode {

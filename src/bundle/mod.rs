@@ -1,0 +1,85 @@
+//! What `submit` ships: a tar.gz of `manifest.json`, and `resources/` and `program` if any.
+//!
+//! A bundle comes from a user, so reading one trusts nothing in it. It cannot write outside its
+//! folder, unpack past the limits below, or get anything run by being checked.
+
+mod describe;
+mod pack;
+mod platform;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use serde::{Deserialize, Serialize};
+use storm_topology::spec::TopologySpec;
+
+pub use describe::{describe, is_program};
+pub use pack::pack;
+pub use platform::host_platform;
+pub use unpack::{inspect, unpack};
+
+const VERSION: u32 = 1;
+
+const MANIFEST_FILE: &str = "manifest.json";
+pub const PROGRAM_FILE: &str = "program";
+pub const RESOURCES_DIR: &str = "resources";
+
+/// Room for a debug build, or for a model or data set among the resources.
+pub const MAX_BUNDLE_BYTES: u64 = 1 << 30;
+const MAX_UNPACKED_BYTES: u64 = 4 << 30;
+/// Files and folders. Room for a vendored `node_modules`.
+const MAX_ENTRIES: usize = 100_000;
+const MAX_PATH_BYTES: usize = 1024;
+const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    version: u32,
+    /// With the name and config that it is submitted under.
+    pub spec: TopologySpec,
+    /// `None` for a YAML topology, which the node's own binary runs.
+    #[serde(default)]
+    pub program: Option<Program>,
+}
+
+/// A Rust program, as it described itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// Such as `x86_64-linux`. Reading a bundle checks it against the program's header.
+    pub platform: String,
+    /// Every worker gets them, so that it builds the topology that was described.
+    pub args: Vec<String>,
+    /// The version of the worker protocol that it speaks.
+    pub protocol: u32,
+    pub tls: bool,
+}
+
+impl Manifest {
+    pub fn new(spec: TopologySpec, program: Option<Program>) -> Self {
+        Self { version: VERSION, spec, program }
+    }
+
+    /// Refuses a program that a node of this platform cannot run, and says how to mend it.
+    pub fn check_platform(&self, node_platform: &str) -> anyhow::Result<()> {
+        match &self.program {
+            Some(program) if program.platform != node_platform => anyhow::bail!(
+                "the program is built for {}, but the cluster's nodes run {node_platform}: {}",
+                program.platform,
+                platform::build_advice(node_platform),
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Program {
+    /// Reads the platform from the header of the program at `path`.
+    pub fn new(
+        path: &std::path::Path,
+        args: Vec<String>,
+        description: &storm_topology::protocol::Description,
+    ) -> anyhow::Result<Self> {
+        let platform = platform::of_file(path)?;
+        Ok(Self { platform, args, protocol: description.version, tls: description.tls })
+    }
+}

@@ -1,0 +1,231 @@
+//! Reads a bundle. Checking and unpacking share one walk, so what passes the check unpacks.
+//!
+//! A bundle holds only files and folders. With no links in a fresh folder, a path without `..`
+//! cannot lead out of it.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use flate2::read::GzDecoder;
+use serde::Deserialize;
+use tar::EntryType;
+
+use super::{
+    MANIFEST_FILE, MAX_BUNDLE_BYTES, MAX_ENTRIES, MAX_MANIFEST_BYTES, MAX_PATH_BYTES,
+    MAX_UNPACKED_BYTES, Manifest, PROGRAM_FILE, RESOURCES_DIR, VERSION, describe, platform,
+};
+
+/// The most that tar may read on its way to an entry. It holds a long name in memory whole.
+const MAX_HEADER_BYTES: u64 = 16 << 10;
+/// The longest file name that common file systems take.
+const MAX_NAME_BYTES: usize = 255;
+
+/// Checks every entry of a bundle, and writes and runs nothing.
+pub fn inspect(bundle: &Path) -> anyhow::Result<Manifest> {
+    walk(bundle, None).context("the bundle is not valid")
+}
+
+/// Unpacks into `folder`, which must not exist yet. It always gets a `resources/`.
+pub fn unpack(bundle: &Path, folder: &Path) -> anyhow::Result<Manifest> {
+    fs::create_dir(folder)
+        .and_then(|()| fs::create_dir(folder.join(RESOURCES_DIR)))
+        .with_context(|| format!("cannot make {}", folder.display()))?;
+    walk(bundle, Some(folder)).context("cannot unpack the bundle")
+}
+
+impl Manifest {
+    /// Reads the manifest of a bundle that was unpacked into `folder`.
+    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+        Self::parse(&fs::read(folder.join(MANIFEST_FILE))?)
+    }
+
+    fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let Versioned { version } = serde_json::from_slice(json)?;
+        ensure!(
+            version == VERSION,
+            "its format is version {version}, and this release reads version {VERSION}: submit \
+             with the release that the nodes run"
+        );
+        Ok(serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))?)
+    }
+}
+
+fn walk(bundle: &Path, folder: Option<&Path>) -> anyhow::Result<Manifest> {
+    let file = File::open(bundle)?;
+    ensure!(
+        file.metadata()?.len() <= MAX_BUNDLE_BYTES,
+        "it is over the limit of {} MiB",
+        MAX_BUNDLE_BYTES >> 20
+    );
+    let allowance = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed(GzDecoder::new(file), &allowance));
+    let mut tree = Tree::default();
+    let (mut manifest, mut platform) = (None, None);
+
+    for entry in archive.entries()? {
+        let mut entry = entry.context("it is not a whole tar.gz")?;
+        let (path, size) = (checked_path(&entry.path()?)?, entry.size());
+        let is_dir = match entry.header().entry_type() {
+            EntryType::Regular => false,
+            EntryType::Directory if size == 0 => true,
+            _ => bail!("{path:?} is a link or a special file"),
+        };
+        tree.add(&path, is_dir, size)?;
+        allowance.set(size);
+
+        let mut start = Vec::new();
+        if path == Path::new(MANIFEST_FILE) {
+            let limit = MAX_MANIFEST_BYTES >> 20;
+            ensure!(size <= MAX_MANIFEST_BYTES, "{MANIFEST_FILE} is over the limit of {limit} MiB");
+            entry.read_to_end(&mut start)?;
+            manifest = Some(Manifest::parse(&start).context(MANIFEST_FILE)?);
+        } else if path == Path::new(PROGRAM_FILE) {
+            start = platform::read_header(&mut entry)?;
+            platform = Some(platform::of_header(&start).context("its program is not executable")?);
+        }
+        let mode = entry.header().mode()?;
+        let content = &mut start.as_slice().chain(&mut entry);
+        let copied = match folder {
+            Some(folder) => write(folder, &path, is_dir, mode, content),
+            None => io::copy(content, &mut io::sink()),
+        };
+        ensure!(copied.with_context(|| format!("{path:?}"))? == size, "{path:?} is cut short");
+        allowance.set(MAX_HEADER_BYTES);
+    }
+    // gzip's checksum comes after tar's last block.
+    io::copy(&mut archive.into_inner(), &mut io::sink()).context("it is not a whole tar.gz")?;
+
+    let manifest = manifest.with_context(|| format!("it has no {MANIFEST_FILE}"))?;
+    match (&manifest.program, platform) {
+        (None, None) => {}
+        (Some(program), Some(platform)) => {
+            let stated = &program.platform;
+            ensure!(*stated == platform, "its program is built for {platform}, not {stated}");
+            describe::check_protocol(program.protocol)?;
+        }
+        (Some(_), None) => bail!("it lacks the program that its manifest names"),
+        (None, Some(_)) => bail!("it holds a program that its manifest does not name"),
+    }
+    Ok(manifest)
+}
+
+fn write(
+    folder: &Path,
+    path: &Path,
+    is_dir: bool,
+    mode: u32,
+    content: &mut dyn Read,
+) -> io::Result<u64> {
+    let target = folder.join(path);
+    // The node must be able to read, run and later delete what it unpacks.
+    let needed = if is_dir || path == Path::new(PROGRAM_FILE) { 0o700 } else { 0o400 };
+    let permissions = Permissions::from_mode(mode & 0o777 | needed);
+    if is_dir {
+        fs::create_dir_all(&target)?;
+        return fs::set_permissions(&target, permissions).map(|()| 0);
+    }
+    fs::create_dir_all(target.parent().unwrap_or(folder))?;
+    let mut file = File::create_new(&target)?;
+    file.set_permissions(permissions)?;
+    io::copy(content, &mut file)
+}
+
+/// Drops the `./` that `tar` puts before names.
+fn checked_path(path: &Path) -> anyhow::Result<PathBuf> {
+    let mut checked = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::Normal(name) => {
+                let is_usable = name.len() <= MAX_NAME_BYTES && !name.as_bytes().contains(&0);
+                ensure!(is_usable, "{name:?} cannot be a file's name");
+                checked.push(name);
+            }
+            _ => bail!("{path:?} leads outside the bundle's folder"),
+        }
+    }
+    Ok(checked)
+}
+
+/// The paths seen so far, and whether each is a folder.
+#[derive(Default)]
+struct Tree {
+    paths: HashMap<PathBuf, bool>,
+    usage: Usage,
+}
+
+impl Tree {
+    fn add(&mut self, path: &Path, is_dir: bool, size: u64) -> anyhow::Result<()> {
+        let belongs = match path.to_str() {
+            Some("" | RESOURCES_DIR) => is_dir,
+            Some(MANIFEST_FILE | PROGRAM_FILE) => !is_dir,
+            _ => path.starts_with(RESOURCES_DIR),
+        };
+        ensure!(belongs, "{path:?} is none of {MANIFEST_FILE}, {PROGRAM_FILE}, {RESOURCES_DIR}/");
+        self.usage.add(path, size)?;
+        let earlier = self.paths.insert(path.into(), is_dir);
+        ensure!(earlier.is_none_or(|was_dir| was_dir && is_dir), "{path:?} comes twice");
+        // A folder that no entry names is made all the same, so it counts.
+        for parent in path.ancestors().skip(1).filter(|parent| parent.parent().is_some()) {
+            match self.paths.insert(parent.into(), true) {
+                Some(true) => break,
+                Some(false) => bail!("{parent:?} is both a file and a folder"),
+                None => self.usage.add(parent, 0)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Counts entries against the limits, for packing and unpacking alike.
+#[derive(Default)]
+pub(super) struct Usage {
+    entries: usize,
+    bytes: u64,
+}
+
+impl Usage {
+    pub(super) fn add(&mut self, path: &Path, size: u64) -> anyhow::Result<()> {
+        self.entries += 1;
+        self.bytes = self.bytes.saturating_add(size);
+        ensure!(
+            path.as_os_str().len() <= MAX_PATH_BYTES,
+            "the path {path:?} is over the limit of {MAX_PATH_BYTES} bytes"
+        );
+        ensure!(
+            self.entries <= MAX_ENTRIES,
+            "a bundle holds at most {MAX_ENTRIES} files and folders"
+        );
+        ensure!(
+            self.bytes <= MAX_UNPACKED_BYTES,
+            "{path:?} takes the bundle past its limit of {} MiB unpacked",
+            MAX_UNPACKED_BYTES >> 20
+        );
+        Ok(())
+    }
+}
+
+/// Fails once it has given the bytes that the cell allows.
+struct Rationed<'a>(GzDecoder<File>, &'a Cell<u64>);
+
+impl Read for Rationed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let allowed = buffer.len().min(usize::try_from(self.1.get()).unwrap_or(usize::MAX));
+        if allowed == 0 && !buffer.is_empty() {
+            return Err(io::Error::other("a tar header is too long"));
+        }
+        let count = self.0.read(&mut buffer[..allowed])?;
+        self.1.set(self.1.get() - count as u64);
+        Ok(count)
+    }
+}
