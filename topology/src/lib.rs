@@ -8,5 +8,7 @@ pub mod config;
 pub mod histogram;
 pub mod layout;
 pub mod metrics;
+pub mod problem;
 pub mod protocol;
 pub mod spec;
+pub mod validate;

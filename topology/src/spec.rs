@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, applies_to_component};
 
 /// The stream of an emit or a subscription that names none.
 pub const DEFAULT_STREAM: &str = "default";
@@ -38,10 +38,12 @@ impl TopologySpec {
         self.components.iter().find(|component| component.id == id)
     }
 
-    /// The topology's config with `component`'s own keys laid over it.
+    /// The topology's config with `component`'s own keys laid over it, but for those that apply
+    /// only to a whole topology.
     pub fn config_of(&self, component: &ComponentSpec) -> Config {
         let mut config = self.config.clone();
-        config.extend(component.config.clone());
+        let own = component.config.iter().filter(|(key, _)| applies_to_component(key));
+        config.extend(own.map(|(key, value)| (key.clone(), value.clone())));
         config
     }
 

@@ -2,9 +2,12 @@
 //!
 //! Reading never fails: validation has refused a wrongly typed key before any of this runs.
 
+pub(crate) mod keys;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use keys::{applies_to_component, normalize, parse_override};
 use serde_json::Value;
 
 pub type Config = BTreeMap<String, Value>;
@@ -25,6 +28,13 @@ pub const KEY_GROUPS: &str = "topology.key.groups";
 pub const FLUSH_INTERVAL_MICROS: &str = "topology.flush.interval.micros";
 pub const EXECUTOR_HANG_SECS: &str = "topology.executor.hang.secs";
 pub const WORKER_MEMORY_LIMIT_MB: &str = "topology.worker.memory.limit.mb";
+pub const ENVIRONMENT: &str = "topology.environment";
+pub const SUBPROCESS_TIMEOUT_SECS: &str = "topology.subprocess.timeout.secs";
+pub const SUPERVISOR_WORKER_TIMEOUT_SECS: &str = "supervisor.worker.timeout.secs";
+pub const SHELLBOLT_MAX_PENDING: &str = "topology.shellbolt.max.pending";
+
+pub const MAX_WORKERS: u32 = 1024;
+pub const MAX_KEY_GROUPS: u32 = 32_768;
 
 /// The most tuple trees that one spout task can track, fixed by the layout of a root id.
 pub const MAX_PENDING_LIMIT: u32 = 1 << 22;

@@ -1,0 +1,232 @@
+//! The config keys that storm-node knows: their types, their ranges, and where they may be set.
+//!
+//! Any other key passes through to components untouched.
+
+use serde_json::Value;
+
+use super::*;
+use crate::problem::{Path, Problem, Problems, nearest, quote};
+
+const YEAR_SECS: u64 = 365 * 24 * 3600;
+const JSON_SERIALIZER: &str = "org.apache.storm.multilang.JsonSerializer";
+const SERIALIZER: &str = "topology.multilang.serializer";
+
+#[derive(Clone, Copy)]
+enum Type {
+    /// From the first to the second, both included.
+    Whole(u64, u64),
+    Flag,
+    Text,
+    Environment,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Topology,
+    Component,
+}
+
+const KEYS: &[(&str, Type, Scope)] = &[
+    (NAME, Type::Text, Scope::Topology),
+    (WORKERS, Type::Whole(1, MAX_WORKERS as u64), Scope::Topology),
+    (ACKER_EXECUTORS, Type::Whole(0, i32::MAX as u64), Scope::Topology),
+    (TASKS, Type::Whole(1, crate::layout::MAX_TASKS as u64), Scope::Component),
+    (MAX_TASK_PARALLELISM, Type::Whole(1, i32::MAX as u64), Scope::Component),
+    (MAX_SPOUT_PENDING, Type::Whole(1, MAX_PENDING_LIMIT as u64), Scope::Component),
+    (MESSAGE_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
+    (ENABLE_MESSAGE_TIMEOUTS, Type::Flag, Scope::Topology),
+    (TICK_FREQ_SECS, Type::Whole(1, YEAR_SECS), Scope::Component),
+    (DEBUG, Type::Flag, Scope::Component),
+    (DISABLE_LOADAWARE, Type::Flag, Scope::Topology),
+    (MAX_RETRIES, Type::Whole(0, u32::MAX as u64), Scope::Component),
+    (KEY_GROUPS, Type::Whole(1, MAX_KEY_GROUPS as u64), Scope::Topology),
+    (FLUSH_INTERVAL_MICROS, Type::Whole(0, 1_000_000), Scope::Component),
+    (EXECUTOR_HANG_SECS, Type::Whole(0, YEAR_SECS), Scope::Component),
+    (WORKER_MEMORY_LIMIT_MB, Type::Whole(16, 1 << 24), Scope::Topology),
+    (ENVIRONMENT, Type::Environment, Scope::Topology),
+    (SUBPROCESS_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Component),
+    (SUPERVISOR_WORKER_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
+    (SHELLBOLT_MAX_PENDING, Type::Whole(1, 1 << 20), Scope::Component),
+    (SERIALIZER, Type::Text, Scope::Topology),
+];
+
+const JVM: &str = "it tunes the JVM";
+const QUEUES: &str = "queues and batches size themselves";
+const SCHEDULER: &str = "placement goes by slots and labels";
+
+/// Storm's keys that have no effect here, with the reason. `*` stands for any text.
+const IGNORED: &[(&str, &str)] = &[
+    ("*childopts", JVM),
+    ("*.kryo.*", JVM),
+    ("topology.classpath*", JVM),
+    ("topology.fall.back.on.java.serialization", JVM),
+    ("java.library.path", JVM),
+    ("worker.heap.*", JVM),
+    ("topology.worker.max.heap.size.mb", JVM),
+    ("topology.*.wait.*", QUEUES),
+    ("topology.backpressure.*", QUEUES),
+    ("topology.disruptor.*", QUEUES),
+    ("topology.executor.*.buffer.size", QUEUES),
+    ("topology.transfer.*", QUEUES),
+    ("topology.producer.batch.size", QUEUES),
+    ("storm.messaging.*", QUEUES),
+    ("topology.component.resources.*", SCHEDULER),
+    ("topology.component.cpu.*", SCHEDULER),
+    ("topology.ras.*", SCHEDULER),
+    ("topology.scheduler.strategy", SCHEDULER),
+    ("topology.priority", SCHEDULER),
+    ("topology.trident.*", "there is no Trident"),
+    ("*.zookeeper.*", "there is no ZooKeeper"),
+    ("topology.stats.sample.rate", "counters are exact"),
+    ("topology.eventlogger.executors", "there is no event logger"),
+    ("topology.metrics.*", "metrics are read over REST"),
+    ("topology.max.error.report.per.interval", "each component keeps its latest errors"),
+    ("topology.error.throttle.interval.secs", "each component keeps its latest errors"),
+    ("topology.bolts.*", "it configures Storm's windowed bolts"),
+];
+
+fn known(key: &str) -> Option<(Type, Scope)> {
+    KEYS.iter().find(|(name, ..)| *name == key).map(|&(_, kind, scope)| (kind, scope))
+}
+
+/// Whether `key` takes effect in one component's config.
+pub fn applies_to_component(key: &str) -> bool {
+    known(key).is_none_or(|(_, scope)| scope == Scope::Component)
+}
+
+/// Why `key`, one of Storm's, has no effect here.
+pub fn why_ignored(key: &str) -> Option<&'static str> {
+    IGNORED.iter().find(|(pattern, _)| matches(pattern, key)).map(|(_, reason)| *reason)
+}
+
+fn matches(pattern: &str, key: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == key };
+    let (middle, end) = pattern.split_once('*').unwrap_or(("", pattern));
+    let between = key.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    between.is_some_and(|between| between.contains(middle))
+}
+
+/// Gives known keys their type where the meaning is plain: `"3"` and `3.0` become `3`.
+pub fn normalize(config: &mut Config) {
+    for (key, value) in config {
+        let typed = match (known(key), &mut *value) {
+            (Some((Type::Whole(..), _)), value) => whole(value).map(Value::from),
+            (Some((Type::Flag, _)), Value::String(text)) => flag(text).map(Value::from),
+            (Some((Type::Environment, _)), Value::Object(variables)) => {
+                for value in variables.values_mut().filter(|v| v.is_number() || v.is_boolean()) {
+                    *value = value.to_string().into();
+                }
+                None
+            }
+            _ => None,
+        };
+        if let Some(typed) = typed {
+            *value = typed;
+        }
+    }
+}
+
+/// A whole number, however it was written.
+pub(crate) fn whole(value: &Value) -> Option<u64> {
+    let exact = |n: f64| (n.fract() == 0.0 && (0.0..9e15).contains(&n)).then_some(n as u64);
+    match value {
+        Value::String(text) => text.trim().parse().ok(),
+        _ => value.as_u64().or_else(|| exact(value.as_f64()?)),
+    }
+}
+
+/// A boolean in any spelling of YAML 1.1, which Storm reads.
+pub(crate) fn flag(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+/// Checks the config at `path`: the topology's, or that of the component named `owner`.
+pub(crate) fn check(config: &Config, path: &Path, owner: Option<&str>, problems: &mut Problems) {
+    for (key, value) in config {
+        let path = path.key(key);
+        let name = match owner {
+            Some(owner) => format!("config key {} of {}", quote(key), quote(owner)),
+            None => format!("config key {}", quote(key)),
+        };
+        if let Some((kind, scope)) = known(key) {
+            if let Some(wanted) = mismatch(kind, value) {
+                let cause = format!("{name} must be {wanted}, not {}", describe(value));
+                problems.error(path, cause, format!("set it to {wanted}, or remove it"));
+            } else if key == SERIALIZER && value.as_str().is_some_and(|s| s != JSON_SERIALIZER) {
+                let cause = format!("{name} asks for a multilang format other than JSON");
+                problems.error(path, cause, "remove it, and let the components speak JSON");
+            } else if owner.is_some() && scope == Scope::Topology {
+                let cause = format!("{name} is ignored: it applies only to a whole topology");
+                problems.push(Problem::warning(path, cause, "move it to the topology's `config`"));
+            }
+        } else if let Some(reason) = why_ignored(key) {
+            let cause = format!("{name} is ignored: {reason}");
+            problems.push(Problem::note(path, cause, "components still see it; it can be removed"));
+        } else if let Some(near) = near_miss(key, value) {
+            let cause = format!("{name} means nothing to storm-node, and only components see it");
+            problems.push(Problem::warning(path, cause, format!("did you mean {}?", quote(near))));
+        }
+    }
+}
+
+/// The known key that `key` misspells, leaves the prefix off, or spells as nested maps.
+fn near_miss(key: &str, value: &Value) -> Option<&'static str> {
+    let names = || KEYS.iter().map(|(name, ..)| *name);
+    let inner = value.as_object().and_then(|map| map.keys().next());
+    let dotted = inner.map_or(key.replace(['_', '-'], "."), |inner| format!("{key}.{inner}"));
+    nearest(&dotted, names()).or_else(|| {
+        names().find(|name| match inner {
+            Some(_) => name.starts_with(&dotted),
+            None if *name == NAME => false,
+            None => {
+                name.strip_prefix("topology.") == Some(&dotted)
+                    || name.strip_suffix(".secs") == Some(&dotted)
+            }
+        })
+    })
+}
+
+/// What `value` should have been. Null always fits: as in Storm, it unsets a key.
+fn mismatch(kind: Type, value: &Value) -> Option<String> {
+    let variable = |(name, value): (&String, &Value)| {
+        !name.is_empty()
+            && !name.contains(['=', '\0'])
+            && value.as_str().is_some_and(|text| !text.contains('\0'))
+    };
+    let (fits, wanted) = match kind {
+        Type::Whole(min, max) => (
+            value.as_u64().is_some_and(|number| (min..=max).contains(&number)),
+            format!("a whole number from {min} to {max}"),
+        ),
+        Type::Flag => (value.is_boolean(), "true or false".into()),
+        Type::Text => (value.is_string(), "text".into()),
+        Type::Environment => (
+            value.as_object().is_some_and(|variables| variables.iter().all(variable)),
+            "a map from variable names to text".into(),
+        ),
+    };
+    (!fits && !value.is_null()).then_some(wanted)
+}
+
+fn describe(value: &Value) -> String {
+    match value {
+        Value::String(text) => format!("the text {}", quote(text)),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "this map".into(),
+        _ => value.to_string(),
+    }
+}
+
+/// Reads the argument of `-c`: `KEY=VALUE`, where a value that is not JSON is text.
+pub fn parse_override(argument: &str) -> Result<(String, Value), String> {
+    match argument.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => {
+            Ok((key.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+        }
+        _ => Err("expected KEY=VALUE, such as topology.workers=3".into()),
+    }
+}
