@@ -1,0 +1,143 @@
+//! Everything that this crate stores or sends: a version byte, then postcard.
+//!
+//! postcard carries no names, so the order of fields and variants is the format. Add variants at
+//! the end; anything else needs a new version.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterId, NodeId, Records};
+
+const VERSION: u8 = 1;
+
+pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
+    postcard::to_extend(value, vec![VERSION]).expect("these types always serialise")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    match bytes {
+        [VERSION, rest @ ..] => postcard::from_bytes(rest).map_err(invalid),
+        [other, ..] => Err(invalid(format!(
+            "it has format {other}, and this release reads only format {VERSION}"
+        ))),
+        [] => Err(invalid("it is empty")),
+    }
+}
+
+pub fn invalid(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("unreadable Raft data: {cause}"))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub node: NodeId,
+    pub cluster: Option<ClusterId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogId {
+    pub term: u64,
+    pub leader: NodeId,
+    pub index: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vote {
+    pub term: u64,
+    pub node: NodeId,
+    pub committed: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    /// One set, or the old and the new one while the voters change.
+    pub voters: Vec<BTreeSet<NodeId>>,
+    pub addresses: BTreeMap<NodeId, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: LogId,
+    pub payload: Payload,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Payload {
+    Blank,
+    Command(Vec<u8>),
+    Membership(Membership),
+}
+
+/// How far a set of records has followed the log.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    pub last: Option<LogId>,
+    pub membership_at: Option<LogId>,
+    pub membership: Membership,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Envelope {
+    pub cluster: ClusterId,
+    pub from: NodeId,
+    pub to: NodeId,
+    pub request: Request,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Append {
+        vote: Vote,
+        previous: Option<LogId>,
+        entries: Vec<Entry>,
+        committed: Option<LogId>,
+        /// A leader cut off with a minority still sends appends; this tells them that it is.
+        has_quorum: bool,
+    },
+    PreVote(Candidacy),
+    Vote(Candidacy),
+    Snapshot {
+        vote: Vote,
+        applied: Applied,
+        records: Records,
+    },
+    TransferLeader {
+        vote: Vote,
+        to: NodeId,
+        last: Option<LogId>,
+    },
+    ReadIndex,
+    Write(Vec<u8>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Candidacy {
+    pub vote: Vote,
+    pub last: Option<LogId>,
+    pub invited: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Response {
+    /// The request was not acted on.
+    Refused(String),
+    Done,
+    AppendedUpTo(Option<LogId>),
+    Conflict,
+    HigherVote(Vote),
+    Ballot {
+        vote: Vote,
+        granted: bool,
+        last: Option<LogId>,
+    },
+    Installed(Vote),
+    ReadIndex(u64),
+    Written {
+        index: u64,
+        reply: Vec<u8>,
+    },
+    Unconfirmed,
+}

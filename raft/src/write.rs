@@ -1,0 +1,150 @@
+//! Writes and current reads, from any node.
+//!
+//! A command is sent only after the leader has just proved its quorum, and is never sent again
+//! once it may have been logged. So a write to a dead or cut-off leader waits for the next one or
+//! fails cleanly, and no write is applied twice.
+
+use std::time::{Duration, Instant};
+
+use openraft::ReadPolicy;
+use openraft::errors::{ClientWriteError, RaftError};
+use tokio::time::{sleep, timeout};
+
+use crate::adapter::Command;
+use crate::format::{Request, Response};
+use crate::{Error, MAX_COMMAND_BYTES, NodeId, Raft};
+
+/// How long after the last sign of a quorum a write still waits for an election. Later ones fail
+/// at once.
+const ELECTION_WAIT: Duration = Duration::from_millis(3500);
+/// The longest wait for a leader that seems well, or for this node to catch up with it.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+pub const POLL: Duration = Duration::from_millis(25);
+
+impl Raft {
+    /// Commits `command` and returns the machine's reply. This node then shows its effect, unless
+    /// it has been cut off in between.
+    pub async fn write(&self, command: Vec<u8>) -> Result<Vec<u8>, Error> {
+        if command.len() > MAX_COMMAND_BYTES {
+            return Err(Error::TooLarge(command.len()));
+        }
+        let start = Instant::now();
+        loop {
+            let (leader, _) = self.find_leader(start).await?;
+            let outcome = if leader == self.node_id() {
+                self.write_here(command.clone()).await
+            } else {
+                self.forward(leader, command.clone()).await
+            };
+            match outcome {
+                Ok((index, reply)) => {
+                    // The write is committed, so it must be reported as done in any case.
+                    let _ = self.wait_applied(index).await;
+                    return Ok(reply);
+                }
+                Err(Error::NotLeader) => sleep(POLL).await,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Commits `command` only if this node leads: for decisions that are a leader's own.
+    pub async fn write_as_leader(&self, command: Vec<u8>) -> Result<Vec<u8>, Error> {
+        Ok(self.write_here(command).await?.1)
+    }
+
+    /// Waits until this node shows every write that was confirmed, anywhere, before the call.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        let (_, index) = self.find_leader(Instant::now()).await?;
+        self.wait_applied(index).await
+    }
+
+    /// A leader that has just heard from a majority, and the index that it had committed.
+    async fn find_leader(&self, start: Instant) -> Result<(NodeId, u64), Error> {
+        loop {
+            let metrics = self.metrics();
+            if let Err(fatal) = &metrics.running_state {
+                return Err(Error::Stopped(fatal.to_string()));
+            }
+            if self.last_quorum(&metrics).elapsed() > ELECTION_WAIT || start.elapsed() > PATIENCE {
+                return Err(Error::NoQuorum);
+            }
+            match metrics.current_leader {
+                Some(leader) if leader == metrics.id => {
+                    if let Ok(index) = self.read_index_here().await {
+                        return Ok((leader, index));
+                    }
+                }
+                Some(leader) => {
+                    let answer = self.ask(leader, Request::ReadIndex, PROBE_TIMEOUT).await;
+                    if let Ok(Response::ReadIndex(index)) = answer {
+                        return Ok((leader, index));
+                    }
+                }
+                None => {}
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    pub(crate) async fn read_index_here(&self) -> Result<u64, Error> {
+        let probe = self.0.core.get_read_linearizer(ReadPolicy::ReadIndex);
+        match timeout(PROBE_TIMEOUT, probe).await {
+            Ok(Ok(read)) => Ok(read.read_log_id().index()),
+            _ => Err(Error::NotLeader),
+        }
+    }
+
+    pub(crate) async fn write_here(&self, command: Vec<u8>) -> Result<(u64, Vec<u8>), Error> {
+        if command.len() > MAX_COMMAND_BYTES {
+            return Err(Error::TooLarge(command.len()));
+        }
+        match self.while_quorum(self.0.core.client_write(Command(command))).await? {
+            Ok(written) => Ok((written.log_id.index, written.data)),
+            Err(RaftError::APIError(ClientWriteError::ForwardToLeader(_))) => Err(Error::NotLeader),
+            Err(_) => Err(Error::Unconfirmed),
+        }
+    }
+
+    async fn forward(&self, leader: NodeId, command: Vec<u8>) -> Result<(u64, Vec<u8>), Error> {
+        match self.while_quorum(self.ask(leader, Request::Write(command), PATIENCE)).await? {
+            Ok(Response::Written { index, reply }) => Ok((index, reply)),
+            Ok(Response::Refused(_)) => Err(Error::NotLeader),
+            _ => Err(Error::Unconfirmed),
+        }
+    }
+
+    async fn ask(&self, to: NodeId, request: Request, limit: Duration) -> Result<Response, String> {
+        let membership = self.metrics().membership_config;
+        let Some(node) = membership.get_node(&to) else {
+            return Ok(Response::Refused("the leader's address is not known yet".into()));
+        };
+        self.0.network.call(to, &node.addr, request, limit).await
+    }
+
+    async fn wait_applied(&self, index: u64) -> Result<(), Error> {
+        let wait = self.0.core.wait(None);
+        match self.while_quorum(wait.applied_index_at_least(Some(index), "catching up")).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(Error::NoQuorum),
+        }
+    }
+
+    /// Waits for work that needs a quorum, which would hang for as long as there is none.
+    pub(crate) async fn while_quorum<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let lost = async {
+            loop {
+                sleep(4 * POLL).await;
+                if self.last_quorum(&self.metrics()).elapsed() > ELECTION_WAIT {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = work => Ok(outcome),
+            _ = timeout(PATIENCE, lost) => Err(Error::Unconfirmed),
+        }
+    }
+}
