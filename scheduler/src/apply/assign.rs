@@ -1,0 +1,132 @@
+//! Takes a plan's seats into the state, mints their epochs, and records what moved and why.
+
+use std::collections::BTreeSet;
+
+use super::{Change, require, valid};
+use crate::command::{Assign, Cause, Refusal};
+use crate::deal::Pools;
+use crate::explain::{count, eviction};
+use crate::limits::MAX_WORKERS;
+use crate::topology::{Seat, Slot, Status, Topology};
+
+/// Past this many moves in one plan, the rest are only counted, to spare the history.
+const MOVES_RECORDED: usize = 16;
+
+impl Change<'_> {
+    pub(super) fn assign(&mut self, assign: Assign) -> Result<String, Refusal> {
+        let old = self.find(&assign.topology)?;
+        require(old.revision == assign.basis, stale)?;
+        let mut new = Topology::clone(&old);
+        match (&old.status, assign.cause) {
+            (Status::Rebalancing { change, was_active, .. }, Cause::Rebalance) => {
+                new.definition = old.definition.rebalanced(change);
+                new.status = if *was_active { Status::Active } else { Status::Inactive };
+            }
+            (Status::Draining(_), _) | (_, Cause::Rebalance) => return Err(stale()),
+            _ => {}
+        }
+        self.check_seats(&new, &assign.seats)?;
+
+        let same_pools =
+            old.seats.iter().map(|seat| seat.pool).eq(assign.seats.iter().map(|s| s.0));
+        let dealt_anew = !same_pools || old.definition.layout != new.definition.layout;
+        new.revision = self.next_epoch();
+        if dealt_anew {
+            new.generation = new.revision;
+        }
+        new.seats = (assign.seats.iter().enumerate())
+            .map(|(index, &(pool, slot))| match old.seats.get(index) {
+                Some(seat) if !dealt_anew && seat.slot == slot => *seat,
+                _ => Seat { pool, slot, epoch: self.next_epoch() },
+            })
+            .collect();
+        self.store(new.clone());
+
+        if dealt_anew {
+            self.record_generation(&old, &new, assign.cause);
+        } else {
+            self.record_moves(&old, &new, assign.cause);
+        }
+        if new.seats.iter().any(|seat| seat.slot.is_none()) {
+            let reasons = self.state.unplaced(&new).join("; ");
+            self.record("unplaced", Some(&new.id), reasons);
+        }
+        Ok(new.id)
+    }
+
+    fn check_seats(
+        &self,
+        topology: &Topology,
+        seats: &[(u16, Option<Slot>)],
+    ) -> Result<(), Refusal> {
+        let pools = Pools::new(&topology.definition);
+        let whole = pools.is_whole(seats.iter().map(|&(pool, _)| pool));
+        valid(whole && seats.len() <= MAX_WORKERS as usize, || {
+            "the plan leaves an executor without a worker, or a worker without an executor".into()
+        })?;
+        let held: BTreeSet<Slot> = topology.placed().map(|(_, slot, _)| slot).collect();
+        let mut taken = BTreeSet::new();
+        for (pool, slot) in seats.iter().filter_map(|&(pool, slot)| Some((pool, slot?))) {
+            let fits = self.state.node(slot.node).is_some_and(|node| {
+                (held.contains(&slot) || node.is_up() && !node.draining)
+                    && node.info.ports.contains(&slot.port)
+                    && pools.shortfall(pool, &node.info).is_none()
+            });
+            require(fits && taken.insert(slot), stale)?;
+        }
+        let others = self.state.topologies().filter(|other| other.id != topology.id);
+        require(!others.flat_map(Topology::placed).any(|(_, slot, _)| taken.contains(&slot)), stale)
+    }
+
+    fn record_generation(&mut self, old: &Topology, new: &Topology, cause: Cause) {
+        let nodes: BTreeSet<_> = new.placed().map(|(_, slot, _)| slot.node).collect();
+        if nodes.is_empty() {
+            return;
+        }
+        let place =
+            format!("{} on {}", count(new.placed().count(), "worker"), count(nodes.len(), "node"));
+        let (kind, message) = match cause {
+            Cause::Rebalance => ("rebalanced", format!("rebalanced: restarted as {place}")),
+            _ if old.placed().next().is_none() => ("placed", format!("placed as {place}")),
+            Cause::Grow => ("grown", format!("restarted as {place}: slots came free")),
+            Cause::Repair => {
+                let why = old.seats.iter().find_map(|seat| eviction(self.state, old, seat));
+                let why = why.unwrap_or_else(|| "a worker had no place".into());
+                ("reshaped", format!("restarted as {place}: {why}, and no slot was free"))
+            }
+        };
+        self.record(kind, Some(&new.id), message);
+    }
+
+    fn record_moves(&mut self, old: &Topology, new: &Topology, cause: Cause) {
+        let moves: Vec<_> = (old.seats.iter().zip(&new.seats).enumerate())
+            .filter(|(_, (before, after))| before.slot != after.slot)
+            .collect();
+        for &(index, (before, after)) in moves.iter().take(MOVES_RECORDED) {
+            let why = eviction(self.state, old, before);
+            let why = why.unwrap_or_else(|| "to even the load".into());
+            let message = match (self.address(before), self.address(after)) {
+                (Some(from), Some(to)) => format!("moved from node {from} to node {to}: {why}"),
+                (None, Some(to)) => format!("placed on node {to}"),
+                (_, None) => format!("lost its place: {why}"),
+            };
+            self.record("worker_moved", Some(&new.id), format!("worker {index} {message}"));
+        }
+        if moves.len() > MOVES_RECORDED {
+            let more = count(moves.len() - MOVES_RECORDED, "more worker");
+            self.record("worker_moved", Some(&new.id), format!("{more} moved"));
+        }
+        if cause == Cause::Rebalance {
+            let message = format!("rebalanced: {} moved", count(moves.len(), "worker"));
+            self.record("rebalanced", Some(&new.id), message);
+        }
+    }
+
+    fn address(&self, seat: &Seat) -> Option<String> {
+        Some(self.state.node(seat.slot?.node)?.info.address.clone())
+    }
+}
+
+fn stale() -> Refusal {
+    Refusal::Conflict("the cluster has changed since the plan was made".into())
+}

@@ -1,0 +1,115 @@
+//! Applies commands. It reads no clock, cannot panic, and changes nothing when it refuses.
+
+mod assign;
+mod nodes;
+mod topologies;
+
+use std::sync::Arc;
+
+use storm_topology::assignment::Epoch;
+
+use crate::command::{Action, Command, Refusal, Reply};
+use crate::encoding::encoded_len;
+use crate::limits::{EVENTS_KEPT, MAX_EVENT_BYTES, MAX_RECORD_BYTES, REQUESTS_KEPT};
+use crate::state::{ClusterState, Event};
+
+impl ClusterState {
+    /// What [`apply`](Self::apply) would answer. Check a command before proposing it.
+    pub fn check(&self, command: &Command) -> Result<Reply, Refusal> {
+        self.clone().apply(command.clone())
+    }
+
+    pub fn apply(&mut self, command: Command) -> Result<Reply, Refusal> {
+        let earlier = self.answers.values().find(|(request, _)| Some(*request) == command.request);
+        if let Some((_, reply)) = earlier {
+            return Ok(reply.clone());
+        }
+        // A submit has a tighter limit of its own, with better advice.
+        let size = encoded_len(&command);
+        if size > MAX_RECORD_BYTES && !matches!(command.action, Action::Submit { .. }) {
+            return Err(Refusal::Invalid(format!(
+                "the request takes {size} bytes, and the limit is {MAX_RECORD_BYTES}"
+            )));
+        }
+        let mut change = Change { state: self, at_ms: command.at_ms };
+        let topology_id = match command.action {
+            Action::Pulse(pulse) => {
+                self.pulse = pulse;
+                return Ok(Reply::default());
+            }
+            Action::Submit { definition, active } => change.submit(definition, active).map(Some),
+            Action::Activate { topology } => change.set_active(&topology, true).map(Some),
+            Action::Deactivate { topology } => change.set_active(&topology, false).map(Some),
+            Action::Kill { topology, wait_secs } => change.kill(&topology, wait_secs).map(Some),
+            Action::Rebalance { topology, wait_secs, change: wanted } => {
+                change.rebalance(&topology, wait_secs, wanted).map(Some)
+            }
+            Action::SetLogLevels { topology, levels } => {
+                change.set_log_levels(&topology, levels).map(Some)
+            }
+            Action::Assign(assign) => change.assign(assign).map(Some),
+            Action::Elapsed { topology, timer } => change.elapsed(&topology, timer).map(Some),
+            Action::Register { node, info } => change.register(node, info).map(|()| None),
+            Action::Drain { node, draining } => change.drain(node, draining).map(|()| None),
+            Action::Remove { node } => change.remove(node).map(|()| None),
+            Action::Forget { node } => change.forget(node).map(|()| None),
+            Action::RaiseFormat(level) => change.raise_format(level).map(|()| None),
+            Action::NodesDown(nodes) => {
+                nodes.into_iter().for_each(|(node, heard)| change.set_down(node, Some(heard)));
+                Ok(None)
+            }
+            Action::NodesUp(nodes) => {
+                nodes.into_iter().for_each(|node| change.set_down(node, None));
+                Ok(None)
+            }
+            Action::Reset => {
+                change.reset();
+                Ok(None)
+            }
+        }?;
+        let epoch = change.next_epoch();
+        let reply = Reply { topology_id };
+        if let Some(request) = command.request {
+            let answers = Arc::make_mut(&mut self.answers);
+            answers.insert(epoch, (request, reply.clone()));
+            if answers.len() > REQUESTS_KEPT {
+                answers.pop_first();
+            }
+        }
+        Ok(reply)
+    }
+}
+
+/// One command being applied. Each method checks all that it needs before it writes anything.
+struct Change<'a> {
+    state: &'a mut ClusterState,
+    at_ms: u64,
+}
+
+impl Change<'_> {
+    fn next_epoch(&mut self) -> Epoch {
+        let epoch = &mut self.state.counters.epoch;
+        epoch.0 = epoch.0.saturating_add(1);
+        *epoch
+    }
+
+    fn record(&mut self, kind: &str, topology: Option<&str>, mut message: String) {
+        message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
+        let topology = topology.map(str::to_owned);
+        let event = Event { at_ms: self.at_ms, kind: kind.to_owned(), topology, message };
+        let events = Arc::make_mut(&mut self.state.events);
+        let next = events.last_key_value().map_or(0, |(last, _)| last.saturating_add(1));
+        events.insert(next, Arc::new(event));
+        if events.len() > EVENTS_KEPT {
+            events.pop_first();
+        }
+    }
+}
+
+fn require(holds: bool, refusal: impl FnOnce() -> Refusal) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(refusal()) }
+}
+
+fn valid(holds: bool, message: impl FnOnce() -> String) -> Result<(), Refusal> {
+    require(holds, || Refusal::Invalid(message()))
+}

@@ -1,0 +1,264 @@
+//! Commands about a topology's life: Storm's status changes, their waits, and log levels.
+//!
+//! Each returns the topology's id.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use storm_topology::assignment::Epoch;
+use storm_topology::layout::MAX_TASKS;
+
+use super::{Change, require, valid};
+use crate::command::{LevelChange, Rebalance, Refusal};
+use crate::deal::Pools;
+use crate::encoding::encoded_len;
+use crate::explain::count;
+use crate::limits::{
+    MAX_DEFINITION_BYTES, MAX_LOGGER_BYTES, MAX_LOGGERS, MAX_NAME_BYTES, MAX_TOPOLOGIES,
+    MAX_WAIT_SECS, MAX_WORKERS,
+};
+use crate::topology::{DRAIN_DEADLINE, Definition, LogLevel, Status, Timer, Topology};
+
+const LEVELS: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
+
+impl Change<'_> {
+    pub(super) fn submit(
+        &mut self,
+        definition: Definition,
+        active: bool,
+    ) -> Result<String, Refusal> {
+        check_definition(&definition)?;
+        let name = &definition.name;
+        if let Some(taken) = self.state.topology(name) {
+            return Err(Refusal::Conflict(match taken.status {
+                Status::Killed(_) | Status::Draining(_) => format!(
+                    "topology `{name}` is being killed; its name is free once its workers have stopped"
+                ),
+                _ => format!("a topology named `{name}` exists; kill it, or choose another name"),
+            }));
+        }
+        require(self.state.topologies.len() < MAX_TOPOLOGIES, || {
+            Refusal::Conflict(format!("the cluster has its limit of {MAX_TOPOLOGIES} topologies"))
+        })?;
+
+        let counter = &mut self.state.counters.submitted;
+        *counter = counter.saturating_add(1);
+        let id = format!("{name}-{counter}-{}", self.at_ms / 1000);
+        let topology = Topology {
+            id: id.clone(),
+            submitted_ms: self.at_ms,
+            definition,
+            status: if active { Status::Active } else { Status::Inactive },
+            log_levels: BTreeMap::new(),
+            revision: self.next_epoch(),
+            generation: Epoch(0),
+            seats: Vec::new(),
+        };
+        self.state.topologies.insert(id.clone(), Arc::new(topology));
+        let message = if active { "submitted" } else { "submitted, inactive" };
+        self.record("submitted", Some(&id), message.into());
+        Ok(id)
+    }
+
+    pub(super) fn set_active(&mut self, name: &str, active: bool) -> Result<String, Refusal> {
+        let topology = self.find(name)?;
+        let (status, done) = match active {
+            true => (Status::Active, "activated"),
+            false => (Status::Inactive, "deactivated"),
+        };
+        check_settled(&topology, done)?;
+        if topology.status != status {
+            self.set_status(&topology, status);
+            self.record(done, Some(&topology.id), done.into());
+        }
+        Ok(topology.id.clone())
+    }
+
+    pub(super) fn kill(&mut self, name: &str, wait_secs: Option<u32>) -> Result<String, Refusal> {
+        let topology = self.find(name)?;
+        let secs = wait_of(&topology, wait_secs)?;
+        if !matches!(topology.status, Status::Draining(_)) {
+            let wait = self.timer(secs);
+            self.set_status(&topology, Status::Killed(wait));
+            let message = format!("killed: spouts stop now, and workers after {secs} s");
+            self.record("killed", Some(&topology.id), message);
+        }
+        Ok(topology.id.clone())
+    }
+
+    pub(super) fn rebalance(
+        &mut self,
+        name: &str,
+        wait_secs: Option<u32>,
+        change: Rebalance,
+    ) -> Result<String, Refusal> {
+        let topology = self.find(name)?;
+        let secs = wait_of(&topology, wait_secs)?;
+        change.workers.map_or(Ok(()), check_workers)?;
+        for (id, &executors) in &change.executors {
+            let component = topology.definition.layout.component(id).ok_or_else(|| {
+                Refusal::Invalid(format!("topology `{name}` has no component `{id}`"))
+            })?;
+            valid(executors > 0, || format!("component `{id}` needs at least 1 executor"))?;
+            valid(executors <= component.tasks.count(), || {
+                format!(
+                    "component `{id}` has {}, too few for {executors} executors; \
+                     submit it with a higher `numTasks`",
+                    count(component.tasks.count() as usize, "task")
+                )
+            })?;
+        }
+        check_settled(&topology, "rebalanced")?;
+
+        let was_active = topology.status == Status::Active;
+        let wait = self.timer(secs);
+        self.set_status(&topology, Status::Rebalancing { wait, change, was_active });
+        let message = format!("rebalancing: spouts stop now, and workers move after {secs} s");
+        self.record("rebalancing", Some(&topology.id), message);
+        Ok(topology.id.clone())
+    }
+
+    pub(super) fn set_log_levels(
+        &mut self,
+        name: &str,
+        changes: BTreeMap<String, Option<LevelChange>>,
+    ) -> Result<String, Refusal> {
+        let topology = self.find(name)?;
+        let mut loggers: BTreeSet<&String> = topology.log_levels.keys().collect();
+        for (logger, change) in &changes {
+            let Some(LevelChange { level, timeout_secs }) = change else {
+                loggers.remove(logger);
+                continue;
+            };
+            valid((1..=MAX_LOGGER_BYTES).contains(&logger.len()), || {
+                format!("a logger's name has 1 to {MAX_LOGGER_BYTES} bytes")
+            })?;
+            valid(LEVELS.contains(&&*level.to_ascii_uppercase()), || {
+                format!("`{level}` is not a log level; use one of {}", LEVELS.join(", "))
+            })?;
+            check_wait(*timeout_secs)?;
+            loggers.insert(logger);
+        }
+        valid(loggers.len() <= MAX_LOGGERS, || {
+            format!("a topology sets the levels of at most {MAX_LOGGERS} loggers")
+        })?;
+
+        let mut changed = Topology::clone(&topology);
+        for (logger, change) in changes {
+            match change {
+                Some(LevelChange { level, timeout_secs }) => {
+                    let timeout = (timeout_secs > 0).then(|| self.timer(timeout_secs));
+                    let level = level.to_ascii_uppercase();
+                    changed.log_levels.insert(logger, LogLevel { level, timeout })
+                }
+                None => changed.log_levels.remove(&logger),
+            };
+        }
+        self.store(changed);
+        Ok(topology.id.clone())
+    }
+
+    /// A timer that has been replaced since is ignored.
+    pub(super) fn elapsed(&mut self, name: &str, timer: Epoch) -> Result<String, Refusal> {
+        let topology = self.find(name)?;
+        match topology.status {
+            Status::Killed(wait) if wait.id == timer => {
+                let deadline = self.timer(DRAIN_DEADLINE.as_secs() as u32);
+                self.set_status(&topology, Status::Draining(deadline));
+            }
+            Status::Draining(deadline) if deadline.id == timer => {
+                self.state.topologies.remove(&topology.id);
+                self.record("removed", Some(&topology.id), "removed: its name is free".into());
+            }
+            _ => {
+                let mut changed = Topology::clone(&topology);
+                changed.log_levels.retain(|_, set| set.timeout.is_none_or(|set| set.id != timer));
+                self.store(changed);
+            }
+        }
+        Ok(topology.id.clone())
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<Arc<Topology>, Refusal> {
+        let found =
+            self.state.topology(name).and_then(|found| self.state.topologies.get(&found.id));
+        found.cloned().ok_or_else(|| Refusal::NotFound(format!("there is no topology `{name}`")))
+    }
+
+    pub(super) fn store(&mut self, topology: Topology) {
+        self.state.topologies.insert(topology.id.clone(), Arc::new(topology));
+    }
+
+    fn set_status(&mut self, topology: &Topology, status: Status) {
+        let revision = self.next_epoch();
+        self.store(Topology { status, revision, ..topology.clone() });
+    }
+
+    fn timer(&mut self, secs: u32) -> Timer {
+        Timer { id: self.next_epoch(), started_ms: self.at_ms, secs }
+    }
+}
+
+fn check_settled(topology: &Topology, done: &str) -> Result<(), Refusal> {
+    require(topology.status.timer().is_none(), || {
+        let (name, status) = (&topology.definition.name, topology.status.name());
+        Refusal::Conflict(format!("topology `{name}` is {status}, so it cannot be {done}"))
+    })
+}
+
+fn wait_of(topology: &Topology, given: Option<u32>) -> Result<u32, Refusal> {
+    let secs = given.unwrap_or(topology.definition.message_timeout_secs.min(MAX_WAIT_SECS));
+    check_wait(secs).map(|()| secs)
+}
+
+fn check_wait(secs: u32) -> Result<(), Refusal> {
+    valid(secs <= MAX_WAIT_SECS, || format!("{secs} s is past the limit of {MAX_WAIT_SECS} s"))
+}
+
+fn check_workers(workers: u32) -> Result<(), Refusal> {
+    valid((1..=MAX_WORKERS).contains(&workers), || {
+        format!("topology.workers must be from 1 to {MAX_WORKERS}, not {workers}")
+    })
+}
+
+/// Validation has given users better messages for most of this. It is checked again because all
+/// that reads the state relies on it.
+fn check_definition(definition: &Definition) -> Result<(), Refusal> {
+    let name = &definition.name;
+    valid((1..=MAX_NAME_BYTES).contains(&name.len()), || {
+        format!("a topology's name has 1 to {MAX_NAME_BYTES} bytes")
+    })?;
+    valid(!name.contains(|c: char| c.is_control() || "/.:\\".contains(c)), || {
+        format!("the name {name:?} holds a control character, or one of / . : \\")
+    })?;
+    // GET /api/v1/topology/summary lists topologies, so it could never show this one.
+    valid(name != "summary", || "the name `summary` is taken by a REST route".into())?;
+    check_workers(definition.workers)?;
+    let size = encoded_len(definition);
+    valid(size <= MAX_DEFINITION_BYTES, || {
+        format!(
+            "component ids, placement rules and config overrides take {size} bytes, and the limit \
+             is {MAX_DEFINITION_BYTES}; shorten the ids, or move config into the topology file"
+        )
+    })?;
+
+    let components = &definition.layout.components;
+    let mut next = 1;
+    for component in components {
+        let (first, last) = (component.tasks.first.0, component.tasks.last.0);
+        valid(first == next && (first..=MAX_TASKS).contains(&last), || {
+            format!("a topology has at most {MAX_TASKS} tasks, numbered from 1 without a gap")
+        })?;
+        valid((1..=component.tasks.count()).contains(&component.executor_count), || {
+            format!("component `{}` has no executor, or more than it has tasks", component.id)
+        })?;
+        next = last + 1;
+    }
+    valid(definition.placements.len() <= MAX_WORKERS as usize, || {
+        format!("a topology has at most {MAX_WORKERS} different placements")
+    })?;
+    let pools = Pools::new(definition);
+    valid(pools.required().all(|pool| pools.executors(pool) > 0), || {
+        "the topology, or one of its placements, has no component".into()
+    })
+}

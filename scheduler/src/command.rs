@@ -1,0 +1,139 @@
+//! The changes that Raft replicates, and their outcomes.
+//!
+//! Variant and field order is a stored format: add variants at the end, under a new format level.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::{Epoch, NodeId};
+
+use crate::state::{NodeInfo, Pulse};
+use crate::topology::{Definition, Slot};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// Random for each request of a user, and the same in each retry of it: a repeat changes
+    /// nothing and gets the first answer. `None` for what is harmless to repeat.
+    pub request: Option<u64>,
+    /// The proposer's wall clock, for ids, uptimes and the event history.
+    pub at_ms: u64,
+    pub action: Action,
+}
+
+/// `topology` is an id or a name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Submit {
+        definition: Definition,
+        active: bool,
+    },
+    Activate {
+        topology: String,
+    },
+    Deactivate {
+        topology: String,
+    },
+    /// The wait defaults to the message timeout, as that of a rebalance does.
+    Kill {
+        topology: String,
+        wait_secs: Option<u32>,
+    },
+    Rebalance {
+        topology: String,
+        wait_secs: Option<u32>,
+        change: Rebalance,
+    },
+    /// `None` puts a logger back to its usual level.
+    SetLogLevels {
+        topology: String,
+        levels: BTreeMap<String, Option<LevelChange>>,
+    },
+
+    /// Adds a node or updates its record, and counts it as up.
+    Register {
+        node: NodeId,
+        info: NodeInfo,
+    },
+    Drain {
+        node: NodeId,
+        draining: bool,
+    },
+    /// Refused while the node is up and has workers.
+    Remove {
+        node: NodeId,
+    },
+    /// After a restore or a recovery: forgets every node, and leaps past any epoch that the
+    /// former cluster may have reached.
+    Reset,
+
+    // Only Nimbus proposes the rest.
+    Pulse(Pulse),
+    /// Each with the time at which it was last heard.
+    NodesDown(Vec<(NodeId, u64)>),
+    NodesUp(Vec<NodeId>),
+    /// Drops the record of a lost node, whose address a new one has taken.
+    Forget {
+        node: NodeId,
+    },
+    RaiseFormat(u32),
+    Assign(Assign),
+    /// A kill's wait, its drain or a log level's timeout is over.
+    Elapsed {
+        topology: String,
+        timer: Epoch,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rebalance {
+    pub workers: Option<u32>,
+    /// By component.
+    pub executors: BTreeMap<String, u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LevelChange {
+    pub level: String,
+    /// 0 for no timeout.
+    pub timeout_secs: u32,
+}
+
+/// New seats for a topology. Unless they have the same pools as the old, a generation starts.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assign {
+    pub topology: String,
+    /// The revision that the plan was made from.
+    pub basis: Epoch,
+    pub cause: Cause,
+    /// Each worker's pool and slot.
+    pub seats: Vec<(u16, Option<Slot>)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// Workers had no place, or could not stay in theirs.
+    Repair,
+    /// Slots have come free for a topology that ran on too few workers.
+    Grow,
+    /// The wait of a rebalance is over, and its change takes effect with these seats.
+    Rebalance,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reply {
+    /// The id of the topology that the command was about.
+    pub topology_id: Option<String>,
+}
+
+/// Why a command changed nothing, in words for an operator.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    /// The command is wrong in itself, or passes a limit.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The present state does not allow it.
+    #[error("{0}")]
+    Conflict(String),
+}

@@ -1,0 +1,33 @@
+//! The bounds of the replicated state. Together they keep each record and each command within
+//! [`MAX_RECORD_BYTES`].
+
+/// sled writes a value much past 64 KB to a file that it never syncs.
+pub const MAX_RECORD_BYTES: usize = 60_000;
+
+pub const MAX_NODES: usize = 2000;
+pub const MAX_SLOTS_PER_NODE: usize = 1024;
+/// A node's address, labels, platform and ports, encoded.
+pub const MAX_NODE_BYTES: usize = 16_000;
+/// How many removed nodes are remembered, so as to refuse them.
+pub const REMOVED_NODES_KEPT: usize = 2000;
+
+pub const MAX_TOPOLOGIES: usize = 2000;
+pub const MAX_NAME_BYTES: usize = 200;
+/// Per topology.
+pub const MAX_WORKERS: u32 = 2048;
+/// A topology's component ids, placement rules and config overrides, encoded.
+pub const MAX_DEFINITION_BYTES: usize = 56_000;
+
+/// Per topology.
+pub const MAX_LOGGERS: usize = 64;
+pub const MAX_LOGGER_BYTES: usize = 256;
+/// The longest wait of a kill or a rebalance, and the longest timeout of a log level: a year.
+pub const MAX_WAIT_SECS: u32 = 365 * 86_400;
+
+/// For the whole cluster.
+pub const EVENTS_KEPT: usize = 1000;
+pub const MAX_EVENT_BYTES: usize = 1000;
+/// How many users' requests are remembered, so that a retry is not applied twice.
+pub const REQUESTS_KEPT: usize = 256;
+/// How many workers one pulse can name as not running.
+pub const MAX_ABSENT_WORKERS: usize = 2000;

@@ -1,0 +1,261 @@
+//! The leader's judgement: which nodes are lost, which waits are over, and what to do about it.
+//!
+//! All that a [`Nimbus`] remembers is soft. A new leader starts a new one, and carries on from
+//! the replicated state.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::{Epoch, NodeId};
+
+use crate::command::{Action, Cause, Command};
+use crate::limits::MAX_ABSENT_WORKERS;
+use crate::plan::plan;
+use crate::state::{ClusterState, Pulse};
+use crate::topology::{Status, Topology};
+
+/// How often a node sends the leader its [`Heartbeat`].
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// How often the leader calls [`Nimbus::tick`], at the least.
+pub const TICK_INTERVAL: Duration = Duration::from_millis(100);
+/// The silence after which a node is lost: ten heartbeats, or time enough to restart its process.
+pub const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long nodes have to reach a leader that is new, or has stalled. With the election before
+/// it, that is about the node timeout.
+const GRACE: Duration = Duration::from_millis(3500);
+/// A longer gap between ticks means that the leader may have been deaf itself.
+const STALL: Duration = Duration::from_millis(1500);
+const PULSE_INTERVAL: Duration = Duration::from_secs(2);
+/// Growing restarts a topology, so it waits for nodes that start together to have all joined.
+const GROW_DELAY: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    /// Since any fixed instant. Every judgement uses this.
+    pub monotonic: Duration,
+    pub unix_ms: u64,
+}
+
+/// What a node tells the leader. Field order is a wire format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub node: NodeId,
+    /// The epoch of the last state that its supervisor was given.
+    pub seen: Epoch,
+    /// The epoch of each worker that its supervisor has, be it starting, running or stopping.
+    pub workers: Vec<Epoch>,
+}
+
+#[derive(Debug, Default)]
+pub struct Nimbus {
+    contacts: BTreeMap<NodeId, Contact>,
+    last_tick: Option<Duration>,
+    grace_ends: Duration,
+    next_pulse: Duration,
+    /// When each timer of the state runs out.
+    timers: BTreeMap<Epoch, Duration>,
+    /// Since when each topology could have grown.
+    growable: BTreeMap<String, Duration>,
+    /// The epoch of a state in which there was nothing to place.
+    settled: Option<Epoch>,
+}
+
+#[derive(Debug)]
+struct Contact {
+    /// The last sign of life, if this leader has had one.
+    heard: Option<Duration>,
+    heartbeat: Option<Heartbeat>,
+    /// From the node's record. Registering anew is a sign of life too.
+    started_ms: Option<u64>,
+}
+
+impl Nimbus {
+    pub fn heartbeat(&mut self, heartbeat: Heartbeat, now: Now) {
+        let contact = self.contact(heartbeat.node);
+        contact.heard = Some(now.monotonic);
+        contact.heartbeat = Some(heartbeat);
+    }
+
+    /// The commands to propose, in order and before the next tick. A refusal needs no handling.
+    ///
+    /// Call it only while leading with a quorum: time without ticks counts against no node.
+    pub fn tick(&mut self, state: &ClusterState, now: Now) -> Vec<Command> {
+        self.observe(state, now);
+        let mut turn = Turn { state: Cow::Borrowed(state), commands: Vec::new(), now };
+        self.judge_nodes(&mut turn);
+        self.end_waits(&mut turn);
+        self.place(&mut turn);
+        if self.settled != Some(turn.state.epoch()) {
+            tidy(&mut turn);
+        }
+        if turn.commands.is_empty() && self.growable.is_empty() {
+            self.settled = Some(state.epoch());
+        }
+        if now.monotonic >= self.next_pulse {
+            self.next_pulse = now.monotonic + PULSE_INTERVAL;
+            let action = Action::Pulse(self.pulse(&turn.state, now));
+            turn.commands.push(Command { request: None, at_ms: now.unix_ms, action });
+        }
+        turn.commands
+    }
+
+    fn contact(&mut self, node: NodeId) -> &mut Contact {
+        let new = || Contact { heard: None, heartbeat: None, started_ms: None };
+        self.contacts.entry(node).or_insert_with(new)
+    }
+
+    fn observe(&mut self, state: &ClusterState, now: Now) {
+        let Now { monotonic, unix_ms } = now;
+        let gap = self.last_tick.replace(monotonic).map(|last| monotonic.saturating_sub(last));
+        if gap.is_none_or(|gap| gap > STALL) {
+            self.grace_ends = monotonic + GRACE;
+        }
+        self.contacts.retain(|&id, _| state.node(id).is_some());
+        for node in state.nodes() {
+            let contact = self.contact(node.id);
+            let started = Some(node.info.started_ms);
+            if std::mem::replace(&mut contact.started_ms, started) != started && gap.is_some() {
+                contact.heard = Some(monotonic);
+            }
+        }
+        let timers = state.topologies().flat_map(Topology::timers).map(|timer| {
+            let whole = Duration::from_secs(timer.secs.into());
+            // Only the wall clock can tell a new leader how much of a wait has passed.
+            let left = match gap {
+                None => whole.min(Duration::from_millis(timer.ends_ms().saturating_sub(unix_ms))),
+                Some(_) => whole,
+            };
+            (timer.id, self.timers.get(&timer.id).copied().unwrap_or(monotonic + left))
+        });
+        self.timers = timers.collect();
+    }
+
+    fn silence(&self, node: NodeId, now: Now) -> Option<Duration> {
+        Some(now.monotonic.saturating_sub(self.contacts.get(&node)?.heard?))
+    }
+
+    fn judge_nodes(&self, turn: &mut Turn<'_>) {
+        let (mut down, mut up) = (Vec::new(), Vec::new());
+        for node in turn.state.nodes() {
+            let silence = self.silence(node.id, turn.now);
+            let heard = silence.is_some_and(|silence| silence < NODE_TIMEOUT);
+            if !node.is_up() && heard {
+                up.push(node.id);
+            } else if node.is_up() && !heard && turn.now.monotonic >= self.grace_ends {
+                let silence = silence.unwrap_or(NODE_TIMEOUT).as_millis() as u64;
+                down.push((node.id, turn.now.unix_ms.saturating_sub(silence)));
+            }
+        }
+        if !up.is_empty() {
+            turn.propose(Action::NodesUp(up));
+        }
+        if !down.is_empty() {
+            turn.propose(Action::NodesDown(down));
+        }
+    }
+
+    fn is_over(&self, timer: Epoch, now: Now) -> bool {
+        self.timers.get(&timer).is_some_and(|&end| end <= now.monotonic)
+    }
+
+    fn end_waits(&self, turn: &mut Turn<'_>) {
+        let mut ended = Vec::new();
+        for topology in turn.state.topologies() {
+            for timer in topology.timers() {
+                let over = match topology.status {
+                    Status::Rebalancing { wait, .. } if wait.id == timer.id => continue,
+                    Status::Draining(deadline) if deadline.id == timer.id => {
+                        self.has_stopped(&turn.state, topology)
+                    }
+                    _ => false,
+                };
+                if over || self.is_over(timer.id, turn.now) {
+                    ended.push(Action::Elapsed { topology: topology.id.clone(), timer: timer.id });
+                }
+            }
+        }
+        ended.into_iter().for_each(|action| turn.propose(action));
+    }
+
+    /// Whether every node that has not been lost knows of the kill, and has seen its workers exit.
+    fn has_stopped(&self, state: &ClusterState, topology: &Topology) -> bool {
+        topology.placed().all(|(_, slot, epoch)| {
+            state.node(slot.node).is_none_or(|node| !node.is_up())
+                || self.last_heartbeat(slot.node).is_some_and(|heartbeat| {
+                    heartbeat.seen >= topology.revision && !heartbeat.workers.contains(&epoch)
+                })
+        })
+    }
+
+    fn last_heartbeat(&self, node: NodeId) -> Option<&Heartbeat> {
+        self.contacts.get(&node)?.heartbeat.as_ref()
+    }
+
+    fn place(&mut self, turn: &mut Turn<'_>) {
+        let now = turn.now;
+        let wait_is_over = |topology: &Topology| matches!(topology.status, Status::Rebalancing { wait, .. } if self.is_over(wait.id, now));
+        if self.settled == Some(turn.state.epoch()) && !turn.state.topologies().any(wait_is_over) {
+            return;
+        }
+        let mut growable = BTreeMap::new();
+        for assign in plan(&turn.state, &wait_is_over) {
+            let since = self.growable.get(&assign.topology).copied().unwrap_or(now.monotonic);
+            if assign.cause == Cause::Grow && now.monotonic < since + GROW_DELAY {
+                growable.insert(assign.topology, since);
+            } else {
+                turn.propose(Action::Assign(assign));
+            }
+        }
+        self.growable = growable;
+    }
+
+    fn pulse(&self, state: &ClusterState, now: Now) -> Pulse {
+        let late = state.nodes().filter(|node| node.is_up()).filter_map(|node| {
+            let unheard =
+                || Duration::from_millis(now.unix_ms.saturating_sub(state.last_heard_ms(node)));
+            let silence = self.silence(node.id, now).unwrap_or_else(unheard);
+            let millis = silence.as_millis().try_into().unwrap_or(u32::MAX);
+            (silence > HEARTBEAT_INTERVAL * 2).then_some((node.id, millis))
+        });
+        let absent = state.wanted().flat_map(Topology::placed).filter(|(_, slot, epoch)| {
+            self.last_heartbeat(slot.node).is_some_and(|beat| !beat.workers.contains(epoch))
+        });
+        Pulse {
+            at_ms: now.unix_ms,
+            late: late.collect(),
+            absent: absent.map(|(_, _, epoch)| epoch).take(MAX_ABSENT_WORKERS).collect(),
+        }
+    }
+}
+
+/// Forgets the nodes that a wiped successor has replaced, and raises the format level.
+fn tidy(turn: &mut Turn<'_>) {
+    let (up, down): (Vec<_>, Vec<_>) = turn.state.nodes().partition(|node| node.is_up());
+    let addresses: BTreeSet<_> = up.iter().map(|node| &node.info.address).collect();
+    let replaced = down.iter().filter(|node| addresses.contains(&node.info.address));
+    for node in replaced.map(|node| node.id).collect::<Vec<_>>() {
+        turn.propose(Action::Forget { node });
+    }
+    let supported = turn.state.nodes().map(|node| node.info.max_format).min();
+    if let Some(level) = supported.filter(|&level| level > turn.state.format()) {
+        turn.propose(Action::RaiseFormat(level));
+    }
+}
+
+/// One tick's commands, and the state as it will be once they are applied.
+struct Turn<'a> {
+    state: Cow<'a, ClusterState>,
+    commands: Vec<Command>,
+    now: Now,
+}
+
+impl Turn<'_> {
+    fn propose(&mut self, action: Action) {
+        let command = Command { request: None, at_ms: self.now.unix_ms, action };
+        if self.state.to_mut().apply(command.clone()).is_ok() {
+            self.commands.push(command);
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! Placement: compares where workers are with where they can be, and yields the difference.
+//!
+//! Equal states give equal plans, and once plans have been applied there is nothing left to plan.
+//! A healthy worker moves only in a rebalance. No topology takes a slot from another.
+
+use std::cmp::Reverse;
+
+use crate::command::{Assign, Cause};
+use crate::deal::Pools;
+use crate::slots::Slots;
+use crate::state::ClusterState;
+use crate::topology::{Definition, Slot, Status, Topology};
+
+/// The assignments to apply, in order. `wait_is_over` says so of a rebalancing topology.
+///
+/// Lost workers are served first, then new topologies, and last those that would grow. Among
+/// equals, the oldest topology is first.
+pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> Vec<Assign> {
+    let mut slots = Slots::new(state);
+    let mut work: Vec<(Cause, &Topology)> = (state.topologies())
+        .filter_map(|topology| Some((need(&slots, topology, wait_is_over)?, topology)))
+        .collect();
+    work.sort_by_key(|&(cause, topology)| {
+        (cause == Cause::Grow, topology.placed().next().is_none(), topology.submitted_ms)
+    });
+
+    let mut assigns = Vec::new();
+    for (cause, topology) in work {
+        let rebalanced = match &topology.status {
+            Status::Rebalancing { change, .. } if cause == Cause::Rebalance => {
+                Some(topology.definition.rebalanced(change))
+            }
+            _ => None,
+        };
+        let definition = rebalanced.as_ref().unwrap_or(&topology.definition);
+        let seats = Draft::new(&mut slots, topology, definition).settle(cause);
+        let before = topology.seats.iter().map(|seat| (seat.pool, seat.slot));
+        if cause == Cause::Rebalance || !before.eq(seats.iter().copied()) {
+            let (topology, basis) = (topology.id.clone(), topology.revision);
+            assigns.push(Assign { topology, basis, cause, seats });
+        }
+    }
+    assigns
+}
+
+fn need(
+    slots: &Slots<'_>,
+    topology: &Topology,
+    wait_is_over: &dyn Fn(&Topology) -> bool,
+) -> Option<Cause> {
+    match topology.status {
+        Status::Draining(_) => return None,
+        Status::Killed(_) if topology.placed().next().is_none() => return None,
+        Status::Rebalancing { .. } if wait_is_over(topology) => return Some(Cause::Rebalance),
+        _ => {}
+    }
+    let pools = Pools::new(&topology.definition);
+    let sound = topology.seats.iter().all(|seat| {
+        let host = seat.slot.and_then(|slot| viable(slots, &pools, seat.pool, slot));
+        host.is_some_and(|host| slots.hosts[host].takes_workers())
+    });
+    if !sound || topology.seats.is_empty() {
+        return Some(Cause::Repair);
+    }
+    let settled = topology.status.timer().is_none();
+    (settled && topology.seats.len() < pools.target()).then_some(Cause::Grow)
+}
+
+/// The slot's host, if a worker of this pool can run there. It may be draining.
+fn viable(slots: &Slots<'_>, pools: &Pools<'_>, pool: u16, slot: Slot) -> Option<usize> {
+    slots.index(slot.node).filter(|&host| {
+        let node = slots.hosts[host].node;
+        node.is_up()
+            && node.info.ports.contains(&slot.port)
+            && pools.shortfall(pool, &node.info).is_none()
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Worker {
+    pool: u16,
+    /// With the index of its host.
+    place: Option<(usize, Slot)>,
+}
+
+/// One topology's workers, while they are being placed.
+struct Draft<'a, 'b> {
+    slots: &'a mut Slots<'b>,
+    pools: Pools<'a>,
+    workers: Vec<Worker>,
+    /// How many of these workers each host has.
+    own: Vec<usize>,
+}
+
+impl<'a, 'b> Draft<'a, 'b> {
+    /// Starts from the present seats, less the places that are gone.
+    fn new(slots: &'a mut Slots<'b>, topology: &Topology, definition: &'a Definition) -> Self {
+        let own = vec![0; slots.hosts.len()];
+        let mut draft = Self { slots, pools: Pools::new(definition), workers: Vec::new(), own };
+        for (index, seat) in topology.seats.iter().enumerate() {
+            let place = seat.slot.and_then(|slot| Some((draft.slots.index(slot.node)?, slot)));
+            draft.workers.push(Worker { pool: seat.pool, place });
+            if let Some((host, slot)) = place {
+                draft.own[host] += 1;
+                if viable(draft.slots, &draft.pools, seat.pool, slot).is_none() {
+                    draft.vacate(index);
+                }
+            }
+        }
+        if draft.workers.is_empty() {
+            draft.workers.extend(draft.pools.required().map(|pool| Worker { pool, place: None }));
+        }
+        draft
+    }
+
+    fn settle(mut self, cause: Cause) -> Vec<(u16, Option<Slot>)> {
+        let idle = self.workers.iter().all(|worker| worker.place.is_none());
+        if cause == Cause::Rebalance {
+            self.trim();
+        }
+        self.rehouse();
+        let shrunk = self.shrink();
+        // Growing restarts every worker, so a repair grows only if it restarts them anyway.
+        if cause != Cause::Repair || idle || shrunk {
+            self.grow();
+        }
+        if cause == Cause::Rebalance {
+            self.even();
+        }
+        self.workers
+            .iter()
+            .map(|worker| (worker.pool, worker.place.map(|(_, slot)| slot)))
+            .collect()
+    }
+
+    /// Drops the workers that a rebalance has left no use for, from the fullest hosts.
+    fn trim(&mut self) {
+        loop {
+            let sizes = self.pool_sizes();
+            let size = |pool: u16| sizes[usize::from(pool)];
+            let overfull = self.pools.all().find(|&pool| size(pool) > self.pools.executors(pool));
+            let surplus = self.workers.len() > self.pools.target();
+            let spare = |pool: u16| match overfull {
+                Some(overfull) => pool == overfull,
+                None => surplus && (size(pool) > 1 || !self.pools.required().contains(&pool)),
+            };
+            let chosen = (0..self.workers.len())
+                .filter(|&index| spare(self.workers[index].pool))
+                .max_by_key(|&index| (!self.is_housed(index), self.crowding(index)));
+            match chosen {
+                Some(index) => self.dismiss(index),
+                None => return,
+            }
+        }
+    }
+
+    /// Finds slots for the workers that have none or are on a draining node, the choosiest first.
+    fn rehouse(&mut self) {
+        let mut homeless: Vec<usize> =
+            (0..self.workers.len()).filter(|&index| !self.is_housed(index)).collect();
+        homeless.sort_by_key(|&index| {
+            let worker = self.workers[index];
+            let hosts = (0..self.own.len()).filter(|&host| self.has_room(worker.pool, host));
+            (worker.pool == 0, worker.place.is_some(), hosts.count())
+        });
+        for index in homeless {
+            if let Some(host) = self.best_host(self.workers[index].pool) {
+                self.settle_on(index, host);
+            }
+        }
+    }
+
+    /// Hands the executors of workers that found no slot to the others, where placement allows.
+    fn shrink(&mut self) -> bool {
+        let before = self.workers.len();
+        for pool in self.pools.required().filter(|&pool| pool != 0) {
+            if !self.has_housed(|worker| worker.pool == pool) {
+                self.lend_worker_to(pool);
+            }
+        }
+        let lent = self.workers.len() != before;
+        for index in (0..self.workers.len()).rev() {
+            let Worker { pool, place } = self.workers[index];
+            let heir = |other: &Worker| pool == 0 || other.pool == pool;
+            let placed_heir = || self.workers.iter().any(|w| heir(w) && w.place.is_some());
+            if !self.is_housed(index) && (self.has_housed(heir) || place.is_none() && placed_heir())
+            {
+                self.dismiss(index);
+            }
+        }
+        lent || self.workers.len() != before
+    }
+
+    /// Gives a pool with no running worker one that could have run anywhere, if its node suits.
+    fn lend_worker_to(&mut self, pool: u16) {
+        let lender = (0..self.workers.len()).find(|&index| {
+            let worker = self.workers[index];
+            worker.pool == 0
+                && self.is_housed(index)
+                && worker.place.is_some_and(|(host, _)| self.suits(pool, host))
+        });
+        if let Some(lender) = lender {
+            let place = self.workers.remove(lender).place;
+            while let Some(index) = self.workers.iter().position(|worker| worker.pool == pool) {
+                self.dismiss(index);
+            }
+            self.workers.push(Worker { pool, place });
+        }
+    }
+
+    /// Adds workers up to the target, each to the pool with the most executors per worker.
+    fn grow(&mut self) {
+        let mut sizes = self.pool_sizes();
+        let mut open: Vec<u16> = self.pools.all().collect();
+        while self.workers.len() < self.pools.target() {
+            open.retain(|&pool| sizes[usize::from(pool)] < self.pools.executors(pool));
+            let load =
+                |pool: u16| self.pools.executors(pool) * 1024 / (sizes[usize::from(pool)] + 1);
+            let Some(&pool) = open.iter().max_by_key(|&&pool| load(pool)) else { return };
+            match self.best_host(pool) {
+                Some(host) => {
+                    sizes[usize::from(pool)] += 1;
+                    self.workers.push(Worker { pool, place: None });
+                    self.settle_on(self.workers.len() - 1, host);
+                }
+                None => open.retain(|&other| other != pool),
+            }
+        }
+    }
+
+    /// Moves workers off the fullest hosts for as long as a move makes the spread more even:
+    /// first that of this topology's workers, then that of all workers.
+    fn even(&mut self) {
+        loop {
+            let best: Vec<_> = self.pools.all().map(|pool| self.best_host(pool)).collect();
+            let gains = (0..self.workers.len()).filter_map(|index| {
+                let to = best[usize::from(self.workers[index].pool)]?;
+                let after = (self.own[to] + 1, self.slots.hosts[to].used + 1);
+                (after < self.crowding(index)).then_some((self.crowding(index), index, to))
+            });
+            match gains.max() {
+                Some((_, index, to)) => self.settle_on(index, to),
+                None => return,
+            }
+        }
+    }
+
+    fn best_host(&self, pool: u16) -> Option<usize> {
+        (0..self.own.len()).filter(|&host| self.has_room(pool, host)).min_by_key(|&index| {
+            let host = &self.slots.hosts[index];
+            (self.own[index], host.used, Reverse(host.free.len()))
+        })
+    }
+
+    fn has_room(&self, pool: u16, host: usize) -> bool {
+        !self.slots.hosts[host].free.is_empty() && self.suits(pool, host)
+    }
+
+    fn suits(&self, pool: u16, host: usize) -> bool {
+        self.pools.shortfall(pool, &self.slots.hosts[host].node.info).is_none()
+    }
+
+    fn is_housed(&self, index: usize) -> bool {
+        self.workers[index].place.is_some_and(|(host, _)| self.slots.hosts[host].takes_workers())
+    }
+
+    fn has_housed(&self, among: impl Fn(&Worker) -> bool) -> bool {
+        (0..self.workers.len()).any(|index| among(&self.workers[index]) && self.is_housed(index))
+    }
+
+    /// How many workers of this topology, and of all, are on a worker's host.
+    fn crowding(&self, index: usize) -> (usize, usize) {
+        let place = self.workers[index].place;
+        place.map_or((0, 0), |(host, _)| (self.own[host], self.slots.hosts[host].used))
+    }
+
+    fn pool_sizes(&self) -> Vec<usize> {
+        let mut sizes = vec![0; self.pools.all().count()];
+        for worker in &self.workers {
+            sizes[usize::from(worker.pool)] += 1;
+        }
+        sizes
+    }
+
+    fn settle_on(&mut self, index: usize, host: usize) {
+        if let Some(slot) = self.slots.take(host) {
+            self.vacate(index);
+            self.own[host] += 1;
+            self.workers[index].place = Some((host, slot));
+        }
+    }
+
+    fn vacate(&mut self, index: usize) {
+        if let Some((host, slot)) = self.workers[index].place.take() {
+            self.own[host] -= 1;
+            self.slots.release(host, slot.port);
+        }
+    }
+
+    fn dismiss(&mut self, index: usize) {
+        self.vacate(index);
+        self.workers.remove(index);
+    }
+}

@@ -1,0 +1,210 @@
+//! The replicated state of a cluster. Replicas that apply the same commands hold equal states.
+//!
+//! Its parts are shared, so a clone is cheap. Field order is a stored format: see `encoding`.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::{Assignment, Epoch, NodeId, Place, WorkerAssignment};
+use storm_topology::protocol::Orders;
+
+use crate::command::Reply;
+use crate::topology::{BlobId, Labels, Status, Topology};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ClusterState {
+    pub(crate) counters: Counters,
+    pub(crate) nodes: BTreeMap<NodeId, Arc<Node>>,
+    pub(crate) removed: VecDeque<NodeId>,
+    pub(crate) topologies: BTreeMap<String, Arc<Topology>>,
+    pub(crate) pulse: Pulse,
+    pub(crate) events: Arc<BTreeMap<u64, Arc<Event>>>,
+    /// The answers to the latest requests, by the epoch at which each was applied.
+    pub(crate) answers: Arc<BTreeMap<Epoch, (u64, Reply)>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Counters {
+    pub format: u32,
+    pub epoch: Epoch,
+    pub submitted: u64,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self { format: 1, epoch: Epoch(0), submitted: 0 }
+    }
+}
+
+/// What a node says about itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeInfo {
+    /// Its advertised `HOST:PORT`.
+    pub address: String,
+    /// One for each slot.
+    pub ports: Vec<u16>,
+    pub labels: Labels,
+    /// Such as `x86_64-linux`.
+    pub platform: String,
+    pub version: String,
+    /// The highest format level that its release supports: [`FORMAT`](crate::FORMAT).
+    pub max_format: u32,
+    /// When its process started.
+    pub started_ms: u64,
+}
+
+impl NodeInfo {
+    /// Without the brackets of an IPv6 address.
+    pub fn host(&self) -> &str {
+        let host = self.address.rsplit_once(':').map_or(&*self.address, |(host, _)| host);
+        host.trim_start_matches('[').trim_end_matches(']')
+    }
+
+    pub fn port(&self) -> u16 {
+        self.address.rsplit_once(':').and_then(|(_, port)| port.parse().ok()).unwrap_or(0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub id: NodeId,
+    pub info: NodeInfo,
+    /// It takes no new worker, and gives up those that it has.
+    pub draining: bool,
+    /// When it was last heard, if Nimbus has judged it lost.
+    pub down_since_ms: Option<u64>,
+}
+
+impl Node {
+    pub fn is_up(&self) -> bool {
+        self.down_since_ms.is_none()
+    }
+}
+
+/// Every node's heartbeat, folded into one entry. It lists only the exceptions, so it stays small.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub at_ms: u64,
+    /// The nodes that count as up but have missed a heartbeat, with the milliseconds of silence.
+    pub late: Vec<(NodeId, u32)>,
+    /// The placed workers that their nodes do not run, by epoch.
+    pub absent: Vec<Epoch>,
+}
+
+/// Something that happened in the cluster, and why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub at_ms: u64,
+    /// Such as `worker_moved`.
+    pub kind: String,
+    /// A topology's id.
+    pub topology: Option<String>,
+    pub message: String,
+}
+
+impl ClusterState {
+    /// The format level that every node writes.
+    pub fn format(&self) -> u32 {
+        self.counters.format
+    }
+
+    /// Rises with every change but a pulse. No placement has a higher epoch.
+    pub fn epoch(&self) -> Epoch {
+        self.counters.epoch
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(Arc::as_ref)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id).map(Arc::as_ref)
+    }
+
+    /// The nodes that go by `name`: an id, an address, a host, or the start of an id.
+    pub fn nodes_named(&self, name: &str) -> Vec<&Node> {
+        let matching = |test: &dyn Fn(&Node) -> bool| -> Vec<&Node> {
+            self.nodes().filter(|node| test(node)).collect()
+        };
+        let exact = matching(&|node| {
+            node.info.address == name || node.info.host() == name || node.id.to_string() == name
+        });
+        if exact.is_empty() && name.len() >= 4 {
+            return matching(&|node| node.id.to_string().starts_with(name));
+        }
+        exact
+    }
+
+    /// Whether an operator has removed this node. It can come back only wiped, as a new one.
+    pub fn is_removed(&self, id: NodeId) -> bool {
+        self.removed.contains(&id)
+    }
+
+    /// In the order of their ids.
+    pub fn topologies(&self) -> impl Iterator<Item = &Topology> {
+        self.topologies.values().map(Arc::as_ref)
+    }
+
+    pub fn topology(&self, id_or_name: &str) -> Option<&Topology> {
+        let by_id = self.topologies.get(id_or_name).map(Arc::as_ref);
+        by_id.or_else(|| self.topologies().find(|found| found.definition.name == id_or_name))
+    }
+
+    /// The bundles that must be kept.
+    pub fn referenced_blobs(&self) -> BTreeSet<BlobId> {
+        self.topologies().map(|topology| topology.definition.bundle).collect()
+    }
+
+    pub fn pulse(&self) -> &Pulse {
+        &self.pulse
+    }
+
+    /// When the leader last heard from a node, as of the latest pulse.
+    pub fn last_heard_ms(&self, node: &Node) -> u64 {
+        let late = self.pulse.late.iter().find(|(id, _)| *id == node.id);
+        let silence = late.map_or(0, |&(_, silence)| silence.into());
+        let heard = self.pulse.at_ms.saturating_sub(silence).max(node.info.started_ms);
+        node.down_since_ms.unwrap_or(heard)
+    }
+
+    /// The oldest first.
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events.values().map(Arc::as_ref)
+    }
+
+    /// How many workers each node has. Nodes with none are left out.
+    pub fn used_slots(&self) -> BTreeMap<NodeId, usize> {
+        let mut used = BTreeMap::new();
+        for (_, slot, _) in self.topologies().flat_map(Topology::placed) {
+            *used.entry(slot.node).or_default() += 1;
+        }
+        used
+    }
+
+    pub fn assignment(&self, topology: &Topology) -> Assignment {
+        let workers = topology.seats.iter().zip(topology.executors()).map(|(seat, executors)| {
+            let place = seat.slot.and_then(|slot| {
+                let host = self.node(slot.node)?.info.host().to_owned();
+                Some(Place { node: slot.node, host, port: slot.port, epoch: seat.epoch })
+            });
+            WorkerAssignment { executors, place }
+        });
+        Assignment { generation: topology.generation, workers: workers.collect() }
+    }
+
+    pub fn orders(&self, topology: &Topology) -> Orders {
+        let levels = topology.log_levels.iter();
+        Orders {
+            active: topology.status == Status::Active,
+            assignment: self.assignment(topology),
+            log_levels: levels.map(|(logger, set)| (logger.clone(), set.level.clone())).collect(),
+        }
+    }
+
+    /// The topologies whose workers should be running. The workers of any other are to drain
+    /// and exit.
+    pub fn wanted(&self) -> impl Iterator<Item = &Topology> {
+        self.topologies().filter(|topology| !matches!(topology.status, Status::Draining(_)))
+    }
+}

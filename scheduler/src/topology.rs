@@ -1,0 +1,213 @@
+//! A submitted topology: what placement needs of it, its status, and where its workers are.
+//!
+//! Its spec is in its bundle. Field and variant order is a stored format: see `encoding`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::config::{Config, Settings};
+use storm_topology::layout::{Layout, TaskRange};
+use storm_topology::spec::TopologySpec;
+
+use crate::command::Rebalance;
+use crate::deal::Pools;
+
+/// How long a killed topology's name stays taken while a live node still runs one of its workers.
+/// It outlasts the time that a supervisor gives a worker to drain.
+pub const DRAIN_DEADLINE: Duration = Duration::from_secs(45);
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The SHA-256 of a blob. As text, 64 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BlobId(pub [u8; 32]);
+
+impl fmt::Display for BlobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for BlobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for BlobId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+/// What is submitted. A rebalance changes `workers` and the layout's executor counts.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub name: String,
+    pub owner: String,
+    pub bundle: BlobId,
+    /// Config to lay over the spec in the bundle, as a JSON object. Empty for none.
+    pub overrides: String,
+    /// The only platform on which its program runs. `None` for a YAML topology.
+    pub platform: Option<String>,
+    /// How many workers it asks for.
+    pub workers: u32,
+    pub message_timeout_secs: u32,
+    pub layout: Layout,
+    /// Each distinct `placement`, with the indexes in the layout of the components that have it.
+    pub placements: Vec<(Labels, Vec<u32>)>,
+}
+
+impl Definition {
+    /// Describes a valid spec, with its final name and config.
+    pub fn new(spec: &TopologySpec, bundle: BlobId) -> Self {
+        let settings = Settings::read(&spec.config);
+        let layout = Layout::new(spec);
+        let mut placements = BTreeMap::<Labels, Vec<u32>>::new();
+        for (index, component) in (0..).zip(&layout.components) {
+            let labels = spec.component(&component.id).map(|declared| &declared.placement);
+            if let Some(labels) = labels.filter(|labels| !labels.is_empty()) {
+                placements.entry(labels.clone()).or_default().push(index);
+            }
+        }
+        Self {
+            name: spec.name.clone(),
+            owner: String::new(),
+            bundle,
+            overrides: String::new(),
+            platform: None,
+            workers: settings.workers,
+            message_timeout_secs: settings.message_timeout.as_secs().try_into().unwrap_or(u32::MAX),
+            layout,
+            placements: placements.into_iter().collect(),
+        }
+    }
+
+    /// The config that `overrides` holds.
+    pub fn config(&self) -> Config {
+        serde_json::from_str(&self.overrides).unwrap_or_default()
+    }
+
+    pub(crate) fn rebalanced(&self, change: &Rebalance) -> Self {
+        let mut changed = self.clone();
+        changed.workers = change.workers.unwrap_or(self.workers);
+        for component in &mut changed.layout.components {
+            if let Some(&count) = change.executors.get(&component.id) {
+                component.executor_count = count;
+            }
+        }
+        changed
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Topology {
+    /// `<name>-<counter>-<epoch secs>`
+    pub id: String,
+    pub submitted_ms: u64,
+    pub definition: Definition,
+    pub status: Status,
+    pub log_levels: BTreeMap<String, LogLevel>,
+    /// The epoch of its last change of status or seats. A plan made before that is refused.
+    pub revision: Epoch,
+    pub generation: Epoch,
+    /// One for each worker. Empty until Nimbus first plans it.
+    pub seats: Vec<Seat>,
+}
+
+impl Topology {
+    /// The executors of each worker, in the order of the seats.
+    pub fn executors(&self) -> Vec<Vec<TaskRange>> {
+        Pools::new(&self.definition).deal(self.seats.iter().map(|seat| seat.pool))
+    }
+
+    /// The index, slot and epoch of each worker that has a place.
+    pub fn placed(&self) -> impl Iterator<Item = (u32, Slot, Epoch)> + '_ {
+        (0..).zip(&self.seats).filter_map(|(index, seat)| Some((index, seat.slot?, seat.epoch)))
+    }
+
+    pub(crate) fn timers(&self) -> impl Iterator<Item = &Timer> {
+        let levels = self.log_levels.values().filter_map(|level| level.timeout.as_ref());
+        self.status.timer().into_iter().chain(levels)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Active,
+    Inactive,
+    /// Spouts are stopped until the wait is over. Then the change takes effect.
+    Rebalancing {
+        wait: Timer,
+        change: Rebalance,
+        was_active: bool,
+    },
+    /// Spouts are stopped, and tuples in flight have the wait in which to complete.
+    Killed(Timer),
+    /// Killed, and past the wait: workers finish their queues, run their close hooks and exit.
+    Draining(Timer),
+}
+
+impl Status {
+    /// Storm's name for it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Status::Active => "ACTIVE",
+            Status::Inactive => "INACTIVE",
+            Status::Rebalancing { .. } => "REBALANCING",
+            Status::Killed(_) | Status::Draining(_) => "KILLED",
+        }
+    }
+
+    pub fn timer(&self) -> Option<&Timer> {
+        match self {
+            Status::Active | Status::Inactive => None,
+            Status::Rebalancing { wait, .. } | Status::Killed(wait) | Status::Draining(wait) => {
+                Some(wait)
+            }
+        }
+    }
+}
+
+/// A wait. The leader times it on its own clock, and says when it is over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timer {
+    pub id: Epoch,
+    pub started_ms: u64,
+    pub secs: u32,
+}
+
+impl Timer {
+    pub fn ends_ms(&self) -> u64 {
+        self.started_ms.saturating_add(u64::from(self.secs) * 1000)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogLevel {
+    /// In capitals.
+    pub level: String,
+    pub timeout: Option<Timer>,
+}
+
+/// One worker of a topology.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    /// 0 if any node will do. Otherwise one more than an index into the definition's placements.
+    pub pool: u16,
+    pub slot: Option<Slot>,
+    /// No two placements in a cluster share an epoch.
+    pub epoch: Epoch,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Slot {
+    pub node: NodeId,
+    pub port: u16,
+}
