@@ -2,6 +2,7 @@
 
 mod bundle;
 mod cli;
+mod supervisor;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -27,6 +27,9 @@ use crate::spec::TopologySpec;
 pub const VERSION: u32 = 1;
 pub const DESCRIBE_ENV: &str = "STORM_DESCRIBE";
 pub const LAUNCH_ENV: &str = "STORM_LAUNCH";
+/// Names the folder in which a worker's relative output paths resolve. It outlives the topology,
+/// and may not exist yet.
+pub const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
 
 /// The longest line that either side reads.
 pub const MAX_LINE_BYTES: usize = 32 << 20;

@@ -46,6 +46,8 @@ const KEYS: &[(&str, Type, Scope)] = &[
     (ENVIRONMENT, Type::Environment, Scope::Topology),
     (SUBPROCESS_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Component),
     (SUPERVISOR_WORKER_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
+    (WORKER_START_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
+    (SETUP_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
     (SHELLBOLT_MAX_PENDING, Type::Whole(1, 1 << 20), Scope::Component),
     (SERIALIZER, Type::Text, Scope::Topology),
 ];

@@ -31,6 +31,8 @@ pub const WORKER_MEMORY_LIMIT_MB: &str = "topology.worker.memory.limit.mb";
 pub const ENVIRONMENT: &str = "topology.environment";
 pub const SUBPROCESS_TIMEOUT_SECS: &str = "topology.subprocess.timeout.secs";
 pub const SUPERVISOR_WORKER_TIMEOUT_SECS: &str = "supervisor.worker.timeout.secs";
+pub const WORKER_START_TIMEOUT_SECS: &str = "supervisor.worker.start.timeout.secs";
+pub const SETUP_TIMEOUT_SECS: &str = "topology.setup.timeout.secs";
 pub const SHELLBOLT_MAX_PENDING: &str = "topology.shellbolt.max.pending";
 
 pub const MAX_WORKERS: u32 = 1024;

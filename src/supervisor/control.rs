@@ -1,0 +1,153 @@
+//! The loopback socket that workers dial, to take orders and to report.
+//!
+//! A slot sees only a [`Link`], which outlasts connections: whenever its worker calls, it is told
+//! all that currently holds.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use storm_topology::metrics::WorkerReport;
+use storm_topology::protocol::{FromWorker, MAX_LINE_BYTES, Orders, ToWorker};
+use tokio::io::AsyncWriteExt;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::files;
+
+/// Limits on callers that have not yet shown a worker's secret.
+const MAX_STRANGERS: usize = 64;
+const MAX_HELLO_BYTES: usize = 4096;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Lines = FramedRead<OwnedReadHalf, LinesCodec>;
+type Reports = watch::Sender<Option<Arc<WorkerReport>>>;
+
+#[derive(Clone)]
+pub struct Commands {
+    pub orders: Orders,
+    pub stop: Option<Stop>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stop {
+    pub drain: bool,
+    pub deadline: Instant,
+}
+
+/// The workers that may call, by secret.
+#[derive(Default)]
+pub struct Control(Mutex<HashMap<String, (watch::Receiver<Commands>, Reports)>>);
+
+pub struct Link {
+    pub commands: watch::Sender<Commands>,
+    pub reports: watch::Receiver<Option<Arc<WorkerReport>>>,
+    secret: String,
+    control: Arc<Control>,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.control.0.lock().remove(&self.secret);
+    }
+}
+
+/// Binds a free port, and writes its address to `file`.
+pub async fn listen(file: &Path) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    files::replace(file, listener.local_addr()?.to_string().as_bytes())?;
+    Ok(listener)
+}
+
+impl Control {
+    pub fn expect(self: &Arc<Self>, secret: &str, orders: Orders) -> Link {
+        let (commands, commands_end) = watch::channel(Commands { orders, stop: None });
+        let (reports_end, reports) = watch::channel(None);
+        self.0.lock().insert(secret.into(), (commands_end, reports_end));
+        Link { commands, reports, secret: secret.into(), control: self.clone() }
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                // Most likely out of file descriptors, which passes.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let Ok(permit) = strangers.clone().try_acquire_owned() else { continue };
+            let control = self.clone();
+            tokio::spawn(async move {
+                if let Err(error) = control.converse(stream, permit).await {
+                    tracing::debug!("a worker's connection ended: {error:#}");
+                }
+            });
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream, permit: impl Send) -> anyhow::Result<()> {
+        stream.set_nodelay(true)?;
+        let (reader, mut writer) = stream.into_split();
+        let mut lines = Lines::new(reader, LinesCodec::new_with_max_length(MAX_HELLO_BYTES));
+        let hello = timeout(HELLO_TIMEOUT, lines.next()).await?.context("no hello")??;
+        let FromWorker::Hello { secret, .. } = serde_json::from_str(&hello)? else {
+            bail!("the first message is not a hello");
+        };
+        let Some((commands, reports)) = self.0.lock().get(&secret).cloned() else {
+            // A leftover that could not be adopted. It ends itself, so no pid need be trusted.
+            send(&mut writer, &ToWorker::Stop { drain: false, deadline_ms: 1000 }).await?;
+            // Closing with its reports unread would reset the connection, and lose the message.
+            let drained = async { while let Some(Ok(_)) = lines.next().await {} };
+            return Ok(timeout(HELLO_TIMEOUT, drained).await?);
+        };
+        drop(permit);
+        *lines.decoder_mut() = LinesCodec::new_with_max_length(MAX_LINE_BYTES);
+        tokio::select! {
+            result = pass_commands(commands, writer) => result,
+            result = take_reports(lines, reports) => result,
+        }
+    }
+}
+
+async fn pass_commands(
+    mut commands: watch::Receiver<Commands>,
+    mut writer: OwnedWriteHalf,
+) -> anyhow::Result<()> {
+    let mut sent_stop = None;
+    loop {
+        let Commands { orders, stop } = commands.borrow_and_update().clone();
+        send(&mut writer, &ToWorker::Orders(orders)).await?;
+        if let Some(Stop { drain, deadline }) = stop.filter(|_| stop != sent_stop) {
+            let deadline_ms = deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
+            send(&mut writer, &ToWorker::Stop { drain, deadline_ms }).await?;
+            sent_stop = stop;
+        }
+        commands.changed().await?;
+    }
+}
+
+async fn take_reports(mut lines: Lines, reports: Reports) -> anyhow::Result<()> {
+    while let Some(line) = lines.next().await {
+        match serde_json::from_str(&line?) {
+            Ok(FromWorker::Report(report)) => drop(reports.send_replace(Some(Arc::new(report)))),
+            Ok(_) => {}
+            Err(error) => tracing::warn!("cannot read a worker's report: {error}"),
+        }
+    }
+    Ok(())
+}
+
+async fn send(writer: &mut OwnedWriteHalf, message: &ToWorker) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    writer.write_all(&line).await
+}

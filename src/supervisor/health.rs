@@ -1,0 +1,178 @@
+//! When to kill a worker, and how soon to start it again. Pure.
+
+use std::time::Duration;
+
+use storm_topology::config::{self, Config, Settings};
+use storm_topology::metrics::WorkerReport;
+
+const DEFAULT_SILENCE_SECS: u64 = 30;
+const DEFAULT_START_SECS: u64 = 120;
+const DEFAULT_SETUP_SECS: u64 = 900;
+const DEFAULT_MEMORY_MB: u32 = 4096;
+
+/// A longer gap between two looks at a worker means that the node itself was stalled, and could
+/// not have heard it.
+const LONGEST_COUNTED_GAP: Duration = Duration::from_millis(500);
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// A worker that fails after running for this long is not in a loop.
+const STEADY_RUN: Duration = Duration::from_secs(30);
+/// The same for one killed from outside, which says little about its code.
+const STEADY_RUN_IF_KILLED: Duration = Duration::from_secs(1);
+
+/// What a topology's config allows its processes.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub setup: Duration,
+    pub start: Duration,
+    pub silence: Duration,
+    pub drain: Duration,
+    pub memory_mb: u64,
+}
+
+impl Limits {
+    pub fn read(config: &Config) -> Self {
+        let secs = |key: &str, default| {
+            Duration::from_secs(config.get(key).and_then(|secs| secs.as_u64()).unwrap_or(default))
+        };
+        let settings = Settings::read(config);
+        Self {
+            setup: secs(config::SETUP_TIMEOUT_SECS, DEFAULT_SETUP_SECS),
+            start: secs(config::WORKER_START_TIMEOUT_SECS, DEFAULT_START_SECS),
+            silence: secs(config::SUPERVISOR_WORKER_TIMEOUT_SECS, DEFAULT_SILENCE_SECS),
+            // A tuple in flight is allowed this long anyway.
+            drain: settings.message_timeout.clamp(Duration::from_secs(5), Duration::from_secs(600)),
+            memory_mb: settings.worker_memory_limit_mb.unwrap_or(DEFAULT_MEMORY_MB).into(),
+        }
+    }
+}
+
+/// What has been seen of one process.
+pub struct Health {
+    limits: Limits,
+    has_reported: bool,
+    silent_for: Duration,
+    hung: Option<String>,
+    /// The last two readings. One alone may catch a fork, which counts its parent's pages again.
+    memory_mb: [u64; 2],
+}
+
+impl Health {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            has_reported: false,
+            silent_for: Duration::ZERO,
+            hung: None,
+            memory_mb: [0; 2],
+        }
+    }
+
+    pub fn time_passed(&mut self, gap: Duration) {
+        self.silent_for += gap.min(LONGEST_COUNTED_GAP);
+    }
+
+    pub fn reported(&mut self, report: &WorkerReport) {
+        self.has_reported = true;
+        self.silent_for = Duration::ZERO;
+        self.hung.clone_from(&report.hung);
+    }
+
+    pub fn measured(&mut self, memory_bytes: u64) {
+        self.memory_mb = [self.memory_mb[1], memory_bytes >> 20];
+    }
+
+    /// Why the worker must be killed, if it must.
+    pub fn verdict(&self) -> Option<String> {
+        let Limits { start, silence, memory_mb: allowed, .. } = self.limits;
+        if self.memory_mb.iter().all(|used| *used > allowed) {
+            let (used, key) = (self.memory_mb[1], config::WORKER_MEMORY_LIMIT_MB);
+            Some(format!("it and its children use {used} MB of memory, and {key} is {allowed}"))
+        } else if let Some(hung) = &self.hung {
+            Some(format!("it hangs: {hung}"))
+        } else if self.has_reported && self.silent_for > silence {
+            let key = config::SUPERVISOR_WORKER_TIMEOUT_SECS;
+            Some(format!("it has been silent for {} s ({key})", silence.as_secs()))
+        } else if !self.has_reported && self.silent_for > start {
+            let key = config::WORKER_START_TIMEOUT_SECS;
+            Some(format!("it did not start within {} s ({key})", start.as_secs()))
+        } else {
+            None
+        }
+    }
+}
+
+/// The first failure is retried at once. In a loop, the wait doubles each time.
+#[derive(Debug, Default)]
+pub struct Backoff {
+    next: Duration,
+}
+
+impl Backoff {
+    pub fn after_failure(&mut self, ran_for: Duration, killed_from_outside: bool) -> Duration {
+        if ran_for >= if killed_from_outside { STEADY_RUN_IF_KILLED } else { STEADY_RUN } {
+            self.next = Duration::ZERO;
+        }
+        let wait = self.next;
+        self.next = (wait * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+        wait
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fresh() -> Health {
+        Health::new(Limits::read(&Config::new()))
+    }
+
+    fn watch(health: &mut Health, secs: u32) {
+        (0..secs * 10).for_each(|_| health.time_passed(Duration::from_millis(100)));
+    }
+
+    #[test]
+    fn starting_has_more_time_than_silence() {
+        let mut health = fresh();
+        watch(&mut health, 119);
+        assert_eq!(health.verdict(), None);
+        watch(&mut health, 2);
+        assert!(health.verdict().unwrap().contains("did not start within 120 s"));
+
+        health.reported(&WorkerReport::default());
+        watch(&mut health, 29);
+        assert_eq!(health.verdict(), None);
+        watch(&mut health, 2);
+        assert!(health.verdict().unwrap().contains("silent for 30 s"));
+    }
+
+    #[test]
+    fn the_nodes_own_stall_is_not_held_against_a_worker() {
+        let mut health = fresh();
+        health.reported(&WorkerReport::default());
+        health.time_passed(Duration::from_secs(3600));
+        assert_eq!(health.verdict(), None);
+    }
+
+    #[test]
+    fn memory_must_be_over_the_limit_twice_running() {
+        let mut health = fresh();
+        for bytes in [5 << 30, 1 << 30, 5 << 30] {
+            health.measured(bytes);
+            assert_eq!(health.verdict(), None);
+        }
+        health.measured(6 << 30);
+        assert!(health.verdict().unwrap().contains("6144 MB"));
+    }
+
+    #[test]
+    fn a_loop_backs_off_and_a_steady_run_is_forgiven() {
+        let (mut backoff, brief) = (Backoff::default(), Duration::from_secs(2));
+        let waits = [(); 10].map(|()| backoff.after_failure(brief, false).as_millis());
+        assert_eq!(waits, [0, 250, 500, 1000, 2000, 4000, 8000, 16_000, 30_000, 30_000]);
+        assert_eq!(backoff.after_failure(STEADY_RUN, false), Duration::ZERO);
+        assert_eq!(backoff.after_failure(brief, true), Duration::ZERO);
+        assert_eq!(backoff.after_failure(Duration::ZERO, true), FIRST_BACKOFF);
+    }
+}

@@ -1,0 +1,237 @@
+//! Keeps this node's workers running as the cluster wants them.
+//!
+//! Each slot has a task that owns at most one worker. [`plan`] and [`health`] decide; the rest
+//! does the I/O. The supervisor needs no leader and no quorum: it acts on the last state that it
+//! was given, and stops nothing before it has been given one.
+
+mod code;
+mod control;
+mod files;
+mod health;
+mod logs;
+mod plan;
+mod ports;
+mod process;
+mod slot;
+mod worker;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::layout::Layout;
+use storm_topology::metrics::WorkerReport;
+use storm_topology::protocol::Orders;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_blocking};
+
+use code::CodeStore;
+use control::Control;
+use files::Folders;
+pub use logs::{LogChunk, LogFile, LogStart};
+use plan::Wanted;
+use slot::Slot;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Gives the path of the bundle with this hash, fetching it from other nodes if need be. The
+/// supervisor asks again after an error.
+pub type Fetch = Arc<dyn Fn(String) -> BoxFuture<'static, anyhow::Result<PathBuf>> + Send + Sync>;
+
+pub struct Config {
+    /// The node's data folder, which no other node is using.
+    pub dir: PathBuf,
+    pub node: NodeId,
+    pub slots: usize,
+    pub worker_ports: Option<RangeInclusive<u16>>,
+    /// Where workers listen for each other.
+    pub listen_ip: IpAddr,
+    pub fetch: Fetch,
+}
+
+/// A topology of the cluster, whether or not it has a worker on this node.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Topology {
+    pub id: String,
+    /// The bundle's hash, in hex.
+    pub bundle: String,
+    /// Laid over the config in the bundle.
+    pub config: storm_topology::config::Config,
+    pub layout: Layout,
+    pub orders: Orders,
+}
+
+#[derive(Debug, Clone)]
+pub struct WorkerStatus {
+    pub topology_id: String,
+    /// Its index in the assignment.
+    pub worker: u32,
+    pub port: u16,
+    pub generation: Epoch,
+    pub epoch: Epoch,
+    pub phase: Phase,
+    pub pid: Option<u32>,
+    pub restarts: u32,
+    /// When (in Unix milliseconds) and why it last died or could not start.
+    pub error: Option<(u64, String)>,
+    /// The latest one, which is an earlier process's until the current one has reported.
+    pub report: Option<Arc<WorkerReport>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// Its bundle is being fetched, unpacked or set up.
+    Preparing,
+    /// Its process has not reported yet.
+    Starting,
+    Running,
+    BackingOff,
+    Stopping,
+}
+
+/// What the slots share.
+struct Shared {
+    node: NodeId,
+    listen_ip: IpAddr,
+    folders: Folders,
+    /// Read at start, since the running binary loses its path when an upgrade replaces it.
+    own_binary: PathBuf,
+    code: CodeStore,
+    control: Arc<Control>,
+}
+
+type StatusCell = Arc<Mutex<Option<WorkerStatus>>>;
+
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    wanted: watch::Sender<Wanted>,
+    ports: Vec<u16>,
+    statuses: Vec<StatusCell>,
+    slot_tasks: tokio::sync::Mutex<JoinSet<()>>,
+    _services: JoinSet<()>,
+}
+
+impl Supervisor {
+    /// Claims the slots' ports, and adopts the workers that an earlier run left in them.
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        let folders = Folders::create(&config.dir)
+            .with_context(|| format!("cannot make folders in {}", config.dir.display()))?;
+        let shared = Arc::new(Shared {
+            node: config.node,
+            listen_ip: config.listen_ip,
+            own_binary: std::env::current_exe().context("cannot find this program's own path")?,
+            code: CodeStore::new(config.fetch),
+            control: Arc::default(),
+            folders,
+        });
+
+        let mut adopted = worker::adopt_all(&shared).await;
+        let occupied = adopted.keys().copied().collect();
+        let file = shared.folders.ports_file();
+        let claims =
+            ports::claim(&file, config.listen_ip, config.slots, config.worker_ports, &occupied)?;
+
+        let wanted = watch::Sender::new(Wanted::Unknown);
+        let (mut ports, mut statuses, mut slot_tasks) = (Vec::new(), Vec::new(), JoinSet::new());
+        for claim in claims {
+            let (worker, status) = (adopted.remove(&claim.port), StatusCell::default());
+            ports.push(claim.port);
+            statuses.push(status.clone());
+            let slot =
+                Slot::new(shared.clone(), claim, wanted.subscribe(), status, worker.as_ref());
+            slot_tasks.spawn(slot.run(worker));
+        }
+        for (port, worker) in adopted {
+            tracing::warn!(port, "killing a worker whose slot this node no longer has");
+            worker.process.kill().await;
+        }
+
+        // Only now, since a worker that calls before it is adopted would be told to stop.
+        let listener = control::listen(&shared.folders.control_file())
+            .await
+            .context("cannot listen for workers")?;
+        let mut services = JoinSet::new();
+        services.spawn(shared.control.clone().serve(listener));
+        services.spawn(sweep(shared.clone(), wanted.subscribe(), statuses.clone()));
+        let slot_tasks = slot_tasks.into();
+        Ok(Self { shared, wanted, ports, statuses, slot_tasks, _services: services })
+    }
+
+    /// The slots' ports.
+    pub fn ports(&self) -> Vec<u16> {
+        self.ports.clone()
+    }
+
+    /// Takes every topology of the cluster. The workers of one that is absent are drained, so the
+    /// state must be no older than what this node last acted on.
+    pub fn set_wanted(&self, cluster_id: &str, topologies: Vec<Topology>) {
+        let topologies = topologies.into_iter().map(Arc::new).collect();
+        let new = Wanted::Cluster { id: cluster_id.into(), topologies };
+        self.wanted.send_if_modified(|wanted| {
+            let is_change = !wanted.is_ending() && *wanted != new;
+            if is_change {
+                *wanted = new;
+            }
+            is_change
+        });
+    }
+
+    pub fn workers(&self) -> Vec<WorkerStatus> {
+        self.statuses.iter().filter_map(|status| status.lock().clone()).collect()
+    }
+
+    /// This node's logs of the topologies with this id or name, killed ones included.
+    pub async fn logs(&self, topology: &str) -> io::Result<Vec<LogFile>> {
+        let (root, topology) = (self.shared.folders.logs(), topology.to_owned());
+        spawn_blocking(move || logs::list(&root, &topology)).await?
+    }
+
+    /// Fails with `NotFound` for an unknown log, and `InvalidInput` for a garbled cursor.
+    pub async fn read_log(&self, log: LogFile, start: LogStart) -> io::Result<LogChunk> {
+        let root = self.shared.folders.logs();
+        spawn_blocking(move || logs::read(&root, &log, &start)).await?
+    }
+
+    /// Returns once the workers have stopped or, without `stop_workers`, are left to be adopted.
+    pub async fn shutdown(&self, stop_workers: bool) {
+        self.wanted.send_replace(if stop_workers { Wanted::Nothing } else { Wanted::Leave });
+        let mut tasks = self.slot_tasks.lock().await;
+        while tasks.join_next().await.is_some() {}
+    }
+}
+
+/// Deletes the code, and in time the logs, of topologies that are gone.
+async fn sweep(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>, slots: Vec<StatusCell>) {
+    while !matches!(tokio::time::timeout(SWEEP_INTERVAL, wanted.changed()).await, Ok(Err(_))) {
+        let mut live = BTreeSet::new();
+        match &*wanted.borrow_and_update() {
+            Wanted::Cluster { topologies, .. } => {
+                live.extend(topologies.iter().map(|topology| topology.id.clone()));
+            }
+            _ => continue,
+        }
+        live.extend(
+            slots.iter().filter_map(|slot| Some(slot.lock().as_ref()?.topology_id.clone())),
+        );
+        let shared = shared.clone();
+        let swept = spawn_blocking(move || {
+            let code = shared.code.sweep(&shared.folders.code(), &live);
+            logs::sweep(&shared.folders.logs(), &live, SystemTime::now()).and(code)
+        });
+        if let Ok(Err(error)) = swept.await {
+            tracing::warn!("cannot clean up after killed topologies: {error}");
+        }
+    }
+}
+
+fn unix_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+}

@@ -1,0 +1,159 @@
+//! Compares what the cluster wants with what a slot holds. Pure.
+
+use std::sync::Arc;
+
+use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::protocol::Orders;
+
+use super::Topology;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Wanted {
+    /// The node has not learnt the cluster's state yet.
+    Unknown,
+    Cluster {
+        id: String,
+        topologies: Vec<Arc<Topology>>,
+    },
+    /// The node is stopping for good.
+    Nothing,
+    /// The node is stopping, and its next run will adopt the workers.
+    Leave,
+}
+
+/// One worker in one place. A change to any of this takes a new process.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placement {
+    pub cluster_id: String,
+    pub topology_id: String,
+    pub bundle: String,
+    pub generation: Epoch,
+    pub worker: u32,
+    pub epoch: Epoch,
+}
+
+/// What becomes of the worker in a slot.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Fate {
+    /// It runs on, under these orders if any are known.
+    Keep(Option<Orders>),
+    /// Every worker of its generation is ending, so they can finish their tuples together.
+    Drain,
+    /// The others run on without it, and would never send the end markers that a drain awaits.
+    Stop,
+    Leave,
+}
+
+impl Wanted {
+    pub fn is_ending(&self) -> bool {
+        matches!(self, Wanted::Nothing | Wanted::Leave)
+    }
+
+    /// The worker that belongs in a slot.
+    pub fn in_slot(&self, node: NodeId, port: u16) -> Option<(Placement, Arc<Topology>)> {
+        let Wanted::Cluster { id, topologies } = self else { return None };
+        topologies.iter().find_map(|topology| {
+            let assignment = &topology.orders.assignment;
+            let (worker, place) = (0..).zip(&assignment.workers).find_map(|(index, worker)| {
+                let place = worker.place.as_ref()?;
+                (place.node == node && place.port == port).then_some((index, place))
+            })?;
+            let placement = Placement {
+                cluster_id: id.clone(),
+                topology_id: topology.id.clone(),
+                bundle: topology.bundle.clone(),
+                generation: assignment.generation,
+                worker,
+                epoch: place.epoch,
+            };
+            Some((placement, topology.clone()))
+        })
+    }
+
+    pub fn fate(&self, node: NodeId, port: u16, running: &Placement) -> Fate {
+        let (id, topologies) = match self {
+            Wanted::Unknown => return Fate::Keep(None),
+            Wanted::Nothing => return Fate::Stop,
+            Wanted::Leave => return Fate::Leave,
+            Wanted::Cluster { id, topologies } => (id, topologies),
+        };
+        if let Some((placement, topology)) = self.in_slot(node, port)
+            && placement == *running
+        {
+            return Fate::Keep(Some(topology.orders.clone()));
+        }
+        let others_run_on = topologies.iter().any(|topology| {
+            topology.id == running.topology_id
+                && topology.orders.assignment.generation == running.generation
+        });
+        if others_run_on || *id != running.cluster_id { Fate::Stop } else { Fate::Drain }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use storm_topology::assignment::{Assignment, Place, WorkerAssignment};
+    use storm_topology::layout::Layout;
+
+    use super::*;
+
+    const HERE: NodeId = NodeId(1);
+    const PORT: u16 = 6700;
+
+    /// Each place is a node, a port and an epoch.
+    fn cluster(id: &str, generation: u64, places: &[Option<(u64, u16, u64)>]) -> Wanted {
+        let place = |(node, port, epoch)| Place {
+            node: NodeId(node),
+            host: "localhost".into(),
+            port,
+            epoch: Epoch(epoch),
+        };
+        let workers = places
+            .iter()
+            .map(|at| WorkerAssignment { executors: Vec::new(), place: at.map(place) })
+            .collect();
+        let assignment = Assignment { generation: Epoch(generation), workers };
+        let topology = Topology {
+            id: id.into(),
+            bundle: "ab".into(),
+            config: Default::default(),
+            layout: Layout::new(&Default::default()),
+            orders: Orders { assignment, ..Orders::default() },
+        };
+        Wanted::Cluster { id: "c".into(), topologies: vec![Arc::new(topology)] }
+    }
+
+    fn fate(wanted: Wanted) -> Fate {
+        let before = cluster("t", 1, &[Some((2, PORT, 1)), Some((1, PORT, 2))]);
+        let (running, _) = before.in_slot(HERE, PORT).unwrap();
+        assert_eq!((running.worker, running.epoch), (1, Epoch(2)));
+        wanted.fate(HERE, PORT, &running)
+    }
+
+    #[test]
+    fn a_worker_runs_on_and_hears_of_it_when_another_one_moves() {
+        let Fate::Keep(Some(orders)) = fate(cluster("t", 1, &[None, Some((1, PORT, 2))])) else {
+            panic!("the worker was not kept");
+        };
+        assert_eq!(orders.assignment.workers[0].place, None);
+    }
+
+    #[test]
+    fn a_kill_or_a_new_generation_drains() {
+        assert_eq!(fate(cluster("other", 1, &[None, Some((1, PORT, 2))])), Fate::Drain);
+        assert_eq!(fate(cluster("t", 2, &[None, Some((1, PORT, 2))])), Fate::Drain);
+    }
+
+    #[test]
+    fn a_moved_or_fenced_worker_stops_without_draining() {
+        for place in [None, Some((3, PORT, 3)), Some((1, PORT + 1, 3)), Some((1, PORT, 4))] {
+            assert_eq!(fate(cluster("t", 1, &[Some((2, PORT, 1)), place])), Fate::Stop);
+        }
+        assert_eq!(fate(Wanted::Cluster { id: "new".into(), topologies: Vec::new() }), Fate::Stop);
+    }
+
+    #[test]
+    fn nothing_stops_until_the_clusters_state_is_known() {
+        assert_eq!(fate(Wanted::Unknown), Fate::Keep(None));
+    }
+}
