@@ -41,8 +41,8 @@ impl Limits {
             setup: secs(config::SETUP_TIMEOUT_SECS, DEFAULT_SETUP_SECS),
             start: secs(config::WORKER_START_TIMEOUT_SECS, DEFAULT_START_SECS),
             silence: secs(config::SUPERVISOR_WORKER_TIMEOUT_SECS, DEFAULT_SILENCE_SECS),
-            // A tuple in flight is allowed this long anyway.
-            drain: settings.message_timeout.clamp(Duration::from_secs(5), Duration::from_secs(600)),
+            // Queues hold about a second of work each, and Nimbus waits only so long for a drain.
+            drain: settings.message_timeout.clamp(Duration::from_secs(5), Duration::from_secs(30)),
             memory_mb: settings.worker_memory_limit_mb.unwrap_or(DEFAULT_MEMORY_MB).into(),
         }
     }

@@ -1,0 +1,8 @@
+//! Internal to the `storm-node` binary: a cluster's node, its workers, and the client that drives
+//! them. Topology authors want `storm-runtime`.
+
+mod bundle;
+mod cli;
+mod supervisor;
+
+pub use cli::main;
