@@ -1,0 +1,140 @@
+//! Nodes that have joined each other, in one sandbox.
+
+use std::ffi::OsStr;
+use std::ops::Deref;
+use std::process::Command;
+
+use parking_lot::{Condvar, Mutex};
+use serde_json::Value;
+
+use super::{FIXTURE, Node, Output, Process, Sandbox, items, wait_for};
+
+/// A starved node looks dead to the others, so only so many clusters run at once.
+struct Turn;
+
+static RUNNING: Mutex<usize> = Mutex::new(0);
+static TURN_ENDED: Condvar = Condvar::new();
+
+impl Turn {
+    fn take() -> Self {
+        let limit = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+        let mut running = RUNNING.lock();
+        TURN_ENDED.wait_while(&mut running, |running| *running >= limit);
+        *running += 1;
+        Turn
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *RUNNING.lock() -= 1;
+        TURN_ENDED.notify_one();
+    }
+}
+
+/// A test holds one at a time, or it may wait for its own turn to end.
+pub struct Cluster {
+    pub nodes: Vec<Node>,
+    sandbox: Sandbox,
+    _turn: Turn,
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Cluster {
+    pub fn empty() -> Self {
+        Self { _turn: Turn::take(), nodes: Vec::new(), sandbox: Sandbox::new() }
+    }
+
+    /// Returns once every node is ready.
+    #[track_caller]
+    pub fn start(nodes: usize) -> Self {
+        let mut cluster = Self::empty();
+        (0..nodes).for_each(|_| cluster.add_node(&[]).spawn());
+        cluster.nodes.iter().for_each(Node::wait_until_ready);
+        cluster
+    }
+
+    /// A node that is not started yet. Unless its flags say otherwise, it joins the one before it.
+    pub fn add_node(&mut self, flags: &[&str]) -> &mut Node {
+        let mut all: Vec<String> = flags.iter().map(|flag| flag.to_string()).collect();
+        if let Some(last) = self.nodes.last().filter(|_| !flags.contains(&"--join")) {
+            all.extend(["--join".into(), last.address.clone()]);
+        }
+        let name = format!("node{}", self.nodes.len());
+        let node = Node::new(self.path(&name).parent().unwrap(), &name, all);
+        self.nodes.push_mut(node)
+    }
+
+    /// The binary as a client of these nodes.
+    pub fn command(&self) -> Command {
+        let addresses: Vec<&str> = self.nodes.iter().map(|node| node.address.as_str()).collect();
+        let mut command = self.sandbox.command();
+        command.env("STORM_CLUSTER", addresses.join(",")).env("STORM_CONNECT_TIMEOUT", "60");
+        command
+    }
+
+    #[track_caller]
+    pub fn cli(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Output {
+        self.spawn(self.command().args(args)).finish()
+    }
+
+    /// Writes `NAME/topology.yaml`, whose resources are in `NAME/resources/`, and submits it.
+    #[track_caller]
+    pub fn submit_yaml(&self, name: &str, yaml: &str) {
+        let file = format!("{name}/topology.yaml");
+        self.write(&file, yaml);
+        self.cli(["submit", &file, "--name", name]).succeeds();
+    }
+
+    /// Submits one of the fixture's topologies under its own name. It writes in the sandbox.
+    #[track_caller]
+    pub fn submit_fixture(&self, scenario: &str, flags: &[&str]) {
+        let mut command = self.command();
+        command.args(["submit", FIXTURE]).args(flags).args(["--", scenario]).arg(self.path(""));
+        self.spawn(&mut command).finish().succeeds();
+    }
+
+    /// As [`Node::get`], from the first node that has not been stopped.
+    pub fn get(&self, path: &str) -> Value {
+        self.nodes.iter().find(|node| node.is_started()).expect("a running node").get(path)
+    }
+
+    /// The topology's page, or null.
+    pub fn topology(&self, name: &str) -> Value {
+        self.get(&format!("topology/{name}"))
+    }
+
+    /// How many tuple trees the topology's spouts have had acked.
+    pub fn acked(&self, name: &str) -> u64 {
+        items(&self.topology(name)["spouts"]).iter().filter_map(|it| it["acked"].as_u64()).sum()
+    }
+
+    /// The node that leads, by the first running node's account.
+    #[track_caller]
+    pub fn leader(&self) -> &Node {
+        wait_for("a running node leads", || {
+            let summary = self.get("nimbus/summary");
+            let leader = items(&summary["nimbuses"]).iter().find(|it| it["status"] == "Leader")?;
+            let address = format!("127.0.0.1:{}", leader["port"]);
+            self.nodes.iter().find(|node| node.address == address && node.is_started())
+        })
+    }
+
+    pub fn workers(&self) -> Vec<Process> {
+        self.nodes.iter().flat_map(Node::workers).collect()
+    }
+
+    /// Waits until exactly this many worker processes run.
+    #[track_caller]
+    pub fn wait_for_workers(&self, count: usize) -> Vec<Process> {
+        let what = format!("{count} workers run");
+        wait_for(&what, || Some(self.workers()).filter(|workers| workers.len() == count))
+    }
+}

@@ -1,0 +1,63 @@
+//! Real nodes in a temporary folder, for tests to drive as a user would.
+//!
+//! ```ignore
+//! let cluster = Cluster::start(3);
+//! cluster.write("job/topology.yaml", YAML);
+//! cluster.cli(["submit", "job/topology.yaml"]).succeeds();
+//! wait_until("every line is acked", || cluster.acked("job") == 100);
+//! cluster.nodes[1].kill_host();
+//! ```
+//!
+//! When a test ends, every process that it started is killed, and a failed one prints its logs.
+
+mod cluster;
+mod node;
+mod process;
+mod sandbox;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use node::{Node, free_address};
+pub use process::Process;
+pub use sandbox::{Output, Sandbox};
+
+/// The program in `tests/fixture`, whose first argument picks a topology.
+pub const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
+
+/// Far more than anything should take, since only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// For showing that something does not happen.
+#[track_caller]
+pub fn holds_for(time: Duration, what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while started.elapsed() < time {
+        assert!(condition(), "after {:?}, it no longer holds that {what}", started.elapsed());
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// The items of a JSON array. Anything else has none.
+pub fn items(value: &serde_json::Value) -> &[serde_json::Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
