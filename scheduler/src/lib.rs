@@ -2,7 +2,7 @@
 //!
 //! [`ClusterState`] is what Raft replicates, and only a [`Command`] changes it. On the leader,
 //! [`Nimbus`] turns heartbeats and the passing of time into commands. Every node derives from the
-//! state what it should run, and folds its workers' reports into time windows.
+//! state what it should run, and folds its workers' reports into a [`stats::StatsStore`].
 //!
 //! Nothing here reads a clock, a random source or a socket.
 
@@ -16,6 +16,7 @@ mod nimbus;
 mod plan;
 mod slots;
 mod state;
+pub mod stats;
 mod topology;
 
 pub use command::{Action, Assign, Cause, Command, LevelChange, Rebalance, Refusal, Reply};

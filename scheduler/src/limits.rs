@@ -1,6 +1,8 @@
 //! The bounds of the replicated state. Together they keep each record and each command within
 //! [`MAX_RECORD_BYTES`].
 
+pub use storm_topology::config::MAX_WORKERS;
+
 /// sled writes a value much past 64 KB to a file that it never syncs.
 pub const MAX_RECORD_BYTES: usize = 60_000;
 
@@ -12,9 +14,6 @@ pub const MAX_NODE_BYTES: usize = 16_000;
 pub const REMOVED_NODES_KEPT: usize = 2000;
 
 pub const MAX_TOPOLOGIES: usize = 2000;
-pub const MAX_NAME_BYTES: usize = 200;
-/// Per topology.
-pub const MAX_WORKERS: u32 = 2048;
 /// A topology's component ids, placement rules and config overrides, encoded.
 pub const MAX_DEFINITION_BYTES: usize = 56_000;
 

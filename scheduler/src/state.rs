@@ -47,6 +47,9 @@ pub struct NodeInfo {
     pub labels: Labels,
     /// Such as `x86_64-linux`.
     pub platform: String,
+    /// Shown to operators. Placement counts only slots.
+    pub cpus: u32,
+    pub memory_mb: u32,
     pub version: String,
     /// The highest format level that its release supports: [`FORMAT`](crate::FORMAT).
     pub max_format: u32,

@@ -94,7 +94,8 @@ impl Definition {
         serde_json::from_str(&self.overrides).unwrap_or_default()
     }
 
-    pub(crate) fn rebalanced(&self, change: &Rebalance) -> Self {
+    /// As it will be once `change` has taken effect.
+    pub fn rebalanced(&self, change: &Rebalance) -> Self {
         let mut changed = self.clone();
         changed.workers = change.workers.unwrap_or(self.workers);
         for component in &mut changed.layout.components {

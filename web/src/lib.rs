@@ -1,1 +1,12 @@
 //! Internal to storm-node: the REST API.
+//!
+//! Storm UI's routes under `/api/v1`, with its field names and JSON types, and a few of our own.
+//! Any node answers: reads come from its copy of the state and from the nodes that run the
+//! workers, and writes go through its [`Backend`]. The types in [`api`] are the replies.
+
+pub mod api;
+mod backend;
+mod error;
+
+pub use backend::{Answer, Backend, LogQuery, LogText, Member, Question, Source, Submission, View};
+pub use error::ApiError;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use storm_topology::assignment::Epoch;
 use storm_topology::layout::MAX_TASKS;
+use storm_topology::validate::check_name;
 
 use super::{Change, require, valid};
 use crate::command::{LevelChange, Rebalance, Refusal};
@@ -14,8 +15,7 @@ use crate::deal::Pools;
 use crate::encoding::encoded_len;
 use crate::explain::count;
 use crate::limits::{
-    MAX_DEFINITION_BYTES, MAX_LOGGER_BYTES, MAX_LOGGERS, MAX_NAME_BYTES, MAX_TOPOLOGIES,
-    MAX_WAIT_SECS, MAX_WORKERS,
+    MAX_DEFINITION_BYTES, MAX_LOGGER_BYTES, MAX_LOGGERS, MAX_TOPOLOGIES, MAX_WAIT_SECS, MAX_WORKERS,
 };
 use crate::topology::{DRAIN_DEADLINE, Definition, LogLevel, Status, Timer, Topology};
 
@@ -224,15 +224,7 @@ fn check_workers(workers: u32) -> Result<(), Refusal> {
 /// Validation has given users better messages for most of this. It is checked again because all
 /// that reads the state relies on it.
 fn check_definition(definition: &Definition) -> Result<(), Refusal> {
-    let name = &definition.name;
-    valid((1..=MAX_NAME_BYTES).contains(&name.len()), || {
-        format!("a topology's name has 1 to {MAX_NAME_BYTES} bytes")
-    })?;
-    valid(!name.contains(|c: char| c.is_control() || "/.:\\".contains(c)), || {
-        format!("the name {name:?} holds a control character, or one of / . : \\")
-    })?;
-    // GET /api/v1/topology/summary lists topologies, so it could never show this one.
-    valid(name != "summary", || "the name `summary` is taken by a REST route".into())?;
+    check_name(&definition.name).map_err(Refusal::Invalid)?;
     check_workers(definition.workers)?;
     let size = encoded_len(definition);
     valid(size <= MAX_DEFINITION_BYTES, || {

@@ -1,0 +1,232 @@
+//! Workers' running totals, folded into Storm's four time windows.
+//!
+//! Each node keeps a [`StatsStore`] for the workers that it runs or has run, and the node that
+//! answers a request merges a [`Part`] from each. Totals outlive a worker's restart or move, but
+//! not the node process that counted them. These types travel between nodes as JSON.
+
+mod sum;
+mod windows;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::Epoch;
+use storm_topology::layout::{TaskId, TaskRange};
+use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport, ExecutorStats, WorkerReport};
+pub use sum::add;
+use windows::History;
+pub use windows::{Window, Windows};
+
+use crate::nimbus::Now;
+use crate::state::ClusterState;
+
+/// An error's text is cut to this length.
+pub const MAX_ERROR_BYTES: usize = 16_384;
+
+/// A worker as its supervisor sees it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerStatus {
+    pub topology_id: String,
+    /// Its index in the assignment.
+    pub worker: u32,
+    pub port: u16,
+    pub epoch: Epoch,
+    /// Such as `starting`, `running` or `backing_off`.
+    pub phase: String,
+    pub pid: Option<u32>,
+    /// Of its present process.
+    pub uptime_ms: u64,
+    pub restarts: u32,
+    /// When and why it last crashed or failed to start, with the last lines of its log.
+    pub error: Option<(u64, String)>,
+    /// The latest, which may be that of a process that has ended.
+    #[serde(skip)]
+    pub report: Option<Arc<WorkerReport>>,
+}
+
+/// What one node knows of one topology.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Part {
+    pub workers: Vec<WorkerPart>,
+    pub totals: Vec<Totals>,
+    pub errors: Vec<ErrorRecord>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerPart {
+    pub status: WorkerStatus,
+    /// As last reported by its present process, less their stats and errors.
+    pub executors: Vec<ExecutorReport>,
+    /// The workers to which it has no connection.
+    pub unreachable: Vec<u32>,
+}
+
+/// What an executor has done on one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub component: String,
+    /// `None` for the component's executors that a rebalance has done away with.
+    pub tasks: Option<TaskRange>,
+    pub windows: Windows,
+    /// How much time the ten-minute window covers.
+    pub recent_ms: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ErrorRecord {
+    pub unix_ms: u64,
+    /// `None` for a crash of the worker itself, or its failure to start.
+    pub source: Option<(String, TaskId)>,
+    pub worker: u32,
+    pub port: u16,
+    pub message: String,
+}
+
+#[derive(Debug, Default)]
+pub struct StatsStore {
+    topologies: BTreeMap<String, TopologyStats>,
+    workers: BTreeMap<Epoch, Seen>,
+}
+
+#[derive(Debug)]
+struct Seen {
+    status: WorkerStatus,
+    /// The last report that was counted.
+    counted: Option<Arc<WorkerReport>>,
+}
+
+#[derive(Debug, Default)]
+struct TopologyStats {
+    /// No two overlap, so there are no more than there are tasks.
+    executors: BTreeMap<TaskRange, (String, History)>,
+    retired: BTreeMap<String, History>,
+    /// By component. The workers' own are under `None`.
+    errors: BTreeMap<Option<String>, VecDeque<ErrorRecord>>,
+}
+
+impl StatsStore {
+    /// Takes in all of this node's workers, and forgets the topologies that have left `state`.
+    /// Call it at least as often as workers report. A report seen twice counts once.
+    pub fn observe(&mut self, state: &ClusterState, workers: Vec<WorkerStatus>, now: Now) {
+        let mut earlier = std::mem::take(&mut self.workers);
+        for status in workers {
+            let before = earlier.remove(&status.epoch);
+            let stats = self.topologies.entry(status.topology_id.clone()).or_default();
+            if let Some((unix_ms, message)) = &status.error
+                && before.as_ref().is_none_or(|before| before.status.error != status.error)
+            {
+                stats.record_error(&status, *unix_ms, None, message);
+            }
+            let mut counted = before.and_then(|before| before.counted);
+            if let Some(report) = &status.report
+                && counted.as_ref().is_none_or(|counted| !Arc::ptr_eq(counted, report))
+            {
+                let base = counted.as_deref().filter(|base| base.incarnation == report.incarnation);
+                stats.count(&status, report, base, now);
+                counted = Some(report.clone());
+            }
+            self.workers.insert(status.epoch, Seen { status, counted });
+        }
+        self.topologies.retain(|id, _| state.topologies.contains_key(id));
+    }
+
+    pub fn workers(&self) -> Vec<WorkerStatus> {
+        self.workers.values().map(|seen| seen.status.clone()).collect()
+    }
+
+    pub fn part(&self, topology_id: &str, now: Now) -> Part {
+        let statuses = self.workers.values().map(|seen| &seen.status);
+        let workers = statuses.filter(|status| status.topology_id == topology_id).map(worker_part);
+        let mut part = Part { workers: workers.collect(), ..Part::default() };
+        let Some(stats) = self.topologies.get(topology_id) else { return part };
+        let running = stats.executors.iter().map(|(&tasks, (id, past))| (id, Some(tasks), past));
+        let retired = stats.retired.iter().map(|(id, past)| (id, None, past));
+        part.totals.extend(running.chain(retired).map(|(component, tasks, history)| Totals {
+            component: component.clone(),
+            tasks,
+            windows: history.windows(now.monotonic),
+            recent_ms: history.recent(now.monotonic).as_millis() as u64,
+        }));
+        part.errors.extend(stats.errors.values().flatten().cloned());
+        part
+    }
+}
+
+fn worker_part(status: &WorkerStatus) -> WorkerPart {
+    let mut part = WorkerPart { status: status.clone(), ..WorkerPart::default() };
+    if let Some(report) = status.report.as_ref().filter(|_| status.pid.is_some()) {
+        part.unreachable.clone_from(&report.unreachable);
+        part.executors.extend(report.executors.iter().map(|executor| ExecutorReport {
+            stats: ExecutorStats::default(),
+            errors: Vec::new(),
+            // JSON would write a value that is not finite as null, and then refuse to read it.
+            queue_fill: if executor.queue_fill.is_finite() { executor.queue_fill } else { 0.0 },
+            ..executor.clone()
+        }));
+    }
+    part
+}
+
+impl TopologyStats {
+    /// Counts what a process has done since `base`, its previous report.
+    fn count(
+        &mut self,
+        status: &WorkerStatus,
+        report: &WorkerReport,
+        base: Option<&WorkerReport>,
+        now: Now,
+    ) {
+        let period_ms = report.uptime_ms.saturating_sub(base.map_or(0, |base| base.uptime_ms));
+        let bases: BTreeMap<_, _> =
+            base.iter().flat_map(|base| &base.executors).map(|base| (base.tasks, base)).collect();
+        for executor in &report.executors {
+            let base = bases.get(&executor.tasks);
+            let gain = match base {
+                Some(base) => sum::since(&executor.stats, &base.stats),
+                None => executor.stats.clone(),
+            };
+            self.history(executor).record(&gain, period_ms, now.monotonic);
+
+            let known = base.map_or(&[][..], |base| &base.errors);
+            for error in executor.errors.iter().filter(|error| !known.contains(error)) {
+                let source = Some((executor.component.clone(), error.task));
+                self.record_error(status, error.unix_ms, source, &error.message);
+            }
+        }
+    }
+
+    fn history(&mut self, executor: &ExecutorReport) -> &mut History {
+        let tasks = executor.tasks;
+        if !self.executors.contains_key(&tasks) {
+            let overlaps =
+                |other: &TaskRange| other.first <= tasks.last && tasks.first <= other.last;
+            for (_, (component, past)) in self.executors.extract_if(.., |other, _| overlaps(other))
+            {
+                self.retired.entry(component).or_default().absorb(past);
+            }
+        }
+        let new = || (executor.component.clone(), History::default());
+        &mut self.executors.entry(tasks).or_insert_with(new).1
+    }
+
+    fn record_error(
+        &mut self,
+        status: &WorkerStatus,
+        unix_ms: u64,
+        source: Option<(String, TaskId)>,
+        message: &str,
+    ) {
+        let errors = self.errors.entry(source.as_ref().map(|(id, _)| id.clone())).or_default();
+        let message = message[..message.floor_char_boundary(MAX_ERROR_BYTES)].to_owned();
+        let record =
+            ErrorRecord { unix_ms, source, worker: status.worker, port: status.port, message };
+        errors.insert(errors.partition_point(|other| other.unix_ms <= unix_ms), record);
+        if errors.len() > ERRORS_KEPT {
+            errors.pop_front();
+        }
+    }
+}

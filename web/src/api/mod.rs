@@ -1,0 +1,133 @@
+//! The bodies of requests and replies. The OpenAPI document is generated from them.
+//!
+//! Storm's fields keep Storm's types, so its latencies (in milliseconds) and capacities are
+//! strings such as `"0.250"`. The fields that Storm lacks are numbers.
+
+mod cluster;
+mod stats;
+mod topology;
+
+use std::collections::BTreeMap;
+
+pub use cluster::*;
+use serde::{Deserialize, Serialize};
+pub use stats::*;
+pub use topology::*;
+use utoipa::ToSchema;
+
+pub use crate::backend::LogText;
+
+/// Set to `true` on every reply of a node that is out of touch with a quorum.
+pub const STALE_HEADER: &str = "storm-stale";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ErrorReply {
+    /// The status, such as `404 Not Found`.
+    pub error: String,
+    pub error_message: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    /// `ok`
+    pub status: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Uptime {
+    /// Such as `1h 2m 3s`.
+    pub uptime: String,
+    pub uptime_seconds: u64,
+}
+
+/// Something that happened, and why.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    /// Milliseconds since 1970.
+    pub time_ms: u64,
+    /// Such as `worker_moved` or `node_lost`.
+    pub kind: String,
+    pub topology_id: Option<String>,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Submitted {
+    pub topology_id: String,
+    pub name: String,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyOperation {
+    /// `activate`, `deactivate`, `kill` or `rebalance`.
+    pub topology_operation: String,
+    pub topology_id: String,
+    /// `success`
+    pub status: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RebalanceRequest {
+    #[serde(default)]
+    pub rebalance_options: RebalanceOptions,
+    /// Accepted because Storm's documented request has it, and ignored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callback: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct RebalanceOptions {
+    pub num_workers: Option<u32>,
+    /// By component. Task counts stay as they are.
+    pub executors: BTreeMap<String, u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LogConfig {
+    pub named_logger_levels: BTreeMap<String, LoggerLevel>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct LoggerLevel {
+    /// In a request, null puts the logger back to its usual level.
+    pub target_level: Option<String>,
+    /// The level after the timeout. Ignored in a request.
+    pub reset_level: String,
+    /// In seconds. 0 for none.
+    pub timeout: u32,
+    /// When it times out, in milliseconds since 1970, or 0. Ignored in a request.
+    pub timeout_epoch: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LogFiles {
+    pub topology_id: String,
+    pub logs: Vec<LogFile>,
+    /// The addresses of the nodes that did not answer.
+    pub unanswered: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LogFile {
+    /// The id of the node that has it.
+    pub node: String,
+    pub host: String,
+    /// The node's `HOST:PORT`.
+    pub address: String,
+    pub file: String,
+    /// The route that reads it.
+    pub link: String,
+}

@@ -1,0 +1,145 @@
+//! Replies about topologies and their components.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{
+    BoltLoad, BoltStats, ComponentError, Counts, ErrorPlace, Event, ExecutorStats, InputStats,
+    OutputStats, SpoutSummary, SpoutWork, TopologyStats, Uptime, Worker,
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologySummary {
+    pub topologies: Vec<TopologyRow>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
+    pub stale: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyRow {
+    pub id: String,
+    pub encoded_id: String,
+    pub name: String,
+    pub owner: String,
+    /// `ACTIVE`, `INACTIVE`, `REBALANCING` or `KILLED`.
+    pub status: String,
+    #[serde(flatten)]
+    pub uptime: Uptime,
+    pub tasks_total: usize,
+    /// Those that have a place.
+    pub workers_total: usize,
+    pub workers_requested: u32,
+    pub executors_total: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyPage {
+    #[serde(flatten)]
+    pub summary: TopologyRow,
+    pub window: String,
+    pub window_hint: String,
+    pub msg_timeout: u32,
+    pub configuration: BTreeMap<String, Value>,
+    pub workers: Vec<Worker>,
+    /// One for each window.
+    pub topology_stats: Vec<TopologyStats>,
+    pub spouts: Vec<SpoutRow>,
+    pub bolts: Vec<BoltRow>,
+    /// Those of every component.
+    pub executor_stats: Vec<ExecutorStats>,
+    /// The last ten of each component and of the workers themselves, the latest first.
+    pub errors: Vec<ComponentError>,
+    /// Why it does not run on the workers that it asked for.
+    pub unplaced: Vec<String>,
+    /// Its own and the nodes' since it was submitted: the last hundred, the oldest first.
+    pub events: Vec<Event>,
+    /// What this reply lacks, such as the counts of a node that did not answer.
+    pub incomplete: Vec<String>,
+    pub stale: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ComponentRow {
+    pub executors: u32,
+    pub tasks: u32,
+    /// That of the fullest executor, from 0 to 1.
+    pub queue_fill: f64,
+    /// Up to 200 characters. Empty if there is none.
+    pub last_error: String,
+    #[serde(flatten)]
+    pub error: ErrorPlace,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SpoutRow {
+    pub spout_id: String,
+    pub encoded_spout_id: String,
+    #[serde(flatten)]
+    pub component: ComponentRow,
+    #[serde(flatten)]
+    pub work: SpoutWork,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BoltRow {
+    pub bolt_id: String,
+    pub encoded_bolt_id: String,
+    #[serde(flatten)]
+    pub component: ComponentRow,
+    #[serde(flatten)]
+    pub load: BoltLoad,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ComponentPage {
+    pub id: String,
+    pub encoded_id: String,
+    /// The topology's.
+    pub name: String,
+    pub topology_id: String,
+    pub topology_status: String,
+    /// `spout` or `bolt`.
+    pub component_type: String,
+    pub executors: u32,
+    pub tasks: u32,
+    pub window: String,
+    pub window_hint: String,
+    /// A spout's only: one for each window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spout_summary: Option<Vec<SpoutSummary>>,
+    /// A bolt's only: one for each window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bolt_stats: Option<Vec<BoltStats>>,
+    pub input_stats: Vec<InputStats>,
+    pub output_stats: Vec<OutputStats>,
+    pub executor_stats: Vec<ExecutorStats>,
+    /// The last ten, its workers' crashes among them, the latest first.
+    pub component_errors: Vec<ComponentError>,
+    pub incomplete: Vec<String>,
+    pub stale: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyWorkers {
+    pub host_port_list: Vec<HostPort>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HostPort {
+    pub host: String,
+    pub port: u16,
+}

@@ -1,0 +1,129 @@
+//! What the API needs of the node that it runs in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use storm_scheduler::stats::{Part, WorkerStatus};
+use storm_scheduler::{Action, ClusterState, Reply, Topology};
+use storm_topology::assignment::NodeId;
+use storm_topology::config::Config;
+use storm_topology::spec::TopologySpec;
+
+use crate::api::Submitted;
+use crate::error::ApiError;
+
+pub trait Backend: Send + Sync {
+    /// This node's copy. It holds every write that this node has confirmed.
+    fn state(&self) -> Arc<ClusterState>;
+
+    fn view(&self) -> View;
+
+    /// The node's own settings, under Storm's keys. No secret may be among them.
+    fn config(&self) -> Config;
+
+    /// Checks and commits a user's request, once however often it has to be sent. Without a
+    /// quorum it is promptly [`ApiError::unavailable`].
+    fn propose(&self, action: Action) -> BoxFuture<'_, Result<Reply, ApiError>>;
+
+    /// Validates a topology, stores its bundle on a majority, and commits it.
+    fn submit(&self, submission: Submission) -> BoxFuture<'_, Result<Submitted, ApiError>>;
+
+    /// The spec in a topology's bundle, with the definition's name and config laid over it.
+    fn spec<'a>(
+        &'a self,
+        topology: &'a Topology,
+    ) -> BoxFuture<'a, Result<Arc<TopologySpec>, ApiError>>;
+
+    /// Puts a question to a node, which may be this one. The caller sets the deadline.
+    fn ask(&self, node: NodeId, question: Question) -> BoxFuture<'_, Result<Answer, ApiError>>;
+
+    /// Takes a node out of the state and out of Raft, once no bundle depends on its copy.
+    fn remove(&self, node: NodeId) -> BoxFuture<'_, Result<(), ApiError>>;
+
+    /// The file that `storm-node restore` reads.
+    fn backup(&self) -> BoxFuture<'_, Result<Body, ApiError>>;
+}
+
+/// What a node knows of Raft.
+#[derive(Debug, Clone)]
+pub struct View {
+    pub node: NodeId,
+    pub cluster_id: String,
+    /// Only while it is in touch with this node and with a quorum. Without one, reads are stale.
+    pub leader: Option<NodeId>,
+    pub members: BTreeMap<NodeId, Member>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Member {
+    pub address: String,
+    pub voter: bool,
+}
+
+pub struct Submission {
+    pub source: Source,
+    /// Replaces the topology's own.
+    pub name: Option<String>,
+    /// To lay over the topology's own. Not yet validated.
+    pub config: Config,
+    pub owner: String,
+    pub active: bool,
+}
+
+pub enum Source {
+    Yaml(Bytes),
+    /// Unread. The backend enforces the size limit, at once if `length` is past it.
+    Bundle {
+        body: Body,
+        length: Option<u64>,
+    },
+}
+
+/// Questions and answers travel between nodes as JSON, which a later release can extend.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    /// All of the node's workers.
+    Workers,
+    Stats {
+        topology_id: String,
+    },
+    /// The names of a topology's log files, even after it has been killed.
+    Logs {
+        topology_id: String,
+    },
+    Log {
+        topology_id: String,
+        file: String,
+        query: LogQuery,
+    },
+}
+
+/// The variant of the same name as the question.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Workers(Vec<WorkerStatus>),
+    Stats(Part),
+    Logs(Vec<String>),
+    Log(LogText),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogQuery {
+    /// From an earlier answer: read on from there.
+    pub cursor: Option<String>,
+    /// Without a cursor, how many of the last lines to read.
+    pub tail: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct LogText {
+    pub text: String,
+    /// Pass it as `cursor` to get what follows.
+    pub cursor: String,
+}
