@@ -2,6 +2,7 @@
 //! them. Topology authors want `storm-runtime`.
 
 mod bundle;
+mod catalog;
 mod cli;
 mod supervisor;
 

@@ -5,6 +5,8 @@
 
 mod logging;
 mod output;
+mod topology;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -20,6 +22,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check a topology, and say all that is wrong with it
+    Validate(validate::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -27,6 +31,7 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Command::Validate(args) => return validate::run(args),
             Command::Completions { shell } => completions(shell)?,
         }
         Ok(ExitCode::SUCCESS)

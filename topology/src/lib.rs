@@ -12,3 +12,5 @@ pub mod problem;
 pub mod protocol;
 pub mod spec;
 pub mod validate;
+#[cfg(feature = "yaml")]
+pub mod yaml;

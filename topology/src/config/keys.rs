@@ -91,6 +91,11 @@ fn known(key: &str) -> Option<(Type, Scope)> {
     KEYS.iter().find(|(name, ..)| *name == key).map(|&(_, kind, scope)| (kind, scope))
 }
 
+#[cfg(feature = "yaml")]
+pub(crate) fn is_known(key: &str) -> bool {
+    known(key).is_some()
+}
+
 /// Whether `key` takes effect in one component's config.
 pub fn applies_to_component(key: &str) -> bool {
     known(key).is_none_or(|(_, scope)| scope == Scope::Component)

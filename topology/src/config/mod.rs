@@ -41,6 +41,13 @@ pub const MAX_KEY_GROUPS: u32 = 32_768;
 /// The most tuple trees that one spout task can track, fixed by the layout of a root id.
 pub const MAX_PENDING_LIMIT: u32 = 1 << 22;
 
+/// Lays `defaults` under `config`: a key that `config` has, even as null, stays.
+pub fn under(config: &mut Config, defaults: &Config) {
+    for (key, value) in defaults {
+        config.entry(key.clone()).or_insert_with(|| value.clone());
+    }
+}
+
 /// The settings of a topology or, from [`config_of`](crate::spec::TopologySpec::config_of), of
 /// one component.
 #[derive(Debug, Clone, PartialEq)]

@@ -1,0 +1,146 @@
+//! The built-in components: from `kind` and `with` to checked options, fields and a component.
+//!
+//! The same checks run on a file, on a posted topology and on a bundle's spec, so that a worker
+//! is never given options that it cannot read.
+
+mod kinds;
+mod shell;
+mod with;
+
+use std::path::Path as FilePath;
+
+use storm_topology::config::Config;
+use storm_topology::problem::{Path, Problem, Problems, list, quote, suggest};
+use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
+use storm_topology::validate::{self, validate};
+use storm_topology::yaml::{self, Catalog, Loaded, Report};
+
+use self::kinds::{Emits, Kind, Reads};
+
+pub struct Builtins;
+
+/// Loads a topology file that came over REST. It reaches no file or variable of this node.
+pub fn load_posted(yaml: &[u8], name: Option<String>, defaults: &Config) -> Result<Loaded, Report> {
+    yaml::load_posted(yaml, name, defaults, &Builtins)
+}
+
+/// Checks a spec that did not come through the loader: a program's, or a bundle's.
+pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
+    let mut problems = validate(spec);
+    if is_program || problems.has_errors() {
+        return problems;
+    }
+    for (index, component) in spec.components.iter().enumerate() {
+        let (path, id) = (Path::component(index), quote(&component.id));
+        let mut completed = component.clone();
+        match Builtins.complete(&mut completed, &path) {
+            Err(problem) => problems.push(problem),
+            Ok(()) if completed == *component => {}
+            Ok(()) => problems.error(
+                path,
+                format!("the outputs or key of {id} do not follow from its kind"),
+                "submit it with the same release of storm-node as the cluster runs",
+            ),
+        }
+    }
+    check_inputs(spec, &mut problems);
+    problems
+}
+
+impl Catalog for Builtins {
+    fn complete(&self, component: &mut ComponentSpec, path: &Path) -> Result<(), Problem> {
+        let id = quote(&component.id);
+        let Some(builtin) = &component.builtin else {
+            let cause = format!("{id} has no kind, and the topology has no program to run it");
+            return Err(Problem::error(path.clone(), cause, "give it a `kind`"));
+        };
+        let kind = Kind::of(component, builtin, path)?;
+        component.keyed_by = kind.key();
+        let declared = &mut component.outputs;
+        let (cause, suggestion) = match kind.emits() {
+            Emits::Declared => return Ok(()),
+            Emits::Nothing if declared.values().all(Vec::is_empty) => {
+                declared.clear();
+                return Ok(());
+            }
+            Emits::Nothing => (format!("{id} is a sink, and emits nothing"), "remove `outputs`"),
+            Emits::Fields(fields) => {
+                if declared.is_empty() {
+                    declared.insert(DEFAULT_STREAM.into(), fields.clone());
+                }
+                let width = declared.get(DEFAULT_STREAM).map(Vec::len);
+                if declared.len() == 1 && width == Some(fields.len()) {
+                    return Ok(());
+                }
+                let cause = format!("{id} emits just {}, on its default stream", list(&fields));
+                (cause, "let `outputs` give one name for each, or remove it")
+            }
+        };
+        Err(Problem::error(path.key("outputs"), cause, suggestion))
+    }
+
+    fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {
+        let mut problems = Problems::default();
+        check_inputs(spec, &mut problems);
+        check_files(spec, resources, &mut problems);
+        problems
+    }
+}
+
+/// The components whose options can be read, each with its path.
+fn kinds(spec: &TopologySpec) -> impl Iterator<Item = (&ComponentSpec, Kind, Path)> {
+    spec.components.iter().enumerate().filter_map(|(index, component)| {
+        let path = Path::component(index);
+        Some((component, Kind::of(component, component.builtin.as_ref()?, &path).ok()?, path))
+    })
+}
+
+/// Every input of a bolt must carry the fields that the bolt reads.
+fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
+    for (bolt, kind, path) in kinds(spec) {
+        for (index, input) in bolt.inputs.iter().enumerate().take(validate::MAX_STREAMS) {
+            let source = spec.component(&input.component).filter(|source| source.builtin.is_some());
+            let fields = source.and_then(|source| source.fields(&input.stream));
+            let Some(fields) = fields.filter(|f| f.len() <= validate::MAX_FIELDS) else { continue };
+            let (id, from) = (quote(&bolt.id), quote(&input.component));
+            match kind.reads() {
+                _ if problems.is_full() => return,
+                Reads::FirstField if fields.is_empty() => problems.error(
+                    path.key("inputs").index(index),
+                    format!("{id} reads its input's first field, and {from} emits none"),
+                    format!("declare the `outputs` of {from}"),
+                ),
+                Reads::Named(option, names) => {
+                    // An unknown field of the grouping has been reported already.
+                    let known =
+                        |name| fields.contains(name) || input.grouping.fields().contains(name);
+                    if let Some(at) = names.iter().position(|name| !known(name)) {
+                        problems.error(
+                            path.key("builtin").key("with").key(option).index(at),
+                            format!("{id} reads unknown field {} of {from}", quote(&names[at])),
+                            suggest(&names[at], &fields),
+                        );
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Warns of a relative input that will not ship. An absolute one may exist on the nodes alone,
+/// and `setup` may fetch any.
+fn check_files(spec: &TopologySpec, resources: Option<&FilePath>, problems: &mut Problems) {
+    for (spout, kind, path) in kinds(spec).filter(|_| spec.setup.is_empty()) {
+        let Some(file) = kind.input_file().filter(|file| file.is_relative()) else { continue };
+        let leaves = file.components().any(|part| part == std::path::Component::ParentDir);
+        if leaves || !resources.is_some_and(|folder| folder.join(file).exists()) {
+            let (id, file) = (quote(&spout.id), quote(&file.to_string_lossy()));
+            problems.push(Problem::warning(
+                path.key("builtin").key("with").key("path"),
+                format!("{id} reads {file}, which is not in the resources folder that nodes get"),
+                "put it in `resources/` beside the topology file, or give an absolute path",
+            ));
+        }
+    }
+}

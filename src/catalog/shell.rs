@@ -1,0 +1,47 @@
+//! `kind: shell`: a child process that speaks Storm's multilang protocol.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::with::{self, Fault};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShellOptions {
+    /// A program and its arguments. No shell reads them.
+    pub command: Vec<String>,
+    /// Added to the worker's environment.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Where the child starts, from the resources folder.
+    #[serde(default)]
+    pub cwd: Option<PathBuf>,
+}
+
+impl ShellOptions {
+    pub fn read(given: &Map<String, Value>) -> Result<Self, Fault> {
+        let options: Self = with::read(given)?;
+        let as_list = "write a list, such as `[python3, bolt.py]`";
+        if given.get("command").and_then(Value::as_str).is_some_and(|text| text.contains(' ')) {
+            return Err(Fault::at("command", "no shell reads it, to split it into words", as_list));
+        }
+        if options.command.first().is_none_or(String::is_empty) {
+            return Err(Fault::at("command", "it names no program", as_list));
+        }
+        if options.env.keys().any(|name| name.is_empty() || name.contains('=')) {
+            return Err(Fault::at("env", "a name is empty or holds `=`", "write `NAME: VALUE`"));
+        }
+        let texts = [
+            ("command", options.command.concat()),
+            ("env", options.env.iter().flat_map(|(name, value)| [&**name, value]).collect()),
+            ("cwd", options.cwd.iter().map(|cwd| cwd.to_string_lossy()).collect()),
+        ];
+        match texts.iter().find(|(_, text)| text.contains('\0')) {
+            Some((option, _)) => Err(Fault::at(option, "it holds a NUL character", "remove that")),
+            None => Ok(options),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The TOPOLOGY argument and its flags, which `run`, `validate` and `submit` share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use storm_topology::config;
+use storm_topology::spec::TopologySpec;
+use storm_topology::yaml::{self, Options, Report};
+
+use super::{Invalid, output};
+use crate::bundle::{self, Program};
+use crate::catalog::{self, Builtins};
+
+#[derive(clap::Args)]
+#[group(id = "topology-args")]
+pub struct Args {
+    /// A YAML file, or a Rust program built on storm-runtime
+    pub topology: PathBuf,
+
+    /// Use this name in place of the topology's own
+    #[arg(long, env = "STORM_NAME")]
+    name: Option<String>,
+
+    /// Set a config key. The value is JSON, or else text
+    #[arg(short = 'c', value_name = "KEY=VALUE", value_parser = config::parse_override)]
+    overrides: Vec<(String, serde_json::Value)>,
+
+    /// A storm.yaml whose keys are defaults for the topology's config
+    #[arg(long, value_name = "FILE", env = "STORM_CONFIG")]
+    config: Option<PathBuf>,
+
+    /// Use this folder as the topology's resources
+    #[arg(long, value_name = "DIR", env = "STORM_RESOURCES")]
+    resources: Option<PathBuf>,
+
+    /// Fill in each ${key} of the YAML from this properties file
+    #[arg(short, long, value_name = "FILE", env = "STORM_FILTER")]
+    filter: Option<PathBuf>,
+
+    /// Fill in each ${ENV-NAME} of the YAML from the environment
+    #[arg(short, long, env = "STORM_ENV_FILTER", value_parser = clap::builder::BoolishValueParser::new())]
+    env_filter: bool,
+
+    /// Arguments for a Rust program
+    #[arg(last = true)]
+    args: Vec<String>,
+}
+
+/// A valid topology, with the name and config that the flags gave it.
+pub struct Topology {
+    pub spec: TopologySpec,
+    pub resources: Option<PathBuf>,
+    /// Set if [`Args::topology`] is a program.
+    pub program: Option<Program>,
+    /// Warnings and notes.
+    pub report: Report,
+}
+
+/// Loads the topology and prints its warnings.
+pub fn load(args: &Args) -> anyhow::Result<Topology> {
+    let topology = examine(args)?.map_err(|report| Invalid(report.without_notes().to_string()))?;
+    output::note(&topology.report.without_notes().to_string());
+    Ok(topology)
+}
+
+/// Loads the topology in silence. The inner error is all that is wrong with an invalid one.
+pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
+    let storm_yaml = match args.config.as_deref().map(yaml::load_storm_yaml).transpose() {
+        Ok(storm_yaml) => storm_yaml.unwrap_or_default(),
+        Err(report) => return Ok(Err(report)),
+    };
+    if let Some(folder) = args.resources.as_ref().filter(|folder| !folder.is_dir()) {
+        return Err(Invalid(format!("--resources {} is not a folder", folder.display())).into());
+    }
+    let options = Options {
+        name: args.name.clone(),
+        defaults: storm_yaml.config,
+        overrides: args.overrides.iter().cloned().collect(),
+        resources: args.resources.clone(),
+        properties: args.filter.clone(),
+        environment: args.env_filter.then(environment),
+    };
+    let examined = if bundle::is_program(&args.topology) {
+        describe(args, options)?
+    } else if args.args.is_empty() {
+        yaml::load_file(&args.topology, &options, &Builtins).map(|loaded| Topology {
+            spec: loaded.spec,
+            resources: loaded.resources,
+            program: None,
+            report: loaded.report,
+        })
+    } else {
+        return Err(Invalid("only a Rust program takes arguments after `--`".into()).into());
+    };
+    Ok(examined.map(|found| Topology { report: storm_yaml.report.and(found.report), ..found }))
+}
+
+fn describe(args: &Args, options: Options) -> anyhow::Result<Result<Topology, Report>> {
+    let path = &args.topology;
+    let description = bundle::describe(path, &args.args).map_err(|e| Invalid(format!("{e:#}")))?;
+    let program = Program::new(path, args.args.clone(), &description)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let mut spec = description.spec;
+    options.apply(&mut spec);
+    let report = Report::from(catalog::check(&spec, true));
+    if report.has_errors() {
+        return Ok(Err(report));
+    }
+    let beside = path.parent().unwrap_or(Path::new("")).join("resources");
+    let resources = options.resources.or(Some(beside).filter(|folder| folder.is_dir()));
+    Ok(Ok(Topology { spec, resources, program: Some(program), report }))
+}
+
+fn environment() -> std::collections::BTreeMap<String, String> {
+    let text = |text: std::ffi::OsString| text.into_string().ok();
+    std::env::vars_os().filter_map(|(name, value)| Some((text(name)?, text(value)?))).collect()
+}

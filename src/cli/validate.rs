@@ -1,0 +1,53 @@
+//! `storm-node validate`: says whether a topology would be accepted, and what it would run.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+use storm_topology::config::Settings;
+use storm_topology::layout::Layout;
+use storm_topology::spec::TopologySpec;
+
+use super::{output, topology};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    topology: topology::Args,
+
+    /// Print the verdict, the problems and the topology as JSON
+    #[arg(long, env = "STORM_JSON", value_parser = clap::builder::BoolishValueParser::new())]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (spec, report) = match topology::examine(&args.topology)? {
+        Ok(topology) => (Some(topology.spec), topology.report),
+        Err(report) => (None, report),
+    };
+    let printed = if args.json {
+        let verdict = json!({ "valid": spec.is_some(), "problems": report, "topology": spec });
+        output::print(&serde_json::to_string_pretty(&verdict)?)
+    } else {
+        output::note(&report.to_string());
+        spec.iter().try_for_each(|spec| output::print(&summary(spec)))
+    };
+    // An invalid topology is status 2 even if nobody reads why.
+    if spec.is_some() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::from(2)) }
+}
+
+fn summary(spec: &TopologySpec) -> String {
+    let (layout, settings) = (Layout::new(spec), Settings::read(&spec.config));
+    let counted =
+        |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let is_tracked =
+        settings.acking && spec.guarantee != storm_topology::spec::Guarantee::AtMostOnce;
+    format!(
+        "{} is valid: {}, {}, {}, {}, {}",
+        spec.name,
+        counted(spec.components.len(), "component"),
+        counted(settings.workers as usize, "worker"),
+        counted(layout.executors().count(), "executor"),
+        counted(layout.task_count() as usize, "task"),
+        if is_tracked { "at-least-once" } else { "at-most-once" },
+    )
+}

@@ -1,0 +1,150 @@
+//! Builds a spec from a topology file and the files that it includes.
+
+use super::reader::Reader;
+use super::tree::Node;
+use super::{Catalog, component, flux, stream};
+use crate::problem::{Path, quote, suggest};
+use crate::spec::{Guarantee, Role, TopologySpec};
+use crate::validate::MAX_COMPONENTS;
+
+const KEYS: [&str; 12] = [
+    "name",
+    "guarantee",
+    "config",
+    "spouts",
+    "bolts",
+    "streams",
+    "resources",
+    "setup",
+    "includes",
+    "components",
+    "workerHooks",
+    "topologySource",
+];
+
+/// One file's tree.
+pub struct Document {
+    pub root: Node,
+    /// Whether it replaces what earlier files have set.
+    pub overrides: bool,
+}
+
+/// Checks a file's top level, and says whether it can be read further.
+pub fn check_top(reader: &mut Reader, root: &Node) -> bool {
+    for hook in reader.list(root, "workerHooks") {
+        flux::refuse(reader, hook, "use `setup`, or the open and close hooks of a component");
+    }
+    for object in reader.list(root, "components") {
+        flux::refuse(reader, object, "give settings as `with` or `config` of a spout or bolt");
+    }
+    if let Some(source) = root.get("topologySource") {
+        flux::refuse(reader, source, "list its spouts, bolts and streams, or write it in Rust");
+    }
+    reader.object(root, "the topology file", &KEYS)
+}
+
+/// The value of a top-level key that counts: the first, unless a later file overrides it.
+pub fn setting<'a>(documents: &'a [Document], key: &str) -> Option<&'a Node> {
+    documents.iter().fold(None, |earlier, document| {
+        let own = document.root.get(key);
+        if document.overrides { own.or(earlier) } else { earlier.or(own) }
+    })
+}
+
+/// Components that could not be read in full have no `builtin`. Returns `None` if there are too
+/// many to go on.
+pub fn read(
+    reader: &mut Reader,
+    documents: &[Document],
+    catalog: &dyn Catalog,
+) -> Option<TopologySpec> {
+    let mut spec = TopologySpec::default();
+    if let Some(name) = setting(documents, "name") {
+        spec.name = reader.text(name, "`name`").unwrap_or("unread").into();
+        reader.place(Path::of("name"), name.span);
+    }
+    if let Some(guarantee) = setting(documents, "guarantee") {
+        spec.guarantee = read_guarantee(reader, guarantee).unwrap_or_default();
+    }
+    if let Some(setup) = setting(documents, "setup") {
+        reader.place(Path::of("setup"), setup.span);
+        spec.setup = match setup.text() {
+            Some(script) => ["sh", "-c", script].map(String::from).into(),
+            None => reader.texts(setup, "a word of `setup`"),
+        };
+    }
+    for document in documents {
+        if let Some(config) = document.root.get("config") {
+            reader.config(config, &Path::of("config"), &mut spec.config, document.overrides);
+        }
+    }
+    for (role, node) in declarations(reader, documents)? {
+        let index = spec.components.len();
+        let path = Path::component(index);
+        let Some(mut component) = component::read(reader, node, role, &path) else { continue };
+        if component.builtin.is_some()
+            && let Err(problem) = catalog.complete(&mut component, &path)
+        {
+            reader.locate(problem);
+            component.builtin = None;
+        }
+        spec.components.push(component);
+        if let Some(input) = node.get("input") {
+            stream::read_shorthand(reader, input, &mut spec, index);
+        }
+    }
+    for document in documents {
+        for node in reader.list(&document.root, "streams") {
+            stream::read(reader, node, &mut spec);
+        }
+    }
+    Some(spec)
+}
+
+/// Every spout and bolt. An id in two files is one component; twice in a file, it is an error.
+fn declarations<'a>(
+    reader: &mut Reader,
+    documents: &'a [Document],
+) -> Option<Vec<(Role, &'a Node)>> {
+    let id = |node: &'a Node| node.get("id").and_then(Node::text);
+    let mut all: Vec<(Role, &Node)> = Vec::new();
+    for document in documents {
+        let mut earlier: Vec<_> = all.iter().map(|&(role, node)| Some((role, id(node)?))).collect();
+        for (role, key) in [(Role::Spout, "spouts"), (Role::Bolt, "bolts")] {
+            for node in reader.list(&document.root, key) {
+                let own = id(node).map(|id| (role, id));
+                match earlier.iter().position(|other| own.is_some() && *other == own) {
+                    Some(at) => {
+                        earlier[at] = None;
+                        all[at] = if document.overrides { (role, node) } else { all[at] };
+                    }
+                    None if all.len() < MAX_COMPONENTS => all.push((role, node)),
+                    None => {
+                        let limit = format!("the limit is {MAX_COMPONENTS}");
+                        reader.error(node.span, "the topology has too many components", limit);
+                        return None;
+                    }
+                }
+            }
+        }
+    }
+    Some(all)
+}
+
+fn read_guarantee(reader: &mut Reader, node: &Node) -> Option<Guarantee> {
+    let written = reader.text(node, "`guarantee`")?;
+    let (cause, suggestion) = match written.to_lowercase().replace(['_', ' '], "-").as_str() {
+        "at-most-once" => return Some(Guarantee::AtMostOnce),
+        "at-least-once" => return Some(Guarantee::AtLeastOnce),
+        "exactly-once" => (
+            "`exactly-once` is not supported by this version of storm-node".into(),
+            "use `at-least-once`, with sinks that tolerate a repeated record".into(),
+        ),
+        _ => (
+            format!("unknown guarantee {}", quote(written)),
+            suggest(written, &["at-least-once", "at-most-once"]),
+        ),
+    };
+    reader.error(node.span, cause, suggestion);
+    None
+}

@@ -1,0 +1,205 @@
+//! Topology files, a superset of Flux's YAML, and `storm.yaml`.
+//!
+//! Loading gives a valid spec or a report of every fault, each with its file and line. Any bytes
+//! may be given: size, depth and aliases are bounded. `${secret:NAME}` is never touched.
+
+mod component;
+mod document;
+mod files;
+mod flux;
+mod reader;
+mod report;
+mod source;
+mod storm_yaml;
+mod stream;
+mod substitute;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::path::{Path as FilePath, PathBuf};
+
+pub use self::report::{Diagnostic, Report};
+pub use self::source::MAX_FILE_BYTES;
+pub use self::storm_yaml::{StormYaml, load_storm_yaml};
+
+use self::document::Document;
+use self::reader::Reader;
+use self::source::Source;
+use self::substitute::Substitutions;
+use self::tree::Body;
+use crate::config::{self, Config};
+use crate::problem::{Path, Problem, Problems, Severity, Step};
+use crate::spec::{ComponentSpec, TopologySpec};
+use crate::validate::validate;
+
+/// The built-in kinds, which this crate does not know.
+pub trait Catalog {
+    /// Checks the `kind` and `with` of the component at `path`, and fills in what follows from
+    /// them: its outputs and its key.
+    fn complete(&self, component: &mut ComponentSpec, path: &Path) -> Result<(), Problem>;
+
+    /// Checks that each built-in gets the fields and files that it reads.
+    fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems;
+}
+
+/// What flags add to a file.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// Replaces the file's `name`.
+    pub name: Option<String>,
+    /// From `storm.yaml`. The file's config wins over these.
+    pub defaults: Config,
+    /// From `-c`. These win over the file's config, but not over a component's.
+    pub overrides: Config,
+    /// Replaces the file's resources folder.
+    pub resources: Option<PathBuf>,
+    /// The file that fills in `${key}`.
+    pub properties: Option<PathBuf>,
+    /// The variables that fill in `${ENV-NAME}`.
+    pub environment: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    pub spec: TopologySpec,
+    /// The folder that ships with the topology, if it has one.
+    pub resources: Option<PathBuf>,
+    /// Warnings and notes.
+    pub report: Report,
+}
+
+pub fn load_file(
+    path: &FilePath,
+    options: &Options,
+    catalog: &dyn Catalog,
+) -> Result<Loaded, Report> {
+    let properties = options.properties.as_deref().map(Source::read).transpose().map_err(|e| *e)?;
+    let values = Substitutions {
+        properties: properties.map(|source| substitute::parse_properties(&source.text)),
+        environment: options.environment.clone(),
+    };
+    let source = Source::read(path).map_err(|fault| *fault)?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    load(source, Some(folder.unwrap_or(FilePath::new("."))), &values, options, catalog)
+}
+
+/// Loads a file that came over the network. It can reach no file and no environment variable of
+/// this machine, so `includes` and `resources` are refused.
+pub fn load_posted(
+    bytes: &[u8],
+    name: Option<String>,
+    defaults: &Config,
+    catalog: &dyn Catalog,
+) -> Result<Loaded, Report> {
+    let source = Source::decode("topology.yaml".into(), bytes).map_err(|fault| *fault)?;
+    let options = Options { name, defaults: defaults.clone(), ..Options::default() };
+    load(source, None, &Substitutions::default(), &options, catalog)
+}
+
+fn load(
+    source: Source,
+    folder: Option<&FilePath>,
+    values: &Substitutions,
+    options: &Options,
+    catalog: &dyn Catalog,
+) -> Result<Loaded, Report> {
+    let mut reader = Reader::default();
+    let read = documents(&mut reader, source, folder, values).and_then(|documents| {
+        let named = document::setting(&documents, "resources");
+        let resources = options.resources.clone();
+        let resources = resources.or_else(|| files::resources(&mut reader, named, folder?));
+        let mut spec = document::read(&mut reader, &documents, catalog)?;
+        check(&mut reader, &mut spec, resources.as_deref(), options, catalog);
+        Some((spec, resources))
+    });
+    let report = reader.finish();
+    match read {
+        Some((spec, resources)) if !report.has_errors() => Ok(Loaded { spec, resources, report }),
+        _ => Err(report),
+    }
+}
+
+fn documents(
+    reader: &mut Reader,
+    source: Source,
+    folder: Option<&FilePath>,
+    values: &Substitutions,
+) -> Option<Vec<Document>> {
+    let root = files::open(reader, source, values)?;
+    if matches!(root.body, Body::Null) {
+        reader.error(root.span, "the topology file is empty", "give it a `name` and `spouts`");
+        return None;
+    }
+    reader.place(Path::default(), root.span);
+    let included = match folder {
+        Some(folder) => files::includes(reader, &root, folder, values)?,
+        None => {
+            let mut needs = ["includes", "resources"].into_iter().map(|key| (key, root.get(key)));
+            let used = |node: &&tree::Node| !reader::items(node).is_empty();
+            if let Some((key, node)) = needs.find_map(|(key, node)| Some((key, node.filter(used)?)))
+            {
+                let cause = format!("`{key}` needs other files, and only this one was posted");
+                reader.error(node.span, cause, "use `storm-node submit`, which sends them along");
+                return None;
+            }
+            Vec::new()
+        }
+    };
+    Some([Document { root, overrides: false }].into_iter().chain(included).collect())
+}
+
+/// Applies the flags, then validates.
+fn check(
+    reader: &mut Reader,
+    spec: &mut TopologySpec,
+    resources: Option<&FilePath>,
+    options: &Options,
+    catalog: &dyn Catalog,
+) {
+    let key_path = |key: &String| Path::of("config").key(key);
+    let is_inherited =
+        |key: &&String| !spec.config.contains_key(*key) && !options.overrides.contains_key(*key);
+    let inherited: std::collections::BTreeSet<_> =
+        options.defaults.keys().filter(is_inherited).map(key_path).collect();
+    options.overrides.keys().map(key_path).for_each(|path| reader.unplace(path));
+    inherited.iter().for_each(|path| reader.unplace(path.clone()));
+    if options.name.is_some() {
+        reader.unplace(Path::of("name"));
+    }
+    options.apply(spec);
+    for problem in validate(spec).into_iter().chain(catalog.check_needs(spec, resources)) {
+        // Loading storm.yaml has already said what there is to say about its keys.
+        let repeated = problem.severity != Severity::Error && inherited.contains(&problem.path);
+        if !repeated && !follows_from_unread(spec, &problem) {
+            reader.locate(problem);
+        }
+    }
+}
+
+impl Options {
+    /// Gives `spec` the name and the config of the flags, with Storm's precedence.
+    pub fn apply(&self, spec: &mut TopologySpec) {
+        spec.config.extend(self.overrides.clone());
+        if let Some(name) = &self.name {
+            spec.name.clone_from(name);
+        } else if let ("", Some(name)) = (&*spec.name, spec.config.get(config::NAME)) {
+            spec.name = name.as_str().unwrap_or_default().into();
+        }
+        config::under(&mut spec.config, &self.defaults);
+        config::normalize(&mut spec.config);
+    }
+}
+
+/// Whether `problem` is about the outputs of a component that could not be read, and whose own
+/// fault has been reported.
+fn follows_from_unread(spec: &TopologySpec, problem: &Problem) -> bool {
+    let [_, Step::Index(bolt), Step::Key(list), Step::Index(input), _, ..] = &*problem.path.0
+    else {
+        return false;
+    };
+    let input = spec.components.get(*bolt).and_then(|bolt| bolt.inputs.get(*input));
+    let source = input.and_then(|input| spec.component(&input.component));
+    list == "inputs" && source.is_some_and(|source| source.builtin.is_none())
+}

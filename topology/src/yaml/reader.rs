@@ -1,0 +1,214 @@
+//! Takes typed values from trees, noting each fault and carrying on, so that one pass finds all.
+//!
+//! It also remembers where each part of the spec was written, to place what validation finds.
+
+use std::collections::BTreeMap;
+
+use super::report::{Diagnostic, Report};
+use super::source::{Source, Span};
+use super::tree::{self, Body, Node, Typing};
+use crate::config::{self, Config, keys};
+use crate::problem::{MAX_PROBLEMS, Path, Problem, Severity, quote, suggest};
+
+#[derive(Default)]
+pub struct Reader {
+    sources: Vec<Source>,
+    /// By severity, so that many warnings cannot crowd out an error.
+    found: BTreeMap<Severity, Vec<Diagnostic>>,
+    places: BTreeMap<Path, Option<Span>>,
+    /// How many errors there have been, kept or not.
+    pub errors: usize,
+}
+
+impl Reader {
+    pub fn next_source(&self) -> usize {
+        self.sources.len()
+    }
+
+    pub fn parse(&mut self, source: Source) -> Option<Node> {
+        let parsed = tree::parse(&source.text, self.sources.len());
+        self.sources.push(source);
+        parsed.map_err(|fault| self.error(fault.span, fault.cause, fault.suggestion)).ok()
+    }
+
+    pub fn finish(self) -> Report {
+        self.found.into_values().flatten().collect()
+    }
+
+    pub fn add(&mut self, diagnostic: Diagnostic) {
+        self.errors += usize::from(diagnostic.severity == Severity::Error);
+        self.found.entry(diagnostic.severity).or_default().push(diagnostic);
+    }
+
+    pub fn report(&mut self, span: Option<Span>, problem: Problem) {
+        if self.found.get(&problem.severity).is_some_and(|found| found.len() >= MAX_PROBLEMS) {
+            self.errors += usize::from(problem.severity == Severity::Error);
+            return;
+        }
+        self.add(match span {
+            Some(span) => Diagnostic::at(problem, &self.sources[span.source], span),
+            None => problem.into(),
+        });
+    }
+
+    pub fn error(&mut self, span: Span, cause: impl Into<String>, suggestion: impl Into<String>) {
+        self.report(Some(span), Problem::error(Path::default(), cause, suggestion));
+    }
+
+    pub fn warn(&mut self, span: Span, cause: impl Into<String>, suggestion: impl Into<String>) {
+        self.report(Some(span), Problem::warning(Path::default(), cause, suggestion));
+    }
+
+    pub fn note(&mut self, span: Span, cause: impl Into<String>, suggestion: impl Into<String>) {
+        self.report(Some(span), Problem::note(Path::default(), cause, suggestion));
+    }
+
+    /// Reports `problem` at the nearest thing on its path that was written in a file.
+    pub fn locate(&mut self, problem: Problem) {
+        let steps = &problem.path.0;
+        let mut prefixes = (0..=steps.len()).rev().map(|length| Path(steps[..length].to_vec()));
+        let span = prefixes.find_map(|path| self.places.get(&path).copied()).flatten();
+        self.report(span, problem);
+    }
+
+    pub fn place(&mut self, path: Path, span: Span) {
+        self.places.insert(path, Some(span));
+    }
+
+    /// Says that `path` came from a flag, and not from whatever surrounds it in a file.
+    pub fn unplace(&mut self, path: Path) {
+        self.places.insert(path, None);
+    }
+
+    /// Places `node` at `path`, and its keys or items below that.
+    pub fn place_with_children(&mut self, path: Path, node: &Node) {
+        for entry in node.entries() {
+            self.place(path.key(&entry.key), entry.key_span);
+        }
+        if let Body::List(items) = &node.body {
+            items.iter().enumerate().for_each(|(at, item)| self.place(path.index(at), item.span));
+        }
+        self.place(path, node.span);
+    }
+
+    pub fn wrong_type(&mut self, node: &Node, what: &str, wanted: &str, suggestion: &str) {
+        let found = match &node.body {
+            Body::Null => "empty".into(),
+            Body::Scalar { text, .. } => quote(text),
+            Body::List(_) => "a list".into(),
+            Body::Map(_) => "a map".into(),
+        };
+        let suggestion = match node.text() {
+            Some(text) if text.contains("${") && !text.contains("${secret:") => {
+                "give `-f FILE` or `-e` to fill in `${...}`"
+            }
+            _ => suggestion,
+        };
+        self.error(node.span, format!("{what} must be {wanted}, not {found}"), suggestion);
+    }
+
+    /// Whether `node` is a map.
+    pub fn map(&mut self, node: &Node, what: &str) -> bool {
+        let is_map = matches!(node.body, Body::Map(_));
+        if !is_map {
+            self.wrong_type(
+                node,
+                what,
+                "a map",
+                "write `KEY: VALUE`, with a space after the colon",
+            );
+        }
+        is_map
+    }
+
+    /// Whether `node` is a map. Any key but the `known` ones is an error.
+    pub fn object(&mut self, node: &Node, what: &str, known: &[&str]) -> bool {
+        for entry in node.entries().iter().filter(|entry| !known.contains(&entry.key.as_str())) {
+            let suggestion = match &entry.key {
+                key if key.contains('\u{a0}') => "it has a no-break space: type a plain one".into(),
+                key if key.contains(':') => "put a space after the colon".into(),
+                key if key.starts_with("topology.") => "move it under `config`".into(),
+                key => suggest(key, known),
+            };
+            let cause = format!("unknown key {} in {what}", quote(&entry.key));
+            self.error(entry.key_span, cause, suggestion);
+        }
+        self.map(node, what)
+    }
+
+    pub fn required<'a>(&mut self, map: &'a Node, what: &str, key: &str) -> Option<&'a Node> {
+        let value = map.get(key);
+        if value.is_none() {
+            self.error(map.span, format!("{what} has no `{key}`"), format!("add `{key}: ...`"));
+        }
+        value
+    }
+
+    /// The items of the list at `key`, if there is one.
+    pub fn list<'a>(&mut self, map: &'a Node, key: &str) -> &'a [Node] {
+        match map.get(key) {
+            Some(Node { body: Body::List(items), .. }) => return items,
+            Some(other) => {
+                self.wrong_type(other, &quote(key), "a list", "start each item with `- `");
+            }
+            None => {}
+        }
+        &[]
+    }
+
+    pub fn text<'a>(&mut self, node: &'a Node, what: &str) -> Option<&'a str> {
+        if node.text().is_none() {
+            self.wrong_type(node, what, "text", "write one value, in quotes if need be");
+        }
+        node.text()
+    }
+
+    /// A list of texts. One text stands for a list of one.
+    pub fn texts(&mut self, node: &Node, what: &str) -> Vec<String> {
+        let items = items(node);
+        items.iter().filter_map(|item| self.text(item, what).map(String::from)).collect()
+    }
+
+    pub fn count(&mut self, node: &Node, what: &str, max: u32) -> Option<u32> {
+        let count = keys::whole(&node.to_json(Typing::Storm)).and_then(|n| u32::try_from(n).ok());
+        if count.is_none() {
+            let wanted = format!("a whole number from 1 to {max}");
+            self.wrong_type(node, what, &wanted, "write it in digits, such as `2`");
+        }
+        count
+    }
+
+    pub fn flag(&mut self, node: &Node, what: &str) -> Option<bool> {
+        let flag = node.text().and_then(keys::flag);
+        if flag.is_none() {
+            self.wrong_type(node, what, "true or false", "write `true` or `false`");
+        }
+        flag
+    }
+
+    /// Reads a map into `config`, which is at `path`. Keys already there stay unless `replace`.
+    pub fn config(&mut self, node: &Node, path: &Path, config: &mut Config, replace: bool) {
+        self.map(node, "`config`");
+        for entry in node.entries() {
+            if replace || !config.contains_key(&entry.key) {
+                config.insert(entry.key.clone(), config_value(&entry.key, &entry.value));
+                self.place(path.key(&entry.key), entry.key_span);
+            }
+        }
+        config::normalize(config);
+    }
+}
+
+fn config_value(key: &str, value: &Node) -> serde_json::Value {
+    let is_text = [config::ENVIRONMENT, config::NAME].contains(&key);
+    value.to_json(if is_text { Typing::Lossless } else { Typing::Storm })
+}
+
+/// The items of a list, or else the node alone.
+pub fn items(node: &Node) -> &[Node] {
+    match &node.body {
+        Body::List(items) => items,
+        Body::Null => &[],
+        _ => std::slice::from_ref(node),
+    }
+}

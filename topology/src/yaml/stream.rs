@@ -1,0 +1,114 @@
+//! Reads what joins components: an entry of `streams`, or a bolt's `input`.
+
+use super::flux;
+use super::reader::{Reader, items};
+use super::tree::Node;
+use crate::problem::{Path, quote, suggest};
+use crate::spec::{DEFAULT_STREAM, Grouping, Input, TopologySpec};
+
+const TYPES: [&str; 9] = [
+    "SHUFFLE",
+    "FIELDS",
+    "ALL",
+    "GLOBAL",
+    "DIRECT",
+    "LOCAL_OR_SHUFFLE",
+    "NONE",
+    "PARTIAL_KEY",
+    "CUSTOM",
+];
+
+/// Subscribes the component at `index` to each one that `node` names, as suits its kind.
+pub fn read_shorthand(reader: &mut Reader, node: &Node, spec: &mut TopologySpec, index: usize) {
+    let bolt = &mut spec.components[index];
+    let grouping = match &bolt.keyed_by {
+        Some(key) if key.is_empty() => Grouping::Global,
+        Some(key) => Grouping::Fields(key.clone()),
+        None => Grouping::Shuffle,
+    };
+    for from in items(node) {
+        if let Some(component) = reader.text(from, "`input`") {
+            reader.place(Path::component(index).key("inputs").index(bolt.inputs.len()), from.span);
+            let (component, stream) = (component.into(), DEFAULT_STREAM.into());
+            bolt.inputs.push(Input { component, stream, grouping: grouping.clone() });
+        }
+    }
+}
+
+pub fn read(reader: &mut Reader, node: &Node, spec: &mut TopologySpec) -> Option<()> {
+    let what = "a stream";
+    reader.object(node, what, &["from", "to", "grouping", "name"]).then_some(())?;
+    let [from, to, details] =
+        ["from", "to", "grouping"].map(|key| reader.required(node, what, key));
+    let (from, to) = (from?, to?);
+    let (source, target) = (reader.text(from, "`from`")?, reader.text(to, "`to`")?);
+    let Some(index) = spec.components.iter().position(|component| component.id == target) else {
+        let ids: Vec<_> = spec.components.iter().map(|component| &component.id).collect();
+        let cause = format!("a stream leads to unknown component {}", quote(target));
+        reader.error(to.span, cause, suggest(target, &ids));
+        return None;
+    };
+    let grouping = details.and_then(|details| read_grouping(reader, details));
+    let stream = details.and_then(|details| details.get("streamId"));
+    let input = Input {
+        component: source.into(),
+        stream: stream
+            .and_then(|id| reader.text(id, "`streamId`"))
+            .unwrap_or(DEFAULT_STREAM)
+            .into(),
+        // Standing in for one that is wrong, this grouping causes no further errors.
+        grouping: grouping.unwrap_or(Grouping::Global),
+    };
+    let inputs = &mut spec.components[index].inputs;
+    // An included file may well repeat a stream, along with the components that it joins.
+    if node.span.source > 0 && inputs.contains(&input) {
+        return None;
+    }
+    let path = Path::component(index).key("inputs").index(inputs.len());
+    inputs.push(input);
+    reader.place(path.clone(), from.span);
+    reader.place(path.key("stream"), stream.unwrap_or(from).span);
+    let details = details?;
+    reader.place(path.key("grouping"), details.get("type").unwrap_or(details).span);
+    reader.place_with_children(path.key("grouping").key("fields"), details.get("args")?);
+    Some(())
+}
+
+fn read_grouping(reader: &mut Reader, node: &Node) -> Option<Grouping> {
+    let what = "a grouping";
+    let type_node = if node.text().is_some() {
+        node
+    } else {
+        reader.object(node, what, &["type", "args", "streamId", "customClass"]).then_some(())?;
+        reader.required(node, what, "type")?
+    };
+    let written = reader.text(type_node, "`type`")?;
+    let bare = |name: &str| name.replace(['_', '-', ' '], "").to_ascii_uppercase();
+    let name = TYPES.into_iter().find(|name| bare(name) == bare(written));
+    let args = node.get("args");
+    let fields = args.map(|args| reader.texts(args, "a field")).unwrap_or_default();
+    let grouping = match name {
+        Some("FIELDS") => return Some(Grouping::Fields(fields)),
+        Some("PARTIAL_KEY") => return Some(Grouping::PartialKey(fields)),
+        Some("SHUFFLE") => Grouping::Shuffle,
+        Some("ALL") => Grouping::All,
+        Some("GLOBAL") => Grouping::Global,
+        Some("DIRECT") => Grouping::Direct,
+        Some("LOCAL_OR_SHUFFLE") => Grouping::LocalOrShuffle,
+        Some("NONE") => Grouping::None,
+        Some("CUSTOM") => {
+            let class = reader.required(node, "a CUSTOM grouping", "customClass")?;
+            flux::read_custom_grouping(reader, class)?
+        }
+        _ => {
+            let cause = format!("unknown grouping type {}", quote(written));
+            reader.error(type_node.span, cause, suggest(written, &TYPES));
+            return None;
+        }
+    };
+    if let Some(args) = args.filter(|_| !fields.is_empty()) {
+        let cause = format!("a {} grouping ignores `args`", name.unwrap_or_default());
+        reader.warn(args.span, cause, "use FIELDS to route by them, or remove them");
+    }
+    Some(grouping)
+}
