@@ -22,6 +22,11 @@ pub trait Backend: Send + Sync {
 
     fn view(&self) -> View;
 
+    /// Why the node should take no requests although it has joined and knows a leader.
+    fn ready(&self) -> Result<(), ApiError> {
+        Ok(())
+    }
+
     /// The node's own settings, under Storm's keys. No secret may be among them.
     fn config(&self) -> Config;
 
@@ -92,10 +97,8 @@ pub enum Question {
     Stats {
         topology_id: String,
     },
-    /// The names of a topology's log files, even after it has been killed.
-    Logs {
-        topology_id: String,
-    },
+    /// The log files of the topologies with this id or name, killed ones included.
+    Logs { topology: String },
     Log {
         topology_id: String,
         file: String,
@@ -109,7 +112,8 @@ pub enum Question {
 pub enum Answer {
     Workers(Vec<WorkerStatus>),
     Stats(Part),
-    Logs(Vec<String>),
+    /// Topology ids and file names.
+    Logs(Vec<(String, String)>),
     Log(LogText),
 }
 
@@ -117,8 +121,8 @@ pub enum Answer {
 pub struct LogQuery {
     /// From an earlier answer: read on from there.
     pub cursor: Option<String>,
-    /// Without a cursor, how many of the last lines to read.
-    pub tail: usize,
+    /// Without a cursor, how many of the last lines to read. With neither, from the oldest.
+    pub tail: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]

@@ -33,10 +33,10 @@ pub struct WorkerStatus {
     pub worker: u32,
     pub port: u16,
     pub epoch: Epoch,
-    /// Such as `starting`, `running` or `backing_off`.
+    /// `preparing`, `starting`, `running`, `backing_off` or `stopping`.
     pub phase: String,
     pub pid: Option<u32>,
-    /// Of its present process.
+    /// Of its present process. The store fills it in from the report.
     pub uptime_ms: u64,
     pub restarts: u32,
     /// When and why it last crashed or failed to start, with the last lines of its log.
@@ -44,6 +44,12 @@ pub struct WorkerStatus {
     /// The latest, which may be that of a process that has ended.
     #[serde(skip)]
     pub report: Option<Arc<WorkerReport>>,
+}
+
+impl WorkerStatus {
+    fn live_report(&self) -> Option<&WorkerReport> {
+        self.report.as_deref().filter(|_| matches!(&*self.phase, "running" | "stopping"))
+    }
 }
 
 /// What one node knows of one topology.
@@ -113,7 +119,8 @@ impl StatsStore {
     /// Call it at least as often as workers report. A report seen twice counts once.
     pub fn observe(&mut self, state: &ClusterState, workers: Vec<WorkerStatus>, now: Now) {
         let mut earlier = std::mem::take(&mut self.workers);
-        for status in workers {
+        for mut status in workers {
+            status.uptime_ms = status.live_report().map_or(0, |report| report.uptime_ms);
             let before = earlier.remove(&status.epoch);
             let stats = self.topologies.entry(status.topology_id.clone()).or_default();
             if let Some((unix_ms, message)) = &status.error
@@ -158,7 +165,7 @@ impl StatsStore {
 
 fn worker_part(status: &WorkerStatus) -> WorkerPart {
     let mut part = WorkerPart { status: status.clone(), ..WorkerPart::default() };
-    if let Some(report) = status.report.as_ref().filter(|_| status.pid.is_some()) {
+    if let Some(report) = status.live_report() {
         part.unreachable.clone_from(&report.unreachable);
         part.executors.extend(report.executors.iter().map(|executor| ExecutorReport {
             stats: ExecutorStats::default(),
