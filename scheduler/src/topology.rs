@@ -10,8 +10,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::{Epoch, NodeId};
 use storm_topology::config::{Config, Settings};
-use storm_topology::layout::{Layout, TaskRange};
-use storm_topology::spec::TopologySpec;
+use storm_topology::layout::{ComponentLayout, Layout, TaskId, TaskRange};
+use storm_topology::spec::{Role, TopologySpec};
 
 use crate::command::Rebalance;
 use crate::deal::Pools;
@@ -60,6 +60,8 @@ pub struct Definition {
     pub workers: u32,
     pub message_timeout_secs: u32,
     pub layout: Layout,
+    /// The first task of each spout.
+    pub spouts: Vec<TaskId>,
     /// Each distinct `placement`, with the indexes in the layout of the components that have it.
     pub placements: Vec<(Labels, Vec<u32>)>,
 }
@@ -76,7 +78,9 @@ impl Definition {
                 placements.entry(labels.clone()).or_default().push(index);
             }
         }
+        let spouts = spec.components.iter().filter(|component| component.role == Role::Spout);
         Self {
+            spouts: spouts.filter_map(|it| Some(layout.component(&it.id)?.tasks.first)).collect(),
             name: spec.name.clone(),
             owner: String::new(),
             bundle,
@@ -87,6 +91,10 @@ impl Definition {
             layout,
             placements: placements.into_iter().collect(),
         }
+    }
+
+    pub fn is_spout(&self, component: &ComponentLayout) -> bool {
+        self.spouts.contains(&component.tasks.first)
     }
 
     /// The config that `overrides` holds.

@@ -98,7 +98,9 @@ pub enum Question {
         topology_id: String,
     },
     /// The log files of the topologies with this id or name, killed ones included.
-    Logs { topology: String },
+    Logs {
+        topology: String,
+    },
     Log {
         topology_id: String,
         file: String,

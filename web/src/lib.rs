@@ -7,6 +7,13 @@
 pub mod api;
 mod backend;
 mod error;
+mod extract;
+mod guard;
+mod pages;
+mod routes;
+mod survey;
 
 pub use backend::{Answer, Backend, LogQuery, LogText, Member, Question, Source, Submission, View};
 pub use error::ApiError;
+pub use guard::guard;
+pub use routes::router;

@@ -135,7 +135,7 @@ pub struct Worker {
     pub uptime: Uptime,
     pub worker_log_link: String,
     /// `assigned` until its supervisor takes it up, then `preparing`, `starting`, `running`,
-    /// `backing_off` or `stopping`. `unknown` if its node did not answer.
+    /// `backing_off`, `stopping` or `stopped`. `unknown` if its node did not answer.
     pub state: String,
     pub pid: Option<u32>,
     pub restarts: u32,

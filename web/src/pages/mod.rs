@@ -1,0 +1,78 @@
+//! Builds replies from the state and the nodes' answers. Pure: the routes do the asking.
+
+pub mod cluster;
+pub mod format;
+mod numbers;
+pub mod topology;
+mod workers;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use storm_scheduler::{ClusterState, Node, Topology};
+
+use crate::api;
+use crate::backend::{Backend, View};
+use crate::error::ApiError;
+
+/// What one reply is built from.
+pub struct Snapshot {
+    pub state: Arc<ClusterState>,
+    pub view: View,
+    pub now_ms: u64,
+}
+
+impl Snapshot {
+    pub fn take(backend: &dyn Backend) -> Self {
+        let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
+        Self { state: backend.state(), view: backend.view(), now_ms }
+    }
+
+    pub fn stale(&self) -> bool {
+        self.view.leader.is_none()
+    }
+
+    pub fn topology(&self, id_or_name: &str) -> Result<&Topology, ApiError> {
+        self.state.topology(id_or_name).ok_or_else(|| self.unknown("topology", id_or_name))
+    }
+
+    pub fn node(&self, name: &str) -> Result<&Node, ApiError> {
+        match self.state.nodes_named(name)[..] {
+            [] => Err(self.unknown("node", name)),
+            [node] => Ok(node),
+            ref nodes => {
+                let ids =
+                    nodes.iter().take(10).map(|it| format!("{} at {}", it.id, it.info.address));
+                let ids = ids.collect::<Vec<_>>().join(", ");
+                Err(ApiError::invalid(format!("`{name}` names several nodes; give an id: {ids}")))
+            }
+        }
+    }
+
+    pub fn nodes_up(&self) -> Vec<&Node> {
+        self.state.nodes().filter(|node| node.is_up()).collect()
+    }
+
+    /// A node that is out of touch cannot tell that something does not exist.
+    pub fn unknown(&self, what: &str, name: &str) -> ApiError {
+        match self.stale() {
+            false => ApiError::not_found(format!("there is no {what} `{name}`")),
+            true => ApiError::unavailable(format!(
+                "this node knows of no {what} `{name}`, but it is out of touch with a quorum"
+            )),
+        }
+    }
+
+    fn secs_since(&self, unix_ms: u64) -> u64 {
+        self.now_ms.saturating_sub(unix_ms) / 1000
+    }
+}
+
+fn event(event: &storm_scheduler::Event) -> api::Event {
+    api::Event {
+        time_ms: event.at_ms,
+        kind: event.kind.clone(),
+        topology_id: event.topology.clone(),
+        message: event.message.clone(),
+    }
+}

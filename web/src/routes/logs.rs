@@ -1,0 +1,143 @@
+//! Routes that read workers' logs from the nodes that have them, also after a kill.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use storm_topology::assignment::NodeId;
+use tokio::sync::Semaphore;
+use utoipa::IntoParams;
+
+use super::topology::Id;
+use super::{Node, Reply};
+use crate::api;
+use crate::backend::{Answer, Backend, LogQuery, LogText, Question};
+use crate::error::ApiError;
+use crate::extract::{Path, Query, flag};
+use crate::pages::{Snapshot, format};
+use crate::survey::{ask, survey};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+/// Each follower polls a node for as long as it stays connected.
+const MAX_FOLLOWERS: usize = 256;
+
+static FOLLOWERS: Semaphore = Semaphore::const_new(MAX_FOLLOWERS);
+
+/// A topology's log files on every node
+///
+/// A name that no topology has now means the last one that had it.
+#[utoipa::path(get, path = "/api/v1/topology/{id}/logs", params(Id),
+    responses((status = OK, body = api::LogFiles)))]
+pub async fn logs(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<api::LogFiles> {
+    let snapshot = Snapshot::take(&*backend);
+    let live = snapshot.state.topology(&id).map(|topology| topology.id.clone());
+    let question = Question::Logs { topology: live.clone().unwrap_or_else(|| id.clone()) };
+    let (mut found, mut unanswered) = (Vec::new(), Vec::new());
+    for (node, answer) in survey(&*backend, snapshot.nodes_up(), question).await {
+        match answer {
+            Ok(Answer::Logs(files)) => found.extend(files.into_iter().map(|file| (node, file))),
+            _ => unanswered.push(node.info.address.clone()),
+        }
+    }
+    let latest = found.iter().map(|(_, (id, _))| id).max_by_key(|id| serial(id)).cloned();
+    let topology_id = live.or(latest).ok_or_else(|| snapshot.unknown("topology", &id))?;
+    let files = found.into_iter().filter(|(_, (of, _))| *of == topology_id);
+    let files = files.map(|(node, (_, file))| api::LogFile {
+        node: node.id.to_string(),
+        host: node.info.host().into(),
+        address: node.info.address.clone(),
+        link: format::log_link(&topology_id, node.id, &file),
+        file,
+    });
+    Ok(Json(api::LogFiles { logs: files.collect(), topology_id, unanswered }))
+}
+
+/// The counter in a topology's id.
+fn serial(id: &str) -> Option<u64> {
+    id.rsplit('-').nth(1)?.parse().ok()
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Position {
+    /// From an earlier reply: read on from there.
+    cursor: Option<String>,
+    /// Without a cursor, start this many lines before the end. The default is the oldest line.
+    tail: Option<usize>,
+    /// Stream plain text as it is written, until the topology is gone.
+    #[param(value_type = Option<bool>)]
+    follow: Option<String>,
+}
+
+/// A piece of one log
+#[utoipa::path(get, path = "/api/v1/topology/{id}/logs/{node}/{file}",
+    params(Id, ("node" = String, Path), ("file" = String, Path), Position),
+    responses((status = OK, content((LogText = "application/json"), (String = "text/plain")))))]
+pub async fn log(
+    State(backend): Node,
+    Path((id, node, file)): Path<(String, String, String)>,
+    Query(position): Query<Position>,
+) -> Result<Response, ApiError> {
+    let follow = flag("follow", position.follow.as_deref())?;
+    let snapshot = Snapshot::take(&*backend);
+    let topology_id = snapshot.state.topology(&id).map_or(id, |topology| topology.id.clone());
+    let reader = Reader { node: snapshot.node(&node)?.id, backend, topology_id, file };
+    let cursor = position.cursor.filter(|cursor| !cursor.is_empty());
+    let first = reader.read(LogQuery { cursor, tail: position.tail }).await?;
+    if !follow {
+        return Ok(Json(first).into_response());
+    }
+
+    let permit = FOLLOWERS.try_acquire().map_err(|_| {
+        let limit = format!("this node has its limit of {MAX_FOLLOWERS} log followers");
+        ApiError::new(StatusCode::TOO_MANY_REQUESTS, limit)
+    })?;
+    let rest = stream::unfold((reader, first.cursor, permit), |(reader, cursor, permit)| async {
+        let LogText { text, cursor } = reader.wait_for_more(cursor).await?;
+        Some((text, (reader, cursor, permit)))
+    });
+    let body = Body::from_stream(stream::iter([first.text]).chain(rest).map(Ok::<_, Infallible>));
+    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], body).into_response())
+}
+
+struct Reader {
+    backend: Arc<dyn Backend>,
+    node: NodeId,
+    topology_id: String,
+    file: String,
+}
+
+impl Reader {
+    async fn read(&self, query: LogQuery) -> Result<LogText, ApiError> {
+        let snapshot = Snapshot::take(&*self.backend);
+        let node = snapshot.state.node(self.node);
+        let node = node.ok_or_else(|| snapshot.unknown("node", &self.node.to_string()))?;
+        let (topology_id, file) = (self.topology_id.clone(), self.file.clone());
+        match ask(&*self.backend, node, Question::Log { topology_id, file, query }).await? {
+            Answer::Log(text) => Ok(text),
+            _ => Err(ApiError::internal("the node answered another question")),
+        }
+    }
+
+    /// `None` once nothing more can come. A node that is away for a while is waited for.
+    async fn wait_for_more(&self, mut cursor: String) -> Option<LogText> {
+        loop {
+            let gone = self.backend.state().topology(&self.topology_id).is_none();
+            match self.read(LogQuery { cursor: Some(cursor.clone()), tail: None }).await {
+                Ok(more) if !more.text.is_empty() => return Some(more),
+                _ if gone => return None,
+                Ok(nothing) => cursor = nothing.cursor,
+                Err(error) if error.status() == StatusCode::SERVICE_UNAVAILABLE => {}
+                Err(_) => return None,
+            }
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The route that takes a topology.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use storm_topology::config::{Config, parse_override};
+use storm_topology::validate::check_name;
+
+use super::Node;
+use crate::api;
+use crate::backend::{Source, Submission};
+use crate::error::ApiError;
+use crate::extract::{Query, flag, whole};
+
+/// The same as for a file that the command line reads.
+const MAX_YAML_BYTES: usize = 1 << 20;
+const MAX_OWNER_BYTES: usize = 256;
+
+/// Submits a topology file, or a bundle made by `storm-node submit`
+#[utoipa::path(post, path = "/api/v1/topology",
+    params(
+        ("name" = Option<String>, Query, description = "Replaces the topology's own"),
+        ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
+        ("inactive" = Option<bool>, Query, description = "Starts it with its spouts stopped"),
+        ("owner" = Option<String>, Query, description = "Shown in summaries"),
+    ),
+    request_body(content((String = "application/yaml"), ("application/gzip"))),
+    responses((status = OK, body = api::Submitted)))]
+pub async fn submit(
+    State(backend): Node,
+    Query(parameters): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<api::Submitted>, ApiError> {
+    let (mut name, mut config, mut owner, mut active) = (None, Config::new(), String::new(), true);
+    for (key, value) in parameters {
+        match &*key {
+            "name" => name = Some(check_name(&value).map(|()| value).map_err(ApiError::invalid)?),
+            "inactive" => active = !flag("inactive", Some(&value))?,
+            "config" => {
+                let wrong = |cause| ApiError::invalid(format!("`config` is {value:?}: {cause}"));
+                config.extend([parse_override(&value).map_err(wrong)?]);
+            }
+            "owner" if value.len() <= MAX_OWNER_BYTES && !value.contains(char::is_control) => {
+                owner = value;
+            }
+            "owner" => {
+                let limit = format!("`owner` is one line of at most {MAX_OWNER_BYTES} bytes");
+                return Err(ApiError::invalid(limit));
+            }
+            _ => {
+                return Err(ApiError::invalid(format!(
+                    "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive or owner"
+                )));
+            }
+        }
+    }
+    let source = source(&headers, body).await?;
+    Ok(Json(backend.submit(Submission { source, name, config, owner, active }).await?))
+}
+
+async fn source(headers: &HeaderMap, body: Body) -> Result<Source, ApiError> {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
+    let kind = text(header::CONTENT_TYPE).split(';').next().unwrap_or("").trim();
+    match &*kind.to_ascii_lowercase() {
+        // JSON is YAML too.
+        "application/yaml" | "application/x-yaml" | "text/yaml" | "text/x-yaml"
+        | "application/json" => Ok(Source::Yaml(whole(body, MAX_YAML_BYTES).await?)),
+        "application/gzip" | "application/x-gzip" | "application/octet-stream" => {
+            Ok(Source::Bundle { body, length: text(header::CONTENT_LENGTH).parse().ok() })
+        }
+        _ => Err(ApiError::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            format!(
+                "the Content-Type is {kind:?}; send application/yaml, or application/gzip for a bundle"
+            ),
+        )),
+    }
+}

@@ -1,0 +1,136 @@
+//! Routes that read topologies.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use serde::Deserialize;
+use storm_scheduler::Topology;
+use storm_topology::spec::TopologySpec;
+use utoipa::IntoParams;
+
+use super::{Node, Reply};
+use crate::api;
+use crate::backend::{Answer, Backend, Question};
+use crate::error::ApiError;
+use crate::extract::{Path, Query, flag};
+use crate::pages::topology::{Merged, summary};
+use crate::pages::{Snapshot, format};
+use crate::survey::survey;
+
+/// A node may have to fetch the bundle to read the spec. A page does not wait longer for that.
+const SPEC_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct Id {
+    /// A topology's id or name.
+    pub id: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Scope {
+    /// `600`, `10800`, `86400` or `:all-time`, the default.
+    window: Option<String>,
+    /// Whether to count system streams, such as ticks.
+    #[param(value_type = Option<bool>)]
+    sys: Option<String>,
+}
+
+/// Every topology
+#[utoipa::path(get, path = "/api/v1/topology/summary",
+    responses((status = OK, body = api::TopologySummary)))]
+pub async fn topology_summary(State(backend): Node) -> Json<api::TopologySummary> {
+    Json(summary(&Snapshot::take(&*backend)))
+}
+
+/// A topology's workers, counters, errors and events
+#[utoipa::path(get, path = "/api/v1/topology/{id}", params(Id, Scope),
+    responses((status = OK, body = api::TopologyPage)))]
+pub async fn topology(
+    State(backend): Node,
+    Path(Id { id }): Path<Id>,
+    Query(scope): Query<Scope>,
+) -> Reply<api::TopologyPage> {
+    let snapshot = Snapshot::take(&*backend);
+    Ok(Json(gather(&*backend, &snapshot, snapshot.topology(&id)?, scope).await?.page()))
+}
+
+/// The same as the topology's page, as in Storm
+#[utoipa::path(get, path = "/api/v1/topology/{id}/metrics", params(Id, Scope),
+    responses((status = OK, body = api::TopologyPage)))]
+pub async fn topology_metrics(
+    node: Node,
+    id: Path<Id>,
+    scope: Query<Scope>,
+) -> Reply<api::TopologyPage> {
+    topology(node, id, scope).await
+}
+
+/// A spout's or bolt's streams, executors and errors
+#[utoipa::path(get, path = "/api/v1/topology/{id}/component/{component}",
+    params(Id, ("component" = String, Path), Scope),
+    responses((status = OK, body = api::ComponentPage)))]
+pub async fn component(
+    State(backend): Node,
+    Path((id, component)): Path<(String, String)>,
+    Query(scope): Query<Scope>,
+) -> Reply<api::ComponentPage> {
+    let snapshot = Snapshot::take(&*backend);
+    let found = snapshot.topology(&id)?;
+    let layout = found.definition.layout.component(&component).ok_or_else(|| {
+        ApiError::not_found(format!("topology `{id}` has no component `{component}`"))
+    })?;
+    Ok(Json(gather(&*backend, &snapshot, found, scope).await?.component_page(layout)))
+}
+
+/// Where a topology's workers listen
+#[utoipa::path(get, path = "/api/v1/topology-workers/{id}", params(Id),
+    responses((status = OK, body = api::TopologyWorkers)))]
+pub async fn topology_workers(
+    State(backend): Node,
+    Path(Id { id }): Path<Id>,
+) -> Reply<api::TopologyWorkers> {
+    let snapshot = Snapshot::take(&*backend);
+    let places = snapshot.topology(&id)?.placed().filter_map(|(_, slot, _)| {
+        let host = snapshot.state.node(slot.node)?.info.host().into();
+        Some(api::HostPort { host, port: slot.port })
+    });
+    Ok(Json(api::TopologyWorkers { host_port_list: places.collect() }))
+}
+
+/// Empty, as in Storm when no spout reports lag
+#[utoipa::path(get, path = "/api/v1/topology/{id}/lag", params(Id),
+    responses((status = OK, body = Object)))]
+pub async fn lag(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<BTreeMap<String, u64>> {
+    Snapshot::take(&*backend).topology(&id)?;
+    Ok(Json(BTreeMap::new()))
+}
+
+/// Asks every node that is up, since one keeps the counts of a worker that has moved away.
+async fn gather<'a>(
+    backend: &dyn Backend,
+    snapshot: &'a Snapshot,
+    wanted: &'a Topology,
+    scope: Scope,
+) -> Result<Merged<'a>, ApiError> {
+    let window = format::parse_window(scope.window.as_deref())?;
+    let system_streams = flag("sys", scope.sys.as_deref())?;
+    let question = Question::Stats { topology_id: wanted.id.clone() };
+    let (spec, answers) =
+        tokio::join!(spec_of(backend, wanted), survey(backend, snapshot.nodes_up(), question));
+    let parts = answers.into_iter().map(|(node, answer)| match answer {
+        Ok(Answer::Stats(part)) => (node, Ok(part)),
+        Ok(_) => (node, Err(ApiError::internal("it answered another question"))),
+        Err(error) => (node, Err(error)),
+    });
+    Ok(Merged::new(snapshot, wanted, spec, parts.collect(), window, system_streams))
+}
+
+pub async fn spec_of(backend: &dyn Backend, of: &Topology) -> Result<Arc<TopologySpec>, ApiError> {
+    let late = |_| ApiError::unavailable("this node is still fetching the topology's bundle");
+    tokio::time::timeout(SPEC_TIMEOUT, backend.spec(of)).await.map_err(late)?
+}
