@@ -3,8 +3,15 @@
 //! Data goes to stdout, and progress and logs to stderr. The exit status is 0 when done, 1 on
 //! failure, and 2 for wrong usage or an invalid topology, which a command says with [`Invalid`].
 
+mod client;
+mod lifecycle;
 mod logging;
+mod logs;
+mod monitor;
 mod output;
+mod overview;
+mod status;
+mod submit;
 mod topology;
 mod validate;
 
@@ -24,6 +31,32 @@ struct Cli {
 enum Command {
     /// Check a topology, and say all that is wrong with it
     Validate(validate::Args),
+    /// Run a topology on a cluster
+    Submit(submit::Args),
+    /// List the cluster's topologies
+    List(overview::Args),
+    /// List the cluster's nodes
+    Nodes(overview::Args),
+    /// Show a topology's components, workers, errors and events
+    Status(status::Args),
+    /// Print the logs of a topology's workers
+    Logs(logs::Args),
+    /// Stop a topology's spouts, wait, drain its bolts and end its workers
+    Kill(lifecycle::KillArgs),
+    /// Let a topology's spouts emit
+    Activate(lifecycle::Args),
+    /// Stop a topology's spouts, and keep its workers running
+    Deactivate(lifecycle::Args),
+    /// Spread a topology anew, or change how many workers and executors it has
+    Rebalance(lifecycle::RebalanceArgs),
+    /// Print each component's latest error, as JSON
+    #[command(alias = "get_errors")]
+    GetErrors(status::ErrorsArgs),
+    /// Change how much a running topology logs
+    #[command(name = "set_log_level", alias = "set-log-level")]
+    SetLogLevel(lifecycle::LogLevelArgs),
+    /// Print a topology's throughput every few seconds
+    Monitor(monitor::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -32,6 +65,18 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Command::Validate(args) => return validate::run(args),
+            Command::Submit(args) => submit::submit(args)?,
+            Command::List(args) => overview::list(args)?,
+            Command::Nodes(args) => overview::nodes(args)?,
+            Command::Status(args) => status::status(args)?,
+            Command::Logs(args) => logs::logs(args)?,
+            Command::Kill(args) => lifecycle::kill(args)?,
+            Command::Activate(args) => lifecycle::switch(args, "activate")?,
+            Command::Deactivate(args) => lifecycle::switch(args, "deactivate")?,
+            Command::Rebalance(args) => lifecycle::rebalance(args)?,
+            Command::GetErrors(args) => status::get_errors(args)?,
+            Command::SetLogLevel(args) => lifecycle::set_log_level(args)?,
+            Command::Monitor(args) => monitor::monitor(args)?,
             Command::Completions { shell } => completions(shell)?,
         }
         Ok(ExitCode::SUCCESS)

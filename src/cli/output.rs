@@ -4,6 +4,14 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use anyhow::Context;
+use comfy_table::{CellAlignment, presets};
+
+#[derive(clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long, env = "STORM_JSON", value_parser = clap::builder::FalseyValueParser::new())]
+    pub json: bool,
+}
 
 /// The reader of stdout has gone, as `head` does. The command ends quietly, with status 0.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +31,34 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 pub fn note(text: &str) {
     // With stderr gone, there is nowhere to say so.
     let _ = io::stderr().write_all(harmless_lines(text).as_bytes());
+}
+
+pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+/// Lays out rows in columns. A heading that starts with `>` aligns its column to the right.
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(presets::NOTHING).set_header(headings.map(|it| it.trim_start_matches('>')));
+    for row in rows {
+        table.add_row(row.map(|cell| if cell.is_empty() { "-".into() } else { one_line(&cell) }));
+    }
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// So that a cell can neither forge a row nor be measured wrongly.
+fn one_line(text: &str) -> String {
+    harmless_lines(text).trim_end().replace(['\n', '\t'], " ")
 }
 
 fn harmless_lines(text: &str) -> String {
@@ -54,6 +90,13 @@ mod tests {
     fn escapes_are_shown_and_not_sent() {
         let text = "a\x1b[2Jb\u{9b}c\rd\u{202e}\té\r\nnext";
         assert_eq!(harmless_lines(text), "a\\u001b[2Jb\\u009bc\\u000dd\\u202e\té\nnext\n");
+    }
+
+    #[test]
+    fn a_table_lines_up_whatever_its_cells_hold() {
+        let rows = [["单词", "7", "a\nb"], ["\x07", "1000", ""]].map(|row| row.map(String::from));
+        let expected = "ID         N  NOTE\n单词       7  a b\n\\u0007  1000  -";
+        assert_eq!(table(["ID", ">N", "NOTE"], rows), expected);
     }
 
     #[test]

@@ -1,0 +1,312 @@
+//! Every request that a command makes of a cluster.
+//!
+//! The client talks to the first of its addresses that is ready, and waits a while for a cluster
+//! that is still starting. A read is tried again, elsewhere if need be. A write is sent once, since
+//! one that got no answer may have taken effect.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use storm_web::api::{ErrorReply, STALE_HEADER};
+
+use super::{Invalid, output};
+
+const DEFAULT_PORT: u16 = 8080;
+
+/// A frozen node accepts connections, so only a timeout tells it from a live one.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const MAX_REPLY_BYTES: usize = 256 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct ClientArgs {
+    /// Any of the cluster's nodes. Each is tried in turn
+    #[arg(
+        long,
+        env = "STORM_CLUSTER",
+        value_name = "HOST:PORT,...",
+        default_value = "127.0.0.1:8080",
+        value_delimiter = ',',
+        value_parser = parse_address
+    )]
+    cluster: Vec<String>,
+    /// How long to wait for a node to be ready
+    #[arg(long, env = "STORM_CONNECT_TIMEOUT", value_name = "SECS", default_value_t = 10)]
+    connect_timeout: u32,
+}
+
+impl ClientArgs {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        // It fails only if one is installed already.
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none())
+            // Nothing watches an idle connection between calls, so its closing would go unseen.
+            .pool_max_idle_per_host(0)
+            .connect_timeout(REQUEST_TIMEOUT)
+            .build()?;
+        Ok(Client {
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+            http,
+            addresses: self.cluster.clone(),
+            patience: Duration::from_secs(self.connect_timeout.into()),
+            current: RefCell::default(),
+            warned_of_staleness: false.into(),
+        })
+    }
+}
+
+/// Takes an address as a browser shows it, too.
+fn parse_address(text: &str) -> Result<String, String> {
+    let bare = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    // This scheme has no default port for the parser to drop.
+    let url = Url::parse(&format!("storm://{bare}")).ok();
+    let url = url.filter(|_| !bare.contains(['/', '?', '#', '@', '%']));
+    url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port().unwrap_or(DEFAULT_PORT))))
+        .filter(|address| Url::parse(&format!("http://{address}")).is_ok())
+        .ok_or_else(|| "expected HOST:PORT, such as 10.0.0.1:8080 or [::1]:8080".into())
+}
+
+/// A path and query under `/api/v1`. Users' text in it cannot make it another route.
+#[derive(Clone)]
+pub struct Route(Url);
+
+impl Route {
+    pub fn new<'a>(segments: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut url = Url::parse("http://node/api/v1").expect("a valid URL");
+        // A URL would drop these, and they name nothing, so they become what names nothing either.
+        let kept = |segment| if matches!(segment, "" | "." | "..") { " " } else { segment };
+        url.path_segments_mut().expect("a URL with a path").extend(segments.into_iter().map(kept));
+        Self(url)
+    }
+
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        self.0.query_pairs_mut().append_pair(key, value);
+        self
+    }
+}
+
+/// A node's answer that is not a success.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub status: StatusCode,
+    message: String,
+}
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|it| it.status == StatusCode::NOT_FOUND)
+}
+
+pub struct Client {
+    runtime: tokio::runtime::Runtime,
+    http: reqwest::Client,
+    addresses: Vec<String>,
+    patience: Duration,
+    /// The node that answered the last read.
+    current: RefCell<Option<String>>,
+    warned_of_staleness: std::cell::Cell<bool>,
+}
+
+impl Client {
+    pub fn get<T: DeserializeOwned>(&self, route: Route) -> anyhow::Result<T> {
+        self.runtime.block_on(async { parse(self.read(&route, REQUEST_TIMEOUT).await?).await })
+    }
+
+    /// Gives the number of bytes written.
+    pub fn download(&self, route: Route, out: &mut dyn Write) -> anyhow::Result<u64> {
+        self.runtime.block_on(async {
+            let (mut response, mut size) = (self.read(&route, TRANSFER_TIMEOUT).await?, 0);
+            while let Some(chunk) = response.chunk().await.context("the download broke off")? {
+                out.write_all(&chunk)?;
+                size += chunk.len() as u64;
+            }
+            Ok(size)
+        })
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, route: Route) -> anyhow::Result<T> {
+        self.write(&route, |request| request)
+    }
+
+    pub fn post_json<T: DeserializeOwned>(
+        &self,
+        route: Route,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.write(&route, |request| request.json(body))
+    }
+
+    /// Sends a bundle, from the file's current position.
+    pub fn upload<T: DeserializeOwned>(
+        &self,
+        route: Route,
+        file: std::fs::File,
+    ) -> anyhow::Result<T> {
+        let size = file.metadata()?.len();
+        self.write(&route, |request| {
+            let chunks =
+                tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from(file), 1 << 18);
+            let request =
+                request.header(CONTENT_TYPE, "application/gzip").header(CONTENT_LENGTH, size);
+            request.body(reqwest::Body::wrap_stream(chunks)).timeout(TRANSFER_TIMEOUT)
+        })
+    }
+
+    fn write<T: DeserializeOwned>(
+        &self,
+        route: &Route,
+        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> anyhow::Result<T> {
+        self.runtime.block_on(async {
+            let address = self.find_node(Instant::now(), true).await?;
+            let request = self.request(Method::POST, &address, &route.0).timeout(REQUEST_TIMEOUT);
+            let response = fill(request).send().await.map_err(|error| {
+                let cause = cause_of(&error);
+                anyhow!("no answer from {address} ({cause}). The request may have taken effect")
+            })?;
+            parse(check(response).await?).await
+        })
+    }
+
+    async fn read(&self, route: &Route, timeout: Duration) -> anyhow::Result<Response> {
+        let started = Instant::now();
+        loop {
+            let (address, is_fresh) = match self.current.take() {
+                Some(address) => (address, false),
+                None => (self.find_node(started, false).await?, true),
+            };
+            let may_retry = || !is_fresh || started.elapsed() < self.patience;
+            match self.request(Method::GET, &address, &route.0).timeout(timeout).send().await {
+                Ok(response) => {
+                    let is_stale = response.headers().contains_key(STALE_HEADER);
+                    // With a quorum in reach, a 503 is about another node, and waiting is no use.
+                    let is_starting =
+                        response.status() == StatusCode::SERVICE_UNAVAILABLE && is_stale;
+                    if !(is_starting && may_retry()) {
+                        if is_stale && !self.warned_of_staleness.replace(true) {
+                            output::note(&format!(
+                                "warning: {address} has no quorum, so this may be out of date"
+                            ));
+                        }
+                        self.current.replace(Some(address).filter(|_| !is_stale));
+                        return check(response).await;
+                    }
+                }
+                Err(_) if may_retry() => {}
+                Err(error) => anyhow::bail!("no answer from {address} ({})", cause_of(&error)),
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Settles for a node that answers but is not ready: at once for a read, and for a write once
+    /// the time is up, so that the node itself says why it refuses.
+    async fn find_node(&self, started: Instant, is_write: bool) -> anyhow::Result<String> {
+        let route = Url::parse("http://node/readyz").expect("a valid URL");
+        let mut has_said_so = false;
+        loop {
+            let (mut unready, mut causes) = (None, Vec::new());
+            for address in &self.addresses {
+                let probe = self.request(Method::GET, address, &route).timeout(PROBE_TIMEOUT);
+                match probe.send().await.map(|response| response.status()) {
+                    Ok(StatusCode::OK) => return Ok(address.clone()),
+                    Ok(StatusCode::NOT_FOUND) => {
+                        causes.push(format!("{address} (not a storm-node)"))
+                    }
+                    Ok(_) => unready = unready.or(Some(address)),
+                    Err(error) => causes.push(format!("{address} ({})", cause_of(&error))),
+                }
+            }
+            let is_late = started.elapsed() >= self.patience;
+            match unready {
+                Some(address) if is_late || !is_write => return Ok(address.clone()),
+                None if is_late => anyhow::bail!(
+                    "no node answers at {}. Start one with `storm-node`, or name one with --cluster",
+                    causes.join(", ")
+                ),
+                _ => {}
+            }
+            if !has_said_so && started.elapsed() > Duration::from_secs(1) {
+                has_said_so = true;
+                output::note(&format!("waiting for {} to be ready", self.addresses.join(" or ")));
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    fn request(&self, method: Method, address: &str, route: &Url) -> RequestBuilder {
+        let query = route.query().map(|query| format!("?{query}")).unwrap_or_default();
+        self.http.request(method, format!("http://{address}{}{query}", route.path()))
+    }
+}
+
+fn cause_of(error: &reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "timed out".into();
+    }
+    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}
+
+async fn check(response: Response) -> anyhow::Result<Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let reply = parse::<ErrorReply>(response).await;
+    let message = reply.map_or(format!("the node answered {status}"), |it| it.error_message);
+    Err(match status {
+        StatusCode::BAD_REQUEST => Invalid(message).into(),
+        _ => Refused { status, message }.into(),
+    })
+}
+
+async fn parse<T: DeserializeOwned>(mut response: Response) -> anyhow::Result<T> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.context("the node's answer broke off")? {
+        body.extend_from_slice(&chunk);
+        anyhow::ensure!(body.len() <= MAX_REPLY_BYTES, "the node's answer is too long");
+    }
+    serde_json::from_slice(&body)
+        .context("cannot read the answer. Is it a storm-node of this release?")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_write_them() {
+        for (text, address) in [
+            ("node-1:80", "node-1:80"),
+            (" http://127.0.0.1:8081/", "127.0.0.1:8081"),
+            ("localhost", "localhost:8080"),
+            ("[::1]:9", "[::1]:9"),
+        ] {
+            assert_eq!(parse_address(text).as_deref(), Ok(address));
+        }
+        for text in ["", ":80", "a:b", "a:99999", "https://a:1", "a:1/x", "me@a:1", "a b:1", "::1"]
+        {
+            assert!(parse_address(text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_name_stays_one_segment_of_its_route() {
+        let path = |name| Route::new(["topology", name, "kill"]).0.path().to_owned();
+        assert_eq!(path("a/kill/0?b#%2e"), "/api/v1/topology/a%2Fkill%2F0%3Fb%23%252e/kill");
+        assert_eq!(path(".."), "/api/v1/topology/%20/kill");
+    }
+}

@@ -1,0 +1,211 @@
+//! `status` and `get-errors`: how one topology is doing, and what is wrong with it.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use storm_web::api::{ComponentError, ComponentRow, TopologyPage};
+
+use super::client::{ClientArgs, Route, is_not_found};
+use super::output::{self, Format, table};
+
+/// `--json` has all that the cluster keeps.
+const ERRORS_SHOWN: usize = 5;
+const EVENTS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topology's name or id
+    name: String,
+    /// Count only the last 600, 10800 or 86400 seconds
+    #[arg(long, value_name = "SECS", value_parser = ["600", "10800", "86400"], hide_possible_values = true)]
+    window: Option<String>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    cluster: ClientArgs,
+}
+
+pub fn status(args: Args) -> anyhow::Result<()> {
+    let route = Route::new(["topology", &args.name]);
+    let route = args.window.iter().fold(route, |route, window| route.with("window", window));
+    let page: TopologyPage = args.cluster.client()?.get(route)?;
+    warn_of_gaps(&page);
+    if args.format.json {
+        return output::json(&page);
+    }
+    let sections = [
+        headline(&page),
+        components(&page),
+        workers(&page),
+        section("Not placed", page.unplaced.iter().cloned()),
+        section("Failed tuples", fails(&page)),
+        section("Latest errors", errors(&page)),
+        section("Events", events(&page)),
+    ];
+    let sections: Vec<String> = sections.into_iter().filter(|text| !text.is_empty()).collect();
+    output::print(&sections.join("\n\n"))
+}
+
+fn warn_of_gaps(page: &TopologyPage) {
+    page.incomplete.iter().for_each(|gap| output::note(&format!("warning: {gap}")));
+}
+
+fn headline(page: &TopologyPage) -> String {
+    let it = &page.summary;
+    let running = page.workers.iter().filter(|worker| worker.state == "running").count();
+    format!(
+        "{} is {}, submitted {} ago as {}\n{running} of {} workers running, {} executors, {} tasks",
+        it.name,
+        it.status,
+        it.uptime.uptime,
+        it.id,
+        (it.workers_requested as usize).max(it.workers_total),
+        it.executors_total,
+        it.tasks_total,
+    )
+}
+
+fn components(page: &TopologyPage) -> String {
+    let row = |id: &str, role: &str, it: &ComponentRow, latency: &str, capacity: &str| {
+        [
+            id.into(),
+            role.into(),
+            it.executors.to_string(),
+            it.counts.emitted.to_string(),
+            it.counts.acked.to_string(),
+            it.counts.failed.to_string(),
+            it.counts.rejected.to_string(),
+            latency.into(),
+            capacity.into(),
+            if role == "bolt" { format!("{:.0}%", it.queue_fill * 100.0) } else { String::new() },
+            states(page, id),
+        ]
+    };
+    let spouts = (page.spouts.iter())
+        .map(|it| row(&it.spout_id, "spout", &it.component, &it.work.complete_latency, ""));
+    let bolts = page.bolts.iter().map(|it| {
+        row(&it.bolt_id, "bolt", &it.component, &it.load.work.execute_latency, &it.load.capacity)
+    });
+    let headings = [
+        "COMPONENT",
+        "TYPE",
+        ">EXECUTORS",
+        ">EMITTED",
+        ">ACKED",
+        ">FAILED",
+        ">REJECTED",
+        ">LATENCY_MS",
+        ">CAPACITY",
+        ">QUEUE",
+        "STATE",
+    ];
+    table(headings, spouts.chain(bolts))
+}
+
+/// What a component's executors are doing, with counts where they differ.
+fn states(page: &TopologyPage, component: &str) -> String {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for executor in page.executor_stats.iter().filter(|it| it.component == component) {
+        *counts.entry(&executor.state).or_default() += 1;
+    }
+    let describe = |(state, count): (&&str, &usize)| match counts.len() {
+        1 => state.to_string(),
+        _ => format!("{count} {state}"),
+    };
+    counts.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+fn workers(page: &TopologyPage) -> String {
+    if page.workers.is_empty() {
+        return String::new();
+    }
+    let rows = page.workers.iter().map(|it| {
+        let state = match &it.unreachable[..] {
+            peers @ [_, ..] if it.state == "running" => format!("running, cannot reach {peers:?}"),
+            _ => it.state.clone(),
+        };
+        [
+            it.index.to_string(),
+            it.supervisor_address.clone(),
+            it.port.to_string(),
+            it.pid.map(|pid| pid.to_string()).unwrap_or_default(),
+            state,
+            it.uptime.uptime.clone(),
+            it.restarts.to_string(),
+            it.component_num_tasks.keys().cloned().collect::<Vec<_>>().join(", "),
+        ]
+    });
+    table(["WORKER", "NODE", ">PORT", ">PID", "STATE", ">UPTIME", ">RESTARTS", "COMPONENTS"], rows)
+}
+
+fn fails(page: &TopologyPage) -> impl Iterator<Item = String> {
+    page.spouts.iter().flat_map(|spout| {
+        spout.work.fails.iter().map(|it| {
+            let place = it.component.as_ref().map(|bolt| format!(" in {bolt}")).unwrap_or_default();
+            format!("{} from {}: {}{place}", it.count, spout.spout_id, it.reason)
+        })
+    })
+}
+
+/// The latest of each source, so that a noisy one does not hide the others.
+fn errors(page: &TopologyPage) -> impl Iterator<Item = String> {
+    let mut seen = std::collections::BTreeSet::new();
+    let latest = page.errors.iter().filter(move |error| seen.insert(source(error)));
+    latest.take(ERRORS_SHOWN).map(|it| {
+        let time = timestamp(it.place.error_time.unwrap_or_default().saturating_mul(1000));
+        format!("{time}  {}: {}", source(it), it.error)
+    })
+}
+
+fn source(error: &ComponentError) -> String {
+    let port = error.place.error_port.unwrap_or_default();
+    error.component.clone().unwrap_or_else(|| format!("worker {}:{port}", error.place.error_host))
+}
+
+fn events(page: &TopologyPage) -> impl Iterator<Item = String> {
+    let latest = page.events.iter().skip(page.events.len().saturating_sub(EVENTS_SHOWN));
+    latest.map(|event| format!("{}  {}", timestamp(event.time_ms), event.message))
+}
+
+fn timestamp(unix_ms: u64) -> String {
+    let time = jiff::Timestamp::from_millisecond(unix_ms.try_into().unwrap_or_default());
+    format!("{:.0}", time.unwrap_or_default())
+}
+
+/// Empty if there are no entries.
+fn section(title: &str, entries: impl Iterator<Item = String>) -> String {
+    let body: String =
+        entries.map(|entry| format!("\n  {}", entry.trim_end().replace('\n', "\n    "))).collect();
+    if body.is_empty() { body } else { format!("{title}:{body}") }
+}
+
+#[derive(clap::Args)]
+pub struct ErrorsArgs {
+    /// The topology's name or id
+    name: String,
+    /// Changes nothing: the output is always JSON
+    #[arg(long, hide = true)]
+    json: bool,
+    #[command(flatten)]
+    cluster: ClientArgs,
+}
+
+/// Prints Storm's JSON, with the errors of the workers themselves beside it.
+pub fn get_errors(args: ErrorsArgs) -> anyhow::Result<()> {
+    let page = args.cluster.client()?.get::<TopologyPage>(Route::new(["topology", &args.name]));
+    if let Some(error) = page.as_ref().err().filter(|error| is_not_found(error)) {
+        output::json(&json!({ "Failure": error.to_string() }))?;
+    }
+    let page = page?;
+    warn_of_gaps(&page);
+    let (mut components, mut workers) = (BTreeMap::new(), BTreeMap::new());
+    for error in &page.errors {
+        let errors = if error.component.is_some() { &mut components } else { &mut workers };
+        errors.entry(source(error)).or_insert(&error.error);
+    }
+    output::json(&json!({
+        "Topology Name": page.summary.name,
+        "Comp-Errors": components,
+        "Worker-Errors": workers,
+    }))
+}

@@ -1,0 +1,60 @@
+//! `submit`: packs a topology into a bundle, and hands it to the cluster.
+
+use std::io::Seek;
+
+use anyhow::Context;
+use storm_web::api::Submitted;
+
+use super::client::{ClientArgs, Route};
+use super::output::{self, Format};
+use super::{Invalid, topology};
+use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
+
+#[derive(clap::Args)]
+#[group(id = "submit")]
+pub struct Args {
+    #[command(flatten)]
+    topology: topology::Args,
+    /// Start the workers, but not the spouts until `activate`
+    #[arg(short, long)]
+    inactive: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    cluster: ClientArgs,
+}
+
+pub fn submit(args: Args) -> anyhow::Result<()> {
+    let topology::Topology { spec, resources, program, .. } = topology::load(&args.topology)?;
+    let path = program.is_some().then_some(args.topology.topology.as_path());
+
+    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
+    let manifest = Manifest::new(spec, program);
+    bundle::pack(&manifest, path, resources.as_deref(), &mut file)
+        .map_err(|error| Invalid(format!("{error:#}")))?;
+    let size = file.stream_position()?;
+    if size > MAX_BUNDLE_BYTES {
+        let (size, limit) = (size >> 20, MAX_BUNDLE_BYTES >> 20);
+        let cause = format!(
+            "the bundle is {size} MiB, over the limit of {limit} MiB: keep large files on the \
+             nodes, and name them by absolute paths"
+        );
+        return Err(Invalid(cause).into());
+    }
+    file.rewind()?;
+
+    let mut route = Route::new(["topology"]);
+    if let Ok(user) = std::env::var("USER") {
+        route = route.with("owner", &user);
+    }
+    if args.inactive {
+        route = route.with("inactive", "true");
+    }
+    let submitted: Submitted = args.cluster.client()?.upload(route, file)?;
+    if args.format.json {
+        return output::json(&submitted);
+    }
+    let name = &submitted.name;
+    output::note(&format!("submitted {name}: see `storm-node status {name}`"));
+    output::print(&submitted.topology_id)
+}
