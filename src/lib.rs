@@ -4,6 +4,7 @@
 mod bundle;
 mod catalog;
 mod cli;
+mod node;
 mod supervisor;
 
 pub use cli::main;

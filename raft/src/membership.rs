@@ -59,6 +59,16 @@ impl Raft {
         }
     }
 
+    /// On the leader, whether a member has caught up, and has the seat that it is due.
+    pub fn is_seated(&self, id: NodeId) -> bool {
+        let Ok(metrics) = self.leading() else { return false };
+        let members = self.seen(&metrics, &BTreeSet::new());
+        metrics.membership_config == metrics.committed_membership_config
+            && metrics.membership_config.get_joint_config().len() == 1
+            && members.iter().any(|member| member.id == id && member.healthy())
+            && next_voters(metrics.id, &members).is_none()
+    }
+
     /// If this node leads, passes that to another voter. Returns the new leader, if one took over.
     pub async fn hand_over(&self) -> Option<NodeId> {
         let metrics = self.leading().ok()?;

@@ -39,8 +39,8 @@ impl Store {
 
     /// Binds a new node to the cluster that is about to admit it.
     pub fn join(&self, cluster: ClusterId) -> io::Result<()> {
-        if self.cluster_id()?.is_some_and(|own| own != cluster) {
-            return Err(io::Error::other("this node belongs to another cluster"));
+        if self.has_history()? {
+            return Err(io::Error::other("this node is already in a cluster"));
         }
         let identity = Identity { node: self.node_id(), cluster: Some(cluster) };
         self.change(|change| change.set(IDENTITY, &identity))?;

@@ -9,7 +9,6 @@ mod with;
 
 use std::path::Path as FilePath;
 
-use storm_topology::config::Config;
 use storm_topology::problem::{Path, Problem, Problems, list, quote, suggest};
 use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
 use storm_topology::validate::{self, validate};
@@ -20,8 +19,8 @@ use self::kinds::{Emits, Kind, Reads};
 pub struct Builtins;
 
 /// Loads a topology file that came over REST. It reaches no file or variable of this node.
-pub fn load_posted(yaml: &[u8], name: Option<String>, defaults: &Config) -> Result<Loaded, Report> {
-    yaml::load_posted(yaml, name, defaults, &Builtins)
+pub fn load_posted(yaml: &[u8], options: &yaml::Options) -> Result<Loaded, Report> {
+    yaml::load_posted(yaml, options, &Builtins)
 }
 
 /// Checks a spec that did not come through the loader: a program's, or a bundle's.

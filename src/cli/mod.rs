@@ -3,6 +3,7 @@
 //! Data goes to stdout, and progress and logs to stderr. The exit status is 0 when done, 1 on
 //! failure, and 2 for wrong usage or an invalid topology, which a command says with [`Invalid`].
 
+mod admin;
 mod client;
 mod lifecycle;
 mod logging;
@@ -25,6 +26,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    node: crate::node::Args,
 }
 
 #[derive(Subcommand)]
@@ -57,6 +60,16 @@ enum Command {
     SetLogLevel(lifecycle::LogLevelArgs),
     /// Print a topology's throughput every few seconds
     Monitor(monitor::Args),
+    /// Move a node's workers to other nodes, and give it no new ones
+    Drain(admin::DrainArgs),
+    /// Take a drained or lost node out of the cluster for good
+    Remove(admin::NodeArgs),
+    /// Save the cluster's topologies and their bundles in a file
+    Backup(admin::BackupArgs),
+    /// Fill an empty data folder from a backup, as the first node of a new cluster
+    Restore(admin::RestoreArgs),
+    /// After most voters are lost for good, make a stopped node the first of a new cluster
+    Recover(admin::FolderArgs),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -77,6 +90,11 @@ impl Command {
             Command::GetErrors(args) => status::get_errors(args)?,
             Command::SetLogLevel(args) => lifecycle::set_log_level(args)?,
             Command::Monitor(args) => monitor::monitor(args)?,
+            Command::Drain(args) => admin::drain(args)?,
+            Command::Remove(args) => admin::remove(args)?,
+            Command::Backup(args) => admin::backup(args)?,
+            Command::Restore(args) => admin::restore(args)?,
+            Command::Recover(args) => admin::recover(args)?,
             Command::Completions { shell } => completions(shell)?,
         }
         Ok(ExitCode::SUCCESS)
@@ -94,7 +112,7 @@ pub fn main() -> ExitCode {
         Some(command) => command.run(),
         None => {
             logging::init();
-            Err(Invalid("name a command".into()).into())
+            crate::node::run(cli.node).map(|()| ExitCode::SUCCESS)
         }
     };
     result.unwrap_or_else(|error| report(&error))

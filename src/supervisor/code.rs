@@ -67,6 +67,7 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
     ensure!(files::is_plain_name(id) && files::is_plain_name(hash), "{id:?} cannot name a folder");
     let folder = shared.folders.code().join(id).join(hash);
     let finish = |mut manifest: Manifest| {
+        manifest.spec.name.clone_from(&topology.name);
         manifest.spec.config.extend(topology.config.clone());
         Code { folder: folder.clone(), manifest }
     };

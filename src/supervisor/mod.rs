@@ -18,7 +18,6 @@ mod worker;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -51,7 +50,7 @@ pub struct Config {
     pub dir: PathBuf,
     pub node: NodeId,
     pub slots: usize,
-    pub worker_ports: Option<RangeInclusive<u16>>,
+    pub worker_ports: Option<BTreeSet<u16>>,
     /// Where workers listen for each other.
     pub listen_ip: IpAddr,
     pub fetch: Fetch,
@@ -61,6 +60,8 @@ pub struct Config {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Topology {
     pub id: String,
+    /// Replaces the name in the bundle.
+    pub name: String,
     /// The bundle's hash, in hex.
     pub bundle: String,
     /// Laid over the config in the bundle.

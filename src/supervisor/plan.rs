@@ -114,6 +114,7 @@ mod tests {
             .collect();
         let assignment = Assignment { generation: Epoch(generation), workers };
         let topology = Topology {
+            name: String::new(),
             id: id.into(),
             bundle: "ab".into(),
             config: Default::default(),

@@ -35,17 +35,17 @@ pub fn claim(
     file: &Path,
     ip: IpAddr,
     count: usize,
-    range: Option<RangeInclusive<u16>>,
+    allowed: Option<BTreeSet<u16>>,
     occupied: &BTreeSet<u16>,
 ) -> anyhow::Result<Vec<Claim>> {
     let remembered = std::fs::read(file).ok().and_then(|json| serde_json::from_slice(&json).ok());
     let remembered = remembered.map_or(Vec::new(), |stored: Remembered| stored.ports);
     // A random start makes it unlikely to take the ports of a node that is only restarting.
-    let first = range.as_ref().map_or_else(|| fastrand::u16(DEFAULT_RANGE), |range| *range.start());
-    let range = range.unwrap_or(DEFAULT_RANGE);
+    let first = if allowed.is_some() { 0 } else { fastrand::u16(DEFAULT_RANGE) };
+    let allowed = allowed.unwrap_or_else(|| DEFAULT_RANGE.collect());
     let candidates = (occupied.iter().copied().chain(remembered))
-        .filter(|port| range.contains(port))
-        .chain((first..=*range.end()).chain(*range.start()..first));
+        .filter(|port| allowed.contains(port))
+        .chain(allowed.range(first..).chain(allowed.range(..first)).copied());
 
     let mut cause = String::new();
     let mut claims: Vec<Claim> = candidates
@@ -61,8 +61,8 @@ pub fn claim(
         "{count} slots need as many ports, and {} of {}-{} can be used on {ip}{cause}: widen \
          --worker-ports, or lower --slots",
         claims.len(),
-        range.start(),
-        range.end(),
+        allowed.first().unwrap_or(&0),
+        allowed.last().unwrap_or(&0),
     );
     claims.sort_by_key(|claim| claim.port);
 
@@ -101,7 +101,7 @@ mod tests {
         let stored = std::fs::read_to_string(&ours).unwrap();
         assert_eq!(stored, format!(r#"{{"version":1,"ports":[{port}]}}"#));
 
-        let refusal = claim(&theirs, LOOPBACK, 1, Some(port..=port), &BTreeSet::new()).err();
+        let refusal = claim(&theirs, LOOPBACK, 1, Some([port].into()), &BTreeSet::new()).err();
         assert!(refusal.unwrap().to_string().contains("--worker-ports"));
         TcpListener::bind((LOOPBACK, port)).unwrap();
     }
@@ -113,7 +113,7 @@ mod tests {
         let stranger = TcpListener::bind((LOOPBACK, 0)).unwrap();
         let taken = stranger.local_addr().unwrap().port();
         std::fs::write(&file, format!(r#"{{"version":1,"ports":[{taken}]}}"#)).unwrap();
-        let range = Some(taken - 100..=taken);
+        let range = Some((taken - 100..=taken).collect());
         assert_ne!(claim(&file, LOOPBACK, 1, range, &BTreeSet::new()).unwrap()[0].port, taken);
     }
 }

@@ -63,6 +63,7 @@ fn reopens_with_its_identity_past_a_snapshot_that_a_full_disk_cut_short() {
     std::fs::write(folder.path().join("snap.00000000000000FF.generating"), "").unwrap();
     let store = Store::open(folder.path(), 2).unwrap();
     assert_eq!((store.node_id(), store.cluster_id().unwrap()), (1, Some(9)));
+    store.found(9, "a", &Records::new()).unwrap();
     assert!(store.join(10).is_err());
     let second = Store::open(folder.path(), 3).err().unwrap();
     assert_eq!(second.kind(), std::io::ErrorKind::ResourceBusy);

@@ -89,13 +89,11 @@ pub fn load_file(
 /// this machine, so `includes` and `resources` are refused.
 pub fn load_posted(
     bytes: &[u8],
-    name: Option<String>,
-    defaults: &Config,
+    options: &Options,
     catalog: &dyn Catalog,
 ) -> Result<Loaded, Report> {
     let source = Source::decode("topology.yaml".into(), bytes).map_err(|fault| *fault)?;
-    let options = Options { name, defaults: defaults.clone(), ..Options::default() };
-    load(source, None, &Substitutions::default(), &options, catalog)
+    load(source, None, &Substitutions::default(), options, catalog)
 }
 
 fn load(

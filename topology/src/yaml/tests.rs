@@ -34,7 +34,7 @@ streams:
 ";
 
 fn post(bytes: impl AsRef<[u8]>) -> Result<Loaded, Report> {
-    load_posted(bytes.as_ref(), None, &Config::new(), &AnyKind)
+    load_posted(bytes.as_ref(), &Options::default(), &AnyKind)
 }
 
 #[track_caller]

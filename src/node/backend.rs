@@ -1,0 +1,162 @@
+//! The node, as the REST API sees it.
+
+use std::io::{self, Seek};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use axum::body::Body;
+use futures_util::future::BoxFuture;
+use serde_json::json;
+use storm_scheduler::{Action, ClusterState, Reply, Topology};
+use storm_topology::assignment::NodeId;
+use storm_topology::config::Config;
+use storm_topology::spec::TopologySpec;
+use storm_web::api::Submitted;
+use storm_web::{Answer, ApiError, Backend, Member, Question, Submission, View};
+use tokio::task::block_in_place;
+
+use super::rpc::Call;
+use super::state::ChangeError;
+use super::submit::storing;
+use super::{Node, backup, routes};
+
+/// The API sets shorter deadlines of its own.
+const ASK_TIMEOUT: Duration = Duration::from_secs(30);
+/// A `storm.yaml` from a Storm cluster may hold the passwords of its daemons.
+const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "credential", "auth.payload"];
+
+pub struct Api(pub Arc<Node>);
+
+impl From<ChangeError> for ApiError {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Refused(refusal) => refusal.into(),
+            ChangeError::Unavailable(message) => Self::unavailable(message),
+        }
+    }
+}
+
+impl Backend for Api {
+    fn state(&self) -> Arc<ClusterState> {
+        self.0.state.get()
+    }
+
+    fn view(&self) -> View {
+        let (node, cluster_id, members) = (self.0.id, String::new(), Default::default());
+        let Some(raft) = self.0.raft.get() else {
+            return View { node, cluster_id, leader: None, members };
+        };
+        let status = raft.status();
+        let member =
+            |(id, storm_raft::Member { address, voter })| (NodeId(id), Member { address, voter });
+        View {
+            node,
+            cluster_id: format!("{:016x}", raft.cluster_id()),
+            leader: status.leader.map(NodeId),
+            members: status.members.into_iter().map(member).collect(),
+        }
+    }
+
+    fn ready(&self) -> Result<(), ApiError> {
+        self.0.check_not_rival().map_err(ApiError::unavailable)?;
+        let seated = self.0.seated.load(Ordering::Relaxed);
+        seated.then_some(()).ok_or_else(|| ApiError::unavailable("this node is still joining"))
+    }
+
+    fn config(&self) -> Config {
+        let (node, options) = (&self.0, &self.0.options);
+        let mut config = options.defaults.clone();
+        config.retain(|key, _| !SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word)));
+        let voters = node.members().into_iter().filter(|(_, voter)| *voter);
+        let port = node.address.rsplit(':').next().and_then(|port| port.parse::<u16>().ok());
+        let own = [
+            ("nimbus.seeds", voters.map(|(peer, _)| peer.address).collect()),
+            ("storm.local.dir", json!(options.data_dir.to_string_lossy())),
+            ("storm.local.hostname", json!(options.advertise.host)),
+            ("supervisor.slots.ports", json!(node.supervisor.ports())),
+            ("ui.host", json!(options.listen.host)),
+            ("ui.port", json!(port)),
+        ];
+        config.extend(own.map(|(key, value)| (key.to_owned(), value)));
+        config
+    }
+
+    fn propose(&self, action: Action) -> BoxFuture<'_, Result<Reply, ApiError>> {
+        Box::pin(async move {
+            if let Action::Drain { node, draining: true } = action {
+                self.0.copy_bundles_from(node).await?;
+            }
+            Ok(self.0.change(action).await?)
+        })
+    }
+
+    fn submit(&self, submission: Submission) -> BoxFuture<'_, Result<Submitted, ApiError>> {
+        Box::pin(self.0.submit(submission))
+    }
+
+    fn spec<'a>(
+        &'a self,
+        topology: &'a Topology,
+    ) -> BoxFuture<'a, Result<Arc<TopologySpec>, ApiError>> {
+        Box::pin(async move {
+            let (node, definition) = (self.0.clone(), &topology.definition);
+            let blob = definition.bundle;
+            // On a task of its own, a long fetch outlives an impatient request and serves the next.
+            let load = tokio::spawn(async move {
+                if let Some(spec) = node.specs.get(&blob) {
+                    return Ok(spec.clone());
+                }
+                let path = node.obtain(blob, None).await?;
+                let spec = Arc::new(block_in_place(|| crate::bundle::inspect(&path))?.spec);
+                node.specs.insert(blob, spec.clone());
+                anyhow::Ok(spec)
+            });
+            let spec = load.await.map_err(ApiError::internal)?;
+            let spec = spec.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
+            let mut spec = Arc::unwrap_or_clone(spec);
+            spec.name.clone_from(&definition.name);
+            spec.config.extend(definition.config());
+            Ok(Arc::new(spec))
+        })
+    }
+
+    fn ask(&self, id: NodeId, question: Question) -> BoxFuture<'_, Result<Answer, ApiError>> {
+        Box::pin(async move {
+            let node = &self.0;
+            if id == node.id {
+                return node.answer(question).await;
+            }
+            let peer = node.state.get().node(id).map(|it| node.peers.locate(id, &it.info.address));
+            let peer = peer.ok_or_else(|| ApiError::not_found(format!("there is no node {id}")))?;
+            let answer = node.peers.call(&peer, &Call::Ask { question }, ASK_TIMEOUT).await;
+            answer.map_err(|error| ApiError::unavailable(format!("{}: {error:#}", peer.address)))?
+        })
+    }
+
+    fn remove(&self, node: NodeId) -> BoxFuture<'_, Result<(), ApiError>> {
+        Box::pin(async move { Ok(self.0.remove(node).await?) })
+    }
+
+    fn backup(&self) -> BoxFuture<'_, Result<Body, ApiError>> {
+        Box::pin(async move {
+            let node = &self.0;
+            let (state, current) = node.read().await;
+            if state.node(node.id).is_none() {
+                return Err(ApiError::unavailable("this node has not joined a cluster yet"));
+            }
+            for blob in state.referenced_blobs() {
+                node.blobs.doubt(blob);
+                // The backup names the topologies whose bundles are not to be had.
+                let _ = node.obtain(blob, None).await;
+            }
+            let mut file = node.blobs.scratch().map_err(storing)?.into_file();
+            let written = block_in_place(|| backup::write(&state, !current, &node.blobs, &file));
+            written.map_err(|error| {
+                error.downcast::<io::Error>().map_or_else(ApiError::internal, storing)
+            })?;
+            file.rewind().map_err(storing)?;
+            Ok(routes::file_body(file.into()))
+        })
+    }
+}

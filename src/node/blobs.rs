@@ -1,0 +1,220 @@
+//! This node's blobs: immutable, synced files, each named by the SHA-256 of its bytes.
+//!
+//! A file gets its name only once it is whole and on disk. A damaged one is deleted when it is
+//! noticed, so that it is fetched again.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use dashmap::{DashMap, DashSet};
+use futures_util::{Stream, StreamExt};
+use ring::digest::{Context, SHA256};
+use storm_scheduler::BlobId;
+use tempfile::{NamedTempFile, TempPath};
+use tokio::task::block_in_place;
+
+use super::folder::{RESERVED_BYTES, free_bytes, sync_folder};
+use crate::bundle::MAX_BUNDLE_BYTES;
+
+/// A sender that is silent for this long has gone.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Blobs {
+    folder: PathBuf,
+    incoming: PathBuf,
+    /// Those that this process has written or read whole.
+    checked: DashSet<BlobId>,
+    last_wanted: DashMap<BlobId, Instant>,
+}
+
+/// A file that is not a blob yet. Dropping it deletes it.
+pub struct Incoming {
+    pub hash: BlobId,
+    path: TempPath,
+}
+
+impl Incoming {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn of(file: NamedTempFile) -> io::Result<Self> {
+        Ok(Self { hash: hash_file(file.path())?, path: file.into_temp_path() })
+    }
+}
+
+impl Blobs {
+    pub fn open(folder: PathBuf) -> io::Result<Self> {
+        let incoming = folder.join("incoming");
+        if incoming.exists() {
+            fs::remove_dir_all(&incoming)?;
+        }
+        fs::create_dir_all(&incoming)?;
+        Ok(Self { folder, incoming, checked: DashSet::new(), last_wanted: DashMap::new() })
+    }
+
+    pub fn path(&self, hash: BlobId) -> PathBuf {
+        self.folder.join(hash.to_string())
+    }
+
+    /// An empty file on the blobs' disk.
+    pub fn scratch(&self) -> io::Result<NamedTempFile> {
+        self.check_room(0)?;
+        NamedTempFile::new_in(&self.incoming)
+    }
+
+    pub fn check_room(&self, bytes: u64) -> io::Result<()> {
+        if free_bytes(&self.folder)? < RESERVED_BYTES + bytes {
+            let message = format!(
+                "the disk of {} is full: a node keeps {} MB free for its Raft log",
+                self.folder.display(),
+                RESERVED_BYTES >> 20
+            );
+            return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+        }
+        Ok(())
+    }
+
+    pub async fn receive(
+        &self,
+        mut chunks: impl Stream<Item = io::Result<Bytes>> + Unpin,
+    ) -> io::Result<Incoming> {
+        let (mut file, mut digest, mut size) = (self.scratch()?, Context::new(&SHA256), 0);
+        while let Some(chunk) = tokio::time::timeout(STALL_TIMEOUT, chunks.next()).await? {
+            let chunk = chunk?;
+            size += chunk.len() as u64;
+            if size > MAX_BUNDLE_BYTES {
+                let message = format!("a bundle may have at most {} MB", MAX_BUNDLE_BYTES >> 20);
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+            }
+            block_in_place(|| {
+                self.check_room(chunk.len() as u64)?;
+                digest.update(&chunk);
+                file.write_all(&chunk)
+            })?;
+        }
+        Ok(Incoming { hash: finish(digest), path: file.into_temp_path() })
+    }
+
+    /// Blocks until the blob would survive a power cut.
+    pub fn keep(&self, incoming: Incoming) -> io::Result<()> {
+        File::open(&incoming.path)?.sync_all()?;
+        self.want(incoming.hash);
+        incoming.path.persist(self.path(incoming.hash))?;
+        sync_folder(&self.folder)?;
+        self.checked.insert(incoming.hash);
+        Ok(())
+    }
+
+    /// Whether a sound copy is here. Blocks to read it the first time.
+    pub fn holds(&self, hash: BlobId) -> bool {
+        let path = self.path(hash);
+        if self.checked.contains(&hash) && path.exists() {
+            return true;
+        }
+        match hash_file(&path) {
+            Ok(found) if found == hash => {
+                self.checked.insert(hash);
+                return true;
+            }
+            Ok(_) => {
+                tracing::warn!("{} is damaged, and will be fetched again", path.display());
+                let _ = fs::remove_file(&path);
+            }
+            Err(_) => {}
+        }
+        false
+    }
+
+    /// Makes the next [`holds`](Self::holds) read the file again.
+    pub fn doubt(&self, hash: BlobId) {
+        self.checked.remove(&hash);
+    }
+
+    /// Starts the blob's grace in [`sweep`](Self::sweep) anew.
+    pub fn want(&self, hash: BlobId) {
+        self.last_wanted.insert(hash, Instant::now());
+    }
+
+    /// Deletes the blobs that nothing has wanted for `grace`.
+    pub fn sweep(&self, grace: Duration) -> io::Result<()> {
+        for file in fs::read_dir(&self.folder)? {
+            if let Ok(hash) = file?.file_name().to_string_lossy().parse() {
+                self.last_wanted.entry(hash).or_insert_with(Instant::now);
+            }
+        }
+        // Deleting under the map's lock means that no blob goes just after it was wanted.
+        self.last_wanted.retain(|hash, wanted| {
+            let keep = wanted.elapsed() < grace;
+            if !keep {
+                self.checked.remove(hash);
+                let _ = fs::remove_file(self.path(*hash));
+            }
+            keep
+        });
+        Ok(())
+    }
+}
+
+fn hash_file(path: &Path) -> io::Result<BlobId> {
+    hash_of(File::open(path)?)
+}
+
+pub fn hash_of(mut content: impl Read) -> io::Result<BlobId> {
+    let mut digest = Context::new(&SHA256);
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match content.read(&mut buffer)? {
+            0 => return Ok(finish(digest)),
+            read => digest.update(&buffer[..read]),
+        }
+    }
+}
+
+fn finish(digest: Context) -> BlobId {
+    BlobId(digest.finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn store(blobs: &Blobs, text: &'static str) -> BlobId {
+        let chunks = futures_util::stream::iter([Ok(Bytes::from(text))]);
+        let incoming = blobs.receive(chunks).await.unwrap();
+        let hash = incoming.hash;
+        blobs.keep(incoming).unwrap();
+        hash
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_blob_is_named_by_its_hash_and_a_damaged_one_is_dropped() {
+        let folder = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let hash = store(&blobs, "abc").await;
+        let name = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        assert_eq!(fs::read(folder.path().join(name)).unwrap(), b"abc");
+        assert!(blobs.holds(hash));
+        fs::write(blobs.path(hash), "abd").unwrap();
+        blobs.doubt(hash);
+        assert!(!blobs.holds(hash) && !blobs.path(hash).exists());
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_broken_upload_leaves_nothing_and_only_unwanted_blobs_are_swept() {
+        let folder = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let chunks = [Ok(Bytes::from("half")), Err(io::Error::other("reset"))];
+        assert!(blobs.receive(futures_util::stream::iter(chunks)).await.is_err());
+        assert_eq!(fs::read_dir(&blobs.incoming).unwrap().count(), 0);
+
+        let (old, fresh) = (store(&blobs, "old").await, store(&blobs, "fresh").await);
+        let grace = Duration::from_secs(30);
+        blobs.last_wanted.insert(old, Instant::now() - grace);
+        blobs.sweep(grace).unwrap();
+        assert!(!blobs.holds(old) && blobs.holds(fresh));
+    }
+}

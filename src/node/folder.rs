@@ -1,0 +1,106 @@
+//! A node's data folder: private to its user, and open in one process at a time.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use storm_raft::Store;
+
+/// A node that was just killed may take a moment to let go of the lock.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+
+/// A node stores no bundle that would leave less than this free, and needs half of it to start.
+/// It is kept for the Raft log, without which the node stops.
+pub const RESERVED_BYTES: u64 = 64 << 20;
+
+pub struct DataFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataFolder {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            let path = path.canonicalize()?;
+            let mut options = OpenOptions::new();
+            let lock = options.create(true).append(true).open(path.join("lock"))?;
+            io::Result::Ok((path, lock))
+        };
+        let (path, mut lock) =
+            open().with_context(|| format!("cannot open the data folder {}", path.display()))?;
+        let start = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_WAIT => {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                Err(TryLockError::WouldBlock) => bail!(
+                    "the data folder {} is in use by process {}: stop that node, or give this one \
+                     a --data-dir of its own",
+                    path.display(),
+                    fs::read_to_string(path.join("lock")).unwrap_or_default().trim(),
+                ),
+                Err(TryLockError::Error(error)) => {
+                    return Err(error).with_context(|| format!("cannot lock {}", path.display()));
+                }
+            }
+        }
+        // The process id only makes the message above more helpful.
+        let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A folder inside that only this user can read, whoever made the data folder itself.
+    pub fn private(&self, name: &str) -> anyhow::Result<PathBuf> {
+        let path = self.path.join(name);
+        fs::create_dir_all(&path)
+            .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o700)))
+            .and_then(|()| sync_folder(&self.path))
+            .and_then(|()| sync_folder(&self.path.join("..")).or(Ok(())))
+            .with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(path)
+    }
+
+    pub fn has_store(path: &Path) -> bool {
+        path.join("raft").exists()
+    }
+
+    pub fn store(&self) -> anyhow::Result<Store> {
+        let free = free_bytes(&self.path)?;
+        if free < RESERVED_BYTES / 2 {
+            bail!(
+                "the disk of {} is full: it has {} MB free, and a node needs {} MB to start",
+                self.path.display(),
+                free >> 20,
+                (RESERVED_BYTES / 2) >> 20,
+            );
+        }
+        let path = self.private("raft")?;
+        Store::open(&path, random_id()).with_context(|| format!("cannot open {}", path.display()))
+    }
+}
+
+/// For a node or a cluster.
+pub fn random_id() -> u64 {
+    let random = ring::rand::generate(&ring::rand::SystemRandom::new());
+    u64::from_le_bytes(random.expect("the system has a random source").expose())
+}
+
+pub fn free_bytes(path: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// Makes the creation or renaming of a file in `folder` survive a power cut.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}

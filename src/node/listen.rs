@@ -1,0 +1,48 @@
+//! The only place where a node listens. REST, Raft and blobs share the one address.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use anyhow::Context;
+use axum::Router;
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+
+use super::args::Address;
+use crate::cli::Invalid;
+
+pub struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+/// Checked before anything is written, so that a refused flag leaves no data folder behind.
+pub fn resolve(listen: &Address) -> anyhow::Result<SocketAddr> {
+    let found = listen.to_string().to_socket_addrs();
+    let found = found.with_context(|| format!("cannot resolve --listen {listen}"))?;
+    let address = found.min_by_key(SocketAddr::is_ipv6);
+    let address = address.with_context(|| format!("--listen {listen} has no address"))?;
+    if !address.ip().is_loopback() {
+        return Err(Invalid(format!(
+            "--listen {listen} is not a loopback address; whoever reaches a node can run code on \
+             it, so it listens only on loopback"
+        ))
+        .into());
+    }
+    Ok(address)
+}
+
+impl Listener {
+    pub async fn bind(address: SocketAddr) -> anyhow::Result<Self> {
+        let socket = TcpListener::bind(address).await.with_context(|| {
+            format!("cannot listen on {address} (each node needs a --listen of its own)")
+        })?;
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+
+    /// Ends once `closing` has, and the requests under way have been answered.
+    pub async fn serve(self, routes: Router, closing: impl Future<Output = ()> + Send + 'static) {
+        let socket = self.socket.tap_io(|connection| drop(connection.set_nodelay(true)));
+        // axum waits out a failure to accept, and never returns one.
+        let _ = axum::serve(socket, routes).with_graceful_shutdown(closing).await;
+    }
+}

@@ -1,0 +1,104 @@
+//! A node: Raft, a supervisor and the web server in one process, and Nimbus while it leads.
+//!
+//! [`Node`] is what they share. Each of its loops lives in the file named for its job, and reads
+//! the replicated state afresh on every turn, so none has anything to hand over or to recover.
+
+mod args;
+mod backend;
+pub mod backup;
+mod beat;
+mod blobs;
+mod copies;
+mod enter;
+mod folder;
+mod lead;
+mod leave;
+mod listen;
+mod nag;
+mod peers;
+mod routes;
+mod rpc;
+mod start;
+mod state;
+mod submit;
+mod workers;
+
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use storm_raft::Raft;
+use storm_scheduler::BlobId;
+use storm_scheduler::stats::StatsStore;
+use storm_topology::assignment::NodeId;
+use storm_topology::spec::TopologySpec;
+use tokio::sync::Semaphore;
+
+pub use args::{Args, DEFAULT_DATA_DIR};
+use peers::Peer;
+pub use start::run;
+use state::ChangeError;
+
+use crate::supervisor::Supervisor;
+
+struct Node {
+    id: NodeId,
+    /// As advertised.
+    address: String,
+    options: args::Options,
+    started: Instant,
+    peers: Arc<peers::Peers>,
+    /// Set once the node has a cluster.
+    raft: OnceLock<Raft>,
+    state: state::Replicated,
+    pledge: enter::Pledge,
+    /// Whether the leader has said, since this process started, that the node has its seat.
+    seated: AtomicBool,
+    /// When a node of another cluster last took this one for a member that it has lost.
+    claimed: Mutex<Option<(Instant, u64)>>,
+    leadership: lead::Leadership,
+    blobs: blobs::Blobs,
+    /// A turn for each blob that is being fetched, so that it is fetched once.
+    fetching: DashMap<BlobId, Arc<tokio::sync::Mutex<()>>>,
+    /// The specs in the bundles that the API has read.
+    specs: DashMap<BlobId, Arc<TopologySpec>>,
+    submits: Semaphore,
+    supervisor: Supervisor,
+    /// The epoch of the last state that the supervisor was given.
+    supervised: AtomicU64,
+    stats: Mutex<StatsStore>,
+}
+
+/// Why a node ends without a fault.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stop {
+    /// It may be a restart, so workers are left for the next process to adopt.
+    Terminated,
+    Interrupted,
+    Removed,
+}
+
+impl Node {
+    fn raft(&self) -> Result<&Raft, ChangeError> {
+        let waiting = || ChangeError::Unavailable("this node has not joined a cluster yet".into());
+        self.raft.get().ok_or_else(waiting)
+    }
+
+    /// Each with whether it votes.
+    fn members(&self) -> Vec<(Peer, bool)> {
+        let members = self.raft.get().map(|raft| raft.status().members).unwrap_or_default();
+        let locate = |id, address| self.peers.locate(NodeId(id), address);
+        members.iter().map(|(&id, member)| (locate(id, &member.address), member.voter)).collect()
+    }
+
+    /// Only while it has a quorum.
+    fn leader(&self) -> Option<Peer> {
+        let status = self.raft.get()?.status();
+        match NodeId(status.leader?) {
+            id if id == self.id => Some(Peer { id: Some(id), address: self.address.clone() }),
+            id => Some(self.peers.locate(id, &status.members.get(&id.0)?.address)),
+        }
+    }
+}

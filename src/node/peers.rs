@@ -1,0 +1,173 @@
+//! The only place where a node dials another.
+//!
+//! Every request names the cluster, the sender and the node that it is meant for, so an address
+//! that has changed hands is never mistaken for the node that had it.
+
+use std::io;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use dashmap::DashMap;
+use futures_util::future::BoxFuture;
+use futures_util::{Stream, TryStreamExt};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+use storm_scheduler::BlobId;
+use storm_topology::assignment::NodeId;
+
+use super::rpc::{self, Call, Greeting};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+pub const HELLO_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a node may take to check a large blob before it starts to send it.
+const BLOB_WAIT: Duration = Duration::from_secs(15);
+
+/// A node to dial. Its id is unknown only when the address comes from a flag.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Peer {
+    pub id: Option<NodeId>,
+    pub address: String,
+}
+
+pub struct Peers {
+    http: reqwest::Client,
+    node: NodeId,
+    address: String,
+    cluster: OnceLock<u64>,
+    /// The recorded and the true address of nodes that have moved. Recording a move takes a
+    /// quorum, which may need the very nodes that moved.
+    moved: DashMap<NodeId, (String, String)>,
+}
+
+impl Peers {
+    pub fn new(node: NodeId, address: String) -> anyhow::Result<Self> {
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_only([])
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_max_idle_per_host(8)
+            .build()
+            .context("cannot set up the client for other nodes")?;
+        Ok(Self { http, node, address, cluster: OnceLock::new(), moved: DashMap::new() })
+    }
+
+    pub fn enter(&self, cluster: u64) {
+        let _ = self.cluster.set(cluster);
+    }
+
+    /// Where to find a node whose address on record is `recorded`.
+    pub fn locate(&self, id: NodeId, recorded: &str) -> Peer {
+        self.moved.remove_if(&id, |_, (old, _)| old != recorded);
+        let address = self.moved.get(&id).map_or_else(|| recorded.into(), |moved| moved.1.clone());
+        Peer { id: Some(id), address }
+    }
+
+    /// Notes that a member is now at `address`, unless it still answers at the old one.
+    pub async fn relocate(&self, id: NodeId, recorded: &str, address: &str) -> Result<(), String> {
+        let known = self.locate(id, recorded);
+        if known.address == address {
+            return Ok(());
+        }
+        // A plain question, since a greeting in return could set off this very check again.
+        let there = self.call::<Greeting>(&known, &Call::Identify, HELLO_TIMEOUT / 2).await;
+        if there.is_ok_and(|there| there.address != address) {
+            return Err(format!(
+                "node {id} is already running at {}, so the data folder of the node at {address} \
+                 is a copy; start that node with an empty one",
+                known.address
+            ));
+        }
+        self.moved.insert(id, (recorded.into(), address.into()));
+        Ok(())
+    }
+
+    pub async fn hello(&self, peer: &Peer) -> anyhow::Result<Greeting> {
+        self.call(peer, &Call::Hello { address: self.address.clone() }, HELLO_TIMEOUT).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        peer: &Peer,
+        call: &Call,
+        timeout: Duration,
+    ) -> anyhow::Result<T> {
+        let request = self.request(Method::POST, peer, rpc::CALL_PATH).json(call).timeout(timeout);
+        serde_json::from_slice(&read(send(request).await?).await?)
+            .context("its answer is not that of a storm-node")
+    }
+
+    pub async fn download(
+        &self,
+        peer: &Peer,
+        blob: BlobId,
+    ) -> anyhow::Result<impl Stream<Item = io::Result<Bytes>> + Unpin + use<>> {
+        let request = self.request(Method::GET, peer, &format!("{}/{blob}", rpc::BLOB_PATH));
+        let response = tokio::time::timeout(BLOB_WAIT, send(request)).await;
+        Ok(response.context("it did not answer in time")??.bytes_stream().map_err(io::Error::other))
+    }
+
+    fn request(&self, method: Method, peer: &Peer, path: &str) -> RequestBuilder {
+        let mut request = self.http.request(method, format!("http://{}{path}", peer.address));
+        for (name, id) in [
+            (rpc::CLUSTER_HEADER, self.cluster.get().copied()),
+            (rpc::FROM_HEADER, Some(self.node.0)),
+            (rpc::TO_HEADER, peer.id.map(|id| id.0)),
+        ] {
+            if let Some(id) = id {
+                request = request.header(name, format!("{id:016x}"));
+            }
+        }
+        request
+    }
+}
+
+impl storm_raft::Transport for Peers {
+    fn call(
+        &self,
+        to: u64,
+        address: &str,
+        message: Vec<u8>,
+        timeout: Duration,
+    ) -> BoxFuture<'static, Result<Vec<u8>, String>> {
+        let peer = self.locate(NodeId(to), address);
+        let request = self.request(Method::POST, &peer, rpc::RAFT_PATH);
+        let answer = async move { read(send(request.body(message).timeout(timeout)).await?).await };
+        Box::pin(async move { answer.await.map_err(|error| format!("{error:#}")) })
+    }
+}
+
+async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
+    let response = request.send().await.map_err(plainly)?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = read(response).await?;
+    match serde_json::from_slice::<rpc::Failure>(&body) {
+        Ok(failure) => bail!(failure.message),
+        Err(_) => bail!("it answered {status}"),
+    }
+}
+
+async fn read(mut response: Response) -> anyhow::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(plainly)? {
+        if body.len() + chunk.len() > storm_raft::MAX_MESSAGE_BYTES {
+            bail!("its answer is too large");
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// Keeps the cause, such as a refused connection, and drops the layers of wrapping around it.
+fn plainly(error: reqwest::Error) -> anyhow::Error {
+    if error.is_timeout() {
+        return anyhow!("it did not answer in time");
+    }
+    anyhow!("{}", anyhow::Error::new(error).root_cause())
+}

@@ -1,0 +1,210 @@
+//! Everything that a node serves: the API, and the routes that other nodes call.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Request, State};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use bytes::Bytes;
+use storm_topology::assignment::NodeId;
+use tokio::task::block_in_place;
+
+use super::Node;
+use super::args::Address;
+use super::backend::Api;
+use super::rpc::{self, Call, Failure, Greeting};
+
+/// A fresh founder holds back for this long after its former cluster last called.
+const CLAIM_LASTS: Duration = Duration::from_secs(10);
+
+pub fn all(node: &Arc<Node>) -> Router {
+    let peers = Router::new()
+        .route(rpc::CALL_PATH, post(call).layer(DefaultBodyLimit::max(rpc::MAX_CALL_BYTES)))
+        .route(
+            rpc::RAFT_PATH,
+            post(raft).layer(DefaultBodyLimit::max(storm_raft::MAX_MESSAGE_BYTES)),
+        )
+        .route(&format!("{}/{{blob}}", rpc::BLOB_PATH), get(blob))
+        .with_state(node.clone());
+    let api = storm_web::router(Arc::new(Api(node.clone())))
+        .layer(from_fn_with_state(node.clone(), catch_up));
+    let options = &node.options;
+    // A `--join` name is often that of a service in front of all nodes, which clients use too.
+    let names = [&options.listen, &options.advertise].into_iter().chain(&options.join);
+    storm_web::guard(api.merge(peers), names.map(|address| address.host.clone()).collect())
+}
+
+/// Lets a request see every change that any node confirmed before it came.
+async fn catch_up(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
+    if request.method() != Method::OPTIONS && request.uri().path().starts_with("/api/") {
+        node.read().await;
+    }
+    next.run(request).await
+}
+
+struct Refusal(anyhow::Error);
+
+impl<E: Into<anyhow::Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (StatusCode::CONFLICT, Json(Failure { message: format!("{:#}", self.0) })).into_response()
+    }
+}
+
+/// A node that means to call this one, or whichever has this address.
+struct Caller {
+    node: NodeId,
+    same_cluster: bool,
+}
+
+/// A caller from this node's cluster.
+struct Member;
+
+impl FromRequestParts<Arc<Node>> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
+        let id = |name| u64::from_str_radix(parts.headers.get(name)?.to_str().ok()?, 16).ok();
+        let from = id(rpc::FROM_HEADER).context("this route is for other nodes")?;
+        let (theirs, ours) =
+            (id(rpc::CLUSTER_HEADER), node.raft.get().map(|raft| raft.cluster_id()));
+        if id(rpc::TO_HEADER).is_some_and(|to| to != node.id.0) {
+            if let Some(theirs) = theirs.filter(|theirs| ours.is_some_and(|ours| ours != *theirs)) {
+                node.note_claim(theirs);
+            }
+            return Err(anyhow::anyhow!("another node now has this address").into());
+        }
+        Ok(Self { node: NodeId(from), same_cluster: ours.is_some() && theirs == ours })
+    }
+}
+
+impl FromRequestParts<Arc<Node>> for Member {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
+        Ok(Caller::from_request_parts(parts, node).await?.member().map(|_| Self)?)
+    }
+}
+
+impl Caller {
+    fn member(&self) -> anyhow::Result<NodeId> {
+        ensure!(self.same_cluster, "it is not in this node's cluster");
+        Ok(self.node)
+    }
+}
+
+async fn raft(
+    State(node): State<Arc<Node>>,
+    _: Member,
+    message: Bytes,
+) -> Result<Vec<u8>, Refusal> {
+    Ok(node.raft()?.handle(&message).await)
+}
+
+async fn blob(
+    State(node): State<Arc<Node>>,
+    _: Member,
+    Path(blob): Path<String>,
+) -> Result<Body, Refusal> {
+    let blob = blob.parse()?;
+    let file = tokio::fs::File::open(node.blobs.path(blob)).await?;
+    Ok(file_body(file))
+}
+
+pub fn file_body(file: tokio::fs::File) -> Body {
+    Body::from_stream(tokio_util::io::ReaderStream::with_capacity(file, 256 << 10))
+}
+
+async fn call(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    call: Bytes,
+) -> Result<Response, Refusal> {
+    let call = serde_json::from_slice(&call).context("this release does not know the call")?;
+    let check = |address: &str| address.parse::<Address>().map_err(anyhow::Error::msg);
+    Ok(match call {
+        Call::Hello { address } => {
+            if caller.same_cluster {
+                check(&address)?;
+                // The leader tells a copied node so, when its heartbeat comes.
+                let _ = node.note_address(caller.node, &address).await;
+            }
+            Json(node.greeting()).into_response()
+        }
+        Call::Identify => Json(node.greeting()).into_response(),
+        Call::Pledge => {
+            Json(node.raft.get().is_none() && node.pledge.give(caller.node)).into_response()
+        }
+        Call::Beat { heartbeat, info } => {
+            caller.member()?;
+            check(&info.address)?;
+            Json(node.hear(heartbeat, info).await?).into_response()
+        }
+        Call::Holds { blob } => {
+            caller.member()?;
+            Json(block_in_place(|| node.blobs.holds(blob))).into_response()
+        }
+        Call::Store { blob } => {
+            Json(node.obtain(blob, Some(caller.member()?)).await.map(drop)?).into_response()
+        }
+        Call::Ask { question } => {
+            caller.member()?;
+            Json(node.answer(question).await).into_response()
+        }
+    })
+}
+
+impl Node {
+    fn greeting(&self) -> Greeting {
+        // A rival must draw nobody away from the cluster that claims it.
+        let leader = self.leader().filter(|_| self.check_not_rival().is_ok());
+        Greeting {
+            node: self.id,
+            address: self.address.clone(),
+            cluster: self.raft.get().map(|raft| raft.cluster_id()),
+            leader: leader.and_then(|leader| Some((leader.id?, leader.address))),
+        }
+    }
+
+    fn note_claim(&self, cluster: u64) {
+        let was_rival = self.check_not_rival().is_err();
+        *self.claimed.lock() = Some((Instant::now(), cluster));
+        if let (false, Err(why)) = (was_rival, self.check_not_rival()) {
+            tracing::error!("{why}");
+        }
+    }
+
+    /// Fails on a node that was wiped and then started without `--join`, which has founded an
+    /// empty cluster where its former one still looks for it.
+    pub fn check_not_rival(&self) -> Result<(), String> {
+        let claim = self.claimed.lock().filter(|(at, _)| at.elapsed() < CLAIM_LASTS);
+        match claim {
+            Some((_, cluster)) if self.is_fresh_founder() => Err(format!(
+                "this node founded a new cluster, but cluster {cluster:016x} still has a member at \
+                 {}, so it takes no topologies and no nodes. To rejoin that cluster, stop this \
+                 node, empty {} and start it with --join. To keep both, run `storm-node remove {}` \
+                 on the other",
+                self.address,
+                self.options.data_dir.display(),
+                self.address,
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_fresh_founder(&self) -> bool {
+        self.members().len() == 1 && self.state.get().topologies().next().is_none()
+    }
+}

@@ -1,0 +1,128 @@
+//! What nodes say to each other beside Raft: JSON, under a versioned path.
+//!
+//! Releases are mixed during an upgrade, so unknown fields are ignored and a new one needs a
+//! default.
+
+use serde::{Deserialize, Serialize};
+use storm_scheduler::{BlobId, Heartbeat, NodeInfo};
+use storm_topology::assignment::NodeId;
+use storm_web::Question;
+
+pub const CALL_PATH: &str = "/peer/v1/call";
+pub const RAFT_PATH: &str = "/peer/v1/raft";
+/// Followed by `/` and the blob's hash.
+pub const BLOB_PATH: &str = "/peer/v1/blob";
+
+/// Each holds an id as 16 hex digits. A node that is in no cluster yet sends only `FROM_HEADER`.
+pub const CLUSTER_HEADER: &str = "storm-cluster";
+pub const FROM_HEADER: &str = "storm-from";
+pub const TO_HEADER: &str = "storm-to";
+
+pub const MAX_CALL_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "call", rename_all = "snake_case")]
+pub enum Call {
+    /// Gives the sender's address, and is answered with a [`Greeting`], whatever its cluster.
+    Hello { address: String },
+    /// Answered with a [`Greeting`].
+    Identify,
+    /// Asks a fresh node to let the sender, and no other, found the cluster. Answered with a bool.
+    Pledge,
+    /// To the leader, which answers with a [`Standing`]. The first one is how a node joins.
+    Beat { heartbeat: Heartbeat, info: NodeInfo },
+    /// Answered with whether the node has a sound copy.
+    Holds { blob: BlobId },
+    /// Answered with null once the blob is on the node's disk.
+    Store { blob: BlobId },
+    /// Answered with a `Result` of the API's answer or error.
+    Ask { question: Question },
+}
+
+/// The body of every answer whose status is not 200.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub node: NodeId,
+    pub address: String,
+    pub cluster: Option<u64>,
+    /// With its address, while it has a quorum.
+    pub leader: Option<(NodeId, String)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// It is a member, but has yet to catch up or to get its vote.
+    Admitted,
+    Seated,
+    Removed,
+    /// Asking again will not help until an operator acts.
+    Refused(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[track_caller]
+    fn golden<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(
+        value: T,
+        text: Value,
+    ) {
+        assert_eq!(serde_json::to_value(&value).unwrap(), text);
+        assert_eq!(serde_json::from_str::<T>(&text.to_string()).unwrap(), value);
+    }
+
+    #[test]
+    fn messages_keep_their_shape() {
+        let (node, blob, bytes) = (NodeId(u64::MAX), BlobId([7; 32]), [7; 32]);
+        golden(Call::Hello { address: "a:1".into() }, json!({"call": "hello", "address": "a:1"}));
+        golden(Call::Identify, json!({"call": "identify"}));
+        golden(Call::Pledge, json!({"call": "pledge"}));
+        golden(Call::Holds { blob }, json!({"call": "holds", "blob": bytes}));
+        golden(Call::Store { blob }, json!({"call": "store", "blob": bytes}));
+        golden(
+            Call::Ask { question: Question::Workers },
+            json!({"call": "ask", "question": "workers"}),
+        );
+        let heartbeat = Heartbeat { node, seen: Default::default(), workers: vec![] };
+        golden(
+            Call::Beat { heartbeat, info: NodeInfo::default() },
+            json!({
+                "call": "beat",
+                "heartbeat": {"node": u64::MAX, "seen": 0, "workers": []},
+                "info": {
+                    "address": "", "ports": [], "labels": {}, "platform": "", "cpus": 0,
+                    "memory_mb": 0, "version": "", "max_format": 0, "started_ms": 0,
+                },
+            }),
+        );
+        golden(
+            Greeting {
+                node,
+                address: "a:1".into(),
+                cluster: Some(9),
+                leader: Some((node, "a:1".into())),
+            },
+            json!({"node": u64::MAX, "address": "a:1", "cluster": 9, "leader": [u64::MAX, "a:1"]}),
+        );
+        golden(Failure { message: "no".into() }, json!({"message": "no"}));
+        golden(
+            vec![
+                Standing::Admitted,
+                Standing::Seated,
+                Standing::Removed,
+                Standing::Refused("no".into()),
+            ],
+            json!(["admitted", "seated", "removed", {"refused": "no"}]),
+        );
+    }
+}

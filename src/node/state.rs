@@ -1,0 +1,115 @@
+//! The cluster's state as Raft's state machine, and how a node reads and changes it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use storm_raft::{Machine, Records};
+use storm_scheduler::{Action, ClusterState, Command, Refusal, Reply};
+use tokio::sync::watch;
+
+use super::Node;
+use super::folder::random_id;
+
+/// A read waits this long to be sure that it is current, and is then served as stale.
+const READ_WAIT: Duration = Duration::from_secs(2);
+
+/// Publishes each new state to the rest of the node.
+#[derive(Clone, Default)]
+pub struct Replicated(watch::Sender<Arc<ClusterState>>);
+
+impl Replicated {
+    pub fn get(&self) -> Arc<ClusterState> {
+        self.0.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Arc<ClusterState>> {
+        self.0.subscribe()
+    }
+}
+
+impl Machine for Replicated {
+    fn apply(&mut self, command: &[u8]) -> Result<Vec<u8>, String> {
+        let command =
+            Command::decode(command).map_err(|error| format!("cannot read a command: {error}"))?;
+        let mut outcome = Ok(Reply::default());
+        self.0.send_modify(|state| outcome = Arc::make_mut(state).apply(command));
+        serde_json::to_vec(&outcome).map_err(|error| error.to_string())
+    }
+
+    fn records(&self) -> Records {
+        self.get().records().into_iter().collect()
+    }
+
+    fn restore(&mut self, records: &Records) -> Result<(), String> {
+        let state = ClusterState::from_records(records)
+            .map_err(|error| format!("cannot read the cluster's state: {error}"))?;
+        self.0.send_replace(Arc::new(state));
+        Ok(())
+    }
+}
+
+/// Why a change was not made, or is not known to have been.
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<storm_raft::Error> for ChangeError {
+    fn from(error: storm_raft::Error) -> Self {
+        match error {
+            storm_raft::Error::TooLarge(_) => Refusal::Invalid(error.to_string()).into(),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+pub fn unix_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
+/// For what is harmless to repeat.
+pub fn command(action: Action) -> Command {
+    Command { request: None, at_ms: unix_ms(), action }
+}
+
+pub fn outcome(reply: &[u8]) -> Result<Reply, ChangeError> {
+    let unreadable = |error| ChangeError::Unavailable(format!("cannot read the outcome: {error}"));
+    Ok(serde_json::from_slice::<Result<Reply, Refusal>>(reply).map_err(unreadable)??)
+}
+
+impl Node {
+    /// The state, and whether it is known to show every change confirmed before the call.
+    pub async fn read(&self) -> (Arc<ClusterState>, bool) {
+        let current = match self.raft() {
+            Ok(raft) if raft.status().leader.is_some() => {
+                matches!(tokio::time::timeout(READ_WAIT, raft.catch_up()).await, Ok(Ok(())))
+            }
+            _ => false,
+        };
+        (self.state.get(), current)
+    }
+
+    /// The current state, for a change to be checked against. Waits out an election.
+    pub async fn read_current(&self) -> Result<Arc<ClusterState>, ChangeError> {
+        self.raft()?.catch_up().await?;
+        Ok(self.state.get())
+    }
+
+    /// Makes a user's change, exactly once. A refused one never reaches the log.
+    pub async fn change(&self, action: Action) -> Result<Reply, ChangeError> {
+        let command = Command { request: Some(random_id()), ..command(action) };
+        self.read_current().await?.check(&command)?;
+        let raft = self.raft()?;
+        let reply = match raft.write(command.encode()).await {
+            // The request id makes a second try safe. If that fails too, the first stays in doubt.
+            Err(doubt @ storm_raft::Error::Unconfirmed) => {
+                raft.write(command.encode()).await.map_err(|_| doubt)?
+            }
+            reply => reply?,
+        };
+        outcome(&reply)
+    }
+}

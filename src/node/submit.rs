@@ -1,0 +1,132 @@
+//! A submit: checked, then copied to a majority of the voters, then committed.
+//!
+//! The client's own checks count for nothing here. Until every check has passed, the upload is
+//! only a scratch file, so a refusal leaves nothing behind.
+
+use std::io::{self, ErrorKind, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use futures_util::TryStreamExt;
+use storm_scheduler::{Action, ClusterState, Definition};
+use storm_topology::problem::Severity;
+use storm_topology::yaml::Options;
+use storm_web::api::Submitted;
+use storm_web::{ApiError, Source, Submission};
+use tokio::task::block_in_place;
+
+use super::Node;
+use super::blobs::Incoming;
+use super::state::command;
+use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
+use crate::catalog;
+
+/// Each may hold a bundle's worth of disk, and a core while it is checked.
+pub const MAX_AT_ONCE: usize = 32;
+/// Time for a former cluster to call on a node that has just founded a new one.
+const FOUNDER_WAIT: Duration = Duration::from_secs(1);
+
+struct Checked {
+    file: Incoming,
+    definition: Definition,
+    warnings: Vec<String>,
+}
+
+impl Node {
+    pub async fn submit(self: &Arc<Self>, submission: Submission) -> Result<Submitted, ApiError> {
+        let busy = |_| format!("this node is taking {MAX_AT_ONCE} other submits; try again");
+        let _turn = self.submits.try_acquire().map_err(busy).map_err(ApiError::unavailable)?;
+        let Submission { source, name, config, owner, active } = submission;
+        if self.is_fresh_founder() {
+            tokio::time::sleep(FOUNDER_WAIT.saturating_sub(self.started.elapsed())).await;
+        }
+        self.check_not_rival().map_err(ApiError::conflict)?;
+
+        let defaults = self.options.defaults.clone();
+        let options = Options { name, defaults, overrides: config, ..Options::default() };
+        let Checked { file, definition, warnings } = match source {
+            Source::Yaml(yaml) => block_in_place(|| self.check_yaml(&yaml, &options))?,
+            Source::Bundle { length: Some(length), .. } if length > MAX_BUNDLE_BYTES => {
+                let limit = MAX_BUNDLE_BYTES >> 20;
+                return Err(ApiError::too_large(format!("a bundle may have at most {limit} MB")));
+            }
+            Source::Bundle { body, length } => {
+                self.blobs.check_room(length.unwrap_or(0)).map_err(storing)?;
+                let state = self.read_current().await?;
+                let broken = |error| io::Error::new(ErrorKind::UnexpectedEof, error);
+                let file = self.blobs.receive(body.into_data_stream().map_err(broken)).await;
+                let file = file.map_err(storing)?;
+                block_in_place(|| self.check_bundle(file, &options, &state))?
+            }
+        };
+        let (name, blob) = (definition.name.clone(), file.hash);
+        let action = Action::Submit { definition: Definition { owner, ..definition }, active };
+        self.read_current().await?.check(&command(action.clone()))?;
+
+        block_in_place(|| self.blobs.keep(file)).map_err(storing)?;
+        let copied = self.store_on_majority(blob).await;
+        copied.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
+        let topology_id = self.change(action).await?.topology_id.unwrap_or_default();
+        Ok(Submitted { topology_id, name, warnings })
+    }
+
+    fn check_yaml(&self, yaml: &[u8], options: &Options) -> Result<Checked, ApiError> {
+        let loaded = catalog::load_posted(yaml, options).map_err(ApiError::invalid)?;
+        let warnings = loaded.report.without_notes().iter().map(ToString::to_string).collect();
+        let manifest = Manifest::new(loaded.spec, None);
+
+        let scratch = self.blobs.scratch().map_err(storing)?;
+        let mut packed = Vec::new();
+        bundle::pack(&manifest, None, None, &mut packed).map_err(invalid)?;
+        scratch.as_file().write_all(&packed).map_err(storing)?;
+        let file = Incoming::of(scratch).map_err(storing)?;
+        Ok(Checked { definition: Definition::new(&manifest.spec, file.hash), file, warnings })
+    }
+
+    fn check_bundle(
+        &self,
+        file: Incoming,
+        options: &Options,
+        state: &ClusterState,
+    ) -> Result<Checked, ApiError> {
+        let manifest = bundle::inspect(file.path()).map_err(invalid)?;
+        let mut nodes = state.nodes().filter(|node| !node.info.ports.is_empty()).peekable();
+        let usual = nodes.peek().map_or_else(bundle::host_platform, |it| it.info.platform.clone());
+        if !nodes.any(|node| manifest.check_platform(&node.info.platform).is_ok()) {
+            manifest.check_platform(&usual).map_err(invalid)?;
+        }
+
+        let mut spec = manifest.spec.clone();
+        options.apply(&mut spec);
+        let problems = catalog::check(&spec, manifest.program.is_some());
+        if problems.has_errors() {
+            return Err(ApiError::invalid(problems));
+        }
+        let mut definition = Definition::new(&spec, file.hash);
+        definition.platform = manifest.program.map(|program| program.platform);
+        spec.config.retain(|key, value| manifest.spec.config.get(key) != Some(value));
+        if !spec.config.is_empty() {
+            definition.overrides =
+                serde_json::to_string(&spec.config).map_err(ApiError::internal)?;
+        }
+        let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning);
+        Ok(Checked { file, definition, warnings: warnings.map(ToString::to_string).collect() })
+    }
+}
+
+fn invalid(error: anyhow::Error) -> ApiError {
+    ApiError::invalid(format!("{error:#}"))
+}
+
+pub fn storing(error: io::Error) -> ApiError {
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            ApiError::new(StatusCode::INSUFFICIENT_STORAGE, error)
+        }
+        ErrorKind::FileTooLarge => ApiError::too_large(error),
+        ErrorKind::TimedOut => ApiError::new(StatusCode::REQUEST_TIMEOUT, "the upload stalled"),
+        ErrorKind::UnexpectedEof => ApiError::invalid(format!("the upload broke off: {error}")),
+        _ => ApiError::internal(format!("cannot store the bundle: {error}")),
+    }
+}

@@ -1,0 +1,257 @@
+//! Topologies and confirmed writes outlive nodes, leaders and quorums.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::harness::{Cluster, Node, Process, holds_for, wait_for, wait_until};
+use crate::jobs::*;
+
+fn others<'a>(cluster: &'a Cluster, node: &Node) -> Vec<&'a Node> {
+    cluster.nodes.iter().filter(|other| other.address != node.address).collect()
+}
+
+fn workers_on(nodes: &[&Node]) -> Vec<Process> {
+    nodes.iter().flat_map(|node| node.workers()).collect()
+}
+
+#[test]
+fn topologies_come_back_when_all_nodes_are_stopped_and_started() {
+    let cluster = Cluster::start(3);
+    submit_copy(&cluster, "job", 3, &[]);
+    expect_copy(&cluster, "job");
+    cluster.nodes.iter().for_each(Node::kill_host);
+    cluster.nodes.iter().for_each(Node::spawn);
+    expect_copy(&cluster, "job");
+    expect_members(&cluster.nodes, 3);
+}
+
+#[test]
+fn a_dead_leaders_workers_move_and_the_others_are_untouched() {
+    let cluster = Cluster::start(3);
+    submit_copy(&cluster, "job", 3, &[]);
+    expect_copy(&cluster, "job");
+    let leader = cluster.leader();
+    let survivors = others(&cluster, leader);
+    let before = workers_on(&survivors);
+    assert_eq!(before.len(), 2);
+    leader.kill_host();
+    cluster.wait_for_workers(3);
+    assert!(before.iter().all(Process::is_alive));
+    assert_eq!(events(survivors[0], "node_lost"), 1);
+}
+
+#[test]
+fn a_stalled_leader_costs_no_other_node_its_workers() {
+    let cluster = Cluster::start(3);
+    submit_copy(&cluster, "job", 3, &[]);
+    expect_copy(&cluster, "job");
+    let leader = cluster.leader();
+    let before = workers_on(&others(&cluster, leader));
+    let untouched = || before.iter().all(Process::is_alive);
+    leader.signal(Signal::STOP);
+    holds_for(Duration::from_secs(10), "their workers run on", untouched);
+    leader.signal(Signal::CONT);
+    expect_members(&cluster.nodes, 3);
+    cluster.wait_for_workers(3);
+    assert!(untouched());
+    assert_eq!(events(leader, "node_lost"), 1);
+}
+
+#[test]
+fn a_terminated_leader_hands_over_first() {
+    let cluster = Cluster::start(3);
+    let leader = cluster.leader();
+    assert_eq!(leader.stop(Signal::TERM).code(), Some(0));
+    assert!(leader.log().contains("handed leadership"));
+    assert_eq!(post_idle(others(&cluster, leader)[0], "next").0, 200);
+}
+
+#[test]
+fn without_a_quorum_workers_run_on_reads_are_stale_and_writes_are_refused() {
+    let cluster = Cluster::start(3);
+    submit_copy(&cluster, "job", 3, &[]);
+    expect_copy(&cluster, "job");
+    let survivor = cluster.leader();
+    let workers = survivor.workers();
+    others(&cluster, survivor).into_iter().for_each(Node::kill_host);
+
+    assert_eq!(post_idle(survivor, "refused").0, 503);
+    assert_eq!(survivor.post("topology/job/kill/0", "application/json", "").0, 503);
+    assert_eq!(survivor.get("topology/summary")["stale"], true);
+    assert_eq!(names(survivor), ["job".into()].into());
+    assert_eq!(bundles(survivor).len(), 1);
+
+    others(&cluster, survivor).into_iter().for_each(Node::spawn);
+    expect_members(&cluster.nodes, 3);
+    cluster.wait_for_workers(3);
+    assert!(workers.len() == 1 && workers[0].is_alive());
+    assert_eq!(names(survivor), ["job".into()].into());
+    assert_eq!(cluster.topology("job")["status"], "ACTIVE");
+}
+
+#[test]
+fn no_confirmed_write_is_lost_while_nodes_join_die_and_are_wiped() {
+    let mut cluster = Cluster::empty();
+    (0..4).for_each(|_| _ = cluster.add_node(&["--slots", "0"]));
+    let all: Vec<_> = cluster.nodes.iter().map(|node| node.address.clone()).collect();
+    cluster.nodes[0].start();
+    cluster.nodes.iter_mut().for_each(|node| node.flags.extend(["--join".into(), all.join(",")]));
+    cluster.nodes[1..3].iter().for_each(Node::start);
+
+    /// Ends the writer, also when the test fails.
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let stopped = AtomicBool::new(false);
+    let confirmed = std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let writes = (0..).take_while(|_| !stopped.load(Ordering::Relaxed));
+            let confirm = |n: usize| {
+                std::thread::sleep(Duration::from_millis(50));
+                let name = format!("job{n}");
+                let reply = idle_request(&cluster.nodes[n % 4], &name).send();
+                reply.is_ok_and(|reply| reply.status() == 200).then_some(name)
+            };
+            writes.filter_map(confirm).collect::<BTreeSet<_>>()
+        });
+        let stop = Stop(&stopped);
+        cluster.nodes[3].start();
+        for wiped in [false, true, false] {
+            let leader = cluster.leader();
+            if wiped {
+                wipe(leader)
+            } else {
+                leader.kill_host()
+            }
+            leader.start();
+            expect_members(&cluster.nodes, 3);
+        }
+        drop(stop);
+        writer.join().unwrap()
+    });
+    assert!(confirmed.len() > 3, "{confirmed:?}");
+    for node in &cluster.nodes {
+        assert!(names(node).is_superset(&confirmed));
+    }
+}
+
+#[test]
+fn a_job_runs_when_the_leader_is_destroyed_as_its_submit_returns() {
+    let cluster = Cluster::start(3);
+    let leader = cluster.leader();
+    submit_copy(&cluster, "job", 1, &["--inactive", "--cluster", &leader.address]);
+    wipe(leader);
+    cluster.cli(["activate", "job"]).succeeds();
+    expect_copy(&cluster, "job");
+}
+
+#[test]
+fn lost_copies_of_a_bundle_are_repaired_and_losing_all_fails_only_its_job() {
+    let cluster = Cluster::start(3);
+    submit_copy(&cluster, "lost", 1, &["--inactive"]);
+    let copies: Vec<_> = cluster
+        .nodes
+        .iter()
+        .map(|node| wait_for("it has a copy", || bundles(node).pop()))
+        .collect();
+    std::fs::remove_file(&copies[0]).unwrap();
+    wait_until("the copy is back", || copies[0].exists());
+
+    submit_copy(&cluster, "kept", 1, &[]);
+    expect_copy(&cluster, "kept");
+    cluster.nodes.iter().for_each(Node::kill_host);
+    for (node, copy) in cluster.nodes.iter().zip(&copies) {
+        std::fs::write(copy, "damaged").unwrap();
+        std::fs::remove_dir_all(node.data_dir.join("topologies")).unwrap();
+    }
+    cluster.nodes.iter().for_each(Node::spawn);
+    expect_copy(&cluster, "kept");
+    wait_until("the cause is shown", || {
+        cluster.topology("lost").to_string().contains("has bundle")
+    });
+    cluster.cli(["kill", "lost", "-w", "0", "--block"]).succeeds();
+}
+
+#[test]
+fn a_killed_topologys_bundle_is_cleaned_up_and_an_upload_that_outlasts_that_succeeds() {
+    struct Slow(std::sync::mpsc::Receiver<u8>);
+    impl std::io::Read for Slow {
+        fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+            Ok(self.0.recv().map(|byte| buffer[0] = byte).map_or(0, |()| 1))
+        }
+    }
+    let mut cluster = Cluster::empty();
+    cluster.add_node(&[]).start();
+    let node = &cluster.nodes[0];
+    submit_copy(&cluster, "job", 1, &["--inactive"]);
+    let mut bundle = std::fs::read(&bundles(node)[0]).unwrap().into_iter();
+    cluster.cli(["kill", "job", "-w", "0", "--block"]).succeeds();
+
+    let (send, bytes) = std::sync::mpsc::channel();
+    let request = node.request(reqwest::Method::POST, "/api/v1/topology?name=slow");
+    let request =
+        request.header("content-type", "application/gzip").timeout(Duration::from_secs(120));
+    let upload =
+        std::thread::spawn(|| request.body(reqwest::blocking::Body::new(Slow(bytes))).send());
+    wait_until("the old bundle is gone", || {
+        send.send(bundle.next().unwrap()).unwrap();
+        std::thread::sleep(Duration::from_millis(500));
+        bundles(node).is_empty()
+    });
+    bundle.for_each(|byte| send.send(byte).unwrap());
+    drop(send);
+    assert_eq!(upload.join().unwrap().unwrap().status(), 200);
+    expect_copy(&cluster, "job");
+}
+
+#[test]
+fn recovery_from_two_destroyed_nodes_keeps_the_jobs_and_takes_new_nodes() {
+    let cluster = Cluster::start(3);
+    submit_copy(&cluster, "job", 1, &[]);
+    expect_copy(&cluster, "job");
+    let (survivor, old_id) = (&cluster.nodes[0], cluster_id(&cluster.nodes[0]));
+    cluster.nodes[1..].iter().for_each(wipe);
+    cluster.cli(["recover", "--data-dir", "node0"]).fails(1, "is in use");
+    cluster.cli(["recover", "--data-dir", "typo"]).fails(1, "holds no cluster");
+    survivor.kill_host();
+    cluster.cli(["recover", "--data-dir", "node0"]).succeeds();
+
+    cluster.nodes.iter().for_each(Node::start);
+    expect_members(&cluster.nodes, 3);
+    expect_copy(&cluster, "job");
+    assert_ne!(cluster_id(survivor), old_id);
+}
+
+#[test]
+fn a_backup_restores_into_an_empty_folder_and_a_damaged_one_is_refused() {
+    let cluster = Cluster::start(2);
+    submit_copy(&cluster, "job", 1, &[]);
+    expect_copy(&cluster, "job");
+    cluster.cli(["backup", "saved.tar", "--cluster", &cluster.nodes[1].address]).succeeds();
+    cluster.nodes[1].kill_host();
+    wipe(&cluster.nodes[0]);
+
+    let saved = std::fs::read(cluster.path("saved.tar")).unwrap();
+    let bundle_at = saved.windows(6).position(|name| name == b"blobs/").unwrap() + 512;
+    let flipped = |at: usize| [&saved[..at], &[!saved[at]], &saved[at + 1..]].concat();
+    for (bytes, cause) in [
+        (b"name: job\n".to_vec(), "not a storm-node backup"),
+        (flipped(1536), "state is damaged"),
+        (flipped(bundle_at), "bundle of `job`"),
+        (saved[..bundle_at + 9].to_vec(), "cut short"),
+    ] {
+        std::fs::write(cluster.path("bad.tar"), bytes).unwrap();
+        cluster.cli(["restore", "bad.tar", "--data-dir", "node0"]).fails(1, cause);
+        assert!(!cluster.nodes[0].data_dir.exists());
+    }
+    cluster.cli(["restore", "saved.tar", "--data-dir", "node1"]).fails(1, "already belongs");
+    cluster.cli(["restore", "saved.tar", "--data-dir", "node0"]).succeeds();
+    cluster.nodes[0].start();
+    expect_copy(&cluster, "job");
+}
