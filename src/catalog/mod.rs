@@ -5,6 +5,8 @@
 
 mod kinds;
 mod shell;
+#[cfg(test)]
+mod tests;
 mod with;
 
 use std::path::Path as FilePath;

@@ -5,3 +5,4 @@ mod harness;
 mod jobs;
 mod membership;
 mod usage;
+mod validate;

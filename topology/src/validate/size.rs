@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{MAX_COMPONENTS, MAX_FIELDS, MAX_STREAMS};
+use super::{MAX_COMPONENTS, MAX_CONFIG_KEYS, MAX_FIELDS, MAX_STREAMS};
 use crate::config::{self, Settings};
 use crate::layout::{Layout, MAX_TASKS};
 use crate::problem::{Path, Problem, Problems, quote};
@@ -26,8 +26,10 @@ pub(super) fn check_counts(spec: &TopologySpec, problems: &mut Problems) -> bool
     };
     let count = spec.components.len();
     limit(Path::of("components"), "the topology", count, "components", MAX_COMPONENTS);
+    limit(Path::of("config"), "the topology", spec.config.len(), "config keys", MAX_CONFIG_KEYS);
     for (index, component) in spec.components.iter().enumerate().take(MAX_COMPONENTS) {
         let (path, id) = (Path::component(index), quote(&component.id));
+        limit(path.key("config"), &id, component.config.len(), "config keys", MAX_CONFIG_KEYS);
         limit(path.key("inputs"), &id, component.inputs.len(), "inputs", MAX_STREAMS);
         limit(path.key("outputs"), &id, component.outputs.len(), "streams", MAX_STREAMS);
         let groupings = component.inputs.iter().map(|input| input.grouping.fields().len());

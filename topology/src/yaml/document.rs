@@ -3,7 +3,7 @@
 use super::reader::Reader;
 use super::tree::Node;
 use super::{Catalog, component, flux, stream};
-use crate::problem::{Path, quote, suggest};
+use crate::problem::{MAX_PROBLEMS, Path, quote, suggest};
 use crate::spec::{Guarantee, Role, TopologySpec};
 use crate::validate::MAX_COMPONENTS;
 
@@ -52,7 +52,7 @@ pub fn setting<'a>(documents: &'a [Document], key: &str) -> Option<&'a Node> {
 }
 
 /// Components that could not be read in full have no `builtin`. Returns `None` if there are too
-/// many to go on.
+/// many components or errors to go on.
 pub fn read(
     reader: &mut Reader,
     documents: &[Document],
@@ -95,6 +95,9 @@ pub fn read(
     }
     for document in documents {
         for node in reader.list(&document.root, "streams") {
+            if reader.errors > MAX_PROBLEMS {
+                return None;
+            }
             stream::read(reader, node, &mut spec);
         }
     }

@@ -13,13 +13,12 @@ pub const MAX_INCLUDES: usize = 32;
 const RESOURCES: &str = "resources";
 
 /// Fills in and parses one topology file.
-pub fn open(reader: &mut Reader, mut source: Source, values: &Substitutions) -> Option<Node> {
+pub fn open(reader: &mut Reader, source: Source, values: &Substitutions) -> Option<Node> {
     let Some((text, unresolved)) = values.apply(&source.text, reader.next_source()) else {
         reader.add(*source::too_large(&source.name));
         return None;
     };
-    source.text = text;
-    let root = reader.parse(source);
+    let root = reader.parse(Source::new(source.name, text));
     for left in unresolved.into_iter().take(MAX_PROBLEMS) {
         let cause = format!("{} was not filled in", quote(&left.placeholder));
         reader.warn(left.span, cause, left.suggestion);

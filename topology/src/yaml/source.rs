@@ -1,5 +1,6 @@
 //! A file's bytes as text, with a bound on their size.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -25,9 +26,15 @@ pub struct Source {
     pub name: String,
     /// Its lines end with `\n` alone.
     pub text: String,
+    /// Found only once there is a line to show.
+    line_starts: OnceCell<Vec<usize>>,
 }
 
 impl Source {
+    pub fn new(name: String, text: String) -> Self {
+        Self { name, text, line_starts: OnceCell::new() }
+    }
+
     pub fn read(path: &Path) -> Result<Self, Box<Diagnostic>> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -51,7 +58,7 @@ impl Source {
             return Err(too_large(&name));
         }
         let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
-        let source = Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") };
+        let source = Self::new(name, text.replace("\r\n", "\n").replace('\r', "\n"));
         let (at, cause) = match (source.text.find('\0'), source.text.find('\u{fffd}')) {
             (Some(at), _) => {
                 (at, "the file holds NUL bytes: it is binary, UTF-32, or UTF-16 with no BOM".into())
@@ -69,7 +76,10 @@ impl Source {
     }
 
     pub fn line(&self, number: usize) -> &str {
-        self.text.lines().nth(number.saturating_sub(1)).unwrap_or_default()
+        let after_ends = self.text.match_indices('\n').map(|(end, _)| end + 1);
+        let starts = self.line_starts.get_or_init(|| [0].into_iter().chain(after_ends).collect());
+        let start = starts.get(number.saturating_sub(1));
+        start.and_then(|&start| self.text[start..].lines().next()).unwrap_or_default()
     }
 }
 

@@ -107,6 +107,8 @@ fn a_file_that_cannot_be_read_gets_the_cause() {
     refused(BASE.replace("    kind", "\tkind"), 8, "not tabs");
     refused(BASE.replace("    kind", "    id"), 8, "duplicate key `id`");
     refused(format!("{BASE}---\n{BASE}"), 13, "second YAML document");
+    refused(BASE.replace("name: ", "name:\u{a0}"), 2, "no-break space");
+    refused(format!("```yaml\n{BASE}```"), 1, "Markdown");
     refused("# nothing\n", 1, "empty");
     refused(format!("{BASE}guarantee: exactly-once"), 12, "not supported by this version");
 }

@@ -273,8 +273,12 @@ impl Builder<'_> {
             return too_deep::<()>(span).expect_err("it only fails");
         } else if tab(text).is_some() {
             "indent with spaces, not tabs"
-        } else if text.contains('\u{a0}') {
-            "the line has a no-break space: type a plain one"
+        } else if self.text.lines().take(line).any(|text| text.contains(":\u{a0}"))
+            || text.contains('\u{a0}')
+        {
+            "this line or one above has a no-break space: type a plain one"
+        } else if text.starts_with("```") {
+            "remove the Markdown fence around the YAML"
         } else if text.contains("${") {
             "put quotes around a value that holds `${...}`"
         } else if text.contains('\\') {

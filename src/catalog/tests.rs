@@ -1,0 +1,88 @@
+use serde_json::json;
+use storm_topology::spec::Grouping;
+
+use super::*;
+
+/// A topology of a spout `in`, which emits `a` and `1`, and these bolts.
+fn load(bolts: &str) -> Result<TopologySpec, String> {
+    let spout = "{ id: in, kind: shell, with: { command: [x] }, outputs: [a, 1] }";
+    let text = format!("name: t\nspouts: [{spout}]\nbolts: [{bolts}]");
+    let loaded = load_posted(text.as_bytes(), None, &Config::new());
+    loaded.map(|loaded| loaded.spec).map_err(|report| report.to_string())
+}
+
+fn kind(bolt: &str) -> Kind {
+    let spec = load(&format!("{{ id: b, input: in, {bolt} }}")).unwrap();
+    kinds(&spec).last().unwrap().1
+}
+
+#[test]
+fn the_manuals_example_loads() {
+    let manual = include_str!("../../docs/topology-files.md");
+    let example = manual.split("```yaml").nth(1).unwrap().split("```").next().unwrap();
+    let spec = load_posted(example.as_bytes(), None, &Config::new()).unwrap().spec;
+    assert_eq!(spec.component("count").unwrap().outputs[DEFAULT_STREAM], ["word", "count"]);
+    assert_eq!(check(&spec, false), Problems::default());
+}
+
+#[test]
+fn input_is_grouped_by_the_key_of_a_keyed_kind() {
+    let grouping = |bolt: &str| {
+        let spec = load(&format!("{{ id: b, input: in, parallelism: 2, {bolt} }}")).unwrap();
+        spec.components[1].inputs[0].grouping.clone()
+    };
+    assert_eq!(grouping("kind: count, with: { by: a }"), Grouping::Fields(vec!["a".into()]));
+    assert_eq!(grouping("kind: count, with: { by: [] }"), Grouping::Global);
+    assert_eq!(grouping("kind: split"), Grouping::Shuffle);
+}
+
+#[test]
+fn options_are_read_as_people_write_them() {
+    for every in ["90", "'90'", "90.0", "90s", "1m 30s", "90000ms", "90 seconds"] {
+        let Kind::Count(count) = kind(&format!("kind: Count, with: {{ by: 1, every: {every} }}"))
+        else {
+            panic!("not a count");
+        };
+        assert_eq!((count.by, count.every.as_secs()), (vec!["1".to_owned()], 90));
+    }
+    let with = "{ command: [sleep, 1.10, 5, no], env: { A: 1, B: true }, cwd: }";
+    let Kind::Shell(shell) = kind(&format!("kind: shell, with: {with}")) else {
+        panic!("not a shell")
+    };
+    assert_eq!(shell.command, ["sleep", "1.10", "5", "no"]);
+    assert_eq!((json!(shell.env), shell.cwd), (json!({ "A": "1", "B": "true" }), None));
+}
+
+#[test]
+fn outputs_rename_a_kinds_fields_but_cannot_add_any() {
+    let with_outputs = |rest: &str| load(&format!("{{ id: b, input: in, {rest} }}"));
+    let renamed = with_outputs("kind: split, outputs: [order]").unwrap();
+    assert_eq!(renamed.components[1].outputs[DEFAULT_STREAM], ["order"]);
+    assert!(
+        with_outputs("kind: split, outputs: [a, b]").unwrap_err().contains("emits just `word`")
+    );
+    assert!(with_outputs("kind: stdout, outputs: [a]").unwrap_err().contains("is a sink"));
+}
+
+#[test]
+fn a_bolt_whose_kind_is_wrong_causes_no_errors_downstream() {
+    let report = load(
+        "{ id: b, input: in, kind: splt }, { id: c, input: b, kind: count, with: { by: word } }",
+    );
+    assert_eq!(report.unwrap_err().matches("error:").count(), 1);
+}
+
+#[test]
+fn a_bundles_spec_is_held_to_the_rules_of_a_file() {
+    let spec = load("{ id: b, input: in, kind: count, with: { by: a } }").unwrap();
+    let fault = |change: fn(&mut ComponentSpec)| {
+        let mut spec = spec.clone();
+        change(&mut spec.components[1]);
+        check(&spec, false).to_string()
+    };
+    assert_eq!(fault(|_| {}), "");
+    assert!(fault(|bolt| bolt.builtin = None).contains("has no kind"));
+    assert!(fault(|bolt| bolt.keyed_by = None).contains("do not follow from its kind"));
+    assert!(fault(|bolt| bolt.builtin.as_mut().unwrap().with.clear()).contains("`by` is missing"));
+    assert!(fault(|bolt| bolt.parallelism = u32::MAX).contains("parallelism of"));
+}
