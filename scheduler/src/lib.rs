@@ -14,6 +14,7 @@ mod explain;
 pub mod limits;
 mod nimbus;
 mod plan;
+pub mod simulation;
 mod slots;
 mod state;
 pub mod stats;
@@ -27,3 +28,6 @@ pub use state::{ClusterState, Event, Node, NodeInfo, Pulse};
 pub use topology::{
     BlobId, DRAIN_DEADLINE, Definition, Labels, LogLevel, Seat, Slot, Status, Timer, Topology,
 };
+
+#[cfg(test)]
+mod tests;

@@ -119,6 +119,9 @@ impl<'a, 'b> Draft<'a, 'b> {
             self.trim();
         }
         self.rehouse();
+        if self.make_room() {
+            self.rehouse();
+        }
         let shrunk = self.shrink();
         // Growing restarts every worker, so a repair grows only if it restarts them anyway.
         if cause != Cause::Repair || idle || shrunk {
@@ -170,15 +173,31 @@ impl<'a, 'b> Draft<'a, 'b> {
         }
     }
 
+    /// Gives each pool that has no running worker the slot of one that could run anywhere.
+    fn make_room(&mut self) -> bool {
+        let mut made = false;
+        for pool in self.pools.required().filter(|&pool| pool != 0) {
+            let giver = (0..self.workers.len()).find(|&index| {
+                let Worker { pool: own, place } = self.workers[index];
+                own == 0
+                    && self.is_housed(index)
+                    && place.is_some_and(|(at, _)| self.suits(pool, at))
+            });
+            if let Some(giver) = giver
+                && let Some(taker) = self.workers.iter().position(|worker| worker.pool == pool)
+                && !self.has_housed(|worker| worker.pool == pool)
+            {
+                self.vacate(taker);
+                self.workers[taker].place = self.workers[giver].place.take();
+                made = true;
+            }
+        }
+        made
+    }
+
     /// Hands the executors of workers that found no slot to the others, where placement allows.
     fn shrink(&mut self) -> bool {
         let before = self.workers.len();
-        for pool in self.pools.required().filter(|&pool| pool != 0) {
-            if !self.has_housed(|worker| worker.pool == pool) {
-                self.lend_worker_to(pool);
-            }
-        }
-        let lent = self.workers.len() != before;
         for index in (0..self.workers.len()).rev() {
             let Worker { pool, place } = self.workers[index];
             let heir = |other: &Worker| pool == 0 || other.pool == pool;
@@ -188,24 +207,7 @@ impl<'a, 'b> Draft<'a, 'b> {
                 self.dismiss(index);
             }
         }
-        lent || self.workers.len() != before
-    }
-
-    /// Gives a pool with no running worker one that could have run anywhere, if its node suits.
-    fn lend_worker_to(&mut self, pool: u16) {
-        let lender = (0..self.workers.len()).find(|&index| {
-            let worker = self.workers[index];
-            worker.pool == 0
-                && self.is_housed(index)
-                && worker.place.is_some_and(|(host, _)| self.suits(pool, host))
-        });
-        if let Some(lender) = lender {
-            let place = self.workers.remove(lender).place;
-            while let Some(index) = self.workers.iter().position(|worker| worker.pool == pool) {
-                self.dismiss(index);
-            }
-            self.workers.push(Worker { pool, place });
-        }
+        self.workers.len() != before
     }
 
     /// Adds workers up to the target, each to the pool with the most executors per worker.

@@ -104,7 +104,10 @@ impl Change<'_> {
             .collect();
         for &(index, (before, after)) in moves.iter().take(MOVES_RECORDED) {
             let why = eviction(self.state, old, before);
-            let why = why.unwrap_or_else(|| "to even the load".into());
+            let why = why.as_deref().unwrap_or(match cause {
+                Cause::Rebalance => "to even the load",
+                _ => "a worker with a `placement` needed its slot",
+            });
             let message = match (self.address(before), self.address(after)) {
                 (Some(from), Some(to)) => format!("moved from node {from} to node {to}: {why}"),
                 (None, Some(to)) => format!("placed on node {to}"),

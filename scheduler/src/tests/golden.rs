@@ -1,0 +1,171 @@
+//! Bytes that released nodes store and send. If one changes, the format needs a new level.
+
+use storm_topology::assignment::{Epoch, NodeId};
+
+use crate::simulation::{Simulation, spec};
+use crate::*;
+
+const NODE: NodeId = NodeId(9);
+
+fn definition() -> Definition {
+    let mut spec = spec("t", 2, &[1, 2]);
+    spec.components[1].placement.insert("k".into(), "v".into());
+    Definition {
+        owner: "o".into(),
+        overrides: "{}".into(),
+        platform: Some("p".into()),
+        ..Definition::new(&spec, BlobId([7; 32]))
+    }
+}
+
+fn info() -> NodeInfo {
+    NodeInfo {
+        address: "h:1".into(),
+        ports: vec![5, 6],
+        labels: [("k".into(), "v".into())].into(),
+        platform: "p".into(),
+        cpus: 2,
+        memory_mb: 3,
+        version: "1".into(),
+        max_format: 1,
+        started_ms: 4,
+    }
+}
+
+/// In an order in which they can be applied, as far as the first `Elapsed`.
+pub(super) fn commands() -> Vec<(Command, &'static str)> {
+    let topology = || String::from("t");
+    let change = Rebalance { workers: Some(3), executors: [("c1".into(), 4)].into() };
+    let level = Some(LevelChange { level: "warn".into(), timeout_secs: 8 });
+    let seats = vec![(1, Some(Slot { node: NODE, port: 5 })), (0, None)];
+    let assign = |cause, seats| Assign { topology: topology(), basis: Epoch(2), cause, seats };
+    let actions = [
+        (
+            Action::Register { node: NODE, info: info() },
+            "060903683a3102050601016b01760170020301310104",
+        ),
+        (
+            Action::Submit { definition: definition(), active: true },
+            "000174016f0707070707070707070707070707070707070707070707070707070707070707\
+             027b7d010170021e02026330010201026331030602800801010101016b0176010101",
+        ),
+        (Action::Assign(assign(Cause::Repair, seats)), "0f0174020002010109050000"),
+        (Action::Deactivate { topology: topology() }, "020174"),
+        (Action::Activate { topology: topology() }, "010174"),
+        (
+            Action::SetLogLevels { topology: topology(), levels: [("l".into(), level)].into() },
+            "05017401016c01047761726e08",
+        ),
+        (
+            Action::Rebalance { topology: topology(), wait_secs: None, change },
+            "0401740001030102633104",
+        ),
+        (Action::Drain { node: NODE, draining: true }, "070901"),
+        (
+            Action::Pulse(Pulse { at_ms: 1, late: vec![(NODE, 2)], absent: vec![Epoch(3)] }),
+            "0a010109020103",
+        ),
+        (Action::NodesDown(vec![(NODE, 2)]), "0b010902"),
+        (Action::Elapsed { topology: topology(), timer: Epoch(3) }, "10017403"),
+        (Action::Kill { topology: "job".into(), wait_secs: Some(5) }, "03036a6f620105"),
+        (Action::Assign(assign(Cause::Grow, Vec::new())), "0f0174020100"),
+        (Action::Assign(assign(Cause::Rebalance, Vec::new())), "0f0174020200"),
+        (Action::NodesUp(vec![NODE]), "0c0109"),
+        (Action::Forget { node: NODE }, "0d09"),
+        (Action::Remove { node: NODE }, "0809"),
+        (Action::RaiseFormat(2), "0e02"),
+        (Action::Reset, "09"),
+    ];
+    actions.map(|(action, bytes)| (Command { request: None, at_ms: 100, action }, bytes)).into()
+}
+
+#[test]
+fn commands_keep_their_bytes() {
+    for (command, bytes) in commands() {
+        let bytes = format!("010064{bytes}");
+        assert_eq!(hex::encode(command.encode()), bytes, "{command:?}");
+        assert_eq!(Command::decode(&hex::decode(bytes).unwrap()).unwrap(), command);
+    }
+}
+
+const RECORDS: [(&str, &str); 9] = [
+    ("c", "01011201"),
+    ("p", "01010109020103"),
+    ("r", "010108"),
+    ("n\0\0\0\0\0\0\0\x09", "010903683a3102050601016b01760170020301310104010102"),
+    (
+        "dt-1-0",
+        "01640174016f0707070707070707070707070707070707070707070707070707070707070707\
+             027b7d010170021e02026330010201026331030602800801010101016b01760101",
+    ),
+    ("st-1-0", "010f020e641e0103010263310401"),
+    ("lt-1-0", "0101016c045741524e010c6408"),
+    ("wt-1-0", "0104020101090505000006"),
+    ("a\0\0\0\0\0\0\0\x03", "014d0105742d312d30"),
+];
+
+#[test]
+fn records_keep_their_bytes() {
+    let mut state = ClusterState::default();
+    for (index, (mut command, _)) in commands().into_iter().take(10).enumerate() {
+        command.request = (index == 1).then_some(77);
+        state.apply(command).unwrap();
+    }
+    state.removed.push_back(NodeId(8));
+    // Events are worded for people, so their wording may change.
+    state.events = Default::default();
+    let stored = RECORDS.map(|(key, value)| (key.as_bytes().to_vec(), hex::decode(value).unwrap()));
+    assert_eq!(state.records(), stored);
+    assert_eq!(ClusterState::from_records(stored).unwrap(), state);
+
+    let event = [(b"e\0\0\0\0\0\0\0\x05", hex::decode("0164016b010174016d").unwrap())];
+    let read = ClusterState::from_records(event).unwrap();
+    let (kind, message) = ("k".into(), "m".into());
+    assert!(read.events().eq([&Event { at_ms: 100, kind, topology: Some("t".into()), message }]));
+}
+
+#[test]
+fn statuses_replies_and_heartbeats_keep_their_bytes() {
+    fn bytes(value: impl serde::Serialize) -> String {
+        hex::encode(postcard::to_stdvec(&value).unwrap())
+    }
+    let timer = Timer { id: Epoch(1), started_ms: 2, secs: 3 };
+    let statuses =
+        [Status::Active, Status::Inactive, Status::Killed(timer), Status::Draining(timer)];
+    assert_eq!(statuses.map(bytes), ["00", "01", "03010203", "04010203"]);
+    let refusals = [Refusal::Invalid, Refusal::NotFound, Refusal::Conflict];
+    assert_eq!(refusals.map(|refusal| bytes(refusal("x".into()))), ["000178", "010178", "020178"]);
+    assert_eq!(bytes(Reply { topology_id: Some("t".into()) }), "010174");
+    assert_eq!(
+        bytes(Heartbeat { node: NODE, seen: Epoch(2), workers: vec![Epoch(1)] }),
+        "09020101"
+    );
+}
+
+#[test]
+fn every_release_deals_executors_alike() {
+    let mut cluster = Simulation::default();
+    cluster.join(4, &[("k", "v")]);
+    let mut spec = spec("t", 4, &[2, 3, 5, 1]);
+    spec.components[1].placement.insert("k".into(), "v".into());
+    cluster.submit(&spec).unwrap();
+    cluster.run_secs(0.5);
+    let mut topology = cluster.topology("t");
+    topology.seats.iter_mut().zip([1, 0, 1, 0]).for_each(|(seat, pool)| seat.pool = pool);
+    let hands = topology.executors().into_iter();
+    let hands: Vec<String> =
+        hands.map(|hand| hand.iter().map(|e| e.to_string()).collect()).collect();
+    assert_eq!(
+        hands,
+        ["[5-6][9-10][17-18]", "[1-2][11-12][19-20]", "[7-8][13-14][21-22]", "[3-4][15-16]"]
+    );
+}
+
+#[test]
+fn bytes_that_cannot_be_read_are_errors() {
+    assert!(matches!(Command::decode(&[2, 0, 0, 9]), Err(DecodeError::Newer(2))));
+    assert!(matches!(Command::decode(&[1, 0]), Err(DecodeError::Damaged(_))));
+    for key in ["", "?", "e1", "st-1-0"] {
+        assert!(matches!(ClusterState::from_records([(key, [1])]), Err(DecodeError::Record(_))));
+    }
+}
