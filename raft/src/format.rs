@@ -111,6 +111,7 @@ pub enum Request {
     },
     ReadIndex,
     Write(Vec<u8>),
+    Ping,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,15 +1,15 @@
 //! The leader's side of membership: admitting nodes, seating voters, and handing over.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use openraft::errors::{ClientWriteError, RaftError};
-use openraft::{BasicNode, ChangeMembers};
+use openraft::{BasicNode, ChangeMembers, Instant as _, TokioInstant as Instant};
 use tokio::time::sleep;
 
 use crate::adapter::Metrics;
 use crate::format::{Membership, encode};
-use crate::status::{instant, leads_a_quorum};
+use crate::status::leads_a_quorum;
 use crate::voters::{Seen, next_voters};
 use crate::write::POLL;
 use crate::{Error, MAX_COMMAND_BYTES, NodeId, Raft};
@@ -100,7 +100,7 @@ impl Raft {
         let committed = metrics.last_applied.map_or(0, |id| id.index);
         let seen = |id: NodeId| {
             let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
-            let heard = heard.map_or(since, |at| instant(at.into_inner()));
+            let heard = heard.map_or(since, |at| at.into_inner());
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
             let own = id == metrics.id;
             Seen {

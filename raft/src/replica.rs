@@ -2,13 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteResponse,
 };
-use openraft::{Config, SnapshotPolicy};
+use openraft::{Config, Instant as _, SnapshotPolicy, TokioInstant as Instant};
 use parking_lot::Mutex;
 
 use crate::adapter::{Core, Metrics, Types};
@@ -168,6 +167,7 @@ impl Raft {
                 core.handle_transfer_leader(transfer).await??;
                 Response::Done
             }
+            Request::Ping => Response::Done,
             Request::ReadIndex => Response::ReadIndex(self.read_index_here().await?),
             Request::Write(command) => match self.write_here(command).await {
                 Ok((index, reply)) => Response::Written { index, reply },

@@ -1,9 +1,9 @@
 //! What a node knows of its cluster, and whether that knowledge is current.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use openraft::ServerState;
+use openraft::{Instant as _, ServerState, TokioInstant as Instant};
 
 use crate::adapter::Metrics;
 use crate::{NodeId, Raft};
@@ -28,29 +28,27 @@ pub struct Member {
     pub voter: bool,
 }
 
-/// The last sign of a quorum.
+/// The last sign of a quorum, or the replica's start.
 #[derive(Clone, Copy)]
 pub struct Contact {
-    /// `None` before the first.
+    /// `None` before the first sign, and once a majority has been found to be down.
     pub leader: Option<NodeId>,
     pub at: Instant,
 }
 
 /// An isolated leader goes on calling itself the leader, so its state alone says nothing.
 pub fn leads_a_quorum(metrics: &Metrics) -> bool {
-    let alone = || metrics.membership_config.voter_ids().eq([metrics.id]);
     metrics.running_state.is_ok()
         && metrics.state == ServerState::Leader
-        && (alone() || quorum_acked(metrics).is_some_and(|at| at.elapsed() < LEASE))
+        && (is_alone(metrics) || quorum_acked(metrics).is_some_and(|at| at.elapsed() < LEASE))
+}
+
+fn is_alone(metrics: &Metrics) -> bool {
+    metrics.membership_config.voter_ids().eq([metrics.id])
 }
 
 fn quorum_acked(metrics: &Metrics) -> Option<Instant> {
-    metrics.last_quorum_acked.map(|at| instant(at.into_inner()))
-}
-
-pub fn instant(at: openraft::TokioInstant) -> Instant {
-    let now = Instant::now();
-    now.checked_sub(openraft::Instant::elapsed(&at)).unwrap_or(now)
+    metrics.last_quorum_acked.map(|at| at.into_inner())
 }
 
 impl Raft {
@@ -69,23 +67,29 @@ impl Raft {
         }
     }
 
-    pub(crate) fn leader(&self, metrics: &Metrics) -> Option<NodeId> {
-        if leads_a_quorum(metrics) {
-            return Some(metrics.id);
-        }
-        let contact = *self.0.contact.lock();
-        let current = metrics.running_state.is_ok() && contact.at.elapsed() < LEASE;
+    fn leader(&self, metrics: &Metrics) -> Option<NodeId> {
+        let contact = self.contact(metrics);
+        let current = match contact.leader == Some(metrics.id) {
+            true => leads_a_quorum(metrics),
+            false => metrics.running_state.is_ok() && contact.at.elapsed() < LEASE,
+        };
         contact.leader.filter(|_| current && contact.leader == metrics.current_leader)
     }
 
-    /// When this node last knew of a quorum, or else when it started.
-    pub(crate) fn last_quorum(&self, metrics: &Metrics) -> Instant {
+    /// The last sign of a quorum, be it from a leader or, on the leader, from the voters.
+    pub(crate) fn contact(&self, metrics: &Metrics) -> Contact {
         let mut contact = self.0.contact.lock();
-        let led =
-            if leads_a_quorum(metrics) { Some(Instant::now()) } else { quorum_acked(metrics) };
+        let alone = metrics.state == ServerState::Leader && is_alone(metrics);
+        let led = if alone { Some(Instant::now()) } else { quorum_acked(metrics) };
         if let Some(at) = led.filter(|at| *at > contact.at) {
-            *contact = Contact { leader: None, at };
+            *contact = Contact { leader: Some(metrics.id), at };
         }
-        contact.at
+        *contact
+    }
+
+    /// Forgets the leader without waiting for its lease to run out, until the next sign of it.
+    pub(crate) fn disprove_quorum(&self) {
+        self.contact(&self.metrics());
+        self.0.contact.lock().leader = None;
     }
 }

@@ -6,11 +6,12 @@
 
 use std::time::{Duration, Instant};
 
-use openraft::ReadPolicy;
+use futures_util::future::join_all;
 use openraft::errors::{ClientWriteError, RaftError};
+use openraft::{Instant as _, ReadPolicy};
 use tokio::time::{sleep, timeout};
 
-use crate::adapter::Command;
+use crate::adapter::{Command, Metrics};
 use crate::format::{Request, Response};
 use crate::{Error, MAX_COMMAND_BYTES, NodeId, Raft};
 
@@ -20,6 +21,8 @@ const ELECTION_WAIT: Duration = Duration::from_millis(3500);
 /// The longest wait for a leader that seems well, or for this node to catch up with it.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+/// A voter that takes longer than this to refuse a call may only be slow.
+const CENSUS_WAIT: Duration = Duration::from_millis(100);
 pub const POLL: Duration = Duration::from_millis(25);
 
 impl Raft {
@@ -62,30 +65,54 @@ impl Raft {
 
     /// A leader that has just heard from a majority, and the index that it had committed.
     async fn find_leader(&self, start: Instant) -> Result<(NodeId, u64), Error> {
+        let mut census = None;
         loop {
             let metrics = self.metrics();
             if let Err(fatal) = &metrics.running_state {
                 return Err(Error::Stopped(fatal.to_string()));
             }
-            if self.last_quorum(&metrics).elapsed() > ELECTION_WAIT || start.elapsed() > PATIENCE {
+            if self.contact(&metrics).at.elapsed() > ELECTION_WAIT || start.elapsed() > PATIENCE {
                 return Err(Error::NoQuorum);
             }
-            match metrics.current_leader {
-                Some(leader) if leader == metrics.id => {
-                    if let Ok(index) = self.read_index_here().await {
-                        return Ok((leader, index));
-                    }
+            let (leader, wait) = (metrics.current_leader, self.0.core.wait(None));
+            let index = tokio::select! {
+                index = self.read_index_of(leader) => index,
+                Ok(_) = wait.metrics(|now| now.current_leader != leader, "a new leader") => continue,
+            };
+            if let Some(found) = leader.zip(index) {
+                return Ok(found);
+            }
+            if census.is_none_or(|at: Instant| at.elapsed() > PROBE_TIMEOUT) {
+                if self.most_voters_are_down(&metrics).await {
+                    self.disprove_quorum();
+                    return Err(Error::NoQuorum);
                 }
-                Some(leader) => {
-                    let answer = self.ask(leader, Request::ReadIndex, PROBE_TIMEOUT).await;
-                    if let Ok(Response::ReadIndex(index)) = answer {
-                        return Ok((leader, index));
-                    }
-                }
-                None => {}
+                census = Some(Instant::now());
             }
             sleep(POLL).await;
         }
+    }
+
+    async fn read_index_of(&self, leader: Option<NodeId>) -> Option<u64> {
+        match leader? {
+            leader if leader == self.node_id() => self.read_index_here().await.ok(),
+            leader => match self.ask(leader, Request::ReadIndex, PROBE_TIMEOUT).await {
+                Ok(Response::ReadIndex(index)) => Some(index),
+                _ => None,
+            },
+        }
+    }
+
+    /// Whether calls to a majority fail outright, in which case there is no election to wait for.
+    async fn most_voters_are_down(&self, metrics: &Metrics) -> bool {
+        let voters = metrics.membership_config.get_joint_config().last();
+        let Some(voters) = voters else { return false };
+        let is_down = async |&voter: &NodeId| {
+            let call = timeout(CENSUS_WAIT, self.ask(voter, Request::Ping, PROBE_TIMEOUT));
+            voter != metrics.id && matches!(call.await, Ok(Err(_)))
+        };
+        let down = join_all(voters.iter().map(is_down)).await.into_iter().filter(|down| *down);
+        voters.len() - down.count() <= voters.len() / 2
     }
 
     pub(crate) async fn read_index_here(&self) -> Result<u64, Error> {
@@ -136,7 +163,7 @@ impl Raft {
         let lost = async {
             loop {
                 sleep(4 * POLL).await;
-                if self.last_quorum(&self.metrics()).elapsed() > ELECTION_WAIT {
+                if self.contact(&self.metrics()).at.elapsed() > ELECTION_WAIT {
                     break;
                 }
             }

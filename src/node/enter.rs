@@ -20,7 +20,7 @@ use super::nag::Nag;
 use super::peers::{HELLO_TIMEOUT, Peer};
 use super::rpc::Call;
 
-const RETRY: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_millis(150);
 /// A pledge to a founder that has since died lapses after this.
 const PLEDGE_LASTS: Duration = Duration::from_secs(6);
 

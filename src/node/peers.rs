@@ -43,6 +43,7 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(node: NodeId, address: String) -> anyhow::Result<Self> {
+        #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::Client::builder()
             .no_proxy()

@@ -53,6 +53,7 @@ fn requests_keep_their_bytes() {
     request(Request::TransferLeader { vote, to: 6, last }, "04 040501 06 010203ac02");
     request(Request::ReadIndex, "05");
     request(Request::Write(vec![0xff]), "06 01ff");
+    request(Request::Ping, "07");
 }
 
 #[test]
