@@ -1,1 +1,94 @@
 //! Write spouts, bolts and topologies for storm-node.
+//!
+//! A program declares its topology with a [`TopologyBuilder`] and hands it to [`main`]. Run it to
+//! try the topology in one process, and give it to `storm-node submit` to run it on a cluster.
+//!
+//! ```no_run
+//! use std::process::ExitCode;
+//! use storm_runtime::{Bolt, Collector, Next, Result, Spout, SpoutCollector, TopologyBuilder, Tuple};
+//!
+//! struct Greeting;
+//!
+//! impl Spout for Greeting {
+//!     type Id = ();
+//!
+//!     fn next(&mut self, out: &mut SpoutCollector<()>) -> Result<Next> {
+//!         out.emit(("hello stream",));
+//!         Ok(Next::Done)
+//!     }
+//! }
+//!
+//! struct Split;
+//!
+//! impl Bolt for Split {
+//!     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+//!         for word in input.get::<&str>(0)?.split_whitespace() {
+//!             out.emit((word,)); // Anchored to `input`, which `Ok` acks.
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> ExitCode {
+//!     let mut topology = TopologyBuilder::new("words");
+//!     topology.spout("lines", || Greeting).outputs(["line"]);
+//!     topology.bolt("split", || Split).parallelism(4).outputs(["word"]).shuffle_grouping("lines");
+//!     storm_runtime::main(topology)
+//! }
+//! ```
+
+#![warn(missing_docs)]
+
+mod bolt;
+mod builder;
+mod collector;
+mod context;
+mod emit;
+mod engine;
+mod entry;
+mod error;
+mod handles;
+mod local;
+mod logging;
+mod net;
+mod retries;
+mod spout;
+mod tuple;
+mod value;
+mod worker;
+
+pub use bolt::{Bolt, CustomGrouping};
+pub use builder::{BoltDeclarer, Source, SpoutDeclarer, TopologyBuilder};
+pub use collector::Collector;
+pub use context::{ComponentInfo, Context, InputInfo, Metric};
+pub use emit::Emit;
+pub use entry::main;
+pub use error::{Error, ErrorKind, Result};
+pub use handles::{Emitter, Held};
+pub use retries::{Due, Retries};
+pub use spout::{FailReason, Next, Spout, SpoutCollector};
+pub use storm_topology::layout::TaskId;
+pub use storm_topology::metrics::FailKind;
+pub use storm_topology::spec::{Grouping, Guarantee};
+pub use tuple::{Field, OwnedTuple, Tuple};
+pub use value::{
+    Decimal, DecimalRef, FromValue, Nested, Timestamp, ToValue, Value, ValueRef, Values,
+};
+
+/// For the `storm-node` binary of the same release only.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::entry::{run_local, serve_worker};
+}
+
+/// The same cases on every run, so that a property test cannot be flaky.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0x5707),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

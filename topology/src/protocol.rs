@@ -5,6 +5,8 @@
 //!
 //! - **Describe.** With [`DESCRIBE_ENV`] set, the program writes a [`Description`] to the file
 //!   that it names, and exits.
+//! - **Run.** With [`RUN_ENV`] set, the program reads a [`LocalRun`] from the file that it names,
+//!   and runs the whole topology in its own process.
 //! - **Launch.** With [`LAUNCH_ENV`] set, the program reads a [`Launch`] from the file that it
 //!   names, and serves as that worker. Its stdout and stderr are [`Launch::log_file`], opened for
 //!   appending, which it rotates itself so that logging does not depend on the node.
@@ -26,6 +28,7 @@ use crate::spec::TopologySpec;
 
 pub const VERSION: u32 = 1;
 pub const DESCRIBE_ENV: &str = "STORM_DESCRIBE";
+pub const RUN_ENV: &str = "STORM_RUN";
 pub const LAUNCH_ENV: &str = "STORM_LAUNCH";
 /// Names the folder in which a worker's relative output paths resolve. It outlives the topology,
 /// and may not exist yet.
@@ -47,6 +50,13 @@ pub struct Description {
     /// Whether the program was built with storm-runtime's `tls` feature.
     pub tls: bool,
     pub spec: TopologySpec,
+}
+
+/// A program's topology as `storm-node run` has changed it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LocalRun {
+    pub spec: TopologySpec,
+    pub resources_dir: PathBuf,
 }
 
 /// All that a worker needs to start. The file is private to the node's user.

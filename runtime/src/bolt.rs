@@ -1,0 +1,63 @@
+//! The traits that a topology's bolts and custom groupings implement.
+
+use storm_topology::layout::TaskId;
+
+use crate::{Collector, Context, Result, Tuple, ValueRef};
+
+/// A step that takes tuples and may emit more. Each task has its own instance, and all calls to it
+/// come from one thread.
+///
+/// An [`Error`](crate::Error)'s kind says what happens next. From a hook, an error that is not
+/// fatal is reported, and the task goes on.
+#[allow(unused_variables)]
+pub trait Bolt: 'static {
+    /// Called once, before anything else. After an error, a new instance is tried.
+    fn open(&mut self, context: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    /// Handles one input. Emits are anchored to it, `Ok` acks it and `Err` fails it, unless
+    /// [`Collector::hold`] or [`Collector::ack_after_flush`] puts the ack off.
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()>;
+
+    /// Called every `topology.tick.tuple.freq.secs`, or as [`Context::tick_every`] says, until the
+    /// input ends. Backpressure does not delay it.
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called soon after [`Context::waker`] is woken, to take in work from another thread.
+    fn wake(&mut self, out: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after inputs when no more are waiting, and at least every 100 ms under load: the
+    /// moment to write out a batch. After an outage error it is called again, with no input
+    /// in between.
+    fn flush(&mut self, out: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after the last input and flush, when the input has ended or the topology is being
+    /// killed. What it emits is still delivered. A restarted spout upstream may bring more input,
+    /// and then another call.
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once, last, also on an instance that is replaced after a fatal error.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Chooses which of a bolt's tasks get each tuple. Each sending executor has its own instance.
+pub trait CustomGrouping: 'static {
+    /// Adds any number of `tasks`, which are the bolt's in rising order, to `chosen`.
+    fn choose(
+        &mut self,
+        values: &[ValueRef<'_>],
+        tasks: &[TaskId],
+        chosen: &mut Vec<TaskId>,
+    ) -> Result<()>;
+}

@@ -1,0 +1,299 @@
+//! Declares a topology in Rust. Mistakes are reported together, when it is run or submitted.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use storm_topology::config::{self, Config};
+use storm_topology::spec::{
+    ComponentSpec, DEFAULT_STREAM, Grouping, Guarantee, Input, Role, TopologySpec,
+};
+use storm_topology::validate::validate;
+
+use crate::engine::bolt_executor::BoltExecutor;
+use crate::engine::executor::{Code, Factory};
+use crate::engine::spout_executor::SpoutExecutor;
+use crate::{Bolt, CustomGrouping, Spout};
+
+/// A topology: its spouts and bolts, how they are wired, and its config.
+pub struct TopologyBuilder {
+    pub(crate) spec: TopologySpec,
+    code: Code,
+    roles: BTreeMap<String, Role>,
+    mistakes: Vec<String>,
+}
+
+impl TopologyBuilder {
+    /// The name may hold letters, digits, `-` and `_`. `submit --name` replaces it.
+    pub fn new(name: impl Into<String>) -> Self {
+        let spec = TopologySpec { name: name.into(), ..TopologySpec::default() };
+        Self { spec, code: Code::default(), roles: BTreeMap::new(), mistakes: Vec::new() }
+    }
+
+    /// Sets a config key. Components can read any key, the engine's and your own.
+    pub fn config(&mut self, key: &str, value: impl Serialize) -> &mut Self {
+        set(&mut self.spec.config, key, value, &mut self.mistakes);
+        self
+    }
+
+    /// How many worker processes share the executors on a cluster: `topology.workers`.
+    pub fn workers(&mut self, count: u32) -> &mut Self {
+        self.config(config::WORKERS, count)
+    }
+
+    /// What the topology promises after a failure. The default is at least once.
+    pub fn guarantee(&mut self, guarantee: Guarantee) -> &mut Self {
+        self.spec.guarantee = guarantee;
+        self
+    }
+
+    /// Adds a spout. `make` is called for each task, on the thread that runs it, and again after
+    /// a crash.
+    pub fn spout<S: Spout>(
+        &mut self,
+        id: &str,
+        make: impl Fn() -> S + Send + Sync + 'static,
+    ) -> SpoutDeclarer<'_> {
+        let make: Factory<S> = Arc::new(make);
+        self.declare(id, Role::Spout);
+        (self.code.components).insert(
+            id.into(),
+            Box::new(move |wiring| Box::new(SpoutExecutor::new(wiring, make.clone()))),
+        );
+        SpoutDeclarer(self)
+    }
+
+    /// Adds a bolt. `make` is called for each task, on the thread that runs it, and again after
+    /// a crash.
+    pub fn bolt<B: Bolt>(
+        &mut self,
+        id: &str,
+        make: impl Fn() -> B + Send + Sync + 'static,
+    ) -> BoltDeclarer<'_> {
+        let make: Factory<Box<dyn Bolt>> = Arc::new(move || Box::new(make()));
+        self.declare(id, Role::Bolt);
+        (self.code.components).insert(
+            id.into(),
+            Box::new(move |wiring| Box::new(BoltExecutor::new(wiring, make.clone()))),
+        );
+        BoltDeclarer(self)
+    }
+
+    fn declare(&mut self, id: &str, role: Role) {
+        self.spec.components.push(ComponentSpec::new(id, role));
+        self.roles.insert(id.into(), role);
+    }
+
+    /// The declaration, or all that is wrong with it.
+    pub(crate) fn checked_spec(&self) -> Result<TopologySpec, String> {
+        let spec = self.unchecked_spec()?;
+        let problems = validate(&spec);
+        if problems.has_errors() {
+            return Err(problems.to_string());
+        }
+        problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+        Ok(spec)
+    }
+
+    pub(crate) fn unchecked_spec(&self) -> Result<TopologySpec, String> {
+        let mut spec = self.spec.clone();
+        config::normalize(&mut spec.config);
+        spec.components.iter_mut().for_each(|component| config::normalize(&mut component.config));
+        if self.mistakes.is_empty() { Ok(spec) } else { Err(self.mistakes.join("\n")) }
+    }
+
+    /// The code for `spec`, which may have been described by another run of this program.
+    pub(crate) fn code_for(self, spec: &TopologySpec) -> Result<Code, String> {
+        for ComponentSpec { id, role, inputs, .. } in &spec.components {
+            let lacks_grouping = |input: &Input| {
+                input.grouping == Grouping::Custom
+                    && !self.code.groupings.contains_key(&Code::grouping_key(id, input))
+            };
+            if self.roles.get(id) != Some(role) || inputs.iter().any(lacks_grouping) {
+                return Err(format!(
+                    "the program did not build {role} {id:?} as it did when it was submitted: it \
+                     must build the same topology on every machine"
+                ));
+            }
+        }
+        Ok(self.code)
+    }
+
+    fn last(&mut self) -> &mut ComponentSpec {
+        self.spec.components.last_mut().expect("a declarer follows its component")
+    }
+}
+
+impl fmt::Debug for TopologyBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.spec.fmt(f)
+    }
+}
+
+fn set(config: &mut Config, key: &str, value: impl Serialize, mistakes: &mut Vec<String>) {
+    match serde_json::to_value(value) {
+        Ok(value) => drop(config.insert(key.into(), value)),
+        Err(error) => mistakes.push(format!("config key {key:?} has no JSON form: {error}")),
+    }
+}
+
+fn names(fields: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    fields.into_iter().map(Into::into).collect()
+}
+
+/// A stream to subscribe to: a component's id for its default stream, or `(component, stream)`.
+#[derive(Debug, Clone, Copy)]
+pub struct Source<'a> {
+    component: &'a str,
+    stream: &'a str,
+}
+
+impl<'a> From<&'a str> for Source<'a> {
+    fn from(component: &'a str) -> Self {
+        Self { component, stream: DEFAULT_STREAM }
+    }
+}
+
+impl<'a> From<(&'a str, &'a str)> for Source<'a> {
+    fn from((component, stream): (&'a str, &'a str)) -> Self {
+        Self { component, stream }
+    }
+}
+
+/// Says more about the spout that was just added.
+#[derive(Debug)]
+pub struct SpoutDeclarer<'a>(&'a mut TopologyBuilder);
+
+/// Says more about the bolt that was just added.
+#[derive(Debug)]
+pub struct BoltDeclarer<'a>(&'a mut TopologyBuilder);
+
+macro_rules! declarer {
+    ($type:ty) => {
+        impl $type {
+            /// The fields of its default stream.
+            pub fn outputs(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+                self.stream(DEFAULT_STREAM, fields)
+            }
+
+            /// A named stream, and its fields.
+            pub fn stream(
+                self,
+                name: &str,
+                fields: impl IntoIterator<Item = impl Into<String>>,
+            ) -> Self {
+                self.0.last().outputs.insert(name.into(), names(fields));
+                self
+            }
+
+            /// How many executors (threads) run it. The default is one.
+            pub fn parallelism(self, executors: u32) -> Self {
+                self.0.last().parallelism = executors;
+                self
+            }
+
+            /// How many tasks (instances) it has. The default is one for each executor, and more
+            /// leave room for `rebalance` to add executors.
+            pub fn tasks(self, tasks: u32) -> Self {
+                self.0.last().tasks = Some(tasks);
+                self
+            }
+
+            /// Sets a config key for this component alone.
+            pub fn config(self, key: &str, value: impl Serialize) -> Self {
+                let mut config = std::mem::take(&mut self.0.last().config);
+                set(&mut config, key, value, &mut self.0.mistakes);
+                self.0.last().config = config;
+                self
+            }
+
+            /// Keeps it on nodes that carry this label.
+            pub fn placement(self, label: &str, value: &str) -> Self {
+                self.0.last().placement.insert(label.into(), value.into());
+                self
+            }
+        }
+    };
+}
+declarer!(SpoutDeclarer<'_>);
+declarer!(BoltDeclarer<'_>);
+
+impl BoltDeclarer<'_> {
+    /// Shares the tuples evenly among the tasks, easing off from those whose queues are full.
+    pub fn shuffle_grouping<'s>(self, source: impl Into<Source<'s>>) -> Self {
+        self.input(source, Grouping::Shuffle)
+    }
+
+    /// Sends equal values of `fields` to the same task.
+    pub fn fields_grouping<'s>(
+        self,
+        source: impl Into<Source<'s>>,
+        fields: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.input(source, Grouping::Fields(names(fields)))
+    }
+
+    /// Sends every tuple to every task.
+    pub fn all_grouping<'s>(self, source: impl Into<Source<'s>>) -> Self {
+        self.input(source, Grouping::All)
+    }
+
+    /// Sends every tuple to the lowest task.
+    pub fn global_grouping<'s>(self, source: impl Into<Source<'s>>) -> Self {
+        self.input(source, Grouping::Global)
+    }
+
+    /// Lets the sender name the task, with [`Emit::direct`](crate::Emit::direct).
+    pub fn direct_grouping<'s>(self, source: impl Into<Source<'s>>) -> Self {
+        self.input(source, Grouping::Direct)
+    }
+
+    /// Shuffles among the tasks in the sender's worker or, with none there, among all.
+    pub fn local_or_shuffle_grouping<'s>(self, source: impl Into<Source<'s>>) -> Self {
+        self.input(source, Grouping::LocalOrShuffle)
+    }
+
+    /// Sends each tuple to a random task.
+    pub fn none_grouping<'s>(self, source: impl Into<Source<'s>>) -> Self {
+        self.input(source, Grouping::None)
+    }
+
+    /// Shares equal values of `fields` between two tasks, which spreads a hot key.
+    pub fn partial_key_grouping<'s>(
+        self,
+        source: impl Into<Source<'s>>,
+        fields: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.input(source, Grouping::PartialKey(names(fields)))
+    }
+
+    /// Lets your own code choose. `make` is called once for each sending executor.
+    pub fn custom_grouping<'s, G: CustomGrouping>(
+        self,
+        source: impl Into<Source<'s>>,
+        make: impl Fn() -> G + Send + Sync + 'static,
+    ) -> Self {
+        let Source { component, stream } = source.into();
+        let key = [&self.0.last().id, component, stream].map(String::from);
+        self.0.code.groupings.insert(key, Arc::new(move || Box::new(make())));
+        self.input((component, stream), Grouping::Custom)
+    }
+
+    /// Says that the bolt keeps state by these fields, so that a grouping which would scatter a
+    /// key over several tasks is refused.
+    pub fn keyed_by(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.last().keyed_by = Some(names(fields));
+        self
+    }
+
+    fn input<'s>(self, source: impl Into<Source<'s>>, grouping: Grouping) -> Self {
+        let Source { component, stream } = source.into();
+        self.0.last().inputs.push(Input {
+            component: component.into(),
+            stream: stream.into(),
+            grouping,
+        });
+        self
+    }
+}

@@ -1,0 +1,190 @@
+//! What a bolt emits through, and how it says that an input is not done yet.
+
+use std::fmt;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+
+use crate::engine::acks::News;
+use crate::engine::ledger::Root;
+use crate::engine::outbox::{Address, Outbox};
+use crate::engine::unsettled::Holds;
+use crate::{Emit, Error, ErrorKind, Held, Result, Value, ValueRef, Values};
+
+/// A bolt's way to emit.
+///
+/// An emit that breaks the topology's declarations (an unknown stream, a wrong number of values) is
+/// fatal, and one that is too large rejects the input. Either takes effect when the call returns.
+pub struct Collector {
+    pub(crate) outbox: Outbox,
+    pub(crate) holds: Holds,
+    /// The task being called.
+    pub(crate) task: TaskId,
+    /// The trees of the input being executed. Empty in a hook.
+    pub(crate) roots: Vec<Root>,
+    /// Edges that are yet to be folded into each of `roots`.
+    pub(crate) edges: u64,
+    /// Set when the call did anything but emit, which takes the executor off its fast path.
+    pub(crate) eventful: bool,
+    pub(crate) claim: Claim,
+    pub(crate) fault: Option<Error>,
+    pub(crate) pause: Option<bool>,
+    /// When a timeout was last reset.
+    pub(crate) last_reset: Option<Duration>,
+    scratch: Vec<Root>,
+}
+
+/// Who acks the input being executed.
+#[derive(Default)]
+pub(crate) enum Claim {
+    #[default]
+    Executor,
+    Flush,
+    Handle(Held),
+}
+
+impl Collector {
+    pub(crate) fn new(outbox: Outbox) -> Self {
+        Self {
+            holds: Holds::new(outbox.me),
+            outbox,
+            task: TaskId(0),
+            roots: Vec::new(),
+            edges: 0,
+            eventful: false,
+            claim: Claim::Executor,
+            fault: None,
+            pause: None,
+            last_reset: None,
+            scratch: Vec::new(),
+        }
+    }
+
+    /// Emits on the default stream. In `execute` the tuple is anchored to the input; in a hook it
+    /// is unanchored. It allocates nothing.
+    #[inline]
+    pub fn emit(&mut self, values: impl Values) {
+        values.lend(|values| self.emit_anchored(values));
+    }
+
+    fn emit_anchored(&mut self, values: &[ValueRef<'_>]) {
+        let edges = self.outbox.default_stream().and_then(|stream| {
+            self.outbox
+                .emit(Address { from: self.task, stream, direct: None, roots: &self.roots }, values)
+        });
+        match edges {
+            Ok(edges) => self.edges ^= edges,
+            Err(error) => self.set_fault(error),
+        }
+    }
+
+    /// Emits as `how` says, and returns the tasks that were chosen.
+    #[inline]
+    pub fn emit_with(&mut self, how: Emit<'_>, values: impl Values) -> &[TaskId] {
+        match values.lend(|values| self.try_emit(how, values)) {
+            Ok(()) => self.outbox.chosen_tasks(),
+            Err(error) => {
+                self.set_fault(error);
+                &[]
+            }
+        }
+    }
+
+    fn try_emit(&mut self, how: Emit<'_>, values: &[ValueRef<'_>]) -> Result<()> {
+        let (from, direct) = (self.task, how.direct);
+        let send = |outbox: &mut Outbox, roots: &[Root]| {
+            outbox.emit(Address { from, stream: outbox.stream(how.stream)?, direct, roots }, values)
+        };
+        let Some(anchors) = how.anchors else {
+            self.edges ^= send(&mut self.outbox, &self.roots)?;
+            return Ok(());
+        };
+        self.emit_to_held(anchors.iter().map(Held::id), send)
+    }
+
+    /// Has `send` emit into the trees of some held inputs. If it cannot, they fail, since an ack
+    /// would then claim work that was not done.
+    pub(crate) fn emit_to_held(
+        &mut self,
+        ids: impl Iterator<Item = u64> + Clone,
+        send: impl FnOnce(&mut Outbox, &[Root]) -> Result<u64>,
+    ) -> Result<()> {
+        self.holds.roots_of(ids.clone(), &mut self.scratch);
+        // The input being executed enters the table of holds only when `execute` returns.
+        if matches!(&self.claim, Claim::Handle(current) if ids.into_iter().any(|id| id == current.id()))
+        {
+            self.scratch.extend(&self.roots);
+            self.scratch.sort_unstable();
+            self.scratch.dedup();
+        }
+        let sent = send(&mut self.outbox, &self.scratch);
+        match &sent {
+            Ok(edges) => self.outbox.ack(&self.scratch, *edges),
+            Err(error) => self.outbox.note(&self.scratch, self.task, &News::from_error(error)),
+        }
+        sent.map(drop)
+    }
+
+    /// Keeps the input unacked past `execute`, until the handle settles it. To keep its values too,
+    /// use [`Tuple::to_owned`](crate::Tuple::to_owned). If `execute` then returns an error, the
+    /// error decides and the handle does nothing, as does one taken outside `execute`.
+    pub fn hold(&mut self) -> Held {
+        if let Claim::Handle(held) = &self.claim {
+            return held.clone();
+        }
+        let inbox = self.outbox.board.seat(self.outbox.me).inbox.clone();
+        let held = Held::new(self.holds.new_id(), inbox);
+        (self.claim, self.eventful) = (Claim::Handle(held.clone()), true);
+        held
+    }
+
+    /// Acks the input only once the next [`Bolt::flush`](crate::Bolt::flush) succeeds, and fails it
+    /// if that fails. This is how a sink batches its writes; it allocates nothing.
+    #[inline]
+    pub fn ack_after_flush(&mut self) {
+        if let Claim::Executor = self.claim {
+            (self.claim, self.eventful) = (Claim::Flush, true);
+        }
+    }
+
+    /// Sends a bad record to the component's `__errors` stream or, with no subscriber, to the log.
+    /// To reject the input itself, return [`Error::reject`].
+    pub fn reject(&mut self, record: &Value, cause: impl fmt::Display) {
+        self.outbox.rejected += 1;
+        self.edges ^= self.outbox.reject(self.task, record, &cause.to_string(), &self.roots);
+    }
+
+    /// Starts the message timeout of the input's trees again, during an `execute` that takes long.
+    pub fn reset_timeout(&mut self) {
+        let now = self.outbox.board.clock.now();
+        self.last_reset = Some(now);
+        self.outbox.monitor().working(now);
+        self.outbox.note(&self.roots, self.task, &News::ResetTimeout);
+        self.outbox.flush_acks();
+    }
+
+    /// Sends what has been emitted so far, without waiting for the call to return.
+    pub fn flush(&mut self) {
+        self.outbox.flush();
+    }
+
+    /// Stops or resumes inputs to this task, which passes backpressure upstream. Ticks and wakes go
+    /// on, and the end of the task's output waits until it resumes.
+    pub fn pause_input(&mut self, paused: bool) {
+        (self.pause, self.eventful) = (Some(paused), true);
+    }
+
+    #[cold]
+    fn set_fault(&mut self, error: Error) {
+        self.eventful = true;
+        if self.fault.as_ref().is_none_or(|first| first.kind() != ErrorKind::Fatal) {
+            self.fault = Some(error);
+        }
+    }
+}
+
+impl fmt::Debug for Collector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Collector").field("task", &self.task).finish_non_exhaustive()
+    }
+}

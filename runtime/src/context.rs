@@ -1,0 +1,259 @@
+//! What a task can learn about its topology, and its means to report and be woken.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use storm_topology::layout::TaskId;
+use storm_topology::spec::{Grouping, Input};
+
+use crate::engine::plan::{Component, ExecutorId, Plan};
+use crate::engine::switchboard::{Seat, Switchboard};
+use crate::{Emitter, Error, Result};
+
+/// A task's view of its topology. A clone can be kept, and used on any thread.
+#[derive(Clone)]
+pub struct Context(Arc<Task>);
+
+struct Task {
+    board: Arc<Switchboard>,
+    executor: ExecutorId,
+    id: TaskId,
+    woken: AtomicBool,
+    /// Zero for no ticks.
+    tick_nanos: AtomicU64,
+}
+
+impl Task {
+    fn seat(&self) -> &Seat {
+        self.board.seat(self.executor)
+    }
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.woken.swap(true, AcqRel) {
+            self.seat().inbox.post(|_| ());
+        }
+    }
+}
+
+impl Context {
+    pub(crate) fn new(board: Arc<Switchboard>, executor: ExecutorId, id: TaskId) -> Self {
+        let tick = board.plan.component_of(executor).settings.tick.unwrap_or_default();
+        let tick_nanos = AtomicU64::new(tick.as_nanos() as u64);
+        Self(Arc::new(Task { board, executor, id, woken: AtomicBool::new(false), tick_nanos }))
+    }
+
+    /// The topology's name.
+    pub fn topology_name(&self) -> &str {
+        &self.plan().name
+    }
+
+    /// The id of this submission of the topology, such as `wordcount-3-1767225600`.
+    pub fn topology_id(&self) -> &str {
+        &self.plan().site.topology_id
+    }
+
+    /// This task's id, unique in the topology.
+    pub fn task_id(&self) -> TaskId {
+        self.0.id
+    }
+
+    /// This task's place, from 0, among its component's tasks.
+    pub fn task_index(&self) -> usize {
+        (self.0.id.0 - self.own().tasks.first.0) as usize
+    }
+
+    /// This task's component.
+    pub fn component(&self) -> ComponentInfo<'_> {
+        ComponentInfo { plan: self.plan(), component: self.own() }
+    }
+
+    /// Every component of the topology, in the order of their tasks.
+    pub fn components(&self) -> impl Iterator<Item = ComponentInfo<'_>> {
+        let plan = self.plan();
+        plan.components.iter().map(move |component| ComponentInfo { plan, component })
+    }
+
+    /// A config value: the component's own, or else the topology's. One of another type is fatal.
+    pub fn config<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let Some(value) = self.own().config.get(key) else { return Ok(None) };
+        serde::Deserialize::deserialize(value)
+            .map_err(|error| Error::fatal(format_args!("config key {key:?}: {error}")))
+    }
+
+    /// The keys that have a config value.
+    pub fn config_keys(&self) -> impl Iterator<Item = &str> {
+        self.own().config.keys().map(String::as_str)
+    }
+
+    /// How long a tuple's tree may take, or `None` if timeouts are off.
+    pub fn message_timeout(&self) -> Option<Duration> {
+        let settings = &self.plan().settings;
+        settings.timeouts_enabled.then_some(settings.message_timeout)
+    }
+
+    /// The folder of files that ship with the topology.
+    pub fn resources_dir(&self) -> &Path {
+        &self.plan().site.resources_dir
+    }
+
+    /// A folder for temporary files, shared by the tasks of this worker.
+    pub fn scratch_dir(&self) -> &Path {
+        &self.plan().site.scratch_dir
+    }
+
+    /// The time since this worker started, or under the test harness the time that the test set.
+    pub fn now(&self) -> Duration {
+        self.0.board.clock.now()
+    }
+
+    /// Has a bolt's `tick` called at this interval (1 ms at least), whatever the config says.
+    pub fn tick_every(&self, interval: Duration) {
+        let nanos = interval.max(Duration::from_millis(1)).as_nanos();
+        self.0.tick_nanos.store(u64::try_from(nanos).unwrap_or(u64::MAX), Relaxed);
+    }
+
+    /// Waking this has the task's `wake` hook called, and an idle spout asked again.
+    pub fn waker(&self) -> Waker {
+        Waker::from(self.0.clone())
+    }
+
+    /// Emits for this task from other threads.
+    pub fn emitter(&self) -> Emitter {
+        Emitter { inbox: self.0.seat().inbox.clone(), task: self.0.id }
+    }
+
+    /// A metric of this task's own, which starts at zero. Reports show the sum over tasks.
+    pub fn metric(&self, name: &str) -> Metric {
+        Metric(self.0.seat().monitor.metric(self.0.id, name))
+    }
+
+    /// Logs an error and shows it as the component's, with no other effect.
+    pub fn report_error(&self, error: impl fmt::Display) {
+        self.0.seat().monitor.error(self.0.id, &error);
+    }
+
+    pub(crate) fn take_wake(&self) -> bool {
+        self.0.woken.swap(false, AcqRel)
+    }
+
+    pub(crate) fn tick_interval(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(self.0.tick_nanos.load(Relaxed))).filter(|every| !every.is_zero())
+    }
+
+    pub(crate) fn halt_local_run(&self, problem: &str) {
+        if self.plan().site.local {
+            let spec = &self.own().spec;
+            self.0.seat().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));
+        }
+    }
+
+    pub(crate) fn own(&self) -> &Component {
+        self.plan().component_of(self.0.executor)
+    }
+
+    fn plan(&self) -> &Plan {
+        &self.0.board.plan
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("task", &self.0.id).finish_non_exhaustive()
+    }
+}
+
+/// One spout or bolt of the topology.
+#[derive(Clone, Copy)]
+pub struct ComponentInfo<'a> {
+    plan: &'a Plan,
+    component: &'a Component,
+}
+
+impl<'a> ComponentInfo<'a> {
+    /// Its id.
+    pub fn id(self) -> &'a str {
+        &self.component.spec.id
+    }
+
+    /// Its tasks, in rising order.
+    pub fn tasks(self) -> Vec<TaskId> {
+        self.component.tasks.iter().collect()
+    }
+
+    /// The name and fields of each stream that it emits, with `__errors` last.
+    pub fn streams(self) -> impl Iterator<Item = (&'a str, &'a [String])> {
+        self.plan.streams_of(self.id()).map(|stream| (&*stream.name, &*stream.fields))
+    }
+
+    /// The streams that it subscribes to.
+    pub fn inputs(self) -> impl Iterator<Item = InputInfo<'a>> {
+        let inputs = self.component.spec.inputs.iter().zip(&self.component.inputs);
+        inputs.map(move |(input, stream)| InputInfo {
+            input,
+            fields: &self.plan.streams[*stream as usize].fields,
+        })
+    }
+}
+
+impl fmt::Debug for ComponentInfo<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ComponentInfo").field(&self.id()).finish()
+    }
+}
+
+/// A bolt's subscription to a stream.
+#[derive(Debug, Clone, Copy)]
+pub struct InputInfo<'a> {
+    input: &'a Input,
+    fields: &'a [String],
+}
+
+impl<'a> InputInfo<'a> {
+    /// The component that emits the stream.
+    pub fn component(self) -> &'a str {
+        &self.input.component
+    }
+
+    /// The stream's name.
+    pub fn stream(self) -> &'a str {
+        &self.input.stream
+    }
+
+    /// The stream's fields.
+    pub fn fields(self) -> &'a [String] {
+        self.fields
+    }
+
+    /// How its tuples are shared among the bolt's tasks.
+    pub fn grouping(self) -> &'a Grouping {
+        &self.input.grouping
+    }
+}
+
+/// A counter or gauge, from [`Context::metric`]. A clone can be used on any thread.
+#[derive(Debug, Clone, Default)]
+pub struct Metric(Arc<AtomicU64>);
+
+impl Metric {
+    /// Adds to it, as to a counter.
+    pub fn add(&self, amount: f64) {
+        self.0.update(Relaxed, Relaxed, |bits| (f64::from_bits(bits) + amount).to_bits());
+    }
+
+    /// Sets it, as a gauge.
+    pub fn set(&self, value: f64) {
+        self.0.store(value.to_bits(), Relaxed);
+    }
+}

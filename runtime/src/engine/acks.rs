@@ -1,0 +1,116 @@
+//! What bolts tell spouts about their tuple trees, gathered into one message per spout executor.
+
+use serde::{Deserialize, Serialize};
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::FailKind;
+
+use super::ledger::Root;
+use super::plan::ExecutorId;
+use super::switchboard::Switchboard;
+use crate::{Error, ErrorKind};
+
+/// A message goes once it holds this many entries, so that a busy bolt frees the spout steadily.
+const SEND_AT: usize = 1024;
+/// The spout gets this much of a cause. The bolt's own error has it all.
+const MAX_CAUSE_BYTES: usize = 1024;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Acks {
+    /// A root, and the edges to fold into it.
+    pub edges: Vec<[u64; 2]>,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Note {
+    pub roots: Vec<Root>,
+    pub task: TaskId,
+    pub news: News,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum News {
+    Failed(FailKind, String),
+    ResetTimeout,
+    /// The task has held the tuple for long, so a timeout can name it.
+    Holding,
+}
+
+impl News {
+    pub fn failed(kind: FailKind, cause: &str) -> Self {
+        News::Failed(kind, cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].into())
+    }
+
+    pub fn from_error(error: &Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Fatal => FailKind::Crashed,
+            ErrorKind::Outage => FailKind::Outage,
+            ErrorKind::Retry | ErrorKind::Reject => FailKind::Failed,
+        };
+        Self::failed(kind, &error.to_string())
+    }
+}
+
+impl Acks {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.edges.len() + self.notes.len()
+    }
+
+    pub fn append(&mut self, other: &mut Acks) {
+        self.edges.append(&mut other.edges);
+        self.notes.append(&mut other.notes);
+    }
+}
+
+/// One executor's unsent acks. They leave in the order that they came, which is what keeps an
+/// ack from overtaking the emits anchored to its tuple.
+#[derive(Default)]
+pub(crate) struct AckBuffer {
+    /// In the order of the executors.
+    lanes: Vec<(ExecutorId, Acks)>,
+    unsent: bool,
+}
+
+impl AckBuffer {
+    #[inline]
+    pub fn fold(&mut self, board: &Switchboard, root: Root, edges: u64) {
+        let acks = self.lane(root.executor());
+        match acks.edges.last_mut() {
+            Some([last, folded]) if *last == root.0 => *folded ^= edges,
+            _ => acks.edges.push([root.0, edges]),
+        }
+        if acks.len() >= SEND_AT {
+            board.send_acks(root.executor(), acks);
+        }
+    }
+
+    pub fn note(&mut self, board: &Switchboard, roots: &[Root], task: TaskId, news: &News) {
+        let same_spout = roots.chunk_by(|a, b| a.executor() == b.executor());
+        for roots in same_spout.flat_map(|roots| roots.chunks(SEND_AT)) {
+            let acks = self.lane(roots[0].executor());
+            acks.notes.push(Note { roots: roots.into(), task, news: news.clone() });
+            if acks.len() >= SEND_AT {
+                board.send_acks(roots[0].executor(), acks);
+            }
+        }
+    }
+
+    pub fn flush(&mut self, board: &Switchboard) {
+        if std::mem::take(&mut self.unsent) {
+            for (spout, acks) in self.lanes.iter_mut().filter(|(_, acks)| acks.len() > 0) {
+                board.send_acks(*spout, acks);
+            }
+        }
+    }
+
+    #[inline]
+    fn lane(&mut self, spout: ExecutorId) -> &mut Acks {
+        self.unsent = true;
+        let at = self.lanes.binary_search_by_key(&spout, |(id, _)| *id).unwrap_or_else(|at| {
+            self.lanes.insert(at, (spout, Acks::default()));
+            at
+        });
+        &mut self.lanes[at].1
+    }
+}

@@ -1,0 +1,192 @@
+//! The loop over a batch's tuples, and what each result of `execute` leads to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::FailKind;
+
+use super::BoltExecutor;
+use crate::collector::Claim;
+use crate::engine::acks::News;
+use crate::engine::batch::Run;
+use crate::engine::intake::Cursor;
+use crate::engine::plan::Stream;
+use crate::engine::unsettled::HeldInput;
+use crate::error::guarded;
+use crate::{Error, ErrorKind, Result, Tuple};
+
+/// An input whose `execute` has just returned.
+struct Executed<'a> {
+    tuple: Tuple<'a>,
+    /// Indexes into the executor's tasks and the bolt's inputs.
+    task: usize,
+    input: usize,
+    edge: u64,
+    /// When it began and how many tuples it stands for, if its latency is measured.
+    sample: Option<(Duration, u32)>,
+}
+
+impl BoltExecutor {
+    /// Works on the next batch until it is done, the pulse beats, or something holds the executor
+    /// up. Returns whether it got anywhere.
+    pub(super) fn execute_batch(&mut self) -> bool {
+        self.intake.fetch();
+        let Some(mut cursor) = self.intake.current.take() else { return false };
+        let (board, first) = (self.board.clone(), cursor.tuple);
+        let pulse = board.clock.pulse();
+        let expired = self.has_expired(&cursor, Duration::from_nanos(pulse));
+        while let Some(run) = cursor.run() {
+            let at = self.index_of(TaskId(run.target.into()));
+            let task = &mut self.tasks[at];
+            if self.out.outbox.channels.congested || task.paused || task.instance.ready().is_none()
+            {
+                break;
+            }
+            (task.needs_flush, task.needs_finish) = (true, true);
+            let stream = &board.plan.streams[run.stream as usize];
+            let input = self.streams.iter().position(|id| *id == run.stream).unwrap_or_default();
+            self.out.task = TaskId(run.target.into());
+            self.out.roots.extend(cursor.batch.roots[cursor.roots_of(run)].iter().copied());
+            let done = match expired && run.roots > 0 {
+                true => self.shed(run, input),
+                false => self.execute_run(&cursor, run, stream, (at, input), pulse),
+            };
+            self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
+            self.out.roots.clear();
+            cursor.advance(done, stream.fields.len());
+            if board.clock.pulse() != pulse {
+                break;
+            }
+        }
+        let moved = cursor.tuple != first;
+        self.intake.current = Some(cursor);
+        self.intake.release();
+        moved
+    }
+
+    /// Whether a batch has waited here for so long that its spouts have given its trees up. Working
+    /// on it would only delay their replays until those time out too.
+    fn has_expired(&self, cursor: &Cursor, now: Duration) -> bool {
+        let fresh = cursor.arrived.max(self.out.last_reset.unwrap_or_default());
+        self.settings.timeouts_enabled && now > fresh + self.settings.message_timeout
+    }
+
+    fn shed(&mut self, run: Run, input: usize) -> u32 {
+        let news = News::failed(FailKind::Timeout, "it waited in the bolt's queue");
+        self.out.outbox.note(&self.out.roots, self.out.task, &news);
+        self.inputs[input].failed += u64::from(run.tuples);
+        run.tuples
+    }
+
+    /// Returns how many of the run's tuples are done with.
+    #[inline]
+    fn execute_run(
+        &mut self,
+        cursor: &Cursor,
+        run: Run,
+        stream: &Arc<Stream>,
+        (task, input): (usize, usize),
+        pulse: u64,
+    ) -> u32 {
+        let (batch, arity) = (&cursor.batch, stream.fields.len());
+        let source_task = TaskId(run.source.into());
+        let (mut done, mut acked) = (0, 0);
+        while done < run.tuples
+            && let Some(bolt) = &mut self.tasks[task].instance.live
+        {
+            let slots = &batch.slots[cursor.slot + done as usize * arity..][..arity];
+            let tuple = Tuple { batch, slots, stream, source_task };
+            let edge = batch.edge(cursor.tuple + done);
+            let sample = self.sampler.due().then(|| {
+                let now = self.board.clock.now();
+                (now, self.sampler.take(now))
+            });
+            let result = guarded(|| bolt.execute(&tuple, &mut self.out));
+            if result.is_ok() && !self.out.eventful && sample.is_none() && !self.settings.debug {
+                self.out.edges ^= edge;
+                acked += 1;
+                done += 1;
+            } else {
+                let executed = Executed { tuple, task, input, edge, sample };
+                done += u32::from(self.conclude(&executed, result));
+                if self.tasks[task].paused || self.tasks[task].instance.ready().is_none() {
+                    break;
+                }
+            }
+            if self.out.outbox.channels.congested || self.board.clock.pulse() != pulse {
+                break;
+            }
+        }
+        self.inputs[input].executed += u64::from(done);
+        self.inputs[input].acked += acked;
+        done
+    }
+
+    /// Everything but the plain ack. Returns false if the tuple must be executed again.
+    fn conclude(&mut self, executed: &Executed<'_>, result: Result<()>) -> bool {
+        let &Executed { tuple, task, input, edge, sample } = executed;
+        let (claim, result) = self.conclude_call(task, result);
+        if self.settings.debug {
+            tracing::info!(
+                "task {} executed {tuple:?} from {}: {result:?}",
+                self.out.task,
+                tuple.stream
+            );
+        }
+        let stats = &mut self.inputs[input];
+        if let Some((began, weight)) = sample {
+            let took = self.board.clock.now().saturating_sub(began);
+            stats.execute_latency.record(took, weight.into());
+            match (&claim, &result) {
+                (Claim::Executor, Ok(())) => stats.process_latency.record(took, weight.into()),
+                (Claim::Flush, Ok(())) => {
+                    self.tasks[task].deferred.samples.push((input, began, weight))
+                }
+                _ => {}
+            }
+        }
+        match (claim, result) {
+            (_, Err(error)) => return self.recover(executed, &error),
+            (Claim::Executor, _) => {
+                self.out.edges ^= edge;
+                stats.acked += 1;
+            }
+            (Claim::Flush, _) => self.tasks[task].deferred.push(input, &self.out.roots, edge),
+            (Claim::Handle(held), _) => {
+                let held_at = sample.map_or_else(|| self.board.clock.now(), |(began, _)| began);
+                let (task, roots) = (self.out.task, self.out.roots[..].into());
+                let input =
+                    HeldInput { task, input, roots, edge, held_at, quiet_since: Some(held_at) };
+                self.out.holds.insert(held.id(), input);
+            }
+        }
+        true
+    }
+
+    #[cold]
+    fn recover(&mut self, executed: &Executed<'_>, error: &Error) -> bool {
+        let &Executed { tuple, task, input, edge, .. } = executed;
+        let kind = error.kind();
+        let rejected = kind == ErrorKind::Reject || self.out.roots.is_empty();
+        if kind == ErrorKind::Outage || kind == ErrorKind::Fatal || !rejected {
+            self.tasks[task].instance.context.report_error(error);
+        }
+        if kind == ErrorKind::Outage {
+            self.rest(task, error);
+            return false;
+        }
+        if rejected {
+            self.out.reject(&tuple.to_record(), error);
+            self.out.edges ^= edge;
+        } else {
+            self.out.outbox.note(&self.out.roots, self.out.task, &News::from_error(error));
+        }
+        let stats = &mut self.inputs[input];
+        *(if kind == ErrorKind::Reject { &mut stats.acked } else { &mut stats.failed }) += 1;
+        // A crash settles held inputs, whose acks must follow the emits made so far.
+        self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
+        self.crash_if_fatal(task, error);
+        true
+    }
+}

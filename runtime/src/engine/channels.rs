@@ -1,0 +1,274 @@
+//! One executor's channels to those downstream: a batch being filled, and credit, for each.
+//!
+//! A full batch without credit waits in its channel's backlog. A short backlog makes the executor
+//! *congested*: it takes no new input, but goes on serving acks and ticks. Only a call that emits
+//! on and on makes it *overflow*, and then `emit` itself waits.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batch::{Batch, Envelope};
+use super::credit::{self, Window};
+use super::inbox::{Parcel, Refund};
+use super::plan::ExecutorId;
+use super::switchboard::Switchboard;
+use crate::ValueRef;
+
+const CONGESTED_AT: usize = 2;
+/// A shuffle steers round a slow channel, so its backlog need not stop the executor as early.
+const SLOW_CONGESTED_AT: usize = 4;
+const OVERFLOWING_AT: usize = 8;
+/// A channel counts as slow when its backlog gets no credit for this long. Shorter waits are just
+/// threads taking turns, and steering round them would make a shuffle uneven.
+const SLOW_AFTER: Duration = Duration::from_millis(50);
+const SLOW_FOR: Duration = Duration::from_secs(2);
+const MAX_SPARE_BATCHES: usize = 16;
+
+pub(crate) struct Channels {
+    board: Arc<Switchboard>,
+    me: ExecutorId,
+    /// In the order of their executors.
+    all: Vec<Channel>,
+    /// The channels that have something unsent.
+    unsent: Vec<u16>,
+    spares: Vec<Batch>,
+    refunds: Vec<Refund>,
+    random: fastrand::Rng,
+    pub congested: bool,
+    pub overflowing: bool,
+}
+
+struct Channel {
+    to: ExecutorId,
+    open: Batch,
+    /// The open batch goes as soon as there is credit, full or not.
+    flushed: bool,
+    backlog: VecDeque<Parcel>,
+    window: Window,
+    /// The connection that the window accounts for.
+    session: Option<u64>,
+    listed: bool,
+    /// Whether the last thing queued was the end marker.
+    ended: bool,
+    starved_since: Option<Duration>,
+    slow_until: Option<Duration>,
+}
+
+impl Channels {
+    /// `receivers` are in order.
+    pub fn new(
+        board: Arc<Switchboard>,
+        me: ExecutorId,
+        receivers: &[ExecutorId],
+        seed: u64,
+    ) -> Self {
+        let channel = |&to| Channel {
+            to,
+            open: Batch::default(),
+            flushed: false,
+            backlog: VecDeque::new(),
+            window: Window::new(credit::byte_window(board.plan.component_of(to).senders.len())),
+            session: None,
+            listed: false,
+            ended: false,
+            starved_since: None,
+            slow_until: None,
+        };
+        Self {
+            all: receivers.iter().map(channel).collect(),
+            board,
+            me,
+            unsent: Vec::new(),
+            spares: Vec::new(),
+            refunds: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+            congested: false,
+            overflowing: false,
+        }
+    }
+
+    /// Appends a tuple, and returns the edge id of this delivery.
+    #[inline]
+    pub fn push(&mut self, index: u16, envelope: Envelope<'_>, values: &[ValueRef<'_>]) -> u64 {
+        let channel = &mut self.all[usize::from(index)];
+        if channel.open.tuples == 0 {
+            channel.open.seed = self.random.u64(..);
+            channel.ended = false;
+            channel.list(index, &mut self.unsent);
+        }
+        let edge = channel.open.edge(channel.open.tuples);
+        channel.open.push(envelope, values);
+        if channel.open.tuples >= channel.window.batch_tuples
+            || channel.open.size() >= channel.window.batch_bytes
+        {
+            channel.seal(&mut self.spares);
+            self.pump();
+        }
+        edge
+    }
+
+    /// Whether a shuffle should pass this channel by.
+    #[inline]
+    pub fn is_shunned(&self, index: u16) -> bool {
+        let channel = &self.all[usize::from(index)];
+        channel.slow_until.is_some() && !channel.backlog.is_empty()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    /// Whether credit would let something go.
+    pub fn wants_credit(&self) -> bool {
+        self.waiting().any(|channel| channel.flushed || !channel.backlog.is_empty())
+    }
+
+    /// When a starved channel will count as slow.
+    pub fn deadline(&self) -> Option<Duration> {
+        let not_yet_slow = self.waiting().filter(|channel| channel.slow_until.is_none());
+        not_yet_slow
+            .filter_map(|channel| channel.starved_since)
+            .min()
+            .map(|since| since + SLOW_AFTER)
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = &Channel> {
+        self.unsent.iter().map(|&index| &self.all[usize::from(index)])
+    }
+
+    /// Lets part-filled batches go too.
+    pub fn flush(&mut self) {
+        for &index in &self.unsent {
+            let channel = &mut self.all[usize::from(index)];
+            channel.flushed = channel.open.tuples > 0;
+        }
+        self.pump();
+    }
+
+    /// Puts an end marker behind whatever each channel has carried.
+    pub fn end(&mut self) {
+        for (index, channel) in
+            self.all.iter_mut().enumerate().filter(|(_, channel)| !channel.ended)
+        {
+            channel.seal(&mut self.spares);
+            channel.backlog.push_back(Parcel::End);
+            channel.ended = true;
+            channel.list(index as u16, &mut self.unsent);
+        }
+        self.pump();
+    }
+
+    /// Drops every backlog, for an executor that is stopping.
+    pub fn discard(&mut self) {
+        self.all.iter_mut().for_each(|channel| channel.backlog.clear());
+        self.pump();
+    }
+
+    /// Takes the credit that has come back, and sends all that it allows.
+    pub fn pump(&mut self) {
+        let board = &*self.board;
+        if board.seat(self.me).inbox.take_refunds(&mut self.refunds) {
+            // A worker that has just connected may be a new process, which never saw the marker.
+            for channel in &mut self.all {
+                let renewed =
+                    board.session(channel.to).is_some_and(|now| channel.session != Some(now));
+                channel.ended &= !(renewed && channel.backlog.is_empty());
+            }
+        }
+        for Refund { from, session, credit, spare } in self.refunds.drain(..) {
+            recycle(spare, &mut self.spares);
+            if let Ok(index) = self.all.binary_search_by_key(&from, |channel| channel.to)
+                && self.all[index].session == Some(session)
+            {
+                self.all[index].window.refund(credit);
+            }
+        }
+        let now = Duration::from_nanos(board.clock.pulse());
+        (self.congested, self.overflowing) = (false, false);
+        self.unsent.retain(|&index| {
+            let channel = &mut self.all[usize::from(index)];
+            let moved = channel.send(board, self.me, &mut self.spares);
+            channel.judge_pace(moved, now);
+            let limit = if channel.slow_until.is_some() { SLOW_CONGESTED_AT } else { CONGESTED_AT };
+            self.congested |= channel.backlog.len() >= limit;
+            self.overflowing |= channel.backlog.len() >= OVERFLOWING_AT;
+            channel.listed = channel.open.tuples > 0 || !channel.backlog.is_empty();
+            channel.listed
+        });
+    }
+}
+
+impl Channel {
+    #[inline]
+    fn list(&mut self, index: u16, unsent: &mut Vec<u16>) {
+        if !std::mem::replace(&mut self.listed, true) {
+            unsent.push(index);
+        }
+    }
+
+    fn seal(&mut self, spares: &mut Vec<Batch>) {
+        self.flushed = false;
+        if self.open.tuples > 0 {
+            let full = std::mem::replace(&mut self.open, spares.pop().unwrap_or_default());
+            self.backlog.push_back(Parcel::Batch(full));
+        }
+    }
+
+    /// Returns whether anything went.
+    fn send(&mut self, board: &Switchboard, me: ExecutorId, spares: &mut Vec<Batch>) -> bool {
+        if self.backlog.is_empty() && !self.flushed {
+            return false;
+        }
+        let Some(session) = board.session(self.to) else { return false };
+        if self.session.replace(session) != Some(session) {
+            self.window.restart();
+        }
+        let mut moved = false;
+        loop {
+            if self.backlog.is_empty()
+                && self.flushed
+                && self.window.admits(self.open.tuples, self.open.size())
+            {
+                self.seal(spares);
+            }
+            let admitted = |parcel: &mut Parcel| {
+                *parcel == Parcel::End || self.window.admits(parcel.tuples(), parcel.size())
+            };
+            let Some(parcel) = self.backlog.pop_front_if(admitted) else { return moved };
+            self.window.spend(parcel.tuples(), parcel.size());
+            match board.send(me, self.to, session, parcel) {
+                Ok(spare) => recycle(spare, spares),
+                Err(parcel) => {
+                    self.backlog.push_front(parcel);
+                    return moved;
+                }
+            }
+            moved = true;
+        }
+    }
+
+    fn judge_pace(&mut self, moved: bool, now: Duration) {
+        if self.starved_since.is_some_and(|since| now >= since + SLOW_AFTER) {
+            self.slow_until = Some(now + SLOW_FOR);
+        }
+        self.slow_until.take_if(|until| now >= *until);
+        if moved || self.backlog.is_empty() {
+            self.starved_since = None;
+        }
+        if !self.backlog.is_empty() {
+            self.starved_since.get_or_insert(now);
+        }
+    }
+}
+
+fn recycle(spare: Option<Batch>, spares: &mut Vec<Batch>) {
+    // A batch that grew for one huge tuple would keep its memory for good.
+    let ordinary = |batch: &Batch| batch.size() <= 2 * credit::MAX_BATCH_BYTES;
+    if let Some(mut batch) =
+        spare.filter(|batch| spares.len() < MAX_SPARE_BATCHES && ordinary(batch))
+    {
+        batch.clear();
+        spares.push(batch);
+    }
+}

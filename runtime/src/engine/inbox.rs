@@ -1,0 +1,282 @@
+//! Everything that reaches an executor from other threads, behind one lock and one wake-up.
+//!
+//! Data, acks, credit and commands have separate queues, so none waits behind another. The
+//! executor says what it can use when it goes to sleep, and nothing else wakes it.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::SyncSender;
+use std::thread::ThreadId;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use smallvec::SmallVec;
+use storm_topology::layout::TaskId;
+
+use super::acks::Acks;
+use super::batch::{Batch, MAX_TUPLE_BYTES};
+use super::credit::{self, Credit};
+use super::plan::ExecutorId;
+use crate::{Error, Result, Value};
+
+/// Other threads' emits wait once this many bytes of them are queued.
+const MAX_COMMAND_BYTES: usize = 1 << 20;
+/// Past this many unread acks, they are dropped and every pending tree fails instead.
+const MAX_ACKS: usize = 1 << 23;
+/// A peer that returns more credits than this, unread, is not following the protocol.
+const MAX_REFUNDS: usize = 1 << 20;
+
+/// What travels in order from one executor to another.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Parcel {
+    Batch(Batch),
+    /// The sender's input has ended. A later batch takes that back.
+    End,
+}
+
+impl Parcel {
+    pub fn tuples(&self) -> u32 {
+        if let Parcel::Batch(batch) = self { batch.tuples } else { 0 }
+    }
+
+    pub fn size(&self) -> usize {
+        if let Parcel::Batch(batch) = self { batch.size() } else { 0 }
+    }
+}
+
+pub(crate) struct Delivery {
+    pub from: ExecutorId,
+    /// The connection that it came over. Its credit is only good there.
+    pub session: u64,
+    pub arrived: Duration,
+    pub parcel: Parcel,
+}
+
+pub(crate) struct Refund {
+    pub from: ExecutorId,
+    pub session: u64,
+    pub credit: Credit,
+    /// A local batch comes back to be filled again.
+    pub spare: Option<Batch>,
+}
+
+/// What an [`Emitter`](crate::Emitter) or a [`Held`](crate::Held) asks of its executor. They share
+/// a queue, since an ack must follow the emits anchored to its tuple.
+pub(crate) enum Command {
+    Emit(Box<RemoteEmit>),
+    Settle(u64, Settlement),
+}
+
+pub(crate) struct RemoteEmit {
+    pub from: TaskId,
+    pub stream: String,
+    pub direct: Option<TaskId>,
+    pub anchors: SmallVec<[u64; 2]>,
+    pub values: Vec<Value>,
+    pub reply: Option<SyncSender<Result<Vec<TaskId>>>>,
+}
+
+pub(crate) enum Settlement {
+    Ack,
+    Fail(Error),
+    Reject(Box<(Value, String)>),
+    ResetTimeout,
+}
+
+/// The news that is neither data, credit nor a command.
+#[derive(Default)]
+pub(crate) struct Mail {
+    pub acks: Acks,
+    /// Tuples or acks may have been lost somewhere in the topology.
+    pub lost: bool,
+    pub active: Option<bool>,
+    /// Stop the spout, and wait for its pending trees until this time.
+    pub drain: Option<Duration>,
+}
+
+/// What a sleeping executor wants to be woken for. Closing the inbox always wakes it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Interest {
+    pub mail: bool,
+    pub data: bool,
+    pub credit: bool,
+    pub commands: bool,
+}
+
+pub(crate) struct Inbox {
+    queues: Mutex<Queues>,
+    news: Condvar,
+    room: Condvar,
+    /// More than its senders' credit allows.
+    max_queued_bytes: usize,
+}
+
+#[derive(Default)]
+struct Queues {
+    mail: Mail,
+    has_mail: bool,
+    data: VecDeque<Delivery>,
+    queued_tuples: u64,
+    queued_bytes: usize,
+    refunds: Vec<Refund>,
+    links_changed: bool,
+    commands: VecDeque<Command>,
+    command_bytes: usize,
+    closed: bool,
+    owner: Option<ThreadId>,
+    asleep: Option<Interest>,
+}
+
+impl Queues {
+    fn offers(&self, interest: Interest) -> bool {
+        self.closed
+            || self.links_changed
+            || (interest.mail && self.has_mail)
+            || (interest.data && !self.data.is_empty())
+            || (interest.credit && !self.refunds.is_empty())
+            || (interest.commands && !self.commands.is_empty())
+    }
+}
+
+impl Inbox {
+    pub fn new(senders: usize) -> Self {
+        let each = credit::byte_window(senders) + 2 * MAX_TUPLE_BYTES;
+        let (news, room) = Default::default();
+        Self { queues: Mutex::default(), news, room, max_queued_bytes: senders * each }
+    }
+
+    /// Makes the calling thread the one that reads this inbox.
+    pub fn claim(&self) {
+        self.queues.lock().owner = Some(std::thread::current().id());
+    }
+
+    pub fn is_own_thread(&self) -> bool {
+        self.queues.lock().owner == Some(std::thread::current().id())
+    }
+
+    /// Returns whether the queue is still within what its senders' credit allows.
+    pub fn deliver(&self, delivery: Delivery) -> bool {
+        let mut queues = self.queues.lock();
+        queues.queued_tuples += u64::from(delivery.parcel.tuples());
+        queues.queued_bytes += size_of::<Delivery>() + delivery.parcel.size();
+        queues.data.push_back(delivery);
+        let within = queues.queued_bytes <= self.max_queued_bytes;
+        self.wake(queues);
+        within
+    }
+
+    /// Returns whether the unread credits are still within their limit.
+    pub fn refund(&self, refund: Refund) -> bool {
+        let mut queues = self.queues.lock();
+        queues.refunds.push(refund);
+        let within = queues.refunds.len() <= MAX_REFUNDS;
+        self.wake(queues);
+        within
+    }
+
+    pub fn links_changed(&self) {
+        let mut queues = self.queues.lock();
+        queues.links_changed = true;
+        self.wake(queues);
+    }
+
+    pub fn post(&self, write: impl FnOnce(&mut Mail)) {
+        let mut queues = self.queues.lock();
+        write(&mut queues.mail);
+        if queues.mail.acks.len() > MAX_ACKS {
+            (queues.mail.acks, queues.mail.lost) = (Acks::default(), true);
+        }
+        queues.has_mail = true;
+        self.wake(queues);
+    }
+
+    /// Queues a command. One with `bytes` waits for room, unless it comes from the executor's own
+    /// thread. Returns false once the executor has stopped.
+    pub fn command(&self, command: Command, bytes: usize) -> bool {
+        let mut queues = self.queues.lock();
+        while bytes > 0
+            && queues.command_bytes >= MAX_COMMAND_BYTES
+            && !queues.closed
+            && queues.owner != Some(std::thread::current().id())
+        {
+            self.room.wait(&mut queues);
+        }
+        if queues.closed {
+            return false;
+        }
+        queues.command_bytes += bytes;
+        queues.commands.push_back(command);
+        self.wake(queues);
+        true
+    }
+
+    /// Tells the executor to stop, and releases every thread that waits on it.
+    pub fn close(&self) {
+        let mut queues = self.queues.lock();
+        queues.closed = true;
+        queues.commands.clear();
+        self.room.notify_all();
+        self.wake(queues);
+    }
+
+    /// Swaps the mail into `empty`. Returns false if there was none.
+    pub fn take_mail(&self, empty: &mut Mail) -> bool {
+        let mut queues = self.queues.lock();
+        std::mem::swap(&mut queues.mail, empty);
+        std::mem::take(&mut queues.has_mail)
+    }
+
+    pub fn take_data(&self) -> Option<Delivery> {
+        let mut queues = self.queues.lock();
+        let delivery = queues.data.pop_front()?;
+        queues.queued_tuples -= u64::from(delivery.parcel.tuples());
+        queues.queued_bytes -= size_of::<Delivery>() + delivery.parcel.size();
+        Some(delivery)
+    }
+
+    /// Swaps the credits into `empty`. Returns whether a link came up or went down.
+    pub fn take_refunds(&self, empty: &mut Vec<Refund>) -> bool {
+        let mut queues = self.queues.lock();
+        std::mem::swap(&mut queues.refunds, empty);
+        std::mem::take(&mut queues.links_changed)
+    }
+
+    pub fn take_commands(&self, empty: &mut VecDeque<Command>) {
+        let mut queues = self.queues.lock();
+        std::mem::swap(&mut queues.commands, empty);
+        if std::mem::take(&mut queues.command_bytes) > 0 {
+            self.room.notify_all();
+        }
+    }
+
+    /// The waiting tuples, and their bytes.
+    pub fn queued(&self) -> (u64, usize) {
+        let queues = self.queues.lock();
+        (queues.queued_tuples, queues.queued_bytes)
+    }
+
+    pub fn offers(&self, interest: Interest) -> bool {
+        self.queues.lock().offers(interest)
+    }
+
+    /// Sleeps until something of `interest` is here, or for `limit`. Returns false once closed.
+    pub fn wait(&self, interest: Interest, limit: Option<Duration>) -> bool {
+        let mut queues = self.queues.lock();
+        if !queues.offers(interest) {
+            queues.asleep = Some(interest);
+            match limit {
+                Some(limit) => drop(self.news.wait_for(&mut queues, limit)),
+                None => self.news.wait(&mut queues),
+            }
+            queues.asleep = None;
+        }
+        !queues.closed
+    }
+
+    fn wake(&self, mut queues: MutexGuard<'_, Queues>) {
+        if queues.asleep.is_some_and(|interest| queues.offers(interest)) {
+            queues.asleep = None;
+            drop(queues);
+            self.news.notify_one();
+        }
+    }
+}

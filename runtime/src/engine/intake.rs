@@ -1,0 +1,119 @@
+//! A bolt executor's way in: its place in the current batch, its pace, and who has ended.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batch::{Batch, Run};
+use super::credit::{self, Credit, Pace};
+use super::inbox::{Delivery, Parcel};
+use super::plan::ExecutorId;
+use super::switchboard::Switchboard;
+
+pub(crate) struct Intake {
+    board: Arc<Switchboard>,
+    me: ExecutorId,
+    senders: usize,
+    ended: BTreeSet<ExecutorId>,
+    pub current: Option<Cursor>,
+    pace: Pace,
+    /// When the last batch was finished.
+    free_since: Duration,
+}
+
+/// A batch, and how far the executor has come in it.
+pub(crate) struct Cursor {
+    from: ExecutorId,
+    session: u64,
+    pub arrived: Duration,
+    pub batch: Batch,
+    run: usize,
+    /// Tuples of the current run that are done.
+    done: u32,
+    /// The next tuple, its first slot, and its run's first root.
+    pub tuple: u32,
+    pub slot: usize,
+    root: usize,
+}
+
+impl Cursor {
+    /// The current run, with only the tuples that are left of it.
+    #[inline]
+    pub fn run(&self) -> Option<Run> {
+        self.batch.runs.get(self.run).map(|run| Run { tuples: run.tuples - self.done, ..*run })
+    }
+
+    #[inline]
+    pub fn roots_of(&self, run: Run) -> Range<usize> {
+        self.root..self.root + run.roots as usize
+    }
+
+    /// Moves past `tuples` tuples of the current run, each with `arity` values.
+    #[inline]
+    pub fn advance(&mut self, tuples: u32, arity: usize) {
+        self.done += tuples;
+        self.tuple += tuples;
+        self.slot += tuples as usize * arity;
+        let run = self.batch.runs[self.run];
+        if self.done == run.tuples {
+            (self.run, self.done, self.root) = (self.run + 1, 0, self.root + run.roots as usize);
+        }
+    }
+
+    /// The roots of every tuple that is left.
+    pub fn roots_left(&self) -> Range<usize> {
+        self.root..self.batch.roots.len()
+    }
+}
+
+impl Intake {
+    pub fn new(board: Arc<Switchboard>, me: ExecutorId) -> Self {
+        let senders = board.plan.component_of(me).senders.len();
+        let (ended, pace, free_since) = Default::default();
+        Self { board, me, senders, ended, current: None, pace, free_since }
+    }
+
+    /// Makes the next batch current, if none is and one has come.
+    pub fn fetch(&mut self) {
+        while self.current.is_none()
+            && let Some(Delivery { from, session, arrived, parcel }) =
+                self.board.seat(self.me).inbox.take_data()
+        {
+            let Parcel::Batch(batch) = parcel else {
+                self.ended.insert(from);
+                continue;
+            };
+            self.ended.remove(&from);
+            let (run, done, tuple, slot, root) = Default::default();
+            self.current =
+                Some(Cursor { from, session, arrived, batch, run, done, tuple, slot, root });
+        }
+    }
+
+    /// Gives the current batch's room back, if it is done.
+    pub fn release(&mut self) {
+        let Some(cursor) = self.current.take_if(|cursor| cursor.run().is_none()) else { return };
+        let now = self.board.clock.now();
+        let began = cursor.arrived.max(std::mem::replace(&mut self.free_since, now));
+        let Cursor { from, session, batch, .. } = cursor;
+        self.pace.record(batch.tuples, now.saturating_sub(began));
+        let window = self.pace.window(self.senders);
+        let credit = Credit { tuples: batch.tuples, bytes: batch.size() as u32, window };
+        self.board.refund(self.me, from, session, credit, batch);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.current.is_none() && self.ended.len() == self.senders
+    }
+
+    /// The tuples and bytes that all senders together may have in flight.
+    pub fn capacity(&self) -> (u64, usize) {
+        let tuples = u64::from(self.pace.window(self.senders)) * self.senders as u64;
+        (tuples, credit::byte_window(self.senders) * self.senders)
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.current.as_ref().map_or(0, |cursor| (cursor.batch.tuples - cursor.tuple).into())
+    }
+}

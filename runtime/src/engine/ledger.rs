@@ -1,0 +1,217 @@
+//! The acker: one spout executor's open tuple trees. Pure; time is an argument.
+//!
+//! Each delivery has a random edge id, which is XORed into its tree twice: by the sender and by
+//! the receiver's ack. A tree whose value returns to zero is complete, in whatever order the
+//! updates came, as long as no task's ack overtakes its own emits. An update for a tree that is
+//! already closed is ignored.
+
+use std::time::Duration;
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+use storm_topology::config::MAX_PENDING_LIMIT;
+
+use super::plan::ExecutorId;
+
+const SLOT_BITS: u32 = MAX_PENDING_LIMIT.ilog2();
+const GENERATION_BITS: u32 = 48 - SLOT_BITS;
+const GENERATION_MASK: u32 = (1 << GENERATION_BITS) - 1;
+
+/// Names a tuple tree: the spout's executor, a slot of its ledger, and which use of that slot.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable, Serialize, Deserialize,
+)]
+#[repr(transparent)]
+pub(crate) struct Root(pub u64);
+
+impl Root {
+    #[inline]
+    pub fn executor(self) -> ExecutorId {
+        ExecutorId((self.0 >> 48) as u16)
+    }
+
+    #[inline]
+    fn slot(self) -> usize {
+        (self.0 >> GENERATION_BITS) as usize & (MAX_PENDING_LIMIT as usize - 1)
+    }
+}
+
+/// Open trees, each with a `T` that it gives back when it closes.
+pub(crate) struct Ledger<T> {
+    executor: ExecutorId,
+    /// Random, so that acks meant for the process that this one replaces miss.
+    first_generation: u32,
+    entries: Vec<Entry<T>>,
+    free: Vec<u32>,
+}
+
+struct Entry<T> {
+    root: Root,
+    xor: u64,
+    /// When its timeout last started, in nanoseconds.
+    since: u64,
+    data: Option<T>,
+}
+
+impl<T> Ledger<T> {
+    pub fn new(executor: ExecutorId, first_generation: u32) -> Self {
+        Self { executor, first_generation, entries: Vec::new(), free: Vec::new() }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len() - self.free.len()
+    }
+
+    /// Opens a tree, or gives `data` back if every slot is taken. The caller follows up with
+    /// [`Ledger::update`] for the edges that it sent.
+    #[inline]
+    pub fn open(&mut self, data: T, now_nanos: u64) -> Result<Root, T> {
+        let (slot, generation) = match self.free.pop() {
+            Some(slot) => (slot, (self.entries[slot as usize].root.0 as u32).wrapping_add(1)),
+            None if self.entries.len() < MAX_PENDING_LIMIT as usize => {
+                (self.entries.len() as u32, self.first_generation)
+            }
+            None => return Err(data),
+        };
+        let place = u64::from(self.executor.0) << SLOT_BITS | u64::from(slot);
+        let root = Root(place << GENERATION_BITS | u64::from(generation & GENERATION_MASK));
+        let entry = Entry { root, xor: 0, since: now_nanos, data: Some(data) };
+        match self.entries.get_mut(slot as usize) {
+            Some(reused) => *reused = entry,
+            None => self.entries.push(entry),
+        }
+        Ok(root)
+    }
+
+    /// Folds edges into a tree, and closes it if that completes it.
+    #[inline]
+    pub fn update(&mut self, root: Root, edges: u64) -> Option<T> {
+        let entry = self.entry(root)?;
+        entry.xor ^= edges;
+        if entry.xor == 0 { self.close(root) } else { None }
+    }
+
+    #[inline]
+    pub fn close(&mut self, root: Root) -> Option<T> {
+        let data = self.entry(root)?.data.take();
+        self.free.push(root.slot() as u32);
+        data
+    }
+
+    pub fn get_mut(&mut self, root: Root) -> Option<&mut T> {
+        self.entry(root)?.data.as_mut()
+    }
+
+    pub fn reset_timeout(&mut self, root: Root, now_nanos: u64) {
+        if let Some(entry) = self.entry(root) {
+            entry.since = now_nanos;
+        }
+    }
+
+    /// Closes the trees that have been open for `timeout`.
+    pub fn close_expired(&mut self, now_nanos: u64, timeout: Duration) -> Vec<T> {
+        let timeout = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
+        self.close_entries(|since, _| now_nanos.saturating_sub(since) >= timeout)
+    }
+
+    pub fn close_where(&mut self, pick: impl Fn(&T) -> bool) -> Vec<T> {
+        self.close_entries(|_, data| pick(data))
+    }
+
+    /// The oldest come first, so that replays keep roughly to the order of the input.
+    fn close_entries(&mut self, pick: impl Fn(u64, &T) -> bool) -> Vec<T> {
+        let mut picked: Vec<_> = (self.entries.iter())
+            .filter(|entry| entry.data.as_ref().is_some_and(|data| pick(entry.since, data)))
+            .map(|entry| (entry.since, entry.root))
+            .collect();
+        picked.sort_unstable();
+        picked.into_iter().filter_map(|(_, root)| self.close(root)).collect()
+    }
+
+    #[inline]
+    fn entry(&mut self, root: Root) -> Option<&mut Entry<T>> {
+        self.entries.get_mut(root.slot()).filter(|entry| entry.root == root && entry.data.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    #[test]
+    fn a_late_ack_does_not_touch_the_tree_that_reuses_its_slot() {
+        let mut ledger = Ledger::new(ExecutorId(3), u32::MAX);
+        let old = ledger.open("old", 0).unwrap();
+        assert_eq!(ledger.update(old, 7), None);
+        assert_eq!(ledger.close(old), Some("old"));
+        let new = ledger.open("new", 0).unwrap();
+        assert_eq!((new.slot(), new.executor()), (old.slot(), ExecutorId(3)));
+        assert_eq!(ledger.update(new, 7), None);
+        assert_eq!((ledger.update(old, 7), ledger.close(old)), (None, None));
+        assert_eq!(ledger.update(new, 7), Some("new"));
+        assert_eq!((ledger.update(new, 0), ledger.len()), (None, 0));
+    }
+
+    #[test]
+    fn a_reset_starts_the_timeout_again() {
+        let mut ledger = Ledger::new(ExecutorId(0), 0);
+        let timeout = Duration::from_secs(30);
+        ledger.open("left", 0).unwrap();
+        let reset = ledger.open("reset", 0).unwrap();
+        ledger.reset_timeout(reset, 20 * SECOND);
+        assert!(ledger.close_expired(30 * SECOND - 1, timeout).is_empty());
+        assert_eq!(ledger.close_expired(30 * SECOND, timeout), ["left"]);
+        assert_eq!(ledger.close_expired(50 * SECOND, timeout), ["reset"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+        /// Random graphs of tuples, each anchored to any earlier ones, with some acks lost and
+        /// the rest in any order.
+        #[test]
+        fn a_tree_completes_exactly_at_its_last_ack(seed: u64, trees in 1..5usize, more in 0..40usize) {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut ledger = Ledger::new(ExecutorId(1), random.u32(..));
+            let roots: Vec<_> = (0..trees).map(|tree| ledger.open(tree, 0).unwrap()).collect();
+            // For each tuple and each tree that it is in, what its ack XORs in.
+            let mut acks: Vec<std::collections::BTreeMap<usize, u64>> = Vec::new();
+            for (tree, root) in roots.iter().enumerate() {
+                let edge = random.u64(1..);
+                prop_assert_eq!(ledger.update(*root, edge), None);
+                acks.push([(tree, edge)].into());
+            }
+            for _ in 0..more {
+                let edge = random.u64(1..);
+                let mut joined = std::collections::BTreeMap::new();
+                for _ in 0..random.usize(1..4) {
+                    let anchor = random.usize(..acks.len());
+                    for (tree, ack) in &mut acks[anchor] {
+                        if joined.insert(*tree, edge).is_none() {
+                            *ack ^= edge;
+                        }
+                    }
+                }
+                acks.push(joined);
+            }
+            let mut updates: Vec<(usize, u64)> = acks.into_iter().flatten().collect();
+            random.shuffle(&mut updates);
+            let lost = updates.split_off(updates.len() - random.usize(..2));
+            let stuck: BTreeSet<_> = lost.iter().map(|(tree, _)| *tree).collect();
+
+            for (at, &(tree, edges)) in updates.iter().enumerate() {
+                let last = !stuck.contains(&tree) && updates[at + 1..].iter().all(|(other, _)| *other != tree);
+                prop_assert_eq!(ledger.update(roots[tree], edges), last.then_some(tree));
+            }
+            let expired = ledger.close_expired(SECOND, Duration::from_secs(1));
+            prop_assert_eq!(BTreeSet::from_iter(expired), stuck);
+            prop_assert_eq!(ledger.len(), 0);
+        }
+    }
+}

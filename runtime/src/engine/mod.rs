@@ -1,0 +1,38 @@
+//! The executors of one worker, and all that moves tuples, credit and acks among them.
+//!
+//! A local run, a cluster's worker and the test harness drive these same executors.
+
+pub(crate) mod acks;
+pub(crate) mod batch;
+pub(crate) mod bolt_executor;
+mod channels;
+pub(crate) mod clock;
+pub(crate) mod credit;
+pub(crate) mod executor;
+pub(crate) mod inbox;
+mod intake;
+pub(crate) mod ledger;
+pub(crate) mod monitor;
+pub(crate) mod outbox;
+pub(crate) mod plan;
+mod route;
+pub(crate) mod sampler;
+pub(crate) mod spout_executor;
+pub(crate) mod switchboard;
+pub(crate) mod threads;
+pub(crate) mod trees;
+pub(crate) mod unsettled;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+/// Collects every emitted tuple, for the test harness.
+pub(crate) type Tap = Arc<parking_lot::Mutex<Vec<crate::OwnedTuple>>>;
+
+/// From the operating system or, so that a test always takes the same course, from the executor.
+pub(crate) fn random_seed(clock: &clock::Clock, executor: plan::ExecutorId) -> u64 {
+    match clock.is_manual() {
+        true => xxhash_rust::xxh3::xxh3_64(&executor.0.to_le_bytes()),
+        false => RandomState::new().hash_one(executor),
+    }
+}

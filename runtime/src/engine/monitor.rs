@@ -1,0 +1,196 @@
+//! What an executor shows the rest of its worker: counters, state, errors and signs of life.
+//!
+//! The executor counts in plain integers of its own, and copies them here a few times a second.
+//! A reader only ever holds a lock for one copy, so watching cannot slow the stream.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use storm_topology::layout::{TaskId, TaskRange};
+use storm_topology::metrics::{
+    ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats,
+};
+
+use super::inbox::Inbox;
+use crate::{Timestamp, Value};
+
+const MAX_ERROR_BYTES: usize = 4096;
+/// A failing component logs this many errors in each period. All of them are counted.
+const ERRORS_LOGGED: u32 = 10;
+const ERROR_PERIOD: Duration = Duration::from_secs(10);
+const MAX_METRICS_PER_TASK: usize = 256;
+const MAX_METRIC_NAME_BYTES: usize = 200;
+const WAITING: u64 = u64::MAX;
+
+pub(crate) struct Monitor {
+    pub component: String,
+    tasks: TaskRange,
+    /// When the executor last had control, in nanoseconds, or [`WAITING`].
+    seen: AtomicU64,
+    shown: Mutex<Shown>,
+}
+
+/// An executor's own figures at one moment.
+#[derive(Default, Clone)]
+pub(crate) struct Figures {
+    pub stats: ExecutorStats,
+    pub pending: u64,
+    /// The tuples and bytes that its senders may have in flight.
+    pub capacity: (u64, usize),
+    /// What is left of the batch that it is working on.
+    pub unfinished: u64,
+}
+
+#[derive(Default)]
+struct Shown {
+    state: ExecutorState,
+    figures: Figures,
+    errors: VecDeque<ComponentError>,
+    error_count: u64,
+    period: Option<(Instant, u32)>,
+    metrics: BTreeMap<TaskId, BTreeMap<String, Arc<AtomicU64>>>,
+    trouble: Trouble,
+}
+
+/// What makes a local run end with a failure.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Trouble {
+    /// Rejected records that only reached the log.
+    pub logged_rejects: u64,
+    /// Work that was lost and that no spout will replay, such as a failed `finish`.
+    pub lost: Option<String>,
+    /// Why the topology cannot go on.
+    pub halted: Option<String>,
+}
+
+impl Monitor {
+    pub fn new(component: &str, tasks: TaskRange) -> Self {
+        Self { component: component.into(), tasks, seen: WAITING.into(), shown: Mutex::default() }
+    }
+
+    pub fn working(&self, now: Duration) {
+        self.seen.store(now.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn waiting(&self, state: ExecutorState) {
+        self.seen.store(WAITING, Relaxed);
+        self.set_state(state);
+    }
+
+    /// For how long the executor has been inside one call.
+    pub fn stuck_for(&self, now: Duration) -> Duration {
+        now.saturating_sub(Duration::from_nanos(self.seen.load(Relaxed)))
+    }
+
+    pub fn set_state(&self, state: ExecutorState) {
+        self.shown.lock().state = state;
+    }
+
+    pub fn state(&self) -> ExecutorState {
+        self.shown.lock().state
+    }
+
+    pub fn publish(&self, figures: Figures) {
+        self.shown.lock().figures = figures;
+    }
+
+    pub fn error(&self, task: TaskId, error: &dyn Display) {
+        let message = error.to_string();
+        let in_period = {
+            let mut shown = self.shown.lock();
+            shown.keep_error(task, &message);
+            shown.period.take_if(|(start, _)| start.elapsed() >= ERROR_PERIOD);
+            let (_, count) = shown.period.get_or_insert_with(|| (Instant::now(), 0));
+            *count = count.saturating_add(1);
+            *count
+        };
+        if in_period <= ERRORS_LOGGED {
+            tracing::error!("{} task {task}: {message}", self.component);
+        } else if in_period == ERRORS_LOGGED + 1 {
+            tracing::warn!("{}: more errors are only counted, for a few seconds", self.component);
+        }
+    }
+
+    /// Writes a rejected record that no bolt takes to the log, whole and never throttled.
+    pub fn log_reject(&self, task: TaskId, record: &Value, cause: &str) {
+        tracing::error!("{} task {task} rejected {record}: {cause}", self.component);
+        let mut shown = self.shown.lock();
+        shown.keep_error(task, &format!("rejected a record: {cause}"));
+        shown.trouble.logged_rejects += 1;
+    }
+
+    /// Reports an error whose work nothing will do again.
+    pub fn lose(&self, task: TaskId, error: &dyn Display) {
+        self.error(task, error);
+        self.shown.lock().trouble.lost.get_or_insert_with(|| error.to_string());
+    }
+
+    pub fn halt(&self, why: String) {
+        self.shown.lock().trouble.halted.get_or_insert(why);
+    }
+
+    pub fn trouble(&self) -> Trouble {
+        self.shown.lock().trouble.clone()
+    }
+
+    /// The bits of a task's `f64` metric. One past the limits works, but is not reported.
+    pub fn metric(&self, task: TaskId, name: &str) -> Arc<AtomicU64> {
+        let mut shown = self.shown.lock();
+        let metrics = shown.metrics.entry(task).or_default();
+        if let Some(metric) = metrics.get(name) {
+            return metric.clone();
+        }
+        if metrics.len() < MAX_METRICS_PER_TASK && name.len() <= MAX_METRIC_NAME_BYTES {
+            return metrics.entry(name.into()).or_default().clone();
+        }
+        drop(shown);
+        let limits = format!(
+            "a metric is not reported: a task may have {MAX_METRICS_PER_TASK}, with names of up to \
+             {MAX_METRIC_NAME_BYTES} bytes"
+        );
+        self.error(task, &limits);
+        Arc::default()
+    }
+
+    pub fn report(&self, inbox: &Inbox) -> ExecutorReport {
+        let (queued, queued_bytes) = inbox.queued();
+        let shown = self.shown.lock();
+        let Figures { stats, pending, capacity, unfinished } = shown.figures.clone();
+        let queued = queued + unfinished;
+        let fill = (queued as f64 / capacity.0.max(1) as f64)
+            .max(queued_bytes as f64 / capacity.1.max(1) as f64);
+        let mut custom = BTreeMap::<String, f64>::new();
+        for (name, bits) in shown.metrics.values().flatten() {
+            *custom.entry(name.clone()).or_default() += f64::from_bits(bits.load(Relaxed));
+        }
+        // JSON has no way to write the others.
+        custom.retain(|_, value| value.is_finite());
+        ExecutorReport {
+            tasks: self.tasks,
+            component: self.component.clone(),
+            state: shown.state,
+            stats: ExecutorStats { errors: shown.error_count, ..stats },
+            queued,
+            queue_fill: fill.min(1.0),
+            pending,
+            errors: shown.errors.iter().cloned().collect(),
+            custom,
+        }
+    }
+}
+
+impl Shown {
+    fn keep_error(&mut self, task: TaskId, message: &str) {
+        self.error_count += 1;
+        if self.errors.len() == ERRORS_KEPT {
+            self.errors.pop_front();
+        }
+        let message = message[..message.floor_char_boundary(MAX_ERROR_BYTES)].into();
+        let unix_ms = (Timestamp::now().unix_micros() / 1000) as u64;
+        self.errors.push_back(ComponentError { unix_ms, task, message });
+    }
+}

@@ -1,0 +1,317 @@
+//! An executor's way out: checks each emit, routes it into the channels, and buffers its acks.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::{ExecutorState, OutputStats};
+use storm_topology::spec::DEFAULT_STREAM;
+
+use super::acks::{AckBuffer, News};
+use super::batch::{self, Envelope};
+use super::channels::Channels;
+use super::executor::Wiring;
+use super::inbox::{Interest, RemoteEmit};
+use super::ledger::Root;
+use super::monitor::Monitor;
+use super::plan::{ExecutorId, Stream};
+use super::route::{Route, Subscription, Target};
+use super::switchboard::Switchboard;
+use super::{Tap, random_seed};
+use crate::error::guarded;
+use crate::{Error, ErrorKind, OwnedTuple, Result, Value, ValueRef, Values, tuple};
+
+pub(crate) struct Outbox {
+    pub board: Arc<Switchboard>,
+    pub me: ExecutorId,
+    /// The component's streams, with `__errors` last.
+    pub streams: Vec<OutStream>,
+    default_stream: Option<usize>,
+    pub channels: Channels,
+    acks: AckBuffer,
+    /// Where the last tuple went.
+    chosen: Vec<Target>,
+    chosen_tasks: Vec<TaskId>,
+    /// Whether emits are logged or tapped.
+    watched: bool,
+    tap: Option<Tap>,
+    pub rejected: u64,
+    /// Time spent waiting for credit inside `emit`.
+    pub blocked: Duration,
+}
+
+pub(crate) struct OutStream {
+    stream: Arc<Stream>,
+    routes: Vec<Route>,
+    /// Whether its subscribers are direct. Validation refuses a mix.
+    direct: bool,
+    pub stats: OutputStats,
+}
+
+/// All about an emit but its values.
+#[derive(Clone, Copy)]
+pub(crate) struct Address<'a> {
+    pub from: TaskId,
+    /// An index into [`Outbox::streams`].
+    pub stream: usize,
+    pub direct: Option<TaskId>,
+    pub roots: &'a [Root],
+}
+
+impl Outbox {
+    pub fn new(wiring: &Wiring) -> Self {
+        let Wiring { board, me, .. } = wiring;
+        let plan = &board.plan;
+        let component = plan.component_of(*me);
+        let receivers: Vec<_> =
+            plan.executor_ids().filter(|id| plan.component_of(*id).senders.contains(me)).collect();
+        let target = |task: TaskId| {
+            let executor = plan.executor_of(task)?;
+            let channel = receivers.binary_search(&executor).ok()? as u16;
+            Some((Target { task: task.0 as u16, channel }, plan.is_local(executor)))
+        };
+        let out_stream = |stream: &Arc<Stream>| {
+            let mut routes = Vec::new();
+            for bolt in &plan.components {
+                let inputs = bolt.spec.inputs.iter().zip(&bolt.inputs);
+                for (input, _) in inputs.filter(|(_, id)| **id == stream.id) {
+                    routes.push(Route::new(Subscription {
+                        grouping: &input.grouping,
+                        custom: wiring.code.custom_grouping(&bolt.spec.id, input),
+                        fields: &stream.fields,
+                        targets: bolt.tasks.iter().filter_map(target).collect(),
+                        key_groups: plan.key_groups,
+                        load_aware: plan.settings.load_aware,
+                        seed: random_seed(&board.clock, *me),
+                    }));
+                }
+            }
+            let stats = OutputStats { stream: stream.name.clone(), ..OutputStats::default() };
+            OutStream {
+                stream: stream.clone(),
+                direct: routes.iter().any(Route::is_direct),
+                routes,
+                stats,
+            }
+        };
+        let streams: Vec<_> = plan.streams_of(&component.spec.id).map(out_stream).collect();
+        Self {
+            channels: Channels::new(board.clone(), *me, &receivers, random_seed(&board.clock, *me)),
+            board: board.clone(),
+            me: *me,
+            default_stream: streams.iter().position(|out| out.stream.name == DEFAULT_STREAM),
+            streams,
+            acks: AckBuffer::default(),
+            chosen: Vec::new(),
+            chosen_tasks: Vec::new(),
+            watched: component.settings.debug || wiring.tap.is_some(),
+            tap: wiring.tap.clone(),
+            rejected: 0,
+            blocked: Duration::ZERO,
+        }
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.board.seat(self.me).monitor
+    }
+
+    #[inline]
+    pub fn default_stream(&self) -> Result<usize> {
+        self.default_stream.map_or_else(|| self.stream(DEFAULT_STREAM), Ok)
+    }
+
+    pub fn stream(&self, name: &str) -> Result<usize> {
+        self.streams.iter().position(|out| out.stream.name == name).ok_or_else(|| {
+            let declared: BTreeSet<_> = self.streams.iter().map(|out| &out.stream.name).collect();
+            Error::fatal(format_args!(
+                "emitted on stream {name:?}, which is not among its outputs: {declared:?}"
+            ))
+        })
+    }
+
+    /// Sends a tuple to every task that should get it, or on an error to none. Returns the XOR of
+    /// the new edges.
+    #[inline]
+    pub fn emit(&mut self, address: Address<'_>, values: &[ValueRef<'_>]) -> Result<u64> {
+        let Address { from, stream, direct, roots } = address;
+        let out = &mut self.streams[stream];
+        self.chosen.clear();
+        if values.len() != out.stream.fields.len() {
+            return Err(out.wrong_count(values));
+        }
+        batch::check_size(values, roots)?;
+        for route in &mut out.routes {
+            route.choose(
+                values,
+                direct,
+                |channel| self.channels.is_shunned(channel),
+                &mut self.chosen,
+            )?;
+        }
+        if out.direct || direct.is_some() {
+            out.check_direct(direct, &mut self.chosen)?;
+        }
+        out.stats.emitted += 1;
+        out.stats.transferred += self.chosen.len() as u64;
+        let mut edges = 0;
+        for target in &self.chosen {
+            let envelope = Envelope {
+                source: from.0 as u16,
+                target: target.task,
+                stream: out.stream.id,
+                roots,
+            };
+            edges ^= self.channels.push(target.channel, envelope, values);
+        }
+        if self.watched {
+            self.show(address, values);
+        }
+        if self.channels.overflowing {
+            self.wait_for_credit();
+        }
+        Ok(edges)
+    }
+
+    /// The tasks that the last emit reached.
+    pub fn chosen_tasks(&mut self) -> &[TaskId] {
+        self.chosen_tasks.clear();
+        self.chosen_tasks.extend(self.chosen.drain(..).map(Target::task));
+        &self.chosen_tasks
+    }
+
+    /// Carries out another thread's emit, and answers it if it waits.
+    pub fn emit_for(&mut self, emit: &RemoteEmit, roots: &[Root]) -> Result<u64> {
+        let edges = guarded(|| {
+            let stream = self.stream(&emit.stream)?;
+            let address = Address { from: emit.from, stream, direct: emit.direct, roots };
+            emit.values.lend(|values| self.emit(address, values))
+        });
+        if let Some(reply) = &emit.reply {
+            // The caller may have stopped waiting.
+            let _ = reply.try_send(edges.clone().map(|_| self.chosen_tasks().to_vec()));
+        }
+        edges
+    }
+
+    /// Sends a bad record to `__errors` or, if that reaches nobody, to the log. Returns the XOR of
+    /// the new edges.
+    pub fn reject(&mut self, from: TaskId, record: &Value, cause: &str, roots: &[Root]) -> u64 {
+        let address = Address { from, stream: self.streams.len() - 1, direct: None, roots };
+        let component = self.streams[address.stream].stream.component.clone();
+        let sent =
+            guarded(|| (record, cause, &component).lend(|values| self.emit(address, values)));
+        if sent.is_err() || self.chosen.is_empty() {
+            self.monitor().log_reject(from, record, cause);
+        }
+        sent.unwrap_or(0)
+    }
+
+    /// Rejects an untracked tuple that could not be emitted, since nothing will replay it. A fatal
+    /// `error` is passed on instead.
+    #[cold]
+    pub fn reject_output(
+        &mut self,
+        address: Address<'_>,
+        values: &[ValueRef<'_>],
+        error: Error,
+    ) -> Result<()> {
+        if error.kind() == ErrorKind::Fatal {
+            return Err(error);
+        }
+        let record = tuple::record(&self.streams[address.stream].stream.fields, values.to_values());
+        self.rejected += 1;
+        self.reject(address.from, &record, &error.to_string(), &[]);
+        self.chosen.clear();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn ack(&mut self, roots: &[Root], edges: u64) {
+        if edges != 0 {
+            roots.iter().for_each(|root| self.acks.fold(&self.board, *root, edges));
+        }
+    }
+
+    pub fn note(&mut self, roots: &[Root], task: TaskId, news: &News) {
+        self.acks.note(&self.board, roots, task, news);
+    }
+
+    pub fn flush_acks(&mut self) {
+        self.acks.flush(&self.board);
+    }
+
+    pub fn flush(&mut self) {
+        self.channels.flush();
+        self.flush_acks();
+    }
+
+    /// Waits inside `emit`. Stopping the executor cancels it, and what cannot go is dropped with
+    /// the rest of what is in flight.
+    #[cold]
+    fn wait_for_credit(&mut self) {
+        let board = self.board.clone();
+        if board.clock.is_manual() {
+            // Under test, the receiver runs on this same thread.
+            return;
+        }
+        let (seat, start) = (board.seat(self.me), board.clock.now());
+        self.flush();
+        seat.monitor.waiting(ExecutorState::Backpressure);
+        while self.channels.overflowing {
+            let open = seat.inbox.wait(Interest { credit: true, ..Interest::default() }, None);
+            self.channels.pump();
+            if !open {
+                self.channels.discard();
+            }
+        }
+        let now = board.clock.now();
+        seat.monitor.working(now);
+        seat.monitor.set_state(ExecutorState::Running);
+        self.blocked += now - start;
+    }
+
+    #[cold]
+    fn show(&self, address: Address<'_>, values: &[ValueRef<'_>]) {
+        let stream = self.streams[address.stream].stream.clone();
+        let tuple = OwnedTuple { values: values.to_values(), stream, source_task: address.from };
+        if self.board.plan.component_of(self.me).settings.debug {
+            let to: Vec<_> = self.chosen.iter().map(|target| target.task).collect();
+            tracing::info!(
+                "task {} emits {tuple:?} on {} to tasks {to:?}",
+                address.from,
+                tuple.stream
+            );
+        }
+        if let Some(tap) = &self.tap {
+            tap.lock().push(tuple);
+        }
+    }
+}
+
+impl OutStream {
+    #[cold]
+    fn wrong_count(&self, values: &[ValueRef<'_>]) -> Error {
+        let Stream { name, fields, .. } = &*self.stream;
+        let count = values.len();
+        Error::fatal(format_args!(
+            "emitted {count} values on stream {name:?}, whose fields are {fields:?}"
+        ))
+    }
+
+    fn check_direct(&self, direct: Option<TaskId>, chosen: &mut Vec<Target>) -> Result<()> {
+        let problem = match direct {
+            _ if self.routes.is_empty() => return Ok(()),
+            None => "named no task, though its subscribers use a direct grouping".to_string(),
+            Some(_) if !self.direct => {
+                "named a task, though its subscribers do not use a direct grouping".to_string()
+            }
+            Some(task) if chosen.is_empty() => {
+                format!("named task {task}, which does not subscribe to it")
+            }
+            Some(_) => return Ok(()),
+        };
+        chosen.clear();
+        Err(Error::fatal(format_args!("an emit on stream {:?} {problem}", self.stream.name)))
+    }
+}

@@ -1,0 +1,210 @@
+//! A topology with its names resolved to indexes. Every worker derives the same numbers.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::Assignment;
+use storm_topology::config::{self, Config, Settings};
+use storm_topology::layout::{Layout, TaskId, TaskRange};
+use storm_topology::spec::{ComponentSpec, Guarantee, Role, TopologySpec};
+
+use super::batch::Batch;
+
+/// An executor's place in the order of tasks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct ExecutorId(pub u16);
+
+impl ExecutorId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// Where a topology runs, as its components may ask.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Site {
+    pub topology_id: String,
+    pub resources_dir: PathBuf,
+    pub scratch_dir: PathBuf,
+    /// Whether this process is the whole topology, with no cluster.
+    pub local: bool,
+}
+
+pub(crate) struct Plan {
+    pub site: Site,
+    pub name: String,
+    pub settings: Settings,
+    pub key_groups: u32,
+    /// In the order of their tasks.
+    pub components: Vec<Component>,
+    pub streams: Vec<Arc<Stream>>,
+    pub executors: Vec<Executor>,
+    /// This process's index among the workers.
+    pub worker: usize,
+    pub worker_count: usize,
+}
+
+pub(crate) struct Component {
+    pub spec: ComponentSpec,
+    pub config: Config,
+    pub settings: Settings,
+    pub tasks: TaskRange,
+    /// The stream of each of the spec's inputs.
+    pub inputs: Vec<u32>,
+    /// Every executor that sends to it.
+    pub senders: BTreeSet<ExecutorId>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub id: u32,
+    pub component: String,
+    pub name: String,
+    pub fields: Vec<String>,
+}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stream {:?} of {:?}", self.name, self.component)
+    }
+}
+
+pub(crate) struct Executor {
+    pub component: usize,
+    pub tasks: TaskRange,
+    pub worker: usize,
+}
+
+impl Plan {
+    /// `placed` is the assignment and this worker's index in it. Without one, all runs here.
+    pub fn new(
+        site: Site,
+        spec: &TopologySpec,
+        layout: &Layout,
+        placed: Option<(&Assignment, usize)>,
+    ) -> Result<Self, String> {
+        let mut spec = spec.clone();
+        spec.config.insert(config::NAME.into(), spec.name.clone().into());
+        if spec.guarantee == Guarantee::AtMostOnce {
+            spec.config.insert(config::ACKER_EXECUTORS.into(), 0.into());
+        }
+        let mut plan = Self {
+            site,
+            name: spec.name.clone(),
+            settings: Settings::read(&spec.config),
+            key_groups: layout.key_groups.max(1),
+            components: Vec::new(),
+            streams: Vec::new(),
+            executors: Vec::new(),
+            worker: placed.map_or(0, |(_, worker)| worker),
+            worker_count: placed.map_or(1, |(assignment, _)| assignment.workers.len()),
+        };
+        let workers =
+            placed.iter().flat_map(|(assignment, _)| assignment.workers.iter().enumerate());
+        let worker_of: std::collections::BTreeMap<_, _> = workers
+            .flat_map(|(index, worker)| worker.executors.iter().map(move |tasks| (*tasks, index)))
+            .collect();
+        for (index, numbered) in layout.components.iter().enumerate() {
+            let component = (spec.component(&numbered.id))
+                .ok_or_else(|| format!("the topology has no component {:?}", numbered.id))?;
+            for tasks in numbered.executors() {
+                let worker = (placed.map_or(Some(0), |_| worker_of.get(&tasks).copied()))
+                    .ok_or_else(|| format!("executor {tasks} is assigned to no worker"))?;
+                plan.executors.push(Executor { component: index, tasks, worker });
+            }
+            for name in component.streams() {
+                plan.streams.push(Arc::new(Stream {
+                    id: plan.streams.len() as u32,
+                    component: component.id.clone(),
+                    name: name.into(),
+                    fields: component.fields(name).unwrap_or_default(),
+                }));
+            }
+            let config = spec.config_of(component);
+            plan.components.push(Component {
+                spec: component.clone(),
+                settings: Settings::read(&config),
+                config,
+                tasks: numbered.tasks,
+                inputs: Vec::new(),
+                senders: BTreeSet::new(),
+            });
+        }
+        for index in 0..plan.components.len() {
+            for input in plan.components[index].spec.inputs.clone() {
+                let stream = (plan.streams_of(&input.component))
+                    .find(|stream| stream.name == input.stream)
+                    .ok_or_else(|| {
+                        format!("{:?} has no stream {:?}", input.component, input.stream)
+                    })?
+                    .id;
+                let senders: Vec<_> = (plan.executor_ids())
+                    .filter(|id| plan.component_of(*id).spec.id == input.component)
+                    .collect();
+                plan.components[index].inputs.push(stream);
+                plan.components[index].senders.extend(senders);
+            }
+        }
+        Ok(plan)
+    }
+
+    pub fn executor_ids(&self) -> impl Iterator<Item = ExecutorId> + use<> {
+        (0..self.executors.len()).map(|index| ExecutorId(index as u16))
+    }
+
+    pub fn local_executors(&self) -> impl Iterator<Item = ExecutorId> {
+        self.executor_ids().filter(|id| self.is_local(*id))
+    }
+
+    pub fn is_local(&self, executor: ExecutorId) -> bool {
+        self.executors[executor.index()].worker == self.worker
+    }
+
+    pub fn is_spout(&self, executor: ExecutorId) -> bool {
+        executor.index() < self.executors.len()
+            && self.component_of(executor).spec.role == Role::Spout
+    }
+
+    pub fn component_of(&self, executor: ExecutorId) -> &Component {
+        &self.components[self.executors[executor.index()].component]
+    }
+
+    pub fn executor_of(&self, task: TaskId) -> Option<ExecutorId> {
+        let at = self.executors.partition_point(|executor| executor.tasks.last < task);
+        self.executors.get(at)?.tasks.contains(task).then_some(ExecutorId(at as u16))
+    }
+
+    pub fn streams_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Arc<Stream>> {
+        self.streams.iter().filter(move |stream| stream.component == component)
+    }
+
+    /// Whether a batch from a peer is one that `from` could have made for `to`, so that an
+    /// executor may index by it.
+    pub fn admits(&self, from: ExecutorId, to: ExecutorId, batch: &Batch) -> bool {
+        let (sender, receiver) = (&self.executors[from.index()], &self.executors[to.index()]);
+        let inputs = &self.components[receiver.component].inputs;
+        let (mut tuples, mut slots, mut roots) = (0u64, 0u64, 0u64);
+        let runs_fit = batch.runs.iter().all(|run| {
+            let fits = run.tuples > 0
+                && inputs.contains(&run.stream)
+                && sender.tasks.contains(TaskId(run.source.into()))
+                && receiver.tasks.contains(TaskId(run.target.into()));
+            if fits {
+                let arity = self.streams[run.stream as usize].fields.len() as u64;
+                tuples += u64::from(run.tuples);
+                slots = slots.saturating_add(u64::from(run.tuples) * arity);
+                roots += u64::from(run.roots);
+            }
+            fits
+        });
+        runs_fit
+            && (1..=super::credit::MAX_BATCH_TUPLES).contains(&batch.tuples)
+            && (tuples, slots, roots)
+                == (batch.tuples.into(), batch.slots.len() as u64, batch.roots.len() as u64)
+            && batch.values_are_sound()
+    }
+}

@@ -1,0 +1,199 @@
+//! The groupings: which of a subscriber's tasks get a tuple. Pure.
+
+use storm_topology::layout::TaskId;
+use storm_topology::spec::Grouping;
+
+use crate::value::encoding;
+use crate::{CustomGrouping, Error, Result, ValueRef};
+
+/// A task, and the sender's channel to its executor.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Target {
+    pub task: u16,
+    pub channel: u16,
+}
+
+impl Target {
+    pub fn task(self) -> TaskId {
+        TaskId(self.task.into())
+    }
+}
+
+/// One subscription, as one sending executor serves it.
+pub(crate) struct Route {
+    /// In the order of their tasks, and never empty.
+    targets: Vec<Target>,
+    rule: Rule,
+}
+
+enum Rule {
+    /// Also stands for any grouping that has a single task to choose from.
+    First,
+    RoundRobin {
+        next: usize,
+        load_aware: bool,
+    },
+    Fields {
+        key: Key,
+        groups: u32,
+        owners: Box<[u16]>,
+    },
+    All,
+    Direct,
+    Random(fastrand::Rng),
+    PartialKey {
+        key: Key,
+        sent: Vec<u64>,
+    },
+    Custom {
+        grouping: Box<dyn CustomGrouping>,
+        tasks: Vec<TaskId>,
+        chosen: Vec<TaskId>,
+    },
+}
+
+struct Key {
+    positions: Vec<usize>,
+    buffer: Vec<u8>,
+}
+
+impl Key {
+    #[inline]
+    fn hash(&mut self, values: &[ValueRef<'_>]) -> u64 {
+        let key = self.positions.iter().map(|&at| values[at]);
+        encoding::key_hash(encoding::key(key, &mut self.buffer))
+    }
+}
+
+/// What it takes to make a [`Route`].
+pub(crate) struct Subscription<'a> {
+    pub grouping: &'a Grouping,
+    pub custom: Option<Box<dyn CustomGrouping>>,
+    /// The stream's fields.
+    pub fields: &'a [String],
+    /// The subscriber's tasks in order, each with whether it runs in the sender's worker.
+    pub targets: Vec<(Target, bool)>,
+    pub key_groups: u32,
+    pub load_aware: bool,
+    pub seed: u64,
+}
+
+impl Route {
+    pub fn new(subscription: Subscription<'_>) -> Self {
+        let Subscription { grouping, custom, fields, mut targets, key_groups, load_aware, seed } =
+            subscription;
+        if *grouping == Grouping::LocalOrShuffle && targets.iter().any(|(_, local)| *local) {
+            targets.retain(|(_, local)| *local);
+        }
+        let targets: Vec<_> = targets.into_iter().map(|(target, _)| target).collect();
+        let mut random = fastrand::Rng::with_seed(seed);
+        let positions = grouping
+            .fields()
+            .iter()
+            .filter_map(|name| fields.iter().position(|field| field == name));
+        let mut key = Key { positions: positions.collect(), buffer: Vec::new() };
+        let rule = match (grouping, custom) {
+            (_, Some(grouping)) => {
+                let tasks = targets.iter().map(|target| target.task()).collect();
+                Rule::Custom { grouping, tasks, chosen: Vec::new() }
+            }
+            (Grouping::Direct, _) => Rule::Direct,
+            _ if targets.len() == 1 => Rule::First,
+            (Grouping::Global, _) => Rule::First,
+            (Grouping::Fields(names), _) if names.is_empty() => Rule::First,
+            (Grouping::Fields(_), _) => {
+                let owner =
+                    |group| encoding::owner_of(group, key_groups, targets.len() as u32) as u16;
+                Rule::Fields {
+                    key,
+                    groups: key_groups,
+                    owners: (0..key_groups).map(owner).collect(),
+                }
+            }
+            (Grouping::All, _) => Rule::All,
+            (Grouping::None, _) => Rule::Random(random),
+            (Grouping::PartialKey(names), _) => {
+                if names.is_empty() && !fields.is_empty() {
+                    key.positions.push(0);
+                }
+                Rule::PartialKey { key, sent: vec![0; targets.len()] }
+            }
+            // Senders start at different tasks, so that short streams do not all favour the first.
+            _ => Rule::RoundRobin { next: random.usize(..targets.len()), load_aware },
+        };
+        Self { targets, rule }
+    }
+
+    pub fn is_direct(&self) -> bool {
+        matches!(self.rule, Rule::Direct)
+    }
+
+    /// Adds the targets of a tuple, whose values match the stream's fields, to `chosen`.
+    #[inline]
+    pub fn choose(
+        &mut self,
+        values: &[ValueRef<'_>],
+        direct: Option<TaskId>,
+        shunned: impl Fn(u16) -> bool,
+        chosen: &mut Vec<Target>,
+    ) -> Result<()> {
+        let targets = &self.targets[..];
+        let at = match &mut self.rule {
+            Rule::First => 0,
+            Rule::Fields { key, groups, owners } => {
+                owners[encoding::key_group(key.hash(values), *groups) as usize].into()
+            }
+            Rule::RoundRobin { next, load_aware } => {
+                let after = |at: usize| if at + 1 == targets.len() { 0 } else { at + 1 };
+                let mut at = *next;
+                // With every task shunned, this comes full circle.
+                for _ in 0..targets.len() {
+                    if !(*load_aware && shunned(targets[at].channel)) {
+                        break;
+                    }
+                    at = after(at);
+                }
+                *next = after(at);
+                at
+            }
+            _ => return self.choose_otherwise(values, direct, chosen),
+        };
+        chosen.push(targets[at]);
+        Ok(())
+    }
+
+    fn choose_otherwise(
+        &mut self,
+        values: &[ValueRef<'_>],
+        direct: Option<TaskId>,
+        chosen: &mut Vec<Target>,
+    ) -> Result<()> {
+        let targets = &self.targets[..];
+        let find = |task: TaskId| targets.get(task.0.checked_sub(targets[0].task.into())? as usize);
+        match &mut self.rule {
+            Rule::Direct => chosen.extend(direct.and_then(find)),
+            Rule::Random(random) => chosen.push(targets[random.usize(..targets.len())]),
+            Rule::PartialKey { key, sent } => {
+                let (hash, count) = (key.hash(values) as usize, targets.len());
+                let first = (hash & 0xffff_ffff) % count;
+                let second = (first + 1 + hash.rotate_right(32) % (count - 1)) % count;
+                let at = if sent[second] < sent[first] { second } else { first };
+                sent[at] += 1;
+                chosen.push(targets[at]);
+            }
+            Rule::Custom { grouping, tasks, chosen: picked } => {
+                picked.clear();
+                grouping.choose(values, tasks, picked)?;
+                for &task in &*picked {
+                    chosen.push(*find(task).ok_or_else(|| {
+                        Error::fatal(format_args!(
+                            "a custom grouping chose task {task}, which is not its bolt's"
+                        ))
+                    })?);
+                }
+            }
+            _ => chosen.extend(targets),
+        }
+        Ok(())
+    }
+}

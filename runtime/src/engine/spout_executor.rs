@@ -1,0 +1,372 @@
+//! The executor of a spout's tasks: asks them for tuples, and tells them what became of each.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::config::Settings;
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::{ExecutorState, FailKind};
+
+use super::clock::Deadline;
+use super::executor::{Executor, Factory, Instance, SWEEP, Step, Timesheet, Wiring};
+use super::inbox::{Command, Interest, Mail};
+use super::monitor::Figures;
+use super::outbox::Outbox;
+use super::switchboard::Switchboard;
+use super::trees::Trees;
+use crate::error::guarded;
+use crate::{Error, ErrorKind, Next, Result, Spout, SpoutCollector};
+
+/// How often one task is asked in a row before acks and the other tasks get their turn.
+const CALLS_PER_TURN: u32 = 1024;
+/// An idle spout is asked less often the longer it has been idle, within these bounds.
+const IDLE_WAIT: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
+/// A task that has gone this long without an error starts its back-off afresh.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+
+pub(crate) struct SpoutExecutor<S: Spout> {
+    board: Arc<Switchboard>,
+    make: Factory<S>,
+    settings: Settings,
+    first_task: TaskId,
+    tasks: Vec<Task<S>>,
+    /// The task that is asked first, so that backpressure starves none.
+    turn: usize,
+    out: SpoutCollector<S::Id>,
+    mail: Mail,
+    commands: VecDeque<Command>,
+    active: bool,
+    /// Once draining: until when pending trees are waited for.
+    drain: Option<Duration>,
+    timesheet: Timesheet,
+    last_emit: Duration,
+    /// Part-filled batches wait until then, which gathers a brisk trickle into fewer batches.
+    next_flush: Duration,
+    flushed_pulse: u64,
+    next_sweep: Duration,
+}
+
+struct Task<S> {
+    instance: Instance<S>,
+    /// Whether the instance has been told that it is active.
+    active: bool,
+    done: bool,
+    /// When it was, and the executor's emits by then.
+    last_error: (Duration, u64),
+}
+
+impl<S: Spout> SpoutExecutor<S> {
+    pub fn new(wiring: &Wiring, make: Factory<S>) -> Self {
+        let Wiring { board, me, .. } = wiring;
+        let outbox = Outbox::new(wiring);
+        let first_task = board.plan.executors[me.index()].tasks.first;
+        let task = |context| Task {
+            instance: Instance::new(context),
+            active: false,
+            done: false,
+            last_error: (Duration::ZERO, 0),
+        };
+        Self {
+            board: board.clone(),
+            make,
+            settings: board.plan.component_of(*me).settings.clone(),
+            first_task,
+            tasks: wiring.contexts().map(task).collect(),
+            turn: 0,
+            out: SpoutCollector {
+                trees: Trees::new(&outbox),
+                outbox,
+                task: first_task,
+                fault: None,
+            },
+            mail: Mail::default(),
+            commands: VecDeque::new(),
+            active: false,
+            drain: None,
+            timesheet: Timesheet::default(),
+            last_emit: Duration::ZERO,
+            next_flush: Duration::ZERO,
+            flushed_pulse: 0,
+            next_sweep: Duration::ZERO,
+        }
+    }
+
+    /// Takes in acks and orders, and then times trees out. Returns whether there was any mail.
+    fn serve_mail(&mut self, now: Duration) -> bool {
+        let SpoutCollector { outbox, trees, .. } = &mut self.out;
+        let any = self.board.seat(outbox.me).inbox.take_mail(&mut self.mail);
+        // The loss comes first: an ack that follows a lost one could complete a tree wrongly.
+        if std::mem::take(&mut self.mail.lost) {
+            trees.fail_all(outbox, None, FailKind::WorkerLost);
+        }
+        trees.apply(outbox, &mut self.mail.acks);
+        self.drain = self.drain.or(self.mail.drain.take());
+        self.active = self.mail.active.take().unwrap_or(self.active) && self.drain.is_none();
+        if now >= self.next_sweep || self.board.clock.is_manual() {
+            self.next_sweep = now + SWEEP;
+            trees.sampler.catch_up(now);
+            if self.settings.timeouts_enabled {
+                trees.expire(outbox, self.settings.message_timeout);
+            }
+        }
+        any
+    }
+
+    fn serve_commands(&mut self) -> bool {
+        if self.commands.is_empty() {
+            self.board.seat(self.out.outbox.me).inbox.take_commands(&mut self.commands);
+        }
+        let mut served = false;
+        while !self.out.outbox.channels.congested
+            && let Some(Command::Emit(emit)) = self.commands.pop_front()
+        {
+            served = true;
+            if let Err(error) = self.out.outbox.emit_for(&emit, &[]) {
+                self.recover((emit.from.0 - self.first_task.0) as usize, &error);
+            }
+        }
+        served
+    }
+
+    /// Opens, activates, deactivates and wakes the tasks that are due for it.
+    fn serve_tasks(&mut self, now: Duration) -> bool {
+        let mut served = false;
+        for at in 0..self.tasks.len() {
+            let (task, active) = (&mut self.tasks[at], self.active);
+            served |= task.instance.revive(now, |context| {
+                let mut spout = (self.make)();
+                spout.open(context).map(|()| spout)
+            });
+            if task.instance.ready().is_some() && task.active != active {
+                let switch = |spout: &mut S, _: &mut _| {
+                    if active { spout.activate() } else { spout.deactivate() }
+                };
+                if self.call(at, switch).is_some() {
+                    self.tasks[at].active = active;
+                }
+            }
+            let task = &mut self.tasks[at];
+            if task.instance.ready().is_some() && task.instance.context.take_wake() {
+                (task.done, served) = (false, true);
+                self.call(at, S::wake);
+            }
+        }
+        served
+    }
+
+    /// Tells the tasks of their acks and fails. Returns whether there were any.
+    fn deliver_verdicts(&mut self) -> bool {
+        let any = !self.out.trees.verdicts.is_empty();
+        while let Some((task, id, failure)) = self.out.trees.verdicts.pop_front() {
+            let at = (task.0 - self.first_task.0) as usize;
+            self.tasks[at].done &= failure.is_none();
+            self.call(at, |spout, _| match failure {
+                None => spout.ack(id),
+                Some(reason) => spout.fail(id, &reason),
+            });
+        }
+        any
+    }
+
+    /// Gives each task a turn. Returns whether one of them has more.
+    fn ask_for_tuples(&mut self) -> bool {
+        let pulse = self.board.clock.pulse();
+        let mut more = false;
+        for _ in 0..self.tasks.len() {
+            if self.out.outbox.channels.congested {
+                break;
+            }
+            let at = self.turn;
+            self.turn = (at + 1) % self.tasks.len();
+            if !self.may_ask(at) {
+                continue;
+            }
+            let max_pending = self.settings.max_spout_pending;
+            let next = self.call(at, |spout, out| {
+                for _ in 0..CALLS_PER_TURN {
+                    let next = spout.next(out)?;
+                    if next != Next::More {
+                        return Ok(next);
+                    }
+                    if *out.trees.pending(out.task) >= max_pending
+                        || out.outbox.channels.congested
+                        || out.fault.is_some()
+                        || out.outbox.board.clock.pulse() != pulse
+                    {
+                        break;
+                    }
+                }
+                Ok(Next::More)
+            });
+            self.tasks[at].done = next == Some(Next::Done);
+            more |= next == Some(Next::More);
+        }
+        more
+    }
+
+    fn may_ask(&mut self, at: usize) -> bool {
+        let task = &mut self.tasks[at];
+        let pending = *self.out.trees.pending(task.instance.context.task_id());
+        task.active
+            && !task.done
+            && task.instance.ready().is_some()
+            && pending < self.settings.max_spout_pending
+    }
+
+    /// Calls a live task, and deals with its error if it has one.
+    #[inline]
+    fn call<T>(
+        &mut self,
+        at: usize,
+        call: impl FnOnce(&mut S, &mut SpoutCollector<S::Id>) -> Result<T>,
+    ) -> Option<T> {
+        let spout = self.tasks[at].instance.live.as_mut()?;
+        self.out.task = TaskId(self.first_task.0 + at as u32);
+        let result = guarded(|| call(spout, &mut self.out));
+        self.out.fault.take().map_or(result, Err).map_err(|error| self.recover(at, &error)).ok()
+    }
+
+    #[cold]
+    fn recover(&mut self, at: usize, error: &Error) {
+        let (emitted, now) = (self.emitted(), self.board.clock.now());
+        let task = &mut self.tasks[at];
+        let id = task.instance.context.task_id();
+        if error.kind() == ErrorKind::Reject {
+            self.out.task = id;
+            return self.out.reject(crate::Value::Null, error);
+        }
+        task.instance.context.report_error(error);
+        // Emits show that a passing error has passed. A spout that crashes may well emit each time,
+        // since it starts over.
+        let (last_time, last_emitted) = std::mem::replace(&mut task.last_error, (now, emitted));
+        if now > last_time + HEALTHY_AFTER
+            || (error.kind() != ErrorKind::Fatal && emitted > last_emitted)
+        {
+            task.instance.failures = 0;
+        }
+        task.instance.rest(error);
+        if error.kind() != ErrorKind::Outage && task.instance.failures > self.settings.max_retries {
+            task.instance.context.halt_local_run(&format!("keeps failing: {error}"));
+        }
+        if error.kind() == ErrorKind::Fatal {
+            (task.active, task.done) = (false, false);
+            if let Err(error) = task.instance.close(S::close) {
+                tracing::warn!("closing a crashed task failed too: {error}");
+            }
+            // The ids mean nothing to the next instance.
+            self.out.trees.fail_all(&mut self.out.outbox, Some(id), FailKind::Restarted);
+            self.out.trees.verdicts.retain(|(task, ..)| *task != id);
+        }
+    }
+
+    fn emitted(&self) -> u64 {
+        self.out.outbox.streams.iter().map(|stream| stream.stats.emitted).sum()
+    }
+
+    fn flush(&mut self, now: Duration) {
+        self.flushed_pulse = self.board.clock.pulse();
+        if self.out.outbox.channels.has_unsent() && !self.board.clock.is_manual() {
+            self.next_flush = now + self.settings.flush_interval;
+        }
+        self.out.outbox.flush();
+    }
+
+    /// What to wait for, now that no task has more.
+    fn idle(&mut self, now: Duration) -> Step {
+        let mut deadline = Deadline::default();
+        let was_congested = self.out.outbox.channels.congested;
+        let polling = !was_congested && (0..self.tasks.len()).any(|at| self.may_ask(at));
+        if polling {
+            deadline
+                .by(now
+                    + (now.saturating_sub(self.last_emit) / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]));
+        }
+        if !polling || now >= self.next_flush {
+            self.flush(now);
+        } else if self.out.outbox.channels.has_unsent() {
+            deadline.by(self.next_flush);
+        }
+        let pending = self.out.trees.len() > 0;
+        if pending {
+            deadline.by(self.next_sweep);
+        }
+        let all_done = self.tasks.iter().all(|task| task.done);
+        let ended = match self.drain {
+            Some(until) => !pending || now >= until,
+            None => all_done && !pending && self.commands.is_empty(),
+        };
+        let channels = &mut self.out.outbox.channels;
+        if ended {
+            channels.end();
+        }
+        if was_congested && !channels.congested {
+            return Step::Busy;
+        }
+        deadline.by(channels.deadline());
+        let setback = self
+            .tasks
+            .iter()
+            .filter_map(|task| task.instance.setback())
+            .min_by_key(|(_, until)| *until);
+        deadline.by(setback.map(|(_, until)| until));
+        let state = match setback {
+            _ if ended && !channels.has_unsent() => ExecutorState::Finished,
+            Some((state, _)) => state,
+            None if !self.active => ExecutorState::Inactive,
+            None if channels.congested => ExecutorState::Backpressure,
+            None if polling || all_done => ExecutorState::Idle,
+            None => ExecutorState::MaxPending,
+        };
+        let (credit, commands) = (channels.wants_credit(), self.commands.is_empty());
+        Step::Wait {
+            state,
+            interest: Interest { mail: true, data: false, credit, commands },
+            deadline,
+        }
+    }
+
+    fn publish(&self) {
+        let mut stats = self.timesheet.stats(&self.out.outbox);
+        stats.fails = self.out.trees.fail_counts();
+        let pending = self.out.trees.len() as u64;
+        self.out.outbox.monitor().publish(Figures { stats, pending, ..Figures::default() });
+    }
+}
+
+impl<S: Spout> Executor for SpoutExecutor<S> {
+    fn step(&mut self) -> Step {
+        let now = self.timesheet.begin_step(&self.out.outbox);
+        let emitted = self.emitted();
+        self.out.outbox.channels.pump();
+        let mut mattered = self.serve_mail(now) | self.deliver_verdicts();
+        mattered |= self.serve_tasks(now) | self.serve_commands();
+        let more = self.ask_for_tuples();
+        // With acking off, or no subscriber, a verdict follows its emit at once.
+        let told = self.deliver_verdicts();
+        if self.emitted() != emitted {
+            (self.last_emit, mattered) = (now, true);
+        }
+        let mut step = if more || told { Step::Busy } else { self.idle(now) };
+        if matches!(step, Step::Busy) && self.board.clock.pulse() != self.flushed_pulse {
+            self.flush(now);
+        }
+        if self.timesheet.end_step(&self.out.outbox, now, mattered || more || told, &mut step) {
+            self.publish();
+        }
+        step
+    }
+
+    fn close(&mut self) {
+        self.serve_mail(self.board.clock.now());
+        self.deliver_verdicts();
+        self.out.trees.close(&self.out.outbox);
+        for task in &mut self.tasks {
+            if let Err(error) = task.instance.close(S::close) {
+                let id = task.instance.context.task_id();
+                self.out.outbox.monitor().lose(id, &format_args!("close: {error}"));
+            }
+        }
+        self.publish();
+    }
+}

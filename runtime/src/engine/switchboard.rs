@@ -1,0 +1,190 @@
+//! Carries a message to any executor of the topology: into its inbox, or onto its worker's link.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::acks::Acks;
+use super::batch::Batch;
+use super::clock::Clock;
+use super::credit::Credit;
+use super::inbox::{Delivery, Inbox, Mail, Parcel, Refund};
+use super::monitor::Monitor;
+use super::plan::{ExecutorId, Plan};
+use crate::net::frame::Frame;
+use crate::net::link::Link;
+
+/// The session of a channel within one worker, which never breaks.
+const LOCAL_SESSION: u64 = 1;
+
+pub(crate) struct Switchboard {
+    pub plan: Plan,
+    pub clock: Clock,
+    /// By executor; `None` for those of other workers.
+    seats: Vec<Option<Seat>>,
+    /// By worker. This worker's own is never used.
+    pub links: Vec<Link>,
+    stopping: AtomicBool,
+}
+
+/// The parts of a local executor that other threads reach.
+pub(crate) struct Seat {
+    pub inbox: Arc<Inbox>,
+    pub monitor: Monitor,
+}
+
+impl Switchboard {
+    pub fn new(plan: Plan, clock: Clock) -> Arc<Self> {
+        let seat = |id| {
+            let component = plan.component_of(id);
+            let inbox = Arc::new(Inbox::new(component.senders.len()));
+            Seat {
+                inbox,
+                monitor: Monitor::new(&component.spec.id, plan.executors[id.index()].tasks),
+            }
+        };
+        let seats = plan.executor_ids().map(|id| plan.is_local(id).then(|| seat(id))).collect();
+        let links = (0..plan.worker_count).map(|_| Link::default()).collect();
+        Arc::new(Self { plan, clock, seats, links, stopping: AtomicBool::new(false) })
+    }
+
+    /// The seat of an executor that runs here.
+    pub fn seat(&self, executor: ExecutorId) -> &Seat {
+        self.local(executor).expect("only a local executor has a seat")
+    }
+
+    pub fn seats(&self) -> impl Iterator<Item = &Seat> {
+        self.seats.iter().flatten()
+    }
+
+    fn local(&self, executor: ExecutorId) -> Option<&Seat> {
+        self.seats.get(executor.index())?.as_ref()
+    }
+
+    fn link_to(&self, executor: ExecutorId) -> &Link {
+        &self.links[self.plan.executors[executor.index()].worker]
+    }
+
+    /// The current connection to `executor`, if there is one.
+    pub fn session(&self, executor: ExecutorId) -> Option<u64> {
+        self.local(executor)
+            .map_or_else(|| self.link_to(executor).session(), |_| Some(LOCAL_SESSION))
+    }
+
+    /// Sends a parcel, unless `session` has ended: then the caller keeps it for the next one.
+    /// A batch that went out as bytes comes back, to be filled again.
+    #[expect(clippy::result_large_err, reason = "boxing would allocate for each batch")]
+    pub fn send(
+        &self,
+        from: ExecutorId,
+        to: ExecutorId,
+        session: u64,
+        parcel: Parcel,
+    ) -> Result<Option<Batch>, Parcel> {
+        if let Some(seat) = self.local(to) {
+            seat.inbox.deliver(Delivery { from, session, arrived: self.clock.now(), parcel });
+            return Ok(None);
+        }
+        let frame = Frame::Parcel { from, to, parcel };
+        let sent = self.link_to(to).send_data(session, frame.encode());
+        match frame {
+            Frame::Parcel { parcel, .. } if !sent => Err(parcel),
+            Frame::Parcel { parcel: Parcel::Batch(batch), .. } => Ok(Some(batch)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Gives a finished batch's room back to its sender.
+    pub fn refund(
+        &self,
+        from: ExecutorId,
+        to: ExecutorId,
+        session: u64,
+        credit: Credit,
+        spare: Batch,
+    ) {
+        match self.local(to) {
+            Some(seat) => {
+                drop(seat.inbox.refund(Refund { from, session, credit, spare: Some(spare) }))
+            }
+            None => {
+                self.link_to(to).send_credit(session, Frame::Credit { from, to, credit }.encode())
+            }
+        }
+    }
+
+    /// Empties `acks` towards a spout. A root from a peer may name anything, so this checks it.
+    pub fn send_acks(&self, to: ExecutorId, acks: &mut Acks) {
+        if !self.plan.is_spout(to) {
+            *acks = Acks::default();
+        } else if let Some(seat) = self.local(to) {
+            seat.inbox.post(|mail| mail.acks.append(acks));
+        } else {
+            self.link_to(to).send_acks(Frame::Acks { to, acks: std::mem::take(acks) }.encode());
+        }
+    }
+
+    /// Hands over a frame from `worker`. An error is a breach of the protocol.
+    pub fn receive(&self, worker: usize, session: u64, frame: Frame) -> Result<(), &'static str> {
+        let inbox = |from: Option<ExecutorId>, to| {
+            let theirs = |from: ExecutorId| {
+                self.plan.executors.get(from.index()).is_some_and(|found| found.worker == worker)
+            };
+            let seat = self.local(to).filter(|_| from.is_none_or(theirs));
+            seat.map(|seat| &seat.inbox).ok_or("it names an executor that runs elsewhere")
+        };
+        let within_credit = match frame {
+            Frame::Parcel { from, to, parcel } => {
+                let inbox = inbox(Some(from), to)?;
+                let sound = match &parcel {
+                    Parcel::Batch(batch) => self.plan.admits(from, to, batch),
+                    Parcel::End => true,
+                };
+                if !sound || !self.plan.component_of(to).senders.contains(&from) {
+                    return Err("its tuples do not fit this topology");
+                }
+                inbox.deliver(Delivery { from, session, arrived: self.clock.now(), parcel })
+            }
+            Frame::Credit { from, to, credit } => {
+                inbox(Some(from), to)?.refund(Refund { from, session, credit, spare: None })
+            }
+            Frame::Acks { to, mut acks } => {
+                inbox(None, to)?;
+                self.send_acks(to, &mut acks);
+                true
+            }
+            Frame::Lost => {
+                self.tell_spouts(|mail| mail.lost = true);
+                true
+            }
+            Frame::Ping | Frame::Goodbye => true,
+            Frame::Hello(_) | Frame::Refusal(_) => return Err("the handshake is over"),
+        };
+        within_credit.then_some(()).ok_or("the sender has gone past its credit")
+    }
+
+    /// A connection broke, so every pending tree of the topology fails now, not at its timeout.
+    pub fn announce_loss(&self) {
+        self.tell_spouts(|mail| mail.lost = true);
+        self.links.iter().for_each(Link::send_lost);
+    }
+
+    pub fn links_changed(&self) {
+        self.seats().for_each(|seat| seat.inbox.links_changed());
+    }
+
+    pub fn tell_spouts(&self, write: impl Fn(&mut Mail)) {
+        for spout in self.plan.local_executors().filter(|id| self.plan.is_spout(*id)) {
+            self.seat(spout).inbox.post(&write);
+        }
+    }
+
+    /// Has every executor close its tasks and end.
+    pub fn stop(&self) {
+        self.stopping.store(true, Relaxed);
+        self.seats().for_each(|seat| seat.inbox.close());
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+}

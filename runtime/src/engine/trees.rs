@@ -1,0 +1,236 @@
+//! A spout executor's tuple trees from emit to verdict: the ledger, with its counters and reasons.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::{FailCount, FailKind};
+
+use super::acks::{Acks, News};
+use super::ledger::{Ledger, Root};
+use super::outbox::{Address, Outbox};
+use super::plan::Plan;
+use super::random_seed;
+use super::sampler::Sampler;
+use crate::{Error, FailReason, Result, Value};
+
+pub(crate) struct Trees<Id> {
+    ledger: Ledger<Tree<Id>>,
+    acking: bool,
+    first_task: TaskId,
+    /// By task.
+    pending: Vec<u32>,
+    /// What the tasks are yet to be told: an ack, or a fail with its reason.
+    pub verdicts: VecDeque<(TaskId, Id, Option<Rc<FailReason>>)>,
+    pub sampler: Sampler,
+    fails: BTreeMap<(FailKind, Option<String>), u64>,
+}
+
+struct Tree<Id> {
+    origin: Origin<Id>,
+    task: TaskId,
+    stream: u32,
+    /// A task that is known to hold one of its tuples.
+    holder: Option<u16>,
+    /// How many trees its latency stands for; zero if it is not measured.
+    weight: u32,
+    began_nanos: u64,
+}
+
+pub(crate) enum Origin<Id> {
+    Spout(Id),
+    /// A rejected record and its cause, kept until a subscriber to `__errors` has taken it.
+    Rejected(Box<(Value, String)>),
+}
+
+impl<Id> Trees<Id> {
+    pub fn new(outbox: &Outbox) -> Self {
+        let (plan, seed) = (&outbox.board.plan, random_seed(&outbox.board.clock, outbox.me));
+        let tasks = plan.executors[outbox.me.index()].tasks;
+        Self {
+            ledger: Ledger::new(outbox.me, seed as u32),
+            acking: plan.settings.acking,
+            first_task: tasks.first,
+            pending: vec![0; tasks.count() as usize],
+            verdicts: VecDeque::new(),
+            sampler: Sampler::new(seed),
+            fails: BTreeMap::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ledger.len()
+    }
+
+    #[inline]
+    pub fn pending(&mut self, task: TaskId) -> &mut u32 {
+        &mut self.pending[(task.0 - self.first_task.0) as usize]
+    }
+
+    /// Has `send` emit the first tuple of a new tree. If it cannot, the tree fails.
+    #[inline]
+    pub fn plant(
+        &mut self,
+        outbox: &mut Outbox,
+        address: Address<'_>,
+        origin: Origin<Id>,
+        send: impl FnOnce(&mut Outbox, Address<'_>) -> Result<u64>,
+    ) -> Result<()> {
+        let (task, stream) = (address.from, address.stream as u32);
+        let mut tree = Tree { origin, task, stream, holder: None, weight: 0, began_nanos: 0 };
+        if !self.acking {
+            let sent = send(outbox, address);
+            if let Origin::Spout(id) = tree.origin {
+                let reason = sent.as_ref().err().map(|error| own_fault(outbox, error));
+                self.verdicts.push_back((task, id, reason));
+            }
+            return sent.map(drop);
+        }
+        if self.sampler.due() {
+            let now = outbox.board.clock.now();
+            (tree.weight, tree.began_nanos) = (self.sampler.take(now), now.as_nanos() as u64);
+        }
+        let root = (self.ledger.open(tree, outbox.board.clock.pulse()))
+            .map_err(|_| Error::fatal("more tuples are pending than one executor can track"))?;
+        *self.pending(task) += 1;
+        match send(outbox, Address { roots: &[root], ..address }) {
+            Ok(edges) => {
+                self.update(outbox, root, edges);
+                Ok(())
+            }
+            Err(error) => {
+                let (closed, reason) = (self.ledger.close(root), own_fault(outbox, &error));
+                self.fail(outbox, closed, &reason);
+                Err(error)
+            }
+        }
+    }
+
+    pub fn reject(&mut self, outbox: &mut Outbox, task: TaskId, rejected: Box<(Value, String)>) {
+        let address =
+            Address { from: task, stream: outbox.streams.len() - 1, direct: None, roots: &[] };
+        let origin = Origin::Rejected(rejected.clone());
+        let (record, cause) = *rejected;
+        let send = |outbox: &mut Outbox, address: Address<'_>| {
+            Ok(outbox.reject(task, &record, &cause, address.roots))
+        };
+        if self.plant(outbox, address, origin, send).is_err() {
+            outbox.monitor().log_reject(task, &record, &cause);
+        }
+    }
+
+    #[inline]
+    fn update(&mut self, outbox: &mut Outbox, root: Root, edges: u64) {
+        let Some(tree) = self.ledger.update(root, edges) else { return };
+        *self.pending(tree.task) -= 1;
+        let stats = &mut outbox.streams[tree.stream as usize].stats;
+        stats.acked += 1;
+        if tree.weight > 0 {
+            let took =
+                outbox.board.clock.now().saturating_sub(Duration::from_nanos(tree.began_nanos));
+            stats.complete_latency.record(took, tree.weight.into());
+        }
+        if let Origin::Spout(id) = tree.origin {
+            self.verdicts.push_back((tree.task, id, None));
+        }
+    }
+
+    /// Takes in what the bolts have sent, and leaves `acks` empty. A fail counts before the edges
+    /// that came with it.
+    pub fn apply(&mut self, outbox: &mut Outbox, acks: &mut Acks) {
+        let now = outbox.board.clock.pulse();
+        for note in acks.notes.drain(..) {
+            match note.news {
+                News::Failed(kind, cause) => {
+                    let component = component_of(&outbox.board.plan, note.task);
+                    let closed: Vec<_> =
+                        note.roots.iter().filter_map(|root| self.ledger.close(*root)).collect();
+                    self.fail(outbox, closed, &Rc::new(FailReason { kind, component, cause }));
+                }
+                News::ResetTimeout => {
+                    note.roots.iter().for_each(|root| self.ledger.reset_timeout(*root, now))
+                }
+                News::Holding => {
+                    for root in note.roots {
+                        if let Some(tree) = self.ledger.get_mut(root) {
+                            tree.holder = u16::try_from(note.task.0).ok();
+                        }
+                    }
+                }
+            }
+        }
+        for [root, edges] in acks.edges.drain(..) {
+            self.update(outbox, Root(root), edges);
+        }
+    }
+
+    pub fn expire(&mut self, outbox: &mut Outbox, timeout: Duration) {
+        for tree in self.ledger.close_expired(outbox.board.clock.pulse(), timeout) {
+            let component =
+                tree.holder.and_then(|task| component_of(&outbox.board.plan, TaskId(task.into())));
+            let cause = if component.is_some() { "the bolt held it without an ack" } else { "" };
+            let reason = FailReason { kind: FailKind::Timeout, component, cause: cause.into() };
+            self.fail(outbox, [tree], &Rc::new(reason));
+        }
+    }
+
+    /// Fails every open tree, or every one of a `task`.
+    pub fn fail_all(&mut self, outbox: &mut Outbox, task: Option<TaskId>, kind: FailKind) {
+        let closed = self.ledger.close_where(|tree| task.is_none_or(|task| task == tree.task));
+        let component = task.map(|_| outbox.monitor().component.clone());
+        self.fail(outbox, closed, &Rc::new(FailReason { kind, component, cause: String::new() }));
+    }
+
+    /// Logs the rejected records that are still on their way, as the executor ends.
+    pub fn close(&mut self, outbox: &Outbox) {
+        for tree in self.ledger.close_where(|tree| matches!(tree.origin, Origin::Rejected(_))) {
+            if let Origin::Rejected(rejected) = tree.origin {
+                outbox.monitor().log_reject(tree.task, &rejected.0, &rejected.1);
+            }
+        }
+    }
+
+    fn fail(
+        &mut self,
+        outbox: &mut Outbox,
+        trees: impl IntoIterator<Item = Tree<Id>>,
+        reason: &Rc<FailReason>,
+    ) {
+        let mut count = 0;
+        for tree in trees {
+            count += 1;
+            *self.pending(tree.task) -= 1;
+            outbox.streams[tree.stream as usize].stats.failed += 1;
+            match tree.origin {
+                Origin::Spout(id) => self.verdicts.push_back((tree.task, id, Some(reason.clone()))),
+                Origin::Rejected(rejected) => {
+                    outbox.monitor().log_reject(tree.task, &rejected.0, &rejected.1)
+                }
+            }
+        }
+        if count > 0 {
+            *self.fails.entry((reason.kind, reason.component.clone())).or_default() += count;
+        }
+    }
+
+    pub fn fail_counts(&self) -> Vec<FailCount> {
+        let count = |((reason, component), count): (&(FailKind, Option<String>), &u64)| FailCount {
+            reason: *reason,
+            component: component.clone(),
+            count: *count,
+        };
+        self.fails.iter().map(count).collect()
+    }
+}
+
+fn component_of(plan: &Plan, task: TaskId) -> Option<String> {
+    plan.executor_of(task).map(|executor| plan.component_of(executor).spec.id.clone())
+}
+
+/// The reason for a tuple that the spout could not emit.
+#[cold]
+fn own_fault(outbox: &Outbox, error: &Error) -> Rc<FailReason> {
+    let component = Some(outbox.monitor().component.clone());
+    Rc::new(FailReason { kind: FailKind::Failed, component, cause: error.to_string() })
+}

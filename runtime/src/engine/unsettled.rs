@@ -1,0 +1,127 @@
+//! The inputs that a bolt has executed but not yet acked: held ones, and those that await a flush.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use storm_topology::layout::TaskId;
+
+use super::ledger::Root;
+use super::plan::ExecutorId;
+
+/// An input behind a [`Held`](crate::Held).
+pub(crate) struct HeldInput {
+    pub task: TaskId,
+    /// An index into the bolt's inputs.
+    pub input: usize,
+    pub roots: SmallVec<[Root; 1]>,
+    pub edge: u64,
+    pub held_at: Duration,
+    /// When its timeout last started here. `None` once its spout knows who holds it.
+    pub quiet_since: Option<Duration>,
+}
+
+pub(crate) struct Holds {
+    inputs: foldhash::HashMap<u64, HeldInput>,
+    /// Starts with the executor, so that another executor's handle names nothing here.
+    next_id: u64,
+    /// How many have no root, and so would be lost if the executor ended before them.
+    pub untracked: usize,
+}
+
+impl Holds {
+    pub fn new(executor: ExecutorId) -> Self {
+        Self { inputs: Default::default(), next_id: u64::from(executor.0) << 48, untracked: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// An id that names no input until one is inserted under it.
+    pub fn new_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id
+    }
+
+    pub fn insert(&mut self, id: u64, input: HeldInput) {
+        self.untracked += usize::from(input.roots.is_empty());
+        self.inputs.insert(id, input);
+    }
+
+    pub fn get_mut(&mut self, id: u64) -> Option<&mut HeldInput> {
+        self.inputs.get_mut(&id)
+    }
+
+    pub fn remove(&mut self, id: u64) -> Option<HeldInput> {
+        let input = self.inputs.remove(&id)?;
+        self.untracked -= usize::from(input.roots.is_empty());
+        Some(input)
+    }
+
+    pub fn remove_task(&mut self, task: TaskId) -> Vec<HeldInput> {
+        let ids = self.inputs.iter().filter(|(_, input)| input.task == task).map(|(id, _)| *id);
+        let mut ids: Vec<_> = ids.collect();
+        ids.sort_unstable();
+        ids.into_iter().filter_map(|id| self.remove(id)).collect()
+    }
+
+    /// Fills `roots` with the trees that these inputs belong to, each once.
+    pub fn roots_of(&self, ids: impl Iterator<Item = u64>, roots: &mut Vec<Root>) {
+        roots.clear();
+        roots.extend(ids.filter_map(|id| self.inputs.get(&id)).flat_map(|input| &input.roots));
+        roots.sort_unstable();
+        roots.dedup();
+    }
+
+    /// The inputs that have been held since `before`, each given once.
+    pub fn newly_overdue(&mut self, before: Duration) -> impl Iterator<Item = &HeldInput> {
+        self.inputs.values_mut().filter_map(move |input| {
+            input.quiet_since.take_if(|since| *since <= before).map(|_| &*input)
+        })
+    }
+}
+
+/// One task's inputs whose acks wait for its next `flush`.
+#[derive(Default)]
+pub(crate) struct Deferred {
+    pub roots: Vec<Root>,
+    /// For each of `roots`, the edges to fold in.
+    pub edges: Vec<u64>,
+    /// How many came from each of the bolt's inputs.
+    pub counts: SmallVec<[u64; 2]>,
+    pub untracked: u64,
+    /// The input, start and weight of those whose latency is measured.
+    pub samples: Vec<(usize, Duration, u32)>,
+}
+
+impl Deferred {
+    #[inline]
+    pub fn push(&mut self, input: usize, roots: &[Root], edge: u64) {
+        if self.counts.len() <= input {
+            self.counts.resize(input + 1, 0);
+        }
+        self.counts[input] += 1;
+        self.untracked += u64::from(roots.is_empty());
+        for root in roots {
+            match self.edges.last_mut() {
+                Some(edges) if self.roots.last() == Some(root) => *edges ^= edge,
+                _ => {
+                    self.roots.push(*root);
+                    self.edges.push(edge);
+                }
+            }
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    pub fn clear(&mut self) {
+        self.roots.clear();
+        self.edges.clear();
+        self.counts.clear();
+        self.samples.clear();
+        self.untracked = 0;
+    }
+}

@@ -1,0 +1,146 @@
+//! Acking and emitting from other threads. Both become commands to the task's executor.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+
+use storm_topology::layout::TaskId;
+
+use crate::engine::batch;
+use crate::engine::inbox::{Command, Inbox, RemoteEmit, Settlement};
+use crate::{Emit, Error, Result, Value, Values};
+
+/// An input that is kept unacked, from [`Collector::hold`](crate::Collector::hold).
+///
+/// It can be cloned and used on any thread. The first ack, fail or reject counts, and later or
+/// late ones are harmless. Dropping the last clone without one fails the input.
+#[derive(Clone)]
+pub struct Held(Arc<Handle>);
+
+struct Handle {
+    id: u64,
+    inbox: Arc<Inbox>,
+    settled: AtomicBool,
+}
+
+impl Held {
+    pub(crate) fn new(id: u64, inbox: Arc<Inbox>) -> Self {
+        Self(Arc::new(Handle { id, inbox, settled: AtomicBool::new(false) }))
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// Marks the input as done. Emit what is anchored to it first.
+    pub fn ack(&self) {
+        self.0.settle(|| Settlement::Ack);
+    }
+
+    /// Fails the input, so that its spout may replay it. An outage uses up none of the record's
+    /// retries, and a fatal error also replaces the task.
+    pub fn fail(&self, error: Error) {
+        self.0.settle(|| Settlement::Fail(error));
+    }
+
+    /// Sends `record` to `__errors` or the log, and acks the input. See
+    /// [`OwnedTuple::to_record`](crate::OwnedTuple::to_record).
+    pub fn reject(&self, record: Value, cause: impl fmt::Display) {
+        self.0.settle(|| Settlement::Reject(Box::new((record, cause.to_string()))));
+    }
+
+    /// Starts the message timeout of the input's trees again.
+    pub fn reset_timeout(&self) {
+        self.0.inbox.command(Command::Settle(self.0.id, Settlement::ResetTimeout), 0);
+    }
+}
+
+impl Handle {
+    fn settle(&self, settlement: impl FnOnce() -> Settlement) {
+        if !self.settled.swap(true, Relaxed) {
+            self.inbox.command(Command::Settle(self.id, settlement()), 0);
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.settle(|| Settlement::Fail(Error::retry("a held input was dropped without an ack")));
+    }
+}
+
+impl AsRef<[Held]> for Held {
+    fn as_ref(&self) -> &[Held] {
+        std::slice::from_ref(self)
+    }
+}
+
+impl fmt::Debug for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Held").field(&self.0.id).finish()
+    }
+}
+
+/// Emits for a task from any thread, from [`Context::emitter`](crate::Context::emitter).
+///
+/// Values are copied, and a call waits while the task is under backpressure. Tuples are unanchored
+/// unless [`Emit::anchored_to`] says otherwise. An error means that the tuple is too large, or that
+/// the task has stopped; an unknown stream or a wrong number of values is fatal to the task.
+#[derive(Clone)]
+pub struct Emitter {
+    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) task: TaskId,
+}
+
+impl Emitter {
+    /// Emits on the default stream.
+    pub fn emit(&self, values: impl Values) -> Result<()> {
+        self.emit_with(Emit::default(), values)
+    }
+
+    /// Emits as `how` says.
+    pub fn emit_with(&self, how: Emit<'_>, values: impl Values) -> Result<()> {
+        self.send(how, values, None)
+    }
+
+    /// Emits, and waits to learn which tasks were chosen. Not for the task's own thread, where the
+    /// collector's `emit_with` tells the same.
+    pub fn emit_and_wait(&self, how: Emit<'_>, values: impl Values) -> Result<Vec<TaskId>> {
+        if self.inbox.is_own_thread() {
+            return Err(Error::fatal("emit_and_wait would wait for its own thread"));
+        }
+        let (reply, answer) = mpsc::sync_channel(1);
+        self.send(how, values, Some(reply))?;
+        answer.recv().map_err(|_| stopped())?
+    }
+
+    fn send(
+        &self,
+        how: Emit<'_>,
+        values: impl Values,
+        reply: Option<mpsc::SyncSender<Result<Vec<TaskId>>>>,
+    ) -> Result<()> {
+        let size = values.lend(|values| batch::check_size(values, &[]))?;
+        let emit = RemoteEmit {
+            from: self.task,
+            stream: how.stream.into(),
+            direct: how.direct,
+            anchors: how.anchors.unwrap_or_default().iter().map(Held::id).collect(),
+            values: values.to_values(),
+            reply,
+        };
+        let queued =
+            self.inbox.command(Command::Emit(Box::new(emit)), size + size_of::<RemoteEmit>());
+        queued.then_some(()).ok_or_else(stopped)
+    }
+}
+
+impl fmt::Debug for Emitter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Emitter").field("task", &self.task).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn stopped() -> Error {
+    Error::fatal("the task has stopped")
+}

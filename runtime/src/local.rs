@@ -1,0 +1,144 @@
+//! Runs a whole topology in this process, on the executors that a cluster uses.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use storm_topology::layout::Layout;
+use storm_topology::metrics::ExecutorReport;
+use storm_topology::spec::TopologySpec;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::engine::clock::Clock;
+use crate::engine::plan::{Plan, Site};
+use crate::engine::switchboard::Switchboard;
+use crate::engine::threads::{Engine, until_true};
+use crate::{Error, Result, Timestamp, TopologyBuilder};
+
+/// How long close hooks may take.
+const CLOSE_TIME: Duration = Duration::from_secs(30);
+/// How long they get after a second interrupt, or once the run has failed.
+const HURRIED_CLOSE_TIME: Duration = Duration::from_secs(3);
+
+/// What a local run did.
+pub(crate) struct Outcome {
+    pub reports: Vec<ExecutorReport>,
+    pub took: Duration,
+    /// Each says what went wrong. None means that every record was processed or passed on.
+    pub problems: Vec<String>,
+}
+
+impl TopologyBuilder {
+    /// Runs the topology in this process until its input ends, for tests and embedding. A program
+    /// that is to be submitted calls [`main`](crate::main) instead.
+    ///
+    /// It fails if the topology is invalid, a component cannot start, or a record was rejected
+    /// with no bolt to take it. It blocks, so it is not for an async task.
+    pub fn run(self) -> Result<()> {
+        let spec = self.checked_spec().map_err(Error::fatal)?;
+        let outcome = run(self, &spec, ".".into(), false).map_err(Error::fatal)?;
+        if outcome.problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::fatal(outcome.problems.join("\n")))
+        }
+    }
+}
+
+/// A plan for a valid topology that runs whole in this process, and its scratch folder.
+pub(crate) fn plan(
+    spec: &TopologySpec,
+    resources_dir: PathBuf,
+) -> Result<(Plan, tempfile::TempDir), String> {
+    let scratch = tempfile::Builder::new().prefix("storm-").tempdir();
+    let scratch = scratch.map_err(|error| format!("cannot make a scratch folder: {error}"))?;
+    let site = Site {
+        topology_id: format!("{}-1-{}", spec.name, Timestamp::now().unix_micros() / 1_000_000),
+        resources_dir: std::path::absolute(&resources_dir).unwrap_or(resources_dir),
+        scratch_dir: scratch.path().into(),
+        local: true,
+    };
+    Ok((Plan::new(site, spec, &Layout::new(spec), None)?, scratch))
+}
+
+/// With `interruptible`, a first SIGINT or SIGTERM drains the topology and a second stops it.
+pub(crate) fn run(
+    topology: TopologyBuilder,
+    spec: &TopologySpec,
+    resources_dir: PathBuf,
+    interruptible: bool,
+) -> Result<Outcome, String> {
+    let code = topology.code_for(spec)?;
+    let (plan, _scratch) = plan(spec, resources_dir)?;
+    let board = Switchboard::new(plan, Clock::system());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let driven = runtime.and_then(|runtime| {
+        runtime.block_on(async {
+            let mut signals = Vec::new();
+            if interruptible {
+                signals = vec![signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+            }
+            let interrupt = async || match &mut signals[..] {
+                [first, second] => {
+                    tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
+                }
+                _ => std::future::pending().await,
+            };
+            Ok(drive(Engine::start(board, code)?, interrupt).await)
+        })
+    });
+    driven.map_err(|error| format!("cannot start the executors: {error}"))
+}
+
+async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
+    engine.set_active(true);
+    tokio::select! {
+        () = until_true(|| engine.is_finished() || engine.halted().is_some()) => {}
+        () = interrupt() => {
+            tracing::info!("finishing the tuples in flight; interrupt again to stop at once");
+            let timeout = engine.board.plan.settings.message_timeout;
+            tokio::select! {
+                _ = engine.drain(timeout) => {}
+                () = interrupt() => {}
+            }
+        }
+    }
+    let (finished, halted) = (engine.is_finished(), engine.halted());
+    let closed = engine.stop(if finished { CLOSE_TIME } else { HURRIED_CLOSE_TIME }).await;
+    let mut problems = Vec::from_iter(match (halted, finished, closed) {
+        (Some(why), ..) => Some(why),
+        (_, false, _) => Some("stopped with tuples still in flight".to_string()),
+        (_, _, false) => Some(format!("a close hook took more than {} s", CLOSE_TIME.as_secs())),
+        _ => None,
+    });
+    let mut rejects = std::collections::BTreeMap::<&str, u64>::new();
+    for monitor in engine.board.seats().map(|seat| &seat.monitor) {
+        let trouble = monitor.trouble();
+        problems
+            .extend(trouble.lost.map(|lost| format!("{:?} lost work: {lost}", monitor.component)));
+        *rejects.entry(&monitor.component).or_default() += trouble.logged_rejects;
+    }
+    problems.extend(rejects.iter().filter(|(_, count)| **count > 0).map(|(component, count)| {
+        format!(
+            "{component:?} rejected {count} record(s), which are in the log; subscribe a bolt to \
+             its `__errors` stream to keep them"
+        )
+    }));
+    Outcome { reports: engine.reports(), took: engine.board.clock.now(), problems }
+}
+
+impl Outcome {
+    /// One line on what the spouts did.
+    pub fn summary(&self) -> String {
+        let spouts = self.reports.iter().filter(|report| report.stats.inputs.is_empty());
+        let [emitted, acked, failed] = (spouts.flat_map(|report| &report.stats.outputs))
+            .filter(|stream| stream.stream != storm_topology::spec::ERRORS_STREAM)
+            .fold([0; 3], |[a, b, c], stream| {
+                [a + stream.emitted, b + stream.acked, c + stream.failed]
+            });
+        let rejected: u64 = self.reports.iter().map(|report| report.stats.rejected).sum();
+        let secs = self.took.as_secs_f64();
+        format!(
+            "{emitted} emitted, {acked} acked, {failed} failed, {rejected} rejected in {secs:.2} s"
+        )
+    }
+}

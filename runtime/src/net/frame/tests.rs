@@ -1,0 +1,135 @@
+use std::task::{Context, Poll, Waker};
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::FailKind;
+
+use super::*;
+use crate::engine::acks::{News, Note};
+use crate::engine::batch::Envelope;
+use crate::engine::ledger::Root;
+use crate::{Value, Values};
+
+const ENDS: (ExecutorId, ExecutorId) = (ExecutorId(1), ExecutorId(2));
+
+fn read(mut bytes: &[u8]) -> io::Result<Frame> {
+    let mut payload = Vec::new();
+    let read = std::pin::pin!(Frame::read(&mut bytes, MAX_FRAME_BYTES, &mut payload));
+    match read.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(frame) => frame,
+        Poll::Pending => panic!("a slice never makes its reader wait"),
+    }
+}
+
+fn batch_of(tuples: &[(Vec<Value>, Vec<u64>)]) -> Frame {
+    let mut batch = Batch { seed: 5, ..Batch::default() };
+    for (values, roots) in tuples {
+        let roots: Vec<_> = roots.iter().copied().map(Root).collect();
+        let envelope = Envelope { source: 2, target: 3, stream: 4, roots: &roots };
+        values.lend(|values| batch.push(envelope, values));
+    }
+    Frame::Parcel { from: ENDS.0, to: ENDS.1, parcel: Parcel::Batch(batch) }
+}
+
+fn tuples() -> impl Strategy<Value = Vec<(Vec<Value>, Vec<u64>)>> {
+    vec((vec(crate::value::arbitrary(), 0..4), vec(0..3u64, 0..3)), 1..6)
+}
+
+#[test]
+fn frames_keep_their_bytes() {
+    let (from, to) = ENDS;
+    let (cluster_id, topology_id) = ("c".into(), "t".into());
+    let hello = Hello {
+        cluster_id,
+        topology_id,
+        generation: Epoch(7),
+        from: 0,
+        from_epoch: Epoch(8),
+        to: 1,
+    };
+    let notes = [News::failed(FailKind::Outage, "db"), News::ResetTimeout, News::Holding]
+        .map(|news| Note { roots: vec![Root(9)], task: TaskId(3), news });
+    let golden = [
+        (Frame::Hello(hello), "GOLD0"),
+        (Frame::Refusal("no".into()), "GOLD1"),
+        (batch_of(&[(vec!["hi".into(), 1.into()], vec![9])]), "GOLD2"),
+        (Frame::Parcel { from, to, parcel: Parcel::End }, "GOLD3"),
+        (Frame::Credit { from, to, credit: Credit { tuples: 3, bytes: 4, window: 5 } }, "GOLD4"),
+        (Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notes: notes.into() } }, "GOLD5"),
+        (Frame::Lost, "GOLD6"),
+        (Frame::Ping, "GOLD7"),
+        (Frame::Goodbye, "GOLD8"),
+    ];
+    for (frame, _) in &golden {
+        println!("GOLDEN {}", hex::encode(frame.encode()));
+    }
+    for (frame, bytes) in golden {
+        assert_eq!(hex::encode(frame.encode()), bytes);
+        assert_eq!(read(&hex::decode(bytes).unwrap()).unwrap(), frame);
+    }
+}
+
+#[test]
+fn an_oversized_frame_is_refused_from_its_header_alone() {
+    let mut header = Frame::Ping.encode();
+    header[4..8].copy_from_slice(&(MAX_FRAME_BYTES as u32 + 1).to_le_bytes());
+    let error = read(&header).unwrap_err();
+    assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    assert!(error.to_string().contains("over the limit"), "{error}");
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(256))]
+
+    #[test]
+    fn tuples_cross_the_wire_unharmed(tuples in tuples()) {
+        let frame = read(&batch_of(&tuples).encode()).unwrap();
+        let Frame::Parcel { parcel: Parcel::Batch(batch), .. } = frame else {
+            panic!("a batch became another frame");
+        };
+        let (values, roots): (Vec<_>, Vec<_>) = tuples.into_iter().unzip();
+        prop_assert!(batch.values_are_sound());
+        let read: Vec<Value> = batch.slots.iter().map(|slot| batch.value(slot).into()).collect();
+        prop_assert_eq!(read, values.concat());
+        let mut rest = &batch.roots[..];
+        let read: Vec<Vec<u64>> = batch.runs.iter().flat_map(|run| {
+            let own = rest.split_off(..run.roots as usize).unwrap();
+            vec![own.iter().map(|root| root.0).collect(); run.tuples as usize]
+        }).collect();
+        prop_assert_eq!(read, roots);
+    }
+
+    #[test]
+    fn any_flipped_bit_or_cut_is_noticed(
+        tuples in tuples(),
+        at: prop::sample::Index,
+        bit in 0..8u8,
+    ) {
+        let mut bytes = batch_of(&tuples).encode();
+        let at = at.index(bytes.len());
+        prop_assert!(read(&bytes[..at]).is_err());
+        bytes[at] ^= 1u8 << bit;
+        prop_assert!(read(&bytes).is_err());
+    }
+
+    /// A sound checksum proves nothing about a peer that makes its own.
+    #[test]
+    fn what_is_accepted_from_a_lying_peer_can_be_read_and_printed(
+        tuples in tuples(),
+        lies in vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+    ) {
+        let mut payload = batch_of(&tuples).encode().split_off(HEADER_BYTES);
+        for (at, byte) in lies {
+            *at.get_mut(&mut payload) = byte;
+        }
+        for frame in (0..12).filter_map(|kind| Frame::decode(kind, &payload)) {
+            let Frame::Parcel { parcel: Parcel::Batch(batch), .. } = frame else { continue };
+            for slot in batch.slots.iter().filter(|_| batch.values_are_sound()) {
+                let json = batch.value(slot).to_string();
+                let parsed = serde_json::from_str::<&serde_json::value::RawValue>(&json);
+                prop_assert!(parsed.is_ok(), "{}", json);
+            }
+        }
+    }
+}

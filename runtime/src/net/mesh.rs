@@ -1,0 +1,211 @@
+//! Keeps this worker connected to each other worker of its topology, as they start, die and move.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::assignment::{Assignment, Epoch, Place};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+pub(crate) use super::handshake::Identity;
+use super::{Wire, session};
+use crate::engine::switchboard::Switchboard;
+
+/// For connecting and the handshake together.
+const GREETING_TIME: Duration = Duration::from_secs(5);
+/// The wait between calls grows from the first to the second.
+const REDIAL: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(250)];
+/// Callers past this many unfinished handshakes are hung up on, and a true peer calls again.
+const MAX_HANDSHAKES: usize = 256;
+
+/// A connection whose handshake is done, and the peer's epoch.
+type Greeted = (Box<dyn Wire>, Epoch);
+
+pub(crate) struct Mesh {
+    assignment: watch::Sender<Assignment>,
+    leaving: watch::Sender<bool>,
+    peers: JoinSet<()>,
+    _listening: JoinSet<()>,
+}
+
+impl Mesh {
+    pub fn start(
+        listener: TcpListener,
+        board: &Arc<Switchboard>,
+        me: Identity,
+        assignment: Assignment,
+    ) -> Self {
+        let (assignment, leaving) = (watch::Sender::new(assignment), watch::Sender::new(false));
+        let (mut peers, mut listening, mut doors) = (JoinSet::new(), JoinSet::new(), Vec::new());
+        for worker in (0..board.plan.worker_count).filter(|worker| *worker != board.plan.worker) {
+            let (door, calls) = mpsc::channel(1);
+            doors.push(door);
+            let (board, me) = (board.clone(), me.clone());
+            let (assignment, leaving) = (assignment.subscribe(), leaving.subscribe());
+            peers.spawn(Peer { board, me, worker, assignment, leaving, calls }.keep());
+        }
+        listening.spawn(listen(listener, me, assignment.subscribe(), doors.into()));
+        Self { assignment, leaving, peers, _listening: listening }
+    }
+
+    pub fn reassign(&self, assignment: Assignment) {
+        self.assignment.send_if_modified(|known| std::mem::replace(known, assignment) != *known);
+    }
+
+    /// Sends all that is queued and says goodbye, for a worker that has finished its work.
+    pub async fn leave(&mut self) {
+        self.leaving.send_replace(true);
+        while self.peers.join_next().await.is_some() {}
+    }
+}
+
+/// `doors` start with those of the workers that call this one, in their order.
+async fn listen(
+    listener: TcpListener,
+    me: Identity,
+    assignment: watch::Receiver<Assignment>,
+    doors: Arc<[mpsc::Sender<Greeted>]>,
+) {
+    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+    loop {
+        let (mut socket, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(REDIAL[1]).await;
+                continue;
+            }
+        };
+        let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
+        let (me, assignment, doors) = (me.clone(), assignment.borrow().clone(), doors.clone());
+        tokio::spawn(async move {
+            let greeting = async {
+                socket.set_nodelay(true)?;
+                me.answer(&mut socket, &assignment).await
+            };
+            match within_greeting_time(greeting).await {
+                Ok((worker, epoch)) => drop(doors[worker].send((Box::new(socket), epoch)).await),
+                Err(error) => tracing::info!("closed a connection from {address}: {error}"),
+            }
+            drop(permit);
+        });
+    }
+}
+
+async fn within_greeting_time<T>(greeting: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(GREETING_TIME, greeting).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}
+
+struct Peer {
+    board: Arc<Switchboard>,
+    me: Identity,
+    worker: usize,
+    assignment: watch::Receiver<Assignment>,
+    leaving: watch::Receiver<bool>,
+    calls: mpsc::Receiver<Greeted>,
+}
+
+impl Peer {
+    async fn keep(mut self) {
+        let (board, worker, mut leaving) = (self.board.clone(), self.worker, self.leaving.clone());
+        let mut newer = None;
+        loop {
+            let (wire, epoch) = match newer.take() {
+                Some(greeted) => greeted,
+                None => tokio::select! {
+                    biased;
+                    _ = leaving.wait_for(|leaving| *leaving) => return,
+                    greeted = self.connect() => greeted,
+                },
+            };
+            tracing::info!("connected to worker {worker}");
+            let session = board.links[worker].connect();
+            board.links_changed();
+            let ended = tokio::select! {
+                ended = session::run(wire, &board, worker, session, leaving.clone()) => ended,
+                () = moved(&mut self.assignment, worker, Some(epoch)) => {
+                    Err(io::Error::other("it has been moved"))
+                }
+                Some(greeted) = self.calls.recv() => {
+                    newer = Some(greeted);
+                    Err(io::Error::other("it has connected anew"))
+                }
+            };
+            board.links[worker].disconnect();
+            if let Err(why) = ended {
+                tracing::warn!("lost worker {worker}, so pending tuples fail: {why}");
+                board.announce_loss();
+            }
+            board.links_changed();
+        }
+    }
+
+    async fn connect(&mut self) -> Greeted {
+        if self.worker < self.me.worker as usize {
+            return match self.calls.recv().await {
+                Some(greeted) => greeted,
+                None => std::future::pending().await,
+            };
+        }
+        let (mut pause, mut complaint) = (REDIAL[0], String::new());
+        loop {
+            let assignment = self.assignment.borrow().clone();
+            let place = place_of(&assignment, self.worker);
+            let call = async {
+                let Some(Place { host, port, epoch, .. }) = place else {
+                    return std::future::pending().await;
+                };
+                match within_greeting_time(dial(&self.me, (host, *port), self.worker, &assignment))
+                    .await
+                {
+                    Ok(wire) => return Some((wire, *epoch)),
+                    // Said once it has lasted, since workers never start at quite the same time.
+                    Err(error) if pause == REDIAL[1] && complaint != error.to_string() => {
+                        tracing::warn!(
+                            "cannot reach worker {} at {host}:{port}: {error}",
+                            self.worker
+                        );
+                        complaint = error.to_string();
+                    }
+                    Err(_) => {}
+                }
+                sleep(pause).await;
+                pause = pause.mul_f64(1.25).min(REDIAL[1]);
+                None
+            };
+            let epoch = place.map(|place| place.epoch);
+            tokio::select! {
+                greeted = call => if let Some(greeted) = greeted { return greeted },
+                () = moved(&mut self.assignment, self.worker, epoch) => pause = REDIAL[0],
+            }
+        }
+    }
+}
+
+async fn dial(
+    me: &Identity,
+    (host, port): (&str, u16),
+    worker: usize,
+    assignment: &Assignment,
+) -> io::Result<Box<dyn Wire>> {
+    let mut socket = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
+    socket.set_nodelay(true)?;
+    me.greet(&mut socket, worker as u32, assignment).await?;
+    Ok(Box::new(socket))
+}
+
+fn place_of(assignment: &Assignment, worker: usize) -> Option<&Place> {
+    assignment.workers.get(worker)?.place.as_ref()
+}
+
+/// Resolves once `worker` is no longer placed with `epoch`.
+async fn moved(assignment: &mut watch::Receiver<Assignment>, worker: usize, epoch: Option<Epoch>) {
+    let changed =
+        |assignment: &Assignment| place_of(assignment, worker).map(|place| place.epoch) != epoch;
+    if assignment.wait_for(changed).await.is_err() {
+        std::future::pending().await
+    }
+}

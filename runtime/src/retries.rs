@@ -1,0 +1,154 @@
+//! The books that a spout keeps to replay failed records. Pure; time is an argument.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::time::Duration;
+
+use crate::engine::clock::back_off;
+use crate::{Context, FailReason};
+
+/// Says when each failed record is due again, and when it has used up `topology.max.retries`.
+///
+/// A record that may be to blame waits 10 ms, doubling up to 5 s. Timeouts, outages, restarts and
+/// lost workers use up no retries.
+///
+/// ```
+/// # use storm_runtime::*;
+/// #[derive(Default)]
+/// struct Numbers { next: u64, retries: Retries<u64> }
+///
+/// impl Spout for Numbers {
+///     type Id = u64;
+///
+///     fn open(&mut self, context: &Context) -> Result<()> {
+///         self.retries = Retries::new(context);
+///         Ok(())
+///     }
+///
+///     fn next(&mut self, out: &mut SpoutCollector<u64>) -> Result<Next> {
+///         match self.retries.next_due(out.now()) {
+///             Some(Due::Replay(n)) => out.emit_tracked(n, (n,)),
+///             Some(Due::GiveUp(n, cause)) => out.reject(n.into(), cause),
+///             None if self.next < 100 && !self.retries.is_full() => {
+///                 out.emit_tracked(self.next, (self.next,));
+///                 self.next += 1;
+///             }
+///             None if self.retries.is_empty() => return Ok(Next::Done),
+///             None => return Ok(Next::Idle),
+///         }
+///         Ok(Next::More)
+///     }
+///
+///     fn ack(&mut self, n: u64) -> Result<()> {
+///         self.retries.acked(&n);
+///         Ok(())
+///     }
+///
+///     fn fail(&mut self, n: u64, reason: &FailReason) -> Result<()> {
+///         self.retries.failed(n, reason);
+///         Ok(())
+///     }
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Retries<Id> {
+    max_retries: u32,
+    capacity: usize,
+    used: foldhash::HashMap<Id, u32>,
+    /// With their delays, which start at the next look at the time.
+    unscheduled: Vec<(Duration, Due<Id>)>,
+    /// By due time, then order of failure.
+    waiting: BTreeMap<(Duration, u64), Due<Id>>,
+    scheduled: u64,
+}
+
+/// What to do now with a record that failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Due<Id> {
+    /// Emit it again, under the same id.
+    Replay(Id),
+    /// Reject it with this cause: it has used up its retries.
+    GiveUp(Id, String),
+}
+
+/// With the engine's default settings.
+impl<Id> Default for Retries<Id> {
+    fn default() -> Self {
+        Self::with(&storm_topology::config::Settings::read(&Default::default()))
+    }
+}
+
+impl<Id> Retries<Id> {
+    /// With the settings of a spout's task.
+    pub fn new(context: &Context) -> Self {
+        Self::with(&context.own().settings)
+    }
+
+    fn with(settings: &storm_topology::config::Settings) -> Self {
+        Self {
+            max_retries: settings.max_retries,
+            capacity: settings.max_spout_pending as usize,
+            used: Default::default(),
+            unscheduled: Vec::new(),
+            waiting: BTreeMap::new(),
+            scheduled: 0,
+        }
+    }
+
+    /// Whether no record waits for its replay.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.unscheduled.is_empty() && self.waiting.is_empty()
+    }
+
+    /// Whether as many records wait as may be pending. Emit no new ones meanwhile, or a bolt that
+    /// fails everything would pull the whole input into memory.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.unscheduled.len() + self.waiting.len() >= self.capacity
+    }
+
+    /// The next record whose wait is over.
+    #[inline]
+    pub fn next_due(&mut self, now: Duration) -> Option<Due<Id>> {
+        if self.is_empty() {
+            return None;
+        }
+        for (delay, due) in self.unscheduled.drain(..) {
+            self.scheduled += 1;
+            self.waiting.insert((now + delay, self.scheduled), due);
+        }
+        Some(self.waiting.first_entry().filter(|first| first.key().0 <= now)?.remove())
+    }
+}
+
+impl<Id: Clone + Eq + Hash> Retries<Id> {
+    /// Call it from `fail`.
+    pub fn failed(&mut self, id: Id, reason: &FailReason) {
+        if !reason.uses_retry() {
+            // A bolt that fails everything at once during an outage must not make this a hot loop.
+            let pause = if reason.kind == crate::FailKind::Outage {
+                Duration::from_secs(1)
+            } else {
+                Duration::ZERO
+            };
+            return self.unscheduled.push((pause, Due::Replay(id)));
+        }
+        let used = self.used.entry(id.clone()).or_default();
+        *used = used.saturating_add(1);
+        if *used <= self.max_retries {
+            return self.unscheduled.push((back_off(*used), Due::Replay(id)));
+        }
+        self.used.remove(&id);
+        let cause = format!("gave up after {} retries: {reason}", self.max_retries);
+        self.unscheduled.push((Duration::ZERO, Due::GiveUp(id, cause)));
+    }
+
+    /// Call it from `ack`.
+    #[inline]
+    pub fn acked(&mut self, id: &Id) {
+        if !self.used.is_empty() {
+            self.used.remove(id);
+        }
+    }
+}

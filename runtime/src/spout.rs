@@ -1,0 +1,194 @@
+//! The trait that a topology's sources implement, and what they emit through.
+
+use std::fmt;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::FailKind;
+
+use crate::engine::outbox::{Address, Outbox};
+use crate::engine::trees::{Origin, Trees};
+use crate::{Context, Emit, Error, ErrorKind, Result, Value, ValueRef, Values};
+
+/// A source of tuples. Each task has its own instance, and all calls to it come from one thread.
+///
+/// Nothing is replayed for it: a spout that must not lose a record emits it again after `fail`.
+/// [`Retries`](crate::Retries) keeps the books for that. After a fatal error a new instance
+/// replaces this one, and hears nothing of its tuples; after any other, the same one is asked again
+/// with back-off.
+#[allow(unused_variables)]
+pub trait Spout: 'static {
+    /// Names a tracked tuple in `ack` and `fail`. It never leaves the task.
+    type Id: 'static;
+
+    /// Called once, before anything else. After an error, a new instance is tried.
+    fn open(&mut self, context: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    /// Emits the next tuple, or a few. It must not block, since acks and earlier tuples would wait
+    /// with it: return [`Next::Idle`], or use a [`FeedSpout`](crate::FeedSpout). It is not called
+    /// at max pending, under backpressure, or while the topology is inactive.
+    fn next(&mut self, out: &mut SpoutCollector<Self::Id>) -> Result<Next>;
+
+    /// The tuple and all that was anchored to it have been processed.
+    fn ack(&mut self, id: Self::Id) -> Result<()> {
+        Ok(())
+    }
+
+    /// Some of the tuple's tree failed, or may be lost.
+    fn fail(&mut self, id: Self::Id, reason: &FailReason) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called before the first `next`, and whenever the topology is activated again.
+    fn activate(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called when the topology is deactivated or killed. Acks and fails keep coming.
+    fn deactivate(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called soon after [`Context::waker`] is woken, even when `next` would not be.
+    fn wake(&mut self, out: &mut SpoutCollector<Self::Id>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once, last, also on an instance that is replaced after a fatal error.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a spout has after this call of `next`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Next {
+    /// There may be more: ask again at once.
+    More,
+    /// Nothing for now: ask again within 20 ms, or when the task is woken.
+    Idle,
+    /// The input is used up. It is asked again only after a `fail` or a wake, and the stream ends
+    /// once none of its tuples is pending.
+    Done,
+}
+
+/// Why a tuple's tree failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FailReason {
+    /// What happened.
+    pub kind: FailKind,
+    /// The component where it happened, if that is known.
+    pub component: Option<String>,
+    /// The start of that component's error, or nothing.
+    pub cause: String,
+}
+
+impl FailReason {
+    /// Whether the record itself may be to blame, so that its replay counts as a retry.
+    pub fn uses_retry(&self) -> bool {
+        matches!(self.kind, FailKind::Failed | FailKind::Crashed)
+    }
+}
+
+impl fmt::Display for FailReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind.name().replace('_', " "))?;
+        if let Some(component) = &self.component {
+            write!(f, " at {component:?}")?;
+        }
+        if self.cause.is_empty() { Ok(()) } else { write!(f, ": {}", self.cause) }
+    }
+}
+
+/// A spout's way to emit.
+///
+/// An emit that breaks the topology's declarations (an unknown stream, a wrong number of values) is
+/// fatal when the call returns. A tracked tuple that is too large fails.
+pub struct SpoutCollector<Id> {
+    pub(crate) outbox: Outbox,
+    pub(crate) trees: Trees<Id>,
+    /// The task being called.
+    pub(crate) task: TaskId,
+    pub(crate) fault: Option<Error>,
+}
+
+impl<Id> SpoutCollector<Id> {
+    /// Emits on the default stream, untracked: nothing tells the spout what became of it.
+    #[inline]
+    pub fn emit(&mut self, values: impl Values) {
+        values.lend(|values| self.send(self.outbox.default_stream(), None, None, values));
+    }
+
+    /// Emits on the default stream, and gives `id` back to `ack` or `fail`. With acking off, `ack`
+    /// follows as soon as the call returns.
+    #[inline]
+    pub fn emit_tracked(&mut self, id: Id, values: impl Values) {
+        values.lend(|values| self.send(self.outbox.default_stream(), None, Some(id), values));
+    }
+
+    /// Emits as `how` says, tracked if there is an `id`, and returns the tasks that were chosen.
+    pub fn emit_with(&mut self, how: Emit<'_>, id: Option<Id>, values: impl Values) -> &[TaskId] {
+        match values
+            .lend(|values| self.send(self.outbox.stream(how.stream), how.direct, id, values))
+        {
+            true => self.outbox.chosen_tasks(),
+            false => &[],
+        }
+    }
+
+    /// Sends a record that is bad, or has used up its retries, to the component's `__errors`
+    /// stream. With no subscriber, or if it fails on the way, it goes to the log.
+    pub fn reject(&mut self, record: Value, cause: impl fmt::Display) {
+        self.outbox.rejected += 1;
+        self.trees.reject(&mut self.outbox, self.task, Box::new((record, cause.to_string())));
+    }
+
+    /// The same clock as [`Context::now`], cheaper to read but up to 10 ms behind.
+    #[inline]
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.outbox.board.clock.pulse())
+    }
+
+    /// Returns whether the tuple went out.
+    fn send(
+        &mut self,
+        stream: Result<usize>,
+        direct: Option<TaskId>,
+        id: Option<Id>,
+        values: &[ValueRef<'_>],
+    ) -> bool {
+        let sent = stream.and_then(|stream| {
+            let address = Address { from: self.task, stream, direct, roots: &[] };
+            match id {
+                Some(id) => self.trees.plant(
+                    &mut self.outbox,
+                    address,
+                    Origin::Spout(id),
+                    |outbox, address| outbox.emit(address, values),
+                ),
+                None => self
+                    .outbox
+                    .emit(address, values)
+                    .map(drop)
+                    .or_else(|error| self.outbox.reject_output(address, values, error)),
+            }
+        });
+        let Err(error) = sent else { return true };
+        // Any other error has failed the tuple, and is no reason to stop the spout.
+        match error.kind() {
+            ErrorKind::Fatal => self.fault = Some(error),
+            _ => self.outbox.monitor().error(self.task, &error),
+        }
+        false
+    }
+}
+
+impl<Id> fmt::Debug for SpoutCollector<Id> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SpoutCollector").field("task", &self.task).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! Exact numbers, kept as the digits that they were written with.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use bigdecimal::{BigDecimal, ToPrimitive};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result};
+
+/// Comparing decimals takes time that grows faster than their length.
+const MAX_DECIMAL_CHARS: usize = 10_000;
+const MAX_EXPONENT_DIGITS: usize = 5;
+
+/// An exact number of any size, such as an amount of money. Parse it from text.
+///
+/// It keeps its spelling, so `1.50` prints as `1.50`, yet equals `1.5`.
+#[derive(Debug, Clone)]
+pub struct Decimal(Box<str>);
+
+/// A borrowed [`Decimal`].
+#[derive(Debug, Clone, Copy)]
+pub struct DecimalRef<'a>(Digits<'a>);
+
+#[derive(Debug, Clone, Copy)]
+enum Digits<'a> {
+    Text(&'a str),
+    Unsigned(u64),
+}
+
+impl Decimal {
+    /// Its digits, spelled as a JSON number.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn borrowed(&self) -> DecimalRef<'_> {
+        DecimalRef::trusted(&self.0)
+    }
+
+    pub(crate) fn from_integer(integer: impl fmt::Display) -> Self {
+        Self(integer.to_string().into())
+    }
+}
+
+impl<'a> DecimalRef<'a> {
+    /// `None` unless `text` is a JSON number within the limits.
+    pub(crate) fn checked(text: &'a str) -> Option<Self> {
+        let valid = within_limits(text)
+            && text.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+            && serde_json::from_str::<&RawValue>(text).is_ok_and(|raw| raw.get() == text);
+        valid.then_some(Self::trusted(text))
+    }
+
+    pub(crate) fn trusted(text: &'a str) -> Self {
+        Self(Digits::Text(text))
+    }
+
+    pub(crate) fn unsigned(number: u64) -> Self {
+        Self(Digits::Unsigned(number))
+    }
+
+    pub(crate) fn text(self) -> Cow<'a, str> {
+        match self.0 {
+            Digits::Text(text) => Cow::Borrowed(text),
+            Digits::Unsigned(number) => Cow::Owned(number.to_string()),
+        }
+    }
+
+    /// The same number, if it is whole and fits.
+    pub(crate) fn to_integer(self) -> Option<i128> {
+        let number = self.number();
+        // Outside this range it is a fraction or too large, and scaling it would be slow.
+        (-40..=0).contains(&number.fractional_digit_count()).then(|| number.to_i128())?
+    }
+
+    /// One spelling for all that are equal.
+    pub(crate) fn canonical(self) -> String {
+        let (digits, scale) = self.number().into_bigint_and_exponent();
+        format!("{digits}e{}", -scale)
+    }
+
+    fn number(self) -> BigDecimal {
+        BigDecimal::from_str(&self.text()).unwrap_or_default().normalized()
+    }
+}
+
+fn within_limits(text: &str) -> bool {
+    let exponent = text.split_once(['e', 'E']).map_or("", |(_, exponent)| exponent);
+    text.len() <= MAX_DECIMAL_CHARS
+        && exponent.trim_start_matches(['+', '-']).len() <= MAX_EXPONENT_DIGITS
+}
+
+impl FromStr for Decimal {
+    type Err = Error;
+
+    /// Anything else than a number gives an error that rejects the record.
+    fn from_str(text: &str) -> Result<Self> {
+        if !within_limits(text) {
+            return Err(Error::reject(format_args!(
+                "a decimal may have {MAX_DECIMAL_CHARS} characters, and {MAX_EXPONENT_DIGITS} \
+                 digits in its exponent"
+            )));
+        }
+        // Spellings such as `+1`, `.5` and `007` are numbers, though not JSON's.
+        let respelled = || Some(BigDecimal::from_str(text).ok()?.to_string());
+        (DecimalRef::checked(text).map(Decimal::from))
+            .or_else(|| DecimalRef::checked(&respelled()?).map(Decimal::from))
+            .ok_or_else(|| Error::reject(format_args!("{text:?} is not a decimal number")))
+    }
+}
+
+impl From<DecimalRef<'_>> for Decimal {
+    fn from(decimal: DecimalRef<'_>) -> Self {
+        Self(decimal.text().into())
+    }
+}
+
+impl PartialEq for Decimal {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 || self.borrowed().number() == other.borrowed().number()
+    }
+}
+
+impl Eq for Decimal {}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Display for DecimalRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Decimal {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn a_decimal_keeps_its_digits_and_compares_by_value() {
+        let long = "123456789012345678901234567890.123456789012345678901234567890";
+        assert_eq!(
+            ["1.50", long, "+1.5", "007"].map(|text| parse(text).0),
+            ["1.50", long, "1.5", "7"].map(Box::from)
+        );
+        assert_eq!(parse("1.50"), parse("15e-1"));
+        assert_ne!(parse(long), parse(&format!("{long}1")));
+        assert_eq!(parse("1.200e3").borrowed().to_integer(), Some(1200));
+        assert_eq!(parse("1.5").borrowed().to_integer(), None);
+    }
+
+    #[test]
+    fn what_is_no_number_or_is_too_long_is_refused() {
+        for text in ["", "1,5", "NaN", "1}", "\"1\"", "1e999999999", &"9".repeat(10_001)] {
+            assert!(text.parse::<Decimal>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Values as tagged bytes: lists and maps inside a batch, and grouping keys.
+//!
+//! A key's bytes, their hash and the way from hash to task are stored formats, since state is
+//! rescaled by them. The tests pin all three.
+
+use std::collections::BTreeMap;
+
+use super::{DecimalRef, Nested, NestedForm, Timestamp, ToValue, Value, ValueRef};
+
+/// How deep lists and maps may nest, which bounds every recursion over a peer's bytes.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+pub(crate) mod tag {
+    pub const NULL: u8 = 0;
+    pub const BOOL: u8 = 1;
+    pub const INT: u8 = 2;
+    pub const FLOAT: u8 = 3;
+    pub const DECIMAL: u8 = 4;
+    pub const TIMESTAMP: u8 = 5;
+    pub const STRING: u8 = 6;
+    pub const BYTES: u8 = 7;
+    pub const LIST: u8 = 8;
+    pub const MAP: u8 = 9;
+}
+
+/// Starts every key but a lone string. No UTF-8 text holds this byte.
+const COMPOSITE_KEY: u8 = 0xff;
+
+/// How numbers are written.
+#[derive(Clone, Copy, PartialEq)]
+enum Numbers {
+    AsGiven,
+    /// Equal integers give equal bytes whatever their type, and so do equal decimals.
+    ByValue,
+}
+
+/// The bytes that stand for a key. A lone string is its own key, so that the most common key
+/// needs no copy.
+#[inline]
+pub(crate) fn key<'a>(
+    mut values: impl ExactSizeIterator<Item = ValueRef<'a>>,
+    buffer: &'a mut Vec<u8>,
+) -> &'a [u8] {
+    let first = values.next();
+    if let (Some(ValueRef::String(text)), 0) = (first, values.len()) {
+        return text.as_bytes();
+    }
+    buffer.clear();
+    buffer.push(COMPOSITE_KEY);
+    first.into_iter().chain(values).for_each(|value| write(value, Numbers::ByValue, buffer));
+    buffer
+}
+
+#[inline]
+pub(crate) fn key_hash(key: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(key)
+}
+
+/// The key group of a hash: its place, scaled from 2^64 down to `groups`.
+#[inline]
+pub(crate) fn key_group(hash: u64, groups: u32) -> u32 {
+    ((u128::from(hash) * u128::from(groups)) >> 64) as u32
+}
+
+/// Which of `tasks` tasks owns a key group. Each owns a consecutive range.
+pub(crate) fn owner_of(group: u32, groups: u32, tasks: u32) -> u32 {
+    (u64::from(group) * u64::from(tasks) / u64::from(groups)) as u32
+}
+
+pub(crate) fn encode(nested: Nested<'_>, out: &mut Vec<u8>) {
+    write(ValueRef::Nested(nested), Numbers::AsGiven, out);
+}
+
+/// At least the length that [`encode`] gives, or `None` if it nests too deep.
+pub(crate) fn encoded_len(nested: Nested<'_>) -> Option<usize> {
+    fn len(value: &Value, depth: usize) -> Option<usize> {
+        let inner = |value| len(value, depth.checked_sub(1)?);
+        let content = match value {
+            Value::Decimal(decimal) => decimal.as_str().len(),
+            Value::String(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
+            Value::List(items) => items.iter().map(inner).sum::<Option<usize>>()?,
+            Value::Map(entries) => (entries.iter())
+                .map(|(key, value)| Some(4 + key.len() + inner(value)?))
+                .sum::<Option<usize>>()?,
+            _ => 4,
+        };
+        Some(5 + content)
+    }
+    match nested.0 {
+        NestedForm::Owned(value) => len(value, MAX_DEPTH),
+        NestedForm::Encoded(bytes) => Some(bytes.len()),
+    }
+}
+
+fn write(value: ValueRef<'_>, numbers: Numbers, out: &mut Vec<u8>) {
+    fn word(tag: u8, word: u64, out: &mut Vec<u8>) {
+        out.push(tag);
+        out.extend(word.to_le_bytes());
+    }
+    fn count(count: usize, out: &mut Vec<u8>) {
+        out.extend((count as u32).to_le_bytes());
+    }
+    fn sized(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
+        out.push(tag);
+        count(bytes.len(), out);
+        out.extend(bytes);
+    }
+    let by_value = numbers == Numbers::ByValue;
+    match value {
+        ValueRef::Null => out.push(tag::NULL),
+        ValueRef::Bool(value) => out.extend([tag::BOOL, value.into()]),
+        ValueRef::Int(value) => word(tag::INT, value as u64, out),
+        ValueRef::Float(value) if by_value && value.fract() == 0.0 => {
+            let digits = format!("{value:.0}");
+            write(ValueRef::Decimal(DecimalRef::trusted(&digits)), numbers, out);
+        }
+        ValueRef::Float(value) if by_value && value.is_nan() => word(tag::FLOAT, 0x7ff8 << 48, out),
+        ValueRef::Float(value) => word(tag::FLOAT, value.to_bits(), out),
+        ValueRef::Decimal(value) if by_value => {
+            match value.to_integer().and_then(|integer| i64::try_from(integer).ok()) {
+                Some(integer) => word(tag::INT, integer as u64, out),
+                None => sized(tag::DECIMAL, value.canonical().as_bytes(), out),
+            }
+        }
+        ValueRef::Decimal(value) => sized(tag::DECIMAL, value.text().as_bytes(), out),
+        ValueRef::Timestamp(value) => word(tag::TIMESTAMP, value.unix_micros() as u64, out),
+        ValueRef::String(value) => sized(tag::STRING, value.as_bytes(), out),
+        ValueRef::Bytes(value) => sized(tag::BYTES, value, out),
+        ValueRef::Nested(Nested(NestedForm::Encoded(bytes))) if !by_value => out.extend(bytes),
+        ValueRef::Nested(nested) => match &*nested.value() {
+            Value::List(items) => {
+                out.push(tag::LIST);
+                count(items.len(), out);
+                items.iter().for_each(|item| write(item.to_value(), numbers, out));
+            }
+            Value::Map(entries) => {
+                out.push(tag::MAP);
+                count(entries.len(), out);
+                for (key, value) in entries {
+                    count(key.len(), out);
+                    out.extend(key.as_bytes());
+                    write(value.to_value(), numbers, out);
+                }
+            }
+            other => write(other.to_value(), numbers, out),
+        },
+    }
+}
+
+/// `None` unless `bytes` are exactly one encoded value.
+pub(crate) fn decode(bytes: &[u8]) -> Option<Value> {
+    let mut reader = Reader(bytes);
+    reader.value(MAX_DEPTH).filter(|_| reader.0.is_empty())
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn value(&mut self, depth: usize) -> Option<Value> {
+        Some(match self.array::<1>()?[0] {
+            tag::NULL => Value::Null,
+            tag::BOOL => Value::Bool(self.array::<1>()?[0] != 0),
+            tag::INT => Value::Int(i64::from_le_bytes(self.array()?)),
+            tag::FLOAT => Value::Float(f64::from_le_bytes(self.array()?)),
+            tag::DECIMAL => Value::Decimal(DecimalRef::checked(self.text()?)?.into()),
+            tag::TIMESTAMP => {
+                Timestamp::from_unix_micros(i64::from_le_bytes(self.array()?))?.into()
+            }
+            tag::STRING => self.text()?.into(),
+            tag::BYTES => Value::Bytes(self.sized()?.into()),
+            tag::LIST => {
+                let items = (0..self.count()?).map(|_| self.value(depth.checked_sub(1)?));
+                Value::List(items.collect::<Option<_>>()?)
+            }
+            tag::MAP => {
+                let entries = (0..self.count()?)
+                    .map(|_| Some((self.text()?.into(), self.value(depth.checked_sub(1)?)?)));
+                Value::Map(entries.collect::<Option<BTreeMap<_, _>>>()?)
+            }
+            _ => return None,
+        })
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    fn count(&mut self) -> Option<usize> {
+        Some(u32::from_le_bytes(self.array()?) as usize)
+    }
+
+    fn sized(&mut self) -> Option<&'a [u8]> {
+        let len = self.count()?;
+        self.0.split_off(..len)
+    }
+
+    fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.sized()?).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Decimal, Values};
+
+    fn key_of(values: impl Values) -> Vec<u8> {
+        values.lend(|values| key(values.iter().copied(), &mut Vec::new()).to_vec())
+    }
+
+    #[test]
+    fn key_bytes_hashes_and_owners_never_change() {
+        let price: Decimal = "1.50".parse().unwrap();
+        let list = Value::List(vec![Value::Null, true.into(), 0.5.into()]);
+        assert_eq!(key_of(("word",)), b"word");
+        assert_eq!(hex::encode(key_of((7, "a"))), "ff020700000000000000060100000061");
+        assert_eq!(hex::encode(key_of((price,))), "ff04050000003135652d31");
+        assert_eq!(hex::encode(key_of((list,))), "ff080300000000010103000000000000e03f");
+        // XXH3's published hash of no bytes.
+        assert_eq!(key_hash(b""), 0x2d06_8005_38d3_94c2);
+        assert_eq!(key_group(0x2d06_8005_38d3_94c2, 1024), 180);
+        assert_eq!([0, 341, 342, 1023].map(|group| owner_of(group, 1024, 3)), [0, 0, 1, 2]);
+    }
+
+    #[test]
+    fn an_integer_is_one_key_whatever_its_type() {
+        let decimal = |text: &str| text.parse::<Decimal>().unwrap();
+        for same in [key_of((5u8,)), key_of((5.0,)), key_of((decimal("5.00"),))] {
+            assert_eq!(same, key_of((5i64,)));
+        }
+        assert_eq!(key_of((-0.0,)), key_of((0,)));
+        assert_eq!(key_of((1u64 << 63,)), key_of((2f64.powi(63),)));
+        assert_ne!(key_of(("5",)), key_of((5,)));
+        assert_ne!(key_of(("ab", "c")), key_of(("a", "bc")));
+    }
+
+    #[test]
+    fn whatever_may_be_emitted_can_be_read_and_no_deeper() {
+        let nest = |depth| (0..depth).fold(Value::Null, |inner, _| Value::List(vec![inner]));
+        for (value, fits) in [(nest(MAX_DEPTH), true), (nest(MAX_DEPTH + 1), false)] {
+            let nested = Nested(NestedForm::Owned(&value));
+            let mut bytes = Vec::new();
+            encode(nested, &mut bytes);
+            assert_eq!(encoded_len(nested).is_some_and(|len| len >= bytes.len()), fits);
+            assert_eq!(decode(&bytes).is_some(), fits);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Instants, to the microsecond.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// An instant between the years -9999 and 9999, to the microsecond. As text it is RFC 3339.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(i64);
+
+impl Timestamp {
+    /// The system clock's time.
+    pub fn now() -> Self {
+        Self(jiff::Timestamp::now().as_microsecond())
+    }
+
+    /// `None` outside the range of years.
+    pub fn from_unix_micros(micros: i64) -> Option<Self> {
+        jiff::Timestamp::from_microsecond(micros).ok().map(|_| Self(micros))
+    }
+
+    /// Microseconds since the start of 1970, UTC.
+    pub fn unix_micros(self) -> i64 {
+        self.0
+    }
+}
+
+impl FromStr for Timestamp {
+    type Err = Error;
+
+    /// Text that is no RFC 3339 time with an offset gives an error that rejects the record.
+    fn from_str(text: &str) -> Result<Self> {
+        let instant = jiff::Timestamp::from_str(text).map_err(Error::reject)?;
+        Ok(Self(instant.as_microsecond()))
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        jiff::Timestamp::from_microsecond(self.0).unwrap_or_default().fmt(f)
+    }
+}

@@ -1,0 +1,183 @@
+//! The worker's side of its connection to the supervisor, which it finds again after a restart.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use storm_topology::metrics::{ExecutorState, WorkerReport};
+use storm_topology::protocol::{self, FromWorker, Launch, Orders, ToWorker};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+const REDIAL_EVERY: Duration = Duration::from_millis(100);
+/// For connecting, and again for the first orders.
+const ANSWER_TIME: Duration = Duration::from_secs(2);
+/// How often reports go for the first while, until every executor has opened.
+const STARTING_INTERVAL: Duration = Duration::from_millis(100);
+const STARTING_TIME_MS: u64 = 10_000;
+
+pub(super) enum Event {
+    Orders(Orders),
+    Stop {
+        drain: bool,
+        within: Duration,
+    },
+    /// No supervisor has answered for the orphan timeout.
+    Orphaned,
+}
+
+pub(super) struct Control {
+    events: mpsc::Receiver<Event>,
+    finishing: watch::Sender<bool>,
+    task: JoinHandle<()>,
+}
+
+impl Control {
+    pub fn start(
+        launch: &Launch,
+        report: impl Fn() -> WorkerReport + Send + Sync + 'static,
+    ) -> Self {
+        let (sender, events) = mpsc::channel(16);
+        let finishing = watch::Sender::new(false);
+        let line = Line {
+            control_file: launch.control_file.clone(),
+            secret: launch.control_secret.clone(),
+            patience: Duration::from_millis(launch.orphan_timeout_ms),
+            report: Box::new(report),
+            events: sender,
+            finishing: finishing.subscribe(),
+        };
+        Self { events, finishing, task: tokio::spawn(line.keep()) }
+    }
+
+    pub async fn next(&mut self) -> Event {
+        match self.events.recv().await {
+            Some(event) => event,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Sends a last report, if a supervisor is there to take it.
+    pub async fn finish(&mut self) {
+        self.finishing.send_replace(true);
+        self.events.close();
+        let _ = (&mut self.task).await;
+    }
+}
+
+struct Line {
+    control_file: PathBuf,
+    secret: String,
+    patience: Duration,
+    report: Box<dyn Fn() -> WorkerReport + Send + Sync>,
+    events: mpsc::Sender<Event>,
+    finishing: watch::Receiver<bool>,
+}
+
+impl Line {
+    async fn keep(self) {
+        let mut waited = Duration::ZERO;
+        while !*self.finishing.borrow() {
+            let began = Instant::now();
+            let mut answered = false;
+            match self.converse(&mut answered).await {
+                Ok(()) => return,
+                Err(error) if answered => {
+                    tracing::info!("lost the supervisor, and waiting for it: {error}");
+                    waited = Duration::ZERO;
+                }
+                // Capped, so that a frozen machine does not use up the patience.
+                Err(_) => waited += began.elapsed().min(ANSWER_TIME) + REDIAL_EVERY,
+            }
+            if waited >= self.patience {
+                let _ = self.events.send(Event::Orphaned).await;
+                return;
+            }
+            sleep(REDIAL_EVERY).await;
+        }
+    }
+
+    /// Returns `Ok` after the last report. Whatever has taken over a dead supervisor's port sends
+    /// no orders, so it does not count as having `answered`.
+    async fn converse(&self, answered: &mut bool) -> io::Result<()> {
+        let address: std::net::SocketAddr = std::fs::read_to_string(&self.control_file)?
+            .trim()
+            .parse()
+            .map_err(io::Error::other)?;
+        let socket = timeout(ANSWER_TIME, TcpStream::connect(address)).await??;
+        socket.set_nodelay(true)?;
+        let (reader, writer) = socket.into_split();
+        tokio::select! {
+            ended = self.listen(reader, answered) => ended,
+            ended = self.speak(writer) => ended,
+        }
+    }
+
+    async fn listen(&self, reader: OwnedReadHalf, answered: &mut bool) -> io::Result<()> {
+        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+        loop {
+            line.clear();
+            let mut limited = (&mut reader).take(protocol::MAX_LINE_BYTES as u64);
+            let patience = if *answered { Duration::MAX } else { ANSWER_TIME };
+            timeout(patience, limited.read_until(b'\n', &mut line)).await??;
+            if !line.ends_with(b"\n") {
+                return Err(io::Error::other("the connection ended"));
+            }
+            let event = match serde_json::from_slice(&line)? {
+                ToWorker::Orders(orders) => Event::Orders(orders),
+                ToWorker::Stop { drain, deadline_ms } => Event::Stop {
+                    drain,
+                    within: Duration::from_millis(deadline_ms.min(u32::MAX.into())),
+                },
+                ToWorker::Unknown => continue,
+            };
+            *answered = true;
+            // A worker that is already closing takes no more orders.
+            let _ = self.events.send(event).await;
+        }
+    }
+
+    async fn speak(&self, mut writer: OwnedWriteHalf) -> io::Result<()> {
+        let mut finishing = self.finishing.clone();
+        let (version, secret, pid) = (protocol::VERSION, self.secret.clone(), std::process::id());
+        send(&mut writer, &FromWorker::Hello { version, secret, pid }).await?;
+        loop {
+            let last = *finishing.borrow_and_update();
+            let report = (self.report)();
+            let starting = report.uptime_ms < STARTING_TIME_MS
+                && report
+                    .executors
+                    .iter()
+                    .any(|executor| executor.state == ExecutorState::Starting);
+            send(&mut writer, &FromWorker::Report(report)).await?;
+            if last {
+                return writer.shutdown().await;
+            }
+            let interval = Duration::from_millis(protocol::REPORT_INTERVAL_MS);
+            let _ =
+                timeout(if starting { STARTING_INTERVAL } else { interval }, finishing.changed())
+                    .await;
+        }
+    }
+}
+
+async fn send(writer: &mut OwnedWriteHalf, message: &FromWorker) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    writer.write_all(&line).await
+}
+
+/// Takes every child along, for a worker with no supervisor left to do that. Only the leader of a
+/// group may: any other group holds processes that are not this worker's.
+pub(super) fn kill_own_process_group() {
+    use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
+    if getpgrp() == getpid()
+        && let Err(error) = kill_current_process_group(Signal::KILL)
+    {
+        tracing::warn!("cannot end this worker's children: {error}");
+    }
+}

@@ -1,0 +1,187 @@
+//! One worker of a cluster: its executors, its links to the other workers, and its supervisor.
+
+mod control;
+mod log_file;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::assignment::Epoch;
+use storm_topology::metrics::WorkerReport;
+use storm_topology::protocol::{Launch, Orders};
+use storm_topology::spec::TopologySpec;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use self::control::{Control, Event};
+use crate::engine::clock::Clock;
+use crate::engine::plan::{ExecutorId, Plan, Site};
+use crate::engine::random_seed;
+use crate::engine::switchboard::Switchboard;
+use crate::engine::threads::Engine;
+use crate::net::mesh::{Identity, Mesh};
+use crate::{TopologyBuilder, logging};
+
+/// What close hooks get when the supervisor has set no deadline.
+const CLOSE_TIME: Duration = Duration::from_secs(3);
+/// The share of a stop's time in which tuples may still move. Close hooks get the rest.
+const DRAIN_SHARE: f64 = 0.75;
+/// For each of the last words: to the peers, and to the supervisor.
+const FAREWELL_TIME: Duration = Duration::from_secs(2);
+const CORES_PER_NETWORK_THREAD: usize = 4;
+
+pub(crate) fn serve(
+    launch: Launch,
+    build: impl FnOnce(&TopologySpec) -> Result<TopologyBuilder, String>,
+) -> Result<(), String> {
+    let code = build(&launch.spec)?.code_for(&launch.spec)?;
+    let assignment = &launch.orders.assignment;
+    let place =
+        assignment.workers.get(launch.worker as usize).and_then(|worker| worker.place.as_ref());
+    let me = Identity {
+        cluster_id: launch.cluster_id.clone(),
+        topology_id: launch.topology_id.clone(),
+        generation: assignment.generation,
+        worker: launch.worker,
+        epoch: place.ok_or("this worker has no place in its assignment")?.epoch,
+    };
+    let site = Site {
+        topology_id: launch.topology_id.clone(),
+        resources_dir: launch.resources_dir.clone(),
+        scratch_dir: launch.scratch_dir.clone(),
+        local: false,
+    };
+    let plan =
+        Plan::new(site, &launch.spec, &launch.layout, Some((assignment, launch.worker as usize)))?;
+    let board = Switchboard::new(plan, Clock::system());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(cores.div_ceil(CORES_PER_NETWORK_THREAD).min(board.plan.worker_count))
+        .thread_name("network")
+        .enable_all()
+        .build()
+        .map_err(|error| format!("cannot start the network thread: {error}"))?;
+    let served = runtime.block_on(async {
+        let listener = (TcpListener::bind(launch.listen).await)
+            .map_err(|error| format!("cannot listen on {}: {error}", launch.listen))?;
+        tracing::info!(
+            "worker {} of {} listens on {}",
+            launch.worker,
+            launch.topology_id,
+            launch.listen
+        );
+        tokio::spawn(log_file::keep_rotating(launch.log_file.clone()));
+        logging::set_levels(&launch.orders.log_levels);
+        let generation = me.generation;
+        let mesh = Mesh::start(listener, &board, me, assignment.clone());
+        let engine = Engine::start(board.clone(), code)
+            .map_err(|error| format!("cannot start an executor: {error}"))?;
+        let engine = Arc::new(engine);
+        let control = Control::start(&launch, reporter(engine.clone()));
+        let worker = Worker { engine, mesh, control, generation };
+        worker.obey(launch.orders.clone());
+        worker.run().await
+    });
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    served
+}
+
+fn reporter(engine: Arc<Engine>) -> impl Fn() -> WorkerReport + Send + Sync + 'static {
+    let incarnation = random_seed(&engine.board.clock, ExecutorId(0));
+    move || {
+        let board = &engine.board;
+        let links = (0u32..).zip(&board.links);
+        let down = links.filter(|(worker, link)| {
+            *worker as usize != board.plan.worker && link.session().is_none()
+        });
+        WorkerReport {
+            incarnation,
+            uptime_ms: board.clock.now().as_millis() as u64,
+            executors: engine.reports(),
+            unreachable: down.map(|(worker, _)| worker).collect(),
+            hung: engine.hung(),
+        }
+    }
+}
+
+struct Worker {
+    engine: Arc<Engine>,
+    mesh: Mesh,
+    control: Control,
+    generation: Epoch,
+}
+
+impl Worker {
+    fn obey(&self, orders: Orders) {
+        self.engine.set_active(orders.active);
+        logging::set_levels(&orders.log_levels);
+        if orders.assignment.generation == self.generation {
+            self.mesh.reassign(orders.assignment);
+        }
+    }
+
+    async fn run(mut self) -> Result<(), String> {
+        let mut terminate = signal(SignalKind::terminate()).map_err(|error| error.to_string())?;
+        let engine = self.engine.clone();
+        let halted = async {
+            while engine.halted().is_none() {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        };
+        tokio::pin!(halted);
+        let (drain, within) = loop {
+            tokio::select! {
+                event = self.control.next() => match event {
+                    Event::Orders(orders) => self.obey(orders),
+                    Event::Stop { drain, within } => break (drain, within),
+                    Event::Orphaned => {
+                        tracing::warn!("the node is gone, so this worker stops");
+                        self.engine.stop(CLOSE_TIME).await;
+                        control::kill_own_process_group();
+                        return Ok(());
+                    }
+                },
+                _ = terminate.recv() => break (false, CLOSE_TIME),
+                () = &mut halted => break (false, CLOSE_TIME),
+            }
+        };
+        self.stop(drain, within).await;
+        engine.halted().map_or(Ok(()), Err)
+    }
+
+    async fn stop(&mut self, drain: bool, within: Duration) {
+        let mut deadline = Instant::now() + within;
+        if drain && self.drain(within.mul_f64(DRAIN_SHARE), &mut deadline).await {
+            // Leaving first lets the peers finish, however long this worker's close hooks take.
+            let _ =
+                timeout_at(deadline.min(Instant::now() + FAREWELL_TIME), self.mesh.leave()).await;
+        } else if drain {
+            tracing::warn!("stopping with tuples still in flight");
+        }
+        self.engine.stop(deadline.saturating_duration_since(Instant::now())).await;
+        let _ = timeout(FAREWELL_TIME, self.control.finish()).await;
+        tracing::info!("stopped");
+    }
+
+    /// Returns whether every executor finished. An order to stop at once may bring `deadline` in.
+    async fn drain(&mut self, within: Duration, deadline: &mut Instant) -> bool {
+        tracing::info!("draining");
+        let engine = self.engine.clone();
+        let mut draining = std::pin::pin!(engine.drain(within));
+        loop {
+            tokio::select! {
+                finished = &mut draining => return finished,
+                event = self.control.next() => match event {
+                    Event::Orders(orders) => self.obey(orders),
+                    Event::Stop { drain: false, within } => {
+                        *deadline = (*deadline).min(Instant::now() + within);
+                        return false;
+                    }
+                    Event::Stop { .. } | Event::Orphaned => {}
+                },
+            }
+        }
+    }
+}
