@@ -14,6 +14,8 @@ use crate::error::ApiError;
 
 /// A request with JSON in it is a few names and numbers.
 const MAX_JSON_BYTES: usize = 64 << 10;
+/// Many clients read no reply until they have sent all, so some excess is read and thrown away.
+const MAX_DISCARDED_BYTES: usize = 32 << 20;
 /// How long a client has to send a body that is read whole.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -50,13 +52,18 @@ pub fn flag(name: &str, value: Option<&str>) -> Result<bool, ApiError> {
 
 pub async fn whole(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let read = async {
-        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
-        while let Some(chunk) = chunks.next().await {
+        let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
+        while size <= limit + MAX_DISCARDED_BYTES
+            && let Some(chunk) = chunks.next().await
+        {
             let chunk = chunk.map_err(|e| ApiError::invalid(format!("the body broke off: {e}")))?;
-            if bytes.len() + chunk.len() > limit {
-                return Err(ApiError::too_large(format!("the body is over {limit} bytes")));
+            size += chunk.len();
+            if size <= limit {
+                bytes.extend_from_slice(&chunk);
             }
-            bytes.extend(chunk);
+        }
+        if size > limit {
+            return Err(ApiError::too_large(format!("the body is over {limit} bytes")));
         }
         Ok(bytes.into())
     };

@@ -98,15 +98,20 @@ pub struct LogConfig {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, default)]
+#[serde(deny_unknown_fields)]
 pub struct LoggerLevel {
     /// In a request, null puts the logger back to its usual level.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required)]
     pub target_level: Option<String>,
     /// The level after the timeout. Ignored in a request.
+    #[serde(default)]
     pub reset_level: String,
     /// In seconds. 0 for none.
+    #[serde(default)]
     pub timeout: u32,
     /// When it times out, in milliseconds since 1970, or 0. Ignored in a request.
+    #[serde(default)]
     pub timeout_epoch: u64,
 }
 

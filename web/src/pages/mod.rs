@@ -3,6 +3,8 @@
 pub mod cluster;
 pub mod format;
 mod numbers;
+#[cfg(test)]
+mod tests;
 pub mod topology;
 mod workers;
 

@@ -1,0 +1,97 @@
+//! Merging the nodes' parts, in cases that real processes reach only by luck.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use storm_scheduler::simulation::{Simulation, spec};
+use storm_scheduler::stats::{Part, StatsStore, Window, WorkerStatus};
+use storm_topology::assignment::NodeId;
+use storm_topology::metrics::{ExecutorReport, InputStats, WorkerReport};
+
+use super::Snapshot;
+use super::topology::Merged;
+use crate::{ApiError, View};
+
+/// The spout `c0` and the bolt's executor `[5-6]` on `n1`, and `[3-4]` on `n2`.
+fn cluster() -> Simulation {
+    let mut cluster = Simulation::default();
+    (0..3).for_each(|_| _ = cluster.join(1, &[]));
+    cluster.submit(&spec("job", 2, &[1, 2])).unwrap();
+    cluster.run(Duration::from_secs(1));
+    cluster
+}
+
+/// From a node on which `[3-4]` has executed for `busy_ms` out of ten seconds, a millisecond a
+/// tuple, and has had five ticks.
+fn part(cluster: &Simulation, busy_ms: u64, still_there: bool) -> Part {
+    let topology = cluster.state.topology("job").unwrap();
+    let mut executor: ExecutorReport = serde_json::from_value(json!({
+        "tasks": { "first": 3, "last": 4 }, "component": "c1", "state": "backpressure",
+        "stats": { "inputs": [{ "component": "__system", "stream": "__tick", "executed": 5 }] },
+        "queued": 7, "queue_fill": 0.5, "pending": 0, "errors": [], "custom": { "hits": 2.0 },
+    }))
+    .unwrap();
+    let mut input = InputStats { stream: "default".into(), executed: busy_ms, ..<_>::default() };
+    input.execute_latency.record(Duration::from_millis(1), busy_ms);
+    executor.stats.inputs.push(input);
+    let report = WorkerReport { uptime_ms: 10_000, executors: vec![executor], ..<_>::default() };
+    let status = WorkerStatus {
+        topology_id: topology.id.clone(),
+        worker: 1,
+        epoch: topology.seats[1].epoch,
+        phase: "running".into(),
+        error: Some((busy_ms, "x".repeat(300))),
+        report: Some(Arc::new(report)),
+        ..WorkerStatus::default()
+    };
+    let mut store = StatsStore::default();
+    store.observe(&cluster.state, vec![status], cluster.now());
+    if !still_there {
+        store.observe(&cluster.state, Vec::new(), cluster.now());
+    }
+    store.part(&topology.id, cluster.now())
+}
+
+fn page(cluster: &Simulation, parts: [Result<Part, ApiError>; 3], system_streams: bool) -> Value {
+    let view =
+        View { node: NodeId(0), cluster_id: String::new(), leader: None, members: <_>::default() };
+    let snapshot = Snapshot { state: Arc::new(cluster.state.clone()), view, now_ms: 0 };
+    let (topology, spec) = (snapshot.topology("job").unwrap(), Err(ApiError::internal("lost")));
+    let parts = snapshot.state.nodes().zip(parts).collect();
+    let page =
+        Merged::new(&snapshot, topology, spec, parts, Window::AllTime, system_streams).page();
+    let json = serde_json::to_value(&page).unwrap();
+    assert_eq!(serde_json::from_value::<crate::api::TopologyPage>(json.clone()).unwrap(), page);
+    json
+}
+
+#[test]
+fn a_moved_executor_keeps_its_counts_and_has_the_capacity_of_its_present_node() {
+    let cluster = cluster();
+    let parts =
+        || [Part::default(), part(&cluster, 2500, true), part(&cluster, 9000, false)].map(Ok);
+    let shown = page(&cluster, parts(), false);
+    let (bolt, executor) = (&shown["bolts"][0], &shown["executorStats"][1]);
+    for row in [bolt, executor] {
+        let figures = ["executed", "executeLatency", "capacity", "queueFill"].map(|it| &row[it]);
+        assert_eq!(json!(figures), json!([11_500, "1.000", "0.250", 0.5]));
+    }
+    let figures = ["id", "host", "state", "metrics"].map(|key| &executor[key]);
+    assert_eq!(json!(figures), json!(["[3-4]", "n2", "backpressure", { "hits": 2.0 }]));
+    assert_eq!(page(&cluster, parts(), true)["bolts"][0]["executed"], 11_510);
+
+    // The crash is an error of the bolt that the worker ran, and not of the spout.
+    assert_eq!((&bolt["lastError"], &bolt["errorHost"]), (&json!("x".repeat(200)), &json!("n3")));
+    assert_eq!(shown["spouts"][0]["lastError"], "");
+}
+
+#[test]
+fn a_page_says_what_it_lacks() {
+    let parts = [Ok(Part::default()), Err(ApiError::unavailable("no answer")), Ok(Part::default())];
+    let shown = page(&cluster(), parts, false);
+    let lacks = ["its config is unknown: lost", "node n2:80's counts are missing: no answer"];
+    assert_eq!((&shown["incomplete"], &shown["stale"]), (&json!(lacks), &json!(true)));
+    assert_eq!([0, 1].map(|index| &shown["workers"][index]["state"]), ["assigned", "unknown"]);
+    assert_eq!(shown["bolts"][0]["executeLatency"], "0");
+}
