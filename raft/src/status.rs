@@ -67,7 +67,7 @@ impl Raft {
         }
     }
 
-    fn leader(&self, metrics: &Metrics) -> Option<NodeId> {
+    pub(crate) fn leader(&self, metrics: &Metrics) -> Option<NodeId> {
         let contact = self.contact(metrics);
         let current = match contact.leader == Some(metrics.id) {
             true => leads_a_quorum(metrics),

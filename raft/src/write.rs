@@ -65,7 +65,7 @@ impl Raft {
 
     /// A leader that has just heard from a majority, and the index that it had committed.
     async fn find_leader(&self, start: Instant) -> Result<(NodeId, u64), Error> {
-        let mut census = None;
+        let (mut census, mut has_failed) = (None, false);
         loop {
             let metrics = self.metrics();
             if let Err(fatal) = &metrics.running_state {
@@ -73,6 +73,15 @@ impl Raft {
             }
             if self.contact(&metrics).at.elapsed() > ELECTION_WAIT || start.elapsed() > PATIENCE {
                 return Err(Error::NoQuorum);
+            }
+            if census.is_none_or(|at: Instant| at.elapsed() > PROBE_TIMEOUT)
+                && (has_failed || self.leader(&metrics).is_none())
+            {
+                if self.most_voters_are_down(&metrics).await {
+                    self.disprove_quorum();
+                    return Err(Error::NoQuorum);
+                }
+                census = Some(Instant::now());
             }
             let (leader, wait) = (metrics.current_leader, self.0.core.wait(None));
             let index = tokio::select! {
@@ -82,13 +91,7 @@ impl Raft {
             if let Some(found) = leader.zip(index) {
                 return Ok(found);
             }
-            if census.is_none_or(|at: Instant| at.elapsed() > PROBE_TIMEOUT) {
-                if self.most_voters_are_down(&metrics).await {
-                    self.disprove_quorum();
-                    return Err(Error::NoQuorum);
-                }
-                census = Some(Instant::now());
-            }
+            has_failed = true;
             sleep(POLL).await;
         }
     }

@@ -26,6 +26,11 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(30);
 /// A `storm.yaml` from a Storm cluster may hold the passwords of its daemons.
 const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "credential", "auth.payload"];
 
+tokio::task_local! {
+    /// Whether the request being served is a read for which this node could not catch up.
+    pub static STALE_READ: bool;
+}
+
 pub struct Api(pub Arc<Node>);
 
 impl From<ChangeError> for ApiError {
@@ -53,7 +58,7 @@ impl Backend for Api {
         View {
             node,
             cluster_id: format!("{:016x}", raft.cluster_id()),
-            leader: status.leader.map(NodeId),
+            leader: status.leader.map(NodeId).filter(|_| !STALE_READ.try_get().unwrap_or(false)),
             members: status.members.into_iter().map(member).collect(),
         }
     }

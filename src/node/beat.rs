@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::nag::Nag;
 use super::peers::Peer;
-use super::rpc::{Call, Greeting, Standing};
+use super::rpc::{Beat, Call, Greeting, Standing};
 use super::{Node, Stop};
 
 const JOINING_INTERVAL: Duration = Duration::from_millis(100);
@@ -46,7 +46,10 @@ impl Node {
                     }
                     known_leader = Some(leader);
                 }
-                Ok((_, Standing::Admitted)) => nag.warn("still catching up with the leader"),
+                Ok((_, Standing::Admitted)) => nag.warn(format_args!(
+                    "waiting to catch up and get a seat; can the leader reach {}?",
+                    self.address
+                )),
                 Ok((_, Standing::Removed)) if seated => return Ok(Stop::Removed),
                 Ok((_, Standing::Removed)) => bail!(
                     "this node was removed from its cluster; empty {} to join as a new node",
@@ -67,15 +70,15 @@ impl Node {
         raft: &Raft,
         info: &NodeInfo,
     ) -> anyhow::Result<(Peer, Standing)> {
-        let leader = match self.leader() {
-            Some(leader) => leader,
-            None => self.search(raft).await?,
+        let (leader, following) = match self.leader() {
+            Some(leader) => (leader, true),
+            None => (self.search(raft).await?, false),
         };
-        let (heartbeat, info) = (self.heartbeat(), info.clone());
+        let beat = Beat { heartbeat: self.heartbeat(), info: info.clone(), following };
         let standing = if leader.id == Some(self.id) {
-            self.hear(heartbeat, info).await
+            self.hear(beat).await
         } else {
-            self.peers.call(&leader, &Call::Beat { heartbeat, info }, BEAT_TIMEOUT).await
+            self.peers.call(&leader, &Call::Beat(beat), BEAT_TIMEOUT).await
         };
         let standing = standing.with_context(|| format!("the leader at {}", leader.address))?;
         Ok((leader, standing))

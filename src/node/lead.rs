@@ -4,26 +4,30 @@
 //! and Raft drops whichever member has no record.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use storm_raft::Raft;
-use storm_scheduler::{Action, Heartbeat, Nimbus, NodeInfo, Now, TICK_INTERVAL};
+use storm_scheduler::{Action, Nimbus, NodeInfo, Now, TICK_INTERVAL};
 use storm_topology::assignment::NodeId;
 
 use super::Node;
 use super::nag::Nag;
 use super::peers::{HELLO_TIMEOUT, Peer};
-use super::rpc::{Call, Greeting, Standing};
+use super::rpc::{Beat, Call, Greeting, Standing};
 use super::state::{command, outcome, unix_ms};
 
 const FOLLOWER_POLL: Duration = Duration::from_millis(100);
+/// Shorter than any silence after which Nimbus counts a node as lost.
+const DEAF_AFTER: Duration = Duration::from_millis(2500);
 
 #[derive(Default)]
 pub struct Leadership {
     /// Begun anew in each term, once this node's state is current.
     nimbus: Mutex<Option<(u64, Nimbus)>>,
+    /// When another node's heartbeat last came.
+    last_called: Mutex<Option<Instant>>,
     /// Raft changes its membership one step at a time.
     changing_members: tokio::sync::Mutex<()>,
 }
@@ -68,10 +72,20 @@ impl Node {
 
     /// Apart from Nimbus, so that a slow change of voters delays no failover.
     pub async fn tend_members(self: Arc<Self>, raft: Raft) {
-        let mut nag = Nag::default();
+        let (mut nag, mut leading_since) = (Nag::default(), Instant::now());
         loop {
+            let slept = Instant::now();
             tokio::time::sleep(2 * TICK_INTERVAL).await;
-            if self.nimbus(&raft).is_none() {
+            if self.nimbus(&raft).is_none() || slept.elapsed() > DEAF_AFTER / 2 {
+                leading_since = Instant::now();
+                continue;
+            }
+            // Voters that answer its calls but never call cannot reach it. Were it to lead on, it
+            // would count them all as lost.
+            let called = self.leadership.last_called.lock().unwrap_or(leading_since);
+            if called.max(leading_since).elapsed() > DEAF_AFTER && raft.hand_over().await.is_some()
+            {
+                tracing::warn!("handed leadership over, since no other node can reach this one");
                 continue;
             }
             match self.tend_once(&raft).await {
@@ -93,13 +107,18 @@ impl Node {
     /// Takes in a node's heartbeat, and brings its record and its membership up to date.
     pub async fn hear(
         self: &Arc<Self>,
-        heartbeat: Heartbeat,
-        info: NodeInfo,
+        Beat { heartbeat, info, following }: Beat,
     ) -> anyhow::Result<Standing> {
         let (raft, id) = (self.raft()?, heartbeat.node);
         ensure!(self.nimbus(raft).is_some(), "it does not lead any more");
         let state = self.state.get();
-        let member = raft.status().members.remove(&id.0);
+        if id != self.id {
+            *self.leadership.last_called.lock() = Some(Instant::now());
+        }
+        let mut others = raft.status().members;
+        let member = others.remove(&id.0);
+        // Until the node that it replaces is out, one more failure could cost the quorum.
+        let has_ghost = others.values().any(|other| other.address == info.address);
         if state.is_removed(id) {
             // It may be needed to commit its own leaving.
             return Ok(if member.is_some() { Standing::Admitted } else { Standing::Removed });
@@ -113,10 +132,10 @@ impl Node {
                 return Ok(Standing::Refused(refusal));
             }
         }
-        if let Some(mut nimbus) = self.nimbus(raft) {
+        if following && let Some(mut nimbus) = self.nimbus(raft) {
             nimbus.heartbeat(heartbeat, self.now());
         }
-        Ok(if raft.is_seated(id.0) { Standing::Seated } else { Standing::Admitted })
+        Ok(if !has_ghost && raft.is_seated(id.0) { Standing::Seated } else { Standing::Admitted })
     }
 
     /// Returns the reason if the node is refused.

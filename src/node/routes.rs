@@ -18,7 +18,7 @@ use tokio::task::block_in_place;
 
 use super::Node;
 use super::args::Address;
-use super::backend::Api;
+use super::backend::{Api, STALE_READ};
 use super::rpc::{self, Call, Failure, Greeting};
 
 /// A fresh founder holds back for this long after its former cluster last called.
@@ -43,10 +43,9 @@ pub fn all(node: &Arc<Node>) -> Router {
 
 /// Lets a request see every change that any node confirmed before it came.
 async fn catch_up(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
-    if request.method() != Method::OPTIONS && request.uri().path().starts_with("/api/") {
-        node.read().await;
-    }
-    next.run(request).await
+    let is_stale = request.uri().path().starts_with("/api/") && !node.read().await.1;
+    let is_read = request.method() == Method::GET;
+    STALE_READ.scope(is_stale && is_read, next.run(request)).await
 }
 
 struct Refusal(anyhow::Error);
@@ -147,10 +146,10 @@ async fn call(
         Call::Pledge => {
             Json(node.raft.get().is_none() && node.pledge.give(caller.node)).into_response()
         }
-        Call::Beat { heartbeat, info } => {
+        Call::Beat(beat) => {
             caller.member()?;
-            check(&info.address)?;
-            Json(node.hear(heartbeat, info).await?).into_response()
+            check(&beat.info.address)?;
+            Json(node.hear(beat).await?).into_response()
         }
         Call::Holds { blob } => {
             caller.member()?;

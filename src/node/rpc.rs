@@ -29,14 +29,23 @@ pub enum Call {
     Identify,
     /// Asks a fresh node to let the sender, and no other, found the cluster. Answered with a bool.
     Pledge,
-    /// To the leader, which answers with a [`Standing`]. The first one is how a node joins.
-    Beat { heartbeat: Heartbeat, info: NodeInfo },
+    /// To the leader, which answers with a [`Standing`].
+    Beat(Beat),
     /// Answered with whether the node has a sound copy.
     Holds { blob: BlobId },
     /// Answered with null once the blob is on the node's disk.
     Store { blob: BlobId },
     /// Answered with a `Result` of the API's answer or error.
     Ask { question: Question },
+}
+
+/// A node's heartbeat. The first one is how it joins.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Beat {
+    pub heartbeat: Heartbeat,
+    pub info: NodeInfo,
+    /// Whether the leader's appends reach it. If not, it would never learn of an assignment.
+    pub following: bool,
 }
 
 /// The body of every answer whose status is not 200.
@@ -95,9 +104,10 @@ mod tests {
         );
         let heartbeat = Heartbeat { node, seen: Default::default(), workers: vec![] };
         golden(
-            Call::Beat { heartbeat, info: NodeInfo::default() },
+            Call::Beat(Beat { heartbeat, info: NodeInfo::default(), following: true }),
             json!({
                 "call": "beat",
+                "following": true,
                 "heartbeat": {"node": u64::MAX, "seen": 0, "workers": []},
                 "info": {
                     "address": "", "ports": [], "labels": {}, "platform": "", "cpus": 0,

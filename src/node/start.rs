@@ -61,11 +61,11 @@ async fn live(options: Options, listen: SocketAddr, folder: &DataFolder) -> anyh
         Some(ended) = loops.join_next() => ended.context("the node has a bug").flatten(),
     };
     let stop = stop.map_err(|error| match free_bytes(folder.path()) {
-        Ok(free) if free < RESERVED_BYTES / 2 => error.context(format!(
+        Ok(free) if free < RESERVED_BYTES / 2 && error.is::<storm_raft::Error>() => anyhow!(
             "the disk of {} is full; free some space and start the node again, which loses \
              nothing that was confirmed",
             folder.path().display()
-        )),
+        ),
         _ => error,
     });
     let stop_workers = matches!(stop, Ok(Stop::Interrupted | Stop::Removed));

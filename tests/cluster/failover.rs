@@ -1,12 +1,14 @@
 //! Topologies and confirmed writes outlive nodes, leaders and quorums.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::process::Signal;
+use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::{Cluster, Node, Process, holds_for, wait_for, wait_until};
+use crate::harness::{Cluster, Node, Process, free_address, holds_for, wait_for, wait_until};
 use crate::jobs::*;
 
 fn others<'a>(cluster: &'a Cluster, node: &Node) -> Vec<&'a Node> {
@@ -58,6 +60,39 @@ fn a_stalled_leader_costs_no_other_node_its_workers() {
     cluster.wait_for_workers(3);
     assert!(untouched());
     assert_eq!(events(leader, "node_lost"), 1);
+}
+
+/// Forwards connections to a node, until it is dropped.
+fn relay(from: &str, to: &str) -> tokio::runtime::Runtime {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(1).enable_io().build().unwrap();
+    let listener = runtime.block_on(TcpListener::bind(from)).unwrap();
+    let to: SocketAddr = to.parse().unwrap();
+    runtime.spawn(async move {
+        while let Ok((mut caller, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut node = TcpStream::connect(to).await?;
+                caller.set_nodelay(true).and(node.set_nodelay(true))?;
+                tokio::io::copy_bidirectional(&mut caller, &mut node).await
+            });
+        }
+    });
+    runtime
+}
+
+#[test]
+fn a_leader_that_can_call_but_not_be_called_is_the_only_node_lost() {
+    let (mut cluster, front) = (Cluster::empty(), free_address());
+    let link = relay(&front, &cluster.add_node(&["--advertise", &front]).address);
+    cluster.nodes[0].start();
+    (0..2).for_each(|_| cluster.add_node(&[]).start());
+    drop(link);
+    let other = &cluster.nodes[1];
+    wait_until("it is lost", || other.get("supervisor/summary")["lost"][0]["address"] == *front);
+    assert_eq!(events(other, "node_lost"), 1);
+
+    let _link = relay(&front, &cluster.nodes[0].address);
+    wait_until("it is back", || events(other, "node_back") == 1);
 }
 
 #[test]

@@ -59,12 +59,13 @@ fn nodes_with_identical_flags_found_one_cluster_and_a_wiped_one_rejoins_it() {
     expect_members(&cluster.nodes, 3);
     let id = cluster_id(&cluster.nodes[0]);
 
+    // Readiness alone must make it safe to wipe the next.
     for node in &cluster.nodes {
         wipe(node);
         node.start();
         assert_eq!(cluster_id(node), id);
-        expect_members(&cluster.nodes, 3);
     }
+    expect_members(&cluster.nodes, 3);
     let foundings = cluster.nodes.iter().map(|node| node.log().matches("founded a new").count());
     assert_eq!(foundings.sum::<usize>(), 1);
 }
@@ -172,6 +173,43 @@ fn two_nodes_can_share_neither_a_data_folder_nor_a_copy_of_one() {
     node.start();
     cluster.cli(["--listen", &listen, "--data-dir", "copy"]).fails(1, "is a copy");
     expect_members(&cluster.nodes, 1);
+}
+
+#[test]
+fn peer_routes_refuse_strangers_garbage_and_a_release_behind_the_format_level() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    let (own, id) = (cluster_id(node), &node.get("nimbus/summary")["nimbuses"][0]["id"]);
+    let id = id.as_str().unwrap();
+    let call = |cluster: &str, to: &str, body: &str| {
+        let request = node.request(Method::POST, "/peer/v1/call").header("storm-from", id);
+        let request = request.header("storm-cluster", cluster).header("storm-to", to);
+        request.body(body.to_owned()).send().unwrap().text().unwrap()
+    };
+    let beat = serde_json::json!({
+        "call": "beat",
+        "following": true,
+        "heartbeat": { "node": u64::from_str_radix(id, 16).unwrap(), "seen": 0, "workers": [] },
+        "info": {
+            "address": node.address, "ports": [], "labels": {}, "platform": "", "cpus": 1,
+            "memory_mb": 1, "version": "0.0.1", "max_format": 0, "started_ms": 0,
+        },
+    });
+    let beat = beat.to_string();
+    assert!(call("1", id, &beat).contains("not in this node's cluster"));
+    assert!(call(&own, "1", &beat).contains("another node now has this address"));
+    assert!(call(&own, id, "{").contains("does not know the call"));
+    assert!(call(&own, id, &beat).contains("format level 1"));
+    assert_eq!(status(node, "/peer/v1/blob/..%2Flock"), Some(409));
+    assert_eq!(post_idle(node, "unharmed").0, 200);
+}
+
+#[test]
+fn a_node_that_the_leader_cannot_reach_is_told_so_and_not_admitted() {
+    let mut cluster = Cluster::start(1);
+    cluster.add_node(&["--advertise", &free_address()]).spawn();
+    wait_until("it names the flag", || cluster.nodes[1].log().contains("is --advertise right?"));
+    expect_members(&cluster.nodes[..1], 1);
 }
 
 #[test]
