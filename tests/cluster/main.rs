@@ -3,6 +3,10 @@
 mod failover;
 mod harness;
 mod jobs;
+mod lifecycle;
 mod membership;
+mod submitting;
+mod supervision;
 mod usage;
 mod validate;
+mod word_count;

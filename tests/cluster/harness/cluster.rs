@@ -7,7 +7,7 @@ use std::process::Command;
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
-use super::{FIXTURE, Node, Output, Process, Sandbox, items, wait_for};
+use super::{Node, Output, Process, Sandbox, items, wait_for};
 
 /// A starved node looks dead to the others, so only so many clusters run at once.
 struct Turn;
@@ -68,7 +68,7 @@ impl Cluster {
             all.extend(["--join".into(), last.address.clone()]);
         }
         let name = format!("node{}", self.nodes.len());
-        let node = Node::new(self.path(&name).parent().unwrap(), &name, all);
+        let node = Node::new(self.root(), &name, all);
         self.nodes.push_mut(node)
     }
 
@@ -91,14 +91,6 @@ impl Cluster {
         let file = format!("{name}/topology.yaml");
         self.write(&file, yaml);
         self.cli(["submit", &file, "--name", name]).succeeds();
-    }
-
-    /// Submits one of the fixture's topologies under its own name. It writes in the sandbox.
-    #[track_caller]
-    pub fn submit_fixture(&self, scenario: &str, flags: &[&str]) {
-        let mut command = self.command();
-        command.args(["submit", FIXTURE]).args(flags).args(["--", scenario]).arg(self.path(""));
-        self.spawn(&mut command).finish().succeeds();
     }
 
     /// As [`Node::get`], from the first node that has not been stopped.
@@ -124,6 +116,16 @@ impl Cluster {
             let leader = items(&summary["nimbuses"]).iter().find(|it| it["status"] == "Leader")?;
             let address = format!("127.0.0.1:{}", leader["port"]);
             self.nodes.iter().find(|node| node.address == address && node.is_started())
+        })
+    }
+
+    /// Waits until `status` shows this text, and gives all that it shows.
+    #[track_caller]
+    pub fn wait_for_status(&self, name: &str, text: &str) -> String {
+        wait_for(&format!("the status of {name} shows {text:?}"), || {
+            let status = self.cli(["status", name]).succeeds();
+            self.write("status.log", &status);
+            status.contains(text).then_some(status)
         })
     }
 

@@ -11,6 +11,7 @@
 //! When a test ends, every process that it started is killed, and a failed one prints its logs.
 
 mod cluster;
+mod fixture;
 mod node;
 mod process;
 mod sandbox;
@@ -18,12 +19,10 @@ mod sandbox;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use fixture::FIXTURE;
 pub use node::{Node, free_address};
-pub use process::Process;
+pub use process::{Process, SANDBOX_ENV};
 pub use sandbox::{Output, Sandbox};
-
-/// The program in `tests/fixture`, whose first argument picks a topology.
-pub const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
 
 /// Far more than anything should take, since only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);

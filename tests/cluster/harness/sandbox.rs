@@ -27,6 +27,10 @@ impl Sandbox {
         Self { root: folder.path().canonicalize().unwrap(), runs: 0.into(), _folder: folder }
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.join(name)
     }
@@ -142,6 +146,10 @@ impl Running {
     /// What it has printed so far.
     pub fn stdout(&self) -> String {
         read(&self.stdout)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&self, signal: Signal) {
