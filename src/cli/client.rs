@@ -23,6 +23,8 @@ const DEFAULT_PORT: u16 = 8080;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
+/// How long a read holds out for a ready node. With no quorum, there will be none.
+const READ_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
@@ -47,6 +49,7 @@ pub struct ClientArgs {
 impl ClientArgs {
     pub fn client(&self) -> anyhow::Result<Client> {
         // It fails only if one is installed already.
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds simply")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::Client::builder()
             .no_proxy()
@@ -200,7 +203,9 @@ impl Client {
                                 "warning: {address} has no quorum, so this may be out of date"
                             ));
                         }
-                        self.current.replace(Some(address).filter(|_| !is_stale));
+                        // The next read looks for a better node, if there is another to try.
+                        let is_best = !is_stale || self.addresses.len() == 1;
+                        self.current.replace(Some(address).filter(|_| is_best));
                         return check(response).await;
                     }
                 }
@@ -211,11 +216,11 @@ impl Client {
         }
     }
 
-    /// Settles for a node that answers but is not ready: at once for a read, and for a write once
-    /// the time is up, so that the node itself says why it refuses.
+    /// Settles for a node that answers but is not ready: soon for a read, and for a write once the
+    /// time is up, so that the node itself says why it refuses.
     async fn find_node(&self, started: Instant, is_write: bool) -> anyhow::Result<String> {
         let route = Url::parse("http://node/readyz").expect("a valid URL");
-        let mut has_said_so = false;
+        let (mut has_said_so, mut unready_since) = (false, None::<Instant>);
         loop {
             let (mut unready, mut causes) = (None, Vec::new());
             for address in &self.addresses {
@@ -230,8 +235,10 @@ impl Client {
                 }
             }
             let is_late = started.elapsed() >= self.patience;
+            unready_since = unready.and(unready_since.or(Some(Instant::now())));
+            let has_waited = unready_since.is_some_and(|since| since.elapsed() > READ_PATIENCE);
             match unready {
-                Some(address) if is_late || !is_write => return Ok(address.clone()),
+                Some(address) if is_late || (has_waited && !is_write) => return Ok(address.clone()),
                 None if is_late => anyhow::bail!(
                     "no node answers at {}. Start one with `storm-node`, or name one with --cluster",
                     causes.join(", ")

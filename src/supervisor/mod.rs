@@ -76,7 +76,6 @@ pub struct WorkerStatus {
     /// Its index in the assignment.
     pub worker: u32,
     pub port: u16,
-    pub generation: Epoch,
     pub epoch: Epoch,
     pub phase: Phase,
     pub pid: Option<u32>,

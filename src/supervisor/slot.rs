@@ -269,7 +269,6 @@ impl Slot {
             topology_id: placement.topology_id.clone(),
             worker: placement.worker,
             port: self.claim.port,
-            generation: placement.generation,
             epoch: placement.epoch,
             phase: Phase::Preparing,
             pid: None,

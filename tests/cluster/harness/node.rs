@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::{Process, sandbox, wait_for, wait_until};
 
 static HTTP: LazyLock<Client> = LazyLock::new(|| {
+    #[expect(deprecated, reason = "it is the provider that the product uses")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
     builder.timeout(Duration::from_secs(30)).build().unwrap()
