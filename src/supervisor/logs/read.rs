@@ -109,6 +109,10 @@ fn open(log: &Log) -> io::Result<Vec<Part>> {
             parts.insert(0, Part { file, inode: metadata.ino(), size: metadata.len() });
         }
     }
+    // Until a rotating worker has switched to its new file, the one before may still grow.
+    if parts.len() > 1 {
+        parts.pop_if(|newest| newest.size == 0);
+    }
     Ok(parts)
 }
 
@@ -188,11 +192,16 @@ mod tests {
 
         log.write("o\n");
         log.rotate();
-        log.write("three\n");
+        let mut writer = log.1.open().unwrap().0;
         log.rotate();
+        log.write("");
+        let (text, cursor) = log.read_to_end(cursor);
+        assert_eq!(text, "two\n");
+
+        writer.write_all(b"three\n").unwrap();
         log.write("four\n");
         let (text, cursor) = log.read_to_end(cursor);
-        assert_eq!(text, "two\nthree\nfour\n");
+        assert_eq!(text, "three\nfour\n");
         assert_eq!(log.read_to_end(cursor).0, "");
 
         assert_eq!(log.read_to_end(LogStart::Tail(0)).0, "");
