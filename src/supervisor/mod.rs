@@ -40,6 +40,7 @@ use plan::Wanted;
 use slot::Slot;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL_WHILE_DRAINING: Duration = Duration::from_secs(1);
 
 /// Gives the path of the bundle with this hash, fetching it from other nodes if need be. The
 /// supervisor asks again after an error.
@@ -210,7 +211,8 @@ impl Supervisor {
 
 /// Deletes the code, and in time the logs, of topologies that are gone.
 async fn sweep(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>, slots: Vec<StatusCell>) {
-    while !matches!(tokio::time::timeout(SWEEP_INTERVAL, wanted.changed()).await, Ok(Err(_))) {
+    let mut pause = SWEEP_INTERVAL;
+    while !matches!(tokio::time::timeout(pause, wanted.changed()).await, Ok(Err(_))) {
         let mut live = BTreeSet::new();
         match &*wanted.borrow_and_update() {
             Wanted::Cluster { topologies, .. } => {
@@ -218,9 +220,12 @@ async fn sweep(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>, slots: 
             }
             _ => continue,
         }
+        let wanted_count = live.len();
         live.extend(
             slots.iter().filter_map(|slot| Some(slot.lock().as_ref()?.topology_id.clone())),
         );
+        let is_draining = live.len() > wanted_count;
+        pause = if is_draining { SWEEP_INTERVAL_WHILE_DRAINING } else { SWEEP_INTERVAL };
         let shared = shared.clone();
         let swept = spawn_blocking(move || {
             let code = shared.code.sweep(&shared.folders.code(), &live);
