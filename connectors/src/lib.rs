@@ -1,9 +1,49 @@
 //! Built-in spouts and bolts for storm-node.
+//!
+//! Each is made from an options struct, whose fields are the keys of `with` in a topology file.
+//! None allocates for a tuple of text and numbers, once its buffers have grown.
+//!
+//! ```no_run
+//! use std::process::ExitCode;
+//! use storm_connectors::*;
+//! use storm_runtime::TopologyBuilder;
+//!
+//! fn main() -> ExitCode {
+//!     let mut topology = TopologyBuilder::new("wordcount");
+//!     topology
+//!         .spout("lines", || FileSpout::new(FileSpoutOptions::new("book.txt")))
+//!         .outputs(["line"]);
+//!     topology
+//!         .bolt("split", || Split::new(SplitOptions::default()))
+//!         .outputs(["word"])
+//!         .shuffle_grouping("lines");
+//!     topology
+//!         .bolt("count", || Count::new(CountOptions::new(["word"])))
+//!         .outputs(["word", "count"])
+//!         .keyed_by(["word"])
+//!         .fields_grouping("split", ["word"]);
+//!     topology
+//!         .bolt("out", || FileSink::new(FileSinkOptions::new("counts.jsonl")))
+//!         .global_grouping("count");
+//!     storm_runtime::main(topology)
+//! }
+//! ```
 
 #![warn(missing_docs)]
 
+mod append;
+mod count;
+mod fields;
+mod file_spout;
+mod lines;
 mod options;
+mod sinks;
+mod split;
 
+pub use count::Count;
+pub use file_spout::FileSpout;
 pub use options::{
     CountOptions, FileFormat, FileSinkOptions, FileSpoutOptions, SplitOptions, StdoutSinkOptions,
 };
+pub use sinks::{FileSink, StdoutSink};
+pub use split::Split;

@@ -152,7 +152,9 @@ impl Context {
         Some(Duration::from_nanos(self.0.tick_nanos.load(Relaxed))).filter(|every| !every.is_zero())
     }
 
-    pub(crate) fn halt_local_run(&self, problem: &str) {
+    /// Ends a local run as failed, for a fault that no retry can mend. `problem` follows the
+    /// component's name, as in "cannot write to stdout". On a cluster this does nothing.
+    pub fn halt_local_run(&self, problem: &str) {
         if self.plan().site.local {
             let spec = &self.own().spec;
             self.0.seat().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));

@@ -3,6 +3,8 @@
 //! The same checks run on a file, on a posted topology and on a bundle's spec, so that a worker
 //! is never given options that it cannot read.
 
+mod build;
+mod flux;
 mod kinds;
 mod shell;
 #[cfg(test)]
@@ -16,6 +18,7 @@ use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
 use storm_topology::validate::{self, validate};
 use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
+pub use self::build::build;
 use self::kinds::{Emits, Kind, Reads};
 
 pub struct Builtins;

@@ -7,7 +7,7 @@ use super::*;
 fn load(bolts: &str) -> Result<TopologySpec, String> {
     let spout = "{ id: in, kind: shell, with: { command: [x] }, outputs: [a, 1] }";
     let text = format!("name: t\nspouts: [{spout}]\nbolts: [{bolts}]");
-    let loaded = load_posted(text.as_bytes(), None, &Config::new());
+    let loaded = load_posted(text.as_bytes(), &yaml::Options::default());
     loaded.map(|loaded| loaded.spec).map_err(|report| report.to_string())
 }
 
@@ -20,7 +20,7 @@ fn kind(bolt: &str) -> Kind {
 fn the_manuals_example_loads() {
     let manual = include_str!("../../docs/topology-files.md");
     let example = manual.split("```yaml").nth(1).unwrap().split("```").next().unwrap();
-    let spec = load_posted(example.as_bytes(), None, &Config::new()).unwrap().spec;
+    let spec = load_posted(example.as_bytes(), &yaml::Options::default()).unwrap().spec;
     assert_eq!(spec.component("count").unwrap().outputs[DEFAULT_STREAM], ["word", "count"]);
     assert_eq!(check(&spec, false), Problems::default());
 }

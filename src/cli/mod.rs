@@ -11,6 +11,7 @@ mod logs;
 mod monitor;
 mod output;
 mod overview;
+mod run;
 mod status;
 mod submit;
 mod topology;
@@ -32,6 +33,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a topology in this process, until its input ends
+    Run(topology::Args),
     /// Check a topology, and say all that is wrong with it
     Validate(validate::Args),
     /// Run a topology on a cluster
@@ -72,11 +75,16 @@ enum Command {
     Recover(admin::FolderArgs),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Serve as a worker of a YAML topology. A node starts these
+    #[command(hide = true)]
+    Worker,
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Command::Run(args) => return run::run(args),
+            Command::Worker => return run::worker(),
             Command::Validate(args) => return validate::run(args),
             Command::Submit(args) => submit::submit(args)?,
             Command::List(args) => overview::list(args)?,

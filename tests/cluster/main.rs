@@ -7,6 +7,7 @@ mod lifecycle;
 mod membership;
 mod submitting;
 mod supervision;
+mod run;
 mod usage;
 mod validate;
 mod word_count;

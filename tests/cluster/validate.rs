@@ -77,7 +77,7 @@ fn each_mistake_gives_status_2_with_file_line_and_cause() {
     for (old, new, line, cause) in MISTAKES {
         assert!(GOOD.contains(old), "{old}");
         let sandbox = sandbox_with(&GOOD.replace(old, new));
-        for command in ["validate", "submit"] {
+        for command in ["validate", "run", "submit"] {
             let stderr = sandbox.cli([command, "job/t.yaml"]).fails(2, cause);
             let block = stderr.split("\n\n").find(|block| block.contains(cause)).unwrap();
             assert!(block.contains(&format!("--> job/t.yaml:{line}:")), "{new}:\n{stderr}");

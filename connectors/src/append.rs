@@ -1,0 +1,162 @@
+//! Appends whole lines to a file, durably, beside other writers.
+//!
+//! Writers take turns by a lock on the file. One that died while writing leaves part of a line,
+//! which it never acked, and the next to write removes it.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde::de::IgnoredAny;
+
+#[derive(Debug)]
+pub struct Appender {
+    path: PathBuf,
+    file: File,
+}
+
+impl Appender {
+    /// Makes the file and its folders if need be.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
+        let missing = path.ancestors().take_while(|part| !part.exists()).count();
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        // Reading is for mending a torn line, which only a regular file can have.
+        let is_special = fs::metadata(&path).is_ok_and(|found| !found.is_file());
+        let file = File::options().read(!is_special).append(true).create(true).open(&path)?;
+        // Synced lines are lost all the same if a power cut takes the file's name.
+        for folder in path.ancestors().skip(1).take(missing) {
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(Self { path, file })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Once this returns `Ok`, `lines` are on disk. After an error, it may be called again.
+    pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        let opened = self.file.metadata()?;
+        if !opened.is_file() {
+            return self.file.write_all(lines);
+        }
+        // Lines written to a file that was removed or rotated away might never be read.
+        let identity = |of: &Metadata| (of.dev(), of.ino());
+        if !fs::metadata(&self.path).is_ok_and(|named| identity(&named) == identity(&opened)) {
+            *self = Self::open(&self.path)?;
+        }
+        self.file.lock()?;
+        let written = self.write_locked(lines);
+        self.file.unlock()?;
+        written?;
+        self.file.sync_data()
+    }
+
+    fn write_locked(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.end_last_line()?;
+        let length = self.file.metadata()?.len();
+        self.file.write_all(lines).inspect_err(|_| {
+            // If this fails too, the next append mends the last line and repeats the others.
+            let _ = self.file.set_len(length);
+        })
+    }
+
+    /// Removes an unfinished JSON object from the end. Any other text is someone else's, and is
+    /// only given its line ending.
+    fn end_last_line(&mut self) -> io::Result<()> {
+        let length = self.file.metadata()?.len();
+        let start = self.last_line_start(length)?;
+        if start == length {
+            return Ok(());
+        }
+        let mut first = [0];
+        self.file.read_exact_at(&mut first, start)?;
+        self.file.seek(SeekFrom::Start(start))?;
+        let parsed = serde_json::from_reader::<_, IgnoredAny>(BufReader::new(&self.file));
+        if first == *b"{" && parsed.is_err_and(|error| error.is_eof()) {
+            tracing::warn!("removing a half-written line from the end of {}", self.path.display());
+            self.file.set_len(start)
+        } else {
+            self.file.write_all(b"\n")
+        }
+    }
+
+    fn last_line_start(&self, mut end: u64) -> io::Result<u64> {
+        let mut block = [0; 4096];
+        while end > 0 {
+            let start = end.saturating_sub(block.len() as u64);
+            let block = &mut block[..(end - start) as usize];
+            self.file.read_exact_at(block, start)?;
+            if let Some(at) = memchr::memrchr(b'\n', block) {
+                return Ok(start + at as u64 + 1);
+            }
+            end = start;
+        }
+        Ok(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_appending_to(existing: &[u8]) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut appender = Appender::open(file.path()).unwrap();
+        fs::write(file.path(), existing).unwrap();
+        appender.append(b"{}\n").unwrap();
+        fs::read_to_string(file.path()).unwrap()
+    }
+
+    #[test]
+    fn a_line_torn_at_any_byte_is_removed() {
+        let line = r#"{"a":"é\n\u0001","b":[-1.5e-7,null,true,{"c":10}]}"#.as_bytes();
+        for length in 0..line.len() {
+            assert_eq!(
+                after_appending_to(&[b"{}\n", &line[..length]].concat()),
+                "{}\n{}\n",
+                "{length}"
+            );
+        }
+        assert_eq!(
+            after_appending_to(format!("{{\"a\":\"{}", "x".repeat(9000)).as_bytes()),
+            "{}\n"
+        );
+    }
+
+    #[test]
+    fn other_text_with_no_line_ending_is_kept() {
+        for text in ["my notes", r#"{"a":1}"#, "{not json"] {
+            assert_eq!(after_appending_to(text.as_bytes()), format!("{text}\n{{}}\n"));
+        }
+    }
+
+    #[test]
+    fn writers_side_by_side_never_mix_their_lines() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = &folder.path().join("new/folder/out");
+        let line = |letter: &str| format!("{{\"a\":\"{}\"}}\n", letter.repeat(100_000));
+        std::thread::scope(|scope| {
+            for letter in ["x", "y", "z"] {
+                scope.spawn(move || {
+                    let mut appender = Appender::open(path).unwrap();
+                    (0..10).for_each(|_| appender.append(line(letter).as_bytes()).unwrap());
+                });
+            }
+        });
+        let text = fs::read_to_string(path).unwrap();
+        assert_eq!(["x", "y", "z"].map(|letter| text.matches(&line(letter)).count()), [10; 3]);
+    }
+
+    #[test]
+    fn a_removed_file_is_made_anew() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        let mut appender = Appender::open(&path).unwrap();
+        fs::remove_file(&path).unwrap();
+        appender.append(b"{}\n").unwrap();
+        assert_eq!(fs::read(path).unwrap(), b"{}\n");
+    }
+}

@@ -1,0 +1,42 @@
+//! Finds the fields that a bolt reads once, at start, and not for every tuple.
+
+use storm_runtime::{Context, Error, Result, Tuple};
+
+#[derive(Debug, Default)]
+pub struct Positions {
+    names: Vec<String>,
+    found: Vec<usize>,
+    /// The bolt's inputs hold the fields in different places.
+    varies: bool,
+}
+
+impl Positions {
+    /// Fails if an input lacks one of the fields.
+    pub fn new(context: &Context, names: &[String]) -> Result<Self> {
+        let mut positions = Self { names: names.to_vec(), ..Self::default() };
+        for (index, input) in context.component().inputs().enumerate() {
+            let earlier = positions.found.clone();
+            positions.find(input.fields(), input.component())?;
+            positions.varies |= index > 0 && earlier != positions.found;
+        }
+        Ok(positions)
+    }
+
+    #[inline]
+    pub fn of(&mut self, input: &Tuple<'_>) -> Result<&[usize]> {
+        if self.varies {
+            self.find(input.fields(), input.source_component())?;
+        }
+        Ok(&self.found)
+    }
+
+    fn find(&mut self, fields: &[String], source: &str) -> Result<()> {
+        self.found.clear();
+        for name in &self.names {
+            self.found.push(fields.iter().position(|field| field == name).ok_or_else(|| {
+                Error::fatal(format_args!("{source:?} emits {fields:?}, and no field {name:?}"))
+            })?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! Cuts text into words.
+
+use storm_runtime::{Bolt, Collector, Context, Error, Result, Tuple};
+
+use crate::SplitOptions;
+use crate::fields::Positions;
+
+/// Emits each piece of a text that is not empty, as a tuple of one value. An input that is not text
+/// is rejected.
+#[derive(Debug)]
+pub struct Split {
+    options: SplitOptions,
+    field: Positions,
+}
+
+impl Split {
+    /// Makes one task's instance.
+    pub fn new(options: SplitOptions) -> Self {
+        Self { options, field: Positions::default() }
+    }
+}
+
+impl Bolt for Split {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        if self.options.separator.as_deref() == Some("") {
+            return Err(Error::fatal("the separator is empty"));
+        }
+        self.field = Positions::new(context, self.options.field.as_slice())?;
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let text: &str = input.get(self.field.of(input)?.first().copied().unwrap_or(0))?;
+        let mut emit = |piece: &str| {
+            if !piece.is_empty() {
+                out.emit((piece,));
+            }
+        };
+        match self.options.separator.as_deref() {
+            // Searching for one character needs no set-up, as searching for a string does.
+            Some(one) if one.len() == 1 => text.split(char::from(one.as_bytes()[0])).for_each(emit),
+            Some(separator) => text.split(separator).for_each(emit),
+            None if text.is_ascii() => split_ascii(text, &mut emit),
+            None => text.split_whitespace().for_each(emit),
+        }
+        Ok(())
+    }
+}
+
+/// Cuts where `split_whitespace` does, without decoding characters. `split_ascii_whitespace` would
+/// miss the vertical tab.
+#[inline]
+fn split_ascii(text: &str, emit: &mut impl FnMut(&str)) {
+    let mut start = 0;
+    for (at, byte) in text.bytes().enumerate() {
+        if matches!(byte, b' ' | b'\t'..=b'\r') {
+            emit(&text[start..at]);
+            start = at + 1;
+        }
+    }
+    emit(&text[start..]);
+}

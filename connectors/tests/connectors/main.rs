@@ -1,0 +1,57 @@
+//! The connectors in whole topologies, on real files.
+
+mod bolts;
+mod file_spout;
+
+use std::sync::{Arc, Mutex};
+
+use storm_runtime::{
+    Bolt, Collector, Next, Result, Source, Spout, SpoutCollector, TopologyBuilder, Tuple, Value,
+};
+
+/// A bolt that calls a function.
+struct Each<F>(F);
+
+impl<F: Fn(&Tuple<'_>) -> Result<()> + 'static> Bolt for Each<F> {
+    fn execute(&mut self, input: &Tuple<'_>, _: &mut Collector) -> Result<()> {
+        self.0(input)
+    }
+}
+
+/// Adds a bolt that keeps a stream's tuples. The function that it returns gives them as JSON, sorted.
+fn watch<'a, S: Into<Source<'a>>>(
+    topology: &mut TopologyBuilder,
+    id: &str,
+    source: S,
+) -> impl Fn() -> Vec<String> + use<S> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let shared = seen.clone();
+    let keep = move |input: &Tuple<'_>| {
+        shared.lock().unwrap().push(format!("{input:?}"));
+        Ok(())
+    };
+    topology.bolt(id, move || Each(keep.clone())).global_grouping(source);
+    move || sorted(seen.lock().unwrap().clone())
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items
+}
+
+struct Rows(Vec<Vec<Value>>);
+
+impl Spout for Rows {
+    type Id = ();
+
+    fn next(&mut self, out: &mut SpoutCollector<()>) -> Result<Next> {
+        self.0.drain(..).for_each(|row| out.emit_tracked((), row));
+        Ok(Next::Done)
+    }
+}
+
+/// Adds a spout that emits the rows of a JSON array.
+fn add_rows(topology: &mut TopologyBuilder, id: &str, fields: &[&str], rows: serde_json::Value) {
+    let rows: Vec<Vec<Value>> = serde_json::from_value(rows).unwrap();
+    topology.spout(id, move || Rows(rows.clone())).outputs(fields.iter().copied());
+}

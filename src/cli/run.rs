@@ -1,0 +1,69 @@
+//! `storm-node run`, and `storm-node worker`, in which a node runs a YAML topology.
+
+use std::io::{self, Seek};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, ensure};
+use storm_runtime::internal::{run_local, serve_worker};
+use storm_topology::config;
+use storm_topology::protocol::{LAUNCH_ENV, LocalRun, RUN_ENV};
+use storm_topology::spec::TopologySpec;
+
+use super::{Invalid, topology};
+use crate::catalog;
+
+pub fn run(args: topology::Args) -> anyhow::Result<ExitCode> {
+    let topology::Topology { spec, resources, program, .. } = topology::load(&args)?;
+    let path = std::path::absolute(&args.topology)?;
+    // With no resources folder: a program's files are where it was started, and a YAML's beside it.
+    let fallback = path.parent().filter(|_| program.is_none()).unwrap_or(Path::new("."));
+    let resources_dir = std::path::absolute(resources.as_deref().unwrap_or(fallback))?;
+    set_up(&spec, &resources_dir)?;
+    let run = LocalRun { spec, resources_dir };
+    match program {
+        Some(program) => become_process(Command::new(path).args(program.args), &run),
+        None if environment(&run.spec).next().is_none() => Ok(run_local(run, catalog::build)),
+        // Only a new process image can safely be given variables.
+        None => become_process(Command::new(std::env::current_exe()?).arg("worker"), &run),
+    }
+}
+
+pub fn worker() -> anyhow::Result<ExitCode> {
+    if std::env::var_os(LAUNCH_ENV).is_some() {
+        return Ok(serve_worker(catalog::build));
+    }
+    let by_hand = || Invalid("a node starts its own workers: use `storm-node run TOPOLOGY`".into());
+    let run = std::fs::read(std::env::var_os(RUN_ENV).ok_or_else(by_hand)?)?;
+    Ok(run_local(serde_json::from_slice(&run)?, catalog::build))
+}
+
+fn environment(spec: &TopologySpec) -> impl Iterator<Item = (&String, &str)> {
+    let variables = spec.config.get(config::ENVIRONMENT).and_then(|value| value.as_object());
+    variables.into_iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?)))
+}
+
+fn set_up(spec: &TopologySpec, folder: &Path) -> anyhow::Result<()> {
+    let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
+    let mut command = Command::new(program);
+    command.args(args).current_dir(folder).envs(environment(spec));
+    // Stdout is for the topology's data.
+    let status = command.stdin(Stdio::null()).stdout(io::stderr()).status();
+    let status = status.with_context(|| format!("`setup` cannot start {program:?}"))?;
+    ensure!(status.success(), "`setup` failed with {status}");
+    Ok(())
+}
+
+/// Replaces this process, so that signals and the exit status need no passing on.
+fn become_process(command: &mut Command, run: &LocalRun) -> anyhow::Result<ExitCode> {
+    // A file with no name, since nobody is left to remove one.
+    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
+    io::Write::write_all(&mut file, &serde_json::to_vec(run)?)?;
+    file.rewind()?;
+    rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?;
+    command.envs(environment(&run.spec)).env_remove(LAUNCH_ENV);
+    let error = command.env(RUN_ENV, format!("/dev/fd/{}", file.as_raw_fd())).exec();
+    Err(error).with_context(|| format!("cannot run {}", command.get_program().display()))
+}
