@@ -14,7 +14,7 @@ use futures_util::{Stream, StreamExt};
 use ring::digest::{Context, SHA256};
 use storm_scheduler::BlobId;
 use tempfile::{NamedTempFile, TempPath};
-use tokio::task::block_in_place;
+use tokio::task::spawn_blocking;
 
 use super::folder::{RESERVED_BYTES, free_bytes, sync_folder};
 use crate::bundle::MAX_BUNDLE_BYTES;
@@ -90,11 +90,14 @@ impl Blobs {
                 let message = format!("a bundle may have at most {} MB", MAX_BUNDLE_BYTES >> 20);
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
             }
-            block_in_place(|| {
-                self.check_room(chunk.len() as u64)?;
+            self.check_room(chunk.len() as u64)?;
+            // `block_in_place` would move the runtime to a new thread for each chunk, and leave
+            // buffers behind in the allocator's arena of each.
+            let write = move || {
                 digest.update(&chunk);
-                file.write_all(&chunk)
-            })?;
+                file.write_all(&chunk).map(|()| (file, digest))
+            };
+            (file, digest) = spawn_blocking(write).await??;
         }
         Ok(Incoming { hash: finish(digest), path: file.into_temp_path() })
     }
