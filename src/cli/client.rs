@@ -94,6 +94,15 @@ impl Route {
         Self(url)
     }
 
+    /// A topology's page. No topology has the name that would make this the list of them all.
+    pub fn topology(name: &str) -> Result<Self, Refused> {
+        if name == "summary" {
+            let message = format!("there is no topology named {name:?}");
+            return Err(Refused { status: StatusCode::NOT_FOUND, message });
+        }
+        Ok(Self::new(["topology", name]))
+    }
+
     pub fn with(mut self, key: &str, value: &str) -> Self {
         self.0.query_pairs_mut().append_pair(key, value);
         self

@@ -115,7 +115,12 @@ impl Command {
 pub struct Invalid(pub String);
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // It quotes the arguments, which a script may have taken from anywhere.
+        Err(error) if error.use_stderr() => return report(&Invalid(error.to_string()).into()),
+        Err(help) => help.exit(),
+    };
     let result = match cli.command {
         Some(command) => command.run(),
         None => {

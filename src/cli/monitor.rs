@@ -34,7 +34,7 @@ pub struct Args {
 /// Runs until it is interrupted, or the topology is gone.
 pub fn monitor(args: Args) -> anyhow::Result<()> {
     let client = args.cluster.client()?;
-    let topology: TopologyPage = client.get(Route::new(["topology", &args.name]))?;
+    let topology: TopologyPage = client.get(Route::topology(&args.name)?)?;
     let spouts = topology.spouts.iter().map(|spout| &spout.spout_id);
     let all = spouts.chain(topology.bolts.iter().map(|bolt| &bolt.bolt_id));
     let components: Vec<&String> = args.component.as_ref().map_or(all.collect(), |one| vec![one]);

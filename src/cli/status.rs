@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn status(args: Args) -> anyhow::Result<()> {
-    let route = Route::new(["topology", &args.name]);
+    let route = Route::topology(&args.name)?;
     let route = args.window.iter().fold(route, |route, window| route.with("window", window));
     let page: TopologyPage = args.cluster.client()?.get(route)?;
     warn_of_gaps(&page);
@@ -192,7 +192,7 @@ pub struct ErrorsArgs {
 
 /// Prints Storm's JSON, with the errors of the workers themselves beside it.
 pub fn get_errors(args: ErrorsArgs) -> anyhow::Result<()> {
-    let page = args.cluster.client()?.get::<TopologyPage>(Route::new(["topology", &args.name]));
+    let page = args.cluster.client()?.get::<TopologyPage>(Route::topology(&args.name)?);
     if let Some(error) = page.as_ref().err().filter(|error| is_not_found(error)) {
         output::json(&json!({ "Failure": error.to_string() }))?;
     }

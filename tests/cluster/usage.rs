@@ -6,8 +6,9 @@ use crate::harness::{Cluster, Sandbox, free_address};
 fn wrong_usage_exits_with_2_before_any_node_is_asked() {
     let sandbox = Sandbox::new();
     sandbox.write("bad.yaml", "name: bad\nspouts: [{ id: lines, kind: flie }]\n");
-    let cases: [(&[&str], &str); 10] = [
+    let cases: [(&[&str], &str); 11] = [
         (&["sumbit"], "sumbit"),
+        (&["--slots", "\u{9b}2J"], r"\u009b2J"),
         (&["completions", "dos"], "bash"),
         (&["list", "--cluster", "a:b"], "HOST:PORT"),
         (&["submit", "bad.yaml"], "bad.yaml:2"),
