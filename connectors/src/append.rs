@@ -4,7 +4,7 @@
 //! which it never acked, and the next to write removes it.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -39,13 +39,13 @@ impl Appender {
     /// Once this returns `Ok`, `lines` are on disk. After an error, it may be called again.
     pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
         let opened = self.file.metadata()?;
-        if !opened.is_file() {
-            return self.file.write_all(lines);
-        }
         // Lines written to a file that was removed or rotated away might never be read.
         let identity = |of: &Metadata| (of.dev(), of.ino());
         if !fs::metadata(&self.path).is_ok_and(|named| identity(&named) == identity(&opened)) {
             *self = Self::open(&self.path)?;
+        }
+        if !self.file.metadata()?.is_file() {
+            return self.file.write_all(lines);
         }
         self.file.lock()?;
         let written = self.write_locked(lines);
@@ -73,14 +73,20 @@ impl Appender {
         }
         let mut first = [0];
         self.file.read_exact_at(&mut first, start)?;
-        self.file.seek(SeekFrom::Start(start))?;
-        let parsed = serde_json::from_reader::<_, IgnoredAny>(BufReader::new(&self.file));
-        if first == *b"{" && parsed.is_err_and(|error| error.is_eof()) {
+        // The parser takes a number that ends at its sign or point for wrong, not for unfinished.
+        if first == *b"{" && (self.json_runs_out(start, b"")? || self.json_runs_out(start, b"0")?) {
             tracing::warn!("removing a half-written line from the end of {}", self.path.display());
             self.file.set_len(start)
         } else {
             self.file.write_all(b"\n")
         }
+    }
+
+    /// Whether the file from `start`, and then `more`, is JSON that stops too soon.
+    fn json_runs_out(&mut self, start: u64, more: &[u8]) -> io::Result<bool> {
+        self.file.seek(SeekFrom::Start(start))?;
+        let text = BufReader::new(&self.file).chain(more);
+        Ok(serde_json::from_reader::<_, IgnoredAny>(text).is_err_and(|error| error.is_eof()))
     }
 
     fn last_line_start(&self, mut end: u64) -> io::Result<u64> {

@@ -154,3 +154,20 @@ fn a_program_is_validated_with_the_flags_laid_over_it() {
     );
     validate("topology.workers=two").fails(2, "`topology.workers` must be a whole number");
 }
+
+#[test]
+fn a_sink_on_a_full_disk_waits_it_out_and_loses_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("resources/in.txt", "a\nb\n");
+    sandbox.write("t.yaml", &ECHO.replace("stdout", "file, with: { path: out.jsonl }"));
+    std::os::unix::fs::symlink("/dev/full", sandbox.path("out.jsonl")).unwrap();
+    let log = std::fs::File::create(sandbox.path("run.log")).unwrap();
+    let mut run = sandbox.command().args(["run", "t.yaml"]).stderr(log).spawn().unwrap();
+    wait_until("the sink says why it waits", || sandbox.read("run.log").contains("No space left"));
+    assert!(run.try_wait().unwrap().is_none());
+
+    std::fs::remove_file(sandbox.path("out.jsonl")).unwrap();
+    assert!(wait_for("the run ends", || run.try_wait().unwrap()).success());
+    assert_eq!(sandbox.read("out.jsonl"), "{\"line\":\"a\"}\n{\"line\":\"b\"}\n");
+    assert!(sandbox.read("run.log").contains("2 emitted, 2 acked, 0 failed"));
+}

@@ -31,7 +31,6 @@ pub fn validate(spec: &TopologySpec) -> Problems {
         let suggestion = "give it a `name` made of ASCII letters, digits, `-` and `_`";
         problems.error(Path::of("name"), cause, suggestion);
     }
-    keys::check(&spec.config, &Path::of("config"), None, &mut problems);
     if spec.setup.first().is_some_and(String::is_empty) || spec.setup.concat().contains('\0') {
         let suggestion = "give a program and its arguments, with no NUL character";
         problems.error(Path::of("setup"), "`setup` is not a command", suggestion);
@@ -41,6 +40,7 @@ pub fn validate(spec: &TopologySpec) -> Problems {
         problems.error(Path::of("components"), "the topology has no spout", suggestion);
     }
     if size::check_counts(spec, &mut problems) {
+        keys::check(&spec.config, &Path::of("config"), None, &mut problems);
         let mut ids = BTreeSet::new();
         for (index, component) in spec.components.iter().enumerate() {
             let path = Path::component(index);

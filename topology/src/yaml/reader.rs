@@ -123,7 +123,8 @@ impl Reader {
 
     /// Whether `node` is a map. Any key but the `known` ones is an error.
     pub fn object(&mut self, node: &Node, what: &str, known: &[&str]) -> bool {
-        for entry in node.entries().iter().filter(|entry| !known.contains(&entry.key.as_str())) {
+        let unknown = node.entries().iter().filter(|entry| !known.contains(&entry.key.as_str()));
+        for entry in unknown.take(MAX_PROBLEMS) {
             let suggestion = match &entry.key {
                 key if key.contains('\u{a0}') => "it has a no-break space: type a plain one".into(),
                 key if key.contains(':') => "put a space after the colon".into(),

@@ -254,7 +254,7 @@ impl Builder<'_> {
             }
             _ => return Ok(()),
         };
-        let cause = format!("with its aliases expanded, the file is past the limit of {limit}");
+        let cause = format!("the file, with any aliases expanded, is past the limit of {limit}");
         fault(span, cause, "keep data in files of its own, in the resources folder")
     }
 
