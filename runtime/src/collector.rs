@@ -133,7 +133,7 @@ impl Collector {
             return held.clone();
         }
         let inbox = self.outbox.board.seat(self.outbox.me).inbox.clone();
-        let held = Held::new(self.holds.new_id(), inbox);
+        let held = Held::new(self.holds.new_id(), inbox, !self.roots.is_empty());
         (self.claim, self.eventful) = (Claim::Handle(held.clone()), true);
         held
     }

@@ -20,16 +20,23 @@ pub struct Held(Arc<Handle>);
 struct Handle {
     id: u64,
     inbox: Arc<Inbox>,
+    tracked: bool,
     settled: AtomicBool,
 }
 
 impl Held {
-    pub(crate) fn new(id: u64, inbox: Arc<Inbox>) -> Self {
-        Self(Arc::new(Handle { id, inbox, settled: AtomicBool::new(false) }))
+    pub(crate) fn new(id: u64, inbox: Arc<Inbox>, tracked: bool) -> Self {
+        Self(Arc::new(Handle { id, inbox, tracked, settled: AtomicBool::new(false) }))
     }
 
     pub(crate) fn id(&self) -> u64 {
         self.0.id
+    }
+
+    /// Whether a spout waits for it. If none does, nothing can replay it, so reject it instead of
+    /// failing it.
+    pub fn is_tracked(&self) -> bool {
+        self.0.tracked
     }
 
     /// Marks the input as done. Emit what is anchored to it first.

@@ -39,6 +39,7 @@
 
 #![warn(missing_docs)]
 
+mod async_bolt;
 mod bolt;
 mod builder;
 mod collector;
@@ -47,16 +48,19 @@ mod emit;
 mod engine;
 mod entry;
 mod error;
+mod feed;
 mod handles;
 mod local;
 mod logging;
 mod net;
 mod retries;
 mod spout;
+pub mod testing;
 mod tuple;
 mod value;
 mod worker;
 
+pub use async_bolt::{AsyncBolt, AsyncCollector, Concurrent};
 pub use bolt::{Bolt, CustomGrouping};
 pub use builder::{BoltDeclarer, Source, SpoutDeclarer, TopologyBuilder};
 pub use collector::Collector;
@@ -64,6 +68,7 @@ pub use context::{ComponentInfo, Context, InputInfo, Metric};
 pub use emit::Emit;
 pub use entry::main;
 pub use error::{Error, ErrorKind, Result};
+pub use feed::{FeedId, FeedSpout, Feeder};
 pub use handles::{Emitter, Held};
 pub use retries::{Due, Retries};
 pub use spout::{FailReason, Next, Spout, SpoutCollector};

@@ -52,6 +52,8 @@ pub(crate) struct Envelope<'a> {
 pub(crate) struct Batch {
     pub seed: u64,
     pub tuples: u32,
+    /// How long it waited at the sender for credit.
+    pub waited_ms: u32,
     pub runs: Vec<Run>,
     pub roots: Vec<Root>,
     pub slots: Vec<Slot>,

@@ -44,7 +44,10 @@ struct Channel {
     open: Batch,
     /// The open batch goes as soon as there is credit, full or not.
     flushed: bool,
-    backlog: VecDeque<Parcel>,
+    /// When the open batch got its first tuple, in nanoseconds.
+    opened: u64,
+    /// Each with the time at which it was opened.
+    backlog: VecDeque<(Parcel, u64)>,
     window: Window,
     /// The connection that the window accounts for.
     session: Option<u64>,
@@ -67,6 +70,7 @@ impl Channels {
             to,
             open: Batch::default(),
             flushed: false,
+            opened: 0,
             backlog: VecDeque::new(),
             window: Window::new(credit::byte_window(board.plan.component_of(to).senders.len())),
             session: None,
@@ -94,7 +98,7 @@ impl Channels {
         let channel = &mut self.all[usize::from(index)];
         if channel.open.tuples == 0 {
             channel.open.seed = self.random.u64(..);
-            channel.ended = false;
+            (channel.opened, channel.ended) = (self.board.clock.pulse(), false);
             channel.list(index, &mut self.unsent);
         }
         let edge = channel.open.edge(channel.open.tuples);
@@ -152,7 +156,7 @@ impl Channels {
             self.all.iter_mut().enumerate().filter(|(_, channel)| !channel.ended)
         {
             channel.seal(&mut self.spares);
-            channel.backlog.push_back(Parcel::End);
+            channel.backlog.push_back((Parcel::End, 0));
             channel.ended = true;
             channel.list(index as u16, &mut self.unsent);
         }
@@ -211,7 +215,7 @@ impl Channel {
         self.flushed = false;
         if self.open.tuples > 0 {
             let full = std::mem::replace(&mut self.open, spares.pop().unwrap_or_default());
-            self.backlog.push_back(Parcel::Batch(full));
+            self.backlog.push_back((Parcel::Batch(full), self.opened));
         }
     }
 
@@ -232,15 +236,21 @@ impl Channel {
             {
                 self.seal(spares);
             }
-            let admitted = |parcel: &mut Parcel| {
+            let admitted = |(parcel, _): &mut (Parcel, u64)| {
                 *parcel == Parcel::End || self.window.admits(parcel.tuples(), parcel.size())
             };
-            let Some(parcel) = self.backlog.pop_front_if(admitted) else { return moved };
+            let Some((mut parcel, opened)) = self.backlog.pop_front_if(admitted) else {
+                return moved;
+            };
+            if let Parcel::Batch(batch) = &mut parcel {
+                let waited_ms = board.clock.pulse().saturating_sub(opened) / 1_000_000;
+                batch.waited_ms = waited_ms.try_into().unwrap_or(u32::MAX);
+            }
             self.window.spend(parcel.tuples(), parcel.size());
             match board.send(me, self.to, session, parcel) {
                 Ok(spare) => recycle(spare, spares),
                 Err(parcel) => {
-                    self.backlog.push_front(parcel);
+                    self.backlog.push_front((parcel, opened));
                     return moved;
                 }
             }

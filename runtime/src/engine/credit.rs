@@ -1,11 +1,16 @@
 //! Backpressure: how much one executor may have in flight to another. Pure.
 //!
-//! The receiver measures its pace, and with each batch that it finishes it tells the sender how
-//! many tuples make about a second of work. Bytes have a fixed bound beside that.
+//! With each batch that it finishes, the receiver lets the sender have as many tuples in flight as
+//! it finished in about the last second. So a queue holds a second or two of work at any pace, and
+//! the window of a sender that could go faster doubles with each round trip. Bytes have a fixed
+//! bound beside that.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use super::plan::ExecutorId;
 
 /// Larger batches gain nothing measurable, and delay their first tuple.
 pub(crate) const MAX_BATCH_TUPLES: u32 = 1024;
@@ -74,27 +79,45 @@ impl Window {
     }
 }
 
-/// The receiver's measure of how fast it takes tuples, its own waits for credit included.
+/// How many tuples a receiver has lately finished, in all and from each sender.
+///
+/// Idle time counts too. A bolt that passes a trickle on at once says nothing about the bolts
+/// behind it, and must not invite a flood.
 #[derive(Debug, Default)]
 pub(crate) struct Pace {
-    /// Sums over recent batches, each counting less than the next.
+    all: Recent,
+    by_sender: BTreeMap<ExecutorId, Recent>,
+}
+
+/// A count that fades over [`QUEUE_TIME`].
+#[derive(Debug, Default)]
+struct Recent {
     tuples: f64,
-    secs: f64,
-    finished: u64,
+    at: Duration,
+}
+
+impl Recent {
+    fn add(&mut self, tuples: u32, now: Duration, limit: f64) -> f64 {
+        let age = now.saturating_sub(std::mem::replace(&mut self.at, now));
+        self.tuples = (self.tuples * (-age.div_duration_f64(QUEUE_TIME)).exp() + f64::from(tuples))
+            .min(limit);
+        self.tuples
+    }
 }
 
 impl Pace {
-    pub fn record(&mut self, tuples: u32, took: Duration) {
-        self.tuples = self.tuples * 0.75 + f64::from(tuples);
-        self.secs = self.secs * 0.75 + took.as_secs_f64();
-        self.finished += u64::from(tuples);
+    /// Counts finished tuples, and returns their sender's window: what it has been getting through,
+    /// or an even share if that is more.
+    pub fn record(&mut self, from: ExecutorId, senders: usize, tuples: u32, now: Duration) -> u32 {
+        let (limit, senders) = (f64::from(MAX_WINDOW_TUPLES), senders as f64);
+        let share = self.all.add(tuples, now, limit * senders) / senders;
+        let own = self.by_sender.entry(from).or_default().add(tuples, now, limit);
+        (own.max(share).ceil() as u32).max(1)
     }
 
-    /// Each sender's share. It grows no faster than the evidence: a few quick tuples say little.
-    pub fn window(&self, senders: usize) -> u32 {
-        let total =
-            (self.tuples / self.secs * QUEUE_TIME.as_secs_f64()).min(self.finished as f64 * 2.0);
-        ((total / senders.max(1) as f64) as u32).clamp(1, MAX_WINDOW_TUPLES)
+    /// About how many tuples all senders together may have in flight.
+    pub fn capacity(&self) -> u64 {
+        self.all.tuples as u64
     }
 }
 
@@ -104,14 +127,19 @@ mod tests {
 
     #[test]
     fn the_window_follows_the_receivers_pace() {
-        let mut pace = Pace::default();
-        assert_eq!(pace.window(1), 1);
-        pace.record(1, Duration::from_nanos(50));
-        assert_eq!(pace.window(1), 2);
-        (0..100).for_each(|_| pace.record(1024, Duration::from_micros(50)));
-        assert_eq!(pace.window(1), MAX_WINDOW_TUPLES);
-        (0..60).for_each(|_| pace.record(10, Duration::from_millis(50)));
-        assert_eq!((pace.window(1), pace.window(4)), (200, 50));
+        let (mut pace, mut now) = (Pace::default(), Duration::ZERO);
+        let mut run = |from, batches, tuples, every_ms| {
+            let windows = (0..batches).map(|_| {
+                now += Duration::from_millis(every_ms);
+                pace.record(ExecutorId(from), 4, tuples, now)
+            });
+            windows.fold(0, |_, window| window)
+        };
+        assert_eq!(run(0, 1, 1, 0), 1);
+        assert_eq!(run(0, 100, 1024, 1), MAX_WINDOW_TUPLES);
+        assert_eq!(run(0, 2000, 2, 10), 202);
+        assert_eq!(run(1, 1, 1, 0), 51, "a sender that has been quiet gets an even share");
+        assert_eq!(run(0, 20, 1, 0), 222, "a burst that took no time is not a pace");
     }
 
     #[test]

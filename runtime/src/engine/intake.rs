@@ -18,15 +18,16 @@ pub(crate) struct Intake {
     ended: BTreeSet<ExecutorId>,
     pub current: Option<Cursor>,
     pace: Pace,
-    /// When the last batch was finished.
-    free_since: Duration,
 }
 
 /// A batch, and how far the executor has come in it.
 pub(crate) struct Cursor {
     from: ExecutorId,
     session: u64,
-    pub arrived: Duration,
+    /// When its tuples began to wait, here or at the sender.
+    pub waiting_since: Duration,
+    /// Tuples that were dropped unexecuted, and so say nothing about the pace.
+    pub shed: u32,
     pub batch: Batch,
     run: usize,
     /// Tuples of the current run that are done.
@@ -70,8 +71,8 @@ impl Cursor {
 impl Intake {
     pub fn new(board: Arc<Switchboard>, me: ExecutorId) -> Self {
         let senders = board.plan.component_of(me).senders.len();
-        let (ended, pace, free_since) = Default::default();
-        Self { board, me, senders, ended, current: None, pace, free_since }
+        let (ended, pace) = Default::default();
+        Self { board, me, senders, ended, current: None, pace }
     }
 
     /// Makes the next batch current, if none is and one has come.
@@ -85,20 +86,30 @@ impl Intake {
                 continue;
             };
             self.ended.remove(&from);
-            let (run, done, tuple, slot, root) = Default::default();
-            self.current =
-                Some(Cursor { from, session, arrived, batch, run, done, tuple, slot, root });
+            let waiting_since =
+                arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
+            let (shed, run, done, tuple, slot, root) = Default::default();
+            self.current = Some(Cursor {
+                from,
+                session,
+                waiting_since,
+                shed,
+                batch,
+                run,
+                done,
+                tuple,
+                slot,
+                root,
+            });
         }
     }
 
     /// Gives the current batch's room back, if it is done.
     pub fn release(&mut self) {
         let Some(cursor) = self.current.take_if(|cursor| cursor.run().is_none()) else { return };
-        let now = self.board.clock.now();
-        let began = cursor.arrived.max(std::mem::replace(&mut self.free_since, now));
-        let Cursor { from, session, batch, .. } = cursor;
-        self.pace.record(batch.tuples, now.saturating_sub(began));
-        let window = self.pace.window(self.senders);
+        let Cursor { from, session, shed, batch, .. } = cursor;
+        let window =
+            self.pace.record(from, self.senders, batch.tuples - shed, self.board.clock.now());
         let credit = Credit { tuples: batch.tuples, bytes: batch.size() as u32, window };
         self.board.refund(self.me, from, session, credit, batch);
     }
@@ -109,8 +120,7 @@ impl Intake {
 
     /// The tuples and bytes that all senders together may have in flight.
     pub fn capacity(&self) -> (u64, usize) {
-        let tuples = u64::from(self.pace.window(self.senders)) * self.senders as u64;
-        (tuples, credit::byte_window(self.senders) * self.senders)
+        (self.pace.capacity(), credit::byte_window(self.senders) * self.senders)
     }
 
     pub fn unfinished(&self) -> u64 {

@@ -104,7 +104,7 @@ impl Switchboard {
     ) {
         match self.local(to) {
             Some(seat) => {
-                drop(seat.inbox.refund(Refund { from, session, credit, spare: Some(spare) }))
+                seat.inbox.refund(Refund { from, session, credit, spare: Some(spare) });
             }
             None => {
                 self.link_to(to).send_credit(session, Frame::Credit { from, to, credit }.encode())

@@ -96,8 +96,8 @@ impl Frame {
             Frame::Refusal(why) => (kind::REFUSAL, out.put(why)),
             Frame::Parcel { from, to, parcel: Parcel::End } => (kind::END, out.put(&(from, to))),
             Frame::Parcel { from, to, parcel: Parcel::Batch(batch) } => {
-                let Batch { seed, tuples, runs, roots, slots, text, bytes } = batch;
-                out.put(&(from, to, seed, tuples)).array(runs).array(roots).array(slots);
+                let Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes } = batch;
+                out.put(&(from, to, seed, tuples, waited_ms)).array(runs).array(roots).array(slots);
                 (kind::BATCH, out.array(text.as_bytes()).array(bytes))
             }
             Frame::Credit { from, to, credit } => (kind::CREDIT, out.put(&(from, to, credit))),
@@ -163,11 +163,11 @@ impl Frame {
                 Frame::Parcel { from: reader.take()?, to: reader.take()?, parcel: Parcel::End }
             }
             kind::BATCH => {
-                let (from, to, seed, tuples) = reader.take()?;
+                let (from, to, seed, tuples, waited_ms) = reader.take()?;
                 let (runs, roots, slots) = (reader.array()?, reader.array()?, reader.array()?);
                 let (text, bytes) =
                     (str::from_utf8(reader.bytes()?).ok()?.into(), reader.bytes()?.into());
-                let batch = Batch { seed, tuples, runs, roots, slots, text, bytes };
+                let batch = Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes };
                 Frame::Parcel { from, to, parcel: Parcel::Batch(batch) }
             }
             kind::CREDIT => {

@@ -284,10 +284,11 @@ impl<'de> Visitor<'de> for AnyValue {
     fn visit_enum<A: de::EnumAccess<'de>>(self, data: A) -> Result<Value, A::Error> {
         let (variant, content) = data.variant::<String>()?;
         match variant.as_str() {
-            DECIMAL => content.newtype_variant().map(Value::Decimal),
-            TIMESTAMP => content.newtype_variant().map(Value::Timestamp),
+            DECIMAL => content.newtype_variant::<String>()?.parse().map(Value::Decimal),
+            TIMESTAMP => content.newtype_variant::<String>()?.parse().map(Value::Timestamp),
             _ => Ok(Value::Map([(variant, content.newtype_variant()?)].into())),
         }
+        .map_err(A::Error::custom)
     }
 }
 

@@ -49,7 +49,7 @@ impl BoltExecutor {
             self.out.task = TaskId(run.target.into());
             self.out.roots.extend(cursor.batch.roots[cursor.roots_of(run)].iter().copied());
             let done = match expired && run.roots > 0 {
-                true => self.shed(run, input),
+                true => self.shed(&mut cursor, run, input),
                 false => self.execute_run(&cursor, run, stream, (at, input), pulse),
             };
             self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
@@ -65,14 +65,15 @@ impl BoltExecutor {
         moved
     }
 
-    /// Whether a batch has waited here for so long that its spouts have given its trees up. Working
+    /// Whether a batch has waited for so long that its spouts have given its trees up. Working
     /// on it would only delay their replays until those time out too.
     fn has_expired(&self, cursor: &Cursor, now: Duration) -> bool {
-        let fresh = cursor.arrived.max(self.out.last_reset.unwrap_or_default());
+        let fresh = cursor.waiting_since.max(self.out.last_reset.unwrap_or_default());
         self.settings.timeouts_enabled && now > fresh + self.settings.message_timeout
     }
 
-    fn shed(&mut self, run: Run, input: usize) -> u32 {
+    fn shed(&mut self, cursor: &mut Cursor, run: Run, input: usize) -> u32 {
+        cursor.shed += run.tuples;
         let news = News::failed(FailKind::Timeout, "it waited in the bolt's queue");
         self.out.outbox.note(&self.out.roots, self.out.task, &news);
         self.inputs[input].failed += u64::from(run.tuples);

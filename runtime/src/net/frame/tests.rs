@@ -51,19 +51,27 @@ fn frames_keep_their_bytes() {
     let notes = [News::failed(FailKind::Outage, "db"), News::ResetTimeout, News::Holding]
         .map(|news| Note { roots: vec![Root(9)], task: TaskId(3), news });
     let golden = [
-        (Frame::Hello(hello), "GOLD0"),
-        (Frame::Refusal("no".into()), "GOLD1"),
-        (batch_of(&[(vec!["hi".into(), 1.into()], vec![9])]), "GOLD2"),
-        (Frame::Parcel { from, to, parcel: Parcel::End }, "GOLD3"),
-        (Frame::Credit { from, to, credit: Credit { tuples: 3, bytes: 4, window: 5 } }, "GOLD4"),
-        (Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notes: notes.into() } }, "GOLD5"),
-        (Frame::Lost, "GOLD6"),
-        (Frame::Ping, "GOLD7"),
-        (Frame::Goodbye, "GOLD8"),
+        (Frame::Hello(hello), "534e010108000000660f7f29fea818380163017407000801"),
+        (Frame::Refusal("no".into()), "534e01020300000072181fbecaeaec6b026e6f"),
+        (
+            batch_of(&[(vec!["hi".into(), 1.into()], vec![9])]),
+            "534e01033c0000005811104c8c426e5c010205010010020003000400000001000000010000000809\
+             000000000000001806000000000000000200000002000000010000000000000002686900",
+        ),
+        (Frame::Parcel { from, to, parcel: Parcel::End }, "534e010402000000b73bda8fb518c0f60102"),
+        (
+            Frame::Credit { from, to, credit: Credit { tuples: 3, bytes: 4, window: 5 } },
+            "534e010505000000e3d295b63d056da70102030405",
+        ),
+        (
+            Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notes: notes.into() } },
+            "534e0106230000007854b823b95d0694020301090300030264620109030101090302100900000000\
+             0000000600000000000000",
+        ),
+        (Frame::Lost, "534e010700000000d2f14ee98883a489"),
+        (Frame::Ping, "534e010800000000ad9eda0ad8c271b3"),
+        (Frame::Goodbye, "534e010900000000e76e648f48259f78"),
     ];
-    for (frame, _) in &golden {
-        println!("GOLDEN {}", hex::encode(frame.encode()));
-    }
     for (frame, bytes) in golden {
         assert_eq!(hex::encode(frame.encode()), bytes);
         assert_eq!(read(&hex::decode(bytes).unwrap()).unwrap(), frame);

@@ -1,0 +1,117 @@
+//! One bolt, behind a spout that emits what the test gives it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use storm_topology::spec::DEFAULT_STREAM;
+
+use super::{Rig, SUBJECT, TopologyHarness, one_component};
+use crate::{
+    Bolt, FailReason, Next, OwnedTuple, Result, Spout, SpoutCollector, TopologyBuilder, Value,
+    Values,
+};
+
+const INPUT: &str = "input";
+
+/// One task of a bolt under test. Its inputs are tracked, and never replayed.
+pub struct BoltHarness {
+    rig: Rig,
+    script: Script,
+}
+
+/// What has become of an input. A rejected one is acked, and its record is on `__errors`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The bolt has acked it.
+    Acked,
+    /// It failed, or timed out.
+    Failed(FailReason),
+    /// The bolt has not settled it yet.
+    Pending,
+}
+
+#[derive(Clone, Default)]
+struct Script(Arc<Mutex<Lines>>);
+
+#[derive(Default)]
+struct Lines {
+    unsent: VecDeque<(usize, Vec<Value>)>,
+    verdicts: Vec<Verdict>,
+}
+
+impl BoltHarness {
+    /// `make` is called at the start, and again after a crash.
+    pub fn new<B: Bolt>(make: impl Fn() -> B + Send + Sync + 'static) -> Self {
+        let (mut topology, script) = (TopologyBuilder::new("test"), Script::default());
+        let shared = script.clone();
+        topology.spout(INPUT, move || shared.clone()).outputs(["value"]);
+        topology.bolt(SUBJECT, make).shuffle_grouping(INPUT);
+        Self { rig: Rig::new(topology), script }
+    }
+
+    /// The fields of its inputs. The default is one, `value`.
+    #[must_use]
+    pub fn input(mut self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.rig.declare(INPUT, DEFAULT_STREAM, fields);
+        self
+    }
+
+    /// Gives it an input, and runs until nothing more happens.
+    #[track_caller]
+    pub fn execute(&mut self, values: impl Values) -> Verdict {
+        let id = {
+            let Lines { unsent, verdicts } = &mut *self.script.0.lock();
+            unsent.push_back((verdicts.len(), values.to_values()));
+            verdicts.push(Verdict::Pending);
+            verdicts.len() - 1
+        };
+        let verdict = self.verdicts().swap_remove(id);
+        let errors = self.running().errors(INPUT);
+        assert!(
+            errors.is_empty(),
+            "the input does not fit the fields given to `input`: {errors:?}"
+        );
+        verdict
+    }
+
+    /// What has become of each input so far, in order.
+    pub fn verdicts(&mut self) -> Vec<Verdict> {
+        self.running().settle();
+        self.script.0.lock().verdicts.clone()
+    }
+
+    /// Takes what it has emitted so far, on all its streams, `__errors` among them.
+    pub fn drain(&mut self) -> Vec<OwnedTuple> {
+        self.running().settle();
+        self.running().drain(SUBJECT)
+    }
+
+    #[track_caller]
+    fn running(&mut self) -> &mut TopologyHarness {
+        self.rig.running()
+    }
+}
+
+one_component!(BoltHarness);
+
+impl Spout for Script {
+    type Id = usize;
+
+    fn next(&mut self, out: &mut SpoutCollector<usize>) -> Result<Next> {
+        let Some((id, values)) = self.0.lock().unsent.pop_front() else { return Ok(Next::Idle) };
+        out.emit_tracked(id, values);
+        Ok(Next::More)
+    }
+
+    fn ack(&mut self, id: usize) -> Result<()> {
+        self.0.lock().verdicts[id] = Verdict::Acked;
+        Ok(())
+    }
+
+    fn fail(&mut self, id: usize, reason: &FailReason) -> Result<()> {
+        self.0.lock().verdicts[id] = Verdict::Failed(reason.clone());
+        Ok(())
+    }
+}

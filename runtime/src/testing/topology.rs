@@ -1,0 +1,190 @@
+//! Steps a whole topology's executors on the calling thread.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use storm_topology::metrics::{ExecutorReport, ExecutorState};
+
+use crate::engine::Tap;
+use crate::engine::clock::{Clock, Deadline};
+use crate::engine::executor::{Executor, Step, Wiring};
+use crate::engine::plan::ExecutorId;
+use crate::engine::switchboard::Switchboard;
+use crate::{OwnedTuple, TopologyBuilder, local};
+
+/// A topology that is still busy after this many tuples, or turns, is taken to be endless.
+const ENDLESS: usize = 1_000_000;
+/// How long a condition may take to come true, in real time.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A whole topology under test. Its clock starts at zero, and only [`advance`](Self::advance)
+/// moves it.
+pub struct TopologyHarness {
+    board: Arc<Switchboard>,
+    executors: Vec<(ExecutorId, Box<dyn Executor>)>,
+    tap: Tap,
+    /// When an executor next has something to do.
+    deadline: Deadline,
+    _scratch: tempfile::TempDir,
+}
+
+impl TopologyHarness {
+    /// Nothing runs until a method says so.
+    #[track_caller]
+    pub fn new(topology: TopologyBuilder) -> Self {
+        let made = topology
+            .checked_spec()
+            .and_then(|spec| Ok((local::plan(&spec, ".".into())?, topology.code_for(&spec)?)));
+        let ((plan, scratch), code) = made.unwrap_or_else(|why| panic!("{why}"));
+        let (board, code, tap) =
+            (Switchboard::new(plan, Clock::manual()), Arc::new(code), Tap::default());
+        let executor = |me| {
+            (
+                me,
+                Wiring { board: board.clone(), me, code: code.clone(), tap: Some(tap.clone()) }
+                    .executor(),
+            )
+        };
+        let executors = board.plan.executor_ids().map(executor).collect();
+        board.tell_spouts(|mail| mail.active = Some(true));
+        Self { board, executors, tap, deadline: Deadline::default(), _scratch: scratch }
+    }
+
+    /// Runs until nothing more can happen at the present time. With an endless spout, use
+    /// [`run_until`](Self::run_until).
+    #[track_caller]
+    pub fn settle(&mut self) {
+        let (before, mut turns) = (self.tap.lock().len(), 0);
+        while self.turn() {
+            turns += 1;
+            assert!(
+                turns.max(self.tap.lock().len() - before) < ENDLESS,
+                "the topology never settles"
+            );
+        }
+    }
+
+    /// Moves the clock, with every tick, retry and timeout on the way.
+    #[track_caller]
+    pub fn advance(&mut self, by: Duration) {
+        let until = self.now() + by;
+        self.settle();
+        while self.now() < until {
+            self.move_towards(until);
+        }
+    }
+
+    /// Runs until `condition` holds, which may take work on other threads. The clock stands still.
+    #[track_caller]
+    pub fn run_until(&mut self, mut condition: impl FnMut(&mut Self) -> bool) {
+        let began = Instant::now();
+        while !condition(self) {
+            self.turn_or_wait(began);
+        }
+    }
+
+    /// Activates or deactivates the spouts.
+    pub fn set_active(&mut self, active: bool) {
+        self.board.tell_spouts(|mail| mail.active = Some(active));
+    }
+
+    /// Ends the topology as a kill does: spouts stop, bolts finish, and every task closes.
+    #[track_caller]
+    pub fn finish(&mut self) {
+        let (now, began) = (self.now(), Instant::now());
+        self.board.tell_spouts(|mail| mail.drain = Some(now));
+        while !self.is_finished() {
+            self.turn_or_wait(began);
+        }
+        self.close();
+    }
+
+    /// Whether the input has ended, and every bolt has finished.
+    pub fn is_finished(&self) -> bool {
+        self.board.seats().all(|seat| seat.monitor.state() == ExecutorState::Finished)
+    }
+
+    /// Takes what `component` has emitted so far, on all its streams, `__errors` among them.
+    pub fn drain(&mut self, component: &str) -> Vec<OwnedTuple> {
+        self.tap.lock().extract_if(.., |tuple| tuple.source_component() == component).collect()
+    }
+
+    /// The latest errors of `component`.
+    pub fn errors(&self, component: &str) -> Vec<String> {
+        self.reports(component)
+            .flat_map(|report| report.errors)
+            .map(|error| error.message)
+            .collect()
+    }
+
+    /// The sum over tasks of one of `component`'s own metrics.
+    pub fn metric(&self, component: &str, name: &str) -> f64 {
+        self.reports(component).filter_map(|report| report.custom.get(name).copied()).sum()
+    }
+
+    /// The time on the clock.
+    pub fn now(&self) -> Duration {
+        self.board.clock.now()
+    }
+
+    #[doc(hidden)]
+    pub fn reports(&self, component: &str) -> impl Iterator<Item = ExecutorReport> {
+        let seats = self.board.seats().filter(move |seat| seat.monitor.component == component);
+        seats.map(|seat| seat.monitor.report(&seat.inbox))
+    }
+
+    /// Steps each executor once. Returns whether that may have led to more work.
+    fn turn(&mut self) -> bool {
+        let (mut busy, mut waiting, tapped) = (false, Vec::new(), self.tap.lock().len());
+        self.deadline = Deadline::default();
+        for (id, executor) in &mut self.executors {
+            let seat = self.board.seat(*id);
+            match executor.step() {
+                Step::Busy => {
+                    busy = true;
+                    seat.monitor.set_state(ExecutorState::Running);
+                }
+                Step::Wait { state, interest, deadline } => {
+                    seat.monitor.waiting(state);
+                    self.deadline.by(deadline.0);
+                    waiting.push((seat, interest));
+                }
+            }
+        }
+        busy || self.tap.lock().len() != tapped
+            || waiting.iter().any(|(seat, interest)| seat.inbox.offers(*interest))
+    }
+
+    #[track_caller]
+    pub(super) fn turn_or_wait(&mut self, began: Instant) {
+        assert!(began.elapsed() < PATIENCE, "the condition did not come true in {PATIENCE:?}");
+        if !self.turn() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    #[track_caller]
+    fn move_towards(&mut self, until: Duration) {
+        let soonest = self.now() + Duration::from_micros(1);
+        self.board.clock.set_pulse(self.deadline.0.unwrap_or(until).max(soonest).min(until));
+        self.settle();
+    }
+
+    fn close(&mut self) {
+        self.board.stop();
+        self.executors.drain(..).for_each(|(_, mut executor)| executor.close());
+    }
+}
+
+impl Drop for TopologyHarness {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl fmt::Debug for TopologyHarness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TopologyHarness").field("now", &self.now()).finish_non_exhaustive()
+    }
+}

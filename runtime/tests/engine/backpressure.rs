@@ -1,0 +1,170 @@
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use storm_runtime::testing::TopologyHarness;
+use storm_runtime::*;
+
+use crate::parts::*;
+
+/// A slow bolt under a clock that the test moves: after `quick` inputs, its first task takes one
+/// at each tick.
+struct Paced {
+    every: Duration,
+    quick: usize,
+    slow_task: bool,
+}
+
+fn paced(every: Duration, quick: usize) -> impl Fn() -> Paced + Send + Sync + 'static {
+    move || Paced { every, quick, slow_task: false }
+}
+
+impl Bolt for Paced {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        context.tick_every(self.every);
+        self.slow_task = context.task_index() == 0;
+        Ok(())
+    }
+
+    fn execute(&mut self, _: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        self.quick = self.quick.saturating_sub(1);
+        out.pause_input(self.slow_task && self.quick == 0);
+        Ok(())
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        out.pause_input(false);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_backlog_far_longer_than_the_timeout_causes_no_timeouts() {
+    let (mut topology, fate) = numbers(i64::MAX);
+    topology.bolt("first", || Pass).outputs(["n"]).shuffle_grouping("numbers");
+    topology.bolt("second", || Pass).parallelism(2).outputs(["n"]).shuffle_grouping("first");
+    let slow = paced(Duration::from_millis(100), 0);
+    topology.bolt("slow", slow).shuffle_grouping("second");
+    let mut harness = TopologyHarness::new(topology);
+    harness.advance(300 * SECOND);
+    assert_eq!((fate.acked.len(), fate.failed.len()), (3001, 0));
+    let in_flight = harness.drain("numbers").len() - 3001;
+    assert!(in_flight < 100, "{in_flight} tuples are in flight");
+    let slow = harness.reports("slow").next().unwrap();
+    assert!(slow.queue_fill > 0.5, "{slow:?}");
+}
+
+#[test]
+fn a_bolt_that_turns_slow_sheds_what_has_timed_out_and_goes_on_at_its_pace() {
+    let (mut topology, fate) = numbers(i64::MAX);
+    let slow = paced(Duration::from_millis(100), 50_000);
+    topology.bolt("slow", slow).shuffle_grouping("numbers");
+    let mut harness = TopologyHarness::new(topology);
+    harness.advance(200 * SECOND);
+    let (acked, failed) = (fate.acked.len(), fate.failed.len());
+    assert!(failed > 0, "the queues held no backlog");
+    harness.advance(100 * SECOND);
+    assert_eq!((fate.acked.len() - acked, fate.failed.len() - failed), (1000, 0));
+}
+
+#[test]
+fn a_shuffle_eases_off_from_a_slow_task() {
+    let (mut topology, fate) = numbers(10_000);
+    let slow_at_first_task = paced(SECOND, 0);
+    topology.bolt("uneven", slow_at_first_task).parallelism(2).shuffle_grouping("numbers");
+    let mut harness = TopologyHarness::new(topology);
+    harness.advance(20 * SECOND);
+    assert_eq!((fate.acked.len(), fate.failed.len()), (10_000, 0));
+}
+
+#[test]
+fn ticks_and_acks_are_served_under_backpressure() {
+    struct Ticking(Log<()>);
+    impl Bolt for Ticking {
+        fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+            Pass.execute(input, out)
+        }
+
+        fn tick(&mut self, _: &mut Collector) -> Result<()> {
+            self.0.push(());
+            Ok(())
+        }
+    }
+    let (mut topology, fate) = numbers(i64::MAX);
+    let ticks = Log::default();
+    let shared = ticks.clone();
+    let middle = topology.bolt("middle", move || Ticking(shared.clone())).outputs(["n"]);
+    middle.config("topology.tick.tuple.freq.secs", 1).shuffle_grouping("numbers");
+    topology.bolt("slow", paced(5 * SECOND, 0)).shuffle_grouping("middle");
+    let mut harness = TopologyHarness::new(topology);
+    harness.advance(20 * SECOND);
+    assert_eq!((ticks.len(), fate.acked.len()), (20, 5));
+    for component in ["numbers", "middle"] {
+        assert_eq!(
+            format!("{:?}", harness.reports(component).next().unwrap().state),
+            "Backpressure"
+        );
+    }
+}
+
+/// A bolt that blocks its thread at the first input until the gate opens.
+fn add_gate(topology: &mut TopologyBuilder, source: &str) -> (Arc<AtomicBool>, Arc<AtomicUsize>) {
+    let (open, passed) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let shared = (open.clone(), passed.clone());
+    let gate = bolt(move |_, _, _| {
+        wait_until(|| shared.0.load(SeqCst));
+        shared.1.fetch_add(1, SeqCst);
+        Ok(())
+    });
+    topology.bolt("gate", gate).shuffle_grouping(source);
+    (open, passed)
+}
+
+#[test]
+fn an_emit_blocked_on_credit_resumes_when_a_paused_bolt_does() {
+    let (mut topology, fate) = numbers(2);
+    let emitted = Arc::new(AtomicUsize::new(0));
+    let shared = emitted.clone();
+    let explode = bolt(move |input, out, _| {
+        for _ in 0..200_000 {
+            out.emit(input);
+            shared.fetch_add(1, SeqCst);
+        }
+        Ok(())
+    });
+    topology.bolt("explode", explode).outputs(["n"]).shuffle_grouping("numbers");
+    let (open, passed) = add_gate(&mut topology, "explode");
+    let run = std::thread::spawn(move || topology.run());
+    // One tuple in flight and a backlog of seven; the next emit waits.
+    wait_until(|| emitted.load(SeqCst) >= 8);
+    assert_eq!(emitted.load(SeqCst), 8);
+    open.store(true, SeqCst);
+    run.join().unwrap().unwrap();
+    assert_eq!((passed.load(SeqCst), fate.acked.len()), (400_000, 2));
+}
+
+#[test]
+fn a_slow_bolt_does_not_sit_on_its_earlier_output() {
+    let (mut topology, _) = numbers(2020);
+    let (arrived, arrivals) = mpsc::channel();
+    let arrivals = Arc::new(std::sync::Mutex::new(arrivals));
+    // Fast for long enough to be given large batches. Then each call lasts several pulses, and
+    // needs the output of the call before it to have arrived.
+    let slow = bolt(move |input, out, context| {
+        let n = input.get::<i64>(0)?;
+        if n > 2000 {
+            let arrivals = arrivals.lock().unwrap();
+            while arrivals.recv_timeout(60 * SECOND).map_err(Error::reject)? != n - 1 {}
+        }
+        if n >= 2000 {
+            let until = context.now() + Duration::from_millis(30);
+            wait_until(|| context.now() >= until);
+        }
+        out.emit(input);
+        Ok(())
+    });
+    topology.bolt("slow", slow).outputs(["n"]).shuffle_grouping("numbers");
+    let note = bolt(move |input, _, _| Ok(arrived.send(input.get::<i64>(0)?)?));
+    topology.bolt("sink", note).shuffle_grouping("slow");
+    topology.run().unwrap();
+}
