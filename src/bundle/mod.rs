@@ -16,7 +16,7 @@ use storm_topology::spec::TopologySpec;
 pub use describe::{describe, is_program};
 pub use pack::pack;
 pub use platform::host_platform;
-pub use unpack::{inspect, unpack};
+pub use unpack::{inspect, manifest_of, unpack};
 
 const VERSION: u32 = 1;
 

@@ -79,6 +79,7 @@ fn resources_keep_their_content_and_modes_and_links_are_followed() {
     fs::write(dir.path().join("bundle"), bytes).unwrap();
     assert_eq!(unpack(&dir.path().join("bundle"), &out).unwrap(), plain());
     assert_eq!(Manifest::read(&out).unwrap(), plain());
+    assert_eq!(manifest_of(&dir.path().join("bundle")).unwrap(), plain());
 
     let out = out.join(RESOURCES_DIR);
     assert_eq!(fs::read_to_string(out.join(long)).unwrap(), "long");

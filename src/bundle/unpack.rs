@@ -28,7 +28,12 @@ const MAX_NAME_BYTES: usize = 255;
 
 /// Checks every entry of a bundle, and writes and runs nothing.
 pub fn inspect(bundle: &Path) -> anyhow::Result<Manifest> {
-    walk(bundle, None).context("the bundle is not valid")
+    walk(bundle, Goal::Check).context("the bundle is not valid")
+}
+
+/// For a bundle that has been inspected: reads no further than its manifest, which comes first.
+pub fn manifest_of(bundle: &Path) -> anyhow::Result<Manifest> {
+    walk(bundle, Goal::Manifest).context("cannot read the bundle")
 }
 
 /// Unpacks into `folder`, which must not exist yet. It always gets a `resources/`.
@@ -36,7 +41,7 @@ pub fn unpack(bundle: &Path, folder: &Path) -> anyhow::Result<Manifest> {
     fs::create_dir(folder)
         .and_then(|()| fs::create_dir(folder.join(RESOURCES_DIR)))
         .with_context(|| format!("cannot make {}", folder.display()))?;
-    walk(bundle, Some(folder)).context("cannot unpack the bundle")
+    walk(bundle, Goal::Unpack(folder)).context("cannot unpack the bundle")
 }
 
 impl Manifest {
@@ -60,7 +65,14 @@ impl Manifest {
     }
 }
 
-fn walk(bundle: &Path, folder: Option<&Path>) -> anyhow::Result<Manifest> {
+#[derive(Clone, Copy)]
+enum Goal<'a> {
+    Manifest,
+    Check,
+    Unpack(&'a Path),
+}
+
+fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
     let file = File::open(bundle)?;
     ensure!(
         file.metadata()?.len() <= MAX_BUNDLE_BYTES,
@@ -88,16 +100,20 @@ fn walk(bundle: &Path, folder: Option<&Path>) -> anyhow::Result<Manifest> {
             let limit = MAX_MANIFEST_BYTES >> 20;
             ensure!(size <= MAX_MANIFEST_BYTES, "{MANIFEST_FILE} is over the limit of {limit} MiB");
             entry.read_to_end(&mut start)?;
-            manifest = Some(Manifest::parse(&start).context(MANIFEST_FILE)?);
+            let parsed = Manifest::parse(&start).context(MANIFEST_FILE)?;
+            if let Goal::Manifest = goal {
+                return Ok(parsed);
+            }
+            manifest = Some(parsed);
         } else if path == Path::new(PROGRAM_FILE) {
             start = platform::read_header(&mut entry)?;
             platform = Some(platform::of_header(&start).context("its program is not executable")?);
         }
         let mode = entry.header().mode()?;
         let content = &mut start.as_slice().chain(&mut entry);
-        let copied = match folder {
-            Some(folder) => write(folder, &path, is_dir, mode, content),
-            None => io::copy(content, &mut io::sink()),
+        let copied = match goal {
+            Goal::Unpack(folder) => write(folder, &path, is_dir, mode, content),
+            Goal::Manifest | Goal::Check => io::copy(content, &mut io::sink()),
         };
         ensure!(copied.with_context(|| format!("{path:?}"))? == size, "{path:?} is cut short");
         allowance.set(MAX_HEADER_BYTES);

@@ -56,14 +56,16 @@ impl Wait {
 
     /// With `--block`, returns once none of the topologies has this status.
     fn outlast(&self, client: &Client, ids: &[String], status: &str) -> anyhow::Result<()> {
-        while self.block {
+        if !self.block {
+            return Ok(());
+        }
+        loop {
             let all: TopologySummary = client.get(Route::new(["topology", "summary"]))?;
             if !all.topologies.iter().any(|it| ids.contains(&it.id) && it.status == status) {
-                break;
+                return Ok(());
             }
             std::thread::sleep(Duration::from_millis(200));
         }
-        Ok(())
     }
 }
 

@@ -113,7 +113,7 @@ impl Backend for Api {
                     return Ok(spec.clone());
                 }
                 let path = node.obtain(blob, None).await?;
-                let spec = Arc::new(block_in_place(|| crate::bundle::inspect(&path))?.spec);
+                let spec = Arc::new(block_in_place(|| crate::bundle::manifest_of(&path))?.spec);
                 node.specs.insert(blob, spec.clone());
                 anyhow::Ok(spec)
             });
