@@ -15,3 +15,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 trait Wire: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Wire for T {}
+
+#[cfg(test)]
+mod tests;
