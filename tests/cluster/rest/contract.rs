@@ -35,6 +35,7 @@ impl Tour<'_> {
         let value = reply.json().unwrap_or(Value::Null);
         let replies = &self.document["paths"][&key.1][&key.0]["responses"];
         let promised = replies.get(status.as_str()).unwrap_or(&replies["default"]);
+        assert!(promised["description"].is_string(), "OpenAPI requires one: {promised}");
         let content = promised["content"].get(kind.to_str().unwrap());
         let content = content.unwrap_or_else(|| panic!("{route} gave {status} as {kind:?}"));
         if kind == "application/json" {

@@ -14,7 +14,14 @@ use crate::jobs::{expect_copy, submit_copy};
 fn a_bolt_that_fails_tuples_and_one_that_never_acks_are_told_apart() {
     let cluster = Cluster::start(2);
     let config = ["-c", "topology.workers=2", "-c", "topology.message.timeout.secs=5"];
-    cluster.submit_fixture("faults", &config);
+    cluster.submit_fixture("faults", &[&config[..], &["--inactive"]].concat());
+    // A worker that is slow to start must not be why tuples time out.
+    wait_until("the workers are connected", || {
+        let page = cluster.topology("faults");
+        let is_ready = |it: &&Value| it["state"] == "running" && it["unreachable"] == json!([]);
+        items(&page["workers"]).iter().filter(is_ready).count() == 2
+    });
+    cluster.cli(["activate", "faults"]).succeeds();
     let page = wait_for("every tuple has failed", || {
         let page = cluster.topology("faults");
         let reported = page["spouts"][0]["failed"] == 30;

@@ -133,7 +133,7 @@ fn a_node_without_a_quorum_says_what_it_cannot_know() {
         let reply = api(node, "GET topology-workers/job").send().unwrap();
         reply.error_for_status().unwrap().headers().contains_key("storm-stale")
     };
-    assert!(!is_marked());
+    wait_until("reads are current", || !is_marked());
 
     cluster.nodes[1..].iter().for_each(|other| other.signal(Signal::STOP));
     wait_until("reads are marked stale", is_marked);

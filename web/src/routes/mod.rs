@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use utoipa::OpenApi;
-use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -85,6 +85,10 @@ fn finish(mut document: utoipa::openapi::OpenApi) -> Bytes {
     for item in document.paths.paths.values_mut() {
         for operation in [&mut item.get, &mut item.post].into_iter().flatten() {
             operation.tags = None;
+            // OpenAPI 3.1 requires a description, which utoipa leaves out unless it is given one.
+            if let Some(RefOr::T(success)) = operation.responses.responses.get_mut("200") {
+                success.description = "Success".into();
+            }
             operation.responses.responses.insert("default".into(), failure.clone().into());
         }
     }
