@@ -52,6 +52,7 @@ mod feed;
 mod handles;
 mod local;
 mod logging;
+pub mod multilang;
 mod net;
 mod retries;
 mod spout;

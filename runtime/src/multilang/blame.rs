@@ -1,0 +1,66 @@
+//! Finds the input that crashes a child which works on many at once, so that no other record
+//! uses up its retries.
+//!
+//! Each input that was unsettled at a crash becomes a suspect. When it is replayed, the child is
+//! given only half as many inputs at a time. The innocent are acked and cleared; a suspect that is
+//! down to being sent alone, and is there at another crash, is to blame.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+/// Past this many, all are forgotten and the search starts again.
+const MAX_SUSPECTS: usize = 1 << 18;
+
+thread_local! {
+    /// From the hash of an input's values to its limit. It has to outlive the bolt, whose
+    /// replacement runs on the same thread.
+    static SUSPECTS: RefCell<HashMap<u64, usize>> = RefCell::default();
+}
+
+/// For a suspect, how many inputs the child may have unsettled together with it, itself included.
+pub(super) fn limit(hash: u64) -> Option<usize> {
+    SUSPECTS.with_borrow(|suspects| suspects.get(&hash).copied())
+}
+
+pub(super) fn clear(hash: u64) {
+    SUSPECTS.with_borrow_mut(|suspects| suspects.remove(&hash));
+}
+
+/// Notes a crash with these inputs unsettled. Returns the place of the one to blame, if known.
+pub(super) fn crashed(hashes: &[u64]) -> Option<usize> {
+    let limits: Vec<_> = hashes.iter().map(|hash| limit(*hash).unwrap_or(usize::MAX)).collect();
+    SUSPECTS.with_borrow_mut(|suspects| {
+        if suspects.len() > MAX_SUSPECTS {
+            suspects.clear();
+        }
+        let halved = limits.iter().map(|limit| (hashes.len().min(*limit) / 2).max(1));
+        suspects.extend(hashes.iter().copied().zip(halved));
+    });
+    limits.iter().position(|limit| *limit == 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_poison_in_a_batch_is_ever_blamed() {
+        const POISON: u64 = 637;
+        let mut queue: std::collections::VecDeque<u64> = (0..1000).collect();
+        for _crash_or_batch in 0..40 {
+            let (mut batch, mut most) = (Vec::new(), usize::MAX);
+            while let Some(input) = queue.pop_front_if(|_| batch.len() < most) {
+                most = most.min(limit(input).unwrap_or(most));
+                batch.push(input);
+            }
+            if !batch.contains(&POISON) {
+                batch.into_iter().for_each(clear);
+            } else if let Some(blamed) = crashed(&batch) {
+                return assert_eq!(batch[blamed], POISON);
+            } else {
+                queue.extend(batch);
+            }
+        }
+        panic!("nothing was blamed");
+    }
+}

@@ -1,0 +1,373 @@
+//! A bolt whose child gets tuples in a pipeline, and answers whenever it likes.
+
+use std::fmt;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use storm_topology::config::{SHELLBOLT_MAX_PENDING, TICK_FREQ_SECS};
+use storm_topology::spec::ERRORS_STREAM;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::child::{Child, END, LINGER, TURN, refusal};
+use super::inputs::Inputs;
+use super::message::{Emission, Message};
+use super::pipes::PIPE_BYTES;
+use super::window::Window;
+use super::{Shell, json};
+use crate::{Bolt, Collector, Context, Emit, Error, Result, Tuple, Value, ValueRef};
+
+/// A few milliseconds of work for the fastest children. More would only lengthen the queue before
+/// one that suddenly slows down.
+const DEFAULT_MAX_UNREAD: u32 = 512;
+/// Input pauses while this much waits for room in the pipe.
+const MAX_UNWRITTEN_BYTES: usize = 4 * PIPE_BYTES;
+/// A child flushes every message. Letting them gather for this long saves a wake-up for each.
+const GATHER: Duration = Duration::from_millis(1);
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// At the end of input, the silence after which a child that has never acked counts as done.
+const QUIET: Duration = Duration::from_secs(3);
+/// The same for one that does ack, when message timeouts are off.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A bolt that is a child process. See the [module](super).
+pub struct ShellBolt {
+    shell: Shell,
+    running: Option<Running>,
+}
+
+struct Running {
+    child: Child,
+    window: Window,
+    inputs: Inputs,
+    /// An emit from the child's start-up, which had to wait for a collector.
+    early: Option<Message>,
+    tick: Option<Duration>,
+    /// The number and time of the last tick.
+    last_tick: (i64, Instant),
+    next_sweep: Instant,
+    /// pystorm sends a `sync` after each exception, which answers no heartbeat.
+    expects_extra_sync: bool,
+    /// Whether the last thing that the child did to an input was to fail it.
+    just_failed: bool,
+    has_settled: bool,
+    /// Once the input has ended: when the child last emitted or settled an input.
+    ending: Option<Instant>,
+}
+
+impl ShellBolt {
+    /// The child starts when the task opens.
+    pub fn new(shell: Shell) -> Self {
+        Self { shell, running: None }
+    }
+
+    /// Runs `step`, and then tells the executor whether the child can take more.
+    fn with(
+        &mut self,
+        out: &mut Collector,
+        step: impl FnOnce(&mut Running, &mut Collector) -> Result<()>,
+    ) -> Result<()> {
+        let running = self.running.as_mut().ok_or_else(|| Error::fatal("the bolt is not open"))?;
+        step(running, out)?;
+        out.pause_input(running.ending.is_some() || running.is_full());
+        Ok(())
+    }
+}
+
+impl Bolt for ShellBolt {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.running = Some(Running::start(&self.shell, context)?);
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, out| running.send(input, out))
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, _| running.send_tick())
+    }
+
+    fn wake(&mut self, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, out| running.serve(out).inspect_err(|error| running.blame(error)))
+    }
+
+    fn flush(&mut self, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, _| {
+            running.child.write();
+            Ok(())
+        })
+    }
+
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, _| {
+            running.ending = Some(Instant::now());
+            running.child.context.waker().wake();
+            Ok(())
+        })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if let Some(running) = self.running.take() {
+            running.child.stop();
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for ShellBolt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ShellBolt").field(&self.shell).finish()
+    }
+}
+
+impl Running {
+    /// Most clients send their pid before the user's own start-up, so this also waits for a first
+    /// `sync`. No input is in the child while it starts, and one that cannot start fails `open`.
+    fn start(shell: &Shell, context: &Context) -> Result<Self> {
+        let max_unread = context.config(SHELLBOLT_MAX_PENDING)?.unwrap_or(DEFAULT_MAX_UNREAD);
+        let tick = context.config(TICK_FREQ_SECS)?.filter(|secs| *secs > 0);
+        // Ids differ from child to child, and stay exact if JavaScript makes numbers of them.
+        let (first, now) = (fastrand::i64(1..1 << 52), Instant::now());
+        let mut this = Self {
+            child: Child::start(shell, context)?,
+            window: Window::new(first, max_unread.max(1), now),
+            inputs: Inputs::default(),
+            early: None,
+            tick: tick.map(Duration::from_secs),
+            last_tick: (first, now),
+            next_sweep: now,
+            expects_extra_sync: false,
+            just_failed: false,
+            has_settled: false,
+            ending: None,
+        };
+        this.send_heartbeat()?;
+        this.early = Some(this.child.await_message()?);
+        context.waker().wake();
+        Ok(this)
+    }
+
+    fn is_full(&self) -> bool {
+        self.window.is_full()
+            || self.child.pipes.unwritten() >= MAX_UNWRITTEN_BYTES
+            || self.inputs.are_at_limit()
+    }
+
+    fn send(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let (number, text) = (self.window.next_number(), &mut self.child.pipes.outgoing);
+        write!(text, r#"{{"id":"{number}","task":{},"comp":"#, input.source_task().0)?;
+        ValueRef::String(input.source_component()).write_json(text);
+        text.extend(br#","stream":"#);
+        ValueRef::String(input.stream()).write_json(text);
+        text.extend(br#","tuple":"#);
+        let start = text.len();
+        json::write_list(input.values(), text);
+        let values = &text[start..];
+        if out.is_tracked() {
+            self.inputs.add_tracked(number, out.hold(), xxh3_64(values));
+        } else {
+            let (copy, read) = (input.to_owned(), self.window.read);
+            self.inputs.add_untracked(number, out.hold(), copy, values.len(), read);
+        }
+        text.push(b'}');
+        text.extend(END);
+        if self.window.needs_heartbeat() {
+            self.send_heartbeat()?;
+            self.child.write();
+        }
+        Ok(())
+    }
+
+    /// Ticks and heartbeats have negative ids, which a child may ack or anchor to with no effect.
+    fn send_system(&mut self, id: i64, rest: fmt::Arguments<'_>) -> Result<()> {
+        write!(self.child.pipes.outgoing, r#"{{"id":"{}","task":-1,{rest}}}"#, -id)?;
+        self.child.pipes.outgoing.extend(END);
+        Ok(())
+    }
+
+    fn send_heartbeat(&mut self) -> Result<()> {
+        self.window.sent_heartbeat(Instant::now());
+        self.send_system(1, format_args!(r#""comp":null,"stream":"__heartbeat","tuple":[]"#))
+    }
+
+    /// Ticks do not pile up: none is sent while the last is unread.
+    fn send_tick(&mut self) -> Result<()> {
+        let Some(every) = self.tick.filter(|_| self.last_tick.0 <= self.window.read) else {
+            return Ok(());
+        };
+        self.last_tick = (self.window.next_number(), Instant::now());
+        let secs = every.as_secs();
+        let rest = format_args!(r#""comp":"__system","stream":"__tick","tuple":[{secs}]"#);
+        self.send_system(self.last_tick.0, rest)?;
+        self.send_heartbeat()?;
+        self.child.write();
+        Ok(())
+    }
+
+    /// Takes in what the child has said, and serves the timers.
+    fn serve(&mut self, out: &mut Collector) -> Result<()> {
+        let began = Instant::now();
+        // A child that waits for task ids will be back with its next emit at once.
+        let mut is_waiting = self.take_messages(out)?;
+        let mut patience = Duration::ZERO;
+        let last_read = loop {
+            let bytes = self.child.exchange(patience)?;
+            is_waiting |= self.take_messages(out)?;
+            if !is_waiting || bytes == 0 || self.window.is_synced() || began.elapsed() >= TURN {
+                break bytes;
+            }
+            patience = LINGER;
+        };
+        if last_read == 0 {
+            self.child.check_alive(self.window.asked_at())?;
+        }
+        self.serve_timers()?;
+        self.child.write();
+        let gather = !is_waiting && (1..PIPE_BYTES / 2).contains(&last_read);
+        self.child.pipes.watch(if gather { GATHER } else { Duration::ZERO });
+        Ok(())
+    }
+
+    /// Returns whether the child asked for task ids.
+    fn take_messages(&mut self, out: &mut Collector) -> Result<bool> {
+        let (mut asked, mut worked) = (false, false);
+        loop {
+            let message = match self.early.take() {
+                Some(early) => early,
+                None if let Some(message) = self.child.next_message()? => message,
+                None => break,
+            };
+            let is_extra_sync = std::mem::take(&mut self.expects_extra_sync);
+            match message {
+                Message::Emit(emission) => {
+                    self.emit(&emission, out)?;
+                    (asked, worked) = (asked | emission.wants_task_ids, true);
+                }
+                Message::Ack(id) => worked |= self.settle(id, true),
+                Message::Fail(id) => worked |= self.settle(id, false),
+                Message::ResetTimeout(Some(id)) => {
+                    self.inputs.reset_timeout(id);
+                    worked = true;
+                }
+                Message::Sync if !is_extra_sync => {
+                    self.window.synced(Instant::now());
+                    (self.child.started, self.child.last_error) = (true, None);
+                    self.just_failed = false;
+                }
+                Message::Error(Value::String(text)) => {
+                    let words: Vec<_> = text.split_whitespace().take(3).collect();
+                    self.expects_extra_sync = matches!(words[..], ["Python", _, "raised"]);
+                }
+                _ => {}
+            }
+        }
+        if worked && self.ending.is_some() {
+            self.ending = Some(Instant::now());
+        }
+        Ok(asked)
+    }
+
+    fn emit(&mut self, emission: &Emission, out: &mut Collector) -> Result<()> {
+        let how = self.child.address(emission)?;
+        let mut anchors = SmallVec::<[_; 2]>::new();
+        for id in emission.anchors.iter().filter(|id| id.is_none_or(|id| id >= 0)) {
+            match id.and_then(|id| self.inputs.held(id)) {
+                Some(held) => anchors.push(held.clone()),
+                None => self.child.warn_once(
+                    "anchored an emit to an input that is settled or unknown",
+                    "the new tuple is not replayed with that input, so emit before the ack",
+                ),
+            }
+        }
+        self.just_failed = false;
+        let Some((record, cause)) = refusal(emission) else {
+            let tasks = out.emit_with(how.anchored_to(&anchors[..]), &emission.values);
+            self.child.answer(emission, tasks);
+            return Ok(());
+        };
+        // `Collector::reject` cannot anchor, and the record must not be lost on its way.
+        let errors = Emit::on(ERRORS_STREAM).anchored_to(&anchors[..]);
+        if out.emit_with(errors, (&record, &cause, self.child.context.component().id())).is_empty()
+        {
+            out.reject(&record, cause);
+        }
+        self.child.answer(emission, &[]);
+        Ok(())
+    }
+
+    /// Returns whether `id` was an input's.
+    fn settle(&mut self, id: Option<i64>, acked: bool) -> bool {
+        let Some(id) = id.filter(|id| id.unsigned_abs() <= self.window.sent as u64) else {
+            self.child.warn_once("acked or failed an id that it was never sent", "it is ignored");
+            return false;
+        };
+        self.window.settled(id.abs());
+        (self.has_settled, self.just_failed) = (true, !acked);
+        if acked {
+            self.child.last_error = None;
+            self.inputs.ack(id);
+        } else {
+            // The last line of a traceback names the exception.
+            let why = self.child.last_error.as_ref().and_then(|error| error.lines().last());
+            self.inputs.fail(id, Error::retry(why.unwrap_or("the child failed it")));
+        }
+        id > 0
+    }
+
+    fn serve_timers(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if let Some(last_work) = self.ending {
+            self.serve_ending(now, last_work)?;
+        }
+        if self.window.is_heartbeat_due(now, self.ending.is_some()) {
+            self.send_heartbeat()?;
+        }
+        if now < self.next_sweep {
+            return Ok(());
+        }
+        self.next_sweep = now + SWEEP_EVERY;
+        let context = &self.child.context;
+        let expired = context.message_timeout().map_or(0, |limit| self.inputs.expire(now, limit));
+        if expired > 0 {
+            context.report_error(format_args!(
+                "the child neither acked nor failed {expired} inputs within the message timeout"
+            ));
+        }
+        // Tells the executor, which waits only so long at the end, that the child is still at it.
+        if let Some(held) = self.inputs.any_untracked().filter(|_| self.ending.is_some()) {
+            held.reset_timeout();
+        }
+        Ok(())
+    }
+
+    /// Lets the end of input pass once the child has read everything and has done with it. No
+    /// spout waits for untracked inputs, so they are waited for here, with ticks going on for a
+    /// child that works in batches.
+    fn serve_ending(&mut self, now: Instant, last_work: Instant) -> Result<()> {
+        let patience = match self.has_settled {
+            true => self.child.context.message_timeout().unwrap_or(PATIENCE),
+            false => QUIET,
+        };
+        let patience = patience.max(2 * self.tick.unwrap_or_default());
+        if !self.window.is_synced() {
+            // A silent child may be at work on what it has not yet read past.
+            let inputs_unread =
+                self.window.read < self.window.sent && self.last_tick.0 < self.window.sent;
+            self.ending = Some(if inputs_unread { now } else { last_work });
+        } else if self.inputs.any_untracked().is_none() || now >= last_work + patience {
+            self.inputs.ack_untracked();
+            self.ending = None;
+        } else if self.tick.is_some_and(|every| now >= self.last_tick.1 + every) {
+            self.send_tick()?;
+        }
+        Ok(())
+    }
+
+    /// A child that fails an input as it dies, as pystorm does, has named the cause itself.
+    fn blame(&mut self, error: &Error) {
+        if !self.just_failed {
+            self.inputs.blame(self.window.read + 1, error);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The inputs that a bolt's child has been sent and has not settled. None stays for ever.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::blame;
+use crate::{Error, Held, OwnedTuple};
+
+/// Inputs that no spout tracks are kept only to report a `fail`. A child need not ack them, so
+/// past either limit the oldest that it has read count as done.
+const MAX_UNTRACKED: usize = 1 << 16;
+const MAX_UNTRACKED_BYTES: usize = 32 << 20;
+
+/// By the number that each was sent under.
+#[derive(Default)]
+pub(super) struct Inputs {
+    tracked: BTreeMap<i64, Tracked>,
+    untracked: BTreeMap<i64, Untracked>,
+    untracked_bytes: usize,
+    /// How many suspects are among them, and the least of their limits.
+    suspects: Option<(usize, usize)>,
+}
+
+struct Tracked {
+    held: Held,
+    hash: u64,
+    is_suspect: bool,
+    /// When a sweep first saw it, since it was sent or its timeout was reset.
+    since: Option<Instant>,
+}
+
+struct Untracked {
+    held: Held,
+    tuple: OwnedTuple,
+    bytes: usize,
+}
+
+impl Untracked {
+    fn reject(self, cause: &Error) {
+        self.held.reject(self.tuple.to_record(), cause);
+    }
+}
+
+impl Inputs {
+    pub fn add_tracked(&mut self, number: i64, held: Held, hash: u64) {
+        let limit = blame::limit(hash);
+        if let Some(limit) = limit {
+            let (count, least) = self.suspects.unwrap_or((0, limit));
+            self.suspects = Some((count + 1, least.min(limit)));
+        }
+        self.tracked
+            .insert(number, Tracked { held, hash, is_suspect: limit.is_some(), since: None });
+    }
+
+    /// `read` is the number up to which the child has read.
+    pub fn add_untracked(
+        &mut self,
+        number: i64,
+        held: Held,
+        tuple: OwnedTuple,
+        bytes: usize,
+        read: i64,
+    ) {
+        self.untracked.insert(number, Untracked { held, tuple, bytes });
+        self.untracked_bytes += bytes;
+        while (self.untracked.len() > MAX_UNTRACKED || self.untracked_bytes > MAX_UNTRACKED_BYTES)
+            && let Some((&oldest, _)) = self.untracked.range(..=read).next()
+        {
+            self.ack(oldest);
+        }
+    }
+
+    pub fn held(&self, number: i64) -> Option<&Held> {
+        let tracked = self.tracked.get(&number).map(|input| &input.held);
+        tracked.or_else(|| self.untracked.get(&number).map(|input| &input.held))
+    }
+
+    pub fn any_untracked(&self) -> Option<&Held> {
+        self.untracked.values().next().map(|input| &input.held)
+    }
+
+    /// Whether a suspect among them forbids another input.
+    pub fn are_at_limit(&self) -> bool {
+        self.suspects.is_some_and(|(_, limit)| self.tracked.len() >= limit)
+    }
+
+    pub fn ack(&mut self, number: i64) {
+        if let Some(input) = self.take_tracked(number) {
+            input.held.ack();
+            if input.is_suspect {
+                blame::clear(input.hash);
+            }
+        } else if let Some(input) = self.take_untracked(number) {
+            input.held.ack();
+        }
+    }
+
+    /// One that nothing can replay is rejected instead.
+    pub fn fail(&mut self, number: i64, error: Error) {
+        if let Some(input) = self.take_tracked(number) {
+            input.held.fail(error);
+        } else if let Some(input) = self.take_untracked(number) {
+            input.reject(&error);
+        }
+    }
+
+    pub fn reset_timeout(&mut self, number: i64) {
+        if let Some(input) = self.tracked.get_mut(&number) {
+            input.since = None;
+            input.held.reset_timeout();
+        }
+    }
+
+    /// Lets go of the tracked inputs that their spouts have long given up. Returns how many.
+    pub fn expire(&mut self, now: Instant, timeout: Duration) -> usize {
+        let overdue = self.tracked.iter_mut().filter_map(|(number, input)| {
+            (now >= *input.since.get_or_insert(now) + 2 * timeout).then_some(*number)
+        });
+        let overdue: Vec<_> = overdue.collect();
+        for number in &overdue {
+            // Another bolt may have kept the tree alive. If so, the record is not at fault.
+            self.fail(*number, Error::outage("the child neither acked nor failed it"));
+        }
+        overdue.len()
+    }
+
+    pub fn ack_untracked(&mut self) {
+        while let Some((&number, _)) = self.untracked.first_key_value() {
+            self.ack(number);
+        }
+    }
+
+    /// Charges the child's death to the input that caused it, if that can be told. The executor
+    /// fails the others at no cost to their retries. `in_hand` is what the child would have read
+    /// next.
+    pub fn blame(&mut self, in_hand: i64, error: &Error) {
+        let works_in_order = self.tracked.range(..in_hand).next().is_none();
+        let culprit = if works_in_order {
+            Some(in_hand)
+        } else {
+            let hashes: Vec<_> = self.tracked.values().map(|input| input.hash).collect();
+            blame::crashed(&hashes).and_then(|at| self.tracked.keys().nth(at).copied())
+        };
+        if let Some(number) = culprit {
+            self.fail(number, Error::retry(error));
+        }
+    }
+
+    fn take_tracked(&mut self, number: i64) -> Option<Tracked> {
+        let input = self.tracked.remove(&number)?;
+        if input.is_suspect {
+            let fewer = self.suspects.map(|(count, limit)| (count - 1, limit));
+            self.suspects = fewer.filter(|(count, _)| *count > 0);
+        }
+        Some(input)
+    }
+
+    fn take_untracked(&mut self, number: i64) -> Option<Untracked> {
+        self.untracked.remove(&number).inspect(|input| self.untracked_bytes -= input.bytes)
+    }
+}

@@ -1,0 +1,67 @@
+//! Spouts and bolts in other languages: child processes that speak Storm's multilang protocol.
+//!
+//! ```no_run
+//! use storm_runtime::TopologyBuilder;
+//! use storm_runtime::multilang::{Shell, ShellBolt, ShellSpout};
+//!
+//! let mut topology = TopologyBuilder::new("words");
+//! topology.spout("lines", || ShellSpout::new(Shell::new(["node", "lines.js"]))).outputs(["line"]);
+//! topology
+//!     .bolt("split", || ShellBolt::new(Shell::new(["python3", "split.py"]).env("TZ", "UTC")))
+//!     .outputs(["word"])
+//!     .shuffle_grouping("lines");
+//! ```
+//!
+//! Each task has one child. A child that crashes or hangs is replaced alone, and none outlives
+//! its worker. This module uses only the crate's public API, so an adapter for another protocol
+//! can do all that it does.
+
+mod blame;
+mod bolt;
+mod child;
+mod frames;
+mod handshake;
+mod inputs;
+mod json;
+mod message;
+mod pipes;
+mod process;
+mod spout;
+mod turns;
+mod window;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use bolt::ShellBolt;
+pub use spout::ShellSpout;
+
+/// How to start a child.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Shell {
+    command: Vec<String>,
+    env: BTreeMap<String, String>,
+    cwd: Option<PathBuf>,
+}
+
+impl Shell {
+    /// A program and its arguments. No shell reads them.
+    pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let command = command.into_iter().map(Into::into).collect();
+        Self { command, env: BTreeMap::new(), cwd: None }
+    }
+
+    /// Adds a variable to the worker's environment. As in Storm, `PATH` is appended to the
+    /// worker's.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Where the child starts, from the topology's resources folder. The default is that folder.
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cwd = Some(folder.into());
+        self
+    }
+}

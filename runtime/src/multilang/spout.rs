@@ -1,0 +1,273 @@
+//! A spout whose child is asked for tuples, and told of acks and fails, one command at a time.
+//!
+//! Replay is the child's job, as in Storm. This side adds the limit: it delays each `fail` by the
+//! usual back-off, and rejects a record that has used up its retries, telling the child `ack`.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::fmt;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use super::Shell;
+use super::child::{Child, END, LINGER, STEP, TURN, refusal, stream_of};
+use super::message::{Emission, Message};
+use super::turns::{Command, Turns};
+use crate::{Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, Value};
+
+/// A child with nothing to emit is asked less often the longer that lasts, within these bounds.
+const IDLE_WAIT: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
+/// A child need not replay what failed. Past this many such ids, their retries are forgotten.
+const MAX_UNREPLAYED: usize = 1 << 18;
+/// At its close, the time for the child to take the acks and fails that it is still owed.
+const CLOSE_TIME: Duration = Duration::from_secs(3);
+
+/// A message id, as the JSON that the child wrote.
+type Id = Box<[u8]>;
+
+/// A spout that is a child process. See the [module](super).
+pub struct ShellSpout {
+    shell: Shell,
+    running: Option<Running>,
+}
+
+/// A tuple in flight, kept so that it can be rejected whole.
+#[derive(Debug)]
+pub struct Pending(Emission);
+
+struct Running {
+    child: Child,
+    turns: Turns,
+    /// What the child is yet to be told. It goes before any `next`, so max pending bounds it.
+    news: VecDeque<(Command, Option<Id>)>,
+    retries: Retries<Id>,
+    /// The records of the ids that wait in `retries`.
+    failed: HashMap<Id, Value>,
+    unreplayed: HashSet<Id>,
+    /// Whether the child has said `done`, and nothing has failed since.
+    done: bool,
+    /// Whether it has emitted since it was last sent `next`, and when it last did.
+    emitted: bool,
+    last_emit: Instant,
+    idle_until: Instant,
+}
+
+impl ShellSpout {
+    /// The child starts when the task opens.
+    pub fn new(shell: Shell) -> Self {
+        Self { shell, running: None }
+    }
+
+    fn running(&mut self) -> Result<&mut Running> {
+        self.running.as_mut().ok_or_else(|| Error::fatal("the spout is not open"))
+    }
+
+    /// These hooks have no collector for what the child may emit in answer, so `wake` tells it.
+    fn tell(&mut self, command: Command, id: Option<Id>) -> Result<()> {
+        let running = self.running()?;
+        running.news.push_back((command, id));
+        running.child.context.waker().wake();
+        Ok(())
+    }
+}
+
+impl Spout for ShellSpout {
+    type Id = Pending;
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.running = Some(Running {
+            child: Child::start(&self.shell, context)?,
+            turns: Turns::default(),
+            news: VecDeque::new(),
+            retries: Retries::new(context),
+            failed: HashMap::new(),
+            unreplayed: HashSet::new(),
+            done: false,
+            emitted: false,
+            last_emit: Instant::now(),
+            idle_until: Instant::now(),
+        });
+        context.waker().wake();
+        Ok(())
+    }
+
+    fn next(&mut self, out: &mut SpoutCollector<Pending>) -> Result<Next> {
+        self.running()?.next(out)
+    }
+
+    fn ack(&mut self, Pending(emission): Pending) -> Result<()> {
+        if let Some(id) = &emission.id {
+            self.running()?.retries.acked(id);
+        }
+        self.tell(Command::Ack, emission.id)
+    }
+
+    fn fail(&mut self, Pending(mut emission): Pending, reason: &FailReason) -> Result<()> {
+        let (running, id) = (self.running()?, emission.id.take().unwrap_or_default());
+        let fields = running.child.fields(stream_of(&emission)).unwrap_or_default();
+        let record = Value::Map(fields.iter().cloned().zip(emission.values).collect());
+        running.failed.insert(id.clone(), record);
+        running.retries.failed(id, reason);
+        running.child.context.waker().wake();
+        Ok(())
+    }
+
+    fn activate(&mut self) -> Result<()> {
+        self.tell(Command::Activate, None)
+    }
+
+    fn deactivate(&mut self) -> Result<()> {
+        self.tell(Command::Deactivate, None)
+    }
+
+    fn wake(&mut self, out: &mut SpoutCollector<Pending>) -> Result<()> {
+        let running = self.running()?;
+        running.take_due_retries(out);
+        if running.converse(Some(out), Duration::ZERO)? == 0 {
+            running.child.check_alive(running.turns.open.map(|(_, asked)| asked))?;
+        }
+        running.child.pipes.watch(Duration::ZERO);
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some(mut running) = self.running.take() else { return Ok(()) };
+        running.news.extend(running.failed.drain().map(|(id, _)| (Command::Fail, Some(id))));
+        let deadline = Instant::now() + CLOSE_TIME;
+        // The death of a child has been reported by the call that saw it, or no longer matters.
+        while !running.is_told()
+            && Instant::now() < deadline
+            && running.converse(None, STEP).is_ok()
+        {}
+        running.child.stop();
+        Ok(())
+    }
+}
+
+impl fmt::Debug for ShellSpout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ShellSpout").field(&self.shell).finish()
+    }
+}
+
+impl Running {
+    fn next(&mut self, out: &mut SpoutCollector<Pending>) -> Result<Next> {
+        self.take_due_retries(out);
+        if !self.news.is_empty() {
+            self.converse(Some(out), Duration::ZERO)?;
+        }
+        if !self.is_told() {
+            return Ok(Next::Idle);
+        }
+        if self.done && self.retries.is_empty() {
+            return Ok(Next::Done);
+        }
+        if self.done || self.retries.is_full() || Instant::now() < self.idle_until {
+            return Ok(Next::Idle);
+        }
+        self.emitted = false;
+        self.send(Command::Next, None)?;
+        self.converse(Some(out), LINGER)?;
+        Ok(if self.is_told() && (self.emitted || self.done) { Next::More } else { Next::Idle })
+    }
+
+    /// Whether the child has heard all the news, and has answered.
+    fn is_told(&self) -> bool {
+        self.news.is_empty() && self.turns.open.is_none()
+    }
+
+    fn take_due_retries(&mut self, out: &mut SpoutCollector<Pending>) {
+        while let Some(due) = self.retries.next_due(out.now()) {
+            match due {
+                Due::Replay(id) => {
+                    if self.unreplayed.len() >= MAX_UNREPLAYED {
+                        self.unreplayed.drain().for_each(|id| self.retries.acked(&id));
+                    }
+                    self.failed.remove(&id);
+                    self.unreplayed.insert(id.clone());
+                    self.news.push_back((Command::Fail, Some(id)));
+                }
+                Due::GiveUp(id, cause) => {
+                    out.reject(self.failed.remove(&id).unwrap_or_default(), cause);
+                    self.news.push_back((Command::Ack, Some(id)));
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, command: Command, id: Option<Id>) -> Result<()> {
+        let text = &mut self.child.pipes.outgoing;
+        write!(text, r#"{{"command":"{}","id":"#, command.name())?;
+        text.extend(id.as_deref().unwrap_or(b"\"\""));
+        text.push(b'}');
+        text.extend(END);
+        self.turns.sent(command, Instant::now());
+        self.done &= !matches!(command, Command::Fail | Command::Activate);
+        Ok(())
+    }
+
+    /// Passes on the news and takes the answers, for as long as they come promptly. Returns how
+    /// many bytes the last read found. With no collector, emits go nowhere.
+    fn converse(
+        &mut self,
+        mut out: Option<&mut SpoutCollector<Pending>>,
+        mut patience: Duration,
+    ) -> Result<usize> {
+        let began = Instant::now();
+        loop {
+            while self.turns.is_ours(Instant::now())
+                && let Some((command, id)) = self.news.pop_front()
+            {
+                self.send(command, id)?;
+                patience = patience.max(LINGER);
+            }
+            let bytes = self.child.exchange(patience)?;
+            while let Some(message) = self.child.next_message()? {
+                self.take(message, out.as_deref_mut())?;
+            }
+            if bytes == 0 || self.is_told() || began.elapsed() >= TURN {
+                self.child.write();
+                if self.turns.open.is_none() && !self.news.is_empty() {
+                    self.child.context.waker().wake();
+                }
+                return Ok(bytes);
+            }
+            patience = LINGER;
+        }
+    }
+
+    fn take(&mut self, message: Message, out: Option<&mut SpoutCollector<Pending>>) -> Result<()> {
+        match (message, out) {
+            (Message::Emit(emission), Some(out)) => self.emit(emission, out)?,
+            (Message::Emit(emission), None) => self.child.answer(&emission, &[]),
+            (Message::Done, _) => self.done = true,
+            (Message::Sync, _) => {
+                self.child.started = true;
+                if self.turns.synced() == Some(Command::Next) && !self.emitted {
+                    let wait = (self.last_emit.elapsed() / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]);
+                    self.idle_until = Instant::now() + wait;
+                }
+            }
+            (Message::Error(_), _) => {}
+            _ => self.child.warn_once("sent a command that is not for spouts", "it is ignored"),
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, emission: Emission, out: &mut SpoutCollector<Pending>) -> Result<()> {
+        let how = self.child.address(&emission)?;
+        (self.emitted, self.last_emit, self.child.last_error) = (true, Instant::now(), None);
+        if let Some((record, cause)) = refusal(&emission) {
+            out.reject(record, cause);
+            self.child.answer(&emission, &[]);
+            self.news.extend(emission.id.map(|id| (Command::Ack, Some(id))));
+            return Ok(());
+        }
+        let pending = emission.id.as_ref().map(|id| {
+            self.unreplayed.remove(id);
+            Pending(emission.clone())
+        });
+        let tasks = out.emit_with(how, pending, &emission.values);
+        self.child.answer(&emission, tasks);
+        Ok(())
+    }
+}
