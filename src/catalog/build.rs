@@ -2,8 +2,9 @@
 
 use storm_connectors::{Count, FileSink, FileSpout, Split, StdoutSink};
 use storm_runtime::TopologyBuilder;
+use storm_runtime::multilang::{ShellBolt, ShellSpout};
 use storm_topology::problem::{Path, quote};
-use storm_topology::spec::TopologySpec;
+use storm_topology::spec::{Role, TopologySpec};
 
 use super::flux::{Log, RunningCount};
 use super::kinds::Kind;
@@ -24,7 +25,10 @@ pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
             Kind::Stdout(with) => _ = topology.bolt(id, move || StdoutSink::new(with.clone())),
             Kind::Log => _ = topology.bolt(id, || Log),
             Kind::RunningCount => _ = topology.bolt(id, RunningCount::default),
-            Kind::Shell(_) => return Err(format!("{}: this build cannot run `shell`", quote(id))),
+            Kind::Shell(with) if component.role == Role::Spout => {
+                _ = topology.spout(id, move || ShellSpout::new(with.shell()))
+            }
+            Kind::Shell(with) => _ = topology.bolt(id, move || ShellBolt::new(with.shell())),
         }
     }
     Ok(topology)

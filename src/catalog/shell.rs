@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use storm_runtime::multilang::Shell;
 
 use super::with::{self, Fault};
 
@@ -22,6 +23,11 @@ pub struct ShellOptions {
 }
 
 impl ShellOptions {
+    pub fn shell(&self) -> Shell {
+        let shell = self.cwd.iter().fold(Shell::new(&self.command), Shell::cwd);
+        self.env.iter().fold(shell, |shell, (name, value)| shell.env(name, value))
+    }
+
     pub fn read(given: &Map<String, Value>) -> Result<Self, Fault> {
         let options: Self = with::read(given)?;
         let as_list = "write a list, such as `[python3, bolt.py]`";

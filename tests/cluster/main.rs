@@ -6,6 +6,7 @@ mod harness;
 mod jobs;
 mod lifecycle;
 mod membership;
+mod multilang;
 mod rest;
 mod run;
 mod submitting;

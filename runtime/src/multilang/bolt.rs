@@ -10,6 +10,7 @@ use storm_topology::spec::ERRORS_STREAM;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::child::{Child, END, LINGER, TURN, refusal};
+use super::ending::Ending;
 use super::inputs::Inputs;
 use super::message::{Emission, Message};
 use super::pipes::PIPE_BYTES;
@@ -25,10 +26,6 @@ const MAX_UNWRITTEN_BYTES: usize = 4 * PIPE_BYTES;
 /// A child flushes every message. Letting them gather for this long saves a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
-/// At the end of input, the silence after which a child that has never acked counts as done.
-const QUIET: Duration = Duration::from_secs(3);
-/// The same for one that does ack, when message timeouts are off.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A bolt that is a child process. See the [module](super).
 pub struct ShellBolt {
@@ -42,6 +39,8 @@ struct Running {
     inputs: Inputs,
     /// An emit from the child's start-up, which had to wait for a collector.
     early: Option<Message>,
+    /// The number of the last input that was sent.
+    last_input: i64,
     tick: Option<Duration>,
     /// The number and time of the last tick.
     last_tick: (i64, Instant),
@@ -51,8 +50,7 @@ struct Running {
     /// Whether the last thing that the child did to an input was to fail it.
     just_failed: bool,
     has_settled: bool,
-    /// Once the input has ended: when the child last emitted or settled an input.
-    ending: Option<Instant>,
+    ending: Option<Ending>,
 }
 
 impl ShellBolt {
@@ -85,7 +83,11 @@ impl Bolt for ShellBolt {
     }
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {
-        self.with(out, |running, _| running.send_tick())
+        // Ticks do not pile up: none is sent while the last is unread.
+        self.with(out, |running, _| match running.last_tick.0 <= running.window.read {
+            true => running.send_tick(),
+            false => Ok(()),
+        })
     }
 
     fn wake(&mut self, out: &mut Collector) -> Result<()> {
@@ -101,9 +103,10 @@ impl Bolt for ShellBolt {
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
         self.with(out, |running, _| {
-            running.ending = Some(Instant::now());
+            running.ending = Some(Ending::new(Instant::now()));
             running.child.context.waker().wake();
-            Ok(())
+            // A child that reports on ticks gets one behind its last input.
+            running.send_tick()
         })
     }
 
@@ -134,6 +137,7 @@ impl Running {
             window: Window::new(first, max_unread.max(1), now),
             inputs: Inputs::default(),
             early: None,
+            last_input: first,
             tick: tick.map(Duration::from_secs),
             last_tick: (first, now),
             next_sweep: now,
@@ -156,6 +160,7 @@ impl Running {
 
     fn send(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let (number, text) = (self.window.next_number(), &mut self.child.pipes.outgoing);
+        self.last_input = number;
         write!(text, r#"{{"id":"{number}","task":{},"comp":"#, input.source_task().0)?;
         ValueRef::String(input.source_component()).write_json(text);
         text.extend(br#","stream":"#);
@@ -191,11 +196,8 @@ impl Running {
         self.send_system(1, format_args!(r#""comp":null,"stream":"__heartbeat","tuple":[]"#))
     }
 
-    /// Ticks do not pile up: none is sent while the last is unread.
     fn send_tick(&mut self) -> Result<()> {
-        let Some(every) = self.tick.filter(|_| self.last_tick.0 <= self.window.read) else {
-            return Ok(());
-        };
+        let Some(every) = self.tick else { return Ok(()) };
         self.last_tick = (self.window.next_number(), Instant::now());
         let secs = every.as_secs();
         let rest = format_args!(r#""comp":"__system","stream":"__tick","tuple":[{secs}]"#);
@@ -231,7 +233,7 @@ impl Running {
 
     /// Returns whether the child asked for task ids.
     fn take_messages(&mut self, out: &mut Collector) -> Result<bool> {
-        let (mut asked, mut worked) = (false, false);
+        let (mut asked, mut emitted, mut settled) = (false, false, false);
         loop {
             let message = match self.early.take() {
                 Some(early) => early,
@@ -242,13 +244,13 @@ impl Running {
             match message {
                 Message::Emit(emission) => {
                     self.emit(&emission, out)?;
-                    (asked, worked) = (asked | emission.wants_task_ids, true);
+                    (asked, emitted) = (asked | emission.wants_task_ids, true);
                 }
-                Message::Ack(id) => worked |= self.settle(id, true),
-                Message::Fail(id) => worked |= self.settle(id, false),
+                Message::Ack(id) => settled |= self.settle(id, true),
+                Message::Fail(id) => settled |= self.settle(id, false),
                 Message::ResetTimeout(Some(id)) => {
                     self.inputs.reset_timeout(id);
-                    worked = true;
+                    settled = true;
                 }
                 Message::Sync if !is_extra_sync => {
                     self.window.synced(Instant::now());
@@ -262,8 +264,10 @@ impl Running {
                 _ => {}
             }
         }
-        if worked && self.ending.is_some() {
-            self.ending = Some(Instant::now());
+        match &mut self.ending {
+            Some(ending) if settled => ending.progressed(Instant::now()),
+            Some(ending) if emitted => ending.emitted(Instant::now()),
+            _ => {}
         }
         Ok(asked)
     }
@@ -317,9 +321,7 @@ impl Running {
 
     fn serve_timers(&mut self) -> Result<()> {
         let now = Instant::now();
-        if let Some(last_work) = self.ending {
-            self.serve_ending(now, last_work)?;
-        }
+        self.serve_ending(now)?;
         if self.window.is_heartbeat_due(now, self.ending.is_some()) {
             self.send_heartbeat()?;
         }
@@ -344,18 +346,16 @@ impl Running {
     /// Lets the end of input pass once the child has read everything and has done with it. No
     /// spout waits for untracked inputs, so they are waited for here, with ticks going on for a
     /// child that works in batches.
-    fn serve_ending(&mut self, now: Instant, last_work: Instant) -> Result<()> {
-        let patience = match self.has_settled {
-            true => self.child.context.message_timeout().unwrap_or(PATIENCE),
-            false => QUIET,
-        };
-        let patience = patience.max(2 * self.tick.unwrap_or_default());
-        if !self.window.is_synced() {
-            // A silent child may be at work on what it has not yet read past.
-            let inputs_unread =
-                self.window.read < self.window.sent && self.last_tick.0 < self.window.sent;
-            self.ending = Some(if inputs_unread { now } else { last_work });
-        } else if self.inputs.any_untracked().is_none() || now >= last_work + patience {
+    fn serve_ending(&mut self, now: Instant) -> Result<()> {
+        let Some(ending) = &mut self.ending else { return Ok(()) };
+        let timeout = self.child.context.message_timeout();
+        if self.window.read < self.last_input {
+            ending.progressed(now);
+        } else if !self.window.is_synced() {
+            // Its answer to the last tick, or to the last input, is still to come.
+        } else if self.inputs.any_untracked().is_none()
+            || ending.is_over(now, self.has_settled, timeout, self.tick)
+        {
             self.inputs.ack_untracked();
             self.ending = None;
         } else if self.tick.is_some_and(|every| now >= self.last_tick.1 + every) {

@@ -184,7 +184,7 @@ impl Child {
         }
     }
 
-    /// Where an emit goes, and its stream's fields. One that breaks the declarations ends the
+    /// Where an emit goes. One that breaks the declarations ends the
     /// child here, before an ack that follows it can be taken.
     pub fn address<'a>(&mut self, emission: &'a Emission) -> Result<Emit<'a>> {
         let (stream, count) = (stream_of(emission), emission.values.len());

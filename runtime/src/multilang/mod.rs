@@ -19,6 +19,7 @@
 mod blame;
 mod bolt;
 mod child;
+mod ending;
 mod frames;
 mod handshake;
 mod inputs;

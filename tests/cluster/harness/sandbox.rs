@@ -148,6 +148,10 @@ impl Running {
         read(&self.stdout)
     }
 
+    pub fn stderr(&self) -> String {
+        read(&self.stderr)
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
