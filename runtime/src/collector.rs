@@ -138,12 +138,6 @@ impl Collector {
         held
     }
 
-    /// Whether a spout would hear of it if the input failed. It would not with acking off, for an
-    /// input that was emitted untracked or unanchored, or outside `execute`.
-    pub fn is_tracked(&self) -> bool {
-        !self.roots.is_empty()
-    }
-
     /// Acks the input only once the next [`Bolt::flush`](crate::Bolt::flush) succeeds, and fails it
     /// if that fails. This is how a sink batches its writes; it allocates nothing.
     #[inline]

@@ -168,12 +168,12 @@ impl Running {
         text.extend(br#","tuple":"#);
         let start = text.len();
         json::write_list(input.values(), text);
-        let values = &text[start..];
-        if out.is_tracked() {
-            self.inputs.add_tracked(number, out.hold(), xxh3_64(values));
+        let (values, held) = (&text[start..], out.hold());
+        if held.is_tracked() {
+            self.inputs.add_tracked(number, held, xxh3_64(values));
         } else {
             let (copy, read) = (input.to_owned(), self.window.read);
-            self.inputs.add_untracked(number, out.hold(), copy, values.len(), read);
+            self.inputs.add_untracked(number, held, copy, values.len(), read);
         }
         text.push(b'}');
         text.extend(END);

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::harness::{Cluster, wait_until};
+use crate::harness::{Cluster, items, wait_until};
 
 const PASS_ON: &str = "emit(t['tuple'], t); ack(t)";
 
@@ -135,7 +135,9 @@ for t in inputs():
     wait_until("every line is acked", || cluster.acked("job") == 100);
     cluster.wait_for_status("job", "last words");
     wait_until("the metric shows", || {
-        cluster.get("topology/job/component/py").to_string().contains("\"rows-seen\":200")
+        let page = cluster.get("topology/job/component/py");
+        let counts = items(&page["executorStats"]).iter().map(|it| &it["metrics"]["rows-seen"]);
+        counts.filter_map(Value::as_f64).sum::<f64>() == 200.0
     });
     wait_until("the child is replaced", || cluster.lines("children").len() == 3);
     let (workers, children) = (cluster.wait_for_workers(2), cluster.json_lines("children"));
