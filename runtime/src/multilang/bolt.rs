@@ -50,6 +50,7 @@ struct Running {
     /// Whether the last thing that the child did to an input was to fail it.
     just_failed: bool,
     has_settled: bool,
+    first_input: Option<Instant>,
     ending: Option<Ending>,
 }
 
@@ -144,6 +145,7 @@ impl Running {
             expects_extra_sync: false,
             just_failed: false,
             has_settled: false,
+            first_input: None,
             ending: None,
         };
         this.send_heartbeat()?;
@@ -161,6 +163,7 @@ impl Running {
     fn send(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let (number, text) = (self.window.next_number(), &mut self.child.pipes.outgoing);
         self.last_input = number;
+        self.first_input.get_or_insert_with(Instant::now);
         write!(text, r#"{{"id":"{number}","task":{},"comp":"#, input.source_task().0)?;
         ValueRef::String(input.source_component()).write_json(text);
         text.extend(br#","stream":"#);
@@ -354,8 +357,16 @@ impl Running {
         } else if !self.window.is_synced() {
             // Its answer to the last tick, or to the last input, is still to come.
         } else if self.inputs.any_untracked().is_none()
-            || ending.is_over(now, self.has_settled, timeout, self.tick)
+            || ending.is_over(
+                now,
+                self.first_input.filter(|_| !self.has_settled),
+                timeout,
+                self.tick,
+            )
         {
+            if self.inputs.any_untracked().is_some() {
+                self.child.warn_once("left inputs unacked", "the end of input has waited for them");
+            }
             self.inputs.ack_untracked();
             self.ending = None;
         } else if self.tick.is_some_and(|every| now >= self.last_tick.1 + every) {

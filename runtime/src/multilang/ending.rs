@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-/// The silence after which a child that has never acked counts as done.
+/// The silence after which a child that never acks counts as done.
 const QUIET: Duration = Duration::from_secs(3);
 /// Stands for the message timeout when timeouts are off.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,18 +29,20 @@ impl Ending {
         self.emitted = now;
     }
 
-    /// A child that `acks` gets as long as a tracked tuple would. So, at most, does one that goes
-    /// on emitting, as it may do on every tick for ever.
+    /// The wait is as long as a tracked tuple would get. It is cut short only for a child that has
+    /// gone quiet, and has settled nothing in a whole timeout since its `first_input`. One that
+    /// is merely slow looks the same until then.
     pub fn is_over(
         &self,
         now: Instant,
-        acks: bool,
+        first_input: Option<Instant>,
         timeout: Option<Duration>,
         tick: Option<Duration>,
     ) -> bool {
         let quiet = QUIET.max(TICKS * tick.unwrap_or_default());
-        now >= self.progressed + quiet.max(timeout.unwrap_or(DEFAULT_TIMEOUT))
-            || (!acks && now >= self.emitted + quiet)
+        let timeout = quiet.max(timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let never_acks = first_input.is_some_and(|first| now >= first + timeout);
+        now >= self.progressed + timeout || (never_acks && now >= self.emitted + quiet)
     }
 }
 
@@ -50,20 +52,22 @@ mod tests {
 
     #[test]
     fn the_wait_is_short_only_for_a_quiet_child_that_never_acks() {
-        let start = Instant::now();
-        let wait = |acks, emits, tick: Option<u64>| {
+        let (first, secs) = (Instant::now(), Duration::from_secs);
+        let wait = |input_lasted, acks: bool, emits, tick: Option<u64>| {
+            let start = first + secs(input_lasted);
             let mut ending = Ending::new(start);
-            (0..1000).find(|secs| {
-                let now = start + Duration::from_secs(*secs);
+            (0..1000).find(|waited| {
+                let now = start + secs(*waited);
                 if emits {
                     ending.emitted(now);
                 }
-                ending.is_over(now, acks, None, tick.map(Duration::from_secs))
+                ending.is_over(now, (!acks).then_some(first), None, tick.map(secs))
             })
         };
-        assert_eq!(wait(false, false, None), Some(3));
-        assert_eq!(wait(false, true, None), Some(30));
-        assert_eq!(wait(true, false, None), Some(30));
-        assert_eq!(wait(true, false, Some(60)), Some(180));
+        assert_eq!(wait(100, false, false, None), Some(3));
+        assert_eq!(wait(10, false, false, None), Some(20));
+        assert_eq!(wait(100, false, true, None), Some(30));
+        assert_eq!(wait(100, true, false, None), Some(30));
+        assert_eq!(wait(100, true, false, Some(60)), Some(180));
     }
 }

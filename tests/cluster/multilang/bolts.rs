@@ -211,7 +211,17 @@ fn the_end_of_input_waits_for_a_child_that_never_acks() {
     let script = "for t in inputs():
     if t['tuple'] == ['2999']: time.sleep(4)
     emit_and_wait(t['tuple'], anchors=[t['id']])";
-    expect_all(run_bolt(script, 3000, &[NO_ACKS]), 3000);
+    let output = run_bolt(script, 3000, &[NO_ACKS, "topology.message.timeout.secs=3"]);
+    expect_texts(&expect_all(output, 3000), &["left inputs unacked"]);
+}
+
+#[test]
+fn the_end_of_input_waits_for_a_child_that_answers_heartbeats_and_works_later() {
+    let script = "began, waiting = time.monotonic(), []
+for t in messages():
+    send('sync') if t['stream'] == '__heartbeat' else waiting.append(t)
+    while waiting and time.monotonic() > began + 6: t = waiting.pop(); emit(t['tuple'], t); ack(t)";
+    expect_all(run_bolt(script, 100, &[NO_ACKS]), 100);
 }
 
 #[test]
