@@ -5,6 +5,7 @@ mod bundle;
 mod catalog;
 mod cli;
 mod node;
+mod security;
 mod supervisor;
 
 pub use cli::main;

@@ -57,6 +57,8 @@ mod net;
 mod retries;
 mod spout;
 pub mod testing;
+#[cfg(feature = "tls")]
+mod tls;
 mod tuple;
 mod value;
 mod worker;
@@ -85,6 +87,11 @@ pub use value::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::entry::{run_local, serve_worker};
+
+    #[cfg(feature = "tls")]
+    pub mod tls {
+        pub use crate::tls::*;
+    }
 }
 
 /// The same cases on every run, so that a property test cannot be flaky.

@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
@@ -16,6 +17,7 @@ use serde::de::DeserializeOwned;
 use storm_web::api::{ErrorReply, STALE_HEADER};
 
 use super::{Invalid, output};
+use crate::security::{self, Dialer, Token};
 
 const DEFAULT_PORT: u16 = 8080;
 
@@ -44,24 +46,22 @@ pub struct ClientArgs {
     /// How long to wait for a node to be ready
     #[arg(long, env = "STORM_CONNECT_TIMEOUT", value_name = "SECS", default_value_t = 10)]
     connect_timeout: u32,
+    /// Holds the cluster's token, or its read-only one
+    #[arg(long, env = "STORM_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
 }
 
 impl ClientArgs {
     pub fn client(&self) -> anyhow::Result<Client> {
-        // It fails only if one is installed already.
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds simply")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let token = self.token_file.as_deref().map(Token::read).transpose()?;
         let http = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .redirect(reqwest::redirect::Policy::none())
             // Nothing watches an idle connection between calls, so its closing would go unseen.
             .pool_max_idle_per_host(0)
-            .connect_timeout(REQUEST_TIMEOUT)
-            .build()?;
+            .connect_timeout(REQUEST_TIMEOUT);
         Ok(Client {
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-            http,
+            http: Dialer::new(token.as_ref(), http)?,
+            is_read_only: matches!(token, Some(Token::ReadOnly { .. })),
             addresses: self.cluster.clone(),
             patience: Duration::from_secs(self.connect_timeout.into()),
             current: RefCell::default(),
@@ -72,7 +72,11 @@ impl ClientArgs {
 
 /// Takes an address as a browser shows it, too.
 fn parse_address(text: &str) -> Result<String, String> {
-    let bare = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    let bare = text
+        .trim()
+        .trim_start_matches("http://")
+        .trim_start_matches("https://")
+        .trim_end_matches('/');
     // This scheme has no default port for the parser to drop.
     let url = Url::parse(&format!("storm://{bare}")).ok();
     let url = url.filter(|_| !bare.contains(['/', '?', '#', '@', '%']));
@@ -123,7 +127,8 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
 
 pub struct Client {
     runtime: tokio::runtime::Runtime,
-    http: reqwest::Client,
+    http: Dialer,
+    is_read_only: bool,
     addresses: Vec<String>,
     patience: Duration,
     /// The node that answered the last read.
@@ -181,6 +186,8 @@ impl Client {
         route: &Route,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> anyhow::Result<T> {
+        // The node would refuse too, but its answer can get lost under a large upload.
+        anyhow::ensure!(!self.is_read_only, security::READ_ONLY);
         self.runtime.block_on(async {
             let address = self.find_node(Instant::now(), true).await?;
             let request = self.request(Method::POST, &address, &route.0).timeout(REQUEST_TIMEOUT);
@@ -231,10 +238,15 @@ impl Client {
         let route = Url::parse("http://node/readyz").expect("a valid URL");
         let (mut has_said_so, mut unready_since) = (false, None::<Instant>);
         loop {
-            let (mut unready, mut causes) = (None, Vec::new());
+            let (mut unready, mut causes, mut mismatches) = (None, Vec::new(), Vec::new());
             for address in &self.addresses {
                 let probe = self.request(Method::GET, address, &route).timeout(PROBE_TIMEOUT);
-                match probe.send().await.map(|response| response.status()) {
+                let answer = probe.send().await;
+                if let Some(why) = security::mismatch(&answer) {
+                    mismatches.push(format!("cannot use {address}: {why}"));
+                    continue;
+                }
+                match answer.map(|response| response.status()) {
                     Ok(StatusCode::OK) => return Ok(address.clone()),
                     Ok(StatusCode::NOT_FOUND) => {
                         causes.push(format!("{address} (not a storm-node)"))
@@ -248,6 +260,8 @@ impl Client {
             let has_waited = unready_since.is_some_and(|since| since.elapsed() > READ_PATIENCE);
             match unready {
                 Some(address) if is_late || (has_waited && !is_write) => return Ok(address.clone()),
+                // Waiting would mend nothing, and a node that is down has the same token.
+                None if !mismatches.is_empty() => anyhow::bail!(mismatches.join("\n")),
                 None if is_late => anyhow::bail!(
                     "no node answers at {}. Start one with `storm-node`, or name one with --cluster",
                     causes.join(", ")
@@ -264,7 +278,7 @@ impl Client {
 
     fn request(&self, method: Method, address: &str, route: &Url) -> RequestBuilder {
         let query = route.query().map(|query| format!("?{query}")).unwrap_or_default();
-        self.http.request(method, format!("http://{address}{}{query}", route.path()))
+        self.http.request(method, address, &format!("{}{query}", route.path()))
     }
 }
 
@@ -313,8 +327,7 @@ mod tests {
         ] {
             assert_eq!(parse_address(text).as_deref(), Ok(address));
         }
-        for text in ["", ":80", "a:b", "a:99999", "https://a:1", "a:1/x", "me@a:1", "a b:1", "::1"]
-        {
+        for text in ["", ":80", "a:b", "a:99999", "ftp://a:1", "a:1/x", "me@a:1", "a b:1", "::1"] {
             assert!(parse_address(text).is_err(), "{text:?}");
         }
     }

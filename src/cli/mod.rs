@@ -14,6 +14,7 @@ mod overview;
 mod run;
 mod status;
 mod submit;
+mod token;
 mod topology;
 mod validate;
 
@@ -73,6 +74,8 @@ enum Command {
     Restore(admin::RestoreArgs),
     /// After most voters are lost for good, make a stopped node the first of a new cluster
     Recover(admin::FolderArgs),
+    /// Make a token, which a cluster needs to listen beyond loopback
+    Token(token::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Serve as a worker of a YAML topology. A node starts these
@@ -103,6 +106,7 @@ impl Command {
             Command::Backup(args) => admin::backup(args)?,
             Command::Restore(args) => admin::restore(args)?,
             Command::Recover(args) => admin::recover(args)?,
+            Command::Token(args) => token::token(args)?,
             Command::Completions { shell } => completions(shell)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -51,6 +51,8 @@ pub struct Args {
     /// A storm.yaml: node settings that no flag gives, and defaults for topologies submitted here
     #[arg(long, env = "STORM_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) security: crate::security::Args,
 }
 
 #[derive(Debug, PartialEq)]

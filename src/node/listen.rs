@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 
 use super::args::Address;
 use crate::cli::Invalid;
+use crate::security::Gate;
 
 pub struct Listener {
     socket: TcpListener,
@@ -16,15 +17,16 @@ pub struct Listener {
 }
 
 /// Checked before anything is written, so that a refused flag leaves no data folder behind.
-pub fn resolve(listen: &Address) -> anyhow::Result<SocketAddr> {
+pub fn resolve(listen: &Address, has_token: bool) -> anyhow::Result<SocketAddr> {
     let found = listen.to_string().to_socket_addrs();
     let found = found.with_context(|| format!("cannot resolve --listen {listen}"))?;
     let address = found.min_by_key(SocketAddr::is_ipv6);
     let address = address.with_context(|| format!("--listen {listen} has no address"))?;
-    if !address.ip().is_loopback() {
+    if !address.ip().is_loopback() && !has_token {
         return Err(Invalid(format!(
             "--listen {listen} is not a loopback address; whoever reaches a node can run code on \
-             it, so it listens only on loopback"
+             it, so it needs a token. Make one with `storm-node token FILE`, and give that file to \
+             every node and command with --token-file"
         ))
         .into());
     }
@@ -40,7 +42,15 @@ impl Listener {
     }
 
     /// Ends once `closing` has, and the requests under way have been answered.
-    pub async fn serve(self, routes: Router, closing: impl Future<Output = ()> + Send + 'static) {
+    pub async fn serve(
+        self,
+        gate: Option<Gate>,
+        routes: Router,
+        closing: impl Future<Output = ()> + Send + 'static,
+    ) {
+        if let Some(gate) = gate {
+            return drop(gate.serve(self.socket, routes, closing).await);
+        }
         let socket = self.socket.tap_io(|connection| drop(connection.set_nodelay(true)));
         // axum waits out a failure to accept, and never returns one.
         let _ = axum::serve(socket, routes).with_graceful_shutdown(closing).await;

@@ -38,9 +38,11 @@ use tokio::sync::Semaphore;
 
 pub use args::{Args, DEFAULT_DATA_DIR};
 use peers::Peer;
+pub use rpc::PEER_PREFIX;
 pub use start::run;
 use state::ChangeError;
 
+use crate::security::ClusterToken;
 use crate::supervisor::Supervisor;
 
 struct Node {
@@ -48,6 +50,7 @@ struct Node {
     /// As advertised.
     address: String,
     options: args::Options,
+    token: Option<Arc<ClusterToken>>,
     started: Instant,
     peers: Arc<peers::Peers>,
     /// Set once the node has a cluster.

@@ -18,6 +18,7 @@ use storm_scheduler::BlobId;
 use storm_topology::assignment::NodeId;
 
 use super::rpc::{self, Call, Greeting};
+use crate::security::{self, ClusterToken, Dialer, Token};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const HELLO_TIMEOUT: Duration = Duration::from_secs(1);
@@ -32,7 +33,7 @@ pub struct Peer {
 }
 
 pub struct Peers {
-    http: reqwest::Client,
+    http: Dialer,
     node: NodeId,
     address: String,
     cluster: OnceLock<u64>,
@@ -42,16 +43,14 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(node: NodeId, address: String) -> anyhow::Result<Self> {
-        #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_only([])
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_max_idle_per_host(8)
-            .build()
+    pub fn new(
+        node: NodeId,
+        address: String,
+        token: Option<&ClusterToken>,
+    ) -> anyhow::Result<Self> {
+        let http =
+            reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).pool_max_idle_per_host(8);
+        let http = Dialer::new(token.cloned().map(Token::Full).as_ref(), http)
             .context("cannot set up the client for other nodes")?;
         Ok(Self { http, node, address, cluster: OnceLock::new(), moved: DashMap::new() })
     }
@@ -112,7 +111,7 @@ impl Peers {
     }
 
     fn request(&self, method: Method, peer: &Peer, path: &str) -> RequestBuilder {
-        let mut request = self.http.request(method, format!("http://{}{path}", peer.address));
+        let mut request = self.http.request(method, &peer.address, path);
         for (name, id) in [
             (rpc::CLUSTER_HEADER, self.cluster.get().copied()),
             (rpc::FROM_HEADER, Some(self.node.0)),
@@ -142,7 +141,11 @@ impl storm_raft::Transport for Peers {
 }
 
 async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
-    let response = request.send().await.map_err(plainly)?;
+    let response = request.send().await;
+    if let Some(why) = security::mismatch(&response) {
+        bail!(why);
+    }
+    let response = response.map_err(plainly)?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);

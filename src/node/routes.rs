@@ -38,7 +38,11 @@ pub fn all(node: &Arc<Node>) -> Router {
     let options = &node.options;
     // A `--join` name is often that of a service in front of all nodes, which clients use too.
     let names = [&options.listen, &options.advertise].into_iter().chain(&options.join);
-    storm_web::guard(api.merge(peers), names.map(|address| address.host.clone()).collect())
+    let (routes, names) = (api.merge(peers), names.map(|address| address.host.clone()).collect());
+    match node.token.clone() {
+        Some(token) => storm_web::guard(crate::security::require_token(routes, token), None),
+        None => storm_web::guard(routes, Some(names)),
+    }
 }
 
 /// Lets a request see every change that any node confirmed before it came.

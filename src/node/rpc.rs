@@ -8,6 +8,8 @@ use storm_scheduler::{BlobId, Heartbeat, NodeInfo};
 use storm_topology::assignment::NodeId;
 use storm_web::Question;
 
+/// Starts every route that is for nodes alone.
+pub const PEER_PREFIX: &str = "/peer/";
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";
 /// Followed by `/` and the blob's hash.

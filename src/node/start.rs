@@ -21,6 +21,7 @@ use super::peers::Peers;
 use super::state::unix_ms;
 use super::{Node, Stop, routes, submit};
 use crate::cli::Invalid;
+use crate::security::{ClusterToken, Gate};
 use crate::supervisor::{self, Supervisor};
 
 /// A node only steers, so more threads would only cost memory on a large machine.
@@ -29,8 +30,9 @@ const THREADS: usize = 4;
 const CLOSING_WAIT: Duration = Duration::from_millis(500);
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let gate = args.security.load()?;
     let options = args.resolve()?;
-    let listen = listen::resolve(&options.listen)?;
+    let listen = listen::resolve(&options.listen, gate.is_some())?;
     if options.advertise.is_wildcard() {
         let advice = "give --advertise, with the address at which other nodes reach this one";
         return Err(Invalid(format!("{} names no host: {advice}", options.advertise.host)).into());
@@ -39,20 +41,27 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(cores.clamp(2, THREADS)).enable_all().build()?;
-    let outcome = runtime.block_on(live(options, listen, &folder));
+    let outcome = runtime.block_on(live(options, gate, listen, &folder));
     // Waiting could be for a name lookup, or for sled to write to a full disk.
     runtime.shutdown_background();
     outcome
 }
 
-async fn live(options: Options, listen: SocketAddr, folder: &DataFolder) -> anyhow::Result<()> {
+async fn live(
+    options: Options,
+    gate: Option<Gate>,
+    listen: SocketAddr,
+    folder: &DataFolder,
+) -> anyhow::Result<()> {
     let mut signals = Signals::new().context("cannot listen for signals")?;
     let listener = Listener::bind(listen).await?;
     let store = folder.store()?;
-    let node = Node::new(options, listener.address, folder, NodeId(store.node_id())).await?;
+    let token = gate.as_ref().map(|gate| gate.token.clone());
+    let node = Node::new(options, token, listener.address, folder, NodeId(store.node_id())).await?;
     tracing::info!("listening on {}", listener.address);
     let (close, closing) = oneshot::channel::<()>();
-    let server = tokio::spawn(listener.serve(routes::all(&node), async { drop(closing.await) }));
+    let server =
+        tokio::spawn(listener.serve(gate, routes::all(&node), async { drop(closing.await) }));
 
     let mut loops = JoinSet::new();
     loops.spawn(node.clone().take_part(store));
@@ -95,6 +104,7 @@ async fn live(options: Options, listen: SocketAddr, folder: &DataFolder) -> anyh
 impl Node {
     async fn new(
         options: Options,
+        token: Option<Arc<ClusterToken>>,
         listening: SocketAddr,
         folder: &DataFolder,
         id: NodeId,
@@ -103,7 +113,7 @@ impl Node {
         let address =
             Address { port: port.unwrap_or(listening.port()), ..options.advertise.clone() };
         let blobs = Blobs::open(folder.private("blobs")?).context("cannot open the bundles")?;
-        let peers = Arc::new(Peers::new(id, address.to_string())?);
+        let peers = Arc::new(Peers::new(id, address.to_string(), token.as_deref())?);
 
         // The supervisor asks for no bundle before the node has given it work.
         let cell = Arc::new(OnceLock::<Weak<Self>>::new());
@@ -122,6 +132,7 @@ impl Node {
             slots: options.slots,
             worker_ports: options.worker_ports.clone(),
             listen_ip: listening.ip(),
+            token: token.clone(),
             fetch,
         });
         let node = Arc::new(Self {
@@ -129,6 +140,7 @@ impl Node {
             address: address.to_string(),
             supervisor: supervisor.await?,
             options,
+            token,
             started: Instant::now(),
             peers,
             raft: OnceLock::new(),

@@ -91,6 +91,9 @@ impl Node {
         state: &ClusterState,
     ) -> Result<Checked, ApiError> {
         let manifest = bundle::inspect(file.path()).map_err(invalid)?;
+        if self.token.is_some() && manifest.program.as_ref().is_some_and(|program| !program.tls) {
+            return Err(ApiError::invalid(storm_topology::protocol::NEEDS_TLS));
+        }
         let mut nodes = state.nodes().filter(|node| !node.info.ports.is_empty()).peekable();
         let usual = nodes.peek().map_or_else(bundle::host_platform, |it| it.info.platform.clone());
         if !nodes.any(|node| manifest.check_platform(&node.info.platform).is_ok()) {

@@ -39,6 +39,8 @@ pub use logs::{LogChunk, LogFile, LogStart};
 use plan::Wanted;
 use slot::Slot;
 
+use crate::security::ClusterToken;
+
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL_WHILE_DRAINING: Duration = Duration::from_secs(1);
 
@@ -54,6 +56,7 @@ pub struct Config {
     pub worker_ports: Option<BTreeSet<u16>>,
     /// Where workers listen for each other.
     pub listen_ip: IpAddr,
+    pub token: Option<Arc<ClusterToken>>,
     pub fetch: Fetch,
 }
 
@@ -102,6 +105,7 @@ pub enum Phase {
 struct Shared {
     node: NodeId,
     listen_ip: IpAddr,
+    token: Option<Arc<ClusterToken>>,
     folders: Folders,
     /// Read at start, since the running binary loses its path when an upgrade replaces it.
     own_binary: PathBuf,
@@ -128,6 +132,7 @@ impl Supervisor {
         let shared = Arc::new(Shared {
             node: config.node,
             listen_ip: config.listen_ip,
+            token: config.token,
             own_binary: std::env::current_exe().context("cannot find this program's own path")?,
             code: CodeStore::new(config.fetch),
             control: Arc::default(),

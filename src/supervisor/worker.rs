@@ -83,6 +83,7 @@ impl Worker {
             control_file: shared.folders.control_file(),
             control_secret: hex::encode(secret.context("no source of randomness")?.expose()),
             orphan_timeout_ms: ORPHAN_TIMEOUT.as_millis() as u64,
+            link_key: link_key(shared, &placement.cluster_id, &topology.id),
         };
         let launch_file = folder.join(LAUNCH_FILE);
         files::remove_folder(&folder)
@@ -119,6 +120,10 @@ impl Worker {
         let record = load::<Record>(&folder.join(RECORD_FILE)).filter(|it| it.version == 1)?;
         let launch =
             load::<Launch>(&launch_file).filter(|it| it.listen.ip() == shared.listen_ip)?;
+        // After a change of token, the old key would keep it from its peers, or let strangers in.
+        if launch.link_key != link_key(shared, &launch.cluster_id, &launch.topology_id) {
+            return None;
+        }
         let process = Process::adopt(record.pid, Mark::new(shared.node, &folder))?;
         let assignment = &launch.orders.assignment;
         let placement = Placement {
@@ -176,6 +181,10 @@ pub async fn adopt_all(shared: &Arc<Shared>) -> BTreeMap<u16, Worker> {
         adopted
     });
     search.await.unwrap_or_default()
+}
+
+fn link_key(shared: &Shared, cluster_id: &str, topology_id: &str) -> Option<String> {
+    Some(shared.token.as_ref()?.link_key(cluster_id, topology_id))
 }
 
 fn spawn(command: &mut std::process::Command, path: &Path, mark: &Mark) -> anyhow::Result<Process> {

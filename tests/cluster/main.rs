@@ -9,6 +9,7 @@ mod membership;
 mod multilang;
 mod rest;
 mod run;
+mod security;
 mod submitting;
 mod supervision;
 mod usage;

@@ -10,6 +10,7 @@ pub mod layout;
 pub mod metrics;
 pub mod problem;
 pub mod protocol;
+pub mod secrets;
 pub mod spec;
 pub mod validate;
 #[cfg(feature = "yaml")]

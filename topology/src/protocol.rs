@@ -34,6 +34,11 @@ pub const LAUNCH_ENV: &str = "STORM_LAUNCH";
 /// and may not exist yet.
 pub const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
 
+/// Why a program cannot run on a cluster with a token.
+pub const NEEDS_TLS: &str = "this cluster has a token, so its workers encrypt their links, and the \
+    program was built without that. Run `cargo add storm-runtime --features tls`, build it again \
+    and submit it";
+
 /// The longest line that either side reads.
 pub const MAX_LINE_BYTES: usize = 32 << 20;
 
@@ -83,6 +88,10 @@ pub struct Launch {
     /// Proves to the supervisor which worker is calling.
     pub control_secret: String,
     pub orphan_timeout_ms: u64,
+    /// On a cluster with a token: the secret from which the topology's workers derive the key of
+    /// their TLS links. A worker that cannot use it must not start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link_key: Option<String>,
 }
 
 /// What may change while a worker runs. Each message replaces the last one whole.

@@ -17,12 +17,13 @@ use axum::response::Response;
 use crate::error::ApiError;
 
 /// Wraps every route. `names` are the node's host names: `localhost` and IP addresses always pass.
-pub fn guard(router: Router, names: Vec<String>) -> Router {
-    router.layer(from_fn_with_state(Arc::from(names), admit))
+/// A node with a token gives none, and goes by any: a browser keeps no token for a page's own name.
+pub fn guard(router: Router, names: Option<Vec<String>>) -> Router {
+    router.layer(from_fn_with_state(names.map(Arc::from), admit))
 }
 
 async fn admit(
-    State(names): State<Arc<[String]>>,
+    State(names): State<Option<Arc<[String]>>>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
@@ -30,7 +31,7 @@ async fn admit(
     if !matches!(request.uri().path(), "/healthz" | "/readyz") {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or(""));
         let host = text(header::HOST).or(request.uri().authority().map(Authority::as_str));
-        check(&names, host, text(header::ORIGIN))
+        check(names.as_deref(), host, text(header::ORIGIN))
             .map_err(|cause| ApiError::new(StatusCode::FORBIDDEN, cause))?;
     }
     let mut response = next.run(request).await;
@@ -39,8 +40,8 @@ async fn admit(
     Ok(response)
 }
 
-fn check(names: &[String], host: Option<&str>, origin: Option<&str>) -> Result<(), String> {
-    if let Some(host) = host.filter(|host| !is_ours(names, host)) {
+fn check(names: Option<&[String]>, host: Option<&str>, origin: Option<&str>) -> Result<(), String> {
+    if let Some(host) = host.filter(|host| names.is_some_and(|names| !is_ours(names, host))) {
         return Err(format!(
             "this node does not go by the name {host:?}; use its IP address or its advertised name"
         ));
@@ -67,7 +68,7 @@ mod tests {
     use super::check;
 
     fn passes(host: &str, origin: Option<&str>) -> bool {
-        check(&["storm-1.example".into()], Some(host), origin).is_ok()
+        check(Some(&["storm-1.example".into()]), Some(host), origin).is_ok()
     }
 
     #[test]

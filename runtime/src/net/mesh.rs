@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::cover::Cover;
 pub(crate) use super::handshake::Identity;
 use super::{Wire, session};
 use crate::engine::switchboard::Switchboard;
@@ -36,6 +37,7 @@ impl Mesh {
         listener: TcpListener,
         board: &Arc<Switchboard>,
         me: Identity,
+        cover: Cover,
         assignment: Assignment,
     ) -> Self {
         let (assignment, leaving) = (watch::Sender::new(assignment), watch::Sender::new(false));
@@ -43,11 +45,11 @@ impl Mesh {
         for worker in (0..board.plan.worker_count).filter(|worker| *worker != board.plan.worker) {
             let (door, calls) = mpsc::channel(1);
             doors.push(door);
-            let (board, me) = (board.clone(), me.clone());
+            let (board, me, cover) = (board.clone(), me.clone(), cover.clone());
             let (assignment, leaving) = (assignment.subscribe(), leaving.subscribe());
-            peers.spawn(Peer { board, me, worker, assignment, leaving, calls }.keep());
+            peers.spawn(Peer { board, me, cover, worker, assignment, leaving, calls }.keep());
         }
-        listening.spawn(listen(listener, me, assignment.subscribe(), doors.into()));
+        listening.spawn(listen(listener, me, cover, assignment.subscribe(), doors.into()));
         Self { assignment, leaving, peers, _listening: listening }
     }
 
@@ -66,12 +68,13 @@ impl Mesh {
 async fn listen(
     listener: TcpListener,
     me: Identity,
+    cover: Cover,
     assignment: watch::Receiver<Assignment>,
     doors: Arc<[mpsc::Sender<Greeted>]>,
 ) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     loop {
-        let (mut socket, address) = match listener.accept().await {
+        let (socket, address) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -81,13 +84,14 @@ async fn listen(
         };
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
         let (me, assignment, doors) = (me.clone(), assignment.borrow().clone(), doors.clone());
+        let cover = cover.clone();
         tokio::spawn(async move {
             let greeting = async {
-                socket.set_nodelay(true)?;
-                me.answer(&mut socket, &assignment).await
+                let mut wire = cover.answer(socket).await?;
+                Ok((me.answer(&mut wire, &assignment).await?, wire))
             };
             match within_greeting_time(greeting).await {
-                Ok((worker, epoch)) => drop(doors[worker].send((Box::new(socket), epoch)).await),
+                Ok(((worker, epoch), wire)) => drop(doors[worker].send((wire, epoch)).await),
                 Err(error) => tracing::info!("closed a connection from {address}: {error}"),
             }
             drop(permit);
@@ -102,6 +106,7 @@ async fn within_greeting_time<T>(greeting: impl Future<Output = io::Result<T>>) 
 struct Peer {
     board: Arc<Switchboard>,
     me: Identity,
+    cover: Cover,
     worker: usize,
     assignment: watch::Receiver<Assignment>,
     leaving: watch::Receiver<bool>,
@@ -158,9 +163,8 @@ impl Peer {
                 let Some(Place { host, port, epoch, .. }) = place else {
                     return std::future::pending().await;
                 };
-                match within_greeting_time(dial(&self.me, (host, *port), self.worker, &assignment))
-                    .await
-                {
+                let dialing = dial(&self.me, &self.cover, (host, *port), self.worker, &assignment);
+                match within_greeting_time(dialing).await {
                     Ok(wire) => return Some((wire, *epoch)),
                     // Said once it has lasted, since workers never start at quite the same time.
                     Err(error) if pause == REDIAL[1] && complaint != error.to_string() => {
@@ -187,14 +191,15 @@ impl Peer {
 
 async fn dial(
     me: &Identity,
+    cover: &Cover,
     (host, port): (&str, u16),
     worker: usize,
     assignment: &Assignment,
 ) -> io::Result<Box<dyn Wire>> {
-    let mut socket = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
-    socket.set_nodelay(true)?;
-    me.greet(&mut socket, worker as u32, assignment).await?;
-    Ok(Box::new(socket))
+    let socket = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
+    let mut wire = cover.call(socket).await?;
+    me.greet(&mut wire, worker as u32, assignment).await?;
+    Ok(wire)
 }
 
 fn place_of(assignment: &Assignment, worker: usize) -> Option<&Place> {

@@ -8,6 +8,7 @@ use storm_topology::spec::{ComponentSpec, Grouping, Input, Role, TopologySpec};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
+use super::cover::Cover;
 use super::frame::{Frame, MAX_FRAME_BYTES};
 use super::mesh::{Identity, Mesh};
 use crate::Values;
@@ -55,7 +56,7 @@ impl Pair {
         let assignment = Assignment { generation: Epoch(1), workers: workers.collect() };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, 1))).unwrap();
         let board = Switchboard::new(plan, Clock::system());
-        let mesh = Mesh::start(listener, &board, identity(1, 1), assignment.clone());
+        let mesh = Mesh::start(listener, &board, identity(1, 1), Cover::Plain, assignment.clone());
         Self { board, mesh, assignment, port }
     }
 

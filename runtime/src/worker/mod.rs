@@ -20,6 +20,7 @@ use crate::engine::plan::{ExecutorId, Plan, Site};
 use crate::engine::random_seed;
 use crate::engine::switchboard::Switchboard;
 use crate::engine::threads::Engine;
+use crate::net::cover::Cover;
 use crate::net::mesh::{Identity, Mesh};
 use crate::{TopologyBuilder, logging};
 
@@ -35,6 +36,7 @@ pub(crate) fn serve(
     launch: Launch,
     build: impl FnOnce(&TopologySpec) -> Result<TopologyBuilder, String>,
 ) -> Result<(), String> {
+    let cover = Cover::new(launch.link_key.as_deref())?;
     let code = build(&launch.spec)?.code_for(&launch.spec)?;
     let assignment = &launch.orders.assignment;
     let place =
@@ -74,7 +76,7 @@ pub(crate) fn serve(
         tokio::spawn(log_file::keep_rotating(launch.log_file.clone()));
         logging::set_levels(&launch.orders.log_levels);
         let generation = me.generation;
-        let mesh = Mesh::start(listener, &board, me, assignment.clone());
+        let mesh = Mesh::start(listener, &board, me, cover, assignment.clone());
         let engine = Engine::start(board.clone(), code)
             .map_err(|error| format!("cannot start an executor: {error}"))?;
         let engine = Arc::new(engine);

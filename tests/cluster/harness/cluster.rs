@@ -35,6 +35,7 @@ impl Drop for Turn {
 /// A test holds one at a time, or it may wait for its own turn to end.
 pub struct Cluster {
     pub nodes: Vec<Node>,
+    token: Option<String>,
     sandbox: Sandbox,
     _turn: Turn,
 }
@@ -49,7 +50,15 @@ impl Deref for Cluster {
 
 impl Cluster {
     pub fn empty() -> Self {
-        Self { _turn: Turn::take(), nodes: Vec::new(), sandbox: Sandbox::new() }
+        Self { _turn: Turn::take(), nodes: Vec::new(), token: None, sandbox: Sandbox::new() }
+    }
+
+    /// With no nodes yet. Its nodes and commands get the token, which is in the file `token`.
+    pub fn with_token() -> Self {
+        let mut cluster = Self::empty();
+        cluster.cli(["token", "token"]).succeeds();
+        cluster.token = Some(cluster.read("token").trim().into());
+        cluster
     }
 
     /// Returns once every node is ready.
@@ -68,7 +77,11 @@ impl Cluster {
             all.extend(["--join".into(), last.address.clone()]);
         }
         let name = format!("node{}", self.nodes.len());
-        let node = Node::new(self.root(), &name, all);
+        let mut node = Node::new(self.root(), &name, all);
+        if self.token.is_some() {
+            node.token = self.token.clone();
+            node.env.push(("STORM_TOKEN_FILE".into(), "token".into()));
+        }
         self.nodes.push_mut(node)
     }
 
@@ -77,6 +90,7 @@ impl Cluster {
         let addresses: Vec<&str> = self.nodes.iter().map(|node| node.address.as_str()).collect();
         let mut command = self.sandbox.command();
         command.env("STORM_CLUSTER", addresses.join(",")).env("STORM_CONNECT_TIMEOUT", "60");
+        command.envs(self.token.as_ref().map(|_| ("STORM_TOKEN_FILE", "token")));
         command
     }
 

@@ -16,8 +16,7 @@ use serde_json::Value;
 use super::{Process, sandbox, wait_for, wait_until};
 
 static HTTP: LazyLock<Client> = LazyLock::new(|| {
-    #[expect(deprecated, reason = "it is the provider that the product uses")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = (*storm_runtime::internal::tls::provider()).clone().install_default();
     let builder = Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
     builder.timeout(Duration::from_secs(30)).build().unwrap()
 });
@@ -53,6 +52,8 @@ pub struct Node {
     /// Beyond `--listen` and `--data-dir`. Like `env`, they apply from its next start.
     pub flags: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// What [`Node::request`] shows it.
+    pub token: Option<String>,
     sandbox: PathBuf,
     child: Mutex<Option<Child>>,
 }
@@ -65,6 +66,7 @@ impl Node {
             data_dir,
             flags,
             env: Vec::new(),
+            token: None,
             sandbox: sandbox.into(),
             child: None.into(),
         }
@@ -153,7 +155,12 @@ impl Node {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        HTTP.request(method, format!("http://{}{path}", self.address))
+        self.request_with(self.token.as_deref(), method, path)
+    }
+
+    pub fn request_with(&self, token: Option<&str>, method: Method, path: &str) -> RequestBuilder {
+        let request = HTTP.request(method, format!("http://{}{path}", self.address));
+        token.into_iter().fold(request, RequestBuilder::bearer_auth)
     }
 
     /// The JSON at a path under `/api/v1/`, or null unless the node answers with 200.

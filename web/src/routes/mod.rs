@@ -15,6 +15,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -25,6 +26,10 @@ use crate::error::ApiError;
 
 type Node = State<Arc<dyn Backend>>;
 type Reply<T> = Result<Json<T>, ApiError>;
+
+const TOKEN_RULES: &str = "Needed only if the node has a token, and then taken only over HTTPS or \
+    from the node's own host. A missing or wrong one gets 401. The read-only one gets 403 for a \
+    POST or a backup.";
 
 #[derive(OpenApi)]
 #[openapi(
@@ -77,18 +82,30 @@ pub fn router(backend: Arc<dyn Backend>) -> Router {
         .with_state(backend)
 }
 
-/// Says once for all routes what a failure looks like.
+/// Says once for all routes what a failure looks like, and how to show a token.
 fn finish(mut document: utoipa::openapi::OpenApi) -> Bytes {
     let body = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorReply"))).build();
     let failure = ResponseBuilder::new().description("A failure").content("application/json", body);
     let failure = failure.build();
-    for item in document.paths.paths.values_mut() {
+    let mut ways = Vec::new();
+    for (name, scheme, about) in [
+        ("bearer", HttpAuthScheme::Bearer, TOKEN_RULES),
+        ("basic", HttpAuthScheme::Basic, "The same token, as the password of any user."),
+    ] {
+        let http = Http::builder().scheme(scheme).description(Some(about)).build();
+        let components = document.components.get_or_insert_default();
+        components.add_security_scheme(name, SecurityScheme::Http(http));
+        ways.push(SecurityRequirement::new(name, [""; 0]));
+    }
+    document.security = Some(ways);
+    for (path, item) in &mut document.paths.paths {
         for operation in [&mut item.get, &mut item.post].into_iter().flatten() {
             operation.tags = None;
             // OpenAPI 3.1 requires a description, which utoipa leaves out unless it is given one.
             if let Some(RefOr::T(success)) = operation.responses.responses.get_mut("200") {
                 success.description = "Success".into();
             }
+            operation.security = matches!(path.as_str(), "/healthz" | "/readyz").then(Vec::new);
             operation.responses.responses.insert("default".into(), failure.clone().into());
         }
     }

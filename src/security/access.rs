@@ -1,0 +1,109 @@
+//! What each request to a node with a token may do. It wraps every route, so that a new one is
+//! closed to strangers without anyone having to say so.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use storm_web::ApiError;
+
+use super::gate::{Channel, Visitor};
+use super::token::{Access, ClusterToken};
+
+pub const READ_ONLY: &str = "this token is read-only: use the cluster's own token";
+
+const MISSING: &str = "this node needs a token: send `Authorization: Bearer TOKEN`";
+const WRONG: &str = "that is not this cluster's token";
+const NOT_IN_CLEAR: &str = "this node needs a token, and takes none in clear text from another \
+    host: use HTTPS, which its --tls-cert turns on. A token that was sent like this is exposed, so \
+    change it";
+
+pub fn require_token(routes: Router, token: Arc<ClusterToken>) -> Router {
+    routes.layer(from_fn_with_state(token, admit))
+}
+
+async fn admit(
+    State(token): State<Arc<ClusterToken>>,
+    ConnectInfo(visitor): ConnectInfo<Visitor>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let credentials = request.headers_mut().remove(AUTHORIZATION);
+    let why = match identify(&token, visitor.channel, credentials.as_ref()) {
+        Ok(access) => {
+            visitor.welcome();
+            if access == Access::Read && !is_read(request.method(), request.uri().path()) {
+                return ApiError::new(StatusCode::FORBIDDEN, READ_ONLY).into_response();
+            }
+            return next.run(request).await;
+        }
+        Err(why) => why,
+    };
+    let mut response = match request.uri().path() {
+        "/healthz" | "/readyz" => next.run(request).await,
+        _ => ApiError::new(StatusCode::UNAUTHORIZED, why).into_response(),
+    };
+    // On a health check too, so that a command with no token stops before it sends a bundle.
+    let headers = response.headers_mut();
+    headers.append(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"storm-node\""));
+    // This one makes a browser ask for the token, which it must not send in the open.
+    if visitor.channel == Channel::Private {
+        headers.append(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"storm-node\""));
+    }
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    response
+}
+
+fn identify(
+    token: &ClusterToken,
+    channel: Channel,
+    credentials: Option<&HeaderValue>,
+) -> Result<Access, &'static str> {
+    match channel {
+        Channel::Proved(access) => Ok(access),
+        Channel::Open => Err(NOT_IN_CLEAR),
+        Channel::Private => {
+            token.access_of_text(&credentials.and_then(shown).ok_or(MISSING)?).ok_or(WRONG)
+        }
+    }
+}
+
+/// A bearer token, or the password of any user.
+fn shown(credentials: &HeaderValue) -> Option<Vec<u8>> {
+    let (scheme, text) = credentials.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(text.trim().into()),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(text.trim()).ok()?;
+            pair.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
+        }
+        _ => None,
+    }
+}
+
+/// A backup and the nodes' own routes give out bundles, which hold users' code and data.
+fn is_read(method: &Method, path: &str) -> bool {
+    matches!(*method, Method::GET | Method::HEAD)
+        && !path.starts_with(crate::node::PEER_PREFIX)
+        && !path.starts_with("/api/v1/cluster/backup")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::security::Token;
+
+    #[test]
+    fn the_right_token_is_refused_in_clear_text_from_another_host() {
+        let text = ClusterToken::generate().unwrap();
+        let Ok(Token::Full(token)) = Token::parse(text.as_bytes()) else { panic!("a weak token") };
+        let header = HeaderValue::from_str(&format!("bearer {text}")).unwrap();
+        assert_eq!(identify(&token, Channel::Private, Some(&header)), Ok(Access::Full));
+        assert_eq!(identify(&token, Channel::Open, Some(&header)), Err(NOT_IN_CLEAR));
+    }
+}

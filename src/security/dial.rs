@@ -1,0 +1,44 @@
+//! How commands and nodes call a node. With a token they never fall back to plain text.
+
+use std::sync::Arc;
+
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder};
+use storm_runtime::internal::tls::{self, Mismatch};
+
+use super::Token;
+
+pub struct Dialer {
+    http: Client,
+    scheme: &'static str,
+}
+
+impl Dialer {
+    pub fn new(token: Option<&Token>, builder: ClientBuilder) -> reqwest::Result<Self> {
+        // reqwest wants one even for plain text. It fails only if one is installed already.
+        let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
+        let builder = builder.no_proxy().redirect(reqwest::redirect::Policy::none());
+        let (builder, scheme) = match token {
+            Some(token) => (builder.tls_backend_preconfigured(token.client()), "https"),
+            None => (builder.tls_certs_only([]), "http"),
+        };
+        Ok(Self { http: builder.build()?, scheme })
+    }
+
+    pub fn request(&self, method: Method, address: &str, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}://{address}{path}", self.scheme))
+    }
+}
+
+/// What to tell the user, if a request failed because the two ends' tokens differ.
+pub fn mismatch(outcome: &reqwest::Result<reqwest::Response>) -> Option<&'static str> {
+    match outcome {
+        Ok(response) => (response.headers().contains_key(reqwest::header::WWW_AUTHENTICATE))
+            .then_some("it needs the cluster's token: give --token-file, or set STORM_TOKEN_FILE"),
+        Err(error) => Some(match Mismatch::behind(error)? {
+            Mismatch::OtherKey => "it has a different token from the one in --token-file",
+            Mismatch::Plain => {
+                "it has no token, and --token-file gives one here: give it to both or to neither"
+            }
+        }),
+    }
+}

@@ -1,0 +1,230 @@
+//! The one port of a node with a token, on which three kinds of connection arrive.
+//!
+//! Nodes and commands prove a token in the TLS handshake. Browsers and the like get HTTPS, if the
+//! node has a certificate. Anything else is plain HTTP. Until a connection has proved a token it is
+//! a stranger, and strangers are limited in number and in time, whatever they are doing.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::connect_info::Connected;
+use axum::serve::{IncomingStream, Listener};
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use storm_runtime::internal::tls;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+use tokio_rustls::LazyConfigAcceptor;
+
+use super::token::{Access, ClusterToken};
+
+/// For the handshake and the head of the first request together.
+const STRANGER_TIME: Duration = Duration::from_secs(10);
+/// Past this the oldest is hung up on, so that idle strangers cannot keep a true caller out.
+const MAX_STRANGERS: usize = 256;
+/// The first byte of a TLS connection, with which no HTTP request starts.
+const TLS_HANDSHAKE: u8 = 22;
+
+#[derive(Clone)]
+pub struct Gate {
+    pub token: Arc<ClusterToken>,
+    cluster: Arc<ServerConfig>,
+    https: Option<Arc<ServerConfig>>,
+}
+
+/// How a connection reached the node.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Channel {
+    /// TLS, whose handshake has proved a token.
+    Proved(Access),
+    /// HTTPS, or plain text that has not left this host.
+    Private,
+    /// Plain text from another host.
+    Open,
+}
+
+/// A second handle to a stranger's socket, with which to hang up on it.
+type Leash = Mutex<Option<std::net::TcpStream>>;
+
+#[derive(Debug, Clone)]
+pub(super) struct Visitor {
+    pub channel: Channel,
+    leash: Arc<Leash>,
+}
+
+impl Visitor {
+    /// It is a stranger no more.
+    pub fn welcome(&self) {
+        self.leash.lock().take();
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+type Arrival = (Box<dyn Stream>, Visitor);
+
+impl Gate {
+    pub(super) fn new(token: ClusterToken, https: Option<ServerConfig>) -> Self {
+        Self { cluster: token.server().into(), token: token.into(), https: https.map(Arc::new) }
+    }
+
+    pub async fn serve(
+        self,
+        socket: TcpListener,
+        routes: Router,
+        closing: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<()> {
+        let door = Door { gate: self, socket, opening: JoinSet::new(), strangers: VecDeque::new() };
+        let routes = routes.into_make_service_with_connect_info::<Visitor>();
+        axum::serve(door, routes).with_graceful_shutdown(closing).await
+    }
+
+    async fn open(self, socket: TcpStream, leash: Arc<Leash>) -> io::Result<Arrival> {
+        socket.set_nodelay(true)?;
+        let mut first = [0];
+        socket.peek(&mut first).await?;
+        if first != [TLS_HANDSHAKE] {
+            let channel = plain_channel(socket.peer_addr()?, socket.local_addr()?);
+            return Ok((Box::new(socket), Visitor { channel, leash }));
+        }
+        let start = LazyConfigAcceptor::new(Default::default(), socket).await?;
+        let is_ours = start.client_hello().alpn().is_some_and(|it| it.eq([tls::PROTOCOL]));
+        // With no certificate to show, the cluster's own rules turn a browser away with an alert.
+        let config = self.https.filter(|_| !is_ours).unwrap_or(self.cluster);
+        let stream = start.into_stream(config).await?;
+        let key =
+            stream.get_ref().1.peer_certificates().and_then(|it| tls::public_key(it.first()?));
+        let access = key.and_then(|key| self.token.access_of_key(key));
+        let visitor = Visitor { channel: access.map_or(Channel::Private, Channel::Proved), leash };
+        if access.is_some() {
+            visitor.welcome();
+        }
+        Ok((Box::new(stream), visitor))
+    }
+}
+
+fn plain_channel(from: SocketAddr, to: SocketAddr) -> Channel {
+    let is_local = from.ip().to_canonical().is_loopback() || from.ip() == to.ip();
+    if is_local { Channel::Private } else { Channel::Open }
+}
+
+struct Door {
+    gate: Gate,
+    socket: TcpListener,
+    opening: JoinSet<io::Result<Arrival>>,
+    /// The oldest first, each with its deadline.
+    strangers: VecDeque<(Instant, Weak<Leash>)>,
+}
+
+impl Door {
+    fn let_in(&mut self, socket: TcpStream) -> io::Result<()> {
+        self.strangers.retain(|(_, leash)| leash.upgrade().is_some_and(|it| it.lock().is_some()));
+        if self.strangers.len() >= MAX_STRANGERS {
+            self.hang_up_on_oldest();
+        }
+        let leash = Arc::new(Mutex::new(Some(socket.as_fd().try_clone_to_owned()?.into())));
+        self.strangers.push_back((Instant::now() + STRANGER_TIME, Arc::downgrade(&leash)));
+        self.opening.spawn(self.gate.clone().open(socket, leash));
+        Ok(())
+    }
+
+    fn hang_up_on_oldest(&mut self) {
+        let oldest = self.strangers.pop_front().and_then(|(_, it)| it.upgrade()?.lock().take());
+        // It fails only if the stranger has left.
+        let _ = oldest.map(|socket| socket.shutdown(Shutdown::Both));
+    }
+}
+
+impl Listener for Door {
+    type Io = Box<dyn Stream>;
+    type Addr = Visitor;
+
+    async fn accept(&mut self) -> Arrival {
+        loop {
+            let deadline = self.strangers.front().map(|(deadline, _)| *deadline);
+            let failure = tokio::select! {
+                biased;
+                Some(Ok(opened)) = self.opening.join_next() => match opened {
+                    Ok(arrival) => return arrival,
+                    Err(error) => Some(error),
+                },
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                    self.hang_up_on_oldest();
+                    None
+                }
+                (socket, _) = Listener::accept(&mut self.socket) => self.let_in(socket).err(),
+            };
+            if let Some(error) = failure {
+                // Anyone can cause these, so at the usual level they could fill the log.
+                tracing::debug!("closed a connection: {error}");
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<Visitor> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+impl Connected<IncomingStream<'_, Door>> for Visitor {
+    fn connect_info(stream: IncomingStream<'_, Door>) -> Self {
+        stream.remote_addr().clone()
+    }
+}
+
+pub(super) fn https(certificate: &Path, key: &Path) -> Result<ServerConfig, String> {
+    let read = |path: &Path| match std::fs::read(path) {
+        Ok(bytes) => Ok(storm_topology::secrets::decode(&bytes).unwrap_or_default()),
+        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    };
+    // The parser's own errors quote lines of the file, which may be those of a key.
+    let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())
+        .collect::<Result<Vec<_>, pem::Error>>()
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or(format!("--tls-cert {} holds no PEM certificate", certificate.display()))?;
+    let private = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes()).map_err(|_| {
+        format!("{} holds no unencrypted PEM private key: name one with --tls-key", key.display())
+    })?;
+    let mut config = ServerConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
+        .map_err(|error| {
+            let (certificate, key) = (certificate.display(), key.display());
+            match error {
+                rustls::Error::InconsistentKeys(_) => {
+                    format!("the key in {key} is not that of the certificate in {certificate}")
+                }
+                error => format!("cannot use {certificate} with the key in {key}: {error}"),
+            }
+        })?;
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_text_is_private_only_while_it_stays_on_the_host() {
+        let channel =
+            |from: &str, to: &str| plain_channel(from.parse().unwrap(), to.parse().unwrap());
+        assert_eq!(channel("127.0.0.1:9", "127.0.0.2:80"), Channel::Private);
+        assert_eq!(channel("[::ffff:127.0.0.1]:9", "[::ffff:127.0.0.2]:80"), Channel::Private);
+        assert_eq!(channel("192.0.2.1:9", "192.0.2.1:80"), Channel::Private);
+        assert_eq!(channel("192.0.2.2:9", "192.0.2.1:80"), Channel::Open);
+    }
+}

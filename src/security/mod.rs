@@ -1,0 +1,42 @@
+//! Who may talk to a cluster. All of it follows from one [`Token`]; `docs/security.md` says how.
+
+mod access;
+mod dial;
+mod gate;
+mod token;
+
+use std::path::PathBuf;
+
+pub use access::{READ_ONLY, require_token};
+pub use dial::{Dialer, mismatch};
+pub use gate::Gate;
+pub use token::{ClusterToken, Token};
+
+use crate::cli::Invalid;
+
+#[derive(Debug, Default, clap::Args)]
+#[group(id = "security")]
+#[command(next_help_heading = "Security options")]
+pub struct Args {
+    /// Holds the cluster's token, as `storm-node token` writes it. Needed beyond loopback
+    #[arg(long, env = "STORM_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// A PEM certificate chain, with which the node serves HTTPS to browsers, curl and Prometheus
+    #[arg(long, env = "STORM_TLS_CERT", value_name = "FILE", requires = "token_file")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key [default: the one in the --tls-cert file]
+    #[arg(long, env = "STORM_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Args {
+    /// `None` for a node with no token.
+    pub fn load(&self) -> Result<Option<Gate>, Invalid> {
+        let Some(file) = &self.token_file else { return Ok(None) };
+        let token = ClusterToken::read(file)?;
+        token::warn_if_exposed(file);
+        let certificate = self.tls_cert.as_deref();
+        let https = certificate.map(|it| gate::https(it, self.tls_key.as_deref().unwrap_or(it)));
+        Ok(Some(Gate::new(token, https.transpose().map_err(Invalid)?)))
+    }
+}
