@@ -1,8 +1,10 @@
 //! `monitor`: a line at each interval with one stream's throughput.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use storm_topology::spec::ERRORS_STREAM;
 use storm_web::api::{ComponentPage, TopologyPage};
 
 use super::Invalid;
@@ -38,52 +40,56 @@ pub fn monitor(args: Args) -> anyhow::Result<()> {
     let spouts = topology.spouts.iter().map(|spout| &spout.spout_id);
     let all = spouts.chain(topology.bolts.iter().map(|bolt| &bolt.bolt_id));
     let components: Vec<&String> = args.component.as_ref().map_or(all.collect(), |one| vec![one]);
-    let read = |component: &str| {
-        let route = Route::new(["topology", &topology.summary.id, "component", component]);
-        let page: ComponentPage = client.get(route.with("sys", "true"))?;
-        let stream = page.output_stats.iter().find(|stats| stats.stream == args.stream);
-        let total =
-            stream.map(|it| if args.watch == "emitted" { it.emitted } else { it.transferred });
-        anyhow::Ok((page, total))
-    };
-
-    let mut watched = Vec::new();
-    for component in components {
-        if let (_, Some(total)) = read(component)? {
-            watched.push((component, total, Instant::now()));
-        }
-    }
-    if watched.is_empty() {
-        let whose = args.component.as_ref().unwrap_or(&args.name);
-        return Err(Invalid(format!("{whose} has no stream named {:?}", args.stream)).into());
-    }
-
     if !args.format.json {
         let watch = &args.watch;
         output::print(&format!("topology\tcomponent\texecutors\tstream\tms\t{watch}\tper_second"))?;
     }
+
+    let mut earlier = BTreeMap::new();
     loop {
-        std::thread::sleep(Duration::from_secs(args.interval.into()));
-        for (component, before, since) in &mut watched {
-            let (page, total) = read(component)?;
+        let mut has_stream = false;
+        for component in &components {
+            let route = Route::new(["topology", &topology.summary.id, "component", component]);
+            let page: ComponentPage = client.get(route)?;
+            let Some(total) = args.total(&page) else { continue };
+            has_stream = true;
             // A total that lacks a node's share would show as a lull and then a burst.
-            let Some(total) = total.filter(|_| page.incomplete.is_empty()) else {
+            if !page.incomplete.is_empty() {
                 page.incomplete.iter().for_each(|gap| output::note(&format!("warning: {gap}")));
-                continue;
-            };
-            let count = total.saturating_sub(std::mem::replace(before, total));
-            let elapsed = std::mem::replace(since, Instant::now()).elapsed();
-            let (ms, rate) = (elapsed.as_millis() as u64, count as f64 / elapsed.as_secs_f64());
-            let (name, executors, stream) = (&page.name, page.executors, &args.stream);
-            output::print(&if args.format.json {
-                let line = json!({
-                    "topology": name, "component": component, "executors": executors,
-                    "stream": stream, "ms": ms, &args.watch: count, "perSecond": rate,
-                });
-                line.to_string()
-            } else {
-                format!("{name}\t{component}\t{executors}\t{stream}\t{ms}\t{count}\t{rate:.1}")
-            })?;
+            } else if let Some((before, at)) = earlier.insert(component, (total, Instant::now())) {
+                output::print(&args.line(&page, total.saturating_sub(before), at.elapsed()))?;
+            }
         }
+        if !has_stream {
+            let whose = args.component.as_ref().unwrap_or(&args.name);
+            return Err(Invalid(format!("{whose} has no stream named {:?}", args.stream)).into());
+        }
+        std::thread::sleep(Duration::from_secs(args.interval.into()));
+    }
+}
+
+impl Args {
+    /// `None` if the component is known to lack the stream.
+    fn total(&self, page: &ComponentPage) -> Option<u64> {
+        // A page lists a stream only once a worker has reported, and this one only once it is used.
+        let may_come = self.stream == ERRORS_STREAM
+            || page.executor_stats.iter().all(|executor| executor.state == "unknown");
+        let stream = page.output_stats.iter().find(|stats| stats.stream == self.stream);
+        let total =
+            stream.map(|it| if self.watch == "emitted" { it.emitted } else { it.transferred });
+        total.or(may_come.then_some(0))
+    }
+
+    fn line(&self, page: &ComponentPage, count: u64, elapsed: Duration) -> String {
+        let (ms, rate) = (elapsed.as_millis() as u64, count as f64 / elapsed.as_secs_f64());
+        let (ComponentPage { name, id, executors, .. }, stream) = (page, &self.stream);
+        if !self.format.json {
+            return format!("{name}\t{id}\t{executors}\t{stream}\t{ms}\t{count}\t{rate:.1}");
+        }
+        let line = json!({
+            "topology": name, "component": id, "executors": executors,
+            "stream": stream, "ms": ms, &self.watch: count, "perSecond": rate,
+        });
+        line.to_string()
     }
 }

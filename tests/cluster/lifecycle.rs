@@ -126,11 +126,11 @@ fn a_log_level_reaches_the_workers_and_ends_when_reset_or_timed_out() {
 fn monitor_prints_throughput_until_the_topology_is_gone() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("steady", &["--inactive"]);
-    cluster.cli(["monitor", "steady", "-m", "relay", "-s", "nope"]).fails(2, "nope");
-    cluster.cli(["monitor", "steady", "-m", "nobody"]).fails(1, "nobody");
     let args = ["monitor", "steady", "-i", "1", "-m", "relay", "-w", "transferred", "--json"];
     let monitor = cluster.spawn(cluster.command().args(args));
     wait_until("it prints a line", || monitor.stdout().contains('\n'));
+    cluster.cli(["monitor", "steady", "-m", "relay", "-s", "nope"]).fails(2, "nope");
+    cluster.cli(["monitor", "steady", "-m", "nobody"]).fails(1, "nobody");
 
     cluster.cli(["activate", "steady"]).succeeds();
     cluster.wait_for_flow();
@@ -143,6 +143,18 @@ fn monitor_prints_throughput_until_the_topology_is_gone() {
     });
     cluster.cli(["kill", "steady", "-w", "0"]).succeeds();
     monitor.finish().fails(1, "steady");
+}
+
+#[test]
+fn monitor_shows_zero_for_a_topology_whose_workers_have_not_started() {
+    let cluster = Cluster::start(1);
+    cluster.submit_fixture("stuck-start", &[]);
+    let monitor = cluster.spawn(cluster.command().args(["monitor", "stuck-start", "-i", "1"]));
+    let line = wait_for("it prints a count", || monitor.stdout().lines().nth(1).map(String::from));
+    assert!(
+        line.starts_with("stuck-start\tnumbers\t1\tdefault\t") && line.ends_with("\t0\t0.0"),
+        "{line}"
+    );
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn print_logs(folder: &Path) {
     for path in paths.iter().filter(|path| !path.is_symlink()) {
         if path.is_dir() {
             print_logs(path);
-        } else if path.extension().is_some_and(|ending| ending == "log") {
+        } else if path.extension().is_some_and(|ending| ending == "log" || ending == "err") {
             let text = read(path);
             let skipped = text.lines().count().saturating_sub(LOG_LINES_SHOWN);
             eprintln!("\n==== {} ({skipped} earlier lines left out)", path.display());
@@ -165,6 +165,8 @@ impl Running {
     pub fn finish(mut self) -> Output {
         let status = wait_for(&format!("{} ends", self.args), || self.child.try_wait().unwrap());
         let (stdout, stderr) = (read(&self.stdout), read(&self.stderr));
+        // What is left is printed if the test fails.
+        fs::remove_file(&self.stderr).unwrap();
         Output { args: self.args, status: status.code(), stdout, stderr }
     }
 }
