@@ -160,7 +160,7 @@ impl Collector {
         self.last_reset = Some(now);
         self.outbox.monitor().working(now);
         self.outbox.note(&self.roots, self.task, &News::ResetTimeout);
-        self.outbox.flush_acks();
+        self.outbox.flush();
     }
 
     /// Sends what has been emitted so far, without waiting for the call to return.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batch::{Batch, Envelope};
+use super::clock::PULSE;
 use super::credit::{self, Window};
 use super::inbox::{Parcel, Refund};
 use super::plan::ExecutorId;
@@ -19,7 +20,7 @@ const CONGESTED_AT: usize = 2;
 /// A shuffle steers round a slow channel, so its backlog need not stop the executor as early.
 const SLOW_CONGESTED_AT: usize = 4;
 const OVERFLOWING_AT: usize = 8;
-/// A channel counts as slow when its backlog gets no credit for this long. Shorter waits are just
+/// A channel counts as slow when it waits for credit for this long. Shorter waits are just
 /// threads taking turns, and steering round them would make a shuffle uneven.
 const SLOW_AFTER: Duration = Duration::from_millis(50);
 const SLOW_FOR: Duration = Duration::from_secs(2);
@@ -125,7 +126,12 @@ impl Channels {
 
     /// Whether credit would let something go.
     pub fn wants_credit(&self) -> bool {
-        self.waiting().any(|channel| channel.flushed || !channel.backlog.is_empty())
+        self.waiting().any(Channel::wants_credit)
+    }
+
+    /// Whether something waits for credit that is likely to come at any moment.
+    pub fn is_handing_over(&self) -> bool {
+        self.waiting().any(|channel| channel.wants_credit() && channel.slow_until.is_none())
     }
 
     /// When a starved channel will count as slow.
@@ -134,7 +140,7 @@ impl Channels {
         not_yet_slow
             .filter_map(|channel| channel.starved_since)
             .min()
-            .map(|since| since + SLOW_AFTER)
+            .map(|since| since + SLOW_AFTER + PULSE)
     }
 
     fn waiting(&self) -> impl Iterator<Item = &Channel> {
@@ -211,6 +217,10 @@ impl Channel {
         }
     }
 
+    fn wants_credit(&self) -> bool {
+        self.flushed || !self.backlog.is_empty()
+    }
+
     fn seal(&mut self, spares: &mut Vec<Batch>) {
         self.flushed = false;
         if self.open.tuples > 0 {
@@ -221,7 +231,7 @@ impl Channel {
 
     /// Returns whether anything went.
     fn send(&mut self, board: &Switchboard, me: ExecutorId, spares: &mut Vec<Batch>) -> bool {
-        if self.backlog.is_empty() && !self.flushed {
+        if !self.wants_credit() {
             return false;
         }
         let Some(session) = board.session(self.to) else { return false };
@@ -263,10 +273,10 @@ impl Channel {
             self.slow_until = Some(now + SLOW_FOR);
         }
         self.slow_until.take_if(|until| now >= *until);
-        if moved || self.backlog.is_empty() {
+        if moved || !self.wants_credit() {
             self.starved_since = None;
         }
-        if !self.backlog.is_empty() {
+        if self.wants_credit() {
             self.starved_since.get_or_insert(now);
         }
     }

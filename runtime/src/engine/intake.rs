@@ -11,6 +11,9 @@ use super::inbox::{Delivery, Parcel};
 use super::plan::ExecutorId;
 use super::switchboard::Switchboard;
 
+/// In tuples a second.
+const UNHURRIED_BELOW: u64 = 2000;
+
 pub(crate) struct Intake {
     board: Arc<Switchboard>,
     me: ExecutorId,
@@ -112,6 +115,12 @@ impl Intake {
             self.pace.record(from, self.senders, batch.tuples - shed, self.board.clock.now());
         let credit = Credit { tuples: batch.tuples, bytes: batch.size() as u32, window };
         self.board.refund(self.me, from, session, credit, batch);
+    }
+
+    /// Whether tuples come slowly enough that sending after each one costs nothing to speak of.
+    /// Any call may then be a long one, and earlier output should not wait for it.
+    pub fn is_unhurried(&self) -> bool {
+        self.pace.capacity() < UNHURRIED_BELOW
     }
 
     pub fn has_ended(&self) -> bool {

@@ -237,13 +237,9 @@ impl Outbox {
         self.acks.note(&self.board, roots, task, news);
     }
 
-    pub fn flush_acks(&mut self) {
-        self.acks.flush(&self.board);
-    }
-
     pub fn flush(&mut self) {
         self.channels.flush();
-        self.flush_acks();
+        self.acks.flush(&self.board);
     }
 
     /// Waits inside `emit`. Stopping the executor cancels it, and what cannot go is dropped with

@@ -8,8 +8,8 @@ use std::time::Duration;
 use storm_topology::metrics::{ExecutorReport, ExecutorState};
 
 use super::clock::PULSE;
-use super::executor::{Code, Step, Wiring};
-use super::switchboard::Switchboard;
+use super::executor::{Code, SWEEP, Step, Wiring};
+use super::switchboard::{Seat, Switchboard};
 use crate::error::guarded;
 
 /// As much as a main thread gets, since users' code runs here.
@@ -93,7 +93,17 @@ impl Engine {
     }
 
     pub fn reports(&self) -> Vec<ExecutorReport> {
-        self.board.seats().map(|seat| seat.monitor.report(&seat.inbox)).collect()
+        let report = |seat: &Seat| {
+            let mut report = seat.monitor.report(&seat.inbox);
+            // An executor names its state after a step, so a long call still shows the wait before.
+            if report.state != ExecutorState::Starting
+                && seat.monitor.stuck_for(self.board.clock.now()) > SWEEP
+            {
+                report.state = ExecutorState::Running;
+            }
+            report
+        };
+        self.board.seats().map(report).collect()
     }
 }
 

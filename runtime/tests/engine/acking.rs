@@ -208,10 +208,13 @@ fn a_handle_dropped_without_an_ack_fails_its_input() {
     assert!(reason.cause.contains("dropped"), "{reason}");
 }
 
-struct Batching(Log<Result<()>>);
+/// Its flush ends as the last entry of the first log says. The second gets an entry for each input.
+#[derive(Clone, Default)]
+struct Batching(Log<Result<()>>, Log<()>);
 
 impl Bolt for Batching {
     fn execute(&mut self, _: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        self.1.push(());
         out.ack_after_flush();
         Ok(())
     }
@@ -223,19 +226,22 @@ impl Bolt for Batching {
 
 #[test]
 fn a_batching_sink_acks_only_what_it_has_flushed() {
-    let outcome = Log::default();
-    let shared = outcome.clone();
-    let mut sink = BoltHarness::new(move || Batching(shared.clone()));
+    let batching = Batching::default();
+    let Batching(outcome, executed) = batching.clone();
+    let mut sink = BoltHarness::new(move || batching.clone());
     outcome.push(Err(Error::retry("short write")));
     assert!(matches!(sink.execute((1,)), Verdict::Failed(reason) if reason.cause == "short write"));
 
     outcome.push(Err(Error::outage("disk full")));
     assert_eq!(sink.execute((2,)), Verdict::Pending);
     sink.advance(3 * TIMEOUT);
-    assert_eq!(sink.verdicts()[1], Verdict::Pending);
+    sink.execute((3,));
+    sink.advance(10 * SECOND);
+    assert_eq!(sink.verdicts()[1..], [Verdict::Pending, Verdict::Pending]);
+    assert_eq!(executed.len(), 2, "it was given input while its flush was stalled");
     outcome.push(Ok(()));
     sink.advance(5 * SECOND);
-    assert_eq!(sink.verdicts()[1], Verdict::Acked);
+    assert_eq!(sink.verdicts()[1..], [Verdict::Acked, Verdict::Acked]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use storm_runtime::testing::TopologyHarness;
@@ -144,27 +144,17 @@ fn an_emit_blocked_on_credit_resumes_when_a_paused_bolt_does() {
 }
 
 #[test]
-fn a_slow_bolt_does_not_sit_on_its_earlier_output() {
-    let (mut topology, _) = numbers(2020);
-    let (arrived, arrivals) = mpsc::channel();
-    let arrivals = Arc::new(std::sync::Mutex::new(arrivals));
-    // Fast for long enough to be given large batches. Then each call lasts several pulses, and
-    // needs the output of the call before it to have arrived.
-    let slow = bolt(move |input, out, context| {
-        let n = input.get::<i64>(0)?;
-        if n > 2000 {
-            let arrivals = arrivals.lock().unwrap();
-            while arrivals.recv_timeout(60 * SECOND).map_err(Error::reject)? != n - 1 {}
-        }
-        if n >= 2000 {
-            let until = context.now() + Duration::from_millis(30);
-            wait_until(|| context.now() >= until);
-        }
+fn a_slow_bolts_output_is_sent_before_its_next_call() {
+    let (mut topology, _) = numbers(1000);
+    let (seen, lags) = (Log::default(), Log::default());
+    let shared = (seen.clone(), lags.clone());
+    let slow = bolt(move |input, out, _| {
+        shared.1.push(input.get::<usize>(0)? - shared.0.len());
         out.emit(input);
         Ok(())
     });
     topology.bolt("slow", slow).outputs(["n"]).shuffle_grouping("numbers");
-    let note = bolt(move |input, _, _| Ok(arrived.send(input.get::<i64>(0)?)?));
-    topology.bolt("sink", note).shuffle_grouping("slow");
-    topology.run().unwrap();
+    recorder(&mut topology, "sink", &seen).shuffle_grouping("slow");
+    TopologyHarness::new(topology).settle();
+    assert_eq!(lags.all(), [0; 1000]);
 }

@@ -29,18 +29,17 @@ struct Executed<'a> {
 
 impl BoltExecutor {
     /// Works on the next batch until it is done, the pulse beats, or something holds the executor
-    /// up. Returns whether it got anywhere.
-    pub(super) fn execute_batch(&mut self) -> bool {
-        self.intake.fetch();
+    /// up; or only on its next tuple. Returns whether it got anywhere.
+    pub(super) fn execute_batch(&mut self, only_one: bool) -> bool {
         let Some(mut cursor) = self.intake.current.take() else { return false };
         let (board, first) = (self.board.clone(), cursor.tuple);
-        let pulse = board.clock.pulse();
-        let expired = self.has_expired(&cursor, Duration::from_nanos(pulse));
+        let expired = self.has_expired(&cursor, Duration::from_nanos(board.clock.pulse()));
+        // A pulse that never was looks like one that has passed, at no cost to the loops.
+        let pulse = if only_one { u64::MAX } else { board.clock.pulse() };
         while let Some(run) = cursor.run() {
             let at = self.index_of(TaskId(run.target.into()));
             let task = &mut self.tasks[at];
-            if self.out.outbox.channels.congested || task.paused || task.instance.ready().is_none()
-            {
+            if self.out.outbox.channels.congested || !task.takes_input() {
                 break;
             }
             (task.needs_flush, task.needs_finish) = (true, true);
@@ -111,7 +110,7 @@ impl BoltExecutor {
             } else {
                 let executed = Executed { tuple, task, input, edge, sample };
                 done += u32::from(self.conclude(&executed, result));
-                if self.tasks[task].paused || self.tasks[task].instance.ready().is_none() {
+                if !self.tasks[task].takes_input() {
                     break;
                 }
             }

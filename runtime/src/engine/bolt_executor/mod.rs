@@ -60,8 +60,17 @@ struct Task {
     /// Whether it has had input since its last `flush`, and since its last `finish`.
     needs_flush: bool,
     needs_finish: bool,
+    /// Its `flush` met an outage, so it takes no input until one succeeds.
+    flush_stalled: bool,
     /// The executor's acks at its last failure. If they have risen, its back-off starts afresh.
     acked_at_failure: u64,
+}
+
+impl Task {
+    #[inline]
+    fn takes_input(&mut self) -> bool {
+        !self.paused && !self.flush_stalled && self.instance.ready().is_some()
+    }
 }
 
 impl BoltExecutor {
@@ -75,6 +84,7 @@ impl BoltExecutor {
             paused: false,
             needs_flush: false,
             needs_finish: true,
+            flush_stalled: false,
             acked_at_failure: 0,
         };
         let inputs = component.spec.inputs.iter().map(|input| InputStats {
@@ -105,6 +115,13 @@ impl BoltExecutor {
     #[inline]
     fn index_of(&self, task: TaskId) -> usize {
         (task.0 - self.first_task.0) as usize
+    }
+
+    /// Whether its output keeps it from its next input. Output that is left without credit would
+    /// sit through the next call, so an unhurried bolt gives the credit a moment to come.
+    fn is_held_back(&self, unhurried: bool) -> bool {
+        let channels = &self.out.outbox.channels;
+        channels.congested || (unhurried && channels.is_handing_over())
     }
 
     /// Opens, wakes and ticks the tasks that are due for it. Returns whether any was.
@@ -197,7 +214,7 @@ impl BoltExecutor {
         self.serve_settlements();
         self.abandon(at, error);
         let task = &mut self.tasks[at];
-        (task.paused, task.needs_flush) = (false, false);
+        (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
         if let Err(error) = task.instance.close(|bolt| bolt.close()) {
             tracing::warn!("closing a crashed task failed too: {error}");
         }
@@ -215,11 +232,12 @@ impl BoltExecutor {
             if let Err(error) = &result {
                 self.tasks[at].instance.context.report_error(format_args!("flush: {error}"));
                 if error.kind() == ErrorKind::Outage {
+                    self.tasks[at].flush_stalled = true;
                     self.rest(at, error);
                     continue;
                 }
             }
-            self.tasks[at].needs_flush = false;
+            (self.tasks[at].needs_flush, self.tasks[at].flush_stalled) = (false, false);
             self.settle_deferred(at, result.as_ref().err().map(News::from_error));
             if let Err(error) = result {
                 self.crash_if_fatal(at, &error);
@@ -362,7 +380,9 @@ impl Executor for BoltExecutor {
             self.next_sweep = now + SWEEP;
             self.sweep(now);
         }
-        let executed = self.execute_batch();
+        self.intake.fetch();
+        let unhurried = self.intake.is_unhurried();
+        let executed = !self.is_held_back(unhurried) && self.execute_batch(unhurried);
         if !executed || now >= self.next_flush_hook {
             self.next_flush_hook = now + FLUSH_HOOK_EVERY;
             worked |= self.run_flush_hooks();
@@ -372,13 +392,13 @@ impl Executor for BoltExecutor {
         }
         worked |= executed;
         let pulse = self.board.clock.pulse();
-        let was_congested = self.out.outbox.channels.congested;
-        if !worked || pulse != self.flushed_pulse {
+        let was_held_back = self.is_held_back(unhurried);
+        if !worked || unhurried || pulse != self.flushed_pulse {
             self.flushed_pulse = pulse;
             self.out.outbox.flush();
         }
         let mut step = if worked { Step::Busy } else { self.idle(now) };
-        if was_congested && !self.out.outbox.channels.congested {
+        if was_held_back && !self.is_held_back(unhurried) {
             step = Step::Busy;
         }
         if self.timesheet.end_step(&self.out.outbox, now, worked, &mut step) {
