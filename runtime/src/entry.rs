@@ -4,9 +4,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use storm_topology::protocol::{self, Description, LocalRun};
+use storm_topology::protocol::{self, Description, Launch, LocalRun};
 use storm_topology::spec::TopologySpec;
 
+use crate::secrets::{self, Screen};
 use crate::{TopologyBuilder, local, logging, worker};
 
 const INVALID: u8 = 2;
@@ -46,7 +47,11 @@ pub fn run_local(
     build: impl FnOnce(&TopologySpec) -> Result<TopologyBuilder, String>,
 ) -> ExitCode {
     logging::init();
-    let LocalRun { spec, resources_dir } = run;
+    let LocalRun { mut spec, resources_dir } = run;
+    let _screen = match secrets::fill(&mut spec, &|_| true).and_then(|()| Screen::raise(false)) {
+        Ok(screen) => screen,
+        Err(why) => return refuse(&why, 1),
+    };
     match build(&spec).and_then(|topology| local::run(topology, &spec, resources_dir, true)) {
         Ok(outcome) => {
             say(&format!("{}: {}", spec.name, outcome.summary()));
@@ -64,7 +69,15 @@ pub fn serve_worker(
     let launch = std::env::var_os(protocol::LAUNCH_ENV)
         .ok_or_else(|| "a worker is started by a node, not by hand".to_string())
         .and_then(|file| read_json(Path::new(&file)));
-    match launch.and_then(|launch| worker::serve(launch, build)) {
+    // It outlives the last words below.
+    let mut _screen = None;
+    let served = launch.and_then(|launch: Launch| {
+        let mut spec = launch.spec.clone();
+        secrets::fill(&mut spec, &|component| launch.runs(component))?;
+        _screen = Screen::raise(true)?;
+        worker::serve(Launch { spec, ..launch }, build)
+    });
+    match served {
         Ok(()) => ExitCode::SUCCESS,
         Err(why) => refuse(&why, 1),
     }

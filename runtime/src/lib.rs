@@ -55,6 +55,7 @@ mod logging;
 pub mod multilang;
 mod net;
 mod retries;
+mod secrets;
 mod spout;
 pub mod testing;
 #[cfg(feature = "tls")]

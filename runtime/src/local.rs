@@ -12,7 +12,7 @@ use crate::engine::clock::Clock;
 use crate::engine::plan::{Plan, Site};
 use crate::engine::switchboard::Switchboard;
 use crate::engine::threads::{Engine, until_true};
-use crate::{Error, Result, Timestamp, TopologyBuilder};
+use crate::{Error, Result, Timestamp, TopologyBuilder, secrets};
 
 /// How long close hooks may take.
 const CLOSE_TIME: Duration = Duration::from_secs(30);
@@ -34,12 +34,13 @@ impl TopologyBuilder {
     /// It fails if the topology is invalid, a component cannot start, or a record was rejected
     /// with no bolt to take it. It blocks, so it is not for an async task.
     pub fn run(self) -> Result<()> {
-        let spec = self.checked_spec().map_err(Error::fatal)?;
+        let mut spec = self.checked_spec().map_err(Error::fatal)?;
+        secrets::fill(&mut spec, &|_| true).map_err(Error::fatal)?;
         let outcome = run(self, &spec, ".".into(), false).map_err(Error::fatal)?;
         if outcome.problems.is_empty() {
             Ok(())
         } else {
-            Err(Error::fatal(outcome.problems.join("\n")))
+            Err(Error::fatal(secrets::redact(&outcome.problems.join("\n"))))
         }
     }
 }

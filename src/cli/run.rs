@@ -1,5 +1,6 @@
 //! `storm-node run`, and `storm-node worker`, in which a node runs a YAML topology.
 
+use std::collections::BTreeMap;
 use std::io::{self, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
@@ -8,8 +9,8 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, ensure};
 use storm_runtime::internal::{run_local, serve_worker};
-use storm_topology::config;
 use storm_topology::protocol::{LAUNCH_ENV, LocalRun, RUN_ENV};
+use storm_topology::secrets::{Redactor, Secrets};
 use storm_topology::spec::TopologySpec;
 
 use super::{Invalid, topology};
@@ -21,13 +22,21 @@ pub fn run(args: topology::Args) -> anyhow::Result<ExitCode> {
     // With no resources folder: a program's files are where it was started, and a YAML's beside it.
     let fallback = path.parent().filter(|_| program.is_none()).unwrap_or(Path::new("."));
     let resources_dir = std::path::absolute(resources.as_deref().unwrap_or(fallback))?;
-    set_up(&spec, &resources_dir)?;
+    let mut secrets = Secrets::from_env();
+    secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
+    let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
+    set_up(&spec, &resources_dir, &variables, secrets.redactor())?;
     let run = LocalRun { spec, resources_dir };
     match program {
-        Some(program) => become_process(Command::new(path).args(program.args), &run),
-        None if environment(&run.spec).next().is_none() => Ok(run_local(run, catalog::build)),
+        Some(program) => {
+            become_process(Command::new(path).args(program.args).envs(variables), &run)
+        }
+        None if variables.is_empty() => Ok(run_local(run, catalog::build)),
         // Only a new process image can safely be given variables.
-        None => become_process(Command::new(std::env::current_exe()?).arg("worker"), &run),
+        None => become_process(
+            Command::new(std::env::current_exe()?).arg("worker").envs(variables),
+            &run,
+        ),
     }
 }
 
@@ -40,17 +49,30 @@ pub fn worker() -> anyhow::Result<ExitCode> {
     Ok(run_local(serde_json::from_slice(&run)?, catalog::build))
 }
 
-fn environment(spec: &TopologySpec) -> impl Iterator<Item = (&String, &str)> {
-    let variables = spec.config.get(config::ENVIRONMENT).and_then(|value| value.as_object());
-    variables.into_iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?)))
-}
-
-fn set_up(spec: &TopologySpec, folder: &Path) -> anyhow::Result<()> {
+fn set_up(
+    spec: &TopologySpec,
+    folder: &Path,
+    variables: &BTreeMap<String, String>,
+    redactor: Redactor,
+) -> anyhow::Result<()> {
     let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
     let mut command = Command::new(program);
-    command.args(args).current_dir(folder).envs(environment(spec));
     // Stdout is for the topology's data.
-    let status = command.stdin(Stdio::null()).stdout(io::stderr()).status();
+    command
+        .args(args)
+        .current_dir(folder)
+        .envs(variables)
+        .stdin(Stdio::null())
+        .stdout(io::stderr());
+    let mut draining = None;
+    // Otherwise it keeps the terminal, for its progress bars.
+    if !redactor.is_empty() {
+        let (output, lines) = redactor.pipe_to(io::stderr())?;
+        command.stdout(output.try_clone()?).stderr(output);
+        draining = Some(lines);
+    }
+    let status = command.status();
+    drop((command, draining));
     let status = status.with_context(|| format!("`setup` cannot start {program:?}"))?;
     ensure!(status.success(), "`setup` failed with {status}");
     Ok(())
@@ -63,7 +85,7 @@ fn become_process(command: &mut Command, run: &LocalRun) -> anyhow::Result<ExitC
     io::Write::write_all(&mut file, &serde_json::to_vec(run)?)?;
     file.rewind()?;
     rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?;
-    command.envs(environment(&run.spec)).env_remove(LAUNCH_ENV);
+    command.env_remove(LAUNCH_ENV);
     let error = command.env(RUN_ENV, format!("/dev/fd/{}", file.as_raw_fd())).exec();
     Err(error).with_context(|| format!("cannot run {}", command.get_program().display()))
 }

@@ -51,6 +51,9 @@ pub struct Args {
     /// A storm.yaml: node settings that no flag gives, and defaults for topologies submitted here
     #[arg(long, env = "STORM_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Holds a file for each `${secret:NAME}` [default: `secrets` in the data folder]
+    #[arg(long, env = "STORM_SECRETS_DIR", value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
     #[command(flatten)]
     pub(super) security: crate::security::Args,
 }
@@ -63,6 +66,7 @@ pub struct Options {
     pub join: Vec<Address>,
     pub founding: Founding,
     pub data_dir: PathBuf,
+    pub secrets_dir: PathBuf,
     pub slots: usize,
     pub worker_ports: Option<BTreeSet<u16>>,
     pub labels: Labels,
@@ -147,6 +151,7 @@ impl Args {
             advertise,
             join,
             founding,
+            secrets_dir: self.secrets_dir.unwrap_or_else(|| data_dir.join("secrets")),
             data_dir,
             slots,
             worker_ports,

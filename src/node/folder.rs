@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -26,8 +26,9 @@ impl DataFolder {
         let open = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             let path = path.canonicalize()?;
+            crate::security::make_private(&path)?;
             let mut options = OpenOptions::new();
-            let lock = options.create(true).append(true).open(path.join("lock"))?;
+            let lock = options.create(true).append(true).mode(0o600).open(path.join("lock"))?;
             io::Result::Ok((path, lock))
         };
         let (path, mut lock) =

@@ -132,6 +132,7 @@ impl Node {
             slots: options.slots,
             worker_ports: options.worker_ports.clone(),
             listen_ip: listening.ip(),
+            secrets_dir: std::path::absolute(&options.secrets_dir)?,
             token: token.clone(),
             fetch,
         });

@@ -3,6 +3,7 @@
 mod access;
 mod dial;
 mod gate;
+mod private;
 mod token;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 pub use access::{READ_ONLY, require_token};
 pub use dial::{Dialer, mismatch};
 pub use gate::Gate;
+pub use private::make_private;
 pub use token::{ClusterToken, Token};
 
 use crate::cli::Invalid;

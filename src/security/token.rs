@@ -9,6 +9,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use memchr::memmem;
 use ring::digest::{SHA256, digest};
 use storm_runtime::internal::tls::{self, KeyPair, PublicKey};
 use subtle::ConstantTimeEq;
@@ -115,6 +116,11 @@ impl ClusterToken {
 
     pub fn read_only(&self) -> &str {
         &self.read_only
+    }
+
+    /// Whether either token is somewhere in the node's own `text`.
+    pub fn is_in(&self, text: &[u8]) -> bool {
+        [&self.text, &self.read_only].iter().any(|it| memmem::find(text, it.as_bytes()).is_some())
     }
 
     /// What one topology's workers prove to each other. It opens no node and no other topology.

@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use super::health::Limits;
 use super::logs::Log;
 use super::process::{self, Mark, Process};
-use super::{Fetch, Shared, Topology, files};
+use super::{Fetch, Shared, Topology, environment, files};
 use crate::bundle::{self, Manifest, RESOURCES_DIR};
 
 /// Written last. It holds the boot's id, since nothing here is synced: after a power cut any file
@@ -97,7 +97,7 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
     manifest.check_platform(&bundle::host_platform())?;
     let code = finish(manifest);
 
-    if let Err(error) = set_up(&code, &Log::setup(&shared.folders.logs(), id), mark).await {
+    if let Err(error) = set_up(shared, &code, &Log::setup(&shared.folders.logs(), id), mark).await {
         *turn = Some((Instant::now(), format!("{error:#}")));
         return Err(error);
     }
@@ -105,7 +105,7 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
     Ok(code)
 }
 
-async fn set_up(code: &Code, log: &Log, mark: Mark) -> anyhow::Result<()> {
+async fn set_up(shared: &Shared, code: &Code, log: &Log, mark: Mark) -> anyhow::Result<()> {
     let spec = &code.manifest.spec;
     let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
     let resources = code.folder.join(RESOURCES_DIR);
@@ -114,8 +114,13 @@ async fn set_up(code: &Code, log: &Log, mark: Mark) -> anyhow::Result<()> {
     log.rotate_if_full()?;
     log.note(&format!("running setup: {}", spec.setup.join(" ")));
     let (output, output_start) = log.open()?;
-    let mut command = process::command(&path, &spec.config, output)?;
+    let mut command = std::process::Command::new(&path);
+    let redactor = environment::set(&mut command, shared, spec, &|_| false)?;
+    let (output, draining) = redactor.pipe_to(output)?;
+    process::log_to(&mut command, output)?;
     let spawned = Process::spawn(command.args(args).current_dir(&resources), mark);
+    // It holds the pipe open.
+    drop(command);
     let mut setup = Setup(Some(spawned.with_context(|| format!("cannot run setup `{program}`"))?));
 
     let (limit, started) = (Limits::read(&spec.config).setup, Instant::now());
@@ -130,6 +135,7 @@ async fn set_up(code: &Code, log: &Log, mark: Mark) -> anyhow::Result<()> {
         tokio::time::sleep(SETUP_POLL).await;
     }
     let status = setup.0.take().context("setup is not running")?.kill().await;
+    spawn_blocking(|| drop(draining)).await?;
     let fault = match (fault, status) {
         (None, Some(status)) if status.success() => {
             log.note("setup is done");

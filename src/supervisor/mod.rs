@@ -6,6 +6,7 @@
 
 mod code;
 mod control;
+mod environment;
 mod files;
 mod health;
 mod logs;
@@ -56,6 +57,8 @@ pub struct Config {
     pub worker_ports: Option<BTreeSet<u16>>,
     /// Where workers listen for each other.
     pub listen_ip: IpAddr,
+    /// Absolute, since workers run in other folders.
+    pub secrets_dir: PathBuf,
     pub token: Option<Arc<ClusterToken>>,
     pub fetch: Fetch,
 }
@@ -105,6 +108,7 @@ pub enum Phase {
 struct Shared {
     node: NodeId,
     listen_ip: IpAddr,
+    secrets_dir: PathBuf,
     token: Option<Arc<ClusterToken>>,
     folders: Folders,
     /// Read at start, since the running binary loses its path when an upgrade replaces it.
@@ -132,6 +136,7 @@ impl Supervisor {
         let shared = Arc::new(Shared {
             node: config.node,
             listen_ip: config.listen_ip,
+            secrets_dir: config.secrets_dir,
             token: config.token,
             own_binary: std::env::current_exe().context("cannot find this program's own path")?,
             code: CodeStore::new(config.fetch),

@@ -16,8 +16,6 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
 };
 use storm_topology::assignment::NodeId;
-use storm_topology::config::{self, Config};
-use storm_topology::protocol::{DESCRIBE_ENV, LAUNCH_ENV};
 use tokio::task::spawn_blocking;
 
 const MARK_ENV: &str = "STORM_OWNER";
@@ -55,24 +53,10 @@ impl Mark {
     }
 }
 
-/// A command with the topology's environment, none of the node's tokens, and its output in `log`.
-pub fn command(program: &Path, config: &Config, log: fs::File) -> io::Result<Command> {
-    let mut command = Command::new(program);
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(is_for_the_node_alone) {
-            command.env_remove(name);
-        }
-    }
-    if let Some(variables) = config.get(config::ENVIRONMENT).and_then(|value| value.as_object()) {
-        command.envs(variables.iter().filter_map(|(name, value)| Some((name, value.as_str()?))));
-    }
+/// Gives a command no input, and its output to `log`.
+pub fn log_to(command: &mut Command, log: fs::File) -> io::Result<()> {
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    Ok(command)
-}
-
-fn is_for_the_node_alone(name: &str) -> bool {
-    let is_token = name.starts_with("STORM_") && name.contains("TOKEN");
-    (is_token && !name.starts_with("STORM_SECRET_")) || name == DESCRIBE_ENV || name == LAUNCH_ENV
+    Ok(())
 }
 
 /// The leader of a process group. Dropping it leaves the group running.

@@ -19,7 +19,7 @@ use super::control::Link;
 use super::logs::Log;
 use super::plan::Placement;
 use super::process::{self, Mark, Process};
-use super::{Shared, Topology, files};
+use super::{Shared, Topology, environment, files};
 use crate::bundle::{PROGRAM_FILE, RESOURCES_DIR};
 
 /// Time enough for a service manager to restart the node, and little for a stale worker to run.
@@ -99,7 +99,9 @@ impl Worker {
             Some(program) => (code.join(PROGRAM_FILE), program.args),
             None => (shared.own_binary.clone(), vec!["worker".into()]),
         };
-        let mut command = process::command(&program, &launch.spec.config, output)?;
+        let mut command = std::process::Command::new(&program);
+        environment::set(&mut command, shared, &launch.spec, &|id| launch.runs(id))?;
+        process::log_to(&mut command, output)?;
         command.args(args).current_dir(&launch.resources_dir);
         command.env(LAUNCH_ENV, &launch_file).env(OUTPUT_DIR_ENV, output_dir);
 

@@ -94,6 +94,16 @@ pub struct Launch {
     pub link_key: Option<String>,
 }
 
+impl Launch {
+    /// Whether this worker has a task of the component.
+    pub fn runs(&self, component: &str) -> bool {
+        let worker = self.orders.assignment.workers.get(self.worker as usize);
+        let mut executors = worker.into_iter().flat_map(|worker| &worker.executors);
+        let tasks = self.layout.component(component).map(|component| component.tasks);
+        executors.any(|executor| tasks.is_some_and(|tasks| tasks.contains(executor.first)))
+    }
+}
+
 /// What may change while a worker runs. Each message replaces the last one whole.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

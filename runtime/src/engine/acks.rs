@@ -38,6 +38,7 @@ pub(crate) enum News {
 
 impl News {
     pub fn failed(kind: FailKind, cause: &str) -> Self {
+        let cause = crate::secrets::redact(cause);
         News::Failed(kind, cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].into())
     }
 

@@ -16,6 +16,7 @@ use storm_topology::metrics::{
 };
 
 use super::inbox::Inbox;
+use crate::secrets::redact;
 use crate::{Timestamp, Value};
 
 const MAX_ERROR_BYTES: usize = 4096;
@@ -99,7 +100,7 @@ impl Monitor {
     }
 
     pub fn error(&self, task: TaskId, error: &dyn Display) {
-        let message = error.to_string();
+        let message = redact(&error.to_string());
         let in_period = {
             let mut shown = self.shown.lock();
             shown.keep_error(task, &message);
@@ -117,6 +118,7 @@ impl Monitor {
 
     /// Writes a rejected record that no bolt takes to the log, whole and never throttled.
     pub fn log_reject(&self, task: TaskId, record: &Value, cause: &str) {
+        let (record, cause) = (redact(&record.to_string()), redact(cause));
         tracing::error!("{} task {task} rejected {record}: {cause}", self.component);
         let mut shown = self.shown.lock();
         shown.keep_error(task, &format!("rejected a record: {cause}"));
@@ -165,7 +167,7 @@ impl Monitor {
             .max(queued_bytes as f64 / capacity.1.max(1) as f64);
         let mut custom = BTreeMap::<String, f64>::new();
         for (name, bits) in shown.metrics.values().flatten() {
-            *custom.entry(name.clone()).or_default() += f64::from_bits(bits.load(Relaxed));
+            *custom.entry(redact(name)).or_default() += f64::from_bits(bits.load(Relaxed));
         }
         // JSON has no way to write the others.
         custom.retain(|_, value| value.is_finite());

@@ -197,6 +197,8 @@ impl Outbox {
     /// Sends a bad record to `__errors` or, if that reaches nobody, to the log. Returns the XOR of
     /// the new edges.
     pub fn reject(&mut self, from: TaskId, record: &Value, cause: &str, roots: &[Root]) -> u64 {
+        let cause = crate::secrets::redact(cause);
+        let cause = cause.as_str();
         let address = Address { from, stream: self.streams.len() - 1, direct: None, roots };
         let component = self.streams[address.stream].stream.component.clone();
         let sent =

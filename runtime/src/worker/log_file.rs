@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use storm_topology::protocol::{LOG_FILE_BYTES, ROTATED_LOGS_KEPT};
 
+use crate::secrets::redirect_log;
+
 const CHECK_EVERY: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -15,8 +17,7 @@ pub(super) async fn keep_rotating(path: PathBuf) {
         tokio::time::sleep(CHECK_EVERY).await;
         if fs::metadata(&path).is_ok_and(|file| file.len() >= LOG_FILE_BYTES) {
             let path = path.clone();
-            let rotated =
-                tokio::task::spawn_blocking(move || redirect_output(&shift(&path)?)).await;
+            let rotated = tokio::task::spawn_blocking(move || redirect_log(shift(&path)?)).await;
             if let Ok(Err(error)) = rotated {
                 tracing::warn!("cannot rotate the log: {error}");
                 tokio::time::sleep(RETRY_AFTER).await;
@@ -33,11 +34,6 @@ fn shift(path: &Path) -> io::Result<File> {
     }
     fs::rename(path, numbered(1))?;
     File::options().create(true).append(true).open(path)
-}
-
-fn redirect_output(file: &File) -> io::Result<()> {
-    rustix::stdio::dup2_stdout(file)?;
-    Ok(rustix::stdio::dup2_stderr(file)?)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod https;
 mod links;
+mod secrets;
 mod tokens;
 
 use crate::harness::Cluster;

@@ -50,6 +50,7 @@ pub fn validate(spec: &TopologySpec) -> Problems {
             }
             check_component(component, &path, &mut problems);
         }
+        crate::secrets::check(spec, &mut problems);
         let layout = crate::layout::Layout::new(spec);
         graph::check(spec, &layout, &mut problems);
         size::check(spec, &layout, &mut problems);
