@@ -1,6 +1,7 @@
 //! Tests of the `storm-node` binary, as real processes on loopback sockets. They need Linux.
 
 mod data_plane;
+mod chaos;
 mod failover;
 mod harness;
 mod jobs;

@@ -9,6 +9,7 @@
 //! ```
 //!
 //! When a test ends, every process that it started is killed, and a failed one prints its logs.
+//! With `TEST_KEEP=1`, a failed one also keeps its folder.
 
 mod cluster;
 mod fixture;
@@ -25,7 +26,7 @@ pub use process::{Process, SANDBOX_ENV};
 pub use sandbox::{Output, Sandbox};
 
 /// Far more than anything should take, since only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Polls until `probe` gives a value.
 #[track_caller]

@@ -54,6 +54,8 @@ pub struct Node {
     pub env: Vec<(String, String)>,
     /// What [`Node::request`] shows it.
     pub token: Option<String>,
+    /// The network namespace to start it in.
+    pub namespace: Option<String>,
     sandbox: PathBuf,
     child: Mutex<Option<Child>>,
 }
@@ -67,6 +69,7 @@ impl Node {
             flags,
             env: Vec::new(),
             token: None,
+            namespace: None,
             sandbox: sandbox.into(),
             child: None.into(),
         }
@@ -76,7 +79,7 @@ impl Node {
     pub fn spawn(&self) {
         let log = self.data_dir.with_extension("log");
         let log = File::options().create(true).append(true).open(log).unwrap();
-        let mut command = sandbox::command(&self.sandbox);
+        let mut command = sandbox::command(&self.sandbox, self.namespace.as_deref());
         command.args(["--listen", &self.address, "--data-dir"]).arg(&self.data_dir);
         command.args(&self.flags).envs(self.env.clone());
         command.stdout(log.try_clone().unwrap()).stderr(log);
@@ -102,6 +105,14 @@ impl Node {
     /// Whether it was started, and not stopped since.
     pub fn is_started(&self) -> bool {
         self.child.lock().is_some()
+    }
+
+    /// How it ended, if it has done so by itself. It then counts as stopped.
+    pub fn reap(&self) -> Option<ExitStatus> {
+        let mut child = self.child.lock();
+        let status = child.as_mut()?.try_wait().unwrap()?;
+        *child = None;
+        Some(status)
     }
 
     /// Signals the node's own process, and none of its workers.

@@ -18,13 +18,13 @@ const LOG_LINES_SHOWN: usize = 60;
 pub struct Sandbox {
     root: PathBuf,
     runs: AtomicU32,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("storm-test-").tempdir().unwrap();
-        Self { root: folder.path().canonicalize().unwrap(), runs: 0.into(), _folder: folder }
+        Self { root: folder.path().canonicalize().unwrap(), runs: 0.into(), folder }
     }
 
     pub fn root(&self) -> &Path {
@@ -61,7 +61,7 @@ impl Sandbox {
 
     /// The binary, to be run in the sandbox with none of the caller's settings.
     pub fn command(&self) -> Command {
-        command(&self.root)
+        command(&self.root, None)
     }
 
     /// Runs the binary to its end.
@@ -97,12 +97,18 @@ impl Drop for Sandbox {
         }
         if std::thread::panicking() {
             print_logs(&self.root);
+            if std::env::var_os("TEST_KEEP").is_some() {
+                self.folder.disable_cleanup(true);
+                eprintln!("\nkept {}", self.root.display());
+            }
         }
     }
 }
 
-pub(super) fn command(sandbox: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_storm-node"));
+pub(super) fn command(sandbox: &Path, namespace: Option<&str>) -> Command {
+    let binary = env!("CARGO_BIN_EXE_storm-node");
+    let mut command = Command::new(if namespace.is_some() { "ip" } else { binary });
+    command.args(namespace.into_iter().flat_map(|name| ["netns", "exec", name, binary]));
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("STORM_") && name != "STORM_LOG" {
             command.env_remove(name);

@@ -1,0 +1,112 @@
+//! What a cluster must come back to, by itself, once its faults are mended.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use serde_json::Value;
+
+use super::{WORKLOAD, say};
+use crate::harness::{Cluster, Node, PATIENCE, Process, items};
+
+const WORKERS: usize = 3;
+
+/// Calls `meanwhile` between looks, and fails with what was still wrong.
+#[track_caller]
+pub fn wait_until_healthy(cluster: &Cluster, members: &[&Node], mut meanwhile: impl FnMut()) {
+    let (started, mut since) = (Instant::now(), None);
+    loop {
+        meanwhile();
+        let problem = match membership(members).and_then(|()| workers(cluster, members[0])) {
+            Err(problem) => problem,
+            Ok(()) => {
+                let (now, before) = (positions(cluster), since.get_or_insert(positions(cluster)));
+                if now.iter().zip(before).all(|(now, before)| now > before) {
+                    return say(format_args!("healthy after {:.1?}", started.elapsed()));
+                }
+                format!("the spouts are stuck at {now:?}")
+            }
+        };
+        assert!(started.elapsed() < PATIENCE, "the cluster did not recover: {problem}");
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// Every member is ready, and sees just these members, all up, with as many voters as are due.
+fn membership(members: &[&Node]) -> Result<(), String> {
+    let addresses: BTreeSet<_> = members.iter().map(|node| Some(node.address.as_str())).collect();
+    let voters = if members.len() < 5 { 3 } else { 5 };
+    for node in members {
+        let ready = node.request(Method::GET, "/readyz").send().map_err(|it| it.to_string())?;
+        if ready.status() != 200 {
+            return Err(format!("{} is not ready: {:?}", node.address, ready.text()));
+        }
+        let (all, raft) = (node.get("supervisor/summary"), node.get("nimbus/summary"));
+        let (up, seats) = (items(&all["supervisors"]), items(&raft["nimbuses"]));
+        let is_whole = up.iter().map(|it| it["address"].as_str()).collect::<BTreeSet<_>>()
+            == addresses
+            && (up.len(), seats.len()) == (members.len(), members.len())
+            && seats.iter().filter(|seat| seat["role"] != "learner").count() == voters
+            && all["stale"] == false;
+        if !is_whole {
+            return Err(format!("{} sees {all} and {raft}", node.address));
+        }
+    }
+    Ok(())
+}
+
+/// The workload's processes are exactly those that the cluster has placed: no replaced one lingers.
+fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
+    let page = node.get(&format!("topology/{WORKLOAD}"));
+    let running = items(&page["workers"]).iter().filter(|row| row["state"] == "running");
+    let placed: BTreeSet<_> = running.filter_map(|row| row["pid"].as_u64()).collect();
+    let found: BTreeSet<_> = workload_workers(cluster).iter().map(|it| it.pid.into()).collect();
+    match placed.len() == WORKERS && placed == found {
+        true => Ok(()),
+        false => Err(format!("the workers are {found:?}, and should be {}", page["workers"])),
+    }
+}
+
+pub fn workload_workers(cluster: &Cluster) -> Vec<Process> {
+    let mut workers = cluster.workers();
+    workers.retain(|worker| command_line(worker).contains(" audited"));
+    workers
+}
+
+pub fn command_line(process: &Process) -> String {
+    let line = std::fs::read_to_string(format!("/proc/{}/cmdline", process.pid));
+    line.unwrap_or_default().replace('\0', " ")
+}
+
+/// The first record that each of the workload's spouts has not had acked.
+pub fn positions(cluster: &Cluster) -> [u64; 2] {
+    [0, 1].map(|spout| cluster.read(&format!("position-{spout}")).parse().unwrap_or(0))
+}
+
+pub fn id_of(node: &Node) -> String {
+    crate::harness::wait_for("the node is listed", || {
+        let summary = node.get("supervisor/summary");
+        let row = items(&summary["supervisors"]).iter().find(|it| it["address"] == node.address)?;
+        row["id"].as_str().map(String::from)
+    })
+}
+
+/// The replicated state as one node tells it, without what changes with time alone.
+pub fn view(node: &Node) -> Value {
+    let columns = |reply: &Value, table: &str, columns: &[&str]| -> Vec<Vec<Value>> {
+        let row = |row: &Value| columns.iter().map(|column| row[column].clone()).collect();
+        items(&reply[table]).iter().map(row).collect()
+    };
+    let topologies = node.get("topology/summary");
+    let page = |row: &Value| {
+        let page = node.get(&format!("topology/{}", row["id"].as_str().unwrap()));
+        let workers = columns(&page, "workers", &["index", "epoch", "supervisorId", "port"]);
+        serde_json::json!([row["id"], row["status"], page["configuration"], workers])
+    };
+    serde_json::json!({
+        "cluster": node.get("cluster/summary")["clusterId"],
+        "members": columns(&node.get("nimbus/summary"), "nimbuses", &["id", "host", "port", "role"]),
+        "topologies": items(&topologies["topologies"]).iter().map(page).collect::<Vec<_>>(),
+        "events": node.get("cluster/events")["events"],
+    })
+}

@@ -1,0 +1,211 @@
+//! Nothing is lost, whatever is killed, frozen, wiped or cut off.
+//!
+//! While the `audited` fixture runs and clients submit and kill, a nemesis plays a seeded plan.
+//! The cluster must become healthy again by itself, and the checker then judges the history.
+//!
+//! `CHAOS_SEED` picks another plan. `CHAOS_SECONDS` turns a test into a soak: it plays every kind
+//! of fault that its network allows, with longer holds, for that long.
+
+mod check;
+mod clients;
+mod health;
+mod history;
+mod nemesis;
+mod network;
+mod plan;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::harness::{Cluster, Node, PATIENCE, Process, wait_for, wait_until};
+use check::{Violation, check};
+use clients::{CLIENTS, Clients, StopOnDrop};
+use history::{History, Outcome, parse_audit};
+use nemesis::Nemesis;
+use network::Network;
+use plan::{Kind, LINKS, MEMBERS, MEMBERSHIP, PROCESSES, Plan, Round};
+
+const WORKLOAD: &str = "audited";
+const DEFAULT_SEED: u64 = 1;
+
+#[test]
+fn nothing_is_lost_while_processes_are_killed_and_frozen() {
+    survives(PROCESSES, PROCESSES, None);
+}
+
+#[test]
+fn nothing_is_lost_while_nodes_join_leave_and_are_wiped() {
+    survives(MEMBERSHIP, &[Kind::KillLeader, Kind::KillNode, Kind::PauseHost], None);
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn nothing_is_lost_while_links_are_cut() {
+    Network::with(*MEMBERS.end(), |network| survives(LINKS, PROCESSES, Some(network)));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn nothing_is_lost_while_nodes_join_and_leave_across_cut_links() {
+    Network::with(*MEMBERS.end(), |network| survives(MEMBERSHIP, LINKS, Some(network)));
+}
+
+#[test]
+fn the_checker_fails_an_at_most_once_topology() {
+    let rounds = Plan::new(DEFAULT_SEED, &[Kind::KillEverything], &[]).once();
+    let cluster = start_cluster(None);
+    let found = check(&run(&cluster, "audited-at-most-once", DEFAULT_SEED, rounds, None));
+    let is_loss = |it: &Violation| matches!(it, Violation::RecordLost(_));
+    let is_early = |it: &Violation| matches!(it, Violation::AckedBeforeDelivery(_));
+    assert!(found.iter().any(is_loss) && found.iter().any(is_early));
+    assert_eq!(found.iter().find(|it| !is_loss(it) && !is_early(it)), None);
+}
+
+fn survives(kinds: &[Kind], companions: &[Kind], network: Option<&Network>) {
+    let setting = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
+    let seed = setting("CHAOS_SEED").unwrap_or(DEFAULT_SEED);
+    say(format_args!("CHAOS_SEED={seed}"));
+    let cluster = start_cluster(network);
+    let history = match setting("CHAOS_SECONDS").map(Duration::from_secs) {
+        None => run(&cluster, WORKLOAD, seed, Plan::new(seed, kinds, companions).once(), network),
+        Some(length) => {
+            let companions = [PROCESSES, if network.is_some() { LINKS } else { &[] }].concat();
+            let kinds = [&companions, MEMBERSHIP].concat();
+            let (mut plan, mut started) =
+                (Plan::new(seed, &kinds, &companions).with_long_holds(), None);
+            let rounds = std::iter::from_fn(|| {
+                (started.get_or_insert_with(Instant::now).elapsed() < length).then(|| plan.round())
+            });
+            run(&cluster, WORKLOAD, seed, rounds, network)
+        }
+    };
+    let found = check(&history);
+    let first = &found[..found.len().min(20)];
+    assert!(found.is_empty(), "CHAOS_SEED={seed}: {} violations: {first:#?}", found.len());
+
+    // A history in which nothing happened would pass too.
+    let count = |outcome| history.writes.iter().filter(|write| write.outcome == outcome).count();
+    let [confirmed, refused, unknown] =
+        [Outcome::Confirmed, Outcome::Refused, Outcome::Unknown].map(count);
+    let (records, reads) = (history.records, history.reads.len());
+    say(format_args!(
+        "sound: {records} records, {reads} reads, and {confirmed} confirmed, {refused} refused \
+         and {unknown} unknown writes"
+    ));
+    assert!(confirmed >= 10 && reads >= 10 && history.views.len() >= *MEMBERS.start());
+}
+
+/// With the time as the nodes log it.
+fn say(text: std::fmt::Arguments<'_>) {
+    eprintln!("{:.3} {text}", jiff::Timestamp::now());
+}
+
+/// All nodes have one command for life. Those past the first three are spare.
+fn start_cluster(network: Option<&Network>) -> Cluster {
+    let mut cluster = Cluster::empty();
+    for index in 0..*MEMBERS.end() {
+        let node = cluster.add_node(&[]);
+        if network.is_some() {
+            node.address = format!("{}:8080", Network::ip(index));
+            node.namespace = Some(Network::namespace(index));
+        }
+    }
+    let all: Vec<_> = cluster.nodes.iter().map(|node| node.address.clone()).collect();
+    for node in &mut cluster.nodes {
+        node.flags = ["--join", &all.join(","), "--bootstrap-expect", "3"].map(String::from).into();
+    }
+    let founders = &cluster.nodes[..*MEMBERS.start()];
+    founders.iter().for_each(Node::spawn);
+    founders.iter().for_each(Node::wait_until_ready);
+    cluster
+}
+
+fn run(
+    cluster: &Cluster,
+    scenario: &str,
+    seed: u64,
+    rounds: impl IntoIterator<Item = Round>,
+    network: Option<&Network>,
+) -> History {
+    cluster.submit_fixture(scenario, &[]);
+    let (mut nemesis, clients) = (Nemesis::new(cluster, network), Clients::new());
+    nemesis.wait_until_healthy();
+    std::thread::scope(|scope| {
+        let (clients, nodes) = (&clients, &cluster.nodes);
+        let _stop = StopOnDrop(clients);
+        (0..CLIENTS).for_each(|client| _ = scope.spawn(move || clients.run(client, seed, nodes)));
+        rounds.into_iter().for_each(|round| nemesis.play(&round));
+        nemesis.wait_until_healthy();
+    });
+    say(format_args!("injected {:?}", nemesis.injected));
+
+    let members = nemesis.members();
+    let records = health::positions(cluster).into_iter().max().unwrap() + 50;
+    cluster.write("limit", &records.to_string());
+    wait_until("the source is used up", || {
+        health::positions(cluster).iter().all(|position| *position >= records)
+    });
+    members.iter().for_each(|node| drop(wait_for("it lists", || clients.list(node))));
+    // Nodes are asked one after another, so a change in between makes for another try.
+    let views = patiently(
+        || members.iter().map(|node| (node.address.clone(), health::view(node))).collect(),
+        |views: &Vec<_>| views.windows(2).all(|pair| pair[0].1 == pair[1].1),
+    );
+
+    let leftovers = stop_everything(cluster, &members, &clients);
+    let mut crashes = nemesis.crashes;
+    find_panics(cluster.root(), &mut crashes);
+    History {
+        records,
+        audit: parse_audit(&cluster.read("audit")),
+        writes: clients.writes.into_inner(),
+        reads: clients.reads.into_inner(),
+        views: views.into_iter().collect(),
+        leftovers,
+        crashes,
+    }
+}
+
+/// Kills every topology and then stops every node, and returns the processes that outlive either.
+fn stop_everything(cluster: &Cluster, members: &[&Node], clients: &Clients) -> Vec<String> {
+    cluster.cli(["kill", WORKLOAD, "-w", "0"]).succeeds();
+    wait_until("every topology is gone", || {
+        let Some(names) = clients.list(members[0]) else { return false };
+        names.iter().for_each(|name| _ = clients.kill(members[0], name));
+        names.is_empty()
+    });
+    let left = |find: &dyn Fn() -> Vec<Process>| {
+        let describe = |it: &Process| format!("{} {}", it.pid, health::command_line(it));
+        patiently(find, Vec::is_empty).iter().map(describe).collect::<Vec<_>>()
+    };
+    let mut leftovers = left(&|| cluster.nodes.iter().flat_map(Node::descendants).collect());
+    members.iter().for_each(|node| node.signal(Signal::INT));
+    leftovers.extend(left(&|| cluster.processes()));
+    leftovers
+}
+
+/// The first look that is good, or the last one once patience has run out.
+fn patiently<T>(look: impl Fn() -> T, is_good: impl Fn(&T) -> bool) -> T {
+    let started = Instant::now();
+    loop {
+        let seen = look();
+        if is_good(&seen) || started.elapsed() > PATIENCE {
+            return seen;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn find_panics(folder: &Path, found: &mut Vec<String>) {
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() && !path.is_symlink() {
+            find_panics(&path, found);
+        } else if path.extension().is_some_and(|ending| ending == "log") {
+            let log = String::from_utf8_lossy(&std::fs::read(&path).unwrap()).into_owned();
+            let panics = log.lines().filter(|line| line.contains("panicked"));
+            found.extend(panics.map(|line| format!("{}: {line}", path.display())));
+        }
+    }
+}
