@@ -1,66 +1,125 @@
-//! The topology under test: a slow spout whose every tuple must pass through every worker.
+//! The topology under test: a slow spout whose every record must pass through every worker.
+//!
+//! In its folder, `acks` gets `RECORD EMITTED_MS ACKED_MS` and `arrivals` gets `RECORD TASK`. A
+//! restarted spout goes on from the first record that is not in `acks`.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use storm_runtime::{Bolt, Collector, Next, Result, Spout, SpoutCollector, TopologyBuilder, Tuple};
+use storm_runtime::{
+    Bolt, Collector, Context, FailReason, Next, Result, Spout, SpoutCollector, TopologyBuilder,
+    Tuple,
+};
 
 pub const NAME: &str = "probe";
-pub const WORKERS: u32 = 3;
-const EMIT_EVERY_MS: u64 = 10;
+const EMIT_EVERY_MS: u64 = 20;
 
 pub fn now_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
-/// Describes the topology or serves as its worker. The spout notes its acks in `journal`.
-pub fn main(journal: PathBuf) -> ExitCode {
+/// Describes the topology or serves as its worker.
+pub fn main(folder: PathBuf, workers: u32) -> ExitCode {
+    let (acks, arrivals) = (folder.join("acks"), folder.join("arrivals"));
     let mut topology = TopologyBuilder::new(NAME);
-    topology.spout("clock", move || Clock { journal: journal.clone(), last: 0 }).outputs(["at"]);
-    topology.bolt("everywhere", || Ack).parallelism(WORKERS).all_grouping("clock");
+    topology.workers(workers);
+    topology
+        .spout("records", move || Records { acks: acks.clone(), ..Records::default() })
+        .outputs(["record"]);
+    topology
+        .bolt("everywhere", move || Arrive { arrivals: arrivals.clone(), task: 0 })
+        .parallelism(workers)
+        .all_grouping("records");
     storm_runtime::main(topology)
 }
 
 /// The times of the acks of the tuples that were emitted after `since`.
-pub fn acks_since(journal: &Path, since: u64) -> Vec<u64> {
-    let text = std::fs::read_to_string(journal).unwrap_or_default();
-    let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-    let ack = |line: &str| {
-        let (emitted, acked) = line.split_once(' ')?;
-        acked.parse().ok().filter(|_| emitted.parse().is_ok_and(|at: u64| at > since))
+pub fn acks_since(folder: &Path, since: u64) -> Vec<u64> {
+    let acks = read(&folder.join("acks")).into_iter();
+    acks.filter(|[_, emitted, _]| *emitted > since).map(|[_, _, acked]| acked).collect()
+}
+
+pub fn last_acked(folder: &Path) -> Option<u64> {
+    read(&folder.join("acks")).into_iter().map(|[record, _, _]| record).max()
+}
+
+/// Whether every record up to `last` has reached each of the bolt's tasks.
+pub fn all_arrived(folder: &Path, last: u64, tasks: u64) -> bool {
+    let arrived: BTreeSet<[u64; 2]> = read(&folder.join("arrivals")).into_iter().collect();
+    (0..=last).all(|record| (0..tasks).all(|task| arrived.contains(&[record, task])))
+}
+
+/// A kill can cut a write short. The newline keeps the next line apart, and `;` marks a whole one.
+fn append(file: &Path, line: std::fmt::Arguments<'_>) -> Result<()> {
+    let mut file = File::options().create(true).append(true).open(file)?;
+    Ok(file.write_all(format!("\n{line};").as_bytes())?)
+}
+
+fn read<const N: usize>(file: &Path) -> Vec<[u64; N]> {
+    let numbers = |line: &str| {
+        let numbers = line.strip_suffix(';')?.split(' ').map(|number| number.parse().ok());
+        numbers.collect::<Option<Vec<u64>>>()?.try_into().ok()
     };
-    lines.filter_map(ack).collect()
+    std::fs::read_to_string(file).unwrap_or_default().lines().filter_map(numbers).collect()
 }
 
-struct Clock {
-    journal: PathBuf,
-    last: u64,
+#[derive(Default)]
+struct Records {
+    acks: PathBuf,
+    next: u64,
+    last_ms: u64,
+    failed: VecDeque<u64>,
 }
 
-impl Spout for Clock {
-    type Id = u64;
+impl Spout for Records {
+    /// The record, and when it was emitted.
+    type Id = (u64, u64);
 
-    fn next(&mut self, out: &mut SpoutCollector<u64>) -> Result<Next> {
-        let now = now_ms();
-        if now >= self.last + EMIT_EVERY_MS {
-            self.last = now;
-            out.emit_tracked(now, (now as i64,));
-        }
-        Ok(Next::Idle)
-    }
-
-    fn ack(&mut self, emitted: u64) -> Result<()> {
-        let mut journal = File::options().create(true).append(true).open(&self.journal)?;
-        Ok(journal.write_all(format!("{emitted} {}\n", now_ms()).as_bytes())?)
-    }
-}
-
-struct Ack;
-
-impl Bolt for Ack {
-    fn execute(&mut self, _: &Tuple<'_>, _: &mut Collector) -> Result<()> {
+    fn open(&mut self, _: &Context) -> Result<()> {
+        let acked: BTreeSet<_> = read(&self.acks).iter().map(|[record, _, _]| *record).collect();
+        self.next = (0..).find(|record| !acked.contains(record)).unwrap_or_default();
         Ok(())
+    }
+
+    fn next(&mut self, out: &mut SpoutCollector<Self::Id>) -> Result<Next> {
+        let now = now_ms();
+        let record = match self.failed.pop_front() {
+            Some(record) => record,
+            None if now < self.last_ms + EMIT_EVERY_MS => return Ok(Next::Idle),
+            None => {
+                (self.last_ms, self.next) = (now, self.next + 1);
+                self.next - 1
+            }
+        };
+        out.emit_tracked((record, now), (record as i64,));
+        Ok(Next::More)
+    }
+
+    fn ack(&mut self, (record, emitted): Self::Id) -> Result<()> {
+        append(&self.acks, format_args!("{record} {emitted} {}", now_ms()))
+    }
+
+    fn fail(&mut self, (record, _): Self::Id, _: &FailReason) -> Result<()> {
+        self.failed.push_back(record);
+        Ok(())
+    }
+}
+
+struct Arrive {
+    arrivals: PathBuf,
+    task: usize,
+}
+
+impl Bolt for Arrive {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.task = context.task_index();
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, _: &mut Collector) -> Result<()> {
+        append(&self.arrivals, format_args!("{} {}", input.get::<i64>(0)?, self.task))
     }
 }
