@@ -68,8 +68,8 @@ fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
 }
 
 pub fn workload_workers(cluster: &Cluster) -> Vec<Process> {
-    let mut workers = cluster.workers();
-    workers.retain(|worker| command_line(worker).contains(" audited"));
+    let mut workers = cluster.processes();
+    workers.retain(|worker| worker.is_worker() && command_line(worker).contains(" audited"));
     workers
 }
 

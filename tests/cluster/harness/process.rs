@@ -39,7 +39,7 @@ impl Process {
     }
 
     /// Whether it is a worker, and not a worker's child.
-    pub(super) fn is_worker(&self) -> bool {
+    pub fn is_worker(&self) -> bool {
         let Some(launch) = self.variable("STORM_LAUNCH") else { return false };
         let record = fs::read(Path::new(launch).with_file_name("process.json")).unwrap_or_default();
         serde_json::from_slice::<serde_json::Value>(&record).is_ok_and(|it| it["pid"] == self.pid)
