@@ -1,7 +1,7 @@
 //! Tests of the `storm-node` binary, as real processes on loopback sockets. They need Linux.
 
-mod data_plane;
 mod chaos;
+mod data_plane;
 mod failover;
 mod harness;
 mod jobs;

@@ -1,6 +1,7 @@
 //! Clients that submit, kill and list topologies through any node, and record what they were told.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ const TIMEOUT: Duration = Duration::from_secs(6);
 const KEPT: usize = 12;
 
 pub struct Clients {
+    /// What their topologies read.
+    input: PathBuf,
     started: Instant,
     stopped: AtomicBool,
     pub writes: Mutex<Vec<Write>>,
@@ -37,9 +40,9 @@ impl Drop for StopOnDrop<'_> {
 }
 
 impl Clients {
-    pub fn new() -> Self {
+    pub fn new(input: PathBuf) -> Self {
         let (writes, reads) = Default::default();
-        Self { started: Instant::now(), stopped: false.into(), writes, reads }
+        Self { input, started: Instant::now(), stopped: false.into(), writes, reads }
     }
 
     /// Only the first client's topologies get a worker, and it keeps few, to spare the machine.
@@ -66,9 +69,8 @@ impl Clients {
 
     fn submit(&self, node: &Node, name: &str, has_worker: bool) -> Outcome {
         let placement = if has_worker { "" } else { ", placement: { zone: nowhere }" };
-        let yaml = format!(
-            "name: {name}\nspouts: [{{ id: lines, kind: file, with: {{ path: /dev/null }}{placement} }}]"
-        );
+        let spout = format!("id: lines, kind: file, with: {{ path: {:?} }}{placement}", self.input);
+        let yaml = format!("name: {name}\nspouts: [{{ {spout} }}]");
         let request = node.request(Method::POST, "/api/v1/topology");
         let request = request.header("content-type", "application/yaml").body(yaml);
         self.write(name, Change::Submit, request).0

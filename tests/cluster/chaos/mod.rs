@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Node, PATIENCE, Process, wait_for, wait_until};
+use crate::harness::{Cluster, Node, PATIENCE, Process, client, wait_for, wait_until};
 use check::{Violation, check};
 use clients::{CLIENTS, Clients, StopOnDrop};
 use history::{History, Outcome, parse_audit};
@@ -104,17 +104,21 @@ fn say(text: std::fmt::Arguments<'_>) {
 
 /// All nodes have one command for life. Those past the first three are spare.
 fn start_cluster(network: Option<&Network>) -> Cluster {
-    let mut cluster = Cluster::empty();
-    for index in 0..*MEMBERS.end() {
-        let node = cluster.add_node(&[]);
-        if network.is_some() {
+    let mut cluster = if network.is_some() { Cluster::with_token() } else { Cluster::empty() };
+    (0..*MEMBERS.end()).for_each(|_| cluster.add_node(&[]).flags.clear());
+    if network.is_some() {
+        // A node takes no token in clear text from another host.
+        let hosts: Vec<_> = (0..*MEMBERS.end()).map(Network::ip).collect();
+        let https = client(Some(cluster.certify("web", hosts)));
+        for (index, node) in cluster.nodes.iter_mut().enumerate() {
             node.address = format!("{}:8080", Network::ip(index));
-            node.namespace = Some(Network::namespace(index));
+            (node.namespace, node.https) = (Some(Network::namespace(index)), Some(https.clone()));
+            node.flags = ["--tls-cert", "web.crt", "--tls-key", "web.key"].map(String::from).into();
         }
     }
     let all: Vec<_> = cluster.nodes.iter().map(|node| node.address.clone()).collect();
     for node in &mut cluster.nodes {
-        node.flags = ["--join", &all.join(","), "--bootstrap-expect", "3"].map(String::from).into();
+        node.flags.extend(["--join", &all.join(","), "--bootstrap-expect", "3"].map(String::from));
     }
     let founders = &cluster.nodes[..*MEMBERS.start()];
     founders.iter().for_each(Node::spawn);
@@ -130,7 +134,8 @@ fn run(
     network: Option<&Network>,
 ) -> History {
     cluster.submit_fixture(scenario, &[]);
-    let (mut nemesis, clients) = (Nemesis::new(cluster, network), Clients::new());
+    let (mut nemesis, clients) =
+        (Nemesis::new(cluster, network), Clients::new(cluster.write("empty", "")));
     nemesis.wait_until_healthy();
     std::thread::scope(|scope| {
         let (clients, nodes) = (&clients, &cluster.nodes);

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use fixture::FIXTURE;
-pub use node::{Node, free_address};
+pub use node::{Node, client, free_address};
 pub use process::{Process, SANDBOX_ENV};
 pub use sandbox::{Output, Sandbox};
 

@@ -15,11 +15,14 @@ use serde_json::Value;
 
 use super::{Process, sandbox, wait_for, wait_until};
 
-static HTTP: LazyLock<Client> = LazyLock::new(|| {
+static HTTP: LazyLock<Client> = LazyLock::new(|| client(None));
+
+/// Keeps no connection, so that each request meets the node as it is now.
+pub fn client(trusted: Option<reqwest::Certificate>) -> Client {
     let _ = (*storm_runtime::internal::tls::provider()).clone().install_default();
-    let builder = Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+    let builder = Client::builder().no_proxy().tls_certs_only(trusted).pool_max_idle_per_host(0);
     builder.timeout(Duration::from_secs(30)).build().unwrap()
-});
+}
 
 /// A loopback address that stays this run's, also while nothing listens on it.
 pub fn free_address() -> String {
@@ -54,6 +57,8 @@ pub struct Node {
     pub env: Vec<(String, String)>,
     /// What [`Node::request`] shows it.
     pub token: Option<String>,
+    /// If set, requests go through it over HTTPS.
+    pub https: Option<Client>,
     /// The network namespace to start it in.
     pub namespace: Option<String>,
     sandbox: PathBuf,
@@ -69,6 +74,7 @@ impl Node {
             flags,
             env: Vec::new(),
             token: None,
+            https: None,
             namespace: None,
             sandbox: sandbox.into(),
             child: None.into(),
@@ -170,7 +176,8 @@ impl Node {
     }
 
     pub fn request_with(&self, token: Option<&str>, method: Method, path: &str) -> RequestBuilder {
-        let request = HTTP.request(method, format!("http://{}{path}", self.address));
+        let (client, scheme) = self.https.as_ref().map_or((&*HTTP, "http"), |it| (it, "https"));
+        let request = client.request(method, format!("{scheme}://{}{path}", self.address));
         token.into_iter().fold(request, RequestBuilder::bearer_auth)
     }
 

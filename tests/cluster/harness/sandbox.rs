@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::Certificate;
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -41,6 +43,21 @@ impl Sandbox {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, text.replace("$SANDBOX", self.root.to_str().unwrap())).unwrap();
         path
+    }
+
+    /// Writes `NAME.crt` and `NAME.key`, as an editor on Windows would save them.
+    pub fn certify(&self, name: &str, hosts: impl Into<Vec<String>>) -> Certificate {
+        let made = rcgen::generate_simple_self_signed(hosts).unwrap();
+        for (ending, label, der) in [
+            ("crt", "CERTIFICATE", made.cert.der().to_vec()),
+            ("key", "PRIVATE KEY", made.signing_key.serialize_der()),
+        ] {
+            let body = BASE64_STANDARD.encode(der);
+            let pem =
+                format!("\u{feff}-----BEGIN {label}-----\r\n{body}\r\n-----END {label}-----\r\n");
+            self.write(&format!("{name}.{ending}"), &pem);
+        }
+        Certificate::from_der(made.cert.der()).unwrap()
     }
 
     /// Empty if there is no such file yet.

@@ -1,30 +1,14 @@
 //! What browsers, curl and Prometheus get with `--tls-cert`.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use reqwest::Certificate;
 use reqwest::blocking::Client;
 
 use super::guarded_node;
 use crate::harness::Sandbox;
 
-/// Writes `NAME.crt` and `NAME.key`.
-fn certify(sandbox: &Sandbox, name: &str) -> Certificate {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    for (ending, label, der) in [
-        ("crt", "CERTIFICATE", made.cert.der().to_vec()),
-        ("key", "PRIVATE KEY", made.signing_key.serialize_der()),
-    ] {
-        let body = BASE64_STANDARD.encode(der);
-        let pem = format!("\u{feff}-----BEGIN {label}-----\r\n{body}\r\n-----END {label}-----\r\n");
-        sandbox.write(&format!("{name}.{ending}"), &pem);
-    }
-    Certificate::from_der(made.cert.der()).unwrap()
-}
-
 #[test]
 fn https_shares_the_port_with_commands_and_plain_health_checks() {
     let cluster = guarded_node(&["--tls-cert", "web.crt", "--tls-key", "web.key"]);
-    let (node, certificate) = (&cluster.nodes[0], certify(&cluster, "web"));
+    let (node, certificate) = (&cluster.nodes[0], cluster.certify("web", ["127.0.0.1".into()]));
     node.start();
     let client = Client::builder().no_proxy().tls_certs_only([certificate]).build().unwrap();
     let get = |path: &str| client.get(format!("https://{}{path}", node.address));
@@ -44,8 +28,8 @@ fn https_shares_the_port_with_commands_and_plain_health_checks() {
 fn a_certificate_that_cannot_be_used_is_refused_at_start() {
     let sandbox = Sandbox::new();
     sandbox.cli(["token", "token"]).succeeds();
-    certify(&sandbox, "a");
-    certify(&sandbox, "b");
+    sandbox.certify("a", ["127.0.0.1".into()]);
+    sandbox.certify("b", ["127.0.0.1".into()]);
     for (flags, cause) in [
         ("--tls-cert a.crt --tls-key a.key", "--token-file"),
         ("--token-file token --tls-cert a.crt", "name one with --tls-key"),
