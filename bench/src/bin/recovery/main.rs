@@ -2,7 +2,8 @@
 //!
 //! `cargo build --release --workspace`, then `target/release/recovery` with one of
 //!
-//! - `kills [ROUNDS]`: each fault on a cluster of its own, all at once, beside an idle cluster;
+//! - `kills [ROUNDS [AT_ONCE]]`: each fault on a cluster of its own, beside an idle cluster. All six
+//!   run at once, unless a slow machine needs fewer;
 //! - `busy [MINUTES]`: saturates every core, and fails if a worker moves;
 //! - `idle [MINUTES]`: CPU, memory and disk, minute by minute;
 //! - `large [NODES]`: one worker a node, and two voters' hosts lost at once.
@@ -26,18 +27,19 @@ use storm_bench::median;
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
-    let count = |default| args.get(1).map_or(Some(default), |count| count.parse::<usize>().ok());
-    match (&args[..], count(10), count(9)) {
+    let count = |at: usize, default| args.get(at).map_or(Some(default), |it| it.parse().ok());
+    match (&args[..], count(1, 10), count(1, 9), count(2, faults::ALL.len())) {
         (["probe", folder, workers], ..) => {
             return Ok(probe::main(folder.into(), workers.parse()?));
         }
-        (["kills", ..], Some(rounds @ 1..), _) => kills(rounds)?,
-        (["busy", ..], Some(minutes), _) => busy(minutes)?,
-        (["idle", ..], Some(minutes), _) => idle(minutes)?,
-        (["large", ..], _, Some(nodes @ 5..)) => large(nodes)?,
+        (["kills", ..], Some(rounds @ 1..), _, Some(at_once @ 1..)) => kills(rounds, at_once)?,
+        (["busy", ..], Some(minutes), ..) => busy(minutes)?,
+        (["idle", ..], Some(minutes), ..) => idle(minutes)?,
+        (["large", ..], _, Some(nodes @ 5..), _) => large(nodes)?,
         _ => {
             eprintln!(
-                "usage: recovery kills [ROUNDS] | busy [MINUTES] | idle [MINUTES] | large [NODES]"
+                "usage: recovery kills [ROUNDS [AT_ONCE]] | busy [MINUTES] | idle [MINUTES] | \
+                 large [NODES]"
             );
             return Ok(ExitCode::from(2));
         }
@@ -45,16 +47,17 @@ fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn kills(rounds: usize) -> Result<()> {
-    // Submitting takes real CPU time, so it is over before anything is measured.
-    let clusters =
-        faults::ALL.iter().map(|_| Cluster::with_probe(3)).collect::<Result<Vec<_>>>()?;
-    let mut idle = Idle::start()?;
-    let outcomes: Vec<_> = std::thread::scope(|scope| {
-        let runs = faults::ALL.iter().zip(clusters);
-        let runs = runs.map(|(fault, cluster)| scope.spawn(move || repeat(fault, cluster, rounds)));
-        runs.collect::<Vec<_>>().into_iter().map(|run| run.join()).collect()
-    });
+fn kills(rounds: usize, at_once: usize) -> Result<()> {
+    let (mut idle, mut outcomes) = (Idle::start()?, Vec::new());
+    for faults in faults::ALL.chunks(at_once) {
+        // Submitting takes real CPU time, so it is over before anything is measured.
+        let clusters = faults.iter().map(|_| Cluster::with_probe(3)).collect::<Result<Vec<_>>>()?;
+        std::thread::scope(|scope| {
+            let start = |(fault, cluster)| scope.spawn(move || repeat(fault, cluster, rounds));
+            let runs: Vec<_> = faults.iter().zip(clusters).map(start).collect();
+            outcomes.extend(runs.into_iter().map(|run| run.join()));
+        });
+    }
 
     println!("{:<40}{:>8}{:>8}{:>8}  ms, over {rounds} rounds", "", "median", "worst", "target");
     let (mut records, mut failures) = (0, 0);
