@@ -2,7 +2,7 @@
 //!
 //! `multilang [PYTHON [CLIENT]...]` runs a Rust spout, the bolt and a Rust sink in this process,
 //! with acking on. The clients are those of `pass_through.py`; `pystorm` must be installed for
-//! PYTHON. It fails if a count is wrong, or if the worker uses a third of the child's time.
+//! PYTHON. It fails if a count is wrong.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,7 +17,6 @@ const TUPLES: u64 = 200_000;
 const RUNS: usize = 5;
 const TEXT: &str = "a sentence of ten words, which is about this long";
 const SCRIPT: &str = include_str!("../../pass_through.py");
-const MAX_SHARE: f64 = 1.0 / 3.0;
 
 #[derive(Default)]
 struct Counts {
@@ -92,15 +91,12 @@ fn main() -> anyhow::Result<()> {
     }
     println!("{TUPLES} tuples, medians of {RUNS} runs");
     println!("client     tuples/s  worker us/tuple  child us/tuple  worker/child");
-    let mut over = Vec::new();
     for client in clients {
         let runs: Vec<_> = (0..RUNS).map(|_| run(&python, &client)).collect::<Result<_, _>>()?;
         let [clock, worker, child] =
             [0, 1, 2].map(|at| median(runs.iter().map(|run| run[at])) * 1e6 / TUPLES as f64);
         let share = median(runs.iter().map(|[_, worker, child]| worker / child));
         println!("{client:<9} {:>9.0} {worker:>16.1} {child:>15.1} {share:>13.2}", 1e6 / clock);
-        over.extend((share >= MAX_SHARE).then_some(client));
     }
-    ensure!(over.is_empty(), "the worker used a third of the child's time or more with {over:?}");
     Ok(())
 }

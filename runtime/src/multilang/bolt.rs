@@ -9,7 +9,7 @@ use storm_topology::config::{SHELLBOLT_MAX_PENDING, TICK_FREQ_SECS};
 use storm_topology::spec::ERRORS_STREAM;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::child::{Child, END, LINGER, TURN, refusal};
+use super::child::{Child, END, TURN, linger, refusal};
 use super::ending::Ending;
 use super::inputs::Inputs;
 use super::message::{Emission, Message};
@@ -25,6 +25,9 @@ const DEFAULT_MAX_UNREAD: u32 = 512;
 const MAX_UNWRITTEN_BYTES: usize = 4 * PIPE_BYTES;
 /// A child flushes every message. Letting them gather for this long saves a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
+/// The same for a child with this many inputs before it, whose latency is longer anyway. The
+/// fastest children fill their pipe in about 5 ms.
+const GATHER_WITH_BACKLOG: (Duration, i64) = (Duration::from_millis(3), 128);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 /// A bolt that is a child process. See the [module](super).
@@ -215,22 +218,27 @@ impl Running {
         let began = Instant::now();
         // A child that waits for task ids will be back with its next emit at once.
         let mut is_waiting = self.take_messages(out)?;
-        let mut patience = Duration::ZERO;
+        let mut reads = 0;
         let last_read = loop {
-            let bytes = self.child.exchange(patience)?;
+            let bytes =
+                self.child.exchange(if reads == 0 { Duration::ZERO } else { linger(reads) })?;
             is_waiting |= self.take_messages(out)?;
-            if !is_waiting || bytes == 0 || self.window.is_synced() || began.elapsed() >= TURN {
+            if !is_waiting || bytes == 0 || self.window.unread() == 0 || began.elapsed() >= TURN {
                 break bytes;
             }
-            patience = LINGER;
+            reads += 1;
         };
         if last_read == 0 {
             self.child.check_alive(self.window.asked_at())?;
         }
         self.serve_timers()?;
         self.child.write();
-        let gather = !is_waiting && (1..PIPE_BYTES / 2).contains(&last_read);
-        self.child.pipes.watch(if gather { GATHER } else { Duration::ZERO });
+        self.child.pipes.watch(match GATHER_WITH_BACKLOG {
+            // Much output may come from a child that a full pipe is holding up.
+            _ if is_waiting || last_read == 0 || last_read > PIPE_BYTES * 3 / 4 => Duration::ZERO,
+            (longer, backlog) if self.window.unread() >= backlog => longer,
+            _ => GATHER,
+        });
         Ok(())
     }
 

@@ -302,6 +302,12 @@ impl Child {
     }
 }
 
+/// The wait in place for the next answer, after this many prompt ones in a row. A wait that ends
+/// after the kernel's next tick needs no timer of its own, which is dear in a virtual machine.
+pub(super) fn linger(answers: u32) -> Duration {
+    if answers < 8 { LINGER } else { TURN }
+}
+
 pub(super) fn stream_of(emission: &Emission) -> &str {
     emission.stream.as_deref().unwrap_or(DEFAULT_STREAM)
 }

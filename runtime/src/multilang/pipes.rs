@@ -16,6 +16,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// The task is woken this often even if its child is silent, to serve its timers.
 const WAKE_EVERY: Duration = Duration::from_millis(200);
+/// A full pipe has room again after each page that the child reads. A little more can wait.
+const TOP_UP_AFTER: Duration = Duration::from_millis(3);
 /// What a pipe holds on Linux.
 pub(super) const PIPE_BYTES: usize = 64 << 10;
 
@@ -90,7 +92,8 @@ impl Pipes {
         }
         let moved = self.written > before;
         match &self.stdin {
-            Some(stdin) if self.unwritten() > 0 => stdin.watch(Duration::ZERO),
+            Some(stdin) if self.unwritten() > PIPE_BYTES => stdin.watch(Duration::ZERO),
+            Some(stdin) if self.unwritten() > 0 => stdin.watch(TOP_UP_AFTER),
             _ => self.written = self.outgoing.len(),
         }
         if self.written >= self.unwritten() {

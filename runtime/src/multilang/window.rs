@@ -42,8 +42,12 @@ impl Window {
         self.sent
     }
 
+    pub fn unread(&self) -> i64 {
+        self.sent - self.read
+    }
+
     pub fn is_full(&self) -> bool {
-        self.sent - self.read >= self.size
+        self.unread() >= self.size
     }
 
     /// Whether enough has been sent since the last heartbeat that the window needs another.
@@ -61,7 +65,7 @@ impl Window {
     }
 
     pub fn sent_heartbeat(&mut self, now: Instant) {
-        self.last = Heartbeat { after: self.sent, behind: self.sent - self.read, at: now };
+        self.last = Heartbeat { after: self.sent, behind: self.unread(), at: now };
         self.unanswered.push_back(self.last);
     }
 

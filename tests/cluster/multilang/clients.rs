@@ -1,7 +1,7 @@
 //! pystorm and streamparse from PyPI, and the example. `.ci/python` installs what they need.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::*;
 use crate::harness::{Cluster, wait_until};
@@ -163,7 +163,8 @@ fn setup_installs_the_python_examples_dependency_on_each_node() {
     let lines = cluster.lines("resources/sentences.txt").len() as u64;
     wait_until("every line is acked", || cluster.acked("python-words") == lines);
     for node in &cluster.nodes {
-        let topology = node.data_dir.join("topologies").read_dir().unwrap().next().unwrap();
-        assert!(topology.unwrap().path().join("resources/deps/pystorm").is_dir());
+        let inside = |folder: PathBuf| folder.read_dir().unwrap().flatten().map(|it| it.path());
+        let mut bundles = inside(node.data_dir.join("topologies")).flat_map(inside);
+        assert!(bundles.any(|bundle| bundle.join("resources/deps/pystorm").is_dir()));
     }
 }
