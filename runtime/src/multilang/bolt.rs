@@ -167,7 +167,11 @@ impl Running {
         let (number, text) = (self.window.next_number(), &mut self.child.pipes.outgoing);
         self.last_input = number;
         self.first_input.get_or_insert_with(Instant::now);
-        write!(text, r#"{{"id":"{number}","task":{},"comp":"#, input.source_task().0)?;
+        text.extend(br#"{"id":""#);
+        ValueRef::Int(number).write_json(text);
+        text.extend(br#"","task":"#);
+        ValueRef::Int(input.source_task().0.into()).write_json(text);
+        text.extend(br#","comp":"#);
         ValueRef::String(input.source_component()).write_json(text);
         text.extend(br#","stream":"#);
         ValueRef::String(input.stream()).write_json(text);

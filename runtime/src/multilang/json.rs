@@ -28,50 +28,72 @@ impl<'a> Parser<'a> {
         self.rest.trim_ascii().is_empty()
     }
 
-    /// A value, and the text that it was read from.
-    pub fn value_with_text(&mut self) -> Option<(Value, &'a [u8])> {
+    /// What `read` gives, and the text that it took.
+    pub fn with_text<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<(T, &'a [u8])> {
         let start = self.rest.trim_ascii_start();
-        Some((self.value()?, &start[..start.len() - self.rest.len()]))
+        Some((read(self)?, &start[..start.len() - self.rest.len()]))
+    }
+
+    pub fn peek(&self) -> Option<u8> {
+        self.rest.trim_ascii_start().first().copied()
     }
 
     /// Reads an object. `entry` gets each key, and must read its value.
-    pub fn object(
-        &mut self,
-        mut entry: impl FnMut(&mut Self, Cow<'a, str>) -> Option<()>,
-    ) -> Option<()> {
+    pub fn object(&mut self, mut entry: impl FnMut(&mut Self, &[u8]) -> Option<()>) -> Option<()> {
         self.sequence(["{", "}"], |parser| {
-            let key = parser.string()?;
+            let key = parser.word()?;
             parser.eat(":")?;
-            entry(parser, key)
+            entry(parser, &key)
         })
     }
 
-    fn value(&mut self) -> Option<Value> {
+    /// Reads a list. `item` must read one value.
+    pub fn list(&mut self, item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.sequence(["[", "]"], item)
+    }
+
+    /// A string that is only to be compared, as most in a message are. It is not checked to be
+    /// UTF-8, and is copied only if it has escapes.
+    pub fn word(&mut self) -> Option<Cow<'a, [u8]>> {
+        let inside = self.rest.trim_ascii_start().strip_prefix(b"\"")?;
+        let end = inside.iter().position(|byte| matches!(byte, b'"' | b'\\' | b'\n'))?;
+        if inside[end] != b'"' {
+            return Some(self.string()?.into_owned().into_bytes().into());
+        }
+        self.rest = &inside[end + 1..];
+        Some(inside[..end].into())
+    }
+
+    pub fn value(&mut self) -> Option<Value> {
         self.rest = self.rest.trim_ascii_start();
-        Some(match self.rest {
+        let rest = self.rest;
+        Some(match rest {
             [b'"', ..] => Value::String(self.string()?.into()),
             [b'[', ..] => {
                 let mut items = Vec::new();
-                self.sequence(["[", "]"], |parser| parser.value().map(|item| items.push(item)))?;
+                self.list(|parser| parser.value().map(|item| items.push(item)))?;
                 Value::List(items)
             }
             [b'{', ..] => {
                 let mut map = BTreeMap::new();
-                self.object(|parser, key| parser.value().map(|v| drop(map.insert(key.into(), v))))?;
+                self.sequence(["{", "}"], |parser| {
+                    let key = parser.string()?;
+                    parser.eat(":")?;
+                    parser.value().map(|value| drop(map.insert(key.into(), value)))
+                })?;
                 Value::Map(map)
             }
             [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] => self.number()?,
-            _ => {
-                let words = [
-                    ("null", Value::Null),
-                    ("true", Value::Bool(true)),
-                    ("false", Value::Bool(false)),
-                    ("NaN", Value::Float(f64::NAN)),
-                    ("Infinity", Value::Float(f64::INFINITY)),
-                    ("-Infinity", Value::Float(f64::NEG_INFINITY)),
-                ];
-                words.into_iter().find(|(word, _)| self.eat(word).is_some())?.1
-            }
+            _ if self.eat("false").is_some() => Value::Bool(false),
+            _ if self.eat("true").is_some() => Value::Bool(true),
+            _ if self.eat("null").is_some() => Value::Null,
+            _ if self.eat("NaN").is_some() => Value::Float(f64::NAN),
+            _ if self.eat("Infinity").is_some() => Value::Float(f64::INFINITY),
+            _ if self.eat("-Infinity").is_some() => Value::Float(f64::NEG_INFINITY),
+            _ => return None,
         })
     }
 

@@ -1,5 +1,7 @@
 //! What a child can say, read from the JSON of one frame.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::json::Parser;
@@ -37,101 +39,101 @@ pub(super) struct Emission {
     pub wants_task_ids: bool,
 }
 
+/// The fields that every emit or ack has are read without building values.
 #[derive(Default)]
 struct Fields<'a> {
-    command: Value,
-    pid: Value,
-    id: (Value, &'a [u8]),
-    stream: Value,
-    task: Value,
-    anchors: Value,
+    command: Option<Cow<'a, [u8]>>,
+    id: (Option<i64>, &'a [u8]),
+    anchors: SmallVec<[Option<i64>; 2]>,
     tuple: Value,
     flaw: Option<(&'static str, String)>,
-    need_task_ids: Value,
-    msg: Value,
-    level: Value,
-    name: Value,
-    params: Value,
+    declines_task_ids: bool,
+    others: Vec<(Vec<u8>, Value)>,
 }
 
 impl Message {
     /// `None` unless `text` is one JSON object with a `command` or a `pid`.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (mut parser, mut fields) = (Parser::new(text), Fields::default());
-        parser.object(|parser, key| {
-            let (value, text) = parser.value_with_text()?;
-            let flaw = parser.flaw.take();
-            match &*key {
-                "command" => fields.command = value,
-                "pid" => fields.pid = value,
-                "id" => fields.id = (value, text),
-                "stream" => fields.stream = value,
-                "task" => fields.task = value,
-                "anchors" => fields.anchors = value,
-                "tuple" => {
-                    fields.tuple = value;
-                    fields.flaw = flaw.map(|flaw| (flaw, String::from_utf8_lossy(text).into()));
-                }
-                "need_task_ids" => fields.need_task_ids = value,
-                "msg" => fields.msg = value,
-                "level" => fields.level = value,
-                "name" => fields.name = value,
-                "params" => fields.params = value,
-                _ => {}
-            }
-            Some(())
-        })?;
-        if !parser.is_done() {
-            return None;
-        }
-        let Value::String(command) = &fields.command else {
-            return integer(&fields.pid).map(Message::Pid);
+        parser.object(|parser, key| fields.read(parser, key)).filter(|()| parser.is_done())?;
+        let Some(command) = fields.command.take() else {
+            return integer(&fields.take("pid")).map(Message::Pid);
         };
-        Some(match command.as_str() {
-            "emit" => fields.into_emission().map_or_else(Message::Wrong, Message::Emit),
-            "ack" => Message::Ack(integer(&fields.id.0)),
-            "fail" => Message::Fail(integer(&fields.id.0)),
-            "reset_timeout" => Message::ResetTimeout(integer(&fields.id.0)),
-            "sync" => Message::Sync,
-            "done" => Message::Done,
-            "log" => Message::Log(fields.msg, fields.level),
-            "error" => Message::Error(fields.msg),
-            "metrics" => Message::Metric(fields.name, fields.params),
-            _ => Message::Unknown(command.clone()),
+        Some(match &*command {
+            b"emit" => fields.emission().map_or_else(Message::Wrong, Message::Emit),
+            b"ack" => Message::Ack(fields.id.0),
+            b"fail" => Message::Fail(fields.id.0),
+            b"reset_timeout" => Message::ResetTimeout(fields.id.0),
+            b"sync" => Message::Sync,
+            b"done" => Message::Done,
+            b"log" => Message::Log(fields.take("msg"), fields.take("level")),
+            b"error" => Message::Error(fields.take("msg")),
+            b"metrics" => Message::Metric(fields.take("name"), fields.take("params")),
+            other => Message::Unknown(String::from_utf8_lossy(other).into()),
         })
     }
 }
 
-impl Fields<'_> {
-    fn into_emission(self) -> Result<Emission, &'static str> {
-        let Value::List(values) = self.tuple else {
+impl<'a> Fields<'a> {
+    fn read(&mut self, parser: &mut Parser<'a>, key: &[u8]) -> Option<()> {
+        match key {
+            b"command" => self.command = Some(parser.word()?),
+            b"id" => self.id = parser.with_text(id)?,
+            b"anchors" => match parser.peek()? {
+                b'[' => parser.list(|parser| id(parser).map(|id| self.anchors.push(id)))?,
+                b'n' => drop(parser.value()?),
+                _ => self.anchors.push(id(parser)?),
+            },
+            b"tuple" => {
+                parser.flaw = None;
+                let (tuple, text) = parser.with_text(Parser::value)?;
+                self.tuple = tuple;
+                self.flaw = parser.flaw.map(|flaw| (flaw, String::from_utf8_lossy(text).into()));
+            }
+            b"need_task_ids" => self.declines_task_ids = parser.value()? == Value::Bool(false),
+            _ => self.others.push((key.into(), parser.value()?)),
+        }
+        Some(())
+    }
+
+    fn take(&mut self, key: &str) -> Value {
+        let field = self.others.iter_mut().rfind(|(name, _)| name == key.as_bytes());
+        field.map(|(_, value)| std::mem::take(value)).unwrap_or_default()
+    }
+
+    fn emission(&mut self) -> Result<Emission, &'static str> {
+        let Value::List(values) = std::mem::take(&mut self.tuple) else {
             return Err("sent an emit whose `tuple` is not a list");
         };
-        let stream = match self.stream {
+        let stream = match self.take("stream") {
             Value::Null => None,
             Value::String(stream) => Some(stream),
             _ => return Err("sent an emit whose `stream` is not a string"),
         };
-        let direct = match (integer(&self.task).map(u32::try_from), &self.task) {
+        let task = self.take("task");
+        let direct = match (integer(&task).map(u32::try_from), task) {
             (Some(Ok(0)), _) | (_, Value::Null) => None,
             (Some(Ok(task)), _) => Some(TaskId(task)),
             _ => return Err("sent an emit whose `task` is not a task id"),
         };
-        let anchors = match &self.anchors {
-            Value::Null => SmallVec::new(),
-            Value::List(anchors) => anchors.iter().map(integer).collect(),
-            one => SmallVec::from_iter([integer(one)]),
-        };
         Ok(Emission {
             stream,
             direct,
-            anchors,
-            id: (self.id.0 != Value::Null).then(|| self.id.1.into()),
+            anchors: std::mem::take(&mut self.anchors),
+            id: (!matches!(self.id.1, b"" | b"null")).then(|| self.id.1.into()),
             values,
-            flaw: self.flaw,
-            wants_task_ids: direct.is_none() && self.need_task_ids != Value::Bool(false),
+            flaw: self.flaw.take(),
+            wants_task_ids: direct.is_none() && !self.declines_task_ids,
         })
     }
+}
+
+/// Reads any value, and gives the input that it may name.
+fn id(parser: &mut Parser<'_>) -> Option<Option<i64>> {
+    Some(match parser.peek()? {
+        b'"' => str::from_utf8(&parser.word()?).ok().and_then(|text| text.parse().ok()),
+        _ => integer(&parser.value()?),
+    })
 }
 
 /// A number, or a string that holds one.
