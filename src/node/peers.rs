@@ -59,6 +59,11 @@ impl Peers {
         let _ = self.cluster.set(cluster);
     }
 
+    /// Known before Raft has started, and for a node with history before it answers any call.
+    pub fn cluster(&self) -> Option<u64> {
+        self.cluster.get().copied()
+    }
+
     /// Where to find a node whose address on record is `recorded`.
     pub fn locate(&self, id: NodeId, recorded: &str) -> Peer {
         self.moved.remove_if(&id, |_, (old, _)| old != recorded);

@@ -81,8 +81,7 @@ impl FromRequestParts<Arc<Node>> for Caller {
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
         let id = |name| u64::from_str_radix(parts.headers.get(name)?.to_str().ok()?, 16).ok();
         let from = id(rpc::FROM_HEADER).context("this route is for other nodes")?;
-        let (theirs, ours) =
-            (id(rpc::CLUSTER_HEADER), node.raft.get().map(|raft| raft.cluster_id()));
+        let (theirs, ours) = (id(rpc::CLUSTER_HEADER), node.peers.cluster());
         if id(rpc::TO_HEADER).is_some_and(|to| to != node.id.0) {
             if let Some(theirs) = theirs.filter(|theirs| ours.is_some_and(|ours| ours != *theirs)) {
                 node.note_claim(theirs);
@@ -148,7 +147,7 @@ async fn call(
         }
         Call::Identify => Json(node.greeting()).into_response(),
         Call::Pledge => {
-            Json(node.raft.get().is_none() && node.pledge.give(caller.node)).into_response()
+            Json(node.peers.cluster().is_none() && node.pledge.give(caller.node)).into_response()
         }
         Call::Beat(beat) => {
             caller.member()?;
@@ -176,7 +175,7 @@ impl Node {
         Greeting {
             node: self.id,
             address: self.address.clone(),
-            cluster: self.raft.get().map(|raft| raft.cluster_id()),
+            cluster: self.peers.cluster(),
             leader: leader.and_then(|leader| Some((leader.id?, leader.address))),
         }
     }

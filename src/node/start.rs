@@ -58,6 +58,10 @@ async fn live(
     let store = folder.store()?;
     let token = gate.as_ref().map(|gate| gate.token.clone());
     let node = Node::new(options, token, listener.address, folder, NodeId(store.node_id())).await?;
+    // Were it to pass for fresh while it starts, a node that is fresh could found a second cluster.
+    if store.has_history()? {
+        node.peers.enter(store.cluster_id()?.context("the node is in no cluster")?);
+    }
     tracing::info!("listening on {}", listener.address);
     let (close, closing) = oneshot::channel::<()>();
     let server =

@@ -71,6 +71,26 @@ fn nodes_with_identical_flags_found_one_cluster_and_a_wiped_one_rejoins_it() {
 }
 
 #[test]
+fn a_member_never_passes_for_fresh_while_it_starts() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    for call in ["identify", "pledge"].repeat(3) {
+        node.stop(Signal::KILL);
+        node.spawn();
+        // With no pause, so that the call waits at the socket and is the first to be served.
+        let started = std::time::Instant::now();
+        let answer: serde_json::Value = loop {
+            let request = node.request(Method::POST, "/peer/v1/call").header("storm-from", "1");
+            match request.json(&serde_json::json!({ "call": call })).send() {
+                Ok(reply) => break reply.json().unwrap(),
+                Err(error) => assert!(started.elapsed() < crate::harness::PATIENCE, "{error}"),
+            }
+        };
+        assert!(answer == false || answer["cluster"].is_u64(), "{call} gave {answer}");
+    }
+}
+
+#[test]
 fn a_wiped_founder_says_so_and_refuses_submits_until_it_joins_again() {
     let mut cluster = Cluster::start(3);
     let founder = &cluster.nodes[0];
