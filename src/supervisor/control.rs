@@ -8,9 +8,10 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use storm_topology::metrics::WorkerReport;
@@ -44,9 +45,12 @@ pub struct Stop {
     pub deadline: Instant,
 }
 
-/// The workers that may call, by secret.
 #[derive(Default)]
-pub struct Control(Mutex<HashMap<String, (watch::Receiver<Commands>, Reports)>>);
+pub struct Control {
+    /// The workers that may call, by secret.
+    expected: Mutex<HashMap<String, (watch::Receiver<Commands>, Reports)>>,
+    is_leaving: AtomicBool,
+}
 
 pub struct Link {
     pub commands: watch::Sender<Commands>,
@@ -57,7 +61,7 @@ pub struct Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.control.0.lock().remove(&self.secret);
+        self.control.expected.lock().remove(&self.secret);
     }
 }
 
@@ -72,8 +76,13 @@ impl Control {
     pub fn expect(self: &Arc<Self>, secret: &str, orders: Orders) -> Link {
         let (commands, commands_end) = watch::channel(Commands { orders, stop: None });
         let (reports_end, reports) = watch::channel(None);
-        self.0.lock().insert(secret.into(), (commands_end, reports_end));
+        self.expected.lock().insert(secret.into(), (commands_end, reports_end));
         Link { commands, reports, secret: secret.into(), control: self.clone() }
+    }
+
+    /// From now on a worker whose link is dropped is one for the node's next run, not a leftover.
+    pub fn leave_workers(&self) {
+        self.is_leaving.store(true, Ordering::SeqCst);
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
@@ -102,7 +111,8 @@ impl Control {
         let FromWorker::Hello { secret, .. } = serde_json::from_str(&hello)? else {
             bail!("the first message is not a hello");
         };
-        let Some((commands, reports)) = self.0.lock().get(&secret).cloned() else {
+        let Some((commands, reports)) = self.expected.lock().get(&secret).cloned() else {
+            ensure!(!self.is_leaving.load(Ordering::SeqCst), "the node is stopping");
             // A leftover that could not be adopted. It ends itself, so no pid need be trusted.
             send(&mut writer, &ToWorker::Stop { drain: false, deadline_ms: 1000 }).await?;
             // Closing with its reports unread would reset the connection, and lose the message.

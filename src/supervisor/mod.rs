@@ -213,6 +213,9 @@ impl Supervisor {
 
     /// Returns once the workers have stopped or, without `stop_workers`, are left to be adopted.
     pub async fn shutdown(&self, stop_workers: bool) {
+        if !stop_workers {
+            self.shared.control.leave_workers();
+        }
         self.wanted.send_replace(if stop_workers { Wanted::Nothing } else { Wanted::Leave });
         let mut tasks = self.slot_tasks.lock().await;
         while tasks.join_next().await.is_some() {}

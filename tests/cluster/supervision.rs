@@ -141,6 +141,12 @@ fn workers_ride_out_a_restart_of_their_node_and_are_adopted() {
     let workers = cluster.wait_for_workers(3);
 
     for signal in [Signal::KILL, Signal::TERM] {
+        // A request under way holds up the exit, so the workers find the node still there.
+        let mut upload = std::net::TcpStream::connect(&node.address).unwrap();
+        let head = "POST /api/v1/topology HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\
+                    Content-Type: application/yaml\r\nExpect: 100-continue\r\n\r\n";
+        std::io::Write::write_all(&mut upload, head.as_bytes()).unwrap();
+        upload.peek(&mut [0]).unwrap();
         node.stop(signal);
         cluster.wait_for_flow();
         node.start();
