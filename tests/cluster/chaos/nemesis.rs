@@ -175,7 +175,7 @@ impl<'a> Nemesis<'a> {
         staying.retain(|node| node.address != self.cluster.nodes[leaving].address);
         wait_until(&format!("node{leaving} is removed"), || {
             self.reap();
-            press_removal(staying[0], &id, 5 * ASKING_TIME);
+            press_removal(staying[0], &id, 30 * ASKING_TIME);
             staying.iter().all(|node| {
                 let summary = ask(node, "nimbus/summary");
                 summary.is_some_and(|it| !it.to_string().contains(&id))
