@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use storm_topology::layout::TaskId;
 use tokio::runtime::Runtime;
+use tokio::time::Instant;
 
 use crate::engine::clock::back_off;
 use crate::error::panicked;
@@ -44,7 +46,7 @@ pub trait AsyncBolt: Send + Sync + 'static {
     }
 
     /// Handles one input, with errors as in [`Bolt::execute`]. What it emits is sent once it has
-    /// returned `Ok`, anchored to the input.
+    /// returned `Ok`, anchored to the input. A call that outlasts the message timeout is cancelled.
     fn execute(
         &self,
         input: &OwnedTuple,
@@ -62,6 +64,8 @@ pub trait AsyncBolt: Send + Sync + 'static {
 pub struct AsyncCollector {
     outputs: Vec<Output>,
     input: Held,
+    /// When the call began, or last reset its timeout.
+    fresh: Arc<Mutex<Instant>>,
 }
 
 #[derive(Debug)]
@@ -92,6 +96,7 @@ impl AsyncCollector {
 
     /// Starts the message timeout of the input's trees again.
     pub fn reset_timeout(&self) {
+        *self.fresh.lock() = Instant::now();
         self.input.reset_timeout();
     }
 }
@@ -126,6 +131,15 @@ impl<B: AsyncBolt> Concurrent<B> {
     }
 }
 
+/// Resolves once a call has gone a whole `timeout` without a reset.
+async fn overdue(fresh: &Mutex<Instant>, timeout: Option<Duration>) {
+    let Some(timeout) = timeout else { return std::future::pending().await };
+    let due = || *fresh.lock() + timeout;
+    while Instant::now() < due() {
+        tokio::time::sleep_until(due()).await;
+    }
+}
+
 /// Calls the bolt until it does anything but report an outage.
 async fn attempt(
     bolt: Arc<impl AsyncBolt>,
@@ -135,8 +149,16 @@ async fn attempt(
 ) -> Result<Vec<Output>> {
     let mut outages = 0u32;
     loop {
-        let mut out = AsyncCollector { outputs: Vec::new(), input: held.clone() };
-        match bolt.execute(&input, &mut out).await {
+        let fresh = Arc::new(Mutex::new(Instant::now()));
+        let mut out =
+            AsyncCollector { outputs: Vec::new(), input: held.clone(), fresh: fresh.clone() };
+        let result = tokio::select! {
+            result = bolt.execute(&input, &mut out) => result,
+            () = overdue(&fresh, context.message_timeout()) => {
+                Err(Error::retry("the call was cancelled at the message timeout"))
+            }
+        };
+        match result {
             Err(error) if error.kind() == ErrorKind::Outage => context.report_error(error),
             result => return result.map(|()| out.outputs),
         }

@@ -21,7 +21,8 @@ pub trait Bolt: 'static {
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()>;
 
     /// Called every `topology.tick.tuple.freq.secs`, or as [`Context::tick_every`] says, until the
-    /// input ends. Backpressure does not delay it.
+    /// input has ended and the task holds no untracked input. Backpressure delays it only while a
+    /// call is waiting inside `emit`.
     fn tick(&mut self, out: &mut Collector) -> Result<()> {
         Ok(())
     }

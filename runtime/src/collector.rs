@@ -1,7 +1,6 @@
 //! What a bolt emits through, and how it says that an input is not done yet.
 
 use std::fmt;
-use std::time::Duration;
 
 use storm_topology::layout::TaskId;
 
@@ -14,13 +13,14 @@ use crate::{Emit, Error, ErrorKind, Held, Result, Value, ValueRef, Values};
 /// A bolt's way to emit.
 ///
 /// An emit that breaks the topology's declarations (an unknown stream, a wrong number of values) is
-/// fatal, and one that is too large rejects the input. Either takes effect when the call returns.
+/// fatal once the call returns. One that is too large rejects the input of `execute`, fails other
+/// anchors, and with none is itself rejected.
 pub struct Collector {
     pub(crate) outbox: Outbox,
     pub(crate) holds: Holds,
     /// The task being called.
     pub(crate) task: TaskId,
-    /// The trees of the input being executed. Empty in a hook.
+    /// The trees of the input being executed or, in `flush`, of those that wait for it.
     pub(crate) roots: Vec<Root>,
     /// Edges that are yet to be folded into each of `roots`.
     pub(crate) edges: u64,
@@ -29,8 +29,8 @@ pub struct Collector {
     pub(crate) claim: Claim,
     pub(crate) fault: Option<Error>,
     pub(crate) pause: Option<bool>,
-    /// When a timeout was last reset.
-    pub(crate) last_reset: Option<Duration>,
+    /// Whether the call is a hook, which has no input to reject for a bad emit.
+    pub(crate) in_hook: bool,
     scratch: Vec<Root>,
 }
 
@@ -55,13 +55,13 @@ impl Collector {
             claim: Claim::Executor,
             fault: None,
             pause: None,
-            last_reset: None,
+            in_hook: false,
             scratch: Vec::new(),
         }
     }
 
-    /// Emits on the default stream. In `execute` the tuple is anchored to the input; in a hook it
-    /// is unanchored. It allocates nothing.
+    /// Emits on the default stream, and allocates nothing. In `execute` the tuple is anchored to the
+    /// input, and in `flush` to all the inputs that wait for it. In other hooks it is unanchored.
     #[inline]
     pub fn emit(&mut self, values: impl Values) {
         values.lend(|values| self.emit_anchored(values));
@@ -69,8 +69,8 @@ impl Collector {
 
     fn emit_anchored(&mut self, values: &[ValueRef<'_>]) {
         let edges = self.outbox.default_stream().and_then(|stream| {
-            self.outbox
-                .emit(Address { from: self.task, stream, direct: None, roots: &self.roots }, values)
+            let address = Address { from: self.task, stream, direct: None, roots: &self.roots };
+            self.outbox.emit_or_reject(address, values, self.in_hook)
         });
         match edges {
             Ok(edges) => self.edges ^= edges,
@@ -91,9 +91,10 @@ impl Collector {
     }
 
     fn try_emit(&mut self, how: Emit<'_>, values: &[ValueRef<'_>]) -> Result<()> {
-        let (from, direct) = (self.task, how.direct);
+        let (from, direct, in_hook) = (self.task, how.direct, self.in_hook);
         let send = |outbox: &mut Outbox, roots: &[Root]| {
-            outbox.emit(Address { from, stream: outbox.stream(how.stream)?, direct, roots }, values)
+            let address = Address { from, stream: outbox.stream(how.stream)?, direct, roots };
+            outbox.emit_or_reject(address, values, in_hook)
         };
         let Some(anchors) = how.anchors else {
             self.edges ^= send(&mut self.outbox, &self.roots)?;
@@ -157,7 +158,7 @@ impl Collector {
     /// Starts the message timeout of the input's trees again, during an `execute` that takes long.
     pub fn reset_timeout(&mut self) {
         let now = self.outbox.board.clock.now();
-        self.last_reset = Some(now);
+        self.outbox.vigil.tell(&self.outbox.board, now);
         self.outbox.monitor().working(now);
         self.outbox.note(&self.roots, self.task, &News::ResetTimeout);
         self.outbox.flush();

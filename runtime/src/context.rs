@@ -25,6 +25,8 @@ struct Task {
     executor: ExecutorId,
     id: TaskId,
     woken: AtomicBool,
+    /// Set once this instance of the task has been replaced.
+    retired: Arc<AtomicBool>,
     /// Zero for no ticks.
     tick_nanos: AtomicU64,
 }
@@ -51,7 +53,14 @@ impl Context {
     pub(crate) fn new(board: Arc<Switchboard>, executor: ExecutorId, id: TaskId) -> Self {
         let tick = board.plan.component_of(executor).settings.tick.unwrap_or_default();
         let tick_nanos = AtomicU64::new(tick.as_nanos() as u64);
-        Self(Arc::new(Task { board, executor, id, woken: AtomicBool::new(false), tick_nanos }))
+        Self(Arc::new(Task {
+            board,
+            executor,
+            id,
+            woken: AtomicBool::new(false),
+            retired: Arc::default(),
+            tick_nanos,
+        }))
     }
 
     /// The topology's name.
@@ -129,9 +138,13 @@ impl Context {
         Waker::from(self.0.clone())
     }
 
-    /// Emits for this task from other threads.
+    /// Emits for this instance of the task from other threads.
     pub fn emitter(&self) -> Emitter {
-        Emitter { inbox: self.0.seat().inbox.clone(), task: self.0.id }
+        Emitter {
+            inbox: self.0.seat().inbox.clone(),
+            task: self.0.id,
+            retired: self.0.retired.clone(),
+        }
     }
 
     /// A metric of this task's own, which starts at zero. Reports show the sum over tasks.
@@ -142,6 +155,13 @@ impl Context {
     /// Logs an error and shows it as the component's, with no other effect.
     pub fn report_error(&self, error: impl fmt::Display) {
         self.0.seat().monitor.error(self.0.id, &error);
+    }
+
+    /// Cuts off the emitters that this context has given out, and becomes the next instance's.
+    pub(crate) fn retire(&mut self) {
+        self.0.retired.store(true, Relaxed);
+        self.0.seat().inbox.release_emitters();
+        *self = Self::new(self.0.board.clone(), self.0.executor, self.0.id);
     }
 
     pub(crate) fn take_wake(&self) -> bool {

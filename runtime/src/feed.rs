@@ -146,6 +146,18 @@ impl Spout for FeedSpout {
         self.retries.failed(id, reason);
         Ok(())
     }
+
+    /// A record with a `done` was never confirmed, so its source still has it. Others are lost.
+    fn close(&mut self) -> Result<()> {
+        let queued: Vec<_> =
+            self.queue.iter().flat_map(|queue| queue.try_iter().take(QUEUE_RECORDS)).collect();
+        match self.unacked.values().chain(&queued).filter(|record| record.done.is_none()).count() {
+            0 => Ok(()),
+            lost => {
+                Err(Error::fatal(format_args!("{lost} records that were sent to it are not acked")))
+            }
+        }
+    }
 }
 
 impl fmt::Debug for FeedSpout {

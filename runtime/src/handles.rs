@@ -45,7 +45,8 @@ impl Held {
     }
 
     /// Fails the input, so that its spout may replay it. An outage uses up none of the record's
-    /// retries, and a fatal error also replaces the task.
+    /// retries, and a fatal error also replaces the task. A reject counts as a retry here, since the
+    /// handle has no record to pass on: use [`Held::reject`].
     pub fn fail(&self, error: Error) {
         self.0.settle(|| Settlement::Fail(error));
     }
@@ -92,11 +93,13 @@ impl fmt::Debug for Held {
 ///
 /// Values are copied, and a call waits while the task is under backpressure. Tuples are unanchored
 /// unless [`Emit::anchored_to`] says otherwise. An error means that the tuple is too large, or that
-/// the task has stopped; an unknown stream or a wrong number of values is fatal to the task.
+/// the instance has stopped or been replaced, and so should the caller. An unknown stream or a wrong
+/// number of values is fatal to the task.
 #[derive(Clone)]
 pub struct Emitter {
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) task: TaskId,
+    pub(crate) retired: Arc<AtomicBool>,
 }
 
 impl Emitter {
@@ -135,6 +138,7 @@ impl Emitter {
             anchors: how.anchors.unwrap_or_default().iter().map(Held::id).collect(),
             values: values.to_values(),
             reply,
+            retired: self.retired.clone(),
         };
         let queued =
             self.inbox.command(Command::Emit(Box::new(emit)), size + size_of::<RemoteEmit>());

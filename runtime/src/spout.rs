@@ -15,7 +15,7 @@ use crate::{Context, Emit, Error, ErrorKind, Result, Value, ValueRef, Values};
 /// Nothing is replayed for it: a spout that must not lose a record emits it again after `fail`.
 /// [`Retries`](crate::Retries) keeps the books for that. After a fatal error a new instance
 /// replaces this one, and hears nothing of its tuples; after any other, the same one is asked again
-/// with back-off.
+/// with back-off. To reject a record, use [`SpoutCollector::reject`].
 #[allow(unused_variables)]
 pub trait Spout: 'static {
     /// Names a tracked tuple in `ack` and `fail`. It never leaves the task.
@@ -170,11 +170,7 @@ impl<Id> SpoutCollector<Id> {
                     Origin::Spout(id),
                     |outbox, address| outbox.emit(address, values),
                 ),
-                None => self
-                    .outbox
-                    .emit(address, values)
-                    .map(drop)
-                    .or_else(|error| self.outbox.reject_output(address, values, error)),
+                None => self.outbox.emit_or_reject(address, values, true).map(drop),
             }
         });
         let Err(error) = sent else { return true };

@@ -34,6 +34,9 @@ pub(crate) enum News {
     ResetTimeout,
     /// The task has held the tuple for long, so a timeout can name it.
     Holding,
+    /// With no roots: tuples have long been waiting for the task, which is slow but not stuck. Any
+    /// tree may be among them, so none times out that is not known to be held.
+    Moving,
 }
 
 impl News {

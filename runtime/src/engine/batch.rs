@@ -102,6 +102,11 @@ impl Batch {
             + self.bytes.len()
     }
 
+    /// How many of its tuples belong to no tree.
+    pub fn untracked(&self) -> u32 {
+        self.runs.iter().filter(|run| run.roots == 0).map(|run| run.tuples).sum()
+    }
+
     pub fn clear(&mut self) {
         self.tuples = 0;
         self.runs.clear();

@@ -38,6 +38,7 @@ pub(crate) struct Channels {
     random: fastrand::Rng,
     pub congested: bool,
     pub overflowing: bool,
+    pub got_credit: bool,
 }
 
 struct Channel {
@@ -52,6 +53,8 @@ struct Channel {
     window: Window,
     /// The connection that the window accounts for.
     session: Option<u64>,
+    /// For each batch in flight, how many of its tuples no spout could replay.
+    untracked: VecDeque<u32>,
     listed: bool,
     /// Whether the last thing queued was the end marker.
     ended: bool,
@@ -75,6 +78,7 @@ impl Channels {
             backlog: VecDeque::new(),
             window: Window::new(credit::byte_window(board.plan.component_of(to).senders.len())),
             session: None,
+            untracked: VecDeque::new(),
             listed: false,
             ended: false,
             starved_since: None,
@@ -90,6 +94,7 @@ impl Channels {
             random: fastrand::Rng::with_seed(seed),
             congested: false,
             overflowing: false,
+            got_credit: false,
         }
     }
 
@@ -178,21 +183,19 @@ impl Channels {
     /// Takes the credit that has come back, and sends all that it allows.
     pub fn pump(&mut self) {
         let board = &*self.board;
-        if board.seat(self.me).inbox.take_refunds(&mut self.refunds) {
-            // A worker that has just connected may be a new process, which never saw the marker.
-            for channel in &mut self.all {
-                let renewed =
-                    board.session(channel.to).is_some_and(|now| channel.session != Some(now));
-                channel.ended &= !(renewed && channel.backlog.is_empty());
-            }
-        }
+        let links_changed = board.seat(self.me).inbox.take_refunds(&mut self.refunds);
         for Refund { from, session, credit, spare } in self.refunds.drain(..) {
             recycle(spare, &mut self.spares);
             if let Ok(index) = self.all.binary_search_by_key(&from, |channel| channel.to)
                 && self.all[index].session == Some(session)
             {
                 self.all[index].window.refund(credit);
+                self.all[index].untracked.pop_front();
+                self.got_credit = true;
             }
+        }
+        if links_changed {
+            self.all.iter_mut().for_each(|channel| channel.follow_link(board, self.me));
         }
         let now = Duration::from_nanos(board.clock.pulse());
         (self.congested, self.overflowing) = (false, false);
@@ -229,15 +232,33 @@ impl Channel {
         }
     }
 
+    /// Starts afresh if the connection to the receiver is no longer the one that it was.
+    fn follow_link(&mut self, board: &Switchboard, me: ExecutorId) {
+        let session = board.session(self.to);
+        if std::mem::replace(&mut self.session, session) == session {
+            return;
+        }
+        self.window.restart();
+        // A worker that has just connected may be a new process, which never saw the marker.
+        self.ended &= session.is_none() || !self.backlog.is_empty();
+        let lost: u32 = self.untracked.drain(..).sum();
+        if lost > 0 {
+            let (plan, monitor) = (&board.plan, &board.seat(me).monitor);
+            let to = &plan.component_of(self.to).spec.id;
+            let problem = format_args!(
+                "the connection to {to:?} broke with {lost} tuples in flight that no spout can replay"
+            );
+            monitor.lose(plan.executors[me.index()].tasks.first, &problem);
+        }
+    }
+
     /// Returns whether anything went.
     fn send(&mut self, board: &Switchboard, me: ExecutorId, spares: &mut Vec<Batch>) -> bool {
         if !self.wants_credit() {
             return false;
         }
-        let Some(session) = board.session(self.to) else { return false };
-        if self.session.replace(session) != Some(session) {
-            self.window.restart();
-        }
+        self.follow_link(board, me);
+        let Some(session) = self.session else { return false };
         let mut moved = false;
         loop {
             if self.backlog.is_empty()
@@ -257,8 +278,13 @@ impl Channel {
                 batch.waited_ms = waited_ms.try_into().unwrap_or(u32::MAX);
             }
             self.window.spend(parcel.tuples(), parcel.size());
+            let untracked =
+                if let Parcel::Batch(batch) = &parcel { Some(batch.untracked()) } else { None };
             match board.send(me, self.to, session, parcel) {
-                Ok(spare) => recycle(spare, spares),
+                Ok(spare) => {
+                    self.untracked.extend(untracked);
+                    recycle(spare, spares);
+                }
                 Err(parcel) => {
                     self.backlog.push_front((parcel, opened));
                     return moved;

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use storm_topology::metrics::{ExecutorState, ExecutorStats};
-use storm_topology::spec::Input;
+use storm_topology::spec::{Input, Role};
 
 use super::Tap;
 use super::clock::{Deadline, back_off};
 use super::inbox::Interest;
 use super::outbox::Outbox;
-use super::plan::ExecutorId;
+use super::plan::{Component, ExecutorId};
 use super::switchboard::Switchboard;
 use crate::error::guarded;
 use crate::{Context, CustomGrouping, Error, ErrorKind, Result};
@@ -112,6 +112,7 @@ impl<T> Instance<T> {
             Err(error) => {
                 let problem = format!("cannot open: {error}");
                 self.context.report_error(&problem);
+                self.context.retire();
                 self.rest(&error);
                 // On a cluster someone may yet mend the cause. A local run just says so and ends.
                 if !self.has_opened && error.kind() != ErrorKind::Outage {
@@ -128,11 +129,23 @@ impl<T> Instance<T> {
         self.live.as_mut().filter(|_| self.rest_until.is_none())
     }
 
-    /// Backs off after an error.
+    /// Backs off after an error. A local run ends once the errors in a row are more than a few bad
+    /// records could cause, each with its retries.
     pub fn rest(&mut self, error: &Error) {
+        let in_outage = error.kind() == ErrorKind::Outage;
+        if std::mem::replace(&mut self.in_outage, in_outage) != in_outage {
+            self.failures = 0;
+        }
         self.failures = self.failures.saturating_add(1);
         self.rest_until = Some(self.context.now() + back_off(self.failures));
-        self.in_outage = error.kind() == ErrorKind::Outage;
+        let Component { spec, settings, .. } = self.context.own();
+        let patience = match spec.role {
+            Role::Spout => settings.max_retries,
+            Role::Bolt => settings.max_retries.saturating_mul(2).saturating_add(12),
+        };
+        if !in_outage && self.failures > patience {
+            self.context.halt_local_run(&format!("keeps failing: {error}"));
+        }
     }
 
     /// Ends the instance with its close hook. Both may panic.

@@ -4,6 +4,8 @@
 //! executor says what it can use when it goes to sleep, and nothing else wakes it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
 use std::thread::ThreadId;
 use std::time::Duration;
@@ -73,6 +75,8 @@ pub(crate) struct RemoteEmit {
     pub anchors: SmallVec<[u64; 2]>,
     pub values: Vec<Value>,
     pub reply: Option<SyncSender<Result<Vec<TaskId>>>>,
+    /// Set once the instance that it is for has been replaced.
+    pub retired: Arc<AtomicBool>,
 }
 
 pub(crate) enum Settlement {
@@ -190,23 +194,31 @@ impl Inbox {
     }
 
     /// Queues a command. One with `bytes` waits for room, unless it comes from the executor's own
-    /// thread. Returns false once the executor has stopped.
+    /// thread. Returns false once the executor, or the instance that an emit is for, has stopped.
     pub fn command(&self, command: Command, bytes: usize) -> bool {
+        let is_stale = || matches!(&command, Command::Emit(emit) if emit.retired.load(Relaxed));
         let mut queues = self.queues.lock();
         while bytes > 0
+            && !is_stale()
             && queues.command_bytes >= MAX_COMMAND_BYTES
             && !queues.closed
             && queues.owner != Some(std::thread::current().id())
         {
             self.room.wait(&mut queues);
         }
-        if queues.closed {
+        if queues.closed || is_stale() {
             return false;
         }
         queues.command_bytes += bytes;
         queues.commands.push_back(command);
         self.wake(queues);
         true
+    }
+
+    /// Has the threads that wait to emit look again whether their instance is still there.
+    pub fn release_emitters(&self) {
+        let _queues = self.queues.lock();
+        self.room.notify_all();
     }
 
     /// Tells the executor to stop, and releases every thread that waits on it.

@@ -29,8 +29,6 @@ pub(crate) struct Cursor {
     session: u64,
     /// When its tuples began to wait, here or at the sender.
     pub waiting_since: Duration,
-    /// Tuples that were dropped unexecuted, and so say nothing about the pace.
-    pub shed: u32,
     pub batch: Batch,
     run: usize,
     /// Tuples of the current run that are done.
@@ -64,11 +62,6 @@ impl Cursor {
             (self.run, self.done, self.root) = (self.run + 1, 0, self.root + run.roots as usize);
         }
     }
-
-    /// The roots of every tuple that is left.
-    pub fn roots_left(&self) -> Range<usize> {
-        self.root..self.batch.roots.len()
-    }
 }
 
 impl Intake {
@@ -91,28 +84,17 @@ impl Intake {
             self.ended.remove(&from);
             let waiting_since =
                 arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
-            let (shed, run, done, tuple, slot, root) = Default::default();
-            self.current = Some(Cursor {
-                from,
-                session,
-                waiting_since,
-                shed,
-                batch,
-                run,
-                done,
-                tuple,
-                slot,
-                root,
-            });
+            let (run, done, tuple, slot, root) = Default::default();
+            self.current =
+                Some(Cursor { from, session, waiting_since, batch, run, done, tuple, slot, root });
         }
     }
 
     /// Gives the current batch's room back, if it is done.
     pub fn release(&mut self) {
         let Some(cursor) = self.current.take_if(|cursor| cursor.run().is_none()) else { return };
-        let Cursor { from, session, shed, batch, .. } = cursor;
-        let window =
-            self.pace.record(from, self.senders, batch.tuples - shed, self.board.clock.now());
+        let Cursor { from, session, batch, .. } = cursor;
+        let window = self.pace.record(from, self.senders, batch.tuples, self.board.clock.now());
         let credit = Credit { tuples: batch.tuples, bytes: batch.size() as u32, window };
         self.board.refund(self.me, from, session, credit, batch);
     }

@@ -105,14 +105,21 @@ impl<T> Ledger<T> {
 
     pub fn reset_timeout(&mut self, root: Root, now_nanos: u64) {
         if let Some(entry) = self.entry(root) {
-            entry.since = now_nanos;
+            entry.since = entry.since.max(now_nanos);
         }
     }
 
-    /// Closes the trees that have been open for `timeout`.
-    pub fn close_expired(&mut self, now_nanos: u64, timeout: Duration) -> Vec<T> {
+    /// Closes the trees that have been open for `timeout`, but for the `spared` ones.
+    pub fn close_expired(
+        &mut self,
+        now_nanos: u64,
+        timeout: Duration,
+        spared: impl Fn(&T) -> bool,
+    ) -> Vec<T> {
         let timeout = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
-        self.close_entries(|since, _| now_nanos.saturating_sub(since) >= timeout)
+        self.close_entries(|since, data| {
+            now_nanos.saturating_sub(since) >= timeout && !spared(data)
+        })
     }
 
     pub fn close_where(&mut self, pick: impl Fn(&T) -> bool) -> Vec<T> {
@@ -166,9 +173,9 @@ mod tests {
         ledger.open("left", 0).unwrap();
         let reset = ledger.open("reset", 0).unwrap();
         ledger.reset_timeout(reset, 20 * SECOND);
-        assert!(ledger.close_expired(30 * SECOND - 1, timeout).is_empty());
-        assert_eq!(ledger.close_expired(30 * SECOND, timeout), ["left"]);
-        assert_eq!(ledger.close_expired(50 * SECOND, timeout), ["reset"]);
+        assert!(ledger.close_expired(30 * SECOND - 1, timeout, |_| false).is_empty());
+        assert_eq!(ledger.close_expired(30 * SECOND, timeout, |_| false), ["left"]);
+        assert_eq!(ledger.close_expired(50 * SECOND, timeout, |_| false), ["reset"]);
     }
 
     proptest! {
@@ -209,7 +216,7 @@ mod tests {
                 let last = !stuck.contains(&tree) && updates[at + 1..].iter().all(|(other, _)| *other != tree);
                 prop_assert_eq!(ledger.update(roots[tree], edges), last.then_some(tree));
             }
-            let expired = ledger.close_expired(SECOND, Duration::from_secs(1));
+            let expired = ledger.close_expired(SECOND, Duration::from_secs(1), |_| false);
             prop_assert_eq!(BTreeSet::from_iter(expired), stuck);
             prop_assert_eq!(ledger.len(), 0);
         }

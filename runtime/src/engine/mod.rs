@@ -22,6 +22,7 @@ pub(crate) mod switchboard;
 pub(crate) mod threads;
 pub(crate) mod trees;
 pub(crate) mod unsettled;
+mod vigil;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;

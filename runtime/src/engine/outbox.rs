@@ -18,6 +18,7 @@ use super::monitor::Monitor;
 use super::plan::{ExecutorId, Stream};
 use super::route::{Route, Subscription, Target};
 use super::switchboard::Switchboard;
+use super::vigil::Vigil;
 use super::{Tap, random_seed};
 use crate::error::guarded;
 use crate::{Error, ErrorKind, OwnedTuple, Result, Value, ValueRef, Values, tuple};
@@ -30,6 +31,7 @@ pub(crate) struct Outbox {
     default_stream: Option<usize>,
     pub channels: Channels,
     acks: AckBuffer,
+    pub vigil: Vigil,
     /// Where the last tuple went.
     chosen: Vec<Target>,
     chosen_tasks: Vec<TaskId>,
@@ -103,6 +105,7 @@ impl Outbox {
             default_stream: streams.iter().position(|out| out.stream.name == DEFAULT_STREAM),
             streams,
             acks: AckBuffer::default(),
+            vigil: Vigil::new(plan, *me),
             chosen: Vec::new(),
             chosen_tasks: Vec::new(),
             watched: component.settings.debug || wiring.tap.is_some(),
@@ -209,23 +212,32 @@ impl Outbox {
         sent.unwrap_or(0)
     }
 
-    /// Rejects an untracked tuple that could not be emitted, since nothing will replay it. A fatal
-    /// `error` is passed on instead.
-    #[cold]
-    pub fn reject_output(
+    /// Emits, and if the caller has `no_input` to blame for an untracked tuple that is too large,
+    /// rejects the tuple itself, since nothing will replay it.
+    #[inline]
+    pub fn emit_or_reject(
         &mut self,
         address: Address<'_>,
         values: &[ValueRef<'_>],
-        error: Error,
-    ) -> Result<()> {
-        if error.kind() == ErrorKind::Fatal {
-            return Err(error);
+        no_input: bool,
+    ) -> Result<u64> {
+        match self.emit(address, values) {
+            Err(error)
+                if no_input && address.roots.is_empty() && error.kind() != ErrorKind::Fatal =>
+            {
+                self.reject_output(address, values, &error);
+                Ok(0)
+            }
+            sent => sent,
         }
+    }
+
+    #[cold]
+    fn reject_output(&mut self, address: Address<'_>, values: &[ValueRef<'_>], error: &Error) {
         let record = tuple::record(&self.streams[address.stream].stream.fields, values.to_values());
         self.rejected += 1;
         self.reject(address.from, &record, &error.to_string(), &[]);
         self.chosen.clear();
-        Ok(())
     }
 
     #[inline]
@@ -237,6 +249,14 @@ impl Outbox {
 
     pub fn note(&mut self, roots: &[Root], task: TaskId, news: &News) {
         self.acks.note(&self.board, roots, task, news);
+    }
+
+    /// Takes the credit that has come back, and sends all that it allows.
+    pub fn pump(&mut self) {
+        self.channels.pump();
+        if std::mem::take(&mut self.channels.got_credit) {
+            self.vigil.moved(&self.board, self.board.clock.now());
+        }
     }
 
     pub fn flush(&mut self) {
@@ -258,7 +278,7 @@ impl Outbox {
         seat.monitor.waiting(ExecutorState::Backpressure);
         while self.channels.overflowing {
             let open = seat.inbox.wait(Interest { credit: true, ..Interest::default() }, None);
-            self.channels.pump();
+            self.pump();
             if !open {
                 self.channels.discard();
             }

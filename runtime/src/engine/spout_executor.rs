@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use storm_topology::config::Settings;
@@ -39,6 +40,8 @@ pub(crate) struct SpoutExecutor<S: Spout> {
     active: bool,
     /// Once draining: until when pending trees are waited for.
     drain: Option<Duration>,
+    /// How many trees had failed when the drain began. Later ones are not replayed.
+    failed_before_drain: u64,
     timesheet: Timesheet,
     last_emit: Duration,
     /// Part-filled batches wait until then, which gathers a brisk trickle into fewer batches.
@@ -84,6 +87,7 @@ impl<S: Spout> SpoutExecutor<S> {
             commands: VecDeque::new(),
             active: false,
             drain: None,
+            failed_before_drain: 0,
             timesheet: Timesheet::default(),
             last_emit: Duration::ZERO,
             next_flush: Duration::ZERO,
@@ -101,7 +105,9 @@ impl<S: Spout> SpoutExecutor<S> {
             trees.fail_all(outbox, None, FailKind::WorkerLost);
         }
         trees.apply(outbox, &mut self.mail.acks);
-        self.drain = self.drain.or(self.mail.drain.take());
+        if self.drain.is_none() {
+            (self.drain, self.failed_before_drain) = (self.mail.drain.take(), trees.failed);
+        }
         self.active = self.mail.active.take().unwrap_or(self.active) && self.drain.is_none();
         if now >= self.next_sweep || self.board.clock.is_manual() {
             self.next_sweep = now + SWEEP;
@@ -122,7 +128,9 @@ impl<S: Spout> SpoutExecutor<S> {
             && let Some(Command::Emit(emit)) = self.commands.pop_front()
         {
             served = true;
-            if let Err(error) = self.out.outbox.emit_for(&emit, &[]) {
+            if !emit.retired.load(Relaxed)
+                && let Err(error) = self.out.outbox.emit_for(&emit, &[])
+            {
                 self.recover((emit.from.0 - self.first_task.0) as usize, &error);
             }
         }
@@ -232,10 +240,6 @@ impl<S: Spout> SpoutExecutor<S> {
         let (emitted, now) = (self.emitted(), self.board.clock.now());
         let task = &mut self.tasks[at];
         let id = task.instance.context.task_id();
-        if error.kind() == ErrorKind::Reject {
-            self.out.task = id;
-            return self.out.reject(crate::Value::Null, error);
-        }
         task.instance.context.report_error(error);
         // Emits show that a passing error has passed. A spout that crashes may well emit each time,
         // since it starts over.
@@ -246,11 +250,9 @@ impl<S: Spout> SpoutExecutor<S> {
             task.instance.failures = 0;
         }
         task.instance.rest(error);
-        if error.kind() != ErrorKind::Outage && task.instance.failures > self.settings.max_retries {
-            task.instance.context.halt_local_run(&format!("keeps failing: {error}"));
-        }
         if error.kind() == ErrorKind::Fatal {
             (task.active, task.done) = (false, false);
+            task.instance.context.retire();
             if let Err(error) = task.instance.close(S::close) {
                 tracing::warn!("closing a crashed task failed too: {error}");
             }
@@ -338,7 +340,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
     fn step(&mut self) -> Step {
         let now = self.timesheet.begin_step(&self.out.outbox);
         let emitted = self.emitted();
-        self.out.outbox.channels.pump();
+        self.out.outbox.pump();
         let mut mattered = self.serve_mail(now) | self.deliver_verdicts();
         mattered |= self.serve_tasks(now) | self.serve_commands();
         let more = self.ask_for_tuples();
@@ -361,6 +363,12 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         self.serve_mail(self.board.clock.now());
         self.deliver_verdicts();
         self.out.trees.close(&self.out.outbox);
+        let unfinished =
+            self.out.trees.failed - self.failed_before_drain + self.out.trees.len() as u64;
+        if self.drain.is_some() && unfinished > 0 {
+            let problem = format_args!("it was stopped with {unfinished} tuples failed or unacked");
+            self.out.outbox.monitor().lose(self.first_task, &problem);
+        }
         for task in &mut self.tasks {
             if let Err(error) = task.instance.close(S::close) {
                 let id = task.instance.context.task_id();

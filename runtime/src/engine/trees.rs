@@ -24,6 +24,10 @@ pub(crate) struct Trees<Id> {
     /// What the tasks are yet to be told: an ack, or a fail with its reason.
     pub verdicts: VecDeque<(TaskId, Id, Option<Rc<FailReason>>)>,
     pub sampler: Sampler,
+    /// When a bolt last said that its queue is moving, in nanoseconds.
+    moving_at: u64,
+    /// Trees of any spout task that have failed.
+    pub failed: u64,
     fails: BTreeMap<(FailKind, Option<String>), u64>,
 }
 
@@ -55,6 +59,8 @@ impl<Id> Trees<Id> {
             pending: vec![0; tasks.count() as usize],
             verdicts: VecDeque::new(),
             sampler: Sampler::new(seed),
+            moving_at: 0,
+            failed: 0,
             fails: BTreeMap::new(),
         }
     }
@@ -151,8 +157,10 @@ impl<Id> Trees<Id> {
                 News::ResetTimeout => {
                     note.roots.iter().for_each(|root| self.ledger.reset_timeout(*root, now))
                 }
+                News::Moving => self.moving_at = now,
                 News::Holding => {
                     for root in note.roots {
+                        self.ledger.reset_timeout(root, self.moving_at);
                         if let Some(tree) = self.ledger.get_mut(root) {
                             tree.holder = u16::try_from(note.task.0).ok();
                         }
@@ -166,7 +174,10 @@ impl<Id> Trees<Id> {
     }
 
     pub fn expire(&mut self, outbox: &mut Outbox, timeout: Duration) {
-        for tree in self.ledger.close_expired(outbox.board.clock.pulse(), timeout) {
+        let now = outbox.board.clock.pulse();
+        let moving = Duration::from_nanos(now.saturating_sub(self.moving_at)) < timeout;
+        for tree in self.ledger.close_expired(now, timeout, |tree| moving && tree.holder.is_none())
+        {
             let component =
                 tree.holder.and_then(|task| component_of(&outbox.board.plan, TaskId(task.into())));
             let cause = if component.is_some() { "the bolt held it without an ack" } else { "" };
@@ -209,6 +220,7 @@ impl<Id> Trees<Id> {
                 }
             }
         }
+        self.failed += count;
         if count > 0 {
             *self.fails.entry((reason.kind, reason.component.clone())).or_default() += count;
         }

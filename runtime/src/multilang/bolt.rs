@@ -45,8 +45,8 @@ struct Running {
     /// The number of the last input that was sent.
     last_input: i64,
     tick: Option<Duration>,
-    /// The number and time of the last tick.
-    last_tick: (i64, Instant),
+    /// The number of the last tick.
+    last_tick: i64,
     next_sweep: Instant,
     /// pystorm sends a `sync` after each exception, which answers no heartbeat.
     expects_extra_sync: bool,
@@ -88,7 +88,7 @@ impl Bolt for ShellBolt {
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {
         // Ticks do not pile up: none is sent while the last is unread.
-        self.with(out, |running, _| match running.last_tick.0 <= running.window.read {
+        self.with(out, |running, _| match running.last_tick <= running.window.read {
             true => running.send_tick(),
             false => Ok(()),
         })
@@ -143,7 +143,7 @@ impl Running {
             early: None,
             last_input: first,
             tick: tick.map(Duration::from_secs),
-            last_tick: (first, now),
+            last_tick: first,
             next_sweep: now,
             expects_extra_sync: false,
             just_failed: false,
@@ -208,10 +208,10 @@ impl Running {
 
     fn send_tick(&mut self) -> Result<()> {
         let Some(every) = self.tick else { return Ok(()) };
-        self.last_tick = (self.window.next_number(), Instant::now());
+        self.last_tick = self.window.next_number();
         let secs = every.as_secs();
         let rest = format_args!(r#""comp":"__system","stream":"__tick","tuple":[{secs}]"#);
-        self.send_system(self.last_tick.0, rest)?;
+        self.send_system(self.last_tick, rest)?;
         self.send_heartbeat()?;
         self.child.write();
         Ok(())
@@ -336,7 +336,7 @@ impl Running {
 
     fn serve_timers(&mut self) -> Result<()> {
         let now = Instant::now();
-        self.serve_ending(now)?;
+        self.serve_ending(now);
         if self.window.is_heartbeat_due(now, self.ending.is_some()) {
             self.send_heartbeat()?;
         }
@@ -361,8 +361,8 @@ impl Running {
     /// Lets the end of input pass once the child has read everything and has done with it. No
     /// spout waits for untracked inputs, so they are waited for here, with ticks going on for a
     /// child that works in batches.
-    fn serve_ending(&mut self, now: Instant) -> Result<()> {
-        let Some(ending) = &mut self.ending else { return Ok(()) };
+    fn serve_ending(&mut self, now: Instant) {
+        let Some(ending) = &mut self.ending else { return };
         let timeout = self.child.context.message_timeout();
         if self.window.read < self.last_input {
             ending.progressed(now);
@@ -381,10 +381,7 @@ impl Running {
             }
             self.inputs.ack_untracked();
             self.ending = None;
-        } else if self.tick.is_some_and(|every| now >= self.last_tick.1 + every) {
-            self.send_tick()?;
         }
-        Ok(())
     }
 
     /// A child that fails an input as it dies, as pystorm does, has named the cause itself.

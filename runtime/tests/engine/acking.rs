@@ -244,6 +244,33 @@ fn a_batching_sink_acks_only_what_it_has_flushed() {
     assert_eq!(sink.verdicts()[1..], [Verdict::Acked, Verdict::Acked]);
 }
 
+struct BulkLookup;
+
+impl Bolt for BulkLookup {
+    fn execute(&mut self, _: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        out.ack_after_flush();
+        Ok(())
+    }
+
+    fn flush(&mut self, out: &mut Collector) -> Result<()> {
+        out.emit((0,));
+        Ok(())
+    }
+}
+
+#[test]
+fn what_a_flush_emits_is_anchored_to_the_inputs_that_waited_for_it() {
+    let (mut topology, fate) = numbers(50);
+    topology.bolt("lookup", || BulkLookup).outputs(["n"]).shuffle_grouping("numbers");
+    let results = holder(&mut topology, "sink", "lookup");
+    let mut harness = TopologyHarness::new(topology);
+    harness.settle();
+    assert_eq!(fate.acked.len(), 0);
+    results.take().iter().for_each(Held::ack);
+    harness.settle();
+    assert_eq!(fate.acked.len(), 50);
+}
+
 #[test]
 fn counters_are_exact() {
     let (mut topology, _) = numbers(1000);

@@ -59,6 +59,23 @@ fn another_thread_emits_and_acks_and_no_ack_comes_before_delivery() {
 }
 
 #[test]
+fn an_emitter_stops_with_the_instance_that_it_came_from() {
+    let emitters = Log::default();
+    let shared = emitters.clone();
+    let mut harness = BoltHarness::new(bolt(move |input, _, context| {
+        shared.push(context.emitter());
+        if input.get(0)? { Err(Error::fatal("broken")) } else { Ok(()) }
+    }))
+    .outputs(["from"]);
+    harness.execute((true,));
+    harness.advance(SECOND);
+    harness.execute((false,));
+    let [old, new] = &emitters.all()[..] else { panic!("there should be two") };
+    assert_eq!([old.emit(("old",)).is_ok(), new.emit(("new",)).is_ok()], [false, true]);
+    assert_eq!(harness.drain(), [("new",)]);
+}
+
+#[test]
 fn a_fed_spout_replays_confirms_and_ends_with_its_feeder() {
     let (feeders, outcomes) = (Log::default(), Log::default());
     let shared = feeders.clone();
@@ -133,12 +150,23 @@ impl AsyncBolt for Moody {
         out.emit(input);
         match input.get(0)? {
             "outage" if self.0.fetch_add(1, SeqCst) < 3 => Err(Error::outage("down")),
+            "hang" => std::future::pending().await,
             "retry" => Err(Error::retry("later")),
             "reject" => Err(Error::reject("bad")),
             "panic" => panic!("boom"),
             _ => Ok(()),
         }
     }
+}
+
+#[test]
+fn an_async_call_that_never_returns_gives_its_place_up() {
+    let moody = BoltHarness::new(|| Concurrent::new(Moody::default(), 1)).outputs(["value"]);
+    let mut harness = moody.config("topology.message.timeout.secs", 1);
+    harness.execute(("hang",));
+    harness.execute(("fine",));
+    harness.run_until(|harness| harness.verdicts()[1] == Verdict::Acked);
+    assert_eq!(harness.errors(), ["the call was cancelled at the message timeout"]);
 }
 
 #[test]

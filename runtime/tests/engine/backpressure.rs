@@ -55,16 +55,72 @@ fn a_backlog_far_longer_than_the_timeout_causes_no_timeouts() {
 }
 
 #[test]
-fn a_bolt_that_turns_slow_sheds_what_has_timed_out_and_goes_on_at_its_pace() {
+fn a_bolt_that_turns_slow_works_off_its_queue_with_no_replay() {
     let (mut topology, fate) = numbers(i64::MAX);
-    let slow = paced(Duration::from_millis(100), 50_000);
-    topology.bolt("slow", slow).shuffle_grouping("numbers");
-    let mut harness = TopologyHarness::new(topology);
-    harness.advance(200 * SECOND);
-    let (acked, failed) = (fate.acked.len(), fate.failed.len());
-    assert!(failed > 0, "the queues held no backlog");
-    harness.advance(100 * SECOND);
-    assert_eq!((fate.acked.len() - acked, fate.failed.len() - failed), (1000, 0));
+    topology.bolt("slow", paced(Duration::from_millis(100), 50_000)).shuffle_grouping("numbers");
+    TopologyHarness::new(topology).advance(100 * SECOND);
+    assert_eq!((fate.acked.len(), fate.failed.len()), (51_000, 0));
+}
+
+/// Takes `ticks` seconds over each input, and acks it at the end.
+struct Laborious {
+    ticks: u32,
+    resets: bool,
+    working: Option<(Held, u32)>,
+}
+
+impl Bolt for Laborious {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        context.tick_every(SECOND);
+        Ok(())
+    }
+
+    fn execute(&mut self, _: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        self.working = Some((out.hold(), self.ticks));
+        out.pause_input(true);
+        Ok(())
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        let Some((held, left)) = &mut self.working else { return Ok(()) };
+        *left -= 1;
+        if *left == 0 {
+            held.ack();
+            self.working = None;
+            out.pause_input(false);
+        } else if self.resets {
+            held.reset_timeout();
+        }
+        Ok(())
+    }
+}
+
+fn behind_two_hops(ticks: u32, resets: bool) -> (TopologyHarness, Fate) {
+    let (mut topology, fate) = numbers(20);
+    topology.bolt("first", || Pass).outputs(["n"]).shuffle_grouping("numbers");
+    topology
+        .bolt("slow", move || Laborious { ticks, resets, working: None })
+        .shuffle_grouping("first");
+    (TopologyHarness::new(topology), fate)
+}
+
+#[test]
+fn tuples_that_wait_their_turn_at_a_very_slow_bolt_do_not_time_out() {
+    for (ticks, resets) in [(12, false), (25, false), (60, true)] {
+        let (mut harness, fate) = behind_two_hops(ticks, resets);
+        harness.advance(20 * ticks * SECOND);
+        assert_eq!((fate.acked.len(), fate.failed.len()), (20, 0), "at {ticks} s a tuple");
+    }
+}
+
+#[test]
+fn tuples_that_wait_for_a_stuck_bolt_do_time_out() {
+    let (mut harness, fate) = behind_two_hops(u32::MAX, false);
+    harness.advance(TIMEOUT - SECOND);
+    let pending = harness.drain("numbers").len();
+    harness.advance(2 * SECOND);
+    assert!(pending > 1);
+    assert_eq!(fate.failed.len(), pending);
 }
 
 #[test]

@@ -84,15 +84,16 @@ fn an_outage_is_waited_out_and_uses_up_no_retries() {
         shared.push(input.get::<i64>(0)?);
         Ok(())
     });
-    topology.bolt("store", store).shuffle_grouping("numbers");
+    topology.bolt("relay", || Pass).outputs(["n"]).shuffle_grouping("numbers");
+    topology.bolt("store", store).shuffle_grouping("relay");
     let mut harness = TopologyHarness::new(topology);
     harness.advance(599 * SECOND);
-    assert!(harness.drain("numbers").len() < 10, "backpressure did not hold the spout");
+    assert!(harness.drain("numbers").len() < 100, "backpressure did not hold the spout");
     assert_eq!(harness.errors("store").last().unwrap(), "the database is down");
     harness.advance(10 * SECOND);
     assert!(harness.is_finished());
     assert!(sorted(fate.acked.all()).into_iter().eq(0..100_000));
-    assert!(stored.len() >= 100_000);
+    assert_eq!((stored.len(), fate.failed.len()), (100_000, 0));
 }
 
 #[test]
@@ -211,6 +212,48 @@ fn a_spout_that_keeps_crashing_ends_a_local_run() {
     topology.config("topology.max.retries", 2).spout("broken", || Broken).outputs(["n"]);
     let error = topology.run().unwrap_err().to_string();
     assert_eq!(error, r#"spout "broken" keeps failing: panicked: bad offset"#);
+}
+
+#[test]
+fn a_bolt_that_crashes_on_everything_ends_a_local_run() {
+    let (mut topology, _) = numbers(1000);
+    topology.config("topology.max.retries", 0);
+    topology.bolt("undeclared", || Pass).shuffle_grouping("numbers");
+    let error = topology.run().unwrap_err().to_string();
+    assert!(error.starts_with(r#"bolt "undeclared" keeps failing: emitted on stream"#), "{error}");
+}
+
+struct Bloated;
+
+impl Bolt for Bloated {
+    fn execute(&mut self, _: &Tuple<'_>, _: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        out.emit([(0..70).fold(Value::Null, |inner, _| Value::List(vec![inner]))]);
+        Ok(())
+    }
+}
+
+#[test]
+fn an_output_of_a_hook_that_no_batch_can_hold_is_rejected() {
+    let (mut topology, _) = numbers(1);
+    topology.bolt("bloated", || Bloated).outputs(["tree"]).shuffle_grouping("numbers");
+    let error = topology.run().unwrap_err().to_string();
+    assert!(error.contains(r#""bloated" rejected 1 record"#), "{error}");
+}
+
+#[test]
+fn a_drain_says_how_many_tuples_it_left_unfinished() {
+    let (mut topology, _) = numbers(3);
+    let held = holder(&mut topology, "sink", "numbers");
+    let mut harness = TopologyHarness::new(topology);
+    harness.settle();
+    held.all()[0].ack();
+    harness.settle();
+    harness.finish();
+    assert_eq!(harness.errors("numbers"), ["it was stopped with 2 tuples failed or unacked"]);
 }
 
 #[test]

@@ -133,6 +133,34 @@ fn the_end_of_input_reaches_every_task_after_all_that_came_before() {
     }
 }
 
+/// Storm's usual batching: it holds its inputs until the next tick.
+#[derive(Default)]
+struct Hoarding(Vec<Held>);
+
+impl Bolt for Hoarding {
+    fn execute(&mut self, _: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        self.0.push(out.hold());
+        Ok(())
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        out.emit((self.0.len(),));
+        self.0.drain(..).for_each(|held| held.ack());
+        Ok(())
+    }
+}
+
+#[test]
+fn ticks_go_on_after_the_end_of_input_until_untracked_inputs_are_settled() {
+    let (mut topology, _) = numbers(7);
+    topology.guarantee(Guarantee::AtMostOnce).config("topology.tick.tuple.freq.secs", 1);
+    topology.bolt("batch", Hoarding::default).outputs(["size"]).shuffle_grouping("numbers");
+    let mut harness = TopologyHarness::new(topology);
+    harness.advance(5 * SECOND);
+    assert_eq!(harness.drain("batch"), [(7,)]);
+    assert!(harness.is_finished());
+}
+
 struct Metronome;
 
 impl Bolt for Metronome {

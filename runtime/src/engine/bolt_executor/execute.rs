@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use storm_topology::layout::TaskId;
-use storm_topology::metrics::FailKind;
 
 use super::BoltExecutor;
 use crate::collector::Claim;
@@ -30,10 +29,9 @@ struct Executed<'a> {
 impl BoltExecutor {
     /// Works on the next batch until it is done, the pulse beats, or something holds the executor
     /// up; or only on its next tuple. Returns whether it got anywhere.
-    pub(super) fn execute_batch(&mut self, only_one: bool) -> bool {
+    pub(super) fn execute_batch(&mut self, now: Duration, only_one: bool) -> bool {
         let Some(mut cursor) = self.intake.current.take() else { return false };
         let (board, first) = (self.board.clone(), cursor.tuple);
-        let expired = self.has_expired(&cursor, Duration::from_nanos(board.clock.pulse()));
         // A pulse that never was looks like one that has passed, at no cost to the loops.
         let pulse = if only_one { u64::MAX } else { board.clock.pulse() };
         while let Some(run) = cursor.run() {
@@ -43,14 +41,14 @@ impl BoltExecutor {
                 break;
             }
             (task.needs_flush, task.needs_finish) = (true, true);
+            if cursor.tuple == first {
+                self.out.outbox.vigil.moved(&board, now);
+            }
             let stream = &board.plan.streams[run.stream as usize];
             let input = self.streams.iter().position(|id| *id == run.stream).unwrap_or_default();
             self.out.task = TaskId(run.target.into());
             self.out.roots.extend(cursor.batch.roots[cursor.roots_of(run)].iter().copied());
-            let done = match expired && run.roots > 0 {
-                true => self.shed(&mut cursor, run, input),
-                false => self.execute_run(&cursor, run, stream, (at, input), pulse),
-            };
+            let done = self.execute_run(&cursor, run, stream, (at, input), pulse);
             self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
             self.out.roots.clear();
             cursor.advance(done, stream.fields.len());
@@ -62,21 +60,6 @@ impl BoltExecutor {
         self.intake.current = Some(cursor);
         self.intake.release();
         moved
-    }
-
-    /// Whether a batch has waited for so long that its spouts have given its trees up. Working
-    /// on it would only delay their replays until those time out too.
-    fn has_expired(&self, cursor: &Cursor, now: Duration) -> bool {
-        let fresh = cursor.waiting_since.max(self.out.last_reset.unwrap_or_default());
-        self.settings.timeouts_enabled && now > fresh + self.settings.message_timeout
-    }
-
-    fn shed(&mut self, cursor: &mut Cursor, run: Run, input: usize) -> u32 {
-        cursor.shed += run.tuples;
-        let news = News::failed(FailKind::Timeout, "it waited in the bolt's queue");
-        self.out.outbox.note(&self.out.roots, self.out.task, &news);
-        self.inputs[input].failed += u64::from(run.tuples);
-        run.tuples
     }
 
     /// Returns how many of the run's tuples are done with.

@@ -1,8 +1,10 @@
-//! The executor of a bolt's tasks: its loop, its hooks, and the end of its input.
+//! The executor of a bolt's tasks: its step, and the end of its input.
 //!
-//! `execute` has the loop over tuples, and `settle` what becomes of inputs that outlive it.
+//! `execute` has the loop over tuples, `hooks` the other calls, and `settle` what becomes of inputs
+//! that outlive `execute`.
 
 mod execute;
+mod hooks;
 mod settle;
 
 use std::collections::VecDeque;
@@ -24,9 +26,7 @@ use super::random_seed;
 use super::sampler::Sampler;
 use super::switchboard::Switchboard;
 use super::unsettled::Deferred;
-use crate::collector::Claim;
-use crate::error::guarded;
-use crate::{Bolt, Collector, Error, ErrorKind, Result};
+use crate::{Bolt, Collector, Error};
 
 /// How long inputs may keep coming before a task's `flush` is called anyway.
 const FLUSH_HOOK_EVERY: Duration = Duration::from_millis(100);
@@ -124,154 +124,6 @@ impl BoltExecutor {
         channels.congested || (unhurried && channels.is_handing_over())
     }
 
-    /// Opens, wakes and ticks the tasks that are due for it. Returns whether any was.
-    fn serve_tasks(&mut self, now: Duration) -> bool {
-        let mut served = false;
-        for at in 0..self.tasks.len() {
-            let task = &mut self.tasks[at];
-            served |= task.instance.revive(now, |context| {
-                let mut bolt = (self.make)();
-                bolt.open(context).map(|()| bolt)
-            });
-            if task.instance.ready().is_some() && task.instance.context.take_wake() {
-                served = true;
-                self.call_and_report(at, "wake", |bolt, out| bolt.wake(out));
-            }
-            let task = &mut self.tasks[at];
-            let every = task.instance.context.tick_interval();
-            let Some(every) = every.filter(|_| task.needs_finish && task.instance.live.is_some())
-            else {
-                task.next_tick = None;
-                continue;
-            };
-            let due = *task.next_tick.get_or_insert(now + every);
-            if now >= due {
-                // Ticks keep their rhythm, but those missed during a long call are not made up.
-                task.next_tick = Some(if now < due + every { due + every } else { now + every });
-                served = true;
-                self.call_and_report(at, "tick", |bolt, out| bolt.tick(out));
-            }
-        }
-        served
-    }
-
-    /// Calls a hook of a live task.
-    fn call(
-        &mut self,
-        at: usize,
-        hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
-    ) -> Result<()> {
-        let task = &mut self.tasks[at];
-        let Some(bolt) = &mut task.instance.live else { return Ok(()) };
-        self.out.task = task.instance.context.task_id();
-        let result = guarded(|| hook(bolt.as_mut(), &mut self.out));
-        self.out.edges = 0;
-        self.conclude_call(at, result).1
-    }
-
-    /// Collects what a call left in the collector. A bad emit outranks the call's own result.
-    #[inline]
-    fn conclude_call(&mut self, at: usize, result: Result<()>) -> (Claim, Result<()>) {
-        self.out.eventful = false;
-        if let Some(paused) = self.out.pause.take() {
-            self.tasks[at].paused = paused;
-        }
-        let result = match (result, self.out.fault.take()) {
-            (Err(error), _) if error.kind() == ErrorKind::Fatal => Err(error),
-            (_, Some(fault)) => Err(fault),
-            (result, None) => result,
-        };
-        (std::mem::take(&mut self.out.claim), result)
-    }
-
-    fn call_and_report(
-        &mut self,
-        at: usize,
-        name: &str,
-        hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
-    ) {
-        if let Err(error) = self.call(at, hook) {
-            self.tasks[at].instance.context.report_error(format_args!("{name}: {error}"));
-            self.crash_if_fatal(at, &error);
-        }
-    }
-
-    /// Backs off, for longer each time that nothing was acked in between.
-    fn rest(&mut self, at: usize, error: &Error) {
-        let acked = self.inputs.iter().map(|input| input.acked).sum();
-        let task = &mut self.tasks[at];
-        if std::mem::replace(&mut task.acked_at_failure, acked) != acked {
-            task.instance.failures = 0;
-        }
-        task.instance.rest(error);
-    }
-
-    fn crash_if_fatal(&mut self, at: usize, error: &Error) {
-        if error.kind() != ErrorKind::Fatal || self.tasks[at].instance.live.is_none() {
-            return;
-        }
-        // Acks that came before the crash still count.
-        self.serve_settlements();
-        self.abandon(at, error);
-        let task = &mut self.tasks[at];
-        (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
-        if let Err(error) = task.instance.close(|bolt| bolt.close()) {
-            tracing::warn!("closing a crashed task failed too: {error}");
-        }
-        self.rest(at, error);
-    }
-
-    fn run_flush_hooks(&mut self) -> bool {
-        let mut flushed = false;
-        for at in 0..self.tasks.len() {
-            if !self.tasks[at].needs_flush || self.tasks[at].instance.ready().is_none() {
-                continue;
-            }
-            flushed = true;
-            let result = self.call(at, |bolt, out| bolt.flush(out));
-            if let Err(error) = &result {
-                self.tasks[at].instance.context.report_error(format_args!("flush: {error}"));
-                if error.kind() == ErrorKind::Outage {
-                    self.tasks[at].flush_stalled = true;
-                    self.rest(at, error);
-                    continue;
-                }
-            }
-            (self.tasks[at].needs_flush, self.tasks[at].flush_stalled) = (false, false);
-            self.settle_deferred(at, result.as_ref().err().map(News::from_error));
-            if let Err(error) = result {
-                self.crash_if_fatal(at, &error);
-            }
-        }
-        flushed
-    }
-
-    fn run_finish_hooks(&mut self) -> bool {
-        let mut finished = false;
-        for at in 0..self.tasks.len() {
-            let task = &mut self.tasks[at];
-            if !task.needs_finish || task.needs_flush || task.instance.ready().is_none() {
-                continue;
-            }
-            finished = true;
-            let result = self.call(at, |bolt, out| bolt.finish(out));
-            match &result {
-                Ok(()) => {}
-                Err(error) if error.kind() == ErrorKind::Outage => {
-                    self.tasks[at].instance.context.report_error(format_args!("finish: {error}"));
-                    self.rest(at, error);
-                    continue;
-                }
-                Err(error) => {
-                    self.out.outbox.monitor().lose(self.out.task, &format_args!("finish: {error}"));
-                    self.crash_if_fatal(at, error);
-                }
-            }
-            self.tasks[at].needs_finish = false;
-        }
-        finished
-    }
-
     /// Whether the end of input may be passed on. Work that no spout waits for gets as long as a
     /// tracked tuple would, counted from the last sign of progress.
     fn may_end(&mut self, now: Duration, deadline: &mut Deadline) -> bool {
@@ -287,8 +139,8 @@ impl BoltExecutor {
             return true;
         }
         let give_up = *self.lingering_since.get_or_insert(now) + self.settings.message_timeout;
-        if now < give_up {
-            deadline.by(give_up);
+        if now < give_up || !self.settings.timeouts_enabled {
+            deadline.by(Some(give_up).filter(|at| now < *at));
             return false;
         }
         let error = Error::retry("the input ended, and a message timeout has passed");
@@ -302,21 +154,16 @@ impl BoltExecutor {
     /// Keeps the spouts informed about the inputs that are waiting here.
     fn sweep(&mut self, now: Duration) {
         self.sampler.catch_up(now);
-        let Collector { holds, outbox, last_reset, .. } = &mut self.out;
+        let Collector { holds, outbox, .. } = &mut self.out;
         if let Some(before) = now.checked_sub(self.settings.message_timeout / 2) {
             for input in holds.newly_overdue(before) {
                 outbox.note(&input.roots, input.task, &News::Holding);
             }
         }
         let in_outage =
-            |task: &&Task| matches!(task.instance.setback(), Some((ExecutorState::Outage, _)));
-        for task in self.tasks.iter().filter(in_outage) {
-            let id = task.instance.context.task_id();
-            outbox.note(&task.deferred.roots, id, &News::ResetTimeout);
-            if let Some(cursor) = &self.intake.current {
-                outbox.note(&cursor.batch.roots[cursor.roots_left()], id, &News::ResetTimeout);
-            }
-            *last_reset = Some(now);
+            |task: &Task| matches!(task.instance.setback(), Some((ExecutorState::Outage, _)));
+        if self.tasks.iter().any(in_outage) {
+            outbox.vigil.tell(&self.board, now);
         }
     }
 
@@ -374,15 +221,17 @@ impl Executor for BoltExecutor {
         let now = self.timesheet.begin_step(&self.out.outbox);
         // A bolt's only mail is the news that a task was woken, which the task itself records.
         self.board.seat(self.out.outbox.me).inbox.take_mail(&mut Mail::default());
-        self.out.outbox.channels.pump();
+        self.intake.fetch();
+        self.out.outbox.vigil.waiting_since =
+            self.intake.current.as_ref().map(|it| it.waiting_since);
+        self.out.outbox.pump();
         let mut worked = self.serve_tasks(now) | self.serve_commands();
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP;
             self.sweep(now);
         }
-        self.intake.fetch();
         let unhurried = self.intake.is_unhurried();
-        let executed = !self.is_held_back(unhurried) && self.execute_batch(unhurried);
+        let executed = !self.is_held_back(unhurried) && self.execute_batch(now, unhurried);
         if !executed || now >= self.next_flush_hook {
             self.next_flush_hook = now + FLUSH_HOOK_EVERY;
             worked |= self.run_flush_hooks();

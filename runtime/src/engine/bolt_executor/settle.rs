@@ -1,5 +1,7 @@
 //! Settles the inputs that outlive `execute`, and carries out other threads' commands.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use storm_topology::metrics::FailKind;
 
 use super::BoltExecutor;
@@ -32,6 +34,7 @@ impl BoltExecutor {
             let next =
                 self.commands.pop_front_if(|next| may_emit || matches!(next, Command::Settle(..)));
             match next {
+                Some(Command::Emit(emit)) if emit.retired.load(Relaxed) => {}
                 Some(Command::Emit(emit)) => self.emit_for(&emit),
                 Some(Command::Settle(id, settlement)) => self.settle(id, settlement),
                 None => return served,
@@ -56,8 +59,9 @@ impl BoltExecutor {
         let (outbox, now) = (&mut self.out.outbox, self.board.clock.now());
         if let Settlement::ResetTimeout = settlement {
             if let Some(held) = self.out.holds.get_mut(id) {
-                (held.quiet_since, self.out.last_reset) = (Some(now), Some(now));
+                held.quiet_since = Some(now);
                 outbox.note(&held.roots, held.task, &News::ResetTimeout);
+                outbox.vigil.moved(&self.board, now);
             }
             return;
         }

@@ -48,8 +48,9 @@ fn frames_keep_their_bytes() {
         from_epoch: Epoch(8),
         to: 1,
     };
-    let notes = [News::failed(FailKind::Outage, "db"), News::ResetTimeout, News::Holding]
-        .map(|news| Note { roots: vec![Root(9)], task: TaskId(3), news });
+    let notes =
+        [News::failed(FailKind::Outage, "db"), News::ResetTimeout, News::Holding, News::Moving]
+            .map(|news| Note { roots: vec![Root(9)], task: TaskId(3), news });
     let golden = [
         (Frame::Hello(hello), "534e010108000000660f7f29fea818380163017407000801"),
         (Frame::Refusal("no".into()), "534e01020300000072181fbecaeaec6b026e6f"),
@@ -65,8 +66,8 @@ fn frames_keep_their_bytes() {
         ),
         (
             Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notes: notes.into() } },
-            "534e0106230000007854b823b95d0694020301090300030264620109030101090302100900000000\
-             0000000600000000000000",
+            "534e01062700000068d919fa957ddfd7020401090300030264620109030101090302010903031009\
+             000000000000000600000000000000",
         ),
         (Frame::Lost, "534e010700000000d2f14ee98883a489"),
         (Frame::Ping, "534e010800000000ad9eda0ad8c271b3"),
