@@ -119,7 +119,8 @@ fn restart_node(cluster: &mut Cluster, round: usize) -> Result<Vec<u64>> {
     cluster.kill(node)?;
     cluster.spawn(node)?;
     sleep(PAST_FAILOVER);
-    ensure!(cluster.workers(node)? == before, "a worker restarted");
+    let events = || cluster.get(node, "cluster/events").unwrap_or_default();
+    ensure!(cluster.workers(node)? == before, "a worker restarted; the events are {}", events());
     Ok(vec![cluster.longest_pause(since)])
 }
 
