@@ -11,6 +11,7 @@ use anyhow::{Context, bail, ensure};
 use storm_topology::protocol::{self, DESCRIBE_ENV, Description, LAUNCH_ENV};
 
 use super::platform::{self, host_platform};
+use crate::security::withhold_keys;
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much of the program's last output an error quotes.
@@ -95,7 +96,7 @@ fn run(
 ) -> io::Result<(Option<ExitStatus>, String)> {
     let (reader, writer) = io::pipe()?;
     // A bare file name would be looked up in PATH.
-    let mut child = Command::new(std::path::absolute(path)?)
+    let mut child = withhold_keys(&mut Command::new(std::path::absolute(path)?))
         .args(args)
         .env(DESCRIBE_ENV, answer)
         .env_remove(LAUNCH_ENV)

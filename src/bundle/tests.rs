@@ -51,8 +51,8 @@ fn read(bytes: &[u8]) -> Result<Manifest, String> {
     let bundle = dir.path().join("bundle");
     fs::write(&bundle, bytes).unwrap();
     let inspected = inspect(&bundle).map_err(|error| format!("{error:#}"));
-    assert_eq!(unpack(&bundle, &dir.path().join("out")).ok(), inspected.clone().ok());
-    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);
+    assert_eq!(unpack(&bundle, &dir.path().join("out"), 0).ok(), inspected.clone().ok());
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1 + usize::from(inspected.is_ok()));
     inspected
 }
 
@@ -77,7 +77,7 @@ fn resources_keep_their_content_and_modes_and_links_are_followed() {
     fs::write(source.join(&long), "long").unwrap();
     assert_eq!(packed(&source).unwrap(), bytes);
     fs::write(dir.path().join("bundle"), bytes).unwrap();
-    assert_eq!(unpack(&dir.path().join("bundle"), &out).unwrap(), plain());
+    assert_eq!(unpack(&dir.path().join("bundle"), &out, 0).unwrap(), plain());
     assert_eq!(Manifest::read(&out).unwrap(), plain());
     assert_eq!(manifest_of(&dir.path().join("bundle")).unwrap(), plain());
 
@@ -196,4 +196,14 @@ fn a_program_that_describes_no_topology_is_told_what_it_lacks() {
     assert!(error.contains("storm_runtime::main") && error.ends_with("no such flag"), "{error}");
     let error = ask("while :; do echo flood; done", Duration::from_millis(100));
     assert!(error.contains("no topology within 100ms") && error.len() < 9000, "{error}");
+}
+
+#[test]
+fn unpacking_keeps_the_disks_reserve_and_leaves_nothing_when_it_cannot() {
+    let dir = tempfile::tempdir().unwrap();
+    let (bundle, out) = (dir.path().join("bundle"), dir.path().join("out"));
+    fs::write(&bundle, gzip(&[entry(Regular, MANIFEST_FILE, PLAIN)])).unwrap();
+    let error = unpack(&bundle, &out, u64::MAX).unwrap_err();
+    assert!(format!("{error:#}").contains("the disk is full"), "{error:#}");
+    assert!(!out.exists());
 }

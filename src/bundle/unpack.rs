@@ -37,11 +37,22 @@ pub fn manifest_of(bundle: &Path) -> anyhow::Result<Manifest> {
 }
 
 /// Unpacks into `folder`, which must not exist yet. It always gets a `resources/`.
-pub fn unpack(bundle: &Path, folder: &Path) -> anyhow::Result<Manifest> {
+///
+/// Fails rather than leave under `reserve` bytes free, and what fails leaves no folder.
+pub fn unpack(bundle: &Path, folder: &Path, reserve: u64) -> anyhow::Result<Manifest> {
     fs::create_dir(folder)
         .and_then(|()| fs::create_dir(folder.join(RESOURCES_DIR)))
         .with_context(|| format!("cannot make {}", folder.display()))?;
-    walk(bundle, Goal::Unpack(folder)).context("cannot unpack the bundle")
+    let unpacked = walk(bundle, Goal::Unpack(folder, reserve));
+    unpacked.inspect_err(|_| drop(fs::remove_dir_all(folder))).context("cannot unpack the bundle")
+}
+
+fn check_room(folder: &Path, size: u64, reserve: u64) -> io::Result<()> {
+    if crate::node::free_bytes(folder)? < reserve.saturating_add(size) {
+        let message = format!("the disk is full: a node keeps {} MB free", reserve >> 20);
+        return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+    }
+    Ok(())
 }
 
 impl Manifest {
@@ -69,7 +80,8 @@ impl Manifest {
 enum Goal<'a> {
     Manifest,
     Check,
-    Unpack(&'a Path),
+    /// Into a folder, and with so many bytes left free.
+    Unpack(&'a Path, u64),
 }
 
 fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
@@ -112,7 +124,8 @@ fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
         let mode = entry.header().mode()?;
         let content = &mut start.as_slice().chain(&mut entry);
         let copied = match goal {
-            Goal::Unpack(folder) => write(folder, &path, is_dir, mode, content),
+            Goal::Unpack(folder, reserve) => check_room(folder, size, reserve)
+                .and_then(|()| write(folder, &path, is_dir, mode, content)),
             Goal::Manifest | Goal::Check => io::copy(content, &mut io::sink()),
         };
         ensure!(copied.with_context(|| format!("{path:?}"))? == size, "{path:?} is cut short");

@@ -15,6 +15,7 @@ use storm_topology::spec::TopologySpec;
 
 use super::{Invalid, topology};
 use crate::catalog;
+use crate::security::{inherited_keys, withhold_keys};
 
 pub fn run(args: topology::Args) -> anyhow::Result<ExitCode> {
     let topology::Topology { spec, resources, program, .. } = topology::load(&args)?;
@@ -28,13 +29,16 @@ pub fn run(args: topology::Args) -> anyhow::Result<ExitCode> {
     set_up(&spec, &resources_dir, &variables, secrets.redactor())?;
     let run = LocalRun { spec, resources_dir };
     match program {
-        Some(program) => {
-            become_process(Command::new(path).args(program.args).envs(variables), &run)
-        }
-        None if variables.is_empty() => Ok(run_local(run, catalog::build)),
-        // Only a new process image can safely be given variables.
+        Some(program) => become_process(
+            withhold_keys(&mut Command::new(path)).args(program.args).envs(variables),
+            &run,
+        ),
+        None if variables.is_empty() && !inherited_keys() => Ok(run_local(run, catalog::build)),
+        // Only a new process image can safely be given variables, or be rid of them.
         None => become_process(
-            Command::new(std::env::current_exe()?).arg("worker").envs(variables),
+            withhold_keys(&mut Command::new(std::env::current_exe()?))
+                .arg("worker")
+                .envs(variables),
             &run,
         ),
     }
@@ -58,7 +62,7 @@ fn set_up(
     let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
     let mut command = Command::new(program);
     // Stdout is for the topology's data.
-    command
+    withhold_keys(&mut command)
         .args(args)
         .current_dir(folder)
         .envs(variables)

@@ -65,10 +65,11 @@ pub fn load(args: &Args) -> anyhow::Result<Topology> {
 
 /// Loads the topology in silence. The inner error is all that is wrong with an invalid one.
 pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
-    let storm_yaml = match args.config.as_deref().map(yaml::load_storm_yaml).transpose() {
+    let mut storm_yaml = match args.config.as_deref().map(yaml::load_storm_yaml).transpose() {
         Ok(storm_yaml) => storm_yaml.unwrap_or_default(),
         Err(report) => return Ok(Err(report)),
     };
+    crate::security::drop_daemon_secrets(&mut storm_yaml.config);
     if let Some(folder) = args.resources.as_ref().filter(|folder| !folder.is_dir()) {
         return Err(Invalid(format!("--resources {} is not a folder", folder.display())).into());
     }

@@ -145,7 +145,8 @@ impl Args {
             }
         }
         let data_dir = self.data_dir.or(file.local_dir).unwrap_or(DEFAULT_DATA_DIR.into());
-        let defaults = file.config;
+        let mut defaults = file.config;
+        crate::security::drop_daemon_secrets(&mut defaults);
         Ok(Options {
             listen,
             advertise,

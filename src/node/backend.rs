@@ -23,8 +23,6 @@ use super::{Node, backup, routes};
 
 /// The API sets shorter deadlines of its own.
 const ASK_TIMEOUT: Duration = Duration::from_secs(30);
-/// A `storm.yaml` from a Storm cluster may hold the passwords of its daemons.
-const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "credential", "auth.payload"];
 
 tokio::task_local! {
     /// Whether the request being served is a read for which this node could not catch up.
@@ -65,14 +63,17 @@ impl Backend for Api {
 
     fn ready(&self) -> Result<(), ApiError> {
         self.0.check_not_rival().map_err(ApiError::unavailable)?;
-        let seated = self.0.seated.load(Ordering::Relaxed);
-        seated.then_some(()).ok_or_else(|| ApiError::unavailable("this node is still joining"))
+        if !self.0.seated.load(Ordering::Relaxed) {
+            return Err(ApiError::unavailable("this node is still joining"));
+        }
+        let stocked = self.0.stocked.load(Ordering::Relaxed);
+        stocked.then_some(()).ok_or_else(|| ApiError::unavailable("this node is fetching bundles"))
     }
 
     fn config(&self) -> Config {
         let (node, options) = (&self.0, &self.0.options);
         let mut config = options.defaults.clone();
-        config.retain(|key, _| !SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word)));
+        config.retain(|key, _| !crate::security::names_secret(key));
         let voters = node.members().into_iter().filter(|(_, voter)| *voter);
         let port = node.address.rsplit(':').next().and_then(|port| port.parse::<u16>().ok());
         let own = [

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::nag::Nag;
 use super::peers::Peer;
-use super::rpc::{Beat, Call, Greeting, Standing};
+use super::rpc::{Beat, Call, Greeting, Placements, Standing};
 use super::{Node, Stop};
 
 const JOINING_INTERVAL: Duration = Duration::from_millis(100);
@@ -78,10 +78,29 @@ impl Node {
         let standing = if leader.id == Some(self.id) {
             self.hear(beat).await
         } else {
-            self.peers.call(&leader, &Call::Beat(beat), BEAT_TIMEOUT).await
+            let beat = Call::Beat(beat);
+            let fence = async {
+                if !following {
+                    self.ask_for_placements(&leader).await;
+                }
+            };
+            tokio::join!(self.peers.call(&leader, &beat, BEAT_TIMEOUT), fence).0
         };
         let standing = standing.with_context(|| format!("the leader at {}", leader.address))?;
         Ok((leader, standing))
+    }
+
+    /// A node that cannot be called never sees its workers move or be killed, so it has to ask.
+    async fn ask_for_placements(&self, leader: &Peer) {
+        if self.placements_of(self.id).epochs.is_empty() {
+            return;
+        }
+        let answer = self.peers.call::<Placements>(leader, &Call::Placements, BEAT_TIMEOUT).await;
+        if let Ok(new) = answer
+            && new.as_of > self.placements.borrow().as_of
+        {
+            self.placements.send_replace(new);
+        }
     }
 
     /// Asks around for the leader. Those asked learn this node's address, and it learns theirs.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -130,6 +131,9 @@ impl Node {
     pub async fn repair_blobs(self: Arc<Self>, raft: Raft) {
         let mut nags = BTreeMap::<BlobId, Nag>::new();
         loop {
+            // Were it ready sooner, replacing the nodes one by one could lose a bundle's last copy.
+            let stocked = self.stocked.load(Ordering::Relaxed)
+                || (self.seated.load(Ordering::Relaxed) && raft.catch_up().await.is_ok());
             let status = raft.status();
             // A small cluster may need any of its learners for a recovery, or as its next voter.
             let keeps_all = status.members.len() < 3
@@ -142,7 +146,8 @@ impl Node {
                     Err(error) => nags.entry(blob).or_default().warn(format_args!("{error:#}")),
                 }
             }
-            tokio::time::sleep(REPAIR_INTERVAL / 2).await;
+            self.stocked.store(stocked, Ordering::Relaxed);
+            tokio::time::sleep(REPAIR_INTERVAL / if stocked { 2 } else { 10 }).await;
         }
     }
 

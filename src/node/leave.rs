@@ -22,9 +22,6 @@ impl Node {
         let Some((source, _)) = members.iter().find(|(peer, _)| peer.id == Some(leaving)) else {
             return Ok(());
         };
-        if !is_up(&state, leaving) {
-            return Ok(());
-        }
         let majority = members.iter().filter(|(_, voter)| *voter).count() / 2 + 1;
         let mut others = members.clone();
         others.retain(|(peer, _)| peer.id.is_some_and(|id| id != leaving && is_up(&state, id)));
@@ -35,16 +32,17 @@ impl Node {
 
         for blob in state.referenced_blobs() {
             let stored = self.store_on(blob, others.clone(), majority.min(others.len())).await;
-            // A bundle that it lacks too gains nothing from its staying.
+            // Nothing is gained by the staying of a node that is lost, or that lacks the bundle too.
             if let Err(error) = stored
+                && is_up(&state, leaving)
                 && self
                     .peers
                     .call(source, &Call::Holds { blob }, HELLO_TIMEOUT * 10)
                     .await
-                    .unwrap_or(false)
+                    .unwrap_or(true)
             {
                 let message =
-                    format!("{} holds a bundle that others lack: {error:#}", source.address);
+                    format!("{} may hold a bundle that others lack: {error:#}", source.address);
                 return Err(ChangeError::Unavailable(message));
             }
         }

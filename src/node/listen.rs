@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 
 use super::args::Address;
 use crate::cli::Invalid;
-use crate::security::Gate;
+use crate::security::{Gate, tune};
 
 pub struct Listener {
     socket: TcpListener,
@@ -51,7 +51,7 @@ impl Listener {
         if let Some(gate) = gate {
             return drop(gate.serve(self.socket, routes, closing).await);
         }
-        let socket = self.socket.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let socket = self.socket.tap_io(|connection| drop(tune(connection)));
         // axum waits out a failure to accept, and never returns one.
         let _ = axum::serve(socket, routes).with_graceful_shutdown(closing).await;
     }

@@ -34,9 +34,10 @@ use storm_scheduler::BlobId;
 use storm_scheduler::stats::StatsStore;
 use storm_topology::assignment::NodeId;
 use storm_topology::spec::TopologySpec;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 pub use args::{Args, DEFAULT_DATA_DIR};
+pub use folder::{RESERVED_BYTES, free_bytes};
 use peers::Peer;
 pub use rpc::PEER_PREFIX;
 pub use start::run;
@@ -59,6 +60,8 @@ struct Node {
     pledge: enter::Pledge,
     /// Whether the leader has said, since this process started, that the node has its seat.
     seated: AtomicBool,
+    /// Whether it has since tried to fetch every bundle that it should keep.
+    stocked: AtomicBool,
     /// When a node of another cluster last took this one for a member that it has lost.
     claimed: Mutex<Option<(Instant, u64)>>,
     leadership: lead::Leadership,
@@ -71,6 +74,8 @@ struct Node {
     supervisor: Supervisor,
     /// The epoch of the last state that the supervisor was given.
     supervised: AtomicU64,
+    /// The leader's last word on this node's workers, given while its appends did not arrive.
+    placements: watch::Sender<rpc::Placements>,
     stats: Mutex<StatsStore>,
 }
 

@@ -154,6 +154,10 @@ async fn call(
             check(&beat.info.address)?;
             Json(node.hear(beat).await?).into_response()
         }
+        Call::Placements => {
+            caller.member()?;
+            Json(node.placements_of(caller.node)).into_response()
+        }
         Call::Holds { blob } => {
             caller.member()?;
             Json(block_in_place(|| node.blobs.holds(blob))).into_response()

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 use storm_scheduler::{BlobId, Heartbeat, NodeInfo};
-use storm_topology::assignment::NodeId;
+use storm_topology::assignment::{Epoch, NodeId};
 use storm_web::Question;
 
 /// Starts every route that is for nodes alone.
@@ -33,6 +33,8 @@ pub enum Call {
     Pledge,
     /// To the leader, which answers with a [`Standing`].
     Beat(Beat),
+    /// From a node that the leader's appends do not reach. Answered with its [`Placements`].
+    Placements,
     /// Answered with whether the node has a sound copy.
     Holds { blob: BlobId },
     /// Answered with null once the blob is on the node's disk.
@@ -48,6 +50,13 @@ pub struct Beat {
     pub info: NodeInfo,
     /// Whether the leader's appends reach it. If not, it would never learn of an assignment.
     pub following: bool,
+}
+
+/// The workers that one node has a place for. Any other of its workers up to `as_of` is stale.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placements {
+    pub as_of: Epoch,
+    pub epochs: Vec<Epoch>,
 }
 
 /// The body of every answer whose status is not 200.
@@ -98,6 +107,11 @@ mod tests {
         golden(Call::Hello { address: "a:1".into() }, json!({"call": "hello", "address": "a:1"}));
         golden(Call::Identify, json!({"call": "identify"}));
         golden(Call::Pledge, json!({"call": "pledge"}));
+        golden(Call::Placements, json!({"call": "placements"}));
+        golden(
+            Placements { as_of: Epoch(9), epochs: vec![Epoch(4)] },
+            json!({"as_of": 9, "epochs": [4]}),
+        );
         golden(Call::Holds { blob }, json!({"call": "holds", "blob": bytes}));
         golden(Call::Store { blob }, json!({"call": "store", "blob": bytes}));
         golden(

@@ -152,6 +152,7 @@ impl Node {
             state: Default::default(),
             pledge: Default::default(),
             seated: Default::default(),
+            stocked: Default::default(),
             claimed: Default::default(),
             leadership: Default::default(),
             blobs,
@@ -159,6 +160,7 @@ impl Node {
             specs: Default::default(),
             submits: Semaphore::new(submit::MAX_AT_ONCE),
             supervised: Default::default(),
+            placements: Default::default(),
             stats: Default::default(),
         });
         let _ = cell.set(Arc::downgrade(&node));

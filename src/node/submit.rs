@@ -68,6 +68,12 @@ impl Node {
         let copied = self.store_on_majority(blob).await;
         copied.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
         let topology_id = self.change(action).await?.topology_id.unwrap_or_default();
+        // A commit that waited out elections may have outlasted the grace of the unnamed copies.
+        self.store_on_majority(blob).await.map_err(|error| {
+            ApiError::unavailable(format!(
+                "{topology_id} was submitted, but its bundle may be on too few nodes: {error:#}"
+            ))
+        })?;
         Ok(Submitted { topology_id, name, warnings })
     }
 

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use storm_raft::Raft;
 use storm_scheduler::{ClusterState, Heartbeat, stats};
-use storm_topology::assignment::Epoch;
+use storm_topology::assignment::{Epoch, NodeId};
 use storm_web::{Answer, ApiError, LogText, Question};
 
 use super::Node;
+use super::rpc::Placements;
 use crate::supervisor::{self, LogFile, LogStart, Phase, WorkerStatus};
 
-/// A restarted node that finds no quorum for this long acts on the state that it had stored.
+/// A restarted node that finds no quorum for this long acts on the state that it had stored, less
+/// the workers that a leader has said are stale.
 const ALONE_AFTER: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(50);
 
@@ -28,16 +30,33 @@ impl Node {
         }
         let cluster = format!("{:016x}", raft.cluster_id());
         let (mut states, mut given) = (self.state.watch(), None);
+        let mut placements = self.placements.subscribe();
         loop {
             let state = states.borrow_and_update().clone();
-            if given.replace(state.epoch()) != Some(state.epoch()) {
-                self.supervisor.set_wanted(&cluster, wanted(&state));
+            let placed = placements.borrow_and_update().clone();
+            let epochs = (state.epoch(), placed.as_of);
+            if given.replace(epochs) != Some(epochs) {
+                let mut topologies = wanted(&state);
+                fence(&mut topologies, self.id, &placed);
+                let up = state.nodes().filter(|node| node.is_up()).map(|node| node.id);
+                self.supervisor.set_wanted(&cluster, topologies, up.collect());
                 self.supervised.store(state.epoch().0, Ordering::Release);
                 let named = state.referenced_blobs();
                 self.specs.retain(|blob, _| named.contains(blob));
             }
-            states.changed().await.expect("the node holds the sender");
+            let changed = tokio::select! {
+                changed = states.changed() => changed,
+                changed = placements.changed() => changed,
+            };
+            changed.expect("the node holds the senders");
         }
+    }
+
+    pub fn placements_of(&self, node: NodeId) -> Placements {
+        let state = self.state.get();
+        let placed = state.topologies().flat_map(storm_scheduler::Topology::placed);
+        let epochs = placed.filter(|(_, slot, _)| slot.node == node).map(|(_, _, epoch)| epoch);
+        Placements { as_of: state.epoch(), epochs: epochs.collect() }
     }
 
     pub fn heartbeat(&self) -> Heartbeat {
@@ -94,6 +113,17 @@ fn wanted(state: &ClusterState) -> Vec<supervisor::Topology> {
         orders: state.orders(topology),
     };
     state.wanted().map(describe).collect()
+}
+
+/// Takes away the places on `node` that have ended since its own state was current.
+fn fence(topologies: &mut [supervisor::Topology], node: NodeId, placed: &Placements) {
+    for worker in topologies.iter_mut().flat_map(|it| &mut it.orders.assignment.workers) {
+        worker.place.take_if(|place| {
+            place.node == node
+                && place.epoch <= placed.as_of
+                && !placed.epochs.contains(&place.epoch)
+        });
+    }
 }
 
 fn status(worker: WorkerStatus) -> stats::WorkerStatus {

@@ -16,6 +16,7 @@ use axum::Router;
 use axum::extract::connect_info::Connected;
 use axum::serve::{IncomingStream, Listener};
 use parking_lot::Mutex;
+use rustix::net::sockopt;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -32,6 +33,8 @@ use super::token::{Access, ClusterToken};
 const STRANGER_TIME: Duration = Duration::from_secs(10);
 /// Past this the oldest is hung up on, so that idle strangers cannot keep a true caller out.
 const MAX_STRANGERS: usize = 256;
+const PROBE_AFTER: Duration = Duration::from_secs(60);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// The first byte of a TLS connection, with which no HTTP request starts.
 const TLS_HANDSHAKE: u8 = 22;
 
@@ -92,7 +95,7 @@ impl Gate {
     }
 
     async fn open(self, socket: TcpStream, leash: Arc<Leash>) -> io::Result<Arrival> {
-        socket.set_nodelay(true)?;
+        tune(&socket)?;
         let mut first = [0];
         socket.peek(&mut first).await?;
         if first != [TLS_HANDSHAKE] {
@@ -113,6 +116,14 @@ impl Gate {
         }
         Ok((Box::new(stream), visitor))
     }
+}
+
+/// Readies an accepted connection. Without probes, one whose caller's host died would stay open.
+pub fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, PROBE_AFTER)?;
+    Ok(sockopt::set_tcp_keepintvl(socket, PROBE_INTERVAL)?)
 }
 
 fn plain_channel(from: SocketAddr, to: SocketAddr) -> Channel {
@@ -217,6 +228,15 @@ pub(super) fn https(certificate: &Path, key: &Path) -> Result<ServerConfig, Stri
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_accepted_connection_is_probed_when_silent() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _caller = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (socket, _) = listener.accept().await.unwrap();
+        tune(&socket).unwrap();
+        assert!(sockopt::socket_keepalive(&socket).unwrap());
+    }
 
     #[test]
     fn plain_text_is_private_only_while_it_stays_on_the_host() {

@@ -5,14 +5,16 @@ mod dial;
 mod gate;
 mod private;
 mod token;
+mod withheld;
 
 use std::path::PathBuf;
 
 pub use access::{READ_ONLY, require_token};
 pub use dial::{Dialer, mismatch};
-pub use gate::Gate;
+pub use gate::{Gate, tune};
 pub use private::make_private;
 pub use token::{ClusterToken, Token};
+pub use withheld::{drop_daemon_secrets, inherited_keys, names_secret, withhold_keys};
 
 use crate::cli::Invalid;
 

@@ -91,7 +91,7 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
         leftovers.kill_all();
         files::remove_folder(&target)?;
         std::fs::create_dir_all(target.parent().unwrap_or(&target))?;
-        anyhow::Ok((bundle::unpack(&archive, &target)?, turn))
+        anyhow::Ok((bundle::unpack(&archive, &target, crate::node::RESERVED_BYTES)?, turn))
     });
     let (manifest, mut turn) = unpacking.await??;
     manifest.check_platform(&bundle::host_platform())?;

@@ -10,6 +10,7 @@ use storm_topology::secrets::{DIR_ENV, Redactor, Secrets};
 use storm_topology::spec::TopologySpec;
 
 use super::Shared;
+use crate::security::withhold_keys;
 
 /// Fails unless the node has every secret that the process will read, and gives what hides them.
 /// A worker would notice a missing one too, but only the node can tell that one is its token.
@@ -20,8 +21,9 @@ pub fn set(
     is_here: &dyn Fn(&str) -> bool,
 ) -> anyhow::Result<Redactor> {
     let holds_token = |text: &[u8]| shared.token.as_ref().is_some_and(|token| token.is_in(text));
+    withhold_keys(command).env_remove(DESCRIBE_ENV).env_remove(LAUNCH_ENV);
     for (name, value) in std::env::vars_os() {
-        if name.to_str().is_some_and(is_for_the_node_alone) || holds_token(value.as_bytes()) {
+        if holds_token(value.as_bytes()) {
             command.env_remove(name);
         }
     }
@@ -33,9 +35,4 @@ pub fn set(
         bail!("secret {} holds the cluster's token, which no topology may have", quote(name));
     }
     Ok(secrets.redactor())
-}
-
-fn is_for_the_node_alone(name: &str) -> bool {
-    let is_key = name.starts_with("STORM_") && (name.contains("TOKEN") || name.contains("_TLS_"));
-    (is_key && !name.starts_with("STORM_SECRET_")) || name == DESCRIBE_ENV || name == LAUNCH_ENV
 }

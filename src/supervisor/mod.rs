@@ -183,9 +183,9 @@ impl Supervisor {
 
     /// Takes every topology of the cluster. The workers of one that is absent are drained, so the
     /// state must be no older than what this node last acted on.
-    pub fn set_wanted(&self, cluster_id: &str, topologies: Vec<Topology>) {
+    pub fn set_wanted(&self, cluster_id: &str, topologies: Vec<Topology>, up: BTreeSet<NodeId>) {
         let topologies = topologies.into_iter().map(Arc::new).collect();
-        let new = Wanted::Cluster { id: cluster_id.into(), topologies };
+        let new = Wanted::Cluster { id: cluster_id.into(), topologies, up };
         self.wanted.send_if_modified(|wanted| {
             let is_change = !wanted.is_ending() && *wanted != new;
             if is_change {

@@ -1,8 +1,9 @@
 //! Compares what the cluster wants with what a slot holds. Pure.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::{Assignment, Epoch, NodeId};
 use storm_topology::protocol::Orders;
 
 use super::Topology;
@@ -14,6 +15,8 @@ pub enum Wanted {
     Cluster {
         id: String,
         topologies: Vec<Arc<Topology>>,
+        /// The nodes that are not lost.
+        up: BTreeSet<NodeId>,
     },
     /// The node is stopping for good.
     Nothing,
@@ -51,7 +54,7 @@ impl Wanted {
 
     /// The worker that belongs in a slot.
     pub fn in_slot(&self, node: NodeId, port: u16) -> Option<(Placement, Arc<Topology>)> {
-        let Wanted::Cluster { id, topologies } = self else { return None };
+        let Wanted::Cluster { id, topologies, .. } = self else { return None };
         topologies.iter().find_map(|topology| {
             let assignment = &topology.orders.assignment;
             let (worker, place) = (0..).zip(&assignment.workers).find_map(|(index, worker)| {
@@ -75,7 +78,7 @@ impl Wanted {
             Wanted::Unknown => return Fate::Keep(None),
             Wanted::Nothing => return Fate::Stop,
             Wanted::Leave => return Fate::Leave,
-            Wanted::Cluster { id, topologies } => (id, topologies),
+            Wanted::Cluster { id, topologies, .. } => (id, topologies),
         };
         if let Some((placement, topology)) = self.in_slot(node, port)
             && placement == *running
@@ -88,11 +91,20 @@ impl Wanted {
         });
         if others_run_on || *id != running.cluster_id { Fate::Stop } else { Fate::Drain }
     }
+
+    /// Whether a drain among the workers of `old` would only keep their successors waiting, since
+    /// one of them is lost and will send no end markers.
+    pub fn is_drain_futile(&self, topology_id: &str, old: &Assignment) -> bool {
+        let Wanted::Cluster { topologies, up, .. } = self else { return false };
+        let mut places = old.workers.iter().map(|worker| worker.place.as_ref());
+        topologies.iter().any(|topology| topology.id == topology_id)
+            && places.any(|place| place.is_none_or(|place| !up.contains(&place.node)))
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use storm_topology::assignment::{Assignment, Place, WorkerAssignment};
+    use storm_topology::assignment::{Place, WorkerAssignment};
     use storm_topology::layout::Layout;
 
     use super::*;
@@ -121,7 +133,8 @@ mod tests {
             layout: Layout::new(&Default::default()),
             orders: Orders { assignment, ..Orders::default() },
         };
-        Wanted::Cluster { id: "c".into(), topologies: vec![Arc::new(topology)] }
+        let up = [HERE, NodeId(2)].into();
+        Wanted::Cluster { id: "c".into(), topologies: vec![Arc::new(topology)], up }
     }
 
     fn fate(wanted: Wanted) -> Fate {
@@ -150,7 +163,20 @@ mod tests {
         for place in [None, Some((3, PORT, 3)), Some((1, PORT + 1, 3)), Some((1, PORT, 4))] {
             assert_eq!(fate(cluster("t", 1, &[Some((2, PORT, 1)), place])), Fate::Stop);
         }
-        assert_eq!(fate(Wanted::Cluster { id: "new".into(), topologies: Vec::new() }), Fate::Stop);
+        let new = Wanted::Cluster { id: "new".into(), topologies: Vec::new(), up: [HERE].into() };
+        assert_eq!(fate(new), Fate::Stop);
+    }
+
+    #[test]
+    fn a_new_generation_does_not_wait_for_a_drain_that_lacks_a_worker() {
+        let is_futile = |id, peer| {
+            let (_, old) =
+                cluster("t", 1, &[peer, Some((1, PORT, 2))]).in_slot(HERE, PORT).unwrap();
+            cluster(id, 2, &[Some((1, PORT, 3))]).is_drain_futile("t", &old.orders.assignment)
+        };
+        assert!(is_futile("t", Some((3, PORT, 1))) && is_futile("t", None));
+        assert!(!is_futile("t", Some((2, PORT, 1))));
+        assert!(!is_futile("other", Some((3, PORT, 1))));
     }
 
     #[test]

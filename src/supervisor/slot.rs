@@ -189,8 +189,7 @@ impl Slot {
         let verdict = loop {
             tokio::select! {
                 changed = self.wanted.changed() => {
-                    let (node, port) = (self.shared.node, self.claim.port);
-                    let fate = self.wanted.borrow_and_update().fate(node, port, &worker.placement);
+                    let fate = self.fate_of(&worker);
                     match changed.map_or(Fate::Leave, |()| fate) {
                         Fate::Leave => return Outcome::Left,
                         Fate::Keep(orders) => orders.into_iter().for_each(|it| worker.order(it)),
@@ -223,6 +222,15 @@ impl Slot {
             }
         };
         self.bury(worker, verdict, stop.is_some()).await
+    }
+
+    fn fate_of(&mut self, worker: &Worker) -> Fate {
+        let (wanted, placement) = (self.wanted.borrow_and_update(), &worker.placement);
+        let peers = &worker.launch.orders.assignment;
+        match wanted.fate(self.shared.node, self.claim.port, placement) {
+            Fate::Drain if wanted.is_drain_futile(&placement.topology_id, peers) => Fate::Stop,
+            fate => fate,
+        }
     }
 
     /// A later order can only bring the deadline forward.

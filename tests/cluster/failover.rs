@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -93,6 +94,91 @@ fn a_leader_that_can_call_but_not_be_called_is_the_only_node_lost() {
 
     let _link = relay(&front, &cluster.nodes[0].address);
     wait_until("it is back", || events(other, "node_back") == 1);
+}
+
+#[test]
+fn a_node_that_cannot_be_called_stops_its_moved_worker_and_does_not_start_it_again() {
+    let (mut cluster, front) = (Cluster::start(2), free_address());
+    cluster.add_node(&["--advertise", &front]);
+    let deaf = &cluster.nodes[2];
+    let link = relay(&front, &deaf.address);
+    deaf.start();
+    submit_copy(&cluster, "job", 3, &[]);
+    expect_copy(&cluster, "job");
+    let stale = wait_for("it has a worker", || deaf.workers().pop());
+    drop(link);
+    wait_until("the worker has moved", || workers_on(&others(&cluster, deaf)).len() == 3);
+    wait_until("the old one has stopped", || !stale.is_alive());
+
+    deaf.kill_host();
+    deaf.spawn();
+    holds_for(Duration::from_secs(14), "it starts no worker", || deaf.workers().is_empty());
+}
+
+#[test]
+fn with_no_free_slot_the_survivors_do_not_drain_towards_a_lost_host() {
+    let mut cluster = Cluster::empty();
+    (0..3).for_each(|_| cluster.add_node(&["--slots", "1"]).start());
+    cluster.submit_fixture("steady", &["-c", "topology.workers=3"]);
+    let before = cluster.wait_for_workers(3);
+    cluster.wait_for_flow();
+    cluster.nodes[2].kill_host();
+    wait_until("the old workers are gone", || !before.iter().any(Process::is_alive));
+    cluster.wait_for_workers(2);
+    cluster.wait_for_flow();
+    cluster.assert_nothing_is_lost();
+    for log in cluster.nodes[..2].iter().map(Node::log) {
+        assert!(log.contains("drain=false") && !log.contains("drain=true"), "{log}");
+    }
+}
+
+#[test]
+fn a_new_voter_has_every_bundle_once_it_is_ready() {
+    let mut cluster = Cluster::start(2);
+    (0..5).for_each(|n| submit_copy(&cluster, &format!("job{n}"), 1, &["--inactive"]));
+    cluster.add_node(&["--slots", "0"]).start();
+    assert_eq!(bundles(&cluster.nodes[2]).len(), 5);
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_disk_is_named_as_the_cause_and_loses_nothing_confirmed() {
+    const INSIDE: &str = "HAS_OWN_MOUNTS";
+    let run = |command: &mut Command| assert!(command.status().unwrap().success());
+    if std::env::var_os(INSIDE).is_none() {
+        let name = "failover::a_full_disk_is_named_as_the_cause_and_loses_nothing_confirmed";
+        let mut again = Command::new("unshare");
+        again.arg("--mount").arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
+        let output = again.args(["--ignored", "--exact", name]).output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        return assert!(text.contains("ok. 1 passed"), "{text}{}", output.stderr.escape_ascii());
+    }
+    let mut cluster = Cluster::empty();
+    let disk = cluster.add_node(&["--slots", "0"]).data_dir.clone();
+    std::fs::create_dir(&disk).unwrap();
+    run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=96m,mode=700", "tmpfs"]).arg(&disk));
+    let (node, ballast) = (&cluster.nodes[0], disk.join("ballast"));
+    node.start();
+    assert_eq!(post_idle(node, "kept").0, 200);
+
+    std::fs::write(&ballast, vec![1; 48 << 20]).unwrap();
+    assert_eq!(post_idle(node, "refused").0, 507);
+    std::fs::write(&ballast, vec![1; 96 << 20]).unwrap_err();
+    let status = wait_for("the node exits", || {
+        for verb in ["activate", "deactivate"] {
+            let path = format!("/api/v1/topology/kept/{verb}");
+            let _ = node.request(reqwest::Method::POST, &path).send();
+        }
+        node.reap()
+    });
+    assert!(status.code() == Some(1) && node.log().contains("is full"), "{}", node.log());
+    cluster.cli(["--listen", "127.0.0.1:0", "--data-dir", "node0"]).fails(1, "is full");
+
+    std::fs::remove_file(&ballast).unwrap();
+    node.start();
+    assert_eq!(names(node), ["kept".into()].into());
+    node.kill_host();
+    run(Command::new("umount").arg("--lazy").arg(&disk));
 }
 
 #[test]

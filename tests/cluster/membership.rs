@@ -253,11 +253,14 @@ fn storm_yaml_sets_up_a_node_and_lies_under_a_topologys_config() {
     let mut cluster = Cluster::empty();
     cluster.write(
         "storm.yaml",
-        "nimbus.seeds: [localhost]\ntopology.message.timeout.secs: 7\ntopology.workers: 2\n",
+        "nimbus.seeds: [localhost]\ntopology.message.timeout.secs: 7\ntopology.workers: 2\n\
+         ui.https.keystore.password: hunter2\napi.token.url: here\n",
     );
     cluster.add_node(&["--config", "storm.yaml"]).start();
     submit_copy(&cluster, "job", 1, &[]);
     let page = cluster.topology("job");
     assert_eq!(page["msgTimeout"], 7);
+    assert_eq!(page["configuration"]["api.token.url"], "here");
+    assert!(!page.to_string().contains("hunter2"));
     assert_eq!(page["configuration"]["topology.workers"], 1);
 }
