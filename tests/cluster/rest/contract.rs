@@ -153,6 +153,7 @@ fn replies_have_storms_fields_with_storms_types() {
         items(&node.get("topology/job")["errors"]).len() == 3
     });
 
+    assert_eq!(node.get("cluster/configuration")["topology.workers"], 1);
     assert_eq!(
         node.get("cluster/configuration")["supervisor.slots.ports"].as_array().unwrap().len(),
         4
@@ -222,6 +223,7 @@ fn every_node_gives_the_same_exact_counts_in_every_window() {
     for (node, window) in cluster.nodes.iter().cycle().zip(["600", "10800", "86400", ":all-time"]) {
         let page = node.get(&format!("topology/job?window={window}"));
         assert_eq!((&page["window"], &page["incomplete"]), (&json!(window), &json!([])));
+        assert_eq!(page["configuration"]["topology.debug"], false);
         assert_eq!(page["configuration"]["my.key"], json!([1, "two"]));
         let totals = row(&page["topologyStats"], "window", window);
         assert_eq!((&totals["acked"], &totals["failed"]), (&json!(LINES), &json!(0)));

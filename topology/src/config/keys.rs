@@ -53,6 +53,7 @@ const KEYS: &[(&str, Type, Scope)] = &[
 ];
 
 const JVM: &str = "it tunes the JVM";
+const JAVA: &str = "it names Java classes";
 const QUEUES: &str = "queues and batches size themselves";
 const SCHEDULER: &str = "placement goes by slots and labels";
 
@@ -85,6 +86,22 @@ const IGNORED: &[(&str, &str)] = &[
     ("topology.max.error.report.per.interval", "each component keeps its latest errors"),
     ("topology.error.throttle.interval.secs", "each component keeps its latest errors"),
     ("topology.bolts.*", "it configures Storm's windowed bolts"),
+    ("topology.state.*", "it configures Storm's stateful bolts"),
+    ("topology.auto-credentials", JAVA),
+    ("topology.tuple.serializer", JAVA),
+    ("topology.multilang.log.handler", JAVA),
+    ("topology.isolate.machines", SCHEDULER),
+    ("topology.builtin.metrics.bucket.size.secs", "metrics are read over REST"),
+    ("topology.batch.flush.interval.millis", QUEUES),
+    ("topology.executor.overflow.limit", QUEUES),
+    ("topology.worker.shared.thread.pool.size", JVM),
+];
+
+/// Keys with no effect whose job a topology may depend on, with the reason and what to do.
+const MISSED: &[(&str, &str, &str)] = &[
+    ("topology.blobstore.map", "there is no blob store", "put the files in `resources/`"),
+    ("topology.auto.task.hooks", JAVA, "move the hooks' work into the components"),
+    ("topology.users", "there are no user accounts", "limit access with the cluster's token"),
 ];
 
 fn known(key: &str) -> Option<(Type, Scope)> {
@@ -103,7 +120,9 @@ pub fn applies_to_component(key: &str) -> bool {
 
 /// Why `key`, one of Storm's, has no effect here.
 pub fn why_ignored(key: &str) -> Option<&'static str> {
-    IGNORED.iter().find(|(pattern, _)| matches(pattern, key)).map(|(_, reason)| *reason)
+    let missed = MISSED.iter().map(|&(name, reason, _)| (name, reason));
+    let mut all = IGNORED.iter().copied().chain(missed);
+    all.find(|(pattern, _)| matches(pattern, key)).map(|(_, reason)| reason)
 }
 
 fn matches(pattern: &str, key: &str) -> bool {
@@ -172,7 +191,10 @@ pub(crate) fn check(config: &Config, path: &Path, owner: Option<&str>, problems:
             }
         } else if let Some(reason) = why_ignored(key) {
             let cause = format!("{name} is ignored: {reason}");
-            problems.push(Problem::note(path, cause, "components still see it; it can be removed"));
+            problems.push(match MISSED.iter().find(|(name, ..)| name == key) {
+                Some((.., advice)) => Problem::warning(path, cause, *advice),
+                None => Problem::note(path, cause, "components still see it; it can be removed"),
+            });
         } else if let Some(near) = near_miss(key, value) {
             let cause = format!("{name} means nothing to storm-node, and only components see it");
             problems.push(Problem::warning(path, cause, format!("did you mean {}?", quote(near))));

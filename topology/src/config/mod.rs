@@ -2,11 +2,13 @@
 //!
 //! Reading never fails: validation has refused a wrongly typed key before any of this runs.
 
+mod defaults;
 pub(crate) mod keys;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use defaults::*;
 pub use keys::{applies_to_component, normalize, parse_override};
 use serde_json::Value;
 
@@ -95,7 +97,7 @@ impl Settings {
             tick: positive(TICK_FREQ_SECS).map(secs),
             debug: flag(DEBUG).unwrap_or(false),
             load_aware: !flag(DISABLE_LOADAWARE).unwrap_or(false),
-            max_retries: number(MAX_RETRIES).unwrap_or(10),
+            max_retries: number(MAX_RETRIES).unwrap_or(DEFAULT_MAX_RETRIES),
             key_groups: positive(KEY_GROUPS).unwrap_or(1024),
             flush_interval: Duration::from_micros(
                 number(FLUSH_INTERVAL_MICROS).unwrap_or(500).into(),

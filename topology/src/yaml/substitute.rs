@@ -69,7 +69,9 @@ impl Substitutions {
                 self.environment.as_ref().ok_or("give `-e` to read the environment")?;
             return Ok(environment.get(name).ok_or("set that environment variable")?.clone());
         }
-        let properties = self.properties.as_ref().ok_or(None)?;
+        // A name such as `HOME` is for a shell to fill in.
+        let advice = key.contains(char::is_lowercase).then_some("give `-f FILE` to fill it in");
+        let properties = self.properties.as_ref().ok_or(advice)?;
         let element = || {
             let (list, index) = key.strip_suffix(']')?.rsplit_once('[')?;
             let Body::List(items) = tree::parse(properties.get(list)?, 0).ok()?.body else {

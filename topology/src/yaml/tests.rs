@@ -238,6 +238,28 @@ fn placeholders_are_filled_in_but_never_a_secret() {
 }
 
 #[test]
+fn a_forgotten_properties_file_is_warned_of() {
+    let yaml = BASE.replace("topology.workers: 2", "a: '${db.url} ${HOME} ${secret:key}'");
+    let report = load_files(&[("t.yaml", &yaml)], Options::default()).unwrap().report;
+    let found: Vec<_> = report.iter().map(|it| (&*it.cause, &*it.suggestion)).collect();
+    assert_eq!(found, [("`${db.url}` was not filled in", "give `-f FILE` to fill it in")]);
+}
+
+#[test]
+fn an_ignored_key_is_a_warning_if_the_topology_may_depend_on_it() {
+    for (key, severity) in [
+        ("topology.blobstore.map", Severity::Warning),
+        ("topology.auto.task.hooks", Severity::Warning),
+        ("topology.users", Severity::Warning),
+        ("topology.state.provider", Severity::Note),
+        ("topology.batch.flush.interval.millis", Severity::Note),
+    ] {
+        let report = post(BASE.replace("topology.workers", key)).unwrap().report;
+        assert_eq!(Vec::from_iter(report.iter().map(|it| it.severity)), [severity], "{key}");
+    }
+}
+
+#[test]
 fn config_has_storms_precedence() {
     let layer =
         |keys: &str, value: &str| keys.chars().map(|key| (key.into(), json!(value))).collect();

@@ -356,7 +356,7 @@ impl<'a> Merged<'a> {
         all.insert(config::NAME.into(), definition.name.clone().into());
         all.insert(config::WORKERS.into(), definition.workers.into());
         all.insert(config::MESSAGE_TIMEOUT_SECS.into(), definition.message_timeout_secs.into());
-        all
+        config::with_defaults(all)
     }
 
     fn events(&self) -> Vec<api::Event> {

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use storm_scheduler::Action;
 use storm_topology::assignment::NodeId;
-use storm_topology::config::Config;
+use storm_topology::config::{Config, with_defaults};
 use utoipa::IntoParams;
 
 use super::{Node, Reply};
@@ -41,7 +41,7 @@ pub async fn readyz(State(backend): Node) -> Reply<api::Health> {
 /// The answering node's settings, under Storm's keys
 #[utoipa::path(get, path = "/api/v1/cluster/configuration", responses((status = OK, body = Object)))]
 pub async fn cluster_configuration(State(backend): Node) -> Json<Config> {
-    Json(backend.config())
+    Json(with_defaults(backend.config()))
 }
 
 /// Counts of nodes, slots, topologies and tasks

@@ -1,0 +1,60 @@
+//! The values in force for keys that nobody set, for components and scripts that read the config.
+
+use serde_json::json;
+
+use super::*;
+
+pub const DEFAULT_MAX_RETRIES: u32 = 10;
+/// A few milliseconds of work for the fastest children. More would only lengthen the queue before
+/// one that suddenly slows down.
+pub const DEFAULT_SHELLBOLT_MAX_PENDING: u32 = 512;
+pub const DEFAULT_SUBPROCESS_TIMEOUT_SECS: u64 = 30;
+pub const DEFAULT_START_TIMEOUT_SECS: u64 = 120;
+
+/// Fills in each key that is absent or null. As in Storm, one with no default is there as null.
+///
+/// The result is for showing. It no longer tells which keys were set, so it is never stored.
+pub fn with_defaults(mut config: Config) -> Config {
+    let settings = Settings::read(&Config::new());
+    let silence = config.get(SUPERVISOR_WORKER_TIMEOUT_SECS).and_then(Value::as_u64);
+    let defaults = [
+        (WORKERS, json!(settings.workers)),
+        (ACKER_EXECUTORS, Value::Null),
+        (TASKS, Value::Null),
+        (MAX_TASK_PARALLELISM, Value::Null),
+        (MAX_SPOUT_PENDING, json!(settings.max_spout_pending)),
+        (MESSAGE_TIMEOUT_SECS, json!(settings.message_timeout.as_secs())),
+        (ENABLE_MESSAGE_TIMEOUTS, json!(settings.timeouts_enabled)),
+        (TICK_FREQ_SECS, Value::Null),
+        (DEBUG, json!(settings.debug)),
+        (DISABLE_LOADAWARE, json!(!settings.load_aware)),
+        (MAX_RETRIES, json!(settings.max_retries)),
+        (KEY_GROUPS, json!(settings.key_groups)),
+        (FLUSH_INTERVAL_MICROS, json!(settings.flush_interval.as_micros() as u64)),
+        (EXECUTOR_HANG_SECS, json!(settings.executor_hang.unwrap_or_default().as_secs())),
+        (ENVIRONMENT, Value::Null),
+        (SUBPROCESS_TIMEOUT_SECS, json!(silence.unwrap_or(DEFAULT_SUBPROCESS_TIMEOUT_SECS))),
+        (WORKER_START_TIMEOUT_SECS, json!(DEFAULT_START_TIMEOUT_SECS)),
+        (SHELLBOLT_MAX_PENDING, json!(DEFAULT_SHELLBOLT_MAX_PENDING)),
+    ];
+    for (key, default) in defaults {
+        let value = config.entry(key.into()).or_default();
+        if value.is_null() {
+            *value = default;
+        }
+    }
+    config
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_fill_gaps_and_change_no_setting() {
+        let given = Config::from([(WORKERS.into(), json!(3)), (DEBUG.into(), Value::Null)]);
+        let shown = with_defaults(given.clone());
+        assert_eq!(Settings::read(&shown), Settings::read(&given));
+        assert_eq!(json!([shown[WORKERS], shown[DEBUG], shown[TASKS]]), json!([3, false, null]));
+    }
+}
