@@ -132,6 +132,27 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
     }
 }
 
+/// The scripts and inputs that `run` finds in `folder`, beside a topology file that has no resources
+/// folder. A cluster would not get them.
+pub fn left_behind(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
+    let found = kinds(spec).filter_map(|(component, kind, path)| {
+        let mut files = match &kind {
+            Kind::Shell(shell) => shell.files(),
+            // `setup` may fetch an input.
+            _ if !spec.setup.is_empty() => Vec::new(),
+            _ => kind.input_file().into_iter().map(FilePath::to_path_buf).collect(),
+        };
+        files.retain(|file| file.is_relative() && folder.join(file).is_file());
+        let (id, file) = (quote(&component.id), quote(&files.first()?.to_string_lossy()));
+        Some(Problem::warning(
+            path,
+            format!("{id} needs {file}, which is beside the topology file and is not submitted"),
+            "move it into `resources/` there, or name its folder with `--resources`",
+        ))
+    });
+    found.collect()
+}
+
 /// Warns of a relative input that will not ship. An absolute one may exist on the nodes alone,
 /// and `setup` may fetch any.
 fn check_files(spec: &TopologySpec, resources: Option<&FilePath>, problems: &mut Problems) {

@@ -28,6 +28,14 @@ impl ShellOptions {
         self.env.iter().fold(shell, |shell, (name, value)| shell.env(name, value))
     }
 
+    /// Each word of the command that may be a path, from the resources folder.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let cwd = self.cwd.clone().unwrap_or_default();
+        // A bare program name is looked up in `PATH`.
+        let is_bare = self.command.first().is_some_and(|program| !program.contains('/'));
+        self.command.iter().skip(is_bare.into()).map(|word| cwd.join(word)).collect()
+    }
+
     pub fn read(given: &Map<String, Value>) -> Result<Self, Fault> {
         let options: Self = with::read(given)?;
         let as_list = "write a list, such as `[python3, bolt.py]`";

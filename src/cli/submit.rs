@@ -25,7 +25,11 @@ pub struct Args {
 }
 
 pub fn submit(args: Args) -> anyhow::Result<()> {
-    let topology::Topology { spec, resources, program, .. } = topology::load(&args.topology)?;
+    let loaded = topology::load(&args.topology)?;
+    if let Some(problem) = loaded.left_behind(&args.topology).first() {
+        return Err(Invalid(format!("{}: {}", problem.cause, problem.suggestion)).into());
+    }
+    let topology::Topology { spec, resources, program, .. } = loaded;
     let path = program.is_some().then_some(args.topology.topology.as_path());
 
     let mut file = tempfile::tempfile().context("cannot make a temporary file")?;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use storm_topology::config;
+use storm_topology::problem::Problem;
 use storm_topology::spec::TopologySpec;
 use storm_topology::yaml::{self, Options, Report};
 
@@ -54,6 +55,14 @@ pub struct Topology {
     pub program: Option<Program>,
     /// Warnings and notes.
     pub report: Report,
+}
+
+impl Topology {
+    /// Warnings of the files that `run` finds, and `submit` would not ship.
+    pub fn left_behind(&self, args: &Args) -> Vec<Problem> {
+        let folder = args.topology.parent().filter(|_| self.resources.is_none());
+        folder.map(|folder| catalog::left_behind(&self.spec, folder)).unwrap_or_default()
+    }
 }
 
 /// Loads the topology and prints its warnings.

@@ -6,6 +6,7 @@ use serde_json::json;
 use storm_topology::config::Settings;
 use storm_topology::layout::Layout;
 use storm_topology::spec::TopologySpec;
+use storm_topology::yaml::Diagnostic;
 
 use super::{output, topology};
 
@@ -21,7 +22,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (spec, report) = match topology::examine(&args.topology)? {
-        Ok(topology) => (Some(topology.spec), topology.report),
+        Ok(topology) => {
+            let more = topology.left_behind(&args.topology).into_iter().map(Diagnostic::from);
+            (Some(topology.spec), topology.report.and(more.collect()))
+        }
         Err(report) => (None, report),
     };
     let printed = if args.json {

@@ -141,3 +141,17 @@ fn a_setup_that_fails_or_never_ends_is_the_topologys_error_and_starts_no_worker(
     cluster.cli(["kill", "fails", "absent", "slow", "endless", "-w", "0", "--block"]).succeeds();
     wait_until("no setup is left", || cluster.nodes[0].descendants().is_empty());
 }
+
+#[test]
+fn a_file_beside_the_topology_is_not_left_behind_in_silence() {
+    let cluster = Cluster::start(1);
+    let shell = "spouts: [{ id: s, kind: shell, with: { command: [sh, spout.sh] } }]";
+    for (yaml, file) in [(shell, "spout.sh"), (COPY, "input.txt")] {
+        cluster.write("job/topology.yaml", &format!("name: job\n{yaml}"));
+        cluster.write(&format!("job/{file}"), "");
+        let cause = format!("needs `{file}`, which is beside the topology file");
+        assert!(cluster.cli(["validate", "job/topology.yaml"]).stderr.contains(&cause));
+        cluster.cli(["submit", "job/topology.yaml"]).fails(2, &cause);
+    }
+    cluster.cli(["submit", "job/topology.yaml", "--resources", "job"]).succeeds();
+}
