@@ -115,6 +115,9 @@ class WordCount(Topology):
     let mut shell = Command::new("sh");
     shell.args(["-ec", steps]).env("PATH", path).current_dir(sandbox.root());
     shell.env(crate::harness::SANDBOX_ENV, sandbox.root());
+    // Installing its dependencies anew can take minutes, and the venv has them.
+    shell.env("PIP_NO_DEPS", "1").env("PIP_NO_INDEX", "1");
+    shell.env("PIP_FIND_LINKS", Path::new(VENV).with_file_name("wheels"));
     sandbox.spawn(&mut shell).finish().succeeds();
     let mut saved = numbers(&sandbox.read("saved"));
     saved.dedup();
