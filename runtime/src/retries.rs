@@ -84,6 +84,12 @@ impl<Id> Retries<Id> {
         Self::with(&context.own().settings)
     }
 
+    /// Never gives up on a record, whatever `topology.max.retries` is.
+    #[must_use]
+    pub fn without_limit(self) -> Self {
+        Self { max_retries: u32::MAX, ..self }
+    }
+
     fn with(settings: &storm_topology::config::Settings) -> Self {
         Self {
             max_retries: settings.max_retries,

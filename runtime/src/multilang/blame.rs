@@ -4,6 +4,9 @@
 //! Each input that was unsettled at a crash becomes a suspect. When it is replayed, the child is
 //! given only half as many inputs at a time. The innocent are acked and cleared; a suspect that is
 //! down to being sent alone, and is there at another crash, is to blame.
+//!
+//! An input that hangs its child has often timed out before it is blamed, so that its spout never
+//! hears of the blame. Such kills are counted here.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -15,6 +18,34 @@ thread_local! {
     /// From the hash of an input's values to its limit. It has to outlive the bolt, whose
     /// replacement runs on the same thread.
     static SUSPECTS: RefCell<HashMap<u64, usize>> = RefCell::default();
+    /// From the same hash to the number of children that hung on it.
+    static HANGS: RefCell<HashMap<u64, u32>> = RefCell::default();
+}
+
+pub(super) fn hung(hash: u64) {
+    HANGS.with_borrow_mut(|hangs| {
+        if hangs.len() > MAX_SUSPECTS {
+            hangs.clear();
+        }
+        *hangs.entry(hash).or_default() += 1;
+    });
+}
+
+/// Whether to reject an input for its hangs. The next with the same values gets one more try, in
+/// case the fault was never in them.
+pub(super) fn gives_up(hash: u64, max_retries: u32) -> bool {
+    HANGS.with_borrow_mut(|hangs| {
+        let count = hangs.get_mut(&hash).filter(|count| **count > max_retries);
+        count.map(|count| *count = max_retries).is_some()
+    })
+}
+
+pub(super) fn forget_hangs(hash: u64) {
+    HANGS.with_borrow_mut(|hangs| {
+        if !hangs.is_empty() {
+            hangs.remove(&hash);
+        }
+    });
 }
 
 /// For a suspect, how many inputs the child may have unsettled together with it, itself included.

@@ -5,7 +5,10 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use storm_topology::config::{SHELLBOLT_MAX_PENDING, TICK_FREQ_SECS};
+use storm_topology::config::{
+    DEFAULT_MAX_RETRIES, DEFAULT_SHELLBOLT_MAX_PENDING, MAX_RETRIES, SHELLBOLT_MAX_PENDING,
+    TICK_FREQ_SECS,
+};
 use storm_topology::spec::ERRORS_STREAM;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -15,12 +18,9 @@ use super::inputs::Inputs;
 use super::message::{Emission, Message};
 use super::pipes::PIPE_BYTES;
 use super::window::Window;
-use super::{Shell, json};
+use super::{Shell, blame, json};
 use crate::{Bolt, Collector, Context, Emit, Error, Result, Tuple, Value, ValueRef};
 
-/// A few milliseconds of work for the fastest children. More would only lengthen the queue before
-/// one that suddenly slows down.
-const DEFAULT_MAX_UNREAD: u32 = 512;
 /// Input pauses while this much waits for room in the pipe.
 const MAX_UNWRITTEN_BYTES: usize = 4 * PIPE_BYTES;
 /// A child flushes every message. Letting them gather for this long saves a wake-up for each.
@@ -40,6 +40,7 @@ struct Running {
     child: Child,
     window: Window,
     inputs: Inputs,
+    max_retries: u32,
     /// An emit from the child's start-up, which had to wait for a collector.
     early: Option<Message>,
     /// The number of the last input that was sent.
@@ -132,7 +133,8 @@ impl Running {
     /// Most clients send their pid before the user's own start-up, so this also waits for a first
     /// `sync`. No input is in the child while it starts, and one that cannot start fails `open`.
     fn start(shell: &Shell, context: &Context) -> Result<Self> {
-        let max_unread = context.config(SHELLBOLT_MAX_PENDING)?.unwrap_or(DEFAULT_MAX_UNREAD);
+        let max_unread =
+            context.config(SHELLBOLT_MAX_PENDING)?.unwrap_or(DEFAULT_SHELLBOLT_MAX_PENDING);
         let tick = context.config(TICK_FREQ_SECS)?.filter(|secs| *secs > 0);
         // Ids differ from child to child, and stay exact if JavaScript makes numbers of them.
         let (first, now) = (fastrand::i64(1..1 << 52), Instant::now());
@@ -140,6 +142,7 @@ impl Running {
             child: Child::start(shell, context)?,
             window: Window::new(first, max_unread.max(1), now),
             inputs: Inputs::default(),
+            max_retries: context.config(MAX_RETRIES)?.unwrap_or(DEFAULT_MAX_RETRIES),
             early: None,
             last_input: first,
             tick: tick.map(Duration::from_secs),
@@ -164,9 +167,8 @@ impl Running {
     }
 
     fn send(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let (number, text) = (self.window.next_number(), &mut self.child.pipes.outgoing);
-        self.last_input = number;
-        self.first_input.get_or_insert_with(Instant::now);
+        let (number, text) = (self.window.sent + 1, &mut self.child.pipes.outgoing);
+        let before = text.len();
         text.extend(br#"{"id":""#);
         ValueRef::Int(number).write_json(text);
         text.extend(br#"","task":"#);
@@ -180,13 +182,23 @@ impl Running {
         json::write_list(input.values(), text);
         let (values, held) = (&text[start..], out.hold());
         if held.is_tracked() {
-            self.inputs.add_tracked(number, held, xxh3_64(values));
+            let hash = xxh3_64(values);
+            if blame::gives_up(hash, self.max_retries) {
+                text.truncate(before);
+                let cause =
+                    format!("gave up after {} retries: it hangs the child", self.max_retries);
+                held.reject(input.to_owned().to_record(), cause);
+                return Ok(());
+            }
+            self.inputs.add_tracked(number, held, hash);
         } else {
             let (copy, read) = (input.to_owned(), self.window.read);
             self.inputs.add_untracked(number, held, copy, values.len(), read);
         }
         text.push(b'}');
         text.extend(END);
+        self.last_input = self.window.next_number();
+        self.first_input.get_or_insert_with(Instant::now);
         if self.window.needs_heartbeat() {
             self.send_heartbeat()?;
             self.child.write();
@@ -261,8 +273,9 @@ impl Running {
                     self.emit(&emission, out)?;
                     (asked, emitted) = (asked | emission.wants_task_ids, true);
                 }
-                Message::Ack(id) => settled |= self.settle(id, true),
-                Message::Fail(id) => settled |= self.settle(id, false),
+                Message::Ack(id) => settled |= self.settle(id, None),
+                Message::Fail(id) => settled |= self.settle(id, Some(|why| Error::retry(why))),
+                Message::Outage(id) => settled |= self.settle(id, Some(|why| Error::outage(why))),
                 Message::ResetTimeout(Some(id)) => {
                     self.inputs.reset_timeout(id);
                     settled = true;
@@ -315,21 +328,21 @@ impl Running {
         Ok(())
     }
 
-    /// Returns whether `id` was an input's.
-    fn settle(&mut self, id: Option<i64>, acked: bool) -> bool {
+    /// Returns whether `id` was an input's. With no `failure`, it is acked.
+    fn settle(&mut self, id: Option<i64>, failure: Option<fn(&str) -> Error>) -> bool {
         let Some(id) = id.filter(|id| id.unsigned_abs() <= self.window.sent as u64) else {
             self.child.warn_once("acked or failed an id that it was never sent", "it is ignored");
             return false;
         };
         self.window.settled(id.abs());
-        (self.has_settled, self.just_failed) = (true, !acked);
-        if acked {
-            self.child.last_error = None;
-            self.inputs.ack(id);
-        } else {
+        (self.has_settled, self.just_failed) = (true, failure.is_some());
+        if let Some(failure) = failure {
             // The last line of a traceback names the exception.
             let why = self.child.last_error.as_ref().and_then(|error| error.lines().last());
-            self.inputs.fail(id, Error::retry(why.unwrap_or("the child failed it")));
+            self.inputs.fail(id, failure(why.unwrap_or("the child failed it")));
+        } else {
+            self.child.last_error = None;
+            self.inputs.ack(id);
         }
         id > 0
     }
@@ -387,7 +400,8 @@ impl Running {
     /// A child that fails an input as it dies, as pystorm does, has named the cause itself.
     fn blame(&mut self, error: &Error) {
         if !self.just_failed {
-            self.inputs.blame(self.window.read + 1, error);
+            self.inputs.blame(self.window.read + 1, self.child.has_hung, error);
         }
+        self.inputs.reject_untracked();
     }
 }

@@ -8,7 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use storm_topology::config::{
-    SUBPROCESS_TIMEOUT_SECS, SUPERVISOR_WORKER_TIMEOUT_SECS, WORKER_START_TIMEOUT_SECS,
+    DEFAULT_START_TIMEOUT_SECS, DEFAULT_SUBPROCESS_TIMEOUT_SECS, SUBPROCESS_TIMEOUT_SECS,
+    SUPERVISOR_WORKER_TIMEOUT_SECS, WORKER_START_TIMEOUT_SECS,
 };
 use storm_topology::spec::DEFAULT_STREAM;
 use tempfile::TempDir;
@@ -18,7 +19,7 @@ use super::frames::{Frames, MAX_MESSAGE_BYTES};
 use super::handshake::handshake;
 use super::message::{Emission, Message};
 use super::pipes::Pipes;
-use super::process::{Process, cpu_time, log_output};
+use super::process::{Process, log_output};
 use crate::{Context, Emit, Error, Result, TaskId, Value};
 
 /// storm.js splits on exactly this.
@@ -31,8 +32,6 @@ pub(super) const TURN: Duration = Duration::from_millis(5);
 /// The step of the waits that block, at the child's start and end.
 pub(super) const STEP: Duration = Duration::from_millis(5);
 
-const DEFAULT_TIMEOUT_SECS: u64 = 30;
-const DEFAULT_START_TIMEOUT_SECS: u64 = 120;
 /// A silent child that is using the CPU gets this many timeouts.
 const BUSY_TIMEOUTS: u32 = 10;
 /// The time to exit by itself, once its stdin or stdout has closed.
@@ -52,7 +51,9 @@ pub(super) struct Child {
     speaker: u32,
     /// Whether it has got through its start-up, and so is held to the shorter timeout.
     pub started: bool,
-    timeout: Duration,
+    /// Whether it was killed for its silence.
+    pub has_hung: bool,
+    pub timeout: Duration,
     start_timeout: Duration,
     /// Its last sign of life, and whether there has been one since that was noted.
     heard_at: Instant,
@@ -70,7 +71,7 @@ impl Child {
     pub fn start(shell: &Shell, context: &Context) -> Result<Self> {
         let secs = |key| context.config::<u64>(key);
         let timeout = secs(SUBPROCESS_TIMEOUT_SECS)?.or(secs(SUPERVISOR_WORKER_TIMEOUT_SECS)?);
-        let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT_SECS);
+        let timeout = timeout.unwrap_or(DEFAULT_SUBPROCESS_TIMEOUT_SECS);
         let start_timeout = secs(WORKER_START_TIMEOUT_SECS)?.unwrap_or(DEFAULT_START_TIMEOUT_SECS);
         let resources = context.resources_dir();
         let cwd = shell.cwd.as_ref().map_or(resources.into(), |cwd| resources.join(cwd));
@@ -96,6 +97,7 @@ impl Child {
             command,
             streams: streams.map(|(name, fields)| (name.into(), fields.into())).collect(),
             started: false,
+            has_hung: false,
             timeout: Duration::from_secs(timeout),
             start_timeout: Duration::from_secs(start_timeout.max(timeout)),
             heard_at: Instant::now(),
@@ -252,16 +254,18 @@ impl Child {
         if silence < limit / 2 {
             return Ok(());
         }
-        let used = cpu_time(self.speaker).unwrap_or_default();
-        let (since, before) = *self.cpu.get_or_insert((Instant::now(), used));
+        let cpu_time = || self.process.cpu_time(self.speaker);
+        let (since, before) = *self.cpu.get_or_insert_with(|| (Instant::now(), cpu_time()));
         if silence < limit || since.elapsed() < limit / 2 {
             return Ok(());
         }
+        let used = cpu_time();
         let busy = used.saturating_sub(before) > since.elapsed() / 20;
         if busy && self.started && silence < limit * BUSY_TIMEOUTS {
             self.cpu = Some((Instant::now(), used));
             return Ok(());
         }
+        self.has_hung = true;
         let secs = silence.as_secs();
         Err(self.condemn(&format!("sent nothing for {secs} s (see `{key}`), and was killed")))
     }

@@ -3,19 +3,17 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use storm_topology::config::{MESSAGE_TIMEOUT_SECS, NAME};
+use storm_topology::config::{Config, NAME, with_defaults};
 use storm_topology::spec::ERRORS_STREAM;
 
 use crate::{Context, Grouping, Result};
 
 pub(super) fn handshake(context: &Context, pid_dir: &Path) -> Result<Value> {
-    let mut conf = json!({});
-    if let Some(timeout) = context.message_timeout() {
-        conf[MESSAGE_TIMEOUT_SECS] = timeout.as_secs().into();
-    }
+    let mut given = Config::new();
     for key in context.config_keys() {
-        conf[key] = context.config(key)?.unwrap_or_default();
+        given.insert(key.into(), context.config(key)?.unwrap_or_default());
     }
+    let mut conf = json!(with_defaults(given));
     conf[NAME] = context.topology_name().into();
     conf["storm.id"] = context.topology_id().into();
     Ok(json!({ "conf": conf, "context": describe(context), "pidDir": pid_dir.to_string_lossy() }))

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::blame;
 use crate::{Error, Held, OwnedTuple};
 
-/// Inputs that no spout tracks are kept only to report a `fail`. A child need not ack them, so
-/// past either limit the oldest that it has read count as done.
+/// Inputs that no spout tracks are kept to be rejected on a `fail` or a crash. A child need not ack
+/// them, so past either limit the oldest that it has read count as done.
 const MAX_UNTRACKED: usize = 1 << 16;
 const MAX_UNTRACKED_BYTES: usize = 32 << 20;
 
@@ -87,6 +87,7 @@ impl Inputs {
     pub fn ack(&mut self, number: i64) {
         if let Some(input) = self.take_tracked(number) {
             input.held.ack();
+            blame::forget_hangs(input.hash);
             if input.is_suspect {
                 blame::clear(input.hash);
             }
@@ -133,7 +134,7 @@ impl Inputs {
     /// Charges the child's death to the input that caused it, if that can be told. The executor
     /// fails the others at no cost to their retries. `in_hand` is what the child would have read
     /// next.
-    pub fn blame(&mut self, in_hand: i64, error: &Error) {
+    pub fn blame(&mut self, in_hand: i64, has_hung: bool, error: &Error) {
         let works_in_order = self.tracked.range(..in_hand).next().is_none();
         let culprit = if works_in_order {
             Some(in_hand)
@@ -142,8 +143,18 @@ impl Inputs {
             blame::crashed(&hashes).and_then(|at| self.tracked.keys().nth(at).copied())
         };
         if let Some(number) = culprit {
+            if has_hung && let Some(input) = self.tracked.get(&number) {
+                blame::hung(input.hash);
+            }
             self.fail(number, Error::retry(error));
         }
+    }
+
+    /// After the child's death, these copies are all that is left of them.
+    pub fn reject_untracked(&mut self) {
+        let cause = Error::retry("the child ended without acking it, and no spout can replay it");
+        std::mem::take(&mut self.untracked).into_values().for_each(|input| input.reject(&cause));
+        self.untracked_bytes = 0;
     }
 
     fn take_tracked(&mut self, number: i64) -> Option<Tracked> {

@@ -11,9 +11,11 @@ use crate::{TaskId, Value};
 pub(super) enum Message {
     Pid(i64),
     Emit(Emission),
-    /// These three name an input. `None` is an id that cannot be one of ours.
+    /// These four name an input. `None` is an id that cannot be one of ours.
     Ack(Option<i64>),
     Fail(Option<i64>),
+    /// A `fail` that is no fault of the input.
+    Outage(Option<i64>),
     ResetTimeout(Option<i64>),
     Sync,
     Done,
@@ -62,6 +64,7 @@ impl Message {
         Some(match &*command {
             b"emit" => fields.emission().map_or_else(Message::Wrong, Message::Emit),
             b"ack" => Message::Ack(fields.id.0),
+            b"fail" if fields.take("outage") == Value::Bool(true) => Message::Outage(fields.id.0),
             b"fail" => Message::Fail(fields.id.0),
             b"reset_timeout" => Message::ResetTimeout(fields.id.0),
             b"sync" => Message::Sync,

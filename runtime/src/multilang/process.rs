@@ -70,6 +70,19 @@ impl Process {
         self.child.try_wait().ok().flatten()
     }
 
+    /// The CPU time used by its process group, and by `speaker`, which may have left the group.
+    /// It is zero where there is no `/proc`.
+    pub fn cpu_time(&self, speaker: u32) -> Duration {
+        let ours = self.guard.as_ref().unwrap_or(&self.child).id();
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let times = entries.filter_map(|entry| {
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            let (group, time) = group_and_cpu_time(pid)?;
+            (group == ours || pid == speaker).then_some(time)
+        });
+        times.sum()
+    }
+
     /// Kills whatever is left of it, and returns the end of its stderr.
     pub fn kill(&mut self) -> String {
         // Either fails only if the child is gone already.
@@ -137,11 +150,13 @@ pub(super) fn log_output(pipe: &str, text: &[u8]) {
     }
 }
 
-/// The CPU time that a process and its finished children have used, where `/proc` tells it.
-pub(super) fn cpu_time(pid: u32) -> Option<Duration> {
+/// A process's group, and the CPU time that it and its finished children have used.
+fn group_and_cpu_time(pid: u32) -> Option<(u32, Duration)> {
     /// Linux shows these times in hundredths of a second, whatever its own clock.
     const TICK: Duration = Duration::from_millis(10);
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(4);
-    times.map(|ticks| Some(TICK * ticks.parse().ok()?)).sum()
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    let group = fields.nth(2)?.parse().ok()?;
+    let times = fields.skip(8).take(4).map(|ticks| Some(TICK * ticks.parse().ok()?));
+    Some((group, times.sum::<Option<Duration>>()?))
 }

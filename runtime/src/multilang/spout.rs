@@ -1,12 +1,16 @@
 //! A spout whose child is asked for tuples, and told of acks and fails, one command at a time.
 //!
-//! Replay is the child's job, as in Storm. This side adds the limit: it delays each `fail` by the
-//! usual back-off, and rejects a record that has used up its retries, telling the child `ack`.
+//! Replay is the child's job, as in Storm. This side delays each `fail` by the usual back-off.
+//! If the topology asks for a limit, it also rejects a record that has used up its retries, telling
+//! the child `ack`.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fmt;
 use std::io::Write;
 use std::time::{Duration, Instant};
+
+use storm_topology::config::MAX_RETRIES;
+use storm_topology::spec::ERRORS_STREAM;
 
 use super::Shell;
 use super::child::{Child, END, LINGER, STEP, TURN, refusal, stream_of};
@@ -74,11 +78,12 @@ impl Spout for ShellSpout {
     type Id = Pending;
 
     fn open(&mut self, context: &Context) -> Result<()> {
+        let (retries, child) = (retries(context)?, Child::start(&self.shell, context)?);
         self.running = Some(Running {
-            child: Child::start(&self.shell, context)?,
-            turns: Turns::default(),
+            turns: Turns::new(child.timeout),
+            child,
             news: VecDeque::new(),
-            retries: Retries::new(context),
+            retries,
             failed: HashMap::new(),
             unreplayed: HashSet::new(),
             done: false,
@@ -149,6 +154,19 @@ impl fmt::Debug for ShellSpout {
     }
 }
 
+/// A bolt written for Storm fails good records during an outage, and counts on their replay. So
+/// there is no limit unless the topology sets one, or takes the records that are given up on.
+fn retries(context: &Context) -> Result<Retries<Id>> {
+    let is_limited = context.config::<u32>(MAX_RETRIES)?.is_some()
+        || context.components().any(|bolt| {
+            bolt.inputs().any(|input| {
+                input.component() == context.component().id() && input.stream() == ERRORS_STREAM
+            })
+        });
+    let retries = Retries::new(context);
+    Ok(if is_limited { retries } else { retries.without_limit() })
+}
+
 impl Running {
     fn next(&mut self, out: &mut SpoutCollector<Pending>) -> Result<Next> {
         self.take_due_retries(out);
@@ -172,7 +190,7 @@ impl Running {
 
     /// Whether the child has heard all the news, and has answered.
     fn is_told(&self) -> bool {
-        self.news.is_empty() && self.turns.open.is_none()
+        self.news.is_empty() && self.turns.is_free()
     }
 
     fn take_due_retries(&mut self, out: &mut SpoutCollector<Pending>) {
@@ -226,7 +244,7 @@ impl Running {
             }
             if bytes == 0 || self.is_told() || began.elapsed() >= TURN {
                 self.child.write();
-                if self.turns.open.is_none() && !self.news.is_empty() {
+                if self.turns.is_free() && !self.news.is_empty() {
                     self.child.context.waker().wake();
                 }
                 return Ok(bytes);
@@ -242,7 +260,7 @@ impl Running {
             (Message::Done, _) => self.done = true,
             (Message::Sync, _) => {
                 self.child.started = true;
-                if self.turns.synced() == Some(Command::Next) && !self.emitted {
+                if self.turns.synced(Instant::now()) == Some(Command::Next) && !self.emitted {
                     let wait = (self.last_emit.elapsed() / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]);
                     self.idle_until = Instant::now() + wait;
                 }

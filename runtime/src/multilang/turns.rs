@@ -1,12 +1,21 @@
 //! Whose turn it is between a spout and its child. Pure; time is an argument.
 //!
 //! A child gets one command at a time, and ends each with `sync`. But storm.js answers only the
-//! commands that its user has written a method for, so each kind but `next` is given a moment the
-//! first time, and is not waited for again if no answer came.
+//! commands that its user has written a method for, so each kind but `next` is waited for a while
+//! the first time, and not again if no answer came.
+//!
+//! A `sync` names no command, so a late one passes for the end of whichever is open. It shows only
+//! when none is. A child that is sent commands unawaited is therefore left alone now and then.
 
 use std::time::{Duration, Instant};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
+/// The same for `ack` and `fail`, which may have a connection to open.
+const FIRST_SETTLE_WAIT: Duration = Duration::from_secs(10);
+/// The silence that ends a pause.
+const PAUSE: Duration = Duration::from_secs(1);
+/// The time until the first pause. It doubles with each.
+const FIRST_GAP: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Command {
@@ -23,35 +32,70 @@ impl Command {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Turns {
     /// The command that awaits its `sync`, and when it was sent.
     pub open: Option<(Command, Instant)>,
     /// For each command, whether the child answers it, if that is known.
     answers: [Option<bool>; 5],
+    settle_wait: Duration,
+    paused_until: Option<Instant>,
+    next_pause: Option<Instant>,
+    gap: Duration,
 }
 
 impl Turns {
-    /// Whether the child may be sent a command.
+    /// `timeout` is the silence for which the child is killed.
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            open: None,
+            answers: Default::default(),
+            settle_wait: FIRST_SETTLE_WAIT.min(timeout / 2),
+            paused_until: None,
+            next_pause: None,
+            gap: FIRST_GAP,
+        }
+    }
+
+    /// Ends a wait whose time is up, and says whether the child may be sent a command.
     pub fn is_ours(&mut self, now: Instant) -> bool {
         if let Some((command, sent)) = self.open
-            && command != Command::Next
             && self.answers[command as usize].is_none()
-            && now >= sent + FIRST_WAIT
+            && self.first_wait(command).is_some_and(|wait| now >= sent + wait)
         {
             (self.open, self.answers[command as usize]) = (None, Some(false));
         }
-        self.open.is_none()
+        self.paused_until.take_if(|until| now >= *until);
+        self.is_free()
+    }
+
+    /// Whether nothing is being waited for.
+    pub fn is_free(&self) -> bool {
+        self.open.is_none() && self.paused_until.is_none()
+    }
+
+    fn first_wait(&self, command: Command) -> Option<Duration> {
+        match command {
+            Command::Next => None,
+            Command::Ack | Command::Fail => Some(self.settle_wait),
+            Command::Activate | Command::Deactivate => Some(FIRST_WAIT),
+        }
     }
 
     pub fn sent(&mut self, command: Command, now: Instant) {
         self.open = (self.answers[command as usize] != Some(false)).then_some((command, now));
+        if self.open.is_none() && now >= *self.next_pause.get_or_insert(now + self.gap) {
+            (self.paused_until, self.next_pause) = (Some(now + PAUSE), None);
+            self.gap *= 2;
+        }
     }
 
     /// Returns the command that the `sync` ends.
-    pub fn synced(&mut self) -> Option<Command> {
+    pub fn synced(&mut self, now: Instant) -> Option<Command> {
         let Some((command, _)) = self.open.take() else {
-            // An answer that nothing waits for: the child was only slow.
+            // An answer that nothing waits for: the child was only slow, and more may be coming.
+            if self.answers.contains(&Some(false)) || self.paused_until.is_some() {
+                self.paused_until = Some(now + PAUSE);
+            }
             self.answers = Default::default();
             return None;
         };
@@ -64,23 +108,54 @@ impl Turns {
 mod tests {
     use super::*;
 
+    const TIMEOUT: Duration = Duration::from_secs(30);
+
     #[test]
     fn a_command_that_is_never_answered_is_waited_for_once() {
-        let (mut turns, now) = (Turns::default(), Instant::now());
+        let (mut turns, now) = (Turns::new(TIMEOUT), Instant::now());
         turns.sent(Command::Ack, now);
-        assert_eq!([now, now + FIRST_WAIT].map(|at| turns.is_ours(at)), [false, true]);
+        let later = now + FIRST_SETTLE_WAIT;
+        assert_eq!([later - PAUSE, later].map(|at| turns.is_ours(at)), [false, true]);
+        turns.sent(Command::Ack, later);
+        assert!(turns.is_ours(later));
+    }
+
+    #[test]
+    fn a_first_wait_ends_before_the_child_would_be_killed() {
+        let (mut turns, now) = (Turns::new(Duration::from_secs(2)), Instant::now());
         turns.sent(Command::Ack, now);
-        assert!(turns.is_ours(now));
-        assert_eq!(turns.synced(), None);
+        assert!(turns.is_ours(now + Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn a_busy_child_that_answers_late_is_waited_for_again() {
+        let (mut turns, mut now) = (Turns::new(TIMEOUT), Instant::now());
         turns.sent(Command::Ack, now);
-        assert!(!turns.is_ours(now));
+        now += FIRST_SETTLE_WAIT;
+        // Each ack's `sync` passes for the end of a `next`, until the pause.
+        let deadline = now + 2 * FIRST_GAP;
+        while turns.is_ours(now) {
+            assert!(now < deadline);
+            turns.sent(Command::Next, now);
+            assert_eq!(turns.synced(now), Some(Command::Next));
+            now += PAUSE / 10;
+            turns.sent(Command::Ack, now);
+        }
+        for _late_answer in 0..5 {
+            now += PAUSE / 2;
+            assert!(!turns.is_ours(now));
+            assert_eq!(turns.synced(now), None);
+        }
+        assert!(turns.is_ours(now + PAUSE));
+        turns.sent(Command::Ack, now + PAUSE);
+        assert!(!turns.is_ours(now + 2 * PAUSE));
     }
 
     #[test]
     fn next_and_what_was_once_answered_are_always_waited_for() {
-        let (mut turns, now) = (Turns::default(), Instant::now());
+        let (mut turns, now) = (Turns::new(TIMEOUT), Instant::now());
         turns.sent(Command::Fail, now);
-        turns.synced();
+        turns.synced(now);
         for command in [Command::Fail, Command::Next] {
             turns.sent(command, now);
             assert!(!turns.is_ours(now + 100 * FIRST_WAIT));

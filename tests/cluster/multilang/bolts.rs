@@ -23,6 +23,7 @@ streams:
         [&conf["topology.name"], &conf["own.key"], &conf["both"]],
         [&json!("job"), &json!([1, { "a": "b" }]), &json!("component")]
     );
+    assert_eq!([&conf["topology.workers"], &conf["topology.message.timeout.secs"]], [1, 30]);
     let context = json!({
         "taskid": 3,
         "componentid": "py",

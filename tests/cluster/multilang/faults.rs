@@ -56,6 +56,32 @@ fn a_hung_child_is_replaced() {
     expect_texts(&log, &["sent nothing for", "its stderr: stuck here"]);
 }
 
+#[test]
+fn an_input_that_always_hangs_the_child_is_rejected_though_it_times_out_first() {
+    let script = "for t in inputs(): time.sleep(1000)";
+    let config = [
+        "topology.message.timeout.secs=2",
+        "topology.subprocess.timeout.secs=3",
+        "topology.max.retries=1",
+    ];
+    run_bolt(script, 1, &config).fails(1, "gave up after 1 retries: it hangs the child");
+}
+
+#[test]
+fn a_crash_rejects_every_untracked_input_that_the_child_was_sent() {
+    let script = format!(
+        "for t in inputs():
+    if t['tuple'] == ['200']: time.sleep(0.5); sys.exit('poisoned')
+    {PASS_ON}"
+    );
+    let output = run_bolt(&script, 300, &[NO_ACKS]);
+    let printed = numbers(&output.stdout);
+    for n in (0..300).filter(|n| !printed.contains(n)) {
+        expect_texts(&output.stderr, &[&format!(r#"rejected {{"line":"{n}"}}"#)]);
+    }
+    output.fails(1, "poisoned");
+}
+
 /// Checks that line 77 alone was rejected, with a single retry for each line.
 #[track_caller]
 fn expect_only_the_poison_rejected(script: &str) {

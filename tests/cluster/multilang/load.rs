@@ -35,6 +35,18 @@ fn a_silent_child_that_is_using_the_cpu_is_not_killed() {
 }
 
 #[test]
+fn a_silent_child_whose_subprocess_is_using_the_cpu_is_not_killed() {
+    let script = "for t in inputs():
+    until = time.monotonic() + 7
+    if os.fork() == 0:
+        while time.monotonic() < until: pass
+        os._exit(0)
+    os.wait(); emit(t['tuple'], t); ack(t)";
+    let output = run_bolt(script, 1, &["topology.subprocess.timeout.secs=3"]);
+    assert!(!expect_all(output, 1).contains("killed"));
+}
+
+#[test]
 fn a_child_that_backpressure_holds_up_is_not_killed() {
     let yaml = "\
 spouts: [{ id: lines, kind: file, with: { path: in.txt } }]

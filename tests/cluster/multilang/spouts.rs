@@ -67,6 +67,31 @@ fn a_spout_replays_what_fails_until_its_retries_are_used_up() {
 }
 
 #[test]
+fn a_spout_gives_up_by_default_only_if_its_errors_have_a_subscriber() {
+    let picky = "for n, t in enumerate(inputs()):
+    if n < 11: send('fail', id=t['id'])
+    else: emit(t['tuple'], t); ack(t)";
+    let scripts = [("spout", &*reliable(1)), ("picky", picky)];
+    let subscribed = format!(
+        "{THROUGH_PICKY}  - {{ id: dead, kind: stdout }}
+streams: [{{ from: py, to: dead, grouping: {{ type: SHUFFLE, streamId: __errors }} }}]"
+    );
+    let sandbox = job(&subscribed, &scripts, 0);
+    let limited = sandbox.spawn(sandbox.command().args(["run", "job/topology.yaml"]));
+    expect_all(run(&job(THROUGH_PICKY, &scripts, 0), &[]), 1);
+    expect_texts(&limited.finish().stdout, &["gave up after 10 retries"]);
+}
+
+#[test]
+fn a_fail_that_names_an_outage_uses_no_retry() {
+    let picky = "for n, t in enumerate(inputs()):
+    if n < 2: send('fail', id=t['id'], outage=True)
+    else: emit(t['tuple'], t); ack(t)";
+    let sandbox = job(THROUGH_PICKY, &[("spout", &reliable(1)), ("picky", picky)], 0);
+    expect_all(run(&sandbox, &["topology.max.retries=0"]), 1);
+}
+
+#[test]
 fn a_spout_that_answers_only_next_still_runs() {
     let script = "todo = iter(range(300))
 for m in messages():
