@@ -132,6 +132,12 @@ fn copy_example(sandbox: &Sandbox) -> BTreeMap<String, u64> {
     {
         sandbox.write(file, &std::fs::read_to_string(Path::new(EXAMPLE).join(file)).unwrap());
     }
+    let (wanted, wheels) =
+        (sandbox.read("resources/requirements.txt"), Path::new(VENV).with_file_name("wheels"));
+    sandbox.write(
+        "resources/requirements.txt",
+        &format!("--no-index\n--find-links {}\n{wanted}", wheels.display()),
+    );
     let mut totals = BTreeMap::new();
     for word in sandbox.read("resources/sentences.txt").split_whitespace() {
         *totals.entry(word.into()).or_default() += 1;

@@ -188,3 +188,15 @@ fn a_loose_data_folder_is_tightened_as_far_as_it_is_the_nodes_own() {
     cluster.cli(flags).fails(1, "every user can write to it");
     assert_eq!(files_in(&cluster.path("public")).len(), 0);
 }
+
+#[test]
+fn a_local_run_keeps_the_token_file_from_setup() {
+    let cluster = Cluster::with_token();
+    let spouts = "spouts: [{ id: lines, kind: file, with: { path: job.yaml } }]";
+    cluster.write("job.yaml", &format!("name: job\nsetup: [sh, -c, 'env > seen']\n{spouts}"));
+    let mut command = cluster.command();
+    command.args(["run", "job.yaml"]).env("STORM_TOKEN_FILE", "token").env("OTHER", "kept");
+    cluster.spawn(&mut command).finish().succeeds();
+    let seen = cluster.read("seen");
+    assert!(seen.contains("OTHER=kept") && !seen.contains("STORM_TOKEN_FILE"));
+}
