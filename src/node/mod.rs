@@ -64,6 +64,8 @@ struct Node {
     stocked: AtomicBool,
     /// When a node of another cluster last took this one for a member that it has lost.
     claimed: Mutex<Option<(Instant, u64)>>,
+    /// Whether the log has told of that claim. The first can come before this node has a member.
+    said_rival: AtomicBool,
     leadership: lead::Leadership,
     blobs: blobs::Blobs,
     /// A turn for each blob that is being fetched, so that it is fetched once.

@@ -1,6 +1,7 @@
 //! Everything that a node serves: the API, and the routes that other nodes call.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -185,9 +186,10 @@ impl Node {
     }
 
     fn note_claim(&self, cluster: u64) {
-        let was_rival = self.check_not_rival().is_err();
         *self.claimed.lock() = Some((Instant::now(), cluster));
-        if let (false, Err(why)) = (was_rival, self.check_not_rival()) {
+        let checked = self.check_not_rival();
+        let said = self.said_rival.swap(checked.is_err(), Ordering::Relaxed);
+        if let (false, Err(why)) = (said, checked) {
             tracing::error!("{why}");
         }
     }

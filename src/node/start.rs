@@ -153,6 +153,7 @@ impl Node {
             pledge: Default::default(),
             seated: Default::default(),
             stocked: Default::default(),
+            said_rival: Default::default(),
             claimed: Default::default(),
             leadership: Default::default(),
             blobs,
