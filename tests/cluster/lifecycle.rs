@@ -193,7 +193,8 @@ fn a_followed_log_loses_no_line_to_rotation() {
     let delivered = cluster.delivered();
     let last = format!("| line {} ", delivered.last().unwrap());
     wait_until("the follower has caught up", || follower.stdout().contains(&last));
-    follower.signal(Signal::INT);
+    // Not SIGINT, which stays ignored if the tests were started in the background.
+    follower.signal(Signal::TERM);
     let text = follower.finish().stdout;
     let number = |line: &str| line.split_once("| line ")?.1.split(' ').next()?.parse().ok();
     assert!(text.lines().filter_map(number).collect::<Vec<u64>>() == delivered);
