@@ -14,7 +14,8 @@ impl Cluster {
     #[track_caller]
     pub fn submit_fixture(&self, scenario: &str, flags: &[&str]) {
         let mut command = self.command();
-        command.args(["submit", FIXTURE]).args(flags).args(["--", scenario]).arg(self.root());
+        command.args(["submit", &super::binary("fixture")]).args(flags);
+        command.args(["--", scenario]).arg(self.root());
         self.spawn(&mut command).finish().succeeds();
     }
 

@@ -9,7 +9,8 @@
 //! ```
 //!
 //! When a test ends, every process that it started is killed, and a failed one prints its logs.
-//! With `TEST_KEEP=1`, a failed one also keeps its folder.
+//! With `TEST_KEEP=1`, a failed one also keeps its folder. `TEST_BINARIES` names a folder with
+//! copies of `storm-node` and `fixture`, for a long run that a rebuild must not disturb.
 
 mod cluster;
 mod fixture;
@@ -17,6 +18,7 @@ mod node;
 mod process;
 mod sandbox;
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
@@ -27,6 +29,12 @@ pub use sandbox::{Output, Sandbox};
 
 /// Far more than anything should take, since only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The path of one of this package's programs.
+pub fn binary(name: &str) -> String {
+    let copy = std::env::var_os("TEST_BINARIES").map(|folder| PathBuf::from(folder).join(name));
+    copy.unwrap_or_else(|| Path::new(FIXTURE).with_file_name(name)).display().to_string()
+}
 
 /// Polls until `probe` gives a value.
 #[track_caller]

@@ -123,9 +123,9 @@ impl Drop for Sandbox {
 }
 
 pub(super) fn command(sandbox: &Path, namespace: Option<&str>) -> Command {
-    let binary = env!("CARGO_BIN_EXE_storm-node");
-    let mut command = Command::new(if namespace.is_some() { "ip" } else { binary });
-    command.args(namespace.into_iter().flat_map(|name| ["netns", "exec", name, binary]));
+    let binary = super::binary("storm-node");
+    let mut command = Command::new(if namespace.is_some() { "ip" } else { &binary });
+    command.args(namespace.into_iter().flat_map(|name| ["netns", "exec", name, &binary]));
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("STORM_") && name != "STORM_LOG" {
             command.env_remove(name);

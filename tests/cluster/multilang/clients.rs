@@ -110,7 +110,8 @@ class WordCount(Topology):
     sandbox.write("virtualenvs/wordcount.txt", "streamparse==5.0.1\n");
     let section = MANUAL.split_once("## From a streamparse project").unwrap().1;
     let steps = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
-    let binaries = Path::new(env!("CARGO_BIN_EXE_storm-node")).parent().unwrap().display();
+    let binary = crate::harness::binary("storm-node");
+    let binaries = Path::new(&binary).parent().unwrap().display();
     let path = format!("{binaries}:{}:{}", venv(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
     shell.args(["-ec", steps]).env("PATH", path).current_dir(sandbox.root());
