@@ -110,7 +110,11 @@ pub enum Request {
         last: Option<LogId>,
     },
     ReadIndex,
-    Write(Vec<u8>),
+    Write {
+        command: Vec<u8>,
+        /// What the leader had committed when this was sent.
+        sent_at: u64,
+    },
     Ping,
 }
 

@@ -40,6 +40,10 @@ pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 /// The largest command. With its framing it stays under the size at which sled stops syncing.
 pub const MAX_COMMAND_BYTES: usize = 63 * 1024;
 
+/// A write that is sent to the leader is logged within this many entries or never, however long
+/// the network holds it up. So a machine need not remember requests for ever to apply each once.
+pub const MAX_WRITE_LAG: u64 = 64;
+
 /// The largest message a [`Transport`] must carry. A snapshot is one message.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 

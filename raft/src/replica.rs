@@ -16,7 +16,9 @@ use crate::log::Log;
 use crate::machine::{Snapshot, StateMachine};
 use crate::network::{Network, SNAPSHOT_TIMEOUT};
 use crate::status::{Contact, LEASE};
-use crate::{ClusterId, Error, MAX_COMMAND_BYTES, Machine, NodeId, Store, Transport};
+use crate::{
+    ClusterId, Error, MAX_COMMAND_BYTES, MAX_WRITE_LAG, Machine, NodeId, Store, Transport,
+};
 
 const HEARTBEAT_MS: u64 = 200;
 /// A dead leader is replaced after the lease plus a wait between this and the lease again.
@@ -169,7 +171,12 @@ impl Raft {
             }
             Request::Ping => Response::Done,
             Request::ReadIndex => Response::ReadIndex(self.read_index_here().await?),
-            Request::Write(command) => match self.write_here(command).await {
+            Request::Write { sent_at, .. }
+                if self.metrics().last_log_index > Some(sent_at.saturating_add(MAX_WRITE_LAG)) =>
+            {
+                return Err("the write was held up on its way".into());
+            }
+            Request::Write { command, .. } => match self.write_here(command).await {
                 Ok((index, reply)) => Response::Written { index, reply },
                 Err(Error::Unconfirmed) => Response::Unconfirmed,
                 Err(refusal) => return Err(refusal.into()),

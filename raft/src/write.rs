@@ -34,11 +34,12 @@ impl Raft {
         }
         let start = Instant::now();
         loop {
-            let (leader, _) = self.find_leader(start).await?;
+            let (leader, index) = self.find_leader(start).await?;
             let outcome = if leader == self.node_id() {
                 self.write_here(command.clone()).await
             } else {
-                self.forward(leader, command.clone()).await
+                self.forward(leader, Request::Write { command: command.clone(), sent_at: index })
+                    .await
             };
             match outcome {
                 Ok((index, reply)) => {
@@ -137,8 +138,8 @@ impl Raft {
         }
     }
 
-    async fn forward(&self, leader: NodeId, command: Vec<u8>) -> Result<(u64, Vec<u8>), Error> {
-        match self.while_quorum(self.ask(leader, Request::Write(command), PATIENCE)).await? {
+    async fn forward(&self, leader: NodeId, write: Request) -> Result<(u64, Vec<u8>), Error> {
+        match self.while_quorum(self.ask(leader, write, PATIENCE)).await? {
             Ok(Response::Written { index, reply }) => Ok((index, reply)),
             Ok(Response::Refused(_)) => Err(Error::NotLeader),
             _ => Err(Error::Unconfirmed),

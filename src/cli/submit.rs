@@ -9,6 +9,7 @@ use super::client::{ClientArgs, Route};
 use super::output::{self, Format};
 use super::{Invalid, topology};
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
+use crate::node::COPIES_UNCONFIRMED;
 
 #[derive(clap::Args)]
 #[group(id = "submit")]
@@ -57,6 +58,9 @@ pub fn submit(args: Args) -> anyhow::Result<()> {
     let submitted: Submitted = args.cluster.client()?.upload(route, file)?;
     if args.format.json {
         return output::json(&submitted);
+    }
+    if submitted.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
+        output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
     }
     let name = &submitted.name;
     output::note(&format!("submitted {name}: see `storm-node status {name}`"));

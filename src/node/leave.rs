@@ -64,8 +64,8 @@ impl Node {
         // The leader stops writing to a node that it drops, so that one sees only its vote go.
         while self.members().iter().any(|(peer, voter)| peer.id == Some(id) && is_member(*voter)) {
             if start.elapsed() > LEAVING_WAIT {
-                let message = "the node is removed, but Raft still counts it; keep it running until \
-                               it stops by itself";
+                let message = "Raft still counts the node, so its removal may still take effect; \
+                               keep it running until it stops by itself";
                 return Err(ChangeError::Unavailable(message.into()));
             }
             tokio::time::sleep(Duration::from_millis(50)).await;

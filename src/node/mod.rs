@@ -8,6 +8,7 @@ mod backend;
 pub mod backup;
 mod beat;
 mod blobs;
+mod commit;
 mod copies;
 mod enter;
 mod folder;
@@ -22,6 +23,8 @@ mod start;
 mod state;
 mod submit;
 mod workers;
+
+pub use submit::COPIES_UNCONFIRMED;
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};

@@ -76,7 +76,10 @@ pub fn command(action: Action) -> Command {
 }
 
 pub fn outcome(reply: &[u8]) -> Result<Reply, ChangeError> {
-    let unreadable = |error| ChangeError::Unavailable(format!("cannot read the outcome: {error}"));
+    let unreadable = |error| {
+        let doubt = "cannot read the outcome of the change, which may still take effect";
+        ChangeError::Unavailable(format!("{doubt}: {error}"))
+    };
     Ok(serde_json::from_slice::<Result<Reply, Refusal>>(reply).map_err(unreadable)??)
 }
 
@@ -101,15 +104,8 @@ impl Node {
     /// Makes a user's change, exactly once. A refused one never reaches the log.
     pub async fn change(&self, action: Action) -> Result<Reply, ChangeError> {
         let command = Command { request: Some(random_id()), ..command(action) };
-        self.read_current().await?.check(&command)?;
-        let raft = self.raft()?;
-        let reply = match raft.write(command.encode()).await {
-            // The request id makes a second try safe. If that fails too, the first stays in doubt.
-            Err(doubt @ storm_raft::Error::Unconfirmed) => {
-                raft.write(command.encode()).await.map_err(|_| doubt)?
-            }
-            reply => reply?,
-        };
-        outcome(&reply)
+        let state = self.read_current().await?;
+        state.check(&command)?;
+        super::commit::once(self, &command.encode(), state.epoch()).await
     }
 }

@@ -16,9 +16,9 @@ use storm_web::api::Submitted;
 use storm_web::{ApiError, Source, Submission};
 use tokio::task::block_in_place;
 
-use super::Node;
 use super::blobs::Incoming;
 use super::state::command;
+use super::{Node, commit};
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
 use crate::catalog;
 
@@ -26,6 +26,10 @@ use crate::catalog;
 pub const MAX_AT_ONCE: usize = 32;
 /// Time for a former cluster to call on a node that has just founded a new one.
 const FOUNDER_WAIT: Duration = Duration::from_secs(1);
+
+/// The one warning that a client cannot find by validating the topology itself.
+pub const COPIES_UNCONFIRMED: &str = "the topology is submitted, but too few nodes answered to \
+    confirm that they still hold its bundle; they fetch it again if they need to";
 
 struct Checked {
     file: Incoming,
@@ -45,7 +49,7 @@ impl Node {
 
         let defaults = self.options.defaults.clone();
         let options = Options { name, defaults, overrides: config, ..Options::default() };
-        let Checked { file, definition, warnings } = match source {
+        let Checked { file, definition, mut warnings } = match source {
             Source::Yaml(yaml) => block_in_place(|| self.check_yaml(&yaml, &options))?,
             Source::Bundle { length: Some(length), .. } if length > MAX_BUNDLE_BYTES => {
                 let limit = MAX_BUNDLE_BYTES >> 20;
@@ -65,15 +69,13 @@ impl Node {
         self.read_current().await?.check(&command(action.clone()))?;
 
         block_in_place(|| self.blobs.keep(file)).map_err(storing)?;
-        let copied = self.store_on_majority(blob).await;
-        copied.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
-        let topology_id = self.change(action).await?.topology_id.unwrap_or_default();
-        // A commit that waited out elections may have outlasted the grace of the unnamed copies.
-        self.store_on_majority(blob).await.map_err(|error| {
-            ApiError::unavailable(format!(
-                "{topology_id} was submitted, but its bundle may be on too few nodes: {error:#}"
-            ))
-        })?;
+        let copy = || self.store_on_majority(blob);
+        let (reply, uncopied) = commit::with_copies(copy, self.change(action)).await?;
+        let topology_id = reply.topology_id.unwrap_or_default();
+        if let Some(error) = uncopied {
+            tracing::warn!(topology = %topology_id, "cannot count its bundle's copies: {error:#}");
+            warnings.push(COPIES_UNCONFIRMED.into());
+        }
         Ok(Submitted { topology_id, name, warnings })
     }
 

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::Map;
 use crate::format::{Entry, Envelope, LogId, Payload, Request, Response, Vote, decode, encode};
-use crate::{Error, Machine, NodeId, Raft, Records, Settings, Store, Transport};
+use crate::{Error, MAX_WRITE_LAG, Machine, NodeId, Raft, Records, Settings, Store, Transport};
 
 const CLUSTER: u64 = 77;
 
@@ -262,10 +262,24 @@ async fn garbled_misaddressed_and_unsound_messages_are_refused() {
         message(CLUSTER, 5, Request::ReadIndex),
         message(CLUSTER, 1, append(false, 0)),
         message(CLUSTER, 1, append(true, 7)),
-        message(CLUSTER, 1, Request::Write(vec![0; 70_000])),
+        message(CLUSTER, 1, Request::Write { command: vec![0; 70_000], sent_at: 0 }),
     ] {
         let response = decode(&cluster.node(1).handle(&bytes).await).unwrap();
         assert!(matches!(response, Response::Refused(_)), "{response:?}");
     }
     cluster.write(1, "k=v").await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_the_network_held_up_for_long_is_not_applied() {
+    let cluster = Cluster::of(1).await;
+    let node = cluster.node(1);
+    let request = Request::Write { command: b"k=late".into(), sent_at: 0 };
+    let message = encode(&Envelope { cluster: CLUSTER, from: 2, to: 1, request });
+    assert!(matches!(decode(&node.handle(&message).await).unwrap(), Response::Written { .. }));
+    for _ in 0..2 * MAX_WRITE_LAG {
+        cluster.write(1, "k=newer").await.unwrap();
+    }
+    assert!(matches!(decode(&node.handle(&message).await).unwrap(), Response::Refused(_)));
+    assert_eq!(cluster.read(1, "k").unwrap(), "newer");
 }

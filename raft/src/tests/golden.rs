@@ -52,7 +52,7 @@ fn requests_keep_their_bytes() {
     request(snapshot, "03 040501 00000000 0101010102");
     request(Request::TransferLeader { vote, to: 6, last }, "04 040501 06 010203ac02");
     request(Request::ReadIndex, "05");
-    request(Request::Write(vec![0xff]), "06 01ff");
+    request(Request::Write { command: vec![0xff], sent_at: 8 }, "06 01ff 08");
     request(Request::Ping, "07");
 }
 
