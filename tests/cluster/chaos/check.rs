@@ -24,6 +24,7 @@ pub struct Sighting {
     name: String,
     node: String,
     at: Duration,
+    writes: Vec<Write>,
 }
 
 pub fn check(history: &History) -> Vec<Violation> {
@@ -89,7 +90,12 @@ fn check_name(name: &str, writes: &[&Write], reads: &[Read]) -> Option<Violation
 
     reads.iter().find_map(|read| {
         let (start, end) = (read.span.start, read.span.end);
-        let seen = || Sighting { name: name.into(), node: read.node.clone(), at: start };
+        let seen = || Sighting {
+            name: name.into(),
+            node: read.node.clone(),
+            at: start,
+            writes: writes.iter().copied().cloned().collect(),
+        };
         Some(match read.listed.get(name) {
             Some(_) if end < may_exist => Violation::WriteInvented(Change::Submit, seen()),
             Some(true) if end < may_be_killed => Violation::WriteInvented(Change::Kill, seen()),
@@ -133,7 +139,8 @@ mod tests {
                 Some('?') => Outcome::Unknown,
                 _ => Outcome::Confirmed,
             };
-            let write = |change| Write { name: "job".into(), change, outcome, span };
+            let write =
+                |change| Write { name: "job".into(), change, outcome, told: "".into(), span };
             let read = |killed: Option<bool>| Read {
                 node: "a".into(),
                 listed: killed.map(|killed| ("job".into(), killed)).into_iter().collect(),

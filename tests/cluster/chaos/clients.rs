@@ -86,15 +86,16 @@ impl Clients {
         let start = self.started.elapsed();
         let reply = request.timeout(TIMEOUT).send();
         let status = reply.as_ref().ok().map(|reply| reply.status().as_u16());
-        let outcome = match (status, reply.and_then(|reply| reply.text())) {
+        let reply = reply.and_then(|reply| reply.text());
+        let outcome = match (status, &reply) {
             (Some(200), _) => Outcome::Confirmed,
             (Some(400..500), _) => Outcome::Refused,
             (Some(503), Ok(text)) if !text.contains("may still take effect") => Outcome::Refused,
             (None, Err(error)) if error.is_connect() => Outcome::Refused,
             _ => Outcome::Unknown,
         };
-        let span = Span { start, end: self.started.elapsed() };
-        self.writes.lock().push(Write { name: name.into(), change, outcome, span });
+        let (span, told) = (Span { start, end: self.started.elapsed() }, format!("{reply:?}"));
+        self.writes.lock().push(Write { name: name.into(), change, outcome, told, span });
         (outcome, status)
     }
 

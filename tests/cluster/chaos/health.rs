@@ -19,6 +19,7 @@ pub fn wait_until_healthy(cluster: &Cluster, members: &[&Node], mut meanwhile: i
     let mut unproved = members.to_vec();
     loop {
         meanwhile();
+        assert_no_twins(cluster);
         let problem = match membership(members, &mut unproved)
             .and_then(|()| workers(cluster, members[0]))
         {
@@ -72,10 +73,29 @@ fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
     }
 }
 
+/// Whether or not their nodes know of them.
 pub fn workload_workers(cluster: &Cluster) -> Vec<Process> {
     let mut workers = cluster.processes();
-    workers.retain(|worker| worker.is_worker() && command_line(worker).contains(" audited"));
+    workers.retain(|it| slot_of(it).is_some() && command_line(it).contains(" audited"));
     workers
+}
+
+fn slot_of(worker: &Process) -> Option<&str> {
+    worker.variable("STORM_LAUNCH")
+}
+
+/// No slot ever has two workers, in whatever state the cluster is. A worker that was moved may run
+/// beside its successor until its node hears of that, so only a healthy cluster is held to more.
+#[track_caller]
+pub fn assert_no_twins(cluster: &Cluster) {
+    let workers = workload_workers(cluster);
+    for (at, one) in workers.iter().enumerate() {
+        for other in workers[..at].iter().filter(|other| slot_of(other) == slot_of(one)) {
+            // The listing takes time, in which one may have replaced the other.
+            let (pids, slot) = ([one.pid, other.pid], slot_of(one));
+            assert!(!(one.is_alive() && other.is_alive()), "{pids:?} both run {slot:?}");
+        }
+    }
 }
 
 pub fn command_line(process: &Process) -> String {

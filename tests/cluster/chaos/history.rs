@@ -80,6 +80,8 @@ pub struct Write {
     pub name: String,
     pub change: Change,
     pub outcome: Outcome,
+    /// The reply or the error, for the report of a violation.
+    pub told: String,
     pub span: Span,
 }
 

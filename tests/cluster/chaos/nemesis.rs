@@ -1,7 +1,11 @@
 //! Carries out a plan's rounds on real nodes, and mends each.
+//!
+//! Every fault strikes what it was planned for, or the test fails. One whose victim is missing
+//! waits for it.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::Method;
 use rustix::process::Signal;
@@ -10,10 +14,19 @@ use serde_json::Value;
 use super::network::{Dropped, Network};
 use super::plan::{Fault, Kind, MEMBERS, Round, Target};
 use super::{health, say};
-use crate::harness::{Cluster, Node, Process, items, wait_until};
+use crate::harness::{Cluster, Node, Process, items, wait_for, wait_until};
 
 /// A paused node never answers.
 const ASKING_TIME: Duration = Duration::from_secs(1);
+/// If a fault has no victim for this long, the faults before it are mended first.
+const VICTIM_WAIT: Duration = Duration::from_secs(6);
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+struct Victim {
+    node: usize,
+    /// For the kinds that strike one.
+    worker: Option<Process>,
+}
 
 pub struct Nemesis<'a> {
     cluster: &'a Cluster,
@@ -23,15 +36,17 @@ pub struct Nemesis<'a> {
     /// The member that this round removes, and its id.
     leaving: Option<(usize, String)>,
     paused: Vec<Process>,
+    /// The members whose own process is paused.
+    frozen: Vec<usize>,
     pub injected: BTreeMap<Kind, usize>,
     pub crashes: Vec<String>,
 }
 
 impl<'a> Nemesis<'a> {
     pub fn new(cluster: &'a Cluster, network: Option<&'a Network>) -> Self {
-        let (leaving, paused, injected, crashes) = Default::default();
+        let (leaving, paused, frozen, injected, crashes) = Default::default();
         let members = (0..*MEMBERS.start()).collect();
-        Self { cluster, network, members, leaving, paused, injected, crashes }
+        Self { cluster, network, members, leaving, paused, frozen, injected, crashes }
     }
 
     pub fn members(&self) -> Vec<&'a Node> {
@@ -43,13 +58,13 @@ impl<'a> Nemesis<'a> {
             self.wait_until_healthy();
         }
         for fault in &round.faults {
-            self.reap();
-            let target = self.resolve(fault.target);
-            say(format_args!("{:?} node{target}, then {:?}", fault.kind, fault.then_wait));
-            if self.strike(fault, target) {
-                *self.injected.entry(fault.kind).or_default() += 1;
-            }
-            self.wait(fault.then_wait);
+            let victim = self.wait_for_victim(fault);
+            say(format_args!("{:?} node{}, then {:?}", fault.kind, victim.node, fault.then_wait));
+            let cut = self.strike(fault, victim);
+            let end = Instant::now() + fault.then_wait;
+            self.network.zip(cut).inspect(|(network, (from, to))| network.assert_cut(*from, *to));
+            *self.injected.entry(fault.kind).or_default() += 1;
+            self.wait(end);
         }
         self.mend();
     }
@@ -58,43 +73,66 @@ impl<'a> Nemesis<'a> {
         health::wait_until_healthy(self.cluster, &self.members(), || self.restart());
     }
 
-    fn resolve(&self, target: Target) -> usize {
-        let leader = || {
-            let summary = self.members().into_iter().find_map(|it| ask(it, "nimbus/summary"))?;
-            let leader = items(&summary["nimbuses"]).iter().find(|it| it["status"] == "Leader")?;
-            let address = format!("{}:{}", leader["host"].as_str()?, leader["port"]);
-            self.members.iter().copied().find(|at| self.cluster.nodes[*at].address == address)
-        };
-        match target {
-            Target::Leader => leader().unwrap_or(self.members[0]),
-            Target::Member(count) => self.members[count % self.members.len()],
-        }
+    fn wait_for_victim(&mut self, fault: &Fault) -> Victim {
+        let (started, mut is_mended) = (Instant::now(), false);
+        wait_for(&format!("{fault:?} has a victim"), || {
+            self.reap();
+            let victim = self.find_victim(fault);
+            let is_hopeless = self.running().is_empty() || started.elapsed() > VICTIM_WAIT;
+            if victim.is_none() && is_hopeless && !std::mem::replace(&mut is_mended, true) {
+                self.mend();
+            }
+            victim
+        })
     }
 
-    /// Returns false if an earlier fault has left nothing to strike.
-    fn strike(&mut self, fault: &Fault, target: usize) -> bool {
+    fn find_victim(&self, fault: &Fault) -> Option<Victim> {
+        let (running, nodes) = (self.running(), &self.cluster.nodes);
+        if matches!(fault.kind, Kind::KillWorker | Kind::PauseWorker) {
+            let mut workers = health::workload_workers(self.cluster);
+            workers.retain(|worker| !self.paused.contains(worker));
+            let worker = workers.get(fault.choice % workers.len().max(1))?;
+            let node = nodes.iter().position(|node| node.descendants().contains(worker))?;
+            return Some(Victim { node, worker: Some(worker.clone()) });
+        }
+        let node = match fault.target {
+            Target::Member(count) => *running.get(count % running.len().max(1))?,
+            // A reply is vouched for only if its leader has just heard from a majority.
+            Target::Leader => {
+                let summary = running.iter().find_map(|at| ask(&nodes[*at], "nimbus/summary"))?;
+                let seat =
+                    items(&summary["nimbuses"]).iter().find(|it| it["status"] == "Leader")?;
+                let address = format!("{}:{}", seat["host"].as_str()?, seat["port"]);
+                *running.iter().find(|at| nodes[**at].address == address)?
+            }
+        };
+        Some(Victim { node, worker: None })
+    }
+
+    /// The members that are neither dead nor paused.
+    fn running(&self) -> Vec<usize> {
+        let runs = |at: &usize| self.cluster.nodes[*at].is_started() && !self.frozen.contains(at);
+        self.members.iter().copied().filter(runs).collect()
+    }
+
+    /// Gives the two ends of a link that it has cut.
+    fn strike(&mut self, fault: &Fault, victim: Victim) -> Option<(usize, usize)> {
+        let (target, last_cut) = (victim.node, Cell::new(None));
         let node = &self.cluster.nodes[target];
         let others: Vec<_> = self.members.iter().copied().filter(|it| *it != target).collect();
         let other = others[fault.choice % others.len()];
         let cut = |from: &[usize], to: &[usize], dropped| {
             let network = self.network.expect("cutting links takes a network");
             from.iter().for_each(|from| to.iter().for_each(|to| network.cut(*from, *to, dropped)));
+            last_cut.set(Some((from[0], to[0])));
         };
         let cut_both_ways = |one: &[usize], other: &[usize]| {
             cut(one, other, Dropped::AllPackets);
             cut(other, one, Dropped::AllPackets);
         };
         match fault.kind {
-            Kind::KillWorker | Kind::PauseWorker => {
-                let workers = health::workload_workers(self.cluster);
-                let Some(worker) = workers.get(fault.choice % workers.len().max(1)) else {
-                    return false;
-                };
-                match fault.kind {
-                    Kind::KillWorker => worker.kill(),
-                    _ => self.pause([worker.clone()]),
-                }
-            }
+            Kind::KillWorker => victim.worker.unwrap().kill(),
+            Kind::PauseWorker => self.pause(victim.worker),
             Kind::KillEverything => {
                 // All at once, so that none has time to react to another's death.
                 self.cluster.processes().iter().for_each(|process| process.signal(Signal::KILL));
@@ -114,18 +152,18 @@ impl<'a> Nemesis<'a> {
             Kind::RefuseCalls => cut(&others, &[target], Dropped::Calls),
             Kind::BlockCalls => cut(&[target], &others, Dropped::Calls),
             Kind::DropIncoming => cut(&others, &[target], Dropped::AllPackets),
-            _ if !node.is_started() => return false,
             Kind::KillNode => drop(node.stop(Signal::KILL)),
             Kind::TerminateNode => {
                 node.signal(Signal::TERM);
-                node.signal(Signal::CONT);
                 node.wait_for_exit();
             }
             Kind::KillHost | Kind::KillLeader => kill_host(node),
-            Kind::PauseNode => node.signal(Signal::STOP),
-            Kind::PauseHost => {
-                node.signal(Signal::STOP);
-                self.pause(node.descendants());
+            Kind::PauseNode | Kind::PauseHost => {
+                node.pause();
+                self.frozen.push(target);
+                if fault.kind == Kind::PauseHost {
+                    self.pause(node.descendants());
+                }
             }
             Kind::Wipe => {
                 destroy(node);
@@ -139,26 +177,29 @@ impl<'a> Nemesis<'a> {
                 }
             }
         }
-        true
+        last_cut.get()
     }
 
     fn pause(&mut self, processes: impl IntoIterator<Item = Process>) {
         for process in processes {
-            process.signal(Signal::STOP);
+            process.pause();
             self.paused.push(process);
         }
     }
 
     /// A removal is pressed meanwhile, so that the round's other fault meets it half done.
-    fn wait(&self, time: Duration) {
-        let end = std::time::Instant::now() + time;
+    fn wait(&self, end: Instant) {
+        let left = || end.saturating_duration_since(Instant::now());
         std::thread::scope(|scope| {
             if let Some((_, id)) = &self.leaving {
                 for node in self.members() {
-                    scope.spawn(move || press_removal(node, id, time.min(ASKING_TIME)));
+                    scope.spawn(move || press_removal(node, id, left().min(ASKING_TIME)));
                 }
             }
-            std::thread::sleep(end.saturating_duration_since(std::time::Instant::now()));
+            while !left().is_zero() {
+                health::assert_no_twins(self.cluster);
+                std::thread::sleep(left().min(LOOK_INTERVAL));
+            }
         });
     }
 
@@ -166,6 +207,7 @@ impl<'a> Nemesis<'a> {
         say(format_args!("mending"));
         self.network.inspect(|network| network.mend());
         self.paused.drain(..).for_each(|process| process.signal(Signal::CONT));
+        self.frozen.clear();
         let started = self.members().into_iter().filter(|node| node.is_started());
         started.for_each(|node| node.signal(Signal::CONT));
         self.members().into_iter().filter(|node| !node.is_started()).for_each(Node::spawn);

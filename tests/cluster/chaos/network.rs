@@ -78,6 +78,15 @@ impl Network {
         Self::nft(to, &format!("add rule ip chaos input ip saddr {} {only} drop", Self::ip(from)));
     }
 
+    /// A call that got through would be answered or refused at once.
+    pub fn assert_cut(&self, from: usize, to: usize) {
+        let dial = format!("timeout 0.2 bash -c ': </dev/tcp/{}/8080'", Self::ip(to));
+        let mut probe = Command::new("ip");
+        let probe = probe.args(["netns", "exec", &Self::namespace(from), "sh", "-c", &dial]);
+        let output = probe.output().unwrap();
+        assert_eq!(output.status.code(), Some(124), "node{from} reaches node{to}: {output:?}");
+    }
+
     pub fn mend(&self) {
         let empty = "flush ruleset\nadd table ip chaos\n\
                      add chain ip chaos input { type filter hook input priority 0; }";

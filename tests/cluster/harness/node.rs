@@ -127,6 +127,13 @@ impl Node {
         kill_process(Pid::from_child(child.as_ref().expect("a running node")), signal).unwrap();
     }
 
+    /// Returns once the node's own process is stopped.
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+        let pid = self.child.lock().as_ref().expect("a running node").id();
+        wait_until("the node is paused", || super::process::is_halted(pid));
+    }
+
     /// Signals the node's own process, and waits for its end.
     #[track_caller]
     pub fn stop(&self, signal: Signal) -> ExitStatus {

@@ -52,9 +52,21 @@ impl Process {
         }
     }
 
+    /// Returns once it is stopped, or has ended.
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+        super::wait_until("a process is paused", || !self.is_alive() || is_halted(self.pid));
+    }
+
     /// Returns once it is dead.
     pub fn kill(&self) {
         self.signal(Signal::KILL);
         super::wait_until("a killed process is gone", || !self.is_alive());
     }
+}
+
+/// Whether it is stopped or a zombie. One that waits in the kernel stops when that is over.
+pub(super) fn is_halted(pid: u32) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(['T', 'Z', 'D']))
 }
