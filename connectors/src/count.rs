@@ -1,9 +1,53 @@
 //! Counts tuples by key.
 
-use storm_runtime::{Bolt, Collector, Context, Result, Tuple, Value};
+use std::time::Duration;
 
-use crate::CountOptions;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{Bolt, Collector, Context, Result, TopologyBuilder, Tuple, Value};
+
 use crate::fields::Positions;
+use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::options::{Time, interval, one_second};
+
+/// Keeps a total for each key, and emits those that change: the fields of `by`, then `count`.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CountOptions {
+    /// The fields whose values make a key. With none, all tuples make one total.
+    pub by: Vec<String>,
+    /// How often changed totals are emitted, such as `500ms`, `5s` or `1m`. A second by default.
+    #[serde(default = "one_second", deserialize_with = "interval")]
+    #[schemars(with = "Time")]
+    pub every: Duration,
+}
+
+impl CountOptions {
+    /// Counts by `fields`.
+    pub fn new(fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { by: fields.into_iter().map(Into::into).collect(), every: one_second() }
+    }
+}
+
+impl Kind for CountOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || Count::new(options.clone()));
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Fields([&self.by[..], &["count".into()]].concat()))
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        vec![Reads::Named("by", self.by.clone())]
+    }
+
+    fn key(&self) -> Option<Vec<String>> {
+        Some(self.by.clone())
+    }
+}
 
 /// Keeps a total for each key. At intervals, and at the end of input, it emits each total that has
 /// changed: the key's values, then the count.

@@ -5,13 +5,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use storm_runtime::{
-    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, Value,
+    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, TopologyBuilder,
+    Value,
 };
 
-use crate::FileSpoutOptions;
+use crate::kind::{Emits, Fault, Files, Kind, Place};
 use crate::lines::{Line, Lines, MAX_LINE_BYTES};
-use crate::options::find_encoding;
+use crate::options::{encoding, find_encoding, path};
 
 /// The most text that a task keeps for replay. Past it, the task waits for acks.
 const MAX_UNACKED_BYTES: usize = 32 << 20;
@@ -21,6 +24,54 @@ const REUSED_BYTES: usize = 2048;
 
 /// How much of a line that is too long goes with its rejection.
 const EXCERPT_BYTES: usize = 1024;
+
+/// What a file spout reads.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FileSpoutOptions {
+    /// The file. A relative path starts from the topology's resources folder.
+    #[serde(deserialize_with = "path")]
+    pub path: PathBuf,
+    /// How the file divides into records.
+    #[serde(default)]
+    pub format: FileFormat,
+    /// The encoding of a file with no byte order mark, such as `windows-1252`. UTF-8 by default.
+    #[serde(default, deserialize_with = "encoding")]
+    pub encoding: Option<String>,
+}
+
+impl FileSpoutOptions {
+    /// Reads the lines of the file at `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), format: FileFormat::Lines, encoding: None }
+    }
+}
+
+/// How a file divides into records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum FileFormat {
+    /// Each line is a record with one field.
+    #[default]
+    Lines,
+}
+
+impl Kind for FileSpoutOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.spout(id, move || FileSpout::new(options.clone()));
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Emits::fields(&["line"])
+    }
+
+    fn files(&self) -> Files {
+        Files::Input(self.path.clone())
+    }
+}
 
 /// Emits each line of a file as a tracked tuple of one value, and ends with the file.
 ///

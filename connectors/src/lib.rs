@@ -35,15 +35,15 @@ mod append;
 mod count;
 mod fields;
 mod file_spout;
+/// For the `storm-node` binary of the same release only.
+#[doc(hidden)]
+pub mod kind;
 mod lines;
 mod options;
 mod sinks;
 mod split;
 
-pub use count::Count;
-pub use file_spout::FileSpout;
-pub use options::{
-    CountOptions, FileFormat, FileSinkOptions, FileSpoutOptions, SplitOptions, StdoutSinkOptions,
-};
-pub use sinks::{FileSink, StdoutSink};
-pub use split::Split;
+pub use count::{Count, CountOptions};
+pub use file_spout::{FileFormat, FileSpout, FileSpoutOptions};
+pub use sinks::{FileSink, FileSinkOptions, StdoutSink, StdoutSinkOptions};
+pub use split::{Split, SplitOptions};

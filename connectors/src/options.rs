@@ -1,6 +1,4 @@
-//! The options of every connector. They are the keys of `with` in a topology file.
-//!
-//! Deserializing checks them in full, and refuses a key that it does not know.
+//! Readers for the forms that the options of several kinds share, for `deserialize_with`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,99 +7,28 @@ use encoding_rs::Encoding;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-/// What a file spout reads.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct FileSpoutOptions {
-    /// The file. A relative path starts from the topology's resources folder.
-    #[serde(deserialize_with = "path")]
-    pub path: PathBuf,
-    /// How the file divides into records.
-    #[serde(default)]
-    pub format: FileFormat,
-    /// The encoding of a file with no byte order mark, such as `windows-1252`. UTF-8 by default.
-    #[serde(default, deserialize_with = "encoding")]
-    pub encoding: Option<String>,
-}
+/// Stands for a duration in the schema: `#[schemars(with = "Time")]`.
+pub(crate) struct Time;
 
-impl FileSpoutOptions {
-    /// Reads the lines of the file at `path`.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), format: FileFormat::Lines, encoding: None }
+impl schemars::JsonSchema for Time {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "time".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": ["string", "number"], "format": "time-span" })
     }
 }
 
-/// How a file divides into records.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum FileFormat {
-    /// Each line is a record with one field.
-    #[default]
-    Lines,
-}
-
-/// What is split, and where.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct SplitOptions {
-    /// The field that holds the text. The first by default.
-    pub field: Option<String>,
-    /// The exact text to cut at. Any run of white space by default.
-    #[serde(deserialize_with = "separator")]
-    pub separator: Option<String>,
-}
-
-/// What is counted, and how often totals go out.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct CountOptions {
-    /// The fields whose values make a key. With none, all tuples make one total.
-    pub by: Vec<String>,
-    /// How often changed totals are emitted, such as `500ms`, `5s` or `1m`. A second by default.
-    #[serde(default = "one_second", deserialize_with = "interval")]
-    pub every: Duration,
-}
-
-impl CountOptions {
-    /// Counts by `fields`.
-    pub fn new(fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { by: fields.into_iter().map(Into::into).collect(), every: one_second() }
-    }
-}
-
-/// Where a file sink writes.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct FileSinkOptions {
-    /// The file to append to. It and its folders are made if need be. A relative path starts from
-    /// the current folder in a local run, and from `DATA_DIR/output/TOPOLOGY` on a node.
-    #[serde(deserialize_with = "path")]
-    pub path: PathBuf,
-}
-
-impl FileSinkOptions {
-    /// Appends to the file at `path`.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into() }
-    }
-}
-
-/// The stdout sink has no options.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct StdoutSinkOptions {}
-
-fn one_second() -> Duration {
+pub(crate) fn one_second() -> Duration {
     Duration::from_secs(1)
 }
 
-fn path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+pub(crate) fn path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
     let text = String::deserialize(from)?;
     if text.is_empty() || text.ends_with('/') || text.contains('\0') {
         return Err(Error::custom("it must name a file"));
@@ -109,14 +36,14 @@ fn path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
     Ok(text.into())
 }
 
-fn separator<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+pub(crate) fn separator<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     match Option::<String>::deserialize(from)? {
         Some(text) if text.is_empty() => Err(Error::custom("it must not be empty")),
         separator => Ok(separator),
     }
 }
 
-fn encoding<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+pub(crate) fn encoding<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let label = Option::<String>::deserialize(from)?;
     label.as_deref().map(find_encoding).transpose().map_err(Error::custom)?;
     Ok(label)
@@ -130,7 +57,7 @@ pub(crate) fn find_encoding(label: &str) -> Result<&'static Encoding, &'static s
 }
 
 /// A bare number is seconds.
-fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+pub(crate) fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     const RANGE: std::ops::RangeInclusive<Duration> =
         Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
     let text = match serde_json::Value::deserialize(from)? {

@@ -3,16 +3,75 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use storm_runtime::{Bolt, Collector, Context, Error, Result, Tuple, ValueRef};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{
+    Bolt, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple, ValueRef,
+};
 
 use crate::append::Appender;
-use crate::{FileSinkOptions, StdoutSinkOptions};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place};
+use crate::options::path;
 
 /// A batch of this size is written without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 1 << 20;
 
 /// Set by a node for its workers: the folder in which relative output paths resolve.
 const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
+
+/// Writes each tuple to a file, as a JSON object on a line of its own.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FileSinkOptions {
+    /// The file to append to. It and its folders are made if need be. A relative path starts from
+    /// the current folder in a local run, and from `DATA_DIR/output/TOPOLOGY` on a node.
+    #[serde(deserialize_with = "path")]
+    pub path: PathBuf,
+}
+
+impl FileSinkOptions {
+    /// Appends to the file at `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+}
+
+/// Prints each tuple as a JSON object on a line of its own. On a cluster, that is the worker's log.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct StdoutSinkOptions {}
+
+impl Kind for FileSinkOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || FileSink::new(options.clone()));
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Nothing)
+    }
+
+    fn delivery(&self, _: Guarantee) -> Option<Delivery> {
+        Some(Delivery::Repeats("it appends each record as it comes"))
+    }
+}
+
+impl Kind for StdoutSinkOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || StdoutSink::new(options.clone()));
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Nothing)
+    }
+
+    fn delivery(&self, _: Guarantee) -> Option<Delivery> {
+        Some(Delivery::Repeats("it prints each record as it comes"))
+    }
+}
 
 /// Appends each tuple to a file as a JSON object on a line of its own, and acks it once it is
 /// synced to disk.

@@ -1,9 +1,39 @@
 //! Cuts text into words.
 
-use storm_runtime::{Bolt, Collector, Context, Error, Result, Tuple};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{Bolt, Collector, Context, Error, Result, TopologyBuilder, Tuple};
 
-use crate::SplitOptions;
 use crate::fields::Positions;
+use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::options::separator;
+
+/// Cuts a text into pieces, and emits each that is not empty as `word`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SplitOptions {
+    /// The field that holds the text. The first by default.
+    pub field: Option<String>,
+    /// The exact text to cut at. Any run of white space by default.
+    #[serde(deserialize_with = "separator")]
+    pub separator: Option<String>,
+}
+
+impl Kind for SplitOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || Split::new(options.clone()));
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Emits::fields(&["word"])
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        Reads::field("field", &self.field)
+    }
+}
 
 /// Emits each piece of a text that is not empty, as a tuple of one value. An input that is not text
 /// is rejected.

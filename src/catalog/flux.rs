@@ -2,10 +2,47 @@
 
 use std::collections::HashMap;
 
-use storm_runtime::{Bolt, Collector, Result, Tuple};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_connectors::kind::{Emits, Fault, Kind, Place, Reads};
+use storm_runtime::{Bolt, Collector, Result, TopologyBuilder, Tuple};
 
-/// Flux's `LogInfoBolt`.
-pub struct Log;
+/// Writes each tuple to the worker's log, as Flux's `LogInfoBolt` does.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LogOptions {}
+
+impl Kind for LogOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        topology.bolt(id, || Log);
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Nothing)
+    }
+}
+
+/// Emits `word` and its `count` so far for each input, as Storm's `TestWordCounter` does. The counts
+/// are in memory only.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunningCountOptions {}
+
+impl Kind for RunningCountOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        topology.bolt(id, RunningCount::default);
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Emits::fields(&["word", "count"])
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        vec![Reads::FirstField]
+    }
+}
+
+struct Log;
 
 impl Bolt for Log {
     fn execute(&mut self, input: &Tuple<'_>, _: &mut Collector) -> Result<()> {
@@ -15,9 +52,8 @@ impl Bolt for Log {
     }
 }
 
-/// Storm's `TestWordCounter`.
 #[derive(Default)]
-pub struct RunningCount(HashMap<String, i64>);
+struct RunningCount(HashMap<String, i64>);
 
 impl Bolt for RunningCount {
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {

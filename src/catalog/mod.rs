@@ -6,6 +6,7 @@
 mod build;
 mod flux;
 mod kinds;
+mod outputs;
 mod shell;
 #[cfg(test)]
 mod tests;
@@ -13,13 +14,13 @@ mod with;
 
 use std::path::Path as FilePath;
 
-use storm_topology::problem::{Path, Problem, Problems, list, quote, suggest};
-use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
+use storm_connectors::kind::{Files, Kind, Reads};
+use storm_topology::problem::{Path, Problem, Problems, quote, suggest};
+use storm_topology::spec::{ComponentSpec, TopologySpec};
 use storm_topology::validate::{self, validate};
 use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
 pub use self::build::build;
-use self::kinds::{Emits, Kind, Reads};
 
 pub struct Builtins;
 
@@ -34,17 +35,21 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
     if is_program || problems.has_errors() {
         return problems;
     }
-    for (index, component) in spec.components.iter().enumerate() {
-        let (path, id) = (Path::component(index), quote(&component.id));
-        let mut completed = component.clone();
-        match Builtins.complete(&mut completed, &path) {
-            Err(problem) => problems.push(problem),
-            Ok(()) if completed == *component => {}
-            Ok(()) => problems.error(
-                path,
-                format!("the outputs or key of {id} do not follow from its kind"),
+    let mut completed = spec.clone();
+    for (index, component) in completed.components.iter_mut().enumerate() {
+        if let Err(problem) = Builtins.complete(component, &Path::component(index)) {
+            problems.push(problem);
+            component.builtin = None;
+        }
+    }
+    outputs::fill(&mut completed).into_iter().for_each(|problem| problems.push(problem));
+    for (index, (own, due)) in spec.components.iter().zip(&completed.components).enumerate() {
+        if due.builtin.is_some() && own != due {
+            problems.error(
+                Path::component(index),
+                format!("the outputs or key of {} do not follow from its kind", quote(&own.id)),
                 "submit it with the same release of storm-node as the cluster runs",
-            ),
+            );
         }
     }
     check_inputs(spec, &mut problems);
@@ -53,34 +58,12 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
 
 impl Catalog for Builtins {
     fn complete(&self, component: &mut ComponentSpec, path: &Path) -> Result<(), Problem> {
-        let id = quote(&component.id);
-        let Some(builtin) = &component.builtin else {
-            let cause = format!("{id} has no kind, and the topology has no program to run it");
-            return Err(Problem::error(path.clone(), cause, "give it a `kind`"));
-        };
-        let kind = Kind::of(component, builtin, path)?;
-        component.keyed_by = kind.key();
-        let declared = &mut component.outputs;
-        let (cause, suggestion) = match kind.emits() {
-            Emits::Declared => return Ok(()),
-            Emits::Nothing if declared.values().all(Vec::is_empty) => {
-                declared.clear();
-                return Ok(());
-            }
-            Emits::Nothing => (format!("{id} is a sink, and emits nothing"), "remove `outputs`"),
-            Emits::Fields(fields) => {
-                if declared.is_empty() {
-                    declared.insert(DEFAULT_STREAM.into(), fields.clone());
-                }
-                let width = declared.get(DEFAULT_STREAM).map(Vec::len);
-                if declared.len() == 1 && width == Some(fields.len()) {
-                    return Ok(());
-                }
-                let cause = format!("{id} emits just {}, on its default stream", list(&fields));
-                (cause, "let `outputs` give one name for each, or remove it")
-            }
-        };
-        Err(Problem::error(path.key("outputs"), cause, suggestion))
+        component.keyed_by = kinds::read(component, path)?.key();
+        Ok(())
+    }
+
+    fn fill_outputs(&self, spec: &mut TopologySpec) -> Vec<Problem> {
+        outputs::fill(spec)
     }
 
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {
@@ -92,10 +75,10 @@ impl Catalog for Builtins {
 }
 
 /// The components whose options can be read, each with its path.
-fn kinds(spec: &TopologySpec) -> impl Iterator<Item = (&ComponentSpec, Kind, Path)> {
+fn kinds(spec: &TopologySpec) -> impl Iterator<Item = (&ComponentSpec, Box<dyn Kind>, Path)> {
     spec.components.iter().enumerate().filter_map(|(index, component)| {
         let path = Path::component(index);
-        Some((component, Kind::of(component, component.builtin.as_ref()?, &path).ok()?, path))
+        Some((component, kinds::read(component, &path).ok()?, path))
     })
 }
 
@@ -107,26 +90,28 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
             let fields = source.and_then(|source| source.fields(&input.stream));
             let Some(fields) = fields.filter(|f| f.len() <= validate::MAX_FIELDS) else { continue };
             let (id, from) = (quote(&bolt.id), quote(&input.component));
-            match kind.reads() {
-                _ if problems.is_full() => return,
-                Reads::FirstField if fields.is_empty() => problems.error(
-                    path.key("inputs").index(index),
-                    format!("{id} reads its input's first field, and {from} emits none"),
-                    format!("declare the `outputs` of {from}"),
-                ),
-                Reads::Named(option, names) => {
-                    // An unknown field of the grouping has been reported already.
-                    let known =
-                        |name| fields.contains(name) || input.grouping.fields().contains(name);
-                    if let Some(at) = names.iter().position(|name| !known(name)) {
-                        problems.error(
-                            path.key("builtin").key("with").key(option).index(at),
-                            format!("{id} reads unknown field {} of {from}", quote(&names[at])),
-                            suggest(&names[at], &fields),
-                        );
+            for reads in kind.reads() {
+                match reads {
+                    _ if problems.is_full() => return,
+                    Reads::FirstField if fields.is_empty() => problems.error(
+                        path.key("inputs").index(index),
+                        format!("{id} reads its input's first field, and {from} emits none"),
+                        format!("declare the `outputs` of {from}"),
+                    ),
+                    Reads::Named(option, names) => {
+                        // An unknown field of the grouping has been reported already.
+                        let known =
+                            |name| fields.contains(name) || input.grouping.fields().contains(name);
+                        if let Some(at) = names.iter().position(|name| !known(name)) {
+                            problems.error(
+                                path.key("builtin").key("with").key(option).index(at),
+                                format!("{id} reads unknown field {} of {from}", quote(&names[at])),
+                                suggest(&names[at], &fields),
+                            );
+                        }
                     }
+                    Reads::FirstField => {}
                 }
-                _ => {}
             }
         }
     }
@@ -136,11 +121,11 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
 /// folder. A cluster would not get them.
 pub fn left_behind(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
     let found = kinds(spec).filter_map(|(component, kind, path)| {
-        let mut files = match &kind {
-            Kind::Shell(shell) => shell.files(),
+        let mut files = match kind.files() {
+            Files::Code(files) => files,
             // `setup` may fetch an input.
-            _ if !spec.setup.is_empty() => Vec::new(),
-            _ => kind.input_file().into_iter().map(FilePath::to_path_buf).collect(),
+            Files::Input(file) if spec.setup.is_empty() => vec![file],
+            _ => Vec::new(),
         };
         files.retain(|file| file.is_relative() && folder.join(file).is_file());
         let (id, file) = (quote(&component.id), quote(&files.first()?.to_string_lossy()));
@@ -157,9 +142,12 @@ pub fn left_behind(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
 /// and `setup` may fetch any.
 fn check_files(spec: &TopologySpec, resources: Option<&FilePath>, problems: &mut Problems) {
     for (spout, kind, path) in kinds(spec).filter(|_| spec.setup.is_empty()) {
-        let Some(file) = kind.input_file().filter(|file| file.is_relative()) else { continue };
+        let Files::Input(file) = kind.files() else { continue };
+        if file.is_absolute() {
+            continue;
+        }
         let leaves = file.components().any(|part| part == std::path::Component::ParentDir);
-        if leaves || !resources.is_some_and(|folder| folder.join(file).exists()) {
+        if leaves || !resources.is_some_and(|folder| folder.join(&file).exists()) {
             let (id, file) = (quote(&spout.id), quote(&file.to_string_lossy()));
             problems.push(Problem::warning(
                 path.key("builtin").key("with").key("path"),

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
-use storm_runtime::multilang::Shell;
+use storm_connectors::kind::{Emits, Fault, Files, Kind, Place};
+use storm_runtime::TopologyBuilder;
+use storm_runtime::multilang::{Shell, ShellBolt, ShellSpout};
 
-use super::with::{self, Fault};
+pub type SpoutOptions = ShellOptions<true>;
+pub type BoltOptions = ShellOptions<false>;
 
-#[derive(Debug, Clone, Deserialize)]
+/// Runs a program that speaks Storm's multilang protocol. It emits what `outputs` declares.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ShellOptions {
+pub struct ShellOptions<const IS_SPOUT: bool> {
     /// A program and its arguments. No shell reads them.
     pub command: Vec<String>,
     /// Added to the worker's environment.
@@ -22,40 +26,55 @@ pub struct ShellOptions {
     pub cwd: Option<PathBuf>,
 }
 
-impl ShellOptions {
-    pub fn shell(&self) -> Shell {
+impl<const IS_SPOUT: bool> ShellOptions<IS_SPOUT> {
+    fn shell(&self) -> Shell {
         let shell = self.cwd.iter().fold(Shell::new(&self.command), Shell::cwd);
         self.env.iter().fold(shell, |shell, (name, value)| shell.env(name, value))
     }
+}
+
+impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        if IS_SPOUT {
+            topology.spout(id, move || ShellSpout::new(options.shell()));
+        } else {
+            topology.bolt(id, move || ShellBolt::new(options.shell()));
+        }
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Declared)
+    }
 
     /// Each word of the command that may be a path, from the resources folder.
-    pub fn files(&self) -> Vec<PathBuf> {
+    fn files(&self) -> Files {
         let cwd = self.cwd.clone().unwrap_or_default();
         // A bare program name is looked up in `PATH`.
         let is_bare = self.command.first().is_some_and(|program| !program.contains('/'));
-        self.command.iter().skip(is_bare.into()).map(|word| cwd.join(word)).collect()
+        Files::Code(self.command.iter().skip(is_bare.into()).map(|word| cwd.join(word)).collect())
     }
 
-    pub fn read(given: &Map<String, Value>) -> Result<Self, Fault> {
-        let options: Self = with::read(given)?;
+    fn check(&self) -> Result<(), Fault> {
         let as_list = "write a list, such as `[python3, bolt.py]`";
-        if given.get("command").and_then(Value::as_str).is_some_and(|text| text.contains(' ')) {
+        if matches!(&self.command[..], [line] if line.split_once(' ').is_some_and(|(program, _)| !program.contains('/')))
+        {
             return Err(Fault::at("command", "no shell reads it, to split it into words", as_list));
         }
-        if options.command.first().is_none_or(String::is_empty) {
+        if self.command.first().is_none_or(String::is_empty) {
             return Err(Fault::at("command", "it names no program", as_list));
         }
-        if options.env.keys().any(|name| name.is_empty() || name.contains('=')) {
+        if self.env.keys().any(|name| name.is_empty() || name.contains('=')) {
             return Err(Fault::at("env", "a name is empty or holds `=`", "write `NAME: VALUE`"));
         }
         let texts = [
-            ("command", options.command.concat()),
-            ("env", options.env.iter().flat_map(|(name, value)| [&**name, value]).collect()),
-            ("cwd", options.cwd.iter().map(|cwd| cwd.to_string_lossy()).collect()),
+            ("command", self.command.concat()),
+            ("env", self.env.iter().flat_map(|(name, value)| [&**name, value]).collect()),
+            ("cwd", self.cwd.iter().map(|cwd| cwd.to_string_lossy()).collect()),
         ];
         match texts.iter().find(|(_, text)| text.contains('\0')) {
             Some((option, _)) => Err(Fault::at(option, "it holds a NUL character", "remove that")),
-            None => Ok(options),
+            None => Ok(()),
         }
     }
 }

@@ -1,5 +1,6 @@
 use serde_json::json;
-use storm_topology::spec::Grouping;
+use storm_connectors::CountOptions;
+use storm_topology::spec::{DEFAULT_STREAM, Grouping};
 
 use super::*;
 
@@ -11,9 +12,10 @@ fn load(bolts: &str) -> Result<TopologySpec, String> {
     loaded.map(|loaded| loaded.spec).map_err(|report| report.to_string())
 }
 
-fn kind(bolt: &str) -> Kind {
+fn kind<K: Kind>(bolt: &str) -> K {
     let spec = load(&format!("{{ id: b, input: in, {bolt} }}")).unwrap();
-    kinds(&spec).last().unwrap().1
+    let kind: Box<dyn std::any::Any> = kinds(&spec).last().unwrap().1;
+    *kind.downcast().unwrap()
 }
 
 #[test]
@@ -39,16 +41,11 @@ fn input_is_grouped_by_the_key_of_a_keyed_kind() {
 #[test]
 fn options_are_read_as_people_write_them() {
     for every in ["90", "'90'", "90.0", "90s", "1m 30s", "90000ms", "90 seconds"] {
-        let Kind::Count(count) = kind(&format!("kind: Count, with: {{ by: 1, every: {every} }}"))
-        else {
-            panic!("not a count");
-        };
+        let count: CountOptions = kind(&format!("kind: Count, with: {{ by: 1, every: {every} }}"));
         assert_eq!((count.by, count.every.as_secs()), (vec!["1".to_owned()], 90));
     }
     let with = "{ command: [sleep, 1.10, 5, no], env: { A: 1, B: true }, cwd: }";
-    let Kind::Shell(shell) = kind(&format!("kind: shell, with: {with}")) else {
-        panic!("not a shell")
-    };
+    let shell: shell::BoltOptions = kind(&format!("kind: shell, with: {with}"));
     assert_eq!(shell.command, ["sleep", "1.10", "5", "no"]);
     assert_eq!((json!(shell.env), shell.cwd), (json!({ "A": "1", "B": "true" }), None));
 }

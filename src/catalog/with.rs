@@ -21,11 +21,6 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub fn at(option: &str, cause: &str, suggestion: &str) -> Self {
-        let steps = vec![Step::Key(option.into())];
-        Self { steps, cause: cause.into(), suggestion: Some(suggestion.into()) }
-    }
-
     fn new(cause: String, suggestion: String) -> Self {
         Self { steps: Vec::new(), cause, suggestion: Some(suggestion) }
     }

@@ -101,6 +101,7 @@ pub fn read(
             stream::read(reader, node, &mut spec);
         }
     }
+    catalog.fill_outputs(&mut spec).into_iter().for_each(|problem| reader.locate(problem));
     Some(spec)
 }
 

@@ -37,8 +37,13 @@ use crate::validate::validate;
 /// The built-in kinds, which this crate does not know.
 pub trait Catalog {
     /// Checks the `kind` and `with` of the component at `path`, and fills in what follows from
-    /// them: its outputs and its key.
+    /// them: its key.
     fn complete(&self, component: &mut ComponentSpec, path: &Path) -> Result<(), Problem>;
+
+    /// Fills in the outputs of the built-ins, once their inputs are wired.
+    fn fill_outputs(&self, _spec: &mut TopologySpec) -> Vec<Problem> {
+        Vec::new()
+    }
 
     /// Checks that each built-in gets the fields and files that it reads.
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems;

@@ -1,0 +1,205 @@
+//! The one shape of a built-in, by which the `storm-node` binary checks, documents and runs it.
+//!
+//! A kind is its options struct. That derives `Deserialize` and `JsonSchema`, and its doc comments
+//! are the reference page. Until a worker fills them in, options may hold `${secret:NAME}`, so only
+//! [`Kind::connect`] and the component itself may rely on the form of a text that can be secret.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use storm_runtime::{Guarantee, TopologyBuilder};
+
+/// What a built-in's options say about it. Only `connect` may do I/O.
+#[allow(unused_variables)]
+pub trait Kind: fmt::Debug + std::any::Any {
+    /// Adds its code under `id`. The wiring is not its business.
+    fn add(&self, id: &str, topology: &mut TopologyBuilder);
+
+    /// What it emits in this place, or why it cannot work there.
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault>;
+
+    /// Checks what deserializing cannot, such as two options that exclude each other.
+    fn check(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The fields that every input must carry.
+    fn reads(&self) -> Vec<Reads> {
+        Vec::new()
+    }
+
+    /// The fields by which it keeps state. An empty list is one key for everything.
+    fn key(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Whether it keeps managed state, so that its topology takes checkpoints.
+    fn keeps_state(&self) -> bool {
+        false
+    }
+
+    /// For a spout: whether it can go back to a stored position, or why not.
+    fn rewinds(&self) -> Result<(), &'static str> {
+        Err("it stores no position")
+    }
+
+    /// For whatever writes outside the topology: what becomes of a record that reaches it again.
+    fn delivery(&self, guarantee: Guarantee) -> Option<Delivery> {
+        None
+    }
+
+    /// The files that it may need from the resources folder.
+    fn files(&self) -> Files {
+        Files::None
+    }
+
+    /// Tries its connection, with secrets filled in. It changes nothing outside, and gives up
+    /// within [`CONNECT_TIMEOUT`]. Either text is for the user, and shows no credential.
+    fn connect(&self, place: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        None
+    }
+}
+
+/// How long [`Kind::connect`] may take.
+pub const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// Where a component stands in its topology.
+#[derive(Debug, Clone, Copy)]
+pub struct Place<'a> {
+    /// The streams that it subscribes to.
+    pub inputs: &'a [Input],
+    /// The fields that its `outputs` declares for the default stream.
+    pub outputs: Option<&'a [String]>,
+    /// How many tasks run it.
+    pub tasks: u32,
+    /// The topology's.
+    pub guarantee: Guarantee,
+}
+
+/// A stream that a bolt subscribes to.
+#[derive(Debug, Clone)]
+pub struct Input {
+    /// The component that emits it.
+    pub component: String,
+    /// Its name.
+    pub stream: String,
+    /// Its fields.
+    pub fields: Vec<String>,
+}
+
+impl Place<'_> {
+    /// The fields of its inputs, for a bolt that passes them on and so needs them to be alike.
+    pub fn input_fields(&self) -> Result<Vec<String>, Fault> {
+        let Some(first) = self.inputs.first() else { return Ok(Vec::new()) };
+        match self.inputs.iter().find(|input| input.fields != first.fields) {
+            None => Ok(first.fields.clone()),
+            Some(other) => Err(Fault::of_component(
+                format!(
+                    "it passes its input on, and {:?} emits other fields than {:?}",
+                    other.component, first.component
+                ),
+                "give its inputs the same `outputs`, or give each a bolt of its own",
+            )),
+        }
+    }
+}
+
+/// What a kind emits.
+#[derive(Debug, Clone)]
+pub enum Emits {
+    /// It is a sink.
+    Nothing,
+    /// These fields on the default stream. `outputs` may rename them.
+    Fields(Vec<String>),
+    /// The same, and these named streams too.
+    Streams(Vec<String>, Vec<(&'static str, Vec<String>)>),
+    /// Whatever `outputs` declares.
+    Declared,
+}
+
+impl Emits {
+    /// [`Emits::Fields`], from fixed names.
+    pub fn fields(names: &[&str]) -> Result<Self, Fault> {
+        Ok(Self::Fields(names.iter().map(|&name| name.into()).collect()))
+    }
+}
+
+/// What a bolt needs of each of its inputs.
+#[derive(Debug, Clone)]
+pub enum Reads {
+    /// At least one field.
+    FirstField,
+    /// The fields that this option names.
+    Named(&'static str, Vec<String>),
+}
+
+impl Reads {
+    /// The field that `option` names, or else the first.
+    pub fn field(option: &'static str, name: &Option<String>) -> Vec<Self> {
+        vec![name.clone().map_or(Self::FirstField, |name| Self::Named(option, vec![name]))]
+    }
+}
+
+/// What becomes of a record that reaches a sink a second time. Each text says why, as in
+/// "it appends each record as it comes".
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// It shows twice.
+    Repeats(&'static str),
+    /// It overwrites itself.
+    Idempotent(&'static str),
+    /// It shows only once a checkpoint has committed.
+    Transactional(&'static str),
+}
+
+/// The files that a kind may need from the resources folder.
+#[derive(Debug, Clone)]
+pub enum Files {
+    /// It needs none.
+    None,
+    /// Its `path` option names this input, or a pattern of inputs.
+    Input(PathBuf),
+    /// Any of these that exists is its code.
+    Code(Vec<PathBuf>),
+}
+
+/// What is wrong with a component.
+#[derive(Debug, Clone)]
+pub struct Fault {
+    /// Keys from `with` down to the value at fault. With none, it is the component as a whole.
+    pub option: Vec<String>,
+    /// Reads after "option `x` of `id` is wrong: ", or "`id` cannot work: ".
+    pub cause: String,
+    /// What to try.
+    pub suggestion: String,
+}
+
+impl Fault {
+    /// The value of `option` is at fault.
+    pub fn at(option: &str, cause: impl Into<String>, suggestion: impl Into<String>) -> Self {
+        Self { option: vec![option.into()], ..Self::of_component(cause, suggestion) }
+    }
+
+    /// No one option is at fault.
+    pub fn of_component(cause: impl Into<String>, suggestion: impl Into<String>) -> Self {
+        Self { option: Vec::new(), cause: cause.into(), suggestion: suggestion.into() }
+    }
+
+    /// Narrows it to one key of the option's map.
+    pub fn within(mut self, key: &str) -> Self {
+        self.option.push(key.into());
+        self
+    }
+}
+
+/// For a component made in Rust, whose options nobody has checked before it opens.
+impl From<Fault> for storm_runtime::Error {
+    fn from(Fault { option, cause, suggestion }: Fault) -> Self {
+        match option.is_empty() {
+            true => Self::fatal(format_args!("{cause}: {suggestion}")),
+            false => {
+                Self::fatal(format_args!("option `{}`: {cause}: {suggestion}", option.join(".")))
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What each built-in emits, which may follow from what its inputs emit.
+
+use storm_connectors::kind::{Emits, Input, Place};
+use storm_topology::problem::{Path, Problem, list, quote};
+use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
+use storm_topology::validate::{MAX_FIELDS, MAX_STREAMS};
+
+use super::kinds;
+
+/// Fills in outputs, upstream first. A component whose outputs cannot be known loses its kind, so
+/// that it causes no errors downstream; if that is its inputs' fault, validation reports them.
+pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut waiting: Vec<usize> = (0..spec.components.len()).collect();
+    while !waiting.is_empty() {
+        let waits = |id: &String| waiting.iter().any(|&at| spec.components[at].id == *id);
+        let is_ready = |&at: &usize| {
+            !spec.components[at].inputs.iter().take(MAX_STREAMS).any(|it| waits(&it.component))
+        };
+        let ready = waiting.iter().position(is_ready);
+        let index = waiting.remove(ready.unwrap_or(0));
+        let mut component = spec.components[index].clone();
+        let inputs = inputs(spec, &component).filter(|_| ready.is_some());
+        let filled = inputs.filter(|_| component.builtin.is_some()).map(|inputs| {
+            let filled = fill_one(spec, &mut component, &inputs, &Path::component(index));
+            filled.map_err(|problem| problems.push(problem))
+        });
+        if filled != Some(Ok(())) {
+            component.builtin = None;
+        }
+        spec.components[index] = component;
+    }
+    problems
+}
+
+/// `None` if the fields of one of them are not known.
+pub fn inputs(spec: &TopologySpec, bolt: &ComponentSpec) -> Option<Vec<Input>> {
+    let known = bolt.inputs.iter().take(MAX_STREAMS).map(|input| {
+        let source = spec.component(&input.component).filter(|it| it.builtin.is_some())?;
+        let fields = source.fields(&input.stream).filter(|fields| fields.len() <= MAX_FIELDS)?;
+        Some(Input { component: input.component.clone(), stream: input.stream.clone(), fields })
+    });
+    known.collect()
+}
+
+pub fn place<'a>(spec: &TopologySpec, of: &'a ComponentSpec, inputs: &'a [Input]) -> Place<'a> {
+    Place {
+        inputs,
+        outputs: of.outputs.get(DEFAULT_STREAM).map(Vec::as_slice),
+        tasks: of.tasks.unwrap_or(of.parallelism),
+        guarantee: spec.guarantee,
+    }
+}
+
+fn fill_one(
+    spec: &TopologySpec,
+    component: &mut ComponentSpec,
+    inputs: &[Input],
+    path: &Path,
+) -> Result<(), Problem> {
+    let emits = kinds::read(component, path)?.emits(&place(spec, component, inputs));
+    let emits = emits.map_err(|fault| kinds::problem(fault, component, path))?;
+    let (id, declared) = (quote(&component.id), &mut component.outputs);
+    let refuse = |cause, suggestion| Err(Problem::error(path.key("outputs"), cause, suggestion));
+    let (fields, others) = match emits {
+        Emits::Declared => return Ok(()),
+        Emits::Nothing if declared.values().all(Vec::is_empty) => {
+            declared.clear();
+            return Ok(());
+        }
+        Emits::Nothing => {
+            return refuse(format!("{id} is a sink, and emits nothing"), "remove `outputs`");
+        }
+        Emits::Fields(fields) => (fields, Vec::new()),
+        Emits::Streams(fields, others) => (fields, others),
+    };
+    let streams: Vec<_> = [(DEFAULT_STREAM, fields)].into_iter().chain(others).collect();
+    for (stream, fields) in &streams {
+        let named = declared.entry((*stream).into()).or_insert_with(|| fields.clone());
+        if named.len() != fields.len() || declared.len() > streams.len() {
+            let cause = format!("{id} emits just {}, on its {stream} stream", list(fields));
+            return refuse(cause, "let `outputs` give one name for each, or remove it");
+        }
+    }
+    Ok(())
+}
