@@ -40,10 +40,13 @@ mod file_spout;
 pub mod kind;
 mod lines;
 mod options;
+#[allow(dead_code)]
+mod record;
 mod sinks;
 mod split;
 
 pub use count::{Count, CountOptions};
 pub use file_spout::{FileFormat, FileSpout, FileSpoutOptions};
+pub use record::{FieldType, Notation};
 pub use sinks::{FileSink, FileSinkOptions, StdoutSink, StdoutSinkOptions};
 pub use split::{Split, SplitOptions};

@@ -1,0 +1,136 @@
+//! A JSON object as a record. Numbers keep their digits: one with a fraction is a decimal.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use storm_runtime::Value;
+
+use super::numbers::{self, Mark};
+use super::{Cell, Excerpt, FieldType, Schema, fold};
+
+/// Below the depth that a tuple may have.
+const MAX_DEPTH: usize = 60;
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// An object's members, in order, with their values unread.
+struct Members<'a>(Vec<(Text<'a>, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Members(Vec::with_capacity(16)))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Members<'a> {
+    /// By its exact name, else by another spelling of it, else as a path such as `user.id`.
+    fn find(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
+        if let Some((_, value)) = self.0.iter().rfind(|(key, _)| key.0 == name) {
+            return Ok(Some(value));
+        }
+        if let Some((outer, rest)) = name.split_once('.')
+            && let Some(Ok(inner)) = self.find(outer)?.map(|it| serde_json::from_str(it.get()))
+        {
+            return Members::find(&inner, rest);
+        }
+        let folded = fold(name);
+        let mut alike = self.0.iter().filter(|(key, _)| fold(&key.0) == folded);
+        match (alike.next(), alike.next()) {
+            (Some((one, _)), Some((other, _))) => {
+                Err(format!("both {:?} and {:?} could be field {name:?}", one.0, other.0))
+            }
+            (only, _) => Ok(only.map(|(_, value)| *value)),
+        }
+    }
+}
+
+pub fn read<'a>(schema: &Schema, text: &'a str) -> Result<Vec<Cell<'a>>, String> {
+    let members: Members<'_> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| format!("it is not a JSON object: {}", without_line_one(&error)))?;
+    let cells =
+        schema.fields.iter().enumerate().map(|(index, field)| match members.find(&field.name)? {
+            Some(raw) => cell(schema, index, raw.get()),
+            None if field.is_optional => Ok(Cell::Other(Value::Null)),
+            None => Err(format!(
+                "it has no key {:?}: list that under `optional` if records may lack it",
+                field.name
+            )),
+        });
+    cells.collect()
+}
+
+/// Any JSON text as a value.
+pub fn value(text: &str) -> Result<Value, String> {
+    let raw: &RawValue = serde_json::from_str(text).map_err(|error| without_line_one(&error))?;
+    natural(raw.get(), 0)
+}
+
+fn cell<'a>(schema: &Schema, index: usize, raw: &'a str) -> Result<Cell<'a>, String> {
+    let field = &schema.fields[index];
+    let value = match (raw.as_bytes()[0], field.kind) {
+        (b'"', _) => match serde_json::from_str::<Text<'_>>(raw) {
+            Ok(Text(Cow::Borrowed(text))) => return schema.cell(index, text),
+            Ok(Text(Cow::Owned(text))) => return schema.cell(index, &text).map(Cell::into_owned),
+            Err(error) => Err(format!("is not valid text: {}", without_line_one(&error))),
+        },
+        (b'n', _) | (_, None) => natural(raw, 0).map_err(|why| format!("cannot be read: {why}")),
+        // JSON's own numbers have a point, whatever those in its texts have.
+        (_, Some(number @ (FieldType::Integer | FieldType::Float | FieldType::Decimal))) => {
+            numbers::read(raw, number, Mark::Point)
+        }
+        _ => return schema.cell(index, raw),
+    };
+    value.map(Cell::Other).map_err(|why| field.refusal(raw, &why))
+}
+
+fn natural(raw: &str, depth: usize) -> Result<Value, String> {
+    fn parsed<'a, T: Deserialize<'a>>(raw: &'a str) -> Result<T, String> {
+        serde_json::from_str(raw).map_err(|error| without_line_one(&error))
+    }
+    let inner = |raw: &RawValue| natural(raw.get(), depth + 1);
+    Ok(match raw.as_bytes()[0] {
+        b'[' | b'{' if depth == MAX_DEPTH => return Err(format!("it nests over {depth} deep")),
+        b'[' => Value::List(
+            parsed::<Vec<&RawValue>>(raw)?.into_iter().map(inner).collect::<Result<_, _>>()?,
+        ),
+        b'{' => {
+            let members = parsed::<Members<'_>>(raw)?.0.into_iter();
+            let members = members.map(|(key, raw)| Ok((key.0.into_owned(), inner(raw)?)));
+            Value::Map(members.collect::<Result<BTreeMap<_, _>, String>>()?)
+        }
+        b'"' => Value::String(parsed(raw)?),
+        b'n' => Value::Null,
+        first @ (b't' | b'f') => Value::Bool(first == b't'),
+        _ => match raw.parse() {
+            Ok(integer) => Value::Int(integer),
+            Err(_) => Value::Decimal(
+                raw.parse().map_err(|_| format!("{} is too large a number", Excerpt(raw)))?,
+            ),
+        },
+    })
+}
+
+/// "Line 1" would contradict the line of the file that goes with it.
+fn without_line_one(error: &serde_json::Error) -> String {
+    error.to_string().replace("at line 1 column", "at column")
+}
