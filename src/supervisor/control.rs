@@ -45,8 +45,9 @@ pub struct Stop {
     pub deadline: Instant,
 }
 
-#[derive(Default)]
 pub struct Control {
+    /// Starts the secret of every worker that was ever started from this data folder.
+    prefix: String,
     /// The workers that may call, by secret.
     expected: Mutex<HashMap<String, (watch::Receiver<Commands>, Reports)>>,
     is_leaving: AtomicBool,
@@ -73,6 +74,17 @@ pub async fn listen(file: &Path) -> io::Result<TcpListener> {
 }
 
 impl Control {
+    pub fn new(file: &Path) -> Self {
+        let hash = ring::digest::digest(&ring::digest::SHA256, file.as_os_str().as_encoded_bytes());
+        let prefix = hex::encode(&hash.as_ref()[..8]);
+        Self { prefix, expected: Mutex::default(), is_leaving: false.into() }
+    }
+
+    pub fn new_secret(&self) -> anyhow::Result<String> {
+        let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new()).ok();
+        Ok(self.prefix.clone() + &hex::encode(random.context("no source of randomness")?.expose()))
+    }
+
     pub fn expect(self: &Arc<Self>, secret: &str, orders: Orders) -> Link {
         let (commands, commands_end) = watch::channel(Commands { orders, stop: None });
         let (reports_end, reports) = watch::channel(None);
@@ -113,6 +125,8 @@ impl Control {
         };
         let Some((commands, reports)) = self.expected.lock().get(&secret).cloned() else {
             ensure!(!self.is_leaving.load(Ordering::SeqCst), "the node is stopping");
+            // While another node on this machine restarts, its workers dial the port that it had.
+            ensure!(secret.starts_with(&self.prefix), "it is another node's worker");
             // A leftover that could not be adopted. It ends itself, so no pid need be trusted.
             send(&mut writer, &ToWorker::Stop { drain: false, deadline_ms: 1000 }).await?;
             // Closing with its reports unread would reset the connection, and lose the message.
@@ -160,4 +174,27 @@ async fn send(writer: &mut OwnedWriteHalf, message: &ToWorker) -> io::Result<()>
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     writer.write_all(&line).await
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_leftover_is_told_to_stop_and_another_nodes_worker_is_not() {
+        let [own, other] = ["a", "b"].map(|file| Arc::new(Control::new(Path::new(file))));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(own.clone().serve(listener));
+        for (starter, is_stopped) in [(own, true), (other, false)] {
+            let secret = starter.new_secret().unwrap();
+            let hello = serde_json::to_string(&FromWorker::Hello { version: 1, secret, pid: 1 });
+            let mut socket = TcpStream::connect(address).await.unwrap();
+            socket.write_all((hello.unwrap() + "\n").as_bytes()).await.unwrap();
+            let answer = BufReader::new(socket).lines().next_line().await.unwrap();
+            assert_eq!(answer.map(|line| line.contains("stop")), is_stopped.then_some(true));
+        }
+    }
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use ring::rand::SystemRandom;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use storm_topology::protocol::{self, LAUNCH_ENV, Launch, OUTPUT_DIR_ENV, Orders};
@@ -67,7 +66,6 @@ impl Worker {
         let output_dir = shared.folders.output(name);
         let folder = shared.folders.slot(port);
         let log = Log::worker(&shared.folders.logs(), &topology.id, port);
-        let secret = ring::rand::generate::<[u8; 32]>(&SystemRandom::new()).ok();
         let launch = Launch {
             version: protocol::VERSION,
             cluster_id: placement.cluster_id.clone(),
@@ -81,7 +79,7 @@ impl Worker {
             scratch_dir: folder.join("scratch"),
             log_file: log.path().into(),
             control_file: shared.folders.control_file(),
-            control_secret: hex::encode(secret.context("no source of randomness")?.expose()),
+            control_secret: shared.control.new_secret()?,
             orphan_timeout_ms: ORPHAN_TIMEOUT.as_millis() as u64,
             link_key: link_key(shared, &placement.cluster_id, &topology.id),
         };
