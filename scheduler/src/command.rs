@@ -117,6 +117,8 @@ pub enum Cause {
     Grow,
     /// The wait of a rebalance is over, and its change takes effect with these seats.
     Rebalance,
+    /// A worker's node has no disk room for its bundle.
+    NoRoom,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

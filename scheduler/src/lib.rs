@@ -14,6 +14,7 @@ mod explain;
 pub mod limits;
 mod nimbus;
 mod plan;
+mod room;
 pub mod simulation;
 mod slots;
 mod state;

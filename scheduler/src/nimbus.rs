@@ -13,6 +13,7 @@ use storm_topology::assignment::{Epoch, NodeId};
 use crate::command::{Action, Cause, Command};
 use crate::limits::MAX_ABSENT_WORKERS;
 use crate::plan::plan;
+use crate::room::Avoided;
 use crate::state::{ClusterState, Pulse};
 use crate::topology::{Status, Topology};
 
@@ -46,6 +47,9 @@ pub struct Heartbeat {
     pub seen: Epoch,
     /// The epoch of each worker that its supervisor has, be it starting, running or stopping.
     pub workers: Vec<Epoch>,
+    /// Those of them that cannot start, since its disk has no room for their bundles.
+    #[serde(default)]
+    pub cramped: Vec<Epoch>,
 }
 
 #[derive(Debug, Default)]
@@ -60,6 +64,7 @@ pub struct Nimbus {
     growable: BTreeMap<String, Duration>,
     /// The epoch of a state in which there was nothing to place.
     settled: Option<Epoch>,
+    avoided: Avoided,
 }
 
 #[derive(Debug)]
@@ -87,6 +92,7 @@ impl Nimbus {
         self.judge_nodes(&mut turn);
         self.end_waits(&mut turn);
         self.place(&mut turn);
+        self.move_cramped(&mut turn);
         if self.settled != Some(turn.state.epoch()) {
             tidy(&mut turn);
         }
@@ -95,8 +101,12 @@ impl Nimbus {
         }
         if now.monotonic >= self.next_pulse {
             self.next_pulse = now.monotonic + PULSE_INTERVAL;
-            let action = Action::Pulse(self.pulse(&turn.state, now));
-            turn.commands.push(Command { request: None, at_ms: now.unix_ms, action });
+            let pulse = self.pulse(&turn.state, now);
+            // An idle cluster writes nothing.
+            if !(pulse.is_calm() && state.pulse().is_calm()) {
+                let action = Action::Pulse(pulse);
+                turn.commands.push(Command { request: None, at_ms: now.unix_ms, action });
+            }
         }
         turn.commands
     }
@@ -211,10 +221,20 @@ impl Nimbus {
         self.growable = growable;
     }
 
+    fn move_cramped(&mut self, turn: &mut Turn<'_>) {
+        let beats = self.contacts.values().filter_map(|contact| contact.heartbeat.as_ref());
+        let cramped = beats.flat_map(|beat| beat.cramped.iter().copied()).collect();
+        if let Some(assign) = self.avoided.next_move(&turn.state, &cramped, turn.now.monotonic) {
+            turn.propose(Action::Assign(assign));
+        }
+    }
+
     fn pulse(&self, state: &ClusterState, now: Now) -> Pulse {
         let late = state.nodes().filter(|node| node.is_up()).filter_map(|node| {
-            let unheard =
-                || Duration::from_millis(now.unix_ms.saturating_sub(state.last_heard_ms(node)));
+            let unheard = || {
+                let since = now.unix_ms.saturating_sub(state.last_heard_ms(node));
+                Duration::from_millis(since).min(NODE_TIMEOUT)
+            };
             let silence = self.silence(node.id, now).unwrap_or_else(unheard);
             let millis = silence.as_millis().try_into().unwrap_or(u32::MAX);
             (silence > HEARTBEAT_INTERVAL * 2).then_some((node.id, millis))

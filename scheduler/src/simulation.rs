@@ -29,6 +29,8 @@ pub struct Simulation {
     pub silent: BTreeSet<NodeId>,
     /// Workers that go on running although they are no longer wanted.
     pub lingering: BTreeSet<Epoch>,
+    /// The nodes whose disks have room for no bundle.
+    pub full: BTreeSet<NodeId>,
     pub largest_command: usize,
     pub largest_pulse: usize,
     joined: u64,
@@ -98,9 +100,10 @@ impl Simulation {
         }
         for node in self.state.nodes().map(|node| node.id).filter(|id| !self.silent.contains(id)) {
             let mut workers = workers.remove(&node).unwrap_or_default();
+            let cramped = if self.full.contains(&node) { workers.clone() } else { Vec::new() };
             workers.extend(&self.lingering);
-            self.nimbus
-                .heartbeat(Heartbeat { node, seen: self.state.epoch(), workers }, self.now());
+            let heartbeat = Heartbeat { node, seen: self.state.epoch(), workers, cramped };
+            self.nimbus.heartbeat(heartbeat, self.now());
         }
     }
 

@@ -95,6 +95,13 @@ pub struct Pulse {
     pub absent: Vec<Epoch>,
 }
 
+impl Pulse {
+    /// A calm pulse holds until the next one, which is written only when there is an exception.
+    pub fn is_calm(&self) -> bool {
+        self.late.is_empty() && self.absent.is_empty()
+    }
+}
+
 /// Something that happened in the cluster, and why.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {

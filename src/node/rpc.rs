@@ -118,13 +118,14 @@ mod tests {
             Call::Ask { question: Question::Workers },
             json!({"call": "ask", "question": "workers"}),
         );
-        let heartbeat = Heartbeat { node, seen: Default::default(), workers: vec![] };
+        let heartbeat =
+            Heartbeat { node, seen: Default::default(), workers: vec![], cramped: vec![] };
         golden(
             Call::Beat(Beat { heartbeat, info: NodeInfo::default(), following: true }),
             json!({
                 "call": "beat",
                 "following": true,
-                "heartbeat": {"node": u64::MAX, "seen": 0, "workers": []},
+                "heartbeat": {"node": u64::MAX, "seen": 0, "workers": [], "cramped": []},
                 "info": {
                     "address": "", "ports": [], "labels": {}, "platform": "", "cpus": 0,
                     "memory_mb": 0, "version": "", "max_format": 0, "started_ms": 0,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use storm_raft::{Machine, Records};
+use storm_scheduler::limits::MAX_STATE_BYTES;
 use storm_scheduler::{Action, ClusterState, Command, Refusal, Reply};
 use tokio::sync::watch;
 
@@ -12,6 +13,8 @@ use super::folder::random_id;
 
 /// A read waits this long to be sure that it is current, and is then served as stale.
 const READ_WAIT: Duration = Duration::from_secs(2);
+
+const _: () = assert!(MAX_STATE_BYTES < storm_raft::MAX_MESSAGE_BYTES);
 
 /// Publishes each new state to the rest of the node.
 #[derive(Clone, Default)]
@@ -106,6 +109,7 @@ impl Node {
         let command = Command { request: Some(random_id()), ..command(action) };
         let state = self.read_current().await?;
         state.check(&command)?;
+        state.check_room(&command.action)?;
         super::commit::once(self, &command.encode(), state.epoch()).await
     }
 }

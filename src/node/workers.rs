@@ -24,6 +24,7 @@ impl Node {
         // Workers may have moved while the node was down, and starting them here would double them.
         while raft.catch_up().await.is_err() {
             if self.started.elapsed() > ALONE_AFTER && self.state.get().node(self.id).is_some() {
+                tracing::warn!("this node cannot catch up, and is acting on the state that it had");
                 break;
             }
             tokio::time::sleep(RETRY).await;
@@ -62,7 +63,8 @@ impl Node {
     pub fn heartbeat(&self) -> Heartbeat {
         let seen = Epoch(self.supervised.load(Ordering::Acquire));
         let workers = self.observe().workers().iter().map(|worker| worker.epoch).collect();
-        Heartbeat { node: self.id, seen, workers }
+        let cramped = self.supervisor.workers().into_iter().filter(|worker| worker.lacks_room);
+        Heartbeat { node: self.id, seen, workers, cramped: cramped.map(|it| it.epoch).collect() }
     }
 
     /// The statistics, with the workers' latest reports in them.

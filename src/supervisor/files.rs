@@ -57,6 +57,11 @@ pub fn is_plain_name(name: &str) -> bool {
     (1..=255).contains(&name.len()) && !name.starts_with('.') && name.bytes().all(is_plain)
 }
 
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    let mut kinds = error.chain().filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
+    kinds.any(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+}
+
 /// Replaces a file at one stroke, with one that only this user can read.
 ///
 /// It is not synced: what the supervisor stores matters only while processes run, or is made anew

@@ -89,6 +89,8 @@ pub struct WorkerStatus {
     pub restarts: u32,
     /// When (in Unix milliseconds) and why it last died or could not start.
     pub error: Option<(u64, String)>,
+    /// Whether its code could not be stored or unpacked at the last try, as the disk is full.
+    pub lacks_room: bool,
     /// The latest one, which is an earlier process's until the current one has reported.
     pub report: Option<Arc<WorkerReport>>,
 }
@@ -140,7 +142,7 @@ impl Supervisor {
             token: config.token,
             own_binary: std::env::current_exe().context("cannot find this program's own path")?,
             code: CodeStore::new(config.fetch),
-            control: Arc::default(),
+            control: Arc::new(Control::new(&folders.control_file())),
             folders,
         });
 

@@ -144,7 +144,9 @@ impl Slot {
         let topology = current(&self.wanted.borrow())?;
         self.update(|status| status.phase = Phase::Preparing);
         let code = self.while_wanted(placement, code::prepare(&shared, &topology)).await;
-        let code = code.ok_or(Outcome::Ended)?.map_err(failed)?;
+        let code = code.ok_or(Outcome::Ended)?;
+        self.update(|status| status.lacks_room = code.as_ref().is_err_and(files::is_disk_full));
+        let code = code.map_err(failed)?;
 
         // Preparing can take minutes, in which orders change.
         let (topology, placement) = (current(&self.wanted.borrow())?, placement.clone());
@@ -282,6 +284,7 @@ impl Slot {
             pid: None,
             restarts,
             error: None,
+            lacks_room: false,
             report: None,
         });
     }

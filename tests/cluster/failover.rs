@@ -97,7 +97,7 @@ fn a_leader_that_can_call_but_not_be_called_is_the_only_node_lost() {
 }
 
 #[test]
-fn a_node_that_cannot_be_called_stops_its_moved_worker_and_does_not_start_it_again() {
+fn a_node_that_cannot_be_called_stops_its_moved_worker_for_good_and_can_be_removed() {
     let (mut cluster, front) = (Cluster::start(2), free_address());
     cluster.add_node(&["--advertise", &front]);
     let deaf = &cluster.nodes[2];
@@ -112,7 +112,14 @@ fn a_node_that_cannot_be_called_stops_its_moved_worker_and_does_not_start_it_aga
 
     deaf.kill_host();
     deaf.spawn();
-    holds_for(Duration::from_secs(14), "it starts no worker", || deaf.workers().is_empty());
+    wait_until("it acts on its own", || deaf.log().contains("acting on the state that it had"));
+    holds_for(Duration::from_secs(1), "it starts no worker", || deaf.workers().is_empty());
+
+    cluster.cli(["remove", &front]).succeeds();
+    expect_members(&cluster.nodes[..2], 1);
+    deaf.wait_for_exit();
+    assert!(deaf.log().contains("was removed from"));
+    assert_eq!(deaf.log().matches("started worker").count(), 1);
 }
 
 #[test]
@@ -142,11 +149,12 @@ fn a_new_voter_has_every_bundle_once_it_is_ready() {
 
 #[test]
 #[ignore = "needs root, to mount a small disk"]
-fn a_full_disk_is_named_as_the_cause_and_loses_nothing_confirmed() {
+fn a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing() {
     const INSIDE: &str = "HAS_OWN_MOUNTS";
     let run = |command: &mut Command| assert!(command.status().unwrap().success());
     if std::env::var_os(INSIDE).is_none() {
-        let name = "failover::a_full_disk_is_named_as_the_cause_and_loses_nothing_confirmed";
+        let name =
+            "failover::a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing";
         let mut again = Command::new("unshare");
         again.arg("--mount").arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
         let output = again.args(["--ignored", "--exact", name]).output().unwrap();
@@ -154,15 +162,30 @@ fn a_full_disk_is_named_as_the_cause_and_loses_nothing_confirmed() {
         return assert!(text.contains("ok. 1 passed"), "{text}{}", output.stderr.escape_ascii());
     }
     let mut cluster = Cluster::empty();
-    let disk = cluster.add_node(&["--slots", "0"]).data_dir.clone();
+    let disk = cluster.add_node(&[]).data_dir.clone();
+    cluster.add_node(&[]);
     std::fs::create_dir(&disk).unwrap();
     run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=96m,mode=700", "tmpfs"]).arg(&disk));
-    let (node, ballast) = (&cluster.nodes[0], disk.join("ballast"));
-    node.start();
+    let (node, roomy, ballast) = (&cluster.nodes[0], &cluster.nodes[1], disk.join("ballast"));
+    let drain = |node: &Node, verb: &str| {
+        let path = format!("supervisor/{}/{verb}", node.address);
+        assert_eq!(node.post(&path, "application/json", "").0, 200);
+    };
+    cluster.nodes.iter().for_each(Node::start);
+    drain(node, "drain");
     assert_eq!(post_idle(node, "kept").0, 200);
+    wait_until("the other node has the worker", || roomy.workers().len() == 1);
 
     std::fs::write(&ballast, vec![1; 48 << 20]).unwrap();
     assert_eq!(post_idle(node, "refused").0, 507);
+    drain(node, "undrain");
+    drain(roomy, "drain");
+    cluster.wait_for_status("kept", "the disk is full");
+    drain(roomy, "undrain");
+    cluster.wait_for_status("kept", "the disk had no room");
+    cluster.wait_for_status("kept", "1 of 1 worker");
+    roomy.kill_host();
+
     std::fs::write(&ballast, vec![1; 96 << 20]).unwrap_err();
     let status = wait_for("the node exits", || {
         for verb in ["activate", "deactivate"] {

@@ -178,6 +178,25 @@ fn a_dead_node_can_be_removed_and_the_last_one_cannot() {
 }
 
 #[test]
+fn a_silent_node_with_a_bundles_last_copy_is_not_removed_until_it_is_lost() {
+    let cluster = Cluster::start(2);
+    let [leader, silent] = &cluster.nodes[..] else { unreachable!() };
+    let yaml =
+        "spouts: [{ id: s, kind: file, with: { path: /dev/null }, placement: { at: none } }]";
+    cluster.submit_yaml("job", yaml);
+    wait_until("both have a copy", || bundles(silent).len() == 1);
+    silent.kill_host();
+    std::fs::remove_file(&bundles(leader)[0]).unwrap();
+    wait_until("it is removed", || {
+        let path = format!("supervisor/{}/remove", silent.address);
+        let (status, reply) = leader.post(&path, "application/json", "");
+        assert!(status == 200 || reply.to_string().contains("may hold a bundle"), "{reply}");
+        status == 200
+    });
+    assert_eq!(events(leader, "node_lost"), 1);
+}
+
+#[test]
 fn two_nodes_can_share_neither_a_data_folder_nor_a_copy_of_one() {
     let cluster = Cluster::start(2);
     let (node, listen) = (&cluster.nodes[1], free_address());

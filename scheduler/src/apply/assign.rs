@@ -89,7 +89,7 @@ impl Change<'_> {
             Cause::Rebalance => ("rebalanced", format!("rebalanced: restarted as {place}")),
             _ if old.placed().next().is_none() => ("placed", format!("placed as {place}")),
             Cause::Grow => ("grown", format!("restarted as {place}: slots came free")),
-            Cause::Repair => {
+            Cause::Repair | Cause::NoRoom => {
                 let why = old.seats.iter().find_map(|seat| eviction(self.state, old, seat));
                 let why = why.unwrap_or_else(|| "a worker had no place".into());
                 ("reshaped", format!("restarted as {place}: {why}, and no slot was free"))
@@ -106,6 +106,7 @@ impl Change<'_> {
             let why = eviction(self.state, old, before);
             let why = why.as_deref().unwrap_or(match cause {
                 Cause::Rebalance => "to even the load",
+                Cause::NoRoom => "the disk had no room for the topology's bundle",
                 _ => "a worker with a `placement` needed its slot",
             });
             let message = match (self.address(before), self.address(after)) {

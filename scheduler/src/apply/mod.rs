@@ -10,13 +10,34 @@ use storm_topology::assignment::Epoch;
 
 use crate::command::{Action, Command, Refusal, Reply};
 use crate::encoding::encoded_len;
-use crate::limits::{EVENTS_KEPT, MAX_EVENT_BYTES, MAX_RECORD_BYTES, REQUESTS_KEPT};
+use crate::limits::{
+    EVENTS_KEPT, MAX_EVENT_BYTES, MAX_RECORD_BYTES, MAX_STATE_BYTES, REQUESTS_KEPT,
+};
 use crate::state::{ClusterState, Event};
 
 impl ClusterState {
     /// What [`apply`](Self::apply) would answer. Check a command before proposing it.
     pub fn check(&self, command: &Command) -> Result<Reply, Refusal> {
         self.clone().apply(command.clone())
+    }
+
+    /// Refuses a user's request that would add to a state that is full. It reads the whole state,
+    /// so it is asked once, by the proposer, and is no part of [`apply`](Self::apply).
+    pub fn check_room(&self, action: &Action) -> Result<(), Refusal> {
+        let grows = match action {
+            Action::Submit { .. } => true,
+            Action::Rebalance { change, .. } => !change.executors.is_empty(),
+            Action::SetLogLevels { levels, .. } => levels.values().any(Option::is_some),
+            _ => false,
+        };
+        let size = || self.records().iter().map(|(key, it)| key.len() + it.len()).sum::<usize>();
+        require(!grows || size() + encoded_len(action) <= MAX_STATE_BYTES, || {
+            Refusal::Conflict(format!(
+                "the cluster's state is at its limit of {} MiB; kill some topologies, or submit \
+                 them with fewer config overrides",
+                MAX_STATE_BYTES >> 20
+            ))
+        })
     }
 
     pub fn apply(&mut self, command: Command) -> Result<Reply, Refusal> {

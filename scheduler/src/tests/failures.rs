@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::refused;
-use crate::simulation::Simulation;
-use crate::{Action, Nimbus, NodeInfo};
+use crate::limits::MAX_STATE_BYTES;
+use crate::simulation::{Simulation, spec};
+use crate::{Action, BlobId, Definition, Nimbus, NodeInfo};
 
 #[test]
 fn a_lost_nodes_worker_moves_whole_and_the_others_stay() {
@@ -146,4 +147,64 @@ fn the_format_level_rises_once_every_node_supports_it() {
     upgrade(&mut cluster, 1, 3).unwrap();
     assert_eq!(cluster.state.format(), 2);
     refused(upgrade(&mut cluster, 0, 1), "upgrade the node");
+}
+
+#[test]
+fn a_calm_cluster_writes_nothing() {
+    let (mut cluster, nodes) = Simulation::with_nodes(3, 2);
+    cluster.start("job", 3, &[3]);
+    cluster.silent.insert(nodes[1]);
+    cluster.run_secs(4.0);
+    assert!(!cluster.state.pulse().is_calm());
+    cluster.silent.clear();
+    cluster.run_secs(4.0);
+    let calm = cluster.state.clone();
+    cluster.run_secs(600.0);
+    assert!(calm.pulse().is_calm() && cluster.state == calm);
+}
+
+#[test]
+fn a_worker_leaves_a_full_disk_and_does_not_go_round_in_circles() {
+    let (mut cluster, nodes) = Simulation::with_nodes(3, 2);
+    cluster.start("job", 2, &[2]);
+    let before = cluster.topology("job");
+    cluster.full.insert(nodes[0]);
+    cluster.run_secs(1.0);
+    assert_eq!(cluster.hosts("job"), "n3 n2");
+    assert_eq!(cluster.topology("job").seats[1], before.seats[1]);
+    assert_eq!(
+        cluster.last_event(),
+        "worker 0 moved from node n1:80 to node n3:80: the disk had no room for the topology's bundle"
+    );
+
+    cluster.full.extend(nodes.clone());
+    let epoch = cluster.state.epoch();
+    cluster.run_secs(200.0);
+    assert_eq!(cluster.state.epoch(), epoch);
+    cluster.full.remove(&nodes[0]);
+    cluster.run_secs(110.0);
+    assert_eq!(cluster.hosts("job"), "n1 n1");
+}
+
+#[test]
+fn a_full_state_refuses_only_what_would_add_to_it() {
+    let mut cluster = Simulation::default();
+    let submit = |number: usize| {
+        let mut definition =
+            Definition::new(&spec(&format!("t{number}"), 1, &[1]), BlobId([7; 32]));
+        definition.overrides = "x".repeat(55_000);
+        Action::Submit { definition, active: true }
+    };
+    let mut count = MAX_STATE_BYTES / 55_500;
+    (0..count).for_each(|number| drop(cluster.request(submit(number)).unwrap()));
+    assert_eq!(cluster.state.check_room(&submit(count)), Ok(()));
+    while cluster.state.check_room(&submit(count)).is_ok() {
+        cluster.request(submit(count)).unwrap();
+        count += 1;
+    }
+    refused(cluster.state.check_room(&submit(count)).map(|()| Default::default()), "48 MiB");
+    let size: usize = cluster.state.records().iter().map(|(_, value)| value.len()).sum();
+    assert!(size < MAX_STATE_BYTES);
+    let kill = Action::Kill { topology: "t0".into(), wait_secs: None };
+    assert_eq!(cluster.state.check_room(&kill), Ok(()));
 }

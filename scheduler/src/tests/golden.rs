@@ -70,6 +70,7 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
         (Action::Kill { topology: "job".into(), wait_secs: Some(5) }, "03036a6f620105"),
         (Action::Assign(assign(Cause::Grow, Vec::new())), "0f0174020100"),
         (Action::Assign(assign(Cause::Rebalance, Vec::new())), "0f0174020200"),
+        (Action::Assign(assign(Cause::NoRoom, Vec::new())), "0f0174020300"),
         (Action::NodesUp(vec![NODE]), "0c0109"),
         (Action::Forget { node: NODE }, "0d09"),
         (Action::Remove { node: NODE }, "0809"),
@@ -137,8 +138,8 @@ fn statuses_replies_and_heartbeats_keep_their_bytes() {
     assert_eq!(refusals.map(|refusal| bytes(refusal("x".into()))), ["000178", "010178", "020178"]);
     assert_eq!(bytes(Reply { topology_id: Some("t".into()) }), "010174");
     assert_eq!(
-        bytes(Heartbeat { node: NODE, seen: Epoch(2), workers: vec![Epoch(1)] }),
-        "09020101"
+        bytes(Heartbeat { node: NODE, seen: Epoch(2), workers: vec![Epoch(1)], cramped: vec![] }),
+        "0902010100"
     );
 }
 

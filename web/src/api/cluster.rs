@@ -93,7 +93,7 @@ pub struct Supervisor {
     pub role: String,
     #[serde(flatten)]
     pub uptime: Uptime,
-    /// As of the last heartbeat that was replicated.
+    /// 0 while no node is late. Otherwise, as of the last heartbeat that was replicated.
     pub last_heard_secs: u64,
     #[serde(flatten)]
     pub slots: Slots,

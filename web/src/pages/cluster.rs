@@ -117,7 +117,10 @@ fn supervisors(snapshot: &Snapshot, nodes: Vec<&Node>) -> Vec<api::Supervisor> {
             status: status.into(),
             role: role(snapshot, node).into(),
             uptime: uptime(snapshot, node),
-            last_heard_secs: snapshot.secs_since(snapshot.state.last_heard_ms(node)),
+            last_heard_secs: match snapshot.state.pulse().is_calm() && node.is_up() {
+                true if snapshot.view.leader.is_some() => 0,
+                _ => snapshot.secs_since(snapshot.state.last_heard_ms(node)),
+            },
             slots: api::Slots { slots_total, slots_used, slots_free },
             total_mem: node.info.memory_mb.into(),
             used_mem: 0.0,
