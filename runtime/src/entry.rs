@@ -32,7 +32,11 @@ pub fn main(topology: TopologyBuilder) -> ExitCode {
     logging::init();
     let run = match file(protocol::RUN_ENV) {
         Some(file) => read_json(&file),
-        None => topology.checked_spec().map(|spec| LocalRun { spec, resources_dir: ".".into() }),
+        None => topology.checked_spec().map(|spec| LocalRun {
+            spec,
+            resources_dir: ".".into(),
+            data_dir: None,
+        }),
     };
     match run {
         Ok(run) => run_local(run, |_| Ok(topology)),
@@ -47,7 +51,7 @@ pub fn run_local(
     build: impl FnOnce(&TopologySpec) -> Result<TopologyBuilder, String>,
 ) -> ExitCode {
     logging::init();
-    let LocalRun { mut spec, resources_dir } = run;
+    let LocalRun { mut spec, resources_dir, .. } = run;
     let _screen = match secrets::fill(&mut spec, &|_| true).and_then(|()| Screen::raise(false)) {
         Ok(screen) => screen,
         Err(why) => return refuse(&why, 1),

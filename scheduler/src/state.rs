@@ -209,6 +209,7 @@ impl ClusterState {
             active: topology.status == Status::Active,
             assignment: self.assignment(topology),
             log_levels: levels.map(|(logger, set)| (logger.clone(), set.level.clone())).collect(),
+            ..Orders::default()
         }
     }
 

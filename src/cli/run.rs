@@ -27,7 +27,7 @@ pub fn run(args: topology::Args) -> anyhow::Result<ExitCode> {
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
     set_up(&spec, &resources_dir, &variables, secrets.redactor())?;
-    let run = LocalRun { spec, resources_dir };
+    let run = LocalRun { spec, resources_dir, data_dir: None };
     match program {
         Some(program) => become_process(
             withhold_keys(&mut Command::new(path)).args(program.args).envs(variables),

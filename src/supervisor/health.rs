@@ -8,7 +8,6 @@ use storm_topology::metrics::WorkerReport;
 const DEFAULT_SILENCE_SECS: u64 = 30;
 const DEFAULT_START_SECS: u64 = 120;
 const DEFAULT_SETUP_SECS: u64 = 900;
-const DEFAULT_MEMORY_MB: u32 = 4096;
 
 /// A longer gap between two looks at a worker means that the node itself was stalled, and could
 /// not have heard it.
@@ -43,7 +42,10 @@ impl Limits {
             silence: secs(config::SUPERVISOR_WORKER_TIMEOUT_SECS, DEFAULT_SILENCE_SECS),
             // Queues hold about a second of work each, and Nimbus waits only so long for a drain.
             drain: settings.message_timeout.clamp(Duration::from_secs(5), Duration::from_secs(30)),
-            memory_mb: settings.worker_memory_limit_mb.unwrap_or(DEFAULT_MEMORY_MB).into(),
+            memory_mb: settings
+                .worker_memory_limit_mb
+                .unwrap_or(config::DEFAULT_WORKER_MEMORY_LIMIT_MB)
+                .into(),
         }
     }
 }

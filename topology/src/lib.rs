@@ -4,6 +4,7 @@
 //! and no async runtime, so that every other crate can depend on it.
 
 pub mod assignment;
+pub mod checkpoint;
 pub mod config;
 pub mod histogram;
 pub mod layout;
@@ -12,6 +13,7 @@ pub mod problem;
 pub mod protocol;
 pub mod secrets;
 pub mod spec;
+pub mod state;
 pub mod validate;
 #[cfg(feature = "yaml")]
 pub mod yaml;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::CheckpointReport;
 use crate::histogram::Histogram;
 use crate::layout::{TaskId, TaskRange};
 
@@ -23,6 +24,7 @@ pub struct WorkerReport {
     pub unreachable: Vec<u32>,
     /// Says which component is stuck, once a call into it has outlasted the hang limit.
     pub hung: Option<String>,
+    pub checkpoints: CheckpointReport,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -60,6 +62,8 @@ pub enum ExecutorState {
     Backpressure,
     /// It waits for an outside service to come back.
     Outage,
+    /// It waits for a rollback to finish or, as a spout, for a checkpoint that is overdue.
+    Checkpoint,
     /// A task failed, and waits to be opened again.
     Restarting,
     /// Its input has ended, and it has passed that on.

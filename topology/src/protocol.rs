@@ -21,7 +21,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::assignment::Assignment;
+use crate::assignment::{Assignment, Epoch};
+use crate::checkpoint::{Checkpoint, Reply, Request, StoreError};
 use crate::layout::Layout;
 use crate::metrics::WorkerReport;
 use crate::spec::TopologySpec;
@@ -62,6 +63,9 @@ pub struct Description {
 pub struct LocalRun {
     pub spec: TopologySpec,
     pub resources_dir: PathBuf,
+    /// Where checkpoints are kept from one run to the next.
+    #[serde(default)]
+    pub data_dir: Option<PathBuf>,
 }
 
 /// All that a worker needs to start. The file is private to the node's user.
@@ -114,6 +118,13 @@ pub struct Orders {
     pub assignment: Assignment,
     /// From logger (a module path, a component id, or `ROOT`) to level.
     pub log_levels: BTreeMap<String, String>,
+    /// Rises with each rollback. Workers connect only within one attempt.
+    pub attempt: Epoch,
+    /// The latest, as of the same moment as `attempt`.
+    pub checkpoint: Option<Checkpoint>,
+    /// Set while the topology is about to be restarted in another shape. The spouts stop, their
+    /// tuples settle, and the checkpoint that follows is committed with this mark.
+    pub handover: Option<Epoch>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -125,7 +136,10 @@ pub enum ToWorker {
     ///
     /// With `drain`, spouts first stop and every bolt finishes its queue, as at the end of input.
     /// That needs every worker of the topology to get the same message.
+    /// A topology that keeps anything then commits a last checkpoint.
     Stop { drain: bool, deadline_ms: u64 },
+    /// In any order, on the connection of its `Ask`.
+    Answer { id: u64, answer: Result<Reply, StoreError> },
     #[serde(other)]
     Unknown,
 }
@@ -137,6 +151,8 @@ pub enum FromWorker {
     Hello { version: u32, secret: String, pid: u32 },
     /// Sent after `Hello`, then at every interval, and a last time before exiting.
     Report(WorkerReport),
+    /// A few may be open at once. The end of the connection counts as `Unavailable`.
+    Ask { id: u64, request: Request },
     #[serde(other)]
     Unknown,
 }

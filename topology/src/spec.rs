@@ -9,6 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, applies_to_component};
+use crate::state::Keeps;
 
 /// The stream of an emit or a subscription that names none.
 pub const DEFAULT_STREAM: &str = "default";
@@ -69,6 +70,8 @@ pub enum Guarantee {
     /// Tuples are tracked, and their spout hears of each one that fails.
     #[default]
     AtLeastOnce,
+    /// Managed state and two-phase sinks show each record once. Checkpoints take the place of acks.
+    ExactlyOnce,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +111,11 @@ pub struct ComponentSpec {
     /// list is a single key for everything.
     #[serde(default)]
     pub keyed_by: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Keeps::is_empty")]
+    pub keeps: Keeps,
+    /// Set if watermarks start here, from what it emits. Otherwise it passes those of its inputs on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTime>,
     #[serde(default)]
     pub config: Config,
     /// Labels that a node must carry to run it.
@@ -127,6 +135,8 @@ impl ComponentSpec {
             outputs: BTreeMap::new(),
             inputs: Vec::new(),
             keyed_by: None,
+            keeps: Keeps::default(),
+            event_time: None,
             config: Config::new(),
             placement: BTreeMap::new(),
         }
@@ -144,6 +154,20 @@ impl ComponentSpec {
         }
         self.outputs.get(stream).cloned()
     }
+}
+
+/// How a component's watermark follows the times in its tuples.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventTime {
+    pub field: String,
+    /// How far a tuple may be behind the latest of its partition, and not be late.
+    pub lateness_ms: u64,
+    /// How long a partition with nothing to read goes on holding the watermark back.
+    pub idle_ms: u64,
+}
+
+impl EventTime {
+    pub const DEFAULT_IDLE_MS: u64 = 30_000;
 }
 
 /// A component that the `storm-node` binary implements: YAML's `kind` and `with`.

@@ -133,7 +133,7 @@ impl Line {
                     drain,
                     within: Duration::from_millis(deadline_ms.min(u32::MAX.into())),
                 },
-                ToWorker::Unknown => continue,
+                ToWorker::Answer { .. } | ToWorker::Unknown => continue,
             };
             *answered = true;
             // A worker that is already closing takes no more orders.

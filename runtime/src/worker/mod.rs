@@ -104,6 +104,7 @@ fn reporter(engine: Arc<Engine>) -> impl Fn() -> WorkerReport + Send + Sync + 's
             executors: engine.reports(),
             unreachable: down.map(|(worker, _)| worker).collect(),
             hung: engine.hung(),
+            checkpoints: Default::default(),
         }
     }
 }

@@ -49,6 +49,10 @@ const KEYS: &[(&str, Type, Scope)] = &[
     (WORKER_START_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
     (SETUP_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
     (SHELLBOLT_MAX_PENDING, Type::Whole(1, 1 << 20), Scope::Component),
+    (CHECKPOINT_INTERVAL_MS, Type::Whole(10, 3_600_000), Scope::Topology),
+    (CHECKPOINT_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Component),
+    (MAX_UNCOMMITTED_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
+    (WORKER_STATE_LIMIT_MB, Type::Whole(1, 1 << 24), Scope::Topology),
     (SERIALIZER, Type::Text, Scope::Topology),
 ];
 

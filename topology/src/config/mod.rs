@@ -36,7 +36,12 @@ pub const SUPERVISOR_WORKER_TIMEOUT_SECS: &str = "supervisor.worker.timeout.secs
 pub const WORKER_START_TIMEOUT_SECS: &str = "supervisor.worker.start.timeout.secs";
 pub const SETUP_TIMEOUT_SECS: &str = "topology.setup.timeout.secs";
 pub const SHELLBOLT_MAX_PENDING: &str = "topology.shellbolt.max.pending";
+pub const CHECKPOINT_INTERVAL_MS: &str = "topology.checkpoint.interval.ms";
+pub const CHECKPOINT_TIMEOUT_SECS: &str = "topology.checkpoint.timeout.secs";
+pub const MAX_UNCOMMITTED_SECS: &str = "topology.max.uncommitted.secs";
+pub const WORKER_STATE_LIMIT_MB: &str = "topology.worker.state.limit.mb";
 
+pub const DEFAULT_WORKER_MEMORY_LIMIT_MB: u32 = 4096;
 pub const MAX_WORKERS: u32 = 1024;
 pub const MAX_KEY_GROUPS: u32 = 32_768;
 
@@ -75,6 +80,13 @@ pub struct Settings {
     /// How long one call into a component may last before its worker counts as hung.
     pub executor_hang: Option<Duration>,
     pub worker_memory_limit_mb: Option<u32>,
+    pub checkpoint_interval: Duration,
+    /// How long a checkpoint waits for a bolt to settle the inputs that it holds.
+    pub checkpoint_timeout: Duration,
+    /// Spouts pause once no checkpoint has been committed for this long.
+    pub max_uncommitted: Duration,
+    /// Of the stored size. In memory, and copied for a snapshot, state takes several times that.
+    pub worker_state_limit_mb: u32,
 }
 
 impl Settings {
@@ -105,6 +117,14 @@ impl Settings {
             executor_hang: Some(secs(number(EXECUTOR_HANG_SECS).unwrap_or(300)))
                 .filter(|limit| !limit.is_zero()),
             worker_memory_limit_mb: positive(WORKER_MEMORY_LIMIT_MB),
+            checkpoint_interval: Duration::from_millis(
+                positive(CHECKPOINT_INTERVAL_MS).unwrap_or(1000).into(),
+            ),
+            checkpoint_timeout: secs(positive(CHECKPOINT_TIMEOUT_SECS).unwrap_or(30)),
+            max_uncommitted: secs(positive(MAX_UNCOMMITTED_SECS).unwrap_or(300)),
+            worker_state_limit_mb: positive(WORKER_STATE_LIMIT_MB).unwrap_or(
+                positive(WORKER_MEMORY_LIMIT_MB).unwrap_or(DEFAULT_WORKER_MEMORY_LIMIT_MB) / 8,
+            ),
         }
     }
 }

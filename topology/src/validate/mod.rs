@@ -5,6 +5,7 @@
 
 mod graph;
 mod size;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -53,6 +54,7 @@ pub fn validate(spec: &TopologySpec) -> Problems {
         crate::secrets::check(spec, &mut problems);
         let layout = crate::layout::Layout::new(spec);
         graph::check(spec, &layout, &mut problems);
+        state::check(spec, &layout, &mut problems);
         size::check(spec, &layout, &mut problems);
     }
     problems

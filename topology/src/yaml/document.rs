@@ -137,18 +137,14 @@ fn declarations<'a>(
 
 fn read_guarantee(reader: &mut Reader, node: &Node) -> Option<Guarantee> {
     let written = reader.text(node, "`guarantee`")?;
-    let (cause, suggestion) = match written.to_lowercase().replace(['_', ' '], "-").as_str() {
-        "at-most-once" => return Some(Guarantee::AtMostOnce),
-        "at-least-once" => return Some(Guarantee::AtLeastOnce),
-        "exactly-once" => (
-            "`exactly-once` is not supported by this version of storm-node".into(),
-            "use `at-least-once`, with sinks that tolerate a repeated record".into(),
-        ),
-        _ => (
-            format!("unknown guarantee {}", quote(written)),
-            suggest(written, &["at-least-once", "at-most-once"]),
-        ),
-    };
-    reader.error(node.span, cause, suggestion);
-    None
+    match written.to_lowercase().replace(['_', ' '], "-").as_str() {
+        "at-most-once" => Some(Guarantee::AtMostOnce),
+        "at-least-once" => Some(Guarantee::AtLeastOnce),
+        "exactly-once" => Some(Guarantee::ExactlyOnce),
+        _ => {
+            let suggestion = suggest(written, &["at-least-once", "at-most-once", "exactly-once"]);
+            reader.error(node.span, format!("unknown guarantee {}", quote(written)), suggestion);
+            None
+        }
+    }
 }

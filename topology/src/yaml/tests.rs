@@ -110,7 +110,7 @@ fn a_file_that_cannot_be_read_gets_the_cause() {
     refused(BASE.replace("name: ", "name:\u{a0}"), 2, "no-break space");
     refused(format!("```yaml\n{BASE}```"), 1, "Markdown");
     refused("# nothing\n", 1, "empty");
-    refused(format!("{BASE}guarantee: exactly-once"), 12, "not supported by this version");
+    refused(format!("{BASE}guarantee: exactly-once"), 5, "can rewind");
 }
 
 #[test]

@@ -1,0 +1,162 @@
+//! A checkpoint's manifest, and what a worker asks of the store that keeps its files.
+//!
+//! A checkpoint is a manifest and the immutable files that it lists. Later checkpoints share the
+//! files whose contents still hold. Only the runtime reads inside a file; a store needs no more
+//! than [`Manifest::files`].
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::assignment::Epoch;
+use crate::state::Shape;
+
+pub const MANIFEST_VERSION: u32 = 1;
+pub const MAX_MANIFEST_BYTES: usize = 64 << 20;
+/// A worker starts another file once one has passed 64 MiB, so only a huge key group gets near this.
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
+
+/// The name that a store gave a file. On a cluster it is the SHA-256 of the contents, in hex.
+pub type FileId = String;
+
+/// Stored as JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub version: u32,
+    pub number: u64,
+    pub shape: Shape,
+    pub pieces: Vec<Piece>,
+}
+
+/// A file's part in one state of one component.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Piece {
+    pub component: String,
+    pub state: String,
+    /// The first and last key group for which the file counts. For tasks' own entries: their indexes.
+    pub groups: (u32, u32),
+    pub file: FileId,
+    /// The checkpoint that wrote it. Where two files hold a group, the later one counts.
+    pub written: u64,
+}
+
+impl Manifest {
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a manifest is plain data")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let damaged = |error| format!("the checkpoint's manifest is damaged: {error}");
+        match serde_json::from_slice::<Header>(bytes).map_err(damaged)?.version {
+            MANIFEST_VERSION => serde_json::from_slice(bytes).map_err(damaged),
+            version => Err(format!(
+                "the checkpoint has format {version}, and this release reads {MANIFEST_VERSION}"
+            )),
+        }
+    }
+
+    pub fn files(&self) -> BTreeSet<&FileId> {
+        self.pieces.iter().map(|piece| &piece.file).collect()
+    }
+}
+
+/// A committed checkpoint.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Rises over the whole life of the state, with gaps.
+    pub number: u64,
+    pub manifest: FileId,
+}
+
+/// Any of these may be asked again after [`StoreError::Unavailable`], and must then do no harm.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    /// Make a file in the worker's scratch folder durable, and answer [`Reply::Kept`]. The file is
+    /// left in place, and never changed. The store holds on to it for a commit that is to come.
+    Keep { path: PathBuf },
+    /// Answer [`Reply::Fetched`] with a sound copy that the worker can read.
+    Fetch { file: FileId },
+    /// Make a checkpoint the latest, and answer [`Reply::Committed`].
+    Commit(Commit),
+    /// Start a new attempt unless the current one is already past `from`, and answer
+    /// [`Reply::Attempt`]. A process that has joined none gives no `from`, and always starts one:
+    /// it cannot know in which its predecessor took part.
+    RollBack { from: Option<Epoch>, why: String },
+}
+
+/// Refused unless the attempt is current, the number is above the latest checkpoint's, and the
+/// manifest and all its files are durable. Repeating the latest commit succeeds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    pub attempt: Epoch,
+    pub checkpoint: Checkpoint,
+    /// The size of the whole state, and of what this checkpoint wrote.
+    pub state_bytes: u64,
+    pub written_bytes: u64,
+    /// From its start until this request.
+    pub took_ms: u64,
+    /// The [`Orders::handover`](crate::protocol::Orders::handover) that it completes.
+    pub handover: Option<Epoch>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    Kept {
+        file: FileId,
+    },
+    Fetched {
+        path: PathBuf,
+    },
+    Committed,
+    /// The attempt that is current once the request has taken effect.
+    Attempt {
+        attempt: Epoch,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "cause", rename_all = "snake_case")]
+pub enum StoreError {
+    /// It may or may not have taken effect, and may work later.
+    Unavailable(String),
+    /// It has not taken effect, and never will.
+    Refused(String),
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (StoreError::Unavailable(cause) | StoreError::Refused(cause)) = self;
+        f.write_str(cause)
+    }
+}
+
+/// How one worker's part in checkpoints is going.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CheckpointReport {
+    /// The stored size of this worker's state.
+    pub state_bytes: u64,
+    /// Since when the latest checkpoint is known to be current, if this worker leads them. One that
+    /// would change nothing is not stored, so the stored one may be much older.
+    pub age_ms: Option<u64>,
+    /// What holds checkpoints up, or will soon.
+    pub problem: Option<String>,
+    /// Why this worker keeps the topology stopped: its state is missing, unreadable or too large.
+    pub halted: Option<String>,
+    /// Why a task has never opened in this process.
+    pub cannot_open: Option<String>,
+    /// Whether every task of this worker is open.
+    pub opened: bool,
+    /// The longest that a task stood still for the latest snapshot, and how long the latest restore
+    /// took.
+    pub pause_micros: u64,
+    pub restore_micros: u64,
+}
