@@ -30,13 +30,22 @@ impl Node {
         Ok(binary)
     }
 
-    /// Starts a node with its data in `dir`, and its log beside that.
-    pub fn start(binary: &Path, dir: &Path, flags: &[&str]) -> Result<Self> {
-        let log = dir.with_extension("log");
+    /// Starts a node with its data in `dir`, and its log beside that. It does not wait.
+    pub fn spawn(binary: &Path, dir: &Path, address: &str, flags: &[&str]) -> Result<Self> {
+        let log = File::options().create(true).append(true).open(dir.with_extension("log"))?;
         let mut command = Command::new(binary);
-        command.args(["--listen", "127.0.0.1:0", "--data-dir"]).arg(dir).args(flags);
-        let process = command.stderr(File::create(&log)?).spawn()?;
-        let mut node = Self { binary: binary.into(), process, address: String::new() };
+        command.args(["--listen", address, "--data-dir"]).arg(dir).args(flags);
+        Ok(Self {
+            binary: binary.into(),
+            process: command.stderr(log).spawn()?,
+            address: address.into(),
+        })
+    }
+
+    /// Starts a new node on a free port, and waits until it answers.
+    pub fn start(binary: &Path, dir: &Path, flags: &[&str]) -> Result<Self> {
+        let (mut node, log) =
+            (Self::spawn(binary, dir, "127.0.0.1:0", flags)?, dir.with_extension("log"));
         node.address = wait_for("the node listens", Duration::from_secs(30), || {
             let log = fs::read_to_string(&log).ok()?;
             let (line, _) = log.split_once("listening on ")?.1.split_once('\n')?;
@@ -44,6 +53,16 @@ impl Node {
         })?;
         node.cli(["nodes"])?;
         Ok(node)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Kills its own process, and none of its workers.
+    pub fn kill(mut self) -> Result<()> {
+        self.process.kill()?;
+        Ok(self.process.wait().map(drop)?)
     }
 
     /// Runs a client command against it, and returns what that prints.
@@ -63,7 +82,11 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        if kill_process(Pid::from_child(&self.process), Signal::INT).is_ok() {
+        // Once it is reaped, its pid may be another's. It may also be frozen.
+        let pid = Pid::from_child(&self.process);
+        if matches!(self.process.try_wait(), Ok(None))
+            && kill_process(pid, Signal::INT).and(kill_process(pid, Signal::CONT)).is_ok()
+        {
             let _ = self.process.wait();
         }
     }

@@ -1,10 +1,8 @@
 //! Nodes with default settings on loopback, which can be killed and started again, and the probe.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Cluster {
     binary: PathBuf,
     addresses: Vec<String>,
-    nodes: Vec<Option<Child>>,
+    nodes: Vec<Option<Node>>,
     /// Workers that were stopped with their host, and must be killed with it.
     frozen: Vec<Worker>,
     folder: TempDir,
@@ -89,26 +87,22 @@ impl Cluster {
     }
 
     pub fn spawn(&mut self, node: usize) -> Result<()> {
-        let log = self.data_dir(node).with_extension("log");
-        let log = File::options().create(true).append(true).open(log)?;
-        let mut command = Command::new(&self.binary);
-        command.args(["--listen", &self.addresses[node], "--join", &self.addresses.join(",")]);
-        command.args(["--bootstrap-expect", &self.size().to_string(), "--data-dir"]);
-        self.nodes[node] = Some(command.arg(self.data_dir(node)).stderr(log).spawn()?);
+        let (seeds, size) = (self.addresses.join(","), self.size().to_string());
+        let (dir, flags) = (self.data_dir(node), ["--join", &seeds, "--bootstrap-expect", &size]);
+        self.nodes[node] = Some(Node::spawn(&self.binary, &dir, self.address(node), &flags)?);
         Ok(())
     }
 
     pub fn pid(&self, node: usize) -> Result<u32> {
-        Ok(self.nodes[node].as_ref().context("the node is down")?.id())
+        Ok(self.nodes[node].as_ref().context("the node is down")?.pid())
     }
 
     /// Kills a node's own process, and those of its workers that are frozen.
     pub fn kill(&mut self, node: usize) -> Result<()> {
-        let mut child = self.nodes[node].take().context("the node is down")?;
+        let killed = self.nodes[node].take().context("the node is down")?.kill();
         let mut frozen = self.frozen.extract_if(.., |worker| worker.node == node);
-        let killed = child.kill();
         frozen.try_for_each(|worker| signal(worker.pid, Signal::KILL))?;
-        Ok(killed.and_then(|()| child.wait()).map(drop)?)
+        killed
     }
 
     /// Stops a node and these workers of it. As after a power cut, their peers hear nothing.
@@ -122,10 +116,8 @@ impl Cluster {
     }
 
     pub fn cli(&self, via: usize, args: &[&str]) -> Result<()> {
-        let mut command = Command::new(&self.binary);
-        let output = command.env("STORM_CLUSTER", &self.addresses[via]).args(args).output()?;
-        ensure!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+        let node = self.nodes[via].as_ref().context("the node is down")?;
+        node.cli(args).map(drop).with_context(|| format!("{args:?}"))
     }
 
     /// One request under `/api/v1/`. Unlike the command line, it waits for no node to be ready.
@@ -208,9 +200,5 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.frozen.iter().for_each(|worker| drop(signal(worker.pid, Signal::KILL)));
-        for child in self.nodes.iter().flatten() {
-            let _ = signal(child.id(), Signal::INT).and(signal(child.id(), Signal::CONT));
-        }
-        self.nodes.iter_mut().flatten().for_each(|child| drop(child.wait()));
     }
 }
