@@ -34,8 +34,7 @@ fn with_acking_off_a_fast_spout_keeps_to_the_pace_of_a_slow_remote_bolt() {
     );
 }
 
-#[test]
-fn full_queues_drain_after_a_bolt_has_paused_for_ten_seconds() {
+pub fn full_queues_drain_after_a_bolt_has_paused_for_ten_seconds() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture(
         "steady",

@@ -31,8 +31,7 @@ fn a_kill_under_load_drains_every_tuple_and_runs_each_hook_once() {
     cluster.wait_for_flow();
 }
 
-#[test]
-fn a_kill_ends_a_worker_whose_close_hook_never_returns() {
+pub fn a_kill_ends_a_worker_whose_close_hook_never_returns() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("stubborn", &["-c", "topology.message.timeout.secs=5"]);
     cluster.wait_for_flow();
@@ -55,8 +54,7 @@ fn a_kill_first_stops_the_spouts_for_its_wait_which_a_second_kill_can_shorten() 
     cluster.cli(["status", "steady"]).fails(1, "steady");
 }
 
-#[test]
-fn spouts_emit_only_while_the_topology_is_active() {
+pub fn spouts_emit_only_while_the_topology_is_active() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("steady", &["--inactive", "-c", "topology.workers=2"]);
     cluster.wait_for_status("steady", "2 of 2 workers running");
@@ -122,8 +120,7 @@ fn a_log_level_reaches_the_workers_and_ends_when_reset_or_timed_out() {
     });
 }
 
-#[test]
-fn monitor_prints_throughput_until_the_topology_is_gone() {
+pub fn monitor_prints_throughput_until_the_topology_is_gone() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("steady", &["--inactive"]);
     let args = ["monitor", "steady", "-i", "1", "-m", "relay", "-w", "transferred", "--json"];

@@ -1,4 +1,6 @@
 //! Tests of the `storm-node` binary, as real processes on loopback sockets. They need Linux.
+//!
+//! A test that is a `pub fn` is run by `waiting.rs`.
 
 mod chaos;
 mod data_plane;
@@ -15,4 +17,5 @@ mod submitting;
 mod supervision;
 mod usage;
 mod validate;
+mod waiting;
 mod word_count;

@@ -10,8 +10,7 @@ fn status(node: &Node, path: &str) -> Option<u16> {
     node.request(Method::GET, path).send().ok().map(|reply| reply.status().as_u16())
 }
 
-#[test]
-fn voters_grow_to_three_and_five_and_a_learner_replaces_a_dead_one() {
+pub fn voters_grow_to_three_and_five_and_a_learner_replaces_a_dead_one() {
     let mut cluster = Cluster::empty();
     for voters in [1, 1, 3, 3, 5, 5] {
         cluster.add_node(&[]).start();
@@ -177,8 +176,7 @@ fn a_dead_node_can_be_removed_and_the_last_one_cannot() {
     cluster.cli(["remove", &cluster.nodes[1].address]).fails(1, "last node");
 }
 
-#[test]
-fn a_silent_node_with_a_bundles_last_copy_is_not_removed_until_it_is_lost() {
+pub fn a_silent_node_with_a_bundles_last_copy_is_not_removed_until_it_is_lost() {
     let cluster = Cluster::start(2);
     let [leader, silent] = &cluster.nodes[..] else { unreachable!() };
     let yaml =

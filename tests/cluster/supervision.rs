@@ -64,8 +64,7 @@ fn a_dead_workers_children_die_with_it() {
     cluster.wait_for_flow();
 }
 
-#[test]
-fn a_crash_loop_backs_off_and_shows_why_until_it_is_mended() {
+pub fn a_crash_loop_backs_off_and_shows_why_until_it_is_mended() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("crash", &[]);
     let status = cluster.wait_for_status("crash", "exit status: 3");
@@ -81,8 +80,7 @@ fn a_crash_loop_backs_off_and_shows_why_until_it_is_mended() {
     cluster.wait_for_flow();
 }
 
-#[test]
-fn a_worker_whose_child_takes_too_much_memory_is_killed() {
+pub fn a_worker_whose_child_takes_too_much_memory_is_killed() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("greedy", &["-c", "topology.worker.memory.limit.mb=200"]);
     cluster.wait_for_status("greedy", "topology.worker.memory.limit.mb is 200");
@@ -91,8 +89,7 @@ fn a_worker_whose_child_takes_too_much_memory_is_killed() {
     cluster.wait_for_flow();
 }
 
-#[test]
-fn a_worker_stuck_in_a_bolt_is_killed_and_the_bolt_is_named() {
+pub fn a_worker_stuck_in_a_bolt_is_killed_and_the_bolt_is_named() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("hang", &["-c", "topology.executor.hang.secs=3"]);
     let status = cluster.wait_for_status("hang", "it hangs");
@@ -104,16 +101,14 @@ fn a_worker_stuck_in_a_bolt_is_killed_and_the_bolt_is_named() {
     cluster.assert_nothing_is_lost();
 }
 
-#[test]
-fn a_worker_that_never_starts_is_killed() {
+pub fn a_worker_that_never_starts_is_killed() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("stuck-start", &["-c", "supervisor.worker.start.timeout.secs=3"]);
     cluster.wait_for_status("stuck-start", "did not start within 3 s");
     cluster.wait_for_flow();
 }
 
-#[test]
-fn a_silent_worker_is_killed_but_not_for_a_pause_that_its_node_shared() {
+pub fn a_silent_worker_is_killed_but_not_for_a_pause_that_its_node_shared() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("steady", &["-c", "supervisor.worker.timeout.secs=5"]);
     let (node, worker, _) = cluster.worker_of("steady", "relay");
@@ -189,8 +184,7 @@ fn a_restarted_node_leaves_alone_a_stranger_that_has_its_workers_pid() {
     assert!(cluster.processes().iter().any(|process| process.pid == stranger.pid()));
 }
 
-#[test]
-fn workers_and_their_children_exit_when_their_node_stays_away() {
+pub fn workers_and_their_children_exit_when_their_node_stays_away() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("parent", &["-c", "topology.workers=2"]);
     cluster.wait_for_flow();

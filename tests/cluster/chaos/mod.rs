@@ -175,7 +175,7 @@ fn run(
 
 /// Kills every topology and then stops every node, and returns the processes that outlive either.
 fn stop_everything(cluster: &Cluster, members: &[&Node], clients: &Clients) -> Vec<String> {
-    cluster.cli(["kill", WORKLOAD, "-w", "0"]).succeeds();
+    wait_until("the workload is killed", || clients.kill(members[0], WORKLOAD));
     wait_until("every topology is gone", || {
         let Some(names) = clients.list(members[0]) else { return false };
         names.iter().for_each(|name| _ = clients.kill(members[0], name));

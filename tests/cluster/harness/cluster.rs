@@ -1,5 +1,6 @@
 //! Nodes that have joined each other, in one sandbox.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::ops::Deref;
 use std::process::Command;
@@ -14,6 +15,16 @@ struct Turn;
 
 static RUNNING: Mutex<usize> = Mutex::new(0);
 static TURN_ENDED: Condvar = Condvar::new();
+
+thread_local! {
+    static SHARES_A_TURN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a test, on a thread of its own, within a turn that the caller holds.
+pub fn share_turn(test: fn()) {
+    SHARES_A_TURN.set(true);
+    test();
+}
 
 impl Turn {
     fn take() -> Self {
@@ -37,7 +48,7 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     token: Option<String>,
     sandbox: Sandbox,
-    _turn: Turn,
+    _turn: Option<Turn>,
 }
 
 impl Deref for Cluster {
@@ -50,7 +61,8 @@ impl Deref for Cluster {
 
 impl Cluster {
     pub fn empty() -> Self {
-        Self { _turn: Turn::take(), nodes: Vec::new(), token: None, sandbox: Sandbox::new() }
+        let _turn = (!SHARES_A_TURN.get()).then(Turn::take);
+        Self { _turn, nodes: Vec::new(), token: None, sandbox: Sandbox::new() }
     }
 
     /// With no nodes yet. Its nodes and commands get the token, which is in the file `token`.

@@ -21,7 +21,7 @@ mod sandbox;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, share_turn};
 pub use fixture::FIXTURE;
 pub use node::{Node, client, free_address};
 pub use process::{Process, SANDBOX_ENV};

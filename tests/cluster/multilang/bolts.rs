@@ -207,8 +207,7 @@ for t in inputs():
     assert_eq!(numbers(&output.succeeds()), [300]);
 }
 
-#[test]
-fn the_end_of_input_waits_for_a_child_that_never_acks() {
+pub fn the_end_of_input_waits_for_a_child_that_never_acks() {
     let script = "for t in inputs():
     if t['tuple'] == ['2999']: time.sleep(4)
     emit_and_wait(t['tuple'], anchors=[t['id']])";
@@ -216,8 +215,7 @@ fn the_end_of_input_waits_for_a_child_that_never_acks() {
     expect_texts(&expect_all(output, 3000), &["left inputs unacked"]);
 }
 
-#[test]
-fn the_end_of_input_waits_for_a_child_that_answers_heartbeats_and_works_later() {
+pub fn the_end_of_input_waits_for_a_child_that_answers_heartbeats_and_works_later() {
     let script = "began, waiting = time.monotonic(), []
 for t in messages():
     send('sync') if t['stream'] == '__heartbeat' else waiting.append(t)

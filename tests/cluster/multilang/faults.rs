@@ -21,8 +21,7 @@ fn a_child_that_cannot_start_ends_the_run_with_its_stderr() {
     run(&job(yaml, &[], 0), &limits).fails(1, "supervisor.worker.start.timeout.secs");
 }
 
-#[test]
-fn a_child_that_breaks_down_is_replaced_and_its_inputs_replayed() {
+pub fn a_child_that_breaks_down_is_replaced_and_its_inputs_replayed() {
     let faults = [
         ("sys.exit('out of luck')", "its stderr: out of luck"),
         ("os.kill(os.getpid(), 9)", "SIGKILL"),
@@ -45,8 +44,7 @@ fn a_child_that_breaks_down_is_replaced_and_its_inputs_replayed() {
     }
 }
 
-#[test]
-fn a_hung_child_is_replaced() {
+pub fn a_hung_child_is_replaced() {
     let script = format!(
         "for t in inputs():
     if first_time('hung'): print('stuck here', file=sys.stderr); time.sleep(1000)
@@ -56,8 +54,7 @@ fn a_hung_child_is_replaced() {
     expect_texts(&log, &["sent nothing for", "its stderr: stuck here"]);
 }
 
-#[test]
-fn an_input_that_always_hangs_the_child_is_rejected_though_it_times_out_first() {
+pub fn an_input_that_always_hangs_the_child_is_rejected_though_it_times_out_first() {
     let script = "for t in inputs(): time.sleep(1000)";
     let config = [
         "topology.message.timeout.secs=2",
@@ -92,8 +89,7 @@ fn expect_only_the_poison_rejected(script: &str) {
     expect_texts(&output.fails(1, "gave up after 1 retries"), &["poisoned", " 1 rejected"]);
 }
 
-#[test]
-fn a_tuple_that_always_crashes_the_child_is_rejected_alone() {
+pub fn a_tuple_that_always_crashes_the_child_is_rejected_alone() {
     expect_only_the_poison_rejected(&format!(
         "for t in inputs():
     if t['tuple'] == ['77']: sys.exit('poisoned')

@@ -5,8 +5,7 @@ use crate::harness::{Cluster, wait_until};
 
 const SHORT_FUSE: &str = "topology.subprocess.timeout.secs=2";
 
-#[test]
-fn a_backlog_longer_than_the_timeout_does_not_pile_up_in_the_pipe() {
+pub fn a_backlog_longer_than_the_timeout_does_not_pile_up_in_the_pipe() {
     let script =
         "for t in inputs(): time.sleep(0.05); emit_and_wait(t['tuple'], anchors=t['id']); ack(t)";
     let config = ["topology.message.timeout.secs=8", "topology.subprocess.timeout.secs=4"];
@@ -15,8 +14,7 @@ fn a_backlog_longer_than_the_timeout_does_not_pile_up_in_the_pipe() {
     assert!(!expect_all(output, 300).contains("killed"));
 }
 
-#[test]
-fn a_child_may_take_longer_to_start_than_it_may_be_silent() {
+pub fn a_child_may_take_longer_to_start_than_it_may_be_silent() {
     let script = "time.sleep(3)\nfor t in inputs(): emit(t['tuple'], t); ack(t)";
     let sandbox = job(THROUGH_BOLT, &[("bolt", script)], 10);
     let client = format!("import time; time.sleep(3)\n{}", include_str!("client.py"));
@@ -24,8 +22,7 @@ fn a_child_may_take_longer_to_start_than_it_may_be_silent() {
     assert!(!expect_all(run(&sandbox, &[SHORT_FUSE]), 10).contains("killed"));
 }
 
-#[test]
-fn a_silent_child_that_is_using_the_cpu_is_not_killed() {
+pub fn a_silent_child_that_is_using_the_cpu_is_not_killed() {
     let script = "for t in inputs():
     until = time.monotonic() + 7
     while time.monotonic() < until: pass
@@ -34,8 +31,7 @@ fn a_silent_child_that_is_using_the_cpu_is_not_killed() {
     assert!(!expect_all(output, 1).contains("killed"));
 }
 
-#[test]
-fn a_silent_child_whose_subprocess_is_using_the_cpu_is_not_killed() {
+pub fn a_silent_child_whose_subprocess_is_using_the_cpu_is_not_killed() {
     let script = "for t in inputs():
     until = time.monotonic() + 7
     if os.fork() == 0:
@@ -46,8 +42,7 @@ fn a_silent_child_whose_subprocess_is_using_the_cpu_is_not_killed() {
     assert!(!expect_all(output, 1).contains("killed"));
 }
 
-#[test]
-fn a_child_that_backpressure_holds_up_is_not_killed() {
+pub fn a_child_that_backpressure_holds_up_is_not_killed() {
     let yaml = "\
 spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
 bolts:
@@ -67,8 +62,7 @@ bolts:
     assert!(!expect_all(output, 3000).contains("killed"));
 }
 
-#[test]
-fn a_slow_tuple_whose_timeout_is_reset_is_not_replayed() {
+pub fn a_slow_tuple_whose_timeout_is_reset_is_not_replayed() {
     let script = "for t in inputs():
     for _ in range(35): send('reset_timeout', id=t['id']); time.sleep(0.2)
     emit(t['tuple'], t); ack(t)";

@@ -1,10 +1,10 @@
 //! Shell spouts and bolts, with real Python children. Only `clients` needs more than `python3`.
 
-mod bolts;
+pub mod bolts;
 mod clients;
-mod faults;
-mod load;
-mod spouts;
+pub mod faults;
+pub mod load;
+pub mod spouts;
 
 use std::process::Command;
 use std::sync::LazyLock;

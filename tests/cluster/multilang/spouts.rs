@@ -66,8 +66,7 @@ fn a_spout_replays_what_fails_until_its_retries_are_used_up() {
     assert_eq!(told(&sandbox, "ack"), Vec::from_iter(0..10));
 }
 
-#[test]
-fn a_spout_gives_up_by_default_only_if_its_errors_have_a_subscriber() {
+pub fn a_spout_gives_up_by_default_only_if_its_errors_have_a_subscriber() {
     let picky = "for n, t in enumerate(inputs()):
     if n < 11: send('fail', id=t['id'])
     else: emit(t['tuple'], t); ack(t)";
@@ -117,8 +116,7 @@ for m in messages():
     assert!(!expect_all(run(&sandbox, &["topology.max.spout.pending=3"]), 200).contains("ERROR"));
 }
 
-#[test]
-fn a_crashed_or_hung_spout_is_replaced() {
+pub fn a_crashed_or_hung_spout_is_replaced() {
     let script = "for m in messages():
     if m['command'] == 'next':
         if first_time('crashed'): sys.exit('out of luck')

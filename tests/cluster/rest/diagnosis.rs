@@ -88,8 +88,7 @@ fn stalled_readers_of_metrics_and_logs_hold_up_neither_tuples_nor_other_readers(
     assert_eq!(cluster.topology("flood")["workers"][0]["restarts"], 0);
 }
 
-#[test]
-fn a_rebalance_gives_a_node_back_from_maintenance_its_share_and_moves_no_more() {
+pub fn a_rebalance_gives_a_node_back_from_maintenance_its_share_and_moves_no_more() {
     let cluster = Cluster::start(3);
     let away = &cluster.nodes[2];
     submit_copy(&cluster, "job", 3, &[]);

@@ -1,8 +1,8 @@
 //! The REST API of real nodes: its shapes, its numbers and its refusals.
 
 mod contract;
-mod diagnosis;
-mod refusals;
+pub mod diagnosis;
+pub mod refusals;
 mod schema;
 
 use serde_json::Value;

@@ -124,8 +124,7 @@ fn a_page_of_another_site_cannot_use_the_api() {
     assert_eq!(probe.send().unwrap().status(), 200);
 }
 
-#[test]
-fn a_node_without_a_quorum_says_what_it_cannot_know() {
+pub fn a_node_without_a_quorum_says_what_it_cannot_know() {
     let cluster = Cluster::start(3);
     let node = &cluster.nodes[0];
     assert_eq!(post_idle(node, "job").0, 200);

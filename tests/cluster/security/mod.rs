@@ -3,7 +3,7 @@
 mod https;
 mod links;
 mod secrets;
-mod tokens;
+pub mod tokens;
 
 use crate::harness::Cluster;
 

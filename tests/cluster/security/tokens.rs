@@ -122,8 +122,7 @@ fn a_node_whose_token_does_not_fit_says_so_and_stays_out() {
     assert_eq!(nodes["supervisors"].as_array().unwrap().len(), 1);
 }
 
-#[test]
-fn callers_that_show_no_token_are_hung_up_on_and_keep_nobody_out() {
+pub fn callers_that_show_no_token_are_hung_up_on_and_keep_nobody_out() {
     let cluster = guarded_node(&[]);
     cluster.nodes[0].start();
     let beginnings: [&[u8]; 3] = [b"", b"\x16\x03\x01", b"GET /api/v1/cluster/summary HT"];
