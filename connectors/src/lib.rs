@@ -42,11 +42,25 @@ mod lines;
 mod options;
 #[allow(dead_code)]
 mod record;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
+mod service;
 mod sinks;
 mod split;
+#[cfg(feature = "sql")]
+mod sql;
 
+#[cfg(feature = "redis")]
+pub use self::redis::{
+    RedisEntryId, RedisSink, RedisSinkOptions, RedisSpout, RedisSpoutOptions, RedisStart,
+};
 pub use count::{Count, CountOptions};
 pub use file_spout::{FileFormat, FileSpout, FileSpoutOptions};
 pub use record::{FieldType, Notation};
+#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
+pub use service::{Credential, Tls};
 pub use sinks::{FileSink, FileSinkOptions, StdoutSink, StdoutSinkOptions};
 pub use split::{Split, SplitOptions};
+#[cfg(feature = "sql")]
+pub use sql::{SqlSink, SqlSinkOptions};

@@ -15,11 +15,14 @@ use super::{flux, shell};
 /// In the order of the reference page.
 pub const KINDS: &[Entry] = &[
     entry::<connectors::FileSpoutOptions>(Spout, "file"),
+    entry::<connectors::RedisSpoutOptions>(Spout, "redis"),
     entry::<shell::SpoutOptions>(Spout, "shell"),
     entry::<connectors::SplitOptions>(Bolt, "split"),
     entry::<connectors::CountOptions>(Bolt, "count"),
     entry::<connectors::FileSinkOptions>(Bolt, "file"),
     entry::<connectors::StdoutSinkOptions>(Bolt, "stdout"),
+    entry::<connectors::SqlSinkOptions>(Bolt, "sql"),
+    entry::<connectors::RedisSinkOptions>(Bolt, "redis"),
     entry::<shell::BoltOptions>(Bolt, "shell"),
     entry::<flux::LogOptions>(Bolt, "log"),
     entry::<flux::RunningCountOptions>(Bolt, "running-count"),

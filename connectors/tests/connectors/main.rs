@@ -2,6 +2,12 @@
 
 mod bolts;
 mod file_spout;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
+mod services;
+#[cfg(feature = "sql")]
+mod sql;
 
 use std::sync::{Arc, Mutex};
 

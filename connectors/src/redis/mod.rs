@@ -1,0 +1,139 @@
+//! Redis, and servers that speak its protocol: a stream spout and a sink, on one kind of connection.
+
+mod reader;
+mod sink;
+mod spout;
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use redis::{
+    Client, ClientTlsConfig, Cmd, Connection, IntoConnectionInfo, RedisError, TlsCertificates,
+    Value,
+};
+
+pub use self::sink::{RedisSink, RedisSinkOptions};
+pub use self::spout::{RedisEntryId, RedisSpout, RedisSpoutOptions, RedisStart};
+use crate::service::{Credential, Tls, Trouble, parse_url};
+
+const SCHEMES: &[&str] = &["redis", "rediss"];
+/// For connecting, and for each read and write.
+const TIMEOUT: Duration = Duration::from_secs(4);
+
+/// A connection that is made again whenever it is in doubt.
+struct Server {
+    client: Client,
+    connection: Option<Connection>,
+}
+
+impl Server {
+    /// Does not connect yet.
+    fn new(
+        url: &Credential,
+        password: Option<&Credential>,
+        tls: Option<&Tls>,
+        resources: &Path,
+    ) -> Result<Self, Trouble> {
+        let wrong = |why: &dyn fmt::Display| Trouble::refused(format!("has a wrong `url`: {why}"));
+        let url = parse_url(url, SCHEMES).map_err(|why| wrong(&why))?;
+        let tls = tls.cloned().or((url.scheme() == "rediss").then(Tls::default));
+        let scheme = if tls.is_some() { "rediss" } else { "redis" };
+        let info = format!("{scheme}{}", &url[url::Position::AfterScheme..]).into_connection_info();
+        let info = info.map_err(|why| wrong(&why))?;
+        let mut settings = info.redis_settings().clone().set_skip_set_lib_name();
+        if let Some(password) = password {
+            settings = settings.set_password(&password.0);
+        }
+        let info = info.set_redis_settings(settings.set_protocol(redis::ProtocolVersion::RESP2));
+        let client = match tls.map(|tls| tls.load(resources)).transpose()? {
+            None => Client::open(info),
+            Some(pem) => {
+                // The library has no other way to be given one. The first to be installed stays.
+                let _ = crate::service::crypto().install_default();
+                let client_tls = pem.identity.map(|(chain, key)| ClientTlsConfig {
+                    client_cert: chain.into(),
+                    client_key: key.into(),
+                });
+                let root_cert = pem.ca.map(Vec::from);
+                Client::build_with_tls(info, TlsCertificates { client_tls, root_cert })
+            }
+        };
+        Ok(Self {
+            client: client.map_err(|why| Trouble::refused(why).of("`tls`"))?,
+            connection: None,
+        })
+    }
+
+    /// Any error, even one that the server tells, is trouble.
+    fn ask(&mut self, command: &Cmd) -> Result<Value, Trouble> {
+        self.talk(|connection| command.query(connection))
+    }
+
+    /// After an error the connection is dropped: a reply may still be on its way, or the server
+    /// may have become a replica.
+    fn talk<T>(
+        &mut self,
+        talk: impl FnOnce(&mut Connection) -> Result<T, RedisError>,
+    ) -> Result<T, Trouble> {
+        let connect = || {
+            let connection = self.client.get_connection_with_timeout(TIMEOUT)?;
+            connection.set_read_timeout(Some(TIMEOUT))?;
+            connection.set_write_timeout(Some(TIMEOUT))?;
+            Ok(connection)
+        };
+        let mut connection = self.connection.take().map_or_else(connect, Ok).map_err(judge)?;
+        let answer = talk(&mut connection).map_err(judge)?;
+        self.connection = Some(connection);
+        Ok(answer)
+    }
+
+    /// Whether `key` is a stream already. It is trouble if it is something else.
+    fn has_stream(&mut self, key: &str) -> Result<bool, Trouble> {
+        match text(&self.ask(redis::cmd("TYPE").arg(key))?).as_ref() {
+            "stream" => Ok(true),
+            "none" => Ok(false),
+            other => {
+                Err(Trouble::refused(format!("the key {key:?} holds a {other}, not a stream")))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Redis at {}", self.client.get_connection_info().addr())
+    }
+}
+
+fn judge(error: RedisError) -> Trouble {
+    if error.is_timeout() {
+        return Trouble::down(format!("no answer within {TIMEOUT:?}"));
+    }
+    let cause = error.to_string();
+    match error.code() {
+        Some("MOVED" | "ASK") => Trouble::refused("Redis Cluster is not supported"),
+        Some("NOAUTH" | "NOPERM" | "WRONGPASS" | "WRONGTYPE") => Trouble::refused(cause),
+        _ if error.kind() == redis::ErrorKind::AuthenticationFailed => {
+            Trouble::refused("authentication failed: the user or the password is wrong")
+        }
+        _ => Trouble { refused: cause.contains("certificate"), cause },
+    }
+}
+
+/// The items of an array. Anything else has none.
+fn items(reply: &Value) -> &[Value] {
+    reply.as_sequence().unwrap_or_default()
+}
+
+fn bytes(reply: &Value) -> &[u8] {
+    match reply {
+        Value::BulkString(bytes) => bytes,
+        Value::SimpleString(text) => text.as_bytes(),
+        _ => &[],
+    }
+}
+
+fn text(reply: &Value) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes(reply))
+}

@@ -1,0 +1,237 @@
+//! Reads a stream as a member of a consumer group. An entry stays pending on the server until its
+//! tree is acked, so whatever a task loses is read again.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{
+    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, TopologyBuilder,
+    Value,
+};
+
+use super::reader::{Entry, Reader};
+use super::{SCHEMES, Server};
+use crate::kind::{Emits, Fault, Kind, Place};
+use crate::options::{Time, interval};
+use crate::service::{self, Credential, Tls, Trouble};
+
+/// Reads a Redis stream in a consumer group. It emits `entry_id`, and `entry`, a map of the entry's
+/// fields. `outputs` may choose among these two and the entry's own fields, which are null if absent.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RedisSpoutOptions {
+    /// `redis://USER@HOST:PORT/DATABASE`, of which only the host is needed. `rediss://` uses TLS.
+    pub url: Credential,
+    /// The password, in place of one in the URL. It needs no escaping.
+    pub password: Option<Credential>,
+    /// `true` encrypts the connection and verifies the server. A map also names certificates.
+    #[serde(default, deserialize_with = "service::tls")]
+    pub tls: Option<Tls>,
+    /// The stream's key. It is made if need be.
+    pub stream: String,
+    /// The consumer group, which is made if need be. `TOPOLOGY-COMPONENT` by default.
+    pub group: Option<String>,
+    /// Where a new group starts.
+    #[serde(default)]
+    pub start: RedisStart,
+    /// How long an entry may be pending with a consumer that is none of this spout's tasks before
+    /// the spout takes it over. A minute by default.
+    #[serde(default = "default_claim_after", deserialize_with = "interval")]
+    #[schemars(with = "Time")]
+    pub claim_after: Duration,
+}
+
+/// Where a new consumer group starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum RedisStart {
+    /// At the oldest entry.
+    #[default]
+    Earliest,
+    /// After the newest entry.
+    Latest,
+}
+
+fn default_claim_after() -> Duration {
+    Duration::from_secs(60)
+}
+
+impl RedisSpoutOptions {
+    /// Reads `stream`.
+    pub fn new(url: impl Into<Credential>, stream: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            password: None,
+            tls: None,
+            stream: stream.into(),
+            group: None,
+            start: RedisStart::default(),
+            claim_after: default_claim_after(),
+        }
+    }
+
+    fn server(&self, resources: &Path) -> Result<Server, Trouble> {
+        Server::new(&self.url, self.password.as_ref(), self.tls.as_ref(), resources)
+    }
+}
+
+impl Kind for RedisSpoutOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.spout(id, move || RedisSpout::new(options.clone()));
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        place.outputs.map_or(Emits::fields(&["entry_id", "entry"]), |_| Ok(Emits::Declared))
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        service::check_url(&self.url, SCHEMES)
+    }
+
+    fn rewinds(&self) -> Result<(), &'static str> {
+        Err("a consumer group cannot go back to a stored position")
+    }
+
+    fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        let (options, resources) = (self.clone(), resources.to_owned());
+        service::probe(move || {
+            let (mut server, stream) = (options.server(&resources)?, &options.stream);
+            match server.has_stream(stream) {
+                Ok(true) => Ok(format!("found the stream {stream:?} in {server}")),
+                Ok(false) => Ok(format!("reached {server}, which has no stream {stream:?} yet")),
+                Err(trouble) => Err(trouble.of(format_args!("cannot read from {server}"))),
+            }
+        })
+    }
+}
+
+/// The id of a stream's entry.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct RedisEntryId(pub(super) u64, pub(super) u64);
+
+impl fmt::Display for RedisEntryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.0, self.1)
+    }
+}
+
+/// Emits the entries of a stream, by the names of its declared outputs. A value that is not UTF-8
+/// is bytes. An entry that was deleted while it was pending is rejected.
+pub struct RedisSpout {
+    options: RedisSpoutOptions,
+    open: Option<(Context, Reader)>,
+    outputs: Vec<String>,
+    fetched: VecDeque<Entry>,
+    unsettled: foldhash::HashMap<RedisEntryId, Entry>,
+    retries: Retries<RedisEntryId>,
+}
+
+impl RedisSpout {
+    /// Makes one task's instance.
+    pub fn new(options: RedisSpoutOptions) -> Self {
+        let (outputs, fetched, unsettled, retries) = Default::default();
+        Self { options, open: None, outputs, fetched, unsettled, retries }
+    }
+
+    fn emit(&self, entry: &Entry, out: &mut SpoutCollector<RedisEntryId>) {
+        let value = |name: &String| match (name.as_str(), &entry.fields) {
+            ("entry_id", _) => entry.id.to_string().into(),
+            ("entry", fields) => Value::Map(fields.clone()),
+            (name, fields) => fields.get(name).cloned().unwrap_or_default(),
+        };
+        out.emit_tracked(entry.id, self.outputs.iter().map(value).collect::<Vec<_>>());
+    }
+
+    fn reject(&mut self, entry: Entry, cause: &str, out: &mut SpoutCollector<RedisEntryId>) {
+        let record = [
+            ("stream", self.options.stream.clone().into()),
+            ("entry_id", entry.id.to_string().into()),
+            ("entry", Value::Map(entry.fields)),
+        ];
+        out.reject(Value::Map(BTreeMap::from(record.map(|(key, it)| (key.into(), it)))), cause);
+        self.settle(entry.id);
+    }
+
+    fn settle(&mut self, id: RedisEntryId) {
+        self.open.iter().for_each(|(_, reader)| reader.ack(id));
+    }
+}
+
+impl Spout for RedisSpout {
+    type Id = RedisEntryId;
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.options.check()?;
+        let server =
+            self.options.server(context.resources_dir()).map_err(|it| it.raise(context))?;
+        self.outputs = service::declared_outputs(context).to_vec();
+        self.retries = Retries::new(context);
+        self.open = Some((context.clone(), Reader::start(server, &self.options, context)?));
+        Ok(())
+    }
+
+    fn next(&mut self, out: &mut SpoutCollector<RedisEntryId>) -> Result<Next> {
+        let (context, reader) = self.open.as_ref().ok_or_else(|| Error::fatal("not open"))?;
+        match self.retries.next_due(out.now()) {
+            Some(Due::Replay(id)) => {
+                self.unsettled.get(&id).iter().for_each(|it| self.emit(it, out))
+            }
+            Some(Due::GiveUp(id, cause)) => {
+                if let Some(entry) = self.unsettled.remove(&id) {
+                    self.reject(entry, &cause, out);
+                }
+            }
+            None if self.retries.is_full() => return Ok(Next::Idle),
+            None => {
+                if self.fetched.is_empty() {
+                    self.fetched = reader.take().map_err(|trouble| trouble.raise(context))?;
+                }
+                match self.fetched.pop_front() {
+                    None => return Ok(Next::Idle),
+                    Some(entry) if entry.fields.is_empty() => {
+                        self.reject(
+                            entry,
+                            "it was deleted or trimmed before it was processed",
+                            out,
+                        );
+                    }
+                    Some(entry) => {
+                        self.emit(&entry, out);
+                        self.unsettled.insert(entry.id, entry);
+                    }
+                }
+            }
+        }
+        Ok(Next::More)
+    }
+
+    fn ack(&mut self, id: RedisEntryId) -> Result<()> {
+        self.retries.acked(&id);
+        self.unsettled.remove(&id);
+        self.settle(id);
+        Ok(())
+    }
+
+    fn fail(&mut self, id: RedisEntryId, reason: &FailReason) -> Result<()> {
+        self.retries.failed(id, reason);
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.open = None;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for RedisSpout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RedisSpout").field(&self.options).finish()
+    }
+}

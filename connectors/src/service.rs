@@ -1,0 +1,204 @@
+//! What the connectors to outside services share: credentials, TLS, and what a failure means.
+//!
+//! No failure of a service costs a record. A task waits under backpressure and says why.
+
+use std::fmt;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use storm_runtime::{Context, Error};
+
+/// Text that may hold a password, and so is never printed.
+#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline, description = "")]
+pub struct Credential(pub(crate) String);
+
+impl<T: Into<String>> From<T> for Credential {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+/// Each value is PEM text, or the path of a PEM file from the resources folder.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("type" = ["boolean", "object"]))]
+#[non_exhaustive]
+pub struct Tls {
+    /// The certificates to trust. The system's by default.
+    pub ca: Option<String>,
+    /// This client's certificate chain, for a server that asks for one.
+    pub certificate: Option<String>,
+    /// The private key of `certificate`, unencrypted.
+    pub key: Option<Credential>,
+}
+
+/// `true` stands for the defaults.
+pub(crate) fn tls<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tls>, D::Error> {
+    use serde::de::Error;
+    use serde_json::Value;
+    let tls = match Value::deserialize(from)? {
+        Value::Null | Value::Bool(false) => return Ok(None),
+        Value::Bool(true) => Tls::default(),
+        map @ Value::Object(_) => Tls::deserialize(map).map_err(Error::custom)?,
+        _ => return Err(Error::custom("it must be true, false, or a map with a key such as `ca`")),
+    };
+    if tls.certificate.is_some() != tls.key.is_some() {
+        return Err(Error::custom("`certificate` and `key` go together"));
+    }
+    Ok(Some(tls))
+}
+
+/// The texts that a [`Tls`] names.
+pub(crate) struct Pem {
+    pub ca: Option<String>,
+    /// The certificate chain and its key.
+    pub identity: Option<(String, String)>,
+}
+
+impl Tls {
+    pub(crate) fn load(&self, resources: &Path) -> Result<Pem, Trouble> {
+        const BEGIN: &str = "-----BEGIN ";
+        let read = |option: &str, value: &str| {
+            // A mangled key would be taken for a path, so the path is not shown.
+            let refused =
+                |why: &dyn fmt::Display| Trouble::refused(format!("`tls.{option}` {why}"));
+            let text = match value.contains(BEGIN) {
+                true => value.into(),
+                false => std::fs::read(resources.join(value))
+                    .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+                    .map_err(|error| refused(&format_args!("cannot be read: {error}")))?,
+            };
+            let start = text.find(BEGIN).ok_or_else(|| refused(&"is not in PEM form"))?;
+            Ok::<_, Trouble>(text[start..].to_string())
+        };
+        let identity = match (&self.certificate, &self.key) {
+            (Some(chain), Some(key)) => Some((read("certificate", chain)?, read("key", &key.0)?)),
+            (None, None) => None,
+            _ => return Err(Trouble::refused("`tls.certificate` and `tls.key` go together")),
+        };
+        Ok(Pem { ca: self.ca.as_deref().map(|ca| read("ca", ca)).transpose()?, identity })
+    }
+}
+
+/// The same cryptography as the links between nodes have.
+#[cfg(any(feature = "redis", feature = "sql"))]
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
+pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Why a service cannot be used now.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Trouble {
+    pub cause: String,
+    /// Waiting alone will not mend it: a password, a grant or a table is wrong.
+    pub refused: bool,
+}
+
+impl Trouble {
+    pub fn down(cause: impl fmt::Display) -> Self {
+        Self { cause: cause.to_string(), refused: false }
+    }
+
+    pub fn refused(cause: impl fmt::Display) -> Self {
+        Self { cause: cause.to_string(), refused: true }
+    }
+
+    /// Says what was being tried, as in "cannot write to Redis at db:6379".
+    pub fn of(self, attempt: impl fmt::Display) -> Self {
+        Self { cause: format!("{attempt}: {}", self.cause), ..self }
+    }
+
+    /// On a cluster even a refusal is waited out, since someone can mend it on the server. A local
+    /// run has someone watching, and ends.
+    pub fn raise(&self, context: &Context) -> Error {
+        if self.refused {
+            context.halt_local_run(&self.cause);
+        }
+        Error::outage(&self.cause)
+    }
+}
+
+/// Runs a connection check, whatever it may block on, for no longer than a check may take.
+pub(crate) fn probe(
+    check: impl FnOnce() -> Result<String, Trouble> + Send + 'static,
+) -> Option<Result<String, String>> {
+    let (sender, answer) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(check()));
+    let limit = crate::kind::CONNECT_TIMEOUT;
+    Some(match answer.recv_timeout(limit) {
+        Ok(outcome) => outcome.map_err(|trouble| trouble.cause),
+        Err(_) => Err(format!("the server did not answer within {limit:?}")),
+    })
+}
+
+/// Reads a URL with one of `schemes`. No error quotes it.
+#[cfg(any(feature = "redis", feature = "sql"))]
+pub(crate) fn parse_url(url: &Credential, schemes: &[&str]) -> Result<url::Url, String> {
+    const HINT: &str = "give a password with special characters as `password`";
+    let url =
+        url::Url::parse(url.0.trim()).map_err(|why| format!("it is no URL ({why}); {HINT}"))?;
+    if !schemes.contains(&url.scheme()) {
+        return Err(format!("it must start with `{}://`", schemes.join("://` or `")));
+    }
+    // Part of a password has ended up elsewhere, from where an error could show it.
+    if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
+        return Err(format!("it has a stray `@` or `#`; {HINT}"));
+    }
+    if !url.has_host() {
+        return Err("it names no host".into());
+    }
+    Ok(url)
+}
+
+/// Checks a URL, unless a secret is yet to be filled in.
+#[cfg(any(feature = "redis", feature = "sql"))]
+pub(crate) fn check_url(url: &Credential, schemes: &[&str]) -> Result<(), crate::kind::Fault> {
+    if url.0.contains("${secret:") {
+        return Ok(());
+    }
+    let example = format!("write it as `{}://USER@HOST:PORT/DATABASE`", schemes[0]);
+    parse_url(url, schemes).map(drop).map_err(|why| crate::kind::Fault::at("url", why, example))
+}
+
+/// Appends text and bytes as they are, a timestamp in RFC 3339, and anything else as JSON.
+pub(crate) fn write_plain(value: storm_runtime::ValueRef<'_>, out: &mut Vec<u8>) {
+    use storm_runtime::ValueRef;
+    match value {
+        ValueRef::String(text) => out.extend_from_slice(text.as_bytes()),
+        ValueRef::Bytes(bytes) => out.extend_from_slice(bytes),
+        ValueRef::Timestamp(time) => out.extend_from_slice(time.to_string().as_bytes()),
+        other => other.write_json(out),
+    }
+}
+
+/// The names that a spout's default stream declares, in order.
+#[cfg(any(feature = "kafka", feature = "redis"))]
+pub(crate) fn declared_outputs(context: &Context) -> &[String] {
+    let default = context.component().streams().find(|(name, _)| *name == "default");
+    default.map_or(&[], |(_, fields)| fields)
+}
+
+#[cfg(all(test, feature = "sql"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_that_breaks_its_url_is_not_shown() {
+        for password in ["12/hunter2", "hunter2/x", "12?hunter2", "12#hunter2", "hunter2#"] {
+            let url = Credential::from(format!("postgres://app:{password}@db/shop"));
+            let why = parse_url(&url, &["postgres"]).unwrap_err();
+            assert!(why.contains("as `password`") && !why.contains("hunter2"), "{why}");
+            assert_eq!(format!("{url:?}"), "<hidden>");
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Writes tuples to a PostgreSQL or MySQL table, and acks each once its row is committed.
+//!
+//! A batch is one parameterised statement, and so one transaction. When the server refuses its
+//! data, the batch is halved until the rows at fault stand alone. Those are rejected, and the rest
+//! are written in their order.
+
+mod batch;
+mod database;
+mod mysql;
+mod postgres;
+mod statement;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{Bolt, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple};
+
+use self::batch::Batch;
+use self::database::{Database, SCHEMES};
+use self::statement::Table;
+use crate::fields::Positions;
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
+use crate::options::{Time, interval};
+use crate::service::{self, Credential, Tls, Trouble};
+
+/// Writes each tuple as a row of a PostgreSQL, MySQL or MariaDB table, which must exist.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SqlSinkOptions {
+    /// `postgres://USER@HOST:PORT/DATABASE`, or the same with `mysql://` or `mariadb://`.
+    pub url: Credential,
+    /// The password, in place of one in the URL. It needs no escaping.
+    pub password: Option<Credential>,
+    /// `true` encrypts the connection and verifies the server. A map also names certificates.
+    #[serde(default, deserialize_with = "service::tls")]
+    pub tls: Option<Tls>,
+    /// `TABLE` or `SCHEMA.TABLE`, in the letter case that the database has.
+    pub table: String,
+    /// Each column, with the field that fills it. By default every field fills the column of its name.
+    #[serde(default)]
+    pub columns: BTreeMap<String, String>,
+    /// The columns of a primary key or unique index. A row replaces the one with its key. With
+    /// none, rows are only inserted.
+    #[serde(default)]
+    pub key: Vec<String>,
+    /// The most rows in one statement. 1000 by default.
+    #[serde(default = "default_batch")]
+    pub batch: usize,
+    /// How long a statement may take before it is tried again on a new connection. 30 s by default.
+    #[serde(default = "default_timeout", deserialize_with = "interval")]
+    #[schemars(with = "Time")]
+    pub timeout: Duration,
+}
+
+fn default_batch() -> usize {
+    1000
+}
+
+fn default_timeout() -> Duration {
+    Duration::from_secs(30)
+}
+
+impl SqlSinkOptions {
+    /// Inserts into `table`.
+    pub fn new(url: impl Into<Credential>, table: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            password: None,
+            tls: None,
+            table: table.into(),
+            columns: BTreeMap::new(),
+            key: Vec::new(),
+            batch: default_batch(),
+            timeout: default_timeout(),
+        }
+    }
+
+    /// The table, and the field for each of its columns, given the fields of each input.
+    fn shape<'a>(
+        &self,
+        mut inputs: impl Iterator<Item = &'a [String]>,
+    ) -> Result<(Table, Vec<String>), Fault> {
+        let (mut columns, mut fields): (Vec<_>, Vec<_>) = self.columns.clone().into_iter().unzip();
+        if columns.is_empty() {
+            fields = inputs.next().unwrap_or_default().to_vec();
+            columns.clone_from(&fields);
+            if inputs.any(|other| other != fields) {
+                let cause = "its inputs have different fields";
+                return Err(Fault::of_component(cause, "name the fields to write in `columns`"));
+            }
+        }
+        let position = |name: &String| {
+            columns.iter().position(|column| column == name).ok_or_else(|| {
+                let suggestion = format!("choose among {}", columns.join(", "));
+                Fault::at("key", format!("it writes no column {name:?}"), suggestion)
+            })
+        };
+        let key = self.key.iter().map(position).collect::<Result<_, _>>()?;
+        Ok((Table { name: self.table.clone(), columns, key }, fields))
+    }
+
+    fn key_fields(&self) -> Vec<String> {
+        self.key.iter().map(|column| self.columns.get(column).unwrap_or(column).clone()).collect()
+    }
+}
+
+impl Kind for SqlSinkOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || SqlSink::new(options.clone()));
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        if !place.inputs.is_empty() {
+            self.shape(place.inputs.iter().map(|input| &input.fields[..]))?;
+        }
+        Ok(Emits::Nothing)
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        if self.table.split('.').any(str::is_empty) || self.table.split('.').count() > 2 {
+            return Err(Fault::at("table", "it names no table", "write `TABLE` or `SCHEMA.TABLE`"));
+        }
+        if self.batch == 0 {
+            return Err(Fault::at("batch", "it must be at least 1", "leave it out"));
+        }
+        service::check_url(&self.url, SCHEMES)
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        vec![Reads::Named("columns", self.columns.values().cloned().collect())]
+    }
+
+    /// Two tasks that wrote one row would race.
+    fn key(&self) -> Option<Vec<String>> {
+        Some(self.key_fields()).filter(|key| !key.is_empty())
+    }
+
+    fn delivery(&self, _: Guarantee) -> Option<Delivery> {
+        Some(match self.key.is_empty() {
+            true => Delivery::Repeats("it has no `key`, so it inserts each record as it comes"),
+            false => Delivery::Idempotent("it upserts by `key`"),
+        })
+    }
+
+    fn connect(&self, place: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        let (table, _) = self.shape(place.inputs.iter().map(|input| &input.fields[..])).ok()?;
+        let (options, resources) = (self.clone(), resources.to_owned());
+        service::probe(move || {
+            let mut database = Database::new(&options, table, &resources)?;
+            database.connect()?;
+            Ok(format!("can write to {database}"))
+        })
+    }
+}
+
+/// Writes tuples to a table in batches, and acks them once they are committed. A row that the
+/// server refuses is rejected. Any other failure is an outage.
+pub struct SqlSink {
+    options: SqlSinkOptions,
+    open: Option<Open>,
+}
+
+struct Open {
+    context: Context,
+    database: Database,
+    fields: Positions,
+    batch: Batch,
+}
+
+impl SqlSink {
+    /// Makes one task's instance.
+    pub fn new(options: SqlSinkOptions) -> Self {
+        Self { options, open: None }
+    }
+}
+
+impl Open {
+    fn write(&mut self, out: &mut Collector) -> Result<()> {
+        let written = self.batch.write(|rows| self.database.write(rows, || out.reset_timeout()));
+        written.map_err(|trouble| trouble.raise(&self.context))
+    }
+}
+
+impl Bolt for SqlSink {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.options.check()?;
+        let (table, fields) =
+            self.options.shape(context.component().inputs().map(|it| it.fields()))?;
+        let batch = Batch::new(&table, self.options.batch);
+        let raise = |trouble: Trouble| trouble.raise(context);
+        let mut database =
+            Database::new(&self.options, table, context.resources_dir()).map_err(raise)?;
+        // So that a wrong password shows before the first record comes.
+        if let Err(trouble) = database.connect() {
+            context.report_error(raise(trouble));
+        }
+        let fields = Positions::new(context, &fields)?;
+        self.open = Some(Open { context: context.clone(), database, fields, batch });
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let open = self.open.as_mut().ok_or_else(|| Error::fatal("not open"))?;
+        // Before adding this input, since after an outage it is executed again.
+        if open.batch.is_full() {
+            open.write(out)?;
+        }
+        open.batch.add(input, open.fields.of(input)?)?;
+        out.ack_after_flush();
+        Ok(())
+    }
+
+    fn flush(&mut self, out: &mut Collector) -> Result<()> {
+        let Some(open) = &mut self.open else { return Ok(()) };
+        open.write(out)?;
+        // Only here is a rejected record anchored to its own input.
+        open.batch.take_refused().for_each(|(record, cause)| out.reject(&record, cause));
+        Ok(())
+    }
+}
+
+impl fmt::Debug for SqlSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SqlSink").field(&self.options).finish()
+    }
+}

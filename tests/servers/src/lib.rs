@@ -1,0 +1,16 @@
+//! Internal to storm-node: real servers on loopback, for its tests and benchmarks.
+//!
+//! `.ci/servers` installs them. Each has a temporary folder and ports of its own, and ends with the
+//! process that started it, however that ends. Like assertions, these types panic on any failure.
+
+mod databases;
+mod kafka;
+mod server;
+
+pub use databases::{Redis, Sql};
+pub use kafka::Kafka;
+pub use server::{Server, free_port, wait_until};
+
+/// Every server's password for the user [`USER`]. It would need escaping in a URL.
+pub const PASSWORD: &str = "s3cr#t/p@ss";
+pub const USER: &str = "app";
