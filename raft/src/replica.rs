@@ -1,7 +1,8 @@
 //! A running replica: starting, stopping, and answering peers.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::raft::{
@@ -20,7 +21,11 @@ use crate::{
     ClusterId, Error, MAX_COMMAND_BYTES, MAX_WRITE_LAG, Machine, NodeId, Store, Transport,
 };
 
-const HEARTBEAT_MS: u64 = 200;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
+/// openraft ignores an answer that takes longer than its own heartbeat interval, so a leader on a
+/// busy machine or a slow link would never have a quorum. It is given this as its interval, and
+/// the heartbeats are set off from here.
+const HEARTBEAT_ANSWER_MS: u64 = ELECTION_MIN_MS - 1;
 /// A dead leader is replaced after the lease plus a wait between this and the lease again.
 const ELECTION_MIN_MS: u64 = 600;
 
@@ -59,7 +64,8 @@ impl Raft {
         let cluster = store.cluster_id()?.ok_or(io::Error::other("the node is in no cluster"))?;
         let node = store.node_id();
         let config = Config {
-            heartbeat_interval: HEARTBEAT_MS,
+            heartbeat_interval: HEARTBEAT_ANSWER_MS,
+            enable_heartbeat: false,
             election_timeout_min: ELECTION_MIN_MS,
             election_timeout_max: LEASE.as_millis() as u64,
             install_snapshot_timeout: SNAPSHOT_TIMEOUT.as_millis() as u64,
@@ -81,7 +87,9 @@ impl Raft {
             .map_err(|error| io::Error::other(error.to_string()))?;
         let _ = network.metrics.set(core.metrics());
         let contact = Mutex::new(Contact { leader: None, at: Instant::now() });
-        Ok(Self(Arc::new(Inner { core, network, contact, tending_since: Mutex::default() })))
+        let inner = Arc::new(Inner { core, network, contact, tending_since: Mutex::default() });
+        tokio::spawn(beat(Arc::downgrade(&inner)));
+        Ok(Self(inner))
     }
 
     pub fn node_id(&self) -> NodeId {
@@ -182,6 +190,18 @@ impl Raft {
                 Err(refusal) => return Err(refusal.into()),
             },
         })
+    }
+}
+
+/// Ends with the replica.
+async fn beat(replica: Weak<Inner>) {
+    loop {
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        let Some(replica) = replica.upgrade() else { return };
+        let leads = replica.core.metrics().borrow_watched().state.is_leader();
+        if leads && replica.core.trigger().heartbeat().await.is_err() {
+            return;
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! once it may have been logged. So a write to a dead or cut-off leader waits for the next one or
 //! fails cleanly, and no write is applied twice.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -20,7 +21,9 @@ use crate::{Error, MAX_COMMAND_BYTES, NodeId, Raft};
 const ELECTION_WAIT: Duration = Duration::from_millis(3500);
 /// The longest wait for a leader that seems well, or for this node to catch up with it.
 const PATIENCE: Duration = Duration::from_secs(10);
-const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+/// For a round trip to the leader and two from it. A new leader ends the wait sooner.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
 /// A voter that takes longer than this to refuse a call may only be slow.
 const CENSUS_WAIT: Duration = Duration::from_millis(100);
 pub const POLL: Duration = Duration::from_millis(25);
@@ -66,33 +69,47 @@ impl Raft {
 
     /// A leader that has just heard from a majority, and the index that it had committed.
     async fn find_leader(&self, start: Instant) -> Result<(NodeId, u64), Error> {
-        let (mut census, mut has_failed) = (None, false);
+        let has_failed = AtomicBool::new(false);
+        let probe = async {
+            loop {
+                let (leader, wait) = (self.metrics().current_leader, self.0.core.wait(None));
+                let index = tokio::select! {
+                    index = self.read_index_of(leader) => index,
+                    Ok(_) = wait.metrics(|now| now.current_leader != leader, "a new leader") => continue,
+                };
+                if let Some(found) = leader.zip(index) {
+                    return found;
+                }
+                has_failed.store(true, Ordering::Relaxed);
+                sleep(POLL).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            error = self.give_up(start, &has_failed) => Err(error),
+            found = probe => Ok(found),
+        }
+    }
+
+    /// Waits until there is no leader worth waiting for.
+    async fn give_up(&self, start: Instant, has_failed: &AtomicBool) -> Error {
+        let (mut last_census, mut is_first) = (Instant::now(), true);
         loop {
             let metrics = self.metrics();
             if let Err(fatal) = &metrics.running_state {
-                return Err(Error::Stopped(fatal.to_string()));
+                return Error::Stopped(fatal.to_string());
             }
             if self.contact(&metrics).at.elapsed() > ELECTION_WAIT || start.elapsed() > PATIENCE {
-                return Err(Error::NoQuorum);
+                return Error::NoQuorum;
             }
-            if census.is_none_or(|at: Instant| at.elapsed() > PROBE_TIMEOUT)
-                && (has_failed || self.leader(&metrics).is_none())
-            {
+            let looks_bad = has_failed.load(Ordering::Relaxed) || self.leader(&metrics).is_none();
+            if (is_first && looks_bad) || last_census.elapsed() > CENSUS_INTERVAL {
                 if self.most_voters_are_down(&metrics).await {
                     self.disprove_quorum();
-                    return Err(Error::NoQuorum);
+                    return Error::NoQuorum;
                 }
-                census = Some(Instant::now());
+                (last_census, is_first) = (Instant::now(), false);
             }
-            let (leader, wait) = (metrics.current_leader, self.0.core.wait(None));
-            let index = tokio::select! {
-                index = self.read_index_of(leader) => index,
-                Ok(_) = wait.metrics(|now| now.current_leader != leader, "a new leader") => continue,
-            };
-            if let Some(found) = leader.zip(index) {
-                return Ok(found);
-            }
-            has_failed = true;
             sleep(POLL).await;
         }
     }
@@ -112,7 +129,7 @@ impl Raft {
         let voters = metrics.membership_config.get_joint_config().last();
         let Some(voters) = voters else { return false };
         let is_down = async |&voter: &NodeId| {
-            let call = timeout(CENSUS_WAIT, self.ask(voter, Request::Ping, PROBE_TIMEOUT));
+            let call = timeout(CENSUS_WAIT, self.ask(voter, Request::Ping, CENSUS_INTERVAL));
             voter != metrics.id && matches!(call.await, Ok(Err(_)))
         };
         let down = join_all(voters.iter().map(is_down)).await.into_iter().filter(|down| *down);

@@ -17,6 +17,7 @@ const CLUSTER: u64 = 77;
 struct Wires {
     nodes: BTreeMap<NodeId, Raft>,
     cut_off: BTreeSet<NodeId>,
+    round_trip: Duration,
 }
 
 struct Wire(NodeId, Arc<Mutex<Wires>>);
@@ -33,8 +34,12 @@ impl Transport for Wire {
         if wires.cut_off.contains(&self.0) || wires.cut_off.contains(&to) {
             return Box::pin(std::future::pending());
         }
-        let peer = wires.nodes.get(&to).cloned();
-        Box::pin(async move { Ok(peer.ok_or("connection refused")?.handle(&message).await) })
+        let (peer, round_trip) = (wires.nodes.get(&to).cloned(), wires.round_trip);
+        Box::pin(async move {
+            let answer = peer.ok_or("connection refused")?.handle(&message).await;
+            tokio::time::sleep(round_trip).await;
+            Ok(answer)
+        })
     }
 }
 
@@ -282,4 +287,12 @@ async fn a_write_that_the_network_held_up_for_long_is_not_applied() {
     }
     assert!(matches!(decode(&node.handle(&message).await).unwrap(), Response::Refused(_)));
     assert_eq!(cluster.read(1, "k").unwrap(), "newer");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_keeps_its_quorum_when_answers_take_longer_than_a_heartbeat() {
+    let cluster = Cluster::of(3).await;
+    let follower = cluster.leader().await.node_id() % 3 + 1;
+    cluster.wires.lock().round_trip = Duration::from_millis(260);
+    until("a write goes through", async || cluster.write(follower, "k=v").await.is_ok()).await;
 }
