@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::{Epoch, NodeId};
 
+use crate::keeping::Checkpoint;
 use crate::state::{NodeInfo, Pulse};
-use crate::topology::{Definition, Slot};
+use crate::topology::{BlobId, Definition, Slot};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Command {
@@ -33,11 +34,12 @@ pub enum Action {
     Deactivate {
         topology: String,
     },
-    /// The wait defaults to the message timeout, as that of a rebalance does.
+    /// The wait defaults to the message timeout.
     Kill {
         topology: String,
         wait_secs: Option<u32>,
     },
+    /// So does this one, unless the topology keeps anything: then the handover is wait enough.
     Rebalance {
         topology: String,
         wait_secs: Option<u32>,
@@ -66,7 +68,7 @@ pub enum Action {
     /// former cluster may have reached.
     Reset,
 
-    // Only Nimbus proposes the rest.
+    // Only Nimbus proposes these.
     Pulse(Pulse),
     /// Each with the time at which it was last heard.
     NodesDown(Vec<(NodeId, u64)>),
@@ -82,6 +84,73 @@ pub enum Action {
         topology: String,
         timer: Epoch,
     },
+    /// Starts a handover, for new seats that nobody asked for and that can wait.
+    HandOver {
+        topology: String,
+        cause: Cause,
+    },
+    /// `None` once it is over.
+    Halt {
+        topology: String,
+        why: Option<String>,
+    },
+    /// Ends the stage of an update that has this deadline.
+    Advance {
+        topology: String,
+        deadline: Epoch,
+        failure: Option<String>,
+    },
+    /// The time of a killed topology's checkpoint is over.
+    Expire {
+        name: String,
+        timer: Epoch,
+    },
+
+    // Nodes propose these for their workers. `Invalid` and `NotFound` are final.
+    Commit(Commit),
+    RollBack {
+        asker: Asker,
+        from: Option<Epoch>,
+        why: String,
+    },
+
+    /// A submit that starts from the checkpoint saved under its name, which has this manifest.
+    Resume {
+        definition: Definition,
+        active: bool,
+        manifest: BlobId,
+    },
+    Update {
+        topology: String,
+        /// The topology's last update when this one was checked against it.
+        after: Option<Epoch>,
+        definition: Definition,
+        /// How long the new version may take to be set up, and again to start.
+        start_secs: u32,
+    },
+    /// In a recovery: gives up the latest checkpoint for the one before it.
+    StepBack {
+        topology: String,
+    },
+}
+
+/// A worker, in the place that it believes it has.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asker {
+    /// An id.
+    pub topology: String,
+    pub generation: Epoch,
+    pub epoch: Epoch,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    pub asker: Asker,
+    /// It takes the command's time.
+    pub checkpoint: Checkpoint,
+    /// The topology's count of commits when the voters were asked to hold its files.
+    pub basis: u64,
+    pub handover: Option<Epoch>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,7 +184,7 @@ pub enum Cause {
     Repair,
     /// Slots have come free for a topology that ran on too few workers.
     Grow,
-    /// The wait of a rebalance is over, and its change takes effect with these seats.
+    /// A pause for a rebalance, an update or a handover is over, and ends with these seats.
     Rebalance,
     /// A worker's node has no disk room for its bundle.
     NoRoom,
@@ -125,6 +194,8 @@ pub enum Cause {
 pub struct Reply {
     /// The id of the topology that the command was about.
     pub topology_id: Option<String>,
+    /// The attempt after a rollback, or the id of an update.
+    pub epoch: Option<Epoch>,
 }
 
 /// Why a command changed nothing, in words for an operator.

@@ -21,12 +21,15 @@ const ANSWER: u8 = b'a';
 const COUNTERS: u8 = b'c';
 const DEFINITION: u8 = b'd';
 const EVENT: u8 = b'e';
+const KEEPING: u8 = b'k';
 const LOG_LEVELS: u8 = b'l';
 const NODE: u8 = b'n';
 const PULSE: u8 = b'p';
 const REMOVED: u8 = b'r';
 const STATUS: u8 = b's';
+const UPDATE: u8 = b'u';
 const SEATS: u8 = b'w';
+const SAVED: u8 = b'z';
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -63,9 +66,16 @@ impl ClusterState {
                 record(DEFINITION, id, &(topology.submitted_ms, &topology.definition)),
                 record(STATUS, id, &(topology.revision, &topology.status)),
                 record(LOG_LEVELS, id, &topology.log_levels),
-                record(SEATS, id, &(topology.generation, &topology.seats)),
+                record(
+                    SEATS,
+                    id,
+                    &(topology.generation, &topology.seats, topology.drains_predecessors),
+                ),
+                record(KEEPING, id, &(&topology.keeping, &topology.updated)),
             ]);
+            records.extend(topology.update.as_deref().map(|update| record(UPDATE, id, update)));
         }
+        records.extend(self.saved.iter().map(|(name, it)| record(SAVED, name.as_bytes(), &**it)));
         for (number, event) in self.events.iter() {
             records.push(record(EVENT, &number.to_be_bytes(), &**event));
         }
@@ -90,6 +100,7 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
     for (&key, &value) in records {
         let (&kind, name) = key.split_first().ok_or_else(|| odd(key))?;
         let number = || name.try_into().map(u64::from_be_bytes).map_err(|_| odd(key));
+        let text = || String::from_utf8(name.to_vec()).map_err(|_| odd(key));
         let sibling = |kind: u8| {
             let key = [&[kind], name].concat();
             records.get(&*key).copied().ok_or_else(|| odd(&key))
@@ -108,11 +119,13 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
             ANSWER => {
                 Arc::make_mut(&mut state.answers).insert(Epoch(number()?), decode(value)?);
             }
+            SAVED => drop(state.saved.insert(text()?, Arc::new(decode(value)?))),
             DEFINITION => {
-                let id = String::from_utf8(name.to_vec()).map_err(|_| odd(key))?;
+                let id = text()?;
                 let (submitted_ms, definition) = decode(value)?;
                 let (revision, status) = decode(sibling(STATUS)?)?;
-                let (generation, seats) = decode(sibling(SEATS)?)?;
+                let (generation, seats, drains_predecessors) = decode(sibling(SEATS)?)?;
+                let (keeping, updated) = decode(sibling(KEEPING)?)?;
                 let topology = Topology {
                     id: id.clone(),
                     submitted_ms,
@@ -122,10 +135,14 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
                     revision,
                     generation,
                     seats,
+                    drains_predecessors,
+                    keeping,
+                    update: sibling(UPDATE).ok().map(decode).transpose()?.map(Arc::new),
+                    updated,
                 };
                 state.topologies.insert(id, Arc::new(topology));
             }
-            STATUS | SEATS | LOG_LEVELS => {
+            STATUS | SEATS | LOG_LEVELS | KEEPING | UPDATE => {
                 sibling(DEFINITION)?;
             }
             _ => return Err(odd(key)),

@@ -11,6 +11,7 @@ mod command;
 mod deal;
 mod encoding;
 mod explain;
+mod keeping;
 pub mod limits;
 mod nimbus;
 mod plan;
@@ -21,9 +22,14 @@ mod state;
 pub mod stats;
 mod topology;
 
-pub use command::{Action, Assign, Cause, Command, LevelChange, Rebalance, Refusal, Reply};
+pub use command::{
+    Action, Asker, Assign, Cause, Command, Commit, LevelChange, Rebalance, Refusal, Reply,
+};
 pub use encoding::{DecodeError, FORMAT};
-pub use nimbus::{HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, TICK_INTERVAL};
+pub use keeping::{Checkpoint, Keeping, Reference, Saved, Stage, Update, Updated};
+pub use nimbus::{
+    HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, Progress, TICK_INTERVAL,
+};
 pub use plan::plan;
 pub use state::{ClusterState, Event, Node, NodeInfo, Pulse};
 pub use topology::{

@@ -26,14 +26,10 @@ pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> V
 
     let mut assigns = Vec::new();
     for (cause, topology) in work {
-        let rebalanced = match &topology.status {
-            Status::Rebalancing { change, .. } if cause == Cause::Rebalance => {
-                Some(topology.definition.rebalanced(change))
-            }
-            _ => None,
-        };
-        let definition = rebalanced.as_ref().unwrap_or(&topology.definition);
-        let seats = Draft::new(&mut slots, topology, definition).settle(cause);
+        let after = topology.after_pause().filter(|_| cause == Cause::Rebalance);
+        let (definition, aim) =
+            after.as_ref().map_or((&topology.definition, cause), |(next, aim)| (next, *aim));
+        let seats = Draft::new(&mut slots, topology, definition).settle(aim);
         let before = topology.seats.iter().map(|seat| (seat.pool, seat.slot));
         if cause == Cause::Rebalance || !before.eq(seats.iter().copied()) {
             let (topology, basis) = (topology.id.clone(), topology.revision);
@@ -62,7 +58,7 @@ fn need(
     if !sound || topology.seats.is_empty() {
         return Some(Cause::Repair);
     }
-    let settled = topology.status.timer().is_none();
+    let settled = topology.status.timer().is_none() && topology.update.is_none();
     (settled && topology.seats.len() < pools.target()).then_some(Cause::Grow)
 }
 
@@ -106,6 +102,10 @@ impl<'a, 'b> Draft<'a, 'b> {
                     draft.vacate(index);
                 }
             }
+        }
+        // After an update, the numbers of the pools may mean something else.
+        if definition.placements != topology.definition.placements {
+            (0..draft.workers.len()).rev().for_each(|index| draft.dismiss(index));
         }
         if draft.workers.is_empty() {
             draft.workers.extend(draft.pools.required().map(|pool| Worker { pool, place: None }));

@@ -15,7 +15,7 @@ use crate::deal::Pools;
 use crate::limits::MAX_RECORD_BYTES;
 use crate::{
     Action, BlobId, ClusterState, Command, Definition, FORMAT, HEARTBEAT_INTERVAL, Heartbeat,
-    Nimbus, Node, NodeInfo, Now, Rebalance, Refusal, Reply, Topology,
+    Nimbus, Node, NodeInfo, Now, Progress, Rebalance, Refusal, Reply, Topology,
 };
 
 const START_MS: u64 = 1_800_000_000_000;
@@ -31,6 +31,8 @@ pub struct Simulation {
     pub lingering: BTreeSet<Epoch>,
     /// The nodes whose disks have room for no bundle.
     pub full: BTreeSet<NodeId>,
+    /// What every node says of its workers and of updates.
+    pub progress: BTreeMap<Epoch, Progress>,
     pub largest_command: usize,
     pub largest_pulse: usize,
     joined: u64,
@@ -102,8 +104,8 @@ impl Simulation {
             let mut workers = workers.remove(&node).unwrap_or_default();
             let cramped = if self.full.contains(&node) { workers.clone() } else { Vec::new() };
             workers.extend(&self.lingering);
-            let heartbeat = Heartbeat { node, seen: self.state.epoch(), workers, cramped };
-            self.nimbus.heartbeat(heartbeat, self.now());
+            let (seen, progress) = (self.state.epoch(), Vec::from_iter(self.progress.clone()));
+            self.nimbus.heartbeat(Heartbeat { node, seen, workers, cramped, progress }, self.now());
         }
     }
 

@@ -7,9 +7,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::{Assignment, Epoch, NodeId, Place, WorkerAssignment};
+use storm_topology::checkpoint::Checkpoint;
 use storm_topology::protocol::Orders;
+use storm_topology::state::Mode;
 
 use crate::command::Reply;
+use crate::keeping::{Reference, Saved};
 use crate::topology::{BlobId, Labels, Status, Topology};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -18,6 +21,8 @@ pub struct ClusterState {
     pub(crate) nodes: BTreeMap<NodeId, Arc<Node>>,
     pub(crate) removed: VecDeque<NodeId>,
     pub(crate) topologies: BTreeMap<String, Arc<Topology>>,
+    /// By the killed topology's name.
+    pub(crate) saved: BTreeMap<String, Arc<Saved>>,
     pub(crate) pulse: Pulse,
     pub(crate) events: Arc<BTreeMap<u64, Arc<Event>>>,
     /// The answers to the latest requests, by the epoch at which each was applied.
@@ -163,7 +168,31 @@ impl ClusterState {
 
     /// The bundles that must be kept.
     pub fn referenced_blobs(&self) -> BTreeSet<BlobId> {
-        self.topologies().map(|topology| topology.definition.bundle).collect()
+        let others = self.topologies().filter_map(|it| Some(it.update.as_ref()?.other.bundle));
+        self.topologies().map(|topology| topology.definition.bundle).chain(others).collect()
+    }
+
+    /// The checkpoints from which a topology may yet have to start.
+    pub fn referenced_checkpoints(&self) -> Vec<Reference<'_>> {
+        let mut all = Vec::new();
+        for Topology { definition, keeping, update, .. } in self.topologies() {
+            let (name, lineage) = (&*definition.name, &*keeping.lineage);
+            let both = [keeping.latest, update.as_ref().and_then(|update| update.fallback)];
+            let both = both.into_iter().flatten();
+            all.extend(both.map(|it| Reference { name, lineage, manifest: it.manifest }));
+        }
+        all.extend(self.saved.iter().map(|(name, saved)| Reference {
+            name,
+            lineage: &saved.lineage,
+            manifest: saved.checkpoint.manifest,
+        }));
+        all.dedup();
+        all
+    }
+
+    /// What is kept of the last killed topology of this name.
+    pub fn saved(&self, name: &str) -> Option<&Saved> {
+        self.saved.get(name).map(Arc::as_ref)
     }
 
     pub fn pulse(&self) -> &Pulse {
@@ -205,11 +234,15 @@ impl ClusterState {
 
     pub fn orders(&self, topology: &Topology) -> Orders {
         let levels = topology.log_levels.iter();
+        let latest = topology.keeping.latest.filter(|_| topology.definition.mode != Mode::Off);
         Orders {
             active: topology.status == Status::Active,
             assignment: self.assignment(topology),
             log_levels: levels.map(|(logger, set)| (logger.clone(), set.level.clone())).collect(),
-            ..Orders::default()
+            attempt: topology.keeping.attempt,
+            checkpoint: latest
+                .map(|it| Checkpoint { number: it.number, manifest: it.manifest.to_string() }),
+            handover: topology.handover(),
         }
     }
 

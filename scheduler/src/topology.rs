@@ -5,16 +5,19 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::{Epoch, NodeId};
 use storm_topology::config::{Config, Settings};
-use storm_topology::layout::{ComponentLayout, Layout, TaskId, TaskRange};
+use storm_topology::layout::{ComponentLayout, Layout, MAX_TASKS, TaskId, TaskRange};
 use storm_topology::spec::{Role, TopologySpec};
+use storm_topology::state::Mode;
 
-use crate::command::Rebalance;
+use crate::command::{Asker, Cause, Rebalance};
 use crate::deal::Pools;
+use crate::keeping::{Keeping, Stage, Update, Updated};
 
 /// How long a killed topology's name stays taken while a live node still runs one of its workers.
 /// It outlasts the time that a supervisor gives a worker to drain.
@@ -46,7 +49,7 @@ impl FromStr for BlobId {
     }
 }
 
-/// What is submitted. A rebalance changes `workers` and the layout's executor counts.
+/// What is submitted. A rebalance changes `workers`, the layout, and with it `spouts`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
     pub name: String,
@@ -64,6 +67,9 @@ pub struct Definition {
     pub spouts: Vec<TaskId>,
     /// Each distinct `placement`, with the indexes in the layout of the components that have it.
     pub placements: Vec<(Labels, Vec<u32>)>,
+    /// For each component of the layout: its first number of tasks, and the most that it may have.
+    pub task_bounds: Vec<(u32, u32)>,
+    pub mode: Mode,
 }
 
 impl Definition {
@@ -72,7 +78,15 @@ impl Definition {
         let settings = Settings::read(&spec.config);
         let layout = Layout::new(spec);
         let mut placements = BTreeMap::<Labels, Vec<u32>>::new();
+        let mut task_bounds = Vec::new();
         for (index, component) in (0..).zip(&layout.components) {
+            let first = component.tasks.count();
+            let most = spec.component(&component.id).map_or(first, |declared| {
+                let settings = Settings::read(&spec.config_of(declared));
+                let is_fixed = declared.tasks.or(settings.tasks).is_some();
+                if is_fixed { first } else { settings.max_task_parallelism.unwrap_or(MAX_TASKS) }
+            });
+            task_bounds.push((first, most.min(MAX_TASKS)));
             let labels = spec.component(&component.id).map(|declared| &declared.placement);
             if let Some(labels) = labels.filter(|labels| !labels.is_empty()) {
                 placements.entry(labels.clone()).or_default().push(index);
@@ -90,6 +104,8 @@ impl Definition {
             message_timeout_secs: settings.message_timeout.as_secs().try_into().unwrap_or(u32::MAX),
             layout,
             placements: placements.into_iter().collect(),
+            task_bounds,
+            mode: Mode::of(spec),
         }
     }
 
@@ -106,10 +122,18 @@ impl Definition {
     pub fn rebalanced(&self, change: &Rebalance) -> Self {
         let mut changed = self.clone();
         changed.workers = change.workers.unwrap_or(self.workers);
-        for component in &mut changed.layout.components {
+        changed.spouts.clear();
+        let mut next = 1;
+        for (component, &(first, most)) in
+            changed.layout.components.iter_mut().zip(&self.task_bounds)
+        {
+            let (is_spout, mut tasks) = (self.is_spout(component), component.tasks.count());
             if let Some(&count) = change.executors.get(&component.id) {
-                component.executor_count = count;
+                (component.executor_count, tasks) = (count, count.min(most).max(first));
             }
+            component.tasks = TaskRange { first: TaskId(next), last: TaskId(next + tasks - 1) };
+            changed.spouts.extend(is_spout.then_some(TaskId(next)));
+            next += tasks;
         }
         changed
     }
@@ -128,6 +152,11 @@ pub struct Topology {
     pub generation: Epoch,
     /// One for each worker. Empty until Nimbus first plans it.
     pub seats: Vec<Seat>,
+    /// Whether the workers of the generation before this one finish their tuples as they stop.
+    pub drains_predecessors: bool,
+    pub keeping: Keeping,
+    pub update: Option<Arc<Update>>,
+    pub updated: Option<Updated>,
 }
 
 impl Topology {
@@ -141,9 +170,48 @@ impl Topology {
         (0..).zip(&self.seats).filter_map(|(index, seat)| Some((index, seat.slot?, seat.epoch)))
     }
 
+    /// Whether a worker still has its place.
+    pub fn seats(&self, asker: &Asker) -> bool {
+        self.generation == asker.generation && self.placed().any(|(.., epoch)| epoch == asker.epoch)
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        self.update.as_ref().map(|update| &update.stage)
+    }
+
+    /// The mark with which its workers are to commit a checkpoint once their tuples have settled.
+    pub fn handover(&self) -> Option<Epoch> {
+        match self.status {
+            Status::Rebalancing { handover, .. } => handover.map(|deadline| deadline.id),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn awaits_handover(&self) -> bool {
+        self.handover().is_some_and(|mark| mark != self.keeping.handed_over)
+    }
+
+    /// If it is paused: its definition once the pause is over, and why it was paused.
+    pub(crate) fn after_pause(&self) -> Option<(Definition, Cause)> {
+        let Status::Rebalancing { change, cause, .. } = &self.status else { return None };
+        let other = self.update.as_ref().map(|update| update.other.clone());
+        Some((other.unwrap_or_else(|| self.definition.rebalanced(change)), *cause))
+    }
+
+    /// Those that end with [`Action::Elapsed`](crate::Action::Elapsed).
     pub(crate) fn timers(&self) -> impl Iterator<Item = &Timer> {
         let levels = self.log_levels.values().filter_map(|level| level.timeout.as_ref());
-        self.status.timer().into_iter().chain(levels)
+        let is_paused = matches!(self.status, Status::Rebalancing { .. });
+        self.status.timer().filter(|_| !is_paused).into_iter().chain(levels)
+    }
+
+    /// Those of a pause and of an update.
+    pub(crate) fn deadlines(&self) -> impl Iterator<Item = &Timer> {
+        let pause = match &self.status {
+            Status::Rebalancing { wait, handover, .. } => [Some(wait), handover.as_ref()],
+            _ => [None; 2],
+        };
+        pause.into_iter().flatten().chain(self.update.as_ref().map(|update| &update.deadline))
     }
 }
 
@@ -151,11 +219,15 @@ impl Topology {
 pub enum Status {
     Active,
     Inactive,
-    /// Spouts are stopped until the wait is over. Then the change takes effect.
+    /// Spouts are stopped until the wait and the handover are over. Then the change, or else the
+    /// update, takes effect.
     Rebalancing {
         wait: Timer,
         change: Rebalance,
         was_active: bool,
+        /// Its deadline, if the topology keeps anything. The id is its mark.
+        handover: Option<Timer>,
+        cause: Cause,
     },
     /// Spouts are stopped, and tuples in flight have the wait in which to complete.
     Killed(Timer),

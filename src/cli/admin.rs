@@ -69,7 +69,7 @@ pub fn remove(args: NodeArgs) -> anyhow::Result<()> {
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
-    /// Where to save the topologies and their bundles
+    /// Where to save the topologies, with their bundles and checkpoints
     file: PathBuf,
     #[command(flatten)]
     cluster: ClientArgs,
@@ -93,7 +93,7 @@ pub fn backup(BackupArgs { file, cluster }: BackupArgs) -> anyhow::Result<()> {
     if header.stale {
         output::note("warning: the cluster has no quorum, so its last changes may be missing");
     }
-    warn_of_lost_bundles(&header.without_bundle);
+    warn_of_losses(&header.without_bundle, &header.without_checkpoint);
     output::note(&format!("saved {} in {}", in_words(&header.topologies), file.display()));
     Ok(())
 }
@@ -138,7 +138,13 @@ pub fn recover(args: FolderArgs) -> anyhow::Result<()> {
 }
 
 fn report(done: &str, outcome: &Outcome, folder: &Path) {
-    warn_of_lost_bundles(&outcome.without_bundle);
+    warn_of_losses(&outcome.without_bundle, &outcome.without_checkpoint);
+    for name in &outcome.stepped_back {
+        output::note(&format!(
+            "warning: this node lacks the last checkpoint of `{name}`, so it starts from the one \
+             before, and may publish some records twice"
+        ));
+    }
     output::note(&format!(
         "{done} {} as a new cluster of one node. Start a node on {}, and join others to it with \
          empty data folders. Stop what is left of the old cluster first, or it runs them too.",
@@ -147,8 +153,13 @@ fn report(done: &str, outcome: &Outcome, folder: &Path) {
     ));
 }
 
-fn warn_of_lost_bundles(names: &[String]) {
-    for name in names {
+fn warn_of_losses(bundles: &[String], checkpoints: &[String]) {
+    for name in checkpoints {
+        output::note(&format!(
+            "warning: the checkpoint of `{name}` is missing, so it cannot start from it"
+        ));
+    }
+    for name in bundles {
         output::note(&format!("warning: the bundle of `{name}` is missing; submit it again"));
     }
 }

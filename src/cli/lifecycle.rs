@@ -32,7 +32,8 @@ pub fn switch(args: Args, verb: &str) -> anyhow::Result<()> {
 
 #[derive(clap::Args)]
 struct Wait {
-    /// How long spouts stay stopped before the workers drain [default: the message timeout]
+    /// How long spouts stay stopped before the workers do [default: the message timeout, or to
+    /// rebalance a topology that keeps state, until its next checkpoint]
     #[arg(short = 'w', long, value_name = "SECS")]
     wait_time_secs: Option<u32>,
     /// Return only when that is done
@@ -111,7 +112,7 @@ pub struct RebalanceArgs {
     /// How many workers it should have
     #[arg(short, long, value_name = "WORKERS", value_parser = clap::value_parser!(u32).range(1..))]
     num_workers: Option<u32>,
-    /// How many executors a component should have, up to its number of tasks. Repeats
+    /// How many executors a component should have, up to its `numTasks` if that is set. Repeats
     #[arg(short, long, value_name = "COMPONENT=N", value_parser = parse_executors)]
     executor: Vec<(String, u32)>,
     #[arg(short, long, hide = true)]
@@ -146,7 +147,11 @@ pub fn rebalance(args: RebalanceArgs) -> anyhow::Result<()> {
     let client = args.cluster.client()?;
     let done: TopologyOperation =
         client.post_json(args.wait.route(&args.name, "rebalance"), &request)?;
-    output::note(&format!("rebalancing {}: its workers move {}", args.name, args.wait.in_words()));
+    let when = match args.wait.wait_time_secs {
+        None => "after a checkpoint or, if it keeps nothing, the message timeout".into(),
+        Some(_) => args.wait.in_words(),
+    };
+    output::note(&format!("rebalancing {}: its workers move {when}", args.name));
     args.wait.outlast(&client, &[done.topology_id], "REBALANCING")
 }
 

@@ -16,6 +16,7 @@ mod status;
 mod submit;
 mod token;
 mod topology;
+mod update;
 mod validate;
 
 use std::process::ExitCode;
@@ -35,11 +36,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a topology in this process, until its input ends
-    Run(topology::Args),
+    Run(run::Args),
     /// Check a topology, and say all that is wrong with it
     Validate(validate::Args),
     /// Run a topology on a cluster
     Submit(submit::Args),
+    /// Replace a running topology's code or shape, and keep its state
+    Update(update::Args),
     /// List the cluster's topologies
     List(overview::Args),
     /// List the cluster's nodes
@@ -68,7 +71,7 @@ enum Command {
     Drain(admin::DrainArgs),
     /// Take a drained or lost node out of the cluster for good
     Remove(admin::NodeArgs),
-    /// Save the cluster's topologies and their bundles in a file
+    /// Save the cluster's topologies, with their bundles and checkpoints, in a file
     Backup(admin::BackupArgs),
     /// Fill an empty data folder from a backup, as the first node of a new cluster
     Restore(admin::RestoreArgs),
@@ -90,6 +93,7 @@ impl Command {
             Command::Worker => return run::worker(),
             Command::Validate(args) => return validate::run(args),
             Command::Submit(args) => submit::submit(args)?,
+            Command::Update(args) => update::update(args)?,
             Command::List(args) => overview::list(args)?,
             Command::Nodes(args) => overview::nodes(args)?,
             Command::Status(args) => status::status(args)?,

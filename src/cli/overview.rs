@@ -33,10 +33,14 @@ pub fn list(args: Args) -> anyhow::Result<()> {
         "Topology_Id",
         "Owner",
     ];
+    for TopologyRow { name, halted, .. } in &summary.topologies {
+        halted.iter().for_each(|why| output::note(&format!("warning: {name} is halted: {why}")));
+    }
     let row = |topology: TopologyRow| {
+        let is_halted = topology.halted.is_some() && topology.status != "KILLED";
         [
             topology.name,
-            topology.status,
+            if is_halted { "HALTED".into() } else { topology.status },
             topology.tasks_total.to_string(),
             topology.workers_total.to_string(),
             topology.uptime.uptime_seconds.to_string(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, ensure};
@@ -17,7 +17,20 @@ use super::{Invalid, topology};
 use crate::catalog;
 use crate::security::{inherited_keys, withhold_keys};
 
-pub fn run(args: topology::Args) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+#[group(id = "run")]
+pub struct Args {
+    #[command(flatten)]
+    topology: topology::Args,
+    /// Keep checkpoints in this folder, and resume from the last one in it
+    // No environment twin: STORM_DATA_DIR names a node's folder.
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+pub fn run(Args { topology: args, data_dir }: Args) -> anyhow::Result<ExitCode> {
+    let data_dir =
+        data_dir.map(std::path::absolute).transpose().context("cannot use --data-dir")?;
     let topology::Topology { spec, resources, program, .. } = topology::load(&args)?;
     let path = std::path::absolute(&args.topology)?;
     // With no resources folder: a program's files are where it was started, and a YAML's beside it.
@@ -27,7 +40,7 @@ pub fn run(args: topology::Args) -> anyhow::Result<ExitCode> {
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
     set_up(&spec, &resources_dir, &variables, secrets.redactor())?;
-    let run = LocalRun { spec, resources_dir, data_dir: None };
+    let run = LocalRun { spec, resources_dir, data_dir };
     match program {
         Some(program) => become_process(
             withhold_keys(&mut Command::new(path)).args(program.args).envs(variables),

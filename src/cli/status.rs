@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use storm_web::api::{ComponentError, ComponentRow, TopologyPage};
+use storm_web::api::{ComponentError, ComponentRow, TopologyPage, Worker};
 
 use super::client::{ClientArgs, Route, is_not_found};
 use super::output::{self, Format, table};
@@ -35,6 +35,8 @@ pub fn status(args: Args) -> anyhow::Result<()> {
     }
     let sections = [
         headline(&page),
+        section("Halted", halts(&page)),
+        section("Checkpoint problems", of_workers(&page, |it| &it.problem)),
         components(&page),
         workers(&page),
         section("Not placed", page.unplaced.iter().cloned()),
@@ -53,16 +55,62 @@ fn warn_of_gaps(page: &TopologyPage) {
 fn headline(page: &TopologyPage) -> String {
     let it = &page.summary;
     let running = page.workers.iter().filter(|worker| worker.state == "running").count();
-    format!(
-        "{} is {}, submitted {} ago as {}\n{running} of {} workers running, {} executors, {} tasks",
+    let mut lines = vec![format!(
+        "{} is {}{}, submitted {} ago as {}\n{running} of {} workers running, {} executors, {} tasks",
         it.name,
         it.status,
+        if it.halted.is_some() { " but HALTED" } else { "" },
         it.uptime.uptime,
         it.id,
         (it.workers_requested as usize).max(it.workers_total),
         it.executors_total,
         it.tasks_total,
+    )];
+    lines.extend(
+        page.guarantee.as_ref().map(|guarantee| format!("{guarantee}, {}", checkpoint(page))),
+    );
+    if let Some(update) = it.update.as_ref().filter(|update| update.state != "updated") {
+        let cause = update.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+        lines.push(format!("its latest update is {}{cause}", update.state.replace('_', " ")));
+    }
+    lines.join("\n")
+}
+
+fn checkpoint(page: &TopologyPage) -> String {
+    let Some(all) = &page.checkpoints else { return "with no state to checkpoint".into() };
+    let Some(it) = &all.latest else {
+        return format!("attempt {}, no checkpoint yet", all.attempt);
+    };
+    format!(
+        "attempt {}, checkpoint {} is {:.1} s old, holds {}, wrote {} and took {} ms",
+        all.attempt,
+        it.number,
+        it.age_ms as f64 / 1000.0,
+        size(it.state_bytes),
+        size(it.written_bytes),
+        it.duration_ms,
     )
+}
+
+fn size(bytes: u64) -> String {
+    match [(30, "GiB"), (20, "MiB"), (10, "KiB")].iter().find(|(bits, _)| bytes >> bits > 0) {
+        Some((bits, unit)) => format!("{:.1} {unit}", bytes as f64 / (1u64 << bits) as f64),
+        None => format!("{bytes} B"),
+    }
+}
+
+fn of_workers(
+    page: &TopologyPage,
+    text: fn(&Worker) -> &Option<String>,
+) -> impl Iterator<Item = String> {
+    let said = move |it: &Worker| Some(format!("worker {}: {}", it.index, text(it).as_ref()?));
+    page.workers.iter().filter_map(said)
+}
+
+/// What the workers say now, or else what the cluster last heard.
+fn halts(page: &TopologyPage) -> impl Iterator<Item = String> {
+    let is_silent = page.workers.iter().all(|worker| worker.halted.is_none());
+    of_workers(page, |it| &it.halted).chain(page.summary.halted.clone().filter(|_| is_silent))
 }
 
 fn components(page: &TopologyPage) -> String {

@@ -19,6 +19,9 @@ pub struct Args {
     /// Start the workers, but not the spouts until `activate`
     #[arg(short, long)]
     inactive: bool,
+    /// Start from the last checkpoint of the killed topology of the same name
+    #[arg(long)]
+    resume: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -26,12 +29,38 @@ pub struct Args {
 }
 
 pub fn submit(args: Args) -> anyhow::Result<()> {
-    let loaded = topology::load(&args.topology)?;
-    if let Some(problem) = loaded.left_behind(&args.topology).first() {
+    let (_, file) = pack(&args.topology)?;
+    let mut route = Route::new(["topology"]);
+    if let Ok(user) = std::env::var("USER") {
+        route = route.with("owner", &user);
+    }
+    if args.inactive {
+        route = route.with("inactive", "true");
+    }
+    if args.resume {
+        route = route.with("resume", "true");
+    }
+    let submitted: Submitted = args.cluster.client()?.upload(route, file)?;
+    if args.format.json {
+        return output::json(&submitted);
+    }
+    if submitted.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
+        output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
+    }
+    submitted.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
+    let name = &submitted.name;
+    output::note(&format!("submitted {name}: see `storm-node status {name}`"));
+    output::print(&submitted.topology_id)
+}
+
+/// The topology's name, and its bundle.
+pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
+    let loaded = topology::load(args)?;
+    if let Some(problem) = loaded.left_behind(args).first() {
         return Err(Invalid(format!("{}: {}", problem.cause, problem.suggestion)).into());
     }
     let topology::Topology { spec, resources, program, .. } = loaded;
-    let path = program.is_some().then_some(args.topology.topology.as_path());
+    let path = program.is_some().then_some(args.topology.as_path());
 
     let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
     let manifest = Manifest::new(spec, program);
@@ -47,22 +76,5 @@ pub fn submit(args: Args) -> anyhow::Result<()> {
         return Err(Invalid(cause).into());
     }
     file.rewind()?;
-
-    let mut route = Route::new(["topology"]);
-    if let Ok(user) = std::env::var("USER") {
-        route = route.with("owner", &user);
-    }
-    if args.inactive {
-        route = route.with("inactive", "true");
-    }
-    let submitted: Submitted = args.cluster.client()?.upload(route, file)?;
-    if args.format.json {
-        return output::json(&submitted);
-    }
-    if submitted.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
-        output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
-    }
-    let name = &submitted.name;
-    output::note(&format!("submitted {name}: see `storm-node status {name}`"));
-    output::print(&submitted.topology_id)
+    Ok((manifest.spec.name, file))
 }

@@ -1,21 +1,24 @@
 //! The node, as the REST API sees it.
 
+use std::fs::File;
 use std::io::{self, Seek};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Body;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use serde_json::json;
-use storm_scheduler::{Action, ClusterState, Reply, Topology};
+use storm_scheduler::{Action, ClusterState, Definition, Reference, Reply, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
+use storm_topology::problem::Problems;
 use storm_topology::spec::TopologySpec;
-use storm_web::api::Submitted;
+use storm_web::api::{Submitted, UpdatePlan};
 use storm_web::{Answer, ApiError, Backend, Member, Question, Submission, View};
 use tokio::task::block_in_place;
 
+use super::checkpoints::{Files, Shelf};
 use super::rpc::Call;
 use super::state::ChangeError;
 use super::submit::storing;
@@ -23,6 +26,9 @@ use super::{Node, backup, routes};
 
 /// The API sets shorter deadlines of its own.
 const ASK_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long other nodes keep a checkpoint's files for a backup to copy them.
+const BACKUP_LEASE: Duration = Duration::from_secs(120);
+const BACKUP_TRIES: u32 = 3;
 
 tokio::task_local! {
     /// Whether the request being served is a read for which this node could not catch up.
@@ -66,8 +72,14 @@ impl Backend for Api {
         if !self.0.seated.load(Ordering::Relaxed) {
             return Err(ApiError::unavailable("this node is still joining"));
         }
-        let stocked = self.0.stocked.load(Ordering::Relaxed);
-        stocked.then_some(()).ok_or_else(|| ApiError::unavailable("this node is fetching bundles"))
+        for (stocked, what) in
+            [(&self.0.stocked, "bundles"), (&self.0.checkpoints_stocked, "checkpoints")]
+        {
+            if !stocked.load(Ordering::Relaxed) {
+                return Err(ApiError::unavailable(format!("this node is fetching {what}")));
+            }
+        }
+        Ok(())
     }
 
     fn config(&self) -> Config {
@@ -91,7 +103,7 @@ impl Backend for Api {
     fn propose(&self, action: Action) -> BoxFuture<'_, Result<Reply, ApiError>> {
         Box::pin(async move {
             if let Action::Drain { node, draining: true } = action {
-                self.0.copy_bundles_from(node).await?;
+                self.0.copy_files_from(node).await?;
             }
             Ok(self.0.change(action).await?)
         })
@@ -101,30 +113,24 @@ impl Backend for Api {
         Box::pin(self.0.submit(submission))
     }
 
+    fn update(
+        &self,
+        topology: String,
+        submission: Submission,
+        dry_run: bool,
+    ) -> BoxFuture<'_, Result<UpdatePlan, ApiError>> {
+        Box::pin(async move { self.0.update(&topology, submission, dry_run).await })
+    }
+
+    fn check(&self, spec: &TopologySpec, is_program: bool) -> Problems {
+        crate::catalog::check(spec, is_program)
+    }
+
     fn spec<'a>(
         &'a self,
         topology: &'a Topology,
     ) -> BoxFuture<'a, Result<Arc<TopologySpec>, ApiError>> {
-        Box::pin(async move {
-            let (node, definition) = (self.0.clone(), &topology.definition);
-            let blob = definition.bundle;
-            // On a task of its own, a long fetch outlives an impatient request and serves the next.
-            let load = tokio::spawn(async move {
-                if let Some(spec) = node.specs.get(&blob) {
-                    return Ok(spec.clone());
-                }
-                let path = node.obtain(blob, None).await?;
-                let spec = Arc::new(block_in_place(|| crate::bundle::manifest_of(&path))?.spec);
-                node.specs.insert(blob, spec.clone());
-                anyhow::Ok(spec)
-            });
-            let spec = load.await.map_err(ApiError::internal)?;
-            let spec = spec.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
-            let mut spec = Arc::unwrap_or_clone(spec);
-            spec.name.clone_from(&definition.name);
-            spec.config.extend(definition.config());
-            Ok(Arc::new(spec))
-        })
+        Box::pin(self.0.spec_of(&topology.definition))
     }
 
     fn ask(&self, id: NodeId, question: Question) -> BoxFuture<'_, Result<Answer, ApiError>> {
@@ -145,24 +151,82 @@ impl Backend for Api {
     }
 
     fn backup(&self) -> BoxFuture<'_, Result<Body, ApiError>> {
-        Box::pin(async move {
-            let node = &self.0;
-            let (state, current) = node.read().await;
-            if state.node(node.id).is_none() {
+        Box::pin(async move { Ok(routes::file_body(self.0.back_up().await?.into())) })
+    }
+}
+
+impl Node {
+    /// The spec in a bundle, with the definition's name and config laid over it.
+    pub async fn spec_of(
+        self: &Arc<Self>,
+        definition: &Definition,
+    ) -> Result<Arc<TopologySpec>, ApiError> {
+        let node = self.clone();
+        let blob = definition.bundle;
+        // On a task of its own, a long fetch outlives an impatient request and serves the next.
+        let load = tokio::spawn(async move {
+            if let Some(spec) = node.specs.get(&blob) {
+                return Ok(spec.clone());
+            }
+            let path = node.obtain(blob, None).await?;
+            let spec = Arc::new(block_in_place(|| crate::bundle::manifest_of(&path))?.spec);
+            node.specs.insert(blob, spec.clone());
+            anyhow::Ok(spec)
+        });
+        let spec = load.await.map_err(ApiError::internal)?;
+        let spec = spec.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
+        let mut spec = Arc::unwrap_or_clone(spec);
+        spec.name.clone_from(&definition.name);
+        spec.config.extend(definition.config());
+        Ok(Arc::new(spec))
+    }
+
+    async fn back_up(&self) -> Result<File, ApiError> {
+        let mut tries = 0;
+        let (state, current, checkpoints) = loop {
+            let (state, current) = self.read().await;
+            if state.node(self.id).is_none() {
                 return Err(ApiError::unavailable("this node has not joined a cluster yet"));
             }
-            for blob in state.referenced_blobs() {
-                node.blobs.doubt(blob);
-                // The backup names the topologies whose bundles are not to be had.
-                let _ = node.obtain(blob, None).await;
+            let named = state.referenced_checkpoints();
+            let held = join_all(named.iter().map(|it| self.hold_whole(*it))).await;
+            // One that was superseded before it could be copied is not lost.
+            let now = self.state.get();
+            let still_named = now.referenced_checkpoints();
+            let missed = named
+                .iter()
+                .zip(&held)
+                .any(|(it, held)| held.is_none() && !still_named.contains(it));
+            tries += 1;
+            if !missed {
+                break (state, current, Vec::from_iter(held.into_iter().flatten()));
+            } else if tries == BACKUP_TRIES {
+                return Err(ApiError::unavailable(
+                    "this node cannot keep up with the checkpoints; ask a voter",
+                ));
             }
-            let mut file = node.blobs.scratch().map_err(storing)?.into_file();
-            let written = block_in_place(|| backup::write(&state, !current, &node.blobs, &file));
-            written.map_err(|error| {
-                error.downcast::<io::Error>().map_or_else(ApiError::internal, storing)
-            })?;
-            file.rewind().map_err(storing)?;
-            Ok(routes::file_body(file.into()))
-        })
+        };
+        for blob in state.referenced_blobs() {
+            self.blobs.doubt(blob);
+            // The backup names the topologies whose bundles are not to be had.
+            let _ = self.obtain(blob, None).await;
+        }
+        let mut file = self.blobs.scratch().map_err(storing)?.into_file();
+        let written =
+            block_in_place(|| backup::write(&state, !current, &self.blobs, &checkpoints, &file));
+        written.map_err(|error| {
+            error.downcast::<io::Error>().map_or_else(ApiError::internal, storing)
+        })?;
+        file.rewind().map_err(storing)?;
+        Ok(file)
+    }
+
+    /// Sound copies of all the files of a checkpoint, which stay until they are dropped.
+    async fn hold_whole(&self, named: Reference<'_>) -> Option<(Arc<Shelf>, Files)> {
+        let shelf = self.shelves.get(named.lineage).ok()?;
+        let files = shelf.hold(&self.files_of(&shelf, named.manifest).await.ok()?);
+        files.iter().for_each(|&file| shelf.blobs.doubt(file));
+        self.gather(&shelf, files.clone(), BACKUP_LEASE).await.ok()?;
+        Some((shelf, files))
     }
 }

@@ -1,18 +1,21 @@
 //! Backups, and the two ways to start over from saved state: `restore` and `recover`.
 //!
-//! A backup is a tar file of `backup.json`, then `state`, then `blobs/HASH` for each bundle.
+//! A backup is a tar file of `backup.json`, then `state`, then `blobs/HASH` for each bundle, then
+//! `checkpoints/N/HASH` for each file of the checkpoints of the state's Nth lineage.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use storm_raft::{Machine, Records, Store};
-use storm_scheduler::{Action, BlobId, ClusterState};
+use storm_scheduler::{Action, BlobId, ClusterState, Reference};
 
 use super::blobs::{Blobs, Incoming, hash_of};
+use super::checkpoints::{Files, Shelf, Shelves};
 use super::folder::{DataFolder, random_id};
 use super::state::{Replicated, command, unix_ms};
 use crate::bundle::MAX_BUNDLE_BYTES;
@@ -20,6 +23,7 @@ use crate::bundle::MAX_BUNDLE_BYTES;
 const FORMAT: u32 = 1;
 const HEADER_FILE: &str = "backup.json";
 const STATE_FILE: &str = "state";
+const CHECKPOINTS: &str = "checkpoints/";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +35,9 @@ pub struct Header {
     pub topologies: Vec<String>,
     /// The topologies whose bundles no node had.
     pub without_bundle: Vec<String>,
+    /// The topologies, killed ones too, whose checkpoints no node had whole.
+    pub without_checkpoint: Vec<String>,
+    checkpoint_files: usize,
     state_sha256: String,
 }
 
@@ -38,6 +45,19 @@ pub struct Header {
 pub struct Outcome {
     pub topologies: Vec<String>,
     pub without_bundle: Vec<String>,
+    pub without_checkpoint: Vec<String>,
+    /// Those that start from the checkpoint before their latest, which this node lacked.
+    pub stepped_back: Vec<String>,
+}
+
+fn lineages(state: &ClusterState) -> Vec<&str> {
+    let all: BTreeSet<_> = state.referenced_checkpoints().iter().map(|it| it.lineage).collect();
+    all.into_iter().collect()
+}
+
+fn lacking(state: &ClusterState, is_whole: impl Fn(&Reference<'_>) -> bool) -> Vec<String> {
+    let lacking = state.referenced_checkpoints().into_iter().filter(|it| !is_whole(it));
+    BTreeSet::from_iter(lacking.map(|it| it.name.to_owned())).into_iter().collect()
 }
 
 fn names(state: &ClusterState, with_bundle: impl Fn(BlobId) -> bool) -> Vec<String> {
@@ -45,7 +65,23 @@ fn names(state: &ClusterState, with_bundle: impl Fn(BlobId) -> bool) -> Vec<Stri
     definitions.filter(|it| with_bundle(it.bundle)).map(|it| it.name.clone()).collect()
 }
 
-pub fn write(state: &ClusterState, stale: bool, blobs: &Blobs, out: &File) -> anyhow::Result<()> {
+/// `checkpoints` are those of the state's that are whole on this node.
+pub(super) fn write(
+    state: &ClusterState,
+    stale: bool,
+    blobs: &Blobs,
+    checkpoints: &[(Arc<Shelf>, Files)],
+    out: &File,
+) -> anyhow::Result<()> {
+    let of = |lineage| checkpoints.iter().filter(move |(shelf, _)| shelf.lineage == lineage);
+    let mut files = std::collections::BTreeMap::new();
+    for (index, lineage) in lineages(state).into_iter().enumerate() {
+        for (shelf, held) in of(lineage.to_owned()) {
+            files.extend(
+                held.iter().map(|&it| (format!("{CHECKPOINTS}{index}/{it}"), shelf.blobs.path(it))),
+            );
+        }
+    }
     let records = postcard::to_stdvec(&state.records().into_iter().collect::<Records>())?;
     let mut held = state.referenced_blobs();
     held.retain(|blob| blobs.holds(*blob));
@@ -55,6 +91,10 @@ pub fn write(state: &ClusterState, stale: bool, blobs: &Blobs, out: &File) -> an
         stale,
         topologies: names(state, |_| true),
         without_bundle: names(state, |blob| !held.contains(&blob)),
+        without_checkpoint: lacking(state, |it| {
+            of(it.lineage.to_owned()).any(|(_, held)| held.contains(&it.manifest))
+        }),
+        checkpoint_files: files.len(),
         state_sha256: hash_of(&records[..])?.to_string(),
     };
     let mut tar = tar::Builder::new(io::BufWriter::new(out));
@@ -70,23 +110,23 @@ pub fn write(state: &ClusterState, stale: bool, blobs: &Blobs, out: &File) -> an
     {
         add(name, bytes.len() as u64, &mut &bytes[..])?;
     }
-    for blob in held {
-        let mut file = File::open(blobs.path(blob))?;
-        add(&format!("blobs/{blob}"), file.metadata()?.len(), &mut file)?;
+    let bundles = held.into_iter().map(|blob| (format!("blobs/{blob}"), blobs.path(blob)));
+    for (name, path) in bundles.chain(files) {
+        let mut file = File::open(path)?;
+        add(&name, file.metadata()?.len(), &mut file)?;
     }
     Ok(tar.into_inner()?.flush()?)
 }
 
 /// Reads a backup whole, and checks every hash in it.
 pub fn check(file: &Path) -> anyhow::Result<Header> {
-    Ok(read(file, &mut |content| Ok(hash_of(content)?))?.0)
+    Ok(read(file, &mut |_, content| Ok(hash_of(content)?))?.0)
 }
 
-/// `take_blob` consumes a blob and returns its hash.
-fn read(
-    file: &Path,
-    take_blob: &mut dyn FnMut(&mut dyn Read) -> anyhow::Result<BlobId>,
-) -> anyhow::Result<(Header, ClusterState)> {
+/// Consumes a bundle, or a checkpoint file of the given lineage, and returns its hash.
+type TakeBlob<'a> = dyn FnMut(Option<&str>, &mut dyn Read) -> anyhow::Result<BlobId> + 'a;
+
+fn read(file: &Path, take_blob: &mut TakeBlob<'_>) -> anyhow::Result<(Header, ClusterState)> {
     let mut tar = tar::Archive::new(io::BufReader::new(File::open(file)?));
     // Raw, so that no long-name record of any size is read into memory.
     let mut entries = tar.entries()?.raw(true);
@@ -108,15 +148,27 @@ fn read(
     );
     let state = ClusterState::from_records(postcard::from_bytes::<Records>(&records)?)?;
 
-    let mut found = BTreeSet::new();
+    let (mut found, mut files, lineages) = (BTreeSet::new(), 0, lineages(&state));
     for entry in entries {
         let entry = entry.context("it is damaged or cut short")?;
-        found.insert(take_blob(&mut entry.take(MAX_BUNDLE_BYTES))?);
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let mut content = entry.take(MAX_BUNDLE_BYTES);
+        let Some((index, hash)) = name.strip_prefix(CHECKPOINTS).and_then(|it| it.split_once('/'))
+        else {
+            found.insert(take_blob(None, &mut content)?);
+            continue;
+        };
+        let lineage = index.parse().ok().and_then(|index: usize| lineages.get(index));
+        let lineage = lineage.context("it is damaged")?;
+        let is_sound = take_blob(Some(lineage), &mut content)?.to_string() == hash;
+        ensure!(is_sound, "a checkpoint of {lineage} in it is damaged or cut short");
+        files += 1;
     }
     let missing = names(&state, |blob| !found.contains(&blob));
     if let Some(name) = missing.iter().find(|name| !header.without_bundle.contains(name)) {
         bail!("the bundle of `{name}` in it is damaged or cut short");
     }
+    ensure!(files == header.checkpoint_files, "its checkpoints are cut short");
     Ok((header, state))
 }
 
@@ -132,7 +184,10 @@ pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
         folder.path().display()
     );
     let blobs = Blobs::open(folder.private("blobs")?)?;
-    let mut keep = |content: &mut dyn Read| {
+    let shelves = Shelves::open(folder.private("checkpoints")?)?;
+    let mut keep = |lineage: Option<&str>, content: &mut dyn Read| {
+        let shelf = lineage.map(|it| shelves.get(it)).transpose().map_err(anyhow::Error::msg)?;
+        let blobs = shelf.as_ref().map_or(&blobs, |shelf| &shelf.blobs);
         let mut copy = blobs.scratch()?;
         io::copy(content, &mut copy)?;
         let copy = Incoming::of(copy)?;
@@ -141,7 +196,7 @@ pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
         Ok(hash)
     };
     let (_, state) = read(file, &mut keep).with_context(unreadable)?;
-    start_over(&store, state, &blobs)
+    start_over(&store, state, &blobs, &shelves)
 }
 
 /// Makes a survivor of a cluster that has lost its quorum for good the first node of a new one.
@@ -154,13 +209,37 @@ pub fn recover(data_dir: &Path) -> anyhow::Result<Outcome> {
     let mut replicated = Replicated::default();
     store.replay(&mut replicated as &mut dyn Machine)?;
     let state = ClusterState::clone(&replicated.get());
-    start_over(&store, state, &Blobs::open(folder.private("blobs")?)?)
+    let shelves = Shelves::open(folder.private("checkpoints")?)?;
+    start_over(&store, state, &Blobs::open(folder.private("blobs")?)?, &shelves)
 }
 
-fn start_over(store: &Store, mut state: ClusterState, blobs: &Blobs) -> anyhow::Result<Outcome> {
+fn start_over(
+    store: &Store,
+    mut state: ClusterState,
+    blobs: &Blobs,
+    shelves: &Shelves,
+) -> anyhow::Result<Outcome> {
     state.apply(command(Action::Reset))?;
+    let is_whole =
+        |lineage: &str, manifest| shelves.find(lineage).is_some_and(|it| it.is_whole(manifest));
+    let mut stepped_back = Vec::new();
+    for topology in state.clone().topologies() {
+        let keeping = &topology.keeping;
+        let whole = [keeping.latest, keeping.previous]
+            .map(|it| it.is_some_and(|it| is_whole(&keeping.lineage, it.manifest)));
+        if whole == [false, true] {
+            state.apply(command(Action::StepBack { topology: topology.id.clone() }))?;
+            stepped_back.push(topology.definition.name.clone());
+        }
+    }
+    let without_checkpoint = lacking(&state, |it| is_whole(it.lineage, it.manifest));
     // The node's first heartbeat records its address.
     store.found(random_id(), "", &state.records().into_iter().collect())?;
     let without_bundle = names(&state, |blob| !blobs.holds(blob));
-    Ok(Outcome { topologies: names(&state, |_| true), without_bundle })
+    Ok(Outcome {
+        topologies: names(&state, |_| true),
+        without_bundle,
+        without_checkpoint,
+        stepped_back,
+    })
 }

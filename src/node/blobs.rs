@@ -53,6 +53,8 @@ impl Blobs {
             fs::remove_dir_all(&incoming)?;
         }
         fs::create_dir_all(&incoming)?;
+        // An earlier process may have died between naming a blob and syncing the name.
+        sync_folder(&folder)?;
         Ok(Self { folder, incoming, checked: DashSet::new(), last_wanted: DashMap::new() })
     }
 
@@ -112,12 +114,17 @@ impl Blobs {
         Ok(())
     }
 
+    /// As [`holds`](Self::holds), but false where that would have to read the file.
+    pub fn is_checked(&self, hash: BlobId) -> bool {
+        self.checked.contains(&hash) && self.path(hash).exists()
+    }
+
     /// Whether a sound copy is here. Blocks to read it the first time.
     pub fn holds(&self, hash: BlobId) -> bool {
-        let path = self.path(hash);
-        if self.checked.contains(&hash) && path.exists() {
+        if self.is_checked(hash) {
             return true;
         }
+        let path = self.path(hash);
         match hash_file(&path) {
             Ok(found) if found == hash => {
                 self.checked.insert(hash);
@@ -139,15 +146,24 @@ impl Blobs {
 
     /// Starts the blob's grace in [`sweep`](Self::sweep) anew.
     pub fn want(&self, hash: BlobId) {
-        self.last_wanted.insert(hash, Instant::now());
+        self.lease(hash, Duration::ZERO);
+    }
+
+    /// Counts the blob as wanted for some time to come.
+    pub fn lease(&self, hash: BlobId, time: Duration) {
+        let until = Instant::now() + time;
+        self.last_wanted.entry(hash).and_modify(|old| *old = until.max(*old)).or_insert(until);
+    }
+
+    pub fn list(&self) -> io::Result<impl Iterator<Item = BlobId> + use<>> {
+        let files = fs::read_dir(&self.folder)?.flatten();
+        Ok(files.filter_map(|file| file.file_name().to_str()?.parse().ok()))
     }
 
     /// Deletes the blobs that nothing has wanted for `grace`.
     pub fn sweep(&self, grace: Duration) -> io::Result<()> {
-        for file in fs::read_dir(&self.folder)? {
-            if let Ok(hash) = file?.file_name().to_string_lossy().parse() {
-                self.last_wanted.entry(hash).or_insert_with(Instant::now);
-            }
+        for hash in self.list()? {
+            self.last_wanted.entry(hash).or_insert_with(Instant::now);
         }
         // Deleting under the map's lock means that no blob goes just after it was wanted.
         self.last_wanted.retain(|hash, wanted| {

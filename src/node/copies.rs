@@ -21,7 +21,7 @@ use tokio::task::block_in_place;
 use super::Node;
 use super::nag::Nag;
 use super::peers::Peer;
-use super::rpc::Call;
+use super::rpc::{BLOB_PATH, Call};
 
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 /// An unnamed blob is kept this long. It outlasts the commit of the submit that will name it.
@@ -32,14 +32,20 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(600);
 impl Node {
     /// The path of a sound copy on this node, which is fetched if need be, first from `hint`.
     pub async fn obtain(&self, blob: BlobId, hint: Option<NodeId>) -> anyhow::Result<PathBuf> {
-        let turn = self.fetching.entry(blob).or_default().clone();
-        let outcome = {
-            let _turn = turn.lock().await;
-            self.obtain_alone(blob, hint).await
-        };
-        drop(turn);
+        let _turn = self.turn_to_fetch(blob).await;
+        self.obtain_alone(blob, hint).await.map(|()| self.blobs.path(blob))
+    }
+
+    pub async fn turn_to_fetch(&self, blob: BlobId) -> tokio::sync::OwnedMutexGuard<()> {
         self.fetching.retain(|_, turn| Arc::strong_count(turn) > 1);
-        outcome.map(|()| self.blobs.path(blob))
+        let turn = self.fetching.entry(blob).or_default().clone();
+        turn.lock_owned().await
+    }
+
+    /// A small cluster may need any of its learners for a recovery, or as its next voter.
+    pub fn keeps_all(&self, raft: &Raft) -> bool {
+        let members = raft.status().members;
+        members.len() < 3 || members.get(&self.id.0).is_some_and(|member| member.voter)
     }
 
     async fn obtain_alone(&self, blob: BlobId, hint: Option<NodeId>) -> anyhow::Result<()> {
@@ -61,7 +67,10 @@ impl Node {
         let mut holders: FuturesUnordered<_> = sources.into_iter().map(|(it, _)| ask(it)).collect();
         while let Some(holder) = holders.next().await {
             let Some(holder) = holder else { continue };
-            let Ok(chunks) = self.peers.download(&holder, blob).await else { continue };
+            let Ok(chunks) = self.peers.download(&holder, &format!("{BLOB_PATH}/{blob}")).await
+            else {
+                continue;
+            };
             match self.blobs.receive(chunks).await {
                 Ok(copy) if copy.hash == blob => {
                     return Ok(block_in_place(|| self.blobs.keep(copy))?);
@@ -134,10 +143,7 @@ impl Node {
             // Were it ready sooner, replacing the nodes one by one could lose a bundle's last copy.
             let stocked = self.stocked.load(Ordering::Relaxed)
                 || (self.seated.load(Ordering::Relaxed) && raft.catch_up().await.is_ok());
-            let status = raft.status();
-            // A small cluster may need any of its learners for a recovery, or as its next voter.
-            let keeps_all = status.members.len() < 3
-                || status.members.get(&self.id.0).is_some_and(|member| member.voter);
+            let keeps_all = self.keeps_all(&raft);
             let named = self.state.get().referenced_blobs();
             nags.retain(|blob, _| named.contains(blob));
             for blob in named.into_iter().filter(|_| keeps_all) {

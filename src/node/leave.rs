@@ -1,12 +1,14 @@
-//! Draining and removing nodes, without losing a bundle that only they hold.
+//! Draining and removing nodes, without losing a bundle or a checkpoint that only they hold.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use storm_scheduler::{Action, ClusterState, Refusal};
 use storm_topology::assignment::NodeId;
+use storm_topology::checkpoint::StoreError;
 
 use super::Node;
+use super::checkpoints::Stock;
 use super::peers::HELLO_TIMEOUT;
 use super::rpc::Call;
 use super::state::{ChangeError, command};
@@ -16,7 +18,7 @@ const LEAVING_WAIT: Duration = Duration::from_secs(20);
 
 impl Node {
     /// Returns once the cluster could do without this node's copies.
-    pub async fn copy_bundles_from(self: &Arc<Self>, leaving: NodeId) -> Result<(), ChangeError> {
+    pub async fn copy_files_from(self: &Arc<Self>, leaving: NodeId) -> Result<(), ChangeError> {
         let state = self.read_current().await?;
         let members = self.members();
         let Some((source, _)) = members.iter().find(|(peer, _)| peer.id == Some(leaving)) else {
@@ -46,6 +48,23 @@ impl Node {
                 return Err(ChangeError::Unavailable(message));
             }
         }
+        let others: Vec<_> = others.into_iter().map(|peer| (peer, true)).collect();
+        for named in state.referenced_checkpoints() {
+            let stock =
+                Stock { lineage: named.lineage.into(), manifest: named.manifest, claim: None };
+            let stocked = self.stock_on(&stock, others.clone(), majority.min(others.len())).await;
+            let now = self.state.get();
+            // A refusal means that no node has it. A later commit has seen to its own copies.
+            if let Err(StoreError::Unavailable(why)) = stocked
+                && is_up(&now, leaving)
+                && now.referenced_checkpoints().contains(&named)
+            {
+                let (address, name) = (&source.address, named.name);
+                let message =
+                    format!("{address} may hold state of `{name}` that others lack: {why}");
+                return Err(ChangeError::Unavailable(message));
+            }
+        }
         Ok(())
     }
 
@@ -57,7 +76,7 @@ impl Node {
             let message = "it is the last node that is up; stop it instead".into();
             return Err(Refusal::Conflict(message).into());
         }
-        self.copy_bundles_from(id).await?;
+        self.copy_files_from(id).await?;
         self.change(Action::Remove { node: id }).await?;
         let start = Instant::now();
         let is_member = |voter: bool| voter || id != self.id;

@@ -8,6 +8,7 @@ mod backend;
 pub mod backup;
 mod beat;
 mod blobs;
+mod checkpoints;
 mod commit;
 mod copies;
 mod enter;
@@ -22,6 +23,7 @@ mod rpc;
 mod start;
 mod state;
 mod submit;
+mod update;
 mod workers;
 
 pub use submit::COPIES_UNCONFIRMED;
@@ -65,12 +67,15 @@ struct Node {
     seated: AtomicBool,
     /// Whether it has since tried to fetch every bundle that it should keep.
     stocked: AtomicBool,
+    /// The same for checkpoints.
+    checkpoints_stocked: AtomicBool,
     /// When a node of another cluster last took this one for a member that it has lost.
     claimed: Mutex<Option<(Instant, u64)>>,
     /// Whether the log has told of that claim. The first can come before this node has a member.
     said_rival: AtomicBool,
     leadership: lead::Leadership,
     blobs: blobs::Blobs,
+    shelves: checkpoints::Shelves,
     /// A turn for each blob that is being fetched, so that it is fetched once.
     fetching: DashMap<BlobId, Arc<tokio::sync::Mutex<()>>>,
     /// The specs in the bundles that the API has read.

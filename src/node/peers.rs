@@ -14,7 +14,6 @@ use futures_util::future::BoxFuture;
 use futures_util::{Stream, TryStreamExt};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
-use storm_scheduler::BlobId;
 use storm_topology::assignment::NodeId;
 
 use super::rpc::{self, Call, Greeting};
@@ -108,9 +107,9 @@ impl Peers {
     pub async fn download(
         &self,
         peer: &Peer,
-        blob: BlobId,
+        path: &str,
     ) -> anyhow::Result<impl Stream<Item = io::Result<Bytes>> + Unpin + use<>> {
-        let request = self.request(Method::GET, peer, &format!("{}/{blob}", rpc::BLOB_PATH));
+        let request = self.request(Method::GET, peer, path);
         let response = tokio::time::timeout(BLOB_WAIT, send(request)).await;
         Ok(response.context("it did not answer in time")??.bytes_stream().map_err(io::Error::other))
     }

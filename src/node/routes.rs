@@ -33,6 +33,7 @@ pub fn all(node: &Arc<Node>) -> Router {
             post(raft).layer(DefaultBodyLimit::max(storm_raft::MAX_MESSAGE_BYTES)),
         )
         .route(&format!("{}/{{blob}}", rpc::BLOB_PATH), get(blob))
+        .route(&format!("{}/{{lineage}}/{{file}}", rpc::CHECKPOINT_PATH), get(checkpoint_file))
         .with_state(node.clone());
     let api = storm_web::router(Arc::new(Api(node.clone())))
         .layer(from_fn_with_state(node.clone(), catch_up));
@@ -126,6 +127,15 @@ async fn blob(
     Ok(file_body(file))
 }
 
+async fn checkpoint_file(
+    State(node): State<Arc<Node>>,
+    _: Member,
+    Path((lineage, file)): Path<(String, String)>,
+) -> Result<Body, Refusal> {
+    let shelf = node.shelves.find(&lineage).context("it has no such checkpoint")?;
+    Ok(file_body(tokio::fs::File::open(shelf.blobs.path(file.parse()?)).await?))
+}
+
 pub fn file_body(file: tokio::fs::File) -> Body {
     Body::from_stream(tokio_util::io::ReaderStream::with_capacity(file, 256 << 10))
 }
@@ -165,6 +175,15 @@ async fn call(
         }
         Call::Store { blob } => {
             Json(node.obtain(blob, Some(caller.member()?)).await.map(drop)?).into_response()
+        }
+        Call::Which { lineage, files, lease_secs, doubt } => {
+            caller.member()?;
+            let held = node.which(&lineage, files, Duration::from_secs(lease_secs), doubt).await;
+            Json(held.map_err(anyhow::Error::msg)?).into_response()
+        }
+        Call::Stock(stock) => {
+            caller.member()?;
+            Json(node.stock(&stock).await).into_response()
         }
         Call::Ask { question } => {
             caller.member()?;

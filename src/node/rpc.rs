@@ -8,12 +8,16 @@ use storm_scheduler::{BlobId, Heartbeat, NodeInfo};
 use storm_topology::assignment::{Epoch, NodeId};
 use storm_web::Question;
 
+use super::checkpoints::Stock;
+
 /// Starts every route that is for nodes alone.
 pub const PEER_PREFIX: &str = "/peer/";
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";
 /// Followed by `/` and the blob's hash.
 pub const BLOB_PATH: &str = "/peer/v1/blob";
+/// Followed by `/LINEAGE/HASH`.
+pub const CHECKPOINT_PATH: &str = "/peer/v1/checkpoint";
 
 /// Each holds an id as 16 hex digits. A node that is in no cluster yet sends only `FROM_HEADER`.
 pub const CLUSTER_HEADER: &str = "storm-cluster";
@@ -39,6 +43,11 @@ pub enum Call {
     Holds { blob: BlobId },
     /// Answered with null once the blob is on the node's disk.
     Store { blob: BlobId },
+    /// Answered with those of the checkpoint files of which the node has sound copies. It keeps
+    /// them for the lease, and with `doubt` reads them through first.
+    Which { lineage: String, files: Vec<BlobId>, lease_secs: u64, doubt: bool },
+    /// Answered with a `Result`, once the whole checkpoint is on the node's disk or cannot be.
+    Stock(Stock),
     /// Answered with a `Result` of the API's answer or error.
     Ask { question: Question },
 }
@@ -90,7 +99,10 @@ mod tests {
     use serde::de::DeserializeOwned;
     use serde_json::{Value, json};
 
+    use storm_scheduler::Progress;
+
     use super::*;
+    use crate::node::checkpoints::Claim;
 
     #[track_caller]
     fn golden<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(
@@ -118,14 +130,35 @@ mod tests {
             Call::Ask { question: Question::Workers },
             json!({"call": "ask", "question": "workers"}),
         );
-        let heartbeat =
-            Heartbeat { node, seen: Default::default(), workers: vec![], cramped: vec![] };
+        golden(
+            Call::Which { lineage: "t".into(), files: vec![blob], lease_secs: 2, doubt: true },
+            json!({"call": "which", "lineage": "t", "files": [bytes], "lease_secs": 2, "doubt": true}),
+        );
+        let claim = Some(Claim { topology: "u".into(), attempt: Epoch(3), commits: 4 });
+        golden(
+            Call::Stock(Stock { lineage: "t".into(), manifest: blob, claim }),
+            json!({
+                "call": "stock", "lineage": "t", "manifest": bytes,
+                "claim": {"topology": "u", "attempt": 3, "commits": 4},
+            }),
+        );
+        let progress = vec![(Epoch(1), Progress::Ready), (Epoch(2), Progress::Halted("x".into()))];
+        let heartbeat = Heartbeat {
+            node,
+            seen: Default::default(),
+            workers: vec![],
+            cramped: vec![],
+            progress,
+        };
         golden(
             Call::Beat(Beat { heartbeat, info: NodeInfo::default(), following: true }),
             json!({
                 "call": "beat",
                 "following": true,
-                "heartbeat": {"node": u64::MAX, "seen": 0, "workers": [], "cramped": []},
+                "heartbeat": {
+                    "node": u64::MAX, "seen": 0, "workers": [], "cramped": [],
+                    "progress": [[1, "ready"], [2, {"halted": "x"}]],
+                },
                 "info": {
                     "address": "", "ports": [], "labels": {}, "platform": "", "cpus": 0,
                     "memory_mb": 0, "version": "", "max_format": 0, "started_ms": 0,

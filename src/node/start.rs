@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use storm_raft::{Raft, Settings, Store};
 use storm_scheduler::{FORMAT, NodeInfo};
 use storm_topology::assignment::NodeId;
+use storm_topology::checkpoint::StoreError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 
 use super::args::{Address, Args, Options};
 use super::blobs::Blobs;
+use super::checkpoints::Shelves;
 use super::folder::{DataFolder, RESERVED_BYTES, free_bytes};
 use super::listen::{self, Listener};
 use super::peers::Peers;
@@ -117,6 +119,8 @@ impl Node {
         let address =
             Address { port: port.unwrap_or(listening.port()), ..options.advertise.clone() };
         let blobs = Blobs::open(folder.private("blobs")?).context("cannot open the bundles")?;
+        let shelves =
+            Shelves::open(folder.private("checkpoints")?).context("cannot open the checkpoints")?;
         let peers = Arc::new(Peers::new(id, address.to_string(), token.as_deref())?);
 
         // The supervisor asks for no bundle before the node has given it work.
@@ -130,6 +134,14 @@ impl Node {
                 node.obtain(blob, None).await
             })
         });
+        let later = cell.clone();
+        let store: supervisor::Store = Arc::new(move |caller, request| {
+            let node = later.get().and_then(Weak::upgrade);
+            Box::pin(async move {
+                let away = || StoreError::Unavailable("its node is starting or stopping".into());
+                node.ok_or_else(away)?.serve_worker(&caller, request).await
+            })
+        });
         let supervisor = Supervisor::start(supervisor::Config {
             dir: folder.path().into(),
             node: id,
@@ -139,6 +151,7 @@ impl Node {
             secrets_dir: std::path::absolute(&options.secrets_dir)?,
             token: token.clone(),
             fetch,
+            store,
         });
         let node = Arc::new(Self {
             id,
@@ -157,6 +170,8 @@ impl Node {
             claimed: Default::default(),
             leadership: Default::default(),
             blobs,
+            shelves,
+            checkpoints_stocked: Default::default(),
             fetching: Default::default(),
             specs: Default::default(),
             submits: Semaphore::new(submit::MAX_AT_ONCE),
@@ -187,6 +202,8 @@ impl Node {
         loops.spawn(self.clone().supervise(raft.clone()));
         loops.spawn(self.clone().repair_blobs(raft.clone()));
         loops.spawn(self.clone().sweep_blobs());
+        loops.spawn(self.clone().repair_checkpoints(raft.clone()));
+        loops.spawn(self.clone().sweep_checkpoints());
         tokio::select! {
             stop = self.beat(raft, self.info()) => stop,
             error = raft.stopped() => Err(error.into()),

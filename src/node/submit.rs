@@ -9,11 +9,15 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use futures_util::TryStreamExt;
-use storm_scheduler::{Action, ClusterState, Definition};
+use storm_scheduler::{Action, ClusterState, Definition, Reply};
+use storm_topology::config::Config;
 use storm_topology::problem::Severity;
+use storm_topology::spec::TopologySpec;
+use storm_topology::state::Shape;
 use storm_topology::yaml::Options;
 use storm_web::api::Submitted;
 use storm_web::{ApiError, Source, Submission};
+use tokio::sync::SemaphorePermit;
 use tokio::task::block_in_place;
 
 use super::blobs::Incoming;
@@ -31,25 +35,78 @@ const FOUNDER_WAIT: Duration = Duration::from_secs(1);
 pub const COPIES_UNCONFIRMED: &str = "the topology is submitted, but too few nodes answered to \
     confirm that they still hold its bundle; they fetch it again if they need to";
 
-struct Checked {
-    file: Incoming,
-    definition: Definition,
-    warnings: Vec<String>,
+pub struct Checked {
+    pub file: Incoming,
+    pub definition: Definition,
+    /// With its final name and config.
+    pub spec: TopologySpec,
+    pub warnings: Vec<String>,
 }
 
 impl Node {
     pub async fn submit(self: &Arc<Self>, submission: Submission) -> Result<Submitted, ApiError> {
-        let busy = |_| format!("this node is taking {MAX_AT_ONCE} other submits; try again");
-        let _turn = self.submits.try_acquire().map_err(busy).map_err(ApiError::unavailable)?;
-        let Submission { source, name, config, owner, active } = submission;
+        let _turn = self.turn_to_submit()?;
+        let Submission { source, name, config, owner, active, resume } = submission;
         if self.is_fresh_founder() {
             tokio::time::sleep(FOUNDER_WAIT.saturating_sub(self.started.elapsed())).await;
         }
         self.check_not_rival().map_err(ApiError::conflict)?;
 
+        let Checked { file, definition, spec, mut warnings } =
+            self.check(source, name, config).await?;
+        let (name, definition) = (definition.name.clone(), Definition { owner, ..definition });
+        let mut action = Action::Submit { definition: definition.clone(), active };
+        let state = self.read_current().await?;
+        state.check(&command(action.clone()))?;
+        let mut notes = Vec::new();
+        if resume {
+            let manifest;
+            (manifest, notes) = self.check_resume(&name, &Shape::of(&spec)).await?;
+            action = Action::Resume { definition, active, manifest };
+        } else if let Some(saved) = state.saved(&name) {
+            notes.push(format!(
+                "it starts empty; --resume would have started it from checkpoint {} of the \
+                 `{name}` that was killed",
+                saved.checkpoint.number
+            ));
+        }
+        let reply = self.commit_bundle(file, action, &mut warnings).await?;
+        Ok(Submitted { topology_id: reply.topology_id.unwrap_or_default(), name, warnings, notes })
+    }
+
+    pub fn turn_to_submit(&self) -> Result<SemaphorePermit<'_>, ApiError> {
+        let busy = |_| format!("this node is taking {MAX_AT_ONCE} other submits; try again");
+        self.submits.try_acquire().map_err(busy).map_err(ApiError::unavailable)
+    }
+
+    /// Stores a bundle on a majority, and commits the action that names it.
+    pub async fn commit_bundle(
+        self: &Arc<Self>,
+        file: Incoming,
+        action: Action,
+        warnings: &mut Vec<String>,
+    ) -> Result<Reply, ApiError> {
+        let blob = file.hash;
+        block_in_place(|| self.blobs.keep(file)).map_err(storing)?;
+        let copy = || self.store_on_majority(blob);
+        let (reply, uncopied) = commit::with_copies(copy, self.change(action)).await?;
+        if let Some(error) = uncopied {
+            let topology = reply.topology_id.as_deref().unwrap_or_default();
+            tracing::warn!(%topology, "cannot count its bundle's copies: {error:#}");
+            warnings.push(COPIES_UNCONFIRMED.into());
+        }
+        Ok(reply)
+    }
+
+    pub async fn check(
+        &self,
+        source: Source,
+        name: Option<String>,
+        config: Config,
+    ) -> Result<Checked, ApiError> {
         let defaults = self.options.defaults.clone();
         let options = Options { name, defaults, overrides: config, ..Options::default() };
-        let Checked { file, definition, mut warnings } = match source {
+        Ok(match source {
             Source::Yaml(yaml) => block_in_place(|| self.check_yaml(&yaml, &options))?,
             Source::Bundle { length: Some(length), .. } if length > MAX_BUNDLE_BYTES => {
                 let limit = MAX_BUNDLE_BYTES >> 20;
@@ -63,20 +120,7 @@ impl Node {
                 let file = file.map_err(storing)?;
                 block_in_place(|| self.check_bundle(file, &options, &state))?
             }
-        };
-        let (name, blob) = (definition.name.clone(), file.hash);
-        let action = Action::Submit { definition: Definition { owner, ..definition }, active };
-        self.read_current().await?.check(&command(action.clone()))?;
-
-        block_in_place(|| self.blobs.keep(file)).map_err(storing)?;
-        let copy = || self.store_on_majority(blob);
-        let (reply, uncopied) = commit::with_copies(copy, self.change(action)).await?;
-        let topology_id = reply.topology_id.unwrap_or_default();
-        if let Some(error) = uncopied {
-            tracing::warn!(topology = %topology_id, "cannot count its bundle's copies: {error:#}");
-            warnings.push(COPIES_UNCONFIRMED.into());
-        }
-        Ok(Submitted { topology_id, name, warnings })
+        })
     }
 
     fn check_yaml(&self, yaml: &[u8], options: &Options) -> Result<Checked, ApiError> {
@@ -89,7 +133,8 @@ impl Node {
         bundle::pack(&manifest, None, None, &mut packed).map_err(invalid)?;
         scratch.as_file().write_all(&packed).map_err(storing)?;
         let file = Incoming::of(scratch).map_err(storing)?;
-        Ok(Checked { definition: Definition::new(&manifest.spec, file.hash), file, warnings })
+        let definition = Definition::new(&manifest.spec, file.hash);
+        Ok(Checked { file, definition, spec: manifest.spec, warnings })
     }
 
     fn check_bundle(
@@ -116,13 +161,18 @@ impl Node {
         }
         let mut definition = Definition::new(&spec, file.hash);
         definition.platform = manifest.program.map(|program| program.platform);
-        spec.config.retain(|key, value| manifest.spec.config.get(key) != Some(value));
-        if !spec.config.is_empty() {
-            definition.overrides =
-                serde_json::to_string(&spec.config).map_err(ApiError::internal)?;
+        let mut overrides = spec.config.clone();
+        overrides.retain(|key, value| manifest.spec.config.get(key) != Some(value));
+        if !overrides.is_empty() {
+            definition.overrides = serde_json::to_string(&overrides).map_err(ApiError::internal)?;
         }
         let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning);
-        Ok(Checked { file, definition, warnings: warnings.map(ToString::to_string).collect() })
+        Ok(Checked {
+            file,
+            definition,
+            spec,
+            warnings: warnings.map(ToString::to_string).collect(),
+        })
     }
 }
 

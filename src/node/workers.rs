@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use storm_raft::Raft;
-use storm_scheduler::{ClusterState, Heartbeat, stats};
+use storm_scheduler::{ClusterState, Definition, Heartbeat, Stage, Status, stats};
 use storm_topology::assignment::{Epoch, NodeId};
 use storm_web::{Answer, ApiError, LogText, Question};
 
@@ -64,7 +64,9 @@ impl Node {
         let seen = Epoch(self.supervised.load(Ordering::Acquire));
         let workers = self.observe().workers().iter().map(|worker| worker.epoch).collect();
         let cramped = self.supervisor.workers().into_iter().filter(|worker| worker.lacks_room);
-        Heartbeat { node: self.id, seen, workers, cramped: cramped.map(|it| it.epoch).collect() }
+        let (cramped, progress) =
+            (cramped.map(|it| it.epoch).collect(), self.supervisor.progress());
+        Heartbeat { node: self.id, seen, workers, cramped, progress }
     }
 
     /// The statistics, with the workers' latest reports in them.
@@ -106,15 +108,27 @@ impl Node {
 }
 
 fn wanted(state: &ClusterState) -> Vec<supervisor::Topology> {
-    let describe = |topology: &storm_scheduler::Topology| supervisor::Topology {
-        id: topology.id.clone(),
-        name: topology.definition.name.clone(),
-        bundle: topology.definition.bundle.to_string(),
-        config: topology.definition.config(),
-        layout: topology.definition.layout.clone(),
-        orders: state.orders(topology),
+    let describe = |topology: &storm_scheduler::Topology| {
+        let version = |definition: &Definition| supervisor::Topology {
+            id: topology.id.clone(),
+            name: definition.name.clone(),
+            bundle: definition.bundle.to_string(),
+            config: definition.config(),
+            layout: definition.layout.clone(),
+            orders: state.orders(topology),
+            is_draining: matches!(topology.status, Status::Draining(_)),
+            drains_predecessors: topology.drains_predecessors,
+            other_version: None,
+            preparing: None,
+        };
+        let update = topology.update.as_ref();
+        supervisor::Topology {
+            other_version: update.map(|update| Arc::new(version(&update.other))),
+            preparing: update.filter(|it| it.stage == Stage::Preparing).map(|it| it.id),
+            ..version(&topology.definition)
+        }
     };
-    state.wanted().map(describe).collect()
+    state.topologies().map(describe).collect()
 }
 
 /// Takes away the places on `node` that have ended since its own state was current.

@@ -25,12 +25,15 @@ const READY_FILE: &str = "ready";
 const SETUP_PAUSE: Duration = Duration::from_secs(10);
 const SETUP_POLL: Duration = Duration::from_millis(50);
 
-/// Held while a topology's folder is changed. It guards the last failure of `setup`.
+/// A topology's id and a bundle's hash.
+type Version = (String, String);
+
+/// Held while a version's folder is changed. It guards the last failure of `setup`.
 type Turn = Arc<tokio::sync::Mutex<Option<(Instant, String)>>>;
 
 pub struct CodeStore {
     fetch: Fetch,
-    turns: Mutex<HashMap<String, Turn>>,
+    turns: Mutex<HashMap<Version, Turn>>,
 }
 
 pub struct Code {
@@ -44,19 +47,31 @@ impl CodeStore {
         Self { fetch, turns: Mutex::default() }
     }
 
-    fn turn(&self, topology_id: &str) -> Turn {
-        self.turns.lock().entry(topology_id.into()).or_default().clone()
+    fn turn(&self, version: Version) -> Turn {
+        self.turns.lock().entry(version).or_default().clone()
     }
 
-    /// Deletes the code of every topology that is not `live`. Blocks.
-    pub fn sweep(&self, root: &Path, live: &BTreeSet<String>) -> io::Result<()> {
+    /// Deletes the code of every version that is not `live`. Blocks.
+    pub fn sweep(&self, root: &Path, live: &BTreeSet<Version>) -> io::Result<()> {
         let mut result = Ok(());
-        for id in files::names_in(root)?.iter().filter(|id| !live.contains(*id)) {
-            if let Ok(_turn) = self.turn(id).try_lock() {
-                result = result.and(files::remove_folder(&root.join(id)));
+        for id in files::names_in(root)? {
+            let folder = root.join(&id);
+            for hash in files::names_in(&folder).unwrap_or_default() {
+                let (path, version) = (folder.join(&hash), (id.clone(), hash));
+                if !live.contains(&version)
+                    && let Ok(_turn) = self.turn(version).try_lock()
+                {
+                    result = result.and(files::remove_folder(&path));
+                }
+            }
+            if live.iter().all(|(live, _)| *live != id) {
+                // It fails while a version is still being unpacked in it.
+                let _ = std::fs::remove_dir(&folder);
             }
         }
-        self.turns.lock().retain(|id, turn| live.contains(id) || Arc::strong_count(turn) > 1);
+        self.turns
+            .lock()
+            .retain(|version, turn| live.contains(version) || Arc::strong_count(turn) > 1);
         result
     }
 }
@@ -72,7 +87,7 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
         Code { folder: folder.clone(), manifest }
     };
 
-    let turn = shared.code.turn(id).lock_owned().await;
+    let turn = shared.code.turn((id.clone(), hash.clone())).lock_owned().await;
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     if std::fs::read(folder.join(READY_FILE)).is_ok_and(|stored| stored == boot)
         && let Ok(manifest) = Manifest::read(&folder)

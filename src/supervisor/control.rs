@@ -1,4 +1,4 @@
-//! The loopback socket that workers dial, to take orders and to report.
+//! The loopback socket that workers dial, to take orders, to report, and to keep checkpoints.
 //!
 //! A slot sees only a [`Link`], which outlasts connections: whenever its worker calls, it is told
 //! all that currently holds.
@@ -14,21 +14,28 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
+use storm_scheduler::Asker;
+use storm_topology::checkpoint::{Request, StoreError};
 use storm_topology::metrics::WorkerReport;
-use storm_topology::protocol::{FromWorker, MAX_LINE_BYTES, Orders, ToWorker};
+use storm_topology::protocol::{FromWorker, Launch, MAX_LINE_BYTES, Orders, ToWorker};
 use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::files;
+use super::plan::Placement;
+use super::{Caller, Store, files};
 
 /// Limits on callers that have not yet shown a worker's secret.
 const MAX_STRANGERS: usize = 64;
 const MAX_HELLO_BYTES: usize = 4096;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How many requests to the store one worker may have open.
+const MAX_OPEN_ASKS: usize = 256;
 
 type Lines = FramedRead<OwnedReadHalf, LinesCodec>;
 type Reports = watch::Sender<Option<Arc<WorkerReport>>>;
@@ -45,11 +52,19 @@ pub struct Stop {
     pub deadline: Instant,
 }
 
+#[derive(Clone)]
+struct Expected {
+    commands: watch::Receiver<Commands>,
+    reports: Reports,
+    caller: Arc<Caller>,
+}
+
 pub struct Control {
+    store: Store,
     /// Starts the secret of every worker that was ever started from this data folder.
     prefix: String,
     /// The workers that may call, by secret.
-    expected: Mutex<HashMap<String, (watch::Receiver<Commands>, Reports)>>,
+    expected: Mutex<HashMap<String, Expected>>,
     is_leaving: AtomicBool,
 }
 
@@ -74,10 +89,10 @@ pub async fn listen(file: &Path) -> io::Result<TcpListener> {
 }
 
 impl Control {
-    pub fn new(file: &Path) -> Self {
+    pub fn new(file: &Path, store: Store) -> Self {
         let hash = ring::digest::digest(&ring::digest::SHA256, file.as_os_str().as_encoded_bytes());
         let prefix = hex::encode(&hash.as_ref()[..8]);
-        Self { prefix, expected: Mutex::default(), is_leaving: false.into() }
+        Self { store, prefix, expected: Mutex::default(), is_leaving: false.into() }
     }
 
     pub fn new_secret(&self) -> anyhow::Result<String> {
@@ -85,10 +100,17 @@ impl Control {
         Ok(self.prefix.clone() + &hex::encode(random.context("no source of randomness")?.expose()))
     }
 
-    pub fn expect(self: &Arc<Self>, secret: &str, orders: Orders) -> Link {
+    pub fn expect(self: &Arc<Self>, launch: &Launch, placement: &Placement) -> Link {
+        let (secret, orders) = (&launch.control_secret, launch.orders.clone());
+        let Placement { topology_id: topology, generation, epoch, .. } = placement.clone();
+        let asker = Asker { topology, generation, epoch };
+        let caller = Arc::new(Caller { asker, scratch_dir: launch.scratch_dir.clone() });
         let (commands, commands_end) = watch::channel(Commands { orders, stop: None });
         let (reports_end, reports) = watch::channel(None);
-        self.expected.lock().insert(secret.into(), (commands_end, reports_end));
+        self.expected.lock().insert(
+            secret.into(),
+            Expected { commands: commands_end, reports: reports_end, caller },
+        );
         Link { commands, reports, secret: secret.into(), control: self.clone() }
     }
 
@@ -123,7 +145,9 @@ impl Control {
         let FromWorker::Hello { secret, .. } = serde_json::from_str(&hello)? else {
             bail!("the first message is not a hello");
         };
-        let Some((commands, reports)) = self.expected.lock().get(&secret).cloned() else {
+        let Some(Expected { commands, reports, caller }) =
+            self.expected.lock().get(&secret).cloned()
+        else {
             ensure!(!self.is_leaving.load(Ordering::SeqCst), "the node is stopping");
             // While another node on this machine restarts, its workers dial the port that it had.
             ensure!(secret.starts_with(&self.prefix), "it is another node's worker");
@@ -135,15 +159,31 @@ impl Control {
         };
         drop(permit);
         *lines.decoder_mut() = LinesCodec::new_with_max_length(MAX_LINE_BYTES);
+        let (answers, answered) = mpsc::channel(MAX_OPEN_ASKS);
+        let mut asks = JoinSet::new();
+        let ask = |id, request| {
+            while asks.try_join_next().is_some() {}
+            if asks.len() >= MAX_OPEN_ASKS {
+                let busy = StoreError::Unavailable(format!("{MAX_OPEN_ASKS} requests are open"));
+                // A worker that does not even read its answers is cut off.
+                return Ok(answers.try_send(ToWorker::Answer { id, answer: Err(busy) })?);
+            }
+            let (answer, answers) = ((self.store)(caller.clone(), request), answers.clone());
+            asks.spawn(async move {
+                answers.send(ToWorker::Answer { id, answer: answer.await }).await.is_ok()
+            });
+            Ok(())
+        };
         tokio::select! {
-            result = pass_commands(commands, writer) => result,
-            result = take_reports(lines, reports) => result,
+            result = pass_commands(commands, answered, writer) => result,
+            result = take_messages(lines, reports, ask) => result,
         }
     }
 }
 
 async fn pass_commands(
     mut commands: watch::Receiver<Commands>,
+    mut answers: mpsc::Receiver<ToWorker>,
     mut writer: OwnedWriteHalf,
 ) -> anyhow::Result<()> {
     let mut sent_stop = None;
@@ -155,16 +195,27 @@ async fn pass_commands(
             send(&mut writer, &ToWorker::Stop { drain, deadline_ms }).await?;
             sent_stop = stop;
         }
-        commands.changed().await?;
+        loop {
+            tokio::select! {
+                biased;
+                changed = commands.changed() => break changed?,
+                Some(answer) = answers.recv() => send(&mut writer, &answer).await?,
+            }
+        }
     }
 }
 
-async fn take_reports(mut lines: Lines, reports: Reports) -> anyhow::Result<()> {
+async fn take_messages(
+    mut lines: Lines,
+    reports: Reports,
+    mut ask: impl FnMut(u64, Request) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     while let Some(line) = lines.next().await {
         match serde_json::from_str(&line?) {
             Ok(FromWorker::Report(report)) => drop(reports.send_replace(Some(Arc::new(report)))),
+            Ok(FromWorker::Ask { id, request }) => ask(id, request)?,
             Ok(_) => {}
-            Err(error) => tracing::warn!("cannot read a worker's report: {error}"),
+            Err(error) => tracing::warn!("cannot read a worker's message: {error}"),
         }
     }
     Ok(())
@@ -184,7 +235,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_leftover_is_told_to_stop_and_another_nodes_worker_is_not() {
-        let [own, other] = ["a", "b"].map(|file| Arc::new(Control::new(Path::new(file))));
+        let store: Store = Arc::new(|_, _| Box::pin(std::future::pending()));
+        let [own, other] =
+            ["a", "b"].map(|file| Arc::new(Control::new(Path::new(file), store.clone())));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(own.clone().serve(listener));

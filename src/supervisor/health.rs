@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use storm_scheduler::Progress;
 use storm_topology::config::{self, Config, Settings};
 use storm_topology::metrics::WorkerReport;
+
+use super::{Phase, WorkerStatus};
 
 const DEFAULT_SILENCE_SECS: u64 = 30;
 const DEFAULT_START_SECS: u64 = 120;
@@ -19,6 +22,34 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const STEADY_RUN: Duration = Duration::from_secs(30);
 /// The same for one killed from outside, which says little about its code.
 const STEADY_RUN_IF_KILLED: Duration = Duration::from_secs(1);
+
+/// A younger process is not judged: what it lacks may be about to come, or it may be about to die.
+const JUDGED_AFTER_MS: u64 = 1500;
+/// A single death may have had its cause outside.
+const FAILURES_IN_A_LOOP: u32 = 2;
+/// So that the words of every slot fit in one heartbeat.
+const MAX_PROGRESS_BYTES: usize = 600;
+
+/// `None` while it is too soon to say.
+pub fn progress(status: &WorkerStatus) -> Option<Progress> {
+    let said = |why: &str| clipped(&format!("worker {}: {why}", status.worker));
+    let report = status.report.as_ref().filter(|_| status.phase == Phase::Running);
+    let report = report.filter(|it| it.uptime_ms >= JUDGED_AFTER_MS).map(|it| &it.checkpoints);
+    if let Some(why) = report.and_then(|it| it.halted.as_ref()) {
+        Some(Progress::Halted(said(why)))
+    } else if let Some(why) = report.and_then(|it| it.cannot_open.as_ref()) {
+        Some(Progress::Failing(said(why)))
+    } else if report.is_some_and(|it| it.opened) {
+        Some(Progress::Ready)
+    } else {
+        let error = status.error.as_ref().filter(|_| status.failures >= FAILURES_IN_A_LOOP);
+        error.map(|(_, why)| Progress::Failing(said(why)))
+    }
+}
+
+pub fn clipped(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_PROGRESS_BYTES)].into()
+}
 
 /// What a topology's config allows its processes.
 #[derive(Debug, Clone, Copy)]

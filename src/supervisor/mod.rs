@@ -12,30 +12,35 @@ mod health;
 mod logs;
 mod plan;
 mod ports;
+mod preparing;
 mod process;
 mod slot;
 mod worker;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use storm_scheduler::{Asker, Progress};
 use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::checkpoint::{Reply, Request, StoreError};
 use storm_topology::layout::Layout;
 use storm_topology::metrics::WorkerReport;
 use storm_topology::protocol::Orders;
+use storm_topology::spec::TopologySpec;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use code::CodeStore;
 use control::Control;
 use files::Folders;
+pub use files::is_plain_name;
 pub use logs::{LogChunk, LogFile, LogStart};
 use plan::Wanted;
 use slot::Slot;
@@ -49,6 +54,17 @@ const SWEEP_INTERVAL_WHILE_DRAINING: Duration = Duration::from_secs(1);
 /// supervisor asks again after an error.
 pub type Fetch = Arc<dyn Fn(String) -> BoxFuture<'static, anyhow::Result<PathBuf>> + Send + Sync>;
 
+/// Does what a worker asks of the store of its checkpoints.
+pub type Store = Arc<
+    dyn Fn(Arc<Caller>, Request) -> BoxFuture<'static, Result<Reply, StoreError>> + Send + Sync,
+>;
+
+/// The worker that asks, as its supervisor knows it.
+pub struct Caller {
+    pub asker: Asker,
+    pub scratch_dir: PathBuf,
+}
+
 pub struct Config {
     /// The node's data folder, which no other node is using.
     pub dir: PathBuf,
@@ -61,6 +77,7 @@ pub struct Config {
     pub secrets_dir: PathBuf,
     pub token: Option<Arc<ClusterToken>>,
     pub fetch: Fetch,
+    pub store: Store,
 }
 
 /// A topology of the cluster, whether or not it has a worker on this node.
@@ -75,11 +92,20 @@ pub struct Topology {
     pub config: storm_topology::config::Config,
     pub layout: Layout,
     pub orders: Orders,
+    /// It is killed: its workers finish, and none is started.
+    pub is_draining: bool,
+    /// Whether the workers of its earlier generations drain.
+    pub drains_predecessors: bool,
+    /// During an update, the version that is not running.
+    pub other_version: Option<Arc<Topology>>,
+    /// The id of the update, while that version is to be set up.
+    pub preparing: Option<Epoch>,
 }
 
 #[derive(Debug, Clone)]
 pub struct WorkerStatus {
     pub topology_id: String,
+    pub bundle: String,
     /// Its index in the assignment.
     pub worker: u32,
     pub port: u16,
@@ -87,6 +113,8 @@ pub struct WorkerStatus {
     pub phase: Phase,
     pub pid: Option<u32>,
     pub restarts: u32,
+    /// How often it has died or could not start, in this place.
+    pub failures: u32,
     /// When (in Unix milliseconds) and why it last died or could not start.
     pub error: Option<(u64, String)>,
     /// Whether its code could not be stored or unpacked at the last try, as the disk is full.
@@ -117,6 +145,8 @@ struct Shared {
     own_binary: PathBuf,
     code: CodeStore,
     control: Arc<Control>,
+    /// How the setting up of each update has ended.
+    prepared: Mutex<BTreeMap<Epoch, Result<(), String>>>,
 }
 
 type StatusCell = Arc<Mutex<Option<WorkerStatus>>>;
@@ -142,7 +172,8 @@ impl Supervisor {
             token: config.token,
             own_binary: std::env::current_exe().context("cannot find this program's own path")?,
             code: CodeStore::new(config.fetch),
-            control: Arc::new(Control::new(&folders.control_file())),
+            control: Arc::new(Control::new(&folders.control_file(), config.store)),
+            prepared: Mutex::default(),
             folders,
         });
 
@@ -174,6 +205,7 @@ impl Supervisor {
         let mut services = JoinSet::new();
         services.spawn(shared.control.clone().serve(listener));
         services.spawn(sweep(shared.clone(), wanted.subscribe(), statuses.clone()));
+        services.spawn(preparing::prepare_updates(shared.clone(), wanted.subscribe()));
         let slot_tasks = slot_tasks.into();
         Ok(Self { shared, wanted, ports, statuses, slot_tasks, _services: services })
     }
@@ -201,6 +233,18 @@ impl Supervisor {
         self.statuses.iter().filter_map(|status| status.lock().clone()).collect()
     }
 
+    /// What the leader needs to know of the workers, and of the updates being set up.
+    pub fn progress(&self) -> Vec<(Epoch, Progress)> {
+        let workers = self.workers().into_iter();
+        let mut all: Vec<_> =
+            workers.filter_map(|it| Some((it.epoch, health::progress(&it)?))).collect();
+        all.extend(self.shared.prepared.lock().iter().map(|(&id, outcome)| match outcome {
+            Ok(()) => (id, Progress::Ready),
+            Err(why) => (id, Progress::Failing(health::clipped(why))),
+        }));
+        all
+    }
+
     /// This node's logs of the topologies with this id or name, killed ones included.
     pub async fn logs(&self, topology: &str) -> io::Result<Vec<LogFile>> {
         let (root, topology) = (self.shared.folders.logs(), topology.to_owned());
@@ -224,27 +268,41 @@ impl Supervisor {
     }
 }
 
-/// Deletes the code, and in time the logs, of topologies that are gone.
+/// How long a version may take from its submit until its workers run.
+pub fn time_to_start(spec: &TopologySpec) -> Duration {
+    let limits = health::Limits::read(&spec.config);
+    limits.start.saturating_add(if spec.setup.is_empty() { Duration::ZERO } else { limits.setup })
+}
+
+/// Deletes the code of versions that are gone, and in time the logs of topologies that are.
 async fn sweep(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>, slots: Vec<StatusCell>) {
-    let mut pause = SWEEP_INTERVAL;
+    let (mut pause, mut last) = (SWEEP_INTERVAL, None::<(Instant, _)>);
     while !matches!(tokio::time::timeout(pause, wanted.changed()).await, Ok(Err(_))) {
         let mut live = BTreeSet::new();
         match &*wanted.borrow_and_update() {
             Wanted::Cluster { topologies, .. } => {
-                live.extend(topologies.iter().map(|topology| topology.id.clone()));
+                let running = topologies.iter().filter(|topology| !topology.is_draining);
+                let versions = running.flat_map(|it| it.other_version.iter().chain([it]));
+                live.extend(versions.map(|it| (it.id.clone(), it.bundle.clone())));
             }
             _ => continue,
         }
         let wanted_count = live.len();
-        live.extend(
-            slots.iter().filter_map(|slot| Some(slot.lock().as_ref()?.topology_id.clone())),
-        );
+        live.extend(slots.iter().filter_map(|slot| {
+            slot.lock().as_ref().map(|it| (it.topology_id.clone(), it.bundle.clone()))
+        }));
         let is_draining = live.len() > wanted_count;
         pause = if is_draining { SWEEP_INTERVAL_WHILE_DRAINING } else { SWEEP_INTERVAL };
+        // Every checkpoint changes what is wanted.
+        if last.as_ref().is_some_and(|(at, was)| *was == live && at.elapsed() < SWEEP_INTERVAL) {
+            continue;
+        }
+        last = Some((Instant::now(), live.clone()));
         let shared = shared.clone();
         let swept = spawn_blocking(move || {
             let code = shared.code.sweep(&shared.folders.code(), &live);
-            logs::sweep(&shared.folders.logs(), &live, SystemTime::now()).and(code)
+            let ids = live.into_iter().map(|(id, _)| id).collect();
+            logs::sweep(&shared.folders.logs(), &ids, SystemTime::now()).and(code)
         });
         if let Ok(Err(error)) = swept.await {
             tracing::warn!("cannot clean up after killed topologies: {error}");

@@ -1,6 +1,6 @@
 //! Compares what the cluster wants with what a slot holds. Pure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use storm_topology::assignment::{Assignment, Epoch, NodeId};
@@ -42,7 +42,8 @@ pub enum Fate {
     Keep(Option<Orders>),
     /// Every worker of its generation is ending, so they can finish their tuples together.
     Drain,
-    /// The others run on without it, and would never send the end markers that a drain awaits.
+    /// The others run on without it, and would never send the end markers that a drain awaits. Or
+    /// its successors start from a checkpoint.
     Stop,
     Leave,
 }
@@ -55,7 +56,7 @@ impl Wanted {
     /// The worker that belongs in a slot.
     pub fn in_slot(&self, node: NodeId, port: u16) -> Option<(Placement, Arc<Topology>)> {
         let Wanted::Cluster { id, topologies, .. } = self else { return None };
-        topologies.iter().find_map(|topology| {
+        topologies.iter().filter(|topology| !topology.is_draining).find_map(|topology| {
             let assignment = &topology.orders.assignment;
             let (worker, place) = (0..).zip(&assignment.workers).find_map(|(index, worker)| {
                 let place = worker.place.as_ref()?;
@@ -85,11 +86,31 @@ impl Wanted {
         {
             return Fate::Keep(Some(topology.orders.clone()));
         }
-        let others_run_on = topologies.iter().any(|topology| {
-            topology.id == running.topology_id
-                && topology.orders.assignment.generation == running.generation
+        let stops = topologies.iter().filter(|it| it.id == running.topology_id).any(|topology| {
+            match topology.orders.assignment.generation == running.generation {
+                true => !topology.is_draining,
+                false => !topology.drains_predecessors,
+            }
         });
-        if others_run_on || *id != running.cluster_id { Fate::Stop } else { Fate::Drain }
+        if stops || *id != running.cluster_id { Fate::Stop } else { Fate::Drain }
+    }
+
+    /// The orders of a killed topology's worker, which may have to roll back while it drains.
+    pub fn last_orders(&self, running: &Placement) -> Option<Orders> {
+        let Wanted::Cluster { topologies, .. } = self else { return None };
+        let topology =
+            topologies.iter().find(|it| it.is_draining && it.id == running.topology_id)?;
+        Some(topology.orders.clone()).filter(|it| it.assignment.generation == running.generation)
+    }
+
+    /// The new versions that `node` is to set up, by update.
+    pub fn updates_on(&self, node: NodeId) -> BTreeMap<Epoch, Arc<Topology>> {
+        let Wanted::Cluster { topologies, .. } = self else { return BTreeMap::new() };
+        let here = topologies.iter().filter(|topology| {
+            let mut places = topology.orders.assignment.workers.iter().flat_map(|it| &it.place);
+            places.any(|place| place.node == node)
+        });
+        here.filter_map(|it| it.preparing.zip(it.other_version.clone())).collect()
     }
 
     /// Whether a drain among the workers of `old` would only keep their successors waiting, since
@@ -97,7 +118,7 @@ impl Wanted {
     pub fn is_drain_futile(&self, topology_id: &str, old: &Assignment) -> bool {
         let Wanted::Cluster { topologies, up, .. } = self else { return false };
         let mut places = old.workers.iter().map(|worker| worker.place.as_ref());
-        topologies.iter().any(|topology| topology.id == topology_id)
+        topologies.iter().any(|topology| topology.id == topology_id && !topology.is_draining)
             && places.any(|place| place.is_none_or(|place| !up.contains(&place.node)))
     }
 }
@@ -132,6 +153,10 @@ mod tests {
             config: Default::default(),
             layout: Layout::new(&Default::default()),
             orders: Orders { assignment, ..Orders::default() },
+            is_draining: false,
+            drains_predecessors: true,
+            other_version: None,
+            preparing: None,
         };
         let up = [HERE, NodeId(2)].into();
         Wanted::Cluster { id: "c".into(), topologies: vec![Arc::new(topology)], up }
@@ -156,6 +181,29 @@ mod tests {
     fn a_kill_or_a_new_generation_drains() {
         assert_eq!(fate(cluster("other", 1, &[None, Some((1, PORT, 2))])), Fate::Drain);
         assert_eq!(fate(cluster("t", 2, &[None, Some((1, PORT, 2))])), Fate::Drain);
+    }
+
+    fn changed(mut wanted: Wanted, change: impl Fn(&mut Topology)) -> Wanted {
+        if let Wanted::Cluster { topologies, .. } = &mut wanted {
+            change(Arc::make_mut(&mut topologies[0]));
+        }
+        wanted
+    }
+
+    #[test]
+    fn a_generation_that_has_handed_over_does_not_drain() {
+        let new = cluster("t", 2, &[Some((1, PORT, 3))]);
+        assert_eq!(fate(changed(new, |it| it.drains_predecessors = false)), Fate::Stop);
+    }
+
+    #[test]
+    fn a_killed_topologys_worker_drains_under_new_orders_and_is_not_started_again() {
+        let before = cluster("t", 1, &[Some((2, PORT, 1)), Some((1, PORT, 2))]);
+        let (running, _) = before.in_slot(HERE, PORT).unwrap();
+        let killed = changed(before, |it| (it.is_draining, it.orders.attempt) = (true, Epoch(9)));
+        assert_eq!(killed.in_slot(HERE, PORT), None);
+        assert_eq!(killed.last_orders(&running).unwrap().attempt, Epoch(9));
+        assert_eq!(fate(killed), Fate::Drain);
     }
 
     #[test]

@@ -119,6 +119,7 @@ impl Slot {
             tracing::warn!(%topology, port, retry_in = ?wait, "{headline}");
             self.update(|status| {
                 (status.phase, status.pid) = (Phase::BackingOff, None);
+                status.failures += 1;
                 status.error = Some((unix_ms(), cause));
             });
             if self.while_wanted(placement, sleep(wait)).await.is_none() {
@@ -192,6 +193,8 @@ impl Slot {
             tokio::select! {
                 changed = self.wanted.changed() => {
                     let fate = self.fate_of(&worker);
+                    let last_orders = self.wanted.borrow().last_orders(&worker.placement);
+                    last_orders.into_iter().for_each(|orders| worker.order(orders));
                     match changed.map_or(Fate::Leave, |()| fate) {
                         Fate::Leave => return Outcome::Left,
                         Fate::Keep(orders) => orders.into_iter().for_each(|it| worker.order(it)),
@@ -277,12 +280,14 @@ impl Slot {
     fn occupy(&self, placement: &Placement, restarts: u32) {
         *self.status.lock() = Some(WorkerStatus {
             topology_id: placement.topology_id.clone(),
+            bundle: placement.bundle.clone(),
             worker: placement.worker,
             port: self.claim.port,
             epoch: placement.epoch,
             phase: Phase::Preparing,
             pid: None,
             restarts,
+            failures: 0,
             error: None,
             lacks_room: false,
             report: None,

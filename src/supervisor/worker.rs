@@ -103,7 +103,7 @@ impl Worker {
         command.args(args).current_dir(&launch.resources_dir);
         command.env(LAUNCH_ENV, &launch_file).env(OUTPUT_DIR_ENV, output_dir);
 
-        let link = shared.control.expect(&launch.control_secret, launch.orders.clone());
+        let link = shared.control.expect(&launch, &placement);
         let process = spawn(&mut command, &program, &Mark::new(shared.node, &folder))?;
         let bundle = placement.bundle.clone();
         let record = Record { version: 1, pid: process.pid(), bundle, restarts };
@@ -136,9 +136,9 @@ impl Worker {
         };
         let log = Log::worker(&shared.folders.logs(), &launch.topology_id, port);
         Some(Self {
+            link: shared.control.expect(&launch, &placement),
             placement,
             process,
-            link: shared.control.expect(&launch.control_secret, launch.orders.clone()),
             launch,
             restarts: record.restarts,
             since: Instant::now(),
@@ -151,8 +151,10 @@ impl Worker {
     /// Stores the orders too, so that adoption does not take the worker back to older ones.
     pub fn order(&mut self, orders: Orders) {
         if orders != self.launch.orders {
-            self.launch.orders = orders.clone();
-            if let Err(error) = store(&self.launch_file, &self.launch) {
+            // A commit alone is not worth a write: a worker restores only as an attempt begins.
+            self.launch.orders.checkpoint.clone_from(&orders.checkpoint);
+            let is_news = std::mem::replace(&mut self.launch.orders, orders.clone()) != orders;
+            if is_news && let Err(error) = store(&self.launch_file, &self.launch) {
                 tracing::warn!("cannot write {}: {error}", self.launch_file.display());
             }
             self.link.commands.send_modify(|commands| commands.orders = orders);

@@ -11,9 +11,10 @@ use storm_scheduler::stats::{Part, WorkerStatus};
 use storm_scheduler::{Action, ClusterState, Reply, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
+use storm_topology::problem::Problems;
 use storm_topology::spec::TopologySpec;
 
-use crate::api::Submitted;
+use crate::api::{Submitted, UpdatePlan};
 use crate::error::ApiError;
 
 pub trait Backend: Send + Sync {
@@ -37,6 +38,18 @@ pub trait Backend: Send + Sync {
     /// Validates a topology, stores its bundle on a majority, and commits it.
     fn submit(&self, submission: Submission) -> BoxFuture<'_, Result<Submitted, ApiError>>;
 
+    /// Validates a new version of a topology, says what becomes of its state and, unless it is a
+    /// dry run, starts the update. Only the submission's source and config count.
+    fn update(
+        &self,
+        topology: String,
+        submission: Submission,
+        dry_run: bool,
+    ) -> BoxFuture<'_, Result<UpdatePlan, ApiError>>;
+
+    /// What a submit would find wrong with a spec.
+    fn check(&self, spec: &TopologySpec, is_program: bool) -> Problems;
+
     /// The spec in a topology's bundle, with the definition's name and config laid over it.
     fn spec<'a>(
         &'a self,
@@ -46,7 +59,7 @@ pub trait Backend: Send + Sync {
     /// Puts a question to a node, which may be this one. The caller sets the deadline.
     fn ask(&self, node: NodeId, question: Question) -> BoxFuture<'_, Result<Answer, ApiError>>;
 
-    /// Takes a node out of the state and out of Raft, once no bundle depends on its copy.
+    /// Takes a node out of the state and out of Raft, once no bundle or checkpoint depends on its copy.
     fn remove(&self, node: NodeId) -> BoxFuture<'_, Result<(), ApiError>>;
 
     /// The file that `storm-node restore` reads.
@@ -77,6 +90,8 @@ pub struct Submission {
     pub config: Config,
     pub owner: String,
     pub active: bool,
+    /// From the checkpoint of the killed topology of the same name.
+    pub resume: bool,
 }
 
 pub enum Source {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use storm_topology::state::Mode;
+
 use super::{Change, require, valid};
 use crate::command::{Assign, Cause, Refusal};
 use crate::deal::Pools;
@@ -17,22 +19,30 @@ impl Change<'_> {
         let old = self.find(&assign.topology)?;
         require(old.revision == assign.basis, stale)?;
         let mut new = Topology::clone(&old);
-        match (&old.status, assign.cause) {
-            (Status::Rebalancing { change, was_active, .. }, Cause::Rebalance) => {
-                new.definition = old.definition.rebalanced(change);
+        let mut cause = assign.cause;
+        match (&old.status, assign.cause, old.after_pause()) {
+            (Status::Rebalancing { was_active, .. }, Cause::Rebalance, Some(after)) => {
+                (new.definition, cause) = after;
                 new.status = if *was_active { Status::Active } else { Status::Inactive };
             }
-            (Status::Draining(_), _) | (_, Cause::Rebalance) => return Err(stale()),
+            (Status::Draining(_), ..) | (_, Cause::Rebalance, _) => return Err(stale()),
             _ => {}
         }
         self.check_seats(&new, &assign.seats)?;
 
         let same_pools =
             old.seats.iter().map(|seat| seat.pool).eq(assign.seats.iter().map(|s| s.0));
-        let dealt_anew = !same_pools || old.definition.layout != new.definition.layout;
+        let switches = assign.cause == Cause::Rebalance && old.update.is_some();
+        let dealt_anew = switches || !same_pools || old.definition.layout != new.definition.layout;
         new.revision = self.next_epoch();
         if dealt_anew {
-            new.generation = new.revision;
+            (new.generation, new.keeping.attempt) = (new.revision, new.revision);
+            new.keeping.halted = None;
+            // A drain would run `finish`, and change the state after its last checkpoint.
+            new.drains_predecessors = old.definition.mode == Mode::Off;
+        }
+        if switches {
+            self.switch(&old, &mut new);
         }
         new.seats = (assign.seats.iter().enumerate())
             .map(|(index, &(pool, slot))| match old.seats.get(index) {
@@ -43,9 +53,9 @@ impl Change<'_> {
         self.store(new.clone());
 
         if dealt_anew {
-            self.record_generation(&old, &new, assign.cause);
+            self.record_generation(&old, &new, cause);
         } else {
-            self.record_moves(&old, &new, assign.cause);
+            self.record_moves(&old, &new, cause);
         }
         if new.seats.iter().any(|seat| seat.slot.is_none()) {
             let reasons = self.state.unplaced(&new).join("; ");
@@ -86,6 +96,10 @@ impl Change<'_> {
         let place =
             format!("{} on {}", count(new.placed().count(), "worker"), count(nodes.len(), "node"));
         let (kind, message) = match cause {
+            Cause::Rebalance if old.update.is_some() => {
+                let version = if new.update.is_some() { "new" } else { "old" };
+                ("switched", format!("the {version} version starts as {place}"))
+            }
             Cause::Rebalance => ("rebalanced", format!("rebalanced: restarted as {place}")),
             _ if old.placed().next().is_none() => ("placed", format!("placed as {place}")),
             Cause::Grow => ("grown", format!("restarted as {place}: slots came free")),

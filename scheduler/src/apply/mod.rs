@@ -1,8 +1,10 @@
 //! Applies commands. It reads no clock, cannot panic, and changes nothing when it refuses.
 
 mod assign;
+mod checkpoints;
 mod nodes;
 mod topologies;
+mod updates;
 
 use std::sync::Arc;
 
@@ -25,7 +27,7 @@ impl ClusterState {
     /// so it is asked once, by the proposer, and is no part of [`apply`](Self::apply).
     pub fn check_room(&self, action: &Action) -> Result<(), Refusal> {
         let grows = match action {
-            Action::Submit { .. } => true,
+            Action::Submit { .. } | Action::Resume { .. } | Action::Update { .. } => true,
             Action::Rebalance { change, .. } => !change.executors.is_empty(),
             Action::SetLogLevels { levels, .. } => levels.values().any(Option::is_some),
             _ => false,
@@ -45,14 +47,19 @@ impl ClusterState {
         if let Some((_, reply)) = earlier {
             return Ok(reply.clone());
         }
-        // A submit has a tighter limit of its own, with better advice.
+        // A definition has a tighter limit of its own, with better advice.
         let size = encoded_len(&command);
-        if size > MAX_RECORD_BYTES && !matches!(command.action, Action::Submit { .. }) {
+        let defines = matches!(
+            command.action,
+            Action::Submit { .. } | Action::Resume { .. } | Action::Update { .. }
+        );
+        if size > MAX_RECORD_BYTES && !defines {
             return Err(Refusal::Invalid(format!(
                 "the request takes {size} bytes, and the limit is {MAX_RECORD_BYTES}"
             )));
         }
         let mut change = Change { state: self, at_ms: command.at_ms };
+        let mut minted = None;
         let topology_id = match command.action {
             Action::Pulse(pulse) => {
                 self.pulse = pulse;
@@ -70,6 +77,29 @@ impl ClusterState {
             }
             Action::Assign(assign) => change.assign(assign).map(Some),
             Action::Elapsed { topology, timer } => change.elapsed(&topology, timer).map(Some),
+            Action::HandOver { topology, cause } => change.hand_over(&topology, cause).map(Some),
+            Action::Halt { topology, why } => change.halt(&topology, why).map(Some),
+            Action::Advance { topology, deadline, failure } => {
+                change.advance(&topology, deadline, failure).map(Some)
+            }
+            Action::Expire { name, timer } => {
+                change.expire(&name, timer);
+                Ok(None)
+            }
+            Action::Commit(commit) => change.commit(commit).map(Some),
+            Action::RollBack { asker, from, why } => {
+                minted = Some(change.roll_back(&asker, from, &why)?);
+                Ok(Some(asker.topology))
+            }
+            Action::Resume { definition, active, manifest } => {
+                change.resume(definition, active, manifest).map(Some)
+            }
+            Action::Update { topology, after, definition, start_secs } => {
+                let (id, update) = change.update(&topology, after, definition, start_secs)?;
+                minted = Some(update);
+                Ok(Some(id))
+            }
+            Action::StepBack { topology } => change.step_back(&topology).map(Some),
             Action::Register { node, info } => change.register(node, info).map(|()| None),
             Action::Drain { node, draining } => change.drain(node, draining).map(|()| None),
             Action::Remove { node } => change.remove(node).map(|()| None),
@@ -89,7 +119,7 @@ impl ClusterState {
             }
         }?;
         let epoch = change.next_epoch();
-        let reply = Reply { topology_id };
+        let reply = Reply { topology_id, epoch: minted };
         if let Some(request) = command.request {
             let answers = Arc::make_mut(&mut self.answers);
             answers.insert(epoch, (request, reply.clone()));
@@ -114,8 +144,9 @@ impl Change<'_> {
         *epoch
     }
 
-    fn record(&mut self, kind: &str, topology: Option<&str>, mut message: String) {
-        message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
+    /// Returns the event's number.
+    fn record(&mut self, kind: &str, topology: Option<&str>, message: String) -> u64 {
+        let message = clipped(message);
         let topology = topology.map(str::to_owned);
         let event = Event { at_ms: self.at_ms, kind: kind.to_owned(), topology, message };
         let events = Arc::make_mut(&mut self.state.events);
@@ -124,7 +155,13 @@ impl Change<'_> {
         if events.len() > EVENTS_KEPT {
             events.pop_first();
         }
+        next
     }
+}
+
+fn clipped(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(MAX_EVENT_BYTES));
+    text
 }
 
 fn require(holds: bool, refusal: impl FnOnce() -> Refusal) -> Result<(), Refusal> {

@@ -131,6 +131,10 @@ impl Change<'_> {
         self.state.nodes.clear();
         self.state.removed.clear();
         self.state.pulse = Pulse::default();
+        // However old the backup is, its saved checkpoints get their whole time again.
+        for saved in self.state.saved.values_mut() {
+            Arc::make_mut(saved).expiry.started_ms = self.at_ms;
+        }
         self.unseat_from_unknown_nodes();
         self.record("cluster_reset", None, "the cluster was rebuilt from saved state".into());
     }

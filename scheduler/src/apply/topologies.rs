@@ -7,13 +7,16 @@ use std::sync::Arc;
 
 use storm_topology::assignment::Epoch;
 use storm_topology::layout::MAX_TASKS;
+use storm_topology::state::Mode;
 use storm_topology::validate::check_name;
 
+use super::updates::check_not_updating;
 use super::{Change, require, valid};
-use crate::command::{LevelChange, Rebalance, Refusal};
+use crate::command::{Cause, LevelChange, Rebalance, Refusal};
 use crate::deal::Pools;
 use crate::encoding::encoded_len;
 use crate::explain::count;
+use crate::keeping::Keeping;
 use crate::limits::{
     MAX_DEFINITION_BYTES, MAX_LOGGER_BYTES, MAX_LOGGERS, MAX_TOPOLOGIES, MAX_WAIT_SECS, MAX_WORKERS,
 };
@@ -21,26 +24,35 @@ use crate::topology::{DRAIN_DEADLINE, Definition, LogLevel, Status, Timer, Topol
 
 const LEVELS: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
 
+/// A handover may take the message timeout, and at least this long.
+const HANDOVER_SECS: u32 = 10;
+
 impl Change<'_> {
-    pub(super) fn submit(
-        &mut self,
-        definition: Definition,
-        active: bool,
-    ) -> Result<String, Refusal> {
-        check_definition(&definition)?;
+    pub(super) fn check_submit(&self, definition: &Definition) -> Result<(), Refusal> {
+        check_definition(definition)?;
         let name = &definition.name;
         if let Some(taken) = self.state.topology(name) {
             return Err(Refusal::Conflict(match taken.status {
                 Status::Killed(_) | Status::Draining(_) => format!(
                     "topology `{name}` is being killed; its name is free once its workers have stopped"
                 ),
-                _ => format!("a topology named `{name}` exists; kill it, or choose another name"),
+                _ => format!(
+                    "a topology named `{name}` exists; update it, kill it, or choose another name"
+                ),
             }));
         }
         require(self.state.topologies.len() < MAX_TOPOLOGIES, || {
             Refusal::Conflict(format!("the cluster has its limit of {MAX_TOPOLOGIES} topologies"))
-        })?;
+        })
+    }
 
+    pub(super) fn submit(
+        &mut self,
+        definition: Definition,
+        active: bool,
+    ) -> Result<String, Refusal> {
+        self.check_submit(&definition)?;
+        let name = &definition.name;
         let counter = &mut self.state.counters.submitted;
         *counter = counter.saturating_add(1);
         let id = format!("{name}-{counter}-{}", self.at_ms / 1000);
@@ -53,6 +65,10 @@ impl Change<'_> {
             revision: self.next_epoch(),
             generation: Epoch(0),
             seats: Vec::new(),
+            drains_predecessors: false,
+            keeping: Keeping { lineage: id.clone(), ..Keeping::default() },
+            update: None,
+            updated: None,
         };
         self.state.topologies.insert(id.clone(), Arc::new(topology));
         let message = if active { "submitted" } else { "submitted, inactive" };
@@ -75,8 +91,9 @@ impl Change<'_> {
     }
 
     pub(super) fn kill(&mut self, name: &str, wait_secs: Option<u32>) -> Result<String, Refusal> {
-        let topology = self.find(name)?;
+        let mut topology = Topology::clone(&*self.find(name)?);
         let secs = wait_of(&topology, wait_secs)?;
+        self.end_update(&mut topology, Some("the topology was killed".into()));
         if !matches!(topology.status, Status::Draining(_)) {
             let wait = self.timer(secs);
             self.set_status(&topology, Status::Killed(wait));
@@ -92,30 +109,66 @@ impl Change<'_> {
         wait_secs: Option<u32>,
         change: Rebalance,
     ) -> Result<String, Refusal> {
-        let topology = self.find(name)?;
-        let secs = wait_of(&topology, wait_secs)?;
+        let mut topology = Topology::clone(&*self.find(name)?);
+        let definition = &topology.definition;
+        let keeps = definition.mode != Mode::Off;
+        let secs = wait_of(&topology, wait_secs.or(keeps.then_some(0)))?;
         change.workers.map_or(Ok(()), check_workers)?;
         for (id, &executors) in &change.executors {
-            let component = topology.definition.layout.component(id).ok_or_else(|| {
+            let mut components = definition.layout.components.iter().zip(&definition.task_bounds);
+            let (_, &(_, most)) = components.find(|(it, _)| it.id == *id).ok_or_else(|| {
                 Refusal::Invalid(format!("topology `{name}` has no component `{id}`"))
             })?;
             valid(executors > 0, || format!("component `{id}` needs at least 1 executor"))?;
-            valid(executors <= component.tasks.count(), || {
+            valid(executors <= most, || {
                 format!(
-                    "component `{id}` has {}, too few for {executors} executors; \
-                     submit it with a higher `numTasks`",
-                    count(component.tasks.count() as usize, "task")
+                    "component `{id}` may have at most {}, too few for {executors} executors; \
+                     update it with a higher `numTasks` or `topology.max.task.parallelism`",
+                    count(most as usize, "task")
                 )
             })?;
         }
+        check_definition(&definition.rebalanced(&change))?;
         check_settled(&topology, "rebalanced")?;
+        check_not_updating(&topology)?;
 
-        let was_active = topology.status == Status::Active;
-        let wait = self.timer(secs);
-        self.set_status(&topology, Status::Rebalancing { wait, change, was_active });
-        let message = format!("rebalancing: spouts stop now, and workers move after {secs} s");
-        self.record("rebalancing", Some(&topology.id), message);
-        Ok(topology.id.clone())
+        self.pause(&mut topology, secs, change, Cause::Rebalance);
+        let when = match (keeps, secs) {
+            (false, _) => format!("{secs} s"),
+            (true, 0) => "a checkpoint".into(),
+            (true, _) => format!("a checkpoint and {secs} s"),
+        };
+        let id = topology.id.clone();
+        self.store(topology);
+        let message = format!("rebalancing: spouts stop now, and workers move after {when}");
+        self.record("rebalancing", Some(&id), message);
+        Ok(id)
+    }
+
+    pub(super) fn hand_over(&mut self, name: &str, cause: Cause) -> Result<String, Refusal> {
+        let mut topology = Topology::clone(&*self.find(name)?);
+        check_settled(&topology, "moved")?;
+        check_not_updating(&topology)?;
+        self.pause(&mut topology, 0, Rebalance::default(), cause);
+        let id = topology.id.clone();
+        self.store(topology);
+        Ok(id)
+    }
+
+    /// Stops the spouts until Nimbus gives the topology its next seats.
+    pub(super) fn pause(
+        &mut self,
+        topology: &mut Topology,
+        secs: u32,
+        change: Rebalance,
+        cause: Cause,
+    ) {
+        let definition = &topology.definition;
+        let patience = definition.message_timeout_secs.max(HANDOVER_SECS).max(secs);
+        let (wait, was_active) = (self.timer(secs), topology.status == Status::Active);
+        let handover = (definition.mode != Mode::Off).then(|| self.timer(patience));
+        topology.status = Status::Rebalancing { wait, change, was_active, handover, cause };
+        topology.revision = self.next_epoch();
     }
 
     pub(super) fn set_log_levels(
@@ -168,6 +221,7 @@ impl Change<'_> {
             }
             Status::Draining(deadline) if deadline.id == timer => {
                 self.state.topologies.remove(&topology.id);
+                self.save(&topology);
                 self.record("removed", Some(&topology.id), "removed: its name is free".into());
             }
             _ => {
@@ -194,12 +248,12 @@ impl Change<'_> {
         self.store(Topology { status, revision, ..topology.clone() });
     }
 
-    fn timer(&mut self, secs: u32) -> Timer {
+    pub(super) fn timer(&mut self, secs: u32) -> Timer {
         Timer { id: self.next_epoch(), started_ms: self.at_ms, secs }
     }
 }
 
-fn check_settled(topology: &Topology, done: &str) -> Result<(), Refusal> {
+pub(super) fn check_settled(topology: &Topology, done: &str) -> Result<(), Refusal> {
     require(topology.status.timer().is_none(), || {
         let (name, status) = (&topology.definition.name, topology.status.name());
         Refusal::Conflict(format!("topology `{name}` is {status}, so it cannot be {done}"))
@@ -211,7 +265,7 @@ fn wait_of(topology: &Topology, given: Option<u32>) -> Result<u32, Refusal> {
     check_wait(secs).map(|()| secs)
 }
 
-fn check_wait(secs: u32) -> Result<(), Refusal> {
+pub(super) fn check_wait(secs: u32) -> Result<(), Refusal> {
     valid(secs <= MAX_WAIT_SECS, || format!("{secs} s is past the limit of {MAX_WAIT_SECS} s"))
 }
 
@@ -223,7 +277,7 @@ fn check_workers(workers: u32) -> Result<(), Refusal> {
 
 /// Validation has given users better messages for most of this. It is checked again because all
 /// that reads the state relies on it.
-fn check_definition(definition: &Definition) -> Result<(), Refusal> {
+pub(super) fn check_definition(definition: &Definition) -> Result<(), Refusal> {
     check_name(&definition.name).map_err(Refusal::Invalid)?;
     check_workers(definition.workers)?;
     let size = encoded_len(definition);
@@ -246,6 +300,12 @@ fn check_definition(definition: &Definition) -> Result<(), Refusal> {
         })?;
         next = last + 1;
     }
+    let bounds = &definition.task_bounds;
+    let are_sound =
+        bounds.iter().all(|&(first, most)| 0 < first && first <= most && most <= MAX_TASKS);
+    valid(are_sound && bounds.len() == components.len(), || {
+        "each component needs bounds for its number of tasks".into()
+    })?;
     valid(definition.placements.len() <= MAX_WORKERS as usize, || {
         format!("a topology has at most {MAX_WORKERS} different placements")
     })?;

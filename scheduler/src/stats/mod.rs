@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Epoch;
+use storm_topology::checkpoint::CheckpointReport;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport, ExecutorStats, WorkerReport};
 pub use sum::add;
@@ -69,6 +70,7 @@ pub struct WorkerPart {
     pub executors: Vec<ExecutorReport>,
     /// The workers to which it has no connection.
     pub unreachable: Vec<u32>,
+    pub checkpoints: CheckpointReport,
 }
 
 /// What an executor has done on one node.
@@ -167,6 +169,7 @@ fn worker_part(status: &WorkerStatus) -> WorkerPart {
     let mut part = WorkerPart { status: status.clone(), ..WorkerPart::default() };
     if let Some(report) = status.live_report() {
         part.unreachable.clone_from(&report.unreachable);
+        part.checkpoints.clone_from(&report.checkpoints);
         part.executors.extend(report.executors.iter().map(|executor| ExecutorReport {
             stats: ExecutorStats::default(),
             errors: Vec::new(),
@@ -208,7 +211,8 @@ impl TopologyStats {
 
     fn history(&mut self, executor: &ExecutorReport) -> &mut History {
         let tasks = executor.tasks;
-        if !self.executors.contains_key(&tasks) {
+        // A rescale or an update numbers the tasks anew.
+        if self.executors.get(&tasks).is_none_or(|(id, _)| *id != executor.component) {
             let overlaps =
                 |other: &TaskRange| other.first <= tasks.last && tasks.first <= other.last;
             for (_, (component, past)) in self.executors.extract_if(.., |other, _| overlaps(other))

@@ -7,6 +7,22 @@ use crate::*;
 
 const NODE: NodeId = NodeId(9);
 
+const CHECKPOINT: Checkpoint = Checkpoint {
+    number: 1,
+    manifest: BlobId([7; 32]),
+    attempt: Epoch(2),
+    state_bytes: 3,
+    written_bytes: 4,
+    took_ms: 5,
+    at_ms: 6,
+};
+
+fn spelt_out(bytes: &str) -> String {
+    let definition = "0174016f{HASH}027b7d010170021e02026330010201026331030602800801010101016b01760101\
+                      020202040400";
+    bytes.replace("{DEFINITION}", definition).replace("{HASH}", &"07".repeat(32))
+}
+
 fn definition() -> Definition {
     let mut spec = spec("t", 2, &[1, 2]);
     spec.components[1].placement.insert("k".into(), "v".into());
@@ -39,16 +55,13 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
     let level = Some(LevelChange { level: "warn".into(), timeout_secs: 8 });
     let seats = vec![(1, Some(Slot { node: NODE, port: 5 })), (0, None)];
     let assign = |cause, seats| Assign { topology: topology(), basis: Epoch(2), cause, seats };
+    let asker = || Asker { topology: topology(), generation: Epoch(1), epoch: Epoch(2) };
     let actions = [
         (
             Action::Register { node: NODE, info: info() },
             "060903683a3102050601016b01760170020301310104",
         ),
-        (
-            Action::Submit { definition: definition(), active: true },
-            "000174016f0707070707070707070707070707070707070707070707070707070707070707\
-             027b7d010170021e02026330010201026331030602800801010101016b0176010101",
-        ),
+        (Action::Submit { definition: definition(), active: true }, "00{DEFINITION}01"),
         (Action::Assign(assign(Cause::Repair, seats)), "0f0174020002010109050000"),
         (Action::Deactivate { topology: topology() }, "020174"),
         (Action::Activate { topology: topology() }, "010174"),
@@ -76,6 +89,40 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
         (Action::Remove { node: NODE }, "0809"),
         (Action::RaiseFormat(2), "0e02"),
         (Action::Reset, "09"),
+        (Action::HandOver { topology: topology(), cause: Cause::Grow }, "11017401"),
+        (Action::Halt { topology: topology(), why: Some("x".into()) }, "120174010178"),
+        (
+            Action::Advance { topology: topology(), deadline: Epoch(2), failure: Some("x".into()) },
+            "13017402010178",
+        ),
+        (Action::Expire { name: topology(), timer: Epoch(2) }, "14017402"),
+        (
+            Action::Commit(Commit {
+                asker: asker(),
+                checkpoint: CHECKPOINT,
+                basis: 8,
+                handover: Some(Epoch(9)),
+            }),
+            "150174010201{HASH}0203040506080109",
+        ),
+        (
+            Action::RollBack { asker: asker(), from: Some(Epoch(3)), why: "x".into() },
+            "160174010201030178",
+        ),
+        (
+            Action::Resume { definition: definition(), active: true, manifest: BlobId([7; 32]) },
+            "17{DEFINITION}01{HASH}",
+        ),
+        (
+            Action::Update {
+                topology: topology(),
+                after: Some(Epoch(2)),
+                definition: definition(),
+                start_secs: 3,
+            },
+            "1801740102{DEFINITION}03",
+        ),
+        (Action::StepBack { topology: topology() }, "190174"),
     ];
     actions.map(|(action, bytes)| (Command { request: None, at_ms: 100, action }, bytes)).into()
 }
@@ -83,25 +130,22 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
 #[test]
 fn commands_keep_their_bytes() {
     for (command, bytes) in commands() {
-        let bytes = format!("010064{bytes}");
+        let bytes = spelt_out(&format!("010064{bytes}"));
         assert_eq!(hex::encode(command.encode()), bytes, "{command:?}");
         assert_eq!(Command::decode(&hex::decode(bytes).unwrap()).unwrap(), command);
     }
 }
 
-const RECORDS: [(&str, &str); 9] = [
+const RECORDS: [(&str, &str); 10] = [
     ("c", "01011201"),
     ("p", "01010109020103"),
     ("r", "010108"),
     ("n\0\0\0\0\0\0\0\x09", "010903683a3102050601016b01760170020301310104010102"),
-    (
-        "dt-1-0",
-        "01640174016f0707070707070707070707070707070707070707070707070707070707070707\
-             027b7d010170021e02026330010201026331030602800801010101016b01760101",
-    ),
-    ("st-1-0", "010f020e641e0103010263310401"),
+    ("dt-1-0", "0164{DEFINITION}"),
+    ("st-1-0", "010f020e641e01030102633104010002"),
     ("lt-1-0", "0101016c045741524e010c6408"),
-    ("wt-1-0", "0104020101090505000006"),
+    ("wt-1-0", "010402010109050500000601"),
+    ("kt-1-0", "0105742d312d3004000000000000000000"),
     ("a\0\0\0\0\0\0\0\x03", "014d0105742d312d30"),
 ];
 
@@ -115,7 +159,8 @@ fn records_keep_their_bytes() {
     state.removed.push_back(NodeId(8));
     // Events are worded for people, so their wording may change.
     state.events = Default::default();
-    let stored = RECORDS.map(|(key, value)| (key.as_bytes().to_vec(), hex::decode(value).unwrap()));
+    let stored = RECORDS
+        .map(|(key, value)| (key.as_bytes().to_vec(), hex::decode(spelt_out(value)).unwrap()));
     assert_eq!(state.records(), stored);
     assert_eq!(ClusterState::from_records(stored).unwrap(), state);
 
@@ -123,6 +168,47 @@ fn records_keep_their_bytes() {
     let read = ClusterState::from_records(event).unwrap();
     let (kind, message) = ("k".into(), "m".into());
     assert!(read.events().eq([&Event { at_ms: 100, kind, topology: Some("t".into()), message }]));
+}
+
+#[test]
+fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
+    let timer = Timer { id: Epoch(1), started_ms: 2, secs: 3 };
+    let saved = Saved { lineage: "t".into(), checkpoint: CHECKPOINT, expiry: timer };
+    let stage = Stage::Reverting("x".into());
+    let update = Update {
+        id: Epoch(9),
+        other: definition(),
+        stage,
+        deadline: timer,
+        fallback: Some(CHECKPOINT),
+    };
+    let checkpoint = "01{HASH}0203040506";
+    let keeping = format!("0101740201{checkpoint}000304010178050601070108010179");
+    let (update_bytes, saved_bytes) = (
+        format!("0109{{DEFINITION}}03017801020301{checkpoint}"),
+        format!("010174{checkpoint}010203"),
+    );
+    let added = [("kt-1-0", &*keeping), ("ut-1-0", &*update_bytes), ("zt", &*saved_bytes)];
+    let stored: std::collections::BTreeMap<_, _> = (RECORDS.into_iter().chain(added))
+        .map(|(key, value)| (key.as_bytes().to_vec(), hex::decode(spelt_out(value)).unwrap()))
+        .collect();
+
+    let state = ClusterState::from_records(stored.clone()).unwrap();
+    assert_eq!(std::collections::BTreeMap::from_iter(state.records()), stored);
+    let topology = state.topology("t").unwrap();
+    assert_eq!((state.saved("t"), topology.update.as_deref()), (Some(&saved), Some(&update)));
+    assert_eq!(topology.updated, Some(Updated { id: Epoch(8), failure: Some("y".into()) }));
+    let keeping = Keeping {
+        lineage: "t".into(),
+        attempt: Epoch(2),
+        latest: Some(CHECKPOINT),
+        previous: None,
+        commits: 3,
+        handed_over: Epoch(4),
+        halted: Some("x".into()),
+        rollbacks: crate::keeping::Burst { count: 5, last_ms: 6, shared_event: Some(7) },
+    };
+    assert_eq!(topology.keeping, keeping);
 }
 
 #[test]
@@ -134,12 +220,27 @@ fn statuses_replies_and_heartbeats_keep_their_bytes() {
     let statuses =
         [Status::Active, Status::Inactive, Status::Killed(timer), Status::Draining(timer)];
     assert_eq!(statuses.map(bytes), ["00", "01", "03010203", "04010203"]);
+    let (change, handover) = (Rebalance::default(), Some(timer));
+    let paused =
+        Status::Rebalancing { wait: timer, change, was_active: true, handover, cause: Cause::Grow };
+    assert_eq!(bytes(paused), "020102030000010101020301");
+    assert_eq!([Stage::Preparing, Stage::Switching, Stage::OnTrial].map(bytes), ["00", "01", "02"]);
+    use storm_topology::state::Mode::*;
+    assert_eq!([Off, Positions, Unaligned, Aligned].map(bytes), ["00", "01", "02", "03"]);
     let refusals = [Refusal::Invalid, Refusal::NotFound, Refusal::Conflict];
     assert_eq!(refusals.map(|refusal| bytes(refusal("x".into()))), ["000178", "010178", "020178"]);
-    assert_eq!(bytes(Reply { topology_id: Some("t".into()) }), "010174");
+    assert_eq!(bytes(Reply { topology_id: Some("t".into()), epoch: Some(Epoch(2)) }), "0101740102");
+    let progress = [Progress::Ready, Progress::Failing("x".into()), Progress::Halted("x".into())];
+    let progress = (1..).map(Epoch).zip(progress).collect();
     assert_eq!(
-        bytes(Heartbeat { node: NODE, seen: Epoch(2), workers: vec![Epoch(1)], cramped: vec![] }),
-        "0902010100"
+        bytes(Heartbeat {
+            node: NODE,
+            seen: Epoch(2),
+            workers: vec![Epoch(1)],
+            cramped: vec![],
+            progress
+        }),
+        "09020101000301000201017803020178"
     );
 }
 

@@ -1,9 +1,11 @@
+mod checkpoints;
 mod failures;
 mod golden;
 mod lifecycle;
 mod placement;
 mod properties;
 mod stats;
+mod updates;
 
 use std::time::Duration;
 

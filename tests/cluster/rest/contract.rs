@@ -79,6 +79,7 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     tour.call("POST /api/v1/topology/{id}/logconfig", &["job"], levels);
     let idle = "spouts: [{ id: lines, kind: file, with: { path: /dev/null } }]";
     tour.call("POST /api/v1/topology?name=idle&inactive", &[], idle);
+    tour.call("POST /api/v1/topology/{id}/update?dryRun", &["idle"], idle);
     for route in ["activate", "deactivate", "rebalance", "kill"] {
         tour.call(&format!("POST /api/v1/topology/{{id}}/{route}"), &["idle"], "");
     }

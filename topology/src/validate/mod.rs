@@ -11,7 +11,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-pub use size::{MAX_EXECUTOR_PAIRS, MAX_EXECUTORS_PER_COMPONENT, validate_layout};
+pub use size::{MAX_EXECUTOR_PAIRS, MAX_EXECUTORS_PER_COMPONENT};
 
 use crate::config::{self, keys};
 use crate::problem::{Path, Problem, Problems, quote};

@@ -143,6 +143,12 @@ pub struct Worker {
     pub last_error: Option<String>,
     /// The indexes of the workers to which it has no connection.
     pub unreachable: Vec<u32>,
+    /// The stored size of its state. This and the next two are given only on a topology's page.
+    pub state_bytes: u64,
+    /// What holds its checkpoints up, or will soon.
+    pub problem: Option<String>,
+    /// Why it keeps its topology stopped.
+    pub halted: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

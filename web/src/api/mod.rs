@@ -61,6 +61,25 @@ pub struct Submitted {
     pub topology_id: String,
     pub name: String,
     pub warnings: Vec<String>,
+    /// What becomes of the checkpoint of a killed topology of the same name.
+    pub notes: Vec<String>,
+}
+
+/// What an update does with a topology's state. Each line names one piece of it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UpdatePlan {
+    pub topology_id: String,
+    pub name: String,
+    /// As in the `update` of the topology's row. Null in a dry run.
+    pub update_id: Option<u64>,
+    pub kept: Vec<String>,
+    pub dropped: Vec<String>,
+    /// It starts empty.
+    pub added: Vec<String>,
+    /// Each with its reason. Outside a dry run, any of these makes the request fail with 409.
+    pub refused: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -87,7 +106,7 @@ pub struct RebalanceRequest {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct RebalanceOptions {
     pub num_workers: Option<u32>,
-    /// By component. Task counts stay as they are.
+    /// By component. Its tasks grow with them, unless `numTasks` has fixed their number.
     pub executors: BTreeMap<String, u32>,
 }
 

@@ -35,6 +35,48 @@ pub struct TopologyRow {
     pub workers_total: usize,
     pub workers_requested: u32,
     pub executors_total: usize,
+    /// Why nothing flows whatever the status says: its state is missing, unreadable or too large.
+    pub halted: Option<String>,
+    /// The update under way, or else the last one.
+    pub update: Option<UpdateStatus>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UpdateStatus {
+    pub id: u64,
+    /// `preparing`, `switching`, `on_trial` or `reverting`; in the end `updated` or `reverted`.
+    pub state: String,
+    /// Why the new version was given up.
+    pub cause: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoints {
+    /// `positions` if only spouts keep anything, else `unaligned` or `aligned`.
+    pub mode: String,
+    /// Rises with each rollback and each restart of all workers.
+    pub attempt: u64,
+    /// Null until the first is committed.
+    pub latest: Option<Checkpoint>,
+    /// The longest that a task stood still for the latest snapshot.
+    pub pause_ms: f64,
+    /// The longest that a worker took for its latest restore.
+    pub restore_ms: f64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub number: u64,
+    /// Since it was last known to be current. One that would change nothing is not stored.
+    pub age_ms: u64,
+    /// From its start until its files were written.
+    pub duration_ms: u64,
+    pub state_bytes: u64,
+    /// The part of the state that it had to write.
+    pub written_bytes: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -45,6 +87,10 @@ pub struct TopologyPage {
     pub window: String,
     pub window_hint: String,
     pub msg_timeout: u32,
+    /// `at-most-once`, `at-least-once` or `exactly-once`. Null while its bundle is out of reach.
+    pub guarantee: Option<String>,
+    /// Null if it keeps nothing.
+    pub checkpoints: Option<Checkpoints>,
     pub configuration: BTreeMap<String, Value>,
     pub workers: Vec<Worker>,
     /// One for each window.

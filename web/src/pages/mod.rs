@@ -1,5 +1,6 @@
 //! Builds replies from the state and the nodes' answers. Pure: the routes do the asking.
 
+mod checkpoints;
 pub mod cluster;
 pub mod format;
 mod numbers;

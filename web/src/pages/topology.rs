@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use storm_scheduler::stats::{ErrorRecord, Part, Window, Windows, WorkerPart};
 use storm_scheduler::{Node, Topology};
+use storm_topology::checkpoint::CheckpointReport;
 use storm_topology::config::{self, Config};
 use storm_topology::layout::{ComponentLayout, TaskRange};
 use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport};
 use storm_topology::spec::{Role, TopologySpec};
 
 use super::workers::{self, Heard};
-use super::{Snapshot, event, format, numbers};
+use super::{Snapshot, checkpoints, event, format, numbers};
 use crate::api;
 use crate::error::ApiError;
 
@@ -39,6 +40,8 @@ fn row(snapshot: &Snapshot, topology: &Topology) -> api::TopologyRow {
         workers_total: topology.placed().count(),
         workers_requested: definition.workers,
         executors_total: components.map(|component| component.executor_count as usize).sum(),
+        halted: topology.keeping.halted.clone(),
+        update: checkpoints::update(topology),
     }
 }
 
@@ -50,6 +53,7 @@ pub struct Merged<'a> {
     spec: Option<Arc<TopologySpec>>,
     window: Window,
     workers: Vec<api::Worker>,
+    checkpoints: Vec<CheckpointReport>,
     /// The index of each executor's worker.
     homes: BTreeMap<TaskRange, u32>,
     executors: BTreeMap<TaskRange, Executor>,
@@ -85,6 +89,7 @@ impl<'a> Merged<'a> {
             spec: spec.ok(),
             window,
             workers: Vec::new(),
+            checkpoints: Vec::new(),
             homes: homes.collect(),
             executors: topology
                 .definition
@@ -120,6 +125,10 @@ impl<'a> Merged<'a> {
             let mut row = workers::row(topology, index, &hands[index as usize], node, heard);
             if let Some(part) = part {
                 row.unreachable.clone_from(&part.unreachable);
+                let report = part.checkpoints.clone();
+                merged.checkpoints.push(report.clone());
+                (row.state_bytes, row.problem, row.halted) =
+                    (report.state_bytes, report.problem, report.halted);
                 for report in &part.executors {
                     if let Some(executor) = merged.executors.get_mut(&report.tasks) {
                         executor.report = Some(report.clone());
@@ -136,7 +145,9 @@ impl<'a> Merged<'a> {
             if !system_streams {
                 numbers::drop_system_streams(&mut totals.windows);
             }
+            let layout = &self.topology.definition.layout;
             if let Some(tasks) = totals.tasks
+                && layout.component_of(tasks.first).is_some_and(|it| it.id == totals.component)
                 && let Some(executor) = self.executors.get_mut(&tasks)
             {
                 executor.windows.add(&totals.windows);
@@ -196,11 +207,14 @@ impl<'a> Merged<'a> {
             *kept <= ERRORS_KEPT
         });
         let name = format::window(self.window);
+        let guarantee = self.spec.as_ref().and_then(|it| serde_json::to_value(it.guarantee).ok());
         api::TopologyPage {
             summary: row(snapshot, topology),
             window: name.window,
             window_hint: name.window_pretty,
             msg_timeout: topology.definition.message_timeout_secs,
+            guarantee: guarantee.as_ref().and_then(|it| it.as_str()).map(String::from),
+            checkpoints: checkpoints::checkpoints(topology, &self.checkpoints, snapshot.now_ms),
             configuration: self.configuration(),
             workers: self.workers.clone(),
             topology_stats: topology_stats.into(),

@@ -7,7 +7,6 @@ use axum::body::Body;
 use axum::extract::State;
 use serde::Deserialize;
 use storm_scheduler::{Action, LevelChange, Rebalance, Topology};
-use storm_topology::validate::validate_layout;
 use utoipa::IntoParams;
 
 use super::topology::{Id, spec_of};
@@ -69,7 +68,7 @@ pub async fn kill_after(State(backend): Node, Path(path): Path<IdAndWait>) -> Do
     operate(&*backend, "kill", Action::Kill { topology: path.id, wait_secs }).await
 }
 
-/// Rebalances a topology, with its message timeout as the wait
+/// Rebalances a topology after a checkpoint or, if it keeps nothing, after its message timeout
 #[utoipa::path(post, path = "/api/v1/topology/{id}/rebalance", params(Id),
     request_body = Option<api::RebalanceRequest>,
     responses((status = OK, body = api::TopologyOperation)))]
@@ -101,8 +100,17 @@ async fn start_rebalance(
     if !change.executors.is_empty() {
         let snapshot = Snapshot::take(backend);
         let found = snapshot.topology(&topology)?;
-        let spec = spec_of(backend, found).await?;
-        let problems = validate_layout(&spec, &found.definition.rebalanced(&change).layout);
+        let mut spec = std::sync::Arc::unwrap_or_clone(spec_of(backend, found).await?);
+        let layout = found.definition.rebalanced(&change).layout;
+        for component in &mut spec.components {
+            if let Some(laid) = layout.component(&component.id) {
+                let tasks = laid.tasks.count();
+                component.parallelism = laid.executor_count.clamp(1, tasks);
+                component.tasks = Some(tasks)
+                    .filter(|&tasks| tasks != component.parallelism || component.tasks.is_some());
+            }
+        }
+        let problems = backend.check(&spec, found.definition.platform.is_some());
         if problems.has_errors() {
             return Err(ApiError::invalid(problems));
         }

@@ -58,6 +58,7 @@ pub fn router(backend: Arc<dyn Backend>) -> Router {
         .routes(routes!(cluster::undrain))
         .routes(routes!(cluster::remove))
         .routes(routes!(submit::submit))
+        .routes(routes!(submit::update))
         .routes(routes!(topology::topology_summary))
         .routes(routes!(topology::topology))
         .routes(routes!(topology::topology_metrics))

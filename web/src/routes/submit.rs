@@ -1,4 +1,4 @@
-//! The route that takes a topology.
+//! The routes that take a topology.
 
 use axum::Json;
 use axum::body::Body;
@@ -7,11 +7,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use storm_topology::config::{Config, parse_override};
 use storm_topology::validate::check_name;
 
-use super::Node;
+use super::topology::Id;
+use super::{Node, Reply};
 use crate::api;
 use crate::backend::{Source, Submission};
 use crate::error::ApiError;
-use crate::extract::{Query, flag, whole};
+use crate::extract::{Path, Query, flag, whole};
 
 /// The same as for a file that the command line reads.
 const MAX_YAML_BYTES: usize = 1 << 20;
@@ -23,6 +24,7 @@ const MAX_OWNER_BYTES: usize = 256;
         ("name" = Option<String>, Query, description = "Replaces the topology's own"),
         ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
         ("inactive" = Option<bool>, Query, description = "Starts it with its spouts stopped"),
+        ("resume" = Option<bool>, Query, description = "Starts it from the last checkpoint of the killed topology of its name"),
         ("owner" = Option<String>, Query, description = "Shown in summaries"),
     ),
     request_body(content((String = "application/yaml"), ("application/gzip"))),
@@ -34,14 +36,13 @@ pub async fn submit(
     body: Body,
 ) -> Result<Json<api::Submitted>, ApiError> {
     let (mut name, mut config, mut owner, mut active) = (None, Config::new(), String::new(), true);
+    let mut resume = false;
     for (key, value) in parameters {
         match &*key {
             "name" => name = Some(check_name(&value).map(|()| value).map_err(ApiError::invalid)?),
             "inactive" => active = !flag("inactive", Some(&value))?,
-            "config" => {
-                let wrong = |cause| ApiError::invalid(format!("`config` is {value:?}: {cause}"));
-                config.extend([parse_override(&value).map_err(wrong)?]);
-            }
+            "resume" => resume = flag("resume", Some(&value))?,
+            "config" => set(&mut config, &value)?,
             "owner" if value.len() <= MAX_OWNER_BYTES && !value.contains(char::is_control) => {
                 owner = value;
             }
@@ -51,13 +52,51 @@ pub async fn submit(
             }
             _ => {
                 return Err(ApiError::invalid(format!(
-                    "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive or owner"
+                    "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive, resume or owner"
                 )));
             }
         }
     }
     let source = source(&headers, body).await?;
-    Ok(Json(backend.submit(Submission { source, name, config, owner, active }).await?))
+    Ok(Json(backend.submit(Submission { source, name, config, owner, active, resume }).await?))
+}
+
+/// Starts to replace a topology's code or shape, keeping its state; its row tells how that ends
+#[utoipa::path(post, path = "/api/v1/topology/{id}/update",
+    params(
+        Id,
+        ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
+        ("dryRun" = Option<bool>, Query, description = "Only says what would become of its state"),
+    ),
+    request_body(content((String = "application/yaml"), ("application/gzip"))),
+    responses((status = OK, body = api::UpdatePlan)))]
+pub async fn update(
+    State(backend): Node,
+    Path(Id { id }): Path<Id>,
+    Query(parameters): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<api::UpdatePlan> {
+    let (mut config, mut dry_run) = (Config::new(), false);
+    for (key, value) in parameters {
+        match &*key {
+            "config" => set(&mut config, &value)?,
+            "dryRun" => dry_run = flag("dryRun", Some(&value))?,
+            _ => {
+                let cause = format!("`{key}` is not a parameter; use config=KEY=VALUE or dryRun");
+                return Err(ApiError::invalid(cause));
+            }
+        }
+    }
+    let (source, owner) = (source(&headers, body).await?, String::new());
+    let submission = Submission { source, name: None, config, owner, active: true, resume: false };
+    Ok(Json(backend.update(id, submission, dry_run).await?))
+}
+
+fn set(config: &mut Config, setting: &str) -> Result<(), ApiError> {
+    let wrong = |cause| ApiError::invalid(format!("`config` is {setting:?}: {cause}"));
+    config.extend([parse_override(setting).map_err(wrong)?]);
+    Ok(())
 }
 
 async fn source(headers: &HeaderMap, body: Body) -> Result<Source, ApiError> {

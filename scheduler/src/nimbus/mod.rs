@@ -3,19 +3,22 @@
 //! All that a [`Nimbus`] remembers is soft. A new leader starts a new one, and carries on from
 //! the replicated state.
 
+mod progress;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::state::Mode;
 
 use crate::command::{Action, Cause, Command};
 use crate::limits::MAX_ABSENT_WORKERS;
 use crate::plan::plan;
 use crate::room::Avoided;
 use crate::state::{ClusterState, Pulse};
-use crate::topology::{Status, Topology};
+use crate::topology::{Seat, Status, Topology};
 
 /// How often a node sends the leader its [`Heartbeat`].
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -50,6 +53,27 @@ pub struct Heartbeat {
     /// Those of them that cannot start, since its disk has no room for their bundles.
     #[serde(default)]
     pub cramped: Vec<Epoch>,
+    /// By the epoch of a worker, or by the id of an update that the node prepares. What is still
+    /// starting has no entry.
+    #[serde(default)]
+    pub progress: Vec<(Epoch, Progress)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Ready,
+    Failing(String),
+    Halted(String),
+}
+
+impl Progress {
+    fn fault(&self) -> Option<&str> {
+        match self {
+            Progress::Ready => None,
+            Progress::Failing(why) | Progress::Halted(why) => Some(why),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -91,6 +115,7 @@ impl Nimbus {
         let mut turn = Turn { state: Cow::Borrowed(state), commands: Vec::new(), now };
         self.judge_nodes(&mut turn);
         self.end_waits(&mut turn);
+        self.follow_progress(&mut turn);
         self.place(&mut turn);
         self.move_cramped(&mut turn);
         if self.settled != Some(turn.state.epoch()) {
@@ -130,7 +155,8 @@ impl Nimbus {
                 contact.heard = Some(monotonic);
             }
         }
-        let timers = state.topologies().flat_map(Topology::timers).map(|timer| {
+        let timers = state.topologies().flat_map(|it| it.timers().chain(it.deadlines()));
+        let timers = timers.chain(state.saved.values().map(|saved| &saved.expiry)).map(|timer| {
             let whole = Duration::from_secs(timer.secs.into());
             // Only the wall clock can tell a new leader how much of a wait has passed.
             let left = match gap {
@@ -175,7 +201,6 @@ impl Nimbus {
         for topology in turn.state.topologies() {
             for timer in topology.timers() {
                 let over = match topology.status {
-                    Status::Rebalancing { wait, .. } if wait.id == timer.id => continue,
                     Status::Draining(deadline) if deadline.id == timer.id => {
                         self.has_stopped(&turn.state, topology)
                     }
@@ -184,6 +209,11 @@ impl Nimbus {
                 if over || self.is_over(timer.id, turn.now) {
                     ended.push(Action::Elapsed { topology: topology.id.clone(), timer: timer.id });
                 }
+            }
+        }
+        for (name, saved) in &turn.state.saved {
+            if self.is_over(saved.expiry.id, turn.now) {
+                ended.push(Action::Expire { name: name.clone(), timer: saved.expiry.id });
             }
         }
         ended.into_iter().for_each(|action| turn.propose(action));
@@ -205,7 +235,7 @@ impl Nimbus {
 
     fn place(&mut self, turn: &mut Turn<'_>) {
         let now = turn.now;
-        let wait_is_over = |topology: &Topology| matches!(topology.status, Status::Rebalancing { wait, .. } if self.is_over(wait.id, now));
+        let wait_is_over = |topology: &Topology| self.pause_is_over(topology, now);
         if self.settled == Some(turn.state.epoch()) && !turn.state.topologies().any(wait_is_over) {
             return;
         }
@@ -214,8 +244,20 @@ impl Nimbus {
             let since = self.growable.get(&assign.topology).copied().unwrap_or(now.monotonic);
             if assign.cause == Cause::Grow && now.monotonic < since + GROW_DELAY {
                 growable.insert(assign.topology, since);
-            } else {
-                turn.propose(Action::Assign(assign));
+                continue;
+            }
+            let topology = turn.state.topology(&assign.topology);
+            match topology
+                .filter(|it| assign.cause != Cause::Rebalance && can_wait(&turn.state, it))
+            {
+                Some(it) if it.awaits_handover() => {}
+                Some(it) if it.status.timer().is_none() && it.update.is_none() => {
+                    turn.propose(Action::HandOver {
+                        topology: assign.topology,
+                        cause: assign.cause,
+                    });
+                }
+                _ => turn.propose(Action::Assign(assign)),
             }
         }
         self.growable = growable;
@@ -248,6 +290,18 @@ impl Nimbus {
             absent: absent.map(|(_, _, epoch)| epoch).take(MAX_ABSENT_WORKERS).collect(),
         }
     }
+}
+
+/// Whether a topology has state to hand over, and all the workers that it takes to do so.
+fn can_wait(state: &ClusterState, topology: &Topology) -> bool {
+    let runs = |seat: &Seat| {
+        let node = seat.slot.and_then(|slot| state.node(slot.node));
+        node.zip(seat.slot)
+            .is_some_and(|(it, slot)| it.is_up() && it.info.ports.contains(&slot.port))
+    };
+    topology.definition.mode != Mode::Off
+        && !topology.seats.is_empty()
+        && topology.seats.iter().all(runs)
 }
 
 /// Forgets the nodes that a wiped successor has replaced, and raises the format level.

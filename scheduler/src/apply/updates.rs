@@ -1,0 +1,116 @@
+//! The stages of an update. The old version stays in the state until the new one has proved itself.
+
+use storm_topology::assignment::Epoch;
+use storm_topology::state::Mode;
+
+use super::topologies::{check_definition, check_settled, check_wait};
+use super::{Change, clipped, require, valid};
+use crate::command::{Cause, Rebalance, Refusal};
+use crate::keeping::{Stage, Update, Updated};
+use crate::topology::{Definition, Status, Topology};
+
+impl Change<'_> {
+    /// Returns the topology's id and the update's.
+    pub(super) fn update(
+        &mut self,
+        name: &str,
+        after: Option<Epoch>,
+        definition: Definition,
+        start_secs: u32,
+    ) -> Result<(String, Epoch), Refusal> {
+        let mut topology = Topology::clone(&*self.find(name)?);
+        check_definition(&definition)?;
+        check_wait(start_secs)?;
+        valid(definition.name == topology.definition.name, || "an update keeps the name".into())?;
+        check_settled(&topology, "updated")?;
+        check_not_updating(&topology)?;
+        require(topology.updated.as_ref().map(|it| it.id) == after, || {
+            Refusal::Conflict(format!("topology `{name}` was updated meanwhile; try again"))
+        })?;
+        let deadline = self.timer(start_secs);
+        let (id, stage) = (topology.id.clone(), Stage::Preparing);
+        let update = Update { id: deadline.id, other: definition, stage, deadline, fallback: None };
+        topology.update = Some(update.into());
+        self.store(topology);
+        self.record("updating", Some(&id), "updating: the new version is being set up".into());
+        Ok((id, deadline.id))
+    }
+
+    /// Ends the stage that has this deadline, well or with a failure.
+    pub(super) fn advance(
+        &mut self,
+        name: &str,
+        deadline: Epoch,
+        failure: Option<String>,
+    ) -> Result<String, Refusal> {
+        let mut topology = Topology::clone(&*self.find(name)?);
+        let stage = topology.update.as_ref().filter(|it| it.deadline.id == deadline);
+        match (stage.map(|it| it.stage.clone()), failure.map(clipped)) {
+            (Some(Stage::Preparing), None) => {
+                topology.set_stage(Stage::Switching);
+                self.pause(&mut topology, 0, Rebalance::default(), Cause::Rebalance);
+            }
+            (Some(Stage::OnTrial), Some(why)) => {
+                topology.set_stage(Stage::Reverting(why));
+                self.pause(&mut topology, 0, Rebalance::default(), Cause::Rebalance);
+                if let Status::Rebalancing { handover, .. } = &mut topology.status {
+                    *handover = None;
+                }
+            }
+            (Some(Stage::Preparing | Stage::OnTrial), failure) => {
+                self.end_update(&mut topology, failure);
+            }
+            _ => return Err(Refusal::Conflict("the update has moved on".into())),
+        }
+        let id = topology.id.clone();
+        self.store(topology);
+        Ok(id)
+    }
+
+    /// Follows the swap of the definitions, with which a new generation starts.
+    pub(super) fn switch(&mut self, old: &Topology, new: &mut Topology) {
+        let Some(update) = &old.update else { return };
+        match &update.stage {
+            Stage::Switching => {
+                let (other, fallback) = (old.definition.clone(), old.keeping.latest);
+                let (stage, deadline) = (Stage::OnTrial, self.timer(update.deadline.secs));
+                new.update =
+                    Some(Update { id: update.id, other, stage, deadline, fallback }.into());
+            }
+            Stage::Reverting(why) => {
+                new.keeping.restart_from(update.fallback);
+                new.drains_predecessors = false;
+                self.end_update(new, Some(why.clone()));
+            }
+            Stage::Preparing | Stage::OnTrial => {}
+        }
+    }
+
+    pub(super) fn end_update(&mut self, topology: &mut Topology, failure: Option<String>) {
+        let Some(update) = topology.update.take() else { return };
+        let (kind, message) = match &failure {
+            None => ("updated", "updated: the new version runs".into()),
+            Some(why) => ("update_failed", format!("the update was given up: {why}")),
+        };
+        if failure.is_none() && topology.definition.mode == Mode::Off {
+            topology.keeping.restart_from(None);
+        }
+        topology.updated = Some(Updated { id: update.id, failure });
+        self.record(kind, Some(&topology.id), message);
+    }
+}
+
+pub(super) fn check_not_updating(topology: &Topology) -> Result<(), Refusal> {
+    require(topology.update.is_none(), || {
+        let name = &topology.definition.name;
+        Refusal::Conflict(format!("topology `{name}` is being updated; wait until that has ended"))
+    })
+}
+
+impl Topology {
+    fn set_stage(&mut self, stage: Stage) {
+        if let Some(update) = &mut self.update {
+            std::sync::Arc::make_mut(update).stage = stage;
+        }
+    }
+}

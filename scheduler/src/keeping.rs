@@ -1,0 +1,94 @@
+//! What the cluster records of a topology's checkpoints, and of an update to it.
+//!
+//! Field and variant order is a stored format: see `encoding`.
+
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::Epoch;
+
+use crate::topology::{BlobId, Definition, Timer};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keeping {
+    /// Names the folder of its checkpoints' files: the id of the topology that began this state.
+    pub lineage: String,
+    pub attempt: Epoch,
+    pub latest: Option<Checkpoint>,
+    /// For `recover`, on a node that has heard of the latest commit but lacks its files.
+    pub previous: Option<Checkpoint>,
+    /// Rises each time `latest` changes.
+    pub commits: u64,
+    /// The mark of the last handover that a commit completed.
+    pub handed_over: Epoch,
+    /// Why a worker keeps the topology stopped.
+    pub halted: Option<String>,
+    pub(crate) rollbacks: Burst,
+}
+
+/// A committed checkpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub number: u64,
+    pub manifest: BlobId,
+    pub attempt: Epoch,
+    pub state_bytes: u64,
+    pub written_bytes: u64,
+    pub took_ms: u64,
+    pub at_ms: u64,
+}
+
+/// Rollbacks that follow each other closely. All but the first share one event.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Burst {
+    pub count: u64,
+    pub last_ms: u64,
+    pub shared_event: Option<u64>,
+}
+
+/// The last checkpoint of a killed topology.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Saved {
+    pub lineage: String,
+    pub checkpoint: Checkpoint,
+    pub expiry: Timer,
+}
+
+/// An update that is under way.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    pub id: Epoch,
+    /// The version that is not running: the new one before the switch, and the old one after it.
+    pub other: Definition,
+    pub stage: Stage,
+    /// Of the preparation, and then of the trial.
+    pub deadline: Timer,
+    /// The checkpoint at which the old version stopped.
+    pub fallback: Option<Checkpoint>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// The old version runs on, while its nodes unpack and set up the new one.
+    Preparing,
+    /// The old version hands over.
+    Switching,
+    /// The new version has yet to show that it runs.
+    OnTrial,
+    /// It has failed for this reason, and can commit nothing more.
+    Reverting(String),
+}
+
+/// How the last update ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Updated {
+    pub id: Epoch,
+    pub failure: Option<String>,
+}
+
+/// A checkpoint whose files must be kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reference<'a> {
+    /// The topology's name.
+    pub name: &'a str,
+    pub lineage: &'a str,
+    pub manifest: BlobId,
+}

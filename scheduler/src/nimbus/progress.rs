@@ -1,0 +1,98 @@
+//! What the leader makes of workers' progress: halts, handovers, and the fate of updates.
+
+use storm_topology::assignment::{Epoch, NodeId};
+
+use super::{Nimbus, Now, Progress, Turn};
+use crate::command::Action;
+use crate::keeping::{Stage, Update};
+use crate::state::ClusterState;
+use crate::topology::{Status, Topology};
+
+impl Nimbus {
+    fn progress(&self, node: NodeId, of: Epoch) -> Option<&Progress> {
+        let mut all = self.last_heartbeat(node)?.progress.iter();
+        all.find(|(epoch, _)| *epoch == of).map(|(_, progress)| progress)
+    }
+
+    /// That of each worker, in the order of the seats.
+    fn workers<'a>(&'a self, of: &'a Topology) -> impl Iterator<Item = Option<&'a Progress>> {
+        of.seats.iter().map(|seat| self.progress(seat.slot?.node, seat.epoch))
+    }
+
+    /// Whether a pause for new seats is over: its wait has passed, and its handover has been
+    /// committed, is overdue, or cannot come.
+    pub(super) fn pause_is_over(&self, topology: &Topology, now: Now) -> bool {
+        let Status::Rebalancing { wait, handover, .. } = topology.status else { return false };
+        let is_stuck = || {
+            topology.placed().count() < topology.seats.len().max(1)
+                || self.workers(topology).flatten().any(|it| it.fault().is_some())
+        };
+        self.is_over(wait.id, now)
+            && handover.is_none_or(|deadline| {
+                !topology.awaits_handover() || self.is_over(deadline.id, now) || is_stuck()
+            })
+    }
+
+    pub(super) fn follow_progress(&self, turn: &mut Turn<'_>) {
+        let mut actions = Vec::new();
+        for topology in turn.state.wanted() {
+            actions.extend(self.judge_halt(topology));
+            if let Some(update) = &topology.update
+                && let Some(outcome) = self.judge_update(&turn.state, topology, update, turn.now)
+            {
+                let (topology, deadline) = (topology.id.clone(), update.deadline.id);
+                actions.push(Action::Advance { topology, deadline, failure: outcome.err() });
+            }
+        }
+        actions.into_iter().for_each(|action| turn.propose(action));
+    }
+
+    fn judge_halt(&self, topology: &Topology) -> Option<Action> {
+        let why = self.workers(topology).find_map(|progress| match progress? {
+            Progress::Halted(why) => Some(why.clone()),
+            _ => None,
+        });
+        let is_news = match (&topology.keeping.halted, &why) {
+            (None, Some(_)) => true,
+            (Some(_), None) => self.workers(topology).all(|progress| progress.is_some()),
+            _ => false,
+        };
+        is_news.then(|| Action::Halt { topology: topology.id.clone(), why })
+    }
+
+    /// How the update's present stage has ended, if it has.
+    fn judge_update(
+        &self,
+        state: &ClusterState,
+        topology: &Topology,
+        update: &Update,
+        now: Now,
+    ) -> Option<Result<(), String>> {
+        let progress: Vec<_> = match update.stage {
+            Stage::Preparing => {
+                let nodes = topology.placed().map(|(_, slot, _)| slot.node);
+                nodes.map(|node| self.progress(node, update.id)).collect()
+            }
+            Stage::OnTrial if topology.placed().count() < topology.seats.len() => {
+                return Some(Err(state.unplaced(topology).join("; ")));
+            }
+            Stage::OnTrial => self.workers(topology).collect(),
+            Stage::Switching | Stage::Reverting(_) => return None,
+        };
+        if let Some(fault) = progress.iter().flatten().find_map(|it| it.fault()) {
+            return Some(Err(fault.into()));
+        }
+        let is_ready = progress.iter().all(Option::is_some);
+        // Its first commit ends the trial of a version that rolls back.
+        if is_ready && !(update.stage == Stage::OnTrial && topology.definition.mode.rolls_back()) {
+            return Some(Ok(()));
+        }
+        let what = match update.stage {
+            Stage::Preparing => "was not set up",
+            _ if is_ready => "committed no checkpoint",
+            _ => "did not open all its tasks",
+        };
+        let late = format!("the new version {what} within {} s", update.deadline.secs);
+        self.is_over(update.deadline.id, now).then_some(Err(late))
+    }
+}

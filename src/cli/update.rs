@@ -1,0 +1,96 @@
+//! `update`: hands the cluster a new version of a topology, and waits to see whether it runs.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::json;
+use storm_web::api::{TopologySummary, UpdatePlan, UpdateStatus};
+
+use super::client::{Client, ClientArgs, Route};
+use super::output::{self, Format};
+use super::{submit, topology};
+use crate::node::COPIES_UNCONFIRMED;
+
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[group(id = "update")]
+pub struct Args {
+    #[command(flatten)]
+    topology: topology::Args,
+    /// Only list the state that would be kept, dropped and added
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    cluster: ClientArgs,
+}
+
+pub fn update(args: Args) -> anyhow::Result<()> {
+    let (name, file) = submit::pack(&args.topology)?;
+    let client = args.cluster.client()?;
+    let route = Route::new(["topology", &name, "update"]).with("dryRun", &args.dry_run.to_string());
+    let plan: UpdatePlan = client.upload(route, file)?;
+    if !args.format.json {
+        output::print(&in_words(&plan))?;
+    }
+    if plan.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
+        output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
+    }
+    let end = plan.update_id.map(|id| follow(&client, &plan, id)).transpose();
+    let end = end.with_context(|| {
+        format!("the update has begun, but its end is unknown; see `storm-node status {name}`")
+    })?;
+    if args.format.json {
+        let mut all = serde_json::to_value(&plan)?;
+        all["update"] = json!(end);
+        output::json(&all)?;
+    }
+    match end.map(|end| end.cause) {
+        None => {
+            ensure!(plan.refused.is_empty(), "the update would be refused");
+            output::note(&format!("this was a dry run: {name} is unchanged"));
+        }
+        Some(None) => output::note(&format!("updated {name}: the new version runs")),
+        Some(Some(cause)) => {
+            bail!("the update was reverted, and {name} keeps its old version and state: {cause}")
+        }
+    }
+    Ok(())
+}
+
+fn in_words(plan: &UpdatePlan) -> String {
+    let UpdatePlan { kept, dropped, added, refused, .. } = plan;
+    let groups = [("kept", kept), ("dropped", dropped), ("added", added), ("refused", refused)];
+    let lines = groups
+        .iter()
+        .flat_map(|(verdict, all)| all.iter().map(move |it| format!("{verdict:<8} {it}")));
+    let lines: Vec<_> = lines.collect();
+    if lines.is_empty() { "neither version keeps any state".into() } else { lines.join("\n") }
+}
+
+/// Waits for the update to end, which it does without this command too.
+fn follow(client: &Client, plan: &UpdatePlan, id: u64) -> anyhow::Result<UpdateStatus> {
+    let mut said = String::new();
+    loop {
+        let all: TopologySummary = client.get(Route::new(["topology", "summary"]))?;
+        let row = all.topologies.into_iter().find(|row| row.id == plan.topology_id);
+        ensure!(row.is_some() || all.stale, "the topology was killed");
+        if let Some(update) = row.and_then(|row| row.update).filter(|update| update.id >= id) {
+            ensure!(update.id == id, "another update has followed it");
+            let step = match &*update.state {
+                "updated" | "reverted" => return Ok(update),
+                "preparing" => "setting up the new version",
+                "switching" => "stopping the old version",
+                "on_trial" => "starting the new version",
+                _ => "going back to the old version",
+            };
+            if said != step {
+                output::note(step);
+                said = step.into();
+            }
+        }
+        std::thread::sleep(POLL);
+    }
+}

@@ -1,0 +1,102 @@
+//! What a new version takes over: from a running topology in an update, or from a killed one.
+
+use std::sync::Arc;
+
+use storm_scheduler::limits::MAX_WAIT_SECS;
+use storm_scheduler::{Action, BlobId, Definition};
+use storm_topology::checkpoint::StoreError;
+use storm_topology::state::{Carry, Shape};
+use storm_web::api::UpdatePlan;
+use storm_web::{ApiError, Submission};
+use tokio::task::block_in_place;
+
+use super::Node;
+use super::checkpoints::Stock;
+use super::state::command;
+use super::submit::Checked;
+
+impl Node {
+    pub async fn update(
+        self: &Arc<Self>,
+        topology: &str,
+        submission: Submission,
+        dry_run: bool,
+    ) -> Result<UpdatePlan, ApiError> {
+        let _turn = self.turn_to_submit()?;
+        let state = self.read_current().await?;
+        let unknown = || format!("there is no topology `{topology}` to update; submit it");
+        let old = state.topology(topology).ok_or_else(unknown).map_err(ApiError::not_found)?;
+        let name = old.definition.name.clone();
+        let Checked { file, definition, spec, mut warnings } =
+            self.check(submission.source, Some(name.clone()), submission.config).await?;
+        let Carry { kept, dropped, added, refused } =
+            Shape::of(&*self.spec_of(&old.definition).await?).carry_to(&Shape::of(&spec));
+
+        let action = Action::Update {
+            topology: old.id.clone(),
+            after: old.updated.as_ref().map(|updated| updated.id),
+            definition: Definition { owner: old.definition.owner.clone(), ..definition },
+            start_secs: crate::supervisor::time_to_start(&spec).as_secs().min(MAX_WAIT_SECS.into())
+                as u32,
+        };
+        self.read_current().await?.check(&command(action.clone()))?;
+        let mut update_id = None;
+        if !dry_run {
+            check_carried(&refused, &format!("the update was refused, and `{name}` is unchanged"))?;
+            update_id = self.commit_bundle(file, action, &mut warnings).await?.epoch.map(|id| id.0);
+        }
+        let topology_id = old.id.clone();
+        Ok(UpdatePlan { topology_id, name, update_id, kept, dropped, added, refused, warnings })
+    }
+
+    /// The manifest of the checkpoint saved under `name`, once it is known to be whole and to fit,
+    /// and what becomes of it.
+    pub async fn check_resume(
+        self: &Arc<Self>,
+        name: &str,
+        shape: &Shape,
+    ) -> Result<(BlobId, Vec<String>), ApiError> {
+        let state = self.read_current().await?;
+        let saved = state.saved(name).ok_or_else(|| {
+            let hours = storm_scheduler::limits::SAVED_SECS / 3600;
+            ApiError::conflict(format!(
+                "there is no checkpoint of `{name}` to resume from: that of a killed topology is \
+                 kept for {hours} h. To start it empty, submit it without --resume"
+            ))
+        })?;
+        let (number, manifest) = (saved.checkpoint.number, saved.checkpoint.manifest);
+        let cannot = format!("`{name}` cannot resume from checkpoint {number}");
+        let failed = |error| match error {
+            StoreError::Refused(why) => ApiError::conflict(format!("{cannot}: {why}")),
+            StoreError::Unavailable(why) => ApiError::unavailable(format!("{cannot}: {why}")),
+        };
+        let shelf = self.shelves.get(&saved.lineage).map_err(failed)?;
+        shelf.blobs.doubt(manifest);
+        self.files_of(&shelf, manifest).await.map_err(failed)?;
+        let carry =
+            block_in_place(|| shelf.manifest(manifest)).map_err(failed)?.shape.carry_to(shape);
+        check_carried(&carry.refused, &cannot)?;
+        if carry.kept.is_empty() {
+            return Err(ApiError::conflict(format!(
+                "{cannot}: it would keep nothing of it. State goes by component id, and the \
+                 checkpoint has {}",
+                carry.dropped.join(", ")
+            )));
+        }
+        let stock = Stock { lineage: saved.lineage.clone(), manifest, claim: None };
+        self.stock_majority(&stock).await.map_err(failed)?;
+
+        let mut notes = vec![format!("it resumes from checkpoint {number}")];
+        notes.extend(carry.dropped.iter().map(|what| format!("{what} is dropped")));
+        notes.extend(carry.added.iter().map(|what| format!("{what} starts empty")));
+        Ok((manifest, notes))
+    }
+}
+
+fn check_carried(refused: &[String], headline: &str) -> Result<(), ApiError> {
+    if refused.is_empty() {
+        return Ok(());
+    }
+    let advice = "to start that state empty, give its component another id";
+    Err(ApiError::conflict(format!("{headline}:\n  {}\n{advice}", refused.join("\n  "))))
+}
