@@ -2,7 +2,9 @@
 
 use storm_topology::layout::TaskId;
 
-use crate::{Collector, Context, Result, Tuple, ValueRef};
+use crate::{
+    Collector, Context, Entries, Error, Keeps, Key, Result, Timer, Tuple, Value, ValueRef,
+};
 
 /// A step that takes tuples and may emit more. Each task has its own instance, and all calls to it
 /// come from one thread.
@@ -11,6 +13,13 @@ use crate::{Collector, Context, Result, Tuple, ValueRef};
 /// fatal is reported, and the task goes on.
 #[allow(unused_variables)]
 pub trait Bolt: 'static {
+    /// Says what it keeps in checkpoints. See [`State`](crate::State).
+    fn declare(keeps: &mut Keeps)
+    where
+        Self: Sized,
+    {
+    }
+
     /// Called once, before anything else. After an error, a new instance is tried.
     fn open(&mut self, context: &Context) -> Result<()> {
         Ok(())
@@ -39,6 +48,30 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
+    /// Called once a timer from [`Collector::set_timer`] is due. After an outage error it is called
+    /// again, a reject sends the key to `__errors`, and any other error rolls back.
+    fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes in what the bolt's [`Combine`](crate::Combine) has made of several inputs.
+    fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
+        Err(Error::fatal("a bolt with a `combine` must have a `merge`"))
+    }
+
+    /// Called for each checkpoint of a topology that rolls back, once the task has flushed and its
+    /// untracked inputs are acked. What it emits here, or has before, is covered by the checkpoint.
+    /// After an outage error it is called again, and any other error rolls back.
+    fn snapshot(&mut self, entries: &mut Entries, out: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
+    /// No rollback can go behind this checkpoint any more. Not every checkpoint is told of. After
+    /// an error that is not fatal it is called again, with no input in between.
+    fn committed(&mut self, checkpoint: u64) -> Result<()> {
+        Ok(())
+    }
+
     /// Called after the last input and flush, when the input has ended or the topology is being
     /// killed. What it emits is still delivered. A restarted spout upstream may bring more input,
     /// and then another call.
@@ -46,7 +79,8 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
-    /// Called once, last, also on an instance that is replaced after a fatal error.
+    /// Called once, last, also on an instance that is replaced after a fatal error or for a
+    /// rollback.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }

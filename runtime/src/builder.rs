@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use storm_topology::config::{self, Config};
 use storm_topology::spec::{
-    ComponentSpec, DEFAULT_STREAM, Grouping, Guarantee, Input, Role, TopologySpec,
+    ComponentSpec, DEFAULT_STREAM, EventTime, Grouping, Guarantee, Input, Role, TopologySpec,
 };
 use storm_topology::validate::validate;
 
 use crate::engine::bolt_executor::BoltExecutor;
+use crate::engine::combiner;
 use crate::engine::executor::{Code, Factory};
 use crate::engine::spout_executor::SpoutExecutor;
-use crate::{Bolt, CustomGrouping, Spout};
+use crate::{Bolt, Combine, CustomGrouping, Keeps, Spout};
 
 /// A topology: its spouts and bolts, how they are wired, and its config.
 pub struct TopologyBuilder {
@@ -56,7 +58,9 @@ impl TopologyBuilder {
         make: impl Fn() -> S + Send + Sync + 'static,
     ) -> SpoutDeclarer<'_> {
         let make: Factory<S> = Arc::new(make);
-        self.declare(id, Role::Spout);
+        let mut keeps = Keeps::default();
+        keeps.spec.entries = S::rewinds();
+        self.declare(id, Role::Spout, keeps);
         (self.code.components).insert(
             id.into(),
             Box::new(move |wiring| Box::new(SpoutExecutor::new(wiring, make.clone()))),
@@ -72,7 +76,9 @@ impl TopologyBuilder {
         make: impl Fn() -> B + Send + Sync + 'static,
     ) -> BoltDeclarer<'_> {
         let make: Factory<Box<dyn Bolt>> = Arc::new(move || Box::new(make()));
-        self.declare(id, Role::Bolt);
+        let mut keeps = Keeps::default();
+        B::declare(&mut keeps);
+        self.declare(id, Role::Bolt, keeps);
         (self.code.components).insert(
             id.into(),
             Box::new(move |wiring| Box::new(BoltExecutor::new(wiring, make.clone()))),
@@ -80,8 +86,12 @@ impl TopologyBuilder {
         BoltDeclarer(self)
     }
 
-    fn declare(&mut self, id: &str, role: Role) {
-        self.spec.components.push(ComponentSpec::new(id, role));
+    fn declare(&mut self, id: &str, role: Role, keeps: Keeps) {
+        let declared = ComponentSpec { keeps: keeps.spec.clone(), ..ComponentSpec::new(id, role) };
+        self.spec.components.push(declared);
+        self.mistakes
+            .extend(keeps.mistakes.iter().map(|mistake| format!("{role} {id:?}: {mistake}")));
+        self.code.keeps.insert(id.into(), keeps);
         self.roles.insert(id.into(), role);
     }
 
@@ -105,12 +115,15 @@ impl TopologyBuilder {
 
     /// The code for `spec`, which may have been described by another run of this program.
     pub(crate) fn code_for(self, spec: &TopologySpec) -> Result<Code, String> {
-        for ComponentSpec { id, role, inputs, .. } in &spec.components {
+        for ComponentSpec { id, role, inputs, keeps, .. } in &spec.components {
             let lacks_grouping = |input: &Input| {
                 input.grouping == Grouping::Custom
                     && !self.code.groupings.contains_key(&Code::grouping_key(id, input))
             };
-            if self.roles.get(id) != Some(role) || inputs.iter().any(lacks_grouping) {
+            if self.roles.get(id) != Some(role)
+                || keeps_of(&self, id) != *keeps
+                || inputs.iter().any(lacks_grouping)
+            {
                 return Err(format!(
                     "the program did not build {role} {id:?} as it did when it was submitted: it \
                      must build the same topology on every machine"
@@ -131,11 +144,20 @@ impl fmt::Debug for TopologyBuilder {
     }
 }
 
+/// What the code of a component says that it keeps.
+pub fn keeps_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::Keeps {
+    topology.code.keeps.get(id).map(|keeps| keeps.spec.clone()).unwrap_or_default()
+}
+
 fn set(config: &mut Config, key: &str, value: impl Serialize, mistakes: &mut Vec<String>) {
     match serde_json::to_value(value) {
         Ok(value) => drop(config.insert(key.into(), value)),
         Err(error) => mistakes.push(format!("config key {key:?} has no JSON form: {error}")),
     }
+}
+
+fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 fn names(fields: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
@@ -193,8 +215,7 @@ macro_rules! declarer {
                 self
             }
 
-            /// How many tasks (instances) it has. The default is one for each executor, and more
-            /// leave room for `rebalance` to add executors.
+            /// How many tasks (instances) it has, for good. The default is one for each executor.
             pub fn tasks(self, tasks: u32) -> Self {
                 self.0.last().tasks = Some(tasks);
                 self
@@ -205,6 +226,26 @@ macro_rules! declarer {
                 let mut config = std::mem::take(&mut self.0.last().config);
                 set(&mut config, key, value, &mut self.0.mistakes);
                 self.0.last().config = config;
+                self
+            }
+
+            /// Starts watermarks here, from the times in this field of what it emits. A tuple may be
+            /// `lateness` behind the latest of its partition. See
+            /// [`Timestamp::from_event`](crate::Timestamp::from_event).
+            pub fn event_time(self, field: &str, lateness: Duration) -> Self {
+                let (lateness_ms, idle_ms) = (millis(lateness), EventTime::DEFAULT_IDLE_MS);
+                self.0.last().event_time =
+                    Some(EventTime { field: field.into(), lateness_ms, idle_ms });
+                self
+            }
+
+            /// After `event_time`: how long a partition with nothing to read goes on holding the
+            /// watermark back. The default is 30 s.
+            pub fn idle_timeout(self, timeout: Duration) -> Self {
+                match &mut self.0.last().event_time {
+                    Some(event_time) => event_time.idle_ms = millis(timeout),
+                    None => self.0.mistakes.push("`idle_timeout` must follow `event_time`".into()),
+                }
                 self
             }
 
@@ -284,6 +325,18 @@ impl BoltDeclarer<'_> {
     /// key over several tasks is refused.
     pub fn keyed_by(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.last().keyed_by = Some(names(fields));
+        self
+    }
+
+    /// Has each sender fold the tuples of a hot key before they are sent, so that no key is too
+    /// much for the task that has it. The bolt must keep keyed state, and have a
+    /// [`merge`](Bolt::merge). `make` is called once for each sending executor.
+    pub fn combine<C: Combine>(self, make: impl Fn() -> C + Send + Sync + 'static) -> Self {
+        let id = self.0.last().id.clone();
+        if self.0.last().keeps.keyed.is_empty() {
+            self.0.mistakes.push(format!("bolt {id:?} has a `combine`, and keeps no keyed state"));
+        }
+        self.0.code.combiners.insert(id, Arc::new(move || combiner::partials(make())));
         self
     }
 

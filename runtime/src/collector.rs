@@ -8,7 +8,12 @@ use crate::engine::acks::News;
 use crate::engine::ledger::Root;
 use crate::engine::outbox::{Address, Outbox};
 use crate::engine::unsettled::Holds;
-use crate::{Emit, Error, ErrorKind, Held, Result, Value, ValueRef, Values};
+use crate::state::key::Keys;
+use crate::state::task::TaskState;
+use crate::{
+    AsKey, Emit, Error, ErrorKind, Held, Key, Result, State, StateValue, StateView, Timer,
+    Timestamp, Value, ValueRef, Values,
+};
 
 /// A bolt's way to emit.
 ///
@@ -31,6 +36,13 @@ pub struct Collector {
     pub(crate) pause: Option<bool>,
     /// Whether the call is a hook, which has no input to reject for a bad emit.
     pub(crate) in_hook: bool,
+    /// By task, from `first_task`.
+    pub(crate) states: Vec<TaskState>,
+    first_task: TaskId,
+    keys: Keys,
+    pub(crate) watermark: Option<Timestamp>,
+    pub(crate) wall: Timestamp,
+    pub(crate) ended: bool,
     scratch: Vec<Root>,
 }
 
@@ -45,7 +57,15 @@ pub(crate) enum Claim {
 
 impl Collector {
     pub(crate) fn new(outbox: Outbox) -> Self {
+        let plan = &outbox.board.plan;
+        let tasks = plan.executors[outbox.me.index()].tasks;
         Self {
+            states: tasks.iter().map(|_| TaskState::default()).collect(),
+            first_task: tasks.first,
+            keys: Keys::new(plan, plan.component_of(outbox.me)),
+            watermark: None,
+            wall: outbox.board.clock.wall(),
+            ended: false,
             holds: Holds::new(outbox.me),
             outbox,
             task: TaskId(0),
@@ -134,7 +154,8 @@ impl Collector {
             return held.clone();
         }
         let inbox = self.outbox.board.seat(self.outbox.me).inbox.clone();
-        let held = Held::new(self.holds.new_id(), inbox, !self.roots.is_empty());
+        let replayable = !self.roots.is_empty() || self.outbox.board.plan.replays();
+        let held = Held::new(self.holds.new_id(), inbox, replayable);
         (self.claim, self.eventful) = (Claim::Handle(held.clone()), true);
         held
     }
@@ -173,6 +194,52 @@ impl Collector {
     /// on, and the end of the task's output waits until it resumes.
     pub fn pause_input(&mut self, paused: bool) {
         (self.pause, self.eventful) = (Some(paused), true);
+    }
+
+    /// This task's values of a state that the bolt has declared.
+    #[inline]
+    pub fn state<T: StateValue>(&mut self, state: State<T>) -> StateView<'_, T> {
+        let task = &mut self.states[(self.task.0 - self.first_task.0) as usize];
+        StateView::new(state, task, &mut self.keys)
+    }
+
+    /// An input's key, to be kept.
+    pub fn key(&mut self, of: &impl AsKey) -> Result<Key> {
+        Ok(of.locate(&mut self.keys)?.to_key())
+    }
+
+    /// Has [`Bolt::timer`](crate::Bolt::timer) called for the key, once however often it is set.
+    /// Timers are part of the bolt's state.
+    pub fn set_timer(&mut self, key: &impl AsKey, timer: Timer) -> Result<()> {
+        self.put_timer(key, timer, true)
+    }
+
+    /// Takes a timer back, if it is set.
+    pub fn cancel_timer(&mut self, key: &impl AsKey, timer: Timer) -> Result<()> {
+        self.put_timer(key, timer, false)
+    }
+
+    fn put_timer(&mut self, key: &impl AsKey, timer: Timer, wanted: bool) -> Result<()> {
+        let timers = self.states[(self.task.0 - self.first_task.0) as usize].timers.as_mut();
+        let timers =
+            timers.ok_or_else(|| Error::fatal("timers are not in the bolt's `declare`"))?;
+        timers.put(key.locate(&mut self.keys)?, timer, wanted)
+    }
+
+    /// How far event time has come: an input whose time is not past this is late. It never goes
+    /// back, and is in the year 9999 once the input has ended.
+    pub fn watermark(&self) -> Option<Timestamp> {
+        self.watermark
+    }
+
+    /// The clock of processing-time timers, as of the current batch of inputs.
+    pub fn wall_time(&self) -> Timestamp {
+        self.wall
+    }
+
+    /// Whether the input is used up. It is not when the topology is killed, and may be resumed.
+    pub fn input_has_ended(&self) -> bool {
+        self.ended
     }
 
     #[cold]

@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use storm_topology::layout::TaskId;
-use storm_topology::spec::{Grouping, Input};
+use storm_topology::spec::{ComponentSpec, Grouping, Guarantee, Input};
 
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::engine::switchboard::{Seat, Switchboard};
-use crate::{Emitter, Error, Result};
+use crate::{Emitter, Entries, Error, Result};
 
 /// A task's view of its topology. A clone can be kept, and used on any thread.
 #[derive(Clone)]
@@ -29,6 +30,7 @@ struct Task {
     retired: Arc<AtomicBool>,
     /// Zero for no ticks.
     tick_nanos: AtomicU64,
+    restored: Mutex<Entries>,
 }
 
 impl Task {
@@ -60,6 +62,7 @@ impl Context {
             woken: AtomicBool::new(false),
             retired: Arc::default(),
             tick_nanos,
+            restored: Mutex::default(),
         }))
     }
 
@@ -112,6 +115,27 @@ impl Context {
         settings.timeouts_enabled.then_some(settings.message_timeout)
     }
 
+    /// What the topology promises after a failure.
+    pub fn guarantee(&self) -> Guarantee {
+        self.plan().guarantee
+    }
+
+    /// In `open`: the entries that all of this component's tasks put in the checkpoint that this
+    /// instance starts from.
+    pub fn restored(&self) -> Entries {
+        self.0.restored.lock().clone()
+    }
+
+    /// In a topology that rolls back, a number that rises with each start and each rollback.
+    pub fn attempt(&self) -> u64 {
+        self.0.board.desk.attempt().0
+    }
+
+    /// Asks for a checkpoint soon, without waiting for the interval.
+    pub fn request_checkpoint(&self) {
+        self.0.board.desk.post(|papers| papers.hurry = true);
+    }
+
     /// The folder of files that ship with the topology.
     pub fn resources_dir(&self) -> &Path {
         &self.plan().site.resources_dir
@@ -161,7 +185,17 @@ impl Context {
     pub(crate) fn retire(&mut self) {
         self.0.retired.store(true, Relaxed);
         self.0.seat().inbox.release_emitters();
+        let restored = self.restored();
         *self = Self::new(self.0.board.clone(), self.0.executor, self.0.id);
+        self.set_restored(restored);
+    }
+
+    pub(crate) fn set_restored(&self, entries: Entries) {
+        *self.0.restored.lock() = entries;
+    }
+
+    pub(crate) fn monitor(&self) -> &crate::engine::monitor::Monitor {
+        &self.0.seat().monitor
     }
 
     pub(crate) fn take_wake(&self) -> bool {
@@ -223,6 +257,7 @@ impl<'a> ComponentInfo<'a> {
     pub fn inputs(self) -> impl Iterator<Item = InputInfo<'a>> {
         let inputs = self.component.spec.inputs.iter().zip(&self.component.inputs);
         inputs.map(move |(input, stream)| InputInfo {
+            bolt: &self.component.spec,
             input,
             fields: &self.plan.streams[*stream as usize].fields,
         })
@@ -238,6 +273,7 @@ impl fmt::Debug for ComponentInfo<'_> {
 /// A bolt's subscription to a stream.
 #[derive(Debug, Clone, Copy)]
 pub struct InputInfo<'a> {
+    bolt: &'a ComponentSpec,
     input: &'a Input,
     fields: &'a [String],
 }
@@ -256,6 +292,11 @@ impl<'a> InputInfo<'a> {
     /// The stream's fields.
     pub fn fields(self) -> &'a [String] {
         self.fields
+    }
+
+    /// Its fields that are the key of the bolt's state.
+    pub fn key(self) -> &'a [String] {
+        self.bolt.key_fields(self.input)
     }
 
     /// How its tuples are shared among the bolt's tasks.

@@ -51,12 +51,14 @@ pub fn run_local(
     build: impl FnOnce(&TopologySpec) -> Result<TopologyBuilder, String>,
 ) -> ExitCode {
     logging::init();
-    let LocalRun { mut spec, resources_dir, .. } = run;
+    let LocalRun { mut spec, resources_dir, data_dir } = run;
     let _screen = match secrets::fill(&mut spec, &|_| true).and_then(|()| Screen::raise(false)) {
         Ok(screen) => screen,
         Err(why) => return refuse(&why, 1),
     };
-    match build(&spec).and_then(|topology| local::run(topology, &spec, resources_dir, true)) {
+    match build(&spec)
+        .and_then(|topology| local::run(topology, &spec, resources_dir, data_dir, true))
+    {
         Ok(outcome) => {
             say(&format!("{}: {}", spec.name, outcome.summary()));
             outcome.problems.iter().fold(ExitCode::SUCCESS, |_, problem| refuse(problem, 1))

@@ -33,8 +33,8 @@ impl Held {
         self.0.id
     }
 
-    /// Whether a spout waits for it. If none does, nothing can replay it, so reject it instead of
-    /// failing it.
+    /// Whether it would be replayed after a fail, by its spout or by a rollback. If not, reject it
+    /// instead of failing it.
     pub fn is_tracked(&self) -> bool {
         self.0.tracked
     }

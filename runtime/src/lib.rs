@@ -42,6 +42,7 @@
 mod async_bolt;
 mod bolt;
 mod builder;
+mod checkpoint;
 mod collector;
 mod context;
 mod emit;
@@ -57,10 +58,12 @@ mod net;
 mod retries;
 mod secrets;
 mod spout;
+mod state;
 pub mod testing;
 #[cfg(feature = "tls")]
 mod tls;
 mod tuple;
+mod two_phase;
 mod value;
 mod worker;
 
@@ -70,16 +73,19 @@ pub use builder::{BoltDeclarer, Source, SpoutDeclarer, TopologyBuilder};
 pub use collector::Collector;
 pub use context::{ComponentInfo, Context, InputInfo, Metric};
 pub use emit::Emit;
+pub use engine::combiner::Combine;
 pub use entry::main;
 pub use error::{Error, ErrorKind, Result};
 pub use feed::{FeedId, FeedSpout, Feeder};
 pub use handles::{Emitter, Held};
 pub use retries::{Due, Retries};
 pub use spout::{FailReason, Next, Spout, SpoutCollector};
+pub use state::{AsKey, Cursor, Entries, Keeps, Key, State, StateValue, StateView, Timer};
 pub use storm_topology::layout::TaskId;
 pub use storm_topology::metrics::FailKind;
 pub use storm_topology::spec::{Grouping, Guarantee};
 pub use tuple::{Field, OwnedTuple, Tuple};
+pub use two_phase::{TwoPhase, TwoPhaseSink};
 pub use value::{
     Decimal, DecimalRef, FromValue, Nested, Timestamp, ToValue, Value, ValueRef, Values,
 };
@@ -87,6 +93,7 @@ pub use value::{
 /// For the `storm-node` binary of the same release only.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::builder::keeps_of;
     pub use crate::entry::{run_local, serve_worker};
 
     #[cfg(feature = "tls")]

@@ -1,6 +1,7 @@
 //! Runs a whole topology in this process, on the executors that a cluster uses.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use storm_topology::layout::Layout;
@@ -8,10 +9,11 @@ use storm_topology::metrics::ExecutorReport;
 use storm_topology::spec::TopologySpec;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::checkpoint::folder::Folder;
 use crate::engine::clock::Clock;
 use crate::engine::plan::{Plan, Site};
 use crate::engine::switchboard::Switchboard;
-use crate::engine::threads::{Engine, until_true};
+use crate::engine::threads::Engine;
 use crate::{Error, Result, Timestamp, TopologyBuilder, secrets};
 
 /// How long close hooks may take.
@@ -36,7 +38,7 @@ impl TopologyBuilder {
     pub fn run(self) -> Result<()> {
         let mut spec = self.checked_spec().map_err(Error::fatal)?;
         secrets::fill(&mut spec, &|_| true).map_err(Error::fatal)?;
-        let outcome = run(self, &spec, ".".into(), false).map_err(Error::fatal)?;
+        let outcome = run(self, &spec, ".".into(), None, false).map_err(Error::fatal)?;
         if outcome.problems.is_empty() {
             Ok(())
         } else {
@@ -61,15 +63,25 @@ pub(crate) fn plan(
     Ok((Plan::new(site, spec, &Layout::new(spec), None)?, scratch))
 }
 
+/// Without a `data_dir`, checkpoints serve only the rollbacks of this run.
+pub(crate) fn store(plan: &Plan, data_dir: Option<PathBuf>) -> Result<Folder, String> {
+    match data_dir {
+        Some(folder) => Folder::open(folder.join("checkpoints").join(&plan.name), true),
+        None => Folder::open(plan.site.scratch_dir.join(".checkpoints"), false),
+    }
+}
+
 /// With `interruptible`, a first SIGINT or SIGTERM drains the topology and a second stops it.
 pub(crate) fn run(
     topology: TopologyBuilder,
     spec: &TopologySpec,
     resources_dir: PathBuf,
+    data_dir: Option<PathBuf>,
     interruptible: bool,
 ) -> Result<Outcome, String> {
     let code = topology.code_for(spec)?;
     let (plan, _scratch) = plan(spec, resources_dir)?;
+    let store = Arc::new(store(&plan, data_dir)?);
     let board = Switchboard::new(plan, Clock::system());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let driven = runtime.and_then(|runtime| {
@@ -84,7 +96,7 @@ pub(crate) fn run(
                 }
                 _ => std::future::pending().await,
             };
-            Ok(drive(Engine::start(board, code)?, interrupt).await)
+            Ok(drive(Engine::start(board, code, store)?, interrupt).await)
         })
     });
     driven.map_err(|error| format!("cannot start the executors: {error}"))
@@ -93,7 +105,7 @@ pub(crate) fn run(
 async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
     engine.set_active(true);
     tokio::select! {
-        () = until_true(|| engine.is_finished() || engine.halted().is_some()) => {}
+        () = engine.until_ended() => {}
         () = interrupt() => {
             tracing::info!("finishing the tuples in flight; interrupt again to stop at once");
             let timeout = engine.board.plan.settings.message_timeout;
@@ -103,7 +115,8 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
             }
         }
     }
-    let (finished, halted) = (engine.is_finished(), engine.halted());
+    let uncommitted = || Some(format!("the last checkpoint failed: {}", engine.uncommitted()?));
+    let (finished, halted) = (engine.is_finished(), engine.halted().or_else(uncommitted));
     let closed = engine.stop(if finished { CLOSE_TIME } else { HURRIED_CLOSE_TIME }).await;
     let mut problems = Vec::from_iter(match (halted, finished, closed) {
         (Some(why), ..) => Some(why),

@@ -8,7 +8,8 @@ use storm_topology::metrics::FailKind;
 
 use crate::engine::outbox::{Address, Outbox};
 use crate::engine::trees::{Origin, Trees};
-use crate::{Context, Emit, Error, ErrorKind, Result, Value, ValueRef, Values};
+use crate::engine::watermarks::{PartitionId, Source};
+use crate::{Context, Emit, Entries, Error, ErrorKind, Result, Value, ValueRef, Values};
 
 /// A source of tuples. Each task has its own instance, and all calls to it come from one thread.
 ///
@@ -21,6 +22,12 @@ pub trait Spout: 'static {
     /// Names a tracked tuple in `ack` and `fail`. It never leaves the task.
     type Id: 'static;
 
+    /// Whether it can start again from what it puts in [`snapshot`](Self::snapshot), which it finds
+    /// in [`Context::restored`] when it opens. `exactly-once` needs that.
+    fn rewinds() -> bool {
+        false
+    }
+
     /// Called once, before anything else. After an error, a new instance is tried.
     fn open(&mut self, context: &Context) -> Result<()> {
         Ok(())
@@ -32,12 +39,27 @@ pub trait Spout: 'static {
     fn next(&mut self, out: &mut SpoutCollector<Self::Id>) -> Result<Next>;
 
     /// The tuple and all that was anchored to it have been processed.
+    ///
+    /// In a topology that rolls back, a spout that does not rewind hears this only once a
+    /// checkpoint covers the tuple. One that rewinds hears it at once, and must tell its source
+    /// nothing before [`committed`](Self::committed).
     fn ack(&mut self, id: Self::Id) -> Result<()> {
         Ok(())
     }
 
     /// Some of the tuple's tree failed, or may be lost.
     fn fail(&mut self, id: Self::Id, reason: &FailReason) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called for each checkpoint, if it rewinds. It puts, for each part of the input that it reads,
+    /// the position before which every tuple has been acked.
+    fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
+        Ok(())
+    }
+
+    /// The positions of this checkpoint are stored. Not every checkpoint is told of.
+    fn committed(&mut self, checkpoint: u64) -> Result<()> {
         Ok(())
     }
 
@@ -151,6 +173,35 @@ impl<Id> SpoutCollector<Id> {
     #[inline]
     pub fn now(&self) -> Duration {
         Duration::from_nanos(self.outbox.board.clock.pulse())
+    }
+
+    /// From now on, this part of the input holds the task's watermark back. A task that names no
+    /// partition is one. Like the next three, it matters only to a spout with an
+    /// [`event_time`](crate::SpoutDeclarer::event_time).
+    pub fn open_partition(&mut self, id: u64) {
+        self.partition(id, |source, id| _ = source.open(id));
+    }
+
+    /// The emits that follow are from this partition, which is opened if need be.
+    pub fn set_partition(&mut self, id: u64) {
+        self.partition(id, Source::select);
+    }
+
+    /// The partition has nothing more for now. Unless it emits, it counts as idle after the timeout.
+    pub fn partition_caught_up(&mut self, id: u64) {
+        let now = self.now();
+        self.partition(id, |source, id| source.caught_up(id, now));
+    }
+
+    /// The partition has ended. Open those that follow it first.
+    pub fn close_partition(&mut self, id: u64) {
+        self.partition(id, Source::close);
+    }
+
+    fn partition(&mut self, id: u64, change: impl FnOnce(&mut Source, PartitionId)) {
+        if let Some(source) = &mut self.outbox.watermarks.source {
+            change(source, (self.task.0, id));
+        }
     }
 
     /// Returns whether the tuple went out.

@@ -211,11 +211,11 @@ mod tests {
     #[test]
     fn state_follows_its_components_id_and_refuses_another_key_or_version() {
         let carry = |new| shape("count", "word", 1, false).carry_to(&new);
-        let totals = r#"state "totals" of "count""#;
+        let totals = "state `totals` of `count`";
         assert_eq!(carry(shape("count", "word", 1, false)).kept, [totals]);
         let renamed = carry(shape("tally", "word", 1, false));
         assert_eq!(renamed.dropped, [totals]);
-        assert_eq!(renamed.added, [r#"state "totals" of "tally""#]);
+        assert_eq!(renamed.added, ["state `totals` of `tally`"]);
         assert!(carry(shape("count", "word", 2, true)).kept[0].ends_with("from version 1 to 2"));
         assert!(carry(shape("count", "word", 2, false)).refused[0].contains("no migration"));
         assert!(carry(shape("count", "line", 1, true)).refused[0].contains("key would change"));

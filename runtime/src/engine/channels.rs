@@ -36,6 +36,7 @@ pub(crate) struct Channels {
     spares: Vec<Batch>,
     refunds: Vec<Refund>,
     random: fastrand::Rng,
+    ended: bool,
     pub congested: bool,
     pub overflowing: bool,
     pub got_credit: bool,
@@ -56,8 +57,8 @@ struct Channel {
     /// For each batch in flight, how many of its tuples no spout could replay.
     untracked: VecDeque<u32>,
     listed: bool,
-    /// Whether the last thing queued was the end marker.
-    ended: bool,
+    /// Whether the end is for good, if no batch has followed the end marker.
+    ended: Option<bool>,
     starved_since: Option<Duration>,
     slow_until: Option<Duration>,
 }
@@ -80,7 +81,7 @@ impl Channels {
             session: None,
             untracked: VecDeque::new(),
             listed: false,
-            ended: false,
+            ended: None,
             starved_since: None,
             slow_until: None,
         };
@@ -92,6 +93,7 @@ impl Channels {
             spares: Vec::new(),
             refunds: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
+            ended: false,
             congested: false,
             overflowing: false,
             got_credit: false,
@@ -104,7 +106,7 @@ impl Channels {
         let channel = &mut self.all[usize::from(index)];
         if channel.open.tuples == 0 {
             channel.open.seed = self.random.u64(..);
-            (channel.opened, channel.ended) = (self.board.clock.pulse(), false);
+            (channel.opened, channel.ended) = (self.board.clock.pulse(), None);
             channel.list(index, &mut self.unsent);
         }
         let edge = channel.open.edge(channel.open.tuples);
@@ -162,16 +164,39 @@ impl Channels {
     }
 
     /// Puts an end marker behind whatever each channel has carried.
-    pub fn end(&mut self) {
-        for (index, channel) in
-            self.all.iter_mut().enumerate().filter(|(_, channel)| !channel.ended)
-        {
-            channel.seal(&mut self.spares);
-            channel.backlog.push_back((Parcel::End, 0));
-            channel.ended = true;
+    pub fn end(&mut self, for_good: bool) {
+        for (index, channel) in self.all.iter_mut().enumerate() {
+            if channel.ended.replace(for_good) != Some(for_good) {
+                channel.mark(Parcel::End { for_good }, &mut self.spares);
+                channel.list(index as u16, &mut self.unsent);
+            }
+        }
+        self.ended = true;
+        self.pump();
+    }
+
+    /// Whether the last that it sent, markers aside, was the end.
+    pub fn has_ended(&self) -> bool {
+        self.ended && self.all.iter().all(|channel| channel.ended.is_some())
+    }
+
+    /// Puts a barrier or a watermark behind whatever each channel has carried.
+    pub fn mark(&mut self, marker: &Parcel) {
+        for (index, channel) in self.all.iter_mut().enumerate() {
+            channel.mark(marker.clone(), &mut self.spares);
             channel.list(index as u16, &mut self.unsent);
         }
         self.pump();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Forgets all that is unsent or in flight, for another attempt.
+    pub fn reset(&mut self) {
+        let receivers: Vec<_> = self.all.iter().map(|channel| channel.to).collect();
+        *self = Self::new(self.board.clone(), self.me, &receivers, self.random.u64(..));
     }
 
     /// Drops every backlog, for an executor that is stopping.
@@ -232,6 +257,14 @@ impl Channel {
         }
     }
 
+    fn mark(&mut self, marker: Parcel, spares: &mut Vec<Batch>) {
+        self.seal(spares);
+        if let Parcel::Watermark(_) = marker {
+            self.backlog.pop_back_if(|(last, _)| matches!(last, Parcel::Watermark(_)));
+        }
+        self.backlog.push_back((marker, 0));
+    }
+
     /// Starts afresh if the connection to the receiver is no longer the one that it was.
     fn follow_link(&mut self, board: &Switchboard, me: ExecutorId) {
         let session = board.session(self.to);
@@ -240,9 +273,10 @@ impl Channel {
         }
         self.window.restart();
         // A worker that has just connected may be a new process, which never saw the marker.
-        self.ended &= session.is_none() || !self.backlog.is_empty();
+        self.ended.take_if(|_| session.is_some() && self.backlog.is_empty());
         let lost: u32 = self.untracked.drain(..).sum();
-        if lost > 0 {
+        // Where a lost connection rolls back, its link has seen to that.
+        if lost > 0 && !board.plan.mode.rolls_back() {
             let (plan, monitor) = (&board.plan, &board.seat(me).monitor);
             let to = &plan.component_of(self.to).spec.id;
             let problem = format_args!(
@@ -268,7 +302,7 @@ impl Channel {
                 self.seal(spares);
             }
             let admitted = |(parcel, _): &mut (Parcel, u64)| {
-                *parcel == Parcel::End || self.window.admits(parcel.tuples(), parcel.size())
+                parcel.tuples() == 0 || self.window.admits(parcel.tuples(), parcel.size())
             };
             let Some((mut parcel, opened)) = self.backlog.pop_front_if(admitted) else {
                 return moved;

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crate::Timestamp;
+
 /// How long a busy executor may go without flushing its output and serving its other duties.
 pub(crate) const PULSE: Duration = Duration::from_millis(10);
 
@@ -34,6 +36,12 @@ impl Clock {
 
     pub fn now(&self) -> Duration {
         self.0.start.map_or_else(|| Duration::from_nanos(self.pulse()), |start| start.elapsed())
+    }
+
+    /// The machine's time. Under test, it starts in 1970.
+    pub fn wall(&self) -> Timestamp {
+        let set = || Timestamp::from_unix_micros((self.pulse() / 1000) as i64).unwrap_or_default();
+        if self.is_manual() { set() } else { Timestamp::now() }
     }
 
     /// The time of the last pulse, in nanoseconds.

@@ -12,12 +12,13 @@ use storm_topology::spec::{Input, Role};
 
 use super::Tap;
 use super::clock::{Deadline, back_off};
+use super::combiner::Partials;
 use super::inbox::Interest;
 use super::outbox::Outbox;
 use super::plan::{Component, ExecutorId};
 use super::switchboard::Switchboard;
 use crate::error::guarded;
-use crate::{Context, CustomGrouping, Error, ErrorKind, Result};
+use crate::{Context, CustomGrouping, Error, ErrorKind, Keeps, Result};
 
 /// How often timeouts are checked, and counters published.
 pub(crate) const SWEEP: Duration = Duration::from_millis(200);
@@ -33,6 +34,14 @@ pub(crate) trait Executor {
 pub(crate) enum Step {
     Busy,
     Wait { state: ExecutorState, interest: Interest, deadline: Deadline },
+}
+
+impl Step {
+    /// Of an executor that waits for its worker's next attempt.
+    pub fn parked() -> Self {
+        let interest = Interest { mail: true, ..Interest::default() };
+        Step::Wait { state: ExecutorState::Checkpoint, interest, deadline: Deadline::default() }
+    }
 }
 
 /// What an executor is made from, on its own thread, so that components need not be `Send`.
@@ -52,6 +61,8 @@ pub(crate) struct Code {
     pub components: BTreeMap<String, MakeExecutor>,
     /// By bolt, source and stream.
     pub groupings: BTreeMap<[String; 3], Factory<Box<dyn CustomGrouping>>>,
+    pub keeps: BTreeMap<String, Keeps>,
+    pub combiners: BTreeMap<String, Factory<Box<dyn Partials>>>,
 }
 
 impl Code {
@@ -108,7 +119,12 @@ impl<T> Instance<T> {
             return false;
         }
         match guarded(|| open(&self.context)) {
-            Ok(live) => (self.live, self.has_opened) = (Some(live), true),
+            Ok(live) => {
+                self.live = Some(live);
+                if !std::mem::replace(&mut self.has_opened, true) {
+                    self.context.monitor().opened();
+                }
+            }
             Err(error) => {
                 let problem = format!("cannot open: {error}");
                 self.context.report_error(&problem);
@@ -116,6 +132,7 @@ impl<T> Instance<T> {
                 self.rest(&error);
                 // On a cluster someone may yet mend the cause. A local run just says so and ends.
                 if !self.has_opened && error.kind() != ErrorKind::Outage {
+                    self.context.monitor().cannot_open(&problem);
                     self.context.halt_local_run(&problem);
                 }
             }

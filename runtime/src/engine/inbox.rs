@@ -18,6 +18,7 @@ use super::acks::Acks;
 use super::batch::{Batch, MAX_TUPLE_BYTES};
 use super::credit::{self, Credit};
 use super::plan::ExecutorId;
+use super::watermarks::Watermark;
 use crate::{Error, Result, Value};
 
 /// Other threads' emits wait once this many bytes of them are queued.
@@ -31,8 +32,13 @@ const MAX_REFUNDS: usize = 1 << 20;
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Parcel {
     Batch(Batch),
-    /// The sender's input has ended. A later batch takes that back.
-    End,
+    /// The sender's input has ended: `for_good`, or for a kill. A later batch takes that back.
+    End {
+        for_good: bool,
+    },
+    /// What came before belongs to this checkpoint.
+    Barrier(u64),
+    Watermark(Watermark),
 }
 
 impl Parcel {
@@ -51,6 +57,21 @@ pub(crate) struct Delivery {
     pub session: u64,
     pub arrived: Duration,
     pub parcel: Parcel,
+}
+
+/// Returns whether the queue has grown. Watermarks cost no credit, so one replaces another that is
+/// the last thing from its sender.
+pub(crate) fn enqueue(queue: &mut VecDeque<Delivery>, delivery: Delivery) -> bool {
+    let is_watermark = |it: &Delivery| matches!(it.parcel, Parcel::Watermark(_));
+    if is_watermark(&delivery)
+        && let Some(last) = queue.iter_mut().rfind(|it| it.from == delivery.from)
+        && is_watermark(last)
+    {
+        *last = delivery;
+        return false;
+    }
+    queue.push_back(delivery);
+    true
 }
 
 pub(crate) struct Refund {
@@ -95,6 +116,16 @@ pub(crate) struct Mail {
     pub active: Option<bool>,
     /// Stop the spout, and wait for its pending trees until this time.
     pub drain: Option<Duration>,
+    pub barrier: Option<Barrier>,
+    pub committed: Option<u64>,
+}
+
+/// Has a spout's executor start a checkpoint.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Barrier {
+    pub number: u64,
+    /// Its pending trees are waited for, so that none is replayed after the stop that follows.
+    pub settle: bool,
 }
 
 /// What a sleeping executor wants to be woken for. Closing the inbox always wakes it.
@@ -160,9 +191,11 @@ impl Inbox {
     /// Returns whether the queue is still within what its senders' credit allows.
     pub fn deliver(&self, delivery: Delivery) -> bool {
         let mut queues = self.queues.lock();
-        queues.queued_tuples += u64::from(delivery.parcel.tuples());
-        queues.queued_bytes += size_of::<Delivery>() + delivery.parcel.size();
-        queues.data.push_back(delivery);
+        let (tuples, size) = (delivery.parcel.tuples(), delivery.parcel.size());
+        if enqueue(&mut queues.data, delivery) {
+            queues.queued_tuples += u64::from(tuples);
+            queues.queued_bytes += size_of::<Delivery>() + size;
+        }
         let within = queues.queued_bytes <= self.max_queued_bytes;
         self.wake(queues);
         within
@@ -219,6 +252,16 @@ impl Inbox {
     pub fn release_emitters(&self) {
         let _queues = self.queues.lock();
         self.room.notify_all();
+    }
+
+    /// Drops all that is left of an attempt. Commands know by themselves when they are stale.
+    pub fn clear(&self) {
+        let queues = &mut *self.queues.lock();
+        queues.mail =
+            Mail { active: queues.mail.active, drain: queues.mail.drain, ..Mail::default() };
+        queues.data.clear();
+        queues.refunds.clear();
+        (queues.queued_tuples, queues.queued_bytes) = (0, 0);
     }
 
     /// Tells the executor to stop, and releases every thread that waits on it.

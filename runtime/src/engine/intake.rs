@@ -1,15 +1,18 @@
-//! A bolt executor's way in: its place in the current batch, its pace, and who has ended.
+//! A bolt executor's way in: its place in the current batch, its pace, and its senders.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
+
+use storm_topology::state::Mode;
 
 use super::batch::{Batch, Run};
 use super::credit::{self, Credit, Pace};
 use super::inbox::{Delivery, Parcel};
 use super::plan::ExecutorId;
+use super::senders::Senders;
 use super::switchboard::Switchboard;
+use super::watermarks::Watermark;
 
 /// In tuples a second.
 const UNHURRIED_BELOW: u64 = 2000;
@@ -17,8 +20,7 @@ const UNHURRIED_BELOW: u64 = 2000;
 pub(crate) struct Intake {
     board: Arc<Switchboard>,
     me: ExecutorId,
-    senders: usize,
-    ended: BTreeSet<ExecutorId>,
+    senders: Senders,
     pub current: Option<Cursor>,
     pace: Pace,
 }
@@ -66,22 +68,20 @@ impl Cursor {
 
 impl Intake {
     pub fn new(board: Arc<Switchboard>, me: ExecutorId) -> Self {
-        let senders = board.plan.component_of(me).senders.len();
-        let (ended, pace) = Default::default();
-        Self { board, me, senders, ended, current: None, pace }
+        let plan = &board.plan;
+        let senders =
+            plan.component_of(me).senders.iter().map(|&id| (id, plan.component_of(id).timed));
+        let senders = Senders::new(senders, plan.mode == Mode::Aligned);
+        Self { board, me, senders, current: None, pace: Pace::default() }
     }
 
     /// Makes the next batch current, if none is and one has come.
     pub fn fetch(&mut self) {
-        while self.current.is_none()
-            && let Some(Delivery { from, session, arrived, parcel }) =
-                self.board.seat(self.me).inbox.take_data()
+        let inbox = &self.board.seat(self.me).inbox;
+        if self.current.is_none()
+            && let Some(Delivery { from, session, arrived, parcel: Parcel::Batch(batch) }) =
+                self.senders.next_batch(|| inbox.take_data())
         {
-            let Parcel::Batch(batch) = parcel else {
-                self.ended.insert(from);
-                continue;
-            };
-            self.ended.remove(&from);
             let waiting_since =
                 arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
             let (run, done, tuple, slot, root) = Default::default();
@@ -94,7 +94,8 @@ impl Intake {
     pub fn release(&mut self) {
         let Some(cursor) = self.current.take_if(|cursor| cursor.run().is_none()) else { return };
         let Cursor { from, session, batch, .. } = cursor;
-        let window = self.pace.record(from, self.senders, batch.tuples, self.board.clock.now());
+        let window =
+            self.pace.record(from, self.senders.len(), batch.tuples, self.board.clock.now());
         let credit = Credit { tuples: batch.tuples, bytes: batch.size() as u32, window };
         self.board.refund(self.me, from, session, credit, batch);
     }
@@ -106,12 +107,30 @@ impl Intake {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.current.is_none() && self.ended.len() == self.senders
+        self.ended().is_some()
+    }
+
+    /// Whether the input has ended for good, if it has ended.
+    pub fn ended(&self) -> Option<bool> {
+        self.senders.ended().filter(|_| self.current.is_none())
+    }
+
+    pub fn watermark(&self) -> Watermark {
+        self.senders.watermark
+    }
+
+    /// The checkpoint that all input so far belongs to. No more is taken until it has been passed.
+    pub fn barrier(&self) -> Option<u64> {
+        self.senders.barrier()
+    }
+
+    pub fn pass_barrier(&mut self) {
+        self.senders.pass_barrier();
     }
 
     /// The tuples and bytes that all senders together may have in flight.
     pub fn capacity(&self) -> (u64, usize) {
-        (self.pace.capacity(), credit::byte_window(self.senders) * self.senders)
+        (self.pace.capacity(), credit::byte_window(self.senders.len()) * self.senders.len())
     }
 
     pub fn unfinished(&self) -> u64 {

@@ -55,6 +55,9 @@ struct Shown {
     period: Option<(Instant, u32)>,
     metrics: BTreeMap<TaskId, BTreeMap<String, Arc<AtomicU64>>>,
     trouble: Trouble,
+    /// How many tasks have opened at some time, and why one has not.
+    opened: u32,
+    cannot_open: Option<String>,
 }
 
 /// What makes a local run end with a failure.
@@ -129,6 +132,23 @@ impl Monitor {
     pub fn lose(&self, task: TaskId, error: &dyn Display) {
         self.error(task, error);
         self.shown.lock().trouble.lost.get_or_insert_with(|| error.to_string());
+    }
+
+    pub fn opened(&self) {
+        self.shown.lock().opened += 1;
+    }
+
+    pub fn cannot_open(&self, problem: &str) {
+        self.shown.lock().cannot_open = Some(redact(&format!("{:?} {problem}", self.component)));
+    }
+
+    /// Whether every task has opened at some time or, if one has failed to, why.
+    pub fn opening(&self) -> Result<bool, String> {
+        let shown = self.shown.lock();
+        match &shown.cannot_open {
+            Some(why) if shown.opened < self.tasks.count() => Err(why.clone()),
+            _ => Ok(shown.opened == self.tasks.count()),
+        }
     }
 
     pub fn halt(&self, why: String) {

@@ -6,22 +6,26 @@ use std::time::Duration;
 
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorState, OutputStats};
-use storm_topology::spec::DEFAULT_STREAM;
+use storm_topology::spec::{DEFAULT_STREAM, Grouping};
 
 use super::acks::{AckBuffer, News};
 use super::batch::{self, Envelope};
 use super::channels::Channels;
+use super::clock::Deadline;
+use super::combiner::Combiner;
 use super::executor::Wiring;
-use super::inbox::{Interest, RemoteEmit};
+use super::inbox::{Interest, Parcel, RemoteEmit};
 use super::ledger::Root;
 use super::monitor::Monitor;
 use super::plan::{ExecutorId, Stream};
 use super::route::{Route, Subscription, Target};
 use super::switchboard::Switchboard;
 use super::vigil::Vigil;
+use super::watermarks::Watermarks;
 use super::{Tap, random_seed};
 use crate::error::guarded;
-use crate::{Error, ErrorKind, OwnedTuple, Result, Value, ValueRef, Values, tuple};
+use crate::state::key::Keys;
+use crate::{Error, ErrorKind, OwnedTuple, Result, Timestamp, Value, ValueRef, Values, tuple};
 
 pub(crate) struct Outbox {
     pub board: Arc<Switchboard>,
@@ -32,8 +36,10 @@ pub(crate) struct Outbox {
     pub channels: Channels,
     acks: AckBuffer,
     pub vigil: Vigil,
-    /// Where the last tuple went.
+    pub watermarks: Watermarks,
+    /// Where the last tuple went, and where it will go as part of a partial result.
     chosen: Vec<Target>,
+    folded: Vec<Target>,
     chosen_tasks: Vec<TaskId>,
     /// Whether emits are logged or tapped.
     watched: bool,
@@ -45,7 +51,9 @@ pub(crate) struct Outbox {
 
 pub(crate) struct OutStream {
     stream: Arc<Stream>,
-    routes: Vec<Route>,
+    routes: Vec<(Route, Option<Box<Combiner>>)>,
+    /// Where its event time is, if watermarks start here.
+    time_at: Option<usize>,
     /// Whether its subscribers are direct. Validation refuses a mix.
     direct: bool,
     pub stats: OutputStats,
@@ -73,26 +81,49 @@ impl Outbox {
             let channel = receivers.binary_search(&executor).ok()? as u16;
             Some((Target { task: task.0 as u16, channel }, plan.is_local(executor)))
         };
+        let event_time = component.spec.event_time.as_ref();
         let out_stream = |stream: &Arc<Stream>| {
             let mut routes = Vec::new();
             for bolt in &plan.components {
                 let inputs = bolt.spec.inputs.iter().zip(&bolt.inputs);
                 for (input, _) in inputs.filter(|(_, id)| **id == stream.id) {
-                    routes.push(Route::new(Subscription {
+                    let targets: Vec<_> = bolt.tasks.iter().filter_map(target).collect();
+                    let owners = match input.grouping {
+                        Grouping::Fields(_) => targets.len(),
+                        Grouping::Global => 1,
+                        Grouping::Direct | Grouping::Custom => 0,
+                        _ => usize::from(targets.len() == 1),
+                    };
+                    let make = wiring.code.combiners.get(&bolt.spec.id);
+                    let combiner =
+                        make.filter(|_| owners > 0 && bolt.settings.combine).map(|make| {
+                            let owners =
+                                targets[..owners].iter().map(|(target, _)| *target).collect();
+                            Box::new(Combiner::new(
+                                Keys::new(plan, bolt),
+                                make(),
+                                owners,
+                                plan.key_groups,
+                            ))
+                        });
+                    let route = Route::new(Subscription {
                         grouping: &input.grouping,
                         custom: wiring.code.custom_grouping(&bolt.spec.id, input),
                         fields: &stream.fields,
-                        targets: bolt.tasks.iter().filter_map(target).collect(),
+                        targets,
                         key_groups: plan.key_groups,
                         load_aware: plan.settings.load_aware,
                         seed: random_seed(&board.clock, *me),
-                    }));
+                    });
+                    routes.push((route, combiner));
                 }
             }
             let stats = OutputStats { stream: stream.name.clone(), ..OutputStats::default() };
             OutStream {
                 stream: stream.clone(),
-                direct: routes.iter().any(Route::is_direct),
+                direct: routes.iter().any(|(route, _)| route.is_direct()),
+                time_at: event_time
+                    .and_then(|it| stream.fields.iter().position(|f| *f == it.field)),
                 routes,
                 stats,
             }
@@ -106,7 +137,9 @@ impl Outbox {
             streams,
             acks: AckBuffer::default(),
             vigil: Vigil::new(plan, *me),
+            watermarks: Watermarks::new(event_time),
             chosen: Vec::new(),
+            folded: Vec::new(),
             chosen_tasks: Vec::new(),
             watched: component.settings.debug || wiring.tap.is_some(),
             tap: wiring.tap.clone(),
@@ -144,7 +177,15 @@ impl Outbox {
             return Err(out.wrong_count(values));
         }
         batch::check_size(values, roots)?;
-        for route in &mut out.routes {
+        self.folded.clear();
+        for (route, combiner) in &mut out.routes {
+            if let Some(combiner) = combiner
+                && let Some(target) =
+                    combiner.fold(from.0 as u16, &out.stream, values, self.watermarks.highest)
+            {
+                self.folded.push(target);
+                continue;
+            }
             route.choose(
                 values,
                 direct,
@@ -156,7 +197,10 @@ impl Outbox {
             out.check_direct(direct, &mut self.chosen)?;
         }
         out.stats.emitted += 1;
-        out.stats.transferred += self.chosen.len() as u64;
+        out.stats.transferred += (self.chosen.len() + self.folded.len()) as u64;
+        if let (Some(at), Some(source)) = (out.time_at, &mut self.watermarks.source) {
+            source.observe(values[at]);
+        }
         let mut edges = 0;
         for target in &self.chosen {
             let envelope = Envelope {
@@ -179,7 +223,8 @@ impl Outbox {
     /// The tasks that the last emit reached.
     pub fn chosen_tasks(&mut self) -> &[TaskId] {
         self.chosen_tasks.clear();
-        self.chosen_tasks.extend(self.chosen.drain(..).map(Target::task));
+        self.chosen_tasks
+            .extend(self.chosen.drain(..).chain(self.folded.drain(..)).map(Target::task));
         &self.chosen_tasks
     }
 
@@ -206,7 +251,7 @@ impl Outbox {
         let component = self.streams[address.stream].stream.component.clone();
         let sent =
             guarded(|| (record, cause, &component).lend(|values| self.emit(address, values)));
-        if sent.is_err() || self.chosen.is_empty() {
+        if sent.is_err() || (self.chosen.is_empty() && self.folded.is_empty()) {
             self.monitor().log_reject(from, record, cause);
         }
         sent.unwrap_or(0)
@@ -260,11 +305,56 @@ impl Outbox {
     }
 
     pub fn flush(&mut self) {
+        self.send_partials();
         self.channels.flush();
         self.acks.flush(&self.board);
     }
 
-    /// Waits inside `emit`. Stopping the executor cancels it, and what cannot go is dropped with
+    /// Sends a watermark that is new, if it is time or that is `urgent`.
+    pub fn send_watermark(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) {
+        let urgent = urgent || self.board.clock.is_manual();
+        if let Some(mark) = self.watermarks.take(now, urgent, deadline) {
+            self.send_partials();
+            self.channels.mark(&Parcel::Watermark(mark));
+        }
+    }
+
+    pub fn send_barrier(&mut self, number: u64) {
+        self.send_partials();
+        self.channels.mark(&Parcel::Barrier(number));
+    }
+
+    pub fn send_end(&mut self, for_good: bool) {
+        self.send_watermark(self.board.clock.now(), true, &mut Deadline::default());
+        self.send_partials();
+        self.channels.end(for_good);
+    }
+
+    fn send_partials(&mut self) {
+        for out in &mut self.streams {
+            for combiner in out.routes.iter_mut().filter_map(|(_, combiner)| combiner.as_mut()) {
+                if let Err(error) = guarded(|| combiner.flush(out.stream.id, &mut self.channels)) {
+                    combiner.clear();
+                    let task = self.board.plan.executors[self.me.index()].tasks.first;
+                    self.board.lose(self.me, task, &format_args!("a partial result: {error}"));
+                }
+            }
+        }
+    }
+
+    /// Forgets all that is unsent or in flight, for an attempt in which receivers start from a
+    /// watermark of at most `highest`.
+    pub fn reset(&mut self, highest: Option<Timestamp>) {
+        self.channels.reset();
+        self.acks = AckBuffer::default();
+        self.watermarks =
+            Watermarks::new(self.board.plan.component_of(self.me).spec.event_time.as_ref());
+        self.watermarks.highest = highest;
+        let routes = self.streams.iter_mut().flat_map(|out| &mut out.routes);
+        routes.filter_map(|(_, combiner)| combiner.as_mut()).for_each(|combiner| combiner.clear());
+    }
+
+    /// Waits inside `emit`. A stop or a rollback cancels it, and what cannot go is dropped with
     /// the rest of what is in flight.
     #[cold]
     fn wait_for_credit(&mut self) {
@@ -277,7 +367,8 @@ impl Outbox {
         self.flush();
         seat.monitor.waiting(ExecutorState::Backpressure);
         while self.channels.overflowing {
-            let open = seat.inbox.wait(Interest { credit: true, ..Interest::default() }, None);
+            let open = !board.desk.is_suspended()
+                && seat.inbox.wait(Interest { credit: true, ..Interest::default() }, None);
             self.pump();
             if !open {
                 self.channels.discard();

@@ -10,8 +10,12 @@ use storm_topology::assignment::Assignment;
 use storm_topology::config::{self, Config, Settings};
 use storm_topology::layout::{Layout, TaskId, TaskRange};
 use storm_topology::spec::{ComponentSpec, Guarantee, Role, TopologySpec};
+use storm_topology::state::{Mode, Shape};
 
 use super::batch::Batch;
+
+/// Added to a stream's id, it marks a run of partial results in place of the stream's tuples.
+pub(crate) const PARTIALS: u32 = 1 << 31;
 
 /// An executor's place in the order of tasks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -38,10 +42,15 @@ pub(crate) struct Plan {
     pub site: Site,
     pub name: String,
     pub settings: Settings,
+    pub guarantee: Guarantee,
+    pub mode: Mode,
+    pub shape: Shape,
     pub key_groups: u32,
     /// In the order of their tasks.
     pub components: Vec<Component>,
     pub streams: Vec<Arc<Stream>>,
+    /// The fields of a partial result.
+    partials: Arc<Stream>,
     pub executors: Vec<Executor>,
     /// This process's index among the workers.
     pub worker: usize,
@@ -57,6 +66,8 @@ pub(crate) struct Component {
     pub inputs: Vec<u32>,
     /// Every executor that sends to it.
     pub senders: BTreeSet<ExecutorId>,
+    /// Whether it has watermarks, of its own or from upstream.
+    pub timed: bool,
 }
 
 #[derive(Debug)]
@@ -89,13 +100,22 @@ impl Plan {
     ) -> Result<Self, String> {
         let mut spec = spec.clone();
         spec.config.insert(config::NAME.into(), spec.name.clone().into());
-        if spec.guarantee == Guarantee::AtMostOnce {
+        if spec.guarantee != Guarantee::AtLeastOnce {
             spec.config.insert(config::ACKER_EXECUTORS.into(), 0.into());
         }
         let mut plan = Self {
             site,
             name: spec.name.clone(),
             settings: Settings::read(&spec.config),
+            guarantee: spec.guarantee,
+            mode: Mode::of(&spec),
+            shape: Shape { key_groups: layout.key_groups, ..Shape::of(&spec) },
+            partials: Arc::new(Stream {
+                id: PARTIALS,
+                component: String::new(),
+                name: String::new(),
+                fields: ["key", "group", "tuples", "partial"].map(String::from).into(),
+            }),
             key_groups: layout.key_groups.max(1),
             components: Vec::new(),
             streams: Vec::new(),
@@ -132,6 +152,7 @@ impl Plan {
                 tasks: numbered.tasks,
                 inputs: Vec::new(),
                 senders: BTreeSet::new(),
+                timed: component.event_time.is_some(),
             });
         }
         for index in 0..plan.components.len() {
@@ -149,7 +170,36 @@ impl Plan {
                 plan.components[index].senders.extend(senders);
             }
         }
+        while let Some(index) = plan.components.iter().position(|component| {
+            !component.timed && component.senders.iter().any(|id| plan.component_of(*id).timed)
+        }) {
+            plan.components[index].timed = true;
+        }
         Ok(plan)
+    }
+
+    /// Whether a rollback brings back what has no tree to replay it.
+    pub fn replays(&self) -> bool {
+        self.mode.rolls_back() && self.guarantee != Guarantee::AtMostOnce
+    }
+
+    /// Those of this worker that take snapshots.
+    pub fn checkpointed_executors(&self) -> impl Iterator<Item = ExecutorId> {
+        let takes_part =
+            |id| self.mode.rolls_back() || self.mode == Mode::Positions && self.is_spout(id);
+        self.local_executors().filter(move |id| takes_part(*id))
+    }
+
+    /// The component of one of these that none of the others sends to.
+    pub fn furthest_upstream(&self, executors: &[ExecutorId]) -> Option<&Component> {
+        let mut components = executors.iter().map(|id| self.component_of(*id));
+        components.find(|component| !executors.iter().any(|id| component.senders.contains(id)))
+    }
+
+    /// What gives the tuples of a run their fields.
+    #[inline]
+    pub fn stream(&self, id: u32) -> &Arc<Stream> {
+        self.streams.get(id as usize).unwrap_or(&self.partials)
     }
 
     pub fn executor_ids(&self) -> impl Iterator<Item = ExecutorId> + use<> {
@@ -190,11 +240,11 @@ impl Plan {
         let (mut tuples, mut slots, mut roots) = (0u64, 0u64, 0u64);
         let runs_fit = batch.runs.iter().all(|run| {
             let fits = run.tuples > 0
-                && inputs.contains(&run.stream)
+                && inputs.contains(&(run.stream & !PARTIALS))
                 && sender.tasks.contains(TaskId(run.source.into()))
                 && receiver.tasks.contains(TaskId(run.target.into()));
             if fits {
-                let arity = self.streams[run.stream as usize].fields.len() as u64;
+                let arity = self.stream(run.stream).fields.len() as u64;
                 tuples += u64::from(run.tuples);
                 slots = slots.saturating_add(u64::from(run.tuples) * arity);
                 roots += u64::from(run.roots);

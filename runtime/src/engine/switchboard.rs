@@ -1,7 +1,13 @@
 //! Carries a message to any executor of the topology: into its inbox, or onto its worker's link.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use storm_topology::assignment::Epoch;
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::ExecutorState;
 
 use super::acks::Acks;
 use super::batch::Batch;
@@ -10,6 +16,7 @@ use super::credit::Credit;
 use super::inbox::{Delivery, Inbox, Mail, Parcel, Refund};
 use super::monitor::Monitor;
 use super::plan::{ExecutorId, Plan};
+use crate::checkpoint::desk::{Blame, Desk, Fault, Resume};
 use crate::net::frame::Frame;
 use crate::net::link::Link;
 
@@ -23,6 +30,7 @@ pub(crate) struct Switchboard {
     seats: Vec<Option<Seat>>,
     /// By worker. This worker's own is never used.
     pub links: Vec<Link>,
+    pub desk: Desk,
     stopping: AtomicBool,
 }
 
@@ -44,7 +52,14 @@ impl Switchboard {
         };
         let seats = plan.executor_ids().map(|id| plan.is_local(id).then(|| seat(id))).collect();
         let links = (0..plan.worker_count).map(|_| Link::default()).collect();
-        Arc::new(Self { plan, clock, seats, links, stopping: AtomicBool::new(false) })
+        Arc::new(Self {
+            desk: Desk::new(&plan),
+            plan,
+            clock,
+            seats,
+            links,
+            stopping: AtomicBool::new(false),
+        })
     }
 
     /// The seat of an executor that runs here.
@@ -137,7 +152,8 @@ impl Switchboard {
                 let inbox = inbox(Some(from), to)?;
                 let sound = match &parcel {
                     Parcel::Batch(batch) => self.plan.admits(from, to, batch),
-                    Parcel::End => true,
+                    Parcel::Barrier(_) => self.plan.mode.rolls_back(),
+                    Parcel::End { .. } | Parcel::Watermark(_) => true,
                 };
                 if !sound || !self.plan.component_of(to).senders.contains(&from) {
                     return Err("its tuples do not fit this topology");
@@ -156,6 +172,7 @@ impl Switchboard {
                 self.tell_spouts(|mail| mail.lost = true);
                 true
             }
+            Frame::Checkpoint(note) => self.desk.receive(worker, note),
             Frame::Ping | Frame::Goodbye => true,
             Frame::Hello(_) | Frame::Refusal(_) => return Err("the handshake is over"),
         };
@@ -170,6 +187,60 @@ impl Switchboard {
 
     pub fn links_changed(&self) {
         self.seats().for_each(|seat| seat.inbox.links_changed());
+        self.desk.post(|_| ());
+    }
+
+    /// The links to the other workers.
+    pub fn peers(&self) -> impl Iterator<Item = &Link> {
+        let others = self.links.iter().enumerate().filter(|(at, _)| *at != self.plan.worker);
+        others.map(|(_, link)| link)
+    }
+
+    /// Has every executor drop its work and park, so that the topology can go back to its last
+    /// checkpoint.
+    pub fn roll_back(&self, why: String, blame: Blame) {
+        self.desk.suspend(Fault { why, blame });
+        // The first reaches an `emit` that waits for credit.
+        self.links_changed();
+        self.seats().for_each(|seat| seat.inbox.post(|_| ()));
+    }
+
+    /// Reports work that no tree will replay, and rolls back if that would bring it back.
+    pub fn lose(&self, executor: ExecutorId, task: TaskId, problem: &dyn Display) {
+        let monitor = &self.seat(executor).monitor;
+        if !self.plan.replays() || self.is_stopping() {
+            monitor.lose(task, problem);
+        } else if !self.desk.is_suspended() {
+            monitor.error(task, problem);
+            self.roll_back(format!("{:?} lost work: {problem}", monitor.component), Blame::Here);
+        }
+    }
+
+    /// Forgets the last attempt, once every executor has parked and every link is down.
+    pub fn clear(&self, attempt: Epoch) {
+        self.seats().for_each(|seat| seat.inbox.clear());
+        self.links.iter().for_each(Link::clear);
+        self.desk.clear(attempt);
+    }
+
+    pub fn resume(&self, resumes: BTreeMap<ExecutorId, Resume>) {
+        self.desk.hand_out(resumes);
+        self.seats().for_each(|seat| seat.inbox.post(|_| ()));
+    }
+
+    pub fn tell_committed(&self, number: u64) {
+        for executor in self.plan.checkpointed_executors() {
+            self.seat(executor).inbox.post(|mail| mail.committed = Some(number));
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.seats().all(|seat| seat.monitor.state() == ExecutorState::Finished)
+    }
+
+    /// Says why this process cannot go on.
+    pub fn halt(&self, why: String) {
+        self.seats().take(1).for_each(|seat| seat.monitor.halt(why.clone()));
     }
 
     pub fn tell_spouts(&self, write: impl Fn(&mut Mail)) {
@@ -182,6 +253,7 @@ impl Switchboard {
     pub fn stop(&self) {
         self.stopping.store(true, Relaxed);
         self.seats().for_each(|seat| seat.inbox.close());
+        self.desk.post(|_| ());
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use storm_topology::checkpoint::CheckpointReport;
 use storm_topology::metrics::{ExecutorReport, ExecutorState};
 
 use super::clock::PULSE;
 use super::executor::{Code, SWEEP, Step, Wiring};
 use super::switchboard::{Seat, Switchboard};
+use crate::checkpoint::{Store, keeper};
 use crate::error::guarded;
 
 /// As much as a main thread gets, since users' code runs here.
@@ -23,7 +25,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn start(board: Arc<Switchboard>, code: Code) -> io::Result<Self> {
+    pub fn start(board: Arc<Switchboard>, code: Code, store: Arc<dyn Store>) -> io::Result<Self> {
         let code = Arc::new(code);
         let mut engine = Self { board: board.clone(), threads: Vec::new() };
         for me in board.plan.local_executors() {
@@ -34,6 +36,7 @@ impl Engine {
             let thread = thread::Builder::new().name(name).stack_size(STACK_BYTES);
             engine.threads.push(thread.spawn(move || drive(&wiring))?);
         }
+        keeper::start(&board, &code, store)?;
         thread::Builder::new().name("pulse".into()).spawn(move || {
             while !board.is_stopping() {
                 board.clock.set_pulse(board.clock.now());
@@ -50,13 +53,28 @@ impl Engine {
     }
 
     /// Stops the spouts and lets the bolts finish, as at the end of input. Returns whether they
-    /// did so `within` the time.
+    /// did so `within` the time, with the last checkpoint committed.
     pub async fn drain(&self, within: Duration) -> bool {
         let until = self.board.clock.now() + within.mul_f64(SPOUTS_SHARE_OF_DRAIN);
         self.board.tell_spouts(|mail| mail.drain = Some(until));
-        tokio::time::timeout(within, until_true(|| self.is_finished() || self.halted().is_some()))
-            .await
-            .is_ok()
+        self.board.desk.post(|papers| papers.closing = true);
+        tokio::time::timeout(within, self.until_ended()).await.is_ok() && self.is_finished()
+    }
+
+    /// Waits for the end of the input and the last checkpoint, or until they cannot come.
+    pub async fn until_ended(&self) {
+        until_true(|| {
+            if self.board.is_finished() {
+                self.board.desk.post(|papers| papers.closing = true);
+            }
+            self.is_finished() || self.halted().is_some() || self.uncommitted().is_some()
+        })
+        .await;
+    }
+
+    /// Why the last checkpoint will not be committed, if it will not.
+    pub fn uncommitted(&self) -> Option<String> {
+        self.board.desk.papers.lock().closed.clone()?.err()
     }
 
     /// Has every task close. Returns whether they all did so `within` the time.
@@ -71,7 +89,8 @@ impl Engine {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.board.seats().all(|seat| seat.monitor.state() == ExecutorState::Finished)
+        let closed = self.board.desk.papers.lock().closed == Some(Ok(()));
+        closed && self.board.is_finished()
     }
 
     /// Why the topology cannot go on here, if it cannot.
@@ -90,6 +109,19 @@ impl Engine {
                 format!("{role} {id:?} has not returned from one call in {secs} s")
             })
         })
+    }
+
+    pub fn checkpoints(&self) -> CheckpointReport {
+        let opening: Result<Vec<_>, _> =
+            self.board.seats().map(|it| it.monitor.opening()).collect();
+        let papers = self.board.desk.papers.lock();
+        let age = papers.current_at.map(|at| self.board.clock.now().saturating_sub(at));
+        CheckpointReport {
+            age_ms: age.map(|age| age.as_millis() as u64),
+            opened: opening.as_ref().is_ok_and(|all| all.iter().all(|opened| *opened)),
+            cannot_open: opening.err(),
+            ..papers.report.clone()
+        }
     }
 
     pub fn reports(&self) -> Vec<ExecutorReport> {

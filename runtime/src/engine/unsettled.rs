@@ -15,6 +15,8 @@ pub(crate) struct HeldInput {
     pub input: usize,
     pub roots: SmallVec<[Root; 1]>,
     pub edge: u64,
+    /// Its fingerprint, if its failure may roll back.
+    pub record: Option<u64>,
     pub held_at: Duration,
     /// When its timeout last started here. `None` once its spout knows who holds it.
     pub quiet_since: Option<Duration>,
@@ -41,6 +43,18 @@ impl Holds {
     pub fn new_id(&mut self) -> u64 {
         self.next_id += 1;
         self.next_id
+    }
+
+    pub fn last_id(&self) -> u64 {
+        self.next_id
+    }
+
+    /// The lowest id, leaving out tracked inputs that have been quiet since before `stale`.
+    pub fn oldest(&self, stale: Option<Duration>) -> Option<u64> {
+        let counts = |it: &HeldInput| {
+            it.roots.is_empty() || Some(it.quiet_since.unwrap_or(it.held_at)) > stale
+        };
+        self.inputs.iter().filter(|(_, input)| counts(input)).map(|(id, _)| *id).min()
     }
 
     pub fn insert(&mut self, id: u64, input: HeldInput) {

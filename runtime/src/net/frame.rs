@@ -18,11 +18,14 @@ use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Epoch;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::Timestamp;
+use crate::checkpoint::note::Note;
 use crate::engine::acks::Acks;
 use crate::engine::batch::{Batch, MAX_TUPLE_BYTES};
 use crate::engine::credit::{Credit, MAX_BATCH_BYTES};
 use crate::engine::inbox::Parcel;
 use crate::engine::plan::ExecutorId;
+use crate::engine::watermarks::Watermark;
 
 const MAGIC: [u8; 2] = *b"SN";
 const VERSION: u8 = 1;
@@ -57,6 +60,7 @@ pub(crate) enum Frame {
     Ping,
     /// The sender has finished all its work, so the end of this connection loses nothing.
     Goodbye,
+    Checkpoint(Note),
 }
 
 /// Who is speaking, and to whom.
@@ -65,6 +69,8 @@ pub(crate) struct Hello {
     pub cluster_id: String,
     pub topology_id: String,
     pub generation: Epoch,
+    /// Every frame of the connection belongs to it.
+    pub attempt: Epoch,
     pub from: u32,
     pub from_epoch: Epoch,
     pub to: u32,
@@ -80,6 +86,9 @@ mod kind {
     pub const LOST: u8 = 7;
     pub const PING: u8 = 8;
     pub const GOODBYE: u8 = 9;
+    pub const BARRIER: u8 = 10;
+    pub const WATERMARK: u8 = 11;
+    pub const CHECKPOINT: u8 = 12;
 }
 
 impl Frame {
@@ -94,7 +103,16 @@ impl Frame {
         let (kind, _) = match self {
             Frame::Hello(hello) => (kind::HELLO, out.put(hello)),
             Frame::Refusal(why) => (kind::REFUSAL, out.put(why)),
-            Frame::Parcel { from, to, parcel: Parcel::End } => (kind::END, out.put(&(from, to))),
+            Frame::Parcel { from, to, parcel: Parcel::End { for_good } } => {
+                (kind::END, out.put(&(from, to, for_good)))
+            }
+            Frame::Parcel { from, to, parcel: Parcel::Barrier(number) } => {
+                (kind::BARRIER, out.put(&(from, to, number)))
+            }
+            Frame::Parcel { from, to, parcel: Parcel::Watermark(Watermark { time, idle }) } => {
+                (kind::WATERMARK, out.put(&(from, to, time.map(Timestamp::unix_micros), idle)))
+            }
+            Frame::Checkpoint(note) => (kind::CHECKPOINT, out.put(note)),
             Frame::Parcel { from, to, parcel: Parcel::Batch(batch) } => {
                 let Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes } = batch;
                 out.put(&(from, to, seed, tuples, waited_ms)).array(runs).array(roots).array(slots);
@@ -160,8 +178,19 @@ impl Frame {
             kind::HELLO => Frame::Hello(reader.take()?),
             kind::REFUSAL => Frame::Refusal(reader.take()?),
             kind::END => {
-                Frame::Parcel { from: reader.take()?, to: reader.take()?, parcel: Parcel::End }
+                let (from, to, for_good) = reader.take()?;
+                Frame::Parcel { from, to, parcel: Parcel::End { for_good } }
             }
+            kind::BARRIER => {
+                let (from, to, number) = reader.take()?;
+                Frame::Parcel { from, to, parcel: Parcel::Barrier(number) }
+            }
+            kind::WATERMARK => {
+                let (from, to, micros, idle) = reader.take::<(_, _, Option<i64>, _)>()?;
+                let time = micros.and_then(Timestamp::from_unix_micros);
+                Frame::Parcel { from, to, parcel: Parcel::Watermark(Watermark { time, idle }) }
+            }
+            kind::CHECKPOINT => Frame::Checkpoint(reader.take()?),
             kind::BATCH => {
                 let (from, to, seed, tuples, waited_ms) = reader.take()?;
                 let (runs, roots, slots) = (reader.array()?, reader.array()?, reader.array()?);

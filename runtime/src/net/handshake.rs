@@ -1,5 +1,5 @@
-//! How two workers make sure of each other: the same cluster, topology and generation, and the
-//! epoch that the assignment gives each. That is what fences a stale worker out.
+//! How two workers make sure of each other: the same cluster, topology, generation and attempt,
+//! and the epoch that the assignment gives each. That is what fences a stale worker out.
 
 use std::io;
 
@@ -12,20 +12,26 @@ use super::frame::{Frame, Hello};
 /// The most that a caller can make a worker read before it has said who it is.
 const MAX_HANDSHAKE_BYTES: usize = 4096;
 
+/// A refusal that is part of every rollback.
+pub(super) const OTHER_ATTEMPT: &str = "the two are not in the same attempt";
+
 /// Who this worker is.
 #[derive(Debug, Clone)]
 pub(crate) struct Identity {
     pub cluster_id: String,
     pub topology_id: String,
     pub generation: Epoch,
+    /// `None` between attempts.
+    pub attempt: Option<Epoch>,
     pub worker: u32,
     pub epoch: Epoch,
 }
 
 impl Identity {
     fn hello(&self, to: u32) -> Hello {
-        let Identity { cluster_id, topology_id, generation, worker, epoch } = self.clone();
-        Hello { cluster_id, topology_id, generation, from: worker, from_epoch: epoch, to }
+        let Identity { cluster_id, topology_id, generation, attempt, worker, epoch } = self.clone();
+        let attempt = attempt.unwrap_or_default();
+        Hello { cluster_id, topology_id, generation, attempt, from: worker, from_epoch: epoch, to }
     }
 
     /// Why the sender of `hello` is not a peer, if it is not.
@@ -42,6 +48,8 @@ impl Identity {
             Some(format!("it wants worker {}, not {}", hello.to, self.worker))
         } else if place.is_none_or(|place| place.epoch != hello.from_epoch) {
             Some(format!("worker {} is not placed with epoch {}", hello.from, hello.from_epoch))
+        } else if Some(hello.attempt) != self.attempt {
+            Some(OTHER_ATTEMPT.into())
         } else {
             None
         }
@@ -106,8 +114,14 @@ mod tests {
             [Some(place), None].map(|place| WorkerAssignment { executors: vec![], place });
         let assignment = Assignment { generation: Epoch(2), workers: workers.into() };
         let (cluster_id, topology_id) = ("c".into(), "t".into());
-        let me =
-            Identity { cluster_id, topology_id, generation: Epoch(2), worker: 2, epoch: Epoch(3) };
+        let me = Identity {
+            cluster_id,
+            topology_id,
+            generation: Epoch(2),
+            attempt: Some(Epoch(8)),
+            worker: 2,
+            epoch: Epoch(3),
+        };
         let objection = |change: fn(&mut Hello)| {
             let mut hello = Identity { worker: 0, epoch: Epoch(5), ..me.clone() }.hello(2);
             change(&mut hello);
@@ -118,6 +132,7 @@ mod tests {
         assert!(objection(|hello| hello.topology_id.push('x')).contains("another topology"));
         assert!(objection(|hello| hello.generation = Epoch(1)).contains("generation 1"));
         assert!(objection(|hello| hello.from_epoch = Epoch(4)).contains("epoch 4"));
+        assert_eq!(objection(|hello| hello.attempt = Epoch(7)), OTHER_ATTEMPT);
         assert!(objection(|hello| hello.from = 1).contains("not placed"));
         assert!(objection(|hello| hello.from = 9).contains("not placed"));
         assert!(objection(|hello| hello.to = 1).contains("wants worker 1"));

@@ -69,6 +69,11 @@ impl Link {
         });
     }
 
+    /// It is dropped if there is no connection. The end of one ends the round that it is about.
+    pub fn send_note(&self, frame: Vec<u8>) {
+        self.send(|queues| queues.connected.then(|| queues.push_urgent(frame)));
+    }
+
     pub fn send_lost(&self) {
         self.send(|queues| queues.owes_lost = true);
     }
@@ -90,6 +95,12 @@ impl Link {
         let mut queues = self.queues.lock();
         *queues =
             Queues { sessions: queues.sessions, owes_lost: queues.owes_lost, ..Queues::default() };
+    }
+
+    /// Drops what waited for the next session, since that will be of another attempt.
+    pub fn clear(&self) {
+        let mut queues = self.queues.lock();
+        *queues = Queues { sessions: queues.sessions, ..Queues::default() };
     }
 
     /// Moves the next frames to write into `frames`: the news of a loss, all urgent ones, then

@@ -12,7 +12,9 @@ use tokio::time::{sleep, timeout};
 
 use super::cover::Cover;
 pub(crate) use super::handshake::Identity;
+use super::handshake::OTHER_ATTEMPT;
 use super::{Wire, session};
+use crate::checkpoint::desk::Blame;
 use crate::engine::switchboard::Switchboard;
 
 /// For connecting and the handshake together.
@@ -22,8 +24,8 @@ const REDIAL: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(
 /// Callers past this many unfinished handshakes are hung up on, and a true peer calls again.
 const MAX_HANDSHAKES: usize = 256;
 
-/// A connection whose handshake is done, and the peer's epoch.
-type Greeted = (Box<dyn Wire>, Epoch);
+/// A connection whose handshake is done, the peer's epoch, and the attempt.
+type Greeted = (Box<dyn Wire>, Epoch, Option<Epoch>);
 
 pub(crate) struct Mesh {
     assignment: watch::Sender<Assignment>,
@@ -49,7 +51,14 @@ impl Mesh {
             let (assignment, leaving) = (assignment.subscribe(), leaving.subscribe());
             peers.spawn(Peer { board, me, cover, worker, assignment, leaving, calls }.keep());
         }
-        listening.spawn(listen(listener, me, cover, assignment.subscribe(), doors.into()));
+        listening.spawn(listen(
+            listener,
+            board.clone(),
+            me,
+            cover,
+            assignment.subscribe(),
+            doors.into(),
+        ));
         Self { assignment, leaving, peers, _listening: listening }
     }
 
@@ -67,6 +76,7 @@ impl Mesh {
 /// `doors` start with those of the workers that call this one, in their order.
 async fn listen(
     listener: TcpListener,
+    board: Arc<Switchboard>,
     me: Identity,
     cover: Cover,
     assignment: watch::Receiver<Assignment>,
@@ -83,15 +93,20 @@ async fn listen(
             }
         };
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
-        let (me, assignment, doors) = (me.clone(), assignment.borrow().clone(), doors.clone());
-        let cover = cover.clone();
+        let (mut me, assignment, doors) = (me.clone(), assignment.clone(), doors.clone());
+        let (cover, joined) = (cover.clone(), board.desk.joined.subscribe());
         tokio::spawn(async move {
             let greeting = async {
                 let mut wire = cover.answer(socket).await?;
-                Ok((me.answer(&mut wire, &assignment).await?, wire))
+                me.attempt = *joined.borrow();
+                let assignment = assignment.borrow().clone();
+                Ok((me.answer(&mut wire, &assignment).await?, wire, me.attempt))
             };
             match within_greeting_time(greeting).await {
-                Ok(((worker, epoch), wire)) => drop(doors[worker].send((wire, epoch)).await),
+                Ok(((worker, epoch), wire, attempt)) => {
+                    drop(doors[worker].send((wire, epoch, attempt)).await)
+                }
+                Err(error) if error.to_string() == OTHER_ATTEMPT => {}
                 Err(error) => tracing::info!("closed a connection from {address}: {error}"),
             }
             drop(permit);
@@ -116,20 +131,30 @@ struct Peer {
 impl Peer {
     async fn keep(mut self) {
         let (board, worker, mut leaving) = (self.board.clone(), self.worker, self.leaving.clone());
-        let mut newer = None;
+        let (mut newer, mut joined) = (None, board.desk.joined.subscribe());
         loop {
-            let (wire, epoch) = match newer.take() {
+            let (wire, epoch, attempt) = match newer.take() {
                 Some(greeted) => greeted,
                 None => tokio::select! {
                     biased;
                     _ = leaving.wait_for(|leaving| *leaving) => return,
+                    _ = joined.changed() => continue,
                     greeted = self.connect() => greeted,
                 },
             };
+            // The attempt cannot end between the look and the connection.
+            let session = {
+                let joined = joined.borrow_and_update();
+                if *joined != attempt || board.desk.is_suspended() {
+                    continue;
+                }
+                board.links[worker].connect()
+            };
             tracing::info!("connected to worker {worker}");
-            let session = board.links[worker].connect();
             board.links_changed();
             let ended = tokio::select! {
+                biased;
+                _ = joined.changed() => Ok(()),
                 ended = session::run(wire, &board, worker, session, leaving.clone()) => ended,
                 () = moved(&mut self.assignment, worker, Some(epoch)) => {
                     Err(io::Error::other("it has been moved"))
@@ -139,8 +164,13 @@ impl Peer {
                     Err(io::Error::other("it has connected anew"))
                 }
             };
+            let rolls_back = board.plan.mode.rolls_back();
+            if let (Err(why), true) = (&ended, rolls_back) {
+                board.roll_back(format!("lost worker {worker}: {why}"), Blame::Elsewhere);
+            }
             board.links[worker].disconnect();
-            if let Err(why) = ended {
+            board.desk.post(|papers| papers.links_lost += 1);
+            if let (Err(why), false) = (ended, rolls_back) {
                 tracing::warn!("lost worker {worker}, so pending tuples fail: {why}");
                 board.announce_loss();
             }
@@ -155,6 +185,10 @@ impl Peer {
                 None => std::future::pending().await,
             };
         }
+        self.me.attempt = *self.board.desk.joined.borrow();
+        if self.me.attempt.is_none() || self.board.desk.is_suspended() {
+            return std::future::pending().await;
+        }
         let (mut pause, mut complaint) = (REDIAL[0], String::new());
         loop {
             let assignment = self.assignment.borrow().clone();
@@ -165,7 +199,7 @@ impl Peer {
                 };
                 let dialing = dial(&self.me, &self.cover, (host, *port), self.worker, &assignment);
                 match within_greeting_time(dialing).await {
-                    Ok(wire) => return Some((wire, *epoch)),
+                    Ok(wire) => return Some((wire, *epoch, self.me.attempt)),
                     // Said once it has lasted, since workers never start at quite the same time.
                     Err(error) if pause == REDIAL[1] && complaint != error.to_string() => {
                         tracing::warn!(

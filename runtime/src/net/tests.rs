@@ -32,7 +32,14 @@ struct Pair {
 
 fn identity(worker: u32, epoch: u64) -> Identity {
     let (cluster_id, topology_id) = ("c".into(), "t".into());
-    Identity { cluster_id, topology_id, generation: Epoch(1), worker, epoch: Epoch(epoch) }
+    Identity {
+        cluster_id,
+        topology_id,
+        generation: Epoch(1),
+        attempt: Some(Epoch(0)),
+        worker,
+        epoch: Epoch(epoch),
+    }
 }
 
 impl Pair {

@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use storm_topology::spec::DEFAULT_STREAM;
+use storm_topology::spec::{DEFAULT_STREAM, EventTime};
 
 use super::{Rig, SUBJECT, TopologyHarness, one_component};
 use crate::{
-    Bolt, FailReason, Next, OwnedTuple, Result, Spout, SpoutCollector, TopologyBuilder, Value,
-    Values,
+    Bolt, FailReason, Grouping, Next, OwnedTuple, Result, Spout, SpoutCollector, TopologyBuilder,
+    Value, Values,
 };
 
 const INPUT: &str = "input";
@@ -39,6 +40,7 @@ struct Script(Arc<Mutex<Lines>>);
 struct Lines {
     unsent: VecDeque<(usize, Vec<Value>)>,
     verdicts: Vec<Verdict>,
+    ended: bool,
 }
 
 impl BoltHarness {
@@ -58,11 +60,38 @@ impl BoltHarness {
         self
     }
 
+    /// The fields of its inputs that are the key of its state.
+    #[must_use]
+    pub fn keyed_by(mut self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let fields: Vec<_> = fields.into_iter().map(Into::into).collect();
+        let bolt = &mut self.rig.setup().spec.components[1];
+        bolt.inputs[0].grouping =
+            if fields.is_empty() { Grouping::Global } else { Grouping::Fields(fields.clone()) };
+        bolt.keyed_by = Some(fields);
+        self
+    }
+
+    /// Has its watermark follow this field of its inputs, `lateness` behind the latest.
+    #[must_use]
+    pub fn event_time(mut self, field: &str, lateness: Duration) -> Self {
+        let (lateness_ms, idle_ms) = (lateness.as_millis() as u64, EventTime::DEFAULT_IDLE_MS);
+        self.rig.setup().spec.components[0].event_time =
+            Some(EventTime { field: field.into(), lateness_ms, idle_ms });
+        self
+    }
+
+    /// Ends its input for good, once no input is pending. That fires its event-time timers, which
+    /// [`finish`](Self::finish) does not.
+    pub fn end_input(&mut self) {
+        self.script.0.lock().ended = true;
+        self.running().settle();
+    }
+
     /// Gives it an input, and runs until nothing more happens.
     #[track_caller]
     pub fn execute(&mut self, values: impl Values) -> Verdict {
         let id = {
-            let Lines { unsent, verdicts } = &mut *self.script.0.lock();
+            let Lines { unsent, verdicts, .. } = &mut *self.script.0.lock();
             unsent.push_back((verdicts.len(), values.to_values()));
             verdicts.push(Verdict::Pending);
             verdicts.len() - 1
@@ -99,8 +128,27 @@ one_component!(BoltHarness);
 impl Spout for Script {
     type Id = usize;
 
+    /// It does not, but so its verdicts wait for no checkpoint.
+    fn rewinds() -> bool {
+        true
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let cause = "the topology was rolled back or stopped".into();
+        let reason = FailReason { kind: crate::FailKind::Restarted, component: None, cause };
+        let Lines { unsent, verdicts, .. } = &mut *self.0.lock();
+        let sent = verdicts.len() - unsent.len();
+        for verdict in verdicts[..sent].iter_mut().filter(|it| **it == Verdict::Pending) {
+            *verdict = Verdict::Failed(reason.clone());
+        }
+        Ok(())
+    }
+
     fn next(&mut self, out: &mut SpoutCollector<usize>) -> Result<Next> {
-        let Some((id, values)) = self.0.lock().unsent.pop_front() else { return Ok(Next::Idle) };
+        let Lines { unsent, ended, .. } = &mut *self.0.lock();
+        let Some((id, values)) = unsent.pop_front() else {
+            return Ok(if *ended { Next::Done } else { Next::Idle });
+        };
         out.emit_tracked(id, values);
         Ok(Next::More)
     }

@@ -21,6 +21,7 @@
 //! ```
 
 mod bolt;
+mod checkpoints;
 mod spout;
 mod topology;
 
@@ -115,6 +116,16 @@ macro_rules! one_component {
                 while !condition(self) {
                     self.running().turn_or_wait(began);
                 }
+            }
+
+            /// Takes a checkpoint now, and commits it.
+            pub fn checkpoint(&mut self) {
+                self.running().checkpoint();
+            }
+
+            /// Goes back to the last checkpoint, as after a lost worker.
+            pub fn roll_back(&mut self) {
+                self.running().roll_back();
             }
 
             /// Ends it as a kill does, with all the hooks on the way.

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use storm_topology::metrics::{ExecutorReport, ExecutorState};
 
+use super::checkpoints::Checkpoints;
+use crate::checkpoint::desk::Blame;
 use crate::engine::Tap;
 use crate::engine::clock::{Clock, Deadline};
 use crate::engine::executor::{Executor, Step, Wiring};
@@ -19,13 +21,14 @@ const ENDLESS: usize = 1_000_000;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A whole topology under test. Its clock starts at zero, and only [`advance`](Self::advance)
-/// moves it.
+/// moves it. It takes checkpoints by that clock, and rolls back as a cluster would.
 pub struct TopologyHarness {
     board: Arc<Switchboard>,
     executors: Vec<(ExecutorId, Box<dyn Executor>)>,
     tap: Tap,
     /// When an executor next has something to do.
     deadline: Deadline,
+    checkpoints: Checkpoints,
     _scratch: tempfile::TempDir,
 }
 
@@ -33,12 +36,19 @@ impl TopologyHarness {
     /// Nothing runs until a method says so.
     #[track_caller]
     pub fn new(topology: TopologyBuilder) -> Self {
+        Self::after(None, topology)
+    }
+
+    #[track_caller]
+    fn after(earlier: Option<&Self>, topology: TopologyBuilder) -> Self {
         let made = topology
             .checked_spec()
             .and_then(|spec| Ok((local::plan(&spec, ".".into())?, topology.code_for(&spec)?)));
         let ((plan, scratch), code) = made.unwrap_or_else(|why| panic!("{why}"));
-        let (board, code, tap) =
-            (Switchboard::new(plan, Clock::manual()), Arc::new(code), Tap::default());
+        let clock = earlier.map_or_else(Clock::manual, |earlier| earlier.board.clock.clone());
+        let tap = earlier.map_or_else(Tap::default, |earlier| earlier.tap.clone());
+        let (board, code) = (Switchboard::new(plan, clock), Arc::new(code));
+        let checkpoints = Checkpoints::new(earlier.map(|it| &it.checkpoints), &board, &code);
         let executor = |me| {
             (
                 me,
@@ -48,7 +58,14 @@ impl TopologyHarness {
         };
         let executors = board.plan.executor_ids().map(executor).collect();
         board.tell_spouts(|mail| mail.active = Some(true));
-        Self { board, executors, tap, deadline: Deadline::default(), _scratch: scratch }
+        Self {
+            board,
+            executors,
+            tap,
+            deadline: Deadline::default(),
+            checkpoints,
+            _scratch: scratch,
+        }
     }
 
     /// Runs until nothing more can happen at the present time. With an endless spout, use
@@ -84,6 +101,35 @@ impl TopologyHarness {
         }
     }
 
+    /// Takes a checkpoint now, and commits it. It moves the executors only as far as that needs.
+    #[track_caller]
+    pub fn checkpoint(&mut self) {
+        let (before, began) = (self.checkpoints.request(), Instant::now());
+        while !self.checkpoints.has_committed(before) {
+            self.turn_or_wait(began);
+        }
+        self.turn();
+    }
+
+    /// Goes back to the last checkpoint, as after a lost worker. The topology must keep state.
+    #[track_caller]
+    pub fn roll_back(&mut self) {
+        assert!(self.board.plan.mode.rolls_back(), "the topology keeps no state to roll back");
+        self.board.roll_back("the test said so".into(), Blame::Elsewhere);
+        self.turn();
+    }
+
+    /// Carries on as another topology, as `rebalance` and `update` do: it takes a checkpoint, stops,
+    /// and restores. It panics if the state does not fit.
+    #[track_caller]
+    pub fn replace(&mut self, topology: TopologyBuilder) {
+        self.set_active(false);
+        self.settle();
+        self.checkpoint();
+        self.close();
+        *self = Self::after(Some(self), topology);
+    }
+
     /// Activates or deactivates the spouts.
     pub fn set_active(&mut self, active: bool) {
         self.board.tell_spouts(|mail| mail.active = Some(active));
@@ -97,12 +143,13 @@ impl TopologyHarness {
         while !self.is_finished() {
             self.turn_or_wait(began);
         }
+        self.checkpoint();
         self.close();
     }
 
     /// Whether the input has ended, and every bolt has finished.
     pub fn is_finished(&self) -> bool {
-        self.board.seats().all(|seat| seat.monitor.state() == ExecutorState::Finished)
+        self.board.is_finished()
     }
 
     /// Takes what `component` has emitted so far, on all its streams, `__errors` among them.
@@ -136,8 +183,9 @@ impl TopologyHarness {
 
     /// Steps each executor once. Returns whether that may have led to more work.
     fn turn(&mut self) -> bool {
-        let (mut busy, mut waiting, tapped) = (false, Vec::new(), self.tap.lock().len());
         self.deadline = Deadline::default();
+        let mut busy = self.checkpoints.turn(&mut self.deadline);
+        let (mut waiting, tapped) = (Vec::new(), self.tap.lock().len());
         for (id, executor) in &mut self.executors {
             let seat = self.board.seat(*id);
             match executor.step() {
@@ -152,6 +200,7 @@ impl TopologyHarness {
                 }
             }
         }
+        busy |= self.checkpoints.turn(&mut self.deadline);
         busy || self.tap.lock().len() != tapped
             || waiting.iter().any(|(seat, interest)| seat.inbox.offers(*interest))
     }

@@ -39,6 +39,13 @@ impl Decimal {
         DecimalRef::trusted(&self.0)
     }
 
+    /// Spelled with no exponent, unless that would take many zeros.
+    pub(crate) fn plain(self) -> Self {
+        let number = self.borrowed().number();
+        let is_short = number.fractional_digit_count().abs() <= 40 && self.0.len() <= 100;
+        if is_short { Self(number.to_plain_string().into()) } else { self }
+    }
+
     pub(crate) fn from_integer(integer: impl fmt::Display) -> Self {
         Self(integer.to_string().into())
     }

@@ -67,6 +67,41 @@ pub(crate) fn owner_of(group: u32, groups: u32, tasks: u32) -> u32 {
     (u64::from(group) * u64::from(tasks) / u64::from(groups)) as u32
 }
 
+/// The key groups that [`owner_of`] gives to a task. One past the last task has none.
+pub(crate) fn groups_of(task: u32, groups: u32, tasks: u32) -> std::ops::Range<u32> {
+    let start = |task| (u64::from(task) * u64::from(groups)).div_ceil(tasks.into()) as u32;
+    start(task).min(groups)..start(task + 1).min(groups)
+}
+
+/// The values that [`key`] was given, each in the form that stands for all equal ones.
+pub(crate) fn key_values(key: &[u8]) -> Vec<Value> {
+    let Some(rest) = key.strip_prefix(&[COMPOSITE_KEY]) else {
+        return vec![Value::String(String::from_utf8_lossy(key).into_owned())];
+    };
+    let mut reader = Reader(rest);
+    let respell = |value| match value {
+        Value::Decimal(decimal) => Value::Decimal(decimal.plain()),
+        other => other,
+    };
+    std::iter::from_fn(|| reader.stored().map(respell)).collect()
+}
+
+/// Appends a value for [`Reader::stored`].
+pub(crate) fn store(value: &Value, out: &mut Vec<u8>) -> crate::Result<()> {
+    if let ValueRef::Nested(nested) = value.to_value() {
+        let too_deep = || crate::Error::fatal(format_args!("it nests over {MAX_DEPTH} deep"));
+        encoded_len(nested).ok_or_else(too_deep)?;
+    }
+    write(value.to_value(), Numbers::AsGiven, out);
+    Ok(())
+}
+
+/// Appends bytes for [`Reader::sized`].
+pub(crate) fn store_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend((bytes.len() as u32).to_le_bytes());
+    out.extend(bytes);
+}
+
 pub(crate) fn encode(nested: Nested<'_>, out: &mut Vec<u8>) {
     write(ValueRef::Nested(nested), Numbers::AsGiven, out);
 }
@@ -154,9 +189,13 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Value> {
     reader.value(MAX_DEPTH).filter(|_| reader.0.is_empty())
 }
 
-struct Reader<'a>(&'a [u8]);
+pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
+    pub fn stored(&mut self) -> Option<Value> {
+        self.value(MAX_DEPTH)
+    }
+
     fn value(&mut self, depth: usize) -> Option<Value> {
         Some(match self.array::<1>()?[0] {
             tag::NULL => Value::Null,
@@ -182,7 +221,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.0.split_off(..N)?.try_into().ok()
     }
 
@@ -190,7 +229,7 @@ impl<'a> Reader<'a> {
         Some(u32::from_le_bytes(self.array()?) as usize)
     }
 
-    fn sized(&mut self) -> Option<&'a [u8]> {
+    pub fn sized(&mut self) -> Option<&'a [u8]> {
         let len = self.count()?;
         self.0.split_off(..len)
     }
@@ -221,6 +260,25 @@ mod tests {
         assert_eq!(key_hash(b""), 0x2d06_8005_38d3_94c2);
         assert_eq!(key_group(0x2d06_8005_38d3_94c2, 1024), 180);
         assert_eq!([0, 341, 342, 1023].map(|group| owner_of(group, 1024, 3)), [0, 0, 1, 2]);
+    }
+
+    #[test]
+    fn each_key_group_is_in_the_range_of_its_owner() {
+        for (groups, tasks) in [(1024, 1), (1024, 3), (7, 7), (3, 5)] {
+            let ranges =
+                (0..=tasks).flat_map(|task| groups_of(task, groups, tasks).map(move |_| task));
+            assert!(ranges.eq((0..groups).map(|group| owner_of(group, groups, tasks))));
+        }
+    }
+
+    #[test]
+    fn a_key_gives_its_values_back() {
+        let price: Decimal = "1.50".parse().unwrap();
+        assert_eq!(key_values(&key_of(("word",))), ["word".into()]);
+        assert_eq!(
+            Value::List(key_values(&key_of((5.0, "a", price)))).to_string(),
+            r#"[5,"a",1.5]"#
+        );
     }
 
     #[test]

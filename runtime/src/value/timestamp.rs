@@ -3,13 +3,27 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result};
+use crate::{Error, Result, ValueRef};
 
 /// An instant between the years -9999 and 9999, to the microsecond. As text it is RFC 3339.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
 impl Timestamp {
+    /// The watermark of an input that has ended: 9999-12-30T22:00:00Z.
+    pub(crate) const LAST: Self = Self(253_402_207_200_000_000);
+
+    /// Reads an event time: a timestamp, whole milliseconds since 1970, or RFC 3339 text.
+    #[inline]
+    pub fn from_event(value: ValueRef<'_>) -> Option<Self> {
+        match value {
+            ValueRef::Timestamp(time) => Some(time),
+            ValueRef::Int(millis) => Self::from_unix_micros(millis.checked_mul(1000)?),
+            ValueRef::String(text) => text.parse().ok(),
+            _ => None,
+        }
+    }
+
     /// The system clock's time.
     pub fn now() -> Self {
         Self(jiff::Timestamp::now().as_microsecond())

@@ -1,17 +1,21 @@
 //! The worker's side of its connection to the supervisor, which it finds again after a restart.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use storm_topology::metrics::{ExecutorState, WorkerReport};
+use parking_lot::Mutex;
+use storm_topology::metrics::{ExecutorReport, ExecutorState, WorkerReport};
 use storm_topology::protocol::{self, FromWorker, Launch, Orders, ToWorker};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::node_store::{Ask, Reply};
 
 const REDIAL_EVERY: Duration = Duration::from_millis(100);
 /// For connecting, and again for the first orders.
@@ -40,6 +44,7 @@ impl Control {
     pub fn start(
         launch: &Launch,
         report: impl Fn() -> WorkerReport + Send + Sync + 'static,
+        asks: mpsc::Receiver<Ask>,
     ) -> Self {
         let (sender, events) = mpsc::channel(16);
         let finishing = watch::Sender::new(false);
@@ -48,6 +53,8 @@ impl Control {
             secret: launch.control_secret.clone(),
             patience: Duration::from_millis(launch.orphan_timeout_ms),
             report: Box::new(report),
+            asks: asks.into(),
+            asked: Mutex::default(),
             events: sender,
             finishing: finishing.subscribe(),
         };
@@ -74,6 +81,9 @@ struct Line {
     secret: String,
     patience: Duration,
     report: Box<dyn Fn() -> WorkerReport + Send + Sync>,
+    asks: tokio::sync::Mutex<mpsc::Receiver<Ask>>,
+    /// Those of this connection that have no answer yet.
+    asked: Mutex<HashMap<u64, Reply>>,
     events: mpsc::Sender<Event>,
     finishing: watch::Receiver<bool>,
 }
@@ -84,7 +94,9 @@ impl Line {
         while !*self.finishing.borrow() {
             let began = Instant::now();
             let mut answered = false;
-            match self.converse(&mut answered).await {
+            let ended = self.converse(&mut answered).await;
+            self.asked.lock().clear();
+            match ended {
                 Ok(()) => return,
                 Err(error) if answered => {
                     tracing::info!("lost the supervisor, and waiting for it: {error}");
@@ -133,7 +145,12 @@ impl Line {
                     drain,
                     within: Duration::from_millis(deadline_ms.min(u32::MAX.into())),
                 },
-                ToWorker::Answer { .. } | ToWorker::Unknown => continue,
+                ToWorker::Answer { id, answer } => {
+                    // The one who asked may have stopped waiting.
+                    self.asked.lock().remove(&id).inspect(|reply| _ = reply.send(answer));
+                    continue;
+                }
+                ToWorker::Unknown => continue,
             };
             *answered = true;
             // A worker that is already closing takes no more orders.
@@ -142,25 +159,31 @@ impl Line {
     }
 
     async fn speak(&self, mut writer: OwnedWriteHalf) -> io::Result<()> {
-        let mut finishing = self.finishing.clone();
+        let (mut finishing, mut asks, mut id) = (self.finishing.clone(), self.asks.lock().await, 0);
         let (version, secret, pid) = (protocol::VERSION, self.secret.clone(), std::process::id());
         send(&mut writer, &FromWorker::Hello { version, secret, pid }).await?;
         loop {
             let last = *finishing.borrow_and_update();
             let report = (self.report)();
+            let is_starting = |it: &ExecutorReport| it.state == ExecutorState::Starting;
             let starting = report.uptime_ms < STARTING_TIME_MS
-                && report
-                    .executors
-                    .iter()
-                    .any(|executor| executor.state == ExecutorState::Starting);
+                && (!report.checkpoints.opened || report.executors.iter().any(is_starting));
             send(&mut writer, &FromWorker::Report(report)).await?;
             if last {
                 return writer.shutdown().await;
             }
             let interval = Duration::from_millis(protocol::REPORT_INTERVAL_MS);
-            let _ =
-                timeout(if starting { STARTING_INTERVAL } else { interval }, finishing.changed())
-                    .await;
+            let next = Instant::now() + if starting { STARTING_INTERVAL } else { interval };
+            loop {
+                let (request, reply) = tokio::select! {
+                    Some(ask) = asks.recv() => ask,
+                    _ = finishing.changed() => break,
+                    () = sleep_until(next) => break,
+                };
+                id += 1;
+                self.asked.lock().insert(id, reply);
+                send(&mut writer, &FromWorker::Ask { id, request }).await?;
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod control;
 mod log_file;
+mod node_store;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::control::{Control, Event};
+use self::node_store::NodeStore;
 use crate::engine::clock::Clock;
 use crate::engine::plan::{ExecutorId, Plan, Site};
 use crate::engine::random_seed;
@@ -45,6 +47,7 @@ pub(crate) fn serve(
         cluster_id: launch.cluster_id.clone(),
         topology_id: launch.topology_id.clone(),
         generation: assignment.generation,
+        attempt: None,
         worker: launch.worker,
         epoch: place.ok_or("this worker has no place in its assignment")?.epoch,
     };
@@ -77,11 +80,12 @@ pub(crate) fn serve(
         logging::set_levels(&launch.orders.log_levels);
         let generation = me.generation;
         let mesh = Mesh::start(listener, &board, me, cover, assignment.clone());
-        let engine = Engine::start(board.clone(), code)
+        let (store, asks) = NodeStore::new(&launch);
+        let engine = Engine::start(board.clone(), code, store.clone())
             .map_err(|error| format!("cannot start an executor: {error}"))?;
         let engine = Arc::new(engine);
-        let control = Control::start(&launch, reporter(engine.clone()));
-        let worker = Worker { engine, mesh, control, generation };
+        let control = Control::start(&launch, reporter(engine.clone()), asks);
+        let worker = Worker { engine, mesh, control, store, generation };
         worker.obey(launch.orders.clone());
         worker.run().await
     });
@@ -104,7 +108,7 @@ fn reporter(engine: Arc<Engine>) -> impl Fn() -> WorkerReport + Send + Sync + 's
             executors: engine.reports(),
             unreachable: down.map(|(worker, _)| worker).collect(),
             hung: engine.hung(),
-            checkpoints: Default::default(),
+            checkpoints: engine.checkpoints(),
         }
     }
 }
@@ -113,15 +117,18 @@ struct Worker {
     engine: Arc<Engine>,
     mesh: Mesh,
     control: Control,
+    store: Arc<NodeStore>,
     generation: Epoch,
 }
 
 impl Worker {
     fn obey(&self, orders: Orders) {
-        self.engine.set_active(orders.active);
+        self.engine.set_active(orders.active && orders.handover.is_none());
         logging::set_levels(&orders.log_levels);
         if orders.assignment.generation == self.generation {
+            self.store.follow(&orders);
             self.mesh.reassign(orders.assignment);
+            self.engine.board.desk.post(|_| ());
         }
     }
 
@@ -161,7 +168,10 @@ impl Worker {
             let _ =
                 timeout_at(deadline.min(Instant::now() + FAREWELL_TIME), self.mesh.leave()).await;
         } else if drain {
-            tracing::warn!("stopping with tuples still in flight");
+            match self.engine.uncommitted() {
+                Some(why) => tracing::warn!("stopping without a last checkpoint: {why}"),
+                None => tracing::warn!("stopping with tuples still in flight"),
+            }
         }
         self.engine.stop(deadline.saturating_duration_since(Instant::now())).await;
         let _ = timeout(FAREWELL_TIME, self.control.finish()).await;

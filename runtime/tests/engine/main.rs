@@ -3,7 +3,11 @@
 mod acking;
 mod adapters;
 mod backpressure;
+mod checkpoints;
 mod errors;
+mod event_time;
 mod groupings;
+mod keepers;
 mod lifecycle;
 mod parts;
+mod state;

@@ -53,6 +53,7 @@ const KEYS: &[(&str, Type, Scope)] = &[
     (CHECKPOINT_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Component),
     (MAX_UNCOMMITTED_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
     (WORKER_STATE_LIMIT_MB, Type::Whole(1, 1 << 24), Scope::Topology),
+    (COMBINE, Type::Flag, Scope::Component),
     (SERIALIZER, Type::Text, Scope::Topology),
 ];
 

@@ -40,6 +40,7 @@ pub const CHECKPOINT_INTERVAL_MS: &str = "topology.checkpoint.interval.ms";
 pub const CHECKPOINT_TIMEOUT_SECS: &str = "topology.checkpoint.timeout.secs";
 pub const MAX_UNCOMMITTED_SECS: &str = "topology.max.uncommitted.secs";
 pub const WORKER_STATE_LIMIT_MB: &str = "topology.worker.state.limit.mb";
+pub const COMBINE: &str = "topology.combine";
 
 pub const DEFAULT_WORKER_MEMORY_LIMIT_MB: u32 = 4096;
 pub const MAX_WORKERS: u32 = 1024;
@@ -87,6 +88,8 @@ pub struct Settings {
     pub max_uncommitted: Duration,
     /// Of the stored size. In memory, and copied for a snapshot, state takes several times that.
     pub worker_state_limit_mb: u32,
+    /// Whether senders may fold the tuples of a bolt's hot keys.
+    pub combine: bool,
 }
 
 impl Settings {
@@ -120,6 +123,7 @@ impl Settings {
             checkpoint_interval: Duration::from_millis(
                 positive(CHECKPOINT_INTERVAL_MS).unwrap_or(1000).into(),
             ),
+            combine: flag(COMBINE).unwrap_or(true),
             checkpoint_timeout: secs(positive(CHECKPOINT_TIMEOUT_SECS).unwrap_or(30)),
             max_uncommitted: secs(positive(MAX_UNCOMMITTED_SECS).unwrap_or(300)),
             worker_state_limit_mb: positive(WORKER_STATE_LIMIT_MB).unwrap_or(

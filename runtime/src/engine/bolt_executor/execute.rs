@@ -10,10 +10,11 @@ use crate::collector::Claim;
 use crate::engine::acks::News;
 use crate::engine::batch::Run;
 use crate::engine::intake::Cursor;
-use crate::engine::plan::Stream;
+use crate::engine::plan::{PARTIALS, Stream};
+use crate::engine::suspects::fingerprint;
 use crate::engine::unsettled::HeldInput;
 use crate::error::guarded;
-use crate::{Error, ErrorKind, Result, Tuple};
+use crate::{Bolt, Collector, Error, ErrorKind, Key, Result, Tuple};
 
 /// An input whose `execute` has just returned.
 struct Executed<'a> {
@@ -37,18 +38,27 @@ impl BoltExecutor {
         while let Some(run) = cursor.run() {
             let at = self.index_of(TaskId(run.target.into()));
             let task = &mut self.tasks[at];
-            if self.out.outbox.channels.congested || !task.takes_input() {
+            if self.out.outbox.channels.congested
+                || !task.takes_input()
+                || board.desk.is_suspended()
+            {
                 break;
             }
             (task.needs_flush, task.needs_finish) = (true, true);
             if cursor.tuple == first {
                 self.out.outbox.vigil.moved(&board, now);
             }
-            let stream = &board.plan.streams[run.stream as usize];
-            let input = self.streams.iter().position(|id| *id == run.stream).unwrap_or_default();
+            let (stream, id) = (board.plan.stream(run.stream), run.stream & !PARTIALS);
+            let input = self.streams.iter().position(|it| *it == id).unwrap_or_default();
             self.out.task = TaskId(run.target.into());
             self.out.roots.extend(cursor.batch.roots[cursor.roots_of(run)].iter().copied());
-            let done = self.execute_run(&cursor, run, stream, (at, input), pulse);
+            let done = if run.stream == id && self.condemned.is_empty() {
+                self.execute_run(&cursor, run, stream, (at, input), pulse, |bolt, tuple, out| {
+                    bolt.execute(tuple, out)
+                })
+            } else {
+                self.execute_unusual_run(&cursor, run, stream, (at, input), pulse)
+            };
             self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
             self.out.roots.clear();
             cursor.advance(done, stream.fields.len());
@@ -62,6 +72,34 @@ impl BoltExecutor {
         moved
     }
 
+    /// A run of partial results, or one that may hold a record that has used up its retries.
+    fn execute_unusual_run(
+        &mut self,
+        cursor: &Cursor,
+        run: Run,
+        stream: &Arc<Stream>,
+        (task, input): (usize, usize),
+        pulse: u64,
+    ) -> u32 {
+        let (condemned, mut folded) = (std::mem::take(&mut self.condemned), 0);
+        let done =
+            self.execute_run(cursor, run, stream, (task, input), pulse, |bolt, tuple, out| {
+                if run.stream & PARTIALS == 0 {
+                    let cause = condemned.get(&fingerprint(tuple));
+                    return cause
+                        .map_or_else(|| bolt.execute(tuple, out), |it| Err(Error::reject(it)));
+                }
+                let key = Key { group: tuple.get(1)?, bytes: tuple.get::<&[u8]>(0)?.into() };
+                bolt.merge(&key, tuple.get(3)?, out)?;
+                folded += u64::from(tuple.get::<u32>(2)?.saturating_sub(1));
+                Ok(())
+            });
+        self.condemned = condemned;
+        self.inputs[input].executed += folded;
+        self.inputs[input].acked += folded;
+        done
+    }
+
     /// Returns how many of the run's tuples are done with.
     #[inline]
     fn execute_run(
@@ -71,6 +109,7 @@ impl BoltExecutor {
         stream: &Arc<Stream>,
         (task, input): (usize, usize),
         pulse: u64,
+        mut execute: impl FnMut(&mut dyn Bolt, &Tuple<'_>, &mut Collector) -> Result<()>,
     ) -> u32 {
         let (batch, arity) = (&cursor.batch, stream.fields.len());
         let source_task = TaskId(run.source.into());
@@ -85,7 +124,7 @@ impl BoltExecutor {
                 let now = self.board.clock.now();
                 (now, self.sampler.take(now))
             });
-            let result = guarded(|| bolt.execute(&tuple, &mut self.out));
+            let result = guarded(|| execute(bolt.as_mut(), &tuple, &mut self.out));
             if result.is_ok() && !self.out.eventful && sample.is_none() && !self.settings.debug {
                 self.out.edges ^= edge;
                 acked += 1;
@@ -93,7 +132,7 @@ impl BoltExecutor {
             } else {
                 let executed = Executed { tuple, task, input, edge, sample };
                 done += u32::from(self.conclude(&executed, result));
-                if !self.tasks[task].takes_input() {
+                if !self.tasks[task].takes_input() || self.board.desk.is_suspended() {
                     break;
                 }
             }
@@ -139,8 +178,11 @@ impl BoltExecutor {
             (Claim::Handle(held), _) => {
                 let held_at = sample.map_or_else(|| self.board.clock.now(), |(began, _)| began);
                 let (task, roots) = (self.out.task, self.out.roots[..].into());
-                let input =
-                    HeldInput { task, input, roots, edge, held_at, quiet_since: Some(held_at) };
+                let may_roll_back = self.out.roots.is_empty() || self.crash_rolls_back();
+                let record =
+                    (may_roll_back && self.board.plan.replays()).then(|| fingerprint(&tuple));
+                let quiet_since = Some(held_at);
+                let input = HeldInput { task, input, roots, edge, record, held_at, quiet_since };
                 self.out.holds.insert(held.id(), input);
             }
         }
@@ -151,13 +193,22 @@ impl BoltExecutor {
     fn recover(&mut self, executed: &Executed<'_>, error: &Error) -> bool {
         let &Executed { tuple, task, input, edge, .. } = executed;
         let kind = error.kind();
-        let rejected = kind == ErrorKind::Reject || self.out.roots.is_empty();
+        let untracked = self.out.roots.is_empty();
+        let rolls_back = match kind {
+            ErrorKind::Fatal if self.crash_rolls_back() => true,
+            ErrorKind::Fatal | ErrorKind::Retry => untracked && self.board.plan.replays(),
+            ErrorKind::Outage | ErrorKind::Reject => false,
+        };
+        let rejected = kind == ErrorKind::Reject || (untracked && !rolls_back);
         if kind == ErrorKind::Outage || kind == ErrorKind::Fatal || !rejected {
             self.tasks[task].instance.context.report_error(error);
         }
         if kind == ErrorKind::Outage {
             self.rest(task, error);
             return false;
+        }
+        if rolls_back {
+            self.roll_back(task, Some(fingerprint(&tuple)), error);
         }
         if rejected {
             self.out.reject(&tuple.to_record(), error);

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use storm_topology::state::Mode;
+
 use super::BoltExecutor;
 use crate::collector::Claim;
 use crate::engine::acks::News;
 use crate::error::guarded;
-use crate::{Bolt, Collector, Error, ErrorKind, Result};
+use crate::{Bolt, Collector, Entries, Error, ErrorKind, Result};
 
 impl BoltExecutor {
     /// Opens, wakes and ticks the tasks that are due for it. Returns whether any was.
@@ -16,7 +18,10 @@ impl BoltExecutor {
             let task = &mut self.tasks[at];
             served |= task.instance.revive(now, |context| {
                 let mut bolt = (self.make)();
-                bolt.open(context).map(|()| bolt)
+                bolt.open(context)?;
+                // They may be large, and whatever replaces this instance gets its own.
+                context.set_restored(Entries::default());
+                Ok(bolt)
             });
             if task.instance.ready().is_some() && task.instance.context.take_wake() {
                 served = true;
@@ -42,7 +47,7 @@ impl BoltExecutor {
     }
 
     /// Calls a hook of a live task.
-    fn call(
+    pub(super) fn call(
         &mut self,
         at: usize,
         hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
@@ -102,13 +107,23 @@ impl BoltExecutor {
         // Acks that came before the crash still count.
         self.serve_settlements();
         self.tasks[at].instance.context.retire();
+        if self.crash_rolls_back() {
+            self.roll_back(at, None, error);
+        }
         self.abandon(at, error);
         let task = &mut self.tasks[at];
         (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
+        task.committed = None;
         if let Err(error) = task.instance.close(|bolt| bolt.close()) {
             tracing::warn!("closing a crashed task failed too: {error}");
         }
         self.rest(at, error);
+    }
+
+    /// Whether a crash may have left state half changed, or lost what no tree would replay.
+    pub(super) fn crash_rolls_back(&self) -> bool {
+        let plan = &self.board.plan;
+        plan.mode == Mode::Aligned || !plan.components[self.component].spec.keeps.is_empty()
     }
 
     pub(super) fn run_flush_hooks(&mut self) -> bool {
@@ -156,7 +171,11 @@ impl BoltExecutor {
                     continue;
                 }
                 Err(error) => {
-                    self.out.outbox.monitor().lose(self.out.task, &format_args!("finish: {error}"));
+                    self.board.lose(
+                        self.out.outbox.me,
+                        self.out.task,
+                        &format_args!("finish: {error}"),
+                    );
                     self.crash_if_fatal(at, error);
                 }
             }

@@ -1,11 +1,13 @@
 //! The executor of a bolt's tasks: its step, and the end of its input.
 //!
-//! `execute` has the loop over tuples, `hooks` the other calls, and `settle` what becomes of inputs
-//! that outlive `execute`.
+//! `execute` has the loop over tuples, `hooks` the other calls, `settle` what becomes of inputs that
+//! outlive `execute`, `time` timers and watermarks, and `checkpoints` barriers and rollbacks.
 
+mod checkpoints;
 mod execute;
 mod hooks;
 mod settle;
+mod time;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -50,6 +52,19 @@ pub(crate) struct BoltExecutor {
     next_sweep: Duration,
     /// Since when all tasks have finished and nothing has been settled.
     lingering_since: Option<Duration>,
+    /// Its component's index.
+    component: usize,
+    time: time::Time,
+    /// Whether it has watermarks, and anyone to send them to.
+    passes_time: bool,
+    /// It waits for its worker's next attempt.
+    parked: bool,
+    resumed_at: Duration,
+    barrier_since: Option<Duration>,
+    /// A commit of which some task is yet to hear.
+    committed: Option<u64>,
+    /// The inputs to reject unseen, by fingerprint, with the cause.
+    condemned: foldhash::HashMap<u64, String>,
 }
 
 struct Task {
@@ -62,6 +77,8 @@ struct Task {
     needs_finish: bool,
     /// Its `flush` met an outage, so it takes no input until one succeeds.
     flush_stalled: bool,
+    /// A commit that it has to act on before any more input.
+    committed: Option<u64>,
     /// The executor's acks at its last failure. If they have risen, its back-off starts afresh.
     acked_at_failure: u64,
 }
@@ -69,7 +86,10 @@ struct Task {
 impl Task {
     #[inline]
     fn takes_input(&mut self) -> bool {
-        !self.paused && !self.flush_stalled && self.instance.ready().is_some()
+        !self.paused
+            && !self.flush_stalled
+            && self.committed.is_none()
+            && self.instance.ready().is_some()
     }
 }
 
@@ -85,6 +105,7 @@ impl BoltExecutor {
             needs_flush: false,
             needs_finish: true,
             flush_stalled: false,
+            committed: None,
             acked_at_failure: 0,
         };
         let inputs = component.spec.inputs.iter().map(|input| InputStats {
@@ -92,13 +113,22 @@ impl BoltExecutor {
             stream: input.stream.clone(),
             ..InputStats::default()
         });
+        let outbox = Outbox::new(wiring);
         Self {
+            component: board.plan.executors[me.index()].component,
+            time: time::Time::default(),
+            passes_time: component.timed && !outbox.channels.is_empty(),
+            parked: board.plan.mode.rolls_back(),
+            resumed_at: Duration::ZERO,
+            barrier_since: None,
+            committed: None,
+            condemned: Default::default(),
             board: board.clone(),
             make,
             settings: component.settings.clone(),
             first_task: board.plan.executors[me.index()].tasks.first,
             tasks: wiring.contexts().map(task).collect(),
-            out: Collector::new(Outbox::new(wiring)),
+            out: Collector::new(outbox),
             intake: Intake::new(board.clone(), *me),
             streams: component.inputs.clone(),
             inputs: inputs.collect(),
@@ -127,7 +157,8 @@ impl BoltExecutor {
     /// Whether the end of input may be passed on. Work that no spout waits for gets as long as a
     /// tracked tuple would, counted from the last sign of progress.
     fn may_end(&mut self, now: Duration, deadline: &mut Deadline) -> bool {
-        if !self.intake.has_ended() || self.tasks.iter().any(|task| task.needs_finish) {
+        let is_busy = |task: &Task| task.needs_finish || task.needs_flush;
+        if !self.intake.has_ended() || self.tasks.iter().any(is_busy) || self.has_due_timers() {
             self.lingering_since = None;
             return false;
         }
@@ -169,12 +200,19 @@ impl BoltExecutor {
 
     /// What to wait for, now that there is nothing to do.
     fn idle(&mut self, now: Duration) -> Step {
-        let mut deadline = Deadline::default();
-        let ended = self.may_end(now, &mut deadline);
-        let channels = &mut self.out.outbox.channels;
-        if ended {
-            channels.end();
+        if let Some(source) = &mut self.out.outbox.watermarks.source
+            && self.intake.current.is_none()
+            && self.out.holds.len() == 0
+        {
+            source.ran_dry(now);
         }
+        let mut deadline = self.pass_watermark(now, false);
+        let ended = self.may_end(now, &mut deadline);
+        if ended {
+            self.out.outbox.send_end(self.out.ended);
+        }
+        let channels = &self.out.outbox.channels;
+        deadline.by(self.next_timer(now));
         deadline.by(channels.deadline());
         let mut setback = None;
         for task in &self.tasks {
@@ -196,7 +234,7 @@ impl BoltExecutor {
         };
         let interest = Interest {
             mail: true,
-            data: self.intake.current.is_none(),
+            data: self.intake.current.is_none() && self.intake.barrier().is_none(),
             credit: channels.wants_credit(),
             commands: self.commands.is_empty(),
         };
@@ -219,31 +257,44 @@ impl BoltExecutor {
 impl Executor for BoltExecutor {
     fn step(&mut self) -> Step {
         let now = self.timesheet.begin_step(&self.out.outbox);
-        // A bolt's only mail is the news that a task was woken, which the task itself records.
-        self.board.seat(self.out.outbox.me).inbox.take_mail(&mut Mail::default());
-        self.intake.fetch();
+        let mut mail = Mail::default();
+        self.board.seat(self.out.outbox.me).inbox.take_mail(&mut mail);
+        if !self.follow_attempt(now) {
+            self.out.outbox.pump();
+            self.publish();
+            return Step::parked();
+        }
+        // Timers that are due come before the inputs that followed their watermark.
+        if !self.has_due_timers() {
+            self.intake.fetch();
+        }
+        self.read_clocks();
         self.out.outbox.vigil.waiting_since =
             self.intake.current.as_ref().map(|it| it.waiting_since);
         self.out.outbox.pump();
         let mut worked = self.serve_tasks(now) | self.serve_commands();
+        worked |= self.serve_commit(mail.committed) | self.serve_timers();
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP;
             self.sweep(now);
         }
         let unhurried = self.intake.is_unhurried();
-        let executed = !self.is_held_back(unhurried) && self.execute_batch(now, unhurried);
+        let executed = !self.is_held_back(unhurried)
+            && !self.has_due_timers()
+            && self.execute_batch(now, unhurried);
         if !executed || now >= self.next_flush_hook {
             self.next_flush_hook = now + FLUSH_HOOK_EVERY;
             worked |= self.run_flush_hooks();
         }
-        if self.intake.has_ended() {
+        if self.intake.has_ended() && !self.has_due_timers() {
             worked |= self.run_finish_hooks();
         }
-        worked |= executed;
+        worked |= executed | self.serve_barrier(now);
         let pulse = self.board.clock.pulse();
         let was_held_back = self.is_held_back(unhurried);
         if !worked || unhurried || pulse != self.flushed_pulse {
             self.flushed_pulse = pulse;
+            self.pass_watermark(now, false);
             self.out.outbox.flush();
         }
         let mut step = if worked { Step::Busy } else { self.idle(now) };
@@ -257,6 +308,9 @@ impl Executor for BoltExecutor {
     }
 
     fn close(&mut self) {
+        let mut mail = Mail::default();
+        self.board.seat(self.out.outbox.me).inbox.take_mail(&mut mail);
+        self.serve_commit(mail.committed);
         self.run_flush_hooks();
         self.out.outbox.flush();
         for task in &mut self.tasks {

@@ -72,10 +72,16 @@ impl BoltExecutor {
             Settlement::Fail(error) => {
                 stats.failed += 1;
                 outbox.note(&held.roots, held.task, &News::from_error(&error));
-                if held.roots.is_empty() {
+                let is_fatal = error.kind() == ErrorKind::Fatal;
+                if held.record.is_some() && (held.roots.is_empty() || is_fatal) {
+                    if !self.board.desk.is_suspended() {
+                        outbox.monitor().error(held.task, &error);
+                    }
+                    self.roll_back(self.index_of(held.task), held.record, &error);
+                } else if held.roots.is_empty() {
                     let lost = format_args!("failed an input that no spout can replay: {error}");
                     outbox.monitor().lose(held.task, &lost);
-                } else if error.kind() == ErrorKind::Fatal {
+                } else if is_fatal {
                     outbox.monitor().error(held.task, &error);
                 }
                 return self.crash_if_fatal(self.index_of(held.task), &error);
@@ -102,7 +108,8 @@ impl BoltExecutor {
             outbox.note(&deferred.roots, id, &news);
             if deferred.untracked > 0 {
                 let count = deferred.untracked;
-                outbox.monitor().lose(
+                self.board.lose(
+                    outbox.me,
                     id,
                     &format_args!("{count} unflushed inputs that no spout can replay are lost"),
                 );
@@ -132,7 +139,7 @@ impl BoltExecutor {
         if lost > 0 {
             let problem =
                 format_args!("{lost} held inputs that no spout can replay were never acked: {why}");
-            self.out.outbox.monitor().lose(id, &problem);
+            self.board.lose(self.out.outbox.me, id, &problem);
         }
         self.settle_deferred(at, Some(news));
     }

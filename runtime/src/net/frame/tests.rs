@@ -2,10 +2,12 @@ use std::task::{Context, Poll, Waker};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
+use storm_topology::checkpoint::Piece;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
 use super::*;
+use crate::checkpoint::note::{Note as Step, Taken, Written};
 use crate::engine::acks::{News, Note};
 use crate::engine::batch::Envelope;
 use crate::engine::ledger::Root;
@@ -44,6 +46,7 @@ fn frames_keep_their_bytes() {
         cluster_id,
         topology_id,
         generation: Epoch(7),
+        attempt: Epoch(9),
         from: 0,
         from_epoch: Epoch(8),
         to: 1,
@@ -51,15 +54,51 @@ fn frames_keep_their_bytes() {
     let notes =
         [News::failed(FailKind::Outage, "db"), News::ResetTimeout, News::Holding, News::Moving]
             .map(|news| Note { roots: vec![Root(9)], task: TaskId(3), news });
+    let watermark = Watermark { time: Timestamp::from_unix_micros(3), idle: true };
+    let taken = Taken { declined: Some("no".into()), finished: true };
+    let (component, state, file) = ("c".into(), "s".into(), "f".into());
+    let pieces = vec![Piece { component, state, groups: (1, 2), file, written: 6 }];
+    let written = Written { pieces, state_bytes: 5, written_bytes: 4 };
     let golden = [
-        (Frame::Hello(hello), "534e010108000000660f7f29fea818380163017407000801"),
+        (Frame::Hello(hello), "534e0101090000004084f106f09f5817016301740709000801"),
         (Frame::Refusal("no".into()), "534e01020300000072181fbecaeaec6b026e6f"),
         (
             batch_of(&[(vec!["hi".into(), 1.into()], vec![9])]),
             "534e01033c0000005811104c8c426e5c010205010010020003000400000001000000010000000809\
              000000000000001806000000000000000200000002000000010000000000000002686900",
         ),
-        (Frame::Parcel { from, to, parcel: Parcel::End }, "534e010402000000b73bda8fb518c0f60102"),
+        (
+            Frame::Parcel { from, to, parcel: Parcel::End { for_good: true } },
+            "534e0104030000005cab2c045743591d010201",
+        ),
+        (
+            Frame::Parcel { from, to, parcel: Parcel::Barrier(7) },
+            "534e010a03000000ebde83e8c1ac03ec010207",
+        ),
+        (
+            Frame::Parcel { from, to, parcel: Parcel::Watermark(watermark) },
+            "534e010b0500000023c8942f74d61db70102010601",
+        ),
+        (
+            Frame::Checkpoint(Step::Begin { number: 7, settle: true }),
+            "534e010c03000000da4e8deddd528b3a000701",
+        ),
+        (
+            Frame::Checkpoint(Step::Taken(7, taken)),
+            "534e010c070000003f44fd2787aeb053010701026e6f01",
+        ),
+        (Frame::Checkpoint(Step::Write(7)), "534e010c0200000098e4521f1e5c2cf60207"),
+        (
+            Frame::Checkpoint(Step::Written(7, written)),
+            "534e010c0e000000a291d56b5612dd9d0307010163017301020166060504",
+        ),
+        (
+            Frame::Checkpoint(Step::Committed { number: 7, confirm: true }),
+            "534e010c03000000f3a259b56b0f9d5c040701",
+        ),
+        (Frame::Checkpoint(Step::Confirmed(7)), "534e010c02000000e34cce71bfe462560507"),
+        (Frame::Checkpoint(Step::Hurry), "534e010c01000000536112f4ec7853bc06"),
+        (Frame::Checkpoint(Step::Closed), "534e010c01000000e83a2b1f5aca8ef307"),
         (
             Frame::Credit { from, to, credit: Credit { tuples: 3, bytes: 4, window: 5 } },
             "534e010505000000e3d295b63d056da70102030405",

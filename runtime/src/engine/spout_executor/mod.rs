@@ -1,5 +1,7 @@
 //! The executor of a spout's tasks: asks them for tuples, and tells them what became of each.
 
+mod checkpoints;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +11,7 @@ use storm_topology::config::Settings;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorState, FailKind};
 
+use self::checkpoints::Coverage;
 use super::clock::Deadline;
 use super::executor::{Executor, Factory, Instance, SWEEP, Step, Timesheet, Wiring};
 use super::inbox::{Command, Interest, Mail};
@@ -16,6 +19,7 @@ use super::monitor::Figures;
 use super::outbox::Outbox;
 use super::switchboard::Switchboard;
 use super::trees::Trees;
+use crate::checkpoint::desk::Blame;
 use crate::error::guarded;
 use crate::{Error, ErrorKind, Next, Result, Spout, SpoutCollector};
 
@@ -37,7 +41,10 @@ pub(crate) struct SpoutExecutor<S: Spout> {
     out: SpoutCollector<S::Id>,
     mail: Mail,
     commands: VecDeque<Command>,
+    coverage: Coverage<S::Id>,
     active: bool,
+    /// Whether it had passed on the end of its input when it was last idle.
+    ended: bool,
     /// Once draining: until when pending trees are waited for.
     drain: Option<Duration>,
     /// How many trees had failed when the drain began. Later ones are not replayed.
@@ -85,7 +92,9 @@ impl<S: Spout> SpoutExecutor<S> {
             },
             mail: Mail::default(),
             commands: VecDeque::new(),
+            coverage: Coverage::new(&board.plan, *me),
             active: false,
+            ended: false,
             drain: None,
             failed_before_drain: 0,
             timesheet: Timesheet::default(),
@@ -98,8 +107,12 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// Takes in acks and orders, and then times trees out. Returns whether there was any mail.
     fn serve_mail(&mut self, now: Duration) -> bool {
+        let any = self.board.seat(self.out.outbox.me).inbox.take_mail(&mut self.mail);
+        if !self.follow_attempt(now) {
+            self.mail =
+                Mail { active: self.mail.active, drain: self.mail.drain, ..Mail::default() };
+        }
         let SpoutCollector { outbox, trees, .. } = &mut self.out;
-        let any = self.board.seat(outbox.me).inbox.take_mail(&mut self.mail);
         // The loss comes first: an ack that follows a lost one could complete a tree wrongly.
         if std::mem::take(&mut self.mail.lost) {
             trees.fail_all(outbox, None, FailKind::WorkerLost);
@@ -168,6 +181,12 @@ impl<S: Spout> SpoutExecutor<S> {
         let any = !self.out.trees.verdicts.is_empty();
         while let Some((task, id, failure)) = self.out.trees.verdicts.pop_front() {
             let at = (task.0 - self.first_task.0) as usize;
+            if failure.is_none() && self.coverage.holds_acks {
+                if self.coverage.hold(task, id) {
+                    self.tasks[at].instance.context.request_checkpoint();
+                }
+                continue;
+            }
             self.tasks[at].done &= failure.is_none();
             self.call(at, |spout, _| match failure {
                 None => spout.ack(id),
@@ -207,6 +226,11 @@ impl<S: Spout> SpoutExecutor<S> {
                 }
                 Ok(Next::More)
             });
+            if next == Some(Next::Idle)
+                && let Some(source) = &mut self.out.outbox.watermarks.source
+            {
+                source.ran_dry(Duration::from_nanos(pulse));
+            }
             self.tasks[at].done = next == Some(Next::Done);
             more |= next == Some(Next::More);
         }
@@ -251,14 +275,25 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         task.instance.rest(error);
         if error.kind() == ErrorKind::Fatal {
-            (task.active, task.done) = (false, false);
-            task.instance.context.retire();
-            if let Err(error) = task.instance.close(S::close) {
-                tracing::warn!("closing a crashed task failed too: {error}");
-            }
+            self.retire(at);
             // The ids mean nothing to the next instance.
             self.out.trees.fail_all(&mut self.out.outbox, Some(id), FailKind::Restarted);
             self.out.trees.verdicts.retain(|(task, ..)| *task != id);
+            self.coverage.forget(id);
+            if self.coverage.rewinds && self.board.plan.mode.rolls_back() {
+                let spout = &self.out.outbox.monitor().component;
+                self.board.roll_back(format!("spout {spout:?} failed: {error}"), Blame::Here);
+            }
+        }
+    }
+
+    /// Closes a task's instance, so that another takes its place.
+    fn retire(&mut self, at: usize) {
+        let task = &mut self.tasks[at];
+        (task.active, task.done) = (false, false);
+        task.instance.context.retire();
+        if let Err(error) = task.instance.close(S::close) {
+            tracing::warn!("closing a task that is being replaced failed: {error}");
         }
     }
 
@@ -278,7 +313,10 @@ impl<S: Spout> SpoutExecutor<S> {
     fn idle(&mut self, now: Duration) -> Step {
         let mut deadline = Deadline::default();
         let was_congested = self.out.outbox.channels.congested;
-        let polling = !was_congested && (0..self.tasks.len()).any(|at| self.may_ask(at));
+        let awaits_checkpoint = self.awaits_checkpoint(now);
+        let polling = !was_congested
+            && !awaits_checkpoint
+            && (0..self.tasks.len()).any(|at| self.may_ask(at));
         if polling {
             deadline
                 .by(now
@@ -298,10 +336,12 @@ impl<S: Spout> SpoutExecutor<S> {
             Some(until) => !pending || now >= until,
             None => all_done && !pending && self.commands.is_empty(),
         };
-        let channels = &mut self.out.outbox.channels;
+        self.ended = ended;
+        self.out.outbox.send_watermark(now, false, &mut deadline);
         if ended {
-            channels.end();
+            self.out.outbox.send_end(all_done && !pending);
         }
+        let channels = &self.out.outbox.channels;
         if was_congested && !channels.congested {
             return Step::Busy;
         }
@@ -316,6 +356,7 @@ impl<S: Spout> SpoutExecutor<S> {
             _ if ended && !channels.has_unsent() => ExecutorState::Finished,
             Some((state, _)) => state,
             None if !self.active => ExecutorState::Inactive,
+            None if awaits_checkpoint && !all_done => ExecutorState::Checkpoint,
             None if channels.congested => ExecutorState::Backpressure,
             None if polling || all_done => ExecutorState::Idle,
             None => ExecutorState::MaxPending,
@@ -341,17 +382,23 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         let now = self.timesheet.begin_step(&self.out.outbox);
         let emitted = self.emitted();
         self.out.outbox.pump();
-        let mut mattered = self.serve_mail(now) | self.deliver_verdicts();
-        mattered |= self.serve_tasks(now) | self.serve_commands();
-        let more = self.ask_for_tuples();
+        let mut mattered = self.serve_mail(now);
+        if self.coverage.parked {
+            self.publish();
+            return Step::parked();
+        }
+        mattered |= self.deliver_verdicts() | self.serve_tasks(now) | self.serve_commands();
+        mattered |= self.serve_checkpoints(now);
+        let more = !self.awaits_checkpoint(now) && self.ask_for_tuples();
         // With acking off, or no subscriber, a verdict follows its emit at once.
         let told = self.deliver_verdicts();
         if self.emitted() != emitted {
-            (self.last_emit, mattered) = (now, true);
+            (self.last_emit, mattered, self.ended) = (now, true, false);
         }
         let mut step = if more || told { Step::Busy } else { self.idle(now) };
         if matches!(step, Step::Busy) && self.board.clock.pulse() != self.flushed_pulse {
             self.flush(now);
+            self.out.outbox.send_watermark(now, false, &mut Deadline::default());
         }
         if self.timesheet.end_step(&self.out.outbox, now, mattered || more || told, &mut step) {
             self.publish();
@@ -362,9 +409,10 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
     fn close(&mut self) {
         self.serve_mail(self.board.clock.now());
         self.deliver_verdicts();
+        self.serve_checkpoints(self.board.clock.now());
         self.out.trees.close(&self.out.outbox);
-        let unfinished =
-            self.out.trees.failed - self.failed_before_drain + self.out.trees.len() as u64;
+        let unacked = self.out.trees.len() + self.coverage.uncovered();
+        let unfinished = self.out.trees.failed - self.failed_before_drain + unacked as u64;
         if self.drain.is_some() && unfinished > 0 {
             let problem = format_args!("it was stopped with {unfinished} tuples failed or unacked");
             self.out.outbox.monitor().lose(self.first_task, &problem);

@@ -1,0 +1,163 @@
+//! The store of a local run: a folder of files named by their hash, and `latest.json`.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use storm_topology::assignment::Epoch;
+use storm_topology::checkpoint::{Commit, FileId, Manifest, Reply, Request, StoreError};
+
+use super::{Answer, Standing, Store};
+use crate::Timestamp;
+
+const VERSION: u32 = 1;
+const LATEST: &str = "latest.json";
+
+pub(crate) struct Folder {
+    root: PathBuf,
+    files: PathBuf,
+    /// Whether it outlives the run, and so must survive a power cut.
+    durable: bool,
+    standing: Mutex<Standing>,
+    _lock: File,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Latest {
+    version: u32,
+    #[serde(flatten)]
+    standing: Standing,
+}
+
+impl Folder {
+    pub fn open(root: PathBuf, durable: bool) -> Result<Self, String> {
+        let open = || {
+            let files = root.join("files");
+            fs::create_dir_all(&files)?;
+            let lock = File::create(root.join("lock"))?;
+            lock.try_lock().map_err(|error| match error {
+                fs::TryLockError::WouldBlock => io::Error::other("another run is using it"),
+                fs::TryLockError::Error(error) => error,
+            })?;
+            let standing = Mutex::new(read_latest(&root, &files)?);
+            io::Result::Ok(Self { root: root.clone(), files, durable, standing, _lock: lock })
+        };
+        open().map_err(|error| format!("cannot keep checkpoints in {}: {error}", root.display()))
+    }
+
+    fn keep(&self, path: &Path) -> io::Result<FileId> {
+        let id = name_for(path)?;
+        self.sync(path)?;
+        // Whatever is there under this name may be damaged.
+        let (link, kept) = (self.files.join(".link"), self.files.join(&id));
+        let _ = fs::remove_file(&link);
+        fs::hard_link(path, &link)
+            .or_else(|_| fs::copy(path, &link).and_then(|_| self.sync(&link)))?;
+        fs::rename(link, kept).map(|()| id)
+    }
+
+    fn fetch(&self, file: &FileId) -> io::Result<PathBuf> {
+        let path = self.files.join(file);
+        let found = name_for(&path).and_then(|name| match name == *file {
+            true => Ok(()),
+            false => Err(io::Error::other("it is damaged")),
+        });
+        found.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        Ok(path)
+    }
+
+    fn commit(&self, commit: Commit) -> io::Result<()> {
+        let manifest = fs::read(self.files.join(&commit.checkpoint.manifest))?;
+        let manifest = Manifest::decode(&manifest).map_err(io::Error::other)?;
+        let mut needed: BTreeSet<_> = manifest.files().into_iter().cloned().collect();
+        needed.insert(commit.checkpoint.manifest.clone());
+        needed.iter().try_for_each(|file| fs::metadata(self.files.join(file)).map(drop))?;
+        self.sync(&self.files)?;
+        self.change(|standing| standing.checkpoint = Some(commit.checkpoint))?;
+        let all = fs::read_dir(&self.files).into_iter().flatten().flatten();
+        for entry in all.filter(|entry| !needed.contains(&*entry.file_name().to_string_lossy())) {
+            // The next commit tries again.
+            let _ = fs::remove_file(entry.path());
+        }
+        Ok(())
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Standing)) -> io::Result<Standing> {
+        let mut standing = self.standing();
+        change(&mut standing);
+        if self.durable {
+            let mut file = tempfile::NamedTempFile::new_in(&self.files)?;
+            file.write_all(&serde_json::to_vec(&Latest {
+                version: VERSION,
+                standing: standing.clone(),
+            })?)?;
+            file.as_file().sync_all()?;
+            file.persist(self.root.join(LATEST))?;
+        }
+        // From here on, the next run would see it.
+        self.standing.lock().clone_from(&standing);
+        self.sync(&self.root).map(|()| standing)
+    }
+
+    fn sync(&self, path: &Path) -> io::Result<()> {
+        if self.durable { File::open(path)?.sync_all() } else { Ok(()) }
+    }
+}
+
+impl Store for Folder {
+    fn ask(&self, request: Request, _: &dyn Fn() -> bool) -> Answer {
+        let answer = match request {
+            Request::Keep { path } => self.keep(&path).map(|file| Reply::Kept { file }),
+            Request::Fetch { file } => self.fetch(&file).map(|path| Reply::Fetched { path }),
+            Request::Commit(commit) => self.commit(commit).map(|()| Reply::Committed),
+            Request::RollBack { .. } => {
+                // From the clock, so that it also rises over runs that share no folder.
+                let now = Timestamp::now().unix_micros().unsigned_abs() / 1000;
+                let next = |it: &mut Standing| it.attempt = Epoch(now.max(it.attempt.0 + 1));
+                self.change(next).map(|standing| Reply::Attempt { attempt: standing.attempt })
+            }
+        };
+        answer.map_err(|error| StoreError::Refused(error.to_string()))
+    }
+
+    fn standing(&self) -> Standing {
+        self.standing.lock().clone()
+    }
+
+    fn workshop(&self) -> &Path {
+        &self.files
+    }
+}
+
+/// A new folder gets its `latest.json` before any file, so files without one mean that it was lost.
+fn read_latest(root: &Path, files: &Path) -> io::Result<Standing> {
+    let is_kept = |entry: fs::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
+    match fs::read(root.join(LATEST)) {
+        Ok(bytes) => match serde_json::from_slice(&bytes) {
+            Ok(Latest { version: VERSION, standing }) => Ok(standing),
+            Ok(Latest { version, .. }) => Err(io::Error::other(format!(
+                "it has format {version}, and this release reads {VERSION}"
+            ))),
+            Err(error) => Err(io::Error::other(format!("{LATEST} is damaged: {error}"))),
+        },
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        Err(_) if fs::read_dir(files)?.flatten().any(is_kept) => Err(io::Error::other(format!(
+            "{LATEST} is missing; to start afresh, remove the folder"
+        ))),
+        Err(_) => Ok(Standing::default()),
+    }
+}
+
+fn name_for(path: &Path) -> io::Result<FileId> {
+    let (mut hash, mut file) = (xxhash_rust::xxh3::Xxh3::new(), File::open(path)?);
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(format!("{:032x}", hash.digest128())),
+            len => hash.update(&buffer[..len]),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Reads one worker's share of a checkpoint, whichever tasks wrote it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+use storm_topology::checkpoint::{Checkpoint, FileId, MAX_MANIFEST_BYTES, Manifest, Piece};
+use storm_topology::spec::Grouping;
+
+use super::desk::Resume;
+use super::file::Stored;
+use super::writer::{Kept, Writer, describe};
+use super::{Ask, Setback, fetch};
+use crate::engine::executor::Code;
+use crate::engine::plan::{Component, ExecutorId, Plan};
+use crate::error::guarded;
+use crate::state::task::{RECORDS, Record, TaskState};
+use crate::value::encoding;
+use crate::{Entries, Keeps};
+
+pub(crate) struct Loaded {
+    pub number: u64,
+    pub resumes: BTreeMap<ExecutorId, Resume>,
+    pub writer: Writer,
+}
+
+/// Without a checkpoint, all starts empty.
+pub(crate) fn load(
+    plan: &Plan,
+    code: &Code,
+    checkpoint: Option<&Checkpoint>,
+    ask: Ask<'_>,
+) -> Result<Loaded, Setback> {
+    let number = checkpoint.map_or(0, |checkpoint| checkpoint.number);
+    let mut loader = Loader {
+        plan,
+        records: BTreeMap::new(),
+        tasks: BTreeMap::new(),
+        read: BTreeSet::new(),
+        writer: Writer::default(),
+    };
+    let nothing = Keeps::default();
+    for executor in plan.checkpointed_executors() {
+        let (index, component) =
+            (plan.executors[executor.index()].component, plan.component_of(executor));
+        let keeps = code.keeps.get(&component.spec.id).unwrap_or(&nothing);
+        loader.records.insert(index, Record { entries: Entries::new(number), ..Record::default() });
+        for task in plan.executors[executor.index()].tasks.iter() {
+            let groups = groups_of(plan, component, task.0 - component.tasks.first.0);
+            loader.tasks.entry(index).or_default().push(TaskState::new(keeps, groups));
+        }
+    }
+    if let Some(checkpoint) = checkpoint {
+        let in_checkpoint = |setback| match setback {
+            Setback::Halted(why) => Setback::Halted(format!("checkpoint {number}: {why}")),
+            other => other,
+        };
+        loader.read_all(checkpoint, ask).map_err(in_checkpoint)?;
+    }
+    let Loader { records, mut tasks, writer, .. } = loader;
+    let resumes = plan.checkpointed_executors().map(|executor| {
+        let (index, own) =
+            (plan.executors[executor.index()].component, plan.executors[executor.index()].tasks);
+        let tasks = tasks.entry(index).or_default().drain(..own.count() as usize).collect();
+        (executor, Resume { number, record: records[&index].clone(), tasks })
+    });
+    Ok(Loaded { number, resumes: resumes.collect(), writer })
+}
+
+/// The key groups of a component's task. Without a fields grouping, the first has them all.
+fn groups_of(plan: &Plan, component: &Component, task: u32) -> Range<u32> {
+    let spreads = component.spec.inputs.iter().any(|it| matches!(it.grouping, Grouping::Fields(_)));
+    let owners = if spreads { component.tasks.count() } else { 1 };
+    encoding::groups_of(task.min(owners), plan.key_groups, owners)
+}
+
+struct Loader<'a> {
+    plan: &'a Plan,
+    /// By component, as are the local tasks, which are in order.
+    records: BTreeMap<usize, Record>,
+    tasks: BTreeMap<usize, Vec<TaskState>>,
+    /// The records that have been merged, by component and the index of their task.
+    read: BTreeSet<(usize, u32)>,
+    writer: Writer,
+}
+
+impl Loader<'_> {
+    fn read_all(&mut self, checkpoint: &Checkpoint, ask: Ask<'_>) -> Result<(), Setback> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(fetch(ask, &checkpoint.manifest)?)
+            .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64).read_to_end(&mut bytes))
+            .map_err(|error| unreadable(&checkpoint.manifest, error))?;
+        let manifest = Manifest::decode(&bytes).map_err(Setback::Halted)?;
+        let refused = manifest.shape.carry_to(&self.plan.shape).refused;
+        if !refused.is_empty() {
+            return Err(Setback::Halted(format!(
+                "this topology cannot use {}",
+                refused.join("; ")
+            )));
+        }
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
+        for piece in &manifest.pieces {
+            if let Some(component) = self.heir(&manifest, piece) {
+                by_file.entry((piece.written, &piece.file)).or_default().push((component, piece));
+            }
+        }
+        // The latest copy of a group is the one that counts.
+        for ((written, id), pieces) in by_file.into_iter().rev() {
+            let stored = Stored::open(&fetch(ask, id)?).map_err(|error| unreadable(id, error))?;
+            let index = stored.index().map_err(|error| unreadable(id, error))?;
+            let file = Arc::new(Kept { id: id.clone(), written, len: stored.len });
+            for (component, Piece { component: name, state, groups: (first, last), .. }) in pieces {
+                let chunks = index.get(&(name.clone(), state.clone()));
+                let chunks =
+                    chunks.ok_or_else(|| unreadable(id, "it lacks what it should hold"))?;
+                let kept =
+                    manifest.shape.components.get(name).and_then(|it| it.keeps.keyed.get(state));
+                for (&group, &chunk) in chunks.iter().filter(|(it, _)| (first..=last).contains(it))
+                {
+                    let mut read =
+                        |bytes: &mut _| stored.read(chunk, bytes).map_err(|e| unreadable(id, e));
+                    if state == RECORDS {
+                        self.read_record(component, group, &mut bytes, &mut read)?;
+                        continue;
+                    }
+                    let mut tasks = self.tasks.get_mut(&component).into_iter().flatten();
+                    let task = tasks.find(|task| task.groups.contains(&group));
+                    let table = task.and_then(|task| task.tables().find(|(name, _)| name == state));
+                    let Some((state, table)) = table else { continue };
+                    let address = (component, state, group);
+                    if self.writer.homes.contains_key(&address) {
+                        continue;
+                    }
+                    read(&mut bytes)?;
+                    guarded(|| table.load(group, &bytes, kept.map_or(0, |it| it.version)))
+                        .map_err(|error| {
+                            let state = describe(self.plan, address);
+                            Setback::Halted(format!("{state} cannot be read: {error}"))
+                        })?;
+                    self.writer.homes.insert(address, (file.clone(), chunk));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Records get no home: each task writes its own anew, and those of former tasks must go.
+    fn read_record(
+        &mut self,
+        component: usize,
+        task: u32,
+        bytes: &mut Vec<u8>,
+        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        if !self.read.insert((component, task)) {
+            return Ok(());
+        }
+        read(bytes)?;
+        self.records.entry(component).or_default().merge(bytes).map_err(|error| {
+            Setback::Halted(format!("{}: {error}", describe(self.plan, (component, RECORDS, task))))
+        })
+    }
+
+    /// The component that needs some of a piece in this worker.
+    fn heir(&self, manifest: &Manifest, piece: &Piece) -> Option<usize> {
+        let index = self.plan.components.iter().position(|it| it.spec.id == piece.component)?;
+        let (spec, tasks) = (&self.plan.components[index].spec, self.tasks.get(&index)?);
+        let (first, last) = piece.groups;
+        let was = manifest.shape.components.get(&piece.component);
+        let needs = match piece.state.as_str() {
+            RECORDS => was.is_none_or(|was| was.role == spec.role),
+            state => {
+                spec.keeps.keyed.contains_key(state)
+                    && tasks.iter().any(|it| it.groups.start <= last && first < it.groups.end)
+            }
+        };
+        needs.then_some(index)
+    }
+}
+
+fn unreadable(file: &FileId, why: impl std::fmt::Display) -> Setback {
+    Setback::Halted(format!("cannot read file {file}: {why}"))
+}

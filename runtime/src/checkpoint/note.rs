@@ -1,0 +1,43 @@
+//! What workers tell each other about a checkpoint. The first worker leads, and the others answer.
+
+use serde::{Deserialize, Serialize};
+use storm_topology::checkpoint::Piece;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Note {
+    /// Have the spouts start a barrier, once their tuples are acked if they are to `settle`.
+    Begin {
+        number: u64,
+        settle: bool,
+    },
+    Taken(u64, Taken),
+    /// All have taken their snapshots, so they are worth writing.
+    Write(u64),
+    Written(u64, Written),
+    /// Tell the tasks. To `confirm`, answer once they have acted on it.
+    Committed {
+        number: u64,
+        confirm: bool,
+    },
+    Confirmed(u64),
+    /// A task would like a checkpoint soon.
+    Hurry,
+    /// There will be no more.
+    Closed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Taken {
+    /// Why a task took no snapshot, which aborts the checkpoint.
+    pub declined: Option<String>,
+    /// Every executor had passed on the end of its input.
+    pub finished: bool,
+}
+
+/// One worker's share of a checkpoint.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Written {
+    pub pieces: Vec<Piece>,
+    pub state_bytes: u64,
+    pub written_bytes: u64,
+}

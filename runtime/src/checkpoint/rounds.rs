@@ -1,0 +1,268 @@
+//! One checkpoint after another, within an attempt. The first worker leads each through the steps
+//! that [`Note`] names, and takes them itself as the others do.
+
+use std::time::Duration;
+
+use storm_topology::assignment::Epoch;
+use storm_topology::checkpoint::{Commit, Piece, Request};
+
+use super::Setback;
+use super::keeper::Keeper;
+use super::load::Loaded;
+use super::note::{Note, Taken, Written};
+use super::writer::{self, Writer};
+use crate::engine::inbox::Barrier;
+use crate::net::frame::Frame;
+
+/// The least time between checkpoints that do not wait for the interval.
+const HURRIED: Duration = Duration::from_millis(20);
+/// A wait for a snapshot is shown as a problem after this long.
+const SLOW: Duration = Duration::from_secs(10);
+
+struct Rounds<'a> {
+    keeper: &'a Keeper,
+    writer: Writer,
+    number: u64,
+    /// Whether the writer has written what no checkpoint is known to list.
+    unconfirmed: bool,
+    /// The links that had been lost when this round began.
+    links_lost: u64,
+    /// Of the latest commit that this worker has led.
+    pieces: Option<Vec<Piece>>,
+    size_warning: Option<String>,
+}
+
+/// Why a round is held.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Routine,
+    /// The topology is about to stop. Sinks commit before the round counts as done, so that after
+    /// two such rounds the checkpoint lists no transaction that is still open.
+    Parting(Option<Epoch>),
+}
+
+impl Keeper {
+    /// Returns once the last checkpoint has been committed.
+    pub(super) fn run_rounds(&self, loaded: Loaded) -> Result<(), Setback> {
+        let Loaded { number, writer, .. } = loaded;
+        let (unconfirmed, links_lost, pieces, size_warning) = Default::default();
+        let mut rounds =
+            Rounds { keeper: self, writer, number, unconfirmed, links_lost, pieces, size_warning };
+        loop {
+            let ended = if self.board.plan.worker == 0 { rounds.lead() } else { rounds.follow() };
+            match ended {
+                Err(setback) if !self.board.plan.mode.rolls_back() && !self.is_interrupted() => {
+                    // Positions are stored whole each time, so the next round makes up for it.
+                    if self.board.desk.papers.lock().closing && setback != Setback::Interrupted {
+                        return Err(setback);
+                    }
+                    if setback != Setback::Interrupted {
+                        self.complain(Some(setback.into_cause()));
+                    }
+                    self.sleep(self.board.plan.settings.checkpoint_interval.min(SLOW))?;
+                }
+                ended => return ended,
+            }
+        }
+    }
+}
+
+impl Rounds<'_> {
+    fn lead(&mut self) -> Result<(), Setback> {
+        let (keeper, board) = (self.keeper, &self.keeper.board);
+        // The first comes at once, to show that this version works.
+        let (mut began, mut due, mut handed_over) = (Duration::ZERO, Duration::ZERO, None);
+        loop {
+            keeper.wait_for_links()?;
+            keeper.sleep((began + HURRIED).saturating_sub(board.clock.now()))?;
+            let handover =
+                || keeper.store.standing().handover.filter(|it| Some(*it) != handed_over);
+            keeper.wait_until(due, |papers| {
+                let is_ending = papers.closing && board.is_finished();
+                (std::mem::take(&mut papers.hurry) || is_ending || handover().is_some())
+                    .then_some(())
+            })?;
+            began = board.clock.now();
+            due = began + board.plan.settings.checkpoint_interval;
+            let closing = board.desk.papers.lock().closing;
+            if closing && board.is_finished() {
+                if self.round(Occasion::Parting(None))? != Some(true) {
+                    continue;
+                }
+                self.round(Occasion::Parting(None))?;
+                self.tell(&Note::Closed);
+                return Ok(());
+            } else if let Some(mark) = handover() {
+                if self.round(Occasion::Parting(None))?.is_some()
+                    && self.round(Occasion::Parting(Some(mark)))?.is_some()
+                {
+                    handed_over = Some(mark);
+                }
+            } else {
+                self.round(Occasion::Routine)?;
+            }
+        }
+    }
+
+    /// Returns whether all had finished, unless the checkpoint was aborted.
+    fn round(&mut self, occasion: Occasion) -> Result<Option<bool>, Setback> {
+        let (keeper, board) = (self.keeper, &self.keeper.board);
+        let stored = keeper.store.standing().checkpoint.map_or(0, |checkpoint| checkpoint.number);
+        self.number = self.number.max(stored) + 1;
+        let (number, began, parting) =
+            (self.number, board.clock.now(), occasion != Occasion::Routine);
+        self.links_lost = board.desk.post(|papers| {
+            papers.notes.clear();
+            papers.links_lost
+        });
+        keeper.wait_for_links()?;
+
+        self.tell(&Note::Begin { number, settle: parting });
+        let mut taken = vec![self.take(Barrier { number, settle: parting })?];
+        taken.extend(self.gather(|note| match note {
+            Note::Taken(of, taken) if of == number => Some(taken),
+            _ => None,
+        })?);
+        if let Some(why) = taken.iter().find_map(|taken| taken.declined.as_ref()) {
+            keeper.complain(Some(format!("checkpoint {number} was aborted: {why}")));
+            return Ok(None);
+        }
+
+        self.tell(&Note::Write(number));
+        let mut all = self.write(number)?;
+        for written in self.gather(|note| match note {
+            Note::Written(of, written) if of == number => Some(written),
+            _ => None,
+        })? {
+            all.pieces.extend(written.pieces);
+            all.state_bytes = all.state_bytes.saturating_add(written.state_bytes);
+            all.written_bytes = all.written_bytes.saturating_add(written.written_bytes);
+        }
+        all.pieces.sort();
+        let handover = if let Occasion::Parting(mark) = occasion { mark } else { None };
+        if handover.is_some() || self.pieces.as_ref() != Some(&all.pieces) {
+            self.pieces = None;
+            self.commit(&all, began, handover)?;
+            self.pieces = Some(all.pieces);
+        }
+        board.desk.post(|papers| papers.current_at = Some(began));
+
+        self.tell(&Note::Committed { number, confirm: parting });
+        self.apply(number, parting)?;
+        if parting {
+            self.gather(|note| (note == Note::Confirmed(number)).then_some(()))?;
+        }
+        Ok(Some(taken.iter().all(|taken| taken.finished)))
+    }
+
+    fn commit(
+        &self,
+        all: &Written,
+        began: Duration,
+        handover: Option<Epoch>,
+    ) -> Result<(), Setback> {
+        let (keeper, board) = (self.keeper, &self.keeper.board);
+        let (folder, ask) = (keeper.store.workshop(), &|request| keeper.insist(request));
+        let checkpoint =
+            writer::keep_manifest(&board.plan, self.number, all.pieces.clone(), folder, ask)?;
+        let attempt = match board.plan.mode.rolls_back() {
+            true => board.desk.attempt(),
+            false => keeper.store.standing().attempt,
+        };
+        let Written { state_bytes, written_bytes, .. } = *all;
+        let took_ms = (board.clock.now() - began).as_millis() as u64;
+        let commit = Commit { attempt, checkpoint, state_bytes, written_bytes, took_ms, handover };
+        ask(Request::Commit(commit)).map(drop)
+    }
+
+    fn follow(&mut self) -> Result<(), Setback> {
+        let (keeper, board) = (self.keeper, &self.keeper.board);
+        loop {
+            let (note, links_lost) = keeper.wait(|papers| {
+                let hurry = std::mem::take(&mut papers.hurry).then_some((0, Note::Hurry));
+                Some((hurry.or_else(|| papers.notes.pop_front())?, papers.links_lost))
+            })?;
+            self.links_lost = links_lost;
+            let answer = match note {
+                (0, Note::Begin { number, settle }) => {
+                    Note::Taken(number, self.take(Barrier { number, settle })?)
+                }
+                (0, Note::Write(number)) => Note::Written(number, self.write(number)?),
+                (0, Note::Committed { number, confirm }) => {
+                    self.apply(number, confirm)?;
+                    if confirm { Note::Confirmed(number) } else { continue }
+                }
+                (0, Note::Hurry) => Note::Hurry,
+                (0, Note::Closed) => return Ok(()),
+                _ => continue,
+            };
+            board.links[0].send_note(Frame::Checkpoint(answer).encode());
+        }
+    }
+
+    fn take(&mut self, barrier: Barrier) -> Result<Taken, Setback> {
+        let (keeper, board, number) = (self.keeper, &self.keeper.board, barrier.number);
+        board.tell_spouts(|mail| mail.barrier = Some(barrier));
+        let parts = loop {
+            let slow = board.clock.now() + SLOW;
+            if let Some(parts) = keeper.wait_until(slow, |papers| papers.take_parts(number))? {
+                break parts;
+            }
+            let awaited: Vec<_> = board.desk.papers.lock().awaited(number).collect();
+            let awaited = board.plan.furthest_upstream(&awaited).map(|it| &it.spec);
+            keeper.complain(
+                awaited.map(|it| format!("checkpoint {number} waits for {} {:?}", it.role, it.id)),
+            );
+        };
+        let pause = parts.iter().map(|part| part.pause).max().unwrap_or_default();
+        board.desk.post(|papers| papers.report.pause_micros = pause.as_micros() as u64);
+        Ok(self.writer.take(&board.plan, parts))
+    }
+
+    fn write(&mut self, number: u64) -> Result<Written, Setback> {
+        let (keeper, board) = (self.keeper, &self.keeper.board);
+        if std::mem::replace(&mut self.unconfirmed, true) {
+            // Only positions get here, and each snapshot has them all.
+            self.writer.homes.clear();
+        }
+        let ask = &|request| keeper.insist(request);
+        let written = self.writer.write(&board.plan, number, keeper.store.workshop(), ask)?;
+        board.desk.post(|papers| papers.report.state_bytes = written.state_bytes);
+        self.size_warning = writer::size_warning(&board.plan, written.state_bytes);
+        Ok(written)
+    }
+
+    fn apply(&mut self, number: u64, confirm: bool) -> Result<(), Setback> {
+        self.unconfirmed = false;
+        self.keeper.streak.set(0);
+        self.keeper.complain(self.size_warning.clone());
+        self.keeper.board.tell_committed(number);
+        self.keeper.wait(|papers| (!confirm || papers.has_applied(number)).then_some(()))
+    }
+
+    fn tell(&self, note: &Note) {
+        let frame = Frame::Checkpoint(note.clone()).encode();
+        self.keeper.board.peers().for_each(|link| link.send_note(frame.clone()));
+    }
+
+    /// One answer from each other worker.
+    fn gather<T>(&self, pick: impl Fn(Note) -> Option<T>) -> Result<Vec<T>, Setback> {
+        let board = &self.keeper.board;
+        let mut answers = std::collections::BTreeMap::new();
+        // Nothing else would end a round of positions that a follower has given up on.
+        let patience = board.plan.settings.checkpoint_timeout + board.plan.settings.message_timeout;
+        let until =
+            if board.plan.mode.rolls_back() { Duration::MAX } else { board.clock.now() + patience };
+        let whole = self.keeper.wait_until(until, |papers| {
+            let notes = papers.notes.drain(..);
+            answers.extend(notes.filter_map(|(worker, note)| Some((worker, pick(note)?))));
+            let whole = answers.len() + 1 == board.plan.worker_count;
+            (whole || papers.links_lost != self.links_lost).then_some(whole)
+        })?;
+        if whole == Some(true) {
+            Ok(answers.into_values().collect())
+        } else {
+            Err(Setback::Interrupted)
+        }
+    }
+}

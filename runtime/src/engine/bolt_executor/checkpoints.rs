@@ -1,0 +1,189 @@
+//! A bolt executor's part in checkpoints: snapshots at barriers, commits, and rollbacks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::BoltExecutor;
+use crate::checkpoint::desk::{Blame, Change, Part, Resume};
+use crate::engine::intake::Intake;
+use crate::state::task::{RECORDS, Record, TaskState};
+use crate::{Entries, Error, ErrorKind};
+
+/// For how long after a rollback inputs are compared with those that have used up their retries.
+const WARY_FOR: Duration = Duration::from_secs(60);
+
+impl BoltExecutor {
+    /// Parks or resumes, as the worker has. Returns whether the executor may work.
+    pub(super) fn follow_attempt(&mut self, now: Duration) -> bool {
+        if !self.parked && self.board.desk.is_suspended() {
+            self.park();
+        }
+        if self.parked
+            && let Some(resume) = self.board.desk.take_resume(self.out.outbox.me)
+        {
+            self.resume(resume, now);
+        }
+        if now > self.resumed_at + WARY_FOR {
+            self.condemned.clear();
+        }
+        !self.parked
+    }
+
+    fn park(&mut self) {
+        // The failure that is to blame may be among them.
+        self.serve_settlements();
+        for task in &mut self.tasks {
+            task.instance.context.retire();
+            self.out.holds.remove_task(task.instance.context.task_id());
+            task.deferred.clear();
+            (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
+            (task.committed, task.next_tick) = (None, None);
+            if let Err(error) = task.instance.close(|bolt| bolt.close()) {
+                tracing::warn!("closing a task for a rollback failed: {error}");
+            }
+        }
+        self.out.states.fill_with(TaskState::default);
+        self.out.outbox.reset(None);
+        self.intake = Intake::new(self.board.clone(), self.out.outbox.me);
+        (self.parked, self.barrier_since, self.committed) = (true, None, None);
+        self.board.desk.park(self.out.outbox.me);
+    }
+
+    fn resume(&mut self, Resume { record, tasks, .. }: Resume, now: Duration) {
+        self.out.outbox.reset(record.sent);
+        (self.out.states, self.time) = (tasks, super::time::Time::from(record.seen));
+        (self.parked, self.resumed_at, self.lingering_since) = (false, now, None);
+        for task in &mut self.tasks {
+            task.needs_finish = !record.finished;
+            task.instance.context.set_restored(record.entries.clone());
+        }
+        let suspects = self.board.desk.suspects.lock();
+        self.condemned = suspects.condemned(self.component, self.settings.max_retries, now);
+    }
+
+    /// Rolls back for a failure that no replay of a tree would make up for, and counts it against
+    /// the record if one may be to blame.
+    pub(super) fn roll_back(&mut self, at: usize, record: Option<u64>, error: &Error) {
+        let blame = match record.filter(|_| error.kind() != ErrorKind::Outage) {
+            Some(record) => {
+                let (cause, now) = (error.to_string(), self.board.clock.now());
+                Blame::Record(self.board.desk.suspects.lock().blame(
+                    self.component,
+                    record,
+                    cause,
+                    now,
+                ))
+            }
+            None => Blame::Here,
+        };
+        self.tasks[at].paused = true;
+        let id = &self.out.outbox.monitor().component;
+        self.board.roll_back(format!("bolt {id:?} failed: {error}"), blame);
+    }
+
+    /// Tells the tasks of a commit. One that fails takes no input until it has succeeded.
+    pub(super) fn serve_commit(&mut self, committed: Option<u64>) -> bool {
+        if committed.is_some() {
+            self.committed = committed;
+            self.tasks.iter_mut().for_each(|task| task.committed = committed);
+        }
+        let Some(number) = self.committed else { return false };
+        let mut served = false;
+        for at in 0..self.tasks.len() {
+            let task = &mut self.tasks[at];
+            // A crashed task that is not rolled back has kept nothing to commit.
+            if task.committed.is_none()
+                || (task.instance.live.is_some() && task.instance.ready().is_none())
+            {
+                continue;
+            }
+            served = true;
+            match self.call(at, |bolt, _| bolt.committed(number)) {
+                Ok(()) => self.tasks[at].committed = None,
+                Err(error) => {
+                    self.tasks[at].instance.context.report_error(format_args!("commit: {error}"));
+                    match error.kind() {
+                        ErrorKind::Fatal => self.crash_if_fatal(at, &error),
+                        _ => self.rest(at, &Error::outage(&error)),
+                    }
+                }
+            }
+        }
+        if self.tasks.iter().all(|task| task.committed.is_none()) {
+            self.committed = None;
+            self.board.desk.applied(self.out.outbox.me, number);
+        }
+        served
+    }
+
+    /// Takes a snapshot and passes the barrier on, once all barriers are in and the tasks are ready.
+    pub(super) fn serve_barrier(&mut self, now: Duration) -> bool {
+        let Some(number) = self.intake.barrier() else { return false };
+        let since = *self.barrier_since.get_or_insert(now);
+        let has_ended = self.intake.has_ended();
+        let is_busy = |task: &mut super::Task| {
+            task.needs_flush
+                || task.committed.is_some()
+                || (has_ended && task.needs_finish)
+                || task.instance.ready().is_none()
+        };
+        if self.tasks.iter_mut().any(is_busy) || self.has_due_timers() {
+            return false;
+        }
+        let changes = match self.out.holds.untracked {
+            0 => match self.snapshot(number, now) {
+                Some(changes) => Ok(changes),
+                None => return true,
+            },
+            _ if now < since + self.settings.checkpoint_timeout => return false,
+            held => Err(format!(
+                "bolt {:?} has held {held} inputs for {} s without an ack. Inputs that wait for \
+                 other inputs belong in managed state",
+                self.out.outbox.monitor().component,
+                self.settings.checkpoint_timeout.as_secs()
+            )),
+        };
+        self.out.outbox.send_barrier(number);
+        self.intake.pass_barrier();
+        self.barrier_since = None;
+        let (executor, finished) = (self.out.outbox.me, self.out.outbox.channels.has_ended());
+        let pause = self.board.clock.now() - now;
+        self.board.desk.hand_in(Part { number, executor, changes, finished, pause });
+        true
+    }
+
+    /// `None` if a task failed to take its own.
+    fn snapshot(&mut self, number: u64, now: Duration) -> Option<Vec<Change>> {
+        let mut all_entries = Vec::new();
+        for at in 0..self.tasks.len() {
+            let mut entries = Entries::new(number);
+            let mut taken = self.call(at, |bolt, out| bolt.snapshot(&mut entries, out));
+            if !entries.is_empty() && !self.board.plan.components[self.component].spec.keeps.entries
+            {
+                taken = Err(Error::fatal("it puts entries, and its `declare` does not say so"));
+            }
+            if let Err(error) = taken {
+                self.tasks[at].instance.context.report_error(format_args!("snapshot: {error}"));
+                match error.kind() {
+                    ErrorKind::Outage => self.rest(at, &error),
+                    _ => self.roll_back(at, None, &error),
+                }
+                return None;
+            }
+            all_entries.push(entries);
+        }
+        self.pass_watermark(now, true);
+        let (seen, sent) = (self.time.seen, self.out.outbox.watermarks.highest);
+        let finished = self.intake.ended() == Some(true);
+        let mut changes = Vec::<Change>::new();
+        for ((task, state), entries) in self.tasks.iter().zip(&mut self.out.states).zip(all_entries)
+        {
+            let index = task.instance.context.task_index() as u32;
+            changes.push((RECORDS, index, Arc::new(Record { entries, seen, sent, finished })));
+            for (name, table) in state.tables() {
+                table.freeze(&mut |group, contents| changes.push((name, group, contents)));
+            }
+        }
+        Some(changes)
+    }
+}

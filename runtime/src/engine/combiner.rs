@@ -1,0 +1,173 @@
+//! Folds the tuples of a hot key into one partial result, in the sender, before the fields hop.
+//!
+//! A partial belongs to no tree. It is sent before any later watermark, barrier or end marker, so
+//! the checkpoint that covers a folded tuple holds its effect, and any loss rolls back.
+
+use serde::Serialize;
+
+use super::batch::{self, Envelope};
+use super::channels::Channels;
+use super::plan::{PARTIALS, Stream};
+use super::route::Target;
+use crate::state::key::{Key, Keys};
+use crate::value::encoding;
+use crate::{Result, Timestamp, Value, ValueRef, Values};
+
+const SLOTS: usize = 1024;
+/// A key is hot once it has come this often since the last flush.
+const HOT: u32 = 8;
+/// After this many tuples with under a quarter of them folded, looking costs more than it saves.
+const TRIAL: u32 = 1 << 14;
+/// So this many pass unseen before the next trial.
+const REST: u32 = 1 << 19;
+/// Bounds a partial that grows with its tuples.
+const MAX_FOLDED: u32 = 1 << 14;
+
+/// Folds a bolt's inputs for one key into a partial result, which reaches
+/// [`Bolt::merge`](crate::Bolt::merge) in their place. See
+/// [`BoltDeclarer::combine`](crate::BoltDeclarer::combine).
+pub trait Combine: 'static {
+    /// It travels as a [`Value`], within the size limit of a tuple.
+    type Partial: Default + Serialize;
+
+    /// Adds a tuple, or returns false and changes nothing to have it sent as it is: do that with a
+    /// bad value, and with a time that is not past `watermark`. The bolt's watermark cannot be
+    /// ahead of that one, unless this sender has been idle.
+    fn add(
+        &mut self,
+        partial: &mut Self::Partial,
+        fields: &[String],
+        values: &[ValueRef<'_>],
+        watermark: Option<Timestamp>,
+    ) -> bool;
+}
+
+/// A [`Combine`] with a partial for each slot.
+pub(crate) trait Partials {
+    fn add(&mut self, slot: usize, _: &Stream, _: &[ValueRef<'_>], _: Option<Timestamp>) -> bool;
+    fn take(&mut self, slot: usize) -> Result<Value>;
+}
+
+pub(crate) fn partials<C: Combine>(combine: C) -> Box<dyn Partials> {
+    Box::new((combine, (0..SLOTS).map(|_| C::Partial::default()).collect::<Vec<_>>()))
+}
+
+impl<C: Combine> Partials for (C, Vec<C::Partial>) {
+    fn add(
+        &mut self,
+        slot: usize,
+        stream: &Stream,
+        values: &[ValueRef<'_>],
+        watermark: Option<Timestamp>,
+    ) -> bool {
+        self.0.add(&mut self.1[slot], &stream.fields, values, watermark)
+    }
+
+    fn take(&mut self, slot: usize) -> Result<Value> {
+        Value::from_serde(&std::mem::take(&mut self.1[slot]))
+    }
+}
+
+pub(crate) struct Combiner {
+    keys: Keys,
+    partials: Box<dyn Partials>,
+    /// The tasks that own key groups, in order.
+    owners: Vec<Target>,
+    groups: u32,
+    slots: Box<[Slot]>,
+    open: Vec<Open>,
+    /// Counts flushes, so that none need clear the slots.
+    round: u32,
+    seen: u32,
+    folded: u32,
+    resting: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    hash: u64,
+    round: u32,
+    hits: u16,
+    /// One more than its index in `open`, if it has a partial.
+    open: u16,
+}
+
+struct Open {
+    slot: usize,
+    key: Key,
+    from: u16,
+    to: Target,
+    tuples: u32,
+}
+
+impl Combiner {
+    pub fn new(keys: Keys, partials: Box<dyn Partials>, owners: Vec<Target>, groups: u32) -> Self {
+        let slots = vec![Slot::default(); SLOTS].into();
+        let (open, round, seen, folded, resting) = Default::default();
+        Self { keys, partials, owners, groups, slots, open, round, seen, folded, resting }
+    }
+
+    /// Returns the task that will get the tuple's effect, if it has been folded.
+    #[inline]
+    pub fn fold(
+        &mut self,
+        from: u16,
+        stream: &Stream,
+        values: &[ValueRef<'_>],
+        watermark: Option<Timestamp>,
+    ) -> Option<Target> {
+        if self.resting > 0 {
+            self.resting -= 1;
+            return None;
+        }
+        self.seen += 1;
+        if self.seen == TRIAL {
+            self.resting = if self.folded < TRIAL / 4 { REST } else { 0 };
+            (self.seen, self.folded) = (0, 0);
+        }
+        let key = self.keys.of(stream, |at| values[at]).ok()?;
+        let at = key.hash as usize % SLOTS;
+        let slot = &mut self.slots[at];
+        if slot.round != self.round || slot.hits == 0 {
+            *slot = Slot { hash: key.hash, round: self.round, hits: 0, open: 0 };
+        }
+        if slot.open == 0 {
+            slot.hits = if slot.hash == key.hash { slot.hits + 1 } else { slot.hits - 1 };
+            if u32::from(slot.hits) < HOT {
+                return None;
+            }
+            let owner = encoding::owner_of(key.group, self.groups, self.owners.len() as u32);
+            let to = self.owners[owner as usize];
+            self.open.push(Open { slot: at, key: key.to_key(), from, to, tuples: 0 });
+            slot.open = self.open.len() as u16;
+        }
+        let open = &mut self.open[usize::from(slot.open) - 1];
+        let fits =
+            slot.hash == key.hash && *open.key.bytes == *key.bytes && open.tuples < MAX_FOLDED;
+        (fits && self.partials.add(at, stream, values, watermark)).then(|| {
+            (open.tuples, self.folded) = (open.tuples + 1, self.folded + 1);
+            open.to
+        })
+    }
+
+    /// Sends each partial, as a tuple of its key, its group, its weight and itself.
+    pub fn flush(&mut self, stream: u32, channels: &mut Channels) -> Result<()> {
+        self.round = self.round.wrapping_add(1);
+        for Open { slot, key, from, to, tuples } in self.open.drain(..).filter(|it| it.tuples > 0) {
+            let envelope =
+                Envelope { source: from, target: to.task, stream: stream | PARTIALS, roots: &[] };
+            let partial = self.partials.take(slot)?;
+            (ValueRef::Bytes(&key.bytes), key.group, tuples, &partial).lend(|values| {
+                batch::check_size(values, &[]).map(|_| channels.push(to.channel, envelope, values))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Forgets all, for a rollback.
+    pub fn clear(&mut self) {
+        self.round = self.round.wrapping_add(1);
+        self.open.clear();
+        (0..SLOTS).for_each(|slot| _ = self.partials.take(slot));
+    }
+}

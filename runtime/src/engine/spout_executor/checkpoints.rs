@@ -1,0 +1,213 @@
+//! A spout executor's part in checkpoints: it starts barriers, and keeps acks behind commits.
+//!
+//! A spout that rewinds stores how far its tuples have been acked, and a rollback replaces it. Any
+//! other may confirm a record to its source on `ack`, so that waits until a checkpoint covers the
+//! record. It outlives a rollback, and hears that all the rest have failed.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::FailKind;
+use storm_topology::spec::Guarantee;
+use storm_topology::state::Mode;
+
+use super::SpoutExecutor;
+use crate::checkpoint::desk::{Change, Part, Resume};
+use crate::engine::inbox::Barrier;
+use crate::engine::plan::{ExecutorId, Plan};
+use crate::state::task::{RECORDS, Record};
+use crate::{Entries, FailReason, Spout};
+
+/// An executor with this many acks waiting for a checkpoint pauses its spouts.
+const MAX_UNCOVERED: usize = 1 << 20;
+
+pub(super) struct Coverage<Id> {
+    pub parked: bool,
+    pub rewinds: bool,
+    pub holds_acks: bool,
+    /// Each with the last barrier before its tree completed. Any later checkpoint covers it.
+    uncovered: VecDeque<(u64, TaskId, Id)>,
+    last_barrier: u64,
+    /// One that is to be started, and since when.
+    pub barrier: Option<(Barrier, Duration)>,
+    /// With no trees, a commit is what makes a tuple count as acked.
+    emitted_at_barrier: Vec<u64>,
+    /// A commit of which some task is yet to hear.
+    committed: Option<u64>,
+    committed_at: Duration,
+}
+
+impl<Id> Coverage<Id> {
+    pub fn new(plan: &Plan, me: ExecutorId) -> Self {
+        let rewinds = plan.component_of(me).spec.keeps.entries;
+        Self {
+            parked: plan.mode != Mode::Off,
+            rewinds,
+            holds_acks: !rewinds && plan.replays(),
+            uncovered: VecDeque::new(),
+            last_barrier: 0,
+            barrier: None,
+            emitted_at_barrier: Vec::new(),
+            committed: None,
+            committed_at: Duration::ZERO,
+        }
+    }
+
+    /// Returns whether a checkpoint should be hurried on.
+    pub fn hold(&mut self, task: TaskId, id: Id) -> bool {
+        self.uncovered.push_back((self.last_barrier, task, id));
+        self.uncovered.len().is_multiple_of(MAX_UNCOVERED / 4)
+    }
+
+    pub fn forget(&mut self, task: TaskId) {
+        self.uncovered.retain(|(_, of, _)| *of != task);
+    }
+
+    pub fn uncovered(&self) -> usize {
+        self.uncovered.len()
+    }
+}
+
+impl<S: Spout> SpoutExecutor<S> {
+    /// Whether the spouts must wait for a checkpoint.
+    pub(super) fn awaits_checkpoint(&self, now: Duration) -> bool {
+        let (plan, coverage) = (&self.board.plan, &self.coverage);
+        coverage.barrier.is_some()
+            || coverage.uncovered.len() >= MAX_UNCOVERED
+            || (plan.mode.rolls_back()
+                && now > coverage.committed_at + plan.settings.max_uncommitted)
+    }
+
+    /// Parks or resumes, as the worker has. Returns whether the executor may work.
+    pub(super) fn follow_attempt(&mut self, now: Duration) -> bool {
+        if !self.coverage.parked && self.board.desk.is_suspended() {
+            self.park();
+        }
+        if self.coverage.parked
+            && let Some(resume) = self.board.desk.take_resume(self.out.outbox.me)
+        {
+            self.resume(resume, now);
+        }
+        !self.coverage.parked
+    }
+
+    fn park(&mut self) {
+        self.out.trees.fail_all(&mut self.out.outbox, None, FailKind::WorkerLost);
+        if self.coverage.rewinds {
+            self.out.trees.verdicts.clear();
+            (0..self.tasks.len()).for_each(|at| self.retire(at));
+        }
+        self.out.outbox.reset(None);
+        (self.coverage.parked, self.coverage.barrier, self.coverage.committed) = (true, None, None);
+        self.board.desk.park(self.out.outbox.me);
+    }
+
+    fn resume(&mut self, Resume { number, record, .. }: Resume, now: Duration) {
+        self.out.outbox.reset(record.sent);
+        (self.coverage.parked, self.coverage.committed_at) = (false, now);
+        // The news of the last commit may have been lost with the attempt.
+        self.release_acks(number);
+        let reason = Rc::new(FailReason {
+            kind: FailKind::WorkerLost,
+            component: None,
+            cause: String::new(),
+        });
+        let (trees, uncovered) = (&mut self.out.trees, self.coverage.uncovered.drain(..));
+        trees
+            .verdicts
+            .iter_mut()
+            .for_each(|(.., failure)| _ = failure.get_or_insert(reason.clone()));
+        trees.verdicts.extend(uncovered.map(|(_, task, id)| (task, id, Some(reason.clone()))));
+        if self.board.plan.guarantee == Guarantee::ExactlyOnce {
+            for stats in self.out.outbox.streams.iter_mut().map(|stream| &mut stream.stats) {
+                stats.failed = stats.emitted - stats.acked;
+            }
+        }
+        self.coverage.last_barrier = number;
+        for task in &mut self.tasks {
+            task.instance.context.set_restored(record.entries.clone());
+        }
+    }
+
+    /// Acts on the news of a commit, and starts a barrier that is due. Returns whether it did either.
+    pub(super) fn serve_checkpoints(&mut self, now: Duration) -> bool {
+        let committed = self.mail.committed.take();
+        if let Some(number) = committed {
+            (self.coverage.committed, self.coverage.committed_at) = (Some(number), now);
+            self.release_acks(number);
+        }
+        self.tell_committed();
+        if let Some(barrier) = self.mail.barrier.take() {
+            self.coverage.barrier = Some((barrier, now));
+        }
+        let settled =
+            |since| self.out.trees.len() == 0 || now >= since + self.settings.message_timeout;
+        let due =
+            self.coverage.barrier.filter(|(barrier, since)| !barrier.settle || settled(*since));
+        if let Some((barrier, _)) = due {
+            self.coverage.barrier = None;
+            self.start_barrier(barrier.number, now);
+        }
+        committed.is_some() || due.is_some()
+    }
+
+    fn release_acks(&mut self, number: u64) {
+        while let Some((_, task, id)) = self.coverage.uncovered.pop_front_if(|it| it.0 < number) {
+            self.call((task.0 - self.first_task.0) as usize, |spout, _| spout.ack(id));
+        }
+        let emitted = std::mem::take(&mut self.coverage.emitted_at_barrier);
+        if number >= self.coverage.last_barrier {
+            for (stream, emitted) in self.out.outbox.streams.iter_mut().zip(emitted) {
+                stream.stats.acked = emitted - stream.stats.failed;
+            }
+        }
+    }
+
+    /// A task that fails to take the news hears of the next commit, which covers this one.
+    fn tell_committed(&mut self) {
+        let Some(number) = self.coverage.committed.take() else { return };
+        for at in 0..self.tasks.len() {
+            self.call(at, |spout, _| spout.committed(number));
+        }
+        self.board.desk.applied(self.out.outbox.me, number);
+    }
+
+    fn start_barrier(&mut self, number: u64, now: Duration) {
+        self.deliver_verdicts();
+        self.out.outbox.send_watermark(now, true, &mut Default::default());
+        let changes = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
+        let outbox = &mut self.out.outbox;
+        if self.board.plan.mode.rolls_back() {
+            outbox.send_barrier(number);
+        }
+        if self.board.plan.guarantee == Guarantee::ExactlyOnce {
+            self.coverage.emitted_at_barrier =
+                outbox.streams.iter().map(|stream| stream.stats.emitted).collect();
+        }
+        self.coverage.last_barrier = number;
+        let (finished, pause) = (self.ended, self.board.clock.now() - now);
+        self.board.desk.hand_in(Part { number, executor: outbox.me, changes, finished, pause });
+    }
+
+    fn snapshot(&mut self, at: usize, number: u64) -> Result<Change, String> {
+        let mut entries = Entries::new(number);
+        if self.coverage.rewinds && self.call(at, |spout, _| spout.snapshot(&mut entries)).is_none()
+        {
+            let id = &self.out.outbox.monitor().component;
+            return Err(format!("spout {id:?} is failing, and cannot tell its position"));
+        }
+        let context = &self.tasks[at].instance.context;
+        if self.board.plan.mode == Mode::Positions {
+            // With no rollback, this is where an instance that replaces it starts.
+            let mut restored = context.restored();
+            restored.extend(&entries);
+            context.set_restored(restored);
+        }
+        let sent = self.out.outbox.watermarks.highest;
+        let record = Record { entries, sent, ..Record::default() };
+        Ok((RECORDS, context.task_index() as u32, Arc::new(record)))
+    }
+}

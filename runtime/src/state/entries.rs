@@ -1,0 +1,62 @@
+//! What a task keeps by name: a source's positions, or a sink's prepared transactions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result, Value};
+
+/// Named values in a checkpoint.
+///
+/// In each `snapshot`, a task puts all the entries that it owns. After a restore, every task of the
+/// component finds all of them in [`Context::restored`](crate::Context::restored), and takes its
+/// share. So name an entry for what it describes, such as a file or a partition, and it can move to
+/// another task.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Entries {
+    checkpoint: u64,
+    pub(crate) values: Arc<BTreeMap<String, Value>>,
+}
+
+impl Entries {
+    pub(crate) fn new(checkpoint: u64) -> Self {
+        Self { checkpoint, values: Arc::default() }
+    }
+
+    /// The number of their checkpoint, or 0 for none. Numbers rise, with gaps.
+    pub fn checkpoint(&self) -> u64 {
+        self.checkpoint
+    }
+
+    /// Adds or replaces one.
+    pub fn put<T: Serialize + ?Sized>(&mut self, name: impl Into<String>, value: &T) -> Result<()> {
+        let name = name.into();
+        let value = Value::from_serde(value)
+            .map_err(|error| Error::fatal(format_args!("entry {name:?}: {error}")))?;
+        Arc::make_mut(&mut self.values).insert(name, value);
+        Ok(())
+    }
+
+    /// Reads one. A value of another shape is a fatal error.
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let read = self.values.get(name).map(Value::to_serde).transpose();
+        read.map_err(|error| Error::fatal(format_args!("stored entry {name:?}: {error}")))
+    }
+
+    /// Their names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str)
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub(crate) fn extend(&mut self, other: &Entries) {
+        let others = other.values.iter().map(|(name, value)| (name.clone(), value.clone()));
+        Arc::make_mut(&mut self.values).extend(others);
+    }
+}

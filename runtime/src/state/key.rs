@@ -1,0 +1,139 @@
+//! The keys of managed state, and how a tuple gives its own.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::engine::plan::{Component, Plan, Stream};
+use crate::value::encoding;
+use crate::{Error, OwnedTuple, Result, ToValue, Tuple, Value, ValueRef};
+
+pub(crate) type KeyBytes = SmallVec<[u8; 16]>;
+
+/// A key of a bolt's state, from [`Collector::key`](crate::Collector::key), a timer or a cursor.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub(crate) group: u32,
+    pub(crate) bytes: KeyBytes,
+}
+
+impl Key {
+    /// The values of its fields. Numbers come in the one form that stands for all that are equal:
+    /// `5.0` as `5`, and `1.50` as `1.5`.
+    pub fn values(&self) -> Vec<Value> {
+        encoding::key_values(&self.bytes)
+    }
+
+    /// Bytes that are equal exactly when the keys are.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&Value::List(self.values()), f)
+    }
+}
+
+/// What names a key: a [`Key`], or one of the bolt's inputs.
+pub trait AsKey: sealed::Locate {}
+
+impl AsKey for Key {}
+impl AsKey for Tuple<'_> {}
+impl AsKey for OwnedTuple {}
+
+pub(crate) use sealed::{Keys, Located};
+
+mod sealed {
+    pub trait Locate {
+        fn locate<'a>(&'a self, keys: &'a mut Keys) -> crate::Result<Located<'a>>;
+    }
+
+    /// Finds the keys of one bolt's inputs.
+    #[derive(Default)]
+    pub struct Keys {
+        pub(super) rules: Vec<super::Rule>,
+        pub(super) groups: u32,
+        pub(super) buffer: Vec<u8>,
+    }
+
+    #[derive(Clone, Copy)]
+    pub struct Located<'a> {
+        pub(crate) bytes: &'a [u8],
+        pub(crate) hash: u64,
+        pub(crate) group: u32,
+    }
+}
+
+struct Rule {
+    stream: u32,
+    key: Vec<usize>,
+    /// Only if they are not the key's.
+    grouped_by: Option<Vec<usize>>,
+}
+
+impl Keys {
+    pub(crate) fn new(plan: &Plan, bolt: &Component) -> Self {
+        let rules = bolt.spec.inputs.iter().zip(&bolt.inputs).filter_map(|(input, &stream)| {
+            let fields = &plan.streams[stream as usize].fields;
+            let positions = |names: &[String]| -> Option<Vec<_>> {
+                names.iter().map(|name| fields.iter().position(|field| field == name)).collect()
+            };
+            let key = positions(bolt.spec.key_fields(input))?;
+            let grouped_by = positions(bolt.spec.group_fields(input)).filter(|by| *by != key);
+            Some(Rule { stream, key, grouped_by })
+        });
+        Self { rules: rules.collect(), groups: plan.key_groups, buffer: Vec::new() }
+    }
+
+    /// The key of a tuple of `stream`, whose values `value` gives by position.
+    #[inline]
+    pub(crate) fn of<'a>(
+        &'a mut self,
+        stream: &Stream,
+        value: impl Fn(usize) -> ValueRef<'a>,
+    ) -> Result<Located<'a>> {
+        let Some(rule) = self.rules.iter().find(|rule| rule.stream == stream.id) else {
+            return Err(keyless(stream));
+        };
+        let spread = rule.grouped_by.as_ref().map(|positions| {
+            let values = positions.iter().map(|&at| -> ValueRef<'_> { value(at) });
+            encoding::key_hash(encoding::key(values, &mut self.buffer))
+        });
+        let bytes = encoding::key(rule.key.iter().map(|&at| value(at)), &mut self.buffer);
+        let hash = encoding::key_hash(bytes);
+        Ok(Located { bytes, hash, group: encoding::key_group(spread.unwrap_or(hash), self.groups) })
+    }
+}
+
+#[cold]
+fn keyless(stream: &Stream) -> Error {
+    Error::fatal(format_args!("the tuples of {stream} do not have the fields of this bolt's key"))
+}
+
+impl Located<'_> {
+    pub(crate) fn to_key(self) -> Key {
+        Key { group: self.group, bytes: KeyBytes::from_slice(self.bytes) }
+    }
+}
+
+impl sealed::Locate for Key {
+    #[inline]
+    fn locate<'a>(&'a self, _: &'a mut Keys) -> Result<Located<'a>> {
+        Ok(Located { bytes: &self.bytes, hash: encoding::key_hash(&self.bytes), group: self.group })
+    }
+}
+
+impl sealed::Locate for Tuple<'_> {
+    #[inline]
+    fn locate<'a>(&'a self, keys: &'a mut Keys) -> Result<Located<'a>> {
+        keys.of(self.stream, |at| self.batch.value(&self.slots[at]))
+    }
+}
+
+impl sealed::Locate for OwnedTuple {
+    fn locate<'a>(&'a self, keys: &'a mut Keys) -> Result<Located<'a>> {
+        keys.of(&self.stream, |at| self.values.get(at).map_or(ValueRef::Null, Value::to_value))
+    }
+}

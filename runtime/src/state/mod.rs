@@ -1,0 +1,147 @@
+//! Managed state: what a bolt keeps by key, and any task by name, so that checkpoints hold it.
+
+mod entries;
+pub(crate) mod groups;
+pub(crate) mod key;
+pub(crate) mod task;
+pub(crate) mod timers;
+mod values;
+mod view;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use entries::Entries;
+pub use key::{AsKey, Key};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use storm_topology::state::{self, StateVersion, TIMERS};
+pub use timers::Timer;
+pub use view::{Cursor, StateView};
+
+use self::groups::Table;
+use crate::{Result, Value};
+
+/// What a [`State`] can hold. It is stored as [`Value::from_serde`] shapes it, so a new field with
+/// a serde default needs no migration.
+pub trait StateValue: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> StateValue for T {}
+
+/// Names a value that a bolt keeps for each key. It survives failures, rescales and updates.
+///
+/// The key is the bolt's [`keyed_by`](crate::BoltDeclarer::keyed_by), or else the fields of the
+/// input's fields grouping. With neither, all tuples share one key.
+///
+/// ```
+/// # use storm_runtime::{testing::BoltHarness, *};
+/// const TOTAL: State<i64> = State::new("total");
+///
+/// struct Count;
+///
+/// impl Bolt for Count {
+///     fn declare(keeps: &mut Keeps) {
+///         keeps.state(TOTAL);
+///     }
+///
+///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+///         let total = out.state(TOTAL).update(input, |total| {
+///             *total += 1;
+///             *total
+///         })?;
+///         out.emit((input.get::<&str>(0)?, total));
+///         Ok(())
+///     }
+/// }
+///
+/// let mut count = BoltHarness::new(|| Count).keyed_by(["value"]).outputs(["word", "total"]);
+/// count.execute(("be",));
+/// count.checkpoint();
+/// count.roll_back();
+/// count.execute(("be",));
+/// assert_eq!(count.drain(), [("be", 1), ("be", 2)]);
+/// ```
+pub struct State<T> {
+    name: &'static str,
+    version: u32,
+    migrate: Option<fn(u32, Value) -> Result<T>>,
+}
+
+impl<T> State<T> {
+    /// Version 1 of the state called `name`, which may not start with `__`.
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, version: 1, migrate: None }
+    }
+
+    /// Raise it when stored values would be misread. Without a migration, `update` then refuses.
+    #[must_use]
+    pub const fn version(self, version: u32) -> Self {
+        Self { version, ..self }
+    }
+
+    /// Converts each value that was stored under another version, given that version.
+    #[must_use]
+    pub const fn migrate(self, migrate: fn(u32, Value) -> Result<T>) -> Self {
+        Self { migrate: Some(migrate), ..self }
+    }
+}
+
+impl<T> Clone for State<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for State<T> {}
+
+impl<T> fmt::Debug for State<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "State({:?}, version {})", self.name, self.version)
+    }
+}
+
+/// Makes an empty table for a range of key groups.
+type MakeTable = Arc<dyn Fn(std::ops::Range<u32>) -> Box<dyn Table> + Send + Sync>;
+
+/// What a bolt keeps, as [`Bolt::declare`](crate::Bolt::declare) says. Keeping anything makes its
+/// topology take checkpoints, and roll back to them.
+#[derive(Default)]
+pub struct Keeps {
+    pub(crate) spec: state::Keeps,
+    tables: BTreeMap<&'static str, MakeTable>,
+    pub(crate) mistakes: Vec<String>,
+}
+
+impl Keeps {
+    /// It uses [`Collector::state`](crate::Collector::state) with this state.
+    pub fn state<T: StateValue>(&mut self, state: State<T>) -> &mut Self {
+        let State { name, version, migrate } = state;
+        let make: MakeTable = Arc::new(move |groups| Box::new(values::Values::new(state, groups)));
+        if name.starts_with("__") {
+            self.mistakes.push(format!("state {name:?} starts with `__`, which is reserved"));
+        } else if self.tables.insert(name, make).is_some() {
+            self.mistakes.push(format!("state {name:?} is declared twice"));
+        }
+        self.spec.keyed.insert(name.into(), StateVersion { version, migrates: migrate.is_some() });
+        self
+    }
+
+    /// It uses [`Collector::set_timer`](crate::Collector::set_timer).
+    pub fn timers(&mut self) -> &mut Self {
+        self.spec.keyed.insert(TIMERS.into(), StateVersion { version: 1, migrates: false });
+        self
+    }
+
+    /// It puts [`Entries`] in [`Bolt::snapshot`](crate::Bolt::snapshot).
+    pub fn entries(&mut self) -> &mut Self {
+        self.spec.entries = true;
+        self
+    }
+}
+
+impl fmt::Debug for Keeps {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.spec.fmt(f)
+    }
+}

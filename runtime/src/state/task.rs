@@ -1,0 +1,89 @@
+//! All that a checkpoint holds of one task.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use storm_topology::state::TIMERS;
+
+use super::groups::{Frozen, Table, damaged};
+use super::timers::Timers;
+use super::{Entries, Keeps};
+use crate::value::encoding::{self, Reader};
+use crate::{Result, Timestamp, Value};
+
+/// The name under which tasks' records are kept, each in the group of its task's index.
+pub(crate) const RECORDS: &str = "__tasks";
+
+/// A task's keyed states and timers.
+#[derive(Default)]
+pub(crate) struct TaskState {
+    pub groups: Range<u32>,
+    tables: Vec<(&'static str, Box<dyn Table>)>,
+    pub timers: Option<Timers>,
+}
+
+impl TaskState {
+    pub fn new(keeps: &Keeps, groups: Range<u32>) -> Self {
+        Self {
+            tables: keeps.tables.iter().map(|(name, make)| (*name, make(groups.clone()))).collect(),
+            timers: keeps.spec.keyed.contains_key(TIMERS).then(|| Timers::new(groups.clone())),
+            groups,
+        }
+    }
+
+    #[inline]
+    pub(super) fn table<T: Table>(&mut self, name: &'static str) -> Option<&mut T> {
+        let named = |it: &str| std::ptr::eq(it, name) || it == name;
+        let (_, table) = self.tables.iter_mut().find(|(it, _)| named(it))?;
+        (&mut **table as &mut dyn Any).downcast_mut()
+    }
+
+    pub fn tables(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn Table)> {
+        let timers = self.timers.as_mut().map(|timers| (TIMERS, timers as &mut dyn Table));
+        self.tables.iter_mut().map(|(name, table)| (*name, &mut **table)).chain(timers)
+    }
+}
+
+/// What a task keeps that has no key. Stored as four tagged values, or as nothing if it is blank.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Record {
+    pub entries: Entries,
+    /// The watermark of its input, and of its output.
+    pub seen: Option<Timestamp>,
+    pub sent: Option<Timestamp>,
+    /// Its input had ended for good, and its `finish` had run.
+    pub finished: bool,
+}
+
+impl Record {
+    /// Folds in another task's, since any task may inherit from any other.
+    pub fn merge(&mut self, bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let mut reader = Reader(bytes);
+        let [Some(seen), Some(sent), Some(Value::Bool(finished)), Some(Value::Map(entries))] =
+            [(); 4].map(|()| reader.stored())
+        else {
+            return Err(damaged());
+        };
+        let time = |value| if let Value::Timestamp(time) = value { Some(time) } else { None };
+        (self.seen, self.sent) = (self.seen.max(time(seen)), self.sent.max(time(sent)));
+        self.finished |= finished;
+        Arc::make_mut(&mut self.entries.values).extend(entries);
+        Ok(())
+    }
+}
+
+impl Frozen for Record {
+    fn write(&self, out: &mut Vec<u8>) -> Result<()> {
+        let Self { entries, seen, sent, finished } = self;
+        if entries.is_empty() && seen.or(*sent).is_none() && !finished {
+            return Ok(());
+        }
+        let [seen, sent] = [seen, sent].map(|time| time.map_or(Value::Null, Value::Timestamp));
+        let entries = Value::Map((*entries.values).clone());
+        [seen, sent, (*finished).into(), entries].iter().try_for_each(|it| encoding::store(it, out))
+    }
+}

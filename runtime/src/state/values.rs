@@ -1,0 +1,136 @@
+//! One task's values of one [`State`].
+//!
+//! Stored, a group is its entries one after another: the key's length, the key, the tagged value.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::groups::{Frozen, Groups, Table, damaged};
+use super::key::{Key, KeyBytes, Located};
+use super::{State, StateValue};
+use crate::value::encoding::{self, Reader};
+use crate::{Error, Result, Value};
+
+pub(super) struct Values<T> {
+    state: State<T>,
+    groups: Groups<Group<T>>,
+}
+
+#[derive(Clone)]
+struct Group<T>(HashTable<(KeyBytes, T)>);
+
+impl<T> Default for Group<T> {
+    fn default() -> Self {
+        Self(HashTable::new())
+    }
+}
+
+/// The keys of a group share their hashes' top bits, which the table would use to tell them apart.
+#[inline]
+fn stir(hash: u64) -> u64 {
+    hash.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+fn rehash<T>((key, _): &(KeyBytes, T)) -> u64 {
+    stir(encoding::key_hash(key))
+}
+
+impl<T: StateValue> Values<T> {
+    pub fn new(state: State<T>, groups: Range<u32>) -> Self {
+        Self { state, groups: Groups::new(groups) }
+    }
+
+    #[inline]
+    pub fn get(&self, key: Located<'_>) -> Result<Option<&T>> {
+        let Some(group) = self.groups.get(key.group)? else { return Ok(None) };
+        Ok(group.0.find(stir(key.hash), |(it, _)| **it == *key.bytes).map(|(_, value)| value))
+    }
+
+    #[inline]
+    pub fn get_or_default(&mut self, key: Located<'_>) -> Result<&mut T>
+    where
+        T: Default,
+    {
+        let entry =
+            self.entry(key)?.or_insert_with(|| (KeyBytes::from_slice(key.bytes), T::default()));
+        Ok(&mut entry.into_mut().1)
+    }
+
+    pub fn modify<R>(
+        &mut self,
+        key: Located<'_>,
+        change: impl FnOnce(&mut Option<T>) -> R,
+    ) -> Result<R> {
+        let (old, place) = match self.entry(key)? {
+            Entry::Occupied(found) => {
+                let (old, place) = found.remove();
+                (Some(old), place)
+            }
+            Entry::Vacant(place) => (None, place),
+        };
+        let (bytes, mut value) = old.unzip();
+        let result = change(&mut value);
+        if let Some(value) = value {
+            place.insert((bytes.unwrap_or_else(|| KeyBytes::from_slice(key.bytes)), value));
+        }
+        Ok(result)
+    }
+
+    /// The first group from `from` on that has keys, with them in descending order.
+    pub fn keys_from(&self, from: u32) -> Option<(u32, Vec<Key>)> {
+        let Range { start, end } = self.groups.range();
+        (from.max(start)..end).find_map(|group| {
+            let entries = self.groups.get(group).ok()??.0.iter();
+            let mut keys: Vec<_> =
+                entries.map(|(it, _)| Key { group, bytes: it.clone() }).collect();
+            keys.sort_unstable_by(|a, b| b.bytes.cmp(&a.bytes));
+            (!keys.is_empty()).then_some((group, keys))
+        })
+    }
+
+    #[inline]
+    fn entry(&mut self, key: Located<'_>) -> Result<Entry<'_, (KeyBytes, T)>> {
+        let group = self.groups.get_mut(key.group)?;
+        Ok(group.0.entry(stir(key.hash), |(it, _)| **it == *key.bytes, rehash))
+    }
+}
+
+impl<T: StateValue> Frozen for Group<T> {
+    fn write(&self, out: &mut Vec<u8>) -> Result<()> {
+        self.0.iter().try_for_each(|(key, value)| {
+            encoding::store_bytes(key, out);
+            encoding::store(&Value::from_serde(value)?, out)
+        })
+    }
+}
+
+impl<T: StateValue> Table for Values<T> {
+    fn freeze(&mut self, take: &mut dyn FnMut(u32, Arc<dyn Frozen>)) {
+        self.groups.freeze(take);
+    }
+
+    fn load(&mut self, group: u32, bytes: &[u8], version: u32) -> Result<()> {
+        let migrate = self.state.migrate.filter(|_| version != self.state.version);
+        let (mut reader, mut entries) = (Reader(bytes), Vec::new());
+        while !reader.0.is_empty() {
+            let key = KeyBytes::from_slice(reader.sized().ok_or_else(damaged)?);
+            let stored = reader.stored().ok_or_else(damaged)?;
+            let value = match migrate {
+                Some(migrate) => migrate(version, stored),
+                None => stored.to_serde(),
+            };
+            let key = Key { group, bytes: key };
+            let value =
+                value.map_err(|error| Error::fatal(format_args!("key {key:?}: {error}")))?;
+            entries.push((key.bytes, value));
+        }
+        let mut table = HashTable::with_capacity(entries.len());
+        for entry in entries {
+            table.insert_unique(rehash(&entry), entry, rehash);
+        }
+        self.groups.set(group, Group(table), migrate.is_some())
+    }
+}

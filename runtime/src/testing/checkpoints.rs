@@ -1,0 +1,149 @@
+//! The harness's stand-in for a keeper: the same steps and files, without a thread or a wait.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::assignment::Epoch;
+use storm_topology::checkpoint::{Commit, Piece, Reply, Request};
+use storm_topology::state::Mode;
+
+use crate::checkpoint::folder::Folder;
+use crate::checkpoint::load::load;
+use crate::checkpoint::writer::{Writer, keep_manifest};
+use crate::checkpoint::{Setback, Store};
+use crate::engine::clock::Deadline;
+use crate::engine::executor::Code;
+use crate::engine::inbox::Barrier;
+use crate::engine::switchboard::Switchboard;
+
+pub(super) struct Checkpoints {
+    board: Arc<Switchboard>,
+    code: Arc<Code>,
+    store: Arc<(Folder, tempfile::TempDir)>,
+    writer: Writer,
+    pieces: Option<Vec<Piece>>,
+    attempt: u64,
+    number: u64,
+    in_progress: bool,
+    /// The latest that has been committed, and the one that the test waits for.
+    committed: u64,
+    requested: bool,
+    due: Duration,
+    resume_at: Option<Duration>,
+    streak: u32,
+}
+
+impl Checkpoints {
+    #[track_caller]
+    pub fn new(earlier: Option<&Self>, board: &Arc<Switchboard>, code: &Arc<Code>) -> Self {
+        let fresh = || {
+            let folder = tempfile::tempdir().expect("a temporary folder");
+            Arc::new((Folder::open(folder.path().into(), false).expect("it is empty"), folder))
+        };
+        let mut checkpoints = Self {
+            board: board.clone(),
+            code: code.clone(),
+            store: earlier.map_or_else(fresh, |earlier| earlier.store.clone()),
+            writer: Writer::default(),
+            pieces: None,
+            attempt: earlier.map_or(0, |earlier| earlier.attempt),
+            number: 0,
+            in_progress: false,
+            committed: 0,
+            requested: false,
+            due: Duration::ZERO,
+            resume_at: None,
+            streak: 0,
+        };
+        checkpoints.restore();
+        checkpoints
+    }
+
+    /// Has one begin as soon as it can. Returns what [`has_committed`](Self::has_committed) takes.
+    pub fn request(&mut self) -> u64 {
+        self.requested = true;
+        self.number
+    }
+
+    pub fn has_committed(&self, after: u64) -> bool {
+        self.board.plan.mode == Mode::Off || self.committed > after
+    }
+
+    /// Returns whether it did anything.
+    pub fn turn(&mut self, deadline: &mut Deadline) -> bool {
+        let (board, now) = (self.board.clone(), self.board.clock.now());
+        if board.plan.mode == Mode::Off {
+            return false;
+        }
+        let mut papers = board.desk.papers.lock();
+        if let Some(fault) = papers.fault.clone() {
+            let parked = papers.running().next().is_none();
+            drop(papers);
+            let at = *self.resume_at.get_or_insert_with(|| {
+                self.streak += 1;
+                now + fault.delay(self.streak)
+            });
+            deadline.by(at);
+            return (parked && (now >= at || self.requested)).then(|| self.restore()).is_some();
+        }
+        if self.in_progress {
+            let Some(parts) = papers.take_parts(self.number) else { return false };
+            drop(papers);
+            self.in_progress = false;
+            if self.writer.take(&board.plan, parts).declined.is_none() {
+                self.commit().unwrap_or_else(|setback| panic!("{}", setback.into_cause()));
+            }
+            return true;
+        }
+        let hurried = std::mem::take(&mut papers.hurry);
+        drop(papers);
+        if now < self.due && !hurried && !std::mem::take(&mut self.requested) {
+            deadline.by(self.due);
+            return false;
+        }
+        (self.number, self.in_progress) = (self.number + 1, true);
+        self.due = now + board.plan.settings.checkpoint_interval;
+        board.tell_spouts(|mail| {
+            mail.barrier = Some(Barrier { number: self.number, settle: false })
+        });
+        true
+    }
+
+    fn ask(&self, request: Request) -> Result<Reply, Setback> {
+        self.store.0.ask(request, &|| false).map_err(|error| Setback::Failed(error.to_string()))
+    }
+
+    #[track_caller]
+    fn restore(&mut self) {
+        let (board, checkpoint) = (&self.board, self.store.0.standing().checkpoint);
+        let loaded = load(&board.plan, &self.code, checkpoint.as_ref(), &|it| self.ask(it));
+        let loaded = loaded.unwrap_or_else(|setback| panic!("{}", setback.into_cause()));
+        self.attempt += 1;
+        board.clear(Epoch(self.attempt));
+        board.resume(loaded.resumes);
+        self.requested |= self.in_progress;
+        (self.writer, self.pieces, self.in_progress) = (loaded.writer, None, false);
+        (self.number, self.resume_at) = (self.number.max(loaded.number), None);
+        self.due = board.clock.now() + board.plan.settings.checkpoint_interval;
+    }
+
+    fn commit(&mut self) -> Result<(), Setback> {
+        let mut writer = std::mem::take(&mut self.writer);
+        let (plan, folder, ask) = (&self.board.plan, self.store.0.workshop(), &|it| self.ask(it));
+        let written = writer.write(plan, self.number, folder, ask)?;
+        if self.pieces.as_ref() != Some(&written.pieces) {
+            ask(Request::Commit(Commit {
+                attempt: Epoch(self.attempt),
+                checkpoint: keep_manifest(plan, self.number, written.pieces.clone(), folder, ask)?,
+                state_bytes: written.state_bytes,
+                written_bytes: written.written_bytes,
+                took_ms: 0,
+                handover: None,
+            }))?;
+        }
+        (self.writer, self.pieces) = (writer, Some(written.pieces));
+        (self.committed, self.streak) = (self.number, 0);
+        self.board.tell_committed(self.number);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Sinks that show each record once, by committing in step with checkpoints.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Bolt, Collector, Context, Entries, Keeps, Result, Tuple};
+
+/// A sink whose writes stay hidden until a checkpoint that covers them has been committed. Add it
+/// to a topology inside a [`TwoPhase`].
+///
+/// Tag what it stages with [`Context::attempt`] and the task's index, so that no two instances
+/// write under one name.
+#[allow(unused_variables)]
+pub trait TwoPhaseSink: 'static {
+    /// What another instance, perhaps on another node, needs to commit prepared writes.
+    type Transaction: Serialize + DeserializeOwned;
+
+    /// Called once, before anything else.
+    fn open(&mut self, context: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds a record to the open transaction, with errors as in [`Bolt::execute`].
+    fn write(&mut self, input: &Tuple<'_>) -> Result<()>;
+
+    /// Ends the open transaction so that it can still be committed after a crash. `None` stands
+    /// for one with nothing in it. After an outage error it is called again.
+    fn prepare(&mut self, checkpoint: u64) -> Result<Option<Self::Transaction>>;
+
+    /// Shows a transaction's writes. Transactions come in order, and any may come again: after an
+    /// error, and after a restore.
+    fn commit(&mut self, transaction: &Self::Transaction) -> Result<()>;
+
+    /// Drops whatever earlier attempts staged. Only the first task is asked, once it has committed
+    /// the restored transactions of all tasks. The others may be writing by then.
+    fn abort_unprepared(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once, last. Prepared transactions must outlast it.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Runs a [`TwoPhaseSink`] as a bolt. Under `exactly-once` it shows each record once. Under
+/// `at-least-once`, a replayed record may show twice.
+pub struct TwoPhase<S: TwoPhaseSink> {
+    sink: S,
+    task: usize,
+    /// Each with its checkpoint.
+    prepared: VecDeque<(u64, S::Transaction)>,
+}
+
+impl<S: TwoPhaseSink> TwoPhase<S> {
+    /// Makes one task's instance.
+    pub fn new(sink: S) -> Self {
+        Self { sink, task: 0, prepared: VecDeque::new() }
+    }
+}
+
+impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
+    fn declare(keeps: &mut Keeps) {
+        keeps.entries();
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.sink.open(context)?;
+        self.task = context.task_index();
+        if self.task > 0 {
+            return Ok(());
+        }
+        // Were this shared out, one task could abort what another is yet to commit.
+        let restored = context.restored();
+        for name in restored.names() {
+            restored.get(name)?.iter().try_for_each(|prepared| self.sink.commit(prepared))?;
+        }
+        self.sink.abort_unprepared()
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, _: &mut Collector) -> Result<()> {
+        self.sink.write(input)
+    }
+
+    fn snapshot(&mut self, entries: &mut Entries, _: &mut Collector) -> Result<()> {
+        let checkpoint = entries.checkpoint();
+        self.prepared.extend(self.sink.prepare(checkpoint)?.map(|it| (checkpoint, it)));
+        self.prepared.iter().enumerate().try_for_each(|(at, (checkpoint, transaction))| {
+            entries.put(format!("{checkpoint:020}-{:05}-{at:010}", self.task), transaction)
+        })
+    }
+
+    fn committed(&mut self, checkpoint: u64) -> Result<()> {
+        while let Some((_, transaction)) = self.prepared.front().filter(|it| it.0 <= checkpoint) {
+            self.sink.commit(transaction)?;
+            self.prepared.pop_front();
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.sink.close()
+    }
+}
+
+impl<S: TwoPhaseSink> fmt::Debug for TwoPhase<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TwoPhase").field("prepared", &self.prepared.len()).finish_non_exhaustive()
+    }
+}
