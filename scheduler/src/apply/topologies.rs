@@ -300,17 +300,17 @@ pub(super) fn check_definition(definition: &Definition) -> Result<(), Refusal> {
         })?;
         next = last + 1;
     }
-    let bounds = &definition.task_bounds;
-    let are_sound =
-        bounds.iter().all(|&(first, most)| 0 < first && first <= most && most <= MAX_TASKS);
-    valid(are_sound && bounds.len() == components.len(), || {
-        "each component needs bounds for its number of tasks".into()
-    })?;
     valid(definition.placements.len() <= MAX_WORKERS as usize, || {
         format!("a topology has at most {MAX_WORKERS} different placements")
     })?;
     let pools = Pools::new(definition);
     valid(pools.required().all(|pool| pools.executors(pool) > 0), || {
         "the topology, or one of its placements, has no component".into()
+    })?;
+    let bounds = &definition.task_bounds;
+    let are_sound =
+        bounds.iter().all(|&(first, most)| 0 < first && first <= most && most <= MAX_TASKS);
+    valid(are_sound && bounds.len() == components.len(), || {
+        "each component needs bounds for its number of tasks".into()
     })
 }

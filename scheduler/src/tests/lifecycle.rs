@@ -113,7 +113,7 @@ fn a_rebalance_changes_counts_after_its_wait_and_keeps_task_ids() {
     refused(cluster.rebalance("job", 0, Some(0), &[]), "from 1 to");
     refused(cluster.rebalance("job", 0, None, &[("c9", 1)]), "no component `c9`");
     refused(cluster.rebalance("job", 0, None, &[("c1", 0)]), "at least 1");
-    refused(cluster.rebalance("job", 0, None, &[("c1", 5)]), "has 4 tasks");
+    refused(cluster.rebalance("job", 0, None, &[("c1", 5)]), "at most 4 tasks");
 
     let before = cluster.topology("job");
     cluster.rebalance("job", 3, Some(4), &[("c1", 4)]).unwrap();
@@ -181,7 +181,7 @@ fn history_is_bounded() {
 #[test]
 fn a_malformed_definition_is_refused_and_nothing_is_stored() {
     type Spoil = fn(&mut Definition);
-    let faults: [(Spoil, &str); 8] = [
+    let faults: [(Spoil, &str); 9] = [
         (|it| it.name = "../job".into(), "contains"),
         (|it| it.workers = 0, "topology.workers"),
         (|it| it.overrides = "x".repeat(70_000), "move config"),
@@ -189,6 +189,7 @@ fn a_malformed_definition_is_refused_and_nothing_is_stored() {
         (|it| it.layout.components[1].tasks.last = TaskId(0), "without a gap"),
         (|it| it.layout.components[1].tasks.last = TaskId(u32::MAX), "at most 16384"),
         (|it| it.layout.components[0].executor_count = 0, "no executor"),
+        (|it| it.task_bounds[0].0 = 0, "bounds"),
         (|it| it.placements.push((Default::default(), vec![9])), "no component"),
     ];
     let mut cluster = running();
