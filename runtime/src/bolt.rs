@@ -10,7 +10,8 @@ use crate::{
 /// come from one thread.
 ///
 /// An [`Error`](crate::Error)'s kind says what happens next. From a hook, an error that is not
-/// fatal is reported, and the task goes on.
+/// fatal is reported, and the task goes on, unless the hook says otherwise. A `tick` or `wake` that
+/// fails after it has changed managed state rolls back.
 #[allow(unused_variables)]
 pub trait Bolt: 'static {
     /// Says what it keeps in checkpoints. See [`State`](crate::State).

@@ -39,7 +39,7 @@ pub struct Collector {
     /// By task, from `first_task`.
     pub(crate) states: Vec<TaskState>,
     first_task: TaskId,
-    keys: Keys,
+    pub(crate) keys: Keys,
     pub(crate) watermark: Option<Timestamp>,
     pub(crate) wall: Timestamp,
     pub(crate) ended: bool,
@@ -240,6 +240,12 @@ impl Collector {
     /// Whether the input is used up. It is not when the topology is killed, and may be resumed.
     pub fn input_has_ended(&self) -> bool {
         self.ended
+    }
+
+    /// Rises with each emit and each change to a value, but not to a timer: those can be repeated.
+    #[inline]
+    pub(crate) fn effects(&self) -> u64 {
+        self.outbox.emitted + self.keys.writes
     }
 
     #[cold]

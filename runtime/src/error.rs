@@ -13,11 +13,12 @@ pub struct Error(Box<(ErrorKind, String)>);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The input fails, and its spout may replay it. An input that no spout tracks is rejected
-    /// instead, since nothing could replay it.
+    /// The input fails, and its spout may replay it. For an input that no spout tracks, a topology
+    /// that keeps state rolls back, and any other rejects it, since nothing could replay it.
     Retry,
     /// An outside service is down. The same call is made again with back-off for as long as it
-    /// takes, under backpressure, and uses up none of the record's retries.
+    /// takes, under backpressure, and uses up none of the record's retries. Under `exactly-once`, a
+    /// call that had already emitted or changed state is undone by a rollback.
     Outage,
     /// The record is bad. It goes with the cause to the component's `__errors` stream or, with no
     /// subscriber, to the log. The input is acked.

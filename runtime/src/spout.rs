@@ -8,7 +8,7 @@ use storm_topology::metrics::FailKind;
 
 use crate::engine::outbox::{Address, Outbox};
 use crate::engine::trees::{Origin, Trees};
-use crate::engine::watermarks::{PartitionId, Source};
+use crate::engine::watermarks::Source;
 use crate::{Context, Emit, Entries, Error, ErrorKind, Result, Value, ValueRef, Values};
 
 /// A source of tuples. Each task has its own instance, and all calls to it come from one thread.
@@ -179,7 +179,7 @@ impl<Id> SpoutCollector<Id> {
     /// partition is one. Like the next three, it matters only to a spout with an
     /// [`event_time`](crate::SpoutDeclarer::event_time).
     pub fn open_partition(&mut self, id: u64) {
-        self.partition(id, |source, id| _ = source.open(id));
+        self.partition(id, Source::open);
     }
 
     /// The emits that follow are from this partition, which is opened if need be.
@@ -190,7 +190,7 @@ impl<Id> SpoutCollector<Id> {
     /// The partition has nothing more for now. Unless it emits, it counts as idle after the timeout.
     pub fn partition_caught_up(&mut self, id: u64) {
         let now = self.now();
-        self.partition(id, |source, id| source.caught_up(id, now));
+        self.partition(id, |source, task, id| source.caught_up(task, id, now));
     }
 
     /// The partition has ended. Open those that follow it first.
@@ -198,9 +198,9 @@ impl<Id> SpoutCollector<Id> {
         self.partition(id, Source::close);
     }
 
-    fn partition(&mut self, id: u64, change: impl FnOnce(&mut Source, PartitionId)) {
+    fn partition(&mut self, id: u64, change: impl FnOnce(&mut Source, TaskId, u64)) {
         if let Some(source) = &mut self.outbox.watermarks.source {
-            change(source, (self.task.0, id));
+            change(source, self.task, id);
         }
     }
 

@@ -15,6 +15,7 @@ use storm_topology::checkpoint::CheckpointReport;
 use tokio::sync::watch;
 
 use super::note::Note;
+use crate::engine::clock::back_off;
 use crate::engine::plan::{ExecutorId, Plan};
 use crate::engine::suspects::Suspects;
 use crate::state::groups::Frozen;
@@ -74,6 +75,8 @@ pub(crate) enum Blame {
     Elsewhere,
     /// A record, which has now failed this often.
     Record(u32),
+    /// An outside service is down.
+    Outage,
     /// Something here that may well happen again.
     Here,
 }
@@ -234,8 +237,9 @@ impl Fault {
         match self.blame {
             Blame::Elsewhere => Duration::ZERO,
             // The whole topology waits, and not just the record.
-            Blame::Record(failures) => crate::engine::clock::back_off(failures.min(6)),
-            Blame::Here => crate::engine::clock::back_off(streak),
+            Blame::Record(failures) => back_off(failures.min(6)),
+            Blame::Outage => Duration::from_secs(2),
+            Blame::Here => back_off(streak),
         }
     }
 }

@@ -11,6 +11,8 @@ pub(crate) mod keeper;
 pub(crate) mod load;
 pub(crate) mod note;
 mod rounds;
+#[cfg(test)]
+mod tests;
 pub(crate) mod writer;
 
 use std::path::{Path, PathBuf};

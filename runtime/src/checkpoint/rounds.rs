@@ -178,11 +178,10 @@ impl Rounds<'_> {
     fn follow(&mut self) -> Result<(), Setback> {
         let (keeper, board) = (self.keeper, &self.keeper.board);
         loop {
-            let (note, links_lost) = keeper.wait(|papers| {
+            let note = keeper.wait(|papers| {
                 let hurry = std::mem::take(&mut papers.hurry).then_some((0, Note::Hurry));
-                Some((hurry.or_else(|| papers.notes.pop_front())?, papers.links_lost))
+                hurry.or_else(|| papers.notes.pop_front())
             })?;
-            self.links_lost = links_lost;
             let answer = match note {
                 (0, Note::Begin { number, settle }) => {
                     Note::Taken(number, self.take(Barrier { number, settle })?)
@@ -225,7 +224,12 @@ impl Rounds<'_> {
             // Only positions get here, and each snapshot has them all.
             self.writer.homes.clear();
         }
-        let ask = &|request| keeper.insist(request);
+        let ask = &|request| match request {
+            // The writer can do without a file that it only meant to copy from.
+            Request::Fetch { .. } => (keeper.store.ask(request, &|| keeper.is_interrupted()))
+                .map_err(|error| Setback::Failed(error.to_string())),
+            request => keeper.insist(request),
+        };
         let written = self.writer.write(&board.plan, number, keeper.store.workshop(), ask)?;
         board.desk.post(|papers| papers.report.state_bytes = written.state_bytes);
         self.size_warning = writer::size_warning(&board.plan, written.state_bytes);
@@ -257,7 +261,8 @@ impl Rounds<'_> {
             let notes = papers.notes.drain(..);
             answers.extend(notes.filter_map(|(worker, note)| Some((worker, pick(note)?))));
             let whole = answers.len() + 1 == board.plan.worker_count;
-            (whole || papers.links_lost != self.links_lost).then_some(whole)
+            // A worker that has come back knows nothing of this round.
+            if papers.links_lost != self.links_lost { Some(false) } else { whole.then_some(true) }
         })?;
         if whole == Some(true) {
             Ok(answers.into_values().collect())

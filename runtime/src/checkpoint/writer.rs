@@ -114,13 +114,13 @@ impl Writer {
         }
         let mut bytes = Vec::new();
         for file in worth_copying(alive.into_iter().collect()) {
-            let unreadable = |error| {
-                Setback::Failed(format!("cannot read checkpoint file {}: {error}", file.id))
-            };
-            let stored = Stored::open(&fetch(pen.ask, &file.id)?).map_err(unreadable)?;
+            // One that cannot be read stays in the checkpoint, whose store must find it a sound copy.
+            let stored = fetch(pen.ask, &file.id).ok().and_then(|path| Stored::open(&path).ok());
+            let Some(stored) = stored else { continue };
             for (address, (_, chunk)) in self.homes.iter().filter(|(_, home)| *home.0 == *file) {
-                stored.read(*chunk, &mut bytes).map_err(unreadable)?;
-                pen.add(*address, &bytes)?;
+                if stored.read(*chunk, &mut bytes).is_ok() {
+                    pen.add(*address, &bytes)?;
+                }
             }
         }
         Ok(())

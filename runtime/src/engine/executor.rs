@@ -92,7 +92,7 @@ pub(crate) struct Instance<T> {
     pub context: Context,
     /// `None` until it has opened, and again after a crash.
     pub live: Option<T>,
-    has_opened: bool,
+    pub has_opened: bool,
     /// Failures in a row.
     pub failures: u32,
     /// It is left alone until then.

@@ -44,6 +44,7 @@ pub(crate) struct Outbox {
     /// Whether emits are logged or tapped.
     watched: bool,
     tap: Option<Tap>,
+    pub emitted: u64,
     pub rejected: u64,
     /// Time spent waiting for credit inside `emit`.
     pub blocked: Duration,
@@ -137,12 +138,13 @@ impl Outbox {
             streams,
             acks: AckBuffer::default(),
             vigil: Vigil::new(plan, *me),
-            watermarks: Watermarks::new(event_time),
+            watermarks: Watermarks::new(plan, *me),
             chosen: Vec::new(),
             folded: Vec::new(),
             chosen_tasks: Vec::new(),
             watched: component.settings.debug || wiring.tap.is_some(),
             tap: wiring.tap.clone(),
+            emitted: 0,
             rejected: 0,
             blocked: Duration::ZERO,
         }
@@ -197,9 +199,10 @@ impl Outbox {
             out.check_direct(direct, &mut self.chosen)?;
         }
         out.stats.emitted += 1;
+        self.emitted += 1;
         out.stats.transferred += (self.chosen.len() + self.folded.len()) as u64;
         if let (Some(at), Some(source)) = (out.time_at, &mut self.watermarks.source) {
-            source.observe(values[at]);
+            source.observe(from, values[at]);
         }
         let mut edges = 0;
         for target in &self.chosen {
@@ -347,9 +350,7 @@ impl Outbox {
     pub fn reset(&mut self, highest: Option<Timestamp>) {
         self.channels.reset();
         self.acks = AckBuffer::default();
-        self.watermarks =
-            Watermarks::new(self.board.plan.component_of(self.me).spec.event_time.as_ref());
-        self.watermarks.highest = highest;
+        self.watermarks.reset(&self.board.plan, self.me, highest);
         let routes = self.streams.iter_mut().flat_map(|out| &mut out.routes);
         routes.filter_map(|(_, combiner)| combiner.as_mut()).for_each(|combiner| combiner.clear());
     }

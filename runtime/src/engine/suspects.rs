@@ -5,8 +5,11 @@
 
 use std::time::Duration;
 
-use crate::Values;
+use storm_topology::assignment::Epoch;
+
+use super::plan::PARTIALS;
 use crate::value::encoding;
+use crate::{Tuple, ValueRef};
 
 /// A record that has not failed for this long is forgotten.
 const MEMORY: Duration = Duration::from_secs(600);
@@ -16,20 +19,38 @@ pub(crate) struct Suspects(foldhash::HashMap<(usize, u64), Suspect>);
 
 struct Suspect {
     failures: u32,
+    attempt: Epoch,
     last: Duration,
     cause: String,
 }
 
-pub(crate) fn fingerprint(tuple: &impl Values) -> u64 {
-    tuple.lend(|values| encoding::key_hash(encoding::key(values.iter().copied(), &mut Vec::new())))
+/// A replay folds other tuples together, so a partial result is known by its key alone.
+pub(crate) fn fingerprint(tuple: &Tuple<'_>) -> u64 {
+    hash(tuple.values().take(if tuple.stream.id == PARTIALS { 1 } else { usize::MAX }))
+}
+
+pub(crate) fn hash<'a>(values: impl ExactSizeIterator<Item = ValueRef<'a>>) -> u64 {
+    encoding::key_hash(encoding::key(
+        values.map(|value| -> ValueRef<'_> { value }),
+        &mut Vec::new(),
+    ))
 }
 
 impl Suspects {
-    /// Returns how often it has now failed in this component.
-    pub fn blame(&mut self, component: usize, record: u64, cause: String, now: Duration) -> u32 {
-        self.0.retain(|_, suspect| now < suspect.last + MEMORY);
-        let failures = self.0.get(&(component, record)).map_or(0, |it| it.failures) + 1;
-        self.0.insert((component, record), Suspect { failures, last: now, cause });
+    /// Returns in how many attempts a component's record has now failed. Equal ones may fail together.
+    pub fn blame(
+        &mut self,
+        record: (usize, u64),
+        attempt: Epoch,
+        cause: String,
+        now: Duration,
+    ) -> u32 {
+        if self.0.len().is_multiple_of(64) {
+            self.0.retain(|_, suspect| now < suspect.last + MEMORY);
+        }
+        let earlier = self.0.get(&record).filter(|suspect| now < suspect.last + MEMORY);
+        let failures = earlier.map_or(1, |it| it.failures + u32::from(it.attempt != attempt));
+        self.0.insert(record, Suspect { failures, attempt, last: now, cause });
         failures
     }
 

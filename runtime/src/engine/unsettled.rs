@@ -57,6 +57,12 @@ impl Holds {
         self.inputs.iter().filter(|(_, input)| counts(input)).map(|(id, _)| *id).min()
     }
 
+    /// Since when the first of the untracked inputs has been held.
+    pub fn untracked_since(&self) -> Option<Duration> {
+        let inputs = self.inputs.values().take(if self.untracked > 0 { usize::MAX } else { 0 });
+        inputs.filter(|input| input.roots.is_empty()).map(|input| input.held_at).min()
+    }
+
     pub fn insert(&mut self, id: u64, input: HeldInput) {
         self.untracked += usize::from(input.roots.is_empty());
         self.inputs.insert(id, input);

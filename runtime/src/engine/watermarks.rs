@@ -1,10 +1,13 @@
 //! How far event time has come: at a source of watermarks, and behind several inputs. Pure.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use storm_topology::spec::EventTime;
+use storm_topology::layout::{TaskId, TaskRange};
+use storm_topology::spec::{EventTime, Role};
 
 use super::clock::Deadline;
+use super::plan::{ExecutorId, Plan};
 use crate::{Timestamp, ValueRef};
 
 /// An executor passes its watermark on at most this often, since each one ends a batch.
@@ -41,8 +44,38 @@ pub(crate) struct Watermarks {
 }
 
 impl Watermarks {
-    pub fn new(event_time: Option<&EventTime>) -> Self {
-        Self { source: event_time.map(Source::new), ..Self::default() }
+    pub fn new(plan: &Plan, me: ExecutorId) -> Self {
+        let (spec, tasks) = (&plan.component_of(me).spec, plan.executors[me.index()].tasks);
+        // A bolt's tasks share their input.
+        let readers = (spec.role == Role::Spout).then_some(tasks);
+        Self {
+            source: spec.event_time.as_ref().map(|it| Source::new(it, readers)),
+            ..Self::default()
+        }
+    }
+
+    /// For another attempt, in which receivers start from a watermark of at most `highest`.
+    pub fn reset(&mut self, plan: &Plan, me: ExecutorId, highest: Option<Timestamp>) {
+        let old = std::mem::replace(self, Self { highest, ..Self::new(plan, me) });
+        // A spout that does not rewind runs on, and will not name its partitions again.
+        if let Some(mut source) = old.source
+            && plan.is_spout(me)
+            && !plan.component_of(me).spec.keeps.entries
+        {
+            let partitions = source.readers.iter_mut().flat_map(|it| it.partitions.values_mut());
+            partitions.for_each(|partition| partition.latest = None);
+            self.source = Some(Source { closed: None, ..source });
+        }
+    }
+
+    /// While a component is kept from reading, a backlog may build up in a partition that had
+    /// caught up. So that time does not count towards the idle timeout.
+    pub fn set_stalled(&mut self, stalled: bool, now: Duration) {
+        if let Some(source) = &mut self.source {
+            source.stalls +=
+                source.stalled_since.map_or(Duration::ZERO, |at| now.saturating_sub(at));
+            source.stalled_since = stalled.then_some(now);
+        }
     }
 
     pub fn is_due(&self, now: Duration) -> bool {
@@ -81,87 +114,111 @@ impl Watermarks {
 pub(crate) struct Source {
     lateness_micros: i64,
     idle_after: Duration,
-    partitions: Vec<Partition>,
-    current: usize,
-    /// Whether the component names its partitions. Until it does, it is one.
-    named: bool,
-    /// The latest time of those that have been closed.
+    /// The first task, if each reads for itself.
+    first: Option<TaskId>,
+    readers: Vec<Reader>,
+    /// The latest time of the partitions that have been closed.
     closed: Option<Timestamp>,
+    stalled_since: Option<Duration>,
+    /// The sum of earlier stalls, by which the clock of `idle_from` is behind.
+    stalls: Duration,
 }
 
-/// An executor's tasks may use the same ids.
-pub(crate) type PartitionId = (u32, u64);
+struct Reader {
+    /// Until it names one, it has one with no id.
+    partitions: BTreeMap<Option<u64>, Partition>,
+    current: Option<u64>,
+}
 
 #[derive(Default)]
 struct Partition {
-    id: PartitionId,
     latest: Option<Timestamp>,
-    caught_up_since: Option<Duration>,
+    idle_from: Option<Duration>,
 }
 
 impl Source {
-    fn new(spec: &EventTime) -> Self {
+    fn new(spec: &EventTime, tasks: Option<TaskRange>) -> Self {
+        let reader =
+            |_| Reader { partitions: [(None, Partition::default())].into(), current: None };
+        let lateness_ms = i64::try_from(spec.lateness_ms).unwrap_or(i64::MAX);
         Self {
-            lateness_micros: i64::try_from(spec.lateness_ms)
-                .unwrap_or(i64::MAX)
-                .saturating_mul(1000),
+            lateness_micros: lateness_ms.saturating_mul(1000),
             idle_after: Duration::from_millis(spec.idle_ms),
-            partitions: vec![Partition::default()],
-            current: 0,
-            named: false,
+            first: tasks.map(|tasks| tasks.first),
+            readers: (0..tasks.map_or(1, TaskRange::count)).map(reader).collect(),
             closed: None,
+            stalled_since: None,
+            stalls: Duration::ZERO,
         }
     }
 
     #[inline]
-    pub fn observe(&mut self, value: ValueRef<'_>) {
-        if let Some(partition) = self.partitions.get_mut(self.current) {
+    fn reader(&mut self, task: TaskId) -> &mut Reader {
+        &mut self.readers[self.first.map_or(0, |first| task.0 - first.0) as usize]
+    }
+
+    #[inline]
+    pub fn observe(&mut self, task: TaskId, value: ValueRef<'_>) {
+        let reader = self.reader(task);
+        if let Some(partition) = reader.partitions.get_mut(&reader.current) {
             partition.latest = partition.latest.max(Timestamp::from_event(value));
-            partition.caught_up_since = None;
+            partition.idle_from = None;
         }
     }
 
-    /// Returns its index.
-    pub fn open(&mut self, id: PartitionId) -> usize {
-        if !std::mem::replace(&mut self.named, true) {
-            self.partitions.clear();
+    pub fn open(&mut self, task: TaskId, id: u64) {
+        self.partition(task, id);
+    }
+
+    pub fn select(&mut self, task: TaskId, id: u64) {
+        if self.reader(task).current.replace(id) != Some(id) {
+            self.open(task, id);
         }
-        self.partitions.binary_search_by_key(&id, |it| it.id).unwrap_or_else(|at| {
-            self.current += usize::from(at <= self.current && !self.partitions.is_empty());
-            self.partitions.insert(at, Partition { id, ..Partition::default() });
-            at
-        })
     }
 
-    pub fn select(&mut self, id: PartitionId) {
-        self.current = self.open(id);
+    pub fn caught_up(&mut self, task: TaskId, id: u64, now: Duration) {
+        let idle_from = self.reading_time(now).saturating_add(self.idle_after);
+        self.partition(task, id).idle_from.get_or_insert(idle_from);
     }
 
-    pub fn caught_up(&mut self, id: PartitionId, now: Duration) {
-        let at = self.open(id);
-        self.partitions[at].caught_up_since.get_or_insert(now);
+    pub fn close(&mut self, task: TaskId, id: u64) {
+        self.closed = self.partition(task, id).latest.max(self.closed);
+        let reader = self.reader(task);
+        reader.partitions.remove(&Some(id));
+        reader.current.take_if(|current| *current == id);
     }
 
-    pub fn close(&mut self, id: PartitionId) {
-        let at = self.open(id);
-        self.closed = self.closed.max(self.partitions.remove(at).latest);
-        self.current -= usize::from(at < self.current);
-    }
-
-    /// The component has nothing to do. That says nothing about partitions that it names, whose
-    /// service may be down.
-    pub fn ran_dry(&mut self, now: Duration) {
-        if !self.named {
-            self.partitions[0].caught_up_since.get_or_insert(now);
+    /// The task has nothing to do for now, or is `done`. The former says nothing about partitions
+    /// that it names, whose service may be down.
+    pub fn ran_dry(&mut self, task: TaskId, now: Duration, done: bool) {
+        let idle_from = self.reading_time(now).saturating_add(self.idle_after);
+        for (id, partition) in &mut self.reader(task).partitions {
+            if done {
+                partition.idle_from = Some(Duration::ZERO);
+            } else if id.is_none() {
+                partition.idle_from.get_or_insert(idle_from);
+            }
         }
+    }
+
+    fn reading_time(&self, now: Duration) -> Duration {
+        self.stalled_since.unwrap_or(now).saturating_sub(self.stalls)
+    }
+
+    fn partition(&mut self, task: TaskId, id: u64) -> &mut Partition {
+        let partitions = &mut self.reader(task).partitions;
+        partitions.remove(&None);
+        partitions.entry(Some(id)).or_default()
     }
 
     fn watermark(&self, now: Duration, deadline: &mut Deadline) -> Watermark {
-        let idle_at = |it: &Partition| Some(it.caught_up_since?.saturating_add(self.idle_after));
-        deadline.by(self.partitions.iter().filter_map(idle_at).filter(|at| *at > now).min());
-        let open = self.partitions.iter().map(|partition| Watermark {
+        let partitions = self.readers.iter().flat_map(|reader| reader.partitions.values());
+        let now = self.reading_time(now);
+        let next = partitions.clone().filter_map(|it| it.idle_from).filter(|at| *at > now).min();
+        deadline.by(next.map(|at| at.saturating_add(self.stalls)));
+        let open = partitions.map(|partition| Watermark {
             time: partition.latest,
-            idle: idle_at(partition).is_some_and(|at| at <= now),
+            idle: partition.idle_from.is_some_and(|at| at <= now),
         });
         let all = Watermark::of_all(open.chain([Watermark { time: self.closed, idle: true }]));
         // Another tuple may well have the very time of the latest.
@@ -179,22 +236,23 @@ mod tests {
     #[test]
     fn the_slowest_partition_holds_the_watermark_until_it_is_idle_or_closed() {
         let spec = EventTime { field: "at".into(), lateness_ms: 5, idle_ms: 1000 };
-        let mut source = Source::new(&spec);
+        let mut source = Source::new(&spec, None);
+        let task = TaskId(1);
         let mark = |source: &Source, secs| {
             let mark = source.watermark(Duration::from_secs(secs), &mut Deadline::default());
             (mark.time.map(|time| (time.unix_micros() + 1) / 1000), mark.idle)
         };
-        source.select((0, 2));
-        source.open((0, 1));
-        source.observe(ValueRef::Int(100));
+        source.select(task, 2);
+        source.open(task, 1);
+        source.observe(task, ValueRef::Int(100));
         assert_eq!(mark(&source, 0), (None, false));
-        source.select((0, 1));
-        source.observe(ValueRef::Int(50));
-        source.ran_dry(Duration::ZERO);
+        source.select(task, 1);
+        source.observe(task, ValueRef::Int(50));
+        source.ran_dry(task, Duration::ZERO, false);
         assert_eq!(mark(&source, 9), (Some(45), false));
-        source.caught_up((0, 1), Duration::from_secs(9));
+        source.caught_up(task, 1, Duration::from_secs(9));
         assert_eq!([9, 10].map(|secs| mark(&source, secs)), [(Some(45), false), (Some(95), false)]);
-        source.close((0, 2));
+        source.close(task, 2);
         assert_eq!(mark(&source, 10), (Some(95), true));
     }
 }

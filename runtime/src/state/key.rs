@@ -56,6 +56,8 @@ mod sealed {
         pub(super) rules: Vec<super::Rule>,
         pub(super) groups: u32,
         pub(super) buffer: Vec<u8>,
+        /// Counts changes to state, to tell whether a call that failed had made any.
+        pub(crate) writes: u64,
     }
 
     #[derive(Clone, Copy)]
@@ -84,7 +86,7 @@ impl Keys {
             let grouped_by = positions(bolt.spec.group_fields(input)).filter(|by| *by != key);
             Some(Rule { stream, key, grouped_by })
         });
-        Self { rules: rules.collect(), groups: plan.key_groups, buffer: Vec::new() }
+        Self { rules: rules.collect(), groups: plan.key_groups, buffer: Vec::new(), writes: 0 }
     }
 
     /// The key of a tuple of `stream`, whose values `value` gives by position.

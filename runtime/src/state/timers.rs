@@ -80,9 +80,9 @@ impl Timers {
     }
 
     /// Puts back a timer that could not be served.
-    pub fn restore(&mut self, key: Key, timer: Timer) -> Result<()> {
-        self.change(key.group, timer.domain(), |set| set.insert((timer.time(), key.bytes)))
-            .map(drop)
+    pub fn restore(&mut self, key: Key, timer: Timer) {
+        // The group that it came from is there.
+        let _ = self.change(key.group, timer.domain(), |set| set.insert((timer.time(), key.bytes)));
     }
 
     fn change<R>(

@@ -54,6 +54,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
     where
         T: Default,
     {
+        self.keys.writes += 1;
         let (values, key) = self.at(key)?;
         values.get_or_default(key).map(change)
     }
@@ -65,6 +66,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
         key: &impl AsKey,
         change: impl FnOnce(&mut Option<T>) -> R,
     ) -> Result<R> {
+        self.keys.writes += 1;
         let (values, key) = self.at(key)?;
         values.modify(key, change)
     }

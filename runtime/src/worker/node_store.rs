@@ -37,7 +37,13 @@ impl NodeStore {
 
     pub fn follow(&self, orders: &Orders) {
         let Orders { attempt, checkpoint, handover, .. } = orders.clone();
-        *self.standing.lock() = Standing { attempt, checkpoint, handover };
+        let mut standing = self.standing.lock();
+        // A node that has just restarted may know less than its workers do.
+        let progress = |it: &Standing| (it.attempt, it.checkpoint.as_ref().map(|it| it.number));
+        let told = Standing { attempt, checkpoint, handover };
+        if progress(&told) >= progress(&standing) {
+            *standing = told;
+        }
     }
 }
 

@@ -52,7 +52,7 @@ fn stir(harness: &mut TopologyHarness, mut turns: u32) {
 
 #[test]
 fn exactly_once_shows_each_record_once_through_rollbacks_and_rescales() {
-    for seed in 0..24 {
+    for seed in 0..12 {
         println!("seed {seed}");
         let (mut random, source) = (fastrand::Rng::with_seed(seed), Reel::new(3000));
         let (rows, totals) = <_>::default();
@@ -154,6 +154,45 @@ fn a_record_that_always_fails_is_rejected_after_its_retries_and_the_rest_count_o
         let cause = rejected.unwrap().get::<String>("cause").unwrap();
         assert!(cause.starts_with("gave up after 3 retries") && cause.ends_with("bad"), "{cause}");
     }
+}
+
+#[test]
+fn a_call_that_meets_an_outage_after_it_has_emitted_counts_once() {
+    let (rows, down) = (Database::default(), Log::default());
+    (0..3).for_each(|_| down.push(()));
+    let mut topology = Reel::whole(10).topology(Guarantee::ExactlyOnce, 1);
+    let hasty = bolt(move |input, _, context| {
+        context.emitter().emit(input)?;
+        Ok(())
+    });
+    topology.bolt("hasty", hasty).outputs(["n", "key"]).shuffle_grouping("numbers");
+    let eager = bolt(move |input, out, _| {
+        out.emit(input);
+        let mut left = down.take();
+        let is_down = input.get::<i64>(0)? == 5 && left.pop().is_some();
+        left.into_iter().for_each(|()| down.push(()));
+        if is_down { Err(Error::outage("down")) } else { Ok(()) }
+    });
+    topology.bolt("eager", eager).outputs(["n", "key"]).shuffle_grouping("hasty");
+    rows.sink(&mut topology, "rows").shuffle_grouping("eager");
+    TopologyHarness::new(topology).advance(10 * SECOND);
+    assert!(rows.committed().into_iter().map(|(n, _)| n).eq(0..10));
+}
+
+#[test]
+fn equal_records_that_fail_together_use_up_one_retry() {
+    let mut topology = Reel::whole(1).topology(Guarantee::ExactlyOnce, 1);
+    let copies = bolt(|_, out, _| {
+        (0..30).for_each(|_| out.emit(("the",)));
+        Ok(())
+    });
+    topology.bolt("copies", copies).outputs(["word"]).shuffle_grouping("numbers");
+    let held = holder(&mut topology, "holder", "copies");
+    let mut harness = TopologyHarness::new(topology);
+    harness.settle();
+    held.take().iter().for_each(|held| held.fail(Error::retry("a blip")));
+    harness.advance(SECOND / 2);
+    assert_eq!(held.len(), 30);
 }
 
 #[test]

@@ -115,6 +115,11 @@ fn the_slower_input_holds_the_watermark_through_bolts_until_it_is_idle() {
     slow.push(("a", 15));
     harness.advance(4 * SECOND);
     assert_eq!(harness.drain("alarm"), [("a", 10)]);
+    // An input that is not being read is not idle.
+    harness.set_active(false);
+    harness.advance(20 * SECOND);
+    assert_eq!(harness.drain("alarm").len(), 0);
+    harness.set_active(true);
     fast.push(("a", 31));
     harness.advance(2 * SECOND);
     assert_eq!(harness.drain("alarm"), [("a", 15), ("a", 20), ("a", 30)]);

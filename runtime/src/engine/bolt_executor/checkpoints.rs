@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use storm_topology::state::Mode;
+
 use super::BoltExecutor;
 use crate::checkpoint::desk::{Blame, Change, Part, Resume};
 use crate::engine::intake::Intake;
@@ -45,7 +47,7 @@ impl BoltExecutor {
         self.out.states.fill_with(TaskState::default);
         self.out.outbox.reset(None);
         self.intake = Intake::new(self.board.clone(), self.out.outbox.me);
-        (self.parked, self.barrier_since, self.committed) = (true, None, None);
+        (self.parked, self.committed) = (true, None);
         self.board.desk.park(self.out.outbox.me);
     }
 
@@ -64,13 +66,15 @@ impl BoltExecutor {
     /// Rolls back for a failure that no replay of a tree would make up for, and counts it against
     /// the record if one may be to blame.
     pub(super) fn roll_back(&mut self, at: usize, record: Option<u64>, error: &Error) {
-        let blame = match record.filter(|_| error.kind() != ErrorKind::Outage) {
+        let blame = match record {
+            _ if error.kind() == ErrorKind::Outage => Blame::Outage,
             Some(record) => {
-                let (cause, now) = (error.to_string(), self.board.clock.now());
-                Blame::Record(self.board.desk.suspects.lock().blame(
-                    self.component,
+                let (desk, now) = (&self.board.desk, self.board.clock.now());
+                let record = (self.component, record);
+                Blame::Record(desk.suspects.lock().blame(
                     record,
-                    cause,
+                    desk.attempt(),
+                    error.to_string(),
                     now,
                 ))
             }
@@ -79,6 +83,12 @@ impl BoltExecutor {
         self.tasks[at].paused = true;
         let id = &self.out.outbox.monitor().component;
         self.board.roll_back(format!("bolt {id:?} failed: {error}"), blame);
+    }
+
+    /// Whether making a call again would double what it has done since there were these `effects`,
+    /// in a topology that promises otherwise.
+    pub(super) fn would_double(&self, effects: u64) -> bool {
+        self.board.plan.mode == Mode::Aligned && self.out.effects() != effects
     }
 
     /// Tells the tasks of a commit. One that fails takes no input until it has succeeded.
@@ -119,7 +129,6 @@ impl BoltExecutor {
     /// Takes a snapshot and passes the barrier on, once all barriers are in and the tasks are ready.
     pub(super) fn serve_barrier(&mut self, now: Duration) -> bool {
         let Some(number) = self.intake.barrier() else { return false };
-        let since = *self.barrier_since.get_or_insert(now);
         let has_ended = self.intake.has_ended();
         let is_busy = |task: &mut super::Task| {
             task.needs_flush
@@ -130,14 +139,14 @@ impl BoltExecutor {
         if self.tasks.iter_mut().any(is_busy) || self.has_due_timers() {
             return false;
         }
-        let changes = match self.out.holds.untracked {
-            0 => match self.snapshot(number, now) {
+        let changes = match self.out.holds.untracked_since().filter(|_| self.board.plan.replays()) {
+            None => match self.snapshot(number, now) {
                 Some(changes) => Ok(changes),
                 None => return true,
             },
-            _ if now < since + self.settings.checkpoint_timeout => return false,
-            held => Err(format!(
-                "bolt {:?} has held {held} inputs for {} s without an ack. Inputs that wait for \
+            Some(since) if now < since + self.settings.checkpoint_timeout => return false,
+            Some(_) => Err(format!(
+                "bolt {:?} has held an input for {} s without an ack. Inputs that wait for \
                  other inputs belong in managed state",
                 self.out.outbox.monitor().component,
                 self.settings.checkpoint_timeout.as_secs()
@@ -145,7 +154,6 @@ impl BoltExecutor {
         };
         self.out.outbox.send_barrier(number);
         self.intake.pass_barrier();
-        self.barrier_since = None;
         let (executor, finished) = (self.out.outbox.me, self.out.outbox.channels.has_ended());
         let pause = self.board.clock.now() - now;
         self.board.desk.hand_in(Part { number, executor, changes, finished, pause });
@@ -172,6 +180,8 @@ impl BoltExecutor {
             }
             all_entries.push(entries);
         }
+        // What other threads have emitted by now comes from inputs that the checkpoint covers.
+        self.serve_settlements();
         self.pass_watermark(now, true);
         let (seen, sent) = (self.time.seen, self.out.outbox.watermarks.highest);
         let finished = self.intake.ended() == Some(true);

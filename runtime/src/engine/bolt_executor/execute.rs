@@ -23,6 +23,8 @@ struct Executed<'a> {
     task: usize,
     input: usize,
     edge: u64,
+    /// The collector's count before the call.
+    effects: u64,
     /// When it began and how many tuples it stands for, if its latency is measured.
     sample: Option<(Duration, u32)>,
 }
@@ -84,10 +86,13 @@ impl BoltExecutor {
         let (condemned, mut folded) = (std::mem::take(&mut self.condemned), 0);
         let done =
             self.execute_run(cursor, run, stream, (task, input), pulse, |bolt, tuple, out| {
+                if !condemned.is_empty()
+                    && let Some(cause) = condemned.get(&fingerprint(tuple))
+                {
+                    return Err(Error::reject(cause));
+                }
                 if run.stream & PARTIALS == 0 {
-                    let cause = condemned.get(&fingerprint(tuple));
-                    return cause
-                        .map_or_else(|| bolt.execute(tuple, out), |it| Err(Error::reject(it)));
+                    return bolt.execute(tuple, out);
                 }
                 let key = Key { group: tuple.get(1)?, bytes: tuple.get::<&[u8]>(0)?.into() };
                 bolt.merge(&key, tuple.get(3)?, out)?;
@@ -124,13 +129,14 @@ impl BoltExecutor {
                 let now = self.board.clock.now();
                 (now, self.sampler.take(now))
             });
+            let effects = self.out.effects();
             let result = guarded(|| execute(bolt.as_mut(), &tuple, &mut self.out));
             if result.is_ok() && !self.out.eventful && sample.is_none() && !self.settings.debug {
                 self.out.edges ^= edge;
                 acked += 1;
                 done += 1;
             } else {
-                let executed = Executed { tuple, task, input, edge, sample };
+                let executed = Executed { tuple, task, input, edge, effects, sample };
                 done += u32::from(self.conclude(&executed, result));
                 if !self.tasks[task].takes_input() || self.board.desk.is_suspended() {
                     break;
@@ -147,7 +153,7 @@ impl BoltExecutor {
 
     /// Everything but the plain ack. Returns false if the tuple must be executed again.
     fn conclude(&mut self, executed: &Executed<'_>, result: Result<()>) -> bool {
-        let &Executed { tuple, task, input, edge, sample } = executed;
+        let &Executed { tuple, task, input, edge, sample, .. } = executed;
         let (claim, result) = self.conclude_call(task, result);
         if self.settings.debug {
             tracing::info!(
@@ -191,7 +197,7 @@ impl BoltExecutor {
 
     #[cold]
     fn recover(&mut self, executed: &Executed<'_>, error: &Error) -> bool {
-        let &Executed { tuple, task, input, edge, .. } = executed;
+        let &Executed { tuple, task, input, edge, effects, .. } = executed;
         let kind = error.kind();
         let untracked = self.out.roots.is_empty();
         let rolls_back = match kind {
@@ -204,6 +210,9 @@ impl BoltExecutor {
             self.tasks[task].instance.context.report_error(error);
         }
         if kind == ErrorKind::Outage {
+            if self.would_double(effects) {
+                self.roll_back(task, None, error);
+            }
             self.rest(task, error);
             return false;
         }

@@ -84,8 +84,13 @@ impl BoltExecutor {
         name: &str,
         hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
     ) {
+        let writes = self.out.keys.writes;
         if let Err(error) = self.call(at, hook) {
             self.tasks[at].instance.context.report_error(format_args!("{name}: {error}"));
+            // Nothing makes this call again, so what it took out of the state would be lost.
+            if self.out.keys.writes != writes && self.board.plan.replays() {
+                self.roll_back(at, None, &error);
+            }
             self.crash_if_fatal(at, &error);
         }
     }
@@ -162,11 +167,15 @@ impl BoltExecutor {
                 continue;
             }
             finished = true;
+            let effects = self.out.effects();
             let result = self.call(at, |bolt, out| bolt.finish(out));
             match &result {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Outage => {
                     self.tasks[at].instance.context.report_error(format_args!("finish: {error}"));
+                    if self.would_double(effects) {
+                        self.roll_back(at, None, error);
+                    }
                     self.rest(at, error);
                     continue;
                 }

@@ -60,7 +60,6 @@ pub(crate) struct BoltExecutor {
     /// It waits for its worker's next attempt.
     parked: bool,
     resumed_at: Duration,
-    barrier_since: Option<Duration>,
     /// A commit of which some task is yet to hear.
     committed: Option<u64>,
     /// The inputs to reject unseen, by fingerprint, with the cause.
@@ -120,7 +119,6 @@ impl BoltExecutor {
             passes_time: component.timed && !outbox.channels.is_empty(),
             parked: board.plan.mode.rolls_back(),
             resumed_at: Duration::ZERO,
-            barrier_since: None,
             committed: None,
             condemned: Default::default(),
             board: board.clone(),
@@ -200,11 +198,12 @@ impl BoltExecutor {
 
     /// What to wait for, now that there is nothing to do.
     fn idle(&mut self, now: Duration) -> Step {
+        self.out.outbox.watermarks.set_stalled(self.intake.current.is_some(), now);
         if let Some(source) = &mut self.out.outbox.watermarks.source
             && self.intake.current.is_none()
             && self.out.holds.len() == 0
         {
-            source.ran_dry(now);
+            source.ran_dry(self.first_task, now, false);
         }
         let mut deadline = self.pass_watermark(now, false);
         let ended = self.may_end(now, &mut deadline);
@@ -234,7 +233,9 @@ impl BoltExecutor {
         };
         let interest = Interest {
             mail: true,
-            data: self.intake.current.is_none() && self.intake.barrier().is_none(),
+            data: self.intake.current.is_none()
+                && self.intake.barrier().is_none()
+                && !self.has_due_timers(),
             credit: channels.wants_credit(),
             commands: self.commands.is_empty(),
         };
@@ -269,6 +270,7 @@ impl Executor for BoltExecutor {
             self.intake.fetch();
         }
         self.read_clocks();
+        self.out.outbox.watermarks.set_stalled(self.intake.current.is_some(), now);
         self.out.outbox.vigil.waiting_since =
             self.intake.current.as_ref().map(|it| it.waiting_since);
         self.out.outbox.pump();

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::BoltExecutor;
-use crate::engine::clock::Deadline;
+use crate::engine::clock::{Deadline, PULSE};
+use crate::engine::suspects::hash;
 use crate::engine::watermarks::Watermark;
 use crate::state::timers::Domain;
-use crate::{ErrorKind, Timer, Timestamp};
+use crate::{Error, ErrorKind, Key, Timer, Timestamp, Value, ValueRef};
 
 #[derive(Default)]
 pub(super) struct Time {
@@ -63,23 +64,36 @@ impl BoltExecutor {
                         self.time.seen = self.time.seen.max(Some(time));
                     }
                     self.tasks[at].needs_flush = true;
-                    let Err(error) = self.call(at, |bolt, out| bolt.timer(&key, timer, out)) else {
-                        continue;
-                    };
-                    if error.kind() == ErrorKind::Reject {
-                        self.out.reject(&crate::Value::List(key.values()), &error);
-                        continue;
-                    }
-                    self.tasks[at].instance.context.report_error(format_args!("timer: {error}"));
-                    let timers = self.out.states[at].timers.as_mut();
-                    match (error.kind(), timers.map(|timers| timers.restore(key, timer))) {
-                        (ErrorKind::Outage, Some(Ok(()))) => self.rest(at, &error),
-                        _ => self.roll_back(at, None, &error),
-                    }
+                    self.fire(at, key, timer);
                 }
             }
         }
         served
+    }
+
+    fn fire(&mut self, at: usize, key: Key, timer: Timer) {
+        let record =
+            || hash([ValueRef::Bytes(&key.bytes), ValueRef::Timestamp(timer.time())].into_iter());
+        let effects = self.out.effects();
+        let condemned =
+            (!self.condemned.is_empty()).then(|| self.condemned.get(&record())).flatten();
+        let fired = match condemned {
+            Some(cause) => Err(Error::reject(cause)),
+            None => self.call(at, |bolt, out| bolt.timer(&key, timer, out)),
+        };
+        let Err(error) = fired else { return };
+        if error.kind() == ErrorKind::Reject {
+            self.out.task = self.tasks[at].instance.context.task_id();
+            return self.out.reject(&Value::List(key.values()), &error);
+        }
+        self.tasks[at].instance.context.report_error(format_args!("timer: {error}"));
+        if error.kind() != ErrorKind::Outage || self.would_double(effects) {
+            return self.roll_back(at, Some(record()), &error);
+        }
+        if let Some(timers) = &mut self.out.states[at].timers {
+            timers.restore(key, timer);
+        }
+        self.rest(at, &error);
     }
 
     /// When the next processing-time timer is due.
@@ -109,9 +123,9 @@ impl BoltExecutor {
             }
             // Whatever is still in the way may be gone by then.
             if mark != self.out.outbox.watermarks.wanted {
-                deadline.by(self.next_sweep.min(
-                    self.out.outbox.watermarks.next_send().max(now + crate::engine::clock::PULSE),
-                ));
+                deadline.by(self
+                    .next_sweep
+                    .min(self.out.outbox.watermarks.next_send().max(now + PULSE)));
             }
         }
         self.out.outbox.send_watermark(now, urgent, &mut deadline);

@@ -143,8 +143,9 @@ impl<S: Spout> SpoutExecutor<S> {
         if let Some(barrier) = self.mail.barrier.take() {
             self.coverage.barrier = Some((barrier, now));
         }
-        let settled =
-            |since| self.out.trees.len() == 0 || now >= since + self.settings.message_timeout;
+        // Nimbus waits for a handover for a whole timeout.
+        let patience = self.settings.message_timeout / 2;
+        let settled = |since| self.out.trees.len() == 0 || now >= since + patience;
         let due =
             self.coverage.barrier.filter(|(barrier, since)| !barrier.settle || settled(*since));
         if let Some((barrier, _)) = due {
@@ -179,6 +180,10 @@ impl<S: Spout> SpoutExecutor<S> {
         self.deliver_verdicts();
         self.out.outbox.send_watermark(now, true, &mut Default::default());
         let changes = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
+        // The first round empties the executor's own queue, and the second the inbox's.
+        for _ in 0..2 {
+            self.serve_commands(true);
+        }
         let outbox = &mut self.out.outbox;
         if self.board.plan.mode.rolls_back() {
             outbox.send_barrier(number);
@@ -194,10 +199,13 @@ impl<S: Spout> SpoutExecutor<S> {
 
     fn snapshot(&mut self, at: usize, number: u64) -> Result<Change, String> {
         let mut entries = Entries::new(number);
-        if self.coverage.rewinds && self.call(at, |spout, _| spout.snapshot(&mut entries)).is_none()
-        {
-            let id = &self.out.outbox.monitor().component;
-            return Err(format!("spout {id:?} is failing, and cannot tell its position"));
+        let taken = match self.coverage.rewinds {
+            true => self.call(at, |spout, _| spout.snapshot(&mut entries)).is_some(),
+            // A commit is what shows that an update works.
+            false => self.tasks[at].instance.has_opened,
+        };
+        if !taken {
+            return Err(format!("spout {:?} is failing", self.out.outbox.monitor().component));
         }
         let context = &self.tasks[at].instance.context;
         if self.board.plan.mode == Mode::Positions {

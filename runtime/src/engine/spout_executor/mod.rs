@@ -132,12 +132,13 @@ impl<S: Spout> SpoutExecutor<S> {
         any
     }
 
-    fn serve_commands(&mut self) -> bool {
+    /// Emits for other threads, as far as backpressure allows unless `all` must go.
+    fn serve_commands(&mut self, all: bool) -> bool {
         if self.commands.is_empty() {
             self.board.seat(self.out.outbox.me).inbox.take_commands(&mut self.commands);
         }
         let mut served = false;
-        while !self.out.outbox.channels.congested
+        while (all || !self.out.outbox.channels.congested)
             && let Some(Command::Emit(emit)) = self.commands.pop_front()
         {
             served = true;
@@ -226,10 +227,10 @@ impl<S: Spout> SpoutExecutor<S> {
                 }
                 Ok(Next::More)
             });
-            if next == Some(Next::Idle)
+            if let Some(next @ (Next::Idle | Next::Done)) = next
                 && let Some(source) = &mut self.out.outbox.watermarks.source
             {
-                source.ran_dry(Duration::from_nanos(pulse));
+                source.ran_dry(self.out.task, Duration::from_nanos(pulse), next == Next::Done);
             }
             self.tasks[at].done = next == Some(Next::Done);
             more |= next == Some(Next::More);
@@ -261,7 +262,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     #[cold]
     fn recover(&mut self, at: usize, error: &Error) {
-        let (emitted, now) = (self.emitted(), self.board.clock.now());
+        let (emitted, now) = (self.out.outbox.emitted, self.board.clock.now());
         let task = &mut self.tasks[at];
         let id = task.instance.context.task_id();
         task.instance.context.report_error(error);
@@ -295,10 +296,6 @@ impl<S: Spout> SpoutExecutor<S> {
         if let Err(error) = task.instance.close(S::close) {
             tracing::warn!("closing a task that is being replaced failed: {error}");
         }
-    }
-
-    fn emitted(&self) -> u64 {
-        self.out.outbox.streams.iter().map(|stream| stream.stats.emitted).sum()
     }
 
     fn flush(&mut self, now: Duration) {
@@ -380,25 +377,30 @@ impl<S: Spout> SpoutExecutor<S> {
 impl<S: Spout> Executor for SpoutExecutor<S> {
     fn step(&mut self) -> Step {
         let now = self.timesheet.begin_step(&self.out.outbox);
-        let emitted = self.emitted();
+        let emitted = self.out.outbox.emitted;
         self.out.outbox.pump();
+        self.out.outbox.watermarks.set_stalled(false, now);
         let mut mattered = self.serve_mail(now);
         if self.coverage.parked {
             self.publish();
             return Step::parked();
         }
-        mattered |= self.deliver_verdicts() | self.serve_tasks(now) | self.serve_commands();
+        mattered |= self.deliver_verdicts() | self.serve_tasks(now) | self.serve_commands(false);
         mattered |= self.serve_checkpoints(now);
         let more = !self.awaits_checkpoint(now) && self.ask_for_tuples();
         // With acking off, or no subscriber, a verdict follows its emit at once.
         let told = self.deliver_verdicts();
-        if self.emitted() != emitted {
+        if self.out.outbox.emitted != emitted {
             (self.last_emit, mattered, self.ended) = (now, true, false);
         }
         let mut step = if more || told { Step::Busy } else { self.idle(now) };
         if matches!(step, Step::Busy) && self.board.clock.pulse() != self.flushed_pulse {
             self.flush(now);
             self.out.outbox.send_watermark(now, false, &mut Deadline::default());
+        }
+        if let Step::Wait { state, .. } = step {
+            let is_asked = matches!(state, ExecutorState::Idle | ExecutorState::Finished);
+            self.out.outbox.watermarks.set_stalled(!is_asked, now);
         }
         if self.timesheet.end_step(&self.out.outbox, now, mattered || more || told, &mut step) {
             self.publish();
