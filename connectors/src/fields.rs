@@ -2,6 +2,23 @@
 
 use storm_runtime::{Context, Error, Result, Tuple};
 
+/// The fields of the task's default stream.
+pub fn outputs(context: &Context) -> &[String] {
+    let default = context.component().streams().find(|(name, _)| *name == "default");
+    default.map_or(&[], |(_, fields)| fields)
+}
+
+/// The fields of the task's inputs, which must be alike.
+#[cfg(feature = "cel")]
+pub fn inputs(context: &Context) -> Result<&[String]> {
+    let mut all = context.component().inputs().map(|input| input.fields());
+    let first = all.next().unwrap_or_default();
+    if all.any(|other| other != first) {
+        return Err(Error::fatal("its inputs must have the same fields"));
+    }
+    Ok(first)
+}
+
 #[derive(Debug, Default)]
 pub struct Positions {
     names: Vec<String>,

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use storm_runtime::{Guarantee, TopologyBuilder};
 
+pub use crate::file::names_a_file;
+
 /// What a built-in's options say about it. Only `connect` may do I/O.
 #[allow(unused_variables)]
 pub trait Kind: fmt::Debug + std::any::Any {
@@ -111,7 +113,9 @@ pub enum Emits {
     Nothing,
     /// These fields on the default stream. `outputs` may rename them.
     Fields(Vec<String>),
-    /// The same, and these named streams too.
+    /// These fields on the default stream, which take in those that `outputs` declares.
+    Exactly(Vec<String>),
+    /// As `Fields`, and these named streams too.
     Streams(Vec<String>, Vec<(&'static str, Vec<String>)>),
     /// Whatever `outputs` declares.
     Declared,
@@ -159,6 +163,8 @@ pub enum Files {
     None,
     /// Its `path` option names this input, or a pattern of inputs.
     Input(PathBuf),
+    /// It reads standard input, which only a local run has.
+    Stdin,
     /// Any of these that exists is its code.
     Code(Vec<PathBuf>),
 }

@@ -1,7 +1,6 @@
 //! Built-in spouts and bolts for storm-node.
 //!
 //! Each is made from an options struct, whose fields are the keys of `with` in a topology file.
-//! None allocates for a tuple of text and numbers, once its buffers have grown.
 //!
 //! ```no_run
 //! use std::process::ExitCode;
@@ -31,16 +30,22 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "cel")]
+mod alert;
 mod append;
 mod count;
+#[cfg(feature = "cel")]
+mod expression;
 mod fields;
-mod file_spout;
+mod file;
+mod generator;
+#[cfg(feature = "http")]
+mod http;
 /// For the `storm-node` binary of the same release only.
 #[doc(hidden)]
 pub mod kind;
-mod lines;
 mod options;
-#[allow(dead_code)]
+mod parse;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
@@ -55,8 +60,21 @@ mod sql;
 pub use self::redis::{
     RedisEntryId, RedisSink, RedisSinkOptions, RedisSpout, RedisSpoutOptions, RedisStart,
 };
+#[cfg(feature = "cel")]
+mod transform;
+
+#[cfg(feature = "cel")]
+pub use alert::{Alert, AlertOptions};
 pub use count::{Count, CountOptions};
-pub use file_spout::{FileFormat, FileSpout, FileSpoutOptions};
+pub use file::{FileSpout, FileSpoutOptions};
+pub use generator::{Generated, Generator, GeneratorOptions};
+#[cfg(feature = "http")]
+pub use http::{
+    HttpMethod, HttpRequest, HttpRequestOptions, HttpSpout, HttpSpoutOptions, Webhook,
+    WebhookOptions,
+};
+pub use parse::{Parse, ParseFormat, ParseOptions};
+pub use record::reader::FileFormat;
 pub use record::{FieldType, Notation};
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 pub use service::{Credential, Tls};
@@ -64,3 +82,5 @@ pub use sinks::{FileSink, FileSinkOptions, StdoutSink, StdoutSinkOptions};
 pub use split::{Split, SplitOptions};
 #[cfg(feature = "sql")]
 pub use sql::{SqlSink, SqlSinkOptions};
+#[cfg(feature = "cel")]
+pub use transform::{Filter, FilterOptions, Map, MapOptions};

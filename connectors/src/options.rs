@@ -24,6 +24,10 @@ impl schemars::JsonSchema for Time {
     }
 }
 
+pub(crate) fn yes() -> bool {
+    true
+}
+
 pub(crate) fn one_second() -> Duration {
     Duration::from_secs(1)
 }
@@ -56,19 +60,22 @@ pub(crate) fn find_encoding(label: &str) -> Result<&'static Encoding, &'static s
         .ok_or("it must name an encoding, such as `utf-8`, `utf-16le` or `windows-1252`")
 }
 
-/// A bare number is seconds.
 pub(crate) fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     const RANGE: std::ops::RangeInclusive<Duration> =
         Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
+    (span(from).ok().filter(|interval| RANGE.contains(interval)))
+        .ok_or_else(|| Error::custom("it must be a time from 10ms to 24h, such as `500ms` or `5s`"))
+}
+
+/// Any length of time. A bare number is seconds.
+pub(crate) fn span<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     let text = match serde_json::Value::deserialize(from)? {
         serde_json::Value::String(text) => text,
         other => other.to_string(),
     };
-    let interval = match text.trim().parse::<f64>() {
+    let span = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => text.trim().parse::<jiff::SignedDuration>().ok().and_then(|d| d.try_into().ok()),
     };
-    interval
-        .filter(|interval| RANGE.contains(interval))
-        .ok_or_else(|| Error::custom("it must be a time from 10ms to 24h, such as `500ms` or `5s`"))
+    span.ok_or_else(|| Error::custom("it must be a time, such as `500ms` or `5s`"))
 }

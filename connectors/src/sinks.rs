@@ -142,6 +142,7 @@ impl StdoutSink {
 
 impl Bolt for StdoutSink {
     fn open(&mut self, context: &Context) -> Result<()> {
+        crate::file::progress::yield_to_stdout();
         self.context = Some(context.clone());
         Ok(())
     }

@@ -16,7 +16,15 @@ use super::{flux, shell};
 pub const KINDS: &[Entry] = &[
     entry::<connectors::FileSpoutOptions>(Spout, "file"),
     entry::<connectors::RedisSpoutOptions>(Spout, "redis"),
+    entry::<connectors::HttpSpoutOptions>(Spout, "http"),
+    entry::<connectors::GeneratorOptions>(Spout, "generator"),
     entry::<shell::SpoutOptions>(Spout, "shell"),
+    entry::<connectors::ParseOptions>(Bolt, "parse"),
+    entry::<connectors::FilterOptions>(Bolt, "filter"),
+    entry::<connectors::MapOptions>(Bolt, "map"),
+    entry::<connectors::AlertOptions>(Bolt, "alert"),
+    entry::<connectors::HttpRequestOptions>(Bolt, "http"),
+    entry::<connectors::WebhookOptions>(Bolt, "webhook"),
     entry::<connectors::SplitOptions>(Bolt, "split"),
     entry::<connectors::CountOptions>(Bolt, "count"),
     entry::<connectors::FileSinkOptions>(Bolt, "file"),
@@ -33,7 +41,7 @@ type Read = fn(&Map<String, Value>) -> Result<Box<dyn Kind>, Fault>;
 pub struct Entry {
     pub role: Role,
     pub name: &'static str,
-    #[allow(dead_code)]
+    #[cfg_attr(not(test), allow(dead_code))]
     pub schema: fn(&mut SchemaGenerator) -> Schema,
     read: Read,
 }

@@ -4,9 +4,12 @@
 //! is never given options that it cannot read.
 
 mod build;
+mod connect;
 mod flux;
 mod kinds;
 mod outputs;
+#[cfg(all(test, feature = "kafka"))]
+mod reference;
 mod shell;
 #[cfg(test)]
 mod tests;
@@ -14,19 +17,23 @@ mod with;
 
 use std::path::Path as FilePath;
 
-use storm_connectors::kind::{Files, Kind, Reads};
+use storm_connectors::kind::{Files, Kind, Reads, names_a_file};
 use storm_topology::problem::{Path, Problem, Problems, quote, suggest};
 use storm_topology::spec::{ComponentSpec, TopologySpec};
 use storm_topology::validate::{self, validate};
 use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
 pub use self::build::build;
+pub use self::connect::connect;
 
 pub struct Builtins;
 
 /// Loads a topology file that came over REST. It reaches no file or variable of this node.
 pub fn load_posted(yaml: &[u8], options: &yaml::Options) -> Result<Loaded, Report> {
-    yaml::load_posted(yaml, options, &Builtins)
+    let loaded = yaml::load_posted(yaml, options, &Builtins)?;
+    let mut problems = Problems::default();
+    check_for_cluster(&loaded.spec, &mut problems);
+    if problems.has_errors() { Err(problems.into()) } else { Ok(loaded) }
 }
 
 /// Checks a spec that did not come through the loader: a program's, or a bundle's.
@@ -53,7 +60,17 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
         }
     }
     check_inputs(spec, &mut problems);
+    check_for_cluster(spec, &mut problems);
     problems
+}
+
+/// A worker's standard input is empty, so a spout that read it would end at once, in silence.
+fn check_for_cluster(spec: &TopologySpec, problems: &mut Problems) {
+    for (spout, _, path) in kinds(spec).filter(|(_, kind, _)| matches!(kind.files(), Files::Stdin))
+    {
+        let cause = format!("{} reads standard input, which only `run` has", quote(&spout.id));
+        problems.error(path, cause, "give it the `path` of a file");
+    }
 }
 
 impl Catalog for Builtins {
@@ -127,7 +144,7 @@ pub fn left_behind(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
             Files::Input(file) if spec.setup.is_empty() => vec![file],
             _ => Vec::new(),
         };
-        files.retain(|file| file.is_relative() && folder.join(file).is_file());
+        files.retain(|file| file.is_relative() && names_a_file(folder, file));
         let (id, file) = (quote(&component.id), quote(&files.first()?.to_string_lossy()));
         Some(Problem::warning(
             path,
@@ -147,7 +164,7 @@ fn check_files(spec: &TopologySpec, resources: Option<&FilePath>, problems: &mut
             continue;
         }
         let leaves = file.components().any(|part| part == std::path::Component::ParentDir);
-        if leaves || !resources.is_some_and(|folder| folder.join(&file).exists()) {
+        if leaves || !resources.is_some_and(|folder| names_a_file(folder, &file)) {
             let (id, file) = (quote(&spout.id), quote(&file.to_string_lossy()));
             problems.push(Problem::warning(
                 path.key("builtin").key("with").key("path"),

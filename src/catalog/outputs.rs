@@ -71,6 +71,10 @@ fn fill_one(
         Emits::Nothing => {
             return refuse(format!("{id} is a sink, and emits nothing"), "remove `outputs`");
         }
+        Emits::Exactly(fields) => {
+            declared.remove(DEFAULT_STREAM);
+            (fields, Vec::new())
+        }
         Emits::Fields(fields) => (fields, Vec::new()),
         Emits::Streams(fields, others) => (fields, others),
     };

@@ -83,3 +83,54 @@ fn a_bundles_spec_is_held_to_the_rules_of_a_file() {
     assert!(fault(|bolt| bolt.builtin.as_mut().unwrap().with.clear()).contains("`by` is missing"));
     assert!(fault(|bolt| bolt.parallelism = u32::MAX).contains("parallelism of"));
 }
+
+#[test]
+fn outputs_follow_from_those_upstream_in_any_order_of_declaration() {
+    let spec = load(
+        "{ id: d, input: c, kind: alert, with: { when: total > 1, by: a } },
+         { id: c, input: b, kind: map, with: { set: { total: n * 2 } } },
+         { id: b, input: in, kind: parse, with: { format: json, keep: a }, outputs: [n] }",
+    );
+    let spec = spec.unwrap();
+    assert_eq!(spec.component("d").unwrap().outputs[DEFAULT_STREAM], ["n", "a", "total", "alert"]);
+    assert_eq!(check(&spec, false), Problems::default());
+    let cycle = "{ id: b, input: [in, c], kind: filter, with: { when: a } },
+                 { id: c, input: b, kind: filter, with: { when: a } }";
+    assert!(load(cycle).unwrap_err().contains("cycle"));
+}
+
+#[test]
+fn a_transform_or_a_call_that_cannot_work_is_refused_with_its_cause() {
+    for (bolt, cause) in [
+        ("filter, with: { when: b > 1 }", "reads unknown field `b`"),
+        ("map, with: { set: { x: 'a +' } }", "not valid CEL at column"),
+        ("map, with: { keep: b }", "reads unknown field `b`"),
+        ("parse, with: { format: json }", "it has no `outputs`"),
+        ("parse, with: { format: nginx }, outputs: [code]", "no field \"code\""),
+        ("parse, with: { format: regex, pattern: '(x)' }", "names no group"),
+        (
+            "parse, with: { format: csv, types: { y: decimal } }, outputs: [x]",
+            "not among its outputs",
+        ),
+        ("parse, with: { format: nginx, notation: { timezone: Mars } }", "no time zone"),
+        ("parse, with: { format: nginx, notation: { zone: UTC } }", "unknown option `zone`"),
+        ("webhook, with: { url: 'example.com' }", "not an http"),
+        ("webhook, with: { url: 'http://{a}/' }", "only in its path or query"),
+        ("http, with: { url: 'http://example.com/{b}' }", "reads unknown field `b`"),
+    ] {
+        let report = load(&format!("{{ id: b, input: in, kind: {bolt} }}")).unwrap_err();
+        assert!(report.contains(cause) && report.matches("error:").count() == 1, "{report}");
+    }
+}
+
+#[test]
+fn a_cluster_takes_no_spout_that_reads_stdin_or_is_open_to_anyone() {
+    for (spout, cause) in [
+        ("file, with: { path: '-' }", "only `run` has"),
+        ("http, with: { listen: '0.0.0.0:8081' }", "add `token"),
+    ] {
+        let text = format!("name: t\nspouts: [{{ id: in, kind: {spout} }}]");
+        let report = load_posted(text.as_bytes(), &yaml::Options::default()).unwrap_err();
+        assert!(report.to_string().contains(cause), "{report}");
+    }
+}

@@ -31,11 +31,10 @@ pub struct Args {
 pub fn run(Args { topology: args, data_dir }: Args) -> anyhow::Result<ExitCode> {
     let data_dir =
         data_dir.map(std::path::absolute).transpose().context("cannot use --data-dir")?;
-    let topology::Topology { spec, resources, program, .. } = topology::load(&args)?;
-    let path = std::path::absolute(&args.topology)?;
-    // With no resources folder: a program's files are where it was started, and a YAML's beside it.
-    let fallback = path.parent().filter(|_| program.is_none()).unwrap_or(Path::new("."));
-    let resources_dir = std::path::absolute(resources.as_deref().unwrap_or(fallback))?;
+    let loaded = topology::load(&args)?;
+    let (path, resources_dir) =
+        (std::path::absolute(&args.topology)?, loaded.local_resources(&args)?);
+    let topology::Topology { spec, program, .. } = loaded;
     let mut secrets = Secrets::from_env();
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;

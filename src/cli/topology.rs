@@ -58,6 +58,14 @@ pub struct Topology {
 }
 
 impl Topology {
+    /// Where its relative paths start on this machine. With no resources folder, a program's files
+    /// are where it was started, and a YAML's beside it.
+    pub fn local_resources(&self, args: &Args) -> std::io::Result<PathBuf> {
+        let path = std::path::absolute(&args.topology)?;
+        let fallback = path.parent().filter(|_| self.program.is_none()).unwrap_or(Path::new("."));
+        std::path::absolute(self.resources.as_deref().unwrap_or(fallback))
+    }
+
     /// Warnings of the files that `run` finds, and `submit` would not ship.
     pub fn left_behind(&self, args: &Args) -> Vec<Problem> {
         let folder = args.topology.parent().filter(|_| self.resources.is_none());

@@ -18,23 +18,41 @@ pub struct Args {
     /// Print the verdict, the problems and the topology as JSON
     #[arg(long, env = "STORM_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
+
+    /// Also try each connection from this machine, and exit with 1 if one fails
+    #[arg(long, env = "STORM_CONNECT", value_parser = clap::builder::BoolishValueParser::new())]
+    connect: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut connections = Vec::new();
     let (spec, report) = match topology::examine(&args.topology)? {
         Ok(topology) => {
+            if args.connect {
+                let resources = topology.local_resources(&args.topology)?;
+                connections = crate::catalog::connect(&topology.spec, &resources);
+            }
             let more = topology.left_behind(&args.topology).into_iter().map(Diagnostic::from);
             (Some(topology.spec), topology.report.and(more.collect()))
         }
         Err(report) => (None, report),
     };
     let printed = if args.json {
-        let verdict = json!({ "valid": spec.is_some(), "problems": report, "topology": spec });
+        let mut verdict = json!({ "valid": spec.is_some(), "problems": report, "topology": spec });
+        if args.connect {
+            verdict["connections"] = json!(connections);
+        }
         output::print(&serde_json::to_string_pretty(&verdict)?)
     } else {
         output::note(&report.to_string());
-        spec.iter().try_for_each(|spec| output::print(&summary(spec)))
+        let tried = connections.iter().map(|it| {
+            format!("{}: {}: {}", it.component, if it.ok { "ok" } else { "failed" }, it.message)
+        });
+        spec.iter().map(summary).chain(tried).try_for_each(|line| output::print(&line))
     };
+    if connections.iter().any(|connection| !connection.ok) {
+        return Ok(ExitCode::FAILURE);
+    }
     // An invalid topology is status 2 even if nobody reads why.
     if spec.is_some() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::from(2)) }
 }

@@ -2,6 +2,7 @@
 //!
 //! A test that is a `pub fn` is run by `waiting.rs`.
 
+mod access_log;
 mod chaos;
 mod data_plane;
 mod failover;

@@ -80,6 +80,7 @@ pub fn read<'a>(schema: &Schema, text: &'a str) -> Result<Vec<Cell<'a>>, String>
 }
 
 /// Any JSON text as a value.
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub fn value(text: &str) -> Result<Value, String> {
     let raw: &RawValue = serde_json::from_str(text).map_err(|error| without_line_one(&error))?;
     natural(raw.get(), 0)

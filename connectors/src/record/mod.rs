@@ -7,6 +7,7 @@ pub mod csv;
 mod dates;
 mod frame;
 pub mod json;
+pub mod nginx;
 mod numbers;
 pub mod reader;
 #[cfg(test)]
@@ -114,6 +115,10 @@ impl Schema {
         optional: &[String],
         notation: &Notation,
     ) -> Result<Self, Fault> {
+        if names.is_empty() {
+            let fix = "name the keys or columns to read, as in `outputs: [id, amount]`";
+            return Err(Fault::of_component("it has no `outputs`", fix));
+        }
         let unknown = |option, name: &String| {
             let cause = format!("{name:?} is not among its outputs");
             Fault::at(option, cause, format!("name one of {names:?}")).within(name)

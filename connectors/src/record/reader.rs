@@ -3,6 +3,8 @@
 //! The same bytes give the same records and marks, however they are cut into pushes, and reading
 //! can resume at any mark.
 
+use std::collections::BTreeMap;
+
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +13,8 @@ use storm_runtime::Value;
 use super::csv::Table;
 use super::frame::{self, Frame, MAX_RECORD_BYTES};
 use super::text::Text;
-use super::{Cell, Excerpt, Schema, json};
+use super::{Cell, Excerpt, FieldType, Notation, Schema, json};
+use crate::kind::Fault;
 
 /// How far down a CSV header may be.
 const MAX_TITLE_LINES: u64 = 100;
@@ -47,6 +50,35 @@ pub struct Layout {
     pub has_header: bool,
     /// More may be long in coming, so a record never waits for what follows it.
     pub is_live: bool,
+}
+
+impl Layout {
+    /// For UTF-8 with a header, from a component's `outputs` and the options that all readers have.
+    pub fn new(
+        format: FileFormat,
+        outputs: &[String],
+        types: &BTreeMap<String, FieldType>,
+        optional: &[String],
+        notation: &Notation,
+    ) -> Result<Self, Fault> {
+        let schema = if format != FileFormat::Lines {
+            Schema::new(outputs, types, optional, notation)?
+        } else if types.is_empty() && optional.is_empty() && *notation == Notation::default() {
+            Schema::default()
+        } else {
+            let cause = "plain text has no `types`, `optional` or `notation`";
+            return Err(Fault::of_component(cause, "set `format`, or add a `parse` bolt"));
+        };
+        Ok(Self { format, schema, has_header: true, ..Self::default() })
+    }
+
+    /// The names of a record's values. `plain` is that of a whole text.
+    pub fn fields(&self, plain: &str) -> Vec<String> {
+        match self.format {
+            FileFormat::Lines => vec![plain.into()],
+            _ => self.schema.fields.iter().map(|field| field.name.clone()).collect(),
+        }
+    }
 }
 
 /// A place between two records.
@@ -119,6 +151,16 @@ impl Reader {
 
     pub fn end(&mut self) {
         self.text.push(&[], true);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.text.at_end
+    }
+
+    /// Whether `next` has nothing more to find, now or later.
+    #[cfg(feature = "http")]
+    pub fn is_used_up(&self) -> bool {
+        self.text.at_end && self.text.rest().is_empty()
     }
 
     /// How many of the next bytes the caller must now leave out, for one that can seek.

@@ -59,7 +59,7 @@ impl Text {
         self.buffer.drain(..std::mem::take(&mut self.start));
         let Some(mut head) = self.head.take() else { return self.decode(bytes) };
         head.extend_from_slice(bytes);
-        if head.len() < 4 && !is_last && head.last() != Some(&b'\n') {
+        if head.len() < 4 && !is_last && !head.contains(&b'\n') {
             self.head = Some(head);
             return;
         }

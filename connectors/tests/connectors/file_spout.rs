@@ -1,7 +1,9 @@
 use std::collections::HashMap;
 
+use serde_json::json;
 use storm_connectors::{FileSpout, FileSpoutOptions};
 use storm_runtime::Error;
+use storm_runtime::testing::TopologyHarness;
 use tempfile::NamedTempFile;
 
 use super::*;
@@ -67,4 +69,77 @@ fn a_failed_line_is_replayed_until_its_retries_are_used_up() {
         error.starts_with(r#"[{"line":"9 c"},"line 3 of"#) && error.contains("not yet"),
         "{error}"
     );
+}
+
+#[test]
+fn a_pattern_reads_plain_and_gzipped_files_and_reports_those_it_cannot() {
+    let folder = tempfile::Builder::new().prefix("a b").tempdir().unwrap();
+    let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
+    write("a.csv", b"id,amount\n1,2.50\n2,oops\n");
+    write("b.csv.gz", &[gzip("Amount;ID\r\n3,50;3\r\n"), gzip("4,50;4\r\n")].concat());
+    write("cut.csv.gz", &gzip("id,amount\n5,5\n")[..14]);
+    write("other.csv", b"name\nx\n");
+    write(".hidden.csv", b"id,amount\n9,9\n");
+    let path = folder.path().join("*.csv*");
+    let types = json!({ "id": "integer", "amount": "decimal" });
+    let options: FileSpoutOptions = with(json!({ "path": path, "format": "csv", "types": types }));
+    let mut topology = TopologyBuilder::new("tables");
+    topology
+        .spout("in", move || FileSpout::new(options.clone()))
+        .outputs(["id", "amount"])
+        .parallelism(3);
+    let (rows, errors) =
+        (watch(&mut topology, "rows", "in"), watch(&mut topology, "bad", ("in", "__errors")));
+    topology.run().unwrap();
+    assert_eq!(rows(), ["[1,2.50]", "[3,3.50]", "[4,4.50]"]);
+    let [cut, other, row] = &errors()[..] else { panic!("{:?}", errors()) };
+    assert!(cut.contains("cut.csv.gz after line 0"), "{cut}");
+    assert!(other.contains("other.csv: its header, line 1"), "{other}");
+    assert!(row.contains("line 3 of") && row.contains("a.csv: field"), "{row}");
+}
+
+#[test]
+fn a_position_passes_only_acked_records_and_follows_its_file_through_a_rescale() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in 0..6 {
+        let text: String = (0..4).map(|row| format!("\"{file}\n\",{row}\n")).collect();
+        let text = format!("Title\nfile,row\n{text}");
+        let bytes = if file % 2 == 0 { gzip(&text) } else { text.into() };
+        std::fs::write(folder.path().join(format!("{file}.csv")), bytes).unwrap();
+    }
+    let options =
+        json!({ "path": folder.path().join("*"), "format": "csv", "types": { "row": "int" } });
+    let job = |tasks, stuck_at: i64| {
+        let (mut topology, options) = (TopologyBuilder::new("t"), options.clone());
+        let spout = topology.spout("in", move || FileSpout::new(with(options.clone())));
+        spout.outputs(["file", "row"]).parallelism(tasks);
+        topology.bolt("slow", move || Holding(stuck_at, Vec::new())).shuffle_grouping("in");
+        topology
+    };
+    let rows = |harness: &mut TopologyHarness| {
+        harness.settle();
+        sorted(harness.drain("in").iter().map(|it| it.get::<i64>("row").unwrap()).collect())
+    };
+    let mut harness = TopologyHarness::new(job(2, 2));
+    assert_eq!(rows(&mut harness).len(), 24);
+    harness.checkpoint();
+    harness.roll_back();
+    // Positions move in a task's order of reading, so each task has passed two rows of one file.
+    assert_eq!(rows(&mut harness).len(), 20);
+    harness.replace(job(5, -1));
+    assert_eq!(rows(&mut harness).len(), 20);
+    harness.replace(job(3, -1));
+    assert_eq!(rows(&mut harness), [0; 0]);
+}
+
+/// Never acks one row of each file.
+struct Holding(i64, Vec<storm_runtime::Held>);
+
+impl Bolt for Holding {
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        if input.get::<i64>("row")? == self.0 {
+            self.1.push(out.hold());
+        }
+        Ok(())
+    }
 }

@@ -2,12 +2,17 @@
 
 mod bolts;
 mod file_spout;
+mod follow;
+#[cfg(feature = "http")]
+mod http;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 mod services;
 #[cfg(feature = "sql")]
 mod sql;
+#[cfg(feature = "cel")]
+mod transforms;
 
 use std::sync::{Arc, Mutex};
 
@@ -43,6 +48,21 @@ fn watch<'a, S: Into<Source<'a>>>(
 fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
     items.sort();
     items
+}
+
+/// Options as a topology file would give them.
+fn with<T: serde::de::DeserializeOwned>(options: serde_json::Value) -> T {
+    serde_json::from_value(options).unwrap()
+}
+
+fn shown(tuples: Vec<storm_runtime::OwnedTuple>) -> Vec<String> {
+    tuples.iter().map(|tuple| format!("{tuple:?}")).collect()
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut packer, text.as_bytes()).unwrap();
+    packer.finish().unwrap()
 }
 
 struct Rows(Vec<Vec<Value>>);

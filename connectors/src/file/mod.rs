@@ -1,0 +1,143 @@
+//! The `file` spout: records from files, patterns of files, rotating logs and standard input.
+
+mod input;
+mod paths;
+pub mod progress;
+mod rotation;
+mod split;
+mod spout;
+mod stdin;
+mod unacked;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::TopologyBuilder;
+
+use self::paths::Paths;
+pub use self::spout::FileSpout;
+use self::spout::StdinSpout;
+use crate::kind::{Emits, Fault, Files, Kind, Place};
+use crate::options::{encoding, find_encoding, path, yes};
+use crate::record::reader::{FileFormat, Layout};
+use crate::record::{FieldType, Notation};
+
+/// Reads files, plain or gzipped. With `format: lines` it emits `line`; otherwise it emits the
+/// component's `outputs`, by key or column name. See [Reading files](files.md).
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FileSpoutOptions {
+    /// A file, a pattern such as `logs/**/*.csv`, or `-` for standard input under `run`. A relative
+    /// path starts from the topology's resources folder.
+    #[serde(deserialize_with = "path")]
+    pub path: PathBuf,
+    /// How a file divides into records. `lines` by default.
+    #[serde(default)]
+    pub format: FileFormat,
+    /// Keeps reading as files grow, appear and are rotated, and so never ends.
+    #[serde(default)]
+    pub follow: bool,
+    /// With `follow`, passes over what the files hold when the topology first starts.
+    #[serde(default)]
+    pub skip_existing: bool,
+    /// The encoding of a file with no byte order mark, such as `windows-1252`. UTF-8 by default.
+    #[serde(default, deserialize_with = "encoding")]
+    pub encoding: Option<String>,
+    /// `false` for CSV with no header, whose columns are the `outputs` in order.
+    #[serde(default = "yes")]
+    pub header: bool,
+    /// The type of each field that needs one. Others are text in CSV, and as written in JSON.
+    #[serde(default)]
+    pub types: BTreeMap<String, FieldType>,
+    /// The fields whose key or column may be missing. They are then null.
+    #[serde(default)]
+    pub optional: Vec<String>,
+    /// How values are written, where their spelling alone cannot say.
+    #[serde(default)]
+    pub notation: Notation,
+}
+
+impl FileSpoutOptions {
+    /// Reads the lines of the file, or the pattern of files, at `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let (format, follow, skip_existing, encoding, types, optional, notation) =
+            Default::default();
+        let path = path.into();
+        Self {
+            path,
+            format,
+            follow,
+            skip_existing,
+            encoding,
+            header: true,
+            types,
+            optional,
+            notation,
+        }
+    }
+
+    fn is_stdin(&self) -> bool {
+        ["-", "/dev/stdin"].map(Path::new).contains(&&*self.path)
+    }
+
+    fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
+        let encoding = self.encoding.as_deref().map(find_encoding).transpose();
+        Ok(Layout {
+            encoding: encoding.map_err(|why| Fault::at("encoding", why, "correct it"))?,
+            has_header: self.header,
+            is_live: self.follow || self.is_stdin(),
+            ..Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)?
+        })
+    }
+}
+
+impl Kind for FileSpoutOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        if self.is_stdin() {
+            topology.spout(id, move || StdinSpout::new(options.clone()));
+        } else {
+            topology.spout(id, move || FileSpout::new(options.clone()));
+        }
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        if self.skip_existing && !self.follow {
+            let cause = "it would skip everything";
+            return Err(Fault::at("skip_existing", cause, "add `follow: true`, or remove it"));
+        }
+        Ok(())
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Fields(self.layout(place.outputs.unwrap_or_default())?.fields("line")))
+    }
+
+    fn rewinds(&self) -> Result<(), &'static str> {
+        if self.is_stdin() { Err("standard input cannot be read again") } else { Ok(()) }
+    }
+
+    fn files(&self) -> Files {
+        if self.is_stdin() { Files::Stdin } else { Files::Input(self.path.clone()) }
+    }
+
+    fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        let open_all = || {
+            let paths = Paths::new(resources, &self.path);
+            let files = paths.existing()?;
+            for (_, path) in &files {
+                input::Input::open(path, false).map_err(|error| paths::unreadable(path, &error))?;
+            }
+            Ok(format!("{} file(s) can be read on this machine", files.len()))
+        };
+        (!self.is_stdin()).then(open_all)
+    }
+}
+
+/// Whether the `path` of a file spout names any file, from `folder`.
+pub fn names_a_file(folder: &Path, path: &Path) -> bool {
+    Paths::new(folder, path).existing().is_ok()
+}

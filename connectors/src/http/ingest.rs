@@ -1,0 +1,303 @@
+//! The `http` spout: emits the records of each post, and answers it once they are all acked.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{
+    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, TopologyBuilder,
+    Value, Values,
+};
+use tokio::runtime::Runtime;
+
+use super::server::{self, Desk, Post, Tally};
+use crate::fields::outputs;
+use crate::kind::{Emits, Fault, Kind, Place};
+use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
+use crate::record::{FieldType, Notation};
+
+/// How many causes of rejects an answer gives.
+const MAX_CAUSES: usize = 10;
+
+/// Takes records that are posted to it, and answers once they are acked. With `format: lines` it
+/// emits `line`; otherwise it emits the component's `outputs`. See [HTTP](http.md).
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HttpSpoutOptions {
+    /// The address and port, such as `127.0.0.1:8081`. Any but a loopback address needs `token`.
+    pub listen: String,
+    /// What each request must carry as `Authorization: Bearer`, such as `${secret:INGEST}`.
+    #[serde(default)]
+    pub token: Option<String>,
+    /// How a body divides into records. `lines` by default.
+    #[serde(default)]
+    pub format: FileFormat,
+    /// The type of each field that needs one. Others are text in CSV, and as written in JSON.
+    #[serde(default)]
+    pub types: BTreeMap<String, FieldType>,
+    /// The fields whose key or column may be missing. They are then null.
+    #[serde(default)]
+    pub optional: Vec<String>,
+    /// How values are written, where their spelling alone cannot say.
+    #[serde(default)]
+    pub notation: Notation,
+}
+
+impl HttpSpoutOptions {
+    /// Takes lines at `listen`.
+    pub fn new(listen: impl Into<String>) -> Self {
+        let (token, format, types, optional, notation) = Default::default();
+        Self { listen: listen.into(), token, format, types, optional, notation }
+    }
+
+    fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
+        Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)
+    }
+
+    fn address(&self) -> Result<SocketAddr, Fault> {
+        let listen = self.listen.trim().replace("localhost", "127.0.0.1");
+        let address = listen.parse::<SocketAddr>().map_err(|_| {
+            Fault::at(
+                "listen",
+                "it is not an IP address and a port",
+                "write, for example, `127.0.0.1:8081`",
+            )
+        })?;
+        match &self.token {
+            Some(token) if token.trim().is_empty() => {
+                Err(Fault::at("token", "it is empty", "give one"))
+            }
+            None if !address.ip().is_loopback() => Err(Fault::at(
+                "listen",
+                "anyone who can reach that address could send records",
+                "add `token: ${secret:NAME}`, or listen on 127.0.0.1",
+            )),
+            _ => Ok(address),
+        }
+    }
+}
+
+impl fmt::Debug for HttpSpoutOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpSpoutOptions").field("listen", &self.listen).finish_non_exhaustive()
+    }
+}
+
+impl Kind for HttpSpoutOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.spout(id, move || HttpSpout::new(options.clone()));
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        if self.listen.contains("${secret:") { Ok(()) } else { self.address().map(drop) }
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Fields(self.layout(place.outputs.unwrap_or_default())?.fields("line")))
+    }
+
+    fn rewinds(&self) -> Result<(), &'static str> {
+        Err("only its clients can send a record again")
+    }
+
+    fn connect(&self, _: &Place<'_>, _: &Path) -> Option<Result<String, String>> {
+        Some(self.address().map_err(|fault| fault.cause).and_then(|address| {
+            TcpListener::bind(address)
+                .map_err(|error| format!("cannot listen on {address}: {error}"))?;
+            Ok(format!("{address} is free on this machine"))
+        }))
+    }
+}
+
+/// Emits posted records as tracked tuples. A failed one is replayed until it has used up its retries,
+/// and then rejected. Nothing is stored: a client that gets no success sends its post again.
+pub struct HttpSpout {
+    options: HttpSpoutOptions,
+    layout: Layout,
+    server: Option<(Runtime, Arc<Desk>)>,
+    /// The post whose records are being emitted.
+    reading: Option<(u64, Reader)>,
+    posts: foldhash::HashMap<u64, Begun>,
+    /// Each record's post, line and values.
+    unacked: foldhash::HashMap<u64, (u64, u64, Vec<Value>)>,
+    retries: Retries<u64>,
+    /// Numbers both posts and records.
+    last_id: u64,
+}
+
+struct Begun {
+    post: Post,
+    /// Its unacked records, and one more while it is being read.
+    open: u64,
+    tally: Tally,
+}
+
+impl HttpSpout {
+    /// Makes one task's instance.
+    pub fn new(options: HttpSpoutOptions) -> Self {
+        let (layout, server, reading, posts, unacked, retries, last_id) = Default::default();
+        Self { options, layout, server, reading, posts, unacked, retries, last_id }
+    }
+
+    fn begin(&mut self) -> Option<()> {
+        let mut post = self.server.as_ref()?.1.posts.lock().pop_front()?;
+        let mut reader = Reader::new(self.layout.clone(), Mark::default());
+        reader.push(&std::mem::take(&mut post.body));
+        reader.end();
+        self.last_id += 1;
+        self.posts.insert(self.last_id, Begun { post, open: 1, tally: Tally::default() });
+        self.reading = Some((self.last_id, reader));
+        Some(())
+    }
+
+    fn read(&mut self, out: &mut SpoutCollector<u64>) -> Option<()> {
+        let (post, reader) = self.reading.as_mut().map(|(post, reader)| (*post, reader))?;
+        let Some(found) = reader.next() else {
+            self.reading = None;
+            return self.settle(post);
+        };
+        let line = found.line;
+        let (record, cause) = match found.item {
+            Item::Record(text, decoder) => match decoder.read(text) {
+                Ok(None) => return Some(()),
+                Ok(Some(cells)) => {
+                    self.last_id += 1;
+                    out.emit_tracked(self.last_id, &cells);
+                    self.unacked.insert(self.last_id, (post, line, cells.to_values()));
+                    self.posts.get_mut(&post)?.open += 1;
+                    return Some(());
+                }
+                Err(why) => (text.into(), format!("line {line}: {why}")),
+            },
+            Item::Bad(record, why) => (record, format!("line {line}{why}")),
+            Item::Unreadable(why) => (Value::Null, format!("cannot read the body: {why}")),
+        };
+        self.reject(post, raw_record(record), cause, "", out)
+    }
+
+    /// The client is told `cause`, and not `detail`.
+    fn reject(
+        &mut self,
+        post: u64,
+        record: Value,
+        cause: String,
+        detail: &str,
+        out: &mut SpoutCollector<u64>,
+    ) -> Option<()> {
+        let Begun { post, tally, .. } = self.posts.get_mut(&post)?;
+        out.reject(record, format_args!("in a post from {}, {cause}{detail}", post.from));
+        tally.rejected += 1;
+        tally.causes.extend((tally.causes.len() < MAX_CAUSES).then_some(cause));
+        Some(())
+    }
+
+    fn settle(&mut self, id: u64) -> Option<()> {
+        let begun = self.posts.get_mut(&id)?;
+        begun.open -= 1;
+        if begun.open == 0 {
+            let Begun { post: Post { reply, room, .. }, tally, .. } = self.posts.remove(&id)?;
+            drop(room);
+            // Its client may have gone.
+            drop(reply.send(tally));
+        }
+        Some(())
+    }
+
+    fn set_active(&self, is_active: bool) -> Result<()> {
+        self.server.iter().for_each(|(_, desk)| desk.is_active.store(is_active, Relaxed));
+        Ok(())
+    }
+}
+
+impl Spout for HttpSpout {
+    type Id = u64;
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        let (address, token) = (self.options.address()?, self.options.token.clone());
+        (self.layout, self.retries) =
+            (self.options.layout(outputs(context))?, Retries::new(context));
+        let is_shared = context.component().tasks().len() > 1;
+        let server = server::start(address, is_shared, token, context.waker());
+        self.server =
+            Some(server.map_err(|error| {
+                Error::fatal(format_args!("cannot listen on {address}: {error}"))
+            })?);
+        Ok(())
+    }
+
+    fn next(&mut self, out: &mut SpoutCollector<u64>) -> Result<Next> {
+        match self.retries.next_due(out.now()) {
+            Some(Due::Replay(id)) => {
+                self.unacked.get(&id).map(|(.., values)| out.emit_tracked(id, values))
+            }
+            Some(Due::GiveUp(id, why)) => {
+                self.unacked.remove(&id).and_then(|(post, line, values)| {
+                    let record = self.layout.fields("line").into_iter().zip(values).collect();
+                    self.reject(
+                        post,
+                        Value::Map(record),
+                        format!("line {line} failed"),
+                        &format!(": {why}"),
+                        out,
+                    );
+                    self.settle(post)
+                })
+            }
+            None if self.retries.is_full() => return Ok(Next::Idle),
+            None if self.reading.is_none() && self.begin().is_none() => return Ok(Next::Idle),
+            None => self.read(out),
+        };
+        // The end of a post must not wait for another call, which does not come at max pending.
+        if let Some((post, _)) = self.reading.take_if(|(_, reader)| reader.is_used_up()) {
+            self.settle(post);
+        }
+        Ok(Next::More)
+    }
+
+    fn ack(&mut self, id: u64) -> Result<()> {
+        self.retries.acked(&id);
+        if let Some((post, ..)) = self.unacked.remove(&id) {
+            self.posts.entry(post).and_modify(|begun| begun.tally.accepted += 1);
+            self.settle(post);
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, id: u64, reason: &FailReason) -> Result<()> {
+        self.retries.failed(id, reason);
+        Ok(())
+    }
+
+    fn activate(&mut self) -> Result<()> {
+        self.set_active(true)
+    }
+
+    fn deactivate(&mut self) -> Result<()> {
+        self.set_active(false)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.posts.clear();
+        if let Some((runtime, desk)) = self.server.take() {
+            desk.posts.lock().clear();
+            // Lets the last answers out.
+            std::thread::sleep(Duration::from_millis(50));
+            runtime.shutdown_timeout(Duration::from_secs(1));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for HttpSpout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpSpout").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,245 @@
+//! The listening side of the HTTP spout. A post waits in a queue for the spout, and then for its acks.
+//!
+//! A post that the spout has not begun on can be taken back, so a 429 means that none of it went in.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::Waker;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::Runtime;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::timeout;
+
+pub const MAX_BODY_BYTES: usize = 16 << 20;
+
+/// The bodies that a task holds, from their first byte until they are answered.
+const MAX_HELD_BYTES: usize = 64 << 20;
+const MAX_CONNECTIONS: usize = 512;
+const MAX_HEADER_BYTES: usize = 32 << 10;
+
+/// How long a post may wait for the spout to begin on it.
+const QUEUE_TIME: Duration = Duration::from_secs(1);
+
+/// How long a client may take over its headers, and again over its body.
+const READ_TIME: Duration = Duration::from_secs(30);
+
+pub struct Post {
+    number: u64,
+    pub body: Vec<u8>,
+    pub from: IpAddr,
+    pub reply: oneshot::Sender<Tally>,
+    pub room: OwnedSemaphorePermit,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub accepted: u64,
+    pub rejected: u64,
+    /// Those of the first few rejects.
+    pub causes: Vec<String>,
+}
+
+pub struct Desk {
+    pub posts: Mutex<VecDeque<Post>>,
+    pub is_active: AtomicBool,
+    numbers: AtomicU64,
+    room: Arc<Semaphore>,
+    token: Option<String>,
+    waker: Waker,
+}
+
+type Refusal = (StatusCode, &'static str);
+
+const BUSY: Refusal =
+    (StatusCode::TOO_MANY_REQUESTS, "the topology is behind, and took none of it");
+const STOPPED: Refusal =
+    (StatusCode::SERVICE_UNAVAILABLE, "the spout stopped before it was acked: send it again");
+
+/// Serves until the runtime is shut down. With `is_shared`, other tasks may listen there too.
+pub fn start(
+    address: SocketAddr,
+    is_shared: bool,
+    token: Option<String>,
+    waker: Waker,
+) -> io::Result<(Runtime, Arc<Desk>)> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(1).thread_name("http").enable_all().build()?;
+    let listener = {
+        let _entered = runtime.enter();
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        socket.set_reuseaddr(true)?;
+        socket.set_reuseport(is_shared)?;
+        socket.bind(address)?;
+        socket.listen(1024)?
+    };
+    tracing::info!("taking posts at http://{}", listener.local_addr()?);
+    let (posts, is_active, numbers) = Default::default();
+    let room = Arc::new(Semaphore::new(MAX_HELD_BYTES));
+    let desk = Arc::new(Desk { posts, is_active, numbers, room, token, waker });
+    runtime.spawn(accept(listener, desk.clone()));
+    Ok((runtime, desk))
+}
+
+async fn accept(listener: TcpListener, desk: Arc<Desk>) {
+    let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(seat) = seats.clone().acquire_owned().await {
+        let Ok((stream, from)) = listener.accept().await else {
+            // Most likely out of file descriptors, which a moment may mend.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let desk = desk.clone();
+        tokio::spawn(async move {
+            let service = hyper::service::service_fn(|request| async {
+                Ok::<_, Infallible>(respond(desk.take(request, from.ip()).await))
+            });
+            let mut server = hyper::server::conn::http1::Builder::new();
+            server
+                .timer(TokioTimer::new())
+                .header_read_timeout(READ_TIME)
+                .max_buf_size(MAX_HEADER_BYTES);
+            // A broken connection is its client's business.
+            let _ = server.serve_connection(TokioIo::new(stream), service).await;
+            drop(seat);
+        });
+    }
+}
+
+impl Desk {
+    async fn take(&self, request: Request<Incoming>, from: IpAddr) -> Result<Tally, Refusal> {
+        self.admit(&request)?;
+        let slow = (StatusCode::REQUEST_TIMEOUT, "the body took too long to come");
+        let (body, room) =
+            timeout(READ_TIME, self.read(request.into_body())).await.map_err(|_| slow)??;
+        let ((reply, mut answer), number) =
+            (oneshot::channel(), self.numbers.fetch_add(1, Relaxed));
+        self.posts.lock().push_back(Post { number, body, from, reply, room });
+        let queued = Queued { desk: self, number };
+        self.waker.wake_by_ref();
+        match timeout(QUEUE_TIME, &mut answer).await {
+            Ok(tally) => tally.map_err(|_| STOPPED),
+            Err(_) if !queued.withdraw() => answer.await.map_err(|_| STOPPED),
+            Err(_) if self.is_active.load(Relaxed) => Err(BUSY),
+            Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the topology is not active")),
+        }
+    }
+
+    fn admit(&self, request: &Request<Incoming>) -> Result<(), Refusal> {
+        let headers = request.headers();
+        if let Some(token) = &self.token {
+            let given =
+                headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
+            let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            if !given.is_some_and(|(_, given)| {
+                given.trim().as_bytes().ct_eq(token.trim().as_bytes()).into()
+            }) {
+                return Err((
+                    StatusCode::UNAUTHORIZED,
+                    "send `Authorization: Bearer` and the token",
+                ));
+            }
+        } else if headers.contains_key(header::ORIGIN) {
+            // A browser lets any page post to loopback.
+            return Err((
+                StatusCode::FORBIDDEN,
+                "a web page may post only to a spout with a `token`",
+            ));
+        }
+        if request.method() != Method::POST && request.method() != Method::PUT {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "use POST"));
+        }
+        if headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
+            return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body uncompressed"));
+        }
+        Ok(())
+    }
+
+    async fn read(&self, mut from: Incoming) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
+        const TOO_LARGE: Refusal = (StatusCode::PAYLOAD_TOO_LARGE, "a body may have 16 MiB");
+        let reserve = |bytes: usize| self.room.clone().try_acquire_many_owned(bytes as u32).ok();
+        let (mut body, mut room, mut length) = (Vec::new(), reserve(0), 0);
+        if from.size_hint().lower() > MAX_BODY_BYTES as u64 {
+            return Err(TOO_LARGE);
+        }
+        // With no room it is still read to its end, so that its client gets to see the 429.
+        while let Some(frame) = from.frame().await {
+            let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body is cut short"))?;
+            let Some(bytes) = frame.data_ref() else { continue };
+            length += bytes.len();
+            if length > MAX_BODY_BYTES {
+                return Err(TOO_LARGE);
+            }
+            if let (Some(held), Some(more)) = (&mut room, reserve(bytes.len())) {
+                held.merge(more);
+                body.extend_from_slice(bytes);
+            } else {
+                (body, room) = (Vec::new(), None);
+            }
+        }
+        Ok((body, room.ok_or(BUSY)?))
+    }
+}
+
+/// Takes its post out of the queue when its client goes away.
+struct Queued<'a> {
+    desk: &'a Desk,
+    number: u64,
+}
+
+impl Queued<'_> {
+    /// Whether the spout had not begun on it.
+    fn withdraw(&self) -> bool {
+        let mut posts = self.desk.posts.lock();
+        posts
+            .iter()
+            .position(|post| post.number == self.number)
+            .and_then(|at| posts.remove(at))
+            .is_some()
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+fn respond(outcome: Result<Tally, Refusal>) -> Response<String> {
+    let (status, body) = match outcome {
+        Ok(Tally { accepted, rejected: 0, .. }) => {
+            (StatusCode::OK, json!({ "accepted": accepted }))
+        }
+        Ok(Tally { accepted, rejected, causes }) => (
+            StatusCode::UNPROCESSABLE_ENTITY,
+            json!({ "accepted": accepted, "rejected": rejected, "causes": causes }),
+        ),
+        Err((status, why)) => (status, json!({ "error": why })),
+    };
+    let mut response = Response::new(format!("{body}\n"));
+    *response.status_mut() = status;
+    let more = match status.as_u16() {
+        401 => Some((header::WWW_AUTHENTICATE, "Bearer")),
+        405 => Some((header::ALLOW, "POST, PUT")),
+        429 | 503 => Some((header::RETRY_AFTER, "1")),
+        _ => None,
+    };
+    for (name, value) in more.into_iter().chain([(header::CONTENT_TYPE, "application/json")]) {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,247 @@
+//! `parse`: from one field of text to typed fields.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use regex::{Regex, RegexBuilder};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{
+    Bolt, Collector, Context, Error, Result, ToValue, TopologyBuilder, Tuple, Value, ValueRef,
+};
+
+use crate::fields::{Positions, outputs};
+use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::record::csv::Table;
+use crate::record::{Cell, FieldType, Notation, Schema, json, nginx};
+
+/// The most memory that a compiled pattern may take.
+const MAX_PATTERN_BYTES: usize = 2 << 20;
+
+/// How a text divides into fields.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ParseFormat {
+    /// An object. `outputs` names its keys, or paths such as `user.id`.
+    #[serde(alias = "jsonl")]
+    Json,
+    /// One row. `outputs` names its cells, in order.
+    Csv,
+    /// A match of `pattern`. `outputs` names some of its groups, or by default all.
+    Regex,
+    /// A line of nginx's or Apache's access log, in the common or the combined format.
+    Nginx,
+}
+
+/// Reads a text as a record, and emits the component's `outputs`. A text that cannot be read goes
+/// to `__errors`, and a blank one is passed over. `nginx` offers `remote_addr`, `remote_user`,
+/// `time`, `method`, `path`, `protocol`, `status`, `bytes`, `referer` and `user_agent`. See
+/// [Reading files](files.md#values) for numbers and dates.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ParseOptions {
+    /// How the text divides into fields.
+    pub format: ParseFormat,
+    /// The field that holds the text. The first by default.
+    #[serde(default)]
+    pub field: Option<String>,
+    /// For `regex`: a pattern with named groups, such as `(?<level>\w+): (?<text>.*)`.
+    #[serde(default)]
+    pub pattern: Option<String>,
+    /// The type of each field that needs one. Others are text, or in JSON as written.
+    #[serde(default)]
+    pub types: BTreeMap<String, FieldType>,
+    /// For `json`: the fields whose key may be missing. They are then null.
+    #[serde(default)]
+    pub optional: Vec<String>,
+    /// How values are written, where their spelling alone cannot say.
+    #[serde(default)]
+    pub notation: Notation,
+    /// Fields of the input to pass on. Those that `outputs` lacks come last.
+    #[serde(default)]
+    pub keep: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+enum Parser {
+    #[default]
+    Json,
+    Csv,
+    /// For each field, its group.
+    Regex(Regex, Vec<usize>),
+    Nginx(Vec<usize>),
+}
+
+impl ParseOptions {
+    /// Parses the first field as `format`.
+    pub fn new(format: ParseFormat) -> Self {
+        let (field, pattern, types, optional, notation, keep) = Default::default();
+        Self { format, field, pattern, types, optional, notation, keep }
+    }
+
+    /// The schema has the `outputs` that are not kept from the input.
+    fn parser(&self, outputs: &[String]) -> Result<(Parser, Schema), Fault> {
+        let mut names: Vec<_> =
+            outputs.iter().filter(|it| !self.keep.contains(it)).cloned().collect();
+        let mut choose = |offered: Vec<(usize, &str)>| {
+            let all = || offered.iter().map(|(_, name)| name.to_string()).collect::<Vec<_>>();
+            if names.is_empty() {
+                names = all().into_iter().filter(|it| !self.keep.contains(it)).collect();
+            }
+            let place = |name: &String| {
+                let cause = || format!("its format has no field {name:?}");
+                (offered.iter().find(|(_, it)| it == name).map(|(at, _)| *at)).ok_or_else(|| {
+                    Fault::of_component(cause(), format!("let `outputs` name some of {:?}", all()))
+                })
+            };
+            names.iter().map(place).collect::<Result<Vec<_>, _>>()
+        };
+        let mut types = self.types.clone();
+        let parser = match (self.format, &self.pattern) {
+            (ParseFormat::Regex, Some(pattern)) => {
+                let regex =
+                    regex(pattern).map_err(|why| Fault::at("pattern", why, "correct it"))?;
+                let named =
+                    regex.capture_names().enumerate().filter_map(|(at, it)| Some((at, it?)));
+                let groups = choose(named.collect())?;
+                if groups.is_empty() {
+                    return Err(Fault::at("pattern", "it names no group", "write `(?<name>...)`"));
+                }
+                Parser::Regex(regex, groups)
+            }
+            (ParseFormat::Regex, None) => {
+                return Err(Fault::at("format", "it needs a `pattern`", "add one"));
+            }
+            (_, Some(_)) => {
+                return Err(Fault::at("pattern", "only `format: regex` has one", "remove it"));
+            }
+            (ParseFormat::Json, _) => Parser::Json,
+            (ParseFormat::Csv, _) => Parser::Csv,
+            (ParseFormat::Nginx, _) => {
+                let parts =
+                    choose(nginx::FIELDS.iter().map(|(name, _)| *name).enumerate().collect())?;
+                for (name, kind) in parts.iter().map(|&at| nginx::FIELDS[at]) {
+                    types.entry(name.into()).or_insert(kind);
+                }
+                Parser::Nginx(parts)
+            }
+        };
+        Ok((parser, Schema::new(&names, &types, &self.optional, &self.notation)?))
+    }
+}
+
+impl Kind for ParseOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || Parse::new(options.clone()));
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        let mut fields = place.outputs.unwrap_or_default().to_vec();
+        let parsed = self.parser(&fields)?.1.fields.into_iter().map(|field| field.name);
+        for name in parsed.chain(self.keep.iter().cloned()) {
+            if !fields.contains(&name) {
+                fields.push(name);
+            }
+        }
+        Ok(Emits::Exactly(fields))
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        [Reads::field("field", &self.field), vec![Reads::Named("keep", self.keep.clone())]].concat()
+    }
+}
+
+/// Emits the fields that a text holds, as its declared outputs name them. A text that cannot be read
+/// is rejected.
+#[derive(Debug)]
+pub struct Parse {
+    options: ParseOptions,
+    parser: Parser,
+    schema: Schema,
+    field: Positions,
+    kept: Positions,
+    /// For each field of `kept`, its place among the outputs. They rise.
+    places: Vec<usize>,
+    /// Set by the first row of CSV that can be read.
+    table: Option<Table>,
+}
+
+impl Parse {
+    /// Makes one task's instance.
+    pub fn new(options: ParseOptions) -> Self {
+        let (parser, schema, field, kept, places, table) = Default::default();
+        Self { options, parser, schema, field, kept, places, table }
+    }
+
+    fn read<'a>(&mut self, text: &'a str) -> Result<Option<Vec<Cell<'a>>>, String> {
+        let cell = |index, text: Option<&'a str>| match text {
+            Some(text) => self.schema.cell(index, text),
+            None => Ok(Cell::Other(Value::Null)),
+        };
+        let cells: Result<_, _> = match &self.parser {
+            _ if text.trim().is_empty() => return Ok(None),
+            Parser::Json => json::read(&self.schema, text),
+            Parser::Csv => {
+                if let Some(Ok(cells)) = self.table.as_ref().map(|table| table.read(text)) {
+                    return Ok(cells);
+                }
+                return self.table.insert(Table::without_header(&self.schema, text)).read(text);
+            }
+            Parser::Regex(regex, groups) => {
+                let found = regex.captures(text).ok_or("it does not match `pattern`")?;
+                let texts = groups.iter().map(|&group| found.get(group).map(|it| it.as_str()));
+                texts.enumerate().map(|(index, text)| cell(index, text)).collect()
+            }
+            Parser::Nginx(parts) => {
+                let found = nginx::split(text).ok_or("it is not a line of an access log")?;
+                parts.iter().enumerate().map(|(index, &part)| cell(index, found[part])).collect()
+            }
+        };
+        cells.map(Some)
+    }
+}
+
+impl Bolt for Parse {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        let outputs = outputs(context);
+        (self.parser, self.schema) = self.options.parser(outputs)?;
+        let kept =
+            outputs.iter().cloned().enumerate().filter(|(_, it)| self.options.keep.contains(it));
+        let (places, names): (Vec<_>, Vec<_>) = kept.unzip();
+        (self.places, self.kept) = (places, Positions::new(context, &names)?);
+        self.field = Positions::new(context, self.options.field.as_slice())?;
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let at = self.field.of(input)?.first().copied().unwrap_or(0);
+        let text: Cow<'_, str> = match input.get(at)? {
+            ValueRef::Bytes(bytes) => str::from_utf8(bytes).map_err(Error::reject)?.into(),
+            nested @ ValueRef::Nested(_) => nested.to_string().into(),
+            _ => input.get::<&str>(at)?.into(),
+        };
+        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let Some(cells) = self.read(text).map_err(Error::reject)? else { return Ok(()) };
+        if self.places.is_empty() {
+            out.emit(cells);
+            return Ok(());
+        }
+        let mut values: Vec<_> = cells.iter().map(Cell::to_value).collect();
+        for (&place, &at) in self.places.iter().zip(self.kept.of(input)?) {
+            values.insert(place, input.get(at)?);
+        }
+        out.emit(values);
+        Ok(())
+    }
+}
+
+pub(crate) fn regex(pattern: &str) -> Result<Regex, String> {
+    RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build().map_err(|error| {
+        let error = error.to_string();
+        let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("it is not a valid pattern: {why}")
+    })
+}

@@ -1,0 +1,161 @@
+//! `filter` and `map`: bolts that are one or more expressions.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{Bolt, Collector, Context, Result, ToValue, TopologyBuilder, Tuple, Value};
+
+use crate::expression::Expression;
+use crate::fields::inputs;
+use crate::kind::{Emits, Fault, Kind, Place, Reads};
+
+/// Passes on the tuples for which an [expression](expressions.md) is true.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FilterOptions {
+    /// The condition, such as `status >= 500`.
+    pub when: String,
+}
+
+impl FilterOptions {
+    /// Keeps the tuples for which `when` is true.
+    pub fn new(when: impl Into<String>) -> Self {
+        Self { when: when.into() }
+    }
+}
+
+impl Kind for FilterOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || Filter::new(options.clone()));
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        let fields = place.input_fields()?;
+        Expression::compile("when", None, &self.when, &fields)?;
+        Ok(Emits::Fields(fields))
+    }
+}
+
+/// Emits each input for which a CEL expression is true. One for which it fails is rejected.
+#[derive(Debug)]
+pub struct Filter {
+    options: FilterOptions,
+    when: Expression,
+}
+
+impl Filter {
+    /// Makes one task's instance.
+    pub fn new(options: FilterOptions) -> Self {
+        Self { options, when: Expression::default() }
+    }
+}
+
+impl Bolt for Filter {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.when = Expression::compile("when", None, &self.options.when, inputs(context)?)?;
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        if self.when.holds(input)? {
+            out.emit(input);
+        }
+        Ok(())
+    }
+}
+
+/// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
+/// new ones in alphabetical order.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct MapOptions {
+    /// An expression for each field to add or replace, such as `total: price * quantity`. Each
+    /// reads the input as it came.
+    pub set: BTreeMap<String, String>,
+    /// The input's fields to pass on, in order. All by default.
+    pub keep: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Source {
+    Input(usize),
+    Expression(usize),
+}
+
+impl MapOptions {
+    fn compile(&self, fields: &[String]) -> Result<Vec<Expression>, Fault> {
+        let compile = |(name, source): (&String, &String)| {
+            Expression::compile("set", Some(name), source, fields)
+        };
+        self.set.iter().map(compile).collect()
+    }
+
+    fn outputs(&self, fields: &[String]) -> Vec<String> {
+        let kept = self.keep.as_deref().unwrap_or(fields);
+        kept.iter().chain(self.set.keys().filter(|name| !kept.contains(name))).cloned().collect()
+    }
+}
+
+impl Kind for MapOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || Map::new(options.clone()));
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        let fields = place.input_fields()?;
+        self.compile(&fields)?;
+        Ok(Emits::Fields(self.outputs(&fields)))
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        let kept = self.keep.iter().flatten().filter(|name| !self.set.contains_key(*name));
+        vec![Reads::Named("keep", kept.cloned().collect())]
+    }
+}
+
+/// Emits each input with fields that CEL expressions compute. One for which any fails is rejected.
+#[derive(Debug)]
+pub struct Map {
+    options: MapOptions,
+    expressions: Vec<Expression>,
+    sources: Vec<Source>,
+}
+
+impl Map {
+    /// Makes one task's instance.
+    pub fn new(options: MapOptions) -> Self {
+        Self { options, expressions: Vec::new(), sources: Vec::new() }
+    }
+}
+
+impl Bolt for Map {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        let fields = inputs(context)?;
+        self.expressions = self.options.compile(fields)?;
+        let source = |name: &String| {
+            (self.options.set.keys().position(|it| it == name).map(Source::Expression))
+                .or_else(|| fields.iter().position(|it| it == name).map(Source::Input))
+                .ok_or_else(|| {
+                    Fault::at("keep", format!("there is no field {name:?}"), "remove it")
+                })
+        };
+        self.sources = self.options.outputs(fields).iter().map(source).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let computed = self.expressions.iter().map(|expression| expression.value(input));
+        let computed = computed.collect::<Result<Vec<Value>>>()?;
+        let values = self.sources.iter().map(|source| match *source {
+            Source::Input(at) => input.get(at),
+            Source::Expression(at) => Ok(computed[at].to_value()),
+        });
+        out.emit(values.collect::<Result<Vec<_>>>()?);
+        Ok(())
+    }
+}
