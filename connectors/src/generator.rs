@@ -233,7 +233,7 @@ impl Spout for Generator {
         for &Reverse(unsent) in &self.lanes {
             let lane = unsent % LANES;
             let next = self.unacked.iter().copied().find(|n| n % LANES == lane).unwrap_or(unsent);
-            entries.put(&format!("lane {lane}"), &Position::V1 { next })?;
+            entries.put(format!("lane {lane}"), &Position::V1 { next })?;
         }
         Ok(())
     }

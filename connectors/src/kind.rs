@@ -35,11 +35,6 @@ pub trait Kind: fmt::Debug + std::any::Any {
         None
     }
 
-    /// Whether it keeps managed state, so that its topology takes checkpoints.
-    fn keeps_state(&self) -> bool {
-        false
-    }
-
     /// For a spout: whether it can go back to a stored position, or why not.
     fn rewinds(&self) -> Result<(), &'static str> {
         Err("it stores no position")

@@ -54,7 +54,10 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
         if due.builtin.is_some() && own != due {
             problems.error(
                 Path::component(index),
-                format!("the outputs or key of {} do not follow from its kind", quote(&own.id)),
+                format!(
+                    "the outputs, key or state of {} do not follow from its kind",
+                    quote(&own.id)
+                ),
                 "submit it with the same release of storm-node as the cluster runs",
             );
         }

@@ -1,8 +1,9 @@
-//! What each built-in emits, which may follow from what its inputs emit.
+//! What each built-in keeps, and what it emits, which may follow from what its inputs emit.
 
 use storm_connectors::kind::{Emits, Input, Place};
+use storm_runtime::internal::keeps_of;
 use storm_topology::problem::{Path, Problem, list, quote};
-use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
+use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Guarantee, Role, TopologySpec};
 use storm_topology::validate::{MAX_FIELDS, MAX_STREAMS};
 
 use super::kinds;
@@ -52,12 +53,38 @@ pub fn place<'a>(spec: &TopologySpec, of: &'a ComponentSpec, inputs: &'a [Input]
     }
 }
 
+/// Asks the very code that a worker would run, which may depend on the guarantee.
+fn fill_keeps(
+    spec: &TopologySpec,
+    component: &mut ComponentSpec,
+    path: &Path,
+) -> Result<(), Problem> {
+    let kind = kinds::read(component, path)?;
+    let components = vec![component.clone()];
+    let alone = TopologySpec { guarantee: spec.guarantee, components, ..TopologySpec::default() };
+    let code =
+        super::build(&alone).map_err(|why| Problem::error(path.clone(), why, "correct it"))?;
+    component.keeps = keeps_of(&code, &component.id);
+    if let (Guarantee::ExactlyOnce, Role::Spout, Err(why)) =
+        (spec.guarantee, component.role, kind.rewinds())
+    {
+        // Validation would otherwise say it again, without the reason.
+        component.keeps.entries = true;
+        let id = quote(&component.id);
+        let cause =
+            format!("`exactly-once` needs spouts that can rewind, and spout {id} cannot: {why}");
+        return Err(Problem::error(path.clone(), cause, "use `at-least-once`, or another spout"));
+    }
+    Ok(())
+}
+
 fn fill_one(
     spec: &TopologySpec,
     component: &mut ComponentSpec,
     inputs: &[Input],
     path: &Path,
 ) -> Result<(), Problem> {
+    fill_keeps(spec, component, path)?;
     let emits = kinds::read(component, path)?.emits(&place(spec, component, inputs));
     let emits = emits.map_err(|fault| kinds::problem(fault, component, path))?;
     let (id, declared) = (quote(&component.id), &mut component.outputs);

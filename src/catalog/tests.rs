@@ -134,3 +134,20 @@ fn a_cluster_takes_no_spout_that_reads_stdin_or_is_open_to_anyone() {
         assert!(report.to_string().contains(cause), "{report}");
     }
 }
+
+#[test]
+fn exactly_once_takes_the_spouts_that_rewind_and_says_why_another_cannot() {
+    let load = |spout: &str| {
+        let text =
+            format!("name: t\nguarantee: exactly-once\nspouts: [{{ id: in, kind: {spout} }}]");
+        load_posted(text.as_bytes(), &yaml::Options::default()).map_err(|report| report.to_string())
+    };
+    for spout in ["generator", "file, with: { path: /in.txt }"] {
+        assert!(load(spout).unwrap().spec.components[0].keeps.entries);
+    }
+    let report = load("http, with: { listen: '127.0.0.1:8081' }").unwrap_err();
+    assert!(
+        report.contains("only its clients") && report.matches("error:").count() == 1,
+        "{report}"
+    );
+}

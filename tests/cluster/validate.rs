@@ -61,7 +61,7 @@ const MISTAKES: &[(&str, &str, u32, &str)] = &[
     ("type: FIELDS, args: [word]", "type: SHUFFLE", 17, "scatters its keys over 3 tasks"),
     (", input: count", "", 14, "bolt `out` has no input"),
     ("name: wordcount", "name: ../up", 1, "topology name `../up` contains `.`"),
-    ("config:", "guarantee: exactly-once\nconfig:", 2, "not supported by this version"),
+    ("config:", "guarantee: exactly-one\nconfig:", 2, "unknown guarantee"),
     ("kind: split", "kind: shell", 7, "unknown option `field`"),
 ];
 

@@ -154,7 +154,7 @@ fn decimal_of<'b, 'v>(number: BigDecimal) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(number))
 }
 
-fn text<'a>(value: &'a dyn Val) -> Option<&'a str> {
+fn text(value: &dyn Val) -> Option<&str> {
     value.downcast_ref::<CelString<'_>>().map(CelString::inner)
 }
 
