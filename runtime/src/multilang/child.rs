@@ -254,13 +254,14 @@ impl Child {
         if silence < limit / 2 {
             return Ok(());
         }
-        let cpu_time = || self.process.cpu_time(self.speaker);
-        let (since, before) = *self.cpu.get_or_insert_with(|| (Instant::now(), cpu_time()));
+        let cpu_use = || self.process.cpu_use(self.speaker);
+        let (since, before) = *self.cpu.get_or_insert_with(|| (Instant::now(), cpu_use().0));
         if silence < limit || since.elapsed() < limit / 2 {
             return Ok(());
         }
-        let used = cpu_time();
-        let busy = used.saturating_sub(before) > since.elapsed() / 20;
+        // On a saturated machine, a child that computes may get next to no time.
+        let (used, is_runnable) = cpu_use();
+        let busy = is_runnable || used.saturating_sub(before) > since.elapsed() / 20;
         if busy && self.started && silence < limit * BUSY_TIMEOUTS {
             self.cpu = Some((Instant::now(), used));
             return Ok(());

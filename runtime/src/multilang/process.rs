@@ -70,17 +70,17 @@ impl Process {
         self.child.try_wait().ok().flatten()
     }
 
-    /// The CPU time used by its process group, and by `speaker`, which may have left the group.
-    /// It is zero where there is no `/proc`.
-    pub fn cpu_time(&self, speaker: u32) -> Duration {
+    /// The CPU time used by its process group, and by `speaker`, which may have left the group, and
+    /// whether any of them is running or waiting for a core. Without `/proc`, it is zero and false.
+    pub fn cpu_use(&self, speaker: u32) -> (Duration, bool) {
         let ours = self.guard.as_ref().unwrap_or(&self.child).id();
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let times = entries.filter_map(|entry| {
+        let uses = entries.filter_map(|entry| {
             let pid = entry.file_name().to_str()?.parse().ok()?;
-            let (group, time) = group_and_cpu_time(pid)?;
-            (group == ours || pid == speaker).then_some(time)
+            let (group, time, is_runnable) = group_and_cpu_use(pid)?;
+            (group == ours || pid == speaker).then_some((time, is_runnable))
         });
-        times.sum()
+        uses.fold((Duration::ZERO, false), |all, one| (all.0 + one.0, all.1 || one.1))
     }
 
     /// Kills whatever is left of it, and returns the end of its stderr.
@@ -150,13 +150,14 @@ pub(super) fn log_output(pipe: &str, text: &[u8]) {
     }
 }
 
-/// A process's group, and the CPU time that it and its finished children have used.
-fn group_and_cpu_time(pid: u32) -> Option<(u32, Duration)> {
+/// A process's group, the CPU time of it and its finished children, and whether it is runnable.
+fn group_and_cpu_use(pid: u32) -> Option<(u32, Duration, bool)> {
     /// Linux shows these times in hundredths of a second, whatever its own clock.
     const TICK: Duration = Duration::from_millis(10);
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    let group = fields.nth(2)?.parse().ok()?;
+    let is_runnable = fields.next()? == "R";
+    let group = fields.nth(1)?.parse().ok()?;
     let times = fields.skip(8).take(4).map(|ticks| Some(TICK * ticks.parse().ok()?));
-    Some((group, times.sum::<Option<Duration>>()?))
+    Some((group, times.sum::<Option<Duration>>()?, is_runnable))
 }
