@@ -10,16 +10,26 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 /// Past this many, all are forgotten and the search starts again.
 const MAX_SUSPECTS: usize = 1 << 18;
+/// How long the same values are rejected untried. The copy that is rejected first may have timed
+/// out in the queue, so this outlasts the longest wait before its spout replays it.
+const REJECTED_FOR: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+struct Hangs {
+    count: u32,
+    rejected_since: Option<Instant>,
+}
 
 thread_local! {
     /// From the hash of an input's values to its limit. It has to outlive the bolt, whose
     /// replacement runs on the same thread.
     static SUSPECTS: RefCell<HashMap<u64, usize>> = RefCell::default();
     /// From the same hash to the number of children that hung on it.
-    static HANGS: RefCell<HashMap<u64, u32>> = RefCell::default();
+    static HANGS: RefCell<HashMap<u64, Hangs>> = RefCell::default();
 }
 
 pub(super) fn hung(hash: u64) {
@@ -27,16 +37,22 @@ pub(super) fn hung(hash: u64) {
         if hangs.len() > MAX_SUSPECTS {
             hangs.clear();
         }
-        *hangs.entry(hash).or_default() += 1;
+        hangs.entry(hash).or_default().count += 1;
     });
 }
 
-/// Whether to reject an input for its hangs. The next with the same values gets one more try, in
-/// case the fault was never in them.
-pub(super) fn gives_up(hash: u64, max_retries: u32) -> bool {
+/// Whether to reject an input for its hangs. In time, the same values get one more try, in case
+/// the fault was never in them.
+pub(super) fn gives_up(hash: u64, max_retries: u32, now: impl Fn() -> Instant) -> bool {
     HANGS.with_borrow_mut(|hangs| {
-        let count = hangs.get_mut(&hash).filter(|count| **count > max_retries);
-        count.map(|count| *count = max_retries).is_some()
+        let Some(hangs) = hangs.get_mut(&hash).filter(|hangs| hangs.count > max_retries) else {
+            return false;
+        };
+        let is_rejected = now() < *hangs.rejected_since.get_or_insert_with(&now) + REJECTED_FOR;
+        if !is_rejected {
+            *hangs = Hangs { count: max_retries, rejected_since: None };
+        }
+        is_rejected
     })
 }
 
@@ -73,6 +89,18 @@ pub(super) fn crashed(hashes: &[u64]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_replay_of_an_input_rejected_for_its_hangs_is_rejected_too() {
+        let start = Instant::now();
+        let is_rejected = |secs| gives_up(7, 1, || start + Duration::from_secs(secs));
+        hung(7);
+        assert!(!is_rejected(0));
+        hung(7);
+        assert_eq!([0, 0, 100, 130, 131].map(is_rejected), [true, true, true, false, false]);
+        hung(7);
+        assert!(is_rejected(140));
+    }
 
     #[test]
     fn only_the_poison_in_a_batch_is_ever_blamed() {

@@ -183,7 +183,7 @@ impl Running {
         let (values, held) = (&text[start..], out.hold());
         if held.is_tracked() {
             let hash = xxh3_64(values);
-            if blame::gives_up(hash, self.max_retries) {
+            if blame::gives_up(hash, self.max_retries, Instant::now) {
                 text.truncate(before);
                 let cause =
                     format!("gave up after {} retries: it hangs the child", self.max_retries);
