@@ -39,6 +39,7 @@ pub fn status(args: Args) -> anyhow::Result<()> {
         section("Checkpoint problems", of_workers(&page, |it| &it.problem)),
         components(&page),
         workers(&page),
+        lag(&page),
         section("Not placed", page.unplaced.iter().cloned()),
         section("Failed tuples", fails(&page)),
         section("Latest errors", errors(&page)),
@@ -184,6 +185,26 @@ fn workers(page: &TopologyPage) -> String {
         ]
     });
     table(["WORKER", "NODE", ">PORT", ">PID", "STATE", ">UPTIME", ">RESTARTS", "COMPONENTS"], rows)
+}
+
+fn lag(page: &TopologyPage) -> String {
+    let mut rows = Vec::new();
+    for (id, spout) in page.lag() {
+        for (topic, partitions) in spout.spout_lag_result {
+            let mut partitions: Vec<_> = partitions.into_iter().collect();
+            // A stable sort by length puts the numbers in order.
+            partitions.sort_by_key(|(number, _)| number.len());
+            rows.extend(partitions.into_iter().map(|(number, it)| {
+                let offsets = [it.consumer_committed_offset, it.log_head_offset, it.lag];
+                let [position, end, lag] = offsets.map(|offset| offset.to_string());
+                [id.clone(), topic.clone(), number, position, end, lag]
+            }));
+        }
+    }
+    if rows.is_empty() {
+        return String::new();
+    }
+    table(["SPOUT", "TOPIC", ">PARTITION", ">POSITION", ">END", ">LAG"], rows)
 }
 
 fn fails(page: &TopologyPage) -> impl Iterator<Item = String> {

@@ -4,12 +4,14 @@
 //! strings such as `"0.250"`. The fields that Storm lacks are numbers.
 
 mod cluster;
+mod lag;
 mod stats;
 mod topology;
 
 use std::collections::BTreeMap;
 
 pub use cluster::*;
+pub use lag::*;
 use serde::{Deserialize, Serialize};
 pub use stats::*;
 pub use topology::*;

@@ -102,12 +102,12 @@ pub async fn topology_workers(
     Ok(Json(api::TopologyWorkers { host_port_list: places.collect() }))
 }
 
-/// Empty, as in Storm when no spout reports lag
+/// How far each Kafka spout is behind, by partition
 #[utoipa::path(get, path = "/api/v1/topology/{id}/lag", params(Id),
-    responses((status = OK, body = Object)))]
-pub async fn lag(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<BTreeMap<String, u64>> {
-    Snapshot::take(&*backend).topology(&id)?;
-    Ok(Json(BTreeMap::new()))
+    responses((status = OK, body = BTreeMap<String, api::SpoutLag>)))]
+pub async fn lag(node: Node, id: Path<Id>) -> Reply<BTreeMap<String, api::SpoutLag>> {
+    let scope = Query(Scope { window: None, sys: None });
+    Ok(Json(topology(node, id, scope).await?.lag()))
 }
 
 /// Asks every node that is up, since one keeps the counts of a worker that has moved away.
