@@ -41,6 +41,8 @@ mod file;
 mod generator;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 /// For the `storm-node` binary of the same release only.
 #[doc(hidden)]
 pub mod kind;
@@ -75,6 +77,11 @@ pub use http::{
 };
 pub use parse::{Parse, ParseFormat, ParseOptions};
 pub use record::reader::FileFormat;
+#[cfg(feature = "kafka")]
+pub use kafka::{
+    KafkaFormat, KafkaRecordId, KafkaSink, KafkaSinkOptions, KafkaSpout, KafkaSpoutOptions,
+    KafkaStart, KafkaTransaction, KafkaTransactionalSink, Sasl, SaslMechanism,
+};
 pub use record::{FieldType, Notation};
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 pub use service::{Credential, Tls};

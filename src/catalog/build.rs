@@ -1,6 +1,6 @@
 //! Gives each component of a spec its code. The wiring stays the spec's.
 
-use storm_runtime::TopologyBuilder;
+use storm_runtime::{Guarantee, TopologyBuilder};
 use storm_topology::problem::Path;
 use storm_topology::spec::TopologySpec;
 
@@ -10,7 +10,11 @@ pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
     let mut topology = TopologyBuilder::new(&spec.name);
     for component in &spec.components {
         let kind = kinds::read(component, &Path::default());
-        kind.map_err(|problem| problem.to_string())?.add(&component.id, &mut topology);
+        let kind = kind.map_err(|problem| problem.to_string())?;
+        match spec.guarantee {
+            Guarantee::ExactlyOnce => kind.add_exactly_once(&component.id, &mut topology),
+            _ => kind.add(&component.id, &mut topology),
+        }
     }
     Ok(topology)
 }

@@ -15,6 +15,8 @@ use super::{flux, shell};
 /// In the order of the reference page.
 pub const KINDS: &[Entry] = &[
     entry::<connectors::FileSpoutOptions>(Spout, "file"),
+    #[cfg(feature = "kafka")]
+    entry::<connectors::KafkaSpoutOptions>(Spout, "kafka"),
     entry::<connectors::RedisSpoutOptions>(Spout, "redis"),
     entry::<connectors::HttpSpoutOptions>(Spout, "http"),
     entry::<connectors::GeneratorOptions>(Spout, "generator"),
@@ -29,6 +31,8 @@ pub const KINDS: &[Entry] = &[
     entry::<connectors::CountOptions>(Bolt, "count"),
     entry::<connectors::FileSinkOptions>(Bolt, "file"),
     entry::<connectors::StdoutSinkOptions>(Bolt, "stdout"),
+    #[cfg(feature = "kafka")]
+    entry::<connectors::KafkaSinkOptions>(Bolt, "kafka"),
     entry::<connectors::SqlSinkOptions>(Bolt, "sql"),
     entry::<connectors::RedisSinkOptions>(Bolt, "redis"),
     entry::<shell::BoltOptions>(Bolt, "shell"),

@@ -5,6 +5,8 @@ mod file_spout;
 mod follow;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]

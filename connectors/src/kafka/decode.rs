@@ -1,0 +1,178 @@
+//! From a Kafka record to the values that a spout declares.
+
+use std::collections::BTreeMap;
+
+use rdkafka::Message;
+use rdkafka::message::{BorrowedMessage, Headers};
+use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
+
+use super::{KafkaFormat, KafkaSpoutOptions};
+use crate::kind::Fault;
+use crate::record::{Schema, json};
+
+/// As in Storm.
+pub const DEFAULT_OUTPUTS: &[&str] = &["topic", "partition", "offset", "key", "value"];
+const PARTS: [(&str, Part); 7] = [
+    ("topic", Part::Topic),
+    ("partition", Part::Partition),
+    ("offset", Part::Offset),
+    ("key", Part::Key),
+    ("value", Part::Value),
+    ("timestamp", Part::Timestamp),
+    ("headers", Part::Headers),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Topic,
+    Partition,
+    Offset,
+    Key,
+    Value,
+    Timestamp,
+    Headers,
+    /// A field of the schema.
+    Member(usize),
+}
+
+/// A record, copied out of the client's buffers so that it can be emitted again.
+#[derive(Default)]
+pub struct Record {
+    pub offset: i64,
+    unix_millis: Option<i64>,
+    /// The key, and then the value.
+    bytes: Box<[u8]>,
+    key_length: Option<u32>,
+    has_value: bool,
+    /// Only if they are emitted.
+    headers: Option<Box<Value>>,
+}
+
+impl Record {
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        let headers = self.headers.as_ref().map_or(0, |headers| 2 * headers.to_string().len());
+        size_of::<Self>() + self.bytes.len() + headers
+    }
+
+    fn parts(&self) -> (Option<&[u8]>, Option<&[u8]>) {
+        let (key, value) = self.bytes.split_at(self.key_length.unwrap_or(0) as usize);
+        (self.key_length.map(|_| key), self.has_value.then_some(value))
+    }
+
+    /// For `__errors`.
+    pub fn to_value(&self, topic: &str, partition: i32) -> Value {
+        let (key, value) = self.parts();
+        let parts = [
+            ValueRef::String(topic),
+            ValueRef::Int(partition.into()),
+            ValueRef::Int(self.offset),
+            text_or_bytes(key),
+            text_or_bytes(value),
+        ];
+        Value::Map(
+            DEFAULT_OUTPUTS.iter().map(|&name| name.into()).zip(parts.map(Value::from)).collect(),
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    format: KafkaFormat,
+    parts: Vec<Part>,
+    schema: Schema,
+}
+
+impl Decoder {
+    pub fn new(options: &KafkaSpoutOptions, outputs: &[String]) -> Result<Self, Fault> {
+        let (is_json, mut members) = (options.format == KafkaFormat::Json, Vec::new());
+        let mut part = |output: &String| {
+            let name = output.strip_prefix("kafka_").or((!is_json).then_some(output));
+            match PARTS.iter().find(|(known, _)| Some(*known) == name) {
+                Some((_, part)) => Ok(*part),
+                None if is_json => {
+                    members.push(output.clone());
+                    Ok(Part::Member(members.len() - 1))
+                }
+                None => Err(Fault::of_component(
+                    format!("a Kafka record has no {output:?}"),
+                    format!(
+                        "choose its `outputs` among {}, or add `format: json`",
+                        PARTS.map(|(name, _)| name).join(", ")
+                    ),
+                )),
+            }
+        };
+        let parts = outputs.iter().map(&mut part).collect::<Result<_, _>>()?;
+        let schema = Schema::new(&members, &options.types, &options.optional, &options.notation)?;
+        Ok(Self { format: options.format, parts, schema })
+    }
+
+    pub fn copy(&self, message: &BorrowedMessage<'_>) -> Record {
+        let (key, value) = (message.key(), message.payload());
+        let headers = self.parts.contains(&Part::Headers).then(|| {
+            let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
+            let headers = headers.map(|it| (it.key.to_string(), text_or_bytes(it.value).into()));
+            Box::new(Value::Map(headers.collect::<BTreeMap<_, _>>()))
+        });
+        Record {
+            offset: message.offset(),
+            unix_millis: message.timestamp().to_millis(),
+            bytes: [key.unwrap_or_default(), value.unwrap_or_default()].concat().into(),
+            key_length: key.map(|key| key.len() as u32),
+            has_value: value.is_some(),
+            headers,
+        }
+    }
+
+    /// Lends the record's values to `emit`, or says why it cannot be read.
+    pub fn decode(
+        &self,
+        (topic, partition): (&str, i32),
+        record: &Record,
+        emit: impl FnOnce(&[ValueRef<'_>]),
+    ) -> Result<(), String> {
+        /// More outputs than this cost an allocation.
+        const INLINE: usize = 8;
+        let (key, value) = record.parts();
+        let (key, value) = match self.format {
+            KafkaFormat::Bytes => (key.to_value(), value.to_value()),
+            _ => (text_or_bytes(key), text_or_bytes(value)),
+        };
+        let members = match (self.format, value) {
+            (KafkaFormat::Bytes, _) => Vec::new(),
+            (_, ValueRef::Bytes(_)) => {
+                return Err("its value is not UTF-8: `format: bytes` takes any value".into());
+            }
+            (KafkaFormat::Json, ValueRef::String(text)) => json::read(&self.schema, text)?,
+            (KafkaFormat::Json, _) => json::read(&self.schema, "{}")
+                .map_err(|why| format!("it is a tombstone, so {why}"))?,
+            _ => Vec::new(),
+        };
+        let values = self.parts.iter().map(|part| match part {
+            Part::Topic => ValueRef::String(topic),
+            Part::Partition => ValueRef::Int(partition.into()),
+            Part::Offset => ValueRef::Int(record.offset),
+            Part::Key => key,
+            Part::Value => value,
+            Part::Timestamp => (record.unix_millis)
+                .and_then(|millis| Timestamp::from_unix_micros(millis.checked_mul(1000)?))
+                .map_or(ValueRef::Null, ValueRef::Timestamp),
+            Part::Headers => record.headers.to_value(),
+            Part::Member(at) => members[*at].to_value(),
+        });
+        if self.parts.len() > INLINE {
+            emit(&values.collect::<Vec<_>>());
+        } else {
+            let mut inline = [ValueRef::Null; INLINE];
+            inline.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+            emit(&inline[..self.parts.len()]);
+        }
+        Ok(())
+    }
+}
+
+pub fn text_or_bytes(bytes: Option<&[u8]>) -> ValueRef<'_> {
+    let Some(bytes) = bytes else { return ValueRef::Null };
+    str::from_utf8(bytes).map_or(ValueRef::Bytes(bytes), ValueRef::String)
+}

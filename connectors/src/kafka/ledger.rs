@@ -1,0 +1,78 @@
+//! The records of one partition that await their acks, and so where a restart must resume.
+//!
+//! It knows only the records that were read, so a gap in the offsets, as compaction, retention and
+//! transactions leave, holds nothing back. A replay comes from here and not from the broker.
+
+use std::collections::VecDeque;
+
+use super::decode::Record;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// In the order of reading, from the oldest that is unsettled.
+    records: VecDeque<Option<Record>>,
+    /// The ticket of the first of `records`.
+    first: u64,
+    /// Where the records that have not been read start.
+    pub next: i64,
+}
+
+impl Ledger {
+    pub fn new(next: i64) -> Self {
+        Self { next, ..Self::default() }
+    }
+
+    /// The ticket that the next record to be kept will have.
+    pub fn ticket(&self) -> u64 {
+        self.first + self.records.len() as u64
+    }
+
+    pub fn keep(&mut self, record: Record) {
+        self.records.push_back(Some(record));
+    }
+
+    pub fn get(&self, ticket: u64) -> Option<&Record> {
+        self.records.get(ticket.checked_sub(self.first)? as usize)?.as_ref()
+    }
+
+    /// Gives the record, and how many places that frees.
+    pub fn settle(&mut self, ticket: u64) -> Option<(Record, usize)> {
+        let record = self.records.get_mut(ticket.checked_sub(self.first)? as usize)?.take()?;
+        let before = self.records.len();
+        while let Some(None) = self.records.front() {
+            self.records.pop_front();
+            self.first += 1;
+        }
+        if self.records.is_empty() {
+            // Many partitions must not each keep the room of their busiest moment.
+            self.records.shrink_to(1024);
+        }
+        Some((record, before - self.records.len()))
+    }
+
+    /// Every record before this offset is settled.
+    pub fn position(&self) -> i64 {
+        self.records.front().and_then(Option::as_ref).map_or(self.next, |record| record.offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_position_waits_for_the_oldest_record_and_passes_gaps() {
+        let mut ledger = Ledger::new(0);
+        for offset in [3, 4, 90] {
+            let mut record = Record::default();
+            (record.offset, ledger.next) = (offset, offset + 1);
+            ledger.keep(record);
+        }
+        let mut settle =
+            |ticket| (ledger.settle(ticket).map(|(_, freed)| freed), ledger.position());
+        assert_eq!(settle(1), (Some(0), 3));
+        assert_eq!(settle(1), (None, 3));
+        assert_eq!(settle(0), (Some(2), 90));
+        assert_eq!(settle(2), (Some(1), 91));
+    }
+}

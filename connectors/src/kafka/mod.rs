@@ -1,0 +1,20 @@
+//! Kafka, through librdkafka: a spout, and a sink with and without transactions.
+
+mod client;
+mod decode;
+mod ledger;
+mod options;
+mod records;
+mod scout;
+mod sink;
+mod spout;
+mod start;
+mod transactions;
+mod writer;
+
+pub use self::options::{
+    KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
+};
+pub use self::sink::KafkaSink;
+pub use self::spout::{KafkaRecordId, KafkaSpout};
+pub use self::transactions::{KafkaTransaction, KafkaTransactionalSink};

@@ -1,0 +1,309 @@
+//! The options of the Kafka spout and sink.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use storm_runtime::{Guarantee, Timestamp, TopologyBuilder, TwoPhase};
+
+use super::client::Access;
+use super::decode::{DEFAULT_OUTPUTS, Decoder};
+use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
+use crate::record::{FieldType, Notation};
+use crate::service::{self, Credential, Tls};
+
+/// Reads Kafka topics. It emits `topic`, `partition`, `offset`, `key` and `value`, or those that
+/// `outputs` chooses among these, `timestamp` and `headers`. With `format: json`, `outputs` names
+/// keys of the value, and the record's own parts are `kafka_topic`, `kafka_offset` and so on.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct KafkaSpoutOptions {
+    /// Some of the brokers, each as `HOST:PORT`.
+    pub brokers: Vec<String>,
+    /// The topics. New partitions are found as they appear.
+    pub topics: Vec<String>,
+    /// The group under which offsets are committed. `TOPOLOGY-COMPONENT` by default.
+    pub group: Option<String>,
+    /// Where a new submission starts: `committed` (the group's offsets, else the earliest), which
+    /// is the default; `committed-or-latest`; `earliest`; `latest`; or a time, such as
+    /// `2026-03-01T00:00:00Z`. A restart always carries on where it was.
+    #[serde(default, deserialize_with = "start")]
+    #[schemars(with = "String")]
+    pub start: KafkaStart,
+    /// Ends the input once it has read what the topics held when it started.
+    #[serde(default)]
+    pub stop_at_end: bool,
+    /// What a record's value is.
+    #[serde(default)]
+    pub format: KafkaFormat,
+    /// With `json`: what to read some of the outputs as.
+    #[serde(default)]
+    pub types: BTreeMap<String, FieldType>,
+    /// With `json`: the outputs that a record may lack. They are then null.
+    #[serde(default)]
+    pub optional: Vec<String>,
+    /// With `json`: how numbers and dates are written in its texts.
+    #[serde(default)]
+    pub notation: Notation,
+    /// `true` encrypts the connections and verifies the brokers. A map also names certificates.
+    #[serde(default, deserialize_with = "service::tls")]
+    pub tls: Option<Tls>,
+    /// How to log in.
+    pub sasl: Option<Sasl>,
+    /// Further settings of librdkafka, such as `client.rack`.
+    #[serde(default)]
+    pub properties: BTreeMap<String, Credential>,
+}
+
+/// Where a new submission starts to read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KafkaStart {
+    /// At the group's offsets, or else at the oldest record.
+    #[default]
+    Committed,
+    /// At the group's offsets, or else after the newest record.
+    CommittedOrLatest,
+    /// At the oldest record.
+    Earliest,
+    /// After the newest record.
+    Latest,
+    /// At the first record whose timestamp is not before this.
+    Time(Timestamp),
+}
+
+fn start<'de, D: Deserializer<'de>>(from: D) -> Result<KafkaStart, D::Error> {
+    let text = String::deserialize(from)?;
+    Ok(match text.to_ascii_lowercase().replace('_', "-").as_str() {
+        // The second spellings are Storm's.
+        "committed" | "uncommitted-earliest" => KafkaStart::Committed,
+        "committed-or-latest" | "uncommitted-latest" => KafkaStart::CommittedOrLatest,
+        "earliest" => KafkaStart::Earliest,
+        "latest" => KafkaStart::Latest,
+        _ => KafkaStart::Time(text.parse().map_err(|_| {
+            serde::de::Error::custom(
+                "it must be `committed`, `committed-or-latest`, `earliest`, `latest`, or a time \
+                 with its offset, such as `2026-03-01T00:00:00Z`",
+            )
+        })?),
+    })
+}
+
+/// What a record's value is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum KafkaFormat {
+    /// UTF-8 text. A tombstone is null.
+    #[default]
+    Text,
+    /// Bytes, as is the key. A tombstone is null.
+    Bytes,
+    /// A JSON object. A tombstone has no keys.
+    Json,
+}
+
+/// A SASL login.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Sasl {
+    /// How the password is proved.
+    pub mechanism: SaslMechanism,
+    /// The user's name.
+    pub username: String,
+    /// The user's password.
+    pub password: Credential,
+}
+
+impl Sasl {
+    /// Logs in as `username`.
+    pub fn new(
+        mechanism: SaslMechanism,
+        username: impl Into<String>,
+        password: impl Into<Credential>,
+    ) -> Self {
+        Self { mechanism, username: username.into(), password: password.into() }
+    }
+}
+
+/// How a password is proved.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum SaslMechanism {
+    /// It is sent as it is, so use `tls` too.
+    #[serde(rename = "plain", alias = "PLAIN")]
+    Plain,
+    /// SCRAM with SHA-256.
+    #[serde(rename = "scram-sha-256", alias = "SCRAM-SHA-256")]
+    ScramSha256,
+    /// SCRAM with SHA-512.
+    #[serde(rename = "scram-sha-512", alias = "SCRAM-SHA-512")]
+    ScramSha512,
+}
+
+impl KafkaSpoutOptions {
+    /// Reads `topic`. `brokers` may be several, parted by commas.
+    pub fn new(brokers: impl Into<String>, topic: impl Into<String>) -> Self {
+        Self {
+            brokers: vec![brokers.into()],
+            topics: vec![topic.into()],
+            group: None,
+            start: KafkaStart::default(),
+            stop_at_end: false,
+            format: KafkaFormat::default(),
+            types: BTreeMap::new(),
+            optional: Vec::new(),
+            notation: Notation::default(),
+            tls: None,
+            sasl: None,
+            properties: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn access(&self) -> Access {
+        let Self { brokers, tls, sasl, properties, .. } = self.clone();
+        Access { brokers, tls, sasl, properties }
+    }
+}
+
+impl Kind for KafkaSpoutOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.spout(id, move || KafkaSpout::new(options.clone()));
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        match place.outputs {
+            Some(outputs) => Decoder::new(self, outputs).map(|_| Emits::Declared),
+            None if self.format == KafkaFormat::Json => Ok(Emits::Declared),
+            None => Emits::fields(DEFAULT_OUTPUTS),
+        }
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        if self.topics.is_empty() {
+            return Err(Fault::at("topics", "it is empty", "name a topic"));
+        }
+        self.topics.iter().try_for_each(|topic| check_topic("topics", topic))?;
+        if self.group.as_ref().is_some_and(|group| group.is_empty() || group.contains('\0')) {
+            return Err(Fault::at("group", "it names no group", "leave it out"));
+        }
+        let of_json = [
+            ("types", !self.types.is_empty()),
+            ("optional", !self.optional.is_empty()),
+            ("notation", self.notation != Notation::default()),
+        ];
+        match of_json.iter().find(|(_, given)| *given && self.format != KafkaFormat::Json) {
+            Some((option, _)) => Err(Fault::at(option, "it is for JSON", "add `format: json`")),
+            None => self.access().check(),
+        }
+    }
+
+    fn rewinds(&self) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        self.access().probe(self.topics.clone(), resources)
+    }
+}
+
+/// Writes each tuple as a record of a Kafka topic, which must exist. Under `exactly-once` it writes
+/// in transactions, once a checkpoint has committed.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct KafkaSinkOptions {
+    /// Some of the brokers, each as `HOST:PORT`.
+    pub brokers: Vec<String>,
+    /// The topic.
+    pub topic: String,
+    /// The field that is the record's key. A key goes to the partition that Java's client chooses.
+    pub key: Option<String>,
+    /// The field that is the record's value; null makes a tombstone. By default the value is a
+    /// JSON object of all the fields.
+    pub value: Option<String>,
+    /// Starts each task's transactional id, which is also the name of a consumer group that it
+    /// uses. `TOPOLOGY-COMPONENT` by default.
+    pub transactional_id: Option<String>,
+    /// `true` encrypts the connections and verifies the brokers. A map also names certificates.
+    #[serde(default, deserialize_with = "service::tls")]
+    pub tls: Option<Tls>,
+    /// How to log in.
+    pub sasl: Option<Sasl>,
+    /// Further settings of librdkafka, such as `compression.type`.
+    #[serde(default)]
+    pub properties: BTreeMap<String, Credential>,
+}
+
+impl KafkaSinkOptions {
+    /// Writes to `topic`. `brokers` may be several, parted by commas.
+    pub fn new(brokers: impl Into<String>, topic: impl Into<String>) -> Self {
+        Self {
+            brokers: vec![brokers.into()],
+            topic: topic.into(),
+            key: None,
+            value: None,
+            transactional_id: None,
+            tls: None,
+            sasl: None,
+            properties: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn access(&self) -> Access {
+        let Self { brokers, tls, sasl, properties, .. } = self.clone();
+        Access { brokers, tls, sasl, properties }
+    }
+}
+
+impl Kind for KafkaSinkOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || KafkaSink::new(options.clone()));
+    }
+
+    fn add_exactly_once(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || TwoPhase::new(KafkaTransactionalSink::new(options.clone())));
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Nothing)
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        check_topic("topic", &self.topic)?;
+        self.access().check()
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        let named = |option, field: &Option<String>| Reads::Named(option, field.as_slice().into());
+        vec![named("key", &self.key), named("value", &self.value)]
+    }
+
+    fn delivery(&self, guarantee: Guarantee) -> Option<Delivery> {
+        Some(match guarantee {
+            Guarantee::ExactlyOnce => Delivery::Transactional("it writes in Kafka transactions"),
+            _ => Delivery::Repeats("it writes each record as it comes"),
+        })
+    }
+
+    fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        self.access().probe(vec![self.topic.clone()], resources)
+    }
+}
+
+fn check_topic(option: &str, topic: &str) -> Result<(), Fault> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if topic.contains("${secret:") || ((1..250).contains(&topic.len()) && topic.bytes().all(legal))
+    {
+        return Ok(());
+    }
+    let suggestion = "a topic's name has up to 249 letters, digits, dots, hyphens and underscores";
+    Err(Fault::at(option, format!("{topic:?} cannot be a topic"), suggestion))
+}

@@ -1,0 +1,72 @@
+//! Which task reads a partition, and from where. Pure.
+
+use serde::{Deserialize, Serialize};
+
+use super::KafkaStart;
+
+/// Needs no agreement between tasks, and a new partition moves no other.
+pub fn task_of(topic: usize, partition: i32, tasks: usize) -> usize {
+    (topic + partition as usize) % tasks
+}
+
+/// The metadata of our commits. Storm's has `topologyId` too.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Signature {
+    pub topology_id: String,
+    /// How many partitions the topic had when this submission first saw it.
+    pub partitions: usize,
+}
+
+/// What is known of a partition that a task is about to read.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Known {
+    /// In the checkpoint.
+    pub stored: Option<i64>,
+    /// The group's offset, and whether this submission committed it.
+    pub committed: Option<(i64, bool)>,
+    /// It has been added since this submission started, so none of it is old.
+    pub is_new: bool,
+    pub earliest: i64,
+    pub latest: i64,
+    /// The first record from the start time on, if there is one.
+    pub at_time: Option<i64>,
+}
+
+pub fn first_offset(start: KafkaStart, known: Known) -> i64 {
+    use KafkaStart::*;
+    match (known.stored, known.committed, start) {
+        (Some(offset), ..)
+        | (_, Some((offset, true)), _)
+        | (_, Some((offset, _)), Committed | CommittedOrLatest) => offset,
+        (.., Time(_)) => known.at_time.unwrap_or(known.latest),
+        (.., Latest | CommittedOrLatest) if !known.is_new => known.latest,
+        _ => known.earliest,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::KafkaStart::*;
+    use super::*;
+
+    #[test]
+    fn only_a_new_submission_follows_its_start() {
+        let fresh = Known { earliest: 1, latest: 9, at_time: Some(5), ..Known::default() };
+        let starts = [Committed, CommittedOrLatest, Earliest, Latest, Time(Default::default())];
+        let offsets = |known| starts.map(|start| first_offset(start, known));
+        assert_eq!(offsets(fresh), [1, 9, 1, 9, 5]);
+        assert_eq!(offsets(Known { is_new: true, ..fresh }), [1, 1, 1, 1, 5]);
+        assert_eq!(offsets(Known { at_time: None, ..fresh })[4], 9);
+        assert_eq!(offsets(Known { committed: Some((3, false)), ..fresh }), [3, 3, 1, 9, 5]);
+        assert_eq!(offsets(Known { committed: Some((3, true)), ..fresh }), [3; 5]);
+        assert_eq!(offsets(Known { stored: Some(2), committed: Some((3, true)), ..fresh }), [2; 5]);
+    }
+
+    #[test]
+    fn the_signature_keeps_its_form() {
+        let signature = Signature { topology_id: "job-1-2".into(), partitions: 3 };
+        let text = serde_json::to_string(&signature).unwrap();
+        assert_eq!(text, r#"{"topologyId":"job-1-2","partitions":3}"#);
+    }
+}
