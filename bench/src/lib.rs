@@ -1,6 +1,7 @@
 //! Internal to storm-node: what its benchmarks share.
 
 mod node;
+pub mod orders;
 mod process;
 
 use std::time::{Duration, Instant};
