@@ -75,13 +75,13 @@ pub use http::{
     HttpMethod, HttpRequest, HttpRequestOptions, HttpSpout, HttpSpoutOptions, Webhook,
     WebhookOptions,
 };
-pub use parse::{Parse, ParseFormat, ParseOptions};
-pub use record::reader::FileFormat;
 #[cfg(feature = "kafka")]
 pub use kafka::{
     KafkaFormat, KafkaRecordId, KafkaSink, KafkaSinkOptions, KafkaSpout, KafkaSpoutOptions,
     KafkaStart, KafkaTransaction, KafkaTransactionalSink, Sasl, SaslMechanism,
 };
+pub use parse::{Parse, ParseFormat, ParseOptions};
+pub use record::reader::FileFormat;
 pub use record::{FieldType, Notation};
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 pub use service::{Credential, Tls};

@@ -104,7 +104,10 @@ impl Decoder {
             }
         };
         let parts = outputs.iter().map(&mut part).collect::<Result<_, _>>()?;
-        let schema = Schema::new(&members, &options.types, &options.optional, &options.notation)?;
+        let schema = match is_json {
+            true => Schema::new(&members, &options.types, &options.optional, &options.notation)?,
+            false => Schema::default(),
+        };
         Ok(Self { format: options.format, parts, schema })
     }
 

@@ -170,7 +170,7 @@ impl TwoPhaseSink for KafkaTransactionalSink {
     }
 
     fn commit(&mut self, transaction: &KafkaTransaction) -> Result<()> {
-        let KafkaTransaction { version, id, topic, records, .. } = transaction;
+        let KafkaTransaction { version, records, .. } = transaction;
         let records = match records {
             Value::Bytes(bytes) if *version == VERSION => records::read(bytes),
             _ => None,
