@@ -65,6 +65,7 @@ mod tls;
 mod tuple;
 mod two_phase;
 mod value;
+pub mod window;
 mod worker;
 
 pub use async_bolt::{AsyncBolt, AsyncCollector, Concurrent};

@@ -17,6 +17,9 @@ pub const DEFAULT_STREAM: &str = "default";
 /// The stream on which every component emits the records that it rejects.
 pub const ERRORS_STREAM: &str = "__errors";
 
+/// The stream on which a bolt that goes by event time may declare that it emits late tuples.
+pub const LATE_STREAM: &str = "__late";
+
 /// The fields of [`ERRORS_STREAM`]: the rejected record as a map from field to value, the cause,
 /// and the component that rejected it.
 pub const ERRORS_FIELDS: [&str; 3] = ["record", "cause", "component"];
@@ -167,7 +170,13 @@ pub struct EventTime {
 }
 
 impl EventTime {
+    pub const DEFAULT_LATENESS_MS: u64 = 5_000;
     pub const DEFAULT_IDLE_MS: u64 = 30_000;
+
+    pub fn new(field: impl Into<String>) -> Self {
+        let (lateness_ms, idle_ms) = (Self::DEFAULT_LATENESS_MS, Self::DEFAULT_IDLE_MS);
+        Self { field: field.into(), lateness_ms, idle_ms }
+    }
 }
 
 /// A component that the `storm-node` binary implements: YAML's `kind` and `with`.

@@ -95,7 +95,7 @@ fn check_component(component: &ComponentSpec, path: &Path, problems: &mut Proble
     for (stream, fields) in &component.outputs {
         let path = path.key("outputs").key(stream);
         let name = format!("stream {} of {id}", quote(stream));
-        if let Some(fault) = id_fault(stream) {
+        if let Some(fault) = id_fault(stream).filter(|_| stream != crate::spec::LATE_STREAM) {
             problems.error(path.clone(), format!("the id of {name} {fault}"), rename);
         }
         let mut seen = BTreeSet::new();

@@ -1,0 +1,58 @@
+//! What becomes of a tuple that the watermark has left behind.
+
+use crate::{Collector, Context, Emit, Metric, Value};
+
+/// Passes late tuples on, and counts them in the metric `late`. The input is acked as any other,
+/// since a replay would only be later still.
+#[derive(Debug, Default)]
+pub struct Late {
+    component: String,
+    metric: Metric,
+    /// Those that no bolt took.
+    unheard: u64,
+}
+
+impl Late {
+    /// The stream that a bolt declares for them: `__late`.
+    pub const STREAM: &str = storm_topology::spec::LATE_STREAM;
+    /// Its fields: the tuple as a map from field to value, the watermark that it was behind, and
+    /// the component that it was late for.
+    pub const FIELDS: [&str; 3] = ["record", "watermark", "component"];
+
+    /// For a task that is opening.
+    pub fn new(context: &Context) -> Self {
+        let component = context.component().id().into();
+        Self { component, metric: context.metric("late"), unheard: 0 }
+    }
+
+    /// Emits a record, such as [`Tuple::to_record`](crate::Tuple::to_record) gives.
+    pub fn emit(&mut self, record: &Value, out: &mut Collector) {
+        self.emit_for(1, record, out);
+    }
+
+    pub(super) fn emit_for(&mut self, tuples: u64, record: &Value, out: &mut Collector) {
+        self.metric.add(tuples as f64);
+        let (watermark, component) = (out.watermark(), &self.component);
+        if !out.emit_with(Emit::on(Self::STREAM), (record, watermark, component)).is_empty() {
+            return;
+        }
+        let digits = self.unheard.checked_ilog10();
+        self.unheard += tuples;
+        if self.unheard.checked_ilog10() != digits {
+            tracing::warn!(
+                "{component:?} has left out {} late tuple(s) so far, the latest behind the \
+                 watermark {}; raise `lateness`, or subscribe a bolt to its `__late` stream",
+                self.unheard,
+                watermark.unwrap_or_default(),
+            );
+        }
+    }
+}
+
+impl Drop for Late {
+    fn drop(&mut self) {
+        if self.unheard > 1 {
+            tracing::warn!("{:?} left out {} late tuples in all", self.component, self.unheard);
+        }
+    }
+}
