@@ -10,6 +10,13 @@ use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
 
+/// Makes an absolute path's missing folders, so that they outlast a power cut.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    let missing = path.ancestors().take_while(|part| !part.exists()).count();
+    fs::create_dir_all(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
 #[derive(Debug)]
 pub struct Appender {
     path: PathBuf,
@@ -20,13 +27,13 @@ impl Appender {
     /// Makes the file and its folders if need be.
     pub fn open(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
-        let missing = path.ancestors().take_while(|part| !part.exists()).count();
-        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        let (folder, is_new) = (path.parent().unwrap_or(&path), !path.exists());
+        create_folder(folder)?;
         // Reading is for mending a torn line, which only a regular file can have.
         let is_special = fs::metadata(&path).is_ok_and(|found| !found.is_file());
         let file = File::options().read(!is_special).append(true).create(true).open(&path)?;
         // Synced lines are lost all the same if a power cut takes the file's name.
-        for folder in path.ancestors().skip(1).take(missing) {
+        if is_new {
             File::open(folder)?.sync_all()?;
         }
         Ok(Self { path, file })

@@ -57,3 +57,20 @@ impl Positions {
         Ok(())
     }
 }
+
+/// Fails unless the state key of each input, by its component's id, is what the options say. A key
+/// that is too short would mix the state of several.
+pub fn expect_key<'a>(context: &Context, key: impl Fn(&str) -> &'a [String]) -> Result<()> {
+    context.component().inputs().try_for_each(|input| {
+        let (source, wanted) = (input.component(), key(input.component()));
+        Positions { names: wanted.into(), ..Positions::default() }.find(input.fields(), source)?;
+        if input.key() == wanted {
+            return Ok(());
+        }
+        Err(Error::fatal(format_args!(
+            "its key is {wanted:?}, and its state would be kept by {:?} of {source:?}: declare it \
+             with `keyed_by`, or group by those fields",
+            input.key()
+        )))
+    })
+}

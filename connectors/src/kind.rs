@@ -40,6 +40,16 @@ pub trait Kind: fmt::Debug + std::any::Any {
         None
     }
 
+    /// For a kind whose inputs name the key differently: how this component names it.
+    fn key_of(&self, input: &str) -> Option<Vec<String>> {
+        None
+    }
+
+    /// The event time that it reads from this component, which so must bring watermarks.
+    fn timed_by(&self, input: &str) -> Option<Timed> {
+        None
+    }
+
     /// For a spout: whether it can go back to a stored position, or why not.
     fn rewinds(&self) -> Result<(), &'static str> {
         Err("it stores no position")
@@ -142,6 +152,15 @@ impl Reads {
     pub fn field(option: &'static str, name: &Option<String>) -> Vec<Self> {
         vec![name.clone().map_or(Self::FirstField, |name| Self::Named(option, vec![name]))]
     }
+}
+
+/// The event time that a bolt goes by.
+#[derive(Debug, Clone)]
+pub struct Timed {
+    /// The field that holds it.
+    pub field: String,
+    /// For the source of watermarks that it gets if the topology declares none.
+    pub lateness: Option<std::time::Duration>,
 }
 
 /// What becomes of a record that reaches a sink a second time. Each text says why, as in

@@ -34,6 +34,7 @@
 mod alert;
 mod append;
 mod count;
+mod dedupe;
 #[cfg(feature = "cel")]
 mod expression;
 mod fields;
@@ -41,6 +42,7 @@ mod file;
 mod generator;
 #[cfg(feature = "http")]
 mod http;
+mod join;
 #[cfg(feature = "kafka")]
 mod kafka;
 /// For the `storm-node` binary of the same release only.
@@ -48,6 +50,7 @@ mod kafka;
 pub mod kind;
 mod options;
 mod parse;
+mod parts;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
@@ -57,6 +60,7 @@ mod sinks;
 mod split;
 #[cfg(feature = "sql")]
 mod sql;
+mod window;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{
@@ -68,6 +72,7 @@ mod transform;
 #[cfg(feature = "cel")]
 pub use alert::{Alert, AlertOptions};
 pub use count::{Count, CountOptions};
+pub use dedupe::DedupeOptions;
 pub use file::{FileSpout, FileSpoutOptions};
 pub use generator::{Generated, Generator, GeneratorOptions};
 #[cfg(feature = "http")]
@@ -75,6 +80,7 @@ pub use http::{
     HttpMethod, HttpRequest, HttpRequestOptions, HttpSpout, HttpSpoutOptions, Webhook,
     WebhookOptions,
 };
+pub use join::{JoinOptions, JoinType};
 #[cfg(feature = "kafka")]
 pub use kafka::{
     KafkaFormat, KafkaRecordId, KafkaSink, KafkaSinkOptions, KafkaSpout, KafkaSpoutOptions,
@@ -85,9 +91,10 @@ pub use record::reader::FileFormat;
 pub use record::{FieldType, Notation};
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 pub use service::{Credential, Tls};
-pub use sinks::{FileSink, FileSinkOptions, StdoutSink, StdoutSinkOptions};
+pub use sinks::{FileMode, FileSink, FileSinkOptions, StdoutSink, StdoutSinkOptions};
 pub use split::{Split, SplitOptions};
 #[cfg(feature = "sql")]
 pub use sql::{SqlSink, SqlSinkOptions};
 #[cfg(feature = "cel")]
 pub use transform::{Filter, FilterOptions, Map, MapOptions};
+pub use window::WindowOptions;

@@ -75,7 +75,21 @@ pub(crate) fn span<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Er
     };
     let span = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.trim().parse::<jiff::SignedDuration>().ok().and_then(|d| d.try_into().ok()),
+        Err(_) => text.trim().parse::<jiff::Span>().ok().and_then(|span| {
+            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+        }),
     };
     span.ok_or_else(|| Error::custom("it must be a time, such as `500ms` or `5s`"))
+}
+
+/// A length of time for which state is kept, bounded so that no sum of times overflows.
+pub(crate) fn bounded_span<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
+    span(from).ok().filter(|span| *span <= LONGEST).ok_or_else(|| {
+        Error::custom("it must be a time of up to ten years, such as `500ms`, `5m` or `7d`")
+    })
+}
+
+pub(crate) fn some_span<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    bounded_span(from).map(Some)
 }

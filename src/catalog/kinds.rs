@@ -29,6 +29,9 @@ pub const KINDS: &[Entry] = &[
     entry::<connectors::WebhookOptions>(Bolt, "webhook"),
     entry::<connectors::SplitOptions>(Bolt, "split"),
     entry::<connectors::CountOptions>(Bolt, "count"),
+    entry::<connectors::WindowOptions>(Bolt, "window"),
+    entry::<connectors::JoinOptions>(Bolt, "join"),
+    entry::<connectors::DedupeOptions>(Bolt, "dedupe"),
     entry::<connectors::FileSinkOptions>(Bolt, "file"),
     entry::<connectors::StdoutSinkOptions>(Bolt, "stdout"),
     #[cfg(feature = "kafka")]

@@ -5,6 +5,8 @@
 
 mod build;
 mod connect;
+mod delivery;
+mod event_time;
 mod flux;
 mod kinds;
 mod outputs;
@@ -18,13 +20,14 @@ mod with;
 use std::path::Path as FilePath;
 
 use storm_connectors::kind::{Files, Kind, Reads, names_a_file};
-use storm_topology::problem::{Path, Problem, Problems, quote, suggest};
-use storm_topology::spec::{ComponentSpec, TopologySpec};
+use storm_topology::problem::{Path, Problem, Problems, list, quote, suggest};
+use storm_topology::spec::{ComponentSpec, Grouping, TopologySpec};
 use storm_topology::validate::{self, validate};
 use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
 pub use self::build::build;
 pub use self::connect::connect;
+pub use self::delivery::{guarantee, promises};
 
 pub struct Builtins;
 
@@ -49,7 +52,7 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
             component.builtin = None;
         }
     }
-    outputs::fill(&mut completed).into_iter().for_each(|problem| problems.push(problem));
+    Builtins.fill_outputs(&mut completed).into_iter().for_each(|problem| problems.push(problem));
     for (index, (own, due)) in spec.components.iter().zip(&completed.components).enumerate() {
         if due.builtin.is_some() && own != due {
             problems.error(
@@ -82,8 +85,12 @@ impl Catalog for Builtins {
         Ok(())
     }
 
+    fn key_of(&self, bolt: &ComponentSpec, input: &str) -> Option<Vec<String>> {
+        kinds::read(bolt, &Path::default()).ok()?.key_of(input)
+    }
+
     fn fill_outputs(&self, spec: &mut TopologySpec) -> Vec<Problem> {
-        outputs::fill(spec)
+        [outputs::fill(spec), event_time::fill(spec)].concat()
     }
 
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {
@@ -110,6 +117,18 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
             let fields = source.and_then(|source| source.fields(&input.stream));
             let Some(fields) = fields.filter(|f| f.len() <= validate::MAX_FIELDS) else { continue };
             let (id, from) = (quote(&bolt.id), quote(&input.component));
+            if let Some(key) = kind.key_of(&input.component)
+                && input.grouping != Grouping::Fields(key.clone())
+            {
+                problems.error(
+                    path.key("inputs").index(index).key("grouping"),
+                    format!(
+                        "{id} keeps the tuples of {from} by {}, and groups them otherwise",
+                        list(&key)
+                    ),
+                    "group them with FIELDS on that key, or use `input`",
+                );
+            }
             for reads in kind.reads() {
                 match reads {
                     _ if problems.is_full() => return,

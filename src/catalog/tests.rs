@@ -151,3 +151,109 @@ fn exactly_once_takes_the_spouts_that_rewind_and_says_why_another_cannot() {
         "{report}"
     );
 }
+
+/// The spouts `in` and `other`, which both emit `id` and `at`, and then `rest`.
+fn load_timed(spout: &str, rest: &str) -> Result<TopologySpec, String> {
+    let shell = "kind: shell, with: { command: [x] }, outputs: [id, at]";
+    let text = format!(
+        "name: t\nspouts: [{{ id: in, {shell}, {spout} }}, {{ id: other, {shell} }}]\n{rest}"
+    );
+    let loaded = load_posted(text.as_bytes(), &yaml::Options::default());
+    let spec = loaded.map(|loaded| loaded.spec).map_err(|report| report.to_string())?;
+    assert_eq!(check(&spec, false), Problems::default());
+    Ok(spec)
+}
+
+fn event_times(spec: &TopologySpec) -> Vec<String> {
+    let times = spec.components.iter().filter_map(|it| Some((&it.id, it.event_time.as_ref()?)));
+    times.map(|(id, it)| format!("{id}.{} {} {}", it.field, it.lateness_ms, it.idle_ms)).collect()
+}
+
+#[test]
+fn the_example_of_a_window_loads() {
+    let manual = include_str!("../../docs/windows.md");
+    let example = manual.split("```yaml").nth(1).unwrap().split("```").next().unwrap();
+    let spec = load_posted(example.as_bytes(), &yaml::Options::default()).unwrap().spec;
+    let fields = &spec.component("minutes").unwrap().outputs[DEFAULT_STREAM];
+    assert!(example.contains(&format!("# emits: {}\n", fields.join(", "))));
+}
+
+#[test]
+fn watermarks_start_as_far_upstream_as_the_time_is_known_unless_they_are_declared() {
+    let times = |spout, more: &str| {
+        let bolts = format!(
+            "bolts:
+            - {{ id: once, kind: dedupe, input: in, with: {{ by: id, expiry: 7d }} }}
+            - {{ id: w, kind: window, input: once, with: {{ time: at, size: 1m, aggregates: {{}}, {more} }} }}
+            - {{ id: h, kind: window, input: w, with: {{ time: window_start, size: 1h, aggregates: {{}} }} }}"
+        );
+        load_timed(spout, &bolts).map(|spec| event_times(&spec))
+    };
+    assert_eq!(times("", "").unwrap(), ["in.at 5000 30000"]);
+    assert_eq!(times("", "lateness: 0").unwrap(), ["in.at 0 30000"]);
+    assert_eq!(times("event_time: id", "").unwrap(), ["in.id 5000 30000"]);
+    let declared = "event_time: { field: at, lateness: 1m 30s, idle: 2 }";
+    assert_eq!(times(declared, "").unwrap(), ["in.at 90000 2000"]);
+    assert!(times("event_time: when", "").unwrap_err().contains("emits no field"));
+    assert!(
+        times("event_time: { field: at, idle: -1 }", "").unwrap_err().contains("must be a time")
+    );
+}
+
+#[test]
+fn a_join_groups_each_input_by_its_own_name_for_the_key() {
+    let join = |with: &str, wiring: &str| {
+        let with = format!("{{ left: other, by: id, time: at, within: 1m, {with} }}");
+        load_timed("", &format!("bolts:\n- id: j\n  kind: join\n  with: {with}\n{wiring}"))
+    };
+    let spec = join("right_by: at, right_time: id", "  input: [in, other]").unwrap();
+    let groupings = spec.components[2].inputs.iter().map(|input| input.grouping.fields());
+    assert_eq!(groupings.collect::<Vec<_>>(), [["at"], ["id"]]);
+    assert_eq!(spec.components[2].outputs[DEFAULT_STREAM], ["id", "at", "in_id"]);
+    assert_eq!(event_times(&spec), ["in.id 5000 30000", "other.at 5000 30000"]);
+
+    let scattered = "  input: in\nstreams: [{ from: other, to: j, grouping: GLOBAL }]";
+    assert!(join("", scattered).unwrap_err().contains("groups them otherwise"));
+    assert!(join("", "  input: in").unwrap_err().contains("needs two inputs"));
+    assert!(join("right_by: no", "  input: [in, other]").unwrap_err().contains("has no field"));
+}
+
+#[test]
+fn a_window_that_cannot_work_is_refused_with_the_cause() {
+    for (with, cause) in [
+        ("aggregates: {}", "exactly one of"),
+        ("aggregates: {}, size: 1m, gap: 1m", "exactly one of"),
+        ("aggregates: {}, size: 0", "cannot be zero"),
+        ("aggregates: {}, size: 1m, slide: 0", "cannot be zero"),
+        ("aggregates: {}, size: 1m, slide: 2m", "longer than the window"),
+        ("aggregates: {}, size: 30d, slide: 1s", "pieces"),
+        ("aggregates: {}, size: 1 month", "must be a time"),
+        ("aggregates: {}, count: 5, time: at", "no event time"),
+        ("aggregates: {}, size: 1m, time: ta", "unknown field"),
+        ("aggregates: { a: total(id) }, size: 1m", "no function"),
+        ("aggregates: { a: sum(di) }, size: 1m", "unknown field"),
+        ("aggregates: { id: count }, size: 1m, by: id", "duplicate field"),
+    ] {
+        let bolts = format!("bolts: [{{ id: w, kind: window, input: in, with: {{ {with} }} }}]");
+        let report = load_timed("", &bolts).unwrap_err();
+        assert!(report.contains(cause), "{with}: {report}");
+    }
+}
+
+#[test]
+fn each_sink_states_what_it_really_gives() {
+    let mut spec = load(
+        "{ id: a, input: in, kind: file, with: { path: a } }, \
+         { id: p, input: in, kind: file, with: { path: p/, mode: parts } }",
+    )
+    .unwrap();
+    use storm_topology::spec::Guarantee::*;
+    for (guarantee, expected) in [
+        (AtMostOnce, ["at-most-once", "at-most-once"]),
+        (AtLeastOnce, ["at-least-once", "at-least-once"]),
+        (ExactlyOnce, ["at-least-once", "exactly-once"]),
+    ] {
+        spec.guarantee = guarantee;
+        assert_eq!(promises(&spec).iter().map(|it| it.guarantee).collect::<Vec<_>>(), expected);
+    }
+}

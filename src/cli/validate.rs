@@ -9,6 +9,7 @@ use storm_topology::spec::TopologySpec;
 use storm_topology::yaml::Diagnostic;
 
 use super::{output, topology};
+use crate::catalog;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let printed = if args.json {
         let mut verdict = json!({ "valid": spec.is_some(), "problems": report, "topology": spec });
+        verdict["sinks"] = json!(spec.as_ref().map(catalog::promises));
         if args.connect {
             verdict["connections"] = json!(connections);
         }
@@ -61,15 +63,14 @@ fn summary(spec: &TopologySpec) -> String {
     let (layout, settings) = (Layout::new(spec), Settings::read(&spec.config));
     let counted =
         |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let is_tracked =
-        settings.acking && spec.guarantee != storm_topology::spec::Guarantee::AtMostOnce;
+    let sinks: String = catalog::promises(spec).iter().map(|it| format!("\n  {it}")).collect();
     format!(
-        "{} is valid: {}, {}, {}, {}, {}",
+        "{} is valid: {}, {}, {}, {}, {}{sinks}",
         spec.name,
         counted(spec.components.len(), "component"),
         counted(settings.workers as usize, "worker"),
         counted(layout.executors().count(), "executor"),
         counted(layout.task_count() as usize, "task"),
-        if is_tracked { "at-least-once" } else { "at-most-once" },
+        catalog::guarantee(spec),
     )
 }

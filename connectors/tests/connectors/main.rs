@@ -7,6 +7,8 @@ mod follow;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod models;
+mod parts;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
@@ -15,6 +17,8 @@ mod services;
 mod sql;
 #[cfg(feature = "cel")]
 mod transforms;
+mod trial;
+mod windows;
 
 use std::sync::{Arc, Mutex};
 

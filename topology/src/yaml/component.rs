@@ -1,16 +1,26 @@
 //! Reads one spout or bolt.
 
-use super::flux;
 use super::reader::Reader;
 use super::tree::{Body, Node, Typing};
+use super::{event_time, flux};
 use crate::config;
 use crate::layout::MAX_TASKS;
 use crate::problem::{Path, quote};
 use crate::spec::{Builtin, ComponentSpec, DEFAULT_STREAM, Role};
 use crate::validate::MAX_EXECUTORS_PER_COMPONENT;
 
-const KEYS: [&str; 9] =
-    ["id", "kind", "with", "parallelism", "numTasks", "input", "outputs", "config", "placement"];
+const KEYS: [&str; 10] = [
+    "id",
+    "kind",
+    "with",
+    "parallelism",
+    "numTasks",
+    "input",
+    "outputs",
+    "config",
+    "placement",
+    "event_time",
+];
 
 /// What Storm's resource-aware scheduler reads.
 const LOAD_KEYS: [&str; 3] = ["onHeapMemoryLoad", "offHeapMemoryLoad", "cpuLoad"];
@@ -45,6 +55,10 @@ pub fn read(reader: &mut Reader, node: &Node, role: Role, path: &Path) -> Option
     if let Some(count) = node.get("numTasks") {
         component.tasks = reader.count(count, &format!("`numTasks` of {what}"), MAX_TASKS);
         reader.place(path.key("tasks"), count.span);
+    }
+    if let Some(time) = node.get("event_time") {
+        component.event_time = event_time::read(reader, time);
+        reader.place(path.key("event_time"), time.get("field").unwrap_or(time).span);
     }
     if let Some(own) = node.get("config") {
         reader.config(own, &path.key("config"), &mut component.config, true);

@@ -90,7 +90,7 @@ pub fn read(
         }
         spec.components.push(component);
         if let Some(input) = node.get("input") {
-            stream::read_shorthand(reader, input, &mut spec, index);
+            stream::read_shorthand(reader, input, &mut spec, index, catalog);
         }
     }
     for document in documents {

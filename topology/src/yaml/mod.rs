@@ -5,6 +5,7 @@
 
 mod component;
 mod document;
+mod event_time;
 mod files;
 mod flux;
 mod reader;
@@ -37,10 +38,16 @@ use crate::validate::validate;
 /// The built-in kinds, which this crate does not know.
 pub trait Catalog {
     /// Checks the `kind` and `with` of the component at `path`, and fills in what follows from
-    /// them: its key.
+    /// them: its key, and what it keeps.
     fn complete(&self, component: &mut ComponentSpec, path: &Path) -> Result<(), Problem>;
 
-    /// Fills in the outputs of the built-ins, once their inputs are wired.
+    /// How the component `input` names the key of `bolt`, if its inputs name it differently.
+    fn key_of(&self, _bolt: &ComponentSpec, _input: &str) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Fills in the outputs of the built-ins, and the event times that they imply, once their
+    /// inputs are wired.
     fn fill_outputs(&self, _spec: &mut TopologySpec) -> Vec<Problem> {
         Vec::new()
     }

@@ -1,8 +1,8 @@
 //! Reads what joins components: an entry of `streams`, or a bolt's `input`.
 
-use super::flux;
 use super::reader::{Reader, items};
 use super::tree::Node;
+use super::{Catalog, flux};
 use crate::problem::{Path, quote, suggest};
 use crate::spec::{DEFAULT_STREAM, Grouping, Input, TopologySpec};
 
@@ -19,18 +19,24 @@ const TYPES: [&str; 9] = [
 ];
 
 /// Subscribes the component at `index` to each one that `node` names, as suits its kind.
-pub fn read_shorthand(reader: &mut Reader, node: &Node, spec: &mut TopologySpec, index: usize) {
+pub fn read_shorthand(
+    reader: &mut Reader,
+    node: &Node,
+    spec: &mut TopologySpec,
+    index: usize,
+    catalog: &dyn Catalog,
+) {
     let bolt = &mut spec.components[index];
-    let grouping = match &bolt.keyed_by {
-        Some(key) if key.is_empty() => Grouping::Global,
-        Some(key) => Grouping::Fields(key.clone()),
-        None => Grouping::Shuffle,
-    };
     for from in items(node) {
         if let Some(component) = reader.text(from, "`input`") {
             reader.place(Path::component(index).key("inputs").index(bolt.inputs.len()), from.span);
+            let grouping = match catalog.key_of(bolt, component).or_else(|| bolt.keyed_by.clone()) {
+                Some(key) if key.is_empty() => Grouping::Global,
+                Some(key) => Grouping::Fields(key),
+                None => Grouping::Shuffle,
+            };
             let (component, stream) = (component.into(), DEFAULT_STREAM.into());
-            bolt.inputs.push(Input { component, stream, grouping: grouping.clone() });
+            bolt.inputs.push(Input { component, stream, grouping });
         }
     }
 }

@@ -1,0 +1,151 @@
+//! Aggregates tuples by key and window.
+
+mod aggregates;
+mod formula;
+mod number;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::window::{Late, Windows};
+use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
+
+use self::aggregates::Aggregates;
+use self::formula::{FUNCTIONS, Formula};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Timed};
+use crate::options::{Time, some_span};
+
+/// Aggregates the tuples of each key in windows. As a window ends, it emits the fields of `by`,
+/// `window_start` and `window_end` (unless it goes by `count`), and the aggregates in the order of
+/// their names. Give one of `size`, `gap` and `count`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WindowOptions {
+    /// The fields whose values make a key. With none, all tuples share their windows.
+    #[serde(default)]
+    pub by: Vec<String>,
+    /// From each output's name to its formula: `count`, or `count`, `sum`, `min`, `max`, `mean`,
+    /// `distinct`, `median`, `p99`, `top10` or `largest10` of a field, as in `sum(amount)`, or of a
+    /// comparison, as in `mean(status >= 500)`.
+    pub aggregates: BTreeMap<String, String>,
+    /// How long a window is, such as `1m`.
+    #[serde(default, deserialize_with = "some_span")]
+    #[schemars(with = "Option<Time>")]
+    pub size: Option<Duration>,
+    /// How often a window of `size` ends, so that windows overlap. Once in its size by default.
+    #[serde(default, deserialize_with = "some_span")]
+    #[schemars(with = "Option<Time>")]
+    pub slide: Option<Duration>,
+    /// Makes sessions: a key's window ends once it has had no tuple for this long.
+    #[serde(default, deserialize_with = "some_span")]
+    #[schemars(with = "Option<Time>")]
+    pub gap: Option<Duration>,
+    /// How many tuples a window holds.
+    pub count: Option<u64>,
+    /// After how many tuples a window of `count` ends, so that windows overlap. Its count by default.
+    pub slide_count: Option<u64>,
+    /// The field that holds a tuple's event time. Without it, windows go by the clock.
+    pub time: Option<String>,
+    /// How far out of order times may be, unless a component upstream has `event_time`. Five
+    /// seconds by default. Tuples that miss their window go to the stream `__late`.
+    #[serde(default, deserialize_with = "some_span")]
+    #[schemars(with = "Option<Time>")]
+    pub lateness: Option<Duration>,
+}
+
+impl WindowOptions {
+    /// Adds the bolt with its key and outputs, or says what is wrong with the options. What is left
+    /// is to group its inputs by `by` and, with `time`, to declare `event_time` upstream.
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        self.check()?;
+        let bolt = topology.window(id, self.windows()?, Aggregates::new(self.formulas()?));
+        Ok(bolt.keyed_by(&self.by).outputs(self.fields()))
+    }
+
+    fn windows(&self) -> Result<Windows, Fault> {
+        let needs = |option, other| {
+            Err(Fault::at(option, format!("it needs `{other}`"), "add that, or remove this"))
+        };
+        let (option, windows) = match (self.size, self.gap, self.count) {
+            (None, ..) if self.slide.is_some() => return needs("slide", "size"),
+            (.., None) if self.slide_count.is_some() => return needs("slide_count", "count"),
+            _ if self.lateness.is_some() && self.time.is_none() => {
+                return needs("lateness", "time");
+            }
+            (Some(size), None, None) => {
+                ("size", Windows::sliding(size, self.slide.unwrap_or(size)))
+            }
+            (None, Some(gap), None) => ("gap", Windows::session(gap)),
+            (None, None, Some(count)) => {
+                ("count", Windows::sliding_count(count, self.slide_count.unwrap_or(count)))
+            }
+            _ => {
+                let cause = "it needs exactly one of `size`, `gap` and `count`";
+                return Err(Fault::of_component(cause, "write `size: 1m` for a window a minute"));
+            }
+        };
+        let windows = self.time.iter().fold(windows, Windows::by_event_time);
+        windows.check().map_err(|error| Fault::at(option, error.to_string(), "correct it"))?;
+        Ok(windows)
+    }
+
+    fn formulas(&self) -> Result<Vec<Formula>, Fault> {
+        let read = |(name, text): (&String, &String)| {
+            Formula::parse(text).map_err(|why| Fault::at("aggregates", why, FUNCTIONS).within(name))
+        };
+        self.aggregates.iter().map(read).collect()
+    }
+
+    fn fields(&self) -> Vec<String> {
+        let bounds = ["window_start", "window_end"].map(String::from);
+        let bounds = bounds.iter().filter(|_| self.count.is_none());
+        self.by.iter().chain(bounds).chain(self.aggregates.keys()).cloned().collect()
+    }
+}
+
+impl Kind for WindowOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        // The options have been checked, and a bolt that is missing is reported.
+        let _ = self.add_to(topology, id);
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Streams(self.fields(), late_stream(self.time.is_some())))
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        self.windows()?;
+        self.formulas().map(drop)
+    }
+
+    fn reads(&self) -> Vec<Reads> {
+        let formulas = self.formulas().unwrap_or_default().into_iter();
+        let arguments = formulas.flat_map(|formula| [formula.field, formula.weight]).flatten();
+        vec![
+            Reads::Named("by", self.by.clone()),
+            Reads::Named("time", self.time.iter().cloned().collect()),
+            Reads::Named("aggregates", arguments.collect()),
+        ]
+    }
+
+    fn key(&self) -> Option<Vec<String>> {
+        Some(self.by.clone())
+    }
+
+    fn timed_by(&self, _input: &str) -> Option<Timed> {
+        Some(Timed { field: self.time.clone()?, lateness: self.lateness })
+    }
+}
+
+/// The named streams of a kind that may go by event time.
+pub(crate) fn late_stream(is_timed: bool) -> Vec<(&'static str, Vec<String>)> {
+    Vec::from_iter(is_timed.then(|| (Late::STREAM, Late::FIELDS.map(String::from).into())))
+}

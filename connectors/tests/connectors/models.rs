@@ -1,0 +1,163 @@
+//! Windows, joins and the rest give what a naive model does, whatever rolls back or is rescaled.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde_json::json;
+use storm_connectors::*;
+use storm_runtime::Timestamp;
+
+use super::trial::{Event, SPOUTS, Trial, amount};
+use super::*;
+
+/// A few, or as many as `MODEL_SEEDS` says.
+fn seeds(first: u64) -> std::ops::Range<u64> {
+    first..first + std::env::var("MODEL_SEEDS").map_or(8, |count| count.parse().unwrap())
+}
+
+fn ms(span: i64) -> String {
+    format!("{span}ms")
+}
+
+fn by_key(events: &[Event]) -> BTreeMap<&str, Vec<&Event>> {
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    events.iter().for_each(|event| keys.entry(event.key).or_default().push(event));
+    keys
+}
+
+fn run_window(trial: &mut Trial, mut options: serde_json::Value) -> Vec<String> {
+    options["by"] = json!(["key"]);
+    options["aggregates"] = json!({ "a": "count", "b": "sum(amount)", "c": "min(id)", "d": "max(amount)", "e": "distinct(at)" });
+    let options: WindowOptions = serde_json::from_value(options).unwrap();
+    trial.run(options.time.is_some(), |topology, tasks| {
+        let bolt = options.add_to(topology, "subject").unwrap();
+        bolt.parallelism(tasks).fields_grouping("left", ["key"]);
+    })
+}
+
+/// The output for a window of these events.
+fn line(bounds: Option<[i64; 2]>, events: &[&Event]) -> Option<String> {
+    let key = events.first()?.key;
+    let instant = |ms: &i64| format!("\"{}\",", Timestamp::from_unix_micros(ms * 1000).unwrap());
+    let bounds: String = bounds.iter().flatten().map(instant).collect();
+    let cents = events.iter().map(|event| event.cents);
+    Some(format!(
+        "[{key:?},{bounds}{},{},{},{},{}]",
+        events.len(),
+        amount(cents.clone().sum()),
+        events.iter().map(|event| event.id).min()?,
+        amount(cents.max()?),
+        events.iter().map(|event| event.at).collect::<BTreeSet<_>>().len(),
+    ))
+}
+
+#[test]
+fn tumbling_and_sliding_windows_hold_each_tuple_that_is_not_late() {
+    let mut late = 0;
+    for seed in seeds(0) {
+        let mut trial = Trial::new(seed, 1);
+        let (size, all) = (trial.random.i64(5..80), trial.events.len());
+        let slide = if trial.random.bool() { size } else { trial.random.i64(size / 4..=size) };
+        let found =
+            run_window(&mut trial, json!({ "time": "at", "size": ms(size), "slide": ms(slide) }));
+        let mut expected = Vec::new();
+        for events in by_key(&trial.events).values() {
+            for end in (-400 / slide..2000 / slide).map(|index| index * slide) {
+                let held = events.iter().copied().filter(|it| (end - size..end).contains(&it.at));
+                expected.extend(line(Some([end - size, end]), &held.collect::<Vec<_>>()));
+            }
+        }
+        assert_eq!(found, sorted(expected));
+        late += all - trial.events.len();
+    }
+    assert!(late > 0, "no watermark ever moved");
+}
+
+#[test]
+fn sessions_end_at_each_gap() {
+    for seed in seeds(100) {
+        let mut trial = Trial::new(seed, 1);
+        let gap = trial.random.i64(1..40);
+        let found = run_window(&mut trial, json!({ "time": "at", "gap": ms(gap) }));
+        let mut expected = Vec::new();
+        for mut events in by_key(&trial.events).into_values() {
+            events.sort_by_key(|event| event.at);
+            for session in events.chunk_by(|one, next| next.at - one.at < gap) {
+                let bounds = [session[0].at, session[session.len() - 1].at + gap];
+                expected.extend(line(Some(bounds), session));
+            }
+        }
+        assert_eq!(found, sorted(expected));
+    }
+}
+
+#[test]
+fn windows_of_a_count_end_after_each_slide_and_at_the_end_of_input() {
+    for seed in seeds(200) {
+        let mut trial = Trial { partitions: 1, ..Trial::new(seed, 1) };
+        let size = trial.random.usize(1..12);
+        let slide = trial.random.usize(1..=size);
+        let found = run_window(&mut trial, json!({ "count": size, "slide_count": slide }));
+        let mut expected = Vec::new();
+        for events in by_key(&trial.events).values() {
+            for end in (slide..events.len() + slide).step_by(slide) {
+                expected
+                    .extend(line(None, &events[end.saturating_sub(size)..end.min(events.len())]));
+            }
+        }
+        assert_eq!(found, sorted(expected));
+    }
+}
+
+#[test]
+fn a_join_gives_each_pair_once_and_a_left_join_each_tuple_with_none() {
+    for seed in seeds(300) {
+        let mut trial = Trial::new(seed, 2);
+        let (span, is_left, tumbles) = (trial.random.i64(1..40), seed % 2 == 0, seed % 4 < 2);
+        let options: JoinOptions = serde_json::from_value(json!({
+            "left": "left", "by": ["key"], "right_by": ["code"], "time": "at", "right_time": "when",
+            "type": if is_left { "left" } else { "inner" },
+            if tumbles { "size" } else { "within" }: ms(span),
+        }))
+        .unwrap();
+        let found = trial.run(true, |topology, tasks| {
+            let bolt = options.add_to(topology, "subject").unwrap().parallelism(tasks);
+            let bolt = bolt.outputs(SPOUTS[0].1.into_iter().chain(["id2", "when", "amount2"]));
+            bolt.fields_grouping("right", ["code"]).fields_grouping("left", ["key"]);
+        });
+        let mut expected = Vec::new();
+        for left in trial.events.iter().filter(|event| event.side == 0) {
+            let is_near = |right: &Event| match tumbles {
+                true => left.at.div_euclid(span) == right.at.div_euclid(span),
+                false => (left.at - right.at).abs() <= span,
+            };
+            let rights =
+                trial.events.iter().filter(|it| it.side == 1 && it.key == left.key && is_near(it));
+            let mut tails: Vec<_> =
+                rights.map(|it| format!("{},{},{}", it.id, it.at, amount(it.cents))).collect();
+            if is_left && tails.is_empty() {
+                tails.push("null,null,null".into());
+            }
+            let head = format!("{},{:?},{},{}", left.id, left.key, left.at, amount(left.cents));
+            expected.extend(tails.iter().map(|tail| format!("[{head},{tail}]")));
+        }
+        assert_eq!(found, sorted(expected));
+    }
+}
+
+#[test]
+fn dedupe_passes_the_first_tuple_of_each_key() {
+    for seed in seeds(400) {
+        let mut trial = Trial { partitions: 1, ..Trial::new(seed, 1) };
+        let found = trial.run(false, |topology, tasks| {
+            let bolt =
+                DedupeOptions::new(["at"], Duration::from_secs(3600)).add_to(topology, "subject");
+            bolt.parallelism(tasks).outputs(SPOUTS[0].1).fields_grouping("left", ["at"]);
+        });
+        let mut seen = BTreeSet::new();
+        let firsts = trial.events.iter().filter(|event| seen.insert(event.at));
+        let lines =
+            firsts.map(|it| format!("[{},{:?},{},{}]", it.id, it.key, it.at, amount(it.cents)));
+        assert_eq!(found, sorted(lines.collect()));
+    }
+}

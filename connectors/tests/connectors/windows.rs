@@ -1,0 +1,235 @@
+//! Stories of windows, joins and dedupe, on a clock that the test moves.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde_json::json;
+use storm_connectors::*;
+use storm_runtime::testing::TopologyHarness;
+use storm_runtime::window::{Aggregate, Row, Windows};
+use storm_runtime::{BoltDeclarer, FailReason};
+
+use super::*;
+
+/// Rows of `key`, `at` and `x` for a spout to emit. `None` ends its input.
+#[derive(Clone, Default)]
+struct Queue {
+    rows: Arc<Mutex<VecDeque<Option<Vec<Value>>>>>,
+    acks: Arc<AtomicU64>,
+}
+
+impl Spout for Queue {
+    type Id = ();
+
+    fn next(&mut self, out: &mut SpoutCollector<()>) -> Result<Next> {
+        while let Some(row) = self.rows.lock().unwrap().pop_front() {
+            let Some(row) = row else { return Ok(Next::Done) };
+            out.emit_tracked((), row);
+        }
+        Ok(Next::Idle)
+    }
+
+    fn ack(&mut self, (): ()) -> Result<()> {
+        self.acks.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    fn fail(&mut self, (): (), reason: &FailReason) -> Result<()> {
+        panic!("{reason:?}")
+    }
+}
+
+/// The spouts `a` and `b`, of which `b` only feeds a join, and the bolt `subject`.
+struct Story {
+    queues: [Queue; 2],
+    running: TopologyHarness,
+}
+
+trait Add: Fn(&mut TopologyBuilder) -> BoltDeclarer<'_> {}
+impl<F: Fn(&mut TopologyBuilder) -> BoltDeclarer<'_>> Add for F {}
+
+fn window(options: serde_json::Value) -> impl Add {
+    let options: WindowOptions = serde_json::from_value(options).unwrap();
+    bolt(move |topology| options.add_to(topology, "subject").unwrap())
+}
+
+/// Only tells the compiler the closure's lifetimes.
+fn bolt(add: impl Fn(&mut TopologyBuilder) -> BoltDeclarer<'_>) -> impl Add {
+    add
+}
+
+impl Story {
+    fn new(add: impl Add) -> Self {
+        let queues = Default::default();
+        Self { running: TopologyHarness::new(Self::topology(&queues, add)), queues }
+    }
+
+    fn topology(queues: &[Queue; 2], add: impl Add) -> TopologyBuilder {
+        let mut topology = TopologyBuilder::new("story");
+        for (id, queue) in ["a", "b"].into_iter().zip(queues.clone()) {
+            let spout = topology.spout(id, move || queue.clone()).outputs(["key", "at", "x"]);
+            spout.event_time("at", Duration::ZERO).idle_timeout(Duration::from_secs(10));
+        }
+        add(&mut topology).fields_grouping("a", ["key"]);
+        topology
+    }
+
+    fn update(&mut self, add: impl Add) {
+        self.running.replace(Self::topology(&self.queues, add));
+    }
+
+    /// Gives a spout rows, and lets a tenth of a second pass.
+    fn send(&mut self, spout: usize, rows: serde_json::Value) -> Vec<String> {
+        let rows: Vec<Option<Vec<Value>>> = serde_json::from_value(rows).unwrap();
+        self.queues[spout].rows.lock().unwrap().extend(rows);
+        self.wait(100)
+    }
+
+    /// What the bolt emits meanwhile, with times in 1970's first minute cut to their seconds.
+    fn wait(&mut self, ms: u64) -> Vec<String> {
+        self.running.advance(Duration::from_millis(ms));
+        let emitted = self.running.drain("subject").into_iter().map(|tuple| {
+            let stream = tuple.stream().replace("default", "");
+            format!("{stream}{tuple:?}").replace("1970-01-01T00:00:", "").replace('"', "")
+        });
+        emitted.collect()
+    }
+}
+
+const NOTHING: [&str; 0] = [];
+
+#[test]
+fn a_late_tuple_is_acked_once_counted_and_sent_to_its_own_stream() {
+    let options = json!({ "by": ["key"], "time": "at", "size": 1, "aggregates": { "n": "count" } });
+    let mut story = Story::new(window(options));
+    assert_eq!(story.send(0, json!([["k", 900, 0], ["k", 999, 0]])), NOTHING);
+    assert_eq!(story.send(0, json!([["k", 100, 0], ["k", 1500, 0]])), ["[k,00Z,01Z,3]"]);
+    story.running.checkpoint();
+    story.running.roll_back();
+    assert_eq!(
+        story.send(0, json!([["k", 999, 7], ["k", 1000, 0]])),
+        ["__late[{at:999,key:k,x:7},01.499999Z,subject]"]
+    );
+    // Far longer than the message timeout.
+    assert_eq!(story.wait(100_000), NOTHING);
+    assert_eq!(
+        (story.queues[0].acks.load(Relaxed), story.running.metric("subject", "late")),
+        (6, 1.0)
+    );
+    assert_eq!(story.send(0, json!([null])), ["[k,01Z,02Z,2]"]);
+}
+
+#[test]
+fn a_tuple_with_a_bad_time_or_value_is_rejected_and_opens_no_window() {
+    let options = json!({ "by": ["key"], "time": "at", "gap": 1, "aggregates": { "x": "sum(x)" } });
+    let mut story = Story::new(window(options));
+    let rows =
+        json!([["k", "noon", 1], ["k", 5, "a lot"], ["k", "9999-12-30T22:00:00.5Z", 1], null]);
+    let emitted = story.send(0, rows);
+    assert_eq!(emitted.len(), 3, "{emitted:?}");
+    for (line, cause) in emitted.iter().zip(["is no time", "not a finite number", "out of range"]) {
+        assert!(line.starts_with("__errors") && line.contains(cause), "{line}");
+    }
+}
+
+#[test]
+fn windows_by_the_clock_fire_on_time_and_at_the_end_of_input_but_not_at_a_kill() {
+    let sliding = json!({ "by": ["key"], "size": 2, "slide": 1, "aggregates": { "x": "sum(x)" } });
+    let mut story = Story::new(window(sliding.clone()));
+    story.send(0, json!([["k", 0, 1]]));
+    assert_eq!(story.wait(899), NOTHING);
+    assert_eq!(story.wait(1), ["[k,1969-12-31T23:59:59Z,01Z,1]"]);
+    assert_eq!(story.send(0, json!([["k", 0, 2], null])), ["[k,00Z,02Z,3]", "[k,01Z,03Z,2]"]);
+
+    let mut story = Story::new(window(sliding));
+    story.send(0, json!([["k", 0, 1]]));
+    story.running.finish();
+    assert!(story.running.drain("subject").is_empty());
+
+    let mut story = Story::new(window(json!({ "by": ["key"], "gap": 1, "aggregates": {} })));
+    for _ in 0..3 {
+        story.send(0, json!([["k", 0, 1]]));
+        assert_eq!(story.wait(800), NOTHING);
+    }
+    assert_eq!(story.wait(100), ["[k,00Z,02.8Z]"]);
+}
+
+#[test]
+fn an_update_of_the_size_closes_the_old_windows_and_loses_no_tuple() {
+    let sized = |size| {
+        window(json!({ "by": ["key"], "time": "at", "size": size, "aggregates": { "n": "count" } }))
+    };
+    let mut story = Story::new(sized(10));
+    story.send(0, json!([["k", 1000, 0], ["quiet", 1000, 0]]));
+    story.update(sized(2));
+    assert_eq!(story.send(0, json!([["k", 2000, 0]])), ["[k,00Z,10Z,1]"]);
+    assert_eq!(story.send(0, json!([["k", 10_000, 0]])), ["[k,02Z,04Z,1]", "[quiet,00Z,10Z,1]"]);
+}
+
+/// Counts tuples, and the merges, which in a tumbling window only pre-aggregation causes.
+struct Merges;
+
+impl Aggregate for Merges {
+    type State = (u64, bool);
+
+    fn add(&self, state: &mut Self::State, _: Row<'_>) -> Result<()> {
+        state.0 += 1;
+        Ok(())
+    }
+
+    fn merge(&self, state: &mut Self::State, other: &Self::State) {
+        *state = (state.0 + other.0, true);
+    }
+
+    fn result(&self, state: &Self::State) -> Vec<Value> {
+        vec![state.0.into(), state.1.into()]
+    }
+}
+
+#[test]
+fn a_hot_key_is_aggregated_in_its_sender_and_an_idle_senders_partial_is_late_as_a_whole() {
+    let mut story = Story::new(bolt(|topology| {
+        let windows = Windows::tumbling(Duration::from_secs(1)).by_event_time("at");
+        let bolt = topology.window("subject", windows, Merges).fields_grouping("b", ["key"]);
+        bolt.outputs(["key", "start", "end", "tuples", "was_merged"])
+    }));
+    let hot = || json!(vec![json!(["k", 500, 0]); 100]);
+    story.send(0, json!([["k", 0, 0]]));
+    story.send(0, hot());
+    story.send(1, json!([["k", 5000, 0]]));
+    assert_eq!(story.wait(11_000), ["[k,00Z,01Z,101,true]"]);
+
+    let late = story.send(0, hot());
+    assert!(late.len() < 20 && late.iter().all(|line| line.starts_with("__late")), "{late:?}");
+    assert_eq!(story.running.metric("subject", "late"), 100.0);
+}
+
+#[test]
+fn a_join_by_the_clock_pairs_at_once_and_gives_up_in_time() {
+    let options = json!({ "left": "a", "by": ["key"], "type": "left", "within": 1 });
+    let options: JoinOptions = serde_json::from_value(options).unwrap();
+    let mut story = Story::new(bolt(|topology| {
+        let bolt = options.add_to(topology, "subject").unwrap().fields_grouping("b", ["key"]);
+        bolt.outputs(["key", "at", "x", "b_at", "b_x"])
+    }));
+    let lefts = json!([["k", 0, 1], ["alone", 0, 2], [null, 0, 3]]);
+    assert_eq!(story.send(0, lefts), ["[null,0,3,null,null]"]);
+    assert_eq!(story.send(1, json!([["k", 0, 4], [null, 0, 5]])), ["[k,0,1,0,4]"]);
+    assert_eq!(story.wait(800), NOTHING);
+    assert_eq!(story.wait(1), ["[alone,0,2,null,null]"]);
+    assert_eq!(story.send(1, json!([["alone", 0, 6], ["k", 0, 7]])), NOTHING);
+}
+
+#[test]
+fn dedupe_forgets_a_key_when_it_expires() {
+    let mut story = Story::new(bolt(|topology| {
+        let options = DedupeOptions::new(["key"], Duration::from_secs(1));
+        options.add_to(topology, "subject").outputs(["key", "at", "x"])
+    }));
+    assert_eq!(story.send(0, json!([[5, 0, 1], [5.0, 0, 2], ["5", 0, 3]])), ["[5,0,1]", "[5,0,3]"]);
+    story.wait(800);
+    assert_eq!(story.send(0, json!([[5, 0, 4]])), NOTHING);
+    assert_eq!(story.send(0, json!([[5, 0, 5]])), ["[5,0,5]"]);
+    assert_eq!(story.running.metric("subject", "duplicates"), 2.0);
+}

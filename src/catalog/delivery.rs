@@ -1,0 +1,50 @@
+//! What each sink promises, which may be less than its topology does.
+
+use storm_connectors::kind::Delivery;
+use storm_topology::config::Settings;
+use storm_topology::problem::quote;
+use storm_topology::spec::{Guarantee, TopologySpec};
+
+use super::kinds;
+
+/// What the topology promises under its config, which may turn tracking off.
+pub fn guarantee(spec: &TopologySpec) -> &'static str {
+    match spec.guarantee {
+        Guarantee::ExactlyOnce => "exactly-once",
+        Guarantee::AtLeastOnce if Settings::read(&spec.config).acking => "at-least-once",
+        _ => "at-most-once",
+    }
+}
+
+/// What a built-in that writes outside the topology really gives.
+#[derive(serde::Serialize)]
+pub struct Promise {
+    pub id: String,
+    pub guarantee: &'static str,
+    pub reason: String,
+}
+
+pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
+    let (overall, is_exact) = (guarantee(spec), spec.guarantee == Guarantee::ExactlyOnce);
+    let promises = kinds(spec).filter_map(|(sink, kind, _)| {
+        let (guarantee, reason) = match kind.delivery(spec.guarantee)? {
+            _ if overall == "at-most-once" => {
+                (overall, "a tuple that is lost is not replayed".into())
+            }
+            Delivery::Repeats(why) => ("at-least-once", why.into()),
+            Delivery::Idempotent(why) => (overall, format!("{why}, so a repeat overwrites itself")),
+            Delivery::Transactional(why) if is_exact => (overall, why.into()),
+            Delivery::Transactional(why) => {
+                (overall, format!("{why}, but only `guarantee: exactly-once` keeps replays out"))
+            }
+        };
+        Some(Promise { id: sink.id.clone(), guarantee, reason })
+    });
+    promises.collect()
+}
+
+impl std::fmt::Display for Promise {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "sink {} is {}: {}", quote(&self.id), self.guarantee, self.reason)
+    }
+}
