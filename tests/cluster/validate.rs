@@ -106,7 +106,8 @@ fn json_gives_the_verdict_and_the_place_of_each_problem() {
         "severity": "error", "file": "job/t.yaml", "line": 13, "column": 7,
         "cause": "unknown option `evry` for count bolt `count`", "suggestion": "did you mean `every`?",
     });
-    let expected = json!({ "valid": false, "problems": [problem], "topology": null });
+    let expected =
+        json!({ "valid": false, "problems": [problem], "topology": null, "sinks": null });
     assert_eq!((output.status, serde_json::from_str(&output.stdout).unwrap()), (Some(2), expected));
 }
 
