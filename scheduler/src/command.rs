@@ -127,6 +127,7 @@ pub enum Action {
         definition: Definition,
         /// How long the new version may take to be set up, and again to start.
         start_secs: u32,
+        needs_handover: bool,
     },
     /// In a recovery: gives up the latest checkpoint for the one before it.
     StepBack {

@@ -63,6 +63,8 @@ pub struct Update {
     pub deadline: Timer,
     /// The checkpoint at which the old version stopped.
     pub fallback: Option<Checkpoint>,
+    /// It drops entries of a bolt. Only after a handover do those list no unpublished output.
+    pub needs_handover: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -191,6 +191,12 @@ impl Topology {
         self.handover().is_some_and(|mark| mark != self.keeping.handed_over)
     }
 
+    /// Whether an update would lose output were it to go on without its handover.
+    pub(crate) fn must_hand_over(&self) -> bool {
+        let needs = self.update.as_ref().is_some_and(|update| update.needs_handover);
+        needs && self.awaits_handover() && self.keeping.latest.is_some()
+    }
+
     /// If it is paused: its definition once the pause is over, and why it was paused.
     pub(crate) fn after_pause(&self) -> Option<(Definition, Cause)> {
         let Status::Rebalancing { change, cause, .. } = &self.status else { return None };

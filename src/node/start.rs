@@ -203,7 +203,7 @@ impl Node {
         loops.spawn(self.clone().repair_blobs(raft.clone()));
         loops.spawn(self.clone().sweep_blobs());
         loops.spawn(self.clone().repair_checkpoints(raft.clone()));
-        loops.spawn(self.clone().sweep_checkpoints());
+        loops.spawn(self.clone().sweep_checkpoints(raft.clone()));
         tokio::select! {
             stop = self.beat(raft, self.info()) => stop,
             error = raft.stopped() => Err(error.into()),

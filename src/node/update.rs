@@ -5,7 +5,8 @@ use std::sync::Arc;
 use storm_scheduler::limits::MAX_WAIT_SECS;
 use storm_scheduler::{Action, BlobId, Definition};
 use storm_topology::checkpoint::StoreError;
-use storm_topology::state::{Carry, Shape};
+use storm_topology::spec::Role;
+use storm_topology::state::{Carry, ComponentShape, Shape};
 use storm_web::api::UpdatePlan;
 use storm_web::{ApiError, Submission};
 use tokio::task::block_in_place;
@@ -29,11 +30,12 @@ impl Node {
         let name = old.definition.name.clone();
         let Checked { file, definition, spec, mut warnings } =
             self.check(submission.source, Some(name.clone()), submission.config).await?;
-        let Carry { kept, dropped, added, refused } =
-            Shape::of(&*self.spec_of(&old.definition).await?).carry_to(&Shape::of(&spec));
+        let (was, is) = (Shape::of(&*self.spec_of(&old.definition).await?), Shape::of(&spec));
+        let Carry { kept, dropped, added, refused } = was.carry_to(&is);
 
         let action = Action::Update {
             topology: old.id.clone(),
+            needs_handover: drops_a_sink(&was, &is),
             after: old.updated.as_ref().map(|updated| updated.id),
             definition: Definition { owner: old.definition.owner.clone(), ..definition },
             start_secs: crate::supervisor::time_to_start(&spec).as_secs().min(MAX_WAIT_SECS.into())
@@ -73,8 +75,8 @@ impl Node {
         let shelf = self.shelves.get(&saved.lineage).map_err(failed)?;
         shelf.blobs.doubt(manifest);
         self.files_of(&shelf, manifest).await.map_err(failed)?;
-        let carry =
-            block_in_place(|| shelf.manifest(manifest)).map_err(failed)?.shape.carry_to(shape);
+        let was = block_in_place(|| shelf.manifest(manifest)).map_err(failed)?.shape;
+        let carry = was.carry_to(shape);
         check_carried(&carry.refused, &cannot)?;
         if carry.kept.is_empty() {
             return Err(ApiError::conflict(format!(
@@ -89,8 +91,22 @@ impl Node {
         let mut notes = vec![format!("it resumes from checkpoint {number}")];
         notes.extend(carry.dropped.iter().map(|what| format!("{what} is dropped")));
         notes.extend(carry.added.iter().map(|what| format!("{what} starts empty")));
+        if drops_a_sink(&was, shape) {
+            notes.push(
+                "unless the kill ran its course, output that a dropped sink had prepared is lost"
+                    .into(),
+            );
+        }
         Ok((manifest, notes))
     }
+}
+
+/// A bolt's entries may be transactions that are committed in a checkpoint, and not yet published.
+fn drops_a_sink(old: &Shape, new: &Shape) -> bool {
+    let is_sink = |it: &ComponentShape| it.role == Role::Bolt && it.keeps.entries;
+    old.components
+        .iter()
+        .any(|(id, was)| is_sink(was) && !new.components.get(id).is_some_and(is_sink))
 }
 
 fn check_carried(refused: &[String], headline: &str) -> Result<(), ApiError> {

@@ -155,6 +155,8 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
+    use storm_topology::checkpoint::CheckpointReport;
+
     use super::*;
 
     fn fresh() -> Health {
@@ -197,6 +199,38 @@ mod tests {
         }
         health.measured(6 << 30);
         assert!(health.verdict().unwrap().contains("6144 MB"));
+    }
+
+    #[test]
+    fn a_worker_is_judged_by_what_it_says_once_it_has_run_a_while_or_else_by_its_deaths() {
+        let judge = |phase, failures, uptime_ms, checkpoints| {
+            let report = WorkerReport { uptime_ms, checkpoints, ..WorkerReport::default() };
+            progress(&WorkerStatus {
+                topology_id: String::new(),
+                bundle: String::new(),
+                worker: 3,
+                port: 0,
+                epoch: Default::default(),
+                phase,
+                pid: None,
+                restarts: 0,
+                failures,
+                error: Some((0, "it died".into())),
+                lacks_room: false,
+                report: Some(report.into()),
+            })
+        };
+        let open = || CheckpointReport { opened: true, ..Default::default() };
+        let (why, said) = (Some("no".to_owned()), || "worker 3: no".to_owned());
+        let halted = CheckpointReport { halted: why.clone(), ..open() };
+        let closed = CheckpointReport { cannot_open: why, ..Default::default() };
+        assert_eq!(judge(Phase::Running, 0, 1000, open()), None);
+        assert_eq!(judge(Phase::Running, 5, 2000, open()), Some(Progress::Ready));
+        assert_eq!(judge(Phase::Running, 0, 2000, halted), Some(Progress::Halted(said())));
+        assert_eq!(judge(Phase::Running, 0, 2000, closed), Some(Progress::Failing(said())));
+        assert_eq!(judge(Phase::BackingOff, 1, 2000, open()), None);
+        let crashing = Progress::Failing("worker 3: it died".into());
+        assert_eq!(judge(Phase::BackingOff, 2, 2000, open()), Some(crashing));
     }
 
     #[test]

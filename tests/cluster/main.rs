@@ -14,6 +14,7 @@ mod multilang;
 mod rest;
 mod run;
 mod security;
+mod state;
 mod submitting;
 mod supervision;
 mod usage;

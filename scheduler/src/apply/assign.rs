@@ -28,6 +28,7 @@ impl Change<'_> {
             (Status::Draining(_), ..) | (_, Cause::Rebalance, _) => return Err(stale()),
             _ => {}
         }
+        require(assign.cause != Cause::Rebalance || !old.must_hand_over(), stale)?;
         self.check_seats(&new, &assign.seats)?;
 
         let same_pools =
@@ -50,6 +51,11 @@ impl Change<'_> {
                 _ => Seat { pool, slot, epoch: self.next_epoch() },
             })
             .collect();
+        // Otherwise the workers that stay would run on until they miss the one that moves.
+        let has_moved = assign.cause == Cause::Rebalance && new.seats != old.seats;
+        if has_moved && new.definition.mode.rolls_back() {
+            new.keeping.attempt = new.revision;
+        }
         self.store(new.clone());
 
         if dealt_anew {

@@ -176,6 +176,9 @@ impl Change<'_> {
         let (id, keeping) = (topology.id.clone(), &mut topology.keeping);
         let none = || Refusal::Conflict(format!("`{name}` has no earlier checkpoint"));
         let previous = keeping.previous.ok_or_else(none)?;
+        if let Some(update) = topology.update.as_mut().filter(|it| it.fallback == keeping.latest) {
+            Arc::make_mut(update).fallback = Some(previous);
+        }
         keeping.restart_from(Some(previous));
         self.store(topology);
         let message =

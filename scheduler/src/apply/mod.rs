@@ -94,8 +94,9 @@ impl ClusterState {
             Action::Resume { definition, active, manifest } => {
                 change.resume(definition, active, manifest).map(Some)
             }
-            Action::Update { topology, after, definition, start_secs } => {
-                let (id, update) = change.update(&topology, after, definition, start_secs)?;
+            Action::Update { topology, after, definition, start_secs, needs_handover } => {
+                let (id, update) =
+                    change.update(&topology, after, definition, start_secs, needs_handover)?;
                 minted = Some(update);
                 Ok(Some(id))
             }

@@ -93,7 +93,7 @@ impl Change<'_> {
     pub(super) fn kill(&mut self, name: &str, wait_secs: Option<u32>) -> Result<String, Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
         let secs = wait_of(&topology, wait_secs)?;
-        self.end_update(&mut topology, Some("the topology was killed".into()));
+        self.cancel_update(&mut topology);
         if !matches!(topology.status, Status::Draining(_)) {
             let wait = self.timer(secs);
             self.set_status(&topology, Status::Killed(wait));

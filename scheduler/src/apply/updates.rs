@@ -17,6 +17,7 @@ impl Change<'_> {
         after: Option<Epoch>,
         definition: Definition,
         start_secs: u32,
+        needs_handover: bool,
     ) -> Result<(String, Epoch), Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
         check_definition(&definition)?;
@@ -29,7 +30,14 @@ impl Change<'_> {
         })?;
         let deadline = self.timer(start_secs);
         let (id, stage) = (topology.id.clone(), Stage::Preparing);
-        let update = Update { id: deadline.id, other: definition, stage, deadline, fallback: None };
+        let update = Update {
+            id: deadline.id,
+            other: definition,
+            stage,
+            deadline,
+            fallback: None,
+            needs_handover,
+        };
         topology.update = Some(update.into());
         self.store(topology);
         self.record("updating", Some(&id), "updating: the new version is being set up".into());
@@ -57,6 +65,13 @@ impl Change<'_> {
                     *handover = None;
                 }
             }
+            (Some(Stage::Switching), failure @ Some(_)) => {
+                if let Status::Rebalancing { was_active, .. } = topology.status {
+                    topology.status = if was_active { Status::Active } else { Status::Inactive };
+                }
+                topology.revision = self.next_epoch();
+                self.end_update(&mut topology, failure);
+            }
             (Some(Stage::Preparing | Stage::OnTrial), failure) => {
                 self.end_update(&mut topology, failure);
             }
@@ -74,8 +89,8 @@ impl Change<'_> {
             Stage::Switching => {
                 let (other, fallback) = (old.definition.clone(), old.keeping.latest);
                 let (stage, deadline) = (Stage::OnTrial, self.timer(update.deadline.secs));
-                new.update =
-                    Some(Update { id: update.id, other, stage, deadline, fallback }.into());
+                let update = Update { other, stage, deadline, fallback, ..**update };
+                new.update = Some(update.into());
             }
             Stage::Reverting(why) => {
                 new.keeping.restart_from(update.fallback);
@@ -84,6 +99,19 @@ impl Change<'_> {
             }
             Stage::Preparing | Stage::OnTrial => {}
         }
+    }
+
+    /// For a kill. A version that has not proved itself must not leave its state as the last.
+    pub(super) fn cancel_update(&mut self, topology: &mut Topology) {
+        if let Some(update) = topology.update.clone()
+            && matches!(update.stage, Stage::OnTrial | Stage::Reverting(_))
+        {
+            topology.definition = update.other.clone();
+            topology.keeping.restart_from(update.fallback);
+            topology.seats.clear();
+            (topology.generation, topology.drains_predecessors) = (self.next_epoch(), false);
+        }
+        self.end_update(topology, Some("the topology was killed".into()));
     }
 
     pub(super) fn end_update(&mut self, topology: &mut Topology, failure: Option<String>) {

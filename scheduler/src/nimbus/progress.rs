@@ -77,6 +77,11 @@ impl Nimbus {
                 return Some(Err(state.unplaced(topology).join("; ")));
             }
             Stage::OnTrial => self.workers(topology).collect(),
+            Stage::Switching if topology.must_hand_over() && self.pause_is_over(topology, now) => {
+                let why = "the old version did not hand over, so a sink that the new one drops may \
+                           have output left to publish; keep that sink's id, or mend the old version first";
+                return Some(Err(why.into()));
+            }
             Stage::Switching | Stage::Reverting(_) => return None,
         };
         if let Some(fault) = progress.iter().flatten().find_map(|it| it.fault()) {

@@ -195,6 +195,8 @@ fn growing_and_leaving_a_draining_node_hand_over_first() {
         cluster.checkpoint(number);
         cluster.run_secs(0.5);
         assert_eq!((cluster.status("t"), &*cluster.hosts("t")), ("ACTIVE", after));
+        let keeping = cluster.topology("t").keeping;
+        assert!(keeping.attempt > keeping.latest.unwrap().attempt);
         cluster.request(Action::Drain { node: nodes[0], draining: true }).unwrap();
     }
     assert!(cluster.state.events().any(|event| event.message.ends_with("n1:80 is draining")));

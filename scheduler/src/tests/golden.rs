@@ -119,8 +119,9 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
                 after: Some(Epoch(2)),
                 definition: definition(),
                 start_secs: 3,
+                needs_handover: true,
             },
-            "1801740102{DEFINITION}03",
+            "1801740102{DEFINITION}0301",
         ),
         (Action::StepBack { topology: topology() }, "190174"),
     ];
@@ -181,11 +182,12 @@ fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
         stage,
         deadline: timer,
         fallback: Some(CHECKPOINT),
+        needs_handover: true,
     };
     let checkpoint = "01{HASH}0203040506";
     let keeping = format!("0101740201{checkpoint}000304010178050601070108010179");
     let (update_bytes, saved_bytes) = (
-        format!("0109{{DEFINITION}}03017801020301{checkpoint}"),
+        format!("0109{{DEFINITION}}03017801020301{checkpoint}01"),
         format!("010174{checkpoint}010203"),
     );
     let added = [("kt-1-0", &*keeping), ("ut-1-0", &*update_bytes), ("zt", &*saved_bytes)];

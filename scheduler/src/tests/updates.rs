@@ -11,8 +11,15 @@ const NEW: BlobId = BlobId([8; 32]);
 impl Simulation {
     fn update(&mut self, spec: &TopologySpec) -> Result<Reply, Refusal> {
         let after = self.topology("t").updated.map(|updated| updated.id);
-        let definition = Definition::new(spec, NEW);
-        self.request(Action::Update { topology: "t".into(), after, definition, start_secs: 20 })
+        let (definition, needs_handover) =
+            (Definition::new(spec, NEW), spec.component("c1").is_none());
+        self.request(Action::Update {
+            topology: "t".into(),
+            after,
+            definition,
+            start_secs: 20,
+            needs_handover,
+        })
     }
 
     /// Takes an update as far as the start of the new version, after checkpoint 2.
@@ -143,11 +150,62 @@ fn stateless_versions_drain_and_are_kept_once_their_workers_are_open() {
 }
 
 #[test]
-fn a_kill_ends_an_update() {
+fn a_sink_is_dropped_only_after_a_handover() {
+    let (mut cluster, sinkless) = (Simulation::keeping(), spec("t", 1, &[1]));
+    let id = cluster.update(&sinkless).unwrap().epoch.unwrap();
+    cluster.progress.insert(id, Progress::Ready);
+    cluster.run_secs(35.0);
+    cluster.assert_reverted("did not hand over", 1);
+    cluster.switch_to(&sinkless);
+    assert_eq!(cluster.version(), NEW);
+}
+
+#[test]
+fn a_recovery_that_steps_back_during_a_trial_takes_the_old_version_along() {
+    let mut cluster = Simulation::keeping();
+    cluster.switch_to(&stateful(2));
+    cluster.request(Action::StepBack { topology: "t".into() }).unwrap();
+    assert_eq!(cluster.referenced(), [1]);
+}
+
+#[test]
+fn a_kill_during_a_trial_saves_the_old_versions_checkpoint() {
     let mut cluster = Simulation::keeping();
     cluster.switch_to(&stateful(3));
+    let late = cluster.draft(3);
     cluster.kill("t", Some(0)).unwrap();
+    refused(cluster.request(Action::Commit(late)), "replaced");
     cluster.run_secs(2.0);
     assert_eq!((cluster.status("t"), cluster.referenced()), ("gone", vec![2]));
     assert!(cluster.state.referenced_blobs().is_empty());
+}
+
+#[test]
+fn updates_to_any_shape_amid_churn_all_end_and_leave_one_version() {
+    for seed in 0..20 {
+        let (mut cluster, mut rng) = (Simulation::keeping(), fastrand::Rng::with_seed(seed));
+        for number in 2..100 {
+            let Some(topology) = cluster.state.topology("t").cloned() else { break };
+            let mut next =
+                if rng.bool() { stateful(rng.u32(1..5)) } else { spec("t", 3, &[1, 1, 3]) };
+            for component in next.components.iter_mut().filter(|_| rng.u32(0..4) == 0) {
+                component.placement.insert("zone".into(), "a".into());
+            }
+            match (rng.u32(0..6), &topology.update) {
+                (0, _) => cluster.churn(&mut rng),
+                (1, _) => cluster.workers_say(Progress::Failing("x".into())),
+                (2 | 3, _) if !topology.seats.is_empty() => {
+                    _ = cluster.request(Action::Commit(cluster.draft(number)));
+                }
+                (_, Some(update)) => _ = cluster.progress.insert(update.id, Progress::Ready),
+                (_, None) => _ = cluster.update(&next),
+            }
+            cluster.run_secs(0.5);
+            cluster.check_records();
+        }
+        cluster.run_secs(120.0);
+        let is_settled = |it: &Topology| it.update.is_none() && it.status == Status::Active;
+        assert!(cluster.state.topologies().all(is_settled), "seed {seed}");
+        assert!(cluster.state.referenced_blobs().len() <= 1, "seed {seed}");
+    }
 }

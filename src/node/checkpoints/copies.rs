@@ -25,6 +25,8 @@ use crate::node::rpc::{self, Call};
 
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A node that neither keeps a lineage nor writes it has to fetch the manifest just to sweep it.
+const BYSTANDER_TURNS: u64 = 60;
 /// A node may have to read the files through before it can say that it has them.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(15);
 /// After this, the nodes that neither vote nor run the topology are asked too.
@@ -274,9 +276,9 @@ impl Node {
         }
     }
 
-    pub async fn sweep_checkpoints(self: Arc<Self>) {
+    pub async fn sweep_checkpoints(self: Arc<Self>, raft: Raft) {
         let mut nag = Nag::default();
-        loop {
+        for turn in 0_u64.. {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             let (shelves, as_of) = (self.shelves.all(), Instant::now());
             if shelves.is_empty() {
@@ -284,14 +286,21 @@ impl Node {
             }
             // A stale state may not name a checkpoint that was committed since.
             let (state, true) = self.read().await else { continue };
-            let sweeps =
-                shelves.into_iter().map(|shelf| self.sweep_shelf(shelf, state.clone(), as_of));
+            let named: BTreeSet<_> =
+                state.referenced_checkpoints().iter().map(|it| it.lineage).collect();
+            let here = state.topologies().filter(|it| it.placed().any(|it| it.1.node == self.id));
+            let written: BTreeSet<_> = here.map(|it| &*it.keeping.lineage).collect();
+            let all = self.keeps_all(&raft) || turn % BYSTANDER_TURNS == 0;
+            let is_due =
+                |lineage: &str| all || written.contains(lineage) || !named.contains(lineage);
+            let shelves = shelves.into_iter().filter(|shelf| is_due(&shelf.lineage));
+            let sweeps = shelves.map(|shelf| self.sweep_shelf(shelf, state.clone(), as_of));
             let outcomes = futures_util::future::join_all(sweeps).await;
             match outcomes.into_iter().find_map(Result::err) {
                 Some(error) => nag.warn(format_args!("cannot clean up checkpoints: {error}")),
                 None => drop(nag.clear()),
             }
-            self.shelves.prune();
+            self.shelves.prune(&named);
         }
     }
 

@@ -111,9 +111,10 @@ impl Shelves {
     }
 
     /// Deletes the folders that are empty and not in use.
-    pub fn prune(&self) {
+    pub fn prune(&self, named: &BTreeSet<&str>) {
         self.open.lock().retain(|lineage, shelf| {
             let is_idle = Arc::strong_count(shelf) == 1
+                && !named.contains(&**lineage)
                 && shelf.claims.lock().is_empty()
                 && shelf.blobs.list().is_ok_and(|mut files| files.next().is_none());
             if is_idle {
