@@ -45,7 +45,7 @@ const MISTAKES: &[(&str, &str, u32, &str)] = &[
     ("every: 2s", "every: often", 13, "option `every` of `count` is wrong"),
     ("by: [word]", "by: { a: b }", 12, "must be a list, not a map"),
     ("      by: [word]\n", "", 11, "option `by` is missing"),
-    ("path: book.txt", "path: book.txt, format: csv", 5, "does not support `csv`"),
+    ("path: book.txt", "path: book.txt, format: xml", 5, "does not support `xml`"),
     ("kind: split", "kind: splitt", 7, "did you mean `split`?"),
     ("lines, kind: file", "lines, kind: count", 5, "move `lines` under `bolts`"),
     ("from: lines", "from: line", 16, "unknown component `line`"),

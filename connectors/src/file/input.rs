@@ -4,6 +4,7 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ pub const HEAD_BYTES: usize = 1024;
 
 /// How much of what was read last is checked again, to notice a file that was cut and has regrown.
 const TAIL_BYTES: usize = 64;
+
+const FRESH: Duration = Duration::from_secs(30);
 
 pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -101,6 +104,17 @@ impl Input {
         } else {
             self.offset
         }
+    }
+
+    /// Whether it was written to so lately that it may be unfinished.
+    pub fn is_fresh(&self) -> bool {
+        let changed = self.file.metadata().and_then(|file| file.modified());
+        changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|age| age < FRESH))
+    }
+
+    /// Makes it end here.
+    pub fn abandon(&mut self) {
+        self.gzip = Some(Box::new(io::empty()));
     }
 
     /// Only for a plain file.

@@ -119,7 +119,11 @@ impl Split {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 return Ok(Step::Wait(Duration::ZERO));
             }
-            Err(error) => return reading.damaged(error, Then::Finish),
+            Err(error) => {
+                let damaged = reading.damaged(error)?;
+                reading.then = Some(Then::Finish);
+                return Ok(damaged);
+            }
         }
         Ok(Step::More)
     }
@@ -207,7 +211,21 @@ impl Split {
                     reading.end(Then::AwaitFileAfter(file));
                 }
             },
-            Err(error) => return reading.damaged(error, Then::AwaitFileAfter(file)),
+            // Unpacking cannot wait for the rest of a gzipped file, so it starts over.
+            Err(error)
+                if error.kind() == io::ErrorKind::UnexpectedEof
+                    && reading.input.as_ref().is_some_and(Input::is_fresh) =>
+            {
+                self.resume = Some(Position::V1 { file, mark: reading.mark });
+                self.reading = None;
+                return Ok(Step::Wait(SETTLING));
+            }
+            Err(error) => {
+                let damaged = reading.damaged(error)?;
+                reading.input.iter_mut().for_each(Input::abandon);
+                reading.reader = Reader::new(layout.clone(), Mark::default());
+                return Ok(damaged);
+            }
         }
         Ok(Step::More)
     }
@@ -274,11 +292,10 @@ impl Reading {
     }
 
     /// An error of the system's may pass. Any other is in the data, and cuts its last line short.
-    fn damaged(&mut self, error: io::Error, then: Then) -> io::Result<Step> {
+    fn damaged(&self, error: io::Error) -> io::Result<Step> {
         if error.raw_os_error().is_some() && self.input.is_some() {
             return Err(error);
         }
-        self.then = Some(then);
         let Self { origin, mark, .. } = self;
         Ok(Step::Damaged(format!("cannot read {} after line {}: {error}", origin.name, mark.line)))
     }

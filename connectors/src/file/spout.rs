@@ -312,7 +312,7 @@ impl Task {
         let key = Path::new(&split.key).to_owned();
         let is_wanted = |rotated: &Path| {
             let key = key.with_file_name(rotated.file_name().unwrap_or_default());
-            self.paths.includes(&key.to_string_lossy())
+            !turn.is_skipping && self.paths.includes(&key.to_string_lossy())
         };
         let step = match self.follows {
             true => split.follow(&self.layout, &mut self.chunk, now, &is_wanted),

@@ -122,8 +122,7 @@ fn a_position_passes_only_acked_records_and_follows_its_file_through_a_rescale()
     };
     let mut harness = TopologyHarness::new(job(2, 2));
     assert_eq!(rows(&mut harness).len(), 24);
-    harness.checkpoint();
-    harness.roll_back();
+    harness.replace(job(2, 2));
     // Positions move in a task's order of reading, so each task has passed two rows of one file.
     assert_eq!(rows(&mut harness).len(), 20);
     harness.replace(job(5, -1));

@@ -180,8 +180,10 @@ fn old_files_are_read_only_if_the_path_names_them_and_new_ones_are_found() {
 
 #[test]
 fn existing_lines_are_skipped_at_the_first_start_alone() {
-    let mut log = Log::new("a.log", true);
-    log.append(0..3);
+    let mut log = Log::new("a.log*", true);
+    log.append(0..1);
+    log.rotate(false);
+    log.append(1..3);
     log.expect(0..0);
     log.stop();
     log.append(3..5);
@@ -193,4 +195,23 @@ fn existing_lines_are_skipped_at_the_first_start_alone() {
     log.stop();
     log.append(0..2);
     log.expect(0..2);
+}
+
+#[test]
+fn a_gzipped_file_is_waited_for_while_it_is_written_and_reported_once_if_it_stays_cut() {
+    let (mut log, packed) = (Log::new("*.gz", false), gzip(&text(0..2000)));
+    let (start, rest) = packed.split_at(packed.len() / 2);
+    let mut file = log.open(".gz");
+    file.write_all(start).unwrap();
+    let early = log.read_for(3000);
+    file.write_all(rest).unwrap();
+    assert_eq!(early + &log.read_for(3000), text(0..2000));
+
+    let mut cut = log.open(".cut.gz");
+    cut.write_all(start).unwrap();
+    cut.set_modified(std::time::UNIX_EPOCH).unwrap();
+    log.harness.advance(Duration::from_secs(5));
+    let emitted = log.harness.drain("log");
+    assert_eq!(emitted.iter().filter(|tuple| tuple.stream() == "__errors").count(), 1);
+    assert_eq!(emitted.iter().filter(|tuple| **tuple == ("0",)).count(), 1);
 }
