@@ -20,7 +20,7 @@ pub fn submit_copy(cluster: &Cluster, name: &str, workers: usize, flags: &[&str]
     let yaml = format!(
         "name: {name}
 config: {{ topology.workers: {workers} }}
-spouts: [{{ id: lines, kind: file, with: {{ path: in.txt }} }}]
+spouts: [{{ id: lines, kind: file, with: {{ path: in.txt, resume: false }} }}]
 bolts:
   - {{ id: words, kind: split, parallelism: {workers}, input: lines, with: {{ field: line }} }}
   - {{ id: out, kind: file, input: lines, with: {{ path: $SANDBOX/{name}.jsonl }} }}

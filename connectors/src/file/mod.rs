@@ -18,7 +18,7 @@ use storm_runtime::TopologyBuilder;
 
 use self::paths::Paths;
 pub use self::spout::FileSpout;
-use self::spout::StdinSpout;
+use self::spout::Forgetful;
 use crate::kind::{Emits, Fault, Files, Kind, Place};
 use crate::options::{encoding, find_encoding, path, yes};
 use crate::record::reader::{FileFormat, Layout};
@@ -43,6 +43,10 @@ pub struct FileSpoutOptions {
     /// With `follow`, passes over what the files hold when the topology first starts.
     #[serde(default)]
     pub skip_existing: bool,
+    /// `false` stores no position, so that each restart reads the files again, as for a table that
+    /// a bolt holds in memory.
+    #[serde(default = "yes")]
+    pub resume: bool,
     /// The encoding of a file with no byte order mark, such as `windows-1252`. UTF-8 by default.
     #[serde(default, deserialize_with = "encoding")]
     pub encoding: Option<String>,
@@ -73,6 +77,7 @@ impl FileSpoutOptions {
             skip_existing,
             encoding,
             header: true,
+            resume: true,
             types,
             optional,
             notation,
@@ -97,8 +102,8 @@ impl FileSpoutOptions {
 impl Kind for FileSpoutOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) {
         let options = self.clone();
-        if self.is_stdin() {
-            topology.spout(id, move || StdinSpout::new(options.clone()));
+        if self.rewinds().is_err() {
+            topology.spout(id, move || Forgetful::new(options.clone()));
         } else {
             topology.spout(id, move || FileSpout::new(options.clone()));
         }
@@ -117,7 +122,11 @@ impl Kind for FileSpoutOptions {
     }
 
     fn rewinds(&self) -> Result<(), &'static str> {
-        if self.is_stdin() { Err("standard input cannot be read again") } else { Ok(()) }
+        match self.resume {
+            _ if self.is_stdin() => Err("standard input cannot be read again"),
+            false => Err("it has `resume: false`"),
+            true => Ok(()),
+        }
     }
 
     fn files(&self) -> Files {

@@ -83,7 +83,7 @@ impl Spout for FileSpout {
         };
         for (key, path) in files {
             if task.owns(&key) {
-                let position = restored.get(&key)?;
+                let position = restored.get(&key)?.filter(|_| self.options.resume);
                 let is_skipping = self.options.skip_existing && restored.is_empty();
                 task.add(Split::new(key, path, position), is_skipping);
             }
@@ -132,19 +132,23 @@ impl fmt::Debug for FileSpout {
     }
 }
 
-/// The same for standard input, which cannot rewind.
-pub struct StdinSpout(FileSpout);
+/// The same with no stored position, for standard input and `resume: false`.
+pub struct Forgetful(FileSpout);
 
-impl StdinSpout {
+impl Forgetful {
     pub fn new(options: FileSpoutOptions) -> Self {
-        Self(FileSpout::new(FileSpoutOptions { follow: false, ..options }))
+        let follow = options.follow && !options.is_stdin();
+        Self(FileSpout::new(FileSpoutOptions { follow, ..options }))
     }
 }
 
-impl Spout for StdinSpout {
+impl Spout for Forgetful {
     type Id = u64;
 
     fn open(&mut self, context: &Context) -> Result<()> {
+        if !self.0.options.is_stdin() {
+            return self.0.open(context);
+        }
         let task = self.0.task.insert(Task::new(&self.0.options, context)?);
         if context.task_index() == 0 {
             *stdin::WAKER.lock() = Some(context.waker());

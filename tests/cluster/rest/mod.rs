@@ -14,7 +14,7 @@ const LINES: u64 = 50;
 /// Its bolt's id needs encoding in a URL.
 const WORD_COUNT: &str = "
 config: { topology.workers: 3, my.key: [1, two] }
-spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
+spouts: [{ id: lines, kind: file, with: { path: in.txt, resume: false } }]
 bolts:
   - { id: split é?, kind: split, parallelism: 2, numTasks: 4, input: lines, with: { field: line } }
   - { id: count, kind: count, parallelism: 2, input: split é?, with: { by: [word] } }
