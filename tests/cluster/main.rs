@@ -14,6 +14,8 @@ mod multilang;
 mod rest;
 mod run;
 mod security;
+#[cfg(feature = "kafka")]
+mod sellers;
 mod state;
 mod submitting;
 mod supervision;
