@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -197,14 +198,16 @@ pub fn judge_code(code: Code) -> Trouble {
 /// Has a consumer that reads no records take in its errors and logs.
 pub fn hear(consumer: &Consumer) -> &Listener {
     // A poll does not say whether it served a log line or found nothing.
-    while consumer.poll(Duration::from_millis(1)).is_some() {}
-    consumer.context()
+    let listener = consumer.context();
+    while consumer.poll(Duration::ZERO).is_some() | listener.has_logged.swap(false, Relaxed) {}
+    listener
 }
 
 /// Keeps what a client last said of its connections. A request only says that it timed out.
 #[derive(Default)]
 pub struct Listener {
     last: Mutex<Option<Trouble>>,
+    has_logged: AtomicBool,
     /// Set when a consumer had to skip ahead or start over.
     pub reset: Mutex<Option<String>>,
 }
@@ -222,6 +225,7 @@ impl Listener {
 
 impl ClientContext for Listener {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.has_logged.store(true, Relaxed);
         match facility {
             "OFFSET" => *self.reset.lock() = Some(message.into()),
             _ => tracing::debug!("librdkafka: {facility}: {message}"),

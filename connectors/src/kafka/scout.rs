@@ -68,6 +68,7 @@ impl Scout {
             desk: Arc::clone(&desk),
             known: Vec::new(),
             has_worked: false,
+            answers: false,
             next_report: Instant::now(),
         };
         std::thread::Builder::new().name(name).spawn(move || {
@@ -113,6 +114,8 @@ struct Rounds {
     /// See [`Signature::partitions`].
     first_counts: Vec<Option<usize>>,
     has_worked: bool,
+    /// Whether the cluster has told of any topic in the latest survey.
+    answers: bool,
     next_report: Instant,
 }
 
@@ -128,11 +131,11 @@ impl Rounds {
                 next_survey,
             );
             desk.urgent = false;
-            let (closing, is_down) = (desk.closing.take(), desk.trouble.is_some());
+            let closing = desk.closing.take();
             drop(desk);
 
             // A commit to a cluster that is down blocks for long, and says little.
-            if let Some(Err(trouble)) = (!is_down).then(|| self.commit()) {
+            if let Some(Err(trouble)) = (self.answers || closing.is_some()).then(|| self.commit()) {
                 self.report(&trouble);
             }
             if closing.is_some() {
@@ -207,9 +210,10 @@ impl Rounds {
     /// One topic's trouble does not hold up the others.
     fn survey(&mut self) -> Result<(), Trouble> {
         let mut outcome = Ok(());
+        self.answers = false;
         for topic in 0..self.brief.topics.len() {
             match self.survey_topic(topic) {
-                Err(trouble) if !trouble.refused => return Err(trouble),
+                Err(trouble) if !trouble.refused && !self.answers => return Err(trouble),
                 other => outcome = outcome.and(other),
             }
         }
@@ -219,6 +223,7 @@ impl Rounds {
     fn survey_topic(&mut self, topic: usize) -> Result<(), Trouble> {
         let (context, name) = (&self.brief.context, &self.brief.topics[topic]);
         let led = partitions(self.client.client(), name, REQUEST_TIME)?;
+        self.answers = true;
         let (me, tasks) = (context.task_index(), context.component().tasks().len());
         let mine = (0..led.len() as i32).filter(|&it| task_of(topic, it, tasks) == me);
         let (mine, leaderless): (Vec<_>, Vec<_>) = mine.partition(|&it| led[it as usize]);
@@ -263,7 +268,9 @@ impl Rounds {
         // A checkpoint of an earlier submission knows of every partition that there was then.
         let stored_count =
             stored.keys().filter(|split| split.0 == topic).map(|it| it.1 as usize + 1);
-        self.first_counts[topic] = Some(stored_count.max().unwrap_or(count).min(first_count));
+        let is_signed = committed.values().any(|(_, own)| *own);
+        let stored_count = stored_count.max().filter(|_| !is_signed);
+        self.first_counts[topic] = Some(stored_count.unwrap_or(count).min(first_count));
 
         let earliest = self.look_up(topic, new, Offset::Beginning)?;
         let at_time = match start {

@@ -213,6 +213,11 @@ impl Task {
         tracing::info!("reading partition {} of {topic:?} from offset {offset}", split.1);
         let metric = |what| self.context.metric(&format!("kafka.{what}/{topic}/{}", split.1));
         let has_lag = self.partitions.len() < PARTITIONS_WITH_LAG;
+        if self.partitions.len() == PARTITIONS_WITH_LAG {
+            tracing::warn!(
+                "a task shows the lag of only {PARTITIONS_WITH_LAG} partitions: add tasks"
+            );
+        }
         self.stored.remove(&split);
         self.partitions.push(Partition {
             split,
@@ -266,7 +271,10 @@ impl Task {
             let partition = &mut self.partitions[self.current];
             if let Some(stop) = partition.stop.filter(|stop| message.offset() >= *stop) {
                 partition.ledger.next = partition.ledger.next.max(stop);
-                return Ok(None);
+                let mut list = TopicPartitionList::new();
+                list.add_partition(message.topic(), message.partition());
+                self.reader.pause(&list).map_err(Error::fatal)?;
+                continue;
             }
             partition.ledger.next = message.offset() + 1;
             return Ok(Some((self.current, self.decoder.copy(&message))));

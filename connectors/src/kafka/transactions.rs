@@ -8,10 +8,11 @@
 //! Every doubt is settled in one way: a new producer with that id fences the old one and ends its
 //! transaction, and the receipt then says whether the records are there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer;
@@ -33,6 +34,10 @@ const EARLY_CHECKPOINT_BYTES: usize = 8 << 20;
 const STEP_TIME: Duration = Duration::from_secs(10);
 /// How many instances of a task a receipt remembers, within the broker's 4096 bytes.
 const WRITERS_KEPT: usize = 64;
+
+/// The records that the broker will not take, of each transaction in hand, by its writer and
+/// checkpoint. The search for them must outlast an instance, which a restore drops at any error.
+static REFUSED: Mutex<BTreeMap<(i64, u64), BTreeSet<usize>>> = Mutex::new(BTreeMap::new());
 
 /// What a checkpoint holds for a [`KafkaTransactionalSink`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,15 +80,13 @@ pub struct KafkaTransactionalSink {
     writer: i64,
     records: Vec<u8>,
     session: Option<Session>,
-    /// The records of the transaction in hand that the broker will not take.
-    refused: BTreeSet<usize>,
 }
 
 impl KafkaTransactionalSink {
     /// Makes one task's instance.
     pub fn new(options: KafkaSinkOptions) -> Self {
-        let (encoder, records, refused) = Default::default();
-        Self { options, open: None, encoder, writer: 0, records, session: None, refused }
+        let (encoder, records) = Default::default();
+        Self { options, open: None, encoder, writer: 0, records, session: None }
     }
 
     fn opened(&self) -> Result<&(Context, ClientConfig)> {
@@ -97,16 +100,18 @@ impl KafkaTransactionalSink {
         records: &[Record<'_>],
     ) -> Result<(), Trouble> {
         let (KafkaTransaction { id, topic, .. }, began) = (transaction, Instant::now());
+        let name = (transaction.writer, transaction.checkpoint);
         loop {
-            let places: Vec<_> =
-                (0..records.len()).filter(|at| !self.refused.contains(at)).collect();
+            let refused = REFUSED.lock().get(&name).cloned().unwrap_or_default();
+            let places: Vec<_> = (0..records.len()).filter(|at| !refused.contains(at)).collect();
             let kept: Vec<_> = places.iter().map(|&at| records[at]).collect();
             // Only a session that has met no failure is put back.
             let session = self.session.take().filter(|it| it.id == *id && it.topic == *topic);
             let mut session = session.map_or_else(|| Session::begin(config, id, topic), Ok)?;
             let suspects = session.write(transaction, &kept)?;
             if suspects.is_empty() {
-                (self.session, self.refused) = (Some(session), BTreeSet::new());
+                self.session = Some(session);
+                REFUSED.lock().remove(&name);
                 return Ok(());
             }
             drop(session);
@@ -116,7 +121,7 @@ impl KafkaTransactionalSink {
             })?;
             tracing::error!("Kafka refused the record {}: {code}", kept[at].to_value());
             let refusal = format!("Kafka refused a record, which is in the log: {code}");
-            self.refused.insert(places[at]);
+            REFUSED.lock().entry(name).or_default().insert(places[at]);
             if began.elapsed() > STEP_TIME {
                 return Err(Trouble::down(refusal));
             }

@@ -15,7 +15,7 @@ use crate::service::{Pem, Tls, Trouble, parse_url};
 
 pub const SCHEMES: &[&str] = &["postgres", "postgresql", "mysql", "mariadb"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
-/// The server gives up on a statement first, so that an old one cannot land after a newer one.
+/// The server gives up on a statement first, since it can say why.
 const GRACE: Duration = Duration::from_secs(2);
 /// How often a waiting task tells the spouts that its inputs are not lost.
 const REASSURE_EVERY: Duration = Duration::from_millis(250);
@@ -168,6 +168,16 @@ fn take_ssl_mode(url: &mut url::Url) -> Result<bool, String> {
     }
     url.set_query(Some(&others.join("&")[..]).filter(|query| !query.is_empty()));
     Ok(required)
+}
+
+/// What ends a statement's transaction, unless the connection is to be dropped. A statement does
+/// not commit by itself, or one that was given up on could land after a newer one.
+pub fn ending(written: &Result<(), Failure>) -> Option<&'static str> {
+    match written {
+        Ok(()) => Some("COMMIT"),
+        Err(Failure::Data(_)) => Some("ROLLBACK"),
+        Err(Failure::Service(_)) => None,
+    }
 }
 
 /// The certificates to trust.

@@ -1,6 +1,6 @@
 //! Writes tuples to a PostgreSQL or MySQL table, and acks each once its row is committed.
 //!
-//! A batch is one parameterised statement, and so one transaction. When the server refuses its
+//! A batch is one parameterised statement, in a transaction of its own. When the server refuses its
 //! data, the batch is halved until the rows at fault stand alone. Those are rejected, and the rest
 //! are written in their order.
 

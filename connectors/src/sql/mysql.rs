@@ -8,7 +8,7 @@ use mysql_async::{ClientIdentity, Conn, Error, Opts, OptsBuilder, SslOpts, Value
 use storm_runtime::ValueRef;
 
 use super::batch::{Failure, Row};
-use super::database::{broken, roots};
+use super::database::{broken, ending, roots};
 use super::statement::{Dialect, Table};
 use crate::service::{Pem, Trouble, write_plain};
 
@@ -76,7 +76,13 @@ impl Client {
         if size > limit {
             return Err(Failure::Data(format!("its {size} bytes pass `max_allowed_packet`")));
         }
-        connection.exec_drop(Dialect::MySql.upsert(table, rows.len()), cells).await.map_err(judge)
+        connection.query_drop("BEGIN").await.map_err(judge)?;
+        let statement = Dialect::MySql.upsert(table, rows.len());
+        let written = connection.exec_drop(statement, cells).await.map_err(judge);
+        if let Some(end) = ending(&written) {
+            connection.query_drop(end).await.map_err(judge)?;
+        }
+        written
     }
 }
 
@@ -95,6 +101,15 @@ async fn check_key(connection: &mut Conn, table: &Table) -> Result<(), Failure> 
         indexes.entry(index).or_default().insert(column.unwrap_or_default().to_lowercase());
     }
     let key: BTreeSet<_> = table.key.iter().map(|&at| table.columns[at].to_lowercase()).collect();
+    let is_written = |name: &String| table.columns.iter().any(|it| it.to_lowercase() == *name);
+    if indexes.values().any(|columns| *columns == key)
+        && let Some((index, _)) =
+            indexes.iter().find(|(_, it)| it.iter().all(is_written) && !it.is_superset(&key))
+    {
+        let cause =
+            format!("through its unique index {index:?}, a row could replace another key's");
+        return Err(Trouble::refused(cause).into());
+    }
     match indexes.values().any(|columns| *columns == key) {
         true => Ok(()),
         false => {

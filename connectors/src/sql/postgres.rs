@@ -13,7 +13,7 @@ use tokio_postgres::{Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::batch::{Failure, Row};
-use super::database::{broken, roots};
+use super::database::{broken, ending, roots};
 use super::statement::{Dialect, Table};
 use crate::service::{Pem, Trouble, write_plain};
 
@@ -64,7 +64,12 @@ impl Client {
             }
         };
         let cells: Vec<_> = rows.iter().flat_map(|row| row.cells()).map(Cell).collect();
-        client.execute_raw(&*statement, cells).await.map(drop).map_err(judge)
+        client.batch_execute("BEGIN").await.map_err(judge)?;
+        let written = client.execute_raw(&*statement, cells).await.map(drop).map_err(judge);
+        if let Some(end) = ending(&written) {
+            client.batch_execute(end).await.map_err(judge)?;
+        }
+        written
     }
 }
 

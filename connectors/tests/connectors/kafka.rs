@@ -295,7 +295,10 @@ fn committed_readers_see_each_record_once_though_the_sink_dies_around_its_commit
     run_with_clock(&mut harness, |harness| harness.is_finished() && commits.load(Relaxed) > 2);
 
     let written = || kafka.read("once-out").into_iter().map(|[_, it]| it.unwrap().parse().unwrap());
-    wait_until("the last transaction is visible", || written().count() >= 100);
+    run_with_clock(&mut harness, |harness| {
+        harness.advance(Duration::from_secs(1));
+        written().count() >= 100
+    });
     assert_eq!(sorted(written().collect::<Vec<i32>>()), (0..100).collect::<Vec<_>>());
     assert!(zombie.commit_transaction(PATIENCE).is_err());
 }

@@ -138,6 +138,11 @@ fn a_check_names_what_is_wrong_and_no_password(server: &Sql) {
     });
     fails("unique", &|it| it.key = vec!["total".into()]);
 
+    if !server.is_postgres {
+        server.query("CREATE TABLE twice (seller varchar(8) PRIMARY KEY, total int UNIQUE)");
+        fails("could replace another", &|it| it.table = "twice".into());
+    }
+
     fails("certificate", &|it| it.url = format!("{}?sslmode=require", server.url()).into());
     let mut tls = Tls::default();
     tls.ca = Some("tls.crt".into());

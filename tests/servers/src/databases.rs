@@ -111,6 +111,7 @@ impl Redis {
         let (mut server, tls_port) = (Server::new(false), free_port());
         server.words = words(&format!(
             "redis-server --port {} --bind 127.0.0.1 --requirepass {PASSWORD} --appendonly yes \
+             --appendfsync no \
              --tls-port {tls_port} --tls-cert-file tls.crt --tls-key-file tls.key \
              --tls-ca-cert-file tls.crt",
             server.port

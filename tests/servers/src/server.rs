@@ -140,6 +140,11 @@ impl Server {
     /// It keeps its connections, and answers nothing.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        let threads = format!("/proc/{}/task", self.pid().expect("it is running"));
+        let runs = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") T "))
+        };
+        wait_until("it has stopped", || !fs::read_dir(&threads).unwrap().flatten().any(runs));
     }
 
     pub fn thaw(&self) {
