@@ -32,6 +32,7 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
                         })
                         .or_insert_with(|| wanted.clone()),
                 };
+                problems.extend(mixes_partitions(spec, bolt, &path, source));
                 problems.extend(mismatch(bolt, &path, source, time, &wanted, asked));
             }
         }
@@ -40,6 +41,24 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
         component.event_time = component.event_time.take().or(implied.remove(&component.id));
     }
     problems
+}
+
+/// On a backlog, a Kafka spout reads one partition far ahead of another.
+fn mixes_partitions(
+    spec: &TopologySpec,
+    bolt: &ComponentSpec,
+    path: &Path,
+    source: &ComponentSpec,
+) -> Option<Problem> {
+    let mut feeders = source.inputs.iter().filter_map(|input| spec.component(&input.component));
+    let spout = feeders.find(|it| it.builtin.as_ref().is_some_and(|it| it.kind == "kafka"))?;
+    let (id, from, spout) = (quote(&bolt.id), quote(&source.id), quote(&spout.id));
+    let cause = format!(
+        "{id} gets its times from {from}, where the partitions of {spout} are already mixed, so \
+         records of a backlog will come late"
+    );
+    let suggestion = format!("have {spout} emit the time itself, with `format: json`");
+    Some(Problem::warning(path.clone(), cause, suggestion))
 }
 
 fn mismatch(
