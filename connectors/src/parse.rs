@@ -185,10 +185,13 @@ impl Parse {
             _ if text.trim().is_empty() => return Ok(None),
             Parser::Json => json::read(&self.schema, text),
             Parser::Csv => {
-                if let Some(Ok(cells)) = self.table.as_ref().map(|table| table.read(text)) {
-                    return Ok(cells);
+                if let Some(table) = &self.table {
+                    return table.read(text);
                 }
-                return self.table.insert(Table::without_header(&self.schema, text)).read(text);
+                let table = Table::without_header(&self.schema, text);
+                let cells = table.read(text)?;
+                self.table = cells.is_some().then_some(table);
+                return Ok(cells);
             }
             Parser::Regex(regex, groups) => {
                 let found = regex.captures(text).ok_or("it does not match `pattern`")?;

@@ -51,6 +51,9 @@ fn the_access_log_example_fires_and_resolves_through_rotations_and_a_crash() {
         file.write_all((0..requests).map(line).collect::<String>().as_bytes()).unwrap();
     };
     cluster.wait_for_status("access-log", "does not exist");
+    wait_until("a checkpoint records the start", || {
+        cluster.topology("access-log")["checkpoints"]["latest"].is_object()
+    });
 
     // Exactly 5% is not past it. The next minute passes it only with the lines of all three files.
     serve(0, 95, 200);

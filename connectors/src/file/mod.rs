@@ -94,6 +94,7 @@ impl FileSpoutOptions {
             encoding: encoding.map_err(|why| Fault::at("encoding", why, "correct it"))?,
             has_header: self.header,
             is_live: self.follow || self.is_stdin(),
+            is_endless: self.follow,
             ..Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)?
         })
     }

@@ -4,6 +4,7 @@
 //! `.gz`. Numbers rise with age, and dates fall.
 
 use std::cmp::Reverse;
+use std::mem::discriminant;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -27,11 +28,10 @@ struct Member {
     inode: u64,
 }
 
-/// The name of the log that a file of this name was rotated from, if it looks rotated.
-pub fn log_of(name: &str) -> Option<&str> {
-    let plain = name.strip_suffix(".gz").unwrap_or(name);
-    let log = plain.trim_end_matches(|it: char| it.is_ascii_digit() || ".-_".contains(it));
-    age(log, name).filter(|age| *age != Age::Live).map(|_| log)
+/// The names of the logs that a file of this name may have been rotated from.
+pub fn logs_of(name: &str) -> impl Iterator<Item = &str> {
+    let cuts = name.match_indices(['.', '-', '_']).map(|(at, _)| &name[..at]);
+    cuts.filter(|log| age(log, name).is_some())
 }
 
 fn age(log: &str, name: &str) -> Option<Age> {
@@ -90,10 +90,28 @@ impl Series {
     /// The first file with any content after the one that has this identity, and whether it is the
     /// live one. If that one is gone, the times of change say which came after it.
     pub fn after(&self, last: &Identity) -> io::Result<Option<(Input, bool)>> {
-        let at = self.locate(last, false)?.map(|(at, _)| at);
-        for member in &self.members[at.map_or(0, |at| at + 1)..] {
+        let located = self.locate(last, false)?;
+        let (before, later) = self.members.split_at(located.as_ref().map_or(0, |(at, _)| at + 1));
+        // Names may mislead: some tools count upwards, and an earlier scheme leaves files behind.
+        let earlier = before.iter().rev().skip(1).map(|member| (member, false));
+        for (member, is_later) in earlier.chain(later.iter().map(|member| (member, true))) {
             let is_live = member.age == Age::Live;
-            if at.is_some() || is_live || changed(member)? > last.modified {
+            let is_next = match &located {
+                _ if is_live => true,
+                None => changed(member)? > last.modified,
+                // A packed file may bear the time of its packing, which says nothing.
+                Some(_) if !is_later => {
+                    member.path.extension().is_none_or(|it| it != "gz")
+                        && changed(member)? > last.modified.saturating_add(CLOCK_SLACK)
+                }
+                Some((at, found)) => {
+                    let is_alike =
+                        discriminant(&member.age) == discriminant(&self.members[*at].age);
+                    (found.is_gzip() && is_alike)
+                        || changed(member)?.saturating_add(CLOCK_SLACK) >= last.modified
+                }
+            };
+            if is_next {
                 let input = open(member)?;
                 if input.identity.head_bytes > 0 {
                     return Ok(Some((input, is_live)));
@@ -182,7 +200,7 @@ mod tests {
         let names =
             ["a.log-20260101.gz", "a.log-20260102", "a.log.10.gz", "a.log.2", "a.log.1", "a.log"];
         assert!(names.map(|name| age("a.log", name).unwrap()).is_sorted_by(|a, b| a < b));
-        assert!(names[..5].iter().all(|name| log_of(name) == Some("a.log")));
+        assert!(names[..5].iter().all(|name| logs_of(name).next() == Some("a.log")));
         for other in ["a.log.bak", "a.log2", "a.logs.1", "a.log-1", "a.log.1.tmp", "a.log."] {
             assert_eq!(age("a.log", other), None, "{other}");
         }

@@ -209,6 +209,14 @@ impl Split {
                 None => {
                     tracing::info!("{} was truncated, and has no copy", self.path.display());
                     reading.end(Then::AwaitFileAfter(file));
+                    if let Some(unread @ 1..) =
+                        self.progress().map(|it| file.size.saturating_sub(it))
+                    {
+                        let path = self.path.display();
+                        return Ok(Step::Gap(format!(
+                            "{path} was truncated before {unread} or more of its bytes were read"
+                        )));
+                    }
                 }
             },
             // Unpacking cannot wait for the rest of a gzipped file, so it starts over.

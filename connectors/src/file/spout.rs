@@ -24,6 +24,10 @@ const MAX_FOLLOWED: usize = 512;
 /// How often a pattern is matched again under `follow`, and a file that failed is tried again.
 const RESCAN: Duration = Duration::from_secs(1);
 
+/// Starts the entries that mark files whose existing lines are still being skipped. Alone, it marks
+/// that the topology has started. No path holds a NUL.
+const SKIPPING: &str = "\0";
+
 /// Emits the records of files as tracked tuples, and stores how far each file is acked.
 ///
 /// Each file belongs to one task. A failed record is replayed until it has used up its retries, and
@@ -41,6 +45,8 @@ struct Task {
     /// The one at the front is being read.
     turns: VecDeque<Turn>,
     finished: Vec<Split>,
+    /// The logs of any task that have been seen with rotated files.
+    rotating: BTreeSet<String>,
     partitions: u64,
     /// Whether the engine has heard of every split.
     is_announced: bool,
@@ -78,13 +84,17 @@ impl Spout for FileSpout {
     fn open(&mut self, context: &Context) -> Result<()> {
         let (mut task, restored) = (Task::new(&self.options, context)?, context.restored());
         let files = match task.follows {
-            true => task.logs(restored.names()).map_err(Error::fatal)?,
+            true => task
+                .logs(restored.names().filter(|name| !name.starts_with(SKIPPING)))
+                .map_err(Error::fatal)?,
             false => task.paths.existing().map_err(Error::fatal)?,
         };
         for (key, path) in files {
             if task.owns(&key) {
                 let position = restored.get(&key)?.filter(|_| self.options.resume);
-                let is_skipping = self.options.skip_existing && restored.is_empty();
+                let is_due =
+                    restored.is_empty() || restored.get(&format!("{SKIPPING}{key}"))? == Some(true);
+                let is_skipping = self.options.skip_existing && is_due && path.exists();
                 task.add(Split::new(key, path, position), is_skipping);
             }
         }
@@ -115,7 +125,13 @@ impl Spout for FileSpout {
     }
 
     fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
-        let Some(Task { turns, finished, .. }) = &self.task else { return Ok(()) };
+        let Some(Task { context, turns, finished, .. }) = &self.task else { return Ok(()) };
+        if self.options.skip_existing && context.task_index() == 0 {
+            entries.put(SKIPPING, &true)?;
+        }
+        for turn in turns.iter().filter(|turn| turn.is_skipping) {
+            entries.put(format!("{SKIPPING}{}", turn.split.key), &true)?;
+        }
         let open = turns.iter().filter(|turn| !turn.is_skipping).map(|turn| &turn.split);
         for split in open.chain(finished) {
             if let Some(position) = split.position.get() {
@@ -179,6 +195,7 @@ impl Task {
             layout: options.layout(outputs(context))?,
             paths: Paths::new(context.resources_dir(), &options.path),
             follows: options.follow,
+            rotating: BTreeSet::new(),
             retries: Retries::new(context),
             turns,
             finished,
@@ -194,7 +211,9 @@ impl Task {
     /// By the key alone, so that tasks agree even if they see different files.
     fn owns(&self, key: &str) -> bool {
         let tasks = self.context.component().tasks().len();
-        crc(key.as_bytes()) as usize % tasks == self.context.task_index()
+        // A CRC's own low bits may be the same for a whole run of numbered names.
+        let hash = u64::from(crc(key.as_bytes())).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        hash as usize % tasks == self.context.task_index()
     }
 
     fn add(&mut self, split: Split, is_skipping: bool) {
@@ -205,14 +224,22 @@ impl Task {
 
     /// The logs that the path names, with those in `known`. A rotated file counts as its log.
     fn logs<'a>(
-        &self,
+        &mut self,
         known: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<(String, std::path::PathBuf)>, String> {
         let mut keys: BTreeSet<_> =
             known.filter(|key| self.paths.includes(key)).map(String::from).collect();
-        for (key, _) in self.paths.list()? {
-            let log = rotation::log_of(&key).filter(|log| self.paths.includes(log));
-            keys.insert(log.unwrap_or(&key).into());
+        let files: BTreeSet<_> = self.paths.list()?.into_iter().map(|(key, _)| key).collect();
+        for key in &files {
+            // `worker.1` is a log of its own, unless there is or was a `worker`.
+            let is_log = |log: &&str| {
+                self.paths.includes(log)
+                    && (log.ends_with(".log")
+                        || [&files, &keys, &self.rotating].iter().any(|it| it.contains(*log)))
+            };
+            let log = rotation::logs_of(key).find(is_log);
+            self.rotating.extend(log.map(String::from));
+            keys.insert(log.unwrap_or(key).into());
         }
         keys.retain(|key| self.owns(key));
         if keys.len() > MAX_FOLLOWED {
@@ -328,7 +355,10 @@ impl Task {
         match step {
             Ok(Step::More) => {}
             Ok(Step::Wait(pause)) => {
-                (turn.due, turn.is_skipping) = (now + pause, false);
+                turn.due = now + pause;
+                if std::mem::take(&mut turn.is_skipping) {
+                    self.context.request_checkpoint();
+                }
                 out.partition_caught_up(partition);
                 return if pause.is_zero() { Next::Idle } else { Next::More };
             }

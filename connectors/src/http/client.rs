@@ -33,14 +33,21 @@ pub struct Call<'a> {
     pub ca_file: Option<&'a Path>,
 }
 
-#[derive(Debug)]
 pub struct Client {
+    /// The parts of the URL and the headers that a server might echo.
+    private: Vec<String>,
     http: reqwest::Client,
     template: Template,
     origin: Url,
     method: Method,
     body: Option<String>,
     timeout: Duration,
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Client").field(&self.name()).finish()
+    }
 }
 
 impl Call<'_> {
@@ -112,7 +119,10 @@ impl Call<'_> {
         }
         let http = builder.build().map_err(|error| Error::fatal(Error::from(error)))?;
         let (method, body, timeout) = (self.method.clone(), self.body.clone(), self.timeout);
-        Ok(Client { http, template, origin, method, body, timeout })
+        let texts = self.headers.values().map(String::as_str).chain([self.url]);
+        let words = texts.flat_map(|text| text.split(['/', '?', '&', '=', ' ', ':', '@']));
+        let private = words.filter(|word| word.len() >= 6).map(String::from).collect();
+        Ok(Client { private, http, template, origin, method, body, timeout })
     }
 
     /// Asks for the options of the server's root, since the real request might have an effect.
@@ -171,7 +181,9 @@ impl Client {
             }
             _ => {
                 let body = self.read(response).await.unwrap_or_default();
-                let said = Excerpt(&String::from_utf8_lossy(&body)).to_string();
+                let said = String::from_utf8_lossy(&body).into_owned();
+                let said = self.private.iter().fold(said, |said, it| said.replace(it, "***"));
+                let said = Excerpt(&said);
                 return Err(Error::reject(format_args!("{answered}: {said}")));
             }
         };

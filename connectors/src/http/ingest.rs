@@ -19,6 +19,7 @@ use tokio::runtime::Runtime;
 use super::server::{self, Desk, Post, Tally};
 use crate::fields::outputs;
 use crate::kind::{Emits, Fault, Kind, Place};
+use crate::options::{encoding, find_encoding, yes};
 use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
 use crate::record::{FieldType, Notation};
 
@@ -39,6 +40,12 @@ pub struct HttpSpoutOptions {
     /// How a body divides into records. `lines` by default.
     #[serde(default)]
     pub format: FileFormat,
+    /// The encoding of a body with no byte order mark, such as `windows-1252`. UTF-8 by default.
+    #[serde(default, deserialize_with = "encoding")]
+    pub encoding: Option<String>,
+    /// `false` for CSV with no header, whose columns are the `outputs` in order.
+    #[serde(default = "yes")]
+    pub header: bool,
     /// The type of each field that needs one. Others are text in CSV, and as written in JSON.
     #[serde(default)]
     pub types: BTreeMap<String, FieldType>,
@@ -54,11 +61,25 @@ impl HttpSpoutOptions {
     /// Takes lines at `listen`.
     pub fn new(listen: impl Into<String>) -> Self {
         let (token, format, types, optional, notation) = Default::default();
-        Self { listen: listen.into(), token, format, types, optional, notation }
+        Self {
+            listen: listen.into(),
+            encoding: None,
+            header: true,
+            token,
+            format,
+            types,
+            optional,
+            notation,
+        }
     }
 
     fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
-        Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)
+        let encoding = self.encoding.as_deref().map(find_encoding).transpose();
+        Ok(Layout {
+            encoding: encoding.map_err(|why| Fault::at("encoding", why, "correct it"))?,
+            has_header: self.header,
+            ..Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)?
+        })
     }
 
     fn address(&self) -> Result<SocketAddr, Fault> {

@@ -165,6 +165,10 @@ impl Table {
             && filled[1..].iter().all(|cell| numbers::is_number(cell))
     }
 
+    pub fn is_single(&self) -> bool {
+        self.header.len() == 1
+    }
+
     pub fn has_width(&self, cells: &[Cow<'_, str>]) -> bool {
         cells.get(self.header.len()..).is_some_and(|rest| rest.iter().all(|cell| cell.is_empty()))
     }

@@ -87,7 +87,12 @@ impl Dates {
             return (self.by_pattern(pattern, text)).or_else(|why| text.parse().map_err(|_| why));
         }
         if let Some(nanos) = count(text) {
-            return self.since_1970(nanos);
+            // `202603251405` would otherwise pass for a day in 1976.
+            let is_compact = matches!(text.len(), 12 | 14 | 17)
+                && !matches!(self.form, Form::Unix(_))
+                && (text.starts_with("19") || text.starts_with("20"))
+                && text.get(..8).is_some_and(|day| day.parse::<Date>().is_ok());
+            return self.since_1970(if is_compact { 0 } else { nanos });
         }
         if text.as_bytes().get(4) == Some(&b'-')
             && let Ok(pieces) = Pieces::parse(text)
@@ -249,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_spelling_with_two_meanings_needs_the_notation() {
-        for text in ["01/02/2026", "01/02/26", "46054", "20260201"] {
+        for text in ["01/02/2026", "01/02/26", "46054", "20260201", "20260325140500"] {
             assert!(read(text, None, None).unwrap_err().contains("notation"), "{text}");
         }
         let forms =

@@ -8,6 +8,12 @@ use super::csv::{self, Table};
 /// The longest record, in bytes of UTF-8.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
 
+/// How long an open quote may hold back the rows after it, where they may come slowly.
+const MAX_LIVE_ROW_LINES: u64 = 100;
+
+/// Above what a record may have. It bounds how often the same text is scanned.
+const MAX_BRACES: usize = 128;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Frame {
     /// Where the record ends.
@@ -35,13 +41,16 @@ fn ending_at(end: usize, text: &[u8], at_end: bool) -> Option<Frame> {
     Some(Frame { end, next: end + ending, lines: 1 })
 }
 
-pub fn row(text: &[u8], at_end: bool, table: &Table) -> Option<Frame> {
+pub fn row(text: &[u8], at_end: bool, is_live: bool, table: &Table) -> Option<Frame> {
     let first = line(text, at_end)?;
     if !text[..first.end].contains(&b'"') {
         return Some(first);
     }
     let whole = csv::row_end(text, table.delimiter).and_then(|end| ending_at(end, text, at_end));
-    let Some(whole) = whole else { return give_up(text, at_end) };
+    let Some(whole) = whole else {
+        return give_up(text, at_end)
+            .or_else(|| (is_live && line_feeds(text) > MAX_LIVE_ROW_LINES).then_some(first));
+    };
     let is_sound = |row: &[u8]| {
         let row = String::from_utf8_lossy(row);
         csv::split(&row, table.delimiter).is_ok_and(|cells| table.has_width(&cells))
@@ -57,7 +66,7 @@ pub fn object(text: &[u8], at_end: bool) -> Option<Frame> {
     let is_between = |byte: &&u8| byte.is_ascii_whitespace() || b"[],".contains(byte);
     match text.iter().take_while(is_between).count() {
         0 if text.first() == Some(&b'{') => {}
-        0 => return line(text, at_end),
+        0 => return element(text, at_end),
         next => return Some(Frame { end: 0, next, lines: line_feeds(&text[..next]) }),
     }
     let (mut depth, mut in_text, mut is_escaped) = (0, false, false);
@@ -67,6 +76,7 @@ pub fn object(text: &[u8], at_end: bool) -> Option<Frame> {
             _ if is_escaped => is_escaped = false,
             b'\\' => is_escaped = true,
             b'"' => in_text = !in_text,
+            b'{' if !in_text && depth == MAX_BRACES => return line(text, at_end),
             b'{' if !in_text => depth += 1,
             b'}' if !in_text && depth > 1 => depth -= 1,
             b'}' if !in_text => {
@@ -76,6 +86,22 @@ pub fn object(text: &[u8], at_end: bool) -> Option<Frame> {
         }
     }
     give_up(text, at_end)
+}
+
+/// Something that is no object, up to the next comma or the end of its line.
+fn element(text: &[u8], at_end: bool) -> Option<Frame> {
+    let (mut in_text, mut is_escaped) = (false, false);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            b'\n' | b'\r' => break,
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => in_text = !in_text,
+            b',' | b']' if !in_text => return Some(Frame { end: at, next: at, lines: 0 }),
+            _ => {}
+        }
+    }
+    line(text, at_end)
 }
 
 /// Whether JSON is laid out as an array or as indented objects, and not as one object a line.

@@ -19,6 +19,9 @@ use crate::kind::Fault;
 /// How far down a CSV header may be.
 const MAX_TITLE_LINES: u64 = 100;
 
+/// The same where lines may come slowly, so that a wrong header is soon reported.
+const MAX_LIVE_TITLE_LINES: u64 = 10;
+
 /// How much of a table is looked at for its decimal mark and its order of day and month.
 const SAMPLE_BYTES: usize = 32 << 10;
 
@@ -50,6 +53,8 @@ pub struct Layout {
     pub has_header: bool,
     /// More may be long in coming, so a record never waits for what follows it.
     pub is_live: bool,
+    /// It has no last row, which might be one of totals.
+    pub is_endless: bool,
 }
 
 impl Layout {
@@ -189,7 +194,7 @@ impl Reader {
         let (rest, at_end) = (self.text.rest(), self.text.at_end);
         let frame = match self.decoder.as_ref()? {
             _ if self.overlong.is_some() => None,
-            Decoder::Csv(table) => frame::row(rest, at_end, table),
+            Decoder::Csv(table) => frame::row(rest, at_end, self.layout.is_live, table),
             Decoder::Json { is_document: true, .. } => frame::object(rest, at_end),
             _ => frame::line(rest, at_end),
         };
@@ -198,7 +203,7 @@ impl Reader {
         };
         let mut is_totals = false;
         if let Some(Decoder::Csv(table)) = &self.decoder
-            && !self.layout.is_live
+            && !self.layout.is_endless
             && rest[next..].iter().take(EXCERPT_BYTES).all(|byte| b"\r\n\t ,;|".contains(byte))
             && table.is_totals(&String::from_utf8_lossy(&rest[..end]))
         {
@@ -293,7 +298,8 @@ impl Reader {
 /// The table that `text` holds, and where its rows start.
 fn find_table(text: &[u8], at_end: bool, layout: &Layout) -> Option<Result<(Table, Mark), String>> {
     let (mut mark, mut nearest) = (Mark::default(), None);
-    while mark.line < MAX_TITLE_LINES {
+    let limit = if layout.is_live { MAX_LIVE_TITLE_LINES } else { MAX_TITLE_LINES };
+    while mark.line < limit {
         let rest = &text[mark.offset as usize..];
         let Some(Frame { end, next, .. }) = frame::line(rest, at_end) else {
             at_end.then_some(())?;
@@ -307,6 +313,7 @@ fn find_table(text: &[u8], at_end: bool, layout: &Layout) -> Option<Result<(Tabl
             return Some(Ok((Table::without_header(&layout.schema, &row), Mark::default())));
         }
         match Table::from_header(&layout.schema, &row) {
+            Ok(table) if table.is_single() && has_wider_header(&rest[next..], layout) => {}
             Ok(table) => return Some(Ok((table, mark))),
             Err((found, _)) if nearest.as_ref().is_some_and(|(most, _)| *most >= found) => {}
             Err((found, why)) => {
@@ -322,8 +329,15 @@ fn find_table(text: &[u8], at_end: bool, layout: &Layout) -> Option<Result<(Tabl
     match nearest {
         Some((_, why)) => Some(Err(why)),
         None if mark.offset == text.len() as u64 && at_end => None,
-        None => Some(Err(format!("its first {MAX_TITLE_LINES} lines are empty"))),
+        None => Some(Err(format!("its first {limit} lines are empty"))),
     }
+}
+
+/// A title may be the very name of the one column that is wanted.
+fn has_wider_header(below: &[u8], layout: &Layout) -> bool {
+    let below = String::from_utf8_lossy(&below[..below.len().min(SAMPLE_BYTES)]);
+    let rows = below.split(['\n', '\r']).filter(|row| !row.is_empty());
+    rows.take(3).any(|row| Table::from_header(&layout.schema, row).is_ok_and(|it| !it.is_single()))
 }
 
 #[cold]

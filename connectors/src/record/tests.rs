@@ -189,3 +189,18 @@ fn a_line_past_the_limit_is_refused_and_the_next_is_whole() {
     let expected = [too_long(1), too_long(2), r#"["z"]"#.into(), too_long(4)];
     assert_eq!(read(&layout(FileFormat::Lines), text), expected);
 }
+
+#[test]
+fn an_element_that_is_no_object_costs_itself_alone() {
+    let (one, two) = JSONL.trim().split_once('\n').unwrap();
+    let all = read(&layout(FileFormat::Jsonl), format!(r#"[{one},null,"a,b",{two}]"#));
+    assert!(all.len() == 4 && all[0] == CLEAN[0] && all[3] == CLEAN[1], "{all:?}");
+}
+
+#[test]
+fn a_title_that_is_the_name_of_the_only_field_is_not_the_header() {
+    let schema = Schema::new(&["sales".into()], &BTreeMap::new(), &[], &Notation::default());
+    let layout = Layout { schema: schema.unwrap(), ..layout(FileFormat::Csv) };
+    assert_eq!(read(&layout, "Sales\n\nRegion,Sales\nnorth,5\n"), [r#"["5"]"#]);
+    assert_eq!(read(&layout, "Sales\n1,5\n"), [r#"["1,5"]"#]);
+}

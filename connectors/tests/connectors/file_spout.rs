@@ -120,13 +120,13 @@ fn a_position_passes_only_acked_records_and_follows_its_file_through_a_rescale()
         harness.settle();
         sorted(harness.drain("in").iter().map(|it| it.get::<i64>("row").unwrap()).collect())
     };
-    let mut harness = TopologyHarness::new(job(2, 2));
+    let mut harness = TopologyHarness::new(job(1, 2));
     assert_eq!(rows(&mut harness).len(), 24);
-    harness.replace(job(2, 2));
-    // Positions move in a task's order of reading, so each task has passed two rows of one file.
-    assert_eq!(rows(&mut harness).len(), 20);
+    harness.replace(job(1, 2));
+    // Positions move in a task's order of reading, so it has passed two rows of one file.
+    assert_eq!(rows(&mut harness).len(), 22);
     harness.replace(job(5, -1));
-    assert_eq!(rows(&mut harness).len(), 20);
+    assert_eq!(rows(&mut harness).len(), 22);
     harness.replace(job(3, -1));
     assert_eq!(rows(&mut harness), [0; 0]);
 }

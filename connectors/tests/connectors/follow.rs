@@ -189,6 +189,12 @@ fn existing_lines_are_skipped_at_the_first_start_alone() {
     log.append(3..5);
     log.expect(3..5);
 
+    let mut log = Log::new("*.log", true);
+    log.expect(0..0);
+    log.stop();
+    log.append(0..2);
+    log.expect(0..2);
+
     let mut log = Log::new("a.log", true);
     log.expect(0..0);
     assert!(log.harness.errors("log").concat().contains("does not exist"));
@@ -214,4 +220,36 @@ fn a_gzipped_file_is_waited_for_while_it_is_written_and_reported_once_if_it_stay
     let emitted = log.harness.drain("log");
     assert_eq!(emitted.iter().filter(|tuple| tuple.stream() == "__errors").count(), 1);
     assert_eq!(emitted.iter().filter(|tuple| **tuple == ("0",)).count(), 1);
+}
+
+#[test]
+fn names_that_do_not_sort_by_age_neither_repeat_nor_hide_a_file() {
+    let mut log = Log::new("a.log", false);
+    let age = |log: &Log, suffix, secs| {
+        log.open(suffix).set_modified(std::time::UNIX_EPOCH + Duration::from_secs(secs)).unwrap();
+    };
+    log.open(".1").write_all(b"old\n").unwrap();
+    age(&log, ".1", 100);
+    log.append(0..2);
+    age(&log, "", 200);
+    log.expect(0..2);
+    // Numbers that rise with time, twice over before it looks again.
+    fs::rename(log.path(""), log.path(".2")).unwrap();
+    log.open(".3").write_all(b"2\n").unwrap();
+    age(&log, ".3", 300);
+    log.append(3..5);
+    log.expect(2..5);
+    fs::rename(log.path(""), log.path("-20260325")).unwrap();
+    log.append(5..6);
+    log.expect(5..6);
+}
+
+#[test]
+fn numbered_files_with_no_log_of_that_name_are_each_followed() {
+    let mut log = Log::new("*", false);
+    for n in 0..4 {
+        let path = log.folder.path().join(format!("worker.{}", 1 + n % 2));
+        writeln!(File::options().append(true).create(true).open(path).unwrap(), "{n}").unwrap();
+        log.expect(n..n + 1);
+    }
 }

@@ -49,7 +49,7 @@ fn a_webhook_waits_out_failures_in_order_and_rejects_only_what_is_refused() {
         "429 x\nretry-after: 0\n\n",
         "401 x\n\n",
         "200 x\n\n",
-        "422 x\n\nno",
+        "422 x\n\nno /hunter1",
         "204 x\n\n",
     ];
     let (url, server) = serve(answers);
@@ -58,6 +58,7 @@ fn a_webhook_waits_out_failures_in_order_and_rejects_only_what_is_refused() {
     let mut hook = BoltHarness::new(move || Webhook::new(with(options.clone())));
     let [rejected] = &send_all(&mut hook, &["a", "b", "c"])[..] else { panic!() };
     assert!(rejected.starts_with(r#"[{"value":"b"},"#) && rejected.contains("422"), "{rejected}");
+    assert!(rejected.contains("no /***"), "{rejected}");
     let requests = server.join().unwrap();
     let bodies = requests.iter().map(|request| request.rsplit('\n').next().unwrap());
     assert!(bodies.eq("aaaaabc".chars().map(|it| json!({ "value": it }).to_string())));
@@ -123,8 +124,13 @@ impl Ingest {
         Self { spout, address, _claim }
     }
 
+    /// As a client should, it sends the post again after a 429.
     fn post(&self, headers: &str, body: &str) -> JoinHandle<String> {
-        let mut stream = TcpStream::connect(self.address).unwrap();
+        self.send(headers, body, |answer| !answer.starts_with("HTTP/1.1 429"))
+    }
+
+    fn send(&self, headers: &str, body: &str, is_final: fn(&String) -> bool) -> JoinHandle<String> {
+        let address = self.address;
         let length = if body.is_empty() {
             String::new()
         } else {
@@ -132,8 +138,12 @@ impl Ingest {
         };
         let request =
             format!("POST / HTTP/1.1\r\nconnection: close\r\n{headers}{length}\r\n{body}");
-        stream.write_all(request.as_bytes()).unwrap();
-        thread::spawn(move || std::io::read_to_string(stream).unwrap())
+        let ask = move || {
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.write_all(request.as_bytes()).unwrap();
+            std::io::read_to_string(stream).unwrap()
+        };
+        thread::spawn(move || std::iter::repeat_with(ask).find(is_final).unwrap())
     }
 
     fn emitted(&mut self, count: usize) -> Vec<String> {
@@ -157,7 +167,7 @@ fn a_post_is_answered_once_it_is_acked_and_refused_whole_under_backpressure() {
     let mut ingest = Ingest::new(json!({ "format": "jsonl" }));
     let first = ingest.post("", r#"[{"n":1},{"n":2}]"#);
     assert_eq!(ingest.emitted(2), ["[1]", "[2]"]);
-    let second = ingest.post("", r#"{"n":3}"#);
+    let second = ingest.send("", r#"{"n":3}"#, |_| true);
     ingest.spout.run_until(|_| second.is_finished());
     answers(second, 429, "retry-after: 1");
 
