@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use storm_runtime::{Bolt, Collector, Context, Result, TopologyBuilder, Tuple, Value};
+use serde::{Deserialize, Serialize};
+use storm_runtime::{
+    Bolt, BoltDeclarer, Collector, Combine, Context, Cursor, Error, Keeps, Key, Result, State,
+    Timestamp, TopologyBuilder, Tuple, Value, ValueRef,
+};
 
-use crate::fields::Positions;
+use crate::fields::expect_key;
 use crate::kind::{Emits, Fault, Kind, Place, Reads};
 use crate::options::{Time, interval, one_second};
 
@@ -28,16 +31,27 @@ impl CountOptions {
     pub fn new(fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { by: fields.into_iter().map(Into::into).collect(), every: one_second() }
     }
+
+    /// Adds a [`Count`] with its key and outputs, whose senders add up the hot keys themselves. What
+    /// is left is to group its inputs by `by`.
+    pub fn add_to<'a>(&self, topology: &'a mut TopologyBuilder, id: &str) -> BoltDeclarer<'a> {
+        let options = self.clone();
+        let bolt = topology.bolt(id, move || Count::new(options.clone()));
+        bolt.combine(|| AddUp).keyed_by(&self.by).outputs(self.fields())
+    }
+
+    fn fields(&self) -> Vec<String> {
+        [&self.by[..], &["count".into()]].concat()
+    }
 }
 
 impl Kind for CountOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Count::new(options.clone()));
+        self.add_to(topology, id);
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
-        Ok(Emits::Fields([&self.by[..], &["count".into()]].concat()))
+        Ok(Emits::Fields(self.fields()))
     }
 
     fn reads(&self) -> Vec<Reads> {
@@ -49,78 +63,119 @@ impl Kind for CountOptions {
     }
 }
 
-/// Keeps a total for each key. At intervals, and at the end of input, it emits each total that has
-/// changed: the key's values, then the count.
+const TOTALS: State<Total> = State::new("totals");
+
+/// A count, which is negated while it has yet to be emitted. That mark is part of the state, so a
+/// restore loses no change, and a total is one word.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Total(i64);
+
+impl Total {
+    /// Returns whether this is its first change since it was emitted.
+    #[inline]
+    fn add(&mut self, more: i64) -> bool {
+        let was_emitted = self.0 >= 0;
+        self.0 = -self.0.abs() - more;
+        was_emitted
+    }
+
+    fn emit(&mut self) -> i64 {
+        self.0 = self.0.abs();
+        self.0
+    }
+}
+
+/// Keeps a total for each key, as managed state. At intervals, and at the end of input, it emits
+/// each total that has changed: the key's values, then the count.
 ///
-/// Totals live in memory, and an input is acked once it is counted. So they start again from zero
-/// when the task restarts, and a replayed tuple counts twice.
+/// Its state key must be `by`, which [`CountOptions::add_to`] sees to.
 #[derive(Debug)]
 pub struct Count {
     options: CountOptions,
-    by: Positions,
-    /// From a key's bytes to its place in `totals` and `rows`.
-    places: foldhash::HashMap<Box<[u8]>, usize>,
-    /// Apart from `rows`, so that counting touches little memory.
-    totals: Vec<Total>,
-    /// What to emit for each key, but for the last value, which is filled in then.
-    rows: Vec<Box<[Value]>>,
-    changed: Vec<usize>,
-    scratch: Vec<u8>,
-}
-
-#[derive(Debug, Default)]
-struct Total {
-    counted: i64,
-    emitted: i64,
+    /// The keys whose totals have changed, once the restored ones have been searched.
+    changed: Vec<Key>,
+    has_searched: bool,
 }
 
 impl Count {
     /// Makes one task's instance.
     pub fn new(options: CountOptions) -> Self {
-        let (by, places, totals, rows, changed, scratch) = Default::default();
-        Self { options, by, places, totals, rows, changed, scratch }
+        Self { options, changed: Vec::new(), has_searched: false }
+    }
+
+    fn search(&mut self, out: &mut Collector) -> Result<()> {
+        let (mut totals, mut cursor) = (out.state(TOTALS), Cursor::default());
+        self.changed.clear();
+        while let Some(key) = totals.next_key(&mut cursor)? {
+            if totals.get(&key)?.is_some_and(|total| total.0 < 0) {
+                self.changed.push(key);
+            }
+        }
+        self.has_searched = true;
+        Ok(())
     }
 }
 
 impl Bolt for Count {
+    fn declare(keeps: &mut Keeps) {
+        keeps.state(TOTALS);
+    }
+
     fn open(&mut self, context: &Context) -> Result<()> {
         context.tick_every(self.options.every);
-        self.by = Positions::new(context, &self.options.by)?;
+        expect_key(context, |_| &self.options.by)
+    }
+
+    #[inline]
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        if out.state(TOTALS).update(input, |total| total.add(1))? {
+            self.changed.push(out.key(input)?);
+        }
         Ok(())
     }
 
-    fn execute(&mut self, input: &Tuple<'_>, _: &mut Collector) -> Result<()> {
-        let by = self.by.of(input)?;
-        let key = input.key(by, &mut self.scratch)?;
-        let place = match self.places.get(key) {
-            Some(&place) => place,
-            None => {
-                let values = by.iter().map(|&at| input.get::<Value>(at));
-                self.rows.push(values.chain([Ok(Value::Null)]).collect::<Result<_>>()?);
-                self.places.insert(key.into(), self.totals.len());
-                self.totals.push(Total::default());
-                self.totals.len() - 1
-            }
+    fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
+        let Value::Int(more @ 0..) = partial else {
+            return Err(Error::fatal(format_args!("{partial} is not a count")));
         };
-        let total = &mut self.totals[place];
-        if total.counted == total.emitted {
-            self.changed.push(place);
+        if more > 0 && out.state(TOTALS).update(key, |total| total.add(more))? {
+            self.changed.push(key.clone());
         }
-        total.counted += 1;
         Ok(())
     }
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {
-        for place in self.changed.drain(..) {
-            let (total, row) = (&mut self.totals[place], &mut self.rows[place]);
-            total.emitted = total.counted;
-            row[self.options.by.len()] = Value::Int(total.counted);
-            out.emit(&row[..]);
+        if !self.has_searched {
+            self.search(out)?;
+        }
+        for key in self.changed.drain(..) {
+            let mut row = key.values();
+            row.push(Value::Int(out.state(TOTALS).update(&key, Total::emit)?));
+            out.emit(row);
         }
         Ok(())
     }
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
         self.tick(out)
+    }
+}
+
+struct AddUp;
+
+impl Combine for AddUp {
+    type Partial = i64;
+
+    #[inline]
+    fn add(
+        &mut self,
+        count: &mut i64,
+        _: &[String],
+        _: &[ValueRef<'_>],
+        _: Option<Timestamp>,
+    ) -> bool {
+        *count += 1;
+        true
     }
 }

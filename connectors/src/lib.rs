@@ -16,11 +16,7 @@
 //!         .bolt("split", || Split::new(SplitOptions::default()))
 //!         .outputs(["word"])
 //!         .shuffle_grouping("lines");
-//!     topology
-//!         .bolt("count", || Count::new(CountOptions::new(["word"])))
-//!         .outputs(["word", "count"])
-//!         .keyed_by(["word"])
-//!         .fields_grouping("split", ["word"]);
+//!     CountOptions::new(["word"]).add_to(&mut topology, "count").fields_grouping("split", ["word"]);
 //!     topology
 //!         .bolt("out", || FileSink::new(FileSinkOptions::new("counts.jsonl")))
 //!         .global_grouping("count");

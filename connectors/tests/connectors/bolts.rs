@@ -39,8 +39,7 @@ fn split_cuts_the_named_field_at_a_separator() {
 fn add_count(topology: &mut TopologyBuilder, by: &[&str], every: Duration, sources: &[&str]) {
     let mut options = CountOptions::new(by.iter().copied());
     options.every = every;
-    let bolt = topology.bolt("count", move || Count::new(options.clone()));
-    let bolt = bolt.outputs(by.iter().copied().chain(["count"]));
+    let bolt = options.add_to(topology, "count");
     sources.iter().fold(bolt, |bolt, source| bolt.global_grouping(*source));
 }
 
@@ -62,6 +61,15 @@ fn count_finds_its_key_wherever_each_input_holds_it() {
     assert_eq!(totals(&["a", "b"]).unwrap(), [r#"["x","1",1]"#, r#"["x",1,3]"#, "[null,[2],1]"]);
     assert_eq!(totals(&[]).unwrap(), ["[5]"]);
     assert!(totals(&["c"]).unwrap_err().to_string().contains(r#"no field "c""#));
+}
+
+#[test]
+fn count_refuses_a_state_key_that_would_mix_its_totals() {
+    let mut topology = TopologyBuilder::new("count");
+    add_rows(&mut topology, "rows", &["a"], json!([["x"]]));
+    let count = topology.bolt("count", || Count::new(CountOptions::new(["a"])));
+    count.outputs(["a", "count"]).global_grouping("rows");
+    assert!(topology.run().unwrap_err().to_string().contains("declare it with `keyed_by`"));
 }
 
 /// Emits each word once the total of the one before has been seen, so only a tick lets it go on.

@@ -161,3 +161,19 @@ fn dedupe_passes_the_first_tuple_of_each_key() {
         assert_eq!(found, sorted(lines.collect()));
     }
 }
+
+#[test]
+fn count_ends_on_the_true_totals_and_repeats_none() {
+    for seed in seeds(500) {
+        let mut trial = Trial::new(seed, 1);
+        let mut options = CountOptions::new(["key"]);
+        options.every = Duration::from_millis(trial.random.u64(10..1000));
+        let found = trial.run(false, |topology, tasks| {
+            options.add_to(topology, "subject").parallelism(tasks).fields_grouping("left", ["key"]);
+        });
+        assert!(found.windows(2).all(|pair| pair[0] != pair[1]), "{found:?}");
+        let totals = found.iter().map(|line| serde_json::from_str::<(&str, usize)>(line).unwrap());
+        let expected = by_key(&trial.events).into_iter().map(|(key, events)| (key, events.len()));
+        assert_eq!(BTreeMap::from_iter(sorted(totals.collect())), expected.collect());
+    }
+}
