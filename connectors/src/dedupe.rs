@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Emit, Error, Keeps, Key, Metric, Result, State, Timer,
-    Timestamp, TopologyBuilder, Tuple,
+    Timestamp, TopologyBuilder, Tuple, ValueRef,
 };
 
-use crate::fields::expect_key;
+use crate::fields::{Positions, expect_key};
 use crate::kind::{Emits, Fault, Kind, Place, Reads};
 use crate::options::{Time, bounded_span};
 
@@ -19,7 +19,7 @@ use crate::options::{Time, bounded_span};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DedupeOptions {
-    /// The fields whose values make a key.
+    /// The fields whose values make a key. A tuple with a null in its key is always passed on.
     pub by: Vec<String>,
     /// How long a key is remembered, by the clock, from the tuple that was passed on. Such as `1h`.
     #[serde(deserialize_with = "bounded_span")]
@@ -37,7 +37,11 @@ impl DedupeOptions {
     /// fields, and to group its inputs by `by`.
     pub fn add_to<'a>(&self, topology: &'a mut TopologyBuilder, id: &str) -> BoltDeclarer<'a> {
         let options = self.clone();
-        let make = move || Dedupe { options: options.clone(), duplicates: Metric::default() };
+        let make = move || Dedupe {
+            options: options.clone(),
+            by: Positions::default(),
+            duplicates: Metric::default(),
+        };
         topology.bolt(id, make).keyed_by(&self.by)
     }
 }
@@ -72,6 +76,7 @@ const SEEN: State<i64> = State::new("seen");
 
 struct Dedupe {
     options: DedupeOptions,
+    by: Positions,
     duplicates: Metric,
 }
 
@@ -82,11 +87,16 @@ impl Bolt for Dedupe {
 
     fn open(&mut self, context: &Context) -> Result<()> {
         self.duplicates = context.metric("duplicates");
+        self.by = Positions::new(context, &self.options.by)?;
         self.options.check()?;
         expect_key(context, |_| &self.options.by)
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        if self.by.of(input)?.iter().any(|&at| matches!(input.get(at), Ok(ValueRef::Null))) {
+            out.emit(input);
+            return Ok(());
+        }
         let now = out.wall_time().unix_micros();
         if out.state(SEEN).get(input)?.is_some_and(|until| now < until) {
             self.duplicates.add(1.0);

@@ -185,6 +185,10 @@ impl Kind for JoinOptions {
         Some(self.key_fields(self.side_of(input)).into())
     }
 
+    fn lags(&self, _field: &str) -> bool {
+        true
+    }
+
     fn timed_by(&self, input: &str) -> Option<Timed> {
         Some(Timed {
             field: self.time_field(self.side_of(input))?.clone(),
@@ -194,6 +198,18 @@ impl Kind for JoinOptions {
 }
 
 const WAITING: State<[Side; 2]> = State::new("waiting");
+
+/// A checkpoint stores values 64 deep, and the state is a few levels itself.
+const MAX_DEPTH: usize = 56;
+
+fn nests_within(value: &Value, depth: usize) -> bool {
+    let inner = |value| depth > 0 && nests_within(value, depth - 1);
+    match value {
+        Value::List(items) => items.iter().all(inner),
+        Value::Map(entries) => entries.values().all(inner),
+        _ => true,
+    }
+}
 
 /// One key's tuples from one input, in the order of their times.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -306,6 +322,10 @@ impl Bolt for Join {
         let (at, layout) = (at.unix_micros(), &self.layouts[side]);
         let values: Vec<Value> =
             layout.passed.iter().map(|&it| input.get(it)).collect::<Result<_>>()?;
+        if !values.iter().all(|value| nests_within(value, MAX_DEPTH)) {
+            let cause = format!("a join keeps no lists and maps nested more than {MAX_DEPTH} deep");
+            return Err(storm_runtime::Error::reject(cause));
+        }
         if layout.key.iter().any(|&it| matches!(input.get(it), Ok(storm_runtime::ValueRef::Null))) {
             if side == LEFT && options.join_type == JoinType::Left {
                 self.emit_alone(values, out);

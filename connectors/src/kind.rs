@@ -50,6 +50,11 @@ pub trait Kind: fmt::Debug + std::any::Any {
         None
     }
 
+    /// Whether the times that it emits in this field may be far behind the watermark that it passes on.
+    fn lags(&self, field: &str) -> bool {
+        false
+    }
+
     /// For a spout: whether it can go back to a stored position, or why not.
     fn rewinds(&self) -> Result<(), &'static str> {
         Err("it stores no position")

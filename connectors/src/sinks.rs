@@ -109,6 +109,10 @@ impl Kind for FileSinkOptions {
             FileMode::Append => {
                 Delivery::Repeats("it appends each record as it comes, unlike `mode: parts`")
             }
+            FileMode::Parts if self.path.is_relative() => Delivery::Transactional(
+                "it publishes parts at each checkpoint (on a cluster, a relative `path` stops it \
+                 at a restore on another node: use a shared folder, or `placement`)",
+            ),
             FileMode::Parts => Delivery::Transactional("it publishes parts at each checkpoint"),
         })
     }

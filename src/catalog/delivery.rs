@@ -3,7 +3,7 @@
 use storm_connectors::kind::Delivery;
 use storm_topology::config::Settings;
 use storm_topology::problem::quote;
-use storm_topology::spec::{Guarantee, TopologySpec};
+use storm_topology::spec::{ComponentSpec, Guarantee, Role, TopologySpec};
 
 use super::kinds;
 
@@ -16,7 +16,7 @@ pub fn guarantee(spec: &TopologySpec) -> &'static str {
     }
 }
 
-/// What a built-in that writes outside the topology really gives.
+/// What a bolt that writes outside the topology really gives.
 #[derive(serde::Serialize)]
 pub struct Promise {
     pub id: String,
@@ -28,9 +28,10 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
     let (overall, is_exact) = (guarantee(spec), spec.guarantee == Guarantee::ExactlyOnce);
     let promises = kinds(spec).filter_map(|(sink, kind, _)| {
         let (guarantee, reason) = match kind.delivery(spec.guarantee)? {
-            _ if overall == "at-most-once" => {
-                (overall, "a tuple that is lost is not replayed".into())
-            }
+            _ if overall == "at-most-once" => (
+                overall,
+                "a lost tuple is not replayed, though a spout that rewinds may repeat some".into(),
+            ),
             Delivery::Repeats(why) => ("at-least-once", why.into()),
             Delivery::Idempotent(why) => (overall, format!("{why}, so a repeat overwrites itself")),
             Delivery::Transactional(why) if is_exact => (overall, why.into()),
@@ -40,7 +41,19 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
         };
         Some(Promise { id: sink.id.clone(), guarantee, reason })
     });
-    promises.collect()
+    // What the user's own code does outside, nobody here can tell.
+    let is_own_sink = |bolt: &&ComponentSpec| {
+        let mut inputs = spec.components.iter().flat_map(|other| &other.inputs);
+        bolt.role == Role::Bolt
+            && bolt.builtin.as_ref().is_none_or(|builtin| builtin.kind == "shell")
+            && !inputs.any(|input| input.component == bolt.id)
+    };
+    let own = spec.components.iter().filter(|_| is_exact).filter(is_own_sink).map(|sink| Promise {
+        id: sink.id.clone(),
+        guarantee: "at-least-once",
+        reason: "it is exactly-once only if its code is idempotent or commits in two phases".into(),
+    });
+    promises.chain(own).collect()
 }
 
 impl std::fmt::Display for Promise {

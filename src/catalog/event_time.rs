@@ -14,7 +14,7 @@ use super::kinds;
 pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     let (mut implied, mut problems) = (BTreeMap::<String, EventTime>::new(), Vec::new());
     for (bolt, kind, path) in kinds(spec) {
-        let mut walk = Walk { spec, seen: BTreeSet::new(), sources: Vec::new() };
+        let mut walk = Walk { spec, seen: BTreeSet::new(), sources: Vec::new(), lagging: None };
         for input in &bolt.inputs {
             let Some(timed) = kind.timed_by(&input.component) else { continue };
             let asked = timed.lateness.map(|lateness| lateness.as_millis() as u64);
@@ -22,6 +22,14 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
             wanted.lateness_ms = asked.unwrap_or(wanted.lateness_ms);
             walk.seen.clear();
             walk.up(input, &wanted.field);
+            problems.extend(walk.lagging.take().map(|source| {
+                let (id, from, field) = (quote(&bolt.id), quote(&source.id), quote(&wanted.field));
+                Problem::warning(
+                    path.key("builtin").key("with").key("time"),
+                    format!("{from} emits times in {field} behind its watermark, which may be late for {id}"),
+                    format!("give {from} an `event_time` with a `lateness` well above its own span"),
+                )
+            }));
             for source in walk.sources.drain(..) {
                 let time = match &source.event_time {
                     Some(declared) => declared,
@@ -89,6 +97,8 @@ struct Walk<'a> {
     seen: BTreeSet<&'a str>,
     /// Where watermarks start, or must.
     sources: Vec<&'a ComponentSpec>,
+    /// A bolt on the way that holds tuples back, and not their watermark.
+    lagging: Option<&'a ComponentSpec>,
 }
 
 impl<'a> Walk<'a> {
@@ -103,6 +113,10 @@ impl<'a> Walk<'a> {
             return;
         };
         self.seen.insert(&source.id);
+        let kind = kinds::read(source, &Path::default());
+        if source.event_time.is_none() && kind.is_ok_and(|kind| kind.lags(field)) {
+            self.lagging = Some(source);
+        }
         let is_passed_on = source.inputs.iter().any(|input| self.source(input, field).is_some());
         if source.event_time.is_none() && is_passed_on {
             source.inputs.iter().for_each(|input| self.up(input, field));

@@ -257,3 +257,20 @@ fn each_sink_states_what_it_really_gives() {
         assert_eq!(promises(&spec).iter().map(|it| it.guarantee).collect::<Vec<_>>(), expected);
     }
 }
+
+#[test]
+fn a_window_behind_a_join_is_warned_of_late_tuples_until_the_join_has_an_event_time() {
+    let warnings = |declared: &str| {
+        let text = format!(
+            "name: t
+spouts: [{{ id: a, {SHELL} }}, {{ id: b, {SHELL} }}]
+bolts:
+- {{ id: j, kind: join, input: [a, b], with: {{ left: a, by: id, time: at, within: 1m }}, {declared} }}
+- {{ id: w, kind: window, input: j, with: {{ time: at, size: 1m, aggregates: {{}} }} }}"
+        );
+        load_posted(text.as_bytes(), &yaml::Options::default()).unwrap().report.to_string()
+    };
+    const SHELL: &str = "kind: shell, with: { command: [x] }, outputs: [id, at]";
+    assert!(warnings("").contains("may be late for `w`"));
+    assert_eq!(warnings("event_time: { field: at, lateness: 5m }"), "");
+}

@@ -140,6 +140,10 @@ impl Kind for WindowOptions {
         Some(self.by.clone())
     }
 
+    fn lags(&self, field: &str) -> bool {
+        field != "window_end" && (self.gap.is_some() || self.slide.is_some())
+    }
+
     fn timed_by(&self, _input: &str) -> Option<Timed> {
         Some(Timed { field: self.time.clone()?, lateness: self.lateness })
     }

@@ -20,6 +20,8 @@ pub struct Event {
     pub key: &'static str,
     pub at: i64,
     pub cents: i64,
+    /// It may be further behind than the lateness.
+    pub straggles: bool,
 }
 
 /// The ids of the two spouts, and the fields of each.
@@ -36,7 +38,6 @@ pub struct Trial {
     /// With one, the tuples of a spout arrive in order.
     pub partitions: i64,
     pub sides: usize,
-    pub has_stragglers: bool,
 }
 
 impl Trial {
@@ -53,10 +54,11 @@ impl Trial {
                 key: ["a", "b", "c", "d"].get(random.usize(..10 / sides)).unwrap_or(&"hot"),
                 at: now - random.i64(0..=behind),
                 cents: random.i64(0..10_000),
+                straggles: behind > LATENESS_MS,
             }
         };
         let events = (0..250 / sides as i64).map(event).collect();
-        Self { random, events, partitions: 2, sides, has_stragglers }
+        Self { random, events, partitions: 2, sides }
     }
 
     /// Runs the bolt `subject` that `add` adds, and gives what it committed, as sorted JSON. The
@@ -104,8 +106,10 @@ impl Trial {
         for line in late.lines() {
             let id = serde_json::from_str::<serde_json::Value>(&line).unwrap()[0]["id"].as_i64();
             let at = self.events.iter().position(|event| Some(event.id) == id);
-            self.events.remove(at.unwrap_or_else(|| panic!("{line} is late twice, or no event")));
-            assert!(self.has_stragglers, "{line} is within the lateness");
+            let event = self
+                .events
+                .remove(at.unwrap_or_else(|| panic!("{line} is late twice, or no event")));
+            assert!(event.straggles, "{line} is within the lateness");
         }
         results.lines()
     }

@@ -219,6 +219,13 @@ fn a_join_by_the_clock_pairs_at_once_and_gives_up_in_time() {
     assert_eq!(story.wait(800), NOTHING);
     assert_eq!(story.wait(1), ["[alone,0,2,null,null]"]);
     assert_eq!(story.send(1, json!([["alone", 0, 6], ["k", 0, 7]])), NOTHING);
+
+    for (depth, outputs) in [(56, 0), (57, 1)] {
+        let nested = (0..depth).fold(json!(1), |inner, _| json!([inner]));
+        let rejected = story.send(0, json!([["deep", 0, nested]]));
+        assert!(rejected.len() == outputs && rejected.iter().all(|it| it.starts_with("__errors")));
+        story.running.checkpoint();
+    }
 }
 
 #[test]
@@ -231,5 +238,6 @@ fn dedupe_forgets_a_key_when_it_expires() {
     story.wait(800);
     assert_eq!(story.send(0, json!([[5, 0, 4]])), NOTHING);
     assert_eq!(story.send(0, json!([[5, 0, 5]])), ["[5,0,5]"]);
+    assert_eq!(story.send(0, json!([[null, 0, 6], [null, 0, 7]])), ["[null,0,6]", "[null,0,7]"]);
     assert_eq!(story.running.metric("subject", "duplicates"), 2.0);
 }
