@@ -10,6 +10,10 @@ pub enum Violation {
     /// One of its halves, or both, never reached the sink.
     RecordLost(u64),
     AckedBeforeDelivery(Attempt),
+    /// A line that a run without faults commits to this sink is not there.
+    OutputMissing(&'static str, String),
+    /// A line is there that such a run does not commit, or commits less often.
+    OutputSurplus(&'static str, String),
     /// A read lacked a change that had been confirmed, or shown, before the read began.
     WriteLost(Change, Sighting),
     /// A read showed a change that had been refused, or not asked for yet.
@@ -28,7 +32,10 @@ pub struct Sighting {
 }
 
 pub fn check(history: &History) -> Vec<Violation> {
-    let mut found = check_records(history.records, &history.audit);
+    let mut found = match &history.committed {
+        Some(committed) => super::exact::check(history.records, committed),
+        None => check_records(history.records, &history.audit),
+    };
     let mut by_name = BTreeMap::<&str, Vec<&Write>>::new();
     for name in history.reads.iter().flat_map(|read| read.listed.keys()) {
         by_name.entry(name).or_default();

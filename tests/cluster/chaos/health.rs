@@ -64,6 +64,10 @@ fn membership(members: &[&Node], unproved: &mut Vec<&Node>) -> Result<(), String
 /// The workload's processes are exactly those that the cluster has placed: no replaced one lingers.
 fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
     let page = node.get(&format!("topology/{WORKLOAD}"));
+    let update = page["update"]["state"].as_str().unwrap_or("updated");
+    if page["status"] == "REBALANCING" || !matches!(update, "updated" | "reverted") {
+        return Err(format!("it is {}, and its update is {update}", page["status"]));
+    }
     let running = items(&page["workers"]).iter().filter(|row| row["state"] == "running");
     let placed: BTreeSet<_> = running.filter_map(|row| row["pid"].as_u64()).collect();
     let found: BTreeSet<_> = workload_workers(cluster).iter().map(|it| it.pid.into()).collect();

@@ -11,6 +11,8 @@ pub struct History {
     pub records: u64,
     /// In the order in which they happened.
     pub audit: Vec<Entry>,
+    /// What the exactly-once workload published, which has no audit.
+    pub committed: Option<super::exact::Committed>,
     pub writes: Vec<Write>,
     /// Those that a node did not mark as stale.
     pub reads: Vec<Read>,

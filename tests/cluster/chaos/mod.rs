@@ -2,12 +2,15 @@
 //!
 //! While the `audited` fixture runs and clients submit and kill, a nemesis plays a seeded plan.
 //! The cluster must become healthy again by itself, and the checker then judges the history.
+//! The `audited-exact` fixture is also rescaled and updated, and must commit what it would have
+//! with no fault at all.
 //!
 //! `CHAOS_SEED` picks another plan. `CHAOS_SECONDS` turns a test into a soak: it plays every kind
 //! of fault that its network allows, with longer holds, for that long.
 
 mod check;
 mod clients;
+mod exact;
 mod health;
 mod history;
 mod nemesis;
@@ -19,37 +22,70 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Node, PATIENCE, Process, client, wait_for, wait_until};
+use crate::harness::{
+    Cluster, Node, PATIENCE, Process, Sandbox, binary, client, wait_for, wait_until,
+};
 use check::{Violation, check};
 use clients::{CLIENTS, Clients, StopOnDrop};
+use exact::Committed;
 use history::{History, Outcome, parse_audit};
 use nemesis::Nemesis;
 use network::Network;
-use plan::{Kind, LINKS, MEMBERS, MEMBERSHIP, PROCESSES, Plan, Round};
+use plan::{Kind, LINKS, MEMBERS, MEMBERSHIP, PROCESSES, Plan, RESHAPES, Round};
 
 const WORKLOAD: &str = "audited";
+/// The scenario of the exactly-once workload, whose topology has the same name as the other's.
+const EXACT: &str = "audited-exact";
 const DEFAULT_SEED: u64 = 1;
 
 #[test]
 fn nothing_is_lost_while_processes_are_killed_and_frozen() {
-    survives(PROCESSES, PROCESSES, None);
+    survives(WORKLOAD, PROCESSES, PROCESSES, None);
 }
 
 #[test]
 fn nothing_is_lost_while_nodes_join_leave_and_are_wiped() {
-    survives(MEMBERSHIP, &[Kind::KillLeader, Kind::KillNode, Kind::PauseHost], None);
+    survives(WORKLOAD, MEMBERSHIP, &[Kind::KillLeader, Kind::KillNode, Kind::PauseHost], None);
 }
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
 fn nothing_is_lost_while_links_are_cut() {
-    Network::with(*MEMBERS.end(), |network| survives(LINKS, PROCESSES, Some(network)));
+    Network::with(*MEMBERS.end(), |network| survives(WORKLOAD, LINKS, PROCESSES, Some(network)));
 }
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
 fn nothing_is_lost_while_nodes_join_and_leave_across_cut_links() {
-    Network::with(*MEMBERS.end(), |network| survives(MEMBERSHIP, LINKS, Some(network)));
+    Network::with(*MEMBERS.end(), |network| survives(WORKLOAD, MEMBERSHIP, LINKS, Some(network)));
+}
+
+#[test]
+fn committed_output_is_exact_through_faults_rescales_and_updates() {
+    let kinds = [Kind::KillLeader, Kind::KillEverything, Kind::Rescale, Kind::Update];
+    if std::env::var_os("CHAOS_LINKS").is_some() {
+        Network::with(*MEMBERS.end(), |network| survives(EXACT, &kinds, LINKS, Some(network)));
+    } else {
+        survives(EXACT, &kinds, &[Kind::KillWorker, Kind::KillHost, Kind::PauseWorker], None);
+    }
+}
+
+#[test]
+fn the_checker_passes_a_run_without_faults_and_fails_a_restore_that_repeats_a_record() {
+    let sandbox = Sandbox::new();
+    sandbox.write("limit", "2500");
+    let resume = |scenario| {
+        let mut command = sandbox.command();
+        command.args(["run", &binary("fixture"), "--data-dir", "data", "--", scenario]);
+        sandbox.spawn(command.arg(sandbox.root())).finish().succeeds();
+        exact::check(2500, &Committed::read(sandbox.root()))
+    };
+    assert_eq!(resume(EXACT), []);
+    assert_eq!(resume(EXACT), []);
+    let found = resume("audited-exact-forgetful");
+    let has_surplus =
+        |sink| found.iter().any(|it| matches!(it, Violation::OutputSurplus(of, _) if *of == sink));
+    assert!(has_surplus("copies") && has_surplus("totals"), "{found:?}");
 }
 
 #[test]
@@ -63,22 +99,29 @@ fn the_checker_fails_an_at_most_once_topology() {
     assert_eq!(found.iter().find(|it| !is_loss(it) && !is_early(it)), None);
 }
 
-fn survives(kinds: &[Kind], companions: &[Kind], network: Option<&Network>) {
+fn survives(scenario: &str, kinds: &[Kind], companions: &[Kind], network: Option<&Network>) {
     let setting = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
     let seed = setting("CHAOS_SEED").unwrap_or(DEFAULT_SEED);
     say(format_args!("CHAOS_SEED={seed}"));
     let cluster = start_cluster(network);
     let history = match setting("CHAOS_SECONDS").map(Duration::from_secs) {
-        None => run(&cluster, WORKLOAD, seed, Plan::new(seed, kinds, companions).once(), network),
+        None => {
+            let plan = Plan::new(seed, kinds, companions);
+            // Any fault that breaks a connection rolls back, so a long one shows little more.
+            let plan =
+                if scenario == EXACT && network.is_none() { plan.with_short_holds() } else { plan };
+            run(&cluster, scenario, seed, plan.once(), network)
+        }
         Some(length) => {
             let companions = [PROCESSES, if network.is_some() { LINKS } else { &[] }].concat();
-            let kinds = [&companions, MEMBERSHIP].concat();
+            let reshapes = if scenario == EXACT { RESHAPES } else { &[] };
+            let kinds = [&companions, MEMBERSHIP, reshapes, reshapes].concat();
             let (mut plan, mut started) =
                 (Plan::new(seed, &kinds, &companions).with_long_holds(), None);
             let rounds = std::iter::from_fn(|| {
                 (started.get_or_insert_with(Instant::now).elapsed() < length).then(|| plan.round())
             });
-            run(&cluster, WORKLOAD, seed, rounds, network)
+            run(&cluster, scenario, seed, rounds, network)
         }
     };
     let found = check(&history);
@@ -147,11 +190,16 @@ fn run(
     say(format_args!("injected {:?}", nemesis.injected));
 
     let members = nemesis.members();
-    let records = health::positions(cluster).into_iter().max().unwrap() + 50;
+    // The exactly-once workload's positions are those of a commit, and it reads ahead of them.
+    let (is_exact, position) =
+        (scenario.starts_with(EXACT), health::positions(cluster).into_iter().max());
+    let records = position.unwrap() + if is_exact { 4000 } else { 50 };
     cluster.write("limit", &records.to_string());
     wait_until("the source is used up", || {
         health::positions(cluster).iter().all(|position| *position >= records)
     });
+    let committed = || is_exact.then(|| Committed::read(cluster.root()));
+    patiently(committed, |seen| seen.iter().all(|seen| seen.is_all_there(records)));
     members.iter().for_each(|node| drop(wait_for("it lists", || clients.list(node))));
     // Nodes are asked one after another, so a change in between makes for another try.
     let views = patiently(
@@ -165,6 +213,7 @@ fn run(
     History {
         records,
         audit: parse_audit(&cluster.read("audit")),
+        committed: committed(),
         writes: clients.writes.into_inner(),
         reads: clients.reads.into_inner(),
         views: views.into_iter().collect(),

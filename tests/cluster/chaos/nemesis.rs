@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::network::{Dropped, Network};
 use super::plan::{Fault, Kind, MEMBERS, Round, Target};
-use super::{health, say};
-use crate::harness::{Cluster, Node, Process, items, wait_for, wait_until};
+use super::{EXACT, WORKLOAD, health, say};
+use crate::harness::{Cluster, Node, Process, binary, items, wait_for, wait_until};
 
 /// A paused node never answers.
 const ASKING_TIME: Duration = Duration::from_secs(1);
@@ -67,6 +67,22 @@ impl<'a> Nemesis<'a> {
             self.wait(end);
         }
         self.mend();
+        self.expect_new_shape(round);
+    }
+
+    /// A rescale that was accepted must happen, and so must an update that met no fault.
+    fn expect_new_shape(&self, round: &Round) {
+        let page = || ask(self.members()[0], &format!("topology/{WORKLOAD}")).unwrap_or_default();
+        match round.faults[..] {
+            [Fault { kind: Kind::Rescale, choice, .. }, ..] => wait_until("it is rescaled", || {
+                let is_due = |it: &Value| it["boltId"] == "count" && it["tasks"] == 1 + choice % 5;
+                items(&page()["bolts"]).iter().any(is_due)
+            }),
+            [Fault { kind: Kind::Update, .. }] if round.starts_healthy => {
+                wait_until("it is updated", || page()["update"]["state"] == "updated");
+            }
+            _ => {}
+        }
     }
 
     pub fn wait_until_healthy(&mut self) {
@@ -165,6 +181,8 @@ impl<'a> Nemesis<'a> {
                     self.pause(node.descendants());
                 }
             }
+            Kind::Rescale => self.rescale(fault.choice),
+            Kind::Update => self.update(),
             Kind::Wipe => {
                 destroy(node);
                 node.spawn();
@@ -178,6 +196,36 @@ impl<'a> Nemesis<'a> {
             }
         }
         last_cut.get()
+    }
+
+    /// Returns once the cluster has agreed, so that the round's other fault meets it half done. An
+    /// earlier change, or the last round's faults, may get it refused at first.
+    fn rescale(&self, choice: usize) {
+        let most = [("records", 2), ("count", 5), ("window", 4), ("copies", 3)];
+        let counts = most.map(|(id, most)| format!("-e{id}={}", 1 + choice % most));
+        wait_until("the rescale is accepted", || {
+            let mut command = self.cluster.command();
+            command.args(["rebalance", WORKLOAD]).args(&counts);
+            self.cluster.spawn(&mut command).finish().status == Some(0)
+        });
+    }
+
+    /// Likewise. The command prints its plan once that is accepted, and is not needed after that.
+    fn update(&self) {
+        let version = 1 + self.injected.get(&Kind::Update).unwrap_or(&0);
+        wait_until("the update is accepted", || {
+            let mut command = self.cluster.command();
+            command.args(["update", &binary("fixture"), "--", &format!("{EXACT}-{version}")]);
+            let running = self.cluster.spawn(command.arg(self.cluster.root()));
+            let is_accepted = || running.stdout().contains("kept");
+            wait_until("the update is answered", || {
+                is_accepted() || running.stderr().contains("error")
+            });
+            let accepted = is_accepted();
+            running.signal(Signal::KILL);
+            let _ = running.finish();
+            accepted
+        });
     }
 
     fn pause(&mut self, processes: impl IntoIterator<Item = Process>) {

@@ -43,6 +43,10 @@ pub enum Kind {
     BlockCalls,
     /// The node's packets go out, and none from the others come in.
     DropIncoming,
+    /// Gives the exactly-once workload's components other numbers of tasks.
+    Rescale,
+    /// Gives it a new version, with another shape.
+    Update,
 }
 
 use Kind::*;
@@ -59,6 +63,7 @@ pub const PROCESSES: &[Kind] = &[
     PauseHost,
 ];
 pub const MEMBERSHIP: &[Kind] = &[Wipe, Join, Remove, RemoveDead];
+pub const RESHAPES: &[Kind] = &[Rescale, Update];
 pub const LINKS: &[Kind] = &[Isolate, CutLink, Split, RefuseCalls, BlockCalls, DropIncoming];
 
 /// Who leads is not known until the time comes.
@@ -97,12 +102,15 @@ pub struct Plan {
     holds: &'static [RangeInclusive<u64>],
     deck: Vec<Kind>,
     members: usize,
+    has_updated: bool,
 }
 
 impl Plan {
     /// Each round is led by one of `kinds`, and may be joined by one of `companions`.
     pub fn new(seed: u64, kinds: &[Kind], companions: &[Kind]) -> Self {
-        assert!(!companions.iter().any(|kind| MEMBERSHIP.contains(kind)));
+        assert!(
+            !companions.iter().any(|kind| MEMBERSHIP.contains(kind) || RESHAPES.contains(kind))
+        );
         Self {
             rng: Rng::with_seed(seed),
             kinds: kinds.into(),
@@ -110,11 +118,16 @@ impl Plan {
             holds: &HOLDS[..3],
             deck: Vec::new(),
             members: *MEMBERS.start(),
+            has_updated: false,
         }
     }
 
     pub fn with_long_holds(self) -> Self {
         Self { holds: &HOLDS, ..self }
+    }
+
+    pub fn with_short_holds(self) -> Self {
+        Self { holds: &HOLDS[..1], ..self }
     }
 
     /// The deck's next kind, or the change of membership that must come before it.
@@ -158,10 +171,16 @@ impl Plan {
         let hold = self.holds[self.rng.usize(..self.holds.len())].clone();
         // A change of members is over within a second or so, and is only of interest with company.
         let has_company = changes_members || self.rng.u8(..3) == 0;
+        let has_company = has_company || (RESHAPES.contains(&kind) && self.rng.bool());
+        // The first update has no excuse to be reverted, so every run has one that takes effect.
+        if kind == Update && !std::mem::replace(&mut self.has_updated, true) {
+            return Round { starts_healthy: true, faults: vec![self.fault(kind, hold)] };
+        }
         let faults = match self.rng.choice(self.companions.clone()).filter(|_| has_company) {
             None => vec![self.fault(kind, hold)],
             Some(companion) => {
-                let gap = if changes_members { 0..=600 } else { 0..=3000 };
+                let gap =
+                    if changes_members || RESHAPES.contains(&kind) { 0..=600 } else { 0..=3000 };
                 vec![self.fault(kind, gap), self.fault(companion, hold)]
             }
         };
