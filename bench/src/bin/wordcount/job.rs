@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use storm_runtime::{
-    Bolt, Collector, Context, Error, FailReason, Guarantee, Next, Result, Spout, SpoutCollector,
-    TopologyBuilder, Tuple,
+    Bolt, Collector, Combine, Context, Cursor, Entries, Error, FailReason, Guarantee, Keeps, Key,
+    Next, Result, Spout, SpoutCollector, State, Timestamp, TopologyBuilder, Tuple, Value, ValueRef,
 };
 
 use crate::text::{self, Counts, Text};
@@ -17,10 +17,21 @@ pub const TASKS: u32 = 5;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub sentences: usize,
-    pub acked: bool,
+    pub counting: Counting,
     pub apart: bool,
     /// Where each task leaves its [`Part`], named by its id.
     pub out: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Counting {
+    /// In a plain map.
+    Unacked,
+    Acked,
+    /// In managed state, with a checkpoint every second.
+    ExactlyOnce,
+    /// The same, with hot keys folded in the splitters.
+    Folded,
 }
 
 /// The spout's is written when the warm-up ends, and a bolt's when its input does.
@@ -40,10 +51,11 @@ impl Job {
 
     pub fn topology(self) -> TopologyBuilder {
         let mut topology = TopologyBuilder::new(NAME);
-        topology.workers(2).guarantee(if self.acked {
-            Guarantee::AtLeastOnce
-        } else {
-            Guarantee::AtMostOnce
+        let counting = self.counting;
+        topology.workers(2).guarantee(match counting {
+            Counting::Unacked => Guarantee::AtMostOnce,
+            Counting::Acked => Guarantee::AtLeastOnce,
+            Counting::ExactlyOnce | Counting::Folded => Guarantee::ExactlyOnce,
         });
         let (apart, reporter) = (self.apart, Reporter { job: self, task: 0 });
         let [a, b, c] = [(); 3].map(|()| reporter.clone());
@@ -61,9 +73,12 @@ impl Job {
         if apart {
             split.placement("side", "b");
         }
-        let count =
-            topology.bolt("count", move || Count(Counts::default(), c.clone())).parallelism(2);
-        let count = count.fields_grouping("split", ["word"]);
+        let count = match counting {
+            Counting::ExactlyOnce => topology.bolt("count", move || Managed(c.clone())),
+            Counting::Folded => topology.bolt("count", move || Managed(c.clone())).combine(|| One),
+            _ => topology.bolt("count", move || Count(Counts::default(), c.clone())),
+        };
+        let count = count.parallelism(2).fields_grouping("split", ["word"]);
         if apart {
             count.placement("side", "a");
         }
@@ -102,7 +117,17 @@ struct Sentences {
 impl Spout for Sentences {
     type Id = usize;
 
+    fn rewinds() -> bool {
+        true
+    }
+
+    /// A fail ends the run, so all before this will be acked.
+    fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
+        entries.put("next", &self.next)
+    }
+
     fn open(&mut self, context: &Context) -> Result<()> {
+        self.next = context.restored().get("next")?.unwrap_or(0);
         self.reporter.open(context)
     }
 
@@ -157,5 +182,53 @@ impl Bolt for Count {
 
     fn finish(&mut self, _: &mut Collector) -> Result<()> {
         self.1.report(std::mem::take(&mut self.0))
+    }
+}
+
+const TOTAL: State<u64> = State::new("total");
+
+struct Managed(Reporter);
+
+impl Bolt for Managed {
+    fn declare(keeps: &mut Keeps) {
+        keeps.state(TOTAL);
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.0.open(context)
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        out.state(TOTAL).update(input, |total| *total += 1)
+    }
+
+    fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
+        let count: u64 = partial.to_serde()?;
+        out.state(TOTAL).update(key, |total| *total += count)
+    }
+
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        let (mut counts, mut cursor) = (Counts::default(), Cursor::default());
+        while let Some(key) = out.state(TOTAL).next_key(&mut cursor)? {
+            counts.insert(key.values()[0].to_serde()?, out.state(TOTAL).get(&key)?.unwrap_or(0));
+        }
+        self.0.report(counts)
+    }
+}
+
+struct One;
+
+impl Combine for One {
+    type Partial = u64;
+
+    fn add(
+        &mut self,
+        count: &mut u64,
+        _: &[String],
+        _: &[ValueRef<'_>],
+        _: Option<Timestamp>,
+    ) -> bool {
+        *count += 1;
+        true
     }
 }

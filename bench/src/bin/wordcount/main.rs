@@ -15,30 +15,39 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use storm_bench::{Node, cpu_secs, median, wait_for};
 
-use self::job::{Job, Part};
+use self::job::{Counting, Job, Part};
 use self::text::{Counts, Text, WORDS_PER_SENTENCE};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Row {
     Limit,
     OneProcess {
-        acked: bool,
+        counting: Counting,
     },
     /// With `apart`, the splitters have a worker to themselves, so that both hops cross TCP.
     TwoWorkers {
-        acked: bool,
+        counting: Counting,
         apart: bool,
     },
 }
 
-const ONE_ACKED: Row = Row::OneProcess { acked: true };
-const ROWS: [(&str, Row); 6] = [
+const ONE_ACKED: Row = Row::OneProcess { counting: Counting::Acked };
+const ROWS: [(&str, Row); 9] = [
     ("no framework, 2 threads", Row::Limit),
-    ("one process", Row::OneProcess { acked: false }),
+    ("one process", Row::OneProcess { counting: Counting::Unacked }),
     ("one process, acked", ONE_ACKED),
-    ("two workers", Row::TwoWorkers { acked: false, apart: false }),
-    ("two workers, acked", Row::TwoWorkers { acked: true, apart: false }),
-    ("two workers, acked, both hops on TCP", Row::TwoWorkers { acked: true, apart: true }),
+    ("one process, exactly-once", Row::OneProcess { counting: Counting::ExactlyOnce }),
+    ("two workers", Row::TwoWorkers { counting: Counting::Unacked, apart: false }),
+    ("two workers, acked", Row::TwoWorkers { counting: Counting::Acked, apart: false }),
+    (
+        "two workers, acked, both hops on TCP",
+        Row::TwoWorkers { counting: Counting::Acked, apart: true },
+    ),
+    (
+        "two workers, exactly-once",
+        Row::TwoWorkers { counting: Counting::ExactlyOnce, apart: false },
+    ),
+    ("the same, hot keys folded", Row::TwoWorkers { counting: Counting::Folded, apart: false }),
 ];
 
 struct Measure {
@@ -77,11 +86,11 @@ fn compare(rounds: usize, sentences: usize) -> Result<()> {
             fs::create_dir(&out)?;
             let (counts, measure) = match row {
                 Row::Limit => limit(&text, sentences)?,
-                Row::OneProcess { acked } => {
-                    run(Job { sentences, acked, apart: false, out }, None)?
+                Row::OneProcess { counting } => {
+                    run(Job { sentences, counting, apart: false, out }, None)?
                 }
-                Row::TwoWorkers { acked, apart } => {
-                    run(Job { sentences, acked, apart, out }, Some(&first))?
+                Row::TwoWorkers { counting, apart } => {
+                    run(Job { sentences, counting, apart, out }, Some(&first))?
                 }
             };
             ensure!(counts == expected, "{name}: the totals are wrong");
