@@ -2,6 +2,7 @@
 
 pub mod bolts;
 mod clients;
+mod exactly_once;
 pub mod faults;
 pub mod load;
 pub mod spouts;
