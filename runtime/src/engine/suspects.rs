@@ -29,11 +29,9 @@ pub(crate) fn fingerprint(tuple: &Tuple<'_>) -> u64 {
     hash(tuple.values().take(if tuple.stream.id == PARTIALS { 1 } else { usize::MAX }))
 }
 
-pub(crate) fn hash<'a>(values: impl ExactSizeIterator<Item = ValueRef<'a>>) -> u64 {
-    encoding::key_hash(encoding::key(
-        values.map(|value| -> ValueRef<'_> { value }),
-        &mut Vec::new(),
-    ))
+pub(crate) fn hash<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> u64 {
+    let values: smallvec::SmallVec<[_; 16]> = values.collect();
+    encoding::key_hash(encoding::key(values.iter().copied(), &mut Vec::new()))
 }
 
 impl Suspects {
