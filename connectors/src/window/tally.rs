@@ -209,7 +209,9 @@ fn compete(best: &mut Vec<Value>, function: Function, value: ValueRef<'_>) {
 
 fn keep_smallest(hashes: &mut BTreeSet<i64>, hash: i64) {
     let has_room = hashes.len() <= DISTINCT_HASHES;
-    if (has_room || hashes.last() > Some(&hash)) && hashes.insert(hash) && !has_room {
+    if has_room {
+        hashes.insert(hash);
+    } else if hashes.last() > Some(&hash) && hashes.insert(hash) {
         hashes.pop_last();
     }
 }

@@ -44,7 +44,8 @@ impl Trial {
     /// One key is hot. Times begin before 1970, and every third trial has tuples far behind.
     pub fn new(seed: u64, sides: usize) -> Self {
         println!("seed {seed}");
-        let (mut random, has_stragglers, mut now) = (Rng::with_seed(seed), seed % 3 == 0, -50);
+        let (mut random, has_stragglers, mut now) =
+            (Rng::with_seed(seed), seed.is_multiple_of(3), -50);
         let event = |id| {
             now += if random.u8(..20) == 0 { random.i64(0..60) } else { random.i64(0..2) };
             let behind = if has_stragglers && random.u8(..8) == 0 { 300 } else { LATENESS_MS };

@@ -55,7 +55,7 @@ fn each_record_shows_once_though_the_child_crashes_and_the_run_is_killed() {
     input.unwrap().write_all(more.as_bytes()).unwrap();
     wait_until("the child is stuck", || sandbox.path("job/resources/stuck").exists());
     run.signal(Signal::KILL);
-    run.finish();
+    assert_eq!(run.finish().status, None);
 
     let finite = sandbox.read("job/topology.yaml").replace("follow: true", "follow: false");
     sandbox.write("job/topology.yaml", &finite);
