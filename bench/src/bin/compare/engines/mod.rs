@@ -1,0 +1,79 @@
+//! The drivers, each of which starts and ends one engine's processes.
+//!
+//! The harness calls `build` once, and then for each row `prepare`, `submit` and `clear`. It watches
+//! a job through its folder alone. On Ctrl-C and at its end it kills every process that descends
+//! from it, orphans too, so a driver need only be tidy between rows.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use crate::protocol::Job;
+
+/// Where a driver finds and keeps things.
+#[derive(Clone)]
+pub struct Places {
+    /// The `bench` folder of the source tree.
+    pub source: PathBuf,
+    /// For what is built, which outlives the run: `target/bench`.
+    pub built: PathBuf,
+    /// For data and logs. It is the engine's own, and is kept after the run only if a row failed.
+    pub scratch: PathBuf,
+}
+
+/// A machine of a cluster, as far as one machine can stand for several.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Host {
+    /// The node or supervisor.
+    pub daemon: u32,
+    pub workers: Vec<u32>,
+}
+
+pub trait Engine {
+    /// Builds the program if need be, and gives the engine's name and version, as `Storm 2.8.3`.
+    /// After an error the engine is reported as missing, and the run goes on without it.
+    fn build(&mut self) -> Result<String>;
+
+    /// Every setting that is not the engine's default, for the report.
+    fn settings(&self, _job: &Job) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether it can run the job as asked. If not, its cell stays empty.
+    fn supports(&self, job: &Job) -> bool;
+
+    /// Starts the daemons that the job needs, unless fitting ones run, and waits until they serve.
+    /// For `Workload::Probe`, every timeout must be the engine's default.
+    fn prepare(&mut self, _job: &Job) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts the job. It need not wait for it. Only a job with nodes is submitted beside others.
+    fn submit(&mut self, job: &Job) -> Result<()>;
+
+    /// The processes that it started and that run now, daemons too. The harness adds their
+    /// descendants. An error says that one has died, and ends the wait for a job.
+    fn processes(&mut self) -> Result<Vec<u32>>;
+
+    /// Whether a paused job burns CPU. If so, the processes in its `progress/` are stopped with
+    /// SIGSTOP during each lap of another engine, which lasts a few seconds.
+    fn freezes(&self) -> bool {
+        false
+    }
+
+    /// Ends every job, and waits until its workers are gone. Daemons may stay for the next row.
+    fn clear(&mut self) -> Result<()>;
+
+    /// Ends the daemons too, whatever state they are in. `prepare` may follow.
+    fn shut_down(&mut self);
+
+    /// Each of the job's `nodes`, always in the same order, with the workers that run on it now.
+    fn hosts(&mut self) -> Result<Vec<Host>> {
+        bail!("it has no cluster")
+    }
+
+    /// Starts the daemon of a host again, after the harness has killed it and its workers.
+    fn revive(&mut self, _host: usize) -> Result<()> {
+        bail!("it has no cluster")
+    }
+}

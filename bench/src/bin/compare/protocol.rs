@@ -1,0 +1,78 @@
+//! What the harness and an engine's program say to each other. `bench/README.md` explains it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The event time of the first order. Each later one is a millisecond on.
+pub const FIRST_ORDER_MS: i64 = 1_772_323_200_000;
+pub const WINDOW_MS: u64 = 100_000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub name: String,
+    pub workload: Workload,
+    pub guarantee: Guarantee,
+    pub workers: u32,
+    /// With 0, the job may run in one process without a cluster.
+    pub nodes: u32,
+    pub encrypted: bool,
+    pub spouts: u32,
+    pub parallelism: u32,
+    pub local_shuffle: bool,
+    pub pre_aggregate: bool,
+    /// Records a second, of all sources together.
+    pub rate: Option<f64>,
+    pub input: PathBuf,
+    pub command: Vec<String>,
+    pub dir: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Workload {
+    Identity,
+    WordCount,
+    Orders,
+    Python,
+    Probe,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Guarantee {
+    AtMostOnce,
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+/// One process's counters since it started.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub pid: u32,
+    pub micros: u64,
+    pub sources: Vec<Source>,
+    pub acked: Option<u64>,
+    pub failed: u64,
+    pub done: u64,
+    pub checksum: i64,
+    /// Microseconds, and how many tuples took about that long.
+    pub latency: Vec<(u64, u64)>,
+}
+
+/// It has emitted the records `index`, `index + of`, and so on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub index: u64,
+    pub of: u64,
+    pub emitted: u64,
+}
+
+impl Job {
+    /// The program's argument.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("the harness's paths are UTF-8")
+    }
+}
