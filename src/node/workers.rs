@@ -159,6 +159,8 @@ fn status(worker: WorkerStatus) -> stats::WorkerStatus {
         pid: worker.pid,
         uptime_ms: 0,
         restarts: worker.restarts,
+        memory_bytes: worker.memory_bytes,
+        memory_limit_bytes: worker.memory_limit_bytes,
         error: worker.error,
         report: worker.report,
     }

@@ -215,6 +215,8 @@ mod tests {
                 pid: None,
                 restarts: 0,
                 failures,
+                memory_bytes: None,
+                memory_limit_bytes: None,
                 error: Some((0, "it died".into())),
                 lacks_room: false,
                 report: Some(report.into()),

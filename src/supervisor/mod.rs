@@ -115,6 +115,9 @@ pub struct WorkerStatus {
     pub restarts: u32,
     /// How often it has died or could not start, in this place.
     pub failures: u32,
+    /// What its process and that one's children use, once measured, and may use.
+    pub memory_bytes: Option<u64>,
+    pub memory_limit_bytes: Option<u64>,
     /// When (in Unix milliseconds) and why it last died or could not start.
     pub error: Option<(u64, String)>,
     /// Whether its code could not be stored or unpacked at the last try, as the disk is full.

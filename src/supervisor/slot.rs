@@ -118,7 +118,7 @@ impl Slot {
             let headline = cause.lines().next().unwrap_or_default();
             tracing::warn!(%topology, port, retry_in = ?wait, "{headline}");
             self.update(|status| {
-                (status.phase, status.pid) = (Phase::BackingOff, None);
+                (status.phase, status.pid, status.memory_bytes) = (Phase::BackingOff, None, None);
                 status.failures += 1;
                 status.error = Some((unix_ms(), cause));
             });
@@ -177,11 +177,12 @@ impl Slot {
     }
 
     async fn watch(&mut self, mut worker: Worker) -> Outcome {
+        let limits = Limits::read(&worker.launch.spec.config);
         self.update(|status| {
+            status.memory_limit_bytes = Some(limits.memory_mb << 20);
             (status.phase, status.pid) = (Phase::Starting, Some(worker.process.pid()));
             status.restarts = worker.restarts;
         });
-        let limits = Limits::read(&worker.launch.spec.config);
         let mut health = Health::new(limits);
         let mut stop: Option<Stop> = None;
         let mut ticks = tokio::time::interval(TICK);
@@ -211,7 +212,9 @@ impl Slot {
                 _ = ticks.tick() => {
                     health.time_passed(std::mem::replace(&mut last_tick, Instant::now()).elapsed());
                     if last_measured.elapsed() >= MEMORY_INTERVAL {
-                        health.measured(worker.process.memory().await);
+                        let bytes = worker.process.memory().await;
+                        health.measured(bytes);
+                        self.update(|status| status.memory_bytes = Some(bytes).filter(|it| *it > 0));
                         last_measured = Instant::now();
                     }
                     if worker.process.has_exited() {
@@ -288,6 +291,8 @@ impl Slot {
             pid: None,
             restarts,
             failures: 0,
+            memory_bytes: None,
+            memory_limit_bytes: None,
             error: None,
             lacks_room: false,
             report: None,

@@ -47,6 +47,18 @@ impl Histogram {
         self.buckets.iter().fold(0, |sum, &(_, count)| sum.saturating_add(count))
     }
 
+    /// How many of them took no longer than `limit`.
+    pub fn count_within(&self, limit: Duration) -> u64 {
+        let is_within = |bucket| u128::from(middle_of(bucket)) <= limit.as_nanos();
+        let within = self.buckets.iter().filter(|&&(bucket, _)| is_within(bucket));
+        within.fold(0, |sum, &(_, count)| sum.saturating_add(count))
+    }
+
+    /// The time that they took together.
+    pub fn sum_secs(&self) -> f64 {
+        self.sum_secs
+    }
+
     pub fn mean(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.sum_secs / self.count() as f64).ok()
     }

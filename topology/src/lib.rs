@@ -14,6 +14,7 @@ pub mod protocol;
 pub mod secrets;
 pub mod spec;
 pub mod state;
+pub mod tap;
 pub mod validate;
 #[cfg(feature = "yaml")]
 pub mod yaml;

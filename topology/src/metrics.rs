@@ -43,6 +43,35 @@ pub struct ExecutorReport {
     pub errors: Vec<ComponentError>,
     /// The component's own counters and gauges, summed over the executor's tasks.
     pub custom: BTreeMap<String, f64>,
+    /// The most frequent recent keys of its inputs that are grouped by fields, the hottest first.
+    #[serde(default)]
+    pub hot_keys: Vec<HotKey>,
+}
+
+impl ExecutorReport {
+    /// How many records a spout has yet to read, if it says: in a metric named `lag`, or as a
+    /// position and an end for each Kafka partition.
+    pub fn lag(&self) -> Option<f64> {
+        let partitions = self.custom.iter().filter_map(|(name, position)| {
+            let partition = name.strip_prefix("kafka.position/")?;
+            Some(self.custom.get(&format!("kafka.end/{partition}"))? - position)
+        });
+        let lags = partitions.chain(self.custom.get("lag").copied());
+        lags.map(|lag| lag.clamp(0.0, u64::MAX as f64)).reduce(|sum, lag| sum + lag)
+    }
+}
+
+/// A frequent key, as found in a sample.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HotKey {
+    /// With `stream`, the input that it comes on.
+    pub component: String,
+    pub stream: String,
+    /// A single string as it is, and any other key as JSON. A long one is cut.
+    pub key: String,
+    /// Of all that the executor takes in, from 0 to 1.
+    pub share: f64,
 }
 
 /// What an executor was doing when it reported.
@@ -90,6 +119,10 @@ pub struct ExecutorStats {
     pub busy_micros: u64,
     /// Time spent waiting for credit.
     pub blocked_micros: u64,
+    /// The time that its thread has spent on a core, and ready to run but waiting for one, with
+    /// that of its shell children or async threads. Both stay zero where the system does not say.
+    pub cpu_micros: u64,
+    pub starved_micros: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -26,6 +26,7 @@ use crate::checkpoint::{Checkpoint, Reply, Request, StoreError};
 use crate::layout::Layout;
 use crate::metrics::WorkerReport;
 use crate::spec::TopologySpec;
+use crate::tap::{Catch, Tap};
 
 pub const VERSION: u32 = 1;
 pub const DESCRIBE_ENV: &str = "STORM_DESCRIBE";
@@ -140,6 +141,8 @@ pub enum ToWorker {
     Stop { drain: bool, deadline_ms: u64 },
     /// In any order, on the connection of its `Ask`.
     Answer { id: u64, answer: Result<Reply, StoreError> },
+    /// Sample tuples for this long from now. Sent again with the same id, it goes on.
+    Tap { id: u64, tap: Tap, for_ms: u64 },
     #[serde(other)]
     Unknown,
 }
@@ -153,6 +156,8 @@ pub enum FromWorker {
     Report(WorkerReport),
     /// A few may be open at once. The end of the connection counts as `Unavailable`.
     Ask { id: u64, request: Request },
+    /// What the tap with this id has caught. Sent a few times a second, unless nothing has passed.
+    Tapped { id: u64, catch: Catch },
     #[serde(other)]
     Unknown,
 }

@@ -201,6 +201,7 @@ impl Monitor {
             pending,
             errors: shown.errors.iter().cloned().collect(),
             custom,
+            hot_keys: Vec::new(),
         }
     }
 }

@@ -150,7 +150,7 @@ impl Line {
                     self.asked.lock().remove(&id).inspect(|reply| _ = reply.send(answer));
                     continue;
                 }
-                ToWorker::Unknown => continue,
+                ToWorker::Tap { .. } | ToWorker::Unknown => continue,
             };
             *answered = true;
             // A worker that is already closing takes no more orders.

@@ -4,20 +4,24 @@
 //! answers a request merges a [`Part`] from each. Totals outlive a worker's restart or move, but
 //! not the node process that counted them. These types travel between nodes as JSON.
 
+pub mod past;
 mod sum;
+mod trend;
 mod windows;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use self::past::{Chart, Gauges, Past, Scale};
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::CheckpointReport;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport, ExecutorStats, WorkerReport};
 pub use sum::add;
+pub use trend::Trend;
 use windows::History;
-pub use windows::{Window, Windows};
+pub use windows::{LATEST_SECS, Window, Windows};
 
 use crate::nimbus::Now;
 use crate::state::ClusterState;
@@ -40,6 +44,9 @@ pub struct WorkerStatus {
     /// Of its present process. The store fills it in from the report.
     pub uptime_ms: u64,
     pub restarts: u32,
+    /// What its process and that one's children use, once measured, and at how much they are killed.
+    pub memory_bytes: Option<u64>,
+    pub memory_limit_bytes: Option<u64>,
     /// When and why it last crashed or failed to start, with the last lines of its log.
     pub error: Option<(u64, String)>,
     /// The latest, which may be that of a process that has ended.
@@ -71,6 +78,9 @@ pub struct WorkerPart {
     /// The workers to which it has no connection.
     pub unreachable: Vec<u32>,
     pub checkpoints: CheckpointReport,
+    /// The bytes that its present process has used, and the lag of each of its spouts that has one.
+    pub memory: Trend,
+    pub lag: BTreeMap<String, Trend>,
 }
 
 /// What an executor has done on one node.
@@ -82,6 +92,23 @@ pub struct Totals {
     pub windows: Windows,
     /// How much time the ten-minute window covers.
     pub recent_ms: u64,
+    /// About the last [`LATEST_SECS`], and how much running time that covers. Both fade away once
+    /// the executor has stopped or moved.
+    #[serde(default)]
+    pub latest: ExecutorStats,
+    #[serde(default)]
+    pub latest_ms: u64,
+}
+
+/// What a node serves to Prometheus of one topology.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Export {
+    pub topology_id: String,
+    /// Without their trends.
+    pub workers: Vec<WorkerPart>,
+    /// By component, what has been counted here since the node's process started. They only rise.
+    pub counters: BTreeMap<String, ExecutorStats>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +132,42 @@ struct Seen {
     status: WorkerStatus,
     /// The last report that was counted.
     counted: Option<Arc<WorkerReport>>,
+    process: Process,
+}
+
+/// What starts again with each of a worker's processes.
+#[derive(Debug, Default)]
+struct Process {
+    /// On the node's monotonic clock. It tells when a report was made, however late it is counted.
+    started_ms: Option<i128>,
+    memory: Trend,
+    lag: BTreeMap<String, Trend>,
+}
+
+impl Process {
+    /// Returns the Unix time at which the report was made.
+    fn note(&mut self, status: &WorkerStatus, report: &WorkerReport, now: Now) -> u64 {
+        if let Some(bytes) = status.memory_bytes {
+            self.memory.record(report.uptime_ms, bytes);
+        }
+        let mut lags = BTreeMap::<_, f64>::new();
+        for (executor, lag) in spout_lags(report) {
+            *lags.entry(&executor.component).or_default() += lag;
+        }
+        self.lag.retain(|spout, _| lags.contains_key(spout));
+        for (spout, lag) in lags {
+            self.lag.entry(spout.clone()).or_default().record(report.uptime_ms, lag as u64);
+        }
+        let at_the_latest = now.monotonic.as_millis() as i128 - i128::from(report.uptime_ms);
+        let started_ms = self.started_ms.map_or(at_the_latest, |known| known.min(at_the_latest));
+        self.started_ms = Some(started_ms);
+        now.unix_ms.saturating_sub((at_the_latest - started_ms) as u64)
+    }
+}
+
+fn spout_lags(report: &WorkerReport) -> impl Iterator<Item = (&ExecutorReport, f64)> {
+    let spouts = report.executors.iter().filter(|executor| executor.stats.inputs.is_empty());
+    spouts.filter_map(|spout| Some((spout, spout.lag()?)))
 }
 
 #[derive(Debug, Default)]
@@ -114,6 +177,8 @@ struct TopologyStats {
     retired: BTreeMap<String, History>,
     /// By component. The workers' own are under `None`.
     errors: BTreeMap<Option<String>, VecDeque<ErrorRecord>>,
+    counters: BTreeMap<String, ExecutorStats>,
+    past: Past,
 }
 
 impl StatsStore {
@@ -121,6 +186,8 @@ impl StatsStore {
     /// Call it at least as often as workers report. A report seen twice counts once.
     pub fn observe(&mut self, state: &ClusterState, workers: Vec<WorkerStatus>, now: Now) {
         let mut earlier = std::mem::take(&mut self.workers);
+        let charted: usize = self.topologies.values().map(|it| it.past.components()).sum();
+        let mut room = past::MAX_COMPONENTS.saturating_sub(charted);
         for mut status in workers {
             status.uptime_ms = status.live_report().map_or(0, |report| report.uptime_ms);
             let before = earlier.remove(&status.epoch);
@@ -130,17 +197,54 @@ impl StatsStore {
             {
                 stats.record_error(&status, *unix_ms, None, message);
             }
-            let mut counted = before.and_then(|before| before.counted);
+            let (mut counted, mut process) =
+                before.map(|before| (before.counted, before.process)).unwrap_or_default();
             if let Some(report) = &status.report
                 && counted.as_ref().is_none_or(|counted| !Arc::ptr_eq(counted, report))
             {
                 let base = counted.as_deref().filter(|base| base.incarnation == report.incarnation);
-                stats.count(&status, report, base, now);
+                if base.is_none() {
+                    process = Process::default();
+                }
+                let made_ms = process.note(&status, report, now);
+                stats.count(&status, report, base, (now, made_ms), &mut room);
                 counted = Some(report.clone());
             }
-            self.workers.insert(status.epoch, Seen { status, counted });
+            self.workers.insert(status.epoch, Seen { status, counted, process });
         }
         self.topologies.retain(|id, _| state.topologies.contains_key(id));
+        for (id, stats) in &mut self.topologies {
+            let workers = self.workers.values().map(|seen| &seen.status);
+            let workers = workers.filter(|status| status.topology_id == *id);
+            let latest = state.topologies.get(id).and_then(|topology| topology.keeping.latest);
+            stats.past.measure(now.unix_ms, Gauges::of(workers, latest, now.unix_ms));
+        }
+    }
+
+    /// The past of a topology, or of one of its components.
+    pub fn chart(
+        &self,
+        topology_id: &str,
+        component: Option<&str>,
+        scale: Scale,
+        now: Now,
+    ) -> Chart {
+        let stats = self.topologies.get(topology_id);
+        let steps = stats.map(|stats| stats.past.steps(component, scale)).unwrap_or_default();
+        Chart { now_ms: now.unix_ms, steps }
+    }
+
+    pub fn exports(&self) -> Vec<Export> {
+        let export = |(id, stats): (&String, &TopologyStats)| Export {
+            topology_id: id.clone(),
+            workers: self.workers_of(id).map(|seen| worker_part(&seen.status)).collect(),
+            counters: stats.counters.clone(),
+        };
+        self.topologies.iter().map(export).collect()
+    }
+
+    fn workers_of(&self, topology_id: &str) -> impl Iterator<Item = &Seen> {
+        self.workers.values().filter(move |seen| seen.status.topology_id == topology_id)
     }
 
     pub fn workers(&self) -> Vec<WorkerStatus> {
@@ -148,17 +252,27 @@ impl StatsStore {
     }
 
     pub fn part(&self, topology_id: &str, now: Now) -> Part {
-        let statuses = self.workers.values().map(|seen| &seen.status);
-        let workers = statuses.filter(|status| status.topology_id == topology_id).map(worker_part);
+        let workers = self.workers_of(topology_id).map(|Seen { status, process, .. }| {
+            let mut part = worker_part(status);
+            if status.live_report().is_some() {
+                (part.memory, part.lag) = (process.memory.clone(), process.lag.clone());
+            }
+            part
+        });
         let mut part = Part { workers: workers.collect(), ..Part::default() };
         let Some(stats) = self.topologies.get(topology_id) else { return part };
         let running = stats.executors.iter().map(|(&tasks, (id, past))| (id, Some(tasks), past));
         let retired = stats.retired.iter().map(|(id, past)| (id, None, past));
-        part.totals.extend(running.chain(retired).map(|(component, tasks, history)| Totals {
-            component: component.clone(),
-            tasks,
-            windows: history.windows(now.monotonic),
-            recent_ms: history.recent(now.monotonic).as_millis() as u64,
+        part.totals.extend(running.chain(retired).map(|(component, tasks, history)| {
+            let (latest, latest_ms) = history.latest(now.monotonic);
+            Totals {
+                component: component.clone(),
+                tasks,
+                windows: history.windows(now.monotonic),
+                recent_ms: history.recent(now.monotonic).as_millis() as u64,
+                latest,
+                latest_ms,
+            }
         }));
         part.errors.extend(stats.errors.values().flatten().cloned());
         part
@@ -188,8 +302,11 @@ impl TopologyStats {
         status: &WorkerStatus,
         report: &WorkerReport,
         base: Option<&WorkerReport>,
-        now: Now,
+        (now, made_ms): (Now, u64),
+        room: &mut usize,
     ) {
+        // The node's last process has served those counts. Prometheus would take them for new ones.
+        let is_adopted = base.is_none() && u128::from(report.uptime_ms) > now.monotonic.as_millis();
         let period_ms = report.uptime_ms.saturating_sub(base.map_or(0, |base| base.uptime_ms));
         let bases: BTreeMap<_, _> =
             base.iter().flat_map(|base| &base.executors).map(|base| (base.tasks, base)).collect();
@@ -200,6 +317,16 @@ impl TopologyStats {
                 None => executor.stats.clone(),
             };
             self.history(executor).record(&gain, period_ms, now.monotonic);
+            let counters = self.counters.entry(executor.component.clone()).or_default();
+            if !is_adopted {
+                add(counters, &gain);
+            }
+            self.past.count(
+                &executor.component,
+                &gain,
+                made_ms.saturating_sub(period_ms)..made_ms,
+                room,
+            );
 
             let known = base.map_or(&[][..], |base| &base.errors);
             for error in executor.errors.iter().filter(|error| !known.contains(error)) {

@@ -64,6 +64,8 @@ fn combine(
     count(&mut left.errors, right.errors);
     count(&mut left.busy_micros, right.busy_micros);
     count(&mut left.blocked_micros, right.blocked_micros);
+    count(&mut left.cpu_micros, right.cpu_micros);
+    count(&mut left.starved_micros, right.starved_micros);
 }
 
 fn row<T>(rows: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> &mut T {

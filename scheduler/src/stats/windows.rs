@@ -12,6 +12,9 @@ use super::sum::add;
 /// A window moves on by one bucket at a time, so it covers 90% to 100% of its length.
 const BUCKETS: u64 = 10;
 const LENGTHS_SECS: [u64; 3] = [600, 10_800, 86_400];
+/// The span behind live rates, which moves on by a fifth at a time.
+pub const LATEST_SECS: u64 = 10;
+const LATEST_BUCKETS: u64 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Window {
@@ -57,6 +60,7 @@ pub(super) struct History {
     /// For each of `LENGTHS_SECS`, by the bucket's number.
     buckets: [BTreeMap<u64, Bucket>; 3],
     all_time: ExecutorStats,
+    latest: BTreeMap<u64, Bucket>,
 }
 
 #[derive(Debug, Default)]
@@ -78,6 +82,11 @@ impl History {
     /// does not get it: that is an adopted worker's past, and nobody knows when it happened.
     pub fn record(&mut self, gain: &ExecutorStats, period_ms: u64, now: Duration) {
         add(&mut self.all_time, gain);
+        let current = latest_bucket_at(now);
+        self.latest.retain(|&number, _| number + LATEST_BUCKETS > current);
+        if period_ms / 1000 < LATEST_SECS {
+            self.latest.entry(current).or_default().add(gain, period_ms);
+        }
         for (buckets, length) in self.buckets.iter_mut().zip(LENGTHS_SECS) {
             let current = bucket_at(now, length);
             buckets.retain(|&number, _| number + BUCKETS > current);
@@ -114,6 +123,14 @@ impl History {
         Duration::from_millis(periods.fold(0, u64::saturating_add))
     }
 
+    /// What it has counted in the last [`LATEST_SECS`], and in how many milliseconds of running.
+    pub fn latest(&self, now: Duration) -> (ExecutorStats, u64) {
+        let oldest = (latest_bucket_at(now) + 1).saturating_sub(LATEST_BUCKETS);
+        let mut total = Bucket::default();
+        self.latest.range(oldest..).for_each(|(_, it)| total.add(&it.stats, it.period_ms));
+        (total.stats, total.period_ms)
+    }
+
     fn within(&self, window: usize, now: Duration) -> impl Iterator<Item = &Bucket> {
         let oldest = (bucket_at(now, LENGTHS_SECS[window]) + 1).saturating_sub(BUCKETS);
         self.buckets[window].range(oldest..).map(|(_, bucket)| bucket)
@@ -122,4 +139,8 @@ impl History {
 
 fn bucket_at(now: Duration, length_secs: u64) -> u64 {
     now.as_secs() / (length_secs / BUCKETS)
+}
+
+fn latest_bucket_at(now: Duration) -> u64 {
+    now.as_secs() / (LATEST_SECS / LATEST_BUCKETS)
 }

@@ -32,6 +32,7 @@ fn report(incarnation: u64, uptime_secs: u64, executed: u64) -> WorkerReport {
         pending: 0,
         errors: Vec::new(),
         custom: Default::default(),
+        hot_keys: Vec::new(),
     };
     let uptime_ms = uptime_secs * 1000;
     WorkerReport { incarnation, uptime_ms, executors: vec![executor], ..WorkerReport::default() }
