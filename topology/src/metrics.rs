@@ -115,6 +115,9 @@ pub struct ExecutorStats {
     pub rejected: u64,
     /// Errors that it reported, and rejected records that only reached the log.
     pub errors: u64,
+    /// Fatal errors and panics, each of which cost a task its instance.
+    pub crashes: u64,
+    pub waits: Waits,
     /// Time spent in the component and in routing, waits aside.
     pub busy_micros: u64,
     /// Time spent waiting for credit.
@@ -123,6 +126,34 @@ pub struct ExecutorStats {
     /// that of its shell children or async threads. Both stay zero where the system does not say.
     pub cpu_micros: u64,
     pub starved_micros: u64,
+}
+
+/// How long an executor has been kept from its work, by cause. A state is one moment, and says
+/// little of an executor that changes it a thousand times a second.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waits {
+    /// A bolt had input waiting and took none: its child, or its calls in flight, were full.
+    pub paused_micros: u64,
+    /// Each of these is the time in the [`ExecutorState`] of its name.
+    pub max_pending_micros: u64,
+    pub outage_micros: u64,
+    pub restarting_micros: u64,
+    pub checkpoint_micros: u64,
+}
+
+impl Waits {
+    /// The counter of a wait in this state, if it has one.
+    pub fn of(&mut self, state: ExecutorState) -> Option<&mut u64> {
+        match state {
+            ExecutorState::Running => Some(&mut self.paused_micros),
+            ExecutorState::MaxPending => Some(&mut self.max_pending_micros),
+            ExecutorState::Outage => Some(&mut self.outage_micros),
+            ExecutorState::Restarting => Some(&mut self.restarting_micros),
+            ExecutorState::Checkpoint => Some(&mut self.checkpoint_micros),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

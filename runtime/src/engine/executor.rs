@@ -153,6 +153,9 @@ impl<T> Instance<T> {
         if std::mem::replace(&mut self.in_outage, in_outage) != in_outage {
             self.failures = 0;
         }
+        if error.kind() == ErrorKind::Fatal {
+            self.context.monitor().crashed();
+        }
         self.failures = self.failures.saturating_add(1);
         self.rest_until = Some(self.context.now() + back_off(self.failures));
         let Component { spec, settings, .. } = self.context.own();

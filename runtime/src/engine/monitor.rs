@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{
-    ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats,
+    ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats, Waits,
 };
 
 use super::inbox::Inbox;
@@ -52,6 +52,10 @@ struct Shown {
     figures: Figures,
     errors: VecDeque<ComponentError>,
     error_count: u64,
+    crashes: u64,
+    waits: Waits,
+    /// The wait that is going on, if it is one that `waits` counts.
+    wait: Option<(ExecutorState, Instant)>,
     period: Option<(Instant, u32)>,
     metrics: BTreeMap<TaskId, BTreeMap<String, Arc<AtomicU64>>>,
     trouble: Trouble,
@@ -83,6 +87,22 @@ impl Monitor {
     pub fn waiting(&self, state: ExecutorState) {
         self.seen.store(WAITING, Relaxed);
         self.set_state(state);
+    }
+
+    /// Shows the executor in `state` while it sleeps in `wait`, and counts the time.
+    pub fn wait_in(&self, state: ExecutorState, wait: impl FnOnce()) {
+        self.waiting(state);
+        if Waits::default().of(state).is_none() {
+            return wait();
+        }
+        self.shown.lock().wait = Some((state, Instant::now()));
+        wait();
+        let mut shown = self.shown.lock();
+        (shown.waits, shown.wait) = (shown.waits_so_far(), None);
+    }
+
+    pub fn crashed(&self) {
+        self.shown.lock().crashes += 1;
     }
 
     /// For how long the executor has been inside one call.
@@ -182,6 +202,7 @@ impl Monitor {
         let (queued, queued_bytes) = inbox.queued();
         let shown = self.shown.lock();
         let Figures { stats, pending, capacity, unfinished } = shown.figures.clone();
+        let stats = ExecutorStats { crashes: shown.crashes, waits: shown.waits_so_far(), ..stats };
         let queued = queued + unfinished;
         let fill = (queued as f64 / capacity.0.max(1) as f64)
             .max(queued_bytes as f64 / capacity.1.max(1) as f64);
@@ -207,6 +228,16 @@ impl Monitor {
 }
 
 impl Shown {
+    fn waits_so_far(&self) -> Waits {
+        let mut waits = self.waits;
+        if let Some((state, since)) = self.wait
+            && let Some(micros) = waits.of(state)
+        {
+            *micros += since.elapsed().as_micros() as u64;
+        }
+        waits
+    }
+
     fn keep_error(&mut self, task: TaskId, message: &str) {
         self.error_count += 1;
         if self.errors.len() == ERRORS_KEPT {

@@ -160,9 +160,8 @@ fn drive(wiring: &Wiring) {
             match executor.step() {
                 Step::Busy => seat.monitor.set_state(ExecutorState::Running),
                 Step::Wait { state, interest, deadline } => {
-                    seat.monitor.waiting(state);
                     let limit = deadline.0.map(|at| at.saturating_sub(board.clock.now()));
-                    seat.inbox.wait(interest, limit);
+                    seat.monitor.wait_in(state, || _ = seat.inbox.wait(interest, limit));
                 }
             }
         }

@@ -61,6 +61,12 @@ fn combine(
         count(&mut left.count, right.count);
     }
     count(&mut left.rejected, right.rejected);
+    count(&mut left.crashes, right.crashes);
+    count(&mut left.waits.paused_micros, right.waits.paused_micros);
+    count(&mut left.waits.max_pending_micros, right.waits.max_pending_micros);
+    count(&mut left.waits.outage_micros, right.waits.outage_micros);
+    count(&mut left.waits.restarting_micros, right.waits.restarting_micros);
+    count(&mut left.waits.checkpoint_micros, right.waits.checkpoint_micros);
     count(&mut left.errors, right.errors);
     count(&mut left.busy_micros, right.busy_micros);
     count(&mut left.blocked_micros, right.blocked_micros);
