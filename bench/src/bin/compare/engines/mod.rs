@@ -4,6 +4,10 @@
 //! a job through its folder alone. On Ctrl-C and at its end it kills every process that descends
 //! from it, orphans too, so a driver need only be tidy between rows.
 
+pub mod flink;
+mod jvm;
+pub mod storm;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
