@@ -16,11 +16,13 @@ use storm_topology::spec::TopologySpec;
 pub use describe::{describe, is_program};
 pub use pack::pack;
 pub use platform::host_platform;
-pub use unpack::{inspect, manifest_of, unpack};
+pub use unpack::{inspect, manifest_of, source_of, unpack, unpack_source};
 
 const VERSION: u32 = 1;
 
 const MANIFEST_FILE: &str = "manifest.json";
+/// Stands in for the manifest in an upload from a browser or curl, which cannot make one.
+const SOURCE_FILE: &str = "topology.yaml";
 pub const PROGRAM_FILE: &str = "program";
 pub const RESOURCES_DIR: &str = "resources";
 

@@ -18,7 +18,8 @@ use tar::EntryType;
 
 use super::{
     MANIFEST_FILE, MAX_BUNDLE_BYTES, MAX_ENTRIES, MAX_MANIFEST_BYTES, MAX_PATH_BYTES,
-    MAX_UNPACKED_BYTES, Manifest, PROGRAM_FILE, RESOURCES_DIR, VERSION, describe, platform,
+    MAX_UNPACKED_BYTES, Manifest, PROGRAM_FILE, RESOURCES_DIR, SOURCE_FILE, VERSION, describe,
+    platform,
 };
 
 /// The most that tar may read on its way to an entry. It holds a long name in memory whole.
@@ -45,6 +46,21 @@ pub fn unpack(bundle: &Path, folder: &Path, reserve: u64) -> anyhow::Result<Mani
         .with_context(|| format!("cannot make {}", folder.display()))?;
     let unpacked = walk(bundle, Goal::Unpack(folder, reserve));
     unpacked.inspect_err(|_| drop(fs::remove_dir_all(folder))).context("cannot unpack the bundle")
+}
+
+/// The topology file of an upload that holds one in place of a manifest.
+pub fn source_of(upload: &Path) -> Option<Vec<u8>> {
+    Some(read(upload, SOURCE_FILE, |yaml| Ok(yaml.to_vec()), Goal::Manifest).ok()?.0)
+}
+
+/// Unpacks such an upload into an empty folder, and gives its resources folder.
+pub fn unpack_source(upload: &Path, folder: &Path, reserve: u64) -> anyhow::Result<PathBuf> {
+    let resources = folder.join(RESOURCES_DIR);
+    fs::create_dir(&resources)?;
+    let ((), platform) = read(upload, SOURCE_FILE, |_| Ok(()), Goal::Unpack(folder, reserve))
+        .context("cannot unpack the upload")?;
+    ensure!(platform.is_none(), "an upload with a {SOURCE_FILE} cannot hold a {PROGRAM_FILE}");
+    Ok(resources)
 }
 
 fn check_room(folder: &Path, size: u64, reserve: u64) -> io::Result<()> {
@@ -85,6 +101,30 @@ enum Goal<'a> {
 }
 
 fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
+    let (manifest, platform) = read(bundle, MANIFEST_FILE, Manifest::parse, goal)?;
+    if let Goal::Manifest = goal {
+        return Ok(manifest);
+    }
+    match (&manifest.program, platform) {
+        (None, None) => {}
+        (Some(program), Some(platform)) => {
+            let stated = &program.platform;
+            ensure!(*stated == platform, "its program is built for {platform}, not {stated}");
+            describe::check_protocol(program.protocol)?;
+        }
+        (Some(_), None) => bail!("it lacks the program that its manifest names"),
+        (None, Some(_)) => bail!("it holds a program that its manifest does not name"),
+    }
+    Ok(manifest)
+}
+
+/// Gives the parsed entry `head`, which describes the topology, and the platform of any program.
+fn read<T>(
+    bundle: &Path,
+    head: &'static str,
+    parse: fn(&[u8]) -> anyhow::Result<T>,
+    goal: Goal<'_>,
+) -> anyhow::Result<(T, Option<String>)> {
     let file = File::open(bundle)?;
     ensure!(
         file.metadata()?.len() <= MAX_BUNDLE_BYTES,
@@ -104,17 +144,17 @@ fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
             EntryType::Directory if size == 0 => true,
             _ => bail!("{path:?} is a link or a special file"),
         };
-        tree.add(&path, is_dir, size)?;
+        tree.add(&path, is_dir, size, head)?;
         allowance.set(size);
 
         let mut start = Vec::new();
-        if path == Path::new(MANIFEST_FILE) {
+        if path == Path::new(head) {
             let limit = MAX_MANIFEST_BYTES >> 20;
-            ensure!(size <= MAX_MANIFEST_BYTES, "{MANIFEST_FILE} is over the limit of {limit} MiB");
+            ensure!(size <= MAX_MANIFEST_BYTES, "{head} is over the limit of {limit} MiB");
             entry.read_to_end(&mut start)?;
-            let parsed = Manifest::parse(&start).context(MANIFEST_FILE)?;
+            let parsed = parse(&start).context(head)?;
             if let Goal::Manifest = goal {
-                return Ok(parsed);
+                return Ok((parsed, None));
             }
             manifest = Some(parsed);
         } else if path == Path::new(PROGRAM_FILE) {
@@ -134,18 +174,7 @@ fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
     // gzip's checksum comes after tar's last block.
     io::copy(&mut archive.into_inner(), &mut io::sink()).context("it is not a whole tar.gz")?;
 
-    let manifest = manifest.with_context(|| format!("it has no {MANIFEST_FILE}"))?;
-    match (&manifest.program, platform) {
-        (None, None) => {}
-        (Some(program), Some(platform)) => {
-            let stated = &program.platform;
-            ensure!(*stated == platform, "its program is built for {platform}, not {stated}");
-            describe::check_protocol(program.protocol)?;
-        }
-        (Some(_), None) => bail!("it lacks the program that its manifest names"),
-        (None, Some(_)) => bail!("it holds a program that its manifest does not name"),
-    }
-    Ok(manifest)
+    Ok((manifest.with_context(|| format!("it has no {head}"))?, platform))
 }
 
 fn write(
@@ -194,13 +223,13 @@ struct Tree {
 }
 
 impl Tree {
-    fn add(&mut self, path: &Path, is_dir: bool, size: u64) -> anyhow::Result<()> {
+    fn add(&mut self, path: &Path, is_dir: bool, size: u64, head: &str) -> anyhow::Result<()> {
         let belongs = match path.to_str() {
             Some("" | RESOURCES_DIR) => is_dir,
-            Some(MANIFEST_FILE | PROGRAM_FILE) => !is_dir,
+            Some(name) if name == head || name == PROGRAM_FILE => !is_dir,
             _ => path.starts_with(RESOURCES_DIR),
         };
-        ensure!(belongs, "{path:?} is none of {MANIFEST_FILE}, {PROGRAM_FILE}, {RESOURCES_DIR}/");
+        ensure!(belongs, "{path:?} is none of {head}, {PROGRAM_FILE}, {RESOURCES_DIR}/");
         self.usage.add(path, size)?;
         let earlier = self.paths.insert(path.into(), is_dir);
         ensure!(earlier.is_none_or(|was_dir| was_dir && is_dir), "{path:?} comes twice");

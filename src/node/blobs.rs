@@ -68,6 +68,12 @@ impl Blobs {
         NamedTempFile::new_in(&self.incoming)
     }
 
+    /// An empty folder on the blobs' disk.
+    pub fn scratch_folder(&self) -> io::Result<tempfile::TempDir> {
+        self.check_room(0)?;
+        tempfile::tempdir_in(&self.incoming)
+    }
+
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
         if free_bytes(&self.folder)? < RESERVED_BYTES + bytes {
             let message = format!(

@@ -3,7 +3,7 @@
 //! The client's own checks count for nothing here. Until every check has passed, the upload is
 //! only a scratch file, so a refusal leaves nothing behind.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use tokio::task::block_in_place;
 
 use super::blobs::Incoming;
 use super::state::command;
-use super::{Node, commit};
+use super::{Node, RESERVED_BYTES, commit};
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
 use crate::catalog;
 
@@ -118,9 +118,25 @@ impl Node {
                 let broken = |error| io::Error::new(ErrorKind::UnexpectedEof, error);
                 let file = self.blobs.receive(body.into_data_stream().map_err(broken)).await;
                 let file = file.map_err(storing)?;
-                block_in_place(|| self.check_bundle(file, &options, &state))?
+                block_in_place(|| match bundle::source_of(file.path()) {
+                    Some(yaml) => self.check_source(file, &yaml, options),
+                    None => self.check_bundle(file, &options, &state),
+                })?
             }
         })
+    }
+
+    /// A topology file with its resources, which the node makes into a bundle itself.
+    fn check_source(
+        &self,
+        upload: Incoming,
+        yaml: &[u8],
+        options: Options,
+    ) -> Result<Checked, ApiError> {
+        let folder = self.blobs.scratch_folder().map_err(storing)?;
+        let resources = bundle::unpack_source(upload.path(), folder.path(), RESERVED_BYTES);
+        let resources = Some(resources.map_err(invalid)?);
+        self.check_yaml(yaml, &Options { resources, ..options })
     }
 
     fn check_yaml(&self, yaml: &[u8], options: &Options) -> Result<Checked, ApiError> {
@@ -129,9 +145,9 @@ impl Node {
         let manifest = Manifest::new(loaded.spec, None);
 
         let scratch = self.blobs.scratch().map_err(storing)?;
-        let mut packed = Vec::new();
-        bundle::pack(&manifest, None, None, &mut packed).map_err(invalid)?;
-        scratch.as_file().write_all(&packed).map_err(storing)?;
+        let packed =
+            bundle::pack(&manifest, None, loaded.resources.as_deref(), &mut scratch.as_file());
+        packed.map_err(|error| error.downcast().map_or_else(invalid, storing))?;
         let file = Incoming::of(scratch).map_err(storing)?;
         let definition = Definition::new(&manifest.spec, file.hash);
         Ok(Checked { file, definition, spec: manifest.spec, warnings })

@@ -17,6 +17,11 @@ use super::token::{Access, ClusterToken};
 
 pub const READ_ONLY: &str = "this token is read-only: use the cluster's own token";
 
+/// Says `read` or `full` on each reply, so that the dashboard offers only what its token allows.
+const ACCESS_HEADER: &str = "storm-access";
+/// Sent by a script that asks for the token itself, as the dashboard does.
+const SCRIPT_HEADER: &str = "x-requested-with";
+
 const MISSING: &str = "this node needs a token: send `Authorization: Bearer TOKEN`";
 const WRONG: &str = "that is not this cluster's token";
 const NOT_IN_CLEAR: &str = "this node needs a token, and takes none in clear text from another \
@@ -40,19 +45,25 @@ async fn admit(
             if access == Access::Read && !is_read(request.method(), request.uri().path()) {
                 return ApiError::new(StatusCode::FORBIDDEN, READ_ONLY).into_response();
             }
-            return next.run(request).await;
+            let mut response = next.run(request).await;
+            let level = if access == Access::Read { "read" } else { "full" };
+            response.headers_mut().insert(ACCESS_HEADER, HeaderValue::from_static(level));
+            return response;
         }
         Err(why) => why,
     };
+    // A browser must not be led to send the token in the open, by a login page or by a prompt.
+    let may_ask = visitor.channel == Channel::Private;
+    let is_script = request.headers().contains_key(SCRIPT_HEADER);
     let mut response = match request.uri().path() {
         "/healthz" | "/readyz" => next.run(request).await,
+        path if may_ask && storm_web::is_dashboard_file(path) => next.run(request).await,
         _ => ApiError::new(StatusCode::UNAUTHORIZED, why).into_response(),
     };
     // On a health check too, so that a command with no token stops before it sends a bundle.
     let headers = response.headers_mut();
     headers.append(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"storm-node\""));
-    // This one makes a browser ask for the token, which it must not send in the open.
-    if visitor.channel == Channel::Private {
+    if may_ask && !is_script {
         headers.append(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"storm-node\""));
     }
     headers.insert(CONNECTION, HeaderValue::from_static("close"));

@@ -1,4 +1,4 @@
-//! Internal to storm-node: the REST API.
+//! Internal to storm-node: the REST API and the dashboard.
 //!
 //! Storm UI's routes under `/api/v1`, with its field names and JSON types, and a few of our own.
 //! Any node answers: reads come from its copy of the state and from the nodes that run the
@@ -6,6 +6,7 @@
 
 pub mod api;
 mod backend;
+mod dashboard;
 mod error;
 mod extract;
 mod guard;
@@ -14,6 +15,7 @@ mod routes;
 mod survey;
 
 pub use backend::{Answer, Backend, LogQuery, LogText, Member, Question, Source, Submission, View};
+pub use dashboard::is_dashboard_file;
 pub use error::ApiError;
 pub use guard::guard;
 pub use routes::router;

@@ -76,6 +76,7 @@ pub fn router(backend: Arc<dyn Backend>) -> Router {
         .routes(routes!(logs::log))
         .split_for_parts();
     router
+        .merge(crate::dashboard::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(Extension(Document(finish(document))))
