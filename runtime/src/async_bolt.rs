@@ -173,7 +173,9 @@ async fn attempt(
 
 impl<B: AsyncBolt> Bolt for Concurrent<B> {
     fn open(&mut self, context: &Context) -> Result<()> {
+        let owner = context.clone();
         let runtime = tokio::runtime::Builder::new_multi_thread()
+            .on_thread_start(move || owner.monitor().cpu.add_this_thread())
             .worker_threads(1)
             .thread_name(format!("{}[async]", context.component().id()))
             .enable_all()

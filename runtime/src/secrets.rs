@@ -19,8 +19,12 @@ static LOG: Mutex<Option<File>> = Mutex::new(None);
 pub(crate) fn fill(spec: &mut TopologySpec, is_here: &dyn Fn(&str) -> bool) -> Result<(), String> {
     let mut secrets = Secrets::from_env();
     secrets.fill(spec, is_here)?;
-    secrets.values().values().for_each(|value| REDACTOR.write().add(value));
+    secrets.values().values().for_each(|value| keep_out(value));
     Ok(())
+}
+
+pub(crate) fn keep_out(value: &str) {
+    REDACTOR.write().add(value);
 }
 
 pub(crate) fn redact(text: &str) -> String {

@@ -57,3 +57,11 @@ pub struct TappedTuple {
     /// Whether any of it is left out for its size.
     pub cut: bool,
 }
+
+impl TappedTuple {
+    /// About the memory that it takes.
+    pub fn size(&self) -> usize {
+        let texts = self.fields.iter().chain([&self.source, &self.stream, &self.values]);
+        texts.map(|text| size_of::<String>() + text.len()).sum()
+    }
+}

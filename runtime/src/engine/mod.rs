@@ -26,6 +26,7 @@ pub(crate) mod threads;
 pub(crate) mod trees;
 pub(crate) mod unsettled;
 mod vigil;
+pub(crate) mod watch;
 pub(crate) mod watermarks;
 
 use std::hash::{BuildHasher, RandomState};

@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{
-    ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats, Waits,
+    ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats, HotKey, Waits,
 };
 
 use super::inbox::Inbox;
+use super::watch::cpu::CpuMeter;
 use crate::secrets::redact;
 use crate::{Timestamp, Value};
 
@@ -29,6 +30,7 @@ const WAITING: u64 = u64::MAX;
 
 pub(crate) struct Monitor {
     pub component: String,
+    pub cpu: CpuMeter,
     tasks: TaskRange,
     /// When the executor last had control, in nanoseconds, or [`WAITING`].
     seen: AtomicU64,
@@ -44,6 +46,7 @@ pub(crate) struct Figures {
     pub capacity: (u64, usize),
     /// What is left of the batch that it is working on.
     pub unfinished: u64,
+    pub hot_keys: Vec<HotKey>,
 }
 
 #[derive(Default)]
@@ -77,7 +80,13 @@ pub(crate) struct Trouble {
 
 impl Monitor {
     pub fn new(component: &str, tasks: TaskRange) -> Self {
-        Self { component: component.into(), tasks, seen: WAITING.into(), shown: Mutex::default() }
+        Self {
+            component: component.into(),
+            cpu: CpuMeter::default(),
+            tasks,
+            seen: WAITING.into(),
+            shown: Mutex::default(),
+        }
     }
 
     pub fn working(&self, now: Duration) {
@@ -200,8 +209,9 @@ impl Monitor {
 
     pub fn report(&self, inbox: &Inbox) -> ExecutorReport {
         let (queued, queued_bytes) = inbox.queued();
+        let [cpu_micros, starved_micros] = self.cpu.read();
         let shown = self.shown.lock();
-        let Figures { stats, pending, capacity, unfinished } = shown.figures.clone();
+        let Figures { stats, pending, capacity, unfinished, hot_keys } = shown.figures.clone();
         let stats = ExecutorStats { crashes: shown.crashes, waits: shown.waits_so_far(), ..stats };
         let queued = queued + unfinished;
         let fill = (queued as f64 / capacity.0.max(1) as f64)
@@ -216,13 +226,13 @@ impl Monitor {
             tasks: self.tasks,
             component: self.component.clone(),
             state: shown.state,
-            stats: ExecutorStats { errors: shown.error_count, ..stats },
+            stats: ExecutorStats { errors: shown.error_count, cpu_micros, starved_micros, ..stats },
             queued,
             queue_fill: fill.min(1.0),
             pending,
             errors: shown.errors.iter().cloned().collect(),
             custom,
-            hot_keys: Vec::new(),
+            hot_keys,
         }
     }
 }

@@ -21,6 +21,7 @@ use super::plan::{ExecutorId, Stream};
 use super::route::{Route, Subscription, Target};
 use super::switchboard::Switchboard;
 use super::vigil::Vigil;
+use super::watch::taps::Probes;
 use super::watermarks::Watermarks;
 use super::{Tap, random_seed};
 use crate::error::guarded;
@@ -41,8 +42,9 @@ pub(crate) struct Outbox {
     chosen: Vec<Target>,
     folded: Vec<Target>,
     chosen_tasks: Vec<TaskId>,
-    /// Whether emits are logged or tapped.
-    watched: bool,
+    /// Whether every emit is logged, or kept for the test harness.
+    shows_all: bool,
+    pub probes: Probes,
     tap: Option<Tap>,
     pub emitted: u64,
     pub rejected: u64,
@@ -57,6 +59,8 @@ pub(crate) struct OutStream {
     time_at: Option<usize>,
     /// Whether its subscribers are direct. Validation refuses a mix.
     direct: bool,
+    /// Whether its next emit is to be shown to anyone.
+    watched: bool,
     pub stats: OutputStats,
 }
 
@@ -83,6 +87,7 @@ impl Outbox {
             Some((Target { task: task.0 as u16, channel }, plan.is_local(executor)))
         };
         let event_time = component.spec.event_time.as_ref();
+        let shows_all = component.settings.debug || wiring.tap.is_some();
         let out_stream = |stream: &Arc<Stream>| {
             let mut routes = Vec::new();
             for bolt in &plan.components {
@@ -126,6 +131,7 @@ impl Outbox {
                 time_at: event_time
                     .and_then(|it| stream.fields.iter().position(|f| *f == it.field)),
                 routes,
+                watched: shows_all,
                 stats,
             }
         };
@@ -142,7 +148,8 @@ impl Outbox {
             chosen: Vec::new(),
             folded: Vec::new(),
             chosen_tasks: Vec::new(),
-            watched: component.settings.debug || wiring.tap.is_some(),
+            shows_all,
+            probes: Probes::default(),
             tap: wiring.tap.clone(),
             emitted: 0,
             rejected: 0,
@@ -214,7 +221,7 @@ impl Outbox {
             };
             edges ^= self.channels.push(target.channel, envelope, values);
         }
-        if self.watched {
+        if out.watched {
             self.show(address, values);
         }
         if self.channels.overflowing {
@@ -381,8 +388,27 @@ impl Outbox {
         self.blocked += now - start;
     }
 
+    /// Looks for taps, once in each step.
+    #[inline]
+    pub fn follow_taps(&mut self, now: Duration) {
+        if self.probes.are_due(&self.board.taps) {
+            let out = |id| self.streams.iter().find(|out| out.stream.id == id);
+            let emitted = |id| out(id).map_or(0, |out| out.stats.emitted);
+            self.probes.follow(&self.board, self.me, now, emitted);
+            for out in &mut self.streams {
+                out.watched = self.shows_all || self.probes.want(out.stream.id);
+            }
+        }
+    }
+
     #[cold]
-    fn show(&self, address: Address<'_>, values: &[ValueRef<'_>]) {
+    fn show(&mut self, address: Address<'_>, values: &[ValueRef<'_>]) {
+        let out = &mut self.streams[address.stream];
+        self.probes.offer_emit(address.from, &out.stream, values);
+        if !self.shows_all {
+            out.watched = self.probes.want(out.stream.id);
+            return;
+        }
         let stream = self.streams[address.stream].stream.clone();
         let tuple = OwnedTuple { values: values.to_values(), stream, source_task: address.from };
         if self.board.plan.component_of(self.me).settings.debug {

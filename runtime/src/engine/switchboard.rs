@@ -16,6 +16,7 @@ use super::credit::Credit;
 use super::inbox::{Delivery, Inbox, Mail, Parcel, Refund};
 use super::monitor::Monitor;
 use super::plan::{ExecutorId, Plan};
+use super::watch::taps::Taps;
 use crate::checkpoint::desk::{Blame, Desk, Fault, Resume};
 use crate::net::frame::Frame;
 use crate::net::link::Link;
@@ -31,6 +32,7 @@ pub(crate) struct Switchboard {
     /// By worker. This worker's own is never used.
     pub links: Vec<Link>,
     pub desk: Desk,
+    pub taps: Taps,
     stopping: AtomicBool,
 }
 
@@ -54,6 +56,7 @@ impl Switchboard {
         let links = (0..plan.worker_count).map(|_| Link::default()).collect();
         Arc::new(Self {
             desk: Desk::new(&plan),
+            taps: Taps::default(),
             plan,
             clock,
             seats,

@@ -154,6 +154,7 @@ pub(crate) async fn until_true(condition: impl Fn() -> bool) {
 fn drive(wiring: &Wiring) {
     let board = &wiring.board;
     let seat = board.seat(wiring.me);
+    seat.monitor.cpu.add_this_thread();
     let driven = guarded(|| {
         let mut executor = wiring.executor();
         while !board.is_stopping() {

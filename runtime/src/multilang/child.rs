@@ -84,6 +84,7 @@ impl Child {
         // A thread's name decides whose log level applies to it.
         let name = format!("{}[{}]", context.component().id(), context.task_id());
         let (process, stdin, stdout) = Process::spawn(shell, &cwd, &name).map_err(cannot)?;
+        context.monitor().cpu.add_process(process.pid());
         let mut pipes = Pipes::new(stdin, stdout, context.waker(), &name).map_err(cannot)?;
         serde_json::to_writer(&mut pipes.outgoing, &handshake(context, pid_dir.path())?)?;
         pipes.outgoing.extend(END);

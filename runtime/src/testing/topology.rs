@@ -68,6 +68,11 @@ impl TopologyHarness {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn board(&self) -> &Switchboard {
+        &self.board
+    }
+
     /// Runs until nothing more can happen at the present time. With an endless spout, use
     /// [`run_until`](Self::run_until).
     #[track_caller]

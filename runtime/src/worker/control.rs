@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,9 +14,10 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, MissedTickBehavior, sleep, sleep_until, timeout};
 
 use super::node_store::{Ask, Reply};
+use crate::engine::switchboard::Switchboard;
 
 const REDIAL_EVERY: Duration = Duration::from_millis(100);
 /// For connecting, and again for the first orders.
@@ -23,6 +25,8 @@ const ANSWER_TIME: Duration = Duration::from_secs(2);
 /// How often reports go for the first while, until every executor has opened.
 const STARTING_INTERVAL: Duration = Duration::from_millis(100);
 const STARTING_TIME_MS: u64 = 10_000;
+/// How often the catches of taps go.
+const TAP_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) enum Event {
     Orders(Orders),
@@ -43,6 +47,7 @@ pub(super) struct Control {
 impl Control {
     pub fn start(
         launch: &Launch,
+        board: Arc<Switchboard>,
         report: impl Fn() -> WorkerReport + Send + Sync + 'static,
         asks: mpsc::Receiver<Ask>,
     ) -> Self {
@@ -52,6 +57,7 @@ impl Control {
             control_file: launch.control_file.clone(),
             secret: launch.control_secret.clone(),
             patience: Duration::from_millis(launch.orphan_timeout_ms),
+            board,
             report: Box::new(report),
             asks: asks.into(),
             asked: Mutex::default(),
@@ -80,6 +86,7 @@ struct Line {
     control_file: PathBuf,
     secret: String,
     patience: Duration,
+    board: Arc<Switchboard>,
     report: Box<dyn Fn() -> WorkerReport + Send + Sync>,
     asks: tokio::sync::Mutex<mpsc::Receiver<Ask>>,
     /// Those of this connection that have no answer yet.
@@ -150,7 +157,11 @@ impl Line {
                     self.asked.lock().remove(&id).inspect(|reply| _ = reply.send(answer));
                     continue;
                 }
-                ToWorker::Tap { .. } | ToWorker::Unknown => continue,
+                ToWorker::Tap { id, tap, for_ms } => {
+                    self.board.taps.lease(id, tap, for_ms, self.board.clock.now());
+                    continue;
+                }
+                ToWorker::Unknown => continue,
             };
             *answered = true;
             // A worker that is already closing takes no more orders.
@@ -162,6 +173,8 @@ impl Line {
         let (mut finishing, mut asks, mut id) = (self.finishing.clone(), self.asks.lock().await, 0);
         let (version, secret, pid) = (protocol::VERSION, self.secret.clone(), std::process::id());
         send(&mut writer, &FromWorker::Hello { version, secret, pid }).await?;
+        let mut catches = tokio::time::interval(TAP_INTERVAL);
+        catches.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let last = *finishing.borrow_and_update();
             let report = (self.report)();
@@ -177,6 +190,12 @@ impl Line {
             loop {
                 let (request, reply) = tokio::select! {
                     Some(ask) = asks.recv() => ask,
+                    _ = catches.tick() => {
+                        for (id, catch) in self.board.taps.collect(self.board.clock.now()) {
+                            send(&mut writer, &FromWorker::Tapped { id, catch }).await?;
+                        }
+                        continue;
+                    }
                     _ = finishing.changed() => break,
                     () = sleep_until(next) => break,
                 };

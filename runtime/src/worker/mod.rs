@@ -84,7 +84,7 @@ pub(crate) fn serve(
         let engine = Engine::start(board.clone(), code, store.clone())
             .map_err(|error| format!("cannot start an executor: {error}"))?;
         let engine = Arc::new(engine);
-        let control = Control::start(&launch, reporter(engine.clone()), asks);
+        let control = Control::start(&launch, board.clone(), reporter(engine.clone()), asks);
         let worker = Worker { engine, mesh, control, store, generation };
         worker.obey(launch.orders.clone());
         worker.run().await

@@ -166,6 +166,7 @@ impl BoltExecutor {
         if let Some((began, weight)) = sample {
             let took = self.board.clock.now().saturating_sub(began);
             stats.execute_latency.record(took, weight.into());
+            self.hot_keys.note(input, &tuple, weight, began);
             match (&claim, &result) {
                 (Claim::Executor, Ok(())) => stats.process_latency.record(took, weight.into()),
                 (Claim::Flush, Ok(())) => {

@@ -28,6 +28,7 @@ use super::random_seed;
 use super::sampler::Sampler;
 use super::switchboard::Switchboard;
 use super::unsettled::Deferred;
+use super::watch::hot_keys::HotKeys;
 use crate::{Bolt, Collector, Error};
 
 /// How long inputs may keep coming before a task's `flush` is called anyway.
@@ -46,6 +47,7 @@ pub(crate) struct BoltExecutor {
     inputs: Vec<InputStats>,
     commands: VecDeque<Command>,
     sampler: Sampler,
+    hot_keys: HotKeys,
     timesheet: Timesheet,
     flushed_pulse: u64,
     next_flush_hook: Duration,
@@ -132,6 +134,7 @@ impl BoltExecutor {
             inputs: inputs.collect(),
             commands: VecDeque::new(),
             sampler: Sampler::new(random_seed(&board.clock, *me)),
+            hot_keys: HotKeys::new(&board.plan, component),
             timesheet: Timesheet::default(),
             flushed_pulse: 0,
             next_flush_hook: Duration::ZERO,
@@ -251,6 +254,7 @@ impl BoltExecutor {
             pending: self.out.holds.len() as u64 + deferred,
             capacity: self.intake.capacity(),
             unfinished: self.intake.unfinished(),
+            hot_keys: self.hot_keys.hottest(&self.inputs),
         });
     }
 }
@@ -258,6 +262,7 @@ impl BoltExecutor {
 impl Executor for BoltExecutor {
     fn step(&mut self) -> Step {
         let now = self.timesheet.begin_step(&self.out.outbox);
+        self.out.outbox.follow_taps(now);
         let mut mail = Mail::default();
         self.board.seat(self.out.outbox.me).inbox.take_mail(&mut mail);
         if !self.follow_attempt(now) {
@@ -266,8 +271,11 @@ impl Executor for BoltExecutor {
             return Step::parked();
         }
         // Timers that are due come before the inputs that followed their watermark.
-        if !self.has_due_timers() {
+        if !self.has_due_timers() && self.intake.current.is_none() {
             self.intake.fetch();
+            if let Some(cursor) = &self.intake.current {
+                self.out.outbox.probes.offer_batch(&self.board.plan, &cursor.batch);
+            }
         }
         self.read_clocks();
         self.out.outbox.watermarks.set_stalled(self.intake.current.is_some(), now);

@@ -377,6 +377,7 @@ impl<S: Spout> SpoutExecutor<S> {
 impl<S: Spout> Executor for SpoutExecutor<S> {
     fn step(&mut self) -> Step {
         let now = self.timesheet.begin_step(&self.out.outbox);
+        self.out.outbox.follow_taps(now);
         let emitted = self.out.outbox.emitted;
         self.out.outbox.pump();
         self.out.outbox.watermarks.set_stalled(false, now);

@@ -1,0 +1,99 @@
+//! The time that an executor's threads and children have spent on a core, and waiting for one.
+//!
+//! It is read from Linux's `schedstat` files by whoever reports, so the executor pays nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+/// For one executor. Threads past this are not counted.
+const MAX_THREADS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct CpuMeter {
+    /// Apart from the readings, so that joining never waits for a file.
+    joined: Mutex<Vec<Source>>,
+    readings: Mutex<Readings>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Thread(PathBuf),
+    /// With all its threads and descendants.
+    Process(u32),
+}
+
+#[derive(Default)]
+struct Readings {
+    sources: BTreeSet<Source>,
+    /// By thread. Only gains are added up, so the total holds when a thread ends.
+    last: BTreeMap<PathBuf, [u64; 2]>,
+    total_nanos: [u64; 2],
+}
+
+impl CpuMeter {
+    pub fn add_this_thread(&self) {
+        if let Ok(thread) = fs::read_link("/proc/thread-self") {
+            self.add(Source::Thread(Path::new("/proc").join(thread)));
+        }
+    }
+
+    pub fn add_process(&self, pid: u32) {
+        self.add(Source::Process(pid));
+    }
+
+    fn add(&self, source: Source) {
+        let mut joined = self.joined.lock();
+        if joined.len() < MAX_THREADS {
+            joined.push(source);
+        }
+    }
+
+    /// Microseconds on a core, and waiting for one.
+    pub fn read(&self) -> [u64; 2] {
+        let joined = std::mem::take(&mut *self.joined.lock());
+        let Readings { sources, last, total_nanos } = &mut *self.readings.lock();
+        sources.extend(joined);
+        let mut threads = Vec::new();
+        sources.retain(|source| match source {
+            Source::Thread(thread) => {
+                threads.push(thread.clone());
+                thread.exists()
+            }
+            Source::Process(pid) => add_family(*pid, &mut threads),
+        });
+        let earlier = std::mem::take(last);
+        last.extend(threads.into_iter().filter_map(|it| Some((it.clone(), schedstat(&it)?))));
+        for (thread, now) in &*last {
+            let before = earlier.get(thread).copied().unwrap_or_default();
+            for (at, total) in total_nanos.iter_mut().enumerate() {
+                *total += now[at].saturating_sub(before[at]);
+            }
+        }
+        total_nanos.map(|nanos| nanos / 1000)
+    }
+}
+
+/// Returns whether the process is still there.
+fn add_family(pid: u32, threads: &mut Vec<PathBuf>) -> bool {
+    let Ok(own) = fs::read_dir(format!("/proc/{pid}/task")) else { return false };
+    for thread in own.flatten().map(|entry| entry.path()) {
+        if threads.len() >= MAX_THREADS {
+            break;
+        }
+        let children = fs::read_to_string(thread.join("children")).unwrap_or_default();
+        threads.push(thread);
+        for child in children.split_whitespace().filter_map(|pid| pid.parse().ok()) {
+            add_family(child, threads);
+        }
+    }
+    true
+}
+
+fn schedstat(thread: &Path) -> Option<[u64; 2]> {
+    let text = fs::read_to_string(thread.join("schedstat")).ok()?;
+    let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??])
+}

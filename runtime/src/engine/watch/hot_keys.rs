@@ -1,0 +1,130 @@
+//! Finds a bolt's most frequent keys among the tuples whose latency is sampled.
+//!
+//! It is the Space-Saving sketch: a key that is new takes over the smallest counter. Any key with
+//! more than 1/32 of the input keeps a counter, and a share counts only what was seen of that key.
+
+use std::time::Duration;
+
+use storm_topology::metrics::{HotKey, InputStats};
+use storm_topology::spec::Grouping;
+
+use super::excerpt::{Excerpt, shorten};
+use crate::engine::plan::{Component, PARTIALS, Plan};
+use crate::value::encoding;
+use crate::{ToValue, Tuple, ValueRef};
+
+const COUNTERS: usize = 32;
+const KEYS_REPORTED: usize = 5;
+const MIN_SHARE: f64 = 0.01;
+const MAX_KEY_BYTES: usize = 100;
+/// A key is spelt out once it has been sampled this often, so that passing ones cost nothing.
+const NAMED_AFTER: u32 = 4;
+/// Counts halve this often, but not before there are enough samples to go by.
+const HALF_LIFE: Duration = Duration::from_secs(3);
+const MIN_SAMPLES_TO_HALVE: u32 = 200;
+
+pub(crate) struct HotKeys {
+    /// For each input, the positions of its key. Empty unless it is grouped by fields.
+    positions: Vec<Vec<usize>>,
+    counters: Vec<Counter>,
+    total: f64,
+    samples: u32,
+    halved_at: Duration,
+    buffer: Vec<u8>,
+}
+
+struct Counter {
+    hash: u64,
+    input: usize,
+    /// With what it took over, and without.
+    rank: f64,
+    own: f64,
+    samples: u32,
+    name: Option<String>,
+}
+
+impl HotKeys {
+    pub fn new(plan: &Plan, bolt: &Component) -> Self {
+        let positions = bolt.spec.inputs.iter().zip(&bolt.inputs).map(|(input, &stream)| {
+            let Grouping::Fields(names) = &input.grouping else { return Vec::new() };
+            let fields = &plan.stream(stream).fields;
+            names.iter().filter_map(|name| fields.iter().position(|it| it == name)).collect()
+        });
+        let (counters, total, samples, halved_at, buffer) = Default::default();
+        Self { positions: positions.collect(), counters, total, samples, halved_at, buffer }
+    }
+
+    /// Takes a sample that stands for `weight` tuples.
+    pub fn note(&mut self, input: usize, tuple: &Tuple<'_>, weight: u32, now: Duration) {
+        if self.samples >= MIN_SAMPLES_TO_HALVE && now >= self.halved_at + HALF_LIFE {
+            (self.samples, self.halved_at, self.total) = (0, now, self.total / 2.0);
+            self.counters
+                .iter_mut()
+                .for_each(|it| (it.rank, it.own) = (it.rank / 2.0, it.own / 2.0));
+        }
+        let (positions, is_partial) = (&self.positions[input], tuple.stream.id == PARTIALS);
+        let folded = if is_partial { tuple.get::<u32>(2).unwrap_or(1) } else { 1 };
+        let weight = f64::from(weight) * f64::from(folded);
+        self.total += weight;
+        self.samples = self.samples.saturating_add(1);
+        if positions.is_empty() {
+            return;
+        }
+        let key = if is_partial { tuple.get(0) } else { tuple.key(positions, &mut self.buffer) };
+        let Ok(key) = key else { return };
+        let counter = counter_of(&mut self.counters, encoding::key_hash(key), input);
+        counter.rank += weight;
+        counter.own += weight;
+        counter.samples = counter.samples.saturating_add(1);
+        if counter.samples == NAMED_AFTER {
+            counter.name = Some(match is_partial {
+                true => name(encoding::key_values(key).iter().map(ToValue::to_value).collect()),
+                false => {
+                    name(positions.iter().map(|&at| tuple.batch.value(&tuple.slots[at])).collect())
+                }
+            });
+        }
+    }
+
+    pub fn hottest(&self, inputs: &[InputStats]) -> Vec<HotKey> {
+        let mut hot: Vec<_> =
+            self.counters.iter().filter(|it| it.own >= self.total * MIN_SHARE).collect();
+        hot.sort_by(|a, b| b.own.total_cmp(&a.own));
+        let report = |counter: &Counter| {
+            let InputStats { component, stream, .. } = &inputs[counter.input];
+            let (key, share) = (counter.name.clone()?, counter.own / self.total);
+            Some(HotKey { component: component.clone(), stream: stream.clone(), key, share })
+        };
+        hot.into_iter().filter_map(report).take(KEYS_REPORTED).collect()
+    }
+}
+
+fn counter_of(counters: &mut Vec<Counter>, hash: u64, input: usize) -> &mut Counter {
+    let new = |rank| Counter { hash, input, rank, own: 0.0, samples: 0, name: None };
+    let mut smallest = 0;
+    for at in 0..counters.len() {
+        if (counters[at].hash, counters[at].input) == (hash, input) {
+            return &mut counters[at];
+        } else if counters[at].rank < counters[smallest].rank {
+            smallest = at;
+        }
+    }
+    if counters.len() < COUNTERS {
+        smallest = counters.len();
+        counters.push(new(0.0));
+    }
+    counters[smallest] = new(counters[smallest].rank);
+    &mut counters[smallest]
+}
+
+fn name(values: Vec<ValueRef<'_>>) -> String {
+    let json = || Excerpt::of(values.iter().copied()).into_json();
+    match values[..] {
+        [ValueRef::String(text)] => shorten(text, MAX_KEY_BYTES).0,
+        [_] => {
+            let list = json();
+            shorten(&list[1..list.len() - 1], MAX_KEY_BYTES).0
+        }
+        _ => shorten(&json(), MAX_KEY_BYTES).0,
+    }
+}

@@ -1,0 +1,12 @@
+//! What an operator can see of a running executor beyond its counters: its use of the cores, its
+//! hottest keys, and samples of its tuples.
+//!
+//! None of it adds work for each tuple. Keys ride on the latency samples, and taps act between
+//! batches and on the few tuples that they take.
+
+pub(crate) mod cpu;
+mod excerpt;
+pub(crate) mod hot_keys;
+pub(crate) mod taps;
+#[cfg(test)]
+mod tests;
