@@ -9,6 +9,7 @@
 mod apply;
 mod command;
 mod deal;
+pub mod doctor;
 mod encoding;
 mod explain;
 mod keeping;

@@ -39,6 +39,13 @@ pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> V
     assigns
 }
 
+/// Where a rebalance that changes no count would put each worker of a topology.
+pub(crate) fn rebalanced_slots(state: &ClusterState, topology: &Topology) -> Vec<Slot> {
+    let mut slots = Slots::new(state);
+    let seats = Draft::new(&mut slots, topology, &topology.definition).settle(Cause::Rebalance);
+    seats.into_iter().filter_map(|(_, slot)| slot).collect()
+}
+
 fn need(
     slots: &Slots<'_>,
     topology: &Topology,

@@ -22,6 +22,7 @@ use crate::security::{self, Dialer, Token};
 const DEFAULT_PORT: u16 = 8080;
 
 /// A frozen node accepts connections, so only a timeout tells it from a live one.
+const DEFAULT_CLUSTER: &str = "127.0.0.1:8080";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -38,7 +39,7 @@ pub struct ClientArgs {
         long,
         env = "STORM_CLUSTER",
         value_name = "HOST:PORT,...",
-        default_value = "127.0.0.1:8080",
+        default_value = DEFAULT_CLUSTER,
         value_delimiter = ',',
         value_parser = parse_address
     )]
@@ -52,6 +53,20 @@ pub struct ClientArgs {
 }
 
 impl ClientArgs {
+    /// The flags that another command needs to reach the same cluster from the same shell.
+    pub fn flags(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        let inherited = std::env::var("STORM_CLUSTER").unwrap_or(DEFAULT_CLUSTER.into());
+        if self.cluster.join(",") != inherited {
+            flags.extend(["--cluster".into(), self.cluster.join(",")]);
+        }
+        let inherited = std::env::var_os("STORM_TOKEN_FILE").map(PathBuf::from);
+        if let Some(file) = self.token_file.as_ref().filter(|_| self.token_file != inherited) {
+            flags.push(format!("--token-file={}", file.display()));
+        }
+        flags
+    }
+
     pub fn client(&self) -> anyhow::Result<Client> {
         let token = self.token_file.as_deref().map(Token::read).transpose()?;
         let http = reqwest::Client::builder()

@@ -5,6 +5,7 @@
 
 mod admin;
 mod client;
+mod doctor;
 mod lifecycle;
 mod logging;
 mod logs;
@@ -49,6 +50,8 @@ enum Command {
     Nodes(overview::Args),
     /// Show a topology's components, workers, errors and events
     Status(status::Args),
+    /// Say what is wrong with a topology or the cluster, and what to do about it
+    Doctor(doctor::Args),
     /// Print the logs of a topology's workers
     Logs(logs::Args),
     /// Stop a topology's spouts, wait, drain its bolts and end its workers
@@ -97,6 +100,7 @@ impl Command {
             Command::List(args) => overview::list(args)?,
             Command::Nodes(args) => overview::nodes(args)?,
             Command::Status(args) => status::status(args)?,
+            Command::Doctor(args) => doctor::doctor(args)?,
             Command::Logs(args) => logs::logs(args)?,
             Command::Kill(args) => lifecycle::kill(args)?,
             Command::Activate(args) => lifecycle::switch(args, "activate")?,

@@ -68,6 +68,9 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     for route in plain.split_whitespace() {
         tour.call(&format!("GET /api/v1/{route}"), &["job"], "");
     }
+    for route in ["cluster/doctor", "topology/{id}/doctor"] {
+        tour.call(&format!("GET /api/v1/{route}"), &["job"], "");
+    }
     for component in ["lines", SPLIT, "absent"] {
         tour.call("GET /api/v1/topology/{id}/component/{component}", &["job", component], "");
     }

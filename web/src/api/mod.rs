@@ -4,6 +4,7 @@
 //! strings such as `"0.250"`. The fields that Storm lacks are numbers.
 
 mod cluster;
+mod doctor;
 mod lag;
 mod stats;
 mod topology;
@@ -11,6 +12,7 @@ mod topology;
 use std::collections::BTreeMap;
 
 pub use cluster::*;
+pub use doctor::*;
 pub use lag::*;
 use serde::{Deserialize, Serialize};
 pub use stats::*;

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 pub mod cluster;
+pub mod doctor;
 pub mod format;
 mod numbers;
 #[cfg(test)]

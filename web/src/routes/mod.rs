@@ -2,6 +2,7 @@
 
 mod cluster;
 mod control;
+mod doctor;
 mod logs;
 mod submit;
 mod topology;
@@ -65,6 +66,8 @@ pub fn router(backend: Arc<dyn Backend>) -> Router {
         .routes(routes!(topology::component))
         .routes(routes!(topology::topology_workers))
         .routes(routes!(topology::lag))
+        .routes(routes!(doctor::topology_doctor))
+        .routes(routes!(doctor::cluster_doctor))
         .routes(routes!(control::activate))
         .routes(routes!(control::deactivate))
         .routes(routes!(control::kill))

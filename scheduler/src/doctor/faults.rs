@@ -1,0 +1,151 @@
+//! Workers and tasks that are down, cut off or stuck.
+
+use storm_topology::metrics::ExecutorState;
+use storm_topology::spec::Role;
+
+use super::chart::{Chart, Component, Executor, Worker, executed, settled};
+use super::demand::{backlog, effects};
+use super::words::{self, excerpt, number, percent, time};
+use super::{Finding, Kind, MIN_OBSERVED_SECS, Severity};
+
+/// One crash is an accident, and two may be one record's doing.
+const CRASHES: usize = 3;
+/// Crashes further apart than this, on average, are no loop.
+const LONGEST_LOOP_SECS: f64 = 900.0;
+/// A loop is over once a run has lasted twice as long as those before it, and at least this long,
+/// after which the supervisor too forgets its back-off.
+const RECOVERED_SECS: f64 = 30.0;
+/// A task that backs off for this much of its time does next to no work.
+const DOWN: f64 = 0.5;
+/// An executor with input that accounts for less of its time than this is inside one long call.
+const UNACCOUNTED: f64 = 0.01;
+
+pub fn crashing_workers(chart: &Chart<'_>) -> Option<Finding> {
+    let looping: Vec<_> = chart.workers.iter().filter_map(|it| Some((it, period(it)?))).collect();
+    let &(worker, period) = looping.first()?;
+    let status = &worker.part?.status;
+    let summary = match looping.len() {
+        1 => format!("{} keeps crashing", worker.title()),
+        all => format!("{all} workers keep crashing, among them {}", worker.title()),
+    };
+    let finding = Finding::new(Kind::CrashLoop, Severity::Critical, summary)
+        .because([
+            format!(
+                "it has been restarted {} times, lately about every {}",
+                number(status.restarts.into()),
+                time(period),
+            ),
+            format!("the latest cause: {}", excerpt(&status.error.as_ref()?.1)),
+        ])
+        .remedy(
+            "Mend what the cause names, and the worker comes back by itself. If a new version \
+             brought this on, `update` the topology to the one before.",
+        );
+    Some(finding.command(words::command("logs", chart.name)))
+}
+
+/// The seconds from one crash to the next, if the worker is in a loop.
+fn period(worker: &Worker<'_>) -> Option<f64> {
+    let status = &worker.part?.status;
+    let last = worker.crashes.last_chunk::<CRASHES>()?;
+    let span_ms = last[CRASHES - 1].unix_ms.saturating_sub(last[0].unix_ms);
+    let period = span_ms as f64 / 1000.0 / (CRASHES - 1) as f64;
+    // The node's records outlive a placement, so they may be those of a version since replaced.
+    let are_its_own = status.error.is_some() && status.restarts as usize >= CRASHES - 1;
+    let is_over = worker.uptime_secs() >= (2.0 * period).max(RECOVERED_SECS);
+    (are_its_own && period <= LONGEST_LOOP_SECS && !is_over).then_some(period)
+}
+
+pub fn disconnected(chart: &Chart<'_>) -> Option<Finding> {
+    // Workers that have only just started are still dialling.
+    if chart.workers.iter().any(|it| it.uptime_secs() < MIN_OBSERVED_SECS as f64) {
+        return None;
+    }
+    let mut cuts = chart.workers.iter().filter_map(|from| {
+        let unreachable = &from.part?.unreachable;
+        Some((from, chart.workers.iter().find(|to| unreachable.contains(&to.index))?))
+    });
+    let (from, to) = cuts.next()?;
+    let summary = format!("{} cannot reach {}", from.title(), to.title());
+    let address = format!("{}:{}", to.node.info.host(), to.part?.status.port);
+    let others = Some(cuts.count()).filter(|others| *others > 0);
+    let finding = Finding::new(Kind::Disconnected, Severity::Critical, summary)
+        .because([format!("both are running, but there is no connection to {address}")])
+        .because(others.map(|others| format!("other workers that lack a connection: {others}")))
+        .remedy(
+            "If it lasts, check the network and the firewalls between the two. Workers listen on \
+             the ports of `--worker-ports`, at the host of `--advertise`.",
+        );
+    Some(finding.command(words::command("logs", chart.name)))
+}
+
+pub fn broken_components(chart: &Chart<'_>) -> Vec<Finding> {
+    let judged = chart.components.iter().filter_map(|it| {
+        let finding = crashing(it).or_else(|| outage(it)).or_else(|| stuck(it))?;
+        let finding = finding.about(it.id).because(it.error_line()).because(effects(chart, it));
+        Some(finding.command(words::command("logs", chart.name)))
+    });
+    judged.collect()
+}
+
+fn crashing(component: &Component<'_>) -> Option<Finding> {
+    let down = component.max(|it| it.share(|stats| stats.waits.restarting_micros));
+    // Every executor may crash once for one cause, as when their database restarts.
+    let most = component.max(|it| it.totals.latest.crashes as f64);
+    (most >= CRASHES as f64 || down >= DOWN).then(|| {
+        let (crashes, title) = (component.recent.crashes, component.title());
+        let verb = if crashes > 0 { "keeps crashing" } else { "keeps failing" };
+        Finding::new(Kind::CrashLoop, Severity::Critical, format!("{title} {verb}"))
+            .because((crashes > 0).then(|| {
+                format!("its tasks have crashed {} times in ten minutes", number(crashes as f64))
+            }))
+            .because([format!("it waits to be tried again {} of the time", percent(down))])
+            .remedy(
+                "Mend what the error names, and its tasks come back by themselves. If the fault is \
+                 in its code or its settings, `update` the topology.",
+            )
+    })
+}
+
+fn outage(component: &Component<'_>) -> Option<Finding> {
+    let share = component.max(|it| it.share(|stats| stats.waits.outage_micros));
+    (share >= DOWN).then(|| {
+        let summary = format!("{} waits for an outside service that is down", component.title());
+        Finding::new(Kind::Outage, Severity::Critical, summary)
+            .because([format!("it waits out an outage {} of the time", percent(share))])
+            .remedy(
+                "Bring back the service that the error names. The topology then carries on by \
+                 itself, so there is no need to restart it.",
+            )
+    })
+}
+
+fn stuck(bolt: &Component<'_>) -> Option<Finding> {
+    let is_stuck = |it: &&Executor<'_>| {
+        let (stats, report) = (&it.totals.latest, it.report);
+        let is_in_a_call = it.load() + it.share(|stats| stats.blocked_micros) < UNACCOUNTED;
+        let is_full = it.share(|stats| stats.waits.paused_micros) >= DOWN;
+        (report.state == ExecutorState::Running && report.queued > 0)
+            && (executed(stats) == 0 && settled(stats) == 0)
+            && (is_in_a_call || is_full)
+    };
+    let executor = bolt.executors.iter().filter(|_| bolt.spec.role == Role::Bolt).find(is_stuck)?;
+    let cause = match executor.load() >= DOWN {
+        true if bolt.is_shell() => "its child process does not read or answer",
+        true => "none of its inputs in flight comes to an end",
+        false => "one call into it has not returned",
+    };
+    let (tasks, secs) = (executor.report.tasks, executor.totals.latest_ms / 1000);
+    let finding = Finding::new(
+        Kind::Stuck,
+        Severity::Critical,
+        format!("{} is stuck", bolt.title()),
+    )
+    .because([format!("executor {tasks} has finished no tuple for {secs} s or more: {cause}")])
+    .because(backlog(bolt))
+    .remedy(
+        "Look for a service that does not answer it, a call with no timeout, a deadlock or an \
+             endless loop.",
+    );
+    Some(finding)
+}

@@ -1,0 +1,340 @@
+//! Bolts that cannot keep up, and whether more executors would help.
+
+use std::collections::BTreeMap;
+
+use storm_topology::layout::MAX_TASKS;
+use storm_topology::spec::{Grouping, Input};
+
+use super::chart::{Chart, Component, Executor, executed, total};
+use super::demand::{backlog, effects, surges};
+use super::words::{self, excerpt, number, percent, time};
+use super::{Finding, Kind, Severity};
+use crate::explain::count;
+
+/// Past this load a queue grows with every burst, so it is where Storm's operators act too.
+const SATURATED: f64 = 0.8;
+/// Executors to have for each that is needed: the middle of the usual 1.5 to 2.
+const HEADROOM: f64 = 1.75;
+/// The step to take when the offered rate is unknown. A few such steps reach any rate.
+const BLIND_STEP: f64 = 2.0;
+/// A key with this share of a bolt's input makes a second executor all but useless.
+const DOMINANT: f64 = 0.5;
+/// A dominant key is worth a word once its executor has this much to do.
+const NOTICEABLE: f64 = 0.25;
+/// The busiest executor gets this many times the others' mean. Hashing alone stays well below it.
+const LOPSIDED: f64 = 3.0;
+/// A bolt sized with [`HEADROOM`] stays below this mean load, so its waiting does no harm.
+const WAITING_MATTERS: f64 = 0.7;
+/// Of its load: above the first a bolt waits on I/O, and below the second it computes.
+const MOSTLY_ASLEEP: f64 = 0.5;
+const HARDLY_ASLEEP: f64 = 0.2;
+/// A bolt that waits for a core for this much of its load would gain more from cores than threads.
+const STARVED: f64 = 0.33;
+
+pub fn overloaded(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
+    let surges = surges(chart);
+    let working = chart.bolts().filter(|it| executed(&it.latest) > 0 && !it.is_blamed(found));
+    let judged = working.filter_map(|bolt| {
+        let busiest = bolt.busiest()?;
+        let strain = Strain { chart, bolt, busiest, surge: surges.get(bolt.id).copied() };
+        if busiest.load() < SATURATED {
+            return strain.hot_key();
+        }
+        let finding = (strain.starved().or_else(|| strain.undivided()))
+            .or_else(|| strain.hot_key())
+            .or_else(|| strain.lopsided())
+            .unwrap_or_else(|| strain.too_few(&surges));
+        Some(finding.because(backlog(bolt)).because(effects(chart, bolt)))
+    });
+    judged.collect()
+}
+
+struct Strain<'a, 'b> {
+    chart: &'b Chart<'a>,
+    bolt: &'b Component<'a>,
+    busiest: &'b Executor<'a>,
+    surge: Option<f64>,
+}
+
+impl Strain<'_, '_> {
+    fn finding(&self, kind: Kind, summary: &str) -> Finding {
+        let (bolt, load) = (self.bolt, self.busiest.load());
+        let severity = if load < SATURATED { Severity::Advice } else { Severity::Warning };
+        let who = match bolt.executor_count {
+            1 => "its one executor".into(),
+            all => format!("the busiest of its {all} executors"),
+        };
+        let doing = match is_full(self.busiest) {
+            true if bolt.is_shell() => "waits for its child process",
+            true => "has all the inputs in flight that it allows",
+            false => "is busy",
+        };
+        let (rate, each) = (number(bolt.per_sec(executed)), time(self.latency()));
+        Finding::new(kind, severity, format!("{} {summary}", bolt.title())).about(bolt.id).because(
+            [
+                format!("{who} {doing} {} of the time", percent(load)),
+                format!("it executes {rate} tuples/s, and each takes up an executor for {each}"),
+            ],
+        )
+    }
+
+    /// Unlike execute latency, this leaves out waits for credit, and takes in a child's work.
+    fn latency(&self) -> f64 {
+        self.bolt.sum(Executor::load) / self.bolt.per_sec(executed)
+    }
+
+    fn computes(&self) -> bool {
+        self.busiest.asleep() < HARDLY_ASLEEP * self.busiest.load()
+    }
+
+    /// The input that brings most of its tuples.
+    fn main_input(&self) -> Option<&Input> {
+        let most = self.bolt.latest.inputs.iter().max_by_key(|it| it.executed)?;
+        let mut inputs = self.bolt.spec.inputs.iter();
+        inputs.find(|it| it.component == most.component && it.stream == most.stream)
+    }
+
+    /// A worker more for each node that has a free slot and none of this topology's yet.
+    fn more_workers(&self) -> Option<usize> {
+        let (chart, used) = (self.chart, self.chart.state.used_slots());
+        let spare = chart.state.nodes().filter(|node| {
+            let is_free = used.get(&node.id).copied().unwrap_or(0) < node.info.ports.len();
+            let has = |(key, value)| node.info.labels.get(key) == Some(value);
+            (node.is_up() && !node.draining && is_free)
+                && self.bolt.spec.placement.iter().all(has)
+                && chart.workers.iter().all(|it| it.node.id != node.id)
+        });
+        Some(spare.count()).filter(|spare| *spare > 0).map(|spare| chart.workers.len() + spare)
+    }
+
+    fn starved(&self) -> Option<Finding> {
+        let starved = self.busiest.share(|it| it.starved_micros);
+        if !self.computes() || starved < STARVED * self.busiest.load() {
+            return None;
+        }
+        let (node, workers) = (&self.busiest.node.info, self.more_workers());
+        let cores = count(node.cpus as usize, "core");
+        let executors = workers.map(|it| it as u32).filter(|it| *it > self.bolt.executor_count);
+        let executors = executors.map(|it| (self.bolt.id, it.min(self.bolt.most)));
+        let summary = format!("is the bottleneck, because node {} is short of CPU", node.address);
+        let finding = self.finding(Kind::CpuStarved, &summary).because([format!(
+            "it is on a core {} of the time, and waits for one {}; the node has {cores}",
+            percent(self.busiest.share(|it| it.cpu_micros)),
+            percent(starved),
+        )]);
+        let cure = match workers {
+            Some(_) => "Spread the topology over the nodes that it does not use yet",
+            None => "Add a node and then rebalance with more workers",
+        };
+        Some(
+            finding
+                .remedy(format!(
+                    "More executors there would only share the same cores. {cure}, or stop \
+                     whatever else uses that machine's CPU."
+                ))
+                .command(workers.map(|_| words::rebalance(self.chart.name, workers, executors))),
+        )
+    }
+
+    /// Its input cannot be shared out, however many executors there are.
+    fn undivided(&self) -> Option<Finding> {
+        let input = self.main_input()?;
+        let (effect, cure) = match input.grouping {
+            Grouping::Global => (
+                "one task gets every tuple",
+                "Group that stream by SHUFFLE or FIELDS if the bolt allows it, or aggregate in a \
+                 parallel bolt before it",
+            ),
+            Grouping::All => ("every task gets every tuple", "Send less on that stream"),
+            _ => return None,
+        };
+        let (source, grouping) = (&input.component, input.grouping.name());
+        Some(
+            self.finding(Kind::Bottleneck, "is the bottleneck, and more executors would not help")
+                .because([format!("its input from `{source}` is grouped by {grouping}: {effect}")])
+                .remedy(format!("{cure}, or make the bolt faster. Then `update` the topology.")),
+        )
+    }
+
+    fn hot_key(&self) -> Option<Finding> {
+        let (bolt, busiest) = (self.bolt, self.busiest);
+        let hot = busiest.report.hot_keys.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
+        let of_all = hot.share * busiest.per_sec(executed) / bolt.per_sec(executed);
+        let is_skew = match self.surge {
+            _ if busiest.load() < SATURATED => {
+                of_all >= DOMINANT && bolt.executor_count > 1 && busiest.work() >= NOTICEABLE
+            }
+            // The key alone would saturate an executor of its own.
+            Some(surge) => hot.share * busiest.load() * surge >= SATURATED,
+            None => hot.share >= DOMINANT,
+        };
+        let (key, source) = (excerpt(&hot.key), &hot.component);
+        is_skew.then(|| {
+            let summary = format!("has a hot key, `{key}`, and more executors would not help");
+            self.finding(Kind::Skew, &summary)
+                .because([format!(
+                    "the key `{key}` from `{source}` is {} of its input, and all of that goes to \
+                     executor {}",
+                    percent(of_all),
+                    busiest.report.tasks,
+                )])
+                .because(self.others_line())
+                .remedy(
+                    "A key never spreads over executors. Group by more fields, or aggregate in two \
+                     steps: by PARTIAL_KEY first, and then by FIELDS. If the key is a placeholder, \
+                     such as an empty value, filter it out before this bolt.",
+                )
+        })
+    }
+
+    /// The mean of something over all executors but the busiest.
+    fn others(&self, of: impl Fn(&Executor<'_>) -> f64) -> Option<f64> {
+        let others = self.bolt.executors.len() - 1;
+        (others > 0).then(|| (self.bolt.sum(&of) - of(self.busiest)) / others as f64)
+    }
+
+    fn others_line(&self) -> Option<String> {
+        let load = percent(self.others(|it| it.load())?);
+        Some(format!("its other executors are busy {load} of the time on average"))
+    }
+
+    /// Its tuples are shared out unevenly, and keys are not why.
+    fn lopsided(&self) -> Option<Finding> {
+        let input = self.main_input()?;
+        let cure = match input.grouping {
+            Grouping::LocalOrShuffle => {
+                "It keeps tuples in their sender's worker. Group that stream by SHUFFLE, or give \
+                 the sender an executor in every worker."
+            }
+            Grouping::Direct | Grouping::Custom => "Make the code that picks tasks use them all.",
+            _ => return None,
+        };
+        let rate = self.busiest.per_sec(executed);
+        (rate >= LOPSIDED * self.others(|it| it.per_sec(executed))?).then(|| {
+            let (source, grouping) = (&input.component, input.grouping.name());
+            self.finding(Kind::Skew, "is loaded unevenly, and more executors would not help")
+                .because(self.others_line())
+                .remedy(format!("Its input from `{source}` is grouped by {grouping}. {cure}"))
+        })
+    }
+
+    fn too_few(&self, surges: &BTreeMap<&str, f64>) -> Finding {
+        let (chart, bolt) = (self.chart, self.bolt);
+        let has = bolt.executor_count;
+        // Keys do not hash evenly, so there the busiest executor sets the pace.
+        let load = match self.main_input().map(|it| &it.grouping) {
+            Some(Grouping::Fields(_)) => self.busiest.load() * f64::from(has),
+            _ => bolt.sum(Executor::load),
+        };
+        let wanted = match self.surge {
+            Some(surge) => (load * surge * HEADROOM).round() as u32,
+            None => (load * BLIND_STEP).round() as u32,
+        };
+        let wanted = wanted.max(has + 1);
+        let sizing = match self.surge {
+            Some(surge) => format!(
+                "it is offered {} tuples/s, which takes {} executors, and {wanted} with headroom",
+                number(bolt.per_sec(executed) * surge),
+                number(load * surge),
+            ),
+            None => "backpressure hides how much more it would be offered".into(),
+        };
+        let finding = self.finding(Kind::Bottleneck, "is the bottleneck").because([sizing]);
+
+        // Tasks are numbered across the topology, so the bolts share what is left of the limit.
+        let mut room = MAX_TASKS.saturating_sub(chart.topology.definition.layout.task_count());
+        let mut grant = |bolt: &Component<'_>, wanted: u32| {
+            let granted = wanted.min(bolt.most).min(bolt.task_count + room);
+            room -= granted.saturating_sub(bolt.task_count);
+            granted
+        };
+        let granted = grant(bolt, wanted);
+        let raise = format!(
+            "it may have only {}: raise its `numTasks` or `topology.max.task.parallelism`, set its \
+             `parallelism` to {wanted}, and `update` the topology.",
+            count(granted as usize, "task"),
+        );
+        if granted <= has {
+            return finding.remedy(format!("A rebalance cannot help, since {raise}"));
+        }
+        let mut remedy = format!("Give it {granted} executors.");
+        if granted < wanted {
+            remedy += &format!(" That is not enough, but {raise}");
+        } else if self.surge.is_none() {
+            remedy += " Then ask the doctor again, and repeat until the spout keeps up.";
+        }
+
+        let mut changes = vec![(bolt.id, granted)];
+        for other in chart.bolts().filter(|it| it.id != bolt.id && is_divisible(it)) {
+            let Some(surge) = surges.get(other.id).filter(|it| **it > 1.0) else { continue };
+            let needed = other.sum(Executor::work) * surge;
+            if needed >= SATURATED * f64::from(other.executor_count) {
+                let granted = grant(other, (needed * HEADROOM).ceil() as u32);
+                if granted > other.executor_count {
+                    remedy += &format!(" `{}` would be next, so give it {granted}.", other.id);
+                    changes.push((other.id, granted));
+                }
+            }
+        }
+
+        let hosts: BTreeMap<_, _> =
+            chart.workers.iter().map(|it| (it.node.info.host(), it.node.info.cpus)).collect();
+        let cores = total(hosts.into_values().map(u64::from));
+        let lacks_cores = self.computes() && load * self.surge.unwrap_or(BLIND_STEP) > cores as f64;
+        let workers = self.more_workers().filter(|_| lacks_cores);
+        if lacks_cores {
+            let cure = if workers.is_some() { "use more nodes" } else { "add nodes" };
+            let cores = count(cores as usize, "core");
+            remedy += &format!(" It computes, and its machines have only {cores}, so {cure} too.");
+        }
+        finding.remedy(remedy).command(words::rebalance(chart.name, workers, changes))
+    }
+}
+
+/// Whether its load is that of a child or of calls in flight, and not of its own thread.
+fn is_full(executor: &Executor<'_>) -> bool {
+    executor.share(|it| it.waits.paused_micros) > executor.share(|it| it.busy_micros)
+}
+
+fn is_divisible(bolt: &Component<'_>) -> bool {
+    bolt.spec.inputs.iter().any(|it| !matches!(it.grouping, Grouping::Global | Grouping::All))
+}
+
+pub fn waits_on_io(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
+    let is_broken = |bolt: &Component<'_>| {
+        let mut own = found.iter().filter(|it| it.component.as_deref() == Some(bolt.id));
+        own.any(|it| it.severity == Severity::Critical)
+    };
+    let judged = chart.bolts().filter(|it| !is_broken(it)).filter_map(|bolt| {
+        let (busiest, asleep) = (bolt.busiest()?, bolt.sum(Executor::asleep));
+        let (load, rate) = (bolt.sum(Executor::load), bolt.per_sec(executed));
+        let matters = bolt.mean(Executor::load) >= WAITING_MATTERS || busiest.load() >= SATURATED;
+        // Where threads' CPU time cannot be read, it is zero, and every bolt would seem to wait.
+        if !matters || asleep < MOSTLY_ASLEEP * load || bolt.latest.cpu_micros == 0 || rate == 0.0 {
+            return None;
+        }
+        let remedy = match is_full(busiest) {
+            true if bolt.is_shell() => {
+                "Let its child work on several inputs at once, or batch its calls. More executors \
+                 help too, and need no more cores."
+            }
+            true => {
+                "Raise its limit of inputs in flight, if the service that it calls can take it."
+            }
+            false => {
+                "Batch its calls, or make it an `AsyncBolt` with many inputs in flight. More \
+                 executors help too, and need no more cores."
+            }
+        };
+        let summary = format!("{} waits on I/O instead of computing", bolt.title());
+        let evidence = format!(
+            "of the {} that a tuple takes, it waits for {} and computes for {}",
+            time(load / rate),
+            time(asleep / rate),
+            time(bolt.sum(|it| it.share(|stats| stats.cpu_micros)) / rate),
+        );
+        let finding = Finding::new(Kind::WaitsOnIo, Severity::Advice, summary).about(bolt.id);
+        Some(finding.because([evidence]).remedy(remedy))
+    });
+    judged.collect()
+}

@@ -1,0 +1,96 @@
+//! The doctor's findings about topologies and the cluster, as one reply.
+
+use std::sync::Arc;
+
+use storm_scheduler::doctor::{self, Case, Finding, Quorum};
+use storm_scheduler::stats::{LATEST_SECS, Part};
+use storm_scheduler::{Node, Topology};
+use storm_topology::spec::TopologySpec;
+
+use super::Snapshot;
+use crate::api;
+use crate::error::ApiError;
+
+pub struct Report<'a> {
+    snapshot: &'a Snapshot,
+    /// Each with its topology's name.
+    findings: Vec<(Option<&'a str>, Finding)>,
+    observed_secs: u64,
+    incomplete: Vec<String>,
+}
+
+impl<'a> Report<'a> {
+    /// Starts with all that is wrong with the cluster itself.
+    pub fn of_cluster(snapshot: &'a Snapshot) -> Self {
+        Self::new(snapshot, doctor::diagnose_cluster(&snapshot.state, &quorum(snapshot)))
+    }
+
+    /// Starts with what of that threatens every topology.
+    pub fn of_topology(snapshot: &'a Snapshot) -> Self {
+        Self::new(snapshot, doctor::quorum_at_risk(&snapshot.state, &quorum(snapshot)))
+    }
+
+    fn new(snapshot: &'a Snapshot, findings: impl IntoIterator<Item = Finding>) -> Self {
+        let findings = findings.into_iter().map(|finding| (None, finding)).collect();
+        Self { snapshot, findings, observed_secs: LATEST_SECS, incomplete: Vec::new() }
+    }
+
+    pub fn examine(
+        &mut self,
+        topology: &'a Topology,
+        spec: Result<Arc<TopologySpec>, ApiError>,
+        answers: Vec<(&Node, Result<Part, ApiError>)>,
+    ) {
+        let (name, mut parts) = (&*topology.definition.name, Vec::new());
+        for (node, answer) in answers {
+            match answer {
+                Ok(part) => parts.push((node.id, part)),
+                Err(error) => {
+                    self.lacks(format!("node {}'s counts are missing: {error}", node.info.address))
+                }
+            }
+        }
+        if let Err(error) = &spec {
+            self.lacks(format!("the graph of {name} is unknown: {error}"));
+        }
+        let (state, spec) = (&*self.snapshot.state, spec.as_deref().ok());
+        let diagnosis = doctor::diagnose(&Case { state, topology, spec, parts: &parts });
+        self.observed_secs = self.observed_secs.min(diagnosis.observed_secs);
+        self.findings.extend(diagnosis.findings.into_iter().map(|it| (Some(name), it)));
+    }
+
+    pub fn lacks(&mut self, gap: String) {
+        if !self.incomplete.contains(&gap) {
+            self.incomplete.push(gap);
+        }
+    }
+
+    pub fn finish(mut self) -> api::Diagnosis {
+        self.findings.sort_by_key(|(topology, finding)| (finding.severity, *topology));
+        let findings = self.findings.into_iter().map(|(topology, it)| api::Finding {
+            kind: name_of(it.kind),
+            severity: name_of(it.severity),
+            topology: topology.map(String::from),
+            component: it.component,
+            summary: it.summary,
+            evidence: it.evidence,
+            remedy: it.remedy,
+            command: it.command,
+        });
+        api::Diagnosis {
+            findings: findings.collect(),
+            observed_secs: self.observed_secs,
+            stale: self.snapshot.stale(),
+            incomplete: self.incomplete,
+        }
+    }
+}
+
+fn quorum(snapshot: &Snapshot) -> Quorum {
+    let voters = snapshot.view.members.iter().filter(|(_, member)| member.voter);
+    Quorum { voters: voters.map(|(id, _)| *id).collect(), has_leader: !snapshot.stale() }
+}
+
+fn name_of(variant: impl serde::Serialize) -> String {
+    serde_json::to_value(variant).and_then(serde_json::from_value).unwrap_or_default()
+}
