@@ -19,6 +19,11 @@ static LOG: Mutex<Option<File>> = Mutex::new(None);
 pub(crate) fn fill(spec: &mut TopologySpec, is_here: &dyn Fn(&str) -> bool) -> Result<(), String> {
     let mut secrets = Secrets::from_env();
     secrets.fill(spec, is_here)?;
+    // A tuple can bring in the secret of a component that runs elsewhere. This node need not have it.
+    for elsewhere in spec.components.iter().filter(|component| !is_here(&component.id)) {
+        let mut alone = TopologySpec { components: vec![elsewhere.clone()], ..Default::default() };
+        let _ = secrets.fill(&mut alone, &|_| true);
+    }
     secrets.values().values().for_each(|value| keep_out(value));
     Ok(())
 }

@@ -25,6 +25,9 @@ pub struct Args {
     /// How many of each log's last lines to start with
     #[arg(short = 'n', long, value_name = "LINES", default_value_t = 200)]
     tail: u32,
+    /// Only the lines that hold this text, in either case
+    #[arg(short, long, value_name = "TEXT")]
+    search: Option<String>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -73,6 +76,7 @@ fn print_news(
     cursor: &mut Option<String>,
 ) -> anyhow::Result<()> {
     let route = Route::new(["topology", topology_id, "logs", &log.node, &log.file]);
+    let route = route.with("search", args.search.as_deref().unwrap_or_default());
     let source = format!("{} {}", log.address, log.file.trim_end_matches(".log"));
     for _ in 0..if args.follow { CHUNKS_PER_FOLLOWED_TURN } else { CHUNKS_PER_TURN } {
         let chunk: LogText = client.get(match cursor {

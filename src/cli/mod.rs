@@ -5,6 +5,7 @@
 
 mod admin;
 mod client;
+mod demo;
 mod doctor;
 mod lifecycle;
 mod logging;
@@ -15,6 +16,7 @@ mod overview;
 mod run;
 mod status;
 mod submit;
+mod tap;
 mod token;
 mod topology;
 mod update;
@@ -36,6 +38,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Try it: run three nodes and a topology on this machine, until Ctrl-C
+    Demo(demo::Args),
     /// Run a topology in this process, until its input ends
     Run(run::Args),
     /// Check a topology, and say all that is wrong with it
@@ -52,6 +56,8 @@ enum Command {
     Status(status::Args),
     /// Say what is wrong with a topology or the cluster, and what to do about it
     Doctor(doctor::Args),
+    /// Print samples of the tuples that a running component emits or receives
+    Tap(tap::Args),
     /// Print the logs of a topology's workers
     Logs(logs::Args),
     /// Stop a topology's spouts, wait, drain its bolts and end its workers
@@ -87,6 +93,9 @@ enum Command {
     /// Serve as a worker of a YAML topology. A node starts these
     #[command(hide = true)]
     Worker,
+    /// Serve as a node that ends with the `demo` that started it
+    #[command(hide = true)]
+    DemoNode(crate::node::Args),
 }
 
 impl Command {
@@ -95,12 +104,15 @@ impl Command {
             Command::Run(args) => return run::run(args),
             Command::Worker => return run::worker(),
             Command::Validate(args) => return validate::run(args),
+            Command::Demo(args) => demo::demo(args)?,
+            Command::DemoNode(args) => demo::serve(args)?,
             Command::Submit(args) => submit::submit(args)?,
             Command::Update(args) => update::update(args)?,
             Command::List(args) => overview::list(args)?,
             Command::Nodes(args) => overview::nodes(args)?,
             Command::Status(args) => status::status(args)?,
             Command::Doctor(args) => doctor::doctor(args)?,
+            Command::Tap(args) => tap::tap(args)?,
             Command::Logs(args) => logs::logs(args)?,
             Command::Kill(args) => lifecycle::kill(args)?,
             Command::Activate(args) => lifecycle::switch(args, "activate")?,

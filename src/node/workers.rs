@@ -3,12 +3,13 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use axum::http::StatusCode;
 use storm_raft::Raft;
 use storm_scheduler::{ClusterState, Definition, Heartbeat, Stage, Status, stats};
 use storm_topology::assignment::{Epoch, NodeId};
-use storm_web::{Answer, ApiError, LogText, Question};
+use storm_web::{Answer, ApiError, LogText, Question, Readings};
 
 use super::Node;
 use super::rpc::Placements;
@@ -78,6 +79,19 @@ impl Node {
         stats
     }
 
+    fn readings(&self) -> Readings {
+        let raft = self.raft.get().map(Raft::status);
+        Readings {
+            address: self.address.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_ms: self.started.elapsed().as_millis() as u64,
+            leader: raft.as_ref().and_then(|it| it.leader).map(NodeId),
+            term: raft.as_ref().map_or(0, |it| it.term),
+            applied: raft.and_then(|it| it.applied).unwrap_or(0),
+            topologies: self.observe().exports(),
+        }
+    }
+
     pub async fn answer(&self, question: Question) -> Result<Answer, ApiError> {
         let failed = |error: std::io::Error| match error.kind() {
             ErrorKind::NotFound => ApiError::not_found(error),
@@ -86,8 +100,21 @@ impl Node {
         };
         Ok(match question {
             Question::Workers => Answer::Workers(self.observe().workers()),
+            Question::Readings => Answer::Readings(self.readings()),
             Question::Stats { topology_id } => {
                 Answer::Stats(self.observe().part(&topology_id, self.now()))
+            }
+            Question::Latest { topology_id } => {
+                Answer::Latest(self.observe().latest(&topology_id, self.now()))
+            }
+            Question::History { topology_id, component, scale } => {
+                let stats = self.observe();
+                Answer::History(stats.chart(&topology_id, component.as_deref(), scale, self.now()))
+            }
+            Question::Tap { topology_id, tap, after, lease_ms } => {
+                let (taps, lease) = (self.supervisor.taps(), Duration::from_millis(lease_ms));
+                let samples = taps.read(topology_id, tap, &after, lease, Instant::now());
+                Answer::Tap(samples.map_err(|it| ApiError::new(StatusCode::TOO_MANY_REQUESTS, it))?)
             }
             Question::Logs { topology } => {
                 let logs = self.supervisor.logs(&topology).await.map_err(failed)?;
@@ -99,8 +126,12 @@ impl Node {
                     (None, Some(lines)) => LogStart::Tail(lines),
                     (None, None) => LogStart::Oldest,
                 };
-                let read = self.supervisor.read_log(LogFile { topology_id, name: file }, start);
-                let chunk = read.await.map_err(failed)?;
+                let log = LogFile { topology_id, name: file };
+                let chunk = match query.search {
+                    Some(text) => self.supervisor.search_log(log, start, text).await,
+                    None => self.supervisor.read_log(log, start).await,
+                };
+                let chunk = chunk.map_err(failed)?;
                 Answer::Log(LogText { text: chunk.text, cursor: chunk.cursor })
             }
         })

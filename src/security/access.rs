@@ -97,9 +97,12 @@ fn shown(credentials: &HeaderValue) -> Option<Vec<u8>> {
     }
 }
 
-/// A backup and the nodes' own routes give out bundles, which hold users' code and data.
+/// A backup and the nodes' own routes give out bundles, which hold users' code and data. A tap
+/// gives out the data that flows, and has workers gather it.
 fn is_read(method: &Method, path: &str) -> bool {
+    let segments: Vec<_> = path.split('/').collect();
     matches!(*method, Method::GET | Method::HEAD)
+        && !matches!(segments[..], ["", "api", _, "topology", _, "component", _, "tap"])
         && !path.starts_with(crate::node::PEER_PREFIX)
         && !path.starts_with("/api/v1/cluster/backup")
 }

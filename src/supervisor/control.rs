@@ -27,7 +27,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::plan::Placement;
-use super::{Caller, Store, files};
+use super::{Caller, Store, Taps, files};
 
 /// Limits on callers that have not yet shown a worker's secret.
 const MAX_STRANGERS: usize = 64;
@@ -61,6 +61,7 @@ struct Expected {
 
 pub struct Control {
     store: Store,
+    pub taps: Taps,
     /// Starts the secret of every worker that was ever started from this data folder.
     prefix: String,
     /// The workers that may call, by secret.
@@ -92,7 +93,8 @@ impl Control {
     pub fn new(file: &Path, store: Store) -> Self {
         let hash = ring::digest::digest(&ring::digest::SHA256, file.as_os_str().as_encoded_bytes());
         let prefix = hex::encode(&hash.as_ref()[..8]);
-        Self { store, prefix, expected: Mutex::default(), is_leaving: false.into() }
+        let (taps, expected, is_leaving) = Default::default();
+        Self { store, taps, prefix, expected, is_leaving }
     }
 
     pub fn new_secret(&self) -> anyhow::Result<String> {
@@ -174,9 +176,10 @@ impl Control {
             });
             Ok(())
         };
+        let (taps, topology_id) = (&self.taps, &caller.asker.topology);
         tokio::select! {
-            result = pass_commands(commands, answered, writer) => result,
-            result = take_messages(lines, reports, ask) => result,
+            result = pass_commands(commands, answered, taps, topology_id, writer) => result,
+            result = take_messages(lines, reports, taps, topology_id, ask) => result,
         }
     }
 }
@@ -184,9 +187,12 @@ impl Control {
 async fn pass_commands(
     mut commands: watch::Receiver<Commands>,
     mut answers: mpsc::Receiver<ToWorker>,
+    taps: &Taps,
+    topology_id: &str,
     mut writer: OwnedWriteHalf,
 ) -> anyhow::Result<()> {
-    let mut sent_stop = None;
+    let (mut sent_stop, mut renewals) = (None, taps.renewals());
+    renewals.mark_changed();
     loop {
         let Commands { orders, stop } = commands.borrow_and_update().clone();
         send(&mut writer, &ToWorker::Orders(orders)).await?;
@@ -200,6 +206,11 @@ async fn pass_commands(
                 biased;
                 changed = commands.changed() => break changed?,
                 Some(answer) = answers.recv() => send(&mut writer, &answer).await?,
+                Ok(()) = renewals.changed() => {
+                    for lease in taps.leases(topology_id, Instant::now()) {
+                        send(&mut writer, &lease).await?;
+                    }
+                }
             }
         }
     }
@@ -208,12 +219,15 @@ async fn pass_commands(
 async fn take_messages(
     mut lines: Lines,
     reports: Reports,
+    taps: &Taps,
+    topology_id: &str,
     mut ask: impl FnMut(u64, Request) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     while let Some(line) = lines.next().await {
         match serde_json::from_str(&line?) {
             Ok(FromWorker::Report(report)) => drop(reports.send_replace(Some(Arc::new(report)))),
             Ok(FromWorker::Ask { id, request }) => ask(id, request)?,
+            Ok(FromWorker::Tapped { id, catch }) => taps.catch(topology_id, id, catch),
             Ok(_) => {}
             Err(error) => tracing::warn!("cannot read a worker's message: {error}"),
         }

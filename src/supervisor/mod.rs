@@ -15,6 +15,7 @@ mod ports;
 mod preparing;
 mod process;
 mod slot;
+mod taps;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,7 +35,7 @@ use storm_topology::layout::Layout;
 use storm_topology::metrics::WorkerReport;
 use storm_topology::protocol::Orders;
 use storm_topology::spec::TopologySpec;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use code::CodeStore;
@@ -44,11 +45,15 @@ pub use files::is_plain_name;
 pub use logs::{LogChunk, LogFile, LogStart};
 use plan::Wanted;
 use slot::Slot;
+pub use taps::Taps;
 
 use crate::security::ClusterToken;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL_WHILE_DRAINING: Duration = Duration::from_secs(1);
+
+/// A search reads a whole log, so searches take turns and leave the other cores to the workers.
+static SEARCHING: Semaphore = Semaphore::const_new(1);
 
 /// Gives the path of the bundle with this hash, fetching it from other nodes if need be. The
 /// supervisor asks again after an error.
@@ -260,6 +265,25 @@ impl Supervisor {
         spawn_blocking(move || logs::read(&root, &log, &start)).await?
     }
 
+    /// Reads only the lines that hold `text`, in either case.
+    pub async fn search_log(
+        &self,
+        log: LogFile,
+        start: LogStart,
+        text: String,
+    ) -> io::Result<LogChunk> {
+        let (root, turn) = (self.shared.folders.logs(), SEARCHING.acquire().await);
+        let search = spawn_blocking(move || {
+            let _turn = turn;
+            logs::search(&root, &log, start, &text)
+        });
+        search.await?
+    }
+
+    pub fn taps(&self) -> &Taps {
+        &self.shared.control.taps
+    }
+
     /// Returns once the workers have stopped or, without `stop_workers`, are left to be adopted.
     pub async fn shutdown(&self, stop_workers: bool) {
         if !stop_workers {
@@ -277,10 +301,12 @@ pub fn time_to_start(spec: &TopologySpec) -> Duration {
     limits.start.saturating_add(if spec.setup.is_empty() { Duration::ZERO } else { limits.setup })
 }
 
-/// Deletes the code of versions that are gone, and in time the logs of topologies that are.
+/// Deletes the code of versions that are gone, the samples that nobody reads any more, and in time
+/// the logs of topologies that are gone.
 async fn sweep(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>, slots: Vec<StatusCell>) {
     let (mut pause, mut last) = (SWEEP_INTERVAL, None::<(Instant, _)>);
     while !matches!(tokio::time::timeout(pause, wanted.changed()).await, Ok(Err(_))) {
+        shared.control.taps.expire(Instant::now());
         let mut live = BTreeSet::new();
         match &*wanted.borrow_and_update() {
             Wanted::Cluster { topologies, .. } => {

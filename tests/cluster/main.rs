@@ -4,7 +4,10 @@
 
 mod access_log;
 mod chaos;
+mod dashboard;
 mod data_plane;
+mod demo;
+mod doctor;
 mod failover;
 mod harness;
 mod jobs;
@@ -22,4 +25,5 @@ mod supervision;
 mod usage;
 mod validate;
 mod waiting;
+mod watching;
 mod word_count;

@@ -8,6 +8,7 @@ use std::thread::{Builder, scope};
 use std::time::Instant;
 
 use crate::harness::{Cluster, share_turn};
+use crate::watching::{figures, metrics, tap};
 use crate::{data_plane, failover, lifecycle, membership, multilang, rest, security, supervision};
 
 type Test = (&'static str, fn());
@@ -90,6 +91,24 @@ fn clusters_give_up_on_silent_nodes() {
             failover::a_stalled_leader_costs_no_other_node_its_workers,
             failover::a_dead_leaders_workers_move_and_the_others_are_untouched,
             rest::refusals::a_node_without_a_quorum_says_what_it_cannot_know,
+        ],
+    }
+}
+
+#[test]
+fn running_topologies_can_be_watched() {
+    side_by_side! {
+        [
+            figures::any_node_gives_the_graph_the_history_hot_keys_memory_and_a_search_of_the_logs,
+            tap::a_tap_needs_the_full_token_masks_secrets_and_is_one_of_a_limited_number,
+        ],
+        [
+            tap::every_tuple_that_passes_a_tap_is_shown_or_counted_whichever_node_is_asked,
+            metrics::readers_that_stall_hold_up_neither_the_topology_nor_other_readers,
+        ],
+        [
+            metrics::all_nodes_together_serve_each_figure_once_and_all_that_the_rules_and_the_manual_name,
+            tap::the_command_outlasts_a_worker_and_a_node_and_ends_cleanly,
         ],
     }
 }

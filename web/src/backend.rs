@@ -7,12 +7,14 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use storm_scheduler::stats::{Part, WorkerStatus};
+use storm_scheduler::stats::past::{Chart, Scale};
+use storm_scheduler::stats::{Export, Part, WorkerStatus};
 use storm_scheduler::{Action, ClusterState, Reply, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
 use storm_topology::problem::Problems;
 use storm_topology::spec::TopologySpec;
+use storm_topology::tap::{Tap, TappedTuple};
 
 use crate::api::{Submitted, UpdatePlan};
 use crate::error::ApiError;
@@ -109,8 +111,26 @@ pub enum Source {
 pub enum Question {
     /// All of the node's workers.
     Workers,
+    /// What it serves to Prometheus.
+    Readings,
     Stats {
         topology_id: String,
+    },
+    /// Of its stats, only the last few seconds.
+    Latest {
+        topology_id: String,
+    },
+    History {
+        topology_id: String,
+        component: Option<String>,
+        scale: Scale,
+    },
+    /// Opens a tap or keeps it open, and reads on from the one of these marks that is its own.
+    Tap {
+        topology_id: String,
+        tap: Tap,
+        after: Vec<TapMark>,
+        lease_ms: u64,
     },
     /// The log files of the topologies with this id or name, killed ones included.
     Logs {
@@ -128,7 +148,11 @@ pub enum Question {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Workers(Vec<WorkerStatus>),
+    Readings(Readings),
     Stats(Part),
+    Latest(Part),
+    History(Chart),
+    Tap(Samples),
     /// Topology ids and file names.
     Logs(Vec<(String, String)>),
     Log(LogText),
@@ -140,6 +164,41 @@ pub struct LogQuery {
     pub cursor: Option<String>,
     /// Without a cursor, how many of the last lines to read. With neither, from the oldest.
     pub tail: Option<usize>,
+    /// Only the lines that hold this, in either case. `tail` then counts those.
+    #[serde(default)]
+    pub search: Option<String>,
+}
+
+/// A node's own metrics.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Readings {
+    pub address: String,
+    pub version: String,
+    pub uptime_ms: u64,
+    /// Only while it is in touch with this node and with a quorum.
+    pub leader: Option<NodeId>,
+    pub term: u64,
+    pub applied: u64,
+    pub topologies: Vec<Export>,
+}
+
+/// A reader's place in one node's tap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TapMark {
+    /// The tap's id.
+    pub tap: u64,
+    /// How many tuples it had caught by then, and how many it had let pass.
+    pub caught: u64,
+    pub dropped: u64,
+}
+
+/// What has passed one node's tap since a mark.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    pub tuples: Vec<TappedTuple>,
+    pub dropped: u64,
+    pub mark: TapMark,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]

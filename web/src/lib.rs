@@ -14,7 +14,10 @@ mod pages;
 mod routes;
 mod survey;
 
-pub use backend::{Answer, Backend, LogQuery, LogText, Member, Question, Source, Submission, View};
+pub use backend::{
+    Answer, Backend, LogQuery, LogText, Member, Question, Readings, Samples, Source, Submission,
+    TapMark, View,
+};
 pub use dashboard::is_dashboard_file;
 pub use error::ApiError;
 pub use guard::guard;

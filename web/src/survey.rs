@@ -30,6 +30,25 @@ pub async fn survey<'a>(
     answers
 }
 
+/// What `pick` finds in each answer, and a line for each node whose `what` are missing.
+pub fn sift<'a, T>(
+    answers: Vec<(&'a Node, Result<Answer, ApiError>)>,
+    what: &str,
+    pick: impl Fn(Answer) -> Option<T>,
+) -> (Vec<(&'a Node, T)>, Vec<String>) {
+    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    for (node, answer) in answers {
+        let other = || ApiError::internal("it answered another question");
+        match answer.and_then(|answer| pick(answer).ok_or_else(other)) {
+            Ok(picked) => found.push((node, picked)),
+            Err(why) => {
+                missing.push(format!("node {}'s {what} are missing: {why}", node.info.address))
+            }
+        }
+    }
+    (found, missing)
+}
+
 pub async fn ask(
     backend: &dyn Backend,
     node: &Node,

@@ -28,6 +28,8 @@ use crate::state::ClusterState;
 
 /// An error's text is cut to this length.
 pub const MAX_ERROR_BYTES: usize = 16_384;
+/// A task that opens faster than this leaves no mark on the figures of the seconds that follow.
+const SLOW_OPEN_MS: u64 = 500;
 
 /// A worker as its supervisor sees it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +83,8 @@ pub struct WorkerPart {
     /// The bytes that its present process has used, and the lag of each of its spouts that has one.
     pub memory: Trend,
     pub lag: BTreeMap<String, Trend>,
+    /// The latest uptime at which a component was slow to open, in milliseconds, and which.
+    pub opening: Option<(u64, String)>,
 }
 
 /// What an executor has done on one node.
@@ -142,6 +146,7 @@ struct Process {
     started_ms: Option<i128>,
     memory: Trend,
     lag: BTreeMap<String, Trend>,
+    opening: Option<(u64, String)>,
 }
 
 impl Process {
@@ -149,6 +154,13 @@ impl Process {
     fn note(&mut self, status: &WorkerStatus, report: &WorkerReport, now: Now) -> u64 {
         if let Some(bytes) = status.memory_bytes {
             self.memory.record(report.uptime_ms, bytes);
+        }
+        // One that has failed to open is past its start-up, however long each further try takes.
+        let is_slow = |it: &&ExecutorReport| it.call_ms >= SLOW_OPEN_MS && it.stats.errors == 0;
+        if !report.checkpoints.opened
+            && let Some(executor) = report.executors.iter().find(is_slow)
+        {
+            self.opening = Some((report.uptime_ms, executor.component.clone()));
         }
         let mut lags = BTreeMap::<_, f64>::new();
         for (executor, lag) in spout_lags(report) {
@@ -251,11 +263,24 @@ impl StatsStore {
         self.workers.values().map(|seen| seen.status.clone()).collect()
     }
 
+    /// The cheap share of a [`Part`]: no windows, trends, errors or retired executors.
+    pub fn latest(&self, topology_id: &str, now: Now) -> Part {
+        let workers = self.workers_of(topology_id).map(|seen| worker_part(&seen.status));
+        let executors = self.topologies.get(topology_id).into_iter().flat_map(|it| &it.executors);
+        let totals = executors.map(|(&tasks, (component, history))| {
+            let (latest, latest_ms) = history.latest(now.monotonic);
+            let (component, windows) = (component.clone(), Windows::default());
+            Totals { component, tasks: Some(tasks), windows, recent_ms: 0, latest, latest_ms }
+        });
+        Part { workers: workers.collect(), totals: totals.collect(), errors: Vec::new() }
+    }
+
     pub fn part(&self, topology_id: &str, now: Now) -> Part {
         let workers = self.workers_of(topology_id).map(|Seen { status, process, .. }| {
             let mut part = worker_part(status);
             if status.live_report().is_some() {
                 (part.memory, part.lag) = (process.memory.clone(), process.lag.clone());
+                part.opening.clone_from(&process.opening);
             }
             part
         });

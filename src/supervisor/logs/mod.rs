@@ -4,6 +4,7 @@
 //! logs for users, and deletes them some time after their topology is killed.
 
 mod read;
+mod search;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -16,6 +17,7 @@ use storm_topology::protocol::{LOG_FILE_BYTES, ROTATED_LOGS_KEPT};
 
 use super::files;
 pub use read::{LogChunk, LogFile, LogStart, list, read};
+pub use search::search;
 
 /// Long enough to look into what went wrong before a weekend.
 const KEPT_AFTER_KILL: Duration = Duration::from_secs(3 * 24 * 3600);

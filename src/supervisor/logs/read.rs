@@ -14,7 +14,7 @@ use super::Log;
 use crate::supervisor::files;
 
 /// The most that one read gives. A longer line comes in pieces.
-const MAX_CHUNK_BYTES: u64 = 1 << 20;
+pub const MAX_CHUNK_BYTES: u64 = 1 << 20;
 const SCAN_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -36,7 +36,7 @@ impl Tour<'_> {
         let replies = &self.document["paths"][&key.1][&key.0]["responses"];
         let promised = replies.get(status.as_str()).unwrap_or(&replies["default"]);
         assert!(promised["description"].is_string(), "OpenAPI requires one: {promised}");
-        let content = promised["content"].get(kind.to_str().unwrap());
+        let content = promised["content"].get(kind.to_str().unwrap().split(';').next().unwrap());
         let content = content.unwrap_or_else(|| panic!("{route} gave {status} as {kind:?}"));
         if kind == "application/json" {
             let outcome = schema::check(&self.document, &content["schema"], &value);
@@ -59,12 +59,13 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     let (node, spare) = (&cluster.nodes[1], &*cluster.nodes[2].address);
     let mut tour = Tour { node, document: node.get("openapi.json"), visited: BTreeSet::new() };
 
-    for route in ["/healthz", "/readyz", "/api/v1/supervisor?host=127.0.0.1"] {
+    for route in ["/healthz", "/readyz", "/metrics", "/api/v1/supervisor?host=127.0.0.1"] {
         tour.call(&format!("GET {route}"), &[], "");
     }
     let plain = "openapi.json cluster/configuration cluster/summary cluster/events cluster/backup \
         nimbus/summary supervisor/summary topology/summary topology/{id} topology/{id}/metrics \
-        topology/{id}/lag topology-workers/{id} topology/{id}/logconfig";
+        topology/{id}/lag topology/{id}/graph topology/{id}/history \
+        topology-workers/{id} topology/{id}/logconfig";
     for route in plain.split_whitespace() {
         tour.call(&format!("GET /api/v1/{route}"), &["job"], "");
     }
@@ -74,6 +75,7 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     for component in ["lines", SPLIT, "absent"] {
         tour.call("GET /api/v1/topology/{id}/component/{component}", &["job", component], "");
     }
+    tour.call("GET /api/v1/topology/{id}/component/{component}/tap", &["job", "count"], "");
     let logs = tour.call("GET /api/v1/topology/{id}/logs", &["job"], "");
     let log = ["node", "file"].map(|key| logs["logs"][0][key].as_str().unwrap());
     tour.call("GET /api/v1/topology/{id}/logs/{node}/{file}", &["job", log[0], log[1]], "");

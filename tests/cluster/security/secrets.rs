@@ -76,6 +76,8 @@ fn neither_a_secret_nor_a_token_is_stored_logged_answered_or_handed_down() {
         let reply = cluster.nodes[1].request(Method::GET, &format!("/api/v1/{page}")).send();
         seen.push((page.into(), reply.unwrap().error_for_status().unwrap().text().unwrap().into()));
     }
+    let metrics = cluster.nodes[1].request(Method::GET, "/metrics?scope=cluster").send();
+    seen.push(("/metrics".into(), metrics.unwrap().text().unwrap().into()));
     let processes = cluster.processes();
     assert!(processes.len() >= 4, "two nodes and two workers");
     let in_proc = |pid| ["cmdline", "environ"].map(|file| format!("/proc/{pid}/{file}").into());

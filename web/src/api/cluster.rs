@@ -141,6 +141,9 @@ pub struct Worker {
     pub restarts: u32,
     /// Why it last crashed or failed to start, with the last lines of its log.
     pub last_error: Option<String>,
+    /// What its process and that one's children use, once measured, and at how much it is killed.
+    pub memory_bytes: Option<u64>,
+    pub memory_limit_bytes: Option<u64>,
     /// The indexes of the workers to which it has no connection.
     pub unreachable: Vec<u32>,
     /// The stored size of its state. This and the next two are given only on a topology's page.

@@ -8,6 +8,7 @@ mod doctor;
 mod lag;
 mod stats;
 mod topology;
+mod watch;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use stats::*;
 pub use topology::*;
 use utoipa::ToSchema;
+pub use watch::*;
 
 pub use crate::backend::LogText;
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
-    BoltLoad, BoltStats, ComponentError, Counts, ErrorPlace, Event, ExecutorStats, InputStats,
-    OutputStats, SpoutSummary, SpoutWork, TopologyStats, Uptime, Worker,
+    BoltLoad, BoltStats, ComponentError, Counts, ErrorPlace, Event, ExecutorStats, HotKey,
+    InputStats, OutputStats, SpoutSummary, SpoutWork, TopologyStats, Uptime, Worker,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -171,6 +171,9 @@ pub struct ComponentPage {
     pub input_stats: Vec<InputStats>,
     pub output_stats: Vec<OutputStats>,
     pub executor_stats: Vec<ExecutorStats>,
+    /// The ten most frequent keys of late, the hottest first.
+    #[serde(default)]
+    pub hot_keys: Vec<HotKey>,
     /// The last ten, its workers' crashes among them, the latest first.
     pub component_errors: Vec<ComponentError>,
     pub incomplete: Vec<String>,

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use storm_scheduler::stats::Window;
 use storm_topology::assignment::NodeId;
+use storm_topology::metrics::ExecutorState;
 
 use crate::api::{Uptime, WindowName};
 use crate::error::ApiError;
@@ -32,6 +33,12 @@ pub fn parse_window(text: Option<&str>) -> Result<Window, ApiError> {
     Window::ALL.into_iter().find(|&known| window(known).window == text).ok_or_else(|| {
         ApiError::invalid(format!("`window` is 600, 10800, 86400 or :all-time, not {text:?}"))
     })
+}
+
+/// `None` is an executor that does not report.
+pub fn state(state: Option<ExecutorState>) -> String {
+    let name = serde_json::to_value(state).unwrap_or_default();
+    name.as_str().unwrap_or("unknown").into()
 }
 
 /// For use as one segment of a path.

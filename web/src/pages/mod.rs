@@ -4,6 +4,10 @@ mod checkpoints;
 pub mod cluster;
 pub mod doctor;
 pub mod format;
+pub mod graph;
+pub mod history;
+mod hot_keys;
+pub mod metrics;
 mod numbers;
 #[cfg(test)]
 mod tests;
@@ -14,6 +18,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use storm_scheduler::{ClusterState, Node, Topology};
+use storm_topology::problem::{nearest, quote};
 
 use crate::api;
 use crate::backend::{Backend, View};
@@ -37,7 +42,12 @@ impl Snapshot {
     }
 
     pub fn topology(&self, id_or_name: &str) -> Result<&Topology, ApiError> {
-        self.state.topology(id_or_name).ok_or_else(|| self.unknown("topology", id_or_name))
+        self.state.topology(id_or_name).ok_or_else(|| {
+            let unknown = self.unknown("topology", id_or_name);
+            let names = self.state.topologies().map(|it| &*it.definition.name);
+            let Some(near) = nearest(id_or_name, names) else { return unknown };
+            ApiError::new(unknown.status(), format!("{unknown}; did you mean {}?", quote(near)))
+        })
     }
 
     pub fn node(&self, name: &str) -> Result<&Node, ApiError> {

@@ -14,8 +14,11 @@ use crate::api;
 const SYSTEM_STREAMS: [&str; 7] =
     ["__tick", "__flush", "__heartbeat", "__system", "__eventlog", "__metrics", "__ack_"];
 
+pub fn is_system(stream: &str) -> bool {
+    SYSTEM_STREAMS.iter().any(|start| stream.starts_with(start))
+}
+
 pub fn drop_system_streams(windows: &mut Windows) {
-    let is_system = |stream: &str| SYSTEM_STREAMS.iter().any(|start| stream.starts_with(start));
     for stats in windows.iter_mut() {
         stats.inputs.retain(|input| !is_system(&input.stream));
         stats.outputs.retain(|output| !is_system(&output.stream));
@@ -105,7 +108,7 @@ fn sum(counts: impl Iterator<Item = u64>) -> u64 {
     counts.fold(0, u64::saturating_add)
 }
 
-fn merged<'a>(histograms: impl Iterator<Item = &'a Histogram>) -> Histogram {
+pub fn merged<'a>(histograms: impl Iterator<Item = &'a Histogram>) -> Histogram {
     let mut all = Histogram::default();
     histograms.for_each(|histogram| all.add(histogram));
     all
@@ -120,6 +123,6 @@ fn percentiles(latency: &Histogram) -> Option<api::Percentiles> {
     Some(api::Percentiles { p50: at(0.5)?, p90: at(0.9)?, p99: at(0.99)?, p999: at(0.999)? })
 }
 
-fn millis(duration: Duration) -> f64 {
+pub fn millis(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
 }

@@ -13,7 +13,7 @@ use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport};
 use storm_topology::spec::{Role, TopologySpec};
 
 use super::workers::{self, Heard};
-use super::{Snapshot, checkpoints, event, format, numbers};
+use super::{Snapshot, checkpoints, event, format, hot_keys, numbers};
 use crate::api;
 use crate::error::ApiError;
 
@@ -67,6 +67,7 @@ pub struct Merged<'a> {
 struct Executor {
     windows: Windows,
     capacity: f64,
+    intake: hot_keys::Intake,
     report: Option<ExecutorReport>,
 }
 
@@ -154,6 +155,7 @@ impl<'a> Merged<'a> {
                 let seat = self.homes.get(&tasks).map(|&home| self.topology.seats[home as usize]);
                 if seat.and_then(|seat| seat.slot).is_some_and(|slot| slot.node == node.id) {
                     executor.capacity = numbers::capacity(&totals);
+                    executor.intake = hot_keys::Intake::of(&totals);
                 }
             }
             self.components.entry(totals.component).or_default().add(&totals.windows);
@@ -250,6 +252,9 @@ impl<'a> Merged<'a> {
         // Every component has `__errors`, and most never use it.
         let outputs =
             stats.outputs.iter().filter(|it| it.emitted > 0 || !it.stream.starts_with("__"));
+        let keys = self
+            .executors_of(layout)
+            .filter_map(|(_, it)| Some((it.intake, &it.report.as_ref()?.hot_keys[..])));
         let name = format::window(self.window);
         api::ComponentPage {
             id: layout.id.clone(),
@@ -267,6 +272,7 @@ impl<'a> Merged<'a> {
             input_stats: stats.inputs.iter().map(numbers::input).collect(),
             output_stats: outputs.map(|output| numbers::output(output, role)).collect(),
             executor_stats: self.executor_stats(layout),
+            hot_keys: hot_keys::hottest(&keys.collect::<Vec<_>>()),
             component_errors: self.errors_of(layout).take(ERRORS_KEPT).collect(),
             incomplete: self.incomplete.clone(),
             stale: self.snapshot.stale(),
@@ -292,7 +298,6 @@ impl<'a> Merged<'a> {
             let home = self.homes.get(&tasks).copied();
             let worker = self.workers.iter().find(|worker| Some(worker.index) == home);
             let (stats, report) = (&executor.windows[self.window], executor.report.as_ref());
-            let state = report.and_then(|report| serde_json::to_value(report.state).ok());
             api::ExecutorStats {
                 id: tasks.to_string(),
                 component: layout.id.clone(),
@@ -301,7 +306,7 @@ impl<'a> Merged<'a> {
                 port: worker.map_or(0, |worker| worker.port),
                 uptime: format::uptime(worker.map_or(0, |worker| worker.uptime.uptime_seconds)),
                 worker_log_link: worker.map(|it| it.worker_log_link.clone()).unwrap_or_default(),
-                state: state.as_ref().and_then(|state| state.as_str()).unwrap_or("unknown").into(),
+                state: format::state(report.map(|report| report.state)),
                 queued: report.map_or(0, |report| report.queued),
                 queue_fill: report.map_or(0.0, |report| report.queue_fill),
                 pending: report.map_or(0, |report| report.pending),

@@ -57,6 +57,8 @@ pub fn row(
         pid: status.and_then(|status| status.pid),
         restarts: status.map_or(0, |status| status.restarts),
         last_error: status.and_then(|status| Some(status.error.as_ref()?.1.clone())),
+        memory_bytes: status.and_then(|status| status.memory_bytes),
+        memory_limit_bytes: status.and_then(|status| status.memory_limit_bytes),
         ..Default::default()
     }
 }

@@ -27,6 +27,8 @@ use crate::survey::{ask, survey};
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 /// Each follower polls a node for as long as it stays connected.
 const MAX_FOLLOWERS: usize = 256;
+const MAX_SEARCH_BYTES: usize = 1024;
+const DEFAULT_MATCHES: usize = 1000;
 
 static FOLLOWERS: Semaphore = Semaphore::const_new(MAX_FOLLOWERS);
 
@@ -71,6 +73,9 @@ pub struct Position {
     cursor: Option<String>,
     /// Without a cursor, start this many lines before the end. The default is the oldest line.
     tail: Option<usize>,
+    /// Only the lines that hold this text, in either case. `tail` then counts those, from the whole
+    /// log, and its default is 1000.
+    search: Option<String>,
     /// Stream plain text as it is written, until the topology is gone.
     #[param(value_type = Option<bool>)]
     follow: Option<String>,
@@ -88,9 +93,14 @@ pub async fn log(
     let follow = flag("follow", position.follow.as_deref())?;
     let snapshot = Snapshot::take(&*backend);
     let topology_id = snapshot.state.topology(&id).map_or(id, |topology| topology.id.clone());
-    let reader = Reader { node: snapshot.node(&node)?.id, backend, topology_id, file };
+    let search = position.search.filter(|text| !text.is_empty());
+    if search.as_ref().is_some_and(|text| text.len() > MAX_SEARCH_BYTES) {
+        return Err(ApiError::invalid(format!("`search` is over {MAX_SEARCH_BYTES} bytes")));
+    }
+    let tail = position.tail.or(search.as_ref().map(|_| DEFAULT_MATCHES));
+    let reader = Reader { node: snapshot.node(&node)?.id, backend, topology_id, file, search };
     let cursor = position.cursor.filter(|cursor| !cursor.is_empty());
-    let first = reader.read(LogQuery { cursor, tail: position.tail }).await?;
+    let first = reader.read(cursor, tail).await?;
     if !follow {
         return Ok(Json(first).into_response());
     }
@@ -112,10 +122,12 @@ struct Reader {
     node: NodeId,
     topology_id: String,
     file: String,
+    search: Option<String>,
 }
 
 impl Reader {
-    async fn read(&self, query: LogQuery) -> Result<LogText, ApiError> {
+    async fn read(&self, cursor: Option<String>, tail: Option<usize>) -> Result<LogText, ApiError> {
+        let query = LogQuery { cursor, tail, search: self.search.clone() };
         let snapshot = Snapshot::take(&*self.backend);
         let node = snapshot.state.node(self.node);
         let node = node.ok_or_else(|| snapshot.unknown("node", &self.node.to_string()))?;
@@ -130,7 +142,7 @@ impl Reader {
     async fn wait_for_more(&self, mut cursor: String) -> Option<LogText> {
         loop {
             let gone = self.backend.state().topology(&self.topology_id).is_none();
-            match self.read(LogQuery { cursor: Some(cursor.clone()), tail: None }).await {
+            match self.read(Some(cursor.clone()), None).await {
                 Ok(more) if !more.text.is_empty() => return Some(more),
                 _ if gone => return None,
                 Ok(nothing) => cursor = nothing.cursor,

@@ -4,8 +4,11 @@ mod cluster;
 mod control;
 mod doctor;
 mod logs;
+mod metrics;
 mod submit;
+mod tap;
 mod topology;
+mod watch;
 
 use std::sync::Arc;
 
@@ -30,7 +33,7 @@ type Reply<T> = Result<Json<T>, ApiError>;
 
 const TOKEN_RULES: &str = "Needed only if the node has a token, and then taken only over HTTPS or \
     from the node's own host. A missing or wrong one gets 401. The read-only one gets 403 for a \
-    POST or a backup.";
+    POST, a backup or a tap.";
 
 #[derive(OpenApi)]
 #[openapi(
@@ -48,6 +51,7 @@ pub fn router(backend: Arc<dyn Backend>) -> Router {
         .routes(routes!(openapi))
         .routes(routes!(cluster::healthz))
         .routes(routes!(cluster::readyz))
+        .routes(routes!(metrics::metrics))
         .routes(routes!(cluster::cluster_configuration))
         .routes(routes!(cluster::cluster_summary))
         .routes(routes!(cluster::cluster_events))
@@ -66,6 +70,9 @@ pub fn router(backend: Arc<dyn Backend>) -> Router {
         .routes(routes!(topology::component))
         .routes(routes!(topology::topology_workers))
         .routes(routes!(topology::lag))
+        .routes(routes!(watch::graph))
+        .routes(routes!(watch::history))
+        .routes(routes!(tap::tap))
         .routes(routes!(doctor::topology_doctor))
         .routes(routes!(doctor::cluster_doctor))
         .routes(routes!(control::activate))

@@ -8,6 +8,8 @@ use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use storm_scheduler::Topology;
+use storm_topology::layout::ComponentLayout;
+use storm_topology::problem::suggest;
 use storm_topology::spec::TopologySpec;
 use utoipa::IntoParams;
 
@@ -81,9 +83,7 @@ pub async fn component(
 ) -> Reply<api::ComponentPage> {
     let snapshot = Snapshot::take(&*backend);
     let found = snapshot.topology(&id)?;
-    let layout = found.definition.layout.component(&component).ok_or_else(|| {
-        ApiError::not_found(format!("topology `{id}` has no component `{component}`"))
-    })?;
+    let layout = component_of(found, &component)?;
     Ok(Json(gather(&*backend, &snapshot, found, scope).await?.component_page(layout)))
 }
 
@@ -128,6 +128,14 @@ async fn gather<'a>(
         Err(error) => (node, Err(error)),
     });
     Ok(Merged::new(snapshot, wanted, spec, parts.collect(), window, system_streams))
+}
+
+pub fn component_of<'a>(topology: &'a Topology, id: &str) -> Result<&'a ComponentLayout, ApiError> {
+    let (name, layout) = (&topology.definition.name, &topology.definition.layout);
+    layout.component(id).ok_or_else(|| {
+        let hint = suggest(id, &layout.components.iter().map(|it| &it.id).collect::<Vec<_>>());
+        ApiError::not_found(format!("topology `{name}` has no component `{id}`; {hint}"))
+    })
 }
 
 pub async fn spec_of(backend: &dyn Backend, of: &Topology) -> Result<Arc<TopologySpec>, ApiError> {
