@@ -158,8 +158,10 @@ async fn attempt(
                 Err(Error::retry("the call was cancelled at the message timeout"))
             }
         };
+        let is_outage = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Outage);
+        context.monitor().set_outage(is_outage);
         match result {
-            Err(error) if error.kind() == ErrorKind::Outage => context.report_error(error),
+            Err(error) if is_outage => context.report_error(error),
             result => return result.map(|()| out.outputs),
         }
         outages = outages.saturating_add(1);
@@ -238,9 +240,10 @@ impl<B: AsyncBolt> Bolt for Concurrent<B> {
     }
 
     fn close(&mut self) -> Result<()> {
-        let Some((runtime, _)) = self.open.take() else { return Ok(()) };
+        let Some((runtime, context)) = self.open.take() else { return Ok(()) };
         let closed = runtime.block_on(async { self.bolt.close().await });
         runtime.shutdown_timeout(SHUTDOWN_TIME);
+        context.monitor().set_outage(false);
         closed
     }
 }

@@ -20,9 +20,9 @@ use super::{Invalid, output};
 use crate::security::{self, Dialer, Token};
 
 const DEFAULT_PORT: u16 = 8080;
+const DEFAULT_CLUSTER: &str = "127.0.0.1:8080";
 
 /// A frozen node accepts connections, so only a timeout tells it from a live one.
-const DEFAULT_CLUSTER: &str = "127.0.0.1:8080";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);

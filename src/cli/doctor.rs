@@ -1,6 +1,6 @@
 //! `doctor`: what is wrong with a topology or the cluster, with the evidence and the remedy.
 
-use storm_scheduler::doctor::{MIN_OBSERVED_SECS, shell_word};
+use storm_scheduler::doctor::shell_word;
 use storm_web::api::{Diagnosis, Finding};
 
 use super::client::{ClientArgs, Route};
@@ -33,17 +33,14 @@ pub fn doctor(args: Args) -> anyhow::Result<()> {
 /// `flags` follow each command, so that it reaches the cluster that was examined.
 fn render(diagnosis: &Diagnosis, name: Option<&str>, flags: &str) -> String {
     let mut sections: Vec<_> = diagnosis.findings.iter().map(|it| section(it, flags)).collect();
-    let is_judged = diagnosis.observed_secs >= MIN_OBSERVED_SECS;
-    if sections.is_empty() && is_judged {
+    if !diagnosis.unjudged.is_empty() {
+        let lines = diagnosis.unjudged.iter().map(|line| line.replace('\n', " "));
+        sections.push(lines.collect::<Vec<_>>().join("\n"));
+    } else if sections.is_empty() && diagnosis.incomplete.is_empty() {
         let subject = name.unwrap_or("the cluster or its topologies");
         sections.push(format!("nothing found wrong with {subject}"));
-    } else if !is_judged && diagnosis.findings.iter().all(|it| it.severity != "critical") {
-        sections.push(format!(
-            "too early to judge the flow of {}: that takes {MIN_OBSERVED_SECS} s of reports from \
-             all of its workers, and there are {} s",
-            name.unwrap_or("at least one topology"),
-            diagnosis.observed_secs,
-        ));
+    } else if sections.is_empty() {
+        sections.push("nothing found wrong with what could be examined".into());
     }
     sections.join("\n\n")
 }
@@ -65,11 +62,11 @@ mod tests {
 
     #[test]
     fn no_finding_is_a_clean_bill_only_once_the_flow_has_been_judged() {
-        let after = |observed_secs| {
-            render(&Diagnosis { observed_secs, ..Diagnosis::default() }, Some("job"), "")
-        };
-        assert_eq!(after(10), "nothing found wrong with job");
-        assert!(after(3).starts_with("too early to judge the flow of job"));
+        let printed = |diagnosis| render(&diagnosis, Some("job"), "");
+        assert_eq!(printed(Diagnosis::default()), "nothing found wrong with job");
+        let why = vec!["not yet".to_owned()];
+        assert_eq!(printed(Diagnosis { unjudged: why.clone(), ..Diagnosis::default() }), "not yet");
+        assert!(printed(Diagnosis { incomplete: why, ..<_>::default() }).ends_with("be examined"));
     }
 
     #[test]

@@ -46,6 +46,9 @@ pub struct ExecutorReport {
     /// The most frequent recent keys of its inputs that are grouped by fields, the hottest first.
     #[serde(default)]
     pub hot_keys: Vec<HotKey>,
+    /// For how long it has been inside one call. That time is in no counter until the call returns.
+    #[serde(default)]
+    pub call_ms: u64,
 }
 
 impl ExecutorReport {

@@ -59,6 +59,8 @@ struct Shown {
     waits: Waits,
     /// The wait that is going on, if it is one that `waits` counts.
     wait: Option<(ExecutorState, Instant)>,
+    /// Since when an async bolt's calls have met nothing but an outage. Its executor is not told.
+    outage_since: Option<Instant>,
     period: Option<(Instant, u32)>,
     metrics: BTreeMap<TaskId, BTreeMap<String, Arc<AtomicU64>>>,
     trouble: Trouble,
@@ -107,7 +109,21 @@ impl Monitor {
         self.shown.lock().wait = Some((state, Instant::now()));
         wait();
         let mut shown = self.shown.lock();
-        (shown.waits, shown.wait) = (shown.waits_so_far(), None);
+        if shown.outage_since.is_none() {
+            shown.waits = shown.waits_so_far();
+        }
+        shown.wait = None;
+    }
+
+    /// Notes whether an async bolt's latest call has met an outage.
+    pub fn set_outage(&self, is_down: bool) {
+        let mut shown = self.shown.lock();
+        if is_down != shown.outage_since.is_some() {
+            let now = Instant::now();
+            shown.waits = shown.waits_so_far();
+            shown.wait = shown.wait.map(|(state, _)| (state, now));
+            shown.outage_since = is_down.then_some(now);
+        }
     }
 
     pub fn crashed(&self) {
@@ -225,7 +241,7 @@ impl Monitor {
         ExecutorReport {
             tasks: self.tasks,
             component: self.component.clone(),
-            state: shown.state,
+            state: shown.outage_since.map_or(shown.state, |_| ExecutorState::Outage),
             stats: ExecutorStats { errors: shown.error_count, cpu_micros, starved_micros, ..stats },
             queued,
             queue_fill: fill.min(1.0),
@@ -233,6 +249,7 @@ impl Monitor {
             errors: shown.errors.iter().cloned().collect(),
             custom,
             hot_keys,
+            call_ms: 0,
         }
     }
 }
@@ -240,7 +257,8 @@ impl Monitor {
 impl Shown {
     fn waits_so_far(&self) -> Waits {
         let mut waits = self.waits;
-        if let Some((state, since)) = self.wait
+        let outage = self.outage_since.map(|since| (ExecutorState::Outage, since));
+        if let Some((state, since)) = outage.or(self.wait)
             && let Some(micros) = waits.of(state)
         {
             *micros += since.elapsed().as_micros() as u64;

@@ -128,12 +128,11 @@ impl Engine {
         let report = |seat: &Seat| {
             let mut report = seat.monitor.report(&seat.inbox);
             // An executor names its state after a step, so a long call still shows the wait before.
-            if report.state != ExecutorState::Starting
-                && seat.monitor.stuck_for(self.board.clock.now()) > SWEEP
-            {
+            let call = seat.monitor.stuck_for(self.board.clock.now());
+            if report.state != ExecutorState::Starting && call > SWEEP {
                 report.state = ExecutorState::Running;
             }
-            report
+            ExecutorReport { call_ms: call.as_millis() as u64, ..report }
         };
         self.board.seats().map(report).collect()
     }

@@ -17,6 +17,9 @@ use crate::{ClusterState, Node, Status, Topology};
 pub const MIN_OBSERVED_SECS: u64 = 8;
 /// Late reports shorten an executor's latest window. Down to this, it still serves.
 const LEAST_LATEST_MS: u64 = 5_000;
+/// A slow `open` counts as busy time when it returns, which is up to a report after it was last
+/// seen. That has to leave the latest window first.
+const AFTER_OPENING_MS: u64 = (LATEST_SECS - MIN_OBSERVED_SECS + 2) * 1000;
 
 pub struct Chart<'a> {
     pub state: &'a ClusterState,
@@ -38,6 +41,7 @@ pub struct Worker<'a> {
     /// The oldest first.
     pub crashes: Vec<&'a ErrorRecord>,
     pub memory: Series,
+    pub has_stopped_reporting: bool,
 }
 
 pub struct Component<'a> {
@@ -77,7 +81,7 @@ impl Executor<'_> {
     /// The share of its time in which it could take no more. Waiting for the bolts after it does
     /// not count, which is what tells a bottleneck from a bolt that is backed up behind one.
     pub fn load(&self) -> f64 {
-        self.share(occupied)
+        self.share(|it| occupied(it).saturating_add(self.report.call_ms.saturating_mul(1000)))
     }
 
     /// Its load, less the time that it waited for a core.
@@ -113,15 +117,19 @@ pub fn completed(stats: &ExecutorStats) -> u64 {
     total(stats.outputs.iter().map(|it| it.acked))
 }
 
+pub fn acked(stats: &ExecutorStats) -> u64 {
+    total(stats.inputs.iter().map(|it| it.acked))
+}
+
 /// The inputs that a bolt has acked or failed.
 pub fn settled(stats: &ExecutorStats) -> u64 {
     total(stats.inputs.iter().flat_map(|it| [it.acked, it.failed]))
 }
 
-/// A spout's trees that timed out in this bolt.
-pub fn timeouts_in(stats: &ExecutorStats, bolt: &str) -> u64 {
+/// A spout's trees that failed in this bolt, for this reason.
+pub fn fails_in(stats: &ExecutorStats, bolt: &str, reason: FailKind) -> u64 {
     let ours = stats.fails.iter().filter(|it| it.component.as_deref() == Some(bolt));
-    total(ours.filter(|it| it.reason == FailKind::Timeout).map(|it| it.count))
+    total(ours.filter(|it| it.reason == reason).map(|it| it.count))
 }
 
 impl<'a> Component<'a> {
@@ -148,6 +156,11 @@ impl<'a> Component<'a> {
     /// A spout's trees in flight, or the inputs that a bolt holds.
     pub fn pending(&self) -> u64 {
         total(self.executors.iter().map(|it| it.report.pending))
+    }
+
+    /// The time that `recent` covers, which is less than ten minutes at first.
+    pub fn recent_secs(&self) -> f64 {
+        self.max(|it| it.totals.recent_ms as f64 / 1000.0).round().max(1.0)
     }
 
     pub fn is_shell(&self) -> bool {
@@ -190,10 +203,15 @@ impl<'a> Chart<'a> {
             let errors = all.iter().flat_map(|all| &all.errors);
             let crashes = errors.filter(|it| it.source.is_none() && it.worker == index).collect();
             let memory = Series::new(part.map(|it| &it.memory));
-            workers.push(Worker { index, node, part, crashes, memory });
+            let mut has_stopped_reporting = false;
             if let (Some(all), Some(part)) = (all, part) {
-                watched.extend(executors_of(all, part, index, node));
+                for (tasks, (secs, executor)) in executors_of(all, part, index, node) {
+                    has_stopped_reporting |=
+                        executor.totals.latest_ms < LEAST_LATEST_MS.min(part.status.uptime_ms / 2);
+                    watched.insert(tasks, (secs, executor));
+                }
             }
+            workers.push(Worker { index, node, part, crashes, memory, has_stopped_reporting });
         }
 
         let definition = &topology.definition;
@@ -270,6 +288,11 @@ impl<'a> Chart<'a> {
         self.upstream(bolt).into_iter().filter(|it| it.spec.role == Role::Spout)
     }
 
+    /// The trees that have failed in a bolt for this reason, in the last seconds.
+    pub fn latest_fails(&self, bolt: &Component<'a>, reason: FailKind) -> u64 {
+        total(self.spouts().map(|spout| fails_in(&spout.latest, bolt.id, reason)))
+    }
+
     /// Whether a finding explains why this component is held back.
     pub fn is_explained(&self, component: &Component<'a>, found: &[Finding]) -> bool {
         let mut causes = self.components.iter().filter(|it| it.is_blamed(found));
@@ -289,11 +312,13 @@ fn executors_of<'a>(
     node: &'a Node,
 ) -> impl Iterator<Item = (TaskRange, (f64, Executor<'a>))> {
     let totals: BTreeMap<_, _> = all.totals.iter().filter_map(|it| Some((it.tasks?, it))).collect();
+    let opened_ms = part.opening.as_ref().map_or(0, |(ms, _)| ms.saturating_add(AFTER_OPENING_MS));
+    let open_for_ms = part.status.uptime_ms.saturating_sub(opened_ms);
     part.executors.iter().filter_map(move |report| {
         let totals = *totals.get(&report.tasks).filter(|it| it.component == report.component)?;
         let is_covered = totals.latest_ms >= LEAST_LATEST_MS;
         let covered_ms = if is_covered { LATEST_SECS * 1000 } else { totals.latest_ms };
-        let secs = covered_ms.min(part.status.uptime_ms) as f64 / 1000.0;
+        let secs = covered_ms.min(open_for_ms) as f64 / 1000.0;
         Some((report.tasks, (secs, Executor { worker, node, report, totals })))
     })
 }

@@ -12,7 +12,7 @@ use super::words::{number, percent};
 
 /// A spout that waits for this much of its time is not emitting all that it could. Bursts that
 /// fill a queue for a moment stay below it.
-const HELD_BACK: f64 = 0.25;
+pub const HELD_BACK: f64 = 0.25;
 
 impl Component<'_> {
     /// The shares of time that its most hindered executor spends under each.
@@ -37,20 +37,21 @@ impl Component<'_> {
     /// The tuples a second that a spout has to emit, if that can be known.
     fn offered(&self) -> Option<f64> {
         let generator = self.spec.builtin.as_ref().filter(|it| it.kind == "generator");
-        let set = generator.and_then(|it| it.with.get("rate")?.as_f64());
+        let set = generator.and_then(|it| Some(it.with.get("rate")?.as_f64()?.max(self.pace())));
         // A lag that falls has an end, but says as well what arrives.
         let by_lag = || Some(self.pace() + self.lag.slope()?);
         set.or_else(by_lag).or_else(|| (!self.is_held_back()).then(|| self.pace()))
     }
 }
 
-/// For each component, the multiple of its present rate that it would have to handle. Missing if
-/// one of its spouts is held back and does not say by how much.
+/// For each component, the multiple of its present rate that it would have to handle. It is
+/// under one while a backlog is worked off, and missing if one of its spouts is held back and does
+/// not say by how much.
 pub fn surges<'a>(chart: &Chart<'a>) -> BTreeMap<&'a str, f64> {
     let mut known = BTreeMap::new();
     for spout in chart.spouts() {
         let ratio = |offered: f64| if spout.pace() > 0.0 { offered / spout.pace() } else { 1.0 };
-        known.extend(spout.offered().map(|offered| (spout.id, ratio(offered).max(1.0))));
+        known.extend(spout.offered().map(|offered| (spout.id, ratio(offered).max(0.0))));
     }
     // The graph has no cycle, so each pass settles the bolts one step further from the spouts.
     loop {
@@ -59,7 +60,8 @@ pub fn surges<'a>(chart: &Chart<'a>) -> BTreeMap<&'a str, f64> {
             let inputs = || bolt.latest.inputs.iter().filter(|it| it.executed > 0);
             let wanted = inputs().map(|it| Some(it.executed as f64 * known.get(&*it.component)?));
             if let Some(wanted) = wanted.sum::<Option<f64>>() {
-                known.insert(bolt.id, (wanted / executed(&bolt.latest).max(1) as f64).max(1.0));
+                let has = executed(&bolt.latest) as f64;
+                known.insert(bolt.id, if has > 0.0 { wanted / has } else { 1.0 });
             }
         }
         if known.len() == before {
@@ -77,13 +79,7 @@ pub fn effects<'a>(chart: &Chart<'a>, bolt: &Component<'a>) -> Vec<String> {
         lines.push(format!("only backed up behind it, and not at fault: {}", names.join(", ")));
     }
     for spout in upstream.iter().filter(|it| it.spec.role == Role::Spout) {
-        if spout.is_held_back() {
-            let (cause, share) = match (spout.backpressure(), spout.max_pending()) {
-                (blocked, pending) if blocked >= pending => ("under backpressure", blocked),
-                (_, pending) => ("at max pending", pending),
-            };
-            lines.push(format!("{} waits {cause} {} of the time", spout.title(), percent(share)));
-        }
+        lines.extend(hindrance(spout));
         if let Some((lag, slope)) = spout.lag.last().zip(spout.lag.slope().filter(|it| *it >= 1.0))
         {
             let (title, lag, slope) = (spout.title(), number(lag), number(slope));
@@ -93,7 +89,17 @@ pub fn effects<'a>(chart: &Chart<'a>, bolt: &Component<'a>) -> Vec<String> {
     lines
 }
 
-/// Such as `198 tuples wait in its queues`.
+/// What holds a spout back, as evidence.
+pub fn hindrance(spout: &Component<'_>) -> Option<String> {
+    let (cause, share) = match (spout.backpressure(), spout.max_pending()) {
+        (blocked, pending) if blocked >= pending => ("under backpressure", blocked),
+        (_, pending) => ("at max pending", pending),
+    };
+    let (title, share) = (spout.title(), percent(share));
+    spout.is_held_back().then(|| format!("{title} waits {cause} {share} of the time"))
+}
+
+/// What waits in a bolt's queues, as evidence.
 pub fn backlog(bolt: &Component<'_>) -> Option<String> {
     let queued = total(bolt.executors.iter().map(|it| it.report.queued));
     let fill = percent(bolt.max(|it| it.report.queue_fill));

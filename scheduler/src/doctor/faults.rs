@@ -1,12 +1,13 @@
 //! Workers and tasks that are down, cut off or stuck.
 
-use storm_topology::metrics::ExecutorState;
+use storm_topology::metrics::FailKind;
 use storm_topology::spec::Role;
 
-use super::chart::{Chart, Component, Executor, Worker, executed, settled};
+use super::chart::{Chart, Component, Worker, executed, settled};
 use super::demand::{backlog, effects};
+use super::tuples::SEVERAL;
 use super::words::{self, excerpt, number, percent, time};
-use super::{Finding, Kind, MIN_OBSERVED_SECS, Severity};
+use super::{Finding, Kind, Severity};
 
 /// One crash is an accident, and two may be one record's doing.
 const CRASHES: usize = 3;
@@ -17,8 +18,10 @@ const LONGEST_LOOP_SECS: f64 = 900.0;
 const RECOVERED_SECS: f64 = 30.0;
 /// A task that backs off for this much of its time does next to no work.
 const DOWN: f64 = 0.5;
-/// An executor with input that accounts for less of its time than this is inside one long call.
-const UNACCOUNTED: f64 = 0.01;
+/// A little less than the window of the other rules, which would else blame its symptoms.
+const STUCK_MS: u64 = 7_000;
+/// Where every call is long, one is stuck after this many times their mean.
+const UNUSUAL: u64 = 3;
 
 pub fn crashing_workers(chart: &Chart<'_>) -> Option<Finding> {
     let looping: Vec<_> = chart.workers.iter().filter_map(|it| Some((it, period(it)?))).collect();
@@ -57,10 +60,6 @@ fn period(worker: &Worker<'_>) -> Option<f64> {
 }
 
 pub fn disconnected(chart: &Chart<'_>) -> Option<Finding> {
-    // Workers that have only just started are still dialling.
-    if chart.workers.iter().any(|it| it.uptime_secs() < MIN_OBSERVED_SECS as f64) {
-        return None;
-    }
     let mut cuts = chart.workers.iter().filter_map(|from| {
         let unreachable = &from.part?.unreachable;
         Some((from, chart.workers.iter().find(|to| unreachable.contains(&to.index))?))
@@ -81,7 +80,7 @@ pub fn disconnected(chart: &Chart<'_>) -> Option<Finding> {
 
 pub fn broken_components(chart: &Chart<'_>) -> Vec<Finding> {
     let judged = chart.components.iter().filter_map(|it| {
-        let finding = crashing(it).or_else(|| outage(it)).or_else(|| stuck(it))?;
+        let finding = crashing(it).or_else(|| outage(chart, it)).or_else(|| stuck(it))?;
         let finding = finding.about(it.id).because(it.error_line()).because(effects(chart, it));
         Some(finding.command(words::command("logs", chart.name)))
     });
@@ -97,7 +96,8 @@ fn crashing(component: &Component<'_>) -> Option<Finding> {
         let verb = if crashes > 0 { "keeps crashing" } else { "keeps failing" };
         Finding::new(Kind::CrashLoop, Severity::Critical, format!("{title} {verb}"))
             .because((crashes > 0).then(|| {
-                format!("its tasks have crashed {} times in ten minutes", number(crashes as f64))
+                let period = time(component.recent_secs());
+                format!("its tasks have crashed {} times in {period}", number(crashes as f64))
             }))
             .because([format!("it waits to be tried again {} of the time", percent(down))])
             .remedy(
@@ -107,45 +107,55 @@ fn crashing(component: &Component<'_>) -> Option<Finding> {
     })
 }
 
-fn outage(component: &Component<'_>) -> Option<Finding> {
+fn outage<'a>(chart: &Chart<'a>, component: &Component<'a>) -> Option<Finding> {
     let share = component.max(|it| it.share(|stats| stats.waits.outage_micros));
-    (share >= DOWN).then(|| {
-        let summary = format!("{} waits for an outside service that is down", component.title());
-        Finding::new(Kind::Outage, Severity::Critical, summary)
-            .because([format!("it waits out an outage {} of the time", percent(share))])
-            .remedy(
-                "Bring back the service that the error names. The topology then carries on by \
-                 itself, so there is no need to restart it.",
-            )
-    })
+    // A shell child does not wait: it hands each input back, for its spout to try again later.
+    let (took, handed_back) =
+        (settled(&component.latest), chart.latest_fails(component, FailKind::Outage));
+    let evidence = if share >= DOWN {
+        format!("it waits out an outage {} of the time", percent(share))
+    } else if handed_back >= SEVERAL && handed_back as f64 >= DOWN * took as f64 && took > 0 {
+        format!("it has just failed {} tuples because of an outage", number(handed_back as f64))
+    } else {
+        return None;
+    };
+    let summary = format!("{} waits for an outside service that is down", component.title());
+    Some(Finding::new(Kind::Outage, Severity::Critical, summary).because([evidence]).remedy(
+        "Bring back the service that the error names. The topology then carries on by itself, so \
+         there is no need to restart it.",
+    ))
 }
 
-fn stuck(bolt: &Component<'_>) -> Option<Finding> {
-    let is_stuck = |it: &&Executor<'_>| {
-        let (stats, report) = (&it.totals.latest, it.report);
-        let is_in_a_call = it.load() + it.share(|stats| stats.blocked_micros) < UNACCOUNTED;
+fn stuck(component: &Component<'_>) -> Option<Finding> {
+    let usual_ms = component.recent.busy_micros.checked_div(executed(&component.recent));
+    let usual_ms = usual_ms.unwrap_or(0) / 1000;
+    let evidence = component.executors.iter().find_map(|it| {
+        let (stats, tasks) = (&it.totals.latest, it.report.tasks);
+        if it.report.call_ms >= STUCK_MS.max(usual_ms.saturating_mul(UNUSUAL)) {
+            let secs = time((it.report.call_ms / 1000) as f64);
+            return Some(format!("executor {tasks} has been inside one call for {secs}"));
+        }
         let is_full = it.share(|stats| stats.waits.paused_micros) >= DOWN;
-        (report.state == ExecutorState::Running && report.queued > 0)
-            && (executed(stats) == 0 && settled(stats) == 0)
-            && (is_in_a_call || is_full)
+        let cause = match component.is_shell() {
+            true => "its child process does not read or answer",
+            false => "none of its inputs in flight comes to an end",
+        };
+        let secs = it.totals.latest_ms / 1000;
+        (is_full && executed(stats) == 0 && settled(stats) == 0).then(|| {
+            format!("executor {tasks} has finished no tuple for {secs} s or more: {cause}")
+        })
+    })?;
+    let remedy = match component.spec.role {
+        Role::Spout => {
+            "A spout with no input must return and not wait, or its acks wait too. Otherwise look \
+             for a call with no timeout, a deadlock or an endless loop."
+        }
+        Role::Bolt => {
+            "Look for a service that does not answer it, a call with no timeout, a deadlock or an \
+             endless loop."
+        }
     };
-    let executor = bolt.executors.iter().filter(|_| bolt.spec.role == Role::Bolt).find(is_stuck)?;
-    let cause = match executor.load() >= DOWN {
-        true if bolt.is_shell() => "its child process does not read or answer",
-        true => "none of its inputs in flight comes to an end",
-        false => "one call into it has not returned",
-    };
-    let (tasks, secs) = (executor.report.tasks, executor.totals.latest_ms / 1000);
-    let finding = Finding::new(
-        Kind::Stuck,
-        Severity::Critical,
-        format!("{} is stuck", bolt.title()),
-    )
-    .because([format!("executor {tasks} has finished no tuple for {secs} s or more: {cause}")])
-    .because(backlog(bolt))
-    .remedy(
-        "Look for a service that does not answer it, a call with no timeout, a deadlock or an \
-             endless loop.",
-    );
-    Some(finding)
+    let summary = format!("{} is stuck", component.title());
+    let finding = Finding::new(Kind::Stuck, Severity::Critical, summary);
+    Some(finding.because([evidence]).because(backlog(component)).remedy(remedy))
 }

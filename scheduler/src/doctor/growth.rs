@@ -1,6 +1,7 @@
 //! What grows with no end in sight: a worker's memory, and a spout's lag.
 
 use super::chart::{Chart, Worker};
+use super::demand::hindrance;
 use super::words::{self, megabytes, number, percent, time};
 use super::{Finding, Kind, Severity};
 use crate::Status;
@@ -108,6 +109,13 @@ pub fn lag(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
                      many partitions."
                 ))
                 .command(words::rebalance(chart.name, None, [(spout.id, more)])),
+            false if spout.is_held_back() => finding
+                .because(hindrance(spout))
+                .remedy(
+                    "No bolt is saturated all of the time. Look for one that stalls now and then, \
+                     or raise `topology.max.spout.pending` if that is what it waits at.",
+                )
+                .command(words::command("status", chart.name)),
             false => finding.because(spout.error_line()).remedy(
                 "No bolt holds it back. Check its source and the network to it, any limit on its \
                  rate, and whether one partition has most of the input or a record that keeps failing.",

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use storm_topology::layout::MAX_TASKS;
 use storm_topology::spec::{Grouping, Input};
+use storm_topology::state::Mode;
 
 use super::chart::{Chart, Component, Executor, executed, total};
 use super::demand::{backlog, effects, surges};
@@ -12,7 +13,7 @@ use super::{Finding, Kind, Severity};
 use crate::explain::count;
 
 /// Past this load a queue grows with every burst, so it is where Storm's operators act too.
-const SATURATED: f64 = 0.8;
+pub const SATURATED: f64 = 0.8;
 /// Executors to have for each that is needed: the middle of the usual 1.5 to 2.
 const HEADROOM: f64 = 1.75;
 /// The step to take when the offered rate is unknown. A few such steps reach any rate.
@@ -23,10 +24,7 @@ const DOMINANT: f64 = 0.5;
 const NOTICEABLE: f64 = 0.25;
 /// The busiest executor gets this many times the others' mean. Hashing alone stays well below it.
 const LOPSIDED: f64 = 3.0;
-/// A bolt sized with [`HEADROOM`] stays below this mean load, so its waiting does no harm.
-const WAITING_MATTERS: f64 = 0.7;
-/// Of its load: above the first a bolt waits on I/O, and below the second it computes.
-const MOSTLY_ASLEEP: f64 = 0.5;
+/// A bolt that sleeps for less than this part of its load computes.
 const HARDLY_ASLEEP: f64 = 0.2;
 /// A bolt that waits for a core for this much of its load would gain more from cores than threads.
 const STARVED: f64 = 0.33;
@@ -39,6 +37,9 @@ pub fn overloaded(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
         let strain = Strain { chart, bolt, busiest, surge: surges.get(bolt.id).copied() };
         if busiest.load() < SATURATED {
             return strain.hot_key();
+        }
+        if let Some(finding) = strain.catching_up() {
+            return Some(finding);
         }
         let finding = (strain.starved().or_else(|| strain.undivided()))
             .or_else(|| strain.hot_key())
@@ -105,6 +106,25 @@ impl Strain<'_, '_> {
                 && chart.workers.iter().all(|it| it.node.id != node.id)
         });
         Some(spare.count()).filter(|spare| *spare > 0).map(|spare| chart.workers.len() + spare)
+    }
+
+    /// It is saturated by a backlog, as after a rebalance or an outage, and not by what arrives.
+    fn catching_up(&self) -> Option<Finding> {
+        let needed = self.surge.map(|it| it * self.busiest.load()).filter(|it| *it < SATURATED)?;
+        let falling = self.chart.spouts_of(self.bolt).filter_map(|spout| {
+            let (lag, fall) = (spout.lag.last()?, -spout.lag.slope().filter(|it| *it < 0.0)?);
+            Some(format!(
+                "the lag of {} is {} records, and falls by {} a second: about {} to go",
+                spout.title(),
+                number(lag),
+                number(fall),
+                time((lag / fall).ceil().max(1.0)),
+            ))
+        });
+        let falling = Some(Vec::from_iter(falling)).filter(|it| !it.is_empty())?;
+        let finding = self.finding(Kind::CatchingUp, "is working off a backlog").because(falling);
+        let remedy = format!("Wait. Once it has caught up, it will be {} busy.", percent(needed));
+        Some(Finding { severity: Severity::Advice, ..finding.remedy(remedy) })
     }
 
     fn starved(&self) -> Option<Finding> {
@@ -287,54 +307,20 @@ impl Strain<'_, '_> {
             let cores = count(cores as usize, "core");
             remedy += &format!(" It computes, and its machines have only {cores}, so {cure} too.");
         }
+        if chart.topology.definition.mode == Mode::Off {
+            let wait = time(chart.settings.message_timeout.as_secs_f64());
+            remedy +=
+                &format!(" The spouts pause for {wait} first, unless `-w` sets another wait.");
+        }
         finding.remedy(remedy).command(words::rebalance(chart.name, workers, changes))
     }
 }
 
 /// Whether its load is that of a child or of calls in flight, and not of its own thread.
-fn is_full(executor: &Executor<'_>) -> bool {
+pub fn is_full(executor: &Executor<'_>) -> bool {
     executor.share(|it| it.waits.paused_micros) > executor.share(|it| it.busy_micros)
 }
 
 fn is_divisible(bolt: &Component<'_>) -> bool {
     bolt.spec.inputs.iter().any(|it| !matches!(it.grouping, Grouping::Global | Grouping::All))
-}
-
-pub fn waits_on_io(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    let is_broken = |bolt: &Component<'_>| {
-        let mut own = found.iter().filter(|it| it.component.as_deref() == Some(bolt.id));
-        own.any(|it| it.severity == Severity::Critical)
-    };
-    let judged = chart.bolts().filter(|it| !is_broken(it)).filter_map(|bolt| {
-        let (busiest, asleep) = (bolt.busiest()?, bolt.sum(Executor::asleep));
-        let (load, rate) = (bolt.sum(Executor::load), bolt.per_sec(executed));
-        let matters = bolt.mean(Executor::load) >= WAITING_MATTERS || busiest.load() >= SATURATED;
-        // Where threads' CPU time cannot be read, it is zero, and every bolt would seem to wait.
-        if !matters || asleep < MOSTLY_ASLEEP * load || bolt.latest.cpu_micros == 0 || rate == 0.0 {
-            return None;
-        }
-        let remedy = match is_full(busiest) {
-            true if bolt.is_shell() => {
-                "Let its child work on several inputs at once, or batch its calls. More executors \
-                 help too, and need no more cores."
-            }
-            true => {
-                "Raise its limit of inputs in flight, if the service that it calls can take it."
-            }
-            false => {
-                "Batch its calls, or make it an `AsyncBolt` with many inputs in flight. More \
-                 executors help too, and need no more cores."
-            }
-        };
-        let summary = format!("{} waits on I/O instead of computing", bolt.title());
-        let evidence = format!(
-            "of the {} that a tuple takes, it waits for {} and computes for {}",
-            time(load / rate),
-            time(asleep / rate),
-            time(bolt.sum(|it| it.share(|stats| stats.cpu_micros)) / rate),
-        );
-        let finding = Finding::new(Kind::WaitsOnIo, Severity::Advice, summary).about(bolt.id);
-        Some(finding.because([evidence]).remedy(remedy))
-    });
-    judged.collect()
 }

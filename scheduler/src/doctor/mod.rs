@@ -10,6 +10,7 @@ mod cluster;
 mod demand;
 mod faults;
 mod growth;
+mod io;
 mod load;
 mod placement;
 mod series;
@@ -17,6 +18,7 @@ mod spouts;
 #[cfg(test)]
 mod tests;
 mod tuples;
+mod unjudged;
 mod waste;
 mod words;
 
@@ -48,6 +50,7 @@ pub enum Severity {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Bottleneck,
+    CatchingUp,
     CpuStarved,
     Skew,
     WaitsOnIo,
@@ -118,7 +121,7 @@ impl Finding {
             self.kind,
             Bottleneck | CpuStarved | Skew | NeverAcks | Outage | Stuck | CrashLoop
         );
-        is_cause && self.severity != Severity::Advice
+        self.kind == CatchingUp || (is_cause && self.severity != Severity::Advice)
     }
 }
 
@@ -139,21 +142,25 @@ pub struct Diagnosis {
     /// For how long every executor has been watched. Under [`MIN_OBSERVED_SECS`], the flow has
     /// not been judged.
     pub observed_secs: u64,
+    /// Why it has not, unless a critical finding makes that plain.
+    pub unjudged: Option<String>,
 }
 
 pub fn diagnose(case: &Case<'_>) -> Diagnosis {
     if matches!(case.topology.status, Status::Killed(_) | Status::Draining(_)) {
-        return Diagnosis::default();
+        return Diagnosis { unjudged: Some("it is being killed".into()), ..Diagnosis::default() };
     }
     let chart = Chart::new(case);
     let mut found = Vec::from_iter(checkpoints::halted(&chart));
     found.extend(placement::unplaced(&chart));
     found.extend(faults::crashing_workers(&chart));
-    if found.iter().all(|it| it.severity != Severity::Critical) {
+    let is_critical = |found: &[Finding]| found.iter().any(|it| it.severity == Severity::Critical);
+    // Workers that have only just started are still dialling, and a silent one may be dead.
+    if !is_critical(&found) && chart.is_observed() {
         found.extend(faults::disconnected(&chart));
     }
     // Any of those stops the whole graph, so that all else would be a symptom.
-    let is_whole = found.iter().all(|it| it.severity != Severity::Critical);
+    let is_whole = !is_critical(&found);
     if is_whole {
         found.extend(faults::broken_components(&chart));
         found.extend(spouts::deactivated(&chart));
@@ -163,7 +170,7 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
         let rules = [
             tuples::never_acks,
             load::overloaded,
-            load::waits_on_io,
+            io::waits_on_io,
             tuples::failing,
             checkpoints::stalled,
             spouts::silent,
@@ -177,5 +184,7 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
         }
     }
     found.sort_by_key(|it| it.severity);
-    Diagnosis { findings: found, observed_secs: chart.observed_secs as u64 }
+    let unjudged =
+        (!chart.is_observed() && !is_critical(&found)).then(|| unjudged::why(case, &chart));
+    Diagnosis { findings: found, observed_secs: chart.observed_secs as u64, unjudged }
 }

@@ -1,9 +1,9 @@
 //! A figure over time, summed over the workers that report it.
 
-use crate::stats::Trend;
+use crate::stats::{LATEST_SECS, Trend};
 
-/// A slope is taken over this long if it can be, and over no less than the second.
-const SLOPE_SECS: f64 = 20.0;
+/// A slope is taken over as long as the rates that it is added to, and over no less than the second.
+const SLOPE_SECS: f64 = LATEST_SECS as f64;
 const LEAST_SLOPE_SECS: f64 = 5.0;
 /// The periods in which to look for growth: the shorter find a fast one soon.
 const PERIODS_SECS: [f64; 4] = [20.0, 60.0, 240.0, 900.0];

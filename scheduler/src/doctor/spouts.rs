@@ -2,14 +2,13 @@
 
 use storm_topology::metrics::ExecutorState;
 
-use super::chart::{Chart, Component, completed, emitted};
-use super::demand::backlog;
+use super::chart::{Chart, Component, Executor, completed, emitted};
+use super::demand::{HELD_BACK, backlog};
+use super::load::SATURATED;
 use super::words::{self, number, percent, time};
 use super::{Finding, Kind, Severity};
 use crate::Status;
 
-/// A spout that waits for most of its time is limited by what it waits for.
-const MOSTLY: f64 = 0.5;
 /// A silence is news if the spout's usual rate would have brought this many tuples.
 const MISSED: f64 = 5.0;
 
@@ -40,7 +39,8 @@ pub fn silent(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
         })
     };
     let judged = chart.spouts().filter(|it| !it.is_blamed(found)).filter_map(|spout| {
-        if spout.backpressure() + spout.max_pending() < MOSTLY {
+        // With a lower bar than the bolts', a bottleneck's first and last seconds would land here.
+        if spout.backpressure() + spout.max_pending() < SATURATED {
             return no_input(chart, spout);
         }
         if is_stalled || chart.is_explained(spout, found) || times_out(spout) {
@@ -53,13 +53,17 @@ pub fn silent(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
 }
 
 fn no_input(chart: &Chart<'_>, spout: &Component<'_>) -> Option<Finding> {
-    let is_done = spout.executors.iter().all(|it| it.report.state == ExecutorState::Finished);
-    let waits = spout.max(|it| it.share(|stats| stats.waits.checkpoint_micros)) >= MOSTLY;
-    let recent_secs = spout.max(|it| it.totals.recent_ms as f64 / 1000.0);
-    let before = emitted(&spout.recent) as f64;
+    // A spout's last report may be from before the topology was activated.
+    let is_asked = |it: &Executor<'_>| {
+        !matches!(it.report.state, ExecutorState::Finished | ExecutorState::Inactive)
+    };
+    let is_free = !spout.is_held_back()
+        && spout.max(|it| it.share(|stats| stats.waits.checkpoint_micros)) < HELD_BACK
+        && spout.executors.iter().any(is_asked);
+    let (before, recent_secs) = (emitted(&spout.recent) as f64, spout.recent_secs());
     let is_news = before == 0.0 || before / recent_secs * chart.observed_secs >= MISSED;
     let lags = spout.lag.last().is_some_and(|lag| lag > 0.0);
-    (emitted(&spout.latest) == 0 && is_news && !lags && !is_done && !waits).then(|| {
+    (emitted(&spout.latest) == 0 && is_news && is_free && !lags).then(|| {
         let secs = if before == 0.0 { recent_secs } else { chart.observed_secs };
         let summary = format!("{} is silent: it has no input", spout.title());
         Finding::new(Kind::NoInput, Severity::Advice, summary)
@@ -129,7 +133,7 @@ fn backpressure<'a>(chart: &Chart<'a>, spout: &Component<'a>) -> Finding {
         )])
         .because(busiest.map(|bolt| {
             let load = percent(bolt.max(|it| it.load()));
-            format!("no bolt is saturated; the busiest is `{}`, at {load}", bolt.id)
+            format!("the busiest bolt after it is `{}`, at {load}", bolt.id)
         }))
         .because(busiest.and_then(backlog))
         .remedy(

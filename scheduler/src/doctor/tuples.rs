@@ -2,13 +2,13 @@
 
 use storm_topology::metrics::{ExecutorStats, FailCount, FailKind};
 
-use super::chart::{Chart, Component, completed, executed, settled, timeouts_in, total};
+use super::chart::{Chart, Component, acked, completed, executed, fails_in, total};
 use super::demand::effects;
 use super::words::{self, number, percent, time};
 use super::{Finding, Kind, Severity};
 
 /// Fewer fails than this are a bad record or two, with their retries.
-const SEVERAL: u64 = 10;
+pub const SEVERAL: u64 = 10;
 /// Each timeout delays a record by the whole timeout, so a small share is worth a word.
 const SOME_TIMEOUTS: f64 = 0.01;
 /// From this share of fails on, replays add a third to the load, and can feed on themselves.
@@ -16,26 +16,32 @@ const STORM: f64 = 0.25;
 /// From this share on, next to nothing gets through.
 const STANDSTILL: f64 = 0.9;
 
-pub fn never_acks(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    let silent = chart.bolts().filter(|it| settled(&it.latest) == 0 && !it.is_blamed(found));
-    let judged = silent.filter_map(|bolt| {
-        let spouts: Vec<_> = chart.spouts_of(bolt).collect();
+pub fn never_acks<'a>(chart: &Chart<'a>, found: &[Finding]) -> Vec<Finding> {
+    // Its own count of fails will not do: a shell bolt fails what its child has long forgotten.
+    let answers = |bolt: &Component<'a>| {
+        let reasons = [FailKind::Failed, FailKind::Crashed, FailKind::Outage];
+        reasons.into_iter().any(|reason| chart.latest_fails(bolt, reason) > 0)
+    };
+    let silent = chart.bolts().filter(|it| acked(&it.latest) == 0 && !answers(it));
+    let judged = silent.filter(|it| !it.is_blamed(found)).filter_map(|bolt| {
         // Until a tree times out, a bolt that gathers a batch looks just the same.
-        let lately = total(spouts.iter().map(|it| timeouts_in(&it.latest, bolt.id)));
-        let timeouts = total(spouts.iter().map(|it| timeouts_in(&it.recent, bolt.id)));
-        let (took, acked) = (executed(&bolt.recent), settled(&bolt.recent));
+        let lately = chart.latest_fails(bolt, FailKind::Timeout);
+        let timeouts =
+            total(chart.spouts().map(|it| fails_in(&it.recent, bolt.id, FailKind::Timeout)));
+        let (took, acked) = (executed(&bolt.recent), acked(&bolt.recent));
         let goes_on = lately > 0 || (bolt.pending() > 0 && timeouts > acked);
         if !goes_on || took <= acked {
             return None;
         }
         let verb = if acked == 0 { "never acks" } else { "has stopped acking" };
         let [took, acked, timeouts] = [took, acked, timeouts].map(|it| number(it as f64));
+        let period = time(bolt.recent_secs());
         let timeout = time(chart.settings.message_timeout.as_secs_f64());
         let finding =
             Finding::new(Kind::NeverAcks, Severity::Critical, format!("{} {verb}", bolt.title()))
                 .about(bolt.id)
                 .because([
-                    format!("in ten minutes it took {took} tuples, and acked or failed {acked}"),
+                    format!("in {period} it took {took} tuples, and acked {acked}"),
                     format!(
                         "{timeouts} tuple trees hit the timeout of {timeout} while it held them"
                     ),
@@ -68,7 +74,7 @@ fn fails_of<'a>(chart: &Chart<'a>, spout: &Component<'a>, found: &[Finding]) -> 
     let is_between_waves =
         completed(&spout.latest) == 0 && spout.latest.fails.iter().all(|it| it.count == 0);
     let (stats, period) = match is_between_waves && spout.is_held_back() {
-        true => (&spout.recent, "ten minutes".into()),
+        true => (&spout.recent, time(spout.recent_secs())),
         false => (&spout.latest, time(chart.observed_secs.round())),
     };
     let is_explained = |fail: &FailCount| {

@@ -6,7 +6,7 @@ use storm_topology::metrics::ExecutorStats;
 use storm_topology::spec::{Grouping, Input};
 
 use super::chart::{Chart, Component, executed, occupied, total};
-use super::words::{self, number, percent};
+use super::words::{self, number, percent, time};
 use super::{Finding, Kind, Severity};
 use crate::explain::count;
 use crate::stats::Window;
@@ -47,7 +47,8 @@ pub fn too_much_parallelism(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding
                 )])
                 .remedy(format!(
                     "Each is a thread with queues of its own, and makes batches smaller. Unless \
-                     its peaks are far higher than the last ten minutes, give it {}.",
+                     its peaks are far higher than in the last {}, give it {}.",
+                    time(bolt.recent_secs()),
                     count(enough as usize, "executor"),
                 ))
                 .command(words::rebalance(chart.name, None, [(bolt.id, enough)]))

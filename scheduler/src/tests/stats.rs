@@ -33,6 +33,7 @@ fn report(incarnation: u64, uptime_secs: u64, executed: u64) -> WorkerReport {
         errors: Vec::new(),
         custom: Default::default(),
         hot_keys: Vec::new(),
+        call_ms: 0,
     };
     let uptime_ms = uptime_secs * 1000;
     WorkerReport { incarnation, uptime_ms, executors: vec![executor], ..WorkerReport::default() }

@@ -33,17 +33,21 @@ bolts:
 /// Writes `job/topology.yaml`, and scripts that use `client.py`. `SHELL(name)` in the topology
 /// stands for the `kind` and `with` that run a script.
 fn write_job(sandbox: &Sandbox, yaml: &str, scripts: &[(&str, &str)], lines: usize) {
-    let mut yaml = format!("name: job\n{yaml}");
+    write_named_job(sandbox, "job", yaml, scripts);
+    sandbox
+        .write("job/resources/in.txt", &(0..lines).map(|n| format!("{n}\n")).collect::<String>());
+}
+
+pub fn write_named_job(sandbox: &Sandbox, job: &str, yaml: &str, scripts: &[(&str, &str)]) {
+    let mut yaml = format!("name: {job}\n{yaml}");
     for (name, script) in scripts {
         let script = format!("import os, sys, time\nfrom client import *\n{script}\n");
-        sandbox.write(&format!("job/resources/{name}.py"), &script);
+        sandbox.write(&format!("{job}/resources/{name}.py"), &script);
         let shell = format!("kind: shell, with: {{ command: ['{}', {name}.py] }}", *PYTHON);
         yaml = yaml.replace(&format!("SHELL({name})"), &shell);
     }
-    sandbox.write("job/topology.yaml", &yaml);
-    sandbox.write("job/resources/client.py", include_str!("client.py"));
-    sandbox
-        .write("job/resources/in.txt", &(0..lines).map(|n| format!("{n}\n")).collect::<String>());
+    sandbox.write(&format!("{job}/topology.yaml"), &yaml);
+    sandbox.write(&format!("{job}/resources/client.py"), include_str!("client.py"));
 }
 
 fn job(yaml: &str, scripts: &[(&str, &str)], lines: usize) -> Sandbox {

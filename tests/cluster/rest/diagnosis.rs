@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::row;
+use crate::doctor::{finding_of, paste};
 use crate::harness::{Cluster, items, wait_for, wait_until};
 use crate::jobs::{expect_copy, submit_copy};
 
@@ -93,6 +94,10 @@ pub fn a_rebalance_gives_a_node_back_from_maintenance_its_share_and_moves_no_mor
     let away = &cluster.nodes[2];
     submit_copy(&cluster, "job", 3, &[]);
     expect_copy(&cluster, "job");
+    wait_until("all three vote", || {
+        items(&cluster.get("nimbus/summary")["nimbuses"]).iter().all(|it| it["role"] != "learner")
+    });
+    assert_eq!(finding_of(&cluster, "quorum_at_risk"), None);
     away.stop(Signal::INT);
     let running = |page: &Value| {
         let workers = items(&page["workers"]).iter().filter(|it| it["state"] == "running");
@@ -103,14 +108,21 @@ pub fn a_rebalance_gives_a_node_back_from_maintenance_its_share_and_moves_no_mor
     let before = wait_for("its worker has moved", || {
         Some(running(&cluster.topology("job"))).filter(|it| it.len() == 3 && on_away(it) == 0)
     });
+    let risk = wait_for("the quorum is at risk", || finding_of(&cluster, "quorum_at_risk"));
+    assert!(risk["evidence"].to_string().contains(&away.address), "{risk}");
+    assert_eq!(finding_of(&cluster, "uneven_placement"), None);
     away.start();
+    let uneven = wait_for("the load is uneven", || finding_of(&cluster, "uneven_placement"));
+    assert!(uneven["evidence"][1].as_str().unwrap().contains(&away.address), "{uneven}");
+    assert_eq!(finding_of(&cluster, "quorum_at_risk"), None);
     assert_eq!(running(&cluster.topology("job")), before);
 
-    cluster.cli(["rebalance", "job", "-w", "0"]).succeeds();
+    paste(&cluster, &format!("{} -w 0", uneven["command"].as_str().unwrap()));
     let after = wait_for("it has a worker again", || {
         Some(running(&cluster.topology("job"))).filter(|it| it.len() == 3 && on_away(it) == 1)
     });
     assert_eq!(after.iter().filter(|worker| before.contains(worker)).count(), 2);
+    wait_until("the load is even", || finding_of(&cluster, "uneven_placement").is_none());
     let events = cluster.topology("job")["events"].to_string();
     for why in [&format!("node {} was lost", away.address), "to even the load", "1 worker moved"] {
         assert!(events.contains(why), "{why:?} is not in {events}");

@@ -11,6 +11,9 @@ pub struct Diagnosis {
     /// For how long every executor has been watched, up to 10. Under 8, the flow of tuples has not
     /// been judged. For the cluster, the least of its topologies.
     pub observed_secs: u64,
+    /// A sentence for each topology whose flow has not been judged, that says why: it is starting,
+    /// say, or one of its nodes does not answer. Left out if a critical finding makes that plain.
+    pub unjudged: Vec<String>,
     pub stale: bool,
     /// What could not be learned, and so was not judged.
     pub incomplete: Vec<String>,

@@ -16,6 +16,7 @@ pub struct Report<'a> {
     /// Each with its topology's name.
     findings: Vec<(Option<&'a str>, Finding)>,
     observed_secs: u64,
+    unjudged: Vec<String>,
     incomplete: Vec<String>,
 }
 
@@ -32,7 +33,8 @@ impl<'a> Report<'a> {
 
     fn new(snapshot: &'a Snapshot, findings: impl IntoIterator<Item = Finding>) -> Self {
         let findings = findings.into_iter().map(|finding| (None, finding)).collect();
-        Self { snapshot, findings, observed_secs: LATEST_SECS, incomplete: Vec::new() }
+        let (unjudged, incomplete) = Default::default();
+        Self { snapshot, findings, observed_secs: LATEST_SECS, unjudged, incomplete }
     }
 
     pub fn examine(
@@ -56,6 +58,8 @@ impl<'a> Report<'a> {
         let (state, spec) = (&*self.snapshot.state, spec.as_deref().ok());
         let diagnosis = doctor::diagnose(&Case { state, topology, spec, parts: &parts });
         self.observed_secs = self.observed_secs.min(diagnosis.observed_secs);
+        let unjudged = |why| format!("the flow of {name} has not been judged: {why}");
+        self.unjudged.extend(diagnosis.unjudged.map(unjudged));
         self.findings.extend(diagnosis.findings.into_iter().map(|it| (Some(name), it)));
     }
 
@@ -67,6 +71,7 @@ impl<'a> Report<'a> {
 
     pub fn finish(mut self) -> api::Diagnosis {
         self.findings.sort_by_key(|(topology, finding)| (finding.severity, *topology));
+        self.unjudged.sort();
         let findings = self.findings.into_iter().map(|(topology, it)| api::Finding {
             kind: name_of(it.kind),
             severity: name_of(it.severity),
@@ -80,6 +85,7 @@ impl<'a> Report<'a> {
         api::Diagnosis {
             findings: findings.collect(),
             observed_secs: self.observed_secs,
+            unjudged: self.unjudged,
             stale: self.snapshot.stale(),
             incomplete: self.incomplete,
         }
