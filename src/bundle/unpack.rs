@@ -227,9 +227,15 @@ impl Tree {
         let belongs = match path.to_str() {
             Some("" | RESOURCES_DIR) => is_dir,
             Some(name) if name == head || name == PROGRAM_FILE => !is_dir,
+            // The tar of macOS adds these, for the attributes of the other two.
+            Some("._topology.yaml" | "._resources" | "._.") => head == SOURCE_FILE,
             _ => path.starts_with(RESOURCES_DIR),
         };
-        ensure!(belongs, "{path:?} is none of {head}, {PROGRAM_FILE}, {RESOURCES_DIR}/");
+        ensure!(
+            belongs,
+            "{path:?} does not belong: beside {RESOURCES_DIR}/, an archive holds either \
+             {SOURCE_FILE}, or {MANIFEST_FILE} and perhaps {PROGRAM_FILE}"
+        );
         self.usage.add(path, size)?;
         let earlier = self.paths.insert(path.into(), is_dir);
         ensure!(earlier.is_none_or(|was_dir| was_dir && is_dir), "{path:?} comes twice");

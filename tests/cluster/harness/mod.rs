@@ -25,7 +25,7 @@ pub use cluster::{Cluster, share_turn};
 pub use fixture::FIXTURE;
 pub use node::{Node, client, free_address};
 pub use process::{Process, SANDBOX_ENV};
-pub use sandbox::{Output, Sandbox};
+pub use sandbox::{Output, Running, Sandbox};
 
 /// Far more than anything should take, since only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);

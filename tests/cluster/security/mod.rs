@@ -8,7 +8,7 @@ pub mod tokens;
 use crate::harness::Cluster;
 
 /// One node with a token, and the read-only token in the file `reader`.
-fn guarded_node(flags: &[&str]) -> Cluster {
+pub fn guarded_node(flags: &[&str]) -> Cluster {
     let mut cluster = Cluster::with_token();
     cluster.cli(["token", "reader", "--read-only-for", "token"]).succeeds();
     cluster.add_node(flags);
