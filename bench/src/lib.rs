@@ -1,13 +1,15 @@
 //! Internal to storm-node: what its benchmarks share.
 
+pub mod cluster;
 mod node;
 pub mod orders;
+pub mod probe;
 mod process;
 
 use std::time::{Duration, Instant};
 
 pub use node::Node;
-pub use process::{cpu_secs, memory_mb};
+pub use process::{cpu_secs, family, machine_cpu_secs, memory_mb, signal};
 
 /// The middle value, or the higher of the middle two. `values` must not be empty.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -16,6 +16,8 @@ pub struct Node {
     binary: PathBuf,
     process: Child,
     pub address: String,
+    /// What its client commands need, if it was started with one.
+    pub token_file: Option<PathBuf>,
 }
 
 impl Node {
@@ -39,6 +41,7 @@ impl Node {
             binary: binary.into(),
             process: command.stderr(log).spawn()?,
             address: address.into(),
+            token_file: None,
         })
     }
 
@@ -67,8 +70,10 @@ impl Node {
 
     /// Runs a client command against it, and returns what that prints.
     pub fn cli(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String> {
-        let output =
-            Command::new(&self.binary).env("STORM_CLUSTER", &self.address).args(args).output()?;
+        let mut command = Command::new(&self.binary);
+        command.env("STORM_CLUSTER", &self.address);
+        command.envs(self.token_file.iter().map(|file| ("STORM_TOKEN_FILE", file)));
+        let output = command.args(args).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?)
     }

@@ -38,9 +38,11 @@ public final class FlinkJob {
                   ? new Functions.DurableCount(job)
                   : new Functions.Count(job));
       case "orders" ->
-          env.fromSource(new InputSource.Orders(job), WatermarkStrategy.forMonotonousTimestamps(),
-                  "orders", Types.POJO(Order.class))
-              .keyBy(order -> order.seller, Types.STRING)
+          env.fromSource(new InputSource.Orders(job), WatermarkStrategy.noWatermarks(),
+                  "orders", InputSource.Orders.TYPE)
+              // Sources that drifted apart would hold windows open.
+              .setParallelism(job.spouts())
+              .keyBy(order -> order.f1, Types.STRING)
               .window(TumblingEventTimeWindows.of(Duration.ofMillis(Order.WINDOW_MS)))
               .aggregate(new Functions.Totals(job), new Functions.Label())
               .flatMap(new Functions.TotalsSink(job));

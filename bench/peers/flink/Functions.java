@@ -13,6 +13,7 @@ import org.apache.flink.api.java.tuple.Tuple4;
 import org.apache.flink.streaming.api.functions.windowing.WindowFunction;
 import org.apache.flink.streaming.api.windowing.windows.TimeWindow;
 import org.apache.flink.util.Collector;
+import peers.InputSource.OrderTuple;
 
 /** The workloads' functions. */
 final class Functions {
@@ -106,7 +107,7 @@ final class Functions {
   }
 
   /** Folds orders into a count and a sum. */
-  static final class Totals implements AggregateFunction<Order, long[], long[]> {
+  static final class Totals implements AggregateFunction<OrderTuple, long[], long[]> {
     private static final long serialVersionUID = 1;
     private final Job job;
     private transient Counter done;
@@ -125,9 +126,9 @@ final class Functions {
     }
 
     @Override
-    public long[] add(Order order, long[] totals) {
+    public long[] add(OrderTuple order, long[] totals) {
       totals[0]++;
-      totals[1] += order.cents;
+      totals[1] += order.f5;
       done.add(1);
       return totals;
     }

@@ -4,6 +4,9 @@ import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
+import org.apache.flink.api.common.eventtime.Watermark;
+import org.apache.flink.api.common.typeinfo.TypeInformation;
+import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.connector.source.Boundedness;
 import org.apache.flink.api.connector.source.ReaderOutput;
 import org.apache.flink.api.connector.source.Source;
@@ -13,6 +16,7 @@ import org.apache.flink.api.connector.source.SplitEnumerator;
 import org.apache.flink.api.connector.source.SplitEnumeratorContext;
 import org.apache.flink.api.connector.source.lib.NumberSequenceSource;
 import org.apache.flink.api.connector.source.lib.NumberSequenceSource.NumberSequenceSplit;
+import org.apache.flink.api.java.tuple.Tuple10;
 import org.apache.flink.core.io.InputStatus;
 import org.apache.flink.core.io.SimpleVersionedSerializer;
 
@@ -53,7 +57,15 @@ abstract class InputSource<T>
     }
   }
 
-  static final class Orders extends InputSource<Order> {
+  /** An order as a tuple, which Flink serializes faster than a POJO. */
+  @SuppressWarnings("unchecked") // Of the `copy` that it inherits.
+  public static final class OrderTuple
+      extends Tuple10<Long, String, String, String, Long, Long, String, String, Double, Long> {
+    private static final long serialVersionUID = 1;
+  }
+
+  static final class Orders extends InputSource<OrderTuple> {
+    static final TypeInformation<OrderTuple> TYPE = Types.TUPLE(OrderTuple.class);
     private static final long serialVersionUID = 1;
 
     Orders(Job job) {
@@ -61,14 +73,20 @@ abstract class InputSource<T>
     }
 
     @Override
-    Records<Order> read() {
+    Records<OrderTuple> read() {
       Order[] orders = Order.all(job);
+      // It is serialized before `collect` returns, so it can be used again.
+      OrderTuple tuple = new OrderTuple();
       return (record, out) -> {
-        // It is serialized before `collect` returns, so it can be used again.
-        Order order = orders[(int) (record % orders.length)];
-        order.order = record;
-        order.at = Order.FIRST_MS + record;
-        out.collect(order, order.at);
+        Order o = orders[(int) (record % orders.length)];
+        long at = Order.FIRST_MS + record;
+        if (at % Order.WINDOW_MS < job.spouts()) {
+          // A window closes at once, where a periodic watermark would leave several in the cache.
+          out.emitWatermark(new Watermark(at - 1));
+        }
+        tuple.setFields(record, o.seller(), o.buyer(), o.item(), o.quantity(), o.cents(),
+            o.currency(), o.country(), o.discount(), at);
+        out.collect(tuple, at);
       };
     }
   }

@@ -85,8 +85,8 @@ final class InputSpout extends BaseRichSpout {
     long at = Order.FIRST_MS + record;
     advanceTime(at - at % Order.WINDOW_MS);
     out.emit(
-        new Values(record, o.seller, o.buyer, o.item, o.quantity, o.cents, o.currency, o.country,
-            o.discount, at),
+        new Values(record, o.seller(), o.buyer(), o.item(), o.quantity(), o.cents(), o.currency(),
+            o.country(), o.discount(), at),
         messageId);
   }
 

@@ -24,6 +24,9 @@ pub struct Job {
     pub pre_aggregate: bool,
     /// Records a second, of all sources together.
     pub rate: Option<f64>,
+    /// Ends the input after this many records. Only `compare once` sets it, for our own program.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<u64>,
     pub input: PathBuf,
     pub command: Vec<String>,
     pub dir: PathBuf,

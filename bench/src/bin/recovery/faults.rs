@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
-
-use crate::cluster::{Cluster, Worker, signal, wait_for};
-use crate::probe::{NAME, now_ms};
+use storm_bench::cluster::{Cluster, Worker, wait_for};
+use storm_bench::probe::{NAME, now_ms};
+use storm_bench::signal;
 
 /// Longer than it takes for a node to count as lost and its workers to move.
 const PAST_FAILOVER: Duration = Duration::from_secs(8);

@@ -6,9 +6,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
+use storm_bench::cluster::Cluster;
 use storm_bench::{cpu_secs, memory_mb};
-
-use crate::cluster::Cluster;
 
 pub struct Idle {
     cluster: Cluster,

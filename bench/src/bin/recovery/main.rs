@@ -8,21 +8,19 @@
 //! - `idle [MINUTES]`: CPU, memory and disk, minute by minute;
 //! - `large [NODES]`: one worker a node, and two voters' hosts lost at once.
 
-mod cluster;
 mod faults;
 mod idle;
-mod probe;
 
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cluster::Cluster;
 use faults::Fault;
 use idle::Idle;
-use probe::now_ms;
+use storm_bench::cluster::Cluster;
 use storm_bench::median;
+use storm_bench::probe::{self, now_ms};
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = std::env::args().skip(1).collect();

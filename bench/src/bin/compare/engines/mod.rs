@@ -4,15 +4,18 @@
 //! a job through its folder alone. On Ctrl-C and at its end it kills every process that descends
 //! from it, orphans too, so a driver need only be tidy between rows.
 
-pub mod flink;
+mod flink;
 mod jvm;
-pub mod storm;
+mod native;
+mod ours;
+mod storm;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
 use crate::protocol::Job;
+use crate::rows::Entrant;
 
 /// Where a driver finds and keeps things.
 #[derive(Clone)]
@@ -21,6 +24,10 @@ pub struct Places {
     pub source: PathBuf,
     /// For what is built, which outlives the run: `target/bench`.
     pub built: PathBuf,
+    /// The `storm-node` that is measured.
+    pub node: PathBuf,
+    /// The `compare` whose topologies it runs, and which is linked with the runtime that is measured.
+    pub program: PathBuf,
     /// For data and logs. It is the engine's own, and is kept after the run only if a row failed.
     pub scratch: PathBuf,
 }
@@ -79,5 +86,15 @@ pub trait Engine {
     /// Starts the daemon of a host again, after the harness has killed it and its workers.
     fn revive(&mut self, _host: usize) -> Result<()> {
         bail!("it has no cluster")
+    }
+}
+
+pub fn new(entrant: Entrant, places: Places) -> Box<dyn Engine> {
+    match entrant {
+        Entrant::StormNode | Entrant::Base => Box::new(ours::StormNode::new(places)),
+        Entrant::Limit => Box::new(native::Native::limit(places)),
+        Entrant::Timely => Box::new(native::Native::timely(places)),
+        Entrant::Flink => Box::new(flink::Flink::new(places)),
+        Entrant::Storm => Box::new(storm::Storm::new(places)),
     }
 }

@@ -3,20 +3,22 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
-use storm_bench::Node;
 use tempfile::TempDir;
 
 use crate::probe::{self, NAME, now_ms};
+use crate::{Node, signal};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Cluster {
     binary: PathBuf,
+    token_file: Option<PathBuf>,
     addresses: Vec<String>,
     nodes: Vec<Option<Node>>,
     /// Workers that were stopped with their host, and must be killed with it.
@@ -32,18 +34,26 @@ pub struct Worker {
 }
 
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> Result<T> {
-    storm_bench::wait_for(what, PATIENCE, probe)
-}
-
-pub fn signal(pid: u32, signal: Signal) -> Result<()> {
-    Ok(kill_process(Pid::from_raw(pid.try_into()?).context("not a process id")?, signal)?)
+    crate::wait_for(what, PATIENCE, probe)
 }
 
 impl Cluster {
-    /// `STORM_NODE` names the binary, if it is not the one beside this program.
     pub fn start(size: usize) -> Result<Self> {
-        let binary =
-            std::env::var_os("STORM_NODE").map_or_else(Node::binary, |it| Ok(it.into()))?;
+        Self::start_in(Node::binary()?, TempDir::new()?, size, false)
+    }
+
+    /// With `encrypted`, the cluster has a token.
+    pub fn start_in(
+        binary: PathBuf,
+        folder: TempDir,
+        size: usize,
+        encrypted: bool,
+    ) -> Result<Self> {
+        let token_file = encrypted.then(|| folder.path().join("token"));
+        if let Some(file) = &token_file {
+            let made = Command::new(&binary).arg("token").arg(file).output()?;
+            ensure!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+        }
         // Below the ports of outgoing connections, and held over UDP against other clusters, so
         // that neither takes one while its node is down.
         let free = |_| {
@@ -53,8 +63,8 @@ impl Cluster {
         };
         let (addresses, _claims): (Vec<_>, _) = (0..1000).filter_map(free).take(size).unzip();
         ensure!(addresses.len() == size, "too few free ports");
-        let (nodes, folder) = ((0..size).map(|_| None).collect(), TempDir::new()?);
-        let mut cluster = Self { binary, addresses, nodes, frozen: Vec::new(), folder, _claims };
+        let (nodes, frozen) = ((0..size).map(|_| None).collect(), Vec::new());
+        let mut cluster = Self { binary, token_file, addresses, nodes, frozen, folder, _claims };
         (0..size).try_for_each(|node| cluster.spawn(node))?;
         cluster.leader()?;
         Ok(cluster)
@@ -88,8 +98,18 @@ impl Cluster {
 
     pub fn spawn(&mut self, node: usize) -> Result<()> {
         let (seeds, size) = (self.addresses.join(","), self.size().to_string());
-        let (dir, flags) = (self.data_dir(node), ["--join", &seeds, "--bootstrap-expect", &size]);
-        self.nodes[node] = Some(Node::spawn(&self.binary, &dir, self.address(node), &flags)?);
+        let mut flags = match (self.size(), node) {
+            (..3, 0) => vec![],
+            (..3, _) => vec!["--join", self.address(0)],
+            _ => vec!["--join", &seeds, "--bootstrap-expect", &size],
+        };
+        if let Some(file) = &self.token_file {
+            flags.extend(["--token-file", file.to_str().context("the folder is not UTF-8")?]);
+        }
+        let dir = self.data_dir(node);
+        let mut started = Node::spawn(&self.binary, &dir, self.address(node), &flags)?;
+        started.token_file.clone_from(&self.token_file);
+        self.nodes[node] = Some(started);
         Ok(())
     }
 
@@ -124,8 +144,12 @@ impl Cluster {
     pub fn request(&self, via: usize, method: &str, path: &str) -> Result<(u16, Value)> {
         let (mut socket, mut reply) = (TcpStream::connect(self.address(via))?, String::new());
         socket.set_read_timeout(Some(PATIENCE))?;
-        let request = format!("{method} /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n\r\n");
-        socket.write_all(request.as_bytes())?;
+        let mut request = format!("{method} /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n");
+        if let Some(file) = &self.token_file {
+            let token = std::fs::read_to_string(file)?;
+            request += &format!("Authorization: Bearer {}\r\n", token.trim());
+        }
+        socket.write_all((request + "\r\n").as_bytes())?;
         socket.read_to_string(&mut reply)?;
         let (head, body) = reply.split_once("\r\n\r\n").context("the reply has no body")?;
         let status = head.split(' ').nth(1).context("the reply has no status")?.parse()?;
@@ -148,7 +172,8 @@ impl Cluster {
             let with = |role| up.iter().filter(move |node| node["role"] == role);
             let voters = with("leader").chain(with("voter"));
             let voters: Vec<_> = voters.filter_map(|node| self.node_at(&node["address"])).collect();
-            (voters.len() == if self.size() < 5 { 3 } else { 5 }).then_some(voters)
+            let seats = [5, 3].into_iter().find(|seats| *seats <= self.size()).unwrap_or(1);
+            (voters.len() == seats).then_some(voters)
         };
         wait_for("all nodes are up", || {
             (0..self.size()).try_fold(Vec::new(), |_, via| seen_by(via))
@@ -159,27 +184,23 @@ impl Cluster {
         Ok(self.voters()?[0])
     }
 
-    /// Waits until all of the probe's workers run.
-    pub fn workers(&self, via: usize) -> Result<Vec<Worker>> {
-        wait_for("all workers run", || {
-            let page = self.get(via, &format!("topology/{NAME}"))?;
-            let worker = |row: &Value| {
-                let pid = row["pid"].as_u64().filter(|_| row["state"] == "running")?;
-                Some(Worker { node: self.node_at(&row["supervisorAddress"])?, pid: pid as u32 })
-            };
-            let workers: Vec<_> = page["workers"].as_array()?.iter().filter_map(worker).collect();
-            (workers.len() == self.size()).then_some(workers)
-        })
+    /// The workers of a topology that run now.
+    pub fn running(&self, via: usize, topology: &str) -> Option<Vec<Worker>> {
+        let page = self.get(via, &format!("topology/{topology}"))?;
+        let worker = |row: &Value| {
+            let pid = row["pid"].as_u64().filter(|_| row["state"] == "running")?;
+            Some(Worker { node: self.node_at(&row["supervisorAddress"])?, pid: pid as u32 })
+        };
+        Some(page["workers"].as_array()?.iter().filter_map(worker).collect())
     }
 
-    /// Milliseconds from `since` until a tuple emitted after it has been through every worker.
+    /// Waits until all of the probe's workers run.
+    pub fn workers(&self, via: usize) -> Result<Vec<Worker>> {
+        wait_for("all workers run", || self.running(via, NAME).filter(|it| it.len() == self.size()))
+    }
+
     pub fn first_ack(&self, since: u64) -> Result<u64> {
-        let first = || {
-            // The file has the times, so a slow look costs no precision, and spares the cores.
-            std::thread::sleep(Duration::from_millis(200));
-            probe::acks_since(self.folder(), since).into_iter().min()
-        };
-        Ok(wait_for("acks flow", first)? - since)
+        probe::first_ack(self.folder(), since, PATIENCE)
     }
 
     /// The longest time without an ack from `since` until now, in milliseconds.
@@ -188,12 +209,8 @@ impl Cluster {
         acks.windows(2).map(|pair| pair[1].saturating_sub(pair[0])).max().unwrap_or(0)
     }
 
-    /// Fails unless every record up to the last acked one reaches every worker. Gives their number.
     pub fn verify(&self) -> Result<u64> {
-        self.first_ack(now_ms())?;
-        let last = probe::last_acked(self.folder()).context("nothing was acked")?;
-        let all_arrived = || probe::all_arrived(self.folder(), last, self.size() as u64);
-        wait_for("every record has arrived", || all_arrived().then_some(last + 1))
+        probe::verify(self.folder(), self.size() as u64, PATIENCE)
     }
 }
 

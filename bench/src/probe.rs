@@ -1,4 +1,4 @@
-//! The topology under test: a slow spout whose every record must pass through every worker.
+//! The topology whose recovery is timed: a slow spout whose every record must pass through every worker.
 //!
 //! In its folder, `acks` gets `RECORD EMITTED_MS ACKED_MS` and `arrivals` gets `RECORD TASK`. A
 //! restarted spout goes on from the first record that is not in `acks`.
@@ -8,11 +8,15 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
+use anyhow::Context as _;
 use storm_runtime::{
     Bolt, Collector, Context, FailReason, Next, Result, Spout, SpoutCollector, TopologyBuilder,
     Tuple,
 };
+
+use crate::wait_for;
 
 pub const NAME: &str = "probe";
 const EMIT_EVERY_MS: u64 = 20;
@@ -42,12 +46,27 @@ pub fn acks_since(folder: &Path, since: u64) -> Vec<u64> {
     acks.filter(|[_, emitted, _]| *emitted > since).map(|[_, _, acked]| acked).collect()
 }
 
-pub fn last_acked(folder: &Path) -> Option<u64> {
-    read(&folder.join("acks")).into_iter().map(|[record, _, _]| record).max()
+/// Milliseconds from `since` until a tuple emitted after it has been through every worker.
+pub fn first_ack(folder: &Path, since: u64, patience: Duration) -> anyhow::Result<u64> {
+    let first = || {
+        // The file has the times, so a slow look costs no precision, and spares the cores.
+        std::thread::sleep(Duration::from_millis(200));
+        acks_since(folder, since).into_iter().min()
+    };
+    Ok(wait_for("acks flow", patience, first)? - since)
+}
+
+/// Fails unless every record up to the last acked one reaches every task. Gives their number.
+pub fn verify(folder: &Path, tasks: u64, patience: Duration) -> anyhow::Result<u64> {
+    first_ack(folder, now_ms(), patience)?;
+    let acked = read(&folder.join("acks")).into_iter().map(|[record, _, _]| record);
+    let last = acked.max().context("nothing was acked")?;
+    let arrived = || all_arrived(folder, last, tasks).then_some(last + 1);
+    wait_for("every record has arrived", patience, arrived)
 }
 
 /// Whether every record up to `last` has reached each of the bolt's tasks.
-pub fn all_arrived(folder: &Path, last: u64, tasks: u64) -> bool {
+fn all_arrived(folder: &Path, last: u64, tasks: u64) -> bool {
     let arrived: BTreeSet<[u64; 2]> = read(&folder.join("arrivals")).into_iter().collect();
     (0..=last).all(|record| (0..tasks).all(|task| arrived.contains(&[record, task])))
 }

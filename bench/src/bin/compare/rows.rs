@@ -1,0 +1,192 @@
+//! What is measured: every row, with its job and its engines.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use self::Entrant::{Base, Flink, Limit, Storm, Timely};
+use crate::input::Input;
+use crate::protocol::{Guarantee, Job, Workload};
+
+/// The row in which the latency row finds the peak rate.
+pub const PEAK: &str = "wordcount-acked-2";
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Entrant {
+    StormNode,
+    /// storm-node on the plainer job that a row is compared with.
+    #[value(hide = true)]
+    Base,
+    Limit,
+    Timely,
+    Flink,
+    Storm,
+}
+
+impl Entrant {
+    pub fn is_jvm(self) -> bool {
+        matches!(self, Flink | Storm)
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::StormNode => "storm-node",
+            Base => "base",
+            Limit => "no framework",
+            Timely => "timely",
+            Flink => "Flink",
+            Storm => "Storm",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Throughput,
+    /// Throughput on daemons that have run nothing else, since their peak memory counts.
+    Memory,
+    Latency,
+    Start,
+    Recovery,
+}
+
+pub struct Row {
+    pub kind: Kind,
+    /// Its name is the row's. The paths are filled in for each entrant.
+    pub job: Job,
+    pub input: Input,
+    pub topologies: usize,
+    /// Those that run beside storm-node by default.
+    pub peers: Vec<Entrant>,
+    /// The row whose job `Base` runs.
+    pub base: Option<&'static str>,
+}
+
+/// In the order of the report.
+pub fn all() -> Vec<Row> {
+    let mut rows = vec![
+        row("identity", &[Storm, Flink]),
+        row("identity-acked", &[Storm]),
+        row("identity-2", &[]),
+        row("identity-acked-2", &[Storm]),
+        row("identity-acked-2-local", &[Storm]),
+        row("identity-acked-2-tls", &[]),
+        row("wordcount", &[Storm, Flink, Timely, Limit]),
+        row("wordcount-acked", &[Storm, Flink, Limit]),
+        row("wordcount-exact", &[Flink]),
+        row("wordcount-2", &[]),
+        row(PEAK, &[Storm]).against("wordcount-acked"),
+        row("wordcount-acked-2-tls", &[Storm]),
+        row("orders", &[]),
+        row("orders-acked", &[Storm]),
+        row("orders-exact", &[Flink]),
+        row("orders-2", &[]),
+        row("orders-acked-2", &[]),
+        row("orders-exact-2", &[]),
+        row("orders-acked-2-tls", &[]),
+        row("hotkey", &[]),
+        row("hotkey-acked", &[Storm, Flink]),
+        row("hotkey-2", &[]),
+        row("hotkey-acked-2", &[]),
+        row("hotkey-acked-2-tls", &[]),
+        row("hotkey-exact-2", &[]),
+        row("hotkey-exact-2-folded", &[]).against("hotkey-exact-2"),
+        row("python", &[]),
+        row("python-acked", &[Storm]),
+        row("python-2", &[]),
+        row("python-acked-2", &[]),
+        row("python-acked-2-tls", &[]),
+    ];
+    let like = |name: &str, kind, like: &str, peers: &[Entrant]| {
+        let row = row(like, peers);
+        Row { kind, job: Job { name: name.into(), ..row.job }, ..row }
+    };
+    let grown =
+        |name| like(name, Kind::Throughput, "wordcount-acked", &[]).against("wordcount-acked");
+    let on_three_nodes =
+        |row: Row| Row { job: Job { workers: 3, nodes: 3, parallelism: 3, ..row.job }, ..row };
+    let (mut executors, mut topologies) = (grown("growth-executors"), grown("growth-topologies"));
+    executors.job.parallelism *= 10;
+    (topologies.topologies, topologies.job.nodes) = (10, 3);
+    let mut recovery = on_three_nodes(like("recovery", Kind::Recovery, PEAK, &[Storm]));
+    recovery.job.workload = Workload::Probe;
+    rows.extend([
+        Row { input: Input::ManySentences, ..grown("growth-input") },
+        executors,
+        topologies,
+        on_three_nodes(like("memory", Kind::Memory, PEAK, &[Storm])),
+        like("latency", Kind::Latency, PEAK, &[Storm]),
+        like("start", Kind::Start, "wordcount-acked", &[Flink]),
+        like("start-2", Kind::Start, PEAK, &[Storm]),
+        recovery,
+    ]);
+    rows
+}
+
+/// A name says what its job is: the workload, and then how it differs from one worker with no acks.
+fn row(name: &str, peers: &[Entrant]) -> Row {
+    let has = |part| name.split('-').any(|own| own == part);
+    let (workload, input) = match name.split('-').next() {
+        Some("identity") => (Workload::Identity, Input::Sentences),
+        Some("orders") => (Workload::Orders, Input::Orders),
+        Some("python") => (Workload::Python, Input::Sentences),
+        Some("hotkey") => (Workload::WordCount, Input::HotSentences),
+        _ => (Workload::WordCount, Input::Sentences),
+    };
+    let (workers, nodes) = if has("2") { (2, 2) } else { (1, 0) };
+    let job = Job {
+        name: name.into(),
+        workload,
+        guarantee: match (has("acked"), has("exact")) {
+            (true, _) => Guarantee::AtLeastOnce,
+            (_, true) => Guarantee::ExactlyOnce,
+            _ => Guarantee::AtMostOnce,
+        },
+        workers,
+        nodes,
+        encrypted: has("tls"),
+        // With one spout, local-or-shuffle would leave the second worker idle.
+        spouts: if workload == Workload::Identity { workers } else { 1 },
+        parallelism: 2,
+        local_shuffle: has("local"),
+        pre_aggregate: has("folded"),
+        rate: None,
+        records: None,
+        input: Default::default(),
+        command: Vec::new(),
+        dir: Default::default(),
+    };
+    Row { kind: Kind::Throughput, job, input, topologies: 1, peers: peers.into(), base: None }
+}
+
+impl Row {
+    pub fn name(&self) -> &str {
+        &self.job.name
+    }
+
+    pub fn base_row(&self) -> Option<Self> {
+        self.base.map(|name| row(name, &[]))
+    }
+
+    fn against(mut self, base: &'static str) -> Self {
+        self.peers.push(Base);
+        Self { base: Some(base), ..self }
+    }
+}
+
+/// The rows that the patterns name, or all if there is none. `targets` names those with a target.
+pub fn select(patterns: &[String]) -> Result<Vec<Row>> {
+    let fits = |pattern: &str, row: &Row| match pattern.split_once('*') {
+        Some((head, tail)) => row.name().starts_with(head) && row.name().ends_with(tail),
+        None => pattern == row.name() || (pattern == "targets" && crate::targets::has(row.name())),
+    };
+    let mut rows = all();
+    for pattern in patterns {
+        let known = rows.iter().any(|row| fits(pattern, row));
+        ensure!(known, "no row is named {pattern:?}: `list` gives their names");
+    }
+    rows.retain(|row| patterns.is_empty() || patterns.iter().any(|pattern| fits(pattern, row)));
+    Ok(rows)
+}
