@@ -130,7 +130,8 @@ impl Intake {
 
     /// The tuples and bytes that all senders together may have in flight.
     pub fn capacity(&self) -> (u64, usize) {
-        (self.pace.capacity(), credit::byte_window(self.senders.len()) * self.senders.len())
+        let senders = self.senders.len();
+        (self.pace.capacity().max(senders as u64), credit::byte_window(senders) * senders)
     }
 
     pub fn unfinished(&self) -> u64 {

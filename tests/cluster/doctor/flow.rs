@@ -19,6 +19,7 @@ fn follow(cluster: &Cluster, name: &str, bolt: &str, least: u32) {
         let line = printed.lines().find(|it| it.starts_with("    storm-node rebalance"))?;
         (printed.contains("it is offered") && executors(line) >= least).then(|| line.to_owned())
     });
+    assert!(!command.contains("relay"), "{command}");
     paste(cluster, &command);
     wait_until("the bolt has its executors", || {
         let is_done = |it: &Value| it["boltId"] == bolt && it["executors"] == executors(&command);

@@ -112,15 +112,6 @@ fn expect(cluster: &Cluster, name: &str, wanted: &[(&str, &str)]) -> Vec<Value> 
         let found = items(&reply["findings"]);
         let names = found.iter().map(|it| (text(&it["kind"]), text(&it["component"])));
         let is_judged = !wanted.is_empty() || reply["observedSecs"] == 10;
-        eprintln!(
-            "DEBUG {name} {} {:?} {}",
-            reply["observedSecs"],
-            names.clone().collect::<Vec<_>>(),
-            reply["unjudged"]
-        );
-        if names.clone().eq(wanted.iter().copied()) {
-            eprintln!("SHOWN\n{}", cluster.cli(["doctor", name]).succeeds());
-        }
         (is_judged && names.eq(wanted.iter().copied())).then(|| found.to_vec())
     })
 }

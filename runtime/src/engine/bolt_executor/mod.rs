@@ -231,8 +231,9 @@ impl BoltExecutor {
             _ if ended && !channels.has_unsent() => ExecutorState::Finished,
             Some(state) => state,
             None if channels.congested || ended => ExecutorState::Backpressure,
-            None if self.intake.current.is_some() => ExecutorState::Running,
-            None => ExecutorState::Idle,
+            None if self.intake.current.is_none() => ExecutorState::Idle,
+            None if self.is_held_back(self.intake.is_unhurried()) => ExecutorState::Backpressure,
+            None => ExecutorState::Running,
         };
         let interest = Interest {
             mail: true,
