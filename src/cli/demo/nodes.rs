@@ -117,15 +117,20 @@ impl DemoNode {
     /// Stops it with its workers. Dropping it kills whatever this does not end.
     pub async fn stop(mut self) {
         // A killed node's workers run on for a while, and only a node can stop them.
-        let has_run = self.log().contains("listening on ");
-        if has_run && self.down_for().is_ok_and(|down| down.is_some()) {
-            let _ = self.restart();
+        if !self.interrupt().await && self.log().contains("listening on ") && self.restart().is_ok()
+        {
+            self.interrupt().await;
         }
+    }
+
+    /// Returns whether it has ended in good order.
+    async fn interrupt(&mut self) -> bool {
         // From then on it handles the signal, and has adopted its workers.
         let _ = self.wait_until_listening().await;
         if let Some(pid) = self.process.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, Signal::INT).and(kill_process(pid, Signal::CONT));
         }
-        let _ = tokio::time::timeout(PATIENCE, self.process.wait()).await;
+        let ended = tokio::time::timeout(PATIENCE, self.process.wait()).await;
+        matches!(ended, Ok(Ok(status)) if status.success())
     }
 }

@@ -49,10 +49,10 @@ fn a_topology_is_uploaded_steered_and_killed_and_each_step_asks_first() {
     browser.wait_until("!$('dialog')");
     assert_eq!(cluster.topology("job")["status"], "ACTIVE");
 
-    browser.confirm("Rebalance", &[("executors-1", "5000"), ("wait", "0")]);
+    browser.confirm("Rebalance", &[("executors-2", "5000"), ("wait", "0")]);
     browser.sees("dialog .notice.bad", "split");
     browser.picture("rebalance");
-    browser.fill("dialog [name=executors-1]", &format!("2{ENTER}"));
+    browser.fill("dialog [name=executors-2]", &format!("2{ENTER}"));
     browser.sees(".facts", "5 executors");
     browser.confirm("Deactivate", &[]);
     browser.sees(".title", "inactive");

@@ -150,6 +150,8 @@ impl Browser {
             json!(text)
         );
         wait_for(&format!("{selector} with {text:?} takes a {command}"), || {
+            // WebDriver would take an element under the sticky bar to be in view.
+            self.eval(&format!("{find}?.scrollIntoView({{ block: 'center' }})"));
             let id = self.eval(&find)[ELEMENT].as_str()?.to_owned();
             self.try_send(&format!("element/{id}/{command}"), body.clone()).ok()
         });

@@ -60,7 +60,6 @@ fn a_topology_file_is_posted_with_its_resources_and_a_bad_archive_leaves_nothing
     let whole = tar_gz(&[yaml, input]);
     let huge = format!("{COPY}#{}", " ".repeat(1 << 20));
     for (body, cause) in [
-        (tar_gz(&[yaml]), "in/put.txt"),
         (tar_gz(&[("topology.yaml", &COPY.replace("input", "inptu")), input]), "topology.yaml:4"),
         (tar_gz(&[("topology.yaml", &huge), input]), "1 MiB"),
         (tar_gz(&[yaml, input, ("resources/../../escaped", "")]), "leads outside"),

@@ -8,17 +8,19 @@ use super::browser::{Browser, ENTER};
 use super::card;
 use crate::harness::{Cluster, wait_until};
 
-/// An id may hold anything but a slash.
+/// An id may hold nearly anything.
 const ID: &str = "<img src=x onerror=alert(1)> &amp; 50% #1?";
 const LINE: &str = "</td><script>alert(2)</script><i>&lt;é🌩";
 
 const MARKUP: &str = "
 config: { note: '<i>note' }
-spouts: [{ id: lines, kind: file, with: { path: $SANDBOX/in.txt, follow: true } }]
+spouts:
+  - { id: lines, kind: file, with: { path: $SANDBOX/in.txt, follow: true } }
+  - { id: ticks, kind: generator, with: { rate: 1 } }
 bolts:
   - { id: 'ID', kind: count, input: lines, parallelism: 2, with: { by: [line] } }
   - { id: print, kind: stdout, input: lines }
-  - { id: complain, kind: shell, input: lines, with: { command: [sh, -c, 'echo \"<i>broken\" >&2; exit 1'] } }
+  - { id: complain, kind: shell, input: ticks, with: { command: [sh, -c, 'echo \"<i>broken\" >&2; exit 1'] } }
 ";
 
 #[test]

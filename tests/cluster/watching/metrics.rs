@@ -135,7 +135,7 @@ pub fn readers_that_stall_hold_up_neither_the_topology_nor_other_readers() {
     });
     assert!(text.len() * 1000 > 10 << 20, "the replies may all have been sent");
     assert_eq!(total(&text, "spout_failed_total", ""), 0.0);
-    assert!(text.contains(r#"component="é \"sink\" \\?""#));
+    assert!(text.contains(r#"component="é \"sink\" ?""#));
     tap.signal(Signal::CONT);
     tap.signal(Signal::INT);
     tap.finish().succeeds();

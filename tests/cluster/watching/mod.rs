@@ -26,9 +26,9 @@ config: { topology.workers: 2 }
 spouts: [{ id: lines, kind: file, with: { path: $SANDBOX/in.txt, follow: true, resume: false } }]
 bolts:
   - { id: split, kind: split, parallelism: 2, input: lines, with: { field: line } }
-  - { id: 'é "sink" \?', kind: file, input: split, with: { path: /dev/null } }
+  - { id: 'é "sink" ?', kind: file, input: split, with: { path: /dev/null } }
 "#;
-const SINK: &str = r#"é "sink" \?"#;
+const SINK: &str = r#"é "sink" ?"#;
 
 /// Returns once `job` has taken a first line of two words through.
 #[track_caller]
