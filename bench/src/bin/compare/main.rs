@@ -17,6 +17,7 @@ mod results;
 mod rows;
 mod runner;
 mod targets;
+mod watching;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -82,6 +83,12 @@ enum Command {
         #[arg(last = true)]
         wrapper: Vec<String>,
     },
+    /// Measures what an open dashboard and a tap cost acked word count on two workers
+    Watching {
+        /// Of one watched and one unwatched second
+        #[arg(long, default_value_t = 120, value_parser = value_parser!(u16).range(2..))]
+        pairs: u16,
+    },
     #[command(hide = true)]
     Job { json: String },
     #[command(hide = true)]
@@ -114,6 +121,10 @@ fn main() -> Result<ExitCode> {
                 let job = Job { records: Some(*records), workers: 1, ..job };
                 once::run(&job, &files.places.program, wrapper).context(job.name)?;
             }
+        }
+        (Some(Command::Watching { pairs }), Some(scratch)) => {
+            let (files, row) = (cli.files(scratch)?, rows::select(&[PEAK.into()])?.remove(0));
+            watching::run(&files.job(&row, "watched".into())?, &files.places, *pairs)?;
         }
         (None, Some(scratch)) => return compare(&cli.run, cli.files(scratch)?),
     }
