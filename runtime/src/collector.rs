@@ -84,7 +84,10 @@ impl Collector {
     /// input, and in `flush` to all the inputs that wait for it. In other hooks it is unanchored.
     #[inline]
     pub fn emit(&mut self, values: impl Values) {
-        values.lend(|values| self.emit_anchored(values));
+        values.lend(|values| match self.outbox.emit_plain(self.task, &self.roots, values) {
+            Some(edge) => self.edges ^= edge,
+            None => self.emit_anchored(values),
+        });
     }
 
     fn emit_anchored(&mut self, values: &[ValueRef<'_>]) {

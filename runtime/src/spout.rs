@@ -142,14 +142,29 @@ impl<Id> SpoutCollector<Id> {
     /// Emits on the default stream, untracked: nothing tells the spout what became of it.
     #[inline]
     pub fn emit(&mut self, values: impl Values) {
-        values.lend(|values| self.send(self.outbox.default_stream(), None, None, values));
+        values.lend(|values| {
+            if self.outbox.emit_plain(self.task, &[], values).is_none() {
+                self.send(self.outbox.default_stream(), None, None, values);
+            }
+        });
     }
 
     /// Emits on the default stream, and gives `id` back to `ack` or `fail`. With acking off, `ack`
     /// follows as soon as the call returns.
     #[inline]
     pub fn emit_tracked(&mut self, id: Id, values: impl Values) {
-        values.lend(|values| self.send(self.outbox.default_stream(), None, Some(id), values));
+        let sent = self.outbox.default_stream().and_then(|stream| {
+            let address = Address { from: self.task, stream, direct: None, roots: &[] };
+            self.trees.plant(&mut self.outbox, address, Origin::Spout(id), |outbox, address| {
+                values.lend(|values| match outbox.emit_plain(address.from, address.roots, values) {
+                    Some(edge) => Ok(edge),
+                    None => outbox.emit(address, values),
+                })
+            })
+        });
+        if let Err(error) = sent {
+            self.report(error);
+        }
     }
 
     /// Emits as `how` says, tracked if there is an `id`, and returns the tasks that were chosen.
@@ -224,13 +239,16 @@ impl<Id> SpoutCollector<Id> {
                 None => self.outbox.emit_or_reject(address, values, true).map(drop),
             }
         });
-        let Err(error) = sent else { return true };
+        sent.map_err(|error| self.report(error)).is_ok()
+    }
+
+    #[cold]
+    fn report(&mut self, error: Error) {
         // Any other error has failed the tuple, and is no reason to stop the spout.
         match error.kind() {
             ErrorKind::Fatal => self.fault = Some(error),
             _ => self.outbox.monitor().error(self.task, &error),
         }
-        false
     }
 }
 

@@ -126,7 +126,10 @@ macro_rules! common {
         impl Values for $type {
             #[inline]
             fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
-                read(&self.values().collect::<SmallVec<[_; 32]>>())
+                // `collect` would move the whole array.
+                let mut values = SmallVec::<[_; 32]>::new();
+                values.extend(self.values());
+                read(&values)
             }
         }
 

@@ -82,6 +82,21 @@ pub(crate) fn check_size(values: &[ValueRef<'_>], roots: &[Root]) -> Result<usiz
     Ok(size)
 }
 
+/// Whether [`check_size`] is sure to pass, which takes no call to find out.
+#[inline(always)]
+pub(crate) fn plainly_fits(values: &[ValueRef<'_>], roots: &[Root]) -> bool {
+    let mut size = size_of_val(roots) + values.len() * size_of::<Slot>();
+    for value in values {
+        size += match value {
+            ValueRef::String(text) => text.len(),
+            ValueRef::Bytes(bytes) => bytes.len(),
+            ValueRef::Decimal(_) | ValueRef::Nested(_) => return false,
+            _ => 0,
+        };
+    }
+    size <= MAX_TUPLE_BYTES
+}
+
 fn rare_size(value: &ValueRef<'_>) -> Result<usize> {
     match value {
         ValueRef::Decimal(decimal) => Ok(decimal.text().len()),
@@ -126,7 +141,7 @@ impl Batch {
     }
 
     /// Appends a tuple that has passed [`check_size`].
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, envelope: Envelope<'_>, values: &[ValueRef<'_>]) {
         let Envelope { source, target, stream, roots } = envelope;
         match self.runs.last_mut() {
@@ -145,44 +160,49 @@ impl Batch {
                     tuples: 1,
                     roots: roots.len() as u32,
                 });
-                self.roots.extend(roots.iter().copied());
+                // For so few, this beats a call of `memcpy`.
+                for &root in roots {
+                    self.roots.push(root);
+                }
             }
         }
         self.tuples += 1;
         for value in values {
-            let slot = match *value {
-                ValueRef::String(text) => self.store_text(tag::STRING, text),
-                ValueRef::Int(value) => Slot::word(tag::INT, value as u64),
+            // In two registers. A whole slot would go through the stack, and stall on the way.
+            let (tag, word) = match *value {
+                ValueRef::String(text) => (tag::STRING, self.store_text(text)),
+                ValueRef::Int(value) => (tag::INT, value as u64),
+                ValueRef::Float(value) => (tag::FLOAT, value.to_bits()),
                 _ => self.store_other(value),
             };
-            self.slots.push(slot);
+            self.slots.push(Slot { tag: tag.into(), low: word as u32, high: (word >> 32) as u32 });
         }
     }
 
     #[inline]
-    fn store_text(&mut self, tag: u8, text: &str) -> Slot {
+    fn store_text(&mut self, text: &str) -> u64 {
         let start = self.text.len();
         self.text.push_str(text);
-        Slot::piece(tag, start, text.len())
+        piece(start, text.len())
     }
 
-    fn store_other(&mut self, value: &ValueRef<'_>) -> Slot {
+    fn store_other(&mut self, value: &ValueRef<'_>) -> (u8, u64) {
         let start = self.bytes.len();
         match *value {
-            ValueRef::Null => Slot::word(tag::NULL, 0),
-            ValueRef::Bool(value) => Slot::word(tag::BOOL, value.into()),
-            ValueRef::Int(value) => Slot::word(tag::INT, value as u64),
-            ValueRef::Float(value) => Slot::word(tag::FLOAT, value.to_bits()),
-            ValueRef::Timestamp(value) => Slot::word(tag::TIMESTAMP, value.unix_micros() as u64),
-            ValueRef::Decimal(value) => self.store_text(tag::DECIMAL, &value.text()),
-            ValueRef::String(text) => self.store_text(tag::STRING, text),
+            ValueRef::Null => (tag::NULL, 0),
+            ValueRef::Bool(value) => (tag::BOOL, value.into()),
+            ValueRef::Int(value) => (tag::INT, value as u64),
+            ValueRef::Float(value) => (tag::FLOAT, value.to_bits()),
+            ValueRef::Timestamp(value) => (tag::TIMESTAMP, value.unix_micros() as u64),
+            ValueRef::Decimal(value) => (tag::DECIMAL, self.store_text(&value.text())),
+            ValueRef::String(text) => (tag::STRING, self.store_text(text)),
             ValueRef::Bytes(bytes) => {
                 self.bytes.extend_from_slice(bytes);
-                Slot::piece(tag::BYTES, start, bytes.len())
+                (tag::BYTES, piece(start, bytes.len()))
             }
             ValueRef::Nested(nested) => {
                 encoding::encode(nested, &mut self.bytes);
-                Slot::piece(tag::LIST, start, self.bytes.len() - start)
+                (tag::LIST, piece(start, self.bytes.len() - start))
             }
         }
     }
@@ -190,15 +210,17 @@ impl Batch {
     /// Reads a slot that this process wrote, or that [`Batch::values_are_sound`] has checked.
     #[inline]
     pub fn value(&self, slot: &Slot) -> ValueRef<'_> {
-        let value = match slot.tag == u32::from(tag::STRING) {
-            true => self.text.get(slot.range()).map(ValueRef::String),
-            false => self.read(slot),
-        };
-        value.unwrap_or(ValueRef::Null)
+        if slot.tag == u32::from(tag::STRING) {
+            self.text.get(slot.range()).map_or(ValueRef::Null, ValueRef::String)
+        } else if slot.tag == u32::from(tag::INT) {
+            ValueRef::Int(slot.as_word() as i64)
+        } else {
+            self.read(slot).unwrap_or(ValueRef::Null)
+        }
     }
 
     fn read(&self, slot: &Slot) -> Option<ValueRef<'_>> {
-        let word = u64::from(slot.low) | u64::from(slot.high) << 32;
+        let word = slot.as_word();
         let (text, bytes) = (|| self.text.get(slot.range()), || self.bytes.get(slot.range()));
         Some(match u8::try_from(slot.tag).ok()? {
             tag::NULL => ValueRef::Null,
@@ -239,15 +261,15 @@ impl Batch {
     }
 }
 
+#[inline]
+fn piece(start: usize, len: usize) -> u64 {
+    start as u64 | (len as u64) << 32
+}
+
 impl Slot {
     #[inline]
-    fn word(tag: u8, word: u64) -> Self {
-        Self { tag: tag.into(), low: word as u32, high: (word >> 32) as u32 }
-    }
-
-    #[inline]
-    fn piece(tag: u8, start: usize, len: usize) -> Self {
-        Self { tag: tag.into(), low: start as u32, high: len as u32 }
+    fn as_word(&self) -> u64 {
+        u64::from(self.low) | u64::from(self.high) << 32
     }
 
     #[inline]

@@ -100,8 +100,8 @@ impl Channels {
         }
     }
 
-    /// Appends a tuple, and returns the edge id of this delivery.
-    #[inline]
+    /// Appends a tuple, and returns the edge id of this delivery, or zero if it is in no tree.
+    #[inline(always)]
     pub fn push(&mut self, index: u16, envelope: Envelope<'_>, values: &[ValueRef<'_>]) -> u64 {
         let channel = &mut self.all[usize::from(index)];
         if channel.open.tuples == 0 {
@@ -109,7 +109,8 @@ impl Channels {
             (channel.opened, channel.ended) = (self.board.clock.pulse(), None);
             channel.list(index, &mut self.unsent);
         }
-        let edge = channel.open.edge(channel.open.tuples);
+        let tracked = !envelope.roots.is_empty();
+        let edge = if tracked { channel.open.edge(channel.open.tuples) } else { 0 };
         channel.open.push(envelope, values);
         if channel.open.tuples >= channel.window.batch_tuples
             || channel.open.size() >= channel.window.batch_bytes

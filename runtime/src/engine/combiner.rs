@@ -107,6 +107,12 @@ impl Combiner {
         Self { keys, partials, owners, groups, slots, open, round, seen, folded, resting }
     }
 
+    /// Whether this tuple is one of those that pass unseen.
+    #[inline]
+    pub fn skips(&mut self) -> bool {
+        self.resting.checked_sub(1).map(|rest| self.resting = rest).is_some()
+    }
+
     /// Returns the task that will get the tuple's effect, if it has been folded.
     #[inline]
     pub fn fold(
@@ -116,8 +122,7 @@ impl Combiner {
         values: &[ValueRef<'_>],
         watermark: Option<Timestamp>,
     ) -> Option<Target> {
-        if self.resting > 0 {
-            self.resting -= 1;
+        if self.skips() {
             return None;
         }
         self.seen += 1;

@@ -175,6 +175,41 @@ impl Outbox {
         })
     }
 
+    /// Does what [`Outbox::emit`] would in the commonest case, and otherwise nothing: plain values
+    /// on the default stream, which has one subscription. It is inlined into each caller's `emit`,
+    /// where the number and types of the values are known.
+    #[inline(always)]
+    pub fn emit_plain(
+        &mut self,
+        from: TaskId,
+        roots: &[Root],
+        values: &[ValueRef<'_>],
+    ) -> Option<u64> {
+        let out = &mut self.streams[self.default_stream?];
+        let [(route, combiner)] = &mut out.routes[..] else { return None };
+        if out.watched
+            || values.len() != out.stream.fields.len()
+            || !batch::plainly_fits(values, roots)
+            || combiner.as_mut().is_some_and(|combiner| !combiner.skips())
+        {
+            return None;
+        }
+        let target = route.choose_one(values, |channel| self.channels.is_shunned(channel))?;
+        out.stats.emitted += 1;
+        out.stats.transferred += 1;
+        self.emitted += 1;
+        if let (Some(at), Some(source)) = (out.time_at, &mut self.watermarks.source) {
+            source.observe(from, values[at]);
+        }
+        let (source, stream) = (from.0 as u16, out.stream.id);
+        let envelope = Envelope { source, target: target.task, stream, roots };
+        let edge = self.channels.push(target.channel, envelope, values);
+        if self.channels.overflowing {
+            self.wait_for_credit();
+        }
+        Some(edge)
+    }
+
     /// Sends a tuple to every task that should get it, or on an error to none. Returns the XOR of
     /// the new edges.
     #[inline]

@@ -58,8 +58,17 @@ struct Key {
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     fn hash(&mut self, values: &[ValueRef<'_>]) -> u64 {
+        if let [at] = self.positions[..]
+            && let ValueRef::String(text) = values[at]
+        {
+            return encoding::key_hash(text.as_bytes());
+        }
+        self.hash_any(values)
+    }
+
+    fn hash_any(&mut self, values: &[ValueRef<'_>]) -> u64 {
         let key = self.positions.iter().map(|&at| values[at]);
         encoding::key_hash(encoding::key(key, &mut self.buffer))
     }
@@ -137,6 +146,20 @@ impl Route {
         shunned: impl Fn(u16) -> bool,
         chosen: &mut Vec<Target>,
     ) -> Result<()> {
+        match self.choose_one(values, shunned) {
+            Some(target) => chosen.push(target),
+            None => self.choose_otherwise(values, direct, chosen)?,
+        }
+        Ok(())
+    }
+
+    /// The one target, under the commonest groupings. Under others it does nothing.
+    #[inline(always)]
+    pub fn choose_one(
+        &mut self,
+        values: &[ValueRef<'_>],
+        shunned: impl Fn(u16) -> bool,
+    ) -> Option<Target> {
         let targets = &self.targets[..];
         let at = match &mut self.rule {
             Rule::First => 0,
@@ -156,10 +179,9 @@ impl Route {
                 *next = after(at);
                 at
             }
-            _ => return self.choose_otherwise(values, direct, chosen),
+            _ => return None,
         };
-        chosen.push(targets[at]);
-        Ok(())
+        Some(targets[at])
     }
 
     fn choose_otherwise(

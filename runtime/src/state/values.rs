@@ -50,6 +50,12 @@ impl<T: StateValue> Values<T> {
     }
 
     #[inline]
+    pub fn get_mut(&mut self, key: Located<'_>) -> Result<Option<&mut T>> {
+        let group = self.groups.get_mut(key.group)?;
+        Ok(group.0.find_mut(stir(key.hash), |(it, _)| **it == *key.bytes).map(|(_, value)| value))
+    }
+
+    #[inline]
     pub fn get_or_default(&mut self, key: Located<'_>) -> Result<&mut T>
     where
         T: Default,

@@ -43,6 +43,18 @@ impl<'a, T: StateValue> StateView<'a, T> {
         Ok(values.get(key)?.map(look))
     }
 
+    /// Changes the key's value in place, if it has one.
+    #[inline]
+    pub fn edit<R>(
+        &mut self,
+        key: &impl AsKey,
+        change: impl FnOnce(&mut T) -> R,
+    ) -> Result<Option<R>> {
+        self.keys.writes += 1;
+        let (values, key) = self.at(key)?;
+        Ok(values.get_mut(key)?.map(change))
+    }
+
     /// Sets the key's value.
     pub fn put(&mut self, key: &impl AsKey, value: T) -> Result<()> {
         self.modify(key, |place| *place = Some(value))

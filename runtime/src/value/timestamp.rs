@@ -1,9 +1,13 @@
 //! Instants, to the microsecond.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::{Error, Result, ValueRef};
+
+/// The range that jiff can print. Its own check divides, and costs too much for each tuple.
+const MICROS: RangeInclusive<i64> = -377_705_023_201_000_000..=253_402_207_200_000_000;
 
 /// An instant between the years -9999 and 9999, to the microsecond. As text it is RFC 3339.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,8 +34,9 @@ impl Timestamp {
     }
 
     /// `None` outside the range of years.
+    #[inline]
     pub fn from_unix_micros(micros: i64) -> Option<Self> {
-        jiff::Timestamp::from_microsecond(micros).ok().map(|_| Self(micros))
+        MICROS.contains(&micros).then_some(Self(micros))
     }
 
     /// Microseconds since the start of 1970, UTC.
@@ -53,5 +58,18 @@ impl FromStr for Timestamp {
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         jiff::Timestamp::from_microsecond(self.0).unwrap_or_default().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_range_is_that_of_jiff() {
+        for micros in [MICROS.start(), MICROS.end()].into_iter().flat_map(|end| end - 1..=end + 1) {
+            let is_valid = jiff::Timestamp::from_microsecond(micros).is_ok();
+            assert_eq!(Timestamp::from_unix_micros(micros).is_some(), is_valid, "{micros}");
+        }
     }
 }

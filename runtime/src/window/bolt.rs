@@ -11,7 +11,7 @@ use super::panes::{Basis, Pane, Panes, Shape};
 use super::{Aggregate, Late, Row, Windows};
 use crate::{
     Bolt, Collector, Combine, Context, Cursor, Emit, Error, Keeps, Key, Result, State, Timer,
-    Timestamp, Tuple, Value, ValueRef, Values,
+    Timestamp, Tuple, Value, ValueRef,
 };
 
 pub struct Plan<A> {
@@ -160,15 +160,20 @@ impl<A: Aggregate> Bolt for Windowed<A> {
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let (plan, now) = (&*self.plan, self.now(out));
-        let then = input.lend(|values| {
-            let row = Row::new(input.fields(), values);
-            let (time, aggregate) = (plan.time_of(row)?, &plan.aggregate);
-            out.state(Self::PANES).modify(input, |slot| {
-                Self::place(plan.windows.shape, slot, time, now, |panes, at| {
-                    panes.add(at, aggregate, |state| aggregate.add(state, row))
-                })
+        let (row, shape, aggregate) = (Row::of(input), plan.windows.shape, &plan.aggregate);
+        let (time, add) = (plan.time_of(row)?, |state: &mut A::State| aggregate.add(state, row));
+        // Most tuples go to their key's newest pane, and change nothing else.
+        if let Some(at) = time.or(now)
+            && let Some(Some(added)) = out.state(Self::PANES).edit(input, |panes| {
+                let panes = (panes.shape == shape).then_some(panes)?;
+                Some(panes.newest_for(at, time.and(now))?.add(at, add))
             })?
-        })?;
+        {
+            return added;
+        }
+        let then = out.state(Self::PANES).modify(input, |slot| {
+            Self::place(shape, slot, time, now, |panes, at| panes.add(at, aggregate, add))
+        })??;
         match then {
             Then::Nothing => {}
             Then::Late => self.late.emit(&input.to_record(), out),

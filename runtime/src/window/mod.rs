@@ -49,7 +49,9 @@ use serde::de::DeserializeOwned;
 use self::bolt::{Plan, PreAggregate, Windowed};
 pub use self::late::Late;
 use self::panes::{Basis, Shape};
-use crate::{BoltDeclarer, Error, Field, FromValue, Result, TopologyBuilder, Value, ValueRef};
+use crate::{
+    BoltDeclarer, Error, Field, FromValue, Result, TopologyBuilder, Tuple, Value, ValueRef,
+};
 
 /// The longest window, which keeps all arithmetic on times far from overflow.
 const MAX_SIZE: Duration = Duration::from_secs(3660 * 24 * 3600);
@@ -81,19 +83,35 @@ pub trait Aggregate: Send + Sync + 'static {
 #[derive(Debug, Clone, Copy)]
 pub struct Row<'a> {
     fields: &'a [String],
-    values: &'a [ValueRef<'a>],
+    values: Cells<'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Cells<'a> {
+    Lent(&'a [ValueRef<'a>]),
+    /// Only the values that are asked for are read.
+    Input(&'a Tuple<'a>),
 }
 
 impl<'a> Row<'a> {
     /// A row with one value for each field.
     pub fn new(fields: &'a [String], values: &'a [ValueRef<'a>]) -> Self {
-        Self { fields, values }
+        Self { fields, values: Cells::Lent(values) }
+    }
+
+    #[inline]
+    fn of(input: &'a Tuple<'a>) -> Self {
+        Self { fields: input.fields(), values: Cells::Input(input) }
     }
 
     /// Reads one value. A missing field or a value of another type rejects the record.
     #[inline]
     pub fn get<T: FromValue<'a>>(self, field: impl Field) -> Result<T> {
-        let Some(&value) = field.position(self.fields).and_then(|at| self.values.get(at)) else {
+        let value = field.position(self.fields).and_then(|at| match self.values {
+            Cells::Lent(values) => values.get(at).copied(),
+            Cells::Input(input) => input.get(at).ok(),
+        });
+        let Some(value) = value else {
             let fields = self.fields;
             return Err(Error::reject(format_args!("there is no field {field:?} in {fields:?}")));
         };

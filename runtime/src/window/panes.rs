@@ -79,6 +79,15 @@ pub struct Pane<S> {
     pub state: S,
 }
 
+impl<S> Pane<S> {
+    #[inline]
+    pub fn add(&mut self, at: i64, add: impl FnOnce(&mut S) -> Result<()>) -> Result<()> {
+        add(&mut self.state)?;
+        (self.last, self.tuples) = (self.last.max(at), self.tuples + 1);
+        Ok(())
+    }
+}
+
 /// A window that has fired.
 pub struct Window<S> {
     pub start: i64,
@@ -113,6 +122,17 @@ impl<S: Default + Clone> Panes<S> {
             || (self.shape.is_session() && self.holder(at).is_some())
     }
 
+    /// The newest pane, if a tuple at the time `at` is not late and belongs there. Adding to it
+    /// makes no window end sooner.
+    #[inline]
+    pub fn newest_for(&mut self, at: i64, passed: Option<i64>) -> Option<&mut Pane<S>> {
+        let newest = self.panes.back()?;
+        let fits = (newest.start..self.end_of(newest)).contains(&at)
+            && passed < Some(at)
+            && self.fired <= Some(at);
+        self.panes.back_mut().filter(|_| fits)
+    }
+
     /// The pane that `at` falls in.
     #[inline]
     fn holder(&self, at: i64) -> Option<usize> {
@@ -141,9 +161,7 @@ impl<S: Default + Clone> Panes<S> {
             self.insert(Pane { start: at, last: at, tuples: 1, state }, aggregate);
             return Ok(());
         };
-        let pane = &mut self.panes[index];
-        add(&mut pane.state)?;
-        (pane.last, pane.tuples) = (pane.last.max(at), pane.tuples + 1);
+        self.panes[index].add(at, add)?;
         self.absorb_after(index, aggregate);
         Ok(())
     }

@@ -124,7 +124,7 @@ impl BoltExecutor {
         {
             let slots = &batch.slots[cursor.slot + done as usize * arity..][..arity];
             let tuple = Tuple { batch, slots, stream, source_task };
-            let edge = batch.edge(cursor.tuple + done);
+            let edge = if run.roots > 0 { batch.edge(cursor.tuple + done) } else { 0 };
             let sample = self.sampler.due().then(|| {
                 let now = self.board.clock.now();
                 (now, self.sampler.take(now))

@@ -189,9 +189,18 @@ impl<S: Spout> SpoutExecutor<S> {
                 continue;
             }
             self.tasks[at].done &= failure.is_none();
-            self.call(at, |spout, _| match failure {
-                None => spout.ack(id),
-                Some(reason) => spout.fail(id, &reason),
+            self.call(at, |spout, out| {
+                if let Some(reason) = failure {
+                    return spout.fail(id, &reason);
+                }
+                spout.ack(id)?;
+                let verdicts = &mut out.trees.verdicts;
+                while let Some((_, id, _)) =
+                    verdicts.pop_front_if(|(to, _, failure)| *to == task && failure.is_none())
+                {
+                    spout.ack(id)?;
+                }
+                Ok(())
             });
         }
         any
