@@ -56,7 +56,7 @@ pub struct Args {
 }
 
 enum Event {
-    Reply(anyhow::Result<Tapped>),
+    Reply(anyhow::Result<Box<Tapped>>),
     Interrupted,
 }
 
@@ -73,7 +73,7 @@ pub fn tap(args: Args) -> anyhow::Result<()> {
             Err(error) if started.is_some() && is_passing(&error) => {
                 Tapped { incomplete: vec![error.to_string()], ..Tapped::default() }
             }
-            reply => reply?,
+            reply => *reply?,
         };
         let started = started.get_or_insert_with(|| {
             let verb = if reply.direction == "in" { "receives" } else { "emits" };
@@ -132,7 +132,7 @@ fn listen(args: &Args) -> anyhow::Result<Receiver<Event>> {
         route.with("rate", &rate).with("stream", &stream).with("direction", direction)
     };
     std::thread::spawn(move || {
-        follow(&client, name, route, |it| replies.send(Event::Reply(it)).is_ok())
+        follow(&client, name, route, |it| replies.send(Event::Reply(it.map(Box::new))).is_ok())
     });
     Ok(events)
 }
