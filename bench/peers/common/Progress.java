@@ -84,7 +84,7 @@ final class Progress {
           case "pause" -> control = Control.PAUSE;
           case "run" -> control = Control.RUN;
           case "stop" -> control = Control.STOP;
-          default -> { }
+          default -> {}
         }
         publish();
         Thread.sleep(PERIOD_MS);

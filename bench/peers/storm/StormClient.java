@@ -50,7 +50,7 @@ public final class StormClient {
           nimbus.killTopologyWithOpts(topology.get_name(), atOnce);
         }
       }
-      case "count-topologies" -> { }
+      case "count-topologies" -> {}
       default -> throw new IllegalArgumentException("no such request: " + request);
     }
     return nimbus.getTopologySummaries().size();

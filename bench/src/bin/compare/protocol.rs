@@ -44,6 +44,7 @@ pub enum Workload {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[allow(clippy::enum_variant_names)]
 pub enum Guarantee {
     AtMostOnce,
     AtLeastOnce,

@@ -45,7 +45,7 @@ impl Engine for StormNode {
 
     fn prepare(&mut self, job: &Job) -> Result<()> {
         let (size, encrypted) = (job.nodes.max(1) as usize, job.encrypted);
-        if !self.cluster.as_ref().is_some_and(|it| (it.0.size(), it.1) == (size, encrypted)) {
+        if self.cluster.as_ref().is_none_or(|it| (it.0.size(), it.1) != (size, encrypted)) {
             self.shut_down();
             let folder =
                 tempfile::Builder::new().disable_cleanup(true).tempdir_in(&self.places.scratch)?;

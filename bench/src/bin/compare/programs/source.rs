@@ -94,7 +94,7 @@ impl<R: Record> Spout for Cycle<R> {
 
     /// A failed tuple fails the row, so in any row that counts, all before `next` is acked.
     fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
-        entries.put(&(self.next % u64::from(self.job.spouts)).to_string(), &self.next)
+        entries.put((self.next % u64::from(self.job.spouts)).to_string(), &self.next)
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
