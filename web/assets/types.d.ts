@@ -99,7 +99,7 @@ interface Finding {
   kind: string; severity: string; topology: string | null; component: string | null; summary: string;
   evidence: string[]; remedy: string; command: string | null;
 }
-interface Diagnosis { findings: Finding[]; observedSecs: number }
+interface Diagnosis { findings: Finding[]; unjudged: string[]; incomplete: string[] }
 interface Tuple {
   unixMs: number; task: number; direction: string; stream: string; source: string | null;
   fields: string[]; values: unknown[]; cut?: boolean;

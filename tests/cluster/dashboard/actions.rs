@@ -59,7 +59,7 @@ fn a_topology_is_uploaded_steered_and_killed_and_each_step_asks_first() {
     assert_eq!(cluster.topology("job")["status"], "INACTIVE");
 
     browser.confirm("Log level", &[]);
-    browser.sees(".toast", "log level");
+    browser.wait_until("!$('dialog')");
     let levels = cluster.get("topology/job/logconfig");
     assert_eq!(levels["namedLoggerLevels"]["ROOT"]["target_level"], "DEBUG");
 
@@ -67,6 +67,9 @@ fn a_topology_is_uploaded_steered_and_killed_and_each_step_asks_first() {
     browser.sees(".empty", "Not found");
     browser.picture("gone");
     browser.click("a", "Logs that it left");
+    browser.sees(".log", "INFO");
+    browser.click(".files a", "worker");
+    browser.reload();
     browser.sees(".log", "INFO");
 
     browser.click(".brand", "");

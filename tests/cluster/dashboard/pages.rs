@@ -23,6 +23,8 @@ fn every_page_has_a_link_and_works_by_keyboard_in_the_dark_and_on_a_phone() {
         browser.sees(selector, text);
         browser.picture(&format!("{name}-narrow"));
         assert_eq!(browser.eval(FITS), true, "{name}");
+        let is_whole = "$$('.tile > *').every((it) => it.scrollWidth <= it.clientWidth)";
+        assert_eq!(browser.eval(is_whole), true, "{name}");
         browser.resize(1440, 900);
     };
 
@@ -90,6 +92,10 @@ fn by_keyboard(browser: &Browser) {
     browser.sees("h1", "lines");
     browser.press("u");
     browser.sees("h1", "words");
+    browser.press("p");
+    browser.sees(".pulse", "Paused");
+    browser.press("p");
+    browser.sees(".pulse", "Live");
     browser.press("?");
     browser.sees("dialog", "Keyboard shortcuts");
     browser.press(ESCAPE);

@@ -36,6 +36,9 @@ fn markup_stays_text_a_log_is_followed_and_searched_and_the_page_calls_only_its_
     browser.open(&cluster.nodes[0], "/topology/markup");
     browser.sees(&card("Errors", "pre"), "<i>broken");
     browser.sees(".graph", ID);
+    browser.sees(".finding", "bolt complain keeps crashing");
+    browser.sees(".finding .command", &format!("--cluster {}", cluster.nodes[0].address));
+    browser.sees("a.box.bad", "complain");
     browser.fill(&card("Configuration", "input"), "note");
     browser.sees(&card("Configuration", "td"), "<i>note");
     is_all_text();
@@ -52,6 +55,11 @@ fn markup_stays_text_a_log_is_followed_and_searched_and_the_page_calls_only_its_
     });
     is_all_text();
     browser.picture("tuples");
+    browser.click("button", "Show what it receives");
+    wait_until("an input is sampled", || {
+        append(LINE);
+        browser.text(&card("Live tuples", "td")).contains("lines / default")
+    });
 
     browser.click(&card("Executors", "a"), "127.0.0.1");
     browser.sees(".log", LINE);
@@ -75,6 +83,7 @@ fn follows_and_searches(browser: &Browser, append: impl Fn(&str)) {
     browser.sees(".log", "second end");
 
     browser.press("/");
+    assert_eq!(browser.eval("document.activeElement.name"), "search");
     browser.fill("[name=search]", &format!("(needle){ENTER}"));
     browser.sees(".log mark", "(Needle)");
     browser.reload();

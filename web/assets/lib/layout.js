@@ -124,7 +124,10 @@ function placeLabels(routes) {
   return routes.map((points) => {
     const middles = points.slice(1).map((end, index) => ({ x: (points[index].x + end.x) / 2, y: (points[index].y + end.y) / 2 }));
     // A lane is the best place: nothing else passes there.
-    const place = [...middles.slice(1), middles[0]].find(isFree) ?? null;
+    // Else beside its target, if no other edge ends there: the middles of a fan face the wrong boxes.
+    const end = points[points.length - 1];
+    const isAlone = routes.every((other) => other === points || other.at(-1)?.x !== end.x || Math.abs(other[other.length - 1].y - end.y) > LABEL.height);
+    const place = [...middles.slice(1), ...(isAlone && middles.length === 1 ? [{ x: middles[0].x, y: end.y }] : []), middles[0]].find(isFree) ?? null;
     if (place) taken.push(place);
     return place;
   });

@@ -60,7 +60,7 @@ export function componentPage(name, id) {
           ["in ", h("a", { href: links.topology(name) }, name)], format.plural(page.executors, "executor"), format.plural(page.tasks, "task"),
         ], windowPicker()),
         page.incomplete.map((lack) => notice("warn", h("strong", null, "Incomplete: "), lack)),
-        findings.length > 0 && findingsView({ value: { findings, observedSecs: 0 }, error: "" }, name),
+        findings.length > 0 && findingsView({ value: { findings, unjudged: [], incomplete: [] }, error: "" }, name),
         live && vitals(live),
         drawCharts(history, isSpout ? ["executedPerSec"] : []),
         totals.view([windowColumn, ...(isSpout ? SPOUT_STATS : BOLT_STATS), rejected(windows), whyFailed(windows)], windows),
@@ -70,7 +70,7 @@ export function componentPage(name, id) {
           { title: "Key", kind: "prose", value: (row) => row.key, cell: (row) => h("code", null, row.key) }, source, stream,
           numeric("Share of the input", (row) => row.share, (share) => meter(share ?? 0, "info")),
         ], page.hotKeys ?? []),
-        tap.view(),
+        tap.view(!isSpout),
         executors.view(executorColumns(name, page.executorStats), page.executorStats),
         own.length > 0 && metrics.view([
           { title: "Metric", value: (row) => row.name }, { title: "Executor", value: (row) => row.executor }, numeric("Value", (row) => row.value),

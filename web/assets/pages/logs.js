@@ -10,7 +10,7 @@ import { LogView } from "../parts/log.js";
 export function logsPage(name, node, file) {
   /** @type {{topologyId: string, logs: LogFile[], unanswered: string[]}} */
   let listing;
-  let link = node && file ? path`/api/v1/topology/${name}/logs/${node}/${file}` : "";
+  let link = "";
   const log = new LogView();
   const isShown = (/** @type {LogFile} */ it) => links.logs(name, it.link) === links.logs(name, link);
 
@@ -18,7 +18,10 @@ export function logsPage(name, node, file) {
     crumbs: [["Cluster", links.cluster()], [name, links.topology(name)], ["Logs"]],
     async load(signal) {
       listing = await get(path`topology/${name}/logs`, signal);
-      link ||= (listing.logs.find((it) => it.file.startsWith("worker")) ?? listing.logs[0])?.link ?? "";
+      const { topologyId, logs } = listing;
+      // By id, since a killed topology no longer has its name.
+      if (node && file) link = path`/api/v1/topology/${topologyId}/logs/${node}/${file}`;
+      else link = (logs.find((it) => it.link === link) ?? logs.find((it) => it.file.startsWith("worker")) ?? logs[0])?.link ?? "";
       if (link) await log.load(link, signal);
     },
     view: () => [

@@ -96,3 +96,6 @@ export function submitted(act) {
     act(new FormData(form), form);
   };
 }
+
+/** Goes above a part of a page that shows its last good value. @param {string} error */
+export const notUpdated = (error) => error && notice("warn", `Not updated: ${error}`);

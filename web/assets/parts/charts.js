@@ -4,7 +4,7 @@ import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { across, ceiling, nearest, stretches } from "../lib/plot.js";
-import { card } from "./basics.js";
+import { card, notUpdated } from "./basics.js";
 
 /**
  * @typedef {object} Chart
@@ -43,7 +43,7 @@ export function chartsView() {
     const has = (/** @type {string} */ field) => !without.includes(field) && past.points.some((it) => typeof it[field] === "number");
     const charts = CHARTS.map((chart) => ({ ...chart, series: chart.series.filter(([field]) => has(field)) }))
       .filter((chart) => chart.always || chart.series.length > 0);
-    return h("div.charts", { class: `of-${charts.length}` }, charts.map((chart) => chartView(chart, past, cursorMs, point)));
+    return [notUpdated(error), h("div.charts", { class: `of-${charts.length}` }, charts.map((chart) => chartView(chart, past, cursorMs, point)))];
   };
 }
 

@@ -2,12 +2,10 @@
 
 import { h } from "../lib/dom.js";
 import { links } from "../lib/route.js";
-import { badge, command, notice } from "./basics.js";
+import { badge, command, notUpdated, notice } from "./basics.js";
 
 /** The rest are folded, so that the graph stays in sight. */
 const SHOWN = 3;
-/** Until it has watched for this long, the doctor's silence means nothing. */
-const SURE_AFTER_SECS = 8;
 
 /** @param {Finding} finding @returns {Tone} */
 export const toneOf = ({ severity }) => (severity === "critical" ? "bad" : severity === "warning" ? "warn" : "info");
@@ -19,12 +17,15 @@ const prose = (text) => text.split(/`([^`]*)`/).map((piece, index) => (index % 2
 export function findingsView({ value, error }, name) {
   if (!value) return error && notice("plain", `The doctor has no answer: ${error}`);
   const all = value.findings.map((finding) => findingView(finding, name));
-  const isEarly = name !== undefined && value.observedSecs < SURE_AFTER_SECS;
+  const gaps = [...value.unjudged, ...value.incomplete];
+  /** @param {Tone} tone @param {Child} text */
+  const verdict = (tone, text) => h("p.verdict", { class: tone }, h("strong", null, "Doctor"), " ", text);
   return h("section.findings", { "aria-label": "Doctor" },
-    all.length === 0 && h("p.verdict", { class: isEarly ? "plain" : "good" }, h("strong", null, "Doctor"),
-      isEarly ? " It is too early to tell." : " Nothing wrong found."),
+    notUpdated(error),
+    all.length + gaps.length === 0 && !error && verdict("good", "Nothing wrong found."),
     all.slice(0, SHOWN),
-    all.length > SHOWN && h("details", { key: "rest" }, h("summary", null, `${all.length - SHOWN} more from the doctor`), all.slice(SHOWN)));
+    all.length > SHOWN && h("details", { key: "rest" }, h("summary", null, `${all.length - SHOWN} more from the doctor`), all.slice(SHOWN)),
+    gaps.length > 0 && verdict("plain", [prose(gaps[0]), gaps.length > 1 && `, and ${gaps.length - 1} more like this`]));
 }
 
 /** @param {Finding} finding @param {string} [name] */
@@ -35,5 +36,5 @@ function findingView(finding, name) {
       topology && !name && h("a.name", { href: links.topology(topology) }, topology),
       topology && component && h("a.name", { href: links.component(name ?? topology, component) }, component)),
     h("ul", null, finding.evidence.map((line) => h("li", null, prose(line)))),
-    h("div.remedy", null, h("p", null, prose(finding.remedy)), finding.command && command(finding.command)));
+    h("div.remedy", null, h("p", null, prose(finding.remedy)), finding.command && command(`${finding.command} --cluster ${location.host}`)));
 }

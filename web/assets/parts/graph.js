@@ -5,12 +5,12 @@ import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { LABEL, layout } from "../lib/layout.js";
 import { links } from "../lib/route.js";
-import { capacityTone, card, queueTone } from "./basics.js";
+import { capacityTone, card, notUpdated, queueTone } from "./basics.js";
 
 /** @typedef {{from: string, to: string, streams: GraphStream[], perSec: number}} Link */
 
 const ROOMY = { width: 164, height: 84, gapX: 78, gapY: 22 };
-const DENSE = { width: 116, height: 42, gapX: 60, gapY: 10 };
+const DENSE = { width: 116, height: 52, gapX: 60, gapY: 10 };
 const DENSE_FROM = 15;
 /** Below this its text cannot be read, so it scrolls instead. */
 const SMALLEST_SCALE = 0.72;
@@ -45,7 +45,8 @@ export function graphView(name) {
     const edgeClass = (/** @type {Link} */ edge) => chosen !== null && (touches(edge) ? "chosen" : "faded");
     const style = { "max-width": `${width * 1.1}px`, "min-width": fits ? "0" : `${width * SMALLEST_SCALE}px` };
 
-    return card("Graph", [legend(), h("button.fit", { onclick: toggleFit, "aria-pressed": String(fits), class: width * SMALLEST_SCALE > 900 && "needed" }, "Fit")],
+    return card("Graph", [legend(sizes), h("button.fit", { onclick: toggleFit, "aria-pressed": String(fits), class: width * SMALLEST_SCALE > 900 && "needed" }, "Fit")],
+      notUpdated(error),
       h("div.scroll.graph", null, h("svg", { viewBox: `0 0 ${width} ${height}`, style, role: "group", "aria-label": "Components and streams" },
         edges.map((edge, index) => h("g.edge", { class: edgeClass(edge) }, line(edge, placed.edges[index].points, busiest, sizes))),
         edges.map((edge, index) => h("g.rate", { class: edgeClass(edge) }, label(edge, placed.edges[index].label, sizes))),
@@ -83,7 +84,7 @@ function merge({ components, streams }) {
 function toneOf({ type, state, capacity, queueFill, failedPerSec }, finding) {
   const tones = [capacityTone(type === "spout" ? 0 : capacity), queueTone(queueFill)];
   if (tones.includes("bad") || finding?.severity === "critical" || ["restarting", "outage"].includes(state)) return "bad";
-  if (tones.includes("warn") || finding || failedPerSec > 0) return "warn";
+  if (tones.includes("warn") || finding || failedPerSec > 0 || ["backpressure", "max_pending"].includes(state)) return "warn";
   return ["inactive", "unknown", "finished", "starting"].includes(state) ? "plain" : "good";
 }
 
@@ -125,8 +126,9 @@ function roomyBox(it) {
 function denseBox(it) {
   return [
     h("text.id", { x: 10, y: 17 }, format.shorten(it.id, 14)),
-    h("text.small", { x: 10, y: 33 }, rateOf(it)),
-    it.type !== "spout" && [bar(62, 24, 44, it.capacity, capacityTone(it.capacity)), bar(62, 31, 44, it.queueFill, queueTone(it.queueFill))],
+    h("text.small", { x: 10, y: 31 }, rateOf(it)),
+    h("text.small", { x: 10, y: 44 }, format.millis(it.latencyMs)),
+    it.type !== "spout" && [bar(62, 25, 44, it.capacity, capacityTone(it.capacity)), bar(62, 38, 44, it.queueFill, queueTone(it.queueFill))],
   ];
 }
 
@@ -162,7 +164,8 @@ function label(edge, at, sizes) {
     sizes === ROOMY && h("text.grouping", { y: 20 }, format.shorten(format.words(edge.streams[0].grouping).replace("local or shuffle", "local"), 12)));
 }
 
-function legend() {
+/** @param {typeof ROOMY} sizes */
+function legend(sizes) {
   const keys = [["good", "keeping up"], ["warn", "busy or backed up"], ["bad", "at its limit"]];
-  return h("span.legend", null, keys.map(([tone, meaning]) => h("span.key", { class: tone }, meaning)));
+  return h("span.legend", null, sizes === DENSE && h("span", null, "bars: capacity, queue"), keys.map(([tone, meaning]) => h("span.key", { class: tone }, meaning)));
 }

@@ -19,6 +19,7 @@ export class LogView {
   #count = 0;
   #cursor = "";
   #source = "";
+  #search = "";
   #error = "";
   #follows = true;
   #isBehind = false;
@@ -31,10 +32,10 @@ export class LogView {
     // Lines that the user has scrolled up to stay where they are.
     if (!isNew && (search || !this.#follows)) return;
     const skips = isNew || this.#isBehind;
+    if (isNew) this.#begin(search ?? "");
     try {
       const reply = await get(search ? source : route + (skips ? `?tail=${FIRST_LINES}` : path`?cursor=${this.#cursor}`), signal);
-      if (isNew) [this.#lines, this.#follows] = [[], true];
-      else if (skips) this.#add("… lines were skipped to keep up. A search finds them.");
+      if (skips && !isNew) this.#add("… lines were skipped to keep up. A search finds them.");
       this.#add(reply.text);
       [this.#source, this.#cursor, this.#error] = [source, reply.cursor, ""];
       this.#isBehind = !skips && reply.text.length > BEHIND_CHARS;
@@ -42,6 +43,14 @@ export class LogView {
     } catch (error) {
       if (!signal.aborted) this.#error = messageOf(error);
     }
+  }
+
+  /** Forgets the last source, so that its lines never pass for this one's. @param {string} search */
+  #begin(search) {
+    [this.#lines, this.#source, this.#follows] = [[], "", true];
+    const input = document.querySelector("input[name=search]");
+    if (input instanceof HTMLInputElement && search !== this.#search) input.value = search;
+    this.#search = search;
   }
 
   /** @param {string} text */
@@ -85,12 +94,12 @@ export class LogView {
         h("input", { type: "search", name: "search", value: search, placeholder: "Search this log", "aria-label": "Search this log", oninput: onclear }),
         h("button", null, "Search")),
       search
-        ? h("span.quiet", { role: "status" }, plural(this.#lines.length, "line"))
+        ? h("span.quiet", { role: "status" }, this.#source && plural(this.#lines.length, "line"))
         : h("button", { "aria-pressed": String(this.#follows), onclick: () => this.#follow(!this.#follows) }, "Follow"),
     ],
     this.#error && notice("warn", this.#error),
     h("div.log", { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Log lines", onscroll },
-      this.#lines.length === 0 && h("div.quiet", null, search ? "No line has this text." : "Nothing has been logged yet."),
+      this.#source && this.#lines.length === 0 && h("div.quiet", null, search ? "No line has this text." : "Nothing has been logged yet."),
       this.#lines.map(({ id, text }) => h("div", { key: id, class: /^.{0,40}?\b(ERROR|WARN)\b/.exec(text)?.[1].toLowerCase() },
         search ? marked(text, search) : text))));
   }

@@ -24,7 +24,7 @@ function switchTheme() {
 /** @param {Visit} visit */
 export function shell(visit) {
   const isLocked = app.access === "none";
-  const isOld = !isLocked && visit.failure && visit.loadedMs > 0;
+  const isOld = !isLocked && visit.failure && visit.failure.status !== 404 && visit.loadedMs > 0;
   return [
     h("button.skip", { onclick: () => document.querySelector("main")?.focus() }, "Skip to content"),
     h("header.bar", null,
@@ -48,7 +48,8 @@ function crumbs(page) {
 
 /** @param {Visit} visit */
 function pulse({ failure }) {
-  const [label, tone] = app.paused ? ["Paused", "plain"] : failure?.status === 0 ? ["Offline", "bad"] : app.stale ? ["Stale", "warn"] : ["Live", "good"];
+  const isStale = app.stale || (failure && failure.status !== 404);
+  const [label, tone] = app.paused ? ["Paused", "plain"] : failure?.status === 0 ? ["Offline", "bad"] : isStale ? ["Stale", "warn"] : ["Live", "good"];
   return h("button.pulse", { class: tone, onclick: togglePause, title: app.paused ? "Resume updates" : "Pause updates" }, label);
 }
 

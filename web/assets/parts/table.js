@@ -36,7 +36,7 @@ export class Table {
       found.length > 0 && h("div.scroll", null, h("table", null,
         h("thead", null, h("tr", null, columns.map((column) => this.#header(column)))),
         h("tbody", null, shown.map((row) => h("tr", { key: this.key(row) }, columns.map((column) =>
-          h("td", { class: column.kind }, column.cell ? column.cell(row) : column.value(row)))))))),
+          h("td", { key: column.title, class: column.kind }, column.cell ? column.cell(row) : column.value(row)))))))),
       found.length > this.shown && h("button.more", { onclick: () => this.#change(() => (this.#showsAll = !this.#showsAll)) },
         this.#showsAll ? "Show fewer" : `Show all ${count(found.length)}`));
   }

@@ -4,6 +4,7 @@ import { get, messageOf, path } from "../lib/api.js";
 import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import { clock, json, shorten } from "../lib/format.js";
+import { READ_ONLY } from "./actions.js";
 import { badge } from "./basics.js";
 import { Table } from "./table.js";
 
@@ -17,6 +18,8 @@ export class TapView {
   #cursor = "";
   #isOn = false;
   #error = "";
+  /** Empty for the node's choice. */
+  #direction = "";
   /** @type {Table<Tuple & {id: number}>} */
   #table = new Table("Live tuples", (row) => row.id, 10);
 
@@ -24,17 +27,23 @@ export class TapView {
   async load(route, signal) {
     if (!this.#isOn) return;
     try {
-      /** @type {{tuples: Tuple[], cursor: string}} */
-      const { tuples, cursor } = await get(route + path`/tap?cursor=${this.#cursor}`, signal);
+      /** @type {{tuples: Tuple[], cursor: string, direction: string, incomplete: string[]}} */
+      const { tuples, cursor, direction, incomplete } = await get(route + path`/tap?cursor=${this.#cursor}&direction=${this.#direction}`, signal);
       const added = tuples.map((tuple) => ({ ...tuple, id: this.#count++ })).reverse();
       if (this.#isOn) this.#tuples = [...added, ...this.#tuples].slice(0, MAX_TUPLES);
-      [this.#cursor, this.#error] = [cursor, ""];
+      [this.#cursor, this.#direction, this.#error] = [cursor, direction, incomplete.join("; ")];
     } catch (error) {
       if (!signal.aborted) this.#error = messageOf(error);
     }
   }
 
-  view() {
+  /** @param {boolean} hasInputs */
+  view(hasInputs) {
+    const turn = () => {
+      [this.#direction, this.#cursor, this.#tuples] = [this.#direction === "in" ? "out" : "in", "", []];
+      app.refresh();
+    };
+    const isReader = app.access === "read";
     const toggle = () => {
       [this.#isOn, this.#cursor, this.#error] = [!this.#isOn, "", ""];
       app.redraw();
@@ -50,7 +59,8 @@ export class TapView {
       { title: "Values", kind: "prose", value: (row) => json(row.values), cell: (row) => h("code", null, values(row), row.cut && badge("shortened")) },
     ], this.#tuples, this.#isOn ? "Waiting for a tuple…" : "Take a sample of what passes through this component.", [
       h("span.alarm", null, this.#error),
-      h("button", { onclick: toggle, "aria-pressed": String(this.#isOn) }, this.#isOn ? "Stop sampling" : "Start sampling"),
+      this.#isOn && hasInputs && this.#direction && h("button", { onclick: turn }, this.#direction === "in" ? "Show what it emits" : "Show what it receives"),
+      h("button", { onclick: toggle, disabled: isReader, title: isReader && READ_ONLY, "aria-pressed": String(this.#isOn) }, this.#isOn ? "Stop sampling" : "Start sampling"),
     ]);
   }
 }
