@@ -135,7 +135,12 @@ impl Node {
     ) -> Result<Checked, ApiError> {
         let folder = self.blobs.scratch_folder().map_err(storing)?;
         let resources = bundle::unpack_source(upload.path(), folder.path(), RESERVED_BYTES);
-        let resources = Some(resources.map_err(invalid)?);
+        let is_full = |it: &io::Error| it.kind() == ErrorKind::StorageFull;
+        let resources =
+            Some(resources.map_err(|error| match error.downcast_ref().is_some_and(is_full) {
+                true => error.downcast().map_or_else(invalid, storing),
+                false => invalid(error),
+            })?);
         self.check_yaml(yaml, &Options { resources, ..options })
     }
 

@@ -190,6 +190,7 @@ fn status(worker: WorkerStatus) -> stats::WorkerStatus {
         pid: worker.pid,
         uptime_ms: 0,
         restarts: worker.restarts,
+        failures: worker.failures,
         memory_bytes: worker.memory_bytes,
         memory_limit_bytes: worker.memory_limit_bytes,
         error: worker.error,

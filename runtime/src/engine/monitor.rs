@@ -59,6 +59,9 @@ struct Shown {
     waits: Waits,
     /// The wait that is going on, if it is one that `waits` counts.
     wait: Option<(ExecutorState, Instant)>,
+    /// Time spent waiting for credit inside `emit`, which may outlast many reports.
+    blocked: Duration,
+    blocked_since: Option<Instant>,
     /// Since when an async bolt's calls have met nothing but an outage. Its executor is not told.
     outage_since: Option<Instant>,
     period: Option<(Instant, u32)>,
@@ -113,6 +116,13 @@ impl Monitor {
             shown.waits = shown.waits_so_far();
         }
         shown.wait = None;
+    }
+
+    /// Starts or ends a wait for credit inside `emit`.
+    pub fn set_blocked(&self, is_blocked: bool) {
+        let mut shown = self.shown.lock();
+        shown.blocked = shown.blocked_so_far();
+        shown.blocked_since = is_blocked.then(Instant::now);
     }
 
     /// Notes whether an async bolt's latest call has met an outage.
@@ -228,7 +238,9 @@ impl Monitor {
         let [cpu_micros, starved_micros] = self.cpu.read();
         let shown = self.shown.lock();
         let Figures { stats, pending, capacity, unfinished, hot_keys } = shown.figures.clone();
-        let stats = ExecutorStats { crashes: shown.crashes, waits: shown.waits_so_far(), ..stats };
+        let blocked_micros = stats.blocked_micros + shown.blocked_so_far().as_micros() as u64;
+        let (crashes, waits) = (shown.crashes, shown.waits_so_far());
+        let stats = ExecutorStats { crashes, waits, blocked_micros, ..stats };
         let queued = queued + unfinished;
         let fill = (queued as f64 / capacity.0.max(1) as f64)
             .max(queued_bytes as f64 / capacity.1.max(1) as f64);
@@ -255,6 +267,10 @@ impl Monitor {
 }
 
 impl Shown {
+    fn blocked_so_far(&self) -> Duration {
+        self.blocked + self.blocked_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     fn waits_so_far(&self) -> Waits {
         let mut waits = self.waits;
         let outage = self.outage_since.map(|since| (ExecutorState::Outage, since));

@@ -10,7 +10,7 @@ use super::words::{self, excerpt, number, percent, time};
 use super::{Finding, Kind, Severity};
 
 /// One crash is an accident, and two may be one record's doing.
-const CRASHES: usize = 3;
+const CRASHES: usize = crate::stats::CRASHES_KEPT;
 /// Crashes further apart than this, on average, are no loop.
 const LONGEST_LOOP_SECS: f64 = 900.0;
 /// A loop is over once a run has lasted twice as long as those before it, and at least this long,
@@ -34,8 +34,8 @@ pub fn crashing_workers(chart: &Chart<'_>) -> Option<Finding> {
     let finding = Finding::new(Kind::CrashLoop, Severity::Critical, summary)
         .because([
             format!(
-                "it has been restarted {} times, lately about every {}",
-                number(status.restarts.into()),
+                "it has failed {} times, lately about every {}",
+                number(status.failures.into()),
                 time(period),
             ),
             format!("the latest cause: {}", excerpt(&status.error.as_ref()?.1)),
@@ -54,7 +54,7 @@ fn period(worker: &Worker<'_>) -> Option<f64> {
     let span_ms = last[CRASHES - 1].unix_ms.saturating_sub(last[0].unix_ms);
     let period = span_ms as f64 / 1000.0 / (CRASHES - 1) as f64;
     // The node's records outlive a placement, so they may be those of a version since replaced.
-    let are_its_own = status.error.is_some() && status.restarts as usize >= CRASHES - 1;
+    let are_its_own = status.error.is_some() && status.failures as usize >= CRASHES;
     let is_over = worker.uptime_secs() >= (2.0 * period).max(RECOVERED_SECS);
     (are_its_own && period <= LONGEST_LOOP_SECS && !is_over).then_some(period)
 }

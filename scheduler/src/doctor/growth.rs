@@ -2,6 +2,7 @@
 
 use super::chart::{Chart, Worker};
 use super::demand::hindrance;
+use super::series::Growth;
 use super::words::{self, megabytes, number, percent, time};
 use super::{Finding, Kind, Severity};
 use crate::Status;
@@ -35,7 +36,10 @@ pub fn memory(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
 fn leak(worker: &Worker<'_>) -> Option<(f64, Finding)> {
     let part = worker.part?;
     let limit = part.status.memory_limit_bytes? as f64;
-    let growth = worker.memory.growth().filter(|it| it.to - it.from >= LEAST_BYTES);
+    // Memory that only returns to an earlier peak is a window or a batch that fills again.
+    let is_new =
+        |it: &Growth| it.to - it.from.max(worker.memory.peak_before(it.secs)) >= LEAST_BYTES;
+    let growth = worker.memory.growth().filter(is_new);
     let mut outlook = growth.map(|it| (it, (limit - it.to).max(0.0) / it.per_sec()));
     let (growth, left) = outlook.find(|(it, left)| *left <= it.secs * FORESIGHT)?;
 

@@ -184,9 +184,10 @@ impl Strain<'_, '_> {
             _ if busiest.load() < SATURATED => {
                 of_all >= DOMINANT && bolt.executor_count > 1 && busiest.work() >= NOTICEABLE
             }
+            // While it shares its executor with much else, more executors still help.
+            _ if hot.share < DOMINANT => false,
             // The key alone would saturate an executor of its own.
-            Some(surge) => hot.share * busiest.load() * surge >= SATURATED,
-            None => hot.share >= DOMINANT,
+            surge => surge.is_none_or(|surge| hot.share * busiest.load() * surge >= SATURATED),
         };
         let (key, source) = (excerpt(&hot.key), &hot.component);
         is_skew.then(|| {

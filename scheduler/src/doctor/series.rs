@@ -74,6 +74,12 @@ impl Series {
         })
     }
 
+    /// The most that it was at any reading before the last `secs`.
+    pub fn peak_before(&self, secs: f64) -> f64 {
+        let earlier = self.tracks.iter().flatten().filter(|it| it.0 > secs);
+        earlier.map(|it| self.at(it.0)).fold(0.0, f64::max)
+    }
+
     /// How far back every track reaches.
     fn span(&self) -> f64 {
         self.tracks.iter().map(|track| track[0].0).reduce(f64::min).unwrap_or(0.0)

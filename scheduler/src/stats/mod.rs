@@ -28,6 +28,8 @@ use crate::state::ClusterState;
 
 /// An error's text is cut to this length.
 pub const MAX_ERROR_BYTES: usize = 16_384;
+/// Each worker keeps this many of its crashes, however many others crash: enough to show a loop.
+pub(crate) const CRASHES_KEPT: usize = 3;
 /// A task that opens faster than this leaves no mark on the figures of the seconds that follow.
 const SLOW_OPEN_MS: u64 = 500;
 
@@ -46,6 +48,8 @@ pub struct WorkerStatus {
     /// Of its present process. The store fills it in from the report.
     pub uptime_ms: u64,
     pub restarts: u32,
+    /// Its crashes in this slot, with the times that it could not be started.
+    pub failures: u32,
     /// What its process and that one's children use, once measured, and at how much they are killed.
     pub memory_bytes: Option<u64>,
     pub memory_limit_bytes: Option<u64>,
@@ -388,8 +392,14 @@ impl TopologyStats {
         let record =
             ErrorRecord { unix_ms, source, worker: status.worker, port: status.port, message };
         errors.insert(errors.partition_point(|other| other.unix_ms <= unix_ms), record);
-        if errors.len() > ERRORS_KEPT {
-            errors.pop_front();
+        let is_spare = |it: &ErrorRecord| {
+            let own = errors.iter().filter(|other| other.worker == it.worker);
+            it.source.is_some() || own.count() > CRASHES_KEPT
+        };
+        if errors.len() > ERRORS_KEPT
+            && let Some(oldest) = errors.iter().position(is_spare)
+        {
+            errors.remove(oldest);
         }
     }
 }

@@ -2,33 +2,34 @@
 
 use serde::{Deserialize, Serialize};
 
-const MAX_READINGS: usize = 64;
-/// Readings start this far apart, a little under the interval of reports. The gap doubles each time
-/// that they are too many, until they cover a quarter of an hour.
-const FIRST_GAP_MS: u64 = 900;
-const LAST_GAP_MS: u64 = FIRST_GAP_MS * 16;
+/// The newest readings are this far apart, a little under the interval of reports.
+const GAP_MS: u64 = 900;
+const NEWEST: usize = 64;
+/// Older ones are thinned, and reach back a quarter of an hour.
+const OLDER_GAP_MS: u64 = 14_400;
+const OLDER: usize = 60;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trend {
     /// The process's uptime in milliseconds, and the figure then. The oldest first.
     pub readings: Vec<(u64, u64)>,
-    #[serde(skip)]
-    doublings: u32,
 }
 
 impl Trend {
     pub fn record(&mut self, uptime_ms: u64, value: u64) {
-        let gap_ms = FIRST_GAP_MS << self.doublings;
-        if self.readings.last().is_some_and(|&(at, _)| uptime_ms.saturating_sub(at) < gap_ms) {
+        let readings = &mut self.readings;
+        if readings.last().is_some_and(|&(at, _)| uptime_ms.saturating_sub(at) < GAP_MS) {
             return;
         }
-        if self.readings.len() == MAX_READINGS && gap_ms < LAST_GAP_MS {
-            self.readings = self.readings.iter().copied().step_by(2).collect();
-            self.doublings += 1;
-        } else if self.readings.len() == MAX_READINGS {
-            self.readings.remove(0);
+        readings.push((uptime_ms, value));
+        let older = readings.len().saturating_sub(NEWEST);
+        if let [.., (before, _), (at, _)] = readings[..older]
+            && at - before < OLDER_GAP_MS
+        {
+            readings.remove(older - 1);
+        } else if older > OLDER {
+            readings.remove(0);
         }
-        self.readings.push((uptime_ms, value));
     }
 }

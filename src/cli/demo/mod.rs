@@ -82,7 +82,8 @@ async fn show(folder: &Path, port: u16, nodes: &mut Vec<DemoNode>) -> anyhow::Re
 }
 
 fn hints(address: &str, file: &Path, victim: &DemoNode) -> String {
-    let is_usual = address.ends_with(&format!(":{USUAL_PORT}"));
+    let is_usual =
+        address.ends_with(&format!(":{USUAL_PORT}")) && std::env::var_os("STORM_CLUSTER").is_none();
     let export = if is_usual { "".into() } else { format!("  export STORM_CLUSTER={address}\n") };
     format!(
         "\nIn another terminal, try:\n{export}  \

@@ -73,6 +73,19 @@ pub fn a_worker_that_exits_at_once_is_in_a_crash_loop(cluster: &Cluster) {
     kill(cluster, "crash");
 }
 
+pub fn so_is_one_whose_setup_fails(cluster: &Cluster) {
+    let yaml = "setup: [sh, -c, 'echo no such package; exit 1']
+spouts: [{ id: source, kind: generator }]";
+    cluster.submit_yaml("unready", yaml);
+    says(&expect(cluster, "unready", &[("crash_loop", "")])[0], &["no such package"]);
+    kill(cluster, "unready");
+}
+
+pub fn a_spout_that_waits_inside_emit_is_held_back_and_not_short_of_input(cluster: &Cluster) {
+    let words = ["spout `source` waits under backpressure"];
+    expect_one(cluster, "pages", ("stuck", "patient"), &words);
+}
+
 pub fn a_leak_is_found_before_the_limit_is_reached(cluster: &Cluster) {
     expect_one(cluster, "leak", ("memory_growth", ""), &["its limit of 700 MB", "`patient`"]);
 }

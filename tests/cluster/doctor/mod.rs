@@ -52,6 +52,8 @@ fn each_planted_fault_is_found_and_a_healthy_topology_has_none() {
         faults::a_call_that_never_returns_is_stuck,
         faults::a_panicking_bolt_is_in_a_crash_loop,
         faults::a_worker_that_exits_at_once_is_in_a_crash_loop,
+        faults::so_is_one_whose_setup_fails,
+        faults::a_spout_that_waits_inside_emit_is_held_back_and_not_short_of_input,
         faults::a_leak_is_found_before_the_limit_is_reached,
         faults::an_overdue_checkpoint_explains_a_paused_spout,
         faults::too_much_state_halts,

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use reqwest::Method;
 use rustix::process::Signal;
@@ -36,13 +37,14 @@ pub fn every_tuple_that_passes_a_tap_is_shown_or_counted_whichever_node_is_asked
             read();
             cluster.acked("job") == written
         });
-        let mut quiet = 0;
-        let mut before = (0, 0);
+        let (mut before, mut changed) = ((0, 0), Instant::now());
         wait_until("the tap is quiet", || {
             let (tuples, dropped) = read();
             let now = (tuples.len(), dropped);
-            quiet = if std::mem::replace(&mut before, now) == now { quiet + 1 } else { 0 };
-            quiet > 6
+            if std::mem::replace(&mut before, now) != now {
+                changed = Instant::now();
+            }
+            changed.elapsed() > Duration::from_secs(3)
         });
 
         append(&cluster, &"one two three\n".repeat(500));

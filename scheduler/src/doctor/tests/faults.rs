@@ -97,7 +97,7 @@ fn a_worker_is_in_a_crash_loop_until_it_outlasts_its_pattern() {
         ward.backed_up(0.0);
         (0..times).for_each(|at| ward.error(None, u64::from(at) * every_secs * 1000, "boom"));
         let status = &mut ward.worker().status;
-        (status.restarts, status.uptime_ms) = (times, uptime_secs * 1000);
+        (status.failures, status.uptime_ms) = (times, uptime_secs * 1000);
         status.error = Some((0, "it used too much memory".into()));
         ward
     };

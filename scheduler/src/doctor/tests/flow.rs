@@ -150,6 +150,9 @@ fn a_hot_key_is_named_and_gets_no_rebalance() {
 #[test]
 fn many_warm_keys_on_one_executor_are_split_by_more_executors() {
     keyed(0.9, 0.2).finds_one(Kind::Bottleneck, &["-e slow=6"]);
+    let mut ward = keyed(1.0, 0.17);
+    ward.worker().lag.insert("source".into(), super::trends::trend(40, |at| at * 6000));
+    ward.backed_up(1300.0).finds_one(Kind::Bottleneck, &["-e slow="]);
 }
 
 #[test]

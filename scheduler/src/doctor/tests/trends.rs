@@ -22,6 +22,8 @@ fn memory_that_heads_for_the_limit_is_found_fast_or_slow() {
     using(30, |at| 100 + at * 4).finds_one(Kind::MemoryGrowth, &["100 MB to 220 MB in 30 s"]);
     using(30, |at| 100 + at * 20).finds_one(Kind::MemoryGrowth, &["Critical", "in about 15 s"]);
     using(3000, |at| 100 + at / 10).finds_one(Kind::MemoryGrowth, &["Warning"]);
+    let late = using(1030, |at| 100 + at.saturating_sub(1000) * 20);
+    late.finds_one(Kind::MemoryGrowth, &["Critical", "in about 15 s"]);
 }
 
 #[test]
@@ -30,6 +32,7 @@ fn a_warm_up_a_step_a_sawtooth_and_a_crawl_are_no_leak() {
     using(40, |at| 100 + at.min(25) * 20).finds(&[]);
     using(40, |at| if at < 30 { 100 } else { 800 }).finds(&[]);
     using(60, |at| 100 + at % 7 * 100).finds(&[]);
+    using(1019, |at| 100 + at % 60 * 10).finds(&[]);
     using(60, |at| 100 + at * 6 / 10).finds(&[]);
 }
 
@@ -50,6 +53,14 @@ fn a_lag_that_grows_is_found_and_a_large_one_that_does_not_is_not() {
     lagging(|at| 1_000_000 - at * 50).finds(&[]);
     lagging(|at| at % 5 * 500).finds(&[]);
     lagging(|at| at * 3).finds(&[]);
+}
+
+#[test]
+fn an_old_workers_lag_sizes_a_bolt_by_its_last_seconds() {
+    let mut ward = Ward::plain();
+    ward.worker().lag.insert("source".into(), trend(1010, |at| at.saturating_sub(1000) * 400));
+    ward.backed_up(100.0).set("slow", |it| _ = it.busy(1.0, 1.0));
+    ward.finds_one(Kind::Bottleneck, &["offered 500 tuples/s", "-e slow=9"]);
 }
 
 #[test]
