@@ -38,6 +38,18 @@ final class Bolts {
       tally = Progress.of(job).tally();
     }
 
+    @Override
+    public final void execute(Tuple tuple) {
+      if (tuple.size() > 0) {
+        process(tuple);
+        return;
+      }
+      out.emit(InputSpout.NUDGE, tuple, new Values());
+      out.ack(tuple);
+    }
+
+    abstract void process(Tuple tuple);
+
     final void emit(Tuple anchor, Values values) {
       if (anchors) {
         out.emit(anchor, values);
@@ -49,6 +61,7 @@ final class Bolts {
     @Override
     public void declareOutputFields(OutputFieldsDeclarer declarer) {
       declarer.declare(new Fields(fields));
+      declarer.declareStream(InputSpout.NUDGE, new Fields());
     }
   }
 
@@ -60,7 +73,7 @@ final class Bolts {
     }
 
     @Override
-    public void execute(Tuple tuple) {
+    void process(Tuple tuple) {
       emit(tuple, new Values(tuple.getValue(0)));
       out.ack(tuple);
     }
@@ -93,7 +106,7 @@ final class Bolts {
     }
 
     @Override
-    public void execute(Tuple tuple) {
+    void process(Tuple tuple) {
       tally.add(tuple.getString(0).length());
       out.ack(tuple);
     }
@@ -107,7 +120,7 @@ final class Bolts {
     }
 
     @Override
-    public void execute(Tuple tuple) {
+    void process(Tuple tuple) {
       String line = tuple.getString(0);
       int from = 0;
       for (int space; (space = line.indexOf(' ', from)) >= 0; from = space + 1) {
@@ -127,7 +140,7 @@ final class Bolts {
     }
 
     @Override
-    public void execute(Tuple tuple) {
+    void process(Tuple tuple) {
       String word = tuple.getString(0);
       long[] count = counts.computeIfAbsent(word, unseen -> new long[1]);
       tally.add(word.length() * ++count[0]);
@@ -150,7 +163,7 @@ final class Bolts {
     }
 
     @Override
-    public void execute(Tuple tuple) {
+    void process(Tuple tuple) {
       if (tuple.getSourceStreamId().equals(InputSpout.TIME)) {
         watermarks[tuple.getInteger(0)] = tuple.getLong(1);
         fireUntil(Arrays.stream(watermarks).min().orElseThrow());
@@ -181,7 +194,7 @@ final class Bolts {
     }
 
     @Override
-    public void execute(Tuple tuple) {
+    void process(Tuple tuple) {
       tally.checksum().add(tuple.getLong(2) * tuple.getLong(3));
     }
   }

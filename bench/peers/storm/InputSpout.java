@@ -13,6 +13,12 @@ final class InputSpout extends BaseRichSpout {
   /** The stream that tells windows how far this task's event time has come. */
   static final String TIME = "time";
 
+  /** Empty tuples after each lap, which push out what Storm leaves in part-filled batches. */
+  static final String NUDGE = "nudge";
+
+  /** Enough to fill a batch at every hop, the ackers' too. */
+  private static final int NUDGES = 8000;
+
   private static final long serialVersionUID = 1;
 
   private final Job job;
@@ -24,6 +30,8 @@ final class InputSpout extends BaseRichSpout {
   private transient Object id;
   private transient long watermark;
   private transient boolean running;
+  private transient Progress.Control heeded;
+  private transient int nudges;
   private transient long beganNanos;
   private transient long sinceBegan;
 
@@ -48,10 +56,18 @@ final class InputSpout extends BaseRichSpout {
   @Override
   public void nextTuple() {
     Progress.Control control = progress.control();
+    if (control != heeded) {
+      nudges = heeded == null ? 0 : NUDGES;
+      heeded = control;
+    }
     if (control != Progress.Control.RUN) {
       running = false;
       if (control == Progress.Control.STOP && orders != null) {
         advanceTime(Long.MAX_VALUE);
+      }
+      if (nudges > 0) {
+        nudges--;
+        out.emit(NUDGE, new Values(), job.reliable() ? NUDGE : null);
       }
     } else if (job.rate() == 0) {
       emit(id);
@@ -99,6 +115,9 @@ final class InputSpout extends BaseRichSpout {
 
   @Override
   public void ack(Object messageId) {
+    if (messageId instanceof String) {
+      return;
+    }
     if (messageId instanceof Long due) {
       progress.latency.add((System.nanoTime() - due) / 1000);
     }
@@ -112,6 +131,7 @@ final class InputSpout extends BaseRichSpout {
 
   @Override
   public void declareOutputFields(OutputFieldsDeclarer declarer) {
+    declarer.declareStream(NUDGE, new Fields());
     if (job.workload().equals("orders")) {
       declarer.declare(new Fields("order", "seller", "buyer", "item", "quantity", "cents",
           "currency", "country", "discount", "at"));

@@ -36,10 +36,10 @@ final class Topologies {
       }
       case "wordcount" -> {
         shuffled("spout", "split", new Bolts.Split(job));
-        bolt("count", new Bolts.Count(job)).fieldsGrouping("split", new Fields("word"));
+        bolt("split", "count", new Bolts.Count(job)).fieldsGrouping("split", new Fields("word"));
       }
       case "orders" -> {
-        bolt("window", new Bolts.Window(job))
+        bolt("spout", "window", new Bolts.Window(job))
             .fieldsGrouping("spout", new Fields("seller"))
             .allGrouping("spout", InputSpout.TIME);
         shuffled("window", "sink", new Bolts.TotalsSink(job));
@@ -48,15 +48,18 @@ final class Topologies {
     }
   }
 
-  private BoltDeclarer bolt(String name, IRichBolt bolt) {
-    return builder.setBolt(name, bolt, job.parallelism());
+  private BoltDeclarer bolt(String from, String name, IRichBolt bolt) {
+    BoltDeclarer declarer = builder.setBolt(name, bolt, job.parallelism());
+    // The Python job has no batches.
+    boolean nudged = !job.workload().equals("python");
+    return nudged ? declarer.allGrouping(from, InputSpout.NUDGE) : declarer;
   }
 
   private void shuffled(String from, String name, IRichBolt bolt) {
     if (job.localShuffle()) {
-      bolt(name, bolt).localOrShuffleGrouping(from);
+      bolt(from, name, bolt).localOrShuffleGrouping(from);
     } else {
-      bolt(name, bolt).shuffleGrouping(from);
+      bolt(from, name, bolt).shuffleGrouping(from);
     }
   }
 }

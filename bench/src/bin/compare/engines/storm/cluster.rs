@@ -189,7 +189,10 @@ impl Cluster {
         self.hosts().into_iter().flat_map(|host| host.workers).collect()
     }
 
+    /// As a new machine. The old supervisor would start a worker that has since moved, and be
+    /// blacklisted.
     pub fn revive(&mut self, host: usize) -> Result<()> {
+        fs::remove_dir_all(self.home.dir.join(format!("supervisor-{host}/data")))?;
         self.supervisors[host] = self.home.supervisor(host)?;
         Ok(())
     }

@@ -14,7 +14,10 @@ pub fn daemons(job: &Job) -> Settings {
     let mut settings = Settings::new();
     let log_writer = format!("-Xmx64m {}", jvm::LIGHT.join(" "));
     add(&mut settings, json!({"topology.worker.logwriter.childopts": log_writer}));
-    if job.workload != Workload::Probe {
+    if job.workload == Workload::Probe {
+        // Nimbus would ignore a loss in the two minutes after an assignment.
+        add(&mut settings, json!({"nimbus.task.launch.secs": 30}));
+    } else {
         let quick_to_start_and_end = json!({
             "nimbus.monitor.freq.secs": 1,
             "supervisor.monitor.frequency.secs": 1,
