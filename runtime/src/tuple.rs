@@ -50,10 +50,14 @@ impl<T: AsRef<str> + fmt::Debug + ?Sized> Field for &T {
 
 impl<'a> Tuple<'a> {
     /// Reads one value. A missing field or a value of another type rejects the record.
-    #[inline]
+    #[inline(always)]
     pub fn get<T: FromValue<'a>>(&self, field: impl Field) -> Result<T> {
         let slot = field.position(&self.stream.fields).and_then(|at| self.slots.get(at));
-        read(slot.map(|slot| self.batch.value(slot)), &field, self.stream)
+        match slot.and_then(|slot| T::from_value(self.batch.value(slot))) {
+            Some(read) => Ok(read),
+            // Read again, so that the common case keeps no copy for the error's sake.
+            None => read(slot.map(|slot| self.batch.value(slot)), &field, self.stream),
+        }
     }
 
     /// Its values, in the order of its fields.
@@ -153,7 +157,6 @@ pub(crate) fn record(fields: &[String], values: Vec<Value>) -> Value {
     Value::Map(fields.iter().cloned().zip(values).collect())
 }
 
-#[inline]
 fn read<'a, T: FromValue<'a>>(
     value: Option<ValueRef<'a>>,
     field: &dyn Field,

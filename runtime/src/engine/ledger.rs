@@ -42,7 +42,41 @@ pub(crate) struct Ledger<T> {
     /// Random, so that acks meant for the process that this one replaces miss.
     first_generation: u32,
     entries: Vec<Entry<T>>,
-    free: Vec<u32>,
+    free: FreeSlots,
+}
+
+/// Hands slots out in rising order, round and round. Acks come in about the order of their emits,
+/// so both walk through the entries in a way that the processor can foresee.
+#[derive(Default)]
+struct FreeSlots {
+    bits: Vec<u64>,
+    count: usize,
+    /// The word of `bits` that was last taken from.
+    at: usize,
+}
+
+impl FreeSlots {
+    #[inline]
+    fn pop(&mut self) -> Option<u32> {
+        self.count = self.count.checked_sub(1)?;
+        while self.bits[self.at] == 0 {
+            self.at = if self.at + 1 == self.bits.len() { 0 } else { self.at + 1 };
+        }
+        let word = &mut self.bits[self.at];
+        let slot = self.at as u32 * u64::BITS + word.trailing_zeros();
+        *word &= *word - 1;
+        Some(slot)
+    }
+
+    #[inline]
+    fn push(&mut self, slot: usize) {
+        let (at, bit) = (slot / u64::BITS as usize, slot % u64::BITS as usize);
+        if at >= self.bits.len() {
+            self.bits.resize(at + 1, 0);
+        }
+        self.bits[at] |= 1 << bit;
+        self.count += 1;
+    }
 }
 
 struct Entry<T> {
@@ -55,12 +89,12 @@ struct Entry<T> {
 
 impl<T> Ledger<T> {
     pub fn new(executor: ExecutorId, first_generation: u32) -> Self {
-        Self { executor, first_generation, entries: Vec::new(), free: Vec::new() }
+        Self { executor, first_generation, entries: Vec::new(), free: FreeSlots::default() }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.entries.len() - self.free.len()
+        self.entries.len() - self.free.count
     }
 
     /// Opens a tree, or gives `data` back if every slot is taken. The caller follows up with
@@ -95,7 +129,7 @@ impl<T> Ledger<T> {
     #[inline]
     pub fn close(&mut self, root: Root) -> Option<T> {
         let data = self.entry(root)?.data.take();
-        self.free.push(root.slot() as u32);
+        self.free.push(root.slot());
         data
     }
 

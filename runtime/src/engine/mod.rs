@@ -14,6 +14,7 @@ pub(crate) mod inbox;
 mod intake;
 pub(crate) mod ledger;
 pub(crate) mod monitor;
+mod out_stream;
 pub(crate) mod outbox;
 pub(crate) mod plan;
 mod route;

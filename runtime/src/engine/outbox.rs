@@ -5,27 +5,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use storm_topology::layout::TaskId;
-use storm_topology::metrics::{ExecutorState, OutputStats};
-use storm_topology::spec::{DEFAULT_STREAM, Grouping};
+use storm_topology::metrics::ExecutorState;
+use storm_topology::spec::DEFAULT_STREAM;
 
 use super::acks::{AckBuffer, News};
 use super::batch::{self, Envelope};
 use super::channels::Channels;
 use super::clock::Deadline;
-use super::combiner::Combiner;
 use super::executor::Wiring;
 use super::inbox::{Interest, Parcel, RemoteEmit};
 use super::ledger::Root;
 use super::monitor::Monitor;
-use super::plan::{ExecutorId, Stream};
-use super::route::{Route, Subscription, Target};
+use super::out_stream::OutStream;
+use super::plan::ExecutorId;
+use super::route::Target;
 use super::switchboard::Switchboard;
 use super::vigil::Vigil;
 use super::watch::taps::Probes;
 use super::watermarks::Watermarks;
 use super::{Tap, random_seed};
 use crate::error::guarded;
-use crate::state::key::Keys;
 use crate::{Error, ErrorKind, OwnedTuple, Result, Timestamp, Value, ValueRef, Values, tuple};
 
 pub(crate) struct Outbox {
@@ -52,18 +51,6 @@ pub(crate) struct Outbox {
     pub blocked: Duration,
 }
 
-pub(crate) struct OutStream {
-    stream: Arc<Stream>,
-    routes: Vec<(Route, Option<Box<Combiner>>)>,
-    /// Where its event time is, if watermarks start here.
-    time_at: Option<usize>,
-    /// Whether its subscribers are direct. Validation refuses a mix.
-    direct: bool,
-    /// Whether its next emit is to be shown to anyone.
-    watched: bool,
-    pub stats: OutputStats,
-}
-
 /// All about an emit but its values.
 #[derive(Clone, Copy)]
 pub(crate) struct Address<'a> {
@@ -81,60 +68,8 @@ impl Outbox {
         let component = plan.component_of(*me);
         let receivers: Vec<_> =
             plan.executor_ids().filter(|id| plan.component_of(*id).senders.contains(me)).collect();
-        let target = |task: TaskId| {
-            let executor = plan.executor_of(task)?;
-            let channel = receivers.binary_search(&executor).ok()? as u16;
-            Some((Target { task: task.0 as u16, channel }, plan.is_local(executor)))
-        };
-        let event_time = component.spec.event_time.as_ref();
         let shows_all = component.settings.debug || wiring.tap.is_some();
-        let out_stream = |stream: &Arc<Stream>| {
-            let mut routes = Vec::new();
-            for bolt in &plan.components {
-                let inputs = bolt.spec.inputs.iter().zip(&bolt.inputs);
-                for (input, _) in inputs.filter(|(_, id)| **id == stream.id) {
-                    let targets: Vec<_> = bolt.tasks.iter().filter_map(target).collect();
-                    let owners = match input.grouping {
-                        Grouping::Fields(_) => targets.len(),
-                        Grouping::Global => 1,
-                        Grouping::Direct | Grouping::Custom => 0,
-                        _ => usize::from(targets.len() == 1),
-                    };
-                    let make = wiring.code.combiners.get(&bolt.spec.id);
-                    let combiner =
-                        make.filter(|_| owners > 0 && bolt.settings.combine).map(|make| {
-                            let owners =
-                                targets[..owners].iter().map(|(target, _)| *target).collect();
-                            Box::new(Combiner::new(
-                                Keys::new(plan, bolt),
-                                make(),
-                                owners,
-                                plan.key_groups,
-                            ))
-                        });
-                    let route = Route::new(Subscription {
-                        grouping: &input.grouping,
-                        custom: wiring.code.custom_grouping(&bolt.spec.id, input),
-                        fields: &stream.fields,
-                        targets,
-                        key_groups: plan.key_groups,
-                        load_aware: plan.settings.load_aware,
-                        seed: random_seed(&board.clock, *me),
-                    });
-                    routes.push((route, combiner));
-                }
-            }
-            let stats = OutputStats { stream: stream.name.clone(), ..OutputStats::default() };
-            OutStream {
-                stream: stream.clone(),
-                direct: routes.iter().any(|(route, _)| route.is_direct()),
-                time_at: event_time
-                    .and_then(|it| stream.fields.iter().position(|f| *f == it.field)),
-                routes,
-                watched: shows_all,
-                stats,
-            }
-        };
+        let out_stream = |stream| OutStream::new(wiring, &receivers, stream, shows_all);
         let streams: Vec<_> = plan.streams_of(&component.spec.id).map(out_stream).collect();
         Self {
             channels: Channels::new(board.clone(), *me, &receivers, random_seed(&board.clock, *me)),
@@ -333,7 +268,9 @@ impl Outbox {
     #[inline]
     pub fn ack(&mut self, roots: &[Root], edges: u64) {
         if edges != 0 {
-            roots.iter().for_each(|root| self.acks.fold(&self.board, *root, edges));
+            for root in roots {
+                self.acks.fold(&self.board, *root, edges);
+            }
         }
     }
 
@@ -409,6 +346,7 @@ impl Outbox {
         let (seat, start) = (board.seat(self.me), board.clock.now());
         self.flush();
         seat.monitor.waiting(ExecutorState::Backpressure);
+        seat.monitor.set_blocked(true);
         while self.channels.overflowing {
             let open = !board.desk.is_suspended()
                 && seat.inbox.wait(Interest { credit: true, ..Interest::default() }, None);
@@ -418,6 +356,7 @@ impl Outbox {
             }
         }
         let now = board.clock.now();
+        seat.monitor.set_blocked(false);
         seat.monitor.working(now);
         seat.monitor.set_state(ExecutorState::Running);
         self.blocked += now - start;
@@ -457,32 +396,5 @@ impl Outbox {
         if let Some(tap) = &self.tap {
             tap.lock().push(tuple);
         }
-    }
-}
-
-impl OutStream {
-    #[cold]
-    fn wrong_count(&self, values: &[ValueRef<'_>]) -> Error {
-        let Stream { name, fields, .. } = &*self.stream;
-        let count = values.len();
-        Error::fatal(format_args!(
-            "emitted {count} values on stream {name:?}, whose fields are {fields:?}"
-        ))
-    }
-
-    fn check_direct(&self, direct: Option<TaskId>, chosen: &mut Vec<Target>) -> Result<()> {
-        let problem = match direct {
-            _ if self.routes.is_empty() => return Ok(()),
-            None => "named no task, though its subscribers use a direct grouping".to_string(),
-            Some(_) if !self.direct => {
-                "named a task, though its subscribers do not use a direct grouping".to_string()
-            }
-            Some(task) if chosen.is_empty() => {
-                format!("named task {task}, which does not subscribe to it")
-            }
-            Some(_) => return Ok(()),
-        };
-        chosen.clear();
-        Err(Error::fatal(format_args!("an emit on stream {:?} {problem}", self.stream.name)))
     }
 }
