@@ -45,7 +45,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
 
     /// Changes the key's value in place, if it has one.
     #[inline]
-    pub fn edit<R>(
+    pub(crate) fn edit<R>(
         &mut self,
         key: &impl AsKey,
         change: impl FnOnce(&mut T) -> R,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::{Error, Result, ValueRef};
 
 /// The range that jiff can print. Its own check divides, and costs too much for each tuple.
-const MICROS: RangeInclusive<i64> = -377_705_023_201_000_000..=253_402_207_200_000_000;
+const MICROS: RangeInclusive<i64> = -377_705_023_201_000_000..=253_402_207_200_999_999;
 
 /// An instant between the years -9999 and 9999, to the microsecond. As text it is RFC 3339.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,7 +2,7 @@
 //!
 //! A window keeps an [`Aggregate`]'s state and never its tuples, so an input is acked at once and a
 //! window may outlast the message timeout. Open windows fire when the input ends. At a kill they
-//! stay in the last checkpoint. This module uses only the crate's public API.
+//! stay in the last checkpoint.
 //!
 //! ```
 //! use std::time::Duration;

@@ -194,7 +194,8 @@ impl Probe {
         // The lease ends here too, for a worker that has lost its supervisor.
         let most = if self.open.is_leased(now) { self.per_sec.max(MIN_BURST) } else { 0.0 };
         self.allowance = (self.allowance + gap.as_secs_f64() * self.per_sec).min(most);
-        if self.allowance >= most {
+        // So much is left over only once the stream has slowed down.
+        if self.allowance >= most / 2.0 {
             self.skip = 0;
         }
     }
