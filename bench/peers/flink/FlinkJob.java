@@ -40,8 +40,6 @@ public final class FlinkJob {
       case "orders" ->
           env.fromSource(new InputSource.Orders(job), WatermarkStrategy.noWatermarks(),
                   "orders", InputSource.Orders.TYPE)
-              // Sources that drifted apart would hold windows open.
-              .setParallelism(job.spouts())
               .keyBy(order -> order.f1, Types.STRING)
               .window(TumblingEventTimeWindows.of(Duration.ofMillis(Order.WINDOW_MS)))
               .aggregate(new Functions.Totals(job), new Functions.Label())

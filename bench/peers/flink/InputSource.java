@@ -80,7 +80,7 @@ abstract class InputSource<T>
       return (record, out) -> {
         Order o = orders[(int) (record % orders.length)];
         long at = Order.FIRST_MS + record;
-        if (at % Order.WINDOW_MS < job.spouts()) {
+        if (at % Order.WINDOW_MS < job.parallelism()) {
           // A window closes at once, where a periodic watermark would leave several in the cache.
           out.emitWatermark(new Watermark(at - 1));
         }

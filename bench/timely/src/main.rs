@@ -10,8 +10,10 @@ mod protocol;
 #[path = "../../src/bin/compare/programs/tally.rs"]
 mod tally;
 
+use std::cell::RefCell;
 use std::error::Error;
 use std::hash::BuildHasher;
+use std::rc::Rc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -31,6 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const LINES_PER_EPOCH: usize = 256;
 /// timely has no backpressure, so a source keeps within this many epochs of the counters.
 const EPOCHS_AHEAD: u64 = 8;
+const MAX_SPARES: usize = 32_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let job: Job = serde_json::from_str(&std::env::args().nth(1).ok_or("give the job as JSON")?)?;
@@ -49,20 +52,28 @@ fn work(worker: &mut Worker, lines: &[&str]) {
     let tally = Tally::of_source(index as u64, peers as u64, false);
     let mut input = InputHandle::<u64, CapacityContainerBuilder<Vec<String>>>::new();
     let probe = ProbeHandle::new();
+    // A word that is freed by another thread than its maker is dear, so each is used again.
+    let spares = Rc::new(RefCell::new(Vec::<String>::new()));
     worker.dataflow(|scope| {
         let by_word = Exchange::new(|word: &String| FixedState::default().hash_one(word));
-        let mut counts = HashMap::<String, u64>::default();
+        let (mut counts, spares) = (HashMap::<String, u64>::default(), spares.clone());
         input
             .to_stream(scope)
             .unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(by_word, "count", |_, _| {
                 move |input, _| {
                     input.for_each(|_, words: &mut Vec<String>| {
-                        for word in words.drain(..) {
-                            let length = word.len() as u64;
-                            let count = counts.entry(word).or_default();
+                        for word in &*words {
+                            let count = match counts.get_mut(word) {
+                                Some(count) => count,
+                                None => counts.entry(word.clone()).or_default(),
+                            };
                             *count += 1;
-                            tally.checksum.add(length * *count);
+                            tally.checksum.add(word.len() as u64 * *count);
                             tally.done.add(1);
+                        }
+                        let mut spares = spares.borrow_mut();
+                        if spares.len() < MAX_SPARES {
+                            spares.append(words);
                         }
                     });
                 }
@@ -77,7 +88,11 @@ fn work(worker: &mut Worker, lines: &[&str]) {
             continue;
         }
         for _ in 0..LINES_PER_EPOCH {
-            lines[line].split_ascii_whitespace().for_each(|word| input.send(word.to_string()));
+            for word in lines[line].split_ascii_whitespace() {
+                let mut owned = spares.borrow_mut().pop().unwrap_or_default();
+                word.clone_into(&mut owned);
+                input.send(owned);
+            }
             line += peers;
             if line >= lines.len() {
                 line -= lines.len();

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use storm_bench::{cpu_secs, machine_cpu_secs, memory_mb};
 
+use crate::input;
 use crate::results::Metric;
 use crate::rows::Entrant;
 use crate::runner::{Runner, START_PATIENCE};
@@ -24,8 +25,8 @@ pub struct Pace {
 
 impl Pace {
     /// The least and most laps' worth of warm-up. A JVM compiles on the cores that it saturates.
-    fn warm_up(entrant: Entrant) -> (usize, usize) {
-        if entrant.is_jvm() { (7, 20) } else { (1, 1) }
+    fn warm_up(entrant: Entrant, workers: u32) -> (usize, usize) {
+        if entrant.is_jvm() { (if workers > 1 { 14 } else { 8 }, 20) } else { (1, 1) }
     }
 }
 
@@ -64,8 +65,10 @@ fn warm_up(runner: &mut Runner<'_>, pace: Pace) -> Result<()> {
         Ok(())
     })?;
     let ((least, most), began, mut rates) =
-        (Pace::warm_up(runner.entrant), Instant::now(), Vec::new());
-    while rates.len() < least || (rates.len() < most && is_rising(&rates)) {
+        (Pace::warm_up(runner.entrant, runner.jobs[0].workers), Instant::now(), Vec::new());
+    // A fixed rate cannot show whether the code is still getting faster.
+    let is_paced = runner.jobs[0].rate.is_some();
+    while rates.len() < least || (rates.len() < most && (is_paced || is_rising(&rates))) {
         sleep(pace.lap);
         let now = runner.read()?;
         rates.push(now.rate_since(&before));
@@ -103,6 +106,8 @@ fn lap(runner: &mut Runner<'_>, pace: Pace) -> Result<()> {
     }
     if let Some(rate) = runner.jobs[0].rate {
         runner.cell.record(Metric::OfferedPerSec, rate);
+        let due = rate * input::fan_out(runner.jobs[0].workload) as f64;
+        runner.cell.record(Metric::ShareOfOffered, millions * 1e6 / due);
         for (metric, share) in
             [(Metric::P50Ms, 0.5), (Metric::P99Ms, 0.99), (Metric::P999Ms, 0.999)]
         {

@@ -13,14 +13,16 @@ use crate::folder;
 use crate::guard::signal_own;
 use crate::protocol::Job;
 use crate::results::Metric;
+use crate::rows::Entrant;
 use crate::runner::{Runner, START_PATIENCE};
 
 pub fn start(runners: &mut [Runner<'_>], rounds: usize) {
-    for runner in runners.iter_mut() {
+    for runner in runners.iter_mut().filter(|it| it.jobs[0].nodes > 0) {
         runner.attempt("start", |runner| {
             let began = Instant::now();
             runner.engine.prepare(&runner.jobs[0])?;
-            if runner.jobs[0].nodes > 0 {
+            // Flink's daemons start with its job.
+            if runner.entrant != Entrant::Flink {
                 runner.cell.record(Metric::ClusterStartSecs, began.elapsed().as_secs_f64());
             }
             Ok(())
@@ -38,7 +40,14 @@ fn first_tuple(runner: &mut Runner<'_>) -> Result<()> {
     let Job { name, dir, .. } = &mut runner.jobs[0];
     (*name, *dir) = (format!("{name}-n"), dir.join("n"));
     folder::create(&runner.jobs[0], "run")?;
+    let is_cold = runner.jobs[0].nodes == 0;
+    if is_cold {
+        runner.engine.shut_down();
+    }
     let began = Instant::now();
+    if is_cold {
+        runner.engine.prepare(&runner.jobs[0])?;
+    }
     runner.engine.submit(&runner.jobs[0])?;
     runner.until(START_PATIENCE, |_, reading| {
         ensure!(reading.done() > 0, "no tuple has reached the last stage");

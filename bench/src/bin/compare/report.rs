@@ -9,13 +9,14 @@ use crate::rows::Entrant::{self, Base, Flink, Limit, Storm, StormNode, Timely};
 use crate::rows::{self, Kind, Row};
 use crate::targets::{self, Verdict};
 
-const TIMES: [(&str, &str, Metric); 10] = [
+const TIMES: [(&str, &str, Metric); 11] = [
     ("Latency, p50", "latency", Metric::P50Ms),
     ("Latency, p99", "latency", Metric::P99Ms),
     ("Latency, p99.9", "latency", Metric::P999Ms),
+    ("Offered rate that got through", "latency", Metric::ShareOfOffered),
     ("CPU time per million words meanwhile", "latency", Metric::CpuSecsPerMillion),
     ("Start of a two-node cluster", "start-2", Metric::ClusterStartSecs),
-    ("Submit to first tuple, one worker", "start", Metric::FirstTupleSecs),
+    ("Cold start to first tuple, one worker", "start", Metric::FirstTupleSecs),
     ("Submit to first tuple, two workers", "start-2", Metric::FirstTupleSecs),
     ("Recovery from a lost worker", "recovery", Metric::LostWorkerSecs),
     ("Recovery from a lost node", "recovery", Metric::LostNodeSecs),
@@ -184,7 +185,7 @@ fn times(results: &Results) -> String {
     let offered = offered.map(|rate| format!(" Latency is at {rate:.0} sentences a second."));
     let run = TIMES.into_iter().filter(|(_, row, _)| results.rows.contains_key(*row));
     table(
-        &format!("Times and sizes, where less is better.{}", offered.unwrap_or_default()),
+        &format!("Times and sizes.{}", offered.unwrap_or_default()),
         &["Measure", "storm-node", "Storm", "Flink"],
         &run.map(line).collect::<Vec<_>>(),
     )

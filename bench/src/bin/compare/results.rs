@@ -29,6 +29,8 @@ pub enum Metric {
     OtherCores,
     WarmUpSecs,
     OfferedPerSec,
+    /// Under one, the engine fell behind, and its latencies grow with the length of a lap.
+    ShareOfOffered,
     P50Ms,
     P99Ms,
     P999Ms,
@@ -106,6 +108,7 @@ impl Metric {
     pub fn unit(self) -> &'static str {
         match self {
             Self::MillionsPerSec => "M/s",
+            Self::ShareOfOffered => "of 1",
             Self::OtherCores => "cores",
             Self::OfferedPerSec => "a second",
             Self::WorkersMb | Self::ClusterMb => "MB",

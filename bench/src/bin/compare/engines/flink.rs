@@ -82,7 +82,11 @@ impl Engine for Flink {
     }
 
     fn settings(&self, job: &Job) -> Vec<String> {
-        jvm::describe(&settings(job).unwrap_or_default())
+        let mut all = settings(job).unwrap_or_default();
+        if job.nodes > 0 {
+            add(&mut all, json!({"JobManager's JVM options": jvm::LIGHT.join(" ")}));
+        }
+        jvm::describe(&all)
     }
 
     fn supports(&self, job: &Job) -> bool {

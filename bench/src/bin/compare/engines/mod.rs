@@ -54,7 +54,7 @@ pub trait Engine {
     fn supports(&self, job: &Job) -> bool;
 
     /// Starts the daemons that the job needs, unless fitting ones run, and waits until they serve.
-    /// For `Workload::Probe`, every timeout must be the engine's default.
+    /// For `Workload::Probe`, a fault must be found as late as it would be by default.
     fn prepare(&mut self, _job: &Job) -> Result<()> {
         Ok(())
     }

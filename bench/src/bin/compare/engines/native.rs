@@ -44,7 +44,12 @@ impl Engine for Native {
     }
 
     fn settings(&self, _: &Job) -> Vec<String> {
-        let timely = ["mimalloc", "fat LTO", "a source that splits its own lines in each worker"];
+        let timely = [
+            "mimalloc",
+            "fat LTO",
+            "a pool of `String`s",
+            "a source that splits its own lines in each worker",
+        ];
         timely.iter().filter(|_| self.is_timely).map(ToString::to_string).collect()
     }
 

@@ -36,6 +36,7 @@ impl Engine for Storm {
     fn settings(&self, job: &Job) -> Vec<String> {
         let mut all = settings::daemons(job);
         all.extend(settings::topology(job).unwrap_or_default());
+        jvm::add(&mut all, json!({"daemons' JVM options": jvm::LIGHT.join(" ")}));
         jvm::describe(&all)
     }
 

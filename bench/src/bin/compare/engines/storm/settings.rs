@@ -43,12 +43,18 @@ pub fn topology(job: &Job) -> Result<Settings> {
         return Ok(settings);
     }
     let mut set = |more| add(&mut settings, more);
+    let batch = match job.guarantee {
+        _ if job.workload == Workload::Python || job.rate.is_some() => 1,
+        Guarantee::AtMostOnce => 500,
+        _ => 100,
+    };
     set(json!({
         "topology.disable.loadaware.messaging": true,
         "topology.stats.sample.rate": 0.0005,
         "topology.message.timeout.secs": 600,
-        "topology.producer.batch.size": 500,
-        "topology.transfer.batch.size": 500,
+        "topology.producer.batch.size": batch,
+        "topology.transfer.batch.size": batch,
+        "topology.batch.flush.interval.millis": 50,
         "topology.transfer.buffer.size": 32768,
         "topology.bolt.wait.strategy": PARK,
         "topology.bolt.wait.park.microsec": 1000,
@@ -58,14 +64,11 @@ pub fn topology(job: &Job) -> Result<Settings> {
     if job.guarantee == Guarantee::AtMostOnce {
         set(json!({"topology.acker.executors": 0, "topology.spout.recvq.skips": 8}));
     } else {
-        set(json!({"topology.max.spout.pending": 10_000}));
+        let is_small = job.workload == Workload::WordCount && job.workers == 1;
+        set(json!({"topology.max.spout.pending": if is_small { 2000 } else { 10_000 }}));
     }
     if job.workload == Workload::Python {
-        set(json!({
-            "topology.producer.batch.size": 1,
-            "topology.transfer.batch.size": 1,
-            "topology.shellbolt.max.pending": 1000,
-        }));
+        set(json!({"topology.shellbolt.max.pending": 1000}));
     }
     if job.nodes <= 2 {
         set(json!({"topology.worker.gc.childopts": "-XX:+UseParallelGC -Xms2g -Xmx2g -Xmn1500m"}));
