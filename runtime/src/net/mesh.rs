@@ -31,7 +31,7 @@ pub(crate) struct Mesh {
     assignment: watch::Sender<Assignment>,
     leaving: watch::Sender<bool>,
     peers: JoinSet<()>,
-    _listening: JoinSet<()>,
+    listening: JoinSet<()>,
 }
 
 impl Mesh {
@@ -59,7 +59,7 @@ impl Mesh {
             assignment.subscribe(),
             doors.into(),
         ));
-        Self { assignment, leaving, peers, _listening: listening }
+        Self { assignment, leaving, peers, listening }
     }
 
     pub fn reassign(&self, assignment: Assignment) {
@@ -68,6 +68,9 @@ impl Mesh {
 
     /// Sends all that is queued and says goodbye, for a worker that has finished its work.
     pub async fn leave(&mut self) {
+        // A peer calls again after a goodbye. If answered, it would take this worker for a new one,
+        // and wait to tell it of the end.
+        self.listening.shutdown().await;
         self.leaving.send_replace(true);
         while self.peers.join_next().await.is_some() {}
     }

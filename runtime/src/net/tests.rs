@@ -157,3 +157,19 @@ async fn a_worker_that_has_been_moved_is_cut_off_and_refused() {
     assert!(refusal.contains("not placed with epoch 1"), "{refusal}");
     pair.connect(2).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_worker_that_has_said_goodbye_answers_no_call() {
+    let mut pair = Pair::start().await;
+    let (mut socket, port) = (pair.connect(1).await.unwrap(), pair.port);
+    until_true(|| pair.board.links[0].session().is_some()).await;
+    let peer = async move {
+        let mut payload = Vec::new();
+        while Frame::read(&mut socket, MAX_FRAME_BYTES, &mut payload).await.unwrap()
+            != Frame::Goodbye
+        {}
+        TcpStream::connect(("127.0.0.1", port)).await.unwrap_err().kind()
+    };
+    let ((), refusal) = tokio::join!(pair.mesh.leave(), peer);
+    assert_eq!(refusal, std::io::ErrorKind::ConnectionRefused);
+}
