@@ -9,6 +9,8 @@ use crate::engines::jvm::{self, Settings, add};
 use crate::protocol::{Guarantee, Job, Workload};
 
 const PARK: &str = "org.apache.storm.policy.WaitStrategyPark";
+const NO_HOST_CHECK: &str =
+    "-Dorg.apache.storm.shade.io.netty.handler.ssl.defaultEndpointVerificationAlgorithm=NONE";
 
 pub fn daemons(job: &Job) -> Settings {
     let mut settings = Settings::new();
@@ -77,6 +79,7 @@ pub fn topology(job: &Job) -> Result<Settings> {
         set(json!({
             "storm.messaging.netty.tls.enable": true,
             "storm.messaging.netty.tls.ciphers": "TLS_AES_128_GCM_SHA256",
+            "topology.worker.childopts": NO_HOST_CHECK,
         }));
     }
     jvm::add_from(&mut settings, "BENCH_STORM_SETTINGS")?;
