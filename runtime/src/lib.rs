@@ -50,6 +50,8 @@ mod engine;
 mod entry;
 mod error;
 mod feed;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod handles;
 mod local;
 mod logging;
@@ -96,6 +98,14 @@ pub use value::{
 pub mod internal {
     pub use crate::builder::keeps_of;
     pub use crate::entry::{run_local, serve_worker};
+
+    /// Each target's name, `run` and `seeds`.
+    #[cfg(fuzzing)]
+    pub const FUZZ_TARGETS: [(&str, fn(&[u8]) -> usize, fn() -> Vec<Vec<u8>>); 3] = [
+        ("checkpoints", crate::checkpoint::fuzz::run, crate::checkpoint::fuzz::seeds),
+        ("frames", crate::net::fuzz::run, crate::net::fuzz::seeds),
+        ("multilang", crate::multilang::fuzz::run, crate::multilang::fuzz::seeds),
+    ];
 
     #[cfg(feature = "tls")]
     pub mod tls {

@@ -61,11 +61,15 @@ impl Draft {
         Ok(chunk)
     }
 
-    pub fn finish(mut self) -> io::Result<NamedTempFile> {
+    pub fn finish(self) -> io::Result<NamedTempFile> {
         let index = postcard::to_stdvec(&self.index).map_err(io::Error::other)?;
-        self.out.write_all(&index)?;
+        self.finish_with(&index)
+    }
+
+    pub fn finish_with(mut self, index: &[u8]) -> io::Result<NamedTempFile> {
+        self.out.write_all(index)?;
         self.out.write_all(&(index.len() as u64).to_le_bytes())?;
-        self.out.write_all(&xxh3_64(&index).to_le_bytes())?;
+        self.out.write_all(&xxh3_64(index).to_le_bytes())?;
         self.out.into_inner().map_err(io::IntoInnerError::into_error)
     }
 }

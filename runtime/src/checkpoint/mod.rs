@@ -7,6 +7,8 @@
 pub(crate) mod desk;
 mod file;
 pub(crate) mod folder;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod keeper;
 pub(crate) mod load;
 pub(crate) mod note;

@@ -21,6 +21,8 @@ mod bolt;
 mod child;
 mod ending;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod inputs;
 mod json;

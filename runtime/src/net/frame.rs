@@ -29,7 +29,7 @@ use crate::engine::watermarks::Watermark;
 
 const MAGIC: [u8; 2] = *b"SN";
 const VERSION: u8 = 1;
-const HEADER_BYTES: usize = 16;
+pub(super) const HEADER_BYTES: usize = 16;
 
 /// The largest payload, checked before any memory is set aside for it.
 pub(crate) const MAX_FRAME_BYTES: usize = 17 << 20;
@@ -126,12 +126,7 @@ impl Frame {
             Frame::Ping => (kind::PING, &mut out),
             Frame::Goodbye => (kind::GOODBYE, &mut out),
         };
-        let (header, payload) = out.0.split_at_mut(HEADER_BYTES);
-        header[..4].copy_from_slice(&[MAGIC[0], MAGIC[1], VERSION, kind]);
-        header[4..8].copy_from_slice(&(payload.len() as u32).to_le_bytes());
-        let sum = checksum(header, payload);
-        header[8..].copy_from_slice(&sum);
-        out.0
+        seal(kind, out.0)
     }
 
     /// Reads the next frame, with `payload` as scratch space. Anything that is not a sound frame
@@ -212,6 +207,27 @@ impl Frame {
             _ => return None,
         };
         reader.0.is_empty().then_some(frame)
+    }
+}
+
+/// Fills in the header at the start of `frame`.
+pub(super) fn seal(kind: u8, mut frame: Vec<u8>) -> Vec<u8> {
+    let (header, payload) = frame.split_at_mut(HEADER_BYTES);
+    header[..4].copy_from_slice(&[MAGIC[0], MAGIC[1], VERSION, kind]);
+    header[4..8].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+    let sum = checksum(header, payload);
+    header[8..].copy_from_slice(&sum);
+    frame
+}
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn read_slice(mut bytes: &[u8]) -> io::Result<Frame> {
+    use std::task::{Context, Poll, Waker};
+    let mut payload = Vec::new();
+    let read = std::pin::pin!(Frame::read(&mut bytes, MAX_FRAME_BYTES, &mut payload));
+    match read.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(frame) => frame,
+        Poll::Pending => unreachable!("a slice never makes its reader wait"),
     }
 }
 

@@ -5,6 +5,8 @@
 
 pub(crate) mod cover;
 pub(crate) mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 pub(crate) mod link;
 pub(crate) mod mesh;

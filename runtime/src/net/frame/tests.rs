@@ -1,12 +1,10 @@
-use std::task::{Context, Poll, Waker};
-
 use proptest::collection::vec;
 use proptest::prelude::*;
 use storm_topology::checkpoint::Piece;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
-use super::*;
+use super::{read_slice as read, *};
 use crate::checkpoint::note::{Note as Step, Taken, Written};
 use crate::engine::acks::{News, Note};
 use crate::engine::batch::Envelope;
@@ -14,15 +12,6 @@ use crate::engine::ledger::Root;
 use crate::{Value, Values};
 
 const ENDS: (ExecutorId, ExecutorId) = (ExecutorId(1), ExecutorId(2));
-
-fn read(mut bytes: &[u8]) -> io::Result<Frame> {
-    let mut payload = Vec::new();
-    let read = std::pin::pin!(Frame::read(&mut bytes, MAX_FRAME_BYTES, &mut payload));
-    match read.poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(frame) => frame,
-        Poll::Pending => panic!("a slice never makes its reader wait"),
-    }
-}
 
 fn batch_of(tuples: &[(Vec<Value>, Vec<u64>)]) -> Frame {
     let mut batch = Batch { seed: 5, ..Batch::default() };

@@ -1,0 +1,103 @@
+//! A fuzz target: whatever a peer sends, through the frame reader and on into real executors.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::assignment::{Assignment, Epoch, WorkerAssignment};
+use storm_topology::layout::Layout;
+
+use super::frame::{self, Frame};
+use crate::checkpoint::load::load;
+use crate::engine::clock::Clock;
+use crate::engine::executor::{Executor, Wiring};
+use crate::engine::inbox::Barrier;
+use crate::engine::plan::{Plan, Site};
+use crate::engine::switchboard::Switchboard;
+use crate::fuzz::{join, split, topology};
+
+/// One of two workers, each with an executor of the spout and one of the bolt.
+struct Worker {
+    board: Arc<Switchboard>,
+    executors: Vec<Box<dyn Executor>>,
+    peer: usize,
+    session: u64,
+}
+
+impl Worker {
+    fn new(index: usize) -> Self {
+        let topology = topology();
+        let spec = topology.unchecked_spec().unwrap();
+        let (layout, code) = (Layout::new(&spec), Arc::new(topology.code_for(&spec).unwrap()));
+        let share = |worker| WorkerAssignment {
+            executors: layout.executors().skip(worker).step_by(2).collect(),
+            place: None,
+        };
+        let assignment = Assignment { generation: Epoch(1), workers: vec![share(0), share(1)] };
+        let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, index))).unwrap();
+        let loaded = load(&plan, &code, None, &|_| unreachable!("there is no checkpoint")).unwrap();
+        let board = Switchboard::new(plan, Clock::manual());
+        board.clear(Epoch(1));
+        board.resume(loaded.resumes);
+        board.tell_spouts(|mail| mail.active = Some(true));
+        let wiring = |me| Wiring { board: board.clone(), me, code: code.clone(), tap: None };
+        let executors = board.plan.local_executors().map(|me| wiring(me).executor()).collect();
+        let peer = 1 - index;
+        Self { session: board.links[peer].connect(), board, executors, peer }
+    }
+
+    /// Gives the frames that it sends.
+    fn step(&mut self) -> Vec<Vec<u8>> {
+        self.board.clock.set_pulse(self.board.clock.now() + Duration::from_millis(300));
+        self.executors.iter_mut().for_each(|executor| _ = executor.step());
+        let mut frames = Vec::new();
+        self.board.links[self.peer].take(usize::MAX, &mut frames);
+        frames
+    }
+
+    fn receive(&mut self, frame: Frame) -> bool {
+        self.board.receive(self.peer, self.session, frame).is_ok()
+    }
+}
+
+/// Each part of `data` is a frame's type and payload, which get a sound header. Returns how many
+/// frames the worker took.
+pub fn run(data: &[u8]) -> usize {
+    let _ = frame::read_slice(data);
+    let mut worker = Worker::new(1);
+    worker.step();
+    let frames = split(data).map_while(|part| {
+        let (kind, payload) = part.split_first()?;
+        let bytes = frame::seal(*kind, [&[0; frame::HEADER_BYTES], payload].concat());
+        let frame = frame::read_slice(&bytes).ok()?;
+        assert_eq!(frame::read_slice(&frame.encode()).unwrap(), frame);
+        worker.receive(frame).then(|| worker.step())
+    });
+    frames.count()
+}
+
+/// What a real peer sends, frame by frame and all together.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let (mut peer, mut worker, mut parts) = (Worker::new(0), Worker::new(1), Vec::new());
+    for round in 0..8 {
+        if round == 5 {
+            let barrier = Some(Barrier { number: 1, settle: false });
+            peer.board.tell_spouts(|mail| mail.barrier = barrier);
+        }
+        for bytes in worker.step() {
+            assert!(peer.receive(frame::read_slice(&bytes).unwrap()));
+        }
+        for bytes in peer.step() {
+            assert!(worker.receive(frame::read_slice(&bytes).unwrap()));
+            parts.push([&bytes[3..4], &bytes[frame::HEADER_BYTES..]].concat());
+        }
+    }
+    parts.push(join(&parts));
+    parts
+}
+
+#[test]
+fn a_worker_takes_every_seed() {
+    let seeds = seeds();
+    assert!(seeds.len() > 3);
+    seeds.iter().for_each(|seed| assert_eq!(run(seed), split(seed).count()));
+}
