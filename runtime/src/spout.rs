@@ -144,7 +144,7 @@ impl<Id> SpoutCollector<Id> {
     pub fn emit(&mut self, values: impl Values) {
         values.lend(|values| {
             if self.outbox.emit_plain(self.task, &[], values).is_none() {
-                self.send(self.outbox.default_stream(), None, None, values);
+                self.send(self.outbox.default_stream(), None, values);
             }
         });
     }
@@ -153,28 +153,24 @@ impl<Id> SpoutCollector<Id> {
     /// follows as soon as the call returns.
     #[inline]
     pub fn emit_tracked(&mut self, id: Id, values: impl Values) {
-        let sent = self.outbox.default_stream().and_then(|stream| {
-            let address = Address { from: self.task, stream, direct: None, roots: &[] };
-            self.trees.plant(&mut self.outbox, address, Origin::Spout(id), |outbox, address| {
-                values.lend(|values| match outbox.emit_plain(address.from, address.roots, values) {
-                    Some(edge) => Ok(edge),
-                    None => outbox.emit(address, values),
-                })
+        self.send_tracked(self.outbox.default_stream(), None, id, |outbox, address| {
+            values.lend(|values| match outbox.emit_plain(address.from, address.roots, values) {
+                Some(edge) => Ok(edge),
+                None => outbox.emit(address, values),
             })
         });
-        if let Err(error) = sent {
-            self.report(error);
-        }
     }
 
     /// Emits as `how` says, tracked if there is an `id`, and returns the tasks that were chosen.
     pub fn emit_with(&mut self, how: Emit<'_>, id: Option<Id>, values: impl Values) -> &[TaskId] {
-        match values
-            .lend(|values| self.send(self.outbox.stream(how.stream), how.direct, id, values))
-        {
-            true => self.outbox.chosen_tasks(),
-            false => &[],
-        }
+        let stream = self.outbox.stream(how.stream);
+        let is_sent = values.lend(|values| match id {
+            Some(id) => self.send_tracked(stream, how.direct, id, |outbox, address| {
+                outbox.emit(address, values)
+            }),
+            None => self.send(stream, how.direct, values),
+        });
+        if is_sent { self.outbox.chosen_tasks() } else { &[] }
     }
 
     /// Sends a record that is bad, or has used up its retries, to the component's `__errors`
@@ -219,25 +215,32 @@ impl<Id> SpoutCollector<Id> {
         }
     }
 
-    /// Returns whether the tuple went out.
+    /// Returns whether the untracked tuple went out.
     fn send(
         &mut self,
         stream: Result<usize>,
         direct: Option<TaskId>,
-        id: Option<Id>,
         values: &[ValueRef<'_>],
     ) -> bool {
         let sent = stream.and_then(|stream| {
             let address = Address { from: self.task, stream, direct, roots: &[] };
-            match id {
-                Some(id) => self.trees.plant(
-                    &mut self.outbox,
-                    address,
-                    Origin::Spout(id),
-                    |outbox, address| outbox.emit(address, values),
-                ),
-                None => self.outbox.emit_or_reject(address, values, true).map(drop),
-            }
+            self.outbox.emit_or_reject(address, values, true)
+        });
+        sent.map_err(|error| self.report(error)).is_ok()
+    }
+
+    /// Has `emit` send the first tuple of a new tree. Returns whether it went out.
+    #[inline]
+    fn send_tracked(
+        &mut self,
+        stream: Result<usize>,
+        direct: Option<TaskId>,
+        id: Id,
+        emit: impl FnOnce(&mut Outbox, Address<'_>) -> Result<u64>,
+    ) -> bool {
+        let sent = stream.and_then(|stream| {
+            let address = Address { from: self.task, stream, direct, roots: &[] };
+            self.trees.plant(&mut self.outbox, address, Origin::Spout(id), emit)
         });
         sent.map_err(|error| self.report(error)).is_ok()
     }

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use storm_topology::layout::TaskId;
 
 use crate::engine::batch::{Batch, Slot};
 use crate::engine::plan::Stream;
-use crate::value::encoding;
+use crate::value::{encoding, lend_all};
 use crate::{Error, FromValue, Result, ToValue, Value, ValueRef, Values};
 
 /// One input of a bolt, borrowed for the length of `execute`. Emitting it passes its values on.
@@ -130,10 +129,7 @@ macro_rules! common {
         impl Values for $type {
             #[inline]
             fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
-                // `collect` would move the whole array.
-                let mut values = SmallVec::<[_; 32]>::new();
-                values.extend(self.values());
-                read(&values)
+                lend_all(self.values(), read)
             }
         }
 

@@ -163,16 +163,13 @@ impl Rounds<'_> {
     ) -> Result<(), Setback> {
         let (keeper, board) = (self.keeper, &self.keeper.board);
         let (folder, ask) = (keeper.store.workshop(), &|request| keeper.insist(request));
-        let checkpoint =
-            writer::keep_manifest(&board.plan, self.number, all.pieces.clone(), folder, ask)?;
         let attempt = match board.plan.mode.rolls_back() {
             true => board.desk.attempt(),
             false => keeper.store.standing().attempt,
         };
-        let Written { state_bytes, written_bytes, .. } = *all;
+        let commit = writer::prepare_commit(&board.plan, attempt, self.number, all, folder, ask)?;
         let took_ms = (board.clock.now() - began).as_millis() as u64;
-        let commit = Commit { attempt, checkpoint, state_bytes, written_bytes, took_ms, handover };
-        ask(Request::Commit(commit)).map(drop)
+        ask(Request::Commit(Commit { took_ms, handover, ..commit })).map(drop)
     }
 
     fn follow(&mut self) -> Result<(), Setback> {

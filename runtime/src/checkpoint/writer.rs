@@ -8,8 +8,10 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{
-    Checkpoint, FileId, MANIFEST_VERSION, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest, Piece,
+    Checkpoint, Commit, FileId, MANIFEST_VERSION, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest,
+    Piece,
 };
 use storm_topology::config::WORKER_STATE_LIMIT_MB;
 
@@ -179,14 +181,16 @@ impl Pen<'_> {
     }
 }
 
-/// Has the store keep a manifest of all workers' pieces.
-pub(crate) fn keep_manifest(
+/// Has the store keep a manifest of what all workers have written, and returns the commit of it.
+pub(crate) fn prepare_commit(
     plan: &Plan,
+    attempt: Epoch,
     number: u64,
-    pieces: Vec<Piece>,
+    all: &Written,
     folder: &Path,
     ask: Ask<'_>,
-) -> Result<Checkpoint, Setback> {
+) -> Result<Commit, Setback> {
+    let Written { pieces, state_bytes, written_bytes } = all.clone();
     let bytes =
         Manifest { version: MANIFEST_VERSION, number, shape: plan.shape.clone(), pieces }.encode();
     if bytes.len() > MAX_MANIFEST_BYTES {
@@ -195,7 +199,8 @@ pub(crate) fn keep_manifest(
     }
     let mut file = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
     file.write_all(&bytes).map_err(unwritable)?;
-    Ok(Checkpoint { number, manifest: keep(ask, file.path())? })
+    let checkpoint = Checkpoint { number, manifest: keep(ask, file.path())? };
+    Ok(Commit { attempt, checkpoint, state_bytes, written_bytes, took_ms: 0, handover: None })
 }
 
 fn check_size(plan: &Plan, state_bytes: u64) -> Result<(), Setback> {

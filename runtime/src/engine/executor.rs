@@ -247,7 +247,8 @@ impl Timesheet {
         ExecutorStats {
             outputs: used.map(|(_, out)| out.stats.clone()).collect(),
             rejected: outbox.rejected,
-            busy_micros: self.stepping.saturating_sub(outbox.blocked).as_micros() as u64,
+            busy_micros: self.stepping.saturating_sub(outbox.monitor().blocked()).as_micros()
+                as u64,
             blocked_micros: self.congested.as_micros() as u64,
             ..ExecutorStats::default()
         }

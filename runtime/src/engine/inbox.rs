@@ -295,9 +295,14 @@ impl Inbox {
         std::mem::take(&mut queues.links_changed)
     }
 
-    pub fn take_commands(&self, empty: &mut VecDeque<Command>) {
+    /// Moves the commands to the end of `taken`.
+    pub fn take_commands(&self, taken: &mut VecDeque<Command>) {
         let mut queues = self.queues.lock();
-        std::mem::swap(&mut queues.commands, empty);
+        if taken.is_empty() {
+            std::mem::swap(&mut queues.commands, taken);
+        } else {
+            taken.append(&mut queues.commands);
+        }
         if std::mem::take(&mut queues.command_bytes) > 0 {
             self.room.notify_all();
         }

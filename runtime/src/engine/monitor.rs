@@ -125,6 +125,11 @@ impl Monitor {
         shown.blocked_since = is_blocked.then(Instant::now);
     }
 
+    /// The time spent in those waits.
+    pub fn blocked(&self) -> Duration {
+        self.shown.lock().blocked_so_far()
+    }
+
     /// Notes whether an async bolt's latest call has met an outage.
     pub fn set_outage(&self, is_down: bool) {
         let mut shown = self.shown.lock();

@@ -47,8 +47,6 @@ pub(crate) struct Outbox {
     tap: Option<Tap>,
     pub emitted: u64,
     pub rejected: u64,
-    /// Time spent waiting for credit inside `emit`.
-    pub blocked: Duration,
 }
 
 /// All about an emit but its values.
@@ -88,7 +86,6 @@ impl Outbox {
             tap: wiring.tap.clone(),
             emitted: 0,
             rejected: 0,
-            blocked: Duration::ZERO,
         }
     }
 
@@ -343,7 +340,7 @@ impl Outbox {
             // Under test, the receiver runs on this same thread.
             return;
         }
-        let (seat, start) = (board.seat(self.me), board.clock.now());
+        let seat = board.seat(self.me);
         self.flush();
         seat.monitor.waiting(ExecutorState::Backpressure);
         seat.monitor.set_blocked(true);
@@ -355,11 +352,9 @@ impl Outbox {
                 self.channels.discard();
             }
         }
-        let now = board.clock.now();
         seat.monitor.set_blocked(false);
-        seat.monitor.working(now);
+        seat.monitor.working(board.clock.now());
         seat.monitor.set_state(ExecutorState::Running);
-        self.blocked += now - start;
     }
 
     /// Looks for taps, once in each step.

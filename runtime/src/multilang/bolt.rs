@@ -187,7 +187,7 @@ impl Running {
                 text.truncate(before);
                 let cause =
                     format!("gave up after {} retries: it hangs the child", self.max_retries);
-                held.reject(input.to_owned().to_record(), cause);
+                held.reject(input.to_record(), cause);
                 return Ok(());
             }
             self.inputs.add_tracked(number, held, hash);

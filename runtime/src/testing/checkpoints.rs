@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use storm_topology::assignment::Epoch;
-use storm_topology::checkpoint::{Commit, Piece, Reply, Request};
+use storm_topology::checkpoint::{Piece, Reply, Request};
 use storm_topology::state::Mode;
 
 use crate::checkpoint::folder::Folder;
 use crate::checkpoint::load::load;
-use crate::checkpoint::writer::{Writer, keep_manifest};
+use crate::checkpoint::writer::{Writer, prepare_commit};
 use crate::checkpoint::{Setback, Store};
 use crate::engine::clock::Deadline;
 use crate::engine::executor::Code;
@@ -132,14 +132,9 @@ impl Checkpoints {
         let (plan, folder, ask) = (&self.board.plan, self.store.0.workshop(), &|it| self.ask(it));
         let written = writer.write(plan, self.number, folder, ask)?;
         if self.pieces.as_ref() != Some(&written.pieces) {
-            ask(Request::Commit(Commit {
-                attempt: Epoch(self.attempt),
-                checkpoint: keep_manifest(plan, self.number, written.pieces.clone(), folder, ask)?,
-                state_bytes: written.state_bytes,
-                written_bytes: written.written_bytes,
-                took_ms: 0,
-                handover: None,
-            }))?;
+            let commit =
+                prepare_commit(plan, Epoch(self.attempt), self.number, &written, folder, ask)?;
+            ask(Request::Commit(commit))?;
         }
         (self.writer, self.pieces) = (writer, Some(written.pieces));
         (self.committed, self.streak) = (self.number, 0);

@@ -30,6 +30,18 @@ pub trait Values {
     }
 }
 
+/// Lends values whose number is not known in advance, with no allocation for a usual one.
+#[inline(always)]
+pub(crate) fn lend_all<'a, R>(
+    values: impl Iterator<Item = ValueRef<'a>>,
+    read: impl FnOnce(&[ValueRef<'_>]) -> R,
+) -> R {
+    // `collect` would move the whole array.
+    let mut all = SmallVec::<[_; 32]>::new();
+    all.extend(values);
+    read(&all)
+}
+
 impl<T: Values + ?Sized> Values for &T {
     #[inline]
     fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
@@ -40,7 +52,7 @@ impl<T: Values + ?Sized> Values for &T {
 impl<T: ToValue> Values for [T] {
     #[inline]
     fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
-        read(&self.iter().map(T::to_value).collect::<SmallVec<[_; 32]>>())
+        lend_all(self.iter().map(T::to_value), read)
     }
 }
 

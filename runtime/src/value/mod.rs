@@ -11,6 +11,7 @@ mod timestamp;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+pub(crate) use convert::lend_all;
 pub use convert::{FromValue, ToValue, Values};
 pub use decimal::{Decimal, DecimalRef};
 pub use timestamp::Timestamp;

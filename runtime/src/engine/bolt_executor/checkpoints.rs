@@ -39,7 +39,7 @@ impl BoltExecutor {
             self.out.holds.remove_task(task.instance.context.task_id());
             task.deferred.clear();
             (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
-            (task.committed, task.next_tick) = (None, None);
+            (task.needs_commit, task.next_tick) = (false, None);
             if let Err(error) = task.instance.close(|bolt| bolt.close()) {
                 tracing::warn!("closing a task for a rollback failed: {error}");
             }
@@ -95,21 +95,21 @@ impl BoltExecutor {
     pub(super) fn serve_commit(&mut self, committed: Option<u64>) -> bool {
         if committed.is_some() {
             self.committed = committed;
-            self.tasks.iter_mut().for_each(|task| task.committed = committed);
+            self.tasks.iter_mut().for_each(|task| task.needs_commit = true);
         }
         let Some(number) = self.committed else { return false };
         let mut served = false;
         for at in 0..self.tasks.len() {
             let task = &mut self.tasks[at];
             // A crashed task that is not rolled back has kept nothing to commit.
-            if task.committed.is_none()
+            if !task.needs_commit
                 || (task.instance.live.is_some() && task.instance.ready().is_none())
             {
                 continue;
             }
             served = true;
             match self.call(at, |bolt, _| bolt.committed(number)) {
-                Ok(()) => self.tasks[at].committed = None,
+                Ok(()) => self.tasks[at].needs_commit = false,
                 Err(error) => {
                     self.tasks[at].instance.context.report_error(format_args!("commit: {error}"));
                     match error.kind() {
@@ -119,7 +119,7 @@ impl BoltExecutor {
                 }
             }
         }
-        if self.tasks.iter().all(|task| task.committed.is_none()) {
+        if self.tasks.iter().all(|task| !task.needs_commit) {
             self.committed = None;
             self.board.desk.applied(self.out.outbox.me, number);
         }
@@ -132,7 +132,7 @@ impl BoltExecutor {
         let has_ended = self.intake.has_ended();
         let is_busy = |task: &mut super::Task| {
             task.needs_flush
-                || task.committed.is_some()
+                || task.needs_commit
                 || (has_ended && task.needs_finish)
                 || task.instance.ready().is_none()
         };

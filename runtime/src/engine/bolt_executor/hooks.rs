@@ -118,7 +118,7 @@ impl BoltExecutor {
         self.abandon(at, error);
         let task = &mut self.tasks[at];
         (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
-        task.committed = None;
+        task.needs_commit = false;
         if let Err(error) = task.instance.close(|bolt| bolt.close()) {
             tracing::warn!("closing a crashed task failed too: {error}");
         }

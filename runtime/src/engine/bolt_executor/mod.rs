@@ -78,8 +78,8 @@ struct Task {
     needs_finish: bool,
     /// Its `flush` met an outage, so it takes no input until one succeeds.
     flush_stalled: bool,
-    /// A commit that it has to act on before any more input.
-    committed: Option<u64>,
+    /// It has to act on the executor's `committed` before any more input.
+    needs_commit: bool,
     /// The executor's acks at its last failure. If they have risen, its back-off starts afresh.
     acked_at_failure: u64,
 }
@@ -87,10 +87,7 @@ struct Task {
 impl Task {
     #[inline]
     fn takes_input(&mut self) -> bool {
-        !self.paused
-            && !self.flush_stalled
-            && self.committed.is_none()
-            && self.instance.ready().is_some()
+        !self.paused && !self.flush_stalled && !self.needs_commit && self.instance.ready().is_some()
     }
 }
 
@@ -106,7 +103,7 @@ impl BoltExecutor {
             needs_flush: false,
             needs_finish: true,
             flush_stalled: false,
-            committed: None,
+            needs_commit: false,
             acked_at_failure: 0,
         };
         let inputs = component.spec.inputs.iter().map(|input| InputStats {

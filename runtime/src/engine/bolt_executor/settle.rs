@@ -12,22 +12,20 @@ use crate::{Error, ErrorKind};
 impl BoltExecutor {
     /// Carries out commands in order, as far as backpressure allows. Returns whether any was.
     pub(super) fn serve_commands(&mut self) -> bool {
+        if self.commands.is_empty() {
+            self.board.seat(self.out.outbox.me).inbox.take_commands(&mut self.commands);
+        }
         self.serve_commands_while(|executor| !executor.out.outbox.channels.congested)
     }
 
     /// Carries out every command that has come, whatever the backpressure, for a task that is
     /// about to be replaced.
     pub(super) fn serve_settlements(&mut self) {
-        // The first round empties the executor's own queue, and the second the inbox's.
-        for _ in 0..2 {
-            self.serve_commands_while(|_| true);
-        }
+        self.board.seat(self.out.outbox.me).inbox.take_commands(&mut self.commands);
+        self.serve_commands_while(|_| true);
     }
 
     fn serve_commands_while(&mut self, may_emit: impl Fn(&Self) -> bool) -> bool {
-        if self.commands.is_empty() {
-            self.board.seat(self.out.outbox.me).inbox.take_commands(&mut self.commands);
-        }
         let mut served = false;
         loop {
             let may_emit = may_emit(self);

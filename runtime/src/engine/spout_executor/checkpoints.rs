@@ -35,8 +35,6 @@ pub(super) struct Coverage<Id> {
     pub barrier: Option<(Barrier, Duration)>,
     /// With no trees, a commit is what makes a tuple count as acked.
     emitted_at_barrier: Vec<u64>,
-    /// A commit of which some task is yet to hear.
-    committed: Option<u64>,
     committed_at: Duration,
 }
 
@@ -51,7 +49,6 @@ impl<Id> Coverage<Id> {
             last_barrier: 0,
             barrier: None,
             emitted_at_barrier: Vec::new(),
-            committed: None,
             committed_at: Duration::ZERO,
         }
     }
@@ -101,7 +98,7 @@ impl<S: Spout> SpoutExecutor<S> {
             (0..self.tasks.len()).for_each(|at| self.retire(at));
         }
         self.out.outbox.reset(None);
-        (self.coverage.parked, self.coverage.barrier, self.coverage.committed) = (true, None, None);
+        (self.coverage.parked, self.coverage.barrier) = (true, None);
         self.board.desk.park(self.out.outbox.me);
     }
 
@@ -136,10 +133,10 @@ impl<S: Spout> SpoutExecutor<S> {
     pub(super) fn serve_checkpoints(&mut self, now: Duration) -> bool {
         let committed = self.mail.committed.take();
         if let Some(number) = committed {
-            (self.coverage.committed, self.coverage.committed_at) = (Some(number), now);
+            self.coverage.committed_at = now;
             self.release_acks(number);
+            self.tell_committed(number);
         }
-        self.tell_committed();
         if let Some(barrier) = self.mail.barrier.take() {
             self.coverage.barrier = Some((barrier, now));
         }
@@ -168,8 +165,7 @@ impl<S: Spout> SpoutExecutor<S> {
     }
 
     /// A task that fails to take the news hears of the next commit, which covers this one.
-    fn tell_committed(&mut self) {
-        let Some(number) = self.coverage.committed.take() else { return };
+    fn tell_committed(&mut self, number: u64) {
         for at in 0..self.tasks.len() {
             self.call(at, |spout, _| spout.committed(number));
         }
@@ -180,10 +176,7 @@ impl<S: Spout> SpoutExecutor<S> {
         self.deliver_verdicts();
         self.out.outbox.send_watermark(now, true, &mut Default::default());
         let changes = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
-        // The first round empties the executor's own queue, and the second the inbox's.
-        for _ in 0..2 {
-            self.serve_commands(true);
-        }
+        self.serve_commands(true);
         let outbox = &mut self.out.outbox;
         if self.board.plan.mode.rolls_back() {
             outbox.send_barrier(number);

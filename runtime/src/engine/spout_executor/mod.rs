@@ -134,7 +134,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// Emits for other threads, as far as backpressure allows unless `all` must go.
     fn serve_commands(&mut self, all: bool) -> bool {
-        if self.commands.is_empty() {
+        if all || self.commands.is_empty() {
             self.board.seat(self.out.outbox.me).inbox.take_commands(&mut self.commands);
         }
         let mut served = false;
