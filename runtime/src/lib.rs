@@ -39,7 +39,7 @@
 
 #![warn(missing_docs)]
 
-mod async_bolt;
+mod adapters;
 mod bolt;
 mod builder;
 mod checkpoint;
@@ -47,16 +47,13 @@ mod collector;
 mod context;
 mod emit;
 mod engine;
-mod entry;
 mod error;
-mod feed;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod handles;
-mod local;
-mod logging;
 pub mod multilang;
 mod net;
+mod program;
 mod retries;
 mod secrets;
 mod spout;
@@ -65,30 +62,29 @@ pub mod testing;
 #[cfg(feature = "tls")]
 mod tls;
 mod tuple;
-mod two_phase;
 mod value;
 pub mod window;
 mod worker;
 
-pub use async_bolt::{AsyncBolt, AsyncCollector, Concurrent};
+pub use adapters::{
+    AsyncBolt, AsyncCollector, Concurrent, FeedId, FeedSpout, Feeder, TwoPhase, TwoPhaseSink,
+};
 pub use bolt::{Bolt, CustomGrouping};
 pub use builder::{BoltDeclarer, Source, SpoutDeclarer, TopologyBuilder};
 pub use collector::Collector;
 pub use context::{ComponentInfo, Context, InputInfo, Metric};
 pub use emit::Emit;
 pub use engine::combiner::Combine;
-pub use entry::main;
 pub use error::{Error, ErrorKind, Result};
-pub use feed::{FeedId, FeedSpout, Feeder};
 pub use handles::{Emitter, Held};
+pub use program::main;
 pub use retries::{Due, Retries};
 pub use spout::{FailReason, Next, Spout, SpoutCollector};
 pub use state::{AsKey, Cursor, Entries, Keeps, Key, State, StateValue, StateView, Timer};
 pub use storm_topology::layout::TaskId;
 pub use storm_topology::metrics::FailKind;
-pub use storm_topology::spec::{Grouping, Guarantee};
+pub use storm_topology::spec::{DEFAULT_STREAM, ERRORS_STREAM, Grouping, Guarantee};
 pub use tuple::{Field, OwnedTuple, Tuple};
-pub use two_phase::{TwoPhase, TwoPhaseSink};
 pub use value::{
     Decimal, DecimalRef, FromValue, Nested, Timestamp, ToValue, Value, ValueRef, Values,
 };
@@ -97,7 +93,7 @@ pub use value::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::builder::keeps_of;
-    pub use crate::entry::{run_local, serve_worker};
+    pub use crate::program::{run_local, serve_worker};
 
     /// Each target's name, `run` and `seeds`.
     #[cfg(fuzzing)]

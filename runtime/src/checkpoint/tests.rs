@@ -7,6 +7,7 @@ use storm_topology::checkpoint::Manifest;
 
 use super::Store;
 use super::folder::Folder;
+use crate::program::local;
 use crate::*;
 
 const SEEN: State<u32> = State::new("seen");

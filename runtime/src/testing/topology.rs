@@ -13,7 +13,8 @@ use crate::engine::clock::{Clock, Deadline};
 use crate::engine::executor::{Executor, Step, Wiring};
 use crate::engine::plan::ExecutorId;
 use crate::engine::switchboard::Switchboard;
-use crate::{OwnedTuple, TopologyBuilder, local};
+use crate::program::local;
+use crate::{OwnedTuple, TopologyBuilder};
 
 /// A topology that is still busy after this many tuples, or turns, is taken to be endless.
 const ENDLESS: usize = 1_000_000;

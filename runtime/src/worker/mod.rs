@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::control::{Control, Event};
 use self::node_store::NodeStore;
+use crate::TopologyBuilder;
 use crate::engine::clock::Clock;
 use crate::engine::plan::{ExecutorId, Plan, Site};
 use crate::engine::random_seed;
@@ -24,7 +25,7 @@ use crate::engine::switchboard::Switchboard;
 use crate::engine::threads::Engine;
 use crate::net::cover::Cover;
 use crate::net::mesh::{Identity, Mesh};
-use crate::{TopologyBuilder, logging};
+use crate::program::logging;
 
 /// What close hooks get when the supervisor has set no deadline.
 const CLOSE_TIME: Duration = Duration::from_secs(3);

@@ -1,5 +1,8 @@
 //! What a topology's program does when it starts, as the environment says.
 
+pub(crate) mod local;
+pub(crate) mod logging;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,7 +11,7 @@ use storm_topology::protocol::{self, Description, Launch, LocalRun};
 use storm_topology::spec::TopologySpec;
 
 use crate::secrets::{self, Screen};
-use crate::{TopologyBuilder, local, logging, worker};
+use crate::{TopologyBuilder, worker};
 
 const INVALID: u8 = 2;
 

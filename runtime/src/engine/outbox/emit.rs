@@ -1,112 +1,17 @@
-//! An executor's way out: checks each emit, routes it into the channels, and buffers its acks.
-
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+//! One emit: its checks, its routes, and the wait when its channels overflow.
 
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::ExecutorState;
-use storm_topology::spec::DEFAULT_STREAM;
 
-use super::acks::{AckBuffer, News};
-use super::batch::{self, Envelope};
-use super::channels::Channels;
-use super::clock::Deadline;
-use super::executor::Wiring;
-use super::inbox::{Interest, Parcel, RemoteEmit};
-use super::ledger::Root;
-use super::monitor::Monitor;
-use super::out_stream::OutStream;
-use super::plan::ExecutorId;
-use super::route::Target;
-use super::switchboard::Switchboard;
-use super::vigil::Vigil;
-use super::watch::taps::Probes;
-use super::watermarks::Watermarks;
-use super::{Tap, random_seed};
+use super::{Address, Outbox};
+use crate::engine::batch::{self, Envelope};
+use crate::engine::inbox::{Interest, RemoteEmit};
+use crate::engine::ledger::Root;
+use crate::engine::route::Target;
 use crate::error::guarded;
-use crate::{Error, ErrorKind, OwnedTuple, Result, Timestamp, Value, ValueRef, Values, tuple};
-
-pub(crate) struct Outbox {
-    pub board: Arc<Switchboard>,
-    pub me: ExecutorId,
-    /// The component's streams, with `__errors` last.
-    pub streams: Vec<OutStream>,
-    default_stream: Option<usize>,
-    pub channels: Channels,
-    acks: AckBuffer,
-    pub vigil: Vigil,
-    pub watermarks: Watermarks,
-    /// Where the last tuple went, and where it will go as part of a partial result.
-    chosen: Vec<Target>,
-    folded: Vec<Target>,
-    chosen_tasks: Vec<TaskId>,
-    /// Whether every emit is logged, or kept for the test harness.
-    shows_all: bool,
-    pub probes: Probes,
-    tap: Option<Tap>,
-    pub emitted: u64,
-    pub rejected: u64,
-}
-
-/// All about an emit but its values.
-#[derive(Clone, Copy)]
-pub(crate) struct Address<'a> {
-    pub from: TaskId,
-    /// An index into [`Outbox::streams`].
-    pub stream: usize,
-    pub direct: Option<TaskId>,
-    pub roots: &'a [Root],
-}
+use crate::{Error, ErrorKind, OwnedTuple, Result, Value, ValueRef, Values, tuple};
 
 impl Outbox {
-    pub fn new(wiring: &Wiring) -> Self {
-        let Wiring { board, me, .. } = wiring;
-        let plan = &board.plan;
-        let component = plan.component_of(*me);
-        let receivers: Vec<_> =
-            plan.executor_ids().filter(|id| plan.component_of(*id).senders.contains(me)).collect();
-        let shows_all = component.settings.debug || wiring.tap.is_some();
-        let out_stream = |stream| OutStream::new(wiring, &receivers, stream, shows_all);
-        let streams: Vec<_> = plan.streams_of(&component.spec.id).map(out_stream).collect();
-        Self {
-            channels: Channels::new(board.clone(), *me, &receivers, random_seed(&board.clock, *me)),
-            board: board.clone(),
-            me: *me,
-            default_stream: streams.iter().position(|out| out.stream.name == DEFAULT_STREAM),
-            streams,
-            acks: AckBuffer::default(),
-            vigil: Vigil::new(plan, *me),
-            watermarks: Watermarks::new(plan, *me),
-            chosen: Vec::new(),
-            folded: Vec::new(),
-            chosen_tasks: Vec::new(),
-            shows_all,
-            probes: Probes::default(),
-            tap: wiring.tap.clone(),
-            emitted: 0,
-            rejected: 0,
-        }
-    }
-
-    pub fn monitor(&self) -> &Monitor {
-        &self.board.seat(self.me).monitor
-    }
-
-    #[inline]
-    pub fn default_stream(&self) -> Result<usize> {
-        self.default_stream.map_or_else(|| self.stream(DEFAULT_STREAM), Ok)
-    }
-
-    pub fn stream(&self, name: &str) -> Result<usize> {
-        self.streams.iter().position(|out| out.stream.name == name).ok_or_else(|| {
-            let declared: BTreeSet<_> = self.streams.iter().map(|out| &out.stream.name).collect();
-            Error::fatal(format_args!(
-                "emitted on stream {name:?}, which is not among its outputs: {declared:?}"
-            ))
-        })
-    }
-
     /// Does what [`Outbox::emit`] would in the commonest case, and otherwise nothing: plain values
     /// on the default stream, which has one subscription. It is inlined into each caller's `emit`,
     /// where the number and types of the values are known.
@@ -262,75 +167,6 @@ impl Outbox {
         self.chosen.clear();
     }
 
-    #[inline]
-    pub fn ack(&mut self, roots: &[Root], edges: u64) {
-        if edges != 0 {
-            for root in roots {
-                self.acks.fold(&self.board, *root, edges);
-            }
-        }
-    }
-
-    pub fn note(&mut self, roots: &[Root], task: TaskId, news: &News) {
-        self.acks.note(&self.board, roots, task, news);
-    }
-
-    /// Takes the credit that has come back, and sends all that it allows.
-    pub fn pump(&mut self) {
-        self.channels.pump();
-        if std::mem::take(&mut self.channels.got_credit) {
-            self.vigil.moved(&self.board, self.board.clock.now());
-        }
-    }
-
-    pub fn flush(&mut self) {
-        self.send_partials();
-        self.channels.flush();
-        self.acks.flush(&self.board);
-    }
-
-    /// Sends a watermark that is new, if it is time or that is `urgent`.
-    pub fn send_watermark(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) {
-        let urgent = urgent || self.board.clock.is_manual();
-        if let Some(mark) = self.watermarks.take(now, urgent, deadline) {
-            self.send_partials();
-            self.channels.mark(&Parcel::Watermark(mark));
-        }
-    }
-
-    pub fn send_barrier(&mut self, number: u64) {
-        self.send_partials();
-        self.channels.mark(&Parcel::Barrier(number));
-    }
-
-    pub fn send_end(&mut self, for_good: bool) {
-        self.send_watermark(self.board.clock.now(), true, &mut Deadline::default());
-        self.send_partials();
-        self.channels.end(for_good);
-    }
-
-    fn send_partials(&mut self) {
-        for out in &mut self.streams {
-            for combiner in out.routes.iter_mut().filter_map(|(_, combiner)| combiner.as_mut()) {
-                if let Err(error) = guarded(|| combiner.flush(out.stream.id, &mut self.channels)) {
-                    combiner.clear();
-                    let task = self.board.plan.executors[self.me.index()].tasks.first;
-                    self.board.lose(self.me, task, &format_args!("a partial result: {error}"));
-                }
-            }
-        }
-    }
-
-    /// Forgets all that is unsent or in flight, for an attempt in which receivers start from a
-    /// watermark of at most `highest`.
-    pub fn reset(&mut self, highest: Option<Timestamp>) {
-        self.channels.reset();
-        self.acks = AckBuffer::default();
-        self.watermarks.reset(&self.board.plan, self.me, highest);
-        let routes = self.streams.iter_mut().flat_map(|out| &mut out.routes);
-        routes.filter_map(|(_, combiner)| combiner.as_mut()).for_each(|combiner| combiner.clear());
-    }
-
     /// Waits inside `emit`. A stop or a rollback cancels it, and what cannot go is dropped with
     /// the rest of what is in flight.
     #[cold]
@@ -355,19 +191,6 @@ impl Outbox {
         seat.monitor.set_blocked(false);
         seat.monitor.working(board.clock.now());
         seat.monitor.set_state(ExecutorState::Running);
-    }
-
-    /// Looks for taps, once in each step.
-    #[inline]
-    pub fn follow_taps(&mut self, now: Duration) {
-        if self.probes.are_due(&self.board.taps) {
-            let out = |id| self.streams.iter().find(|out| out.stream.id == id);
-            let emitted = |id| out(id).map_or(0, |out| out.stats.emitted);
-            self.probes.follow(&self.board, self.me, now, emitted);
-            for out in &mut self.streams {
-                out.watched = self.shows_all || self.probes.want(out.stream.id);
-            }
-        }
     }
 
     #[cold]

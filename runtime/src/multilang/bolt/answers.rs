@@ -1,0 +1,196 @@
+//! Acts on what a bolt's child says, and on its silence.
+
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::Running;
+use crate::multilang::child::{TURN, linger, refusal};
+use crate::multilang::message::{Emission, Message};
+use crate::multilang::pipes::PIPE_BYTES;
+use crate::{Collector, ERRORS_STREAM, Emit, Error, Result, Value};
+
+/// A child flushes every message. Letting them gather for this long saves a wake-up for each.
+const GATHER: Duration = Duration::from_millis(1);
+/// The same for a child with this many inputs before it, whose latency is longer anyway. The
+/// fastest children fill their pipe in about 5 ms.
+const GATHER_WITH_BACKLOG: (Duration, i64) = (Duration::from_millis(3), 128);
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+
+impl Running {
+    /// Takes in what the child has said, and serves the timers.
+    pub(super) fn serve(&mut self, out: &mut Collector) -> Result<()> {
+        let began = Instant::now();
+        // A child that waits for task ids will be back with its next emit at once.
+        let mut is_waiting = self.take_messages(out)?;
+        let mut reads = 0;
+        let last_read = loop {
+            let bytes =
+                self.child.exchange(if reads == 0 { Duration::ZERO } else { linger(reads) })?;
+            is_waiting |= self.take_messages(out)?;
+            if !is_waiting || bytes == 0 || self.window.unread() == 0 || began.elapsed() >= TURN {
+                break bytes;
+            }
+            reads += 1;
+        };
+        if last_read == 0 {
+            self.child.check_alive(self.window.asked_at())?;
+        }
+        self.serve_timers()?;
+        self.child.write();
+        self.child.pipes.watch(match GATHER_WITH_BACKLOG {
+            // Much output may come from a child that a full pipe is holding up.
+            _ if is_waiting || last_read == 0 || last_read > PIPE_BYTES * 3 / 4 => Duration::ZERO,
+            (longer, backlog) if self.window.unread() >= backlog => longer,
+            _ => GATHER,
+        });
+        Ok(())
+    }
+
+    /// Returns whether the child asked for task ids.
+    fn take_messages(&mut self, out: &mut Collector) -> Result<bool> {
+        let (mut asked, mut emitted, mut settled) = (false, false, false);
+        loop {
+            let message = match self.early.take() {
+                Some(early) => early,
+                None if let Some(message) = self.child.next_message()? => message,
+                None => break,
+            };
+            let is_extra_sync = std::mem::take(&mut self.expects_extra_sync);
+            match message {
+                Message::Emit(emission) => {
+                    self.emit(&emission, out)?;
+                    (asked, emitted) = (asked | emission.wants_task_ids, true);
+                }
+                Message::Ack(id) => settled |= self.settle(id, None),
+                Message::Fail(id) => settled |= self.settle(id, Some(|why| Error::retry(why))),
+                Message::Outage(id) => settled |= self.settle(id, Some(|why| Error::outage(why))),
+                Message::ResetTimeout(Some(id)) => {
+                    self.inputs.reset_timeout(id);
+                    settled = true;
+                }
+                Message::Sync if !is_extra_sync => {
+                    self.window.synced(Instant::now());
+                    (self.child.started, self.child.last_error) = (true, None);
+                    self.just_failed = false;
+                }
+                Message::Error(Value::String(text)) => {
+                    let words: Vec<_> = text.split_whitespace().take(3).collect();
+                    self.expects_extra_sync = matches!(words[..], ["Python", _, "raised"]);
+                }
+                _ => {}
+            }
+        }
+        match &mut self.ending {
+            Some(ending) if settled => ending.progressed(Instant::now()),
+            Some(ending) if emitted => ending.emitted(Instant::now()),
+            _ => {}
+        }
+        Ok(asked)
+    }
+
+    fn emit(&mut self, emission: &Emission, out: &mut Collector) -> Result<()> {
+        let how = self.child.address(emission)?;
+        let mut anchors = SmallVec::<[_; 2]>::new();
+        for id in emission.anchors.iter().filter(|id| id.is_none_or(|id| id >= 0)) {
+            match id.and_then(|id| self.inputs.held(id)) {
+                Some(held) => anchors.push(held.clone()),
+                None => self.child.warn_once(
+                    "anchored an emit to an input that is settled or unknown",
+                    "the new tuple is not replayed with that input, so emit before the ack",
+                ),
+            }
+        }
+        self.just_failed = false;
+        let Some((record, cause)) = refusal(emission) else {
+            let tasks = out.emit_with(how.anchored_to(&anchors[..]), &emission.values);
+            self.child.answer(emission, tasks);
+            return Ok(());
+        };
+        // `Collector::reject` cannot anchor, and the record must not be lost on its way.
+        let errors = Emit::on(ERRORS_STREAM).anchored_to(&anchors[..]);
+        if out.emit_with(errors, (&record, &cause, self.child.context.component().id())).is_empty()
+        {
+            out.reject(&record, cause);
+        }
+        self.child.answer(emission, &[]);
+        Ok(())
+    }
+
+    /// Returns whether `id` was an input's. With no `failure`, it is acked.
+    fn settle(&mut self, id: Option<i64>, failure: Option<fn(&str) -> Error>) -> bool {
+        let Some(id) = id.filter(|id| id.unsigned_abs() <= self.window.sent as u64) else {
+            self.child.warn_once("acked or failed an id that it was never sent", "it is ignored");
+            return false;
+        };
+        self.window.settled(id.abs());
+        (self.has_settled, self.just_failed) = (true, failure.is_some());
+        if let Some(failure) = failure {
+            // The last line of a traceback names the exception.
+            let why = self.child.last_error.as_ref().and_then(|error| error.lines().last());
+            self.inputs.fail(id, failure(why.unwrap_or("the child failed it")));
+        } else {
+            self.child.last_error = None;
+            self.inputs.ack(id);
+        }
+        id > 0
+    }
+
+    fn serve_timers(&mut self) -> Result<()> {
+        let now = Instant::now();
+        self.serve_ending(now);
+        if self.window.is_heartbeat_due(now, self.ending.is_some()) {
+            self.send_heartbeat()?;
+        }
+        if now < self.next_sweep {
+            return Ok(());
+        }
+        self.next_sweep = now + SWEEP_EVERY;
+        let context = &self.child.context;
+        let expired = context.message_timeout().map_or(0, |limit| self.inputs.expire(now, limit));
+        if expired > 0 {
+            context.report_error(format_args!(
+                "the child neither acked nor failed {expired} inputs within the message timeout"
+            ));
+        }
+        // Tells the executor, which waits only so long at the end, that the child is still at it.
+        if let Some(held) = self.inputs.any_untracked().filter(|_| self.ending.is_some()) {
+            held.reset_timeout();
+        }
+        Ok(())
+    }
+
+    /// Lets the end of input pass once the child has read everything and has done with it. No
+    /// spout waits for untracked inputs, so they are waited for here, with ticks going on for a
+    /// child that works in batches.
+    fn serve_ending(&mut self, now: Instant) {
+        let Some(ending) = &mut self.ending else { return };
+        let timeout = self.child.context.message_timeout();
+        if self.window.read < self.last_input {
+            ending.progressed(now);
+        } else if !self.window.is_synced() {
+            // Its answer to the last tick, or to the last input, is still to come.
+        } else if self.inputs.any_untracked().is_none()
+            || ending.is_over(
+                now,
+                self.first_input.filter(|_| !self.has_settled),
+                timeout,
+                self.tick,
+            )
+        {
+            if self.inputs.any_untracked().is_some() {
+                self.child.warn_once("left inputs unacked", "the end of input has waited for them");
+            }
+            self.inputs.ack_untracked();
+            self.ending = None;
+        }
+    }
+
+    /// A child that fails an input as it dies, as pystorm does, has named the cause itself.
+    pub(super) fn blame(&mut self, error: &Error) {
+        if !self.just_failed {
+            self.inputs.blame(self.window.read + 1, self.child.has_hung, error);
+        }
+        self.inputs.reject_untracked();
+    }
+}

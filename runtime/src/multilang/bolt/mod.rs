@@ -1,0 +1,225 @@
+//! A bolt whose child gets tuples in a pipeline, and answers whenever it likes.
+
+mod answers;
+
+use std::fmt;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use storm_topology::config::{
+    DEFAULT_MAX_RETRIES, DEFAULT_SHELLBOLT_MAX_PENDING, MAX_RETRIES, SHELLBOLT_MAX_PENDING,
+    TICK_FREQ_SECS,
+};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::child::{Child, END};
+use super::ending::Ending;
+use super::inputs::Inputs;
+use super::message::Message;
+use super::pipes::PIPE_BYTES;
+use super::window::Window;
+use super::{Shell, blame, json};
+use crate::{Bolt, Collector, Context, Error, Result, Tuple, ValueRef};
+
+/// Input pauses while this much waits for room in the pipe.
+const MAX_UNWRITTEN_BYTES: usize = 4 * PIPE_BYTES;
+
+/// A bolt that is a child process. See the [module](super).
+pub struct ShellBolt {
+    shell: Shell,
+    running: Option<Running>,
+}
+
+struct Running {
+    child: Child,
+    window: Window,
+    inputs: Inputs,
+    max_retries: u32,
+    /// An emit from the child's start-up, which had to wait for a collector.
+    early: Option<Message>,
+    /// The number of the last input that was sent.
+    last_input: i64,
+    tick: Option<Duration>,
+    /// The number of the last tick.
+    last_tick: i64,
+    next_sweep: Instant,
+    /// pystorm sends a `sync` after each exception, which answers no heartbeat.
+    expects_extra_sync: bool,
+    /// Whether the last thing that the child did to an input was to fail it.
+    just_failed: bool,
+    has_settled: bool,
+    first_input: Option<Instant>,
+    ending: Option<Ending>,
+}
+
+impl ShellBolt {
+    /// The child starts when the task opens.
+    pub fn new(shell: Shell) -> Self {
+        Self { shell, running: None }
+    }
+
+    /// Runs `step`, and then tells the executor whether the child can take more.
+    fn with(
+        &mut self,
+        out: &mut Collector,
+        step: impl FnOnce(&mut Running, &mut Collector) -> Result<()>,
+    ) -> Result<()> {
+        let running = self.running.as_mut().ok_or_else(|| Error::fatal("the bolt is not open"))?;
+        step(running, out)?;
+        out.pause_input(running.ending.is_some() || running.is_full());
+        Ok(())
+    }
+}
+
+impl Bolt for ShellBolt {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.running = Some(Running::start(&self.shell, context)?);
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, out| running.send(input, out))
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        // Ticks do not pile up: none is sent while the last is unread.
+        self.with(out, |running, _| match running.last_tick <= running.window.read {
+            true => running.send_tick(),
+            false => Ok(()),
+        })
+    }
+
+    fn wake(&mut self, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, out| running.serve(out).inspect_err(|error| running.blame(error)))
+    }
+
+    fn flush(&mut self, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, _| {
+            running.child.write();
+            Ok(())
+        })
+    }
+
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        self.with(out, |running, _| {
+            running.ending = Some(Ending::new(Instant::now()));
+            running.child.context.waker().wake();
+            // A child that reports on ticks gets one behind its last input.
+            running.send_tick()
+        })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if let Some(running) = self.running.take() {
+            running.child.stop();
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for ShellBolt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ShellBolt").field(&self.shell).finish()
+    }
+}
+
+impl Running {
+    /// Most clients send their pid before the user's own start-up, so this also waits for a first
+    /// `sync`. No input is in the child while it starts, and one that cannot start fails `open`.
+    fn start(shell: &Shell, context: &Context) -> Result<Self> {
+        let max_unread =
+            context.config(SHELLBOLT_MAX_PENDING)?.unwrap_or(DEFAULT_SHELLBOLT_MAX_PENDING);
+        let tick = context.config(TICK_FREQ_SECS)?.filter(|secs| *secs > 0);
+        // Ids differ from child to child, and stay exact if JavaScript makes numbers of them.
+        let (first, now) = (fastrand::i64(1..1 << 52), Instant::now());
+        let mut this = Self {
+            child: Child::start(shell, context)?,
+            window: Window::new(first, max_unread.max(1), now),
+            inputs: Inputs::default(),
+            max_retries: context.config(MAX_RETRIES)?.unwrap_or(DEFAULT_MAX_RETRIES),
+            early: None,
+            last_input: first,
+            tick: tick.map(Duration::from_secs),
+            last_tick: first,
+            next_sweep: now,
+            expects_extra_sync: false,
+            just_failed: false,
+            has_settled: false,
+            first_input: None,
+            ending: None,
+        };
+        this.send_heartbeat()?;
+        this.early = Some(this.child.await_message()?);
+        context.waker().wake();
+        Ok(this)
+    }
+
+    fn is_full(&self) -> bool {
+        self.window.is_full()
+            || self.child.pipes.unwritten() >= MAX_UNWRITTEN_BYTES
+            || self.inputs.are_at_limit()
+    }
+
+    fn send(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let (number, text) = (self.window.sent + 1, &mut self.child.pipes.outgoing);
+        let before = text.len();
+        text.extend(br#"{"id":""#);
+        ValueRef::Int(number).write_json(text);
+        text.extend(br#"","task":"#);
+        ValueRef::Int(input.source_task().0.into()).write_json(text);
+        text.extend(br#","comp":"#);
+        ValueRef::String(input.source_component()).write_json(text);
+        text.extend(br#","stream":"#);
+        ValueRef::String(input.stream()).write_json(text);
+        text.extend(br#","tuple":"#);
+        let start = text.len();
+        json::write_list(input.values(), text);
+        let (values, held) = (&text[start..], out.hold());
+        if held.is_tracked() {
+            let hash = xxh3_64(values);
+            if blame::gives_up(hash, self.max_retries, Instant::now) {
+                text.truncate(before);
+                let cause =
+                    format!("gave up after {} retries: it hangs the child", self.max_retries);
+                held.reject(input.to_record(), cause);
+                return Ok(());
+            }
+            self.inputs.add_tracked(number, held, hash);
+        } else {
+            let (copy, read) = (input.to_owned(), self.window.read);
+            self.inputs.add_untracked(number, held, copy, values.len(), read);
+        }
+        text.push(b'}');
+        text.extend(END);
+        self.last_input = self.window.next_number();
+        self.first_input.get_or_insert_with(Instant::now);
+        if self.window.needs_heartbeat() {
+            self.send_heartbeat()?;
+            self.child.write();
+        }
+        Ok(())
+    }
+
+    /// Ticks and heartbeats have negative ids, which a child may ack or anchor to with no effect.
+    fn send_system(&mut self, id: i64, rest: fmt::Arguments<'_>) -> Result<()> {
+        write!(self.child.pipes.outgoing, r#"{{"id":"{}","task":-1,{rest}}}"#, -id)?;
+        self.child.pipes.outgoing.extend(END);
+        Ok(())
+    }
+
+    fn send_heartbeat(&mut self) -> Result<()> {
+        self.window.sent_heartbeat(Instant::now());
+        self.send_system(1, format_args!(r#""comp":null,"stream":"__heartbeat","tuple":[]"#))
+    }
+
+    fn send_tick(&mut self) -> Result<()> {
+        let Some(every) = self.tick else { return Ok(()) };
+        self.last_tick = self.window.next_number();
+        let secs = every.as_secs();
+        let rest = format_args!(r#""comp":"__system","stream":"__tick","tuple":[{secs}]"#);
+        self.send_system(self.last_tick, rest)?;
+        self.send_heartbeat()?;
+        self.child.write();
+        Ok(())
+    }
+}
