@@ -5,8 +5,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Combine, Context, Cursor, Error, Keeps, Key, Result, State,
-    Timestamp, TopologyBuilder, Tuple, Value, ValueRef,
+    Bolt, BoltDeclarer, Collector, Combine, Context, Cursor, Error, Keeps, Key, Result, Row, State,
+    Timestamp, TopologyBuilder, Tuple, Value,
 };
 
 use crate::fields::expect_key;
@@ -168,13 +168,7 @@ impl Combine for AddUp {
     type Partial = i64;
 
     #[inline]
-    fn add(
-        &mut self,
-        count: &mut i64,
-        _: &[String],
-        _: &[ValueRef<'_>],
-        _: Option<Timestamp>,
-    ) -> bool {
+    fn add(&mut self, count: &mut i64, _: Row<'_>, _: Option<Timestamp>) -> bool {
         *count += 1;
         true
     }

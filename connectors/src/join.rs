@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use storm_runtime::window::{Late, Row};
+use storm_runtime::window::Late;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Cursor, Emit, Keeps, Key, Result, State, Timer,
+    Bolt, BoltDeclarer, Collector, Context, Cursor, Emit, Keeps, Key, Result, Row, State, Timer,
     Timestamp, TopologyBuilder, Tuple, Value, Values,
 };
 

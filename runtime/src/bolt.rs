@@ -1,15 +1,16 @@
-//! The traits that a topology's bolts and custom groupings implement.
+//! The traits that a topology's bolts implement, and those that act on their inputs in the sender.
 
+use serde::Serialize;
 use storm_topology::layout::TaskId;
 
 use crate::{
-    Collector, Context, Entries, Error, Keeps, Key, Result, Timer, Tuple, Value, ValueRef,
+    Collector, Context, Entries, Error, Keeps, Key, Result, Row, Timer, Timestamp, Tuple, Value,
 };
 
 /// A step that takes tuples and may emit more. Each task has its own instance, and all calls to it
 /// come from one thread.
 ///
-/// An [`Error`](crate::Error)'s kind says what happens next. From a hook, an error that is not
+/// An [`Error`]'s kind says what happens next. From a hook, an error that is not
 /// fatal is reported, and the task goes on, unless the hook says otherwise. A `tick` or `wake` that
 /// fails after it has changed managed state rolls back.
 #[allow(unused_variables)]
@@ -55,7 +56,7 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
-    /// Takes in what the bolt's [`Combine`](crate::Combine) has made of several inputs.
+    /// Takes in what the bolt's [`Combine`] has made of several inputs.
     fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
         Err(Error::fatal("a bolt with a `combine` must have a `merge`"))
     }
@@ -90,10 +91,23 @@ pub trait Bolt: 'static {
 /// Chooses which of a bolt's tasks get each tuple. Each sending executor has its own instance.
 pub trait CustomGrouping: 'static {
     /// Adds any number of `tasks`, which are the bolt's in rising order, to `chosen`.
-    fn choose(
+    fn choose(&mut self, row: Row<'_>, tasks: &[TaskId], chosen: &mut Vec<TaskId>) -> Result<()>;
+}
+
+/// Folds a bolt's inputs for one key into a partial result, which reaches
+/// [`Bolt::merge`] in their place. See
+/// [`BoltDeclarer::combine`](crate::BoltDeclarer::combine).
+pub trait Combine: 'static {
+    /// It travels as a [`Value`], within the size limit of a tuple.
+    type Partial: Default + Serialize;
+
+    /// Adds a tuple, or returns false and changes nothing to have it sent as it is: do that with a
+    /// bad value, and with a time that is not past `watermark`. The bolt's watermark cannot be
+    /// ahead of that one, unless this sender has been idle.
+    fn add(
         &mut self,
-        values: &[ValueRef<'_>],
-        tasks: &[TaskId],
-        chosen: &mut Vec<TaskId>,
-    ) -> Result<()>;
+        partial: &mut Self::Partial,
+        row: Row<'_>,
+        watermark: Option<Timestamp>,
+    ) -> bool;
 }

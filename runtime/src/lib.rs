@@ -55,6 +55,7 @@ pub mod multilang;
 mod net;
 mod program;
 mod retries;
+mod row;
 mod secrets;
 mod spout;
 mod state;
@@ -69,16 +70,16 @@ mod worker;
 pub use adapters::{
     AsyncBolt, AsyncCollector, Concurrent, FeedId, FeedSpout, Feeder, TwoPhase, TwoPhaseSink,
 };
-pub use bolt::{Bolt, CustomGrouping};
+pub use bolt::{Bolt, Combine, CustomGrouping};
 pub use builder::{BoltDeclarer, Source, SpoutDeclarer, TopologyBuilder};
 pub use collector::Collector;
 pub use context::{ComponentInfo, Context, InputInfo, Metric};
 pub use emit::Emit;
-pub use engine::combiner::Combine;
 pub use error::{Error, ErrorKind, Result};
 pub use handles::{Emitter, Held};
 pub use program::main;
 pub use retries::{Due, Retries};
+pub use row::Row;
 pub use spout::{FailReason, Next, Spout, SpoutCollector};
 pub use state::{AsKey, Cursor, Entries, Keeps, Key, State, StateValue, StateView, Timer};
 pub use storm_topology::layout::TaskId;

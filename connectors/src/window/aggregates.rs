@@ -1,8 +1,8 @@
 //! Several formulas as one [`Aggregate`].
 
 use smallvec::SmallVec;
-use storm_runtime::window::{Aggregate, Row};
-use storm_runtime::{Result, Value};
+use storm_runtime::window::Aggregate;
+use storm_runtime::{Result, Row, Value};
 
 use super::formula::Formula;
 use super::tally::{Tally, Term};

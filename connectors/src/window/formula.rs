@@ -2,8 +2,7 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use storm_runtime::window::Row;
-use storm_runtime::{Error, Result, ValueRef};
+use storm_runtime::{Error, Result, Row, ValueRef};
 
 use super::number::{Exact, Rank};
 

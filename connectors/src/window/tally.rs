@@ -4,8 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use storm_runtime::window::Row;
-use storm_runtime::{Error, Result, ToValue, Value, ValueRef};
+use storm_runtime::{Error, Result, Row, ToValue, Value, ValueRef};
 
 use super::formula::{Formula, Function};
 use super::number::{Exact, Form, order};

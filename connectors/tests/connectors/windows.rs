@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde_json::json;
 use storm_connectors::*;
 use storm_runtime::testing::TopologyHarness;
-use storm_runtime::window::{Aggregate, Row, Windows};
-use storm_runtime::{BoltDeclarer, FailReason};
+use storm_runtime::window::{Aggregate, Windows};
+use storm_runtime::{BoltDeclarer, FailReason, Row};
 
 use super::*;
 

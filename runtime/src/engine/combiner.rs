@@ -3,15 +3,13 @@
 //! A partial belongs to no tree. It is sent before any later watermark, barrier or end marker, so
 //! the checkpoint that covers a folded tuple holds its effect, and any loss rolls back.
 
-use serde::Serialize;
-
 use super::batch::{self, Envelope};
 use super::channels::Channels;
 use super::plan::{PARTIALS, Stream};
 use super::route::Target;
 use crate::state::key::{Key, Keys};
 use crate::value::encoding;
-use crate::{Result, Timestamp, Value, ValueRef, Values};
+use crate::{Combine, Result, Row, Timestamp, Value, ValueRef, Values};
 
 const SLOTS: usize = 1024;
 /// A key is hot once it has come this often since the last flush.
@@ -22,25 +20,6 @@ const TRIAL: u32 = 1 << 14;
 const REST: u32 = 1 << 19;
 /// Bounds a partial that grows with its tuples.
 const MAX_FOLDED: u32 = 1 << 14;
-
-/// Folds a bolt's inputs for one key into a partial result, which reaches
-/// [`Bolt::merge`](crate::Bolt::merge) in their place. See
-/// [`BoltDeclarer::combine`](crate::BoltDeclarer::combine).
-pub trait Combine: 'static {
-    /// It travels as a [`Value`], within the size limit of a tuple.
-    type Partial: Default + Serialize;
-
-    /// Adds a tuple, or returns false and changes nothing to have it sent as it is: do that with a
-    /// bad value, and with a time that is not past `watermark`. The bolt's watermark cannot be
-    /// ahead of that one, unless this sender has been idle.
-    fn add(
-        &mut self,
-        partial: &mut Self::Partial,
-        fields: &[String],
-        values: &[ValueRef<'_>],
-        watermark: Option<Timestamp>,
-    ) -> bool;
-}
 
 /// A [`Combine`] with a partial for each slot.
 pub(crate) trait Partials {
@@ -60,7 +39,7 @@ impl<C: Combine> Partials for (C, Vec<C::Partial>) {
         values: &[ValueRef<'_>],
         watermark: Option<Timestamp>,
     ) -> bool {
-        self.0.add(&mut self.1[slot], &stream.fields, values, watermark)
+        self.0.add(&mut self.1[slot], Row::new(&stream.fields, values), watermark)
     }
 
     fn take(&mut self, slot: usize) -> Result<Value> {

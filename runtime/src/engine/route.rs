@@ -4,7 +4,7 @@ use storm_topology::layout::TaskId;
 use storm_topology::spec::Grouping;
 
 use crate::value::encoding;
-use crate::{CustomGrouping, Error, Result, ValueRef};
+use crate::{CustomGrouping, Error, Result, Row, ValueRef};
 
 /// A task, and the sender's channel to its executor.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -47,6 +47,7 @@ enum Rule {
     },
     Custom {
         grouping: Box<dyn CustomGrouping>,
+        fields: Box<[String]>,
         tasks: Vec<TaskId>,
         chosen: Vec<TaskId>,
     },
@@ -104,7 +105,7 @@ impl Route {
         let rule = match (grouping, custom) {
             (_, Some(grouping)) => {
                 let tasks = targets.iter().map(|target| target.task()).collect();
-                Rule::Custom { grouping, tasks, chosen: Vec::new() }
+                Rule::Custom { grouping, fields: fields.into(), tasks, chosen: Vec::new() }
             }
             (Grouping::Direct, _) => Rule::Direct,
             _ if targets.len() == 1 => Rule::First,
@@ -203,9 +204,9 @@ impl Route {
                 sent[at] += 1;
                 chosen.push(targets[at]);
             }
-            Rule::Custom { grouping, tasks, chosen: picked } => {
+            Rule::Custom { grouping, fields, tasks, chosen: picked } => {
                 picked.clear();
-                grouping.choose(values, tasks, picked)?;
+                grouping.choose(Row::new(fields, values), tasks, picked)?;
                 for &task in &*picked {
                     chosen.push(*find(task).ok_or_else(|| {
                         Error::fatal(format_args!(

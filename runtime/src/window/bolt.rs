@@ -8,9 +8,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::panes::{Basis, Pane, Panes, Shape};
-use super::{Aggregate, Late, Row, Windows};
+use super::{Aggregate, Late, Windows};
 use crate::{
-    Bolt, Collector, Combine, Context, Cursor, Emit, Error, Keeps, Key, Result, State, Timer,
+    Bolt, Collector, Combine, Context, Cursor, Emit, Error, Keeps, Key, Result, Row, State, Timer,
     Timestamp, Tuple, Value, ValueRef,
 };
 
@@ -265,18 +265,17 @@ impl<A: Aggregate> Combine for PreAggregate<A> {
     fn add(
         &mut self,
         partial: &mut Self::Partial,
-        fields: &[String],
-        values: &[ValueRef<'_>],
+        row: Row<'_>,
         watermark: Option<Timestamp>,
     ) -> bool {
-        let (Plan { windows, aggregate }, row) = (&*self.0, Row::new(fields, values));
+        let Plan { windows, aggregate } = &*self.0;
         let at = match (self.0.time_of(row), watermark) {
             (Ok(None), _) => 0,
             (Ok(Some(at)), Some(passed)) if windows.shape.is_ahead(at, passed.unix_micros()) => at,
             // Only the receiver can tell whether it is late, and it needs the tuple to say so.
             _ => return false,
         };
-        let bytes = values.iter().map(|value| match value {
+        let bytes = row.values().map(|value| match value {
             ValueRef::String(text) => text.len(),
             ValueRef::Bytes(bytes) => bytes.len(),
             _ => 0,

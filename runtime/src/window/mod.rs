@@ -6,8 +6,8 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use storm_runtime::window::{Aggregate, Row, Windows};
-//! use storm_runtime::{Result, TopologyBuilder, Value};
+//! use storm_runtime::window::{Aggregate, Windows};
+//! use storm_runtime::{Result, Row, TopologyBuilder, Value};
 //!
 //! struct Bytes;
 //!
@@ -43,15 +43,10 @@ mod panes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use self::bolt::{Plan, PreAggregate, Windowed};
 pub use self::late::Late;
 use self::panes::{Basis, Shape};
-use crate::{
-    BoltDeclarer, Error, Field, FromValue, Result, TopologyBuilder, Tuple, Value, ValueRef,
-};
+use crate::{BoltDeclarer, Error, Result, Row, StateValue, TopologyBuilder, Value};
 
 /// The longest window, which keeps all arithmetic on times far from overflow.
 const MAX_SIZE: Duration = Duration::from_secs(3660 * 24 * 3600);
@@ -64,7 +59,7 @@ const MAX_PANES: i64 = 100_000;
 /// Tuples are added to several states, in several executors, which are then merged in any order.
 pub trait Aggregate: Send + Sync + 'static {
     /// What it knows of the tuples so far. The default stands for none.
-    type State: Default + Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
+    type State: StateValue + Default;
 
     /// Raise it when `State` changes its form or meaning, so that the old state is refused.
     const VERSION: u32 = 1;
@@ -77,60 +72,6 @@ pub trait Aggregate: Send + Sync + 'static {
 
     /// The last values of a window's output.
     fn result(&self, state: &Self::State) -> Vec<Value>;
-}
-
-/// The tuple that an [`Aggregate`] is given.
-#[derive(Debug, Clone, Copy)]
-pub struct Row<'a> {
-    fields: &'a [String],
-    values: Cells<'a>,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Cells<'a> {
-    Lent(&'a [ValueRef<'a>]),
-    /// Only the values that are asked for are read.
-    Input(&'a Tuple<'a>),
-}
-
-impl<'a> Row<'a> {
-    /// A row with one value for each field.
-    pub fn new(fields: &'a [String], values: &'a [ValueRef<'a>]) -> Self {
-        Self { fields, values: Cells::Lent(values) }
-    }
-
-    #[inline]
-    fn of(input: &'a Tuple<'a>) -> Self {
-        Self { fields: input.fields(), values: Cells::Input(input) }
-    }
-
-    /// Reads one value. A missing field or a value of another type rejects the record.
-    #[inline]
-    pub fn get<T: FromValue<'a>>(self, field: impl Field) -> Result<T> {
-        let value = field.position(self.fields).and_then(|at| match self.values {
-            Cells::Lent(values) => values.get(at).copied(),
-            Cells::Input(input) => input.get(at).ok(),
-        });
-        let Some(value) = value else {
-            let fields = self.fields;
-            return Err(Error::reject(format_args!("there is no field {field:?} in {fields:?}")));
-        };
-        T::from_value(value).ok_or_else(|| {
-            let wanted = std::any::type_name::<T>();
-            Error::reject(format_args!("field {field:?} cannot be read as {wanted}"))
-        })
-    }
-
-    /// Reads a field as an event time, or rejects the record.
-    #[inline]
-    pub fn time(self, field: &str) -> Result<crate::Timestamp> {
-        crate::Timestamp::from_event(self.get(field)?).ok_or_else(|| {
-            Error::reject(format_args!(
-                "field {field:?} is no time: it must be a timestamp, RFC 3339 text with an \
-                 offset, or whole milliseconds since 1970"
-            ))
-        })
-    }
 }
 
 /// How the tuples of each key are cut into windows.

@@ -79,13 +79,8 @@ fn partial_key_shares_a_hot_key_evenly_between_two_tasks() {
 struct FirstN;
 
 impl CustomGrouping for FirstN {
-    fn choose(
-        &mut self,
-        values: &[ValueRef<'_>],
-        tasks: &[TaskId],
-        chosen: &mut Vec<TaskId>,
-    ) -> Result<()> {
-        chosen.extend(&tasks[..usize::from_value(values[0]).unwrap()]);
+    fn choose(&mut self, row: Row<'_>, tasks: &[TaskId], chosen: &mut Vec<TaskId>) -> Result<()> {
+        chosen.extend(&tasks[..row.get::<usize>("key")?]);
         Ok(())
     }
 }

@@ -137,14 +137,8 @@ pub struct Add;
 impl Combine for Add {
     type Partial = i64;
 
-    fn add(
-        &mut self,
-        sum: &mut i64,
-        _: &[String],
-        values: &[ValueRef<'_>],
-        _: Option<Timestamp>,
-    ) -> bool {
-        i64::from_value(values[0]).map(|n| *sum += n).is_some()
+    fn add(&mut self, sum: &mut i64, row: Row<'_>, _: Option<Timestamp>) -> bool {
+        row.get::<i64>(0).map(|n| *sum += n).is_ok()
     }
 }
 

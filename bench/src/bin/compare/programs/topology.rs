@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use storm_runtime::multilang::{Shell, ShellBolt};
-use storm_runtime::window::{Aggregate, Row, Windows};
+use storm_runtime::window::{Aggregate, Windows};
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Combine, Guarantee, Keeps, Key, Result, State, Timestamp,
-    TopologyBuilder, Tuple, Value, ValueRef,
+    Bolt, BoltDeclarer, Collector, Combine, Guarantee, Keeps, Key, Result, Row, State, Timestamp,
+    TopologyBuilder, Tuple, Value,
 };
 
 use super::source::{Cycle, ORDER_FIELDS, Order};
@@ -174,13 +174,7 @@ struct AddOne;
 impl Combine for AddOne {
     type Partial = u64;
 
-    fn add(
-        &mut self,
-        count: &mut u64,
-        _: &[String],
-        _: &[ValueRef<'_>],
-        _: Option<Timestamp>,
-    ) -> bool {
+    fn add(&mut self, count: &mut u64, _: Row<'_>, _: Option<Timestamp>) -> bool {
         *count += 1;
         true
     }

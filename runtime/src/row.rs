@@ -1,0 +1,75 @@
+//! A tuple's values by name, whether it has arrived in a batch or is still being emitted.
+
+use crate::{Error, Field, FromValue, Result, Timestamp, Tuple, ValueRef};
+
+/// A tuple's fields and values, as a [`CustomGrouping`](crate::CustomGrouping), a
+/// [`Combine`](crate::Combine) and an [`Aggregate`](crate::window::Aggregate) are given them.
+#[derive(Debug, Clone, Copy)]
+pub struct Row<'a> {
+    fields: &'a [String],
+    values: Cells<'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Cells<'a> {
+    Lent(&'a [ValueRef<'a>]),
+    /// Only the values that are asked for are read.
+    Input(&'a Tuple<'a>),
+}
+
+impl<'a> Row<'a> {
+    /// A row with one value for each field.
+    #[inline]
+    pub fn new(fields: &'a [String], values: &'a [ValueRef<'a>]) -> Self {
+        Self { fields, values: Cells::Lent(values) }
+    }
+
+    #[inline]
+    pub(crate) fn of(input: &'a Tuple<'a>) -> Self {
+        Self { fields: input.fields(), values: Cells::Input(input) }
+    }
+
+    /// The names of its fields.
+    #[inline]
+    pub fn fields(self) -> &'a [String] {
+        self.fields
+    }
+
+    /// Its values, in the order of its fields.
+    #[inline]
+    pub fn values(self) -> impl ExactSizeIterator<Item = ValueRef<'a>> {
+        (0..self.fields.len()).map(move |at| self.value(at).unwrap_or(ValueRef::Null))
+    }
+
+    #[inline]
+    fn value(self, at: usize) -> Option<ValueRef<'a>> {
+        match self.values {
+            Cells::Lent(values) => values.get(at).copied(),
+            Cells::Input(input) => input.get(at).ok(),
+        }
+    }
+
+    /// Reads one value. A missing field or a value of another type rejects the record.
+    #[inline]
+    pub fn get<T: FromValue<'a>>(self, field: impl Field) -> Result<T> {
+        let Some(value) = field.position(self.fields).and_then(|at| self.value(at)) else {
+            let fields = self.fields;
+            return Err(Error::reject(format_args!("there is no field {field:?} in {fields:?}")));
+        };
+        T::from_value(value).ok_or_else(|| {
+            let wanted = std::any::type_name::<T>();
+            Error::reject(format_args!("field {field:?} cannot be read as {wanted}"))
+        })
+    }
+
+    /// Reads a field as an event time, or rejects the record.
+    #[inline]
+    pub fn time(self, field: &str) -> Result<Timestamp> {
+        Timestamp::from_event(self.get(field)?).ok_or_else(|| {
+            Error::reject(format_args!(
+                "field {field:?} is no time: it must be a timestamp, RFC 3339 text with an \
+                 offset, or whole milliseconds since 1970"
+            ))
+        })
+    }
+}
