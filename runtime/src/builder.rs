@@ -177,6 +177,12 @@ impl<'a> From<&'a str> for Source<'a> {
     }
 }
 
+impl<'a> From<&'a String> for Source<'a> {
+    fn from(component: &'a String) -> Self {
+        component.as_str().into()
+    }
+}
+
 impl<'a> From<(&'a str, &'a str)> for Source<'a> {
     fn from((component, stream): (&'a str, &'a str)) -> Self {
         Self { component, stream }

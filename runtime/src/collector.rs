@@ -174,9 +174,9 @@ impl Collector {
 
     /// Sends a bad record to the component's `__errors` stream or, with no subscriber, to the log.
     /// To reject the input itself, return [`Error::reject`].
-    pub fn reject(&mut self, record: &Value, cause: impl fmt::Display) {
+    pub fn reject(&mut self, record: Value, cause: impl fmt::Display) {
         self.outbox.rejected += 1;
-        self.edges ^= self.outbox.reject(self.task, record, &cause.to_string(), &self.roots);
+        self.edges ^= self.outbox.reject(self.task, &record, &cause.to_string(), &self.roots);
     }
 
     /// Starts the message timeout of the input's trees again, during an `execute` that takes long.

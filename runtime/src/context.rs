@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use storm_topology::layout::TaskId;
 use storm_topology::spec::{ComponentSpec, Grouping, Guarantee, Input};
 
+use crate::engine::monitor::Monitor;
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::engine::switchboard::{Seat, Switchboard};
 use crate::{Emitter, Entries, Error, Result};
@@ -176,9 +177,24 @@ impl Context {
         Metric(self.0.seat().monitor.metric(self.0.id, name))
     }
 
+    /// Counts the CPU time of a child process, and of its own children, as this task's. That lets
+    /// the doctor tell a task that computes from one that waits.
+    pub fn count_cpu_of(&self, pid: u32) {
+        self.monitor().cpu.add_process(pid);
+    }
+
     /// Logs an error and shows it as the component's, with no other effect.
     pub fn report_error(&self, error: impl fmt::Display) {
         self.0.seat().monitor.error(self.0.id, &error);
+    }
+
+    /// Ends a local run as failed, for a fault that no retry can mend. `problem` follows the
+    /// component's name, as in "cannot write to stdout". On a cluster this does nothing.
+    pub fn halt_local_run(&self, problem: &str) {
+        if self.plan().site.local {
+            let spec = &self.own().spec;
+            self.0.seat().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));
+        }
     }
 
     /// Cuts off the emitters that this context has given out, and becomes the next instance's.
@@ -194,7 +210,7 @@ impl Context {
         *self.0.restored.lock() = entries;
     }
 
-    pub(crate) fn monitor(&self) -> &crate::engine::monitor::Monitor {
+    pub(crate) fn monitor(&self) -> &Monitor {
         &self.0.seat().monitor
     }
 
@@ -204,15 +220,6 @@ impl Context {
 
     pub(crate) fn tick_interval(&self) -> Option<Duration> {
         Some(Duration::from_nanos(self.0.tick_nanos.load(Relaxed))).filter(|every| !every.is_zero())
-    }
-
-    /// Ends a local run as failed, for a fault that no retry can mend. `problem` follows the
-    /// component's name, as in "cannot write to stdout". On a cluster this does nothing.
-    pub fn halt_local_run(&self, problem: &str) {
-        if self.plan().site.local {
-            let spec = &self.own().spec;
-            self.0.seat().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));
-        }
     }
 
     pub(crate) fn own(&self) -> &Component {
@@ -251,6 +258,11 @@ impl<'a> ComponentInfo<'a> {
     /// The name and fields of each stream that it emits, with `__errors` last.
     pub fn streams(self) -> impl Iterator<Item = (&'a str, &'a [String])> {
         self.plan.streams_of(self.id()).map(|stream| (&*stream.name, &*stream.fields))
+    }
+
+    /// The fields of one of its streams.
+    pub fn fields(self, stream: &str) -> Option<&'a [String]> {
+        self.streams().find_map(|(name, fields)| (name == stream).then_some(fields))
     }
 
     /// The streams that it subscribes to.

@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error(Box<(ErrorKind, String)>);
 
 /// What the runtime does about an [`Error`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The input fails, and its spout may replay it. For an input that no spout tracks, a topology
@@ -70,6 +70,18 @@ impl<E: std::error::Error> From<E> for Error {
             }
         }
         Self::retry(message)
+    }
+}
+
+impl From<Error> for Box<dyn std::error::Error + Send + Sync> {
+    fn from(error: Error) -> Self {
+        error.0.1.into()
+    }
+}
+
+impl From<Error> for Box<dyn std::error::Error> {
+    fn from(error: Error) -> Self {
+        error.0.1.into()
     }
 }
 

@@ -37,7 +37,7 @@
 //! }
 //! ```
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 
 mod adapters;
 mod bolt;
@@ -90,11 +90,12 @@ pub use value::{
     Decimal, DecimalRef, FromValue, Nested, Timestamp, ToValue, Value, ValueRef, Values,
 };
 
-/// For the `storm-node` binary of the same release only.
+/// For the `storm-node` binary of the same release and this crate's tests only.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::builder::keeps_of;
     pub use crate::program::{run_local, serve_worker};
+    pub use crate::testing::topology::reports;
 
     /// Each target's name, `run` and `seeds`.
     #[cfg(fuzzing)]

@@ -62,7 +62,8 @@ pub struct Retries<Id> {
     scheduled: u64,
 }
 
-/// What to do now with a record that failed.
+/// What to do now with a record that failed. There will be no third way, since a spout that passed
+/// over one would lose the record.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Due<Id> {
     /// Emit it again, under the same id.

@@ -57,6 +57,7 @@ pub fn public_key(shown: &[u8]) -> Option<PublicKey> {
 
 /// One party's key pair.
 #[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "it holds a private key")]
 pub struct KeyPair(Arc<CertifiedKey>);
 
 impl KeyPair {

@@ -28,19 +28,25 @@ pub struct OwnedTuple {
 }
 
 /// A way to name one of a tuple's values: its position, or its field's name. A position is faster.
-pub trait Field: fmt::Debug {
-    /// Its position among `fields`.
-    fn position(&self, fields: &[String]) -> Option<usize>;
+pub trait Field: sealed::Position {}
+
+impl Field for usize {}
+impl<T: AsRef<str> + fmt::Debug + ?Sized> Field for &T {}
+
+mod sealed {
+    pub trait Position: std::fmt::Debug {
+        fn position(&self, fields: &[String]) -> Option<usize>;
+    }
 }
 
-impl Field for usize {
+impl sealed::Position for usize {
     #[inline]
     fn position(&self, _fields: &[String]) -> Option<usize> {
         Some(*self)
     }
 }
 
-impl<T: AsRef<str> + fmt::Debug + ?Sized> Field for &T {
+impl<T: AsRef<str> + fmt::Debug + ?Sized> sealed::Position for &T {
     #[inline]
     fn position(&self, fields: &[String]) -> Option<usize> {
         fields.iter().position(|field| field == self.as_ref())
@@ -69,7 +75,11 @@ impl<'a> Tuple<'a> {
     /// Bytes that are equal exactly when a fields grouping takes the values at `positions` for
     /// the same key. `buffer` is scratch space, to be reused from call to call.
     #[inline]
-    pub fn key<'b>(&'b self, positions: &[usize], buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
+    pub fn key_bytes<'b>(
+        &'b self,
+        positions: &[usize],
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<&'b [u8]> {
         if let Some(missing) = positions.iter().find(|&&at| at >= self.slots.len()) {
             return Err(unreadable(None, missing, self.stream, ""));
         }

@@ -133,7 +133,7 @@ impl Bolt for KafkaSink {
     }
 
     fn flush(&mut self, out: &mut Collector) -> Result<()> {
-        self.write()?.refused.drain(..).for_each(|(record, cause)| out.reject(&record, cause));
+        self.write()?.refused.drain(..).for_each(|(record, cause)| out.reject(record, cause));
         Ok(())
     }
 }

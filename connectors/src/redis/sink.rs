@@ -219,7 +219,7 @@ impl Bolt for RedisSink {
     fn flush(&mut self, out: &mut Collector) -> Result<()> {
         self.send()?;
         for tuple in self.refused.drain(..) {
-            out.reject(&tuple.to_record(), "its Redis key holds something other than a hash");
+            out.reject(tuple.to_record(), "its Redis key holds something other than a hash");
         }
         Ok(())
     }

@@ -72,8 +72,11 @@ impl Batch {
             }
             key.push(positions[column]);
         }
-        let key =
-            if key.is_empty() { [].into() } else { input.key(&key, &mut self.scratch)?.into() };
+        let key = if key.is_empty() {
+            [].into()
+        } else {
+            input.key_bytes(&key, &mut self.scratch)?.into()
+        };
         let size = |value| match value {
             ValueRef::String(text) => text.len(),
             ValueRef::Bytes(bytes) => bytes.len(),

@@ -220,7 +220,7 @@ impl Bolt for SqlSink {
         let Some(open) = &mut self.open else { return Ok(()) };
         open.write(out)?;
         // Only here is a rejected record anchored to its own input.
-        open.batch.take_refused().for_each(|(record, cause)| out.reject(&record, cause));
+        open.batch.take_refused().for_each(|(record, cause)| out.reject(record, cause));
         Ok(())
     }
 }

@@ -19,7 +19,7 @@ const QUEUE_RECORDS: usize = 1024;
 ///
 /// It keeps each record until it is acked, replays it after a fail, and rejects it once it has used
 /// up its retries. The records are in memory only: to outlast a crash, confirm each to its source
-/// from [`Feeder::send_with`].
+/// from [`Feeder::send_then`].
 ///
 /// ```
 /// # use storm_runtime::{FeedSpout, TopologyBuilder};
@@ -69,7 +69,7 @@ impl Feeder {
 
     /// The same, and calls `done` on the spout's thread once the record is acked or, with an error,
     /// rejected. If the task stops first, `done` is dropped uncalled.
-    pub fn send_with(
+    pub fn send_then(
         &self,
         values: impl Values,
         done: impl FnOnce(Result<()>) + Send + 'static,
@@ -106,8 +106,7 @@ impl Spout for FeedSpout {
 
     fn open(&mut self, context: &Context) -> Result<()> {
         let (sender, queue) = mpsc::sync_channel(QUEUE_RECORDS);
-        let default = context.component().streams().find(|(name, _)| *name == DEFAULT_STREAM);
-        self.fields = default.map(|(_, fields)| fields.to_vec()).unwrap_or_default();
+        self.fields = context.component().fields(DEFAULT_STREAM).unwrap_or_default().into();
         (self.queue, self.retries) = (Some(queue), Retries::new(context));
         let feeder = Feeder { queue: sender, waker: context.waker() };
         self.start.take().map_or(Ok(()), |start| start(feeder, context))

@@ -11,7 +11,6 @@ use storm_topology::config::{
     DEFAULT_START_TIMEOUT_SECS, DEFAULT_SUBPROCESS_TIMEOUT_SECS, SUBPROCESS_TIMEOUT_SECS,
     SUPERVISOR_WORKER_TIMEOUT_SECS, WORKER_START_TIMEOUT_SECS,
 };
-use storm_topology::spec::DEFAULT_STREAM;
 use tempfile::TempDir;
 
 use super::Shell;
@@ -20,7 +19,7 @@ use super::handshake::handshake;
 use super::message::{Emission, Message};
 use super::pipes::Pipes;
 use super::process::{Process, log_output};
-use crate::{Context, Emit, Error, Result, TaskId, Value};
+use crate::{Context, DEFAULT_STREAM, Emit, Error, Result, TaskId, Value};
 
 /// storm.js splits on exactly this.
 pub(super) const END: &[u8] = b"\nend\n";
@@ -84,7 +83,7 @@ impl Child {
         // A thread's name decides whose log level applies to it.
         let name = format!("{}[{}]", context.component().id(), context.task_id());
         let (process, stdin, stdout) = Process::spawn(shell, &cwd, &name).map_err(cannot)?;
-        context.monitor().cpu.add_process(process.pid());
+        context.count_cpu_of(process.pid());
         let mut pipes = Pipes::new(stdin, stdout, context.waker(), &name).map_err(cannot)?;
         serde_json::to_writer(&mut pipes.outgoing, &handshake(context, pid_dir.path())?)?;
         pipes.outgoing.extend(END);

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use storm_topology::config::{Config, NAME, with_defaults};
-use storm_topology::spec::ERRORS_STREAM;
 
-use crate::{Context, Grouping, Result};
+use crate::{Context, ERRORS_STREAM, Grouping, Result};
 
 pub(super) fn handshake(context: &Context, pid_dir: &Path) -> Result<Value> {
     let mut given = Config::new();

@@ -37,7 +37,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use bolt::ShellBolt;
-pub use spout::ShellSpout;
+pub use spout::{ShellId, ShellSpout};
 
 /// How to start a child.
 #[derive(Debug, Clone)]

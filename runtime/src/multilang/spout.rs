@@ -10,13 +10,15 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use storm_topology::config::MAX_RETRIES;
-use storm_topology::spec::ERRORS_STREAM;
 
 use super::Shell;
 use super::child::{Child, END, LINGER, STEP, TURN, refusal, stream_of};
 use super::message::{Emission, Message};
 use super::turns::{Command, Turns};
-use crate::{Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, Value};
+use crate::{
+    Context, Due, ERRORS_STREAM, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector,
+    Value,
+};
 
 /// A child with nothing to emit is asked less often the longer that lasts, within these bounds.
 const IDLE_WAIT: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
@@ -34,9 +36,9 @@ pub struct ShellSpout {
     running: Option<Running>,
 }
 
-/// A tuple in flight, kept so that it can be rejected whole.
+/// A [`ShellSpout`]'s own name for a tuple in flight. It holds the tuple, to reject it whole.
 #[derive(Debug)]
-pub struct Pending(Emission);
+pub struct ShellId(Emission);
 
 struct Running {
     child: Child,
@@ -75,7 +77,7 @@ impl ShellSpout {
 }
 
 impl Spout for ShellSpout {
-    type Id = Pending;
+    type Id = ShellId;
 
     fn open(&mut self, context: &Context) -> Result<()> {
         let (retries, child) = (retries(context)?, Child::start(&self.shell, context)?);
@@ -95,18 +97,18 @@ impl Spout for ShellSpout {
         Ok(())
     }
 
-    fn next(&mut self, out: &mut SpoutCollector<Pending>) -> Result<Next> {
+    fn next(&mut self, out: &mut SpoutCollector<ShellId>) -> Result<Next> {
         self.running()?.next(out)
     }
 
-    fn ack(&mut self, Pending(emission): Pending) -> Result<()> {
+    fn ack(&mut self, ShellId(emission): ShellId) -> Result<()> {
         if let Some(id) = &emission.id {
             self.running()?.retries.acked(id);
         }
         self.tell(Command::Ack, emission.id)
     }
 
-    fn fail(&mut self, Pending(mut emission): Pending, reason: &FailReason) -> Result<()> {
+    fn fail(&mut self, ShellId(mut emission): ShellId, reason: &FailReason) -> Result<()> {
         let (running, id) = (self.running()?, emission.id.take().unwrap_or_default());
         let fields = running.child.fields(stream_of(&emission)).unwrap_or_default();
         let record = Value::Map(fields.iter().cloned().zip(emission.values).collect());
@@ -124,7 +126,7 @@ impl Spout for ShellSpout {
         self.tell(Command::Deactivate, None)
     }
 
-    fn wake(&mut self, out: &mut SpoutCollector<Pending>) -> Result<()> {
+    fn wake(&mut self, out: &mut SpoutCollector<ShellId>) -> Result<()> {
         let running = self.running()?;
         running.take_due_retries(out);
         if running.converse(Some(out), Duration::ZERO)? == 0 {
@@ -168,7 +170,7 @@ fn retries(context: &Context) -> Result<Retries<Id>> {
 }
 
 impl Running {
-    fn next(&mut self, out: &mut SpoutCollector<Pending>) -> Result<Next> {
+    fn next(&mut self, out: &mut SpoutCollector<ShellId>) -> Result<Next> {
         self.take_due_retries(out);
         if !self.news.is_empty() {
             self.converse(Some(out), Duration::ZERO)?;
@@ -193,7 +195,7 @@ impl Running {
         self.news.is_empty() && self.turns.is_free()
     }
 
-    fn take_due_retries(&mut self, out: &mut SpoutCollector<Pending>) {
+    fn take_due_retries(&mut self, out: &mut SpoutCollector<ShellId>) {
         while let Some(due) = self.retries.next_due(out.now()) {
             match due {
                 Due::Replay(id) => {
@@ -227,7 +229,7 @@ impl Running {
     /// many bytes the last read found. With no collector, emits go nowhere.
     fn converse(
         &mut self,
-        mut out: Option<&mut SpoutCollector<Pending>>,
+        mut out: Option<&mut SpoutCollector<ShellId>>,
         mut patience: Duration,
     ) -> Result<usize> {
         let began = Instant::now();
@@ -253,7 +255,7 @@ impl Running {
         }
     }
 
-    fn take(&mut self, message: Message, out: Option<&mut SpoutCollector<Pending>>) -> Result<()> {
+    fn take(&mut self, message: Message, out: Option<&mut SpoutCollector<ShellId>>) -> Result<()> {
         match (message, out) {
             (Message::Emit(emission), Some(out)) => self.emit(emission, out)?,
             (Message::Emit(emission), None) => self.child.answer(&emission, &[]),
@@ -271,7 +273,7 @@ impl Running {
         Ok(())
     }
 
-    fn emit(&mut self, emission: Emission, out: &mut SpoutCollector<Pending>) -> Result<()> {
+    fn emit(&mut self, emission: Emission, out: &mut SpoutCollector<ShellId>) -> Result<()> {
         let how = self.child.address(&emission)?;
         (self.emitted, self.last_emit, self.child.last_error) = (true, Instant::now(), None);
         if let Some((record, cause)) = refusal(&emission) {
@@ -282,7 +284,7 @@ impl Running {
         }
         let pending = emission.id.as_ref().map(|id| {
             self.unreplayed.remove(id);
-            Pending(emission.clone())
+            ShellId(emission.clone())
         });
         let tasks = out.emit_with(how, pending, &emission.values);
         self.child.answer(&emission, tasks);

@@ -19,7 +19,7 @@ pub struct StateView<'a, T> {
 }
 
 /// A place among a task's keys, for [`StateView::next_key`]. The default is before the first.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Cursor {
     next_group: u32,
     keys: Vec<Key>,

@@ -23,7 +23,7 @@
 mod bolt;
 mod checkpoints;
 mod spout;
-mod topology;
+pub(crate) mod topology;
 
 pub use bolt::{BoltHarness, Verdict};
 pub use spout::SpoutHarness;

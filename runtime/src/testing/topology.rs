@@ -165,7 +165,7 @@ impl TopologyHarness {
 
     /// The latest errors of `component`.
     pub fn errors(&self, component: &str) -> Vec<String> {
-        self.reports(component)
+        reports(self, component)
             .flat_map(|report| report.errors)
             .map(|error| error.message)
             .collect()
@@ -173,18 +173,12 @@ impl TopologyHarness {
 
     /// The sum over tasks of one of `component`'s own metrics.
     pub fn metric(&self, component: &str, name: &str) -> f64 {
-        self.reports(component).filter_map(|report| report.custom.get(name).copied()).sum()
+        reports(self, component).filter_map(|report| report.custom.get(name).copied()).sum()
     }
 
     /// The time on the clock.
     pub fn now(&self) -> Duration {
         self.board.clock.now()
-    }
-
-    #[doc(hidden)]
-    pub fn reports(&self, component: &str) -> impl Iterator<Item = ExecutorReport> {
-        let seats = self.board.seats().filter(move |seat| seat.monitor.component == component);
-        seats.map(|seat| seat.monitor.report(&seat.inbox))
     }
 
     /// Steps each executor once. Returns whether that may have led to more work.
@@ -230,6 +224,12 @@ impl TopologyHarness {
         self.board.stop();
         self.executors.drain(..).for_each(|(_, mut executor)| executor.close());
     }
+}
+
+/// What the executors of `component` would report to their node.
+pub fn reports(harness: &TopologyHarness, component: &str) -> impl Iterator<Item = ExecutorReport> {
+    let seats = harness.board.seats().filter(move |seat| seat.monitor.component == component);
+    seats.map(|seat| seat.monitor.report(&seat.inbox))
 }
 
 impl Drop for TopologyHarness {

@@ -1,7 +1,9 @@
 //! Exact numbers, kept as the digits that they were written with.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use bigdecimal::{BigDecimal, ToPrimitive};
@@ -132,6 +134,24 @@ impl PartialEq for Decimal {
 
 impl Eq for Decimal {}
 
+impl Ord for Decimal {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.borrowed().number().cmp(&other.borrowed().number())
+    }
+}
+
+impl PartialOrd for Decimal {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Decimal {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.borrowed().canonical().hash(state);
+    }
+}
+
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -163,6 +183,13 @@ mod tests {
         assert_ne!(parse(long), parse(&format!("{long}1")));
         assert_eq!(parse("1.200e3").borrowed().to_integer(), Some(1200));
         assert_eq!(parse("1.5").borrowed().to_integer(), None);
+    }
+
+    #[test]
+    fn order_and_hash_go_by_value_too() {
+        assert!(["-1e3", "-0.5", "0", "9.99", "1e1"].map(parse).is_sorted_by(|a, b| a < b));
+        let distinct = std::collections::HashSet::from(["1.50", "15e-1", "0.0", "-0"].map(parse));
+        assert_eq!(distinct.len(), 2);
     }
 
     #[test]

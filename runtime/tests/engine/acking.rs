@@ -287,7 +287,7 @@ fn counters_are_exact() {
     let mut harness = TopologyHarness::new(topology);
     harness.advance(SECOND);
 
-    let stats = |component| harness.reports(component).next().unwrap().stats;
+    let stats = |component| internal::reports(&harness, component).next().unwrap().stats;
     let (spout, flaky) = (stats("numbers"), stats("flaky"));
     let out = &spout.outputs[0];
     assert_eq!([out.emitted, out.transferred, out.acked, out.failed], [1010, 1010, 1000, 10]);

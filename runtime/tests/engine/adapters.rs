@@ -91,7 +91,7 @@ fn a_fed_spout_replays_confirms_and_ends_with_its_feeder() {
     let feeder = feeders.take().remove(0);
     for word in ["good", "bad"] {
         let outcomes = outcomes.clone();
-        feeder.send_with((word,), move |outcome| outcomes.push((word, outcome.is_ok()))).unwrap();
+        feeder.send_then((word,), move |outcome| outcomes.push((word, outcome.is_ok()))).unwrap();
     }
     assert_eq!(spout.drain(), [("good",), ("bad",)]);
     spout.advance(TIMEOUT);

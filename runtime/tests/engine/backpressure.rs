@@ -50,7 +50,7 @@ fn a_backlog_far_longer_than_the_timeout_causes_no_timeouts() {
     assert_eq!((fate.acked.len(), fate.failed.len()), (3001, 0));
     let in_flight = harness.drain("numbers").len() - 3001;
     assert!(in_flight < 100, "{in_flight} tuples are in flight");
-    let slow = harness.reports("slow").next().unwrap();
+    let slow = internal::reports(&harness, "slow").next().unwrap();
     assert!(slow.queue_fill > 0.5, "{slow:?}");
 }
 
@@ -157,7 +157,7 @@ fn ticks_and_acks_are_served_under_backpressure() {
     assert_eq!((ticks.len(), fate.acked.len()), (20, 5));
     for component in ["numbers", "middle"] {
         assert_eq!(
-            format!("{:?}", harness.reports(component).next().unwrap().state),
+            format!("{:?}", internal::reports(&harness, component).next().unwrap().state),
             "Backpressure"
         );
     }

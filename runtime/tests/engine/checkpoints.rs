@@ -323,7 +323,8 @@ fn a_hot_key_is_folded_before_its_hop_under_every_guarantee() {
         let totals = harness.drain("sum");
         assert!(totals.len() == 1001 && totals.iter().any(|total| *total == (0, 9000)));
         assert!(calls.len() < 1100, "{} calls", calls.len());
-        let executed = harness.reports("sum").map(|report| report.stats.inputs[0].executed);
+        let executed =
+            internal::reports(&harness, "sum").map(|report| report.stats.inputs[0].executed);
         assert_eq!(executed.sum::<u64>(), 10_000);
     }
 }

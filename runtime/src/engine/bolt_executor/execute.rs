@@ -221,7 +221,7 @@ impl BoltExecutor {
             self.roll_back(task, Some(fingerprint(&tuple)), error);
         }
         if rejected {
-            self.out.reject(&tuple.to_record(), error);
+            self.out.reject(tuple.to_record(), error);
             self.out.edges ^= edge;
         } else {
             self.out.outbox.note(&self.out.roots, self.out.task, &News::from_error(error));

@@ -84,7 +84,7 @@ impl BoltExecutor {
         let Err(error) = fired else { return };
         if error.kind() == ErrorKind::Reject {
             self.out.task = self.tasks[at].instance.context.task_id();
-            return self.out.reject(&Value::List(key.values()), &error);
+            return self.out.reject(Value::List(key.values()), &error);
         }
         self.tasks[at].instance.context.report_error(format_args!("timer: {error}"));
         if error.kind() != ErrorKind::Outage || self.would_double(effects) {

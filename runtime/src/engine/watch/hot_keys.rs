@@ -70,7 +70,8 @@ impl HotKeys {
         if positions.is_empty() {
             return;
         }
-        let key = if is_partial { tuple.get(0) } else { tuple.key(positions, &mut self.buffer) };
+        let key =
+            if is_partial { tuple.get(0) } else { tuple.key_bytes(positions, &mut self.buffer) };
         let Ok(key) = key else { return };
         let counter = counter_of(&mut self.counters, encoding::key_hash(key), input);
         counter.rank += weight;

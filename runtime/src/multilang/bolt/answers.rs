@@ -111,7 +111,7 @@ impl Running {
         let errors = Emit::on(ERRORS_STREAM).anchored_to(&anchors[..]);
         if out.emit_with(errors, (&record, &cause, self.child.context.component().id())).is_empty()
         {
-            out.reject(&record, cause);
+            out.reject(record, cause);
         }
         self.child.answer(emission, &[]);
         Ok(())
