@@ -13,6 +13,36 @@ use crate::{
 /// An [`Error`]'s kind says what happens next. From a hook, an error that is not
 /// fatal is reported, and the task goes on, unless the hook says otherwise. A `tick` or `wake` that
 /// fails after it has changed managed state rolls back.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// # use std::time::Duration;
+/// /// Says each second how many tuples have come.
+/// #[derive(Default)]
+/// struct Rate(u64);
+///
+/// impl Bolt for Rate {
+///     fn open(&mut self, context: &Context) -> Result<()> {
+///         context.tick_every(Duration::from_secs(1));
+///         Ok(())
+///     }
+///
+///     fn execute(&mut self, _: &Tuple<'_>, _: &mut Collector) -> Result<()> {
+///         self.0 += 1;
+///         Ok(())
+///     }
+///
+///     fn tick(&mut self, out: &mut Collector) -> Result<()> {
+///         out.emit((std::mem::take(&mut self.0),));
+///         Ok(())
+///     }
+/// }
+///
+/// let mut rate = BoltHarness::new(Rate::default).outputs(["count"]);
+/// rate.execute(("click",));
+/// rate.advance(Duration::from_secs(2));
+/// assert_eq!(rate.drain(), [(1,), (0,)]);
+/// ```
 #[allow(unused_variables)]
 pub trait Bolt: 'static {
     /// Says what it keeps in checkpoints. See [`State`](crate::State).
@@ -89,6 +119,23 @@ pub trait Bolt: 'static {
 }
 
 /// Chooses which of a bolt's tasks get each tuple. Each sending executor has its own instance.
+///
+/// ```
+/// # use storm_runtime::*;
+/// /// Keeps the first task for urgent tuples.
+/// struct FastLane;
+///
+/// impl CustomGrouping for FastLane {
+///     fn choose(&mut self, row: Row<'_>, all: &[TaskId], chosen: &mut Vec<TaskId>) -> Result<()> {
+///         chosen.extend(if row.get("urgent")? { all.first() } else { all.last() });
+///         Ok(())
+///     }
+/// }
+///
+/// # fn declare(bolt: BoltDeclarer<'_>) {
+/// bolt.parallelism(2).custom_grouping("requests", || FastLane);
+/// # }
+/// ```
 pub trait CustomGrouping: 'static {
     /// Adds any number of `tasks`, which are the bolt's in rising order, to `chosen`.
     fn choose(&mut self, row: Row<'_>, tasks: &[TaskId], chosen: &mut Vec<TaskId>) -> Result<()>;
@@ -97,6 +144,40 @@ pub trait CustomGrouping: 'static {
 /// Folds a bolt's inputs for one key into a partial result, which reaches
 /// [`Bolt::merge`] in their place. See
 /// [`BoltDeclarer::combine`](crate::BoltDeclarer::combine).
+///
+/// ```
+/// # use storm_runtime::*;
+/// const HITS: State<u64> = State::new("hits");
+///
+/// struct Count;
+///
+/// impl Combine for Count {
+///     type Partial = u64;
+///
+///     fn add(&mut self, hits: &mut u64, _: Row<'_>, _: Option<Timestamp>) -> bool {
+///         *hits += 1;
+///         true
+///     }
+/// }
+///
+/// impl Bolt for Count {
+///     fn declare(keeps: &mut Keeps) {
+///         keeps.state(HITS);
+///     }
+///
+///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+///         out.state(HITS).update(input, |hits| *hits += 1)
+///     }
+///
+///     fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
+///         let more: u64 = partial.to_serde()?;
+///         out.state(HITS).update(key, |hits| *hits += more)
+///     }
+/// }
+///
+/// # let mut topology = TopologyBuilder::new("hits");
+/// topology.bolt("count", || Count).combine(|| Count).fields_grouping("requests", ["page"]);
+/// ```
 pub trait Combine: 'static {
     /// It travels as a [`Value`], within the size limit of a tuple.
     type Partial: Default + Serialize;

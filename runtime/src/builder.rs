@@ -19,6 +19,31 @@ use crate::engine::spout_executor::SpoutExecutor;
 use crate::{Bolt, Combine, CustomGrouping, Keeps, Spout};
 
 /// A topology: its spouts and bolts, how they are wired, and its config.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// # struct Lines;
+/// # impl Spout for Lines {
+/// #     type Id = ();
+/// #     fn next(&mut self, out: &mut SpoutCollector<()>) -> Result<Next> {
+/// #         out.emit(("to be",));
+/// #         Ok(Next::Done)
+/// #     }
+/// # }
+/// # struct Split;
+/// # impl Bolt for Split {
+/// #     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+/// #         input.get::<&str>(0)?.split(' ').for_each(|word| out.emit((word,)));
+/// #         Ok(())
+/// #     }
+/// # }
+/// let mut topology = TopologyBuilder::new("words");
+/// topology.workers(2).config("topology.message.timeout.secs", 10);
+/// topology.spout("lines", || Lines).outputs(["line"]);
+/// topology.bolt("split", || Split).parallelism(4).outputs(["word"]).shuffle_grouping("lines");
+/// topology.run()?;
+/// # Ok::<(), Error>(())
+/// ```
 pub struct TopologyBuilder {
     pub(crate) spec: TopologySpec,
     code: Code,

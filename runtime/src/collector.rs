@@ -20,6 +20,30 @@ use crate::{
 /// An emit that breaks the topology's declarations (an unknown stream, a wrong number of values) is
 /// fatal once the call returns. One that is too large rejects the input of `execute`, fails other
 /// anchors, and with none is itself rejected.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// /// Joins the lines that come together, and acks them once the result is on its way.
+/// #[derive(Default)]
+/// struct Batcher(String);
+///
+/// impl Bolt for Batcher {
+///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+///         self.0 += input.get::<&str>(0)?;
+///         out.ack_after_flush();
+///         Ok(())
+///     }
+///
+///     fn flush(&mut self, out: &mut Collector) -> Result<()> {
+///         out.emit((std::mem::take(&mut self.0),));
+///         Ok(())
+///     }
+/// }
+///
+/// let mut batcher = BoltHarness::new(Batcher::default).outputs(["text"]);
+/// assert_eq!(batcher.execute(("a line",)), Verdict::Acked);
+/// assert_eq!(batcher.drain(), [("a line",)]);
+/// ```
 pub struct Collector {
     pub(crate) outbox: Outbox,
     pub(crate) holds: Holds,

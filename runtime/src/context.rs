@@ -19,6 +19,36 @@ use crate::engine::switchboard::{Seat, Switchboard};
 use crate::{Emitter, Entries, Error, Result};
 
 /// A task's view of its topology. A clone can be kept, and used on any thread.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// #[derive(Default)]
+/// struct Cap {
+///     limit: i64,
+///     capped: Metric,
+/// }
+///
+/// impl Bolt for Cap {
+///     fn open(&mut self, context: &Context) -> Result<()> {
+///         self.limit = context.config("cap.limit")?.unwrap_or(100);
+///         self.capped = context.metric("capped");
+///         Ok(())
+///     }
+///
+///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+///         let amount: i64 = input.get(0)?;
+///         if amount > self.limit {
+///             self.capped.add(1.0);
+///         }
+///         out.emit((amount.min(self.limit),));
+///         Ok(())
+///     }
+/// }
+///
+/// let mut cap = BoltHarness::new(Cap::default).config("cap.limit", 10).outputs(["amount"]);
+/// cap.execute((25,));
+/// assert_eq!(cap.drain(), [(10,)]);
+/// ```
 #[derive(Clone)]
 pub struct Context(Arc<Task>);
 

@@ -6,6 +6,19 @@ use std::fmt;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A component's error. `?` turns any standard error into one of kind [`ErrorKind::Retry`].
+///
+/// For another kind, or for an error that is only `Display`, use `map_err`. This type is no
+/// standard error itself, which that conversion rules out, but `?` turns it into a boxed one.
+///
+/// ```
+/// # use storm_runtime::*;
+/// fn port(text: &str) -> Result<u16> {
+///     // No replay would mend it, so a retry is the wrong kind.
+///     text.parse().map_err(Error::reject)
+/// }
+///
+/// assert_eq!(port("http").unwrap_err().kind(), ErrorKind::Reject);
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Box<(ErrorKind, String)>);
 

@@ -14,6 +14,32 @@ use crate::{Emit, Error, Result, Value, Values};
 ///
 /// It can be cloned and used on any thread. The first ack, fail or reject counts, and later or
 /// late ones are harmless. Dropping the last clone without one fails the input.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// /// Adds its inputs two by two.
+/// #[derive(Default)]
+/// struct Pairs(Option<(i64, Held)>);
+///
+/// impl Bolt for Pairs {
+///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+///         let (number, held) = (input.get::<i64>(0)?, out.hold());
+///         if let Some((first, earlier)) = self.0.take() {
+///             let both = [earlier, held];
+///             out.emit_with(Emit::default().anchored_to(&both), (first + number,));
+///             both.iter().for_each(Held::ack);
+///         } else {
+///             self.0 = Some((number, held));
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let mut pairs = BoltHarness::new(Pairs::default).outputs(["sum"]);
+/// assert_eq!(pairs.execute((1,)), Verdict::Pending);
+/// assert_eq!(pairs.execute((2,)), Verdict::Acked);
+/// assert_eq!(pairs.drain(), [(3,)]);
+/// ```
 #[derive(Clone)]
 pub struct Held(Arc<Handle>);
 
@@ -95,6 +121,21 @@ impl fmt::Debug for Held {
 /// unless [`Emit::anchored_to`] says otherwise. An error means that the tuple is too large, or that
 /// the instance has stopped or been replaced, and so should the caller. An unknown stream or a wrong
 /// number of values is fatal to the task.
+///
+/// ```
+/// # use storm_runtime::*;
+/// # fn execute(emitter: Emitter, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+/// let (path, held) = (input.get::<String>("path")?, out.hold());
+/// std::thread::spawn(move || {
+///     let work = || {
+///         let size = std::fs::metadata(&path)?.len();
+///         emitter.emit_with(Emit::default().anchored_to(&held), (&path, size))
+///     };
+///     work().map_or_else(|error| held.fail(error), |()| held.ack());
+/// });
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Emitter {
     pub(crate) inbox: Arc<Inbox>,

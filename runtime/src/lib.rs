@@ -36,6 +36,19 @@
 //!     storm_runtime::main(topology)
 //! }
 //! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Read a source | [`Spout`] with [`Retries`], or [`FeedSpout`] |
+//! | Work on tuples | [`Bolt`], or [`AsyncBolt`] to await I/O |
+//! | Ack later, or emit from another thread | [`Held`], [`Emitter`] |
+//! | Say what an error means | [`ErrorKind`] |
+//! | Keep state | [`State`], [`Timer`], [`Entries`], [`window`] |
+//! | Write each record once | [`TwoPhaseSink`] |
+//! | Run another language | [`multilang`] |
+//! | Test | [`testing`] |
+//!
+//! A cluster with a token needs the `tls` feature, which encrypts the links between workers.
 
 #![warn(missing_docs, missing_debug_implementations)]
 

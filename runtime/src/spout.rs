@@ -17,6 +17,31 @@ use crate::{Context, Emit, Entries, Error, ErrorKind, Result, Value, ValueRef, V
 /// [`Retries`](crate::Retries) keeps the books for that. After a fatal error a new instance
 /// replaces this one, and hears nothing of its tuples; after any other, the same one is asked again
 /// with back-off. To reject a record, use [`SpoutCollector::reject`].
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// struct Queue(Vec<&'static str>);
+///
+/// impl Spout for Queue {
+///     type Id = &'static str;
+///
+///     fn next(&mut self, out: &mut SpoutCollector<Self::Id>) -> Result<Next> {
+///         let Some(job) = self.0.pop() else { return Ok(Next::Done) };
+///         out.emit_tracked(job, (job,));
+///         Ok(Next::More)
+///     }
+///
+///     fn fail(&mut self, job: Self::Id, _: &FailReason) -> Result<()> {
+///         self.0.push(job);
+///         Ok(())
+///     }
+/// }
+///
+/// let mut queue = SpoutHarness::new(|| Queue(vec!["wash"])).outputs(["job"]);
+/// assert_eq!(queue.drain(), [("wash",)]);
+/// queue.fail(("wash",), Error::retry("no water"));
+/// assert_eq!(queue.drain(), [("wash",)]);
+/// ```
 #[allow(unused_variables)]
 pub trait Spout: 'static {
     /// Names a tracked tuple in `ack` and `fail`. It never leaves the task.

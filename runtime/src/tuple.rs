@@ -11,6 +11,17 @@ use crate::value::{encoding, lend_all};
 use crate::{Error, FromValue, Result, ToValue, Value, ValueRef, Values};
 
 /// One input of a bolt, borrowed for the length of `execute`. Emitting it passes its values on.
+///
+/// ```
+/// # use storm_runtime::*;
+/// # fn execute(input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+/// let (page, status): (&str, u16) = (input.get("page")?, input.get(1)?);
+/// if status >= 500 && !page.starts_with("/health") {
+///     out.emit(input);
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy)]
 pub struct Tuple<'a> {
     pub(crate) batch: &'a Batch,

@@ -48,6 +48,7 @@ impl Bolt for Print {
 
 #[cfg(test)]
 mod tests {
+    use storm_runtime::ERRORS_STREAM;
     use storm_runtime::testing::{BoltHarness, Verdict};
 
     use super::*;
@@ -70,7 +71,7 @@ mod tests {
         let rejected = split.drain().remove(0);
         assert_eq!(
             (rejected.stream(), rejected.get("cause")),
-            ("__errors", Ok("the order has no id"))
+            (ERRORS_STREAM, Ok("the order has no id"))
         );
     }
 

@@ -21,7 +21,7 @@ const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
 
 /// A bolt whose `execute` awaits. Add it to a topology inside a [`Concurrent`].
 ///
-/// Each task has a Tokio runtime of its own, with timers and I/O. Inputs finish in any order.
+/// Each task has a Tokio 1 runtime of its own, with timers and I/O. Inputs finish in any order.
 ///
 /// ```
 /// # use storm_runtime::*;

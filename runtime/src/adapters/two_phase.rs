@@ -13,6 +13,40 @@ use crate::{Bolt, Collector, Context, Entries, Keeps, Result, Tuple};
 ///
 /// Tag what it stages with [`Context::attempt`] and the task's index, so that no two instances
 /// write under one name.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// # use std::{collections::BTreeMap, sync::Mutex};
+/// /// Stands for a database. Pages have names, so a second commit of one changes nothing.
+/// static PAGES: Mutex<BTreeMap<u64, Vec<String>>> = Mutex::new(BTreeMap::new());
+///
+/// #[derive(Default)]
+/// struct Publish(Vec<String>);
+///
+/// impl TwoPhaseSink for Publish {
+///     type Transaction = (u64, Vec<String>);
+///
+///     fn write(&mut self, input: &Tuple<'_>) -> Result<()> {
+///         self.0.push(input.get(0)?);
+///         Ok(())
+///     }
+///
+///     fn prepare(&mut self, checkpoint: u64) -> Result<Option<Self::Transaction>> {
+///         Ok((!self.0.is_empty()).then(|| (checkpoint, std::mem::take(&mut self.0))))
+///     }
+///
+///     fn commit(&mut self, (page, lines): &Self::Transaction) -> Result<()> {
+///         PAGES.lock()?.insert(*page, lines.clone());
+///         Ok(())
+///     }
+/// }
+///
+/// let mut sink = BoltHarness::new(|| TwoPhase::new(Publish::default()));
+/// sink.execute(("a line",));
+/// assert!(PAGES.lock().unwrap().is_empty());
+/// sink.checkpoint();
+/// assert_eq!(PAGES.lock().unwrap().len(), 1);
+/// ```
 #[allow(unused_variables)]
 pub trait TwoPhaseSink: 'static {
     /// What another instance, perhaps on another node, needs to commit prepared writes.

@@ -14,6 +14,42 @@ use crate::{Error, Result, Value};
 /// component finds all of them in [`Context::restored`](crate::Context::restored), and takes its
 /// share. So name an entry for what it describes, such as a file or a partition, and it can move to
 /// another task.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// /// The only task of its bolt, so it owns the one entry.
+/// #[derive(Default)]
+/// struct Sum(i64);
+///
+/// impl Bolt for Sum {
+///     fn declare(keeps: &mut Keeps) {
+///         keeps.entries();
+///     }
+///
+///     fn open(&mut self, context: &Context) -> Result<()> {
+///         self.0 = context.restored().get("sum")?.unwrap_or(0);
+///         Ok(())
+///     }
+///
+///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+///         self.0 += input.get::<i64>(0)?;
+///         out.emit((self.0,));
+///         Ok(())
+///     }
+///
+///     fn snapshot(&mut self, entries: &mut Entries, _: &mut Collector) -> Result<()> {
+///         entries.put("sum", &self.0)
+///     }
+/// }
+///
+/// let mut sum = BoltHarness::new(Sum::default).outputs(["sum"]);
+/// sum.execute((1,));
+/// sum.checkpoint();
+/// sum.execute((10,));
+/// sum.roll_back();
+/// sum.execute((2,));
+/// assert_eq!(sum.drain(), [(1,), (11,), (3,)]);
+/// ```
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Entries {
     checkpoint: u64,

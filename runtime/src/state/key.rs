@@ -51,7 +51,7 @@ mod sealed {
     }
 
     /// Finds the keys of one bolt's inputs.
-    #[derive(Default)]
+    #[derive(Debug, Default)]
     pub struct Keys {
         pub(super) rules: Vec<super::Rule>,
         pub(super) groups: u32,
@@ -60,7 +60,7 @@ mod sealed {
         pub(crate) writes: u64,
     }
 
-    #[derive(Clone, Copy)]
+    #[derive(Debug, Clone, Copy)]
     pub struct Located<'a> {
         pub(crate) bytes: &'a [u8],
         pub(crate) hash: u64,
@@ -68,6 +68,7 @@ mod sealed {
     }
 }
 
+#[derive(Debug)]
 struct Rule {
     stream: u32,
     key: Vec<usize>,

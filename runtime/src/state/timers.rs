@@ -12,6 +12,34 @@ use crate::value::encoding::{self, Reader};
 use crate::{Result, Timestamp};
 
 /// When to call [`Bolt::timer`](crate::Bolt::timer) for a key.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// /// Emits each key again, a minute after it came.
+/// struct Remind;
+///
+/// impl Bolt for Remind {
+///     fn declare(keeps: &mut Keeps) {
+///         keeps.timers();
+///     }
+///
+///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+///         let due = Timestamp::from_unix_micros(out.wall_time().unix_micros() + 60_000_000);
+///         out.set_timer(input, Timer::Processing(due.unwrap()))
+///     }
+///
+///     fn timer(&mut self, key: &Key, _: Timer, out: &mut Collector) -> Result<()> {
+///         out.emit(key.values());
+///         Ok(())
+///     }
+/// }
+///
+/// let mut remind = BoltHarness::new(|| Remind).keyed_by(["value"]).outputs(["user"]);
+/// remind.execute(("ann",));
+/// assert!(remind.drain().is_empty());
+/// remind.advance(std::time::Duration::from_secs(61));
+/// assert_eq!(remind.drain(), [("ann",)]);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Timer {

@@ -16,6 +16,20 @@ use crate::{
 const INPUT: &str = "input";
 
 /// One task of a bolt under test. Its inputs are tracked, and never replayed.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// # struct Multiply;
+/// # impl Bolt for Multiply {
+/// #     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+/// #         out.emit((input.get::<i64>("price")? * input.get::<i64>("count")?,));
+/// #         Ok(())
+/// #     }
+/// # }
+/// let mut bolt = BoltHarness::new(|| Multiply).input(["price", "count"]).outputs(["total"]);
+/// assert_eq!(bolt.execute((3, 4)), Verdict::Acked);
+/// assert_eq!(bolt.drain(), [(12,)]);
+/// ```
 pub struct BoltHarness {
     rig: Rig,
     script: Script,

@@ -11,6 +11,27 @@ use crate::{
 
 /// One task of a spout under test. Its tuples stay pending until the test acks or fails them, or
 /// moves the clock past the message timeout. So an endless spout stops at max pending.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// # struct Letters(Vec<&'static str>);
+/// # impl Spout for Letters {
+/// #     type Id = &'static str;
+/// #     fn next(&mut self, out: &mut SpoutCollector<Self::Id>) -> Result<Next> {
+/// #         self.0.drain(..).for_each(|letter| out.emit_tracked(letter, (letter,)));
+/// #         Ok(Next::Done)
+/// #     }
+/// #     fn fail(&mut self, letter: Self::Id, _: &FailReason) -> Result<()> {
+/// #         self.0.push(letter);
+/// #         Ok(())
+/// #     }
+/// # }
+/// let mut spout = SpoutHarness::new(|| Letters(vec!["a", "b"])).outputs(["letter"]);
+/// assert_eq!(spout.drain(), [("a",), ("b",)]);
+/// spout.ack(("a",));
+/// spout.advance(std::time::Duration::from_secs(31));
+/// assert_eq!(spout.drain(), [("b",)], "it has timed out, and is replayed");
+/// ```
 pub struct SpoutHarness {
     rig: Rig,
     holder: Holder,

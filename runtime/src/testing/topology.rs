@@ -23,6 +23,33 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A whole topology under test. Its clock starts at zero, and only [`advance`](Self::advance)
 /// moves it. It takes checkpoints by that clock, and rolls back as a cluster would.
+///
+/// ```
+/// # use storm_runtime::{testing::*, *};
+/// # struct Lines;
+/// # impl Spout for Lines {
+/// #     type Id = ();
+/// #     fn next(&mut self, out: &mut SpoutCollector<()>) -> Result<Next> {
+/// #         out.emit(("to be",));
+/// #         Ok(Next::Done)
+/// #     }
+/// # }
+/// # struct Split;
+/// # impl Bolt for Split {
+/// #     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+/// #         input.get::<&str>(0)?.split(' ').for_each(|word| out.emit((word,)));
+/// #         Ok(())
+/// #     }
+/// # }
+/// let mut topology = TopologyBuilder::new("words");
+/// topology.spout("lines", || Lines).outputs(["line"]);
+/// topology.bolt("split", || Split).outputs(["word"]).shuffle_grouping("lines");
+///
+/// let mut harness = TopologyHarness::new(topology);
+/// harness.settle();
+/// assert_eq!(harness.drain("split"), [("to",), ("be",)]);
+/// assert!(harness.is_finished());
+/// ```
 pub struct TopologyHarness {
     board: Arc<Switchboard>,
     executors: Vec<(ExecutorId, Box<dyn Executor>)>,

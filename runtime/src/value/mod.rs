@@ -17,6 +17,21 @@ pub use decimal::{Decimal, DecimalRef};
 pub use timestamp::Timestamp;
 
 /// An owned value. It displays as JSON.
+///
+/// ```
+/// # use storm_runtime::*;
+/// #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+/// struct Item {
+///     name: String,
+///     price: Decimal,
+/// }
+///
+/// let tea = Item { name: "tea".into(), price: "1.50".parse()? };
+/// let value = Value::from_serde(&tea)?;
+/// assert_eq!(value.to_string(), r#"{"name":"tea","price":1.50}"#);
+/// assert_eq!(value.to_serde::<Item>()?, tea);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
