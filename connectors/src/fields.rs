@@ -1,6 +1,6 @@
-//! Finds the fields that a bolt reads once, at start, and not for every tuple.
+//! A tuple's fields by name. Those that a bolt reads are found once, at start.
 
-use storm_runtime::{Context, Error, Result, Tuple};
+use storm_runtime::{Context, Error, Result, Tuple, ValueRef};
 
 /// The fields of the task's default stream.
 pub fn outputs(context: &Context) -> &[String] {
@@ -73,4 +73,17 @@ pub fn expect_key<'a>(context: &Context, key: impl Fn(&str) -> &'a [String]) -> 
             input.key()
         )))
     })
+}
+
+/// Appends the tuple as a JSON object, with its fields in their order.
+#[inline]
+pub fn write_object(input: &Tuple<'_>, buffer: &mut Vec<u8>) {
+    buffer.push(b'{');
+    for (at, (field, value)) in input.fields().iter().zip(input.values()).enumerate() {
+        buffer.extend((at > 0).then_some(b','));
+        ValueRef::String(field).write_json(buffer);
+        buffer.push(b':');
+        value.write_json(buffer);
+    }
+    buffer.push(b'}');
 }

@@ -26,11 +26,8 @@
 
 #![warn(missing_docs)]
 
-#[cfg(feature = "cel")]
-mod alert;
-mod append;
-mod count;
-mod dedupe;
+#[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
+mod credentials;
 #[cfg(feature = "cel")]
 mod expression;
 mod fields;
@@ -38,59 +35,56 @@ mod file;
 mod generator;
 #[cfg(feature = "http")]
 mod http;
-mod join;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod keyed;
 /// For the `storm-node` binary of the same release only.
 #[doc(hidden)]
 pub mod kind;
 mod options;
-mod parse;
-mod parts;
+mod output;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 mod service;
-mod sinks;
-mod split;
 #[cfg(feature = "sql")]
 mod sql;
-mod window;
+mod transform;
 
+#[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
+pub use self::credentials::{Credential, Tls};
+pub use self::file::{FileSpout, FileSpoutOptions};
+pub use self::generator::{Generated, Generator, GeneratorOptions};
+#[cfg(feature = "http")]
+pub use self::http::{
+    HttpMethod, HttpRequest, HttpRequestOptions, HttpSpout, HttpSpoutOptions, Webhook,
+    WebhookOptions,
+};
+#[cfg(feature = "kafka")]
+pub use self::kafka::{
+    KafkaFormat, KafkaSink, KafkaSinkOptions, KafkaSpout, KafkaSpoutOptions, KafkaStart,
+    KafkaTransaction, KafkaTransactionalSink, Sasl, SaslMechanism,
+};
+#[cfg(feature = "cel")]
+pub use self::keyed::alert::{Alert, AlertOptions};
+pub use self::keyed::count::{Count, CountOptions};
+pub use self::keyed::dedupe::DedupeOptions;
+pub use self::keyed::join::{JoinOptions, JoinType};
+pub use self::keyed::window::WindowOptions;
+pub use self::output::file::{FileMode, FileSink, FileSinkOptions};
+pub use self::output::stdout::{StdoutSink, StdoutSinkOptions};
+pub use self::record::reader::FileFormat;
+pub use self::record::{FieldType, Notation};
 #[cfg(feature = "redis")]
 pub use self::redis::{
     RedisEntryId, RedisSink, RedisSinkOptions, RedisSpout, RedisSpoutOptions, RedisStart,
 };
-#[cfg(feature = "cel")]
-mod transform;
-
-#[cfg(feature = "cel")]
-pub use alert::{Alert, AlertOptions};
-pub use count::{Count, CountOptions};
-pub use dedupe::DedupeOptions;
-pub use file::{FileSpout, FileSpoutOptions};
-pub use generator::{Generated, Generator, GeneratorOptions};
-#[cfg(feature = "http")]
-pub use http::{
-    HttpMethod, HttpRequest, HttpRequestOptions, HttpSpout, HttpSpoutOptions, Webhook,
-    WebhookOptions,
-};
-pub use join::{JoinOptions, JoinType};
-#[cfg(feature = "kafka")]
-pub use kafka::{
-    KafkaFormat, KafkaRecordId, KafkaSink, KafkaSinkOptions, KafkaSpout, KafkaSpoutOptions,
-    KafkaStart, KafkaTransaction, KafkaTransactionalSink, Sasl, SaslMechanism,
-};
-pub use parse::{Parse, ParseFormat, ParseOptions};
-pub use record::reader::FileFormat;
-pub use record::{FieldType, Notation};
-#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
-pub use service::{Credential, Tls};
-pub use sinks::{FileMode, FileSink, FileSinkOptions, StdoutSink, StdoutSinkOptions};
-pub use split::{Split, SplitOptions};
 #[cfg(feature = "sql")]
-pub use sql::{SqlSink, SqlSinkOptions};
+pub use self::sql::{SqlSink, SqlSinkOptions};
 #[cfg(feature = "cel")]
-pub use transform::{Filter, FilterOptions, Map, MapOptions};
-pub use window::WindowOptions;
+pub use self::transform::filter::{Filter, FilterOptions};
+#[cfg(feature = "cel")]
+pub use self::transform::map::{Map, MapOptions};
+pub use self::transform::parse::{Parse, ParseFormat, ParseOptions};
+pub use self::transform::split::{Split, SplitOptions};

@@ -1,11 +1,15 @@
-//! Readers for the forms that the options of several kinds share, for `deserialize_with`.
+//! Readers for the forms that the options of several kinds share. Most are for `deserialize_with`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use encoding_rs::Encoding;
+use regex::{Regex, RegexBuilder};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+
+/// The most memory that a compiled pattern may take.
+const MAX_PATTERN_BYTES: usize = 2 << 20;
 
 /// Stands for a duration in the schema: `#[schemars(with = "Time")]`.
 pub(crate) struct Time;
@@ -92,4 +96,12 @@ pub(crate) fn bounded_span<'de, D: Deserializer<'de>>(from: D) -> Result<Duratio
 
 pub(crate) fn some_span<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     bounded_span(from).map(Some)
+}
+
+pub(crate) fn regex(pattern: &str) -> Result<Regex, String> {
+    RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build().map_err(|error| {
+        let error = error.to_string();
+        let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("it is not a valid pattern: {why}")
+    })
 }

@@ -128,7 +128,7 @@ impl Rewriter<'_> {
     }
 
     fn pattern(&mut self, source: Option<IdedExpr>) -> Result<IdedExpr, Refusal> {
-        let regex = crate::parse::regex(literal(source.as_ref(), "matches")?);
+        let regex = crate::options::regex(literal(source.as_ref(), "matches")?);
         let regex = regex.map_err(|why| (why, "correct the pattern of `matches`".into()))?;
         self.patterns.push(Pattern(regex));
         let expr = Expr::Ident(format!("{PATTERN}{}", self.patterns.len() - 1));

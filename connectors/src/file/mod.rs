@@ -7,6 +7,7 @@ mod rotation;
 mod split;
 mod spout;
 mod stdin;
+mod task;
 mod unacked;
 
 use std::collections::BTreeMap;

@@ -13,8 +13,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::{Sasl, SaslMechanism};
+use crate::credentials::{Credential, Tls};
 use crate::kind::Fault;
-use crate::service::{self, Credential, Tls, Trouble};
+use crate::service::{self, Trouble};
 
 /// How long one request may take before that counts as an outage.
 pub const REQUEST_TIME: Duration = Duration::from_secs(3);
@@ -93,7 +94,13 @@ impl Access {
             config.set("sasl.mechanisms", mechanism);
             config.set("sasl.username", username).set("sasl.password", &password.0);
         }
-        if let Some(pem) = self.tls.as_ref().map(|tls| tls.load(resources)).transpose()? {
+        if let Some(pem) = self
+            .tls
+            .as_ref()
+            .map(|tls| tls.load(resources))
+            .transpose()
+            .map_err(Trouble::refused)?
+        {
             if let Some(ca) = pem.ca {
                 config.set("ssl.ca.pem", ca);
             }

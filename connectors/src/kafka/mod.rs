@@ -9,6 +9,7 @@ mod scout;
 mod sink;
 mod spout;
 mod start;
+mod task;
 mod transactions;
 mod writer;
 
@@ -16,5 +17,5 @@ pub use self::options::{
     KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
 };
 pub use self::sink::KafkaSink;
-pub use self::spout::{KafkaRecordId, KafkaSpout};
+pub use self::spout::KafkaSpout;
 pub use self::transactions::{KafkaTransaction, KafkaTransactionalSink};

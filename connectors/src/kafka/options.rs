@@ -10,9 +10,9 @@ use storm_runtime::{Guarantee, Timestamp, TopologyBuilder, TwoPhase};
 use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
 use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink};
+use crate::credentials::{self, Credential, Tls};
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
 use crate::record::{FieldType, Notation};
-use crate::service::{self, Credential, Tls};
 
 /// Reads Kafka topics. It emits `topic`, `partition`, `offset`, `key` and `value`, or those that
 /// `outputs` chooses among these, `timestamp` and `headers`. With `format: json`, `outputs` names
@@ -49,7 +49,7 @@ pub struct KafkaSpoutOptions {
     #[serde(default)]
     pub notation: Notation,
     /// `true` encrypts the connections and verifies the brokers. A map also names certificates.
-    #[serde(default, deserialize_with = "service::tls")]
+    #[serde(default, deserialize_with = "credentials::tls")]
     pub tls: Option<Tls>,
     /// How to log in.
     pub sasl: Option<Sasl>,
@@ -231,7 +231,7 @@ pub struct KafkaSinkOptions {
     /// uses. `TOPOLOGY-COMPONENT` by default.
     pub transactional_id: Option<String>,
     /// `true` encrypts the connections and verifies the brokers. A map also names certificates.
-    #[serde(default, deserialize_with = "service::tls")]
+    #[serde(default, deserialize_with = "credentials::tls")]
     pub tls: Option<Tls>,
     /// How to log in.
     pub sasl: Option<Sasl>,

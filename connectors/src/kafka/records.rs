@@ -4,7 +4,7 @@
 use storm_runtime::{Context, Error, Result, Tuple, ValueRef};
 
 use super::KafkaSinkOptions;
-use crate::fields::Positions;
+use crate::fields::{Positions, write_object};
 use crate::service::write_plain;
 
 /// The default of librdkafka's `message.max.bytes`.
@@ -98,17 +98,6 @@ impl Encoder {
         }
         Ok(())
     }
-}
-
-fn write_object(input: &Tuple<'_>, buffer: &mut Vec<u8>) {
-    buffer.push(b'{');
-    for (at, (field, value)) in input.fields().iter().zip(input.values()).enumerate() {
-        buffer.extend((at > 0).then_some(b','));
-        ValueRef::String(field).write_json(buffer);
-        buffer.push(b':');
-        value.write_json(buffer);
-    }
-    buffer.push(b'}');
 }
 
 #[cfg(test)]

@@ -15,7 +15,8 @@ use redis::{
 
 pub use self::sink::{RedisSink, RedisSinkOptions};
 pub use self::spout::{RedisEntryId, RedisSpout, RedisSpoutOptions, RedisStart};
-use crate::service::{Credential, Tls, Trouble, parse_url};
+use crate::credentials::{Credential, Tls};
+use crate::service::{Trouble, parse_url};
 
 const SCHEMES: &[&str] = &["redis", "rediss"];
 /// For connecting, and for each read and write.
@@ -46,19 +47,20 @@ impl Server {
             settings = settings.set_password(&password.0);
         }
         let info = info.set_redis_settings(settings.set_protocol(redis::ProtocolVersion::RESP2));
-        let client = match tls.map(|tls| tls.load(resources)).transpose()? {
-            None => Client::open(info),
-            Some(pem) => {
-                // The library has no other way to be given one. The first to be installed stays.
-                let _ = crate::service::crypto().install_default();
-                let client_tls = pem.identity.map(|(chain, key)| ClientTlsConfig {
-                    client_cert: chain.into(),
-                    client_key: key.into(),
-                });
-                let root_cert = pem.ca.map(Vec::from);
-                Client::build_with_tls(info, TlsCertificates { client_tls, root_cert })
-            }
-        };
+        let client =
+            match tls.map(|tls| tls.load(resources)).transpose().map_err(Trouble::refused)? {
+                None => Client::open(info),
+                Some(pem) => {
+                    // The library has no other way to be given one. The first to be installed stays.
+                    let _ = crate::credentials::crypto().install_default();
+                    let client_tls = pem.identity.map(|(chain, key)| ClientTlsConfig {
+                        client_cert: chain.into(),
+                        client_key: key.into(),
+                    });
+                    let root_cert = pem.ca.map(Vec::from);
+                    Client::build_with_tls(info, TlsCertificates { client_tls, root_cert })
+                }
+            };
         Ok(Self {
             client: client.map_err(|why| Trouble::refused(why).of("`tls`"))?,
             connection: None,

@@ -12,9 +12,10 @@ use storm_runtime::{
 };
 
 use super::{SCHEMES, Server};
+use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
-use crate::service::{self, Credential, Tls, Trouble, write_plain};
+use crate::service::{self, Trouble, write_plain};
 
 /// A batch of this size is sent without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 256 << 10;
@@ -29,7 +30,7 @@ pub struct RedisSinkOptions {
     /// The password, in place of one in the URL. It needs no escaping.
     pub password: Option<Credential>,
     /// `true` encrypts the connection and verifies the server. A map also names certificates.
-    #[serde(default, deserialize_with = "service::tls")]
+    #[serde(default, deserialize_with = "credentials::tls")]
     pub tls: Option<Tls>,
     /// The stream to add entries to. Give this or `hash`.
     pub stream: Option<String>,

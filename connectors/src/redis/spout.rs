@@ -15,9 +15,10 @@ use storm_runtime::{
 
 use super::reader::{Entry, Reader};
 use super::{SCHEMES, Server};
+use crate::credentials::{self, Credential, Tls};
 use crate::kind::{Emits, Fault, Kind, Place};
 use crate::options::{Time, interval};
-use crate::service::{self, Credential, Tls, Trouble};
+use crate::service::{self, Trouble};
 
 /// Reads a Redis stream in a consumer group. It emits `entry_id`, and `entry`, a map of the entry's
 /// fields. `outputs` may choose among these two and the entry's own fields, which are null if absent.
@@ -30,7 +31,7 @@ pub struct RedisSpoutOptions {
     /// The password, in place of one in the URL. It needs no escaping.
     pub password: Option<Credential>,
     /// `true` encrypts the connection and verifies the server. A map also names certificates.
-    #[serde(default, deserialize_with = "service::tls")]
+    #[serde(default, deserialize_with = "credentials::tls")]
     pub tls: Option<Tls>,
     /// The stream's key. It is made if need be.
     pub stream: String,
@@ -171,7 +172,7 @@ impl Spout for RedisSpout {
         self.options.check()?;
         let server =
             self.options.server(context.resources_dir()).map_err(|it| it.raise(context))?;
-        self.outputs = service::declared_outputs(context).to_vec();
+        self.outputs = crate::fields::outputs(context).to_vec();
         self.retries = Retries::new(context);
         self.open = Some((context.clone(), Reader::start(server, &self.options, context)?));
         Ok(())

@@ -11,7 +11,8 @@ use tokio::runtime::Runtime;
 use super::batch::{Failure, Row};
 use super::statement::Table;
 use super::{SqlSinkOptions, mysql, postgres};
-use crate::service::{Pem, Tls, Trouble, parse_url};
+use crate::credentials::{Pem, Tls};
+use crate::service::{Trouble, parse_url};
 
 pub const SCHEMES: &[&str] = &["postgres", "postgresql", "mysql", "mariadb"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -42,7 +43,7 @@ impl Database {
         let mut url = parse_url(&options.url, SCHEMES).map_err(wrong)?;
         let asks_for_tls = take_ssl_mode(&mut url).map_err(wrong)?;
         let tls = options.tls.clone().or(asks_for_tls.then(Tls::default));
-        let pem = tls.map(|tls| tls.load(resources)).transpose()?;
+        let pem = tls.map(|tls| tls.load(resources)).transpose().map_err(Trouble::refused)?;
         let password = options.password.as_ref().map(|password| password.0.as_str());
         let (client, product, port) = if url.scheme().starts_with("postgres") {
             let client = postgres::Client::new(&url, password, pem)?;

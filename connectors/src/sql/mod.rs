@@ -22,10 +22,11 @@ use storm_runtime::{Bolt, Collector, Context, Error, Guarantee, Result, Topology
 use self::batch::Batch;
 use self::database::{Database, SCHEMES};
 use self::statement::Table;
+use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
 use crate::options::{Time, interval};
-use crate::service::{self, Credential, Tls, Trouble};
+use crate::service::{self, Trouble};
 
 /// Writes each tuple as a row of a PostgreSQL, MySQL or MariaDB table, which must exist.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -37,7 +38,7 @@ pub struct SqlSinkOptions {
     /// The password, in place of one in the URL. It needs no escaping.
     pub password: Option<Credential>,
     /// `true` encrypts the connection and verifies the server. A map also names certificates.
-    #[serde(default, deserialize_with = "service::tls")]
+    #[serde(default, deserialize_with = "credentials::tls")]
     pub tls: Option<Tls>,
     /// `TABLE` or `SCHEMA.TABLE`, in the letter case that the database has.
     pub table: String,

@@ -10,7 +10,8 @@ use storm_runtime::ValueRef;
 use super::batch::{Failure, Row};
 use super::database::{broken, ending, roots};
 use super::statement::{Dialect, Table};
-use crate::service::{Pem, Trouble, write_plain};
+use crate::credentials::Pem;
+use crate::service::{Trouble, write_plain};
 
 /// The server has a limit on prepared statements, for all its clients together.
 const STATEMENTS_KEPT: usize = 4;
@@ -31,7 +32,7 @@ impl Client {
         }
         if let Some(pem) = pem {
             // The library has no other way to be given one. The first to be installed stays.
-            let _ = crate::service::crypto().install_default();
+            let _ = crate::credentials::crypto().install_default();
             let roots = roots(&pem)?.iter().map(|root| root.to_vec().into()).collect();
             let identity = pem.identity.map(|(chain, key)| {
                 ClientIdentity::new(chain.into_bytes().into(), key.into_bytes().into())

@@ -15,7 +15,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::batch::{Failure, Row};
 use super::database::{broken, ending, roots};
 use super::statement::{Dialect, Table};
-use crate::service::{Pem, Trouble, write_plain};
+use crate::credentials::Pem;
+use crate::service::{Trouble, write_plain};
 
 pub struct Client {
     config: Config,
@@ -76,7 +77,7 @@ impl Client {
 fn tls_config(pem: Option<Pem>) -> Result<rustls::ClientConfig, Trouble> {
     let mut trusted = rustls::RootCertStore::empty();
     trusted.add_parsable_certificates(pem.as_ref().map(roots).transpose()?.unwrap_or_default());
-    let provider = Arc::new(crate::service::crypto());
+    let provider = Arc::new(crate::credentials::crypto());
     let builder = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(Trouble::refused)?

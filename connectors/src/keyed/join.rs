@@ -15,10 +15,10 @@ use storm_runtime::{
     Timestamp, TopologyBuilder, Tuple, Value, Values,
 };
 
+use super::late_stream;
 use crate::fields::expect_key;
 use crate::kind::{Emits, Fault, Kind, Place, Timed};
 use crate::options::{Time, some_span};
-use crate::window::late_stream;
 
 /// Pairs the tuples of two inputs that have the same key and are close in time. It emits the left's
 /// fields, then the right's but for its key. A name that the left has too gets the right's id and

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
@@ -12,11 +12,9 @@ use storm_runtime::{
 
 use crate::fields::{Positions, outputs};
 use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::options::regex;
 use crate::record::csv::Table;
 use crate::record::{Cell, FieldType, Notation, Schema, json, nginx};
-
-/// The most memory that a compiled pattern may take.
-const MAX_PATTERN_BYTES: usize = 2 << 20;
 
 /// How a text divides into fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -239,12 +237,4 @@ impl Bolt for Parse {
         out.emit(values);
         Ok(())
     }
-}
-
-pub(crate) fn regex(pattern: &str) -> Result<Regex, String> {
-    RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build().map_err(|error| {
-        let error = error.to_string();
-        let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("it is not a valid pattern: {why}")
-    })
 }

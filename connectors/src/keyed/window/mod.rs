@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::window::{Late, Windows};
+use storm_runtime::window::Windows;
 use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
 use self::aggregates::Aggregates;
 use self::formula::{FUNCTIONS, Formula};
+use super::late_stream;
 use crate::kind::{Emits, Fault, Kind, Place, Reads, Timed};
 use crate::options::{Time, some_span};
 
@@ -147,9 +148,4 @@ impl Kind for WindowOptions {
     fn timed_by(&self, _input: &str) -> Option<Timed> {
         Some(Timed { field: self.time.clone()?, lateness: self.lateness })
     }
-}
-
-/// The named streams of a kind that may go by event time.
-pub(crate) fn late_stream(is_timed: bool) -> Vec<(&'static str, Vec<String>)> {
-    Vec::from_iter(is_timed.then(|| (Late::STREAM, Late::FIELDS.map(String::from).into())))
 }

@@ -1,4 +1,4 @@
-//! `filter` and `map`: bolts that are one or more expressions.
+//! `map`: adds, replaces and drops fields, by expressions.
 
 use std::collections::BTreeMap;
 
@@ -9,63 +9,6 @@ use storm_runtime::{Bolt, Collector, Context, Result, ToValue, TopologyBuilder, 
 use crate::expression::Expression;
 use crate::fields::inputs;
 use crate::kind::{Emits, Fault, Kind, Place, Reads};
-
-/// Passes on the tuples for which an [expression](expressions.md) is true.
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct FilterOptions {
-    /// The condition, such as `status >= 500`.
-    pub when: String,
-}
-
-impl FilterOptions {
-    /// Keeps the tuples for which `when` is true.
-    pub fn new(when: impl Into<String>) -> Self {
-        Self { when: when.into() }
-    }
-}
-
-impl Kind for FilterOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Filter::new(options.clone()));
-    }
-
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
-        let fields = place.input_fields()?;
-        Expression::compile("when", None, &self.when, &fields)?;
-        Ok(Emits::Fields(fields))
-    }
-}
-
-/// Emits each input for which a CEL expression is true. One for which it fails is rejected.
-#[derive(Debug)]
-pub struct Filter {
-    options: FilterOptions,
-    when: Expression,
-}
-
-impl Filter {
-    /// Makes one task's instance.
-    pub fn new(options: FilterOptions) -> Self {
-        Self { options, when: Expression::default() }
-    }
-}
-
-impl Bolt for Filter {
-    fn open(&mut self, context: &Context) -> Result<()> {
-        self.when = Expression::compile("when", None, &self.options.when, inputs(context)?)?;
-        Ok(())
-    }
-
-    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        if self.when.holds(input)? {
-            out.emit(input);
-        }
-        Ok(())
-    }
-}
 
 /// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
 /// new ones in alphabetical order.

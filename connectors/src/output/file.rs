@@ -1,24 +1,18 @@
-//! Sinks that write each tuple as a line of JSON, in batches, and ack it only once it is written.
+//! The `file` sink: appends to one file and acks what is synced, or publishes part files.
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple,
-    TwoPhase, ValueRef,
+    TwoPhase,
 };
 
-use crate::append::Appender;
+use super::append::Appender;
+use super::parts::PartFiles;
+use super::{Batch, output_path};
 use crate::kind::{Delivery, Emits, Fault, Kind, Place};
-use crate::parts::PartFiles;
-
-/// A batch of this size is written without waiting for the runtime's flush.
-const BATCH_BYTES: usize = 1 << 20;
-
-/// Set by a node for its workers: the folder in which relative output paths resolve.
-const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
 
 /// Writes each tuple to a file, as a JSON object on a line of its own.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -75,12 +69,6 @@ impl FileSinkOptions {
     }
 }
 
-/// Prints each tuple as a JSON object on a line of its own. On a cluster, that is the worker's log.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct StdoutSinkOptions {}
-
 impl Kind for FileSinkOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) {
         self.add_to(topology, id);
@@ -115,55 +103,6 @@ impl Kind for FileSinkOptions {
             ),
             FileMode::Parts => Delivery::Transactional("it publishes parts at each checkpoint"),
         })
-    }
-}
-
-impl Kind for StdoutSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || StdoutSink::new(options.clone()));
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
-        Ok(Emits::Nothing)
-    }
-
-    fn delivery(&self, _: Guarantee) -> Option<Delivery> {
-        Some(Delivery::Repeats("it prints each record as it comes"))
-    }
-}
-
-pub(crate) fn output_path(path: &Path) -> PathBuf {
-    PathBuf::from(std::env::var_os(OUTPUT_DIR_ENV).unwrap_or_default()).join(path)
-}
-
-/// Lines that are yet to be written.
-#[derive(Debug, Default)]
-pub(crate) struct Batch(pub Vec<u8>);
-
-impl Batch {
-    /// Adds a line. A full batch is first given to `write`, so that after an outage the input can
-    /// be executed again.
-    pub fn add(
-        &mut self,
-        input: &Tuple<'_>,
-        write: impl FnOnce(&mut Vec<u8>) -> Result<()>,
-    ) -> Result<()> {
-        let batch = &mut self.0;
-        if batch.len() >= BATCH_BYTES {
-            write(batch)?;
-        }
-        batch.push(b'{');
-        for (index, (field, value)) in input.fields().iter().zip(input.values()).enumerate() {
-            if index > 0 {
-                batch.push(b',');
-            }
-            ValueRef::String(field).write_json(batch);
-            batch.push(b':');
-            value.write_json(batch);
-        }
-        batch.extend_from_slice(b"}\n");
-        Ok(())
     }
 }
 
@@ -217,60 +156,4 @@ fn append(file: &mut Option<Appender>, lines: &mut Vec<u8>) -> Result<()> {
         lines.clear();
     }
     Ok(())
-}
-
-/// Prints each tuple as a JSON object on a line of its own, and acks it once it is written. On a
-/// cluster, stdout is the worker's log. A local run ends if stdout is closed.
-#[derive(Debug)]
-pub struct StdoutSink {
-    context: Option<Context>,
-    batch: Batch,
-}
-
-impl StdoutSink {
-    /// Makes one task's instance.
-    pub fn new(_: StdoutSinkOptions) -> Self {
-        Self { context: None, batch: Batch::default() }
-    }
-}
-
-impl Bolt for StdoutSink {
-    fn open(&mut self, context: &Context) -> Result<()> {
-        crate::file::progress::yield_to_stdout();
-        self.context = Some(context.clone());
-        Ok(())
-    }
-
-    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        self.batch.add(input, |lines| print(&self.context, lines)).map(|()| out.ack_after_flush())
-    }
-
-    fn flush(&mut self, _: &mut Collector) -> Result<()> {
-        print(&self.context, &mut self.batch.0)
-    }
-}
-
-fn print(context: &Option<Context>, lines: &mut Vec<u8>) -> Result<()> {
-    write_out(lines).map_err(|error| {
-        let cause = format!("cannot write to stdout: {error}");
-        // The reader has gone, as `head` does, and no wait will bring it back.
-        if let (io::ErrorKind::BrokenPipe, Some(context)) = (error.kind(), context) {
-            context.halt_local_run(&cause);
-        }
-        Error::outage(cause)
-    })
-}
-
-/// Takes out of `lines` what has been written, so that another try carries on within the line.
-fn write_out(lines: &mut Vec<u8>) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    while !lines.is_empty() {
-        match stdout.write(lines) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => drop(lines.drain(..written)),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    stdout.flush()
 }

@@ -14,8 +14,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use storm_runtime::{Context, Error, Result, Tuple, TwoPhaseSink};
 
-use crate::append::create_folder;
-use crate::sinks::{Batch, output_path};
+use super::append::create_folder;
+use super::{Batch, output_path};
 
 /// Readers of `FOLDER/*.jsonl` see nothing in here, and nothing in here ends in `.jsonl`.
 const STAGED: &str = ".staged";

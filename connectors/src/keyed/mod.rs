@@ -1,0 +1,15 @@
+//! The bolts that keep managed state by key, which so survives a restart and follows a rescale.
+
+#[cfg(feature = "cel")]
+pub mod alert;
+pub mod count;
+pub mod dedupe;
+pub mod join;
+pub mod window;
+
+use storm_runtime::window::Late;
+
+/// The named streams of a kind that may go by event time.
+fn late_stream(is_timed: bool) -> Vec<(&'static str, Vec<String>)> {
+    Vec::from_iter(is_timed.then(|| (Late::STREAM, Late::FIELDS.map(String::from).into())))
+}

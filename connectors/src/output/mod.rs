@@ -1,0 +1,44 @@
+//! The sinks that write each tuple as a line of JSON, in batches, on this machine.
+
+mod append;
+pub mod file;
+mod parts;
+pub mod stdout;
+
+use std::path::{Path, PathBuf};
+
+use storm_runtime::{Result, Tuple};
+
+use crate::fields::write_object;
+
+/// A batch of this size is written without waiting for the runtime's flush.
+const BATCH_BYTES: usize = 1 << 20;
+
+/// Set by a node for its workers: the folder in which relative output paths resolve.
+const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
+
+fn output_path(path: &Path) -> PathBuf {
+    PathBuf::from(std::env::var_os(OUTPUT_DIR_ENV).unwrap_or_default()).join(path)
+}
+
+/// Lines that are yet to be written.
+#[derive(Debug, Default)]
+struct Batch(Vec<u8>);
+
+impl Batch {
+    /// Adds a line. A full batch is first given to `write`, so that after an outage the input can
+    /// be executed again.
+    fn add(
+        &mut self,
+        input: &Tuple<'_>,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let batch = &mut self.0;
+        if batch.len() >= BATCH_BYTES {
+            write(batch)?;
+        }
+        write_object(input, batch);
+        batch.push(b'\n');
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! `filter`: keeps the tuples for which an expression holds.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{Bolt, Collector, Context, Result, TopologyBuilder, Tuple};
+
+use crate::expression::Expression;
+use crate::fields::inputs;
+use crate::kind::{Emits, Fault, Kind, Place};
+
+/// Passes on the tuples for which an [expression](expressions.md) is true.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FilterOptions {
+    /// The condition, such as `status >= 500`.
+    pub when: String,
+}
+
+impl FilterOptions {
+    /// Keeps the tuples for which `when` is true.
+    pub fn new(when: impl Into<String>) -> Self {
+        Self { when: when.into() }
+    }
+}
+
+impl Kind for FilterOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+        let options = self.clone();
+        topology.bolt(id, move || Filter::new(options.clone()));
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        let fields = place.input_fields()?;
+        Expression::compile("when", None, &self.when, &fields)?;
+        Ok(Emits::Fields(fields))
+    }
+}
+
+/// Emits each input for which a CEL expression is true. One for which it fails is rejected.
+#[derive(Debug)]
+pub struct Filter {
+    options: FilterOptions,
+    when: Expression,
+}
+
+impl Filter {
+    /// Makes one task's instance.
+    pub fn new(options: FilterOptions) -> Self {
+        Self { options, when: Expression::default() }
+    }
+}
+
+impl Bolt for Filter {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.when = Expression::compile("when", None, &self.options.when, inputs(context)?)?;
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        if self.when.holds(input)? {
+            out.emit(input);
+        }
+        Ok(())
+    }
+}
