@@ -10,12 +10,14 @@ pub const DEFAULT_MAX_RETRIES: u32 = 10;
 pub const DEFAULT_SHELLBOLT_MAX_PENDING: u32 = 512;
 pub const DEFAULT_SUBPROCESS_TIMEOUT_SECS: u64 = 30;
 pub const DEFAULT_START_TIMEOUT_SECS: u64 = 120;
+pub const DEFAULT_SETUP_TIMEOUT_SECS: u64 = 900;
 
 /// Fills in each key that is absent or null. As in Storm, one with no default is there as null.
 ///
 /// The result is for showing. It no longer tells which keys were set, so it is never stored.
 pub fn with_defaults(mut config: Config) -> Config {
-    let settings = Settings::read(&Config::new());
+    // A key that is unset reads as its default, which may follow from another key.
+    let settings = Settings::read(&config);
     let silence = config.get(SUPERVISOR_WORKER_TIMEOUT_SECS).and_then(Value::as_u64);
     let defaults = [
         (WORKERS, json!(settings.workers)),
@@ -35,6 +37,10 @@ pub fn with_defaults(mut config: Config) -> Config {
         (CHECKPOINT_INTERVAL_MS, json!(settings.checkpoint_interval.as_millis() as u64)),
         (CHECKPOINT_TIMEOUT_SECS, json!(settings.checkpoint_timeout.as_secs())),
         (MAX_UNCOMMITTED_SECS, json!(settings.max_uncommitted.as_secs())),
+        (COMBINE, json!(settings.combine)),
+        (WORKER_MEMORY_LIMIT_MB, json!(DEFAULT_WORKER_MEMORY_LIMIT_MB)),
+        (WORKER_STATE_LIMIT_MB, json!(settings.worker_state_limit_mb)),
+        (SETUP_TIMEOUT_SECS, json!(DEFAULT_SETUP_TIMEOUT_SECS)),
         (ENVIRONMENT, Value::Null),
         (SUBPROCESS_TIMEOUT_SECS, json!(silence.unwrap_or(DEFAULT_SUBPROCESS_TIMEOUT_SECS))),
         (WORKER_START_TIMEOUT_SECS, json!(DEFAULT_START_TIMEOUT_SECS)),
@@ -55,9 +61,12 @@ mod tests {
 
     #[test]
     fn defaults_fill_gaps_and_change_no_setting() {
-        let given = Config::from([(WORKERS.into(), json!(3)), (DEBUG.into(), Value::Null)]);
+        let given =
+            [(WORKERS, json!(3)), (DEBUG, Value::Null), (WORKER_MEMORY_LIMIT_MB, json!(800))];
+        let given = Config::from(given.map(|(key, value)| (key.into(), value)));
         let shown = with_defaults(given.clone());
         assert_eq!(Settings::read(&shown), Settings::read(&given));
         assert_eq!(json!([shown[WORKERS], shown[DEBUG], shown[TASKS]]), json!([3, false, null]));
+        assert_eq!(json!([shown[COMBINE], shown[WORKER_STATE_LIMIT_MB]]), json!([true, 100]));
     }
 }

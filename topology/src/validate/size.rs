@@ -88,7 +88,7 @@ fn executor_advice() -> String {
     )
 }
 
-/// Checks the limits that depend on executor and task counts, as a rebalance must do again.
+/// Checks the limits that depend on executor and task counts.
 fn validate_layout(spec: &TopologySpec, layout: &Layout) -> Problems {
     let mut problems = Problems::default();
     let executors = |id: &str| layout.component(id).map_or(0, |c| u64::from(c.executor_count));
