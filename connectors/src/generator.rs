@@ -11,10 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use storm_runtime::{
     Context, Decimal, Due, Entries, FailReason, Next, Result, Retries, Spout, SpoutCollector,
-    Timestamp, TopologyBuilder, Value,
+    SpoutDeclarer, Timestamp, TopologyBuilder, Value,
 };
 
-use crate::kind::{Emits, Fault, Kind, Place};
+use crate::kind::{Emits, Fault, Kind, Place, add_spout};
 use crate::options::{Time, span};
 
 /// A stored format. Tasks past this many have nothing to do.
@@ -74,40 +74,34 @@ impl Default for GeneratorOptions {
     }
 }
 
-impl Kind for GeneratorOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.spout(id, move || Generator::new(options.clone()));
+impl GeneratorOptions {
+    /// Adds the spout with its outputs.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = GeneratorOptions::default();
+    /// options.records = Generated::Orders;
+    /// options.rate = Some(100.0);
+    /// options.add_to(&mut topology, "orders")?;
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<SpoutDeclarer<'a>> {
+        Ok(add_spout(self, topology, id, Generator::new)?.outputs(self.fields().iter().copied()))
     }
 
-    fn check(&self) -> Result<(), Fault> {
-        if self.rate.is_some_and(|rate| !(0.001..=1e9).contains(&rate)) {
-            return Err(Fault::at(
-                "rate",
-                "it must be from 0.001 to a billion",
-                "correct it, or remove it",
-            ));
-        }
-        if self.sellers == 0 {
-            return Err(Fault::at("sellers", "there must be one at least", "correct it"));
-        }
-        Ok(())
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
-        Emits::fields(match self.records {
+    fn fields(&self) -> &'static [&'static str] {
+        match self.records {
             Generated::Numbers => &["n"],
             Generated::Sentences => &["line"],
             Generated::Orders => &["order_id", "seller", "amount", "at"],
-        })
+        }
     }
 
-    fn rewinds(&self) -> Result<(), &'static str> {
-        Ok(())
-    }
-}
-
-impl GeneratorOptions {
     fn record(&self, n: u64) -> Result<Vec<Value>> {
         let random = mix(mix(self.seed) ^ n);
         Ok(match self.records {
@@ -135,6 +129,34 @@ impl GeneratorOptions {
     }
 }
 
+impl Kind for GeneratorOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        if self.rate.is_some_and(|rate| !(0.001..=1e9).contains(&rate)) {
+            return Err(Fault::at(
+                "rate",
+                "it must be from 0.001 to a billion",
+                "correct it, or remove it",
+            ));
+        }
+        if self.sellers == 0 {
+            return Err(Fault::at("sellers", "there must be one at least", "correct it"));
+        }
+        Ok(())
+    }
+
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+        Emits::fields(self.fields())
+    }
+
+    fn rewinds(&self) -> Result<(), &'static str> {
+        Ok(())
+    }
+}
+
 /// The finaliser of SplitMix64.
 fn mix(value: u64) -> u64 {
     let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -151,7 +173,7 @@ enum Position {
 
 /// Emits made-up records as tracked tuples, and stores how far they are acked.
 #[derive(Debug)]
-pub struct Generator {
+struct Generator {
     options: GeneratorOptions,
     /// The next record of each of this task's lanes.
     lanes: BinaryHeap<Reverse<u64>>,
@@ -163,8 +185,7 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// Makes one task's instance.
-    pub fn new(options: GeneratorOptions) -> Self {
+    fn new(options: GeneratorOptions) -> Self {
         let (lanes, unacked, retries, pause, due) = Default::default();
         Self { options, lanes, unacked, retries, pause, due }
     }
@@ -178,7 +199,6 @@ impl Spout for Generator {
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.options.check()?;
         let (restored, tasks) = (context.restored(), context.component().tasks().len());
         for lane in (context.task_index() as u64..LANES).step_by(tasks) {
             let position = restored.get(&format!("lane {lane}"))?;

@@ -7,7 +7,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use storm_runtime::{Guarantee, TopologyBuilder};
+use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
 pub use crate::file::names_a_file;
 
@@ -15,11 +15,11 @@ pub use crate::file::names_a_file;
 #[allow(unused_variables)]
 pub trait Kind: fmt::Debug + std::any::Any {
     /// Adds its code under `id`. The wiring is not its business.
-    fn add(&self, id: &str, topology: &mut TopologyBuilder);
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()>;
 
     /// The same, for an `exactly-once` topology.
-    fn add_exactly_once(&self, id: &str, topology: &mut TopologyBuilder) {
-        self.add(id, topology);
+    fn add_exactly_once(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add(id, topology)
     }
 
     /// What it emits in this place, or why it cannot work there.
@@ -77,6 +77,31 @@ pub trait Kind: fmt::Debug + std::any::Any {
     }
 }
 
+/// Checks the options, and adds a spout whose tasks `make` makes from them.
+pub(crate) fn add_spout<'a, K: Kind + Clone + Send + Sync, S: Spout>(
+    options: &K,
+    topology: &'a mut TopologyBuilder,
+    id: &str,
+    make: fn(K) -> S,
+) -> Result<SpoutDeclarer<'a>> {
+    options.check()?;
+    let options = options.clone();
+    Ok(topology.spout(id, move || make(options.clone())))
+}
+
+/// The same for a bolt, which is declared with its key if it has one.
+pub(crate) fn add_bolt<'a, K: Kind + Clone + Send + Sync, B: Bolt>(
+    options: &K,
+    topology: &'a mut TopologyBuilder,
+    id: &str,
+    make: fn(K) -> B,
+) -> Result<BoltDeclarer<'a>> {
+    options.check()?;
+    let (key, options) = (options.key(), options.clone());
+    let bolt = topology.bolt(id, move || make(options.clone()));
+    Ok(key.into_iter().fold(bolt, BoltDeclarer::keyed_by))
+}
+
 /// How long [`Kind::connect`] may take.
 pub const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
@@ -87,10 +112,6 @@ pub struct Place<'a> {
     pub inputs: &'a [Input],
     /// The fields that its `outputs` declares for the default stream.
     pub outputs: Option<&'a [String]>,
-    /// How many tasks run it.
-    pub tasks: u32,
-    /// The topology's.
-    pub guarantee: Guarantee,
 }
 
 /// A stream that a bolt subscribes to.
@@ -98,8 +119,6 @@ pub struct Place<'a> {
 pub struct Input {
     /// The component that emits it.
     pub component: String,
-    /// Its name.
-    pub stream: String,
     /// Its fields.
     pub fields: Vec<String>,
 }
@@ -222,7 +241,7 @@ impl Fault {
     }
 }
 
-/// For a component made in Rust, whose options nobody has checked before it opens.
+/// For a topology in Rust, which has no file to point into.
 impl From<Fault> for storm_runtime::Error {
     fn from(Fault { option, cause, suggestion }: Fault) -> Self {
         match option.is_empty() {

@@ -1,28 +1,31 @@
 //! Built-in spouts and bolts for storm-node.
 //!
-//! Each is made from an options struct, whose fields are the keys of `with` in a topology file.
+//! Each is an options struct, whose fields are the keys of `with` in a topology file. Make one with
+//! `new`, or with `default` if no option is required, set any other fields, and call `add_to`. That
+//! checks the options, and declares what follows from them alone: the component's key, and perhaps
+//! its outputs. What depends on its inputs is checked when it opens.
 //!
 //! ```no_run
 //! use std::process::ExitCode;
-//! use storm_connectors::*;
-//! use storm_runtime::TopologyBuilder;
 //!
-//! fn main() -> ExitCode {
+//! use storm_connectors::{CountOptions, FileSinkOptions, FileSpoutOptions, SplitOptions};
+//! use storm_runtime::{Result, TopologyBuilder};
+//!
+//! fn main() -> Result<ExitCode> {
 //!     let mut topology = TopologyBuilder::new("wordcount");
-//!     topology
-//!         .spout("lines", || FileSpout::new(FileSpoutOptions::new("book.txt")))
-//!         .outputs(["line"]);
-//!     topology
-//!         .bolt("split", || Split::new(SplitOptions::default()))
-//!         .outputs(["word"])
-//!         .shuffle_grouping("lines");
-//!     CountOptions::new(["word"]).add_to(&mut topology, "count").fields_grouping("split", ["word"]);
-//!     topology
-//!         .bolt("out", || FileSink::new(FileSinkOptions::new("counts.jsonl")))
-//!         .global_grouping("count");
-//!     storm_runtime::main(topology)
+//!     FileSpoutOptions::new("book.txt").add_to(&mut topology, "lines")?;
+//!     SplitOptions::default().add_to(&mut topology, "split")?.shuffle_grouping("lines");
+//!     CountOptions::new(["word"]).add_to(&mut topology, "sum")?.fields_grouping("split", ["word"]);
+//!     FileSinkOptions::new("counts.jsonl").add_to(&mut topology, "out")?.global_grouping("sum");
+//!     Ok(storm_runtime::main(topology))
 //! }
 //! ```
+//!
+//! The features `http`, `kafka`, `redis` and `sql` add the connectors of those names, and `cel` adds
+//! the bolts that run expressions.
+//!
+//! Options can also be read with serde. Their `JsonSchema` is for storm-node's own manual: it is no
+//! part of this API, and any release may move to another version of schemars.
 
 #![warn(missing_docs)]
 
@@ -54,37 +57,50 @@ mod transform;
 
 #[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
 pub use self::credentials::{Credential, Tls};
-pub use self::file::{FileSpout, FileSpoutOptions};
-pub use self::generator::{Generated, Generator, GeneratorOptions};
+pub use self::file::{FileSpoutOptions, FileStart};
+pub use self::generator::{Generated, GeneratorOptions};
 #[cfg(feature = "http")]
-pub use self::http::{
-    HttpMethod, HttpRequest, HttpRequestOptions, HttpSpout, HttpSpoutOptions, Webhook,
-    WebhookOptions,
-};
+pub use self::http::{HttpMethod, HttpRequestOptions, HttpSpoutOptions, WebhookOptions};
 #[cfg(feature = "kafka")]
 pub use self::kafka::{
-    KafkaFormat, KafkaSink, KafkaSinkOptions, KafkaSpout, KafkaSpoutOptions, KafkaStart,
-    KafkaTransaction, KafkaTransactionalSink, Sasl, SaslMechanism,
+    KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
 };
 #[cfg(feature = "cel")]
-pub use self::keyed::alert::{Alert, AlertOptions};
-pub use self::keyed::count::{Count, CountOptions};
+pub use self::keyed::alert::AlertOptions;
+pub use self::keyed::count::CountOptions;
 pub use self::keyed::dedupe::DedupeOptions;
 pub use self::keyed::join::{JoinOptions, JoinType};
 pub use self::keyed::window::WindowOptions;
-pub use self::output::file::{FileMode, FileSink, FileSinkOptions};
-pub use self::output::stdout::{StdoutSink, StdoutSinkOptions};
+pub use self::output::file::{FileMode, FileSinkOptions};
+pub use self::output::stdout::StdoutSinkOptions;
 pub use self::record::reader::FileFormat;
 pub use self::record::{FieldType, Notation};
 #[cfg(feature = "redis")]
-pub use self::redis::{
-    RedisEntryId, RedisSink, RedisSinkOptions, RedisSpout, RedisSpoutOptions, RedisStart,
-};
+pub use self::redis::{RedisSinkOptions, RedisSpoutOptions, RedisStart};
 #[cfg(feature = "sql")]
-pub use self::sql::{SqlSink, SqlSinkOptions};
+pub use self::sql::SqlSinkOptions;
 #[cfg(feature = "cel")]
-pub use self::transform::filter::{Filter, FilterOptions};
+pub use self::transform::filter::FilterOptions;
 #[cfg(feature = "cel")]
-pub use self::transform::map::{Map, MapOptions};
-pub use self::transform::parse::{Parse, ParseFormat, ParseOptions};
-pub use self::transform::split::{Split, SplitOptions};
+pub use self::transform::map::MapOptions;
+pub use self::transform::parse::{ParseFormat, ParseOptions};
+pub use self::transform::split::SplitOptions;
+
+/// For this crate's own tests only, which put single components in a harness.
+#[doc(hidden)]
+pub mod internal {
+    #[cfg(feature = "http")]
+    pub use crate::http::{HttpRequest, HttpSpout, Webhook};
+    #[cfg(feature = "kafka")]
+    pub use crate::kafka::{KafkaSpout, KafkaTransaction, KafkaTransactionalSink};
+    pub use crate::keyed::count::Count;
+    #[cfg(feature = "redis")]
+    pub use crate::redis::{RedisSink, RedisSpout};
+    #[cfg(feature = "sql")]
+    pub use crate::sql::SqlSink;
+    #[cfg(feature = "cel")]
+    pub use crate::{
+        keyed::alert::Alert,
+        transform::{filter::Filter, map::Map, parse::Parse},
+    };
+}

@@ -8,6 +8,11 @@ use regex::{Regex, RegexBuilder};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::kind::Fault;
+
+/// The longest that state is kept for, so that no sum of times overflows.
+pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(3660 * 24 * 3600);
+
 /// The most memory that a compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 2 << 20;
 
@@ -44,20 +49,18 @@ pub(crate) fn path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Err
     Ok(text.into())
 }
 
-pub(crate) fn separator<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
-    match Option::<String>::deserialize(from)? {
-        Some(text) if text.is_empty() => Err(Error::custom("it must not be empty")),
-        separator => Ok(separator),
-    }
-}
-
 pub(crate) fn encoding<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let label = Option::<String>::deserialize(from)?;
     label.as_deref().map(find_encoding).transpose().map_err(Error::custom)?;
     Ok(label)
 }
 
-pub(crate) fn find_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+/// What the option `encoding` names.
+pub(crate) fn declared_encoding(label: Option<&str>) -> Result<Option<&'static Encoding>, Fault> {
+    label.map(find_encoding).transpose().map_err(|why| Fault::at("encoding", why, "correct it"))
+}
+
+fn find_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
     let find = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
     find(label)
         .or_else(|| find(&label.replace('-', "")))
@@ -86,10 +89,9 @@ pub(crate) fn span<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Er
     span.ok_or_else(|| Error::custom("it must be a time, such as `500ms` or `5s`"))
 }
 
-/// A length of time for which state is kept, bounded so that no sum of times overflows.
+/// A length of time for which state is kept.
 pub(crate) fn bounded_span<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
-    span(from).ok().filter(|span| *span <= LONGEST).ok_or_else(|| {
+    span(from).ok().filter(|span| *span <= LONGEST_SPAN).ok_or_else(|| {
         Error::custom("it must be a time of up to ten years, such as `500ms`, `5m` or `7d`")
     })
 }

@@ -10,7 +10,7 @@ name: access-log
 spouts:
   - id: log
     kind: file
-    with: { path: /var/log/nginx/access.log, follow: true, skip_existing: true }
+    with: { path: /var/log/nginx/access.log, follow: true, start: latest }
 bolts:
   - { id: requests, kind: parse, input: log, with: { format: nginx }, outputs: [time, status] }
   - id: minutes

@@ -11,10 +11,11 @@ pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
     for component in &spec.components {
         let kind = kinds::read(component, &Path::default());
         let kind = kind.map_err(|problem| problem.to_string())?;
-        match spec.guarantee {
+        let added = match spec.guarantee {
             Guarantee::ExactlyOnce => kind.add_exactly_once(&component.id, &mut topology),
             _ => kind.add(&component.id, &mut topology),
-        }
+        };
+        added.map_err(|error| error.to_string())?;
     }
     Ok(topology)
 }

@@ -38,5 +38,5 @@ fn try_one(
     secrets.fill(&mut alone, &|_| true)?;
     let kind = kinds::read(&alone.components[0], &Path::default()).map_err(|it| it.cause)?;
     let inputs = outputs::inputs(spec, component).unwrap_or_default();
-    kind.connect(&outputs::place(spec, component, &inputs), resources).transpose()
+    kind.connect(&outputs::place(component, &inputs), resources).transpose()
 }

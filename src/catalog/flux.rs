@@ -13,8 +13,9 @@ use storm_runtime::{Bolt, Collector, Result, TopologyBuilder, Tuple};
 pub struct LogOptions {}
 
 impl Kind for LogOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         topology.bolt(id, || Log);
+        Ok(())
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
@@ -29,8 +30,9 @@ impl Kind for LogOptions {
 pub struct RunningCountOptions {}
 
 impl Kind for RunningCountOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         topology.bolt(id, RunningCount::default);
+        Ok(())
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {

@@ -39,18 +39,13 @@ pub fn inputs(spec: &TopologySpec, bolt: &ComponentSpec) -> Option<Vec<Input>> {
     let known = bolt.inputs.iter().take(MAX_STREAMS).map(|input| {
         let source = spec.component(&input.component).filter(|it| it.builtin.is_some())?;
         let fields = source.fields(&input.stream).filter(|fields| fields.len() <= MAX_FIELDS)?;
-        Some(Input { component: input.component.clone(), stream: input.stream.clone(), fields })
+        Some(Input { component: input.component.clone(), fields })
     });
     known.collect()
 }
 
-pub fn place<'a>(spec: &TopologySpec, of: &'a ComponentSpec, inputs: &'a [Input]) -> Place<'a> {
-    Place {
-        inputs,
-        outputs: of.outputs.get(DEFAULT_STREAM).map(Vec::as_slice),
-        tasks: of.tasks.unwrap_or(of.parallelism),
-        guarantee: spec.guarantee,
-    }
+pub fn place<'a>(of: &'a ComponentSpec, inputs: &'a [Input]) -> Place<'a> {
+    Place { inputs, outputs: of.outputs.get(DEFAULT_STREAM).map(Vec::as_slice) }
 }
 
 /// Asks the very code that a worker would run, which may depend on the guarantee.
@@ -85,7 +80,7 @@ fn fill_one(
     path: &Path,
 ) -> Result<(), Problem> {
     fill_keeps(spec, component, path)?;
-    let emits = kinds::read(component, path)?.emits(&place(spec, component, inputs));
+    let emits = kinds::read(component, path)?.emits(&place(component, inputs));
     let emits = emits.map_err(|fault| kinds::problem(fault, component, path))?;
     let (id, declared) = (quote(&component.id), &mut component.outputs);
     let refuse = |cause, suggestion| Err(Problem::error(path.key("outputs"), cause, suggestion));

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_connectors::kind::{Emits, Fault, Files, Kind, Place};
-use storm_runtime::TopologyBuilder;
 use storm_runtime::multilang::{Shell, ShellBolt, ShellSpout};
+use storm_runtime::{Result, TopologyBuilder};
 
 pub type SpoutOptions = ShellOptions<true>;
 pub type BoltOptions = ShellOptions<false>;
@@ -34,13 +34,14 @@ impl<const IS_SPOUT: bool> ShellOptions<IS_SPOUT> {
 }
 
 impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         let options = self.clone();
         if IS_SPOUT {
             topology.spout(id, move || ShellSpout::new(options.shell()));
         } else {
             topology.bolt(id, move || ShellBolt::new(options.shell()));
         }
+        Ok(())
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {

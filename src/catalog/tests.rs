@@ -115,6 +115,8 @@ fn a_transform_or_a_call_that_cannot_work_is_refused_with_its_cause() {
         ("parse, with: { format: nginx, notation: { timezone: Mars } }", "no time zone"),
         ("parse, with: { format: nginx, notation: { zone: UTC } }", "unknown option `zone`"),
         ("webhook, with: { url: 'example.com' }", "not an http"),
+        ("webhook, with: { url: 'http://example.com', tls: true }", "write `https://`"),
+        ("alert, with: { when: 'true', after: 0 }", "at least 1"),
         ("webhook, with: { url: 'http://{a}/' }", "only in its path or query"),
         ("http, with: { url: 'http://example.com/{b}' }", "reads unknown field `b`"),
     ] {

@@ -13,7 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use storm_bench::median;
 use storm_bench::orders::{PARTITIONS, TOPIC, broker_with_orders};
-use storm_connectors::{KafkaSpout, KafkaSpoutOptions, KafkaStart};
+use storm_connectors::{KafkaSpoutOptions, KafkaStart};
 use storm_runtime::{Bolt, Collector, Guarantee, Result, TopologyBuilder, Tuple};
 
 const CASES: [&str; 4] = ["bare", "at-least-once", "exactly-once", "at-most-once"];
@@ -96,8 +96,7 @@ fn run(case: &str, broker: &str, records: u64) -> anyhow::Result<ExitCode> {
     (options.start, options.stop_at_end) = (KafkaStart::Earliest, true);
     let mut topology = TopologyBuilder::new(format!("pass-{}", std::process::id()));
     topology.guarantee(guarantee);
-    let outputs = ["topic", "partition", "offset", "key", "value"];
-    topology.spout("in", move || KafkaSpout::new(options.clone())).outputs(outputs);
+    options.add_to(&mut topology, "in").expect("the options are valid");
     topology.bolt("meter", meter).shuffle_grouping("in");
     Ok(storm_runtime::main(topology))
 }

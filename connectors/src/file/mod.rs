@@ -15,13 +15,12 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::TopologyBuilder;
+use storm_runtime::{Result, SpoutDeclarer, TopologyBuilder};
 
 use self::paths::Paths;
-pub use self::spout::FileSpout;
-use self::spout::Forgetful;
-use crate::kind::{Emits, Fault, Files, Kind, Place};
-use crate::options::{encoding, find_encoding, path, yes};
+use self::spout::{FileSpout, Forgetful};
+use crate::kind::{Emits, Fault, Files, Kind, Place, add_spout};
+use crate::options::{declared_encoding, encoding, path, yes};
 use crate::record::reader::{FileFormat, Layout};
 use crate::record::{FieldType, Notation};
 
@@ -41,9 +40,9 @@ pub struct FileSpoutOptions {
     /// Keeps reading as files grow, appear and are rotated, and so never ends.
     #[serde(default)]
     pub follow: bool,
-    /// With `follow`, passes over what the files hold when the topology first starts.
+    /// Where a topology with no stored position starts. `earliest` by default.
     #[serde(default)]
-    pub skip_existing: bool,
+    pub start: FileStart,
     /// `false` stores no position, so that each restart reads the files again, as for a table that
     /// a bolt holds in memory.
     #[serde(default = "yes")]
@@ -65,17 +64,28 @@ pub struct FileSpoutOptions {
     pub notation: Notation,
 }
 
+/// Where a topology with no stored position starts to read files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum FileStart {
+    /// At the start of each file.
+    #[default]
+    Earliest,
+    /// After what the files hold by then. It needs `follow`.
+    Latest,
+}
+
 impl FileSpoutOptions {
     /// Reads the lines of the file, or the pattern of files, at `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (format, follow, skip_existing, encoding, types, optional, notation) =
-            Default::default();
+        let (format, follow, start, encoding, types, optional, notation) = Default::default();
         let path = path.into();
         Self {
             path,
             format,
             follow,
-            skip_existing,
+            start,
             encoding,
             header: true,
             resume: true,
@@ -85,14 +95,36 @@ impl FileSpoutOptions {
         }
     }
 
+    /// Adds the spout. Unless it reads lines, what is left is to name its outputs.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = FileSpoutOptions::new("orders/*.csv");
+    /// options.format = FileFormat::Csv;
+    /// options.types.insert("amount".into(), FieldType::Decimal);
+    /// options.add_to(&mut topology, "orders")?.outputs(["seller", "amount"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<SpoutDeclarer<'a>> {
+        let spout = match self.rewinds() {
+            Ok(()) => add_spout(self, topology, id, FileSpout::new)?,
+            Err(_) => add_spout(self, topology, id, Forgetful::new)?,
+        };
+        Ok(if self.format == FileFormat::Lines { spout.outputs(["line"]) } else { spout })
+    }
+
     fn is_stdin(&self) -> bool {
         ["-", "/dev/stdin"].map(Path::new).contains(&&*self.path)
     }
 
     fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
-        let encoding = self.encoding.as_deref().map(find_encoding).transpose();
         Ok(Layout {
-            encoding: encoding.map_err(|why| Fault::at("encoding", why, "correct it"))?,
+            encoding: declared_encoding(self.encoding.as_deref())?,
             has_header: self.header,
             is_live: self.follow || self.is_stdin(),
             is_endless: self.follow,
@@ -102,19 +134,14 @@ impl FileSpoutOptions {
 }
 
 impl Kind for FileSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        if self.rewinds().is_err() {
-            topology.spout(id, move || Forgetful::new(options.clone()));
-        } else {
-            topology.spout(id, move || FileSpout::new(options.clone()));
-        }
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn check(&self) -> Result<(), Fault> {
-        if self.skip_existing && !self.follow {
+        if self.start == FileStart::Latest && !self.follow {
             let cause = "it would skip everything";
-            return Err(Fault::at("skip_existing", cause, "add `follow: true`, or remove it"));
+            return Err(Fault::at("start", cause, "add `follow: true`, or remove it"));
         }
         Ok(())
     }

@@ -1,13 +1,11 @@
 //! Gives a task its splits when it opens, and stores how far each is acked.
 
-use std::fmt;
-
 use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector};
 
 use super::progress::Progress;
 use super::split::Split;
 use super::task::{Task, size};
-use super::{FileSpoutOptions, stdin};
+use super::{FileSpoutOptions, FileStart, stdin};
 
 /// Starts the entries that mark files whose existing lines are still being skipped. Alone, it marks
 /// that the topology has started. No path holds a NUL.
@@ -49,7 +47,8 @@ impl Spout for FileSpout {
                 let position = restored.get(&key)?.filter(|_| self.options.resume);
                 let is_due =
                     restored.is_empty() || restored.get(&format!("{SKIPPING}{key}"))? == Some(true);
-                let is_skipping = self.options.skip_existing && is_due && path.exists();
+                let is_skipping =
+                    self.options.start == FileStart::Latest && is_due && path.exists();
                 task.add(Split::new(key, path, position), is_skipping);
             }
         }
@@ -81,7 +80,7 @@ impl Spout for FileSpout {
 
     fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
         let Some(Task { context, turns, finished, .. }) = &self.task else { return Ok(()) };
-        if self.options.skip_existing && context.task_index() == 0 {
+        if self.options.start == FileStart::Latest && context.task_index() == 0 {
             entries.put(SKIPPING, &true)?;
         }
         for turn in turns.iter().filter(|turn| turn.is_skipping) {
@@ -94,12 +93,6 @@ impl Spout for FileSpout {
             }
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for FileSpout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FileSpout").field("options", &self.options).finish_non_exhaustive()
     }
 }
 

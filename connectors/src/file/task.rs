@@ -47,7 +47,7 @@ pub struct Turn {
     /// From 1, once the engine has heard of it.
     partition: Option<u64>,
     due: Duration,
-    /// Until the end of the file is first reached, under `skip_existing`.
+    /// Until the end of the file is first reached, under `start: latest`.
     pub is_skipping: bool,
     is_missed: bool,
 }

@@ -8,10 +8,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Certificate, Method, Response, StatusCode, Url};
+use reqwest::{Certificate, ClientBuilder, Identity, Method, Response, StatusCode, Url};
 use storm_runtime::{AsyncCollector, Context, Error, OwnedTuple, Result, ValueRef};
 
 use super::template::Template;
+use crate::credentials::{self, Credential, Tls};
 use crate::kind::{CONNECT_TIMEOUT, Fault, Reads};
 use crate::record::Excerpt;
 
@@ -26,11 +27,11 @@ const MAX_RETRY_AFTER_SECS: u64 = 300;
 pub struct Call<'a> {
     pub url: &'a str,
     pub method: &'a Method,
-    pub headers: &'a BTreeMap<String, String>,
+    pub headers: &'a BTreeMap<String, Credential>,
     pub body: &'a Option<String>,
     pub timeout: Duration,
     pub concurrency: u32,
-    pub ca_file: Option<&'a Path>,
+    pub tls: Option<&'a Tls>,
 }
 
 pub struct Client {
@@ -56,7 +57,11 @@ impl Call<'_> {
             let cause = format!("it must be from 1 to {MAX_CONCURRENCY}");
             return Err(Fault::at("concurrency", cause, "correct it"));
         }
-        self.template().and(self.header_map()).map(drop)
+        let is_plain = self.template()?.origin().is_ok_and(|origin| origin.scheme() == "http");
+        if is_plain && self.tls.is_some() {
+            return Err(Fault::at("tls", "an `http://` URL is not encrypted", "write `https://`"));
+        }
+        self.header_map().map(drop)
     }
 
     pub fn reads(self) -> Vec<Reads> {
@@ -69,9 +74,9 @@ impl Call<'_> {
     }
 
     fn header_map(self) -> Result<HeaderMap, Fault> {
-        let header = |(name, value): (&String, &String)| {
+        let header = |(name, value): (&String, &Credential)| {
             let both =
-                HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+                HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.0.trim()).ok());
             let fix = "take line breaks out of its value, and spaces out of its name";
             let (name, mut value) = both.ok_or_else(|| {
                 Fault::at("headers", format!("{name:?} is no valid header"), fix).within(name)
@@ -85,8 +90,7 @@ impl Call<'_> {
     pub fn client(self, resources: &Path) -> Result<Client> {
         self.check()?;
         // It fails only if the process has chosen a provider already.
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = credentials::crypto().install_default();
         let template = self.template()?;
         let origin = template.origin().map_err(bad_url)?;
         let mut headers = self.header_map()?;
@@ -105,21 +109,15 @@ impl Call<'_> {
         if host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()) {
             builder = builder.no_proxy();
         }
-        if let Some(path) = self.ca_file.map(|path| resources.join(path)) {
-            let fault = |why: String| {
-                Fault::at("ca_file", format!("{}: {why}", path.display()), "name a PEM file")
-            };
-            let pem = std::fs::read(&path).map_err(|error| fault(error.to_string()))?;
-            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            builder = builder
-                .tls_certs_only(roots.ok_or_else(|| fault("it holds no certificate".into()))?);
+        if let Some(tls) = self.tls {
+            builder = with_certificates(builder, tls, resources).map_err(Error::fatal)?;
         } else if origin.scheme() == "http" {
             // So that a machine with no roots of trust can still speak plain HTTP.
             builder = builder.tls_certs_only([]);
         }
         let http = builder.build().map_err(|error| Error::fatal(Error::from(error)))?;
         let (method, body, timeout) = (self.method.clone(), self.body.clone(), self.timeout);
-        let texts = self.headers.values().map(String::as_str).chain([self.url]);
+        let texts = self.headers.values().map(|value| value.0.as_str()).chain([self.url]);
         let words = texts.flat_map(|text| text.split(['/', '?', '&', '=', ' ', ':', '@']));
         let private = words.filter(|word| word.len() >= 6).map(String::from).collect();
         Ok(Client { private, http, template, origin, method, body, timeout })
@@ -241,6 +239,24 @@ impl Client {
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         Error::outage(format_args!("cannot reach {}: {cause}", self.name()))
     }
+}
+
+fn with_certificates(
+    mut builder: ClientBuilder,
+    tls: &Tls,
+    resources: &Path,
+) -> Result<ClientBuilder, String> {
+    let pem = tls.load(resources)?;
+    if let Some(ca) = pem.ca {
+        let roots = Certificate::from_pem_bundle(ca.as_bytes()).ok().filter(|it| !it.is_empty());
+        builder = builder.tls_certs_only(roots.ok_or("`tls.ca` holds no certificate")?);
+    }
+    if let Some((chain, key)) = pem.identity {
+        let identity = Identity::from_pem(format!("{chain}\n{key}").as_bytes());
+        let unusable = "`tls` needs a certificate and its unencrypted private key";
+        builder = builder.identity(identity.map_err(|_| unusable)?);
+    }
+    Ok(builder)
 }
 
 fn bad_url(why: &str) -> Fault {

@@ -11,15 +11,16 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, TopologyBuilder,
-    Value, Values,
+    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, SpoutDeclarer,
+    TopologyBuilder, Value, Values,
 };
 use tokio::runtime::Runtime;
 
 use super::server::{self, Desk, Post, Tally};
+use crate::credentials::Credential;
 use crate::fields::outputs;
-use crate::kind::{Emits, Fault, Kind, Place};
-use crate::options::{encoding, find_encoding, yes};
+use crate::kind::{Emits, Fault, Kind, Place, add_spout};
+use crate::options::{declared_encoding, encoding, yes};
 use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
 use crate::record::{FieldType, Notation};
 
@@ -28,7 +29,7 @@ const MAX_CAUSES: usize = 10;
 
 /// Takes records that are posted to it, and answers once they are acked. With `format: lines` it
 /// emits `line`; otherwise it emits the component's `outputs`. See [HTTP](http.md).
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct HttpSpoutOptions {
@@ -36,7 +37,7 @@ pub struct HttpSpoutOptions {
     pub listen: String,
     /// What each request must carry as `Authorization: Bearer`, such as `${secret:INGEST}`.
     #[serde(default)]
-    pub token: Option<String>,
+    pub token: Option<Credential>,
     /// How a body divides into records. `lines` by default.
     #[serde(default)]
     pub format: FileFormat,
@@ -73,10 +74,28 @@ impl HttpSpoutOptions {
         }
     }
 
+    /// Adds the spout. Unless it takes lines, what is left is to name its outputs.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = HttpSpoutOptions::new("127.0.0.1:8081");
+    /// options.format = FileFormat::Jsonl;
+    /// options.add_to(&mut topology, "signups")?.outputs(["user"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<SpoutDeclarer<'a>> {
+        let spout = add_spout(self, topology, id, HttpSpout::new)?;
+        Ok(if self.format == FileFormat::Lines { spout.outputs(["line"]) } else { spout })
+    }
+
     fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
-        let encoding = self.encoding.as_deref().map(find_encoding).transpose();
         Ok(Layout {
-            encoding: encoding.map_err(|why| Fault::at("encoding", why, "correct it"))?,
+            encoding: declared_encoding(self.encoding.as_deref())?,
             has_header: self.header,
             ..Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)?
         })
@@ -92,7 +111,7 @@ impl HttpSpoutOptions {
             )
         })?;
         match &self.token {
-            Some(token) if token.trim().is_empty() => {
+            Some(token) if token.0.trim().is_empty() => {
                 Err(Fault::at("token", "it is empty", "give one"))
             }
             None if !address.ip().is_loopback() => Err(Fault::at(
@@ -105,16 +124,9 @@ impl HttpSpoutOptions {
     }
 }
 
-impl fmt::Debug for HttpSpoutOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpSpoutOptions").field("listen", &self.listen).finish_non_exhaustive()
-    }
-}
-
 impl Kind for HttpSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.spout(id, move || HttpSpout::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn check(&self) -> Result<(), Fault> {
@@ -242,7 +254,8 @@ impl Spout for HttpSpout {
     type Id = u64;
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        let (address, token) = (self.options.address()?, self.options.token.clone());
+        let (address, token) =
+            (self.options.address()?, self.options.token.clone().map(|token| token.0));
         (self.layout, self.retries) =
             (self.options.layout(outputs(context))?, Retries::new(context));
         let is_shared = context.component().tasks().len() > 1;

@@ -1,7 +1,7 @@
 //! The `http` bolt and the `webhook` sink: one request for each tuple, several at once.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
@@ -9,12 +9,13 @@ use reqwest::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    AsyncBolt, AsyncCollector, Concurrent, Context, Error, Guarantee, OwnedTuple, Result,
-    TopologyBuilder, Value, Values,
+    AsyncBolt, AsyncCollector, BoltDeclarer, Concurrent, Context, Error, Guarantee, OwnedTuple,
+    Result, TopologyBuilder, Value, Values,
 };
 
 use super::client::{Call, Client};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
+use crate::credentials::{self, Credential, Tls};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::options::{Time, interval};
 use crate::record::json;
 
@@ -23,12 +24,16 @@ use crate::record::json;
 #[serde(rename_all = "lowercase")]
 #[schemars(rename_all = "UPPERCASE")]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum HttpMethod {
+    /// Reads.
     Get,
+    /// Adds.
     Post,
+    /// Replaces.
     Put,
+    /// Changes a part.
     Patch,
+    /// Removes.
     Delete,
 }
 
@@ -40,105 +45,65 @@ impl HttpMethod {
     }
 }
 
-/// Makes a request for each tuple, and emits its fields, then `response`: a value if the answer is
-/// JSON, else text, and null for a 404 from a URL with fields. Tuples leave in any order. See
-/// [HTTP](http.md) for failures.
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct HttpRequestOptions {
-    /// Where to ask. `{field}` in its path or query stands for that field's value.
-    pub url: String,
-    /// `GET` by default.
-    #[serde(default)]
-    pub method: Option<HttpMethod>,
-    /// Headers to send, such as `Authorization: Bearer ${secret:TOKEN}`.
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
-    /// The field to send as the body. By default, the whole tuple as a JSON object.
-    #[serde(default)]
-    pub body: Option<String>,
-    /// How long one try may take. 10s by default.
-    #[serde(default = "ten_seconds", deserialize_with = "interval")]
-    #[schemars(with = "Time")]
-    pub timeout: Duration,
-    /// How many requests each task may have under way. 16 by default.
-    #[serde(default)]
-    pub concurrency: Option<u32>,
-    /// A PEM file of the only certificates to trust, from the resources folder. The machine's by
-    /// default.
-    #[serde(default)]
-    pub ca_file: Option<PathBuf>,
-}
-
-/// Sends each tuple to a URL, and acks it once the answer is a success. See [HTTP](http.md) for
-/// failures.
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct WebhookOptions {
-    /// Where to send. `{field}` in its path or query stands for that field's value.
-    pub url: String,
-    /// `POST` by default.
-    #[serde(default)]
-    pub method: Option<HttpMethod>,
-    /// Headers to send, such as `Authorization: Bearer ${secret:TOKEN}`.
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
-    /// The field to send as the body. By default, the whole tuple as a JSON object.
-    #[serde(default)]
-    pub body: Option<String>,
-    /// How long one try may take. 10s by default.
-    #[serde(default = "ten_seconds", deserialize_with = "interval")]
-    #[schemars(with = "Time")]
-    pub timeout: Duration,
-    /// How many requests each task may have under way. 1 by default, which keeps their order.
-    #[serde(default)]
-    pub concurrency: Option<u32>,
-    /// A PEM file of the only certificates to trust, from the resources folder. The machine's by
-    /// default.
-    #[serde(default)]
-    pub ca_file: Option<PathBuf>,
-}
-
 fn ten_seconds() -> Duration {
     Duration::from_secs(10)
 }
 
-macro_rules! calling {
-    ($options:ident, $bolt:ident, $method:expr, $concurrency:expr) => {
+/// Declares the options of the bolt or of the sink, which differ only in two defaults.
+macro_rules! options {
+    (
+        $(#[$about:meta])*
+        $options:ident for $bolt:ident {
+            $(#[$about_method:meta])*
+            method: $method:expr,
+            $(#[$about_concurrency:meta])*
+            concurrency: $concurrency:expr,
+        }
+    ) => {
+        $(#[$about])*
+        #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct $options {
+            /// Where to send the request. `{field}` in its path or query stands for that field's
+            /// value.
+            pub url: Credential,
+            $(#[$about_method])*
+            pub method: Option<HttpMethod>,
+            /// Headers to send, such as `Authorization: Bearer ${secret:TOKEN}`.
+            #[serde(default)]
+            pub headers: BTreeMap<String, Credential>,
+            /// The field to send as the body. By default, the whole tuple as a JSON object.
+            pub body: Option<String>,
+            /// How long one try may take. 10s by default.
+            #[serde(default = "ten_seconds", deserialize_with = "interval")]
+            #[schemars(with = "Time")]
+            pub timeout: Duration,
+            $(#[$about_concurrency])*
+            pub concurrency: Option<u32>,
+            /// Names certificates for an `https://` URL, whose server is always verified.
+            #[serde(default, deserialize_with = "credentials::tls")]
+            pub tls: Option<Tls>,
+        }
+
         impl $options {
             /// Calls `url`.
-            pub fn new(url: impl Into<String>) -> Self {
-                let (method, headers, body, concurrency, ca_file) = Default::default();
-                Self {
-                    url: url.into(),
-                    method,
-                    headers,
-                    body,
-                    timeout: ten_seconds(),
-                    concurrency,
-                    ca_file,
-                }
+            pub fn new(url: impl Into<Credential>) -> Self {
+                let (method, headers, body, concurrency, tls) = Default::default();
+                let (url, timeout) = (url.into(), ten_seconds());
+                Self { url, method, headers, body, timeout, concurrency, tls }
             }
 
             fn call(&self) -> Call<'_> {
                 Call {
-                    url: &self.url,
+                    url: &self.url.0,
                     method: self.method.unwrap_or($method).method(),
                     headers: &self.headers,
                     body: &self.body,
                     timeout: self.timeout,
                     concurrency: self.concurrency.unwrap_or($concurrency),
-                    ca_file: self.ca_file.as_deref(),
+                    tls: self.tls.as_ref(),
                 }
-            }
-        }
-
-        /// The URL and the headers may be credentials.
-        impl std::fmt::Debug for $options {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($options)).finish_non_exhaustive()
             }
         }
 
@@ -151,13 +116,54 @@ macro_rules! calling {
         }
     };
 }
-calling!(HttpRequestOptions, HttpRequest, HttpMethod::Get, 16);
-calling!(WebhookOptions, Webhook, HttpMethod::Post, 1);
+
+options! {
+    /// Makes a request for each tuple, and emits its fields, then `response`: a value if the answer
+    /// is JSON, else text, and null for a 404 from a URL with fields. Tuples leave in any order. See
+    /// [HTTP](http.md) for failures.
+    HttpRequestOptions for HttpRequest {
+        /// `GET` by default.
+        method: HttpMethod::Get,
+        /// How many requests each task may have under way. 16 by default.
+        concurrency: 16,
+    }
+}
+
+options! {
+    /// Sends each tuple to a URL, and acks it once the answer is a success. See [HTTP](http.md) for
+    /// failures.
+    WebhookOptions for Webhook {
+        /// `POST` by default.
+        method: HttpMethod::Post,
+        /// How many requests each task may have under way. 1 by default, which keeps their order.
+        concurrency: 1,
+    }
+}
+
+impl HttpRequestOptions {
+    /// Adds the bolt. What is left is to name its outputs: its input's fields, then the response.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// HttpRequestOptions::new("https://crm.example.com/users/{user}")
+    ///     .add_to(&mut topology, "look")?
+    ///     .outputs(["user", "response"])
+    ///     .shuffle_grouping("signups");
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, HttpRequest::new)
+    }
+}
 
 impl Kind for HttpRequestOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || HttpRequest::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn check(&self) -> Result<(), Fault> {
@@ -181,10 +187,28 @@ impl Kind for HttpRequestOptions {
     }
 }
 
+impl WebhookOptions {
+    /// Adds the sink.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let options = WebhookOptions::new("https://example.com/hook");
+    /// options.add_to(&mut topology, "page")?.global_grouping("alerts");
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, Webhook::new)
+    }
+}
+
 impl Kind for WebhookOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Webhook::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn check(&self) -> Result<(), Fault> {

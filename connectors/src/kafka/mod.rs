@@ -16,6 +16,6 @@ mod writer;
 pub use self::options::{
     KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
 };
-pub use self::sink::KafkaSink;
+use self::sink::KafkaSink;
 pub use self::spout::KafkaSpout;
 pub use self::transactions::{KafkaTransaction, KafkaTransactionalSink};

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use storm_runtime::{Guarantee, Timestamp, TopologyBuilder, TwoPhase};
+use storm_runtime::{
+    BoltDeclarer, Guarantee, Result, SpoutDeclarer, Timestamp, TopologyBuilder, TwoPhase,
+};
 
 use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
 use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink};
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt, add_spout};
 use crate::record::{FieldType, Notation};
 
 /// Reads Kafka topics. It emits `topic`, `partition`, `offset`, `key` and `value`, or those that
@@ -164,6 +166,29 @@ impl KafkaSpoutOptions {
         }
     }
 
+    /// Adds the spout with Storm's five outputs. For JSON, what is left is to name its outputs.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = KafkaSpoutOptions::new("localhost:9092", "orders");
+    /// options.format = KafkaFormat::Json;
+    /// options.types.insert("amount".into(), FieldType::Decimal);
+    /// options.add_to(&mut topology, "orders")?.parallelism(2).outputs(["seller", "amount"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<SpoutDeclarer<'a>> {
+        let spout = add_spout(self, topology, id, KafkaSpout::new)?;
+        Ok(match self.format {
+            KafkaFormat::Json => spout,
+            _ => spout.outputs(DEFAULT_OUTPUTS.iter().copied()),
+        })
+    }
+
     pub(super) fn access(&self) -> Access {
         let Self { brokers, tls, sasl, properties, .. } = self.clone();
         Access { brokers, tls, sasl, properties }
@@ -171,9 +196,8 @@ impl KafkaSpoutOptions {
 }
 
 impl Kind for KafkaSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.spout(id, move || KafkaSpout::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
@@ -255,6 +279,34 @@ impl KafkaSinkOptions {
         }
     }
 
+    /// Adds a sink that writes each record as it comes. An `exactly-once` topology needs
+    /// [`add_transactional_to`](Self::add_transactional_to) instead.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = KafkaSinkOptions::new("localhost:9092", "totals");
+    /// options.key = Some("seller".into());
+    /// options.add_to(&mut topology, "out")?.fields_grouping("totals", ["seller"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, KafkaSink::new)
+    }
+
+    /// Adds a sink that writes in transactions, each once its checkpoint has committed.
+    pub fn add_transactional_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, |options| TwoPhase::new(KafkaTransactionalSink::new(options)))
+    }
+
     pub(super) fn access(&self) -> Access {
         let Self { brokers, tls, sasl, properties, .. } = self.clone();
         Access { brokers, tls, sasl, properties }
@@ -262,14 +314,12 @@ impl KafkaSinkOptions {
 }
 
 impl Kind for KafkaSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || KafkaSink::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
-    fn add_exactly_once(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || TwoPhase::new(KafkaTransactionalSink::new(options.clone())));
+    fn add_exactly_once(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_transactional_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {

@@ -1,10 +1,8 @@
 //! Writes records as they come, and acks each once all in-sync replicas have it.
 
-use std::fmt;
-
 use rdkafka::ClientConfig;
 use rdkafka::producer::Producer;
-use storm_runtime::{Bolt, Collector, Context, Error, Result, Tuple, Value};
+use storm_runtime::{Bolt, Collector, Context, Error, Guarantee, Result, Tuple, Value};
 
 use super::KafkaSinkOptions;
 use super::client::REQUEST_TIME;
@@ -99,6 +97,11 @@ impl Task {
 impl Bolt for KafkaSink {
     fn open(&mut self, context: &Context) -> Result<()> {
         self.options.check()?;
+        if context.guarantee() == Guarantee::ExactlyOnce {
+            return Err(Error::fatal(
+                "it would repeat records: add it with `add_transactional_to`",
+            ));
+        }
         let (access, raise) = (self.options.access(), |trouble: Trouble| trouble.raise(context));
         let mut config = access.config(context.resources_dir(), DEFAULTS).map_err(raise)?;
         config.set("message.timeout.ms", "0");
@@ -135,11 +138,5 @@ impl Bolt for KafkaSink {
     fn flush(&mut self, out: &mut Collector) -> Result<()> {
         self.write()?.refused.drain(..).for_each(|(record, cause)| out.reject(record, cause));
         Ok(())
-    }
-}
-
-impl fmt::Debug for KafkaSink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("KafkaSink").field(&self.options).finish()
     }
 }

@@ -3,12 +3,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use storm_runtime::{
-    Bolt, Collector, Context, Emit, Keeps, Result, State, TopologyBuilder, Tuple, ValueRef,
+    Bolt, BoltDeclarer, Collector, Context, Emit, Keeps, Result, State, TopologyBuilder, Tuple,
+    ValueRef,
 };
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 
 /// Only keys that are firing, or on their way to it, have one.
 const WATCHES: State<Watch> = State::new("watches");
@@ -25,17 +26,31 @@ pub struct AlertOptions {
     #[serde(default)]
     pub until: Option<String>,
     /// How many tuples in a row must agree before it fires or resolves. One by default.
-    #[serde(default)]
-    pub after: Option<u32>,
+    #[serde(default = "one")]
+    pub after: u32,
     /// The fields whose values each have an alert of their own. With none, there is one alert.
     #[serde(default)]
     pub by: Vec<String>,
 }
 
+fn one() -> u32 {
+    1
+}
+
 impl AlertOptions {
     /// Fires while `when` is true.
     pub fn new(when: impl Into<String>) -> Self {
-        Self { when: when.into(), until: None, after: None, by: Vec::new() }
+        Self { when: when.into(), until: None, after: one(), by: Vec::new() }
+    }
+
+    /// Adds the bolt with its key. What is left is to group its inputs by `by`, and to name its
+    /// outputs: its input's fields, then the alert.
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, Alert::new)
     }
 
     fn compile(&self, fields: &[String]) -> Result<(Expression, Option<Expression>), Fault> {
@@ -46,15 +61,21 @@ impl AlertOptions {
 }
 
 impl Kind for AlertOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Alert::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;
         Ok(Emits::Fields([fields, vec!["alert".into()]].concat()))
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        match self.after {
+            0 => Err(Fault::at("after", "it must be at least 1", "leave it out")),
+            _ => Ok(()),
+        }
     }
 
     fn reads(&self) -> Vec<Reads> {
@@ -67,7 +88,6 @@ impl Kind for AlertOptions {
 }
 
 /// Emits an input, with `firing` or `resolved` after its values, when its key's alert changes.
-/// Declare it `keyed_by` the fields of `by`.
 #[derive(Debug)]
 pub struct Alert {
     options: AlertOptions,
@@ -107,7 +127,7 @@ impl Bolt for Alert {
         };
         let mut watch =
             Watch { streak: if calls_for_change { before.streak + 1 } else { 0 }, ..before };
-        if watch.streak >= self.options.after.unwrap_or(1).max(1) {
+        if watch.streak >= self.options.after {
             watch = Watch { is_firing: !before.is_firing, streak: 0 };
             let word = ValueRef::String(if watch.is_firing { "firing" } else { "resolved" });
             // A replay would find nothing to change, so checkpoints cover the alert instead.

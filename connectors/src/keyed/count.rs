@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::expect_key;
-use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::options::{Time, interval, one_second};
 
 /// Keeps a total for each key, and emits those that change: the fields of `by`, then `count`.
@@ -32,12 +32,22 @@ impl CountOptions {
         Self { by: fields.into_iter().map(Into::into).collect(), every: one_second() }
     }
 
-    /// Adds a [`Count`] with its key and outputs, whose senders add up the hot keys themselves. What
-    /// is left is to group its inputs by `by`.
-    pub fn add_to<'a>(&self, topology: &'a mut TopologyBuilder, id: &str) -> BoltDeclarer<'a> {
-        let options = self.clone();
-        let bolt = topology.bolt(id, move || Count::new(options.clone()));
-        bolt.combine(|| AddUp).keyed_by(&self.by).outputs(self.fields())
+    /// Adds the bolt with its key and outputs. Its senders add up the hot keys themselves. What is
+    /// left is to group its inputs by `by`.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let options = CountOptions::new(["word"]);
+    /// options.add_to(&mut topology, "count")?.fields_grouping("split", ["word"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        Ok(add_bolt(self, topology, id, Count::new)?.combine(|| AddUp).outputs(self.fields()))
     }
 
     fn fields(&self) -> Vec<String> {
@@ -46,8 +56,8 @@ impl CountOptions {
 }
 
 impl Kind for CountOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        self.add_to(topology, id);
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {

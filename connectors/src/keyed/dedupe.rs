@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Positions, expect_key};
-use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::options::{Time, bounded_span};
 
 /// Passes on the first tuple of each key, and drops the others until the key expires. The metric
@@ -35,20 +35,22 @@ impl DedupeOptions {
 
     /// Adds the bolt with its key. What is left is to name its outputs, which are its input's
     /// fields, and to group its inputs by `by`.
-    pub fn add_to<'a>(&self, topology: &'a mut TopologyBuilder, id: &str) -> BoltDeclarer<'a> {
-        let options = self.clone();
-        let make = move || Dedupe {
-            options: options.clone(),
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, |options| Dedupe {
+            options,
             by: Positions::default(),
             duplicates: Metric::default(),
-        };
-        topology.bolt(id, make).keyed_by(&self.by)
+        })
     }
 }
 
 impl Kind for DedupeOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        self.add_to(topology, id);
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
@@ -88,7 +90,6 @@ impl Bolt for Dedupe {
     fn open(&mut self, context: &Context) -> Result<()> {
         self.duplicates = context.metric("duplicates");
         self.by = Positions::new(context, &self.options.by)?;
-        self.options.check()?;
         expect_key(context, |_| &self.options.by)
     }
 

@@ -17,13 +17,13 @@ use storm_runtime::{
 
 use super::late_stream;
 use crate::fields::expect_key;
-use crate::kind::{Emits, Fault, Kind, Place, Timed};
-use crate::options::{Time, some_span};
+use crate::kind::{Emits, Fault, Kind, Place, Timed, add_bolt};
+use crate::options::{LONGEST_SPAN, Time, some_span};
 
 /// Pairs the tuples of two inputs that have the same key and are close in time. It emits the left's
 /// fields, then the right's but for its key. A name that the left has too gets the right's id and
 /// `_` in front. Give one of `size` and `within`.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct JoinOptions {
@@ -71,20 +71,38 @@ const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
 impl JoinOptions {
-    /// Adds the bolt, or says what is wrong with the options. What is left is to name its outputs,
-    /// to group each input by its key and, with `time`, to declare `event_time` upstream.
+    /// Pairs the component `left` with another, by `fields`. Then set `size` or `within`.
+    pub fn new(
+        left: impl Into<String>,
+        fields: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        let (left, by) = (left.into(), fields.into_iter().map(Into::into).collect());
+        let (right_by, join_type, size, within, time, right_time, lateness) = Default::default();
+        Self { left, by, right_by, join_type, size, within, time, right_time, lateness }
+    }
+
+    /// Adds the bolt. What is left is to name its outputs, to group each input by its key and, with
+    /// `time`, to declare `event_time` upstream.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = JoinOptions::new("orders", ["order"]);
+    /// options.within = Some(std::time::Duration::from_secs(600));
+    /// options
+    ///     .add_to(&mut topology, "paid")?
+    ///     .outputs(["order", "seller", "amount"])
+    ///     .fields_grouping("orders", ["order"])
+    ///     .fields_grouping("payments", ["order"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
     pub fn add_to<'a>(
         &self,
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        self.check()?;
-        let options = self.clone();
-        let bolt = topology.bolt(id, move || Join {
-            options: options.clone(),
-            layouts: Default::default(),
-            late: Late::default(),
-        });
+        let make = |options| Join { options, layouts: Default::default(), late: Late::default() };
+        let bolt = add_bolt(self, topology, id, make)?;
         Ok(if self.time.is_some() { bolt.stream(Late::STREAM, Late::FIELDS) } else { bolt })
     }
 
@@ -144,9 +162,8 @@ impl JoinOptions {
 }
 
 impl Kind for JoinOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        // The options have been checked, and a bolt that is missing is reported.
-        let _ = self.add_to(topology, id);
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
@@ -168,6 +185,9 @@ impl Kind for JoinOptions {
                 "write `within: 1m` to pair tuples up to a minute apart",
             ),
             (Some(size), _) if size.as_micros() == 0 => Fault::at("size", "it is zero", "raise it"),
+            (Some(span), _) | (_, Some(span)) if span > LONGEST_SPAN => {
+                Fault::of_component("it would keep tuples for over ten years", "shorten that time")
+            }
             _ if self.by.is_empty() => Fault::at("by", "it names no field", "name the key"),
             _ if self.key_fields(RIGHT).len() != self.by.len() => {
                 Fault::at("right_by", "it is not as long as `by`", "name one field for each")

@@ -12,7 +12,7 @@ use storm_runtime::{
 use super::append::Appender;
 use super::parts::PartFiles;
 use super::{Batch, output_path};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, add_bolt};
 
 /// Writes each tuple to a file, as a JSON object on a line of its own.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -57,21 +57,32 @@ impl FileSinkOptions {
         Self { path: folder.into(), mode: FileMode::Parts }
     }
 
-    /// Adds the sink that the mode asks for.
-    pub fn add_to<'a>(&self, topology: &'a mut TopologyBuilder, id: &str) -> BoltDeclarer<'a> {
-        let options = self.clone();
+    /// Adds the sink.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let options = FileSinkOptions::parts("/data/totals");
+    /// options.add_to(&mut topology, "out")?.global_grouping("totals");
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
         match self.mode {
-            FileMode::Append => topology.bolt(id, move || FileSink::new(options.clone())),
+            FileMode::Append => add_bolt(self, topology, id, FileSink::new),
             FileMode::Parts => {
-                topology.bolt(id, move || TwoPhase::new(PartFiles::new(&options.path)))
+                add_bolt(self, topology, id, |options| TwoPhase::new(PartFiles::new(&options.path)))
             }
         }
     }
 }
 
 impl Kind for FileSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        self.add_to(topology, id);
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
@@ -107,29 +118,25 @@ impl Kind for FileSinkOptions {
 }
 
 /// Appends each tuple to a file as a JSON object on a line of its own, and acks it once it is
-/// synced to disk. For part files, see [`FileSinkOptions::add_to`].
+/// synced to disk.
 ///
 /// Tasks may share a file. Lines stay whole, also after a crash. A failed write, as on a full disk,
 /// is an outage: it is tried again for as long as it takes.
 #[derive(Debug)]
-pub struct FileSink {
+struct FileSink {
     options: FileSinkOptions,
     file: Option<Appender>,
     batch: Batch,
 }
 
 impl FileSink {
-    /// Makes one task's instance.
-    pub fn new(options: FileSinkOptions) -> Self {
+    fn new(options: FileSinkOptions) -> Self {
         Self { options, file: None, batch: Batch::default() }
     }
 }
 
 impl Bolt for FileSink {
     fn open(&mut self, _: &Context) -> Result<()> {
-        if self.options.mode != FileMode::Append {
-            return Err(Error::fatal("a FileSink only appends: use FileSinkOptions::add_to"));
-        }
         let path = output_path(&self.options.path);
         let file = Appender::open(&path).map_err(|error| {
             Error::fatal(format_args!("cannot write to {}: {error}", path.display()))

@@ -4,10 +4,12 @@ use std::io::{self, Write};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::{Bolt, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple};
+use storm_runtime::{
+    Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple,
+};
 
 use super::Batch;
-use crate::kind::{Delivery, Emits, Fault, Kind, Place};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, add_bolt};
 
 /// Prints each tuple as a JSON object on a line of its own. On a cluster, that is the worker's log.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -15,10 +17,20 @@ use crate::kind::{Delivery, Emits, Fault, Kind, Place};
 #[non_exhaustive]
 pub struct StdoutSinkOptions {}
 
+impl StdoutSinkOptions {
+    /// Adds the sink.
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, |_| StdoutSink::default())
+    }
+}
+
 impl Kind for StdoutSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || StdoutSink::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
@@ -32,17 +44,10 @@ impl Kind for StdoutSinkOptions {
 
 /// Prints each tuple as a JSON object on a line of its own, and acks it once it is written. On a
 /// cluster, stdout is the worker's log. A local run ends if stdout is closed.
-#[derive(Debug)]
-pub struct StdoutSink {
+#[derive(Debug, Default)]
+struct StdoutSink {
     context: Option<Context>,
     batch: Batch,
-}
-
-impl StdoutSink {
-    /// Makes one task's instance.
-    pub fn new(_: StdoutSinkOptions) -> Self {
-        Self { context: None, batch: Batch::default() }
-    }
 }
 
 impl Bolt for StdoutSink {

@@ -45,7 +45,6 @@ pub enum FieldType {
     #[serde(alias = "bool")]
     Boolean,
     /// An instant. A date alone is its midnight.
-    #[serde(alias = "date")]
     Timestamp,
 }
 

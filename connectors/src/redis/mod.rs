@@ -14,7 +14,7 @@ use redis::{
 };
 
 pub use self::sink::{RedisSink, RedisSinkOptions};
-pub use self::spout::{RedisEntryId, RedisSpout, RedisSpoutOptions, RedisStart};
+pub use self::spout::{RedisSpout, RedisSpoutOptions, RedisStart};
 use crate::credentials::{Credential, Tls};
 use crate::service::{Trouble, parse_url};
 

@@ -12,7 +12,8 @@ use parking_lot::{Condvar, Mutex};
 use redis::cmd;
 use storm_runtime::{Context, Result, Value};
 
-use super::{RedisEntryId as Id, RedisSpoutOptions, RedisStart, Server, bytes, items, text};
+use super::spout::RedisEntryId as Id;
+use super::{RedisSpoutOptions, RedisStart, Server, bytes, items, text};
 use crate::service::Trouble;
 
 const MAX_ENTRIES_PER_READ: usize = 1000;

@@ -7,14 +7,14 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Bolt, Collector, Context, Error, Guarantee, OwnedTuple, Result, TopologyBuilder, Tuple,
-    ValueRef,
+    Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, OwnedTuple, Result, TopologyBuilder,
+    Tuple, ValueRef,
 };
 
 use super::{SCHEMES, Server};
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::service::{self, Trouble, write_plain};
 
 /// A batch of this size is sent without waiting for the runtime's flush.
@@ -60,6 +60,24 @@ impl RedisSinkOptions {
         Self { stream: None, hash: Some(prefix.into()), key, ..Self::stream(url, "") }
     }
 
+    /// Adds the sink. For hashes, what is left is to group its inputs by `key`.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// RedisSinkOptions::hash("redis://localhost", "words", ["word"])
+    ///     .add_to(&mut topology, "out")?
+    ///     .fields_grouping("count", ["word"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, RedisSink::new)
+    }
+
     fn server(&self, resources: &Path) -> Result<Server, Trouble> {
         Server::new(&self.url, self.password.as_ref(), self.tls.as_ref(), resources)
     }
@@ -74,9 +92,8 @@ impl RedisSinkOptions {
 }
 
 impl Kind for RedisSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || RedisSink::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {

@@ -9,16 +9,18 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, TopologyBuilder,
-    Value,
+    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, SpoutDeclarer,
+    TopologyBuilder, Value,
 };
 
 use super::reader::{Entry, Reader};
 use super::{SCHEMES, Server};
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{Emits, Fault, Kind, Place};
+use crate::kind::{Emits, Fault, Kind, Place, add_spout};
 use crate::options::{Time, interval};
 use crate::service::{self, Trouble};
+
+const DEFAULT_OUTPUTS: [&str; 2] = ["entry_id", "entry"];
 
 /// Reads a Redis stream in a consumer group. It emits `entry_id`, and `entry`, a map of the entry's
 /// fields. `outputs` may choose among these two and the entry's own fields, which are null if absent.
@@ -77,19 +79,35 @@ impl RedisSpoutOptions {
         }
     }
 
+    /// Adds the spout with the outputs `entry_id` and `entry`.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let options = RedisSpoutOptions::new("redis://localhost", "clicks");
+    /// options.add_to(&mut topology, "clicks")?.outputs(["entry_id", "page"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<SpoutDeclarer<'a>> {
+        Ok(add_spout(self, topology, id, RedisSpout::new)?.outputs(DEFAULT_OUTPUTS))
+    }
+
     fn server(&self, resources: &Path) -> Result<Server, Trouble> {
         Server::new(&self.url, self.password.as_ref(), self.tls.as_ref(), resources)
     }
 }
 
 impl Kind for RedisSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.spout(id, move || RedisSpout::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
-        place.outputs.map_or(Emits::fields(&["entry_id", "entry"]), |_| Ok(Emits::Declared))
+        place.outputs.map_or(Emits::fields(&DEFAULT_OUTPUTS), |_| Ok(Emits::Declared))
     }
 
     fn check(&self) -> Result<(), Fault> {

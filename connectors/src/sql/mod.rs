@@ -17,14 +17,16 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::{Bolt, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple};
+use storm_runtime::{
+    Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple,
+};
 
 use self::batch::Batch;
 use self::database::{Database, SCHEMES};
 use self::statement::Table;
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::options::{Time, interval};
 use crate::service::{self, Trouble};
 
@@ -52,7 +54,7 @@ pub struct SqlSinkOptions {
     /// The most rows in one statement. 1000 by default.
     #[serde(default = "default_batch")]
     pub batch: usize,
-    /// How long a statement may take before it is tried again on a new connection. 30 s by default.
+    /// How long a statement may take before it is tried again on a new connection. 30s by default.
     #[serde(default = "default_timeout", deserialize_with = "interval")]
     #[schemars(with = "Time")]
     pub timeout: Duration,
@@ -79,6 +81,24 @@ impl SqlSinkOptions {
             batch: default_batch(),
             timeout: default_timeout(),
         }
+    }
+
+    /// Adds the sink. With a `key`, what is left is to group its inputs by the fields that fill it.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = SqlSinkOptions::new("postgres://app@localhost/shop", "totals");
+    /// options.key = vec!["seller".into()];
+    /// options.add_to(&mut topology, "out")?.fields_grouping("totals", ["seller"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, SqlSink::new)
     }
 
     /// The table, and the field for each of its columns, given the fields of each input.
@@ -111,9 +131,8 @@ impl SqlSinkOptions {
 }
 
 impl Kind for SqlSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || SqlSink::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {

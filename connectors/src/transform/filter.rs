@@ -2,11 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::{Bolt, Collector, Context, Result, TopologyBuilder, Tuple};
+use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuilder, Tuple};
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place};
+use crate::kind::{Emits, Fault, Kind, Place, add_bolt};
 
 /// Passes on the tuples for which an [expression](expressions.md) is true.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -22,12 +22,30 @@ impl FilterOptions {
     pub fn new(when: impl Into<String>) -> Self {
         Self { when: when.into() }
     }
+
+    /// Adds the bolt. What is left is to name its outputs, which are its input's fields.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// FilterOptions::new("status >= 500")
+    ///     .add_to(&mut topology, "failures")?
+    ///     .outputs(["time", "status"])
+    ///     .shuffle_grouping("requests");
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, Filter::new)
+    }
 }
 
 impl Kind for FilterOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Filter::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {

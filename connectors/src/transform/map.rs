@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::{Bolt, Collector, Context, Result, ToValue, TopologyBuilder, Tuple, Value};
+use storm_runtime::{
+    Bolt, BoltDeclarer, Collector, Context, Result, ToValue, TopologyBuilder, Tuple, Value,
+};
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 
 /// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
 /// new ones in alphabetical order.
@@ -30,6 +32,25 @@ enum Source {
 }
 
 impl MapOptions {
+    /// Adds the bolt. What is left is to name its outputs, in the order in which it emits them.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = MapOptions::default();
+    /// options.keep = Some(vec!["seller".into()]);
+    /// options.set.insert("total".into(), "price * quantity".into());
+    /// options.add_to(&mut topology, "totals")?.outputs(["seller", "total"]).shuffle_grouping("in");
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, Map::new)
+    }
+
     fn compile(&self, fields: &[String]) -> Result<Vec<Expression>, Fault> {
         let compile = |(name, source): (&String, &String)| {
             Expression::compile("set", Some(name), source, fields)
@@ -44,9 +65,8 @@ impl MapOptions {
 }
 
 impl Kind for MapOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Map::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {

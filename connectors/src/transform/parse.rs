@@ -7,11 +7,12 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Bolt, Collector, Context, Error, Result, ToValue, TopologyBuilder, Tuple, Value, ValueRef,
+    Bolt, BoltDeclarer, Collector, Context, Error, Result, ToValue, TopologyBuilder, Tuple, Value,
+    ValueRef,
 };
 
 use crate::fields::{Positions, outputs};
-use crate::kind::{Emits, Fault, Kind, Place, Reads};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::options::regex;
 use crate::record::csv::Table;
 use crate::record::{Cell, FieldType, Notation, Schema, json, nginx};
@@ -79,6 +80,25 @@ impl ParseOptions {
         Self { format, field, pattern, types, optional, notation, keep }
     }
 
+    /// Adds the bolt. What is left is to name its outputs, with those of `keep` among them.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// ParseOptions::new(ParseFormat::Nginx)
+    ///     .add_to(&mut topology, "requests")?
+    ///     .outputs(["time", "status"])
+    ///     .shuffle_grouping("log");
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        add_bolt(self, topology, id, Parse::new)
+    }
+
     /// The schema has the `outputs` that are not kept from the input.
     fn parser(&self, outputs: &[String]) -> Result<(Parser, Schema), Fault> {
         let mut names: Vec<_> =
@@ -131,9 +151,8 @@ impl ParseOptions {
 }
 
 impl Kind for ParseOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Parse::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {

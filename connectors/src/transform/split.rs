@@ -2,11 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::{Bolt, Collector, Context, Error, Result, TopologyBuilder, Tuple};
+use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuilder, Tuple};
 
 use crate::fields::Positions;
-use crate::kind::{Emits, Fault, Kind, Place, Reads};
-use crate::options::separator;
+use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 
 /// Cuts a text into pieces, and emits each that is not empty as `word`.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -16,18 +15,36 @@ pub struct SplitOptions {
     /// The field that holds the text. The first by default.
     pub field: Option<String>,
     /// The exact text to cut at. Any run of white space by default.
-    #[serde(deserialize_with = "separator")]
     pub separator: Option<String>,
 }
 
+impl SplitOptions {
+    /// Adds the bolt with its output.
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<BoltDeclarer<'a>> {
+        Ok(add_bolt(self, topology, id, Split::new)?.outputs(["word"]))
+    }
+}
+
 impl Kind for SplitOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        let options = self.clone();
-        topology.bolt(id, move || Split::new(options.clone()));
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
         Emits::fields(&["word"])
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        match self.separator.as_deref() {
+            Some("") => {
+                Err(Fault::at("separator", "it must not be empty", "give one, or remove it"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn reads(&self) -> Vec<Reads> {
@@ -38,23 +55,19 @@ impl Kind for SplitOptions {
 /// Emits each piece of a text that is not empty, as a tuple of one value. An input that is not text
 /// is rejected.
 #[derive(Debug)]
-pub struct Split {
+struct Split {
     options: SplitOptions,
     field: Positions,
 }
 
 impl Split {
-    /// Makes one task's instance.
-    pub fn new(options: SplitOptions) -> Self {
+    fn new(options: SplitOptions) -> Self {
         Self { options, field: Positions::default() }
     }
 }
 
 impl Bolt for Split {
     fn open(&mut self, context: &Context) -> Result<()> {
-        if self.options.separator.as_deref() == Some("") {
-            return Err(Error::fatal("the separator is empty"));
-        }
         self.field = Positions::new(context, self.options.field.as_slice())?;
         Ok(())
     }

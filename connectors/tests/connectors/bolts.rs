@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use serde_json::json;
+use storm_connectors::internal::Count;
 use storm_connectors::*;
 
 use super::*;
@@ -9,10 +10,7 @@ fn split(options: serde_json::Value, rows: serde_json::Value) -> (Vec<String>, V
     let options: SplitOptions = serde_json::from_value(options).unwrap();
     let mut topology = TopologyBuilder::new("split");
     add_rows(&mut topology, "rows", &["a", "b"], rows);
-    topology
-        .bolt("split", move || Split::new(options.clone()))
-        .outputs(["word"])
-        .global_grouping("rows");
+    options.add_to(&mut topology, "split").unwrap().outputs(["word"]).global_grouping("rows");
     let words = watch(&mut topology, "words", "split");
     let errors = watch(&mut topology, "errors", ("split", "__errors"));
     topology.run().unwrap();
@@ -39,7 +37,7 @@ fn split_cuts_the_named_field_at_a_separator() {
 fn add_count(topology: &mut TopologyBuilder, by: &[&str], every: Duration, sources: &[&str]) {
     let mut options = CountOptions::new(by.iter().copied());
     options.every = every;
-    let bolt = options.add_to(topology, "count");
+    let bolt = options.add_to(topology, "count").unwrap();
     sources.iter().fold(bolt, |bolt, source| bolt.global_grouping(*source));
 }
 
@@ -109,10 +107,7 @@ fn sink_tasks_share_a_file_and_keep_every_value() {
     let mut topology = TopologyBuilder::new("sink");
     add_rows(&mut topology, "rows", &["z\"", "a"], (0..1500).map(row).collect());
     let options = FileSinkOptions::new(&path);
-    topology
-        .bolt("out", move || FileSink::new(options.clone()))
-        .parallelism(3)
-        .shuffle_grouping("rows");
+    options.add_to(&mut topology, "out").unwrap().parallelism(3).shuffle_grouping("rows");
     topology.run().unwrap();
 
     let text = std::fs::read_to_string(path).unwrap();
@@ -123,4 +118,18 @@ fn sink_tasks_share_a_file_and_keep_every_value() {
         n
     };
     assert_eq!(sorted(text.lines().map(check).collect()), Vec::from_iter(0..1500));
+}
+
+#[test]
+fn options_that_were_set_in_rust_are_checked_as_they_are_added() {
+    let mut topology = TopologyBuilder::new("wrong");
+    let mut spout = FileSpoutOptions::new("in.txt");
+    spout.start = FileStart::Latest;
+    let refusal = spout.add_to(&mut topology, "in").unwrap_err().to_string();
+    assert!(refusal.contains("add `follow: true`"), "{refusal}");
+
+    let mut join = JoinOptions::new("in", ["key"]);
+    join.within = Some(Duration::MAX);
+    let refusal = join.add_to(&mut topology, "join").unwrap_err().to_string();
+    assert!(refusal.contains("over ten years"), "{refusal}");
 }

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use serde_json::json;
-use storm_connectors::{FileSpout, FileSpoutOptions};
+use storm_connectors::FileSpoutOptions;
 use storm_runtime::Error;
 use storm_runtime::testing::TopologyHarness;
 use tempfile::NamedTempFile;
@@ -13,7 +13,7 @@ fn reading(bytes: &[u8], tasks: u32) -> (TopologyBuilder, NamedTempFile) {
     std::fs::write(file.path(), bytes).unwrap();
     let options = FileSpoutOptions::new(file.path());
     let mut topology = TopologyBuilder::new("lines");
-    let spout = topology.spout("lines", move || FileSpout::new(options.clone()));
+    let spout = options.add_to(&mut topology, "lines").unwrap();
     spout.outputs(["line"]).parallelism(2).tasks(tasks);
     (topology, file)
 }
@@ -84,10 +84,7 @@ fn a_pattern_reads_plain_and_gzipped_files_and_reports_those_it_cannot() {
     let types = json!({ "id": "integer", "amount": "decimal" });
     let options: FileSpoutOptions = with(json!({ "path": path, "format": "csv", "types": types }));
     let mut topology = TopologyBuilder::new("tables");
-    topology
-        .spout("in", move || FileSpout::new(options.clone()))
-        .outputs(["id", "amount"])
-        .parallelism(3);
+    options.add_to(&mut topology, "in").unwrap().outputs(["id", "amount"]).parallelism(3);
     let (rows, errors) =
         (watch(&mut topology, "rows", "in"), watch(&mut topology, "bad", ("in", "__errors")));
     topology.run().unwrap();
@@ -111,7 +108,7 @@ fn a_position_passes_only_acked_records_and_follows_its_file_through_a_rescale()
         json!({ "path": folder.path().join("*"), "format": "csv", "types": { "row": "int" } });
     let job = |tasks, stuck_at: i64| {
         let (mut topology, options) = (TopologyBuilder::new("t"), options.clone());
-        let spout = topology.spout("in", move || FileSpout::new(with(options.clone())));
+        let spout = with::<FileSpoutOptions>(options).add_to(&mut topology, "in").unwrap();
         spout.outputs(["file", "row"]).parallelism(tasks);
         topology.bolt("slow", move || Holding(stuck_at, Vec::new())).shuffle_grouping("in");
         topology

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
-use storm_connectors::FileSpout;
+use storm_connectors::FileSpoutOptions;
 use storm_runtime::testing::TopologyHarness;
 
 use super::*;
@@ -20,8 +20,9 @@ struct Log {
 
 fn job(options: &serde_json::Value) -> TopologyBuilder {
     let (mut topology, options) = (TopologyBuilder::new("t"), options.clone());
-    topology
-        .spout("log", move || FileSpout::new(with(options.clone())))
+    with::<FileSpoutOptions>(options)
+        .add_to(&mut topology, "log")
+        .unwrap()
         .outputs(["line"])
         .parallelism(2);
     topology.bolt("sink", || Each(|_: &Tuple<'_>| Ok(()))).shuffle_grouping("log");
@@ -36,7 +37,8 @@ impl Log {
     /// Nothing is read until `expect`.
     fn new(name: &str, skip_existing: bool) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let options = json!({ "path": folder.path().join(name), "follow": true, "skip_existing": skip_existing });
+        let start = if skip_existing { "latest" } else { "earliest" };
+        let options = json!({ "path": folder.path().join(name), "follow": true, "start": start });
         Self { harness: TopologyHarness::new(job(&options)), folder, options }
     }
 

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread::{self, JoinHandle};
 
 use serde_json::json;
-use storm_connectors::{HttpRequest, HttpSpout, Webhook};
+use storm_connectors::internal::{HttpRequest, HttpSpout, Webhook};
 use storm_runtime::Error;
 use storm_runtime::testing::{BoltHarness, SpoutHarness, Verdict};
 use tokio::net::TcpSocket;

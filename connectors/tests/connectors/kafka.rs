@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use rdkafka::producer::Producer;
 use serde_json::json;
+use storm_connectors::internal::{KafkaSpout, KafkaTransaction, KafkaTransactionalSink};
 use storm_connectors::kind::{Kind, Place};
 use storm_connectors::{
-    FieldType, KafkaFormat, KafkaSink, KafkaSinkOptions, KafkaSpout, KafkaSpoutOptions, KafkaStart,
-    KafkaTransaction, KafkaTransactionalSink, Sasl, SaslMechanism,
+    FieldType, GeneratorOptions, KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart,
+    Sasl, SaslMechanism,
 };
 use storm_runtime::testing::{SpoutHarness, TopologyHarness};
 use storm_runtime::{
@@ -44,10 +45,7 @@ fn spout(options: KafkaSpoutOptions) -> SpoutHarness {
 fn reading(options: &KafkaSpoutOptions, tasks: u32, guarantee: Guarantee) -> TopologyBuilder {
     let (mut topology, options) = (TopologyBuilder::new(&options.topics[0]), options.clone());
     topology.guarantee(guarantee).config("topology.enable.message.timeouts", false);
-    topology
-        .spout("in", move || KafkaSpout::new(options.clone()))
-        .parallelism(tasks)
-        .outputs(["value"]);
+    options.add_to(&mut topology, "in").unwrap().parallelism(tasks).outputs(["value"]);
     topology
 }
 
@@ -197,7 +195,7 @@ fn an_unreadable_record_is_rejected_with_its_position_and_the_rest_flow_on() {
     (options.format, options.stop_at_end) = (KafkaFormat::Json, true);
     options.types = [("n".into(), FieldType::Decimal)].into();
     let mut topology = TopologyBuilder::new("unreadable");
-    topology.spout("in", move || KafkaSpout::new(options.clone())).outputs(["kafka_offset", "n"]);
+    options.add_to(&mut topology, "in").unwrap().outputs(["kafka_offset", "n"]);
     let (good, bad) =
         (watch(&mut topology, "good", "in"), watch(&mut topology, "bad", ("in", "__errors")));
     run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
@@ -224,7 +222,7 @@ fn the_sink_rejects_only_the_records_that_the_broker_refuses() {
     add_rows(&mut topology, "rows", &["k", "v"], rows.into());
     let mut options = KafkaSinkOptions::new(kafka.address(), "compacted");
     (options.key, options.value) = (Some("k".into()), Some("v".into()));
-    topology.bolt("out", move || KafkaSink::new(options.clone())).global_grouping("rows");
+    options.add_to(&mut topology, "out").unwrap().global_grouping("rows");
     let rejected = watch(&mut topology, "rejected", ("out", "__errors"));
     run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
 
@@ -318,8 +316,7 @@ fn tls_and_sasl_carry_records_and_a_wrong_password_is_named_but_not_shown() {
     let check = |change: fn(&mut KafkaSpoutOptions)| {
         let mut options = options.clone();
         change(&mut options);
-        let place =
-            Place { inputs: &[], outputs: None, tasks: 1, guarantee: Guarantee::AtLeastOnce };
+        let place = Place { inputs: &[], outputs: None };
         options.connect(&place, ".".as_ref()).unwrap()
     };
     let found = check(|it| it.sasl = Some(Sasl::new(SaslMechanism::Plain, USER, PASSWORD)));
@@ -335,4 +332,17 @@ fn tls_and_sasl_carry_records_and_a_wrong_password_is_named_but_not_shown() {
     );
     let untrusted = check(|it| it.tls.as_mut().unwrap().ca = None).unwrap_err();
     assert!(untrusted.contains("certificate verify failed"), "{untrusted}");
+}
+
+#[test]
+fn an_exactly_once_topology_refuses_the_sink_that_repeats() {
+    let mut topology = TopologyBuilder::new("repeats");
+    topology.guarantee(Guarantee::ExactlyOnce);
+    let mut numbers = GeneratorOptions::default();
+    numbers.count = Some(1);
+    numbers.add_to(&mut topology, "in").unwrap();
+    let sink = KafkaSinkOptions::new("127.0.0.1:1", "out");
+    sink.add_to(&mut topology, "out").unwrap().global_grouping("in");
+    let refusal = topology.run().unwrap_err().to_string();
+    assert!(refusal.contains("add_transactional_to"), "{refusal}");
 }

@@ -150,8 +150,9 @@ fn dedupe_passes_the_first_tuple_of_each_key() {
     for seed in seeds(400) {
         let mut trial = Trial { partitions: 1, ..Trial::new(seed, 1) };
         let found = trial.run(false, |topology, tasks| {
-            let bolt =
-                DedupeOptions::new(["at"], Duration::from_secs(3600)).add_to(topology, "subject");
+            let bolt = DedupeOptions::new(["at"], Duration::from_secs(3600))
+                .add_to(topology, "subject")
+                .unwrap();
             bolt.parallelism(tasks).outputs(SPOUTS[0].1).fields_grouping("left", ["at"]);
         });
         let mut seen = BTreeSet::new();
@@ -169,7 +170,11 @@ fn count_ends_on_the_true_totals_and_repeats_none() {
         let mut options = CountOptions::new(["key"]);
         options.every = Duration::from_millis(trial.random.u64(10..1000));
         let found = trial.run(false, |topology, tasks| {
-            options.add_to(topology, "subject").parallelism(tasks).fields_grouping("left", ["key"]);
+            options
+                .add_to(topology, "subject")
+                .unwrap()
+                .parallelism(tasks)
+                .fields_grouping("left", ["key"]);
         });
         assert!(found.windows(2).all(|pair| pair[0] != pair[1]), "{found:?}");
         let totals = found.iter().map(|line| serde_json::from_str::<(&str, usize)>(line).unwrap());

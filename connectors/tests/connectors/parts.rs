@@ -56,7 +56,7 @@ impl Story {
         let (mut topology, limit) = (TopologyBuilder::new("parts"), self.limit.clone());
         topology.guarantee(Guarantee::ExactlyOnce);
         topology.spout("numbers", move || Numbers(0, limit.clone())).outputs(["n", "padding"]);
-        let sink = FileSinkOptions::parts(self.folder.path()).add_to(&mut topology, "out");
+        let sink = FileSinkOptions::parts(self.folder.path()).add_to(&mut topology, "out").unwrap();
         sink.parallelism(tasks).shuffle_grouping("numbers");
         topology
     }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use storm_connectors::internal::{RedisSink, RedisSpout};
 use storm_connectors::kind::{Kind, Place};
-use storm_connectors::{RedisSink, RedisSinkOptions, RedisSpout, RedisSpoutOptions, RedisStart};
+use storm_connectors::{RedisSinkOptions, RedisSpoutOptions, RedisStart};
 use storm_runtime::testing::{BoltHarness, SpoutHarness, Verdict};
-use storm_runtime::{Error, Guarantee, Value};
+use storm_runtime::{Error, Value};
 use storm_servers::{PASSWORD, Redis};
 
 use crate::services::{own_certificate, take};
@@ -120,7 +121,7 @@ fn the_sink_adds_entries_and_sets_hashes_through_an_outage() {
 #[ignore = "needs Redis: run .ci/servers"]
 fn a_check_uses_tls_and_shows_no_password() {
     let server = Redis::new();
-    let place = Place { inputs: &[], outputs: None, tasks: 1, guarantee: Guarantee::AtLeastOnce };
+    let place = Place { inputs: &[], outputs: None };
     let check = |change: &dyn Fn(&mut RedisSpoutOptions)| {
         let mut options = reading(&server);
         change(&mut options);

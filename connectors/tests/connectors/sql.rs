@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use storm_connectors::internal::SqlSink;
 use storm_connectors::kind::{Input, Kind, Place};
-use storm_connectors::{SqlSink, SqlSinkOptions, Tls};
+use storm_connectors::{SqlSinkOptions, Tls};
 use storm_runtime::testing::{BoltHarness, TopologyHarness, Verdict};
-use storm_runtime::{Guarantee, TopologyBuilder, Value};
+use storm_runtime::{TopologyBuilder, Value};
 use storm_servers::{PASSWORD, Sql};
 
 use crate::services::run_with_clock;
@@ -40,7 +41,7 @@ fn options(server: &Sql, table: &str, key: &[&str]) -> SqlSinkOptions {
 }
 
 fn run(mut topology: TopologyBuilder, options: SqlSinkOptions) -> Vec<String> {
-    topology.bolt("out", move || SqlSink::new(options.clone())).global_grouping("rows");
+    options.add_to(&mut topology, "out").unwrap().global_grouping("rows");
     let rejected = watch(&mut topology, "rejected", ("out", "__errors"));
     let mut harness = TopologyHarness::new(topology);
     run_with_clock(&mut harness, |harness| harness.is_finished());
@@ -114,9 +115,8 @@ fn bad_rows_are_rejected_and_the_last_good_one_of_a_key_stays(server: &Sql) {
 
 fn a_check_names_what_is_wrong_and_no_password(server: &Sql) {
     let fields = vec!["seller".into(), "total".into()];
-    let inputs = [Input { component: "rows".into(), stream: "default".into(), fields }];
-    let place =
-        Place { inputs: &inputs, outputs: None, tasks: 1, guarantee: Guarantee::AtLeastOnce };
+    let inputs = [Input { component: "rows".into(), fields }];
+    let place = Place { inputs: &inputs, outputs: None };
     let check = |change: &dyn Fn(&mut SqlSinkOptions)| {
         let mut options = options(server, "totals", &["seller"]);
         change(&mut options);

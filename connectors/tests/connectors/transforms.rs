@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde_json::json;
-use storm_connectors::{Alert, Filter, FilterOptions, Generator, Map, Parse};
+use storm_connectors::internal::{Alert, Filter, Map, Parse};
+use storm_connectors::{FilterOptions, GeneratorOptions};
 use storm_runtime::Guarantee;
 use storm_runtime::testing::{BoltHarness, TopologyHarness};
 
@@ -103,8 +104,8 @@ fn orders(seed: u64, tasks: u32) -> TopologyBuilder {
     let options = json!({ "records": "orders", "rate": 100, "count": 300, "seed": seed });
     let mut topology = TopologyBuilder::new("orders");
     topology.guarantee(Guarantee::ExactlyOnce);
-    let spout = topology.spout("orders", move || Generator::new(with(options.clone())));
-    spout.outputs(["order_id", "seller", "amount", "at"]).parallelism(tasks);
+    let spout = with::<GeneratorOptions>(options).add_to(&mut topology, "orders").unwrap();
+    spout.parallelism(tasks);
     topology.bolt("sink", || Each(|_: &Tuple<'_>| Ok(()))).shuffle_grouping("orders");
     topology
 }

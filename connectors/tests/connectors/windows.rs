@@ -232,7 +232,7 @@ fn a_join_by_the_clock_pairs_at_once_and_gives_up_in_time() {
 fn dedupe_forgets_a_key_when_it_expires() {
     let mut story = Story::new(bolt(|topology| {
         let options = DedupeOptions::new(["key"], Duration::from_secs(1));
-        options.add_to(topology, "subject").outputs(["key", "at", "x"])
+        options.add_to(topology, "subject").unwrap().outputs(["key", "at", "x"])
     }));
     assert_eq!(story.send(0, json!([[5, 0, 1], [5.0, 0, 2], ["5", 0, 3]])), ["[5,0,1]", "[5,0,3]"]);
     story.wait(800);

@@ -22,7 +22,7 @@ use crate::options::{Time, some_span};
 /// Aggregates the tuples of each key in windows. As a window ends, it emits the fields of `by`,
 /// `window_start` and `window_end` (unless it goes by `count`), and the aggregates in the order of
 /// their names. Give one of `size`, `gap` and `count`.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WindowOptions {
@@ -59,14 +59,33 @@ pub struct WindowOptions {
 }
 
 impl WindowOptions {
-    /// Adds the bolt with its key and outputs, or says what is wrong with the options. What is left
-    /// is to group its inputs by `by` and, with `time`, to declare `event_time` upstream.
+    /// Takes each output's name with its formula. Then set `size`, `gap` or `count`.
+    pub fn new(
+        aggregates: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        let aggregates =
+            aggregates.into_iter().map(|(name, it)| (name.into(), it.into())).collect();
+        let (by, size, slide, gap, count, slide_count, time, lateness) = Default::default();
+        Self { by, aggregates, size, slide, gap, count, slide_count, time, lateness }
+    }
+
+    /// Adds the bolt with its key and outputs. What is left is to group its inputs by `by` and,
+    /// with `time`, to declare `event_time` upstream.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = WindowOptions::new([("orders", "count"), ("revenue", "sum(amount)")]);
+    /// options.by = vec!["seller".into()];
+    /// options.size = Some(std::time::Duration::from_secs(60));
+    /// options.add_to(&mut topology, "minutes")?.fields_grouping("orders", ["seller"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
     pub fn add_to<'a>(
         &self,
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        self.check()?;
         let bolt = topology.window(id, self.windows()?, Aggregates::new(self.formulas()?));
         Ok(bolt.keyed_by(&self.by).outputs(self.fields()))
     }
@@ -113,9 +132,8 @@ impl WindowOptions {
 }
 
 impl Kind for WindowOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) {
-        // The options have been checked, and a bolt that is missing is reported.
-        let _ = self.add_to(topology, id);
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
