@@ -1,11 +1,17 @@
 //! Internal to the `storm-node` binary: a cluster's node, its workers, and the client that drives
 //! them. Topology authors want `storm-runtime`.
+//!
+//! Each folder uses only those after it: `cli`, `node`, `supervisor`, `bundle`, and last `catalog`
+//! and `security`.
 
+mod address;
 mod bundle;
 mod catalog;
 mod cli;
+mod invalid;
 mod node;
 mod security;
 mod supervisor;
 
 pub use cli::main;
+use invalid::Invalid;

@@ -16,7 +16,7 @@ use storm_topology::spec::TopologySpec;
 pub use describe::{describe, is_program};
 pub use pack::pack;
 pub use platform::host_platform;
-pub use unpack::{inspect, manifest_of, source_of, unpack, unpack_source};
+pub use unpack::{CheckRoom, inspect, manifest_of, source_of, unpack, unpack_source};
 
 const VERSION: u32 = 1;
 

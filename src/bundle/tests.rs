@@ -51,7 +51,10 @@ fn read(bytes: &[u8]) -> Result<Manifest, String> {
     let bundle = dir.path().join("bundle");
     fs::write(&bundle, bytes).unwrap();
     let inspected = inspect(&bundle).map_err(|error| format!("{error:#}"));
-    assert_eq!(unpack(&bundle, &dir.path().join("out"), 0).ok(), inspected.clone().ok());
+    assert_eq!(
+        unpack(&bundle, &dir.path().join("out"), |_, _| Ok(())).ok(),
+        inspected.clone().ok()
+    );
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1 + usize::from(inspected.is_ok()));
     inspected
 }
@@ -77,7 +80,7 @@ fn resources_keep_their_content_and_modes_and_links_are_followed() {
     fs::write(source.join(&long), "long").unwrap();
     assert_eq!(packed(&source).unwrap(), bytes);
     fs::write(dir.path().join("bundle"), bytes).unwrap();
-    assert_eq!(unpack(&dir.path().join("bundle"), &out, 0).unwrap(), plain());
+    assert_eq!(unpack(&dir.path().join("bundle"), &out, |_, _| Ok(())).unwrap(), plain());
     assert_eq!(Manifest::read(&out).unwrap(), plain());
     assert_eq!(manifest_of(&dir.path().join("bundle")).unwrap(), plain());
 
@@ -203,7 +206,8 @@ fn unpacking_keeps_the_disks_reserve_and_leaves_nothing_when_it_cannot() {
     let dir = tempfile::tempdir().unwrap();
     let (bundle, out) = (dir.path().join("bundle"), dir.path().join("out"));
     fs::write(&bundle, gzip(&[entry(Regular, MANIFEST_FILE, PLAIN)])).unwrap();
-    let error = unpack(&bundle, &out, u64::MAX).unwrap_err();
+    let error =
+        unpack(&bundle, &out, |_, _| Err(std::io::Error::other("the disk is full"))).unwrap_err();
     assert!(format!("{error:#}").contains("the disk is full"), "{error:#}");
     assert!(!out.exists());
 }

@@ -27,6 +27,9 @@ const MAX_HEADER_BYTES: u64 = 16 << 10;
 /// The longest file name that common file systems take.
 const MAX_NAME_BYTES: usize = 255;
 
+/// Fails if so many more bytes may not be written in a folder.
+pub type CheckRoom = fn(&Path, u64) -> io::Result<()>;
+
 /// Checks every entry of a bundle, and writes and runs nothing.
 pub fn inspect(bundle: &Path) -> anyhow::Result<Manifest> {
     walk(bundle, Goal::Check).context("the bundle is not valid")
@@ -39,12 +42,12 @@ pub fn manifest_of(bundle: &Path) -> anyhow::Result<Manifest> {
 
 /// Unpacks into `folder`, which must not exist yet. It always gets a `resources/`.
 ///
-/// Fails rather than leave under `reserve` bytes free, and what fails leaves no folder.
-pub fn unpack(bundle: &Path, folder: &Path, reserve: u64) -> anyhow::Result<Manifest> {
+/// What fails leaves no folder.
+pub fn unpack(bundle: &Path, folder: &Path, check_room: CheckRoom) -> anyhow::Result<Manifest> {
     fs::create_dir(folder)
         .and_then(|()| fs::create_dir(folder.join(RESOURCES_DIR)))
         .with_context(|| format!("cannot make {}", folder.display()))?;
-    let unpacked = walk(bundle, Goal::Unpack(folder, reserve));
+    let unpacked = walk(bundle, Goal::Unpack(folder, check_room));
     unpacked.inspect_err(|_| drop(fs::remove_dir_all(folder))).context("cannot unpack the bundle")
 }
 
@@ -54,21 +57,17 @@ pub fn source_of(upload: &Path) -> Option<Vec<u8>> {
 }
 
 /// Unpacks such an upload into an empty folder, and gives its resources folder.
-pub fn unpack_source(upload: &Path, folder: &Path, reserve: u64) -> anyhow::Result<PathBuf> {
+pub fn unpack_source(
+    upload: &Path,
+    folder: &Path,
+    check_room: CheckRoom,
+) -> anyhow::Result<PathBuf> {
     let resources = folder.join(RESOURCES_DIR);
     fs::create_dir(&resources)?;
-    let ((), platform) = read(upload, SOURCE_FILE, |_| Ok(()), Goal::Unpack(folder, reserve))
+    let ((), platform) = read(upload, SOURCE_FILE, |_| Ok(()), Goal::Unpack(folder, check_room))
         .context("cannot unpack the upload")?;
     ensure!(platform.is_none(), "an upload with a {SOURCE_FILE} cannot hold a {PROGRAM_FILE}");
     Ok(resources)
-}
-
-fn check_room(folder: &Path, size: u64, reserve: u64) -> io::Result<()> {
-    if crate::node::free_bytes(folder)? < reserve.saturating_add(size) {
-        let message = format!("the disk is full: a node keeps {} MB free", reserve >> 20);
-        return Err(io::Error::new(io::ErrorKind::StorageFull, message));
-    }
-    Ok(())
 }
 
 impl Manifest {
@@ -96,8 +95,7 @@ impl Manifest {
 enum Goal<'a> {
     Manifest,
     Check,
-    /// Into a folder, and with so many bytes left free.
-    Unpack(&'a Path, u64),
+    Unpack(&'a Path, CheckRoom),
 }
 
 fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
@@ -164,8 +162,9 @@ fn read<T>(
         let mode = entry.header().mode()?;
         let content = &mut start.as_slice().chain(&mut entry);
         let copied = match goal {
-            Goal::Unpack(folder, reserve) => check_room(folder, size, reserve)
-                .and_then(|()| write(folder, &path, is_dir, mode, content)),
+            Goal::Unpack(folder, check_room) => {
+                check_room(folder, size).and_then(|()| write(folder, &path, is_dir, mode, content))
+            }
             Goal::Manifest | Goal::Check => io::copy(content, &mut io::sink()),
         };
         ensure!(copied.with_context(|| format!("{path:?}"))? == size, "{path:?} is cut short");

@@ -10,6 +10,7 @@ use storm_web::api::NodeOperation;
 
 use super::client::{ClientArgs, Route};
 use super::output;
+use crate::Invalid;
 use crate::node::DEFAULT_DATA_DIR;
 use crate::node::backup::{self, Outcome};
 
@@ -111,7 +112,7 @@ pub struct FolderArgs {
 impl FolderArgs {
     fn folder(self) -> anyhow::Result<PathBuf> {
         let file = self.config.as_deref().map(storm_topology::yaml::load_storm_yaml).transpose();
-        let file = file.map_err(|report| super::Invalid(report.to_string()))?;
+        let file = file.map_err(|report| Invalid(report.to_string()))?;
         let named = self.data_dir.or(file.and_then(|file| file.local_dir));
         Ok(named.unwrap_or(DEFAULT_DATA_DIR.into()))
     }

@@ -16,10 +16,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storm_web::api::{ErrorReply, STALE_HEADER};
 
-use super::{Invalid, output};
+use super::output;
+use crate::Invalid;
+use crate::address::{Address, DEFAULT_PORT};
 use crate::security::{self, Dialer, Token};
 
-const DEFAULT_PORT: u16 = 8080;
 const DEFAULT_CLUSTER: &str = "127.0.0.1:8080";
 
 /// A frozen node accepts connections, so only a timeout tells it from a live one.
@@ -86,18 +87,15 @@ impl ClientArgs {
 }
 
 /// Takes an address as a browser shows it, too.
-fn parse_address(text: &str) -> Result<String, String> {
+fn parse_address(text: &str) -> Result<String, &'static str> {
     let bare = text
         .trim()
         .trim_start_matches("http://")
         .trim_start_matches("https://")
         .trim_end_matches('/');
-    // This scheme has no default port for the parser to drop.
-    let url = Url::parse(&format!("storm://{bare}")).ok();
-    let url = url.filter(|_| !bare.contains(['/', '?', '#', '@', '%']));
-    url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port().unwrap_or(DEFAULT_PORT))))
-        .filter(|address| Url::parse(&format!("http://{address}")).is_ok())
-        .ok_or_else(|| "expected HOST:PORT, such as 10.0.0.1:8080 or [::1]:8080".into())
+    Address::with_default_port(bare, DEFAULT_PORT)
+        .map(|address| address.to_string())
+        .map_err(|_| "expected HOST:PORT, such as 10.0.0.1:8080 or [::1]:8080")
 }
 
 /// A path and query under `/api/v1`. Users' text in it cannot make it another route.
@@ -342,7 +340,7 @@ mod tests {
         ] {
             assert_eq!(parse_address(text).as_deref(), Ok(address));
         }
-        for text in ["", ":80", "a:b", "a:99999", "ftp://a:1", "a:1/x", "me@a:1", "a b:1", "::1"] {
+        for text in ["", ":80", "a:b", "a:99999", "ftp://a:1", "a:1/x", "me@a:1", "a b:1"] {
             assert!(parse_address(text).is_err(), "{text:?}");
         }
     }

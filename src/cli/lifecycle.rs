@@ -11,7 +11,8 @@ use storm_web::api::{
 };
 
 use super::client::{Client, ClientArgs, Route};
-use super::{Invalid, output};
+use super::output;
+use crate::Invalid;
 
 const LEVELS: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
 

@@ -26,6 +26,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::Invalid;
+
 /// Apache Storm's model in one binary. Without a command, runs a node.
 #[derive(Parser)]
 #[command(name = "storm-node", version, args_conflicts_with_subcommands = true)]
@@ -132,11 +134,6 @@ impl Command {
         Ok(ExitCode::SUCCESS)
     }
 }
-
-/// The user's input is at fault, so the exit status is 2. The text may span lines.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
 
 pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {

@@ -7,9 +7,9 @@ use serde_json::json;
 use storm_topology::spec::ERRORS_STREAM;
 use storm_web::api::{ComponentPage, TopologyPage};
 
-use super::Invalid;
 use super::client::{ClientArgs, Route};
 use super::output::{self, Format};
+use crate::Invalid;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -13,7 +13,8 @@ use storm_topology::protocol::{LAUNCH_ENV, LocalRun, RUN_ENV};
 use storm_topology::secrets::{Redactor, Secrets};
 use storm_topology::spec::TopologySpec;
 
-use super::{Invalid, topology};
+use super::topology;
+use crate::Invalid;
 use crate::catalog;
 use crate::security::{inherited_keys, withhold_keys};
 

@@ -7,7 +7,8 @@ use storm_web::api::Submitted;
 
 use super::client::{ClientArgs, Route};
 use super::output::{self, Format};
-use super::{Invalid, topology};
+use super::topology;
+use crate::Invalid;
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
 use crate::node::COPIES_UNCONFIRMED;
 

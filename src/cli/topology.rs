@@ -8,7 +8,8 @@ use storm_topology::problem::Problem;
 use storm_topology::spec::TopologySpec;
 use storm_topology::yaml::{self, Options, Report};
 
-use super::{Invalid, output};
+use super::output;
+use crate::Invalid;
 use crate::bundle::{self, Program};
 use crate::catalog::{self, Builtins};
 

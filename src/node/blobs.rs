@@ -75,15 +75,7 @@ impl Blobs {
     }
 
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
-        if free_bytes(&self.folder)? < RESERVED_BYTES + bytes {
-            let message = format!(
-                "the disk of {} is full: a node keeps {} MB free for its Raft log",
-                self.folder.display(),
-                RESERVED_BYTES >> 20
-            );
-            return Err(io::Error::new(io::ErrorKind::StorageFull, message));
-        }
-        Ok(())
+        check_room(&self.folder, bytes)
     }
 
     pub async fn receive(
@@ -182,6 +174,19 @@ impl Blobs {
         });
         Ok(())
     }
+}
+
+/// Fails if `bytes` more in `folder` would take room that is kept for the Raft log.
+pub fn check_room(folder: &Path, bytes: u64) -> io::Result<()> {
+    if free_bytes(folder)? < RESERVED_BYTES.saturating_add(bytes) {
+        let message = format!(
+            "the disk is full at {}: a node keeps {} MB free for its Raft log",
+            folder.display(),
+            RESERVED_BYTES >> 20
+        );
+        return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+    }
+    Ok(())
 }
 
 fn hash_file(path: &Path) -> io::Result<BlobId> {

@@ -7,8 +7,8 @@ use axum::Router;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 
-use super::args::Address;
-use crate::cli::Invalid;
+use crate::Invalid;
+use crate::address::Address;
 use crate::security::{Gate, tune};
 
 pub struct Listener {

@@ -42,9 +42,7 @@ use storm_topology::spec::TopologySpec;
 use tokio::sync::{Semaphore, watch};
 
 pub use args::{Args, DEFAULT_DATA_DIR};
-pub use folder::{RESERVED_BYTES, free_bytes};
 use peers::Peer;
-pub use rpc::PEER_PREFIX;
 pub use start::run;
 use state::ChangeError;
 

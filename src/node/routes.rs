@@ -18,9 +18,9 @@ use storm_topology::assignment::NodeId;
 use tokio::task::block_in_place;
 
 use super::Node;
-use super::args::Address;
 use super::backend::{Api, STALE_READ};
 use super::rpc::{self, Call, Failure, Greeting};
+use crate::address::Address;
 
 /// A fresh founder holds back for this long after its former cluster last called.
 const CLAIM_LASTS: Duration = Duration::from_secs(10);

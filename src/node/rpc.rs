@@ -10,8 +10,6 @@ use storm_web::Question;
 
 use super::checkpoints::Stock;
 
-/// Starts every route that is for nodes alone.
-pub const PEER_PREFIX: &str = "/peer/";
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";
 /// Followed by `/` and the blob's hash.
@@ -111,6 +109,13 @@ mod tests {
     ) {
         assert_eq!(serde_json::to_value(&value).unwrap(), text);
         assert_eq!(serde_json::from_str::<T>(&text.to_string()).unwrap(), value);
+    }
+
+    #[test]
+    fn every_path_is_closed_to_the_read_only_token() {
+        for path in [CALL_PATH, RAFT_PATH, BLOB_PATH, CHECKPOINT_PATH] {
+            assert!(!crate::security::is_read(&axum::http::Method::GET, path), "{path}");
+        }
     }
 
     #[test]

@@ -14,15 +14,16 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::args::{Address, Args, Options};
-use super::blobs::Blobs;
+use super::args::{Args, Options};
+use super::blobs::{self, Blobs};
 use super::checkpoints::Shelves;
 use super::folder::{DataFolder, RESERVED_BYTES, free_bytes};
 use super::listen::{self, Listener};
 use super::peers::Peers;
 use super::state::unix_ms;
 use super::{Node, Stop, routes, submit};
-use crate::cli::Invalid;
+use crate::Invalid;
+use crate::address::Address;
 use crate::security::{ClusterToken, Gate};
 use crate::supervisor::{self, Supervisor};
 
@@ -150,6 +151,7 @@ impl Node {
             listen_ip: listening.ip(),
             secrets_dir: std::path::absolute(&options.secrets_dir)?,
             token: token.clone(),
+            check_room: blobs::check_room,
             fetch,
             store,
         });

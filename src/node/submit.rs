@@ -20,9 +20,9 @@ use storm_web::{ApiError, Source, Submission};
 use tokio::sync::SemaphorePermit;
 use tokio::task::block_in_place;
 
-use super::blobs::Incoming;
+use super::blobs::{Incoming, check_room};
 use super::state::command;
-use super::{Node, RESERVED_BYTES, commit};
+use super::{Node, commit};
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
 use crate::catalog;
 
@@ -134,7 +134,7 @@ impl Node {
         options: Options,
     ) -> Result<Checked, ApiError> {
         let folder = self.blobs.scratch_folder().map_err(storing)?;
-        let resources = bundle::unpack_source(upload.path(), folder.path(), RESERVED_BYTES);
+        let resources = bundle::unpack_source(upload.path(), folder.path(), check_room);
         let is_full = |it: &io::Error| it.kind() == ErrorKind::StorageFull;
         let resources =
             Some(resources.map_err(|error| match error.downcast_ref().is_some_and(is_full) {

@@ -22,6 +22,8 @@ const ACCESS_HEADER: &str = "storm-access";
 /// Sent by a script that asks for the token itself, as the dashboard does.
 const SCRIPT_HEADER: &str = "x-requested-with";
 
+/// Starts every route that is for nodes alone.
+const PEER_PREFIX: &str = "/peer/";
 const MISSING: &str = "this node needs a token: send `Authorization: Bearer TOKEN`";
 const WRONG: &str = "that is not this cluster's token";
 const NOT_IN_CLEAR: &str = "this node needs a token, and takes none in clear text from another \
@@ -99,11 +101,11 @@ fn shown(credentials: &HeaderValue) -> Option<Vec<u8>> {
 
 /// A backup and the nodes' own routes give out bundles, which hold users' code and data. A tap
 /// gives out the data that flows, and has workers gather it.
-fn is_read(method: &Method, path: &str) -> bool {
+pub fn is_read(method: &Method, path: &str) -> bool {
     let segments: Vec<_> = path.split('/').collect();
     matches!(*method, Method::GET | Method::HEAD)
         && !matches!(segments[..], ["", "api", _, "topology", _, "component", _, "tap"])
-        && !path.starts_with(crate::node::PEER_PREFIX)
+        && !path.starts_with(PEER_PREFIX)
         && !path.starts_with("/api/v1/cluster/backup")
 }
 

@@ -9,6 +9,8 @@ mod withheld;
 
 use std::path::PathBuf;
 
+#[cfg(test)]
+pub use access::is_read;
 pub use access::{READ_ONLY, require_token};
 pub use dial::{Dialer, mismatch};
 pub use gate::{Gate, tune};
@@ -16,7 +18,7 @@ pub use private::make_private;
 pub use token::{ClusterToken, Token};
 pub use withheld::{drop_daemon_secrets, inherited_keys, names_secret, withhold_keys};
 
-use crate::cli::Invalid;
+use crate::Invalid;
 
 #[derive(Debug, Default, clap::Args)]
 #[group(id = "security")]

@@ -14,7 +14,7 @@ use ring::digest::{SHA256, digest};
 use storm_runtime::internal::tls::{self, KeyPair, PublicKey};
 use subtle::ConstantTimeEq;
 
-use crate::cli::Invalid;
+use crate::Invalid;
 
 /// Whoever can connect sees the nodes' public key, and can test guesses against it at leisure.
 const MIN_CHARS: usize = 24;

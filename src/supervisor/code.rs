@@ -15,7 +15,7 @@ use super::health::Limits;
 use super::logs::Log;
 use super::process::{self, Mark, Process};
 use super::{Fetch, Shared, Topology, environment, files};
-use crate::bundle::{self, Manifest, RESOURCES_DIR};
+use crate::bundle::{self, CheckRoom, Manifest, RESOURCES_DIR};
 
 /// Written last. It holds the boot's id, since nothing here is synced: after a power cut any file
 /// may be short, so the bundle is unpacked and set up again.
@@ -33,6 +33,7 @@ type Turn = Arc<tokio::sync::Mutex<Option<(Instant, String)>>>;
 
 pub struct CodeStore {
     fetch: Fetch,
+    check_room: CheckRoom,
     turns: Mutex<HashMap<Version, Turn>>,
 }
 
@@ -43,8 +44,8 @@ pub struct Code {
 }
 
 impl CodeStore {
-    pub fn new(fetch: Fetch) -> Self {
-        Self { fetch, turns: Mutex::default() }
+    pub fn new(fetch: Fetch, check_room: CheckRoom) -> Self {
+        Self { fetch, check_room, turns: Mutex::default() }
     }
 
     fn turn(&self, version: Version) -> Turn {
@@ -100,13 +101,13 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
 
     let archive = (shared.code.fetch)(hash.clone()).await.context("cannot fetch the bundle")?;
     let (mark, target) = (Mark::new(shared.node, &folder), folder.clone());
-    let leftovers = mark.clone();
+    let (leftovers, check_room) = (mark.clone(), shared.code.check_room);
     // The thread takes the turn with it, since it runs on if this future is dropped.
     let unpacking = spawn_blocking(move || {
         leftovers.kill_all();
         files::remove_folder(&target)?;
         std::fs::create_dir_all(target.parent().unwrap_or(&target))?;
-        anyhow::Ok((bundle::unpack(&archive, &target, crate::node::RESERVED_BYTES)?, turn))
+        anyhow::Ok((bundle::unpack(&archive, &target, check_room)?, turn))
     });
     let (manifest, mut turn) = unpacking.await??;
     manifest.check_platform(&bundle::host_platform())?;

@@ -47,6 +47,7 @@ use plan::Wanted;
 use slot::Slot;
 pub use taps::Taps;
 
+use crate::bundle::CheckRoom;
 use crate::security::ClusterToken;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -81,6 +82,7 @@ pub struct Config {
     /// Absolute, since workers run in other folders.
     pub secrets_dir: PathBuf,
     pub token: Option<Arc<ClusterToken>>,
+    pub check_room: CheckRoom,
     pub fetch: Fetch,
     pub store: Store,
 }
@@ -179,7 +181,7 @@ impl Supervisor {
             secrets_dir: config.secrets_dir,
             token: config.token,
             own_binary: std::env::current_exe().context("cannot find this program's own path")?,
-            code: CodeStore::new(config.fetch),
+            code: CodeStore::new(config.fetch, config.check_room),
             control: Arc::new(Control::new(&folders.control_file(), config.store)),
             prepared: Mutex::default(),
             folders,

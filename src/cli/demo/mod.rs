@@ -12,10 +12,9 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::nodes::serve;
 use self::nodes::{DemoNode, own_command};
 use super::output;
+use crate::address::DEFAULT_PORT;
 
 const TOPOLOGY: &str = include_str!("orders.yaml");
-/// Where client commands look for a cluster.
-const USUAL_PORT: u16 = 8080;
 const NODES: usize = 3;
 /// Long enough to see a killed node's work move, before the node is back.
 const ABSENCE: Duration = Duration::from_secs(20);
@@ -30,7 +29,7 @@ pub struct Args {
 
 pub fn demo(args: Args) -> anyhow::Result<()> {
     let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
-    let port = args.port.or(Some(USUAL_PORT).filter(is_free)).unwrap_or(0);
+    let port = args.port.or(Some(DEFAULT_PORT).filter(is_free)).unwrap_or(0);
     let folder = tempfile::Builder::new().prefix("storm-demo-").tempdir();
     let folder = folder.context("cannot make a temporary folder")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -82,8 +81,8 @@ async fn show(folder: &Path, port: u16, nodes: &mut Vec<DemoNode>) -> anyhow::Re
 }
 
 fn hints(address: &str, file: &Path, victim: &DemoNode) -> String {
-    let is_usual =
-        address.ends_with(&format!(":{USUAL_PORT}")) && std::env::var_os("STORM_CLUSTER").is_none();
+    let is_usual = address.ends_with(&format!(":{DEFAULT_PORT}"))
+        && std::env::var_os("STORM_CLUSTER").is_none();
     let export = if is_usual { "".into() } else { format!("  export STORM_CLUSTER={address}\n") };
     format!(
         "\nIn another terminal, try:\n{export}  \
