@@ -3,30 +3,18 @@
 //! [`Node`] is what they share. Each of its loops lives in the file named for its job, and reads
 //! the replicated state afresh on every turn, so none has anything to hand over or to recover.
 
+mod api;
 mod args;
-mod backend;
 pub mod backup;
-mod beat;
 mod blobs;
 mod checkpoints;
-mod commit;
-mod copies;
-mod enter;
 mod folder;
-mod lead;
-mod leave;
-mod listen;
+mod membership;
 mod nag;
-mod peers;
-mod routes;
-mod rpc;
+mod net;
 mod start;
 mod state;
-mod submit;
-mod update;
 mod workers;
-
-pub use submit::COPIES_UNCONFIRMED;
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -41,8 +29,11 @@ use storm_topology::assignment::NodeId;
 use storm_topology::spec::TopologySpec;
 use tokio::sync::{Semaphore, watch};
 
+pub use api::submit::COPIES_UNCONFIRMED;
 pub use args::{Args, DEFAULT_DATA_DIR};
-use peers::Peer;
+use membership::{Claims, Leadership, Pledge};
+use net::peers::{Peer, Peers};
+use net::rpc::Placements;
 pub use start::run;
 use state::ChangeError;
 
@@ -56,22 +47,19 @@ struct Node {
     options: args::Options,
     token: Option<Arc<ClusterToken>>,
     started: Instant,
-    peers: Arc<peers::Peers>,
+    peers: Arc<Peers>,
     /// Set once the node has a cluster.
     raft: OnceLock<Raft>,
     state: state::Replicated,
-    pledge: enter::Pledge,
+    pledge: Pledge,
     /// Whether the leader has said, since this process started, that the node has its seat.
     seated: AtomicBool,
     /// Whether it has since tried to fetch every bundle that it should keep.
     stocked: AtomicBool,
     /// The same for checkpoints.
     checkpoints_stocked: AtomicBool,
-    /// When a node of another cluster last took this one for a member that it has lost.
-    claimed: Mutex<Option<(Instant, u64)>>,
-    /// Whether the log has told of that claim. The first can come before this node has a member.
-    said_rival: AtomicBool,
-    leadership: lead::Leadership,
+    claims: Claims,
+    leadership: Leadership,
     blobs: blobs::Blobs,
     shelves: checkpoints::Shelves,
     /// A turn for each blob that is being fetched, so that it is fetched once.
@@ -83,7 +71,7 @@ struct Node {
     /// The epoch of the last state that the supervisor was given.
     supervised: AtomicU64,
     /// The leader's last word on this node's workers, given while its appends did not arrive.
-    placements: watch::Sender<rpc::Placements>,
+    placements: watch::Sender<Placements>,
     stats: Mutex<StatsStore>,
 }
 

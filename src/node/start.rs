@@ -14,14 +14,17 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::Node;
+use super::Stop;
+use super::api::submit;
 use super::args::{Args, Options};
 use super::blobs::{self, Blobs};
 use super::checkpoints::Shelves;
 use super::folder::{DataFolder, RESERVED_BYTES, free_bytes};
-use super::listen::{self, Listener};
-use super::peers::Peers;
+use super::net::listen::{self, Listener};
+use super::net::peers::Peers;
+use super::net::routes;
 use super::state::unix_ms;
-use super::{Node, Stop, routes, submit};
 use crate::Invalid;
 use crate::address::Address;
 use crate::security::{ClusterToken, Gate};
@@ -168,8 +171,7 @@ impl Node {
             pledge: Default::default(),
             seated: Default::default(),
             stocked: Default::default(),
-            said_rival: Default::default(),
-            claimed: Default::default(),
+            claims: Default::default(),
             leadership: Default::default(),
             blobs,
             shelves,

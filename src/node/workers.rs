@@ -12,7 +12,7 @@ use storm_topology::assignment::{Epoch, NodeId};
 use storm_web::{Answer, ApiError, LogText, Question, Readings};
 
 use super::Node;
-use super::rpc::Placements;
+use super::net::rpc::Placements;
 use crate::supervisor::{self, LogFile, LogStart, Phase, WorkerStatus};
 
 /// A restarted node that finds no quorum for this long acts on the state that it had stored, less

@@ -20,8 +20,8 @@ use super::shelf::storing;
 use super::{Claim, Files, Shelf, blocking, unavailable};
 use crate::node::Node;
 use crate::node::nag::Nag;
-use crate::node::peers::{HELLO_TIMEOUT, Peer};
-use crate::node::rpc::{self, Call};
+use crate::node::net::peers::{HELLO_TIMEOUT, Peer};
+use crate::node::net::rpc::{self, Call};
 
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);

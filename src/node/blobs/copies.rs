@@ -18,10 +18,10 @@ use storm_scheduler::BlobId;
 use storm_topology::assignment::NodeId;
 use tokio::task::block_in_place;
 
-use super::Node;
-use super::nag::Nag;
-use super::peers::Peer;
-use super::rpc::{BLOB_PATH, Call};
+use crate::node::Node;
+use crate::node::nag::Nag;
+use crate::node::net::peers::Peer;
+use crate::node::net::rpc::{BLOB_PATH, Call};
 
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 /// An unnamed blob is kept this long. It outlasts the commit of the submit that will name it.

@@ -13,12 +13,12 @@ use storm_raft::{Records, Store};
 use storm_topology::assignment::NodeId;
 use tokio::task::block_in_place;
 
-use super::Node;
-use super::args::Founding;
-use super::folder::random_id;
-use super::nag::Nag;
-use super::peers::{HELLO_TIMEOUT, Peer};
-use super::rpc::Call;
+use crate::node::Node;
+use crate::node::args::Founding;
+use crate::node::folder::random_id;
+use crate::node::nag::Nag;
+use crate::node::net::peers::{HELLO_TIMEOUT, Peer};
+use crate::node::net::rpc::Call;
 
 const RETRY: Duration = Duration::from_millis(150);
 /// A pledge to a founder that has since died lapses after this.

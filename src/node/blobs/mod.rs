@@ -3,6 +3,8 @@
 //! A file gets its name only once it is whole and on disk. A damaged one is deleted when it is
 //! noticed, so that it is fetched again.
 
+mod copies;
+
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};

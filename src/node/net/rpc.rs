@@ -8,7 +8,7 @@ use storm_scheduler::{BlobId, Heartbeat, NodeInfo};
 use storm_topology::assignment::{Epoch, NodeId};
 use storm_web::Question;
 
-use super::checkpoints::Stock;
+use crate::node::checkpoints::Stock;
 
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";

@@ -1,5 +1,7 @@
 //! The cluster's state as Raft's state machine, and how a node reads and changes it.
 
+pub mod commit;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -110,6 +112,6 @@ impl Node {
         let state = self.read_current().await?;
         state.check(&command)?;
         state.check_room(&command.action)?;
-        super::commit::once(self, &command.encode(), state.epoch()).await
+        commit::once(self, &command.encode(), state.epoch()).await
     }
 }

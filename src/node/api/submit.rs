@@ -20,11 +20,12 @@ use storm_web::{ApiError, Source, Submission};
 use tokio::sync::SemaphorePermit;
 use tokio::task::block_in_place;
 
-use super::blobs::{Incoming, check_room};
-use super::state::command;
-use super::{Node, commit};
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
 use crate::catalog;
+use crate::node::Node;
+use crate::node::blobs::{Incoming, check_room};
+use crate::node::state::command;
+use crate::node::state::commit;
 
 /// Each may hold a bundle's worth of disk, and a core while it is checked.
 pub const MAX_AT_ONCE: usize = 32;

@@ -1,8 +1,7 @@
 //! Everything that a node serves: the API, and the routes that other nodes call.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use axum::body::Body;
@@ -17,13 +16,10 @@ use bytes::Bytes;
 use storm_topology::assignment::NodeId;
 use tokio::task::block_in_place;
 
-use super::Node;
-use super::backend::{Api, STALE_READ};
 use super::rpc::{self, Call, Failure, Greeting};
 use crate::address::Address;
-
-/// A fresh founder holds back for this long after its former cluster last called.
-const CLAIM_LASTS: Duration = Duration::from_secs(10);
+use crate::node::Node;
+use crate::node::api::{Api, STALE_READ};
 
 pub fn all(node: &Arc<Node>) -> Router {
     let peers = Router::new()
@@ -202,36 +198,5 @@ impl Node {
             cluster: self.peers.cluster(),
             leader: leader.and_then(|leader| Some((leader.id?, leader.address))),
         }
-    }
-
-    fn note_claim(&self, cluster: u64) {
-        *self.claimed.lock() = Some((Instant::now(), cluster));
-        let checked = self.check_not_rival();
-        let said = self.said_rival.swap(checked.is_err(), Ordering::Relaxed);
-        if let (false, Err(why)) = (said, checked) {
-            tracing::error!("{why}");
-        }
-    }
-
-    /// Fails on a node that was wiped and then started without `--join`, which has founded an
-    /// empty cluster where its former one still looks for it.
-    pub fn check_not_rival(&self) -> Result<(), String> {
-        let claim = self.claimed.lock().filter(|(at, _)| at.elapsed() < CLAIM_LASTS);
-        match claim {
-            Some((_, cluster)) if self.is_fresh_founder() => Err(format!(
-                "this node founded a new cluster, but cluster {cluster:016x} still has a member at \
-                 {}, so it takes no topologies and no nodes. To rejoin that cluster, stop this \
-                 node, empty {} and start it with --join. To keep both, run `storm-node remove {}` \
-                 on the other",
-                self.address,
-                self.options.data_dir.display(),
-                self.address,
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    pub fn is_fresh_founder(&self) -> bool {
-        self.members().len() == 1 && self.state.get().topologies().next().is_none()
     }
 }

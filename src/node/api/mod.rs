@@ -1,5 +1,8 @@
 //! The node, as the REST API sees it.
 
+pub mod submit;
+mod update;
+
 use std::fs::File;
 use std::io::{self, Seek};
 use std::sync::Arc;
@@ -18,11 +21,12 @@ use storm_web::api::{Submitted, UpdatePlan};
 use storm_web::{Answer, ApiError, Backend, Member, Question, Submission, View};
 use tokio::task::block_in_place;
 
+use self::submit::storing;
 use super::checkpoints::{Files, Shelf};
-use super::rpc::Call;
+use super::net::routes;
+use super::net::rpc::Call;
 use super::state::ChangeError;
-use super::submit::storing;
-use super::{Node, backup, routes};
+use super::{Node, backup};
 
 /// The API sets shorter deadlines of its own.
 const ASK_TIMEOUT: Duration = Duration::from_secs(30);

@@ -11,10 +11,10 @@ use storm_web::api::UpdatePlan;
 use storm_web::{ApiError, Submission};
 use tokio::task::block_in_place;
 
-use super::Node;
-use super::checkpoints::Stock;
-use super::state::command;
 use super::submit::Checked;
+use crate::node::Node;
+use crate::node::checkpoints::Stock;
+use crate::node::state::command;
 
 impl Node {
     pub async fn update(

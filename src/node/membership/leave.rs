@@ -7,11 +7,11 @@ use storm_scheduler::{Action, ClusterState, Refusal};
 use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::StoreError;
 
-use super::Node;
-use super::checkpoints::Stock;
-use super::peers::HELLO_TIMEOUT;
-use super::rpc::Call;
-use super::state::{ChangeError, command};
+use crate::node::Node;
+use crate::node::checkpoints::Stock;
+use crate::node::net::peers::HELLO_TIMEOUT;
+use crate::node::net::rpc::Call;
+use crate::node::state::{ChangeError, command};
 
 /// How long a removal waits for Raft to drop the node.
 const LEAVING_WAIT: Duration = Duration::from_secs(20);

@@ -7,8 +7,8 @@ use storm_scheduler::Reply;
 use storm_scheduler::limits::REQUESTS_KEPT;
 use storm_topology::assignment::Epoch;
 
-use super::Node;
-use super::state::{ChangeError, outcome};
+use super::{ChangeError, outcome};
+use crate::node::Node;
 
 /// A try is logged within `MAX_WRITE_LAG` entries of being sent, and the state must then still
 /// remember the other try. Every request that it remembers has taken at least one epoch.
