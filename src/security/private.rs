@@ -6,7 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 /// The folders that a node makes in its data folder, and the one that it reads secrets from.
-const OURS: [&str; 7] = ["raft", "blobs", "workers", "topologies", "logs", "output", "secrets"];
+const OURS: [&str; 8] =
+    ["raft", "blobs", "checkpoints", "workers", "topologies", "logs", "output", "secrets"];
 const STICKY: u32 = 0o1000;
 
 /// A folder that holds other things too, as `.` or `/tmp` may, is not the node's to close. Then
@@ -37,4 +38,21 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Some volume drivers open a volume to all each time that they mount it.
+    #[test]
+    fn a_used_folder_that_was_opened_to_all_is_closed_again() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["raft", "blobs", "checkpoints", "workers", "topologies", "logs"] {
+            fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
+        make_private(folder.path()).unwrap();
+        assert_eq!(folder.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
 }
