@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "LINES", default_value_t = 200)]
     tail: u32,
     /// Only the lines that hold this text, in either case
-    #[arg(short, long, value_name = "TEXT", env = "STORM_LOGS_SEARCH")]
+    #[arg(short, long, value_name = "TEXT")]
     search: Option<String>,
     #[command(flatten)]
     format: Format,

@@ -21,16 +21,18 @@ mod token;
 mod topology;
 mod update;
 mod validate;
+mod variables;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::Invalid;
 
 /// Apache Storm's model in one binary. Without a command, runs a node.
 #[derive(Parser)]
 #[command(name = "storm-node", version, args_conflicts_with_subcommands = true)]
+#[command(mut_args = variables::with_switch_parser, mut_subcommands = variables::add)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -136,7 +138,8 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let command = variables::only_for(std::env::args_os().nth(1).as_deref(), Cli::command());
+    let cli = match command.try_get_matches().and_then(|found| Cli::from_arg_matches(&found)) {
         Ok(cli) => cli,
         // It quotes the arguments, which a script may have taken from anywhere.
         Err(error) if error.use_stderr() => return report(&Invalid(error.to_string()).into()),

@@ -9,7 +9,7 @@ use comfy_table::{CellAlignment, presets};
 #[derive(clap::Args)]
 pub struct Format {
     /// Print JSON
-    #[arg(long, env = "STORM_JSON", value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(long, env = "STORM_JSON")]
     pub json: bool,
 }
 

@@ -24,7 +24,6 @@ pub struct Args {
     #[command(flatten)]
     topology: topology::Args,
     /// Keep checkpoints in this folder, and resume from the last one in it
-    // No environment twin: STORM_DATA_DIR names a node's folder.
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 }

@@ -4,7 +4,6 @@ use std::io::IsTerminal;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use clap::builder::FalseyValueParser;
 use reqwest::StatusCode;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use storm_topology::tap::MAX_PER_SEC;
@@ -25,16 +24,15 @@ pub struct Args {
     /// A spout's or a bolt's id
     component: String,
     /// Show what it receives, not what it emits. The default for a bolt that emits nothing
-    #[arg(long = "in", env = "STORM_TAP_IN", value_parser = FalseyValueParser::new())]
+    #[arg(long = "in")]
     inputs: bool,
     /// Show only this stream, such as __errors
-    #[arg(short, long, env = "STORM_TAP_STREAM")]
+    #[arg(short, long)]
     stream: Option<String>,
     /// The most tuples a second
     #[arg(
         short,
         long,
-        env = "STORM_TAP_RATE",
         value_name = "N",
         default_value_t = 10,
         value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PER_SEC))
@@ -44,7 +42,6 @@ pub struct Args {
     #[arg(
         short = 'n',
         long,
-        env = "STORM_TAP_COUNT",
         value_name = "N",
         value_parser = clap::value_parser!(u64).range(1..)
     )]

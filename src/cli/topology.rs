@@ -1,4 +1,4 @@
-//! The TOPOLOGY argument and its flags, which `run`, `validate` and `submit` share.
+//! The TOPOLOGY argument and its flags, which `run`, `validate`, `submit` and `update` share.
 
 use std::path::{Path, PathBuf};
 
@@ -20,27 +20,27 @@ pub struct Args {
     pub topology: PathBuf,
 
     /// Use this name in place of the topology's own
-    #[arg(long, env = "STORM_NAME")]
+    #[arg(long)]
     name: Option<String>,
 
-    /// Set a config key. The value is JSON, or else text
-    #[arg(short = 'c', value_name = "KEY=VALUE", value_parser = config::parse_override)]
+    /// Set a config key. The value is JSON, or else text. Repeats
+    #[arg(short = 'c', long = "set", value_name = "KEY=VALUE", value_parser = config::parse_override)]
     overrides: Vec<(String, serde_json::Value)>,
 
     /// A storm.yaml whose keys are defaults for the topology's config
-    #[arg(long, value_name = "FILE", env = "STORM_CONFIG")]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
     /// Use this folder as the topology's resources
-    #[arg(long, value_name = "DIR", env = "STORM_RESOURCES")]
+    #[arg(long, value_name = "DIR")]
     resources: Option<PathBuf>,
 
     /// Fill in each ${key} of the YAML from this properties file
-    #[arg(short, long, value_name = "FILE", env = "STORM_FILTER")]
+    #[arg(short, long, value_name = "FILE")]
     filter: Option<PathBuf>,
 
     /// Fill in each ${ENV-NAME} of the YAML from the environment
-    #[arg(short, long, env = "STORM_ENV_FILTER", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(short, long)]
     env_filter: bool,
 
     /// Arguments for a Rust program

@@ -17,11 +17,11 @@ pub struct Args {
     topology: topology::Args,
 
     /// Print the verdict, the problems and the topology as JSON
-    #[arg(long, env = "STORM_JSON", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "STORM_JSON")]
     json: bool,
 
     /// Also try each connection from this machine, and exit with 1 if one fails
-    #[arg(long, env = "STORM_CONNECT", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long)]
     connect: bool,
 }
 
@@ -31,7 +31,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(topology) => {
             if args.connect {
                 let resources = topology.local_resources(&args.topology)?;
-                connections = crate::catalog::connect(&topology.spec, &resources);
+                connections = catalog::connect(&topology.spec, &resources);
             }
             let more = topology.left_behind(&args.topology).into_iter().map(Diagnostic::from);
             (Some(topology.spec), topology.report.and(more.collect()))
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         if args.connect {
             verdict["connections"] = json!(connections);
         }
-        output::print(&serde_json::to_string_pretty(&verdict)?)
+        output::json(&verdict)
     } else {
         output::note(&report.to_string());
         let tried = connections.iter().map(|it| {

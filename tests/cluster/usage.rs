@@ -25,6 +25,22 @@ fn wrong_usage_exits_with_2_before_any_node_is_asked() {
 }
 
 #[test]
+fn a_command_reads_its_own_variables_and_not_those_of_a_node() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("t.yaml", "name: t\nspouts: [{ id: s, kind: file, with: { path: /dev/null } }]\n");
+    let validate = |variables: [(&str, &str); 2]| {
+        let mut command = sandbox.command();
+        command.args(["validate", "t.yaml"]).env("STORM_JSON", "on").envs(variables);
+        sandbox.spawn(&mut command).finish()
+    };
+    let own = validate([("STORM_VALIDATE_NAME", "other"), ("STORM_SUBMIT_NAME", "third")]);
+    assert_eq!(own.json()["topology"]["name"], "other");
+    validate([("STORM_CONFIG", "absent.yaml"), ("STORM_SLOTS", "many")]).succeeds();
+    validate([("STORM_VALIDATE_CONNECT", "maybe"), ("STORM_SLOTS", "1")]).fails(2, "maybe");
+}
+
+#[test]
 fn with_no_node_a_command_exits_with_1_and_names_each_address() {
     let (first, second) = (free_address(), free_address());
     let args = ["list", "--cluster", &format!("{first},{second}"), "--connect-timeout", "0"];

@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 pub struct Args {
     /// The dashboard's port, on 127.0.0.1. 0 picks a free one [default: 8080, if it is free]
-    #[arg(long, env = "STORM_PORT")]
+    #[arg(long)]
     port: Option<u16>,
 }
 
