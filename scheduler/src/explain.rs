@@ -6,7 +6,7 @@ use storm_topology::assignment::NodeId;
 
 use crate::deal::{Pools, Shortfall};
 use crate::state::ClusterState;
-use crate::topology::{Seat, Status, Topology};
+use crate::topology::{Seat, Topology};
 
 /// How many components one reason names.
 const COMPONENTS_NAMED: usize = 5;
@@ -14,7 +14,7 @@ const COMPONENTS_NAMED: usize = 5;
 impl ClusterState {
     /// Why a topology does not run as it asked to. Empty if it does.
     pub fn unplaced(&self, topology: &Topology) -> Vec<String> {
-        if matches!(topology.status, Status::Killed(_) | Status::Draining(_)) {
+        if topology.status.is_killed() {
             return Vec::new();
         }
         let pools = Pools::new(&topology.definition);

@@ -252,6 +252,10 @@ impl Status {
         }
     }
 
+    pub fn is_killed(&self) -> bool {
+        matches!(self, Status::Killed(_) | Status::Draining(_))
+    }
+
     pub fn timer(&self) -> Option<&Timer> {
         match self {
             Status::Active | Status::Inactive => None,
@@ -281,6 +285,11 @@ pub struct LogLevel {
     /// In capitals.
     pub level: String,
     pub timeout: Option<Timer>,
+}
+
+impl LogLevel {
+    /// Storm's levels.
+    pub const NAMES: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
 }
 
 /// One worker of a topology.

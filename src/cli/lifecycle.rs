@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use storm_scheduler::LogLevel;
 use storm_web::api::{
     LogConfig, LoggerLevel, RebalanceOptions, RebalanceRequest, TopologyOperation, TopologySummary,
 };
@@ -13,8 +14,6 @@ use storm_web::api::{
 use super::client::{Client, ClientArgs, Route};
 use super::output;
 use crate::Invalid;
-
-const LEVELS: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -177,8 +176,8 @@ fn parse_level(text: &str) -> Result<(String, LoggerLevel), String> {
     let (level, secs) = setting.split_once(':').unwrap_or((setting, "0"));
     let timeout = secs.parse().map_err(|_| format!("{secs:?} is not a number of seconds"))?;
     let level = level.to_uppercase();
-    if !LEVELS.contains(&level.as_str()) {
-        return Err(format!("the level must be one of {}", LEVELS.join(", ")));
+    if !LogLevel::NAMES.contains(&level.as_str()) {
+        return Err(format!("the level must be one of {}", LogLevel::NAMES.join(", ")));
     }
     Ok((logger.into(), LoggerLevel { target_level: Some(level), timeout, ..Default::default() }))
 }

@@ -158,6 +158,12 @@ pub enum Answer {
     Log(LogText),
 }
 
+impl Answer {
+    pub(crate) fn into_stats(self) -> Option<Part> {
+        if let Answer::Stats(part) = self { Some(part) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LogQuery {
     /// From an earlier answer: read on from there.

@@ -13,6 +13,9 @@ use crate::error::ApiError;
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(3);
 const ASKED_AT_ONCE: usize = 128;
 
+/// What the nodes that answered have said, and a line about each of the others.
+pub type Sifted<'a, T> = (Vec<(&'a Node, T)>, Vec<String>);
+
 /// Each node's answer, in the order of their ids.
 pub async fn survey<'a>(
     backend: &dyn Backend,
@@ -35,7 +38,7 @@ pub fn sift<'a, T>(
     answers: Vec<(&'a Node, Result<Answer, ApiError>)>,
     what: &str,
     pick: impl Fn(Answer) -> Option<T>,
-) -> (Vec<(&'a Node, T)>, Vec<String>) {
+) -> Sifted<'a, T> {
     let (mut found, mut missing) = (Vec::new(), Vec::new());
     for (node, answer) in answers {
         let other = || ApiError::internal("it answered another question");

@@ -22,8 +22,6 @@ use crate::limits::{
 };
 use crate::topology::{DRAIN_DEADLINE, Definition, LogLevel, Status, Timer, Topology};
 
-const LEVELS: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
-
 /// A handover may take the message timeout, and at least this long.
 const HANDOVER_SECS: u32 = 10;
 
@@ -186,8 +184,8 @@ impl Change<'_> {
             valid((1..=MAX_LOGGER_BYTES).contains(&logger.len()), || {
                 format!("a logger's name has 1 to {MAX_LOGGER_BYTES} bytes")
             })?;
-            valid(LEVELS.contains(&&*level.to_ascii_uppercase()), || {
-                format!("`{level}` is not a log level; use one of {}", LEVELS.join(", "))
+            valid(LogLevel::NAMES.contains(&&*level.to_ascii_uppercase()), || {
+                format!("`{level}` is not a log level; use one of {}", LogLevel::NAMES.join(", "))
             })?;
             check_wait(*timeout_secs)?;
             loggers.insert(logger);

@@ -70,7 +70,7 @@ pub struct Executor<'a> {
 
 impl Executor<'_> {
     pub fn per_sec(&self, count: impl Fn(&ExecutorStats) -> u64) -> f64 {
-        count(&self.totals.latest) as f64 * 1000.0 / self.totals.latest_ms as f64
+        self.totals.per_sec(count(&self.totals.latest))
     }
 
     /// Of its time.

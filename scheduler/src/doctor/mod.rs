@@ -31,7 +31,7 @@ use storm_topology::spec::TopologySpec;
 pub use words::shell_word;
 
 use crate::stats::Part;
-use crate::{ClusterState, Status, Topology};
+use crate::{ClusterState, Topology};
 
 /// The worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -147,7 +147,7 @@ pub struct Diagnosis {
 }
 
 pub fn diagnose(case: &Case<'_>) -> Diagnosis {
-    if matches!(case.topology.status, Status::Killed(_) | Status::Draining(_)) {
+    if case.topology.status.is_killed() {
         return Diagnosis { unjudged: Some("it is being killed".into()), ..Diagnosis::default() };
     }
     let chart = Chart::new(case);

@@ -42,7 +42,7 @@ pub struct Now {
     pub unix_ms: u64,
 }
 
-/// What a node tells the leader. Field order is a wire format.
+/// What a node tells the leader. It travels as JSON, so a new field needs a default.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub node: NodeId,

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use storm_scheduler::Topology;
 use storm_scheduler::doctor::{self, Case, Finding, Quorum};
 use storm_scheduler::stats::{LATEST_SECS, Part};
-use storm_scheduler::{Node, Topology};
 use storm_topology::spec::TopologySpec;
 
 use super::Snapshot;
+use super::format::name_of;
 use crate::api;
 use crate::error::ApiError;
+use crate::survey::Sifted;
 
 pub struct Report<'a> {
     snapshot: &'a Snapshot,
@@ -41,17 +43,11 @@ impl<'a> Report<'a> {
         &mut self,
         topology: &'a Topology,
         spec: Result<Arc<TopologySpec>, ApiError>,
-        answers: Vec<(&Node, Result<Part, ApiError>)>,
+        (parts, missing): Sifted<'_, Part>,
     ) {
-        let (name, mut parts) = (&*topology.definition.name, Vec::new());
-        for (node, answer) in answers {
-            match answer {
-                Ok(part) => parts.push((node.id, part)),
-                Err(error) => {
-                    self.lacks(format!("node {}'s counts are missing: {error}", node.info.address))
-                }
-            }
-        }
+        let name = &*topology.definition.name;
+        let parts: Vec<_> = parts.into_iter().map(|(node, part)| (node.id, part)).collect();
+        missing.into_iter().for_each(|gap| self.lacks(gap));
         if let Err(error) = &spec {
             self.lacks(format!("the graph of {name} is unknown: {error}"));
         }
@@ -95,8 +91,4 @@ impl<'a> Report<'a> {
 fn quorum(snapshot: &Snapshot) -> Quorum {
     let voters = snapshot.view.members.iter().filter(|(_, member)| member.voter);
     Quorum { voters: voters.map(|(id, _)| *id).collect(), has_leader: !snapshot.stale() }
-}
-
-fn name_of(variant: impl serde::Serialize) -> String {
-    serde_json::to_value(variant).and_then(serde_json::from_value).unwrap_or_default()
 }

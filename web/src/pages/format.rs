@@ -37,8 +37,12 @@ pub fn parse_window(text: Option<&str>) -> Result<Window, ApiError> {
 
 /// `None` is an executor that does not report.
 pub fn state(state: Option<ExecutorState>) -> String {
-    let name = serde_json::to_value(state).unwrap_or_default();
-    name.as_str().unwrap_or("unknown").into()
+    state.map_or_else(|| "unknown".into(), name_of)
+}
+
+/// How JSON spells a variant that has no fields.
+pub fn name_of(variant: impl serde::Serialize) -> String {
+    serde_json::to_value(variant).and_then(serde_json::from_value).unwrap_or_default()
 }
 
 /// For use as one segment of a path.

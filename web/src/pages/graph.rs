@@ -34,13 +34,6 @@ struct Running<'a> {
 }
 
 impl Running<'_> {
-    fn per_sec(&self, count: u64) -> f64 {
-        if self.totals.latest_ms == 0 {
-            return 0.0;
-        }
-        count as f64 * 1000.0 / self.totals.latest_ms as f64
-    }
-
     fn inputs(&self) -> impl Iterator<Item = &InputStats> {
         self.totals.latest.inputs.iter().filter(|it| !numbers::is_system(&it.stream))
     }
@@ -57,7 +50,7 @@ pub fn graph(topology: &Topology, spec: &TopologySpec, parts: &[(&Node, Part)]) 
         for executor in &executors {
             for input in executor.inputs() {
                 *rates.entry((&input.component, &input.stream)).or_default() +=
-                    executor.per_sec(input.executed);
+                    executor.totals.per_sec(input.executed);
             }
         }
         graph.streams.extend(declared.inputs.iter().map(|input| api::GraphStream {
@@ -97,19 +90,19 @@ fn component(
     let (mut rates, mut latency, mut capacity) = (api::Rates::default(), Histogram::default(), 0.0);
     for executor in executors {
         for output in &executor.totals.latest.outputs {
-            rates.emitted_per_sec += executor.per_sec(output.emitted);
-            rates.acked_per_sec += executor.per_sec(output.acked);
-            rates.failed_per_sec += executor.per_sec(output.failed);
+            rates.emitted_per_sec += executor.totals.per_sec(output.emitted);
+            rates.acked_per_sec += executor.totals.per_sec(output.acked);
+            rates.failed_per_sec += executor.totals.per_sec(output.failed);
             latency.add(&output.complete_latency);
         }
         let mut load = 0.0;
         for input in executor.inputs() {
-            rates.executed_per_sec += executor.per_sec(input.executed);
-            rates.acked_per_sec += executor.per_sec(input.acked);
-            rates.failed_per_sec += executor.per_sec(input.failed);
+            rates.executed_per_sec += executor.totals.per_sec(input.executed);
+            rates.acked_per_sec += executor.totals.per_sec(input.acked);
+            rates.failed_per_sec += executor.totals.per_sec(input.failed);
             latency.add(&input.execute_latency);
             let each = input.execute_latency.mean().unwrap_or_default();
-            load += executor.per_sec(input.executed) * each.as_secs_f64();
+            load += executor.totals.per_sec(input.executed) * each.as_secs_f64();
         }
         capacity = f64::max(capacity, load);
     }

@@ -67,6 +67,13 @@ impl Snapshot {
         self.state.nodes().filter(|node| node.is_up()).collect()
     }
 
+    /// The nodes that are up and have one of the topology's workers.
+    pub fn hosts_of(&self, topology: &Topology) -> Vec<&Node> {
+        let mut nodes = self.nodes_up();
+        nodes.retain(|node| topology.placed().any(|(_, slot, _)| slot.node == node.id));
+        nodes
+    }
+
     /// A node that is out of touch cannot tell that something does not exist.
     pub fn unknown(&self, what: &str, name: &str) -> ApiError {
         match self.stale() {

@@ -11,7 +11,8 @@ use storm_topology::metrics::{ExecutorReport, InputStats, WorkerReport};
 
 use super::Snapshot;
 use super::topology::Merged;
-use crate::{ApiError, View};
+use crate::survey::sift;
+use crate::{Answer, ApiError, View};
 
 /// The spout `c0` and the bolt's executor `[5-6]` on `n1`, and `[3-4]` on `n2`.
 fn cluster() -> Simulation {
@@ -58,7 +59,8 @@ fn page(cluster: &Simulation, parts: [Result<Part, ApiError>; 3], system_streams
         View { node: NodeId(0), cluster_id: String::new(), leader: None, members: <_>::default() };
     let snapshot = Snapshot { state: Arc::new(cluster.state.clone()), view, now_ms: 0 };
     let (topology, spec) = (snapshot.topology("job").unwrap(), Err(ApiError::internal("lost")));
-    let parts = snapshot.state.nodes().zip(parts).collect();
+    let answers = snapshot.state.nodes().zip(parts.map(|part| part.map(Answer::Stats)));
+    let parts = sift(answers.collect(), "counts", Answer::into_stats);
     let page =
         Merged::new(&snapshot, topology, spec, parts, Window::AllTime, system_streams).page();
     let json = serde_json::to_value(&page).unwrap();

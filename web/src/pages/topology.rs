@@ -16,6 +16,7 @@ use super::workers::{self, Heard};
 use super::{Snapshot, checkpoints, event, format, hot_keys, numbers};
 use crate::api;
 use crate::error::ApiError;
+use crate::survey::Sifted;
 
 const EVENTS_SHOWN: usize = 100;
 /// As in Storm.
@@ -76,7 +77,7 @@ impl<'a> Merged<'a> {
         snapshot: &'a Snapshot,
         topology: &'a Topology,
         spec: Result<Arc<TopologySpec>, ApiError>,
-        parts: Vec<(&'a Node, Result<Part, ApiError>)>,
+        (parts, missing): Sifted<'a, Part>,
         window: Window,
         system_streams: bool,
     ) -> Self {
@@ -100,17 +101,11 @@ impl<'a> Merged<'a> {
                 .collect(),
             components: BTreeMap::new(),
             errors: Vec::new(),
-            incomplete: lack.into_iter().collect(),
+            incomplete: lack.into_iter().chain(missing).collect(),
         };
         let mut heard = BTreeMap::new();
         for (node, part) in parts {
-            match part {
-                Ok(part) => drop(heard.insert(node.id, merged.add(node, part, system_streams))),
-                Err(error) => {
-                    let address = &node.info.address;
-                    merged.incomplete.push(format!("node {address}'s counts are missing: {error}"));
-                }
-            }
+            heard.insert(node.id, merged.add(node, part, system_streams));
         }
         merged.errors.sort_by_key(|(_, error)| Reverse(error.unix_ms));
 
@@ -209,13 +204,12 @@ impl<'a> Merged<'a> {
             *kept <= ERRORS_KEPT
         });
         let name = format::window(self.window);
-        let guarantee = self.spec.as_ref().and_then(|it| serde_json::to_value(it.guarantee).ok());
         api::TopologyPage {
             summary: row(snapshot, topology),
             window: name.window,
             window_hint: name.window_pretty,
             msg_timeout: topology.definition.message_timeout_secs,
-            guarantee: guarantee.as_ref().and_then(|it| it.as_str()).map(String::from),
+            guarantee: self.spec.as_ref().map(|spec| format::name_of(spec.guarantee)),
             checkpoints: checkpoints::checkpoints(topology, &self.checkpoints, snapshot.now_ms),
             configuration: self.configuration(),
             workers: self.workers.clone(),

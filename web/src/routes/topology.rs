@@ -8,6 +8,7 @@ use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use storm_scheduler::Topology;
+use storm_scheduler::stats::Part;
 use storm_topology::layout::ComponentLayout;
 use storm_topology::problem::suggest;
 use storm_topology::spec::TopologySpec;
@@ -20,7 +21,7 @@ use crate::error::ApiError;
 use crate::extract::{Path, Query, flag};
 use crate::pages::topology::{Merged, summary};
 use crate::pages::{Snapshot, format};
-use crate::survey::survey;
+use crate::survey::{Sifted, sift, survey};
 
 /// A node may have to fetch the bundle to read the spec. A page does not wait longer for that.
 const SPEC_TIMEOUT: Duration = Duration::from_secs(3);
@@ -119,15 +120,18 @@ async fn gather<'a>(
 ) -> Result<Merged<'a>, ApiError> {
     let window = format::parse_window(scope.window.as_deref())?;
     let system_streams = flag("sys", scope.sys.as_deref())?;
-    let question = Question::Stats { topology_id: wanted.id.clone() };
-    let (spec, answers) =
-        tokio::join!(spec_of(backend, wanted), survey(backend, snapshot.nodes_up(), question));
-    let parts = answers.into_iter().map(|(node, answer)| match answer {
-        Ok(Answer::Stats(part)) => (node, Ok(part)),
-        Ok(_) => (node, Err(ApiError::internal("it answered another question"))),
-        Err(error) => (node, Err(error)),
-    });
-    Ok(Merged::new(snapshot, wanted, spec, parts.collect(), window, system_streams))
+    let (spec, parts) = spec_and_stats(backend, wanted, snapshot.nodes_up()).await;
+    Ok(Merged::new(snapshot, wanted, spec, parts, window, system_streams))
+}
+
+pub async fn spec_and_stats<'a>(
+    backend: &dyn Backend,
+    of: &Topology,
+    nodes: Vec<&'a storm_scheduler::Node>,
+) -> (Result<Arc<TopologySpec>, ApiError>, Sifted<'a, Part>) {
+    let question = Question::Stats { topology_id: of.id.clone() };
+    let (spec, answers) = tokio::join!(spec_of(backend, of), survey(backend, nodes, question));
+    (spec, sift(answers, "counts", Answer::into_stats))
 }
 
 pub fn component_of<'a>(topology: &'a Topology, id: &str) -> Result<&'a ComponentLayout, ApiError> {

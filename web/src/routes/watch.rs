@@ -19,8 +19,7 @@ use crate::survey::{sift, survey};
 pub async fn graph(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<api::Graph> {
     let snapshot = Snapshot::take(&*backend);
     let topology = snapshot.topology(&id)?;
-    let mut nodes = snapshot.nodes_up();
-    nodes.retain(|node| topology.placed().any(|(_, slot, _)| slot.node == node.id));
+    let nodes = snapshot.hosts_of(topology);
     let question = Question::Latest { topology_id: topology.id.clone() };
     let (spec, answers) =
         tokio::join!(spec_of(&*backend, topology), survey(&*backend, nodes, question));
