@@ -104,7 +104,7 @@ fn component(
             let each = input.execute_latency.mean().unwrap_or_default();
             load += executor.totals.per_sec(input.executed) * each.as_secs_f64();
         }
-        capacity = f64::max(capacity, load);
+        capacity = f64::max(capacity, load).min(numbers::FULL_CAPACITY);
     }
 
     let mut states: Vec<_> = executors.iter().map(|it| Some(it.report.state)).collect();

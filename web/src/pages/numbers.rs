@@ -13,6 +13,8 @@ use crate::api;
 /// Storm's system streams. `__errors` carries users' records, and is not among them.
 const SYSTEM_STREAMS: [&str; 7] =
     ["__tick", "__flush", "__heartbeat", "__system", "__eventlog", "__metrics", "__ack_"];
+/// Latencies are sampled, so an executor that is always busy can work out at more than this.
+pub const FULL_CAPACITY: f64 = 1.0;
 
 pub fn is_system(stream: &str) -> bool {
     SYSTEM_STREAMS.iter().any(|start| stream.starts_with(start))
@@ -79,7 +81,7 @@ pub fn capacity(totals: &Totals) -> f64 {
     let inputs = totals.windows[Window::TenMinutes].inputs.iter();
     let busy_ms =
         inputs.filter_map(|it| Some(millis(it.execute_latency.mean()?) * it.executed as f64));
-    busy_ms.fold(0.0, |sum, more| sum + more) / totals.recent_ms.max(1) as f64
+    (busy_ms.fold(0.0, |sum, more| sum + more) / totals.recent_ms.max(1) as f64).min(FULL_CAPACITY)
 }
 
 pub fn input(input: &InputStats) -> api::InputStats {

@@ -89,6 +89,13 @@ fn a_moved_executor_keeps_its_counts_and_has_the_capacity_of_its_present_node() 
 }
 
 #[test]
+fn capacity_is_at_most_one_however_the_samples_fall() {
+    let cluster = cluster();
+    let parts = [Part::default(), part(&cluster, 10_400, true), Part::default()].map(Ok);
+    assert_eq!(page(&cluster, parts, false)["bolts"][0]["capacity"], "1.000");
+}
+
+#[test]
 fn a_page_says_what_it_lacks() {
     let parts = [Ok(Part::default()), Err(ApiError::unavailable("no answer")), Ok(Part::default())];
     let shown = page(&cluster(), parts, false);
