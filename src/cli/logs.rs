@@ -44,13 +44,13 @@ pub fn logs(args: Args) -> anyhow::Result<()> {
 
     let (mut cursors, mut warned, mut tail) = (BTreeMap::new(), BTreeSet::new(), args.tail);
     loop {
-        let mut gaps: BTreeSet<String> =
-            listing.unanswered.iter().map(|node| format!("{node} did not answer")).collect();
+        let mut gaps = BTreeSet::from_iter(listing.incomplete.iter().cloned());
         for log in &listing.logs {
             let cursor = cursors.entry(log.link.clone()).or_default();
             match print_news(&client, &args, &listing.topology_id, log, tail, cursor) {
                 Err(error) if error.is::<Refused>() => {
-                    gaps.insert(format!("cannot read {} of {}: {error}", log.file, log.address));
+                    let (file, node) = (&log.file, &log.supervisor_address);
+                    gaps.insert(format!("cannot read {file} of {node}: {error}"));
                 }
                 result => result?,
             }
@@ -75,9 +75,10 @@ fn print_news(
     tail: u32,
     cursor: &mut Option<String>,
 ) -> anyhow::Result<()> {
-    let route = Route::new(["topology", topology_id, "logs", &log.node, &log.file]);
+    let route = Route::new(["topology", topology_id, "logs", &log.supervisor_id, &log.file]);
     let route = route.with("search", args.search.as_deref().unwrap_or_default());
-    let source = format!("{} {}", log.address, log.file.trim_end_matches(".log"));
+    let node = &log.supervisor_address;
+    let source = format!("{node} {}", log.file.trim_end_matches(".log"));
     for _ in 0..if args.follow { CHUNKS_PER_FOLLOWED_TURN } else { CHUNKS_PER_TURN } {
         let chunk: LogText = client.get(match cursor {
             Some(cursor) => route.clone().with("cursor", cursor),
@@ -88,7 +89,7 @@ fn print_news(
             break;
         }
         let render = |line| match args.format.json {
-            true => format!("{}\n", json!({ "node": log.address, "file": log.file, "line": line })),
+            true => format!("{}\n", json!({ "node": node, "file": log.file, "line": line })),
             false => format!("{source} | {line}\n"),
         };
         output::print(&chunk.text.lines().map(render).collect::<String>())?;

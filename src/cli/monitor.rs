@@ -42,7 +42,9 @@ pub fn monitor(args: Args) -> anyhow::Result<()> {
     let components: Vec<&String> = args.component.as_ref().map_or(all.collect(), |one| vec![one]);
     if !args.format.json {
         let watch = &args.watch;
-        output::print(&format!("topology\tcomponent\texecutors\tstream\tms\t{watch}\tper_second"))?;
+        output::print(&format!(
+            "topology\tcomponent\texecutors\tstream\telapsed_ms\t{watch}\tper_sec"
+        ))?;
     }
 
     let mut earlier = BTreeMap::new();
@@ -88,7 +90,7 @@ impl Args {
         }
         let line = json!({
             "topology": name, "component": id, "executors": executors,
-            "stream": stream, "ms": ms, &self.watch: count, "perSecond": rate,
+            "stream": stream, "elapsedMs": ms, &self.watch: count, "perSec": rate,
         });
         line.to_string()
     }

@@ -62,7 +62,7 @@ pub fn nodes(args: Args) -> anyhow::Result<()> {
     let rows = nodes.into_iter().map(|node| {
         let labels: Vec<_> =
             node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let uptime = if node.status == "down" { String::new() } else { node.uptime.uptime };
+        let uptime = if node.status == "lost" { String::new() } else { node.uptime.uptime };
         let slots = format!("{}/{}", node.slots.slots_used, node.slots.slots_total);
         [
             node.address,

@@ -36,7 +36,7 @@ pub fn status(args: Args) -> anyhow::Result<()> {
     let sections = [
         headline(&page),
         section("Halted", halts(&page)),
-        section("Checkpoint problems", of_workers(&page, |it| &it.problem)),
+        section("Checkpoint problems", of_workers(&page, |it| &it.checkpoint_problem)),
         components(&page),
         workers(&page),
         lag(&page),
@@ -233,7 +233,7 @@ fn source(error: &ComponentError) -> String {
 
 fn events(page: &TopologyPage) -> impl Iterator<Item = String> {
     let latest = page.events.iter().skip(page.events.len().saturating_sub(EVENTS_SHOWN));
-    latest.map(|event| format!("{}  {}", timestamp(event.time_ms), event.message))
+    latest.map(|event| format!("{}  {}", timestamp(event.unix_ms), event.message))
 }
 
 fn timestamp(unix_ms: u64) -> String {

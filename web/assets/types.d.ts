@@ -43,9 +43,9 @@ interface Worker_ extends Uptime {
   supervisorId: string; supervisorAddress: string; port: number; topologyName: string; index: number;
   executorsTotal: number; componentNumTasks: Record<string, number>; workerLogLink: string;
   state: string; pid: number | null; restarts: number; lastError: string | null; unreachable: number[];
-  stateBytes: number; memoryBytes: number | null; problem: string | null; halted: string | null;
+  stateBytes: number; memoryBytes: number | null; checkpointProblem: string | null; halted: string | null;
 }
-interface ClusterEvent { timeMs: number; kind: string; topologyId: string | null; message: string }
+interface ClusterEvent { unixMs: number; kind: string; topologyId: string | null; message: string }
 interface TopologyRow extends Uptime {
   id: string; name: string; owner: string; status: string; tasksTotal: number; workersTotal: number;
   workersRequested: number; executorsTotal: number; halted: string | null;
@@ -104,4 +104,4 @@ interface Tuple {
   unixMs: number; task: number; direction: string; stream: string; source: string | null;
   fields: string[]; values: unknown[]; cut?: boolean;
 }
-interface LogFile { node: string; address: string; file: string; link: string }
+interface LogFile { supervisorAddress: string; file: string; link: string }

@@ -77,7 +77,7 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     }
     tour.call("GET /api/v1/topology/{id}/component/{component}/tap", &["job", "count"], "");
     let logs = tour.call("GET /api/v1/topology/{id}/logs", &["job"], "");
-    let log = ["node", "file"].map(|key| logs["logs"][0][key].as_str().unwrap());
+    let log = ["supervisorId", "file"].map(|key| logs["logs"][0][key].as_str().unwrap());
     tour.call("GET /api/v1/topology/{id}/logs/{node}/{file}", &["job", log[0], log[1]], "");
 
     let levels = r#"{"namedLoggerLevels": {"ROOT": {"target_level": "WARN", "timeout": 60}}}"#;

@@ -158,7 +158,7 @@ pub fn a_tap_needs_the_full_token_masks_secrets_and_is_one_of_a_limited_number()
         let path = format!("/api/v1/topology/job/component/sink/tap?{query}");
         cluster.nodes[0].request(Method::GET, &path).send().unwrap().status()
     };
-    for query in ["cursor=x", "rate=0", "direction=up", "stream=none", "lease=10001"] {
+    for query in ["cursor=x", "rate=0", "direction=up", "stream=none", "leaseMs=10001"] {
         assert_eq!(status(query.into()), 400, "{query}");
     }
     assert!((1..1000).any(|rate| status(format!("cursor=1&rate={rate}")) == 429));

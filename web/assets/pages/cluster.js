@@ -52,13 +52,13 @@ export function clusterPage() {
 
 /** @param {ClusterSummary} summary @param {TopologyRow[]} topologies */
 function overview(summary, topologies) {
-  const down = app.nodes.filter((node) => node.status === "down").length;
+  const down = app.nodes.filter((node) => node.status === "lost").length;
   const voters = app.nodes.filter((node) => node.role !== "learner");
   const leader = app.nodes.find((node) => node.role === "leader");
   return tiles(
     tile("Topologies", topologies.length, `${topologies.filter((row) => row.status === "ACTIVE" && !row.halted).length} active`),
     tile("Nodes up", `${app.nodes.length - down} of ${app.nodes.length}`, down ? `${down} lost` : "none lost", down ? "bad" : undefined),
-    tile("Leader (Nimbus)", leader?.address ?? "none", `${voters.filter((node) => node.status !== "down").length} of ${format.plural(voters.length, "voter")} up`, leader ? undefined : "bad"),
+    tile("Leader (Nimbus)", leader?.address ?? "none", `${voters.filter((node) => node.status !== "lost").length} of ${format.plural(voters.length, "voter")} up`, leader ? undefined : "bad"),
     tile("Slots used", `${summary.slotsUsed} of ${summary.slotsTotal}`, `${summary.slotsFree} free`),
     tile("Executors", format.count(summary.executorsTotal), format.plural(summary.tasksTotal, "task")));
 }
@@ -87,9 +87,9 @@ function nodeColumns() {
   return [
     linked("Address", (row) => row.address, (row) => links.node(row.id)),
     { title: "Status", value: (row) => row.status,
-      cell: (row) => [state(row.status), row.status === "down" && h("span.quiet", null, ` last heard ${format.duration(row.lastHeardSecs)} ago`)] },
+      cell: (row) => [state(row.status), row.status === "lost" && h("span.quiet", null, ` last heard ${format.duration(row.lastHeardSecs)} ago`)] },
     { title: "Raft role", value: (row) => row.role, cell: (row) => state(row.role) },
-    numeric("Uptime", (row) => (row.status === "down" ? null : row.uptimeSeconds), format.duration),
+    numeric("Uptime", (row) => (row.status === "lost" ? null : row.uptimeSeconds), format.duration),
     { title: "Slots used", kind: "number", value: (row) => row.slotsUsed,
       cell: (row) => meter(row.slotsUsed / row.slotsTotal, "info", `${row.slotsUsed} of ${row.slotsTotal}`) },
     numeric("Cores", (row) => row.totalCpu / 100),

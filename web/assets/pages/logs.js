@@ -8,7 +8,7 @@ import { LogView } from "../parts/log.js";
 
 /** @param {string} name the topology's @param {string} [node] @param {string} [file] @returns {Page} */
 export function logsPage(name, node, file) {
-  /** @type {{topologyId: string, logs: LogFile[], unanswered: string[]}} */
+  /** @type {{topologyId: string, logs: LogFile[], incomplete: string[]}} */
   let listing;
   let link = "";
   const log = new LogView();
@@ -26,9 +26,9 @@ export function logsPage(name, node, file) {
     },
     view: () => [
       heading(`Logs of ${name}`, null, [listing.topologyId]),
-      listing.unanswered.length > 0 && notice("warn", `The logs on ${listing.unanswered.join(", ")} are out of reach.`),
+      listing.incomplete.length > 0 && notice("warn", `This list is incomplete: ${listing.incomplete.join("; ")}.`),
       h("nav.files", { "aria-label": "Log files" }, listing.logs.map((it) =>
-        h("a.button", { key: it.link, href: links.logs(name, it.link), "aria-current": isShown(it) && "true" }, it.file, h("span.quiet", null, it.address)))),
+        h("a.button", { key: it.link, href: links.logs(name, it.link), "aria-current": isShown(it) && "true" }, it.file, h("span.quiet", null, it.supervisorAddress)))),
       link ? h("div.tall", null, log.view()) : h("section.card", null, empty("No logs yet", "They appear when a worker starts.")),
     ],
   };

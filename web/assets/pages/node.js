@@ -26,9 +26,9 @@ export function nodePage(id) {
     view: () => [
       heading(node.address, [state(node.status), state(node.role)],
         [`storm-node ${node.version}`, node.platform, `id ${node.id}`, labelsOf(node)], nodeActions(node)),
-      node.status === "down" && notice("bad", `It was last heard ${format.duration(node.lastHeardSecs)} ago. Start it again, or remove it if it is gone for good.`),
+      node.status === "lost" && notice("bad", `It was last heard ${format.duration(node.lastHeardSecs)} ago. Start it again, or remove it if it is gone for good.`),
       tiles(
-        tile("Uptime", format.duration(node.status === "down" ? null : node.uptimeSeconds)),
+        tile("Uptime", format.duration(node.status === "lost" ? null : node.uptimeSeconds)),
         tile("Slots used", `${node.slotsUsed} of ${node.slotsTotal}`),
         tile("Cores", format.count(node.totalCpu / 100)),
         tile("Host memory", format.bytes(node.totalMem * 2 ** 20)),

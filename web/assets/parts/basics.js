@@ -10,7 +10,7 @@ const TONES = new Map(/** @type {[Tone, string][]} */ ([
   ["good", "active up running updated"],
   ["info", "leader rebalancing starting preparing assigned switching on_trial"],
   ["warn", "draining backpressure max_pending stopping unknown reverting reverted"],
-  ["bad", "killed down halted backing_off outage restarting"],
+  ["bad", "killed lost halted backing_off outage restarting"],
 ]).flatMap(([tone, states]) => states.split(" ").map((state) => /** @type {const} */ ([state, tone]))));
 
 /** @param {string} text @param {Tone} [tone] */

@@ -13,7 +13,7 @@ const time = (unixMs) => h("time", { title: new Date(unixMs).toISOString() }, fo
 /** What is wrong with it, if anything. @param {Worker_} worker */
 export function troubleOf(worker) {
   const cut = worker.unreachable.length > 0 && `no connection to worker ${worker.unreachable.join(", ")}`;
-  return worker.halted || worker.problem || (worker.state !== "running" && worker.lastError) || cut || "";
+  return worker.halted || worker.checkpointProblem || (worker.state !== "running" && worker.lastError) || cut || "";
 }
 
 /** @param {"node" | "topology"} by what sets the rows apart */
@@ -51,10 +51,10 @@ export function errorList(name) {
 
 export function eventList() {
   /** @type {Table<ClusterEvent>} */
-  const table = new Table("Events", (row) => `${row.timeMs} ${row.message}`, 8);
+  const table = new Table("Events", (row) => `${row.unixMs} ${row.message}`, 8);
   const tone = (/** @type {string} */ kind) => (/lost|halt|revert|roll|fail|crash/.test(kind) ? "warn" : "plain");
   return (/** @type {ClusterEvent[]} */ rows) => table.view([
-    { title: "Time", value: (row) => row.timeMs, cell: (row) => time(row.timeMs) },
+    { title: "Time", value: (row) => row.unixMs, cell: (row) => time(row.unixMs) },
     { title: "Event", value: (row) => format.words(row.kind), cell: (row) => badge(format.words(row.kind), tone(row.kind)) },
     { title: "What happened", kind: "prose", value: (row) => row.message },
   ], [...rows].reverse(), "Nothing has happened yet.");

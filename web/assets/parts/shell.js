@@ -64,7 +64,7 @@ function alerts({ failure, loadedMs }) {
 
 /** The same view on each of them. */
 function otherNodes() {
-  const others = app.nodes.filter((node) => node.address !== location.host && node.status !== "down");
+  const others = app.nodes.filter((node) => node.address !== location.host && node.status !== "lost");
   return others.length > 0 && h("span.others", null, " Open this page on ",
     others.map(({ address }) => [h("a", { href: `${location.protocol}//${address}/${location.hash}` }, address), " "]));
 }

@@ -87,7 +87,7 @@ pub struct Supervisor {
     pub host: String,
     /// Its `HOST:PORT`.
     pub address: String,
-    /// `up`, `draining` or `down`.
+    /// `up`, `draining` or `lost`.
     pub status: String,
     /// In Raft: `leader`, `voter` or `learner`.
     pub role: String,
@@ -149,7 +149,7 @@ pub struct Worker {
     /// The stored size of its state. This and the next two are given only on a topology's page.
     pub state_bytes: u64,
     /// What holds its checkpoints up, or will soon.
-    pub problem: Option<String>,
+    pub checkpoint_problem: Option<String>,
     /// Why it keeps its topology stopped.
     pub halted: Option<String>,
 }

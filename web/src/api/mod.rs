@@ -54,7 +54,7 @@ pub struct Uptime {
 #[serde(rename_all = "camelCase")]
 pub struct Event {
     /// Milliseconds since 1970.
-    pub time_ms: u64,
+    pub unix_ms: u64,
     /// Such as `worker_moved` or `node_lost`.
     pub kind: String,
     pub topology_id: Option<String>,
@@ -145,18 +145,18 @@ pub struct LoggerLevel {
 pub struct LogFiles {
     pub topology_id: String,
     pub logs: Vec<LogFile>,
-    /// The addresses of the nodes that did not answer.
-    pub unanswered: Vec<String>,
+    /// What this reply lacks, such as the logs of a node that did not answer.
+    pub incomplete: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogFile {
     /// The id of the node that has it.
-    pub node: String,
-    pub host: String,
-    /// The node's `HOST:PORT`.
-    pub address: String,
+    pub supervisor_id: String,
+    /// That node's `HOST:PORT`.
+    pub supervisor_address: String,
+    /// Such as `worker-6700.log` or `setup.log`.
     pub file: String,
     /// The route that reads it.
     pub link: String,

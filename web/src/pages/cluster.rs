@@ -104,7 +104,7 @@ fn supervisors(snapshot: &Snapshot, nodes: Vec<&Node>) -> Vec<api::Supervisor> {
     let used = snapshot.state.used_slots();
     let rows = by_address(nodes).map(|node| {
         let status = match (node.is_up(), node.draining) {
-            (false, _) => "down",
+            (false, _) => "lost",
             (true, true) => "draining",
             (true, false) => "up",
         };

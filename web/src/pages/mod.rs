@@ -91,7 +91,7 @@ impl Snapshot {
 
 fn event(event: &storm_scheduler::Event) -> api::Event {
     api::Event {
-        time_ms: event.at_ms,
+        unix_ms: event.at_ms,
         kind: event.kind.clone(),
         topology_id: event.topology.clone(),
         message: event.message.clone(),

@@ -123,7 +123,7 @@ impl<'a> Merged<'a> {
                 row.unreachable.clone_from(&part.unreachable);
                 let report = part.checkpoints.clone();
                 merged.checkpoints.push(report.clone());
-                (row.state_bytes, row.problem, row.halted) =
+                (row.state_bytes, row.checkpoint_problem, row.halted) =
                     (report.state_bytes, report.problem, report.halted);
                 for report in &part.executors {
                     if let Some(executor) = merged.executors.get_mut(&report.tasks) {

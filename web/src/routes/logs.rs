@@ -22,7 +22,7 @@ use crate::backend::{Answer, Backend, LogQuery, LogText, Question};
 use crate::error::ApiError;
 use crate::extract::{Path, Query, flag};
 use crate::pages::{Snapshot, format};
-use crate::survey::{ask, survey};
+use crate::survey::{ask, sift, survey};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 /// Each follower polls a node for as long as it stays connected.
@@ -41,24 +41,25 @@ pub async fn logs(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<api:
     let snapshot = Snapshot::take(&*backend);
     let live = snapshot.state.topology(&id).map(|topology| topology.id.clone());
     let question = Question::Logs { topology: live.clone().unwrap_or_else(|| id.clone()) };
-    let (mut found, mut unanswered) = (Vec::new(), Vec::new());
-    for (node, answer) in survey(&*backend, snapshot.nodes_up(), question).await {
-        match answer {
-            Ok(Answer::Logs(files)) => found.extend(files.into_iter().map(|file| (node, file))),
-            _ => unanswered.push(node.info.address.clone()),
-        }
+    let answers = survey(&*backend, snapshot.nodes_up(), question).await;
+    let (listed, incomplete) = sift(answers, "logs", |answer| match answer {
+        Answer::Logs(files) => Some(files),
+        _ => None,
+    });
+    let mut found = Vec::new();
+    for (node, files) in listed {
+        found.extend(files.into_iter().map(|file| (node, file)));
     }
     let latest = found.iter().map(|(_, (id, _))| id).max_by_key(|id| serial(id)).cloned();
     let topology_id = live.or(latest).ok_or_else(|| snapshot.unknown("topology", &id))?;
     let files = found.into_iter().filter(|(_, (of, _))| *of == topology_id);
     let files = files.map(|(node, (_, file))| api::LogFile {
-        node: node.id.to_string(),
-        host: node.info.host().into(),
-        address: node.info.address.clone(),
+        supervisor_id: node.id.to_string(),
+        supervisor_address: node.info.address.clone(),
         link: format::log_link(&topology_id, node.id, &file),
         file,
     });
-    Ok(Json(api::LogFiles { logs: files.collect(), topology_id, unanswered }))
+    Ok(Json(api::LogFiles { logs: files.collect(), topology_id, incomplete }))
 }
 
 /// The counter in a topology's id.

@@ -36,6 +36,7 @@ type Marks = BTreeMap<NodeId, TapMark>;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(rename_all = "camelCase")]
 pub struct Wanted {
     /// From an earlier reply to the same request: go on from there.
     cursor: Option<String>,
@@ -47,7 +48,7 @@ pub struct Wanted {
     /// The most tuples a second, up to 1000. The default is 10.
     rate: Option<u32>,
     /// For how many milliseconds sampling goes on after this request: 10000, or less.
-    lease: Option<u64>,
+    lease_ms: Option<u64>,
 }
 
 /// Samples of a component's tuples
@@ -67,9 +68,11 @@ pub async fn tap(
     let spec = spec_of(&*backend, topology).await?;
     let declared = spec.component(&component);
     let tap = choose(declared.ok_or_else(|| snapshot.unknown("component", &component))?, &wanted)?;
-    let lease_ms = wanted.lease.unwrap_or(LEASE_MS);
+    let lease_ms = wanted.lease_ms.unwrap_or(LEASE_MS);
     if !(1..=LEASE_MS).contains(&lease_ms) {
-        return Err(ApiError::invalid(format!("`lease` is from 1 to {LEASE_MS}, not {lease_ms}")));
+        return Err(ApiError::invalid(format!(
+            "`leaseMs` is from 1 to {LEASE_MS}, not {lease_ms}"
+        )));
     }
     let cursor = wanted.cursor.filter(|cursor| !cursor.is_empty());
     let mut marks = cursor.as_deref().map(read_cursor).transpose()?.unwrap_or_default();

@@ -64,7 +64,7 @@ fn watch(cluster: &Cluster, name: &str) -> Result<usize> {
         let reply = cluster.get(0, &format!("topology/{name}{route}"));
         reply.with_context(|| format!("{route} failed"))
     };
-    let tapped = get(&format!("/component/split/tap?lease={}", SPELL.as_millis()))?;
+    let tapped = get(&format!("/component/split/tap?leaseMs={}", SPELL.as_millis()))?;
     PAGES.into_iter().try_for_each(|route| get(route).map(drop))?;
     Ok(tapped["tuples"].as_array().map_or(0, Vec::len))
 }
