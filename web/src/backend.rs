@@ -207,6 +207,7 @@ pub struct Samples {
     pub mark: TapMark,
 }
 
+/// Whole lines of a log. The text is empty only at the log's end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct LogText {
     pub text: String,

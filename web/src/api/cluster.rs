@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Event, Uptime};
 
+/// Places for workers.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Slots {
@@ -39,22 +40,27 @@ pub struct ClusterSummary {
     pub stale: bool,
 }
 
+/// What has happened in the cluster lately.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterEvents {
     /// The oldest first.
     pub events: Vec<Event>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
+/// The nodes, as Storm lists its Nimbus hosts.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NimbusSummary {
     /// Every node, since any may lead.
     pub nimbuses: Vec<Nimbus>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
+/// A node, with its role in Raft.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Nimbus {
@@ -70,6 +76,7 @@ pub struct Nimbus {
     pub nimbus_up_time_seconds: u64,
 }
 
+/// The nodes, as Storm lists its supervisors.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SupervisorSummary {
@@ -77,9 +84,11 @@ pub struct SupervisorSummary {
     pub supervisors: Vec<Supervisor>,
     /// The nodes that are lost, until they come back or are removed.
     pub lost: Vec<Supervisor>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
+/// A node, with its slots.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Supervisor {
@@ -106,11 +115,13 @@ pub struct Supervisor {
     pub labels: BTreeMap<String, String>,
 }
 
+/// Some nodes, with their workers.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SupervisorPage {
     pub supervisors: Vec<Supervisor>,
     pub workers: Vec<Worker>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
@@ -154,6 +165,7 @@ pub struct Worker {
     pub halted: Option<String>,
 }
 
+/// A change to a node that has been committed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeOperation {

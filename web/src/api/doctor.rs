@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// What the doctor has found.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
@@ -14,11 +15,13 @@ pub struct Diagnosis {
     /// A sentence for each topology whose flow has not been judged, that says why: it is starting,
     /// say, or one of its nodes does not answer. Left out if a critical finding makes that plain.
     pub unjudged: Vec<String>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
     /// What could not be learned, and so was not judged.
     pub incomplete: Vec<String>,
 }
 
+/// One thing that is wrong, with the evidence and the remedy.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::TopologyPage;
 
+/// How far a Kafka spout is behind.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpoutLag {
@@ -20,6 +21,7 @@ pub struct SpoutLag {
     pub spout_lag_result: BTreeMap<String, BTreeMap<String, PartitionLag>>,
 }
 
+/// How far a spout is behind in one partition.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PartitionLag {

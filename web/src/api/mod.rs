@@ -26,6 +26,7 @@ pub use crate::backend::LogText;
 /// Set to `true` on every reply of a node that is out of touch with a quorum.
 pub const STALE_HEADER: &str = "storm-stale";
 
+/// The body of every failure.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ErrorReply {
@@ -34,6 +35,7 @@ pub struct ErrorReply {
     pub error_message: String,
 }
 
+/// The reply of a health check that has passed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Health {
@@ -41,6 +43,7 @@ pub struct Health {
     pub status: String,
 }
 
+/// For how long something has run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Uptime {
@@ -55,12 +58,13 @@ pub struct Uptime {
 pub struct Event {
     /// Milliseconds since 1970.
     pub unix_ms: u64,
-    /// Such as `worker_moved` or `node_lost`.
+    /// Such as `worker_moved` or `node_lost`. Later releases add kinds.
     pub kind: String,
     pub topology_id: Option<String>,
     pub message: String,
 }
 
+/// A topology that the cluster has stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Submitted {
@@ -88,6 +92,7 @@ pub struct UpdatePlan {
     pub warnings: Vec<String>,
 }
 
+/// A change to a topology that has been committed, and may not have run its course.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyOperation {
@@ -98,6 +103,7 @@ pub struct TopologyOperation {
     pub status: String,
 }
 
+/// The body of a rebalance.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RebalanceRequest {
@@ -108,6 +114,7 @@ pub struct RebalanceRequest {
     pub callback: Option<String>,
 }
 
+/// The counts to change. Those that are left out stay.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct RebalanceOptions {
@@ -116,12 +123,14 @@ pub struct RebalanceOptions {
     pub executors: BTreeMap<String, u32>,
 }
 
+/// Log levels by logger: `ROOT`, a component id or a Rust module path.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogConfig {
     pub named_logger_levels: BTreeMap<String, LoggerLevel>,
 }
 
+/// One logger's level, and for how long it holds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LoggerLevel {
@@ -140,6 +149,7 @@ pub struct LoggerLevel {
     pub timeout_epoch: u64,
 }
 
+/// A topology's logs on the nodes that are up.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogFiles {
@@ -149,6 +159,7 @@ pub struct LogFiles {
     pub incomplete: Vec<String>,
 }
 
+/// One log on one node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogFile {

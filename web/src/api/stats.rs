@@ -17,6 +17,7 @@ pub struct Percentiles {
     pub p999: f64,
 }
 
+/// Exact counts within a window.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Counts {
@@ -32,6 +33,7 @@ pub struct Counts {
     pub error_count: u64,
 }
 
+/// How a spout's tuple trees have ended.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpoutWork {
@@ -52,6 +54,7 @@ pub struct Fails {
     pub count: u64,
 }
 
+/// What a bolt has executed, with its mean latencies in milliseconds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BoltWork {
@@ -62,15 +65,17 @@ pub struct BoltWork {
     pub process_latency_percentiles: Option<Percentiles>,
 }
 
+/// A bolt's work, and how busy it keeps the bolt.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BoltLoad {
     #[serde(flatten)]
     pub work: BoltWork,
-    /// The share of the last ten minutes that the busiest executor spent executing.
+    /// The share of the last ten minutes that the busiest executor spent executing, from 0 to 1.
     pub capacity: String,
 }
 
+/// An executor's work, as a spout's or as a bolt's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 pub enum Work {
@@ -78,6 +83,7 @@ pub enum Work {
     Bolt(BoltLoad),
 }
 
+/// The period that some counts cover.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WindowName {
@@ -98,6 +104,7 @@ pub struct TopologyStats {
     pub work: SpoutWork,
 }
 
+/// A spout's figures in one window.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpoutSummary {
@@ -111,6 +118,7 @@ pub struct SpoutSummary {
     pub fails: Vec<Fails>,
 }
 
+/// A bolt's figures in one window.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BoltStats {
@@ -122,6 +130,7 @@ pub struct BoltStats {
     pub load: BoltLoad,
 }
 
+/// A bolt's figures for one stream that it receives.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InputStats {
@@ -133,6 +142,7 @@ pub struct InputStats {
     pub work: BoltWork,
 }
 
+/// A component's figures for one stream that it emits.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OutputStats {
@@ -148,6 +158,7 @@ pub struct OutputStats {
     pub complete_latency: Option<String>,
 }
 
+/// One executor: where it runs, what it is doing, and its figures.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExecutorStats {
@@ -162,8 +173,8 @@ pub struct ExecutorStats {
     #[serde(flatten)]
     pub uptime: Uptime,
     pub worker_log_link: String,
-    /// `starting`, `running`, `idle`, `inactive`, `max_pending`, `backpressure`, `outage`,
-    /// `restarting` or `finished`. `unknown` while its worker does not report.
+    /// `starting`, `running`, `idle`, `inactive`, `max_pending`, `backpressure`, `checkpoint`,
+    /// `outage`, `restarting` or `finished`. `unknown` while its worker does not report.
     pub state: String,
     /// Tuples waiting in its queue.
     pub queued: u64,
@@ -191,6 +202,7 @@ pub struct ErrorPlace {
     pub error_worker_log_link: String,
 }
 
+/// An error that a task reported, or a worker's crash.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ComponentError {

@@ -11,6 +11,7 @@ use super::{
     InputStats, OutputStats, SpoutSummary, SpoutWork, TopologyStats, Uptime, Worker,
 };
 
+/// Every topology.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologySummary {
@@ -19,6 +20,7 @@ pub struct TopologySummary {
     pub stale: bool,
 }
 
+/// A topology's name, status and size.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyRow {
@@ -41,6 +43,7 @@ pub struct TopologyRow {
     pub update: Option<UpdateStatus>,
 }
 
+/// How far an update has come.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpdateStatus {
@@ -51,6 +54,7 @@ pub struct UpdateStatus {
     pub cause: Option<String>,
 }
 
+/// How a topology's checkpoints are going.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoints {
@@ -66,6 +70,7 @@ pub struct Checkpoints {
     pub restore_ms: f64,
 }
 
+/// A committed checkpoint.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
@@ -79,6 +84,7 @@ pub struct Checkpoint {
     pub written_bytes: u64,
 }
 
+/// A topology with its workers, components, errors and events.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyPage {
@@ -107,9 +113,11 @@ pub struct TopologyPage {
     pub events: Vec<Event>,
     /// What this reply lacks, such as the counts of a node that did not answer.
     pub incomplete: Vec<String>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
+/// What spouts and bolts alike show on their topology's page.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ComponentRow {
@@ -125,6 +133,7 @@ pub struct ComponentRow {
     pub counts: Counts,
 }
 
+/// A spout on its topology's page.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpoutRow {
@@ -136,6 +145,7 @@ pub struct SpoutRow {
     pub work: SpoutWork,
 }
 
+/// A bolt on its topology's page.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BoltRow {
@@ -147,6 +157,7 @@ pub struct BoltRow {
     pub load: BoltLoad,
 }
 
+/// A spout or a bolt with its streams, executors and errors.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ComponentPage {
@@ -176,16 +187,20 @@ pub struct ComponentPage {
     pub hot_keys: Vec<HotKey>,
     /// The last ten, its workers' crashes among them, the latest first.
     pub component_errors: Vec<ComponentError>,
+    /// What this reply lacks, such as the counts of a node that did not answer.
     pub incomplete: Vec<String>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
+/// Where a topology's workers listen.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyWorkers {
     pub host_port_list: Vec<HostPort>,
 }
 
+/// Where one worker listens.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostPort {

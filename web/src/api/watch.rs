@@ -13,9 +13,11 @@ pub struct Graph {
     pub streams: Vec<GraphStream>,
     /// What this reply lacks, such as the counts of a node that did not answer.
     pub incomplete: Vec<String>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
+/// A spout or a bolt in the live graph.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GraphComponent {
@@ -35,6 +37,7 @@ pub struct GraphComponent {
     pub state: String,
 }
 
+/// Tuples a second.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rates {
@@ -44,6 +47,7 @@ pub struct Rates {
     pub failed_per_sec: f64,
 }
 
+/// A subscription in the live graph.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GraphStream {
@@ -58,13 +62,16 @@ pub struct GraphStream {
     pub per_sec: f64,
 }
 
+/// A topology's or a component's past, in steps of equal length.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct History {
     pub step_ms: u64,
     /// The oldest first. A step of which no node knows anything is left out.
     pub points: Vec<HistoryPoint>,
+    /// What this reply lacks, such as the counts of a node that did not answer.
     pub incomplete: Vec<String>,
+    /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
 }
 
@@ -103,6 +110,7 @@ pub struct HotKey {
     pub share: f64,
 }
 
+/// What has passed a tap since a cursor.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tapped {
@@ -119,6 +127,7 @@ pub struct Tapped {
     pub incomplete: Vec<String>,
 }
 
+/// A tuple that a tap has caught.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SampledTuple {

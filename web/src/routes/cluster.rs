@@ -86,6 +86,7 @@ pub async fn supervisor_summary(State(backend): Node) -> Json<api::SupervisorSum
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct WhichNodes {
+    /// A node's id.
     id: Option<String>,
     /// Without `id`: all the nodes on this host.
     host: Option<String>,

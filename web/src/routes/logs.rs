@@ -84,7 +84,12 @@ pub struct Position {
 
 /// A piece of one log
 #[utoipa::path(get, path = "/api/v1/topology/{id}/logs/{node}/{file}",
-    params(Id, ("node" = String, Path), ("file" = String, Path), Position),
+    params(
+        Id,
+        ("node" = String, Path, description = "A node's id, the start of it, its address or its host"),
+        ("file" = String, Path, description = "A log's name, as the list of logs gives it"),
+        Position,
+    ),
     responses((status = OK, content((LogText = "application/json"), (String = "text/plain")))))]
 pub async fn log(
     State(backend): Node,

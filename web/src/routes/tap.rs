@@ -18,6 +18,7 @@ use storm_topology::spec::{ComponentSpec, Role};
 use storm_topology::tap::{Direction, LEASE_MS, MAX_PER_SEC, Tap, TappedTuple};
 use utoipa::IntoParams;
 
+use super::openapi::INTERNAL;
 use super::topology::{Id, component_of, spec_of};
 use super::{Node, Reply};
 use crate::api;
@@ -54,8 +55,8 @@ pub struct Wanted {
 /// Samples of a component's tuples
 ///
 /// The read-only token gets 403.
-#[utoipa::path(get, path = "/api/v1/topology/{id}/component/{component}/tap",
-    params(Id, ("component" = String, Path), Wanted),
+#[utoipa::path(get, path = "/api/v1/topology/{id}/component/{component}/tap", tag = INTERNAL,
+    params(Id, ("component" = String, Path, description = "A spout's or a bolt's id"), Wanted),
     responses((status = OK, body = api::Tapped)))]
 pub async fn tap(
     State(backend): Node,

@@ -75,7 +75,7 @@ pub async fn topology_metrics(
 
 /// A spout's or bolt's streams, executors and errors
 #[utoipa::path(get, path = "/api/v1/topology/{id}/component/{component}",
-    params(Id, ("component" = String, Path), Scope),
+    params(Id, ("component" = String, Path, description = "A spout's or a bolt's id"), Scope),
     responses((status = OK, body = api::ComponentPage)))]
 pub async fn component(
     State(backend): Node,

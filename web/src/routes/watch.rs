@@ -5,6 +5,7 @@ use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::openapi::INTERNAL;
 use super::topology::{Id, component_of, spec_of};
 use super::{Node, Reply};
 use crate::api;
@@ -14,7 +15,7 @@ use crate::pages::{self, Snapshot, format};
 use crate::survey::{sift, survey};
 
 /// A topology's components and streams, with their rates over the last ten seconds
-#[utoipa::path(get, path = "/api/v1/topology/{id}/graph", params(Id),
+#[utoipa::path(get, path = "/api/v1/topology/{id}/graph", tag = INTERNAL, params(Id),
     responses((status = OK, body = api::Graph)))]
 pub async fn graph(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<api::Graph> {
     let snapshot = Snapshot::take(&*backend);
@@ -41,7 +42,7 @@ pub struct Span {
 }
 
 /// Throughput, latency, lag, checkpoints and memory over time
-#[utoipa::path(get, path = "/api/v1/topology/{id}/history", params(Id, Span),
+#[utoipa::path(get, path = "/api/v1/topology/{id}/history", tag = INTERNAL, params(Id, Span),
     responses((status = OK, body = api::History)))]
 pub async fn history(
     State(backend): Node,
