@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::doctor::finding_of;
 use crate::harness::{Cluster, Node, Process, free_address, holds_for, wait_for, wait_until};
 use crate::jobs::*;
 
@@ -81,11 +82,23 @@ fn relay(from: &str, to: &str) -> tokio::runtime::Runtime {
     runtime
 }
 
+/// Adds a node that others can call, at a host on which its workers do not listen.
+fn start_with_closed_worker_ports(cluster: &mut Cluster) -> tokio::runtime::Runtime {
+    let node = cluster.add_node(&[]);
+    let front = node.address.replace("127.0.0.1", "127.0.0.2");
+    let link = relay(&front, &node.address);
+    node.flags.extend(["--advertise".into(), front]);
+    node.start();
+    link
+}
+
+/// The doctor needs about as long as this takes to see that two workers are cut off.
 pub fn a_leader_that_can_call_but_not_be_called_is_the_only_node_lost() {
     let (mut cluster, front) = (Cluster::empty(), free_address());
-    let link = relay(&front, &cluster.add_node(&["--advertise", &front]).address);
+    let link = relay(&front, &cluster.add_node(&["--advertise", &front, "--slots", "0"]).address);
     cluster.nodes[0].start();
-    (0..2).for_each(|_| cluster.add_node(&[]).start());
+    let _links = [(); 2].map(|()| start_with_closed_worker_ports(&mut cluster));
+    submit_copy(&cluster, "job", 2, &[]);
     drop(link);
     let other = &cluster.nodes[1];
     wait_until("it is lost", || other.get("supervisor/summary")["lost"][0]["address"] == *front);
@@ -93,6 +106,8 @@ pub fn a_leader_that_can_call_but_not_be_called_is_the_only_node_lost() {
 
     let _link = relay(&front, &cluster.nodes[0].address);
     wait_until("it is back", || events(other, "node_back") == 1);
+    let cut = wait_for("the workers are cut off", || finding_of(&cluster, "disconnected"));
+    assert!(cut["evidence"].to_string().contains("no connection to 127.0.0.2:"), "{cut}");
 }
 
 pub fn a_node_that_cannot_be_called_stops_its_moved_worker_for_good_and_can_be_removed() {
@@ -224,6 +239,9 @@ fn without_a_quorum_workers_run_on_reads_are_stale_and_writes_are_refused() {
     assert_eq!(post_idle(survivor, "refused").0, 503);
     assert_eq!(survivor.post("topology/job/kill/0", "application/json", "").0, 503);
     assert_eq!(survivor.get("topology/summary")["stale"], true);
+    for route in ["cluster/doctor", "topology/job/doctor"] {
+        assert_eq!(survivor.get(route)["findings"][0]["kind"], "no_quorum", "{route}");
+    }
     assert_eq!(names(survivor), ["job".into()].into());
     assert_eq!(bundles(survivor).len(), 1);
 

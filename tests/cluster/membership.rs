@@ -3,7 +3,8 @@
 use reqwest::Method;
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Node, free_address, items, wait_until};
+use crate::doctor::finding_of;
+use crate::harness::{Cluster, Node, free_address, items, wait_for, wait_until};
 use crate::jobs::*;
 
 fn status(node: &Node, path: &str) -> Option<u16> {
@@ -23,6 +24,9 @@ pub fn voters_grow_to_three_and_five_and_a_learner_replaces_a_dead_one() {
             |list: &str| items(&all[list]).iter().filter(|it| it["role"] == "learner").count();
         (roles("supervisors"), roles("lost")) == (0, 1)
     });
+    assert_eq!(cluster.get("supervisor/summary")["lost"][0]["status"], "lost");
+    let lost = wait_for("the quorum is safe", || finding_of(&cluster, "node_lost"));
+    assert!(lost["evidence"].to_string().contains(&cluster.nodes[1].address), "{lost}");
     cluster.nodes[1].start();
     expect_members(&cluster.nodes, 5);
 }
