@@ -224,7 +224,7 @@ fn a_frozen_hosts_worker_is_replaced_and_stops_when_it_thaws() {
         })
     });
     cluster.wait_for_flow();
-    assert!(cluster.cli(["nodes"]).succeeds().contains(" down "));
+    assert!(cluster.cli(["nodes"]).succeeds().contains(" lost "));
 
     frozen.signal_host(Signal::CONT);
     wait_until("the stale worker exits", || !stale.is_alive());

@@ -52,12 +52,12 @@ export function clusterPage() {
 
 /** @param {ClusterSummary} summary @param {TopologyRow[]} topologies */
 function overview(summary, topologies) {
-  const down = app.nodes.filter((node) => node.status === "lost").length;
+  const lost = app.nodes.filter((node) => node.status === "lost").length;
   const voters = app.nodes.filter((node) => node.role !== "learner");
   const leader = app.nodes.find((node) => node.role === "leader");
   return tiles(
     tile("Topologies", topologies.length, `${topologies.filter((row) => row.status === "ACTIVE" && !row.halted).length} active`),
-    tile("Nodes up", `${app.nodes.length - down} of ${app.nodes.length}`, down ? `${down} lost` : "none lost", down ? "bad" : undefined),
+    tile("Nodes up", `${app.nodes.length - lost} of ${app.nodes.length}`, lost ? `${lost} lost` : "none lost", lost ? "bad" : undefined),
     tile("Leader (Nimbus)", leader?.address ?? "none", `${voters.filter((node) => node.status !== "lost").length} of ${format.plural(voters.length, "voter")} up`, leader ? undefined : "bad"),
     tile("Slots used", `${summary.slotsUsed} of ${summary.slotsTotal}`, `${summary.slotsFree} free`),
     tile("Executors", format.count(summary.executorsTotal), format.plural(summary.tasksTotal, "task")));

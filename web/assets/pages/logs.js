@@ -26,7 +26,7 @@ export function logsPage(name, node, file) {
     },
     view: () => [
       heading(`Logs of ${name}`, null, [listing.topologyId]),
-      listing.incomplete.length > 0 && notice("warn", `This list is incomplete: ${listing.incomplete.join("; ")}.`),
+      listing.incomplete.map((lack) => notice("warn", h("strong", null, "Incomplete: "), lack)),
       h("nav.files", { "aria-label": "Log files" }, listing.logs.map((it) =>
         h("a.button", { key: it.link, href: links.logs(name, it.link), "aria-current": isShown(it) && "true" }, it.file, h("span.quiet", null, it.supervisorAddress)))),
       link ? h("div.tall", null, log.view()) : h("section.card", null, empty("No logs yet", "They appear when a worker starts.")),
