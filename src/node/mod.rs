@@ -1,7 +1,7 @@
 //! A node: Raft, a supervisor and the web server in one process, and Nimbus while it leads.
 //!
-//! [`Node`] is what they share. Each of its loops lives in the file named for its job, and reads
-//! the replicated state afresh on every turn, so none has anything to hand over or to recover.
+//! [`Node`] is what they share. Each of its loops lives with the rest of its job, and reads the
+//! replicated state afresh on every turn, so none has anything to hand over or to recover.
 
 mod api;
 mod args;

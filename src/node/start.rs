@@ -14,8 +14,6 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::Node;
-use super::Stop;
 use super::api::submit;
 use super::args::{Args, Options};
 use super::blobs::{self, Blobs};
@@ -25,6 +23,7 @@ use super::net::listen::{self, Listener};
 use super::net::peers::Peers;
 use super::net::routes;
 use super::state::unix_ms;
+use super::{Node, Stop};
 use crate::Invalid;
 use crate::address::Address;
 use crate::security::{ClusterToken, Gate};

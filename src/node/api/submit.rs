@@ -24,8 +24,7 @@ use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
 use crate::catalog;
 use crate::node::Node;
 use crate::node::blobs::{Incoming, check_room};
-use crate::node::state::command;
-use crate::node::state::commit;
+use crate::node::state::{command, commit};
 
 /// Each may hold a bundle's worth of disk, and a core while it is checked.
 pub const MAX_AT_ONCE: usize = 32;

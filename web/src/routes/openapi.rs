@@ -53,8 +53,6 @@ fn finish(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
     document.security = Some(ways);
     for (path, item) in &mut document.paths.paths {
         for operation in [&mut item.get, &mut item.post].into_iter().flatten() {
-            // The other tags are the names of Rust modules.
-            operation.tags.take_if(|tags| *tags != [INTERNAL]);
             // OpenAPI 3.1 requires a description, which utoipa leaves out unless it is given one.
             if let Some(RefOr::T(success)) = operation.responses.responses.get_mut("200") {
                 success.description = "Success".into();
