@@ -33,6 +33,39 @@ const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 const MAX_ENTRIES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+/// A manifest of small maps takes a hundred times its length once parsed, and a node holds a few
+/// copies while it checks one. The largest topology file comes to about half of this.
+const MAX_PARSED_BYTES: usize = 64 << 20;
+/// What a parsed value takes, and what a map takes however few keys it has.
+const VALUE_BYTES: usize = 32;
+const MAP_BYTES: usize = 640;
+
+/// About how much memory this JSON takes once it is parsed.
+pub fn parsed_bytes(json: &[u8]) -> usize {
+    let (mut bytes, mut in_text, mut rest) = (json.len(), false, json.iter());
+    while let Some(byte) = rest.next() {
+        match (byte, in_text) {
+            (b'"', _) => in_text = !in_text,
+            (b'\\', true) => _ = rest.next(),
+            (b'{', false) => bytes += MAP_BYTES,
+            (b'[' | b',' | b':', false) => bytes += VALUE_BYTES,
+            _ => {}
+        }
+    }
+    bytes
+}
+
+fn check_parsed_size(json: &[u8]) -> anyhow::Result<()> {
+    let bytes = parsed_bytes(json);
+    anyhow::ensure!(
+        bytes <= MAX_PARSED_BYTES,
+        "the topology's description has so many values that it would take {} MiB of memory, and \
+         the limit is {} MiB: keep data in files of its own, in the resources folder",
+        bytes.div_ceil(1 << 20),
+        MAX_PARSED_BYTES >> 20
+    );
+    Ok(())
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {

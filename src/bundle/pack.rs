@@ -26,6 +26,7 @@ pub fn pack(
         "the topology's description is over the limit of {} MiB",
         MAX_MANIFEST_BYTES >> 20
     );
+    super::check_parsed_size(&json)?;
 
     // Listing first refuses an oversized folder before any time goes into compressing it.
     let mut listing = Listing::default();

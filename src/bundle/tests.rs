@@ -181,6 +181,23 @@ fn a_manifest_that_is_absent_newer_or_untrue_is_refused() {
 }
 
 #[test]
+fn a_short_manifest_that_would_fill_the_memory_is_neither_read_nor_packed() {
+    let table = vec![r#"{"a":0}"#; MAX_PARSED_BYTES / MAP_BYTES].join(",");
+    let with = |value: String| {
+        let json = format!(r#"{{"version":1,"spec":{{"config":{{"table":{value}}}}}}}"#);
+        read(&gzip(&[entry(Regular, MANIFEST_FILE, json.as_bytes())]))
+    };
+    assert!(with(format!("[{table}]")).unwrap_err().contains("the limit is 64 MiB"));
+    // As text, it takes only its length.
+    let mut manifest = with(format!("{table:?}")).unwrap();
+
+    let maps = vec![serde_json::json!({}); MAX_PARSED_BYTES / MAP_BYTES];
+    manifest.spec.config.insert("table".into(), maps.into());
+    let error = pack(&manifest, None, None, &mut Vec::new()).unwrap_err().to_string();
+    assert!(error.contains("the limit is 64 MiB"), "{error}");
+}
+
+#[test]
 fn a_bundle_cut_anywhere_is_refused() {
     let bytes = gzip(&[entry(Regular, MANIFEST_FILE, PLAIN), entry(Regular, "resources/a", b"x")]);
     assert_eq!(read(&bytes), Ok(plain()));

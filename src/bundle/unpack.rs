@@ -87,6 +87,7 @@ impl Manifest {
             "its format is version {version}, and this release reads version {VERSION}: submit \
              with the release that the nodes run"
         );
+        super::check_parsed_size(json)?;
         Ok(serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))?)
     }
 }
@@ -205,7 +206,10 @@ fn checked_path(path: &Path) -> anyhow::Result<PathBuf> {
             Component::CurDir => {}
             Component::Normal(name) => {
                 let is_usable = name.len() <= MAX_NAME_BYTES && !name.as_bytes().contains(&0);
-                ensure!(is_usable, "{name:?} cannot be a file's name");
+                ensure!(
+                    is_usable,
+                    "{name:?} cannot be a file's name, which has at most {MAX_NAME_BYTES} bytes and no NUL"
+                );
                 checked.push(name);
             }
             _ => bail!("{path:?} leads outside the bundle's folder"),

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use storm_runtime::internal::{run_local, serve_worker};
 use storm_topology::protocol::{LAUNCH_ENV, LocalRun, RUN_ENV};
 use storm_topology::secrets::{Redactor, Secrets};
@@ -15,8 +15,8 @@ use storm_topology::spec::TopologySpec;
 
 use super::topology;
 use crate::Invalid;
-use crate::catalog;
 use crate::security::{inherited_keys, withhold_keys};
+use crate::{catalog, node};
 
 #[derive(clap::Args)]
 #[group(id = "run")]
@@ -31,6 +31,10 @@ pub struct Args {
 pub fn run(Args { topology: args, data_dir }: Args) -> anyhow::Result<ExitCode> {
     let data_dir =
         data_dir.map(std::path::absolute).transpose().context("cannot use --data-dir")?;
+    // The node would delete the run's checkpoints, since no topology of its own names them.
+    if let Some(folder) = data_dir.as_deref().filter(|it| node::is_data_folder(it)) {
+        bail!("{} is a node's data folder: give the run one of its own", folder.display());
+    }
     let loaded = topology::load(&args)?;
     let (path, resources_dir) =
         (std::path::absolute(&args.topology)?, loaded.local_resources(&args)?);

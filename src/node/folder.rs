@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use storm_raft::Store;
 
+use super::stamp;
+
 /// A node that was just killed may take a moment to let go of the lock.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
@@ -26,7 +28,11 @@ impl DataFolder {
         let open = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             let path = path.canonicalize()?;
+            let is_stamped = stamp::check(&path)?;
             crate::security::make_private(&path)?;
+            if !is_stamped {
+                stamp::write(&path)?;
+            }
             let mut options = OpenOptions::new();
             let lock = options.create(true).append(true).mode(0o600).open(path.join("lock"))?;
             io::Result::Ok((path, lock))

@@ -12,6 +12,7 @@ mod folder;
 mod membership;
 mod nag;
 mod net;
+mod stamp;
 mod start;
 mod state;
 mod workers;
@@ -26,7 +27,6 @@ use storm_raft::Raft;
 use storm_scheduler::BlobId;
 use storm_scheduler::stats::StatsStore;
 use storm_topology::assignment::NodeId;
-use storm_topology::spec::TopologySpec;
 use tokio::sync::{Semaphore, watch};
 
 pub use api::submit::COPIES_UNCONFIRMED;
@@ -34,6 +34,7 @@ pub use args::{Args, DEFAULT_DATA_DIR};
 use membership::{Claims, Leadership, Pledge};
 use net::peers::{Peer, Peers};
 use net::rpc::Placements;
+pub use stamp::is_data_folder;
 pub use start::run;
 use state::ChangeError;
 
@@ -65,8 +66,9 @@ struct Node {
     /// A turn for each blob that is being fetched, so that it is fetched once.
     fetching: DashMap<BlobId, Arc<tokio::sync::Mutex<()>>>,
     /// The specs in the bundles that the API has read.
-    specs: DashMap<BlobId, Arc<TopologySpec>>,
+    specs: api::specs::Specs,
     submits: Semaphore,
+    checks: Semaphore,
     supervisor: Supervisor,
     /// The epoch of the last state that the supervisor was given.
     supervised: AtomicU64,

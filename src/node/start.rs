@@ -178,6 +178,7 @@ impl Node {
             fetching: Default::default(),
             specs: Default::default(),
             submits: Semaphore::new(submit::MAX_AT_ONCE),
+            checks: Semaphore::new(submit::MAX_CHECKS),
             supervised: Default::default(),
             placements: Default::default(),
             stats: Default::default(),

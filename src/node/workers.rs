@@ -44,7 +44,7 @@ impl Node {
                 self.supervisor.set_wanted(&cluster, topologies, up.collect());
                 self.supervised.store(state.epoch().0, Ordering::Release);
                 let named = state.referenced_blobs();
-                self.specs.retain(|blob, _| named.contains(blob));
+                self.specs.retain(|blob| named.contains(blob));
             }
             let changed = tokio::select! {
                 changed = states.changed() => changed,

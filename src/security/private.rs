@@ -18,7 +18,8 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
     if mode & 0o077 == 0 {
         return Ok(());
     }
-    let is_ours = |name: &str| OURS.contains(&name) || matches!(name, "lock" | "lost+found");
+    let is_ours =
+        |name: &str| OURS.contains(&name) || matches!(name, "format" | "lock" | "lost+found");
     let mut names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name());
     let is_shared = mode & STICKY != 0 || !names.all(|name| name.to_str().is_some_and(is_ours));
     if !is_shared && close(folder).is_ok() {

@@ -48,17 +48,8 @@ impl Manifest {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
-        let damaged = |error| format!("the checkpoint's manifest is damaged: {error}");
-        match serde_json::from_slice::<Header>(bytes).map_err(damaged)?.version {
-            MANIFEST_VERSION => serde_json::from_slice(bytes).map_err(damaged),
-            version => Err(format!(
-                "the checkpoint has format {version}, and this release reads {MANIFEST_VERSION}"
-            )),
-        }
+        crate::versioned::decode(bytes, MANIFEST_VERSION)
+            .map_err(|why| format!("the checkpoint's manifest {why}"))
     }
 
     pub fn files(&self) -> BTreeSet<&FileId> {

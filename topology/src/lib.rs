@@ -16,5 +16,6 @@ pub mod spec;
 pub mod state;
 pub mod tap;
 pub mod validate;
+pub mod versioned;
 #[cfg(feature = "yaml")]
 pub mod yaml;

@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{Commit, FileId, Manifest, Reply, Request, StoreError};
+use storm_topology::versioned;
 
 use super::{Answer, Standing, Store};
 use crate::Timestamp;
 
+/// Raised with the format of anything in the folder.
 const VERSION: u32 = 1;
 const LATEST: &str = "latest.json";
 
@@ -36,6 +38,8 @@ impl Folder {
     pub fn open(root: PathBuf, durable: bool) -> Result<Self, String> {
         let open = || {
             let files = root.join("files");
+            // Once before anything is written, and again under the lock.
+            read_latest(&root, &files)?;
             fs::create_dir_all(&files)?;
             let lock = File::create(root.join("lock"))?;
             lock.try_lock().map_err(|error| match error {
@@ -136,17 +140,12 @@ impl Store for Folder {
 fn read_latest(root: &Path, files: &Path) -> io::Result<Standing> {
     let is_kept = |entry: fs::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
     match fs::read(root.join(LATEST)) {
-        Ok(bytes) => match serde_json::from_slice(&bytes) {
-            Ok(Latest { version: VERSION, standing }) => Ok(standing),
-            Ok(Latest { version, .. }) => Err(io::Error::other(format!(
-                "it has format {version}, and this release reads {VERSION}"
-            ))),
-            Err(error) => Err(io::Error::other(format!("{LATEST} is damaged: {error}"))),
-        },
+        Ok(bytes) => (versioned::decode::<Latest>(&bytes, VERSION).map(|it| it.standing))
+            .map_err(|why| io::Error::other(format!("{LATEST} {why}"))),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        Err(_) if fs::read_dir(files)?.flatten().any(is_kept) => Err(io::Error::other(format!(
-            "{LATEST} is missing; to start afresh, remove the folder"
-        ))),
+        Err(_) if fs::read_dir(files).into_iter().flatten().flatten().any(is_kept) => Err(
+            io::Error::other(format!("{LATEST} is missing; to start afresh, remove the folder")),
+        ),
         Err(_) => Ok(Standing::default()),
     }
 }

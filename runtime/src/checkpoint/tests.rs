@@ -147,7 +147,7 @@ fn a_checkpoint_of_the_first_format_opens() {
         fs::write(root.join("latest.json"), latest).unwrap();
     };
     latest(2);
-    assert!(run(folder.path(), 3).contains("it has format 2, and this release reads 1"));
+    assert!(run(folder.path(), 3).contains("has format 2, and this release reads format 1"));
     latest(1);
     assert_eq!(run(folder.path(), 3), "");
     assert!(manifest_of(folder.path()).number > 1);

@@ -7,8 +7,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use serde_json::value::RawValue;
 use storm_topology::protocol::{self, Description, Launch, LocalRun};
 use storm_topology::spec::TopologySpec;
+use storm_topology::versioned;
 
 use crate::secrets::{self, Screen};
 use crate::{TopologyBuilder, worker};
@@ -77,7 +79,7 @@ pub fn serve_worker(
     logging::init();
     let launch = std::env::var_os(protocol::LAUNCH_ENV)
         .ok_or_else(|| "a worker is started by a node, not by hand".to_string())
-        .and_then(|file| read_json(Path::new(&file)));
+        .and_then(|file| read_launch(Path::new(&file)));
     // It outlives the last words below.
     let mut _screen = None;
     let served = launch.and_then(|launch: Launch| {
@@ -98,6 +100,12 @@ fn describe(topology: &TopologyBuilder, file: &Path) -> Result<(), String> {
     let description = Description { version: protocol::VERSION, tls: cfg!(feature = "tls"), spec };
     let json = serde_json::to_vec(&description).map_err(|error| error.to_string())?;
     std::fs::write(file, json).map_err(|error| format!("cannot write {}: {error}", file.display()))
+}
+
+fn read_launch(file: &Path) -> Result<Launch, String> {
+    let json: Box<RawValue> = read_json(file)?;
+    versioned::decode(json.get().as_bytes(), protocol::VERSION)
+        .map_err(|why| format!("{} {why}", file.display()))
 }
 
 fn read_json<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T, String> {

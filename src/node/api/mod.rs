@@ -1,5 +1,6 @@
 //! The node, as the REST API sees it.
 
+pub mod specs;
 pub mod submit;
 mod update;
 
@@ -169,16 +170,19 @@ impl Node {
         let blob = definition.bundle;
         // On a task of its own, a long fetch outlives an impatient request and serves the next.
         let load = tokio::spawn(async move {
-            if let Some(spec) = node.specs.get(&blob) {
-                return Ok(spec.clone());
+            if let Some(spec) = node.specs.get(blob) {
+                return Ok(spec);
             }
             let path = node.obtain(blob, None).await?;
-            let spec = Arc::new(block_in_place(|| crate::bundle::manifest_of(&path))?.spec);
+            let spec = Arc::new(node.in_turn(|| crate::bundle::manifest_of(&path)).await?.spec);
             node.specs.insert(blob, spec.clone());
             anyhow::Ok(spec)
         });
         let spec = load.await.map_err(ApiError::internal)?;
         let spec = spec.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
+        if spec.name == definition.name && definition.overrides.is_empty() {
+            return Ok(spec);
+        }
         let mut spec = Arc::unwrap_or_clone(spec);
         spec.name.clone_from(&definition.name);
         spec.config.extend(definition.config());

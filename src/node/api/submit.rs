@@ -21,13 +21,17 @@ use tokio::sync::SemaphorePermit;
 use tokio::task::block_in_place;
 
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
-use crate::catalog;
 use crate::node::Node;
 use crate::node::blobs::{Incoming, check_room};
 use crate::node::state::{command, commit};
+use crate::{catalog, supervisor};
 
-/// Each may hold a bundle's worth of disk, and a core while it is checked.
+/// Each may hold a bundle's worth of disk.
 pub const MAX_AT_ONCE: usize = 32;
+/// The others wait, since a check takes a core, and may take hundreds of megabytes.
+pub const MAX_CHECKS: usize = 2;
+/// An upload that trickles would otherwise keep its turn for ever.
+const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 /// Time for a former cluster to call on a node that has just founded a new one.
 const FOUNDER_WAIT: Duration = Duration::from_secs(1);
 
@@ -38,9 +42,17 @@ pub const COPIES_UNCONFIRMED: &str = "the topology is submitted, but too few nod
 pub struct Checked {
     pub file: Incoming,
     pub definition: Definition,
-    /// With its final name and config.
-    pub spec: TopologySpec,
+    pub shape: Shape,
+    pub time_to_start: Duration,
     pub warnings: Vec<String>,
+}
+
+impl Checked {
+    /// Keeps nothing large of `spec`, which has its final name and config.
+    fn new(file: Incoming, spec: &TopologySpec, warnings: Vec<String>) -> Self {
+        let (definition, shape) = (Definition::new(spec, file.hash), Shape::of(spec));
+        Self { file, definition, shape, time_to_start: supervisor::time_to_start(spec), warnings }
+    }
 }
 
 impl Node {
@@ -52,7 +64,7 @@ impl Node {
         }
         self.check_not_rival().map_err(ApiError::conflict)?;
 
-        let Checked { file, definition, spec, mut warnings } =
+        let Checked { file, definition, shape, mut warnings, .. } =
             self.check(source, name, config).await?;
         let (name, definition) = (definition.name.clone(), Definition { owner, ..definition });
         let mut action = Action::Submit { definition: definition.clone(), active };
@@ -61,7 +73,7 @@ impl Node {
         let mut notes = Vec::new();
         if resume {
             let manifest;
-            (manifest, notes) = self.check_resume(&name, &Shape::of(&spec)).await?;
+            (manifest, notes) = self.check_resume(&name, &shape).await?;
             action = Action::Resume { definition, active, manifest };
         } else if let Some(saved) = state.saved(&name) {
             notes.push(format!(
@@ -107,7 +119,7 @@ impl Node {
         let defaults = self.options.defaults.clone();
         let options = Options { name, defaults, overrides: config, ..Options::default() };
         Ok(match source {
-            Source::Yaml(yaml) => block_in_place(|| self.check_yaml(&yaml, &options))?,
+            Source::Yaml(yaml) => self.in_turn(|| self.check_yaml(&yaml, &options)).await?,
             Source::Bundle { length: Some(length), .. } if length > MAX_BUNDLE_BYTES => {
                 let limit = MAX_BUNDLE_BYTES >> 20;
                 return Err(ApiError::too_large(format!("a bundle may have at most {limit} MB")));
@@ -116,14 +128,21 @@ impl Node {
                 self.blobs.check_room(length.unwrap_or(0)).map_err(storing)?;
                 let state = self.read_current().await?;
                 let broken = |error| io::Error::new(ErrorKind::UnexpectedEof, error);
-                let file = self.blobs.receive(body.into_data_stream().map_err(broken)).await;
-                let file = file.map_err(storing)?;
-                block_in_place(|| match bundle::source_of(file.path()) {
+                let file = self.blobs.receive(body.into_data_stream().map_err(broken));
+                let file = tokio::time::timeout(UPLOAD_TIME, file).await.map_err(io::Error::from);
+                let file = file.flatten().map_err(storing)?;
+                self.in_turn(|| match bundle::source_of(file.path()) {
                     Some(yaml) => self.check_source(file, &yaml, options),
                     None => self.check_bundle(file, &options, &state),
-                })?
+                })
+                .await?
             }
         })
+    }
+
+    pub async fn in_turn<T>(&self, parse: impl FnOnce() -> T) -> T {
+        let _turn = self.checks.acquire().await;
+        block_in_place(parse)
     }
 
     /// A topology file with its resources, which the node makes into a bundle itself.
@@ -154,8 +173,7 @@ impl Node {
             bundle::pack(&manifest, None, loaded.resources.as_deref(), &mut scratch.as_file());
         packed.map_err(|error| error.downcast().map_or_else(invalid, storing))?;
         let file = Incoming::of(scratch).map_err(storing)?;
-        let definition = Definition::new(&manifest.spec, file.hash);
-        Ok(Checked { file, definition, spec: manifest.spec, warnings })
+        Ok(Checked::new(file, &manifest.spec, warnings))
     }
 
     fn check_bundle(
@@ -180,20 +198,16 @@ impl Node {
         if problems.has_errors() {
             return Err(ApiError::invalid(problems));
         }
-        let mut definition = Definition::new(&spec, file.hash);
+        let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning);
+        let mut checked = Checked::new(file, &spec, warnings.map(ToString::to_string).collect());
+        let definition = &mut checked.definition;
         definition.platform = manifest.program.map(|program| program.platform);
-        let mut overrides = spec.config.clone();
+        let mut overrides = spec.config;
         overrides.retain(|key, value| manifest.spec.config.get(key) != Some(value));
         if !overrides.is_empty() {
             definition.overrides = serde_json::to_string(&overrides).map_err(ApiError::internal)?;
         }
-        let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning);
-        Ok(Checked {
-            file,
-            definition,
-            spec,
-            warnings: warnings.map(ToString::to_string).collect(),
-        })
+        Ok(checked)
     }
 }
 

@@ -28,9 +28,9 @@ impl Node {
         let unknown = || format!("there is no topology `{topology}` to update; submit it");
         let old = state.topology(topology).ok_or_else(unknown).map_err(ApiError::not_found)?;
         let name = old.definition.name.clone();
-        let Checked { file, definition, spec, mut warnings } =
+        let Checked { file, definition, shape: is, time_to_start, mut warnings } =
             self.check(submission.source, Some(name.clone()), submission.config).await?;
-        let (was, is) = (Shape::of(&*self.spec_of(&old.definition).await?), Shape::of(&spec));
+        let was = Shape::of(&*self.spec_of(&old.definition).await?);
         let Carry { kept, dropped, added, refused } = was.carry_to(&is);
 
         let action = Action::Update {
@@ -38,8 +38,7 @@ impl Node {
             needs_handover: drops_a_sink(&was, &is),
             after: old.updated.as_ref().map(|updated| updated.id),
             definition: Definition { owner: old.definition.owner.clone(), ..definition },
-            start_secs: crate::supervisor::time_to_start(&spec).as_secs().min(MAX_WAIT_SECS.into())
-                as u32,
+            start_secs: time_to_start.as_secs().min(MAX_WAIT_SECS.into()) as u32,
         };
         self.read_current().await?.check(&command(action.clone()))?;
         let mut update_id = None;

@@ -50,7 +50,9 @@ impl Node {
 
     async fn obtain_alone(&self, blob: BlobId, hint: Option<NodeId>) -> anyhow::Result<()> {
         self.blobs.want(blob);
-        if block_in_place(|| self.blobs.holds(blob)) {
+        // Repair comes here for every bundle twice a second, and each `block_in_place` may start a
+        // thread.
+        if self.blobs.is_checked(blob) || block_in_place(|| self.blobs.holds(blob)) {
             return Ok(());
         }
         self.blobs.check_room(0)?;

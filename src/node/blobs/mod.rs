@@ -43,7 +43,17 @@ impl Incoming {
         &self.path
     }
 
+    /// Refuses what no other node would take. An upload may grow when the node packs it anew.
     pub fn of(file: NamedTempFile) -> io::Result<Self> {
+        let size = file.as_file().metadata()?.len();
+        if size > MAX_BUNDLE_BYTES {
+            let (size, limit) = (size.div_ceil(1 << 20), MAX_BUNDLE_BYTES >> 20);
+            let message = format!(
+                "the bundle is {size} MiB as the node packs it, over the limit of {limit} MiB: \
+                 keep large files on the nodes, and name them by absolute paths"
+            );
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
         Ok(Self { hash: hash_file(file.path())?, path: file.into_temp_path() })
     }
 }
@@ -233,6 +243,14 @@ mod tests {
         fs::write(blobs.path(hash), "abd").unwrap();
         blobs.doubt(hash);
         assert!(!blobs.holds(hash) && !blobs.path(hash).exists());
+    }
+
+    #[test]
+    fn a_file_that_no_other_node_would_take_is_refused() {
+        let file = NamedTempFile::new().unwrap();
+        file.as_file().set_len(MAX_BUNDLE_BYTES + 1).unwrap();
+        let refusal = Incoming::of(file).err().map(|error| error.kind());
+        assert_eq!(refusal, Some(io::ErrorKind::FileTooLarge));
     }
 
     #[tokio::test(flavor = "multi_thread")]
