@@ -2,7 +2,7 @@
 //!
 //! A kind is its options struct. That derives `Deserialize` and `JsonSchema`, and its doc comments
 //! are the reference page. Until a worker fills them in, options may hold `${secret:NAME}`, so only
-//! [`Kind::connect`] and the component itself may rely on the form of a text that can be secret.
+//! `Kind::connect` and the component itself may rely on the form of a text that can be secret.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

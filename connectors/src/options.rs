@@ -15,6 +15,8 @@ pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(3660 * 24 * 3600);
 
 /// The most memory that a compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 2 << 20;
+/// That limit is checked only after parsing, where each `\w` already takes 6 KB.
+const MAX_PATTERN_SOURCE_BYTES: usize = 32 << 10;
 
 /// Stands for a duration in the schema: `#[schemars(with = "Time")]`.
 pub(crate) struct Time;
@@ -101,9 +103,23 @@ pub(crate) fn some_span<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Dur
 }
 
 pub(crate) fn regex(pattern: &str) -> Result<Regex, String> {
+    if pattern.len() > MAX_PATTERN_SOURCE_BYTES {
+        return Err(format!("it is longer than {} KiB", MAX_PATTERN_SOURCE_BYTES >> 10));
+    }
     RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build().map_err(|error| {
         let error = error.to_string();
         let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
         format!("it is not a valid pattern: {why}")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_pattern_is_refused_before_it_is_parsed() {
+        assert!(regex(&"a".repeat(MAX_PATTERN_SOURCE_BYTES)).is_ok());
+        assert_eq!(regex(&r"\w".repeat(300_000)).unwrap_err(), "it is longer than 32 KiB");
+    }
 }

@@ -108,12 +108,12 @@ impl OwnedTuple {
     /// Reads one value. A missing field or a value of another type rejects the record.
     pub fn get<'a, T: FromValue<'a>>(&'a self, field: impl Field) -> Result<T> {
         let value = field.position(&self.stream.fields).and_then(|at| self.values.get(at));
-        read(value.map(Value::to_value), &field, &self.stream)
+        read(value.map(Value::to_value_ref), &field, &self.stream)
     }
 
     /// Its values, in the order of its fields.
     pub fn values(&self) -> impl ExactSizeIterator<Item = ValueRef<'_>> {
-        self.values.iter().map(Value::to_value)
+        self.values.iter().map(Value::to_value_ref)
     }
 }
 

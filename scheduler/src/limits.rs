@@ -6,9 +6,9 @@ pub use storm_topology::config::MAX_WORKERS;
 /// sled writes a value much past 64 KB to a file that it never syncs.
 pub const MAX_RECORD_BYTES: usize = 60_000;
 
-/// Users cannot grow the state past this. A snapshot must fit one message of 64 MiB, with room for
-/// the requests under way and for what Nimbus adds.
-pub const MAX_STATE_BYTES: usize = 48 << 20;
+/// Users cannot grow the state past this. A snapshot must fit one message of 64 MiB, and a node
+/// takes some 25 times the state's size in memory if its records are the largest.
+pub const MAX_STATE_BYTES: usize = 16 << 20;
 
 pub const MAX_NODES: usize = 2000;
 pub const MAX_SLOTS_PER_NODE: usize = 1024;

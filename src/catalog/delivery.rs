@@ -19,7 +19,7 @@ pub fn guarantee(spec: &TopologySpec) -> &'static str {
 /// What a bolt that writes outside the topology really gives.
 #[derive(serde::Serialize)]
 pub struct Promise {
-    pub id: String,
+    pub component: String,
     pub guarantee: &'static str,
     pub reason: String,
 }
@@ -39,7 +39,7 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
                 (overall, format!("{why}, but only `guarantee: exactly-once` keeps replays out"))
             }
         };
-        Some(Promise { id: sink.id.clone(), guarantee, reason })
+        Some(Promise { component: sink.id.clone(), guarantee, reason })
     });
     // What the user's own code does outside, nobody here can tell.
     let is_own_sink = |bolt: &&ComponentSpec| {
@@ -49,7 +49,7 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
             && !inputs.any(|input| input.component == bolt.id)
     };
     let own = spec.components.iter().filter(|_| is_exact).filter(is_own_sink).map(|sink| Promise {
-        id: sink.id.clone(),
+        component: sink.id.clone(),
         guarantee: "at-least-once",
         reason: "it is exactly-once only if its code is idempotent or commits in two phases".into(),
     });
@@ -58,6 +58,6 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
 
 impl std::fmt::Display for Promise {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "sink {} is {}: {}", quote(&self.id), self.guarantee, self.reason)
+        write!(f, "sink {} is {}: {}", quote(&self.component), self.guarantee, self.reason)
     }
 }

@@ -5,7 +5,8 @@
 //! a stranger, and strangers are limited in number and in time, whatever they are doing.
 
 use std::collections::VecDeque;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -33,6 +34,7 @@ use super::token::{Access, ClusterToken};
 const STRANGER_TIME: Duration = Duration::from_secs(10);
 /// Past this the oldest is hung up on, so that idle strangers cannot keep a true caller out.
 const MAX_STRANGERS: usize = 256;
+const MAX_PEM_BYTES: u64 = 1 << 20;
 const PROBE_AFTER: Duration = Duration::from_secs(60);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// The first byte of a TLS connection, with which no HTTP request starts.
@@ -196,9 +198,15 @@ impl Connected<IncomingStream<'_, Door>> for Visitor {
 }
 
 pub(super) fn https(certificate: &Path, key: &Path) -> Result<ServerConfig, String> {
-    let read = |path: &Path| match std::fs::read(path) {
-        Ok(bytes) => Ok(storm_topology::secrets::decode(&bytes).unwrap_or_default()),
-        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    let read = |path: &Path| {
+        let mut bytes = Vec::new();
+        match File::open(path).and_then(|it| it.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes)) {
+            Ok(len) if len as u64 > MAX_PEM_BYTES => {
+                Err(format!("{} is over the limit of {} MiB", path.display(), MAX_PEM_BYTES >> 20))
+            }
+            Ok(_) => Ok(storm_topology::secrets::decode(&bytes).unwrap_or_default()),
+            Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+        }
     };
     // The parser's own errors quote lines of the file, which may be those of a key.
     let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())

@@ -9,7 +9,6 @@ use storm_topology::metrics::WorkerReport;
 use super::{Phase, WorkerStatus};
 
 const DEFAULT_SILENCE_SECS: u64 = 30;
-const DEFAULT_START_SECS: u64 = 120;
 
 /// A longer gap between two looks at a worker means that the node itself was stalled, and could
 /// not have heard it.
@@ -68,7 +67,7 @@ impl Limits {
         let settings = Settings::read(config);
         Self {
             setup: secs(config::SETUP_TIMEOUT_SECS, config::DEFAULT_SETUP_TIMEOUT_SECS),
-            start: secs(config::WORKER_START_TIMEOUT_SECS, DEFAULT_START_SECS),
+            start: secs(config::WORKER_START_TIMEOUT_SECS, config::DEFAULT_START_TIMEOUT_SECS),
             silence: secs(config::SUPERVISOR_WORKER_TIMEOUT_SECS, DEFAULT_SILENCE_SECS),
             // Queues hold about a second of work each, and Nimbus waits only so long for a drain.
             drain: settings.message_timeout.clamp(Duration::from_secs(5), Duration::from_secs(30)),

@@ -38,8 +38,8 @@ pub const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
 
 /// Why a program cannot run on a cluster with a token.
 pub const NEEDS_TLS: &str = "this cluster has a token, so its workers encrypt their links, and the \
-    program was built without that. Run `cargo add storm-runtime --features tls`, build it again \
-    and submit it";
+    program was built without that. Turn on storm-runtime's `tls` feature in its Cargo.toml, build \
+    it again and submit it";
 
 /// The longest line that either side reads.
 pub const MAX_LINE_BYTES: usize = 32 << 20;

@@ -66,7 +66,7 @@ type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 /// What is done here and not by the library, with each number of arguments. Each is declared with
 /// `#` before its name.
-pub const OPERATORS: [(&str, &[usize], Function); 15] = [
+pub const OPERATORS: [(&str, &[usize], Function); 18] = [
     (op::ADD, &[2], |args| arithmetic('+', &args)),
     (op::SUBSTRACT, &[2], |args| arithmetic('-', &args)),
     (op::MULTIPLY, &[2], |args| arithmetic('*', &args)),
@@ -80,7 +80,10 @@ pub const OPERATORS: [(&str, &[usize], Function); 15] = [
     (op::IN, &[2], is_in),
     ("matches", &[2], matches),
     ("replace", &[3], replace),
+    ("split", &[2, 3], split),
     ("join", &[1, 2], join),
+    ("indexOf", &[2, 3], |args| search("indexOf", &args)),
+    ("lastIndexOf", &[2, 3], |args| search("lastIndexOf", &args)),
     ("round", &[1, 2], round),
 ];
 
@@ -135,6 +138,10 @@ fn failure(function: &str, why: impl ToString) -> ExecutionError {
 }
 
 fn misfit(function: &str, args: &[CowVal<'_, '_>]) -> ExecutionError {
+    let is_too_long = |it: &dyn Val| it.downcast_ref::<Exact>().is_some() && exact(it).is_none();
+    if args.iter().any(|it| is_too_long(it.as_ref())) {
+        return failure("decimal", "it has too many digits");
+    }
     ExecutionError::no_such_overload(
         function,
         args.iter().map(|it| it.get_type().name().into()).collect(),
@@ -234,6 +241,46 @@ fn replace<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     };
     charge((whole.len() + whole.matches(old).count().saturating_mul(new.len())) / 16)?;
     Ok(CowVal::owned(CelString::from(whole.replace(old, new))))
+}
+
+/// A third argument is the most pieces to make, unless it is negative.
+fn split<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let most = args.get(2).map_or(Some(-1), |it| it.downcast_ref::<CelInt>().map(|it| *it.inner()));
+    let (Some(whole), Some(between), Some(most)) =
+        (text(args[0].as_ref()), text(args[1].as_ref()), most)
+    else {
+        return Err(misfit("split", &args));
+    };
+    let most = usize::try_from(most).unwrap_or(usize::MAX);
+    // An empty separator also matches at both ends, where CEL has no piece.
+    let pieces = whole.splitn(most.saturating_add(between.is_empty().into()), between);
+    let pieces = pieces.filter(|piece| !piece.is_empty() || !between.is_empty()).take(most);
+    charge(whole.len() / 16 + pieces.clone().count())?;
+    let pieces = pieces.map(|piece| Box::new(CelString::from(piece.to_owned())) as Box<dyn Val>);
+    Ok(CowVal::owned(CelList::from(pieces.collect::<Vec<_>>())))
+}
+
+/// In linear time, which the library's search is not. Places are counted in characters, and a third
+/// argument is the one to search from.
+fn search<'b, 'v>(function: &str, args: &Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let from = args.get(2).map(|it| it.downcast_ref::<CelInt>().map(|it| *it.inner()));
+    let (Some(whole), Some(part), None | Some(Some(_))) =
+        (text(args[0].as_ref()), text(args[1].as_ref()), from)
+    else {
+        return Err(misfit(function, args));
+    };
+    let offset = |place: i64| {
+        let mut offsets = whole.char_indices().map(|(at, _)| at).chain([whole.len()]);
+        let offset = usize::try_from(place).ok().and_then(|place| offsets.nth(place));
+        offset.ok_or_else(|| failure(function, format!("index out of range: {place}")))
+    };
+    let found = match (function, from.flatten().map(offset).transpose()?) {
+        ("indexOf", None) => whole.find(part),
+        ("indexOf", Some(from)) => whole[from..].find(part).map(|at| from + at),
+        (_, None) => whole.rfind(part),
+        (_, Some(from)) => whole[..whole.floor_char_boundary(from + part.len())].rfind(part),
+    };
+    Ok(CowVal::owned(CelInt::from(found.map_or(-1, |at| whole[..at].chars().count() as i64))))
 }
 
 fn join<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {

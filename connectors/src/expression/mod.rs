@@ -51,6 +51,10 @@ impl Expression {
             let mut tree = parser.parse(source).map_err(|errors| {
                 let first = errors.errors.first();
                 let (column, why) = first.map_or((0, ""), |error| (error.pos.1, &error.msg));
+                if why.contains("Recursion limit") {
+                    let cause = format!("it nests more than {MAX_PARSER_DEPTH} deep");
+                    return (cause, "spread it over several bolts".into());
+                }
                 let why = why.split(" expecting ").next().unwrap_or(why);
                 let why = why.trim_start_matches("Syntax error: ");
                 let cause = format!("it is not valid CEL at column {}: {why}", column.max(1));

@@ -70,16 +70,14 @@ impl Rewriter<'_> {
             }
             Expr::Call(call) => self.call(call, depth)?,
             Expr::Select(select) => self.visit(&mut select.operand, depth)?,
-            Expr::List(list) => {
-                list.elements.iter_mut().try_for_each(|it| self.visit(it, depth))?
-            }
+            Expr::List(list) => list.elements.iter_mut().try_for_each(|it| self.item(it, depth))?,
             Expr::Map(map) => {
                 for entry in &mut map.entries {
                     let EntryExpr::MapEntry(entry) = &mut entry.expr else {
                         return Err(no_message());
                     };
-                    self.visit(&mut entry.key, depth)?;
-                    self.visit(&mut entry.value, depth)?;
+                    self.item(&mut entry.key, depth)?;
+                    self.item(&mut entry.value, depth)?;
                 }
             }
             Expr::Comprehension(each) => {
@@ -92,6 +90,16 @@ impl Rewriter<'_> {
                 self.variables.pop();
             }
             Expr::Struct(_) | Expr::Unspecified => return Err(no_message()),
+        }
+        Ok(())
+    }
+
+    /// A list or a map holds all its items at once, so they are charged outside loops too.
+    fn item(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), Refusal> {
+        self.visit(node, depth)?;
+        let is_written_out = matches!(node.expr, Expr::Literal(_) | Expr::List(_) | Expr::Map(_));
+        if self.variables.is_empty() && !is_written_out {
+            weigh(node);
         }
         Ok(())
     }
@@ -135,7 +143,7 @@ impl Rewriter<'_> {
         Ok(IdedExpr { id: 0, expr })
     }
 
-    /// Outside loops, the length of the source bounds how often a value is copied.
+    /// Outside loops, lists and maps, the depth of the source bounds how many copies are held.
     fn charge(&self, node: &mut IdedExpr) {
         if !self.variables.is_empty() {
             weigh(node);

@@ -14,7 +14,7 @@ fn run(source: &str) -> String {
         Value::Int(7),
         Value::Null,
     ];
-    let values = values.each_ref().map(ToValue::to_value);
+    let values = values.each_ref().map(ToValue::to_value_ref);
     match Expression::compile("where", None, source, &fields) {
         Ok(compiled) => compiled.evaluate(&values).map_or_else(|why| why, |it| it.to_string()),
         Err(fault) => format!("refused: {}", fault.cause),
@@ -36,6 +36,12 @@ fn expressions_read_every_type_of_field_and_keep_decimals_exact() {
         ("decimal('1.10') + decimal(2)", "3.10"),
         ("path.matches('^/api/v[0-9]$') && matches(path, 'v1') && !path.contains('x')", "true"),
         ("path.split('/').join('-').replace('api', 'x').upperAscii()", r#""-X-V1""#),
+        (
+            "['aé'.split(''), 'abc'.split('', 2), 'a'.split('', 0), ',a,b'.split(',', 2)]",
+            r#"[["a","é"],["a","bc"],[],["","a,b"]]"#,
+        ),
+        ("['éaéa'.indexOf('a'), 'éaéa'.indexOf('a', 2), 'é'.indexOf('', 1)]", "[1,3,1]"),
+        ("['éaéa'.lastIndexOf('é'), 'éaéa'.lastIndexOf('é', 1), 'é'.lastIndexOf('x')]", "[2,0,-1]"),
         ("user.tags.filter(n, n != 'a').map(t, t + path)", r#"["b/api/v1"]"#),
         ("user.tags.exists_one(t, t == 'a') && [user].all(u, has(u.owes) && !has(u.x))", "true"),
         (
@@ -46,6 +52,17 @@ fn expressions_read_every_type_of_field_and_keep_decimals_exact() {
     ] {
         assert_eq!(run(source), expected, "{source}");
     }
+}
+
+#[test]
+fn a_limit_that_is_passed_is_named() {
+    let deep = format!("{}n{}", "(".repeat(33), ")".repeat(33));
+    assert_eq!(run(&deep), "refused: it nests more than 32 deep");
+    let long = Value::Decimal("1".repeat(2001).parse().unwrap());
+    let sum = Expression::compile("where", None, "n + 1", &["n".into()]).ok().unwrap();
+    assert!(sum.evaluate(&[long.to_value_ref()]).unwrap_err().contains("too many digits"));
+    let same = Expression::compile("where", None, "n == n", &["n".into()]).ok().unwrap();
+    assert_eq!(same.evaluate(&[long.to_value_ref()]), Ok(Value::Bool(true)));
 }
 
 #[test]
@@ -67,6 +84,17 @@ fn a_mistake_is_refused_before_it_runs_or_named_when_it_does() {
     ] {
         assert!(run(source).contains(expected), "{source}: {}", run(source));
     }
+}
+
+#[test]
+fn pieces_and_copies_of_a_long_text_are_charged() {
+    let long = "x".repeat(1 << 20);
+    let fits = |source: &str| {
+        let compiled = Expression::compile("where", None, source, &["s".into()]).ok().unwrap();
+        compiled.evaluate(&[ValueRef::String(&long)]).is_ok()
+    };
+    assert!(fits("s.split(',')") && !fits("s.split('')"));
+    assert!(fits(&format!("[{}s]", "s,".repeat(14))) && !fits(&format!("[{}s]", "s,".repeat(15))));
 }
 
 #[test]

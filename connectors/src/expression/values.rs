@@ -64,7 +64,11 @@ own_type!(Pattern, PATTERN,);
 own_type! {
     Exact, DECIMAL,
     fn equals(&self, other: &dyn Val) -> bool {
-        exact(other).is_some_and(|other| other == self.0)
+        match other.downcast_ref::<Exact>() {
+            // It may be too long for arithmetic.
+            Some(other) => other.0 == self.0,
+            None => exact(other).is_some_and(|other| other == self.0),
+        }
     }
 
     fn as_negator<'b, 'v>(&'b self) -> Option<&'b (dyn Negator + 'v)> where Self: 'v {
@@ -150,7 +154,7 @@ fn convert(value: &dyn Val, depth: usize) -> Result<Value, String> {
     } else if let Some(it) = value.downcast_ref::<CelInt>() {
         Value::Int(*it.inner())
     } else if let Some(it) = value.downcast_ref::<CelUInt>() {
-        it.inner().to_value().into()
+        it.inner().to_value_ref().into()
     } else if let Some(it) = value.downcast_ref::<CelDouble>() {
         Value::Float(*it.inner())
     } else if let Some(it) = value.downcast_ref::<CelString<'_>>() {

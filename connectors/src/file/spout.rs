@@ -113,6 +113,9 @@ impl Spout for Forgetful {
         if !self.0.options.is_stdin() {
             return self.0.open(context);
         }
+        if std::env::var_os(crate::output::OUTPUT_DIR_ENV).is_some() {
+            return Err(Error::fatal("a worker has no standard input: give `path` a file"));
+        }
         let task = self.0.task.insert(Task::new(&self.0.options, context)?);
         if context.task_index() == 0 {
             *stdin::WAKER.lock() = Some(context.waker());

@@ -61,7 +61,7 @@ impl Record {
     }
 
     /// For `__errors`.
-    pub fn to_value(&self, topic: &str, partition: i32) -> Value {
+    pub fn to_value_ref(&self, topic: &str, partition: i32) -> Value {
         let (key, value) = self.parts();
         let parts = [
             ValueRef::String(topic),
@@ -139,7 +139,7 @@ impl Decoder {
         const INLINE: usize = 8;
         let (key, value) = record.parts();
         let (key, value) = match self.format {
-            KafkaFormat::Bytes => (key.to_value(), value.to_value()),
+            KafkaFormat::Bytes => (key.to_value_ref(), value.to_value_ref()),
             _ => (text_or_bytes(key), text_or_bytes(value)),
         };
         let members = match (self.format, value) {
@@ -161,8 +161,8 @@ impl Decoder {
             Part::Timestamp => (record.unix_millis)
                 .and_then(|millis| Timestamp::from_unix_micros(millis.checked_mul(1000)?))
                 .map_or(ValueRef::Null, ValueRef::Timestamp),
-            Part::Headers => record.headers.to_value(),
-            Part::Member(at) => members[*at].to_value(),
+            Part::Headers => record.headers.to_value_ref(),
+            Part::Member(at) => members[*at].to_value_ref(),
         });
         if self.parts.len() > INLINE {
             emit(&values.collect::<Vec<_>>());

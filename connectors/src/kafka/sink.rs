@@ -74,7 +74,8 @@ impl Task {
             // Halving finds the records at fault among those that failed with them.
             let mut again = Vec::new();
             if let ([record], [(_, code)], None) = (&records[..], &failed[..], &trouble) {
-                self.refused.push((record.to_value(), format!("Kafka refused the record: {code}")));
+                self.refused
+                    .push((record.to_value_ref(), format!("Kafka refused the record: {code}")));
             } else if !failed.is_empty() {
                 let parts = if trouble.is_some() { 1 } else { 2 };
                 for part in failed.chunks(failed.len().div_ceil(parts)).rev() {

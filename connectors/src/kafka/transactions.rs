@@ -30,6 +30,8 @@ use crate::service::Trouble;
 const VERSION: u32 = 1;
 /// With this much waiting, the sink asks for a checkpoint at once.
 const EARLY_CHECKPOINT_BYTES: usize = 8 << 20;
+/// With this much, it takes no more until the checkpoint that is under way has been committed.
+const FULL_BYTES: usize = 32 << 20;
 /// How long one step of a transaction may take before it is begun anew.
 const STEP_TIME: Duration = Duration::from_secs(10);
 /// How many instances of a task a receipt remembers, within the broker's 4096 bytes.
@@ -119,7 +121,7 @@ impl KafkaTransactionalSink {
                 // It is never committed: the next producer aborts it.
                 send(&fence(config, id, topic)?, topic, trial).map(|blamed| !blamed.is_empty())
             })?;
-            tracing::error!("Kafka refused the record {}: {code}", kept[at].to_value());
+            tracing::error!("Kafka refused the record {}: {code}", kept[at].to_value_ref());
             let refusal = format!("Kafka refused a record, which is in the log: {code}");
             REFUSED.lock().entry(name).or_default().insert(places[at]);
             if began.elapsed() > STEP_TIME {
@@ -155,6 +157,10 @@ impl TwoPhaseSink for KafkaTransactionalSink {
             self.opened()?.0.request_checkpoint();
         }
         Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.records.len() >= FULL_BYTES
     }
 
     fn prepare(&mut self, checkpoint: u64) -> Result<Option<KafkaTransaction>> {

@@ -15,7 +15,7 @@ use crate::fields::write_object;
 const BATCH_BYTES: usize = 1 << 20;
 
 /// Set by a node for its workers: the folder in which relative output paths resolve.
-const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
+pub const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
 
 fn output_path(path: &Path) -> PathBuf {
     PathBuf::from(std::env::var_os(OUTPUT_DIR_ENV).unwrap_or_default()).join(path)

@@ -197,3 +197,19 @@ impl TwoPhaseSink for PartFiles {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use storm_runtime::Value;
+
+    use super::*;
+
+    /// The fixtures of releases have none, since its paths are those of one machine.
+    #[test]
+    fn a_prepared_part_of_the_first_format_opens() {
+        let stored = r#"{"number":2,"published":"/b","staged":"/a/1-w-2","writer":"w"}"#;
+        let part: Part = serde_json::from_str::<Value>(stored).unwrap().to_serde().unwrap();
+        assert_eq!(part.receipt(), Path::new("/a/w.receipt"));
+        assert_eq!(Value::from_serde(&part).unwrap().to_string(), stored);
+    }
+}

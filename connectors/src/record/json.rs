@@ -15,6 +15,9 @@ use super::{Cell, Excerpt, FieldType, Schema, fold};
 /// Below the depth that a tuple may have.
 const MAX_DEPTH: usize = 60;
 
+/// Within one record. A map takes over 600 bytes of memory, and as few as five of text.
+const MAX_OBJECTS: usize = 1 << 18;
+
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -67,9 +70,10 @@ impl<'a> Members<'a> {
 pub fn read<'a>(schema: &Schema, text: &'a str) -> Result<Vec<Cell<'a>>, String> {
     let members: Members<'_> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("it is not a JSON object: {}", without_line_one(&error)))?;
+    let mut objects = 0;
     let cells =
         schema.fields.iter().enumerate().map(|(index, field)| match members.find(&field.name)? {
-            Some(raw) => cell(schema, index, raw.get()),
+            Some(raw) => cell(schema, index, raw.get(), &mut objects),
             None if field.is_optional => Ok(Cell::Other(Value::Null)),
             None => Err(format!(
                 "it has no key {:?}: list that under `optional` if records may lack it",
@@ -83,10 +87,15 @@ pub fn read<'a>(schema: &Schema, text: &'a str) -> Result<Vec<Cell<'a>>, String>
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub fn value(text: &str) -> Result<Value, String> {
     let raw: &RawValue = serde_json::from_str(text).map_err(|error| without_line_one(&error))?;
-    natural(raw.get(), 0)
+    natural(raw.get(), 0, &mut 0)
 }
 
-fn cell<'a>(schema: &Schema, index: usize, raw: &'a str) -> Result<Cell<'a>, String> {
+fn cell<'a>(
+    schema: &Schema,
+    index: usize,
+    raw: &'a str,
+    objects: &mut usize,
+) -> Result<Cell<'a>, String> {
     let field = &schema.fields[index];
     let value = match (raw.as_bytes()[0], field.kind) {
         (b'"', _) => match serde_json::from_str::<Text<'_>>(raw) {
@@ -94,7 +103,9 @@ fn cell<'a>(schema: &Schema, index: usize, raw: &'a str) -> Result<Cell<'a>, Str
             Ok(Text(Cow::Owned(text))) => return schema.cell(index, &text).map(Cell::into_owned),
             Err(error) => Err(format!("is not valid text: {}", without_line_one(&error))),
         },
-        (b'n', _) | (_, None) => natural(raw, 0).map_err(|why| format!("cannot be read: {why}")),
+        (b'n', _) | (_, None) => {
+            natural(raw, 0, objects).map_err(|why| format!("cannot be read: {why}"))
+        }
         // JSON's own numbers have a point, whatever those in its texts have.
         (_, Some(number @ (FieldType::Integer | FieldType::Float | FieldType::Decimal))) => {
             numbers::read(raw, number, Mark::Point)
@@ -104,11 +115,15 @@ fn cell<'a>(schema: &Schema, index: usize, raw: &'a str) -> Result<Cell<'a>, Str
     value.map(Cell::Other).map_err(|why| field.refusal(raw, &why))
 }
 
-fn natural(raw: &str, depth: usize) -> Result<Value, String> {
+fn natural(raw: &str, depth: usize, objects: &mut usize) -> Result<Value, String> {
     fn parsed<'a, T: Deserialize<'a>>(raw: &'a str) -> Result<T, String> {
         serde_json::from_str(raw).map_err(|error| without_line_one(&error))
     }
-    let inner = |raw: &RawValue| natural(raw.get(), depth + 1);
+    *objects += usize::from(raw.starts_with('{'));
+    if *objects > MAX_OBJECTS {
+        return Err(format!("the record holds over {MAX_OBJECTS} objects"));
+    }
+    let mut inner = |raw: &RawValue| natural(raw.get(), depth + 1, objects);
     Ok(match raw.as_bytes()[0] {
         b'[' | b'{' if depth == MAX_DEPTH => return Err(format!("it nests over {depth} deep")),
         b'[' => Value::List(

@@ -82,10 +82,10 @@ impl Cell<'_> {
 
 impl ToValue for Cell<'_> {
     #[inline]
-    fn to_value(&self) -> ValueRef<'_> {
+    fn to_value_ref(&self) -> ValueRef<'_> {
         match self {
             Cell::Text(text) => ValueRef::String(text),
-            Cell::Other(value) => value.to_value(),
+            Cell::Other(value) => value.to_value_ref(),
         }
     }
 }

@@ -36,7 +36,7 @@ pub fn read(text: &str, kind: FieldType, mark: Mark) -> Result<Value, String> {
     if kind == FieldType::Decimal {
         return Ok(Value::Decimal(decimal));
     }
-    let integer = i64::from_value(decimal.to_value());
+    let integer = i64::from_value(decimal.to_value_ref());
     integer.map(Value::Int).ok_or_else(|| "is not a whole number of 64 bits".into())
 }
 

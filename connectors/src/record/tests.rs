@@ -182,6 +182,15 @@ fn json_values_keep_their_digits_and_are_found_by_path() {
 }
 
 #[test]
+fn a_record_of_too_many_objects_is_refused() {
+    let names = ["a", "b"].map(String::from);
+    let schema = Schema::new(&names, &BTreeMap::new(), &[], &Notation::default()).unwrap();
+    let text = |b| format!(r#"{{"a":[{}0],"b":{b}}}"#, "{},".repeat(1 << 18));
+    assert!(json::read(&schema, &text("0")).is_ok());
+    assert!(json::read(&schema, &text("{}")).is_err_and(|why| why.contains("262144 objects")));
+}
+
+#[test]
 fn a_line_past_the_limit_is_refused_and_the_next_is_whole() {
     let longest = "x".repeat(MAX_RECORD_BYTES);
     let text = format!("{longest}y\r\n{longest}{longest}\r\nz\n{longest}y");

@@ -152,7 +152,7 @@ fn write_array(value: &Value, out: &mut Vec<u8>) {
         }
         item => {
             let mut plain = Vec::new();
-            write_plain(item.to_value(), &mut plain);
+            write_plain(item.to_value_ref(), &mut plain);
             out.push(b'"');
             for byte in plain {
                 out.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));

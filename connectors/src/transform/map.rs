@@ -116,7 +116,7 @@ impl Bolt for Map {
         let computed = computed.collect::<Result<Vec<Value>>>()?;
         let values = self.sources.iter().map(|source| match *source {
             Source::Input(at) => input.get(at),
-            Source::Expression(at) => Ok(computed[at].to_value()),
+            Source::Expression(at) => Ok(computed[at].to_value_ref()),
         });
         out.emit(values.collect::<Result<Vec<_>>>()?);
         Ok(())

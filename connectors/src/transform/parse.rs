@@ -249,7 +249,7 @@ impl Bolt for Parse {
             out.emit(cells);
             return Ok(());
         }
-        let mut values: Vec<_> = cells.iter().map(Cell::to_value).collect();
+        let mut values: Vec<_> = cells.iter().map(Cell::to_value_ref).collect();
         for (&place, &at) in self.places.iter().zip(self.kept.of(input)?) {
             values.insert(place, input.get(at)?);
         }

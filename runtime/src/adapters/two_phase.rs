@@ -2,11 +2,16 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Bolt, Collector, Context, Entries, Keeps, Result, Tuple};
+
+/// How long a full sink waits for a commit. The checkpoint may have been aborted, and then the next
+/// barrier is behind the inputs that wait.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A sink whose writes stay hidden until a checkpoint that covers them has been committed. Add it
 /// to a topology inside a [`TwoPhase`].
@@ -60,6 +65,12 @@ pub trait TwoPhaseSink: 'static {
     /// Adds a record to the open transaction, with errors as in [`Bolt::execute`].
     fn write(&mut self, input: &Tuple<'_>) -> Result<()>;
 
+    /// Whether the open transaction should not grow. The sink then takes no input while a checkpoint
+    /// is on its way to a commit, or each checkpoint of a backlog could be larger than the last.
+    fn is_full(&self) -> bool {
+        false
+    }
+
     /// Ends the open transaction so that it can still be committed after a crash. `None` stands
     /// for one with nothing in it. After an outage error it is called again.
     fn prepare(&mut self, checkpoint: u64) -> Result<Option<Self::Transaction>>;
@@ -87,12 +98,21 @@ pub struct TwoPhase<S: TwoPhaseSink> {
     task: usize,
     /// Each with its checkpoint.
     prepared: VecDeque<(u64, S::Transaction)>,
+    context: Option<Context>,
+    /// The latest snapshot's checkpoint and time, until it is committed or given up on.
+    awaited: Option<(u64, Duration)>,
+    is_paused: bool,
 }
 
 impl<S: TwoPhaseSink> TwoPhase<S> {
     /// Makes one task's instance.
     pub fn new(sink: S) -> Self {
-        Self { sink, task: 0, prepared: VecDeque::new() }
+        let (context, awaited, is_paused) = Default::default();
+        Self { sink, task: 0, prepared: VecDeque::new(), context, awaited, is_paused }
+    }
+
+    fn now(&self) -> Duration {
+        self.context.as_ref().map(Context::now).unwrap_or_default()
     }
 }
 
@@ -103,7 +123,8 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
 
     fn open(&mut self, context: &Context) -> Result<()> {
         self.sink.open(context)?;
-        self.task = context.task_index();
+        (self.task, self.context) = (context.task_index(), Some(context.clone()));
+        context.tick_every(PATIENCE / 6);
         if self.task > 0 {
             return Ok(());
         }
@@ -115,13 +136,32 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
         self.sink.abort_unprepared()
     }
 
-    fn execute(&mut self, input: &Tuple<'_>, _: &mut Collector) -> Result<()> {
-        self.sink.write(input)
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        self.sink.write(input)?;
+        if self.awaited.is_some() && self.sink.is_full() {
+            self.is_paused = true;
+            out.pause_input(true);
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        let now = self.now();
+        self.awaited.take_if(|(_, since)| now >= *since + PATIENCE);
+        self.wake(out)
+    }
+
+    fn wake(&mut self, out: &mut Collector) -> Result<()> {
+        if self.awaited.is_none() && std::mem::take(&mut self.is_paused) {
+            out.pause_input(false);
+        }
+        Ok(())
     }
 
     fn snapshot(&mut self, entries: &mut Entries, _: &mut Collector) -> Result<()> {
         let checkpoint = entries.checkpoint();
         self.prepared.extend(self.sink.prepare(checkpoint)?.map(|it| (checkpoint, it)));
+        self.awaited = Some((checkpoint, self.now()));
         self.prepared.iter().enumerate().try_for_each(|(at, (checkpoint, transaction))| {
             entries.put(format!("{checkpoint:020}-{:05}-{at:010}", self.task), transaction)
         })
@@ -131,6 +171,10 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
         while let Some((_, transaction)) = self.prepared.front().filter(|it| it.0 <= checkpoint) {
             self.sink.commit(transaction)?;
             self.prepared.pop_front();
+        }
+        self.awaited.take_if(|(awaited, _)| *awaited <= checkpoint);
+        if let Some(context) = self.context.as_ref().filter(|_| self.is_paused) {
+            context.waker().wake();
         }
         Ok(())
     }

@@ -37,7 +37,7 @@ fn read(data: &[u8], piece: usize) -> Vec<Result<Message, String>> {
 
 fn written(values: &[Value]) -> Vec<u8> {
     let mut text = Vec::new();
-    write_list(values.iter().map(ToValue::to_value), &mut text);
+    write_list(values.iter().map(ToValue::to_value_ref), &mut text);
     text
 }
 

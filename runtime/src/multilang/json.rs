@@ -10,18 +10,21 @@ use crate::{ToValue, Value, ValueRef};
 const MAX_DEPTH: usize = 64 + 2;
 /// Bounds the recursion. Between the two limits only the record is refused.
 const MAX_READABLE_DEPTH: usize = 500;
+/// Within one message. A map takes over 600 bytes of memory, and as few as five of text.
+const MAX_MAPS: usize = 1 << 18;
 
 /// Reads values off the front of some text. `None` means that the text is not JSON.
 pub(super) struct Parser<'a> {
     rest: &'a [u8],
     depth: usize,
+    maps: usize,
     /// Why a value that was read cannot travel in a tuple.
     pub flaw: Option<&'static str>,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        Self { rest: text, depth: 0, flaw: None }
+        Self { rest: text, depth: 0, maps: 0, flaw: None }
     }
 
     pub fn is_done(&self) -> bool {
@@ -78,11 +81,19 @@ impl<'a> Parser<'a> {
                 Value::List(items)
             }
             [b'{', ..] => {
-                let mut map = BTreeMap::new();
+                self.maps += 1;
+                let (mut map, is_kept) = (BTreeMap::new(), self.maps <= MAX_MAPS);
+                if !is_kept {
+                    self.flaw = Some("there are over 262,144 maps");
+                }
                 self.sequence(["{", "}"], |parser| {
                     let key = parser.string()?;
                     parser.eat(":")?;
-                    parser.value().map(|value| drop(map.insert(key.into(), value)))
+                    let value = parser.value()?;
+                    if is_kept {
+                        map.insert(key.into(), value);
+                    }
+                    Some(())
                 })?;
                 Value::Map(map)
             }
@@ -251,7 +262,7 @@ fn write_owned(value: &Value, out: &mut Vec<u8>) {
             }
             out.push(b'}');
         }
-        scalar => write(scalar.to_value(), out),
+        scalar => write(scalar.to_value_ref(), out),
     }
 }
 
@@ -268,7 +279,7 @@ mod tests {
 
     fn written(value: &Value) -> String {
         let mut out = Vec::new();
-        write(value.to_value(), &mut out);
+        write(value.to_value_ref(), &mut out);
         String::from_utf8(out).unwrap()
     }
 
@@ -296,6 +307,12 @@ mod tests {
         for text in texts {
             assert!(read(text).unwrap().1.is_some(), "{}", text.escape_ascii());
         }
+    }
+
+    #[test]
+    fn too_many_maps_are_a_flaw() {
+        let flaw = |maps| read(format!("[{}0]", "{},".repeat(maps)).as_bytes()).unwrap().1;
+        assert!(flaw(MAX_MAPS).is_none() && flaw(MAX_MAPS + 1).is_some());
     }
 
     #[test]

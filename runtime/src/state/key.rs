@@ -137,6 +137,6 @@ impl sealed::Locate for Tuple<'_> {
 
 impl sealed::Locate for OwnedTuple {
     fn locate<'a>(&'a self, keys: &'a mut Keys) -> Result<Located<'a>> {
-        keys.of(&self.stream, |at| self.values.get(at).map_or(ValueRef::Null, Value::to_value))
+        keys.of(&self.stream, |at| self.values.get(at).map_or(ValueRef::Null, Value::to_value_ref))
     }
 }

@@ -9,7 +9,7 @@ use super::{Decimal, DecimalRef, Nested, NestedForm, Timestamp, Value, ValueRef}
 /// A type that can be emitted as one value. For other types, see [`Value::from_serde`].
 pub trait ToValue {
     /// Borrows it as a value.
-    fn to_value(&self) -> ValueRef<'_>;
+    fn to_value_ref(&self) -> ValueRef<'_>;
 }
 
 /// A type that a tuple's value can be read as.
@@ -52,7 +52,7 @@ impl<T: Values + ?Sized> Values for &T {
 impl<T: ToValue> Values for [T] {
     #[inline]
     fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
-        lend_all(self.iter().map(T::to_value), read)
+        lend_all(self.iter().map(T::to_value_ref), read)
     }
 }
 
@@ -66,7 +66,7 @@ impl<T: ToValue> Values for Vec<T> {
 impl<T: ToValue, const N: usize> Values for [T; N] {
     #[inline]
     fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
-        read(&self.each_ref().map(T::to_value))
+        read(&self.each_ref().map(T::to_value_ref))
     }
 }
 
@@ -77,7 +77,7 @@ macro_rules! tuples {
             #[allow(non_snake_case)]
             fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
                 let ($($name,)*) = self;
-                read(&[$($name.to_value()),*])
+                read(&[$($name.to_value_ref()),*])
             }
         }
         tuples!(@shorter $($name)*);
@@ -87,18 +87,18 @@ macro_rules! tuples {
 }
 tuples!(A B C D E F G H I J K L M N O P);
 
-macro_rules! to_value {
+macro_rules! to_value_ref {
     ($($type:ty: |$this:ident| $value:expr;)*) => {$(
         impl ToValue for $type {
             #[inline]
-            fn to_value(&self) -> ValueRef<'_> {
+            fn to_value_ref(&self) -> ValueRef<'_> {
                 let $this = self;
                 $value
             }
         }
     )*};
 }
-to_value! {
+to_value_ref! {
     ValueRef<'_>: |value| *value;
     bool: |value| ValueRef::Bool(*value);
     f32: |value| ValueRef::Float((*value).into());
@@ -111,35 +111,35 @@ to_value! {
     Vec<u8>: |value| ValueRef::Bytes(value);
     Value: |value| match value {
         Value::Null => ValueRef::Null,
-        Value::Bool(value) => value.to_value(),
-        Value::Int(value) => value.to_value(),
-        Value::Float(value) => value.to_value(),
-        Value::Decimal(value) => value.to_value(),
-        Value::Timestamp(value) => value.to_value(),
-        Value::String(value) => value.to_value(),
-        Value::Bytes(value) => value.to_value(),
+        Value::Bool(value) => value.to_value_ref(),
+        Value::Int(value) => value.to_value_ref(),
+        Value::Float(value) => value.to_value_ref(),
+        Value::Decimal(value) => value.to_value_ref(),
+        Value::Timestamp(value) => value.to_value_ref(),
+        Value::String(value) => value.to_value_ref(),
+        Value::Bytes(value) => value.to_value_ref(),
         Value::List(_) | Value::Map(_) => ValueRef::Nested(Nested(NestedForm::Owned(value))),
     };
 }
 
 impl<T: ToValue + ?Sized> ToValue for &T {
     #[inline]
-    fn to_value(&self) -> ValueRef<'_> {
-        (**self).to_value()
+    fn to_value_ref(&self) -> ValueRef<'_> {
+        (**self).to_value_ref()
     }
 }
 
 impl<T: ToValue + ?Sized> ToValue for Box<T> {
     #[inline]
-    fn to_value(&self) -> ValueRef<'_> {
-        (**self).to_value()
+    fn to_value_ref(&self) -> ValueRef<'_> {
+        (**self).to_value_ref()
     }
 }
 
 impl<T: ToValue> ToValue for Option<T> {
     #[inline]
-    fn to_value(&self) -> ValueRef<'_> {
-        self.as_ref().map_or(ValueRef::Null, T::to_value)
+    fn to_value_ref(&self) -> ValueRef<'_> {
+        self.as_ref().map_or(ValueRef::Null, T::to_value_ref)
     }
 }
 
@@ -194,7 +194,7 @@ impl<'a, T: FromValue<'a>> FromValue<'a> for Option<T> {
 
 macro_rules! integers {
     ($($type:ty)*) => {$(
-        to_value! {
+        to_value_ref! {
             $type: |value| i64::try_from(*value)
                 .map_or_else(|_| ValueRef::Decimal(DecimalRef::unsigned(*value as u64)), ValueRef::Int);
         }
@@ -204,7 +204,7 @@ macro_rules! integers {
         }
         impl From<$type> for Value {
             fn from(value: $type) -> Self {
-                value.to_value().into()
+                value.to_value_ref().into()
             }
         }
     )*};

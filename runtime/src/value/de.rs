@@ -84,7 +84,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     }
 
     fn deserialize_f64<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SerdeError> {
-        match f64::from_value(self.0.to_value()) {
+        match f64::from_value(self.0.to_value_ref()) {
             Some(number) => visitor.visit_f64(number),
             None => self.deserialize_any(visitor),
         }
@@ -219,7 +219,7 @@ impl<'de> Deserialize<'de> for Decimal {
         };
         match value {
             Value::String(text) => text.parse().map_err(D::Error::custom),
-            value => Decimal::from_value(value.to_value())
+            value => Decimal::from_value(value.to_value_ref())
                 .ok_or_else(|| D::Error::custom(format_args!("{value} is not a decimal number"))),
         }
     }

@@ -88,11 +88,11 @@ pub(crate) fn key_values(key: &[u8]) -> Vec<Value> {
 
 /// Appends a value for [`Reader::stored`].
 pub(crate) fn store(value: &Value, out: &mut Vec<u8>) -> crate::Result<()> {
-    if let ValueRef::Nested(nested) = value.to_value() {
+    if let ValueRef::Nested(nested) = value.to_value_ref() {
         let too_deep = || crate::Error::fatal(format_args!("it nests over {MAX_DEPTH} deep"));
         encoded_len(nested).ok_or_else(too_deep)?;
     }
-    write(value.to_value(), Numbers::AsGiven, out);
+    write(value.to_value_ref(), Numbers::AsGiven, out);
     Ok(())
 }
 
@@ -167,7 +167,7 @@ fn write(value: ValueRef<'_>, numbers: Numbers, out: &mut Vec<u8>) {
             Value::List(items) => {
                 out.push(tag::LIST);
                 count(items.len(), out);
-                items.iter().for_each(|item| write(item.to_value(), numbers, out));
+                items.iter().for_each(|item| write(item.to_value_ref(), numbers, out));
             }
             Value::Map(entries) => {
                 out.push(tag::MAP);
@@ -175,10 +175,10 @@ fn write(value: ValueRef<'_>, numbers: Numbers, out: &mut Vec<u8>) {
                 for (key, value) in entries {
                     count(key.len(), out);
                     out.extend(key.as_bytes());
-                    write(value.to_value(), numbers, out);
+                    write(value.to_value_ref(), numbers, out);
                 }
             }
-            other => write(other.to_value(), numbers, out),
+            other => write(other.to_value_ref(), numbers, out),
         },
     }
 }

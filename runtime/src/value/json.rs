@@ -24,14 +24,14 @@ impl ValueRef<'_> {
             ValueRef::Bytes(value) => plain(base64::prelude::BASE64_STANDARD.encode(value), out),
             ValueRef::Nested(nested) => match &*nested.value() {
                 Value::List(items) => {
-                    joined(b"[]", items, out, |item, out| item.to_value().write_json(out));
+                    joined(b"[]", items, out, |item, out| item.to_value_ref().write_json(out));
                 }
                 Value::Map(entries) => joined(b"{}", entries, out, |(key, value), out| {
                     plain(key, out);
                     out.push(b':');
-                    value.to_value().write_json(out);
+                    value.to_value_ref().write_json(out);
                 }),
-                other => other.to_value().write_json(out),
+                other => other.to_value_ref().write_json(out),
             },
         }
     }
@@ -63,7 +63,7 @@ impl fmt::Display for ValueRef<'_> {
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_value().fmt(f)
+        self.to_value_ref().fmt(f)
     }
 }
 

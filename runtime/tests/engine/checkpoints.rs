@@ -282,6 +282,47 @@ fn a_checkpoint_waits_for_held_inputs_and_spouts_pause_when_none_commits() {
 }
 
 #[test]
+fn a_full_sink_waits_for_a_commit_and_gives_up_on_one_that_does_not_come() {
+    struct Full(Log<()>);
+    impl storm_runtime::TwoPhaseSink for Full {
+        type Transaction = ();
+        fn write(&mut self, _: &Tuple<'_>) -> Result<()> {
+            self.0.push(());
+            Ok(())
+        }
+        fn is_full(&self) -> bool {
+            true
+        }
+        fn prepare(&mut self, _: u64) -> Result<Option<()>> {
+            Ok(None)
+        }
+        fn commit(&mut self, (): &()) -> Result<()> {
+            Ok(())
+        }
+    }
+    for commits in [true, false] {
+        let (source, written) = (Reel::new(10), Log::default());
+        let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
+        topology.config("topology.checkpoint.timeout.secs", 1000);
+        let log = written.clone();
+        let sink = move || storm_runtime::TwoPhase::new(Full(log.clone()));
+        topology.bolt("full", sink).shuffle_grouping("numbers");
+        let held = holder(&mut topology, "holder", "numbers");
+        let mut harness = TopologyHarness::new(topology);
+        source.allow(1);
+        harness.advance(2 * SECOND);
+        source.allow(4);
+        harness.advance(2 * SECOND);
+        assert_eq!(written.len(), 2);
+        if commits {
+            held.all().iter().for_each(Held::ack);
+        }
+        harness.advance(if commits { SECOND / 2 } else { 40 * SECOND });
+        assert_eq!(written.len(), 4);
+    }
+}
+
+#[test]
 fn exactly_once_refuses_a_spout_that_cannot_rewind_by_name() {
     let (mut topology, _) = numbers(1);
     topology.guarantee(Guarantee::ExactlyOnce);

@@ -1,6 +1,6 @@
 //! Says what is wrong with a topology or a cluster, with the evidence and the remedy.
 //!
-//! Each rule is a pure function of a [`Chart`]. They run from causes to symptoms, and a later
+//! Each rule is a pure function of a `Chart`. They run from causes to symptoms, and a later
 //! rule keeps quiet about what an earlier finding explains. Rules about flow go by shares of
 //! about the last ten seconds and never by one moment's state, so a hiccup is no finding.
 

@@ -202,7 +202,7 @@ fn a_full_state_refuses_only_what_would_add_to_it() {
         cluster.request(submit(count)).unwrap();
         count += 1;
     }
-    refused(cluster.state.check_room(&submit(count)).map(|()| Default::default()), "48 MiB");
+    refused(cluster.state.check_room(&submit(count)).map(|()| Default::default()), "16 MiB");
     let size: usize = cluster.state.records().iter().map(|(_, value)| value.len()).sum();
     assert!(size < MAX_STATE_BYTES);
     let kill = Action::Kill { topology: "t0".into(), wait_secs: None };

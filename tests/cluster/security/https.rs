@@ -1,9 +1,11 @@
-//! What browsers, curl and Prometheus get with `--tls-cert`.
+//! What browsers, curl and Prometheus get with `--tls-cert`, and what the `http` bolt asks of a server.
+
+use std::process::Command;
 
 use reqwest::blocking::Client;
 
 use super::guarded_node;
-use crate::harness::Sandbox;
+use crate::harness::{SANDBOX_ENV, Sandbox, wait_for};
 
 #[test]
 fn https_shares_the_port_with_commands_and_plain_health_checks() {
@@ -35,8 +37,55 @@ fn a_certificate_that_cannot_be_used_is_refused_at_start() {
         ("--token-file token --tls-cert a.crt", "name one with --tls-key"),
         ("--token-file token --tls-cert a.key", "no PEM certificate"),
         ("--token-file token --tls-cert a.crt --tls-key b.key", "is not that of the certificate"),
+        ("--token-file token --tls-cert /dev/zero", "over the limit of 1 MiB"),
         ("--token-file token --tls-cert c.crt", "cannot read c.crt"),
     ] {
         sandbox.cli(flags.split(' ').chain(["--listen", "127.0.0.1:0"])).fails(2, cause);
     }
+}
+
+/// Answers with the host name in the caller's certificate.
+const DEMANDING_SERVER: &str = "
+import http.server, ssl
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(self.connection.getpeercert()['subjectAltName'][0][1].encode())
+        self.wfile.flush()
+        self.connection.unwrap()
+tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=open('caller.crt', encoding='utf-8-sig').read())
+tls.verify_mode = ssl.CERT_REQUIRED
+tls.load_cert_chain('server.crt', 'server.key')
+server = http.server.HTTPServer(('127.0.0.1', 0), Handler)
+server.socket = tls.wrap_socket(server.socket, server_side=True)
+print(server.server_port, flush=True)
+server.serve_forever()
+";
+
+#[test]
+fn the_http_bolt_verifies_its_server_and_shows_its_own_certificate() {
+    let sandbox = Sandbox::new();
+    sandbox.certify("server", ["127.0.0.1".into()]);
+    sandbox.certify("caller", ["caller.test".into()]);
+    let mut python = Command::new("python3");
+    python.args(["-c", DEMANDING_SERVER]).current_dir(sandbox.root());
+    let server = sandbox.spawn(python.env(SANDBOX_ENV, sandbox.root()));
+    let port = wait_for("the server listens", || server.stdout().trim().parse::<u16>().ok());
+    let write_topology = |ca: &str| {
+        let tls = format!("{{ ca: {ca}, certificate: caller.crt, key: caller.key }}");
+        let yaml = format!(
+            "name: job
+spouts: [{{ id: one, kind: generator, with: {{ count: 1 }} }}]
+bolts:
+  - {{ id: ask, kind: http, input: one, with: {{ url: 'https://127.0.0.1:{port}/', tls: {tls} }} }}
+  - {{ id: out, kind: stdout, input: ask }}"
+        );
+        sandbox.write("job.yaml", &yaml);
+    };
+    write_topology("server.crt");
+    assert_eq!(sandbox.cli(["run", "job.yaml"]).json()["response"], "caller.test");
+    write_topology("caller.crt");
+    let refused = sandbox.cli(["validate", "job.yaml", "--connect"]);
+    assert!(refused.status == Some(1) && refused.stdout.contains("certificate"), "{refused:?}");
 }

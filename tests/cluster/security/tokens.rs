@@ -160,7 +160,7 @@ fn a_program_built_without_tls_is_refused_with_the_way_to_mend_it() {
     let bundle = bundle.into_inner().unwrap().finish().unwrap();
     let (status, reply) = cluster.nodes[0].post("topology", "application/gzip", bundle);
     assert_eq!(status, 400);
-    assert!(reply.to_string().contains("cargo add storm-runtime --features tls"), "{reply}");
+    assert!(reply.to_string().contains("storm-runtime's `tls` feature"), "{reply}");
     assert_eq!(cluster.cli(["list", "--json"]).json()["topologies"], json!([]));
 }
 

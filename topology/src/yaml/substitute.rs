@@ -11,6 +11,9 @@ use super::tree::{self, Body};
 /// Longer text between `${` and `}` is not a placeholder.
 const MAX_KEY_BYTES: usize = 256;
 
+/// The items of the properties that have been read as lists, so that none is parsed twice.
+type Lists = BTreeMap<String, Vec<Option<String>>>;
+
 #[derive(Default)]
 pub struct Substitutions {
     pub properties: Option<BTreeMap<String, String>>,
@@ -27,7 +30,7 @@ pub struct Unresolved {
 impl Substitutions {
     /// Returns `None` if the text grows past the size of a file.
     pub fn apply(&self, text: &str, source: usize) -> Option<(String, Vec<Unresolved>)> {
-        let (mut done, mut unresolved) = (String::new(), Vec::new());
+        let (mut done, mut unresolved, mut lists) = (String::new(), Vec::new(), Lists::new());
         for (index, line) in text.split_inclusive('\n').enumerate() {
             if line.trim_start().starts_with('#') {
                 done.push_str(line);
@@ -37,7 +40,7 @@ impl Substitutions {
             for (number, piece) in line.split("${").enumerate() {
                 let start = done.len();
                 let split = piece.split_once('}').filter(|(key, _)| key.len() <= MAX_KEY_BYTES);
-                match split.map(|(key, rest)| (key, self.value(key), rest)) {
+                match split.map(|(key, rest)| (key, self.value(key, &mut lists), rest)) {
                     _ if number == 0 => done.push_str(piece),
                     Some((_, Ok(value), rest)) => done.extend([&value, rest]),
                     other => {
@@ -60,7 +63,7 @@ impl Substitutions {
     }
 
     /// The error is advice, or `None` where the text may well be meant as it stands.
-    fn value(&self, key: &str) -> Result<String, Option<&'static str>> {
+    fn value(&self, key: &str, lists: &mut Lists) -> Result<String, Option<&'static str>> {
         if key.starts_with("secret:") {
             return Err(None);
         }
@@ -74,12 +77,18 @@ impl Substitutions {
         let properties = self.properties.as_ref().ok_or(advice)?;
         let element = || {
             let (list, index) = key.strip_suffix(']')?.rsplit_once('[')?;
-            let Body::List(items) = tree::parse(properties.get(list)?, 0).ok()?.body else {
-                return None;
-            };
-            items.get(index.parse::<usize>().ok()?)?.text().map(String::from)
+            let text = properties.get(list)?;
+            let items = lists.entry(list.into()).or_insert_with(|| items_of(text));
+            items.get(index.parse::<usize>().ok()?)?.clone()
         };
         properties.get(key).cloned().or_else(element).ok_or(Some("add it to the properties file"))
+    }
+}
+
+fn items_of(list: &str) -> Vec<Option<String>> {
+    match tree::parse(list, 0).map(|tree| tree.body) {
+        Ok(Body::List(items)) => items.iter().map(|item| item.text().map(String::from)).collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -57,7 +57,12 @@ impl Formula {
             None => (text, ""),
         };
         let name = name.trim().to_lowercase();
-        let function = function(&name).ok_or_else(|| format!("there is no function {name:?}"))?;
+        let function = function(&name).ok_or_else(|| {
+            match name.starts_with("top") || name.starts_with("largest") {
+                true => format!("{name:?} must end in a length from 1 to {MAX_LIST}"),
+                false => format!("there is no function {name:?}"),
+            }
+        })?;
         let mut formula = Self { function, field: None, test: None, weight: None };
         if matches!(argument, "" | "*") {
             let counts = function == Function::Count;

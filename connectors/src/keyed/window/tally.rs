@@ -134,7 +134,7 @@ impl Tally {
             (Self::Count(count), Self::Count(more)) => *count += more,
             (Self::Sum(sum), Self::Sum(more)) => sum.add(more),
             (Self::Best(best), Self::Best(more)) => {
-                more.iter().for_each(|value| compete(best, function, value.to_value()));
+                more.iter().for_each(|value| compete(best, function, value.to_value_ref()));
             }
             (Self::Distinct(hashes), Self::Distinct(more)) => {
                 more.iter().for_each(|&hash| keep_smallest(hashes, hash));
@@ -143,7 +143,7 @@ impl Tally {
                 more.iter().for_each(|(&at, count)| *counts.entry(at).or_default() += count);
             }
             (Self::Top(totals), Self::Top(more)) => {
-                more.values().for_each(|(value, sum)| weigh(totals, value.to_value(), sum));
+                more.values().for_each(|(value, sum)| weigh(totals, value.to_value_ref(), sum));
             }
             (own, _) => *own = Self::Unknown,
         }
@@ -156,7 +156,7 @@ impl Tally {
             (Self::Sum(Sum(total, _, terms)), Function::Mean) => {
                 Value::Float(total.to_f64() / *terms as f64)
             }
-            (Self::Sum(Sum(total, form, _)), _) => total.to_value(*form),
+            (Self::Sum(Sum(total, form, _)), _) => total.to_value_ref(*form),
             (Self::Best(best), Function::Largest(_)) => Value::List(best.clone()),
             (Self::Best(best), _) => best.first().cloned().unwrap_or_default(),
             (Self::Distinct(hashes), _) => match hashes.last() {
@@ -179,12 +179,12 @@ impl Tally {
             (Self::Top(totals), Function::Top(length)) => {
                 let mut ranked: Vec<_> = totals.values().collect();
                 ranked.sort_by(|(a, of_a), (b, of_b)| {
-                    of_b.0.compare(&of_a.0).then_with(|| order(a.to_value(), b.to_value()))
+                    of_b.0.compare(&of_a.0).then_with(|| order(a.to_value_ref(), b.to_value_ref()))
                 });
                 let name = if formula.weight.is_some() { "sum" } else { "count" };
                 let entries =
                     ranked.into_iter().take(length).map(|(value, Sum(total, form, _))| {
-                        let total = total.to_value(*form);
+                        let total = total.to_value_ref(*form);
                         Value::Map([("value".into(), value.clone()), (name.into(), total)].into())
                     });
                 Value::List(entries.collect())
@@ -197,8 +197,8 @@ impl Tally {
 fn compete(best: &mut Vec<Value>, function: Function, value: ValueRef<'_>) {
     let length = if let Function::Largest(length) = function { length } else { 1 };
     let holds = |held: &Value| match function {
-        Function::Min => order(held.to_value(), value).is_le(),
-        _ => order(held.to_value(), value).is_ge(),
+        Function::Min => order(held.to_value_ref(), value).is_le(),
+        _ => order(held.to_value_ref(), value).is_ge(),
     };
     if !best.get(length - 1).is_some_and(holds) {
         best.truncate(length - 1);
@@ -219,7 +219,7 @@ fn weigh(totals: &mut BTreeMap<String, (Value, Sum)>, value: ValueRef<'_>, weigh
     let (shown, total) =
         totals.entry(identity(value)).or_insert_with(|| (value.into(), Sum::default()));
     total.add(weight);
-    if !matches!(value, ValueRef::String(_)) && order(value, shown.to_value()).is_lt() {
+    if !matches!(value, ValueRef::String(_)) && order(value, shown.to_value_ref()).is_lt() {
         *shown = value.into();
     }
 }

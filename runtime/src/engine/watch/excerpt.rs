@@ -76,7 +76,7 @@ impl Excerpt {
             Value::Map(entries) => {
                 self.write_all(b"{}", entries.iter().map(|(key, value)| (Some(&**key), value)));
             }
-            _ => self.write(value.to_value()),
+            _ => self.write(value.to_value_ref()),
         }
     }
 

@@ -79,7 +79,7 @@ impl HotKeys {
         counter.samples = counter.samples.saturating_add(1);
         if counter.samples == NAMED_AFTER {
             counter.name = Some(match is_partial {
-                true => name(encoding::key_values(key).iter().map(ToValue::to_value).collect()),
+                true => name(encoding::key_values(key).iter().map(ToValue::to_value_ref).collect()),
                 false => {
                     name(positions.iter().map(|&at| tuple.batch.value(&tuple.slots[at])).collect())
                 }

@@ -138,7 +138,7 @@ fn the_hot_key_is_named_with_its_share_and_gives_way_to_a_later_one() {
 }
 
 fn excerpt(values: &[Value]) -> (serde_json::Value, bool) {
-    let excerpt = Excerpt::of(values.iter().map(ToValue::to_value));
+    let excerpt = Excerpt::of(values.iter().map(ToValue::to_value_ref));
     let (cut, json) = (excerpt.cut, excerpt.into_json());
     assert!(json.len() < 2 * MAX_TUPLE_BYTES, "{} bytes", json.len());
     (serde_json::from_str(&json).unwrap(), cut)
