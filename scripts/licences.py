@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 FEATURES = ["--locked", "--features", "vendored-openssl"]
-NOTICE = re.compile(r"(LICEN[CS]ES?|COPYING|COPYRIGHT|NOTICE)\b", re.I)
+NOTICE = re.compile(r"(LICEN[CS]ES?|COPYING|COPYRIGHT|NOTICE)(?![a-z])", re.I)
 
 
 def cargo(*args: str) -> str:
@@ -20,11 +20,14 @@ def main() -> None:
     used = set(re.findall(r"^(\S+) v(\S+)", tree, re.M))
     host = subprocess.check_output(["rustc", "--print", "host-tuple"], text=True).strip()
     metadata = json.loads(cargo("metadata", "--format-version", "1", "--filter-platform", host))
+    print("Each library's licence and authors, and then the notices that they ship.")
+    print("For one that ships none, the text of its licence is among those of the others.\n")
     users: dict[str, list[str]] = defaultdict(list)
     for package in metadata["packages"]:
         if package["source"] and (package["name"], package["version"]) in used:
             name = f"{package['name']} {package['version']}"
-            print(f"{name}: {package['license']}")
+            authors = "".join(f"; {author}" for author in package["authors"])
+            print(f"{name}: {package['license']}{authors}")
             files = Path(package["manifest_path"]).parent.rglob("*")
             for file in sorted(it for it in files if NOTICE.match(it.name) and it.is_file()):
                 users[file.read_text(errors="replace").strip()].append(name)

@@ -17,11 +17,6 @@ pub trait Kind: fmt::Debug + std::any::Any {
     /// Adds its code under `id`. The wiring is not its business.
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()>;
 
-    /// The same, for an `exactly-once` topology.
-    fn add_exactly_once(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add(id, topology)
-    }
-
     /// What it emits in this place, or why it cannot work there.
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault>;
 

@@ -75,6 +75,11 @@ impl TopologyBuilder {
         self
     }
 
+    /// The guarantee that has been set so far, for code that adds a component to suit it.
+    pub fn guarantee_so_far(&self) -> Guarantee {
+        self.spec.guarantee
+    }
+
     /// Adds a spout. `make` is called for each task, on the thread that runs it, and again after
     /// a crash.
     pub fn spout<S: Spout>(

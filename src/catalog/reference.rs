@@ -10,7 +10,7 @@ use storm_topology::spec::Role;
 use super::kinds::{Entry, KINDS};
 
 const INTRODUCTION: &str = "\
-<!-- Generated from the comments on the options. To renew it: UPDATE_DOCS=1 cargo test --workspace --lib reference -->
+<!-- Generated from the comments on the options. To renew it, run surface/update. -->
 
 # Built-in spouts and bolts
 
@@ -157,7 +157,7 @@ fn schema(Described { kinds, types }: &Described) -> Value {
                 "then": { "properties": { "with": options }, "required": needs },
             })
         });
-        json!({ "type": "array", "items": {
+        let mut list = json!({ "type": "array", "items": {
             "type": "object",
             "required": ["id"],
             "properties": {
@@ -174,9 +174,16 @@ fn schema(Described { kinds, types }: &Described) -> Value {
                 "className": about("A class of Flux's, in place of `kind`."),
             },
             "allOf": cases.collect::<Vec<_>>(),
-        } })
+        } });
+        if let (Role::Spout, Some(keys)) = (role, list["items"]["properties"].as_object_mut()) {
+            keys.remove("input");
+        }
+        list
     };
     let groupings = "SHUFFLE FIELDS ALL GLOBAL DIRECT LOCAL_OR_SHUFFLE NONE PARTIAL_KEY CUSTOM";
+    let config = storm_topology::config::described_keys();
+    let config: Map<_, _> =
+        config.map(|(key, takes)| (key.into(), about(&format!("It is {takes}.")))).collect();
     let mut types = types.clone();
     types.values_mut().for_each(relax);
     json!({
@@ -186,7 +193,7 @@ fn schema(Described { kinds, types }: &Described) -> Value {
         "properties": {
             "name": about("ASCII letters, digits, `-` and `_`."),
             "guarantee": { "enum": ["at-most-once", "at-least-once", "exactly-once"] },
-            "config": about("Config keys, such as `topology.workers`."),
+            "config": { "description": "These keys, and any of your own.", "properties": config },
             "spouts": components(Role::Spout),
             "bolts": components(Role::Bolt),
             "streams": { "type": "array", "items": {
@@ -197,6 +204,7 @@ fn schema(Described { kinds, types }: &Described) -> Value {
                     "to": about("The id of the bolt that reads."),
                     "grouping": { "properties": {
                         "type": { "enum": groupings.split(' ').collect::<Vec<_>>() },
+                        "customClass": about("With CUSTOM: Storm's `PartialKeyGrouping`."),
                         "args": about("The fields to group by."),
                         "streamId": about("A stream other than `default`, such as `__errors`."),
                     } },
@@ -224,7 +232,31 @@ fn the_reference_page_and_the_schema_are_up_to_date() {
         }
         assert!(
             std::fs::read_to_string(docs.join(name)).is_ok_and(|committed| committed == text),
-            "docs/{name} is out of date: run `UPDATE_DOCS=1 cargo test --workspace --lib reference`"
+            "docs/{name} is out of date: run `surface/update`"
         );
+    }
+}
+
+/// The outer keys are written out above, so a key that the loader drops or renames must show here.
+#[test]
+fn the_loader_knows_every_key_of_the_schema() {
+    let top = schema(&describe());
+    let item = |list: &str| &top["properties"][list]["items"];
+    let places = [
+        (&top, "{ KEY: x }"),
+        (item("spouts"), "spouts: [{ KEY: x }]"),
+        (item("bolts"), "bolts: [{ KEY: x }]"),
+        (item("streams"), "streams: [{ KEY: x }]"),
+        (&item("streams")["properties"]["grouping"], "streams: [{ grouping: { KEY: x } }]"),
+    ];
+    for (place, yaml) in places {
+        let is_unknown = |key: &str| {
+            let loaded =
+                super::load_posted(yaml.replace("KEY", key).as_bytes(), &Default::default());
+            loaded.is_err_and(|report| report.to_string().contains("unknown key"))
+        };
+        assert!(is_unknown("nonsense"), "{yaml}");
+        let keys = place["properties"].as_object().unwrap().keys();
+        assert_eq!(keys.filter(|key| is_unknown(key)).collect::<Vec<_>>(), [""; 0], "{yaml}");
     }
 }

@@ -21,7 +21,8 @@ fn kind<K: Kind>(bolt: &str) -> K {
 #[test]
 fn the_manuals_example_loads() {
     let manual = include_str!("../../docs/topology-files.md");
-    let example = manual.split("```yaml").nth(1).unwrap().split("```").next().unwrap();
+    let example =
+        manual.split("```yaml file=topology.yaml").nth(1).unwrap().split("```").next().unwrap();
     let spec = load_posted(example.as_bytes(), &yaml::Options::default()).unwrap().spec;
     assert_eq!(spec.component("count").unwrap().outputs[DEFAULT_STREAM], ["word", "count"]);
     assert_eq!(check(&spec, false), Problems::default());

@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, bail, ensure};
 use storm_runtime::internal::{run_local, serve_worker};
-use storm_topology::protocol::{LAUNCH_ENV, LocalRun, RUN_ENV};
+use storm_topology::protocol::{self, LAUNCH_ENV, LocalRun, RUN_ENV};
 use storm_topology::secrets::{Redactor, Secrets};
 use storm_topology::spec::TopologySpec;
 
@@ -43,7 +43,7 @@ pub fn run(Args { topology: args, data_dir }: Args) -> anyhow::Result<ExitCode> 
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
     set_up(&spec, &resources_dir, &variables, secrets.redactor())?;
-    let run = LocalRun { spec, resources_dir, data_dir };
+    let run = LocalRun { version: protocol::VERSION, spec, resources_dir, data_dir };
     match program {
         Some(program) => become_process(
             withhold_keys(&mut Command::new(path)).args(program.args).envs(variables),

@@ -28,7 +28,7 @@ const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
-    format: u32,
+    version: u32,
     pub created_ms: u64,
     /// The node had no quorum, so later changes may be missing.
     pub stale: bool,
@@ -86,7 +86,7 @@ pub(super) fn write(
     let mut held = state.referenced_blobs();
     held.retain(|blob| blobs.holds(*blob));
     let header = Header {
-        format: FORMAT,
+        version: FORMAT,
         created_ms: unix_ms(),
         stale,
         topologies: names(state, |_| true),
@@ -138,7 +138,7 @@ fn read(file: &Path, take_blob: &mut TakeBlob<'_>) -> anyhow::Result<(Header, Cl
     };
     let header = next(HEADER_FILE, MAX_HEADER_BYTES).context("it is not a storm-node backup")?;
     let header: serde_json::Value = serde_json::from_slice(&header).context("it is damaged")?;
-    let format = &header["format"];
+    let format = &header["version"];
     ensure!(*format == FORMAT, "it has format {format}, and this release reads format {FORMAT}");
     let header = Header::deserialize(header).context("it is damaged")?;
     let records = next(STATE_FILE, storm_raft::MAX_MESSAGE_BYTES as u64).unwrap_or_default();

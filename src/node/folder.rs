@@ -37,8 +37,8 @@ impl DataFolder {
             let lock = options.create(true).append(true).mode(0o600).open(path.join("lock"))?;
             io::Result::Ok((path, lock))
         };
-        let (path, mut lock) =
-            open().with_context(|| format!("cannot open the data folder {}", path.display()))?;
+        let cannot_open = |path: &Path| format!("cannot open the data folder {}", path.display());
+        let (path, mut lock) = open().with_context(|| cannot_open(path))?;
         let start = Instant::now();
         loop {
             match lock.try_lock() {
@@ -57,6 +57,8 @@ impl DataFolder {
                 }
             }
         }
+        // The process that held the lock may have been of a later release.
+        stamp::check(&path).with_context(|| cannot_open(&path))?;
         // The process id only makes the message above more helpful.
         let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
         Ok(Self { path, _lock: lock })

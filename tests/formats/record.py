@@ -76,9 +76,15 @@ class Eavesdropper:
 
 
 def record_run(binary: Path, scratch: Path, out: Path) -> None:
-    run = subprocess.Popen([binary, "run", TOPOLOGY, "--data-dir", "run"], cwd=scratch)
+    # With a variable to set, the command hands over to a new process, as it does to a program.
+    flags = ["--data-dir", "run", "-c", 'topology.environment={"A": "b"}']
+    run = subprocess.Popen([binary, "run", TOPOLOGY, *flags], cwd=scratch)
     try:
         wait_for_output(scratch / "out.jsonl")
+        process = Path("/proc", str(run.pid))
+        handed = (process / "environ").read_text().split("STORM_RUN=/dev/")[1].split("\0")[0]
+        said = (process / handed).read_text().replace(str(scratch), "$SANDBOX")
+        (out / "run.json").write_text(said.replace(str(SOURCE), "$SANDBOX") + "\n")
     finally:
         run.send_signal(signal.SIGINT)
         run.wait()

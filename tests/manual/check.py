@@ -3,7 +3,7 @@
     python3 tests/manual/check.py [PAGE]...
 
 Each page runs in a folder of its own with a copy of `examples/`, and with free ports in place of
-8080 to 8089. `page.py` says how blocks are marked.
+8080 to 8089. `page.py` says how blocks are marked. pip takes the wheels that `.ci/python` leaves.
 """
 
 import contextlib

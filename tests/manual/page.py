@@ -8,8 +8,9 @@
 | `LANGUAGE elsewhere` | for other hosts or long runs: only its commands' flags are checked |
 | `text`, `json` | output or a pattern |
 
-`<!-- given: COMMANDS -->` sets up what a page takes for granted. A command whose comment says
-"until Ctrl-C" is interrupted once it has printed something.
+`<!-- given: COMMANDS -->` sets up what a page takes for granted, and `<!-- then: COMMANDS -->` must
+succeed within a minute. A command whose comment says "until Ctrl-C"
+is interrupted once it has printed something.
 """
 
 import re
@@ -17,15 +18,16 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-BLOCK = re.compile(r"^```(.*?)\n(.*?)^```$|^<!-- given: (.*?) -->$", re.M | re.S)
+BLOCK = re.compile(r"^```(.*?)\n(.*?)^```$|^<!-- (given|then): (.*?) -->$", re.M | re.S)
 
 PRELUDE = """\
 set -euo pipefail
 until_ctrl_c() {
-  "$@" >.printed &
+  rm -f .printed
+  env --default-signal=INT "$@" >.printed &
   until [ -s .printed ]; do kill -0 $!; sleep 0.1; done
   kill -INT $!
-  wait $!
+  wait $! || [ $? = 130 ]
 }
 """
 
@@ -40,9 +42,9 @@ class Block:
 
 def blocks(page: str) -> Iterator[Block]:
     for found in BLOCK.finditer(page):
-        info, text, given = found.groups()
-        language, _, mark = (info if given is None else "sh").partition(" ")
-        yield Block(language, mark, given or text, page.count("\n", 0, found.start()) + 1)
+        info, text, comment, hidden = found.groups()
+        language, _, mark = (comment or info).partition(" ")
+        yield Block(language, mark, hidden or text, page.count("\n", 0, found.start()) + 1)
 
 
 def prose(page: str) -> str:
@@ -57,7 +59,9 @@ def steps(block: Block) -> str:
     match block.language, block.mark:
         case (_, "elsewhere") | ("text" | "json", ""):
             return ""
-        case "sh", "":
+        case "then", "":
+            return f"timeout 60 bash -c {shlex.quote(f'until {block.text}; do sleep 0.1; done')}"
+        case "sh" | "given", "":
             return re.sub(r"^(.*#.*until Ctrl-C)", r"until_ctrl_c \1", block.text, flags=re.M)
         case "console", "":
             return "\n".join(re.findall(r"^\$ (.*)", block.text, re.M))

@@ -62,6 +62,7 @@ pub struct Description {
 /// A program's topology as `storm-node run` has changed it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LocalRun {
+    pub version: u32,
     pub spec: TopologySpec,
     pub resources_dir: PathBuf,
     /// Where checkpoints are kept from one run to the next.

@@ -103,6 +103,11 @@ impl Access {
         {
             if let Some(ca) = pem.ca {
                 config.set("ssl.ca.pem", ca);
+            } else if cfg!(feature = "vendored-openssl")
+                && ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|it| std::env::var_os(it).is_none())
+            {
+                // An OpenSSL of our own does not know where this system keeps its authorities.
+                config.set("ssl.ca.location", "probe");
             }
             if let Some((chain, key)) = pem.identity {
                 config.set("ssl.certificate.pem", chain).set("ssl.key.pem", key);

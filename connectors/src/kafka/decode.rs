@@ -61,7 +61,7 @@ impl Record {
     }
 
     /// For `__errors`.
-    pub fn to_value_ref(&self, topic: &str, partition: i32) -> Value {
+    pub fn to_value(&self, topic: &str, partition: i32) -> Value {
         let (key, value) = self.parts();
         let parts = [
             ValueRef::String(topic),

@@ -279,8 +279,8 @@ impl KafkaSinkOptions {
         }
     }
 
-    /// Adds a sink that writes each record as it comes. An `exactly-once` topology needs
-    /// [`add_transactional_to`](Self::add_transactional_to) instead.
+    /// Adds the sink. Set the topology's guarantee first: under `exactly-once` it writes in
+    /// transactions, each once its checkpoint has committed.
     ///
     /// ```
     /// # use storm_connectors::*;
@@ -295,15 +295,9 @@ impl KafkaSinkOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        add_bolt(self, topology, id, KafkaSink::new)
-    }
-
-    /// Adds a sink that writes in transactions, each once its checkpoint has committed.
-    pub fn add_transactional_to<'a>(
-        &self,
-        topology: &'a mut TopologyBuilder,
-        id: &str,
-    ) -> Result<BoltDeclarer<'a>> {
+        if topology.guarantee_so_far() != Guarantee::ExactlyOnce {
+            return add_bolt(self, topology, id, KafkaSink::new);
+        }
         add_bolt(self, topology, id, |options| TwoPhase::new(KafkaTransactionalSink::new(options)))
     }
 
@@ -316,10 +310,6 @@ impl KafkaSinkOptions {
 impl Kind for KafkaSinkOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         self.add_to(topology, id).map(drop)
-    }
-
-    fn add_exactly_once(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_transactional_to(topology, id).map(drop)
     }
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {

@@ -49,7 +49,7 @@ impl Record<'_> {
     }
 
     /// For `__errors` or the log.
-    pub fn to_value_ref(self) -> storm_runtime::Value {
+    pub fn to_value(self) -> storm_runtime::Value {
         let shown = |part| super::decode::text_or_bytes(part).into();
         let parts = [("key".into(), shown(self.key)), ("value".into(), shown(self.value))];
         storm_runtime::Value::Map(parts.into())

@@ -74,8 +74,7 @@ impl Task {
             // Halving finds the records at fault among those that failed with them.
             let mut again = Vec::new();
             if let ([record], [(_, code)], None) = (&records[..], &failed[..], &trouble) {
-                self.refused
-                    .push((record.to_value_ref(), format!("Kafka refused the record: {code}")));
+                self.refused.push((record.to_value(), format!("Kafka refused the record: {code}")));
             } else if !failed.is_empty() {
                 let parts = if trouble.is_some() { 1 } else { 2 };
                 for part in failed.chunks(failed.len().div_ceil(parts)).rev() {
@@ -100,7 +99,7 @@ impl Bolt for KafkaSink {
         self.options.check()?;
         if context.guarantee() == Guarantee::ExactlyOnce {
             return Err(Error::fatal(
-                "it would repeat records: add it with `add_transactional_to`",
+                "it would repeat records: set the topology's guarantee before adding it",
             ));
         }
         let (access, raise) = (self.options.access(), |trouble: Trouble| trouble.raise(context));

@@ -306,7 +306,7 @@ impl Task {
         let (topic, partition) = self.partitions[at].split;
         let (topic, offset) = (&self.topics[topic], record.offset);
         let cause = format_args!("offset {offset} of partition {partition} of {topic:?}: {cause}");
-        out.reject(record.to_value_ref(topic, partition), cause);
+        out.reject(record.to_value(topic, partition), cause);
     }
 
     pub fn settle(&mut self, KafkaRecordId(at, ticket): KafkaRecordId) -> Option<Record> {

@@ -57,10 +57,23 @@ pub struct KafkaTransaction {
 /// The last checkpoint that each writer has had written, the latest writer last.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Receipt {
+    version: u32,
     written: Vec<(i64, u64)>,
 }
 
 impl Receipt {
+    fn read(metadata: &str, group: &str) -> Result<Self, String> {
+        let json: serde_json::Value = serde_json::from_str(metadata).unwrap_or_default();
+        match json["version"].as_u64() {
+            Some(version) if version != u64::from(VERSION) => Err(format!(
+                "the group {group:?} has a receipt of format {version}, and this release reads \
+                 format {VERSION}"
+            )),
+            _ => Self::deserialize(json)
+                .map_err(|_| format!("the group {group:?} is another's: set `transactional_id`")),
+        }
+    }
+
     fn covers(&self, writer: i64, checkpoint: u64) -> bool {
         self.written.iter().any(|&(it, written)| it == writer && written >= checkpoint)
     }
@@ -69,7 +82,7 @@ impl Receipt {
         let others = self.written.iter().copied().filter(|(it, _)| *it != writer);
         let mut written: Vec<_> = others.chain([(writer, checkpoint)]).collect();
         written.drain(..written.len().saturating_sub(WRITERS_KEPT));
-        Self { written }
+        Self { version: VERSION, written }
     }
 }
 
@@ -121,7 +134,7 @@ impl KafkaTransactionalSink {
                 // It is never committed: the next producer aborts it.
                 send(&fence(config, id, topic)?, topic, trial).map(|blamed| !blamed.is_empty())
             })?;
-            tracing::error!("Kafka refused the record {}: {code}", kept[at].to_value_ref());
+            tracing::error!("Kafka refused the record {}: {code}", kept[at].to_value());
             let refusal = format!("Kafka refused a record, which is in the log: {code}");
             REFUSED.lock().entry(name).or_default().insert(places[at]);
             if began.elapsed() > STEP_TIME {
@@ -229,9 +242,7 @@ impl Session {
             list.find_partition(topic, 0).ok_or_else(|| Trouble::down("an empty reply"))?;
         stored.error().map_err(judge)?;
         let receipt = match stored.offset() {
-            Offset::Offset(_) => serde_json::from_str(stored.metadata()).map_err(|_| {
-                Trouble::refused(format!("the group {id:?} is another's: set `transactional_id`"))
-            })?,
+            Offset::Offset(_) => Receipt::read(stored.metadata(), id).map_err(Trouble::refused)?,
             _ => Receipt::default(),
         };
         Ok(Self { id: id.into(), topic: topic.into(), writer, group, receipt })
@@ -338,7 +349,11 @@ mod tests {
     #[test]
     fn a_receipt_covers_each_writers_own_checkpoints() {
         let receipt = Receipt::default().with(7, 4).with(8, 1).with(7, 5);
-        assert_eq!(serde_json::to_string(&receipt).unwrap(), r#"{"written":[[8,1],[7,5]]}"#);
+        let stored = r#"{"version":1,"written":[[8,1],[7,5]]}"#;
+        assert_eq!(serde_json::to_string(&receipt).unwrap(), stored);
+        assert_eq!(Receipt::read(stored, "g").as_ref(), Ok(&receipt));
+        assert!(Receipt::read(r#"{"version":2}"#, "g").unwrap_err().contains("format 2"));
+        assert!(Receipt::read("theirs", "g").unwrap_err().contains("another's"));
         assert!(receipt.covers(7, 4) && receipt.covers(8, 1));
         assert!(!receipt.covers(7, 6) && !receipt.covers(8, 2) && !receipt.covers(9, 1));
         let full = (0..1000).fold(receipt, |receipt, n| receipt.with(i64::MAX - n, u64::MAX));

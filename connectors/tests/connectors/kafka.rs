@@ -337,12 +337,12 @@ fn tls_and_sasl_carry_records_and_a_wrong_password_is_named_but_not_shown() {
 #[test]
 fn an_exactly_once_topology_refuses_the_sink_that_repeats() {
     let mut topology = TopologyBuilder::new("repeats");
-    topology.guarantee(Guarantee::ExactlyOnce);
     let mut numbers = GeneratorOptions::default();
     numbers.count = Some(1);
     numbers.add_to(&mut topology, "in").unwrap();
     let sink = KafkaSinkOptions::new("127.0.0.1:1", "out");
     sink.add_to(&mut topology, "out").unwrap().global_grouping("in");
+    topology.guarantee(Guarantee::ExactlyOnce);
     let refusal = topology.run().unwrap_err().to_string();
-    assert!(refusal.contains("add_transactional_to"), "{refusal}");
+    assert!(refusal.contains("before adding it"), "{refusal}");
 }

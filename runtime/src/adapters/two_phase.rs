@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 
 use crate::{Bolt, Collector, Context, Entries, Keeps, Result, Tuple};
 
-/// How long a full sink waits for a commit. The checkpoint may have been aborted, and then the next
-/// barrier is behind the inputs that wait.
+/// How long a full sink waits for a commit before it takes as much again. The checkpoint may have
+/// been aborted, and then the next barrier is behind the inputs that wait.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A sink whose writes stay hidden until a checkpoint that covers them has been committed. Add it
@@ -65,8 +65,9 @@ pub trait TwoPhaseSink: 'static {
     /// Adds a record to the open transaction, with errors as in [`Bolt::execute`].
     fn write(&mut self, input: &Tuple<'_>) -> Result<()>;
 
-    /// Whether the open transaction should not grow. The sink then takes no input while a checkpoint
-    /// is on its way to a commit, or each checkpoint of a backlog could be larger than the last.
+    /// Whether the open transaction should not grow. While a checkpoint is on its way to a commit,
+    /// the sink then gets only as many records again every 30 s. Without that, each checkpoint of a
+    /// backlog could be larger than the last.
     fn is_full(&self) -> bool {
         false
     }
@@ -99,9 +100,25 @@ pub struct TwoPhase<S: TwoPhaseSink> {
     /// Each with its checkpoint.
     prepared: VecDeque<(u64, S::Transaction)>,
     context: Option<Context>,
-    /// The latest snapshot's checkpoint and time, until it is committed or given up on.
-    awaited: Option<(u64, Duration)>,
+    awaited: Option<Awaited>,
     is_paused: bool,
+}
+
+/// The latest snapshot, until it is committed.
+#[derive(Default)]
+struct Awaited {
+    checkpoint: u64,
+    /// When it was taken, or the sink was last let go on.
+    since: Duration,
+    /// The records since then, and how many it took to fill the sink.
+    written: u64,
+    filling: Option<u64>,
+}
+
+impl Awaited {
+    fn has_had_its_share(&self) -> bool {
+        self.filling.is_some_and(|filling| self.written >= filling)
+    }
 }
 
 impl<S: TwoPhaseSink> TwoPhase<S> {
@@ -138,21 +155,33 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         self.sink.write(input)?;
-        if self.awaited.is_some() && self.sink.is_full() {
-            self.is_paused = true;
-            out.pause_input(true);
+        if let Some(awaited) = &mut self.awaited {
+            awaited.written += 1;
+            if awaited.filling.is_none() && self.sink.is_full() {
+                awaited.filling = Some(awaited.written);
+            }
+            if awaited.has_had_its_share() {
+                self.is_paused = true;
+                out.pause_input(true);
+            }
         }
         Ok(())
     }
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {
         let now = self.now();
-        self.awaited.take_if(|(_, since)| now >= *since + PATIENCE);
+        if let Some(awaited) = self.awaited.as_mut().filter(|it| now >= it.since + PATIENCE)
+            && self.is_paused
+        {
+            (awaited.since, awaited.written) = (now, 0);
+        }
         self.wake(out)
     }
 
     fn wake(&mut self, out: &mut Collector) -> Result<()> {
-        if self.awaited.is_none() && std::mem::take(&mut self.is_paused) {
+        if !self.awaited.as_ref().is_some_and(Awaited::has_had_its_share)
+            && std::mem::take(&mut self.is_paused)
+        {
             out.pause_input(false);
         }
         Ok(())
@@ -161,7 +190,7 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
     fn snapshot(&mut self, entries: &mut Entries, _: &mut Collector) -> Result<()> {
         let checkpoint = entries.checkpoint();
         self.prepared.extend(self.sink.prepare(checkpoint)?.map(|it| (checkpoint, it)));
-        self.awaited = Some((checkpoint, self.now()));
+        self.awaited = Some(Awaited { checkpoint, since: self.now(), ..Awaited::default() });
         self.prepared.iter().enumerate().try_for_each(|(at, (checkpoint, transaction))| {
             entries.put(format!("{checkpoint:020}-{:05}-{at:010}", self.task), transaction)
         })
@@ -172,7 +201,7 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
             self.sink.commit(transaction)?;
             self.prepared.pop_front();
         }
-        self.awaited.take_if(|(awaited, _)| *awaited <= checkpoint);
+        self.awaited.take_if(|awaited| awaited.checkpoint <= checkpoint);
         if let Some(context) = self.context.as_ref().filter(|_| self.is_paused) {
             context.waker().wake();
         }

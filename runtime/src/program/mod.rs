@@ -7,7 +7,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde_json::value::RawValue;
 use storm_topology::protocol::{self, Description, Launch, LocalRun};
 use storm_topology::spec::TopologySpec;
 use storm_topology::versioned;
@@ -36,8 +35,9 @@ pub fn main(topology: TopologyBuilder) -> ExitCode {
     }
     logging::init();
     let run = match file(protocol::RUN_ENV) {
-        Some(file) => read_json(&file),
+        Some(file) => read_versioned(&file),
         None => topology.checked_spec().map(|spec| LocalRun {
+            version: protocol::VERSION,
             spec,
             resources_dir: ".".into(),
             data_dir: None,
@@ -56,7 +56,7 @@ pub fn run_local(
     build: impl FnOnce(&TopologySpec) -> Result<TopologyBuilder, String>,
 ) -> ExitCode {
     logging::init();
-    let LocalRun { mut spec, resources_dir, data_dir } = run;
+    let LocalRun { mut spec, resources_dir, data_dir, .. } = run;
     let _screen = match secrets::fill(&mut spec, &|_| true).and_then(|()| Screen::raise(false)) {
         Ok(screen) => screen,
         Err(why) => return refuse(&why, 1),
@@ -79,7 +79,7 @@ pub fn serve_worker(
     logging::init();
     let launch = std::env::var_os(protocol::LAUNCH_ENV)
         .ok_or_else(|| "a worker is started by a node, not by hand".to_string())
-        .and_then(|file| read_launch(Path::new(&file)));
+        .and_then(|file| read_versioned(Path::new(&file)));
     // It outlives the last words below.
     let mut _screen = None;
     let served = launch.and_then(|launch: Launch| {
@@ -102,15 +102,10 @@ fn describe(topology: &TopologyBuilder, file: &Path) -> Result<(), String> {
     std::fs::write(file, json).map_err(|error| format!("cannot write {}: {error}", file.display()))
 }
 
-fn read_launch(file: &Path) -> Result<Launch, String> {
-    let json: Box<RawValue> = read_json(file)?;
-    versioned::decode(json.get().as_bytes(), protocol::VERSION)
-        .map_err(|why| format!("{} {why}", file.display()))
-}
-
-fn read_json<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T, String> {
-    let read = || Ok::<_, std::io::Error>(serde_json::from_slice(&std::fs::read(file)?)?);
-    read().map_err(|error| format!("cannot read {}: {error}", file.display()))
+fn read_versioned<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T, String> {
+    let name = file.display();
+    let json = std::fs::read(file).map_err(|error| format!("cannot read {name}: {error}"))?;
+    versioned::decode(&json, protocol::VERSION).map_err(|why| format!("{name} {why}"))
 }
 
 fn refuse(why: &str, status: u8) -> ExitCode {

@@ -282,7 +282,7 @@ fn a_checkpoint_waits_for_held_inputs_and_spouts_pause_when_none_commits() {
 }
 
 #[test]
-fn a_full_sink_waits_for_a_commit_and_gives_up_on_one_that_does_not_come() {
+fn a_full_sink_waits_for_a_commit_and_takes_as_much_again_while_none_comes() {
     struct Full(Log<()>);
     impl storm_runtime::TwoPhaseSink for Full {
         type Transaction = ();
@@ -318,6 +318,8 @@ fn a_full_sink_waits_for_a_commit_and_gives_up_on_one_that_does_not_come() {
             held.all().iter().for_each(Held::ack);
         }
         harness.advance(if commits { SECOND / 2 } else { 40 * SECOND });
+        assert_eq!(written.len(), if commits { 4 } else { 3 });
+        harness.advance(35 * SECOND);
         assert_eq!(written.len(), 4);
     }
 }

@@ -202,8 +202,9 @@ impl Strain<'_, '_> {
                 .because(self.others_line())
                 .remedy(
                     "A key never spreads over executors. Group by more fields, or aggregate in two \
-                     steps: by PARTIAL_KEY first, and then by FIELDS. If the key is a placeholder, \
-                     such as an empty value, filter it out before this bolt.",
+                     steps: by PARTIAL_KEY in a bolt with no managed state, and then by FIELDS. If the \
+                     key is a placeholder, such as an empty value, filter it out before this \
+                     bolt.",
                 )
         })
     }

@@ -174,9 +174,7 @@ impl Node {
                 return Ok(spec);
             }
             let path = node.obtain(blob, None).await?;
-            let spec = Arc::new(node.in_turn(|| crate::bundle::manifest_of(&path)).await?.spec);
-            node.specs.insert(blob, spec.clone());
-            anyhow::Ok(spec)
+            node.specs.load(blob, || Ok(crate::bundle::manifest_of(&path)?.spec)).await
         });
         let spec = load.await.map_err(ApiError::internal)?;
         let spec = spec.map_err(|error| ApiError::unavailable(format!("{error:#}")))?;

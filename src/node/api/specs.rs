@@ -12,19 +12,38 @@ use crate::bundle::parsed_bytes;
 /// Room for as many ordinary topologies as a cluster may have.
 const MAX_BYTES: usize = 128 << 20;
 
-/// Each with the memory that it takes.
 #[derive(Default)]
-pub struct Specs(Mutex<HashMap<BlobId, (Arc<TopologySpec>, usize)>>);
+pub struct Specs {
+    /// Each with the memory that it takes.
+    kept: Mutex<HashMap<BlobId, (Arc<TopologySpec>, usize)>>,
+    /// One is parsed at a time, since a large one takes much more on the way.
+    turn: tokio::sync::Mutex<()>,
+}
 
 impl Specs {
     pub fn get(&self, blob: BlobId) -> Option<Arc<TopologySpec>> {
-        self.0.lock().get(&blob).map(|(spec, _)| spec.clone())
+        self.kept.lock().get(&blob).map(|(spec, _)| spec.clone())
+    }
+
+    /// Calls `read`, which may block, unless another caller has done so meanwhile.
+    pub async fn load(
+        &self,
+        blob: BlobId,
+        read: impl FnOnce() -> anyhow::Result<TopologySpec>,
+    ) -> anyhow::Result<Arc<TopologySpec>> {
+        let _turn = self.turn.lock().await;
+        if let Some(spec) = self.get(blob) {
+            return Ok(spec);
+        }
+        let spec = Arc::new(tokio::task::block_in_place(read)?);
+        self.insert(blob, spec.clone());
+        Ok(spec)
     }
 
     /// Makes room by dropping the largest, so that a few large specs cost the others nothing.
-    pub fn insert(&self, blob: BlobId, spec: Arc<TopologySpec>) {
+    fn insert(&self, blob: BlobId, spec: Arc<TopologySpec>) {
         let bytes = serde_json::to_vec(&*spec).map_or(MAX_BYTES, |json| parsed_bytes(&json));
-        let mut specs = self.0.lock();
+        let mut specs = self.kept.lock();
         specs.insert(blob, (spec, bytes));
         while specs.values().map(|(_, bytes)| bytes).sum::<usize>() > MAX_BYTES
             && let Some((&largest, _)) = specs.iter().max_by_key(|(_, (_, bytes))| *bytes)
@@ -34,7 +53,7 @@ impl Specs {
     }
 
     pub fn retain(&self, is_named: impl Fn(&BlobId) -> bool) {
-        self.0.lock().retain(|blob, _| is_named(blob));
+        self.kept.lock().retain(|blob, _| is_named(blob));
     }
 }
 

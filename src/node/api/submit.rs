@@ -140,7 +140,7 @@ impl Node {
         })
     }
 
-    pub async fn in_turn<T>(&self, parse: impl FnOnce() -> T) -> T {
+    async fn in_turn<T>(&self, parse: impl FnOnce() -> T) -> T {
         let _turn = self.checks.acquire().await;
         block_in_place(parse)
     }

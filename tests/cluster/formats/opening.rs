@@ -1,9 +1,9 @@
 //! A topology that was stopped with state in every built-in goes on where it was.
 
-use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
 
 use super::{RELEASES, fixture, text, unpack};
-use crate::harness::{Cluster, Sandbox, wait_until};
+use crate::harness::{Cluster, Sandbox, wait_for, wait_until};
 
 /// Follows the recorded input. The last order ends every window before it.
 const MORE: &str = "\
@@ -31,6 +31,13 @@ const EXPECTED: &str = r#"
 {"id":2,"seller":"ann","amount":10.50,"at":"2026-01-01T00:02:00Z","refunds_id":4,"refunds_amount":-3,"refunds_at":"2026-01-01T00:04:00Z"}
 "#;
 
+/// `dedupe` goes by the clock, and remembers for ten years at most: the first fixture, until 2037.
+const FIRST_EXPIRY: Duration = Duration::from_secs(2_114_380_800);
+const PASSED_AFTER_EXPIRY: [&str; 2] = [
+    r#"{"id":4,"seller":"ann","amount":-3,"at":"2026-01-01T00:04:00Z"}"#,
+    r#"{"id":5,"seller":"bob","amount":7,"at":"2026-01-01T00:05:00Z"}"#,
+];
+
 /// The release's own topology file, with the longer input.
 fn write_topology(sandbox: &Sandbox, release: &str) {
     sandbox.write("topology.yaml", &text(release, "source/topology.yaml"));
@@ -38,10 +45,16 @@ fn write_topology(sandbox: &Sandbox, release: &str) {
 }
 
 fn assert_goes_on(sandbox: &Sandbox, output: &str) {
-    let expected: BTreeSet<_> = EXPECTED.trim().lines().map(String::from).collect();
-    let written = || BTreeSet::from_iter(sandbox.lines(output));
-    wait_until("as many lines are written", || written().len() >= expected.len());
-    assert_eq!(written(), expected);
+    let mut expected: Vec<_> = EXPECTED.trim().lines().collect();
+    let forgets = SystemTime::now() > SystemTime::UNIX_EPOCH + FIRST_EXPIRY;
+    let mut written = wait_for("as many lines are written", || {
+        let mut lines = sandbox.lines(output);
+        lines.retain(|line| !(forgets && PASSED_AFTER_EXPIRY.contains(&line.as_str())));
+        (lines.len() >= expected.len()).then_some(lines)
+    });
+    written.sort();
+    expected.sort();
+    assert_eq!(written, expected);
 }
 
 fn assert_cluster_is_whole(cluster: &Cluster, release: &str) {

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use storm_topology::protocol::{Description, FromWorker, LAUNCH_ENV, Launch, ToWorker};
+use storm_topology::protocol::{Description, FromWorker, LAUNCH_ENV, Launch, LocalRun, ToWorker};
 
 use super::{LATEST, RELEASES, text};
 use crate::harness::{PATIENCE, Sandbox, free_address, wait_for};
@@ -40,6 +40,7 @@ fn assert_survives<T: Serialize + DeserializeOwned>(release: &str, name: &str, a
 fn every_message_of_each_release_is_still_read_and_written() {
     for release in RELEASES {
         assert_survives::<Description>(release, "description.json", 1);
+        assert_survives::<LocalRun>(release, "run.json", 1);
         assert_survives::<Launch>(release, "launch.json", 1);
         assert_survives::<FromWorker>(release, "from-worker.jsonl", 7);
         assert_survives::<ToWorker>(release, "to-worker.jsonl", 7);

@@ -72,7 +72,7 @@ fn a_newer_or_foreign_backup_restores_nothing() {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("folder")).unwrap();
     let mut backup = fs::read(fixture(LATEST, "backup.tar")).unwrap();
-    let key = br#""format": "#;
+    let key = br#""version": "#;
     let at = memchr::memmem::find(&backup, key).unwrap();
     backup[at + key.len()] = b'9';
     fs::write(sandbox.path("newer"), backup).unwrap();

@@ -109,7 +109,7 @@ class WordCount(Topology):
     sandbox.write("topologies/wordcount.py", topology);
     sandbox.write("virtualenvs/wordcount.txt", "streamparse==5.0.1\n");
     let section = MANUAL.split_once("## From a streamparse project").unwrap().1;
-    let steps = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let steps = section.split_once("```sh elsewhere\n").unwrap().1.split_once("```").unwrap().0;
     let binary = crate::harness::binary("storm-node");
     let binaries = Path::new(&binary).parent().unwrap().display();
     let path = format!("{binaries}:{}:{}", venv(), std::env::var("PATH").unwrap());

@@ -123,6 +123,11 @@ pub fn applies_to_component(key: &str) -> bool {
     known(key).is_none_or(|(_, scope)| scope == Scope::Component)
 }
 
+/// Each known key, and in words what it takes.
+pub fn described_keys() -> impl Iterator<Item = (&'static str, String)> {
+    KEYS.iter().filter_map(|&(key, kind, _)| Some((key, mismatch(kind, &Value::Array(vec![]))?)))
+}
+
 /// Why `key`, one of Storm's, has no effect here.
 pub fn why_ignored(key: &str) -> Option<&'static str> {
     let missed = MISSED.iter().map(|&(name, reason, _)| (name, reason));

@@ -105,7 +105,8 @@ impl WindowOptions {
             }
             (None, Some(gap), None) => ("gap", Windows::session(gap)),
             (None, None, Some(count)) => {
-                ("count", Windows::sliding_count(count, self.slide_count.unwrap_or(count)))
+                let sliding = self.slide_count.map(|slide| Windows::sliding_count(count, slide));
+                ("count", sliding.unwrap_or_else(|| Windows::tumbling_count(count)))
             }
             _ => {
                 let cause = "it needs exactly one of `size`, `gap` and `count`";

@@ -125,7 +125,7 @@ impl Exact {
         }
     }
 
-    pub fn to_value_ref(&self, form: Form) -> Value {
+    pub fn to_value(&self, form: Form) -> Value {
         let text = self.to_string();
         match (form, text.parse()) {
             (Form::Float, _) => Value::Float(self.to_f64()),

@@ -156,7 +156,7 @@ impl Tally {
             (Self::Sum(Sum(total, _, terms)), Function::Mean) => {
                 Value::Float(total.to_f64() / *terms as f64)
             }
-            (Self::Sum(Sum(total, form, _)), _) => total.to_value_ref(*form),
+            (Self::Sum(Sum(total, form, _)), _) => total.to_value(*form),
             (Self::Best(best), Function::Largest(_)) => Value::List(best.clone()),
             (Self::Best(best), _) => best.first().cloned().unwrap_or_default(),
             (Self::Distinct(hashes), _) => match hashes.last() {
@@ -184,7 +184,7 @@ impl Tally {
                 let name = if formula.weight.is_some() { "sum" } else { "count" };
                 let entries =
                     ranked.into_iter().take(length).map(|(value, Sum(total, form, _))| {
-                        let total = total.to_value_ref(*form);
+                        let total = total.to_value(*form);
                         Value::Map([("value".into(), value.clone()), (name.into(), total)].into())
                     });
                 Value::List(entries.collect())
