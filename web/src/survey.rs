@@ -69,3 +69,91 @@ async fn ask_until(
     let silent = |_| ApiError::unavailable(format!("node {} did not answer", node.info.address));
     timeout_at(deadline, backend.ask(node.id, question)).await.map_err(silent)?
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    use axum::body::Body;
+    use futures_util::future::{self, BoxFuture};
+    use storm_scheduler::{Action, ClusterState, NodeInfo, Reply, Topology};
+    use storm_topology::assignment::NodeId;
+    use storm_topology::config::Config;
+    use storm_topology::problem::Problems;
+    use storm_topology::spec::TopologySpec;
+
+    use super::*;
+    use crate::api::{Submitted, UpdatePlan};
+    use crate::{Submission, View};
+
+    type Later<'a, T> = BoxFuture<'a, Result<T, ApiError>>;
+
+    /// Only the first `answering` nodes that are asked ever answer.
+    struct Nodes {
+        answering: u64,
+        asked: AtomicU64,
+    }
+
+    impl Backend for Nodes {
+        fn ask(&self, _: NodeId, _: Question) -> Later<'_, Answer> {
+            match self.asked.fetch_add(1, Relaxed) < self.answering {
+                true => future::ok(Answer::Workers(Vec::new())).boxed(),
+                false => future::pending().boxed(),
+            }
+        }
+
+        fn state(&self) -> Arc<ClusterState> {
+            unreachable!()
+        }
+
+        fn view(&self) -> View {
+            unreachable!()
+        }
+
+        fn config(&self) -> Config {
+            unreachable!()
+        }
+
+        fn propose(&self, _: Action) -> Later<'_, Reply> {
+            unreachable!()
+        }
+
+        fn submit(&self, _: Submission) -> Later<'_, Submitted> {
+            unreachable!()
+        }
+
+        fn update(&self, _: String, _: Submission, _: bool) -> Later<'_, UpdatePlan> {
+            unreachable!()
+        }
+
+        fn check(&self, _: &TopologySpec, _: bool) -> Problems {
+            unreachable!()
+        }
+
+        fn spec<'a>(&'a self, _: &'a Topology) -> Later<'a, Arc<TopologySpec>> {
+            unreachable!()
+        }
+
+        fn remove(&self, _: NodeId) -> Later<'_, ()> {
+            unreachable!()
+        }
+
+        fn backup(&self) -> Later<'_, Body> {
+            unreachable!()
+        }
+    }
+
+    #[tokio::test]
+    async fn a_node_beyond_those_asked_at_once_waits_for_one_of_them_to_answer() {
+        let info = NodeInfo::default();
+        let node = Node { id: NodeId(1), info, draining: false, down_since_ms: None };
+        for (nodes, answering, asked) in [(128, 0, 128), (129, 0, 128), (129, 1, 129)] {
+            let backend = Nodes { answering, asked: AtomicU64::new(0) };
+            assert!(
+                survey(&backend, vec![&node; nodes], Question::Workers).now_or_never().is_none()
+            );
+            assert_eq!(backend.asked.into_inner(), asked);
+        }
+    }
+}

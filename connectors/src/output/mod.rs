@@ -42,3 +42,36 @@ impl Batch {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use storm_runtime::testing::BoltHarness;
+    use storm_runtime::{Bolt, Collector};
+
+    use super::*;
+
+    /// Never flushes, and emits the size of each write.
+    struct Sink(Batch);
+
+    impl Bolt for Sink {
+        fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+            self.0.add(input, |lines| {
+                out.emit((std::mem::take(lines).len() as i64,));
+                Ok(())
+            })
+        }
+    }
+
+    #[test]
+    fn a_full_batch_is_written_before_it_takes_another_line() {
+        const MIB: i64 = 1 << 20;
+        let mut sink = BoltHarness::new(|| Sink(Batch::default())).outputs(["bytes"]);
+        let mut add = |line_bytes: i64| {
+            sink.execute(("x".repeat(line_bytes as usize - "{\"value\":\"\"}\n".len()),));
+            sink.drain()
+        };
+        assert!(add(MIB - 1).is_empty() && add(100).is_empty());
+        assert_eq!(add(MIB), [(MIB + 99,)]);
+        assert_eq!(add(100), [(MIB,)]);
+    }
+}

@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::Map;
-use crate::format::{Entry, Envelope, LogId, Payload, Request, Response, Vote, decode, encode};
+use crate::format::{
+    Entry, Envelope, LogId, Membership, Payload, Request, Response, Vote, decode, encode,
+};
 use crate::{Error, MAX_WRITE_LAG, Machine, NodeId, Raft, Records, Settings, Store, Transport};
 
 const CLUSTER: u64 = 77;
@@ -295,4 +297,19 @@ async fn a_leader_keeps_its_quorum_when_answers_take_longer_than_a_heartbeat() {
     let follower = cluster.leader().await.node_id() % 3 + 1;
     cluster.wires.lock().round_trip = Duration::from_millis(260);
     until("a write goes through", async || cluster.write(follower, "k=v").await.is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_is_admitted_only_while_the_members_fit_in_an_entry() {
+    let cluster = Cluster::of(1).await;
+    let leader = cluster.leader().await;
+    let mut members = Membership::of(leader.metrics().membership_config.membership());
+    members.addresses.insert(2, "x".repeat(60_000));
+    let room = 60_000 + (63 << 10) - encode(&members).len();
+
+    let refusal = leader.admit(2, &"x".repeat(room + 1)).await.unwrap_err();
+    assert!(matches!(&refusal, Error::Refused(why) if why.contains("is full")), "{refusal}");
+    assert_eq!(leader.admit(2, &"x".repeat(room)).await, Ok(()));
+    assert_eq!(cluster.write(1, "k=v").await, Ok(String::new()));
+    until("it is a member", async || leader.status().members.contains_key(&2)).await;
 }

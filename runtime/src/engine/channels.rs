@@ -353,3 +353,62 @@ fn recycle(spare: Option<Batch>, spares: &mut Vec<Batch>) {
         spares.push(batch);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::batch::{Run, Slot};
+    use crate::engine::clock::Clock;
+    use crate::engine::credit::Credit;
+    use crate::engine::plan::Plan;
+
+    const SPOUT: ExecutorId = ExecutorId(0);
+    const BOLT: ExecutorId = ExecutorId(1);
+
+    impl Channels {
+        fn with_window(tuples: u32) -> Self {
+            let board = Switchboard::new(Plan::pair(), Clock::manual());
+            board.links_changed();
+            let mut channels = Self::new(board, SPOUT, &[BOLT], 0);
+            channels.pump();
+            channels.give(Credit { tuples: 0, bytes: 0, window: tuples });
+            channels
+        }
+
+        fn give(&mut self, credit: Credit) {
+            let session = self.board.session(BOLT).unwrap();
+            self.board.refund(BOLT, SPOUT, session, credit, Batch::default());
+            self.pump();
+        }
+
+        /// Returns the number of tuples in the batch that then arrives, if one does.
+        fn emit(&mut self, text: &str) -> Option<u32> {
+            let envelope = Envelope { source: 1, target: 2, stream: 0, roots: &[] };
+            self.push(0, envelope, &[ValueRef::String(text)]);
+            self.board.seat(BOLT).inbox.take_data().map(|delivery| delivery.parcel.tuples())
+        }
+    }
+
+    #[test]
+    fn a_batch_goes_with_the_tuple_that_fills_it() {
+        let mut channels = Channels::with_window(u32::MAX);
+        assert!((0..1023).all(|_| channels.emit("").is_none()));
+        assert_eq!(channels.emit(""), Some(1024));
+
+        let filling = "x".repeat((128 << 10) - size_of::<Run>() - size_of::<Slot>());
+        assert_eq!(channels.emit(&filling), Some(1));
+        assert_eq!(channels.emit(&filling[1..]), None);
+        assert_eq!(channels.emit(&filling), Some(2));
+    }
+
+    #[test]
+    fn the_eighth_waiting_batch_holds_up_the_sender_until_credit_comes() {
+        let mut channels = Channels::with_window(1);
+        assert_eq!(channels.emit("in flight"), Some(1));
+        for waiting in 1..=8 {
+            assert_eq!((channels.emit("waits"), channels.overflowing), (None, waiting == 8));
+        }
+        channels.give(Credit { tuples: 1, bytes: 0, window: 1 });
+        assert!(!channels.overflowing);
+    }
+}

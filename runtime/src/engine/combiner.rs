@@ -155,3 +155,60 @@ impl Combiner {
         (0..SLOTS).for_each(|slot| _ = self.partials.take(slot));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::engine::plan::{ExecutorId, Plan};
+
+    struct TakesAll;
+
+    impl Partials for TakesAll {
+        fn add(&mut self, _: usize, _: &Stream, _: &[ValueRef<'_>], _: Option<Timestamp>) -> bool {
+            true
+        }
+
+        fn take(&mut self, _: usize) -> Result<Value> {
+            Ok(Value::Null)
+        }
+    }
+
+    struct Sender(Combiner, Plan);
+
+    impl Sender {
+        fn new() -> Self {
+            let (plan, owners) = (Plan::pair(), vec![Target { task: 2, channel: 0 }]);
+            let keys = Keys::new(&plan, plan.component_of(ExecutorId(1)));
+            Self(Combiner::new(keys, Box::new(TakesAll), owners, plan.key_groups), plan)
+        }
+
+        fn slot_of(&mut self, key: i64) -> usize {
+            self.0.keys.of(self.1.stream(0), |_| ValueRef::Int(key)).unwrap().hash as usize % SLOTS
+        }
+
+        /// How many of so many tuples of a key are folded.
+        fn folds(&mut self, key: i64, tuples: u32) -> usize {
+            let fold = |_| self.0.fold(1, self.1.stream(0), &[ValueRef::Int(key)], None);
+            (0..tuples).filter_map(fold).count()
+        }
+    }
+
+    #[test]
+    fn a_hot_key_that_finds_every_slot_taken_is_sent_as_it_is() {
+        let mut sender = Sender::new();
+        let by_slot = BTreeMap::from_iter((0..20_000).map(|key| (sender.slot_of(key), key)));
+        assert_eq!(by_slot.values().map(|&key| sender.folds(key, HOT)).sum::<usize>(), 1024);
+        assert_eq!(sender.folds(-1, 10 * HOT), 0);
+        assert!(by_slot.values().all(|&key| sender.folds(key, 1) == 1));
+    }
+
+    #[test]
+    fn a_full_partial_takes_no_more_tuples() {
+        let mut sender = Sender::new();
+        assert_eq!(sender.folds(7, HOT - 1), 0);
+        assert_eq!(sender.folds(7, 16_384), 16_384);
+        assert_eq!(sender.folds(7, 1), 0);
+    }
+}

@@ -340,3 +340,18 @@ impl Inbox {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_unread_ack_too_many_turns_them_all_into_a_loss() {
+        for (unread, expected) in [(8_388_608, (8_388_608, false)), (8_388_609, (0, true))] {
+            let (inbox, mut mail) = (Inbox::new(0), Mail::default());
+            inbox.post(|mail| mail.acks.edges = vec![[0; 2]; unread]);
+            assert!(inbox.take_mail(&mut mail));
+            assert_eq!((mail.acks.len(), mail.lost), expected);
+        }
+    }
+}

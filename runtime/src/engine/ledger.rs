@@ -212,6 +212,18 @@ mod tests {
         assert_eq!(ledger.close_expired(50 * SECOND, timeout, |_| false), ["reset"]);
     }
 
+    #[test]
+    fn a_full_ledger_opens_no_tree_until_one_closes() {
+        let mut ledger = Ledger::new(ExecutorId(1), u32::MAX);
+        for _ in 1..4_194_304 {
+            ledger.open(0_u8, 0).unwrap();
+        }
+        let last = ledger.open(1, 0).unwrap();
+        assert_eq!((last.executor(), ledger.open(2, 0)), (ExecutorId(1), Err(2)));
+        assert_eq!(ledger.close(last), Some(1));
+        assert!(ledger.open(2, 0).is_ok());
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(256))]
         /// Random graphs of tuples, each anchored to any earlier ones, with some acks lost and

@@ -258,3 +258,20 @@ impl Plan {
             && batch.values_are_sound()
     }
 }
+
+#[cfg(test)]
+impl Plan {
+    /// Executor 0 is a spout, and executor 1 a bolt that is keyed by the spout's one field.
+    pub fn pair() -> Self {
+        use storm_topology::spec::{Grouping, Input, Role};
+        let [mut spout, mut bolt] =
+            [("a", Role::Spout), ("b", Role::Bolt)].map(|(id, role)| ComponentSpec::new(id, role));
+        let fields = vec!["key".to_owned()];
+        spout.outputs.insert("s".into(), fields.clone());
+        bolt.keyed_by = Some(fields.clone());
+        let grouping = Grouping::Fields(fields);
+        bolt.inputs.push(Input { component: "a".into(), stream: "s".into(), grouping });
+        let spec = TopologySpec { components: vec![spout, bolt], ..TopologySpec::default() };
+        Self::new(Site::default(), &spec, &Layout::new(&spec), None).unwrap()
+    }
+}

@@ -122,4 +122,23 @@ mod tests {
         }
         panic!("nothing was blamed");
     }
+
+    #[test]
+    fn the_search_starts_again_at_a_crash_that_finds_too_many_suspects() {
+        crashed(&Vec::from_iter(0..262_144));
+        crashed(&[262_144]);
+        assert_eq!([0, 262_144].map(limit), [Some(131_072), Some(1)]);
+        crashed(&[262_145]);
+        assert_eq!([0, 262_144, 262_145].map(limit), [None, None, Some(1)]);
+    }
+
+    #[test]
+    fn the_count_starts_again_at_a_hang_that_finds_too_many_suspects() {
+        let is_counted = |hash| gives_up(hash, 0, Instant::now);
+        HANGS.with_borrow_mut(|hangs| hangs.reserve(262_145));
+        (0..=262_144).for_each(hung);
+        assert_eq!([0, 262_144].map(is_counted), [true, true]);
+        hung(262_145);
+        assert_eq!([0, 262_144, 262_145].map(is_counted), [false, false, true]);
+    }
 }

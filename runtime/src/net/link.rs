@@ -121,3 +121,25 @@ impl Link {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn acks_that_do_not_fit_are_dropped_and_none_passes_until_the_loss_is_told() {
+        let link = Link::default();
+        // Whether a loss is told, and the sizes of the acks that follow.
+        let pass = |sizes: &[usize]| {
+            sizes.iter().for_each(|&size| link.send_acks(vec![0; size]));
+            let mut frames = Vec::new();
+            link.take(0, &mut frames);
+            let lost = frames.first() == Some(&Frame::Lost.encode());
+            (lost, Vec::from_iter(frames.iter().skip(lost.into()).map(Vec::len)))
+        };
+        let most = (32 << 20) - 1;
+        assert_eq!(pass(&[most, 1]), (false, vec![most, 1]));
+        assert_eq!(pass(&[most, 2, 1]), (true, vec![most]));
+        assert_eq!(pass(&[1]), (false, vec![1]));
+    }
+}

@@ -312,3 +312,37 @@ impl<T: Default + Copy> Steps<T> {
         (self.first..).zip(self.steps.iter().copied())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY_MS: u64 = 24 * 3_600_000;
+
+    fn count(past: &mut Past, end_ms: u64) {
+        past.count("c", &ExecutorStats::default(), end_ms - 1000..end_ms, &mut 1);
+    }
+
+    #[test]
+    fn a_step_is_kept_for_a_day_and_while_later_ones_settle() {
+        let (mut past, step_ms) = (Past::default(), Scale::OneDay.step_ms());
+        let oldest =
+            |past: &Past| [None, Some("c")].map(|id| past.steps(id, Scale::OneDay)[0].number);
+        for steps in 1..=DAY_MS / step_ms + 2 {
+            count(&mut past, steps * step_ms);
+        }
+        assert_eq!(oldest(&past), [0, 0]);
+        count(&mut past, DAY_MS + 3 * step_ms);
+        assert_eq!(oldest(&past), [1, 1]);
+    }
+
+    #[test]
+    fn a_component_is_forgotten_a_day_after_it_last_ran() {
+        let mut past = Past::default();
+        count(&mut past, 1000);
+        for (after_ms, components) in [(DAY_MS - 1, 1), (DAY_MS, 0)] {
+            past.measure(1000 + after_ms, Gauges::default());
+            assert_eq!(past.components(), components);
+        }
+    }
+}

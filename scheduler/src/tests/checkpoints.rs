@@ -257,3 +257,35 @@ fn a_recovery_can_step_back_once() {
     assert_eq!(cluster.ordered(), Some(1));
     refused(cluster.request(Action::StepBack { topology: "t".into() }), "no earlier checkpoint");
 }
+
+#[test]
+fn the_oldest_saved_checkpoint_makes_way_for_one_too_many() {
+    for (earlier, keeps_oldest) in [(1999, true), (2000, false)] {
+        let mut cluster = Simulation::keeping();
+        let Topology { id, keeping, .. } = cluster.topology("t");
+        for n in 0..earlier {
+            let expiry = Timer { id: Epoch((n != 500).into()), started_ms: 0, secs: SAVED_SECS };
+            let saved =
+                Saved { lineage: n.to_string(), checkpoint: keeping.latest.unwrap(), expiry };
+            cluster.state.saved.insert(n.to_string(), saved.into());
+        }
+        cluster.kill("t", Some(1)).unwrap();
+        for _wait_then_drain in 0..2 {
+            let timer = cluster.topology("t").status.timer().unwrap().id;
+            cluster.request(Action::Elapsed { topology: id.clone(), timer }).unwrap();
+        }
+        let kept = ["t", "500"].map(|name| cluster.state.saved(name).is_some());
+        assert_eq!((kept, cluster.state.saved.len()), ([true, keeps_oldest], 2000));
+    }
+}
+
+#[test]
+fn a_long_event_is_cut_between_characters() {
+    let start = "x".repeat(999 - "halted: ".len());
+    for (end, kept) in [("a", "a"), ("ab", "a"), ("é", "")] {
+        let mut cluster = Simulation::keeping();
+        let why = Some(format!("{start}{end}"));
+        cluster.request(Action::Halt { topology: "t".into(), why }).unwrap();
+        assert_eq!(cluster.last_event(), format!("halted: {start}{kept}"));
+    }
+}

@@ -316,4 +316,20 @@ mod tests {
         let kept = [claimed, listed, held, leased, spare].map(|file| shelf.blobs.holds(file));
         assert_eq!(kept, [true, true, true, true, false]);
     }
+
+    #[test]
+    fn a_file_is_refused_while_too_many_wait_for_a_commit() {
+        let bench = Bench::new();
+        let shelf = bench.shelves.get(&bench.claim.topology).unwrap();
+        let claim = (Arc::new(bench.claim.clone()), Instant::now());
+        shelf.claims.lock().extend((0..199_999_u32).map(|n| {
+            let mut file = BlobId([0; 32]);
+            file.0[..4].copy_from_slice(&n.to_le_bytes());
+            (file, claim.clone())
+        }));
+        assert!(bench.take("the last", &bench.claim).is_ok());
+        let full = StoreError::Refused("200000 checkpoint files are waiting for a commit".into());
+        assert_eq!(bench.take("one more", &bench.claim), Err(full));
+        assert_eq!(shelf.blobs.list().unwrap().count(), 1);
+    }
 }

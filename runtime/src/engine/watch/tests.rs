@@ -116,6 +116,27 @@ fn a_rare_stream_shows_beside_a_fast_one_and_taps_end_by_themselves() {
 }
 
 #[test]
+fn samples_that_the_worker_has_no_room_for_are_dropped_and_counted() {
+    // In two bursts, each within the tap's rate.
+    let catch = |word: &str, tuples: usize| {
+        let mut job = Job::new();
+        let tap =
+            Tap { component: "sort".into(), direction: Direction::In, stream: None, per_sec: 1000 };
+        job.harness.board().taps.lease(1, tap, LEASE_MS, job.harness.now());
+        job.queue.lock().extend(vec![word.to_owned(); 500]);
+        job.harness.advance(Duration::from_secs(1));
+        job.feed(vec![word; tuples - 500]).remove(0)
+    };
+    let counts = |catch: Catch| (catch.tuples.len(), catch.dropped);
+    assert_eq!(counts(catch("a", 1000)), (1000, 0));
+    assert_eq!(counts(catch("a", 1001)), (1000, 1));
+
+    let large = catch(&"a".repeat(1000), 1000);
+    let fitting = (1_usize << 20).div_ceil(large.tuples[0].size());
+    assert_eq!(counts(large), (fitting, 1000 - fitting as u64));
+}
+
+#[test]
 fn the_hot_key_is_named_with_its_share_and_gives_way_to_a_later_one() {
     let mut job = Job::new();
     let mut random = fastrand::Rng::with_seed(7);

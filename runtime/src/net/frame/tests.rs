@@ -116,6 +116,21 @@ fn an_oversized_frame_is_refused_from_its_header_alone() {
     assert!(error.to_string().contains("over the limit"), "{error}");
 }
 
+#[test]
+fn a_list_of_checkpoint_files_may_fill_a_frame_and_no_more() {
+    let list = |bytes| {
+        let (component, state, file) = ("c".into(), "s".into(), "f".repeat(bytes));
+        let pieces = vec![Piece { component, state, groups: (1, 2), file, written: 6 }];
+        Frame::Checkpoint(Step::Written(1, Written { pieces, ..Written::default() }))
+    };
+    // The length of so long a name takes three bytes more than that of an empty one.
+    let room = (17 << 20) - (list(0).encode().len() - HEADER_BYTES) - 3;
+    let full = list(room);
+    assert!(read(&full.encode()).is_ok_and(|frame| frame == full));
+    let error = read(&list(room + 1).encode()).map(drop).unwrap_err();
+    assert!(error.to_string().contains("over the limit"), "{error}");
+}
+
 proptest! {
     #![proptest_config(crate::seeded(256))]
 
