@@ -20,7 +20,7 @@ under `with`. A time is a number of seconds, or text such as `500ms`, `5s` or `1
 [topology.schema.json](topology.schema.json) gives an editor completion and checks for these. With
 the YAML language server, start the file with:
 
-```yaml
+```text
 # yaml-language-server: $schema=path/to/topology.schema.json
 ```
 ";
@@ -240,6 +240,8 @@ fn the_reference_page_and_the_schema_are_up_to_date() {
 /// The outer keys are written out above, so a key that the loader drops or renames must show here.
 #[test]
 fn the_loader_knows_every_key_of_the_schema() {
+    const GROUPING: &str =
+        "bolts: [{ id: a }]\nstreams: [{ from: a, to: a, grouping: { KEY: x } }]";
     let top = schema(&describe());
     let item = |list: &str| &top["properties"][list]["items"];
     let places = [
@@ -247,7 +249,7 @@ fn the_loader_knows_every_key_of_the_schema() {
         (item("spouts"), "spouts: [{ KEY: x }]"),
         (item("bolts"), "bolts: [{ KEY: x }]"),
         (item("streams"), "streams: [{ KEY: x }]"),
-        (&item("streams")["properties"]["grouping"], "streams: [{ grouping: { KEY: x } }]"),
+        (&item("streams")["properties"]["grouping"], GROUPING),
     ];
     for (place, yaml) in places {
         let is_unknown = |key: &str| {
