@@ -61,9 +61,10 @@ pub(crate) fn start(
 impl Keeper {
     /// Returns whether the last checkpoint was committed.
     fn run(&self) -> Result<(), String> {
-        let mut last = None;
+        let (mut last, mut has_run) = (None, false);
         loop {
-            let setback = match self.join(last).and_then(|loaded| self.run_rounds(loaded)) {
+            let joined = self.join(last).inspect(|_| has_run = true);
+            let setback = match joined.and_then(|loaded| self.run_rounds(loaded)) {
                 Ok(()) => return Ok(()),
                 Err(setback) => setback,
             };
@@ -88,7 +89,10 @@ impl Keeper {
                 let _ = self.wait(|_| None::<()>);
                 return Err(why);
             }
-            tracing::warn!("rolling back to the last checkpoint: {why}");
+            // Each worker of a start begins an attempt, and so interrupts those before it.
+            if has_run || setback != Setback::Interrupted {
+                tracing::warn!("rolling back to the last checkpoint: {why}");
+            }
         }
     }
 
