@@ -81,6 +81,8 @@ fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
 pub fn workload_workers(cluster: &Cluster) -> Vec<Process> {
     let mut workers = cluster.processes();
     workers.retain(|it| slot_of(it).is_some() && command_line(it).contains(" audited"));
+    // Until it execs, a worker's child has the worker's command line, but it leads no group.
+    workers.retain(Process::leads_its_group);
     workers
 }
 

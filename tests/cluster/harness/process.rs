@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpgid, kill_process};
 
 /// Holds the sandbox's path.
 pub const SANDBOX_ENV: &str = "TEST_SANDBOX";
@@ -43,6 +43,11 @@ impl Process {
         let Some(launch) = self.variable("STORM_LAUNCH") else { return false };
         let record = fs::read(Path::new(launch).with_file_name("process.json")).unwrap_or_default();
         serde_json::from_slice::<serde_json::Value>(&record).is_ok_and(|it| it["pid"] == self.pid)
+    }
+
+    pub fn leads_its_group(&self) -> bool {
+        let pid = Pid::from_raw(self.pid as i32);
+        getpgid(pid).ok() == pid
     }
 
     /// Does nothing once it has ended, since its pid may then be another's.
