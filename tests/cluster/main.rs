@@ -21,6 +21,7 @@ mod security;
 #[cfg(feature = "kafka")]
 mod sellers;
 mod state;
+mod storage;
 mod submitting;
 mod supervision;
 mod surface;

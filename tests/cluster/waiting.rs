@@ -9,7 +9,9 @@ use std::time::Instant;
 
 use crate::harness::{Cluster, share_turn};
 use crate::watching::{figures, metrics, tap};
-use crate::{data_plane, failover, lifecycle, membership, multilang, rest, security, supervision};
+use crate::{
+    data_plane, failover, lifecycle, membership, multilang, rest, security, storage, supervision,
+};
 
 type Test = (&'static str, fn());
 
@@ -52,7 +54,7 @@ fn a_failure_in_any_lane_fails_the_group_by_name() {
 fn lone_nodes_keep_their_deadlines() {
     side_by_side! {
         [
-            failover::a_killed_topologys_bundle_is_cleaned_up_and_an_upload_that_outlasts_that_succeeds,
+            storage::a_killed_topologys_bundle_is_cleaned_up_and_an_upload_that_outlasts_that_succeeds,
         ],
         [
             security::tokens::callers_that_show_no_token_are_hung_up_on_and_keep_nobody_out,
@@ -85,7 +87,7 @@ fn clusters_give_up_on_silent_nodes() {
         [
             membership::voters_grow_to_three_and_five_and_a_learner_replaces_a_dead_one,
             membership::a_silent_node_with_a_bundles_last_copy_is_not_removed_until_it_is_lost,
-            failover::a_job_runs_when_the_leader_is_destroyed_as_its_submit_returns,
+            storage::a_job_runs_when_the_leader_is_destroyed_as_its_submit_returns,
         ],
         [
             failover::a_stalled_leader_costs_no_other_node_its_workers,
