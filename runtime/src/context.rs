@@ -221,7 +221,7 @@ impl Context {
     /// Ends a local run as failed, for a fault that no retry can mend. `problem` follows the
     /// component's name, as in "cannot write to stdout". On a cluster this does nothing.
     pub fn halt_local_run(&self, problem: &str) {
-        if self.plan().site.local {
+        if is_local_run(self) {
             let spec = &self.own().spec;
             self.0.seat().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));
         }
@@ -259,6 +259,11 @@ impl Context {
     fn plan(&self) -> &Plan {
         &self.0.board.plan
     }
+}
+
+/// Whether the task's process is the whole topology, with no cluster.
+pub fn is_local_run(context: &Context) -> bool {
+    context.plan().site.local
 }
 
 impl fmt::Debug for Context {

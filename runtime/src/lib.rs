@@ -103,10 +103,13 @@ pub use value::{
     Decimal, DecimalRef, FromValue, Nested, Timestamp, ToValue, Value, ValueRef, Values,
 };
 
-/// For the `storm-node` binary of the same release and this crate's tests only.
+/// Only for the `storm-node` binary and connectors of the same release, and this crate's tests.
 #[doc(hidden)]
 pub mod internal {
+    pub use storm_topology::protocol::OUTPUT_DIR_ENV;
+
     pub use crate::builder::keeps_of;
+    pub use crate::context::is_local_run;
     pub use crate::program::{run_local, serve_worker};
     pub use crate::testing::topology::reports;
 

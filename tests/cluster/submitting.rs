@@ -85,6 +85,13 @@ fn a_node_refuses_a_foreign_program_and_hostile_bundles_and_stores_nothing() {
 }
 
 #[test]
+fn a_program_that_reads_standard_input_is_told_that_a_worker_has_none() {
+    let cluster = Cluster::start(1);
+    cluster.submit_fixture("piped", &[]);
+    cluster.wait_for_status("piped", "a worker has no standard input");
+}
+
+#[test]
 fn a_name_in_use_is_refused_and_the_first_topology_runs_on() {
     let cluster = Cluster::start(1);
     cluster.write("job/resources/input.txt", "one\ntwo\n");

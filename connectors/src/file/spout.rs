@@ -1,5 +1,6 @@
 //! Gives a task its splits when it opens, and stores how far each is acked.
 
+use storm_runtime::internal::is_local_run;
 use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector};
 
 use super::progress::Progress;
@@ -113,7 +114,7 @@ impl Spout for Forgetful {
         if !self.0.options.is_stdin() {
             return self.0.open(context);
         }
-        if std::env::var_os(crate::output::OUTPUT_DIR_ENV).is_some() {
+        if !is_local_run(context) {
             return Err(Error::fatal("a worker has no standard input: give `path` a file"));
         }
         let task = self.0.task.insert(Task::new(&self.0.options, context)?);

@@ -7,15 +7,13 @@ pub mod stdout;
 
 use std::path::{Path, PathBuf};
 
+use storm_runtime::internal::OUTPUT_DIR_ENV;
 use storm_runtime::{Result, Tuple};
 
 use crate::fields::write_object;
 
 /// A batch of this size is written without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 1 << 20;
-
-/// Set by a node for its workers: the folder in which relative output paths resolve.
-pub const OUTPUT_DIR_ENV: &str = "STORM_OUTPUT_DIR";
 
 fn output_path(path: &Path) -> PathBuf {
     PathBuf::from(std::env::var_os(OUTPUT_DIR_ENV).unwrap_or_default()).join(path)
