@@ -6,6 +6,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use storm_topology::config::{Config, parse_override};
 use storm_topology::validate::check_name;
+use storm_topology::yaml;
 
 use super::topology::Id;
 use super::{Node, Reply};
@@ -14,8 +15,6 @@ use crate::backend::{Source, Submission};
 use crate::error::ApiError;
 use crate::extract::{Path, Query, flag, whole};
 
-/// The same as for a file that the command line reads.
-const MAX_YAML_BYTES: usize = 1 << 20;
 const MAX_OWNER_BYTES: usize = 256;
 
 /// Submits a topology file, or a bundle made by `storm-node submit`
@@ -105,7 +104,7 @@ async fn source(headers: &HeaderMap, body: Body) -> Result<Source, ApiError> {
     match &*kind.to_ascii_lowercase() {
         // JSON is YAML too.
         "application/yaml" | "application/x-yaml" | "text/yaml" | "text/x-yaml"
-        | "application/json" => Ok(Source::Yaml(whole(body, MAX_YAML_BYTES).await?)),
+        | "application/json" => Ok(Source::Yaml(whole(body, yaml::MAX_FILE_BYTES).await?)),
         "application/gzip" | "application/x-gzip" | "application/octet-stream" => {
             Ok(Source::Bundle { body, length: text(header::CONTENT_LENGTH).parse().ok() })
         }
