@@ -8,6 +8,7 @@ mod address;
 mod bundle;
 mod catalog;
 mod cli;
+mod clock;
 mod invalid;
 mod node;
 mod security;

@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use flate2::read::GzDecoder;
-use serde::Deserialize;
+use storm_topology::versioned;
 use tar::EntryType;
 
 use super::{
@@ -77,11 +77,7 @@ impl Manifest {
     }
 
     fn parse(json: &[u8]) -> anyhow::Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let Versioned { version } = serde_json::from_slice(json)?;
+        let version = versioned::version_of(json)?;
         ensure!(
             version == VERSION,
             "its format is version {version}, and this release reads version {VERSION}: submit \

@@ -14,9 +14,8 @@ use storm_topology::secrets::{Redactor, Secrets};
 use storm_topology::spec::TopologySpec;
 
 use super::topology;
-use crate::Invalid;
 use crate::security::{inherited_keys, withhold_keys};
-use crate::{catalog, node};
+use crate::{Invalid, catalog, node};
 
 #[derive(clap::Args)]
 #[group(id = "run")]

@@ -9,16 +9,18 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use storm_raft::{Machine, Records, Store};
 use storm_scheduler::{Action, BlobId, ClusterState, Reference};
+use storm_topology::versioned;
 
 use super::blobs::{Blobs, Incoming, hash_of};
 use super::checkpoints::{Files, Shelf, Shelves};
 use super::folder::{DataFolder, random_id};
-use super::state::{Replicated, command, unix_ms};
+use super::state::{Replicated, command};
 use crate::bundle::MAX_BUNDLE_BYTES;
+use crate::clock::unix_ms;
 
 const FORMAT: u32 = 1;
 const HEADER_FILE: &str = "backup.json";
@@ -137,10 +139,7 @@ fn read(file: &Path, take_blob: &mut TakeBlob<'_>) -> anyhow::Result<(Header, Cl
         entry.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
     };
     let header = next(HEADER_FILE, MAX_HEADER_BYTES).context("it is not a storm-node backup")?;
-    let header: serde_json::Value = serde_json::from_slice(&header).context("it is damaged")?;
-    let format = &header["version"];
-    ensure!(*format == FORMAT, "it has format {format}, and this release reads format {FORMAT}");
-    let header = Header::deserialize(header).context("it is damaged")?;
+    let header: Header = versioned::decode(&header, FORMAT).map_err(|why| anyhow!("it {why}"))?;
     let records = next(STATE_FILE, storm_raft::MAX_MESSAGE_BYTES as u64).unwrap_or_default();
     ensure!(
         hash_of(&records[..])?.to_string() == header.state_sha256,

@@ -12,7 +12,6 @@ mod folder;
 mod membership;
 mod nag;
 mod net;
-mod stamp;
 mod start;
 mod state;
 mod workers;
@@ -31,10 +30,10 @@ use tokio::sync::{Semaphore, watch};
 
 pub use api::submit::COPIES_UNCONFIRMED;
 pub use args::{Args, DEFAULT_DATA_DIR};
+pub use folder::is_data_folder;
 use membership::{Claims, Leadership, Pledge};
 use net::peers::{Peer, Peers};
 use net::rpc::Placements;
-pub use stamp::is_data_folder;
 pub use start::run;
 use state::ChangeError;
 

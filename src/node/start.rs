@@ -22,10 +22,10 @@ use super::folder::{DataFolder, RESERVED_BYTES, free_bytes};
 use super::net::listen::{self, Listener};
 use super::net::peers::Peers;
 use super::net::routes;
-use super::state::unix_ms;
 use super::{Node, Stop};
 use crate::Invalid;
 use crate::address::Address;
+use crate::clock::unix_ms;
 use crate::security::{ClusterToken, Gate};
 use crate::supervisor::{self, Supervisor};
 

@@ -3,7 +3,6 @@
 mod access;
 mod dial;
 mod gate;
-mod private;
 mod token;
 mod withheld;
 
@@ -14,7 +13,6 @@ pub use access::is_read;
 pub use access::{READ_ONLY, require_token};
 pub use dial::{Dialer, mismatch};
 pub use gate::{Gate, tune};
-pub use private::make_private;
 pub use token::{ClusterToken, Token};
 pub use withheld::{drop_daemon_secrets, inherited_keys, names_secret, withhold_keys};
 

@@ -340,7 +340,3 @@ async fn sweep(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>, slots: 
         }
     }
 }
-
-fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
-}

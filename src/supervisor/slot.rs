@@ -17,7 +17,8 @@ use super::health::{Backoff, Health, Limits};
 use super::plan::{Fate, Placement, Wanted};
 use super::ports::Claim;
 use super::worker::Worker;
-use super::{Phase, Shared, StatusCell, WorkerStatus, code, files, unix_ms};
+use super::{Phase, Shared, StatusCell, WorkerStatus, code, files};
+use crate::clock::unix_ms;
 
 /// How soon a death is noticed. An adopted worker is not our child, so it has to be polled.
 const TICK: Duration = Duration::from_millis(100);

@@ -13,11 +13,10 @@ use storm_scheduler::{HEARTBEAT_INTERVAL, NodeInfo};
 use storm_topology::assignment::NodeId;
 use tokio::time::Instant;
 
-use crate::node::Node;
-use crate::node::Stop;
 use crate::node::nag::Nag;
 use crate::node::net::peers::Peer;
 use crate::node::net::rpc::{Beat, Call, Greeting, Placements, Standing};
+use crate::node::{Node, Stop};
 
 const JOINING_INTERVAL: Duration = Duration::from_millis(100);
 /// Short, so that a frozen leader does not keep this node from its successor.

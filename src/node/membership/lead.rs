@@ -12,11 +12,12 @@ use storm_raft::Raft;
 use storm_scheduler::{Action, Nimbus, NodeInfo, Now, TICK_INTERVAL};
 use storm_topology::assignment::NodeId;
 
+use crate::clock::unix_ms;
 use crate::node::Node;
 use crate::node::nag::Nag;
 use crate::node::net::peers::{HELLO_TIMEOUT, Peer};
 use crate::node::net::rpc::{Beat, Call, Greeting, Standing};
-use crate::node::state::{command, outcome, unix_ms};
+use crate::node::state::{command, outcome};
 
 const FOLLOWER_POLL: Duration = Duration::from_millis(100);
 /// Shorter than any silence after which Nimbus counts a node as lost.

@@ -3,7 +3,7 @@
 pub mod commit;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use storm_raft::{Machine, Records};
 use storm_scheduler::limits::MAX_STATE_BYTES;
@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::Node;
 use super::folder::random_id;
+use crate::clock::unix_ms;
 
 /// A read waits this long to be sure that it is current, and is then served as stale.
 const READ_WAIT: Duration = Duration::from_secs(2);
@@ -69,10 +70,6 @@ impl From<storm_raft::Error> for ChangeError {
             _ => Self::Unavailable(error.to_string()),
         }
     }
-}
-
-pub fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
 /// For what is harmless to repeat.

@@ -5,9 +5,8 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-/// The folders that a node makes in its data folder, and the one that it reads secrets from.
-const OURS: [&str; 8] =
-    ["raft", "blobs", "checkpoints", "workers", "topologies", "logs", "output", "secrets"];
+use super::{LOCK_FILE, MANAGED, stamp};
+
 const STICKY: u32 = 0o1000;
 
 /// A folder that holds other things too, as `.` or `/tmp` may, is not the node's to close. Then
@@ -18,8 +17,10 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
     if mode & 0o077 == 0 {
         return Ok(());
     }
-    let is_ours =
-        |name: &str| OURS.contains(&name) || matches!(name, "format" | "lock" | "lost+found");
+    let made = [&MANAGED[..], &["output"]].concat();
+    let is_ours = |name: &str| {
+        made.contains(&name) || matches!(name, stamp::FILE | LOCK_FILE | "secrets" | "lost+found")
+    };
     let mut names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name());
     let is_shared = mode & STICKY != 0 || !names.all(|name| name.to_str().is_some_and(is_ours));
     if !is_shared && close(folder).is_ok() {
@@ -32,7 +33,7 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
             folder.join("storm").display()
         )));
     }
-    for path in OURS.iter().filter(|name| **name != "secrets").map(|name| folder.join(name)) {
+    for path in made.iter().map(|name| folder.join(name)) {
         // An empty one would pass for a store, and the node makes that one private itself.
         if path.exists() || !path.ends_with("raft") {
             fs::create_dir_all(&path).and_then(|()| close(&path))?;
@@ -49,7 +50,7 @@ mod tests {
     #[test]
     fn a_used_folder_that_was_opened_to_all_is_closed_again() {
         let folder = tempfile::tempdir().unwrap();
-        for name in ["raft", "blobs", "checkpoints", "workers", "topologies", "logs"] {
+        for name in MANAGED {
             fs::create_dir(folder.path().join(name)).unwrap();
         }
         fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();

@@ -7,20 +7,20 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-const FILE: &str = "format";
+use super::{LOCK_FILE, MANAGED, sync_folder};
+
+pub const FILE: &str = "format";
 const WORDS: &str = "storm-node data folder, format ";
 const FORMAT: u32 = 1;
 
-/// A node overwrites or deletes what it does not know in these. Apache Storm's local folder has
-/// the same default name, and some of the same folders.
-const CLAIMED: [&str; 7] =
-    ["blobs", "checkpoints", "lock", "logs", "raft", "topologies", "workers"];
+/// Apache Storm's local folder has the same default name as a node's, and some of the same folders.
 const OF_APACHE_STORM: [&str; 2] = ["nimbus", "supervisor"];
 
 /// Whether the folder is a node's already. Refuses one that this release may not write in.
 pub fn check(folder: &Path) -> io::Result<bool> {
+    let mut names = OF_APACHE_STORM.iter().chain(&MANAGED).chain(&[LOCK_FILE]);
     // Before the stamp is read, since another node may be making both.
-    let taken = OF_APACHE_STORM.iter().chain(&CLAIMED).find(|it| has_content(&folder.join(it)));
+    let taken = names.find(|it| has_content(&folder.join(it)));
     judge(read(folder)?.as_deref(), taken.copied()).map_err(io::Error::other)
 }
 
@@ -68,5 +68,5 @@ pub fn write(folder: &Path) -> io::Result<()> {
     writeln!(file, "{WORDS}{FORMAT}")?;
     file.as_file().sync_all()?;
     file.persist(folder.join(FILE))?;
-    super::folder::sync_folder(folder)
+    sync_folder(folder)
 }

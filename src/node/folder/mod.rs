@@ -1,5 +1,8 @@
 //! A node's data folder: private to its user, and open in one process at a time.
 
+mod private;
+mod stamp;
+
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
@@ -9,7 +12,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use storm_raft::Store;
 
-use super::stamp;
+pub use self::stamp::is_data_folder;
+
+/// The folders in which a node overwrites or deletes what it does not know.
+const MANAGED: [&str; 6] = ["blobs", "checkpoints", "logs", "raft", "topologies", "workers"];
+const LOCK_FILE: &str = "lock";
 
 /// A node that was just killed may take a moment to let go of the lock.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
@@ -29,12 +36,12 @@ impl DataFolder {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             let path = path.canonicalize()?;
             let is_stamped = stamp::check(&path)?;
-            crate::security::make_private(&path)?;
+            private::make_private(&path)?;
             if !is_stamped {
                 stamp::write(&path)?;
             }
             let mut options = OpenOptions::new();
-            let lock = options.create(true).append(true).mode(0o600).open(path.join("lock"))?;
+            let lock = options.create(true).append(true).mode(0o600).open(path.join(LOCK_FILE))?;
             io::Result::Ok((path, lock))
         };
         let cannot_open = |path: &Path| format!("cannot open the data folder {}", path.display());
@@ -50,7 +57,7 @@ impl DataFolder {
                     "the data folder {} is in use by process {}: stop that node, or give this one \
                      a --data-dir of its own",
                     path.display(),
-                    fs::read_to_string(path.join("lock")).unwrap_or_default().trim(),
+                    fs::read_to_string(path.join(LOCK_FILE)).unwrap_or_default().trim(),
                 ),
                 Err(TryLockError::Error(error)) => {
                     return Err(error).with_context(|| format!("cannot lock {}", path.display()));
