@@ -1,6 +1,7 @@
 //! Kafka, through librdkafka: a spout, and a sink with and without transactions.
 
 mod client;
+mod committer;
 mod decode;
 mod ledger;
 mod options;

@@ -6,12 +6,13 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::consumer::Consumer as _;
 use rdkafka::{Offset, TopicPartitionList};
 use storm_runtime::{Context, Guarantee, Result};
 
 use super::KafkaStart;
 use super::client::{Consumer, REQUEST_TIME, hear, judge, partitions};
+use super::committer::Committer;
 use super::start::{Known, Signature, first_offset, task_of};
 use crate::service::Trouble;
 
@@ -61,7 +62,9 @@ impl Scout {
     pub fn start(client: Consumer, brief: Brief) -> Result<Self> {
         let (desk, (ending, ended)) = (Arc::default(), mpsc::channel::<()>());
         let name = format!("{}[kafka]", brief.context.component().id());
+        let client = Arc::new(client);
         let rounds = Rounds {
+            committer: Committer::new(client.clone()),
             first_counts: vec![None; brief.topics.len()],
             client,
             brief,
@@ -107,7 +110,8 @@ impl Desk {
 }
 
 struct Rounds {
-    client: Consumer,
+    client: Arc<Consumer>,
+    committer: Committer,
     brief: Brief,
     desk: Arc<(Mutex<Desk>, Condvar)>,
     known: Vec<Split>,
@@ -134,7 +138,7 @@ impl Rounds {
             let closing = desk.closing.take();
             drop(desk);
 
-            // A commit to a cluster that is down blocks for long, and says little.
+            // A commit to a cluster that is down would only hold up the survey, which says more.
             if let Some(Err(trouble)) = (self.answers || closing.is_some()).then(|| self.commit()) {
                 self.report(&trouble);
             }
@@ -171,7 +175,7 @@ impl Rounds {
         }
     }
 
-    fn commit(&self) -> Result<(), Trouble> {
+    fn commit(&mut self) -> Result<(), Trouble> {
         let desk = self.desk.0.lock();
         let mut due = desk.wanted.clone();
         due.retain(|split, offset| desk.committed.get(split) != Some(offset));
@@ -181,7 +185,7 @@ impl Rounds {
         Ok(())
     }
 
-    fn commit_now(&self, offsets: &Offsets) -> Result<(), Trouble> {
+    fn commit_now(&mut self, offsets: &Offsets) -> Result<(), Trouble> {
         let mut list = TopicPartitionList::new();
         for (&(topic, partition), &offset) in offsets {
             let signature = Signature {
@@ -195,16 +199,9 @@ impl Rounds {
         if offsets.is_empty() {
             return Ok(());
         }
-        self.client.commit(&list, CommitMode::Sync).map_err(|error| {
-            use rdkafka::error::RDKafkaErrorCode::{IllegalGeneration, UnknownMemberId};
-            let trouble = match error.rdkafka_error_code() {
-                Some(UnknownMemberId | IllegalGeneration) => {
-                    Trouble::down("other consumers are active in its group")
-                }
-                _ => Trouble { refused: false, ..judge(error) },
-            };
-            trouble.of(format_args!("cannot commit offsets to {}", self.brief.cluster))
-        })
+        let committed = self.committer.commit(list);
+        committed
+            .map_err(|it| it.of(format_args!("cannot commit offsets to {}", self.brief.cluster)))
     }
 
     /// One topic's trouble does not hold up the others.

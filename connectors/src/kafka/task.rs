@@ -45,7 +45,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("fetch.max.bytes", "2097152"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "200"),
-    // It joins no group, so this only bounds how long a commit can block.
+    // It joins no group, so this only bounds how long a commit waits for a coordinator.
     ("session.timeout.ms", "6000"),
 ];
 

@@ -1,4 +1,4 @@
-//! The Kafka spout and sinks against a real broker, which the tests share.
+//! The Kafka spout and sinks against a real broker, which most of the tests share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -18,7 +18,7 @@ use storm_runtime::{
 };
 use storm_servers::{Kafka, PASSWORD, USER, wait_until};
 
-use crate::services::{own_certificate, run_with_clock, take};
+use crate::services::{STEP, own_certificate, run_with_clock, take};
 use crate::{add_rows, sorted, watch};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -109,6 +109,32 @@ fn commits_pass_gaps_and_a_record_that_is_deleted_while_it_awaits_its_retry() {
     assert_eq!(take(&mut spout, 1), [(1,)]);
     spout.ack_all();
     wait_for_commit(&mut spout, "gaps", 9);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/servers"]
+fn an_outage_is_named_though_a_commit_is_under_way_and_the_commit_lands_after_it() {
+    let kafka = Kafka::new();
+    kafka.create_topic("silent", 1, &[]);
+    kafka.produce("silent", numbers(0, 0..2));
+    let mut options = KafkaSpoutOptions::new(kafka.address(), "silent");
+    options.group = Some("silent".into());
+    let mut spout = spout(options);
+    assert_eq!(take(&mut spout, 2), [(0,), (1,)]);
+
+    kafka.freeze();
+    spout.ack((0,));
+    spout.checkpoint();
+    spout.run_until(|spout| {
+        spout.advance(STEP);
+        spout.errors().iter().any(|error| error.contains("cannot read from Kafka at"))
+    });
+    spout.ack((1,));
+    kafka.thaw();
+    spout.run_until(|spout| {
+        spout.advance(Duration::from_secs(1));
+        kafka.committed("silent", "silent", 1) == [2]
+    });
 }
 
 #[test]

@@ -1,0 +1,64 @@
+//! Commits a group's offsets within a limit of time.
+//!
+//! librdkafka's own call has none: it tries a request that it has queued again for as long as the
+//! broker is down. So each commit waits on a thread of its own.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::Duration;
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+
+use super::client::{Consumer, REQUEST_TIME, judge};
+use crate::service::Trouble;
+
+/// The client may have to find the group's coordinator first.
+const COMMIT_TIME: Duration = REQUEST_TIME.saturating_mul(2);
+
+pub struct Committer {
+    client: Arc<Consumer>,
+    /// A commit that is overdue. None is sent meanwhile, since this one could land later and undo it.
+    unanswered: Option<Receiver<KafkaResult<()>>>,
+}
+
+impl Committer {
+    pub fn new(client: Arc<Consumer>) -> Self {
+        Self { client, unanswered: None }
+    }
+
+    /// A commit that fails may still land.
+    pub fn commit(&mut self, offsets: TopicPartitionList) -> Result<(), Trouble> {
+        let overdue = || Trouble::down("the group's coordinator does not answer");
+        self.unanswered.take_if(|earlier| earlier.try_recv() != Err(TryRecvError::Empty));
+        if self.unanswered.is_some() {
+            return Err(overdue());
+        }
+        let (client, (reply, answer)) = (self.client.clone(), mpsc::channel());
+        let wait = move || {
+            let outcome = client.commit(&offsets, CommitMode::Sync);
+            // So that the client is closed by its owner, unless that has given up.
+            drop(client);
+            let _ = reply.send(outcome);
+        };
+        std::thread::Builder::new()
+            .name("kafka commit".into())
+            .spawn(wait)
+            .map_err(Trouble::down)?;
+        let Ok(outcome) = answer.recv_timeout(COMMIT_TIME) else {
+            self.unanswered = Some(answer);
+            return Err(overdue());
+        };
+        outcome.map_err(explain)
+    }
+}
+
+fn explain(error: KafkaError) -> Trouble {
+    match error.rdkafka_error_code() {
+        Some(Code::UnknownMemberId | Code::IllegalGeneration) => {
+            Trouble::down("other consumers are active in its group")
+        }
+        _ => Trouble { refused: false, ..judge(error) },
+    }
+}
