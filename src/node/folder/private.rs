@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn a_used_folder_that_was_opened_to_all_is_closed_again() {
         let folder = tempfile::tempdir().unwrap();
-        for name in MANAGED {
+        for name in ["raft", "blobs", "checkpoints", "workers", "topologies", "logs"] {
             fs::create_dir(folder.path().join(name)).unwrap();
         }
         fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
