@@ -60,10 +60,10 @@ fn read(harness: &mut TopologyHarness, count: usize) -> Vec<i32> {
     sorted(numbers)
 }
 
-fn wait_for_commit(spout: &mut SpoutHarness, name: &str, offset: i64) {
+fn wait_for_commit(kafka: &Kafka, spout: &mut SpoutHarness, name: &str, offset: i64) {
     spout.run_until(|spout| {
         spout.advance(Duration::from_secs(1));
-        Kafka::shared().committed(name, name, 1) == [offset]
+        kafka.committed(name, name, 1) == [offset]
     });
 }
 
@@ -85,9 +85,9 @@ fn a_failed_record_is_retried_at_max_pending_and_holds_the_commit_until_it_is_ac
             break;
         }
     }
-    wait_for_commit(&mut spout, "retried", 1);
+    wait_for_commit(kafka, &mut spout, "retried", 1);
     spout.ack((1,));
-    wait_for_commit(&mut spout, "retried", 30);
+    wait_for_commit(kafka, &mut spout, "retried", 30);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn commits_pass_gaps_and_a_record_that_is_deleted_while_it_awaits_its_retry() {
     spout.fail((1,), Error::retry("once"));
     assert_eq!(take(&mut spout, 1), [(1,)]);
     spout.ack_all();
-    wait_for_commit(&mut spout, "gaps", 9);
+    wait_for_commit(kafka, &mut spout, "gaps", 9);
 }
 
 #[test]
@@ -131,10 +131,7 @@ fn an_outage_is_named_though_a_commit_is_under_way_and_the_commit_lands_after_it
     });
     spout.ack((1,));
     kafka.thaw();
-    spout.run_until(|spout| {
-        spout.advance(Duration::from_secs(1));
-        kafka.committed("silent", "silent", 1) == [2]
-    });
+    wait_for_commit(&kafka, &mut spout, "silent", 2);
 }
 
 #[test]
