@@ -36,7 +36,7 @@ pub enum ParseFormat {
 /// Reads a text as a record, and emits the component's `outputs`. A text that cannot be read goes
 /// to `__errors`, and a blank one is passed over. `nginx` offers `remote_addr`, `remote_user`,
 /// `time`, `method`, `path`, `protocol`, `status`, `bytes`, `referer` and `user_agent`. See
-/// [Reading files](files.md#values) for numbers and dates.
+/// [Reading records](records.md#values) for numbers and dates.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]

@@ -1,0 +1,167 @@
+//! The options of the `file` spout, and what they say about it as a built-in.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use storm_runtime::{Result, SpoutDeclarer, TopologyBuilder};
+
+use super::input::Input;
+use super::paths::{Paths, unreadable};
+use super::spout::{FileSpout, Forgetful};
+use crate::kind::{Emits, Fault, Files, Kind, Place, add_spout};
+use crate::options::{declared_encoding, encoding, path, yes};
+use crate::record::reader::{FileFormat, Layout};
+use crate::record::{FieldType, Notation};
+
+/// Reads files, plain or gzipped. With `format: lines` it emits `line`; otherwise it emits the
+/// component's `outputs`, by key or column name. See [Reading files](files.md).
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FileSpoutOptions {
+    /// A file, a pattern such as `logs/**/*.csv`, or `-` for standard input under `run`. A relative
+    /// path starts from the topology's resources folder.
+    #[serde(deserialize_with = "path")]
+    pub path: PathBuf,
+    /// How a file divides into records. `lines` by default.
+    #[serde(default)]
+    pub format: FileFormat,
+    /// Keeps reading as files grow, appear and are rotated, and so never ends.
+    #[serde(default)]
+    pub follow: bool,
+    /// Where a topology with no stored position starts. `earliest` by default.
+    #[serde(default)]
+    pub start: FileStart,
+    /// `false` stores no position, so that each restart reads the files again, as for a table that
+    /// a bolt holds in memory.
+    #[serde(default = "yes")]
+    pub resume: bool,
+    /// The encoding of a file with no byte order mark, such as `windows-1252`. UTF-8 by default.
+    #[serde(default, deserialize_with = "encoding")]
+    pub encoding: Option<String>,
+    /// `false` for CSV with no header, whose columns are the `outputs` in order.
+    #[serde(default = "yes")]
+    pub header: bool,
+    /// The type of each field that needs one. Others are text in CSV, and as written in JSON.
+    #[serde(default)]
+    pub types: BTreeMap<String, FieldType>,
+    /// The fields whose key or column may be missing. They are then null.
+    #[serde(default)]
+    pub optional: Vec<String>,
+    /// How values are written, where their spelling alone cannot say.
+    #[serde(default)]
+    pub notation: Notation,
+}
+
+/// Where a topology with no stored position starts to read files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum FileStart {
+    /// At the start of each file.
+    #[default]
+    Earliest,
+    /// After what the files hold by then. It needs `follow`.
+    Latest,
+}
+
+impl FileSpoutOptions {
+    /// Reads the lines of the file, or the pattern of files, at `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let (format, follow, start, encoding, types, optional, notation) = Default::default();
+        let path = path.into();
+        Self {
+            path,
+            format,
+            follow,
+            start,
+            encoding,
+            header: true,
+            resume: true,
+            types,
+            optional,
+            notation,
+        }
+    }
+
+    /// Adds the spout. Unless it reads lines, what is left is to name its outputs.
+    ///
+    /// ```
+    /// # use storm_connectors::*;
+    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
+    /// let mut options = FileSpoutOptions::new("orders/*.csv");
+    /// options.format = FileFormat::Csv;
+    /// options.types.insert("amount".into(), FieldType::Decimal);
+    /// options.add_to(&mut topology, "orders")?.outputs(["seller", "amount"]);
+    /// # Ok::<(), storm_runtime::Error>(())
+    /// ```
+    pub fn add_to<'a>(
+        &self,
+        topology: &'a mut TopologyBuilder,
+        id: &str,
+    ) -> Result<SpoutDeclarer<'a>> {
+        let spout = match self.rewinds() {
+            Ok(()) => add_spout(self, topology, id, FileSpout::new)?,
+            Err(_) => add_spout(self, topology, id, Forgetful::new)?,
+        };
+        Ok(if self.format == FileFormat::Lines { spout.outputs(["line"]) } else { spout })
+    }
+
+    pub(super) fn is_stdin(&self) -> bool {
+        ["-", "/dev/stdin"].map(Path::new).contains(&&*self.path)
+    }
+
+    pub(super) fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
+        Ok(Layout {
+            encoding: declared_encoding(self.encoding.as_deref())?,
+            has_header: self.header,
+            is_live: self.follow || self.is_stdin(),
+            is_endless: self.follow,
+            ..Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)?
+        })
+    }
+}
+
+impl Kind for FileSpoutOptions {
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+        self.add_to(topology, id).map(drop)
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        if self.start == FileStart::Latest && !self.follow {
+            let cause = "it would skip everything";
+            return Err(Fault::at("start", cause, "add `follow: true`, or remove it"));
+        }
+        Ok(())
+    }
+
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+        Ok(Emits::Fields(self.layout(place.outputs.unwrap_or_default())?.fields("line")))
+    }
+
+    fn rewinds(&self) -> Result<(), &'static str> {
+        match self.resume {
+            _ if self.is_stdin() => Err("standard input cannot be read again"),
+            false => Err("it has `resume: false`"),
+            true => Ok(()),
+        }
+    }
+
+    fn files(&self) -> Files {
+        if self.is_stdin() { Files::Stdin } else { Files::Input(self.path.clone()) }
+    }
+
+    fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        let open_all = || {
+            let paths = Paths::new(resources, &self.path);
+            let files = paths.existing()?;
+            for (_, path) in &files {
+                Input::open(path, false).map_err(|error| unreadable(path, &error))?;
+            }
+            Ok(format!("{} file(s) can be read on this machine", files.len()))
+        };
+        (!self.is_stdin()).then(open_all)
+    }
+}
