@@ -62,14 +62,18 @@ impl<'a> Row<'a> {
         })
     }
 
-    /// Reads a field as an event time, or rejects the record.
+    /// Reads a field as [`Timestamp::from_event`] does, or rejects the record.
     #[inline]
     pub fn time(self, field: &str) -> Result<Timestamp> {
-        Timestamp::from_event(self.get(field)?).ok_or_else(|| {
-            Error::reject(format_args!(
-                "field {field:?} is no time: it must be a timestamp, RFC 3339 text with an \
-                 offset, or whole milliseconds since 1970"
-            ))
-        })
+        Timestamp::from_event(self.get(field)?).ok_or_else(|| no_time(field))
     }
+}
+
+#[cold]
+fn no_time(field: &str) -> Error {
+    Error::reject(format_args!(
+        "field {field:?} is no time: it must be a timestamp, RFC 3339 text with an offset, or a \
+         count since 1970 that cannot be taken for a date. To read another form, give the field \
+         the type `timestamp` in `types`, with a `notation`"
+    ))
 }

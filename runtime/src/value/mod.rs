@@ -103,6 +103,12 @@ impl<'a> Nested<'a> {
 }
 
 impl ValueRef<'_> {
+    /// Whether it is null or empty text, which both stand for no value.
+    #[inline]
+    pub fn is_missing(self) -> bool {
+        matches!(self, ValueRef::Null | ValueRef::String(""))
+    }
+
     /// What to call its type in an error.
     pub(crate) fn type_name(self) -> &'static str {
         match self {

@@ -4,10 +4,13 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::{Error, Result, ValueRef};
+use crate::{Decimal, Error, Result, ValueRef};
 
 /// The range that jiff can print. Its own check divides, and costs too much for each tuple.
 const MICROS: RangeInclusive<i64> = -377_705_023_201_000_000..=253_402_207_200_999_999;
+
+/// The least count since 1970 whose size tells its unit. As seconds, it is in March 1973.
+const LEAST_COUNT: u64 = 100_000_000;
 
 /// An instant between the years -9999 and 9999, to the microsecond. As text it is RFC 3339.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,15 +20,64 @@ impl Timestamp {
     /// The watermark of an input that has ended: 9999-12-30T22:00:00Z.
     pub(crate) const LAST: Self = Self(253_402_207_200_000_000);
 
-    /// Reads an event time: a timestamp, whole milliseconds since 1970, or RFC 3339 text.
+    /// Reads an event time: a timestamp, RFC 3339 text, or a count since 1970, which may be text
+    /// and may have a fraction.
+    ///
+    /// The size of a count tells whether it is of seconds, milliseconds, microseconds or
+    /// nanoseconds, for the years 1973 to 5138. An integer below 100,000,000 is of milliseconds.
+    /// Digits that may as well be a date, such as `2026032514`, are no time.
     #[inline]
     pub fn from_event(value: ValueRef<'_>) -> Option<Self> {
         match value {
             ValueRef::Timestamp(time) => Some(time),
-            ValueRef::Int(millis) => Self::from_unix_micros(millis.checked_mul(1000)?),
-            ValueRef::String(text) => text.parse().ok(),
+            ValueRef::Int(millis) if millis.unsigned_abs() < LEAST_COUNT => {
+                Some(Self(millis * 1000))
+            }
+            ValueRef::Int(count) => Self::from_count(count, 0),
+            other => Self::from_spelling(other),
+        }
+    }
+
+    /// Reads a count whose size tells its unit. `millionths` is its fraction, with the same sign.
+    #[inline]
+    fn from_count(count: i64, millionths: i64) -> Option<Self> {
+        let size = count.unsigned_abs();
+        Self::from_unix_micros(match size {
+            ..LEAST_COUNT => return None,
+            _ if may_be_date(size) => return None,
+            LEAST_COUNT..100_000_000_000 => count * 1_000_000 + millionths,
+            100_000_000_000..100_000_000_000_000 => count * 1000 + millionths / 1000,
+            100_000_000_000_000..100_000_000_000_000_000 => count,
+            _ => count / 1000,
+        })
+    }
+
+    fn from_spelling(value: ValueRef<'_>) -> Option<Self> {
+        match value {
+            ValueRef::String(text) => Self::from_digits(text).or_else(|| text.parse().ok()),
+            ValueRef::Decimal(number) => Self::from_digits(&number.text())
+                .or_else(|| Self::from_digits(Decimal::from(number).plain().as_str())),
+            ValueRef::Float(number) => {
+                let millionths = (number.fract() * 1e6).round();
+                (number.abs() < i64::MAX as f64)
+                    .then(|| Self::from_count(number as i64, millionths as i64))?
+            }
             _ => None,
         }
+    }
+
+    /// Reads a count that is written with digits and at most a point.
+    fn from_digits(text: &str) -> Option<Self> {
+        let length = text.bytes().skip(1).take_while(u8::is_ascii_digit).count() + 1;
+        let (whole, rest) = text.split_at_checked(length)?;
+        let fraction = if rest.is_empty() { rest } else { rest.strip_prefix('.')? };
+        if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let count: i64 = whole.parse().ok()?;
+        let digits = fraction.bytes().map(|byte| i64::from(byte - b'0')).chain([0; 6]).take(6);
+        let millionths = digits.fold(0, |sum, digit| sum * 10 + digit);
+        Self::from_count(count, millionths * count.signum())
     }
 
     /// The system clock's time.
@@ -42,6 +94,29 @@ impl Timestamp {
     /// Microseconds since the start of 1970, UTC.
     pub fn unix_micros(self) -> i64 {
         self.0
+    }
+}
+
+/// Whether the digits are also a date and a time of day, written with no marks.
+#[inline]
+fn may_be_date(digits: u64) -> bool {
+    let fits = |year_to_hour: u64| {
+        (1..=12).contains(&(year_to_hour / 10_000 % 100))
+            && (1..=31).contains(&(year_to_hour / 100 % 100))
+            && year_to_hour % 100 < 24
+    };
+    let fits_to_minute = |digits: u64| digits % 100 < 60 && fits(digits / 100);
+    let fits_to_second = |digits: u64| digits % 100 < 60 && fits_to_minute(digits / 100);
+    match digits {
+        1_970_000_000..2_100_000_000 => fits(digits),
+        // The year may have two digits or four.
+        100_000_000_000..400_000_000_000 => {
+            fits_to_second(digits)
+                || ((1970..2100).contains(&(digits / 100_000_000)) && fits_to_minute(digits))
+        }
+        19_700_000_000_000..21_000_000_000_000 => fits_to_second(digits),
+        19_700_000_000_000_000..21_000_000_000_000_000 => fits_to_second(digits / 1000),
+        _ => false,
     }
 }
 
@@ -64,6 +139,56 @@ impl fmt::Display for Timestamp {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{ToValue, Value};
+
+    fn read(value: impl Into<Value>) -> Option<String> {
+        Timestamp::from_event(value.into().to_value_ref()).map(|time| time.to_string())
+    }
+
+    #[test]
+    fn the_size_of_a_count_tells_its_unit() {
+        for scale in [1, 1000, 1_000_000, 1_000_000_000] {
+            let count = 1_774_396_800_i64 * scale;
+            for value in [count.into(), count.to_string().into(), Value::Float(count as f64)] {
+                assert_eq!(read(value).unwrap(), "2026-03-25T00:00:00Z", "{count}");
+            }
+        }
+        assert_eq!(read(-315_619_200).unwrap(), "1960-01-01T00:00:00Z");
+        assert_eq!(read(i64::MIN).unwrap(), "1677-09-21T00:12:43.145225Z");
+    }
+
+    #[test]
+    fn a_count_may_have_a_fraction() {
+        let decimal = |text: &str| Value::Decimal(text.parse().unwrap());
+        let spellings = [
+            "1774396800.25".into(),
+            1_774_396_800.25.into(),
+            decimal("1774396800.250"),
+            decimal("1.77439680025e9"),
+            decimal("1774396800250.0"),
+        ];
+        for value in spellings {
+            assert_eq!(read(value).unwrap(), "2026-03-25T00:00:00.25Z");
+        }
+    }
+
+    #[test]
+    fn a_small_integer_is_of_milliseconds() {
+        assert_eq!(read(60_000).unwrap(), "1970-01-01T00:01:00Z");
+        assert_eq!(read(-1).unwrap(), "1969-12-31T23:59:59.999Z");
+    }
+
+    #[test]
+    fn what_may_be_a_date_with_no_marks_is_no_time() {
+        let dates = [2026032514_i64, 260325140500, 202603251405, 20260325140500, 20260325140500123];
+        for digits in dates {
+            assert_eq!([read(digits), read(digits.to_string())], [None, None], "{digits}");
+        }
+        for text in ["20260325", "46054", "1.5", "", "-", "é", "1774396800.x"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+        assert_eq!(read(f64::NAN), None);
+    }
 
     #[test]
     fn the_range_is_that_of_jiff() {
