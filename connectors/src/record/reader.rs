@@ -140,13 +140,24 @@ pub struct Reader {
     /// The start of a line that is too long, while the rest of it is passed over.
     overlong: Option<String>,
     is_abandoned: bool,
+    /// The input has ended for now, and its last record may be unfinished.
+    is_paused: bool,
 }
 
 impl Reader {
     /// It is given the input from its first byte, and finds the records after `resume`.
     pub fn new(layout: Layout, resume: Mark) -> Self {
         let (text, mark) = (Text::new(layout.encoding), Mark::default());
-        Self { layout, text, decoder: None, mark, resume, overlong: None, is_abandoned: false }
+        Self {
+            layout,
+            text,
+            decoder: None,
+            mark,
+            resume,
+            overlong: None,
+            is_abandoned: false,
+            is_paused: false,
+        }
     }
 
     /// Call it only when `next` has returned `None`.
@@ -155,7 +166,20 @@ impl Reader {
     }
 
     pub fn end(&mut self) {
-        self.text.push(&[], true);
+        if !std::mem::take(&mut self.is_paused) {
+            self.text.push(&[], true);
+        }
+    }
+
+    /// Like `end`, but a last record that more text could continue is held back until `end`.
+    pub fn pause(&mut self) {
+        self.end();
+        self.is_paused = true;
+    }
+
+    /// The text after the last record that was found.
+    pub fn rest(&self) -> &[u8] {
+        self.text.rest()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -192,11 +216,12 @@ impl Reader {
             self.catch_up()?;
         }
         let (rest, at_end) = (self.text.rest(), self.text.at_end);
+        let is_last = at_end && !self.is_paused;
         let frame = match self.decoder.as_ref()? {
             _ if self.overlong.is_some() => None,
-            Decoder::Csv(table) => frame::row(rest, at_end, self.layout.is_live, table),
-            Decoder::Json { is_document: true, .. } => frame::object(rest, at_end),
-            _ => frame::line(rest, at_end),
+            Decoder::Csv(table) => frame::row(rest, is_last, self.layout.is_live, table),
+            Decoder::Json { is_document: true, .. } => frame::object(rest, is_last),
+            _ => frame::line(rest, is_last),
         };
         let Some(Frame { end, next, lines }) = frame.filter(|it| it.end <= MAX_RECORD_BYTES) else {
             return self.pass_overlong();
@@ -235,7 +260,8 @@ impl Reader {
 
     /// Reports a line that is too long only at its end, so that no mark falls within it.
     fn pass_overlong(&mut self) -> Option<Found<'_>> {
-        let (rest, at_end) = (self.text.rest(), self.text.at_end);
+        let rest = self.text.rest();
+        let at_end = self.text.at_end && !self.is_paused;
         if self.overlong.is_none() {
             (rest.len() > MAX_RECORD_BYTES + 1 || (at_end && !rest.is_empty())).then_some(())?;
             self.overlong = Some(String::from_utf8_lossy(&rest[..EXCERPT_BYTES]).into_owned());
