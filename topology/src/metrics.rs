@@ -49,6 +49,40 @@ pub struct ExecutorReport {
     /// For how long it has been inside one call. That time is in no counter until the call returns.
     #[serde(default)]
     pub call_ms: u64,
+    /// How far event time has come here. `None` for a component that has nothing to do with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<WatermarkReport>,
+}
+
+/// The watermark that a spout's executor has sent, or that a bolt's executor has received.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WatermarkReport {
+    /// In milliseconds since 1970. `None` until there is one.
+    pub unix_ms: Option<i64>,
+    pub held_by: HeldBy,
+}
+
+/// What a watermark waits for before it can move on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "name", rename_all = "snake_case")]
+pub enum HeldBy {
+    /// A spout's slowest partition, such as a file. The name is empty if the spout gave it none.
+    Partition(String),
+    /// The slowest of the components that send to a bolt.
+    Input(String),
+    /// A spout's tuples that are not acked yet, or wait for their replay.
+    Unacked,
+    /// The end of a finite input, for which no lateness is written.
+    EndOfInput,
+    /// The next tuple, since every input is idle.
+    Idle,
+    /// Nothing, since the input has ended.
+    Ended,
+    /// Also what a cause from a later release reads as.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 impl ExecutorReport {
@@ -116,6 +150,10 @@ pub struct ExecutorStats {
     pub fails: Vec<FailCount>,
     /// Records that it rejected, whether or not a bolt subscribes to its `__errors`.
     pub rejected: u64,
+    /// Tuples that came too late for a window or a partner, whether or not a bolt subscribes to its
+    /// `__late`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub late: u64,
     /// Errors that it reported, and rejected records that only reached the log.
     pub errors: u64,
     /// Fatal errors and panics, each of which cost a task its instance.
@@ -129,6 +167,10 @@ pub struct ExecutorStats {
     /// that of its shell children or async threads. Both stay zero where the system does not say.
     pub cpu_micros: u64,
     pub starved_micros: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// How long an executor has been kept from its work, by cause. A state is one moment, and says

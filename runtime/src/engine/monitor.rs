@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{
     ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats, HotKey, Waits,
+    WatermarkReport,
 };
 
 use super::inbox::Inbox;
@@ -47,6 +48,7 @@ pub(crate) struct Figures {
     /// What is left of the batch that it is working on.
     pub unfinished: u64,
     pub hot_keys: Vec<HotKey>,
+    pub watermark: Option<WatermarkReport>,
 }
 
 #[derive(Default)]
@@ -242,7 +244,8 @@ impl Monitor {
         let (queued, queued_bytes) = inbox.queued();
         let [cpu_micros, starved_micros] = self.cpu.read();
         let shown = self.shown.lock();
-        let Figures { stats, pending, capacity, unfinished, hot_keys } = shown.figures.clone();
+        let Figures { stats, pending, capacity, unfinished, hot_keys, watermark } =
+            shown.figures.clone();
         let blocked_micros = stats.blocked_micros + shown.blocked_so_far().as_micros() as u64;
         let (crashes, waits) = (shown.crashes, shown.waits_so_far());
         let stats = ExecutorStats { crashes, waits, blocked_micros, ..stats };
@@ -267,6 +270,7 @@ impl Monitor {
             custom,
             hot_keys,
             call_ms: 0,
+            watermark,
         }
     }
 }

@@ -253,6 +253,7 @@ impl BoltExecutor {
             capacity: self.intake.capacity(),
             unfinished: self.intake.unfinished(),
             hot_keys: self.hot_keys.hottest(&self.inputs),
+            watermark: None,
         });
     }
 }
