@@ -14,7 +14,7 @@ use super::split::{Split, Step};
 use super::unacked::Unacked;
 use super::{FileSpoutOptions, rotation};
 use crate::fields::outputs;
-use crate::record::reader::{Decoder, Found, Item, Layout, raw_record};
+use crate::record::reader::{Decoder, Found, Item, Layout, Mark, raw_record};
 
 /// Each is kept open.
 const MAX_FOLLOWED: usize = 512;
@@ -148,7 +148,7 @@ impl Task {
                     out.set_partition(turn.partition.unwrap_or_default());
                     origin.decoder.get_or_init(|| decoder.clone());
                     let id = self.unacked.keep(origin, line, end, text);
-                    match emit(id, text, decoder, out) {
+                    match emit(id, text, end, decoder, out) {
                         Ok(true) => {}
                         Ok(false) => self.unacked.ack(id),
                         Err(why) => {
@@ -169,7 +169,7 @@ impl Task {
 
     fn retry(&mut self, due: Due<u64>, out: &mut SpoutCollector<u64>) {
         let (Due::Replay(id) | Due::GiveUp(id, _)) = due;
-        let Some((text, origin, line)) = self.unacked.get(id) else { return };
+        let Some((text, origin, line, end)) = self.unacked.get(id) else { return };
         match (due, origin.decoder.get()) {
             (Due::GiveUp(_, why), _) => {
                 out.reject(
@@ -179,7 +179,7 @@ impl Task {
                 self.unacked.ack(id);
             }
             // It was read once, and reads the same again.
-            (_, decoder) => drop(emit(id, text, decoder.unwrap_or(&Decoder::Line), out)),
+            (_, decoder) => drop(emit(id, text, end, decoder.unwrap_or(&Decoder::Line), out)),
         }
     }
 
@@ -286,6 +286,7 @@ impl Task {
 fn emit(
     id: u64,
     text: &str,
+    end: Mark,
     decoder: &Decoder,
     out: &mut SpoutCollector<u64>,
 ) -> Result<bool, String> {
@@ -293,7 +294,7 @@ fn emit(
         out.emit_tracked(id, (text,));
         return Ok(true);
     }
-    Ok(decoder.read(text)?.map(|cells| out.emit_tracked(id, cells)).is_some())
+    Ok(decoder.read(text, end)?.map(|cells| out.emit_tracked(id, cells)).is_some())
 }
 
 fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {

@@ -51,11 +51,11 @@ impl Unacked {
         self.ack(id);
     }
 
-    /// Its text, file and line.
-    pub fn get(&self, id: u64) -> Option<(&str, &Origin, u64)> {
+    /// Its text, file, line and end.
+    pub fn get(&self, id: u64) -> Option<(&str, &Origin, u64, Mark)> {
         let record = self.records.get(id.checked_sub(self.first)? as usize)?;
         let text = &self.text[(record.start - self.cleared) as usize..][..record.length as usize];
-        Some((text, &record.origin, record.line))
+        Some((text, &record.origin, record.line, record.end))
     }
 
     #[inline]

@@ -199,7 +199,7 @@ impl HttpSpout {
         };
         let line = found.line;
         let (record, cause) = match found.item {
-            Item::Record(text, decoder) => match decoder.read(text) {
+            Item::Record(text, decoder) => match decoder.read(text, found.end) {
                 Ok(None) => return Some(()),
                 Ok(Some(cells)) => {
                     self.last_id += 1;

@@ -104,8 +104,9 @@ pub enum Decoder {
 }
 
 impl Decoder {
-    /// `None` for a blank line, or its like.
-    pub fn read<'a>(&self, text: &'a str) -> Result<Option<Vec<Cell<'a>>>, String> {
+    /// `None` for a blank line, or its like. `end` is the mark that was found with the record: by
+    /// that, a record that is replayed reads as it did the first time.
+    pub fn read<'a>(&self, text: &'a str, _end: Mark) -> Result<Option<Vec<Cell<'a>>>, String> {
         match self {
             Self::Line => Ok(Some(vec![Cell::Text(text)])),
             _ if text.trim().is_empty() => Ok(None),

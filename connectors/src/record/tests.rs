@@ -20,7 +20,7 @@ fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Vec<(S
     loop {
         while let Some(found) = reader.next() {
             let shown = match found.item {
-                Item::Record(text, decoder) => match decoder.read(text) {
+                Item::Record(text, decoder) => match decoder.read(text, found.end) {
                     Ok(Some(cells)) => Value::List(cells.to_values()).to_string(),
                     Ok(None) => continue,
                     Err(why) => format!("line {}: {why}", found.line),
