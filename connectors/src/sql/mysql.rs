@@ -127,10 +127,7 @@ fn cell(value: ValueRef<'_>) -> Value {
         ValueRef::Int(number) => Value::Int(number),
         ValueRef::Float(number) if number.is_finite() => Value::Double(number),
         ValueRef::Float(number) => number.to_string().into(),
-        ValueRef::Timestamp(time) => {
-            let time = jiff::Timestamp::from_microsecond(time.unix_micros()).unwrap_or_default();
-            time.strftime("%Y-%m-%d %H:%M:%S%.f").to_string().into()
-        }
+        ValueRef::Timestamp(time) => time.to_string().replace('T', " ").replace('Z', "").into(),
         other => {
             let mut bytes = Vec::new();
             write_plain(other, &mut bytes);

@@ -4,10 +4,17 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
+
 use crate::{Decimal, Error, Result, ValueRef};
 
-/// The range that jiff can print. Its own check divides, and costs too much for each tuple.
-const MICROS: RangeInclusive<i64> = -377_705_023_201_000_000..=253_402_207_200_999_999;
+/// From jiff's first instant to the end of the year 9999. jiff's own instants end a day sooner, but
+/// tables write `9999-12-31` for "no end".
+const MICROS: RangeInclusive<i64> = -377_705_023_201_000_000..=253_402_300_799_999_999;
+
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// The least count since 1970 whose size tells its unit. As seconds, it is in March 1973.
 const LEAST_COUNT: u64 = 100_000_000;
@@ -125,14 +132,28 @@ impl FromStr for Timestamp {
 
     /// Text that is no RFC 3339 time with an offset gives an error that rejects the record.
     fn from_str(text: &str) -> Result<Self> {
-        let instant = jiff::Timestamp::from_str(text).map_err(Error::reject)?;
-        Ok(Self(instant.as_microsecond()))
+        let on_last_day = || {
+            let pieces = Pieces::parse(text).ok()?;
+            let local = pieces.date().to_datetime(pieces.time()?).duration_since(EPOCH);
+            let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
+            Self::from_unix_micros((local - offset).as_micros() as i64)
+        };
+        match jiff::Timestamp::from_str(text) {
+            Ok(instant) => Ok(Self(instant.as_microsecond())),
+            Err(error) => on_last_day().ok_or_else(|| Error::reject(error)),
+        }
     }
 }
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        jiff::Timestamp::from_microsecond(self.0).unwrap_or_default().fmt(f)
+        match jiff::Timestamp::from_microsecond(self.0) {
+            Ok(instant) => instant.fmt(f),
+            Err(_) => {
+                EPOCH.saturating_add(SignedDuration::from_micros(self.0)).fmt(f)?;
+                f.write_str("Z")
+            }
+        }
     }
 }
 
@@ -191,10 +212,13 @@ mod tests {
     }
 
     #[test]
-    fn the_range_is_that_of_jiff() {
-        for micros in [MICROS.start(), MICROS.end()].into_iter().flat_map(|end| end - 1..=end + 1) {
-            let is_valid = jiff::Timestamp::from_microsecond(micros).is_ok();
-            assert_eq!(Timestamp::from_unix_micros(micros).is_some(), is_valid, "{micros}");
+    fn every_instant_in_the_range_is_printed_and_read_back() {
+        for micros in [*MICROS.start(), Timestamp::LAST.0 + 1_000_000, *MICROS.end()] {
+            let instant = Timestamp::from_unix_micros(micros).unwrap();
+            assert_eq!(instant.to_string().parse::<Timestamp>().unwrap(), instant);
         }
+        assert_eq!(Timestamp(*MICROS.end()).to_string(), "9999-12-31T23:59:59.999999Z");
+        assert_eq!(Timestamp::from_unix_micros(MICROS.end() + 1), None);
+        assert!("9999-12-31T23:59:59-01:00".parse::<Timestamp>().is_err());
     }
 }
