@@ -44,6 +44,7 @@ mod keyed;
 /// For the `storm-node` binary of the same release only.
 #[doc(hidden)]
 pub mod kind;
+mod local_path;
 mod options;
 mod output;
 mod record;

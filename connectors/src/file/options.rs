@@ -134,7 +134,7 @@ impl Kind for FileSpoutOptions {
             let cause = "it would skip everything";
             return Err(Fault::at("start", cause, "add `follow: true`, or remove it"));
         }
-        Ok(())
+        crate::local_path::check(&self.path)
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {

@@ -13,6 +13,7 @@ use super::append::Appender;
 use super::parts::PartFiles;
 use super::{Batch, output_path};
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, add_bolt};
+use crate::local_path;
 
 /// Writes each tuple to a file, as a JSON object on a line of its own.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -99,7 +100,15 @@ impl Kind for FileSinkOptions {
             FileMode::Append if is_nameless || path.ends_with('/') => {
                 Err(Fault::at("path", "it must name a file", "name one, or use `mode: parts`"))
             }
-            _ => Ok(()),
+            _ if path == "-" => {
+                Err(Fault::at("path", "`-` would be a file's name", "use `kind: stdout`"))
+            }
+            _ if path.contains('*') => Err(Fault::at(
+                "path",
+                "a sink cannot write to a pattern",
+                "name one file, or a folder with `mode: parts`",
+            )),
+            _ => local_path::check(&self.path),
         }
     }
 
