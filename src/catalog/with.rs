@@ -9,6 +9,7 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
+use storm_topology::config;
 use storm_topology::problem::{Step, quote, suggest};
 
 /// What is wrong with the options.
@@ -52,6 +53,7 @@ impl de::Error for Fault {
     }
 
     fn invalid_type(found: de::Unexpected<'_>, wanted: &dyn de::Expected) -> Self {
+        let has_brackets = matches!(found, de::Unexpected::Seq | de::Unexpected::Map);
         let found = match found {
             de::Unexpected::Seq => "a list".into(),
             de::Unexpected::Map => "a map".into(),
@@ -59,7 +61,10 @@ impl de::Error for Fault {
             de::Unexpected::Str(text) => quote(text),
             other => other.to_string(),
         };
-        Self::custom(format_args!("it must be {wanted}, not {found}"))
+        let cause = format!("it must be {wanted}, not {found}");
+        let suggestion =
+            "correct the value, or put quotes around a text that starts with a bracket";
+        Self { suggestion: has_brackets.then(|| suggestion.into()), ..Self::custom(cause) }
     }
 
     fn unknown_field(name: &str, known: &'static [&'static str]) -> Self {
@@ -151,8 +156,15 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         visitor.visit_enum(name.to_lowercase().into_deserializer())
     }
 
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.0.as_str().and_then(config::flag) {
+            Some(flag) => visitor.visit_bool(flag),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
     parsed_from_text! {
-        deserialize_bool => visit_bool, deserialize_f64 => visit_f64,
+        deserialize_f64 => visit_f64,
         deserialize_i32 => visit_i64, deserialize_i64 => visit_i64,
         deserialize_u16 => visit_u64, deserialize_u32 => visit_u64, deserialize_u64 => visit_u64
     }

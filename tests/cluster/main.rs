@@ -25,6 +25,7 @@ mod storage;
 mod submitting;
 mod supervision;
 mod surface;
+mod topology_files;
 mod usage;
 mod validate;
 mod waiting;

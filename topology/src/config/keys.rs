@@ -113,7 +113,6 @@ fn known(key: &str) -> Option<(Type, Scope)> {
     KEYS.iter().find(|(name, ..)| *name == key).map(|&(_, kind, scope)| (kind, scope))
 }
 
-#[cfg(feature = "yaml")]
 pub(crate) fn is_known(key: &str) -> bool {
     known(key).is_some()
 }
@@ -172,7 +171,7 @@ pub(crate) fn whole(value: &Value) -> Option<u64> {
 }
 
 /// A boolean in any spelling of YAML 1.1, which Storm reads.
-pub(crate) fn flag(text: &str) -> Option<bool> {
+pub fn flag(text: &str) -> Option<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Some(true),
         "false" | "no" | "off" => Some(false),
@@ -205,11 +204,20 @@ pub(crate) fn check(config: &Config, path: &Path, owner: Option<&str>, problems:
                 Some((.., advice)) => Problem::warning(path, cause, *advice),
                 None => Problem::note(path, cause, "components still see it; it can be removed"),
             });
+        } else if names_guarantee(key, value) {
+            let cause = format!("{name} does not set the topology's guarantee");
+            problems.error(path, cause, "set `guarantee` at the top level, beside `name`");
         } else if let Some(near) = near_miss(key, value) {
             let cause = format!("{name} means nothing to storm-node, and only components see it");
             problems.push(Problem::warning(path, cause, format!("did you mean {}?", quote(near))));
         }
     }
+}
+
+/// Whether the key and value are the top-level `guarantee`, written in the wrong place.
+fn names_guarantee(key: &str, value: &Value) -> bool {
+    matches!(key, "guarantee" | "topology.guarantee")
+        && value.as_str().is_some_and(|text| text.to_ascii_lowercase().ends_with("once"))
 }
 
 /// The known key that `key` misspells, leaves the prefix off, or spells as nested maps.
@@ -261,11 +269,26 @@ fn describe(value: &Value) -> String {
 }
 
 /// Reads the argument of `-c`: `KEY=VALUE`, where a value that is not JSON is text.
+///
+/// A number that JSON would respell, such as `1.10`, is refused unless the key's type is known.
 pub fn parse_override(argument: &str) -> Result<(String, Value), String> {
-    match argument.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => {
-            Ok((key.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+    let (key, text) = (argument.split_once('=').map(|(key, text)| (key.trim(), text)))
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("expected KEY=VALUE, such as topology.workers=3")?;
+    let value = match serde_json::from_str(text) {
+        Ok(Value::Number(_)) if key == NAME => text.into(),
+        Ok(Value::Number(number))
+            if number.to_string() != text.trim()
+                && !is_known(key)
+                && why_ignored(key).is_none() =>
+        {
+            return Err(format!(
+                "as a number the value would become {number}: write that, or put double quotes \
+                 around it for text, as in '{key}=\"{text}\"'"
+            ));
         }
-        _ => Err("expected KEY=VALUE, such as topology.workers=3".into()),
-    }
+        Ok(value) => value,
+        Err(_) => text.into(),
+    };
+    Ok((key.into(), value))
 }

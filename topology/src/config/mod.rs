@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use defaults::*;
-pub use keys::{applies_to_component, described_keys, normalize, parse_override};
+pub use keys::{applies_to_component, described_keys, flag, normalize, parse_override};
 use serde_json::Value;
 
 pub type Config = BTreeMap<String, Value>;

@@ -1,8 +1,8 @@
 //! Reads one spout or bolt.
 
 use super::reader::Reader;
-use super::tree::{Body, Node, Typing};
-use super::{event_time, flux};
+use super::tree::{Body, Node};
+use super::{event_time, flux, literal};
 use crate::config;
 use crate::layout::MAX_TASKS;
 use crate::problem::{Path, quote};
@@ -109,7 +109,7 @@ fn read_kind(
             let path = path.key("with").key(&entry.key);
             reader.place_with_children(path.clone(), &entry.value);
             reader.place(path, entry.key_span);
-            builtin.with.insert(entry.key.clone(), entry.value.to_json(Typing::Lossless));
+            builtin.with.insert(entry.key.clone(), literal::option(reader, &entry.value));
         }
     }
     component.builtin = Some(builtin);

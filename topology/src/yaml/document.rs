@@ -2,7 +2,7 @@
 
 use super::reader::Reader;
 use super::tree::Node;
-use super::{Catalog, component, flux, stream};
+use super::{Catalog, component, flux, literal, stream};
 use crate::problem::{MAX_PROBLEMS, Path, quote, suggest};
 use crate::spec::{Guarantee, Role, TopologySpec};
 use crate::validate::MAX_COMPONENTS;
@@ -25,8 +25,8 @@ const KEYS: [&str; 12] = [
 /// One file's tree.
 pub struct Document {
     pub root: Node,
-    /// Whether it replaces what earlier files have set.
-    pub overrides: bool,
+    /// How many files were read before this one.
+    pub position: usize,
 }
 
 /// Checks a file's top level, and says whether it can be read further.
@@ -43,12 +43,16 @@ pub fn check_top(reader: &mut Reader, root: &Node) -> bool {
     reader.object(root, "the topology file", &KEYS)
 }
 
-/// The value of a top-level key that counts: the first, unless a later file overrides it.
+/// The value of a top-level key that counts. `documents` are in order of precedence.
 pub fn setting<'a>(documents: &'a [Document], key: &str) -> Option<&'a Node> {
-    documents.iter().fold(None, |earlier, document| {
-        let own = document.root.get(key);
-        if document.overrides { own.or(earlier) } else { earlier.or(own) }
-    })
+    documents.iter().find_map(|document| document.root.get(key))
+}
+
+/// The trees in the order that their files were read, each with its rank. The lowest rank wins.
+fn in_reading_order(documents: &[Document]) -> Vec<(usize, &Node)> {
+    let mut ranked: Vec<_> = documents.iter().enumerate().collect();
+    ranked.sort_by_key(|(_, document)| document.position);
+    ranked.into_iter().map(|(rank, document)| (rank, &document.root)).collect()
 }
 
 /// Components that could not be read in full have no `builtin`. Returns `None` if there are too
@@ -68,6 +72,7 @@ pub fn read(
     }
     if let Some(setup) = setting(documents, "setup") {
         reader.place(Path::of("setup"), setup.span);
+        literal::check_whole(reader, setup);
         spec.setup = match setup.text() {
             Some(script) => ["sh", "-c", script].map(String::from).into(),
             None => reader.texts(setup, "a word of `setup`"),
@@ -75,10 +80,10 @@ pub fn read(
     }
     for document in documents {
         if let Some(config) = document.root.get("config") {
-            reader.config(config, &Path::of("config"), &mut spec.config, document.overrides);
+            reader.config(config, &Path::of("config"), &mut spec.config, false);
         }
     }
-    for (role, node) in declarations(reader, documents)? {
+    for Declaration { role, node, .. } in declarations(reader, documents)? {
         let index = spec.components.len();
         let path = Path::component(index);
         let Some(mut component) = component::read(reader, node, role, &path) else { continue };
@@ -93,8 +98,8 @@ pub fn read(
             stream::read_shorthand(reader, input, &mut spec, index, catalog);
         }
     }
-    for document in documents {
-        for node in reader.list(&document.root, "streams") {
+    for (_, root) in in_reading_order(documents) {
+        for node in reader.list(root, "streams") {
             if reader.errors > MAX_PROBLEMS {
                 return None;
             }
@@ -105,24 +110,35 @@ pub fn read(
     Some(spec)
 }
 
+struct Declaration<'a> {
+    role: Role,
+    node: &'a Node,
+    /// The rank of the file that it is in.
+    rank: usize,
+}
+
 /// Every spout and bolt. An id in two files is one component; twice in a file, it is an error.
 fn declarations<'a>(
     reader: &mut Reader,
     documents: &'a [Document],
-) -> Option<Vec<(Role, &'a Node)>> {
+) -> Option<Vec<Declaration<'a>>> {
     let id = |node: &'a Node| node.get("id").and_then(Node::text);
-    let mut all: Vec<(Role, &Node)> = Vec::new();
-    for document in documents {
-        let mut earlier: Vec<_> = all.iter().map(|&(role, node)| Some((role, id(node)?))).collect();
+    let mut all: Vec<Declaration> = Vec::new();
+    for (rank, root) in in_reading_order(documents) {
+        let mut earlier: Vec<_> = all.iter().map(|it| Some((it.role, id(it.node)?))).collect();
         for (role, key) in [(Role::Spout, "spouts"), (Role::Bolt, "bolts")] {
-            for node in reader.list(&document.root, key) {
+            for node in reader.list(root, key) {
                 let own = id(node).map(|id| (role, id));
                 match earlier.iter().position(|other| own.is_some() && *other == own) {
                     Some(at) => {
                         earlier[at] = None;
-                        all[at] = if document.overrides { (role, node) } else { all[at] };
+                        if rank < all[at].rank {
+                            all[at] = Declaration { role, node, rank };
+                        }
                     }
-                    None if all.len() < MAX_COMPONENTS => all.push((role, node)),
+                    None if all.len() < MAX_COMPONENTS => {
+                        all.push(Declaration { role, node, rank })
+                    }
                     None => {
                         let limit = format!("the limit is {MAX_COMPONENTS}");
                         reader.error(node.span, "the topology has too many components", limit);

@@ -4,73 +4,128 @@ use std::path::{Path, PathBuf};
 
 use super::document::{self, Document};
 use super::reader::Reader;
-use super::source::{self, Source};
-use super::substitute::Substitutions;
-use super::tree::{Body, Node};
-use crate::problem::{MAX_PROBLEMS, quote};
+use super::source::Source;
+use super::substitute::Values;
+use super::tree::Node;
+use super::{Options, fill};
+use crate::problem::quote;
 
+/// The most includes of a topology, at all depths together.
 pub const MAX_INCLUDES: usize = 32;
 const RESOURCES: &str = "resources";
 
-/// Fills in and parses one topology file.
-pub fn open(reader: &mut Reader, source: Source, values: &Substitutions) -> Option<Node> {
-    let Some((text, unresolved)) = values.apply(&source.text, reader.next_source()) else {
-        reader.add(*source::too_large(&source.name));
-        return None;
-    };
-    let root = reader.parse(Source::new(source.name, text));
-    for left in unresolved.into_iter().take(MAX_PROBLEMS) {
-        let cause = format!("{} was not filled in", quote(&left.placeholder));
-        reader.warn(left.span, cause, left.suggestion);
-    }
-    root.filter(|root| matches!(root.body, Body::Null) || document::check_top(reader, root))
+/// Parses and fills in one topology file.
+pub fn open(
+    reader: &mut Reader,
+    source: Source,
+    values: Values,
+    options: &Options,
+) -> Option<Node> {
+    let root = reader.parse(source)?;
+    let root = fill::tree(reader, root, values, &|trail| fill::usage_in_topology(trail, options))?;
+    (root.is_null() || document::check_top(reader, &root)).then_some(root)
 }
 
-/// The files that `root` includes, or `None` if one cannot be read. `folder` holds `root`'s file.
-pub fn includes(
+/// The topology file at `path`, whose tree is `root`, and all that it includes at any depth.
+/// Returns `None` if one of them cannot be read.
+pub fn with_includes(
     reader: &mut Reader,
-    root: &Node,
-    folder: &Path,
-    values: &Substitutions,
+    root: Node,
+    path: &Path,
+    values: Values,
+    options: &Options,
 ) -> Option<Vec<Document>> {
-    let entries = reader.list(root, "includes");
-    if let Some(extra) = entries.get(MAX_INCLUDES) {
-        reader.error(extra.span, "too many includes", format!("the limit is {MAX_INCLUDES}"));
-        return None;
-    }
-    let read: Vec<_> = entries.iter().map(|entry| include(reader, entry, folder, values)).collect();
-    read.into_iter().collect()
+    let mut includes = Includes { reader, values, options, chain: vec![path.into()], count: 0 };
+    includes.expand(root)
 }
 
-fn include(
-    reader: &mut Reader,
-    entry: &Node,
-    folder: &Path,
-    values: &Substitutions,
-) -> Option<Document> {
-    reader.object(entry, "an include", &["file", "resource", "override"]).then_some(())?;
-    let [resource, overrides] = ["resource", "override"]
-        .map(|key| entry.get(key).and_then(|flag| reader.flag(flag, &quote(key))) == Some(true));
-    let file = reader.required(entry, "an include", "file")?;
-    let name = reader.text(file, "`file`")?;
-    // Flux looks in the jar for a resource, and in the current folder for any other file.
-    let (first, name) = match name.trim_start_matches('/') {
-        name if resource => (folder.join(RESOURCES).join(name), name),
-        _ => (PathBuf::from(name), name),
-    };
-    let Some(path) = [first, folder.join(name)].into_iter().find(|path| path.is_file()) else {
-        let place = if resource { "`resources/`" } else { "the current folder" };
-        let suggestion = format!("it is looked for in {place}, then beside the topology file");
-        reader.error(file.span, format!("cannot find included file {}", quote(name)), suggestion);
-        return None;
-    };
-    let source = Source::read(&path).map_err(|fault| reader.add(*fault)).ok()?;
-    let root = open(reader, source, values)?;
-    if let Some(nested) = root.get("includes") {
-        let cause = "the includes of an included file are ignored, as in Flux";
-        reader.warn(nested.span, cause, "list them in the topology file");
+/// The folder that holds the file at `path`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+struct Includes<'a> {
+    reader: &'a mut Reader,
+    values: Values<'a>,
+    options: &'a Options,
+    /// The topology file, and each included file down to the one that is being read.
+    chain: Vec<PathBuf>,
+    count: usize,
+}
+
+impl Includes<'_> {
+    /// The last file of the chain and those that it includes, in order of precedence.
+    fn expand(&mut self, root: Node) -> Option<Vec<Document>> {
+        let entries = self.reader.list(&root, "includes").to_vec();
+        let mut documents = vec![Document { root, position: self.count }];
+        let mut is_complete = true;
+        for entry in &entries {
+            self.count += 1;
+            if self.count == MAX_INCLUDES + 1 {
+                let limit = format!("the limit is {MAX_INCLUDES}, at all depths together");
+                self.reader.error(entry.span, "too many includes", limit);
+            }
+            if self.count > MAX_INCLUDES {
+                return None;
+            }
+            let overrides = self.is_set(entry, "override");
+            match self.include(entry) {
+                Some(included) if overrides => drop(documents.splice(..0, included)),
+                Some(included) => documents.extend(included),
+                None => is_complete = false,
+            }
+        }
+        is_complete.then_some(documents)
     }
-    Some(Document { root, overrides })
+
+    fn include(&mut self, entry: &Node) -> Option<Vec<Document>> {
+        self.reader.object(entry, "an include", &["file", "resource", "override"]).then_some(())?;
+        let file = self.reader.required(entry, "an include", "file")?;
+        let is_resource = self.is_set(entry, "resource");
+        let path = self.find(file, is_resource)?;
+        let identity = path.canonicalize().ok();
+        if identity.is_some() && self.chain.iter().any(|it| it.canonicalize().ok() == identity) {
+            let files = self.chain.iter().chain([&path]);
+            let names: Vec<_> = files.map(|it| quote(&it.to_string_lossy())).collect();
+            let cause = format!("the includes form a cycle: {}", names.join(" -> "));
+            self.reader.error(file.span, cause, "remove this include");
+            return None;
+        }
+        let source = Source::read(&path).map_err(|fault| self.reader.add(*fault)).ok()?;
+        let root = open(self.reader, source, self.values, self.options)?;
+        self.chain.push(path);
+        let documents = self.expand(root);
+        self.chain.pop();
+        documents
+    }
+
+    fn is_set(&mut self, entry: &Node, key: &str) -> bool {
+        entry.get(key).and_then(|flag| self.reader.flag(flag, &quote(key))) == Some(true)
+    }
+
+    fn find(&mut self, file: &Node, is_resource: bool) -> Option<PathBuf> {
+        let name = self.reader.text(file, "`file`")?;
+        let top = folder_of(&self.chain[0]);
+        let includer = self.chain[1..].last().map(|path| folder_of(path));
+        // Flux looks in the jar for a resource, and in the current folder for any other file.
+        let (name, folders) = if is_resource {
+            (name.trim_start_matches('/'), vec![top.join(RESOURCES), top.into()])
+        } else {
+            (name, includer.into_iter().chain([Path::new(""), top]).map(PathBuf::from).collect())
+        };
+        let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+        if found.is_none() {
+            let first = match includer {
+                _ if is_resource => "in `resources/`",
+                Some(_) => "beside this file, then in the current folder",
+                None => "in the current folder",
+            };
+            let cause = format!("cannot find included file {}", quote(name));
+            let suggestion = format!("it is looked for {first}, then beside the topology file");
+            self.reader.error(file.span, cause, suggestion);
+        }
+        found
+    }
 }
 
 /// The folder that `named` gives or else `resources/`, if that exists, both from `folder`.

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::literal;
 use super::reader::{Reader, items};
 use super::tree::{Body, Node, Typing};
 use crate::problem::{Path, nearest, quote, suggest};
@@ -11,13 +12,14 @@ use crate::spec::{Builtin, ComponentSpec, DEFAULT_STREAM, Grouping, Role};
 pub const OBJECT_KEYS: [&str; 6] =
     ["className", "constructorArgs", "configMethods", "properties", "factory", "factoryArgs"];
 
+pub const RUNNING_COUNT: &str = "running-count";
 const SHELL: &str = "shell";
 const CLASSES: [(&str, Role, &str); 5] = [
     ("org.apache.storm.flux.wrappers.spouts.FluxShellSpout", Role::Spout, SHELL),
     ("org.apache.storm.flux.wrappers.bolts.FluxShellBolt", Role::Bolt, SHELL),
     ("org.apache.storm.flux.wrappers.bolts.LogInfoBolt", Role::Bolt, "log"),
-    ("org.apache.storm.testing.TestWordCounter", Role::Bolt, "running-count"),
-    ("backtype.storm.testing.TestWordCounter", Role::Bolt, "running-count"),
+    ("org.apache.storm.testing.TestWordCounter", Role::Bolt, RUNNING_COUNT),
+    ("backtype.storm.testing.TestWordCounter", Role::Bolt, RUNNING_COUNT),
 ];
 const PARTIAL_KEY: &str = "org.apache.storm.grouping.PartialKeyGrouping";
 const METHODS: [(&str, &str); 5] = [
@@ -123,7 +125,8 @@ impl Shell<'_> {
             }
             ("addComponentConfig", [key_node, value]) => {
                 if let Some(key) = self.reader.text(key_node, "a config key") {
-                    self.component.config.insert(key.into(), value.to_json(Typing::Storm));
+                    let value = literal::config(self.reader, key, value);
+                    self.component.config.insert(key.into(), value);
                     self.reader.place(self.path.key("config").key(key), key_node.span);
                 }
             }
@@ -153,7 +156,7 @@ impl Shell<'_> {
     }
 
     fn option(&mut self, name: &str, node: &Node) {
-        let value: Value = node.to_json(Typing::Lossless);
+        let value = if node.is_null() { Value::Null } else { node.to_json(Typing::Lossless) };
         self.reader.place(self.path.key("builtin").key("with").key(name), node.span);
         if let Some(builtin) = &mut self.component.builtin {
             builtin.with.insert(name.into(), value);

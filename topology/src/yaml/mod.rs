@@ -7,7 +7,12 @@ mod component;
 mod document;
 mod event_time;
 mod files;
+mod fill;
 mod flux;
+mod literal;
+mod parse;
+mod placeholder;
+mod properties;
 mod reader;
 mod report;
 mod source;
@@ -28,8 +33,7 @@ pub use self::storm_yaml::{StormYaml, load_storm_yaml};
 use self::document::Document;
 use self::reader::Reader;
 use self::source::Source;
-use self::substitute::Substitutions;
-use self::tree::Body;
+use self::substitute::Values;
 use crate::config::{self, Config};
 use crate::problem::{Path, Problem, Problems, Severity, Step};
 use crate::spec::{ComponentSpec, TopologySpec};
@@ -88,35 +92,39 @@ pub fn load_file(
     catalog: &dyn Catalog,
 ) -> Result<Loaded, Report> {
     let properties = options.properties.as_deref().map(Source::read).transpose().map_err(|e| *e)?;
-    let values = Substitutions {
-        properties: properties.map(|source| substitute::parse_properties(&source.text)),
-        environment: options.environment.clone(),
+    let properties = properties.map(|source| properties::parse(&source.text));
+    let values = Values::Flags {
+        properties: properties.as_ref(),
+        environment: options.environment.as_ref(),
     };
     let source = Source::read(path).map_err(|fault| *fault)?;
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    load(source, Some(folder.unwrap_or(FilePath::new("."))), &values, options, catalog)
+    load(source, Some(path), values, options, catalog)
 }
 
 /// Loads a file that came over the network. It can reach no file and no environment variable of
-/// this machine, so `includes` and `resources` are refused.
+/// this machine, so `includes`, `resources` and placeholders are refused.
 pub fn load_posted(
     bytes: &[u8],
     options: &Options,
     catalog: &dyn Catalog,
 ) -> Result<Loaded, Report> {
     let source = Source::decode("topology.yaml".into(), bytes).map_err(|fault| *fault)?;
-    load(source, None, &Substitutions::default(), options, catalog)
+    let values = Values::Unavailable("post the value in its place, or use `storm-node submit -f`");
+    load(source, None, values, options, catalog)
 }
 
 fn load(
     source: Source,
-    folder: Option<&FilePath>,
-    values: &Substitutions,
+    path: Option<&FilePath>,
+    values: Values,
     options: &Options,
     catalog: &dyn Catalog,
 ) -> Result<Loaded, Report> {
     let mut reader = Reader::default();
-    let read = documents(&mut reader, source, folder, values).and_then(|documents| {
+    let overrides = fill::overrides(&mut reader, &options.overrides, values);
+    let options = &Options { overrides, ..options.clone() };
+    let folder = path.map(files::folder_of);
+    let read = documents(&mut reader, source, path, values, options).and_then(|documents| {
         let named = document::setting(&documents, "resources");
         let resources = options.resources.clone();
         let resources = resources.or_else(|| files::resources(&mut reader, named, folder?));
@@ -131,33 +139,31 @@ fn load(
     }
 }
 
+/// The file and those that it includes, in order of precedence. A posted file has no `path`.
 fn documents(
     reader: &mut Reader,
     source: Source,
-    folder: Option<&FilePath>,
-    values: &Substitutions,
+    path: Option<&FilePath>,
+    values: Values,
+    options: &Options,
 ) -> Option<Vec<Document>> {
-    let root = files::open(reader, source, values)?;
-    if matches!(root.body, Body::Null) {
+    let root = files::open(reader, source, values, options)?;
+    if root.is_null() {
         reader.error(root.span, "the topology file is empty", "give it a `name` and `spouts`");
         return None;
     }
     reader.place(Path::default(), root.span);
-    let included = match folder {
-        Some(folder) => files::includes(reader, &root, folder, values)?,
-        None => {
-            let mut needs = ["includes", "resources"].into_iter().map(|key| (key, root.get(key)));
-            let used = |node: &&tree::Node| !reader::items(node).is_empty();
-            if let Some((key, node)) = needs.find_map(|(key, node)| Some((key, node.filter(used)?)))
-            {
-                let cause = format!("`{key}` needs other files, and only this one was posted");
-                reader.error(node.span, cause, "use `storm-node submit`, which sends them along");
-                return None;
-            }
-            Vec::new()
+    if let Some(path) = path {
+        return files::with_includes(reader, root, path, values, options);
+    }
+    for key in ["includes", "resources"] {
+        if let Some(node) = root.get(key).filter(|node| !reader::items(node).is_empty()) {
+            let cause = format!("`{key}` needs other files, and only this one was posted");
+            reader.error(node.span, cause, "use `storm-node submit`, which sends them along");
+            return None;
         }
-    };
-    Some([Document { root, overrides: false }].into_iter().chain(included).collect())
+    }
+    Some(vec![Document { root, position: 0 }])
 }
 
 /// Applies the flags, then validates.

@@ -2,11 +2,12 @@
 //!
 //! It also remembers where each part of the spec was written, to place what validation finds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::{Diagnostic, Report};
 use super::source::{Source, Span};
-use super::tree::{self, Body, Node, Typing};
+use super::tree::{Body, Node, Typing};
+use super::{literal, parse};
 use crate::config::{self, Config, keys};
 use crate::problem::{MAX_PROBLEMS, Path, Problem, Severity, quote, suggest};
 
@@ -16,17 +17,16 @@ pub struct Reader {
     /// By severity, so that many warnings cannot crowd out an error.
     found: BTreeMap<Severity, Vec<Diagnostic>>,
     places: BTreeMap<Path, Option<Span>>,
+    /// The source and line of each placeholder that was refused. What else is wrong there is not
+    /// reported, since it most likely follows from that.
+    unfilled: BTreeSet<(usize, usize)>,
     /// How many errors there have been, kept or not.
     pub errors: usize,
 }
 
 impl Reader {
-    pub fn next_source(&self) -> usize {
-        self.sources.len()
-    }
-
     pub fn parse(&mut self, source: Source) -> Option<Node> {
-        let parsed = tree::parse(&source.text, self.sources.len());
+        let parsed = parse::parse(&source.text, self.sources.len());
         self.sources.push(source);
         parsed.map_err(|fault| self.error(fault.span, fault.cause, fault.suggestion)).ok()
     }
@@ -41,7 +41,9 @@ impl Reader {
     }
 
     pub fn report(&mut self, span: Option<Span>, problem: Problem) {
-        if self.found.get(&problem.severity).is_some_and(|found| found.len() >= MAX_PROBLEMS) {
+        let found = self.found.get(&problem.severity);
+        let is_full = found.is_some_and(|found| found.len() >= MAX_PROBLEMS);
+        if is_full || span.is_some_and(|span| self.unfilled.contains(&(span.source, span.line))) {
             self.errors += usize::from(problem.severity == Severity::Error);
             return;
         }
@@ -49,6 +51,17 @@ impl Reader {
             Some(span) => Diagnostic::at(problem, &self.sources[span.source], span),
             None => problem.into(),
         });
+    }
+
+    /// Reports what is wrong with the placeholders at `span`.
+    pub fn report_placeholders(&mut self, span: Span, problems: Vec<Problem>) {
+        let line = (span.source, span.line);
+        let was_refused = self.unfilled.remove(&line);
+        let is_refused = problems.iter().any(|problem| problem.severity == Severity::Error);
+        problems.into_iter().for_each(|problem| self.report(Some(span), problem));
+        if was_refused || is_refused {
+            self.unfilled.insert(line);
+        }
     }
 
     pub fn error(&mut self, span: Span, cause: impl Into<String>, suggestion: impl Into<String>) {
@@ -93,16 +106,10 @@ impl Reader {
 
     pub fn wrong_type(&mut self, node: &Node, what: &str, wanted: &str, suggestion: &str) {
         let found = match &node.body {
-            Body::Null => "empty".into(),
+            Body::Empty => "empty".into(),
             Body::Scalar { text, .. } => quote(text),
             Body::List(_) => "a list".into(),
             Body::Map(_) => "a map".into(),
-        };
-        let suggestion = match node.text() {
-            Some(text) if text.contains("${") && !text.contains("${secret:") => {
-                "give `-f FILE` or `-e` to fill in `${...}`"
-            }
-            _ => suggestion,
         };
         self.error(node.span, format!("{what} must be {wanted}, not {found}"), suggestion);
     }
@@ -192,7 +199,7 @@ impl Reader {
         self.map(node, "`config`");
         for entry in node.entries() {
             if replace || !config.contains_key(&entry.key) {
-                config.insert(entry.key.clone(), config_value(&entry.key, &entry.value));
+                config.insert(entry.key.clone(), literal::config(self, &entry.key, &entry.value));
                 self.place(path.key(&entry.key), entry.key_span);
             }
         }
@@ -200,16 +207,11 @@ impl Reader {
     }
 }
 
-fn config_value(key: &str, value: &Node) -> serde_json::Value {
-    let is_text = [config::ENVIRONMENT, config::NAME].contains(&key);
-    value.to_json(if is_text { Typing::Lossless } else { Typing::Storm })
-}
-
 /// The items of a list, or else the node alone.
 pub fn items(node: &Node) -> &[Node] {
     match &node.body {
         Body::List(items) => items,
-        Body::Null => &[],
+        _ if node.is_null() => &[],
         _ => std::slice::from_ref(node),
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::report::Diagnostic;
 use crate::problem::Problem;
 
-/// The largest YAML or properties file, before and after substitution.
+/// The largest YAML or properties file, and the most that placeholders add to one.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(name: String, text: String) -> Self {
+    fn new(name: String, text: String) -> Self {
         Self { name, text, line_starts: OnceCell::new() }
     }
 
@@ -83,7 +83,7 @@ impl Source {
     }
 }
 
-pub fn too_large(name: &str) -> Box<Diagnostic> {
+fn too_large(name: &str) -> Box<Diagnostic> {
     let cause = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
     let suggestion = "keep data in files of its own, in the resources folder";
     Box::new(Diagnostic::in_file(Problem::error(Default::default(), cause, suggestion), name))

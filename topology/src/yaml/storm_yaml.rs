@@ -2,10 +2,12 @@
 
 use std::path::{Path as FilePath, PathBuf};
 
+use super::fill;
 use super::reader::{Reader, items};
 use super::report::Report;
 use super::source::Source;
-use super::tree::{Body, Node, Typing};
+use super::substitute::{Usage, Values};
+use super::tree::{Node, Typing};
 use crate::config::{Config, keys};
 use crate::problem::{Path, Problems, nearest, quote};
 
@@ -39,11 +41,23 @@ pub struct StormYaml {
 pub fn load_storm_yaml(path: &FilePath) -> Result<StormYaml, Report> {
     let mut reader = Reader::default();
     let root = reader.parse(Source::read(path).map_err(|fault| *fault)?);
-    let root =
-        root.filter(|root| matches!(root.body, Body::Null) || reader.map(root, "storm.yaml"));
+    let values =
+        Values::Unavailable("storm.yaml has no placeholders: write the value in its place");
+    let root = root.and_then(|root| fill::tree(&mut reader, root, values, &usage));
+    let root = root.filter(|root| root.is_null() || reader.map(root, "storm.yaml"));
     let read = root.map(|root| read(&mut reader, &root)).unwrap_or_default();
     let report = reader.finish();
     if report.has_errors() { Err(report) } else { Ok(StormYaml { report, ..read }) }
+}
+
+fn usage(trail: &[&str]) -> Usage {
+    let key = trail.first().copied().unwrap_or_default();
+    let is_read = NODE_KEYS.contains(&key) || keys::is_known(key);
+    if is_for_daemons(key) && !is_read { Usage::Unused } else { fill::usage_of_config(key) }
+}
+
+fn is_for_daemons(key: &str) -> bool {
+    DAEMONS.iter().any(|start| key.starts_with(start))
 }
 
 fn read(reader: &mut Reader, root: &Node) -> StormYaml {
@@ -61,9 +75,7 @@ fn read(reader: &mut Reader, root: &Node) -> StormYaml {
         if let Some(near) = nearest(dotted, NODE_KEYS) {
             let cause = format!("config key {} means nothing to storm-node", quote(key));
             reader.warn(entry.key_span, cause, format!("did you mean `{near}`?"));
-        } else if DAEMONS.iter().any(|start| dotted.starts_with(start))
-            && keys::why_ignored(key).is_none()
-            && !keys::is_known(key)
+        } else if is_for_daemons(dotted) && keys::why_ignored(key).is_none() && !keys::is_known(key)
         {
             let cause = format!("config key {} is ignored: it is for Storm's daemons", quote(key));
             reader.note(entry.key_span, cause, "components still see it; it can be removed");

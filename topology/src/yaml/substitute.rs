@@ -1,146 +1,308 @@
-//! Flux's placeholders, filled in as text before parsing.
+//! The values of placeholders, and how they go into one text.
 //!
 //! `${key}` and `${list[0]}` come from a properties file, and `${ENV-NAME}` from the environment.
-//! Any other placeholder stays as it is, and `${secret:NAME}` always does.
+//! A value goes in as typed, and is not searched for placeholders in its turn. `${secret:NAME}`
+//! stays for the worker to fill in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
-use super::source::{MAX_FILE_BYTES, Span};
-use super::tree::{self, Body};
+use super::parse;
+use super::placeholder::{self, DOLLAR, OPENING, Piece, SECRET, VARIABLE};
+use super::properties::Property;
+use super::source::MAX_FILE_BYTES;
+use super::tree::{Body, Node};
+use crate::problem::{MAX_PROBLEMS, Path, Problem, Severity, nearest, quote};
 
-/// Longer text between `${` and `}` is not a placeholder.
-const MAX_KEY_BYTES: usize = 256;
+const FOR_TEXT: &str = "or write `${$}{` for the text `${`";
 
-/// The items of the properties that have been read as lists, so that none is parsed twice.
-type Lists = BTreeMap<String, Vec<Option<String>>>;
+/// Where the values of a file's placeholders come from.
+#[derive(Clone, Copy)]
+pub enum Values<'a> {
+    /// From `-f` and `-e`, if those were given.
+    Flags {
+        properties: Option<&'a BTreeMap<String, Property>>,
+        environment: Option<&'a BTreeMap<String, String>>,
+    },
+    /// Nothing can fill them in. The text says what to do instead.
+    Unavailable(&'static str),
+}
 
+/// What reads a text, which decides what may stay in it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Usage {
+    Text,
+    /// The key of a map, in which the worker fills in no secret.
+    Key,
+    /// An expression, which has quotes and escapes of its own.
+    Expression,
+    /// A command, which may have a shell fill in placeholders of its own.
+    Command,
+    /// Nothing reads the text.
+    Unused,
+}
+
+/// A text with its placeholders filled in.
 #[derive(Default)]
-pub struct Substitutions {
-    pub properties: Option<BTreeMap<String, String>>,
-    pub environment: Option<BTreeMap<String, String>>,
+pub struct Filled {
+    pub text: String,
+    /// How many of its last bytes are the white space at the end of a property's line.
+    pub padding: usize,
+    pub problems: Vec<Problem>,
 }
 
-/// A placeholder that was surely meant to be filled in, and was not.
-pub struct Unresolved {
-    pub span: Span,
-    pub placeholder: String,
-    pub suggestion: &'static str,
+pub struct Substitution<'a> {
+    values: Values<'a>,
+    /// The values that have been read as YAML, by key, so that none is parsed twice.
+    parsed: HashMap<String, Option<Rc<[Node]>>>,
+    /// How many bytes have been filled in.
+    spent: usize,
 }
 
-impl Substitutions {
-    /// Returns `None` if the text grows past the size of a file.
-    pub fn apply(&self, text: &str, source: usize) -> Option<(String, Vec<Unresolved>)> {
-        let (mut done, mut unresolved, mut lists) = (String::new(), Vec::new(), Lists::new());
-        for (index, line) in text.split_inclusive('\n').enumerate() {
-            if line.trim_start().starts_with('#') {
-                done.push_str(line);
-                continue;
+impl<'a> Substitution<'a> {
+    pub fn new(values: Values<'a>) -> Self {
+        Self { values, parsed: HashMap::new(), spent: 0 }
+    }
+
+    pub fn spend(&mut self, bytes: usize) {
+        self.spent += bytes;
+    }
+
+    /// Whether more was filled in than a file may hold. Nothing is filled in from then on.
+    pub fn is_past_limit(&self) -> bool {
+        self.spent > MAX_FILE_BYTES
+    }
+
+    pub fn fill(&mut self, template: &str, usage: Usage) -> Filled {
+        let mut filled = Filled::default();
+        let mut quotes = Quotes::default();
+        let mut previous_key = None;
+        for piece in placeholder::pieces(template) {
+            if self.is_past_limit() || filled.problems.len() >= MAX_PROBLEMS {
+                break;
             }
-            let mut column = 0;
-            for (number, piece) in line.split("${").enumerate() {
-                let start = done.len();
-                let split = piece.split_once('}').filter(|(key, _)| key.len() <= MAX_KEY_BYTES);
-                match split.map(|(key, rest)| (key, self.value(key, &mut lists), rest)) {
-                    _ if number == 0 => done.push_str(piece),
-                    Some((_, Ok(value), rest)) => done.extend([&value, rest]),
-                    other => {
-                        if let Some((key, Err(Some(suggestion)), _)) = other {
-                            let span =
-                                Span { source, line: index + 1, column, width: key.len() + 3 };
-                            let placeholder = format!("${{{key}}}");
-                            unresolved.push(Unresolved { span, placeholder, suggestion });
-                        }
-                        done.extend(["${", piece]);
-                    }
+            let is_padded = std::mem::take(&mut filled.padding) > 0;
+            if let Some(key) = previous_key.filter(|_| is_padded && usage != Usage::Unused) {
+                filled.problems.push(error(
+                    format!(
+                        "the value of {} ends in white space",
+                        quote(&placeholder::written(key))
+                    ),
+                    "remove that from the properties file, or write a space as `\\ `",
+                ));
+            }
+            let problem = match piece {
+                Piece::Text(text) => {
+                    quotes.read(text);
+                    filled.text.push_str(text);
+                    let is_secret = text.strip_prefix('{').is_some_and(|it| it.starts_with(SECRET));
+                    (previous_key == Some(DOLLAR) && is_secret).then(|| {
+                        error("`${secret:` always names a secret", "put the text in a secret")
+                    })
                 }
-                column += done[start..].chars().count();
-                if done.len() > MAX_FILE_BYTES {
+                Piece::Unclosed(text) => {
+                    filled.text.extend([OPENING, text]);
+                    let is_wrong = usage != Usage::Command && !text.starts_with(SECRET);
+                    is_wrong
+                        .then(|| error("`${` has no closing `}`", format!("add it, {FOR_TEXT}")))
+                }
+                Piece::Key(key) => self.fill_key(key, usage, &quotes, &mut filled),
+            };
+            filled.problems.extend(problem.filter(|_| usage != Usage::Unused));
+            previous_key = if let Piece::Key(key) = piece { Some(key) } else { None };
+        }
+        filled
+    }
+
+    /// Adds the value of `key` to `filled`, or else the placeholder as it was written.
+    fn fill_key(
+        &mut self,
+        key: &str,
+        usage: Usage,
+        quotes: &Quotes,
+        filled: &mut Filled,
+    ) -> Option<Problem> {
+        let written = placeholder::written(key);
+        let name = quote(&written);
+        if key.starts_with(SECRET) {
+            filled.text.push_str(&written);
+            let cause = format!("{name} is in a key, where no secret is filled in");
+            return (usage == Usage::Key).then(|| error(cause, "use it in a value"));
+        }
+        let (text, padding) = match self.value(key) {
+            Ok(value) => value,
+            Err(lack) => {
+                filled.text.push_str(&written);
+                return lack.problem(key, usage);
+            }
+        };
+        self.spend(text.len());
+        filled.text.push_str(&text);
+        filled.padding = padding;
+        (usage == Usage::Expression && quotes.would_change(&text)).then(|| {
+            let cause = format!("the expression would misread a backslash or quote in {name}");
+            error(cause, format!("write it as a raw text, `r'''{written}'''`"))
+        })
+    }
+
+    /// The text of `key`, and how many of its last bytes are padding.
+    fn value(&mut self, key: &str) -> Result<(String, usize), Lack> {
+        let (properties, environment) = match self.values {
+            _ if key == DOLLAR => return Ok((DOLLAR.into(), 0)),
+            Values::Unavailable(advice) => return Err(Lack::Missing(advice.into())),
+            Values::Flags { properties, environment } => (properties, environment),
+        };
+        let missing = |advice: &str| Lack::Missing(advice.into());
+        if let Some(name) = key.strip_prefix(VARIABLE) {
+            let environment = environment.ok_or(missing("give `-e` to read the environment"))?;
+            let text = environment.get(name).ok_or(missing("set that environment variable"))?;
+            return Ok((text.clone(), 0));
+        }
+        if let Some(property) = properties.and_then(|properties| properties.get(key)) {
+            return self.property(property).map(|(text, padding)| (text.into(), padding));
+        }
+        if let Some((list, index)) = key.strip_suffix(']').and_then(|key| key.rsplit_once('['))
+            && let Some(property) = properties.and_then(|properties| properties.get(list))
+        {
+            let item = self.item(list, property, index)?;
+            return Ok((item.ok_or(missing("give that property a list with such an item"))?, 0));
+        }
+        let near = properties.and_then(|it| nearest(key, it.keys().map(String::as_str)));
+        Err(Lack::Missing(match (near, properties) {
+            (Some(near), _) => {
+                format!("the properties file has {}: spell the two alike", quote(near))
+            }
+            _ if is_variable_name(key) && !key.contains(char::is_lowercase) => {
+                format!("for the environment variable, write `${{ENV-{key}}}` and give `-e`")
+            }
+            (None, Some(_)) => "add it to the properties file".into(),
+            (None, None) => "give `-f FILE` to fill it in".into(),
+        }))
+    }
+
+    fn property<'p>(&self, property: &'p Property) -> Result<(&'p str, usize), Lack> {
+        let (text, padding) = match property {
+            Property::Known { text, padding } => (text, *padding),
+            Property::Ambiguous(stray) => return Err(Lack::StrayBackslash(*stray)),
+        };
+        let is_known = |key: &str| matches!(self.values, Values::Flags { properties: Some(all), .. } if all.contains_key(key));
+        let nested = placeholder::pieces(text).find_map(|piece| match piece {
+            Piece::Key(key) if key.starts_with(VARIABLE) || is_known(key) => Some(key),
+            _ => None,
+        });
+        nested.map_or(Ok((text, padding)), |key| Err(Lack::Nested(key.into())))
+    }
+
+    /// The item at `index` of the list that is the value of `key`.
+    fn item(&mut self, key: &str, list: &Property, index: &str) -> Result<Option<String>, Lack> {
+        let parsed = match self.parsed.get(key) {
+            Some(parsed) => parsed.clone(),
+            None => self.as_items(key, self.property(list)?.0),
+        };
+        let Some([Node { body: Body::List(items), .. }]) = parsed.as_deref() else {
+            return Ok(None);
+        };
+        let item = index.parse::<usize>().ok().and_then(|index| items.get(index));
+        Ok(item.and_then(Node::text).map(String::from))
+    }
+
+    /// What `text`, the value of `key`, is to YAML between `[` and `]`. The brackets make sure that
+    /// no comment takes its end away.
+    pub fn as_items(&mut self, key: &str, text: &str) -> Option<Rc<[Node]>> {
+        let parse = || match parse::parse(&format!("[{text}]"), 0).ok()?.body {
+            Body::List(items) => Some(items.into()),
+            _ => None,
+        };
+        self.parsed.entry(key.into()).or_insert_with(parse).clone()
+    }
+}
+
+/// Why a placeholder has no value.
+enum Lack {
+    /// Nothing gives one. The text says how to.
+    Missing(String),
+    StrayBackslash(char),
+    /// The property holds a placeholder with this key.
+    Nested(String),
+}
+
+impl Lack {
+    fn problem(self, key: &str, usage: Usage) -> Option<Problem> {
+        let name = quote(&placeholder::written(key));
+        Some(match self {
+            Lack::Missing(advice) => {
+                let problem =
+                    error(format!("{name} was not filled in"), format!("{advice}, {FOR_TEXT}"));
+                if usage != Usage::Command || key.starts_with(VARIABLE) {
+                    problem
+                } else if key.contains(char::is_lowercase) {
+                    let cause = format!("{name} is left for the command to fill in");
+                    Problem { severity: Severity::Warning, cause, ..problem }
+                } else {
                     return None;
                 }
             }
-        }
-        Some((done, unresolved))
-    }
-
-    /// The error is advice, or `None` where the text may well be meant as it stands.
-    fn value(&self, key: &str, lists: &mut Lists) -> Result<String, Option<&'static str>> {
-        if key.starts_with("secret:") {
-            return Err(None);
-        }
-        if let Some(name) = key.strip_prefix("ENV-") {
-            let environment =
-                self.environment.as_ref().ok_or("give `-e` to read the environment")?;
-            return Ok(environment.get(name).ok_or("set that environment variable")?.clone());
-        }
-        // A name such as `HOME` is for a shell to fill in.
-        let advice = key.contains(char::is_lowercase).then_some("give `-f FILE` to fill it in");
-        let properties = self.properties.as_ref().ok_or(advice)?;
-        let element = || {
-            let (list, index) = key.strip_suffix(']')?.rsplit_once('[')?;
-            let text = properties.get(list)?;
-            let items = lists.entry(list.into()).or_insert_with(|| items_of(text));
-            items.get(index.parse::<usize>().ok()?)?.clone()
-        };
-        properties.get(key).cloned().or_else(element).ok_or(Some("add it to the properties file"))
+            Lack::StrayBackslash(stray) => error(
+                format!("the value of {name} has `\\{stray}`, whose backslash Java would drop"),
+                "in the properties file, write `\\\\` for a backslash, or else remove it",
+            ),
+            Lack::Nested(inner) => error(
+                format!(
+                    "the value of {name} holds {}, and a properties file has no placeholders",
+                    quote(&placeholder::written(&inner))
+                ),
+                "write the value out, or put both placeholders in the topology file",
+            ),
+        })
     }
 }
 
-fn items_of(list: &str) -> Vec<Option<String>> {
-    match tree::parse(list, 0).map(|tree| tree.body) {
-        Ok(Body::List(items)) => items.iter().map(|item| item.text().map(String::from)).collect(),
-        _ => Vec::new(),
-    }
+/// Follows the quotes of an expression, as far as it has been read.
+#[derive(Default)]
+struct Quotes {
+    /// The quote mark that opened the text which the expression is in.
+    open: Option<char>,
+    /// Whether that text has no escapes, as in `r"C:\temp"`.
+    is_raw: bool,
+    /// Whether that text is between three marks on each side.
+    is_triple: bool,
 }
 
-/// Reads Java's properties format: `key=value`, `key: value` or `key value`, with `\` escapes.
-pub fn parse_properties(text: &str) -> BTreeMap<String, String> {
-    let mut properties = BTreeMap::new();
-    let mut lines = text.lines().map(str::trim_start);
-    while let Some(mut line) = lines.next() {
-        if line.is_empty() || line.starts_with(['#', '!']) {
-            continue;
-        }
-        let mut whole = String::new();
-        while (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
-            whole.push_str(&line[..line.len() - 1]);
-            line = lines.next().unwrap_or_default();
-        }
-        whole.push_str(line);
-        let mut escaped = false;
-        let end = whole.find(|c: char| {
-            let ends = !escaped && matches!(c, '=' | ':' | ' ' | '\t');
-            escaped = !escaped && c == '\\';
-            ends
-        });
-        let (key, rest) = whole.split_at(end.unwrap_or(whole.len()));
-        let rest = rest.trim_start();
-        let value = rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start();
-        properties.insert(unescape(key), unescape(value));
-    }
-    properties
-}
-
-fn unescape(text: &str) -> String {
-    // As UTF-16, since two `\u` escapes can make one character.
-    let mut units = Vec::new();
-    let mut chars = text.chars();
-    while let Some(mut c) = chars.next() {
-        if c == '\\' {
-            let hex = chars.as_str().strip_prefix('u').and_then(|rest| rest.get(..4));
-            if let Some(unit) = hex.and_then(|hex| u16::from_str_radix(hex, 16).ok()) {
-                units.push(unit);
-                chars.nth(4);
-                continue;
+impl Quotes {
+    fn read(&mut self, text: &str) {
+        let mut chars = text.char_indices();
+        while let Some((at, c)) = chars.next() {
+            let is_triple = text[at..].starts_with("'''") || text[at..].starts_with("\"\"\"");
+            match self.open {
+                None if matches!(c, '"' | '\'') => {
+                    let is_raw = text[..at].ends_with(['r', 'R']);
+                    *self = Self { open: Some(c), is_raw, is_triple };
+                }
+                Some(mark) if c == mark && (is_triple || !self.is_triple) => self.open = None,
+                Some(_) if c == '\\' && !self.is_raw => {
+                    chars.next();
+                    continue;
+                }
+                _ => continue,
             }
-            c = match chars.next().unwrap_or('\\') {
-                'n' => '\n',
-                'r' => '\r',
-                't' => '\t',
-                'f' => '\x0c',
-                other => other,
-            };
+            if self.is_triple {
+                chars.nth(1);
+            }
         }
-        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
-    String::from_utf16_lossy(&units)
+
+    /// Whether the expression would take `value`, between the open quotes, for something else.
+    fn would_change(&self, value: &str) -> bool {
+        let Some(mark) = self.open else { return false };
+        let closing = mark.to_string().repeat(if self.is_triple { 3 } else { 1 });
+        value.contains(&closing) || (value.contains('\\') && !self.is_raw)
+    }
+}
+
+fn is_variable_name(key: &str) -> bool {
+    !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn error(cause: impl Into<String>, suggestion: impl Into<String>) -> Problem {
+    Problem::error(Path::default(), cause, suggestion)
 }

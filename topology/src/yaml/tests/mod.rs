@@ -1,3 +1,7 @@
+mod includes;
+mod literals;
+mod placeholders;
+
 use std::fs;
 
 use proptest::prelude::*;
@@ -221,7 +225,7 @@ fn a_fault_in_an_included_file_is_placed_there() {
 
 #[test]
 fn placeholders_are_filled_in_but_never_a_secret() {
-    let keys = "a: '${x}-${l[1]}-${ENV-E}-${secret:K}-${gone}'\n  b: ${l}\n  c: '${long key}'";
+    let keys = "a: '${x}-${l[1]}-${ENV-E}-${secret:K}'\n  b: ${l}\n  c: '${long key}'";
     let properties =
         "# a comment\nx = caf\\u00e9\r\nl: [p, \"q\"]\nsecret\\:K=no\nlong\\ key a\\\n  b";
     let options = Options {
@@ -231,18 +235,9 @@ fn placeholders_are_filled_in_but_never_a_secret() {
     };
     let files = [("t.yaml", &*BASE.replace("topology.workers: 2", keys)), ("p", properties)];
     let loaded = load_files(&files, options).unwrap();
-    let expected = json!({ "a": "café-q-${x}-${secret:K}-${gone}", "b": ["p", "q"], "c": "ab" });
+    let expected = json!({ "a": "café-q-${x}-${secret:K}", "b": ["p", "q"], "c": "ab" });
     assert_eq!(json!(loaded.spec.config), expected);
-    let warnings: Vec<_> = loaded.report.iter().map(|found| &found.cause).collect();
-    assert_eq!(warnings, ["`${gone}` was not filled in"]);
-}
-
-#[test]
-fn a_forgotten_properties_file_is_warned_of() {
-    let yaml = BASE.replace("topology.workers: 2", "a: '${db.url} ${HOME} ${secret:key}'");
-    let report = load_files(&[("t.yaml", &yaml)], Options::default()).unwrap().report;
-    let found: Vec<_> = report.iter().map(|it| (&*it.cause, &*it.suggestion)).collect();
-    assert_eq!(found, [("`${db.url}` was not filled in", "give `-f FILE` to fill it in")]);
+    assert!(loaded.report.is_empty(), "{}", loaded.report);
 }
 
 #[test]
@@ -257,6 +252,21 @@ fn an_ignored_key_is_a_warning_if_the_topology_may_depend_on_it() {
         let report = post(BASE.replace("topology.workers", key)).unwrap().report;
         assert_eq!(Vec::from_iter(report.iter().map(|it| it.severity)), [severity], "{key}");
     }
+}
+
+#[test]
+fn a_guarantee_in_the_config_is_refused() {
+    for key in ["guarantee", "topology.guarantee"] {
+        let text = BASE.replace("topology.workers: 2", &format!("{key}: exactly-once"));
+        refused(text, 3, "at the top level");
+    }
+}
+
+#[test]
+fn input_leads_all_of_a_word_to_one_task_of_a_running_count() {
+    let bolt = "bolts:\n  - { id: c, kind: running-count, parallelism: 2, input: in }";
+    let spec = spec(BASE.replace("bolts:", bolt));
+    assert_eq!(spec.components[1].inputs[0].grouping, Grouping::Global);
 }
 
 #[test]
