@@ -57,11 +57,13 @@ pub struct Substitution<'a> {
     parsed: HashMap<String, Option<Rc<[Node]>>>,
     /// How many bytes have been filled in.
     spent: usize,
+    /// How many keys were not found. Only those that can be reported are worth a spelling check.
+    misses: usize,
 }
 
 impl<'a> Substitution<'a> {
     pub fn new(values: Values<'a>) -> Self {
-        Self { values, parsed: HashMap::new(), spent: 0 }
+        Self { values, parsed: HashMap::new(), spent: 0, misses: 0 }
     }
 
     pub fn spend(&mut self, bytes: usize) {
@@ -167,7 +169,9 @@ impl<'a> Substitution<'a> {
             let item = self.item(list, property, index)?;
             return Ok((item.ok_or(missing("give that property a list with such an item"))?, 0));
         }
-        let near = properties.and_then(|it| nearest(key, it.keys().map(String::as_str)));
+        self.misses += 1;
+        let to_search = properties.filter(|_| self.misses <= MAX_PROBLEMS);
+        let near = to_search.and_then(|it| nearest(key, it.keys().map(String::as_str)));
         Err(Lack::Missing(match (near, properties) {
             (Some(near), _) => {
                 format!("the properties file has {}: spell the two alike", quote(near))
