@@ -230,9 +230,11 @@ impl Collector {
         StateView::new(state, task, &mut self.keys)
     }
 
-    /// An input's key, to be kept.
+    /// An input's key, to be kept. Its values have the types that the bolt's state has for them.
     pub fn key(&mut self, of: &impl AsKey) -> Result<Key> {
-        Ok(of.locate(&mut self.keys)?.to_key())
+        let key = of.locate(&mut self.keys)?;
+        let task = self.states.get((self.task.0 - self.first_task.0) as usize);
+        Ok(task.and_then(|task| task.stored_key(key)).unwrap_or_else(|| key.to_key()))
     }
 
     /// Has [`Bolt::timer`](crate::Bolt::timer) called for the key, once however often it is set.

@@ -112,6 +112,7 @@ pub mod internal {
     pub use crate::context::is_local_run;
     pub use crate::program::{run_local, serve_worker};
     pub use crate::testing::topology::reports;
+    pub use crate::value::rule;
 
     /// Each target's name, `run` and `seeds`.
     #[cfg(fuzzing)]

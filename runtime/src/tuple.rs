@@ -7,7 +7,7 @@ use storm_topology::layout::TaskId;
 
 use crate::engine::batch::{Batch, Slot};
 use crate::engine::plan::Stream;
-use crate::value::{encoding, lend_all};
+use crate::value::{key, lend_all};
 use crate::{Error, FromValue, Result, ToValue, Value, ValueRef, Values};
 
 /// One input of a bolt, borrowed for the length of `execute`. Emitting it passes its values on.
@@ -94,7 +94,7 @@ impl<'a> Tuple<'a> {
         if let Some(missing) = positions.iter().find(|&&at| at >= self.slots.len()) {
             return Err(unreadable(None, missing, self.stream, ""));
         }
-        Ok(encoding::key(positions.iter().map(|&at| self.batch.value(&self.slots[at])), buffer))
+        Ok(key::identity(positions.iter().map(|&at| self.batch.value(&self.slots[at])), buffer))
     }
 
     /// Copies it, to be kept past `execute`.

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::assignment::Epoch;
 use crate::state::Shape;
 
-pub const MANIFEST_VERSION: u32 = 1;
+/// Version 1 differs only in the bytes of keys, and in the groups that they are in.
+pub const MANIFEST_VERSION: u32 = 2;
 pub const MAX_MANIFEST_BYTES: usize = 64 << 20;
 /// A worker starts another file once one has passed 64 MiB, so only a huge key group gets near this.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -48,7 +49,7 @@ impl Manifest {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
-        crate::versioned::decode(bytes, MANIFEST_VERSION)
+        crate::versioned::decode_up_to(bytes, MANIFEST_VERSION)
             .map_err(|why| format!("the checkpoint's manifest {why}"))
     }
 

@@ -21,3 +21,8 @@ pub fn decode<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T, String>
         version => Err(format!("has format {version}, and this release reads format {known}")),
     }
 }
+
+/// As [`decode`], for a document that has had the same shape in every version up to `latest`.
+pub fn decode_up_to<T: DeserializeOwned>(json: &[u8], latest: u32) -> Result<T, String> {
+    decode(json, version_of(json).map_or(latest, |version| version.clamp(1, latest)))
+}

@@ -12,7 +12,8 @@ use crate::fields::inputs;
 use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 
 /// Only keys that are firing, or on their way to it, have one.
-const WATCHES: State<Watch> = State::new("watches");
+const WATCHES: State<Watch> =
+    State::new("watches").merge(|watch, other| *watch = other.max(*watch));
 
 /// Emits a tuple when a condition starts to hold and when it stops: the input's fields, then
 /// `alert`, which is `firing` or `resolved`. What is firing survives a restart.
@@ -95,7 +96,7 @@ pub struct Alert {
     until: Option<Expression>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Watch {
     is_firing: bool,
     /// How many tuples in a row have called for a change.

@@ -73,7 +73,8 @@ impl Kind for CountOptions {
     }
 }
 
-const TOTALS: State<Total> = State::new("totals");
+const TOTALS: State<Total> =
+    State::new("totals").merge(|total, other| _ = total.add(other.0.abs()));
 
 /// A count, which is negated while it has yet to be emitted. That mark is part of the state, so a
 /// restore loses no change, and a total is one word.
@@ -160,7 +161,8 @@ impl Bolt for Count {
             self.search(out)?;
         }
         for key in self.changed.drain(..) {
-            let mut row = key.values();
+            // The key may have come in another type since its first change.
+            let mut row = out.key(&key)?.values();
             row.push(Value::Int(out.state(TOTALS).update(&key, Total::emit)?));
             out.emit(row);
         }

@@ -19,7 +19,8 @@ use crate::options::{Time, bounded_span};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DedupeOptions {
-    /// The fields whose values make a key. A tuple with a null in its key is always passed on.
+    /// The fields whose values make a key. A tuple with a null or an empty text in its key is
+    /// always passed on.
     pub by: Vec<String>,
     /// How long a key is remembered, by the clock, from the tuple that was passed on. Such as `1h`.
     #[serde(deserialize_with = "bounded_span")]
@@ -74,7 +75,7 @@ impl Kind for DedupeOptions {
 }
 
 /// When each key expires, in microseconds since 1970.
-const SEEN: State<i64> = State::new("seen");
+const SEEN: State<i64> = State::new("seen").merge(|until, other| *until = other.max(*until));
 
 struct Dedupe {
     options: DedupeOptions,
@@ -94,7 +95,7 @@ impl Bolt for Dedupe {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        if self.by.of(input)?.iter().any(|&at| matches!(input.get(at), Ok(ValueRef::Null))) {
+        if self.by.of(input)?.iter().any(|&at| input.get(at).is_ok_and(ValueRef::is_missing)) {
             out.emit(input);
             return Ok(());
         }

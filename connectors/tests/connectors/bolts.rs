@@ -56,7 +56,7 @@ fn count_finds_its_key_wherever_each_input_holds_it() {
         let totals = watch(&mut topology, "totals", "count");
         topology.run().map(|()| totals())
     };
-    assert_eq!(totals(&["a", "b"]).unwrap(), [r#"["x","1",1]"#, r#"["x",1,3]"#, "[null,[2],1]"]);
+    assert_eq!(totals(&["a", "b"]).unwrap(), [r#"["x",1,4]"#, "[null,[2],1]"]);
     assert_eq!(totals(&[]).unwrap(), ["[5]"]);
     assert!(totals(&["c"]).unwrap_err().to_string().contains(r#"no field "c""#));
 }

@@ -234,10 +234,11 @@ fn dedupe_forgets_a_key_when_it_expires() {
         let options = DedupeOptions::new(["key"], Duration::from_secs(1));
         options.add_to(topology, "subject").unwrap().outputs(["key", "at", "x"])
     }));
-    assert_eq!(story.send(0, json!([[5, 0, 1], [5.0, 0, 2], ["5", 0, 3]])), ["[5,0,1]", "[5,0,3]"]);
+    assert_eq!(story.send(0, json!([[5, 0, 1], [5.0, 0, 2], ["5", 0, 3]])), ["[5,0,1]"]);
     story.wait(800);
     assert_eq!(story.send(0, json!([[5, 0, 4]])), NOTHING);
     assert_eq!(story.send(0, json!([[5, 0, 5]])), ["[5,0,5]"]);
     assert_eq!(story.send(0, json!([[null, 0, 6], [null, 0, 7]])), ["[null,0,6]", "[null,0,7]"]);
-    assert_eq!(story.running.metric("subject", "duplicates"), 2.0);
+    assert_eq!(story.send(0, json!([["", 0, 8], ["", 0, 9]])), ["[,0,8]", "[,0,9]"]);
+    assert_eq!(story.running.metric("subject", "duplicates"), 3.0);
 }

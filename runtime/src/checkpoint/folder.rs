@@ -15,7 +15,7 @@ use super::{Answer, Standing, Store};
 use crate::Timestamp;
 
 /// Raised with the format of anything in the folder.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const LATEST: &str = "latest.json";
 
 pub(crate) struct Folder {
@@ -140,7 +140,7 @@ impl Store for Folder {
 fn read_latest(root: &Path, files: &Path) -> io::Result<Standing> {
     let is_kept = |entry: fs::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
     match fs::read(root.join(LATEST)) {
-        Ok(bytes) => (versioned::decode::<Latest>(&bytes, VERSION).map(|it| it.standing))
+        Ok(bytes) => (versioned::decode_up_to::<Latest>(&bytes, VERSION).map(|it| it.standing))
             .map_err(|why| io::Error::other(format!("{LATEST} {why}"))),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         Err(_) if fs::read_dir(files).into_iter().flatten().flatten().any(is_kept) => Err(

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use storm_topology::checkpoint::{Checkpoint, Manifest, Piece, Reply, Request};
+use storm_topology::checkpoint::{Checkpoint, MANIFEST_VERSION, Manifest, Piece, Reply, Request};
 use storm_topology::layout::Layout;
 use storm_topology::state::TIMERS;
 
@@ -51,7 +51,7 @@ fn plan() -> (Plan, crate::engine::executor::Code) {
     (plan, topology.code_for(&spec).unwrap())
 }
 
-/// A checkpoint with every type of value, without and with its index spelled out.
+/// A checkpoint with every type of value, without and with its index spelled out, and in format 1.
 pub fn seeds() -> Vec<Vec<u8>> {
     let piece = |[component, state]: [&str; 2]| Piece {
         component: component.into(),
@@ -61,7 +61,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         written: 1,
     };
     let pieces = STATES.map(piece).into();
-    let manifest = Manifest { version: 1, number: 1, shape: plan().0.shape, pieces }.encode();
+    let manifest = Manifest { version: MANIFEST_VERSION, number: 1, shape: plan().0.shape, pieces };
+    let first_format = Manifest { version: 1, ..manifest.clone() }.encode();
     let (mut values, mut timers, mut record) = (Vec::new(), vec![0; 9], Vec::new());
     for (key, value) in (b'a'..).zip(samples()) {
         encoding::store_bytes(&[key], &mut values);
@@ -72,7 +73,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for value in [Value::Null, Value::Null, false.into(), entries] {
         encoding::store(&value, &mut record).unwrap();
     }
-    let mut parts = vec![manifest, values, timers, record];
+    let mut parts = vec![manifest.encode(), values, timers, record];
     let mut draft = Draft::new(&std::env::temp_dir()).unwrap();
     for (name, chunk) in STATES.into_iter().zip(&parts[1..]) {
         draft.add(name, 0, chunk).unwrap();
@@ -80,7 +81,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let index = Stored::open(draft.finish().unwrap().path()).unwrap().index().unwrap();
     let without_index = join(&parts);
     parts.push(postcard::to_stdvec(&index).unwrap());
-    vec![without_index, join(&parts)]
+    let with_index = join(&parts);
+    parts[0] = first_format;
+    vec![without_index, with_index, join(&parts)]
 }
 
 #[test]

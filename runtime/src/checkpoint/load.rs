@@ -10,11 +10,13 @@ use storm_topology::spec::Grouping;
 
 use super::desk::Resume;
 use super::file::Stored;
-use super::writer::{Kept, Writer, describe};
+use super::upgrade::Regrouper;
+use super::writer::{Address, Kept, Writer, describe};
 use super::{Ask, Setback, fetch};
 use crate::engine::executor::Code;
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::error::guarded;
+use crate::state::groups::Table;
 use crate::state::task::{RECORDS, Record, TaskState};
 use crate::value::encoding;
 use crate::{Entries, Keeps};
@@ -38,6 +40,7 @@ pub(crate) fn load(
         records: BTreeMap::new(),
         tasks: BTreeMap::new(),
         read: BTreeSet::new(),
+        regrouped: BTreeMap::new(),
         writer: Writer::default(),
     };
     let nothing = Keeps::default();
@@ -82,7 +85,16 @@ struct Loader<'a> {
     tasks: BTreeMap<usize, Vec<TaskState>>,
     /// The records that have been merged, by component and the index of their task.
     read: BTreeSet<(usize, u32)>,
+    /// For a checkpoint of format 1: by component and state, what has been read so far.
+    regrouped: BTreeMap<(usize, &'static str), Regrouped>,
     writer: Writer,
+}
+
+struct Regrouped {
+    entries: Regrouper,
+    /// The stored groups that the entries come from.
+    groups: BTreeSet<u32>,
+    version: u32,
 }
 
 impl Loader<'_> {
@@ -114,8 +126,7 @@ impl Loader<'_> {
                 let chunks = index.get(&(name.clone(), state.clone()));
                 let chunks =
                     chunks.ok_or_else(|| unreadable(id, "it lacks what it should hold"))?;
-                let kept =
-                    manifest.shape.components.get(name).and_then(|it| it.keeps.keyed.get(state));
+                let version = stored_version(&manifest, name, state);
                 for (&group, &chunk) in chunks.iter().filter(|(it, _)| (first..=last).contains(it))
                 {
                     let mut read =
@@ -124,22 +135,62 @@ impl Loader<'_> {
                         self.read_record(component, group, &mut bytes, &mut read)?;
                         continue;
                     }
-                    let mut tasks = self.tasks.get_mut(&component).into_iter().flatten();
-                    let task = tasks.find(|task| task.groups.contains(&group));
-                    let table = task.and_then(|task| task.tables().find(|(name, _)| name == state));
+                    if manifest.version == 1 {
+                        self.regroup((component, state, group), version, &mut bytes, &mut read)?;
+                        continue;
+                    }
+                    let table = table_of(&mut self.tasks, component, state, group);
                     let Some((state, table)) = table else { continue };
                     let address = (component, state, group);
                     if self.writer.homes.contains_key(&address) {
                         continue;
                     }
                     read(&mut bytes)?;
-                    guarded(|| table.load(group, &bytes, kept.map_or(0, |it| it.version)))
-                        .map_err(|error| {
-                            let state = describe(self.plan, address);
-                            Setback::Halted(format!("{state} cannot be read: {error}"))
-                        })?;
+                    guarded(|| table.load(group, &bytes, version))
+                        .map_err(|error| unusable(self.plan, address, error))?;
                     self.writer.homes.insert(address, (file.clone(), chunk));
                 }
+            }
+        }
+        self.load_regrouped()
+    }
+
+    /// Takes what belongs to this worker's tasks from a chunk of format 1.
+    fn regroup(
+        &mut self,
+        (component, state, group): (usize, &str, u32),
+        version: u32,
+        bytes: &mut Vec<u8>,
+        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        let plan = self.plan;
+        let tasks = self.tasks.entry(component).or_default();
+        let table = tasks.first_mut().and_then(|task| task.tables().find(|it| it.0 == state));
+        let shape = plan.shape.components.get(&plan.components[component].spec.id);
+        let (Some((state, _)), Some(shape)) = (table, shape) else { return Ok(()) };
+        let regrouped = self.regrouped.entry((component, state)).or_insert_with(|| Regrouped {
+            entries: Regrouper::new(shape, state, plan.key_groups),
+            groups: BTreeSet::new(),
+            version,
+        });
+        if !regrouped.groups.insert(group) {
+            return Ok(());
+        }
+        read(bytes)?;
+        let is_local = |group| tasks.iter().any(|task| task.groups.contains(&group));
+        (regrouped.entries.add(group, bytes, is_local))
+            .map_err(|error| unusable(plan, (component, state, group), error))
+    }
+
+    /// Regrouped chunks get no home, so the next checkpoint refers to no file of format 1.
+    fn load_regrouped(&mut self) -> Result<(), Setback> {
+        for ((component, state), regrouped) in std::mem::take(&mut self.regrouped) {
+            for (group, bytes) in regrouped.entries.chunks {
+                let table = table_of(&mut self.tasks, component, state, group);
+                let Some((_, table)) = table else { continue };
+                guarded(|| table.load(group, &bytes, regrouped.version))
+                    .and_then(|()| table.mark_changed(group))
+                    .map_err(|error| unusable(self.plan, (component, state, group), error))?;
             }
         }
         Ok(())
@@ -171,12 +222,33 @@ impl Loader<'_> {
         let needs = match piece.state.as_str() {
             RECORDS => was.is_none_or(|was| was.role == spec.role),
             state => {
+                let overlaps = |it: &TaskState| it.groups.start <= last && first < it.groups.end;
                 spec.keeps.keyed.contains_key(state)
-                    && tasks.iter().any(|it| it.groups.start <= last && first < it.groups.end)
+                    && (manifest.version == 1 || tasks.iter().any(overlaps))
             }
         };
         needs.then_some(index)
     }
+}
+
+/// The table of the local task that has a key group, with the state's name.
+fn table_of<'a>(
+    tasks: &'a mut BTreeMap<usize, Vec<TaskState>>,
+    component: usize,
+    state: &str,
+    group: u32,
+) -> Option<(&'static str, &'a mut dyn Table)> {
+    let task = tasks.get_mut(&component)?.iter_mut().find(|task| task.groups.contains(&group))?;
+    task.tables().find(|(name, _)| *name == state)
+}
+
+fn stored_version(manifest: &Manifest, component: &str, state: &str) -> u32 {
+    let shape = manifest.shape.components.get(component);
+    shape.and_then(|shape| shape.keeps.keyed.get(state)).map_or(0, |kept| kept.version)
+}
+
+fn unusable(plan: &Plan, address: Address, error: crate::Error) -> Setback {
+    Setback::Halted(format!("{} cannot be read: {error}", describe(plan, address)))
 }
 
 fn unreadable(file: &FileId, why: impl std::fmt::Display) -> Setback {

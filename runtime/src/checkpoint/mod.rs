@@ -15,6 +15,7 @@ pub(crate) mod note;
 mod rounds;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 pub(crate) mod writer;
 
 use std::path::{Path, PathBuf};

@@ -146,8 +146,8 @@ fn a_checkpoint_of_the_first_format_opens() {
         let latest = format!(r#"{{"version":{version},"attempt":7,"checkpoint":{checkpoint}}}"#);
         fs::write(root.join("latest.json"), latest).unwrap();
     };
-    latest(2);
-    assert!(run(folder.path(), 3).contains("has format 2, and this release reads format 1"));
+    latest(3);
+    assert!(run(folder.path(), 3).contains("has format 3, and this release reads format 2"));
     latest(1);
     assert_eq!(run(folder.path(), 3), "");
     assert!(manifest_of(folder.path()).number > 1);

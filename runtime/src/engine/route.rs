@@ -3,7 +3,7 @@
 use storm_topology::layout::TaskId;
 use storm_topology::spec::Grouping;
 
-use crate::value::encoding;
+use crate::value::{encoding, key};
 use crate::{CustomGrouping, Error, Result, Row, ValueRef};
 
 /// A task, and the sender's channel to its executor.
@@ -70,8 +70,8 @@ impl Key {
     }
 
     fn hash_any(&mut self, values: &[ValueRef<'_>]) -> u64 {
-        let key = self.positions.iter().map(|&at| values[at]);
-        encoding::key_hash(encoding::key(key, &mut self.buffer))
+        let grouped = self.positions.iter().map(|&at| values[at]);
+        encoding::key_hash(key::identity(grouped, &mut self.buffer))
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use storm_topology::assignment::Epoch;
 
 use super::plan::PARTIALS;
-use crate::value::encoding;
+use crate::value::{encoding, key};
 use crate::{Tuple, ValueRef};
 
 /// A record that has not failed for this long is forgotten.
@@ -31,7 +31,7 @@ pub(crate) fn fingerprint(tuple: &Tuple<'_>) -> u64 {
 
 pub(crate) fn hash<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> u64 {
     let values: smallvec::SmallVec<[_; 16]> = values.collect();
-    encoding::key_hash(encoding::key(values.iter().copied(), &mut Vec::new()))
+    encoding::key_hash(key::identity(values.iter().copied(), &mut Vec::new()))
 }
 
 impl Suspects {

@@ -7,6 +7,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::key::{Key, Located};
 use crate::{Error, Result};
 
 /// Contents that no longer change, on their way into a checkpoint's file.
@@ -21,6 +22,14 @@ pub(crate) trait Table: Any + Send {
 
     /// Fills a group from what [`Frozen::write`] gave under `version`.
     fn load(&mut self, group: u32, bytes: &[u8], version: u32) -> Result<()>;
+
+    /// Has the next checkpoint write a group anew.
+    fn mark_changed(&mut self, group: u32) -> Result<()>;
+
+    /// The key with the types that it is stored with, if it has a value here.
+    fn stored_key(&self, _: Located<'_>) -> Option<Key> {
+        None
+    }
 }
 
 pub(super) struct Groups<G> {
@@ -101,6 +110,6 @@ fn foreign() -> Error {
     Error::fatal("the key's state is another task's: only a fields grouping leads to the right one")
 }
 
-pub(super) fn damaged() -> Error {
+pub(crate) fn damaged() -> Error {
     Error::fatal("its bytes are malformed")
 }

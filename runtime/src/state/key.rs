@@ -1,16 +1,87 @@
 //! The keys of managed state, and how a tuple gives its own.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
 
 use smallvec::SmallVec;
 
 use crate::engine::plan::{Component, Plan, Stream};
-use crate::value::encoding;
+use crate::value::{encoding, key};
 use crate::{Error, OwnedTuple, Result, ToValue, Tuple, Value, ValueRef};
 
-pub(crate) type KeyBytes = SmallVec<[u8; 16]>;
+/// A key's identity, followed by its types. It is compared, ordered and hashed by the identity.
+#[derive(Clone)]
+pub(crate) struct KeyBytes(SmallVec<[u8; 16]>);
+
+impl KeyBytes {
+    #[inline]
+    pub fn identity(&self) -> &[u8] {
+        key::identity_of(&self.0)
+    }
+
+    /// Whether `other` is the bytes of the same key, in any types.
+    #[inline]
+    pub fn is(&self, other: &[u8]) -> bool {
+        *self.0 == *other || self.identity() == key::identity_of(other)
+    }
+
+    /// Takes note of the types in which the same key has come again.
+    #[inline]
+    pub fn merge_types(&mut self, other: &[u8]) {
+        if key::has_types(other) {
+            key::merge_types(&mut self.0, other);
+        }
+    }
+}
+
+impl From<&[u8]> for KeyBytes {
+    #[inline]
+    fn from(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+}
+
+impl Deref for KeyBytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl PartialEq for KeyBytes {
+    fn eq(&self, other: &Self) -> bool {
+        self.is(other)
+    }
+}
+
+impl Eq for KeyBytes {}
+
+impl Ord for KeyBytes {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.identity().cmp(other.identity())
+    }
+}
+
+impl PartialOrd for KeyBytes {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for KeyBytes {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
 
 /// A key of a bolt's state, from [`Collector::key`](crate::Collector::key), a timer or a cursor.
+///
+/// A value and its plain text are one key: `1` and `"1"`, or null and `""`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
     pub(crate) group: u32,
@@ -19,14 +90,20 @@ pub struct Key {
 
 impl Key {
     /// The values of its fields. Numbers come in the one form that stands for all that are equal:
-    /// `5.0` as `5`, and `1.50` as `1.5`.
+    /// `5.0` as `5`, and `1.50` as `1.5`. Text stays text, unless the key's state has also been
+    /// changed under the number that it spells.
     pub fn values(&self) -> Vec<Value> {
-        encoding::key_values(&self.bytes)
+        key::values(&self.bytes)
     }
 
     /// Bytes that are equal exactly when the keys are.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.identity()
+    }
+
+    #[inline]
+    pub(crate) fn located(&self) -> Located<'_> {
+        Located { bytes: &self.bytes, hash: encoding::key_hash(self.as_bytes()), group: self.group }
     }
 }
 
@@ -102,10 +179,10 @@ impl Keys {
         };
         let spread = rule.grouped_by.as_ref().map(|positions| {
             let values = positions.iter().map(|&at| -> ValueRef<'_> { value(at) });
-            encoding::key_hash(encoding::key(values, &mut self.buffer))
+            encoding::key_hash(key::identity(values, &mut self.buffer))
         });
-        let bytes = encoding::key(rule.key.iter().map(|&at| value(at)), &mut self.buffer);
-        let hash = encoding::key_hash(bytes);
+        let bytes = key::with_types(rule.key.iter().map(|&at| value(at)), &mut self.buffer);
+        let hash = encoding::key_hash(key::identity_of(bytes));
         Ok(Located { bytes, hash, group: encoding::key_group(spread.unwrap_or(hash), self.groups) })
     }
 }
@@ -117,14 +194,14 @@ fn keyless(stream: &Stream) -> Error {
 
 impl Located<'_> {
     pub(crate) fn to_key(self) -> Key {
-        Key { group: self.group, bytes: KeyBytes::from_slice(self.bytes) }
+        Key { group: self.group, bytes: self.bytes.into() }
     }
 }
 
 impl sealed::Locate for Key {
     #[inline]
     fn locate<'a>(&'a self, _: &'a mut Keys) -> Result<Located<'a>> {
-        Ok(Located { bytes: &self.bytes, hash: encoding::key_hash(&self.bytes), group: self.group })
+        Ok(self.located())
     }
 }
 

@@ -66,12 +66,13 @@ pub struct State<T> {
     name: &'static str,
     version: u32,
     migrate: Option<fn(u32, Value) -> Result<T>>,
+    merge: Option<fn(&mut T, T)>,
 }
 
 impl<T> State<T> {
     /// Version 1 of the state called `name`, which may not start with `__`.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, version: 1, migrate: None }
+        Self { name, version: 1, migrate: None, merge: None }
     }
 
     /// Raise it when stored values would be misread. Without a migration, `update` then refuses.
@@ -84,6 +85,13 @@ impl<T> State<T> {
     #[must_use]
     pub const fn migrate(self, migrate: fn(u32, Value) -> Result<T>) -> Self {
         Self { migrate: Some(migrate), ..self }
+    }
+
+    /// Makes one value of two that release 0.1.0 stored under keys which are now one, such as `1`
+    /// and `"1"`. Without it, a checkpoint that has such a pair is refused.
+    #[must_use]
+    pub const fn merge(self, merge: fn(&mut T, T)) -> Self {
+        Self { merge: Some(merge), ..self }
     }
 }
 
@@ -116,7 +124,7 @@ pub struct Keeps {
 impl Keeps {
     /// It uses [`Collector::state`](crate::Collector::state) with this state.
     pub fn state<T: StateValue>(&mut self, state: State<T>) -> &mut Self {
-        let State { name, version, migrate } = state;
+        let State { name, version, migrate, .. } = state;
         let make: MakeTable = Arc::new(move |groups| Box::new(values::Values::new(state, groups)));
         if name.starts_with("__") {
             self.mistakes.push(format!("state {name:?} starts with `__`, which is reserved"));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use storm_topology::state::TIMERS;
 
 use super::groups::{Frozen, Table, damaged};
+use super::key::{Key, Located};
 use super::timers::Timers;
 use super::{Entries, Keeps};
 use crate::value::encoding::{self, Reader};
@@ -37,6 +38,16 @@ impl TaskState {
         let named = |it: &str| std::ptr::eq(it, name) || it == name;
         let (_, table) = self.tables.iter_mut().find(|(it, _)| named(it))?;
         (&mut **table as &mut dyn Any).downcast_mut()
+    }
+
+    /// The key with the types that its tuples have had, if it has a value in any state.
+    pub fn stored_key(&self, key: Located<'_>) -> Option<Key> {
+        self.tables.iter().find_map(|(_, table)| table.stored_key(key))
+    }
+
+    /// A timer has the types of the tuple that set it, which may have been any of its key's.
+    pub fn as_stored(&self, key: Key) -> Key {
+        self.stored_key(key.located()).unwrap_or(key)
     }
 
     pub fn tables(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn Table)> {

@@ -84,7 +84,7 @@ impl Timers {
     }
 
     pub fn put(&mut self, key: Located<'_>, timer: Timer, wanted: bool) -> Result<()> {
-        let (domain, entry) = (timer.domain(), (timer.time(), KeyBytes::from_slice(key.bytes)));
+        let (domain, entry) = (timer.domain(), (timer.time(), KeyBytes::from(key.bytes)));
         if self.groups.get(key.group)?.is_some_and(|it| it.0[domain].contains(&entry)) == wanted {
             return Ok(());
         }
@@ -148,11 +148,15 @@ impl Table for Timers {
         self.groups.freeze(take);
     }
 
+    fn mark_changed(&mut self, group: u32) -> Result<()> {
+        self.groups.get_mut(group).map(drop)
+    }
+
     fn load(&mut self, group: u32, bytes: &[u8], _: u32) -> Result<()> {
         let (mut reader, mut timers) = (Reader(bytes), Group::default());
         while let Some([domain]) = reader.array() {
             let time = reader.array().map(i64::from_le_bytes).and_then(Timestamp::from_unix_micros);
-            let timer = time.zip(reader.sized().map(KeyBytes::from_slice)).ok_or_else(damaged)?;
+            let timer = time.zip(reader.sized().map(KeyBytes::from)).ok_or_else(damaged)?;
             timers.0.get_mut(usize::from(domain)).ok_or_else(damaged)?.insert(timer);
         }
         for (firsts, set) in self.firsts.iter_mut().zip(&timers.0) {

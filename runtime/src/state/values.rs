@@ -35,7 +35,7 @@ fn stir(hash: u64) -> u64 {
 }
 
 fn rehash<T>((key, _): &(KeyBytes, T)) -> u64 {
-    stir(encoding::key_hash(key))
+    stir(encoding::key_hash(key.identity()))
 }
 
 impl<T: StateValue> Values<T> {
@@ -46,13 +46,17 @@ impl<T: StateValue> Values<T> {
     #[inline]
     pub fn get(&self, key: Located<'_>) -> Result<Option<&T>> {
         let Some(group) = self.groups.get(key.group)? else { return Ok(None) };
-        Ok(group.0.find(stir(key.hash), |(it, _)| **it == *key.bytes).map(|(_, value)| value))
+        Ok(group.0.find(stir(key.hash), |(it, _)| it.is(key.bytes)).map(|(_, value)| value))
     }
 
     #[inline]
     pub fn get_mut(&mut self, key: Located<'_>) -> Result<Option<&mut T>> {
         let group = self.groups.get_mut(key.group)?;
-        Ok(group.0.find_mut(stir(key.hash), |(it, _)| **it == *key.bytes).map(|(_, value)| value))
+        let found = group.0.find_mut(stir(key.hash), |(it, _)| it.is(key.bytes));
+        Ok(found.map(|(stored, value)| {
+            stored.merge_types(key.bytes);
+            value
+        }))
     }
 
     #[inline]
@@ -60,8 +64,7 @@ impl<T: StateValue> Values<T> {
     where
         T: Default,
     {
-        let entry =
-            self.entry(key)?.or_insert_with(|| (KeyBytes::from_slice(key.bytes), T::default()));
+        let entry = self.entry(key)?.or_insert_with(|| (KeyBytes::from(key.bytes), T::default()));
         Ok(&mut entry.into_mut().1)
     }
 
@@ -80,7 +83,7 @@ impl<T: StateValue> Values<T> {
         let (bytes, mut value) = old.unzip();
         let result = change(&mut value);
         if let Some(value) = value {
-            place.insert((bytes.unwrap_or_else(|| KeyBytes::from_slice(key.bytes)), value));
+            place.insert((bytes.unwrap_or_else(|| KeyBytes::from(key.bytes)), value));
         }
         Ok(result)
     }
@@ -100,7 +103,11 @@ impl<T: StateValue> Values<T> {
     #[inline]
     fn entry(&mut self, key: Located<'_>) -> Result<Entry<'_, (KeyBytes, T)>> {
         let group = self.groups.get_mut(key.group)?;
-        Ok(group.0.entry(stir(key.hash), |(it, _)| **it == *key.bytes, rehash))
+        let mut entry = group.0.entry(stir(key.hash), |(it, _)| it.is(key.bytes), rehash);
+        if let Entry::Occupied(found) = &mut entry {
+            found.get_mut().0.merge_types(key.bytes);
+        }
+        Ok(entry)
     }
 }
 
@@ -118,11 +125,21 @@ impl<T: StateValue> Table for Values<T> {
         self.groups.freeze(take);
     }
 
+    fn mark_changed(&mut self, group: u32) -> Result<()> {
+        self.groups.get_mut(group).map(drop)
+    }
+
+    fn stored_key(&self, key: Located<'_>) -> Option<Key> {
+        let group = self.groups.get(key.group).ok()??;
+        let (bytes, _) = group.0.find(stir(key.hash), |(it, _)| it.is(key.bytes))?;
+        Some(Key { group: key.group, bytes: bytes.clone() })
+    }
+
     fn load(&mut self, group: u32, bytes: &[u8], version: u32) -> Result<()> {
         let migrate = self.state.migrate.filter(|_| version != self.state.version);
         let (mut reader, mut entries) = (Reader(bytes), Vec::new());
         while !reader.0.is_empty() {
-            let key = KeyBytes::from_slice(reader.sized().ok_or_else(damaged)?);
+            let key = KeyBytes::from(reader.sized().ok_or_else(damaged)?);
             let stored = reader.stored().ok_or_else(damaged)?;
             let value = match migrate {
                 Some(migrate) => migrate(version, stored),
@@ -135,8 +152,25 @@ impl<T: StateValue> Table for Values<T> {
         }
         let mut table = HashTable::with_capacity(entries.len());
         for entry in entries {
-            table.insert_unique(rehash(&entry), entry, rehash);
+            match table.entry(rehash(&entry), |(it, _)| it.is(&entry.0), rehash) {
+                Entry::Vacant(place) => _ = place.insert(entry),
+                Entry::Occupied(found) => {
+                    let (bytes, value) = found.into_mut();
+                    let Some(merge) = self.state.merge else {
+                        return Err(unmerged(Key { group, bytes: entry.0 }));
+                    };
+                    bytes.merge_types(&entry.0);
+                    merge(value, entry.1);
+                }
+            }
         }
         self.groups.set(group, Group(table), migrate.is_some())
     }
+}
+
+fn unmerged(key: Key) -> Error {
+    Error::fatal(format_args!(
+        "key {key:?} has two values, since an earlier release kept a value apart from its text: \
+         say how they make one with `State::merge`"
+    ))
 }

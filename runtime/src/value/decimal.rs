@@ -14,6 +14,8 @@ use crate::{Error, Result};
 /// Comparing decimals takes time that grows faster than their length.
 const MAX_DECIMAL_CHARS: usize = 10_000;
 const MAX_EXPONENT_DIGITS: usize = 5;
+/// Every float can be written without an exponent within this many places of the point.
+const MAX_PLAIN_ZEROS: usize = 400;
 
 /// An exact number of any size, such as an amount of money. Parse it from text.
 ///
@@ -39,13 +41,6 @@ impl Decimal {
 
     pub(crate) fn borrowed(&self) -> DecimalRef<'_> {
         DecimalRef::trusted(&self.0)
-    }
-
-    /// Spelled with no exponent, unless that would take many zeros.
-    pub(crate) fn plain(self) -> Self {
-        let number = self.borrowed().number();
-        let is_short = number.fractional_digit_count().abs() <= 40 && self.0.len() <= 100;
-        if is_short { Self(number.to_plain_string().into()) } else { self }
     }
 
     pub(crate) fn from_integer(integer: impl fmt::Display) -> Self {
@@ -84,10 +79,25 @@ impl<'a> DecimalRef<'a> {
         (-40..=0).contains(&number.fractional_digit_count()).then(|| number.to_i128())?
     }
 
-    /// One spelling for all that are equal.
-    pub(crate) fn canonical(self) -> String {
-        let (digits, scale) = self.number().into_bigint_and_exponent();
-        format!("{digits}e{}", -scale)
+    /// One spelling for all that are equal. It has no needless zeros, and no exponent unless that
+    /// is beyond the range of floats.
+    pub(crate) fn shortest(self) -> Cow<'a, str> {
+        if let Digits::Text(text) = self.0
+            && text.len() <= MAX_PLAIN_ZEROS
+            && !text.contains(['e', 'E'])
+        {
+            let trimmed = match text.contains('.') {
+                true => text.trim_end_matches('0').trim_end_matches('.'),
+                false => text,
+            };
+            return Cow::Borrowed(if trimmed == "-0" { "0" } else { trimmed });
+        }
+        let number = self.number();
+        if number.fractional_digit_count().unsigned_abs() <= MAX_PLAIN_ZEROS as u64 {
+            return number.to_plain_string().into();
+        }
+        let (digits, scale) = number.into_bigint_and_exponent();
+        format!("{digits}e{}", -scale).into()
     }
 
     fn number(self) -> BigDecimal {
@@ -148,7 +158,7 @@ impl PartialOrd for Decimal {
 
 impl Hash for Decimal {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.borrowed().canonical().hash(state);
+        self.borrowed().shortest().hash(state);
     }
 }
 

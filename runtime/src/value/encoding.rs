@@ -1,7 +1,7 @@
-//! Values as tagged bytes: lists and maps inside a batch, and grouping keys.
+//! Values as tagged bytes, for lists and maps inside a batch and for checkpoints, and the way from a
+//! key's identity to its task.
 //!
-//! A key's bytes, their hash and the way from hash to task are stored formats, since state is
-//! rescaled by them. The tests pin all three.
+//! Both are stored formats, since state is rescaled by them.
 
 use std::collections::BTreeMap;
 
@@ -21,34 +21,6 @@ pub(crate) mod tag {
     pub const BYTES: u8 = 7;
     pub const LIST: u8 = 8;
     pub const MAP: u8 = 9;
-}
-
-/// Starts every key but a lone string. No UTF-8 text holds this byte.
-const COMPOSITE_KEY: u8 = 0xff;
-
-/// How numbers are written.
-#[derive(Clone, Copy, PartialEq)]
-enum Numbers {
-    AsGiven,
-    /// Equal integers give equal bytes whatever their type, and so do equal decimals.
-    ByValue,
-}
-
-/// The bytes that stand for a key. A lone string is its own key, so that the most common key
-/// needs no copy.
-#[inline]
-pub(crate) fn key<'a>(
-    mut values: impl ExactSizeIterator<Item = ValueRef<'a>>,
-    buffer: &'a mut Vec<u8>,
-) -> &'a [u8] {
-    let first = values.next();
-    if let (Some(ValueRef::String(text)), 0) = (first, values.len()) {
-        return text.as_bytes();
-    }
-    buffer.clear();
-    buffer.push(COMPOSITE_KEY);
-    first.into_iter().chain(values).for_each(|value| write(value, Numbers::ByValue, buffer));
-    buffer
 }
 
 #[inline]
@@ -73,26 +45,13 @@ pub(crate) fn groups_of(task: u32, groups: u32, tasks: u32) -> std::ops::Range<u
     start(task).min(groups)..start(task + 1).min(groups)
 }
 
-/// The values that [`key`] was given, each in the form that stands for all equal ones.
-pub(crate) fn key_values(key: &[u8]) -> Vec<Value> {
-    let Some(rest) = key.strip_prefix(&[COMPOSITE_KEY]) else {
-        return vec![Value::String(String::from_utf8_lossy(key).into_owned())];
-    };
-    let mut reader = Reader(rest);
-    let respell = |value| match value {
-        Value::Decimal(decimal) => Value::Decimal(decimal.plain()),
-        other => other,
-    };
-    std::iter::from_fn(|| reader.stored().map(respell)).collect()
-}
-
 /// Appends a value for [`Reader::stored`].
 pub(crate) fn store(value: &Value, out: &mut Vec<u8>) -> crate::Result<()> {
     if let ValueRef::Nested(nested) = value.to_value_ref() {
         let too_deep = || crate::Error::fatal(format_args!("it nests over {MAX_DEPTH} deep"));
         encoded_len(nested).ok_or_else(too_deep)?;
     }
-    write(value.to_value_ref(), Numbers::AsGiven, out);
+    write(value.to_value_ref(), out);
     Ok(())
 }
 
@@ -103,7 +62,7 @@ pub(crate) fn store_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 pub(crate) fn encode(nested: Nested<'_>, out: &mut Vec<u8>) {
-    write(ValueRef::Nested(nested), Numbers::AsGiven, out);
+    write(ValueRef::Nested(nested), out);
 }
 
 /// At least the length that [`encode`] gives, or `None` if it nests too deep.
@@ -128,7 +87,7 @@ pub(crate) fn encoded_len(nested: Nested<'_>) -> Option<usize> {
     }
 }
 
-fn write(value: ValueRef<'_>, numbers: Numbers, out: &mut Vec<u8>) {
+fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
     fn word(tag: u8, word: u64, out: &mut Vec<u8>) {
         out.push(tag);
         out.extend(word.to_le_bytes());
@@ -141,33 +100,21 @@ fn write(value: ValueRef<'_>, numbers: Numbers, out: &mut Vec<u8>) {
         count(bytes.len(), out);
         out.extend(bytes);
     }
-    let by_value = numbers == Numbers::ByValue;
     match value {
         ValueRef::Null => out.push(tag::NULL),
         ValueRef::Bool(value) => out.extend([tag::BOOL, value.into()]),
         ValueRef::Int(value) => word(tag::INT, value as u64, out),
-        ValueRef::Float(value) if by_value && value.fract() == 0.0 => {
-            let digits = format!("{value:.0}");
-            write(ValueRef::Decimal(DecimalRef::trusted(&digits)), numbers, out);
-        }
-        ValueRef::Float(value) if by_value && value.is_nan() => word(tag::FLOAT, 0x7ff8 << 48, out),
         ValueRef::Float(value) => word(tag::FLOAT, value.to_bits(), out),
-        ValueRef::Decimal(value) if by_value => {
-            match value.to_integer().and_then(|integer| i64::try_from(integer).ok()) {
-                Some(integer) => word(tag::INT, integer as u64, out),
-                None => sized(tag::DECIMAL, value.canonical().as_bytes(), out),
-            }
-        }
         ValueRef::Decimal(value) => sized(tag::DECIMAL, value.text().as_bytes(), out),
         ValueRef::Timestamp(value) => word(tag::TIMESTAMP, value.unix_micros() as u64, out),
         ValueRef::String(value) => sized(tag::STRING, value.as_bytes(), out),
         ValueRef::Bytes(value) => sized(tag::BYTES, value, out),
-        ValueRef::Nested(Nested(NestedForm::Encoded(bytes))) if !by_value => out.extend(bytes),
+        ValueRef::Nested(Nested(NestedForm::Encoded(bytes))) => out.extend(bytes),
         ValueRef::Nested(nested) => match &*nested.value() {
             Value::List(items) => {
                 out.push(tag::LIST);
                 count(items.len(), out);
-                items.iter().for_each(|item| write(item.to_value_ref(), numbers, out));
+                items.iter().for_each(|item| write(item.to_value_ref(), out));
             }
             Value::Map(entries) => {
                 out.push(tag::MAP);
@@ -175,10 +122,10 @@ fn write(value: ValueRef<'_>, numbers: Numbers, out: &mut Vec<u8>) {
                 for (key, value) in entries {
                     count(key.len(), out);
                     out.extend(key.as_bytes());
-                    write(value.to_value_ref(), numbers, out);
+                    write(value.to_value_ref(), out);
                 }
             }
-            other => write(other.to_value_ref(), numbers, out),
+            other => write(other.to_value_ref(), out),
         },
     }
 }
@@ -242,20 +189,9 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Decimal, Values};
-
-    fn key_of(values: impl Values) -> Vec<u8> {
-        values.lend(|values| key(values.iter().copied(), &mut Vec::new()).to_vec())
-    }
 
     #[test]
-    fn key_bytes_hashes_and_owners_never_change() {
-        let price: Decimal = "1.50".parse().unwrap();
-        let list = Value::List(vec![Value::Null, true.into(), 0.5.into()]);
-        assert_eq!(key_of(("word",)), b"word");
-        assert_eq!(hex::encode(key_of((7, "a"))), "ff020700000000000000060100000061");
-        assert_eq!(hex::encode(key_of((price,))), "ff04050000003135652d31");
-        assert_eq!(hex::encode(key_of((list,))), "ff080300000000010103000000000000e03f");
+    fn hashes_and_owners_never_change() {
         // XXH3's published hash of no bytes.
         assert_eq!(key_hash(b""), 0x2d06_8005_38d3_94c2);
         assert_eq!(key_group(0x2d06_8005_38d3_94c2, 1024), 180);
@@ -269,28 +205,6 @@ mod tests {
                 (0..=tasks).flat_map(|task| groups_of(task, groups, tasks).map(move |_| task));
             assert!(ranges.eq((0..groups).map(|group| owner_of(group, groups, tasks))));
         }
-    }
-
-    #[test]
-    fn a_key_gives_its_values_back() {
-        let price: Decimal = "1.50".parse().unwrap();
-        assert_eq!(key_values(&key_of(("word",))), ["word".into()]);
-        assert_eq!(
-            Value::List(key_values(&key_of((5.0, "a", price)))).to_string(),
-            r#"[5,"a",1.5]"#
-        );
-    }
-
-    #[test]
-    fn an_integer_is_one_key_whatever_its_type() {
-        let decimal = |text: &str| text.parse::<Decimal>().unwrap();
-        for same in [key_of((5u8,)), key_of((5.0,)), key_of((decimal("5.00"),))] {
-            assert_eq!(same, key_of((5i64,)));
-        }
-        assert_eq!(key_of((-0.0,)), key_of((0,)));
-        assert_eq!(key_of((1u64 << 63,)), key_of((2f64.powi(63),)));
-        assert_ne!(key_of(("5",)), key_of((5,)));
-        assert_ne!(key_of(("ab", "c")), key_of(("a", "bc")));
     }
 
     #[test]

@@ -5,6 +5,9 @@ mod de;
 mod decimal;
 pub(crate) mod encoding;
 mod json;
+pub(crate) mod key;
+mod number;
+pub mod rule;
 mod ser;
 mod timestamp;
 

@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::fmt::temporal::Pieces;
 
-use crate::{Decimal, Error, Result, ValueRef};
+use crate::{Error, Result, ValueRef};
 
 /// From jiff's first instant to the end of the year 9999. jiff's own instants end a day sooner, but
 /// tables write `9999-12-31` for "no end".
@@ -47,7 +47,7 @@ impl Timestamp {
 
     /// Reads a count whose size tells its unit. `millionths` is its fraction, with the same sign.
     #[inline]
-    fn from_count(count: i64, millionths: i64) -> Option<Self> {
+    pub(super) fn from_count(count: i64, millionths: i64) -> Option<Self> {
         let size = count.unsigned_abs();
         Self::from_unix_micros(match size {
             ..LEAST_COUNT => return None,
@@ -62,8 +62,7 @@ impl Timestamp {
     fn from_spelling(value: ValueRef<'_>) -> Option<Self> {
         match value {
             ValueRef::String(text) => Self::from_digits(text).or_else(|| text.parse().ok()),
-            ValueRef::Decimal(number) => Self::from_digits(&number.text())
-                .or_else(|| Self::from_digits(Decimal::from(number).plain().as_str())),
+            ValueRef::Decimal(number) => Self::from_digits(&number.shortest()),
             ValueRef::Float(number) => {
                 let millionths = (number.fract() * 1e6).round();
                 (number.abs() < i64::MAX as f64)

@@ -49,7 +49,8 @@ enum Then {
 }
 
 impl<A: Aggregate> Windowed<A> {
-    const PANES: State<Panes<A::State>> = State::new("windows").version(A::VERSION);
+    const PANES: State<Panes<A::State>> =
+        State::new("windows").version(A::VERSION).merge(Panes::unite);
 
     pub fn new(plan: Arc<Plan<A>>) -> Self {
         Self { plan, late: Late::default() }

@@ -110,6 +110,20 @@ impl<S: Default + Clone> Panes<S> {
         Self { shape, fired: None, panes: VecDeque::with_capacity(1) }
     }
 
+    /// Takes over the panes of a key that has become one with this. Panes that overlap are merged
+    /// when their window fires.
+    pub fn unite(&mut self, mut other: Self) {
+        if self.shape.basis == Basis::Count {
+            // The other key's tuples fill this key's newest pane, so that none is left out.
+            let (start, last) = self.panes.back().map_or((0, 0), |pane| (pane.start, pane.last));
+            other.panes.iter_mut().for_each(|pane| (pane.start, pane.last) = (start, last));
+        } else {
+            self.fired = self.fired.max(other.fired);
+        }
+        self.panes.append(&mut other.panes);
+        self.panes.make_contiguous().sort_by_key(|pane| pane.start);
+    }
+
     /// The position of the next tuple in a window of a count.
     pub fn next_position(&self) -> i64 {
         self.panes.back().map_or(0, |pane| pane.last + 1)
@@ -204,6 +218,10 @@ impl<S: Default + Clone> Panes<S> {
         until: i64,
         aggregate: &A,
     ) -> Option<Window<S>> {
+        if self.shape.is_session() && !self.panes.is_empty() {
+            // Sessions overlap only after `unite`.
+            self.absorb_after(0, aggregate);
+        }
         let end = self.due().filter(|&end| end <= until)?;
         let Shape { basis, size, slide, .. } = self.shape;
         if self.shape.is_session() {

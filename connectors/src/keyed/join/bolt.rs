@@ -13,7 +13,9 @@ use storm_runtime::{
 use super::{JoinOptions, JoinType, LEFT, RIGHT};
 use crate::fields::expect_key;
 
-const WAITING: State<[Side; 2]> = State::new("waiting");
+const WAITING: State<[Side; 2]> = State::new("waiting").merge(|sides, others| {
+    sides.iter_mut().zip(others).for_each(|(side, other)| side.unite(other));
+});
 
 /// A checkpoint stores values 64 deep, and the state is a few levels itself.
 const MAX_DEPTH: usize = 56;
@@ -43,6 +45,13 @@ struct Kept {
 }
 
 impl Side {
+    /// Takes over the rows of a key that has become one with this.
+    fn unite(&mut self, mut other: Self) {
+        other.align(&self.names);
+        self.rows.append(&mut other.rows);
+        self.rows.make_contiguous().sort_by_key(|row| row.at);
+    }
+
     /// Gives its rows these fields, with nulls for those that they lack.
     fn align(&mut self, names: &[u32]) {
         if self.names != names {

@@ -149,16 +149,18 @@ mod tests {
 
     #[test]
     fn no_result_depends_on_order_or_on_what_was_merged() {
-        let all = "count sum(x) mean(x) min(x) max(x) distinct(x) p90(x) top3(x) largest4(x)";
+        let all = "count sum(x) mean(x) min(x) max(x) distinct(x) approx_distinct(x) p90(x) \
+                   top3(x) largest4(x)";
         let of = aggregates(&all.split(' ').collect::<Vec<_>>());
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut value = |_| match (random.u8(..6), random.i64(-3..3)) {
+            let mut value = |_| match (random.u8(..7), random.i64(-3..3)) {
                 (0, n) => Value::Int(n),
                 (1, n) => Value::Float(-(n as f64)),
                 (2, n) => Value::Float(0.1 * 1e9f64.powi(n as i32 * 5)),
                 (3, n) => Value::Decimal(format!("{n}.00").parse().unwrap()),
                 (4, n) => Value::String(format!("{n}.0")),
+                (5, n) => Value::String(n.to_string()),
                 _ => Value::Null,
             };
             let mut values: Vec<_> = (0..20).map(&mut value).collect();
@@ -174,17 +176,54 @@ mod tests {
     }
 
     #[test]
-    fn estimates_are_as_close_as_the_manual_says() {
-        let of = aggregates(&["distinct(x)", "p99(x)"]);
-        for (count, error) in [(10_000, 0.0), (30_000, 0.03)] {
-            let values: Vec<Value> = (1..=count).map(Value::Int).collect();
-            let (mut merged, count) = (tallies(&of, &values[..9000]), count as f64);
-            of.merge(&mut merged, &tallies(&of, &values[9000..]));
-            let [distinct, p99]: [f64; 2] = Value::List(of.result(&merged)).to_serde().unwrap();
-            assert!((distinct / count - 1.0).abs() <= error, "{distinct} of {count}");
-            assert!((p99 / (0.99 * count) - 1.0).abs() <= 0.005, "{p99} of {count}");
+    fn every_aggregate_reads_text_by_the_one_rule() {
+        let times = json!(["2026-03-25T13:00:00+02:00", "2026-03-25T12:00:00Z", "N/A"]);
+        for (formula, values, expected) in [
+            ("max(x)", json!(["9,000.00", "10,000.00"]), r#""10,000.00""#),
+            ("sum(x)", json!(["9,000.00", "1,000,000"]), "1009000.00"),
+            ("max(x)", json!(["5", "N/A", "7"]), r#""7""#),
+            ("min(x)", json!(["5", "-", "7"]), r#""5""#),
+            ("largest3(x)", json!([5, "N/A", 7]), "[7,5]"),
+            ("max(x)", json!(["ann", "bob"]), r#""bob""#),
+            ("max(x)", times, r#""2026-03-25T12:00:00Z""#),
+            ("distinct(x)", json!([1, "1", 1.0, "01", "1.0", "", null]), "3"),
+            ("approx_distinct(x)", json!([1, "1", 1.0, "01", "1.0", "", null]), "3"),
+            ("top1(x)", json!(["1", 1, "a"]), r#"[{"count":2,"value":1}]"#),
+            ("top1(x)", json!(["1", "1", "a"]), r#"[{"count":2,"value":"1"}]"#),
+            ("count(x)", json!(["true", "false", "FALSE", "no"]), "2"),
+            ("mean(x)", json!(["true", "false"]), "0.5"),
+            ("count(x == true)", json!(["TRUE", "yes", true, "false"]), "3"),
+            ("count(x == 500)", json!(["500", 500.0, "N/A", ""]), "2"),
+            ("count(x == '007')", json!(["007", "7"]), "1"),
+            ("count(x == '')", json!(["", null, "a"]), "2"),
+            ("mean(x != null)", json!(["", "a"]), "0.5"),
+            ("median(x)", json!(["1234.56", 1234.57, "1234.58"]), "1234.57"),
+            ("p100(x)", json!([1, 9007199254740993_i64]), "9007199254740993"),
+        ] {
+            assert_eq!(result(formula, values), expected, "{formula}");
         }
-        assert_eq!(result("p1(x)", json!([-0.012345, 0, 999.9])), "-0.0123");
+        for formula in ["max(x)", "largest2(x)", "sum(x)", "count(x == 1234)"] {
+            let added = add(&aggregates(&[formula]), &mut Tallies::new(), &"1,234".into());
+            assert!(added.unwrap_err().to_string().contains("`types`"), "{formula}");
+        }
+    }
+
+    #[test]
+    fn counts_and_percentiles_are_as_exact_as_the_manual_says() {
+        let of = aggregates(&["distinct(x)", "approx_distinct(x)", "p99(x)"]);
+        for (count, p99, error) in
+            [(10_000, 9907.0, 0.0), (10_001, 9910.0, 0.03), (20_000, 19_800.0, 0.03)]
+        {
+            let values: Vec<Value> = (8..count + 8).map(Value::Int).collect();
+            let mut merged = tallies(&of, &values[..9000]);
+            of.merge(&mut merged, &tallies(&of, &values[9000..]));
+            let results = of.result(&merged);
+            assert_eq!(results, of.result(&tallies(&of, &values)));
+            assert_eq!([&results[0], &results[2]], [&Value::Int(count), &Value::Float(p99)]);
+            let estimate: f64 = results[1].to_serde().unwrap();
+            assert!((estimate / count as f64 - 1.0).abs() <= error, "{estimate} of {count}");
+        }
+        assert_eq!(result("p1(x)", json!([-0.012345, 0, 999.9])), "-0.012345");
     }
 
     #[test]
@@ -195,16 +234,39 @@ mod tests {
         assert_eq!(updated.result(&tallies), [Value::Null, 3.0.into()]);
     }
 
+    const STORED: [&str; 6] = ["count(x>1)", "sum(w)", "max(x)", "distinct(x)", "p5(x)", "top1(x)"];
+
     #[test]
     fn the_stored_form_never_changes() {
-        let of = aggregates(&["count(x>1)", "sum(w)", "max(x)", "distinct(x)", "p5(x)", "top1(x)"]);
         assert_eq!(
-            Value::from_serde(&tallies(&of, &[7.into()])).unwrap().to_string(),
+            Value::from_serde(&tallies(&aggregates(&STORED), &[7.into()])).unwrap().to_string(),
             concat!(
                 r#"[[2579175110,{"count":1}],[2655346572,{"sum":["2.50","decimal",1]}],"#,
-                r#"[460590295,{"best":[7]}],[1111357321,{"distinct":[249783215589507837]}],"#,
-                r#"[1890766783,{"buckets":{"400700":1}}],[1809134836,{"top":{"7":[7,["1","int",1]]}}]]"#
+                r#"[460590295,{"best":[7]}],[1111357321,{"distinct":{"earlier":[],"values":["Nw=="]}}],"#,
+                r#"[1890766783,{"numbers":["7"]}],[1809134836,{"top":[[7,["1","int",1]]]}]]"#
             )
         );
+    }
+
+    #[test]
+    fn the_stored_form_of_the_first_release_goes_on() {
+        let stored = concat!(
+            r#"[[2579175110,{"count":1}],[2655346572,{"sum":["2.50","decimal",1]}],"#,
+            r#"[460590295,{"best":[7]}],[1111357321,{"distinct":[249783215589507837]}],"#,
+            r#"[1890766783,{"buckets":{"400700":1}}],[1809134836,{"top":{"7":[7,["1","int",1]]}}]]"#
+        );
+        let of = aggregates(&STORED);
+        let earlier: Tallies = serde_json::from_str::<Value>(stored).unwrap().to_serde().unwrap();
+        let more = ["7".into(), 8.into()];
+        let mut added = earlier.clone();
+        more.iter().for_each(|value| add(&of, &mut added, value).unwrap());
+        let mut merged = tallies(&of, &more);
+        of.merge(&mut merged, &earlier);
+        for tallies in [added, merged] {
+            assert_eq!(
+                Value::List(of.result(&tallies)).to_string(),
+                r#"[3,7.50,8,2,7.0,[{"count":2,"value":7}]]"#
+            );
+        }
     }
 }

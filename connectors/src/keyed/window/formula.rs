@@ -2,15 +2,17 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use storm_runtime::{Error, Result, Row, ValueRef};
+use storm_runtime::internal::rule::{self, Exact, Operand};
+use storm_runtime::{Result, Row, ToValue, Value, ValueRef};
 
-use super::number::{Exact, Rank};
+use super::tally::unfit;
 
 /// The longest list that `topN` and `largestN` give.
 const MAX_LIST: usize = 10_000;
 
-pub const FUNCTIONS: &str = "use `count`, or one of count, sum, min, max, mean, distinct, median, \
-                             p99, top10 and largest10 with a field, as in `sum(amount)`";
+pub const FUNCTIONS: &str = "use `count`, or one of count, sum, min, max, mean, distinct, \
+                             approx_distinct, median, p99, top10 and largest10 with a field, as \
+                             in `sum(amount)`";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Function {
@@ -20,6 +22,7 @@ pub enum Function {
     Min,
     Max,
     Distinct,
+    ApproxDistinct,
     /// In millionths.
     Percentile(u32),
     Top(usize),
@@ -31,10 +34,59 @@ pub struct Formula {
     pub function: Function,
     /// Only a count of all tuples has none.
     pub field: Option<String>,
-    /// With it, the argument is whether the field compares so with the text.
-    test: Option<(&'static [Ordering], String)>,
+    /// With it, the argument is whether the field passes the test.
+    test: Option<Test>,
     /// The field whose sum ranks the values of `topN`.
     pub weight: Option<String>,
+}
+
+/// A comparison with a fixed value.
+#[derive(Debug, Clone)]
+struct Test {
+    /// The orderings under which it holds.
+    holds: &'static [Ordering],
+    value: Value,
+    /// The value as it is written, without quotes.
+    text: String,
+}
+
+impl Test {
+    fn parse(holds: &'static [Ordering], text: &str) -> Result<Self, String> {
+        let quoted = ['"', '\''].iter().find_map(|&mark| {
+            text.strip_prefix(mark)?.strip_suffix(mark).filter(|inner| !inner.contains(mark))
+        });
+        let number = || Exact::of(ValueRef::String(text)).map(|(it, form)| it.to_value(form));
+        let value = (quoted.map(Value::from))
+            .or_else(|| (text == "null").then_some(Value::Null))
+            .or_else(|| text.parse().ok().map(Value::Bool))
+            .or_else(number)
+            .ok_or(
+                "a field is compared with one number, `true`, `false`, `null` or text in quotes",
+            )?;
+        let text = if value == Value::Null { "" } else { quoted.unwrap_or(text) };
+        let test = Self { holds, value, text: text.into() };
+        match test.seeks_missing() && !test.is_equality() {
+            true => Err("a missing value has no order, so compare it by `==` or `!=`".into()),
+            false => Ok(test),
+        }
+    }
+
+    fn is_equality(&self) -> bool {
+        matches!(self.holds, [Equal] | [Less, Greater])
+    }
+
+    fn seeks_missing(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    fn passes(&self, value: ValueRef<'_>) -> Result<bool, String> {
+        let is_declared_text = matches!(self.value, Value::String(_));
+        let fixed = Operand { value: self.value.to_value_ref(), is_declared_text };
+        match self.is_equality() {
+            true => Ok(rule::equals(value.into(), fixed)? == (self.holds == [Equal])),
+            false => Ok(self.holds.contains(&rule::compare(value.into(), fixed)?)),
+        }
+    }
 }
 
 /// Longer ones first, since the others begin them.
@@ -72,7 +124,7 @@ impl Formula {
         let comparison = COMPARISONS.iter().find(|(sign, _)| rest.starts_with(sign));
         let field = match (comparison, argument.split_once(" by "), function) {
             (Some((sign, holds)), ..) => {
-                formula.test = Some((holds, literal(rest[sign.len()..].trim())?));
+                formula.test = Some(Test::parse(holds, rest[sign.len()..].trim())?);
                 field
             }
             (None, Some((field, weight)), Function::Top(_)) => {
@@ -92,36 +144,37 @@ impl Formula {
             Function::Min => "min".into(),
             Function::Max => "max".into(),
             Function::Distinct => "distinct".into(),
+            Function::ApproxDistinct => "approx_distinct".into(),
             Function::Percentile(_) => "percentile".into(),
             Function::Top(_) => "top".into(),
             Function::Largest(length) => format!("largest{length}"),
         };
-        let test = self.test.as_ref().map(|(holds, text)| {
+        let test = self.test.as_ref().map(|Test { holds, text, .. }| {
             (holds.iter().map(|&ordering| ordering as i8).collect::<Vec<_>>(), text)
         });
         let parts = serde_json::json!([function, self.field, test, self.weight]);
         xxhash_rust::xxh3::xxh3_64(parts.to_string().as_bytes()) as u32
     }
 
-    /// Its argument in this row. Empty text is null, as an empty cell is.
+    /// Its argument in this row. A missing value gives null, unless it is what the test looks for.
     #[inline]
     pub fn argument<'a>(&self, row: Row<'a>) -> Result<ValueRef<'a>> {
         let Some(field) = &self.field else { return Ok(ValueRef::Bool(true)) };
-        let value = row.get(field)?;
-        if matches!(value, ValueRef::Null | ValueRef::String("")) {
-            return Ok(ValueRef::Null);
-        }
-        let Some((holds, text)) = &self.test else { return Ok(value) };
-        let other = match (value, text.as_str()) {
-            (ValueRef::Timestamp(_), _) => ValueRef::Timestamp(text.parse()?),
-            (ValueRef::Bool(_), "true" | "false") => ValueRef::Bool(text == "true"),
-            _ => ValueRef::String(text),
-        };
-        match (Rank::of(value).compare(&Rank::of(other)), holds) {
-            (Some(ordering), _) => Ok(ValueRef::Bool(holds.contains(&ordering))),
-            (None, [Equal] | [Less, Greater]) => Ok(ValueRef::Bool(holds.len() == 2)),
-            _ => Err(Error::reject(format_args!("field {field:?} cannot be compared with {text}"))),
-        }
+        let value: ValueRef<'a> = row.get(field)?;
+        let counts = matches!(self.function, Function::Count | Function::Sum | Function::Mean);
+        Ok(match (&self.test, value) {
+            (Some(test), _) if !value.is_missing() || test.seeks_missing() => {
+                ValueRef::Bool(test.passes(value).map_err(|why| unfit(&self.field, &why))?)
+            }
+            _ if value.is_missing() => ValueRef::Null,
+            (_, ValueRef::String(text)) if counts && text.eq_ignore_ascii_case("true") => {
+                ValueRef::Bool(true)
+            }
+            (_, ValueRef::String(text)) if counts && text.eq_ignore_ascii_case("false") => {
+                ValueRef::Bool(false)
+            }
+            _ => value,
+        })
     }
 }
 
@@ -136,6 +189,7 @@ fn function(name: &str) -> Option<Function> {
         "min" => Function::Min,
         "max" => Function::Max,
         "distinct" => Function::Distinct,
+        "approx_distinct" => Function::ApproxDistinct,
         "median" => Function::Percentile(500_000),
         _ if name.starts_with("top") => Function::Top(length("top")?),
         _ if name.starts_with("largest") => Function::Largest(length("largest")?),
@@ -144,15 +198,5 @@ fn function(name: &str) -> Option<Function> {
             (0.0..=100.0).contains(&percent).then_some(())?;
             Function::Percentile((percent * 1e4).round() as u32)
         }
-    })
-}
-
-fn literal(text: &str) -> Result<String, String> {
-    let quoted = ['"', '\''].iter().find_map(|&mark| {
-        text.strip_prefix(mark)?.strip_suffix(mark).filter(|inner| !inner.contains(mark))
-    });
-    let is_bare = matches!(text, "true" | "false") || Exact::of(ValueRef::String(text)).is_some();
-    quoted.or(is_bare.then_some(text)).map(String::from).ok_or_else(|| {
-        "a field is compared with one number, `true`, `false` or text in quotes".into()
     })
 }

@@ -1,8 +1,10 @@
 //! Aggregates tuples by key and window.
 
 mod aggregates;
+mod distinct;
 mod formula;
-mod number;
+mod percentile;
+mod ranking;
 mod tally;
 
 use std::collections::BTreeMap;
@@ -30,8 +32,8 @@ pub struct WindowOptions {
     #[serde(default)]
     pub by: Vec<String>,
     /// From each output's name to its formula: `count`, or `count`, `sum`, `min`, `max`, `mean`,
-    /// `distinct`, `median`, `p99`, `top10` or `largest10` of a field, as in `sum(amount)`, or of a
-    /// comparison, as in `mean(status >= 500)`.
+    /// `distinct`, `approx_distinct`, `median`, `p99`, `top10` or `largest10` of a field, as in
+    /// `sum(amount)`, or of a comparison, as in `mean(status >= 500)`.
     pub aggregates: BTreeMap<String, String>,
     /// How long a window is, such as `1m`.
     #[serde(default, deserialize_with = "some_span")]

@@ -64,7 +64,7 @@ impl BoltExecutor {
                         self.time.seen = self.time.seen.max(Some(time));
                     }
                     self.tasks[at].needs_flush = true;
-                    self.fire(at, key, timer);
+                    self.fire(at, self.out.states[at].as_stored(key), timer);
                 }
             }
         }

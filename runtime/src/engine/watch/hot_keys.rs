@@ -10,7 +10,7 @@ use storm_topology::spec::Grouping;
 
 use super::excerpt::{Excerpt, shorten};
 use crate::engine::plan::{Component, PARTIALS, Plan};
-use crate::value::encoding;
+use crate::value::{encoding, key};
 use crate::{ToValue, Tuple, ValueRef};
 
 const COUNTERS: usize = 32;
@@ -73,13 +73,14 @@ impl HotKeys {
         let key =
             if is_partial { tuple.get(0) } else { tuple.key_bytes(positions, &mut self.buffer) };
         let Ok(key) = key else { return };
-        let counter = counter_of(&mut self.counters, encoding::key_hash(key), input);
+        let counter =
+            counter_of(&mut self.counters, encoding::key_hash(key::identity_of(key)), input);
         counter.rank += weight;
         counter.own += weight;
         counter.samples = counter.samples.saturating_add(1);
         if counter.samples == NAMED_AFTER {
             counter.name = Some(match is_partial {
-                true => name(encoding::key_values(key).iter().map(ToValue::to_value_ref).collect()),
+                true => name(key::values(key).iter().map(ToValue::to_value_ref).collect()),
                 false => {
                     name(positions.iter().map(|&at| tuple.batch.value(&tuple.slots[at])).collect())
                 }

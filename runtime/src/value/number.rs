@@ -5,7 +5,8 @@ use std::fmt;
 
 use bigdecimal::BigDecimal;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use storm_runtime::{Decimal, Value, ValueRef};
+
+use super::{Decimal, Value, ValueRef};
 
 /// Digits on either side of the point. Every float fits, and no term can make a sum huge.
 const MAX_DIGITS: i64 = 400;
@@ -15,6 +16,7 @@ const MAX_DIGITS: i64 = 400;
 pub enum Exact {
     /// Its digits, and how many of them follow the point.
     Small(i128, u32),
+    /// It has too many digits for that.
     Big(Box<BigDecimal>),
 }
 
@@ -28,9 +30,12 @@ impl Default for Exact {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Form {
+    /// An integer.
     #[default]
     Int,
+    /// A decimal.
     Decimal,
+    /// A float.
     Float,
 }
 
@@ -43,13 +48,33 @@ impl Exact {
             ValueRef::Bool(value) => (Self::Small(value.into(), 0), Form::Int),
             ValueRef::Int(value) => (Self::Small(value.into(), 0), Form::Int),
             ValueRef::Float(value) => (Self::parse(&format!("{value:?}"))?, Form::Float),
-            ValueRef::Decimal(value) => (Self::parse(&value.to_string())?, Form::Decimal),
+            ValueRef::Decimal(value) => (Self::parse(&value.text())?, Form::Decimal),
             ValueRef::String(text) => match text.trim().parse::<i64>() {
                 Ok(value) => (Self::Small(value.into(), 0), Form::Int),
-                Err(_) => (Self::parse(text.trim())?, Form::Decimal),
+                Err(_) => Self::of_long_text(text.trim())?,
             },
             _ => return None,
         })
+    }
+
+    /// Reads a fraction, an exponent, or commas between thousands. Commas are read only where they
+    /// cannot be a decimal mark, which is before a point or another comma.
+    fn of_long_text(text: &str) -> Option<(Self, Form)> {
+        if !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {
+            return None;
+        }
+        let Some((first, rest)) = text.trim_start_matches(['-', '+']).split_once(',') else {
+            return Some((Self::parse(text)?, Form::Decimal));
+        };
+        let (groups, fraction) = rest.split_at(rest.find('.').unwrap_or(rest.len()));
+        let is_group =
+            |group: &str| group.len() == 3 && group.bytes().all(|it| it.is_ascii_digit());
+        let is_grouped = matches!(first.parse::<u16>(), Ok(1..1000))
+            && !first.starts_with('0')
+            && groups.split(',').all(is_group)
+            && !fraction.contains(',')
+            && (groups.contains(',') || !fraction.is_empty());
+        is_grouped.then(|| Self::of(ValueRef::String(&text.replace(',', ""))))?
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -90,6 +115,7 @@ impl Exact {
         }
     }
 
+    /// Adds a term, without rounding.
     #[inline]
     pub fn add(&mut self, other: &Self) {
         let small = self.aligned(other).and_then(|(a, b, scale)| Some((a.checked_add(b)?, scale)));
@@ -103,6 +129,7 @@ impl Exact {
         };
     }
 
+    /// Orders by value, so that 1.0 and 1.00 are equal.
     pub fn compare(&self, other: &Self) -> Ordering {
         self.aligned(other).map_or_else(|| self.big().cmp(&other.big()), |(a, b, _)| a.cmp(&b))
     }
@@ -115,17 +142,13 @@ impl Exact {
         }
     }
 
-    /// One spelling for all that are equal.
-    pub fn canonical(&self) -> String {
-        let text = self.to_string();
-        if text.contains('.') {
-            text.trim_end_matches('0').trim_end_matches('.').into()
-        } else {
-            text
-        }
-    }
-
+    /// The number as a value of this form.
     pub fn to_value(&self, form: Form) -> Value {
+        if let (Self::Small(digits, 0), Form::Int) = (self, form)
+            && let Ok(integer) = i64::try_from(*digits)
+        {
+            return Value::Int(integer);
+        }
         let text = self.to_string();
         match (form, text.parse()) {
             (Form::Float, _) => Value::Float(self.to_f64()),
@@ -167,55 +190,6 @@ impl<'de> Deserialize<'de> for Exact {
         let outgrown = || Some(Self::Big(Box::new(text.parse().ok()?)));
         Self::parse(&text).or_else(outgrown).ok_or_else(|| serde::de::Error::custom("no number"))
     }
-}
-
-/// A value's place in one order over all values: numbers, then times, then text, then the rest.
-pub enum Rank<'a> {
-    Number(Exact),
-    Other(ValueRef<'a>),
-}
-
-impl<'a> Rank<'a> {
-    /// Text that spells a number is that number, as a CSV file means it.
-    pub fn of(value: ValueRef<'a>) -> Self {
-        Exact::of(value).map_or(Self::Other(value), |(number, _)| Self::Number(number))
-    }
-
-    /// `None` if they are of different sorts.
-    pub fn compare(&self, other: &Self) -> Option<Ordering> {
-        use ValueRef::{String, Timestamp};
-        match (self, other) {
-            (Self::Number(a), Self::Number(b)) => Some(a.compare(b)),
-            (Self::Other(Timestamp(a)), Self::Other(Timestamp(b))) => Some(a.cmp(b)),
-            (Self::Other(String(a)), Self::Other(String(b))) => Some(a.cmp(b)),
-            _ => None,
-        }
-    }
-
-    fn sort(&self) -> u8 {
-        match self {
-            Self::Number(_) => 0,
-            Self::Other(ValueRef::Timestamp(_)) => 1,
-            Self::Other(ValueRef::String(_)) => 2,
-            Self::Other(_) => 3,
-        }
-    }
-}
-
-/// A total order, in which even `1.0` and `1.00` differ, so that a tie is not won by the first to
-/// arrive.
-pub fn order(a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
-    match (a, b) {
-        (ValueRef::Int(a), ValueRef::Int(b)) => return a.cmp(&b),
-        (ValueRef::Float(a), ValueRef::Float(b)) if a.is_finite() && b.is_finite() => {
-            return a.total_cmp(&b);
-        }
-        _ => {}
-    }
-    let (of_a, of_b) = (Rank::of(a), Rank::of(b));
-    let spelling = |value| (matches!(value, ValueRef::Float(_)), value.to_string());
-    let by_value = of_a.compare(&of_b).unwrap_or_else(|| of_a.sort().cmp(&of_b.sort()));
-    by_value.then_with(|| spelling(a).cmp(&spelling(b)))
 }
 
 #[cfg(test)]

@@ -1,0 +1,165 @@
+//! Counts different values: exactly, or in bounded space. Two values are the same if they are one key.
+
+use std::borrow::Borrow;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize, Serializer};
+use storm_runtime::internal::rule;
+use storm_runtime::{Error, Result, Value, ValueRef};
+
+/// Up to this many values a sketch is exact. Beyond, its standard error is one over the root of
+/// this: 1%.
+const SKETCH_HASHES: usize = 10_000;
+
+/// What [`rule::identity`] gives for a value.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity(pub Box<[u8]>);
+
+impl Borrow<[u8]> for Identity {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Serialize for Identity {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(&self.0)
+    }
+}
+
+/// Every different value.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Distinct {
+    values: BTreeSet<Identity>,
+    /// The values that release 0.1.0 saw in this window, of which it kept only a sketch.
+    earlier: Sketch,
+}
+
+impl Distinct {
+    pub fn add(&mut self, value: ValueRef<'_>) {
+        self.insert(rule::identity(value, &mut Vec::new()));
+    }
+
+    fn insert(&mut self, identity: &[u8]) {
+        if !self.values.contains(identity) {
+            self.values.insert(Identity(identity.into()));
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.values.iter().for_each(|identity| self.insert(&identity.0));
+        self.earlier.merge(&other.earlier);
+    }
+
+    pub fn count(&self) -> usize {
+        if self.earlier.0.is_empty() {
+            return self.values.len();
+        }
+        // Release 0.1.0 hashed text behind an apostrophe, and anything else as JSON.
+        let hashes = self.values.iter().map(|Identity(text)| {
+            [
+                hash(&[b"'", &text[..]].concat()),
+                hash(text),
+                hash(&[b"\"", &text[..], b"\""].concat()),
+            ]
+        });
+        let unseen = hashes.filter(|hashes| !hashes.iter().any(|it| self.earlier.0.contains(it)));
+        if self.earlier.is_exact() {
+            return self.earlier.0.len() + unseen.count();
+        }
+        let mut all = self.earlier.clone();
+        // A value that is not in a full sketch may still have been seen, under any of its hashes.
+        // Those that were hashed as numbers must therefore be hashed so again.
+        let form = self.usual_form();
+        unseen.for_each(|hashes| all.insert(hashes[form]));
+        all.count().max(self.values.len())
+    }
+
+    /// Whether the earlier sketch knows more of the values as text (0) or as numbers (1).
+    fn usual_form(&self) -> usize {
+        let known = |prefix: &[u8]| {
+            let hashes = self.values.iter().map(|it| hash(&[prefix, &it.0[..]].concat()));
+            hashes.filter(|hash| self.earlier.0.contains(hash)).count()
+        };
+        usize::from(known(b"") > known(b"'"))
+    }
+}
+
+impl TryFrom<Value> for Distinct {
+    type Error = Error;
+
+    /// Release 0.1.0 stored the sketch alone, as a list.
+    fn try_from(stored: Value) -> Result<Self> {
+        let Value::Map(mut parts) = stored else {
+            return Ok(Self { values: BTreeSet::new(), earlier: stored.to_serde()? });
+        };
+        let malformed = || Error::fatal("the values of a `distinct` are malformed");
+        let Some(Value::List(values)) = parts.remove("values") else { return Err(malformed()) };
+        let values = values.into_iter().map(|value| match value {
+            Value::Bytes(bytes) => Ok(Identity(bytes.into())),
+            _ => Err(malformed()),
+        });
+        let earlier = parts.get("earlier").ok_or_else(malformed)?.to_serde()?;
+        Ok(Self { values: values.collect::<Result<_>>()?, earlier })
+    }
+}
+
+/// The smallest hashes of the values, which is the "k minimum values" sketch.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Sketch(BTreeSet<i64>);
+
+impl Sketch {
+    pub fn add(&mut self, value: ValueRef<'_>) {
+        self.insert(hash(rule::identity(value, &mut Vec::new())));
+    }
+
+    fn is_exact(&self) -> bool {
+        self.0.len() <= SKETCH_HASHES
+    }
+
+    fn insert(&mut self, hash: i64) {
+        if self.is_exact() {
+            self.0.insert(hash);
+        } else if self.0.last() > Some(&hash) && self.0.insert(hash) {
+            self.0.pop_last();
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|&hash| self.insert(hash));
+    }
+
+    pub fn count(&self) -> usize {
+        match self.0.last() {
+            Some(&last) if !self.is_exact() => {
+                let share = last as f64 / i64::MAX as f64;
+                ((SKETCH_HASHES as f64 / share).round() as usize).max(self.0.len())
+            }
+            _ => self.0.len(),
+        }
+    }
+}
+
+fn hash(bytes: &[u8]) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(bytes) >> 1) as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sketch_of_the_first_release_goes_on() {
+        for (prefix, seen, error) in [("", 900, 0.0), ("'", 900, 0.0), ("", 30_000, 0.03)] {
+            let mut sketch = Sketch::default();
+            (0..seen).for_each(|id| sketch.insert(hash(format!("{prefix}{id}").as_bytes())));
+            let mut distinct: Distinct = Value::from_serde(&sketch).unwrap().to_serde().unwrap();
+            (seen / 3..seen * 4 / 3).for_each(|id| distinct.add(ValueRef::Int(id)));
+            let distinct: Distinct = Value::from_serde(&distinct).unwrap().to_serde().unwrap();
+            let share = distinct.count() as f64 / (seen * 4 / 3) as f64;
+            assert!((share - 1.0).abs() <= error, "{} after {seen}", distinct.count());
+        }
+    }
+}
