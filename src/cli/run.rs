@@ -12,6 +12,7 @@ use storm_runtime::internal::{run_local, serve_worker};
 use storm_topology::protocol::{self, LAUNCH_ENV, LocalRun, RUN_ENV};
 use storm_topology::secrets::{Redactor, Secrets};
 use storm_topology::spec::TopologySpec;
+use storm_topology::state::request_watermark_reset;
 
 use super::topology;
 use crate::security::{inherited_keys, withhold_keys};
@@ -25,9 +26,12 @@ pub struct Args {
     /// Keep checkpoints in this folder, and resume from the last one in it
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// With --data-dir: keep all state, but start with no watermark
+    #[arg(long, requires = "data_dir")]
+    reset_watermarks: bool,
 }
 
-pub fn run(Args { topology: args, data_dir }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { topology: args, data_dir, reset_watermarks }: Args) -> anyhow::Result<ExitCode> {
     let data_dir =
         data_dir.map(std::path::absolute).transpose().context("cannot use --data-dir")?;
     // The node would delete the run's checkpoints, since no topology of its own names them.
@@ -37,7 +41,10 @@ pub fn run(Args { topology: args, data_dir }: Args) -> anyhow::Result<ExitCode> 
     let loaded = topology::load(&args)?;
     let (path, resources_dir) =
         (std::path::absolute(&args.topology)?, loaded.local_resources(&args)?);
-    let topology::Topology { spec, program, .. } = loaded;
+    let topology::Topology { mut spec, program, .. } = loaded;
+    if reset_watermarks {
+        request_watermark_reset(&mut spec.config, fastrand::u64(..));
+    }
     let mut secrets = Secrets::from_env();
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;

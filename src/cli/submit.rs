@@ -23,6 +23,9 @@ pub struct Args {
     /// Start from the last checkpoint of the killed topology of the same name
     #[arg(long)]
     resume: bool,
+    /// With --resume: keep all state, but start with no watermark
+    #[arg(long, requires = "resume")]
+    reset_watermarks: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -40,6 +43,9 @@ pub fn submit(args: Args) -> anyhow::Result<()> {
     }
     if args.resume {
         route = route.with("resume", "true");
+    }
+    if args.reset_watermarks {
+        route = route.with("resetWatermarks", "true");
     }
     let submitted: Submitted = args.cluster.client()?.upload(route, file)?;
     if args.format.json {

@@ -21,6 +21,9 @@ pub struct Args {
     /// Only list the state that would be kept, dropped and added
     #[arg(long)]
     dry_run: bool,
+    /// Keep all state, but start with no watermark: for when a wrong time has made all input late
+    #[arg(long)]
+    reset_watermarks: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -30,7 +33,11 @@ pub struct Args {
 pub fn update(args: Args) -> anyhow::Result<()> {
     let (name, file) = submit::pack(&args.topology)?;
     let client = args.cluster.client()?;
-    let route = Route::new(["topology", &name, "update"]).with("dryRun", &args.dry_run.to_string());
+    let mut route =
+        Route::new(["topology", &name, "update"]).with("dryRun", &args.dry_run.to_string());
+    if args.reset_watermarks {
+        route = route.with("resetWatermarks", "true");
+    }
     let plan: UpdatePlan = client.upload(route, file)?;
     if !args.format.json {
         output::print(&in_words(&plan))?;
@@ -66,7 +73,10 @@ fn in_words(plan: &UpdatePlan) -> String {
     let lines = groups
         .iter()
         .flat_map(|(verdict, all)| all.iter().map(move |it| format!("{verdict:<8} {it}")));
-    let lines: Vec<_> = lines.collect();
+    let mut lines: Vec<_> = lines.collect();
+    if plan.resets_watermarks {
+        lines.push(format!("{:<8} the watermarks", "reset"));
+    }
     if lines.is_empty() { "neither version keeps any state".into() } else { lines.join("\n") }
 }
 

@@ -4,12 +4,23 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Settings;
+use crate::config::{Config, Settings};
 use crate::problem::{list, quote};
 use crate::spec::{ComponentSpec, Grouping, Guarantee, Input, Role, TopologySpec};
 
 /// The name under which a bolt's timers are kept among its keyed states.
 pub const TIMERS: &str = "__timers";
+
+/// The config key that holds the id of a request to reset the watermarks.
+const WATERMARK_RESET_ID: &str = "topology.watermarks.reset.id";
+
+/// Makes the topology with this config start with no watermark, whatever its checkpoint holds.
+///
+/// That happens once. Each checkpoint records the `id` of the topology that wrote it, and only one
+/// that lacks it loses its watermarks. So the `id` must be one that no checkpoint has yet.
+pub fn request_watermark_reset(config: &mut Config, id: u64) {
+    config.insert(WATERMARK_RESET_ID.into(), format!("{id:016x}").into());
+}
 
 /// What a component's code says that it keeps.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +99,9 @@ pub struct Shape {
     pub key_groups: u32,
     /// Those that keep anything.
     pub components: BTreeMap<String, ComponentShape>,
+    /// The id that [`request_watermark_reset`] has given this version of the topology.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watermark_reset_id: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +122,8 @@ pub struct Carry {
     pub added: Vec<String>,
     /// Each with its reason. With any, the checkpoint must not be used.
     pub refused: Vec<String>,
+    /// Whether every component starts with no watermark, in place of the stored one.
+    pub resets_watermarks: bool,
 }
 
 impl Shape {
@@ -123,15 +139,19 @@ impl Shape {
             (component.id.clone(), shape)
         };
         let keepers = spec.components.iter().filter(|component| !component.keeps.is_empty());
+        let reset_id = spec.config.get(WATERMARK_RESET_ID).and_then(|id| id.as_str());
         Self {
             key_groups: Settings::read(&spec.config).key_groups,
             components: keepers.map(shape).collect(),
+            watermark_reset_id: reset_id.map(String::from),
         }
     }
 
     /// What becomes of this shape's state under `new`.
     pub fn carry_to(&self, new: &Shape) -> Carry {
-        let mut carry = Carry::default();
+        let resets_watermarks =
+            new.watermark_reset_id.is_some() && new.watermark_reset_id != self.watermark_reset_id;
+        let mut carry = Carry { resets_watermarks, ..Carry::default() };
         for (id, old) in &self.components {
             let heir = new.components.get(id).filter(|heir| heir.role == old.role);
             if old.keeps.entries {
@@ -221,5 +241,20 @@ mod tests {
         assert!(carry(shape("count", "line", 1, true)).refused[0].contains("key would change"));
         let regrouped = Shape { key_groups: 7, ..shape("count", "word", 1, false) };
         assert!(carry(regrouped).refused[0].contains("topology.key.groups"));
+    }
+
+    #[test]
+    fn watermarks_are_reset_only_in_a_checkpoint_from_before_the_request() {
+        let requested = |id| {
+            let mut spec = TopologySpec::default();
+            request_watermark_reset(&mut spec.config, id);
+            Shape::of(&spec)
+        };
+        let plain = Shape::of(&TopologySpec::default());
+        assert!(plain.carry_to(&requested(1)).resets_watermarks);
+        assert!(requested(1).carry_to(&requested(2)).resets_watermarks);
+        assert!(!requested(1).carry_to(&requested(1)).resets_watermarks);
+        assert!(!requested(1).carry_to(&plain).resets_watermarks);
+        assert!(!plain.carry_to(&plain).resets_watermarks);
     }
 }

@@ -41,7 +41,7 @@ pub trait Backend: Send + Sync {
     fn submit(&self, submission: Submission) -> BoxFuture<'_, Result<Submitted, ApiError>>;
 
     /// Validates a new version of a topology, says what becomes of its state and, unless it is a
-    /// dry run, starts the update. Only the submission's source and config count.
+    /// dry run, starts the update. It ignores the submission's name, owner, `active` and `resume`.
     fn update(
         &self,
         topology: String,
@@ -94,6 +94,8 @@ pub struct Submission {
     pub active: bool,
     /// From the checkpoint of the killed topology of the same name.
     pub resume: bool,
+    /// Whether the state that it takes over starts with no watermark.
+    pub reset_watermarks: bool,
 }
 
 pub enum Source {

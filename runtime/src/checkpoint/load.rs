@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use storm_topology::checkpoint::{Checkpoint, FileId, MAX_MANIFEST_BYTES, Manifest, Piece};
 use storm_topology::spec::Grouping;
+use storm_topology::state::Carry;
 
 use super::desk::Resume;
 use super::file::Stored;
@@ -104,7 +105,7 @@ impl Loader<'_> {
             .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64).read_to_end(&mut bytes))
             .map_err(|error| unreadable(&checkpoint.manifest, error))?;
         let manifest = Manifest::decode(&bytes).map_err(Setback::Halted)?;
-        let refused = manifest.shape.carry_to(&self.plan.shape).refused;
+        let Carry { refused, resets_watermarks, .. } = manifest.shape.carry_to(&self.plan.shape);
         if !refused.is_empty() {
             return Err(Setback::Halted(format!(
                 "this topology cannot use {}",
@@ -150,6 +151,14 @@ impl Loader<'_> {
                         .map_err(|error| unusable(self.plan, address, error))?;
                     self.writer.homes.insert(address, (file.clone(), chunk));
                 }
+            }
+        }
+        if resets_watermarks {
+            tracing::info!("the watermarks of checkpoint {} are reset", checkpoint.number);
+            for record in self.records.values_mut() {
+                // All else that a record holds tells how far event time had come.
+                let Record { entries, finished, .. } = std::mem::take(record);
+                *record = Record { entries, finished, ..Record::default() };
             }
         }
         self.load_regrouped()

@@ -13,7 +13,7 @@ use storm_scheduler::{Action, ClusterState, Definition, Reply};
 use storm_topology::config::Config;
 use storm_topology::problem::Severity;
 use storm_topology::spec::TopologySpec;
-use storm_topology::state::Shape;
+use storm_topology::state::{Shape, request_watermark_reset};
 use storm_topology::yaml::Options;
 use storm_web::api::Submitted;
 use storm_web::{ApiError, Source, Submission};
@@ -58,14 +58,15 @@ impl Checked {
 impl Node {
     pub async fn submit(self: &Arc<Self>, submission: Submission) -> Result<Submitted, ApiError> {
         let _turn = self.turn_to_submit()?;
-        let Submission { source, name, config, owner, active, resume } = submission;
+        let Submission { source, name, config, owner, active, resume, reset_watermarks } =
+            submission;
         if self.is_fresh_founder() {
             tokio::time::sleep(FOUNDER_WAIT.saturating_sub(self.started.elapsed())).await;
         }
         self.check_not_rival().map_err(ApiError::conflict)?;
 
         let Checked { file, definition, shape, mut warnings, .. } =
-            self.check(source, name, config).await?;
+            self.check(source, name, config, reset_watermarks).await?;
         let (name, definition) = (definition.name.clone(), Definition { owner, ..definition });
         let mut action = Action::Submit { definition: definition.clone(), active };
         let state = self.read_current().await?;
@@ -114,8 +115,12 @@ impl Node {
         &self,
         source: Source,
         name: Option<String>,
-        config: Config,
+        mut config: Config,
+        reset_watermarks: bool,
     ) -> Result<Checked, ApiError> {
+        if reset_watermarks {
+            request_watermark_reset(&mut config, fastrand::u64(..));
+        }
         let defaults = self.options.defaults.clone();
         let options = Options { name, defaults, overrides: config, ..Options::default() };
         Ok(match source {

@@ -28,10 +28,11 @@ impl Node {
         let unknown = || format!("there is no topology `{topology}` to update; submit it");
         let old = state.topology(topology).ok_or_else(unknown).map_err(ApiError::not_found)?;
         let name = old.definition.name.clone();
+        let Submission { source, config, reset_watermarks, .. } = submission;
         let Checked { file, definition, shape: is, time_to_start, mut warnings } =
-            self.check(submission.source, Some(name.clone()), submission.config).await?;
+            self.check(source, Some(name.clone()), config, reset_watermarks).await?;
         let was = Shape::of(&*self.spec_of(&old.definition).await?);
-        let Carry { kept, dropped, added, refused } = was.carry_to(&is);
+        let Carry { kept, dropped, added, refused, resets_watermarks } = was.carry_to(&is);
 
         let action = Action::Update {
             topology: old.id.clone(),
@@ -47,7 +48,17 @@ impl Node {
             update_id = self.commit_bundle(file, action, &mut warnings).await?.epoch.map(|id| id.0);
         }
         let topology_id = old.id.clone();
-        Ok(UpdatePlan { topology_id, name, update_id, kept, dropped, added, refused, warnings })
+        Ok(UpdatePlan {
+            topology_id,
+            name,
+            update_id,
+            kept,
+            dropped,
+            added,
+            refused,
+            resets_watermarks,
+            warnings,
+        })
     }
 
     /// The manifest of the checkpoint saved under `name`, once it is known to be whole and to fit,
@@ -90,6 +101,9 @@ impl Node {
         let mut notes = vec![format!("it resumes from checkpoint {number}")];
         notes.extend(carry.dropped.iter().map(|what| format!("{what} is dropped")));
         notes.extend(carry.added.iter().map(|what| format!("{what} starts empty")));
+        if carry.resets_watermarks {
+            notes.push("its watermarks are reset".into());
+        }
         if drops_a_sink(&was, shape) {
             notes.push(
                 "unless the kill ran its course, output that a dropped sink had prepared is lost"

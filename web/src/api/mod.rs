@@ -89,6 +89,9 @@ pub struct UpdatePlan {
     pub added: Vec<String>,
     /// Each with its reason. Outside a dry run, any of these makes the request fail with 409.
     pub refused: Vec<String>,
+    /// Whether the new version starts with no watermark.
+    #[serde(default)]
+    pub resets_watermarks: bool,
     pub warnings: Vec<String>,
 }
 

@@ -24,6 +24,7 @@ const MAX_OWNER_BYTES: usize = 256;
         ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
         ("inactive" = Option<bool>, Query, description = "Starts it with its spouts stopped"),
         ("resume" = Option<bool>, Query, description = "Starts it from the last checkpoint of the killed topology of its name"),
+        ("resetWatermarks" = Option<bool>, Query, description = "With `resume`: keeps its state, but starts it with no watermark"),
         ("owner" = Option<String>, Query, description = "Shown in summaries"),
     ),
     request_body(content((String = "application/yaml"), ("application/gzip"))),
@@ -36,11 +37,13 @@ pub async fn submit(
 ) -> Result<Json<api::Submitted>, ApiError> {
     let (mut name, mut config, mut owner, mut active) = (None, Config::new(), String::new(), true);
     let mut resume = false;
+    let mut reset_watermarks = false;
     for (key, value) in parameters {
         match &*key {
             "name" => name = Some(check_name(&value).map(|()| value).map_err(ApiError::invalid)?),
             "inactive" => active = !flag("inactive", Some(&value))?,
             "resume" => resume = flag("resume", Some(&value))?,
+            "resetWatermarks" => reset_watermarks = flag("resetWatermarks", Some(&value))?,
             "config" => set(&mut config, &value)?,
             "owner" if value.len() <= MAX_OWNER_BYTES && !value.contains(char::is_control) => {
                 owner = value;
@@ -51,13 +54,19 @@ pub async fn submit(
             }
             _ => {
                 return Err(ApiError::invalid(format!(
-                    "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive, resume or owner"
+                    "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive, resume, \
+                     resetWatermarks or owner"
                 )));
             }
         }
     }
+    if reset_watermarks && !resume {
+        let cause = "`resetWatermarks` needs `resume`, without which the topology starts empty";
+        return Err(ApiError::invalid(cause));
+    }
     let source = source(&headers, body).await?;
-    Ok(Json(backend.submit(Submission { source, name, config, owner, active, resume }).await?))
+    let submission = Submission { source, name, config, owner, active, resume, reset_watermarks };
+    Ok(Json(backend.submit(submission).await?))
 }
 
 /// Starts to replace a topology's code or shape, keeping its state; its row tells how that ends
@@ -66,6 +75,7 @@ pub async fn submit(
         Id,
         ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
         ("dryRun" = Option<bool>, Query, description = "Only says what would become of its state"),
+        ("resetWatermarks" = Option<bool>, Query, description = "Keeps its state, but starts the new version with no watermark"),
     ),
     request_body(content((String = "application/yaml"), ("application/gzip"))),
     responses((status = OK, body = api::UpdatePlan)))]
@@ -76,19 +86,30 @@ pub async fn update(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<api::UpdatePlan> {
-    let (mut config, mut dry_run) = (Config::new(), false);
+    let mut config = Config::new();
+    let mut dry_run = false;
+    let mut reset_watermarks = false;
     for (key, value) in parameters {
         match &*key {
             "config" => set(&mut config, &value)?,
             "dryRun" => dry_run = flag("dryRun", Some(&value))?,
+            "resetWatermarks" => reset_watermarks = flag("resetWatermarks", Some(&value))?,
             _ => {
-                let cause = format!("`{key}` is not a parameter; use config=KEY=VALUE or dryRun");
-                return Err(ApiError::invalid(cause));
+                return Err(ApiError::invalid(format!(
+                    "`{key}` is not a parameter; use config=KEY=VALUE, dryRun or resetWatermarks"
+                )));
             }
         }
     }
-    let (source, owner) = (source(&headers, body).await?, String::new());
-    let submission = Submission { source, name: None, config, owner, active: true, resume: false };
+    let submission = Submission {
+        source: source(&headers, body).await?,
+        name: None,
+        config,
+        owner: String::new(),
+        active: true,
+        resume: false,
+        reset_watermarks,
+    };
     Ok(Json(backend.update(id, submission, dry_run).await?))
 }
 
