@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use storm_web::api::{ComponentError, ComponentRow, TopologyPage, Worker};
+use storm_web::api::{ComponentError, ComponentRow, TopologyPage, Watermark, Worker};
 
 use super::client::{ClientArgs, Route, is_not_found};
 use super::output::{self, Format, table};
@@ -40,6 +40,7 @@ pub fn status(args: Args) -> anyhow::Result<()> {
         components(&page),
         workers(&page),
         lag(&page),
+        section("Watermarks", watermarks(&page)),
         section("Not placed", page.unplaced.iter().cloned()),
         section("Failed tuples", fails(&page)),
         section("Latest errors", errors(&page)),
@@ -205,6 +206,44 @@ fn lag(page: &TopologyPage) -> String {
         return String::new();
     }
     table(["SPOUT", "TOPIC", ">PARTITION", ">POSITION", ">END", ">LAG"], rows)
+}
+
+/// A line for each component that has a watermark or has had late tuples.
+fn watermarks(page: &TopologyPage) -> impl Iterator<Item = String> {
+    let spouts = page.spouts.iter().map(|it| (&it.spout_id, &it.component));
+    let bolts = page.bolts.iter().map(|it| (&it.bolt_id, &it.component));
+    let mut lines = Vec::new();
+    for (id, component) in spouts.chain(bolts) {
+        let mut facts = Vec::from_iter(component.watermark.as_ref().map(watermark));
+        match component.counts.late {
+            0 => {}
+            1 => facts.push("1 tuple was late".into()),
+            late => facts.push(format!("{late} tuples were late")),
+        }
+        if !facts.is_empty() {
+            lines.push(format!("{id}: {}", facts.join("; ")));
+        }
+    }
+    if !lines.is_empty() && page.bolts.iter().all(|it| it.component.counts.late == 0) {
+        lines.push("0 tuples were counted as late".into());
+    }
+    lines.into_iter()
+}
+
+fn watermark(watermark: &Watermark) -> String {
+    let Watermark { unix_ms, held_by, explanation, partial, .. } = watermark;
+    let time = match *unix_ms {
+        None if *partial && held_by == "unknown" => {
+            return "watermark unknown, since its executors do not report one".into();
+        }
+        None => "no watermark".into(),
+        Some(unix_ms) => match jiff::Timestamp::from_millisecond(unix_ms) {
+            Ok(time) => format!("watermark {time}"),
+            Err(_) => format!("watermark {unix_ms} ms since 1970"),
+        },
+    };
+    let caveat = if *partial { " (partial: some of its executors do not report)" } else { "" };
+    format!("{time}{caveat}, {explanation}")
 }
 
 fn fails(page: &TopologyPage) -> impl Iterator<Item = String> {

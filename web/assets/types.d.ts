@@ -55,11 +55,12 @@ interface Percentiles { p50: number; p99: number; p999: number }
 interface Fails { reason: string; component: string | null; count: number }
 /** Spouts and bolts each have only some of these, and Storm sends latencies as text. */
 interface Stats {
-  emitted?: number; transferred?: number; acked?: number; failed?: number; rejected?: number;
+  emitted?: number; transferred?: number; acked?: number; failed?: number; rejected?: number; late?: number;
   executed?: number; capacity?: string; queueFill?: number; fails?: Fails[];
   completeLatency?: string | number; executeLatency?: string; processLatency?: string;
   completeLatencyPercentiles?: Percentiles | null; executeLatencyPercentiles?: Percentiles | null;
 }
+interface Watermark { unixMs: number | null; heldBy: string; explanation: string; partial: boolean }
 interface WindowStats extends Stats { window: string }
 interface ErrorPlace { errorTime: number | null; errorHost: string; errorPort: number | null; errorWorkerLogLink: string }
 interface ComponentError extends ErrorPlace { error: string; component: string | null; task: number | null }
@@ -70,6 +71,7 @@ interface ComponentRow extends Stats, ErrorPlace {
 interface Executor extends Stats, Uptime {
   id: string; component: string; worker: number | null; host: string; port: number; state: string;
   queued: number; pending: number; metrics: Record<string, number>; workerLogLink: string;
+  watermark?: Watermark | null;
 }
 interface TopologyPage extends TopologyRow {
   msgTimeout: number; guarantee: string | null; configuration: Record<string, unknown>;
@@ -84,7 +86,7 @@ interface ComponentPage {
   componentType: string; topologyStatus: string; executors: number; tasks: number;
   spoutSummary?: WindowStats[]; boltStats?: WindowStats[]; inputStats: StreamStats[];
   outputStats: StreamStats[]; executorStats: Executor[]; componentErrors: ComponentError[];
-  hotKeys?: HotKey[]; incomplete: string[];
+  hotKeys?: HotKey[]; watermark?: Watermark | null; incomplete: string[];
 }
 interface GraphComponent {
   id: string; type: string; executors: number; emittedPerSec: number; executedPerSec: number;

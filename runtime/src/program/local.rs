@@ -141,7 +141,7 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
 }
 
 impl Outcome {
-    /// One line on what the spouts did.
+    /// One line on what the spouts did, and on the records that were left out.
     pub fn summary(&self) -> String {
         let spouts = self.reports.iter().filter(|report| report.stats.inputs.is_empty());
         let [emitted, acked, failed] = (spouts.flat_map(|report| &report.stats.outputs))
@@ -150,9 +150,12 @@ impl Outcome {
                 [a + stream.emitted, b + stream.acked, c + stream.failed]
             });
         let rejected: u64 = self.reports.iter().map(|report| report.stats.rejected).sum();
-        let secs = self.took.as_secs_f64();
-        format!(
-            "{emitted} emitted, {acked} acked, {failed} failed, {rejected} rejected in {secs:.2} s"
-        )
+        let mut counts =
+            format!("{emitted} emitted, {acked} acked, {failed} failed, {rejected} rejected");
+        let late: u64 = self.reports.iter().map(|report| report.stats.late).sum();
+        if late > 0 {
+            counts += &format!(", {late} late");
+        }
+        format!("{counts} in {:.2} s", self.took.as_secs_f64())
     }
 }

@@ -10,7 +10,7 @@ use storm_topology::spec::{ComponentSpec, Role};
 use super::series::Series;
 use super::words::excerpt;
 use super::{Case, Finding};
-use crate::stats::{ErrorRecord, LATEST_SECS, Part, Totals, Window, WorkerPart, add};
+use crate::stats::{ErrorRecord, LATEST_SECS, LateCount, Part, Totals, Window, WorkerPart, add};
 use crate::{ClusterState, Node, Status, Topology};
 
 /// Less than this is mostly start-up: tasks open, and queues find their size.
@@ -31,6 +31,8 @@ pub struct Chart<'a> {
     /// Empty without the spec.
     pub components: Vec<Component<'a>>,
     pub observed_secs: f64,
+    /// The wall clock, in milliseconds since 1970.
+    pub now_ms: u64,
 }
 
 pub struct Worker<'a> {
@@ -66,6 +68,8 @@ pub struct Executor<'a> {
     pub node: &'a Node,
     pub report: &'a ExecutorReport,
     pub totals: &'a Totals,
+    /// Since its process started. All zero unless a tuple was late.
+    pub late_in_process: LateCount,
 }
 
 impl Executor<'_> {
@@ -194,7 +198,7 @@ impl Worker<'_> {
 
 impl<'a> Chart<'a> {
     pub fn new(case: &Case<'a>) -> Self {
-        let Case { state, topology, spec, parts } = *case;
+        let Case { state, topology, spec, parts, now_ms } = *case;
         let (mut workers, mut watched) = (Vec::new(), BTreeMap::new());
         for (index, slot, epoch) in topology.placed() {
             let Some(node) = state.node(slot.node) else { continue };
@@ -254,7 +258,7 @@ impl<'a> Chart<'a> {
         }
         let settings = Settings::read(&spec.map(|it| it.config.clone()).unwrap_or_default());
         let name = &definition.name;
-        Self { state, topology, name, settings, workers, components, observed_secs }
+        Self { state, topology, name, settings, workers, components, observed_secs, now_ms }
     }
 
     pub fn is_observed(&self) -> bool {
@@ -312,6 +316,7 @@ fn executors_of<'a>(
     node: &'a Node,
 ) -> impl Iterator<Item = (TaskRange, (f64, Executor<'a>))> {
     let totals: BTreeMap<_, _> = all.totals.iter().filter_map(|it| Some((it.tasks?, it))).collect();
+    let late: BTreeMap<_, _> = part.late.iter().copied().collect();
     let opened_ms = part.opening.as_ref().map_or(0, |(ms, _)| ms.saturating_add(AFTER_OPENING_MS));
     let open_for_ms = part.status.uptime_ms.saturating_sub(opened_ms);
     part.executors.iter().filter_map(move |report| {
@@ -319,6 +324,7 @@ fn executors_of<'a>(
         let is_covered = totals.latest_ms >= LEAST_LATEST_MS;
         let covered_ms = if is_covered { LATEST_SECS * 1000 } else { totals.latest_ms };
         let secs = covered_ms.min(open_for_ms) as f64 / 1000.0;
-        Some((report.tasks, (secs, Executor { worker, node, report, totals })))
+        let late_in_process = late.get(&report.tasks).copied().unwrap_or_default();
+        Some((report.tasks, (secs, Executor { worker, node, report, totals, late_in_process })))
     })
 }

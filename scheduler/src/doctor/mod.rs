@@ -11,6 +11,7 @@ mod demand;
 mod faults;
 mod growth;
 mod io;
+mod late;
 mod load;
 mod placement;
 mod series;
@@ -39,7 +40,7 @@ use crate::{ClusterState, Topology};
 pub enum Severity {
     /// Tuples do not flow, or soon will not.
     Critical,
-    /// They flow, but too slowly or at risk.
+    /// They flow, but too slowly, incompletely or at risk.
     Warning,
     /// Nothing suffers yet.
     Advice,
@@ -59,6 +60,7 @@ pub enum Kind {
     NeverAcks,
     Timeouts,
     ReplayStorm,
+    LateTuples,
     Deactivated,
     NoInput,
     MaxPending,
@@ -133,6 +135,8 @@ pub struct Case<'a> {
     pub spec: Option<&'a TopologySpec>,
     /// From each node that answered.
     pub parts: &'a [(NodeId, Part)],
+    /// The wall clock, in milliseconds since 1970.
+    pub now_ms: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -176,6 +180,7 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
             spouts::silent,
             growth::lag,
             growth::memory,
+            late::late_tuples,
             waste::too_much_parallelism,
             waste::cross_worker_shuffle,
         ];

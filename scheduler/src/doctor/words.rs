@@ -25,7 +25,8 @@ pub fn time(secs: f64) -> String {
         ..1.0 => (secs * 1e3, "ms"),
         ..120.0 => (secs, "s"),
         ..7200.0 => (secs / 60.0, "min"),
-        _ => (secs / 3600.0, "h"),
+        ..172_800.0 => (secs / 3600.0, "h"),
+        _ => (secs / 86_400.0, "days"),
     };
     format!("{} {unit}", number(value))
 }

@@ -8,6 +8,7 @@ pub mod past;
 mod store;
 mod sum;
 mod trend;
+pub mod watermarks;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -84,6 +85,22 @@ pub struct WorkerPart {
     pub lag: BTreeMap<String, Trend>,
     /// The latest uptime at which a component was slow to open, in milliseconds, and which.
     pub opening: Option<(u64, String)>,
+    /// What its present process has counted, for each executor that has had a late tuple.
+    pub late: Vec<(TaskRange, LateCount)>,
+}
+
+/// How many of an executor's inputs were late in some period.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LateCount {
+    pub late: u64,
+    pub executed: u64,
+}
+
+impl LateCount {
+    pub fn of(stats: &ExecutorStats) -> Self {
+        let executed = stats.inputs.iter().map(|input| input.executed).fold(0, u64::saturating_add);
+        Self { late: stats.late, executed }
+    }
 }
 
 /// What an executor has done on one node.

@@ -11,7 +11,7 @@ use super::past::{self, Chart, Gauges, Past, Scale};
 use super::sum::{self, add};
 use super::windows::{History, Windows};
 use super::{
-    CRASHES_KEPT, ErrorRecord, Export, MAX_ERROR_BYTES, Part, Totals, Trend, WorkerPart,
+    CRASHES_KEPT, ErrorRecord, Export, LateCount, MAX_ERROR_BYTES, Part, Totals, Trend, WorkerPart,
     WorkerStatus, spout_lags,
 };
 use crate::nimbus::Now;
@@ -199,6 +199,8 @@ fn worker_part(status: &WorkerStatus) -> WorkerPart {
     if let Some(report) = status.live_report() {
         part.unreachable.clone_from(&report.unreachable);
         part.checkpoints.clone_from(&report.checkpoints);
+        let with_late = report.executors.iter().filter(|executor| executor.stats.late > 0);
+        part.late.extend(with_late.map(|it| (it.tasks, LateCount::of(&it.stats))));
         part.executors.extend(report.executors.iter().map(|executor| ExecutorReport {
             stats: ExecutorStats::default(),
             errors: Vec::new(),

@@ -44,6 +44,9 @@ export function clock(unixMs, now = Date.now()) {
   return (isToday ? "" : `${time.getFullYear()}-${month}-${day} `) + hms.join(":");
 }
 
+/** In UTC and to the second, as the bounds of windows are written. */
+export const utc = known((unixMs) => new Date(unixMs).toJSON()?.replace(/\.\d+Z$/, "Z") ?? UNKNOWN);
+
 /** @param {number} amount @param {string} noun */
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 

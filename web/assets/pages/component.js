@@ -1,4 +1,4 @@
-// One spout or bolt: its streams, executors, hottest keys, errors and sampled tuples.
+// One spout or bolt: its watermark, streams, executors, hottest keys, errors and sampled tuples.
 
 import { Part, get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -8,7 +8,7 @@ import { badge, capacityTone, heading, meter, notice, queueTone, state, tile, ti
 import { chartsView } from "../parts/charts.js";
 import { findingsView } from "../parts/findings.js";
 import { errorList } from "../parts/lists.js";
-import { BOLT_STATS, SPOUT_STATS, executorColumns, rejected, stat, whyFailed, windowColumn } from "../parts/stats.js";
+import { BOLT_STATS, SPOUT_STATS, executorColumns, late, rejected, stat, whyFailed, windowColumn } from "../parts/stats.js";
 import { Table, linked, numeric } from "../parts/table.js";
 import { TapView } from "../parts/tap.js";
 
@@ -62,8 +62,9 @@ export function componentPage(name, id) {
         page.incomplete.map((lack) => notice("warn", h("strong", null, "Incomplete: "), lack)),
         findings.length > 0 && findingsView({ value: { findings, unjudged: [], incomplete: [] }, error: "" }, name),
         live && vitals(live),
+        page.watermark && eventTime(page.watermark, isSpout ? undefined : windows.find((it) => it.window === timeWindow())?.late),
         drawCharts(history, isSpout ? ["executedPerSec"] : []),
-        totals.view([windowColumn, ...(isSpout ? SPOUT_STATS : BOLT_STATS), rejected(windows), whyFailed(windows)], windows),
+        totals.view([windowColumn, ...(isSpout ? SPOUT_STATS : BOLT_STATS), rejected(windows), late(windows), whyFailed(windows)], windows),
         !isSpout && inputs.view([source, stream, stat.execute, stat.executed, stat.process, stat.acked, stat.failed], page.inputStats, "Nothing has arrived in this window."),
         outputs.view([stream, stat.emitted, stat.transferred, ...(isSpout ? [stat.complete, stat.acked, stat.failed] : [])], page.outputStats, "It has emitted nothing in this window."),
         Boolean(page.hotKeys?.length) && keys.view([
@@ -93,4 +94,14 @@ function vitals(it) {
     tile(isBolt ? "Execute latency" : "Complete latency", format.millis(it.latencyMs)),
     isBolt && tile("Capacity now", format.percent(it.capacity), null, capacity),
     isBolt && tile("Queue", format.percent(it.queueFill), null, queue));
+}
+
+/** @param {Watermark} watermark @param {number} [lateTuples] a bolt's, in the chosen window */
+function eventTime({ unixMs, heldBy, explanation, partial }, lateTuples) {
+  const isUnknown = unixMs === null && partial && heldBy === "unknown";
+  const time = unixMs === null ? "None" : format.utc(unixMs);
+  const note = partial ? `Partial, since some executors do not report; ${explanation}` : explanation;
+  return tiles(
+    isUnknown ? tile("Watermark", "Unknown", "Its executors do not report one") : tile("Watermark", time, h("span", { title: note }, note)),
+    lateTuples !== undefined && tile("Late tuples", format.count(lateTuples), "In the chosen time window", lateTuples > 0 ? "bad" : undefined));
 }

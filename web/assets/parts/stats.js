@@ -21,6 +21,7 @@ export const stat = {
   acked: numeric("Acked", (row) => row.acked),
   failed: numeric("Failed", (row) => row.failed, alarming),
   rejected: numeric("Rejected", (row) => row.rejected, alarming, "Records given up on as bad"),
+  late: numeric("Late", (row) => row.late, alarming, "Tuples that came too late for a window or a partner"),
   complete: numeric("Complete latency", (row) => latency(row.completeLatency, row.completeLatencyPercentiles), format.millis,
     "The mean time from a spout's emit until the whole tuple tree is acked"),
   completeP99: numeric("p99", (row) => row.completeLatencyPercentiles?.p99, format.millis, "Of the complete latency"),
@@ -38,6 +39,9 @@ export const BOLT_STATS = [stat.emitted, stat.transferred, stat.execute, stat.ex
 
 /** Shown only once there is something to count. @param {Stats[]} rows */
 export const rejected = (rows) => rows.some((row) => row.rejected) && stat.rejected;
+
+/** Shown only once there is something to count. @param {Stats[]} rows */
+export const late = (rows) => rows.some((row) => row.late) && stat.late;
 
 /** @type {Column<WindowStats>} */
 export const windowColumn = {
@@ -74,5 +78,7 @@ export function executorColumns(name, rows) {
     hasSpouts && stat.complete,
     stat.acked,
     stat.failed,
+    late(rows),
+    rows.some((row) => row.watermark) && numeric("Watermark", (row) => row.watermark?.unixMs, format.utc, "How far event time has come"),
   ];
 }

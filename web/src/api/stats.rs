@@ -29,8 +29,27 @@ pub struct Counts {
     pub failed: u64,
     /// Records that were given up on as bad.
     pub rejected: u64,
+    /// Tuples that came too late for a window or a partner.
+    #[serde(default)]
+    pub late: u64,
     /// Errors reported, of which only the last are kept.
     pub error_count: u64,
+}
+
+/// How far event time has come, and what holds it back.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Watermark {
+    /// Milliseconds since 1970. Null until there is a watermark, or while no executor reports one.
+    pub unix_ms: Option<i64>,
+    /// `partition`, `input`, `unacked`, `end_of_input`, `idle`, `ended` or `unknown`.
+    pub held_by: String,
+    /// The name of that partition, or the component that sends that input.
+    pub held_by_name: Option<String>,
+    /// What holds it back, in words.
+    pub explanation: String,
+    /// Some of the component's executors do not report theirs, so the true one may be lower.
+    pub partial: bool,
 }
 
 /// How a spout's tuple trees have ended.
@@ -184,6 +203,8 @@ pub struct ExecutorStats {
     pub pending: u64,
     /// The component's own counters and gauges.
     pub metrics: BTreeMap<String, f64>,
+    /// Null unless it reports one.
+    pub watermark: Option<Watermark>,
     #[serde(flatten)]
     pub counts: Counts,
     #[serde(flatten)]

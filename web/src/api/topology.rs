@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{
     BoltLoad, BoltStats, ComponentError, Counts, ErrorPlace, Event, ExecutorStats, HotKey,
-    InputStats, OutputStats, SpoutSummary, SpoutWork, TopologyStats, Uptime, Worker,
+    InputStats, OutputStats, SpoutSummary, SpoutWork, TopologyStats, Uptime, Watermark, Worker,
 };
 
 /// Every topology.
@@ -127,6 +127,8 @@ pub struct ComponentRow {
     pub queue_fill: f64,
     /// Up to 200 characters. Empty if there is none.
     pub last_error: String,
+    /// That of its slowest executor. Null if it has no event time.
+    pub watermark: Option<Watermark>,
     #[serde(flatten)]
     pub error: ErrorPlace,
     #[serde(flatten)]
@@ -185,6 +187,8 @@ pub struct ComponentPage {
     /// The ten most frequent keys of late, the hottest first.
     #[serde(default)]
     pub hot_keys: Vec<HotKey>,
+    /// That of its slowest executor. Null if it has no event time.
+    pub watermark: Option<Watermark>,
     /// The last ten, its workers' crashes among them, the latest first.
     pub component_errors: Vec<ComponentError>,
     /// What this reply lacks, such as the counts of a node that did not answer.

@@ -52,7 +52,8 @@ impl<'a> Report<'a> {
             self.lacks(format!("the graph of {name} is unknown: {error}"));
         }
         let (state, spec) = (&*self.snapshot.state, spec.as_deref().ok());
-        let diagnosis = doctor::diagnose(&Case { state, topology, spec, parts: &parts });
+        let now_ms = self.snapshot.now_ms;
+        let diagnosis = doctor::diagnose(&Case { state, topology, spec, parts: &parts, now_ms });
         self.observed_secs = self.observed_secs.min(diagnosis.observed_secs);
         let unjudged = |why| format!("the flow of {name} has not been judged: {why}");
         self.unjudged.extend(diagnosis.unjudged.map(unjudged));

@@ -12,6 +12,7 @@ mod numbers;
 #[cfg(test)]
 mod tests;
 pub mod topology;
+mod watermarks;
 mod workers;
 
 use std::sync::Arc;

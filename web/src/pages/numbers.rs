@@ -40,6 +40,7 @@ pub fn counts(stats: &ExecutorStats, role: Role) -> api::Counts {
         acked,
         failed,
         rejected: stats.rejected,
+        late: stats.late,
         error_count: stats.errors,
     }
 }

@@ -8,9 +8,10 @@ use storm_scheduler::simulation::{Simulation, spec};
 use storm_scheduler::stats::{Part, StatsStore, Window, WorkerStatus};
 use storm_topology::assignment::NodeId;
 use storm_topology::metrics::{ExecutorReport, InputStats, WorkerReport};
+use storm_topology::spec::Grouping;
 
-use super::Snapshot;
 use super::topology::Merged;
+use super::{Snapshot, watermarks};
 use crate::survey::sift;
 use crate::{Answer, ApiError, View};
 
@@ -31,11 +32,13 @@ fn part(cluster: &Simulation, busy_ms: u64, still_there: bool) -> Part {
         "tasks": { "first": 3, "last": 4 }, "component": "c1", "state": "backpressure",
         "stats": { "inputs": [{ "component": "__system", "stream": "__tick", "executed": 5 }] },
         "queued": 7, "queue_fill": 0.5, "pending": 0, "errors": [], "custom": { "hits": 2.0 },
+        "watermark": { "unix_ms": 1500, "held_by": { "type": "input", "name": "c0" } },
     }))
     .unwrap();
     let mut input = InputStats { stream: "default".into(), executed: busy_ms, ..<_>::default() };
     input.execute_latency.record(Duration::from_millis(1), busy_ms);
     executor.stats.inputs.push(input);
+    executor.stats.late = 3;
     let report = WorkerReport { uptime_ms: 10_000, executors: vec![executor], ..<_>::default() };
     let status = WorkerStatus {
         topology_id: topology.id.clone(),
@@ -103,4 +106,34 @@ fn a_page_says_what_it_lacks() {
     assert_eq!((&shown["incomplete"], &shown["stale"]), (&json!(lacks), &json!(true)));
     assert_eq!([0, 1].map(|index| &shown["workers"][index]["state"]), ["assigned", "unknown"]);
     assert_eq!(shown["bolts"][0]["executeLatency"], "0");
+}
+
+#[test]
+fn a_watermark_is_partial_while_an_executor_does_not_report_and_late_tuples_outlive_a_move() {
+    let cluster = cluster();
+    let parts = [Part::default(), part(&cluster, 2500, true), part(&cluster, 9000, false)].map(Ok);
+    let shown = page(&cluster, parts, false);
+    let mut watermark = json!({
+        "unixMs": 1500, "heldBy": "input", "heldByName": "c0", "partial": false,
+        "explanation": "held back by its input from `c0`",
+    });
+    assert_eq!(shown["executorStats"][1]["watermark"], watermark);
+    watermark["partial"] = true.into();
+    assert_eq!(shown["bolts"][0]["watermark"], watermark);
+    assert_eq!(shown["bolts"][0]["late"], 6);
+    assert_eq!(shown["spouts"][0]["watermark"], Value::Null);
+}
+
+#[test]
+fn a_watermark_that_no_executor_reports_is_unknown_from_its_source_on() {
+    let mut spec = spec("job", 1, &[1, 1, 1]);
+    let event_time = json!({ "field": "at", "lateness_ms": 0, "idle_ms": 1 });
+    spec.components[1].event_time = serde_json::from_value(event_time).unwrap();
+    let input = json!([{ "component": "c1", "stream": "default", "grouping": Grouping::Shuffle }]);
+    spec.components[2].inputs = serde_json::from_value(input).unwrap();
+    assert_eq!(Vec::from_iter(watermarks::timed_components(&spec)), ["c1", "c2"]);
+
+    let unknown = watermarks::of_component(&[None, None], true).unwrap();
+    assert_eq!((unknown.unix_ms, &*unknown.held_by, unknown.partial), (None, "unknown", true));
+    assert_eq!(watermarks::of_component(&[None, None], false), None);
 }

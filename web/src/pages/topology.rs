@@ -1,7 +1,7 @@
 //! The topology and component pages: every node's part, merged.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use storm_scheduler::stats::{ErrorRecord, Part, Window, Windows, WorkerPart};
@@ -13,7 +13,7 @@ use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport};
 use storm_topology::spec::{Role, TopologySpec};
 
 use super::workers::{self, Heard};
-use super::{Snapshot, checkpoints, event, format, hot_keys, numbers};
+use super::{Snapshot, checkpoints, event, format, hot_keys, numbers, watermarks};
 use crate::api;
 use crate::error::ApiError;
 use crate::survey::Sifted;
@@ -52,6 +52,8 @@ pub struct Merged<'a> {
     topology: &'a Topology,
     /// Missing while no copy of its bundle can be reached.
     spec: Option<Arc<TopologySpec>>,
+    /// The components that have watermarks, by the spec.
+    timed: BTreeSet<String>,
     window: Window,
     workers: Vec<api::Worker>,
     checkpoints: Vec<CheckpointReport>,
@@ -88,6 +90,7 @@ impl<'a> Merged<'a> {
         let mut merged = Self {
             snapshot,
             topology,
+            timed: spec.as_deref().map(watermarks::timed_components).unwrap_or_default(),
             spec: spec.ok(),
             window,
             workers: Vec::new(),
@@ -267,6 +270,7 @@ impl<'a> Merged<'a> {
             output_stats: outputs.map(|output| numbers::output(output, role)).collect(),
             executor_stats: self.executor_stats(layout),
             hot_keys: hot_keys::hottest(&keys.collect::<Vec<_>>()),
+            watermark: self.watermark(layout),
             component_errors: self.errors_of(layout).take(ERRORS_KEPT).collect(),
             incomplete: self.incomplete.clone(),
             stale: self.snapshot.stale(),
@@ -281,6 +285,7 @@ impl<'a> Merged<'a> {
             tasks: layout.tasks.count(),
             queue_fill: reports.map(|report| report.queue_fill).fold(0.0, f64::max),
             last_error: last.error.chars().take(LAST_ERROR_CHARS).collect(),
+            watermark: self.watermark(layout),
             error: last.place,
             counts: numbers::counts(&self.windows(layout)[self.window], self.role(layout)),
         }
@@ -305,6 +310,7 @@ impl<'a> Merged<'a> {
                 queue_fill: report.map_or(0.0, |report| report.queue_fill),
                 pending: report.map_or(0, |report| report.pending),
                 metrics: report.map(|report| report.custom.clone()).unwrap_or_default(),
+                watermark: report.and_then(|it| it.watermark.as_ref()).map(watermarks::of_executor),
                 counts: numbers::counts(stats, role),
                 work: match role {
                     Role::Spout => api::Work::Spout(numbers::spout_work(stats)),
@@ -328,6 +334,11 @@ impl<'a> Merged<'a> {
 
     fn capacity(&self, layout: &ComponentLayout) -> f64 {
         self.executors_of(layout).map(|(_, executor)| executor.capacity).fold(0.0, f64::max)
+    }
+
+    fn watermark(&self, layout: &ComponentLayout) -> Option<api::Watermark> {
+        let reports: Vec<_> = self.executors_of(layout).map(|(_, it)| it.report.as_ref()).collect();
+        watermarks::of_component(&reports, self.timed.contains(&layout.id))
     }
 
     fn role(&self, layout: &ComponentLayout) -> Role {

@@ -2,6 +2,7 @@
 
 mod faults;
 mod flow;
+mod late;
 mod places;
 mod trends;
 
@@ -17,6 +18,7 @@ use crate::simulation::Simulation;
 use crate::stats::{ErrorRecord, Totals, WorkerPart, WorkerStatus};
 
 const SECS: f64 = 10.0;
+const NOW_MS: u64 = 1_800_000_000_000;
 
 /// A placed topology `job`, whose executors have each passed 100 tuples/s on with ease.
 struct Ward {
@@ -183,7 +185,7 @@ impl Ward {
     fn diagnosis(&self) -> Diagnosis {
         let (state, parts) = (&self.cluster.state, &self.parts);
         let topology = state.topology("job").unwrap();
-        diagnose(&Case { state, topology, spec: Some(&self.spec), parts })
+        diagnose(&Case { state, topology, spec: Some(&self.spec), parts, now_ms: NOW_MS })
     }
 
     /// Checks that the findings are these and no others.

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use storm_scheduler::Topology;
-use storm_scheduler::stats::{Export, WorkerPart};
-use storm_topology::metrics::{ExecutorReport, ExecutorStats};
+use storm_scheduler::stats::{Export, WorkerPart, watermarks};
+use storm_topology::metrics::{ExecutorReport, ExecutorStats, HeldBy};
 
 use super::text::{Exposition, Labels};
 use crate::pages::{format, numbers};
@@ -32,6 +32,7 @@ pub fn topology(text: &mut Exposition, labels: &Labels, topology: &Topology, exp
         }
         if let Some(executors) = executors.get(&layout.id) {
             gauges(text, &labels, executors, is_spout);
+            watermark(text, &labels, executors);
         }
     }
 }
@@ -107,6 +108,8 @@ fn bolt(text: &mut Exposition, labels: &Labels, stats: &ExecutorStats) {
         text.put(("bolt_acked_total", "Inputs acked."), &labels, input.acked as f64);
         text.put(("bolt_failed_total", "Inputs failed."), &labels, input.failed as f64);
     }
+    let late = ("late_tuples_total", "Inputs that came too late for a window or a partner.");
+    text.put(late, labels, stats.late as f64);
     let execute = ("bolt_execute_latency_seconds", "Time in execute.");
     text.put_histogram(execute, labels, &numbers::merged(inputs().map(|it| &it.execute_latency)));
     let process = ("bolt_process_latency_seconds", "From the start of execute to the ack.");
@@ -139,4 +142,18 @@ fn gauges(text: &mut Exposition, labels: &Labels, executors: &[&ExecutorReport],
     } else if let Some(lag) = executors.iter().filter_map(|it| it.lag()).reduce(|a, b| a + b) {
         text.put(("spout_lag_records", "Records that it has yet to read."), labels, lag);
     }
+}
+
+/// The cause is a series of its own, so that the watermark's series does not end when it changes.
+fn watermark(text: &mut Exposition, labels: &Labels, executors: &[&ExecutorReport]) {
+    let reports = executors.iter().filter_map(|executor| executor.watermark.as_ref());
+    let Some(report) = watermarks::deciding(reports) else { return };
+    if let Some(unix_ms) = report.unix_ms {
+        let time = ("watermark_seconds", "How far event time has come, since 1970.");
+        text.put(time, labels, unix_ms as f64 / 1e3);
+    }
+    // A partition's name is left out, since each new file would make a new series.
+    let source = if let HeldBy::Input(component) = &report.held_by { component } else { "" };
+    let labels = labels.and("cause", watermarks::cause_name(&report.held_by)).and("source", source);
+    text.put(("watermark_held_by", "1 for what holds the watermark back."), &labels, 1.0);
 }
