@@ -75,7 +75,7 @@ pub use self::keyed::window::WindowOptions;
 pub use self::output::file::{FileMode, FileSinkOptions};
 pub use self::output::stdout::StdoutSinkOptions;
 pub use self::record::reader::FileFormat;
-pub use self::record::{FieldType, Notation};
+pub use self::record::{FieldType, Notation, RepeatedHour, Totals};
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisSinkOptions, RedisSpoutOptions, RedisStart};
 #[cfg(feature = "sql")]

@@ -11,9 +11,10 @@ use super::input::Input;
 use super::paths::{Paths, unreadable};
 use super::spout::{FileSpout, Forgetful};
 use crate::kind::{Emits, Fault, Files, Kind, Place, add_spout};
-use crate::options::{declared_encoding, encoding, path, yes};
+use crate::options::{encoding, path, yes};
+use crate::record::options::{CellOptions, FieldOptions, TextOptions};
 use crate::record::reader::{FileFormat, Layout};
-use crate::record::{FieldType, Notation};
+use crate::record::{FieldType, Notation, Totals};
 
 /// Reads files, plain or gzipped. With `format: lines` it emits `line`; otherwise it emits the
 /// component's `outputs`, by key or column name. See [Reading files](files.md).
@@ -44,6 +45,22 @@ pub struct FileSpoutOptions {
     /// `false` for CSV with no header, whose columns are the `outputs` in order.
     #[serde(default = "yes")]
     pub header: bool,
+    /// What parts the cells of CSV. By default, whichever of `,` `;` `|` and tab the header uses.
+    #[serde(default)]
+    pub delimiter: Option<char>,
+    /// `false` for CSV in which `"` is a character like any other. `true` lets a quoted cell span
+    /// lines even if they look like rows.
+    #[serde(default)]
+    pub quotes: Option<bool>,
+    /// For CSV: the character, such as `'\'`, that makes plain text of a quote or a delimiter after it.
+    #[serde(default)]
+    pub escape: Option<char>,
+    /// For CSV: how many lines at the start to pass over, whatever they hold.
+    #[serde(default)]
+    pub skip_lines: u32,
+    /// For CSV: what becomes of a row that looks like totals. `reject` by default.
+    #[serde(default)]
+    pub totals: Totals,
     /// The type of each field that needs one. Others are text in CSV, and as written in JSON.
     #[serde(default)]
     pub types: BTreeMap<String, FieldType>,
@@ -79,6 +96,11 @@ impl FileSpoutOptions {
             start,
             encoding,
             header: true,
+            delimiter: None,
+            quotes: None,
+            escape: None,
+            skip_lines: 0,
+            totals: Totals::default(),
             resume: true,
             types,
             optional,
@@ -114,12 +136,27 @@ impl FileSpoutOptions {
     }
 
     pub(super) fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
+        let options = TextOptions {
+            format: self.format,
+            encoding: self.encoding.as_deref(),
+            header: self.header,
+            skip_lines: self.skip_lines,
+            totals: self.totals,
+            cells: CellOptions {
+                delimiter: self.delimiter,
+                quotes: self.quotes,
+                escape: self.escape,
+            },
+            fields: FieldOptions {
+                types: &self.types,
+                optional: &self.optional,
+                notation: &self.notation,
+            },
+        };
         Ok(Layout {
-            encoding: declared_encoding(self.encoding.as_deref())?,
-            has_header: self.header,
             is_live: self.follow || self.is_stdin(),
             is_endless: self.follow,
-            ..Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)?
+            ..options.layout(outputs)?
         })
     }
 }

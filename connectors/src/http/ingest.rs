@@ -20,9 +20,10 @@ use super::server::{self, Desk, Post, Tally};
 use crate::credentials::Credential;
 use crate::fields::outputs;
 use crate::kind::{Emits, Fault, Kind, Place, add_spout};
-use crate::options::{declared_encoding, encoding, yes};
+use crate::options::{encoding, yes};
+use crate::record::options::{CellOptions, FieldOptions, TextOptions};
 use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
-use crate::record::{FieldType, Notation};
+use crate::record::{FieldType, Notation, Totals};
 
 /// How many causes of rejects an answer gives.
 const MAX_CAUSES: usize = 10;
@@ -47,6 +48,22 @@ pub struct HttpSpoutOptions {
     /// `false` for CSV with no header, whose columns are the `outputs` in order.
     #[serde(default = "yes")]
     pub header: bool,
+    /// What parts the cells of CSV. By default, whichever of `,` `;` `|` and tab the header uses.
+    #[serde(default)]
+    pub delimiter: Option<char>,
+    /// `false` for CSV in which `"` is a character like any other. `true` lets a quoted cell span
+    /// lines even if they look like rows.
+    #[serde(default)]
+    pub quotes: Option<bool>,
+    /// For CSV: the character, such as `'\'`, that makes plain text of a quote or a delimiter after it.
+    #[serde(default)]
+    pub escape: Option<char>,
+    /// For CSV: how many lines at the start to pass over, whatever they hold.
+    #[serde(default)]
+    pub skip_lines: u32,
+    /// For CSV: what becomes of a row that looks like totals. `reject` by default.
+    #[serde(default)]
+    pub totals: Totals,
     /// The type of each field that needs one. Others are text in CSV, and as written in JSON.
     #[serde(default)]
     pub types: BTreeMap<String, FieldType>,
@@ -66,6 +83,11 @@ impl HttpSpoutOptions {
             listen: listen.into(),
             encoding: None,
             header: true,
+            delimiter: None,
+            quotes: None,
+            escape: None,
+            skip_lines: 0,
+            totals: Totals::default(),
             token,
             format,
             types,
@@ -94,11 +116,24 @@ impl HttpSpoutOptions {
     }
 
     fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
-        Ok(Layout {
-            encoding: declared_encoding(self.encoding.as_deref())?,
-            has_header: self.header,
-            ..Layout::new(self.format, outputs, &self.types, &self.optional, &self.notation)?
-        })
+        let options = TextOptions {
+            format: self.format,
+            encoding: self.encoding.as_deref(),
+            header: self.header,
+            skip_lines: self.skip_lines,
+            totals: self.totals,
+            cells: CellOptions {
+                delimiter: self.delimiter,
+                quotes: self.quotes,
+                escape: self.escape,
+            },
+            fields: FieldOptions {
+                types: &self.types,
+                optional: &self.optional,
+                notation: &self.notation,
+            },
+        };
+        options.layout(outputs)
     }
 
     fn address(&self) -> Result<SocketAddr, Fault> {

@@ -4,16 +4,17 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
@@ -24,12 +25,16 @@ use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
+/// The limit on a body, both as it is sent and once it is unpacked.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 
 /// The bodies that a task holds, from their first byte until they are answered.
 const MAX_HELD_BYTES: usize = 64 << 20;
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADER_BYTES: usize = 32 << 10;
+
+/// How much of a body is unpacked before other connections get a turn.
+const UNPACK_BYTES: u64 = 64 << 10;
 
 /// How long a post may wait for the spout to begin on it.
 const QUEUE_TIME: Duration = Duration::from_secs(1);
@@ -66,6 +71,7 @@ type Refusal = (StatusCode, &'static str);
 
 const BUSY: Refusal =
     (StatusCode::TOO_MANY_REQUESTS, "the topology is behind, and took none of it");
+const TOO_LARGE: Refusal = (StatusCode::PAYLOAD_TOO_LARGE, "a body may have 16 MiB once unpacked");
 const STOPPED: Refusal =
     (StatusCode::SERVICE_UNAVAILABLE, "the spout stopped before it was acked: send it again");
 
@@ -123,9 +129,7 @@ async fn accept(listener: TcpListener, desk: Arc<Desk>) {
 impl Desk {
     async fn take(&self, request: Request<Incoming>, from: IpAddr) -> Result<Tally, Refusal> {
         self.admit(&request)?;
-        let slow = (StatusCode::REQUEST_TIMEOUT, "the body took too long to come");
-        let (body, room) =
-            timeout(READ_TIME, self.read(request.into_body())).await.map_err(|_| slow)??;
+        let (body, room) = self.receive(request).await?;
         let ((reply, mut answer), number) =
             (oneshot::channel(), self.numbers.fetch_add(1, Relaxed));
         self.posts.lock().push_back(Post { number, body, from, reply, room });
@@ -163,16 +167,36 @@ impl Desk {
         if request.method() != Method::POST && request.method() != Method::PUT {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "use POST"));
         }
-        if headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
-            return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body uncompressed"));
+        let kind = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        if kind.get(..10).is_some_and(|start| start.eq_ignore_ascii_case(b"multipart/")) {
+            let why = "send the records as the body itself, and not as a part of a form";
+            return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
         }
         Ok(())
     }
 
+    /// The body once it is unpacked, and the room that it takes.
+    async fn receive(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
+        let packing = Packing::of(request.headers())?;
+        let slow = (StatusCode::REQUEST_TIMEOUT, "the body took too long to come");
+        let (body, room) =
+            timeout(READ_TIME, self.read(request.into_body())).await.map_err(|_| slow)??;
+        match packing {
+            Packing::Deflate => self.unpack(ZlibDecoder::new(&*body)).await,
+            Packing::Gzip => self.unpack(MultiGzDecoder::new(&*body)).await,
+            // A gzipped file may be posted as it is.
+            Packing::Plain if body.starts_with(b"\x1f\x8b") => {
+                self.unpack(MultiGzDecoder::new(&*body)).await
+            }
+            Packing::Plain => Ok((body, room)),
+        }
+    }
+
     async fn read(&self, mut from: Incoming) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
-        const TOO_LARGE: Refusal = (StatusCode::PAYLOAD_TOO_LARGE, "a body may have 16 MiB");
-        let reserve = |bytes: usize| self.room.clone().try_acquire_many_owned(bytes as u32).ok();
-        let (mut body, mut room, mut length) = (Vec::new(), reserve(0), 0);
+        let (mut body, mut room, mut length) = (Vec::new(), self.reserve(0), 0);
         if from.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(TOO_LARGE);
         }
@@ -184,7 +208,7 @@ impl Desk {
             if length > MAX_BODY_BYTES {
                 return Err(TOO_LARGE);
             }
-            if let (Some(held), Some(more)) = (&mut room, reserve(bytes.len())) {
+            if let (Some(held), Some(more)) = (&mut room, self.reserve(bytes.len())) {
                 held.merge(more);
                 body.extend_from_slice(bytes);
             } else {
@@ -192,6 +216,47 @@ impl Desk {
             }
         }
         Ok((body, room.ok_or(BUSY)?))
+    }
+
+    async fn unpack(
+        &self,
+        mut from: impl Read,
+    ) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
+        let damaged = (StatusCode::BAD_REQUEST, "the compressed body is damaged or cut short");
+        let mut body = Vec::new();
+        let mut room = self.reserve(0).ok_or(BUSY)?;
+        loop {
+            let piece = from.by_ref().take(UNPACK_BYTES).read_to_end(&mut body);
+            match piece.map_err(|_| damaged)? {
+                0 => return Ok((body, room)),
+                _ if body.len() > MAX_BODY_BYTES => return Err(TOO_LARGE),
+                length => room.merge(self.reserve(length).ok_or(BUSY)?),
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn reserve(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.room.clone().try_acquire_many_owned(bytes as u32).ok()
+    }
+}
+
+/// How a body says that it is compressed.
+enum Packing {
+    Plain,
+    Gzip,
+    Deflate,
+}
+
+impl Packing {
+    fn of(headers: &HeaderMap) -> Result<Self, Refusal> {
+        let named = headers.get(header::CONTENT_ENCODING);
+        match named.map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
+            None | Some(b"identity") => Ok(Self::Plain),
+            Some(b"gzip" | b"x-gzip") => Ok(Self::Gzip),
+            Some(b"deflate") => Ok(Self::Deflate),
+            Some(_) => Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body plain or gzipped")),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
 
 use super::{KafkaFormat, KafkaSpoutOptions};
 use crate::kind::Fault;
+use crate::record::history::History;
 use crate::record::{Schema, json};
 
 /// As in Storm.
@@ -105,7 +106,7 @@ impl Decoder {
         };
         let parts = outputs.iter().map(&mut part).collect::<Result<_, _>>()?;
         let schema = match is_json {
-            true => Schema::new(&members, &options.types, &options.optional, &options.notation)?,
+            true => options.fields().schema(&members)?,
             false => Schema::default(),
         };
         Ok(Self { format: options.format, parts, schema })
@@ -147,8 +148,10 @@ impl Decoder {
             (_, ValueRef::Bytes(_)) => {
                 return Err("its value is not UTF-8: `format: bytes` takes any value".into());
             }
-            (KafkaFormat::Json, ValueRef::String(text)) => json::read(&self.schema, text)?,
-            (KafkaFormat::Json, _) => json::read(&self.schema, "{}")
+            (KafkaFormat::Json, ValueRef::String(text)) => {
+                json::read(&self.schema, text, &History::default())?
+            }
+            (KafkaFormat::Json, _) => json::read(&self.schema, "{}", &History::default())
                 .map_err(|why| format!("it is a tombstone, so {why}"))?,
             _ => Vec::new(),
         };

@@ -14,6 +14,7 @@ use super::decode::{DEFAULT_OUTPUTS, Decoder};
 use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt, add_spout};
+use crate::record::options::FieldOptions;
 use crate::record::{FieldType, Notation};
 
 /// Reads Kafka topics. It emits `topic`, `partition`, `offset`, `key` and `value`, or those that
@@ -189,6 +190,10 @@ impl KafkaSpoutOptions {
         })
     }
 
+    pub(super) fn fields(&self) -> FieldOptions<'_> {
+        FieldOptions { types: &self.types, optional: &self.optional, notation: &self.notation }
+    }
+
     pub(super) fn access(&self) -> Access {
         let Self { brokers, tls, sasl, properties, .. } = self.clone();
         Access { brokers, tls, sasl, properties }
@@ -216,13 +221,8 @@ impl Kind for KafkaSpoutOptions {
         if self.group.as_ref().is_some_and(|group| group.is_empty() || group.contains('\0')) {
             return Err(Fault::at("group", "it names no group", "leave it out"));
         }
-        let of_json = [
-            ("types", !self.types.is_empty()),
-            ("optional", !self.optional.is_empty()),
-            ("notation", self.notation != Notation::default()),
-        ];
-        match of_json.iter().find(|(_, given)| *given && self.format != KafkaFormat::Json) {
-            Some((option, _)) => Err(Fault::at(option, "it is for JSON", "add `format: json`")),
+        match self.fields().first_set().filter(|_| self.format != KafkaFormat::Json) {
+            Some(option) => Err(Fault::at(option, "it is for JSON", "add `format: json`")),
             None => self.access().check(),
         }
     }

@@ -1,231 +1,310 @@
-//! Rows of CSV, and the header that says which cell is which field.
-//!
-//! Quoting is RFC 4180's, with spaces allowed around a cell. It is read here, and not by a library,
-//! because those pass over a broken quote in silence, and take the next rows into its cell.
+//! A table of CSV: which cell of a row is which field, and what is no record at all.
 
 use std::borrow::Cow;
 
 use storm_runtime::Value;
 
-use super::dates::{self, Form};
-use super::numbers::{self, Mark};
-use super::{Cell, FieldType, Schema, fold};
-
-const DELIMITERS: [u8; 4] = *b",;\t|";
-
-/// For a table of one column, whose commas are part of its values.
-const NO_DELIMITER: u8 = b'\n';
-
-/// Why a text is not a row.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Broken {
-    /// It may go on in the next line.
-    OpenQuote,
-    TextAfterQuote,
-}
+use super::dialect::{Dialect, Quotes, either_delimiter};
+use super::history::History;
+use super::names::fold;
+use super::numbers::{self, Census, Mark};
+use super::{Cell, Schema};
 
 /// Which cell of a row is which field.
 #[derive(Debug, Clone)]
 pub struct Table {
     schema: Schema,
-    pub delimiter: u8,
+    pub dialect: Dialect,
     /// For each field, its column.
     columns: Vec<Option<usize>>,
     /// Without the empty names at its end.
     header: Vec<String>,
+    /// For each field, the decimal marks of the rows that were surveyed.
+    census: Vec<Census>,
+}
+
+/// Why a row is not the header.
+pub struct Misfit {
+    /// How many of the fields it names.
+    pub found: usize,
+    /// It reads after "its header".
+    pub cause: String,
+    /// Whether the cause already says what to do.
+    pub has_remedy: bool,
 }
 
 impl Table {
-    /// A table whose columns are the schema's fields, in order. `row` shows the delimiter.
-    pub fn without_header(schema: &Schema, row: &str) -> Self {
+    /// The tables, one for each delimiter that `dialect` allows, whose columns are the fields in
+    /// order.
+    pub fn without_header(schema: &Schema, dialect: Dialect) -> Vec<Self> {
         let width = schema.fields.len();
-        let fits = |&delimiter: &u8| split(row, delimiter).is_ok_and(|row| row.len() == width);
-        // Commas come last, since they may be decimal ones.
-        let found = || DELIMITERS.into_iter().rev().find(fits).unwrap_or(b',');
-        let delimiter = if width == 1 { NO_DELIMITER } else { found() };
-        let header = schema.fields.iter().map(|field| field.name.clone()).collect();
-        Self::new(
-            schema,
-            schema.delimiter.unwrap_or(delimiter),
-            (0..width).map(Some).collect(),
-            header,
-        )
+        let table = |dialect| {
+            let header = schema.fields.iter().map(|field| field.name.clone()).collect();
+            Self::new(schema, dialect, (0..width).map(Some).collect(), header)
+        };
+        if width == 1 { vec![table(dialect)] } else { dialect.candidates().map(table).collect() }
     }
 
-    /// Takes `row` for the header if it names every field that is not optional. The error says how
-    /// many it names, and what is wrong.
-    pub fn from_header(schema: &Schema, row: &str) -> Result<Self, (usize, String)> {
-        let delimiters = schema.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-        let readings = delimiters.iter().rev().filter_map(|&delimiter| {
-            let names = split(row, delimiter).ok()?;
-            let folded: Vec<_> = names.iter().map(|name| fold(name)).collect();
-            let columns = schema.fields.iter().map(|field| {
-                let all = 0..names.len();
-                let exact: Vec<_> = all.clone().filter(|&at| names[at] == field.name).collect();
-                let alike = || all.filter(|&at| folded[at] == field.folded).collect();
-                if exact.is_empty() { alike() } else { exact }
-            });
-            Some((delimiter, columns.collect::<Vec<Vec<usize>>>(), names))
-        });
-        let found = |columns: &[Vec<usize>]| columns.iter().filter(|it| !it.is_empty()).count();
-        let best = readings.max_by_key(|(_, columns, names)| (found(columns), names.len()));
-        let (delimiter, columns, mut names) = best.ok_or((0, "has a broken quote".into()))?;
-        let found = found(&columns);
-        for (field, columns) in schema.fields.iter().zip(&columns) {
+    /// Which of the tables of `without_header` has `row` for a row. `None` if none does. The error
+    /// reads after a subject.
+    pub fn choose(tables: &[Self], row: &str) -> Result<Option<usize>, String> {
+        let present = || {
+            let is_in_row = |it: u8| row.as_bytes().contains(&it);
+            (0..tables.len()).filter(move |&at| tables[at].dialect.delimiter.is_none_or(is_in_row))
+        };
+        if present().nth(1).is_none() {
+            return Ok(present().next());
+        }
+        let mut fitting: Vec<_> = present().filter(|&at| tables[at].fits(row)).collect();
+        let is_readable = |&at: &usize| tables[at].read(row, &History::default()).is_ok();
+        if fitting.len() > 1 && fitting.iter().any(is_readable) {
+            fitting.retain(is_readable);
+        }
+        match fitting[..] {
+            [] => Ok(None),
+            [only] => Ok(Some(only)),
+            [one, other, ..] => Err(either_delimiter(tables[one].dialect, tables[other].dialect)),
+        }
+    }
+
+    /// The same for a row that has no neighbours to confirm its delimiter. Such a row may be one of
+    /// commas with a cell too many or too few, so another delimiter is taken only if its commas are
+    /// those of numbers and sentences.
+    pub fn for_lone_row<'a>(tables: &'a [Self], row: &str) -> Result<&'a Self, String> {
+        let by_comma = &tables[0];
+        if tables.len() == 1 {
+            return Ok(by_comma);
+        }
+        let chosen = Self::choose(tables, row).map_err(|why| format!("it {why}"))?;
+        let table = &tables[chosen.unwrap_or(0)];
+        let is_within_value = |at: usize| match row.as_bytes()[at.saturating_sub(1)..] {
+            [_, b',', b' ', ..] => true,
+            [before, b',', after, ..] => before.is_ascii_digit() && after.is_ascii_digit(),
+            _ => false,
+        };
+        if table.dialect != by_comma.dialect
+            && !memchr::memchr_iter(b',', row.as_bytes()).all(is_within_value)
+            && by_comma.dialect.split(row).is_ok_and(|cells| cells.len() > 1)
+        {
+            return Err(format!("it {}", either_delimiter(by_comma.dialect, table.dialect)));
+        }
+        Ok(table)
+    }
+
+    /// Takes `row` for the header if it names every field that is not optional.
+    pub fn from_header(schema: &Schema, dialect: Dialect, row: &str) -> Result<Self, Misfit> {
+        let mut readings: Vec<_> =
+            dialect.candidates().filter_map(|it| Reading::new(schema, it, row)).collect();
+        readings.sort_by_key(|it| (it.found(), it.names.len()));
+        let Some(mut best) = readings.pop() else {
+            let cause = "has a broken quote: set `quotes: false` or `escape`".into();
+            return Err(Misfit { found: 0, cause, has_remedy: true });
+        };
+        let found = best.found();
+        for (field, columns) in schema.fields.iter().zip(&best.columns) {
             let how_many = match columns.len() {
                 0 if !field.is_optional || found == 0 => "no column",
                 0 | 1 => continue,
                 _ => "more than one column",
             };
-            return Err((found, format!("has {how_many} {:?}", field.name)));
+            let cause = format!("has {how_many} {:?}", field.name);
+            return Err(Misfit { found, cause, has_remedy: false });
         }
-        let is_single = names.len() == 1 && schema.delimiter.is_none();
-        while names.pop_if(|name| name.is_empty()).is_some() {}
-        Ok(Self::new(
-            schema,
-            if is_single { NO_DELIMITER } else { delimiter },
-            columns.iter().map(|columns| columns.first().copied()).collect(),
-            names.into_iter().map(Cow::into_owned).collect(),
-        ))
+        if let Some(rival) = readings.iter().find(|it| it.found() == found && it.names.len() > 1) {
+            let cause = either_delimiter(best.dialect, rival.dialect);
+            return Err(Misfit { found, cause, has_remedy: true });
+        }
+        let dialect = if best.names.len() == 1 { dialect } else { best.dialect };
+        while best.names.pop_if(|name| name.is_empty()).is_some() {}
+        let columns = best.columns.iter().map(|columns| columns.first().copied()).collect();
+        let header = best.names.into_iter().map(Cow::into_owned).collect();
+        Ok(Self::new(schema, dialect, columns, header))
     }
 
     fn new(
         schema: &Schema,
-        delimiter: u8,
+        dialect: Dialect,
         columns: Vec<Option<usize>>,
         header: Vec<String>,
     ) -> Self {
         let mut schema = schema.clone();
         // Spreadsheets write semicolons where the comma is the decimal mark.
-        if delimiter == b';' && schema.mark == Mark::Unknown {
-            schema.mark = Mark::Doubtful;
+        if dialect.delimiter == Some(b';') {
+            schema.fields.iter_mut().for_each(|field| field.mark.doubt());
         }
-        Self { schema, delimiter, columns, header }
+        let census = vec![Census::default(); columns.len()];
+        Self { schema, dialect, columns, header, census }
     }
 
-    /// Settles the decimal mark and the order of day and month, where `rows` show them and agree.
-    pub fn learn<'a>(&mut self, rows: impl Iterator<Item = &'a str>) {
-        let (mut marks, mut forms) = (Vec::new(), Vec::new());
-        let rows = rows.filter_map(|row| split(row, self.delimiter).ok());
-        for row in rows.filter(|row| self.has_width(row)) {
-            for (field, column) in self.schema.fields.iter().zip(&self.columns) {
-                let Some(text) = column.and_then(|column| row.get(column)) else { continue };
-                match field.kind {
-                    Some(FieldType::Timestamp) => forms.extend(dates::evidence(text)),
-                    Some(FieldType::Integer | FieldType::Float | FieldType::Decimal) => {
-                        marks.extend(numbers::evidence(text));
-                    }
-                    _ => {}
-                }
+    /// Counts the decimal marks of `row`, for `doubt_points`.
+    pub fn survey(&mut self, row: &str) {
+        let Ok(cells) = self.dialect.split(row) else { return };
+        if !self.has_width(&cells) {
+            return;
+        }
+        for (index, column) in self.columns.iter().enumerate() {
+            if let (Some(column), Mark::Unknown) = (column, self.schema.fields[index].mark) {
+                self.census[index].count(&cells[*column]);
             }
         }
-        marks.dedup();
-        forms.dedup();
-        match (self.schema.mark, &marks[..]) {
-            (Mark::Point | Mark::Comma, _) | (_, []) => {}
-            (_, [mark]) => self.schema.mark = *mark,
-            _ => self.schema.mark = Mark::Doubtful,
-        }
-        if let (Form::Any, [form]) = (&self.schema.dates.form, &forms[..]) {
-            self.schema.dates.form = form.clone();
+    }
+
+    /// From now on, refuses `1.234` in each column where decimal commas have been common. That never
+    /// gives a cell another value.
+    pub fn doubt_points(&mut self) {
+        for (field, census) in self.schema.fields.iter_mut().zip(&self.census) {
+            if census.has_common_commas() {
+                field.mark.doubt();
+            }
         }
     }
 
     /// `None` for a row that is empty, or repeats the header as in files joined end to end.
-    pub fn read<'a>(&self, row: &'a str) -> Result<Option<Vec<Cell<'a>>>, String> {
-        let cells = split(row, self.delimiter).map_err(|broken| match broken {
-            Broken::OpenQuote => "it has a quote that is not closed",
-            Broken::TextAfterQuote => "it has text after a closing quote",
-        })?;
-        let is_header =
-            self.header.len() > 1 && cells.iter().take(self.header.len()).eq(&self.header);
-        if is_header || cells.iter().all(|cell| cell.is_empty()) {
+    pub fn read<'a>(
+        &self,
+        row: &'a str,
+        history: &History,
+    ) -> Result<Option<Vec<Cell<'a>>>, String> {
+        let cells = self.dialect.split(row).map_err(|broken| self.dialect.explain(broken, row))?;
+        if self.is_header(&cells) || cells.iter().all(|cell| cell.is_empty()) {
             return Ok(None);
         }
         if !self.has_width(&cells) {
-            let (found, wanted) = (cells.len(), self.header.len());
+            let found = cells.len();
+            let wanted = self.header.len();
             return Err(format!("it has {found} cell(s), and the table has {wanted} column(s)"));
+        }
+        if self.is_reordered_header(&cells) {
+            return Err("it is the header with its columns in another order, which would put the \
+                        cells below it in the wrong fields: give each table a file of its own"
+                .into());
         }
         let values = self.columns.iter().enumerate().map(|(index, column)| {
             match column.map(|column| &cells[column]) {
                 None => Ok(Cell::Other(Value::Null)),
-                Some(Cow::Borrowed(text)) => self.schema.cell(index, text),
-                Some(Cow::Owned(text)) => self.schema.cell(index, text).map(Cell::into_owned),
+                Some(Cow::Borrowed(text)) => self.schema.cell(index, text, history),
+                Some(Cow::Owned(text)) => {
+                    self.schema.cell(index, text, history).map(Cell::into_owned)
+                }
             }
         });
         values.collect::<Result<_, _>>().map(Some)
     }
 
-    /// Whether `row` is a label such as "Total" with nothing but numbers after it.
-    pub fn is_totals(&self, row: &str) -> bool {
-        let Ok(cells) = split(row, self.delimiter) else { return false };
+    /// Whether `line`, which stands above the header, may be a row of the table and not a title.
+    pub fn is_row_above_header(&self, line: &str) -> bool {
+        let Ok(cells) = self.dialect.split(line) else { return false };
         let filled: Vec<_> = cells.iter().filter(|cell| !cell.is_empty()).collect();
-        filled.len() > 1
-            && ["total", "totals", "grandtotal", "sum"].contains(&&*fold(filled[0]))
-            && filled[1..].iter().all(|cell| numbers::is_number(cell))
+        let is_record = || self.read(line, &History::default()).is_ok_and(|it| it.is_some());
+        match filled[..] {
+            [] => false,
+            [only] if numbers::is_number(only) => true,
+            [_] => self.is_single() && is_record(),
+            [first, ..] => {
+                filled.len() >= self.header.len() && !self.is_header(&cells)
+                    || numbers::is_number(first)
+                    || is_record()
+            }
+        }
+    }
+
+    /// Whether the lines of `text`, which a quoted cell spans, look like rows of their own, so that
+    /// its quotes may be stray ones.
+    pub fn has_rows_within(&self, text: &str) -> bool {
+        if self.dialect.quotes != Quotes::Presumed || self.is_single() {
+            return false;
+        }
+        let mut lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
+        let Some(first) = lines.next() else { return false };
+        let plain = Dialect { quotes: Quotes::Plain, ..self.dialect };
+        let fits = |line: &str| plain.split(line).is_ok_and(|cells| self.has_width(&cells));
+        let starts_with_digit = |line: &str| line.starts_with(|it: char| it.is_ascii_digit());
+        // In a sentence, a space follows a comma or a semicolon.
+        let is_prose = |line: &str| match self.dialect.delimiter {
+            Some(mark @ (b',' | b';')) => {
+                line.split(char::from(mark)).skip(1).all(|rest| rest.starts_with(' '))
+            }
+            _ => false,
+        };
+        let is_like_first = |line: &&str| {
+            fits(line)
+                && (starts_with_digit(line) || !starts_with_digit(first))
+                && (is_prose(first) || !is_prose(line))
+        };
+        fits(first)
+            && lines.clone().next_back().as_ref().is_some_and(is_like_first)
+            && 2 * lines.clone().filter(is_like_first).count() >= lines.count()
+    }
+
+    /// Whether `line` has a row's width and more than one value, and is not the header.
+    pub fn is_data(&self, line: &str) -> bool {
+        match self.dialect.split(line) {
+            Ok(cells) => {
+                let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
+                filled > 1 && self.has_width(&cells) && !self.is_header(&cells)
+            }
+            // It may be the start of a row of several lines.
+            Err(_) => true,
+        }
+    }
+
+    /// Whether `row` has nothing but its first cell, as a remark below a report has.
+    pub fn is_note(&self, row: &str) -> bool {
+        self.dialect.split(row).is_ok_and(|cells| cells[1..].iter().all(|cell| cell.is_empty()))
+    }
+
+    pub fn is_empty(&self, row: &str) -> bool {
+        self.dialect.split(row).is_ok_and(|cells| cells.iter().all(|cell| cell.is_empty()))
     }
 
     pub fn is_single(&self) -> bool {
         self.header.len() == 1
     }
 
-    pub fn has_width(&self, cells: &[Cow<'_, str>]) -> bool {
+    /// Whether `row` has a cell for each column.
+    pub fn fits(&self, row: &str) -> bool {
+        self.dialect.split(row).is_ok_and(|cells| self.has_width(&cells))
+    }
+
+    fn has_width(&self, cells: &[Cow<'_, str>]) -> bool {
         cells.get(self.header.len()..).is_some_and(|rest| rest.iter().all(|cell| cell.is_empty()))
     }
-}
 
-pub fn split(row: &str, delimiter: u8) -> Result<Vec<Cow<'_, str>>, Broken> {
-    let is_padding = |it: char| (it == ' ' || it == '\t') && it != char::from(delimiter);
-    let (mut cells, mut rest) = (Vec::with_capacity(16), row);
-    loop {
-        rest = rest.trim_start_matches(is_padding);
-        if let Some(inner) = rest.strip_prefix('"') {
-            let end = closing_quote(inner.as_bytes()).ok_or(Broken::OpenQuote)?;
-            let text = &inner[..end];
-            cells.push(if text.contains('"') {
-                text.replace("\"\"", "\"").into()
-            } else {
-                text.into()
-            });
-            rest = inner[end + 1..].trim_start_matches(is_padding);
-        } else {
-            let end = memchr::memchr(delimiter, rest.as_bytes()).unwrap_or(rest.len());
-            cells.push(rest[..end].trim_end_matches(is_padding).into());
-            rest = &rest[end..];
-        }
-        match rest.strip_prefix(char::from(delimiter)) {
-            Some(after) => rest = after,
-            None if rest.is_empty() => return Ok(cells),
-            None => return Err(Broken::TextAfterQuote),
-        }
+    fn is_header(&self, cells: &[Cow<'_, str>]) -> bool {
+        !self.is_single()
+            && cells.iter().zip(&self.header).all(|(cell, name)| cell.eq_ignore_ascii_case(name))
+            && self.has_width(cells)
+    }
+
+    fn is_reordered_header(&self, cells: &[Cow<'_, str>]) -> bool {
+        let is_there = |name: &String| cells.iter().any(|cell| cell.eq_ignore_ascii_case(name));
+        !self.is_single() && self.header.iter().all(is_there)
     }
 }
 
-/// Where the row that starts `text` ends: at the first line break outside quotes, or with the
-/// text. `None` if a quote is still open then.
-pub fn row_end(text: &[u8], delimiter: u8) -> Option<usize> {
-    let mut at = 0;
-    while let Some(found) = memchr::memchr3(b'"', b'\n', b'\r', &text[at..]) {
-        at += found;
-        if text[at] != b'"' {
-            return Some(at);
-        }
-        let before = text[..at].iter().rfind(|&&it| it == delimiter || !b" \t".contains(&it));
-        if before.is_none_or(|&before| before == delimiter) {
-            at += 1 + closing_quote(&text[at + 1..])?;
-        }
-        at += 1;
-    }
-    Some(text.len())
+/// A header as one delimiter cuts it.
+struct Reading<'a> {
+    dialect: Dialect,
+    names: Vec<Cow<'a, str>>,
+    /// For each field, the columns that have its name, or else another spelling of it.
+    columns: Vec<Vec<usize>>,
 }
 
-fn closing_quote(inner: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        at += memchr::memchr(b'"', &inner[at..])?;
-        if inner.get(at + 1) != Some(&b'"') {
-            return Some(at);
-        }
-        at += 2;
+impl<'a> Reading<'a> {
+    fn new(schema: &Schema, dialect: Dialect, row: &'a str) -> Option<Self> {
+        let names = dialect.split(row).ok()?;
+        let folded: Vec<_> = names.iter().map(|name| fold(name)).collect();
+        let columns = schema.fields.iter().map(|field| {
+            let all = 0..names.len();
+            let exact: Vec<_> = all.clone().filter(|&at| names[at] == field.name).collect();
+            let alike = || all.filter(|&at| folded[at] == field.folded).collect();
+            if exact.is_empty() { alike() } else { exact }
+        });
+        Some(Self { dialect, columns: columns.collect(), names })
+    }
+
+    /// How many of the fields it names.
+    fn found(&self) -> usize {
+        self.columns.iter().filter(|columns| !columns.is_empty()).count()
     }
 }

@@ -2,73 +2,103 @@
 
 use std::sync::LazyLock;
 
-use jiff::Timestamp;
-use jiff::civil::{Date, Time};
-use jiff::fmt::strtime;
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::fmt::temporal::{DateTimeParser, Pieces};
 use jiff::tz::{Offset, TimeZone};
-use regex::Regex;
+use regex::{Captures, Regex};
+use storm_runtime::{Timestamp, ValueRef};
 
-use super::Notation;
+use super::history::Instants;
+use super::zones::{self, Written};
+use super::{Notation, RepeatedHour};
 use crate::kind::Fault;
 
 /// As nginx and Apache write it.
 const COMMON_LOG: &str = "%d/%b/%Y:%H:%M:%S %z";
 
-/// Three parts of a date after an optional weekday, then an optional time and zone.
+const WEEKDAY: &str = r"(?: (?:mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? \s+ )?";
+
+/// A time of day, and perhaps its zone.
+const CLOCK: &str = r"(?<hour>\d{1,2}) : (?<minute>\d\d)
+    (?: : (?<second>\d\d) (?: [.,] (?<fraction>\d{1,9}) )? )? \s* (?<half>am|pm)? \s*
+    (?: (?:utc|gmt)? (?<sign>[-+]) (?<hours>\d\d) (?: :? (?<minutes>\d\d) )? (?: \s+ \(? [a-z]+ \)? )?
+        | (?<zone>[a-z]{1,5}) )?";
+
+/// Three parts of a date after an optional weekday, then an optional time.
 static SPELLED: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?ix-u) ^ (?: (?:mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? \s+ )?
-        (\d{1,4} | [a-z]{3,9}) (?:st|nd|rd|th)? ([-/.\s]) \s*
-        (\d{1,2} | [a-z]{3,9}) (?:st|nd|rd|th)? [-/.,\s]+ (\d{1,4})
-        (?: [t:,\s]+ (\d{1,2}) : (\d\d) (?: : (\d\d) (?: [.,] (\d{1,9}) )? )? \s* (am|pm)?
-            \s* (z|utc|gmt)? (?: ([-+]) (\d\d) (?: :? (\d\d) )? )? )? $";
-    Regex::new(pattern).expect("the pattern is valid")
+    let date = r"(?<a>\d{1,4} | [a-z]{3,9}) (?:st|nd|rd|th)? (?<mark>[-/.\s]) \s*
+        (?<b>\d{1,2} | [a-z]{3,9}) (?:st|nd|rd|th)? [-/.,\s]+ (?<c>\d{1,4})";
+    whole(&format!(r"{WEEKDAY} {date} (?: [t:,\s]+ {CLOCK} )?"))
 });
 
-const NO_DATE: &str = "is not a date: give its pattern as `notation: { dates: ... }`";
+/// As syslog writes it, with no year, and as `date` does, with the year last.
+static SYSLOG: LazyLock<Regex> = LazyLock::new(|| {
+    let date = r"(?<month>[a-z]{3}) \s+ (?<day>\d{1,2})";
+    whole(&format!(r"{WEEKDAY} {date} \s+ {CLOCK} (?: \s+ (?<year>\d{{4}}) )?"))
+});
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub enum Form {
+fn whole(pattern: &str) -> Regex {
+    Regex::new(&format!("(?ix-u) ^ {pattern} $")).expect("the pattern is valid")
+}
+
+/// How far ahead of this machine's clock a time with no year may be and still count as past. No
+/// zone is more than 14 hours ahead of UTC.
+const MAX_AHEAD_MICROS: i64 = 15 * 3600 * 1_000_000;
+
+/// How far back its year is sought. A date falls on a given weekday within so many years.
+const MAX_YEARS_BACK: i16 = 28;
+
+const NO_DATE: &str = "is not a date: give its pattern as `notation: { dates: ... }`";
+const NO_DAY: &str = "is no day of the calendar";
+const NO_TIME: &str = "is no time of day";
+const OUT_OF_RANGE: &str = "is out of range";
+
+#[derive(Debug, Clone, Default)]
+enum Form {
     #[default]
     Any,
     DayFirst,
     MonthFirst,
-    /// A count since 1970, of this many nanoseconds each.
+    /// A count since 1970, of this many microseconds each.
     Unix(i128),
     Pattern(String),
 }
 
 #[derive(Debug, Clone)]
 pub struct Dates {
-    pub form: Form,
+    form: Form,
     zone: TimeZone,
+    repeated_hour: Option<RepeatedHour>,
+    /// It is read only for a time with no year.
+    clock: fn() -> Timestamp,
 }
 
 impl Default for Dates {
     fn default() -> Self {
-        Self { form: Form::Any, zone: TimeZone::UTC }
+        Self { form: Form::Any, zone: TimeZone::UTC, repeated_hour: None, clock: Timestamp::now }
     }
 }
 
 impl Dates {
     pub fn new(notation: &Notation) -> Result<Self, Fault> {
-        let is_pattern = |pattern: &str| {
-            let sample = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
-            pattern.contains('%') && strtime::format(pattern, &sample).is_ok()
+        let wrong_form = |cause| {
+            let fix = "write `day-first`, `month-first`, `unix`, `unix-ms` or a pattern such as \
+                       `%d.%m.%Y %H:%M`";
+            Fault::at("notation", cause, fix).within("dates")
         };
         let form = match notation.dates.as_deref() {
             None => Form::Any,
             Some("day-first") => Form::DayFirst,
             Some("month-first") => Form::MonthFirst,
-            Some("unix") => Form::Unix(1_000_000_000),
-            Some("unix-ms") => Form::Unix(1_000_000),
-            Some(pattern) if is_pattern(pattern) => Form::Pattern(pattern.into()),
-            Some(other) => {
-                let fix = "write `day-first`, `month-first`, `unix`, `unix-ms` or a pattern such \
-                           as `%d.%m.%Y %H:%M`";
-                let cause = format!("{other:?} is no form of date");
-                return Err(Fault::at("notation", cause, fix).within("dates"));
+            Some("unix") => Form::Unix(1_000_000),
+            Some("unix-ms") => Form::Unix(1000),
+            Some(pattern) if pattern.contains('%') => {
+                let cause = |why| format!("{pattern:?} can read no date: {why}");
+                check_pattern(pattern).map_err(|why| wrong_form(cause(why)))?;
+                Form::Pattern(pattern.into())
             }
+            Some(other) => return Err(wrong_form(format!("{other:?} is no form of date"))),
         };
         let zone = notation.timezone.as_deref().map_or(Ok(TimeZone::UTC), |name| {
             DateTimeParser::new().parse_time_zone(name).map_err(|_| {
@@ -76,101 +106,149 @@ impl Dates {
                 let cause = format!("this machine knows no time zone {name:?}");
                 Fault::at("notation", cause, fix).within("timezone")
             })
-        });
-        Ok(Self { form, zone: zone? })
+        })?;
+        Ok(Self { form, zone, repeated_hour: notation.repeated_hour, ..Self::default() })
     }
 
-    /// The error reads after "which".
-    pub fn read(&self, text: &str) -> Result<Timestamp, String> {
+    /// Whether its zone may repeat an hour, and no option says which pass is meant.
+    pub fn has_open_hours(&self) -> bool {
+        self.repeated_hour.is_none()
+            && self.zone.following(jiff::Timestamp::UNIX_EPOCH).next().is_some()
+    }
+
+    /// `settle` chooses among the instants that the text may mean. The error reads after "which".
+    pub fn read(
+        &self,
+        text: &str,
+        settle: impl FnOnce(Instants) -> Option<i64>,
+    ) -> Result<Timestamp, String> {
+        let micros = match (self.instants(text)?, self.repeated_hour) {
+            (Instants::Two { first, .. }, Some(RepeatedHour::First)) => first,
+            (Instants::Two { second, .. }, Some(RepeatedHour::Second)) => second,
+            (instants, _) => settle(instants).ok_or(
+                "comes twice when the clocks change, and the records before it do not show which \
+                 is meant: set `notation: { repeated_hour: first }` or `second`",
+            )?,
+        };
+        Timestamp::from_unix_micros(micros).ok_or_else(|| OUT_OF_RANGE.into())
+    }
+
+    fn instants(&self, text: &str) -> Result<Instants, String> {
+        let standard = |why| text.parse().map(exactly).map_err(|_| why);
         if let Form::Pattern(pattern) = &self.form {
             // Other fields of the record may be in a standard form.
-            return (self.by_pattern(pattern, text)).or_else(|why| text.parse().map_err(|_| why));
+            return self.by_pattern(pattern, text).or_else(standard);
         }
-        if let Some(nanos) = count(text) {
-            // `202603251405` would otherwise pass for a day in 1976.
-            let is_compact = matches!(text.len(), 12 | 14 | 17)
-                && !matches!(self.form, Form::Unix(_))
-                && (text.starts_with("19") || text.starts_with("20"))
-                && text.get(..8).is_some_and(|day| day.parse::<Date>().is_ok());
-            return self.since_1970(if is_compact { 0 } else { nanos });
+        if let Some(billionths) = count(text) {
+            return self.since_1970(text, billionths);
         }
         if text.as_bytes().get(4) == Some(&b'-')
             && let Ok(pieces) = Pieces::parse(text)
             && pieces.time_zone_annotation().is_none()
         {
-            let time = pieces.time().unwrap_or(Time::midnight());
-            return self.instant(pieces.date(), time, pieces.to_numeric_offset());
+            let written = pieces.to_numeric_offset().map_or(Written::Nothing, Written::Offset);
+            return self.locate(pieces.date(), pieces.time(), written);
         }
         if text.as_bytes().get(11) == Some(&b':')
-            && let Ok(instant) = Timestamp::strptime(COMMON_LOG, text)
+            && let Ok(instant) = jiff::Timestamp::strptime(COMMON_LOG, text)
         {
-            return Ok(instant);
+            return Ok(Instants::One(instant.as_microsecond()));
         }
-        self.spelled(text).or_else(|why| text.parse().map_err(|_| why))
+        if text.starts_with(|first: char| first.is_ascii_alphabetic())
+            && let Some(parts) = SYSLOG.captures(text)
+        {
+            return self.syslog(&parts);
+        }
+        self.spelled(text).or_else(standard)
     }
 
-    fn by_pattern(&self, pattern: &str, text: &str) -> Result<Timestamp, String> {
+    fn by_pattern(&self, pattern: &str, text: &str) -> Result<Instants, String> {
         let misfit = |error| format!("does not fit {pattern:?}: {error}");
-        let parts = strtime::parse(pattern, text).map_err(misfit)?;
+        let (mut parts, abbreviation) = parse_pattern(pattern, text).map_err(misfit)?;
         if let Some(instant) = parts.timestamp() {
-            return Ok(instant);
+            return Ok(Instants::One(instant.as_microsecond()));
         }
-        let civil = parts.to_datetime().map_err(misfit)?;
-        self.instant(civil.date(), civil.time(), parts.offset())
-    }
-
-    /// `billionths` is the number times 10^9. Its size tells the unit, for the years 1973 to 5138.
-    fn since_1970(&self, billionths: i128) -> Result<Timestamp, String> {
-        let unit = match (&self.form, (billionths / 1_000_000_000).checked_ilog10()) {
-            (Form::Unix(unit), _) => *unit,
-            (_, Some(8..=10)) => 1_000_000_000,
-            (_, Some(11..=13)) => 1_000_000,
-            (_, Some(14..=16)) => 1_000,
-            (_, Some(17..=19)) => 1,
-            _ => {
-                return Err("may be a count of days or seconds, or a date with no marks: set \
-                            `notation: { dates: ... }` to `unix`, `unix-ms` or a pattern"
-                    .into());
+        let written = match (parts.offset(), abbreviation) {
+            (Some(offset), _) => Written::Offset(offset),
+            (None, Some(name)) => Written::Abbreviation(name),
+            (None, None) => Written::Nothing,
+        };
+        let named = parts.iana_time_zone().map(TimeZone::get).transpose().map_err(misfit)?;
+        let locate = |parts: &BrokenDownTime| {
+            let local = parts.to_datetime().map_err(misfit)?;
+            match &named {
+                Some(zone) => zones::locate(local, written, zone),
+                None => self.locate(local.date(), parts.hour().map(|_| local.time()), written),
             }
         };
-        let micros = i64::try_from(billionths * unit / 1_000_000_000_000).ok();
-        (micros.and_then(|micros| Timestamp::from_microsecond(micros).ok()))
-            .ok_or_else(|| "is out of range".into())
+        if parts.year().or(parts.iso_week_year()).is_some() {
+            return locate(&parts);
+        }
+        self.latest(|year| {
+            parts.set_year(Some(year)).map_err(misfit)?;
+            locate(&parts)
+        })
     }
 
-    fn spelled(&self, text: &str) -> Result<Timestamp, String> {
-        let parts = SPELLED.captures(text).ok_or(NO_DATE)?;
-        let part = |index| parts.get(index).map_or("", |part| part.as_str());
-        let date = self.date(part(1), part(3), part(4), part(2) == ".")?;
-        let number = |index| part(index).parse::<i8>().unwrap_or_default();
-        let hour = match part(9) {
-            "" => number(5),
-            _ if !(1..=12).contains(&number(5)) => return Err("is no time of day".into()),
-            half => number(5) % 12 + if half.eq_ignore_ascii_case("pm") { 12 } else { 0 },
+    /// `billionths` is the number in `text` times 10^9.
+    fn since_1970(&self, text: &str, billionths: i128) -> Result<Instants, String> {
+        if let Form::Unix(unit) = self.form {
+            let micros = i64::try_from(billionths * unit / 1_000_000_000);
+            return micros.map(Instants::One).map_err(|_| OUT_OF_RANGE.into());
+        }
+        let by_size = Timestamp::from_event(ValueRef::String(text));
+        by_size.filter(|_| !may_be_date(text)).map(exactly).ok_or_else(|| {
+            "may be a count of days or seconds, or a date with no marks: set `notation: { dates: \
+             ... }` to `unix`, `unix-ms` or a pattern"
+                .into()
+        })
+    }
+
+    fn syslog(&self, parts: &Captures<'_>) -> Result<Instants, String> {
+        let (time, written) = clock(parts)?;
+        let locate = |year: i16| {
+            let date = date(year, part(parts, "month"), part(parts, "day")).ok_or(NO_DAY)?;
+            self.locate(date, time, written)
         };
-        let nanos = format!("{:0<9}", part(8)).parse().unwrap_or_default();
-        let time = Time::new(hour, number(6), number(7), nanos).map_err(|_| "is no time of day")?;
-        let east = i32::from(number(12)) * 3600 + i32::from(number(13)) * 60;
-        let offset = Offset::from_seconds(if part(11) == "-" { -east } else { east });
-        let offset = offset.map_err(|_| "has an offset that is out of range")?;
-        self.instant(date, time, (part(10).len() + part(11).len() > 0).then_some(offset))
+        part(parts, "year").parse().map_or_else(|_| self.latest(locate), locate)
+    }
+
+    /// The latest time that is past, of those that `in_year` gives.
+    fn latest(
+        &self,
+        mut in_year: impl FnMut(i16) -> Result<Instants, String>,
+    ) -> Result<Instants, String> {
+        let limit = (self.clock)().unix_micros() + MAX_AHEAD_MICROS;
+        let limit_time = jiff::Timestamp::from_microsecond(limit).unwrap_or_default();
+        let last_year = self.zone.to_datetime(limit_time).year();
+        let mut refusal = NO_DAY.to_owned();
+        for year in (last_year - MAX_YEARS_BACK..=last_year).rev() {
+            match in_year(year) {
+                Ok(Instants::One(first) | Instants::Two { first, .. }) if first > limit => {}
+                Ok(instants) => return Ok(instants),
+                Err(why) => refusal = why,
+            }
+        }
+        Err(refusal)
+    }
+
+    fn spelled(&self, text: &str) -> Result<Instants, String> {
+        let parts = SPELLED.captures(text).ok_or(NO_DATE)?;
+        let [first, second, third] = ["a", "b", "c"].map(|name| part(&parts, name));
+        let date = self.date(first, second, third, part(&parts, "mark") == ".")?;
+        let (time, written) = clock(&parts)?;
+        self.locate(date, time, written)
     }
 
     fn date(&self, first: &str, second: &str, third: &str, dots: bool) -> Result<Date, String> {
-        let date = |year: &str, month_text: &str, day: &str| {
-            Date::new(year.parse().ok()?, month(month_text)?, day.parse().ok()?).ok()
-        };
-        let is_year = |text: &str| text.len() == 4 && text.bytes().all(|it| it.is_ascii_digit());
-        let no_day = || "is no day of the calendar".to_string();
-        if is_year(first) {
-            return date(first, second, third).ok_or_else(no_day);
+        let year = |text: &str| text.parse().ok().filter(|_| text.len() == 4);
+        if let Some(year) = year(first) {
+            return date(year, second, third).ok_or_else(|| NO_DAY.into());
         }
-        if !is_year(third) {
-            return Err("has no year of four digits: give its pattern as `notation: { dates: \
-                        ... }`"
-                .into());
-        }
-        let (day_first, month_first) = (date(third, second, first), date(third, first, second));
+        let year = year(third)
+            .ok_or("has no year of four digits: give its pattern as `notation: { dates: ... }`")?;
+        let day_first = date(year, second, first);
+        let month_first = date(year, first, second);
         let has_name = [first, second].iter().any(|part| part.parse::<i8>().is_err());
         match (&self.form, day_first, month_first) {
             _ if has_name => day_first.or(month_first),
@@ -185,27 +263,107 @@ impl Dates {
             }
             _ => day_first.or(month_first),
         }
-        .ok_or_else(no_day)
+        .ok_or_else(|| NO_DAY.into())
     }
 
-    fn instant(&self, date: Date, time: Time, offset: Option<Offset>) -> Result<Timestamp, String> {
-        let civil = date.to_datetime(time);
-        match offset {
-            Some(offset) => offset.to_timestamp(civil).map_err(|_| "is out of range".into()),
-            None => self.zone.to_ambiguous_timestamp(civil).unambiguous().map_err(|_| {
-                "is skipped or repeated when the clocks change: write it with its offset".into()
-            }),
+    fn locate(
+        &self,
+        date: Date,
+        time: Option<Time>,
+        written: Written<'_>,
+    ) -> Result<Instants, String> {
+        let local = date.to_datetime(time.unwrap_or(Time::midnight()));
+        match (time, written) {
+            (None, Written::Nothing) => Ok(zones::start_of_day(local, &self.zone)),
+            _ => zones::locate(local, written, &self.zone),
         }
     }
 }
 
-/// The order of day and month that `text` can only have been written in.
-pub fn evidence(text: &str) -> Option<Form> {
-    let reads = |form| Dates { form, zone: TimeZone::UTC }.read(text.trim()).is_ok();
-    match (reads(Form::DayFirst), reads(Form::MonthFirst)) {
-        (true, false) => Some(Form::DayFirst),
-        (false, true) => Some(Form::MonthFirst),
-        _ => None,
+fn exactly(instant: Timestamp) -> Instants {
+    Instants::One(instant.unix_micros())
+}
+
+fn part<'a>(parts: &Captures<'a>, name: &str) -> &'a str {
+    parts.name(name).map_or("", |part| part.as_str())
+}
+
+fn date(year: i16, month_text: &str, day: &str) -> Option<Date> {
+    Date::new(year, month(month_text)?, day.parse().ok()?).ok()
+}
+
+/// What a match of `CLOCK` holds.
+fn clock<'a>(parts: &Captures<'a>) -> Result<(Option<Time>, Written<'a>), String> {
+    let number = |name| part(parts, name).parse::<i8>().unwrap_or_default();
+    let hour = match (part(parts, "hour"), part(parts, "half")) {
+        ("", _) => return Ok((None, Written::Nothing)),
+        (_, "") => number("hour"),
+        _ if !(1..=12).contains(&number("hour")) => return Err(NO_TIME.into()),
+        (_, half) => number("hour") % 12 + if half.eq_ignore_ascii_case("pm") { 12 } else { 0 },
+    };
+    let digits = part(parts, "fraction").bytes().map(|byte| i32::from(byte - b'0'));
+    let nanos = digits.chain([0; 9]).take(9).fold(0, |sum, digit| sum * 10 + digit);
+    let time = Time::new(hour, number("minute"), number("second"), nanos).map_err(|_| NO_TIME)?;
+    let written = match (part(parts, "sign"), part(parts, "zone")) {
+        ("", "") => Written::Nothing,
+        ("", name) => Written::Abbreviation(name),
+        (sign, _) => {
+            let east = i32::from(number("hours")) * 3600 + i32::from(number("minutes")) * 60;
+            let offset = Offset::from_seconds(if sign == "-" { -east } else { east });
+            Written::Offset(offset.map_err(|_| "has an offset that is out of range")?)
+        }
+    };
+    Ok((Some(time), written))
+}
+
+/// jiff does not read `%Z`, so the abbreviation that stands there is returned as it is.
+fn parse_pattern<'a>(
+    pattern: &str,
+    text: &'a str,
+) -> Result<(BrokenDownTime, Option<&'a str>), jiff::Error> {
+    let Some((before, after)) = pattern.split_once("%Z") else {
+        return Ok((strtime::parse(pattern, text)?, None));
+    };
+    let (_, start) = BrokenDownTime::parse_prefix(before, text)?;
+    let rest = text.get(start..).unwrap_or_default();
+    let name = &rest[..rest.bytes().take_while(u8::is_ascii_alphabetic).count()];
+    // A zone with no abbreviation is written as its offset, such as `+04`.
+    let middle = if name.is_empty() { "%:::z" } else { name };
+    Ok((strtime::parse(format!("{before}{middle}{after}"), text)?, Some(name)))
+}
+
+/// A pattern must read back the day and the hour that it writes.
+fn check_pattern(pattern: &str) -> Result<(), String> {
+    let local = DateTime::constant(2026, 3, 25, 14, 5, 6, 0);
+    let read_back = || -> Result<Option<i8>, jiff::Error> {
+        let text = strtime::format(pattern, &local.to_zoned_datetime(TimeZone::UTC)?)?;
+        let (mut parts, _) = parse_pattern(pattern, &text)?;
+        if parts.timestamp().is_none() {
+            parts.set_year(Some(local.year()))?;
+            parts.to_datetime()?;
+        }
+        Ok(parts.hour())
+    };
+    match read_back().map_err(|error| error.to_string())? {
+        Some(hour) if hour != local.hour() => Err("it has `%I` and no `%p`".into()),
+        _ => Ok(()),
+    }
+}
+
+/// Whether digits that could be a count since 1970 may also be a date with no marks, in one of the
+/// rarer orders that `Timestamp::from_event` does not know, such as `250320261405`.
+fn may_be_date(digits: &str) -> bool {
+    let is_date = |pattern| {
+        DateTime::strptime(pattern, digits).is_ok_and(|it| (1970..2100).contains(&it.year()))
+    };
+    match digits.len() {
+        _ if digits.starts_with('0') => true,
+        // Counts of seconds from 2001 to 2033 start with 1, and must all be read.
+        10 if !digits.starts_with('1') => ["%y%m%d%H%M", "%d%m%y%H%M"].into_iter().any(is_date),
+        12 => ["%d%m%Y%H%M", "%m%d%Y%H%M", "%d%m%y%H%M%S"].into_iter().any(is_date),
+        14 => ["%d%m%Y%H%M%S", "%m%d%Y%H%M%S"].into_iter().any(is_date),
+        15 => is_date("%y%m%d%H%M%S%3f"),
+        _ => false,
     }
 }
 
@@ -231,11 +389,14 @@ fn month(text: &str) -> Option<i8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::record::history::History;
 
     fn read(text: &str, dates: Option<&str>, timezone: Option<&str>) -> Result<String, String> {
         let [dates, timezone] = [dates, timezone].map(|it| it.map(String::from));
         let dates = Dates::new(&Notation { dates, timezone, ..Notation::default() }).unwrap();
-        dates.read(text).map(|instant| instant.to_string())
+        let dates = Dates { clock: || "2027-01-01T03:00:00Z".parse().unwrap(), ..dates };
+        let settle = |instants| History::default().settle(0, instants);
+        dates.read(text, settle).map(|instant| instant.to_string())
     }
 
     #[test]
@@ -269,11 +430,87 @@ mod tests {
     }
 
     #[test]
+    fn digits_that_may_be_a_date_are_no_count() {
+        let dates = "2026032514 260325140500 2603251405 250320261405 25032026140500 \
+                     03252026140500 0103261405 260325140500123";
+        for text in dates.split(' ') {
+            assert!(read(text, None, None).unwrap_err().contains("notation"), "{text}");
+        }
+        assert_eq!(read("1701011200", None, None).unwrap(), "2023-11-26T15:06:40Z");
+        assert_eq!(read("2026032514", Some("%Y%m%d%H"), None).unwrap(), "2026-03-25T14:00:00Z");
+        assert_eq!(read("2026032514", Some("unix"), None).unwrap(), "2034-03-15T10:48:34Z");
+    }
+
+    #[test]
+    fn a_time_with_no_year_is_the_latest_such() {
+        let times = [
+            ("May  4 08:00:01", "2026-05-04T08:00:01Z"),
+            ("Dec 31 23:59:59", "2026-12-31T23:59:59Z"),
+            ("Jan  1 12:00:00", "2027-01-01T12:00:00Z"),
+            ("Jan  2 03:00:00", "2026-01-02T03:00:00Z"),
+            ("Feb 29 00:00:00", "2024-02-29T00:00:00Z"),
+        ];
+        for (text, expected) in times {
+            for form in [None, Some("%b %e %H:%M:%S"), Some("%b %d %T")] {
+                assert_eq!(read(text, form, None).as_deref(), Ok(expected), "{form:?}");
+            }
+        }
+        assert_eq!(
+            read("May 4 08:00:01.25", None, Some("+02")).unwrap(),
+            "2026-05-04T06:00:01.25Z"
+        );
+        assert_eq!(
+            read("Sat May  4 08:00:01 CEST 2024", None, None).unwrap(),
+            "2024-05-04T06:00:01Z"
+        );
+        assert_eq!(read("Sat May  4 08:00:01 2024", None, None).unwrap(), "2024-05-04T08:00:01Z");
+        assert!(read("Feb 30 08:00:01", None, None).unwrap_err().contains("no day"));
+    }
+
+    #[test]
+    fn an_abbreviation_is_read_where_it_has_one_meaning() {
+        for form in [None, Some("%Y-%m-%d %H:%M:%S %Z")] {
+            let at = |zone, declared| read(&format!("2026-10-25 02:30:00 {zone}"), form, declared);
+            assert_eq!(at("CEST", None).unwrap(), "2026-10-25T00:30:00Z");
+            assert_eq!(
+                at("CET", Some("CET-1CEST,M3.5.0,M10.5.0/3")).unwrap(),
+                "2026-10-25T01:30:00Z"
+            );
+            assert_eq!(at("+04", None).unwrap(), "2026-10-24T22:30:00Z");
+            assert!(at("IST", None).unwrap_err().contains("timezone"));
+            assert_eq!(at("IST", Some("IST-5:30")).unwrap(), "2026-10-24T21:00:00Z");
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_can_read_nothing_is_refused() {
+        for pattern in ["%c", "%x %X", "%H:%M", "%Y-%m", "%F %I:%M", "%F %!"] {
+            let notation = Notation { dates: Some(pattern.into()), ..Notation::default() };
+            assert!(Dates::new(&notation).is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn the_first_and_the_last_day_are_read() {
+        assert_eq!(read("0001-01-01", None, None).unwrap(), "0001-01-01T00:00:00Z");
+        for text in ["9999-12-31", "31.12.9999", "12/31/9999", "9999-12-31T00:00:00Z"] {
+            assert_eq!(read(text, None, None).unwrap(), "9999-12-31T00:00:00Z");
+        }
+        assert_eq!(read("9999-12-31 23:59:59", None, Some("+01")).unwrap(), "9999-12-31T22:59:59Z");
+    }
+
+    #[test]
+    fn a_day_whose_midnight_is_skipped_starts_when_the_clocks_change() {
+        let zone = Some("CST5CDT,M3.2.0/0,M11.1.0/1");
+        assert_eq!(read("2026-03-08", None, zone).unwrap(), "2026-03-08T05:00:00Z");
+        assert!(read("2026-03-08 00:30", None, zone).unwrap_err().contains("is skipped"));
+    }
+
+    #[test]
     fn what_is_no_date_is_refused() {
         for text in ["31/02/2026", "2026-13-01", "soon", "1 Foo 2026", "25/03/2026 25:00", "-1"] {
             assert!(read(text, None, None).is_err(), "{text}");
         }
-        assert!(read("25/03/2026 14:05 EST", None, None).is_err());
         assert!(read("9223372036854775807", Some("unix"), None).is_err());
     }
 }

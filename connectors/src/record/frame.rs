@@ -3,13 +3,13 @@
 //! A record that spans lines and turns out to be broken is cut back to its first line, so that one
 //! stray quote or brace costs one line.
 
-use super::csv::{self, Table};
+use super::csv::Table;
 
 /// The longest record, in bytes of UTF-8.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
 
-/// How long an open quote may hold back the rows after it, where they may come slowly.
-const MAX_LIVE_ROW_LINES: u64 = 100;
+/// How many lines that look like rows an open quote may hold back, where they may come slowly.
+const MAX_LIVE_ROW_LINES: usize = 100;
 
 /// Above what a record may have. It bounds how often the same text is scanned.
 const MAX_BRACES: usize = 128;
@@ -43,22 +43,49 @@ fn ending_at(end: usize, text: &[u8], at_end: bool) -> Option<Frame> {
 
 pub fn row(text: &[u8], at_end: bool, is_live: bool, table: &Table) -> Option<Frame> {
     let first = line(text, at_end)?;
-    if !text[..first.end].contains(&b'"') {
+    if !table.dialect.may_continue(&text[..first.end]) {
         return Some(first);
     }
-    let whole = csv::row_end(text, table.delimiter).and_then(|end| ending_at(end, text, at_end));
-    let Some(whole) = whole else {
-        return give_up(text, at_end)
-            .or_else(|| (is_live && line_feeds(text) > MAX_LIVE_ROW_LINES).then_some(first));
-    };
-    let is_sound = |row: &[u8]| {
-        let row = String::from_utf8_lossy(row);
-        csv::split(&row, table.delimiter).is_ok_and(|cells| table.has_width(&cells))
-    };
-    if whole.end == first.end || whole.end > MAX_RECORD_BYTES || !is_sound(&text[..whole.end]) {
+    let end = table.dialect.row_end(text);
+    if end == Some(first.end) {
         return Some(first);
     }
-    Some(Frame { lines: breaks(&text[..whole.next]), ..whole })
+    let within = &text[..end.unwrap_or(text.len())];
+    if is_live
+        && let Some(limit) = memchr::memchr_iter(b'\n', within).nth(MAX_LIVE_ROW_LINES)
+        && table.has_rows_within(&String::from_utf8_lossy(&text[..limit]))
+    {
+        return Some(first);
+    }
+    let Some(whole) = end.and_then(|end| ending_at(end, text, at_end)) else {
+        return give_up(text, at_end);
+    };
+    if whole.end > MAX_RECORD_BYTES || !table.fits(&String::from_utf8_lossy(within)) {
+        return Some(first);
+    }
+    Some(Frame { lines: breaks(&text[..whole.end]) + 1, ..whole })
+}
+
+/// A line of JSON, or its first object if another follows on the same line.
+#[inline]
+pub fn json_line(text: &[u8], at_end: bool) -> Option<Frame> {
+    let mut is_searching = true;
+    for at in memchr::memchr3_iter(b'\n', b'\r', b'{', text) {
+        if text[at] != b'{' {
+            return ending_at(at, text, at_end);
+        }
+        if is_searching && text[..at].trim_ascii_end().ends_with(b"}") {
+            is_searching = false;
+            // Those braces may be within a text, so only the first object's own end counts.
+            if let Closing::At(end) = closing(text, true)
+                && text.trim_ascii_start().starts_with(b"{")
+                && text[end..].iter().find(|it| !b" \t".contains(it)) == Some(&b'{')
+            {
+                return Some(Frame { end, next: end, lines: 0 });
+            }
+        }
+    }
+    ending_at(text.len(), text, at_end)
 }
 
 /// The next object of a JSON document, or else the brackets, commas and space before it.
@@ -69,23 +96,40 @@ pub fn object(text: &[u8], at_end: bool) -> Option<Frame> {
         0 => return element(text, at_end),
         next => return Some(Frame { end: 0, next, lines: line_feeds(&text[..next]) }),
     }
-    let (mut depth, mut in_text, mut is_escaped) = (0, false, false);
+    match closing(text, false) {
+        Closing::At(end) => Some(Frame { end, next: end, lines: line_feeds(&text[..end]) }),
+        Closing::Broken => line(text, at_end),
+        Closing::Open => give_up(text, at_end),
+    }
+}
+
+/// Where the object that starts a text ends.
+enum Closing {
+    /// This is just after its closing brace.
+    At(usize),
+    Broken,
+    Open,
+}
+
+fn closing(text: &[u8], is_one_line: bool) -> Closing {
+    let mut depth = 0;
+    let mut in_text = false;
+    let mut is_escaped = false;
     for (at, &byte) in text.iter().enumerate().take(MAX_RECORD_BYTES) {
         match byte {
-            b'\n' if in_text => return line(text, at_end),
+            b'\n' if in_text => return Closing::Broken,
+            b'\n' | b'\r' if is_one_line => return Closing::Broken,
             _ if is_escaped => is_escaped = false,
             b'\\' => is_escaped = true,
             b'"' => in_text = !in_text,
-            b'{' if !in_text && depth == MAX_BRACES => return line(text, at_end),
+            b'{' if !in_text && depth == MAX_BRACES => return Closing::Broken,
             b'{' if !in_text => depth += 1,
             b'}' if !in_text && depth > 1 => depth -= 1,
-            b'}' if !in_text => {
-                return Some(Frame { end: at + 1, next: at + 1, lines: line_feeds(&text[..at]) });
-            }
+            b'}' if !in_text => return Closing::At(at + 1),
             _ => {}
         }
     }
-    give_up(text, at_end)
+    Closing::Open
 }
 
 /// Something that is no object, up to the next comma or the end of its line.
@@ -111,7 +155,14 @@ pub fn is_document(text: &[u8], at_end: bool) -> Option<bool> {
         (None | Some(b'[' | b'{'), None) if !at_end => None,
         (Some(b'['), next) => Some(matches!(next, Some(b'{' | b']'))),
         (Some(b'{'), _) => {
-            Some(line(text, true).is_some_and(|it| text[..it.end].trim_ascii_end() == b"{"))
+            let first = json_line(text, at_end)?;
+            match (text[..first.end].trim_ascii_end(), text[first.next..].trim_ascii_start()) {
+                (b"{", _) => Some(true),
+                // The first object goes on with a key in the next line.
+                ([.., b',' | b'{'], []) if !at_end => None,
+                ([.., b',' | b'{'], below) => Some(below.starts_with(b"\"")),
+                _ => Some(false),
+            }
         }
         _ => Some(false),
     }

@@ -9,8 +9,10 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use storm_runtime::Value;
 
+use super::history::History;
+use super::names::fold;
 use super::numbers::{self, Mark};
-use super::{Cell, Excerpt, FieldType, Schema, fold};
+use super::{Cell, Excerpt, FieldType, Schema};
 
 /// Below the depth that a tuple may have.
 const MAX_DEPTH: usize = 60;
@@ -46,16 +48,39 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 impl<'a> Members<'a> {
-    /// By its exact name, else by another spelling of it, else as a path such as `user.id`.
+    /// By its exact name, else as a path such as `user.id`, else by another spelling of it.
     fn find(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
-        if let Some((_, value)) = self.0.iter().rfind(|(key, _)| key.0 == name) {
+        if let Some(value) = self.exact(name)? {
             return Ok(Some(value));
         }
-        if let Some((outer, rest)) = name.split_once('.')
-            && let Some(Ok(inner)) = self.find(outer)?.map(|it| serde_json::from_str(it.get()))
-        {
-            return Members::find(&inner, rest);
+        let mut found: Option<&RawValue> = None;
+        // Keys may have dots of their own, so the path may go inside at any of its dots.
+        for (dot, _) in name.match_indices('.') {
+            let outer = match self.exact(&name[..dot])? {
+                None if found.is_none() => self.alike(&name[..dot])?,
+                exact => exact,
+            };
+            let inner = outer.map(|it| serde_json::from_str::<Members<'_>>(it.get()));
+            let Some(Ok(inner)) = inner else { continue };
+            let Some(value) = inner.find(&name[dot + 1..])? else { continue };
+            if found.replace(value).is_some_and(|other| other.get() != value.get()) {
+                return Err(format!("the path {name:?} leads to two different values"));
+            }
         }
+        if found.is_some() { Ok(found) } else { self.alike(name) }
+    }
+
+    fn exact(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
+        let mut values = self.0.iter().filter(|(key, _)| key.0 == name).map(|(_, value)| *value);
+        match values.next() {
+            Some(first) if values.any(|other| other.get() != first.get()) => {
+                Err(format!("it has the key {name:?} twice, with different values"))
+            }
+            first => Ok(first),
+        }
+    }
+
+    fn alike(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
         let folded = fold(name);
         let mut alike = self.0.iter().filter(|(key, _)| fold(&key.0) == folded);
         match (alike.next(), alike.next()) {
@@ -67,13 +92,18 @@ impl<'a> Members<'a> {
     }
 }
 
-pub fn read<'a>(schema: &Schema, text: &'a str) -> Result<Vec<Cell<'a>>, String> {
-    let members: Members<'_> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!("it is not a JSON object: {}", without_line_one(&error)))?;
+pub fn read<'a>(
+    schema: &Schema,
+    text: &'a str,
+    history: &History,
+) -> Result<Vec<Cell<'a>>, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let members: Members<'_> = serde_json::from_str(text)
+        .map_err(|error| format!("it is not a JSON object: {}", explain(&error, text)))?;
     let mut objects = 0;
     let cells =
         schema.fields.iter().enumerate().map(|(index, field)| match members.find(&field.name)? {
-            Some(raw) => cell(schema, index, raw.get(), &mut objects),
+            Some(raw) => cell(schema, index, raw.get(), history, &mut objects),
             None if field.is_optional => Ok(Cell::Other(Value::Null)),
             None => Err(format!(
                 "it has no key {:?}: list that under `optional` if records may lack it",
@@ -86,7 +116,7 @@ pub fn read<'a>(schema: &Schema, text: &'a str) -> Result<Vec<Cell<'a>>, String>
 /// Any JSON text as a value.
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub fn value(text: &str) -> Result<Value, String> {
-    let raw: &RawValue = serde_json::from_str(text).map_err(|error| without_line_one(&error))?;
+    let raw: &RawValue = serde_json::from_str(text).map_err(|error| explain(&error, text))?;
     natural(raw.get(), 0, &mut 0)
 }
 
@@ -94,13 +124,16 @@ fn cell<'a>(
     schema: &Schema,
     index: usize,
     raw: &'a str,
+    history: &History,
     objects: &mut usize,
 ) -> Result<Cell<'a>, String> {
     let field = &schema.fields[index];
     let value = match (raw.as_bytes()[0], field.kind) {
         (b'"', _) => match serde_json::from_str::<Text<'_>>(raw) {
-            Ok(Text(Cow::Borrowed(text))) => return schema.cell(index, text),
-            Ok(Text(Cow::Owned(text))) => return schema.cell(index, &text).map(Cell::into_owned),
+            Ok(Text(Cow::Borrowed(text))) => return schema.cell(index, text, history),
+            Ok(Text(Cow::Owned(text))) => {
+                return schema.cell(index, &text, history).map(Cell::into_owned);
+            }
             Err(error) => Err(format!("is not valid text: {}", without_line_one(&error))),
         },
         (b'n', _) | (_, None) => {
@@ -110,7 +143,7 @@ fn cell<'a>(
         (_, Some(number @ (FieldType::Integer | FieldType::Float | FieldType::Decimal))) => {
             numbers::read(raw, number, Mark::Point)
         }
-        _ => return schema.cell(index, raw),
+        _ => return schema.cell(index, raw, history),
     };
     value.map(Cell::Other).map_err(|why| field.refusal(raw, &why))
 }
@@ -144,6 +177,23 @@ fn natural(raw: &str, depth: usize, objects: &mut usize) -> Result<Value, String
             ),
         },
     })
+}
+
+/// Names the word at which `text` stops being JSON, if it is one that programs often write.
+#[cold]
+fn explain(error: &serde_json::Error, text: &str) -> String {
+    const WORDS: [&str; 8] =
+        ["NaN", "nan", "Infinity", "inf", "None", "True", "False", "undefined"];
+    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let at = line.floor_char_boundary(error.column().saturating_sub(1));
+    let start = line[..at].trim_end_matches(|it: char| it.is_ascii_alphabetic() || it == '-').len();
+    let is_word = |byte: &u8| byte.is_ascii_alphabetic() || *byte == b'-';
+    let word = &line[start..][..line[start..].bytes().take_while(is_word).count()];
+    if WORDS.contains(&word.trim_start_matches('-')) {
+        format!("it has `{word}` at column {}, which JSON does not allow", start + 1)
+    } else {
+        without_line_one(error)
+    }
 }
 
 /// "Line 1" would contradict the line of the file that goes with it.

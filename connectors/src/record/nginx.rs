@@ -1,5 +1,7 @@
 //! A line of an access log, in the common or the combined format. Anything after those is ignored.
 
+use std::net::IpAddr;
+
 use super::FieldType::{self, Integer, Text, Timestamp};
 
 pub const FIELDS: [(&str, FieldType); 10] = [
@@ -15,24 +17,81 @@ pub const FIELDS: [(&str, FieldType); 10] = [
     ("user_agent", Text),
 ];
 
+/// The index of `referer` in [`FIELDS`]. It and `user_agent` are what the combined format adds.
+pub const COMBINED: usize = 8;
+
+const NO_LOG: &str = "it is not a line of an access log";
+
+const OTHER_FORMAT: &str = "it is not in the common or the combined format of an access log: read \
+                            it with `format: regex`";
+
 /// The text of each of [`FIELDS`]. A request that is not HTTP has no method, and is all path.
-pub fn split(line: &str) -> Option<[Option<&str>; 10]> {
-    let (address, rest) = line.trim_start().split_once(' ')?;
-    let (before, rest) = rest.split_once("] \"")?;
-    let (user, time) = before.split_once(' ')?.1.rsplit_once(" [")?;
-    let (request, rest) = quoted(rest)?;
-    let mut words = rest.trim_start().splitn(3, ' ');
-    let (status, bytes, rest) = (words.next()?, words.next()?, words.next().unwrap_or_default());
-    let referer = rest.strip_prefix('"').and_then(quoted);
-    let agent = referer.and_then(|(_, rest)| quoted(rest.strip_prefix(" \"")?));
+pub fn split(line: &str, wants_combined: bool) -> Result<[Option<&str>; 10], &'static str> {
+    let (before, rest) = line.trim_start().split_once("] \"").ok_or(NO_LOG)?;
+    let (who, time) = before.rsplit_once(" [").ok_or(NO_LOG)?;
+    let (address, user) = client(who).ok_or(OTHER_FORMAT)?;
+    let (request, rest) = quoted(rest).ok_or(NO_LOG)?;
+    let (status, rest) = rest.trim_start().split_once(' ').ok_or(NO_LOG)?;
+    let (bytes, rest) = rest.split_once(' ').unwrap_or((rest, ""));
+    let (referer, agent, rest) = match combined(rest) {
+        Some(found) => found,
+        None if wants_combined && rest.contains('"') => return Err(OTHER_FORMAT),
+        None => ("", "", rest),
+    };
+    if rest.contains("] \"") && rest.contains(" - ") {
+        return Err("it is two lines of an access log with no break between them");
+    }
     let is_method = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-');
     let (method, target) =
         request.split_once(' ').filter(|it| is_method(it.0)).unwrap_or(("", request));
     let (path, protocol) =
         target.rsplit_once(' ').filter(|it| it.1.starts_with("HTTP/")).unwrap_or((target, ""));
-    let [referer, agent] = [referer, agent].map(|part| part.map_or("", |(text, _)| text));
     let parts = [address, user, time, method, path, protocol, status, bytes, referer, agent];
-    Some(parts.map(|part| Some(part).filter(|&part| part != "-" && !part.is_empty())))
+    Ok(parts.map(|part| Some(part).filter(|&part| part != "-" && !part.is_empty())))
+}
+
+/// The client's address and the user, from what stands before the time.
+///
+/// A virtual host may come first. The address may be a list, as in `X-Forwarded-For`, which starts
+/// with the client.
+fn client(who: &str) -> Option<(&str, &str)> {
+    let (mut first, mut rest) = who.split_once(' ')?;
+    if !rest.starts_with("- ") && !first.contains(',') && first.parse::<IpAddr>().is_err() {
+        let (second, after) = rest.split_once(' ')?;
+        if address(second.split(',').next()?).is_some() {
+            (first, rest) = (second, after);
+        }
+    }
+    let mut last = first;
+    while last.ends_with(',') {
+        (last, rest) = rest.split_once(' ')?;
+    }
+    // A name may have spaces, but a dash among its words is a field of some other format.
+    let (identity, user) = rest.split_once(' ')?;
+    if user.contains(' ') && (identity != "-" || user.split(' ').any(|word| word == "-")) {
+        return None;
+    }
+    let client = match first.split_once(',') {
+        Some((client, _)) => address(client)?,
+        None if first.contains(':') && first != "unix:" => address(first)?,
+        None => first,
+    };
+    Some((client, user))
+}
+
+/// An IP address, without the port that `text` may have.
+fn address(text: &str) -> Option<&str> {
+    let is_address =
+        |text: &&str| text.split('%').next().is_some_and(|it| it.parse::<IpAddr>().is_ok());
+    let without_port = || text.rsplit_once(':').map(|(host, _)| host.trim_matches(['[', ']']));
+    Some(text).filter(is_address).or_else(|| without_port().filter(is_address))
+}
+
+/// The referer, the user agent, and what follows them.
+fn combined(text: &str) -> Option<(&str, &str, &str)> {
+    let (referer, rest) = quoted(text.strip_prefix('"')?)?;
+    let (agent, rest) = quoted(rest.strip_prefix(" \"")?)?;
+    Some((referer, agent, rest))
 }
 
 /// The text up to a closing quote, with its escapes as they are, and what follows.

@@ -18,7 +18,46 @@ pub enum Mark {
     Doubtful,
 }
 
+impl Mark {
+    /// Stops taking `1.234` as programs write it, unless the mark was declared.
+    pub fn doubt(&mut self) {
+        if *self == Self::Unknown {
+            *self = Self::Doubtful;
+        }
+    }
+
+    #[inline]
+    pub fn may_group_by_point(self) -> bool {
+        matches!(self, Self::Comma | Self::Doubtful)
+    }
+}
+
+/// How many numbers of a column have shown each decimal mark.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Census {
+    commas: u32,
+    points: u32,
+}
+
+impl Census {
+    pub fn count(&mut self, text: &str) {
+        match respell(text.trim(), Mark::Unknown) {
+            Ok((_, Mark::Comma)) => self.commas += 1,
+            Ok(_) if text.contains('.') => self.points += 1,
+            _ => {}
+        }
+    }
+
+    /// Whether there are more decimal commas than a slip of the hand explains.
+    pub fn has_common_commas(self) -> bool {
+        self.commas > 1 && self.commas * 10 >= self.points
+    }
+}
+
 const NO_NUMBER: &str = "is not a number";
+
+const EITHER_MARK: &str =
+    r#"may have a decimal mark or a thousands mark: set `notation: { decimal: "," }` or `"."`"#;
 
 /// The error reads after "which".
 pub fn read(text: &str, kind: FieldType, mark: Mark) -> Result<Value, String> {
@@ -26,6 +65,11 @@ pub fn read(text: &str, kind: FieldType, mark: Mark) -> Result<Value, String> {
         && let Ok(integer) = text.parse()
     {
         return Ok(Value::Int(integer));
+    }
+    let mut mark = mark;
+    // As an integer, `1.000` is as likely to be a thousand as to be one.
+    if kind == FieldType::Integer {
+        mark.doubt();
     }
     let plain = respell(text, mark)?.0;
     if kind == FieldType::Float {
@@ -40,17 +84,30 @@ pub fn read(text: &str, kind: FieldType, mark: Mark) -> Result<Value, String> {
     integer.map(Value::Int).ok_or_else(|| "is not a whole number of 64 bits".into())
 }
 
-/// The decimal mark that `text` can only have been written with.
-pub fn evidence(text: &str) -> Option<Mark> {
-    respell(text.trim(), Mark::Doubtful).ok()?.1
+/// Whether `text` is like `1.200`. That is the only text that expressions and aggregates take for
+/// one number while a decimal comma makes it another. `1.2.3`, `1.20` and `10.100.200.1` are not.
+#[inline]
+pub fn may_be_thousands(text: &str) -> bool {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    matches!(digits.as_bytes(), [b'1'..=b'9', .., b'.', _, _, _])
+        && digits.len() <= 7
+        && digits.bytes().filter(u8::is_ascii_digit).count() == digits.len() - 1
+}
+
+/// Such a text in a field with no type. It stays text, and spells the right number.
+pub fn untyped_thousands(text: &str, mark: Mark) -> Result<Value, String> {
+    match mark {
+        Mark::Comma => Ok(text.replace('.', "").into()),
+        _ => Err(format!("{EITHER_MARK}, or give the field the type `text` if it is no number")),
+    }
 }
 
 pub fn is_number(text: &str) -> bool {
     [Mark::Point, Mark::Comma].iter().any(|&mark| read(text, FieldType::Float, mark).is_ok())
 }
 
-/// The number as a program would write it, and the decimal mark that it shows.
-fn respell(text: &str, known: Mark) -> Result<(Cow<'_, str>, Option<Mark>), String> {
+/// The number as a program would write it, and the decimal mark that it was read with.
+fn respell(text: &str, known: Mark) -> Result<(Cow<'_, str>, Mark), String> {
     let text = tidy(text);
     let (sign, rest) = text.split_at(text.starts_with(['-', '+']).into());
     let (digits, exponent) = rest.split_at(rest.find(['e', 'E']).unwrap_or(rest.len()));
@@ -68,23 +125,18 @@ fn respell(text: &str, known: Mark) -> Result<(Cow<'_, str>, Option<Mark>), Stri
         _ if !by_point => Mark::Comma,
         _ if !digits.contains(['.', ',']) => Mark::Point,
         Mark::Unknown if digits.contains('.') => Mark::Point,
-        _ => {
-            return Err("may have a decimal mark or a thousands mark: set `notation: { decimal: \
-                        \",\" }` or `\".\"`"
-                .into());
-        }
+        _ => return Err(EITHER_MARK.into()),
     };
     let (point, does_fit) = if mark == Mark::Point { ('.', by_point) } else { (',', by_comma) };
     if !does_fit {
         return Err(format!("is not a number with `{point}` as its decimal mark"));
     }
-    let shown = (by_point != by_comma).then_some(mark);
     if mark == Mark::Point && !digits.contains([',', ' ']) {
-        return Ok((text, shown));
+        return Ok((text, mark));
     }
     let kept = digits.chars().filter(|&it| it.is_ascii_digit() || it == point);
     let digits: String = kept.map(|it| if it == point { '.' } else { it }).collect();
-    Ok((format!("{sign}{digits}{exponent}").into(), shown))
+    Ok((format!("{sign}{digits}{exponent}").into(), mark))
 }
 
 /// Whether `digits` is a number with these marks. Groups are of three, or of two as in India.

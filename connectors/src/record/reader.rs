@@ -3,27 +3,25 @@
 //! The same bytes give the same records and marks, however they are cut into pushes, and reading
 //! can resume at any mark.
 
-use std::collections::BTreeMap;
-
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use storm_runtime::Value;
 
 use super::csv::Table;
+use super::dialect::Dialect;
 use super::frame::{self, Frame, MAX_RECORD_BYTES};
+use super::header::{Outline, find_table};
+use super::history::History;
 use super::text::Text;
-use super::{Cell, Excerpt, FieldType, Notation, Schema, json};
-use crate::kind::Fault;
+use super::totals::{self, Likeness};
+use super::{Cell, Schema, Totals, json};
 
-/// How far down a CSV header may be.
-const MAX_TITLE_LINES: u64 = 100;
+/// How much of an input's start is looked at for decimal commas, and for a repeated hour.
+const SAMPLE_BYTES: u64 = 32 << 10;
 
-/// The same where lines may come slowly, so that a wrong header is soon reported.
-const MAX_LIVE_TITLE_LINES: u64 = 10;
-
-/// How much of a table is looked at for its decimal mark and its order of day and month.
-const SAMPLE_BYTES: usize = 32 << 10;
+/// How much of a table before the mark is read again on resuming, to notice a row of totals there.
+const FOOTER_BYTES: u64 = 4 << 10;
 
 /// How much of a record that is too long goes with its rejection.
 const EXCERPT_BYTES: usize = 1024;
@@ -50,33 +48,17 @@ pub struct Layout {
     pub format: FileFormat,
     pub schema: Schema,
     pub encoding: Option<&'static Encoding>,
+    pub dialect: Dialect,
     pub has_header: bool,
+    pub skip_lines: u64,
+    pub totals: Totals,
     /// More may be long in coming, so a record never waits for what follows it.
     pub is_live: bool,
-    /// It has no last row, which might be one of totals.
+    /// It has no last row, so a row of totals may stand anywhere.
     pub is_endless: bool,
 }
 
 impl Layout {
-    /// For UTF-8 with a header, from a component's `outputs` and the options that all readers have.
-    pub fn new(
-        format: FileFormat,
-        outputs: &[String],
-        types: &BTreeMap<String, FieldType>,
-        optional: &[String],
-        notation: &Notation,
-    ) -> Result<Self, Fault> {
-        let schema = if format != FileFormat::Lines {
-            Schema::new(outputs, types, optional, notation)?
-        } else if types.is_empty() && optional.is_empty() && *notation == Notation::default() {
-            Schema::default()
-        } else {
-            let cause = "plain text has no `types`, `optional` or `notation`";
-            return Err(Fault::of_component(cause, "set `format`, or add a `parse` bolt"));
-        };
-        Ok(Self { format, schema, has_header: true, ..Self::default() })
-    }
-
     /// The names of a record's values. `plain` is that of a whole text.
     pub fn fields(&self, plain: &str) -> Vec<String> {
         match self.format {
@@ -99,19 +81,25 @@ pub struct Mark {
 #[derive(Debug, Clone)]
 pub enum Decoder {
     Line,
-    Json { schema: Schema, is_document: bool },
-    Csv(Table),
+    Json { schema: Schema, is_document: bool, history: History },
+    Csv(Table, History),
 }
 
 impl Decoder {
     /// `None` for a blank line, or its like. `end` is the mark that was found with the record: by
     /// that, a record that is replayed reads as it did the first time.
-    pub fn read<'a>(&self, text: &'a str, _end: Mark) -> Result<Option<Vec<Cell<'a>>>, String> {
+    pub fn read<'a>(&self, text: &'a str, end: Mark) -> Result<Option<Vec<Cell<'a>>>, String> {
         match self {
             Self::Line => Ok(Some(vec![Cell::Text(text)])),
             _ if text.trim().is_empty() => Ok(None),
-            Self::Json { schema, .. } => json::read(schema, text).map(Some),
-            Self::Csv(table) => table.read(text),
+            Self::Json { schema, history, .. } => {
+                history.enter(end.offset);
+                json::read(schema, text, history).map(Some)
+            }
+            Self::Csv(table, history) => {
+                history.enter(end.offset);
+                table.read(text, history)
+            }
         }
     }
 }
@@ -143,21 +131,50 @@ pub struct Reader {
     is_abandoned: bool,
     /// The input has ended for now, and its last record may be unfinished.
     is_paused: bool,
+    history: History,
+    outline: Outline,
+    /// The rows before this offset are surveyed for decimal commas. That happens in the preview or,
+    /// in a live table, as they come.
+    survey_end: u64,
+    /// Whether a row of totals came after the last row with values.
+    is_below_totals: bool,
+}
+
+/// The part of the text in hand that a record is sought in.
+#[derive(Clone, Copy)]
+struct Window {
+    length: usize,
+    /// Whether its end also ends a record.
+    is_final: bool,
+}
+
+/// What a line of a table is.
+enum Verdict {
+    Record,
+    /// A title, the header, or something that an option passes over.
+    Passed,
+    /// The cause follows "line 3 of x".
+    Refused(&'static str),
 }
 
 impl Reader {
     /// It is given the input from its first byte, and finds the records after `resume`.
     pub fn new(layout: Layout, resume: Mark) -> Self {
-        let (text, mark) = (Text::new(layout.encoding), Mark::default());
+        let text = Text::new(layout.encoding);
+        let history = History::new(&layout.schema);
         Self {
             layout,
             text,
             decoder: None,
-            mark,
+            mark: Mark::default(),
             resume,
             overlong: None,
             is_abandoned: false,
             is_paused: false,
+            history,
+            outline: Outline::default(),
+            survey_end: 0,
+            is_below_totals: false,
         }
     }
 
@@ -195,13 +212,12 @@ impl Reader {
 
     /// How many of the next bytes the caller must now leave out, for one that can seek.
     pub fn leap(&mut self) -> u64 {
-        if self.decoder.is_none()
-            || !self.text.is_verbatim()
-            || self.mark.offset >= self.resume.offset
-        {
+        if self.decoder.is_none() || !self.text.is_verbatim() || !self.text.rest().is_empty() {
             return 0;
         }
-        self.resume.offset - std::mem::replace(&mut self.mark, self.resume).offset
+        let length = self.needless_bytes();
+        self.advance_unread(length);
+        length
     }
 
     /// `None` when it needs more input or, after `end`, has no more records.
@@ -216,58 +232,163 @@ impl Reader {
         if self.mark.offset < self.resume.offset {
             self.catch_up()?;
         }
-        let (rest, at_end) = (self.text.rest(), self.text.at_end);
-        let is_last = at_end && !self.is_paused;
-        let frame = match self.decoder.as_ref()? {
-            _ if self.overlong.is_some() => None,
-            Decoder::Csv(table) => frame::row(rest, is_last, self.layout.is_live, table),
-            Decoder::Json { is_document: true, .. } => frame::object(rest, is_last),
-            _ => frame::line(rest, is_last),
-        };
-        let Some(Frame { end, next, lines }) = frame.filter(|it| it.end <= MAX_RECORD_BYTES) else {
-            return self.pass_overlong();
-        };
-        let mut is_totals = false;
-        if let Some(Decoder::Csv(table)) = &self.decoder
-            && !self.layout.is_endless
-            && rest[next..].iter().take(EXCERPT_BYTES).all(|byte| b"\r\n\t ,;|".contains(byte))
-            && table.is_totals(&String::from_utf8_lossy(&rest[..end]))
-        {
-            (at_end || rest.len() - next >= EXCERPT_BYTES).then_some(())?;
-            is_totals = true;
-        }
-        let (line, encoding) = (self.mark.line + 1, self.text.encoding);
-        self.mark = Mark { offset: self.mark.offset + next as u64, line: self.mark.line + lines };
-        let bytes = &self.text.take(next)[..end];
-        let item = match str::from_utf8(bytes) {
-            Ok(text) if is_totals => {
-                Item::Bad(text.into(), " looks like a row of totals, and not a record".into())
-            }
-            // Files joined end to end have a byte order mark at each seam.
-            Ok(text) => {
-                Item::Record(text.strip_prefix('\u{feff}').unwrap_or(text), self.decoder.as_ref()?)
-            }
-            Err(_) => undecodable(bytes, encoding),
-        };
-        Some(Found { item, line, end: self.mark })
+        let is_final = self.text.at_end && !self.is_paused;
+        self.find(Window { length: self.text.rest().len(), is_final })
     }
 
+    #[inline]
+    fn find(&mut self, window: Window) -> Option<Found<'_>> {
+        let rest = &self.text.rest()[..window.length];
+        let frame = match self.decoder.as_ref()? {
+            _ if self.overlong.is_some() => None,
+            Decoder::Csv(table, _) if self.mark.offset >= self.outline.body.offset => {
+                frame::row(rest, window.is_final, self.layout.is_live, table)
+            }
+            Decoder::Json { is_document: true, .. } => frame::object(rest, window.is_final),
+            Decoder::Json { .. } => frame::json_line(rest, window.is_final),
+            _ => frame::line(rest, window.is_final),
+        };
+        let Some(frame) = frame.filter(|it| it.end <= MAX_RECORD_BYTES) else {
+            return self.pass_overlong(window);
+        };
+        let verdict = self.judge(frame, window)?;
+        let start = self.mark;
+        self.mark.offset += frame.next as u64;
+        self.mark.line += frame.lines;
+        let encoding = self.text.encoding;
+        let bytes = &self.text.take(frame.next)[..frame.end];
+        let decoder = self.decoder.as_mut()?;
+        let item = match (verdict, str::from_utf8(bytes)) {
+            (Verdict::Passed, _) => Item::Record("", decoder),
+            (_, Err(_)) => undecodable(bytes, encoding),
+            (Verdict::Refused(cause), Ok(text)) => Item::Bad(text.into(), cause.into()),
+            (Verdict::Record, Ok(text)) => {
+                if start.offset < self.survey_end
+                    && let Decoder::Csv(table, _) = decoder
+                {
+                    table.survey(text);
+                    if self.layout.is_live {
+                        table.doubt_points();
+                    }
+                }
+                // Files joined end to end have a byte order mark at each seam.
+                Item::Record(text.strip_prefix('\u{feff}').unwrap_or(text), decoder)
+            }
+        };
+        Some(Found { item, line: start.line + 1, end: self.mark })
+    }
+
+    /// Whether the next row of a table is a record. `None` if only the line after it can tell.
+    #[inline]
+    fn judge(&mut self, frame: Frame, window: Window) -> Option<Verdict> {
+        let Some(Decoder::Csv(table, _)) = &self.decoder else { return Some(Verdict::Record) };
+        let rest = &self.text.rest()[..window.length];
+        let row = || String::from_utf8_lossy(&rest[..frame.end]);
+        if self.mark.offset < self.outline.body.offset {
+            if self.outline.may_be_row(self.mark.line + 1) && table.is_row_above_header(&row()) {
+                return Some(Verdict::Refused(
+                    " looks like a row of the table, and stands above its header: move it, or pass \
+                     over it with `skip_lines`",
+                ));
+            }
+            return Some(Verdict::Passed);
+        }
+        if frame.lines > 1 && table.has_rows_within(&row()) {
+            return Some(Verdict::Refused(
+                " opens a quote that closes in a later line, and the lines between look like rows: \
+                 set `quotes: false` if they are, or `quotes: true` if they are one cell",
+            ));
+        }
+        if self.layout.totals == Totals::Read {
+            return Some(Verdict::Record);
+        }
+        let is_totals = match totals::likeness(table, &rest[..frame.end]) {
+            Likeness::Unlike => false,
+            Likeness::Anywhere => true,
+            Likeness::IfLast if self.layout.is_endless => true,
+            Likeness::IfLast => {
+                let below = &rest[frame.next..];
+                let is_all = window.is_final
+                    || below.len() > MAX_RECORD_BYTES
+                    || (self.text.at_end && window.length == self.text.rest().len());
+                let end = memchr::memchr2(b'\n', b'\r', below).or(is_all.then_some(below.len()))?;
+                !table.is_data(&String::from_utf8_lossy(&below[..end]))
+            }
+        };
+        let is_note = !is_totals && self.is_below_totals && table.is_note(&row());
+        self.is_below_totals = is_totals || is_note;
+        Some(match self.layout.totals {
+            _ if !self.is_below_totals => Verdict::Record,
+            Totals::Skip => Verdict::Passed,
+            _ if is_totals => Verdict::Refused(
+                " looks like a row of totals, and not a record: set `totals: skip` or `totals: read`",
+            ),
+            _ if table.is_empty(&row()) => Verdict::Passed,
+            _ => Verdict::Refused(
+                " looks like a note below the totals, and not a record: set `totals: skip` or \
+                 `totals: read`",
+            ),
+        })
+    }
+
+    /// Goes to the mark at which it resumes. On the way it reads whatever may matter to later records.
+    #[cold]
     fn catch_up(&mut self) -> Option<()> {
-        let length = (self.resume.offset - self.mark.offset).min(self.text.rest().len() as u64);
-        self.text.take(length as usize);
-        self.mark = Mark { offset: self.mark.offset + length, line: self.resume.line };
-        (self.mark == self.resume).then_some(())
+        while self.mark.offset < self.resume.offset {
+            let in_hand = self.text.rest().len() as u64;
+            let needless = self.needless_bytes().min(in_hand);
+            if needless > 0 {
+                self.text.take(needless as usize);
+                self.advance_unread(needless);
+                continue;
+            }
+            let behind = self.resume.offset - self.mark.offset;
+            let window =
+                Window { length: behind.min(in_hand) as usize, is_final: behind <= in_hand };
+            self.recall(window)?;
+        }
+        self.mark = self.resume;
+        Some(())
+    }
+
+    /// How much of the text from here on has no bearing on the records after the mark of resuming.
+    fn needless_bytes(&self) -> u64 {
+        let behind = self.resume.offset.saturating_sub(self.mark.offset);
+        match self.decoder {
+            _ if self.history.is_kept() => 0,
+            Some(Decoder::Csv(..)) if self.mark.offset < self.survey_end => 0,
+            Some(Decoder::Csv(..)) => behind.saturating_sub(FOOTER_BYTES),
+            _ => behind,
+        }
+    }
+
+    fn advance_unread(&mut self, length: u64) {
+        self.mark.offset += length;
+        if length > 0 && self.mark.offset == self.resume.offset {
+            self.mark = self.resume;
+        }
+    }
+
+    /// Reads the next record only for its bearing on others.
+    fn recall(&mut self, window: Window) -> Option<()> {
+        let keeps_history = self.history.is_kept();
+        let Found { item, end, .. } = self.find(window)?;
+        if keeps_history && let Item::Record(text, decoder) = item {
+            // A fault in it is reported when it is read in earnest.
+            drop(decoder.read(text, end));
+        }
+        Some(())
     }
 
     /// Reports a line that is too long only at its end, so that no mark falls within it.
-    fn pass_overlong(&mut self) -> Option<Found<'_>> {
-        let rest = self.text.rest();
-        let at_end = self.text.at_end && !self.is_paused;
+    fn pass_overlong(&mut self, window: Window) -> Option<Found<'_>> {
+        let rest = &self.text.rest()[..window.length];
         if self.overlong.is_none() {
-            (rest.len() > MAX_RECORD_BYTES + 1 || (at_end && !rest.is_empty())).then_some(())?;
+            (rest.len() > MAX_RECORD_BYTES + 1 || (window.is_final && !rest.is_empty()))
+                .then_some(())?;
             self.overlong = Some(String::from_utf8_lossy(&rest[..EXCERPT_BYTES]).into_owned());
         }
-        let frame = frame::line(rest, at_end);
+        let frame = frame::line(rest, window.is_final);
         // The last byte may be the first half of a line ending.
         let length = frame.map_or(rest.len().saturating_sub(1), |frame| frame.next);
         self.text.take(length);
@@ -280,7 +401,7 @@ impl Reader {
 
     #[cold]
     fn begin(&mut self) -> Option<Result<(), String>> {
-        let (rest, at_end) = (self.text.rest(), self.text.at_end);
+        let rest = self.text.rest();
         if self.is_abandoned || rest.is_empty() {
             return None;
         }
@@ -291,80 +412,55 @@ impl Reader {
                     .into(),
             ));
         }
-        let is_enough = at_end || rest.len() > MAX_RECORD_BYTES;
-        self.decoder = Some(match self.layout.format {
+        let is_enough = self.text.at_end || rest.len() > MAX_RECORD_BYTES;
+        let history = self.history.clone();
+        let decoder = match self.layout.format {
             FileFormat::Lines => Decoder::Line,
             FileFormat::Jsonl => Decoder::Json {
                 schema: self.layout.schema.clone(),
                 is_document: frame::is_document(rest, is_enough)?,
+                history,
             },
-            FileFormat::Csv => {
-                let (mut table, body) = match find_table(rest, is_enough, &self.layout)? {
-                    Ok(found) => found,
-                    Err(why) => return Some(Err(why)),
-                };
-                let rows = &rest[body.offset as usize..];
-                (at_end || self.layout.is_live || rows.len() > SAMPLE_BYTES).then_some(())?;
-                let sample = String::from_utf8_lossy(&rows[..rows.len().min(SAMPLE_BYTES)]);
-                let is_all = at_end && rows.len() <= SAMPLE_BYTES;
-                let whole =
-                    if is_all { sample.len() } else { sample.rfind(['\n', '\r']).unwrap_or(0) };
-                table.learn(sample[..whole].split(['\n', '\r']));
-                if body.line > 1 {
-                    tracing::info!("line {} is the header; those above are passed over", body.line);
+            FileFormat::Csv => match find_table(rest, is_enough, &self.layout)? {
+                Ok((table, outline)) => {
+                    self.outline = outline;
+                    self.survey_end = outline.body.offset + SAMPLE_BYTES;
+                    Decoder::Csv(table, history)
                 }
-                self.text.take(body.offset as usize);
-                self.mark = body;
-                Decoder::Csv(table)
-            }
-        });
+                Err(why) => return Some(Err(why)),
+            },
+        };
+        let is_previewed = !self.layout.is_live
+            && (self.layout.format == FileFormat::Csv || self.history.is_kept());
+        let sample = (self.outline.body.offset + SAMPLE_BYTES) as usize;
+        let is_all = rest.len() <= sample;
+        if is_previewed && is_all && !self.text.at_end {
+            return None;
+        }
+        let window = Window { length: rest.len().min(sample), is_final: is_all };
+        self.decoder = Some(decoder);
+        if is_previewed {
+            self.preview(window);
+        }
         Some(Ok(()))
     }
-}
 
-/// The table that `text` holds, and where its rows start.
-fn find_table(text: &[u8], at_end: bool, layout: &Layout) -> Option<Result<(Table, Mark), String>> {
-    let (mut mark, mut nearest) = (Mark::default(), None);
-    let limit = if layout.is_live { MAX_LIVE_TITLE_LINES } else { MAX_TITLE_LINES };
-    while mark.line < limit {
-        let rest = &text[mark.offset as usize..];
-        let Some(Frame { end, next, .. }) = frame::line(rest, at_end) else {
-            at_end.then_some(())?;
-            break;
-        };
-        let row = String::from_utf8_lossy(&rest[..end]);
-        mark = Mark { offset: mark.offset + next as u64, line: mark.line + 1 };
-        if row.trim().is_empty() {
-            continue;
-        } else if !layout.has_header {
-            return Some(Ok((Table::without_header(&layout.schema, &row), Mark::default())));
+    /// Reads the first records for their bearing on each other, and goes back to the start.
+    fn preview(&mut self, sample: Window) {
+        let start = self.mark;
+        let taken = |reader: &Self| (reader.mark.offset - start.offset) as usize;
+        self.history.start_preview();
+        while self.recall(Window { length: sample.length - taken(self), ..sample }).is_some() {}
+        self.history.end_preview();
+        if let Some(Decoder::Csv(table, _)) = &mut self.decoder {
+            table.doubt_points();
         }
-        match Table::from_header(&layout.schema, &row) {
-            Ok(table) if table.is_single() && has_wider_header(&rest[next..], layout) => {}
-            Ok(table) => return Some(Ok((table, mark))),
-            Err((found, _)) if nearest.as_ref().is_some_and(|(most, _)| *most >= found) => {}
-            Err((found, why)) => {
-                let hint = match matches!(row, std::borrow::Cow::Owned(_)) {
-                    true => "it is not UTF-8, so name its `encoding`",
-                    false => "make `outputs` match it, or set `header: false` if there is none",
-                };
-                let (line, row) = (mark.line, Excerpt(&row));
-                nearest = Some((found, format!("its header, line {line} {row}, {why}: {hint}")));
-            }
-        }
+        self.text.put_back(taken(self));
+        self.mark = start;
+        self.survey_end = 0;
+        self.overlong = None;
+        self.is_below_totals = false;
     }
-    match nearest {
-        Some((_, why)) => Some(Err(why)),
-        None if mark.offset == text.len() as u64 && at_end => None,
-        None => Some(Err(format!("its first {limit} lines are empty"))),
-    }
-}
-
-/// A title may be the very name of the one column that is wanted.
-fn has_wider_header(below: &[u8], layout: &Layout) -> bool {
-    let below = String::from_utf8_lossy(&below[..below.len().min(SAMPLE_BYTES)]);
-    let rows = below.split(['\n', '\r']).filter(|row| !row.is_empty());
-    rows.take(3).any(|row| Table::from_header(&layout.schema, row).is_ok_and(|it| !it.is_single()))
 }
 
 #[cold]

@@ -1,20 +1,27 @@
+use std::collections::BTreeMap;
+
 use encoding_rs::{UTF_16LE, WINDOWS_1252};
 use serde_json::json;
 use storm_runtime::Values;
 
 use super::frame::MAX_RECORD_BYTES;
+use super::options::FieldOptions;
 use super::reader::{FileFormat, Item, Layout, Mark, Reader};
 use super::*;
+
+fn schema(names: &[String], types: &BTreeMap<String, FieldType>, optional: &[String]) -> Schema {
+    FieldOptions { types, optional, notation: &Notation::default() }.schema(names).unwrap()
+}
 
 fn layout(format: FileFormat) -> Layout {
     let names = ["seller_id", "amount", "at"].map(String::from);
     let types = serde_json::from_value(json!({ "amount": "decimal", "at": "timestamp" })).unwrap();
-    let schema = Schema::new(&names, &types, &[], &Notation::default()).unwrap();
+    let schema = schema(&names, &types, &[]);
     Layout { format, schema, has_header: true, ..Layout::default() }
 }
 
 /// Each record as JSON, or its fault, with the mark after it.
-fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Vec<(String, Mark)> {
+pub fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Vec<(String, Mark)> {
     let (mut reader, mut all) = (Reader::new(layout.clone(), resume), Vec::new());
     let (mut rest, mut has_ended) = (bytes, false);
     loop {
@@ -40,7 +47,7 @@ fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Vec<(S
 }
 
 /// Also checks that neither the size of pushes nor resuming changes anything.
-fn read(layout: &Layout, bytes: impl AsRef<[u8]>) -> Vec<String> {
+pub fn read(layout: &Layout, bytes: impl AsRef<[u8]>) -> Vec<String> {
     let bytes = bytes.as_ref();
     let whole = read_from(layout, bytes, usize::MAX, Mark::default());
     for step in if bytes.len() < 1000 { &[1, 3, 16][..] } else { &[1 << 20] } {
@@ -104,8 +111,8 @@ fn an_encoding_with_no_mark_is_declared_and_never_guessed() {
 fn a_table_as_people_save_it_reads_as_the_clean_one() {
     for text in [
         "sep=;\nOrders, February\n\nSeller ID;AMOUNT ;At\nZoë;1.234,50;01.02.2026\n\nb;0,125;25.02.2026\n;;\n",
-        "at\tnote\tamount\tsellerId\n2/1/2026\t\t1,234.50\tZoë\n2/25/2026\t5\" nail\t0.125\tb",
-        "\"seller_id\", \"amount\", at,\n Zoë , \"1,234.50\", 01/02/2026,\n  \nb, 0.125, 25/02/2026",
+        "at\tnote\tamount\tsellerId\nFeb 1, 2026\t\t1,234.50\tZoë\n2/25/2026\t5\" nail\t0.125\tb",
+        "\"seller_id\", \"amount\", at,\n Zoë , \"1,234.50\", 01.02.2026,\n  \nb, 0.125, 25/02/2026",
         "seller_id|amount|at|note\nZoë|1234.50|1 Feb 2026|\"two\n\"\"lines\"\"\"\nseller_id|amount|at|note\nb|0.125|2026/02/25|",
     ] {
         assert_eq!(read(&layout(FileFormat::Csv), text), CLEAN, "{text}");
@@ -175,19 +182,22 @@ fn json_as_people_save_it_reads_as_the_clean_one() {
 #[test]
 fn json_values_keep_their_digits_and_are_found_by_path() {
     let names = ["user.id", "price", "tags", "note"].map(String::from);
-    let schema = Schema::new(&names, &BTreeMap::new(), &names[3..], &Notation::default()).unwrap();
+    let schema = schema(&names, &BTreeMap::new(), &names[3..]);
     let text = r#"{"user":{"id":18446744073709551616},"price":0.10,"tags":[1.0,{"a":null}]}"#;
-    let values = Value::List(json::read(&schema, text).unwrap().to_values());
+    let values = Value::List(json::read(&schema, text, &History::default()).unwrap().to_values());
     assert_eq!(values.to_string(), r#"[18446744073709551616,0.10,[1.0,{"a":null}],null]"#);
 }
 
 #[test]
 fn a_record_of_too_many_objects_is_refused() {
     let names = ["a", "b"].map(String::from);
-    let schema = Schema::new(&names, &BTreeMap::new(), &[], &Notation::default()).unwrap();
+    let schema = schema(&names, &BTreeMap::new(), &[]);
     let text = |b| format!(r#"{{"a":[{}0],"b":{b}}}"#, "{},".repeat(1 << 18));
-    assert!(json::read(&schema, &text("0")).is_ok());
-    assert!(json::read(&schema, &text("{}")).is_err_and(|why| why.contains("262144 objects")));
+    assert!(json::read(&schema, &text("0"), &History::default()).is_ok());
+    assert!(
+        json::read(&schema, &text("{}"), &History::default())
+            .is_err_and(|why| why.contains("262144 objects"))
+    );
 }
 
 #[test]
@@ -208,8 +218,8 @@ fn an_element_that_is_no_object_costs_itself_alone() {
 
 #[test]
 fn a_title_that_is_the_name_of_the_only_field_is_not_the_header() {
-    let schema = Schema::new(&["sales".into()], &BTreeMap::new(), &[], &Notation::default());
-    let layout = Layout { schema: schema.unwrap(), ..layout(FileFormat::Csv) };
+    let schema = schema(&["sales".into()], &BTreeMap::new(), &[]);
+    let layout = Layout { schema, ..layout(FileFormat::Csv) };
     assert_eq!(read(&layout, "Sales\n\nRegion,Sales\nnorth,5\n"), [r#"["5"]"#]);
     assert_eq!(read(&layout, "Sales\n1,5\n"), [r#"["1,5"]"#]);
 }

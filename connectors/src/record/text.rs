@@ -49,6 +49,11 @@ impl Text {
         &self.buffer[self.start - length..self.start]
     }
 
+    /// Puts back the last `length` bytes that were consumed since the last push.
+    pub fn put_back(&mut self, length: usize) {
+        self.start -= length;
+    }
+
     /// Whether a byte of the input is a byte of the text.
     pub fn is_verbatim(&self) -> bool {
         self.head.is_none() && self.decoder.is_none()

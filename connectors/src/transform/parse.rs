@@ -7,14 +7,16 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Error, Result, ToValue, TopologyBuilder, Tuple, Value,
-    ValueRef,
+    Bolt, BoltDeclarer, Collector, Context, Error, Result, TaskId, ToValue, TopologyBuilder, Tuple,
+    Value, ValueRef,
 };
 
 use crate::fields::{Positions, outputs};
 use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::options::regex;
 use crate::record::csv::Table;
+use crate::record::history::History;
+use crate::record::options::{CellOptions, FieldOptions};
 use crate::record::{Cell, FieldType, Notation, Schema, json, nginx};
 
 /// How a text divides into fields.
@@ -49,6 +51,16 @@ pub struct ParseOptions {
     /// For `regex`: a pattern with named groups, such as `(?<level>\w+): (?<text>.*)`.
     #[serde(default)]
     pub pattern: Option<String>,
+    /// What parts the cells of CSV. By default, whichever of `,` `;` `|` and tab gives the row one cell
+    /// for each output.
+    #[serde(default)]
+    pub delimiter: Option<char>,
+    /// `false` for CSV in which `"` is a character like any other.
+    #[serde(default)]
+    pub quotes: Option<bool>,
+    /// For CSV: the character, such as `'\'`, that makes plain text of a quote or a delimiter after it.
+    #[serde(default)]
+    pub escape: Option<char>,
     /// The type of each field that needs one. Others are text, or in JSON as written.
     #[serde(default)]
     pub types: BTreeMap<String, FieldType>,
@@ -67,7 +79,8 @@ pub struct ParseOptions {
 enum Parser {
     #[default]
     Json,
-    Csv,
+    /// A table for each delimiter that a row may have.
+    Csv(Vec<Table>),
     /// For each field, its group.
     Regex(Regex, Vec<usize>),
     Nginx(Vec<usize>),
@@ -76,8 +89,18 @@ enum Parser {
 impl ParseOptions {
     /// Parses the first field as `format`.
     pub fn new(format: ParseFormat) -> Self {
-        let (field, pattern, types, optional, notation, keep) = Default::default();
-        Self { format, field, pattern, types, optional, notation, keep }
+        Self {
+            format,
+            field: None,
+            pattern: None,
+            delimiter: None,
+            quotes: None,
+            escape: None,
+            types: BTreeMap::new(),
+            optional: Vec::new(),
+            notation: Notation::default(),
+            keep: Vec::new(),
+        }
     }
 
     /// Adds the bolt. What is left is to name its outputs, with those of `keep` among them.
@@ -117,7 +140,7 @@ impl ParseOptions {
             names.iter().map(place).collect::<Result<Vec<_>, _>>()
         };
         let mut types = self.types.clone();
-        let parser = match (self.format, &self.pattern) {
+        let mut parser = match (self.format, &self.pattern) {
             (ParseFormat::Regex, Some(pattern)) => {
                 let regex =
                     regex(pattern).map_err(|why| Fault::at("pattern", why, "correct it"))?;
@@ -136,7 +159,7 @@ impl ParseOptions {
                 return Err(Fault::at("pattern", "only `format: regex` has one", "remove it"));
             }
             (ParseFormat::Json, _) => Parser::Json,
-            (ParseFormat::Csv, _) => Parser::Csv,
+            (ParseFormat::Csv, _) => Parser::Csv(Vec::new()),
             (ParseFormat::Nginx, _) => {
                 let parts =
                     choose(nginx::FIELDS.iter().map(|(name, _)| *name).enumerate().collect())?;
@@ -146,7 +169,16 @@ impl ParseOptions {
                 Parser::Nginx(parts)
             }
         };
-        Ok((parser, Schema::new(&names, &types, &self.optional, &self.notation)?))
+        let fields =
+            FieldOptions { types: &types, optional: &self.optional, notation: &self.notation };
+        let schema = fields.schema(&names)?;
+        let cells =
+            CellOptions { delimiter: self.delimiter, quotes: self.quotes, escape: self.escape };
+        let dialect = cells.dialect(&self.notation, self.format == ParseFormat::Csv)?;
+        if let Parser::Csv(tables) = &mut parser {
+            *tables = Table::without_header(&schema, dialect);
+        }
+        Ok((parser, schema))
     }
 }
 
@@ -182,41 +214,53 @@ pub struct Parse {
     kept: Positions,
     /// For each field of `kept`, its place among the outputs. They rise.
     places: Vec<usize>,
-    /// Set by the first row of CSV that can be read.
-    table: Option<Table>,
+    /// The times that each task upstream has sent, since each has an order of its own.
+    /// `None` if no time can fall in a repeated hour.
+    histories: Option<foldhash::HashMap<TaskId, History>>,
+    /// How many texts it has read.
+    count: u64,
 }
 
 impl Parse {
     /// Makes one task's instance.
     pub fn new(options: ParseOptions) -> Self {
-        let (parser, schema, field, kept, places, table) = Default::default();
-        Self { options, parser, schema, field, kept, places, table }
+        Self {
+            options,
+            parser: Parser::default(),
+            schema: Schema::default(),
+            field: Positions::default(),
+            kept: Positions::default(),
+            places: Vec::new(),
+            histories: None,
+            count: 0,
+        }
     }
 
-    fn read<'a>(&mut self, text: &'a str) -> Result<Option<Vec<Cell<'a>>>, String> {
+    /// The history of the texts from `source`, ready for the next.
+    fn history(&mut self, source: TaskId) -> History {
+        let Some(histories) = &mut self.histories else { return History::default() };
+        let history = histories.entry(source).or_insert_with(|| History::new(&self.schema));
+        self.count += 1;
+        history.enter(self.count);
+        history.clone()
+    }
+
+    fn read<'a>(&self, text: &'a str, history: &History) -> Result<Option<Vec<Cell<'a>>>, String> {
         let cell = |index, text: Option<&'a str>| match text {
-            Some(text) => self.schema.cell(index, text),
+            Some(text) => self.schema.cell(index, text, history),
             None => Ok(Cell::Other(Value::Null)),
         };
         let cells: Result<_, _> = match &self.parser {
             _ if text.trim().is_empty() => return Ok(None),
-            Parser::Json => json::read(&self.schema, text),
-            Parser::Csv => {
-                if let Some(table) = &self.table {
-                    return table.read(text);
-                }
-                let table = Table::without_header(&self.schema, text);
-                let cells = table.read(text)?;
-                self.table = cells.is_some().then_some(table);
-                return Ok(cells);
-            }
+            Parser::Json => json::read(&self.schema, text, history),
+            Parser::Csv(tables) => return Table::for_lone_row(tables, text)?.read(text, history),
             Parser::Regex(regex, groups) => {
                 let found = regex.captures(text).ok_or("it does not match `pattern`")?;
                 let texts = groups.iter().map(|&group| found.get(group).map(|it| it.as_str()));
                 texts.enumerate().map(|(index, text)| cell(index, text)).collect()
             }
             Parser::Nginx(parts) => {
-                let found = nginx::split(text).ok_or("it is not a line of an access log")?;
+                let found = nginx::split(text, parts.iter().any(|&part| part >= nginx::COMBINED))?;
                 parts.iter().enumerate().map(|(index, &part)| cell(index, found[part])).collect()
             }
         };
@@ -228,6 +272,7 @@ impl Bolt for Parse {
     fn open(&mut self, context: &Context) -> Result<()> {
         let outputs = outputs(context);
         (self.parser, self.schema) = self.options.parser(outputs)?;
+        self.histories = self.schema.needs_history().then(Default::default);
         let kept =
             outputs.iter().cloned().enumerate().filter(|(_, it)| self.options.keep.contains(it));
         let (places, names): (Vec<_>, Vec<_>) = kept.unzip();
@@ -244,7 +289,8 @@ impl Bolt for Parse {
             _ => input.get::<&str>(at)?.into(),
         };
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-        let Some(cells) = self.read(text).map_err(Error::reject)? else { return Ok(()) };
+        let history = self.history(input.source_task());
+        let Some(cells) = self.read(text, &history).map_err(Error::reject)? else { return Ok(()) };
         if self.places.is_empty() {
             out.emit(cells);
             return Ok(());

@@ -125,22 +125,28 @@ impl Ingest {
     }
 
     /// As a client should, it sends the post again after a 429.
-    fn post(&self, headers: &str, body: &str) -> JoinHandle<String> {
+    fn post(&self, headers: &str, body: impl AsRef<[u8]>) -> JoinHandle<String> {
         self.send(headers, body, |answer| !answer.starts_with("HTTP/1.1 429"))
     }
 
-    fn send(&self, headers: &str, body: &str, is_final: fn(&String) -> bool) -> JoinHandle<String> {
+    fn send(
+        &self,
+        headers: &str,
+        body: impl AsRef<[u8]>,
+        is_final: fn(&String) -> bool,
+    ) -> JoinHandle<String> {
+        let body = body.as_ref();
         let address = self.address;
         let length = if body.is_empty() {
             String::new()
         } else {
             format!("content-length: {}\r\n", body.len())
         };
-        let request =
-            format!("POST / HTTP/1.1\r\nconnection: close\r\n{headers}{length}\r\n{body}");
+        let head = format!("POST / HTTP/1.1\r\nconnection: close\r\n{headers}{length}\r\n");
+        let request = [head.as_bytes(), body].concat();
         let ask = move || {
             let mut stream = TcpStream::connect(address).unwrap();
-            stream.write_all(request.as_bytes()).unwrap();
+            stream.write_all(&request).unwrap();
             std::io::read_to_string(stream).unwrap()
         };
         thread::spawn(move || std::iter::repeat_with(ask).find(is_final).unwrap())
@@ -196,4 +202,21 @@ fn a_post_that_is_not_allowed_is_refused_with_its_cause() {
     assert_eq!(closed.emitted(1), [r#"["hi"]"#]);
     closed.spout.ack_all();
     answers(allowed, 200, "");
+}
+
+#[test]
+fn a_gzipped_post_is_read_within_the_limit_once_unpacked() {
+    const GZIP: &str = "content-encoding: gzip\r\n";
+    let mut ingest = Ingest::new(json!({ "format": "jsonl" }));
+    let body = gzip(r#"{"n":1}{"n":2}"#);
+    for headers in [GZIP, ""] {
+        let post = ingest.post(headers, &body);
+        assert_eq!(ingest.emitted(2), ["[1]", "[2]"]);
+        ingest.spout.ack_all();
+        answers(post, 200, r#"{"accepted":2}"#);
+    }
+    answers(ingest.post(GZIP, &body[..body.len() - 4]), 400, "damaged");
+    answers(ingest.post(GZIP, gzip(&" ".repeat(1 << 20)).repeat(17)), 413, "once unpacked");
+    answers(ingest.post("content-encoding: br\r\n", ""), 415, "gzipped");
+    answers(ingest.post("content-type: multipart/form-data\r\n", ""), 415, "form");
 }

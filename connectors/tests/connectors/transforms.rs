@@ -44,6 +44,28 @@ fn each_format_gives_the_same_typed_fields_and_rejects_what_does_not_fit() {
 }
 
 #[test]
+fn each_row_of_csv_is_cut_by_itself() {
+    let rows = ["a;b", "1,red;green", "2,blue", "3,red;green,blue", "4\t1,5, or so"];
+    let emitted = parse(json!({ "format": "csv" }), &["id", "tags"], &rows);
+    assert_eq!([&emitted[0], &emitted[2]], [r#"["a","b"]"#, r#"["2","blue"]"#]);
+    assert!([1, 3].iter().all(|&at| emitted[at].contains("set `delimiter`")), "{emitted:?}");
+    assert_eq!(emitted[4], r#"["4","1,5, or so"]"#);
+    let options = json!({ "format": "csv", "delimiter": ",", "quotes": false, "escape": "\\" });
+    let emitted = parse(options, &["id", "tags"], &[rows[1], r#"2,"a\,b"#]);
+    assert_eq!(emitted, [r#"["1","red;green"]"#, r#"["2","\"a,b"]"#]);
+}
+
+#[test]
+fn parse_follows_its_texts_through_a_repeated_hour() {
+    let notation = json!({ "timezone": "CET-1CEST,M3.5.0,M10.5.0/3" });
+    let options = json!({ "format": "csv", "types": { "at": "timestamp" }, "notation": notation });
+    let texts = ["2026-10-25 01:50", "2026-10-25 02:40", "2026-10-25 02:10"];
+    let emitted = parse(options.clone(), &["at"], &texts);
+    assert_eq!(emitted[1..], [r#"["2026-10-25T00:40:00Z"]"#, r#"["2026-10-25T01:10:00Z"]"#]);
+    assert!(parse(options, &["at"], &texts[2..])[0].contains("repeated_hour"));
+}
+
+#[test]
 fn access_logs_are_read_whatever_their_clients_sent() {
     let lines = [
         r#"::1 - ann lee [25/Mar/2026:15:05:00 +0100] "GET /a b HTTP/1.1" 200 12 "-" "say \"hi\"" "x" 0.1"#,

@@ -1,0 +1,165 @@
+//! Finds the table in the first lines of a text: its header, its delimiter, and where its rows
+//! start. `None` means that only more text can tell, or that the text is blank.
+
+use std::borrow::Cow;
+
+use super::Excerpt;
+use super::csv::{Misfit, Table};
+use super::frame;
+use super::reader::{Layout, Mark};
+
+/// How many lines are searched for the header or, with no header, for the delimiter.
+const MAX_LINES: u64 = 100;
+
+/// The same where lines may come slowly, so that a wrong header is soon reported.
+const MAX_LIVE_LINES: u64 = 10;
+
+/// Where the parts of a table start.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Outline {
+    /// The lines that may be rows and stand above the header are those after the first of these
+    /// counts of lines, and up to the second.
+    doubtful_lines: (u64, u64),
+    /// The start of the first row.
+    pub body: Mark,
+}
+
+impl Outline {
+    /// Whether the line of this number, from 1, is above the header and may yet be a row.
+    pub fn may_be_row(&self, line: u64) -> bool {
+        let (after, last) = self.doubtful_lines;
+        after < line && line <= last
+    }
+}
+
+/// The lines of a text that are not blank.
+#[derive(Clone)]
+struct Lines<'a> {
+    text: &'a [u8],
+    at_end: bool,
+    /// After the last line that was read.
+    mark: Mark,
+    /// The number of the last line to read.
+    limit: u64,
+}
+
+impl<'a> Lines<'a> {
+    fn next_line(&mut self) -> Option<&'a [u8]> {
+        let rest = &self.text[self.mark.offset as usize..];
+        let frame = frame::line(rest, self.at_end).filter(|_| self.mark.line < self.limit)?;
+        self.mark.offset += frame.next as u64;
+        self.mark.line += 1;
+        Some(&rest[..frame.end])
+    }
+
+    /// Once the lines have run out: whether more text would bring no more of them.
+    fn is_complete(&self) -> bool {
+        self.at_end || self.mark.line == self.limit
+    }
+}
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = Cow<'a, str>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let lines = std::iter::from_fn(|| self.next_line());
+        lines.map(String::from_utf8_lossy).find(|line| !line.trim().is_empty())
+    }
+}
+
+type Search = Option<Result<(Table, Outline), String>>;
+
+pub fn find_table(text: &[u8], at_end: bool, layout: &Layout) -> Search {
+    let most = if layout.is_live { MAX_LIVE_LINES } else { MAX_LINES };
+    let mut lines = Lines { text, at_end, mark: Mark::default(), limit: layout.skip_lines + most };
+    for _ in 0..layout.skip_lines {
+        if lines.next_line().is_none() {
+            return at_end.then(|| Err("it ends within the lines of `skip_lines`".into()));
+        }
+    }
+    if layout.has_header { by_header(lines, layout) } else { by_rows(lines, layout) }
+}
+
+fn by_header(mut lines: Lines<'_>, layout: &Layout) -> Search {
+    let mut nearest: Option<(usize, String)> = None;
+    // The last line that was not blank, and the last blank line before the one in hand.
+    let mut last_filled = layout.skip_lines;
+    let mut last_blank = layout.skip_lines;
+    while let Some(row) = lines.next() {
+        let line = lines.mark.line;
+        if line > last_filled + 1 {
+            last_blank = line - 1;
+        }
+        last_filled = line;
+        match Table::from_header(&layout.schema, layout.dialect, &row) {
+            Ok(table) if table.is_single() && has_wider_header(lines.clone(), layout)? => {}
+            Ok(table) => {
+                // Any line is a row of one column, so there only a blank line sets a title apart.
+                let after = if table.is_single() { last_blank } else { layout.skip_lines };
+                let outline = Outline { doubtful_lines: (after, line - 1), body: lines.mark };
+                return Some(Ok((table, outline)));
+            }
+            Err(misfit) if nearest.as_ref().is_some_and(|(most, _)| *most >= misfit.found) => {}
+            Err(Misfit { found, cause, has_remedy }) => {
+                let remedy = match row {
+                    Cow::Owned(_) => ": it is not UTF-8, so name its `encoding`",
+                    _ if has_remedy => "",
+                    _ => ": make `outputs` match it, or set `header: false` if there is none",
+                };
+                let row = Excerpt(&row);
+                nearest = Some((found, format!("its header, line {line} {row}, {cause}{remedy}")));
+            }
+        }
+    }
+    lines.is_complete().then_some(())?;
+    match nearest {
+        Some((_, why)) => Some(Err(why)),
+        None if lines.at_end && lines.mark.offset == lines.text.len() as u64 => None,
+        None => Some(Err(format!("its first {} lines are empty", lines.limit))),
+    }
+}
+
+/// A title may be the very name of the one column that is wanted.
+fn has_wider_header(mut below: Lines<'_>, layout: &Layout) -> Option<bool> {
+    // A live table's first row does not wait for others.
+    for _ in 0..if layout.is_live { 1 } else { 3 } {
+        let Some(row) = below.next() else { return below.is_complete().then_some(false) };
+        let table = Table::from_header(&layout.schema, layout.dialect, &row);
+        if table.is_ok_and(|table| !table.is_single()) {
+            return Some(true);
+        }
+    }
+    Some(false)
+}
+
+/// With no header, the delimiter is the one that most rows can only have been written with. In a
+/// live table the first such row decides.
+fn by_rows(mut lines: Lines<'_>, layout: &Layout) -> Search {
+    let outline = Outline { body: lines.mark, ..Outline::default() };
+    let mut tables = Table::without_header(&layout.schema, layout.dialect);
+    let mut votes = vec![0; tables.len()];
+    let mut doubt = None;
+    let mut is_settled = tables.len() == 1;
+    while !is_settled && let Some(row) = lines.next() {
+        match Table::choose(&tables, &row) {
+            Ok(Some(chosen)) if tables[chosen].fits(&row) => {
+                votes[chosen] += 1;
+                is_settled = layout.is_live;
+            }
+            Ok(_) => {}
+            Err(why) => {
+                doubt.get_or_insert(format!("line {} {} {why}", lines.mark.line, Excerpt(&row)));
+            }
+        }
+    }
+    (is_settled || lines.is_complete()).then_some(())?;
+    let most = votes.iter().copied().max().unwrap_or_default();
+    let leaders: Vec<_> = (0..tables.len()).filter(|&at| votes[at] == most).collect();
+    Some(match doubt {
+        Some(why) if most == 0 => Err(why),
+        _ if most > 0 && leaders.len() > 1 => {
+            Err("its rows do not agree on a delimiter: set `delimiter`".into())
+        }
+        _ => Ok((tables.swap_remove(leaders[0]), outline)),
+    })
+}

@@ -1,0 +1,236 @@
+//! The options that say how records are read. Each connector declares those that it offers as
+//! fields of its own, and they are checked and applied here.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::dates::Dates;
+use super::dialect::{Dialect, Quotes};
+use super::numbers::Mark;
+use super::reader::{FileFormat, Layout};
+use super::{Field, Schema, names};
+use crate::kind::Fault;
+use crate::options::declared_encoding;
+
+/// What a field is read as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum FieldType {
+    /// Text, as it is written.
+    #[serde(alias = "string")]
+    Text,
+    /// A whole number of 64 bits.
+    #[serde(alias = "int")]
+    Integer,
+    /// A floating-point number.
+    #[serde(alias = "double")]
+    Float,
+    /// An exact number, such as an amount of money.
+    Decimal,
+    /// `true` or `false`, `yes` or `no`, `1` or `0`.
+    #[serde(alias = "bool")]
+    Boolean,
+    /// An instant. A date alone is its midnight.
+    Timestamp,
+}
+
+/// How values are written, where their spelling alone cannot say.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Notation {
+    /// The decimal mark, `.` or `,`. It settles numbers such as `1,234`.
+    pub decimal: Option<char>,
+    /// `day-first` or `month-first`, which settle dates such as `01/02/2026`; `unix` or `unix-ms`
+    /// for a count since 1970; or a strptime pattern, such as `%d%m%y %H:%M`.
+    pub dates: Option<String>,
+    /// The zone of times that name none, such as `Europe/Berlin` or `+05:30`. UTC by default.
+    pub timezone: Option<String>,
+    /// Which instant a local time means in the hour that comes twice when the clocks go back. By
+    /// default the order of the records shows it.
+    pub repeated_hour: Option<RepeatedHour>,
+    /// Another place for the option `delimiter`.
+    pub delimiter: Option<char>,
+}
+
+/// One of the two passes through the hour that is repeated when the clocks go back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum RepeatedHour {
+    /// The pass before the clocks go back.
+    First,
+    /// The pass after the clocks have gone back.
+    Second,
+}
+
+/// What becomes of a row of a table that looks like its totals, and of the notes below that row.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Totals {
+    /// They go to `__errors`.
+    #[default]
+    Reject,
+    /// They are passed over.
+    Skip,
+    /// They are records.
+    Read,
+}
+
+/// The options for the fields of a record, in any format that has fields.
+#[derive(Debug, Clone, Copy)]
+pub struct FieldOptions<'a> {
+    pub types: &'a BTreeMap<String, FieldType>,
+    pub optional: &'a [String],
+    pub notation: &'a Notation,
+}
+
+impl FieldOptions<'_> {
+    /// The name of an option that was set, for a format that has no fields and so must refuse it.
+    pub fn first_set(&self) -> Option<&'static str> {
+        first_set([
+            ("types", !self.types.is_empty()),
+            ("optional", !self.optional.is_empty()),
+            ("notation", *self.notation != Notation::default()),
+        ])
+    }
+
+    /// How to read the fields that `outputs` names.
+    pub fn schema(&self, outputs: &[String]) -> Result<Schema, Fault> {
+        if outputs.is_empty() {
+            let fix = "name the keys or columns to read, as in `outputs: [id, amount]`";
+            return Err(Fault::of_component("it has no `outputs`", fix));
+        }
+        let unknown = |option, name: &String| {
+            let cause = format!("{name:?} is not among its outputs");
+            Fault::at(option, cause, format!("name one of {outputs:?}")).within(name)
+        };
+        if let Some(name) = self.types.keys().find(|name| !outputs.contains(name)) {
+            return Err(unknown("types", name));
+        }
+        if let Some(name) = self.optional.iter().find(|name| !outputs.contains(name)) {
+            return Err(unknown("optional", name));
+        }
+        let mark = match self.notation.decimal {
+            None => Mark::Unknown,
+            Some('.') => Mark::Point,
+            Some(',') => Mark::Comma,
+            Some(_) => {
+                let fault = Fault::at("notation", "it is no decimal mark", "write `.` or `,`");
+                return Err(fault.within("decimal"));
+            }
+        };
+        let fields = outputs.iter().map(|name| Field {
+            name: name.clone(),
+            folded: names::fold(name),
+            kind: self.types.get(name).copied(),
+            is_optional: self.optional.contains(name),
+            mark,
+        });
+        Ok(Schema { fields: fields.collect(), dates: Dates::new(self.notation)? })
+    }
+}
+
+/// The options for the cells of a row of CSV.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct CellOptions {
+    pub delimiter: Option<char>,
+    pub quotes: Option<bool>,
+    pub escape: Option<char>,
+}
+
+impl CellOptions {
+    /// Any format but CSV refuses these options.
+    pub fn dialect(&self, notation: &Notation, is_csv: bool) -> Result<Dialect, Fault> {
+        let set = first_set([
+            ("delimiter", self.delimiter.is_some()),
+            ("quotes", self.quotes.is_some()),
+            ("escape", self.escape.is_some()),
+        ]);
+        if let Some(option) = set.filter(|_| !is_csv) {
+            return Err(only_for_csv(option));
+        }
+        let delimiter = match (self.delimiter, notation.delimiter) {
+            (Some(one), Some(other)) if one != other => {
+                let cause = "`notation.delimiter` names another";
+                return Err(Fault::at("delimiter", cause, "remove one of them"));
+            }
+            (one, other) => one.or(other),
+        };
+        let is_usable = |it: char| it.is_ascii() && !matches!(it, '"' | '\r' | '\n');
+        if delimiter.is_some_and(|it| !is_usable(it)) {
+            return Err(Fault::at("delimiter", "it cannot part cells", "give an ASCII character"));
+        }
+        // A doubled quote is always read as one.
+        let escape = self.escape.filter(|&it| it != '"');
+        if escape.is_some_and(|it| !is_usable(it) || Some(it) == delimiter) {
+            let fix = r"give an ASCII character other than the delimiter, such as '\'";
+            return Err(Fault::at("escape", "it cannot escape a character", fix));
+        }
+        Ok(Dialect {
+            delimiter: delimiter.map(|it| it as u8),
+            escape: escape.map(|it| it as u8),
+            quotes: match self.quotes {
+                None => Quotes::Presumed,
+                Some(true) => Quotes::Declared,
+                Some(false) => Quotes::Plain,
+            },
+        })
+    }
+}
+
+/// The options of a spout that reads whole texts, such as files or the bodies of posts.
+#[derive(Debug, Clone, Copy)]
+pub struct TextOptions<'a> {
+    pub format: FileFormat,
+    pub encoding: Option<&'a str>,
+    pub header: bool,
+    pub skip_lines: u32,
+    pub totals: Totals,
+    pub cells: CellOptions,
+    pub fields: FieldOptions<'a>,
+}
+
+impl TextOptions<'_> {
+    /// How to read a text that ends.
+    pub fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
+        let is_csv = self.format == FileFormat::Csv;
+        let set = first_set([
+            ("skip_lines", self.skip_lines > 0),
+            ("totals", self.totals != Totals::default()),
+        ]);
+        if let Some(option) = set.filter(|_| !is_csv) {
+            return Err(only_for_csv(option));
+        }
+        let schema = match (self.format, self.fields.first_set()) {
+            (FileFormat::Lines, None) => Schema::default(),
+            (FileFormat::Lines, Some(_)) => {
+                let cause = "plain text has no `types`, `optional` or `notation`";
+                return Err(Fault::of_component(cause, "set `format`, or add a `parse` bolt"));
+            }
+            _ => self.fields.schema(outputs)?,
+        };
+        Ok(Layout {
+            format: self.format,
+            schema,
+            encoding: declared_encoding(self.encoding)?,
+            dialect: self.cells.dialect(self.fields.notation, is_csv)?,
+            has_header: self.header,
+            skip_lines: self.skip_lines.into(),
+            totals: self.totals,
+            ..Layout::default()
+        })
+    }
+}
+
+fn first_set<const N: usize>(options: [(&'static str, bool); N]) -> Option<&'static str> {
+    options.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
+}
+
+fn only_for_csv(option: &str) -> Fault {
+    Fault::at(option, "it is for CSV", "set `format: csv`, or remove it")
+}

@@ -1,0 +1,74 @@
+//! Tells the totals of a report, and the notes below them, from its records.
+
+use super::csv::Table;
+use super::numbers;
+
+/// Words that name a total, and may also be a record's own value.
+const TOTALS: [&str; 8] =
+    ["total", "totals", "sum", "summe", "gesamt", "totale", "totaal", "average"];
+
+/// Words that name nothing but a total.
+const ONLY_TOTALS: [&str; 5] =
+    ["subtotal", "subtotals", "grandtotal", "gesamtsumme", "zwischensumme"];
+
+/// Words that may come before those, and likewise leave no doubt.
+const PREFIXES: [&str; 4] = ["grand", "sub", "overall", "report"];
+
+/// Words that may come after those.
+const SUFFIXES: [&str; 9] =
+    ["all", "amount", "count", "general", "général", "of", "records", "rows", "sales"];
+
+/// How much a row looks like one of totals.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Likeness {
+    Unlike,
+    /// It is one if no record follows, as `Total,12` is, which might be a seller's row.
+    IfLast,
+    /// It is one wherever it stands, as `Subtotal,12` and `Total,,12` are.
+    Anywhere,
+}
+
+/// A row of totals is a label with nothing but amounts after it.
+#[inline]
+pub fn likeness(table: &Table, row: &[u8]) -> Likeness {
+    // Most rows are told apart by their first word, with no need to split them.
+    let start = row.iter().position(u8::is_ascii_alphanumeric).unwrap_or(row.len());
+    let length = row[start..].iter().take_while(|it| it.is_ascii_alphabetic()).count();
+    let word = &row[start..start + length];
+    let mut known = TOTALS.iter().chain(&ONLY_TOTALS).chain(&PREFIXES);
+    if length > 0 && known.any(|it| it.as_bytes().eq_ignore_ascii_case(word)) {
+        examine(table, &String::from_utf8_lossy(row))
+    } else {
+        Likeness::Unlike
+    }
+}
+
+#[cold]
+fn examine(table: &Table, row: &str) -> Likeness {
+    let cells = table.dialect.split(row).unwrap_or_default();
+    let mut filled = cells.iter().filter(|cell| !matches!(&***cell, "" | "-"));
+    let label = filled.next().map(|label| label.to_lowercase()).unwrap_or_default();
+    if filled.clone().next().is_none() || !filled.all(|cell| is_amount(cell)) {
+        return Likeness::Unlike;
+    }
+    let label = label.split('(').next().unwrap_or_default();
+    let words: Vec<_> = label.split(|it: char| !it.is_alphabetic()).collect();
+    let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+    let prefixes = words.iter().take_while(|word| PREFIXES.contains(word)).count();
+    let [name, rest @ ..] = &words[prefixes..] else { return Likeness::Unlike };
+    let is_label = (TOTALS.contains(name) || ONLY_TOTALS.contains(name))
+        && rest.iter().all(|word| SUFFIXES.contains(word));
+    let has_gap = cells.iter().rev().skip_while(|it| it.is_empty()).any(|it| it.is_empty());
+    if !is_label {
+        Likeness::Unlike
+    } else if prefixes > 0 || ONLY_TOTALS.contains(name) || has_gap {
+        Likeness::Anywhere
+    } else {
+        Likeness::IfLast
+    }
+}
+
+/// A number, perhaps with a currency or a unit.
+fn is_amount(cell: &str) -> bool {
+    numbers::is_number(cell.trim_matches(|it: char| !it.is_ascii_digit()))
+}
