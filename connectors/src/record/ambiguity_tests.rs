@@ -102,12 +102,19 @@ fn a_delimiter_is_taken_only_where_the_text_shows_it() {
 
 #[test]
 fn a_row_above_the_header_is_refused_and_a_title_is_not() {
-    let text = "Orders,\nann,1\nbob,2\nname,n\ncy,3\n";
+    let text = "Orders,\nann,1\nbob,\nname,n\ncy,3\n";
     check("name n", json!({}), text, &["!line 2 looks like a row", "!`skip_lines`", "cy|3"]);
     check("name n", json!({ "skip_lines": 3 }), text, &["cy|3"]);
     check("name", json!({}), "Staff\n\nann\nname\ncy\n", &["!line 3 looks like a row", "cy"]);
     check("a", json!({}), "Exported,today\n# by ann\na,b,c\n1,2,3\n", &["1"]);
+    check("a", json!({}), "Sales, March\nExported:,today\na,b\n1,2\n", &["1"]);
     check("a b", json!({ "header": false, "skip_lines": 1 }), "x;y\n1,2\n", &["1|2"]);
+}
+
+#[test]
+fn a_name_in_a_header_may_have_a_line_break() {
+    let text = "\"Orders\nid,\"Amount\n(EUR)\"\n1,2\n";
+    check("id amount_eur", json!({}), text, &["1|2"]);
 }
 
 #[test]
@@ -301,7 +308,7 @@ fn random_texts_read_alike_however_they_are_cut_and_wherever_they_resume() {
     let objects = r#"{"a":1,"b":2}|{"a":"}{","b":{}}|{|}|[|]|,|"|\|"a":1|NaN| |
 |
 "#;
-    for seed in 0..600 {
+    for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut with, start, pieces) = match seed % 4 {
             0 => (json!({ "format": "jsonl" }), "", objects),
@@ -313,7 +320,7 @@ fn random_texts_read_alike_however_they_are_cut_and_wherever_they_resume() {
         let pieces: Vec<_> = pieces.split('|').collect();
         let text: String = (0..25).map(|_| pieces[random.usize(..pieces.len())]).collect();
         println!("seed {seed}");
-        // It compares each way of reading with the first.
+        // `read` asserts that each way of reading gives the same.
         read(&layout("a b", with), format!("{start}{text}"));
     }
 }

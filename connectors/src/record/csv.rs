@@ -200,11 +200,10 @@ impl Table {
             [] => false,
             [only] if numbers::is_number(only) => true,
             [_] => self.is_single() && is_record(),
-            [first, ..] => {
-                filled.len() >= self.header.len() && !self.is_header(&cells)
-                    || numbers::is_number(first)
-                    || is_record()
-            }
+            [first, ..] if numbers::is_number(first) => true,
+            [first, ..] if first.starts_with("# ") || first.ends_with(':') => false,
+            _ if self.is_prose(line) && !filled.iter().any(|it| numbers::is_number(it)) => false,
+            _ => filled.len() >= self.header.len() || is_record(),
         }
     }
 
@@ -219,17 +218,10 @@ impl Table {
         let plain = Dialect { quotes: Quotes::Plain, ..self.dialect };
         let fits = |line: &str| plain.split(line).is_ok_and(|cells| self.has_width(&cells));
         let starts_with_digit = |line: &str| line.starts_with(|it: char| it.is_ascii_digit());
-        // In a sentence, a space follows a comma or a semicolon.
-        let is_prose = |line: &str| match self.dialect.delimiter {
-            Some(mark @ (b',' | b';')) => {
-                line.split(char::from(mark)).skip(1).all(|rest| rest.starts_with(' '))
-            }
-            _ => false,
-        };
         let is_like_first = |line: &&str| {
             fits(line)
                 && (starts_with_digit(line) || !starts_with_digit(first))
-                && (is_prose(first) || !is_prose(line))
+                && (self.is_prose(first) || !self.is_prose(line))
         };
         fits(first)
             && lines.clone().next_back().as_ref().is_some_and(is_like_first)
@@ -264,6 +256,12 @@ impl Table {
     /// Whether `row` has a cell for each column.
     pub fn fits(&self, row: &str) -> bool {
         self.dialect.split(row).is_ok_and(|cells| self.has_width(&cells))
+    }
+
+    /// Whether each delimiter in `line` has a space after it, as the commas of a sentence do.
+    fn is_prose(&self, line: &str) -> bool {
+        let Some(mark @ (b',' | b';')) = self.dialect.delimiter else { return false };
+        line.split(char::from(mark)).skip(1).all(|rest| rest.starts_with(' '))
     }
 
     fn has_width(&self, cells: &[Cow<'_, str>]) -> bool {

@@ -22,7 +22,7 @@ const WEEKDAY: &str = r"(?: (?:mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? \s+ )?";
 /// A time of day, and perhaps its zone.
 const CLOCK: &str = r"(?<hour>\d{1,2}) : (?<minute>\d\d)
     (?: : (?<second>\d\d) (?: [.,] (?<fraction>\d{1,9}) )? )? \s* (?<half>am|pm)? \s*
-    (?: (?:utc|gmt)? (?<sign>[-+]) (?<hours>\d\d) (?: :? (?<minutes>\d\d) )? (?: \s+ \(? [a-z]+ \)? )?
+    (?: (?:utc|gmt)? (?<sign>[-+]) (?<hours>\d\d) (?: :? (?<minutes>[0-5]\d) )? (?: \s+ \(? [a-z]+ \)? )?
         | (?<zone>[a-z]{1,5}) )?";
 
 /// Three parts of a date after an optional weekday, then an optional time.

@@ -2,6 +2,7 @@
 //! start. `None` means that only more text can tell, or that the text is blank.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::Excerpt;
 use super::csv::{Misfit, Table};
@@ -15,21 +16,12 @@ const MAX_LINES: u64 = 100;
 const MAX_LIVE_LINES: u64 = 10;
 
 /// Where the parts of a table start.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Outline {
-    /// The lines that may be rows and stand above the header are those after the first of these
-    /// counts of lines, and up to the second.
-    doubtful_lines: (u64, u64),
+    /// The numbers, from 1, of the lines above the header that may be rows.
+    pub stray_rows: Range<u64>,
     /// The start of the first row.
     pub body: Mark,
-}
-
-impl Outline {
-    /// Whether the line of this number, from 1, is above the header and may yet be a row.
-    pub fn may_be_row(&self, line: u64) -> bool {
-        let (after, last) = self.doubtful_lines;
-        after < line && line <= last
-    }
 }
 
 /// The lines of a text that are not blank.
@@ -82,22 +74,22 @@ pub fn find_table(text: &[u8], at_end: bool, layout: &Layout) -> Search {
 
 fn by_header(mut lines: Lines<'_>, layout: &Layout) -> Search {
     let mut nearest: Option<(usize, String)> = None;
-    // The last line that was not blank, and the last blank line before the one in hand.
-    let mut last_filled = layout.skip_lines;
-    let mut last_blank = layout.skip_lines;
+    // The lines that were not the header, with their numbers.
+    let mut above = Vec::new();
     while let Some(row) = lines.next() {
         let line = lines.mark.line;
-        if line > last_filled + 1 {
-            last_blank = line - 1;
+        let mut found = Table::from_header(&layout.schema, layout.dialect, &row);
+        if found.is_err()
+            && let Some((table, below)) = wrapped_header(&row, lines.clone(), layout)?
+        {
+            found = Ok(table);
+            lines = below;
         }
-        last_filled = line;
-        match Table::from_header(&layout.schema, layout.dialect, &row) {
+        match found {
             Ok(table) if table.is_single() && has_wider_header(lines.clone(), layout)? => {}
             Ok(table) => {
-                // Any line is a row of one column, so there only a blank line sets a title apart.
-                let after = if table.is_single() { last_blank } else { layout.skip_lines };
-                let outline = Outline { doubtful_lines: (after, line - 1), body: lines.mark };
-                return Some(Ok((table, outline)));
+                let stray_rows = first_stray_row(&table, &above, line).unwrap_or(line)..line;
+                return Some(Ok((table, Outline { stray_rows, body: lines.mark })));
             }
             Err(misfit) if nearest.as_ref().is_some_and(|(most, _)| *most >= misfit.found) => {}
             Err(Misfit { found, cause, has_remedy }) => {
@@ -110,6 +102,7 @@ fn by_header(mut lines: Lines<'_>, layout: &Layout) -> Search {
                 nearest = Some((found, format!("its header, line {line} {row}, {cause}{remedy}")));
             }
         }
+        above.push((line, row));
     }
     lines.is_complete().then_some(())?;
     match nearest {
@@ -117,6 +110,32 @@ fn by_header(mut lines: Lines<'_>, layout: &Layout) -> Search {
         None if lines.at_end && lines.mark.offset == lines.text.len() as u64 => None,
         None => Some(Err(format!("its first {} lines are empty", lines.limit))),
     }
+}
+
+/// The table whose header starts with `first` and has line breaks in its names, and the lines below
+/// that header.
+fn wrapped_header<'a>(
+    first: &str,
+    mut lines: Lines<'a>,
+    layout: &Layout,
+) -> Option<Option<(Table, Lines<'a>)>> {
+    let mut row = first.to_owned();
+    while layout.dialect.candidates().any(|it| it.row_end(row.as_bytes()).is_none()) {
+        let Some(next) = lines.next_line() else { return lines.is_complete().then_some(None) };
+        row.push('\n');
+        row.push_str(&String::from_utf8_lossy(next));
+    }
+    let table = Table::from_header(&layout.schema, layout.dialect, &row);
+    Some(table.ok().filter(|table| !table.is_single()).map(|table| (table, lines)))
+}
+
+/// The number of the first line of `above` that may be a row. Titles do not come after such a line.
+fn first_stray_row(table: &Table, above: &[(u64, Cow<'_, str>)], header: u64) -> Option<u64> {
+    let rows = above.iter().enumerate().filter(|(_, (_, row))| table.is_row_above_header(row));
+    let mut rows = rows.map(|(index, (line, _))| (*line, (above.len() - index) as u64));
+    // Any line is a row of one column, so there a blank line is what sets a title apart.
+    let found = rows.find(|(line, to_header)| !table.is_single() || line + to_header == header);
+    found.map(|(line, _)| line)
 }
 
 /// A title may be the very name of the one column that is wanted.

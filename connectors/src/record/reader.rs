@@ -285,7 +285,7 @@ impl Reader {
         let rest = &self.text.rest()[..window.length];
         let row = || String::from_utf8_lossy(&rest[..frame.end]);
         if self.mark.offset < self.outline.body.offset {
-            if self.outline.may_be_row(self.mark.line + 1) && table.is_row_above_header(&row()) {
+            if self.outline.stray_rows.contains(&(self.mark.line + 1)) && !table.is_empty(&row()) {
                 return Some(Verdict::Refused(
                     " looks like a row of the table, and stands above its header: move it, or pass \
                      over it with `skip_lines`",
@@ -423,8 +423,8 @@ impl Reader {
             },
             FileFormat::Csv => match find_table(rest, is_enough, &self.layout)? {
                 Ok((table, outline)) => {
-                    self.outline = outline;
                     self.survey_end = outline.body.offset + SAMPLE_BYTES;
+                    self.outline = outline;
                     Decoder::Csv(table, history)
                 }
                 Err(why) => return Some(Err(why)),
