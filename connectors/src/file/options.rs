@@ -58,7 +58,7 @@ pub struct FileSpoutOptions {
     /// For CSV: how many lines at the start to pass over, whatever they hold.
     #[serde(default)]
     pub skip_lines: u32,
-    /// For CSV: what becomes of a row that looks like totals. `reject` by default.
+    /// For CSV: what becomes of a row that looks like totals or units. `reject` by default.
     #[serde(default)]
     pub totals: Totals,
     /// The type of each field that needs one. Others are text in CSV, and as written in JSON.

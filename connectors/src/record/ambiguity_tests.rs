@@ -139,6 +139,14 @@ fn totals_and_the_notes_below_them_are_no_records() {
 }
 
 #[test]
+fn a_row_of_units_is_no_record() {
+    let text = "name,kg,price\n,(kg),$\nann,1,2\n";
+    check("name", json!({}), text, &["!row of units", "ann"]);
+    check("name", json!({ "totals": "skip" }), text, &["ann"]);
+    check("b", json!({}), "a,b\n,x\n", &["x"]);
+}
+
+#[test]
 fn a_note_is_refused_after_a_resume_far_into_a_table() {
     let text = format!("name,n\n{}Total,12\nEnd of report,\n", "\"a\nb\",1\n".repeat(9000));
     let resume = Mark { offset: text.find("End").unwrap() as u64, line: 18_002 };

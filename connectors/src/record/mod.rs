@@ -18,6 +18,7 @@ pub mod nginx;
 mod numbers;
 pub mod options;
 pub mod reader;
+mod sieve;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -67,7 +67,8 @@ pub enum RepeatedHour {
     Second,
 }
 
-/// What becomes of a row of a table that looks like its totals, and of the notes below that row.
+/// What becomes of a row of a table that looks like its totals, of the notes below that row, and
+/// of a row of units below the header.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

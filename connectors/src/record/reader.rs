@@ -10,11 +10,11 @@ use storm_runtime::Value;
 
 use super::csv::Table;
 use super::dialect::Dialect;
-use super::frame::{self, Frame, MAX_RECORD_BYTES};
-use super::header::{Outline, find_table};
+use super::frame::{self, MAX_RECORD_BYTES};
+use super::header::find_table;
 use super::history::History;
+use super::sieve::{Row, Sieve, Verdict};
 use super::text::Text;
-use super::totals::{self, Likeness};
 use super::{Cell, Schema, Totals, json};
 
 /// How much of an input's start is looked at for decimal commas, and for a repeated hour.
@@ -132,12 +132,10 @@ pub struct Reader {
     /// The input has ended for now, and its last record may be unfinished.
     is_paused: bool,
     history: History,
-    outline: Outline,
+    sieve: Sieve,
     /// The rows before this offset are surveyed for decimal commas. That happens in the preview or,
     /// in a live table, as they come.
     survey_end: u64,
-    /// Whether a row of totals came after the last row with values.
-    is_below_totals: bool,
 }
 
 /// The part of the text in hand that a record is sought in.
@@ -146,15 +144,6 @@ struct Window {
     length: usize,
     /// Whether its end also ends a record.
     is_final: bool,
-}
-
-/// What a line of a table is.
-enum Verdict {
-    Record,
-    /// A title, the header, or something that an option passes over.
-    Passed,
-    /// The cause follows "line 3 of x".
-    Refused(&'static str),
 }
 
 impl Reader {
@@ -172,9 +161,8 @@ impl Reader {
             is_abandoned: false,
             is_paused: false,
             history,
-            outline: Outline::default(),
+            sieve: Sieve::default(),
             survey_end: 0,
-            is_below_totals: false,
         }
     }
 
@@ -241,7 +229,7 @@ impl Reader {
         let rest = &self.text.rest()[..window.length];
         let frame = match self.decoder.as_ref()? {
             _ if self.overlong.is_some() => None,
-            Decoder::Csv(table, _) if self.mark.offset >= self.outline.body.offset => {
+            Decoder::Csv(table, _) if self.mark.offset >= self.sieve.outline.body.offset => {
                 frame::row(rest, window.is_final, self.layout.is_live, table)
             }
             Decoder::Json { is_document: true, .. } => frame::object(rest, window.is_final),
@@ -251,8 +239,16 @@ impl Reader {
         let Some(frame) = frame.filter(|it| it.end <= MAX_RECORD_BYTES) else {
             return self.pass_overlong(window);
         };
-        let verdict = self.judge(frame, window)?;
         let start = self.mark;
+        let verdict = match &self.decoder {
+            Some(Decoder::Csv(table, _)) => {
+                let is_all = window.is_final
+                    || (self.text.at_end && window.length == self.text.rest().len())
+                    || rest.len() - frame.next > MAX_RECORD_BYTES;
+                self.sieve.judge(&Row { text: rest, is_all, start, frame }, table, &self.layout)?
+            }
+            _ => Verdict::Record,
+        };
         self.mark.offset += frame.next as u64;
         self.mark.line += frame.lines;
         let encoding = self.text.encoding;
@@ -276,59 +272,6 @@ impl Reader {
             }
         };
         Some(Found { item, line: start.line + 1, end: self.mark })
-    }
-
-    /// Whether the next row of a table is a record. `None` if only the line after it can tell.
-    #[inline]
-    fn judge(&mut self, frame: Frame, window: Window) -> Option<Verdict> {
-        let Some(Decoder::Csv(table, _)) = &self.decoder else { return Some(Verdict::Record) };
-        let rest = &self.text.rest()[..window.length];
-        let row = || String::from_utf8_lossy(&rest[..frame.end]);
-        if self.mark.offset < self.outline.body.offset {
-            if self.outline.stray_rows.contains(&(self.mark.line + 1)) && !table.is_empty(&row()) {
-                return Some(Verdict::Refused(
-                    " looks like a row of the table, and stands above its header: move it, or pass \
-                     over it with `skip_lines`",
-                ));
-            }
-            return Some(Verdict::Passed);
-        }
-        if frame.lines > 1 && table.has_rows_within(&row()) {
-            return Some(Verdict::Refused(
-                " opens a quote that closes in a later line, and the lines between look like rows: \
-                 set `quotes: false` if they are, or `quotes: true` if they are one cell",
-            ));
-        }
-        if self.layout.totals == Totals::Read {
-            return Some(Verdict::Record);
-        }
-        let is_totals = match totals::likeness(table, &rest[..frame.end]) {
-            Likeness::Unlike => false,
-            Likeness::Anywhere => true,
-            Likeness::IfLast if self.layout.is_endless => true,
-            Likeness::IfLast => {
-                let below = &rest[frame.next..];
-                let is_all = window.is_final
-                    || below.len() > MAX_RECORD_BYTES
-                    || (self.text.at_end && window.length == self.text.rest().len());
-                let end = memchr::memchr2(b'\n', b'\r', below).or(is_all.then_some(below.len()))?;
-                !table.is_data(&String::from_utf8_lossy(&below[..end]))
-            }
-        };
-        let is_note = !is_totals && self.is_below_totals && table.is_note(&row());
-        self.is_below_totals = is_totals || is_note;
-        Some(match self.layout.totals {
-            _ if !self.is_below_totals => Verdict::Record,
-            Totals::Skip => Verdict::Passed,
-            _ if is_totals => Verdict::Refused(
-                " looks like a row of totals, and not a record: set `totals: skip` or `totals: read`",
-            ),
-            _ if table.is_empty(&row()) => Verdict::Passed,
-            _ => Verdict::Refused(
-                " looks like a note below the totals, and not a record: set `totals: skip` or \
-                 `totals: read`",
-            ),
-        })
     }
 
     /// Goes to the mark at which it resumes. On the way it reads whatever may matter to later records.
@@ -424,7 +367,7 @@ impl Reader {
             FileFormat::Csv => match find_table(rest, is_enough, &self.layout)? {
                 Ok((table, outline)) => {
                     self.survey_end = outline.body.offset + SAMPLE_BYTES;
-                    self.outline = outline;
+                    self.sieve = Sieve::new(outline);
                     Decoder::Csv(table, history)
                 }
                 Err(why) => return Some(Err(why)),
@@ -432,7 +375,7 @@ impl Reader {
         };
         let is_previewed = !self.layout.is_live
             && (self.layout.format == FileFormat::Csv || self.history.is_kept());
-        let sample = (self.outline.body.offset + SAMPLE_BYTES) as usize;
+        let sample = (self.sieve.outline.body.offset + SAMPLE_BYTES) as usize;
         let is_all = rest.len() <= sample;
         if is_previewed && is_all && !self.text.at_end {
             return None;
@@ -459,7 +402,7 @@ impl Reader {
         self.mark = start;
         self.survey_end = 0;
         self.overlong = None;
-        self.is_below_totals = false;
+        self.sieve = Sieve::new(self.sieve.outline.clone());
     }
 }
 

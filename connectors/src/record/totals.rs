@@ -1,11 +1,10 @@
-//! Tells the totals of a report, and the notes below them, from its records.
+//! Tells the totals of a report, and a row of units below its header, from its records.
 
 use super::csv::Table;
 use super::numbers;
 
 /// Words that name a total, and may also be a record's own value.
-const TOTALS: [&str; 8] =
-    ["total", "totals", "sum", "summe", "gesamt", "totale", "totaal", "average"];
+const TOTALS: [&str; 7] = ["total", "totals", "sum", "summe", "gesamt", "totale", "totaal"];
 
 /// Words that name nothing but a total.
 const ONLY_TOTALS: [&str; 5] =
@@ -66,6 +65,18 @@ fn examine(table: &Table, row: &str) -> Likeness {
     } else {
         Likeness::IfLast
     }
+}
+
+/// Whether `row` holds only the units of its columns, as `,(kg),$` does. The first column of a
+/// table names its records, and so has no unit.
+pub fn is_units(table: &Table, row: &str) -> bool {
+    const MAX_UNIT_BYTES: usize = 10;
+    let cells = table.dialect.split(row).unwrap_or_default();
+    let may_be_unit = |cell: &str| cell.len() <= MAX_UNIT_BYTES && !cell.contains(char::is_numeric);
+    let is_unit = |cell: &str| cell.starts_with(['(', '[', '%', '°', '$', '€', '£', '¥']);
+    cells.first().is_some_and(|first| first.is_empty() || first == "-")
+        && cells.iter().all(|cell| may_be_unit(cell))
+        && cells.iter().any(|cell| is_unit(cell))
 }
 
 /// A number, perhaps with a currency or a unit.

@@ -1,0 +1,100 @@
+//! Sorts the lines of a table into records, what is passed over, and what is refused because it may
+//! or may not be a record.
+
+use super::Totals;
+use super::csv::Table;
+use super::frame::Frame;
+use super::header::Outline;
+use super::reader::{Layout, Mark};
+use super::totals::{self, Likeness};
+
+const ABOVE_HEADER: &str = " looks like a row of the table, and stands above its header: move it, \
+                            or pass over it with `skip_lines`";
+
+const MERGED: &str = " opens a quote that closes in a later line, and the lines between look like \
+                      rows: set `quotes: false` if they are, or `quotes: true` if they are one cell";
+
+const TOTALS: &str =
+    " looks like a row of totals, and not a record: set `totals: skip` or `totals: read`";
+
+const NOTE: &str =
+    " looks like a note below the totals, and not a record: set `totals: skip` or `totals: read`";
+
+const UNITS: &str =
+    " looks like a row of units, and not a record: set `totals: skip` or `totals: read`";
+
+pub enum Verdict {
+    Record,
+    /// It is a title, the header, or something that an option passes over.
+    Passed,
+    /// The cause follows "line 3 of x".
+    Refused(&'static str),
+}
+
+/// A row in its place.
+pub struct Row<'a> {
+    /// The text from the start of the row on.
+    pub text: &'a [u8],
+    /// Whether no more text can be waited for.
+    pub is_all: bool,
+    pub start: Mark,
+    pub frame: Frame,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Sieve {
+    pub outline: Outline,
+    /// Whether a row of totals came after the last row with values.
+    is_below_totals: bool,
+}
+
+impl Sieve {
+    pub fn new(outline: Outline) -> Self {
+        Self { outline, is_below_totals: false }
+    }
+
+    /// Takes the rows in order. `None` if only the line after this one can tell.
+    #[inline]
+    pub fn judge(&mut self, row: &Row<'_>, table: &Table, layout: &Layout) -> Option<Verdict> {
+        let bytes = &row.text[..row.frame.end];
+        let text = || String::from_utf8_lossy(bytes);
+        if row.start.offset < self.outline.body.offset {
+            let is_stray =
+                self.outline.stray_rows.contains(&(row.start.line + 1)) && !table.is_empty(&text());
+            return Some(if is_stray { Verdict::Refused(ABOVE_HEADER) } else { Verdict::Passed });
+        }
+        if row.frame.lines > 1 && table.has_rows_within(&text()) {
+            return Some(Verdict::Refused(MERGED));
+        }
+        if layout.totals == Totals::Read {
+            return Some(Verdict::Record);
+        }
+        let is_totals = match totals::likeness(table, bytes) {
+            Likeness::Unlike => false,
+            Likeness::Anywhere => true,
+            Likeness::IfLast if layout.is_endless => true,
+            Likeness::IfLast => !table.is_data(&String::from_utf8_lossy(row.next_line()?)),
+        };
+        self.is_below_totals = is_totals || (self.is_below_totals && table.is_note(&text()));
+        let is_below_header = layout.has_header && row.start.offset == self.outline.body.offset;
+        let cause = if is_totals {
+            TOTALS
+        } else if self.is_below_totals && !table.is_empty(&text()) {
+            NOTE
+        } else if is_below_header && totals::is_units(table, &text()) {
+            UNITS
+        } else {
+            return Some(Verdict::Record);
+        };
+        Some(if layout.totals == Totals::Skip { Verdict::Passed } else { Verdict::Refused(cause) })
+    }
+}
+
+impl Row<'_> {
+    /// It is empty at the end of the text.
+    fn next_line(&self) -> Option<&[u8]> {
+        let below = &self.text[self.frame.next..];
+        let end = memchr::memchr2(b'\n', b'\r', below).or(self.is_all.then_some(below.len()))?;
+        Some(&below[..end])
+    }
+}
