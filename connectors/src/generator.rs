@@ -14,7 +14,7 @@ use storm_runtime::{
     SpoutDeclarer, Timestamp, TopologyBuilder, Value,
 };
 
-use crate::kind::{Emits, Fault, Kind, Place, add_spout};
+use crate::kind::{Emits, Fault, Kind, Place, Type, Types, add_spout};
 use crate::options::{Time, span};
 
 /// A stored format. Tasks past this many have nothing to do.
@@ -150,6 +150,15 @@ impl Kind for GeneratorOptions {
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
         Emits::fields(self.fields())
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, Fault> {
+        let types: &[Type] = match self.records {
+            Generated::Numbers => &[Type::Integer],
+            Generated::Sentences => &[Type::Text],
+            Generated::Orders => &[Type::Integer, Type::Text, Type::Fraction, Type::Timestamp],
+        };
+        Ok(self.fields().iter().map(|&name| name.into()).zip(types.iter().copied()).collect())
     }
 
     fn rewinds(&self) -> Result<(), &'static str> {

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
 pub use crate::file::names_a_file;
+pub use crate::types::{Type, Types};
 
 /// What a built-in's options say about it. Only `connect` may do I/O.
 #[allow(unused_variables)]
@@ -19,6 +20,12 @@ pub trait Kind: fmt::Debug + std::any::Any {
 
     /// What it emits in this place, or why it cannot work there.
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault>;
+
+    /// Takes note of the known types of each of `place`'s inputs, before [`add`](Self::add). Returns
+    /// those of the fields that it emits, or what can never work with them.
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        Ok(Types::new())
+    }
 
     /// Checks what deserializing cannot, such as two options that exclude each other.
     fn check(&self) -> Result<(), Fault> {

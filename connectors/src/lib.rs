@@ -55,6 +55,7 @@ mod service;
 #[cfg(feature = "sql")]
 mod sql;
 mod transform;
+mod types;
 
 #[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
 pub use self::credentials::{Credential, Tls};

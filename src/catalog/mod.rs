@@ -15,6 +15,7 @@ mod reference;
 mod shell;
 #[cfg(test)]
 mod tests;
+mod types;
 mod with;
 
 use std::path::Path as FilePath;
@@ -66,6 +67,7 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
         }
     }
     check_inputs(spec, &mut problems);
+    check_types(spec, &mut problems);
     check_for_cluster(spec, &mut problems);
     problems
 }
@@ -96,6 +98,7 @@ impl Catalog for Builtins {
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {
         let mut problems = Problems::default();
         check_inputs(spec, &mut problems);
+        check_types(spec, &mut problems);
         check_files(spec, resources, &mut problems);
         problems
     }
@@ -107,6 +110,13 @@ fn kinds(spec: &TopologySpec) -> impl Iterator<Item = (&ComponentSpec, Box<dyn K
         let path = Path::component(index);
         Some((component, kinds::read(component, &path).ok()?, path))
     })
+}
+
+/// No expression or aggregate may be bound to fail with the types that its inputs are known to have.
+fn check_types(spec: &TopologySpec, problems: &mut Problems) {
+    if !problems.has_errors() {
+        types::Typed::new(spec).problems.into_iter().for_each(|problem| problems.push(problem));
+    }
 }
 
 /// Every input of a bolt must carry the fields that the bolt reads.

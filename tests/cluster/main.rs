@@ -28,6 +28,7 @@ mod surface;
 mod topology_files;
 mod usage;
 mod validate;
+mod values;
 mod waiting;
 mod watching;
 mod word_count;

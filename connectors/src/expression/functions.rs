@@ -4,20 +4,20 @@ use std::cell::Cell;
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
-use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
-use cel::common::ast::operators as op;
+use bigdecimal::ToPrimitive;
+use cel::common::ast::{Expr, LiteralValue, operators as op};
 use cel::common::functions::Function;
-use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelString, DYN_TYPE};
+use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelNull, CelString, DYN_TYPE};
 use cel::common::value::{CowVal, Val};
-use cel::{Env, ExecutionError};
+use cel::{Env, ExecutionError, IdedExpr};
 
+use super::numbers::Operator::{Add, Divide, Multiply, Remainder, Subtract};
+use super::numbers::{self, arithmetic, number};
 use super::values::{DECIMAL, Exact, Pattern, exact, weight};
+use super::{comparisons, times};
 
 /// A value costs one unit, and text one more for each 16 bytes.
 const BUDGET: usize = 1_000_000;
-
-/// Those of a quotient of decimals.
-const QUOTIENT_DIGITS: u64 = 28;
 
 pub const FUNCTIONS: [&str; 37] = [
     "bool",
@@ -59,49 +59,98 @@ pub const FUNCTIONS: [&str; 37] = [
     "upperAscii",
 ];
 
+// Each of these stands around one operand, and passes it on or reads it as another type.
 pub const WEIGH: &str = "#weigh";
+pub const CONDITION: &str = "#condition";
+pub const NUMBER: &str = "#number";
+pub const TEXT: &str = "#text";
+pub const TIME: &str = "#time";
+pub const WHOLE: &str = "#whole";
+pub const FRACTIONAL: &str = "#fractional";
 
-type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
-type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+pub type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
+pub type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
-/// What is done here and not by the library, with each number of arguments. Each is declared with
-/// `#` before its name.
-pub const OPERATORS: [(&str, &[usize], Function); 18] = [
-    (op::ADD, &[2], |args| arithmetic('+', &args)),
-    (op::SUBSTRACT, &[2], |args| arithmetic('-', &args)),
-    (op::MULTIPLY, &[2], |args| arithmetic('*', &args)),
-    (op::DIVIDE, &[2], |args| arithmetic('/', &args)),
-    (op::LESS, &[2], |args| compare(&args).map(|order| truth(order.is_lt()))),
-    (op::LESS_EQUALS, &[2], |args| compare(&args).map(|order| truth(order.is_le()))),
-    (op::GREATER, &[2], |args| compare(&args).map(|order| truth(order.is_gt()))),
-    (op::GREATER_EQUALS, &[2], |args| compare(&args).map(|order| truth(order.is_ge()))),
-    (op::EQUALS, &[2], |args| Ok(truth(equal(args[0].as_ref(), args[1].as_ref())))),
-    (op::NOT_EQUALS, &[2], |args| Ok(truth(!equal(args[0].as_ref(), args[1].as_ref())))),
-    (op::IN, &[2], is_in),
+/// What the source says of an operator's operands, and their values do not.
+#[derive(Debug, Clone, Copy)]
+pub struct Hints {
+    /// Whether the operand is declared to be text, by quotes, a function of text or `types`.
+    pub left_is_text: bool,
+    pub right_is_text: bool,
+    /// Whether an operand comes of dividing by something that varies.
+    pub has_ratio: bool,
+}
+
+impl Hints {
+    /// As an operator's last argument.
+    pub fn to_expr(self) -> IdedExpr {
+        let bits = i64::from(self.left_is_text)
+            | i64::from(self.right_is_text) << 1
+            | i64::from(self.has_ratio) << 2;
+        IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Int(bits.into())) }
+    }
+
+    pub fn take(args: &mut Args<'_, '_>) -> Self {
+        let bits = args.pop().and_then(|it| Some(*it.downcast_ref::<CelInt>()?.inner()));
+        let has = |bit: i64| bits.is_some_and(|bits| bits & bit != 0);
+        Self { left_is_text: has(1), right_is_text: has(2), has_ratio: has(4) }
+    }
+}
+
+/// The operators that take two operands and then their [`Hints`]. Each is declared with `#` before
+/// its name.
+pub const HINTED: [(&str, Function); 12] = [
+    (op::ADD, |args| arithmetic(Add, args)),
+    (op::SUBSTRACT, |args| arithmetic(Subtract, args)),
+    (op::MULTIPLY, |args| arithmetic(Multiply, args)),
+    (op::DIVIDE, |args| arithmetic(Divide, args)),
+    (op::MODULO, |args| arithmetic(Remainder, args)),
+    (op::LESS, |args| comparisons::order(args, Ordering::is_lt)),
+    (op::LESS_EQUALS, |args| comparisons::order(args, Ordering::is_le)),
+    (op::GREATER, |args| comparisons::order(args, Ordering::is_gt)),
+    (op::GREATER_EQUALS, |args| comparisons::order(args, Ordering::is_ge)),
+    (op::EQUALS, |args| comparisons::equality(args, true)),
+    (op::NOT_EQUALS, |args| comparisons::equality(args, false)),
+    (op::IN, comparisons::is_in),
+];
+
+/// What else is done here and not by the library, with each number of arguments. These too are
+/// declared with `#`.
+pub const OVERRIDDEN: [(&str, &[usize], Function); 10] = [
+    (op::INDEX, &[2], comparisons::index),
+    ("timestamp", &[1], times::timestamp),
+    ("duration", &[1], times::duration),
     ("matches", &[2], matches),
     ("replace", &[3], replace),
     ("split", &[2, 3], split),
     ("join", &[1, 2], join),
     ("indexOf", &[2, 3], |args| search("indexOf", &args)),
     ("lastIndexOf", &[2, 3], |args| search("lastIndexOf", &args)),
-    ("round", &[1, 2], round),
+    ("round", &[1, 2], numbers::round),
 ];
 
 pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
-    let conversions: [(&str, _, Function); 5] = [
+    let conversions: [(&str, _, Function); 11] = [
         (WEIGH, DYN_TYPE, |mut args| charge(weight(args[0].as_ref())).map(|()| args.remove(0))),
-        ("decimal", DYN_TYPE, decimal),
+        (CONDITION, DYN_TYPE, |mut args| Ok(comparisons::condition(args.remove(0)))),
+        (NUMBER, DYN_TYPE, |mut args| Ok(numbers::read(args.remove(0)))),
+        (TEXT, DYN_TYPE, |mut args| Ok(null_as_text(args.remove(0)))),
+        (TIME, DYN_TYPE, |mut args| times::read(args.remove(0))),
+        (WHOLE, DYN_TYPE, |mut args| numbers::whole(args.remove(0))),
+        (FRACTIONAL, DYN_TYPE, |mut args| Ok(numbers::fractional(args.remove(0)))),
+        ("decimal", DYN_TYPE, numbers::decimal),
         ("double", DECIMAL.to_owned(), |args| {
-            let float = number(&args[0])?.to_f64().unwrap_or(f64::NAN);
+            let float = number("double", &args[0])?.to_f64().unwrap_or(f64::NAN);
             Ok(CowVal::owned(CelDouble::from(float)))
         }),
         ("int", DECIMAL.to_owned(), |args| {
-            let whole = number(&args[0])?.to_i64().ok_or_else(|| failure("int", "out of range"))?;
+            let whole =
+                number("int", &args[0])?.to_i64().ok_or_else(|| failure("int", "out of range"))?;
             Ok(CowVal::owned(CelInt::from(whole)))
         }),
         ("string", DECIMAL.to_owned(), |args| {
-            Ok(CowVal::owned(CelString::from(number(&args[0])?.to_plain_string())))
+            Ok(CowVal::owned(CelString::from(number("string", &args[0])?.to_plain_string())))
         }),
     ];
     let mut declared =
@@ -109,7 +158,8 @@ pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     for (name, takes, function) in conversions {
         declared = declared.and(env.add_overload(name, &format!("#{name}"), vec![takes], function));
     }
-    for (name, counts, function) in OPERATORS {
+    let hinted = HINTED.map(|(name, function)| (name, &[3][..], function));
+    for (name, counts, function) in hinted.into_iter().chain(OVERRIDDEN) {
         for &count in counts {
             let (takes, id) = ((0..count).map(|_| DYN_TYPE).collect(), format!("#{name}{count}"));
             declared = declared.and(env.add_overload(&format!("#{name}"), &id, takes, function));
@@ -127,17 +177,17 @@ pub fn refill_budget() {
     LEFT.set(BUDGET);
 }
 
-fn charge(units: usize) -> Result<(), ExecutionError> {
+pub fn charge(units: usize) -> Result<(), ExecutionError> {
     let left = LEFT.get().checked_sub(units);
     LEFT.set(left.unwrap_or(0));
     left.map(drop).ok_or_else(|| failure("limit", "it takes too many steps or too much memory"))
 }
 
-fn failure(function: &str, why: impl ToString) -> ExecutionError {
+pub fn failure(function: &str, why: impl ToString) -> ExecutionError {
     ExecutionError::function_error(function, why)
 }
 
-fn misfit(function: &str, args: &[CowVal<'_, '_>]) -> ExecutionError {
+pub fn misfit(function: &str, args: &[CowVal<'_, '_>]) -> ExecutionError {
     let is_too_long = |it: &dyn Val| it.downcast_ref::<Exact>().is_some() && exact(it).is_none();
     if args.iter().any(|it| is_too_long(it.as_ref())) {
         return failure("decimal", "it has too many digits");
@@ -148,85 +198,17 @@ fn misfit(function: &str, args: &[CowVal<'_, '_>]) -> ExecutionError {
     )
 }
 
-fn truth<'b, 'v>(holds: bool) -> CowVal<'b, 'v> {
+pub fn truth<'b, 'v>(holds: bool) -> CowVal<'b, 'v> {
     CowVal::Borrowed(if holds { &CelBool::TRUE } else { &CelBool::FALSE })
 }
 
-fn number(value: &CowVal<'_, '_>) -> Result<BigDecimal, ExecutionError> {
-    exact(value.as_ref()).ok_or_else(|| misfit("decimal", std::slice::from_ref(value)))
-}
-
-fn decimal_of<'b, 'v>(number: BigDecimal) -> Outcome<'b, 'v> {
-    let number = Exact::new(number).ok_or_else(|| failure("decimal", "it has too many digits"))?;
-    Ok(CowVal::owned(number))
-}
-
-fn text(value: &dyn Val) -> Option<&str> {
+pub fn text(value: &dyn Val) -> Option<&str> {
     value.downcast_ref::<CelString<'_>>().map(CelString::inner)
 }
 
-/// Both as decimals, if one is a decimal and the other a number.
-fn decimals(left: &dyn Val, right: &dyn Val) -> Option<(BigDecimal, BigDecimal)> {
-    left.downcast_ref::<Exact>().or(right.downcast_ref())?;
-    exact(left).zip(exact(right))
-}
-
-fn arithmetic<'b, 'v>(operator: char, args: &[CowVal<'b, 'v>]) -> Outcome<'b, 'v> {
-    let (left, right) = (args[0].as_ref(), args[1].as_ref());
-    if let Some((left, right)) = decimals(left, right) {
-        charge((left.digits() + right.digits()) as usize)?;
-        return decimal_of(match operator {
-            '+' => left + right,
-            '-' => left - right,
-            // The library drops the scale of a product with one.
-            '*' => (&left * &right)
-                .with_scale(left.fractional_digit_count() + right.fractional_digit_count()),
-            _ if right.is_zero() => return Err(failure("/", "division by zero")),
-            _ => match left / right {
-                long if long.digits() > QUOTIENT_DIGITS => long.with_prec(QUOTIENT_DIGITS),
-                short => short,
-            },
-        });
-    }
-    let widen = |int: &dyn Val, other: &dyn Val| {
-        other.downcast_ref::<CelDouble>()?;
-        Some(CelDouble::from(*int.downcast_ref::<CelInt>()?.inner() as f64))
-    };
-    let widened = (widen(left, right), widen(right, left));
-    let left = widened.0.as_ref().map_or(left, |it| it);
-    let right = widened.1.as_ref().map_or(right, |it| it);
-    charge(weight(left) + weight(right))?;
-    let result = match operator {
-        '+' => left.as_adder().map(|left| left.add(right)),
-        '-' => left.as_subtractor().map(|left| left.sub(right)),
-        '*' => left.as_multiplier().map(|left| left.mul(right)),
-        _ => left.as_divider().map(|left| left.div(right)),
-    };
-    match result {
-        None | Some(Err(ExecutionError::UnsupportedBinaryOperator(..))) => {
-            Err(misfit(&operator.to_string(), args))
-        }
-        Some(result) => Ok(result?.into_owned().into()),
-    }
-}
-
-fn compare(args: &[CowVal<'_, '_>]) -> Result<Ordering, ExecutionError> {
-    let (left, right) = (args[0].as_ref(), args[1].as_ref());
-    (decimals(left, right).map(|(left, right)| left.cmp(&right)))
-        .or_else(|| left.as_comparer()?.compare(right).ok())
-        .ok_or_else(|| misfit("comparison", args))
-}
-
-fn equal(left: &dyn Val, right: &dyn Val) -> bool {
-    decimals(left, right).map_or_else(|| left.equals(right), |(left, right)| left == right)
-}
-
-fn is_in<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
-    let (item, all) = (args[0].as_ref(), args[1].as_ref());
-    match all.downcast_ref::<CelList<'_>>() {
-        Some(list) => Ok(truth(list.inner().iter().any(|other| equal(item, other.as_ref())))),
-        None => all.as_container().ok_or_else(|| misfit("in", &args))?.contains(item).map(truth),
-    }
+/// Reads null as the empty text, and leaves any other value as it is.
+fn null_as_text<'b, 'v>(value: CowVal<'b, 'v>) -> CowVal<'b, 'v> {
+    if numbers::is::<CelNull>(value.as_ref()) { CowVal::owned(CelString::from("")) } else { value }
 }
 
 fn matches<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
@@ -291,20 +273,4 @@ fn join<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let (parts, between) = parts.zip(between).ok_or_else(|| misfit("join", &args))?;
     charge(parts.len().saturating_mul(between.len()) / 16)?;
     Ok(CowVal::owned(CelString::from(parts.join(between))))
-}
-
-/// Halves go away from zero, as on an invoice.
-fn round<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
-    let places =
-        args.get(1).map_or(Some(0), |it| it.downcast_ref::<CelInt>().map(|it| *it.inner()));
-    let places = places.filter(|places| places.abs_diff(0) <= 100);
-    let places = places.ok_or_else(|| failure("round", "it takes from -100 to 100 places"))?;
-    decimal_of(number(&args[0])?.with_scale_round(places, RoundingMode::HalfUp))
-}
-
-fn decimal<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
-    let Some(text) = text(args[0].as_ref()) else { return decimal_of(number(&args[0])?) };
-    let checked: storm_runtime::Decimal =
-        text.trim().parse().map_err(|why| failure("decimal", why))?;
-    decimal_of(checked.as_str().parse().map_err(|why| failure("decimal", why))?)
 }

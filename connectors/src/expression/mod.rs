@@ -1,20 +1,26 @@
 //! CEL expressions over the fields of a tuple, checked before they run and bounded while they do.
 //!
-//! Beyond CEL, numbers of different types mix, and decimals stay exact.
+//! Beyond CEL, values follow the runtime's rule, numbers of different types mix, and decimals stay
+//! exact.
 
+mod check;
+mod comparisons;
 mod functions;
+mod numbers;
 mod rewrite;
 #[cfg(test)]
 mod tests;
+mod times;
 mod values;
 
 use cel::common::value::CowVal;
 use cel::context::VariableResolver;
-use cel::{Context, IdedExpr};
-use storm_runtime::{Error, Result, Tuple, Value, ValueRef};
+use cel::{Context, ExecutionError, IdedExpr};
+use storm_runtime::internal::rule;
+use storm_runtime::{Error, Result, ToValue, Tuple, Value, ValueRef};
 
 use self::values::Pattern;
-use crate::kind::Fault;
+use crate::kind::{Fault, Type, Types};
 
 const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_PARSER_DEPTH: u16 = 32;
@@ -28,15 +34,35 @@ pub struct Expression {
     name: String,
     tree: IdedExpr,
     patterns: Vec<Pattern>,
+    /// The type of its result, if that is known.
+    pub kind: Option<Type>,
 }
 
 impl Expression {
+    /// Compiles the value of `option`, which must be true or false.
+    pub fn condition(
+        option: &str,
+        source: &str,
+        fields: &[String],
+        types: &Types,
+    ) -> Result<Self, Fault> {
+        let compiled = Self::compile(option, None, source, fields, types)?;
+        match compiled.kind {
+            None | Some(Type::Boolean | Type::Text) => Ok(compiled),
+            Some(kind) => {
+                let cause = format!("it must be true or false, and is {}", kind.name());
+                Err(Fault::at(option, cause, "compare it with something, as in `status >= 500`"))
+            }
+        }
+    }
+
     /// `source` is the value of `option`, or of `key` within it.
     pub fn compile(
         option: &str,
         key: Option<&str>,
         source: &str,
         fields: &[String],
+        types: &Types,
     ) -> Result<Self, Fault> {
         let fault = |(cause, suggestion): (String, String)| {
             key.into_iter().fold(Fault::at(option, cause, suggestion), Fault::within)
@@ -60,8 +86,8 @@ impl Expression {
                 let cause = format!("it is not valid CEL at column {}: {why}", column.max(1));
                 (cause, r#"write, for example, `status >= 500 && method == "GET"`"#.to_string())
             })?;
-            let patterns = rewrite::prepare(&mut tree, fields)?;
-            Ok(Self { name: key.unwrap_or(option).into(), tree, patterns })
+            let (patterns, kind) = rewrite::prepare(&mut tree, fields, types)?;
+            Ok(Self { name: key.unwrap_or(option).into(), tree, patterns, kind })
         };
         let compiled = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
@@ -80,14 +106,11 @@ impl Expression {
     }
 
     pub fn holds(&self, input: &Tuple<'_>) -> Result<bool> {
-        match self.value(input)? {
-            Value::Bool(holds) => Ok(holds),
-            other => Err(Error::reject(format_args!(
-                "`{}` must be true or false, and is {}",
-                self.name,
-                crate::record::Excerpt(&other.to_string())
-            ))),
-        }
+        let value = self.value(input)?;
+        rule::boolean(value.to_value_ref()).ok_or_else(|| {
+            let shown = rule::shown(value.to_value_ref());
+            Error::reject(format_args!("`{}` must be true or false, and is {shown}", self.name))
+        })
     }
 
     fn evaluate(&self, values: &[ValueRef<'_>]) -> Result<Value, String> {
@@ -95,12 +118,17 @@ impl Expression {
         let bindings = Bindings { values, patterns: &self.patterns };
         let mut context = Context::with_env(functions::ENV.clone());
         context.set_variable_resolver(&bindings);
-        let result = cel::Value::resolve_val(&self.tree, &context).map_err(|error| {
-            let why = error.to_string();
-            why[..why.floor_char_boundary(200)].to_owned()
-        })?;
-        values::from_cel(result.as_ref())
+        let result = cel::Value::resolve_val(&self.tree, &context);
+        values::from_cel(result.map_err(|error| explain(&error))?.as_ref())
     }
+}
+
+fn explain(error: &ExecutionError) -> String {
+    let why = match error {
+        ExecutionError::FunctionError { function, message } => format!("{function}: {message}"),
+        other => other.to_string(),
+    };
+    why[..why.floor_char_boundary(300)].to_owned()
 }
 
 /// Resolves the names that [`rewrite`] has given to fields and patterns.

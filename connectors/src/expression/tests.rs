@@ -2,9 +2,19 @@ use storm_runtime::ToValue;
 
 use super::*;
 
+/// Values as a CSV file gives them, with no type but text.
+const CELLS: &str = r#"{"ten":"10","nine":"9","zip":"007","blank":"","na":"N/A","flag":"true",
+    "grouped":"9,000.00","unclear":"1,234","short":"1.5","long":"1.50","seconds":"1774447500",
+    "at":"2026-03-25T16:05:00+02:00"}"#;
+
 /// The result as JSON, or the fault of compiling or of running.
 fn run(source: &str) -> String {
-    let fields = ["n", "price", "path", "at", "user", "order id", "none"].map(String::from);
+    run_typed(source, &[])
+}
+
+fn run_typed(source: &str, types: &[(&str, Type)]) -> String {
+    let types = types.iter().map(|&(name, kind)| (name.into(), kind)).collect();
+    let fields = ["n", "price", "path", "at", "user", "order id", "none", "cell"].map(String::from);
     let values = [
         Value::Int(3),
         Value::Decimal("0.10".parse().unwrap()),
@@ -13,9 +23,10 @@ fn run(source: &str) -> String {
         crate::record::json::value(r#"{"tags":["a","b"],"owes":1.5}"#).unwrap(),
         Value::Int(7),
         Value::Null,
+        crate::record::json::value(CELLS).unwrap(),
     ];
     let values = values.each_ref().map(ToValue::to_value_ref);
-    match Expression::compile("where", None, source, &fields) {
+    match Expression::compile("where", None, source, &fields, &types) {
         Ok(compiled) => compiled.evaluate(&values).map_or_else(|why| why, |it| it.to_string()),
         Err(fault) => format!("refused: {}", fault.cause),
     }
@@ -59,9 +70,11 @@ fn a_limit_that_is_passed_is_named() {
     let deep = format!("{}n{}", "(".repeat(33), ")".repeat(33));
     assert_eq!(run(&deep), "refused: it nests more than 32 deep");
     let long = Value::Decimal("1".repeat(2001).parse().unwrap());
-    let sum = Expression::compile("where", None, "n + 1", &["n".into()]).ok().unwrap();
+    let sum =
+        Expression::compile("where", None, "n + 1", &["n".into()], &Types::new()).ok().unwrap();
     assert!(sum.evaluate(&[long.to_value_ref()]).unwrap_err().contains("too many digits"));
-    let same = Expression::compile("where", None, "n == n", &["n".into()]).ok().unwrap();
+    let same =
+        Expression::compile("where", None, "n == n", &["n".into()], &Types::new()).ok().unwrap();
     assert_eq!(same.evaluate(&[long.to_value_ref()]), Ok(Value::Bool(true)));
 }
 
@@ -76,8 +89,8 @@ fn a_mistake_is_refused_before_it_runs_or_named_when_it_does() {
         ("path.matches('(')", "refused: it is not a valid pattern"),
         ("path.matches(path)", "refused: `matches` needs a fixed text"),
         ("Order{id: 1}", "refused: it builds a message"),
-        ("path > 3", "applied to '(string, int)'"),
-        ("none + 1", "applied to '(null_type, int)'"),
+        ("path > 3", r#""/api/v1" cannot be compared with 3"#),
+        ("none + 1", "a missing value is no number"),
         ("price / 0", "division by zero"),
         ("9223372036854775807 + n", "Overflow"),
         ("user.name", "No such key: name"),
@@ -90,7 +103,8 @@ fn a_mistake_is_refused_before_it_runs_or_named_when_it_does() {
 fn pieces_and_copies_of_a_long_text_are_charged() {
     let long = "x".repeat(1 << 20);
     let fits = |source: &str| {
-        let compiled = Expression::compile("where", None, source, &["s".into()]).ok().unwrap();
+        let compiled =
+            Expression::compile("where", None, source, &["s".into()], &Types::new()).ok().unwrap();
         compiled.evaluate(&[ValueRef::String(&long)]).is_ok()
     };
     assert!(fits("s.split(',')") && !fits("s.split('')"));
@@ -119,4 +133,130 @@ fn no_expression_can_take_unbounded_time_memory_or_stack() {
         assert!(run(&source).starts_with("refused"), "{}", run(&source));
     }
     assert_eq!(run(&("n+".repeat(32) + "n")), "99");
+}
+
+fn assert_all_hold(sources: &[&str]) {
+    sources.iter().for_each(|source| assert_eq!(run(source), "true", "{source}"));
+}
+
+#[test]
+fn text_is_the_number_time_or_boolean_that_it_meets() {
+    assert_all_hold(&[
+        "cell.ten == 10 && !(cell.ten != 10.0) && cell.zip == 7 && cell.na != 10",
+        "cell.ten > cell.nine && cell.ten > '9' && cell.na < 'O' && cell.grouped == 9000",
+        "cell.ten + cell.nine == 19 && cell.ten % 3 == 1 && -cell.short * 2 == -3",
+        "cell.ten in [9, 10] && 10 in ['10'] && [cell.ten] == [10] && {'a': n} == {'a': '3'}",
+        "cell.ten in {10: 'a'} && {10: 'a'}[cell.ten] == 'a' && {'3': 'b'}[n] == 'b'",
+        "[1, 2][cell.ten - 9] == 2 && path.substring(cell.nine - 4) == 'v1'",
+        "int(cell.short) == 1 && double(cell.grouped) == 9e3 && round(cell.short) == 2",
+        "cell.flag && !!cell.flag && cell.flag == true && (cell.flag ? true : false)",
+        "cell.blank == null && none == '' && cell.blank != 0 && cell.blank in [null]",
+        "!none.contains('a') && size(none) == 0 && !none.matches('a') && string(none) == ''",
+        "cell.zip != '7' && cell.short != '1.50' && decimal(cell.short) == cell.long",
+        "cell.at == at && cell.seconds == at && at < 1774447501000 && cell.at.getHours() == 14",
+        "cell.at - at == duration('0s') && cell.seconds + duration('1s') > at",
+        "timestamp(1774447500000) == at && timestamp(60) == timestamp('1970-01-01T00:01:00Z')",
+    ]);
+    for (source, expected) in [
+        ("cell.ten + '-' + cell.nine", r#""10-9""#),
+        ("string(cell.ten) + cell.nine", r#""109""#),
+        ("cell.zip.substring(1) + cell.nine", r#""079""#),
+        ("path + cell.na + none", r#""/api/v1N/A""#),
+    ] {
+        assert_eq!(run(source), expected, "{source}");
+    }
+}
+
+#[test]
+fn what_the_rule_cannot_settle_rejects_the_tuple() {
+    for (source, expected) in [
+        ("cell.na > 5", "cannot be compared"),
+        ("cell.na > cell.nine", "cannot be compared"),
+        ("cell.na + cell.nine", "may be text or numbers"),
+        ("cell.zip + cell.nine", "may be text or numbers"),
+        ("cell.blank < 5", "a missing value has no order"),
+        ("cell.blank * 5", "a missing value is no number"),
+        ("cell.unclear == 1234", "`types`"),
+        ("cell.short == cell.long", "equal as numbers and differ as text"),
+        ("cell.na == at", "cannot be compared"),
+    ] {
+        let outcome = run(source);
+        assert!(
+            outcome.contains(expected) && !outcome.starts_with("refused"),
+            "{source}: {outcome}"
+        );
+    }
+}
+
+#[test]
+fn a_quotient_of_integers_is_exact_once_it_meets_a_fraction() {
+    assert_all_hold(&[
+        "1 / n > 0.05 && 0.05 < 1 / n && 1 / n > price && 1 / n < cell.short && n / 2 == 1.5",
+        "1 / n * 100 > 33.3 && 100 / n > 33 && -(1 / n) < -0.3 && n / 2 in [1.5]",
+        "(n > 0 ? 1 / n : 0) > 0.05 && cell.nine / cell.ten > 0.5 && 1 / (1 / n) == 3.0",
+        "503 / 100 == 5 && !(n / 2 > 1) && n / 2 * 2 == 2 && n / 2 % 2 == 1",
+    ]);
+    assert_eq!(
+        run("[1.0 * (n / 2), double(n / 2), round(100 / n, 1), 1 / n * decimal(3), n / 2 + 0.25]"),
+        "[1.5,1.5,33.3,1,1.75]"
+    );
+    assert_eq!(
+        run("[n > 0 ? n / 2 : 0.0, n > 0 ? n / 2 : 0, 7 / n, -7 / n, string(7 / n), int(7 / 2)]"),
+        r#"[1.5,1,2,-2,"2",3]"#
+    );
+}
+
+#[test]
+fn a_duration_is_read_to_its_end_and_a_timestamp_is_in_utc() {
+    for spelling in ["1h 30m", "1h30m", "1.5h", " 90 minutes", "30m1h", "5400000ms", "+0.0625d"] {
+        assert_eq!(run(&format!("duration('{spelling}')")), "5400.0", "{spelling}");
+    }
+    assert_eq!(run("duration('-1m 1.001s')"), "-61.001");
+    for spelling in ["", "1", "1h30", "1h x", "1 month", "1M", "1h-30m", "1,5h", "9999999999h"] {
+        assert!(run(&format!("duration('{spelling}')")).starts_with("refused"), "{spelling}");
+    }
+    let getters = ["getFullYear()", "getMonth()", "getDate()", "getHours()", "getMinutes()"];
+    let getters = getters.map(|getter| format!("t.{getter}")).join(", ");
+    assert_eq!(
+        run(&format!("[timestamp('2026-01-01T02:00:00+05:30')].map(t, [{getters}, string(t)])[0]")),
+        r#"[2025,11,31,20,30,"2025-12-31T20:30:00Z"]"#
+    );
+    assert_eq!(run("at.getHours('Europe/Berlin')"), "15");
+}
+
+#[test]
+fn known_types_refuse_only_what_can_never_work() {
+    use Type::{Fraction, Integer, Text, Timestamp};
+    let types = [("n", Integer), ("price", Fraction), ("path", Text), ("at", Timestamp)];
+    for source in [
+        "n == 'ok'",
+        "n in ['a', 'b']",
+        "n > 'ok'",
+        "n + 'x'",
+        "n / 0",
+        "at > 5",
+        "at == 'today'",
+        "at + 1",
+        "at * price",
+        "n.startsWith('5')",
+        "n.substring(1)",
+        "n && true",
+        "path.name",
+        "path.all(c, true)",
+        "at.getHours('Mars/Olympus')",
+        "size(path) > 'x'",
+        "timestamp('soon')",
+    ] {
+        assert!(run_typed(source, &types).starts_with("refused"), "{source}");
+    }
+    for source in [
+        "n == '3' && n != null && n != '' && n in ['a', 3]",
+        "path == 500 || path > 3 || path * 2 > 1",
+        "path.substring(40).size() > 0",
+        "at > '2026-01-01T00:00:00Z' && at > 1774396800 && at - n > duration(path)",
+        "n.getHours(path) + 1 / (n - 1) + 9223372036854775807",
+        "user.tags[n].name + cell.ten",
+    ] {
+        assert!(!run_typed(source, &types).starts_with("refused"), "{source}");
+    }
 }

@@ -20,10 +20,21 @@ const MAX_DIGITS: u64 = 1000;
 const MAX_DEPTH: usize = 64;
 
 pub static DECIMAL: Type = Type::new_unspecified_type("decimal");
+static QUOTIENT: Type = Type::new_unspecified_type("int");
 static PATTERN: Type = Type::new_unspecified_type("pattern");
 
 #[derive(Debug, Clone)]
 pub struct Exact(BigDecimal);
+
+/// A number that comes of dividing integers, with a remainder. What it meets decides whether it is
+/// exact or an integer.
+#[derive(Debug, Clone)]
+pub struct Quotient {
+    /// What integer arithmetic gives, unless that overflows or divides by zero.
+    pub whole: Option<i64>,
+    pub dividend: BigDecimal,
+    pub divisor: BigDecimal,
+}
 
 #[derive(Debug, Clone)]
 pub struct Pattern(pub regex::Regex);
@@ -76,6 +87,23 @@ own_type! {
     }
 }
 
+own_type! {
+    Quotient, QUOTIENT,
+    fn as_negator<'b, 'v>(&'b self) -> Option<&'b (dyn Negator + 'v)> where Self: 'v {
+        Some(self)
+    }
+}
+
+impl Negator for Quotient {
+    fn negate<'v>(&self) -> Result<Box<dyn Val + 'v>, ExecutionError>
+    where
+        Self: 'v,
+    {
+        let whole = self.whole.and_then(i64::checked_neg);
+        Ok(Box::new(Self { whole, dividend: -&self.dividend, divisor: self.divisor.clone() }))
+    }
+}
+
 impl Negator for Exact {
     fn negate<'v>(&self) -> Result<Box<dyn Val + 'v>, ExecutionError>
     where
@@ -112,11 +140,11 @@ pub fn to_cel<'a>(value: ValueRef<'a>) -> Box<dyn Val + 'a> {
     match value {
         ValueRef::String(text) => Box::new(CelString::from(text)),
         ValueRef::Bytes(bytes) => Box::new(CelBytes::from(bytes)),
-        other => owned(other.into()),
+        other => to_cel_owned(other.into()),
     }
 }
 
-fn owned(value: Value) -> Box<dyn Val> {
+pub fn to_cel_owned(value: Value) -> Box<dyn Val> {
     match value {
         Value::Bool(value) => Box::new(CelBool::from(value)),
         Value::Int(value) => Box::new(CelInt::from(value)),
@@ -129,14 +157,56 @@ fn owned(value: Value) -> Box<dyn Val> {
         Value::String(value) => Box::new(CelString::from(value)),
         Value::Bytes(value) => Box::new(CelBytes::from(value)),
         Value::List(items) => {
-            Box::new(CelList::from(items.into_iter().map(owned).collect::<Vec<_>>()))
+            Box::new(CelList::from(items.into_iter().map(to_cel_owned).collect::<Vec<_>>()))
         }
         Value::Map(entries) => {
-            let entries = entries.into_iter().map(|(key, it)| (CelMapKey::from(key), owned(it)));
+            let entries =
+                entries.into_iter().map(|(key, it)| (CelMapKey::from(key), to_cel_owned(it)));
             Box::new(CelMap::from(entries.collect::<HashMap<_, _>>()))
         }
         _ => Box::new(CelNull),
     }
+}
+
+/// A value that the runtime's rule can read. Text is not copied.
+pub enum Scalar<'a> {
+    Text(&'a str),
+    Other(Value),
+}
+
+impl<'a> Scalar<'a> {
+    pub fn of(value: &'a dyn Val) -> Option<Self> {
+        if let Some(text) = value.downcast_ref::<CelString<'_>>() {
+            return Some(Self::Text(text.inner()));
+        }
+        let is_scalar = value.downcast_ref::<CelDuration>().is_none()
+            && value.downcast_ref::<CelList<'_>>().is_none()
+            && value.downcast_ref::<CelMap<'_>>().is_none();
+        is_scalar.then(|| from_cel(value).ok().map(Self::Other))?
+    }
+}
+
+impl ToValue for Scalar<'_> {
+    fn to_value_ref(&self) -> ValueRef<'_> {
+        match self {
+            Self::Text(text) => ValueRef::String(text),
+            Self::Other(value) => value.to_value_ref(),
+        }
+    }
+}
+
+/// A copy that borrows nothing. A type has none.
+pub fn detach(value: &dyn Val) -> Option<Box<dyn Val>> {
+    fn copy<T: Val + Clone + 'static>(value: &dyn Val) -> Option<Box<dyn Val>> {
+        Some(Box::new(value.as_any()?.downcast_ref::<T>()?.clone()))
+    }
+    if let Some(list) = value.downcast_ref::<CelList<'_>>() {
+        let items = list.inner().iter().map(|item| detach(item.as_ref()));
+        return Some(Box::new(CelList::from(items.collect::<Option<Vec<_>>>()?)));
+    }
+    (copy::<Quotient>(value).or_else(|| copy::<CelDuration>(value)))
+        .or_else(|| copy::<CelUInt>(value))
+        .or_else(|| from_cel(value).ok().map(to_cel_owned))
 }
 
 /// A duration becomes its seconds.

@@ -10,7 +10,7 @@ use storm_runtime::{Result, SpoutDeclarer, TopologyBuilder};
 use super::input::Input;
 use super::paths::{Paths, unreadable};
 use super::spout::{FileSpout, Forgetful};
-use crate::kind::{Emits, Fault, Files, Kind, Place, add_spout};
+use crate::kind::{Emits, Fault, Files, Kind, Place, Type, Types, add_spout};
 use crate::options::{encoding, path, yes};
 use crate::record::options::{CellOptions, FieldOptions, TextOptions};
 use crate::record::reader::{FileFormat, Layout};
@@ -176,6 +176,10 @@ impl Kind for FileSpoutOptions {
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
         Ok(Emits::Fields(self.layout(place.outputs.unwrap_or_default())?.fields("line")))
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, Fault> {
+        Ok(Type::declared(&self.types))
     }
 
     fn rewinds(&self) -> Result<(), &'static str> {

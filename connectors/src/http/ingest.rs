@@ -19,7 +19,7 @@ use tokio::runtime::Runtime;
 use super::server::{self, Desk, Post, Tally};
 use crate::credentials::Credential;
 use crate::fields::outputs;
-use crate::kind::{Emits, Fault, Kind, Place, add_spout};
+use crate::kind::{Emits, Fault, Kind, Place, Type, Types, add_spout};
 use crate::options::{encoding, yes};
 use crate::record::options::{CellOptions, FieldOptions, TextOptions};
 use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
@@ -170,6 +170,10 @@ impl Kind for HttpSpoutOptions {
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
         Ok(Emits::Fields(self.layout(place.outputs.unwrap_or_default())?.fields("line")))
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, Fault> {
+        Ok(Type::declared(&self.types))
     }
 
     fn rewinds(&self) -> Result<(), &'static str> {

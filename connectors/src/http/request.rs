@@ -15,7 +15,7 @@ use storm_runtime::{
 
 use super::client::{Call, Client};
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 use crate::options::{Time, interval};
 use crate::record::json;
 
@@ -172,6 +172,12 @@ impl Kind for HttpRequestOptions {
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
         Ok(Emits::Fields([place.input_fields()?, vec!["response".into()]].concat()))
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        let mut types = Type::common(inputs);
+        types.remove("response");
+        Ok(types)
     }
 
     fn reads(&self) -> Vec<Reads> {

@@ -13,7 +13,7 @@ use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
 use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink};
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt, add_spout};
+use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt, add_spout};
 use crate::record::options::FieldOptions;
 use crate::record::{FieldType, Notation};
 
@@ -211,6 +211,10 @@ impl Kind for KafkaSpoutOptions {
             None if self.format == KafkaFormat::Json => Ok(Emits::Declared),
             None => Emits::fields(DEFAULT_OUTPUTS),
         }
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, Fault> {
+        Ok(Type::declared(&self.types))
     }
 
     fn check(&self) -> Result<(), Fault> {

@@ -9,7 +9,7 @@ use storm_runtime::{
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 
 /// Only keys that are firing, or on their way to it, have one.
 const WATCHES: State<Watch> =
@@ -32,6 +32,9 @@ pub struct AlertOptions {
     /// The fields whose values each have an alert of their own. With none, there is one alert.
     #[serde(default)]
     pub by: Vec<String>,
+    /// The known types of its input.
+    #[serde(skip)]
+    input_types: Types,
 }
 
 fn one() -> u32 {
@@ -41,7 +44,13 @@ fn one() -> u32 {
 impl AlertOptions {
     /// Fires while `when` is true.
     pub fn new(when: impl Into<String>) -> Self {
-        Self { when: when.into(), until: None, after: one(), by: Vec::new() }
+        Self {
+            when: when.into(),
+            until: None,
+            after: one(),
+            by: Vec::new(),
+            input_types: Types::new(),
+        }
     }
 
     /// Adds the bolt with its key. What is left is to group its inputs by `by`, and to name its
@@ -55,9 +64,10 @@ impl AlertOptions {
     }
 
     fn compile(&self, fields: &[String]) -> Result<(Expression, Option<Expression>), Fault> {
-        let until =
-            self.until.as_ref().map(|until| Expression::compile("until", None, until, fields));
-        Ok((Expression::compile("when", None, &self.when, fields)?, until.transpose()?))
+        let compile =
+            |option, source| Expression::condition(option, source, fields, &self.input_types);
+        let until = self.until.as_ref().map(|until| compile("until", until));
+        Ok((compile("when", &self.when)?, until.transpose()?))
     }
 }
 
@@ -70,6 +80,12 @@ impl Kind for AlertOptions {
         let fields = place.input_fields()?;
         self.compile(&fields)?;
         Ok(Emits::Fields([fields, vec!["alert".into()]].concat()))
+    }
+
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        self.input_types = Type::common(inputs);
+        self.compile(&place.input_fields()?)?;
+        Ok(self.input_types.clone().into_iter().chain([("alert".into(), Type::Text)]).collect())
     }
 
     fn check(&self) -> Result<(), Fault> {

@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::expect_key;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 use crate::options::{Time, interval, one_second};
 
 /// Keeps a total for each key, and emits those that change: the fields of `by`, then `count`.
@@ -62,6 +62,10 @@ impl Kind for CountOptions {
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
         Ok(Emits::Fields(self.fields()))
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        Ok(Type::common(inputs).into_iter().chain([("count".into(), Type::Integer)]).collect())
     }
 
     fn reads(&self) -> Vec<Reads> {

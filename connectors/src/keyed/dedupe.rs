@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Positions, expect_key};
-use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 use crate::options::{Time, bounded_span};
 
 /// Passes on the first tuple of each key, and drops the others until the key expires. The metric
@@ -56,6 +56,10 @@ impl Kind for DedupeOptions {
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
         place.input_fields().map(Emits::Fields)
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        Ok(Type::common(inputs))
     }
 
     fn check(&self) -> Result<(), Fault> {

@@ -6,7 +6,7 @@ use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuil
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Type, Types, add_bolt};
 
 /// Passes on the tuples for which an [expression](expressions.md) is true.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -15,12 +15,19 @@ use crate::kind::{Emits, Fault, Kind, Place, add_bolt};
 pub struct FilterOptions {
     /// The condition, such as `status >= 500`.
     pub when: String,
+    /// The known types of its input.
+    #[serde(skip)]
+    input_types: Types,
 }
 
 impl FilterOptions {
     /// Keeps the tuples for which `when` is true.
     pub fn new(when: impl Into<String>) -> Self {
-        Self { when: when.into() }
+        Self { when: when.into(), input_types: Types::new() }
+    }
+
+    fn compile(&self, fields: &[String]) -> Result<Expression, Fault> {
+        Expression::condition("when", &self.when, fields, &self.input_types)
     }
 
     /// Adds the bolt. What is left is to name its outputs, which are its input's fields.
@@ -50,8 +57,14 @@ impl Kind for FilterOptions {
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
         let fields = place.input_fields()?;
-        Expression::compile("when", None, &self.when, &fields)?;
+        self.compile(&fields)?;
         Ok(Emits::Fields(fields))
+    }
+
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        self.input_types = Type::common(inputs);
+        self.compile(&place.input_fields()?)?;
+        Ok(self.input_types.clone())
     }
 }
 
@@ -71,7 +84,7 @@ impl Filter {
 
 impl Bolt for Filter {
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.when = Expression::compile("when", None, &self.options.when, inputs(context)?)?;
+        self.when = self.options.compile(inputs(context)?)?;
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use storm_runtime::{
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 
 /// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
 /// new ones in alphabetical order.
@@ -23,6 +23,9 @@ pub struct MapOptions {
     pub set: BTreeMap<String, String>,
     /// The input's fields to pass on, in order. All by default.
     pub keep: Option<Vec<String>>,
+    /// The known types of its input.
+    #[serde(skip)]
+    input_types: Types,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -53,7 +56,7 @@ impl MapOptions {
 
     fn compile(&self, fields: &[String]) -> Result<Vec<Expression>, Fault> {
         let compile = |(name, source): (&String, &String)| {
-            Expression::compile("set", Some(name), source, fields)
+            Expression::compile("set", Some(name), source, fields, &self.input_types)
         };
         self.set.iter().map(compile).collect()
     }
@@ -73,6 +76,16 @@ impl Kind for MapOptions {
         let fields = place.input_fields()?;
         self.compile(&fields)?;
         Ok(Emits::Fields(self.outputs(&fields)))
+    }
+
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        self.input_types = Type::common(inputs);
+        let mut types = self.input_types.clone();
+        for (name, expression) in self.set.keys().zip(self.compile(&place.input_fields()?)?) {
+            types.remove(name);
+            types.extend(expression.kind.map(|kind| (name.clone(), kind)));
+        }
+        Ok(types)
     }
 
     fn reads(&self) -> Vec<Reads> {

@@ -12,7 +12,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Positions, outputs};
-use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 use crate::options::regex;
 use crate::record::csv::Table;
 use crate::record::history::History;
@@ -196,6 +196,14 @@ impl Kind for ParseOptions {
             }
         }
         Ok(Emits::Exactly(fields))
+    }
+
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        let mut types = Type::common(inputs);
+        types.retain(|name, _| self.keep.contains(name));
+        let parsed = self.parser(place.outputs.unwrap_or_default())?.1.fields.into_iter();
+        types.extend(parsed.filter_map(|field| Some((field.name, field.kind?.into()))));
+        Ok(types)
     }
 
     fn reads(&self) -> Vec<Reads> {

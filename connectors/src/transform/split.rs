@@ -52,8 +52,8 @@ impl Kind for SplitOptions {
     }
 }
 
-/// Emits each piece of a text that is not empty, as a tuple of one value. An input that is not text
-/// is rejected.
+/// Emits each piece of a text that is not empty, as a tuple of one value. A null has none, and any other
+/// input that is not text is rejected.
 #[derive(Debug)]
 struct Split {
     options: SplitOptions,
@@ -73,7 +73,8 @@ impl Bolt for Split {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let text: &str = input.get(self.field.of(input)?.first().copied().unwrap_or(0))?;
+        let text: Option<&str> = input.get(self.field.of(input)?.first().copied().unwrap_or(0))?;
+        let text = text.unwrap_or_default();
         let mut emit = |piece: &str| {
             if !piece.is_empty() {
                 out.emit((piece,));

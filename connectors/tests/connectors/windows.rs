@@ -125,7 +125,7 @@ fn a_tuple_with_a_bad_time_or_value_is_rejected_and_opens_no_window() {
     let options = json!({ "by": ["key"], "time": "at", "gap": 1, "aggregates": { "x": "sum(x)" } });
     let mut story = Story::new(window(options));
     let rows =
-        json!([["k", "noon", 1], ["k", 5, "a lot"], ["k", "9999-12-30T22:00:00.5Z", 1], null]);
+        json!([["k", "noon", 1], ["k", 5, "a lot"], ["k", "9999-12-31T23:59:59.5Z", 1], null]);
     let emitted = story.send(0, rows);
     assert_eq!(emitted.len(), 3, "{emitted:?}");
     for (line, cause) in emitted.iter().zip(["is no time", "not a finite number", "out of range"]) {

@@ -2,6 +2,7 @@
 //!
 //! `tests/formats/record.py` makes a release's fixtures. To add a release, add it to [`RELEASES`].
 
+mod keys;
 mod opening;
 mod protocol;
 mod refusing;

@@ -12,7 +12,7 @@ use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
 use self::bolt::Join;
 use super::late_stream;
-use crate::kind::{Emits, Fault, Kind, Place, Timed, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Timed, Types, add_bolt};
 use crate::options::{LONGEST_SPAN, Time, some_span};
 
 /// Pairs the tuples of two inputs that have the same key and are close in time. It emits the left's
@@ -168,6 +168,21 @@ impl Kind for JoinOptions {
             added.map(|it| if left.contains(it) { format!("{id}_{it}") } else { it.into() });
         let fields = left.iter().cloned().chain(named).collect();
         Ok(Emits::Streams(fields, late_stream(self.time.is_some())))
+    }
+
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        let mut types = Types::new();
+        let left = place.inputs.iter().find(|input| self.side_of(&input.component) == LEFT);
+        for (input, own) in place.inputs.iter().zip(inputs) {
+            let is_right = self.side_of(&input.component) == RIGHT;
+            for (name, &kind) in own {
+                let is_renamed = is_right && left.is_some_and(|left| left.fields.contains(name));
+                let name =
+                    if is_renamed { format!("{}_{name}", input.component) } else { name.clone() };
+                types.insert(name, kind);
+            }
+        }
+        Ok(types)
     }
 
     fn check(&self) -> Result<(), Fault> {

@@ -6,6 +6,7 @@ use storm_runtime::internal::rule::{self, Exact, Operand};
 use storm_runtime::{Result, Row, ToValue, Value, ValueRef};
 
 use super::tally::unfit;
+use crate::kind::Type;
 
 /// The longest list that `topN` and `largestN` give.
 const MAX_LIST: usize = 10_000;
@@ -35,14 +36,14 @@ pub struct Formula {
     /// Only a count of all tuples has none.
     pub field: Option<String>,
     /// With it, the argument is whether the field passes the test.
-    test: Option<Test>,
+    pub test: Option<Test>,
     /// The field whose sum ranks the values of `topN`.
     pub weight: Option<String>,
 }
 
 /// A comparison with a fixed value.
 #[derive(Debug, Clone)]
-struct Test {
+pub struct Test {
     /// The orderings under which it holds.
     holds: &'static [Ordering],
     value: Value,
@@ -77,6 +78,18 @@ impl Test {
 
     fn seeks_missing(&self) -> bool {
         self.text.is_empty()
+    }
+
+    /// Fails if it cannot mean what it says for a field of this type.
+    pub fn check(&self, kind: Type) -> Result<(), String> {
+        let fixed = self.value.to_value_ref();
+        match self.is_equality() {
+            true if kind.never_equals(fixed) => {
+                Err(format!("{} and {} can never be equal", kind.name(), rule::shown(fixed)))
+            }
+            true => Ok(()),
+            false => kind.check_bound(fixed),
+        }
     }
 
     fn passes(&self, value: ValueRef<'_>) -> Result<bool, String> {

@@ -6,6 +6,7 @@ mod formula;
 mod percentile;
 mod ranking;
 mod tally;
+mod types;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 use self::aggregates::Aggregates;
 use self::formula::{FUNCTIONS, Formula};
 use super::late_stream;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Timed};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Timed, Type, Types};
 use crate::options::{Time, some_span};
 
 /// Aggregates the tuples of each key in windows. As a window ends, it emits the fields of `by`,
@@ -141,6 +142,10 @@ impl Kind for WindowOptions {
 
     fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
         Ok(Emits::Streams(self.fields(), late_stream(self.time.is_some())))
+    }
+
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+        self.output_types(&Type::common(inputs))
     }
 
     fn check(&self) -> Result<(), Fault> {

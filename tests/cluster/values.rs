@@ -1,0 +1,129 @@
+//! The rule for values, as whole jobs show it.
+
+use crate::harness::Sandbox;
+
+/// A sandbox whose topology has these spouts and bolts, and prints what the bolt `last` emits.
+fn job(spouts: &[&str], bolts: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let [spouts, bolts] = [spouts, bolts].map(|components| components.join(", "));
+    let out = "{ id: out, kind: stdout, input: last }";
+    sandbox.write("t.yaml", &format!("name: t\nspouts: [{spouts}]\nbolts: [{bolts}, {out}]\n"));
+    sandbox
+}
+
+fn run(sandbox: &Sandbox) -> Vec<String> {
+    let mut lines: Vec<_> =
+        sandbox.cli(["run", "t.yaml"]).succeeds().lines().map(String::from).collect();
+    lines.sort();
+    lines
+}
+
+const CSV: &str = "{ id: csv, kind: file, with: { path: t.csv, format: csv }, outputs: [id, x] }";
+const JSON: &str =
+    "{ id: json, kind: file, with: { path: t.jsonl, format: jsonl }, outputs: [id, x] }";
+
+#[test]
+fn a_cell_is_the_number_that_it_spells() {
+    for when in ["x == 500", "x != 200", "x > id * 200", "x + id == 502"] {
+        let filter = format!("{{ id: last, kind: filter, input: csv, with: {{ when: {when} }} }}");
+        let sandbox = job(&[CSV], &[&filter]);
+        sandbox.write("t.csv", "id,x\n1,200\n2,500\n");
+        assert_eq!(run(&sandbox), [r#"{"id":"2","x":"500"}"#], "{when}");
+    }
+}
+
+#[test]
+fn a_field_that_is_declared_text_is_joined_and_not_added() {
+    let typed = CSV.replace("format: csv", "format: csv, types: { id: text }");
+    let sandbox = job(
+        &[&typed],
+        &[
+            "{ id: renamed, kind: filter, input: csv, with: { when: id > 9 }, outputs: [a, b] }",
+            "{ id: last, kind: map, input: renamed, with: { keep: [], set: { ab: a + b, bb: b + b } } }",
+        ],
+    );
+    sandbox.write("t.csv", "id,x\n10,9\n");
+    assert_eq!(run(&sandbox), [r#"{"ab":"109","bb":18}"#]);
+}
+
+#[test]
+fn a_cell_and_a_number_are_one_key_at_any_parallelism() {
+    let both = |bolt: &str| {
+        let sandbox = job(&[CSV, JSON], &[&format!("{{ id: last, input: [csv, json], {bolt} }}")]);
+        let cells: String = (1..=20).map(|id| format!("{id},a\n")).collect();
+        let objects: String = (1..=20).map(|id| format!("{{\"id\":{id},\"x\":\"b\"}}\n")).collect();
+        sandbox.write("t.csv", &format!("id,x\n{cells}007,a\n"));
+        sandbox.write("t.jsonl", &objects);
+        run(&sandbox)
+    };
+    let each = |row: fn(u32) -> String, alone: Option<&str>| {
+        let mut rows: Vec<_> = (1..=20).map(row).chain(alone.map(String::from)).collect();
+        rows.sort();
+        rows
+    };
+    for tasks in [1, 4] {
+        let bolt = |kind, with| {
+            format!("kind: {kind}, parallelism: {tasks}, with: {{ by: [id], {with} }}")
+        };
+        assert_eq!(
+            both(&bolt("join", "left: csv, within: 1h")),
+            each(|id| format!(r#"{{"id":"{id}","x":"a","json_x":"b"}}"#), None)
+        );
+        let totals =
+            each(|id| format!(r#"{{"id":{id},"count":2}}"#), Some(r#"{"id":"007","count":1}"#));
+        assert_eq!(both(&bolt("count", "every: 1h")), totals);
+        assert_eq!(both(&bolt("window", "count: 2, aggregates: { count: count }")), totals);
+        assert_eq!(both(&bolt("dedupe", "expiry: 1h")).len(), 21);
+    }
+}
+
+#[test]
+fn a_share_of_two_counts_raises_its_alert() {
+    let sandbox =
+        job(&[JSON], &["{ id: last, kind: alert, input: json, with: { when: x / id > 0.05 } }"]);
+    sandbox.write("t.jsonl", "{\"id\":100,\"x\":50}\n");
+    assert_eq!(run(&sandbox), [r#"{"id":100,"x":50,"alert":"firing"}"#]);
+}
+
+#[test]
+fn seconds_since_1970_need_no_type() {
+    let window = "{ id: last, kind: window, input: csv, with: { time: x, size: 1m, aggregates: { n: count } } }";
+    let sandbox = job(&[CSV], &[window]);
+    sandbox.write("t.csv", "id,x\n1,1774396800\n2,1774396860.5\n3,1774396920000\n");
+    let rows = run(&sandbox);
+    assert_eq!(rows.len(), 3);
+    for (minute, row) in rows.iter().enumerate() {
+        assert!(
+            row.starts_with(&format!(r#"{{"window_start":"2026-03-25T00:0{minute}:00Z""#)),
+            "{row}"
+        );
+    }
+}
+
+#[test]
+fn validate_refuses_what_the_known_types_cannot_do() {
+    let orders = "{ id: orders, kind: generator, with: { records: orders } }";
+    let window = |id, aggregates| {
+        format!(
+            "{{ id: {id}, kind: window, input: orders, with: {{ size: 1m, aggregates: {{ {aggregates} }} }} }}"
+        )
+    };
+    let filter = |input, when| {
+        format!("{{ id: last, kind: filter, input: {input}, with: {{ when: {when} }} }}")
+    };
+    let share = "{ id: share, kind: map, input: w, with: { set: { share: a / b } } }".to_string();
+    let counts = window("w", "a: count(amount > 5), b: count");
+    for (bolts, cause) in [
+        (vec![filter("orders", "at > 5")], "`>` can never work on a timestamp and 5"),
+        (vec![filter("orders", "amount")], "it must be true or false, and is a number"),
+        (vec![window("last", "s: sum(at)")], r#"it can never read "at", which is a timestamp"#),
+        (vec![window("last", "n: count(amount == 'x')")], "can never be equal"),
+        (vec![counts.clone(), filter("w", "a == 'none'")], r#"an integer and "none""#),
+        (vec![counts, share, filter("share", "share > 0.05")], "`double(a) / b`"),
+    ] {
+        let bolts: Vec<_> = bolts.iter().map(String::as_str).collect();
+        let output = job(&[orders], &bolts).cli(["validate", "t.yaml"]);
+        assert_ne!(output.status, Some(0), "{bolts:?}");
+        assert!((output.stdout + &output.stderr).contains(cause), "{bolts:?}: {}", output.stderr);
+    }
+}
