@@ -36,7 +36,7 @@ pub struct Known {
     pub division: Division,
 }
 
-/// The last of these that a number has been through, by arithmetic alone.
+/// The last of these that a number, or an item of a list or a map, has been through.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Division {
     #[default]

@@ -11,7 +11,7 @@ use storm_runtime::{ToValue, ValueRef};
 
 use super::functions::{Args, Hints, Outcome, failure, misfit, text, truth};
 use super::numbers::{self, decimals, is, settle_quotients};
-use super::values::{Exact, Scalar};
+use super::values::{Exact, Quotient, Scalar};
 
 fn is_number(value: &dyn Val) -> bool {
     is::<CelInt>(value) || is::<CelDouble>(value) || is::<Exact>(value) || is::<CelUInt>(value)
@@ -48,11 +48,15 @@ pub fn order<'b, 'v>(mut args: Args<'b, 'v>, holds: fn(Ordering) -> bool) -> Out
 
 pub fn equality<'b, 'v>(mut args: Args<'b, 'v>, wanted: bool) -> Outcome<'b, 'v> {
     let hints = Hints::take(&mut args);
-    settle_quotients(&mut args, false)?;
     Ok(truth(equal(args[0].as_ref(), args[1].as_ref(), hints)? == wanted))
 }
 
 fn equal(left: &dyn Val, right: &dyn Val, hints: Hints) -> Result<bool, ExecutionError> {
+    if is::<Quotient>(left) || is::<Quotient>(right) {
+        let mut pair = [CowVal::Borrowed(left), CowVal::Borrowed(right)];
+        settle_quotients(&mut pair, false)?;
+        return equal(pair[0].as_ref(), pair[1].as_ref(), hints);
+    }
     if let Some((left, right)) =
         left.downcast_ref::<CelList<'_>>().zip(right.downcast_ref::<CelList<'_>>())
     {
@@ -121,11 +125,7 @@ fn look_up<'a, 'v>(map: &'a CelMap<'v>, key: &dyn Val) -> Option<&'a (dyn Val + 
 pub fn is_in<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let hints = Hints::take(&mut args);
     if let Some(list) = args[1].downcast_ref::<CelList<'_>>() {
-        let answers = list.inner().iter().map(|item| {
-            let mut pair = [args[0].as_ref(), item.as_ref()].map(CowVal::Borrowed);
-            settle_quotients(&mut pair, false)?;
-            equal(pair[0].as_ref(), pair[1].as_ref(), hints)
-        });
+        let answers = list.inner().iter().map(|item| equal(args[0].as_ref(), item.as_ref(), hints));
         return find(answers, true).map(truth);
     }
     let key = numbers::whole(args[0].clone())?;

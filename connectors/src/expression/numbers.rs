@@ -87,7 +87,18 @@ fn concatenation(args: &Args<'_, '_>, hints: Hints) -> Result<Option<String>, Ex
         let operand = args[at].as_ref();
         text(operand).or(is::<CelNull>(operand).then_some(""))
     });
-    let [Some(left), Some(right)] = texts else { return Ok(None) };
+    let is_word = |text: &str| matches!(Meaning::of(ValueRef::String(text)), Meaning::Word);
+    let (left, right) = match texts {
+        [Some(left), Some(right)] => (left, right),
+        [Some(text), None] | [None, Some(text)] if is_word(text) => {
+            let shown = rule::shown(ValueRef::String(text));
+            return Err(failure(
+                "+",
+                format!("{shown} is no number, and joins only text: write `string(x)`"),
+            ));
+        }
+        _ => return Ok(None),
+    };
     if hints.left_is_text || hints.right_is_text {
         return Ok(Some([left, right].concat()));
     }
@@ -225,8 +236,7 @@ fn to_f64(quotient: &Quotient) -> f64 {
 /// Makes an integer of a quotient that has met no fraction, and leaves any other value as it is.
 pub fn whole<'b, 'v>(value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
     let Some(quotient) = value.downcast_ref::<Quotient>() else { return Ok(value) };
-    let why = "as integers, it overflows or divides by zero";
-    Ok(CowVal::owned(CelInt::from(quotient.whole.ok_or_else(|| failure("/", why))?)))
+    Ok(CowVal::owned(CelInt::from(quotient.whole().map_err(|why| failure("/", why))?)))
 }
 
 /// Makes a double of a quotient, and leaves any other value as it is.

@@ -42,7 +42,8 @@ const GIVES_TEXT: [&str; 8] =
     ["charAt", "join", "lowerAscii", "replace", "string", "substring", "trim", "upperAscii"];
 
 /// A quotient of integers keeps its exact value through these.
-const ARITHMETIC: [&str; 5] = [op::ADD, op::SUBSTRACT, op::MULTIPLY, op::DIVIDE, op::NEGATE];
+const KEEPS_QUOTIENTS: [&str; 6] =
+    [op::ADD, op::SUBSTRACT, op::MULTIPLY, op::DIVIDE, op::NEGATE, op::INDEX];
 
 /// A cause and a suggestion.
 type Refusal = (String, String);
@@ -62,15 +63,14 @@ pub fn prepare(
         (_, Some(Type::Duration)) => Some(Type::Fraction),
         (_, kind) => kind,
     };
-    end_quotient(tree, known);
     Ok((rewriter.patterns, kind))
 }
 
 struct Rewriter<'a> {
     fields: &'a [String],
     types: &'a Types,
-    /// Those of the loops around the node being visited.
-    variables: Vec<String>,
+    /// Those of the loops around the node being visited, each with what its items have been through.
+    variables: Vec<(String, Division)>,
     patterns: Vec<Pattern>,
 }
 
@@ -91,9 +91,9 @@ impl Rewriter<'_> {
             }
             // A loop's own accumulator.
             Expr::Ident(name) if name.starts_with('@') => Known::default(),
-            Expr::Ident(name) if self.variables.contains(name) => {
+            Expr::Ident(name) if let Some(division) = self.variable(name) => {
                 self.charge(node);
-                Known::default()
+                Known { division, ..Known::default() }
             }
             Expr::Ident(name) if TYPES.contains(&name.as_str()) && !self.fields.contains(name) => {
                 Known::default()
@@ -105,56 +105,63 @@ impl Rewriter<'_> {
             }
             Expr::Call(call) => self.call(call, depth)?,
             Expr::Select(select) => {
-                let operand = self.plain(&mut select.operand, depth)?;
+                let operand = self.visit(&mut select.operand, depth)?;
                 if operand.kind.is_some_and(|kind| kind != Type::Map) {
                     let cause = format!("{} has no `{}`", operand.describe(), select.field);
                     return Err(misuse(cause));
                 }
-                Known::of(select.test.then_some(Type::Boolean))
+                match select.test {
+                    true => Known::of(Some(Type::Boolean)),
+                    false => Known { division: operand.division, ..Known::default() },
+                }
             }
             Expr::List(list) => {
                 let items = list.elements.iter_mut().map(|item| self.item(item, depth));
                 let items = items.collect::<Result<Vec<_>, _>>()?;
                 let is_fixed = items.iter().all(|item| item.constant.is_some());
                 let value = is_fixed.then(|| check::evaluate(node, &[], &self.patterns).ok()?);
-                Known { constant: value.flatten(), ..Known::of(Some(Type::List)) }
+                Known {
+                    kind: Some(Type::List),
+                    constant: value.flatten(),
+                    division: latest(&items),
+                }
             }
             Expr::Map(map) => {
+                let mut items = Vec::new();
                 for entry in &mut map.entries {
                     let EntryExpr::MapEntry(entry) = &mut entry.expr else {
                         return Err(no_message());
                     };
-                    self.item(&mut entry.key, depth)?;
-                    self.item(&mut entry.value, depth)?;
+                    let key = self.item(&mut entry.key, depth)?;
+                    end_quotient(&mut entry.key, key);
+                    items.push(self.item(&mut entry.value, depth)?);
                 }
-                Known::of(Some(Type::Map))
+                Known { division: latest(&items), ..Known::of(Some(Type::Map)) }
             }
             Expr::Comprehension(each) => {
-                let range = self.plain(&mut each.iter_range, depth)?;
+                let range = self.visit(&mut each.iter_range, depth)?;
                 if range.kind.is_some_and(|kind| !matches!(kind, Type::List | Type::Map)) {
                     return Err(misuse(format!("{} has no items", range.describe())));
                 }
                 wrap(WEIGH, &mut each.iter_range);
-                self.variables.push(each.iter_var.clone());
-                for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
-                    self.plain(part, depth)?;
-                }
+                self.variables.push((each.iter_var.clone(), range.division));
+                self.visit(&mut each.loop_cond, depth)?;
+                let step = self.visit(&mut each.loop_step, depth)?;
+                self.visit(&mut each.result, depth)?;
                 self.variables.pop();
-                Known::default()
+                Known { division: step.division, ..Known::default() }
             }
             Expr::Struct(_) | Expr::Unspecified => return Err(no_message()),
         })
     }
 
-    /// Visits a node in a place where a quotient can meet no fraction.
-    fn plain(&mut self, node: &mut IdedExpr, depth: usize) -> Result<Known, Refusal> {
-        let known = self.visit(node, depth)?;
-        Ok(end_quotient(node, known))
+    fn variable(&self, name: &str) -> Option<Division> {
+        self.variables.iter().rfind(|(variable, _)| variable == name).map(|(_, division)| *division)
     }
 
     /// A list or a map holds all its items at once, so they are charged outside loops too.
     fn item(&mut self, node: &mut IdedExpr, depth: usize) -> Result<Known, Refusal> {
-        let known = self.plain(node, depth)?;
+        let known = self.visit(node, depth)?;
         let is_written_out = matches!(node.expr, Expr::Literal(_) | Expr::List(_) | Expr::Map(_));
         if self.variables.is_empty() && !is_written_out {
             wrap(WEIGH, node);
@@ -176,8 +183,9 @@ impl Rewriter<'_> {
         let takes_quotients = HINTED.iter().any(|(hinted, _)| *hinted == name)
             || [op::NEGATE, op::CONDITIONAL, "decimal", "double", "round"].contains(&name);
         let mut operands = Vec::new();
-        for part in &mut parts {
+        for (index, part) in parts.iter_mut().enumerate() {
             let known = self.visit(part, depth)?;
+            let takes_quotients = takes_quotients || (name == op::INDEX && index == 0);
             operands.push(if takes_quotients { known } else { end_quotient(part, known) });
         }
         // A loop builds its result in a form that the interpreter recognises.
@@ -188,7 +196,7 @@ impl Rewriter<'_> {
             logic(name, &mut parts, &operands)?
         } else if is_accumulating {
             *call = CallExpr { func_name: name.into(), target: None, args: parts };
-            return Ok(Known::default());
+            return Ok(Known { division: latest(&operands), ..Known::default() });
         } else {
             check::check_comparison(name, &operands).map_err(misuse)?;
             let build = |stand_ins| shape.build(stand_ins);
@@ -198,8 +206,8 @@ impl Rewriter<'_> {
         if GIVES_TEXT.contains(&name) {
             known.kind = Some(Type::Text);
         }
-        if ARITHMETIC.contains(&name) && known.kind != Some(Type::Fraction) {
-            known.division = operands.iter().map(|it| it.division).fold(shape.division(), Ord::max);
+        if KEEPS_QUOTIENTS.contains(&name) && known.kind != Some(Type::Fraction) {
+            known.division = latest(&operands).max(shape.division());
         }
         Ok(known)
     }
@@ -305,6 +313,10 @@ fn logic(name: &str, parts: &mut [IdedExpr], operands: &[Known]) -> Result<Known
         }
     }
     Ok(known)
+}
+
+fn latest(parts: &[Known]) -> Division {
+    parts.iter().map(|known| known.division).max().unwrap_or_default()
 }
 
 fn is_accumulator(node: &IdedExpr) -> bool {

@@ -174,6 +174,7 @@ fn what_the_rule_cannot_settle_rejects_the_tuple() {
         ("cell.na > cell.nine", "cannot be compared"),
         ("cell.na + cell.nine", "may be text or numbers"),
         ("cell.zip + cell.nine", "may be text or numbers"),
+        ("n + cell.na", "write `string(x)`"),
         ("cell.blank < 5", "a missing value has no order"),
         ("cell.blank * 5", "a missing value is no number"),
         ("cell.unclear == 1234", "`types`"),
@@ -194,6 +195,9 @@ fn a_quotient_of_integers_is_exact_once_it_meets_a_fraction() {
         "1 / n > 0.05 && 0.05 < 1 / n && 1 / n > price && 1 / n < cell.short && n / 2 == 1.5",
         "1 / n * 100 > 33.3 && 100 / n > 33 && -(1 / n) < -0.3 && n / 2 in [1.5]",
         "(n > 0 ? 1 / n : 0) > 0.05 && cell.nine / cell.ten > 0.5 && 1 / (1 / n) == 3.0",
+        "[1, 2].map(x, x / n).all(r, r > 0.3) && {'a': 1 / n}.a > 0.3 && [1 / n][0] > 0",
+        "0.5 in [n / 6] && [n / 2] == [1.5] && [n / 2] == [1] && {n / 2: true}[1]",
+        "[n / 2].map(q, string(q)) == ['1'] && string([n / 2].filter(q, q > 1.2)[0]) == '1'",
         "503 / 100 == 5 && !(n / 2 > 1) && n / 2 * 2 == 2 && n / 2 % 2 == 1",
     ]);
     assert_eq!(

@@ -39,6 +39,13 @@ pub struct Quotient {
 #[derive(Debug, Clone)]
 pub struct Pattern(pub regex::Regex);
 
+impl Quotient {
+    /// Its value where it meets no fraction.
+    pub fn whole(&self) -> Result<i64, &'static str> {
+        self.whole.ok_or("as a quotient of integers, it overflows or divides by zero")
+    }
+}
+
 impl Exact {
     pub fn new(number: BigDecimal) -> Option<Self> {
         let scale = number.fractional_digit_count().unsigned_abs();
@@ -223,6 +230,8 @@ fn convert(value: &dyn Val, depth: usize) -> Result<Value, String> {
         Value::Bool(*it.inner())
     } else if let Some(it) = value.downcast_ref::<CelInt>() {
         Value::Int(*it.inner())
+    } else if let Some(it) = value.downcast_ref::<Quotient>() {
+        Value::Int(it.whole()?)
     } else if let Some(it) = value.downcast_ref::<CelUInt>() {
         it.inner().to_value_ref().into()
     } else if let Some(it) = value.downcast_ref::<CelDouble>() {

@@ -5,6 +5,7 @@
 
 use std::cmp::Ordering;
 use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
 
 pub use super::number::{Exact, Form};
 use super::{Timestamp, ValueRef, key};
@@ -18,7 +19,8 @@ pub enum Meaning {
     Number(Exact),
     /// It is a timestamp, or RFC 3339 text.
     Time(Timestamp),
-    /// It is text that looks like an amount, and has no single reading: `1,234`, `$5`, `5 kg`.
+    /// It is text that looks like an amount or a date, and has no single reading. Its characters
+    /// would put it in the wrong order: `1,234`, `$5`, `9ms`, `01/04/2026`.
     Unclear,
     /// It is any other text.
     Word,
@@ -35,7 +37,9 @@ impl Meaning {
         match value {
             _ if value.is_missing() => Self::Missing,
             ValueRef::Timestamp(time) => Self::Time(time),
-            ValueRef::String(text) if looks_like_an_amount(text) => Self::Unclear,
+            ValueRef::String(text) if looks_like_an_amount(text) || has_year_last(text) => {
+                Self::Unclear
+            }
             ValueRef::String(text) if text.as_bytes().get(4) == Some(&b'-') => {
                 text.parse().map_or(Self::Word, Self::Time)
             }
@@ -48,8 +52,13 @@ impl Meaning {
 fn looks_like_an_amount(text: &str) -> bool {
     let is_affix = |it: char| it.is_whitespace() || "+-−()%$¢£¥€₹₩₽₺".contains(it);
     let is_mark = |it: char| it.is_whitespace() || ".,'’".contains(it);
-    let is_unit = |unit: &str| unit.len() <= 3 && unit.chars().all(char::is_alphabetic);
-    let amount = text.rsplit_once(' ').filter(|(_, unit)| is_unit(unit)).map_or(text, |it| it.0);
+    let amount = text.trim_end_matches(char::is_alphabetic);
+    let unit = &text[amount.len()..];
+    // An identifier such as `12ab` is no amount.
+    let is_identifier = unit.bytes().all(|it| it.is_ascii_hexdigit()) && !amount.ends_with(' ');
+    if !unit.is_empty() && (unit.len() > 3 || is_identifier) {
+        return false;
+    }
     let amount = amount.trim_matches(is_affix);
     // Addresses, versions and dates have several points, and few have only groups of three.
     let is_dotted_name = || {
@@ -61,6 +70,20 @@ fn looks_like_an_amount(text: &str) -> bool {
     amount.chars().all(|it| it.is_ascii_digit() || is_mark(it))
         && amount.contains(|it: char| it.is_ascii_digit())
         && !is_dotted_name()
+}
+
+/// Whether text starts with a day and a month, in either order, and then a year.
+fn has_year_last(text: &str) -> bool {
+    let has_digits = |part: &str, counts: RangeInclusive<usize>| {
+        counts.contains(&part.len()) && part.bytes().all(|it| it.is_ascii_digit())
+    };
+    let mut parts = text.split(['/', '.', '-', ' ', ':']);
+    let [Some(first), Some(second), Some(year)] = [(); 3].map(|()| parts.next()) else {
+        return false;
+    };
+    has_digits(first, 1..=2)
+        && (has_digits(second, 1..=2) || second.len() == 3 && !has_digits(second, 3..=3))
+        && has_digits(year, 4..=4)
 }
 
 /// The time that a value stands for where it meets one. Unlike an event time, a count that is too
@@ -138,6 +161,11 @@ pub fn equals(left: Operand<'_>, right: Operand<'_>) -> Result<bool, String> {
         (a, b) => match (Meaning::of(a), Meaning::of(b)) {
             (Meaning::Other, _) | (_, Meaning::Other) => Ok(false),
             (Meaning::Number(_), Meaning::Word) | (Meaning::Word, Meaning::Number(_)) => Ok(false),
+            (Meaning::Number(_), Meaning::Unclear) | (Meaning::Unclear, Meaning::Number(_))
+                if significant_digits(a) != significant_digits(b) =>
+            {
+                Ok(false)
+            }
             (Meaning::Number(_), Meaning::Time(_)) | (Meaning::Time(_), Meaning::Number(_))
                 if !matches!((a, b), (Instant(_), _) | (_, Instant(_))) =>
             {
@@ -146,6 +174,13 @@ pub fn equals(left: Operand<'_>, right: Operand<'_>) -> Result<bool, String> {
             _ => compare(left, right).map(Ordering::is_eq),
         },
     }
+}
+
+/// Two amounts that differ in these differ under any reading of their marks and units.
+fn significant_digits(value: ValueRef<'_>) -> Vec<u8> {
+    let mut digits = identity(value, &mut Vec::new()).to_vec();
+    digits.retain(|digit| matches!(digit, b'1'..=b'9'));
+    digits
 }
 
 /// How two scalars are ordered, or why they are not.
@@ -181,10 +216,10 @@ pub fn compare(left: Operand<'_>, right: Operand<'_>) -> Result<Ordering, String
     }
 }
 
-/// Why text that is [`Meaning::Unclear`] cannot be used as a number.
+/// Why text that is [`Meaning::Unclear`] cannot be used as a number or put in order.
 pub fn unclear(value: ValueRef<'_>) -> String {
     format!(
-        "{} is no plain number: give its field a type in `types`, with a `notation` if it needs one",
+        "{} is no plain number or time: give its field a type in `types`, with a `notation` if it needs one",
         shown(value)
     )
 }
@@ -224,7 +259,21 @@ mod tests {
         {
             assert_eq!(meaning(text), number);
         }
-        for text in ["1,234", "12,5", "9.000,00", "1.234.567", "9 000", "$5", "5%", "(5)", "5 kg"] {
+        for text in [
+            "1,234",
+            "12,5",
+            "9.000,00",
+            "1.234.567",
+            "9 000",
+            "$5",
+            "5%",
+            "(5)",
+            "5 kg",
+            "9ms",
+            "01/04/2026",
+            "25.03.2026 14:05",
+            "25/Mar/2026",
+        ] {
             assert_eq!(meaning(text), "Unclear", "{text}");
         }
         for text in ["N/A", "-", "NaN", "5ab", "1.2.3", "10.100.100.100", "2026-03-25", "Gate 5"] {
@@ -255,6 +304,8 @@ mod tests {
         assert_eq!(outcomes("007", "7").0, Some(false));
         assert_eq!(outcomes("1.10", "1.1").0, None);
         assert_eq!(outcomes("1,234", 1234), (None, None));
+        assert_eq!(outcomes("5xx", 404), (Some(false), None));
+        assert_eq!(outcomes("25/03/2026", "01/04/2026"), (Some(false), None));
         assert_eq!(outcomes("25/03/2026", noon), (None, None));
         assert_eq!(outcomes(5, noon), (None, None));
     }
