@@ -35,8 +35,21 @@ const TYPES: [&str; 11] = [
 ];
 
 /// Each of these takes a missing value for the empty text.
-const TAKES_TEXT: &str = "contains endsWith indexOf lastIndexOf lowerAscii matches replace size \
-                          split startsWith string trim upperAscii";
+const TAKES_TEXT: [&str; 13] = [
+    "contains",
+    "endsWith",
+    "indexOf",
+    "lastIndexOf",
+    "lowerAscii",
+    "matches",
+    "replace",
+    "size",
+    "split",
+    "startsWith",
+    "string",
+    "trim",
+    "upperAscii",
+];
 
 const GIVES_TEXT: [&str; 8] =
     ["charAt", "join", "lowerAscii", "replace", "string", "substring", "trim", "upperAscii"];
@@ -277,7 +290,7 @@ impl Call<'_> {
             ("int" | op::NEGATE, _) | ("charAt" | "substring", 1..) if may_be_text => &[NUMBER],
             ("bool" | op::LOGICAL_NOT, _) if may_be_text => &[CONDITION],
             (name, 0) if name.starts_with("get") && known.kind != Some(Type::Timestamp) => &[TIME],
-            (name, 0) if may_be_text && TAKES_TEXT.split(' ').any(|it| it == name) => &[TEXT],
+            (name, 0) if may_be_text && TAKES_TEXT.contains(&name) => &[TEXT],
             _ => &[],
         }
     }

@@ -174,3 +174,27 @@ fn unmerged(key: Key) -> Error {
          say how they make one with `State::merge`"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load_one_key_twice(state: State<i64>) -> Result<Option<i64>> {
+        let mut chunk = Vec::new();
+        for (key, total) in [(&b"7"[..], 1), (b"7\xfe\xf7", 2)] {
+            encoding::store_bytes(key, &mut chunk);
+            encoding::store(&Value::Int(total), &mut chunk)?;
+        }
+        let mut values = Values::new(state, 0..1);
+        values.load(0, &chunk, 1)?;
+        let key = Key { group: 0, bytes: b"7"[..].into() };
+        Ok(values.get(key.located())?.copied())
+    }
+
+    #[test]
+    fn two_values_of_one_key_are_merged_or_refused() {
+        let state = State::new("totals");
+        assert_eq!(load_one_key_twice(state.merge(|total, more| *total += more)).unwrap(), Some(3));
+        assert!(load_one_key_twice(state).unwrap_err().to_string().contains("State::merge"));
+    }
+}
