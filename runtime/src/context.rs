@@ -240,6 +240,10 @@ impl Context {
         *self.0.restored.lock() = entries;
     }
 
+    pub(crate) fn board(&self) -> &Switchboard {
+        &self.0.board
+    }
+
     pub(crate) fn monitor(&self) -> &Monitor {
         &self.0.seat().monitor
     }
@@ -264,6 +268,11 @@ impl Context {
 /// Whether the task's process is the whole topology, with no cluster.
 pub fn is_local_run(context: &Context) -> bool {
     context.plan().site.local
+}
+
+/// Whether a later run may go on from this one's checkpoints.
+pub fn can_resume(context: &Context) -> bool {
+    context.plan().site.resumable
 }
 
 impl fmt::Debug for Context {

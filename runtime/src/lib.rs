@@ -109,7 +109,8 @@ pub mod internal {
     pub use storm_topology::protocol::OUTPUT_DIR_ENV;
 
     pub use crate::builder::keeps_of;
-    pub use crate::context::is_local_run;
+    pub use crate::context::{can_resume, is_local_run};
+    pub use crate::net::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::program::{run_local, serve_worker};
     pub use crate::testing::topology::reports;
     pub use crate::value::rule;

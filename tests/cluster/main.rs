@@ -9,6 +9,7 @@ mod data_plane;
 mod demo;
 mod doctor;
 mod failover;
+mod files;
 mod formats;
 mod harness;
 mod jobs;

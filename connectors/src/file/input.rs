@@ -1,206 +1,295 @@
-//! One open file, plain or gzipped, and what tells it from others once its name has changed.
+//! The content of one open file: its bytes, unpacked if it is gzipped, after any hole.
+//!
+//! A hole is the run of NUL bytes that a writer leaves at the start of a truncated file, if it goes
+//! on at its old offset.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::ops::ControlFlow;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
 pub const CHUNK_BYTES: usize = 64 << 10;
 
-/// How much of its start identifies a file.
-pub const HEAD_BYTES: usize = 1024;
-
-/// How much of what was read last is checked again, to notice a file that was cut and has regrown.
-const TAIL_BYTES: usize = 64;
-
-const FRESH: Duration = Duration::from_secs(30);
+pub const HEAD_BYTES: u64 = 1 << 10;
 
 pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// An inode may be reused, and a copy has another. So the start of the content decides.
+/// NUL bytes are a hole if this many bytes after them hold none, as UTF-16 and binary files would.
+const TEXT_PROOF_BYTES: usize = 16;
+
+/// A file that was written to within this time may well be written to again.
+const FRESH: Duration = Duration::from_secs(30);
+
+/// What the file system says of a file. Times are in microseconds since 1970.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub inode: u64,
-    /// Zero for no file at all.
-    pub head_bytes: usize,
-    pub head_crc: u32,
+pub struct Stamp {
+    pub id: FileId,
     pub size: u64,
-    /// In microseconds since 1970.
     pub modified: i64,
+    /// When the inode last changed. Unlike `modified`, no program can set it back.
+    changed: i64,
 }
 
-pub enum Outcome {
-    Bytes,
-    /// There is no more, for now.
-    End,
-    /// It no longer holds what was read.
-    Truncated,
+/// Inode numbers are reused, so the time of creation goes with one, where the system keeps it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub inode: u64,
+    created: i64,
+}
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        let micros =
+            |secs: i64, nanos: i64| secs.saturating_mul(1_000_000).saturating_add(nanos / 1000);
+        Self {
+            id: FileId { inode: file.ino(), created: file.created().map_or(0, unix_micros) },
+            size: file.len(),
+            modified: micros(file.mtime(), file.mtime_nsec()),
+            changed: micros(file.ctime(), file.ctime_nsec()),
+        }
+    }
+
+    /// Whether the file has been written to since it had the stamp `earlier`.
+    pub fn is_written_since(&self, earlier: &Self) -> bool {
+        self.id != earlier.id || self.size != earlier.size || self.modified != earlier.modified
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        unix_micros(SystemTime::now()).abs_diff(self.modified) < FRESH.as_micros() as u64
+    }
+}
+
+fn unix_micros(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
 }
 
 pub struct Input {
-    pub path: PathBuf,
-    pub identity: Identity,
-    pub is_deleted: bool,
     file: File,
-    gzip: Option<Box<dyn Read>>,
-    is_followed: bool,
-    head: Vec<u8>,
-    tail: Vec<u8>,
-    /// Where its content starts, and where the next read does.
-    base: u64,
+    packing: Packing,
+    /// The length of the hole, in unpacked bytes.
+    hole: u64,
+    /// How much of the content `read` has passed.
     offset: u64,
 }
 
+enum Packing {
+    Plain,
+    Gzip {
+        /// Where `read` goes on. It is `None` before the first read.
+        stream: Option<Box<dyn Read>>,
+        /// How many of the file's own bytes count.
+        limit: u64,
+    },
+}
+
+/// Why [`Input::scan`] stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// The limit was reached, or the caller had seen enough.
+    Early,
+    End,
+    /// The rest cannot be unpacked.
+    Damage,
+}
+
 impl Input {
-    pub fn open(path: &Path, is_followed: bool) -> io::Result<Self> {
+    pub fn open(path: &Path) -> io::Result<Self> {
         super::paths::regular(path)?;
-        let (file, mut head, mut gzip, mut base) = (File::open(path)?, Vec::new(), None, 0);
-        read_at(&file, 0, HEAD_BYTES, &mut head)?;
-        if head.starts_with(&GZIP_MAGIC) {
-            head.clear();
-            // Damage is reported when the reading gets there.
-            let _ = MultiGzDecoder::new(&file).take(HEAD_BYTES as u64).read_to_end(&mut head);
-            (&file).rewind()?;
-            gzip = Some(Box::new(MultiGzDecoder::new(file.try_clone()?)) as Box<dyn Read>);
-        } else if is_followed && head.starts_with(&[0; 4]) {
-            base = end_of_hole(&file)?;
-            read_at(&file, base, HEAD_BYTES, &mut head)?;
+        let file = File::open(path)?;
+        let mut magic = [0; 2];
+        let length = file.read_at(&mut magic, 0)?;
+        let mut input = Self { file, packing: Packing::Plain, hole: 0, offset: 0 };
+        let mut sparse = 0;
+        if magic == GZIP_MAGIC {
+            input.packing = Packing::Gzip { stream: None, limit: u64::MAX };
+        } else if length > 0 && magic[0] == 0 {
+            // A hole may be gigabytes long, and the file system knows where most of it ends.
+            sparse = rustix::fs::seek(&input.file, rustix::fs::SeekFrom::Data(0)).unwrap_or(0);
+        } else {
+            return Ok(input);
         }
-        let (path, identity, is_deleted, tail) =
-            (path.into(), Identity::default(), false, Vec::new());
-        let mut input = Self {
-            path,
-            identity,
-            is_deleted,
-            file,
-            gzip,
-            is_followed,
-            head,
-            tail,
-            base,
-            offset: base,
+        let found = skip_hole(BufReader::new(input.content_from(sparse)?)).map(|(hole, _)| hole);
+        input.hole = match found {
+            Ok(Some(hole)) => sparse + hole,
+            Err(error) if is_systems(&error) => return Err(error),
+            // Damage is reported when the reading gets there.
+            Ok(None) | Err(_) => 0,
         };
-        input.identify()?;
         Ok(input)
     }
 
-    pub fn is_gzip(&self) -> bool {
-        self.gzip.is_some()
+    /// Fails as `Interrupted` if the path has come to name another file than `id`.
+    pub fn reopen(path: &Path, id: FileId) -> io::Result<Self> {
+        match Self::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(in_motion()),
+            Ok(input) if input.stamp()?.id != id => Err(in_motion()),
+            opened => opened,
+        }
     }
 
-    /// Whether its content starts as that of the file with this identity did.
-    pub fn starts_like(&self, other: &Identity) -> bool {
-        other.head_bytes > 0 && self.head.get(..other.head_bytes).map(crc) == Some(other.head_crc)
+    pub fn is_gzip(&self) -> bool {
+        matches!(self.packing, Packing::Gzip { .. })
+    }
+
+    pub fn stamp(&self) -> io::Result<Stamp> {
+        Ok(Stamp::of(&self.file.metadata()?))
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.nlink() == 0)
+    }
+
+    /// The length of its content, unless only unpacking can tell.
+    pub fn length(&self) -> io::Result<Option<u64>> {
+        Ok((!self.is_gzip()).then_some(self.stamp()?.size.saturating_sub(self.hole)))
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
     }
 
     /// How many of the file's own bytes have been read.
     pub fn progress(&self) -> u64 {
-        if self.is_gzip() {
-            (&self.file).stream_position().unwrap_or_default()
-        } else {
-            self.offset
+        match self.packing {
+            Packing::Plain => self.hole + self.offset,
+            Packing::Gzip { .. } => (&self.file).stream_position().unwrap_or_default(),
         }
     }
 
-    /// Whether it was written to so lately that it may be unfinished.
-    pub fn is_fresh(&self) -> bool {
-        let changed = self.file.metadata().and_then(|file| file.modified());
-        changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|age| age < FRESH))
+    /// Has `scan` see a gzipped file as it was when it had this size.
+    pub fn cut_gzip_at(&mut self, size: u64) {
+        if let Packing::Gzip { limit, .. } = &mut self.packing {
+            *limit = size;
+        }
     }
 
-    /// Makes it end here.
-    pub fn abandon(&mut self) {
-        self.gzip = Some(Box::new(io::empty()));
+    /// Has the next `read` start at the first byte of the content.
+    pub fn rewind(&mut self) {
+        self.offset = 0;
+        if let Packing::Gzip { stream, .. } = &mut self.packing {
+            *stream = None;
+        }
     }
 
     /// Only for a plain file.
     pub fn skip(&mut self, bytes: u64) {
-        if bytes > 0 {
-            self.offset += bytes;
-            self.tail.clear();
-        }
+        self.offset += bytes;
     }
 
-    /// Replaces `chunk` with the next bytes.
-    pub fn read(&mut self, chunk: &mut Vec<u8>) -> io::Result<Outcome> {
-        if let Some(gzip) = &mut self.gzip {
-            chunk.resize(CHUNK_BYTES, 0);
-            let length = gzip.read(chunk)?;
-            chunk.truncate(length);
-        } else {
-            read_at(&self.file, self.offset, CHUNK_BYTES, chunk)?;
-            // After the read, so that no bytes from after a truncation pass for earlier ones.
-            if self.is_followed && !self.is_intact()? {
-                return Ok(Outcome::Truncated);
+    /// Replaces `chunk` with the next bytes, of which there are none at the end.
+    pub fn read(&mut self, chunk: &mut Vec<u8>, most: usize) -> io::Result<()> {
+        chunk.resize(most, 0);
+        let length = match &mut self.packing {
+            Packing::Plain => self.file.read_at(chunk, self.hole + self.offset)?,
+            Packing::Gzip { stream: Some(stream), .. } => stream.read(chunk)?,
+            Packing::Gzip { stream, .. } => {
+                (&self.file).rewind()?;
+                let unpacked = unpack(self.file.try_clone()?, self.hole)?;
+                stream.insert(Box::new(unpacked)).read(chunk)?
             }
-            self.offset += chunk.len() as u64;
-        }
-        if chunk.is_empty() {
-            return Ok(Outcome::End);
-        }
-        chunk[chunk.len().saturating_sub(TAIL_BYTES)..].clone_into(&mut self.tail);
-        Ok(Outcome::Bytes)
-    }
-
-    fn is_intact(&mut self) -> io::Result<bool> {
-        let (before, mut head, mut tail) = (self.identity, Vec::new(), Vec::new());
-        self.identify()?;
-        read_at(&self.file, self.base, HEAD_BYTES, &mut head)?;
-        read_at(&self.file, self.offset - self.tail.len() as u64, self.tail.len(), &mut tail)?;
-        let is_intact =
-            self.identity.size >= before.size && head.starts_with(&self.head) && tail == self.tail;
-        if is_intact {
-            (self.identity.head_bytes, self.identity.head_crc) = (head.len(), crc(&head));
-            self.head = head;
-        } else {
-            self.identity = before;
-        }
-        Ok(is_intact)
-    }
-
-    fn identify(&mut self) -> io::Result<()> {
-        let found = self.file.metadata()?;
-        self.is_deleted = found.nlink() == 0;
-        self.identity = Identity {
-            inode: found.ino(),
-            head_bytes: self.head.len(),
-            head_crc: crc(&self.head),
-            size: found.len(),
-            modified: modified(&found),
         };
+        chunk.truncate(length);
+        self.offset += length as u64;
         Ok(())
     }
-}
 
-pub fn modified(file: &Metadata) -> i64 {
-    file.mtime().saturating_mul(1_000_000).saturating_add(file.mtime_nsec() / 1000)
-}
-
-pub fn crc(bytes: &[u8]) -> u32 {
-    let mut crc = flate2::Crc::new();
-    crc.update(bytes);
-    crc.sum()
-}
-
-fn read_at(file: &File, offset: u64, length: usize, into: &mut Vec<u8>) -> io::Result<()> {
-    into.resize(length, 0);
-    let length = file.read_at(into, offset)?;
-    into.truncate(length);
-    Ok(())
-}
-
-/// A writer that does not append goes on at its old offset after a truncation, which leaves NUL
-/// bytes before its text.
-fn end_of_hole(file: &File) -> io::Result<u64> {
-    let (mut low, mut high, mut byte) = (0, file.metadata()?.len(), Vec::new());
-    while low < high {
-        let middle = low.midpoint(high);
-        read_at(file, middle, 1, &mut byte)?;
-        if byte == [0] { low = middle + 1 } else { high = middle }
+    /// Up to `length` bytes of a plain file's content, from `offset` on.
+    pub fn bytes_at(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length);
+        self.content_from(offset)?.take(length as u64).read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
-    Ok(low)
+
+    /// The first bytes of the content, and why there are no more of them.
+    pub fn head(&self) -> io::Result<(Vec<u8>, Stop)> {
+        let mut head = Vec::new();
+        let stop = self.scan(HEAD_BYTES, |piece| {
+            head.extend_from_slice(piece);
+            ControlFlow::Continue(())
+        })?;
+        Ok((head, stop))
+    }
+
+    /// Shows the first `limit` bytes of the content, piece by piece. It does not disturb `read`.
+    pub fn scan(
+        &self,
+        limit: u64,
+        mut see: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> io::Result<Stop> {
+        let mut piece = vec![0; limit.min(CHUNK_BYTES as u64) as usize];
+        let mut content = self.content_from(0)?.take(limit);
+        while content.limit() > 0 {
+            match content.read(&mut piece) {
+                Ok(0) => return Ok(Stop::End),
+                Ok(length) if see(&piece[..length]).is_break() => break,
+                Ok(_) => {}
+                Err(error) if is_systems(&error) => return Err(error),
+                Err(_) => return Ok(Stop::Damage),
+            }
+        }
+        Ok(Stop::Early)
+    }
+
+    fn content_from(&self, offset: u64) -> io::Result<Box<dyn Read + '_>> {
+        let start = self.hole + offset;
+        Ok(match self.packing {
+            Packing::Plain => Box::new(ReadAt { file: &self.file, offset: start }),
+            Packing::Gzip { limit, .. } => {
+                Box::new(unpack(ReadAt { file: &self.file, offset: 0 }.take(limit), start)?)
+            }
+        })
+    }
+}
+
+/// Reads a file without moving its own offset.
+struct ReadAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read_at(into, self.offset)?;
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
+
+fn unpack<R: Read>(packed: R, skip: u64) -> io::Result<MultiGzDecoder<R>> {
+    let mut unpacked = MultiGzDecoder::new(packed);
+    io::copy(&mut (&mut unpacked).take(skip), &mut io::sink())?;
+    Ok(unpacked)
+}
+
+/// Returns how many NUL bytes come before the text, and the rest of the source. If no text follows
+/// them, it returns `None` and all of the source.
+pub fn skip_hole(mut source: impl BufRead) -> io::Result<(Option<u64>, impl Read)> {
+    let mut nuls = 0;
+    loop {
+        let run = source.fill_buf()?.iter().take_while(|byte| **byte == 0).count();
+        if run == 0 {
+            break;
+        }
+        source.consume(run);
+        nuls += run as u64;
+    }
+    let next = source.fill_buf()?;
+    let is_text = !next.is_empty() && !next.iter().take(TEXT_PROOF_BYTES).any(|it| *it == 0);
+    let kept = if is_text { 0 } else { nuls };
+    Ok((is_text.then_some(nuls), io::repeat(0).take(kept).chain(source)))
+}
+
+/// Whether an error comes from the system, and so may pass. Any other is in the data.
+pub fn is_systems(error: &io::Error) -> bool {
+    error.raw_os_error().is_some()
+}
+
+/// The error for a file that changed while it was looked at, and that should be looked at again.
+pub fn in_motion() -> io::Error {
+    io::ErrorKind::Interrupted.into()
 }

@@ -1,15 +1,32 @@
 //! The `file` spout: records from files, patterns of files, rotating logs and standard input.
+//!
+//! A file is known by what was read of it. Its name and inode only say where to look first. The
+//! `catalog` matches the files of a `listing` with the stored `position`s, `kinship` judges the
+//! files that match none, and the `task` reads each `split` on from its position.
 
+mod admission;
+mod catalog;
+mod claim;
+mod fingerprint;
+mod hashes;
 mod input;
+mod kinship;
+mod listing;
+mod notice;
 mod options;
+mod partitions;
 mod paths;
+mod peers;
+mod position;
 pub mod progress;
 mod rotation;
+mod settings;
 mod split;
 mod spout;
 mod stdin;
 mod task;
 mod unacked;
+mod v1;
 
 use std::path::Path;
 

@@ -39,6 +39,10 @@ pub struct FileSpoutOptions {
     /// a bolt holds in memory.
     #[serde(default = "yes")]
     pub resume: bool,
+    /// `true` says that nothing more will be written to a file, so that its last line needs no line
+    /// break. Without it, a run that can resume holds such a line back and reports it.
+    #[serde(default)]
+    pub complete: bool,
     /// The encoding of a file with no byte order mark, such as `windows-1252`. UTF-8 by default.
     #[serde(default, deserialize_with = "encoding")]
     pub encoding: Option<String>,
@@ -102,6 +106,7 @@ impl FileSpoutOptions {
             skip_lines: 0,
             totals: Totals::default(),
             resume: true,
+            complete: false,
             types,
             optional,
             notation,
@@ -171,6 +176,10 @@ impl Kind for FileSpoutOptions {
             let cause = "it would skip everything";
             return Err(Fault::at("start", cause, "add `follow: true`, or remove it"));
         }
+        if self.complete && self.follow {
+            let cause = "a file that is followed may be in the middle of a line";
+            return Err(Fault::at("complete", cause, "remove it, or `follow`"));
+        }
         crate::local_path::check(&self.path)
     }
 
@@ -199,7 +208,7 @@ impl Kind for FileSpoutOptions {
             let paths = Paths::new(resources, &self.path);
             let files = paths.existing()?;
             for (_, path) in &files {
-                Input::open(path, false).map_err(|error| unreadable(path, &error))?;
+                Input::open(path).map_err(|error| unreadable(path, &error))?;
             }
             Ok(format!("{} file(s) can be read on this machine", files.len()))
         };

@@ -1,4 +1,4 @@
-//! The files that a `path` option names, each with the key that its position is stored under.
+//! The files that a `path` option names, each with a key to remember it by.
 //!
 //! A key is the path as the option spells it, so it is the same on every node.
 
@@ -39,7 +39,12 @@ impl Paths {
         self.pattern.is_some()
     }
 
-    pub fn path(&self, key: &str) -> PathBuf {
+    /// The option's own value.
+    pub fn written(&self) -> &Path {
+        &self.written
+    }
+
+    pub fn path(&self, key: impl AsRef<Path>) -> PathBuf {
         self.folder.join(key)
     }
 

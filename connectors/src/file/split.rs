@@ -1,330 +1,463 @@
-//! One file, or one log through all its rotations, from where an earlier task left it.
+//! One known file, and the reading of it from its position to its end.
 
 use std::cell::{Cell, OnceCell};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
-use std::{fs, io};
 
-use serde::{Deserialize, Serialize};
+use serde::de::IgnoredAny;
 
-use super::input::{Identity, Input, Outcome};
-use super::rotation::Series;
-use super::stdin;
-use crate::record::reader::{Decoder, Layout, Mark, Reader};
+use super::fingerprint::{Depth, Keys};
+use super::input::{CHUNK_BYTES, Input, Stamp, in_motion, is_systems};
+use super::listing::{Candidate, Entry};
+use super::partitions::Partition;
+use super::paths::Paths;
+use super::position::{End, Ending, Position, Role, Seam};
+use super::settings::Settings;
+use super::{rotation, stdin};
+use crate::record::reader::{Decoder, FileFormat, Mark, Reader};
 
-/// How often a followed file is looked at while it does not grow.
-const POLL: Duration = Duration::from_millis(50);
+/// How long a file must stay as it is before its writers are taken to have left it. They reopen a
+/// rotated log one by one.
+pub const SETTLING: Duration = Duration::from_secs(2);
 
-/// How long a rotated file must stay as it is, once the live one has content, before it is left.
-/// Its writers reopen one by one.
-const SETTLING: Duration = Duration::from_secs(2);
-
-/// The end of a gzipped file, which saves unpacking it again to find that out.
-const FINISHED: Mark = Mark { offset: u64::MAX, line: 0 };
-
-/// What a checkpoint holds for a split: everything before it has been acked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Position {
-    V1 { file: Identity, mark: Mark },
+/// How far the records of a file are acked.
+#[derive(Debug, Clone, Copy, Default)]
+struct Acked {
+    mark: Mark,
+    /// How many of them are not empty, and so have a hash.
+    records: usize,
 }
 
 /// The file that some records came from. It lives for as long as any of them is unacked.
 pub struct Origin {
     pub name: String,
     pub decoder: OnceCell<Decoder>,
-    identity: Cell<Identity>,
-    position: Rc<Cell<Option<Position>>>,
+    acked: Rc<Cell<Acked>>,
 }
 
 impl Origin {
-    /// Notes that everything of its split before `mark` is acked.
+    /// Notes that the record which ends at `mark` is acked, as are all before it.
     #[inline]
-    pub fn reach(&self, mark: Mark) {
-        self.position.set(Some(Position::V1 { file: self.identity.get(), mark }));
+    pub fn reach(&self, mark: Mark, has_hash: bool) {
+        let records = self.acked.get().records + usize::from(has_hash);
+        self.acked.set(Acked { mark, records });
     }
 }
 
 pub struct Reading {
     pub reader: Reader,
     pub origin: Rc<Origin>,
-    /// After the last record that was found.
-    pub mark: Mark,
-    /// `None` for standard input.
-    input: Option<Input>,
-    /// When the next file of its log was first seen, unless this one has grown since.
-    outlived: Option<Duration>,
-    /// Set once the reader has been told of the end.
-    then: Option<Then>,
+    phase: Phase,
+    /// Whether the reader has given up on the file.
+    pub is_abandoned: bool,
 }
 
-enum Then {
-    Finish,
-    Read(Box<Input>),
-    AwaitFileAfter(Identity),
+#[derive(Clone, Copy)]
+enum Phase {
+    /// The reader takes more bytes.
+    Open,
+    /// The reader has had all bytes of the file with this stamp, and holds back an unfinished record.
+    Paused(Stamp),
+    /// The same, and the reader has been told to take its last record for whole.
+    Ended(Stamp),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Listed,
+    /// It is open, but has been deleted or moved out of sight.
+    Unlisted,
+    /// No file has been known to hold what was read since this time.
+    Lost(Duration),
+    /// It is no longer looked for, but would be known if it came back.
+    Gone,
+}
+
+/// The state of a file whose log has gone on in another.
+#[derive(Debug, Clone, Copy)]
+pub struct Outlived {
+    pub since: Duration,
+    /// When it counts as finished, unless it grows.
+    pub settles_at: Duration,
 }
 
 pub enum Step {
     /// Ask the reader for records, and then call again.
     More,
-    /// There is nothing new for this long.
-    Wait(Duration),
-    /// Records may be missing. Tell the user, and go on.
-    Gap(String),
+    /// There is nothing more for now.
+    End(Ending),
     /// The rest of the file cannot be read, for this reason. Tell the user, and go on.
     Damaged(String),
-    /// Its end, which may be noted once every record before it is acked.
-    Done(Option<(Rc<Origin>, Mark)>),
-    /// A followed log has no files now.
-    Missing,
+    /// A gzipped file is still being written.
+    Incomplete,
 }
 
 pub struct Split {
-    pub key: String,
+    pub position: Position,
     pub path: PathBuf,
-    pub position: Rc<Cell<Option<Position>>>,
+    pub presence: Presence,
     pub reading: Option<Box<Reading>>,
-    /// While no file is open: where to go on.
-    resume: Option<Position>,
+    pub partition: Partition,
+    /// When it is next looked at.
+    pub due: Duration,
+    pub outlived: Option<Outlived>,
+    /// Its size when it was opened, until its end has been reached. It is `None` after that.
+    backlog_bytes: Option<u64>,
+    input: Option<Input>,
+    acked: Rc<Cell<Acked>>,
 }
 
 impl Split {
-    pub fn new(key: String, path: PathBuf, resume: Option<Position>) -> Self {
-        Self { key, path, position: Rc::new(Cell::new(resume)), reading: None, resume }
-    }
-
-    pub fn stdin(layout: &Layout) -> Self {
-        let mut split = Self::new("-".into(), "standard input".into(), None);
-        split.begin(None, Mark::default(), layout);
-        split
-    }
-
-    /// How many bytes of its file have been read.
-    pub fn progress(&self) -> Option<u64> {
-        self.reading.as_ref()?.input.as_ref().map(Input::progress)
-    }
-
-    /// Gives the reader of a finite input more. Call it when that has no record.
-    pub fn read(&mut self, layout: &Layout, chunk: &mut Vec<u8>) -> io::Result<Step> {
-        let Some(reading) = &mut self.reading else { return self.open(layout) };
-        if reading.then.is_some() {
-            let is_gzip = reading.input.as_ref().is_some_and(Input::is_gzip);
-            let is_whole = is_gzip && reading.mark != Mark::default() && reading.reader.has_ended();
-            return Ok(Step::Done(is_whole.then(|| (reading.origin.clone(), FINISHED))));
+    pub fn new(position: Position, path: PathBuf) -> Self {
+        let acked = Acked { mark: position.mark, records: position.records.kept().len() };
+        Self {
+            presence: if position.is_gone { Presence::Gone } else { Presence::Listed },
+            position,
+            path,
+            reading: None,
+            partition: Partition::Closed,
+            due: Duration::ZERO,
+            outlived: None,
+            backlog_bytes: Some(u64::MAX),
+            input: None,
+            acked: Rc::new(Cell::new(acked)),
         }
-        match reading.refill(chunk) {
-            Ok(Outcome::Bytes) => {}
-            Ok(_) => reading.end(Then::Finish),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Ok(Step::Wait(Duration::ZERO));
-            }
-            Err(error) => {
-                let damaged = reading.damaged(error)?;
-                reading.then = Some(Then::Finish);
-                return Ok(damaged);
-            }
+    }
+
+    /// What a checkpoint stores: the position up to which every record is acked.
+    pub fn acked_position(&self) -> Position {
+        let mut position = self.position.clone();
+        position.is_gone = self.presence == Presence::Gone;
+        if !self.is_acked() {
+            position.mark = self.acked.get().mark;
+            position.records.truncate(self.acked.get().records);
+            position.end = None;
         }
-        Ok(Step::More)
+        position
     }
 
-    fn open(&mut self, layout: &Layout) -> io::Result<Step> {
-        let input = Input::open(&self.path, false)?;
-        let is_same = |file: &Identity| input.starts_like(file) && input.identity.size >= file.size;
-        let mark = match self.resume {
-            Some(Position::V1 { file, mark }) if is_same(&file) && mark != FINISHED => mark,
-            Some(Position::V1 { file, .. })
-                if is_same(&file) && input.identity.size == file.size =>
-            {
-                return Ok(Step::Done(None));
-            }
-            Some(_) => {
-                tracing::warn!(
-                    "{} has been replaced, and is read from its start",
-                    self.path.display()
-                );
-                Mark::default()
-            }
-            None => Mark::default(),
-        };
-        self.begin(Some(input), mark, layout);
-        Ok(Step::More)
+    pub fn is_acked(&self) -> bool {
+        self.acked.get().mark == self.position.mark
     }
 
-    /// The same for a log, which never ends. With no position, it starts at the oldest file that
-    /// `is_wanted`.
-    pub fn follow(
+    pub fn is_present(&self) -> bool {
+        matches!(self.presence, Presence::Listed | Presence::Unlisted)
+    }
+
+    /// Whether it waits to be read, or is being read.
+    pub fn is_behind(&self) -> bool {
+        self.is_present() && self.position.is_read() && self.position.end.is_none()
+    }
+
+    /// The same, by the file as it is at this moment.
+    pub fn has_unread_bytes(&self) -> io::Result<bool> {
+        let Some(end) = self.position.end else { return Ok(true) };
+        self.with_input(|input| Ok(input.stamp()?.is_written_since(&end.stamp)))
+    }
+
+    /// Whether an open file has yet to be read as far as it went when it was opened.
+    pub fn is_catching_up(&self) -> bool {
+        self.backlog_bytes.is_some_and(|bytes| self.input().is_none_or(|it| it.progress() <= bytes))
+    }
+
+    pub fn is_settled(&self, now: Duration) -> bool {
+        self.outlived.is_some_and(|outlived| now >= outlived.settles_at)
+    }
+
+    pub fn input(&self) -> Option<&Input> {
+        self.input.as_ref()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.presence == Presence::Unlisted && self.input().is_some_and(Input::is_deleted)
+    }
+
+    /// Lends the file, which is opened for the purpose if need be.
+    pub fn with_input<T>(&self, look: impl FnOnce(&Input) -> io::Result<T>) -> io::Result<T> {
+        match &self.input {
+            Some(input) => look(input),
+            None => look(&Input::reopen(&self.path, self.position.stamp.id)?),
+        }
+    }
+
+    /// Notes that the file is listed as `entry`.
+    pub fn move_to(&mut self, entry: Entry, paths: &Paths, now: Duration) {
+        let position = &mut self.position;
+        if position.name != entry.name {
+            let was_live = !rotation::is_rotated(&position.log, &position.name);
+            if entry.is_rotated() {
+                position.log = entry.log;
+            } else if was_live && paths.includes(&position.name) {
+                position.log = position.name.clone();
+            }
+            position.name = entry.name;
+        }
+        position.stamp = entry.stamp;
+        self.path = entry.path;
+        self.presence = Presence::Listed;
+        // An open file is polled, and may have been read since the listing.
+        let is_written = |end: End| entry.stamp.is_written_since(&end.stamp);
+        if self.input.is_none() && self.position.end.is_some_and(is_written) {
+            self.wake(now);
+        }
+    }
+
+    /// Notes that what was read is in `candidate` now, which may be another file.
+    pub fn go_on_in(&mut self, candidate: Candidate, paths: &Paths, now: Duration) {
+        self.close();
+        self.position.keys = candidate.keys;
+        self.position.is_gzip = candidate.is_gzip;
+        self.move_to(candidate.entry, paths, now);
+    }
+
+    pub fn lose(&mut self, now: Duration) {
+        self.close();
+        self.outlived = None;
+        self.presence = Presence::Lost(now);
+    }
+
+    pub fn give_up(&mut self) {
+        self.close();
+        self.presence = Presence::Gone;
+    }
+
+    pub fn close(&mut self) {
+        self.input = None;
+        self.reading = None;
+        self.backlog_bytes = Some(u64::MAX);
+    }
+
+    fn wake(&mut self, now: Duration) {
+        self.position.end = None;
+        self.outlived.iter_mut().for_each(|outlived| outlived.settles_at = now + SETTLING);
+    }
+
+    /// Gives the reader more. Call it when that has no record. It fails as
+    /// `Interrupted` if the file no longer holds what was read.
+    pub fn read(
         &mut self,
-        layout: &Layout,
+        settings: &Settings,
         chunk: &mut Vec<u8>,
         now: Duration,
-        is_wanted: &dyn Fn(&Path) -> bool,
     ) -> io::Result<Step> {
-        let Some(reading) = &mut self.reading else { return self.seek(layout, is_wanted) };
-        match reading.then.take() {
-            Some(Then::Read(next)) => self.begin(Some(*next), Mark::default(), layout),
-            Some(Then::AwaitFileAfter(last)) => self.await_file_after(last),
-            _ => return self.grow(layout, chunk, now),
-        }
-        Ok(Step::More)
-    }
-
-    fn seek(&mut self, layout: &Layout, is_wanted: &dyn Fn(&Path) -> bool) -> io::Result<Step> {
-        let series = Series::of(&self.path)?;
-        let Some(Position::V1 { file, mark }) = self.resume else {
-            self.await_file_after(series.start(is_wanted)?);
-            self.position.set(self.resume);
-            return Ok(Step::More);
+        let input = match &self.input {
+            Some(input) => input,
+            None => {
+                let input = Input::reopen(&self.path, self.position.stamp.id)?;
+                self.backlog_bytes = Some(input.stamp()?.size);
+                self.input.insert(input)
+            }
         };
-        if file.head_bytes > 0 {
-            let Some(input) = series.find(&file, true)? else {
-                self.await_file_after(file);
-                return Ok(Step::Gap(format!(
-                    "the file that was {} is gone: anything after its line {} was not read",
-                    self.path.display(),
-                    mark.line
-                )));
-            };
-            self.begin(Some(input), mark, layout);
-        } else if let Some((input, _)) = series.after(&file)? {
-            self.begin(Some(input), Mark::default(), layout);
-        } else {
-            return Ok(if series.is_empty() { Step::Missing } else { Step::Wait(2 * POLL) });
+        // Taken before the read, so that no write slips between the two unnoticed.
+        let stamp = input.stamp()?;
+        if let Some(end) = self.position.end {
+            if stamp.is_written_since(&end.stamp) {
+                self.wake(now);
+                self.reading.take_if(|_| self.position.is_gzip);
+            } else if end.ending == Ending::Unfinished && self.is_settled(now) {
+                self.position.end = None;
+            } else {
+                return Ok(Step::End(end.ending));
+            }
         }
-        Ok(Step::More)
-    }
-
-    fn grow(&mut self, layout: &Layout, chunk: &mut Vec<u8>, now: Duration) -> io::Result<Step> {
-        let Some(reading) = &mut self.reading else { return Ok(Step::More) };
-        let outcome = reading.refill(chunk);
-        let file = reading.origin.identity.get();
-        match outcome {
-            Ok(Outcome::Bytes) => reading.outlived = None,
-            Ok(Outcome::End) => return reading.at_end(&self.path, now),
-            Ok(Outcome::Truncated) => match Series::of(&self.path)?.find(&file, false)? {
-                Some(copy) => {
-                    let mark = reading.mark;
-                    self.begin(Some(copy), mark, layout);
+        match self.reading.as_ref().map(|reading| reading.phase) {
+            Some(Phase::Open) => {}
+            Some(Phase::Paused(stamp)) => return Ok(self.judge_rest(stamp, settings, now)),
+            Some(Phase::Ended(stamp)) => {
+                self.reading = None;
+                return Ok(self.end(stamp, Ending::Clean));
+            }
+            None => self.begin(settings)?,
+        }
+        match self.refill(chunk) {
+            Ok(()) if !chunk.is_empty() => Ok(Step::More),
+            Ok(()) if settings.follows => Ok(self.judge_rest(stamp, settings, now)),
+            Ok(()) => {
+                if let Some(reading) = &mut self.reading {
+                    reading.reader.pause();
+                    reading.phase = Phase::Paused(stamp);
                 }
-                None => {
-                    tracing::info!("{} was truncated, and has no copy", self.path.display());
-                    reading.end(Then::AwaitFileAfter(file));
-                    if let Some(unread @ 1..) =
-                        self.progress().map(|it| file.size.saturating_sub(it))
-                    {
-                        let path = self.path.display();
-                        return Ok(Step::Gap(format!(
-                            "{path} was truncated before {unread} or more of its bytes were read"
-                        )));
-                    }
-                }
-            },
+                Ok(Step::More)
+            }
+            Err(error) if is_systems(&error) || error.kind() == io::ErrorKind::Interrupted => {
+                Err(error)
+            }
             // Unpacking cannot wait for the rest of a gzipped file, so it starts over.
             Err(error)
                 if error.kind() == io::ErrorKind::UnexpectedEof
-                    && reading.input.as_ref().is_some_and(Input::is_fresh) =>
+                    && settings.follows
+                    && stamp.is_fresh() =>
             {
-                self.resume = Some(Position::V1 { file, mark: reading.mark });
                 self.reading = None;
-                return Ok(Step::Wait(SETTLING));
+                Ok(Step::Incomplete)
             }
-            Err(error) => {
-                let damaged = reading.damaged(error)?;
-                reading.input.iter_mut().for_each(Input::abandon);
-                reading.reader = Reader::new(layout.clone(), Mark::default());
-                return Ok(damaged);
+            Err(error) => Ok(self.damaged(stamp, &error)),
+        }
+    }
+
+    /// The same for standard input. It fails as `WouldBlock` while that has nothing.
+    pub fn read_stdin(&mut self, settings: &Settings, chunk: &mut Vec<u8>) -> io::Result<Step> {
+        if let Some(end) = self.position.end {
+            return Ok(Step::End(end.ending));
+        }
+        if self.reading.is_none() {
+            self.begin(settings)?;
+        }
+        let Some(reading) = &mut self.reading else { return Ok(Step::More) };
+        match stdin::read(chunk) {
+            Ok(()) if !chunk.is_empty() => reading.reader.push(chunk),
+            Ok(()) => {
+                reading.reader.end();
+                self.end(Stamp::default(), Ending::Clean);
             }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+            Err(error) => return Ok(self.damaged(Stamp::default(), &error)),
         }
         Ok(Step::More)
     }
 
-    fn await_file_after(&mut self, last: Identity) {
-        let file = Identity { modified: last.modified, ..Identity::default() };
-        (self.reading, self.resume) = (None, Some(Position::V1 { file, mark: Mark::default() }));
+    fn begin(&mut self, settings: &Settings) -> io::Result<()> {
+        if let Some(input) = &mut self.input {
+            input.rewind();
+            let keys = Keys::of(&input.head()?.0);
+            if settings.key(&keys) != settings.key(&self.position.keys)
+                || !self.position.fingerprint.is_start_of(input, Depth::Head)?
+            {
+                return Err(in_motion());
+            }
+        }
+        let origin = Rc::new(Origin {
+            name: self.path.display().to_string(),
+            decoder: OnceCell::new(),
+            acked: self.acked.clone(),
+        });
+        let mut mark = self.position.mark;
+        if self.position.seam.is_some_and(|seam| seam.offset == mark.offset) {
+            // What follows a seam is on the line that was counted last.
+            mark.line = mark.line.saturating_sub(1);
+        }
+        let reader = Reader::new(settings.layout.clone(), mark);
+        self.reading =
+            Some(Box::new(Reading { reader, origin, phase: Phase::Open, is_abandoned: false }));
+        Ok(())
     }
 
-    fn begin(&mut self, input: Option<Input>, mark: Mark, layout: &Layout) {
-        let origin = Rc::new(Origin {
-            name: input.as_ref().map_or(&self.path, |input| &input.path).display().to_string(),
-            decoder: OnceCell::new(),
-            identity: Cell::new(input.as_ref().map(|input| input.identity).unwrap_or_default()),
-            position: self.position.clone(),
-        });
-        let reader = Reader::new(layout.clone(), mark);
-        self.reading =
-            Some(Box::new(Reading { reader, origin, mark, input, outlived: None, then: None }));
+    /// Pushes the next bytes, which it leaves in `chunk`.
+    fn refill(&mut self, chunk: &mut Vec<u8>) -> io::Result<()> {
+        let (Some(input), Some(reading)) = (&mut self.input, &mut self.reading) else {
+            return Err(in_motion());
+        };
+        let position = &mut self.position;
+        if !input.is_gzip() {
+            input.skip(reading.reader.leap());
+        }
+        let offset = input.offset();
+        let mut most = CHUNK_BYTES;
+        match position.role {
+            Role::Skipping(until) if offset < until => {
+                most = (until - offset).min(most as u64) as usize
+            }
+            _ => position.role = Role::Source,
+        }
+        input.read(chunk, most)?;
+        // After the read, so that no bytes from after a truncation pass for earlier ones.
+        if !input.is_gzip() && !position.fingerprint.is_start_of(input, Depth::Head)? {
+            return Err(in_motion());
+        }
+        if chunk.is_empty() {
+            position.role = Role::Source;
+        } else {
+            position.fingerprint.cover(offset, chunk);
+            reading.reader.push(chunk);
+        }
+        Ok(())
+    }
+
+    /// Decides, at the end of the file, whether the text after the last record is a record too.
+    fn judge_rest(&mut self, stamp: Stamp, settings: &Settings, now: Duration) -> Step {
+        let is_finished = settings.is_complete || self.position.is_gzip || self.is_settled(now);
+        let Some(reading) = &mut self.reading else { return Step::More };
+        if reading.is_abandoned {
+            return self.end(stamp, Ending::Faulty);
+        }
+        let rest = reading.reader.rest();
+        let is_open = match judge(rest, settings.layout.format) {
+            Rest::Nothing => return self.end(stamp, Ending::Clean),
+            Rest::Whole => false,
+            Rest::Open if is_finished => true,
+            Rest::Open => return self.end(stamp, Ending::Unfinished),
+        };
+        self.position.seam =
+            Some(Seam { offset: reading.reader.mark().offset + rest.len() as u64, is_open });
+        reading.reader.end();
+        reading.phase = Phase::Ended(stamp);
+        Step::More
+    }
+
+    fn end(&mut self, stamp: Stamp, ending: Ending) -> Step {
+        self.position.end = Some(End { stamp, ending });
+        self.backlog_bytes = None;
+        Step::End(ending)
+    }
+
+    fn damaged(&mut self, stamp: Stamp, error: &io::Error) -> Step {
+        self.reading = None;
+        self.end(stamp, Ending::Faulty);
+        let line = self.position.mark.line;
+        Step::Damaged(format!("cannot read {} after line {line}: {error}", self.path.display()))
     }
 }
 
-impl Reading {
-    fn refill(&mut self, chunk: &mut Vec<u8>) -> io::Result<Outcome> {
-        let outcome = match &mut self.input {
-            Some(input) => {
-                if !input.is_gzip() {
-                    input.skip(self.reader.leap());
-                }
-                let outcome = input.read(chunk)?;
-                self.origin.identity.set(input.identity);
-                outcome
-            }
-            None => stdin::read(chunk)?,
-        };
-        if let Outcome::Bytes = outcome {
-            self.reader.push(chunk);
-        }
-        Ok(outcome)
-    }
+/// What follows the last record of a file.
+#[derive(Debug, PartialEq, Eq)]
+enum Rest {
+    Nothing,
+    /// A record that no more text could change.
+    Whole,
+    /// What may be the start of a longer record.
+    Open,
+}
 
-    /// Moves on once the log has, and this file's writers have too.
-    fn at_end(&mut self, log: &Path, now: Duration) -> io::Result<Step> {
-        let file = self.origin.identity.get();
-        if fs::metadata(log).is_ok_and(|live| live.ino() == file.inode) {
-            return Ok(Step::Wait(POLL));
-        }
-        let is_deleted = self.input.as_ref().is_some_and(|input| input.is_deleted);
-        let (then, may_grow) = match Series::of(log)?.after(&file)? {
-            Some((next, is_live)) => (Then::Read(next.into()), is_live),
-            None if is_deleted => (Then::AwaitFileAfter(file), true),
-            None => return Ok(Step::Wait(4 * POLL)),
-        };
-        if may_grow && now < *self.outlived.get_or_insert(now) + SETTLING {
-            return Ok(Step::Wait(4 * POLL));
-        }
-        self.end(then);
-        Ok(Step::More)
-    }
-
-    fn end(&mut self, then: Then) {
-        self.reader.end();
-        self.then = Some(then);
-    }
-
-    /// An error of the system's may pass. Any other is in the data, and cuts its last line short.
-    fn damaged(&self, error: io::Error) -> io::Result<Step> {
-        if error.raw_os_error().is_some() && self.input.is_some() {
-            return Err(error);
-        }
-        let Self { origin, mark, .. } = self;
-        Ok(Step::Damaged(format!("cannot read {} after line {}: {error}", origin.name, mark.line)))
+fn judge(rest: &[u8], format: FileFormat) -> Rest {
+    let is_object = || {
+        let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
+        rest.trim_ascii_end().ends_with(b"}") && values.all(|value| value.is_ok())
+    };
+    let is_in_quotes = || memchr::memchr_iter(b'"', rest).count() % 2 == 1;
+    match format {
+        _ if rest.is_empty() => Rest::Nothing,
+        FileFormat::Jsonl if rest.trim_ascii().is_empty() => Rest::Nothing,
+        FileFormat::Jsonl if is_object() => Rest::Whole,
+        FileFormat::Csv if is_in_quotes() => Rest::Open,
+        // The reader waits for the LF that may follow.
+        FileFormat::Lines | FileFormat::Csv if rest.ends_with(b"\r") => Rest::Whole,
+        _ => Rest::Open,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use storm_runtime::Value;
-
     use super::*;
 
     #[test]
-    fn a_stored_position_keeps_its_form() {
-        let head_crc = super::super::input::crc(b"123456789");
-        let file = Identity { inode: 7, head_bytes: 9, head_crc, size: 10, modified: -1 };
-        let position = Position::V1 { file, mark: FINISHED };
-        let stored = Value::from_serde(&position).unwrap();
-        assert_eq!(
-            stored.to_string(),
-            r#"{"V1":{"file":{"head_bytes":9,"head_crc":3421780262,"inode":7,"modified":-1,"size":10},"mark":{"line":0,"offset":18446744073709551615}}}"#
-        );
-        assert_eq!(stored.to_serde::<Position>().unwrap(), position);
+    fn only_a_closed_object_or_a_line_with_its_return_is_known_to_be_whole() {
+        use FileFormat::{Csv, Jsonl, Lines};
+        for (rest, format, expected) in [
+            ("{\"a\": {\"b\": 1}} ", Jsonl, Rest::Whole),
+            ("{\"a\": {\"b\": 1}", Jsonl, Rest::Open),
+            ("{\"a\": \"}", Jsonl, Rest::Open),
+            ("{}{}", Jsonl, Rest::Whole),
+            ("12", Jsonl, Rest::Open),
+            ("  ", Jsonl, Rest::Nothing),
+            ("{}", Lines, Rest::Open),
+            ("a\r", Lines, Rest::Whole),
+            ("1,\"a\"", Csv, Rest::Open),
+            ("1,\"a\r", Csv, Rest::Open),
+            ("1,\"a\"\r", Csv, Rest::Whole),
+        ] {
+            assert_eq!(judge(rest.as_bytes(), format), expected, "{rest}");
+        }
     }
 }

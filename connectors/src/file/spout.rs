@@ -1,16 +1,14 @@
-//! Gives a task its splits when it opens, and stores how far each is acked.
+//! Gives a task its positions when it opens, and stores how far each file is acked.
+
+use std::io;
 
 use storm_runtime::internal::is_local_run;
 use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector};
 
-use super::progress::Progress;
-use super::split::Split;
-use super::task::{Task, size};
-use super::{FileSpoutOptions, FileStart, stdin};
-
-/// Starts the entries that mark files whose existing lines are still being skipped. Alone, it marks
-/// that the topology has started. No path holds a NUL.
-const SKIPPING: &str = "\0";
+use super::position::{self, Restored};
+use super::settings::Settings;
+use super::task::Task;
+use super::{FileSpoutOptions, FileStart, paths, stdin};
 
 /// Emits the records of files as tracked tuples, and stores how far each file is acked.
 ///
@@ -36,27 +34,32 @@ impl Spout for FileSpout {
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        let (mut task, restored) = (Task::new(&self.options, context)?, context.restored());
-        let files = match task.follows {
-            true => task
-                .logs(restored.names().filter(|name| !name.starts_with(SKIPPING)))
-                .map_err(Error::fatal)?,
-            false => task.paths.existing().map_err(Error::fatal)?,
-        };
-        for (key, path) in files {
-            if task.owns(&key) {
-                let position = restored.get(&key)?.filter(|_| self.options.resume);
-                let is_due =
-                    restored.is_empty() || restored.get(&format!("{SKIPPING}{key}"))? == Some(true);
-                let is_skipping =
-                    self.options.start == FileStart::Latest && is_due && path.exists();
-                task.add(Split::new(key, path, position), is_skipping);
+        let settings = Settings::new(&self.options, context)?;
+        let paths = &settings.paths;
+        if !settings.follows {
+            paths.existing().map_err(Error::fatal)?;
+        } else if settings.is_reader() && !paths.is_pattern() {
+            let path = paths.path(paths.written());
+            match paths::regular(&path) {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    context.report_error(format_args!(
+                        "waiting for {}, which does not exist",
+                        path.display()
+                    ));
+                }
+                Err(error) => context.report_error(paths::unreadable(&path, &error)),
             }
         }
-        if !task.follows {
-            task.progress = Progress::new(|| task.turns.iter().map(|it| size(&it.split)).sum());
+        let restored = match self.options.resume {
+            true => position::restore(&context.restored())?,
+            false => Restored::Nothing,
+        };
+        if self.options.start == FileStart::Latest && matches!(restored, Restored::Nothing) {
+            // Until one is stored, a restart would skip what has been written since.
+            context.request_checkpoint();
         }
-        self.task = Some(task);
+        self.task = Some(Task::new(context, settings, restored).map_err(Error::fatal)?);
         Ok(())
     }
 
@@ -80,20 +83,8 @@ impl Spout for FileSpout {
     }
 
     fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
-        let Some(Task { context, turns, finished, .. }) = &self.task else { return Ok(()) };
-        if self.options.start == FileStart::Latest && context.task_index() == 0 {
-            entries.put(SKIPPING, &true)?;
-        }
-        for turn in turns.iter().filter(|turn| turn.is_skipping) {
-            entries.put(format!("{SKIPPING}{}", turn.split.key), &true)?;
-        }
-        let open = turns.iter().filter(|turn| !turn.is_skipping).map(|turn| &turn.split);
-        for split in open.chain(finished) {
-            if let Some(position) = split.position.get() {
-                entries.put(&split.key, &position)?;
-            }
-        }
-        Ok(())
+        let Some(Task { catalog, settings, .. }) = &mut self.task else { return Ok(()) };
+        position::store(&catalog.positions(settings), entries)
     }
 }
 
@@ -117,11 +108,11 @@ impl Spout for Forgetful {
         if !is_local_run(context) {
             return Err(Error::fatal("a worker has no standard input: give `path` a file"));
         }
-        let task = self.0.task.insert(Task::new(&self.0.options, context)?);
-        if context.task_index() == 0 {
+        let settings = Settings::new(&self.0.options, context)?;
+        if settings.is_reader() {
             *stdin::WAKER.lock() = Some(context.waker());
-            task.add(Split::stdin(&task.layout), false);
         }
+        self.0.task = Some(Task::of_stdin(context, settings));
         Ok(())
     }
 

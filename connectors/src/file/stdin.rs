@@ -2,7 +2,7 @@
 //!
 //! The thread belongs to the process, and so outlives a spout that is replaced.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::task::Waker;
@@ -10,7 +10,7 @@ use std::task::Waker;
 use flate2::bufread::MultiGzDecoder;
 use parking_lot::Mutex;
 
-use super::input::{CHUNK_BYTES, GZIP_MAGIC, Outcome};
+use super::input::{CHUNK_BYTES, GZIP_MAGIC, skip_hole};
 
 const QUEUED_CHUNKS: usize = 8;
 
@@ -28,21 +28,26 @@ static CHUNKS: LazyLock<Mutex<Receiver<Chunk>>> = LazyLock::new(|| {
     Mutex::new(chunks)
 });
 
-/// Replaces `chunk` with the next bytes, or fails with `WouldBlock`.
-pub fn read(chunk: &mut Vec<u8>) -> io::Result<Outcome> {
+/// Replaces `chunk` with the next bytes, of which there are none at the end, or fails with
+/// `WouldBlock`.
+pub fn read(chunk: &mut Vec<u8>) -> io::Result<()> {
     match CHUNKS.lock().try_recv() {
         Ok(next) => *chunk = next?,
         Err(TryRecvError::Empty) => return Err(io::ErrorKind::WouldBlock.into()),
-        Err(TryRecvError::Disconnected) => return Ok(Outcome::End),
+        Err(TryRecvError::Disconnected) => chunk.clear(),
     }
-    Ok(Outcome::Bytes)
+    Ok(())
 }
 
 fn pump(sender: &SyncSender<Chunk>) -> io::Result<()> {
     let mut stdin = io::stdin().lock();
     let is_gzip = stdin.fill_buf()?.starts_with(&GZIP_MAGIC);
-    let mut source: Box<dyn Read> =
-        if is_gzip { Box::new(MultiGzDecoder::new(stdin)) } else { Box::new(stdin) };
+    let source: Box<dyn BufRead> = if is_gzip {
+        Box::new(BufReader::new(MultiGzDecoder::new(stdin)))
+    } else {
+        Box::new(stdin)
+    };
+    let (_, mut source) = skip_hole(source)?;
     let mut buffer = vec![0; CHUNK_BYTES];
     loop {
         match source.read(&mut buffer) {

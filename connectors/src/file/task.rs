@@ -1,119 +1,110 @@
-//! Emits the records of a task's splits in turn, and keeps each until it is acked.
+//! Emits the records of a task's files, and keeps each until it is acked.
+//!
+//! Files that are behind are read one after another. Under `follow` a file then stays open, and is
+//! polled in turn with the others.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use storm_runtime::{Context, Due, Next, Result, Retries, SpoutCollector, Value};
 
-use super::input::crc;
-use super::paths::{Paths, unreadable};
+use super::catalog::{Catalog, RETRY};
+use super::hashes::hash;
+use super::notice::Notice;
+use super::partitions::Partitions;
+use super::paths::unreadable;
+use super::peers::Peers;
+use super::position::{Ending, Position, Restored, Role};
 use super::progress::Progress;
-use super::split::{Split, Step};
+use super::rotation::{self, Age};
+use super::settings::Settings;
+use super::split::{Presence, SETTLING, Split, Step};
 use super::unacked::Unacked;
-use super::{FileSpoutOptions, rotation};
-use crate::fields::outputs;
-use crate::record::reader::{Decoder, Found, Item, Layout, Mark, raw_record};
+use crate::record::reader::{Decoder, Found, Item, Mark, raw_record};
 
-/// Each is kept open.
-const MAX_FOLLOWED: usize = 512;
+/// How many files a task keeps open under `follow`. A survey notices when one of the others grows.
+const MAX_OPEN: usize = 128;
 
-/// How often a pattern is matched again under `follow`, and a file that failed is tried again.
-const RESCAN: Duration = Duration::from_secs(1);
+/// How often an open file is looked at while it does not grow.
+const POLL: Duration = Duration::from_millis(50);
+
+/// The same once it has not grown for a while.
+const SLOW_POLL: Duration = Duration::from_millis(500);
+
+/// The least time between two surveys.
+const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The same for each file listed, so that surveys take a small share of the time however many there are.
+const SURVEY_INTERVAL_PER_FILE: Duration = Duration::from_micros(250);
+
+/// How long a live file waits for the writers of the one that it has replaced.
+const MAX_HANDOVER: Duration = Duration::from_secs(30);
 
 pub struct Task {
     pub context: Context,
-    pub layout: Layout,
-    pub paths: Paths,
-    pub follows: bool,
-    /// The one at the front is being read.
-    pub turns: VecDeque<Turn>,
-    pub finished: Vec<Split>,
-    /// The logs of any task that have been seen with rotated files.
-    rotating: BTreeSet<String>,
-    partitions: u64,
-    /// Whether the engine has heard of every split.
-    is_announced: bool,
-    next_scan: Duration,
+    pub settings: Settings,
+    pub catalog: Catalog,
+    /// The splits that are open, by index. The one at the front is being read.
+    open: VecDeque<usize>,
+    /// The splits that are behind and not open, in the order of reading.
+    backlog: VecDeque<usize>,
+    next_survey: Duration,
+    /// Whether the queues and the partitions have yet to follow the last survey.
+    is_stale: bool,
+    partitions: Partitions,
+    is_stdin: bool,
     chunk: Vec<u8>,
     pub unacked: Unacked,
     pub retries: Retries<u64>,
-    pub progress: Option<Progress>,
-}
-
-pub struct Turn {
-    pub split: Split,
-    /// From 1, once the engine has heard of it.
-    partition: Option<u64>,
-    due: Duration,
-    /// Until the end of the file is first reached, under `start: latest`.
-    pub is_skipping: bool,
-    is_missed: bool,
+    progress: Option<Progress>,
+    peers: Option<Peers>,
 }
 
 impl Task {
-    pub fn new(options: &FileSpoutOptions, context: &Context) -> Result<Self> {
-        let (turns, finished, partitions, is_announced, next_scan, chunk, unacked, progress) =
-            Default::default();
-        Ok(Self {
+    /// Surveys the files, so that the first checkpoint knows them all.
+    pub fn new(context: &Context, settings: Settings, restored: Restored) -> Result<Self, String> {
+        let mut task = Self::idle(context, settings, restored);
+        task.peers = Peers::new(context, &task.settings);
+        if task.settings.is_reader() {
+            task.survey(context.now())?;
+        } else {
+            task.is_stale = true;
+        }
+        if !task.settings.follows {
+            let behind = task.catalog.splits.iter().filter(|split| split.is_behind());
+            task.progress = Progress::new(|| behind.map(|split| split.position.stamp.size).sum());
+        }
+        Ok(task)
+    }
+
+    pub fn of_stdin(context: &Context, settings: Settings) -> Self {
+        let mut task = Self::idle(context, settings, Restored::Nothing);
+        task.is_stdin = true;
+        if task.settings.is_reader() {
+            task.catalog.splits.push(Split::new(Position::default(), "standard input".into()));
+            task.is_stale = true;
+        }
+        task
+    }
+
+    fn idle(context: &Context, settings: Settings, restored: Restored) -> Self {
+        Self {
             context: context.clone(),
-            layout: options.layout(outputs(context))?,
-            paths: Paths::new(context.resources_dir(), &options.path),
-            follows: options.follow,
-            rotating: BTreeSet::new(),
+            catalog: Catalog::new(restored, &settings),
+            settings,
+            open: VecDeque::new(),
+            backlog: VecDeque::new(),
+            next_survey: Duration::MAX,
+            is_stale: false,
+            partitions: Partitions::default(),
+            is_stdin: false,
+            chunk: Vec::new(),
+            unacked: Unacked::default(),
             retries: Retries::new(context),
-            turns,
-            finished,
-            partitions,
-            is_announced,
-            next_scan,
-            chunk,
-            unacked,
-            progress,
-        })
-    }
-
-    /// By the key alone, so that tasks agree even if they see different files.
-    pub fn owns(&self, key: &str) -> bool {
-        let tasks = self.context.component().tasks().len();
-        // A CRC's own low bits may be the same for a whole run of numbered names.
-        let hash = u64::from(crc(key.as_bytes())).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        hash as usize % tasks == self.context.task_index()
-    }
-
-    pub fn add(&mut self, split: Split, is_skipping: bool) {
-        let (partition, due, is_missed) = Default::default();
-        self.turns.push_back(Turn { split, partition, due, is_skipping, is_missed });
-        self.is_announced = false;
-    }
-
-    /// The logs that the path names, with those in `known`. A rotated file counts as its log.
-    pub fn logs<'a>(
-        &mut self,
-        known: impl Iterator<Item = &'a str>,
-    ) -> Result<Vec<(String, std::path::PathBuf)>, String> {
-        let mut keys: BTreeSet<_> =
-            known.filter(|key| self.paths.includes(key)).map(String::from).collect();
-        let files: BTreeSet<_> = self.paths.list()?.into_iter().map(|(key, _)| key).collect();
-        for key in &files {
-            // `worker.1` is a log of its own, unless there is or was a `worker`.
-            let is_log = |log: &&str| {
-                self.paths.includes(log)
-                    && (log.ends_with(".log")
-                        || [&files, &keys, &self.rotating].iter().any(|it| it.contains(*log)))
-            };
-            let log = rotation::logs_of(key).find(is_log);
-            self.rotating.extend(log.map(String::from));
-            keys.insert(log.unwrap_or(key).into());
+            progress: None,
+            peers: None,
         }
-        keys.retain(|key| self.owns(key));
-        if keys.len() > MAX_FOLLOWED {
-            return Err(format!(
-                "a task can follow {MAX_FOLLOWED} files: narrow `path`, or add tasks"
-            ));
-        }
-        Ok(keys.into_iter().map(|key| (key.clone(), self.paths.path(&key))).collect())
     }
 
     #[inline]
@@ -128,43 +119,78 @@ impl Task {
         if self.retries.is_full() || self.unacked.is_full() {
             return Next::Idle;
         }
-        if let Some(turn) = self.turns.front_mut()
-            && let Some(reading) = &mut turn.split.reading
-            && let Some(Found { item, line, end }) = reading.reader.next()
-        {
-            let origin = &reading.origin;
-            reading.mark = end;
-            let (record, cause) = match item {
-                Item::Unreadable(why) => {
-                    reject_file(&origin.name, format!("cannot read {}: {why}", origin.name), out);
-                    return Next::More;
+        if self.emit_next(out) { Next::More } else { self.refill(out) }
+    }
+
+    /// Deals with the next record of the file that is being read, if its reader has one.
+    #[inline]
+    fn emit_next(&mut self, out: &mut SpoutCollector<u64>) -> bool {
+        let Some(&at) = self.open.front() else { return false };
+        let Split { reading: Some(reading), position, partition, .. } =
+            &mut self.catalog.splits[at]
+        else {
+            return false;
+        };
+        let Some(Found { item, line, end }) = reading.reader.next() else { return false };
+        let origin = &reading.origin;
+        let is_skipped = position.role != Role::Source;
+        let (text, decoder) = match item {
+            Item::Record(text, decoder) => (text, decoder),
+            Item::Unreadable(why) => {
+                reading.is_abandoned = true;
+                reject_file(&origin.name, format!("cannot read {}: {why}", origin.name), out);
+                return true;
+            }
+            Item::Bad(record, cause) => {
+                if !is_skipped {
+                    out.reject(
+                        raw_record(record),
+                        format_args!("line {line} of {}{cause}", origin.name),
+                    );
                 }
-                _ if turn.is_skipping => {
-                    origin.reach(end);
-                    return Next::More;
-                }
-                Item::Bad(record, why) => (record, why),
-                Item::Record(text, decoder) => {
-                    out.set_partition(turn.partition.unwrap_or_default());
-                    origin.decoder.get_or_init(|| decoder.clone());
-                    let id = self.unacked.keep(origin, line, end, text);
-                    match emit(id, text, end, decoder, out) {
-                        Ok(true) => {}
-                        Ok(false) => self.unacked.ack(id),
-                        Err(why) => {
-                            let cause = format_args!("line {line} of {}: {why}", origin.name);
-                            out.reject(raw_record(text.into()), cause);
-                            self.unacked.ack(id);
-                        }
-                    }
-                    return Next::More;
-                }
-            };
-            out.reject(raw_record(record), format_args!("line {line} of {}{cause}", origin.name));
-            self.unacked.pass(origin, end);
-            return Next::More;
+                position.mark = end;
+                self.unacked.pass(origin, end, "");
+                return true;
+            }
+        };
+        let start = std::mem::replace(&mut position.mark, end);
+        if self.settings.looks_again && !text.is_empty() {
+            position.records.push(hash(text), self.settings.max_hashes());
         }
-        self.refill(out)
+        let seam = position.seam.filter(|seam| seam.offset == start.offset);
+        if is_skipped {
+            // No record of this file has been emitted, so there is none to wait for.
+            origin.reach(end, !text.is_empty());
+        } else if position.repeats_at(end.offset) {
+            // Its time may settle how later ones are read.
+            drop(decoder.read(text, end));
+            self.unacked.pass(origin, end, text);
+        } else if seam.is_some() && text.is_empty() {
+            self.unacked.pass(origin, end, text);
+        } else if seam.is_some_and(|seam| seam.is_open) {
+            let cause = "is the rest of a line that was read when the file seemed to be finished";
+            out.reject(
+                raw_record(text.into()),
+                format_args!("line {line} of {} {cause}", origin.name),
+            );
+            self.unacked.pass(origin, end, text);
+        } else {
+            out.set_partition(partition.id().unwrap_or_default());
+            origin.decoder.get_or_init(|| decoder.clone());
+            let id = self.unacked.keep(origin, line, end, text);
+            match emit(id, text, end, decoder, out) {
+                Ok(true) => {}
+                Ok(false) => self.unacked.ack(id),
+                Err(why) => {
+                    out.reject(
+                        raw_record(text.into()),
+                        format_args!("line {line} of {}: {why}", origin.name),
+                    );
+                    self.unacked.ack(id);
+                }
+            }
+        }
+        true
     }
 
     fn retry(&mut self, due: Due<u64>, out: &mut SpoutCollector<u64>) {
@@ -183,101 +209,207 @@ impl Task {
         }
     }
 
-    /// Reads on in a finite file, or in the next log that is due.
+    /// Reads on in the next file that is due. No reader has a record when it is called.
     fn refill(&mut self, out: &mut SpoutCollector<u64>) -> Next {
         let now = out.now();
-        if self.follows && self.paths.is_pattern() && now >= self.next_scan {
-            self.next_scan = now + RESCAN;
-            self.scan();
+        let is_between_files = self.open.is_empty() && self.backlog.is_empty();
+        if !self.is_stale
+            && now >= self.next_survey
+            && (self.settings.follows || is_between_files)
+            && let Err(why) = self.survey(now)
+        {
+            self.next_survey = now + RETRY;
+            self.complain(&why);
         }
-        if !std::mem::replace(&mut self.is_announced, true) {
-            for turn in self.turns.iter_mut().filter(|turn| turn.partition.is_none()) {
-                self.partitions += 1;
-                out.open_partition(*turn.partition.insert(self.partitions));
+        if std::mem::take(&mut self.is_stale) {
+            self.report(out);
+            self.partitions.align(&mut self.catalog, &self.settings, now, out);
+            self.queue();
+        }
+        self.check_peers(now, out);
+        self.open_next(now);
+        if !self.open.is_empty() {
+            self.open.rotate_left(1);
+        }
+        let Some(turn) = self.open.iter().position(|at| self.catalog.splits[*at].due <= now) else {
+            let is_done = self.open.is_empty()
+                && self.backlog.is_empty()
+                && self.next_survey == Duration::MAX
+                && self.peers.as_ref().is_none_or(Peers::is_done)
+                && self.retries.is_empty();
+            self.progress.take_if(|_| is_done);
+            let is_survey_due = now >= self.next_survey && self.backlog.is_empty();
+            return match is_done {
+                true => Next::Done,
+                false if is_survey_due => Next::More,
+                false => Next::Idle,
+            };
+        };
+        self.open.rotate_left(turn);
+        self.read(now, out)
+    }
+
+    fn survey(&mut self, now: Duration) -> Result<(), String> {
+        let removed = self.catalog.survey(&self.settings, now)?;
+        self.partitions.remove(removed);
+        self.open.clear();
+        self.backlog.clear();
+        self.is_stale = true;
+        let interval = SURVEY_INTERVAL.max(SURVEY_INTERVAL_PER_FILE * self.catalog.listed as u32);
+        let is_wanted = self.settings.follows || self.catalog.has_waiting();
+        self.next_survey = if is_wanted { now + interval } else { Duration::MAX };
+        Ok(())
+    }
+
+    fn report(&mut self, out: &mut SpoutCollector<u64>) {
+        for notice in std::mem::take(&mut self.catalog.notices) {
+            match notice {
+                Notice::Inexact { cause, .. } if self.settings.follows => {
+                    self.context.report_error(cause)
+                }
+                Notice::Inexact { file, cause } => reject_file(&file, cause, out),
+                Notice::Unreadable(why) => self.complain(&why),
             }
         }
-        if self.follows && !self.turns.is_empty() {
-            self.turns.rotate_left(1);
-            let due = self.turns.iter().position(|turn| turn.due <= now);
-            self.turns.rotate_left(due.unwrap_or(0));
+    }
+
+    fn check_peers(&mut self, now: Duration, out: &mut SpoutCollector<u64>) {
+        let Some(peers) = &mut self.peers else { return };
+        for path in peers.check(&self.context, &self.settings, now) {
+            let file = path.to_string_lossy();
+            let cause = format!(
+                "{file} is not read, since it falls to a task whose host does not have it: put the \
+                 files on shared storage, or give each host a spout of its own with `placement`"
+            );
+            self.context.report_error(&cause);
+            reject_file(&file, cause, out);
         }
-        let Some(turn) = self.turns.front_mut().filter(|turn| turn.due <= now) else {
-            let is_done = !self.follows && self.turns.is_empty() && self.retries.is_empty();
-            return if is_done { Next::Done } else { Next::Idle };
+    }
+
+    /// Reports what may pass. A local run of finite files does not wait for that.
+    fn complain(&self, why: &str) {
+        self.context.report_error(why);
+        if !self.settings.follows {
+            self.context.halt_local_run(why);
+        }
+    }
+
+    /// Puts the files of each log in their order, and the logs in the order of their names.
+    fn queue(&mut self) {
+        let splits = &self.catalog.splits;
+        self.open = (0..splits.len()).filter(|at| splits[*at].input().is_some()).collect();
+        let is_waiting = |at: &usize| splits[*at].input().is_none() && splits[*at].is_behind();
+        let mut backlog: Vec<usize> = (0..splits.len()).filter(is_waiting).collect();
+        backlog.sort_by_cached_key(|at| {
+            let Position { log, name, fingerprint, .. } = &splits[*at].position;
+            (log, fingerprint.length() == 0, rotation::age(log, name))
+        });
+        self.backlog = backlog.into();
+    }
+
+    /// Opens the first file of the backlog that has nothing to wait for.
+    fn open_next(&mut self, now: Duration) {
+        let splits = &mut self.catalog.splits;
+        if self.backlog.is_empty() || self.open.iter().any(|at| splits[*at].is_catching_up()) {
+            return;
+        }
+        let is_ready = |at: &usize| {
+            let Position { log, name, .. } = &splits[*at].position;
+            let is_handing_over = |old: &usize| {
+                let old = &splits[*old];
+                old.position.log == *log
+                    && old.outlived.is_some_and(|it| now < it.since + MAX_HANDOVER)
+            };
+            splits[*at].due <= now
+                && (rotation::age(log, name) != Age::Live || !self.open.iter().any(is_handing_over))
         };
-        let (split, partition) = (&mut turn.split, turn.partition.unwrap_or_default());
-        let key = Path::new(&split.key).to_owned();
-        let is_wanted = |rotated: &Path| {
-            let key = key.with_file_name(rotated.file_name().unwrap_or_default());
-            !turn.is_skipping && self.paths.includes(&key.to_string_lossy())
+        let Some(at) =
+            self.backlog.iter().position(is_ready).and_then(|turn| self.backlog.remove(turn))
+        else {
+            return;
         };
-        let step = match self.follows {
-            true => split.follow(&self.layout, &mut self.chunk, now, &is_wanted),
-            false => split.read(&self.layout, &mut self.chunk),
+        if self.open.len() >= MAX_OPEN {
+            // A file that is not listed could not be opened again.
+            let worth = |at: &usize| {
+                let split = &splits[*at];
+                (
+                    split.presence == Presence::Unlisted,
+                    split.is_behind(),
+                    split.position.stamp.modified,
+                )
+            };
+            let least = (0..self.open.len()).min_by_key(|turn| worth(&self.open[*turn]));
+            if let Some(closed) = least.and_then(|turn| self.open.remove(turn)) {
+                splits[closed].close();
+                self.backlog.extend(splits[closed].is_behind().then_some(closed));
+            }
+        }
+        self.open.push_back(at);
+    }
+
+    /// Takes one step in the file at the front.
+    fn read(&mut self, now: Duration, out: &mut SpoutCollector<u64>) -> Next {
+        let Some(&at) = self.open.front() else { return Next::Idle };
+        let split = &mut self.catalog.splits[at];
+        let step = match self.is_stdin {
+            true => split.read_stdin(&self.settings, &mut self.chunk),
+            false => split.read(&self.settings, &mut self.chunk, now),
         };
-        if let (Some(progress), Some(offset)) = (&mut self.progress, split.progress()) {
-            progress.reach(offset);
+        if let (Some(progress), Some(input)) = (&mut self.progress, split.input()) {
+            progress.reach(input.progress());
         }
         match step {
-            Ok(Step::More) => {}
-            Ok(Step::Wait(pause)) => {
-                turn.due = now + pause;
-                if std::mem::take(&mut turn.is_skipping) {
-                    self.context.request_checkpoint();
-                }
-                out.partition_caught_up(partition);
-                return if pause.is_zero() { Next::Idle } else { Next::More };
+            Ok(Step::More) => self.partitions.open(&mut split.partition, out),
+            Ok(Step::Incomplete) => {
+                split.close();
+                split.due = now + SETTLING;
+                self.backlog.extend(self.open.pop_front());
             }
-            Ok(Step::Gap(why)) => self.context.report_error(why),
             Ok(Step::Damaged(why)) => reject_file(&split.path.to_string_lossy(), why, out),
-            Ok(Step::Done(end)) => {
-                end.iter().for_each(|(origin, mark)| self.unacked.pass(origin, *mark));
-                self.finish(out);
+            Ok(Step::End(_)) if self.settings.follows && !split.is_settled(now) => {
+                split.due = now + if split.position.stamp.is_fresh() { POLL } else { SLOW_POLL };
+                split.partition.catch_up(out);
             }
-            Ok(Step::Missing) if self.paths.is_pattern() => self.finish(out),
-            Ok(Step::Missing) => {
-                if !std::mem::replace(&mut turn.is_missed, true) {
-                    let path = split.path.display();
-                    self.context
-                        .report_error(format_args!("waiting for {path}, which does not exist"));
+            Ok(Step::End(ending)) => {
+                if ending == Ending::Unfinished {
+                    reject_unfinished(split, out);
                 }
-                (turn.due, turn.is_skipping) = (now + RESCAN / 4, false);
-                out.partition_caught_up(partition);
+                self.finish(now, out);
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                split.partition.catch_up(out);
+                return Next::Idle;
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                turn.due = now + RESCAN / 50
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !self.follows => {
-                reject_file(&split.path.to_string_lossy(), unreadable(&split.path, &error), out);
-                self.finish(out);
+                split.lose(now);
+                self.open.pop_front();
+                self.next_survey = now;
             }
             Err(error) => {
-                turn.due = now + 5 * RESCAN;
-                self.context.report_error(unreadable(&split.path, &error));
-                if !self.follows {
-                    self.context.halt_local_run(&unreadable(&split.path, &error));
-                }
+                let why = unreadable(&split.path, &error);
+                split.close();
+                split.due = now + RETRY;
+                self.backlog.extend(self.open.pop_front());
+                self.complain(&why);
             }
         }
         Next::More
     }
 
-    fn scan(&mut self) {
-        let known: BTreeSet<_> = self.turns.iter().map(|turn| turn.split.key.clone()).collect();
-        match self.logs(known.iter().map(String::as_str)) {
-            Ok(logs) => (logs.into_iter().filter(|(key, _)| !known.contains(key)))
-                .for_each(|(key, path)| self.add(Split::new(key, path, None), false)),
-            Err(why) => self.context.report_error(why),
+    /// Closes the file at the front, to which nothing more is expected.
+    fn finish(&mut self, now: Duration, out: &mut SpoutCollector<u64>) {
+        let Some(split) = self.open.pop_front().map(|at| &mut self.catalog.splits[at]) else {
+            return;
+        };
+        split.close();
+        split.partition.close(out);
+        self.progress
+            .iter_mut()
+            .for_each(|progress| progress.finish_file(split.position.stamp.size));
+        if !self.settings.follows && self.next_survey != Duration::MAX {
+            // What a file waits for may have been read now.
+            self.next_survey = now;
         }
-    }
-
-    fn finish(&mut self, out: &mut SpoutCollector<u64>) {
-        let Some(Turn { mut split, partition, .. }) = self.turns.pop_front() else { return };
-        out.close_partition(partition.unwrap_or_default());
-        self.progress.iter_mut().for_each(|progress| progress.finish_file(size(&split)));
-        self.progress.take_if(|_| self.turns.is_empty());
-        split.reading = None;
-        self.finished.extend((!self.follows).then_some(split));
     }
 }
 
@@ -301,6 +433,12 @@ fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {
     out.reject(Value::Map([("file".to_owned(), name.into())].into()), cause);
 }
 
-pub fn size(split: &Split) -> u64 {
-    split.path.metadata().map_or(0, |file| file.len())
+fn reject_unfinished(split: &Split, out: &mut SpoutCollector<u64>) {
+    let file = split.path.to_string_lossy();
+    let line = split.reading.as_ref().map_or(0, |reading| reading.reader.mark().line) + 1;
+    let cause = format!(
+        "line {line} of {file} may be unfinished, and has not been read: the next run reads it once it has its \
+         line break, or if the spout has `complete: true`"
+    );
+    reject_file(&file, cause, out);
 }

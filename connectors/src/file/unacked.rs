@@ -46,8 +46,8 @@ impl Unacked {
     }
 
     /// Lets the position pass something that was not emitted.
-    pub fn pass(&mut self, origin: &Rc<Origin>, end: Mark) {
-        let id = self.keep(origin, 0, end, "");
+    pub fn pass(&mut self, origin: &Rc<Origin>, end: Mark, text: &str) {
+        let id = self.keep(origin, 0, end, text);
         self.ack(id);
     }
 
@@ -64,7 +64,7 @@ impl Unacked {
             record.is_acked = true;
         }
         while let Some(record) = self.records.pop_front_if(|record| record.is_acked) {
-            record.origin.reach(record.end);
+            record.origin.reach(record.end, record.length > 0);
             self.first += 1;
         }
         let left = self.left_bytes();

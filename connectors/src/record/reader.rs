@@ -185,11 +185,12 @@ impl Reader {
 
     /// The text after the last record that was found.
     pub fn rest(&self) -> &[u8] {
-        self.text.rest()
+        self.text.unconsumed()
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.text.at_end
+    /// Where `rest` starts.
+    pub fn mark(&self) -> Mark {
+        self.mark
     }
 
     /// Whether `next` has nothing more to find, now or later.

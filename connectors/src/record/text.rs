@@ -42,6 +42,11 @@ impl Text {
         &self.buffer[self.start..]
     }
 
+    /// The same, with the first bytes while they are held back.
+    pub fn unconsumed(&self) -> &[u8] {
+        self.head.as_deref().unwrap_or(self.rest())
+    }
+
     /// Consumes `length` bytes, and lends them.
     #[inline]
     pub fn take(&mut self, length: usize) -> &[u8] {

@@ -1,6 +1,7 @@
 //! The connectors in whole topologies, on real files.
 
 mod bolts;
+mod file_identity;
 mod file_spout;
 mod follow;
 #[cfg(feature = "http")]
@@ -11,6 +12,7 @@ mod models;
 mod parts;
 #[cfg(feature = "redis")]
 mod redis;
+mod rotations;
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 mod services;
 #[cfg(feature = "sql")]

@@ -36,6 +36,8 @@ pub(crate) struct Site {
     pub scratch_dir: PathBuf,
     /// Whether this process is the whole topology, with no cluster.
     pub local: bool,
+    /// Whether a later run may go on from this one's checkpoints.
+    pub resumable: bool,
 }
 
 pub(crate) struct Plan {

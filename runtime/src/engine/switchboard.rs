@@ -18,6 +18,7 @@ use super::monitor::Monitor;
 use super::plan::{ExecutorId, Plan};
 use super::watch::taps::Taps;
 use crate::checkpoint::desk::{Blame, Desk, Fault, Resume};
+use crate::net::bulletins::Bulletins;
 use crate::net::frame::Frame;
 use crate::net::link::Link;
 
@@ -33,6 +34,7 @@ pub(crate) struct Switchboard {
     pub links: Vec<Link>,
     pub desk: Desk,
     pub taps: Taps,
+    pub bulletins: Bulletins,
     stopping: AtomicBool,
 }
 
@@ -57,6 +59,7 @@ impl Switchboard {
         Arc::new(Self {
             desk: Desk::new(&plan),
             taps: Taps::default(),
+            bulletins: Bulletins::default(),
             plan,
             clock,
             seats,
@@ -176,6 +179,12 @@ impl Switchboard {
                 true
             }
             Frame::Checkpoint(note) => self.desk.receive(worker, note),
+            Frame::Bulletin(bulletin) => {
+                if let Some(answer) = self.bulletins.receive(bulletin) {
+                    self.links[worker].send_note(answer.encode());
+                }
+                true
+            }
             Frame::Ping | Frame::Goodbye => true,
             Frame::Hello(_) | Frame::Refusal(_) => return Err("the handshake is over"),
         };

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Epoch;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::bulletins::Bulletin;
 use crate::Timestamp;
 use crate::checkpoint::note::Note;
 use crate::engine::acks::Acks;
@@ -61,6 +62,7 @@ pub(crate) enum Frame {
     /// The sender has finished all its work, so the end of this connection loses nothing.
     Goodbye,
     Checkpoint(Note),
+    Bulletin(Bulletin),
 }
 
 /// Who is speaking, and to whom.
@@ -89,6 +91,7 @@ mod kind {
     pub const BARRIER: u8 = 10;
     pub const WATERMARK: u8 = 11;
     pub const CHECKPOINT: u8 = 12;
+    pub const BULLETIN: u8 = 13;
 }
 
 impl Frame {
@@ -113,6 +116,7 @@ impl Frame {
                 (kind::WATERMARK, out.put(&(from, to, time.map(Timestamp::unix_micros), idle)))
             }
             Frame::Checkpoint(note) => (kind::CHECKPOINT, out.put(note)),
+            Frame::Bulletin(bulletin) => (kind::BULLETIN, out.put(bulletin)),
             Frame::Parcel { from, to, parcel: Parcel::Batch(batch) } => {
                 let Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes } = batch;
                 out.put(&(from, to, seed, tuples, waited_ms)).array(runs).array(roots).array(slots);
@@ -186,6 +190,7 @@ impl Frame {
                 Frame::Parcel { from, to, parcel: Parcel::Watermark(Watermark { time, idle }) }
             }
             kind::CHECKPOINT => Frame::Checkpoint(reader.take()?),
+            kind::BULLETIN => Frame::Bulletin(reader.take()?),
             kind::BATCH => {
                 let (from, to, seed, tuples, waited_ms) = reader.take()?;
                 let (runs, roots, slots) = (reader.array()?, reader.array()?, reader.array()?);

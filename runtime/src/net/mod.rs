@@ -3,6 +3,7 @@
 //! A reader never waits for an executor, since credit bounds what can arrive. So one slow bolt
 //! stalls neither the connection nor any other path.
 
+pub(crate) mod bulletins;
 pub(crate) mod cover;
 pub(crate) mod frame;
 #[cfg(any(test, fuzzing))]

@@ -59,6 +59,7 @@ pub(crate) fn plan(
         resources_dir: std::path::absolute(&resources_dir).unwrap_or(resources_dir),
         scratch_dir: scratch.path().into(),
         local: true,
+        resumable: true,
     };
     Ok((Plan::new(site, spec, &Layout::new(spec), None)?, scratch))
 }
@@ -80,7 +81,8 @@ pub(crate) fn run(
     interruptible: bool,
 ) -> Result<Outcome, String> {
     let code = topology.code_for(spec)?;
-    let (plan, _scratch) = plan(spec, resources_dir)?;
+    let (mut plan, _scratch) = plan(spec, resources_dir)?;
+    plan.site.resumable = data_dir.is_some();
     let store = Arc::new(store(&plan, data_dir)?);
     let board = Switchboard::new(plan, Clock::system());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -57,6 +57,7 @@ pub(crate) fn serve(
         resources_dir: launch.resources_dir.clone(),
         scratch_dir: launch.scratch_dir.clone(),
         local: false,
+        resumable: true,
     };
     let plan =
         Plan::new(site, &launch.spec, &launch.layout, Some((assignment, launch.worker as usize)))?;

@@ -1,0 +1,223 @@
+//! Gives a file that matches no position its first one, or has it wait.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::time::Duration;
+
+use super::fingerprint::Keys;
+use super::input::{FileId, Stamp, Stop};
+use super::kinship::{self, Newcomer, Verdict};
+use super::listing::{Candidate, Entry};
+use super::notice::Notice;
+use super::position::{Position, Role};
+use super::settings::Settings;
+use super::split::{SETTLING, Split};
+
+/// How long a new edition that keeps growing is waited for.
+pub const MAX_SETTLING: Duration = Duration::from_secs(10);
+
+/// A file that has been seen and not admitted.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    stamp: Stamp,
+    first_seen: Duration,
+    /// When it was first seen with this stamp.
+    unchanged_since: Duration,
+    pub delay: Delay,
+}
+
+/// Why a file has not been admitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delay {
+    /// It has no whole record yet.
+    Blank,
+    /// It is looked at again at this time.
+    Until(Duration),
+}
+
+/// What the steps of one survey share.
+pub struct Survey<'a> {
+    pub settings: &'a Settings,
+    pub now: Duration,
+    /// The sightings of the survey before.
+    pub earlier: HashMap<FileId, Sighting>,
+}
+
+impl Survey<'_> {
+    pub fn sighting(&self, entry: &Entry, delay: Delay) -> Sighting {
+        let earlier = self.earlier.get(&entry.stamp.id);
+        let unchanged = earlier.filter(|earlier| !entry.stamp.is_written_since(&earlier.stamp));
+        Sighting {
+            stamp: entry.stamp,
+            first_seen: earlier
+                .filter(|it| it.delay != Delay::Blank)
+                .map_or(self.now, |it| it.first_seen),
+            unchanged_since: unchanged.map_or(self.now, |it| it.unchanged_since),
+            delay,
+        }
+    }
+
+    /// Whether a file has stayed as it is for long enough to count as written.
+    fn is_settled(&self, entry: &Entry) -> bool {
+        let since = self.sighting(entry, Delay::Blank).unchanged_since;
+        !self.settings.follows || !entry.stamp.is_fresh() || self.now >= since + SETTLING
+    }
+
+    fn is_overdue(&self, entry: &Entry) -> bool {
+        self.now >= self.sighting(entry, Delay::Blank).first_seen + MAX_SETTLING
+    }
+}
+
+/// The newcomers of one survey. Two that are alike are both read, unless one is being made of the other.
+pub struct Together<'a> {
+    keys: HashMap<&'a str, Keys>,
+    /// The heads that several files have, of which one is still changing.
+    unsettled: HashSet<&'a [u8]>,
+}
+
+impl<'a> Together<'a> {
+    pub fn new(candidates: &'a [Candidate], survey: &Survey<'_>) -> Self {
+        let mut counts = HashMap::<&[u8], usize>::new();
+        candidates.iter().for_each(|it| *counts.entry(&it.head).or_default() += 1);
+        let is_unsettled = |it: &&Candidate| {
+            counts[it.head.as_slice()] > 1
+                && !survey.is_settled(&it.entry)
+                && !survey.is_overdue(&it.entry)
+        };
+        Self {
+            keys: candidates.iter().map(|it| (it.entry.name.as_str(), it.keys)).collect(),
+            unsettled: candidates
+                .iter()
+                .filter(is_unsettled)
+                .map(|it| it.head.as_slice())
+                .collect(),
+        }
+    }
+
+    /// A log that is being copied is about to be truncated. Of a file and its packed form, the
+    /// plain one is read first, and the other is then seen to be its copy.
+    pub fn must_wait(&self, candidate: &Candidate) -> bool {
+        let unpacked = candidate.entry.name.strip_suffix(".gz");
+        self.unsettled.contains(candidate.head.as_slice())
+            || unpacked.and_then(|name| self.keys.get(name)) == Some(&candidate.keys)
+    }
+}
+
+/// The known files, as a newcomer needs to find them.
+pub struct Known<'a> {
+    by_key: HashMap<u32, Vec<&'a Split>>,
+    /// The files that one of this name may be an edition of, with whether each is read and acked.
+    by_name: HashMap<&'a str, Vec<(&'a Position, bool)>>,
+}
+
+impl<'a> Known<'a> {
+    pub fn new(splits: &'a [Split], foreign: &'a [Position], settings: &Settings) -> Self {
+        let mut known = Self { by_key: HashMap::new(), by_name: HashMap::new() };
+        for split in splits {
+            let position = &split.position;
+            known.by_key.entry(settings.key(&position.keys)).or_default().push(split);
+            if let Some(name) = kinship::name_of_editions(split) {
+                known
+                    .by_name
+                    .entry(name)
+                    .or_default()
+                    .push((position, split.is_acked() && !split.is_behind()));
+            }
+        }
+        for position in foreign.iter().filter(|position| position.is_read()) {
+            known.by_name.entry(&position.name).or_default().push((position, true));
+        }
+        known
+    }
+
+    /// Where a newcomer is read from. It is `None` while it is too soon to tell.
+    pub fn position_of(
+        &self,
+        candidate: &Candidate,
+        survey: &Survey<'_>,
+    ) -> io::Result<Option<(Position, Option<Notice>)>> {
+        let settings = survey.settings;
+        let entry = &candidate.entry;
+        let kin = self.by_key.get(&settings.key(&candidate.keys)).map_or(&[][..], Vec::as_slice);
+        let earlier = self.by_name.get(entry.name.as_str()).map_or(&[][..], Vec::as_slice);
+        let start = candidate.start();
+        if kin.is_empty() && earlier.is_empty() {
+            return Ok(Some((start, None)));
+        }
+        let newcomer = Newcomer {
+            candidate,
+            input: &entry.open()?,
+            settings,
+            is_settled: survey.is_settled(entry),
+            is_overdue: survey.is_overdue(entry),
+        };
+        let verdict = match newcomer.compare(kin.iter().copied())? {
+            Verdict::New => newcomer.compare_editions(earlier)?,
+            verdict => verdict,
+        };
+        let file = entry.path.display().to_string();
+        let position = match verdict {
+            Verdict::New => start,
+            Verdict::Wait => return Ok(None),
+            Verdict::Copy(original) if original.role == Role::Ignored => {
+                passed_over(candidate, Role::Ignored)?
+            }
+            Verdict::Copy(original) => {
+                let note = format_args!(
+                    "{file} holds only what was read of {}, so it is a copy and is not read",
+                    original.name
+                );
+                if entry.is_rotated() {
+                    tracing::info!("{note}")
+                } else {
+                    tracing::warn!("{note}")
+                }
+                passed_over(candidate, Role::Copy)?
+            }
+            Verdict::Sequel(original) => {
+                let Position { name, fingerprint, records, mark, seam, .. } = original.clone();
+                tracing::info!(
+                    "{file} starts as a copy of {name}, and is read after line {}",
+                    mark.line
+                );
+                Position { fingerprint, records, mark, seam, ..start }
+            }
+            Verdict::Edition { fingerprint, repeats } => {
+                tracing::info!(
+                    "{file} has been replaced: only the records that are new in it are read"
+                );
+                Position { fingerprint, repeats, ..start }
+            }
+            Verdict::LargeEdition => {
+                let cause = format!(
+                    "{file} has been replaced by a file that has most of its records too. They are too many \
+                     to tell apart, so it is read from its start, and they count twice"
+                );
+                return Ok(Some((start, Some(Notice::Inexact { file, cause }))));
+            }
+        };
+        Ok(Some((position, None)))
+    }
+}
+
+/// Whether a file has yet to show what it is. A copy that is being made starts out empty.
+pub fn is_blank(candidate: &Candidate, settings: &Settings) -> bool {
+    let Candidate { entry, head, stop, is_gzip, .. } = candidate;
+    let may_grow = match stop {
+        Stop::Damage => entry.stamp.is_fresh(),
+        _ => !is_gzip && !entry.is_rotated(),
+    };
+    (head.is_empty() && *stop == Stop::End)
+        || (settings.follows && may_grow && !Keys::is_complete(head, settings.has_header()))
+}
+
+/// The position of a file whose present content is not read.
+pub fn passed_over(candidate: &Candidate, role: Role) -> io::Result<Position> {
+    let input = candidate.entry.open()?;
+    Ok(match role {
+        Role::Skipping(all) => {
+            Position { role: Role::Skipping(input.length()?.unwrap_or(all)), ..candidate.start() }
+        }
+        _ => Position { role, fingerprint: kinship::sample(&input)?, ..candidate.start() },
+    })
+}

@@ -1,0 +1,425 @@
+//! The files that a task knows, and the survey that matches them with the files that there are.
+//!
+//! A survey first confirms each known file by its inode. It then looks for those that it has lost
+//! among the files that are left, by content, and at last admits the rest.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::time::Duration;
+
+use super::admission::{
+    Delay, Known, MAX_SETTLING, Sighting, Survey, Together, is_blank, passed_over,
+};
+use super::claim::{Claim, is_intact};
+use super::input::FileId;
+use super::listing::{self, Candidate, Entry, Standing, Wanted};
+use super::notice::Notice;
+use super::paths::unreadable;
+use super::position::{Ending, Position, Restored, Role};
+use super::settings::Settings;
+use super::split::{Outlived, Presence, SETTLING, Split};
+use super::{FileStart, v1};
+
+/// How many files a task remembers after they have gone, in case they come back.
+const MAX_GONE: usize = 1024;
+
+/// How soon a file that could not be read is tried again.
+pub const RETRY: Duration = Duration::from_secs(5);
+
+pub struct Catalog {
+    pub splits: Vec<Split>,
+    /// What the other tasks had read when this one opened. Their files may have editions here.
+    foreign: Vec<Position>,
+    /// The files that have been seen and not admitted.
+    sightings: HashMap<FileId, Sighting>,
+    /// How the next survey starts. It is `None` after the first.
+    start: Option<Start>,
+    /// How many files the last survey listed.
+    pub listed: usize,
+    pub notices: Vec<Notice>,
+}
+
+enum Start {
+    Fresh,
+    FromV1(v1::Stored),
+    Resumed,
+}
+
+impl Catalog {
+    pub fn new(restored: Restored, settings: &Settings) -> Self {
+        let (start, positions) = match restored {
+            Restored::Nothing => (Start::Fresh, Vec::new()),
+            Restored::V1(stored) => (Start::FromV1(stored), Vec::new()),
+            Restored::Positions(positions) => (Start::Resumed, positions),
+        };
+        let (own, foreign): (Vec<_>, _) =
+            positions.into_iter().partition(|it| settings.owns(&it.keys));
+        let split = |position: Position| {
+            let path = settings.paths.path(&position.name);
+            Split::new(position, path)
+        };
+        Self {
+            splits: own.into_iter().map(split).collect(),
+            foreign,
+            sightings: HashMap::new(),
+            start: Some(start),
+            listed: 0,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Whether a file with records has been seen, and waits to be admitted.
+    pub fn has_waiting(&self) -> bool {
+        self.sightings.values().any(|sighting| sighting.delay != Delay::Blank)
+    }
+
+    /// Whether a file has been seen that has no whole record yet.
+    pub fn has_blank(&self) -> bool {
+        self.sightings.values().any(|sighting| sighting.delay == Delay::Blank)
+    }
+
+    /// The positions to store, by group.
+    pub fn positions(&mut self, settings: &Settings) -> BTreeMap<u32, Vec<Position>> {
+        self.limit_hashes(settings);
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for split in &self.splits {
+            groups
+                .entry(settings.group(&split.position.keys))
+                .or_default()
+                .push(split.acked_position());
+        }
+        groups
+    }
+
+    /// Brings the splits up to date with the files. It may remove splits, which it returns.
+    pub fn survey(&mut self, settings: &Settings, now: Duration) -> Result<Vec<Split>, String> {
+        let mut entries = self.list(settings)?;
+        let names: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
+        let lost = self.count_lost();
+        entries = self.confirm(entries, settings, now);
+        if self.count_lost() > lost {
+            // The copies of what has just been lost were not looked for.
+            entries = self.confirm(self.list(settings)?, settings, now);
+        }
+        self.listed = names.len();
+        let earlier = std::mem::take(&mut self.sightings);
+        let survey = Survey { settings, now, earlier };
+        let mut candidates = self.probe(entries, &survey);
+        let mut admitted = Vec::new();
+        if let Some(Start::FromV1(stored)) = &mut self.start {
+            admitted = stored.migrate(&mut candidates, settings, &mut self.notices)?;
+        }
+        candidates.retain(|candidate| settings.owns(&candidate.keys));
+        let candidates = self.recover(candidates, &survey);
+        admitted.extend(self.admit(candidates, &survey));
+        self.splits.extend(admitted);
+        if self.start.take().is_some() {
+            self.review_restored(&names, settings);
+        }
+        self.note_rotations(&names, settings, now);
+        self.limit_hashes(settings);
+        Ok(self.forget(settings, now))
+    }
+
+    fn count_lost(&self) -> usize {
+        self.splits.iter().filter(|split| matches!(split.presence, Presence::Lost(_))).count()
+    }
+
+    fn list(&self, settings: &Settings) -> Result<Vec<Entry>, String> {
+        let mut wanted = Wanted::default();
+        for Split { position, presence, .. } in &self.splits {
+            wanted.logs.insert(&position.log);
+            wanted.inodes.insert(position.stamp.id.inode);
+            if matches!(presence, Presence::Lost(_) | Presence::Unlisted) && position.is_read() {
+                wanted.lost.insert(&position.log);
+            }
+        }
+        if let Some(Start::FromV1(stored)) = &self.start {
+            stored.add_to(&mut wanted);
+        }
+        let looks_beside = settings.looks_again || self.start.is_none();
+        listing::list(&settings.paths, looks_beside.then_some(&wanted))
+    }
+
+    /// Keeps each known file that still holds what was read, and returns the other entries.
+    fn confirm(&mut self, entries: Vec<Entry>, settings: &Settings, now: Duration) -> Vec<Entry> {
+        let by_id: HashMap<FileId, usize> =
+            entries.iter().enumerate().map(|(at, entry)| (entry.stamp.id, at)).collect();
+        let mut entries: Vec<_> = entries.into_iter().map(Some).collect();
+        let is_first = self.start.is_some();
+        for split in self.splits.iter_mut().filter(|split| split.is_present()) {
+            let at = by_id.get(&split.position.stamp.id);
+            let Some(slot) = at.map(|at| &mut entries[*at]).filter(|slot| slot.is_some()) else {
+                match split.input() {
+                    Some(_) => split.presence = Presence::Unlisted,
+                    None => split.lose(now),
+                }
+                continue;
+            };
+            let Some(entry) = slot.take() else { continue };
+            match is_intact(split, &entry, is_first, settings) {
+                Ok(true) => split.move_to(entry, &settings.paths, now),
+                Ok(false) => {
+                    split.lose(now);
+                    *slot = Some(entry);
+                }
+                // The next survey tries again, and reading reports an error that lasts.
+                Err(_) => split.position.end = None,
+            }
+        }
+        // What was a copy may be all that is left of a lost file.
+        let is_lost = |split: &&Split| {
+            matches!(split.presence, Presence::Lost(_)) && split.position.is_read()
+        };
+        let keys: HashSet<_> = self
+            .splits
+            .iter()
+            .filter(is_lost)
+            .map(|split| settings.key(&split.position.keys))
+            .collect();
+        let mut left: Vec<_> = entries.into_iter().flatten().collect();
+        for split in &mut self.splits {
+            let Position { role, name, log, stamp, .. } = &split.position;
+            if *role == Role::Copy
+                && split.is_present()
+                && keys.contains(&settings.key(&split.position.keys))
+            {
+                let path = split.path.clone();
+                let standing = Standing::Named;
+                left.push(Entry {
+                    name: name.clone(),
+                    log: log.clone(),
+                    path,
+                    stamp: *stamp,
+                    standing,
+                });
+                split.lose(now);
+            }
+        }
+        left
+    }
+
+    /// Reads the start of each file, but for those that have nothing new to show.
+    fn probe(&mut self, entries: Vec<Entry>, survey: &Survey<'_>) -> Vec<Candidate> {
+        let settings = survey.settings;
+        let mut candidates = Vec::new();
+        for entry in entries {
+            if let Some(earlier) = survey.earlier.get(&entry.stamp.id).filter(|_| settings.follows)
+                && match earlier.delay {
+                    Delay::Blank => entry.stamp.size == 0,
+                    Delay::Until(time) => survey.now < time,
+                }
+            {
+                self.sightings.insert(entry.stamp.id, survey.sighting(&entry, earlier.delay));
+                continue;
+            }
+            match entry.open().and_then(|input| Candidate::new(entry.clone(), &input)) {
+                Ok(candidate) if is_blank(&candidate, settings) => {
+                    self.sightings.insert(entry.stamp.id, survey.sighting(&entry, Delay::Blank));
+                }
+                Ok(candidate) => candidates.push(candidate),
+                Err(error) => self.postpone(&entry, &error, survey),
+            }
+        }
+        candidates
+    }
+
+    fn postpone(&mut self, entry: &Entry, error: &io::Error, survey: &Survey<'_>) {
+        let mut delay = Duration::ZERO;
+        if error.kind() != io::ErrorKind::Interrupted {
+            if entry.standing != Standing::Named {
+                return tracing::debug!("{}", unreadable(&entry.path, error));
+            }
+            delay = RETRY;
+            self.notices.push(Notice::Unreadable(unreadable(&entry.path, error)));
+        }
+        self.sightings
+            .insert(entry.stamp.id, survey.sighting(entry, Delay::Until(survey.now + delay)));
+    }
+
+    /// Has each lost file go on in the candidate that holds what was read, and returns the others.
+    fn recover(&mut self, candidates: Vec<Candidate>, survey: &Survey<'_>) -> Vec<Candidate> {
+        let settings = survey.settings;
+        let mut by_key = HashMap::<u32, Vec<usize>>::new();
+        for (at, candidate) in candidates.iter().enumerate() {
+            by_key.entry(settings.key(&candidate.keys)).or_default().push(at);
+        }
+        let mut candidates: Vec<_> = candidates.into_iter().map(Some).collect();
+        let is_homeless =
+            |split: &Split| !split.is_present() || (split.is_deleted() && !split.is_behind());
+        let mut homeless: Vec<usize> =
+            (0..self.splits.len()).filter(|at| is_homeless(&self.splits[*at])).collect();
+        // Of two that start alike, the one of which more was read has the better claim.
+        homeless.sort_by_key(|at| Reverse(self.splits[*at].position.fingerprint.length()));
+        for claim in Claim::ALL {
+            for &at in &homeless {
+                let key = settings.key(&self.splits[at].position.keys);
+                let Some(alike) = by_key.get(&key).filter(|_| is_homeless(&self.splits[at])) else {
+                    continue;
+                };
+                let has_its_name = |slot: &&usize| {
+                    candidates[**slot]
+                        .as_ref()
+                        .is_some_and(|it| it.entry.name == self.splits[at].position.name)
+                };
+                let namesake = alike.iter().find(has_its_name);
+                for &slot in namesake.into_iter().chain(alike) {
+                    let Some(candidate) = candidates[slot].take() else { continue };
+                    match claim.test(&mut self.splits[at], &candidate, settings) {
+                        Ok(false) => candidates[slot] = Some(candidate),
+                        Ok(true) => {
+                            self.splits[at].go_on_in(candidate, &settings.paths, survey.now);
+                            break;
+                        }
+                        Err(error) => self.postpone(&candidate.entry, &error, survey),
+                    }
+                }
+            }
+        }
+        candidates.into_iter().flatten().collect()
+    }
+
+    /// Makes a split of each candidate that `path` is meant to cover, unless it has to wait.
+    fn admit(&mut self, mut candidates: Vec<Candidate>, survey: &Survey<'_>) -> Vec<Split> {
+        candidates.retain(|candidate| candidate.entry.standing != Standing::Beside);
+        if candidates.is_empty() {
+            return Vec::new();
+        }
+        let settings = survey.settings;
+        let known = Known::new(&self.splits, &self.foreign, settings);
+        let together = Together::new(&candidates, survey);
+        let judge = |candidate: &Candidate| match self.role_at_start(candidate, settings) {
+            Role::Source if together.must_wait(candidate) => Ok(None),
+            Role::Source => known.position_of(candidate, survey),
+            role => Ok(Some((passed_over(candidate, role)?, None))),
+        };
+        let outcomes: Vec<_> = candidates.iter().map(judge).collect();
+        let mut admitted = Vec::new();
+        for (candidate, outcome) in candidates.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(Some((position, notice))) => {
+                    self.notices.extend(notice);
+                    admitted.push(Split::new(position, candidate.entry.path));
+                }
+                Ok(None) => {
+                    let sighting = survey.sighting(&candidate.entry, Delay::Until(survey.now));
+                    self.sightings.insert(candidate.entry.stamp.id, sighting);
+                }
+                Err(error) => self.postpone(&candidate.entry, &error, survey),
+            }
+        }
+        for edition in admitted.iter().filter(|split| !split.position.repeats.is_empty()) {
+            let replaced =
+                self.splits.iter_mut().filter(|it| it.position.name == edition.position.name);
+            replaced.for_each(Split::give_up);
+        }
+        admitted
+    }
+
+    /// What a file is to a topology that sees it at its very first start.
+    fn role_at_start(&self, candidate: &Candidate, settings: &Settings) -> Role {
+        let entry = &candidate.entry;
+        let (is_skipped, is_unread) = match &self.start {
+            None | Some(Start::Resumed) => return Role::Source,
+            Some(Start::Fresh) => (settings.start == FileStart::Latest, None),
+            Some(Start::FromV1(stored)) => (
+                stored.is_skipping(&entry.log),
+                stored.is_unread(candidate).filter(|_| settings.follows),
+            ),
+        };
+        match is_unread.unwrap_or(entry.standing == Standing::Named && !is_skipped) {
+            false if entry.is_rotated() => Role::Ignored,
+            _ if is_skipped => Role::Skipping(u64::MAX),
+            _ => Role::Source,
+        }
+    }
+
+    /// Acts on what happened to the restored files while nothing read them.
+    fn review_restored(&mut self, names: &HashSet<String>, settings: &Settings) {
+        for split in &mut self.splits {
+            let position = &mut split.position;
+            let Some(end) = position.end else { continue };
+            let is_lost = matches!(split.presence, Presence::Lost(_));
+            let was_replaced =
+                is_lost && position.name == position.log && names.contains(&position.name);
+            // A fault is reported by each run, and a log may have grown before it was replaced.
+            if (!is_lost && end.ending != Ending::Clean) || (was_replaced && settings.follows) {
+                position.end = None;
+            } else if was_replaced {
+                tracing::warn!("{} has been replaced by another file", split.path.display());
+            }
+        }
+    }
+
+    /// Starts the wait after which a file counts as finished, once its log has gone on in another.
+    fn note_rotations(&mut self, names: &HashSet<String>, settings: &Settings, now: Duration) {
+        let listed = self.splits.iter().filter(|split| split.presence == Presence::Listed);
+        let admitted: HashSet<String> = listed.map(|split| split.position.name.clone()).collect();
+        // A live file is admitted once it has a record. Without `follow` it may be another task's.
+        let live = if settings.follows { &admitted } else { names };
+        for split in self.splits.iter_mut().filter(|split| split.is_present()) {
+            let position = &split.position;
+            let has_moved = position.name != position.log || split.presence == Presence::Unlisted;
+            let is_outlived = (has_moved && live.contains(&position.log)) || split.is_deleted();
+            if !is_outlived {
+                split.outlived = None;
+            } else if !position.stamp.is_fresh() && split.input().is_none() {
+                split.outlived.get_or_insert(Outlived { since: now, settles_at: now });
+            } else if settings.follows {
+                split.outlived.get_or_insert(Outlived { since: now, settles_at: now + SETTLING });
+            }
+            if split.is_settled(now)
+                && split.position.end.is_some_and(|end| end.ending == Ending::Unfinished)
+            {
+                split.position.end = None;
+            }
+        }
+    }
+
+    /// The files that have been known longest are the first to keep only a sample.
+    fn limit_hashes(&mut self, settings: &Settings) {
+        let mut total: usize =
+            self.splits.iter().map(|split| split.position.records.surplus()).sum();
+        for split in &mut self.splits {
+            if total <= settings.max_hashes() {
+                break;
+            }
+            total -= split.position.records.surplus();
+            split.position.records.thin();
+        }
+    }
+
+    /// Gives up on the files that have been lost for a while, and removes those not worth keeping.
+    fn forget(&mut self, settings: &Settings, now: Duration) -> Vec<Split> {
+        // A listing is not atomic, and may miss a file that is renamed meanwhile. And a file that
+        // waits to be admitted may turn out to have all that a lost one had.
+        let patience = if self.has_waiting() { MAX_SETTLING + SETTLING } else { SETTLING };
+        for split in &mut self.splits {
+            let Presence::Lost(since) = split.presence else { continue };
+            if settings.follows && now < since + patience {
+                continue;
+            }
+            split.give_up();
+            let Position { role, end, stamp, mark, .. } = &split.position;
+            let is_behind = end.is_none_or(|end| {
+                stamp.size > end.stamp.size
+                    || (end.ending == Ending::Unfinished && settings.follows)
+            });
+            if *role == Role::Source && is_behind {
+                self.notices.push(Notice::gone(&split.path, *mark));
+            }
+        }
+        let is_gone = |split: &Split| split.presence == Presence::Gone && split.is_acked();
+        let is_telling =
+            |split: &Split| split.position.is_read() && split.position.is_distinctive();
+        let kept = self.splits.iter().filter(|split| is_gone(split) && is_telling(split)).count();
+        let mut surplus = kept.saturating_sub(MAX_GONE);
+        let is_forgotten = |split: &mut Split| {
+            let is_surplus = is_gone(split) && is_telling(split) && surplus > 0;
+            surplus -= usize::from(is_surplus);
+            is_surplus || (is_gone(split) && !is_telling(split))
+        };
+        self.splits.extract_if(.., is_forgotten).collect()
+    }
+}

@@ -1,0 +1,279 @@
+//! What a newly found file is to the known ones: a copy, a new edition, or a file of its own.
+//!
+//! Files that are found together are never compared, so two that are alike are both read.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::ops::{ControlFlow, Range};
+
+use super::fingerprint::{Depth, Fingerprint};
+use super::hashes::{self, RecordHashes, hash};
+use super::input::{HEAD_BYTES, Input, Stop, in_motion};
+use super::listing::Candidate;
+use super::position::{Position, Role};
+use super::rotation::{self, Age};
+use super::settings::Settings;
+use super::split::{Presence, Split};
+use crate::record::reader::{Found, Item, Layout, Mark, Reader};
+
+/// How many known records are noted of a file that may be an edition. It bounds the memory for a
+/// file that repeats a few of them without end.
+const MAX_RECURRING: usize = 1 << 20;
+
+pub enum Verdict<'a> {
+    /// It has nothing to do with a known file.
+    New,
+    /// It is too soon to tell.
+    Wait,
+    /// All that it holds is read from this file.
+    Copy(&'a Position),
+    /// It is a copy of this file, to which more has been added.
+    Sequel(&'a Position),
+    /// It has replaced a file, most of whose records it has too.
+    Edition { fingerprint: Fingerprint, repeats: Vec<Range<u64>> },
+    /// The same, but that file had too many records to tell which.
+    LargeEdition,
+}
+
+/// A file that matches no position.
+pub struct Newcomer<'a> {
+    pub candidate: &'a Candidate,
+    pub input: &'a Input,
+    pub settings: &'a Settings,
+    /// Whether it has stayed as it is for long enough to count as written.
+    pub is_settled: bool,
+    /// Whether it has been waited for so long that it must be a log, which never settles.
+    pub is_overdue: bool,
+}
+
+impl Newcomer<'_> {
+    /// Compares it with `kin`, the known files that have its key.
+    pub fn compare<'a>(&self, kin: impl Iterator<Item = &'a Split>) -> io::Result<Verdict<'a>> {
+        let mut verdict = Verdict::New;
+        for split in kin {
+            verdict = match (self.compare_with(split)?, verdict) {
+                (copy @ Verdict::Copy(_), _) => return Ok(copy),
+                (Verdict::Wait, _) | (_, Verdict::Wait) => Verdict::Wait,
+                (Verdict::Sequel(found), Verdict::Sequel(best))
+                    if found.mark.offset < best.mark.offset =>
+                {
+                    Verdict::Sequel(best)
+                }
+                (sequel @ Verdict::Sequel(_), _) => sequel,
+                (_, earlier) => earlier,
+            };
+        }
+        Ok(verdict)
+    }
+
+    fn compare_with<'a>(&self, split: &'a Split) -> io::Result<Verdict<'a>> {
+        let known = &split.position;
+        let entry = &self.candidate.entry;
+        if self.candidate.stop == Stop::Damage && !self.is_settled {
+            return Ok(Verdict::Wait);
+        }
+        if known.role == Role::Ignored {
+            let is_same = entry.is_rotated() && sample(self.input)?.is_same(&known.fingerprint);
+            return Ok(if is_same { Verdict::Copy(known) } else { Verdict::New });
+        }
+        if !known.is_read() {
+            return Ok(Verdict::New);
+        }
+        let holds_it = known.fingerprint.fits_head(&self.candidate.head)
+            && known.fingerprint.is_start_of(self.input, self.settings.depth())?;
+        if holds_it && split.is_deleted() {
+            // Once that has been read to its end, this file takes its place.
+            return Ok(Verdict::Wait);
+        }
+        // The next file of a log may well say what the last one did.
+        if known.log == entry.name {
+            return Ok(Verdict::New);
+        }
+        let is_namesake = entry.name.strip_suffix(".gz") == Some(&known.name)
+            || rotation::is_rotated(&known.log, &entry.name);
+        if !holds_it {
+            let is_copy = is_part(self.candidate, split, self.input, self.settings)?;
+            return Ok(if is_copy { Verdict::Copy(known) } else { Verdict::New });
+        }
+        if !split.is_present() {
+            return Ok(Verdict::New);
+        }
+        if split.has_unread_bytes()? {
+            return Ok(Verdict::Wait);
+        }
+        let length = known.fingerprint.length();
+        Ok(match self.length_up_to(length + 1)? {
+            Some(own) if own == length && (known.is_distinctive() || is_namesake) => {
+                Verdict::Copy(known)
+            }
+            // A rotated file cannot have more than the log that it was copied from.
+            Some(_) if rotation::is_rotated(&known.name, &entry.name) => Verdict::New,
+            _ if known.is_distinctive() => Verdict::Sequel(known),
+            _ => Verdict::New,
+        })
+    }
+
+    /// The length of its content or `most`, whichever is less, unless that takes too long to find.
+    fn length_up_to(&self, most: u64) -> io::Result<Option<u64>> {
+        match self.input.length()? {
+            Some(length) => Ok(Some(length.min(most))),
+            None if most > self.settings.depth().bytes() => Ok(None),
+            None => Ok(Some(Fingerprint::of(self.input, most)?.0.length())),
+        }
+    }
+
+    /// Compares its records with those of the files that had its name before it. Each comes with
+    /// whether all of it that will be read has been acked.
+    pub fn compare_editions(&self, earlier: &[(&Position, bool)]) -> io::Result<Verdict<'static>> {
+        let known = earlier.iter().flat_map(|(position, _)| position.records.kept());
+        let known: HashSet<u64> = known.copied().collect();
+        if known.is_empty() {
+            return Ok(Verdict::New);
+        }
+        let mut recurring = Vec::new();
+        let mut places = Vec::new();
+        let mut count = 0;
+        let layout = &self.settings.layout;
+        let fingerprint =
+            scan_records(self.input, layout, self.settings.depth().bytes(), |text, start, end| {
+                let hash = hash(text);
+                count += usize::from(!text.is_empty());
+                if known.contains(&hash) && recurring.len() < MAX_RECURRING {
+                    recurring.push(hash);
+                    places.push(start.offset..end.offset);
+                }
+                ControlFlow::Continue(())
+            })?;
+        let found: HashSet<u64> = recurring.iter().copied().collect();
+        let is_edition = |records: &RecordHashes| {
+            records.mostly_recurs_in(&found) || records.mostly_frames(&recurring)
+        };
+        let editions: Vec<_> =
+            earlier.iter().filter(|(position, _)| is_edition(&position.records)).collect();
+        if editions.is_empty() {
+            let may_become_one = found.len() > 1 && 2 * found.len() > count && !self.is_settled;
+            return Ok(if may_become_one { Verdict::Wait } else { Verdict::New });
+        }
+        if editions.iter().any(|(_, is_done)| !is_done) || !(self.is_settled || self.is_overdue) {
+            return Ok(Verdict::Wait);
+        }
+        let mut allowance = hashes::tally(editions.iter().filter_map(|(it, _)| it.records.all()));
+        if allowance.is_empty() {
+            return Ok(Verdict::LargeEdition);
+        }
+        let mut repeats: Vec<Range<u64>> = Vec::new();
+        for (range, _) in
+            places.into_iter().zip(recurring).filter(|(_, hash)| take_one(&mut allowance, *hash))
+        {
+            match repeats.last_mut() {
+                Some(last) if last.end == range.start => last.end = range.end,
+                _ => repeats.push(range),
+            }
+        }
+        Ok(Verdict::Edition { fingerprint, repeats })
+    }
+}
+
+fn take_one(allowance: &mut HashMap<u64, usize>, hash: u64) -> bool {
+    allowance.get_mut(&hash).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+}
+
+/// The name under which a new edition of this file would appear.
+pub fn name_of_editions(split: &Split) -> Option<&str> {
+    let known = &split.position;
+    // A file that was renamed and not rotated is a backup. Short logs are too much alike to tell.
+    let is_backup = rotation::age(&known.log, &known.name) == Age::Renamed
+        && known.fingerprint.length() >= HEAD_BYTES;
+    match split.presence {
+        _ if !known.is_read() => None,
+        Presence::Listed => is_backup.then_some(&known.log),
+        _ => Some(&known.name),
+    }
+}
+
+/// The fingerprint of a file that is not read.
+pub fn sample(input: &Input) -> io::Result<Fingerprint> {
+    Ok(Fingerprint::of(input, Depth::Shallow.bytes())?.0)
+}
+
+/// Whether the file is a copy of a known one, made when that was shorter than what was read of it.
+pub fn is_part(
+    candidate: &Candidate,
+    split: &Split,
+    input: &Input,
+    settings: &Settings,
+) -> io::Result<bool> {
+    let known = &split.position;
+    let is_telling = match candidate.stop {
+        Stop::Early => known.fingerprint.fits_head(&candidate.head),
+        // Files that have nothing else in common may have the same first record.
+        _ => {
+            memchr::memchr_iter(b'\n', &candidate.head).count()
+                > 1 + usize::from(settings.has_header())
+        }
+    };
+    if !is_telling || input.length()?.is_some_and(|length| length >= known.fingerprint.length()) {
+        return Ok(false);
+    }
+    let limit = known.fingerprint.length().min(settings.depth().bytes());
+    let (own, stop) = Fingerprint::of(input, limit)?;
+    // A damaged file is read, so that its damage is reported.
+    if stop == Stop::Damage && !candidate.entry.stamp.is_fresh() {
+        return Ok(false);
+    }
+    if stop == Stop::Early && (input.is_gzip() || own.length() == known.fingerprint.length()) {
+        return Ok(false);
+    }
+    if split.is_present() {
+        return split.with_input(|original| {
+            let is_part = own.is_start_of(original, Depth::Whole)?;
+            let is_intact = known.fingerprint.is_start_of(original, Depth::Head)?;
+            if is_intact { Ok(is_part) } else { Err(in_motion()) }
+        });
+    }
+    let Some(hashes) = known.records.all() else {
+        let is_namesake = rotation::resembles(&known.log, &candidate.entry.name);
+        return Ok(is_namesake && own.starts_as(&known.fingerprint));
+    };
+    let mut hashes = hashes.iter();
+    let mut differs = false;
+    scan_records(input, &settings.layout, limit, |text, _, end| {
+        // A checkpoint has no hashes of the records that were not yet acked.
+        if end.offset > known.mark.offset {
+            return ControlFlow::Break(());
+        }
+        differs = !text.is_empty() && hashes.next() != Some(&hash(text));
+        if differs { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    Ok(!differs)
+}
+
+/// Shows each record of a file's first `limit` bytes, with the marks before and after it. A record
+/// that cannot be read is empty. It returns the fingerprint of the bytes that this took.
+pub fn scan_records(
+    input: &Input,
+    layout: &Layout,
+    limit: u64,
+    mut see: impl FnMut(&str, Mark, Mark) -> ControlFlow<()>,
+) -> io::Result<Fingerprint> {
+    let mut reader = Reader::new(layout.clone(), Mark::default());
+    let mut start = Mark::default();
+    let mut drain = |reader: &mut Reader| {
+        while let Some(Found { item, end, .. }) = reader.next() {
+            let text = if let Item::Record(text, _) = item { text } else { "" };
+            see(text, std::mem::replace(&mut start, end), end)?;
+        }
+        ControlFlow::Continue(())
+    };
+    let mut fingerprint = Fingerprint::default();
+    let stop = input.scan(limit, |piece| {
+        fingerprint.cover(fingerprint.length(), piece);
+        reader.push(piece);
+        drain(&mut reader)
+    })?;
+    if stop == Stop::End {
+        reader.end();
+        let _ = drain(&mut reader);
+    }
+    Ok(fingerprint)
+}

@@ -1,0 +1,110 @@
+//! Checks that the tasks of a spout see the same files under an absolute path.
+//!
+//! A task leaves most files to other tasks. Where those run on hosts that have other files, nobody
+//! would read them. So each task posts which of its own files it sees, and looks for the files that
+//! it leaves to another task in what that one has posted.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use storm_runtime::internal::{post_bulletin, read_bulletin, remote_tasks};
+use storm_runtime::{Context, TaskId};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::listing::{self, Candidate};
+use super::settings::Settings;
+
+/// How soon a task that has not answered is asked again.
+const ASK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The least time between two rounds under `follow`, and the time for each file.
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+const ROUND_INTERVAL_PER_FILE: Duration = Duration::from_millis(2);
+
+/// Under `follow`, a file may be new to its task. It is reported once it has been missed this often.
+const MAX_MISSES: u32 = 3;
+
+pub struct Peers {
+    remote: Vec<TaskId>,
+    /// The files that are left to each task which has yet to answer in this round, by their hashes.
+    awaited: BTreeMap<TaskId, Vec<(u64, PathBuf)>>,
+    /// In how many rounds in a row each file has been missed, up to the last one and up to this one.
+    earlier_misses: BTreeMap<u64, u32>,
+    misses: BTreeMap<u64, u32>,
+    next_ask: Duration,
+    /// `None` without `follow`, where there is only one round.
+    next_round: Option<Duration>,
+}
+
+impl Peers {
+    /// It is `None` if the tasks are sure to see the same files.
+    pub fn new(context: &Context, settings: &Settings) -> Option<Self> {
+        let remote = remote_tasks(context);
+        if remote.is_empty() || settings.paths.written().is_relative() {
+            return None;
+        }
+        let mut peers = Self {
+            remote,
+            awaited: BTreeMap::new(),
+            earlier_misses: BTreeMap::new(),
+            misses: BTreeMap::new(),
+            next_ask: Duration::ZERO,
+            next_round: None,
+        };
+        peers.begin_round(context, settings, context.now());
+        Some(peers)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.awaited.is_empty() && self.next_round.is_none()
+    }
+
+    /// Returns the files that have turned out to be read by no task.
+    pub fn check(&mut self, context: &Context, settings: &Settings, now: Duration) -> Vec<PathBuf> {
+        if self.next_round.is_some_and(|time| now >= time) {
+            self.begin_round(context, settings, now);
+        }
+        if now < self.next_ask {
+            return Vec::new();
+        }
+        self.next_ask = now + ASK_INTERVAL;
+        let limit = if settings.follows { MAX_MISSES } else { 1 };
+        let mut unread = Vec::new();
+        self.awaited.retain(|task, files| {
+            let Some(seen) = read_bulletin(context, *task) else { return true };
+            let seen: HashSet<u64> = seen.into_iter().collect();
+            for (hash, path) in files.drain(..).filter(|(hash, _)| !seen.contains(hash)) {
+                let misses = self.earlier_misses.get(&hash).map_or(1, |it| it.saturating_add(1));
+                self.misses.insert(hash, misses);
+                unread.extend((misses == limit).then_some(path));
+            }
+            false
+        });
+        unread
+    }
+
+    fn begin_round(&mut self, context: &Context, settings: &Settings, now: Duration) {
+        let tasks = context.component().tasks();
+        // What cannot be listed or opened is reported by the survey.
+        let entries = listing::list(&settings.paths, None).unwrap_or_default();
+        let interval = ROUND_INTERVAL.max(ROUND_INTERVAL_PER_FILE * entries.len() as u32);
+        self.next_round = settings.follows.then_some(now + interval);
+        self.earlier_misses = std::mem::take(&mut self.misses);
+        self.awaited.clear();
+        let mut own = Vec::new();
+        for entry in entries.into_iter().filter(|entry| entry.stamp.size > 0) {
+            let candidate = entry.open().and_then(|input| Candidate::new(entry, &input));
+            let Ok(Candidate { entry, keys, .. }) = candidate else { continue };
+            let hash = xxh3_64_with_seed(entry.name.as_bytes(), settings.key(&keys).into());
+            match tasks[settings.owner(&keys)] {
+                owner if owner == context.task_id() => own.push(hash),
+                owner if self.remote.contains(&owner) => {
+                    self.awaited.entry(owner).or_default().push((hash, entry.path));
+                }
+                _ => {}
+            }
+        }
+        post_bulletin(context, own);
+    }
+}

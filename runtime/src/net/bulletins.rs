@@ -1,0 +1,71 @@
+//! Lets a task post a list of numbers, and the other tasks of its component ask for it.
+//!
+//! With that, the tasks of a source can check that they see the same input. A request or its answer
+//! is lost with a connection, so a task asks again until it has one.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use storm_topology::layout::TaskId;
+
+use super::frame::Frame;
+use crate::Context;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Bulletin {
+    Request { reader: TaskId, author: TaskId },
+    Answer { reader: TaskId, author: TaskId, numbers: Vec<u64> },
+}
+
+#[derive(Default)]
+pub(crate) struct Bulletins {
+    /// What the tasks of this worker have posted.
+    posted: Mutex<HashMap<TaskId, Vec<u64>>>,
+    /// What they have asked for, by reader and author, with the answer once it has come.
+    requested: Mutex<HashMap<(TaskId, TaskId), Option<Vec<u64>>>>,
+}
+
+impl Bulletins {
+    /// Returns the frame to answer with, if there is one.
+    pub fn receive(&self, bulletin: Bulletin) -> Option<Frame> {
+        match bulletin {
+            Bulletin::Request { reader, author } => {
+                let numbers = self.posted.lock().get(&author)?.clone();
+                Some(Frame::Bulletin(Bulletin::Answer { reader, author, numbers }))
+            }
+            Bulletin::Answer { reader, author, numbers } => {
+                *self.requested.lock().get_mut(&(reader, author))? = Some(numbers);
+                None
+            }
+        }
+    }
+}
+
+/// The tasks of this task's component that run in other workers.
+pub fn remote_tasks(context: &Context) -> Vec<TaskId> {
+    let is_remote = |task: &TaskId| worker_of(context, *task) != Some(context.board().plan.worker);
+    context.component().tasks().into_iter().filter(is_remote).collect()
+}
+
+/// Replaces what this task has posted.
+pub fn post_bulletin(context: &Context, numbers: Vec<u64>) {
+    context.board().bulletins.posted.lock().insert(context.task_id(), numbers);
+}
+
+/// Takes what a remote task had posted when it was last asked. If that has not come, it asks.
+pub fn read_bulletin(context: &Context, author: TaskId) -> Option<Vec<u64>> {
+    let board = context.board();
+    let reader = context.task_id();
+    let answer = board.bulletins.requested.lock().entry((reader, author)).or_default().take();
+    if answer.is_none() {
+        let request = Frame::Bulletin(Bulletin::Request { reader, author });
+        board.links[worker_of(context, author)?].send_note(request.encode());
+    }
+    answer
+}
+
+fn worker_of(context: &Context, task: TaskId) -> Option<usize> {
+    let mut executors = context.board().plan.executors.iter();
+    executors.find(|executor| executor.tasks.iter().any(|own| own == task)).map(|it| it.worker)
+}
