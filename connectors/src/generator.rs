@@ -14,7 +14,7 @@ use storm_runtime::{
     SpoutDeclarer, Timestamp, TopologyBuilder, Value,
 };
 
-use crate::kind::{Emits, Fault, Kind, Place, Type, Types, add_spout};
+use crate::kind::{Emits, Fault, InputOrder, Kind, Place, Type, Types, add_spout};
 use crate::options::{Time, span};
 
 /// A stored format. Tasks past this many have nothing to do.
@@ -163,6 +163,10 @@ impl Kind for GeneratorOptions {
 
     fn rewinds(&self) -> Result<(), &'static str> {
         Ok(())
+    }
+
+    fn order(&self) -> InputOrder {
+        InputOrder::Sorted
     }
 }
 

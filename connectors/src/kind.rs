@@ -7,6 +7,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub use storm_runtime::internal::InputOrder;
 use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
 pub use crate::file::names_a_file;
@@ -52,9 +53,34 @@ pub trait Kind: fmt::Debug + std::any::Any {
         None
     }
 
-    /// Whether the times that it emits in this field may be far behind the watermark that it passes on.
-    fn lags(&self, field: &str) -> bool {
+    /// The field of its input that it emits, at once and unchanged, as this one of its own.
+    fn copies(&self, field: &str) -> Option<String> {
+        None
+    }
+
+    /// The fields of its input from which it may compute this one of its own.
+    fn computes_from(&self, field: &str) -> Vec<String> {
+        vec![field.into()]
+    }
+
+    /// Whether it holds its watermark behind the times that it may still emit in this field.
+    fn holds_watermark_for(&self, field: &str, place: &Place<'_>) -> bool {
         false
+    }
+
+    /// For a spout: what is known of the order of its input.
+    fn order(&self) -> InputOrder {
+        InputOrder::Unknown
+    }
+
+    /// For a kind that may emit a row which corrects an earlier one.
+    fn corrects(&self) -> Option<Correcting> {
+        None
+    }
+
+    /// What it makes of such a row.
+    fn rows(&self) -> Rows {
+        Rows::Unrelated
     }
 
     /// For a spout: whether it can go back to a stored position, or why not.
@@ -185,8 +211,52 @@ impl Reads {
 pub struct Timed {
     /// The field that holds it.
     pub field: String,
-    /// For the source of watermarks that it gets if the topology declares none.
+    /// The lateness that is written on it.
     pub lateness: Option<std::time::Duration>,
+}
+
+/// How a kind corrects its earlier rows.
+#[derive(Debug, Clone)]
+pub struct Correcting {
+    /// The fields that say which row a later one replaces, if any do.
+    pub key: Option<RowKey>,
+    /// The option that has it do so while it runs. Without one, only a resumed run does.
+    pub option: Option<&'static str>,
+}
+
+/// The fields that tell a window's rows apart.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowKey {
+    pub by: Vec<String>,
+    /// Each of these alone names the window.
+    pub bounds: Vec<String>,
+}
+
+impl RowKey {
+    /// Whether all rows of one window have the same values in these fields.
+    pub fn includes(&self, fields: &[String]) -> bool {
+        fields.iter().all(|field| self.by.contains(field) || self.bounds.contains(field))
+    }
+
+    /// Whether two rows have the same values in these fields exactly when they are of one window.
+    pub fn is(&self, fields: &[String]) -> bool {
+        self.includes(fields)
+            && self.by.iter().all(|field| fields.contains(field))
+            && self.bounds.iter().any(|field| fields.contains(field))
+    }
+}
+
+/// What a bolt makes of a row that corrects an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rows {
+    /// It handles the two as any others.
+    Unrelated,
+    /// It emits one row for each, so its second replaces its first.
+    Mapped,
+    /// Its state would hold both.
+    Counted,
+    /// It goes by the latest. With streaks, it must be able to tell a correction from a new row.
+    Watched { has_streaks: bool },
 }
 
 /// What becomes of a record that reaches a sink a second time. Each text says why, as in

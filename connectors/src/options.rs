@@ -76,6 +76,12 @@ pub(crate) fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D
         .ok_or_else(|| Error::custom("it must be a time from 10ms to 24h, such as `500ms` or `5s`"))
 }
 
+pub(crate) fn some_interval<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Duration>, D::Error> {
+    interval(from).map(Some)
+}
+
 /// Any length of time. A bare number is seconds.
 pub(crate) fn span<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     let text = match serde_json::Value::deserialize(from)? {

@@ -86,6 +86,12 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
+    /// The watermark to pass on, once that of its input has reached `input` and the timers up to it
+    /// have fired. A bolt that may still emit earlier times holds it back behind them.
+    fn output_watermark(&mut self, input: Timestamp, out: &mut Collector) -> Result<Timestamp> {
+        Ok(input)
+    }
+
     /// Takes in what the bolt's [`Combine`] has made of several inputs.
     fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
         Err(Error::fatal("a bolt with a `combine` must have a `merge`"))

@@ -163,6 +163,13 @@ impl TopologyBuilder {
         Ok(self.code)
     }
 
+    fn change_event_time(&mut self, method: &str, change: impl FnOnce(&mut EventTime)) {
+        match &mut self.last().event_time {
+            Some(event_time) => change(event_time),
+            None => self.mistakes.push(format!("`{method}` must follow `event_time`")),
+        }
+    }
+
     fn last(&mut self) -> &mut ComponentSpec {
         self.spec.components.last_mut().expect("a declarer follows its component")
     }
@@ -177,6 +184,11 @@ impl fmt::Debug for TopologyBuilder {
 /// What the code of a component says that it keeps.
 pub fn keeps_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::Keeps {
     topology.code.keeps.get(id).map(|keeps| keeps.spec.clone()).unwrap_or_default()
+}
+
+/// The code of `topology`, wired as `spec` says.
+pub fn with_spec(topology: TopologyBuilder, spec: TopologySpec) -> TopologyBuilder {
+    TopologyBuilder { spec, ..topology }
 }
 
 fn set(config: &mut Config, key: &str, value: impl Serialize, mistakes: &mut Vec<String>) {
@@ -265,23 +277,27 @@ macro_rules! declarer {
                 self
             }
 
-            /// Starts watermarks here, from the times in this field of what it emits. A tuple may be
+            /// Has the watermark follow the times in this field of what it emits. A tuple may be
             /// `lateness` behind the latest of its partition. See
             /// [`Timestamp::from_event`](crate::Timestamp::from_event).
             pub fn event_time(self, field: &str, lateness: Duration) -> Self {
-                let (lateness_ms, idle_ms) = (millis(lateness), EventTime::DEFAULT_IDLE_MS);
-                self.0.last().event_time =
-                    Some(EventTime { field: field.into(), lateness_ms, idle_ms });
+                let lateness_ms = Some(millis(lateness));
+                self.0.last().event_time = Some(EventTime { lateness_ms, ..EventTime::new(field) });
                 self
             }
 
             /// After `event_time`: how long a partition with nothing to read goes on holding the
             /// watermark back. The default is 30 s.
             pub fn idle_timeout(self, timeout: Duration) -> Self {
-                match &mut self.0.last().event_time {
-                    Some(event_time) => event_time.idle_ms = millis(timeout),
-                    None => self.0.mistakes.push("`idle_timeout` must follow `event_time`".into()),
-                }
+                self.0.change_event_time("idle_timeout", |time| time.idle_ms = millis(timeout));
+                self
+            }
+
+            /// After `event_time`: how far a time may be ahead of its partition's latest, or of
+            /// the clock, and move the watermark by itself. The default is an hour.
+            pub fn max_ahead(self, bound: Duration) -> Self {
+                let bound = Some(millis(bound));
+                self.0.change_event_time("max_ahead", |time| time.max_ahead_ms = bound);
                 self
             }
 
@@ -361,6 +377,13 @@ impl BoltDeclarer<'_> {
     /// key over several tasks is refused.
     pub fn keyed_by(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.last().keyed_by = Some(names(fields));
+        self
+    }
+
+    /// Says that a bolt which goes by event time takes tuples this far out of order. The greatest
+    /// lateness that is given here or in an `event_time` upstream counts.
+    pub fn lateness(self, lateness: Duration) -> Self {
+        self.0.last().lateness_ms = Some(millis(lateness));
         self
     }
 

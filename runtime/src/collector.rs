@@ -65,8 +65,13 @@ pub struct Collector {
     first_task: TaskId,
     pub(crate) keys: Keys,
     pub(crate) watermark: Option<Timestamp>,
+    /// The windows that end by this watermark may have lost their panes. Checkpoints keep it.
+    pub(crate) closed: Option<Timestamp>,
     pub(crate) wall: Timestamp,
     pub(crate) ended: bool,
+    pub(crate) idle: bool,
+    /// Whether event time needs to know which input each emit stems from.
+    pub(crate) follows_origins: bool,
     scratch: Vec<Root>,
 }
 
@@ -88,8 +93,11 @@ impl Collector {
             first_task: tasks.first,
             keys: Keys::new(plan, plan.component_of(outbox.me)),
             watermark: None,
+            closed: None,
             wall: outbox.board.clock.wall(),
             ended: false,
+            idle: false,
+            follows_origins: plan.component_of(outbox.me).timing.follows_origins(),
             holds: Holds::new(outbox.me),
             outbox,
             task: TaskId(0),
@@ -158,6 +166,12 @@ impl Collector {
         send: impl FnOnce(&mut Outbox, &[Root]) -> Result<u64>,
     ) -> Result<()> {
         self.holds.roots_of(ids.clone(), &mut self.scratch);
+        let outer = self.outbox.watermarks.origin();
+        if self.follows_origins
+            && let Some(origin) = self.holds.origin_of(ids.clone())
+        {
+            self.outbox.set_origin(origin);
+        }
         // The input being executed enters the table of holds only when `execute` returns.
         if matches!(&self.claim, Claim::Handle(current) if ids.into_iter().any(|id| id == current.id()))
         {
@@ -166,6 +180,7 @@ impl Collector {
             self.scratch.dedup();
         }
         let sent = send(&mut self.outbox, &self.scratch);
+        self.outbox.set_origin(outer);
         match &sent {
             Ok(edges) => self.outbox.ack(&self.scratch, *edges),
             Err(error) => self.outbox.note(&self.scratch, self.task, &News::from_error(error)),
@@ -256,7 +271,8 @@ impl Collector {
     }
 
     /// How far event time has come: an input whose time is not past this is late. It never goes
-    /// back, and is in the year 9999 once the input has ended.
+    /// back. Once the input has ended it is in the year 9999, unless the bolt has declared
+    /// [`lasting_timers`](crate::Keeps::lasting_timers).
     pub fn watermark(&self) -> Option<Timestamp> {
         self.watermark
     }
@@ -269,6 +285,11 @@ impl Collector {
     /// Whether the input is used up. It is not when the topology is killed, and may be resumed.
     pub fn input_has_ended(&self) -> bool {
         self.ended
+    }
+
+    /// Whether every source of event time has had nothing to read for its idle timeout.
+    pub fn input_is_idle(&self) -> bool {
+        self.idle
     }
 
     /// Rises with each emit and each change to a value, but not to a timer: those can be repeated.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use storm_topology::layout::TaskId;
-use storm_topology::spec::{ComponentSpec, Grouping, Guarantee, Input};
+use storm_topology::spec::{ComponentSpec, Corrections, Grouping, Guarantee, Input};
 
 use crate::engine::monitor::Monitor;
 use crate::engine::plan::{Component, ExecutorId, Plan};
@@ -225,6 +225,18 @@ impl Context {
             let spec = &self.own().spec;
             self.0.seat().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));
         }
+    }
+
+    /// Whether the task may emit a row that corrects an earlier one. It may not if a bolt
+    /// downstream would count both.
+    pub fn may_correct(&self) -> bool {
+        self.corrections() != Corrections::Double
+    }
+
+    pub(crate) fn corrections(&self) -> Corrections {
+        let Component { spec, timing, .. } = self.own();
+        let likely = if timing.feeds_state { Corrections::Double } else { Corrections::Append };
+        spec.corrections.unwrap_or(likely)
     }
 
     /// Cuts off the emitters that this context has given out, and becomes the next instance's.

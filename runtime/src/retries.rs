@@ -5,12 +5,14 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use crate::engine::clock::back_off;
+use crate::engine::time::ReplayHold;
 use crate::{Context, FailReason};
 
 /// Says when each failed record is due again, and when it has used up `topology.max.retries`.
 ///
 /// A record that may be to blame waits 10 ms, doubling up to 5 s. Timeouts, outages, restarts and
-/// lost workers use up no retries.
+/// lost workers use up no retries. Until a failed record is acked or given up on, the spout's
+/// watermark waits for it.
 ///
 /// ```
 /// # use storm_runtime::*;
@@ -55,6 +57,8 @@ pub struct Retries<Id> {
     max_retries: u32,
     capacity: usize,
     used: foldhash::HashMap<Id, u32>,
+    /// From the first failure of each record that is not acked yet.
+    holds: foldhash::HashMap<Id, ReplayHold>,
     /// With their delays, which start at the next look at the time.
     unscheduled: Vec<(Duration, Due<Id>)>,
     /// By due time, then order of failure.
@@ -96,6 +100,7 @@ impl<Id> Retries<Id> {
             max_retries: settings.max_retries,
             capacity: settings.max_spout_pending as usize,
             used: Default::default(),
+            holds: Default::default(),
             unscheduled: Vec::new(),
             waiting: BTreeMap::new(),
             scheduled: 0,
@@ -132,6 +137,9 @@ impl<Id> Retries<Id> {
 impl<Id: Clone + Eq + Hash> Retries<Id> {
     /// Call it from `fail`.
     pub fn failed(&mut self, id: Id, reason: &FailReason) {
+        if let Some(hold) = reason.hold.take() {
+            self.holds.entry(id.clone()).or_insert(hold);
+        }
         if !reason.uses_retry() {
             // A bolt that fails everything at once during an outage must not make this a hot loop.
             let pause = if reason.kind == crate::FailKind::Outage {
@@ -146,7 +154,7 @@ impl<Id: Clone + Eq + Hash> Retries<Id> {
         if *used <= self.max_retries {
             return self.unscheduled.push((back_off(*used), Due::Replay(id)));
         }
-        self.used.remove(&id);
+        self.acked(&id);
         let cause = format!("gave up after {} retries: {reason}", self.max_retries);
         self.unscheduled.push((Duration::ZERO, Due::GiveUp(id, cause)));
     }
@@ -156,6 +164,15 @@ impl<Id: Clone + Eq + Hash> Retries<Id> {
     pub fn acked(&mut self, id: &Id) {
         if !self.used.is_empty() {
             self.used.remove(id);
+        }
+        self.release_watermark(id);
+    }
+
+    /// Lets the watermark pass a failed record.
+    #[inline]
+    pub(crate) fn release_watermark(&mut self, id: &Id) {
+        if !self.holds.is_empty() {
+            self.holds.remove(id);
         }
     }
 }

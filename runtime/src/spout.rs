@@ -7,8 +7,8 @@ use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
 use crate::engine::outbox::{Address, Outbox};
+use crate::engine::time::WeakReplayHold;
 use crate::engine::trees::{Origin, Trees};
-use crate::engine::watermarks::Source;
 use crate::{Context, Emit, Entries, Error, ErrorKind, Result, Value, ValueRef, Values};
 
 /// A source of tuples. Each task has its own instance, and all calls to it come from one thread.
@@ -132,9 +132,14 @@ pub struct FailReason {
     pub component: Option<String>,
     /// The start of that component's error, or nothing.
     pub cause: String,
+    pub(crate) hold: WeakReplayHold,
 }
 
 impl FailReason {
+    pub(crate) fn new(kind: FailKind, component: Option<String>, cause: String) -> Self {
+        Self { kind, component, cause, hold: WeakReplayHold::default() }
+    }
+
     /// Whether the record itself may be to blame, so that its replay counts as a retry.
     pub fn uses_retry(&self) -> bool {
         matches!(self.kind, FailKind::Failed | FailKind::Crashed)
@@ -211,33 +216,40 @@ impl<Id> SpoutCollector<Id> {
         Duration::from_nanos(self.outbox.board.clock.pulse())
     }
 
-    /// From now on, this part of the input holds the task's watermark back. A task that names no
-    /// partition is one. Like the next three, it matters only to a spout with an
-    /// [`event_time`](crate::SpoutDeclarer::event_time).
+    /// From now on, this part of the input holds the task's watermark back, until it has caught up.
+    /// A task that opens no partition is one. Like the next four, it matters only if the spout or a
+    /// bolt downstream has an [`event_time`](crate::SpoutDeclarer::event_time).
     pub fn open_partition(&mut self, id: u64) {
-        self.partition(id, Source::open);
+        let task = self.task;
+        self.outbox.change_partitions(task, |partitions| partitions.open(task, id));
+    }
+
+    /// Says what `status` calls the partition, which is opened if need be.
+    pub fn name_partition(&mut self, id: u64, name: impl fmt::Display) {
+        let task = self.task;
+        let name = || crate::secrets::redact(&name.to_string());
+        self.outbox.change_partitions(task, |partitions| partitions.name(task, id, name()));
     }
 
     /// The emits that follow are from this partition, which is opened if need be.
+    #[inline]
     pub fn set_partition(&mut self, id: u64) {
-        self.partition(id, Source::select);
+        let task = self.task;
+        if self.outbox.watermarks.partitions().is_some_and(|all| !all.is_current(task, id)) {
+            self.outbox.change_partitions(task, |partitions| partitions.select(task, id));
+        }
     }
 
     /// The partition has nothing more for now. Unless it emits, it counts as idle after the timeout.
     pub fn partition_caught_up(&mut self, id: u64) {
-        let now = self.now();
-        self.partition(id, |source, task, id| source.caught_up(task, id, now));
+        let task = self.task;
+        self.outbox.change_partitions(task, |partitions| partitions.caught_up(task, id));
     }
 
     /// The partition has ended. Open those that follow it first.
     pub fn close_partition(&mut self, id: u64) {
-        self.partition(id, Source::close);
-    }
-
-    fn partition(&mut self, id: u64, change: impl FnOnce(&mut Source, TaskId, u64)) {
-        if let Some(source) = &mut self.outbox.watermarks.source {
-            change(source, self.task, id);
-        }
+        let task = self.task;
+        self.outbox.change_partitions(task, |partitions| partitions.close(task, id));
     }
 
     /// Returns whether the untracked tuple went out.

@@ -1,142 +1,130 @@
-//! Gives a built-in that goes by event time a source of watermarks, if the file names none.
+//! Decides which components read event times, for the built-ins that go by them.
 //!
-//! They start as far upstream as the time's field is known, since each hop after that mixes the
-//! order of the tuples.
+//! A time is read as far upstream as it is known to be the same, so that a tuple which a filter
+//! drops still moves the watermark. A component that declares `event_time` reads it in any case.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use storm_topology::problem::{Path, Problem, quote};
-use storm_topology::spec::{ComponentSpec, EventTime, Input, TopologySpec};
+use storm_topology::spec::{DEFAULT_STREAM, EventTime, Input, InputOrder, Role, TopologySpec};
 
-use super::kinds;
+use super::graph::{Graph, Node};
+
+/// By component: the fields whose times it reads.
+type Readers = BTreeMap<usize, BTreeSet<String>>;
 
 /// Outputs must have been filled in.
-pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
-    let (mut implied, mut problems) = (BTreeMap::<String, EventTime>::new(), Vec::new());
-    for (bolt, kind, path) in kinds(spec) {
-        let mut walk = Walk { spec, seen: BTreeSet::new(), sources: Vec::new(), lagging: None };
-        for input in &bolt.inputs {
-            let Some(timed) = kind.timed_by(&input.component) else { continue };
-            let asked = timed.lateness.map(|lateness| lateness.as_millis() as u64);
-            let mut wanted = EventTime::new(timed.field);
-            wanted.lateness_ms = asked.unwrap_or(wanted.lateness_ms);
-            walk.seen.clear();
-            walk.up(input, &wanted.field);
-            problems.extend(walk.lagging.take().map(|source| {
-                let (id, from, field) = (quote(&bolt.id), quote(&source.id), quote(&wanted.field));
-                Problem::warning(
-                    path.key("builtin").key("with").key("time"),
-                    format!("{from} emits times in {field} behind its watermark, which may be late for {id}"),
-                    format!("give {from} an `event_time` with a `lateness` well above its own span"),
-                )
-            }));
-            for source in walk.sources.drain(..) {
-                let time = match &source.event_time {
-                    Some(declared) => declared,
-                    None => implied
-                        .entry(source.id.clone())
-                        .and_modify(|time| {
-                            time.lateness_ms = time.lateness_ms.max(wanted.lateness_ms);
-                        })
-                        .or_insert_with(|| wanted.clone()),
-                };
-                problems.extend(mixes_partitions(spec, bolt, &path, source));
-                problems.extend(mismatch(bolt, &path, source, time, &wanted, asked));
+pub fn fill(spec: &mut TopologySpec) {
+    let graph = Graph::new(spec);
+    let declared = graph.nodes.iter().filter(|node| declared(node).is_some());
+    let declared: Readers = declared.map(|node| (node.index, BTreeSet::new())).collect();
+    // A component that reads one time may move the watermark, so it must read all that it passes on.
+    let mut readers = declared.clone();
+    readers.append(&mut find_readers(&graph, &declared));
+    let readers = find_readers(&graph, &readers);
+
+    let filled = graph.nodes.iter().map(|node| {
+        let order = node.kind.as_ref().map_or(InputOrder::Unknown, |kind| kind.order());
+        (event_time(&graph, node, &readers), lateness_ms(node), order)
+    });
+    let filled: Vec<_> = filled.collect();
+    for (component, (event_time, lateness_ms, order)) in spec.components.iter_mut().zip(filled) {
+        component.event_time = event_time;
+        component.lateness_ms = lateness_ms;
+        component.order = order;
+    }
+}
+
+/// A component's own `event_time`, unless it is about a time that its watermark waits for anyway.
+fn declared<'a>(node: &Node<'a>) -> Option<&'a EventTime> {
+    let is_awaited = |time: &&EventTime| node.awaits(DEFAULT_STREAM, &time.field);
+    node.spec.event_time.as_ref().filter(|time| !is_awaited(time))
+}
+
+/// The greatest lateness that is written on a bolt.
+fn lateness_ms(node: &Node<'_>) -> Option<u64> {
+    let kind = node.kind.as_ref()?;
+    let timed = node.spec.inputs.iter().find_map(|input| kind.timed_by(&input.component))?;
+    let in_event_time = node.spec.event_time.as_ref().and_then(|time| time.lateness_ms);
+    let in_options = timed.lateness.map(|lateness| lateness.as_millis() as u64);
+    in_options.max(in_event_time).max(node.spec.lateness_ms)
+}
+
+/// Where the times that any bolt goes by are read, if the components in `stops` read all of theirs.
+fn find_readers(graph: &Graph<'_>, stops: &Readers) -> Readers {
+    let mut readers = Readers::new();
+    for bolt in &graph.nodes {
+        for input in &bolt.spec.inputs {
+            let timed = bolt.kind.as_ref().and_then(|kind| kind.timed_by(&input.component));
+            for (maker, field) in timed.iter().flat_map(|it| makers(graph, input, &it.field, stops))
+            {
+                readers.entry(maker).or_default().insert(field);
             }
         }
     }
-    for component in &mut spec.components {
-        component.event_time = component.event_time.take().or(implied.remove(&component.id));
+    readers
+}
+
+/// The components that first emit a field of an input, each with its name there. One whose
+/// watermark waits for the field is left out.
+fn makers(graph: &Graph<'_>, input: &Input, field: &str, stops: &Readers) -> Vec<(usize, String)> {
+    let mut makers = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut waiting = vec![(input, field.to_owned())];
+    while let Some((input, field)) = waiting.pop() {
+        let Some(source) = graph.source(input) else { continue };
+        let is_emitted = source.spec.fields(&input.stream).is_some_and(|all| all.contains(&field));
+        if !is_emitted || !seen.insert((source.index, field.clone())) {
+            continue;
+        }
+        let is_stop = stops.contains_key(&source.index);
+        match source.copied_field(&input.stream, &field).filter(|_| !is_stop) {
+            Some(old) => waiting.extend(source.spec.inputs.iter().map(|it| (it, old.clone()))),
+            None if !is_stop && source.awaits(&input.stream, &field) => {}
+            None => makers.push((source.index, field)),
+        }
     }
-    problems
+    makers
 }
 
-/// On a backlog, a Kafka spout reads one partition far ahead of another.
-fn mixes_partitions(
-    spec: &TopologySpec,
-    bolt: &ComponentSpec,
-    path: &Path,
-    source: &ComponentSpec,
-) -> Option<Problem> {
-    let mut feeders = source.inputs.iter().filter_map(|input| spec.component(&input.component));
-    let spout = feeders.find(|it| it.builtin.as_ref().is_some_and(|it| it.kind == "kafka"))?;
-    let (id, from, spout) = (quote(&bolt.id), quote(&source.id), quote(&spout.id));
-    let cause = format!(
-        "{id} gets its times from {from}, where the partitions of {spout} are already mixed, so \
-         records of a backlog will come late"
-    );
-    let suggestion = format!("have {spout} emit the time itself, with `format: json`");
-    Some(Problem::warning(path.clone(), cause, suggestion))
-}
-
-fn mismatch(
-    bolt: &ComponentSpec,
-    path: &Path,
-    source: &ComponentSpec,
-    time: &EventTime,
-    wanted: &EventTime,
-    asked: Option<u64>,
-) -> Option<Problem> {
-    let (id, from, with) = (quote(&bolt.id), quote(&source.id), path.key("builtin").key("with"));
-    let (own, other) = (quote(&wanted.field), quote(&time.field));
-    if source.event_time.is_none() && time.field != wanted.field {
-        let cause =
-            format!("{id} goes by the time in {own} of {from}, and another bolt by {other}");
-        let suggestion = format!("give {from} an `event_time` with the field that is behind");
-        return Some(Problem::error(with.key("time"), cause, suggestion));
-    }
-    (asked > Some(time.lateness_ms)).then(|| {
-        let cause = format!("the `lateness` of {id} is ignored, since {from} has `event_time`");
-        Problem::warning(with.key("lateness"), cause, "set it there")
-    })
-}
-
-struct Walk<'a> {
-    spec: &'a TopologySpec,
-    /// Also bounds the walk in a graph with cycles, which is refused later.
-    seen: BTreeSet<&'a str>,
-    /// Where watermarks start, or must.
-    sources: Vec<&'a ComponentSpec>,
-    /// A bolt on the way that holds tuples back, and not their watermark.
-    lagging: Option<&'a ComponentSpec>,
-}
-
-impl<'a> Walk<'a> {
-    fn source(&self, input: &Input, field: &String) -> Option<&'a ComponentSpec> {
-        let source = self.spec.component(&input.component)?;
-        source.outputs.get(&input.stream)?.contains(field).then_some(source)
-    }
-
-    fn up(&mut self, input: &Input, field: &String) {
-        let Some(source) = self.source(input, field).filter(|it| !self.seen.contains(&*it.id))
-        else {
-            return;
+/// What a component reads, with the settings that are written on it or upstream.
+fn event_time(graph: &Graph<'_>, node: &Node<'_>, readers: &Readers) -> Option<EventTime> {
+    let own = declared(node);
+    let Some(fields) = readers.get(&node.index) else {
+        // A time that no bolt goes by must not hold back one that is computed from it.
+        let is_below = |it: &usize| {
+            graph.ancestors(&graph.nodes[*it]).iter().any(|above| above.index == node.index)
         };
-        self.seen.insert(&source.id);
-        let kind = kinds::read(source, &Path::default());
-        if source.event_time.is_none() && kind.is_ok_and(|kind| kind.lags(field)) {
-            self.lagging = Some(source);
-        }
-        let is_passed_on = source.inputs.iter().any(|input| self.source(input, field).is_some());
-        if source.event_time.is_none() && is_passed_on {
-            source.inputs.iter().for_each(|input| self.up(input, field));
-        } else if source.event_time.is_some() || !self.gets_watermarks(source) {
-            self.sources.push(source);
-        }
-    }
+        let is_sound =
+            |time: &EventTime| node.spec.outputs.values().flatten().any(|it| *it == time.field);
+        return own.filter(|time| !is_sound(time) || !readers.keys().any(is_below)).cloned();
+    };
+    let ancestors = graph.ancestors(node);
+    let written = own.into_iter().chain(ancestors.iter().filter_map(|it| declared(it)));
+    let mut time = own.cloned().or_else(|| Some(EventTime::new(fields.first()?)))?;
+    time.more_fields = fields.iter().filter(|field| **field != time.field).cloned().collect();
+    time.idle_ms = written.clone().next().map_or(time.idle_ms, |nearest| nearest.idle_ms);
+    time.lateness_ms = written.clone().filter_map(|it| it.lateness_ms).max();
 
-    /// Whether something upstream declares an event time or goes by one, under another name.
-    fn gets_watermarks(&self, bolt: &'a ComponentSpec) -> bool {
-        let (mut waiting, mut seen) = (vec![bolt], BTreeSet::new());
-        while let Some(next) = waiting.pop() {
-            let kind = kinds::read(next, &Path::default()).ok();
-            let is_timed = |it: &Input| kind.as_ref().and_then(|kind| kind.timed_by(&it.component));
-            if next.event_time.is_some() || next.inputs.iter().any(|it| is_timed(it).is_some()) {
-                return true;
-            }
-            let fresh = next.inputs.iter().filter(|input| seen.insert(&input.component));
-            waiting.extend(fresh.filter_map(|input| self.spec.component(&input.component)));
-        }
-        false
-    }
+    let mut spouts = ancestors.iter().chain([&node]).filter(|it| it.spec.role == Role::Spout);
+    let is_sorted = |it: &&Node<'_>| it.kind.iter().any(|kind| kind.order() == InputOrder::Sorted);
+    let unbounded = spouts.all(is_sorted).then_some(u64::MAX);
+    time.max_ahead_ms = written.clone().find_map(|it| it.max_ahead_ms).or(unbounded);
+    time.follows = followed(graph, node, &time.field, readers);
+    Some(time)
+}
+
+/// A field of a bolt's input that its input's watermark is about, and by preference one from which
+/// the bolt computes `own`.
+fn followed(graph: &Graph<'_>, bolt: &Node<'_>, own: &str, readers: &Readers) -> Option<String> {
+    let covered = bolt.spec.inputs.iter().flat_map(|input| {
+        let fields = graph.source(input).and_then(|source| source.spec.fields(&input.stream));
+        fields.into_iter().flatten().filter(move |field| {
+            let is_read = |(maker, name): &(usize, String)| {
+                readers.get(maker).is_some_and(|fields| fields.contains(name))
+            };
+            makers(graph, input, field, readers).iter().all(is_read)
+        })
+    });
+    let likely = bolt.likely_sources(own);
+    covered.min_by_key(|field| !likely.contains(field))
 }

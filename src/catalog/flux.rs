@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_connectors::kind::{Emits, Fault, Kind, Place, Reads};
+use storm_connectors::kind::{Emits, Fault, Kind, Place, Reads, Rows};
 use storm_runtime::{Bolt, Collector, Result, TopologyBuilder, Tuple};
 
 /// Writes each tuple to the worker's log, as Flux's `LogInfoBolt` does.
@@ -41,6 +41,10 @@ impl Kind for RunningCountOptions {
 
     fn reads(&self) -> Vec<Reads> {
         vec![Reads::FirstField]
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Counted
     }
 }
 

@@ -5,10 +5,14 @@
 
 mod build;
 mod connect;
+mod corrections;
 mod delivery;
 mod event_time;
 mod flux;
+mod graph;
 mod kinds;
+#[cfg(test)]
+mod model_tests;
 mod outputs;
 #[cfg(all(test, feature = "kafka"))]
 mod reference;
@@ -55,7 +59,10 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
     }
     Builtins.fill_outputs(&mut completed).into_iter().for_each(|problem| problems.push(problem));
     for (index, (own, due)) in spec.components.iter().zip(&completed.components).enumerate() {
-        if due.builtin.is_some() && own != due {
+        // A bundle keeps what its own release made of event time.
+        let agree =
+            own.outputs == due.outputs && own.keyed_by == due.keyed_by && own.keeps == due.keeps;
+        if due.builtin.is_some() && !agree {
             problems.error(
                 Path::component(index),
                 format!(
@@ -92,7 +99,9 @@ impl Catalog for Builtins {
     }
 
     fn fill_outputs(&self, spec: &mut TopologySpec) -> Vec<Problem> {
-        [outputs::fill(spec), event_time::fill(spec)].concat()
+        let problems = outputs::fill(spec);
+        event_time::fill(spec);
+        [problems, corrections::fill(spec)].concat()
     }
 
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {

@@ -103,6 +103,12 @@ fn fill_one(
     let streams: Vec<_> = [(DEFAULT_STREAM, fields)].into_iter().chain(others).collect();
     for (stream, fields) in &streams {
         let named = declared.entry((*stream).into()).or_insert_with(|| fields.clone());
+        let moved = named.iter().zip(fields).find(|(new, old)| new != old && fields.contains(new));
+        if let Some((new, old)) = moved.filter(|_| named.len() == fields.len()) {
+            let (new, old, order) = (quote(new), quote(old), list(fields));
+            let cause = format!("{id} emits {order}, so `outputs` would rename {old} to {new}");
+            return refuse(cause, "list them in that order, or remove `outputs`");
+        }
         if named.len() != fields.len() || declared.len() > streams.len() {
             let cause = format!("{id} emits just {}, on its {stream} stream", list(fields));
             return refuse(cause, "let `outputs` give one name for each, or remove it");

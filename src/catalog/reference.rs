@@ -170,7 +170,7 @@ fn schema(Described { kinds, types }: &Described) -> Value {
                 "outputs": about("Its fields, or a map from stream to fields."),
                 "config": about("Config keys for this component alone."),
                 "placement": about("The labels that a node must carry to run it."),
-                "event_time": about("The field, or `field`, `lateness` and `idle`, for watermarks."),
+                "event_time": about("The field, or `field`, `lateness`, `idle` and `max_ahead`, for watermarks."),
                 "className": about("A class of Flux's, in place of `kind`."),
             },
             "allOf": cases.collect::<Vec<_>>(),

@@ -167,9 +167,16 @@ fn load_timed(spout: &str, rest: &str) -> Result<TopologySpec, String> {
     Ok(spec)
 }
 
+/// Who reads which times, with the written lateness in milliseconds and the time that it shifts.
 fn event_times(spec: &TopologySpec) -> Vec<String> {
     let times = spec.components.iter().filter_map(|it| Some((&it.id, it.event_time.as_ref()?)));
-    times.map(|(id, it)| format!("{id}.{} {} {}", it.field, it.lateness_ms, it.idle_ms)).collect()
+    let described = times.map(|(id, it)| {
+        let fields: Vec<_> = it.fields().cloned().collect();
+        let lateness = it.lateness_ms.map(|ms| format!(" {ms}")).unwrap_or_default();
+        let follows = it.follows.as_ref().map(|old| format!(" from {old}")).unwrap_or_default();
+        format!("{id}.{}{lateness}{follows}", fields.join("+"))
+    });
+    described.collect()
 }
 
 #[test]
@@ -192,11 +199,10 @@ fn watermarks_start_as_far_upstream_as_the_time_is_known_unless_they_are_declare
         );
         load_timed(spout, &bolts).map(|spec| event_times(&spec))
     };
-    assert_eq!(times("", "").unwrap(), ["in.at 5000 30000"]);
-    assert_eq!(times("", "lateness: 0").unwrap(), ["in.at 0 30000"]);
-    assert_eq!(times("event_time: id", "").unwrap(), ["in.id 5000 30000"]);
-    let declared = "event_time: { field: at, lateness: 1m 30s, idle: 2 }";
-    assert_eq!(times(declared, "").unwrap(), ["in.at 90000 2000"]);
+    assert_eq!(times("", "").unwrap(), ["in.at"]);
+    assert_eq!(times("event_time: id", "").unwrap(), ["in.id+at"]);
+    let declared = "event_time: { field: at, lateness: 1m 30s, idle: 2, max_ahead: 36500d }";
+    assert_eq!(times(declared, "").unwrap(), ["in.at 90000"]);
     assert!(times("event_time: when", "").unwrap_err().contains("emits no field"));
     assert!(
         times("event_time: { field: at, idle: -1 }", "").unwrap_err().contains("must be a time")
@@ -213,7 +219,7 @@ fn a_join_groups_each_input_by_its_own_name_for_the_key() {
     let groupings = spec.components[2].inputs.iter().map(|input| input.grouping.fields());
     assert_eq!(groupings.collect::<Vec<_>>(), [["at"], ["id"]]);
     assert_eq!(spec.components[2].outputs[DEFAULT_STREAM], ["id", "at", "in_id"]);
-    assert_eq!(event_times(&spec), ["in.id 5000 30000", "other.at 5000 30000"]);
+    assert_eq!(event_times(&spec), ["in.id", "other.at"]);
 
     let scattered = "  input: in\nstreams: [{ from: other, to: j, grouping: GLOBAL }]";
     assert!(join("", scattered).unwrap_err().contains("groups them otherwise"));
@@ -232,6 +238,10 @@ fn a_window_that_cannot_work_is_refused_with_the_cause() {
         ("aggregates: {}, size: 30d, slide: 1s", "pieces"),
         ("aggregates: {}, size: 1 month", "must be a time"),
         ("aggregates: {}, count: 5, time: at", "no event time"),
+        ("aggregates: {}, count: 5, emit_every: 1s", "which window"),
+        ("aggregates: {}, size: 1m, accept_late: 1m", "of event time"),
+        ("aggregates: {}, gap: 1m, timezone: Europe/Berlin", "fixed size"),
+        ("aggregates: {}, size: 1d, timezone: Europe/Bonn", "time zones"),
         ("aggregates: {}, size: 1m, time: ta", "unknown field"),
         ("aggregates: { a: total(id) }, size: 1m", "no function"),
         ("aggregates: { a: sum(di) }, size: 1m", "unknown field"),
@@ -262,18 +272,62 @@ fn each_sink_states_what_it_really_gives() {
 }
 
 #[test]
-fn a_window_behind_a_join_is_warned_of_late_tuples_until_the_join_has_an_event_time() {
-    let warnings = |declared: &str| {
-        let text = format!(
-            "name: t
-spouts: [{{ id: a, {SHELL} }}, {{ id: b, {SHELL} }}]
-bolts:
-- {{ id: j, kind: join, input: [a, b], with: {{ left: a, by: id, time: at, within: 1m }}, {declared} }}
-- {{ id: w, kind: window, input: j, with: {{ time: at, size: 1m, aggregates: {{}} }} }}"
-        );
-        load_posted(text.as_bytes(), &yaml::Options::default()).unwrap().report.to_string()
+fn a_time_is_read_where_it_is_made() {
+    let times = |spout, bolts: &[&str], time: &str| {
+        let options = format!("time: {time}, size: 1m, aggregates: {{}}");
+        let window = format!("id: w, kind: window, input: m, with: {{ {options} }}");
+        let bolts: Vec<_> =
+            bolts.iter().chain([&&*window]).map(|it| format!("{{ {it} }}")).collect();
+        event_times(&load_timed(spout, &format!("bolts: [{}]", bolts.join(", "))).unwrap())
     };
-    const SHELL: &str = "kind: shell, with: { command: [x] }, outputs: [id, at]";
-    assert!(warnings("").contains("may be late for `w`"));
-    assert_eq!(warnings("event_time: { field: at, lateness: 5m }"), "");
+    let renames = "id: m, kind: map, input: in, with: { set: { t: at } }";
+    assert_eq!(times("", &[renames], "t"), ["in.at"]);
+    let shifts = "id: m, kind: map, input: in, with: { set: { at: \"at - duration('1h')\" } }";
+    assert_eq!(times("event_time: { field: at, lateness: 9 }", &[shifts], "at"), ["m.at 9000"]);
+    let beside = "id: v, kind: window, input: in, with: { time: at, size: 1m, aggregates: {} }";
+    assert_eq!(times("", &[shifts, beside], "at"), ["in.at", "m.at from at"]);
+
+    let join = "kind: join, input: [in, other], with: { left: in, by: id, time: at, within: 1m }";
+    let declared = format!("id: m, {join}, event_time: {{ field: at, lateness: 5m }}");
+    assert_eq!(times("", &[&declared], "other_at"), ["in.at", "other.at"]);
+    let behind = "id: m, kind: map, input: j, with: { set: { t: \"other_at + duration('1h')\" } }";
+    let all = times("", &[&format!("id: j, {join}"), behind], "t");
+    assert_eq!(all, ["in.at", "other.at", "m.t from other_at"]);
+}
+
+#[test]
+fn a_window_corrects_its_rows_only_where_that_does_no_harm() {
+    let corrections = |options: &str, bolts: &[&str]| {
+        let with = format!("by: id, time: at, size: 1m, aggregates: {{ n: count }}, {options}");
+        let window = format!("id: w, kind: window, input: in, with: {{ {with} }}");
+        let bolts: Vec<_> =
+            bolts.iter().chain([&&*window]).map(|it| format!("{{ {it} }}")).collect();
+        let spec = load_timed("", &format!("bolts: [{}]", bolts.join(", ")))?;
+        Ok::<_, String>(format!("{:?}", spec.component("w").unwrap().corrections.unwrap()))
+    };
+    let upsert = |input: &str, key: &str| {
+        let with = format!("url: 'postgres://localhost/x', table: t, key: [{key}]");
+        format!("id: sql, kind: sql, input: {input}, with: {{ {with} }}")
+    };
+    let by_window = upsert("w", "id, window_end");
+    let prints = "id: out, kind: stdout, input: w";
+    let alert = "id: a, kind: alert, input: w, with: { when: n > 1 }";
+    assert_eq!(corrections("", &[&by_window, alert]).unwrap(), "Replace");
+    assert_eq!(corrections("", &[&by_window, prints]).unwrap(), "Append");
+    assert_eq!(corrections("", &[&upsert("w", "id")]).unwrap(), "Append");
+    assert_eq!(corrections("", &[&upsert("w", "id, window_end, n")]).unwrap(), "Append");
+    assert_eq!(corrections("emit_every: 1s", &[prints]).unwrap(), "Append");
+
+    let map = "id: m, kind: map, input: w, with: { set: { minute: window_start } }";
+    let filter = "id: m, kind: filter, input: w, with: { when: n < 3 }";
+    assert_eq!(corrections("", &[map, &upsert("m", "id, minute")]).unwrap(), "Replace");
+    assert_eq!(corrections("", &[filter, &upsert("m", "id, window_end")]).unwrap(), "Append");
+    let shuffled = format!("{map}, parallelism: 2");
+    let refusal = corrections("emit_every: 1s", &[&shuffled, &upsert("m", "id, minute")]);
+    assert!(refusal.unwrap_err().contains("overwrite a newer"));
+
+    let count = "id: c, kind: count, input: m, with: { by: id }";
+    assert_eq!(corrections("", &[filter, count]).unwrap(), "Double");
+    let refusal = corrections("accept_late: 1m", &[filter, count]).unwrap_err();
+    assert!(refusal.contains("`c` would count each"), "{refusal}");
 }

@@ -63,3 +63,11 @@ fn a_shell_fills_in_the_placeholders_of_a_command() {
     sandbox.cli(RUN).succeeds();
     assert_eq!(sandbox.lines("made"), ["north"]);
 }
+
+#[test]
+fn outputs_in_another_order_do_not_swap_the_names_of_fields() {
+    let count =
+        "  - { id: n, kind: count, input: in, with: { by: region }, outputs: [count, region] }";
+    let sandbox = sandbox_with(&format!("{JOB}{count}"), "region=north\nout=out.jsonl\n");
+    sandbox.cli(RUN).fails(2, "would rename `region` to `count`");
+}

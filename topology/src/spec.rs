@@ -116,9 +116,18 @@ pub struct ComponentSpec {
     pub keyed_by: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Keeps::is_empty")]
     pub keeps: Keeps,
-    /// Set if watermarks start here, from what it emits. Otherwise it passes those of its inputs on.
+    /// Set if event time is read from what it emits. Otherwise it passes its inputs' watermarks on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event_time: Option<EventTime>,
+    /// The lateness that is written on a bolt which goes by event time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lateness_ms: Option<u64>,
+    /// What is known of a spout's input.
+    #[serde(default, skip_serializing_if = "InputOrder::is_unknown")]
+    pub order: InputOrder,
+    /// What the bolts behind a window or a join make of a corrected row, if their kinds are known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corrections: Option<Corrections>,
     #[serde(default)]
     pub config: Config,
     /// Labels that a node must carry to run it.
@@ -140,6 +149,9 @@ impl ComponentSpec {
             keyed_by: None,
             keeps: Keeps::default(),
             event_time: None,
+            lateness_ms: None,
+            order: InputOrder::Unknown,
+            corrections: None,
             config: Config::new(),
             placement: BTreeMap::new(),
         }
@@ -159,24 +171,78 @@ impl ComponentSpec {
     }
 }
 
-/// How a component's watermark follows the times in its tuples.
+/// How the watermark follows the times in a component's tuples.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventTime {
     pub field: String,
-    /// How far a tuple may be behind the latest of its partition, and not be late.
-    pub lateness_ms: u64,
+    /// More fields that bolts go by. A tuple's time is the earliest of them all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_fields: Vec<String>,
+    /// How far a tuple may be behind the latest of its partition, and not be late. `None` unless it
+    /// is written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lateness_ms: Option<u64>,
     /// How long a partition with nothing to read goes on holding the watermark back.
     pub idle_ms: u64,
+    /// How far a time may be ahead of its partition's latest, or of the clock, and move the
+    /// watermark by itself. `None` unless it is written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_ahead_ms: Option<u64>,
+    /// The field of a bolt's input that its watermark is about, if the bolt computes another time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<String>,
 }
 
 impl EventTime {
     pub const DEFAULT_LATENESS_MS: u64 = 5_000;
     pub const DEFAULT_IDLE_MS: u64 = 30_000;
+    pub const DEFAULT_MAX_AHEAD_MS: u64 = 3_600_000;
 
     pub fn new(field: impl Into<String>) -> Self {
-        let (lateness_ms, idle_ms) = (Self::DEFAULT_LATENESS_MS, Self::DEFAULT_IDLE_MS);
-        Self { field: field.into(), lateness_ms, idle_ms }
+        Self {
+            field: field.into(),
+            more_fields: Vec::new(),
+            lateness_ms: None,
+            idle_ms: Self::DEFAULT_IDLE_MS,
+            max_ahead_ms: None,
+            follows: None,
+        }
     }
+
+    pub fn fields(&self) -> impl Iterator<Item = &String> {
+        [&self.field].into_iter().chain(&self.more_fields)
+    }
+}
+
+/// What is known of the order of the times in a spout's input.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InputOrder {
+    /// It may never end, so it is taken to be in order within the lateness.
+    #[default]
+    Unknown,
+    /// It ends, and may be in any order.
+    Finite,
+    /// It is in order, and all its times are right.
+    Sorted,
+}
+
+impl InputOrder {
+    fn is_unknown(&self) -> bool {
+        *self == InputOrder::Unknown
+    }
+}
+
+/// What the bolts downstream make of a row that corrects an earlier one. The worst of them counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Corrections {
+    /// It takes the place of the earlier row.
+    Replace,
+    /// It shows after the earlier row.
+    Append,
+    /// It would be counted beside the earlier row, so there must be none.
+    Double,
 }
 
 /// A component that the `storm-node` binary implements: YAML's `kind` and `with`.

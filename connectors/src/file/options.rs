@@ -10,7 +10,7 @@ use storm_runtime::{Result, SpoutDeclarer, TopologyBuilder};
 use super::input::Input;
 use super::paths::{Paths, unreadable};
 use super::spout::{FileSpout, Forgetful};
-use crate::kind::{Emits, Fault, Files, Kind, Place, Type, Types, add_spout};
+use crate::kind::{Emits, Fault, Files, InputOrder, Kind, Place, Type, Types, add_spout};
 use crate::options::{encoding, path, yes};
 use crate::record::options::{CellOptions, FieldOptions, TextOptions};
 use crate::record::reader::{FileFormat, Layout};
@@ -213,5 +213,9 @@ impl Kind for FileSpoutOptions {
             Ok(format!("{} file(s) can be read on this machine", files.len()))
         };
         (!self.is_stdin()).then(open_all)
+    }
+
+    fn order(&self) -> InputOrder {
+        if self.follow { InputOrder::Unknown } else { InputOrder::Finite }
     }
 }

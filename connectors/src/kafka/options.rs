@@ -13,7 +13,9 @@ use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
 use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink};
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt, add_spout};
+use crate::kind::{
+    Delivery, Emits, Fault, InputOrder, Kind, Place, Reads, Type, Types, add_bolt, add_spout,
+};
 use crate::record::options::FieldOptions;
 use crate::record::{FieldType, Notation};
 
@@ -237,6 +239,10 @@ impl Kind for KafkaSpoutOptions {
 
     fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
         self.access().probe(self.topics.clone(), resources)
+    }
+
+    fn order(&self) -> InputOrder {
+        if self.stop_at_end { InputOrder::Finite } else { InputOrder::Unknown }
     }
 }
 

@@ -145,10 +145,11 @@ impl Task {
         let (surveyed, is_up) = (desk.surveyed, desk.trouble.is_none());
         drop(desk);
         if self.surveyed.is_none() {
-            out.open_partition(UNKNOWN_PARTITIONS);
+            out.name_partition(UNKNOWN_PARTITIONS, "the list of partitions");
         }
         for (split, offset) in found {
-            out.open_partition(self.partitions.len() as u64);
+            let name = format_args!("partition {} of {}", split.1, self.topics[split.0]);
+            out.name_partition(self.partitions.len() as u64, name);
             self.assign(split, offset, ends.get(&split).copied())?;
         }
         if surveyed && !self.partitions.is_empty() {

@@ -3,15 +3,18 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Emit, Keeps, Result, State, TopologyBuilder, Tuple,
-    ValueRef,
+    Bolt, BoltDeclarer, Collector, Context, Emit, Keeps, Result, Row, State, Timestamp,
+    TopologyBuilder, Tuple, ValueRef, Values,
 };
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
 
-/// Only keys that are firing, or on their way to it, have one.
+/// For this many microseconds of event time, a tuple about an earlier window counts as a correction.
+const CORRECTION_SPAN: i64 = 24 * 3600 * 1_000_000;
+
+/// Only keys that are firing, on their way to it, or lately resolved have one.
 const WATCHES: State<Watch> =
     State::new("watches").merge(|watch, other| *watch = other.max(*watch));
 
@@ -32,6 +35,10 @@ pub struct AlertOptions {
     /// The fields whose values each have an alert of their own. With none, there is one alert.
     #[serde(default)]
     pub by: Vec<String>,
+    /// The field that tells which window a tuple is about. A tuple about the latest window then
+    /// replaces the one before it, and one about an earlier window cannot undo a later. Behind a
+    /// `window` with the same key, it is `window_start` by default.
+    pub time: Option<String>,
     /// The known types of its input.
     #[serde(skip)]
     input_types: Types,
@@ -49,6 +56,7 @@ impl AlertOptions {
             until: None,
             after: one(),
             by: Vec::new(),
+            time: None,
             input_types: Types::new(),
         }
     }
@@ -96,11 +104,22 @@ impl Kind for AlertOptions {
     }
 
     fn reads(&self) -> Vec<Reads> {
-        vec![Reads::Named("by", self.by.clone())]
+        vec![
+            Reads::Named("by", self.by.clone()),
+            Reads::Named("time", self.time.iter().cloned().collect()),
+        ]
     }
 
     fn key(&self) -> Option<Vec<String>> {
         Some(self.by.clone())
+    }
+
+    fn copies(&self, field: &str) -> Option<String> {
+        (field != "alert").then(|| field.into())
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Watched { has_streaks: self.after > 1 }
     }
 }
 
@@ -117,6 +136,21 @@ struct Watch {
     is_firing: bool,
     /// How many tuples in a row have called for a change.
     streak: u32,
+    /// With `time`: that of the last tuple that mattered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    at: Option<i64>,
+}
+
+impl Watch {
+    /// What a tuple at this time follows on, unless a later one has overtaken it.
+    fn before(self, at: Option<i64>) -> Option<Self> {
+        match at.zip(self.at).map(|(new, old)| new - old) {
+            Some(0) => Some(Self { streak: self.streak.saturating_sub(1), ..self }),
+            Some(ahead) if ahead.abs() > CORRECTION_SPAN => Some(Self { at: None, ..self }),
+            Some(..0) => None,
+            _ => Some(self),
+        }
+    }
 }
 
 impl Alert {
@@ -137,15 +171,21 @@ impl Bolt for Alert {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let before = out.state(WATCHES).get(input)?.unwrap_or_default();
+        let time = |field| input.lend(|values| Row::new(input.fields(), values).time(field));
+        let at = self.options.time.as_deref().map(time).transpose()?.map(Timestamp::unix_micros);
+        let stored = out.state(WATCHES).get(input)?.unwrap_or_default();
+        let Some(before) = stored.before(at) else { return Ok(()) };
         let calls_for_change = match &self.until {
             Some(until) if before.is_firing => until.holds(input)?,
             _ => self.when.holds(input)? != before.is_firing,
         };
         let mut watch =
             Watch { streak: if calls_for_change { before.streak + 1 } else { 0 }, ..before };
+        if calls_for_change || before.is_firing {
+            watch.at = at;
+        }
         if watch.streak >= self.options.after {
-            watch = Watch { is_firing: !before.is_firing, streak: 0 };
+            watch = Watch { is_firing: !before.is_firing, streak: 0, at };
             let word = ValueRef::String(if watch.is_firing { "firing" } else { "resolved" });
             // A replay would find nothing to change, so checkpoints cover the alert instead.
             out.emit_with(
@@ -154,8 +194,10 @@ impl Bolt for Alert {
             );
         }
         match watch {
-            _ if watch == before => Ok(()),
-            Watch { is_firing: false, streak: 0 } => out.state(WATCHES).delete(input).map(drop),
+            _ if watch == stored => Ok(()),
+            Watch { is_firing: false, streak: 0, at: None } => {
+                out.state(WATCHES).delete(input).map(drop)
+            }
             _ => out.state(WATCHES).put(input, watch),
         }
     }

@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::expect_key;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
 use crate::options::{Time, interval, one_second};
 
 /// Keeps a total for each key, and emits those that change: the fields of `by`, then `count`.
@@ -74,6 +74,10 @@ impl Kind for CountOptions {
 
     fn key(&self) -> Option<Vec<String>> {
         Some(self.by.clone())
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Counted
     }
 }
 

@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Positions, expect_key};
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
 use crate::options::{Time, bounded_span};
 
 /// Passes on the first tuple of each key, and drops the others until the key expires. The metric
@@ -75,6 +75,14 @@ impl Kind for DedupeOptions {
 
     fn key(&self) -> Option<Vec<String>> {
         Some(self.by.clone())
+    }
+
+    fn copies(&self, field: &str) -> Option<String> {
+        Some(field.into())
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Counted
     }
 }
 

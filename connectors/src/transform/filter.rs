@@ -66,6 +66,10 @@ impl Kind for FilterOptions {
         self.compile(&place.input_fields()?)?;
         Ok(self.input_types.clone())
     }
+
+    fn copies(&self, field: &str) -> Option<String> {
+        Some(field.into())
+    }
 }
 
 /// Emits each input for which a CEL expression is true. One for which it fails is rejected.

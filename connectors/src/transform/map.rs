@@ -10,7 +10,7 @@ use storm_runtime::{
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
 
 /// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
 /// new ones in alphabetical order.
@@ -91,6 +91,25 @@ impl Kind for MapOptions {
     fn reads(&self) -> Vec<Reads> {
         let kept = self.keep.iter().flatten().filter(|name| !self.set.contains_key(*name));
         vec![Reads::Named("keep", kept.cloned().collect())]
+    }
+
+    fn copies(&self, field: &str) -> Option<String> {
+        let Some(source) = self.set.get(field).map(|source| source.trim()) else {
+            return Some(field.into());
+        };
+        let is_name = source.starts_with(|first: char| !first.is_ascii_digit())
+            && source.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+            && !["true", "false", "null"].contains(&source);
+        is_name.then(|| source.into())
+    }
+
+    fn computes_from(&self, field: &str) -> Vec<String> {
+        let source = self.set.get(field).map_or(field, String::as_str);
+        source.split(|it: char| !it.is_alphanumeric() && it != '_').map(String::from).collect()
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Mapped
     }
 }
 

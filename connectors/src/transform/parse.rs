@@ -209,6 +209,10 @@ impl Kind for ParseOptions {
     fn reads(&self) -> Vec<Reads> {
         [Reads::field("field", &self.field), vec![Reads::Named("keep", self.keep.clone())]].concat()
     }
+
+    fn copies(&self, field: &str) -> Option<String> {
+        self.keep.iter().find(|kept| *kept == field).cloned()
+    }
 }
 
 /// Emits the fields that a text holds, as its declared outputs name them. A text that cannot be read

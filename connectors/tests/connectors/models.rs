@@ -52,11 +52,11 @@ fn line(bounds: Option<[i64; 2]>, events: &[&Event]) -> Option<String> {
 }
 
 #[test]
-fn tumbling_and_sliding_windows_hold_each_tuple_that_is_not_late() {
+fn tumbling_and_sliding_windows_hold_each_tuple_that_came_while_they_were_open() {
     let mut late = 0;
     for seed in seeds(0) {
         let mut trial = Trial::new(seed, 1);
-        let (size, all) = (trial.random.i64(5..80), trial.events.len());
+        let size = trial.random.i64(5..80);
         let slide = if trial.random.bool() { size } else { trial.random.i64(size / 4..=size) };
         let found =
             run_window(&mut trial, json!({ "time": "at", "size": ms(size), "slide": ms(slide) }));
@@ -64,11 +64,12 @@ fn tumbling_and_sliding_windows_hold_each_tuple_that_is_not_late() {
         for events in by_key(&trial.events).values() {
             for end in (-400 / slide..2000 / slide).map(|index| index * slide) {
                 let held = events.iter().copied().filter(|it| (end - size..end).contains(&it.at));
+                let held = held.filter(|it| it.late_at < Some(end - 1));
                 expected.extend(line(Some([end - size, end]), &held.collect::<Vec<_>>()));
             }
         }
         assert_eq!(found, sorted(expected));
-        late += all - trial.events.len();
+        late += trial.events.iter().filter(|event| event.late_at.is_some()).count();
     }
     assert!(late > 0, "no watermark ever moved");
 }
@@ -81,6 +82,7 @@ fn sessions_end_at_each_gap() {
         let found = run_window(&mut trial, json!({ "time": "at", "gap": ms(gap) }));
         let mut expected = Vec::new();
         for mut events in by_key(&trial.events).into_values() {
+            events.retain(|event| event.late_at.is_none());
             events.sort_by_key(|event| event.at);
             for session in events.chunk_by(|one, next| next.at - one.at < gap) {
                 let bounds = [session[0].at, session[session.len() - 1].at + gap];
@@ -125,7 +127,11 @@ fn a_join_gives_each_pair_once_and_a_left_join_each_tuple_with_none() {
             let bolt = bolt.outputs(SPOUTS[0].1.into_iter().chain(["id2", "when", "amount2"]));
             bolt.fields_grouping("right", ["code"]).fields_grouping("left", ["key"]);
         });
-        let mut expected = Vec::new();
+        // A straggler meets the partners that are still held, and perhaps some that come later.
+        let expiry =
+            |at: i64| if tumbles { at - at.rem_euclid(span) + span - 1 } else { at + span };
+        let finds = |one: &Event, other: &Event| one.late_at < Some(expiry(other.at));
+        let (mut required, mut allowed) = (BTreeSet::new(), BTreeSet::new());
         for left in trial.events.iter().filter(|event| event.side == 0) {
             let is_near = |right: &Event| match tumbles {
                 true => left.at.div_euclid(span) == right.at.div_euclid(span),
@@ -133,15 +139,25 @@ fn a_join_gives_each_pair_once_and_a_left_join_each_tuple_with_none() {
             };
             let rights =
                 trial.events.iter().filter(|it| it.side == 1 && it.key == left.key && is_near(it));
-            let mut tails: Vec<_> =
-                rights.map(|it| format!("{},{},{}", it.id, it.at, amount(it.cents))).collect();
-            if is_left && tails.is_empty() {
-                tails.push("null,null,null".into());
-            }
             let head = format!("{},{:?},{},{}", left.id, left.key, left.at, amount(left.cents));
-            expected.extend(tails.iter().map(|tail| format!("[{head},{tail}]")));
+            for right in rights.clone() {
+                let pair = format!("[{head},{},{},{}]", right.id, right.at, amount(right.cents));
+                let is_kept = |it: &Event| finds(it, it);
+                if finds(left, right) && finds(right, left) && is_kept(left) && is_kept(right) {
+                    required.insert(pair.clone());
+                }
+                allowed.insert(pair);
+            }
+            if is_left && left.late_at.is_none() && rights.clone().all(|it| it.late_at.is_some()) {
+                let alone = format!("[{head},null,null,null]");
+                required.extend(rights.clone().next().is_none().then(|| alone.clone()));
+                allowed.insert(alone);
+            }
         }
-        assert_eq!(found, sorted(expected));
+        assert!(found.windows(2).all(|pair| pair[0] != pair[1]), "{found:?}");
+        let found = BTreeSet::from_iter(found);
+        assert_eq!(Vec::from_iter(required.difference(&found)), [""; 0]);
+        assert_eq!(Vec::from_iter(found.difference(&allowed)), [""; 0]);
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use storm_runtime::testing::TopologyHarness;
-use storm_runtime::{Context, Entries, Guarantee, TwoPhase, TwoPhaseSink};
+use storm_runtime::{Context, Entries, Guarantee, Timestamp, TwoPhase, TwoPhaseSink};
 
 use super::*;
 
@@ -22,6 +22,8 @@ pub struct Event {
     pub cents: i64,
     /// It may be further behind than the lateness.
     pub straggles: bool,
+    /// The last millisecond that the watermark had passed, if the bolt called it late.
+    pub late_at: Option<i64>,
 }
 
 /// The ids of the two spouts, and the fields of each.
@@ -56,6 +58,7 @@ impl Trial {
                 at: now - random.i64(0..=behind),
                 cents: random.i64(0..10_000),
                 straggles: behind > LATENESS_MS,
+                late_at: None,
             }
         };
         let events = (0..250 / sides as i64).map(event).collect();
@@ -63,7 +66,7 @@ impl Trial {
     }
 
     /// Runs the bolt `subject` that `add` adds, and gives what it committed, as sorted JSON. The
-    /// events that it called late are taken out of `events`.
+    /// events that it called late are marked so.
     pub fn run(&mut self, is_timed: bool, add: impl Fn(&mut TopologyBuilder, u32)) -> Vec<String> {
         let (released, [results, late]) = (Arc::new(AtomicUsize::new(0)), <[Shown; 2]>::default());
         let events = Arc::new(self.events.clone());
@@ -105,12 +108,12 @@ impl Trial {
         assert_eq!(running.errors("subject"), [""; 0]);
 
         for line in late.lines() {
-            let id = serde_json::from_str::<serde_json::Value>(&line).unwrap()[0]["id"].as_i64();
-            let at = self.events.iter().position(|event| Some(event.id) == id);
-            let event = self
-                .events
-                .remove(at.unwrap_or_else(|| panic!("{line} is late twice, or no event")));
+            let (record, watermark, _): (serde_json::Value, String, String) =
+                serde_json::from_str(&line).unwrap();
+            let event = &mut self.events[record["id"].as_u64().unwrap() as usize];
             assert!(event.straggles, "{line} is within the lateness");
+            let passed = watermark.parse::<Timestamp>().unwrap().unix_micros().div_euclid(1000);
+            assert_eq!(event.late_at.replace(passed), None, "{line} is late twice");
         }
         results.lines()
     }

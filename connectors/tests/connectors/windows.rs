@@ -242,3 +242,130 @@ fn dedupe_forgets_a_key_when_it_expires() {
     assert_eq!(story.send(0, json!([["", 0, 8], ["", 0, 9]])), ["[,0,8]", "[,0,9]"]);
     assert_eq!(story.running.metric("subject", "duplicates"), 3.0);
 }
+
+fn counts(more: serde_json::Value) -> impl Add {
+    let mut options = json!({ "by": ["key"], "time": "at", "aggregates": { "n": "count" } });
+    options.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    window(options)
+}
+
+#[test]
+fn a_straggler_counts_in_the_sliding_windows_that_are_still_open() {
+    let mut story = Story::new(counts(json!({ "size": 3, "slide": 1 })));
+    assert_eq!(story.send(0, json!([["j", 4000, 0], ["j", 5000, 0]])), ["[j,02Z,05Z,1]"]);
+    assert_eq!(
+        story.send(0, json!([["k", 3500, 0], ["k", 2500, 0]])),
+        [
+            "__late[{at:3500,key:k,x:0},04.999999Z,subject]",
+            "__late[{at:2500,key:k,x:0},04.999999Z,subject]"
+        ]
+    );
+    let rest = story.send(0, json!([null]));
+    assert_eq!(Vec::from_iter(rest.iter().filter(|it| it.starts_with("[k"))), ["[k,03Z,06Z,1]"]);
+}
+
+#[test]
+fn a_straggler_starts_or_extends_a_session_unless_it_belongs_to_one_that_has_closed() {
+    let mut story = Story::new(counts(json!({ "gap": 2 })));
+    assert_eq!(story.send(0, json!([["k", 1000, 0], ["j", 4000, 0]])), ["[k,01Z,03Z,1]"]);
+    let stragglers = story.send(0, json!([["j", 2100, 0], ["i", 3000, 0], ["k", 2900, 0]]));
+    assert_eq!(stragglers, ["__late[{at:2900,key:k,x:0},03.999999Z,subject]"]);
+    assert_eq!(story.send(0, json!([null])), ["[i,03Z,05Z,1]", "[j,02.1Z,06Z,2]"]);
+}
+
+#[test]
+fn a_late_tuple_corrects_a_window_for_as_long_as_that_accepts_it() {
+    let mut story = Story::new(counts(json!({ "size": 1, "accept_late": 2 })));
+    assert_eq!(story.send(0, json!([["k", 100, 0], ["k", 1500, 0]])), ["[k,00Z,01Z,1]"]);
+    story.running.checkpoint();
+    story.running.roll_back();
+    assert_eq!(story.send(0, json!([["k", 200, 0]])), ["[k,00Z,01Z,2]"]);
+    assert_eq!(story.send(0, json!([["new", 200, 0]])), ["[new,00Z,01Z,1]"]);
+    assert_eq!(story.send(0, json!([["k", 3000, 0]])), ["[k,01Z,02Z,1]"]);
+    assert_eq!(
+        story.send(0, json!([["k", 300, 0], ["k", 1300, 0]])),
+        ["__late[{at:300,key:k,x:0},02.999999Z,subject]", "[k,01Z,02Z,2]"]
+    );
+}
+
+#[test]
+fn a_window_that_closed_before_an_update_to_accept_late_is_not_overwritten_by_a_part_of_it() {
+    let mut story = Story::new(counts(json!({ "size": 1 })));
+    assert_eq!(story.send(0, json!([["k", 100, 0], ["k", 1500, 0]])), ["[k,00Z,01Z,1]"]);
+    story.update(counts(json!({ "size": 1, "accept_late": 60 })));
+    assert!(story.send(0, json!([["k", 200, 0]]))[0].starts_with("__late"));
+}
+
+#[test]
+fn early_rows_show_the_windows_that_have_changed() {
+    let mut story = Story::new(counts(json!({ "size": 10, "emit_every": 1 })));
+    assert_eq!(story.send(0, json!([["k", 100, 0], ["j", 200, 0]])), NOTHING);
+    assert_eq!(sorted(story.wait(1000)), ["[j,00Z,10Z,1]", "[k,00Z,10Z,1]"]);
+    story.send(0, json!([["k", 300, 0]]));
+    story.running.checkpoint();
+    story.running.roll_back();
+    assert_eq!(story.wait(5000), ["[k,00Z,10Z,2]"]);
+    assert_eq!(story.send(0, json!([["k", 400, 0], ["k", 10_000, 0]])), ["[k,00Z,10Z,3]"]);
+}
+
+#[test]
+fn a_session_that_is_swallowed_after_its_row_gets_an_empty_one() {
+    let mut story = Story::new(counts(json!({ "gap": 2, "accept_late": 60 })));
+    let rows = json!([["k", 0, 0], ["k", 3000, 0], ["j", 9000, 0]]);
+    assert_eq!(story.send(0, rows), ["[k,00Z,02Z,1]", "[k,03Z,05Z,1]"]);
+    assert_eq!(story.send(0, json!([["k", 1500, 0]])), ["[k,03Z,05Z,0]", "[k,00Z,05Z,3]"]);
+}
+
+#[test]
+fn a_resumed_run_corrects_the_windows_that_get_more_tuples_and_repeats_no_other() {
+    let mut story = Story::new(counts(json!({ "size": 10 })));
+    let rows = story.send(0, json!([["j", 1000, 0], ["k", 2000, 0], null]));
+    assert_eq!(sorted(rows), ["[j,00Z,10Z,1]", "[k,00Z,10Z,1]"]);
+    story.update(counts(json!({ "size": 10 })));
+    assert_eq!(story.send(0, json!([["k", 3000, 0], ["k", 4000, 0]])), NOTHING);
+    assert_eq!(story.send(0, json!([["k", 11_000, 0], null])), ["[k,00Z,10Z,3]", "[k,10Z,20Z,1]"]);
+}
+
+fn left_join() -> impl Add {
+    let options = json!({ "left": "a", "by": ["key"], "time": "at", "type": "left", "within": 2 });
+    let options: JoinOptions = serde_json::from_value(options).unwrap();
+    bolt(move |topology| {
+        let bolt = options.add_to(topology, "subject").unwrap().fields_grouping("b", ["key"]);
+        bolt.outputs(["key", "at", "x", "b_at", "b_x"])
+    })
+}
+
+#[test]
+fn a_straggler_meets_the_partners_that_a_join_holds_and_is_late_only_if_one_has_gone() {
+    let mut story = Story::new(left_join());
+    story.send(0, json!([["k", 1000, 1], ["k", 3000, 2], ["j", 3000, 3], ["z", 4000, 0]]));
+    assert_eq!(story.send(1, json!([["y", 4000, 0]])), ["[k,1000,1,null,null]"]);
+    assert_eq!(story.send(1, json!([["j", 2500, 4]])), ["[j,3000,3,2500,4]"]);
+    assert_eq!(
+        story.send(1, json!([["k", 2500, 5]])),
+        ["[k,3000,2,2500,5]", "__late[{at:2500,key:k,x:5},03.999999Z,subject]"]
+    );
+}
+
+#[test]
+fn a_resumed_join_pairs_what_the_earlier_run_read() {
+    let mut story = Story::new(left_join());
+    story.send(0, json!([["k", 1000, 1], null]));
+    assert_eq!(story.send(1, json!([null])), ["[k,1000,1,null,null]"]);
+    story.update(left_join());
+    story.send(0, json!([null]));
+    assert_eq!(story.send(1, json!([["k", 2000, 2], null])), ["[k,1000,1,2000,2]"]);
+}
+
+#[test]
+fn an_alert_goes_by_the_last_row_of_the_latest_window() {
+    let mut story = Story::new(bolt(|topology| {
+        let options = json!({ "when": "x > 5", "after": 2, "by": ["key"], "time": "at" });
+        let options: AlertOptions = serde_json::from_value(options).unwrap();
+        options.add_to(topology, "subject").unwrap().outputs(["key", "at", "x", "alert"])
+    }));
+    assert_eq!(story.send(0, json!([["k", 1, 6], ["k", 1, 7]])), NOTHING);
+    assert_eq!(story.send(0, json!([["k", 2, 8]])), ["[k,2,8,firing]"]);
+    assert_eq!(story.send(0, json!([["k", 3, 0], ["k", 4, 0]])), ["[k,4,0,resolved]"]);
+    assert_eq!(story.send(0, json!([["k", 1, 9], ["k", 2, 9]])), NOTHING);
+}

@@ -37,6 +37,12 @@ pub(crate) enum News {
     /// With no roots: tuples have long been waiting for the task, which is slow but not stuck. Any
     /// tree may be among them, so none times out that is not known to be held.
     Moving,
+    /// With no roots: the task has emitted times that stem from the partition with this number, of
+    /// which this is the latest that can be trusted.
+    Times {
+        partition: u32,
+        latest: Option<i64>,
+    },
 }
 
 impl News {
@@ -98,6 +104,11 @@ impl AckBuffer {
                 board.send_acks(roots[0].executor(), acks);
             }
         }
+    }
+
+    /// Adds news that is about no tree.
+    pub fn tell(&mut self, spout: ExecutorId, task: TaskId, news: News) {
+        self.lane(spout).notes.push(Note { roots: Vec::new(), task, news });
     }
 
     pub fn flush(&mut self, board: &Switchboard) {

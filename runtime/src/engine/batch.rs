@@ -3,11 +3,14 @@
 //! Each value is a fixed-size slot, and text and bytes lie in arenas, so a tuple is written without
 //! allocating and read in place. Consecutive tuples that share their source, target, stream and
 //! roots form a run, which states those once. Edge ids are not stored: both ends derive them from
-//! the batch's seed. A remote hop sends the same buffers, and checks them on arrival.
+//! the batch's seed. Where event time needs it, a marker among the runs names the partition of those
+//! that follow. A remote hop sends the same buffers, and checks them on arrival.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::ledger::Root;
+use super::plan::ExecutorId;
+use super::time::PartitionId;
 use crate::value::encoding::{self, MAX_DEPTH, tag};
 use crate::value::{Nested, NestedForm};
 use crate::{DecimalRef, Error, Result, Timestamp, ValueRef};
@@ -37,6 +40,28 @@ pub(crate) struct Run {
     pub tuples: u32,
     /// How many of the batch's next roots its tuples belong to.
     pub roots: u32,
+}
+
+impl Run {
+    /// No task or executor has this number.
+    const NOBODY: u16 = u16::MAX;
+
+    /// A run of no tuples, with a partition's spout as its source and its number as its stream.
+    fn marker(partition: Option<PartitionId>) -> Self {
+        let (source, stream) = partition.map_or((Self::NOBODY, 0), |it| (it.spout.0, it.number));
+        Self { source, target: Self::NOBODY, stream, tuples: 0, roots: 0 }
+    }
+
+    #[inline]
+    pub fn is_marker(&self) -> bool {
+        self.target == Self::NOBODY && self.tuples == 0 && self.roots == 0
+    }
+
+    /// The partition that a marker names.
+    pub fn partition(&self) -> Option<PartitionId> {
+        let partition = PartitionId { spout: ExecutorId(self.source), number: self.stream };
+        (self.source != Self::NOBODY).then_some(partition)
+    }
 }
 
 /// All that a run's tuples have in common.
@@ -138,6 +163,12 @@ impl Batch {
         let id = (id ^ (id >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let id = (id ^ (id >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         id ^ (id >> 31)
+    }
+
+    /// Says which partition the tuples that follow stem from. A batch starts with none.
+    pub fn name_partition(&mut self, partition: Option<PartitionId>) {
+        self.runs.pop_if(|last| last.is_marker());
+        self.runs.push(Run::marker(partition));
     }
 
     /// Appends a tuple that has passed [`check_size`].

@@ -14,6 +14,7 @@ use super::credit::{self, Window};
 use super::inbox::{Parcel, Refund};
 use super::plan::ExecutorId;
 use super::switchboard::Switchboard;
+use super::time::PartitionId;
 use crate::ValueRef;
 
 const CONGESTED_AT: usize = 2;
@@ -37,6 +38,8 @@ pub(crate) struct Channels {
     refunds: Vec<Refund>,
     random: fastrand::Rng,
     ended: bool,
+    /// The partition that the next tuples stem from, if receivers are to know it.
+    partition: Option<PartitionId>,
     pub congested: bool,
     pub overflowing: bool,
     pub got_credit: bool,
@@ -94,6 +97,7 @@ impl Channels {
             refunds: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
             ended: false,
+            partition: None,
             congested: false,
             overflowing: false,
             got_credit: false,
@@ -108,6 +112,9 @@ impl Channels {
             channel.open.seed = self.random.u64(..);
             (channel.opened, channel.ended) = (self.board.clock.pulse(), None);
             channel.list(index, &mut self.unsent);
+            if self.partition.is_some() {
+                channel.open.name_partition(self.partition);
+            }
         }
         let tracked = !envelope.roots.is_empty();
         let edge = if tracked { channel.open.edge(channel.open.tuples) } else { 0 };
@@ -119,6 +126,19 @@ impl Channels {
             self.pump();
         }
         edge
+    }
+
+    /// The tuples that follow stem from this partition.
+    pub fn set_partition(&mut self, partition: Option<PartitionId>) {
+        if std::mem::replace(&mut self.partition, partition) == partition {
+            return;
+        }
+        for &index in &self.unsent {
+            let open = &mut self.all[usize::from(index)].open;
+            if open.tuples > 0 {
+                open.name_partition(partition);
+            }
+        }
     }
 
     /// Whether a shuffle should pass this channel by.

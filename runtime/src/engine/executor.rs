@@ -247,6 +247,7 @@ impl Timesheet {
         ExecutorStats {
             outputs: used.map(|(_, out)| out.stats.clone()).collect(),
             rejected: outbox.rejected,
+            late: outbox.late,
             busy_micros: self.stepping.saturating_sub(outbox.monitor().blocked()).as_micros()
                 as u64,
             blocked_micros: self.congested.as_micros() as u64,

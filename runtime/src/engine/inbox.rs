@@ -18,7 +18,7 @@ use super::acks::Acks;
 use super::batch::{Batch, MAX_TUPLE_BYTES};
 use super::credit::{self, Credit};
 use super::plan::ExecutorId;
-use super::watermarks::Watermark;
+use super::time::Watermark;
 use crate::{Error, Result, Value};
 
 /// Other threads' emits wait once this many bytes of them are queued.

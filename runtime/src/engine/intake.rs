@@ -12,7 +12,7 @@ use super::inbox::{Delivery, Parcel};
 use super::plan::ExecutorId;
 use super::senders::Senders;
 use super::switchboard::Switchboard;
-use super::watermarks::Watermark;
+use super::time::{PartitionId, Watermark};
 
 /// In tuples a second.
 const UNHURRIED_BELOW: u64 = 2000;
@@ -39,6 +39,8 @@ pub(crate) struct Cursor {
     pub tuple: u32,
     pub slot: usize,
     root: usize,
+    /// The partition that the current run stems from.
+    pub partition: Option<PartitionId>,
 }
 
 impl Cursor {
@@ -62,6 +64,15 @@ impl Cursor {
         let run = self.batch.runs[self.run];
         if self.done == run.tuples {
             (self.run, self.done, self.root) = (self.run + 1, 0, self.root + run.roots as usize);
+            self.pass_markers();
+        }
+    }
+
+    #[inline]
+    fn pass_markers(&mut self) {
+        while let Some(marker) = self.batch.runs.get(self.run).filter(|run| run.is_marker()) {
+            self.partition = marker.partition();
+            self.run += 1;
         }
     }
 }
@@ -70,7 +81,7 @@ impl Intake {
     pub fn new(board: Arc<Switchboard>, me: ExecutorId) -> Self {
         let plan = &board.plan;
         let senders =
-            plan.component_of(me).senders.iter().map(|&id| (id, plan.component_of(id).timed));
+            plan.component_of(me).senders.iter().map(|&id| (id, &plan.component_of(id).timing));
         let senders = Senders::new(senders, plan.mode == Mode::Aligned);
         Self { board, me, senders, current: None, pace: Pace::default() }
     }
@@ -84,9 +95,19 @@ impl Intake {
         {
             let waiting_since =
                 arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
-            let (run, done, tuple, slot, root) = Default::default();
-            self.current =
-                Some(Cursor { from, session, waiting_since, batch, run, done, tuple, slot, root });
+            let cursor = Cursor {
+                from,
+                session,
+                waiting_since,
+                batch,
+                run: 0,
+                done: 0,
+                tuple: 0,
+                slot: 0,
+                root: 0,
+                partition: None,
+            };
+            self.current.insert(cursor).pass_markers();
         }
     }
 
@@ -117,6 +138,11 @@ impl Intake {
 
     pub fn watermark(&self) -> Watermark {
         self.senders.watermark
+    }
+
+    /// The sender that holds the watermark back, unless all are idle.
+    pub fn slowest_sender(&self) -> Option<ExecutorId> {
+        self.senders.slowest
     }
 
     /// The checkpoint that all input so far belongs to. No more is taken until it has been passed.

@@ -133,6 +133,12 @@ impl<T> Ledger<T> {
         data
     }
 
+    /// The open trees, in no order.
+    pub fn trees(&self) -> impl Iterator<Item = &T> {
+        let entries = if self.len() == 0 { &[][..] } else { &self.entries };
+        entries.iter().filter_map(|entry| entry.data.as_ref())
+    }
+
     pub fn get_mut(&mut self, root: Root) -> Option<&mut T> {
         self.entry(root)?.data.as_mut()
     }

@@ -24,11 +24,11 @@ pub(crate) mod spout_executor;
 pub(crate) mod suspects;
 pub(crate) mod switchboard;
 pub(crate) mod threads;
+pub(crate) mod time;
 pub(crate) mod trees;
 pub(crate) mod unsettled;
 mod vigil;
 pub(crate) mod watch;
-pub(crate) mod watermarks;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{
-    ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats, HotKey, Waits,
-    WatermarkReport,
+    ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats, HeldBy, HotKey,
+    Waits, WatermarkReport,
 };
 
 use super::inbox::Inbox;
@@ -48,13 +48,13 @@ pub(crate) struct Figures {
     /// What is left of the batch that it is working on.
     pub unfinished: u64,
     pub hot_keys: Vec<HotKey>,
-    pub watermark: Option<WatermarkReport>,
 }
 
 #[derive(Default)]
 struct Shown {
     state: ExecutorState,
     figures: Figures,
+    watermark: Option<WatermarkReport>,
     errors: VecDeque<ComponentError>,
     error_count: u64,
     crashes: u64,
@@ -79,6 +79,8 @@ struct Shown {
 pub(crate) struct Trouble {
     /// Rejected records that only reached the log.
     pub logged_rejects: u64,
+    /// Late tuples that only reached the log.
+    pub logged_late: u64,
     /// Work that was lost and that no spout will replay, such as a failed `finish`.
     pub lost: Option<String>,
     /// Why the topology cannot go on.
@@ -164,6 +166,11 @@ impl Monitor {
         self.shown.lock().figures = figures;
     }
 
+    pub fn show_watermark(&self, time: Option<Timestamp>, held_by: HeldBy) {
+        let unix_ms = time.map(|time| time.unix_micros().div_euclid(1000));
+        self.shown.lock().watermark = Some(WatermarkReport { unix_ms, held_by });
+    }
+
     pub fn error(&self, task: TaskId, error: &dyn Display) {
         let message = redact(&error.to_string());
         let in_period = {
@@ -188,6 +195,15 @@ impl Monitor {
         let mut shown = self.shown.lock();
         shown.keep_error(task, &format!("rejected a record: {cause}"));
         shown.trouble.logged_rejects += 1;
+    }
+
+    /// Writes a record that stands for late tuples, and that no bolt takes, to the log.
+    pub fn log_late(&self, task: TaskId, tuples: u64, record: &Value, at: Option<Timestamp>) {
+        let record = redact(&record.to_string());
+        let why =
+            at.map_or("its result was final".into(), |at| format!("the watermark is at {at}"));
+        tracing::warn!("{} task {task} got {record} late: {why}", self.component);
+        self.shown.lock().trouble.logged_late += tuples;
     }
 
     /// Reports an error whose work nothing will do again.
@@ -244,8 +260,7 @@ impl Monitor {
         let (queued, queued_bytes) = inbox.queued();
         let [cpu_micros, starved_micros] = self.cpu.read();
         let shown = self.shown.lock();
-        let Figures { stats, pending, capacity, unfinished, hot_keys, watermark } =
-            shown.figures.clone();
+        let Figures { stats, pending, capacity, unfinished, hot_keys } = shown.figures.clone();
         let blocked_micros = stats.blocked_micros + shown.blocked_so_far().as_micros() as u64;
         let (crashes, waits) = (shown.crashes, shown.waits_so_far());
         let stats = ExecutorStats { crashes, waits, blocked_micros, ..stats };
@@ -270,7 +285,7 @@ impl Monitor {
             custom,
             hot_keys,
             call_ms: 0,
-            watermark,
+            watermark: shown.watermark.clone(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::OutputStats;
-use storm_topology::spec::Grouping;
+use storm_topology::spec::{EventTime, Grouping};
 
 use super::combiner::Combiner;
 use super::executor::Wiring;
@@ -17,8 +17,8 @@ use crate::{Error, Result, ValueRef};
 pub(crate) struct OutStream {
     pub(super) stream: Arc<Stream>,
     pub(super) routes: Vec<(Route, Option<Box<Combiner>>)>,
-    /// Where its event time is, if watermarks start here.
-    pub(super) time_at: Option<usize>,
+    /// Where its event times are, if they are read here.
+    pub(super) times_at: Box<[usize]>,
     /// Whether its subscribers are direct. Validation refuses a mix.
     pub(super) direct: bool,
     /// Whether its next emit is to be shown to anyone.
@@ -41,7 +41,7 @@ impl OutStream {
             let channel = receivers.binary_search(&executor).ok()? as u16;
             Some((Target { task: task.0 as u16, channel }, plan.is_local(executor)))
         };
-        let event_time = plan.component_of(*me).spec.event_time.as_ref();
+        let time_fields = plan.component_of(*me).spec.event_time.iter().flat_map(EventTime::fields);
         let mut routes = Vec::new();
         for bolt in &plan.components {
             let inputs = bolt.spec.inputs.iter().zip(&bolt.inputs);
@@ -74,7 +74,9 @@ impl OutStream {
         Self {
             stream: stream.clone(),
             direct: routes.iter().any(|(route, _)| route.is_direct()),
-            time_at: event_time.and_then(|it| stream.fields.iter().position(|f| *f == it.field)),
+            times_at: time_fields
+                .filter_map(|it| stream.fields.iter().position(|f| f == it))
+                .collect(),
             routes,
             watched,
             stats,

@@ -13,6 +13,7 @@ use storm_topology::spec::{ComponentSpec, Guarantee, Role, TopologySpec};
 use storm_topology::state::{Mode, Shape};
 
 use super::batch::Batch;
+use super::time::Timing;
 
 /// Added to a stream's id, it marks a run of partial results in place of the stream's tuples.
 pub(crate) const PARTIALS: u32 = 1 << 31;
@@ -68,8 +69,7 @@ pub(crate) struct Component {
     pub inputs: Vec<u32>,
     /// Every executor that sends to it.
     pub senders: BTreeSet<ExecutorId>,
-    /// Whether it has watermarks, of its own or from upstream.
-    pub timed: bool,
+    pub timing: Timing,
 }
 
 #[derive(Debug)]
@@ -154,7 +154,7 @@ impl Plan {
                 tasks: numbered.tasks,
                 inputs: Vec::new(),
                 senders: BTreeSet::new(),
-                timed: component.event_time.is_some(),
+                timing: Timing::default(),
             });
         }
         for index in 0..plan.components.len() {
@@ -172,10 +172,9 @@ impl Plan {
                 plan.components[index].senders.extend(senders);
             }
         }
-        while let Some(index) = plan.components.iter().position(|component| {
-            !component.timed && component.senders.iter().any(|id| plan.component_of(*id).timed)
-        }) {
-            plan.components[index].timed = true;
+        let specs: Vec<_> = plan.components.iter().map(|component| &component.spec).collect();
+        for (timing, component) in Timing::of_all(&specs).into_iter().zip(&mut plan.components) {
+            component.timing = timing;
         }
         Ok(plan)
     }
@@ -240,7 +239,7 @@ impl Plan {
         let (sender, receiver) = (&self.executors[from.index()], &self.executors[to.index()]);
         let inputs = &self.components[receiver.component].inputs;
         let (mut tuples, mut slots, mut roots) = (0u64, 0u64, 0u64);
-        let runs_fit = batch.runs.iter().all(|run| {
+        let runs_fit = batch.runs.iter().filter(|run| !run.is_marker()).all(|run| {
             let fits = run.tuples > 0
                 && inputs.contains(&(run.stream & !PARTIALS))
                 && sender.tasks.contains(TaskId(run.source.into()))

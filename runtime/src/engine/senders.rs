@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::inbox::{Delivery, Parcel, enqueue};
 use super::plan::ExecutorId;
-use super::watermarks::Watermark;
+use super::time::{Lineage, Timing, Watermark};
 
 pub(crate) struct Senders {
     all: BTreeMap<ExecutorId, Sender>,
@@ -19,13 +19,15 @@ pub(crate) struct Senders {
     /// Was put aside, and now goes ahead of the inbox.
     ahead: VecDeque<Delivery>,
     ended: usize,
+    /// The senders that have watermarks. Those of one group pass on the same ones, each at its own
+    /// pace, so one that still says that it is idle may have tuples on their way.
+    groups: Vec<Vec<ExecutorId>>,
     pub watermark: Watermark,
+    pub slowest: Option<ExecutorId>,
 }
 
 #[derive(Default)]
 struct Sender {
-    /// Whether its tuples have event time.
-    timed: bool,
     watermark: Watermark,
     /// Whether its end is for good, if it has ended.
     ended: Option<bool>,
@@ -35,11 +37,27 @@ struct Sender {
 }
 
 impl Senders {
-    /// Each sender comes with whether it has event time.
-    pub fn new(senders: impl Iterator<Item = (ExecutorId, bool)>, aligned: bool) -> Self {
-        let all = senders.map(|(id, timed)| (id, Sender { timed, ..Sender::default() })).collect();
-        let (barrier, aside, ahead, ended, watermark) = Default::default();
-        Self { all, aligned, barrier, aside, ahead, ended, watermark }
+    pub fn new<'a>(senders: impl Iterator<Item = (ExecutorId, &'a Timing)>, aligned: bool) -> Self {
+        let mut all = BTreeMap::new();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (id, timing) in senders {
+            all.insert(id, Sender::default());
+            if timing.has_watermarks {
+                let alone = (timing.lineage == Lineage::Own).then_some(id);
+                groups.entry((&timing.lineage, alone)).or_default().push(id);
+            }
+        }
+        Self {
+            all,
+            aligned,
+            barrier: (0, 0),
+            aside: VecDeque::new(),
+            ahead: VecDeque::new(),
+            ended: 0,
+            groups: groups.into_values().collect(),
+            watermark: Watermark::default(),
+            slowest: None,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -71,16 +89,21 @@ impl Senders {
                 }
             }
             self.ended = self.ended + usize::from(sender.ended.is_some()) - usize::from(had_ended);
-            let marks = self.all.values().filter(|sender| sender.timed).map(|sender| Watermark {
-                idle: sender.watermark.idle || sender.ended == Some(true),
-                ..sender.watermark
-            });
-            self.watermark = Watermark::of_all(marks);
+            let marks = self.groups.iter().filter_map(|group| self.watermark_of(group));
+            (self.watermark, self.slowest) = Watermark::of_all(marks);
             if is_batch {
                 return Some(delivery);
             }
         }
         None
+    }
+
+    /// The lowest watermark of a group, and whose it is.
+    fn watermark_of(&self, group: &[ExecutorId]) -> Option<(Watermark, ExecutorId)> {
+        let senders = group.iter().map(|id| (&self.all[id], *id));
+        let idle = senders.clone().all(|(it, _)| it.watermark.idle || it.ended == Some(true));
+        let (time, slowest) = senders.map(|(it, id)| (it.watermark.time, id)).min()?;
+        Some((Watermark { time, idle }, slowest))
     }
 
     /// The checkpoint whose barriers are all in.

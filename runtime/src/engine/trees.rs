@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{FailCount, FailKind};
+use storm_topology::state::TIMERS;
 
 use super::acks::{Acks, News};
 use super::ledger::{Ledger, Root};
@@ -13,6 +14,7 @@ use super::outbox::{Address, Outbox};
 use super::plan::Plan;
 use super::random_seed;
 use super::sampler::Sampler;
+use super::time::ReplayHolds;
 use crate::{Error, FailReason, Result, Value};
 
 pub(crate) struct Trees<Id> {
@@ -29,6 +31,8 @@ pub(crate) struct Trees<Id> {
     /// Trees of any spout task that have failed.
     pub failed: u64,
     fails: BTreeMap<(FailKind, Option<String>), u64>,
+    /// `None` if the spout makes no watermarks.
+    replays: Option<ReplayHolds>,
 }
 
 struct Tree<Id> {
@@ -39,6 +43,7 @@ struct Tree<Id> {
     holder: Option<u16>,
     /// How many trees its latency stands for; zero if it is not measured.
     weight: u32,
+    /// By the pulse, unless its latency is measured.
     began_nanos: u64,
 }
 
@@ -62,6 +67,7 @@ impl<Id> Trees<Id> {
             moving_at: 0,
             failed: 0,
             fails: BTreeMap::new(),
+            replays: plan.component_of(outbox.me).timing.has_watermarks.then(Default::default),
         }
     }
 
@@ -84,11 +90,12 @@ impl<Id> Trees<Id> {
         send: impl FnOnce(&mut Outbox, Address<'_>) -> Result<u64>,
     ) -> Result<()> {
         let (task, stream) = (address.from, address.stream as u32);
-        let mut tree = Tree { origin, task, stream, holder: None, weight: 0, began_nanos: 0 };
+        let pulse = outbox.board.clock.pulse();
+        let mut tree = Tree { origin, task, stream, holder: None, weight: 0, began_nanos: pulse };
         if !self.acking {
             let sent = send(outbox, address);
             if let Origin::Spout(id) = tree.origin {
-                let reason = sent.as_ref().err().map(|error| own_fault(outbox, error));
+                let reason = sent.as_ref().err().map(|error| Rc::new(own_fault(outbox, error)));
                 self.verdicts.push_back((task, id, reason));
             }
             return sent.map(drop);
@@ -97,7 +104,7 @@ impl<Id> Trees<Id> {
             let now = outbox.board.clock.now();
             (tree.weight, tree.began_nanos) = (self.sampler.take(now), now.as_nanos() as u64);
         }
-        let root = (self.ledger.open(tree, outbox.board.clock.pulse()))
+        let root = (self.ledger.open(tree, pulse))
             .map_err(|_| Error::fatal("more tuples are pending than one executor can track"))?;
         *self.pending(task) += 1;
         match send(outbox, Address { roots: &[root], ..address }) {
@@ -107,7 +114,7 @@ impl<Id> Trees<Id> {
             }
             Err(error) => {
                 let (closed, reason) = (self.ledger.close(root), own_fault(outbox, &error));
-                self.fail(outbox, closed, &reason);
+                self.fail(outbox, closed.into_iter().collect(), reason);
                 Err(error)
             }
         }
@@ -152,12 +159,21 @@ impl<Id> Trees<Id> {
                     let component = component_of(&outbox.board.plan, note.task);
                     let closed: Vec<_> =
                         note.roots.iter().filter_map(|root| self.ledger.close(*root)).collect();
-                    self.fail(outbox, closed, &Rc::new(FailReason { kind, component, cause }));
+                    self.fail(outbox, closed, FailReason::new(kind, component, cause));
                 }
                 News::ResetTimeout => {
                     note.roots.iter().for_each(|root| self.ledger.reset_timeout(*root, now))
                 }
                 News::Moving => self.moving_at = now,
+                News::Times { partition, latest } => {
+                    let plan = &outbox.board.plan;
+                    if let Some(reporter) = plan.executor_of(note.task)
+                        && let Some(partitions) = outbox.watermarks.partitions()
+                    {
+                        let component = plan.executors[reporter.index()].component;
+                        partitions.hear(component, partition, latest);
+                    }
+                }
                 News::Holding => {
                     for root in note.roots {
                         self.ledger.reset_timeout(root, self.moving_at);
@@ -181,8 +197,8 @@ impl<Id> Trees<Id> {
             let component =
                 tree.holder.and_then(|task| component_of(&outbox.board.plan, TaskId(task.into())));
             let cause = if component.is_some() { "the bolt held it without an ack" } else { "" };
-            let reason = FailReason { kind: FailKind::Timeout, component, cause: cause.into() };
-            self.fail(outbox, [tree], &Rc::new(reason));
+            let reason = FailReason::new(FailKind::Timeout, component, cause.into());
+            self.fail(outbox, vec![tree], reason);
         }
     }
 
@@ -190,7 +206,38 @@ impl<Id> Trees<Id> {
     pub fn fail_all(&mut self, outbox: &mut Outbox, task: Option<TaskId>, kind: FailKind) {
         let closed = self.ledger.close_where(|tree| task.is_none_or(|task| task == tree.task));
         let component = task.map(|_| outbox.monitor().component.clone());
-        self.fail(outbox, closed, &Rc::new(FailReason { kind, component, cause: String::new() }));
+        self.fail(outbox, closed, FailReason::new(kind, component, String::new()));
+    }
+
+    /// Makes `reason` that of tuples which were emitted at this time or later, and so lets their
+    /// replays hold the watermark.
+    pub fn for_tuples_since(
+        &mut self,
+        outbox: &Outbox,
+        emitted_at: Duration,
+        mut reason: FailReason,
+    ) -> Rc<FailReason> {
+        if let Some(replays) = &mut self.replays {
+            reason.hold = replays.add(emitted_at, outbox.watermarks.reading_time());
+        }
+        Rc::new(reason)
+    }
+
+    /// Forgets the failures whose replays are done, as of this reading time.
+    pub fn forget_replays(&mut self, now: Duration) {
+        self.replays.iter_mut().for_each(|replays| replays.prune(now));
+    }
+
+    /// When the oldest tuple that may yet be replayed was emitted.
+    pub fn oldest_replayable(&self, plan: &Plan) -> Option<Duration> {
+        // A bolt with timers may hold a tuple for the very watermark that would wait for it.
+        let awaits_timer = |tree: &Tree<Id>| {
+            let holder = tree.holder.and_then(|task| plan.executor_of(TaskId(task.into())));
+            holder.is_some_and(|it| plan.component_of(it).spec.keeps.keyed.contains_key(TIMERS))
+        };
+        let pending = self.ledger.trees().filter(|tree| !awaits_timer(tree));
+        let pending = pending.map(|tree| tree.began_nanos).min().map(Duration::from_nanos);
+        pending.into_iter().chain(self.replays.as_ref()?.oldest()).min()
     }
 
     /// Logs the rejected records that are still on their way, as the executor ends.
@@ -202,15 +249,11 @@ impl<Id> Trees<Id> {
         }
     }
 
-    fn fail(
-        &mut self,
-        outbox: &mut Outbox,
-        trees: impl IntoIterator<Item = Tree<Id>>,
-        reason: &Rc<FailReason>,
-    ) {
-        let mut count = 0;
+    fn fail(&mut self, outbox: &mut Outbox, trees: Vec<Tree<Id>>, reason: FailReason) {
+        let Some(first) = trees.iter().map(|tree| tree.began_nanos).min() else { return };
+        let reason = self.for_tuples_since(outbox, Duration::from_nanos(first), reason);
+        let count = trees.len() as u64;
         for tree in trees {
-            count += 1;
             *self.pending(tree.task) -= 1;
             outbox.streams[tree.stream as usize].stats.failed += 1;
             match tree.origin {
@@ -221,9 +264,7 @@ impl<Id> Trees<Id> {
             }
         }
         self.failed += count;
-        if count > 0 {
-            *self.fails.entry((reason.kind, reason.component.clone())).or_default() += count;
-        }
+        *self.fails.entry((reason.kind, reason.component.clone())).or_default() += count;
     }
 
     pub fn fail_counts(&self) -> Vec<FailCount> {
@@ -242,7 +283,7 @@ fn component_of(plan: &Plan, task: TaskId) -> Option<String> {
 
 /// The reason for a tuple that the spout could not emit.
 #[cold]
-fn own_fault(outbox: &Outbox, error: &Error) -> Rc<FailReason> {
+fn own_fault(outbox: &Outbox, error: &Error) -> FailReason {
     let component = Some(outbox.monitor().component.clone());
-    Rc::new(FailReason { kind: FailKind::Failed, component, cause: error.to_string() })
+    FailReason::new(FailKind::Failed, component, error.to_string())
 }

@@ -7,6 +7,7 @@ use storm_topology::layout::TaskId;
 
 use super::ledger::Root;
 use super::plan::ExecutorId;
+use super::time::{Origin, PartitionId};
 
 /// An input behind a [`Held`](crate::Held).
 pub(crate) struct HeldInput {
@@ -15,6 +16,7 @@ pub(crate) struct HeldInput {
     pub input: usize,
     pub roots: SmallVec<[Root; 1]>,
     pub edge: u64,
+    pub origin: Origin,
     /// Its fingerprint, if its failure may roll back.
     pub record: Option<u64>,
     pub held_at: Duration,
@@ -28,11 +30,23 @@ pub(crate) struct Holds {
     next_id: u64,
     /// How many have no root, and so would be lost if the executor ended before them.
     pub untracked: usize,
+    /// The partition of the latest input, and the last id from before inputs began to come from it.
+    partition: Option<PartitionId>,
+    last_foreign_id: u64,
+    /// How many of the inputs up to that id are still held.
+    foreign: usize,
 }
 
 impl Holds {
     pub fn new(executor: ExecutorId) -> Self {
-        Self { inputs: Default::default(), next_id: u64::from(executor.0) << 48, untracked: 0 }
+        Self {
+            inputs: Default::default(),
+            next_id: u64::from(executor.0) << 48,
+            untracked: 0,
+            partition: None,
+            last_foreign_id: 0,
+            foreign: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -75,6 +89,7 @@ impl Holds {
     pub fn remove(&mut self, id: u64) -> Option<HeldInput> {
         let input = self.inputs.remove(&id)?;
         self.untracked -= usize::from(input.roots.is_empty());
+        self.foreign -= usize::from(id <= self.last_foreign_id);
         Some(input)
     }
 
@@ -83,6 +98,31 @@ impl Holds {
         let mut ids: Vec<_> = ids.collect();
         ids.sort_unstable();
         ids.into_iter().filter_map(|id| self.remove(id)).collect()
+    }
+
+    /// Notes the partition of the next inputs. Returns whether it is another than that of the last.
+    #[inline]
+    pub fn switch_to(&mut self, partition: Option<PartitionId>) -> bool {
+        let is_other = std::mem::replace(&mut self.partition, partition) != partition;
+        if is_other {
+            self.last_foreign_id = self.next_id;
+            self.foreign = self.inputs.len();
+        }
+        is_other
+    }
+
+    /// The partition of the latest input, if all that are held stem from it too.
+    pub fn sole_partition(&self) -> Option<PartitionId> {
+        self.partition.filter(|_| self.foreign == 0)
+    }
+
+    /// What these inputs have in common, if any of them is held.
+    pub fn origin_of(&self, ids: impl Iterator<Item = u64>) -> Option<Origin> {
+        let origins = ids.filter_map(|id| Some(self.inputs.get(&id)?.origin));
+        origins.reduce(|one, other| Origin {
+            partition: one.partition.filter(|_| one.partition == other.partition),
+            time: one.time.max(other.time),
+        })
     }
 
     /// Fills `roots` with the trees that these inputs belong to, each once.
@@ -112,6 +152,8 @@ pub(crate) struct Deferred {
     pub untracked: u64,
     /// The input, start and weight of those whose latency is measured.
     pub samples: Vec<(usize, Duration, u32)>,
+    /// Whether some stem from another partition than the latest input.
+    pub has_foreign: bool,
 }
 
 impl Deferred {
@@ -142,6 +184,7 @@ impl Deferred {
         self.edges.clear();
         self.counts.clear();
         self.samples.clear();
+        self.has_foreign = false;
         self.untracked = 0;
     }
 }

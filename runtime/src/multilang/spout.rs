@@ -24,6 +24,8 @@ use crate::{
 const IDLE_WAIT: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
 /// A child need not replay what failed. Past this many such ids, their retries are forgotten.
 const MAX_UNREPLAYED: usize = 1 << 18;
+/// For how long the watermark waits for a child to replay a record under the same id.
+const REPLAY_TIME: Duration = Duration::from_secs(10);
 /// At its close, the time for the child to take the acks and fails that it is still owed.
 const CLOSE_TIME: Duration = Duration::from_secs(3);
 
@@ -49,6 +51,8 @@ struct Running {
     /// The records of the ids that wait in `retries`.
     failed: HashMap<Id, Value>,
     unreplayed: HashSet<Id>,
+    /// The failures of which the child has lately been told, each with the time at which it was.
+    told: VecDeque<(Duration, Id)>,
     /// Whether the child has said `done`, and nothing has failed since.
     done: bool,
     /// Whether it has emitted since it was last sent `next`, and when it last did.
@@ -88,6 +92,7 @@ impl Spout for ShellSpout {
             retries,
             failed: HashMap::new(),
             unreplayed: HashSet::new(),
+            told: VecDeque::new(),
             done: false,
             emitted: false,
             last_emit: Instant::now(),
@@ -196,6 +201,12 @@ impl Running {
     }
 
     fn take_due_retries(&mut self, out: &mut SpoutCollector<ShellId>) {
+        let now = out.outbox.watermarks.reading_time();
+        while let Some((_, id)) = self.told.pop_front_if(|(at, _)| now >= *at + REPLAY_TIME) {
+            if self.unreplayed.contains(&id) {
+                self.retries.release_watermark(&id);
+            }
+        }
         while let Some(due) = self.retries.next_due(out.now()) {
             match due {
                 Due::Replay(id) => {
@@ -204,6 +215,7 @@ impl Running {
                     }
                     self.failed.remove(&id);
                     self.unreplayed.insert(id.clone());
+                    self.told.push_back((now, id.clone()));
                     self.news.push_back((Command::Fail, Some(id)));
                 }
                 Due::GiveUp(id, cause) => {

@@ -26,10 +26,10 @@ use crate::engine::batch::{Batch, MAX_TUPLE_BYTES};
 use crate::engine::credit::{Credit, MAX_BATCH_BYTES};
 use crate::engine::inbox::Parcel;
 use crate::engine::plan::ExecutorId;
-use crate::engine::watermarks::Watermark;
+use crate::engine::time::Watermark;
 
 const MAGIC: [u8; 2] = *b"SN";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 pub(super) const HEADER_BYTES: usize = 16;
 
 /// The largest payload, checked before any memory is set aside for it.

@@ -33,8 +33,8 @@ impl TopologyBuilder {
     /// Runs the topology in this process until its input ends, for tests and embedding. A program
     /// that is to be submitted calls [`main`](crate::main) instead.
     ///
-    /// It fails if the topology is invalid, a component cannot start, or a record was rejected
-    /// with no bolt to take it. It blocks, so it is not for an async task.
+    /// It fails if the topology is invalid, a component cannot start, or a record was rejected or
+    /// late with no bolt to take it. It blocks, so it is not for an async task.
     pub fn run(self) -> Result<()> {
         let mut spec = self.checked_spec().map_err(Error::fatal)?;
         secrets::fill(&mut spec, &|_| true).map_err(Error::fatal)?;
@@ -127,12 +127,20 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
         _ => None,
     });
     let mut rejects = std::collections::BTreeMap::<&str, u64>::new();
+    let mut late = std::collections::BTreeMap::<&str, u64>::new();
     for monitor in engine.board.seats().map(|seat| &seat.monitor) {
         let trouble = monitor.trouble();
         problems
             .extend(trouble.lost.map(|lost| format!("{:?} lost work: {lost}", monitor.component)));
         *rejects.entry(&monitor.component).or_default() += trouble.logged_rejects;
+        *late.entry(&monitor.component).or_default() += trouble.logged_late;
     }
+    problems.extend(late.iter().filter(|(_, count)| **count > 0).map(|(component, count)| {
+        format!(
+            "{component:?} got {count} tuple(s) too late, which are in the log; raise `lateness`, \
+             or subscribe a bolt to its `__late` stream to keep them"
+        )
+    }));
     problems.extend(rejects.iter().filter(|(_, count)| **count > 0).map(|(component, count)| {
         format!(
             "{component:?} rejected {count} record(s), which are in the log; subscribe a bolt to \

@@ -119,6 +119,8 @@ pub struct Keeps {
     pub(crate) spec: state::Keeps,
     tables: BTreeMap<&'static str, MakeTable>,
     pub(crate) mistakes: Vec<String>,
+    /// Whether the end of input leaves event time where it is.
+    pub(crate) timers_last: bool,
 }
 
 impl Keeps {
@@ -139,6 +141,14 @@ impl Keeps {
     pub fn timers(&mut self) -> &mut Self {
         self.spec.keyed.insert(TIMERS.into(), StateVersion { version: 1, migrates: false });
         self
+    }
+
+    /// As [`timers`](Self::timers), but the end of input fires none and leaves the watermark where
+    /// it is. The bolt emits what is open in [`finish`](crate::Bolt::finish), and can correct that
+    /// when the topology is resumed on more input.
+    pub fn lasting_timers(&mut self) -> &mut Self {
+        self.timers_last = true;
+        self.timers()
     }
 
     /// It puts [`Entries`] in [`Bolt::snapshot`](crate::Bolt::snapshot).

@@ -56,7 +56,7 @@ impl TaskState {
     }
 }
 
-/// What a task keeps that has no key. Stored as four tagged values, or as nothing if it is blank.
+/// What a task keeps that has no key. Stored as five tagged values, or as nothing if it is blank.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Record {
     pub entries: Entries,
@@ -65,6 +65,8 @@ pub(crate) struct Record {
     pub sent: Option<Timestamp>,
     /// Its input had ended for good, and its `finish` had run.
     pub finished: bool,
+    /// How far its windows have closed. In a record of four values, that is as far as `seen`.
+    pub closed: Option<Timestamp>,
 }
 
 impl Record {
@@ -80,7 +82,12 @@ impl Record {
             return Err(damaged());
         };
         let time = |value| if let Value::Timestamp(time) = value { Some(time) } else { None };
-        (self.seen, self.sent) = (self.seen.max(time(seen)), self.sent.max(time(sent)));
+        let seen = time(seen);
+        let closed =
+            if reader.0.is_empty() { seen } else { time(reader.stored().ok_or_else(damaged)?) };
+        self.seen = self.seen.max(seen);
+        self.sent = self.sent.max(time(sent));
+        self.closed = self.closed.max(closed);
         self.finished |= finished;
         Arc::make_mut(&mut self.entries.values).extend(entries);
         Ok(())
@@ -89,12 +96,15 @@ impl Record {
 
 impl Frozen for Record {
     fn write(&self, out: &mut Vec<u8>) -> Result<()> {
-        let Self { entries, seen, sent, finished } = self;
+        let Self { entries, seen, sent, finished, closed } = self;
         if entries.is_empty() && seen.or(*sent).is_none() && !finished {
             return Ok(());
         }
-        let [seen, sent] = [seen, sent].map(|time| time.map_or(Value::Null, Value::Timestamp));
+        let [seen, sent, closed] =
+            [seen, sent, closed].map(|time| time.map_or(Value::Null, Value::Timestamp));
         let entries = Value::Map((*entries.values).clone());
-        [seen, sent, (*finished).into(), entries].iter().try_for_each(|it| encoding::store(it, out))
+        [seen, sent, (*finished).into(), entries, closed]
+            .iter()
+            .try_for_each(|it| encoding::store(it, out))
     }
 }

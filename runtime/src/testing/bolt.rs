@@ -88,9 +88,11 @@ impl BoltHarness {
     /// Has its watermark follow this field of its inputs, `lateness` behind the latest.
     #[must_use]
     pub fn event_time(mut self, field: &str, lateness: Duration) -> Self {
-        let (lateness_ms, idle_ms) = (lateness.as_millis() as u64, EventTime::DEFAULT_IDLE_MS);
-        self.rig.setup().spec.components[0].event_time =
-            Some(EventTime { field: field.into(), lateness_ms, idle_ms });
+        self.rig.setup().spec.components[0].event_time = Some(EventTime {
+            lateness_ms: Some(lateness.as_millis() as u64),
+            max_ahead_ms: Some(u64::MAX),
+            ..EventTime::new(field)
+        });
         self
     }
 
@@ -149,7 +151,7 @@ impl Spout for Script {
 
     fn close(&mut self) -> Result<()> {
         let cause = "the topology was rolled back or stopped".into();
-        let reason = FailReason { kind: crate::FailKind::Restarted, component: None, cause };
+        let reason = FailReason::new(crate::FailKind::Restarted, None, cause);
         let Lines { unsent, verdicts, .. } = &mut *self.0.lock();
         let sent = verdicts.len() - unsent.len();
         for verdict in verdicts[..sent].iter_mut().filter(|it| **it == Verdict::Pending) {

@@ -97,6 +97,11 @@ impl Timestamp {
         MICROS.contains(&micros).then_some(Self(micros))
     }
 
+    /// The instant within the range of years that is nearest to this one.
+    pub fn nearest(unix_micros: i64) -> Self {
+        Self(unix_micros.clamp(*MICROS.start(), *MICROS.end()))
+    }
+
     /// Microseconds since the start of 1970, UTC.
     pub fn unix_micros(self) -> i64 {
         self.0

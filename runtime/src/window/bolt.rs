@@ -1,51 +1,44 @@
-//! Drives each key's [`Panes`] from tuples, partial aggregates and timers.
+//! Drives each key's [`Panes`] from tuples, partial aggregates, timers and ticks.
 //!
-//! A key with panes of time always has a timer at or before its next window's end. One that fires
-//! early only sets the next, so a session that grows costs no timer for each tuple.
+//! A key with panes of time always has a timer at or before the next thing that it has to do. One
+//! that fires early only sets the next, so a session that grows costs no timer for each tuple.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
-use serde::Serialize;
-
-use super::panes::{Basis, Pane, Panes, Shape};
-use super::{Aggregate, Late, Windows};
+use super::panes::{Arrival, Horizon, Missed, Panes, Window};
+use super::policy::Policy;
+use super::shape::Basis;
+use super::{Aggregate, Late, Plan};
 use crate::{
-    Bolt, Collector, Combine, Context, Cursor, Emit, Error, Keeps, Key, Result, Row, State, Timer,
-    Timestamp, Tuple, Value, ValueRef,
+    AsKey, Bolt, Collector, Context, Cursor, Emit, Keeps, Key, Result, Row, State, Timer,
+    Timestamp, Tuple, Value,
 };
-
-pub struct Plan<A> {
-    pub windows: Windows,
-    pub aggregate: A,
-}
-
-impl<A> Plan<A> {
-    /// A tuple's event time, if the windows go by one.
-    #[inline]
-    fn time_of(&self, row: Row<'_>) -> Result<Option<i64>> {
-        let Some(field) = &self.windows.time else { return Ok(None) };
-        let (at, size) = (row.time(field)?.unix_micros(), self.windows.shape.size);
-        if Timestamp::from_unix_micros(if at < 0 { at - size } else { at + size }).is_none() {
-            return Err(Error::reject(format_args!("the time in {field:?} is out of range")));
-        }
-        Ok(Some(at))
-    }
-}
 
 pub struct Windowed<A> {
     plan: Arc<Plan<A>>,
+    policy: Policy,
     late: Late,
+    /// With `emit_every`: the keys that have changed since their last early rows. `None` until the
+    /// restored ones have been shown.
+    changed: Option<Vec<Key>>,
+    /// When early rows are next due, by the clock.
+    early_due: i64,
+    /// While the input is quiet, no window with news ends before this.
+    quiet_due: i64,
+    /// With sessions: how many keys have their first one start at each time. `None` until a
+    /// watermark is passed on.
+    session_starts: Option<BTreeMap<i64, u32>>,
 }
 
-/// What is left to do after a change to a key's panes.
-enum Then {
-    Nothing,
-    /// The next window ends here, which is sooner than before.
-    Wait(i64),
-    Fire(i64),
-    Late,
-    /// The panes are of other sizes, from before an update, and nothing was changed.
-    Outdated,
+/// What is left to do after tuples have been offered to a key's panes.
+struct Placed {
+    missed: Missed,
+    is_first_change: bool,
+    /// The end of a window of a count that is now full.
+    full: Option<i64>,
+    timer: Option<i64>,
 }
 
 impl<A: Aggregate> Windowed<A> {
@@ -53,237 +46,364 @@ impl<A: Aggregate> Windowed<A> {
         State::new("windows").version(A::VERSION).merge(Panes::unite);
 
     pub fn new(plan: Arc<Plan<A>>) -> Self {
-        Self { plan, late: Late::default() }
-    }
-
-    /// Has `put` add tuples at their event time, or else at the position that it is given.
-    #[inline]
-    fn place(
-        shape: Shape,
-        slot: &mut Option<Panes<A::State>>,
-        time: Option<i64>,
-        now: Option<i64>,
-        put: impl FnOnce(&mut Panes<A::State>, i64) -> Result<()>,
-    ) -> Result<Then> {
-        let panes = slot.get_or_insert_with(|| Panes::new(shape));
-        if panes.shape != shape {
-            return Ok(Then::Outdated);
-        }
-        let at = match shape.basis {
-            Basis::Count => panes.next_position(),
-            Basis::Event => time.unwrap_or_default(),
-            // The clock may have been set back, or be another machine's.
-            Basis::Clock => now.max(panes.fired).unwrap_or_default(),
-        };
-        let before = panes.due();
-        let then = match shape.basis == Basis::Event && !panes.admits(at, now) {
-            true => Ok(Then::Late),
-            false => put(panes, at).map(|()| match (shape.basis, panes.due()) {
-                (Basis::Count, Some(end)) if end == at + 1 => Then::Fire(end),
-                (Basis::Count, _) => Then::Nothing,
-                (_, Some(end)) if before.is_none_or(|before| end < before) => Then::Wait(end),
-                _ => Then::Nothing,
-            }),
-        };
-        slot.take_if(|panes| panes.panes.is_empty());
-        then
-    }
-
-    /// The clock or the watermark, whichever the windows go by.
-    #[inline]
-    fn now(&self, out: &mut Collector) -> Option<i64> {
-        match self.plan.windows.shape.basis {
-            Basis::Count => None,
-            Basis::Clock => Some(out.wall_time().unix_micros()),
-            Basis::Event => out.watermark().map(Timestamp::unix_micros),
+        Self {
+            plan,
+            policy: Policy::default(),
+            late: Late::default(),
+            changed: None,
+            early_due: i64::MIN,
+            quiet_due: i64::MIN,
+            session_starts: None,
         }
     }
 
-    /// Emits the key's windows that end at or before `until`, and waits for the next.
-    fn fire(&self, key: &Key, until: i64, out: &mut Collector) -> Result<()> {
-        let aggregate = &self.plan.aggregate;
-        loop {
-            let (window, next) = out.state(Self::PANES).modify(key, |slot| {
-                let window = slot.as_mut().and_then(|panes| panes.fire(until, aggregate));
-                slot.take_if(|panes| panes.panes.is_empty());
-                (window, slot.as_ref().and_then(|panes| Some((panes.shape.basis, panes.due()?))))
-            })?;
-            if let Some(window) = &window {
-                let mut values = key.values();
-                if self.plan.windows.shape.basis != Basis::Count {
-                    values.extend([window.start, window.end].map(|at| instant(at).into()));
+    /// How far event time has come, once the watermark has reached `passed`.
+    fn horizon(&self, passed: Option<Timestamp>, out: &Collector) -> Horizon {
+        let Some(due) = passed.map(|passed| passed.unix_micros() + 1) else { return Horizon::NONE };
+        // An update may have raised `accept_late`, which brings no pane back.
+        let closed = out.closed.map_or(i64::MIN, |closed| closed.unix_micros() + 1);
+        Horizon { due, closed: closed.max(due - self.policy.accept_late).min(due) }
+    }
+
+    /// Changes a key's panes, and keeps count of where its first session starts.
+    fn change<R>(
+        &mut self,
+        key: &impl AsKey,
+        out: &mut Collector,
+        change: impl FnOnce(&mut Option<Panes<A::State>>) -> R,
+    ) -> Result<R> {
+        out.state(Self::PANES).modify(key, |slot| {
+            let Some(starts) = &mut self.session_starts else { return change(slot) };
+            let before = slot.as_ref().and_then(Panes::first_start);
+            let result = change(slot);
+            let after = slot.as_ref().and_then(Panes::first_start);
+            if before != after {
+                after.inspect(|after| *starts.entry(*after).or_default() += 1);
+                if let Some(before) = before
+                    && let Some(keys @ 2..) = starts.remove(&before)
+                {
+                    starts.insert(before, keys - 1);
                 }
-                values.extend(aggregate.result(&window.state));
-                // A replay of the input would not bring the window back. A rollback does.
-                out.emit_with(Emit::default().unanchored(), values);
             }
-            match next {
-                Some((_, end)) if end <= until => {}
-                Some((basis, end)) => return wait(key, basis, end, out),
-                None => return Ok(()),
+            result
+        })
+    }
+
+    fn merge_adopted(&mut self, key: &impl AsKey, out: &mut Collector) -> Result<()> {
+        if out.state(Self::PANES).read(key, Panes::has_adopted)? != Some(true) {
+            return Ok(());
+        }
+        let plan = self.plan.clone();
+        self.change(key, out, |slot| {
+            slot.iter_mut().try_for_each(|panes| panes.merge_adopted(&plan.aggregate))
+        })?
+    }
+
+    /// Has `add` put tuples in their pane: at their positions, if they go by event time. Returns
+    /// which of their windows they have missed.
+    fn place(
+        &mut self,
+        key: &impl AsKey,
+        arrival: Arrival,
+        out: &mut Collector,
+        add: impl FnOnce(&mut A::State) -> Result<()>,
+    ) -> Result<Missed> {
+        let (plan, policy) = (self.plan.clone(), self.policy);
+        if out.state(Self::PANES).read(key, |panes| !plan.fits(panes))? == Some(true) {
+            self.fire(&out.key(key)?, Horizon::END, out)?;
+        }
+        self.merge_adopted(key, out)?;
+        let basis = plan.windows.shape.basis;
+        let horizon = self.horizon(out.watermark().filter(|_| basis == Basis::Event), out);
+        let now = out.wall_time().unix_micros();
+        let placed = self.change(key, out, |slot| {
+            let fresh = || Panes::new(plan.windows.shape, plan.zone.clone(), horizon);
+            let panes = slot.get_or_insert_with(fresh);
+            let at = match basis {
+                Basis::Event => None,
+                Basis::Count => Some(panes.next_position()),
+                Basis::Clock => Some(panes.position_by_clock(now)),
+            };
+            let arrival = at.map_or(arrival, |at| Arrival { first: at, last: at, ..arrival });
+            let placed = offer(panes, arrival, horizon, policy, &plan.aggregate, add);
+            slot.take_if(|panes| panes.is_spent(horizon));
+            placed
+        })??;
+        if let Some(changed) = self.changed.as_mut().filter(|_| placed.is_first_change) {
+            changed.push(out.key(key)?);
+        }
+        if let Some(end) = placed.full {
+            self.fire(&out.key(key)?, Horizon::at(end), out)?;
+        }
+        placed.timer.map_or(Ok(()), |at| set_timer(key, basis, at, out))?;
+        Ok(placed.missed)
+    }
+
+    /// Emits the key's rows that are owed or due, and waits for the next.
+    fn fire(&mut self, key: &Key, horizon: Horizon, out: &mut Collector) -> Result<()> {
+        let (plan, accept_late) = (self.plan.clone(), self.policy.accept_late);
+        self.merge_adopted(key, out)?;
+        loop {
+            let (row, timer) = self.change(key, out, |slot| {
+                let Some(panes) = slot else { return (None, None) };
+                if let Some(row) = panes.fire(horizon, &plan.aggregate) {
+                    return (Some(row), None);
+                }
+                panes.timers_fired(horizon.due);
+                let timer = panes.new_timer(accept_late).map(|at| (panes.shape.basis, at));
+                let spent = slot.take_if(|panes| panes.is_spent(horizon));
+                (None, timer.filter(|_| spent.is_none()))
+            })?;
+            match row {
+                Some(row) => self.emit(key, &row, out),
+                None => return timer.map_or(Ok(()), |(basis, at)| set_timer(key, basis, at, out)),
             }
         }
     }
 
-    fn follow(&self, key: &Key, then: Then, out: &mut Collector) -> Result<()> {
-        match then {
-            Then::Nothing | Then::Late => Ok(()),
-            Then::Wait(end) => wait(key, self.plan.windows.shape.basis, end, out),
-            Then::Fire(end) => self.fire(key, end, out),
-            Then::Outdated => self.fire(key, i64::MAX, out),
+    fn emit(&self, key: &Key, row: &Window<A::State>, out: &mut Collector) {
+        let mut values = key.values();
+        if self.plan.windows.shape.basis != Basis::Count {
+            values.extend([row.start, row.end].map(|at| Timestamp::nearest(at).into()));
         }
+        values.extend(self.plan.aggregate.result(&row.state));
+        // A replay of the input would not bring the window back. A rollback does.
+        out.emit_with(Emit::default().unanchored(), values);
+    }
+
+    /// Emits, in the order of their ends, the windows up to `until` that have news and have not
+    /// fired. Returns the end of the first that is left.
+    fn show(&mut self, mut keys: Vec<Key>, until: i64, out: &mut Collector) -> Result<i64> {
+        keys.sort_unstable_by(|a, b| (a.group, &a.bytes).cmp(&(b.group, &b.bytes)));
+        keys.dedup();
+        for key in &mut keys {
+            *key = out.key(key)?;
+            self.merge_adopted(key, out)?;
+        }
+        let mut first_left = i64::MAX;
+        let mut next_to_show = |panes: &Panes<A::State>, after| {
+            let (end, instant) = panes.next_to_show(after)?;
+            if instant > panes.reach(until) {
+                first_left = first_left.min(instant);
+                return None;
+            }
+            Some((instant, end))
+        };
+        let mut queue = BinaryHeap::new();
+        for (index, key) in keys.iter().enumerate() {
+            let first = out.state(Self::PANES).read(key, |panes| next_to_show(panes, None))?;
+            queue.extend(first.flatten().map(|(instant, end)| Reverse((instant, index, end))));
+        }
+        while let Some(Reverse((_, index, end))) = queue.pop() {
+            let row = out.state(Self::PANES).edit(&keys[index], |panes| {
+                let row = panes.show(end, &self.plan.aggregate);
+                match next_to_show(panes, Some(end)) {
+                    Some((instant, next)) => queue.push(Reverse((instant, index, next))),
+                    None => panes.mark_shown(end),
+                }
+                row
+            })?;
+            row.flatten().inspect(|row| self.emit(&keys[index], row, out));
+        }
+        Ok(first_left)
+    }
+
+    fn all_keys(out: &mut Collector) -> Result<Vec<Key>> {
+        let mut cursor = Cursor::default();
+        std::iter::from_fn(|| out.state(Self::PANES).next_key(&mut cursor).transpose()).collect()
+    }
+
+    /// The start of the earliest session that is open.
+    fn first_session(&mut self, out: &mut Collector) -> Result<Option<i64>> {
+        if self.session_starts.is_none() {
+            let mut starts = BTreeMap::new();
+            for key in Self::all_keys(out)? {
+                if let Some(Some(start)) = out.state(Self::PANES).read(&key, Panes::first_start)? {
+                    *starts.entry(start).or_default() += 1;
+                }
+            }
+            self.session_starts = Some(starts);
+        }
+        Ok(self.session_starts.iter().flat_map(BTreeMap::keys).next().copied())
     }
 }
 
-fn instant(micros: i64) -> Timestamp {
-    Timestamp::from_unix_micros(micros).unwrap_or_default()
-}
-
-fn wait(key: &Key, basis: Basis, end: i64, out: &mut Collector) -> Result<()> {
+/// Adds tuples to a key's panes, unless they are too late for all of their windows.
+fn offer<A: Aggregate>(
+    panes: &mut Panes<A::State>,
+    arrival: Arrival,
+    horizon: Horizon,
+    policy: Policy,
+    aggregate: &A,
+    add: impl FnOnce(&mut A::State) -> Result<()>,
+) -> Result<Placed> {
+    let (basis, at) = (panes.shape.basis, arrival.first);
+    let missed = match basis {
+        Basis::Event if !policy.may_correct && panes.would_correct(at) => Missed::All,
+        Basis::Event => panes.missed(at, horizon),
+        Basis::Count | Basis::Clock => Missed::None,
+    };
+    let mut placed = Placed { missed, is_first_change: false, full: None, timer: None };
+    if missed == Missed::All {
+        return Ok(placed);
+    }
+    placed.is_first_change = panes.add(arrival, aggregate, add)?;
+    if basis == Basis::Event {
+        panes.note_corrections(at, horizon);
+    }
     match basis {
-        Basis::Count => Ok(()),
-        Basis::Clock => out.set_timer(key, Timer::Processing(instant(end))),
-        Basis::Event => out.set_timer(key, Timer::Event(instant(end - 1))),
+        Basis::Count => placed.full = panes.next_due().filter(|end| *end == at + 1),
+        Basis::Clock | Basis::Event => placed.timer = panes.new_timer(policy.accept_late),
     }
+    Ok(placed)
+}
+
+/// Has the key's timer fire once windows that end at this instant are due.
+fn set_timer(key: &impl AsKey, basis: Basis, at: i64, out: &mut Collector) -> Result<()> {
+    let timer = match basis {
+        Basis::Count => return Ok(()),
+        Basis::Clock => Timer::Processing(Timestamp::nearest(at)),
+        Basis::Event => Timer::Event(Timestamp::nearest(at.saturating_sub(1))),
+    };
+    out.set_timer(key, timer)
 }
 
 impl<A: Aggregate> Bolt for Windowed<A> {
     fn declare(keeps: &mut Keeps) {
-        keeps.state(Self::PANES).timers();
+        keeps.state(Self::PANES).lasting_timers();
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
+        self.plan.windows.check()?;
         if self.plan.windows.time.is_some() {
             self.late = Late::new(context);
         }
-        self.plan.windows.check()
+        self.policy = Policy::new(&self.plan.windows, context.corrections());
+        self.policy.tick().inspect(|every| context.tick_every(*every));
+        Ok(())
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let (plan, now) = (&*self.plan, self.now(out));
-        let (row, shape, aggregate) = (Row::of(input), plan.windows.shape, &plan.aggregate);
-        let (time, add) = (plan.time_of(row)?, |state: &mut A::State| aggregate.add(state, row));
+        let plan = &*self.plan;
+        let row = Row::of(input);
+        let time = plan.time_of(row)?;
+        let is_on_time = match time {
+            Some(time) => out.watermark().map(Timestamp::unix_micros) < Some(time),
+            None => plan.windows.shape.basis == Basis::Clock,
+        };
+        let time = time.unwrap_or(out.wall_time().unix_micros());
+        let at = plan.zone.position(&plan.windows.shape, time);
         // Most tuples go to their key's newest pane, and change nothing else.
-        if let Some(at) = time.or(now)
+        if is_on_time
             && let Some(Some(added)) = out.state(Self::PANES).edit(input, |panes| {
-                let panes = (panes.shape == shape).then_some(panes)?;
-                Some(panes.newest_for(at, time.and(now))?.add(at, add))
+                let panes = plan.fits(panes).then_some(panes)?;
+                panes.add_to_newest(at, |state| plan.aggregate.add(state, row))
             })?
         {
             return added;
         }
-        let then = out.state(Self::PANES).modify(input, |slot| {
-            Self::place(shape, slot, time, now, |panes, at| panes.add(at, aggregate, add))
-        })??;
-        match then {
-            Then::Nothing => {}
-            Then::Late => self.late.emit(&input.to_record(), out),
-            Then::Outdated => {
-                self.follow(&out.key(input)?, then, out)?;
-                return self.execute(input, out);
-            }
-            then => self.follow(&out.key(input)?, then, out)?,
+        let plan = self.plan.clone();
+        let arrival = Arrival { first: at, last: at, tuples: 1 };
+        let missed = self.place(input, arrival, out, |state| plan.aggregate.add(state, row))?;
+        if missed != Missed::None {
+            self.late.emit(&input.to_record(), out);
         }
         Ok(())
     }
 
     fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
-        let Some(Panes { shape, panes, .. }) = partial.to_serde::<Option<Panes<A::State>>>()?
-        else {
-            return Ok(());
-        };
-        if out.state(Self::PANES).read(key, |own| own.shape != shape)? == Some(true) {
-            self.follow(key, Then::Outdated, out)?;
-        }
-        let (plan, now) = (self.plan.clone(), self.now(out));
-        for pane in panes {
-            let (time, mut pane) = (Some(pane.start), Some(pane));
-            let then = out.state(Self::PANES).modify(key, |slot| {
-                Self::place(shape, slot, time, now, |panes, at| {
-                    if let Some(pane) = pane.take() {
-                        let last = if shape.basis == Basis::Event { pane.last } else { at };
-                        panes.insert(Pane { start: at, last, ..pane }, &plan.aggregate);
-                    }
-                    Ok(())
-                })
-            })??;
-            self.follow(key, then, out)?;
+        let plan = self.plan.clone();
+        let panes = partial.to_serde::<Option<Panes<A::State>>>()?;
+        for pane in panes.into_iter().flat_map(Panes::into_panes) {
+            let arrival = Arrival { first: pane.start, last: pane.last, tuples: pane.tuples };
+            let missed = self.place(key, arrival, out, |state| {
+                plan.aggregate.merge(state, &pane.state);
+                Ok(())
+            })?;
             // Its sender was idle, and so was not waited for. The tuples themselves are gone.
-            if let Some(Pane { start, tuples, state, .. }) = pane {
+            if missed != Missed::None {
+                let time = plan.zone.instant(&plan.windows.shape, pane.start);
                 let record = [
                     ("key", key.values().into()),
-                    ("time", instant(start).into()),
-                    ("tuples", tuples.into()),
-                    ("result", plan.aggregate.result(&state).into()),
+                    ("time", Timestamp::nearest(time).into()),
+                    ("tuples", pane.tuples.into()),
+                    ("result", plan.aggregate.result(&pane.state).into()),
                 ];
                 let record = Value::Map(record.map(|(name, value)| (name.into(), value)).into());
-                self.late.emit_for(tuples, &record, out);
+                self.late.emit_for(pane.tuples, &record, out);
             }
         }
         Ok(())
     }
 
     fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {
-        let (basis, until) = match timer {
-            Timer::Event(at) => (Basis::Event, at.unix_micros() + 1),
-            Timer::Processing(at) => (Basis::Clock, at.unix_micros()),
+        let (basis, horizon) = match timer {
+            Timer::Event(at) => (Basis::Event, self.horizon(Some(at), out)),
+            Timer::Processing(at) => (Basis::Clock, Horizon::at(at.unix_micros())),
         };
+        if basis == Basis::Event {
+            out.closed = out.closed.max(Some(Timestamp::nearest(horizon.closed - 1)));
+        }
         // A timer from before an update may go by another clock than the panes.
         match out.state(Self::PANES).read(key, |panes| panes.shape.basis == basis)? {
-            Some(true) => self.fire(key, until, out),
+            Some(true) => self.fire(key, horizon, out),
             _ => Ok(()),
         }
     }
 
-    fn finish(&mut self, out: &mut Collector) -> Result<()> {
-        let mut cursor = Cursor::default();
-        while out.input_has_ended()
-            && let Some(key) = out.state(Self::PANES).next_key(&mut cursor)?
-        {
-            self.fire(&key, i64::MAX, out)?;
+    fn flush(&mut self, _: &mut Collector) -> Result<()> {
+        self.quiet_due = i64::MIN;
+        Ok(())
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        let now = out.wall_time().unix_micros();
+        if let Some(wait) = self.policy.early_wait().filter(|_| now >= self.early_due) {
+            self.early_due = now + wait;
+            let keys = self.changed.replace(Vec::new()).map_or_else(|| Self::all_keys(out), Ok)?;
+            self.show(keys, i64::MAX, out)?;
+        }
+        if self.policy.shows_when_quiet && out.input_is_idle() && now >= self.quiet_due {
+            self.quiet_due = self.show(Self::all_keys(out)?, now, out)?;
         }
         Ok(())
     }
-}
 
-/// A partial must fit in a tuple, so it stands for no more text than this.
-const MAX_PARTIAL_BYTES: usize = 1 << 20;
-
-#[derive(Default, Serialize)]
-#[serde(transparent)]
-pub struct Partial<S> {
-    panes: Option<Panes<S>>,
-    #[serde(skip)]
-    bytes: usize,
-}
-
-/// Adds the tuples of a hot key to panes in their sender.
-pub struct PreAggregate<A>(pub Arc<Plan<A>>);
-
-impl<A: Aggregate> Combine for PreAggregate<A> {
-    type Partial = Partial<A::State>;
-
-    fn add(
-        &mut self,
-        partial: &mut Self::Partial,
-        row: Row<'_>,
-        watermark: Option<Timestamp>,
-    ) -> bool {
-        let Plan { windows, aggregate } = &*self.0;
-        let at = match (self.0.time_of(row), watermark) {
-            (Ok(None), _) => 0,
-            (Ok(Some(at)), Some(passed)) if windows.shape.is_ahead(at, passed.unix_micros()) => at,
-            // Only the receiver can tell whether it is late, and it needs the tuple to say so.
-            _ => return false,
+    fn output_watermark(&mut self, input: Timestamp, out: &mut Collector) -> Result<Timestamp> {
+        let shape = self.plan.windows.shape;
+        let closed = self.horizon(Some(input), out).closed;
+        let earliest_start = match shape.basis {
+            Basis::Count | Basis::Clock => return Ok(input),
+            // A straggler may start a session up to a gap before one that is open.
+            Basis::Event if shape.is_session() => {
+                self.first_session(out)?.map_or(closed, |first| first.min(closed)) - shape.size + 1
+            }
+            Basis::Event => {
+                let end = shape.first_end(self.plan.zone.position(&shape, closed));
+                self.plan.zone.instant(&shape, end - shape.size)
+            }
         };
-        let bytes = row.values().map(|value| match value {
-            ValueRef::String(text) => text.len(),
-            ValueRef::Bytes(bytes) => bytes.len(),
-            _ => 0,
-        });
-        partial.bytes += bytes.sum::<usize>();
-        let panes = partial.panes.get_or_insert_with(|| Panes::new(windows.shape));
-        partial.bytes <= MAX_PARTIAL_BYTES
-            && panes.add(at, aggregate, |state| aggregate.add(state, row)).is_ok()
+        Ok(Timestamp::nearest(earliest_start - 1))
+    }
+
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        if !out.input_has_ended() {
+            return Ok(());
+        }
+        // What is kept can be corrected, or known to be late, if the topology is resumed.
+        let is_kept = |panes: &Panes<A::State>| match panes.shape.basis {
+            Basis::Event => true,
+            Basis::Clock => self.policy.may_correct,
+            Basis::Count => false,
+        };
+        let (mut kept, mut dropped) = (Vec::new(), Vec::new());
+        for key in Self::all_keys(out)? {
+            match out.state(Self::PANES).read(&key, is_kept)? {
+                Some(true) => kept.push(key),
+                _ => dropped.push(key),
+            }
+        }
+        self.show(kept, i64::MAX, out)?;
+        dropped.iter().try_for_each(|key| self.fire(key, Horizon::END, out))
     }
 }

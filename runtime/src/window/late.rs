@@ -3,13 +3,12 @@
 use crate::{Collector, Context, Emit, Metric, Value};
 
 /// Passes late tuples on, and counts them in the metric `late`. The input is acked as any other,
-/// since a replay would only be later still.
+/// since a replay would only be later still. One that no bolt takes goes to the log, and makes a
+/// local run fail.
 #[derive(Debug, Default)]
 pub struct Late {
     component: String,
     metric: Metric,
-    /// Those that no bolt took.
-    unheard: u64,
 }
 
 impl Late {
@@ -22,7 +21,7 @@ impl Late {
     /// For a task that is opening.
     pub fn new(context: &Context) -> Self {
         let component = context.component().id().into();
-        Self { component, metric: context.metric("late"), unheard: 0 }
+        Self { component, metric: context.metric("late") }
     }
 
     /// Emits a record, such as [`Tuple::to_record`](crate::Tuple::to_record) gives.
@@ -32,27 +31,10 @@ impl Late {
 
     pub(super) fn emit_for(&mut self, tuples: u64, record: &Value, out: &mut Collector) {
         self.metric.add(tuples as f64);
-        let (watermark, component) = (out.watermark(), &self.component);
-        if !out.emit_with(Emit::on(Self::STREAM), (record, watermark, component)).is_empty() {
-            return;
-        }
-        let digits = self.unheard.checked_ilog10();
-        self.unheard += tuples;
-        if self.unheard.checked_ilog10() != digits {
-            tracing::warn!(
-                "{component:?} has left out {} late tuple(s) so far, the latest behind the \
-                 watermark {}; raise `lateness`, or subscribe a bolt to its `__late` stream",
-                self.unheard,
-                watermark.unwrap_or_default(),
-            );
-        }
-    }
-}
-
-impl Drop for Late {
-    fn drop(&mut self) {
-        if self.unheard > 1 {
-            tracing::warn!("{:?} left out {} late tuples in all", self.component, self.unheard);
+        out.outbox.late += tuples;
+        let watermark = out.watermark();
+        if out.emit_with(Emit::on(Self::STREAM), (record, watermark, &self.component)).is_empty() {
+            out.outbox.monitor().log_late(out.task, tuples, record, watermark);
         }
     }
 }

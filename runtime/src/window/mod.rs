@@ -1,8 +1,8 @@
 //! Windows over keyed state: tumbling, sliding and session; by count, processing time or event time.
 //!
 //! A window keeps an [`Aggregate`]'s state and never its tuples, so an input is acked at once and a
-//! window may outlast the message timeout. Open windows fire when the input ends. At a kill they
-//! stay in the last checkpoint.
+//! window may outlast the message timeout. Open windows give a row when the input ends, which a
+//! run that is resumed on more input corrects. At a kill they stay in the last checkpoint.
 //!
 //! ```
 //! use std::time::Duration;
@@ -37,16 +37,24 @@
 //! ```
 
 mod bolt;
+mod combine;
 mod late;
+mod pane_list;
 mod panes;
+mod policy;
+mod shape;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::bolt::{Plan, PreAggregate, Windowed};
+use storm_topology::spec::Corrections;
+
+use self::bolt::Windowed;
+use self::combine::PreAggregate;
 pub use self::late::Late;
-use self::panes::{Basis, Shape};
-use crate::{BoltDeclarer, Error, Result, Row, StateValue, TopologyBuilder, Value};
+use self::panes::Panes;
+use self::shape::{Basis, Shape, Zone};
+use crate::{BoltDeclarer, Error, Result, Row, StateValue, Timestamp, TopologyBuilder, Value};
 
 /// The longest window, which keeps all arithmetic on times far from overflow.
 const MAX_SIZE: Duration = Duration::from_secs(3660 * 24 * 3600);
@@ -77,12 +85,16 @@ pub trait Aggregate: Send + Sync + 'static {
 /// How the tuples of each key are cut into windows.
 ///
 /// Windows of time go by the clock unless [`by_event_time`](Self::by_event_time) says otherwise.
-/// One holds its start and not its end, and ends at a multiple of its slide since 1970, UTC.
+/// One holds its start and not its end, and ends at a multiple of its slide since 1970, in UTC
+/// or in its [`timezone`](Self::timezone).
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Windows {
     shape: Shape,
     time: Option<String>,
     is_session: bool,
+    timezone: Option<String>,
+    emit_every: Option<Duration>,
+    accept_late: Option<Duration>,
 }
 
 impl Windows {
@@ -113,7 +125,8 @@ impl Windows {
     }
 
     /// Goes by the time in `field`, and fires by the watermark, which a component upstream must
-    /// declare with `event_time`. A tuple that misses one of its windows goes to [`Late::STREAM`].
+    /// declare with `event_time`. A tuple counts in each of its windows that is still open. If it
+    /// has missed one, it also goes to [`Late::STREAM`].
     #[must_use]
     pub fn by_event_time(mut self, field: impl Into<String>) -> Self {
         if self.shape.basis == Basis::Clock {
@@ -122,7 +135,28 @@ impl Windows {
         Self { time: Some(field.into()), ..self }
     }
 
-    /// Says what is wrong with the sizes, as the bolt would when it opens.
+    /// Also emits, this often, the result so far of each open window that has changed. A later row
+    /// for the same key and window replaces the earlier.
+    #[must_use]
+    pub fn emit_every(self, interval: Duration) -> Self {
+        Self { emit_every: Some(interval), ..self }
+    }
+
+    /// Keeps a window that has fired until the watermark is this far past its end. A tuple that
+    /// comes meanwhile gives a corrected row.
+    #[must_use]
+    pub fn accept_late(self, span: Duration) -> Self {
+        Self { accept_late: Some(span), ..self }
+    }
+
+    /// Aligns windows to the local time of a zone such as `Europe/Berlin`, where a day may have 23
+    /// or 25 hours.
+    #[must_use]
+    pub fn timezone(self, name: impl Into<String>) -> Self {
+        Self { timezone: Some(name.into()), ..self }
+    }
+
+    /// Says what is wrong with them, as the bolt would when it opens.
     pub fn check(&self) -> Result<()> {
         let Shape { basis, size, slide, width } = self.shape;
         let most = if basis == Basis::Count { MAX_COUNT as i64 } else { micros(MAX_SIZE) };
@@ -136,18 +170,59 @@ impl Windows {
             format!("the slide cuts the window into more than {MAX_PANES} equal pieces")
         } else if basis == Basis::Count && self.time.is_some() {
             "a window of a count of tuples has no event time".into()
+        } else if basis == Basis::Count && self.emit_every.is_some() {
+            "the rows of a window of a count do not say which window they are of".into()
+        } else if basis != Basis::Event && self.accept_late.is_some() {
+            "only a window of event time has late tuples".into()
+        } else if self.timezone.is_some() && (basis == Basis::Count || self.is_session) {
+            "only a window of a fixed size follows a time zone".into()
+        } else if let Err(why) = Zone::try_from(self.timezone.clone()) {
+            why
         } else {
             return Ok(());
         }))
     }
 
     fn new(shape: Shape) -> Self {
-        Self { shape, time: None, is_session: false }
+        Self {
+            shape,
+            time: None,
+            is_session: false,
+            timezone: None,
+            emit_every: None,
+            accept_late: None,
+        }
     }
 }
 
 fn micros(span: Duration) -> i64 {
     span.min(MAX_SIZE * 2).as_micros() as i64
+}
+
+/// What a window's tasks and their senders share.
+struct Plan<A> {
+    windows: Windows,
+    zone: Zone,
+    aggregate: A,
+}
+
+impl<A: Aggregate> Plan<A> {
+    /// A tuple's event time, if the windows go by one.
+    #[inline]
+    fn time_of(&self, row: Row<'_>) -> Result<Option<i64>> {
+        let Some(field) = &self.windows.time else { return Ok(None) };
+        let (at, size) = (row.time(field)?.unix_micros(), self.windows.shape.size);
+        if Timestamp::from_unix_micros(if at < 0 { at - size } else { at + size }).is_none() {
+            return Err(Error::reject(format_args!("the time in {field:?} is out of range")));
+        }
+        Ok(Some(at))
+    }
+
+    /// Whether a key's panes are cut as these windows are. An update may have changed that.
+    #[inline]
+    fn fits(&self, panes: &Panes<A::State>) -> bool {
+        panes.shape == self.windows.shape && panes.zone == self.zone
+    }
 }
 
 impl TopologyBuilder {
@@ -163,7 +238,9 @@ impl TopologyBuilder {
     ) -> BoltDeclarer<'_> {
         let basis = windows.shape.basis;
         let combines = basis != Basis::Count && windows.check().is_ok();
-        let plan = Arc::new(Plan { windows, aggregate });
+        // A zone that is not known keeps the bolt from opening.
+        let zone = Zone::try_from(windows.timezone.clone()).unwrap_or_default();
+        let plan = Arc::new(Plan { windows, zone, aggregate });
         let shared = plan.clone();
         let mut bolt = self.bolt(id, move || Windowed::new(plan.clone()));
         if combines {

@@ -1,15 +1,13 @@
 //! A pair is emitted as soon as its second tuple arrives. A tuple is state until no partner can
 //! come any more. Outputs are unanchored, since checkpoints cover them and a replay could not.
 
-use std::collections::VecDeque;
-
-use serde::{Deserialize, Serialize};
 use storm_runtime::window::Late;
 use storm_runtime::{
     Bolt, Collector, Context, Cursor, Emit, Keeps, Key, Result, Row, State, Timer, Timestamp,
-    Tuple, Value, Values,
+    Tuple, Value, ValueRef, Values,
 };
 
+use super::sides::{Kept, Side};
 use super::{JoinOptions, JoinType, LEFT, RIGHT};
 use crate::fields::expect_key;
 
@@ -29,41 +27,6 @@ fn nests_within(value: &Value, depth: usize) -> bool {
     }
 }
 
-/// One key's tuples from one input, in the order of their times.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Side {
-    /// Hashes of the names of the values, which an update may change.
-    names: Vec<u32>,
-    rows: VecDeque<Kept>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Kept {
-    at: i64,
-    paired: bool,
-    values: Vec<Value>,
-}
-
-impl Side {
-    /// Takes over the rows of a key that has become one with this.
-    fn unite(&mut self, mut other: Self) {
-        other.align(&self.names);
-        self.rows.append(&mut other.rows);
-        self.rows.make_contiguous().sort_by_key(|row| row.at);
-    }
-
-    /// Gives its rows these fields, with nulls for those that they lack.
-    fn align(&mut self, names: &[u32]) {
-        if self.names != names {
-            for row in &mut self.rows {
-                let old = |name| row.values.get(self.names.iter().position(|it| it == name)?);
-                row.values = names.iter().map(|it| old(it).cloned().unwrap_or_default()).collect();
-            }
-            self.names = names.into();
-        }
-    }
-}
-
 /// Where an input holds what.
 #[derive(Default)]
 struct Layout {
@@ -77,11 +40,13 @@ pub struct Join {
     options: JoinOptions,
     layouts: [Layout; 2],
     late: Late,
+    /// Whether a tuple that was emitted alone at the end of input may still be paired.
+    may_correct: bool,
 }
 
 impl Join {
     pub fn new(options: JoinOptions) -> Self {
-        Self { options, layouts: Default::default(), late: Late::default() }
+        Self { options, layouts: Default::default(), late: Late::default(), may_correct: false }
     }
 
     fn emit_alone(&self, mut values: Vec<Value>, out: &mut Collector) {
@@ -89,9 +54,9 @@ impl Join {
         out.emit_with(Emit::default().unanchored(), values);
     }
 
-    /// Sets the timer for when a tuple at `at` can get no more partners.
-    fn wait(&self, key: &Key, at: i64, out: &mut Collector) -> Result<()> {
-        let (last, is_timed) = (*self.options.reach(at).end(), self.options.time.is_some());
+    /// Sets the timer for when time has passed `last`.
+    fn wait(&self, key: &Key, last: i64, out: &mut Collector) -> Result<()> {
+        let is_timed = self.options.time.is_some();
         // One that is out of range waits for the end of input.
         let Some(due) = Timestamp::from_unix_micros(last + i64::from(!is_timed)) else {
             return Ok(());
@@ -101,27 +66,56 @@ impl Join {
 
     /// Drops the tuples whose partners would all be at or before `passed`.
     fn expire(&self, key: &Key, passed: i64, out: &mut Collector) -> Result<()> {
+        let options = &self.options;
         let mut alone = Vec::new();
-        let oldest = out.state(WAITING).modify(key, |slot| {
+        let next = out.state(WAITING).modify(key, |slot| {
             let sides = slot.as_mut()?;
             sides[LEFT].align(&self.layouts[LEFT].names);
-            for (side, Side { rows, .. }) in sides.iter_mut().enumerate() {
-                let over = rows.partition_point(|row| *self.options.reach(row.at).end() <= passed);
-                let is_shown = side == LEFT && self.options.join_type == JoinType::Left;
-                alone.extend(rows.drain(..over).filter(|row| is_shown && !row.paired));
+            for (index, side) in sides.iter_mut().enumerate() {
+                let is_shown = index == LEFT && options.join_type == JoinType::Left;
+                let dropped = side.drop_while(|at| options.expiry(at) <= passed);
+                alone.extend(dropped.filter(|row| is_shown && row.is_unmatched()));
             }
             let oldest = sides.iter().filter_map(|side| Some(side.rows.front()?.at)).min();
-            slot.take_if(|_| oldest.is_none());
-            oldest
+            // The last partner of a dropped tuple may still come as a straggler.
+            let dropped = sides.iter().filter_map(|side| side.dropped).max();
+            let missed_until = dropped.map(|at| options.expiry(options.expiry(at)));
+            let missed_until = missed_until.filter(|it| *it > passed && options.time.is_some());
+            let next = oldest.map(|at| options.expiry(at)).or(missed_until);
+            slot.take_if(|_| next.is_none());
+            next
         })?;
         alone.into_iter().for_each(|row| self.emit_alone(row.values, out));
-        oldest.map_or(Ok(()), |at| self.wait(key, at, out))
+        next.map_or(Ok(()), |last| self.wait(key, last, out))
+    }
+
+    /// Emits the left tuples that have no partner so far, in the order of their times. They are
+    /// kept, since a run that is resumed may bring one.
+    fn show_unmatched(&self, out: &mut Collector) -> Result<()> {
+        let mut alone = Vec::new();
+        let mut cursor = Cursor::default();
+        while let Some(key) = out.state(WAITING).next_key(&mut cursor)? {
+            let has_any = |sides: &[Side; 2]| sides[LEFT].rows.iter().any(Kept::is_unmatched);
+            if out.state(WAITING).read(&key, has_any)? != Some(true) {
+                continue;
+            }
+            out.state(WAITING).update(&key, |sides| {
+                sides[LEFT].align(&self.layouts[LEFT].names);
+                for row in sides[LEFT].rows.iter_mut().filter(|row| row.is_unmatched()) {
+                    row.shown_alone = true;
+                    alone.push((row.at, key.clone(), row.values.clone()));
+                }
+            })?;
+        }
+        alone.sort_by(|a, b| (a.0, a.1.as_bytes()).cmp(&(b.0, b.1.as_bytes())));
+        alone.into_iter().for_each(|(.., values)| self.emit_alone(values, out));
+        Ok(())
     }
 }
 
 impl Bolt for Join {
     fn declare(keeps: &mut Keeps) {
-        keeps.state(WAITING).timers();
+        keeps.state(WAITING).lasting_timers();
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
@@ -139,6 +133,7 @@ impl Bolt for Join {
         if options.time.is_some() {
             self.late = Late::new(context);
         }
+        self.may_correct = context.may_correct();
         expect_key(context, |input| options.key_fields(options.side_of(input)))
     }
 
@@ -155,38 +150,50 @@ impl Bolt for Join {
             let cause = format!("a join keeps no lists and maps nested more than {MAX_DEPTH} deep");
             return Err(storm_runtime::Error::reject(cause));
         }
-        if layout.key.iter().any(|&it| matches!(input.get(it), Ok(storm_runtime::ValueRef::Null))) {
+        if layout
+            .key
+            .iter()
+            .any(|&it| input.get(it).is_ok_and(|value: ValueRef<'_>| value.is_missing()))
+        {
             if side == LEFT && options.join_type == JoinType::Left {
                 self.emit_alone(values, out);
             }
             return Ok(());
         }
-        // Its earliest partner is the first to be dropped.
         let reach = options.reach(at);
         let passed = out.watermark().filter(|_| options.time.is_some()).map(Timestamp::unix_micros);
-        if passed >= Some(*options.reach(*reach.start()).end()) {
-            self.late.emit(&input.to_record(), out);
-            return Ok(());
-        }
+        let has_expired = passed >= Some(options.expiry(at));
         let mut pairs = Vec::new();
-        let is_oldest = out.state(WAITING).update(input, |sides| {
+        let (has_missed, is_oldest) = out.state(WAITING).modify(input, |slot| {
+            if has_expired && slot.is_none() {
+                return (true, false);
+            }
+            let sides = slot.get_or_insert_default();
             sides.iter_mut().zip(&self.layouts).for_each(|(side, it)| side.align(&it.names));
-            let others = &mut sides[1 - side].rows;
-            let first = others.partition_point(|row| row.at < *reach.start());
-            for other in others.range_mut(first..).take_while(|row| reach.contains(&row.at)) {
+            let others = &mut sides[1 - side];
+            let mut has_missed =
+                has_expired || (passed.is_some() && others.dropped >= Some(*reach.start()));
+            let first = others.rows.partition_point(|row| row.at < *reach.start());
+            for other in others.rows.range_mut(first..).take_while(|row| reach.contains(&row.at)) {
+                if other.shown_alone && !self.may_correct {
+                    has_missed = true;
+                    continue;
+                }
                 other.paired = true;
                 let both = [&values[..], &other.values];
                 pairs.push([both[side], both[1 - side]].concat());
             }
-            let own = &mut sides[side].rows;
-            let place = own.partition_point(|row| row.at <= at);
-            own.insert(place, Kept { at, paired: !pairs.is_empty(), values });
-            place == 0
+            let paired = has_missed || !pairs.is_empty();
+            let row = Kept { at, paired, shown_alone: false, values };
+            (has_missed, !has_expired && sides[side].insert(row))
         })?;
         for pair in pairs {
             out.emit_with(Emit::default().unanchored(), pair);
         }
-        if is_oldest { self.wait(&out.key(input)?, at, out) } else { Ok(()) }
+        if has_missed {
+            self.late.emit(&input.to_record(), out);
+        }
+        if is_oldest { self.wait(&out.key(input)?, options.expiry(at), out) } else { Ok(()) }
     }
 
     fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {
@@ -198,9 +205,25 @@ impl Bolt for Join {
         self.expire(key, passed, out)
     }
 
+    fn output_watermark(&mut self, input: Timestamp, _: &mut Collector) -> Result<Timestamp> {
+        if self.options.time.is_none() {
+            return Ok(input);
+        }
+        // A straggler may still pair with the oldest tuple that is held.
+        let earliest_partner = |at| *self.options.reach(at).start();
+        let oldest_held = earliest_partner(input.unix_micros() + 1);
+        Ok(Timestamp::nearest(earliest_partner(oldest_held) - 1))
+    }
+
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        if !out.input_has_ended() {
+            return Ok(());
+        }
+        if self.options.join_type == JoinType::Left {
+            self.show_unmatched(out)?;
+        }
         let mut cursor = Cursor::default();
-        while out.input_has_ended()
+        while self.options.time.is_none()
             && let Some(key) = out.state(WAITING).next_key(&mut cursor)?
         {
             self.expire(&key, i64::MAX, out)?;

@@ -1,6 +1,7 @@
 //! Joins two streams by key, within a window of time.
 
 mod bolt;
+mod sides;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
 use self::bolt::Join;
 use super::late_stream;
-use crate::kind::{Emits, Fault, Kind, Place, Timed, Types, add_bolt};
+use crate::kind::{Correcting, Emits, Fault, Kind, Place, Rows, Timed, Types, add_bolt};
 use crate::options::{LONGEST_SPAN, Time, some_span};
 
 /// Pairs the tuples of two inputs that have the same key and are close in time. It emits the left's
@@ -24,7 +25,7 @@ use crate::options::{LONGEST_SPAN, Time, some_span};
 pub struct JoinOptions {
     /// The id of the left input. The other is the right.
     pub left: String,
-    /// The fields of the key. A key with a null in it matches nothing.
+    /// The fields of the key. A key with a missing value in it matches nothing.
     pub by: Vec<String>,
     /// The right's names for the key, if they differ.
     pub right_by: Option<Vec<String>>,
@@ -43,8 +44,9 @@ pub struct JoinOptions {
     pub time: Option<String>,
     /// The right's name for `time`, if it differs.
     pub right_time: Option<String>,
-    /// How far out of order times may be, unless a component upstream has `event_time`. Five
-    /// seconds by default. Tuples that may have missed a partner go to the stream `__late`.
+    /// How far out of order the times of one file or partition may be. By default, input that ends
+    /// may be in any order, and other input five seconds out of order. A tuple that may have missed
+    /// a partner goes to the stream `__late`.
     #[serde(default, deserialize_with = "some_span")]
     #[schemars(with = "Option<Time>")]
     pub lateness: Option<Duration>,
@@ -97,6 +99,7 @@ impl JoinOptions {
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
         let bolt = add_bolt(self, topology, id, Join::new)?;
+        let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
         Ok(if self.time.is_some() { bolt.stream(Late::STREAM, Late::FIELDS) } else { bolt })
     }
 
@@ -120,6 +123,11 @@ impl JoinOptions {
         }
         let start = at - at.rem_euclid(span);
         start..=start + span - 1
+    }
+
+    /// The watermark at which a tuple at `at` can get no more partners that are on time.
+    fn expiry(&self, at: i64) -> i64 {
+        *self.reach(at).end()
     }
 
     /// Its two inputs' ids and fields, the left first.
@@ -155,6 +163,11 @@ impl JoinOptions {
     }
 }
 
+/// What a field of the right input, which has this `id`, is called beside the fields of the left.
+fn right_name(left: &[String], id: &str, name: &String) -> String {
+    if left.contains(name) { format!("{id}_{name}") } else { name.clone() }
+}
+
 impl Kind for JoinOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         self.add_to(topology, id).map(drop)
@@ -164,8 +177,7 @@ impl Kind for JoinOptions {
         let inputs = place.inputs.iter().map(|input| (&*input.component, &*input.fields));
         let [(_, left), (id, right)] = self.sides(inputs)?;
         let added = right.iter().filter(|name| !self.key_fields(RIGHT).contains(name));
-        let named =
-            added.map(|it| if left.contains(it) { format!("{id}_{it}") } else { it.into() });
+        let named = added.map(|name| right_name(left, id, name));
         let fields = left.iter().cloned().chain(named).collect();
         Ok(Emits::Streams(fields, late_stream(self.time.is_some())))
     }
@@ -214,8 +226,22 @@ impl Kind for JoinOptions {
         Some(self.key_fields(self.side_of(input)).into())
     }
 
-    fn lags(&self, _field: &str) -> bool {
-        true
+    fn holds_watermark_for(&self, field: &str, place: &Place<'_>) -> bool {
+        let inputs = place.inputs.iter().map(|input| (&*input.component, &*input.fields));
+        let (Ok([(_, left), (id, _)]), Some(right_time)) =
+            (self.sides(inputs), self.time_field(RIGHT))
+        else {
+            return false;
+        };
+        self.time.as_deref() == Some(field) || right_name(left, id, right_time) == field
+    }
+
+    fn corrects(&self) -> Option<Correcting> {
+        Some(Correcting { key: None, option: None })
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Counted
     }
 
     fn timed_by(&self, input: &str) -> Option<Timed> {

@@ -60,7 +60,12 @@ impl Aggregate for Aggregates {
     }
 
     fn result(&self, tallies: &Tallies) -> Vec<Value> {
-        self.0.iter().map(|(tag, formula)| find(tallies, *tag).result(formula)).collect()
+        let result = |(tag, formula): &(_, Formula)| match tallies.is_empty() {
+            // A session that another has swallowed is left with no tuples.
+            true => Tally::new(formula.function).result(formula),
+            false => find(tallies, *tag).result(formula),
+        };
+        self.0.iter().map(result).collect()
     }
 }
 

@@ -14,13 +14,15 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::window::Windows;
-use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
+use storm_runtime::{BoltDeclarer, Error, Result, TopologyBuilder};
 
 use self::aggregates::Aggregates;
 use self::formula::{FUNCTIONS, Formula};
 use super::late_stream;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Timed, Type, Types};
-use crate::options::{Time, some_span};
+use crate::kind::{Correcting, Emits, Fault, Kind, Place, Reads, RowKey, Rows, Timed, Type, Types};
+use crate::options::{Time, some_interval, some_span};
+
+const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
 /// Aggregates the tuples of each key in windows. As a window ends, it emits the fields of `by`,
 /// `window_start` and `window_end` (unless it goes by `count`), and the aggregates in the order of
@@ -54,11 +56,23 @@ pub struct WindowOptions {
     pub slide_count: Option<u64>,
     /// The field that holds a tuple's event time. Without it, windows go by the clock.
     pub time: Option<String>,
-    /// How far out of order times may be, unless a component upstream has `event_time`. Five
-    /// seconds by default. Tuples that miss their window go to the stream `__late`.
+    /// How far out of order the times of one file or partition may be. By default, input that ends
+    /// may be in any order, and other input five seconds out of order. A tuple that misses a window
+    /// goes to the stream `__late`.
     #[serde(default, deserialize_with = "some_span")]
     #[schemars(with = "Option<Time>")]
     pub lateness: Option<Duration>,
+    /// How long after a window has fired a late tuple still gives a corrected row. Before an upsert
+    /// or an `alert`, the default is an hour, or 60 windows if that is less. Otherwise it is zero.
+    #[serde(default, deserialize_with = "some_span")]
+    #[schemars(with = "Option<Time>")]
+    pub accept_late: Option<Duration>,
+    /// How often each open window that has changed emits its result so far, such as `10s`.
+    #[serde(default, deserialize_with = "some_interval")]
+    #[schemars(with = "Option<Time>")]
+    pub emit_every: Option<Duration>,
+    /// The zone whose local time windows are aligned to, such as `Europe/Berlin`. UTC by default.
+    pub timezone: Option<String>,
 }
 
 impl WindowOptions {
@@ -68,8 +82,20 @@ impl WindowOptions {
     ) -> Self {
         let aggregates =
             aggregates.into_iter().map(|(name, it)| (name.into(), it.into())).collect();
-        let (by, size, slide, gap, count, slide_count, time, lateness) = Default::default();
-        Self { by, aggregates, size, slide, gap, count, slide_count, time, lateness }
+        Self {
+            by: Vec::new(),
+            aggregates,
+            size: None,
+            slide: None,
+            gap: None,
+            count: None,
+            slide_count: None,
+            time: None,
+            lateness: None,
+            accept_late: None,
+            emit_every: None,
+            timezone: None,
+        }
     }
 
     /// Adds the bolt with its key and outputs. What is left is to group its inputs by `by` and,
@@ -90,6 +116,7 @@ impl WindowOptions {
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
         let bolt = topology.window(id, self.windows()?, Aggregates::new(self.formulas()?));
+        let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
         Ok(bolt.keyed_by(&self.by).outputs(self.fields()))
     }
 
@@ -117,7 +144,20 @@ impl WindowOptions {
             }
         };
         let windows = self.time.iter().fold(windows, Windows::by_event_time);
-        windows.check().map_err(|error| Fault::at(option, error.to_string(), "correct it"))?;
+        let checked = |option: &str, windows: Windows| {
+            let fault = |error: Error| Fault::at(option, error.to_string(), "correct it");
+            windows.check().map(|()| windows).map_err(fault)
+        };
+        let mut windows = checked(option, windows)?;
+        if let Some(span) = self.accept_late {
+            windows = checked("accept_late", windows.accept_late(span))?;
+        }
+        if let Some(interval) = self.emit_every {
+            windows = checked("emit_every", windows.emit_every(interval))?;
+        }
+        if let Some(name) = &self.timezone {
+            windows = checked("timezone", windows.timezone(name))?;
+        }
         Ok(windows)
     }
 
@@ -129,7 +169,7 @@ impl WindowOptions {
     }
 
     fn fields(&self) -> Vec<String> {
-        let bounds = ["window_start", "window_end"].map(String::from);
+        let bounds = BOUNDS.map(String::from);
         let bounds = bounds.iter().filter(|_| self.count.is_none());
         self.by.iter().chain(bounds).chain(self.aggregates.keys()).cloned().collect()
     }
@@ -167,8 +207,24 @@ impl Kind for WindowOptions {
         Some(self.by.clone())
     }
 
-    fn lags(&self, field: &str) -> bool {
-        field != "window_end" && (self.gap.is_some() || self.slide.is_some())
+    fn holds_watermark_for(&self, field: &str, _: &Place<'_>) -> bool {
+        let Some(time) = &self.time else { return false };
+        let formula = self.aggregates.get(field).map(|it| it.replace(' ', ""));
+        let extremes = ["min", "max"].map(|function| Some(format!("{function}({time})")));
+        BOUNDS.contains(&field) || extremes.contains(&formula)
+    }
+
+    fn corrects(&self) -> Option<Correcting> {
+        // A session's end moves as it grows.
+        let bounds = &BOUNDS[..if self.gap.is_some() { 1 } else { 2 }];
+        let bounds = bounds.iter().map(|name| name.to_string()).collect();
+        let key = self.count.is_none().then(|| RowKey { by: self.by.clone(), bounds });
+        let accept_late = self.accept_late.filter(|span| !span.is_zero()).map(|_| "accept_late");
+        Some(Correcting { key, option: self.emit_every.map(|_| "emit_every").or(accept_late) })
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Counted
     }
 
     fn timed_by(&self, _input: &str) -> Option<Timed> {

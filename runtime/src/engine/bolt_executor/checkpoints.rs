@@ -54,6 +54,8 @@ impl BoltExecutor {
     fn resume(&mut self, Resume { record, tasks, .. }: Resume, now: Duration) {
         self.out.outbox.reset(record.sent);
         (self.out.states, self.time) = (tasks, super::time::Time::from(record.seen));
+        // A reset of the watermark opens the windows again too.
+        self.out.closed = record.closed.min(record.seen);
         (self.parked, self.resumed_at, self.lingering_since) = (false, now, None);
         for task in &mut self.tasks {
             task.needs_finish = !record.finished;
@@ -189,7 +191,8 @@ impl BoltExecutor {
         for ((task, state), entries) in self.tasks.iter().zip(&mut self.out.states).zip(all_entries)
         {
             let index = task.instance.context.task_index() as u32;
-            changes.push((RECORDS, index, Arc::new(Record { entries, seen, sent, finished })));
+            let record = Record { entries, seen, sent, finished, closed: self.out.closed };
+            changes.push((RECORDS, index, Arc::new(record)));
             for (name, table) in state.tables() {
                 table.freeze(&mut |group, contents| changes.push((name, group, contents)));
             }

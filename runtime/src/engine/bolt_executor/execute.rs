@@ -12,9 +12,10 @@ use crate::engine::batch::Run;
 use crate::engine::intake::Cursor;
 use crate::engine::plan::{PARTIALS, Stream};
 use crate::engine::suspects::fingerprint;
+use crate::engine::time::Origin;
 use crate::engine::unsettled::HeldInput;
 use crate::error::guarded;
-use crate::{Bolt, Collector, Error, ErrorKind, Key, Result, Tuple};
+use crate::{Bolt, Collector, Error, ErrorKind, Key, Result, Timestamp, Tuple};
 
 /// An input whose `execute` has just returned.
 struct Executed<'a> {
@@ -54,7 +55,12 @@ impl BoltExecutor {
             let input = self.streams.iter().position(|it| *it == id).unwrap_or_default();
             self.out.task = TaskId(run.target.into());
             self.out.roots.extend(cursor.batch.roots[cursor.roots_of(run)].iter().copied());
-            let done = if run.stream == id && self.condemned.is_empty() {
+            let mut is_usual = run.stream == id && self.condemned.is_empty();
+            if self.out.follows_origins {
+                self.enter_partition(cursor.partition);
+                is_usual &= self.old_times_at[input].is_none();
+            }
+            let done = if is_usual {
                 self.execute_run(&cursor, run, stream, (at, input), pulse, |bolt, tuple, out| {
                     bolt.execute(tuple, out)
                 })
@@ -74,7 +80,8 @@ impl BoltExecutor {
         moved
     }
 
-    /// A run of partial results, or one that may hold a record that has used up its retries.
+    /// A run of partial results, one that may hold a record that has used up its retries, or one
+    /// whose event times the bolt shifts.
     fn execute_unusual_run(
         &mut self,
         cursor: &Cursor,
@@ -84,6 +91,7 @@ impl BoltExecutor {
         pulse: u64,
     ) -> u32 {
         let (condemned, mut folded) = (std::mem::take(&mut self.condemned), 0);
+        let old_time_at = self.old_times_at[input];
         let done =
             self.execute_run(cursor, run, stream, (task, input), pulse, |bolt, tuple, out| {
                 if !condemned.is_empty()
@@ -92,6 +100,10 @@ impl BoltExecutor {
                     return Err(Error::reject(cause));
                 }
                 if run.stream & PARTIALS == 0 {
+                    if let Some(at) = old_time_at {
+                        let time = Timestamp::from_event(tuple.get(at)?);
+                        out.outbox.set_origin(Origin { partition: None, time });
+                    }
                     return bolt.execute(tuple, out);
                 }
                 let key = Key { group: tuple.get(1)?, bytes: tuple.get::<&[u8]>(0)?.into() };
@@ -189,7 +201,9 @@ impl BoltExecutor {
                 let record =
                     (may_roll_back && self.board.plan.replays()).then(|| fingerprint(&tuple));
                 let quiet_since = Some(held_at);
-                let input = HeldInput { task, input, roots, edge, record, held_at, quiet_since };
+                let origin = self.out.outbox.watermarks.origin();
+                let input =
+                    HeldInput { task, input, roots, edge, origin, record, held_at, quiet_since };
                 self.out.holds.insert(held.id(), input);
             }
         }

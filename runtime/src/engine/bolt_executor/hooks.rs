@@ -52,6 +52,7 @@ impl BoltExecutor {
         at: usize,
         hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
     ) -> Result<()> {
+        self.leave_input(at);
         let task = &mut self.tasks[at];
         let Some(bolt) = &mut task.instance.live else { return Ok(()) };
         self.out.task = task.instance.context.task_id();

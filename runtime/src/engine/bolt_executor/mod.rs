@@ -57,8 +57,12 @@ pub(crate) struct BoltExecutor {
     /// Its component's index.
     component: usize,
     time: time::Time,
-    /// Whether it has watermarks, and anyone to send them to.
+    /// Whether it has watermarks, and anyone to send them or its times to.
     passes_time: bool,
+    /// Whether the end of input leaves event time where it is.
+    timers_last: bool,
+    /// For each input, where the time is that the bolt's own event time follows from.
+    old_times_at: Vec<Option<usize>>,
     /// It waits for its worker's next attempt.
     parked: bool,
     resumed_at: Duration,
@@ -111,11 +115,18 @@ impl BoltExecutor {
             stream: input.stream.clone(),
             ..InputStats::default()
         });
+        let old_time_at = |stream: &u32| {
+            let follows = component.spec.event_time.as_ref()?.follows.as_ref()?;
+            board.plan.stream(*stream).fields.iter().position(|field| field == follows)
+        };
         let outbox = Outbox::new(wiring);
         Self {
             component: board.plan.executors[me.index()].component,
             time: time::Time::default(),
-            passes_time: component.timed && !outbox.channels.is_empty(),
+            passes_time: component.timing.has_watermarks
+                && (!outbox.channels.is_empty() || component.timing.follows_origins()),
+            timers_last: wiring.code.keeps.get(&component.spec.id).is_some_and(|it| it.timers_last),
+            old_times_at: component.inputs.iter().map(old_time_at).collect(),
             parked: board.plan.mode.rolls_back(),
             resumed_at: Duration::ZERO,
             committed: None,
@@ -198,16 +209,12 @@ impl BoltExecutor {
 
     /// What to wait for, now that there is nothing to do.
     fn idle(&mut self, now: Duration) -> Step {
-        self.out.outbox.watermarks.set_stalled(self.intake.current.is_some(), now);
-        if let Some(source) = &mut self.out.outbox.watermarks.source
-            && self.intake.current.is_none()
-            && self.out.holds.len() == 0
-        {
-            source.ran_dry(self.first_task, now, false);
-        }
+        let has_input = self.intake.current.is_some() || self.out.holds.len() > 0;
+        self.out.outbox.watermarks.set_stalled(has_input, now);
         let mut deadline = self.pass_watermark(now, false);
         let ended = self.may_end(now, &mut deadline);
         if ended {
+            self.pass_watermark(now, true);
             self.out.outbox.send_end(self.out.ended);
         }
         let channels = &self.out.outbox.channels;
@@ -253,7 +260,6 @@ impl BoltExecutor {
             capacity: self.intake.capacity(),
             unfinished: self.intake.unfinished(),
             hot_keys: self.hot_keys.hottest(&self.inputs),
-            watermark: None,
         });
     }
 }
@@ -276,8 +282,7 @@ impl Executor for BoltExecutor {
                 self.out.outbox.probes.offer_batch(&self.board.plan, &cursor.batch);
             }
         }
-        self.read_clocks();
-        self.out.outbox.watermarks.set_stalled(self.intake.current.is_some(), now);
+        self.read_clocks(now);
         self.out.outbox.vigil.waiting_since =
             self.intake.current.as_ref().map(|it| it.waiting_since);
         self.out.outbox.pump();
@@ -303,7 +308,9 @@ impl Executor for BoltExecutor {
         let was_held_back = self.is_held_back(unhurried);
         if !worked || unhurried || pulse != self.flushed_pulse {
             self.flushed_pulse = pulse;
-            self.pass_watermark(now, false);
+            if worked {
+                self.pass_watermark(now, false);
+            }
             self.out.outbox.flush();
         }
         let mut step = if worked { Step::Busy } else { self.idle(now) };

@@ -43,6 +43,7 @@ impl BoltExecutor {
 
     fn emit_for(&mut self, emit: &RemoteEmit) {
         self.out.task = emit.from;
+        self.leave_input(self.index_of(emit.from));
         let anchors = emit.anchors.iter().copied();
         if let Err(error) =
             self.out.emit_to_held(anchors, |outbox, roots| outbox.emit_for(emit, roots))

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use storm_topology::metrics::HeldBy;
+
 use super::BoltExecutor;
-use crate::engine::clock::{Deadline, PULSE};
+use crate::engine::clock::Deadline;
+use crate::engine::plan::ExecutorId;
 use crate::engine::suspects::hash;
-use crate::engine::watermarks::Watermark;
+use crate::engine::time::{Origin, PartitionId, Watermark};
 use crate::state::timers::Domain;
 use crate::{Error, ErrorKind, Key, Timer, Timestamp, Value, ValueRef};
 
@@ -14,23 +17,79 @@ pub(super) struct Time {
     /// How far event time has come. The end of the input takes it only as far as the timers that
     /// fire then, so that a topology which is resumed on more input does not find it all late.
     pub seen: Option<Timestamp>,
-    /// A watermark that waits for the inputs that were held when it came: those up to this id.
-    passing: Option<(Watermark, u64)>,
+    /// The latest step whose output is all on its way.
+    released: Step,
+    /// A step that waits for the inputs that were held when it came: those up to this id.
+    passing: Option<(Step, u64)>,
+    /// The watermark, its slowest sender and whether the input had ended, as last shown.
+    shown: Option<(Watermark, Option<ExecutorId>, bool)>,
+}
+
+/// A watermark of the input, and the one that the tasks make of it.
+#[derive(Clone, Copy, Default)]
+struct Step {
+    input: Watermark,
+    output: Watermark,
 }
 
 impl From<Option<Timestamp>> for Time {
     fn from(seen: Option<Timestamp>) -> Self {
-        Self { seen, passing: None }
+        Self { seen, ..Self::default() }
     }
 }
 
 impl BoltExecutor {
     /// Sets the times that the tasks see during this step.
-    pub(super) fn read_clocks(&mut self) {
+    pub(super) fn read_clocks(&mut self, now: Duration) {
         self.time.seen = self.time.seen.max(self.intake.watermark().time);
         self.out.ended = self.intake.ended() == Some(true);
-        self.out.watermark = if self.out.ended { Some(Timestamp::LAST) } else { self.time.seen };
+        let is_over = self.out.ended && !self.timers_last;
+        self.out.watermark = if is_over { Some(Timestamp::LAST) } else { self.time.seen };
         self.out.wall = self.out.wall.max(self.board.clock.wall());
+        if self.board.plan.components[self.component].timing.has_watermarks {
+            let has_input = self.intake.current.is_some();
+            self.out.idle = self.intake.watermark().idle && !has_input;
+            self.out.outbox.watermarks.begin_step(now, self.out.wall, has_input);
+            self.show_watermark();
+        }
+    }
+
+    fn input_watermark(&self) -> Watermark {
+        Watermark { time: self.time.seen, ..self.intake.watermark() }
+    }
+
+    fn show_watermark(&mut self) {
+        let (mark, slowest) = (self.input_watermark(), self.intake.slowest_sender());
+        let shown = Some((mark, slowest, self.out.ended));
+        if std::mem::replace(&mut self.time.shown, shown) == shown {
+            return;
+        }
+        let held_by = match slowest {
+            _ if self.out.ended => HeldBy::Ended,
+            Some(sender) => HeldBy::Input(self.board.plan.component_of(sender).spec.id.clone()),
+            None => HeldBy::Idle,
+        };
+        self.out.outbox.monitor().show_watermark(mark.time, held_by);
+    }
+
+    /// The emits that follow stem from a run of inputs of this partition.
+    #[inline]
+    pub(super) fn enter_partition(&mut self, partition: Option<PartitionId>) {
+        if self.out.holds.switch_to(partition) {
+            for deferred in self.tasks.iter_mut().map(|task| &mut task.deferred) {
+                deferred.has_foreign = deferred.len() > 0;
+            }
+        }
+        self.out.outbox.set_origin(Origin { partition, time: None });
+    }
+
+    /// The emits that follow stem from any of the inputs that a task has not settled.
+    pub(super) fn leave_input(&mut self, at: usize) {
+        if self.out.follows_origins {
+            let is_mixed = self.tasks[at].deferred.has_foreign;
+            let partition = self.out.holds.sole_partition().filter(|_| !is_mixed);
+            self.out.outbox.set_origin(Origin { partition, time: None });
+        }
     }
 
     fn horizons(&self) -> impl Iterator<Item = (Domain, Timestamp)> + use<> {
@@ -110,43 +169,57 @@ impl BoltExecutor {
     /// Returns when to look again.
     pub(super) fn pass_watermark(&mut self, now: Duration, urgent: bool) -> Deadline {
         let mut deadline = Deadline::default();
-        if !self.passes_time {
+        if !self.passes_time || !self.out.outbox.look_at_time(now, urgent, &mut deadline) {
             return deadline;
         }
-        let urgent = urgent || self.board.clock.is_manual();
-        let own = &self.out.outbox.watermarks;
-        let mark = Watermark { time: self.time.seen, ..self.intake.watermark() };
-        if own.source.is_none() && mark != own.wanted && !self.has_due_timers() {
-            if urgent || own.is_due(now) {
-                self.run_flush_hooks();
-                self.release_watermark(mark, now);
-            }
-            // Whatever is still in the way may be gone by then.
-            if mark != self.out.outbox.watermarks.wanted {
-                deadline.by(self
-                    .next_sweep
-                    .min(self.out.outbox.watermarks.next_send().max(now + PULSE)));
-            }
+        let input = self.input_watermark();
+        if input != self.time.released.input && !self.has_due_timers() {
+            self.run_flush_hooks();
+            self.release_watermark(input, now);
         }
-        self.out.outbox.send_watermark(now, urgent, &mut deadline);
+        // Whatever is still in the way may be gone by then.
+        if input != self.time.released.input {
+            deadline.by(self.out.outbox.watermarks.next_look());
+        }
+        let mark = self.out.outbox.watermarks.of_bolt(self.time.released.output, &mut deadline);
+        self.out.outbox.send_watermark(mark);
         deadline
     }
 
-    fn release_watermark(&mut self, latest: Watermark, now: Duration) {
+    fn release_watermark(&mut self, input: Watermark, now: Duration) {
         if self.tasks.iter().any(|task| task.needs_flush) {
             return;
         }
+        let Some(output) = self.output_watermark(input) else { return };
+        let latest = (Step { input, output }, self.out.holds.last_id());
         // An input that has been held for a whole timeout is being replayed, or never will be.
         let stale = now.checked_sub(self.settings.message_timeout);
         let oldest = self.out.holds.oldest(stale);
-        for (mark, last_held) in
-            self.time.passing.take().into_iter().chain([(latest, self.out.holds.last_id())])
-        {
+        for (step, last_held) in self.time.passing.take().into_iter().chain([latest]) {
             if oldest.is_some_and(|oldest| oldest <= last_held) {
-                self.time.passing = Some((mark, last_held));
+                self.time.passing = Some((step, last_held));
                 return;
             }
-            self.out.outbox.watermarks.wanted = mark;
+            self.time.released = step;
         }
+    }
+
+    /// What the tasks make of the input's watermark, if all can say.
+    fn output_watermark(&mut self, input: Watermark) -> Option<Watermark> {
+        let Some(time) = input.time else { return Some(input) };
+        let mut lowest = time;
+        for at in 0..self.tasks.len() {
+            self.tasks[at].instance.live.as_ref()?;
+            let asked = self.call(at, |bolt, out| {
+                bolt.output_watermark(time, out).map(|own| lowest = lowest.min(own))
+            });
+            if let Err(error) = asked {
+                let context = &self.tasks[at].instance.context;
+                context.report_error(format_args!("output_watermark: {error}"));
+                self.crash_if_fatal(at, &error);
+                return None;
+            }
+        }
+        Some(Watermark { time: Some(lowest), ..input })
     }
 }

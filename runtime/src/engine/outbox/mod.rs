@@ -21,9 +21,9 @@ use super::out_stream::OutStream;
 use super::plan::ExecutorId;
 use super::route::Target;
 use super::switchboard::Switchboard;
+use super::time::{Origin, Partitions, Watermark, Watermarks};
 use super::vigil::Vigil;
 use super::watch::taps::Probes;
-use super::watermarks::Watermarks;
 use super::{Tap, random_seed};
 use crate::error::guarded;
 use crate::{Error, Result, Timestamp};
@@ -38,6 +38,8 @@ pub(crate) struct Outbox {
     acks: AckBuffer,
     pub vigil: Vigil,
     pub watermarks: Watermarks,
+    /// Whether its batches name their partitions.
+    passes_partitions: bool,
     /// Where the last tuple went, and where it will go as part of a partial result.
     chosen: Vec<Target>,
     folded: Vec<Target>,
@@ -48,6 +50,7 @@ pub(crate) struct Outbox {
     tap: Option<Tap>,
     pub emitted: u64,
     pub rejected: u64,
+    pub late: u64,
 }
 
 /// All about an emit but its values.
@@ -79,6 +82,7 @@ impl Outbox {
             acks: AckBuffer::default(),
             vigil: Vigil::new(plan, *me),
             watermarks: Watermarks::new(plan, *me),
+            passes_partitions: component.timing.passes_partitions(),
             chosen: Vec::new(),
             folded: Vec::new(),
             chosen_tasks: Vec::new(),
@@ -87,6 +91,7 @@ impl Outbox {
             tap: wiring.tap.clone(),
             emitted: 0,
             rejected: 0,
+            late: 0,
         }
     }
 
@@ -135,10 +140,39 @@ impl Outbox {
         self.acks.flush(&self.board);
     }
 
-    /// Sends a watermark that is new, if it is time or that is `urgent`.
-    pub fn send_watermark(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) {
-        let urgent = urgent || self.board.clock.is_manual();
-        if let Some(mark) = self.watermarks.take(now, urgent, deadline) {
+    /// Says what the emits that follow stem from.
+    #[inline]
+    pub fn set_origin(&mut self, origin: Origin) {
+        if origin != self.watermarks.origin() {
+            self.watermarks.set_origin(origin);
+            self.channels.set_partition(origin.partition.filter(|_| self.passes_partitions));
+        }
+    }
+
+    /// Lets a spout's task change its partitions. The emits that follow are from its current one.
+    pub fn change_partitions(&mut self, task: TaskId, change: impl FnOnce(&mut Partitions)) {
+        let origin = self.watermarks.change_partitions(task, self.emitted, change);
+        self.set_origin(origin);
+    }
+
+    /// Returns whether to work the watermark out now: if it is time, or that is `urgent`. The
+    /// spouts have then been told of the times that were read here.
+    pub fn look_at_time(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) -> bool {
+        if !self.watermarks.may_look(now, urgent || self.board.clock.is_manual(), deadline) {
+            return false;
+        }
+        let task = self.board.plan.executors[self.me.index()].tasks.first;
+        self.watermarks.report(deadline, |partition, latest| {
+            let news = News::Times { partition: partition.number, latest };
+            self.acks.tell(partition.spout, task, news);
+        });
+        self.acks.flush(&self.board);
+        true
+    }
+
+    /// Sends a watermark behind all that has been emitted, if it is new.
+    pub fn send_watermark(&mut self, mark: Watermark) {
+        if let Some(mark) = self.watermarks.advance(mark) {
             self.send_partials();
             self.channels.mark(&Parcel::Watermark(mark));
         }
@@ -150,7 +184,6 @@ impl Outbox {
     }
 
     pub fn send_end(&mut self, for_good: bool) {
-        self.send_watermark(self.board.clock.now(), true, &mut Deadline::default());
         self.send_partials();
         self.channels.end(for_good);
     }

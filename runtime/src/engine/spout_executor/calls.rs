@@ -101,10 +101,11 @@ impl<S: Spout> SpoutExecutor<S> {
                 }
                 Ok(Next::More)
             });
-            if let Some(next @ (Next::Idle | Next::Done)) = next
-                && let Some(source) = &mut self.out.outbox.watermarks.source
-            {
-                source.ran_dry(self.out.task, Duration::from_nanos(pulse), next == Next::Done);
+            let task = self.out.task;
+            match next {
+                Some(Next::Idle) => self.out.outbox.change_partitions(task, |it| it.ran_dry(task)),
+                Some(Next::Done) => self.out.outbox.change_partitions(task, |it| it.done(task)),
+                _ => {}
             }
             self.tasks[at].done = next == Some(Next::Done);
             more |= next == Some(Next::More);
@@ -130,6 +131,7 @@ impl<S: Spout> SpoutExecutor<S> {
     ) -> Option<T> {
         let spout = self.tasks[at].instance.live.as_mut()?;
         self.out.task = TaskId(self.first_task.0 + at as u32);
+        self.out.outbox.change_partitions(self.out.task, |_| ());
         let result = guarded(|| call(spout, &mut self.out));
         self.out.fault.take().map_or(result, Err).map_err(|error| self.recover(at, &error)).ok()
     }

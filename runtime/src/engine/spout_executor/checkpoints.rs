@@ -107,11 +107,11 @@ impl<S: Spout> SpoutExecutor<S> {
         (self.coverage.parked, self.coverage.committed_at) = (false, now);
         // The news of the last commit may have been lost with the attempt.
         self.release_acks(number);
-        let reason = Rc::new(FailReason {
-            kind: FailKind::WorkerLost,
-            component: None,
-            cause: String::new(),
-        });
+        let mut reason = Rc::new(FailReason::new(FailKind::WorkerLost, None, String::new()));
+        if self.coverage.uncovered() + self.out.trees.verdicts.len() > 0 {
+            let plain = FailReason::clone(&reason);
+            reason = self.out.trees.for_tuples_since(&self.out.outbox, Duration::ZERO, plain);
+        }
         let (trees, uncovered) = (&mut self.out.trees, self.coverage.uncovered.drain(..));
         trees
             .verdicts
@@ -174,7 +174,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     fn start_barrier(&mut self, number: u64, now: Duration) {
         self.deliver_verdicts();
-        self.out.outbox.send_watermark(now, true, &mut Default::default());
+        self.pass_watermark(now, true, &mut Default::default());
         let changes = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
         self.serve_commands(true);
         let outbox = &mut self.out.outbox;

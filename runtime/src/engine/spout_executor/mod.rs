@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use storm_topology::config::Settings;
 use storm_topology::layout::TaskId;
-use storm_topology::metrics::{ExecutorState, FailKind};
+use storm_topology::metrics::{ExecutorState, FailKind, HeldBy};
 
 use self::checkpoints::Coverage;
 use super::clock::Deadline;
@@ -139,6 +139,7 @@ impl<S: Spout> SpoutExecutor<S> {
             && let Some(Command::Emit(emit)) = self.commands.pop_front()
         {
             served = true;
+            self.out.outbox.change_partitions(emit.from, |_| ());
             if !emit.retired.load(Relaxed)
                 && let Err(error) = self.out.outbox.emit_for(&emit, &[])
             {
@@ -154,6 +155,24 @@ impl<S: Spout> SpoutExecutor<S> {
             self.next_flush = now + self.settings.flush_interval;
         }
         self.out.outbox.flush();
+    }
+
+    /// Sends a watermark that is new, if it is time or that is `urgent`.
+    fn pass_watermark(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) {
+        let SpoutCollector { outbox, trees, .. } = &mut self.out;
+        if outbox.watermarks.partitions().is_none() || !outbox.look_at_time(now, urgent, deadline) {
+            return;
+        }
+        trees.forget_replays(outbox.watermarks.reading_time());
+        // The step's own time would be before that of the trees which the step has planted.
+        let made_at = self.board.clock.now();
+        let oldest = || trees.oldest_replayable(&self.board.plan);
+        let made = outbox.watermarks.of_spout(made_at, outbox.emitted, oldest, deadline);
+        let Some((mark, held_by)) = made else { return };
+        outbox.send_watermark(mark);
+        let has_ended = self.ended && self.drain.is_none();
+        let held_by = if has_ended { HeldBy::Ended } else { held_by };
+        outbox.monitor().show_watermark(outbox.watermarks.highest, held_by);
     }
 
     /// What to wait for, now that no task has more.
@@ -184,7 +203,7 @@ impl<S: Spout> SpoutExecutor<S> {
             None => all_done && !pending && self.commands.is_empty(),
         };
         self.ended = ended;
-        self.out.outbox.send_watermark(now, false, &mut deadline);
+        self.pass_watermark(now, ended, &mut deadline);
         if ended {
             self.out.outbox.send_end(all_done && !pending);
         }
@@ -230,7 +249,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         self.out.outbox.follow_taps(now);
         let emitted = self.out.outbox.emitted;
         self.out.outbox.pump();
-        self.out.outbox.watermarks.set_stalled(false, now);
+        self.out.outbox.watermarks.begin_step(now, self.board.clock.wall(), false);
         let mut mattered = self.serve_mail(now);
         if self.coverage.parked {
             self.publish();
@@ -247,7 +266,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         let mut step = if more || told { Step::Busy } else { self.idle(now) };
         if matches!(step, Step::Busy) && self.board.clock.pulse() != self.flushed_pulse {
             self.flush(now);
-            self.out.outbox.send_watermark(now, false, &mut Deadline::default());
+            self.pass_watermark(now, false, &mut Deadline::default());
         }
         if let Step::Wait { state, .. } = step {
             let is_asked = matches!(state, ExecutorState::Idle | ExecutorState::Finished);

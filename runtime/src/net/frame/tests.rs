@@ -49,57 +49,57 @@ fn frames_keep_their_bytes() {
     let pieces = vec![Piece { component, state, groups: (1, 2), file, written: 6 }];
     let written = Written { pieces, state_bytes: 5, written_bytes: 4 };
     let golden = [
-        (Frame::Hello(hello), "534e0101090000004084f106f09f5817016301740709000801"),
-        (Frame::Refusal("no".into()), "534e01020300000072181fbecaeaec6b026e6f"),
+        (Frame::Hello(hello), "534e0201090000006ae58bdbd01a585e016301740709000801"),
+        (Frame::Refusal("no".into()), "534e0202030000006839b4cb4f6b58ea026e6f"),
         (
             batch_of(&[(vec!["hi".into(), 1.into()], vec![9])]),
-            "534e01033c0000005811104c8c426e5c010205010010020003000400000001000000010000000809\
+            "534e02033c0000005a228938e67a890b010205010010020003000400000001000000010000000809\
              000000000000001806000000000000000200000002000000010000000000000002686900",
         ),
         (
             Frame::Parcel { from, to, parcel: Parcel::End { for_good: true } },
-            "534e0104030000005cab2c045743591d010201",
+            "534e0204030000007f87f6c1675986da010201",
         ),
         (
             Frame::Parcel { from, to, parcel: Parcel::Barrier(7) },
-            "534e010a03000000ebde83e8c1ac03ec010207",
+            "534e020a03000000c7808189cc3bd7d3010207",
         ),
         (
             Frame::Parcel { from, to, parcel: Parcel::Watermark(watermark) },
-            "534e010b0500000023c8942f74d61db70102010601",
+            "534e020b050000001cf3048eb638c89c0102010601",
         ),
         (
             Frame::Checkpoint(Step::Begin { number: 7, settle: true }),
-            "534e010c03000000da4e8deddd528b3a000701",
+            "534e020c030000002b5f44a43d61f6ca000701",
         ),
         (
             Frame::Checkpoint(Step::Taken(7, taken)),
-            "534e010c070000003f44fd2787aeb053010701026e6f01",
+            "534e020c07000000888caea9abad67d8010701026e6f01",
         ),
-        (Frame::Checkpoint(Step::Write(7)), "534e010c0200000098e4521f1e5c2cf60207"),
+        (Frame::Checkpoint(Step::Write(7)), "534e020c02000000eb68b63e8e8b6c500207"),
         (
             Frame::Checkpoint(Step::Written(7, written)),
-            "534e010c0e000000a291d56b5612dd9d0307010163017301020166060504",
+            "534e020c0e0000001e96cf1ed499f9fd0307010163017301020166060504",
         ),
         (
             Frame::Checkpoint(Step::Committed { number: 7, confirm: true }),
-            "534e010c03000000f3a259b56b0f9d5c040701",
+            "534e020c0300000080f5b855202c656c040701",
         ),
-        (Frame::Checkpoint(Step::Confirmed(7)), "534e010c02000000e34cce71bfe462560507"),
-        (Frame::Checkpoint(Step::Hurry), "534e010c01000000536112f4ec7853bc06"),
-        (Frame::Checkpoint(Step::Closed), "534e010c01000000e83a2b1f5aca8ef307"),
+        (Frame::Checkpoint(Step::Confirmed(7)), "534e020c0200000010b2210c549869900507"),
+        (Frame::Checkpoint(Step::Hurry), "534e020c0100000054c6a241ca1f636e06"),
+        (Frame::Checkpoint(Step::Closed), "534e020c01000000fd526a602cc0030407"),
         (
             Frame::Credit { from, to, credit: Credit { tuples: 3, bytes: 4, window: 5 } },
-            "534e010505000000e3d295b63d056da70102030405",
+            "534e0205050000005a94324c318b22e60102030405",
         ),
         (
             Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notes: notes.into() } },
-            "534e01062700000068d919fa957ddfd7020401090300030264620109030101090302010903031009\
+            "534e0206270000005696bdfff67d030e020401090300030264620109030101090302010903031009\
              000000000000000600000000000000",
         ),
-        (Frame::Lost, "534e010700000000d2f14ee98883a489"),
-        (Frame::Ping, "534e010800000000ad9eda0ad8c271b3"),
-        (Frame::Goodbye, "534e010900000000e76e648f48259f78"),
+        (Frame::Lost, "534e020700000000d658744206b44210"),
+        (Frame::Ping, "534e020800000000b4d878909f8d648e"),
+        (Frame::Goodbye, "534e02090000000056f6c556d375fa30"),
     ];
     for (frame, bytes) in golden {
         assert_eq!(hex::encode(frame.encode()), bytes);

@@ -1,0 +1,246 @@
+//! The latest time of one partition, which one wrong clock cannot move.
+//!
+//! A time up to `max_ahead` past the latest is accepted at once. One that is further ahead begins a
+//! *jump*, which is accepted only if the times that follow keep agreeing with it. A time that is
+//! further ahead of the machine's clock waits for that clock.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Moment;
+use super::timing::Rules;
+
+/// A jump is accepted as far as the earliest of this many of its times.
+const TIMES_KEPT: usize = 8;
+/// A jump with this many times is accepted at once, so that a backlog is not held up.
+const SURE_AT: u32 = 10_000;
+/// How long a jump must stand that has several times. The fewer it has, the nearer its wait comes
+/// to the idle timeout.
+const DENSE_WAIT: Duration = Duration::from_secs(5);
+/// The same for times that jump again and again, which no one wrong clock does.
+const SPARSE_WAIT: Duration = Duration::from_secs(2);
+/// The same for a partition's first times, which have nothing to jump from.
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+
+/// Times are microseconds since 1970.
+pub(super) struct Latest {
+    accepted: Option<i64>,
+    /// A time up to this needs no more than a comparison.
+    plain_until: i64,
+    jump: Option<Jump>,
+    /// The first and last of an unbroken run of times that are ahead of the machine's clock.
+    future: Option<[i64; 2]>,
+    /// Whether a time has come, or been accepted, since the last report.
+    has_news: bool,
+}
+
+struct Jump {
+    /// Each of its times adds one, and each time that goes on from before the jump takes two.
+    votes: u32,
+    since: Duration,
+    /// The last of its times that nothing has contradicted, each with when it came.
+    times: VecDeque<(i64, Duration)>,
+}
+
+impl Default for Latest {
+    fn default() -> Self {
+        Self { accepted: None, plain_until: i64::MIN, jump: None, future: None, has_news: false }
+    }
+}
+
+impl Latest {
+    pub fn accepted(&self) -> Option<i64> {
+        self.accepted
+    }
+
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
+    }
+
+    #[inline]
+    pub fn observe(&mut self, time: i64, rules: &Rules, now: &Moment) {
+        if time <= self.plain_until {
+            self.accept(time);
+        } else {
+            self.weigh(time, rules, *now);
+        }
+    }
+
+    #[inline]
+    fn accept(&mut self, time: i64) {
+        self.accepted = self.accepted.max(Some(time));
+        self.has_news = true;
+    }
+
+    #[cold]
+    fn weigh(&mut self, time: i64, rules: &Rules, now: Moment) {
+        let horizon = now.horizon(rules.max_ahead);
+        self.plain_until = i64::MIN;
+        if time > horizon {
+            self.future.get_or_insert([time; 2])[1] = time;
+            return;
+        }
+        self.future = None;
+        self.has_news = true;
+        match time.saturating_sub(self.accepted.unwrap_or(i64::MIN)) {
+            // A clock that is far behind must not keep the others from a jump.
+            ahead if ahead < -rules.max_ahead => {}
+            ahead if ahead <= rules.max_ahead => {
+                self.accept(time);
+                self.jump = self.jump.take().and_then(Jump::contradicted);
+            }
+            _ => self.jump.get_or_insert_with(|| Jump::new(now)).support(time, now),
+        }
+        if let (Some(accepted), None) = (self.accepted, &self.jump) {
+            self.plain_until = accepted.saturating_add(rules.max_ahead).min(horizon);
+        }
+    }
+
+    /// Accepts what has stood for long enough. Returns when more will have.
+    pub fn settle(&mut self, rules: &Rules, now: Moment) -> Option<Duration> {
+        let horizon = now.horizon(rules.max_ahead);
+        // The clock has reached the first of the run, and the partition is still as far ahead.
+        if let Some([first, last]) = self.future
+            && first <= horizon
+            && first < last
+            && self.accepted < Some(last.min(horizon))
+        {
+            self.accept(last.min(horizon));
+        }
+        loop {
+            let due = self.jump.as_ref()?.due(self.accepted.is_none(), rules, now)?;
+            if now.elapsed < due {
+                return Some(due);
+            }
+            let times = self.jump.take()?.times;
+            self.accept(times.iter().map(|(time, _)| *time).min()?);
+            for (time, elapsed) in times {
+                self.weigh(time, rules, Moment { elapsed, ..now });
+            }
+        }
+    }
+}
+
+impl Jump {
+    fn new(now: Moment) -> Self {
+        Self { votes: 0, since: now.elapsed, times: VecDeque::new() }
+    }
+
+    fn support(&mut self, time: i64, now: Moment) {
+        self.votes = self.votes.saturating_add(1);
+        if self.times.len() == TIMES_KEPT {
+            self.times.pop_front();
+        }
+        self.times.push_back((time, now.elapsed));
+    }
+
+    /// What is left of it after a time that goes on from before the jump.
+    fn contradicted(mut self) -> Option<Self> {
+        self.votes = self.votes.checked_sub(2).filter(|votes| *votes > 0)?;
+        self.times.clear();
+        Some(self)
+    }
+
+    /// When it is accepted, if nothing else comes.
+    fn due(&self, is_first: bool, rules: &Rules, now: Moment) -> Option<Duration> {
+        let mut latest_first = self.times.iter().rev().map(|(time, _)| *time);
+        let last = latest_first.next()?;
+        let wait = match latest_first.next() {
+            // Only the machine's clock can bear out a lone time.
+            None if last.saturating_sub(now.wall).saturating_abs() > rules.max_ahead => {
+                return None;
+            }
+            Some(_) if self.votes >= SURE_AT => Duration::ZERO,
+            _ if is_first => FIRST_WAIT,
+            None => rules.idle,
+            Some(before) if last - before > rules.max_ahead => SPARSE_WAIT.min(rules.idle),
+            Some(_) => (rules.idle / (self.votes.max(2) - 1)).max(DENSE_WAIT.min(rules.idle)),
+        };
+        Some(self.since.saturating_add(wait))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::repeat_n;
+
+    use super::*;
+
+    const MINUTE: i64 = 60_000_000;
+    const DAY: i64 = 24 * 60;
+    /// The machine's time at the start, in minutes.
+    const NOW: i64 = 20_000 * DAY;
+    const RULES: Rules =
+        Rules { lateness: None, max_ahead: 60 * MINUTE, idle: Duration::from_secs(30) };
+
+    #[derive(Default)]
+    struct Story(Latest, Duration);
+
+    impl Story {
+        /// Gives it times in minutes, lets seconds pass, and returns the latest in minutes.
+        fn then(&mut self, minutes: impl IntoIterator<Item = i64>, secs: u64) -> Option<i64> {
+            let moment = |elapsed: Duration| Moment {
+                elapsed,
+                wall: NOW * MINUTE + elapsed.as_micros() as i64,
+            };
+            for minute in minutes {
+                self.0.observe(minute * MINUTE, &RULES, &moment(self.1));
+            }
+            self.1 += Duration::from_secs(secs);
+            self.0.settle(&RULES, moment(self.1));
+            self.0.accepted().map(|time| time / MINUTE)
+        }
+    }
+
+    #[test]
+    fn a_wrong_first_time_is_passed_over() {
+        for wrong in [30 * DAY, NOW + 9000 * DAY] {
+            let mut story = Story::default();
+            assert_eq!(story.then([wrong], 600), None);
+            assert_eq!(story.then([5, 6], 1), Some(6));
+        }
+    }
+
+    #[test]
+    fn a_wrong_clock_among_right_ones_is_passed_over() {
+        let mut story = Story::default();
+        assert_eq!(story.then([1, 2], 1), Some(2));
+        assert_eq!(story.then([DAY], 600), Some(2));
+        assert_eq!(story.then((3..100).flat_map(|minute| [DAY + minute, minute]), 600), Some(99));
+        assert_eq!(story.then(repeat_n(DAY, 500).chain([100]), 600), Some(100));
+        assert_eq!(story.then(repeat_n(NOW + DAY, 50_000), 600), Some(100));
+    }
+
+    #[test]
+    fn a_jump_that_stands_is_accepted_without_a_wrong_time_in_it() {
+        let mut story = Story::default();
+        assert_eq!(story.then([1, 2], 1), Some(2));
+        assert_eq!(story.then((DAY..DAY + 20).chain([90 * DAY; 2]), 4), Some(2));
+        assert_eq!(story.then([], 1), Some(DAY + 19));
+        assert_eq!(story.then(repeat_n(2 * DAY, SURE_AT as usize + 1), 0), Some(2 * DAY));
+    }
+
+    #[test]
+    fn a_sparse_stream_advances_to_its_last_time_but_one() {
+        let mut story = Story::default();
+        assert_eq!(story.then((1..=20).map(|day| day * DAY), 2), Some(19 * DAY));
+        assert_eq!(story.then([21 * DAY], 0), Some(20 * DAY));
+        assert_eq!(story.then([NOW], 30), Some(NOW));
+    }
+
+    #[test]
+    fn a_clock_that_is_far_behind_holds_nothing_back() {
+        let mut story = Story::default();
+        let mixed = (0..50).flat_map(|minute| [DAY + minute, DAY + minute, DAY + minute, 0]);
+        assert_eq!(story.then(mixed.chain([DAY + 50, DAY + 50]), 1), Some(0));
+        let more = (51..60).flat_map(|minute| [DAY + minute, DAY + minute, DAY + minute, 0]);
+        assert_eq!(story.then(more.chain([DAY + 60, DAY + 60]), 5), Some(DAY + 60));
+    }
+
+    #[test]
+    fn a_whole_stream_that_is_ahead_of_the_clock_follows_the_clock() {
+        let mut story = Story::default();
+        assert_eq!(story.then([NOW + 120], 30 * 60), None);
+        assert_eq!(story.then([NOW + 150], 40 * 60), Some(NOW + 130));
+    }
+}

@@ -1,0 +1,61 @@
+//! Adds the tuples of a hot key to panes in their sender.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::panes::{Arrival, Horizon, Panes};
+use super::{Aggregate, Plan};
+use crate::{Combine, Row, Timestamp, ValueRef};
+
+/// A partial must fit in a tuple, so it stands for no more text than this.
+const MAX_PARTIAL_BYTES: usize = 1 << 20;
+
+#[derive(Default, Serialize)]
+#[serde(transparent)]
+pub struct Partial<S> {
+    panes: Option<Panes<S>>,
+    #[serde(skip)]
+    bytes: usize,
+}
+
+pub struct PreAggregate<A>(pub Arc<Plan<A>>);
+
+impl<A: Aggregate> Combine for PreAggregate<A> {
+    type Partial = Partial<A::State>;
+
+    fn add(
+        &mut self,
+        partial: &mut Self::Partial,
+        row: Row<'_>,
+        watermark: Option<Timestamp>,
+    ) -> bool {
+        let Plan { windows, zone, aggregate } = &*self.0;
+        let shape = windows.shape;
+        let due = watermark.map(|passed| zone.position(&shape, passed.unix_micros() + 1));
+        let at = match (self.0.time_of(row), due) {
+            (Ok(None), _) => 0,
+            (Ok(Some(time)), Some(due)) if shape.is_ahead(zone.position(&shape, time), due) => {
+                zone.position(&shape, time)
+            }
+            // Only the receiver can tell whether it is late, and it needs the tuple to say so.
+            _ => return false,
+        };
+        let bytes = row.values().map(|value| match value {
+            ValueRef::String(text) => text.len(),
+            ValueRef::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        });
+        partial.bytes += bytes.sum::<usize>();
+        if partial.bytes > MAX_PARTIAL_BYTES {
+            return false;
+        }
+        let panes =
+            partial.panes.get_or_insert_with(|| Panes::new(shape, zone.clone(), Horizon::NONE));
+        let add = |state: &mut A::State| aggregate.add(state, row);
+        let added = panes.add_to_newest(at, add).unwrap_or_else(|| {
+            panes.add(Arrival { first: at, last: at, tuples: 1 }, aggregate, add).map(drop)
+        });
+        added.is_ok()
+    }
+}

@@ -1,0 +1,161 @@
+//! Works out what the bolts behind a window or a join make of a row that corrects an earlier one.
+
+use std::collections::BTreeSet;
+
+use storm_connectors::kind::{Delivery, RowKey, Rows};
+use storm_topology::problem::{Path, Problem, quote};
+use storm_topology::spec::{Corrections, Grouping, Guarantee, TopologySpec};
+
+use super::graph::{Graph, Node};
+
+/// Outputs must have been filled in.
+pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
+    let graph = Graph::new(spec);
+    let mut problems = Vec::new();
+    let mut filled = Vec::new();
+    let mut alerts = Vec::new();
+    for node in &graph.nodes {
+        let Some(correcting) = node.kind.as_ref().and_then(|kind| kind.corrects()) else {
+            continue;
+        };
+        let key = correcting.key.and_then(|key| renamed(&key, node, |own| Some(own.into())));
+        let mut walk = Walk { graph: &graph, ends: Vec::new(), seen: BTreeSet::new() };
+        walk.down(node, key.as_ref(), None);
+        let worst = walk.ends.iter().map(End::corrections).max();
+        filled.push((node.index, worst.unwrap_or(Corrections::Append)));
+        for end in walk.ends {
+            if let Some(option) = correcting.option {
+                problems.extend(end.problem(node, option));
+            }
+            if let End::Alert { index, time: Some(field) } = end {
+                alerts.push((index, field));
+            }
+        }
+    }
+    for (index, corrections) in filled {
+        spec.components[index].corrections = Some(corrections);
+    }
+    for (index, field) in alerts {
+        let options = spec.components[index].builtin.iter_mut().map(|builtin| &mut builtin.with);
+        options.for_each(|with| _ = with.entry("time").or_insert_with(|| field.clone().into()));
+    }
+    problems
+}
+
+/// Where a corrected row ends up.
+enum End<'a> {
+    Upsert,
+    /// With the field that tells its windows apart, if each of its keys has one window at a time.
+    Alert {
+        index: usize,
+        time: Option<String>,
+    },
+    Appended,
+    /// This bolt would count it again.
+    Counted(&'a str),
+    /// It is upserted, but may overtake the earlier row at this bolt.
+    Reordered(&'a str),
+}
+
+impl End<'_> {
+    fn corrections(&self) -> Corrections {
+        match self {
+            End::Upsert | End::Alert { .. } => Corrections::Replace,
+            End::Appended | End::Reordered(_) => Corrections::Append,
+            End::Counted(_) => Corrections::Double,
+        }
+    }
+
+    /// Why a window cannot have an `option` that gives it several rows.
+    fn problem(&self, window: &Node<'_>, option: &str) -> Option<Problem> {
+        let (harm, suggestion) = match self {
+            End::Counted(bolt) => (
+                format!("{} would count each of them", quote(bolt)),
+                format!("remove it, or give {} a window of its own without it", quote(bolt)),
+            ),
+            End::Reordered(bolt) => (
+                format!("the tasks of {} could let an older one overwrite a newer", quote(bolt)),
+                format!("group the input of {} with FIELDS on the window's key", quote(bolt)),
+            ),
+            _ => return None,
+        };
+        let path = Path::component(window.index).key("builtin").key("with").key(option);
+        let id = quote(&window.spec.id);
+        let cause = format!("`{option}` gives a window of {id} several rows, and {harm}");
+        Some(Problem::error(path, cause, suggestion))
+    }
+}
+
+struct Walk<'a> {
+    graph: &'a Graph<'a>,
+    ends: Vec<End<'a>>,
+    /// Bounds the walk in a graph with many paths, or with cycles.
+    seen: BTreeSet<(usize, Option<RowKey>, bool)>,
+}
+
+impl<'a> Walk<'a> {
+    /// `key` names the rows that `from` emits, for as long as a later one replaces an earlier.
+    fn down(&mut self, from: &Node<'_>, key: Option<&RowKey>, reorderer: Option<&'a str>) {
+        if !self.seen.insert((from.index, key.cloned(), reorderer.is_some())) {
+            return;
+        }
+        let subscribers: Vec<_> = self.graph.subscribers(from).collect();
+        if subscribers.is_empty() {
+            self.ends.push(End::Appended);
+        }
+        for (bolt, input) in subscribers {
+            let Some(kind) = &bolt.kind else { continue };
+            let keeps_order = match &input.grouping {
+                Grouping::Global => true,
+                Grouping::Fields(fields) => key.is_some_and(|key| key.includes(fields)),
+                _ => bolt.spec.tasks.unwrap_or(bolt.spec.parallelism) == 1,
+            };
+            let reorderer = reorderer.or((!keeps_order).then_some(&*bolt.spec.id));
+            let own_key = kind.key().unwrap_or_default();
+            let delivery = kind.delivery(Guarantee::default());
+            let end = match (kind.rows(), key) {
+                (Rows::Counted, _) => End::Counted(&bolt.spec.id),
+                (Rows::Mapped, _) => {
+                    let key = key.and_then(|key| renamed(key, bolt, |own| kind.copies(own)));
+                    self.down(bolt, key.as_ref(), reorderer);
+                    continue;
+                }
+                (Rows::Watched { has_streaks }, Some(key)) => {
+                    let has_own_windows = key.by.iter().all(|field| own_key.contains(field));
+                    let time = key.bounds.first().filter(|_| has_own_windows).cloned();
+                    match time.is_none() && has_streaks {
+                        true => End::Appended,
+                        false => {
+                            reorderer.map_or(End::Alert { index: bolt.index, time }, End::Reordered)
+                        }
+                    }
+                }
+                (Rows::Watched { .. }, None) => End::Appended,
+                (_, Some(key))
+                    if matches!(delivery, Some(Delivery::Idempotent(_))) && key.is(&own_key) =>
+                {
+                    reorderer.map_or(End::Upsert, End::Reordered)
+                }
+                _ => {
+                    self.down(bolt, None, reorderer);
+                    End::Appended
+                }
+            };
+            self.ends.push(end);
+        }
+    }
+}
+
+/// The key as `node` emits it. `old_name` tells which field each of its own is a copy of.
+fn renamed(
+    key: &RowKey,
+    node: &Node<'_>,
+    old_name: impl Fn(&str) -> Option<String>,
+) -> Option<RowKey> {
+    let new_names = |old: &String| -> Vec<String> {
+        let copies = node.fields().filter(|(_, own)| old_name(own).as_ref() == Some(old));
+        copies.map(|(new, _)| new.clone()).collect()
+    };
+    let by = key.by.iter().map(|old| new_names(old).pop()).collect::<Option<_>>()?;
+    Some(RowKey { by, bounds: key.bounds.iter().flat_map(new_names).collect() })
+}
