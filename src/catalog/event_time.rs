@@ -42,8 +42,7 @@ fn declared<'a>(node: &Node<'a>) -> Option<&'a EventTime> {
 
 /// The greatest lateness that is written on a bolt.
 fn lateness_ms(node: &Node<'_>) -> Option<u64> {
-    let kind = node.kind.as_ref()?;
-    let timed = node.spec.inputs.iter().find_map(|input| kind.timed_by(&input.component))?;
+    let timed = node.timing()?;
     let in_event_time = node.spec.event_time.as_ref().and_then(|time| time.lateness_ms);
     let in_options = timed.lateness.map(|lateness| lateness.as_millis() as u64);
     in_options.max(in_event_time).max(node.spec.lateness_ms)
@@ -51,13 +50,22 @@ fn lateness_ms(node: &Node<'_>) -> Option<u64> {
 
 /// Where the times that any bolt goes by are read, if the components in `stops` read all of theirs.
 fn find_readers(graph: &Graph<'_>, stops: &Readers) -> Readers {
+    let timed = graph.nodes.iter().flat_map(|bolt| {
+        bolt.spec.inputs.iter().filter_map(|input| Some((input, bolt.timed_by(input)?.field)))
+    });
+    let mut wanted: Vec<_> = timed.collect();
     let mut readers = Readers::new();
-    for bolt in &graph.nodes {
-        for input in &bolt.spec.inputs {
-            let timed = bolt.kind.as_ref().and_then(|kind| kind.timed_by(&input.component));
-            for (maker, field) in timed.iter().flat_map(|it| makers(graph, input, &it.field, stops))
-            {
-                readers.entry(maker).or_default().insert(field);
+    while let Some((input, field)) = wanted.pop() {
+        for (index, field) in makers(graph, input, &field, stops) {
+            if !readers.entry(index).or_default().insert(field.clone()) {
+                continue;
+            }
+            // Behind a window or a join no spout can help, so a bolt that changes a time needs a
+            // watermark for the old one.
+            let maker = &graph.nodes[index];
+            let is_behind = graph.ancestors(maker).iter().any(|it| it.timing().is_some());
+            if is_behind && maker.likely_sources(&field).contains(&field) {
+                wanted.extend(maker.spec.inputs.iter().map(|input| (input, field.clone())));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use storm_connectors::kind::{self, Emits, Kind};
+use storm_connectors::kind::{self, Emits, Kind, Timed};
 use storm_topology::problem::Path;
 use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Input, TopologySpec};
 
@@ -67,6 +67,16 @@ impl Node<'_> {
     /// The fields of its default stream, each with its kind's name for it.
     pub fn fields(&self) -> impl Iterator<Item = (&String, &String)> {
         self.spec.outputs.get(DEFAULT_STREAM).into_iter().flatten().zip(&self.own_names)
+    }
+
+    /// The event time that it reads from an input.
+    pub fn timed_by(&self, input: &Input) -> Option<Timed> {
+        self.kind.as_ref()?.timed_by(&input.component)
+    }
+
+    /// The same for its first input, if it goes by event time at all.
+    pub fn timing(&self) -> Option<Timed> {
+        self.timed_by(self.spec.inputs.first()?)
     }
 
     /// Its kind's name for a field of one of its streams.

@@ -294,8 +294,9 @@ fn trial(seed: u64) {
     assert_eq!(written(&out), expected, "seed {seed}:\n{text}");
 }
 
-/// `MODEL_SEEDS` says how many graphs to try.
+/// `MODEL_SEEDS` says how many graphs to try, and `MODEL_SEED` with which to start.
 #[test]
 fn random_graphs_equal_a_batch_model() {
-    (0..std::env::var("MODEL_SEEDS").map_or(24, |count| count.parse().unwrap())).for_each(trial);
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    (number("MODEL_SEED", 0)..).take(number("MODEL_SEEDS", 24) as usize).for_each(trial);
 }

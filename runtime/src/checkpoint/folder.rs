@@ -24,7 +24,7 @@ pub(crate) struct Folder {
     /// Whether it outlives the run, and so must survive a power cut.
     durable: bool,
     standing: Mutex<Standing>,
-    _lock: File,
+    lock: File,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +32,15 @@ struct Latest {
     version: u32,
     #[serde(flatten)]
     standing: Standing,
+}
+
+/// A child that another thread is starting has a copy of the file for a moment, and would keep it
+/// locked.
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // Closing the file unlocks it too, if later.
+        let _ = self.lock.unlock();
+    }
 }
 
 impl Folder {
@@ -47,7 +56,7 @@ impl Folder {
                 fs::TryLockError::Error(error) => error,
             })?;
             let standing = Mutex::new(read_latest(&root, &files)?);
-            io::Result::Ok(Self { root: root.clone(), files, durable, standing, _lock: lock })
+            io::Result::Ok(Self { root: root.clone(), files, durable, standing, lock })
         };
         open().map_err(|error| format!("cannot keep checkpoints in {}: {error}", root.display()))
     }

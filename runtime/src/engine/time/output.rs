@@ -75,10 +75,7 @@ impl Watermarks {
         let timing = &component.timing;
         let times = match timing.reads {
             None => Times::Unread,
-            Some(Reads::Shifts(rules)) => {
-                let has_old_times = component.spec.event_time.iter().any(|it| it.follows.is_some());
-                Times::Shifted(Box::new(Shift::new(rules, has_old_times)))
-            }
+            Some(Reads::Shifts(rules)) => Times::Shifted(Box::new(Shift::new(rules))),
             Some(Reads::Reports(rules)) => Times::Reported(Box::new(Reported {
                 reader: TimeReader::new(rules),
                 unattributed: None,

@@ -14,8 +14,6 @@ pub(super) struct Shift {
     rules: Rules,
     latest: Latest,
     distance: Distance,
-    /// The distance of an emit that stems from no one input, if the inputs have times at all.
-    assumed: Option<i64>,
     /// The reading time at which it was first found to have had no more times.
     quiet_since: Option<Duration>,
 }
@@ -25,19 +23,13 @@ pub(super) struct Shift {
 enum Distance {
     Unknown,
     Fixed(i64),
-    /// With the greatest, if the inputs have times.
-    Varies(Option<i64>),
+    /// With the greatest. An emit whose old time is not known counts as not shifted.
+    Varies(i64),
 }
 
 impl Shift {
-    pub fn new(rules: Rules, has_old_times: bool) -> Self {
-        Self {
-            rules,
-            latest: Latest::default(),
-            distance: Distance::Unknown,
-            assumed: has_old_times.then_some(0),
-            quiet_since: None,
-        }
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, latest: Latest::default(), distance: Distance::Unknown, quiet_since: None }
     }
 
     pub fn observe(&mut self, old: Option<Timestamp>, new: i64, now: &Moment) {
@@ -49,12 +41,12 @@ impl Shift {
             return;
         }
         let known = old.map(|old| old.unix_micros() - new);
-        let distance = known.or(self.assumed);
+        let distance = known.unwrap_or(0);
         self.distance = match (self.distance, known) {
             (Distance::Unknown, Some(first)) => Distance::Fixed(first),
             (Distance::Unknown, None) => Distance::Varies(distance),
             (Distance::Fixed(fixed), _) if known == Some(fixed) => Distance::Fixed(fixed),
-            (Distance::Fixed(fixed), _) => Distance::Varies(distance.max(Some(fixed))),
+            (Distance::Fixed(fixed), _) => Distance::Varies(distance.max(fixed)),
             (Distance::Varies(greatest), _) => Distance::Varies(distance.max(greatest)),
         };
     }
@@ -72,8 +64,7 @@ impl Shift {
             Distance::Unknown => None,
             Distance::Fixed(distance) => Timestamp::from_unix_micros(old - distance),
             Distance::Varies(greatest) => {
-                let moved = greatest.map_or(i64::MAX, |greatest| old - greatest + 1);
-                self.rules.behind(moved.min(self.latest.accepted()?))
+                self.rules.behind((old - greatest + 1).min(self.latest.accepted()?))
             }
         });
         // With a fixed distance, the watermark moves on without any tuple.
