@@ -173,15 +173,6 @@ impl Outbox {
     /// Sends a watermark behind all that has been emitted, if it is new.
     pub fn send_watermark(&mut self, mark: Watermark) {
         if let Some(mark) = self.watermarks.advance(mark) {
-            eprintln!(
-                "DBG {:?} {} {:?} {:?} {} emitted {}",
-                self.board.clock.now(),
-                self.monitor().component,
-                self.me,
-                mark.time.map(|t| t.unix_micros() / 1000000 - 1774396800),
-                mark.idle,
-                self.emitted
-            );
             self.send_partials();
             self.channels.mark(&Parcel::Watermark(mark));
         }
