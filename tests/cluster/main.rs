@@ -32,4 +32,5 @@ mod validate;
 mod values;
 mod waiting;
 mod watching;
+mod watermarks;
 mod word_count;

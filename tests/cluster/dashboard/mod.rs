@@ -7,6 +7,7 @@ mod login;
 mod pages;
 mod serving;
 mod text;
+mod watermarks;
 
 use self::browser::Browser;
 use crate::harness::wait_until;
