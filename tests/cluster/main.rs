@@ -8,6 +8,7 @@ mod dashboard;
 mod data_plane;
 mod demo;
 mod doctor;
+mod event_time;
 mod failover;
 mod files;
 mod formats;

@@ -208,10 +208,14 @@ fn check_size(plan: &Plan, state_bytes: u64) -> Result<(), Setback> {
     if state_bytes <= u64::from(limit) << 20 {
         return Ok(());
     }
+    let waits = plan.components.iter().any(|it| it.timing.waits_for_end(&it.spec));
+    let hint = ". With no `lateness`, windows and joins keep all until the input ends: if it is \
+                sorted by time, give them one";
     Err(Setback::Halted(format!(
         "{}. The last checkpoint is intact: `update` with a higher `{WORKER_STATE_LIMIT_MB}`, or \
-         `rebalance` onto more workers",
-        size_against_limit(plan, state_bytes)
+         `rebalance` onto more workers{}",
+        size_against_limit(plan, state_bytes),
+        if waits { hint } else { "" }
     )))
 }
 

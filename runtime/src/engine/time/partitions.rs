@@ -14,6 +14,10 @@ use storm_topology::metrics::HeldBy;
 use super::Watermark;
 use super::timing::Rules;
 
+/// When a quiet input gets new records, it may get them in several partitions at once, which are
+/// not all noticed at once. So the watermark stands still for this long, or for the idle timeout.
+const WAKING_TIME: Duration = Duration::from_secs(2);
+
 pub(crate) struct Partitions {
     /// The component of each lane, and its rules.
     reporters: Vec<(usize, Rules)>,
@@ -24,8 +28,17 @@ pub(crate) struct Partitions {
     next_number: u32,
     /// For each lane, the latest time of the partitions that have closed.
     closed: SmallVec<[Option<i64>; 1]>,
+    activity: Activity,
     /// The reading time, as of this step.
     pub(super) now: Duration,
+}
+
+#[derive(Clone, Copy)]
+enum Activity {
+    Active,
+    Idle,
+    /// It has been idle, and its watermark moves again from this reading time on.
+    Waking(Duration),
 }
 
 #[derive(Default)]
@@ -66,6 +79,7 @@ impl Partitions {
             tasks: tasks.iter().map(|_| Task::default()).collect(),
             open: BTreeMap::new(),
             next_number: first_number,
+            activity: Activity::Active,
             now: Duration::ZERO,
         };
         for task in tasks.iter() {
@@ -191,8 +205,23 @@ impl Partitions {
         }
     }
 
-    /// The watermark, what holds it back, and the reading time at which another lane goes idle.
-    pub(super) fn watermark(&self) -> (Watermark, HeldBy, Option<Duration>) {
+    /// The watermark, what holds it back, and the reading time at which it may change by itself.
+    pub(super) fn watermark(&mut self) -> (Watermark, HeldBy, Option<Duration>) {
+        let (mark, held_by, next_idle) = self.of_lanes();
+        let idle_timeouts = self.reporters.iter().map(|(_, rules)| rules.idle);
+        self.activity = match self.activity {
+            _ if mark.idle => Activity::Idle,
+            Activity::Idle => Activity::Waking(self.now + idle_timeouts.fold(WAKING_TIME, Ord::min)),
+            Activity::Waking(until) if self.now >= until => Activity::Active,
+            unchanged => unchanged,
+        };
+        match self.activity {
+            Activity::Waking(until) => (Watermark::default(), held_by, Some(until)),
+            Activity::Active | Activity::Idle => (mark, held_by, next_idle),
+        }
+    }
+
+    fn of_lanes(&self) -> (Watermark, HeldBy, Option<Duration>) {
         let lanes = self.open.values().flat_map(|partition| {
             partition.lanes.iter().zip(&self.reporters).map(move |(lane, (_, rules))| {
                 let idle_from = match partition.progress {
@@ -262,6 +291,19 @@ mod tests {
         assert_eq!(mark(&mut all, 10), (Some(95), false));
         all.close(TASK, 2);
         assert_eq!(mark(&mut all, 10), (Some(95), true));
+    }
+
+    #[test]
+    fn a_partition_that_wakes_waits_for_the_others_to_wake() {
+        let mut all = partitions(1);
+        [1, 2].into_iter().for_each(|id| all.caught_up(TASK, id));
+        assert_eq!(mark(&mut all, 5), (None, true));
+        all.open(TASK, 1);
+        report(&mut all, 0, 1, 100);
+        assert_eq!(mark(&mut all, 5), (None, false));
+        all.open(TASK, 2);
+        report(&mut all, 0, 2, 20);
+        assert_eq!(mark(&mut all, 6), (Some(15), false));
     }
 
     #[test]

@@ -102,7 +102,7 @@ impl Timing {
     }
 
     /// Whether a spout makes no watermark, so that its input may come in any order.
-    pub(super) fn waits_for_end(&self, spout: &ComponentSpec) -> bool {
+    pub fn waits_for_end(&self, spout: &ComponentSpec) -> bool {
         spout.order == InputOrder::Finite
             && self.reporters.iter().any(|(_, rules)| rules.lateness.is_none())
     }
