@@ -224,8 +224,12 @@ fn watermarks(page: &TopologyPage) -> impl Iterator<Item = String> {
             lines.push(format!("{id}: {}", facts.join("; ")));
         }
     }
-    if !lines.is_empty() && page.bolts.iter().all(|it| it.component.counts.late == 0) {
-        lines.push("0 tuples were counted as late".into());
+    // An executor that does not report its watermark may have late tuples that it does not report.
+    let has_none_late = |it: &ComponentRow| {
+        it.counts.late == 0 && !it.watermark.as_ref().is_some_and(|watermark| watermark.partial)
+    };
+    if !lines.is_empty() && page.bolts.iter().all(|it| has_none_late(&it.component)) {
+        lines.push("0 tuples were late".into());
     }
     lines.into_iter()
 }

@@ -21,7 +21,7 @@ fn late_findings(cluster: &Cluster) -> Vec<Value> {
 #[test]
 fn a_spoiled_watermark_shows_everywhere_and_the_doctors_cure_ends_the_finding() {
     let cluster = spoiled_cluster();
-    cluster.wait_for_status("job", "0 tuples were counted as late");
+    cluster.wait_for_status("job", "\n  0 tuples were late");
     feed(&cluster, "2026-01-01T00:01:10Z", 30);
     wait_for_late(&cluster, 30);
 
