@@ -8,8 +8,6 @@ config:
   topology.workers: 3
 
 spouts:
-  # The spout parses, so that each partition has a watermark of its own, and one that is read
-  # behind the others makes no order late.
   - id: orders
     kind: kafka
     parallelism: 2

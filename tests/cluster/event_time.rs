@@ -154,7 +154,8 @@ fn two_logs_of_the_same_hours_are_counted_whole_behind_a_parse() {
 fn decoder(sandbox: &Sandbox, answer: &str) {
     sandbox.write("client.py", include_str!("multilang/client.py"));
     let start = "import json\nfrom client import *\nfor tup in inputs():\n";
-    sandbox.write("p.py", &format!("{start}  at = json.loads(tup['tuple'][-1])['at']\n  {answer}\n"));
+    sandbox
+        .write("p.py", &format!("{start}  at = json.loads(tup['tuple'][-1])['at']\n  {answer}\n"));
 }
 
 const SHELL: &str =
@@ -170,7 +171,8 @@ fn a_shell_bolt_makes_no_tuple_late_whether_it_anchors_or_fails_some_once() {
         decoder(&sandbox, answer);
         append(&sandbox, "a.log", (0..3000).chain([3010]).map(line));
         append(&sandbox, "b.log", (1..3000).chain([3010]).map(line));
-        let with_short_idle = sandbox.read("t.yaml").replace("[at] }", "[at], event_time: { field: at, idle: 3s } }");
+        let with_short_idle =
+            sandbox.read("t.yaml").replace("[at] }", "[at], event_time: { field: at, idle: 3s } }");
         sandbox.write("t.yaml", &with_short_idle);
         expect_total(start(&sandbox), 5999);
     }

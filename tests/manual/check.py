@@ -116,7 +116,7 @@ def problems(path: Path) -> list[str]:
 
 
 def main() -> None:
-    manual = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    manual = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
     paths = [Path(name).resolve() for name in sys.argv[1:]] or manual
     with ThreadPoolExecutor(2) as pool:
         found = [problem for found in pool.map(problems, paths) for problem in found]

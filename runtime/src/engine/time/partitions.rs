@@ -211,7 +211,9 @@ impl Partitions {
         let idle_timeouts = self.reporters.iter().map(|(_, rules)| rules.idle);
         self.activity = match self.activity {
             _ if mark.idle => Activity::Idle,
-            Activity::Idle => Activity::Waking(self.now + idle_timeouts.fold(WAKING_TIME, Ord::min)),
+            Activity::Idle => {
+                Activity::Waking(self.now + idle_timeouts.fold(WAKING_TIME, Ord::min))
+            }
             Activity::Waking(until) if self.now >= until => Activity::Active,
             unchanged => unchanged,
         };
