@@ -242,8 +242,12 @@ impl Catalog {
     fn recover(&mut self, candidates: Vec<Candidate>, survey: &Survey<'_>) -> Vec<Candidate> {
         let settings = survey.settings;
         let mut by_key = HashMap::<u32, Vec<usize>>::new();
-        for (at, candidate) in candidates.iter().enumerate() {
-            by_key.entry(settings.key(&candidate.keys)).or_default().push(at);
+        let mut by_id = HashMap::new();
+        let mut by_name = HashMap::new();
+        for (at, Candidate { entry, keys, .. }) in candidates.iter().enumerate() {
+            by_key.entry(settings.key(keys)).or_default().push(at);
+            by_id.insert(entry.stamp.id, at);
+            by_name.insert(entry.name.clone(), at);
         }
         let mut candidates: Vec<_> = candidates.into_iter().map(Some).collect();
         let is_homeless =
@@ -254,17 +258,16 @@ impl Catalog {
         homeless.sort_by_key(|at| Reverse(self.splits[*at].position.fingerprint.length()));
         for claim in Claim::ALL {
             for &at in &homeless {
-                let key = settings.key(&self.splits[at].position.keys);
-                let Some(alike) = by_key.get(&key).filter(|_| is_homeless(&self.splits[at])) else {
-                    continue;
+                let known = &self.splits[at].position;
+                let alike = by_key.get(&settings.key(&known.keys));
+                let Some(alike) = alike.filter(|_| is_homeless(&self.splits[at])) else { continue };
+                let (first, others) = match claim {
+                    Claim::Inode => (by_id.get(&known.stamp.id), &[][..]),
+                    _ => (by_name.get(&known.name), &alike[..]),
                 };
-                let has_its_name = |slot: &&usize| {
-                    candidates[**slot]
-                        .as_ref()
-                        .is_some_and(|it| it.entry.name == self.splits[at].position.name)
-                };
-                let namesake = alike.iter().find(has_its_name);
-                for &slot in namesake.into_iter().chain(alike) {
+                for &slot in
+                    first.filter(|slot| alike.binary_search(slot).is_ok()).into_iter().chain(others)
+                {
                     let Some(candidate) = candidates[slot].take() else { continue };
                     match claim.test(&mut self.splits[at], &candidate, settings) {
                         Ok(false) => candidates[slot] = Some(candidate),

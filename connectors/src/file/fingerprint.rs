@@ -123,7 +123,7 @@ impl Fingerprint {
 /// the same as it grows, so a file and all that is made from it have the same keys.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keys {
-    /// Up to the first line break, or the first `}` if that is sooner.
+    /// Up to the first line break, or the first `}` if that is sooner or the file is indented JSON.
     line: u32,
     /// Up to the second line that is not empty, for tables, which share their headers.
     row: u32,
@@ -148,7 +148,10 @@ impl Keys {
 
 fn key_end(head: &[u8], has_header: bool) -> Option<usize> {
     if !has_header {
-        return memchr::memchr3(b'\n', b'\r', b'}', head);
+        let end = memchr::memchr3(b'\n', b'\r', b'}', head)?;
+        // Indented JSON documents all have the same first line.
+        let is_opening = matches!(head[..end].trim_ascii(), b"{" | b"[" | b"[{");
+        return if is_opening { memchr::memchr(b'}', head) } else { Some(end) };
     }
     let ends_a_line = |at: &usize| *at > 0 && !b"\r\n".contains(&head[at - 1]);
     memchr::memchr2_iter(b'\n', b'\r', head).filter(ends_a_line).nth(1)

@@ -11,7 +11,7 @@ use super::hashes::{self, RecordHashes, hash};
 use super::input::{HEAD_BYTES, Input, Stop, in_motion};
 use super::listing::Candidate;
 use super::position::{Position, Role};
-use super::rotation::{self, Age};
+use super::rotation;
 use super::settings::Settings;
 use super::split::{Presence, Split};
 use crate::record::reader::{Found, Item, Layout, Mark, Reader};
@@ -134,16 +134,18 @@ impl Newcomer<'_> {
         let mut places = Vec::new();
         let mut count = 0;
         let layout = &self.settings.layout;
-        let fingerprint =
-            scan_records(self.input, layout, self.settings.depth().bytes(), |text, start, end| {
-                let hash = hash(text);
-                count += usize::from(!text.is_empty());
-                if known.contains(&hash) && recurring.len() < MAX_RECURRING {
-                    recurring.push(hash);
-                    places.push(start.offset..end.offset);
-                }
-                ControlFlow::Continue(())
-            })?;
+        let exact = earlier.iter().filter(|(position, _)| position.records.all().is_some());
+        let lengths = exact.map(|(position, _)| 2 * position.fingerprint.length());
+        let limit = lengths.fold(self.settings.depth().bytes(), u64::max);
+        let fingerprint = scan_records(self.input, layout, limit, |text, start, end| {
+            let hash = hash(text);
+            count += usize::from(!text.is_empty());
+            if known.contains(&hash) && recurring.len() < MAX_RECURRING {
+                recurring.push(hash);
+                places.push(start.offset..end.offset);
+            }
+            ControlFlow::Continue(())
+        })?;
         let found: HashSet<u64> = recurring.iter().copied().collect();
         let is_edition = |records: &RecordHashes| {
             records.mostly_recurs_in(&found) || records.mostly_frames(&recurring)
@@ -151,6 +153,15 @@ impl Newcomer<'_> {
         let editions: Vec<_> =
             earlier.iter().filter(|(position, _)| is_edition(&position.records)).collect();
         if editions.is_empty() {
+            // A sample is spread over its whole file, so only the start can speak for a part of one.
+            let starts_alike = |(position, _): &(&Position, bool)| {
+                position.records.all().is_none()
+                    && position.fingerprint.length() >= HEAD_BYTES
+                    && position.fingerprint.fits_head(&self.candidate.head)
+            };
+            if fingerprint.length() == limit && earlier.iter().any(starts_alike) {
+                return Ok(Verdict::LargeEdition);
+            }
             let may_become_one = found.len() > 1 && 2 * found.len() > count && !self.is_settled;
             return Ok(if may_become_one { Verdict::Wait } else { Verdict::New });
         }
@@ -181,9 +192,9 @@ fn take_one(allowance: &mut HashMap<u64, usize>, hash: u64) -> bool {
 /// The name under which a new edition of this file would appear.
 pub fn name_of_editions(split: &Split) -> Option<&str> {
     let known = &split.position;
-    // A file that was renamed and not rotated is a backup. Short logs are too much alike to tell.
-    let is_backup = rotation::age(&known.log, &known.name) == Age::Renamed
-        && known.fingerprint.length() >= HEAD_BYTES;
+    // After a rotation, the log's next file is a new one. Short logs are too much alike to tell.
+    let is_backup =
+        rotation::is_backup(&known.log, &known.name) && known.fingerprint.length() >= HEAD_BYTES;
     match split.presence {
         _ if !known.is_read() => None,
         Presence::Listed => is_backup.then_some(&known.log),

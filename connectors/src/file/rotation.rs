@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 const SEPARATORS: [char; 3] = ['.', '-', '_'];
 
 /// What copies of a file are commonly called, after its own name.
-const BACKUP_SUFFIXES: [&str; 6] = ["", "~", ".bak", ".old", ".orig", ".prev"];
+const BACKUP_SUFFIXES: [&str; 5] = ["~", ".bak", ".old", ".orig", ".prev"];
 
 /// Sorts from the oldest file of a log to the live one.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +47,10 @@ pub fn age(log: &str, name: &str) -> Age {
     }
 }
 
+pub fn is_backup(log: &str, name: &str) -> bool {
+    name.strip_prefix(log).is_some_and(|suffix| BACKUP_SUFFIXES.contains(&suffix))
+}
+
 /// Whether a copy of `log` might well be called `name`, as `a.log.bak` and `a-2026-03-25.log.gz`.
 pub fn resembles(log: &str, name: &str) -> bool {
     let name = name.strip_suffix(".gz").unwrap_or(name);
@@ -54,8 +58,7 @@ pub fn resembles(log: &str, name: &str) -> bool {
     let infix = log
         .rsplit_once('.')
         .and_then(|(stem, extension)| name.strip_prefix(stem)?.strip_suffix(extension));
-    suffix.is_some_and(|it| BACKUP_SUFFIXES.contains(&it) || is_stamp(it))
-        || infix.is_some_and(is_stamp)
+    is_backup(log, name) || suffix.is_some_and(is_stamp) || infix.is_some_and(is_stamp)
 }
 
 fn is_stamp(text: &str) -> bool {

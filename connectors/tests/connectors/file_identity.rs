@@ -154,6 +154,9 @@ fn only_the_new_rows_of_a_replaced_export_are_read() {
                 }
                 folder.expect(expected);
             }
+            folder.rename("a.txt", "a.txt.bak");
+            folder.write("a.txt", text.replace("row 9 ", "beside a backup\nrow 9 "));
+            folder.expect("beside a backup");
             folder.append("a.txt", "last\n");
             folder.expect("last");
             let other = rows(0..40) + &rows(200..300);
@@ -248,6 +251,9 @@ fn files_that_are_alike_lose_no_line() {
         folder.rename("host3.log", "host3.log.1");
         folder.write("host3.log", "started\nthree\n");
         folder.expect("started\nthree");
+        folder.rename("a.log", "a-2026-03-25.log");
+        folder.write("a.log", format!("{banner}next\n"));
+        folder.expect(&format!("{banner}next"));
     }
 }
 
@@ -310,6 +316,9 @@ fn a_whole_object_needs_no_line_break() {
         folder.expect("c");
         folder.append("a.json", r#"{"line":"d"}"#);
         folder.expect("d");
+        folder.write("b.json", "{\n  \"line\": \"e\"\n}");
+        folder.write("c.json", "[\n  {\"line\": \"f\"},\n  {\"line\": \"g\"}\n]");
+        folder.expect("e\nf\ng");
     }
 }
 

@@ -12,18 +12,20 @@ use storm_topology::layout::TaskId;
 use super::frame::Frame;
 use crate::Context;
 
+type Numbers = Vec<u64>;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Bulletin {
     Request { reader: TaskId, author: TaskId },
-    Answer { reader: TaskId, author: TaskId, numbers: Vec<u64> },
+    Answer { reader: TaskId, author: TaskId, numbers: Numbers },
 }
 
 #[derive(Default)]
 pub(crate) struct Bulletins {
     /// What the tasks of this worker have posted.
-    posted: Mutex<HashMap<TaskId, Vec<u64>>>,
+    posted: Mutex<HashMap<TaskId, Numbers>>,
     /// What they have asked for, by reader and author, with the answer once it has come.
-    requested: Mutex<HashMap<(TaskId, TaskId), Option<Vec<u64>>>>,
+    requested: Mutex<HashMap<(TaskId, TaskId), Option<Numbers>>>,
 }
 
 impl Bulletins {
@@ -49,12 +51,12 @@ pub fn remote_tasks(context: &Context) -> Vec<TaskId> {
 }
 
 /// Replaces what this task has posted.
-pub fn post_bulletin(context: &Context, numbers: Vec<u64>) {
+pub fn post_bulletin(context: &Context, numbers: Numbers) {
     context.board().bulletins.posted.lock().insert(context.task_id(), numbers);
 }
 
 /// Takes what a remote task had posted when it was last asked. If that has not come, it asks.
-pub fn read_bulletin(context: &Context, author: TaskId) -> Option<Vec<u64>> {
+pub fn read_bulletin(context: &Context, author: TaskId) -> Option<Numbers> {
     let board = context.board();
     let reader = context.task_id();
     let answer = board.bulletins.requested.lock().entry((reader, author)).or_default().take();

@@ -97,6 +97,18 @@ fn frames_keep_their_bytes() {
             "534e0206270000005696bdfff67d030e020401090300030264620109030101090302010903031009\
              000000000000000600000000000000",
         ),
+        (
+            Frame::Bulletin(Bulletin::Request { reader: TaskId(1), author: TaskId(2) }),
+            "534e020d03000000c58858ee98524232000102",
+        ),
+        (
+            Frame::Bulletin(Bulletin::Answer {
+                reader: TaskId(1),
+                author: TaskId(2),
+                numbers: vec![9],
+            }),
+            "534e020d0500000064aaeaf1506d9a370101020109",
+        ),
         (Frame::Lost, "534e020700000000d658744206b44210"),
         (Frame::Ping, "534e020800000000b4d878909f8d648e"),
         (Frame::Goodbye, "534e02090000000056f6c556d375fa30"),
