@@ -3,6 +3,7 @@
 //! Each file that may have more records is a partition. Two more partitions stand for the files
 //! that have been seen and not admitted.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use storm_runtime::SpoutCollector;
@@ -55,16 +56,17 @@ pub struct Partitions {
 }
 
 impl Partitions {
-    /// Opens it, unless it is open.
-    pub fn open(&mut self, partition: &mut Partition, out: &mut SpoutCollector<u64>) {
-        if *partition == Partition::Closed {
-            *partition = self.open_new(out);
+    /// Opens the split's partition, unless it is open.
+    pub fn open(&mut self, split: &mut Split, out: &mut SpoutCollector<u64>) {
+        if split.partition == Partition::Closed {
+            split.partition = self.open_new(split.path.display(), out);
         }
     }
 
-    fn open_new(&mut self, out: &mut SpoutCollector<u64>) -> Partition {
+    fn open_new(&mut self, name: impl Display, out: &mut SpoutCollector<u64>) -> Partition {
         self.last_id += 1;
         out.open_partition(self.last_id);
+        out.name_partition(self.last_id, name);
         Partition::Open(self.last_id)
     }
 
@@ -95,10 +97,10 @@ impl Partitions {
                 // One that has gone idle would not hold the watermark while its file waits for its turn.
                 Partition::CaughtUp(_) if is_behind && split.input().is_none() => {
                     self.retired.push(split.partition);
-                    split.partition = self.open_new(out);
+                    split.partition = self.open_new(split.path.display(), out);
                 }
                 Partition::Closed => {
-                    split.partition = self.open_new(out);
+                    split.partition = self.open_new(split.path.display(), out);
                     if !is_behind {
                         split.partition.catch_up(out);
                     }
@@ -109,17 +111,17 @@ impl Partitions {
         if !catalog.has_waiting() {
             self.retired.push(std::mem::take(&mut self.waiting));
         } else if self.waiting == Partition::Closed {
-            self.waiting = self.open_new(out);
+            self.waiting = self.open_new("a new file", out);
         }
         if !settings.follows || !catalog.has_blank() {
             self.retired.push(std::mem::take(&mut self.blank));
         } else if is_first {
-            self.blank = self.open_new(out);
+            self.blank = self.open_new("a file with no record yet", out);
             self.blank.catch_up(out);
         }
         if !settings.is_reader() {
             // A task that has named no partition has one, which would hold the watermark for nothing.
-            self.open_new(out).close(out);
+            self.open_new("no file", out).close(out);
         }
         self.retired.drain(..).for_each(|mut partition| partition.close(out));
     }

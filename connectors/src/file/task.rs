@@ -359,7 +359,7 @@ impl Task {
             progress.reach(input.progress());
         }
         match step {
-            Ok(Step::More) => self.partitions.open(&mut split.partition, out),
+            Ok(Step::More) => self.partitions.open(split, out),
             Ok(Step::Incomplete) => {
                 split.close();
                 split.due = now + SETTLING;
