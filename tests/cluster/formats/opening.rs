@@ -9,7 +9,7 @@ use crate::harness::{Cluster, Sandbox, wait_for, wait_until};
 const MORE: &str = "\
 4,ann,-3,2026-01-01T00:04:00Z
 5,bob,7,2026-01-01T00:05:00Z
-6,cy,1,2026-01-02T00:00:00Z
+6,cy,1,2026-01-01T01:04:00Z
 ";
 
 /// Nothing of the recorded input comes again, and all of it counts.
@@ -20,7 +20,7 @@ const EXPECTED: &str = r#"
 {"seller":"ann","count":3}
 {"seller":"bob","count":2}
 {"seller":"cy","count":1}
-{"id":6,"seller":"cy","amount":1,"at":"2026-01-02T00:00:00Z"}
+{"id":6,"seller":"cy","amount":1,"at":"2026-01-01T01:04:00Z"}
 {"id":5,"seller":"bob","amount":7,"at":"2026-01-01T00:05:00Z","alert":"resolved"}
 {"seller":"ann","three":7}
 {"seller":"ann","window_start":"2026-01-01T00:01:00Z","window_end":"2026-01-01T00:34:00Z","session":3}
