@@ -11,7 +11,7 @@ pub use storm_runtime::internal::InputOrder;
 use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
 pub use crate::file::names_a_file;
-pub use crate::types::{Type, Types};
+pub use crate::types::{Type, Types, Use, Uses};
 
 /// What a built-in's options say about it. Only `connect` may do I/O.
 #[allow(unused_variables)]
@@ -26,6 +26,14 @@ pub trait Kind: fmt::Debug + std::any::Any {
     /// those of the fields that it emits, or what can never work with them.
     fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
         Ok(Types::new())
+    }
+
+    /// Takes note of what later bolts do with the fields that it emits, after
+    /// [`apply_types`](Self::apply_types). Returns what it and they do with those of its inputs.
+    fn apply_uses(&mut self, place: &Place<'_>, later: &Uses) -> Uses {
+        let key = self.key().unwrap_or_default();
+        let passed_on = later.iter().filter(|(field, _)| !key.contains(field));
+        passed_on.map(|(field, used)| (field.clone(), *used)).collect()
     }
 
     /// Checks what deserializing cannot, such as two options that exclude each other.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use storm_runtime::internal::rule::{self, Exact, Meaning};
+use storm_runtime::internal::rule::{self, Meaning};
 use storm_runtime::{Timestamp, Value, ValueRef};
 
 use crate::record::FieldType;
@@ -22,14 +22,11 @@ pub enum Type {
     Fraction,
     /// A number of any type.
     Number,
-    /// A number that a `map` has made by dividing by a field. It is cut to an integer if both were
-    /// integers.
-    CutRatio {
-        /// Whether they are known to be.
-        is_certain: bool,
-    },
     /// Text that is declared to be text.
     Text,
+    /// Text that a `map` has computed, such as a piece of a line. An aggregate reads it as it does
+    /// a cell of CSV, since it may well hold numbers.
+    ComputedText,
     /// An instant.
     Timestamp,
     /// A span of time, which only an expression can hold.
@@ -38,6 +35,34 @@ pub enum Type {
     List,
     /// A map.
     Map,
+}
+
+/// What later bolts do with fields, as far as it decides whether a quotient in one stays exact.
+pub type Uses = BTreeMap<String, Use>;
+
+/// What becomes of a number. Each use keeps more quotients exact than the one before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    /// It is written out, or is a key.
+    #[default]
+    Plain,
+    /// It is compared or averaged.
+    Compared,
+    /// It meets a double or a decimal.
+    Fractional,
+}
+
+impl Use {
+    /// Records this use of a field, unless the field has a greater one.
+    pub fn record(self, field: &str, uses: &mut Uses) {
+        let greatest = uses.entry(field.into()).or_default();
+        *greatest = self.max(*greatest);
+    }
+
+    /// Records each of `more`.
+    pub fn record_all(more: &Uses, uses: &mut Uses) {
+        more.iter().for_each(|(field, used)| used.record(field, uses));
+    }
 }
 
 impl From<FieldType> for Type {
@@ -71,13 +96,16 @@ impl Type {
     pub fn either(one: Option<Self>, other: Option<Self>) -> Option<Self> {
         match one.zip(other)? {
             (one, other) if one == other => Some(one),
+            (Self::Text, Self::ComputedText) | (Self::ComputedText, Self::Text) => {
+                Some(Self::ComputedText)
+            }
             (one, other) => (one.is_number() && other.is_number()).then_some(Self::Number),
         }
     }
 
     /// Whether its values are numbers.
     pub fn is_number(self) -> bool {
-        matches!(self, Self::Integer | Self::Fraction | Self::Number | Self::CutRatio { .. })
+        matches!(self, Self::Integer | Self::Fraction | Self::Number)
     }
 
     /// For any function of expressions or aggregates: if some value of this type works, one of these
@@ -86,17 +114,13 @@ impl Type {
         let count = 1_774_396_800;
         match self {
             Self::Boolean => vec![true.into()],
-            Self::Integer | Self::CutRatio { is_certain: true } => {
-                [1, 0, count].map(Value::Int).into()
-            }
+            Self::Integer => [1, 0, count].map(Value::Int).into(),
             Self::Fraction => {
                 let decimal = format!("{count}.5").parse().map_or(Value::Null, Value::Decimal);
                 vec![1.0.into(), decimal]
             }
-            Self::Number | Self::CutRatio { is_certain: false } => {
-                [Self::Integer.samples(), Self::Fraction.samples()].concat()
-            }
-            Self::Text => {
+            Self::Number => [Self::Integer.samples(), Self::Fraction.samples()].concat(),
+            Self::Text | Self::ComputedText => {
                 ["1", "0", "1.5", "1h", "UTC", "2026-03-25T00:00:00Z"].map(Value::from).into()
             }
             Self::Timestamp => {
@@ -118,30 +142,13 @@ impl Type {
         }
     }
 
-    /// Refuses to compare a cut ratio with a fraction that it has lost. Where the ratio may be one
-    /// of decimals, only a bound between 0 and 1 gives the mistake away.
-    pub fn check_bound(self, bound: ValueRef<'_>) -> Result<(), String> {
-        let number = Exact::of(bound).map_or(0.0, |(number, _)| number.to_f64());
-        match self {
-            Self::CutRatio { is_certain }
-                if number.fract() != 0.0 && (is_certain || number.abs() < 1.0) =>
-            {
-                Err(format!(
-                    "it compares {bound} with a quotient that a `map` cuts to an integer, unless \
-                     that divides as in `double(a) / b`"
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// What to call it in a message.
     pub fn name(self) -> &'static str {
         match self {
             Self::Boolean => "a boolean",
             Self::Integer => "an integer",
-            Self::Fraction | Self::Number | Self::CutRatio { .. } => "a number",
-            Self::Text => "text",
+            Self::Fraction | Self::Number => "a number",
+            Self::Text | Self::ComputedText => "text",
             Self::Timestamp => "a timestamp",
             Self::Duration => "a duration",
             Self::List => "a list",

@@ -1,8 +1,9 @@
-//! Follows the types of fields from the components that declare them to those that read them.
+//! Follows the types of fields from the components that declare them to those that read them,
+//! and their uses back again.
 
 use std::collections::BTreeMap;
 
-use storm_connectors::kind::{Emits, Kind, Types};
+use storm_connectors::kind::{Emits, Kind, Place, Types, Use, Uses};
 use storm_topology::problem::{Path, Problem};
 use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
 use storm_topology::validate::MAX_STREAMS;
@@ -25,6 +26,7 @@ impl<'a> Typed<'a> {
     pub fn new(spec: &'a TopologySpec) -> Self {
         let mut typed = Self::default();
         let mut waiting: Vec<_> = spec.components.iter().enumerate().collect();
+        let mut visited = Vec::new();
         while !waiting.is_empty() {
             let is_ready = |(_, bolt): &(usize, &ComponentSpec)| {
                 let mut sources = bolt.inputs.iter().take(MAX_STREAMS).map(|it| &*it.component);
@@ -34,8 +36,32 @@ impl<'a> Typed<'a> {
             let (index, component) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
             let types = typed.visit(spec, component, &Path::component(index));
             typed.emitted.insert(&component.id, types.unwrap_or_default());
+            visited.push(component);
+        }
+        let mut uses = BTreeMap::new();
+        for component in visited.into_iter().rev() {
+            let later = uses.remove(&*component.id).unwrap_or_default();
+            let own = typed.apply_uses(spec, component, &later).unwrap_or_default();
+            for input in component.inputs.iter().take(MAX_STREAMS) {
+                Use::record_all(&own, uses.entry(&*input.component).or_default());
+            }
         }
         typed
+    }
+
+    /// Tells a kind what later bolts do with its outputs, and returns the uses of its inputs.
+    fn apply_uses(
+        &mut self,
+        spec: &TopologySpec,
+        component: &ComponentSpec,
+        later: &Uses,
+    ) -> Option<Uses> {
+        let kind = self.kinds.get_mut(&*component.id)?;
+        let inputs = outputs::inputs(spec, component)?;
+        let place = outputs::place(component, &inputs);
+        let renamed = renamed(kind.as_ref(), &place)?.into_iter();
+        let later = renamed.filter_map(|(name, own)| Some((own, *later.get(&name)?)));
+        Some(kind.apply_uses(&place, &later.collect()))
     }
 
     fn visit(
@@ -54,14 +80,23 @@ impl<'a> Typed<'a> {
         let types = (kind.apply_types(&place, &received.collect::<Vec<_>>()))
             .map_err(|fault| self.problems.push(kinds::problem(fault, component, path)))
             .ok()?;
-        let emits = kind.emits(&place);
+        let renamed = renamed(kind.as_ref(), &place);
         self.kinds.insert(&component.id, kind);
-        let names = place.outputs?;
-        let own_names = match emits.ok()? {
-            Emits::Fields(fields) | Emits::Streams(fields, _) => fields,
-            _ => names.to_vec(),
-        };
-        let renamed = names.iter().zip(&own_names);
-        Some(renamed.filter_map(|(name, own)| Some((name.clone(), *types.get(own)?))).collect())
+        Some(
+            renamed?
+                .into_iter()
+                .filter_map(|(name, own)| Some((name, *types.get(&own)?)))
+                .collect(),
+        )
     }
+}
+
+/// The name that the topology gives to each output of a kind, with the kind's own name for it.
+fn renamed(kind: &dyn Kind, place: &Place<'_>) -> Option<Vec<(String, String)>> {
+    let names = place.outputs?;
+    let own_names = match kind.emits(place).ok()? {
+        Emits::Fields(fields) | Emits::Streams(fields, _) => fields,
+        _ => names.to_vec(),
+    };
+    Some(names.iter().cloned().zip(own_names).collect())
 }

@@ -86,6 +86,75 @@ fn a_share_of_two_counts_raises_its_alert() {
 }
 
 #[test]
+fn a_quotient_in_a_field_is_exact_if_a_later_bolt_needs_it_so() {
+    let bolt = |id, kind, input, with| {
+        format!("{{ id: {id}, kind: {kind}, input: {input}, with: {{ {with} }} }}")
+    };
+    let filter = |input, when| bolt("last", "filter", input, when);
+    let window = |id, with| bolt(id, "window", "m", with);
+    for (quotient, later, expected) in [
+        ("x / id", vec![filter("m", "when: q != null")], r#"{"q":3}"#),
+        ("x / id", vec![filter("m", "when: q > 3.05")], r#"{"q":3.5}"#),
+        ("x / id", vec![filter("m", "when: q * 2 > 6")], r#"{"q":3.5}"#),
+        ("x / 2", vec![filter("m", "when: q == 3")], r#"{"q":3}"#),
+        ("int(x / id)", vec![filter("m", "when: q > 0.5")], r#"{"q":3}"#),
+        (
+            "x / 2",
+            vec![bolt("last", "alert", "m", "when: q > 3.05")],
+            r#"{"q":3.5,"alert":"firing"}"#,
+        ),
+        ("x / id", vec![window("last", "count: 1, aggregates: { a: mean(q) }")], r#"{"a":3.5}"#),
+        (
+            "x / id",
+            vec![window("w", "count: 1, aggregates: { a: max(q) }"), filter("w", "when: a > 3.05")],
+            r#"{"a":3.5}"#,
+        ),
+        (
+            "x / id",
+            vec![
+                bolt("n", "map", "m", "keep: [], set: { r: q + 1 }"),
+                filter("n", "when: r > 4.05"),
+            ],
+            r#"{"r":4.5}"#,
+        ),
+    ] {
+        let map = format!(
+            "{{ id: m, kind: map, input: json, with: {{ keep: [], set: {{ q: {quotient} }} }} }}"
+        );
+        let bolts: Vec<_> = [&map].into_iter().chain(&later).map(String::as_str).collect();
+        let sandbox = job(&[JSON], &bolts);
+        sandbox.write("t.jsonl", "{\"id\":2,\"x\":7}\n");
+        assert_eq!(run(&sandbox), [expected], "{bolts:?}");
+    }
+}
+
+#[test]
+fn declared_text_is_ranked_by_its_characters_and_a_piece_of_it_by_value() {
+    let typed = CSV.replace("format: csv", "format: csv, types: { x: text }");
+    let sandbox = job(
+        &[&typed],
+        &[
+            "{ id: m, kind: map, input: csv, with: { set: { n: 'x.replace(\"M\", \"\")' } } }",
+            "{ id: last, kind: window, input: m, with: { count: 2, aggregates: { n: max(n), x: max(x) } } }",
+        ],
+    );
+    sandbox.write("t.csv", "id,x\n1,3M\n2,10M\n");
+    assert_eq!(run(&sandbox), [r#"{"n":"10","x":"3M"}"#]);
+}
+
+#[test]
+fn an_id_that_was_written_as_a_float_finds_its_partner() {
+    let join = "{ id: last, kind: join, input: [csv, json], parallelism: 4, with: { by: [id], left: csv, within: 1h } }";
+    let sandbox = job(&[CSV, JSON], &[join]);
+    sandbox.write("t.csv", "id,x\n1.0,a\n2.0,a\n");
+    sandbox.write("t.jsonl", "{\"id\":1,\"x\":\"b\"}\n{\"id\":2.0,\"x\":\"b\"}\n");
+    assert_eq!(
+        run(&sandbox),
+        [1, 2].map(|id| format!(r#"{{"id":"{id}.0","x":"a","json_x":"b"}}"#))
+    );
+}
+
+#[test]
 fn seconds_since_1970_need_no_type() {
     let window = "{ id: last, kind: window, input: csv, with: { time: x, size: 1m, aggregates: { n: count } } }";
     let sandbox = job(&[CSV], &[window]);
@@ -111,15 +180,13 @@ fn validate_refuses_what_the_known_types_cannot_do() {
     let filter = |input, when| {
         format!("{{ id: last, kind: filter, input: {input}, with: {{ when: {when} }} }}")
     };
-    let share = "{ id: share, kind: map, input: w, with: { set: { share: a / b } } }".to_string();
     let counts = window("w", "a: count(amount > 5), b: count");
     for (bolts, cause) in [
         (vec![filter("orders", "at > 5")], "`>` can never work on a timestamp and 5"),
         (vec![filter("orders", "amount")], "it must be true or false, and is a number"),
         (vec![window("last", "s: sum(at)")], r#"it can never read "at", which is a timestamp"#),
         (vec![window("last", "n: count(amount == 'x')")], "can never be equal"),
-        (vec![counts.clone(), filter("w", "a == 'none'")], r#"an integer and "none""#),
-        (vec![counts, share, filter("share", "share > 0.05")], "`double(a) / b`"),
+        (vec![counts, filter("w", "a == 'none'")], r#"an integer and "none""#),
     ] {
         let bolts: Vec<_> = bolts.iter().map(String::as_str).collect();
         let output = job(&[orders], &bolts).cli(["validate", "t.yaml"]);

@@ -3,10 +3,12 @@
 //! A call is tried on samples of its operands' types, with the very functions that will run it. So
 //! the check cannot disagree with them.
 
+use std::collections::BTreeSet;
+
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, operators as op};
 use cel::common::types::CelTimestamp;
-use cel::common::types::{CelBool, CelDouble, CelDuration, CelInt, CelList, CelMap};
+use cel::common::types::{CelBool, CelDouble, CelDuration, CelList, CelMap};
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
 use cel::{Context, ExecutionError};
@@ -16,7 +18,8 @@ use storm_runtime::{ToValue, Value};
 use super::Bindings;
 use super::functions::{ENV, refill_budget, text};
 use super::numbers::is;
-use super::values::{Exact, Pattern, Quotient, Scalar, detach, to_cel_owned};
+use super::quotient::Quotient;
+use super::values::{Exact, Pattern, Scalar, detach, to_cel_owned};
 use crate::kind::Type;
 
 /// A call with more operands that vary is not tried, as their combinations would be too many.
@@ -33,18 +36,14 @@ pub struct Known {
     pub kind: Option<Type>,
     /// Its value, if it reads no field.
     pub constant: Option<Box<dyn Val>>,
-    pub division: Division,
-}
-
-/// The last of these that a number, or an item of a list or a map, has been through.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Division {
-    #[default]
-    None,
-    /// As in `status / 100`.
-    ByConstant,
-    /// As in `errors / total`.
-    Ratio,
+    /// Whether it, or an item of it, may be a [`Quotient`].
+    pub may_be_quotient: bool,
+    /// Whether it is a list whose items are all declared to be text.
+    pub has_text_items: bool,
+    /// Whether it is nothing but a field.
+    pub is_field: bool,
+    /// The fields whose numbers go into it by arithmetic alone.
+    pub sources: BTreeSet<String>,
 }
 
 impl Known {
@@ -53,13 +52,38 @@ impl Known {
     }
 
     pub fn constant(value: Box<dyn Val>) -> Self {
-        Self { kind: type_of(value.as_ref()), constant: Some(value), division: Division::None }
+        Self { kind: type_of(value.as_ref()), constant: Some(value), ..Self::default() }
     }
 
-    /// Whether it is declared to be text, or is a fixed list of which some item is.
+    /// What is known of a value that is made of these parts, other than its type.
+    pub fn made_of<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut known = Self::default();
+        for part in parts {
+            known.may_be_quotient |= part.may_be_quotient;
+            known.sources.extend(part.sources.iter().cloned());
+        }
+        known
+    }
+
+    /// What is known of one of its items.
+    pub fn item(&self) -> Self {
+        Self { kind: self.has_text_items.then_some(Type::Text), ..Self::made_of([self]) }
+    }
+
+    pub fn may_be_text(&self) -> bool {
+        matches!(self.kind, None | Some(Type::Text))
+    }
+
+    /// Whether it is a fixed null or empty text.
+    pub fn is_missing(&self) -> bool {
+        fixed(self).is_some_and(|value| value.to_value_ref().is_missing())
+    }
+
+    /// Whether it is declared to be text, or is a list of which some item is.
     pub fn is_text(&self) -> bool {
         let list = self.constant.as_ref().and_then(|it| it.downcast_ref::<CelList<'_>>());
         self.kind == Some(Type::Text)
+            || self.has_text_items
             || list.is_some_and(|list| list.inner().iter().any(|it| text(it.as_ref()).is_some()))
     }
 
@@ -72,8 +96,8 @@ impl Known {
 }
 
 fn type_of(value: &dyn Val) -> Option<Type> {
-    Some(if is::<CelInt>(value) || is::<Quotient>(value) {
-        Type::Integer
+    Some(if let Some(quotient) = Quotient::of(value) {
+        if quotient.to_integer().is_some() { Type::Integer } else { Type::Number }
     } else if is::<CelDouble>(value) || is::<Exact>(value) {
         Type::Fraction
     } else if text(value).is_some() {
@@ -192,9 +216,6 @@ pub fn check_comparison(name: &str, operands: &[Known]) -> Result<(), String> {
             let known = |item: &dyn Val| detach(item).map(Known::constant).unwrap_or_default();
             !items.is_empty() && items.iter().all(|item| never_equals(left, &known(item.as_ref())))
         }),
-        op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS => {
-            return check_bound(left, right).and(check_bound(right, left));
-        }
         _ => false,
     };
     match is_never_equal {
@@ -211,9 +232,4 @@ fn fixed(known: &Known) -> Option<Scalar<'_>> {
 fn never_equals(varying: &Known, other: &Known) -> bool {
     let both = varying.kind.filter(|_| varying.constant.is_none()).zip(fixed(other));
     both.is_some_and(|(kind, fixed)| kind.never_equals(fixed.to_value_ref()))
-}
-
-fn check_bound(varying: &Known, other: &Known) -> Result<(), String> {
-    let both = varying.kind.zip(fixed(other));
-    both.map_or(Ok(()), |(kind, bound)| kind.check_bound(bound.to_value_ref()))
 }

@@ -10,8 +10,9 @@ use storm_runtime::internal::rule::{self, Operand};
 use storm_runtime::{ToValue, ValueRef};
 
 use super::functions::{Args, Hints, Outcome, failure, misfit, text, truth};
-use super::numbers::{self, decimals, is, settle_quotients};
-use super::values::{Exact, Quotient, Scalar};
+use super::numbers::{self, decimals, is};
+use super::quotient::Quotient;
+use super::values::{Exact, Scalar};
 
 fn is_number(value: &dyn Val) -> bool {
     is::<CelInt>(value) || is::<CelDouble>(value) || is::<Exact>(value) || is::<CelUInt>(value)
@@ -36,9 +37,31 @@ fn by_rule<T>(
     Some(answer.map_err(|why| failure("comparison", why)))
 }
 
+/// Answers a comparison of a quotient with an integer or another quotient. Beside any other value,
+/// it makes a plain number of the quotient instead.
+fn by_quotients(
+    pair: &mut [CowVal<'_, '_>],
+    holds: fn(Ordering) -> bool,
+) -> Result<Option<bool>, ExecutionError> {
+    if !pair.iter().any(|it| is::<Quotient>(it.as_ref())) {
+        return Ok(None);
+    }
+    for value in pair.iter_mut().filter(|it| text(it.as_ref()).is_some()) {
+        *value = numbers::read(value.clone());
+    }
+    match Quotient::of(pair[0].as_ref()).zip(Quotient::of(pair[1].as_ref())) {
+        Some((left, right)) => {
+            left.compare(right, holds).map(Some).map_err(|why| failure("comparison", why))
+        }
+        None => numbers::settle_beside(pair).map(|()| None),
+    }
+}
+
 pub fn order<'b, 'v>(mut args: Args<'b, 'v>, holds: fn(Ordering) -> bool) -> Outcome<'b, 'v> {
     let hints = Hints::take(&mut args);
-    settle_quotients(&mut args, hints.has_ratio)?;
+    if let Some(answer) = by_quotients(&mut args, holds)? {
+        return Ok(truth(answer));
+    }
     let (left, right) = (args[0].as_ref(), args[1].as_ref());
     let ordering = (by_rule([left, right], hints, rule::compare).transpose()?)
         .or_else(|| decimals(left, right).map(|(left, right)| left.cmp(&right)))
@@ -54,8 +77,8 @@ pub fn equality<'b, 'v>(mut args: Args<'b, 'v>, wanted: bool) -> Outcome<'b, 'v>
 fn equal(left: &dyn Val, right: &dyn Val, hints: Hints) -> Result<bool, ExecutionError> {
     if is::<Quotient>(left) || is::<Quotient>(right) {
         let mut pair = [CowVal::Borrowed(left), CowVal::Borrowed(right)];
-        settle_quotients(&mut pair, false)?;
-        return equal(pair[0].as_ref(), pair[1].as_ref(), hints);
+        let answer = by_quotients(&mut pair, Ordering::is_eq)?;
+        return answer.map_or_else(|| equal(pair[0].as_ref(), pair[1].as_ref(), hints), Ok);
     }
     if let Some((left, right)) =
         left.downcast_ref::<CelList<'_>>().zip(right.downcast_ref::<CelList<'_>>())
@@ -113,13 +136,13 @@ fn sorted_entries<'a>(map: &'a CelMap<'_>) -> Vec<(Option<Vec<u8>>, &'a dyn Val)
 
 /// A map's keys are matched as the keys of a join are. One of the same type comes first.
 fn look_up<'a, 'v>(map: &'a CelMap<'v>, key: &dyn Val) -> Option<&'a (dyn Val + 'v)> {
-    let find = |is_match: &dyn Fn(&dyn Val) -> bool| {
-        map.inner().iter().find(|(other, _)| is_match(other.inner())).map(|(_, it)| it.as_ref())
-    };
-    find(&|other| other.equals(key)).or_else(|| {
+    let entries = || map.inner().iter().map(|(other, item)| (other.inner(), item.as_ref()));
+    let same = entries().find(|(other, _)| other.equals(key)).or_else(|| {
         let wanted = identity(key)?;
-        find(&|other| identity(other).as_ref() == Some(&wanted))
-    })
+        let matching = entries().filter(|(other, _)| identity(*other).as_ref() == Some(&wanted));
+        matching.min_by_key(|(other, _)| text(*other).map(str::len))
+    });
+    same.map(|(_, item)| item)
 }
 
 pub fn is_in<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
@@ -128,7 +151,7 @@ pub fn is_in<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
         let answers = list.inner().iter().map(|item| equal(args[0].as_ref(), item.as_ref(), hints));
         return find(answers, true).map(truth);
     }
-    let key = numbers::whole(args[0].clone())?;
+    let key = numbers::settle(args[0].clone())?;
     let map = args[1].downcast_ref::<CelMap<'_>>().ok_or_else(|| misfit("in", &args))?;
     Ok(truth(look_up(map, key.as_ref()).is_some()))
 }

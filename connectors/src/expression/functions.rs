@@ -11,6 +11,7 @@ use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelNull, CelString
 use cel::common::value::{CowVal, Val};
 use cel::{Env, ExecutionError, IdedExpr};
 
+use super::concatenation::text_or_null;
 use super::numbers::Operator::{Add, Divide, Multiply, Remainder, Subtract};
 use super::numbers::{self, arithmetic, number};
 use super::values::{DECIMAL, Exact, Pattern, exact, weight};
@@ -65,7 +66,9 @@ pub const CONDITION: &str = "#condition";
 pub const NUMBER: &str = "#number";
 pub const TEXT: &str = "#text";
 pub const TIME: &str = "#time";
-pub const WHOLE: &str = "#whole";
+pub const OPERAND: &str = "#operand";
+pub const SETTLE: &str = "#settle";
+pub const TRUNCATE: &str = "#truncate";
 pub const FRACTIONAL: &str = "#fractional";
 
 pub type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
@@ -77,8 +80,11 @@ pub struct Hints {
     /// Whether the operand is declared to be text, by quotes, a function of text or `types`.
     pub left_is_text: bool,
     pub right_is_text: bool,
-    /// Whether an operand comes of dividing by something that varies.
-    pub has_ratio: bool,
+    /// Whether the right operand reads no field.
+    pub right_is_constant: bool,
+    /// Whether text that varies stands beside a number that the expression itself has made, as in
+    /// `t.split(":")[0] + 1`.
+    pub looks_like_a_sum: bool,
 }
 
 impl Hints {
@@ -86,14 +92,20 @@ impl Hints {
     pub fn to_expr(self) -> IdedExpr {
         let bits = i64::from(self.left_is_text)
             | i64::from(self.right_is_text) << 1
-            | i64::from(self.has_ratio) << 2;
+            | i64::from(self.right_is_constant) << 2
+            | i64::from(self.looks_like_a_sum) << 3;
         IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Int(bits.into())) }
     }
 
     pub fn take(args: &mut Args<'_, '_>) -> Self {
         let bits = args.pop().and_then(|it| Some(*it.downcast_ref::<CelInt>()?.inner()));
         let has = |bit: i64| bits.is_some_and(|bits| bits & bit != 0);
-        Self { left_is_text: has(1), right_is_text: has(2), has_ratio: has(4) }
+        Self {
+            left_is_text: has(1),
+            right_is_text: has(2),
+            right_is_constant: has(4),
+            looks_like_a_sum: has(8),
+        }
     }
 }
 
@@ -131,13 +143,15 @@ pub const OVERRIDDEN: [(&str, &[usize], Function); 10] = [
 
 pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
-    let conversions: [(&str, _, Function); 11] = [
+    let conversions: [(&str, _, Function); 13] = [
         (WEIGH, DYN_TYPE, |mut args| charge(weight(args[0].as_ref())).map(|()| args.remove(0))),
         (CONDITION, DYN_TYPE, |mut args| Ok(comparisons::condition(args.remove(0)))),
         (NUMBER, DYN_TYPE, |mut args| Ok(numbers::read(args.remove(0)))),
         (TEXT, DYN_TYPE, |mut args| Ok(null_as_text(args.remove(0)))),
         (TIME, DYN_TYPE, |mut args| times::read(args.remove(0))),
-        (WHOLE, DYN_TYPE, |mut args| numbers::whole(args.remove(0))),
+        (OPERAND, DYN_TYPE, |mut args| numbers::operand("-", args.remove(0))),
+        (SETTLE, DYN_TYPE, |mut args| numbers::settle(args.remove(0))),
+        (TRUNCATE, DYN_TYPE, |mut args| numbers::truncate(args.remove(0))),
         (FRACTIONAL, DYN_TYPE, |mut args| Ok(numbers::fractional(args.remove(0)))),
         ("decimal", DYN_TYPE, numbers::decimal),
         ("double", DECIMAL.to_owned(), |args| {
@@ -267,8 +281,9 @@ fn search<'b, 'v>(function: &str, args: &Args<'b, 'v>) -> Outcome<'b, 'v> {
 
 fn join<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let list = args[0].downcast_ref::<CelList<'_>>().map(CelList::inner);
-    let parts =
-        list.and_then(|list| list.iter().map(|it| text(it.as_ref())).collect::<Option<Vec<_>>>());
+    let parts = list.and_then(|list| {
+        list.iter().map(|it| text_or_null(it.as_ref())).collect::<Option<Vec<_>>>()
+    });
     let between = args.get(1).map_or(Some(""), |between| text(between.as_ref()));
     let (parts, between) = parts.zip(between).ok_or_else(|| misfit("join", &args))?;
     charge(parts.len().saturating_mul(between.len()) / 16)?;

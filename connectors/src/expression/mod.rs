@@ -5,13 +5,17 @@
 
 mod check;
 mod comparisons;
+mod concatenation;
 mod functions;
 mod numbers;
+mod quotient;
 mod rewrite;
 #[cfg(test)]
 mod tests;
 mod times;
 mod values;
+
+use std::collections::BTreeSet;
 
 use cel::common::value::CowVal;
 use cel::context::VariableResolver;
@@ -20,7 +24,7 @@ use storm_runtime::internal::rule;
 use storm_runtime::{Error, Result, ToValue, Tuple, Value, ValueRef};
 
 use self::values::Pattern;
-use crate::kind::{Fault, Type, Types};
+use crate::kind::{Fault, Type, Types, Use, Uses};
 
 const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_PARSER_DEPTH: u16 = 32;
@@ -36,6 +40,12 @@ pub struct Expression {
     patterns: Vec<Pattern>,
     /// The type of its result, if that is known.
     pub kind: Option<Type>,
+    /// What is done with the fields that it reads.
+    pub uses: Uses,
+    /// The fields whose numbers go into its result.
+    sources: BTreeSet<String>,
+    /// What later bolts do with its result.
+    used: Use,
 }
 
 impl Expression {
@@ -48,7 +58,7 @@ impl Expression {
     ) -> Result<Self, Fault> {
         let compiled = Self::compile(option, None, source, fields, types)?;
         match compiled.kind {
-            None | Some(Type::Boolean | Type::Text) => Ok(compiled),
+            None | Some(Type::Boolean | Type::Text | Type::ComputedText) => Ok(compiled),
             Some(kind) => {
                 let cause = format!("it must be true or false, and is {}", kind.name());
                 Err(Fault::at(option, cause, "compare it with something, as in `status >= 500`"))
@@ -74,7 +84,7 @@ impl Expression {
         let compile = || {
             let parser = functions::ENV.parser().max_recursion_depth(MAX_PARSER_DEPTH);
             let parser = parser.enable_optional_syntax(false).error_recovery_limit(1);
-            let mut tree = parser.parse(source).map_err(|errors| {
+            let tree = parser.parse(source).map_err(|errors| {
                 let first = errors.errors.first();
                 let (column, why) = first.map_or((0, ""), |error| (error.pos.1, &error.msg));
                 if why.contains("Recursion limit") {
@@ -86,8 +96,8 @@ impl Expression {
                 let cause = format!("it is not valid CEL at column {}: {why}", column.max(1));
                 (cause, r#"write, for example, `status >= 500 && method == "GET"`"#.to_string())
             })?;
-            let (patterns, kind) = rewrite::prepare(&mut tree, fields, types)?;
-            Ok(Self { name: key.unwrap_or(option).into(), tree, patterns, kind })
+            let prepared = rewrite::prepare(tree, fields, types)?;
+            Ok(Self { name: key.unwrap_or(option).into(), ..prepared })
         };
         let compiled = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
@@ -96,6 +106,12 @@ impl Expression {
         let failed =
             || Err(("it cannot be parsed".to_string(), "write it more simply".to_string()));
         compiled.unwrap_or_else(failed).map_err(fault)
+    }
+
+    /// The same expression, for a result that later bolts use in this way.
+    pub fn used_as(mut self, used: Use) -> Self {
+        self.sources.iter().for_each(|field| used.record(field, &mut self.uses));
+        Self { used, ..self }
     }
 
     /// An error rejects the tuple.
@@ -119,7 +135,7 @@ impl Expression {
         let mut context = Context::with_env(functions::ENV.clone());
         context.set_variable_resolver(&bindings);
         let result = cel::Value::resolve_val(&self.tree, &context);
-        values::from_cel(result.map_err(|error| explain(&error))?.as_ref())
+        values::from_cel(result.map_err(|error| explain(&error))?.as_ref(), self.used)
     }
 }
 

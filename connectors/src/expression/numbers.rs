@@ -1,6 +1,6 @@
 //! Arithmetic. Numbers of different types mix, and text counts as the number that it spells.
 
-use bigdecimal::{BigDecimal, One, RoundingMode, ToPrimitive, Zero};
+use bigdecimal::{BigDecimal, One, RoundingMode, Zero};
 use cel::ExecutionError;
 use cel::common::types::{CelDouble, CelDuration, CelInt, CelNull, CelString, CelTimestamp};
 use cel::common::value::{CowVal, Val};
@@ -8,8 +8,10 @@ use storm_runtime::ValueRef;
 use storm_runtime::internal::rule::{self, Meaning};
 
 use super::functions::{Args, Hints, Outcome, charge, failure, misfit, text};
-use super::times;
-use super::values::{Exact, Quotient, exact, to_cel_owned, weight};
+use super::quotient::Quotient;
+use super::values::{Exact, exact, to_cel_owned, weight};
+use super::{concatenation, times};
+use crate::kind::Use;
 
 /// Those of a quotient of decimals.
 const QUOTIENT_DIGITS: u64 = 28;
@@ -34,7 +36,7 @@ impl Operator {
         }
     }
 
-    fn on_integers(self, left: i64, right: i64) -> Option<i64> {
+    pub fn on_integers(self, left: i64, right: i64) -> Option<i64> {
         match self {
             Self::Add => left.checked_add(right),
             Self::Subtract => left.checked_sub(right),
@@ -43,13 +45,30 @@ impl Operator {
             Self::Remainder => left.checked_rem(right),
         }
     }
+
+    /// Each operand, and the result, is a dividend with its divisor. A division by zero gives `None`.
+    pub fn on_fractions(
+        self,
+        (a, b): (BigDecimal, BigDecimal),
+        (c, d): (BigDecimal, BigDecimal),
+    ) -> Option<(BigDecimal, BigDecimal)> {
+        Some(match self {
+            Self::Add => (a * &d + c * &b, b * d),
+            Self::Subtract => (a * &d - c * &b, b * d),
+            Self::Multiply => (a * c, b * d),
+            _ if c.is_zero() => return None,
+            Self::Divide => (a * d, b * c),
+            Self::Remainder => ((a * &d) % (c * &b), b * d),
+        })
+    }
 }
 
 pub fn arithmetic<'b, 'v>(operator: Operator, mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let hints = Hints::take(&mut args);
     charge(args.iter().map(|it| weight(it.as_ref())).sum())?;
     if operator == Operator::Add
-        && let Some(joined) = concatenation(&args, hints)?
+        && let Some(joined) = concatenation::join(args[0].as_ref(), args[1].as_ref(), hints)
+            .map_err(|why| failure("+", why))?
     {
         return Ok(CowVal::owned(CelString::from(joined)));
     }
@@ -58,10 +77,13 @@ pub fn arithmetic<'b, 'v>(operator: Operator, mut args: Args<'b, 'v>) -> Outcome
             *operand = times::instant(operand.as_ref())?;
         }
     }
-    for operand in &mut args {
-        if text(operand.as_ref()).is_some() || is::<CelNull>(operand.as_ref()) {
-            *operand = spelled(operand.as_ref()).map_err(|why| failure(operator.sign(), why))?;
+    for value in &mut args {
+        if text(value.as_ref()).is_some() || is::<CelNull>(value.as_ref()) {
+            *value = operand(operator.sign(), value.clone())?;
         }
+    }
+    if operator == Operator::Divide || args.iter().any(|it| is::<Quotient>(it.as_ref())) {
+        return with_quotients(operator, args, hints);
     }
     calculate(operator, args)
 }
@@ -80,41 +102,14 @@ fn is_about_time(operator: Operator, args: &Args<'_, '_>) -> bool {
     })
 }
 
-/// What `+` gives if it joins two texts. It adds those that both spell numbers, unless one of them
-/// is declared to be text.
-fn concatenation(args: &Args<'_, '_>, hints: Hints) -> Result<Option<String>, ExecutionError> {
-    let texts = [0, 1].map(|at| {
-        let operand = args[at].as_ref();
-        text(operand).or(is::<CelNull>(operand).then_some(""))
-    });
-    let is_word = |text: &str| matches!(Meaning::of(ValueRef::String(text)), Meaning::Word);
-    let (left, right) = match texts {
-        [Some(left), Some(right)] => (left, right),
-        [Some(text), None] | [None, Some(text)] if is_word(text) => {
-            let shown = rule::shown(ValueRef::String(text));
-            return Err(failure(
-                "+",
-                format!("{shown} is no number, and joins only text: write `string(x)`"),
-            ));
-        }
-        _ => return Ok(None),
-    };
-    if hints.left_is_text || hints.right_is_text {
-        return Ok(Some([left, right].concat()));
+/// Reads text or null as an operand of arithmetic, and leaves any other value as it is.
+pub fn operand<'b, 'v>(sign: &str, value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
+    if concatenation::text_or_null(value.as_ref()).is_none() {
+        return Ok(value);
     }
-    let is_padded = |text: &str| matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]);
-    let values = [left, right].map(ValueRef::String);
-    match values.map(Meaning::of) {
-        [Meaning::Number(_), Meaning::Number(_)] if !is_padded(left) && !is_padded(right) => {
-            Ok(None)
-        }
-        [Meaning::Number(_) | Meaning::Unclear, _] | [_, Meaning::Number(_) | Meaning::Unclear] => {
-            let [left, right] = values.map(rule::shown);
-            let fix = "write `string(x)` to join them, or `decimal(x)` to add them";
-            Err(failure("+", format!("{left} and {right} may be text or numbers: {fix}")))
-        }
-        _ => Ok(Some([left, right].concat())),
-    }
+    let number = spelled(value.as_ref()).map_err(|why| failure(sign, why))?;
+    let integer = number.downcast_ref::<CelInt>().map(|it| Quotient::spelled(*it.inner()));
+    Ok(integer.map_or(number, CowVal::owned))
 }
 
 /// The number that a text spells.
@@ -128,11 +123,7 @@ pub fn read<'b, 'v>(value: CowVal<'b, 'v>) -> CowVal<'b, 'v> {
     text(value.as_ref()).and_then(|_| spelled(value.as_ref()).ok()).unwrap_or(value)
 }
 
-fn calculate<'b, 'v>(operator: Operator, mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
-    if let Some(result) = with_quotient(operator, args[0].as_ref(), args[1].as_ref())? {
-        return Ok(result);
-    }
-    settle_quotients(&mut args, false)?;
+fn calculate<'b, 'v>(operator: Operator, args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let (left, right) = (args[0].as_ref(), args[1].as_ref());
     if let Some((left, right)) = decimals(left, right) {
         charge((left.digits() + right.digits()) as usize)?;
@@ -169,85 +160,83 @@ fn calculate<'b, 'v>(operator: Operator, mut args: Args<'b, 'v>) -> Outcome<'b, 
     }
 }
 
-/// Calculates with fractions of integers, if the operation makes a [`Quotient`] or has one beside an
-/// integer or a decimal.
-fn with_quotient<'b, 'v>(
+/// Calculates where an operand is a [`Quotient`], or the result may be one.
+fn with_quotients<'b, 'v>(
     operator: Operator,
-    left: &dyn Val,
-    right: &dyn Val,
-) -> Result<Option<CowVal<'b, 'v>>, ExecutionError> {
-    let whole = |value: &dyn Val| match value.downcast_ref::<Quotient>() {
-        Some(quotient) => quotient.whole,
-        None => value.downcast_ref::<CelInt>().map(|it| *it.inner()),
-    };
-    let wholes = whole(left).zip(whole(right));
-    let leaves_remainder = operator == Operator::Divide
-        && wholes.is_some_and(|(left, right)| left.checked_rem(right).is_some_and(|it| it != 0));
-    if !(leaves_remainder || is::<Quotient>(left) || is::<Quotient>(right)) {
-        return Ok(None);
+    mut args: Args<'b, 'v>,
+    hints: Hints,
+) -> Outcome<'b, 'v> {
+    let fail = |why| failure(operator.sign(), why);
+    // A remainder is taken of what `/` gives by itself, as in `seconds / 60 % 60`.
+    let is_settled_first =
+        |it: &Quotient| operator == Operator::Remainder && it.to_integer().is_none();
+    for value in &mut args {
+        if value.downcast_ref::<Quotient>().is_some_and(is_settled_first) {
+            *value = settle(value.clone())?;
+        }
     }
-    let fraction = |value: &dyn Val| match value.downcast_ref::<Quotient>() {
-        Some(quotient) => Some((quotient.dividend.clone(), quotient.divisor.clone())),
-        None if is::<CelDouble>(value) => None,
-        None => Some((exact(value)?, BigDecimal::one())),
-    };
-    let Some(((a, b), (c, d))) = fraction(left).zip(fraction(right)) else { return Ok(None) };
-    charge([&a, &b, &c, &d].iter().map(|it| it.digits() as usize).sum())?;
-    let (dividend, divisor) = match operator {
-        Operator::Add => (a * &d + c * &b, b * d),
-        Operator::Subtract => (a * &d - c * &b, b * d),
-        Operator::Multiply => (a * c, b * d),
-        Operator::Divide if c.is_zero() => return Err(failure("/", "division by zero")),
-        Operator::Divide => (a * d, b * c),
-        Operator::Remainder => return Ok(None),
-    };
-    if is::<Exact>(left) || is::<Exact>(right) {
-        return decimal_of(divide(&dividend, &divisor)).map(Some);
+    let [left, right] = [0, 1].map(|at| Quotient::of(args[at].as_ref()));
+    if let Some((left, right)) = left.zip(right) {
+        let result = left.calculate(operator, right, hints.right_is_constant);
+        return Ok(CowVal::owned(result.map_err(fail)?));
     }
-    let whole = wholes.and_then(|(left, right)| operator.on_integers(left, right));
-    Ok(Some(CowVal::owned(Quotient { whole, dividend, divisor })))
+    let has_remainder = left.or(right).is_some_and(|it| it.to_integer().is_none());
+    let fraction = |value: &dyn Val| match value.downcast_ref::<Exact>() {
+        Some(_) => Some((exact(value)?, BigDecimal::one())),
+        None => Quotient::of(value).map(Quotient::parts),
+    };
+    // Dividing last keeps `1 / 3 * decimal(3)` at 1.
+    if has_remainder
+        && let Some((left, right)) = fraction(args[0].as_ref()).zip(fraction(args[1].as_ref()))
+    {
+        charge((left.0.digits() + right.0.digits()) as usize)?;
+        let result = operator.on_fractions(left, right);
+        let (dividend, divisor) = result.ok_or_else(|| fail("division by zero"))?;
+        return decimal_of(divide(&dividend, &divisor));
+    }
+    settle_beside(&mut args)?;
+    calculate(operator, args)
 }
 
-/// Makes a plain number of each quotient among two operands: an exact one if the other is a double
-/// or a decimal, or if `is_exact`, and otherwise an integer.
-pub fn settle_quotients(args: &mut [CowVal<'_, '_>], is_exact: bool) -> Result<(), ExecutionError> {
-    if !args.iter().any(|it| is::<Quotient>(it.as_ref())) {
-        return Ok(());
-    }
-    args.iter_mut().for_each(|operand| *operand = read(operand.clone()));
+/// Makes a plain number of each quotient among two operands. It is exact if the other is a double
+/// or a decimal.
+pub fn settle_beside(args: &mut [CowVal<'_, '_>]) -> Result<(), ExecutionError> {
     let meets_double = args.iter().any(|it| is::<CelDouble>(it.as_ref()));
-    let meets_decimal = args.iter().any(|it| is::<Exact>(it.as_ref()));
-    for operand in args {
-        let Some(quotient) = operand.downcast_ref::<Quotient>() else { continue };
-        *operand = match (meets_double, meets_decimal || is_exact) {
-            (true, _) => CowVal::owned(CelDouble::from(to_f64(quotient))),
-            (_, true) => decimal_of(divide(&quotient.dividend, &quotient.divisor))?,
-            _ => whole(operand.clone())?,
+    // Beside null, either value gives the same outcome, and the exact one is never in doubt.
+    let is_exact = args.iter().any(|it| is::<Exact>(it.as_ref()) || is::<CelNull>(it.as_ref()));
+    for value in args {
+        let Some(&quotient) = value.downcast_ref::<Quotient>() else { continue };
+        let used = if is_exact { Use::Fractional } else { Use::Plain };
+        *value = match meets_double {
+            true => CowVal::owned(CelDouble::from(quotient.to_f64())),
+            false => quotient.settle(used).map_err(|why| failure("/", why))?.into(),
         };
     }
     Ok(())
 }
 
-fn to_f64(quotient: &Quotient) -> f64 {
-    let [dividend, divisor] = [&quotient.dividend, &quotient.divisor].map(ToPrimitive::to_f64);
-    dividend.zip(divisor).map_or(f64::NAN, |(dividend, divisor)| dividend / divisor)
-}
-
-/// Makes an integer of a quotient that has met no fraction, and leaves any other value as it is.
-pub fn whole<'b, 'v>(value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
+/// Makes a plain number of a quotient that has met no fraction, and leaves any other value as it is.
+pub fn settle<'b, 'v>(value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
     let Some(quotient) = value.downcast_ref::<Quotient>() else { return Ok(value) };
-    Ok(CowVal::owned(CelInt::from(quotient.whole().map_err(|why| failure("/", why))?)))
+    Ok(quotient.settle(Use::Plain).map_err(|why| failure("/", why))?.into())
 }
 
-/// Makes a double of a quotient, and leaves any other value as it is.
+/// Makes an integer of a quotient, and leaves any other value as it is.
+pub fn truncate<'b, 'v>(value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
+    let Some(quotient) = value.downcast_ref::<Quotient>() else { return Ok(value) };
+    Ok(CowVal::owned(CelInt::from(quotient.truncate().map_err(|why| failure("int", why))?)))
+}
+
+/// Makes a double of a quotient that has a remainder, and leaves any other number as it is.
 pub fn fractional<'b, 'v>(value: CowVal<'b, 'v>) -> CowVal<'b, 'v> {
-    match value.downcast_ref::<Quotient>() {
-        Some(quotient) => CowVal::owned(CelDouble::from(to_f64(quotient))),
-        None => value,
+    let Some(quotient) = value.downcast_ref::<Quotient>() else { return value };
+    match quotient.to_integer() {
+        Some(integer) => CowVal::owned(CelInt::from(integer)),
+        None => CowVal::owned(CelDouble::from(quotient.to_f64())),
     }
 }
 
-fn divide(dividend: &BigDecimal, divisor: &BigDecimal) -> BigDecimal {
+pub fn divide(dividend: &BigDecimal, divisor: &BigDecimal) -> BigDecimal {
     match dividend / divisor {
         long if long.digits() > QUOTIENT_DIGITS => long.with_prec(QUOTIENT_DIGITS),
         short => short,
@@ -263,7 +252,7 @@ pub fn decimals(left: &dyn Val, right: &dyn Val) -> Option<(BigDecimal, BigDecim
 /// Any number, or text that spells one, as a decimal.
 pub fn number(function: &str, value: &CowVal<'_, '_>) -> Result<BigDecimal, ExecutionError> {
     if let Some(quotient) = value.downcast_ref::<Quotient>() {
-        return Ok(divide(&quotient.dividend, &quotient.divisor));
+        return Ok(quotient.to_decimal());
     }
     if text(value.as_ref()).is_some() {
         return number(function, &spelled(value.as_ref()).map_err(|why| failure(function, why))?);
@@ -279,7 +268,7 @@ fn decimal_of<'b, 'v>(number: BigDecimal) -> Outcome<'b, 'v> {
 /// Halves go away from zero, as on an invoice.
 pub fn round<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let places = args.get(1).map_or(Some(0), |places| {
-        whole(read(places.clone())).ok()?.downcast_ref::<CelInt>().map(|it| *it.inner())
+        settle(read(places.clone())).ok()?.downcast_ref::<CelInt>().map(|it| *it.inner())
     });
     let places = places.filter(|places| places.abs_diff(0) <= 100);
     let places = places.ok_or_else(|| failure("round", "it takes from -100 to 100 places"))?;

@@ -3,16 +3,23 @@
 //! Fields become positions, patterns are compiled once, operators learn of the rule for values, and
 //! whatever a loop touches is charged to the budget.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as op};
 use cel::common::value::CowVal;
+use storm_runtime::ValueRef;
+use storm_runtime::internal::rule::{self, Meaning};
 
-use super::check::{self, Division, Known};
+use super::Expression;
+use super::check::{self, Known};
 use super::functions::{
-    CONDITION, FRACTIONAL, FUNCTIONS, HINTED, Hints, NUMBER, OVERRIDDEN, TEXT, TIME, WEIGH, WHOLE,
+    CONDITION, FRACTIONAL, FUNCTIONS, HINTED, Hints, NUMBER, OPERAND, OVERRIDDEN, SETTLE, TEXT,
+    TIME, TRUNCATE, WEIGH, text,
 };
 use super::values::Pattern;
-use crate::kind::{Type, Types};
+use crate::kind::{Type, Types, Use, Uses};
 
 pub const FIELD: &str = "#field";
 pub const PATTERN: &str = "#pattern";
@@ -34,57 +41,66 @@ const TYPES: [&str; 11] = [
     "uint",
 ];
 
-/// Each of these takes a missing value for the empty text.
-const TAKES_TEXT: [&str; 13] = [
-    "contains",
-    "endsWith",
-    "indexOf",
-    "lastIndexOf",
-    "lowerAscii",
-    "matches",
-    "replace",
-    "size",
-    "split",
-    "startsWith",
-    "string",
-    "trim",
-    "upperAscii",
+/// The places at which each of these takes text, and so takes null for the empty text.
+const TAKES_TEXT: [(&str, Range<usize>); 16] = [
+    ("charAt", 0..1),
+    ("contains", 0..2),
+    ("endsWith", 0..2),
+    ("indexOf", 0..2),
+    ("join", 1..2),
+    ("lastIndexOf", 0..2),
+    ("lowerAscii", 0..1),
+    ("matches", 0..1),
+    ("replace", 0..3),
+    ("size", 0..1),
+    ("split", 0..2),
+    ("startsWith", 0..2),
+    ("string", 0..1),
+    ("substring", 0..1),
+    ("trim", 0..1),
+    ("upperAscii", 0..1),
 ];
 
 const GIVES_TEXT: [&str; 8] =
     ["charAt", "join", "lowerAscii", "replace", "string", "substring", "trim", "upperAscii"];
 
-/// A quotient of integers keeps its exact value through these.
-const KEEPS_QUOTIENTS: [&str; 6] =
-    [op::ADD, op::SUBSTRACT, op::MULTIPLY, op::DIVIDE, op::NEGATE, op::INDEX];
+const ARITHMETIC: [&str; 6] =
+    [op::ADD, op::SUBSTRACT, op::MULTIPLY, op::DIVIDE, op::MODULO, op::NEGATE];
+
+/// Each of these makes a fraction of a quotient.
+const GIVES_FRACTION: [&str; 3] = ["decimal", "double", "round"];
 
 /// A cause and a suggestion.
 type Refusal = (String, String);
 
-/// Returns the expression's patterns, and the type of its result if that is known.
+/// Returns an expression that has no name yet.
 pub fn prepare(
-    tree: &mut IdedExpr,
+    mut tree: IdedExpr,
     fields: &[String],
     types: &Types,
-) -> Result<(Vec<Pattern>, Option<Type>), Refusal> {
-    let mut rewriter = Rewriter { fields, types, variables: Vec::new(), patterns: Vec::new() };
-    let known = rewriter.visit(tree, 0)?;
-    let kind = match (known.division, known.kind) {
-        (Division::Ratio, Some(Type::Integer)) => Some(Type::CutRatio { is_certain: true }),
-        (Division::Ratio, Some(Type::Number)) => Some(Type::CutRatio { is_certain: false }),
+) -> Result<Expression, Refusal> {
+    let is_conversion = matches!(&tree.expr, Expr::Call(call) if call.func_name == "string");
+    let mut rewriter =
+        Rewriter { fields, types, variables: Vec::new(), patterns: Vec::new(), uses: Uses::new() };
+    let known = rewriter.visit(&mut tree, 0)?;
+    let kind = match known.kind {
+        _ if known.is_field => known.sources.first().and_then(|field| types.get(field)).copied(),
+        Some(Type::Text) if !is_conversion => Some(Type::ComputedText),
         // A duration that is emitted becomes its seconds.
-        (_, Some(Type::Duration)) => Some(Type::Fraction),
-        (_, kind) => kind,
+        Some(Type::Duration) => Some(Type::Fraction),
+        kind => kind,
     };
-    Ok((rewriter.patterns, kind))
+    let Rewriter { patterns, uses, .. } = rewriter;
+    Ok(Expression { tree, patterns, kind, uses, sources: known.sources, ..Expression::default() })
 }
 
 struct Rewriter<'a> {
     fields: &'a [String],
     types: &'a Types,
-    /// Those of the loops around the node being visited, each with what its items have been through.
-    variables: Vec<(String, Division)>,
+    /// Those of the loops around the node being visited, each with what is known of its items.
+    variables: Vec<(String, Known)>,
     patterns: Vec<Pattern>,
+    uses: Uses,
 }
 
 impl Rewriter<'_> {
@@ -104,9 +120,9 @@ impl Rewriter<'_> {
             }
             // A loop's own accumulator.
             Expr::Ident(name) if name.starts_with('@') => Known::default(),
-            Expr::Ident(name) if let Some(division) = self.variable(name) => {
+            Expr::Ident(name) if let Some(known) = self.variable(name) => {
                 self.charge(node);
-                Known { division, ..Known::default() }
+                known
             }
             Expr::Ident(name) if TYPES.contains(&name.as_str()) && !self.fields.contains(name) => {
                 Known::default()
@@ -125,7 +141,7 @@ impl Rewriter<'_> {
                 }
                 match select.test {
                     true => Known::of(Some(Type::Boolean)),
-                    false => Known { division: operand.division, ..Known::default() },
+                    false => operand.item(),
                 }
             }
             Expr::List(list) => {
@@ -136,7 +152,9 @@ impl Rewriter<'_> {
                 Known {
                     kind: Some(Type::List),
                     constant: value.flatten(),
-                    division: latest(&items),
+                    has_text_items: !items.is_empty()
+                        && items.iter().all(|item| item.kind == Some(Type::Text)),
+                    ..Known::made_of(&items)
                 }
             }
             Expr::Map(map) => {
@@ -149,7 +167,7 @@ impl Rewriter<'_> {
                     end_quotient(&mut entry.key, key);
                     items.push(self.item(&mut entry.value, depth)?);
                 }
-                Known { division: latest(&items), ..Known::of(Some(Type::Map)) }
+                Known { kind: Some(Type::Map), ..Known::made_of(&items) }
             }
             Expr::Comprehension(each) => {
                 let range = self.visit(&mut each.iter_range, depth)?;
@@ -157,19 +175,22 @@ impl Rewriter<'_> {
                     return Err(misuse(format!("{} has no items", range.describe())));
                 }
                 wrap(WEIGH, &mut each.iter_range);
-                self.variables.push((each.iter_var.clone(), range.division));
+                self.variables.push((each.iter_var.clone(), range.item()));
                 self.visit(&mut each.loop_cond, depth)?;
                 let step = self.visit(&mut each.loop_step, depth)?;
                 self.visit(&mut each.result, depth)?;
                 self.variables.pop();
-                Known { division: step.division, ..Known::default() }
+                Known { has_text_items: step.has_text_items, ..Known::made_of([&step]) }
             }
             Expr::Struct(_) | Expr::Unspecified => return Err(no_message()),
         })
     }
 
-    fn variable(&self, name: &str) -> Option<Division> {
-        self.variables.iter().rfind(|(variable, _)| variable == name).map(|(_, division)| *division)
+    fn variable(&self, name: &str) -> Option<Known> {
+        self.variables
+            .iter()
+            .rfind(|(variable, _)| variable == name)
+            .map(|(_, known)| known.clone())
     }
 
     /// A list or a map holds all its items at once, so they are charged outside loops too.
@@ -194,35 +215,53 @@ impl Rewriter<'_> {
         let target = call.target.take().map(|target| *target);
         let mut parts: Vec<_> = target.into_iter().chain(call.args.drain(..)).collect();
         let takes_quotients = HINTED.iter().any(|(hinted, _)| *hinted == name)
-            || [op::NEGATE, op::CONDITIONAL, "decimal", "double", "round"].contains(&name);
+            || GIVES_FRACTION.contains(&name)
+            || [op::NEGATE, op::CONDITIONAL, "int"].contains(&name);
         let mut operands = Vec::new();
         for (index, part) in parts.iter_mut().enumerate() {
             let known = self.visit(part, depth)?;
             let takes_quotients = takes_quotients || (name == op::INDEX && index == 0);
             operands.push(if takes_quotients { known } else { end_quotient(part, known) });
         }
+        self.record_uses(name, &operands);
         // A loop builds its result in a form that the interpreter recognises.
         let is_accumulating = parts.first().is_some_and(is_accumulator);
         let is_logic = [op::CONDITIONAL, op::LOGICAL_AND, op::LOGICAL_OR].contains(&name);
         let shape = Call { name, has_target, operands: &operands, pattern };
-        let mut known = if is_logic {
+        let known = if is_logic {
             logic(name, &mut parts, &operands)?
         } else if is_accumulating {
             *call = CallExpr { func_name: name.into(), target: None, args: parts };
-            return Ok(Known { division: latest(&operands), ..Known::default() });
+            let has_text_items = operands.last().is_some_and(|added| added.has_text_items);
+            return Ok(Known { has_text_items, ..Known::made_of(&operands) });
         } else {
             check::check_comparison(name, &operands).map_err(misuse)?;
             let build = |stand_ins| shape.build(stand_ins);
             check::try_call(name, &operands, build, &self.patterns).map_err(misuse)?
         };
         *call = shape.build(parts);
-        if GIVES_TEXT.contains(&name) {
-            known.kind = Some(Type::Text);
-        }
-        if KEEPS_QUOTIENTS.contains(&name) && known.kind != Some(Type::Fraction) {
-            known.division = latest(&operands).max(shape.division());
-        }
-        Ok(known)
+        Ok(shape.result(known))
+    }
+
+    /// Takes note of the fields that a call compares, or that meet a fraction in it.
+    fn record_uses(&mut self, name: &str, operands: &[Known]) {
+        let is_arithmetic = ARITHMETIC.contains(&name);
+        let is_comparison = !is_arithmetic && HINTED.iter().any(|(hinted, _)| *hinted == name);
+        let has_fraction = operands.iter().any(|known| known.kind == Some(Type::Fraction));
+        let (used, operands) = match operands {
+            [number, ..] if GIVES_FRACTION.contains(&name) => {
+                (Use::Fractional, std::slice::from_ref(number))
+            }
+            _ if has_fraction && (is_arithmetic || is_comparison || name == op::CONDITIONAL) => {
+                (Use::Fractional, operands)
+            }
+            _ if is_comparison && !operands.iter().any(Known::is_missing) => {
+                (Use::Compared, operands)
+            }
+            _ => return,
+        };
+        let fields = operands.iter().flat_map(|known| &known.sources);
+        fields.for_each(|field| used.record(field, &mut self.uses));
     }
 
     fn field(&self, name: &str, node: &mut IdedExpr) -> Result<Known, Refusal> {
@@ -232,7 +271,11 @@ impl Rewriter<'_> {
         })?;
         node.expr = Expr::Ident(format!("{FIELD}{index}"));
         self.charge(node);
-        Ok(Known::of(self.types.get(name).copied()))
+        let kind = match self.types.get(name) {
+            Some(Type::ComputedText) => Some(Type::Text),
+            kind => kind.copied(),
+        };
+        Ok(Known { is_field: true, sources: [name.into()].into(), ..Known::of(kind) })
     }
 
     fn pattern(&mut self, source: Option<IdedExpr>) -> Result<IdedExpr, Refusal> {
@@ -269,11 +312,16 @@ impl Call<'_> {
         let hints = HINTED.iter().any(|(hinted, _)| *hinted == name).then(|| Hints {
             left_is_text: self.operands.first().is_some_and(Known::is_text),
             right_is_text: self.operands.last().is_some_and(Known::is_text),
-            has_ratio: self.operands.iter().any(|known| known.division == Division::Ratio),
+            right_is_constant: self.operands.last().is_some_and(|it| it.constant.is_some()),
+            looks_like_a_sum: self.looks_like_a_sum(),
         });
-        // The interpreter's own `[]` copies nothing, and is enough for a fixed index.
-        let is_fixed_index =
-            name == op::INDEX && self.operands.last().is_some_and(|it| it.constant.is_some());
+        // The interpreter's own `[]` copies nothing, and is enough for a key that has one spelling.
+        let is_word = |key: &str| {
+            let key = ValueRef::String(key);
+            matches!(Meaning::of(key), Meaning::Word) && rule::boolean(key).is_none()
+        };
+        let fixed_key = self.operands.last().and_then(|it| text(it.constant.as_deref()?));
+        let is_fixed_index = name == op::INDEX && fixed_key.is_some_and(is_word);
         if hints.is_some() || (OVERRIDDEN.iter().any(|it| it.0 == name) && !is_fixed_index) {
             parts.extend(self.pattern.clone().or(hints.map(Hints::to_expr)));
             return CallExpr { func_name: format!("#{name}"), target: None, args: parts };
@@ -284,24 +332,48 @@ impl Call<'_> {
 
     /// The functions that read an operand as the type that the library's function wants.
     fn readers(&self, index: usize, known: &Known) -> &'static [&'static str] {
-        let may_be_text = matches!(known.kind, None | Some(Type::Text));
+        let may_be_text = known.may_be_text();
+        let takes_text =
+            TAKES_TEXT.iter().any(|(name, at)| *name == self.name && at.contains(&index));
         match (self.name, index) {
             ("double", _) => &[NUMBER, FRACTIONAL],
-            ("int" | op::NEGATE, _) | ("charAt" | "substring", 1..) if may_be_text => &[NUMBER],
+            ("int", _) => &[NUMBER, TRUNCATE],
+            (op::NEGATE, _) if may_be_text => &[OPERAND],
+            ("charAt" | "substring", 1..) if may_be_text => &[NUMBER],
             ("bool" | op::LOGICAL_NOT, _) if may_be_text => &[CONDITION],
             (name, 0) if name.starts_with("get") && known.kind != Some(Type::Timestamp) => &[TIME],
-            (name, 0) if may_be_text && TAKES_TEXT.contains(&name) => &[TEXT],
+            _ if may_be_text && takes_text => &[TEXT],
             _ => &[],
         }
     }
 
-    fn division(&self) -> Division {
-        match self.operands {
-            [_, divisor] if self.name == op::DIVIDE && divisor.constant.is_none() => {
-                Division::Ratio
+    fn looks_like_a_sum(&self) -> bool {
+        let is_made = |it: &Known| it.kind.is_some_and(Type::is_number) && !it.is_field;
+        let is_varying_text = |it: &Known| it.is_text() && it.constant.is_none();
+        self.operands.iter().any(is_made) && self.operands.iter().any(is_varying_text)
+    }
+
+    /// Adds what samples cannot tell to what is known of its result.
+    fn result(&self, known: Known) -> Known {
+        let has = |kind| self.operands.iter().any(|operand| operand.kind == Some(kind));
+        let joins = self.name == op::ADD && has(Type::Text) && !has(Type::Duration);
+        match (self.name, self.operands) {
+            (name, _) if joins || GIVES_TEXT.contains(&name) => {
+                Known { kind: Some(Type::Text), ..known }
             }
-            _ if self.name == op::DIVIDE => Division::ByConstant,
-            _ => Division::None,
+            ("split", _) => Known { has_text_items: true, ..known },
+            (op::INDEX, [all, _]) => all.item(),
+            (name, operands) if ARITHMETIC.contains(&name) && !has(Type::Fraction) => {
+                let made = Known::made_of(operands);
+                Known {
+                    may_be_quotient: made.may_be_quotient
+                        || name == op::DIVIDE
+                        || operands.iter().any(Known::may_be_text),
+                    sources: if name == op::MODULO { BTreeSet::new() } else { made.sources },
+                    ..known
+                }
+            }
+            _ => known,
         }
     }
 }
@@ -318,31 +390,29 @@ fn logic(name: &str, parts: &mut [IdedExpr], operands: &[Known]) -> Result<Known
         }
     }
     let [_, then, otherwise] = operands else { return Ok(Known::of(Some(Type::Boolean))) };
-    let mut known = Known::of(Type::either(then.kind, otherwise.kind));
     for (part, (own, other)) in parts[1..].iter_mut().zip([(then, otherwise), (otherwise, then)]) {
-        match other.kind {
-            Some(Type::Fraction) if own.division != Division::None => wrap(FRACTIONAL, part),
-            _ => known.division = known.division.max(own.division),
+        if own.may_be_quotient && other.kind == Some(Type::Fraction) {
+            wrap(FRACTIONAL, part);
         }
     }
-    Ok(known)
-}
-
-fn latest(parts: &[Known]) -> Division {
-    parts.iter().map(|known| known.division).max().unwrap_or_default()
+    // A loop's `filter` adds an item in one branch, and keeps its list in the other.
+    let has_text_items =
+        then.has_text_items && (otherwise.has_text_items || is_accumulator(&parts[2]));
+    let kind = Type::either(then.kind, otherwise.kind);
+    Ok(Known { kind, has_text_items, ..Known::made_of([then, otherwise]) })
 }
 
 fn is_accumulator(node: &IdedExpr) -> bool {
     matches!(&node.expr, Expr::Ident(name) if name.starts_with('@'))
 }
 
-/// Makes an integer of what may be a quotient of integers.
+/// Makes a plain number of what may be a quotient of integers.
 fn end_quotient(node: &mut IdedExpr, mut known: Known) -> Known {
-    if std::mem::take(&mut known.division) != Division::None {
-        wrap(WHOLE, node);
-        let whole =
-            known.constant.and_then(|value| super::numbers::whole(CowVal::Owned(value)).ok());
-        known.constant = whole.map(CowVal::into_owned);
+    if std::mem::take(&mut known.may_be_quotient) {
+        wrap(SETTLE, node);
+        let settled =
+            known.constant.and_then(|value| super::numbers::settle(CowVal::Owned(value)).ok());
+        known.constant = settled.map(CowVal::into_owned);
     }
     known
 }

@@ -196,6 +196,7 @@ fn a_quotient_of_integers_is_exact_once_it_meets_a_fraction() {
         "1 / n * 100 > 33.3 && 100 / n > 33 && -(1 / n) < -0.3 && n / 2 in [1.5]",
         "(n > 0 ? 1 / n : 0) > 0.05 && cell.nine / cell.ten > 0.5 && 1 / (1 / n) == 3.0",
         "[1, 2].map(x, x / n).all(r, r > 0.3) && {'a': 1 / n}.a > 0.3 && [1 / n][0] > 0",
+        "1 / n != 0 && !(1 / n == 0) && !(1 / n in [0]) && -1 / n < 0 && 1 / -n < 0 && 7 / n > 2",
         "0.5 in [n / 6] && [n / 2] == [1.5] && [n / 2] == [1] && {n / 2: true}[1]",
         "[n / 2].map(q, string(q)) == ['1'] && string([n / 2].filter(q, q > 1.2)[0]) == '1'",
         "503 / 100 == 5 && !(n / 2 > 1) && n / 2 * 2 == 2 && n / 2 % 2 == 1",
@@ -208,6 +209,76 @@ fn a_quotient_of_integers_is_exact_once_it_meets_a_fraction() {
         run("[n > 0 ? n / 2 : 0.0, n > 0 ? n / 2 : 0, 7 / n, -7 / n, string(7 / n), int(7 / 2)]"),
         r#"[1.5,1,2,-2,"2",3]"#
     );
+}
+
+#[test]
+fn a_quotient_of_cells_is_never_cut_by_their_spelling() {
+    assert_all_hold(&[
+        "cell.ten / 2 == 5 && cell.nine / 2 == 4.5 && cell.nine / 2 >= 4 && cell.nine / 2 != 3",
+        "int(cell.nine / 2) == 4 && decimal(cell.nine) / 2 == 4.5 && int(cell.nine) / 2 == 4",
+        "cell.nine / 2 != null && type(cell.nine + 1) == int && string(-cell.nine) == '-9'",
+    ]);
+    assert_eq!(run("[cell.nine / cell.ten, cell.nine * price, cell.nine % 2]"), "[0.9,0.90,1]");
+    for source in [
+        "cell.nine / 2",
+        "cell.nine / 2 == 4",
+        "cell.nine / 2 in [4]",
+        "cell.nine / 2 > 4",
+        "-cell.nine / 2",
+        "(cell.nine * n + 2) / 2",
+        "string(cell.nine / 2)",
+        "int(cell.nine / 2 * 2)",
+    ] {
+        assert!(run(source).contains("`int(a / b)`"), "{source}: {}", run(source));
+    }
+}
+
+#[test]
+fn quotients_whose_divisors_outgrow_an_integer_go_on_in_decimals() {
+    let sum =
+        ["1", "2", "4", "5"].map(|it| format!("1000000000000000 / (n * 1000000000000000 + {it})"));
+    let sum = sum.join(" + ");
+    assert_eq!(run(&format!("[round({sum}, 6), {sum} > 1, {sum}]")), "[1.333333,true,0]");
+}
+
+#[test]
+fn declared_text_is_joined_to_the_end_of_a_chain() {
+    for (source, expected) in [
+        ("string(cell.ten) + cell.nine + cell.ten", "10910"),
+        ("cell.ten + '.' + cell.nine + cell.ten", "10.910"),
+        ("cell.ten + '/' + cell.nine + n + none", "10/93"),
+        ("'0' + n + price + true", "030.10true"),
+        ("n + '0'", "30"),
+        ("'0' + (cell.nine + 1)", "010"),
+        ("cell.at.split(':')[1] + cell.at.split(':')[3]", "0500"),
+        ("cell.short.split('.').map(x, x + x).filter(x, x != '')[1] + cell.ten", "5510"),
+    ] {
+        assert_eq!(run(source), format!("{expected:?}"), "{source}");
+    }
+    for source in ["cell.short.split('.')[0] + 1", "cell.ten * 60 + cell.short.split('.')[1]"] {
+        assert!(run(source).contains("`decimal(x)`"), "{source}: {}", run(source));
+    }
+}
+
+#[test]
+fn null_is_empty_text_only_where_text_is_meant() {
+    assert_all_hold(&[
+        "'abc'.contains(none) && 'a'.startsWith(none) && none.substring(0) == ''",
+        "[none, 'x'].join(',') == ',x' && 'ab'.replace('a', none) == 'b' && none + path == path",
+    ]);
+    for types in [&[][..], &[("none", Type::Integer)]] {
+        assert!(run_typed("none + none", types).contains("a missing value is no number"));
+    }
+    assert_eq!(run_typed("none + none", &[("none", Type::Text)]), r#""""#);
+    assert!(run("cell.blank + cell.blank").contains("a missing value is no number"));
+    assert!(run("cell.na + cell.na").contains("may be text or numbers"));
+}
+
+#[test]
+fn a_fixed_index_finds_its_key_in_any_type() {
+    assert_all_hold(&[
+        "{'1': 'u'}[1] == 'u' && {1: 'u'}['1'] == 'u' && {true: 'u'}['true'] == 'u'",
+    ]);
 }
 
 #[test]
@@ -236,7 +307,7 @@ fn known_types_refuse_only_what_can_never_work() {
         "n == 'ok'",
         "n in ['a', 'b']",
         "n > 'ok'",
-        "n + 'x'",
+        "n * 'x'",
         "n / 0",
         "at > 5",
         "at == 'today'",

@@ -13,6 +13,9 @@ use cel::common::types::{
 use cel::common::value::{StaticVal, Val};
 use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
 
+use super::quotient::Quotient;
+use crate::kind::Use;
+
 /// On either side of the point, for the result of arithmetic.
 const MAX_DIGITS: u64 = 1000;
 
@@ -26,25 +29,8 @@ static PATTERN: Type = Type::new_unspecified_type("pattern");
 #[derive(Debug, Clone)]
 pub struct Exact(BigDecimal);
 
-/// A number that comes of dividing integers, with a remainder. What it meets decides whether it is
-/// exact or an integer.
-#[derive(Debug, Clone)]
-pub struct Quotient {
-    /// What integer arithmetic gives, unless that overflows or divides by zero.
-    pub whole: Option<i64>,
-    pub dividend: BigDecimal,
-    pub divisor: BigDecimal,
-}
-
 #[derive(Debug, Clone)]
 pub struct Pattern(pub regex::Regex);
-
-impl Quotient {
-    /// Its value where it meets no fraction.
-    pub fn whole(&self) -> Result<i64, &'static str> {
-        self.whole.ok_or("as a quotient of integers, it overflows or divides by zero")
-    }
-}
 
 impl Exact {
     pub fn new(number: BigDecimal) -> Option<Self> {
@@ -106,8 +92,7 @@ impl Negator for Quotient {
     where
         Self: 'v,
     {
-        let whole = self.whole.and_then(i64::checked_neg);
-        Ok(Box::new(Self { whole, dividend: -&self.dividend, divisor: self.divisor.clone() }))
+        Ok(Box::new(self.negated().map_err(|why| ExecutionError::function_error("-", why))?))
     }
 }
 
@@ -189,7 +174,7 @@ impl<'a> Scalar<'a> {
         let is_scalar = value.downcast_ref::<CelDuration>().is_none()
             && value.downcast_ref::<CelList<'_>>().is_none()
             && value.downcast_ref::<CelMap<'_>>().is_none();
-        is_scalar.then(|| from_cel(value).ok().map(Self::Other))?
+        is_scalar.then(|| from_cel(value, Use::Plain).ok().map(Self::Other))?
     }
 }
 
@@ -213,25 +198,25 @@ pub fn detach(value: &dyn Val) -> Option<Box<dyn Val>> {
     }
     (copy::<Quotient>(value).or_else(|| copy::<CelDuration>(value)))
         .or_else(|| copy::<CelUInt>(value))
-        .or_else(|| from_cel(value).ok().map(to_cel_owned))
+        .or_else(|| from_cel(value, Use::Plain).ok().map(to_cel_owned))
 }
 
-/// A duration becomes its seconds.
-pub fn from_cel(value: &dyn Val) -> Result<Value, String> {
-    convert(value, 0)
+/// A duration becomes its seconds, and a quotient what it is for this use.
+pub fn from_cel(value: &dyn Val, used: Use) -> Result<Value, String> {
+    convert(value, used, 0)
 }
 
-fn convert(value: &dyn Val, depth: usize) -> Result<Value, String> {
+fn convert(value: &dyn Val, used: Use, depth: usize) -> Result<Value, String> {
     let inner = |value: &dyn Val| match depth {
         MAX_DEPTH => Err(format!("the result nests more than {MAX_DEPTH} deep")),
-        _ => convert(value, depth + 1),
+        _ => convert(value, used, depth + 1),
     };
     Ok(if let Some(it) = value.downcast_ref::<CelBool>() {
         Value::Bool(*it.inner())
     } else if let Some(it) = value.downcast_ref::<CelInt>() {
         Value::Int(*it.inner())
     } else if let Some(it) = value.downcast_ref::<Quotient>() {
-        Value::Int(it.whole()?)
+        convert(it.settle(used)?.as_ref(), used, depth)?
     } else if let Some(it) = value.downcast_ref::<CelUInt>() {
         it.inner().to_value_ref().into()
     } else if let Some(it) = value.downcast_ref::<CelDouble>() {

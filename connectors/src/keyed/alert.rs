@@ -9,7 +9,7 @@ use storm_runtime::{
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
 
 /// For this many microseconds of event time, a tuple about an earlier window counts as a correction.
 const CORRECTION_SPAN: i64 = 24 * 3600 * 1_000_000;
@@ -94,6 +94,14 @@ impl Kind for AlertOptions {
         self.input_types = Type::common(inputs);
         self.compile(&place.input_fields()?)?;
         Ok(self.input_types.clone().into_iter().chain([("alert".into(), Type::Text)]).collect())
+    }
+
+    fn apply_uses(&mut self, place: &Place<'_>, later: &Uses) -> Uses {
+        let mut uses = later.clone();
+        if let Ok((when, until)) = place.input_fields().and_then(|fields| self.compile(&fields)) {
+            until.iter().chain([&when]).for_each(|it| Use::record_all(&it.uses, &mut uses));
+        }
+        uses
     }
 
     fn check(&self) -> Result<(), Fault> {

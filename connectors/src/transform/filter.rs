@@ -6,7 +6,7 @@ use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuil
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Type, Types, Use, Uses, add_bolt};
 
 /// Passes on the tuples for which an [expression](expressions.md) is true.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -65,6 +65,13 @@ impl Kind for FilterOptions {
         self.input_types = Type::common(inputs);
         self.compile(&place.input_fields()?)?;
         Ok(self.input_types.clone())
+    }
+
+    fn apply_uses(&mut self, place: &Place<'_>, later: &Uses) -> Uses {
+        let when = place.input_fields().and_then(|fields| self.compile(&fields));
+        let mut uses = when.map(|when| when.uses).unwrap_or_default();
+        Use::record_all(later, &mut uses);
+        uses
     }
 
     fn copies(&self, field: &str) -> Option<String> {

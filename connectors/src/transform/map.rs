@@ -10,7 +10,7 @@ use storm_runtime::{
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
 
 /// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
 /// new ones in alphabetical order.
@@ -26,6 +26,9 @@ pub struct MapOptions {
     /// The known types of its input.
     #[serde(skip)]
     input_types: Types,
+    /// What later bolts do with the fields that it emits.
+    #[serde(skip)]
+    later_uses: Uses,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +59,9 @@ impl MapOptions {
 
     fn compile(&self, fields: &[String]) -> Result<Vec<Expression>, Fault> {
         let compile = |(name, source): (&String, &String)| {
-            Expression::compile("set", Some(name), source, fields, &self.input_types)
+            let compiled =
+                Expression::compile("set", Some(name), source, fields, &self.input_types);
+            Ok(compiled?.used_as(self.later_uses.get(name).copied().unwrap_or_default()))
         };
         self.set.iter().map(compile).collect()
     }
@@ -86,6 +91,15 @@ impl Kind for MapOptions {
             types.extend(expression.kind.map(|kind| (name.clone(), kind)));
         }
         Ok(types)
+    }
+
+    fn apply_uses(&mut self, place: &Place<'_>, later: &Uses) -> Uses {
+        self.later_uses = later.clone();
+        let mut uses = later.clone();
+        uses.retain(|field, _| !self.set.contains_key(field));
+        let expressions = place.input_fields().and_then(|fields| self.compile(&fields));
+        expressions.iter().flatten().for_each(|it| Use::record_all(&it.uses, &mut uses));
+        uses
     }
 
     fn reads(&self) -> Vec<Reads> {

@@ -64,7 +64,7 @@ impl Key {
         if let [at] = self.positions[..]
             && let ValueRef::String(text) = values[at]
         {
-            return encoding::key_hash(text.as_bytes());
+            return encoding::key_hash(key::identity_of_text(text));
         }
         self.hash_any(values)
     }

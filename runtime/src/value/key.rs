@@ -1,9 +1,10 @@
 //! The bytes of a key, which are a stored format. The tests pin them.
 //!
 //! A key's *identity* holds each of its values as plain text, so the number 1 and the text `1` are
-//! one key. Text is never interpreted, so `007` and `7` are two. Hashes and equality go by the
-//! identity alone. A key of state also has the types of its values after it, unless all are text,
-//! so that they come out as they went in.
+//! one key. Text is taken as it is written, so `007` and `7` are two. The one exception is a whole
+//! number that ends in `.0` or `.00`, as programs write one that they held as a float. Hashes and
+//! equality go by the identity alone. A key of state also has the types of its values after it,
+//! unless all are plain text, so that they come out as they went in.
 
 use std::io::Write;
 
@@ -27,7 +28,12 @@ mod typed {
     pub const FLOAT: u8 = 0xf9;
     pub const TIMESTAMP: u8 = 0xfa;
     pub const TEXT: u8 = 0xfb;
-    pub const BYTES: u8 = 0xfc;
+    /// Text whose `.0` the identity leaves out.
+    pub const TEXT_AND_ZERO: u8 = 0xfc;
+    /// Text whose `.00` the identity leaves out.
+    pub const TEXT_AND_ZEROS: u8 = 0xfd;
+    /// Bytes are known by their tag, so they share a type.
+    pub const BYTES: u8 = TEXT_AND_ZERO;
 }
 
 type Types = SmallVec<[u8; 32]>;
@@ -49,7 +55,9 @@ pub(crate) fn with_types<'a>(
 ) -> &'a [u8] {
     let first = values.next();
     match (first, values.len()) {
-        (Some(ValueRef::String(text)), 0) => return text.as_bytes(),
+        (Some(ValueRef::String(text)), 0) if without_zeros(text).1 == typed::TEXT => {
+            return text.as_bytes();
+        }
         (Some(lone), 0) if !matches!(lone, ValueRef::Bytes(_) | ValueRef::Nested(_)) => {
             buffer.clear();
             let kind = write_plain(lone, buffer);
@@ -58,6 +66,12 @@ pub(crate) fn with_types<'a>(
         _ => write_composite(first.into_iter().chain(values), buffer),
     }
     buffer
+}
+
+/// The identity of a key that is one text.
+#[inline]
+pub(crate) fn identity_of_text(text: &str) -> &[u8] {
+    without_zeros(text).0.as_bytes()
 }
 
 /// The part of a key's bytes that is its identity.
@@ -71,7 +85,7 @@ pub(crate) fn identity_of(key: &[u8]) -> &[u8] {
 
 #[inline]
 pub(crate) fn has_types(key: &[u8]) -> bool {
-    matches!(key.last(), Some(typed::NULL..=typed::BYTES))
+    matches!(key.last(), Some(typed::NULL..=typed::TEXT_AND_ZEROS))
 }
 
 /// Gives `key` the types of `other`, which has the same identity, wherever they are to be preferred.
@@ -83,6 +97,25 @@ pub(crate) fn merge_types(key: &mut SmallVec<[u8; 16]>, other: &[u8]) {
         key[start..].iter_mut().zip(types).for_each(|(own, other)| *own = (*own).min(*other));
     } else {
         key.extend_from_slice(types);
+    }
+}
+
+/// The plain text of a text, and its type. Three zeros are kept, since `1.000` may be a thousand.
+#[inline]
+fn without_zeros(text: &str) -> (&str, u8) {
+    let (digits, kind) = match text.as_bytes() {
+        [digits @ .., b'.', b'0'] => (digits, typed::TEXT_AND_ZERO),
+        [digits @ .., b'.', b'0', b'0'] => (digits, typed::TEXT_AND_ZEROS),
+        _ => return (text, typed::TEXT),
+    };
+    match digits {
+        [b'0'] => ("0", kind),
+        [b'-', b'1'..=b'9', rest @ ..] | [b'1'..=b'9', rest @ ..]
+            if rest.iter().all(u8::is_ascii_digit) =>
+        {
+            (&text[..digits.len()], kind)
+        }
+        _ => (text, typed::TEXT),
     }
 }
 
@@ -117,8 +150,9 @@ fn write_plain(value: ValueRef<'_>, out: &mut Vec<u8>) -> u8 {
             typed::TIMESTAMP
         }
         ValueRef::String(text) => {
-            out.extend(text.as_bytes());
-            typed::TEXT
+            let (plain, kind) = without_zeros(text);
+            out.extend(plain.as_bytes());
+            kind
         }
         ValueRef::Bytes(bytes) => {
             out.extend(bytes);
@@ -208,6 +242,8 @@ fn read_plain(text: &str, kind: u8) -> Option<Value> {
             .or_else(|| text.parse::<Decimal>().ok().map(Value::Decimal)),
         typed::FLOAT => text.parse().ok().map(Value::Float),
         typed::TIMESTAMP => text.parse().ok().map(Value::Timestamp),
+        typed::TEXT_AND_ZERO => Some(format!("{text}.0").into()),
+        typed::TEXT_AND_ZEROS => Some(format!("{text}.00").into()),
         _ => None,
     }
 }
@@ -235,6 +271,7 @@ mod tests {
     fn the_bytes_of_a_key_never_change() {
         let list = Value::List(vec![Value::Null, true.into(), 0.5.into()]);
         assert_eq!(key_of(("word",)), b"word");
+        assert_eq!([key_of(("5.0",)), key_of(("5.00",))], [b"5\xfe\xfc", b"5\xfe\xfd"]);
         assert_eq!(key_of((500,)), b"500\xfe\xf7");
         assert_eq!(key_of((decimal("1.50"),)), b"1.5\xfe\xf8");
         assert_eq!(hex::encode(key_of(("7", "a"))), "ff060100000037060100000061");
@@ -265,6 +302,18 @@ mod tests {
                 let [texts, values] = [text.into(), value].map(|item| Value::List(vec![item]));
                 assert!(is_one_key((texts,), (values,)), "{text}");
             }
+        }
+    }
+
+    #[test]
+    fn a_whole_number_that_was_written_as_a_float_is_that_number_and_keeps_its_spelling() {
+        for (text, number) in [("2.0", 2), ("-20.00", -20), ("0.0", 0)] {
+            assert!(is_one_key((text,), (number,)) && is_one_key((text, "a"), (number, "a")));
+            assert_eq!(values(&key_of((text,))), [text.into()]);
+            assert_eq!(values(&key_of((text, "a"))), [text.into(), "a".into()]);
+        }
+        for (text, other) in [("1.000", "1"), ("1.2.0", "1.2"), ("v1.0", "v1"), (".0", "")] {
+            assert!(!is_one_key((text,), (other,)), "{text}");
         }
     }
 

@@ -9,6 +9,7 @@ pub(crate) mod key;
 mod number;
 pub mod rule;
 mod ser;
+mod shapes;
 mod timestamp;
 
 use std::borrow::Cow;

@@ -138,6 +138,10 @@ impl Exact {
     pub fn to_f64(&self) -> f64 {
         match self {
             Self::Small(digits, 0) => *digits as f64,
+            // Both operands are exact, so the quotient is rounded once.
+            Self::Small(digits, scale @ ..=19) if digits.unsigned_abs() < 1 << 53 => {
+                *digits as f64 / 10u64.pow(*scale) as f64
+            }
             _ => self.to_string().parse().unwrap_or(f64::NAN),
         }
     }

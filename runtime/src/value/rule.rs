@@ -4,11 +4,10 @@
 //! spells when it meets one. Whatever that leaves open is an error.
 
 use std::cmp::Ordering;
-use std::net::Ipv4Addr;
-use std::ops::RangeInclusive;
 
 pub use super::number::{Exact, Form};
-use super::{Timestamp, ValueRef, key};
+pub use super::shapes::marks_missing;
+use super::{Timestamp, ValueRef, key, shapes};
 
 /// What a value stands for, whether it is text or has a type of its own.
 #[derive(Debug, Clone)]
@@ -20,7 +19,7 @@ pub enum Meaning {
     /// It is a timestamp, or RFC 3339 text.
     Time(Timestamp),
     /// It is text that looks like an amount or a date, and has no single reading. Its characters
-    /// would put it in the wrong order: `1,234`, `$5`, `9ms`, `01/04/2026`.
+    /// would put it in the wrong order: `1,234`, `$5`, `9ms`, `01/04/2026`, `9:30`.
     Unclear,
     /// It is any other text.
     Word,
@@ -37,53 +36,28 @@ impl Meaning {
         match value {
             _ if value.is_missing() => Self::Missing,
             ValueRef::Timestamp(time) => Self::Time(time),
-            ValueRef::String(text) if looks_like_an_amount(text) || has_year_last(text) => {
-                Self::Unclear
+            ValueRef::String(text)
+                if starts_with_year(text)
+                    && let Ok(time) = text.parse() =>
+            {
+                Self::Time(time)
             }
-            ValueRef::String(text) if text.as_bytes().get(4) == Some(&b'-') => {
-                text.parse().map_or(Self::Word, Self::Time)
-            }
+            ValueRef::String(text) if shapes::is_unclear(text) => Self::Unclear,
             ValueRef::String(_) => Self::Word,
             _ => Self::Other,
         }
     }
 }
 
-fn looks_like_an_amount(text: &str) -> bool {
-    let is_affix = |it: char| it.is_whitespace() || "+-−()%$¢£¥€₹₩₽₺".contains(it);
-    let is_mark = |it: char| it.is_whitespace() || ".,'’".contains(it);
-    let amount = text.trim_end_matches(char::is_alphabetic);
-    let unit = &text[amount.len()..];
-    // An identifier such as `12ab` is no amount.
-    let is_identifier = unit.bytes().all(|it| it.is_ascii_hexdigit()) && !amount.ends_with(' ');
-    if !unit.is_empty() && (unit.len() > 3 || is_identifier) {
-        return false;
-    }
-    let amount = amount.trim_matches(is_affix);
-    // Addresses, versions and dates have several points, and few have only groups of three.
-    let is_dotted_name = || {
-        amount.matches('.').count() > 1
-            && !amount.contains(',')
-            && (amount.split('.').skip(1).any(|group| group.len() != 3)
-                || amount.parse::<Ipv4Addr>().is_ok())
-    };
-    amount.chars().all(|it| it.is_ascii_digit() || is_mark(it))
-        && amount.contains(|it: char| it.is_ascii_digit())
-        && !is_dotted_name()
+fn starts_with_year(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0'..=b'9', _, _, b'0'..=b'9', b'-', ..])
 }
 
-/// Whether text starts with a day and a month, in either order, and then a year.
-fn has_year_last(text: &str) -> bool {
-    let has_digits = |part: &str, counts: RangeInclusive<usize>| {
-        counts.contains(&part.len()) && part.bytes().all(|it| it.is_ascii_digit())
-    };
-    let mut parts = text.split(['/', '.', '-', ' ', ':']);
-    let [Some(first), Some(second), Some(year)] = [(); 3].map(|()| parts.next()) else {
-        return false;
-    };
-    has_digits(first, 1..=2)
-        && (has_digits(second, 1..=2) || second.len() == 3 && !has_digits(second, 3..=3))
-        && has_digits(year, 4..=4)
+/// Where an ISO 8601 date or time that has no offset would be if it were in UTC.
+pub fn local_time(text: &str) -> Option<Timestamp> {
+    let local: jiff::civil::DateTime = starts_with_year(text).then(|| text.parse().ok())??;
+    let instant = jiff::tz::Offset::UTC.to_timestamp(local);
+    Some(instant.map_or(Timestamp::LAST, |it| Timestamp::nearest(it.as_microsecond())))
 }
 
 /// The time that a value stands for where it meets one. Unlike an event time, a count that is too
@@ -197,14 +171,18 @@ pub fn compare(left: Operand<'_>, right: Operand<'_>) -> Result<Ordering, String
     };
     let is_alphabetical = match &meanings {
         (Missing, _) | (_, Missing) => false,
+        _ if left.is_declared_text && right.is_declared_text => true,
         (Word | Time(_), Word | Time(_)) => true,
-        (Word, _) if left.is_declared_text => true,
-        (_, Word) if right.is_declared_text => true,
-        _ => left.is_declared_text && right.is_declared_text,
+        // `3M` comes before `"N"`, but its characters would put `9:30` after `"10:00"`.
+        (Word, Unclear) => left.is_declared_text && !starts_with_digit(a),
+        (Unclear, Word) => right.is_declared_text && !starts_with_digit(b),
+        (Word, _) => left.is_declared_text,
+        (_, Word) => right.is_declared_text,
+        _ => false,
     };
     match (by_value, a, b) {
         (Some(ordering), ..) => Ok(ordering),
-        (None, ValueRef::String(a), ValueRef::String(b)) if is_alphabetical => Ok(a.cmp(b)),
+        (None, ValueRef::String(a), ValueRef::String(b)) if is_alphabetical => by_characters(a, b),
         _ => Err(match meanings {
             (Missing, _) | (_, Missing) => {
                 "a missing value has no order: test for it first, as in `x != null && x > 5`".into()
@@ -216,10 +194,44 @@ pub fn compare(left: Operand<'_>, right: Operand<'_>) -> Result<Ordering, String
     }
 }
 
+fn starts_with_digit(value: ValueRef<'_>) -> bool {
+    matches!(value, ValueRef::String(text) if text.starts_with(|it: char| it.is_ascii_digit()))
+}
+
+/// Orders two texts by their characters, unless those would put a time in the wrong place.
+fn by_characters(a: &str, b: &str) -> Result<Ordering, String> {
+    let is_dated = |text: &str| {
+        matches!(text.as_bytes(), [b'1' | b'2', _, _, _, b'-' | b'/' | b'.', b'0' | b'1', _, ..])
+            && text.bytes().take(4).all(|it| it.is_ascii_digit())
+    };
+    // A date alone stands for a day in the other's zone.
+    let have_clocks = a.len().min(b.len()) > "2026-03-25".len();
+    let is_instant = |text: &str| text.parse::<Timestamp>().is_ok();
+    let differ_in_form = || {
+        let mut pairs = a.bytes().zip(b.bytes()).take("2026-03-25T".len());
+        pairs.any(|(a, b)| a != b && !(a.is_ascii_digit() && b.is_ascii_digit()))
+            || (have_clocks && is_instant(a) != is_instant(b))
+    };
+    let is_unordered = match (is_dated(a), is_dated(b)) {
+        (true, true) => differ_in_form(),
+        (true, false) => marks_missing(b),
+        (false, true) => marks_missing(a),
+        (false, false) => false,
+    };
+    if is_unordered {
+        let [a, b] = [a, b].map(|text| shown(ValueRef::String(text)));
+        return Err(format!(
+            "{a} and {b} are not times of one form: give each field the type `timestamp` in `types`"
+        ));
+    }
+    Ok(a.cmp(b))
+}
+
 /// Why text that is [`Meaning::Unclear`] cannot be used as a number or put in order.
 pub fn unclear(value: ValueRef<'_>) -> String {
     format!(
-        "{} is no plain number or time: give its field a type in `types`, with a `notation` if it needs one",
+        "{} is no plain number or time: give its field a type in `types`, with a `notation` if it \
+         needs one, or the type `text` to go by its characters",
         shown(value)
     )
 }
@@ -273,10 +285,45 @@ mod tests {
             "01/04/2026",
             "25.03.2026 14:05",
             "25/Mar/2026",
+            "25/Mar/2026:14:05:00 +0000",
+            "3/5/26",
+            "12/05/26",
+            "03/2026",
+            "2026-3-5",
+            "Mar 25 2026",
+            "Wed, 25 March 2026",
+            "9:30",
+            "10:15 PM",
+            "2026-03-25 9:30",
+            "EUR 9.00",
+            "USD1500",
+            "R$5",
+            "512B",
+            "9d",
+            "9°C",
+            "1500 bytes",
+            "1h 30m",
         ] {
             assert_eq!(meaning(text), "Unclear", "{text}");
         }
-        for text in ["N/A", "-", "NaN", "5ab", "1.2.3", "10.100.100.100", "2026-03-25", "Gate 5"] {
+        for text in [
+            "N/A",
+            "-",
+            "NaN",
+            "5ab",
+            "1.2.3",
+            "10.100.100.100",
+            "2026-03-25",
+            "Gate 5",
+            "A12",
+            "INV-12",
+            "09:30",
+            "2026-03",
+            "2026/03/25",
+            "2026-03-25 14:05:00",
+            "marc-1",
+            "12dec345-0000-4000-8000-000000000000",
+        ] {
             assert_eq!(meaning(text), "Word", "{text}");
         }
     }
@@ -293,6 +340,31 @@ mod tests {
         assert_eq!(outcomes(1_774_440_000, noon), (Some(true), Some(0)));
         assert_eq!(outcomes("TRUE", true).0, Some(true));
         assert_eq!(outcomes("", Value::Null), (Some(true), None));
+    }
+
+    #[test]
+    fn times_go_by_their_characters_only_if_they_have_one_form() {
+        for (earlier, later) in [
+            ("09:30", "10:15"),
+            ("2026-03-25 09:05:00", "2026-03-25 14:05:00"),
+            ("2026-03-25", "2026-03-25T10:00:00Z"),
+            ("2026-03", "2026-04-01"),
+        ] {
+            assert_eq!(outcomes(earlier, later).1, Some(-1), "{earlier}");
+        }
+        for (one, other) in [
+            ("2026-03-25 14:05:00", "2026-03-25T10:00:00Z"),
+            ("2026-03-25 14:05:00", "2026-03-25T10:00:00"),
+            ("2026-03-25T14:05:00+09:00", "2026-03-25T10:00:00"),
+            ("2026/03/25", "2026-04-01"),
+            ("N/A", "2026-04-01"),
+            ("9:30", "10:15"),
+        ] {
+            for is_declared_text in [false, true] {
+                let other = Operand { value: ValueRef::String(other), is_declared_text };
+                assert!(compare(ValueRef::String(one).into(), other).is_err(), "{one}");
+            }
+        }
     }
 
     #[test]

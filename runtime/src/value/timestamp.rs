@@ -19,6 +19,9 @@ const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 /// The least count since 1970 whose size tells its unit. As seconds, it is in March 1973.
 const LEAST_COUNT: u64 = 100_000_000;
 
+/// The start of 1900, in microseconds. A count that gives an earlier time has a smaller unit.
+const EARLIEST_BY_SIZE: i64 = -2_208_988_800_000_000;
+
 /// An instant between the years -9999 and 9999, to the microsecond. As text it is RFC 3339.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
@@ -31,7 +34,8 @@ impl Timestamp {
     /// and may have a fraction.
     ///
     /// The size of a count tells whether it is of seconds, milliseconds, microseconds or
-    /// nanoseconds, for the years 1973 to 5138. An integer below 100,000,000 is of milliseconds.
+    /// nanoseconds, for the years 1973 to 2286. An integer below 100,000,000 is of milliseconds.
+    /// A count that would be before 1900, or of seconds after 2286, is no time.
     /// Digits that may as well be a date, such as `2026032514`, are no time.
     #[inline]
     pub fn from_event(value: ValueRef<'_>) -> Option<Self> {
@@ -49,14 +53,17 @@ impl Timestamp {
     #[inline]
     pub(super) fn from_count(count: i64, millionths: i64) -> Option<Self> {
         let size = count.unsigned_abs();
-        Self::from_unix_micros(match size {
+        let micros = match size {
             ..LEAST_COUNT => return None,
             _ if may_be_date(size) => return None,
-            LEAST_COUNT..100_000_000_000 => count * 1_000_000 + millionths,
+            LEAST_COUNT..10_000_000_000 => count * 1_000_000 + millionths,
+            // These are milliseconds before March 1973, or seconds after 2286.
+            10_000_000_000..100_000_000_000 => return None,
             100_000_000_000..100_000_000_000_000 => count * 1000 + millionths / 1000,
             100_000_000_000_000..100_000_000_000_000_000 => count,
             _ => count / 1000,
-        })
+        };
+        Self::from_unix_micros(micros).filter(|_| micros >= EARLIEST_BY_SIZE)
     }
 
     fn from_spelling(value: ValueRef<'_>) -> Option<Self> {
@@ -179,7 +186,14 @@ mod tests {
             }
         }
         assert_eq!(read(-315_619_200).unwrap(), "1960-01-01T00:00:00Z");
-        assert_eq!(read(i64::MIN).unwrap(), "1677-09-21T00:12:43.145225Z");
+        assert_eq!(read(-315_619_200_000_i64).unwrap(), "1960-01-01T00:00:00Z");
+    }
+
+    #[test]
+    fn a_count_that_gives_an_implausible_year_is_no_time() {
+        for count in [-63_158_400_000, -2_678_400_000, 31_536_000_000, i64::MIN] {
+            assert_eq!([read(count), read(count.to_string())], [None, None], "{count}");
+        }
     }
 
     #[test]

@@ -13,7 +13,7 @@ use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
 use self::bolt::Join;
 use super::late_stream;
-use crate::kind::{Correcting, Emits, Fault, Kind, Place, Rows, Timed, Types, add_bolt};
+use crate::kind::{Correcting, Emits, Fault, Kind, Place, Rows, Timed, Types, Uses, add_bolt};
 use crate::options::{LONGEST_SPAN, Time, some_span};
 
 /// Pairs the tuples of two inputs that have the same key and are close in time. It emits the left's
@@ -195,6 +195,16 @@ impl Kind for JoinOptions {
             }
         }
         Ok(types)
+    }
+
+    fn apply_uses(&mut self, place: &Place<'_>, later: &Uses) -> Uses {
+        let mut uses = later.clone();
+        for input in place.inputs {
+            let renamed = |name: &String| later.get(&format!("{}_{name}", input.component));
+            uses.extend(input.fields.iter().filter_map(|it| Some((it.clone(), *renamed(it)?))));
+        }
+        uses.retain(|field, _| !self.by.contains(field));
+        uses
     }
 
     fn check(&self) -> Result<(), Fault> {

@@ -45,7 +45,7 @@ impl Aggregate for Aggregates {
         }
         self.align(tallies);
         for (((_, tally), (_, formula)), term) in tallies.iter_mut().zip(&self.0).zip(&terms) {
-            tally.add(formula.function, term);
+            tally.add(formula, term);
         }
         Ok(())
     }
@@ -54,7 +54,7 @@ impl Aggregate for Aggregates {
         if !other.is_empty() {
             self.align(tallies);
             for ((tag, tally), (_, formula)) in tallies.iter_mut().zip(&self.0) {
-                tally.merge(formula.function, find(other, *tag));
+                tally.merge(formula, find(other, *tag));
             }
         }
     }
@@ -191,8 +191,8 @@ mod tests {
             ("largest3(x)", json!([5, "N/A", 7]), "[7,5]"),
             ("max(x)", json!(["ann", "bob"]), r#""bob""#),
             ("max(x)", times, r#""2026-03-25T12:00:00Z""#),
-            ("distinct(x)", json!([1, "1", 1.0, "01", "1.0", "", null]), "3"),
-            ("approx_distinct(x)", json!([1, "1", 1.0, "01", "1.0", "", null]), "3"),
+            ("distinct(x)", json!([1, "1", 1.0, "01", "1.0", "", null]), "2"),
+            ("approx_distinct(x)", json!([1, "1", 1.0, "01", "1.0", "", null]), "2"),
             ("top1(x)", json!(["1", 1, "a"]), r#"[{"count":2,"value":1}]"#),
             ("top1(x)", json!(["1", "1", "a"]), r#"[{"count":2,"value":"1"}]"#),
             ("count(x)", json!(["true", "false", "FALSE", "no"]), "2"),
@@ -211,6 +211,54 @@ mod tests {
             let added = add(&aggregates(&[formula]), &mut Tallies::new(), &"1,234".into());
             assert!(added.unwrap_err().to_string().contains("`types`"), "{formula}");
         }
+    }
+
+    #[test]
+    fn an_extreme_leaves_out_only_the_markers_of_a_missing_value() {
+        let times = ["2026-03-28", "2026-03-27 10:00:00", "2026-03-27T09:00:00Z"];
+        for (is_declared_text, ranked, markers) in [
+            (false, ["Zeta", "Acme", "42"], &["N/A", "null"][..]),
+            (false, ["ff01", "a0b1", "1e05"], &[]),
+            (false, times, &["-"]),
+            (true, ["Zeta", "N/A", "3M"], &[]),
+            (true, ["9", "42", "100"], &[]),
+        ] {
+            let formulas =
+                ["max(x)", "min(x)", "largest9(x)"].map(|it| Formula::parse(it).unwrap());
+            let of = Aggregates::new(formulas.map(|it| Formula { is_declared_text, ..it }).into());
+            let ranked = ranked.map(Value::from);
+            let expected = [ranked[0].clone(), ranked[2].clone(), Value::List(ranked.to_vec())];
+            let markers = markers.iter().map(|&marker| marker.into());
+            let mut values: Vec<Value> = markers.chain(ranked).collect();
+            for seed in 0..10 {
+                fastrand::Rng::with_seed(seed).shuffle(&mut values);
+                let stored = Value::from_serde(&tallies(&of, &values[..2])).unwrap();
+                let mut merged = stored.to_serde().unwrap();
+                of.merge(&mut merged, &tallies(&of, &values[2..]));
+                assert_eq!(of.result(&merged), expected, "seed {seed}");
+            }
+        }
+        for text in ["USD 1500", "9:30", "3/5/26", "512B", "9d", "3M"] {
+            let added = add(&aggregates(&["max(x)"]), &mut Tallies::new(), &text.into());
+            assert!(added.unwrap_err().to_string().contains("the type `text`"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_percentile_of_many_panes_is_that_of_their_numbers() {
+        let of = aggregates(&["p90(x)"]);
+        let values: Vec<Value> = (0..12_000).map(|n| format!("{n}.25").into()).collect();
+        let mut panes: Vec<_> = values[1..].chunks(500).map(|pane| tallies(&of, pane)).collect();
+        let window = |panes: &[Tallies]| {
+            let mut merged = Tallies::new();
+            panes.iter().for_each(|pane| of.merge(&mut merged, pane));
+            of.result(&merged)
+        };
+        assert_eq!(window(&panes[..2]), [Value::Float(900.25)]);
+        assert_eq!(window(&panes), [Value::Float(10_800.0)]);
+        // The histogram that a pane has kept since the last window learns of later numbers.
+        (0..2000).for_each(|_| add(&of, &mut panes[0], &50_000.into()).unwrap());
+        assert_eq!(window(&panes), [Value::Float(50_000.0)]);
     }
 
     #[test]

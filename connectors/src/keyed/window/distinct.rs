@@ -58,16 +58,18 @@ impl Distinct {
         }
         // Release 0.1.0 hashed text behind an apostrophe, and anything else as JSON.
         let hashes = self.values.iter().map(|Identity(text)| {
-            [
-                hash(&[b"'", &text[..]].concat()),
-                hash(text),
-                hash(&[b"\"", &text[..], b"\""].concat()),
-            ]
+            let spellings = [("'", ""), ("", ""), ("\"", "\""), ("'", ".0"), ("'", ".00")];
+            spellings
+                .map(|(before, after)| hash(&[before.as_bytes(), text, after.as_bytes()].concat()))
         });
-        let unseen = hashes.filter(|hashes| !hashes.iter().any(|it| self.earlier.0.contains(it)));
+        let known =
+            |hashes: &[i64; 5]| hashes.iter().filter(|it| self.earlier.0.contains(it)).count();
         if self.earlier.is_exact() {
-            return self.earlier.0.len() + unseen.count();
+            // A value that has come again counts once, in however many types the sketch has it.
+            let repeated: usize = hashes.map(|hashes| known(&hashes)).sum();
+            return (self.earlier.0.len() + self.values.len()).saturating_sub(repeated);
         }
+        let unseen = hashes.filter(|hashes| known(hashes) == 0);
         let mut all = self.earlier.clone();
         // A value that is not in a full sketch may still have been seen, under any of its hashes.
         // Those that were hashed as numbers must therefore be hashed so again.
@@ -149,6 +151,14 @@ fn hash(bytes: &[u8]) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_value_that_the_first_release_saw_in_two_types_counts_once_when_it_comes_again() {
+        let earlier = Sketch([&b"5"[..], b"'5", b"'6.0"].map(hash).into());
+        let mut distinct = Distinct { values: BTreeSet::new(), earlier };
+        ["5", "6.0", "7"].into_iter().for_each(|text| distinct.add(ValueRef::String(text)));
+        assert_eq!(distinct.count(), 3);
+    }
 
     #[test]
     fn a_sketch_of_the_first_release_goes_on() {

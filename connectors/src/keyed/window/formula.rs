@@ -6,7 +6,7 @@ use storm_runtime::internal::rule::{self, Exact, Operand};
 use storm_runtime::{Result, Row, ToValue, Value, ValueRef};
 
 use super::tally::unfit;
-use crate::kind::Type;
+use crate::kind::{Type, Types, Use};
 
 /// The longest list that `topN` and `largestN` give.
 const MAX_LIST: usize = 10_000;
@@ -39,6 +39,8 @@ pub struct Formula {
     pub test: Option<Test>,
     /// The field whose sum ranks the values of `topN`.
     pub weight: Option<String>,
+    /// Whether its field is declared to be text, and so is ranked by its characters.
+    pub is_declared_text: bool,
 }
 
 /// A comparison with a fixed value.
@@ -83,21 +85,26 @@ impl Test {
     /// Fails if it cannot mean what it says for a field of this type.
     pub fn check(&self, kind: Type) -> Result<(), String> {
         let fixed = self.value.to_value_ref();
-        match self.is_equality() {
-            true if kind.never_equals(fixed) => {
-                Err(format!("{} and {} can never be equal", kind.name(), rule::shown(fixed)))
-            }
-            true => Ok(()),
-            false => kind.check_bound(fixed),
+        if self.is_equality() && kind.never_equals(fixed) {
+            return Err(format!("{} and {} can never be equal", kind.name(), rule::shown(fixed)));
+        }
+        Ok(())
+    }
+
+    /// What it does with its field.
+    pub fn used_as(&self) -> Use {
+        match self.value {
+            Value::Decimal(_) => Use::Fractional,
+            _ => Use::Compared,
         }
     }
 
-    fn passes(&self, value: ValueRef<'_>) -> Result<bool, String> {
+    fn passes(&self, value: Operand<'_>) -> Result<bool, String> {
         let is_declared_text = matches!(self.value, Value::String(_));
         let fixed = Operand { value: self.value.to_value_ref(), is_declared_text };
         match self.is_equality() {
-            true => Ok(rule::equals(value.into(), fixed)? == (self.holds == [Equal])),
-            false => Ok(self.holds.contains(&rule::compare(value.into(), fixed)?)),
+            true => Ok(rule::equals(value, fixed)? == (self.holds == [Equal])),
+            false => Ok(self.holds.contains(&rule::compare(value, fixed)?)),
         }
     }
 }
@@ -128,7 +135,8 @@ impl Formula {
                 false => format!("there is no function {name:?}"),
             }
         })?;
-        let mut formula = Self { function, field: None, test: None, weight: None };
+        let mut formula =
+            Self { function, field: None, test: None, weight: None, is_declared_text: false };
         if matches!(argument, "" | "*") {
             let counts = function == Function::Count;
             return counts.then_some(formula).ok_or_else(|| format!("`{name}` needs a field"));
@@ -147,6 +155,12 @@ impl Formula {
             _ => argument,
         };
         Ok(Self { field: Some(field.trim().into()), ..formula })
+    }
+
+    /// The same formula, for an input with these types.
+    pub fn typed(self, input: &Types) -> Self {
+        let kind = self.field.as_ref().and_then(|field| input.get(field));
+        Self { is_declared_text: kind == Some(&Type::Text), ..self }
     }
 
     /// Tells the state of this formula from that of any other. It is stored.
@@ -177,6 +191,7 @@ impl Formula {
         let counts = matches!(self.function, Function::Count | Function::Sum | Function::Mean);
         Ok(match (&self.test, value) {
             (Some(test), _) if !value.is_missing() || test.seeks_missing() => {
+                let value = Operand { value, is_declared_text: self.is_declared_text };
                 ValueRef::Bool(test.passes(value).map_err(|why| unfit(&self.field, &why))?)
             }
             _ if value.is_missing() => ValueRef::Null,

@@ -19,7 +19,9 @@ use storm_runtime::{BoltDeclarer, Error, Result, TopologyBuilder};
 use self::aggregates::Aggregates;
 use self::formula::{FUNCTIONS, Formula};
 use super::late_stream;
-use crate::kind::{Correcting, Emits, Fault, Kind, Place, Reads, RowKey, Rows, Timed, Type, Types};
+use crate::kind::{
+    Correcting, Emits, Fault, Kind, Place, Reads, RowKey, Rows, Timed, Type, Types, Uses,
+};
 use crate::options::{Time, some_interval, some_span};
 
 const BOUNDS: [&str; 2] = ["window_start", "window_end"];
@@ -73,6 +75,9 @@ pub struct WindowOptions {
     pub emit_every: Option<Duration>,
     /// The zone whose local time windows are aligned to, such as `Europe/Berlin`. UTC by default.
     pub timezone: Option<String>,
+    /// The known types of its input.
+    #[serde(skip)]
+    input_types: Types,
 }
 
 impl WindowOptions {
@@ -95,6 +100,7 @@ impl WindowOptions {
             accept_late: None,
             emit_every: None,
             timezone: None,
+            input_types: Types::new(),
         }
     }
 
@@ -163,7 +169,8 @@ impl WindowOptions {
 
     fn formulas(&self) -> Result<Vec<Formula>, Fault> {
         let read = |(name, text): (&String, &String)| {
-            Formula::parse(text).map_err(|why| Fault::at("aggregates", why, FUNCTIONS).within(name))
+            let formula = Formula::parse(text).map(|formula| formula.typed(&self.input_types));
+            formula.map_err(|why| Fault::at("aggregates", why, FUNCTIONS).within(name))
         };
         self.aggregates.iter().map(read).collect()
     }
@@ -185,7 +192,12 @@ impl Kind for WindowOptions {
     }
 
     fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
-        self.output_types(&Type::common(inputs))
+        self.input_types = Type::common(inputs);
+        self.output_types(&self.input_types)
+    }
+
+    fn apply_uses(&mut self, _: &Place<'_>, later: &Uses) -> Uses {
+        self.input_uses(later)
     }
 
     fn check(&self) -> Result<(), Fault> {

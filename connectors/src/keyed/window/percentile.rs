@@ -2,13 +2,14 @@
 //! histogram beyond. Which of the two it is depends only on how many numbers there are.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 use storm_runtime::internal::rule::{Exact, Form};
 use storm_runtime::{Value, ValueRef};
 
 /// A percentile of up to this many numbers is exact.
-pub const MAX_EXACT: usize = 10_000;
+const MAX_EXACT: usize = 10_000;
 
 /// Added to a number's exponent, so that those of all floats are positive.
 const BIAS: i32 = 400;
@@ -18,8 +19,51 @@ fn rank(millionths: u32, count: u64) -> u64 {
     ((u128::from(count) * u128::from(millionths)).div_ceil(1_000_000) as u64).max(1)
 }
 
+/// The numbers of a percentile that is still exact.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Numbers {
+    numbers: Vec<Exact>,
+    /// A pane is merged into many sliding windows, so its numbers are put in buckets only once.
+    #[serde(skip)]
+    histogram: OnceLock<Histogram>,
+}
+
+impl Numbers {
+    /// Whether there are too many for an exact percentile.
+    pub fn are_too_many(&self) -> bool {
+        self.numbers.len() > MAX_EXACT
+    }
+
+    pub fn add(&mut self, number: &Exact) {
+        if let Some(histogram) = self.histogram.get_mut() {
+            histogram.add(number.to_f64());
+        }
+        self.numbers.push(number.clone());
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        let mut histogram = self.take_histogram();
+        histogram.merge(other.histogram());
+        self.histogram = histogram.into();
+        self.numbers.extend_from_slice(&other.numbers);
+    }
+
+    pub fn histogram(&self) -> &Histogram {
+        self.histogram.get_or_init(|| Histogram::of(&self.numbers))
+    }
+
+    pub fn take_histogram(&mut self) -> Histogram {
+        self.histogram.take().unwrap_or_else(|| Histogram::of(&self.numbers))
+    }
+
+    pub fn percentile(&self, millionths: u32) -> Value {
+        of_numbers(&self.numbers, millionths)
+    }
+}
+
 /// The result is a float, unless no float has the number's digits.
-pub fn of_numbers(numbers: &[Exact], millionths: u32) -> Value {
+fn of_numbers(numbers: &[Exact], millionths: u32) -> Value {
     if numbers.is_empty() {
         return Value::Null;
     }
@@ -49,8 +93,10 @@ impl Histogram {
         *self.0.entry(bucket(number.clamp(f64::MIN, f64::MAX)).unwrap_or(0)).or_default() += 1;
     }
 
-    pub fn add_all(&mut self, numbers: &[Exact]) {
-        numbers.iter().for_each(|number| self.add(number.to_f64()));
+    fn of(numbers: &[Exact]) -> Self {
+        let mut histogram = Self::default();
+        numbers.iter().for_each(|number| histogram.add(number.to_f64()));
+        histogram
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -4,100 +4,129 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
-use storm_runtime::internal::rule::{self, Meaning};
-use storm_runtime::{Error, Result, ToValue, Value, ValueRef};
+use storm_runtime::internal::rule::{self, Exact, Meaning};
+use storm_runtime::{Error, Result, Timestamp, ToValue, Value, ValueRef};
 
 use super::distinct::Identity;
-use super::formula::Function;
+use super::formula::{Formula, Function};
 use super::tally::Sum;
 
-/// Values of different sorts cannot be compared. An extreme is taken from the first of these sorts
-/// that there is, so a placeholder such as `N/A` never beats a number or a time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Sort {
-    Number,
-    Time,
-    Text,
+/// Where a value stands among all others. Values of different sorts go in the order of these.
+enum Rank<'a> {
+    Number(Exact),
+    /// A time with no offset is taken to be in UTC.
+    Time(Timestamp),
+    Text(&'a str),
     Other,
 }
 
-impl Sort {
-    fn of(meaning: &Meaning) -> Self {
-        match meaning {
-            Meaning::Number(_) => Self::Number,
-            Meaning::Time(_) => Self::Time,
-            Meaning::Word | Meaning::Unclear => Self::Text,
-            Meaning::Missing | Meaning::Other => Self::Other,
+impl<'a> Rank<'a> {
+    fn of(value: ValueRef<'a>) -> Self {
+        match (Meaning::of(value), value) {
+            (Meaning::Number(number), _) => Self::Number(number),
+            (Meaning::Time(time), _) => Self::Time(time),
+            (_, ValueRef::String(text)) => {
+                rule::local_time(text).map_or(Self::Text(text), Self::Time)
+            }
+            _ => Self::Other,
+        }
+    }
+
+    fn sort(&self) -> u8 {
+        match self {
+            Self::Number(_) => 0,
+            Self::Time(_) => 1,
+            Self::Text(_) => 2,
+            Self::Other => 3,
+        }
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Number(a), Self::Number(b)) => a.compare(b),
+            (Self::Time(a), Self::Time(b)) => a.cmp(b),
+            (Self::Text(a), Self::Text(b)) => a.cmp(b),
+            _ => self.sort().cmp(&other.sort()),
         }
     }
 }
 
-/// A total order: by sort, and then by value, which `direction` may reverse. Even `1.0` and `1.00`
-/// differ, so that a tie is not won by the first to arrive.
-fn order(a: ValueRef<'_>, b: ValueRef<'_>, direction: fn(Ordering) -> Ordering) -> Ordering {
-    match (a, b) {
-        (ValueRef::Int(a), ValueRef::Int(b)) => return direction(a.cmp(&b)),
-        (ValueRef::Float(a), ValueRef::Float(b)) if a.is_finite() && b.is_finite() => {
-            return direction(a.total_cmp(&b));
-        }
-        _ => {}
-    }
-    let meanings = [a, b].map(Meaning::of);
-    let by_value = match (&meanings, a, b) {
-        ([Meaning::Number(a), Meaning::Number(b)], ..) => a.compare(b),
-        ([Meaning::Time(a), Meaning::Time(b)], ..) => a.cmp(b),
-        (_, ValueRef::String(a), ValueRef::String(b)) => a.cmp(b),
-        _ => Ordering::Equal,
-    };
-    let spelling = |value| (matches!(value, ValueRef::Float(_)), value.to_string());
-    let by_sort = Sort::of(&meanings[0]).cmp(&Sort::of(&meanings[1]));
-    by_sort.then_with(|| direction(by_value.then_with(|| spelling(a).cmp(&spelling(b)))))
-}
-
+/// A total order. Even `1.0` and `1.00` differ, so that a tie is not won by the first to arrive.
 fn ascending(a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
-    order(a, b, |ordering| ordering)
-}
-
-fn descending(a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
-    order(a, b, Ordering::reverse)
-}
-
-/// The least or greatest values, the best first.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(from = "Vec<Value>")]
-pub struct Best(Vec<Value>);
-
-impl From<Vec<Value>> for Best {
-    /// Release 0.1.0 ranked text above numbers. Only `largestN` has several values.
-    fn from(mut values: Vec<Value>) -> Self {
-        values.sort_by(|a, b| descending(a.to_value_ref(), b.to_value_ref()));
-        Self(values)
+    let spelling = |value| (matches!(value, ValueRef::Float(_)), value.to_string());
+    match (a, b) {
+        (ValueRef::Int(a), ValueRef::Int(b)) => a.cmp(&b),
+        (ValueRef::Float(a), ValueRef::Float(b)) if a.is_finite() && b.is_finite() => {
+            a.total_cmp(&b)
+        }
+        (ValueRef::String(a), ValueRef::String(b)) if a == b => Ordering::Equal,
+        _ => Rank::of(a).compare(&Rank::of(b)).then_with(|| spelling(a).cmp(&spelling(b))),
     }
+}
+
+/// Whether a value is `N/A` or its like, which counts only where there is nothing else.
+fn is_marker(formula: &Formula, value: ValueRef<'_>) -> bool {
+    !formula.is_declared_text && matches!(value, ValueRef::String(it) if rule::marks_missing(it))
+}
+
+/// The order in which a formula prefers values, the best first.
+fn preference(formula: &Formula, a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
+    let order = match (a, b) {
+        (ValueRef::String(a), ValueRef::String(b)) if formula.is_declared_text => a.cmp(b),
+        // A window that was open when its field got the type may still hold other values.
+        (ValueRef::String(_), _) if formula.is_declared_text => Ordering::Greater,
+        (_, ValueRef::String(_)) if formula.is_declared_text => Ordering::Less,
+        _ => ascending(a, b),
+    };
+    let order = if formula.function == Function::Min { order } else { order.reverse() };
+    is_marker(formula, a).cmp(&is_marker(formula, b)).then(order)
+}
+
+/// The least or greatest values.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Best {
+    values: Vec<Value>,
+    /// Whether the best is first. Stored values may have been ranked under another type.
+    #[serde(skip)]
+    is_sorted: bool,
 }
 
 impl Best {
-    pub fn add(&mut self, function: Function, value: ValueRef<'_>) {
-        let length = if let Function::Largest(length) = function { length } else { 1 };
-        let order = if function == Function::Min { ascending } else { descending };
-        let holds = |held: &Value| order(held.to_value_ref(), value).is_le();
-        if !self.0.get(length - 1).is_some_and(holds) {
-            self.0.truncate(length - 1);
-            self.0.insert(self.0.partition_point(holds), value.into());
+    fn sort(&mut self, formula: &Formula) {
+        if !self.is_sorted {
+            self.values.sort_by(|a, b| preference(formula, a.to_value_ref(), b.to_value_ref()));
+            self.is_sorted = true;
         }
     }
 
-    pub fn merge(&mut self, function: Function, other: &Self) {
-        other.0.iter().for_each(|value| self.add(function, value.to_value_ref()));
+    pub fn add(&mut self, formula: &Formula, value: ValueRef<'_>) {
+        self.sort(formula);
+        let length = if let Function::Largest(length) = formula.function { length } else { 1 };
+        let holds = |held: &Value| preference(formula, held.to_value_ref(), value).is_le();
+        if !self.values.get(length - 1).is_some_and(holds) {
+            self.values.truncate(length - 1);
+            self.values.insert(self.values.partition_point(holds), value.into());
+        }
     }
 
+    pub fn merge(&mut self, formula: &Formula, other: &Self) {
+        other.values.iter().for_each(|value| self.add(formula, value.to_value_ref()));
+    }
+
+    /// The result of `min` or `max`, which keep one value.
     pub fn first(&self) -> Value {
-        self.0.first().cloned().unwrap_or_default()
+        self.values.first().cloned().unwrap_or_default()
     }
 
-    pub fn list(&self) -> Value {
-        let sort = |value: &Value| Sort::of(&Meaning::of(value.to_value_ref()));
-        let best = self.0.first().map(sort);
-        Value::List(self.0.iter().take_while(|it| Some(sort(it)) == best).cloned().collect())
+    pub fn list(&self, formula: &Formula) -> Value {
+        let mut best = self.clone();
+        best.sort(formula);
+        let is_real = |value: &Value| !is_marker(formula, value.to_value_ref());
+        if best.values.first().is_some_and(is_real) {
+            best.values.retain(is_real);
+        }
+        Value::List(best.values)
     }
 }
 
@@ -117,6 +146,7 @@ impl Top {
         };
         total.add(weight);
         let is_preferred = match (value, &*shown) {
+            (ValueRef::String(text), Value::String(shown)) => text.len() < shown.len(),
             (ValueRef::String(_), _) => false,
             (_, Value::String(_)) => true,
             _ => ascending(value, shown.to_value_ref()).is_lt(),

@@ -9,7 +9,7 @@ use storm_runtime::{Error, Result, Row, Value, ValueRef};
 
 use super::distinct::{Distinct, Sketch};
 use super::formula::{Formula, Function};
-use super::percentile::{self, Histogram, MAX_EXACT};
+use super::percentile::{Histogram, Numbers};
 use super::ranking::{Best, Top};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -22,8 +22,8 @@ pub enum Tally {
     Best(Best),
     Distinct(Distinct),
     Sketch(Sketch),
-    /// The numbers of a percentile, of which there are at most [`MAX_EXACT`].
-    Numbers(Vec<Exact>),
+    /// The numbers of a percentile, while they are few.
+    Numbers(Numbers),
     /// The numbers of a percentile that has more, or that release 0.1.0 began.
     Buckets(Histogram),
     Top(Top),
@@ -96,7 +96,7 @@ impl<'a> Term<'a> {
                 return Err(unfit(field, "a number that is not finite has no rank"));
             }
             (Min | Max | Largest(_), value @ ValueRef::String(_))
-                if matches!(Meaning::of(value), Meaning::Unclear) =>
+                if !formula.is_declared_text && matches!(Meaning::of(value), Meaning::Unclear) =>
             {
                 return Err(unfit(field, &rule::unclear(value)));
             }
@@ -113,17 +113,17 @@ impl Tally {
             Function::Min | Function::Max | Function::Largest(_) => Self::Best(Best::default()),
             Function::Distinct => Self::Distinct(Distinct::default()),
             Function::ApproxDistinct => Self::Sketch(Sketch::default()),
-            Function::Percentile(_) => Self::Numbers(Vec::new()),
+            Function::Percentile(_) => Self::Numbers(Numbers::default()),
             Function::Top(_) => Self::Top(Top::default()),
         }
     }
 
     #[inline]
-    pub fn add(&mut self, function: Function, term: &Term<'_>) {
+    pub fn add(&mut self, formula: &Formula, term: &Term<'_>) {
         match (&mut *self, term) {
             (Self::Count(count), Term::Value(_)) => *count += 1,
             (Self::Sum(sum), Term::Number(number)) => sum.add(number),
-            (Self::Best(best), Term::Value(value)) => best.add(function, *value),
+            (Self::Best(best), Term::Value(value)) => best.add(formula, *value),
             (Self::Distinct(distinct), Term::Value(value)) => distinct.add(*value),
             (Self::Sketch(sketch), Term::Value(value)) => sketch.add(*value),
             (Self::Top(top), Term::Weighted(value, weight)) => top.add(*value, weight),
@@ -133,47 +133,55 @@ impl Tally {
                 histogram.add(*number);
             }
             (Self::Numbers(_) | Self::Buckets(_), Term::Value(value)) => {
-                self.add_numbers(Exact::of(*value).map(|(number, _)| number).as_slice());
+                Exact::of(*value).iter().for_each(|(number, _)| self.add_number(number));
             }
             (Self::Numbers(_) | Self::Buckets(_), Term::Number(Sum(number, ..))) => {
-                self.add_numbers(std::slice::from_ref(number));
+                self.add_number(number);
             }
             _ => {}
         }
     }
 
-    /// Adds to a percentile, which becomes a histogram once it has too many numbers.
-    fn add_numbers(&mut self, more: &[Exact]) {
+    fn add_number(&mut self, number: &Exact) {
         match self {
-            Self::Numbers(numbers) if numbers.len() + more.len() <= MAX_EXACT => {
-                numbers.extend_from_slice(more);
-            }
-            Self::Numbers(numbers) => {
-                let mut histogram = Histogram::default();
-                histogram.add_all(numbers);
-                histogram.add_all(more);
-                *self = Self::Buckets(histogram);
-            }
-            Self::Buckets(histogram) if histogram.is_empty() => *self = Self::Numbers(more.into()),
-            Self::Buckets(histogram) => histogram.add_all(more),
-            _ => {}
+            Self::Buckets(histogram) if !histogram.is_empty() => histogram.add(number.to_f64()),
+            _ => self.change_numbers(|numbers| numbers.add(number)),
         }
     }
 
-    pub fn merge(&mut self, function: Function, other: &Self) {
+    /// Changes an exact percentile, which becomes a histogram once it has too many numbers.
+    fn change_numbers(&mut self, change: impl FnOnce(&mut Numbers)) {
+        // Release 0.1.0 kept an empty histogram for a window that had no number yet.
+        if matches!(self, Self::Buckets(_)) {
+            *self = Self::Numbers(Numbers::default());
+        }
+        let Self::Numbers(numbers) = self else { return };
+        change(numbers);
+        if numbers.are_too_many() {
+            *self = Self::Buckets(numbers.take_histogram());
+        }
+    }
+
+    pub fn merge(&mut self, formula: &Formula, other: &Self) {
         match (&mut *self, other) {
             (Self::Count(count), Self::Count(more)) => *count += more,
             (Self::Sum(sum), Self::Sum(more)) => sum.add(more),
-            (Self::Best(best), Self::Best(more)) => best.merge(function, more),
+            (Self::Best(best), Self::Best(more)) => best.merge(formula, more),
             (Self::Distinct(distinct), Self::Distinct(more)) => distinct.merge(more),
             (Self::Sketch(sketch), Self::Sketch(more)) => sketch.merge(more),
             (Self::Top(top), Self::Top(more)) => top.merge(more),
-            (Self::Numbers(_) | Self::Buckets(_), Self::Numbers(more)) => self.add_numbers(more),
+            (Self::Numbers(_) | Self::Buckets(_), Self::Buckets(more)) if more.is_empty() => {}
             (Self::Buckets(histogram), Self::Buckets(more)) => histogram.merge(more),
-            (Self::Numbers(numbers), Self::Buckets(_)) => {
-                let numbers = std::mem::take(numbers);
-                *self = other.clone();
-                self.add_numbers(&numbers);
+            (Self::Buckets(histogram), Self::Numbers(more)) if !histogram.is_empty() => {
+                histogram.merge(more.histogram());
+            }
+            (Self::Numbers(_) | Self::Buckets(_), Self::Numbers(more)) => {
+                self.change_numbers(|numbers| numbers.merge(more));
+            }
+            (Self::Numbers(numbers), Self::Buckets(more)) => {
+                let mut histogram = numbers.take_histogram();
+                histogram.merge(more);
+                *self = Self::Buckets(histogram);
             }
             _ => *self = Self::Unknown,
         }
@@ -187,12 +195,12 @@ impl Tally {
                 Value::Float(total.to_f64() / *terms as f64)
             }
             (Self::Sum(sum), _) => sum.total(),
-            (Self::Best(best), Function::Largest(_)) => best.list(),
+            (Self::Best(best), Function::Largest(_)) => best.list(formula),
             (Self::Best(best), _) => best.first(),
             (Self::Distinct(distinct), _) => distinct.count().into(),
             (Self::Sketch(sketch), _) => sketch.count().into(),
             (Self::Numbers(numbers), Function::Percentile(millionths)) => {
-                percentile::of_numbers(numbers, millionths)
+                numbers.percentile(millionths)
             }
             (Self::Buckets(histogram), Function::Percentile(millionths)) => {
                 histogram.percentile(millionths)

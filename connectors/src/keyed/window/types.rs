@@ -5,7 +5,7 @@ use storm_runtime::{Row, Timestamp, ToValue, Value, Values};
 use super::WindowOptions;
 use super::formula::{Formula, Function};
 use super::tally::Term;
-use crate::kind::{Fault, Type, Types};
+use crate::kind::{Fault, Type, Types, Use, Uses};
 
 impl WindowOptions {
     pub(super) fn output_types(&self, input: &Types) -> Result<Types, Fault> {
@@ -28,6 +28,25 @@ impl WindowOptions {
             types.extend(result_type(&formula, input).map(|kind| (name.clone(), kind)));
         }
         Ok(types)
+    }
+
+    /// What the aggregates, and the later bolts that read them, do with the fields of its input.
+    pub(super) fn input_uses(&self, later: &Uses) -> Uses {
+        let mut uses = Uses::new();
+        for (name, formula) in self.aggregates.keys().zip(self.formulas().unwrap_or_default()) {
+            let Some(field) = &formula.field else { continue };
+            let passed_on = later.get(name).copied().unwrap_or_default();
+            let used = match (&formula.test, formula.function) {
+                (Some(test), _) => test.used_as(),
+                (None, Function::Mean | Function::Percentile(_)) => passed_on.max(Use::Compared),
+                (None, Function::Sum | Function::Min | Function::Max | Function::Largest(_)) => {
+                    passed_on
+                }
+                _ => Use::Plain,
+            };
+            used.record(field, &mut uses);
+        }
+        uses
     }
 }
 
