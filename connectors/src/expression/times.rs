@@ -22,9 +22,6 @@ const UNITS: [(&str, i64); 8] = [
     ("w week weeks", 604_800_000_000_000),
 ];
 
-/// CEL's `timestamp` takes an integer for seconds. So it is here below this, where size cannot tell.
-const LEAST_COUNT: u64 = 100_000_000;
-
 fn in_utc<'b, 'v>(time: DateTime<Utc>) -> CowVal<'b, 'v> {
     CowVal::owned(CelTimestamp::from(time.fixed_offset()))
 }
@@ -47,7 +44,8 @@ pub fn instant<'b, 'v>(value: &dyn Val) -> Outcome<'b, 'v> {
 
 pub fn timestamp<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let count = args[0].downcast_ref::<CelInt>().map(|count| *count.inner());
-    let seconds = count.filter(|count| count.unsigned_abs() < LEAST_COUNT);
+    // CEL takes an integer for seconds, and so does this wherever its size cannot tell its unit.
+    let seconds = count.filter(|count| count.unsigned_abs() < rule::LEAST_COUNT);
     match seconds.and_then(|seconds| DateTime::from_timestamp(seconds, 0)) {
         Some(time) => Ok(in_utc(time)),
         None => instant(args[0].as_ref()),

@@ -7,6 +7,7 @@ use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::fmt::temporal::{DateTimeParser, Pieces};
 use jiff::tz::{Offset, TimeZone};
 use regex::{Captures, Regex};
+use storm_runtime::internal::rule::billionths;
 use storm_runtime::{Timestamp, ValueRef};
 
 use super::history::Instants;
@@ -197,7 +198,7 @@ impl Dates {
             return micros.map(Instants::One).map_err(|_| OUT_OF_RANGE.into());
         }
         let by_size = Timestamp::from_event(ValueRef::String(text));
-        by_size.filter(|_| !may_be_date(text)).map(exactly).ok_or_else(|| {
+        by_size.map(exactly).ok_or_else(|| {
             "may be a count of days or seconds, or a date with no marks: set `notation: { dates: \
              ... }` to `unix`, `unix-ms` or a pattern"
                 .into()
@@ -301,8 +302,7 @@ fn clock<'a>(parts: &Captures<'a>) -> Result<(Option<Time>, Written<'a>), String
         _ if !(1..=12).contains(&number("hour")) => return Err(NO_TIME.into()),
         (_, half) => number("hour") % 12 + if half.eq_ignore_ascii_case("pm") { 12 } else { 0 },
     };
-    let digits = part(parts, "fraction").bytes().map(|byte| i32::from(byte - b'0'));
-    let nanos = digits.chain([0; 9]).take(9).fold(0, |sum, digit| sum * 10 + digit);
+    let nanos = billionths(part(parts, "fraction")).ok_or(NO_TIME)?;
     let time = Time::new(hour, number("minute"), number("second"), nanos).map_err(|_| NO_TIME)?;
     let written = match (part(parts, "sign"), part(parts, "zone")) {
         ("", "") => Written::Nothing,
@@ -350,30 +350,11 @@ fn check_pattern(pattern: &str) -> Result<(), String> {
     }
 }
 
-/// Whether digits that could be a count since 1970 may also be a date with no marks, in one of the
-/// rarer orders that `Timestamp::from_event` does not know, such as `250320261405`.
-fn may_be_date(digits: &str) -> bool {
-    let is_date = |pattern| {
-        DateTime::strptime(pattern, digits).is_ok_and(|it| (1970..2100).contains(&it.year()))
-    };
-    match digits.len() {
-        _ if digits.starts_with('0') => true,
-        // Counts of seconds from 2001 to 2033 start with 1, and must all be read.
-        10 if !digits.starts_with('1') => ["%y%m%d%H%M", "%d%m%y%H%M"].into_iter().any(is_date),
-        12 => ["%d%m%Y%H%M", "%m%d%Y%H%M", "%d%m%y%H%M%S"].into_iter().any(is_date),
-        14 => ["%d%m%Y%H%M%S", "%m%d%Y%H%M%S"].into_iter().any(is_date),
-        15 => is_date("%y%m%d%H%M%S%3f"),
-        _ => false,
-    }
-}
-
 /// A plain number, times 10^9.
 fn count(text: &str) -> Option<i128> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let whole = i128::from(whole.parse::<i64>().ok()?);
-    fraction.bytes().all(|byte| byte.is_ascii_digit()).then_some(())?;
-    let digits = fraction.bytes().map(|byte| i128::from(byte - b'0')).chain([0; 9]).take(9);
-    let fraction = digits.fold(0, |sum, digit| sum * 10 + digit);
+    let fraction = i128::from(billionths(fraction)?);
     Some(whole * 1_000_000_000 + if text.starts_with('-') { -fraction } else { fraction })
 }
 

@@ -7,6 +7,7 @@ use std::cmp::Ordering;
 
 pub use super::number::{Exact, Form};
 pub use super::shapes::marks_missing;
+pub use super::timestamp::{LEAST_COUNT, billionths};
 use super::{Timestamp, ValueRef, key, shapes};
 
 /// What a value stands for, whether it is text or has a type of its own.

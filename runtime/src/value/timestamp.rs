@@ -17,7 +17,7 @@ const MICROS: RangeInclusive<i64> = -377_705_023_201_000_000..=253_402_300_799_9
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// The least count since 1970 whose size tells its unit. As seconds, it is in March 1973.
-const LEAST_COUNT: u64 = 100_000_000;
+pub const LEAST_COUNT: u64 = 100_000_000;
 
 /// The start of 1900, in microseconds. A count that gives an earlier time has a smaller unit.
 const EARLIEST_BY_SIZE: i64 = -2_208_988_800_000_000;
@@ -84,12 +84,9 @@ impl Timestamp {
         let length = text.bytes().skip(1).take_while(u8::is_ascii_digit).count() + 1;
         let (whole, rest) = text.split_at_checked(length)?;
         let fraction = if rest.is_empty() { rest } else { rest.strip_prefix('.')? };
-        if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
-            return None;
-        }
-        let count: i64 = whole.parse().ok()?;
-        let digits = fraction.bytes().map(|byte| i64::from(byte - b'0')).chain([0; 6]).take(6);
-        let millionths = digits.fold(0, |sum, digit| sum * 10 + digit);
+        let millionths = i64::from(billionths(fraction)? / 1000);
+        // No count is written with a zero in front, as the date `0103261405` is.
+        let count: i64 = whole.parse().ok().filter(|_| !whole.starts_with('0'))?;
         Self::from_count(count, millionths * count.signum())
     }
 
@@ -115,25 +112,44 @@ impl Timestamp {
     }
 }
 
+/// The digits after a decimal point, as billionths. Those after the ninth are dropped.
+pub fn billionths(fraction: &str) -> Option<i32> {
+    let digits = fraction.bytes().map(|byte| i32::from(byte) - i32::from(b'0'));
+    let is_digits = fraction.bytes().all(|byte| byte.is_ascii_digit());
+    is_digits.then(|| digits.chain([0; 9]).take(9).fold(0, |sum, digit| sum * 10 + digit))
+}
+
 /// Whether the digits are also a date and a time of day, written with no marks.
 #[inline]
 fn may_be_date(digits: u64) -> bool {
-    let fits = |year_to_hour: u64| {
-        (1..=12).contains(&(year_to_hour / 10_000 % 100))
-            && (1..=31).contains(&(year_to_hour / 100 % 100))
-            && year_to_hour % 100 < 24
+    let is_day = |month: u64, day: u64| (1..=12).contains(&month) && (1..=31).contains(&day);
+    let is_year = |year: u64| (1970..2100).contains(&year);
+    // The year has two digits, and comes first or last.
+    let short =
+        |date: u64| [date % 100, date / 10_000].iter().any(|&day| is_day(date / 100 % 100, day));
+    // The year has four digits, and comes first, or after the day and the month in either order.
+    let long = |date: u64| {
+        let [one, two] = [date / 1_000_000, date / 10_000 % 100];
+        (is_year(date / 10_000) && is_day(date / 100 % 100, date % 100))
+            || (is_year(date % 10_000) && (is_day(one, two) || is_day(two, one)))
     };
-    let fits_to_minute = |digits: u64| digits % 100 < 60 && fits(digits / 100);
-    let fits_to_second = |digits: u64| digits % 100 < 60 && fits_to_minute(digits / 100);
+    // Each of these gives the date that stands before a time of day.
+    let to_hour = |digits: u64| (digits % 100 < 24).then_some(digits / 100);
+    let to_minute = |digits: u64| to_hour(digits / 100).filter(|_| digits % 100 < 60);
+    let to_second = |digits: u64| to_minute(digits / 100).filter(|_| digits % 100 < 60);
+    // No range takes in the counts from 2001 to 2032, in any unit.
     match digits {
-        1_970_000_000..2_100_000_000 => fits(digits),
-        // The year may have two digits or four.
-        100_000_000_000..400_000_000_000 => {
-            fits_to_second(digits)
-                || ((1970..2100).contains(&(digits / 100_000_000)) && fits_to_minute(digits))
+        1_970_000_000..10_000_000_000 => {
+            to_hour(digits).is_some_and(long) || to_minute(digits).is_some_and(short)
         }
-        19_700_000_000_000..21_000_000_000_000 => fits_to_second(digits),
-        19_700_000_000_000_000..21_000_000_000_000_000 => fits_to_second(digits / 1000),
+        100_000_000_000..400_000_000_000 => {
+            to_minute(digits).is_some_and(long) || to_second(digits).is_some_and(short)
+        }
+        10_000_000_000_000..32_000_000_000_000 => to_second(digits).is_some_and(long),
+        100_000_000_000_000..400_000_000_000_000 => to_second(digits / 1000).is_some_and(short),
+        10_000_000_000_000_000..32_000_000_000_000_000 => {
+            to_second(digits / 1000).is_some_and(long)
+        }
         _ => false,
     }
 }
@@ -220,10 +236,10 @@ mod tests {
     #[test]
     fn what_may_be_a_date_with_no_marks_is_no_time() {
         let dates = [2026032514_i64, 260325140500, 202603251405, 20260325140500, 20260325140500123];
-        for digits in dates {
+        for digits in dates.into_iter().chain([2603251405, 250320261405, 25032026140500]) {
             assert_eq!([read(digits), read(digits.to_string())], [None, None], "{digits}");
         }
-        for text in ["20260325", "46054", "1.5", "", "-", "é", "1774396800.x"] {
+        for text in ["20260325", "0103261405", "46054", "1.5", "", "-", "é", "1774396800.x"] {
             assert_eq!(read(text), None, "{text}");
         }
         assert_eq!(read(f64::NAN), None);
