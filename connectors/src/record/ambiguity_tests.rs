@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::options::{CellOptions, FieldOptions, TextOptions};
 use super::reader::{FileFormat, Item, Layout, Mark, Reader};
-use super::tests::read;
+use super::tests::{read, read_from};
 use super::{json, nginx};
 
 const BERLIN: &str = "CET-1CEST,M3.5.0,M10.5.0/3";
@@ -82,6 +82,26 @@ fn a_point_that_may_part_thousands_needs_the_mark() {
 }
 
 #[test]
+fn one_number_that_groups_by_points_casts_doubt_and_a_few_commas_do_not() {
+    let german = "id\tp\n1\t1.200\n2\t1.234,50\n3\t300\n";
+    let typed = json!({ "types": { "p": "decimal" } });
+    check("p", typed.clone(), german, &["!notation: { decimal", "1234.5", "300"]);
+    check("p", json!({}), german, &["!notation: { decimal", "1.234,50", "300"]);
+    let [good, stray] = ["1,1.859\n".repeat(15), "1,\"1,8\"\n".repeat(2)];
+    let texts = [german.into(), format!("id,p\n{good}{stray}"), format!("id,p\n{stray}{good}")];
+    check("p", typed.clone(), &texts[1], &[&["1.859"; 15][..], &["1.8"; 2]].concat());
+    check("p", typed.clone(), &texts[2], &[&["1.8"; 2][..], &["1.859"; 15]].concat());
+    let finite = layout("p", typed);
+    let live = Layout { is_live: true, is_endless: true, ..finite.clone() };
+    for text in texts {
+        let read = |layout, resume| read_from(layout, text.as_bytes(), usize::MAX, resume);
+        let all = read(&finite, Mark::default());
+        assert_eq!(read(&live, Mark::default()), all);
+        assert_eq!(read(&live, all[0].1), all[1..]);
+    }
+}
+
+#[test]
 fn text_with_points_is_kept_in_a_table_with_semicolons() {
     for text in ["1.2.3", "1.20", "0.125", "192.168.100.200", "25.03.2026", "1234.567", "v1.200"] {
         for with in [json!({}), json!({ "notation": { "decimal": "," } })] {
@@ -94,8 +114,12 @@ fn text_with_points_is_kept_in_a_table_with_semicolons() {
 fn a_delimiter_is_taken_only_where_the_text_shows_it() {
     let bare = json!({ "header": false });
     check("a b", bare.clone(), "1,red;green\n", &["!set `delimiter`"]);
-    check("a b", bare.clone(), "1,red;green\n2,blue\n", &["1|red;green", "2|blue"]);
-    check("a b", bare, "x;y\n1,red\n2,blue\n", &["!1 cell(s)", "1|red", "2|blue"]);
+    check("a b", bare.clone(), "1,red;green\n2,blue\n", &["!set `delimiter`", "2|blue"]);
+    for kind in ["integer", "decimal", "text"] {
+        let with = json!({ "header": false, "types": { "b": kind } });
+        check("a b", with, "a;7,5\nb;8,25\nc;3\n", &["!`delimiter`", "!`delimiter`", "c|3"]);
+    }
+    check("a b", bare, "x;y\n1,red\n2,blue\n", &["!parted by ';'", "1|red", "2|blue"]);
     check("a b", json!({ "header": false, "delimiter": ";" }), "1,red;green\n", &["1,red|green"]);
     check("a", json!({}), "a,b;a\n1,2;3\n", &["!set `delimiter`"]);
 }
@@ -112,14 +136,54 @@ fn a_row_above_the_header_is_refused_and_a_title_is_not() {
 }
 
 #[test]
+fn a_lone_value_above_the_header_is_refused_if_it_is_like_those_below() {
+    for follow in [false, true] {
+        let table = |above: &str, expected| {
+            let text = format!("{above}\nname,n\nbob,3\n");
+            check("name n", json!({ "follow": follow }), &text, expected);
+        };
+        table("ann,", &["!line 1 looks like a row", "bob|3"]);
+        table("Orders,\nann,", &["!line 2 looks like a row", "bob|3"]);
+        for title in ["Orders,", "open orders,", "orders,\n,", "orders,\n", "orders"] {
+            table(title, &["bob|3"]);
+        }
+    }
+}
+
+#[test]
 fn a_name_in_a_header_may_have_a_line_break() {
     let text = "\"Orders\nid,\"Amount\n(EUR)\"\n1,2\n";
     check("id amount_eur", json!({}), text, &["1|2"]);
 }
 
 #[test]
-fn a_header_in_another_order_is_refused() {
-    check("a b", json!({}), "a,b\n1,2\nA,B\nb,a\n", &["1|2", "!another order"]);
+fn a_header_in_another_order_is_refused_with_the_rows_below_it() {
+    let text = "a,b\n1,2\nA,B\nb,a\n20,10\n\na,b\n3,4\n";
+    check("a b", json!({}), text, &["1|2", "!is the header", "!stands below", "3|4"]);
+    check("a", json!({}), text, &["1", "!is the header", "!stands below", "3"]);
+    let text = "a,b,c\nb,a,3\n\u{feff}x,B,A\n1,2,3\n";
+    check("a b", json!({}), text, &["b|a", "!is the header", "!stands below"]);
+    let text = format!("a,b\nb,a\n{}", "20,10\n".repeat(20_000));
+    let resume = Mark { offset: text.len() as u64 - 6, line: 20_001 };
+    let found = read_from(&layout("a b", json!({})), text.as_bytes(), 999, resume);
+    assert!(matches!(&found[..], [(last, _)] if last.contains("stands below")), "{found:?}");
+}
+
+#[test]
+fn an_identifier_is_no_label_of_totals() {
+    let names = "report_total total_count sum2 total.count total-sales report-total /total sum-1";
+    for follow in [false, true] {
+        for name in names.split(' ') {
+            let text = format!("name,n\n{name},7\nann,1\n{name},9\n");
+            check("name", json!({ "follow": follow }), &text, &[name, "ann", name]);
+        }
+    }
+    for value in ["user42", "A12", "Station 5"] {
+        check("b", json!({}), &format!("a,b\nsum,{value}\n"), &[value]);
+    }
+    for row in ["Sub-total,1", "** Total **,USD 1", "Total 2026:,R$1", "Total: all rows,EUR1"] {
+        check("a", json!({}), &format!("a,b\n{row}\n"), &["!row of totals"]);
+    }
 }
 
 #[test]
@@ -144,13 +208,14 @@ fn a_row_of_units_is_no_record() {
     check("name", json!({}), text, &["!row of units", "ann"]);
     check("name", json!({ "totals": "skip" }), text, &["ann"]);
     check("b", json!({}), "a,b\n,x\n", &["x"]);
+    check("currency", json!({}), "name,currency\n,$\nann,€\n", &["$", "€"]);
 }
 
 #[test]
 fn a_note_is_refused_after_a_resume_far_into_a_table() {
     let text = format!("name,n\n{}Total,12\nEnd of report,\n", "\"a\nb\",1\n".repeat(9000));
     let resume = Mark { offset: text.find("End").unwrap() as u64, line: 18_002 };
-    let found = super::tests::read_from(&layout("name n", json!({})), text.as_bytes(), 999, resume);
+    let found = read_from(&layout("name n", json!({})), text.as_bytes(), 999, resume);
     let [(note, _)] = &found[..] else { panic!("{found:?}") };
     assert!(note.starts_with("line 18003 looks like a note"), "{note}");
 }
@@ -194,7 +259,7 @@ fn check_night(with: serde_json::Value, local: &str, utc: &str) {
     let expected: Vec<_> = (utc.split(' '))
         .map(|time| match time {
             "?" => "!repeated_hour".to_owned(),
-            _ if time.starts_with("23") => format!("2026-10-24T{time}:00Z"),
+            _ if time.starts_with('2') => format!("2026-10-24T{time}:00Z"),
             _ => format!("2026-10-25T{time}:00Z"),
         })
         .collect();
@@ -218,15 +283,69 @@ fn the_order_of_records_settles_a_repeated_hour() {
     for follow in [false, true] {
         let night = |local, utc| check_night(json!({ "follow": follow }), local, utc);
         night("01:30 02:00 02:30 02:00 02:30 03:00", "23:30 00:00 00:30 01:00 01:30 02:00");
+        night("01:45 02:15 02:45 02:15 02:45 03:15", "23:45 00:15 00:45 01:15 01:45 02:15");
         night("03:00 02:30 02:00 02:30 02:00 01:30", "02:00 01:30 01:00 00:30 00:00 23:30");
-        night("01:00 02:00 02:00 03:00", "23:00 00:00 01:00 02:00");
-        night("01:00 01:00 02:00 02:00 02:00 02:00", "23:00 23:00 00:00 00:00 01:00 01:00");
-        night("01:59 02:58 02:59 02:00 02:59", "23:59 00:58 00:59 01:00 00:59");
-        night("01:30 02:40 02:20 02:50 02:10", "23:30 00:40 01:20 01:50 ?");
+        night("00:00 01:00 02:00 02:00 03:00", "22:00 23:00 00:00 01:00 02:00");
+        night("01:20 01:50 02:20 02:40 02:10 02:30", "23:20 23:50 00:20 00:40 01:10 01:30");
     }
-    check_night(json!({}), "02:10 02:40 02:10 02:40", "00:10 00:40 01:10 01:40");
-    check_night(json!({}), "02:10 02:40 03:10", "? ? 02:10");
+    // A change of the clocks settles the times before it too.
+    let night = |local, utc| check_night(json!({}), local, utc);
+    night("01:00 01:00 02:00 02:00 02:00 02:00", "23:00 23:00 00:00 00:00 01:00 01:00");
+    night("01:59 02:00 02:59 02:00 02:59 03:00", "23:59 00:00 00:59 01:00 01:59 02:00");
+    night("01:30 02:10 02:50 02:10 02:50 03:30", "23:30 00:10 00:50 01:10 01:50 02:30");
+    night("01:30 02:40 02:20 02:50 02:10", "23:30 00:40 01:20 01:50 ?");
+    night("02:10 02:40 02:10 02:40", "00:10 00:40 01:10 01:40");
     check_night(json!({ "notation": { "repeated_hour": "second" } }), "02:10", "01:10");
+}
+
+#[test]
+fn a_record_out_of_order_moves_no_other_in_a_repeated_hour() {
+    for follow in [false, true] {
+        let night = |local, utc| check_night(json!({ "follow": follow }), local, utc);
+        night(
+            "01:55 02:05 02:10 02:08 02:15 02:30 02:55",
+            "23:55 00:05 00:10 00:08 00:15 00:30 00:55",
+        );
+        night("01:55 01:50 02:05 02:30 03:10", "23:55 23:50 00:05 00:30 02:10");
+        night("01:55 02:05 02:15 02:25 02:05 02:35", "23:55 00:05 00:15 00:25 ? 00:35");
+        night("02:59 03:00 02:58 03:01", "? 02:00 01:58 02:01");
+    }
+}
+
+#[test]
+fn a_repeated_time_is_refused_where_both_passes_fit() {
+    for follow in [false, true] {
+        let night = |local, utc| check_night(json!({ "follow": follow }), local, utc);
+        night("00:10 02:30 05:00", "22:10 ? 04:00");
+        night("01:40 02:50 02:55 03:10", "23:40 ? ? 02:10");
+        night("02:10 02:40 03:10", "? ? 02:10");
+        night("09:00 00:30 07:00 01:50 02:10", "08:00 22:30 06:00 23:50 ?");
+        // The clocks may have changed during a pause.
+        night("01:55 02:05 02:15 02:25 02:05 02:15 02:30", "23:55 00:05 00:15 00:25 ? ? ?");
+    }
+}
+
+#[test]
+fn a_busy_log_with_some_disorder_is_read_right_through_a_repeated_hour() {
+    let with = json!({ "types": { "at": "timestamp" }, "notation": { "timezone": BERLIN } });
+    let clock = |at: i32| format!("{:02}:{:02}:{:02}", at / 3600, at / 60 % 60, at % 60);
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        // These are seconds since 23:00 UTC, and the clocks change at 7,200.
+        let mut times: Vec<_> = (10..480).map(|step| step * 30 - random.i32(0..150)).collect();
+        if seed % 2 == 1 {
+            times.reverse();
+        }
+        let local = |at: i32| clock(if at < 7200 { at + 3600 } else { at });
+        let rows: String = times.iter().map(|&at| format!("2026-10-25 {}\n", local(at))).collect();
+        let text = format!("at\n{rows}");
+        let found = read_from(&layout("at", with.clone()), text.as_bytes(), 999, Mark::default());
+        assert_eq!(found.len(), times.len());
+        for ((found, _), at) in found.iter().zip(times) {
+            let expected = format!("T{}Z", clock((at + 23 * 3600) % 86_400));
+            assert!(found.contains(&expected), "seed {seed}: {found} is not {expected}");
+        }
+    }
 }
 
 #[test]

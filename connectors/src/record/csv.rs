@@ -8,7 +8,7 @@ use super::dialect::{Dialect, Quotes, either_delimiter};
 use super::history::History;
 use super::names::fold;
 use super::numbers::{self, Census, Mark};
-use super::{Cell, Schema};
+use super::{Cell, FieldType, Schema};
 
 /// Which cell of a row is which field.
 #[derive(Debug, Clone)]
@@ -19,8 +19,17 @@ pub struct Table {
     columns: Vec<Option<usize>>,
     /// Without the empty names at its end.
     header: Vec<String>,
-    /// For each field, the decimal marks of the rows that were surveyed.
-    census: Vec<Census>,
+    /// The other delimiters that a row may have, where neither a header nor an option names one.
+    rivals: Vec<u8>,
+    /// The columns whose names show that a row is a header.
+    landmarks: Vec<usize>,
+}
+
+/// Where the names stand in a row that repeats those of the header.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Same,
+    Other,
 }
 
 /// Why a row is not the header.
@@ -42,53 +51,14 @@ impl Table {
             let header = schema.fields.iter().map(|field| field.name.clone()).collect();
             Self::new(schema, dialect, (0..width).map(Some).collect(), header)
         };
-        if width == 1 { vec![table(dialect)] } else { dialect.candidates().map(table).collect() }
-    }
-
-    /// Which of the tables of `without_header` has `row` for a row. `None` if none does. The error
-    /// reads after a subject.
-    pub fn choose(tables: &[Self], row: &str) -> Result<Option<usize>, String> {
-        let present = || {
-            let is_in_row = |it: u8| row.as_bytes().contains(&it);
-            (0..tables.len()).filter(move |&at| tables[at].dialect.delimiter.is_none_or(is_in_row))
+        if width == 1 {
+            return vec![table(dialect)];
+        }
+        let with_rivals = |own: Dialect| {
+            let others = dialect.candidates().filter(|other| *other != own);
+            Self { rivals: others.filter_map(|other| other.delimiter).collect(), ..table(own) }
         };
-        if present().nth(1).is_none() {
-            return Ok(present().next());
-        }
-        let mut fitting: Vec<_> = present().filter(|&at| tables[at].fits(row)).collect();
-        let is_readable = |&at: &usize| tables[at].read(row, &History::default()).is_ok();
-        if fitting.len() > 1 && fitting.iter().any(is_readable) {
-            fitting.retain(is_readable);
-        }
-        match fitting[..] {
-            [] => Ok(None),
-            [only] => Ok(Some(only)),
-            [one, other, ..] => Err(either_delimiter(tables[one].dialect, tables[other].dialect)),
-        }
-    }
-
-    /// The same for a row that has no neighbours to confirm its delimiter. Such a row may be one of
-    /// commas with a cell too many or too few, so another delimiter is taken only if its commas are
-    /// those of numbers and sentences.
-    pub fn for_lone_row<'a>(tables: &'a [Self], row: &str) -> Result<&'a Self, String> {
-        let by_comma = &tables[0];
-        if tables.len() == 1 {
-            return Ok(by_comma);
-        }
-        let chosen = Self::choose(tables, row).map_err(|why| format!("it {why}"))?;
-        let table = &tables[chosen.unwrap_or(0)];
-        let is_within_value = |at: usize| match row.as_bytes()[at.saturating_sub(1)..] {
-            [_, b',', b' ', ..] => true,
-            [before, b',', after, ..] => before.is_ascii_digit() && after.is_ascii_digit(),
-            _ => false,
-        };
-        if table.dialect != by_comma.dialect
-            && !memchr::memchr_iter(b',', row.as_bytes()).all(is_within_value)
-            && by_comma.dialect.split(row).is_ok_and(|cells| cells.len() > 1)
-        {
-            return Err(format!("it {}", either_delimiter(by_comma.dialect, table.dialect)));
-        }
-        Ok(table)
+        dialect.candidates().map(with_rivals).collect()
     }
 
     /// Takes `row` for the header if it names every field that is not optional.
@@ -132,31 +102,38 @@ impl Table {
         if dialect.delimiter == Some(b';') {
             schema.fields.iter_mut().for_each(|field| field.mark.doubt());
         }
-        let census = vec![Census::default(); columns.len()];
-        Self { schema, dialect, columns, header, census }
+        let mut landmarks: Vec<_> = columns.iter().flatten().copied().collect();
+        // One name alone may be a value.
+        if landmarks.len() < 2 {
+            landmarks = (0..header.len()).collect();
+        }
+        landmarks.retain(|&column| header.get(column).is_some_and(|name| !name.is_empty()));
+        Self { schema, dialect, columns, header, rivals: Vec::new(), landmarks }
     }
 
-    /// Counts the decimal marks of `row`, for `doubt_points`.
-    pub fn survey(&mut self, row: &str) {
-        let Ok(cells) = self.dialect.split(row) else { return };
-        if !self.has_width(&cells) {
-            return;
-        }
-        for (index, column) in self.columns.iter().enumerate() {
-            if let (Some(column), Mark::Unknown) = (column, self.schema.fields[index].mark) {
-                self.census[index].count(&cells[*column]);
+    /// Adds the decimal marks of `row` to the census of each field that may hold numbers, and whose
+    /// mark is not known.
+    pub fn count_marks(&self, row: &str, census: &mut [Census]) {
+        let Some(cells) = self.cells(row) else { return };
+        for ((field, column), census) in self.schema.fields.iter().zip(&self.columns).zip(census) {
+            let may_be_number = !matches!(
+                field.kind,
+                Some(FieldType::Text | FieldType::Boolean | FieldType::Timestamp)
+            );
+            if let Some(column) = column.filter(|_| may_be_number && field.mark == Mark::Unknown) {
+                census.count(&cells[column]);
             }
         }
     }
 
-    /// From now on, refuses `1.234` in each column where decimal commas have been common. That never
-    /// gives a cell another value.
-    pub fn doubt_points(&mut self) {
-        for (field, census) in self.schema.fields.iter_mut().zip(&self.census) {
-            if census.has_common_commas() {
-                field.mark.doubt();
-            }
-        }
+    /// Why `row` cannot be read if, in the fields at these indexes, a point may part thousands.
+    pub fn doubt_points(&self, row: &str, doubted: &[usize]) -> Option<String> {
+        let cells = self.cells(row)?;
+        doubted.iter().find_map(|&index| {
+            let field = &self.schema.fields[index];
+            let text = &cells[self.columns[index]?];
+            Some(field.refusal(text, &numbers::doubt(text.trim(), field.kind)?))
+        })
     }
 
     /// `None` for a row that is empty, or repeats the header as in files joined end to end.
@@ -165,19 +142,22 @@ impl Table {
         row: &'a str,
         history: &History,
     ) -> Result<Option<Vec<Cell<'a>>>, String> {
-        let cells = self.dialect.split(row).map_err(|broken| self.dialect.explain(broken, row))?;
-        if self.is_header(&cells) || cells.iter().all(|cell| cell.is_empty()) {
+        let cells = self.dialect.split(row);
+        let is_blank = |cells: &[Cow<'_, str>]| cells.iter().all(|cell| cell.is_empty());
+        if cells.as_ref().is_ok_and(|cells| self.is_header(cells) || is_blank(cells)) {
             return Ok(None);
         }
+        if let Some(rival) = self.rival(row) {
+            return Err(self.refuse_rival(row, rival));
+        }
+        let cells = cells.map_err(|broken| self.dialect.explain(broken, row))?;
         if !self.has_width(&cells) {
             let found = cells.len();
             let wanted = self.header.len();
             return Err(format!("it has {found} cell(s), and the table has {wanted} column(s)"));
         }
-        if self.is_reordered_header(&cells) {
-            return Err("it is the header with its columns in another order, which would put the \
-                        cells below it in the wrong fields: give each table a file of its own"
-                .into());
+        if self.order_of_names(&cells) == Some(Order::Other) {
+            return Err("it is a header with its columns in another order than `outputs`".into());
         }
         let values = self.columns.iter().enumerate().map(|(index, column)| {
             match column.map(|column| &cells[column]) {
@@ -189,6 +169,62 @@ impl Table {
             }
         });
         values.collect::<Result<_, _>>().map(Some)
+    }
+
+    /// Another delimiter that `row` fits.
+    #[inline]
+    fn rival(&self, row: &str) -> Option<Dialect> {
+        let present = self.rivals.iter().filter(|rival| row.as_bytes().contains(rival));
+        let mut rivals = present.map(|&rival| Dialect { delimiter: Some(rival), ..self.dialect });
+        rivals.find(|rival| rival.split(row).is_ok_and(|cells| self.has_width(&cells)))
+    }
+
+    #[cold]
+    fn refuse_rival(&self, row: &str, rival: Dialect) -> String {
+        if self.fits(row) {
+            return format!("it {}", either_delimiter(self.dialect, rival));
+        }
+        let [own, rival] = [self.dialect, rival].map(Dialect::delimiter_char);
+        format!("its cells are parted by {rival:?}, and {own:?} is expected: set `delimiter`")
+    }
+
+    /// Where the header's names stand in `row`, if it has them.
+    #[inline]
+    pub fn repeats_names(&self, row: &[u8]) -> Option<Order> {
+        // Most rows lack the first name, and need not be split.
+        let name = self.header[*self.landmarks.first()?].as_bytes();
+        let is_edge = |byte: Option<&u8>| byte.is_none_or(|it| !it.is_ascii_alphanumeric());
+        let is_name = |at: usize| {
+            row.get(at..at + name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name))
+                && is_edge(row[..at].last())
+                && is_edge(row.get(at + name.len()))
+        };
+        let initial = name[0];
+        memchr::memchr2_iter(initial.to_ascii_lowercase(), initial.to_ascii_uppercase(), row)
+            .find(|&at| is_name(at))?;
+        let row = String::from_utf8_lossy(row);
+        self.order_of_names(&self.dialect.split(row.trim_start_matches('\u{feff}')).ok()?)
+    }
+
+    /// Whether `line`, which stands above the header, has one value and is a record, as `ann,` is.
+    /// So is many a title that a spreadsheet has saved.
+    pub fn is_lone_value(&self, line: &str) -> bool {
+        let Some(cells) = self.cells(line) else { return false };
+        let mut filled = cells.iter().filter(|cell| !cell.is_empty());
+        filled.next().is_some_and(|only| !only.starts_with("# ") && !only.ends_with(':'))
+            && filled.next().is_none()
+            && !self.is_single()
+            && self.read(line, &History::default()).is_ok_and(|record| record.is_some())
+    }
+
+    /// Whether the values of `line` could stand in their columns, to judge by those of `row`: each
+    /// starts with the same kind of character, and has no more words.
+    pub fn is_like(&self, line: &str, row: &str) -> bool {
+        let (Some(cells), Some(models)) = (self.cells(line), self.cells(row)) else { return true };
+        let kind = |cell: &str| cell.chars().next().map(|it| (it.is_numeric(), it.is_uppercase()));
+        let words = |cell: &str| cell.split_whitespace().count();
+        let mut pairs = cells.iter().zip(&models).filter(|(a, b)| !a.is_empty() && !b.is_empty());
+        pairs.all(|(cell, model)| kind(cell) == kind(model) && words(cell) <= words(model))
     }
 
     /// Whether `line`, which stands above the header, may be a row of the table and not a title.
@@ -255,7 +291,12 @@ impl Table {
 
     /// Whether `row` has a cell for each column.
     pub fn fits(&self, row: &str) -> bool {
-        self.dialect.split(row).is_ok_and(|cells| self.has_width(&cells))
+        self.cells(row).is_some()
+    }
+
+    /// The cells of `row`, if it has one for each column.
+    pub fn cells<'a>(&self, row: &'a str) -> Option<Vec<Cow<'a, str>>> {
+        self.dialect.split(row).ok().filter(|cells| self.has_width(cells))
     }
 
     /// Whether each delimiter in `line` has a space after it, as the commas of a sentence do.
@@ -274,9 +315,19 @@ impl Table {
             && self.has_width(cells)
     }
 
-    fn is_reordered_header(&self, cells: &[Cow<'_, str>]) -> bool {
-        let is_there = |name: &String| cells.iter().any(|cell| cell.eq_ignore_ascii_case(name));
-        !self.is_single() && self.header.iter().all(is_there)
+    /// `None` unless `cells` has the names of the landmarks, and no number besides.
+    fn order_of_names(&self, cells: &[Cow<'_, str>]) -> Option<Order> {
+        let is_name = |column: usize, cell: &str| cell.eq_ignore_ascii_case(&self.header[column]);
+        let is_anywhere = |&column: &usize| cells.iter().any(|cell| is_name(column, cell));
+        let is_in_place = |&column: &usize| cells.get(column).is_some_and(|it| is_name(column, it));
+        let is_value =
+            |cell: &str| numbers::is_number(cell) && !self.header.iter().any(|it| it == cell);
+        let is_header = self.landmarks.len() > 1
+            && self.landmarks.iter().all(is_anywhere)
+            && !cells.iter().any(|cell| is_value(cell));
+        is_header.then(|| {
+            if self.landmarks.iter().all(is_in_place) { Order::Same } else { Order::Other }
+        })
     }
 }
 

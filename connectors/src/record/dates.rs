@@ -18,7 +18,7 @@ use crate::kind::Fault;
 /// As nginx and Apache write it.
 const COMMON_LOG: &str = "%d/%b/%Y:%H:%M:%S %z";
 
-const WEEKDAY: &str = r"(?: (?:mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? \s+ )?";
+const WEEKDAY: &str = r"(?: (?<weekday>mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? \s+ )?";
 
 /// A time of day, and perhaps its zone.
 const CLOCK: &str = r"(?<hour>\d{1,2}) : (?<minute>\d\d)
@@ -127,8 +127,8 @@ impl Dates {
             (Instants::Two { first, .. }, Some(RepeatedHour::First)) => first,
             (Instants::Two { second, .. }, Some(RepeatedHour::Second)) => second,
             (instants, _) => settle(instants).ok_or(
-                "comes twice when the clocks change, and the records before it do not show which \
-                 is meant: set `notation: { repeated_hour: first }` or `second`",
+                "comes twice when the clocks change, and nothing shows which is meant: \
+                 set `notation: { repeated_hour: first }` or `second`",
             )?,
         };
         Timestamp::from_unix_micros(micros).ok_or_else(|| OUT_OF_RANGE.into())
@@ -175,20 +175,19 @@ impl Dates {
             (None, None) => Written::Nothing,
         };
         let named = parts.iana_time_zone().map(TimeZone::get).transpose().map_err(misfit)?;
-        let locate = |parts: &BrokenDownTime| {
-            let local = parts.to_datetime().map_err(misfit)?;
-            match &named {
-                Some(zone) => zones::locate(local, written, zone),
-                None => self.locate(local.date(), parts.hour().map(|_| local.time()), written),
-            }
+        let has_time = parts.hour().is_some();
+        let locate = |local: DateTime| match &named {
+            Some(zone) => zones::locate(local, written, zone),
+            None => self.locate(local.date(), has_time.then(|| local.time()), written),
         };
         if parts.year().or(parts.iso_week_year()).is_some() {
-            return locate(&parts);
+            return locate(parts.to_datetime().map_err(misfit)?);
         }
-        self.latest(|year| {
-            parts.set_year(Some(year)).map_err(misfit)?;
-            locate(&parts)
-        })
+        let in_year = |year| {
+            parts.set_year(Some(year)).ok()?;
+            parts.to_datetime().ok()
+        };
+        self.latest(in_year, locate)
     }
 
     /// `billionths` is the number in `text` times 10^9.
@@ -207,30 +206,38 @@ impl Dates {
 
     fn syslog(&self, parts: &Captures<'_>) -> Result<Instants, String> {
         let (time, written) = clock(parts)?;
-        let locate = |year: i16| {
-            let date = date(year, part(parts, "month"), part(parts, "day")).ok_or(NO_DAY)?;
-            self.locate(date, time, written)
+        let in_year = |year: i16| {
+            let date = date(year, part(parts, "month"), part(parts, "day"))?;
+            Some(date.to_datetime(time.unwrap_or_default()))
         };
-        part(parts, "year").parse().map_or_else(|_| self.latest(locate), locate)
+        let locate = |local: DateTime| self.locate(local.date(), time, written);
+        if let Ok(year) = part(parts, "year").parse() {
+            return locate(in_year(year).ok_or(NO_DAY)?);
+        }
+        let weekday = strtime::parse("%a", part(parts, "weekday")).ok().and_then(|it| it.weekday());
+        let is_on_weekday = |local: &DateTime| weekday.is_none_or(|it| it == local.weekday());
+        self.latest(|year| in_year(year).filter(is_on_weekday), locate)
     }
 
-    /// The latest time that is past, of those that `in_year` gives.
+    /// The latest time that is past, of those that `in_year` gives. That gives none for a year that
+    /// lacks the day, or has it on another weekday.
     fn latest(
         &self,
-        mut in_year: impl FnMut(i16) -> Result<Instants, String>,
+        in_year: impl FnMut(i16) -> Option<DateTime>,
+        locate: impl Fn(DateTime) -> Result<Instants, String>,
     ) -> Result<Instants, String> {
         let limit = (self.clock)().unix_micros() + MAX_AHEAD_MICROS;
         let limit_time = jiff::Timestamp::from_microsecond(limit).unwrap_or_default();
-        let last_year = self.zone.to_datetime(limit_time).year();
-        let mut refusal = NO_DAY.to_owned();
-        for year in (last_year - MAX_YEARS_BACK..=last_year).rev() {
-            match in_year(year) {
+        let local_limit = self.zone.to_datetime(limit_time);
+        let last_year = local_limit.year();
+        for local in (last_year - MAX_YEARS_BACK..=last_year).rev().filter_map(in_year) {
+            match locate(local) {
                 Ok(Instants::One(first) | Instants::Two { first, .. }) if first > limit => {}
-                Ok(instants) => return Ok(instants),
-                Err(why) => refusal = why,
+                Err(_) if local > local_limit => {}
+                past => return past,
             }
         }
-        Err(refusal)
+        Err(NO_DAY.into())
     }
 
     fn spelled(&self, text: &str) -> Result<Instants, String> {
@@ -446,6 +453,19 @@ mod tests {
         );
         assert_eq!(read("Sat May  4 08:00:01 2024", None, None).unwrap(), "2024-05-04T08:00:01Z");
         assert!(read("Feb 30 08:00:01", None, None).unwrap_err().contains("no day"));
+    }
+
+    #[test]
+    fn only_a_missing_day_the_future_or_a_weekday_takes_a_time_back_a_year() {
+        let berlin = Some("CET-1CEST,M3.5.0,M10.5.0/3");
+        for form in [None, Some("%b %e %T")] {
+            assert!(read("Mar 29 02:30:00", form, berlin).unwrap_err().contains("is skipped"));
+            assert_eq!(read("Mar 28 02:30:00", form, berlin).unwrap(), "2026-03-28T01:30:00Z");
+        }
+        for form in [None, Some("%a %b %e %T")] {
+            assert_eq!(read("Mon May  4 08:00:01", form, None).unwrap(), "2026-05-04T08:00:01Z");
+            assert_eq!(read("Sun May  4 08:00:01", form, None).unwrap(), "2025-05-04T08:00:01Z");
+        }
     }
 
     #[test]

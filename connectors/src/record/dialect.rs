@@ -44,6 +44,11 @@ impl Dialect {
         delimiters.map(move |delimiter| Self { delimiter: Some(delimiter), ..self })
     }
 
+    /// The delimiter, for a message.
+    pub fn delimiter_char(self) -> char {
+        self.delimiter.unwrap_or_default().into()
+    }
+
     /// Whether a row that starts with this line may go on in the next.
     #[inline]
     pub fn may_continue(self, line: &[u8]) -> bool {
@@ -166,6 +171,6 @@ impl Dialect {
 
 /// The refusal of a text that either dialect reads, each in another way. It reads after a subject.
 pub fn either_delimiter(one: Dialect, other: Dialect) -> String {
-    let [one, other] = [one, other].map(|it| char::from(it.delimiter.unwrap_or_default()));
+    let [one, other] = [one, other].map(Dialect::delimiter_char);
     format!("can be cut at {one:?} or at {other:?}: set `delimiter`")
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::Excerpt;
 use super::csv::{Misfit, Table};
+use super::delimiter::Candidates;
 use super::frame;
 use super::reader::{Layout, Mark};
 
@@ -88,7 +89,7 @@ fn by_header(mut lines: Lines<'_>, layout: &Layout) -> Search {
         match found {
             Ok(table) if table.is_single() && has_wider_header(lines.clone(), layout)? => {}
             Ok(table) => {
-                let stray_rows = first_stray_row(&table, &above, line).unwrap_or(line)..line;
+                let stray_rows = first_stray_row(&table, &above, line, lines.clone())?..line;
                 return Some(Ok((table, Outline { stray_rows, body: lines.mark })));
             }
             Err(misfit) if nearest.as_ref().is_some_and(|(most, _)| *most >= misfit.found) => {}
@@ -129,13 +130,31 @@ fn wrapped_header<'a>(
     Some(table.ok().filter(|table| !table.is_single()).map(|table| (table, lines)))
 }
 
-/// The number of the first line of `above` that may be a row. Titles do not come after such a line.
-fn first_stray_row(table: &Table, above: &[(u64, Cow<'_, str>)], header: u64) -> Option<u64> {
-    let rows = above.iter().enumerate().filter(|(_, (_, row))| table.is_row_above_header(row));
-    let mut rows = rows.map(|(index, (line, _))| (*line, (above.len() - index) as u64));
-    // Any line is a row of one column, so there a blank line is what sets a title apart.
-    let found = rows.find(|(line, to_header)| !table.is_single() || line + to_header == header);
-    found.map(|(line, _)| line)
+/// The number of the first line of `above` that may be a row, or else `header`, which is that of the
+/// header. Titles do not come after such a line.
+fn first_stray_row(
+    table: &Table,
+    above: &[(u64, Cow<'_, str>)],
+    header: u64,
+    mut below: Lines<'_>,
+) -> Option<u64> {
+    let above: Vec<_> = above.iter().filter(|(_, row)| !table.is_empty(row)).collect();
+    let first_row = below.next();
+    for (index, (line, row)) in above.iter().enumerate() {
+        // A line with one value may be a title or a row. An empty line sets a title apart.
+        let is_attached = line + (above.len() - index) as u64 == header;
+        let is_stray = match &first_row {
+            _ if table.is_row_above_header(row) => is_attached || !table.is_single(),
+            _ if !is_attached || !table.is_lone_value(row) => false,
+            Some(first_row) => table.is_like(row, first_row),
+            // A table with no rows has nothing to compare it with.
+            None => below.is_complete().then_some(false)?,
+        };
+        if is_stray {
+            return Some(*line);
+        }
+    }
+    Some(header)
 }
 
 /// A title may be the very name of the one column that is wanted.
@@ -155,30 +174,13 @@ fn has_wider_header(mut below: Lines<'_>, layout: &Layout) -> Option<bool> {
 /// live table the first such row decides.
 fn by_rows(mut lines: Lines<'_>, layout: &Layout) -> Search {
     let outline = Outline { body: lines.mark, ..Outline::default() };
-    let mut tables = Table::without_header(&layout.schema, layout.dialect);
-    let mut votes = vec![0; tables.len()];
-    let mut doubt = None;
-    let mut is_settled = tables.len() == 1;
-    while !is_settled && let Some(row) = lines.next() {
-        match Table::choose(&tables, &row) {
-            Ok(Some(chosen)) if tables[chosen].fits(&row) => {
-                votes[chosen] += 1;
-                is_settled = layout.is_live;
-            }
-            Ok(_) => {}
-            Err(why) => {
-                doubt.get_or_insert(format!("line {} {} {why}", lines.mark.line, Excerpt(&row)));
-            }
-        }
+    let mut candidates = Candidates::new(&layout.schema, layout.dialect);
+    let wants_more = |it: &Candidates| if layout.is_live { it.is_open() } else { it.has_choice() };
+    while wants_more(&candidates)
+        && let Some(row) = lines.next()
+    {
+        candidates.observe(&row);
     }
-    (is_settled || lines.is_complete()).then_some(())?;
-    let most = votes.iter().copied().max().unwrap_or_default();
-    let leaders: Vec<_> = (0..tables.len()).filter(|&at| votes[at] == most).collect();
-    Some(match doubt {
-        Some(why) if most == 0 => Err(why),
-        _ if most > 0 && leaders.len() > 1 => {
-            Err("its rows do not agree on a delimiter: set `delimiter`".into())
-        }
-        _ => Ok((tables.swap_remove(leaders[0]), outline)),
-    })
+    (!wants_more(&candidates) || lines.is_complete()).then_some(())?;
+    Some(candidates.leader().map(|table| (table.clone(), outline)))
 }

@@ -1,22 +1,15 @@
 //! Settles a local time in the hour that comes twice when the clocks go back, by the order of the
-//! records: the second pass begins where the times jump back.
+//! records of one input.
 //!
-//! Where the record before gives no such evidence, the time is not settled. A record that is read
-//! again gets the same answer.
+//! Where that order gives no evidence, the time is not settled. A record that is read again gets
+//! the same answer.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use super::trend::{Evidence, Trend};
 use super::{RepeatedHour, Schema};
-
-const MINUTE: i64 = 60_000_000;
-
-/// How far a line of a log may be out of order, in microseconds.
-const JITTER: i64 = MINUTE;
-
-/// How near the record before must be to say anything of the next, in microseconds.
-const REACH: i64 = 180 * MINUTE;
 
 /// How many changes between the passes are kept for replays. It is above the number of records that
 /// a spout holds unacked.
@@ -44,26 +37,15 @@ struct Fields {
 /// The times of one field.
 #[derive(Debug, Clone, Default)]
 struct Series {
-    trend: Option<Trend>,
+    trend: Trend,
     /// The position of the newest record.
     newest: u64,
     /// The pass of each repeated time from that position on.
     passes: VecDeque<(u64, RepeatedHour)>,
-    /// In a preview: the position of a time that is presumed to be in the first pass.
-    presumed: Option<u64>,
-    /// The positions of presumed times that a jump back then proved right.
+    /// In a preview: the positions of the times whose pass is presumed.
+    presumed: Vec<u64>,
+    /// The positions, in order, of presumed times that a change of the clocks then proved right.
     proven: Vec<u64>,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Trend {
-    last: i64,
-    /// The last change of time that was more than jitter, or zero.
-    step: i64,
-    /// How many records in a row have had the last time.
-    run: u64,
-    /// The same for the time before that.
-    previous_run: u64,
 }
 
 impl History {
@@ -117,42 +99,42 @@ impl Series {
     fn settle(&mut self, instants: Instants, position: u64, is_previewing: bool) -> Option<i64> {
         let is_replay = position <= self.newest;
         self.newest = self.newest.max(position);
-        let instant = match instants {
+        match instants {
             Instants::One(only) => {
-                self.presumed = None;
-                only
+                if !is_replay {
+                    self.presumed.clear();
+                    self.trend.follow(only);
+                }
+                Some(only)
             }
             Instants::Two { first, second } => {
                 if !is_replay {
                     self.decide(first, second, position, is_previewing)?;
                 }
                 let after = self.passes.partition_point(|&(from, _)| from <= position);
-                match self.passes.get(after.checked_sub(1)?)?.1 {
+                Some(match self.passes.get(after.checked_sub(1)?)?.1 {
                     RepeatedHour::First => first,
                     RepeatedHour::Second => second,
-                }
+                })
             }
-        };
-        if !is_replay {
-            self.trend = Some(self.trend.map_or(Trend::new(instant), |it| it.then(instant)));
         }
-        Some(instant)
     }
 
     /// Notes the pass of the repeated time at `position`, if it can be told.
     fn decide(&mut self, first: i64, second: i64, position: u64, previews: bool) -> Option<()> {
-        let pass = match self.trend.and_then(|trend| trend.pass(first, second)) {
-            Some(pass) => pass,
-            None if previews || self.proven.contains(&position) => {
-                self.presumed = Some(position);
-                self.trend = None;
-                RepeatedHour::First
+        let pass = match self.trend.weigh(first, second) {
+            Evidence::Shows(pass) => pass,
+            Evidence::Change(pass) => {
+                self.proven.append(&mut self.presumed);
+                pass
             }
-            None => return None,
+            Evidence::Presumes(pass) if previews => {
+                self.presumed.push(position);
+                pass
+            }
+            Evidence::Presumes(pass) if self.proven.binary_search(&position).is_ok() => pass,
+            Evidence::Presumes(_) | Evidence::BothFit => return None,
         };
-        if previews && pass == RepeatedHour::Second {
-            self.proven.extend(self.presumed.take());
-        }
         if self.passes.back().is_none_or(|&(_, last)| last != pass) {
             if self.passes.len() == MAX_CHANGES {
                 self.passes.pop_front();
@@ -160,41 +142,5 @@ impl Series {
             self.passes.push_back((position, pass));
         }
         Some(())
-    }
-}
-
-impl Trend {
-    fn new(last: i64) -> Self {
-        Self { last, step: 0, run: 1, previous_run: 0 }
-    }
-
-    fn then(self, next: i64) -> Self {
-        let step = match next - self.last {
-            0 => return Self { run: self.run + 1, ..self },
-            step if step.abs() <= JITTER && self.step.abs() <= REACH => self.step,
-            step if step.abs() <= JITTER => 0,
-            step => step,
-        };
-        Self { last: next, step, run: 1, previous_run: self.run }
-    }
-
-    /// Which of the two instants carries the trend on.
-    fn pass(self, first: i64, second: i64) -> Option<RepeatedHour> {
-        // A jump further than `REACH` starts another series, such as the next seller's.
-        let is_falling = match self.step {
-            step if step != 0 && step.abs() <= REACH => step < 0,
-            _ => self.last > second + JITTER,
-        };
-        let mut passes = [(RepeatedHour::First, first), (RepeatedHour::Second, second)];
-        if is_falling {
-            passes.reverse();
-        }
-        // In an hourly series the clocks go back between two equal times.
-        let is_hour_over = self.step.abs() == second - first && self.run == self.previous_run;
-        let follows = |&(_, instant): &(RepeatedHour, i64)| {
-            let ahead = if is_falling { self.last - instant } else { instant - self.last };
-            (-JITTER..=REACH).contains(&ahead) && !(ahead == 0 && is_hour_over)
-        };
-        passes.into_iter().find(follows).map(|(pass, _)| pass)
     }
 }

@@ -6,8 +6,9 @@
 
 #[cfg(test)]
 mod ambiguity_tests;
-pub mod csv;
+mod csv;
 mod dates;
+pub mod delimiter;
 pub mod dialect;
 mod frame;
 mod header;
@@ -19,10 +20,12 @@ mod numbers;
 pub mod options;
 pub mod reader;
 mod sieve;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod text;
 mod totals;
+mod trend;
 mod zones;
 
 use std::fmt;
@@ -103,7 +106,7 @@ impl Schema {
     }
 
     /// Whether a field may hold a local time that only the order of the records can settle.
-    pub fn needs_history(&self) -> bool {
+    fn needs_history(&self) -> bool {
         self.dates.has_open_hours()
             && self.fields.iter().any(|field| field.kind == Some(FieldType::Timestamp))
     }

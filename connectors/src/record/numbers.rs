@@ -37,20 +37,24 @@ impl Mark {
 pub struct Census {
     commas: u32,
     points: u32,
+    /// Whether a number can only have points between its thousands, as `1.234,50` has.
+    groups_by_point: bool,
 }
 
 impl Census {
     pub fn count(&mut self, text: &str) {
-        match respell(text.trim(), Mark::Unknown) {
-            Ok((_, Mark::Comma)) => self.commas += 1,
-            Ok(_) if text.contains('.') => self.points += 1,
+        match (respell(text.trim(), Mark::Unknown), text.contains('.')) {
+            (Ok((_, Mark::Comma)), true) => self.groups_by_point = true,
+            (Ok((_, Mark::Comma)), false) => self.commas += 1,
+            (Ok(_), true) => self.points += 1,
             _ => {}
         }
     }
 
-    /// Whether there are more decimal commas than a slip of the hand explains.
-    pub fn has_common_commas(self) -> bool {
-        self.commas > 1 && self.commas * 10 >= self.points
+    /// Whether `1.200` may be a thousand and more among these numbers. A slip of the hand explains
+    /// a few decimal commas, but not a third of all marks, and not points between thousands.
+    pub fn casts_doubt(self) -> bool {
+        self.groups_by_point || (self.commas > 1 && 2 * self.commas >= self.points)
     }
 }
 
@@ -99,6 +103,17 @@ pub fn untyped_thousands(text: &str, mark: Mark) -> Result<Value, String> {
     match mark {
         Mark::Comma => Ok(text.replace('.', "").into()),
         _ => Err(format!("{EITHER_MARK}, or give the field the type `text` if it is no number")),
+    }
+}
+
+/// Why `text` cannot be read as `kind` where a point may part thousands, though elsewhere it can.
+pub fn doubt(text: &str, kind: Option<FieldType>) -> Option<String> {
+    match kind {
+        None if may_be_thousands(text) => untyped_thousands(text, Mark::Doubtful).err(),
+        Some(_) if text.contains('.') => {
+            respell(text, Mark::Doubtful).err().filter(|why| why == EITHER_MARK)
+        }
+        _ => None,
     }
 }
 

@@ -1,7 +1,8 @@
 //! Divides a stream of bytes into records, in bounded memory. It does no I/O: bytes are pushed.
 //!
 //! The same bytes give the same records and marks, however they are cut into pushes, and reading
-//! can resume at any mark.
+//! can resume at any mark. A live input is the exception in one thing: a record does not wait for
+//! later ones, so of those only the ones already pushed can cast doubt on it, or settle it.
 
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
@@ -14,14 +15,12 @@ use super::frame::{self, MAX_RECORD_BYTES};
 use super::header::find_table;
 use super::history::History;
 use super::sieve::{Row, Sieve, Verdict};
+use super::survey::Survey;
 use super::text::Text;
 use super::{Cell, Schema, Totals, json};
 
 /// How much of an input's start is looked at for decimal commas, and for a repeated hour.
 const SAMPLE_BYTES: u64 = 32 << 10;
-
-/// How much of a table before the mark is read again on resuming, to notice a row of totals there.
-const FOOTER_BYTES: u64 = 4 << 10;
 
 /// How much of a record that is too long goes with its rejection.
 const EXCERPT_BYTES: usize = 1024;
@@ -133,9 +132,7 @@ pub struct Reader {
     is_paused: bool,
     history: History,
     sieve: Sieve,
-    /// The rows before this offset are surveyed for decimal commas. That happens in the preview or,
-    /// in a live table, as they come.
-    survey_end: u64,
+    survey: Survey,
 }
 
 /// The part of the text in hand that a record is sought in.
@@ -162,7 +159,7 @@ impl Reader {
             is_paused: false,
             history,
             sieve: Sieve::default(),
-            survey_end: 0,
+            survey: Survey::default(),
         }
     }
 
@@ -218,6 +215,9 @@ impl Reader {
             self.is_abandoned = true;
             return Some(Found { item: Item::Unreadable(why), line: 1, end: Mark::default() });
         }
+        if !self.survey.is_done() {
+            self.look_ahead();
+        }
         if self.mark.offset < self.resume.offset {
             self.catch_up()?;
         }
@@ -254,25 +254,31 @@ impl Reader {
         self.mark.line += frame.lines;
         let encoding = self.text.encoding;
         let bytes = &self.text.take(frame.next)[..frame.end];
-        let decoder = self.decoder.as_mut()?;
+        let decoder = self.decoder.as_ref()?;
         let item = match (verdict, str::from_utf8(bytes)) {
             (Verdict::Passed, _) => Item::Record("", decoder),
             (_, Err(_)) => undecodable(bytes, encoding),
             (Verdict::Refused(cause), Ok(text)) => Item::Bad(text.into(), cause.into()),
             (Verdict::Record, Ok(text)) => {
-                if start.offset < self.survey_end
-                    && let Decoder::Csv(table, _) = decoder
-                {
-                    table.survey(text);
-                    if self.layout.is_live {
-                        table.doubt_points();
-                    }
-                }
                 // Files joined end to end have a byte order mark at each seam.
-                Item::Record(text.strip_prefix('\u{feff}').unwrap_or(text), decoder)
+                let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+                if let Decoder::Csv(table, _) = decoder
+                    && let Some(why) = self.survey.refusal(table, text)
+                {
+                    Item::Bad(text.into(), format!(": {why}"))
+                } else {
+                    Item::Record(text, decoder)
+                }
             }
         };
         Some(Found { item, line: start.line + 1, end: self.mark })
+    }
+
+    #[cold]
+    fn look_ahead(&mut self) {
+        if let Some(Decoder::Csv(table, _)) = &self.decoder {
+            self.survey.look_ahead(table, self.text.rest(), self.mark.offset, self.text.at_end);
+        }
     }
 
     /// Goes to the mark at which it resumes. On the way it reads whatever may matter to later records.
@@ -297,13 +303,11 @@ impl Reader {
 
     /// How much of the text from here on has no bearing on the records after the mark of resuming.
     fn needless_bytes(&self) -> u64 {
-        let behind = self.resume.offset.saturating_sub(self.mark.offset);
-        match self.decoder {
-            _ if self.history.is_kept() => 0,
-            Some(Decoder::Csv(..)) if self.mark.offset < self.survey_end => 0,
-            Some(Decoder::Csv(..)) => behind.saturating_sub(FOOTER_BYTES),
-            _ => behind,
+        // Any row of a table may be a header in another order, or a row of totals.
+        if self.history.is_kept() || self.layout.format == FileFormat::Csv {
+            return 0;
         }
+        self.resume.offset.saturating_sub(self.mark.offset)
     }
 
     fn advance_unread(&mut self, length: u64) {
@@ -367,41 +371,41 @@ impl Reader {
             },
             FileFormat::Csv => match find_table(rest, is_enough, &self.layout)? {
                 Ok((table, outline)) => {
-                    self.survey_end = outline.body.offset + SAMPLE_BYTES;
+                    let start = outline.body.offset;
+                    let fields = self.layout.schema.fields.len();
+                    self.survey = Survey::new(fields, start, start + SAMPLE_BYTES);
                     self.sieve = Sieve::new(outline);
                     Decoder::Csv(table, history)
                 }
                 Err(why) => return Some(Err(why)),
             },
         };
-        let is_previewed = !self.layout.is_live
+        let awaits_sample = !self.layout.is_live
             && (self.layout.format == FileFormat::Csv || self.history.is_kept());
         let sample = (self.sieve.outline.body.offset + SAMPLE_BYTES) as usize;
         let is_all = rest.len() <= sample;
-        if is_previewed && is_all && !self.text.at_end {
+        if awaits_sample && is_all && !self.text.at_end {
             return None;
         }
-        let window = Window { length: rest.len().min(sample), is_final: is_all };
+        let window =
+            Window { length: rest.len().min(sample), is_final: is_all && self.text.at_end };
         self.decoder = Some(decoder);
-        if is_previewed {
+        if self.history.is_kept() {
+            self.look_ahead();
             self.preview(window);
         }
         Some(Ok(()))
     }
 
-    /// Reads the first records for their bearing on each other, and goes back to the start.
+    /// Reads the first records for the bearing of their times on each other, and goes back to the start.
     fn preview(&mut self, sample: Window) {
         let start = self.mark;
         let taken = |reader: &Self| (reader.mark.offset - start.offset) as usize;
         self.history.start_preview();
         while self.recall(Window { length: sample.length - taken(self), ..sample }).is_some() {}
         self.history.end_preview();
-        if let Some(Decoder::Csv(table, _)) = &mut self.decoder {
-            table.doubt_points();
-        }
         self.text.put_back(taken(self));
         self.mark = start;
-        self.survey_end = 0;
         self.overlong = None;
         self.sieve = Sieve::new(self.sieve.outline.clone());
     }

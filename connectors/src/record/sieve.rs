@@ -2,7 +2,7 @@
 //! or may not be a record.
 
 use super::Totals;
-use super::csv::Table;
+use super::csv::{Order, Table};
 use super::frame::Frame;
 use super::header::Outline;
 use super::reader::{Layout, Mark};
@@ -13,6 +13,12 @@ const ABOVE_HEADER: &str = " looks like a row of the table, and stands above its
 
 const MERGED: &str = " opens a quote that closes in a later line, and the lines between look like \
                       rows: set `quotes: false` if they are, or `quotes: true` if they are one cell";
+
+const OTHER_HEADER: &str =
+    " is the header with its columns in another order: give each table a file of its own";
+
+const BELOW_OTHER_HEADER: &str =
+    " stands below a header with its columns in another order: give each table a file of its own";
 
 const TOTALS: &str =
     " looks like a row of totals, and not a record: set `totals: skip` or `totals: read`";
@@ -46,11 +52,13 @@ pub struct Sieve {
     pub outline: Outline,
     /// Whether a row of totals came after the last row with values.
     is_below_totals: bool,
+    /// Whether the latest header had its columns in another order than the first.
+    is_below_other_header: bool,
 }
 
 impl Sieve {
     pub fn new(outline: Outline) -> Self {
-        Self { outline, is_below_totals: false }
+        Self { outline, ..Self::default() }
     }
 
     /// Takes the rows in order. `None` if only the line after this one can tell.
@@ -62,6 +70,17 @@ impl Sieve {
             let is_stray =
                 self.outline.stray_rows.contains(&(row.start.line + 1)) && !table.is_empty(&text());
             return Some(if is_stray { Verdict::Refused(ABOVE_HEADER) } else { Verdict::Passed });
+        }
+        if layout.has_header
+            && let Some(order) = table.repeats_names(bytes)
+        {
+            self.is_below_other_header = order == Order::Other;
+            if self.is_below_other_header {
+                return Some(Verdict::Refused(OTHER_HEADER));
+            }
+        }
+        if self.is_below_other_header && !table.is_empty(&text()) {
+            return Some(Verdict::Refused(BELOW_OTHER_HEADER));
         }
         if row.frame.lines > 1 && table.has_rows_within(&text()) {
             return Some(Verdict::Refused(MERGED));
@@ -81,7 +100,15 @@ impl Sieve {
             TOTALS
         } else if self.is_below_totals && !table.is_empty(&text()) {
             NOTE
-        } else if is_below_header && totals::is_units(table, &text()) {
+        } else if is_below_header
+            && totals::is_units(table, &text())
+            && (layout.is_endless
+                || !totals::has_text_below_units(
+                    table,
+                    &text(),
+                    &String::from_utf8_lossy(row.next_line()?),
+                ))
+        {
             UNITS
         } else {
             return Some(Verdict::Record);

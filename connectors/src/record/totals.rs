@@ -50,9 +50,7 @@ fn examine(table: &Table, row: &str) -> Likeness {
     if filled.clone().next().is_none() || !filled.all(|cell| is_amount(cell)) {
         return Likeness::Unlike;
     }
-    let label = label.split('(').next().unwrap_or_default();
-    let words: Vec<_> = label.split(|it: char| !it.is_alphabetic()).collect();
-    let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+    let words = words(&label);
     let prefixes = words.iter().take_while(|word| PREFIXES.contains(word)).count();
     let [name, rest @ ..] = &words[prefixes..] else { return Likeness::Unlike };
     let is_label = (TOTALS.contains(name) || ONLY_TOTALS.contains(name))
@@ -67,19 +65,50 @@ fn examine(table: &Table, row: &str) -> Likeness {
     }
 }
 
+/// The words of a label, without what adorns it, its numbers, and a remark in brackets. Only spaces
+/// part words, so that `report_total`, `total.count` and `sum2` stay the identifiers that they are.
+fn words(label: &str) -> Vec<&str> {
+    let is_adornment = |it: char| it.is_whitespace() || "*=-:<>[]".contains(it);
+    let label = label.split('(').next().unwrap_or_default();
+    let label = label.trim_matches(is_adornment).trim_end_matches('.');
+    let (prefix, rest) = match label.split_once('-') {
+        Some((prefix @ ("sub" | "grand"), rest)) => (prefix, rest),
+        _ => ("", label),
+    };
+    let words = std::iter::once(prefix).chain(rest.split_whitespace());
+    let words = words.map(|word| word.trim_end_matches([':', ',']));
+    words.filter(|word| word.contains(char::is_alphabetic)).collect()
+}
+
 /// Whether `row` holds only the units of its columns, as `,(kg),$` does. The first column of a
 /// table names its records, and so has no unit.
 pub fn is_units(table: &Table, row: &str) -> bool {
     const MAX_UNIT_BYTES: usize = 10;
     let cells = table.dialect.split(row).unwrap_or_default();
     let may_be_unit = |cell: &str| cell.len() <= MAX_UNIT_BYTES && !cell.contains(char::is_numeric);
-    let is_unit = |cell: &str| cell.starts_with(['(', '[', '%', '°', '$', '€', '£', '¥']);
     cells.first().is_some_and(|first| first.is_empty() || first == "-")
         && cells.iter().all(|cell| may_be_unit(cell))
         && cells.iter().any(|cell| is_unit(cell))
 }
 
-/// A number, perhaps with a currency or a unit.
+/// Whether the row `below` has text where `row` seems to have units, which are then values too.
+pub fn has_text_below_units(table: &Table, row: &str, below: &str) -> bool {
+    let (Some(cells), Some(below)) = (table.cells(row), table.cells(below)) else { return false };
+    let mut below_units = cells.iter().zip(&below).filter(|(cell, _)| is_unit(cell));
+    below_units.all(|(_, cell)| !cell.is_empty() && !cell.contains(char::is_numeric))
+}
+
+fn is_unit(cell: &str) -> bool {
+    cell.starts_with(['(', '[', '%', '°', '$', '€', '£', '¥'])
+}
+
+/// A number, perhaps with a currency or a unit. A name with a number, such as `user42`, is none.
 fn is_amount(cell: &str) -> bool {
-    numbers::is_number(cell.trim_matches(|it: char| !it.is_ascii_digit()))
+    const MAX_CURRENCY_LETTERS: usize = 3;
+    let (before, rest) = cell.split_at(cell.find(|it: char| it.is_ascii_digit()).unwrap_or(0));
+    let letters = before.chars().filter(|it| it.is_alphabetic()).count();
+    let is_code = letters == MAX_CURRENCY_LETTERS && !before.contains(char::is_lowercase);
+    letters <= MAX_CURRENCY_LETTERS
+        && (is_code || !before.ends_with(char::is_alphabetic))
+        && numbers::is_number(rest.trim_end_matches(|it: char| !it.is_ascii_digit()))
 }

@@ -7,14 +7,14 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Error, Result, TaskId, ToValue, TopologyBuilder, Tuple,
-    Value, ValueRef,
+    Bolt, BoltDeclarer, Collector, Context, Error, Result, ToValue, TopologyBuilder, Tuple, Value,
+    ValueRef,
 };
 
 use crate::fields::{Positions, outputs};
 use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 use crate::options::regex;
-use crate::record::csv::Table;
+use crate::record::delimiter::Candidates;
 use crate::record::history::History;
 use crate::record::options::{CellOptions, FieldOptions};
 use crate::record::{Cell, FieldType, Notation, Schema, json, nginx};
@@ -51,8 +51,8 @@ pub struct ParseOptions {
     /// For `regex`: a pattern with named groups, such as `(?<level>\w+): (?<text>.*)`.
     #[serde(default)]
     pub pattern: Option<String>,
-    /// What parts the cells of CSV. By default, whichever of `,` `;` `|` and tab gives the row one cell
-    /// for each output.
+    /// What parts the cells of CSV. By default, the first of `,` `;` `|` and tab that alone gives a row
+    /// one cell for each output. With several tasks, the default is `,`.
     #[serde(default)]
     pub delimiter: Option<char>,
     /// `false` for CSV in which `"` is a character like any other.
@@ -79,8 +79,7 @@ pub struct ParseOptions {
 enum Parser {
     #[default]
     Json,
-    /// A table for each delimiter that a row may have.
-    Csv(Vec<Table>),
+    Csv(Candidates),
     /// For each field, its group.
     Regex(Regex, Vec<usize>),
     Nginx(Vec<usize>),
@@ -159,7 +158,7 @@ impl ParseOptions {
                 return Err(Fault::at("pattern", "only `format: regex` has one", "remove it"));
             }
             (ParseFormat::Json, _) => Parser::Json,
-            (ParseFormat::Csv, _) => Parser::Csv(Vec::new()),
+            (ParseFormat::Csv, _) => Parser::Csv(Candidates::default()),
             (ParseFormat::Nginx, _) => {
                 let parts =
                     choose(nginx::FIELDS.iter().map(|(name, _)| *name).enumerate().collect())?;
@@ -175,8 +174,8 @@ impl ParseOptions {
         let cells =
             CellOptions { delimiter: self.delimiter, quotes: self.quotes, escape: self.escape };
         let dialect = cells.dialect(&self.notation, self.format == ParseFormat::Csv)?;
-        if let Parser::Csv(tables) = &mut parser {
-            *tables = Table::without_header(&schema, dialect);
+        if let Parser::Csv(candidates) = &mut parser {
+            *candidates = Candidates::new(&schema, dialect);
         }
         Ok((parser, schema))
     }
@@ -226,11 +225,6 @@ pub struct Parse {
     kept: Positions,
     /// For each field of `kept`, its place among the outputs. They rise.
     places: Vec<usize>,
-    /// The times that each task upstream has sent, since each has an order of its own.
-    /// `None` if no time can fall in a repeated hour.
-    histories: Option<foldhash::HashMap<TaskId, History>>,
-    /// How many texts it has read.
-    count: u64,
 }
 
 impl Parse {
@@ -243,29 +237,25 @@ impl Parse {
             field: Positions::default(),
             kept: Positions::default(),
             places: Vec::new(),
-            histories: None,
-            count: 0,
         }
     }
 
-    /// The history of the texts from `source`, ready for the next.
-    fn history(&mut self, source: TaskId) -> History {
-        let Some(histories) = &mut self.histories else { return History::default() };
-        let history = histories.entry(source).or_insert_with(|| History::new(&self.schema));
-        self.count += 1;
-        history.enter(self.count);
-        history.clone()
-    }
-
-    fn read<'a>(&self, text: &'a str, history: &History) -> Result<Option<Vec<Cell<'a>>>, String> {
+    fn read<'a>(&mut self, text: &'a str) -> Result<Option<Vec<Cell<'a>>>, String> {
+        // Texts may be replayed, or come from several files, so their order settles no time.
+        let history = &History::default();
         let cell = |index, text: Option<&'a str>| match text {
             Some(text) => self.schema.cell(index, text, history),
             None => Ok(Cell::Other(Value::Null)),
         };
-        let cells: Result<_, _> = match &self.parser {
+        let cells: Result<_, _> = match &mut self.parser {
             _ if text.trim().is_empty() => return Ok(None),
             Parser::Json => json::read(&self.schema, text, history),
-            Parser::Csv(tables) => return Table::for_lone_row(tables, text)?.read(text, history),
+            Parser::Csv(candidates) => {
+                if candidates.is_open() {
+                    candidates.observe(text);
+                }
+                return candidates.leader()?.read(text, history);
+            }
             Parser::Regex(regex, groups) => {
                 let found = regex.captures(text).ok_or("it does not match `pattern`")?;
                 let texts = groups.iter().map(|&group| found.get(group).map(|it| it.as_str()));
@@ -284,7 +274,12 @@ impl Bolt for Parse {
     fn open(&mut self, context: &Context) -> Result<()> {
         let outputs = outputs(context);
         (self.parser, self.schema) = self.options.parser(outputs)?;
-        self.histories = self.schema.needs_history().then(Default::default);
+        // A task that got only a broken row would take that row's delimiter, and nothing would tell.
+        if let Parser::Csv(candidates) = &mut self.parser
+            && context.component().tasks().len() > 1
+        {
+            candidates.keep_default();
+        }
         let kept =
             outputs.iter().cloned().enumerate().filter(|(_, it)| self.options.keep.contains(it));
         let (places, names): (Vec<_>, Vec<_>) = kept.unzip();
@@ -301,8 +296,7 @@ impl Bolt for Parse {
             _ => input.get::<&str>(at)?.into(),
         };
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-        let history = self.history(input.source_task());
-        let Some(cells) = self.read(text, &history).map_err(Error::reject)? else { return Ok(()) };
+        let Some(cells) = self.read(text).map_err(Error::reject)? else { return Ok(()) };
         if self.places.is_empty() {
             out.emit(cells);
             return Ok(());

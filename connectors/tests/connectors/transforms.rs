@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use storm_connectors::internal::{Alert, Filter, Map, Parse};
-use storm_connectors::{FilterOptions, GeneratorOptions};
+use storm_connectors::{
+    FileSpoutOptions, FilterOptions, GeneratorOptions, ParseFormat, ParseOptions,
+};
 use storm_runtime::Guarantee;
 use storm_runtime::testing::{BoltHarness, TopologyHarness};
 
@@ -28,7 +30,7 @@ fn each_format_gives_the_same_typed_fields_and_rejects_what_does_not_fit() {
             "\u{feff}{\"At\":\"25.03.2026\",\"amount\":12.50}",
             "not a JSON",
         ),
-        (json!({ "format": "csv" }), "12,50;25/03/2026\r\n", "1 cell(s)"),
+        (json!({ "format": "csv" }), "12.50;25/03/2026\r\n", "1 cell(s)"),
         (
             json!({ "format": "regex", "pattern": pattern }),
             "2026-03-25 paid 12.50",
@@ -44,25 +46,52 @@ fn each_format_gives_the_same_typed_fields_and_rejects_what_does_not_fit() {
 }
 
 #[test]
-fn each_row_of_csv_is_cut_by_itself() {
-    let rows = ["a;b", "1,red;green", "2,blue", "3,red;green,blue", "4\t1,5, or so"];
-    let emitted = parse(json!({ "format": "csv" }), &["id", "tags"], &rows);
-    assert_eq!([&emitted[0], &emitted[2]], [r#"["a","b"]"#, r#"["2","blue"]"#]);
-    assert!([1, 3].iter().all(|&at| emitted[at].contains("set `delimiter`")), "{emitted:?}");
-    assert_eq!(emitted[4], r#"["4","1,5, or so"]"#);
+fn a_row_of_csv_is_cut_only_at_the_one_delimiter_of_its_stream() {
+    let csv = || json!({ "format": "csv" });
+    let rows = ["3,red;green,blue", "1,red;green", "2,blue", "red;green", "error|timeout"];
+    let emitted = parse(csv(), &["id", "tags"], &rows);
+    assert_eq!(emitted[2], r#"["2","blue"]"#);
+    assert!([0, 1, 3, 4].iter().all(|&at| emitted[at].contains("set `delimiter`")), "{emitted:?}");
+    assert_eq!(parse(csv(), &["id", "tags"], &["4\t1,5, or so"]), [r#"["4","1,5, or so"]"#]);
+    let typed = json!({ "format": "csv", "types": { "n": "integer" } });
+    let emitted = parse(typed, &["name", "n"], &["a;7", "b;8", "tag;7,5", "7,5"]);
+    assert_eq!(emitted[..2], [r#"["a",7]"#, r#"["b",8]"#]);
+    assert!([2, 3].iter().all(|&at| emitted[at].contains("set `delimiter`")), "{emitted:?}");
     let options = json!({ "format": "csv", "delimiter": ",", "quotes": false, "escape": "\\" });
     let emitted = parse(options, &["id", "tags"], &[rows[1], r#"2,"a\,b"#]);
     assert_eq!(emitted, [r#"["1","red;green"]"#, r#"["2","\"a,b"]"#]);
 }
 
 #[test]
-fn parse_follows_its_texts_through_a_repeated_hour() {
+fn several_tasks_of_parse_cut_only_at_commas_unless_told() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rows.txt");
+    std::fs::write(&path, "red;green\n1,blue\n").unwrap();
+    let mut topology = TopologyBuilder::new("rows");
+    with::<FileSpoutOptions>(json!({ "path": path }))
+        .add_to(&mut topology, "lines")
+        .unwrap()
+        .outputs(["line"]);
+    let rows = ParseOptions::new(ParseFormat::Csv).add_to(&mut topology, "rows").unwrap();
+    rows.outputs(["id", "color"]).parallelism(2).shuffle_grouping("lines");
+    let mut harness = TopologyHarness::new(topology);
+    harness.advance(Duration::from_secs(1));
+    let emitted = sorted(shown(harness.drain("rows")));
+    let [good, bad] = &emitted[..] else { panic!("{emitted:?}") };
+    assert_eq!(good, r#"["1","blue"]"#);
+    assert!(bad.contains("set `delimiter`"), "{bad}");
+}
+
+#[test]
+fn parse_takes_no_pass_through_a_repeated_hour_from_the_order_of_its_texts() {
     let notation = json!({ "timezone": "CET-1CEST,M3.5.0,M10.5.0/3" });
-    let options = json!({ "format": "csv", "types": { "at": "timestamp" }, "notation": notation });
+    let mut options =
+        json!({ "format": "csv", "types": { "at": "timestamp" }, "notation": notation });
     let texts = ["2026-10-25 01:50", "2026-10-25 02:40", "2026-10-25 02:10"];
     let emitted = parse(options.clone(), &["at"], &texts);
-    assert_eq!(emitted[1..], [r#"["2026-10-25T00:40:00Z"]"#, r#"["2026-10-25T01:10:00Z"]"#]);
-    assert!(parse(options, &["at"], &texts[2..])[0].contains("repeated_hour"));
+    assert!([1, 2].iter().all(|&at| emitted[at].contains("repeated_hour")), "{emitted:?}");
+    options["notation"]["repeated_hour"] = "second".into();
+    assert_eq!(parse(options, &["at"], &texts[2..]), [r#"["2026-10-25T01:10:00Z"]"#]);
 }
 
 #[test]

@@ -54,7 +54,10 @@ fn split(line: &str) -> (&str, &str) {
 
 fn read_value(typed: &str) -> Property {
     let strays = stray_escapes(typed);
-    let is_unescaped = is_windows_path(typed) || strays.iter().any(|c| c.is_alphanumeric());
+    // Whoever doubles a backslash may be writing escapes, and have forgotten one.
+    let has_doubled = typed.contains(r"\\");
+    let is_unescaped =
+        is_windows_path(typed) || (!has_doubled && strays.iter().any(|c| c.is_alphanumeric()));
     let visible = typed.trim_end_matches([' ', '\t']);
     let padding = typed.len() - visible.len();
     match strays.first() {

@@ -196,7 +196,7 @@ fn a_properties_file_is_read_as_its_author_meant_it() {
         (r"C\:\\temp", r"C:\temp"),
         (r"C:\temp\", r"C:\temp\"),
         (r"..\new", r"..\new"),
-        (r"\\server\share", r"\\server\share"),
+        (r"\\\\server\\share", r"\\server\share"),
         (r"^\d+\.\t$", r"^\d+\.\t$"),
         (r"a\tb\u00e9", "a\tbé"),
         ("a \t", "a"),
@@ -210,7 +210,9 @@ fn a_properties_file_is_read_as_its_author_meant_it() {
             json!([{ "b": meant }, 1])
         );
     }
-    refuses(load_with(&topology("a: ${v}", ""), r"v=a\.b"), "Java would drop");
+    for ambiguous in [r"v=a\.b", r"v=(?<x>\\w+)\s*", r"v=\\server\share"] {
+        refuses(load_with(&topology("a: ${v}", ""), ambiguous), "Java would drop");
+    }
     refuses(load_with(&topology("a: ${v}", ""), "v=${base}/x\nbase=/d"), "holds `${base}`");
 }
 
