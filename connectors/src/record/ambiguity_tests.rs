@@ -102,6 +102,23 @@ fn one_number_that_groups_by_points_casts_doubt_and_a_few_commas_do_not() {
 }
 
 #[test]
+fn points_between_thousands_that_come_too_late_for_the_rows_above_are_reported() {
+    let text = |rows: usize| {
+        format!("id,p\n{}2,\"1.234,50\"\n3,1.200\n4,\"2.000,5\"\n", "1,1.200\n".repeat(rows))
+    };
+    for (follow, text, step) in [(false, text(5000), 999), (true, text(1), 1)] {
+        let layout = layout("p", json!({ "types": { "p": "decimal" }, "follow": follow }));
+        let found = read_from(&layout, text.as_bytes(), step, Mark::default());
+        let [.., late, doubted, clear] = &found[..] else { panic!("{found:?}") };
+        assert!(late.0.contains("in the rows above"), "{late:?}");
+        assert!(doubted.0.contains("thousands mark"), "{doubted:?}");
+        assert_eq!(clear.0, "[2000.5]");
+        let resumed = read_from(&layout, text.as_bytes(), step, late.1);
+        assert_eq!(resumed, [doubted.clone(), clear.clone()]);
+    }
+}
+
+#[test]
 fn text_with_points_is_kept_in_a_table_with_semicolons() {
     for text in ["1.2.3", "1.20", "0.125", "192.168.100.200", "25.03.2026", "1234.567", "v1.200"] {
         for with in [json!({}), json!({ "notation": { "decimal": "," } })] {

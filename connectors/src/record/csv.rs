@@ -111,6 +111,16 @@ impl Table {
         Self { schema, dialect, columns, header, rivals: Vec::new(), landmarks }
     }
 
+    /// Whether neither an option nor the delimiter says anything of the decimal mark.
+    #[inline]
+    pub fn has_unknown_marks(&self) -> bool {
+        self.schema.fields.iter().any(|field| field.mark == Mark::Unknown)
+    }
+
+    pub fn field_name(&self, index: usize) -> &str {
+        &self.schema.fields[index].name
+    }
+
     /// Adds the decimal marks of `row` to the census of each field that may hold numbers, and whose
     /// mark is not known.
     pub fn count_marks(&self, row: &str, census: &mut [Census]) {

@@ -38,7 +38,7 @@ pub struct Census {
     commas: u32,
     points: u32,
     /// Whether a number can only have points between its thousands, as `1.234,50` has.
-    groups_by_point: bool,
+    pub groups_by_point: bool,
 }
 
 impl Census {

@@ -1,5 +1,8 @@
-//! Finds the columns of a table in which `1.200` may be a thousand and more, by the decimal marks
-//! of its first rows. That gives no cell another value: a cell in doubt is refused.
+//! Finds the columns of a table in which `1.200` may be a thousand and more. That gives no cell
+//! another value: a cell in doubt is refused.
+//!
+//! The first rows are counted before any is read. Further on, only a number such as `1.234,50` casts
+//! doubt, and only on the rows below it.
 
 use super::csv::Table;
 use super::frame;
@@ -11,6 +14,8 @@ pub struct Survey {
     census: Vec<Census>,
     /// The indexes of the fields that are in doubt.
     doubted: Vec<usize>,
+    /// The fields that were not in doubt when a row with digits such as `1.200` was first read.
+    trusted: Option<Vec<usize>>,
     /// The offset of the next row to count.
     next: u64,
     /// The offset at which the survey ends.
@@ -20,7 +25,7 @@ pub struct Survey {
 impl Survey {
     /// It counts the rows between the offsets `start` and `end`.
     pub fn new(fields: usize, start: u64, end: u64) -> Self {
-        Self { census: vec![Census::default(); fields], doubted: Vec::new(), next: start, end }
+        Self { census: vec![Census::default(); fields], next: start, end, ..Self::default() }
     }
 
     #[inline]
@@ -43,13 +48,72 @@ impl Survey {
         if !is_all {
             self.next = self.end;
         }
+        self.update_doubts();
+    }
+
+    /// Takes the records in order, and says why one cannot be read.
+    #[inline]
+    pub fn refusal(&mut self, table: &Table, row: &str) -> Option<String> {
+        if !table.has_unknown_marks() {
+            return None;
+        }
+        let mut has_group = false;
+        let mut has_grouped_number = false;
+        for at in memchr::memchr_iter(b'.', row.as_bytes()) {
+            let Some(rest) = after_group(&row.as_bytes()[at + 1..]) else { continue };
+            has_group = true;
+            has_grouped_number |= starts_with_decimal_comma(rest, table);
+        }
+        if has_grouped_number && let Some(why) = self.notice_grouping(table, row) {
+            return Some(why);
+        }
+        if has_group && self.trusted.is_none() {
+            let fields = 0..self.census.len();
+            self.trusted = Some(fields.filter(|index| !self.doubted.contains(index)).collect());
+        }
+        if has_group && !self.doubted.is_empty() {
+            table.doubt_points(row, &self.doubted)
+        } else {
+            None
+        }
+    }
+
+    /// Doubts each field in which `row` groups by points. If that comes too late for the rows above,
+    /// `row` is refused, so that it is known.
+    #[cold]
+    fn notice_grouping(&mut self, table: &Table, row: &str) -> Option<String> {
+        let mut marks = vec![Census::default(); self.census.len()];
+        table.count_marks(row, &mut marks);
+        for (census, marks) in self.census.iter_mut().zip(&marks) {
+            census.groups_by_point |= marks.groups_by_point;
+        }
+        self.update_doubts();
+        let trusted = self.trusted.as_mut()?;
+        let misread = trusted.iter().position(|&index| marks[index].groups_by_point)?;
+        Some(format!(
+            "field {:?} has points between thousands here, and in the rows above a point was taken \
+             for the decimal mark: set `notation: {{ decimal: \",\" }}` or `\".\"`",
+            table.field_name(trusted.remove(misread)),
+        ))
+    }
+
+    fn update_doubts(&mut self) {
         let fields = 0..self.census.len();
         self.doubted = fields.filter(|&index| self.census[index].casts_doubt()).collect();
     }
+}
 
-    /// Why `row` cannot be read, if it has a cell that is in doubt.
-    #[inline]
-    pub fn refusal(&self, table: &Table, row: &str) -> Option<String> {
-        if self.doubted.is_empty() { None } else { table.doubt_points(row, &self.doubted) }
-    }
+/// What follows the digits that start `text`, if there are three of them.
+#[inline]
+fn after_group(text: &[u8]) -> Option<&[u8]> {
+    let digits = text.iter().take_while(|it| it.is_ascii_digit()).count();
+    (digits == 3).then(|| &text[digits..])
+}
+
+/// Where commas part the cells, a number with a decimal comma ends in a quote.
+#[inline]
+fn starts_with_decimal_comma(text: &[u8], table: &Table) -> bool {
+    let [b',', fraction @ ..] = text else { return false };
+    let digits = fraction.iter().take_while(|it| it.is_ascii_digit()).count();
+    digits > 0 && (table.dialect.delimiter != Some(b',') || fraction.get(digits) == Some(&b'"'))
 }
