@@ -118,7 +118,8 @@ impl Trend {
         }
         match self.stage {
             Stage::Late if is_lag(early) && late > self.stride() => Some(Stage::Early),
-            Stage::Late => (late >= -MAX_LAG && is_short(late)).then_some(Stage::Late),
+            Stage::Late if late < -MAX_LAG => None,
+            Stage::Late => (is_short(late) || late <= self.stride()).then_some(Stage::Late),
             Stage::Presumed if early > 0 => Some(Stage::Presumed),
             _ if early > 0 && (is_short(early) || is_in_rhythm(early)) => Some(Stage::Early),
             _ if early > 0 => Some(Stage::Presumed),
