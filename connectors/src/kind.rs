@@ -261,6 +261,8 @@ pub enum Rows {
     Unrelated,
     /// It emits one row for each, so its second replaces its first.
     Mapped,
+    /// It may pass either on without the other.
+    Filtered,
     /// Its state would hold both.
     Counted,
     /// It goes by the latest. With streaks, it must be able to tell a correction from a new row.

@@ -55,13 +55,15 @@ enum End<'a> {
     Counted(&'a str),
     /// It is upserted, but may overtake the earlier row at this bolt.
     Reordered(&'a str),
+    /// It would be upserted, but this bolt may drop it and leave the earlier row standing.
+    Filtered(&'a str),
 }
 
 impl End<'_> {
     fn corrections(&self) -> Corrections {
         match self {
             End::Upsert | End::Alert { .. } => Corrections::Replace,
-            End::Appended | End::Reordered(_) => Corrections::Append,
+            End::Appended | End::Reordered(_) | End::Filtered(_) => Corrections::Append,
             End::Counted(_) => Corrections::Double,
         }
     }
@@ -76,6 +78,10 @@ impl End<'_> {
             End::Reordered(bolt) => (
                 format!("the tasks of {} could let an older one overwrite a newer", quote(bolt)),
                 format!("group the input of {} with FIELDS on the window's key", quote(bolt)),
+            ),
+            End::Filtered(bolt) => (
+                format!("{} could drop a newer one after an older was upserted", quote(bolt)),
+                format!("remove it or {}, or filter the rows where they are read", quote(bolt)),
             ),
             _ => return None,
         };
@@ -115,6 +121,19 @@ impl<'a> Walk<'a> {
             let delivery = kind.delivery(Guarantee::default());
             let end = match (kind.rows(), key) {
                 (Rows::Counted, _) => End::Counted(&bolt.spec.id),
+                (Rows::Filtered, _) => {
+                    let before = self.ends.len();
+                    let key = key.and_then(|key| renamed(key, bolt, |own| kind.copies(own)));
+                    self.down(bolt, key.as_ref(), reorderer);
+                    for end in &mut self.ends[before..] {
+                        match end {
+                            End::Upsert | End::Reordered(_) => *end = End::Filtered(&bolt.spec.id),
+                            End::Alert { .. } => *end = End::Appended,
+                            _ => {}
+                        }
+                    }
+                    continue;
+                }
                 (Rows::Mapped, _) => {
                     let key = key.and_then(|key| renamed(key, bolt, |own| kind.copies(own)));
                     self.down(bolt, key.as_ref(), reorderer);

@@ -17,7 +17,8 @@ pub fn fill(spec: &mut TopologySpec) {
     let graph = Graph::new(spec);
     let declared = graph.nodes.iter().filter(|node| declared(node).is_some());
     let declared: Readers = declared.map(|node| (node.index, BTreeSet::new())).collect();
-    // A component that reads one time may move the watermark, so it must read all that it passes on.
+    // A component that reads one time replaces the watermark, so it must read all that it passes
+    // on. The second search stops at the readers that the first has found, and so finds no others.
     let mut readers = declared.clone();
     readers.append(&mut find_readers(&graph, &declared));
     let readers = find_readers(&graph, &readers);
@@ -63,13 +64,16 @@ fn find_readers(graph: &Graph<'_>, stops: &Readers) -> Readers {
             // Behind a window or a join no spout can help, so a bolt that changes a time needs a
             // watermark for the old one.
             let maker = &graph.nodes[index];
-            let is_behind = graph.ancestors(maker).iter().any(|it| it.timing().is_some());
-            if is_behind && maker.likely_sources(&field).contains(&field) {
+            if is_behind_timed_bolt(graph, maker) && maker.likely_sources(&field).contains(&field) {
                 wanted.extend(maker.spec.inputs.iter().map(|input| (input, field.clone())));
             }
         }
     }
     readers
+}
+
+fn is_behind_timed_bolt(graph: &Graph<'_>, node: &Node<'_>) -> bool {
+    graph.ancestors(node).iter().any(|it| it.timing().is_some())
 }
 
 /// The components that first emit a field of an input, each with its name there. One whose
@@ -97,15 +101,7 @@ fn makers(graph: &Graph<'_>, input: &Input, field: &str, stops: &Readers) -> Vec
 /// What a component reads, with the settings that are written on it or upstream.
 fn event_time(graph: &Graph<'_>, node: &Node<'_>, readers: &Readers) -> Option<EventTime> {
     let own = declared(node);
-    let Some(fields) = readers.get(&node.index) else {
-        // A time that no bolt goes by must not hold back one that is computed from it.
-        let is_below = |it: &usize| {
-            graph.ancestors(&graph.nodes[*it]).iter().any(|above| above.index == node.index)
-        };
-        let is_sound =
-            |time: &EventTime| node.spec.outputs.values().flatten().any(|it| *it == time.field);
-        return own.filter(|time| !is_sound(time) || !readers.keys().any(is_below)).cloned();
-    };
+    let Some(fields) = readers.get(&node.index) else { return own.cloned() };
     let ancestors = graph.ancestors(node);
     let written = own.into_iter().chain(ancestors.iter().filter_map(|it| declared(it)));
     let mut time = own.cloned().or_else(|| Some(EventTime::new(fields.first()?)))?;
@@ -117,7 +113,8 @@ fn event_time(graph: &Graph<'_>, node: &Node<'_>, readers: &Readers) -> Option<E
     let is_sorted = |it: &&Node<'_>| it.kind.iter().any(|kind| kind.order() == InputOrder::Sorted);
     let unbounded = spouts.all(is_sorted).then_some(u64::MAX);
     time.max_ahead_ms = written.clone().find_map(|it| it.max_ahead_ms).or(unbounded);
-    time.follows = followed(graph, node, &time.field, readers);
+    let may_shift = node.timing().is_some() || is_behind_timed_bolt(graph, node);
+    time.follows = may_shift.then(|| followed(graph, node, &time.field, readers)).flatten();
     Some(time)
 }
 

@@ -283,9 +283,12 @@ fn a_time_is_read_where_it_is_made() {
     let renames = "id: m, kind: map, input: in, with: { set: { t: at } }";
     assert_eq!(times("", &[renames], "t"), ["in.at"]);
     let shifts = "id: m, kind: map, input: in, with: { set: { at: \"at - duration('1h')\" } }";
-    assert_eq!(times("event_time: { field: at, lateness: 9 }", &[shifts], "at"), ["m.at 9000"]);
+    assert_eq!(
+        times("event_time: { field: at, lateness: 9 }", &[shifts], "at"),
+        ["in.at 9000", "m.at 9000"]
+    );
     let beside = "id: v, kind: window, input: in, with: { time: at, size: 1m, aggregates: {} }";
-    assert_eq!(times("", &[shifts, beside], "at"), ["in.at", "m.at from at"]);
+    assert_eq!(times("", &[shifts, beside], "at"), ["in.at", "m.at"]);
 
     let join = "kind: join, input: [in, other], with: { left: in, by: id, time: at, within: 1m }";
     let declared = format!("id: m, {join}, event_time: {{ field: at, lateness: 5m }}");
@@ -322,6 +325,8 @@ fn a_window_corrects_its_rows_only_where_that_does_no_harm() {
     let filter = "id: m, kind: filter, input: w, with: { when: n < 3 }";
     assert_eq!(corrections("", &[map, &upsert("m", "id, minute")]).unwrap(), "Replace");
     assert_eq!(corrections("", &[filter, &upsert("m", "id, window_end")]).unwrap(), "Append");
+    let refusal = corrections("emit_every: 1s", &[filter, &upsert("m", "id, window_end")]);
+    assert!(refusal.unwrap_err().contains("drop a newer"));
     let shuffled = format!("{map}, parallelism: 2");
     let refusal = corrections("emit_every: 1s", &[&shuffled, &upsert("m", "id, minute")]);
     assert!(refusal.unwrap_err().contains("overwrite a newer"));

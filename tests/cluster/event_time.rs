@@ -245,3 +245,64 @@ fn days_follow_the_local_clock() {
         r#"{"2026-03-28T23:00:00Z":23,"2026-10-24T22:00:00Z":25}"#
     );
 }
+
+/// Two fields with times, of which `sent` is `behind` the other, or null.
+fn timed_twice(second: i64, behind: Option<i64>) -> String {
+    let sent = behind.map(|behind| START + second - behind);
+    format!("{}\n", serde_json::json!({ "at": START + second, "sent": sent }))
+}
+
+#[test]
+fn a_branch_that_goes_by_another_time_neither_is_late_nor_delays_the_other() {
+    let spout = FOLLOWED.replace("e.jsonl", "'*.log'").replace("[at]", "[at, sent]");
+    let beside = window("s", "size: 1m").replace("id: w", "id: beside");
+    let known = "{ id: f, kind: filter, input: s, with: { when: sent != null } }";
+    let computed = "{ id: m, kind: map, input: f, with: { set: { at: timestamp(sent) } } }";
+    let copied = "{ id: m, kind: map, input: f, with: { set: { at: sent } } }";
+    for map in [computed, copied] {
+        let sandbox = job(&[&spout], &[&beside, known, map, &window("m", "size: 1m"), PRINT]);
+        let rows = |behind| (0..9000).map(move |n| timed_twice(n, (n % 2 == 0).then_some(behind)));
+        append(&sandbox, "a.log", rows(0));
+        append(
+            &sandbox,
+            "b.log",
+            rows(7200).chain((9000..16_300).map(|n| timed_twice(n, Some(7200)))),
+        );
+        append(&sandbox, "a.log", [timed_twice(9010, Some(0))]);
+        expect_total(start(&sandbox), 4500 + 4500 + 7200);
+    }
+}
+
+#[test]
+fn a_window_that_holds_rows_is_waited_for_though_its_input_is_idle() {
+    let spout = |id: &str| {
+        let with = format!("path: {id}.log, format: jsonl, follow: true");
+        let time = "event_time: { field: at, idle: 100ms }";
+        format!("{{ id: {id}, kind: file, with: {{ {with} }}, outputs: [at], {time} }}")
+    };
+    let minutes =
+        |input: &str| window(input, "size: 1m").replace("id: w", &format!("id: {input}1"));
+    let with = "time: window_start, size: 1m, aggregates: { n: sum(n) }";
+    let both = format!("{{ id: w, kind: window, input: [a1, b1], with: {{ {with} }} }}");
+    let shows_b = "{ id: progress, kind: file, input: b1, with: { path: b.out } }";
+    let sandbox =
+        job(&[&spout("a"), &spout("b")], &[&minutes("a"), &minutes("b"), &both, shows_b, PRINT]);
+    append(&sandbox, "a.log", [0, 1].map(line));
+    let running = start(&sandbox);
+    for minute in 0..6 {
+        append(&sandbox, "b.log", [minute * 60 + 10, minute * 60 + 11].map(line));
+        wait_until("b's window fires", || sandbox.lines("b.out").len() as i64 >= minute);
+    }
+    append(&sandbox, "a.log", [2, 400].map(line));
+    expect_total(running, 3 + 10);
+}
+
+#[test]
+fn files_of_one_record_each_move_the_watermark() {
+    let spout = FOLLOWED.replace("e.jsonl", "'*.json'");
+    let spout = spout.replace("outputs:", "event_time: { field: at, idle: 1s }, outputs:");
+    let sandbox = job(&[&spout], &[&window("s", "size: 1m"), PRINT]);
+    (0..10)
+        .for_each(|minute| append(&sandbox, &format!("{minute}.json"), [line(minute * 60 + 10)]));
+    expect_total(start(&sandbox), 9);
+}

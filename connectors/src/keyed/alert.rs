@@ -11,7 +11,7 @@ use crate::expression::Expression;
 use crate::fields::inputs;
 use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
 
-/// For this many microseconds of event time, a tuple about an earlier window counts as a correction.
+/// For this many microseconds of event time, an alert remembers the window that resolved it.
 const CORRECTION_SPAN: i64 = 24 * 3600 * 1_000_000;
 
 /// Only keys that are firing, on their way to it, or lately resolved have one.
@@ -144,19 +144,21 @@ struct Watch {
     is_firing: bool,
     /// How many tuples in a row have called for a change.
     streak: u32,
-    /// With `time`: that of the last tuple that mattered.
+    /// With `time`: the latest window that has mattered, and the streak before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    at: Option<i64>,
+    latest: Option<(i64, u32)>,
 }
 
 impl Watch {
-    /// What a tuple at this time follows on, unless a later one has overtaken it.
-    fn before(self, at: Option<i64>) -> Option<Self> {
-        match at.zip(self.at).map(|(new, old)| new - old) {
-            Some(0) => Some(Self { streak: self.streak.saturating_sub(1), ..self }),
-            Some(ahead) if ahead.abs() > CORRECTION_SPAN => Some(Self { at: None, ..self }),
-            Some(..0) => None,
-            _ => Some(self),
+    /// What a tuple about the window `at` follows on, unless a later window has overtaken it. A
+    /// window past `horizon` came from a wrong clock, and overtakes none.
+    fn before(self, at: Option<i64>, horizon: i64) -> Option<Self> {
+        let Some((at, (latest, streak))) = at.zip(self.latest) else { return Some(self) };
+        match at - latest {
+            0 => Some(Self { streak, ..self }),
+            ..0 if latest <= horizon => None,
+            1..=CORRECTION_SPAN => Some(self),
+            _ => Some(Self { latest: None, ..self }),
         }
     }
 }
@@ -182,18 +184,19 @@ impl Bolt for Alert {
         let time = |field| input.lend(|values| Row::new(input.fields(), values).time(field));
         let at = self.options.time.as_deref().map(time).transpose()?.map(Timestamp::unix_micros);
         let stored = out.state(WATCHES).get(input)?.unwrap_or_default();
-        let Some(before) = stored.before(at) else { return Ok(()) };
+        let now = out.watermark().unwrap_or(out.wall_time()).unix_micros();
+        let Some(before) = stored.before(at, now + CORRECTION_SPAN) else { return Ok(()) };
         let calls_for_change = match &self.until {
             Some(until) if before.is_firing => until.holds(input)?,
             _ => self.when.holds(input)? != before.is_firing,
         };
         let mut watch =
             Watch { streak: if calls_for_change { before.streak + 1 } else { 0 }, ..before };
-        if calls_for_change || before.is_firing {
-            watch.at = at;
+        if calls_for_change || before.is_firing || before.streak > 0 {
+            watch.latest = at.map(|at| (at, before.streak));
         }
         if watch.streak >= self.options.after {
-            watch = Watch { is_firing: !before.is_firing, streak: 0, at };
+            watch = Watch { is_firing: !before.is_firing, streak: 0, latest: at.map(|at| (at, 0)) };
             let word = ValueRef::String(if watch.is_firing { "firing" } else { "resolved" });
             // A replay would find nothing to change, so checkpoints cover the alert instead.
             out.emit_with(
@@ -203,7 +206,7 @@ impl Bolt for Alert {
         }
         match watch {
             _ if watch == stored => Ok(()),
-            Watch { is_firing: false, streak: 0, at: None } => {
+            Watch { is_firing: false, streak: 0, latest: None } => {
                 out.state(WATCHES).delete(input).map(drop)
             }
             _ => out.state(WATCHES).put(input, watch),

@@ -6,7 +6,7 @@ use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuil
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Type, Types, Use, Uses, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Rows, Type, Types, Use, Uses, add_bolt};
 
 /// Passes on the tuples for which an [expression](expressions.md) is true.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -76,6 +76,10 @@ impl Kind for FilterOptions {
 
     fn copies(&self, field: &str) -> Option<String> {
         Some(field.into())
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Filtered
     }
 }
 

@@ -365,7 +365,16 @@ fn an_alert_goes_by_the_last_row_of_the_latest_window() {
         options.add_to(topology, "subject").unwrap().outputs(["key", "at", "x", "alert"])
     }));
     assert_eq!(story.send(0, json!([["k", 1, 6], ["k", 1, 7]])), NOTHING);
-    assert_eq!(story.send(0, json!([["k", 2, 8]])), ["[k,2,8,firing]"]);
+    assert_eq!(story.send(0, json!([["k", 2, 0], ["k", 2, 8]])), ["[k,2,8,firing]"]);
     assert_eq!(story.send(0, json!([["k", 3, 0], ["k", 4, 0]])), ["[k,4,0,resolved]"]);
     assert_eq!(story.send(0, json!([["k", 1, 9], ["k", 2, 9]])), NOTHING);
+}
+
+#[test]
+fn a_resumed_run_empties_a_session_that_it_swallows() {
+    let sessions = || counts(json!({ "gap": 2, "lateness": 60 }));
+    let mut story = Story::new(sessions());
+    assert_eq!(story.send(0, json!([["k", 0, 0], ["k", 3000, 0], null])).len(), 2);
+    story.update(sessions());
+    assert_eq!(story.send(0, json!([["k", 1500, 0], null])), ["[k,03Z,05Z,0]", "[k,00Z,05Z,3]"]);
 }

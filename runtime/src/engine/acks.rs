@@ -37,9 +37,10 @@ pub(crate) enum News {
     /// With no roots: tuples have long been waiting for the task, which is slow but not stuck. Any
     /// tree may be among them, so none times out that is not known to be held.
     Moving,
-    /// With no roots: the task has emitted times that stem from the partition with this number, of
-    /// which this is the latest that can be trusted.
+    /// With no roots: the task has emitted times, in one of its time fields, that stem from the
+    /// partition with this number. This is the latest of them that can be trusted.
     Times {
+        field: usize,
         partition: u32,
         latest: Option<i64>,
     },

@@ -18,7 +18,7 @@ use super::acks::Acks;
 use super::batch::{Batch, MAX_TUPLE_BYTES};
 use super::credit::{self, Credit};
 use super::plan::ExecutorId;
-use super::time::Watermark;
+use super::time::Marks;
 use crate::{Error, Result, Value};
 
 /// Other threads' emits wait once this many bytes of them are queued.
@@ -38,7 +38,7 @@ pub(crate) enum Parcel {
     },
     /// What came before belongs to this checkpoint.
     Barrier(u64),
-    Watermark(Watermark),
+    Watermark(Marks),
 }
 
 impl Parcel {

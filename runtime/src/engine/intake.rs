@@ -12,7 +12,7 @@ use super::inbox::{Delivery, Parcel};
 use super::plan::ExecutorId;
 use super::senders::Senders;
 use super::switchboard::Switchboard;
-use super::time::{PartitionId, Watermark};
+use super::time::{Marks, PartitionId, Watermark};
 
 /// In tuples a second.
 const UNHURRIED_BELOW: u64 = 2000;
@@ -82,7 +82,8 @@ impl Intake {
         let plan = &board.plan;
         let senders =
             plan.component_of(me).senders.iter().map(|&id| (id, &plan.component_of(id).timing));
-        let senders = Senders::new(senders, plan.mode == Mode::Aligned);
+        let senders =
+            Senders::new(&plan.component_of(me).timing, senders, plan.mode == Mode::Aligned);
         Self { board, me, senders, current: None, pace: Pace::default() }
     }
 
@@ -136,12 +137,12 @@ impl Intake {
         self.senders.ended().filter(|_| self.current.is_none())
     }
 
-    pub fn watermark(&self) -> Watermark {
-        self.senders.watermark
+    pub fn marks(&self) -> &Marks {
+        &self.senders.marks
     }
 
-    /// The sender that holds the watermark back, unless all are idle.
-    pub fn slowest_sender(&self) -> Option<ExecutorId> {
+    /// The watermark that concerns the bolt most, and the sender that holds it back.
+    pub fn slowest(&self) -> (Watermark, Option<ExecutorId>) {
         self.senders.slowest
     }
 

@@ -17,8 +17,8 @@ use crate::{Error, Result, ValueRef};
 pub(crate) struct OutStream {
     pub(super) stream: Arc<Stream>,
     pub(super) routes: Vec<(Route, Option<Box<Combiner>>)>,
-    /// Where its event times are, if they are read here.
-    pub(super) times_at: Box<[usize]>,
+    /// Each time field that is read here and that it has: its number, and its position.
+    pub(super) times_at: Box<[(usize, usize)]>,
     /// Whether its subscribers are direct. Validation refuses a mix.
     pub(super) direct: bool,
     /// Whether its next emit is to be shown to anyone.
@@ -70,13 +70,14 @@ impl OutStream {
                 routes.push((route, combiner));
             }
         }
+        let position = |(number, name): (usize, &String)| {
+            Some((number, stream.fields.iter().position(|field| field == name)?))
+        };
         let stats = OutputStats { stream: stream.name.clone(), ..OutputStats::default() };
         Self {
             stream: stream.clone(),
             direct: routes.iter().any(|(route, _)| route.is_direct()),
-            times_at: time_fields
-                .filter_map(|it| stream.fields.iter().position(|f| f == it))
-                .collect(),
+            times_at: time_fields.enumerate().filter_map(position).collect(),
             routes,
             watched,
             stats,

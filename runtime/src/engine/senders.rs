@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::inbox::{Delivery, Parcel, enqueue};
 use super::plan::ExecutorId;
-use super::time::{Lineage, Timing, Watermark};
+use super::time::{Flow, Lineage, Marks, Timing, Watermark};
 
 pub(crate) struct Senders {
     all: BTreeMap<ExecutorId, Sender>,
@@ -19,16 +19,25 @@ pub(crate) struct Senders {
     /// Was put aside, and now goes ahead of the inbox.
     ahead: VecDeque<Delivery>,
     ended: usize,
-    /// The senders that have watermarks. Those of one group pass on the same ones, each at its own
-    /// pace, so one that still says that it is idle may have tuples on their way.
-    groups: Vec<Vec<ExecutorId>>,
-    pub watermark: Watermark,
-    pub slowest: Option<ExecutorId>,
+    groups: Vec<Group>,
+    /// The watermarks of all senders together.
+    pub marks: Marks,
+    /// The first of those that concerns the bolt, and the sender that holds it back.
+    pub slowest: (Watermark, Option<ExecutorId>),
+}
+
+/// Senders that pass on the same watermarks, each at its own pace. One that still says that it is
+/// idle may have tuples on their way.
+#[derive(Default)]
+struct Group {
+    senders: Vec<ExecutorId>,
+    /// Whether they have a watermark of their own.
+    has_own: bool,
 }
 
 #[derive(Default)]
 struct Sender {
-    watermark: Watermark,
+    marks: Marks,
     /// Whether its end is for good, if it has ended.
     ended: Option<bool>,
     at_barrier: bool,
@@ -37,16 +46,24 @@ struct Sender {
 }
 
 impl Senders {
-    pub fn new<'a>(senders: impl Iterator<Item = (ExecutorId, &'a Timing)>, aligned: bool) -> Self {
+    /// `own` is the timing of the bolt, and each sender comes with its component's.
+    pub fn new<'a>(
+        own: &Timing,
+        senders: impl Iterator<Item = (ExecutorId, &'a Timing)>,
+        aligned: bool,
+    ) -> Self {
         let mut all = BTreeMap::new();
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        let mut groups = BTreeMap::<_, Group>::new();
         for (id, timing) in senders {
             all.insert(id, Sender::default());
-            if timing.has_watermarks {
+            if timing.has_watermarks() {
                 let alone = (timing.lineage == Lineage::Own).then_some(id);
-                groups.entry((&timing.lineage, alone)).or_default().push(id);
+                let group = groups.entry((&timing.lineage, alone)).or_default();
+                group.senders.push(id);
+                group.has_own = timing.has_own;
             }
         }
+        let for_readers = own.readers().map(|reader| (reader, Watermark::default()));
         Self {
             all,
             aligned,
@@ -55,8 +72,8 @@ impl Senders {
             ahead: VecDeque::new(),
             ended: 0,
             groups: groups.into_values().collect(),
-            watermark: Watermark::default(),
-            slowest: None,
+            marks: Marks { own: Watermark::default(), for_readers: for_readers.collect() },
+            slowest: Default::default(),
         }
     }
 
@@ -82,15 +99,14 @@ impl Senders {
                 Parcel::Batch(_) if !had_ended => return Some(delivery),
                 Parcel::Batch(_) => sender.ended = None,
                 Parcel::End { for_good } => sender.ended = Some(for_good),
-                Parcel::Watermark(mark) => sender.watermark = mark,
+                Parcel::Watermark(ref marks) => sender.marks.clone_from(marks),
                 Parcel::Barrier(number) => {
                     (sender.at_barrier, sender.blocked) = (true, self.aligned);
                     self.barrier = (number, self.barrier.1 + 1);
                 }
             }
             self.ended = self.ended + usize::from(sender.ended.is_some()) - usize::from(had_ended);
-            let marks = self.groups.iter().filter_map(|group| self.watermark_of(group));
-            (self.watermark, self.slowest) = Watermark::of_all(marks);
+            self.combine_marks();
             if is_batch {
                 return Some(delivery);
             }
@@ -98,12 +114,35 @@ impl Senders {
         None
     }
 
-    /// The lowest watermark of a group, and whose it is.
-    fn watermark_of(&self, group: &[ExecutorId]) -> Option<(Watermark, ExecutorId)> {
-        let senders = group.iter().map(|id| (&self.all[id], *id));
-        let idle = senders.clone().all(|(it, _)| it.watermark.idle || it.ended == Some(true));
-        let (time, slowest) = senders.map(|(it, id)| (it.watermark.time, id)).min()?;
-        Some((Watermark { time, idle }, slowest))
+    fn combine_marks(&mut self) {
+        for index in (0..self.marks.for_readers.len()).rev() {
+            let (reader, _) = self.marks.for_readers[index];
+            self.slowest = self.combined(self.groups.iter(), |marks| marks.for_reader(reader));
+            self.marks.for_readers[index].1 = self.slowest.0;
+        }
+        let with_own = self.groups.iter().filter(|group| group.has_own);
+        if with_own.clone().next().is_some() {
+            self.slowest = self.combined(with_own, |marks| marks.own);
+            self.marks.own = self.slowest.0;
+        }
+    }
+
+    /// One of the watermarks of these groups together, and the sender that holds it back.
+    fn combined<'a>(
+        &self,
+        groups: impl Iterator<Item = &'a Group>,
+        pick: impl Fn(&Marks) -> Watermark,
+    ) -> (Watermark, Option<ExecutorId>) {
+        let of_sender = |id: &ExecutorId| {
+            let Sender { marks, ended, .. } = &self.all[id];
+            let Watermark { time, flow } = pick(marks);
+            (time, if *ended == Some(true) { Flow::Idle } else { flow }, *id)
+        };
+        Watermark::of_all(groups.filter_map(|group| {
+            let flow = group.senders.iter().map(of_sender).map(|(_, flow, _)| flow).min()?;
+            let (time, _, slowest) = group.senders.iter().map(of_sender).min()?;
+            Some((Watermark { time, flow }, slowest))
+        }))
     }
 
     /// The checkpoint whose barriers are all in.

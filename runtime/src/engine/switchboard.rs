@@ -159,7 +159,10 @@ impl Switchboard {
                 let sound = match &parcel {
                     Parcel::Batch(batch) => self.plan.admits(from, to, batch),
                     Parcel::Barrier(_) => self.plan.mode.rolls_back(),
-                    Parcel::End { .. } | Parcel::Watermark(_) => true,
+                    Parcel::Watermark(marks) => {
+                        marks.for_readers.len() <= self.plan.components.len()
+                    }
+                    Parcel::End { .. } => true,
                 };
                 if !sound || !self.plan.component_of(to).senders.contains(&from) {
                     return Err("its tuples do not fit this topology");

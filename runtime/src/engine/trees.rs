@@ -67,7 +67,7 @@ impl<Id> Trees<Id> {
             moving_at: 0,
             failed: 0,
             fails: BTreeMap::new(),
-            replays: plan.component_of(outbox.me).timing.has_watermarks.then(Default::default),
+            replays: plan.component_of(outbox.me).timing.has_watermarks().then(Default::default),
         }
     }
 
@@ -165,13 +165,13 @@ impl<Id> Trees<Id> {
                     note.roots.iter().for_each(|root| self.ledger.reset_timeout(*root, now))
                 }
                 News::Moving => self.moving_at = now,
-                News::Times { partition, latest } => {
+                News::Times { field, partition, latest } => {
                     let plan = &outbox.board.plan;
                     if let Some(reporter) = plan.executor_of(note.task)
                         && let Some(partitions) = outbox.watermarks.partitions()
                     {
                         let component = plan.executors[reporter.index()].component;
-                        partitions.hear(component, partition, latest);
+                        partitions.hear(component, field, partition, latest);
                     }
                 }
                 News::Holding => {

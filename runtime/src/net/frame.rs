@@ -26,7 +26,7 @@ use crate::engine::batch::{Batch, MAX_TUPLE_BYTES};
 use crate::engine::credit::{Credit, MAX_BATCH_BYTES};
 use crate::engine::inbox::Parcel;
 use crate::engine::plan::ExecutorId;
-use crate::engine::time::Watermark;
+use crate::engine::time::{Flow, Marks, Watermark};
 
 const MAGIC: [u8; 2] = *b"SN";
 const VERSION: u8 = 2;
@@ -112,8 +112,11 @@ impl Frame {
             Frame::Parcel { from, to, parcel: Parcel::Barrier(number) } => {
                 (kind::BARRIER, out.put(&(from, to, number)))
             }
-            Frame::Parcel { from, to, parcel: Parcel::Watermark(Watermark { time, idle }) } => {
-                (kind::WATERMARK, out.put(&(from, to, time.map(Timestamp::unix_micros), idle)))
+            Frame::Parcel { from, to, parcel: Parcel::Watermark(marks) } => {
+                let plain = |mark: &Watermark| (mark.time.map(Timestamp::unix_micros), mark.flow);
+                let readers: Vec<_> =
+                    marks.for_readers.iter().map(|(at, it)| (at, plain(it))).collect();
+                (kind::WATERMARK, out.put(&(from, to, plain(&marks.own), readers)))
             }
             Frame::Checkpoint(note) => (kind::CHECKPOINT, out.put(note)),
             Frame::Bulletin(bulletin) => (kind::BULLETIN, out.put(bulletin)),
@@ -185,9 +188,14 @@ impl Frame {
                 Frame::Parcel { from, to, parcel: Parcel::Barrier(number) }
             }
             kind::WATERMARK => {
-                let (from, to, micros, idle) = reader.take::<(_, _, Option<i64>, _)>()?;
-                let time = micros.and_then(Timestamp::from_unix_micros);
-                Frame::Parcel { from, to, parcel: Parcel::Watermark(Watermark { time, idle }) }
+                let mark = |(micros, flow): (Option<i64>, Flow)| Watermark {
+                    time: micros.and_then(Timestamp::from_unix_micros),
+                    flow,
+                };
+                let (from, to, own, readers): (_, _, _, Vec<(usize, _)>) = reader.take()?;
+                let for_readers = readers.into_iter().map(|(at, it)| (at, mark(it))).collect();
+                let marks = Marks { own: mark(own), for_readers };
+                Frame::Parcel { from, to, parcel: Parcel::Watermark(marks) }
             }
             kind::CHECKPOINT => Frame::Checkpoint(reader.take()?),
             kind::BULLETIN => Frame::Bulletin(reader.take()?),

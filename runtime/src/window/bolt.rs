@@ -178,7 +178,10 @@ impl<A: Aggregate> Windowed<A> {
         keys.dedup();
         for key in &mut keys {
             *key = out.key(key)?;
-            self.merge_adopted(key, out)?;
+            // With no watermark, no timer brings out the corrections that are owed.
+            if out.state(Self::PANES).read(key, Panes::owes)? == Some(true) {
+                self.fire(key, Horizon::NONE, out)?;
+            }
         }
         let mut first_left = i64::MAX;
         let mut next_to_show = |panes: &Panes<A::State>, after| {

@@ -116,6 +116,10 @@ impl<S: Default + Clone> Panes<S> {
         self.owed.get_or_insert_default().adopted.extend(other.into_panes());
     }
 
+    pub fn owes(&self) -> bool {
+        self.owed.is_some()
+    }
+
     pub fn has_adopted(&self) -> bool {
         self.owed.as_ref().is_some_and(|owed| !owed.adopted.is_empty())
     }

@@ -96,11 +96,11 @@ impl Zone {
     }
 }
 
-/// Windows that end several times in an hour keep their length when the clocks change. They only
+/// Windows that end every hour, or more often, keep their length when the clocks change. They only
 /// follow the minutes of the zone's offset, as it was at the start of 2026.
 fn fixed_offset(zone: &TimeZone, shape: &Shape) -> Option<i64> {
     let reference = jiff::Timestamp::constant(1_767_225_600, 0);
-    (HOUR % shape.slide == 0).then(|| micros(zone.to_offset(reference)))
+    (shape.slide <= HOUR).then(|| micros(zone.to_offset(reference)))
 }
 
 fn micros(offset: Offset) -> i64 {

@@ -76,7 +76,7 @@ impl Join {
                 let dropped = side.drop_while(|at| options.expiry(at) <= passed);
                 alone.extend(dropped.filter(|row| is_shown && row.is_unmatched()));
             }
-            let oldest = sides.iter().filter_map(|side| Some(side.rows.front()?.at)).min();
+            let oldest = sides.iter().filter_map(|side| Some(side.rows.first()?.at)).min();
             // The last partner of a dropped tuple may still come as a straggler.
             let dropped = sides.iter().filter_map(|side| side.dropped).max();
             let missed_until = dropped.map(|at| options.expiry(options.expiry(at)));
@@ -101,7 +101,7 @@ impl Join {
             }
             out.state(WAITING).update(&key, |sides| {
                 sides[LEFT].align(&self.layouts[LEFT].names);
-                for row in sides[LEFT].rows.iter_mut().filter(|row| row.is_unmatched()) {
+                for row in sides[LEFT].rows.since(i64::MIN).filter(|row| row.is_unmatched()) {
                     row.shown_alone = true;
                     alone.push((row.at, key.clone(), row.values.clone()));
                 }
@@ -173,8 +173,8 @@ impl Bolt for Join {
             let others = &mut sides[1 - side];
             let mut has_missed =
                 has_expired || (passed.is_some() && others.dropped >= Some(*reach.start()));
-            let first = others.rows.partition_point(|row| row.at < *reach.start());
-            for other in others.rows.range_mut(first..).take_while(|row| reach.contains(&row.at)) {
+            for other in others.rows.since(*reach.start()).take_while(|row| reach.contains(&row.at))
+            {
                 if other.shown_alone && !self.may_correct {
                     has_missed = true;
                     continue;
@@ -185,7 +185,7 @@ impl Bolt for Join {
             }
             let paired = has_missed || !pairs.is_empty();
             let row = Kept { at, paired, shown_alone: false, values };
-            (has_missed, !has_expired && sides[side].insert(row))
+            (has_missed, !has_expired && sides[side].rows.insert(row))
         })?;
         for pair in pairs {
             out.emit_with(Emit::default().unanchored(), pair);

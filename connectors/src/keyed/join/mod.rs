@@ -2,6 +2,7 @@
 
 mod bolt;
 mod sides;
+mod timeline;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -188,9 +189,10 @@ impl Kind for JoinOptions {
         for (input, own) in place.inputs.iter().zip(inputs) {
             let is_right = self.side_of(&input.component) == RIGHT;
             for (name, &kind) in own {
-                let is_renamed = is_right && left.is_some_and(|left| left.fields.contains(name));
-                let name =
-                    if is_renamed { format!("{}_{name}", input.component) } else { name.clone() };
+                let name = match left.filter(|_| is_right) {
+                    Some(left) => right_name(&left.fields, &input.component, name),
+                    None => name.clone(),
+                };
                 types.insert(name, kind);
             }
         }

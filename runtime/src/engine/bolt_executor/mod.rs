@@ -123,7 +123,7 @@ impl BoltExecutor {
         Self {
             component: board.plan.executors[me.index()].component,
             time: time::Time::default(),
-            passes_time: component.timing.has_watermarks
+            passes_time: component.timing.has_watermarks()
                 && (!outbox.channels.is_empty() || component.timing.follows_origins()),
             timers_last: wiring.code.keeps.get(&component.spec.id).is_some_and(|it| it.timers_last),
             old_times_at: component.inputs.iter().map(old_time_at).collect(),

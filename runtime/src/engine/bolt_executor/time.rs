@@ -8,7 +8,7 @@ use super::BoltExecutor;
 use crate::engine::clock::Deadline;
 use crate::engine::plan::ExecutorId;
 use crate::engine::suspects::hash;
-use crate::engine::time::{Origin, PartitionId, Watermark};
+use crate::engine::time::{Flow, Marks, Origin, PartitionId, Watermark};
 use crate::state::timers::Domain;
 use crate::{Error, ErrorKind, Key, Timer, Timestamp, Value, ValueRef};
 
@@ -17,19 +17,19 @@ pub(super) struct Time {
     /// How far event time has come. The end of the input takes it only as far as the timers that
     /// fire then, so that a topology which is resumed on more input does not find it all late.
     pub seen: Option<Timestamp>,
-    /// The latest step whose output is all on its way.
-    released: Step,
-    /// A step that waits for the inputs that were held when it came: those up to this id.
-    passing: Option<(Step, u64)>,
-    /// The watermark, its slowest sender and whether the input had ended, as last shown.
-    shown: Option<(Watermark, Option<ExecutorId>, bool)>,
+    /// The latest advance whose output is all on its way.
+    released: Advance,
+    /// An advance that waits for the inputs that were held when it came: those up to this id.
+    passing: Option<(Advance, u64)>,
+    /// The watermark, its slowest sender and whether the input had ended, as last reported.
+    reported: Option<(Watermark, Option<ExecutorId>, bool)>,
 }
 
-/// A watermark of the input, and the one that the tasks make of it.
-#[derive(Clone, Copy, Default)]
-struct Step {
-    input: Watermark,
-    output: Watermark,
+/// The watermarks of the input, and those that the tasks make of them.
+#[derive(Default)]
+struct Advance {
+    input: Marks,
+    output: Marks,
 }
 
 impl From<Option<Timestamp>> for Time {
@@ -41,27 +41,24 @@ impl From<Option<Timestamp>> for Time {
 impl BoltExecutor {
     /// Sets the times that the tasks see during this step.
     pub(super) fn read_clocks(&mut self, now: Duration) {
-        self.time.seen = self.time.seen.max(self.intake.watermark().time);
+        self.time.seen = self.time.seen.max(self.intake.marks().own.time);
         self.out.ended = self.intake.ended() == Some(true);
         let is_over = self.out.ended && !self.timers_last;
         self.out.watermark = if is_over { Some(Timestamp::LAST) } else { self.time.seen };
         self.out.wall = self.out.wall.max(self.board.clock.wall());
-        if self.board.plan.components[self.component].timing.has_watermarks {
+        if self.board.plan.components[self.component].timing.has_watermarks() {
             let has_input = self.intake.current.is_some();
-            self.out.idle = self.intake.watermark().idle && !has_input;
+            self.out.idle = self.intake.marks().own.flow != Flow::Active && !has_input;
             self.out.outbox.watermarks.begin_step(now, self.out.wall, has_input);
             self.show_watermark();
         }
     }
 
-    fn input_watermark(&self) -> Watermark {
-        Watermark { time: self.time.seen, ..self.intake.watermark() }
-    }
-
     fn show_watermark(&mut self) {
-        let (mark, slowest) = (self.input_watermark(), self.intake.slowest_sender());
-        let shown = Some((mark, slowest, self.out.ended));
-        if std::mem::replace(&mut self.time.shown, shown) == shown {
+        let (mut mark, slowest) = self.intake.slowest();
+        mark.time = mark.time.max(self.time.seen);
+        let reported = Some((mark, slowest, self.out.ended));
+        if std::mem::replace(&mut self.time.reported, reported) == reported {
             return;
         }
         let held_by = match slowest {
@@ -172,35 +169,37 @@ impl BoltExecutor {
         if !self.passes_time || !self.out.outbox.look_at_time(now, urgent, &mut deadline) {
             return deadline;
         }
-        let input = self.input_watermark();
+        let mut input = self.intake.marks().clone();
+        input.own.time = self.time.seen;
         if input != self.time.released.input && !self.has_due_timers() {
             self.run_flush_hooks();
-            self.release_watermark(input, now);
+            self.release_watermark(&input, now);
         }
         // Whatever is still in the way may be gone by then.
         if input != self.time.released.input {
             deadline.by(self.out.outbox.watermarks.next_look());
         }
-        let mark = self.out.outbox.watermarks.of_bolt(self.time.released.output, &mut deadline);
-        self.out.outbox.send_watermark(mark);
+        let marks = self.out.outbox.watermarks.of_bolt(&self.time.released.output, &mut deadline);
+        self.out.outbox.send_watermarks(marks);
         deadline
     }
 
-    fn release_watermark(&mut self, input: Watermark, now: Duration) {
+    fn release_watermark(&mut self, input: &Marks, now: Duration) {
         if self.tasks.iter().any(|task| task.needs_flush) {
             return;
         }
-        let Some(output) = self.output_watermark(input) else { return };
-        let latest = (Step { input, output }, self.out.holds.last_id());
+        let Some(own) = self.output_watermark(input.own) else { return };
+        let output = Marks { own, ..input.clone() };
+        let latest = (Advance { input: input.clone(), output }, self.out.holds.last_id());
         // An input that has been held for a whole timeout is being replayed, or never will be.
         let stale = now.checked_sub(self.settings.message_timeout);
         let oldest = self.out.holds.oldest(stale);
-        for (step, last_held) in self.time.passing.take().into_iter().chain([latest]) {
+        for (advance, last_held) in self.time.passing.take().into_iter().chain([latest]) {
             if oldest.is_some_and(|oldest| oldest <= last_held) {
-                self.time.passing = Some((step, last_held));
+                self.time.passing = Some((advance, last_held));
                 return;
             }
-            self.time.released = step;
+            self.time.released = advance;
         }
     }
 
@@ -220,6 +219,9 @@ impl BoltExecutor {
                 return None;
             }
         }
-        Some(Watermark { time: Some(lowest), ..input })
+        let mut timers = self.out.states.iter().filter_map(|state| state.timers.as_ref());
+        let holds_rows = lowest < time && timers.any(|it| it.first(Domain::Event).is_some());
+        let flow = if holds_rows { input.flow.min(Flow::Quiet) } else { input.flow };
+        Some(Watermark { time: Some(lowest), flow })
     }
 }

@@ -35,8 +35,8 @@ impl Outbox {
         out.stats.emitted += 1;
         out.stats.transferred += 1;
         self.emitted += 1;
-        if !out.times_at.is_empty() {
-            self.watermarks.observe(&out.times_at, values);
+        for &(field, at) in &out.times_at {
+            self.watermarks.observe(field, values[at]);
         }
         let (source, stream) = (from.0 as u16, out.stream.id);
         let envelope = Envelope { source, target: target.task, stream, roots };
@@ -80,8 +80,8 @@ impl Outbox {
         out.stats.emitted += 1;
         self.emitted += 1;
         out.stats.transferred += (self.chosen.len() + self.folded.len()) as u64;
-        if !out.times_at.is_empty() {
-            self.watermarks.observe(&out.times_at, values);
+        for &(field, at) in &out.times_at {
+            self.watermarks.observe(field, values[at]);
         }
         let mut edges = 0;
         for target in &self.chosen {

@@ -21,7 +21,7 @@ use super::out_stream::OutStream;
 use super::plan::ExecutorId;
 use super::route::Target;
 use super::switchboard::Switchboard;
-use super::time::{Origin, Partitions, Watermark, Watermarks};
+use super::time::{Marks, Origin, Partitions, Watermarks};
 use super::vigil::Vigil;
 use super::watch::taps::Probes;
 use super::{Tap, random_seed};
@@ -162,19 +162,19 @@ impl Outbox {
             return false;
         }
         let task = self.board.plan.executors[self.me.index()].tasks.first;
-        self.watermarks.report(deadline, |partition, latest| {
-            let news = News::Times { partition: partition.number, latest };
+        self.watermarks.report(deadline, |field, partition, latest| {
+            let news = News::Times { field, partition: partition.number, latest };
             self.acks.tell(partition.spout, task, news);
         });
         self.acks.flush(&self.board);
         true
     }
 
-    /// Sends a watermark behind all that has been emitted, if it is new.
-    pub fn send_watermark(&mut self, mark: Watermark) {
-        if let Some(mark) = self.watermarks.advance(mark) {
+    /// Sends watermarks behind all that has been emitted, if they are new.
+    pub fn send_watermarks(&mut self, marks: Marks) {
+        if let Some(marks) = self.watermarks.advance(marks) {
             self.send_partials();
-            self.channels.mark(&Parcel::Watermark(mark));
+            self.channels.mark(&Parcel::Watermark(marks));
         }
     }
 

@@ -168,11 +168,11 @@ impl<S: Spout> SpoutExecutor<S> {
         let made_at = self.board.clock.now();
         let oldest = || trees.oldest_replayable(&self.board.plan);
         let made = outbox.watermarks.of_spout(made_at, outbox.emitted, oldest, deadline);
-        let Some((mark, held_by)) = made else { return };
-        outbox.send_watermark(mark);
+        let Some((marks, held_by)) = made else { return };
+        outbox.send_watermarks(marks);
         let has_ended = self.ended && self.drain.is_none();
         let held_by = if has_ended { HeldBy::Ended } else { held_by };
-        outbox.monitor().show_watermark(outbox.watermarks.highest, held_by);
+        outbox.monitor().show_watermark(outbox.watermarks.lowest_sent(), held_by);
     }
 
     /// What to wait for, now that no task has more.

@@ -3,6 +3,14 @@
 //! A time up to `max_ahead` past the latest is accepted at once. One that is further ahead begins a
 //! *jump*, which is accepted only if the times that follow keep agreeing with it. A time that is
 //! further ahead of the machine's clock waits for that clock.
+//!
+//! | A jump with | Must stand for |
+//! |---|---|
+//! | Very many times | No time |
+//! | A partition's first times | A moment |
+//! | Times that jump again and again | Two seconds |
+//! | Times that are close together | The idle timeout shared among them, and five seconds at least |
+//! | One time | The idle timeout, and only if another clock bears it out |
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,12 +22,10 @@ use super::timing::Rules;
 const TIMES_KEPT: usize = 8;
 /// A jump with this many times is accepted at once, so that a backlog is not held up.
 const SURE_AT: u32 = 10_000;
-/// How long a jump must stand that has several times. The fewer it has, the nearer its wait comes
-/// to the idle timeout.
+/// A jump is forgotten after this many times in a row that go on from before it.
+const REFUTED_AT: u32 = 3;
 const DENSE_WAIT: Duration = Duration::from_secs(5);
-/// The same for times that jump again and again, which no one wrong clock does.
 const SPARSE_WAIT: Duration = Duration::from_secs(2);
-/// The same for a partition's first times, which have nothing to jump from.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 
 /// Times are microseconds since 1970.
@@ -37,6 +43,8 @@ pub(super) struct Latest {
 struct Jump {
     /// Each of its times adds one, and each time that goes on from before the jump takes two.
     votes: u32,
+    /// How many times in a row have contradicted it.
+    against: u32,
     since: Duration,
     /// The last of its times that nothing has contradicted, each with when it came.
     times: VecDeque<(i64, Duration)>,
@@ -51,6 +59,11 @@ impl Default for Latest {
 impl Latest {
     pub fn accepted(&self) -> Option<i64> {
         self.accepted
+    }
+
+    /// The latest time that it has, accepted or not, unless a later one is in doubt.
+    pub fn claimed(&self) -> Option<i64> {
+        self.accepted.or_else(|| Some(self.jump.as_ref()?.times.back()?.0))
     }
 
     pub fn take_news(&mut self) -> bool {
@@ -96,8 +109,14 @@ impl Latest {
         }
     }
 
-    /// Accepts what has stood for long enough. Returns when more will have.
-    pub fn settle(&mut self, rules: &Rules, now: Moment) -> Option<Duration> {
+    /// Accepts what has stood for long enough. Returns when more will have. `elsewhere` is a time
+    /// that other partitions have reached.
+    pub fn settle(
+        &mut self,
+        rules: &Rules,
+        now: Moment,
+        elsewhere: Option<i64>,
+    ) -> Option<Duration> {
         let horizon = now.horizon(rules.max_ahead);
         // The clock has reached the first of the run, and the partition is still as far ahead.
         if let Some([first, last]) = self.future
@@ -108,12 +127,16 @@ impl Latest {
             self.accept(last.min(horizon));
         }
         loop {
-            let due = self.jump.as_ref()?.due(self.accepted.is_none(), rules, now)?;
+            let due = self.jump.as_ref()?.due(self.accepted.is_none(), rules, now, elsewhere)?;
             if now.elapsed < due {
                 return Some(due);
             }
             let times = self.jump.take()?.times;
-            self.accept(times.iter().map(|(time, _)| *time).min()?);
+            let mut sorted: Vec<_> = times.iter().map(|(time, _)| *time).collect();
+            sorted.sort_unstable();
+            // A partition must not start from a clock that is far behind the others either.
+            let is_full_start = self.accepted.is_none() && sorted.len() == TIMES_KEPT;
+            self.accept(*sorted.get(if is_full_start { TIMES_KEPT / 2 - 1 } else { 0 })?);
             for (time, elapsed) in times {
                 self.weigh(time, rules, Moment { elapsed, ..now });
             }
@@ -123,11 +146,12 @@ impl Latest {
 
 impl Jump {
     fn new(now: Moment) -> Self {
-        Self { votes: 0, since: now.elapsed, times: VecDeque::new() }
+        Self { votes: 0, against: 0, since: now.elapsed, times: VecDeque::new() }
     }
 
     fn support(&mut self, time: i64, now: Moment) {
         self.votes = self.votes.saturating_add(1);
+        self.against = 0;
         if self.times.len() == TIMES_KEPT {
             self.times.pop_front();
         }
@@ -137,19 +161,25 @@ impl Jump {
     /// What is left of it after a time that goes on from before the jump.
     fn contradicted(mut self) -> Option<Self> {
         self.votes = self.votes.checked_sub(2).filter(|votes| *votes > 0)?;
+        self.against += 1;
         self.times.clear();
-        Some(self)
+        (self.against < REFUTED_AT).then_some(self)
     }
 
     /// When it is accepted, if nothing else comes.
-    fn due(&self, is_first: bool, rules: &Rules, now: Moment) -> Option<Duration> {
+    fn due(
+        &self,
+        is_first: bool,
+        rules: &Rules,
+        now: Moment,
+        elsewhere: Option<i64>,
+    ) -> Option<Duration> {
         let mut latest_first = self.times.iter().rev().map(|(time, _)| *time);
         let last = latest_first.next()?;
+        let is_near_clock = last.saturating_sub(now.wall).saturating_abs() <= rules.max_ahead;
+        let is_near_others = is_first && Some(last.saturating_sub(rules.max_ahead)) <= elsewhere;
         let wait = match latest_first.next() {
-            // Only the machine's clock can bear out a lone time.
-            None if last.saturating_sub(now.wall).saturating_abs() > rules.max_ahead => {
-                return None;
-            }
+            None if !is_near_clock && !is_near_others => return None,
             Some(_) if self.votes >= SURE_AT => Duration::ZERO,
             _ if is_first => FIRST_WAIT,
             None => rules.idle,
@@ -171,7 +201,7 @@ mod tests {
     /// The machine's time at the start, in minutes.
     const NOW: i64 = 20_000 * DAY;
     const RULES: Rules =
-        Rules { lateness: None, max_ahead: 60 * MINUTE, idle: Duration::from_secs(30) };
+        Rules { fields: 1, lateness: None, max_ahead: 60 * MINUTE, idle: Duration::from_secs(30) };
 
     #[derive(Default)]
     struct Story(Latest, Duration);
@@ -187,7 +217,7 @@ mod tests {
                 self.0.observe(minute * MINUTE, &RULES, &moment(self.1));
             }
             self.1 += Duration::from_secs(secs);
-            self.0.settle(&RULES, moment(self.1));
+            self.0.settle(&RULES, moment(self.1), None);
             self.0.accepted().map(|time| time / MINUTE)
         }
     }
@@ -231,10 +261,17 @@ mod tests {
     #[test]
     fn a_clock_that_is_far_behind_holds_nothing_back() {
         let mut story = Story::default();
-        let mixed = (0..50).flat_map(|minute| [DAY + minute, DAY + minute, DAY + minute, 0]);
-        assert_eq!(story.then(mixed.chain([DAY + 50, DAY + 50]), 1), Some(0));
-        let more = (51..60).flat_map(|minute| [DAY + minute, DAY + minute, DAY + minute, 0]);
-        assert_eq!(story.then(more.chain([DAY + 60, DAY + 60]), 5), Some(DAY + 60));
+        let mixed = |day| (0..50).flat_map(move |minute| [0, day + minute, day + minute]);
+        assert_eq!(story.then(mixed(DAY), 1), Some(DAY + 49));
+        assert_eq!(story.then(mixed(2 * DAY), 5), Some(2 * DAY + 49));
+    }
+
+    #[test]
+    fn a_burst_from_a_wrong_clock_is_forgotten() {
+        let mut story = Story::default();
+        assert_eq!(story.then([1, 2], 1), Some(2));
+        assert_eq!(story.then(repeat_n(DAY, 100).chain(3..9), 7), Some(8));
+        assert_eq!(story.then([DAY, DAY], 7), Some(8));
     }
 
     #[test]

@@ -8,6 +8,7 @@
 //!
 //! | File | Its job |
 //! |---|---|
+//! | `watermark` | What travels, and how those of several inputs combine |
 //! | `timing` | Each component's part, worked out once from the graph |
 //! | `latest` | One partition's latest time, which one wrong clock cannot move |
 //! | `reader` | The latest time of each partition that an executor has seen |
@@ -23,6 +24,7 @@ mod reader;
 mod replays;
 mod shift;
 mod timing;
+mod watermark;
 
 use std::time::Duration;
 
@@ -30,35 +32,9 @@ pub(crate) use self::output::Watermarks;
 pub(crate) use self::partitions::Partitions;
 pub(crate) use self::replays::{ReplayHold, ReplayHolds, WeakReplayHold};
 pub(crate) use self::timing::{Lineage, Timing};
+pub(crate) use self::watermark::{Flow, Marks, Watermark};
 use super::plan::ExecutorId;
 use crate::Timestamp;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Watermark {
-    /// No tuple at or before this is to come.
-    pub time: Option<Timestamp>,
-    /// It holds nobody back.
-    pub idle: bool,
-}
-
-impl Watermark {
-    /// The lowest of those that are not idle, and whose it is. Once all are idle, none has anything
-    /// to wait for, and the highest counts.
-    pub fn of_all<T>(marks: impl Iterator<Item = (Watermark, T)>) -> (Watermark, Option<T>) {
-        let mut slowest: Option<(Watermark, T)> = None;
-        let mut highest = None;
-        for (mark, owner) in marks {
-            highest = highest.max(mark.time);
-            if !mark.idle && slowest.as_ref().is_none_or(|(slowest, _)| mark.time < slowest.time) {
-                slowest = Some((mark, owner));
-            }
-        }
-        match slowest {
-            Some((mark, owner)) => (mark, Some(owner)),
-            None => (Watermark { time: highest, idle: true }, None),
-        }
-    }
-}
 
 /// Names a partition throughout the topology.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

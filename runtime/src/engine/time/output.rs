@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::HeldBy;
+use storm_topology::spec::InputOrder;
 
 use super::partitions::Partitions;
 use super::reader::TimeReader;
 use super::replays::ReplayGate;
 use super::shift::Shift;
 use super::timing::Reads;
-use super::{Moment, Origin, PartitionId, Watermark};
+use super::{Flow, Marks, Moment, Origin, PartitionId, Watermark};
 use crate::engine::clock::Deadline;
 use crate::engine::plan::{ExecutorId, Plan};
 use crate::{Timestamp, ValueRef};
@@ -20,6 +21,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Watermarks {
+    /// The index of its component.
+    component: usize,
     /// Of the emits that follow.
     origin: Origin,
     times: Times,
@@ -31,7 +34,7 @@ pub(crate) struct Watermarks {
     stalled_since: Option<Duration>,
     /// The sum of the stalls that are over, by which the reading time is behind the worker's.
     stalls: Duration,
-    sent: Watermark,
+    sent: Marks,
     /// The most that a receiver may have heard from this component, in this attempt or before.
     pub highest: Option<Timestamp>,
     next_look: Duration,
@@ -47,20 +50,21 @@ enum Times {
 }
 
 struct Reported {
-    reader: TimeReader,
-    /// The latest time of the emits that stem from no one partition.
-    unattributed: Option<i64>,
-    /// The reading time until which there are partitions to go by.
+    /// One for each field.
+    readers: Vec<TimeReader>,
+    /// The watermark of the emits that stem from no one partition. A bolt that batches the tuples
+    /// of several may have no others, and then goes by this once its spouts count it as idle.
+    unattributed: Option<Timestamp>,
+    /// The reading time until which its other emits show that it has no need of that.
     attributed_until: Duration,
 }
 
 /// A spout's side.
 struct Source {
     me: ExecutorId,
-    component: usize,
     partitions: Partitions,
     gate: ReplayGate,
-    waits_for_end: bool,
+    is_finite: bool,
     /// The executor's count of emits when `partitions` last heard of them.
     emitted: u64,
 }
@@ -77,20 +81,24 @@ impl Watermarks {
             None => Times::Unread,
             Some(Reads::Shifts(rules)) => Times::Shifted(Box::new(Shift::new(rules))),
             Some(Reads::Reports(rules)) => Times::Reported(Box::new(Reported {
-                reader: TimeReader::new(rules),
+                readers: (0..rules.fields).map(|_| TimeReader::new(rules)).collect(),
                 unattributed: None,
                 attributed_until: Duration::ZERO,
             })),
         };
-        let source = (plan.is_spout(me) && timing.has_watermarks).then(|| Source {
+        let source = (plan.is_spout(me) && timing.has_watermarks()).then(|| Source {
             me,
-            component: executor.component,
             partitions: Partitions::new(timing.reporters.clone(), executor.tasks, first_number),
             gate: ReplayGate::default(),
-            waits_for_end: timing.waits_for_end(&component.spec),
+            is_finite: component.spec.order == InputOrder::Finite,
             emitted: 0,
         });
-        Self { times, source: source.map(Box::new), ..Self::default() }
+        Self {
+            component: executor.component,
+            times,
+            source: source.map(Box::new),
+            ..Self::default()
+        }
     }
 
     /// For another attempt, in which receivers start from a watermark of at most `highest`.
@@ -137,20 +145,16 @@ impl Watermarks {
     pub fn set_origin(&mut self, origin: Origin) {
         self.origin = origin;
         if let Times::Reported(reported) = &mut self.times {
-            reported.reader.select(origin.partition);
+            reported.readers.iter_mut().for_each(|reader| reader.select(origin.partition));
         }
     }
 
-    /// Takes in an emit, whose time is the earliest of the values at these `positions`.
+    /// Takes in the value of an emit's time field number `field`.
     #[inline]
-    pub fn observe(&mut self, positions: &[usize], values: &[ValueRef<'_>]) {
-        let time = match *positions {
-            [only] => Timestamp::from_event(values[only]),
-            _ => positions.iter().filter_map(|at| Timestamp::from_event(values[*at])).min(),
-        };
-        let Some(time) = time.map(Timestamp::unix_micros) else { return };
+    pub fn observe(&mut self, field: usize, value: ValueRef<'_>) {
+        let Some(time) = Timestamp::from_event(value).map(Timestamp::unix_micros) else { return };
         match &mut self.times {
-            Times::Reported(reported) => reported.reader.observe(time, &self.now),
+            Times::Reported(reported) => reported.readers[field].observe(time, &self.now),
             Times::Shifted(shift) => shift.observe(self.origin.time, time, &self.now),
             Times::Unread => {}
         }
@@ -210,80 +214,100 @@ impl Watermarks {
         deadline.by(worker_time.map(|at| if is_stalled { at.max(self.next_look) } else { at }));
     }
 
-    /// Gives `report` the latest time of each partition that has had one since the last call.
+    /// Gives `report` each field and partition that has had a time since the last call, with its
+    /// latest.
     pub fn report(
         &mut self,
         deadline: &mut Deadline,
-        mut report: impl FnMut(PartitionId, Option<i64>),
+        mut report: impl FnMut(usize, PartitionId, Option<i64>),
     ) {
         let Times::Reported(reported) = &mut self.times else { return };
-        let Reported { reader, unattributed, attributed_until } = &mut **reported;
-        let until = self.reading_time.saturating_add(reader.rules.idle);
-        let due =
-            reader.report(self.now, |partition, latest| match (partition, &mut self.source) {
-                (None, _) => *unattributed = latest,
-                (Some(partition), Some(own)) => {
-                    own.partitions.hear(own.component, partition.number, latest);
-                }
-                (Some(partition), None) => {
-                    *attributed_until = until;
-                    report(partition, latest);
-                }
-            });
-        deadline.by(due);
+        let Reported { readers, unattributed, attributed_until } = &mut **reported;
+        for (field, reader) in readers.iter_mut().enumerate() {
+            let rules = reader.rules;
+            let due =
+                reader.report(self.now, |partition, latest| match (partition, &mut self.source) {
+                    (None, _) => *unattributed = latest.and_then(|latest| rules.behind(latest)),
+                    (Some(partition), Some(own)) => {
+                        own.partitions.hear(self.component, field, partition.number, latest);
+                    }
+                    (Some(partition), None) => {
+                        *attributed_until = self.reading_time.saturating_add(rules.idle);
+                        report(field, partition, latest);
+                    }
+                });
+            deadline.by(due);
+        }
     }
 
-    /// A spout's watermark, and what holds it back. `oldest` tells when the oldest tuple that may
-    /// come again was emitted.
+    /// A spout's watermarks, and what holds the slowest back. `oldest` tells when the oldest tuple
+    /// that may come again was emitted.
     pub fn of_spout(
         &mut self,
         now: Duration,
         emitted: u64,
         oldest: impl FnOnce() -> Option<Duration>,
         deadline: &mut Deadline,
-    ) -> Option<(Watermark, HeldBy)> {
+    ) -> Option<(Marks, HeldBy)> {
         self.count_emits(emitted);
         let source = self.source.as_mut()?;
-        if source.waits_for_end {
-            return Some((Watermark::default(), HeldBy::EndOfInput));
-        }
-        let (latest, mut held_by, next_idle) = source.partitions.watermark();
-        let mark = source.gate.pass(latest, now, oldest);
-        if source.gate.is_holding() {
-            deadline.by(self.next_look);
-            // Each watermark of a busy spout waits for acks for a moment.
-            if mark == self.sent {
-                held_by = HeldBy::Unacked;
+        let readings = source.partitions.watermarks(source.is_finite);
+        let mut latest = Marks::default();
+        for reading in &readings {
+            match reading.component == self.component {
+                true => latest.own = reading.mark,
+                false => latest.for_readers.push((reading.component, reading.mark)),
             }
         }
-        self.wake_at(next_idle, deadline);
-        Some((mark, held_by))
+        let marks = source.gate.pass(latest, now, oldest);
+        let is_holding = source.gate.is_holding();
+        deadline.by(is_holding.then_some(self.next_look));
+        self.wake_at(readings.iter().filter_map(|reading| reading.changes_at).min(), deadline);
+        let slowest = readings.into_iter().min_by_key(|it| (it.mark.flow, it.mark.time))?;
+        // Each watermark of a busy spout waits for acks for a moment.
+        let is_stuck = is_holding && marks == self.sent && slowest.held_by != HeldBy::EndOfInput;
+        Some((marks, if is_stuck { HeldBy::Unacked } else { slowest.held_by }))
     }
 
-    /// A bolt's watermark, once it has emitted all that comes before the watermark of its `input`.
-    pub fn of_bolt(&mut self, input: Watermark, deadline: &mut Deadline) -> Watermark {
-        match &mut self.times {
+    /// A bolt's watermarks, once it has emitted all that comes before those of its `input`.
+    pub fn of_bolt(&mut self, input: &Marks, deadline: &mut Deadline) -> Marks {
+        let own = match &mut self.times {
+            Times::Unread => input.own,
             Times::Shifted(shift) => {
                 deadline.by(shift.settle(self.now));
-                let (mark, due) = shift.watermark(input, self.reading_time);
+                let (mark, due) = shift.watermark(input.own, self.reading_time);
                 self.wake_at(due, deadline);
                 mark
             }
-            // The spouts hear of no times, and so make no watermark.
-            Times::Reported(reported)
-                if input.idle && self.reading_time >= reported.attributed_until =>
-            {
-                let own = reported.unattributed.and_then(|it| reported.reader.rules.behind(it));
-                Watermark { time: input.time.max(own), ..input }
+            Times::Reported(reported) => {
+                let mark = input.for_reader(self.component);
+                let is_unheard =
+                    mark.flow == Flow::Idle && self.reading_time >= reported.attributed_until;
+                Watermark {
+                    time: mark.time.max(reported.unattributed.filter(|_| is_unheard)),
+                    ..mark
+                }
             }
-            _ => input,
-        }
+        };
+        let further = input.for_readers.iter().filter(|(reader, _)| *reader != self.component);
+        Marks { own, for_readers: further.copied().collect() }
     }
 
-    /// Returns what to send for this watermark, unless receivers have heard it.
-    pub fn advance(&mut self, mark: Watermark) -> Option<Watermark> {
-        let mark = Watermark { time: mark.time.max(self.sent.time), ..mark };
-        self.highest = self.highest.max(mark.time);
-        (std::mem::replace(&mut self.sent, mark) != mark).then_some(mark)
+    /// Returns what to send for these watermarks, unless receivers have heard it. None goes back.
+    pub fn advance(&mut self, mut marks: Marks) -> Option<Marks> {
+        for (mark, sent) in marks.all_mut().zip(self.sent.all_mut()) {
+            mark.time = mark.time.max(sent.time);
+        }
+        self.highest = self.highest.max(marks.own.time);
+        (marks != self.sent).then(|| {
+            self.sent.clone_from(&marks);
+            marks
+        })
+    }
+
+    /// The lowest watermark that has been sent, as `status` shows it for a spout.
+    pub fn lowest_sent(&self) -> Option<Timestamp> {
+        let for_readers = self.sent.for_readers.iter().map(|(_, mark)| mark.time);
+        for_readers.chain(matches!(self.times, Times::Reported(_)).then_some(self.highest)).min()?
     }
 }

@@ -1,26 +1,27 @@
 //! The partitions that a spout's executor reads, and the watermark that follows from them.
 //!
-//! A partition has a *lane* for each component that reports its times. The watermark is that of the
-//! slowest lane. A lane is idle, and left out, while its partition has nothing more to read and no
-//! time has been reported for the idle timeout.
+//! There is a watermark for each component that reports times. A partition has a *lane* for each
+//! field that such a reporter reads, and the reporter's watermark is that of its slowest lane. A
+//! lane is idle, and left out, while its partition has nothing more to read and no time has been
+//! reported for the idle timeout.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::HeldBy;
 
-use super::Watermark;
 use super::timing::Rules;
+use super::{Flow, Watermark};
 
 /// When a quiet input gets new records, it may get them in several partitions at once, which are
 /// not all noticed at once. So the watermark stands still for this long, or for the idle timeout.
 const WAKING_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct Partitions {
-    /// The component of each lane, and its rules.
-    reporters: Vec<(usize, Rules)>,
+    reporters: Vec<Reporter>,
     first_task: TaskId,
     tasks: Vec<Task>,
     /// By number.
@@ -28,9 +29,25 @@ pub(crate) struct Partitions {
     next_number: u32,
     /// For each lane, the latest time of the partitions that have closed.
     closed: SmallVec<[Option<i64>; 1]>,
-    activity: Activity,
     /// The reading time, as of this step.
     pub(super) now: Duration,
+}
+
+struct Reporter {
+    component: usize,
+    rules: Rules,
+    /// Its lanes in each partition.
+    lanes: Range<usize>,
+    activity: Activity,
+}
+
+/// A reporter's watermark.
+pub(super) struct Reading {
+    pub component: usize,
+    pub mark: Watermark,
+    pub held_by: HeldBy,
+    /// The reading time at which it may change by itself.
+    pub changes_at: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,14 +89,19 @@ struct Lane {
 
 impl Partitions {
     pub(super) fn new(reporters: Vec<(usize, Rules)>, tasks: TaskRange, first_number: u32) -> Self {
+        let mut lanes = 0..0;
+        let reporter = |(component, rules): (usize, Rules)| {
+            lanes = lanes.end..lanes.end + rules.fields;
+            Reporter { component, rules, lanes: lanes.clone(), activity: Activity::Active }
+        };
+        let reporters = reporters.into_iter().map(reporter).collect();
         let mut partitions = Self {
-            closed: reporters.iter().map(|_| None).collect(),
+            closed: SmallVec::from_elem(None, lanes.end),
             reporters,
             first_task: tasks.first,
             tasks: tasks.iter().map(|_| Task::default()).collect(),
             open: BTreeMap::new(),
             next_number: first_number,
-            activity: Activity::Active,
             now: Duration::ZERO,
         };
         for task in tasks.iter() {
@@ -118,7 +140,7 @@ impl Partitions {
         let number = self.next_number;
         self.next_number = number.wrapping_add(1);
         let lane = Lane { latest: None, active_at: self.now };
-        let lanes = SmallVec::from_elem(lane, self.reporters.len());
+        let lanes = SmallVec::from_elem(lane, self.closed.len());
         let partition = Partition { name: String::new(), progress: Progress::Reading, lanes };
         self.open.insert(number, partition);
         self.task(task).numbers.insert(id, number);
@@ -191,11 +213,10 @@ impl Partitions {
         self.set_progress(number, Progress::Reading);
     }
 
-    /// Takes in what `component` reports of a partition.
-    pub fn hear(&mut self, component: usize, number: u32, latest: Option<i64>) {
-        let Some(index) = self.reporters.iter().position(|(it, _)| *it == component) else {
-            return;
-        };
+    /// Takes in what `component` reports of one of its fields in a partition.
+    pub fn hear(&mut self, component: usize, field: usize, number: u32, latest: Option<i64>) {
+        let reporter = self.reporters.iter().find(|it| it.component == component);
+        let Some(index) = reporter.and_then(|it| it.lanes.clone().nth(field)) else { return };
         match self.open.get_mut(&number) {
             Some(partition) => {
                 let lane = &mut partition.lanes[index];
@@ -205,53 +226,61 @@ impl Partitions {
         }
     }
 
-    /// The watermark, what holds it back, and the reading time at which it may change by itself.
-    pub(super) fn watermark(&mut self) -> (Watermark, HeldBy, Option<Duration>) {
-        let (mark, held_by, next_idle) = self.of_lanes();
-        let idle_timeouts = self.reporters.iter().map(|(_, rules)| rules.idle);
-        self.activity = match self.activity {
-            _ if mark.idle => Activity::Idle,
-            Activity::Idle => {
-                Activity::Waking(self.now + idle_timeouts.fold(WAKING_TIME, Ord::min))
+    /// One for each reporter. For those with no written lateness, a spout may `wait_for_end`.
+    pub(super) fn watermarks(&mut self, wait_for_end: bool) -> Vec<Reading> {
+        let mut readings = Vec::new();
+        for index in 0..self.reporters.len() {
+            let mut reading = self.of_lanes(&self.reporters[index]);
+            let Reporter { rules, activity, .. } = &mut self.reporters[index];
+            *activity = match *activity {
+                _ if reading.mark.flow == Flow::Idle => Activity::Idle,
+                Activity::Idle => Activity::Waking(self.now + WAKING_TIME.min(rules.idle)),
+                Activity::Waking(until) if self.now >= until => Activity::Active,
+                unchanged => unchanged,
+            };
+            if wait_for_end && rules.lateness.is_none() {
+                reading.mark = Watermark::default();
+                reading.held_by = HeldBy::EndOfInput;
+            } else if let Activity::Waking(until) = *activity {
+                reading.mark = Watermark::default();
+                reading.changes_at = Some(until);
             }
-            Activity::Waking(until) if self.now >= until => Activity::Active,
-            unchanged => unchanged,
-        };
-        match self.activity {
-            Activity::Waking(until) => (Watermark::default(), held_by, Some(until)),
-            Activity::Active | Activity::Idle => (mark, held_by, next_idle),
+            readings.push(reading);
         }
+        readings
     }
 
-    fn of_lanes(&self) -> (Watermark, HeldBy, Option<Duration>) {
+    fn of_lanes(&self, reporter: &Reporter) -> Reading {
+        let Reporter { component, rules, .. } = *reporter;
         let lanes = self.open.values().flat_map(|partition| {
-            partition.lanes.iter().zip(&self.reporters).map(move |(lane, (_, rules))| {
+            partition.lanes[reporter.lanes.clone()].iter().map(move |lane| {
                 let idle_from = match partition.progress {
                     Progress::Reading => None,
                     Progress::CaughtUp => Some(lane.active_at.saturating_add(rules.idle)),
                     Progress::Done => Some(Duration::ZERO),
                 };
-                (partition, lane.latest.and_then(|latest| rules.behind(latest)), idle_from)
+                (partition, lane.latest, idle_from)
             })
         });
-        let next_idle =
-            lanes.clone().filter_map(|(.., from)| from).filter(|at| *at > self.now).min();
-        let (mark, slowest) = Watermark::of_all(lanes.map(|(partition, time, idle_from)| {
-            (Watermark { time, idle: idle_from.is_some_and(|at| at <= self.now) }, partition)
-        }));
-        match slowest {
-            Some(partition) => (mark, HeldBy::Partition(partition.name.clone()), next_idle),
-            None => (self.when_all_are_idle(), HeldBy::Idle, None),
-        }
+        let active = lanes.filter(|(.., idle_from)| idle_from.is_none_or(|at| at > self.now));
+        let changes_at = active.clone().filter_map(|(.., idle_from)| idle_from).min();
+        let (latest, flow, held_by) = match active.min_by_key(|(_, latest, _)| *latest) {
+            Some((slowest, latest, _)) => {
+                (latest, Flow::Active, HeldBy::Partition(slowest.name.clone()))
+            }
+            None => (self.furthest(reporter), Flow::Idle, HeldBy::Idle),
+        };
+        let mark = Watermark { time: latest.and_then(|latest| rules.behind(latest)), flow };
+        Reading { component, mark, held_by, changes_at }
     }
 
-    /// Each reporter's times have come as far as its latest in any partition.
-    fn when_all_are_idle(&self) -> Watermark {
-        let furthest = self.reporters.iter().enumerate().filter_map(|(index, (_, rules))| {
+    /// How far all of a reporter's fields have come, each in whichever partition is furthest.
+    fn furthest(&self, reporter: &Reporter) -> Option<i64> {
+        let of_fields = reporter.lanes.clone().filter_map(|index| {
             let open = self.open.values().map(|partition| partition.lanes[index].latest);
-            rules.behind(open.chain([self.closed[index]]).max()??)
+            open.chain([self.closed[index]]).max()?
         });
-        Watermark { time: furthest.min(), idle: true }
+        of_fields.min()
     }
 }
 
@@ -261,21 +290,22 @@ mod tests {
 
     const TASK: TaskId = TaskId(1);
 
-    fn partitions(reporters: usize) -> Partitions {
-        let rules = Rules { lateness: Some(5), max_ahead: i64::MAX, idle: Duration::from_secs(1) };
-        let reporters = (0..reporters).map(|component| (component, rules)).collect();
-        Partitions::new(reporters, TaskRange { first: TASK, last: TASK }, 0)
+    /// Has one reporter, which reads so many fields.
+    fn partitions(fields: usize) -> Partitions {
+        let idle = Duration::from_secs(1);
+        let rules = Rules { fields, lateness: Some(5), max_ahead: i64::MAX, idle };
+        Partitions::new(vec![(0, rules)], TaskRange { first: TASK, last: TASK }, 0)
     }
 
-    fn report(partitions: &mut Partitions, component: usize, id: u64, latest: i64) {
+    fn report(partitions: &mut Partitions, field: usize, id: u64, latest: i64) {
         let number = partitions.number(TASK, Some(id));
-        partitions.hear(component, number, Some(latest));
+        partitions.hear(0, field, number, Some(latest));
     }
 
     fn mark(partitions: &mut Partitions, secs: u64) -> (Option<i64>, bool) {
         partitions.now = Duration::from_secs(secs);
-        let (mark, ..) = partitions.watermark();
-        (mark.time.map(|time| time.unix_micros() + 1), mark.idle)
+        let mark = partitions.watermarks(false)[0].mark;
+        (mark.time.map(|time| time.unix_micros() + 1), mark.flow == Flow::Idle)
     }
 
     #[test]
@@ -289,7 +319,7 @@ mod tests {
         report(&mut all, 0, 1, 50);
         all.caught_up(TASK, 1);
         assert_eq!(mark(&mut all, 9), (Some(45), false));
-        assert_eq!(all.watermark().1, HeldBy::Partition("slow".into()));
+        assert_eq!(all.watermarks(false)[0].held_by, HeldBy::Partition("slow".into()));
         assert_eq!(mark(&mut all, 10), (Some(95), false));
         all.close(TASK, 2);
         assert_eq!(mark(&mut all, 10), (Some(95), true));
@@ -309,7 +339,7 @@ mod tests {
     }
 
     #[test]
-    fn the_watermark_suits_each_component_that_reads_times() {
+    fn the_watermark_suits_each_field_that_is_read() {
         let mut all = partitions(2);
         report(&mut all, 0, 1, 100);
         assert_eq!(mark(&mut all, 0), (None, false));

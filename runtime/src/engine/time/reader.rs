@@ -45,6 +45,15 @@ impl TimeReader {
         self.current.1.observe(time, &self.rules, now);
     }
 
+    /// The latest time that two partitions claim to have reached. It lets a file of one record count.
+    fn borne_out(&self) -> Option<i64> {
+        let all = self.others.values().map(|(latest, _)| latest).chain([&self.current.1]);
+        let top_two = |(first, second): (Option<i64>, Option<i64>), time: Option<i64>| {
+            (first.max(time), second.max(first.min(time)))
+        };
+        all.map(Latest::claimed).fold((None, None), top_two).1
+    }
+
     /// Gives `report` each partition that has had a time since the last call, with its latest.
     /// Returns when there will be more to report, even if no time comes.
     pub fn report(
@@ -52,10 +61,11 @@ impl TimeReader {
         now: Moment,
         mut report: impl FnMut(Option<PartitionId>, Option<i64>),
     ) -> Option<Duration> {
+        let elsewhere = self.borne_out();
         let others = self.others.iter_mut().map(|(partition, (latest, _))| (*partition, latest));
         let all = others.chain([(self.current.0, &mut self.current.1)]);
         let dues = all.filter_map(|(partition, latest)| {
-            let due = latest.settle(&self.rules, now);
+            let due = latest.settle(&self.rules, now, elsewhere);
             if latest.take_news() {
                 report(partition, latest.accepted());
             }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::Watermark;
+use super::Marks;
 
 /// For how long a failure holds the watermark in a spout that does not use `Retries`.
 const GRACE: Duration = Duration::from_secs(1);
@@ -75,22 +75,22 @@ impl ReplayHolds {
 #[derive(Default)]
 pub(super) struct ReplayGate {
     /// Each with the time at which it was made.
-    waiting: VecDeque<(Watermark, Duration)>,
-    passed: Watermark,
+    waiting: VecDeque<(Marks, Duration)>,
+    passed: Marks,
 }
 
 impl ReplayGate {
-    /// Takes the latest watermark, and returns the one that may be sent. `oldest` tells when the
+    /// Takes the latest watermarks, and returns those that may be sent. `oldest` tells when the
     /// oldest tuple that may come again was emitted.
     pub fn pass(
         &mut self,
-        latest: Watermark,
+        mut latest: Marks,
         now: Duration,
         oldest: impl FnOnce() -> Option<Duration>,
-    ) -> Watermark {
-        if latest != self.waiting.back().map_or(self.passed, |(mark, _)| *mark) {
+    ) -> Marks {
+        if latest != *self.waiting.back().map_or(&self.passed, |(marks, _)| marks) {
             self.waiting.truncate(MAX_WAITING - 1);
-            self.waiting.push_back((latest, now));
+            self.waiting.push_back((latest.clone(), now));
         }
         if self.is_holding() {
             let oldest = oldest().unwrap_or(Duration::MAX);
@@ -99,7 +99,11 @@ impl ReplayGate {
             }
         }
         // A spout that has woken says so at once.
-        Watermark { idle: self.passed.idle && !self.is_holding(), ..self.passed }
+        let mut passed = self.passed.clone();
+        for (passed, latest) in passed.all_mut().zip(latest.all_mut()) {
+            passed.flow = passed.flow.min(latest.flow);
+        }
+        passed
     }
 
     pub fn is_holding(&self) -> bool {

@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use super::latest::Latest;
 use super::timing::Rules;
-use super::{Moment, Watermark};
+use super::{Flow, Moment, Watermark};
 use crate::Timestamp;
 
 pub(super) struct Shift {
     rules: Rules,
     latest: Latest,
     distance: Distance,
+    /// The greatest distance, which one wrong clock cannot move either. An emit whose old time is
+    /// not known counts as not shifted.
+    greatest: Latest,
     /// The reading time at which it was first found to have had no more times.
     quiet_since: Option<Duration>,
 }
@@ -23,37 +26,36 @@ pub(super) struct Shift {
 enum Distance {
     Unknown,
     Fixed(i64),
-    /// With the greatest. An emit whose old time is not known counts as not shifted.
-    Varies(i64),
+    Varies,
 }
 
 impl Shift {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, latest: Latest::default(), distance: Distance::Unknown, quiet_since: None }
+        Self {
+            rules,
+            latest: Latest::default(),
+            distance: Distance::Unknown,
+            greatest: Latest::default(),
+            quiet_since: None,
+        }
     }
 
     pub fn observe(&mut self, old: Option<Timestamp>, new: i64, now: &Moment) {
-        // A time from a clock that is far behind would hold the watermark back for good.
-        let oldest = self.latest.accepted().map(|it| it.saturating_sub(self.rules.max_ahead));
+        let distance = old.map(|old| old.unix_micros() - new);
         self.latest.observe(new, &self.rules, now);
+        self.greatest.observe(distance.unwrap_or(0), &self.rules, now);
         self.quiet_since = None;
-        if Some(new) < oldest {
-            return;
-        }
-        let known = old.map(|old| old.unix_micros() - new);
-        let distance = known.unwrap_or(0);
-        self.distance = match (self.distance, known) {
+        self.distance = match (self.distance, distance) {
             (Distance::Unknown, Some(first)) => Distance::Fixed(first),
-            (Distance::Unknown, None) => Distance::Varies(distance),
-            (Distance::Fixed(fixed), _) if known == Some(fixed) => Distance::Fixed(fixed),
-            (Distance::Fixed(fixed), _) => Distance::Varies(distance.max(fixed)),
-            (Distance::Varies(greatest), _) => Distance::Varies(distance.max(greatest)),
+            (Distance::Fixed(fixed), _) if distance == Some(fixed) => Distance::Fixed(fixed),
+            _ => Distance::Varies,
         };
     }
 
-    /// Accepts a jump that has stood for long enough. Returns when the next will have.
+    /// Accepts the jumps that have stood for long enough. Returns when the next will have.
     pub fn settle(&mut self, now: Moment) -> Option<Duration> {
-        self.latest.settle(&self.rules, now)
+        let both = [&mut self.latest, &mut self.greatest].into_iter();
+        both.filter_map(|latest| latest.settle(&self.rules, now, None)).min()
     }
 
     /// The watermark of the new times at a reading time, and the one at which it goes idle.
@@ -63,13 +65,14 @@ impl Shift {
         let time = old.and_then(|old| match self.distance {
             Distance::Unknown => None,
             Distance::Fixed(distance) => Timestamp::from_unix_micros(old - distance),
-            Distance::Varies(greatest) => {
-                self.rules.behind((old - greatest + 1).min(self.latest.accepted()?))
+            Distance::Varies => {
+                let moved = old - self.greatest.accepted()? + 1;
+                self.rules.behind(moved.min(self.latest.accepted()?))
             }
         });
         // With a fixed distance, the watermark moves on without any tuple.
         let waits_for_tuples = !matches!(self.distance, Distance::Fixed(_));
-        let idle = input.idle || (waits_for_tuples && now >= idle_from);
-        (Watermark { time, idle }, Some(idle_from).filter(|at| *at > now))
+        let flow = if waits_for_tuples && now >= idle_from { Flow::Idle } else { input.flow };
+        (Watermark { time, flow }, Some(idle_from).filter(|at| *at > now))
     }
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use storm_topology::spec::{ComponentSpec, EventTime, InputOrder, Role};
+use storm_topology::spec::{ComponentSpec, EventTime, InputOrder, LATE_STREAM, Role};
 use storm_topology::state::TIMERS;
 
 use crate::Timestamp;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Timing {
-    /// Whether it has watermarks, of its own or from upstream.
-    pub has_watermarks: bool,
+    /// Whether times are read in it or upstream, so that it has a watermark of its own.
+    pub has_own: bool,
     /// How it reads the times in what it emits, if it does.
     pub(super) reads: Option<Reads>,
     /// The components, itself among them, that report times for the partitions that pass through it.
@@ -42,6 +42,8 @@ pub(crate) enum Lineage {
 /// A component's `event_time`, with the greatest lateness that is written for it or downstream.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rules {
+    /// How many fields hold times.
+    pub fields: usize,
     /// In microseconds, like `max_ahead`. `None` if nobody has written one.
     pub lateness: Option<i64>,
     pub max_ahead: i64,
@@ -76,19 +78,30 @@ impl Timing {
             timing.reporters = reporters;
         }
         for index in graph.upstream_first() {
-            let roots = graph.roots(index, &all);
+            let has_own_input = graph.sources[index].iter().any(|source| all[*source].has_own);
+            let lineage = match all[index].reads {
+                _ if components[index].role == Role::Spout => Lineage::Own,
+                Some(Reads::Shifts(_)) => Lineage::Own,
+                Some(Reads::Reports(_)) => Lineage::From([index].into()),
+                None => Lineage::From(graph.roots(index, &all)),
+            };
             let timing = &mut all[index];
-            let is_spout = components[index].role == Role::Spout;
-            timing.has_watermarks = !roots.is_empty() || !timing.reporters.is_empty();
-            if !is_spout && !matches!(timing.reads, Some(Reads::Shifts(_))) {
-                timing.lineage = Lineage::From(roots);
-            } else if !is_spout {
-                timing.has_watermarks = true;
-            }
+            timing.has_own = has_own_input || timing.reads.is_some();
+            timing.lineage = lineage;
             let mut below = graph.with_descendants(index).filter(|it| *it != index);
             timing.feeds_state = below.any(|it| !components[it].keeps.keyed.is_empty());
         }
         all
+    }
+
+    /// Whether it has any watermarks, its own or those for a reader further down.
+    pub fn has_watermarks(&self) -> bool {
+        self.has_own || !self.reporters.is_empty()
+    }
+
+    /// The components, itself among them, for which watermarks come to it from the spouts.
+    pub fn readers(&self) -> impl Iterator<Item = usize> {
+        self.reporters.iter().map(|(component, _)| *component)
     }
 
     /// Whether its batches must name their partitions, for a component further down.
@@ -101,7 +114,7 @@ impl Timing {
         self.reads.is_some() || !self.reporters.is_empty()
     }
 
-    /// Whether a spout makes no watermark, so that its input may come in any order.
+    /// Whether a spout makes no watermark for some reader, so that its input may come in any order.
     pub fn waits_for_end(&self, spout: &ComponentSpec) -> bool {
         spout.order == InputOrder::Finite
             && self.reporters.iter().any(|(_, rules)| rules.lateness.is_none())
@@ -156,27 +169,29 @@ impl<'a> Graph<'a> {
             [it.lateness_ms, it.event_time.as_ref().and_then(|time| time.lateness_ms)]
         });
         let rules = Rules {
+            fields: spec.fields().count(),
             lateness: written.flatten().max().map(micros),
             max_ahead: micros(spec.max_ahead_ms.unwrap_or(EventTime::DEFAULT_MAX_AHEAD_MS)),
             idle: Duration::from_millis(spec.idle_ms),
         };
         // What a bolt emits as its watermark moves belongs to no one partition.
-        let goes_by_watermarks = |bolt: usize| {
-            self.components[bolt].keeps.keyed.contains_key(TIMERS)
-                && self.ancestors[bolt].iter().any(|it| known[*it].reads.is_some())
+        let goes_by_watermarks = |bolt: &usize| {
+            let ComponentSpec { builtin, keeps, outputs, .. } = self.components[*bolt];
+            let may_have_event_timers = match builtin {
+                Some(_) => outputs.contains_key(LATE_STREAM),
+                None => keeps.keyed.contains_key(TIMERS),
+            };
+            may_have_event_timers
+                && self.ancestors[*bolt].iter().any(|it| known[*it].reads.is_some())
         };
-        let shifts = spec.follows.is_some()
-            || goes_by_watermarks(index)
-            || self.ancestors[index].iter().any(|it| {
-                goes_by_watermarks(*it) || matches!(known[*it].reads, Some(Reads::Shifts(_)))
-            });
+        let shifts = self.ancestors[index].iter().chain([&index]).any(goes_by_watermarks);
         Some(if shifts { Reads::Shifts(rules) } else { Reads::Reports(rules) })
     }
 
     /// The components at which the watermarks of its inputs start.
     fn roots(&self, index: usize, known: &[Timing]) -> BTreeSet<usize> {
         let mut roots = BTreeSet::new();
-        for &source in self.sources[index].iter().filter(|it| known[**it].has_watermarks) {
+        for &source in self.sources[index].iter().filter(|it| known[**it].has_watermarks()) {
             match &known[source].lineage {
                 Lineage::Own => roots.extend([source]),
                 Lineage::From(further) => roots.extend(further),

@@ -43,7 +43,8 @@ fn frames_keep_their_bytes() {
     let notes =
         [News::failed(FailKind::Outage, "db"), News::ResetTimeout, News::Holding, News::Moving]
             .map(|news| Note { roots: vec![Root(9)], task: TaskId(3), news });
-    let watermark = Watermark { time: Timestamp::from_unix_micros(3), idle: true };
+    let own = Watermark { time: Timestamp::from_unix_micros(3), flow: Flow::Idle };
+    let watermark = Marks { own, for_readers: vec![(4, Watermark::default())] };
     let taken = Taken { declined: Some("no".into()), finished: true };
     let (component, state, file) = ("c".into(), "s".into(), "f".into());
     let pieces = vec![Piece { component, state, groups: (1, 2), file, written: 6 }];
@@ -66,7 +67,7 @@ fn frames_keep_their_bytes() {
         ),
         (
             Frame::Parcel { from, to, parcel: Parcel::Watermark(watermark) },
-            "534e020b050000001cf3048eb638c89c0102010601",
+            "534e020b09000000b4b4830c96ddddeb010201060201040000",
         ),
         (
             Frame::Checkpoint(Step::Begin { number: 7, settle: true }),
