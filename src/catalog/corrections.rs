@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use storm_connectors::kind::{Delivery, RowKey, Rows};
 use storm_topology::problem::{Path, Problem, quote};
-use storm_topology::spec::{Corrections, Grouping, Guarantee, TopologySpec};
+use storm_topology::spec::{Corrections, DEFAULT_STREAM, Grouping, Guarantee, TopologySpec};
 
 use super::graph::{Graph, Node};
 
@@ -14,13 +14,17 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut filled = Vec::new();
     let mut alerts = Vec::new();
+    let mut regroupings = Vec::new();
     for node in &graph.nodes {
         let Some(correcting) = node.kind.as_ref().and_then(|kind| kind.corrects()) else {
             continue;
         };
         let key = correcting.key.and_then(|key| renamed(&key, node, |own| Some(own.into())));
-        let mut walk = Walk { graph: &graph, ends: Vec::new(), seen: BTreeSet::new() };
+        let mut walk = Walk::new(&graph);
         walk.down(node, key.as_ref(), None);
+        if walk.needs_order {
+            regroupings.append(&mut walk.shuffles);
+        }
         let worst = walk.ends.iter().map(End::corrections).max();
         filled.push((node.index, worst.unwrap_or(Corrections::Append)));
         for end in walk.ends {
@@ -32,6 +36,16 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
             }
         }
     }
+    let timed_alerts = graph.nodes.iter().filter(|node| is_alert_with_time(node));
+    let misplaced = timed_alerts.filter(|node| alerts.iter().all(|(it, _)| *it != node.index));
+    problems.extend(misplaced.map(time_without_window));
+    for Regrouping { bolt, source, grouping } in regroupings {
+        let inputs = spec.components[bolt].inputs.iter_mut();
+        let shuffles = inputs.filter(|input| is_shuffle(&input.grouping));
+        for input in shuffles.filter(|it| it.component == source && it.stream == DEFAULT_STREAM) {
+            input.grouping = grouping.clone();
+        }
+    }
     for (index, corrections) in filled {
         spec.components[index].corrections = Some(corrections);
     }
@@ -40,6 +54,30 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
         options.for_each(|with| _ = with.entry("time").or_insert_with(|| field.clone().into()));
     }
     problems
+}
+
+fn is_alert_with_time(node: &Node<'_>) -> bool {
+    let is_alert = node.kind.as_ref().is_some_and(|it| matches!(it.rows(), Rows::Watched { .. }));
+    is_alert && node.spec.builtin.iter().any(|builtin| builtin.with.contains_key("time"))
+}
+
+/// An alert does not sort its input, so only a window's rows come in the order that `time` needs.
+fn time_without_window(alert: &Node<'_>) -> Problem {
+    let path = Path::component(alert.index).key("builtin").key("with").key("time");
+    let id = quote(&alert.spec.id);
+    let cause = format!("{id} takes tuples as they come, and no window puts each key's in order");
+    Problem::error(path, cause, "remove it, or put a `window` with the same `by` before the alert")
+}
+
+fn is_shuffle(grouping: &Grouping) -> bool {
+    matches!(grouping, Grouping::Shuffle | Grouping::LocalOrShuffle | Grouping::None)
+}
+
+/// The grouping that keeps each key's rows in order, in place of a shuffle from `source` to `bolt`.
+struct Regrouping {
+    bolt: usize,
+    source: String,
+    grouping: Grouping,
 }
 
 /// Where a corrected row ends up.
@@ -97,9 +135,18 @@ struct Walk<'a> {
     ends: Vec<End<'a>>,
     /// Bounds the walk in a graph with many paths, or with cycles.
     seen: BTreeSet<(usize, Option<RowKey>, bool)>,
+    /// Whether it has reached an upsert or an alert, to which the order of rows matters.
+    needs_order: bool,
+    /// The shuffles that it has crossed, into bolts that have several tasks and no state.
+    shuffles: Vec<Regrouping>,
 }
 
 impl<'a> Walk<'a> {
+    fn new(graph: &'a Graph<'a>) -> Self {
+        let seen = BTreeSet::new();
+        Self { graph, ends: Vec::new(), seen, needs_order: false, shuffles: Vec::new() }
+    }
+
     /// `key` names the rows that `from` emits, for as long as a later one replaces an earlier.
     fn down(&mut self, from: &Node<'_>, key: Option<&RowKey>, reorderer: Option<&'a str>) {
         if !self.seen.insert((from.index, key.cloned(), reorderer.is_some())) {
@@ -111,11 +158,24 @@ impl<'a> Walk<'a> {
         }
         for (bolt, input) in subscribers {
             let Some(kind) = &bolt.kind else { continue };
-            let keeps_order = match &input.grouping {
+            let mut keeps_order = match &input.grouping {
                 Grouping::Global => true,
                 Grouping::Fields(fields) => key.is_some_and(|key| key.includes(fields)),
                 _ => bolt.spec.tasks.unwrap_or(bolt.spec.parallelism) == 1,
             };
+            if let Some(key) = key
+                && !keeps_order
+                && is_shuffle(&input.grouping)
+                && matches!(kind.rows(), Rows::Mapped | Rows::Filtered)
+            {
+                let grouping = match key.by.is_empty() {
+                    true => Grouping::Global,
+                    false => Grouping::Fields(key.by.clone()),
+                };
+                let source = from.spec.id.clone();
+                self.shuffles.push(Regrouping { bolt: bolt.index, source, grouping });
+                keeps_order = true;
+            }
             let reorderer = reorderer.or((!keeps_order).then_some(&*bolt.spec.id));
             let own_key = kind.key().unwrap_or_default();
             let delivery = kind.delivery(Guarantee::default());
@@ -140,6 +200,7 @@ impl<'a> Walk<'a> {
                     continue;
                 }
                 (Rows::Watched { has_streaks }, Some(key)) => {
+                    self.needs_order = true;
                     let has_own_windows = key.by.iter().all(|field| own_key.contains(field));
                     let time = key.bounds.first().filter(|_| has_own_windows).cloned();
                     match time.is_none() && has_streaks {
@@ -153,6 +214,7 @@ impl<'a> Walk<'a> {
                 (_, Some(key))
                     if matches!(delivery, Some(Delivery::Idempotent(_))) && key.is(&own_key) =>
                 {
+                    self.needs_order = true;
                     reorderer.map_or(End::Upsert, End::Reordered)
                 }
                 _ => {

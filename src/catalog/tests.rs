@@ -328,11 +328,32 @@ fn a_window_corrects_its_rows_only_where_that_does_no_harm() {
     let refusal = corrections("emit_every: 1s", &[filter, &upsert("m", "id, window_end")]);
     assert!(refusal.unwrap_err().contains("drop a newer"));
     let shuffled = format!("{map}, parallelism: 2");
-    let refusal = corrections("emit_every: 1s", &[&shuffled, &upsert("m", "id, minute")]);
-    assert!(refusal.unwrap_err().contains("overwrite a newer"));
+    assert_eq!(corrections("", &[&shuffled, &upsert("m", "id, minute")]).unwrap(), "Replace");
 
     let count = "id: c, kind: count, input: m, with: { by: id }";
     assert_eq!(corrections("", &[filter, count]).unwrap(), "Double");
     let refusal = corrections("accept_late: 1m", &[filter, count]).unwrap_err();
     assert!(refusal.contains("`c` would count each"), "{refusal}");
+}
+
+#[test]
+fn a_windows_rows_reach_an_alert_in_order() {
+    let grouping = |by: &str, last: &str| {
+        let with = format!("by: [{by}], time: at, size: 1m, aggregates: {{ n: count }}");
+        let window = format!("id: w, kind: window, input: in, with: {{ {with} }}");
+        let map = "id: m, kind: map, input: w, parallelism: 3, with: { set: { twice: n * 2 } }";
+        let spec = load_timed("", &format!("bolts: [{{ {window} }}, {{ {map} }}, {{ {last} }}]"));
+        format!("{:?}", spec.unwrap().component("m").unwrap().inputs[0].grouping)
+    };
+    let alert = "id: a, kind: alert, input: m, with: { when: twice > 1 }";
+    assert_eq!(grouping("id", alert), r#"Fields(["id"])"#);
+    assert_eq!(grouping("", alert), "Global");
+    assert!(grouping("id", "id: out, kind: stdout, input: m").contains("Shuffle"));
+}
+
+#[test]
+fn an_alert_goes_by_time_only_behind_a_window() {
+    let alert = "bolts: [{ id: a, kind: alert, input: in, with: { when: id > 1, time: at } }]";
+    let refusal = load_timed("", alert).unwrap_err();
+    assert!(refusal.contains("no window puts each key's in order"), "{refusal}");
 }

@@ -35,9 +35,9 @@ pub struct AlertOptions {
     /// The fields whose values each have an alert of their own. With none, there is one alert.
     #[serde(default)]
     pub by: Vec<String>,
-    /// The field that tells which window a tuple is about. A tuple about the latest window then
-    /// replaces the one before it, and one about an earlier window cannot undo a later. Behind a
-    /// `window` with the same key, it is `window_start` by default.
+    /// Behind a `window` with the same key, the field that tells which window a row is about:
+    /// `window_start` by default. A row about the latest window replaces the one before it, and
+    /// one about an earlier window cannot undo a later.
     pub time: Option<String>,
     /// The known types of its input.
     #[serde(skip)]
