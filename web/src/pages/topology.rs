@@ -110,6 +110,8 @@ impl<'a> Merged<'a> {
         for (node, part) in parts {
             heard.insert(node.id, merged.add(node, part, system_streams));
         }
+        // A task lists its errors oldest first, which tells those of one millisecond apart.
+        merged.errors.reverse();
         merged.errors.sort_by_key(|(_, error)| Reverse(error.unix_ms));
 
         for (index, slot, epoch) in topology.placed() {
