@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// With --data-dir: keep all state, but start with no watermark
-    #[arg(long)]
+    #[arg(long, requires = "data_dir")]
     reset_watermarks: bool,
 }
 

@@ -90,7 +90,8 @@ mod tests {
             if matches!(flag.get_action(), ArgAction::SetTrue) {
                 // A default is parsed as a variable is, and needs no change to the environment.
                 for (text, is_on) in [("1", true), ("Yes", true), ("off", false), ("", false)] {
-                    let alone = Command::new("t").arg(flag.clone().env(None).default_value(text));
+                    let free = flag.clone().env(None).requires(clap::builder::Resettable::Reset);
+                    let alone = Command::new("t").arg(free.default_value(text));
                     let found = alone.get_matches_from(["t"]).get_flag(flag.get_id().as_str());
                     assert_eq!(found, is_on, "{command}: {} is {text:?}", flag.get_id());
                 }

@@ -57,8 +57,8 @@ fn garbage_on_a_workers_port_closes_that_connection_only() {
     let cluster = Cluster::start(1);
     cluster.submit_fixture("steady", THREE_WORKERS);
     cluster.wait_for_flow();
-    let oversized = [b"SN\x01\x03".as_slice(), &u32::MAX.to_le_bytes(), &[0; 8]].concat();
-    let bad_checksum = [b"SN\x01\x08".as_slice(), &[0; 12]].concat();
+    let oversized = [b"SN\x02\x03".as_slice(), &u32::MAX.to_le_bytes(), &[0; 8]].concat();
+    let bad_checksum = [b"SN\x02\x08".as_slice(), &[0; 12]].concat();
     for component in ["numbers", "relay", "sink"] {
         let (_, worker, row) = cluster.worker_of("steady", component);
         for bytes in [b"GET / HTTP/1.1\r\n".as_slice(), &oversized, &bad_checksum] {

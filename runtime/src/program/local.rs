@@ -137,8 +137,8 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
     }
     problems.extend(late.iter().filter(|(_, count)| **count > 0).map(|(component, count)| {
         format!(
-            "{component:?} got {count} tuple(s) too late, which are in the log; raise `lateness`, \
-             or subscribe a bolt to its `__late` stream to keep them"
+            "{component:?} got {count} tuple(s) too late, which are in the log with the reason; \
+             if they were out of order, raise `lateness`, or subscribe a bolt to its `__late` stream to keep them"
         )
     }));
     problems.extend(rejects.iter().filter(|(_, count)| **count > 0).map(|(component, count)| {
