@@ -1,5 +1,6 @@
 //! Gives a file that matches no position its first one, or has it wait.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
@@ -10,8 +11,10 @@ use super::kinship::{self, Newcomer, Verdict};
 use super::listing::{Candidate, Entry};
 use super::notice::Notice;
 use super::position::{Position, Role};
+use super::rotation;
 use super::settings::Settings;
-use super::split::{SETTLING, Split};
+use super::split::{Presence, SETTLING, Split};
+use super::succession::{Foreign, name_of_editions};
 
 /// How long a new edition that keeps growing is waited for.
 pub const MAX_SETTLING: Duration = Duration::from_secs(10);
@@ -111,12 +114,13 @@ pub struct Known<'a> {
 }
 
 impl<'a> Known<'a> {
-    pub fn new(splits: &'a [Split], foreign: &'a [Position], settings: &Settings) -> Self {
+    pub fn new(splits: &'a [Split], foreign: &'a [Foreign], settings: &Settings) -> Self {
         let mut known = Self { by_key: HashMap::new(), by_name: HashMap::new() };
         for split in splits {
             let position = &split.position;
             known.by_key.entry(settings.key(&position.keys)).or_default().push(split);
-            if let Some(name) = kinship::name_of_editions(split) {
+            let is_listed = split.presence == Presence::Listed;
+            if let Some(name) = name_of_editions(position, is_listed, settings) {
                 known
                     .by_name
                     .entry(name)
@@ -124,8 +128,12 @@ impl<'a> Known<'a> {
                     .push((position, split.is_acked() && !split.is_behind()));
             }
         }
-        for position in foreign.iter().filter(|position| position.is_read()) {
-            known.by_name.entry(&position.name).or_default().push((position, true));
+        for Foreign { position, is_listed } in foreign {
+            // A file of that name which falls to this task has another first record.
+            let is_elsewhere = *is_listed && position.name != position.log;
+            if let Some(name) = name_of_editions(position, is_elsewhere, settings) {
+                known.by_name.entry(name).or_default().push((position, true));
+            }
         }
         known
     }
@@ -138,6 +146,16 @@ impl<'a> Known<'a> {
     ) -> io::Result<Option<(Position, Option<Notice>)>> {
         let settings = survey.settings;
         let entry = &candidate.entry;
+        if let Some(suffix) = rotation::unknown_packing(&entry.name).filter(|_| entry.is_rotated())
+        {
+            let file = entry.path.display().to_string();
+            let cause = format!(
+                "{file} cannot be unpacked, and may hold lines that were not read: have the log \
+                 packed with gzip, not as {suffix}"
+            );
+            let notice = Notice::Inexact { file, cause };
+            return Ok(Some((passed_over(candidate, Role::Ignored)?, Some(notice))));
+        }
         let kin = self.by_key.get(&settings.key(&candidate.keys)).map_or(&[][..], Vec::as_slice);
         let earlier = self.by_name.get(entry.name.as_str()).map_or(&[][..], Vec::as_slice);
         let start = candidate.start();
@@ -150,6 +168,7 @@ impl<'a> Known<'a> {
             settings,
             is_settled: survey.is_settled(entry),
             is_overdue: survey.is_overdue(entry),
+            opening: OnceCell::new(),
         };
         let verdict = match newcomer.compare(kin.iter().copied())? {
             Verdict::New => newcomer.compare_editions(earlier)?,
@@ -187,6 +206,13 @@ impl<'a> Known<'a> {
                     "{file} has been replaced: only the records that are new in it are read"
                 );
                 Position { fingerprint, repeats, ..start }
+            }
+            Verdict::Overlap => {
+                let cause = format!(
+                    "{file} has been replaced by a file that has some of its records too. It is not known \
+                     to be a new edition, so it is read from its start, and they count twice"
+                );
+                return Ok(Some((start, Some(Notice::Inexact { file, cause }))));
             }
             Verdict::LargeEdition => {
                 let cause = format!(

@@ -19,6 +19,7 @@ use super::paths::unreadable;
 use super::position::{Ending, Position, Restored, Role};
 use super::settings::Settings;
 use super::split::{Outlived, Presence, SETTLING, Split};
+use super::succession::{self, Foreign, Outdated};
 use super::{FileStart, v1};
 
 /// How many files a task remembers after they have gone, in case they come back.
@@ -29,8 +30,7 @@ pub const RETRY: Duration = Duration::from_secs(5);
 
 pub struct Catalog {
     pub splits: Vec<Split>,
-    /// What the other tasks had read when this one opened. Their files may have editions here.
-    foreign: Vec<Position>,
+    foreign: Vec<Foreign>,
     /// The files that have been seen and not admitted.
     sightings: HashMap<FileId, Sighting>,
     /// How the next survey starts. It is `None` after the first.
@@ -53,7 +53,7 @@ impl Catalog {
             Restored::V1(stored) => (Start::FromV1(stored), Vec::new()),
             Restored::Positions(positions) => (Start::Resumed, positions),
         };
-        let (own, foreign): (Vec<_>, _) =
+        let (own, foreign): (Vec<_>, Vec<_>) =
             positions.into_iter().partition(|it| settings.owns(&it.keys));
         let split = |position: Position| {
             let path = settings.paths.path(&position.name);
@@ -61,7 +61,10 @@ impl Catalog {
         };
         Self {
             splits: own.into_iter().map(split).collect(),
-            foreign,
+            foreign: foreign
+                .into_iter()
+                .map(|position| Foreign { position, is_listed: false })
+                .collect(),
             sightings: HashMap::new(),
             start: Some(start),
             listed: 0,
@@ -97,10 +100,11 @@ impl Catalog {
         let mut entries = self.list(settings)?;
         let names: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
         let lost = self.count_lost();
-        entries = self.confirm(entries, settings, now);
+        let outdated = Outdated::new(&self.splits, &self.foreign, settings);
+        entries = self.confirm(entries, &outdated, settings, now);
         if self.count_lost() > lost {
             // The copies of what has just been lost were not looked for.
-            entries = self.confirm(self.list(settings)?, settings, now);
+            entries = self.confirm(self.list(settings)?, &outdated, settings, now);
         }
         self.listed = names.len();
         let earlier = std::mem::take(&mut self.sightings);
@@ -110,8 +114,9 @@ impl Catalog {
         if let Some(Start::FromV1(stored)) = &mut self.start {
             admitted = stored.migrate(&mut candidates, settings, &mut self.notices)?;
         }
+        succession::locate(&mut self.foreign, &candidates, settings);
         candidates.retain(|candidate| settings.owns(&candidate.keys));
-        let candidates = self.recover(candidates, &survey);
+        let candidates = self.recover(candidates, &outdated, &survey);
         admitted.extend(self.admit(candidates, &survey));
         self.splits.extend(admitted);
         if self.start.take().is_some() {
@@ -135,6 +140,7 @@ impl Catalog {
                 wanted.lost.insert(&position.log);
             }
         }
+        wanted.inodes.extend(self.foreign.iter().map(|it| it.position.stamp.id.inode));
         if let Some(Start::FromV1(stored)) = &self.start {
             stored.add_to(&mut wanted);
         }
@@ -143,12 +149,18 @@ impl Catalog {
     }
 
     /// Keeps each known file that still holds what was read, and returns the other entries.
-    fn confirm(&mut self, entries: Vec<Entry>, settings: &Settings, now: Duration) -> Vec<Entry> {
+    fn confirm(
+        &mut self,
+        entries: Vec<Entry>,
+        outdated: &Outdated,
+        settings: &Settings,
+        now: Duration,
+    ) -> Vec<Entry> {
         let by_id: HashMap<FileId, usize> =
             entries.iter().enumerate().map(|(at, entry)| (entry.stamp.id, at)).collect();
         let mut entries: Vec<_> = entries.into_iter().map(Some).collect();
         let is_first = self.start.is_some();
-        for split in self.splits.iter_mut().filter(|split| split.is_present()) {
+        for (index, split) in self.splits.iter_mut().enumerate().filter(|(_, it)| it.is_present()) {
             let at = by_id.get(&split.position.stamp.id);
             let Some(slot) = at.map(|at| &mut entries[*at]).filter(|slot| slot.is_some()) else {
                 match split.input() {
@@ -158,9 +170,10 @@ impl Catalog {
                 continue;
             };
             let Some(entry) = slot.take() else { continue };
+            let has_outgrown = outdated.has_outgrown(index, &split.position, &entry);
             match is_intact(split, &entry, is_first, settings) {
-                Ok(true) => split.move_to(entry, &settings.paths, now),
-                Ok(false) => {
+                Ok(true) if !has_outgrown => split.move_to(entry, &settings.paths, now),
+                Ok(_) => {
                     split.lose(now);
                     *slot = Some(entry);
                 }
@@ -239,7 +252,12 @@ impl Catalog {
     }
 
     /// Has each lost file go on in the candidate that holds what was read, and returns the others.
-    fn recover(&mut self, candidates: Vec<Candidate>, survey: &Survey<'_>) -> Vec<Candidate> {
+    fn recover(
+        &mut self,
+        candidates: Vec<Candidate>,
+        outdated: &Outdated,
+        survey: &Survey<'_>,
+    ) -> Vec<Candidate> {
         let settings = survey.settings;
         let mut by_key = HashMap::<u32, Vec<usize>>::new();
         let mut by_id = HashMap::new();
@@ -268,7 +286,12 @@ impl Catalog {
                 for &slot in
                     first.filter(|slot| alike.binary_search(slot).is_ok()).into_iter().chain(others)
                 {
-                    let Some(candidate) = candidates[slot].take() else { continue };
+                    let known = &self.splits[at].position;
+                    let is_open = |it: &mut Candidate| {
+                        !outdated.bars(at, known, &it.entry)
+                            && !succession::follows_successor(&it.entry, known, &self.splits)
+                    };
+                    let Some(candidate) = candidates[slot].take_if(is_open) else { continue };
                     match claim.test(&mut self.splits[at], &candidate, settings) {
                         Ok(false) => candidates[slot] = Some(candidate),
                         Ok(true) => {

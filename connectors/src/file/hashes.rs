@@ -7,6 +7,12 @@ use serde::{Deserialize, Serialize};
 /// How many hashes stand for a file that has too many records to keep them all.
 const SAMPLE: usize = 8;
 
+/// Two files have fewer different records than this in common by chance, such as a banner.
+const MIN_SHARED: usize = 5;
+
+/// A file whose records each occur more often than this, on average, is like any other of its kind.
+const MAX_REPETITION: usize = 8;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RecordHashes {
     /// Those of all records in their order or, in a sample, the lowest in rising order.
@@ -70,6 +76,41 @@ impl RecordHashes {
         self.kept.iter().any(|hash| *hash != self.kept[0])
     }
 
+    /// Whether it is known to say one thing over and over.
+    pub fn is_uniform(&self) -> bool {
+        !self.is_sample && self.kept.len() > 1 && !self.is_varied()
+    }
+
+    /// Whether its records differ enough for another file not to have them by chance.
+    pub fn is_diverse(&self) -> bool {
+        let different = self.kept.iter().collect::<HashSet<_>>().len();
+        (different > 1 && different == self.kept.len())
+            || (different >= MIN_SHARED && different * MAX_REPETITION >= self.kept.len())
+    }
+
+    /// Whether more of its records are among `found` than chance explains. They are those that
+    /// recur in a file of `count` records.
+    pub fn overlaps(&self, found: &HashSet<u64>, count: usize) -> bool {
+        let counts = tally([self.kept()].into_iter());
+        let mut shared = counts.iter().filter(|(hash, _)| found.contains(hash));
+        if self.is_sample {
+            // Each record of a sample stands for thousands, unless it is a common one.
+            return shared.any(|(_, times)| *times == 1);
+        }
+        let shared = shared.count();
+        shared >= MIN_SHARED && 10 * shared >= counts.len().min(count) && self.is_diverse()
+    }
+
+    /// Whether nine in ten of its records are in `found`, equal ones as often as it has them.
+    /// That tells an edition of a file with duplicates, in any order.
+    pub fn is_nearly_within(&self, found: &[u64]) -> bool {
+        let Some(all) = self.all().filter(|_| self.is_diverse()) else { return false };
+        let found = tally([found].into_iter());
+        let own = tally([all].into_iter());
+        let shared = own.iter().filter_map(|(hash, times)| Some(found.get(hash)?.min(times)));
+        10 * shared.sum::<usize>() >= 9 * all.len()
+    }
+
     /// Whether more than half of its records are among `found`. Equal records count once in its
     /// favour, since a file that says the same over and over is like any other that does.
     pub fn mostly_recurs_in(&self, found: &HashSet<u64>) -> bool {
@@ -78,12 +119,15 @@ impl RecordHashes {
     }
 
     /// Whether more than half of its records, in their order, are the start and the end of `found`.
-    /// That tells an edition of a file with few different records.
+    /// That tells an edition of a file with few different records, of which two must recur.
     pub fn mostly_frames(&self, found: &[u64]) -> bool {
-        let Some(all) = self.all().filter(|_| self.is_varied()) else { return false };
+        let Some(all) = self.all() else { return false };
         let start = all.iter().zip(found).take_while(|(own, found)| own == found).count();
         let ends = all[start..].iter().rev().zip(found[start..].iter().rev());
-        2 * (start + ends.take_while(|(own, found)| own == found).count()) > all.len()
+        let end = ends.take_while(|(own, found)| own == found).count();
+        let mut frame = all[..start].iter().chain(&all[all.len() - end..]);
+        let first = frame.next();
+        2 * (start + end) > all.len() && frame.any(|hash| Some(hash) != first)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Files that are found together are never compared, so two that are alike are both read.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::{ControlFlow, Range};
@@ -11,9 +12,9 @@ use super::hashes::{self, RecordHashes, hash};
 use super::input::{HEAD_BYTES, Input, Stop, in_motion};
 use super::listing::Candidate;
 use super::position::{Position, Role};
-use super::rotation;
 use super::settings::Settings;
-use super::split::{Presence, Split};
+use super::split::Split;
+use super::{rotation, succession};
 use crate::record::reader::{Found, Item, Layout, Mark, Reader};
 
 /// How many known records are noted of a file that may be an edition. It bounds the memory for a
@@ -33,6 +34,8 @@ pub enum Verdict<'a> {
     Edition { fingerprint: Fingerprint, repeats: Vec<Range<u64>> },
     /// The same, but that file had too many records to tell which.
     LargeEdition,
+    /// It has replaced a file, too few of whose records it has to count as an edition.
+    Overlap,
 }
 
 /// A file that matches no position.
@@ -44,6 +47,8 @@ pub struct Newcomer<'a> {
     pub is_settled: bool,
     /// Whether it has been waited for so long that it must be a log, which never settles.
     pub is_overdue: bool,
+    /// The hashes of its first records, once they have been needed.
+    pub opening: OnceCell<Vec<u64>>,
 }
 
 impl Newcomer<'_> {
@@ -81,7 +86,7 @@ impl Newcomer<'_> {
         }
         let holds_it = known.fingerprint.fits_head(&self.candidate.head)
             && known.fingerprint.is_start_of(self.input, self.settings.depth())?;
-        if holds_it && split.is_deleted() {
+        if holds_it && split.is_deleted() && !succession::is_younger(entry, known) {
             // Once that has been read to its end, this file takes its place.
             return Ok(Verdict::Wait);
         }
@@ -89,9 +94,17 @@ impl Newcomer<'_> {
         if known.log == entry.name {
             return Ok(Verdict::New);
         }
-        let is_namesake = entry.name.strip_suffix(".gz") == Some(&known.name)
-            || rotation::is_rotated(&known.log, &entry.name);
+        let is_packed_form = entry.name.strip_suffix(".gz") == Some(&known.name);
+        let is_namesake = is_packed_form || rotation::is_rotated(&known.log, &entry.name);
+        // Files that say one thing over and over are alike by nature, so only names tell a copy.
+        let is_named_as_copy = is_packed_form || (is_namesake && !known.is_rotated());
+        if !is_named_as_copy && known.records.is_uniform() {
+            return Ok(Verdict::New);
+        }
         if !holds_it {
+            if self.opens_unlike(known)? || (!is_named_as_copy && self.is_short_and_uniform()) {
+                return Ok(Verdict::New);
+            }
             let is_copy = is_part(self.candidate, split, self.input, self.settings)?;
             return Ok(if is_copy { Verdict::Copy(known) } else { Verdict::New });
         }
@@ -111,6 +124,33 @@ impl Newcomer<'_> {
             _ if known.is_distinctive() => Verdict::Sequel(known),
             _ => Verdict::New,
         })
+    }
+
+    /// Whether its first records show that it is no part of a known file, which need not be opened.
+    fn opens_unlike(&self, known: &Position) -> io::Result<bool> {
+        let Some(hashes) = known.records.all().filter(|_| known.seam.is_none()) else {
+            return Ok(false);
+        };
+        if self.opening.get().is_none() {
+            let mut opening = Vec::new();
+            scan_records(self.input, &self.settings.layout, HEAD_BYTES, |text, _, _| {
+                opening.extend((!text.is_empty()).then(|| hash(text)));
+                ControlFlow::Continue(())
+            })?;
+            // The last record may be cut short.
+            opening.pop();
+            self.opening.get_or_init(|| opening);
+        }
+        Ok(self.opening.get().into_iter().flatten().zip(hashes).any(|(own, other)| own != other))
+    }
+
+    /// Whether its head is all of it, and has no two whole lines that differ.
+    fn is_short_and_uniform(&self) -> bool {
+        let lines = self.candidate.head.split_inclusive(|byte| *byte == b'\n');
+        let mut lines =
+            lines.filter(|line| line.ends_with(b"\n")).skip(self.settings.has_header().into());
+        let first = lines.next();
+        self.candidate.stop == Stop::End && lines.all(|line| Some(line) == first)
     }
 
     /// The length of its content or `most`, whichever is less, unless that takes too long to find.
@@ -147,11 +187,25 @@ impl Newcomer<'_> {
             ControlFlow::Continue(())
         })?;
         let found: HashSet<u64> = recurring.iter().copied().collect();
+        let is_table = self.settings.reads_tables();
         let is_edition = |records: &RecordHashes| {
-            records.mostly_recurs_in(&found) || records.mostly_frames(&recurring)
+            records.mostly_recurs_in(&found)
+                || records.mostly_frames(&recurring)
+                || (is_table && records.is_nearly_within(&recurring))
         };
-        let editions: Vec<_> =
-            earlier.iter().filter(|(position, _)| is_edition(&position.records)).collect();
+        // Lines recur in any log, as do the first records of a log in its next file.
+        let overlaps = |known: &Position| {
+            (is_table || known.records.all().is_none())
+                && !known.is_rotated()
+                && known.records.overlaps(&found, count)
+        };
+        let is_mostly_known = found.len() > 1 && 2 * found.len() > count;
+        let takes_overlaps =
+            is_table && (is_mostly_known || earlier.iter().any(|(it, _)| is_edition(&it.records)));
+        let editions: Vec<_> = earlier
+            .iter()
+            .filter(|(it, _)| is_edition(&it.records) || (takes_overlaps && overlaps(it)))
+            .collect();
         if editions.is_empty() {
             // A sample is spread over its whole file, so only the start can speak for a part of one.
             let starts_alike = |(position, _): &(&Position, bool)| {
@@ -162,8 +216,12 @@ impl Newcomer<'_> {
             if fingerprint.length() == limit && earlier.iter().any(starts_alike) {
                 return Ok(Verdict::LargeEdition);
             }
-            let may_become_one = found.len() > 1 && 2 * found.len() > count && !self.is_settled;
-            return Ok(if may_become_one { Verdict::Wait } else { Verdict::New });
+            let has_overlap = earlier.iter().any(|(position, _)| overlaps(position));
+            let may_become_one = is_mostly_known || (has_overlap && !self.is_overdue);
+            if may_become_one && !self.is_settled {
+                return Ok(Verdict::Wait);
+            }
+            return Ok(if has_overlap { Verdict::Overlap } else { Verdict::New });
         }
         if editions.iter().any(|(_, is_done)| !is_done) || !(self.is_settled || self.is_overdue) {
             return Ok(Verdict::Wait);
@@ -187,19 +245,6 @@ impl Newcomer<'_> {
 
 fn take_one(allowance: &mut HashMap<u64, usize>, hash: u64) -> bool {
     allowance.get_mut(&hash).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
-}
-
-/// The name under which a new edition of this file would appear.
-pub fn name_of_editions(split: &Split) -> Option<&str> {
-    let known = &split.position;
-    // After a rotation, the log's next file is a new one. Short logs are too much alike to tell.
-    let is_backup =
-        rotation::is_backup(&known.log, &known.name) && known.fingerprint.length() >= HEAD_BYTES;
-    match split.presence {
-        _ if !known.is_read() => None,
-        Presence::Listed => is_backup.then_some(&known.log),
-        _ => Some(&known.name),
-    }
 }
 
 /// The fingerprint of a file that is not read.

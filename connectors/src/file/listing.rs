@@ -62,7 +62,11 @@ pub fn list(paths: &Paths, wanted: Option<&Wanted<'_>>) -> Result<Vec<Entry>, St
     if let Some(wanted) = wanted {
         let names = named.iter().chain(&wanted.logs).map(Path::new).chain([paths.written()]);
         let folders: BTreeSet<_> = names.filter_map(Path::parent).collect();
-        for folder in folders {
+        // The file behind a link is rotated where it lies.
+        let links = named.iter().map(|name| paths.path(name)).filter(|path| path.is_symlink());
+        let targets: BTreeSet<_> = links.filter_map(|link| fs::canonicalize(link).ok()).collect();
+        let behind_links: BTreeSet<_> = targets.iter().filter_map(|it| it.parent()).collect();
+        for &folder in folders.iter().chain(behind_links.difference(&folders)) {
             // A folder that cannot be listed hides only files that `path` does not name.
             for file in fs::read_dir(paths.path(folder)).into_iter().flatten().flatten() {
                 let name = folder.join(file.file_name()).to_string_lossy().into_owned();

@@ -24,6 +24,7 @@ mod settings;
 mod split;
 mod spout;
 mod stdin;
+mod succession;
 mod task;
 mod unacked;
 mod v1;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use storm_runtime::internal::{post_bulletin, read_bulletin, remote_tasks};
 use storm_runtime::{Context, TaskId};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::listing::{self, Candidate};
 use super::settings::Settings;
@@ -95,8 +95,8 @@ impl Peers {
         let mut own = Vec::new();
         for entry in entries.into_iter().filter(|entry| entry.stamp.size > 0) {
             let candidate = entry.open().and_then(|input| Candidate::new(entry, &input));
-            let Ok(Candidate { entry, keys, .. }) = candidate else { continue };
-            let hash = xxh3_64_with_seed(entry.name.as_bytes(), settings.key(&keys).into());
+            let Ok(Candidate { entry, keys, head, .. }) = candidate else { continue };
+            let hash = identify(&entry.name, &head, settings.follows.then(|| settings.key(&keys)));
             match tasks[settings.owner(&keys)] {
                 owner if owner == context.task_id() => own.push(hash),
                 owner if self.remote.contains(&owner) => {
@@ -106,5 +106,22 @@ impl Peers {
             }
         }
         post_bulletin(context, own);
+    }
+}
+
+/// What two hosts must agree on to have the same file. A followed file may grow between their
+/// looks, so its key stands for its head.
+fn identify(name: &str, head: &[u8], followed_key: Option<u32>) -> u64 {
+    xxh3_64_with_seed(name.as_bytes(), followed_key.map_or_else(|| xxh3_64(head), u64::from))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finite_files_that_share_a_name_and_a_banner_are_told_apart() {
+        assert_ne!(identify("a", b"#v1\nx\n", None), identify("a", b"#v1\ny\n", None));
+        assert_eq!(identify("a", b"#v1\n", Some(7)), identify("a", b"#v1\ny\n", Some(7)));
     }
 }

@@ -9,7 +9,7 @@ use storm_runtime::{Entries, Error, Result, Value};
 use super::fingerprint::{Fingerprint, Keys};
 use super::hashes::RecordHashes;
 use super::input::{HEAD_BYTES, Stamp};
-use super::v1;
+use super::{rotation, v1};
 use crate::record::reader::Mark;
 
 /// The entry that says that the topology has started, and in which form its positions are. No path
@@ -83,6 +83,10 @@ pub enum Ending {
 impl Position {
     pub fn is_read(&self) -> bool {
         matches!(self.role, Role::Source | Role::Skipping(_))
+    }
+
+    pub fn is_rotated(&self) -> bool {
+        rotation::is_rotated(&self.log, &self.name)
     }
 
     /// Whether so much was read that another file would not start with it by chance.

@@ -1,12 +1,15 @@
 //! What the name of a file says of the log that it may have been rotated from.
 //!
 //! A rotated file is beside the log, and has its name with a number or a date after it, and perhaps
-//! `.gz`. Numbers rise with age, and dates fall. Names never decide which file is which: they give
-//! the order of reading, and say where to look for what `path` does not name.
+//! a suffix such as `.gz`. Numbers rise with age, and dates fall. Names give the order of reading,
+//! and say where to look for what `path` does not name.
 
 use std::cmp::Reverse;
 
 const SEPARATORS: [char; 3] = ['.', '-', '_'];
+
+/// The suffixes of packed files. Only gzip is read, and the others are listed so as to be rejected.
+const PACKED_SUFFIXES: [&str; 4] = [".gz", ".xz", ".zst", ".bz2"];
 
 /// What copies of a file are commonly called, after its own name.
 const BACKUP_SUFFIXES: [&str; 5] = ["~", ".bak", ".old", ".orig", ".prev"];
@@ -33,7 +36,8 @@ pub fn is_rotated(log: &str, name: &str) -> bool {
 
 pub fn age(log: &str, name: &str) -> Age {
     let stamped = |suffix: &str| {
-        let stamp = suffix.strip_suffix(".gz").unwrap_or(suffix).strip_prefix(SEPARATORS)?;
+        let unpacked = PACKED_SUFFIXES.iter().find_map(|packed| suffix.strip_suffix(packed));
+        let stamp = unpacked.unwrap_or(suffix).strip_prefix(SEPARATORS)?;
         match stamp.bytes().filter(u8::is_ascii_digit).count() {
             _ if !is_stamp(stamp) => None,
             6.. => Some(Age::Dated(stamp.into())),
@@ -45,6 +49,11 @@ pub fn age(log: &str, name: &str) -> Age {
         Some("") => Age::Live,
         suffix => suffix.and_then(stamped).unwrap_or(Age::Renamed),
     }
+}
+
+/// The suffix of a name which says that the file is packed, and not with gzip.
+pub fn unknown_packing(name: &str) -> Option<&'static str> {
+    PACKED_SUFFIXES.into_iter().find(|suffix| *suffix != ".gz" && name.ends_with(suffix))
 }
 
 pub fn is_backup(log: &str, name: &str) -> bool {

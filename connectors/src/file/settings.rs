@@ -62,6 +62,11 @@ impl Settings {
         self.layout.format == FileFormat::Csv && self.layout.has_header
     }
 
+    /// Whether the files have records with fields, and so are more likely exports than lines are.
+    pub fn reads_tables(&self) -> bool {
+        self.layout.format != FileFormat::Lines
+    }
+
     pub fn key(&self, keys: &Keys) -> u32 {
         keys.get(self.has_header())
     }

@@ -99,12 +99,12 @@ impl Folder {
 
     /// Expects the lines of `text` and no reject. Without `follow`, the run then ends.
     #[track_caller]
-    fn expect(&mut self, text: &str) {
+    pub fn expect(&mut self, text: &str) {
         self.expect_with_rejects(text, &[]);
     }
 
     #[track_caller]
-    fn expect_with_rejects(&mut self, text: &str, causes: &[&str]) {
+    pub fn expect_with_rejects(&mut self, text: &str, causes: &[&str]) {
         assert_eq!(
             self.read(),
             sorted(text.lines().map(String::from).collect()),

@@ -1,6 +1,7 @@
 //! The connectors in whole topologies, on real files.
 
 mod bolts;
+mod file_editions;
 mod file_identity;
 mod file_spout;
 mod follow;
