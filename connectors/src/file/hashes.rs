@@ -91,7 +91,7 @@ impl RecordHashes {
     /// Whether more of its records are among `found` than chance explains. They are those that
     /// recur in a file of `count` records.
     pub fn overlaps(&self, found: &HashSet<u64>, count: usize) -> bool {
-        let counts = tally([self.kept()].into_iter());
+        let counts = occurrences(&self.kept);
         let mut shared = counts.iter().filter(|(hash, _)| found.contains(hash));
         if self.is_sample {
             // Each record of a sample stands for thousands, unless it is a common one.
@@ -105,8 +105,8 @@ impl RecordHashes {
     /// That tells an edition of a file with duplicates, in any order.
     pub fn is_nearly_within(&self, found: &[u64]) -> bool {
         let Some(all) = self.all().filter(|_| self.is_diverse()) else { return false };
-        let found = tally([found].into_iter());
-        let own = tally([all].into_iter());
+        let found = occurrences(found);
+        let own = occurrences(all);
         let shared = own.iter().filter_map(|(hash, times)| Some(found.get(hash)?.min(times)));
         10 * shared.sum::<usize>() >= 9 * all.len()
     }
@@ -131,17 +131,21 @@ impl RecordHashes {
     }
 }
 
+/// How often each record occurs in one file.
+fn occurrences(hashes: &[u64]) -> HashMap<u64, usize> {
+    let mut counts = HashMap::new();
+    for &hash in hashes {
+        *counts.entry(hash).or_insert(0) += 1;
+    }
+    counts
+}
+
 /// How often each record occurs in the edition that has it most often.
 pub fn tally<'a>(editions: impl Iterator<Item = &'a [u64]>) -> HashMap<u64, usize> {
     let mut most = HashMap::new();
-    for edition in editions {
-        let mut own = HashMap::new();
-        for &hash in edition {
-            let count = own.entry(hash).or_insert(0);
-            *count += 1;
-            let highest = most.entry(hash).or_insert(0);
-            *highest = (*count).max(*highest);
-        }
+    for (hash, count) in editions.flat_map(occurrences) {
+        let highest = most.entry(hash).or_insert(0);
+        *highest = count.max(*highest);
     }
     most
 }
