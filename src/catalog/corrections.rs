@@ -8,7 +8,8 @@ use storm_topology::spec::{Corrections, DEFAULT_STREAM, Grouping, Guarantee, Top
 
 use super::graph::{Graph, Node};
 
-/// Outputs must have been filled in.
+/// Tells each window and join what becomes of its corrected rows, keeps those rows in order where
+/// that matters, and gives each alert behind a window its `time`. Outputs must have been filled in.
 pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     let graph = Graph::new(spec);
     let mut problems = Vec::new();
@@ -39,12 +40,8 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     let timed_alerts = graph.nodes.iter().filter(|node| is_alert_with_time(node));
     let misplaced = timed_alerts.filter(|node| alerts.iter().all(|(it, _)| *it != node.index));
     problems.extend(misplaced.map(time_without_window));
-    for Regrouping { bolt, source, grouping } in regroupings {
-        let inputs = spec.components[bolt].inputs.iter_mut();
-        let shuffles = inputs.filter(|input| is_shuffle(&input.grouping));
-        for input in shuffles.filter(|it| it.component == source && it.stream == DEFAULT_STREAM) {
-            input.grouping = grouping.clone();
-        }
+    for regrouping in regroupings {
+        regrouping.apply(spec);
     }
     for (index, corrections) in filled {
         spec.components[index].corrections = Some(corrections);
@@ -78,6 +75,17 @@ struct Regrouping {
     bolt: usize,
     source: String,
     grouping: Grouping,
+}
+
+impl Regrouping {
+    fn apply(self, spec: &mut TopologySpec) {
+        for input in &mut spec.components[self.bolt].inputs {
+            let is_from_source = input.component == self.source && input.stream == DEFAULT_STREAM;
+            if is_from_source && is_shuffle(&input.grouping) {
+                input.grouping = self.grouping.clone();
+            }
+        }
+    }
 }
 
 /// Where a corrected row ends up.
