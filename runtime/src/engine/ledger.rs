@@ -97,25 +97,30 @@ impl<T> Ledger<T> {
         self.entries.len() - self.free.count
     }
 
-    /// Opens a tree, or gives `data` back if every slot is taken. The caller follows up with
-    /// [`Ledger::update`] for the edges that it sent.
-    #[inline]
-    pub fn open(&mut self, data: T, now_nanos: u64) -> Result<Root, T> {
-        let (slot, generation) = match self.free.pop() {
-            Some(slot) => (slot, (self.entries[slot as usize].root.0 as u32).wrapping_add(1)),
-            None if self.entries.len() < MAX_PENDING_LIMIT as usize => {
-                (self.entries.len() as u32, self.first_generation)
-            }
-            None => return Err(data),
-        };
+    /// Opens a tree, unless every slot is taken. The caller follows up with [`Ledger::update`] for
+    /// the edges that it sent.
+    ///
+    /// The data is made in its slot. A copy from the stack would stall the processor until all
+    /// earlier stores had reached its cache.
+    #[inline(always)]
+    pub fn open(&mut self, now_nanos: u64, data: impl FnOnce() -> T) -> Option<Root> {
+        let slot = self.free.pop().or_else(|| self.add_slot())?;
+        let entry = &mut self.entries[slot as usize];
+        let generation = (entry.root.0 as u32).wrapping_add(1) & GENERATION_MASK;
         let place = u64::from(self.executor.0) << SLOT_BITS | u64::from(slot);
-        let root = Root(place << GENERATION_BITS | u64::from(generation & GENERATION_MASK));
-        let entry = Entry { root, xor: 0, since: now_nanos, data: Some(data) };
-        match self.entries.get_mut(slot as usize) {
-            Some(reused) => *reused = entry,
-            None => self.entries.push(entry),
-        }
-        Ok(root)
+        entry.root = Root(place << GENERATION_BITS | u64::from(generation));
+        entry.xor = 0;
+        entry.since = now_nanos;
+        entry.data.get_or_insert_with(data);
+        Some(entry.root)
+    }
+
+    #[cold]
+    fn add_slot(&mut self) -> Option<u32> {
+        let slot = Some(self.entries.len() as u32).filter(|slot| *slot < MAX_PENDING_LIMIT)?;
+        let root = Root(self.first_generation.into());
+        self.entries.push(Entry { root, xor: 0, since: 0, data: None });
+        Some(slot)
     }
 
     /// Folds edges into a tree, and closes it if that completes it.
@@ -195,10 +200,10 @@ mod tests {
     #[test]
     fn a_late_ack_does_not_touch_the_tree_that_reuses_its_slot() {
         let mut ledger = Ledger::new(ExecutorId(3), u32::MAX);
-        let old = ledger.open("old", 0).unwrap();
+        let old = ledger.open(0, || "old").unwrap();
         assert_eq!(ledger.update(old, 7), None);
         assert_eq!(ledger.close(old), Some("old"));
-        let new = ledger.open("new", 0).unwrap();
+        let new = ledger.open(0, || "new").unwrap();
         assert_eq!((new.slot(), new.executor()), (old.slot(), ExecutorId(3)));
         assert_eq!(ledger.update(new, 7), None);
         assert_eq!((ledger.update(old, 7), ledger.close(old)), (None, None));
@@ -210,8 +215,8 @@ mod tests {
     fn a_reset_starts_the_timeout_again() {
         let mut ledger = Ledger::new(ExecutorId(0), 0);
         let timeout = Duration::from_secs(30);
-        ledger.open("left", 0).unwrap();
-        let reset = ledger.open("reset", 0).unwrap();
+        ledger.open(0, || "left").unwrap();
+        let reset = ledger.open(0, || "reset").unwrap();
         ledger.reset_timeout(reset, 20 * SECOND);
         assert!(ledger.close_expired(30 * SECOND - 1, timeout, |_| false).is_empty());
         assert_eq!(ledger.close_expired(30 * SECOND, timeout, |_| false), ["left"]);
@@ -222,12 +227,12 @@ mod tests {
     fn a_full_ledger_opens_no_tree_until_one_closes() {
         let mut ledger = Ledger::new(ExecutorId(1), u32::MAX);
         for _ in 1..4_194_304 {
-            ledger.open(0_u8, 0).unwrap();
+            ledger.open(0, || 0_u8).unwrap();
         }
-        let last = ledger.open(1, 0).unwrap();
-        assert_eq!((last.executor(), ledger.open(2, 0)), (ExecutorId(1), Err(2)));
+        let last = ledger.open(0, || 1).unwrap();
+        assert_eq!((last.executor(), ledger.open(0, || 2)), (ExecutorId(1), None));
         assert_eq!(ledger.close(last), Some(1));
-        assert!(ledger.open(2, 0).is_ok());
+        assert!(ledger.open(0, || 2).is_some());
     }
 
     proptest! {
@@ -238,7 +243,7 @@ mod tests {
         fn a_tree_completes_exactly_at_its_last_ack(seed: u64, trees in 1..5usize, more in 0..40usize) {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut ledger = Ledger::new(ExecutorId(1), random.u32(..));
-            let roots: Vec<_> = (0..trees).map(|tree| ledger.open(tree, 0).unwrap()).collect();
+            let roots: Vec<_> = (0..trees).map(|tree| ledger.open(0, || tree).unwrap()).collect();
             // For each tuple and each tree that it is in, what its ack XORs in.
             let mut acks: Vec<std::collections::BTreeMap<usize, u64>> = Vec::new();
             for (tree, root) in roots.iter().enumerate() {

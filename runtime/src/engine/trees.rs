@@ -91,21 +91,23 @@ impl<Id> Trees<Id> {
     ) -> Result<()> {
         let (task, stream) = (address.from, address.stream as u32);
         let pulse = outbox.board.clock.pulse();
-        let mut tree = Tree { origin, task, stream, holder: None, weight: 0, began_nanos: pulse };
         if !self.acking {
             let sent = send(outbox, address);
-            if let Origin::Spout(id) = tree.origin {
+            if let Origin::Spout(id) = origin {
                 let reason = sent.as_ref().err().map(|error| Rc::new(own_fault(outbox, error)));
                 self.verdicts.push_back((task, id, reason));
             }
             return sent.map(drop);
         }
-        if self.sampler.due() {
+        let (weight, began_nanos) = if self.sampler.due() {
             let now = outbox.board.clock.now();
-            (tree.weight, tree.began_nanos) = (self.sampler.take(now), now.as_nanos() as u64);
-        }
-        let root = (self.ledger.open(tree, pulse))
-            .map_err(|_| Error::fatal("more tuples are pending than one executor can track"))?;
+            (self.sampler.take(now), now.as_nanos() as u64)
+        } else {
+            (0, pulse)
+        };
+        let tree = || Tree { origin, task, stream, holder: None, weight, began_nanos };
+        let root = (self.ledger.open(pulse, tree))
+            .ok_or_else(|| Error::fatal("more tuples are pending than one executor can track"))?;
         *self.pending(task) += 1;
         match send(outbox, Address { roots: &[root], ..address }) {
             Ok(edges) => {

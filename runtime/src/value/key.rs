@@ -101,7 +101,7 @@ pub(crate) fn merge_types(key: &mut SmallVec<[u8; 16]>, other: &[u8]) {
 }
 
 /// The plain text of a text, and its type. Three zeros are kept, since `1.000` may be a thousand.
-#[inline]
+#[inline(always)]
 fn without_zeros(text: &str) -> (&str, u8) {
     let (digits, kind) = match text.as_bytes() {
         [digits @ .., b'.', b'0'] => (digits, typed::TEXT_AND_ZERO),

@@ -5,7 +5,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::iter::from_fn;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::panes::{Arrival, Horizon, Missed, Panes, Window};
 use super::policy::Policy;
@@ -15,6 +18,9 @@ use crate::{
     AsKey, Bolt, Collector, Context, Cursor, Emit, Keeps, Key, Result, Row, State, Timer,
     Timestamp, Tuple, Value,
 };
+
+/// How many of a key's rows are made before they are emitted.
+const ROWS_AT_ONCE: usize = 8;
 
 pub struct Windowed<A> {
     plan: Arc<Plan<A>>,
@@ -144,19 +150,21 @@ impl<A: Aggregate> Windowed<A> {
         let (plan, accept_late) = (self.plan.clone(), self.policy.accept_late);
         self.merge_adopted(key, out)?;
         loop {
-            let (row, timer) = self.change(key, out, |slot| {
-                let Some(panes) = slot else { return (None, None) };
-                if let Some(row) = panes.fire(horizon, &plan.aggregate) {
-                    return (Some(row), None);
+            let mut rows = SmallVec::<[_; 2]>::new();
+            let timer = self.change(key, out, |slot| {
+                let panes = slot.as_mut()?;
+                rows.extend(from_fn(|| panes.fire(horizon, &plan.aggregate)).take(ROWS_AT_ONCE));
+                if rows.len() == ROWS_AT_ONCE {
+                    return None;
                 }
                 panes.timers_fired(horizon.due);
                 let timer = panes.new_timer(accept_late).map(|at| (panes.shape.basis, at));
                 let spent = slot.take_if(|panes| panes.is_spent(horizon));
-                (None, timer.filter(|_| spent.is_none()))
+                timer.filter(|_| spent.is_none())
             })?;
-            match row {
-                Some(row) => self.emit(key, &row, out),
-                None => return timer.map_or(Ok(()), |(basis, at)| set_timer(key, basis, at, out)),
+            rows.iter().for_each(|row| self.emit(key, row, out));
+            if rows.len() < ROWS_AT_ONCE {
+                return timer.map_or(Ok(()), |(basis, at)| set_timer(key, basis, at, out));
             }
         }
     }
@@ -167,6 +175,9 @@ impl<A: Aggregate> Windowed<A> {
             values.extend([row.start, row.end].map(|at| Timestamp::nearest(at).into()));
         }
         values.extend(self.plan.aggregate.result(&row.state));
+        if let Err(cause) = self.plan.aggregate.check(&row.state) {
+            out.reject(Value::Map([("row".into(), values.clone().into())].into()), cause);
+        }
         // A replay of the input would not bring the window back. A rollback does.
         out.emit_with(Emit::default().unanchored(), values);
     }
@@ -213,7 +224,7 @@ impl<A: Aggregate> Windowed<A> {
 
     fn all_keys(out: &mut Collector) -> Result<Vec<Key>> {
         let mut cursor = Cursor::default();
-        std::iter::from_fn(|| out.state(Self::PANES).next_key(&mut cursor).transpose()).collect()
+        from_fn(|| out.state(Self::PANES).next_key(&mut cursor).transpose()).collect()
     }
 
     /// The start of the earliest session that is open.
@@ -296,17 +307,21 @@ impl<A: Aggregate> Bolt for Windowed<A> {
         };
         let time = time.unwrap_or(out.wall_time().unix_micros());
         let at = plan.zone.position(&plan.windows.shape, time);
-        // Most tuples go to their key's newest pane, and change nothing else.
+        let arrival = Arrival { first: at, last: at, tuples: 1 };
+        // Most tuples go to their key's newest pane or start the next, and change nothing else.
         if is_on_time
             && let Some(Some(added)) = out.state(Self::PANES).edit(input, |panes| {
                 let panes = plan.fits(panes).then_some(panes)?;
-                panes.add_to_newest(at, |state| plan.aggregate.add(state, row))
+                let add = |state: &mut A::State| plan.aggregate.add(state, row);
+                panes.add_to_newest(at, add).or_else(|| {
+                    let is_plain = self.changed.is_none() && panes.only_starts_pane(at);
+                    is_plain.then(|| panes.add(arrival, &plan.aggregate, add).map(drop))
+                })
             })?
         {
             return added;
         }
         let plan = self.plan.clone();
-        let arrival = Arrival { first: at, last: at, tuples: 1 };
         let missed = self.place(input, arrival, out, |state| plan.aggregate.add(state, row))?;
         if missed != Missed::None {
             self.late.emit(&input.to_record(), out);

@@ -80,6 +80,12 @@ pub trait Aggregate: Send + Sync + 'static {
 
     /// The last values of a window's output.
     fn result(&self, state: &Self::State) -> Vec<Value>;
+
+    /// Says why the result lacks something, where no single tuple is at fault. The row is then
+    /// emitted and also rejected.
+    fn check(&self, _state: &Self::State) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// How the tuples of each key are cut into windows.

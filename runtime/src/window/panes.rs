@@ -207,6 +207,18 @@ impl<S: Default + Clone> Panes<S> {
         }))
     }
 
+    /// Whether a tuple at `at` would start a pane after all others, and change nothing else: its
+    /// windows have had no row, and the key's timer is set for no later than the first of them.
+    pub fn only_starts_pane(&self, at: i64) -> bool {
+        if self.shape.is_session() || self.fired > Some(at) {
+            return false;
+        }
+        let end = self.shape.first_end(at);
+        self.panes.last().is_some_and(|newest| self.end_of(newest) <= at)
+            && self.shown < Some(end)
+            && self.timer.is_some_and(|timer| timer <= self.instant(end))
+    }
+
     /// Which of its windows a tuple at `at` is too late for. `horizon` is in instants.
     pub fn missed(&mut self, at: i64, horizon: Horizon) -> Missed {
         let Horizon { closed, .. } = self.positions(horizon);
