@@ -1,6 +1,6 @@
 //! Gives a file that matches no position its first one, or has it wait.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
@@ -107,15 +107,18 @@ impl<'a> Together<'a> {
 }
 
 /// The known files, as a newcomer needs to find them.
+#[derive(Default)]
 pub struct Known<'a> {
     by_key: HashMap<u32, Vec<&'a Split>>,
     /// The files that one of this name may be an edition of, with whether each is read and acked.
     by_name: HashMap<&'a str, Vec<(&'a Position, bool)>>,
+    /// The files of which this survey has found a longer copy.
+    continued: RefCell<HashSet<FileId>>,
 }
 
 impl<'a> Known<'a> {
     pub fn new(splits: &'a [Split], foreign: &'a [Foreign], settings: &Settings) -> Self {
-        let mut known = Self { by_key: HashMap::new(), by_name: HashMap::new() };
+        let mut known = Self::default();
         for split in splits {
             let position = &split.position;
             known.by_key.entry(settings.key(&position.keys)).or_default().push(split);
@@ -192,6 +195,10 @@ impl<'a> Known<'a> {
                     tracing::warn!("{note}")
                 }
                 passed_over(candidate, Role::Copy)?
+            }
+            // It may repeat what the other copy adds, so that is read first.
+            Verdict::Sequel(original) if !self.continued.borrow_mut().insert(original.stamp.id) => {
+                return Ok(None);
             }
             Verdict::Sequel(original) => {
                 let Position { name, fingerprint, records, mark, seam, .. } = original.clone();

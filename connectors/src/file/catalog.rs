@@ -100,7 +100,10 @@ impl Catalog {
         let mut entries = self.list(settings)?;
         let names: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
         let lost = self.count_lost();
-        let outdated = Outdated::new(&self.splits, &self.foreign, settings);
+        let mut outdated = Outdated::new(&self.splits, &self.foreign, settings);
+        if self.start.is_some() {
+            outdated.note_refills(&self.splits, &entries);
+        }
         entries = self.confirm(entries, &outdated, settings, now);
         if self.count_lost() > lost {
             // The copies of what has just been lost were not looked for.
@@ -170,9 +173,9 @@ impl Catalog {
                 continue;
             };
             let Some(entry) = slot.take() else { continue };
-            let has_outgrown = outdated.has_outgrown(index, &split.position, &entry);
+            let is_rewritten = outdated.is_rewritten(index, &split.position, &entry);
             match is_intact(split, &entry, is_first, settings) {
-                Ok(true) if !has_outgrown => split.move_to(entry, &settings.paths, now),
+                Ok(true) if !is_rewritten => split.move_to(entry, &settings.paths, now),
                 Ok(_) => {
                     split.lose(now);
                     *slot = Some(entry);
@@ -388,9 +391,14 @@ impl Catalog {
             let position = &split.position;
             let has_moved = position.name != position.log || split.presence == Presence::Unlisted;
             let is_outlived = (has_moved && live.contains(&position.log)) || split.is_deleted();
+            // Without `follow` nothing watches the file settle, so its time must tell.
+            let is_left = match settings.follows {
+                true => !position.stamp.is_fresh(),
+                false => position.stamp.age() >= SETTLING,
+            };
             if !is_outlived {
                 split.outlived = None;
-            } else if !position.stamp.is_fresh() && split.input().is_none() {
+            } else if is_left && split.input().is_none() {
                 split.outlived.get_or_insert(Outlived { since: now, settles_at: now });
             } else if settings.follows {
                 split.outlived.get_or_insert(Outlived { since: now, settles_at: now + SETTLING });

@@ -85,9 +85,11 @@ pub fn is_intact(
     }
     let input = entry.open()?;
     let keys = Keys::of(&input.head()?.0);
-    // A log that grows is checked several times a second, so that must be cheap.
+    // A log that grows is checked several times a second, so that must be cheap. A file with few
+    // enough records to have editions may as well have been written anew.
     let is_growing = settings.follows && !is_first && entry.stamp.size > known.stamp.size;
-    let depth = if is_growing { Depth::Shallow } else { settings.depth() };
+    let depth =
+        if is_growing && known.records.all().is_none() { Depth::Shallow } else { settings.depth() };
     if settings.key(&keys) != settings.key(&known.keys)
         || (known.role == Role::Copy && entry.stamp.size != known.stamp.size)
         || !known.fingerprint.is_start_of(&input, depth)?

@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::record::reader::Decoder;
+
 /// How many hashes stand for a file that has too many records to keep them all.
 const SAMPLE: usize = 8;
 
@@ -20,9 +22,10 @@ pub struct RecordHashes {
     is_sample: bool,
 }
 
+/// It is the same for a record that is saved again with other quotes, delimiters or spacing.
 #[inline]
-pub fn hash(record: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(record.as_bytes())
+pub fn hash(record: &str, decoder: &Decoder) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(decoder.plain_form(record).as_bytes())
 }
 
 impl RecordHashes {
@@ -128,6 +131,14 @@ impl RecordHashes {
         let mut frame = all[..start].iter().chain(&all[all.len() - end..]);
         let first = frame.next();
         2 * (start + end) > all.len() && frame.any(|hash| Some(hash) != first)
+    }
+
+    /// Whether a file that opens with `opening` goes on from within this one, as an export of the
+    /// last so many rows does.
+    pub fn slides_into(&self, opening: &[u64]) -> bool {
+        let (Some(all), Some(first)) = (self.all(), opening.first()) else { return false };
+        let shared = all.iter().position(|hash| hash == first).map_or(&[][..], |at| &all[at..]);
+        opening.starts_with(shared) && occurrences(shared).len() >= MIN_SHARED && self.is_diverse()
     }
 }
 

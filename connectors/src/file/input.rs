@@ -60,7 +60,12 @@ impl Stamp {
     }
 
     pub fn is_fresh(&self) -> bool {
-        unix_micros(SystemTime::now()).abs_diff(self.modified) < FRESH.as_micros() as u64
+        self.age() < FRESH
+    }
+
+    /// How long ago the file was written to.
+    pub fn age(&self) -> Duration {
+        Duration::from_micros(unix_micros(SystemTime::now()).abs_diff(self.modified))
     }
 }
 

@@ -133,8 +133,8 @@ impl Newcomer<'_> {
         };
         if self.opening.get().is_none() {
             let mut opening = Vec::new();
-            scan_records(self.input, &self.settings.layout, HEAD_BYTES, |text, _, _| {
-                opening.extend((!text.is_empty()).then(|| hash(text)));
+            scan_records(self.input, &self.settings.layout, HEAD_BYTES, |record| {
+                opening.extend(record.hash);
                 ControlFlow::Continue(())
             })?;
             // The last record may be cut short.
@@ -172,17 +172,26 @@ impl Newcomer<'_> {
         }
         let mut recurring = Vec::new();
         let mut places = Vec::new();
+        let mut blanks = Vec::new();
         let mut count = 0;
+        // How many of its first records are known.
+        let mut opening = 0;
         let layout = &self.settings.layout;
         let exact = earlier.iter().filter(|(position, _)| position.records.all().is_some());
         let lengths = exact.map(|(position, _)| 2 * position.fingerprint.length());
         let limit = lengths.fold(self.settings.depth().bytes(), u64::max);
-        let fingerprint = scan_records(self.input, layout, limit, |text, start, end| {
-            let hash = hash(text);
-            count += usize::from(!text.is_empty());
-            if known.contains(&hash) && recurring.len() < MAX_RECURRING {
-                recurring.push(hash);
-                places.push(start.offset..end.offset);
+        let fingerprint = scan_records(self.input, layout, limit, |record| {
+            let place = record.start.offset..record.end.offset;
+            count += usize::from(record.hash.is_some());
+            match record.hash {
+                _ if recurring.len() + blanks.len() == MAX_RECURRING => {}
+                None => blanks.push(place),
+                Some(hash) if known.contains(&hash) => {
+                    recurring.push(hash);
+                    places.push(place);
+                    opening += usize::from(recurring.len() == count);
+                }
+                Some(_) => {}
             }
             ControlFlow::Continue(())
         })?;
@@ -191,6 +200,7 @@ impl Newcomer<'_> {
         let is_edition = |records: &RecordHashes| {
             records.mostly_recurs_in(&found)
                 || records.mostly_frames(&recurring)
+                || (is_table && records.slides_into(&recurring[..opening]))
                 || (is_table && records.is_nearly_within(&recurring))
         };
         // Lines recur in any log, as do the first records of a log in its next file.
@@ -230,17 +240,29 @@ impl Newcomer<'_> {
         if allowance.is_empty() {
             return Ok(Verdict::LargeEdition);
         }
-        let mut repeats: Vec<Range<u64>> = Vec::new();
-        for (range, _) in
-            places.into_iter().zip(recurring).filter(|(_, hash)| take_one(&mut allowance, *hash))
-        {
-            match repeats.last_mut() {
-                Some(last) if last.end == range.start => last.end = range.end,
-                _ => repeats.push(range),
-            }
-        }
-        Ok(Verdict::Edition { fingerprint, repeats })
+        let repeated = places.into_iter().zip(recurring);
+        let repeated = repeated.filter(|(_, hash)| take_one(&mut allowance, *hash));
+        let mut repeats: Vec<_> = repeated.map(|(place, _)| place).collect();
+        // A blank line has no hash, and is a record only among plain lines.
+        let known_blanks = editions
+            .iter()
+            .filter(|_| !is_table)
+            .map(|(it, _)| (it.mark.line as usize).saturating_sub(it.records.kept().len()));
+        repeats.extend(blanks.into_iter().take(known_blanks.max().unwrap_or(0)));
+        Ok(Verdict::Edition { fingerprint, repeats: coalesce(repeats) })
     }
+}
+
+fn coalesce(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let is_adjacent = last.end == next.start;
+        if is_adjacent {
+            last.end = next.end;
+        }
+        is_adjacent
+    });
+    ranges
 }
 
 fn take_one(allowance: &mut HashMap<u64, usize>, hash: u64) -> bool {
@@ -293,31 +315,46 @@ pub fn is_part(
     };
     let mut hashes = hashes.iter();
     let mut differs = false;
-    scan_records(input, &settings.layout, limit, |text, _, end| {
+    scan_records(input, &settings.layout, limit, |record| {
         // A checkpoint has no hashes of the records that were not yet acked.
-        if end.offset > known.mark.offset {
+        if record.end.offset > known.mark.offset {
             return ControlFlow::Break(());
         }
-        differs = !text.is_empty() && hashes.next() != Some(&hash(text));
+        differs = record.hash.is_some_and(|hash| hashes.next() != Some(&hash));
         if differs { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
     Ok(!differs)
 }
 
-/// Shows each record of a file's first `limit` bytes, with the marks before and after it. A record
-/// that cannot be read is empty. It returns the fingerprint of the bytes that this took.
+/// A record with the marks before and after it.
+pub struct Scanned<'a> {
+    /// It is empty for a record that cannot be read.
+    pub text: &'a str,
+    /// An empty record has none.
+    pub hash: Option<u64>,
+    pub start: Mark,
+    pub end: Mark,
+}
+
+/// Shows each record of a file's first `limit` bytes. It returns the fingerprint of the bytes that
+/// this took.
 pub fn scan_records(
     input: &Input,
     layout: &Layout,
     limit: u64,
-    mut see: impl FnMut(&str, Mark, Mark) -> ControlFlow<()>,
+    mut see: impl FnMut(Scanned<'_>) -> ControlFlow<()>,
 ) -> io::Result<Fingerprint> {
     let mut reader = Reader::new(layout.clone(), Mark::default());
     let mut start = Mark::default();
     let mut drain = |reader: &mut Reader| {
         while let Some(Found { item, end, .. }) = reader.next() {
-            let text = if let Item::Record(text, _) = item { text } else { "" };
-            see(text, std::mem::replace(&mut start, end), end)?;
+            let (text, hash) = match item {
+                Item::Record(text, decoder) if !text.is_empty() => {
+                    (text, Some(hash(text, decoder)))
+                }
+                _ => ("", None),
+            };
+            see(Scanned { text, hash, start: std::mem::replace(&mut start, end), end })?;
         }
         ControlFlow::Continue(())
     };

@@ -94,6 +94,11 @@ impl Position {
         self.records.is_varied() || self.fingerprint.length() >= HEAD_BYTES
     }
 
+    /// Whether the last record that was read is one of an earlier edition.
+    pub fn ends_in_repeat(&self) -> bool {
+        self.repeats_at(self.mark.offset)
+    }
+
     /// Whether the record that ends at `offset` was read from an earlier edition.
     #[inline]
     pub fn repeats_at(&self, offset: u64) -> bool {
@@ -146,6 +151,7 @@ pub fn store(groups: &BTreeMap<u32, Vec<Position>>, entries: &mut Entries) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::record::reader::Decoder;
 
     #[test]
     fn a_stored_position_keeps_its_form() {
@@ -164,7 +170,7 @@ mod tests {
         position.stamp.size = 8;
         position.stamp.modified = 9;
         position.fingerprint.cover(0, b"x\ny\n");
-        position.records.push(super::super::hashes::hash("x"), 1);
+        position.records.push(super::super::hashes::hash("x", &Decoder::Line), 1);
         let bytes = postcard::to_stdvec(&position).unwrap();
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(

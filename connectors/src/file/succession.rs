@@ -68,6 +68,8 @@ pub struct Outdated {
     superseded: HashSet<usize>,
     /// It was shorter than an earlier edition and ended within that, as a half-written export does.
     partial: HashSet<usize>,
+    /// It says one thing over and over, and was copied, truncated and filled again while nothing ran.
+    refilled: HashSet<usize>,
 }
 
 impl Outdated {
@@ -93,9 +95,8 @@ impl Outdated {
             if recency(position, is_gone) < latest[&position.log] {
                 outdated.superseded.insert(at);
             } else if settings.reads_tables()
-                && !settings.follows
                 && position.end.is_some()
-                && position.repeats_at(position.mark.offset)
+                && position.ends_in_repeat()
                 && position.records.all().is_some_and(is_shorter)
             {
                 outdated.partial.insert(at);
@@ -104,9 +105,28 @@ impl Outdated {
         outdated
     }
 
-    /// Whether the split's own file has grown from a part of an earlier edition.
-    pub fn has_outgrown(&self, at: usize, known: &Position, entry: &Entry) -> bool {
-        self.partial.contains(&at) && entry.name == known.log && entry.stamp.size > known.stamp.size
+    /// Finds the uniform logs that have a new rotated file. Their content cannot show a truncation.
+    pub fn note_refills(&mut self, splits: &[Split], entries: &[Entry]) {
+        let known: HashSet<_> = splits.iter().map(|split| split.position.stamp.id).collect();
+        let mut rotated_at = HashMap::new();
+        for entry in entries.iter().filter(|it| it.is_rotated() && !known.contains(&it.stamp.id)) {
+            let latest = rotated_at.entry(&entry.log).or_insert(i64::MIN);
+            *latest = entry.stamp.modified.max(*latest);
+        }
+        for (at, Split { position, .. }) in splits.iter().enumerate() {
+            let is_rotated_since = rotated_at.get(&position.name) >= Some(&position.stamp.modified);
+            if is_rotated_since && position.records.is_uniform() {
+                self.refilled.insert(at);
+            }
+        }
+    }
+
+    /// Whether the split's own file only seems to go on from what was read: it has grown from a part
+    /// of an earlier edition, or has been filled again.
+    pub fn is_rewritten(&self, at: usize, known: &Position, entry: &Entry) -> bool {
+        let has_outgrown = self.partial.contains(&at) && entry.stamp.size > known.stamp.size;
+        let is_refilled = self.refilled.contains(&at) && entry.stamp.is_written_since(&known.stamp);
+        entry.name == known.log && (has_outgrown || is_refilled)
     }
 
     /// Whether the split may not go on in this file, even if that holds what was read.
@@ -114,7 +134,7 @@ impl Outdated {
         let is_unchanged = entry.stamp.size == known.stamp.size && !known.records.is_uniform();
         let is_superseded = self.superseded.contains(&at) && entry.name == known.log;
         (is_superseded && !is_unchanged)
-            || self.has_outgrown(at, known, entry)
+            || self.is_rewritten(at, known, entry)
             || is_younger(entry, known)
     }
 }

@@ -155,7 +155,7 @@ impl Task {
         };
         let start = std::mem::replace(&mut position.mark, end);
         if self.settings.looks_again && !text.is_empty() {
-            position.records.push(hash(text), self.settings.max_hashes());
+            position.records.push(hash(text, decoder), self.settings.max_hashes());
         }
         let seam = position.seam.filter(|seam| seam.offset == start.offset);
         if is_skipped {
@@ -366,6 +366,12 @@ impl Task {
                 self.backlog.extend(self.open.pop_front());
             }
             Ok(Step::Damaged(why)) => reject_file(&split.path.to_string_lossy(), why, out),
+            // What follows may be more of the earlier edition, which only a survey can tell.
+            Ok(Step::End(_)) if self.settings.follows && split.position.ends_in_repeat() => {
+                split.partition.catch_up(out);
+                split.close();
+                self.open.pop_front();
+            }
             Ok(Step::End(_)) if self.settings.follows && !split.is_settled(now) => {
                 split.due = now + if split.position.stamp.is_fresh() { POLL } else { SLOW_POLL };
                 split.partition.catch_up(out);

@@ -10,8 +10,8 @@ use std::ops::ControlFlow;
 use serde::Deserialize;
 use storm_runtime::{Entries, Result};
 
-use super::hashes::{RecordHashes, hash};
-use super::kinship::scan_records;
+use super::hashes::RecordHashes;
+use super::kinship::{Scanned, scan_records};
 use super::listing::{Candidate, Wanted};
 use super::notice::Notice;
 use super::paths::unreadable;
@@ -169,13 +169,12 @@ impl Log {
         let mut records = RecordHashes::default();
         let mut last = Mark::default();
         let mut has_break = true;
-        let fingerprint = scan_records(&input, &settings.layout, u64::MAX, |text, start, end| {
+        let fingerprint = scan_records(&input, &settings.layout, u64::MAX, |record| {
+            let Scanned { text, hash, start, end } = record;
             if end.offset > self.mark.offset {
                 return ControlFlow::Break(());
             }
-            if !text.is_empty() {
-                records.push(hash(text), settings.max_hashes());
-            }
+            hash.inspect(|hash| records.push(*hash, settings.max_hashes()));
             has_break = end.offset - start.offset > text.len() as u64;
             last = end;
             ControlFlow::Continue(())

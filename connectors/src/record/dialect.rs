@@ -80,6 +80,15 @@ impl Dialect {
         }
     }
 
+    /// The cells of `row` with a comma between each two.
+    #[inline]
+    pub fn with_commas(self, row: &str) -> Cow<'_, str> {
+        let is_plain = self.delimiter == Some(b',')
+            && memchr::memchr3(b'"', b' ', b'\t', row.as_bytes()).is_none();
+        let cells = if is_plain { None } else { self.split(row).ok() };
+        cells.map_or(row.into(), |cells| cells.join(",").into())
+    }
+
     /// Where the row that starts `text` ends: at the first line break that is neither quoted nor
     /// escaped, or with the text. `None` if a quote is still open then.
     pub fn row_end(self, text: &[u8]) -> Option<usize> {

@@ -120,6 +120,23 @@ pub fn value(text: &str) -> Result<Value, String> {
     natural(raw.get(), 0, &mut 0)
 }
 
+/// JSON text without the white space between its tokens.
+#[inline]
+pub fn without_spaces(text: &str) -> Cow<'_, str> {
+    if memchr::memchr3(b' ', b'\t', b'\n', text.as_bytes()).is_none() {
+        return text.into();
+    }
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    let mut plain = text.to_owned();
+    plain.retain(|it| {
+        is_in_string ^= it == '"' && !is_escaped;
+        is_escaped = it == '\\' && !is_escaped;
+        is_in_string || !it.is_ascii_whitespace()
+    });
+    plain.into()
+}
+
 fn cell<'a>(
     schema: &Schema,
     index: usize,

@@ -4,6 +4,8 @@
 //! can resume at any mark. A live input is the exception in one thing: a record does not wait for
 //! later ones, so of those only the ones already pushed can cast doubt on it, or settle it.
 
+use std::borrow::Cow;
+
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -99,6 +101,17 @@ impl Decoder {
                 history.enter(end.offset);
                 table.read(text, history)
             }
+        }
+    }
+
+    /// A record's text with commas between its cells, and without the quotes and spaces that say
+    /// nothing.
+    #[inline]
+    pub fn plain_form<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self {
+            Self::Line => text.into(),
+            Self::Json { .. } => json::without_spaces(text),
+            Self::Csv(table, _) => table.dialect.with_commas(text),
         }
     }
 }

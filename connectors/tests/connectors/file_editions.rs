@@ -1,5 +1,7 @@
 //! Exports that come in several editions, and logs whose next file only looks like one.
 
+use std::time::{Duration, SystemTime};
+
 use serde_json::json;
 
 use super::file_identity::Folder;
@@ -71,7 +73,7 @@ fn a_half_written_export_repeats_no_row() {
 #[test]
 fn rows_that_recur_in_what_is_no_edition_are_reported() {
     for mut folder in exports(0..100) {
-        folder.write("a.csv", table(60..160));
+        folder.write("a.csv", table((60..160).rev()));
         folder.expect_with_rejects(&rows(60..160), &["they count twice"]);
     }
     let mut folder = Folder::new("a.txt", json!({ "follow": true }));
@@ -159,5 +161,98 @@ fn a_new_rotated_file_that_cannot_be_unpacked_is_rejected() {
     folder.write("a.log.1.xz", b"\xfd7zXZ\0\0\x04new");
     folder.write("a.log", rows(9..12));
     folder.expect_with_rejects(&rows(9..12), &["cannot be unpacked"]);
+    folder.expect("");
+}
+
+#[test]
+fn an_export_of_the_latest_rows_repeats_none() {
+    for mut folder in exports(0..100) {
+        folder.write("a.csv", table(80..180));
+        folder.expect(&rows(100..180));
+    }
+}
+
+#[test]
+fn an_export_that_is_saved_in_another_form_repeats_no_row() {
+    let forms = [
+        ("csv", "line,n\n", ["row #,#\n", "\"row #\";\"#\"\r\n"], "line;n\r\n"),
+        ("jsonl", "", ["{\"line\":\"row #\"}\n", "{ \"line\": \"row #\" }\n"], ""),
+    ];
+    for (format, header, [row, other_row], other_header) in forms {
+        let text = |row: &str, count| -> String {
+            (0..count).map(|n: u32| row.replace('#', &n.to_string())).collect()
+        };
+        let mut folder = Folder::new("a", json!({ "format": format }));
+        folder.write("a", header.to_owned() + &text(row, 20));
+        folder.expect(&rows(0..20));
+        folder.write("a", other_header.to_owned() + &text(other_row, 21));
+        folder.expect("row 20");
+    }
+}
+
+#[test]
+fn cumulative_exports_that_come_together_repeat_no_row() {
+    for [second, third] in [[110, 120], [120, 110]] {
+        let mut folder = Folder::new("*.csv", json!({ "format": "csv" }));
+        folder.write("1.csv", table(0..100));
+        folder.expect(&rows(0..100));
+        folder.write("2.csv", table(0..second));
+        folder.write("3.csv", table(0..third));
+        folder.expect(&rows(100..120));
+    }
+}
+
+#[test]
+fn an_edition_repeats_no_blank_line() {
+    let mut folder = Folder::new("a.txt", json!({}));
+    let text = "a\n\nb\n\nc\n";
+    folder.write("a.txt", text);
+    folder.expect(text);
+    folder.write("a.txt", format!("x\n{text}\n"));
+    folder.expect("x\n\n");
+}
+
+#[test]
+fn a_followed_export_may_pause_half_written_or_be_edited_in_place() {
+    let mut folder = Folder::new("a.csv", json!({ "format": "csv", "follow": true }));
+    folder.write("a.csv", table(0..9000));
+    folder.expect(&rows(0..9000));
+    let mut file = std::fs::File::options().write(true).open(folder.path("a.csv")).unwrap();
+    let edited = table(0..9001).replace("row 8000\n", "ROW 8000\n");
+    std::io::Write::write_all(&mut file, edited.as_bytes()).unwrap();
+    folder.expect("ROW 8000\nrow 9000");
+
+    let mut folder = Folder::new("a.csv", json!({ "format": "csv", "follow": true }));
+    folder.write("a.csv", table(0..100));
+    folder.expect(&rows(0..100));
+    folder.write("a.csv", table(0..30));
+    folder.expect("");
+    folder.append("a.csv", rows(30..102));
+    folder.expect(&rows(100..102));
+}
+
+#[test]
+fn heartbeats_are_read_after_a_copy_and_a_truncation_that_nothing_saw() {
+    let beats = |count| "heartbeat ok\n".repeat(count);
+    let mut folder = Folder::new("a.log", json!({}));
+    folder.write("a.log", beats(10));
+    folder.expect(&beats(10));
+    folder.copy("a.log", "a.log.1");
+    folder.write("a.log", beats(12));
+    folder.expect(&beats(12));
+    folder.append("a.log", beats(1));
+    folder.expect(&beats(1));
+}
+
+#[test]
+fn the_last_line_of_a_rotated_log_is_read_once_its_writer_has_left() {
+    let mut folder = Folder::new("a.log", json!({}));
+    folder.write("a.log", "a\nb");
+    folder.expect_with_rejects("a", &["may be unfinished"]);
+    folder.rename("a.log", "a.log.1");
+    let rotated = std::fs::File::open(folder.path("a.log.1")).unwrap();
+    rotated.set_modified(SystemTime::now() - Duration::from_secs(3)).unwrap();
+    folder.write("a.log", "c\n");
+    folder.expect("b\nc");
     folder.expect("");
 }
