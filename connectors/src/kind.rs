@@ -238,6 +238,8 @@ pub struct RowKey {
     pub by: Vec<String>,
     /// Each of these alone names the window.
     pub bounds: Vec<String>,
+    /// These change from one row of a window to the next, as a session's end does.
+    pub moving: Vec<String>,
 }
 
 impl RowKey {

@@ -103,6 +103,8 @@ enum End<'a> {
     Reordered(&'a str),
     /// It would be upserted, but this bolt may drop it and leave the earlier row standing.
     Filtered(&'a str),
+    /// This bolt would upsert it under another key than the earlier row.
+    Rekeyed(&'a str),
 }
 
 impl End<'_> {
@@ -110,7 +112,7 @@ impl End<'_> {
         match self {
             End::Upsert | End::Alert { .. } => Corrections::Replace,
             End::Appended | End::Reordered(_) | End::Filtered(_) => Corrections::Append,
-            End::Counted(_) => Corrections::Double,
+            End::Counted(_) | End::Rekeyed(_) => Corrections::Double,
         }
     }
 
@@ -128,6 +130,10 @@ impl End<'_> {
             End::Filtered(bolt) => (
                 format!("{} could drop a newer one after an older was upserted", quote(bolt)),
                 format!("remove it or {}, or filter the rows where they are read", quote(bolt)),
+            ),
+            End::Rekeyed(bolt) => (
+                format!("{} would keep each, since a session's end moves", quote(bolt)),
+                format!("give {} a `key` with `window_start` and not `window_end`", quote(bolt)),
             ),
             _ => return None,
         };
@@ -187,6 +193,7 @@ impl<'a> Walk<'a> {
             let reorderer = reorderer.or((!keeps_order).then_some(&*bolt.spec.id));
             let own_key = kind.key().unwrap_or_default();
             let delivery = kind.delivery(Guarantee::default());
+            let upserts = matches!(delivery, Some(Delivery::Idempotent(_)));
             let end = match (kind.rows(), key) {
                 (Rows::Counted, _) => End::Counted(&bolt.spec.id),
                 (Rows::Filtered, _) => {
@@ -219,9 +226,10 @@ impl<'a> Walk<'a> {
                     }
                 }
                 (Rows::Watched { .. }, None) => End::Appended,
-                (_, Some(key))
-                    if matches!(delivery, Some(Delivery::Idempotent(_))) && key.is(&own_key) =>
-                {
+                (_, Some(key)) if upserts && key.moving.iter().any(|it| own_key.contains(it)) => {
+                    End::Rekeyed(&bolt.spec.id)
+                }
+                (_, Some(key)) if upserts && key.is(&own_key) => {
                     self.needs_order = true;
                     reorderer.map_or(End::Upsert, End::Reordered)
                 }
@@ -246,5 +254,6 @@ fn renamed(
         copies.map(|(new, _)| new.clone()).collect()
     };
     let by = key.by.iter().map(|old| new_names(old).pop()).collect::<Option<_>>()?;
-    Some(RowKey { by, bounds: key.bounds.iter().flat_map(new_names).collect() })
+    let bounds = key.bounds.iter().flat_map(&new_names).collect();
+    Some(RowKey { by, bounds, moving: key.moving.iter().flat_map(&new_names).collect() })
 }

@@ -301,7 +301,8 @@ fn a_time_is_read_where_it_is_made() {
 #[test]
 fn a_window_corrects_its_rows_only_where_that_does_no_harm() {
     let corrections = |options: &str, bolts: &[&str]| {
-        let with = format!("by: id, time: at, size: 1m, aggregates: {{ n: count }}, {options}");
+        let size = if options.contains("gap") { "" } else { "size: 1m," };
+        let with = format!("by: id, time: at, {size} aggregates: {{ n: count }}, {options}");
         let window = format!("id: w, kind: window, input: in, with: {{ {with} }}");
         let bolts: Vec<_> =
             bolts.iter().chain([&&*window]).map(|it| format!("{{ {it} }}")).collect();
@@ -320,6 +321,11 @@ fn a_window_corrects_its_rows_only_where_that_does_no_harm() {
     assert_eq!(corrections("", &[&upsert("w", "id")]).unwrap(), "Append");
     assert_eq!(corrections("", &[&upsert("w", "id, window_end, n")]).unwrap(), "Append");
     assert_eq!(corrections("emit_every: 1s", &[prints]).unwrap(), "Append");
+
+    assert_eq!(corrections("gap: 1m", &[&upsert("w", "id, window_start")]).unwrap(), "Replace");
+    assert_eq!(corrections("gap: 1m", &[&by_window]).unwrap(), "Double");
+    let refusal = corrections("gap: 1m, emit_every: 1s", &[&by_window]).unwrap_err();
+    assert!(refusal.contains("a session's end moves"), "{refusal}");
 
     let map = "id: m, kind: map, input: w, with: { set: { minute: window_start } }";
     let filter = "id: m, kind: filter, input: w, with: { when: n < 3 }";

@@ -8,6 +8,7 @@ use storm_runtime::{
 };
 
 use super::sides::{Kept, Side};
+use super::spellings::Spellings;
 use super::{JoinOptions, JoinType, LEFT, RIGHT};
 use crate::fields::expect_key;
 
@@ -39,6 +40,8 @@ struct Layout {
 pub struct Join {
     options: JoinOptions,
     layouts: [Layout; 2],
+    /// One for each field of the key.
+    spellings: Vec<Spellings>,
     late: Late,
     /// Whether a tuple that was emitted alone at the end of input may still be paired.
     may_correct: bool,
@@ -46,7 +49,28 @@ pub struct Join {
 
 impl Join {
     pub fn new(options: JoinOptions) -> Self {
-        Self { options, layouts: Default::default(), late: Late::default(), may_correct: false }
+        let spellings = options.by.iter().map(|_| Spellings::default()).collect();
+        let layouts = Default::default();
+        Self { options, layouts, spellings, late: Late::default(), may_correct: false }
+    }
+
+    /// Reports a key that may be meant to match a number. Its tuple is joined as text all the same.
+    fn check_spellings(
+        &mut self,
+        side: usize,
+        input: &Tuple<'_>,
+        out: &mut Collector,
+    ) -> Result<()> {
+        for (spellings, &at) in self.spellings.iter_mut().zip(&self.layouts[side].key) {
+            if let Some(text) = spellings.note(side, input.get(at)?) {
+                let cause = format!(
+                    "the key {text:?} is text, and does not match the number that it spells, as the \
+                     other input has its keys: give the field one type on both sides, in `types`"
+                );
+                out.reject(Value::Map([("key".into(), text.into())].into()), cause);
+            }
+        }
+        Ok(())
     }
 
     fn emit_alone(&self, mut values: Vec<Value>, out: &mut Collector) {
@@ -126,8 +150,9 @@ impl Bolt for Join {
             let passed: Vec<_> =
                 (0..fields.len()).filter(|at| side == LEFT || !is_key(at)).collect();
             let hash = |&at: &usize| xxhash_rust::xxh3::xxh3_64(fields[at].as_bytes()) as u32;
-            let (key, names) =
-                ((0..fields.len()).filter(is_key).collect(), passed.iter().map(hash).collect());
+            let position = |name: &String| fields.iter().position(|field| field == name);
+            let key = options.key_fields(side).iter().filter_map(position).collect();
+            let names = passed.iter().map(hash).collect();
             self.layouts[side] = Layout { key, passed, names };
         }
         if options.time.is_some() {
@@ -138,7 +163,9 @@ impl Bolt for Join {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let (options, side) = (&self.options, self.options.side_of(input.source_component()));
+        let side = self.options.side_of(input.source_component());
+        self.check_spellings(side, input, out)?;
+        let options = &self.options;
         let at = match options.time_field(side) {
             Some(field) => input.lend(|values| Row::new(input.fields(), values).time(field))?,
             None => out.wall_time(),

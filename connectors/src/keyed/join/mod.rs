@@ -2,6 +2,7 @@
 
 mod bolt;
 mod sides;
+mod spellings;
 mod timeline;
 
 use std::ops::RangeInclusive;

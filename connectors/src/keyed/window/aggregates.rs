@@ -67,6 +67,13 @@ impl Aggregate for Aggregates {
         };
         self.0.iter().map(result).collect()
     }
+
+    fn check(&self, tallies: &Tallies) -> Result<()> {
+        self.0.iter().try_for_each(|(tag, formula)| match find(tallies, *tag) {
+            Tally::Best(best) => best.check(formula),
+            _ => Ok(()),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -214,10 +221,27 @@ mod tests {
     }
 
     #[test]
+    fn a_word_among_numbers_or_times_is_an_error_in_any_order() {
+        for formula in ["max(x)", "min(x)", "largest2(x)"] {
+            for values in [["5", "timeout", "7", "9"], ["2026-03-25", "pending", "A1", "A2"]] {
+                let of = aggregates(&[formula]);
+                let mut values = values.map(Value::from);
+                for seed in 0..20 {
+                    fastrand::Rng::with_seed(seed).shuffle(&mut values);
+                    let mut merged = tallies(&of, &values[..1]);
+                    of.merge(&mut merged, &tallies(&of, &values[1..]));
+                    assert_eq!(of.result(&merged), [Value::Null], "{formula} {values:?}");
+                    assert!(of.check(&merged).unwrap_err().to_string().contains("`types`"));
+                }
+            }
+        }
+    }
+
+    #[test]
     fn an_extreme_leaves_out_only_the_markers_of_a_missing_value() {
         let times = ["2026-03-28", "2026-03-27 10:00:00", "2026-03-27T09:00:00Z"];
         for (is_declared_text, ranked, markers) in [
-            (false, ["Zeta", "Acme", "42"], &["N/A", "null"][..]),
+            (false, ["Zeta", "B2", "Acme"], &["N/A", "null"][..]),
             (false, ["ff01", "a0b1", "1e05"], &[]),
             (false, times, &["-"]),
             (true, ["Zeta", "N/A", "3M"], &[]),

@@ -227,10 +227,9 @@ impl Kind for WindowOptions {
     }
 
     fn corrects(&self) -> Option<Correcting> {
-        // A session's end moves as it grows.
-        let bounds = &BOUNDS[..if self.gap.is_some() { 1 } else { 2 }];
-        let bounds = bounds.iter().map(|name| name.to_string()).collect();
-        let key = self.count.is_none().then(|| RowKey { by: self.by.clone(), bounds });
+        let mut bounds = BOUNDS.map(String::from).to_vec();
+        let moving = bounds.split_off(if self.gap.is_some() { 1 } else { 2 });
+        let key = self.count.is_none().then(|| RowKey { by: self.by.clone(), bounds, moving });
         let accept_late = self.accept_late.filter(|span| !span.is_zero()).map(|_| "accept_late");
         Some(Correcting { key, option: self.emit_every.map(|_| "emit_every").or(accept_late) })
     }

@@ -82,7 +82,31 @@ fn preference(formula: &Formula, a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
     is_marker(formula, a).cmp(&is_marker(formula, b)).then(order)
 }
 
-/// The least or greatest values.
+/// The two sorts of value that have no order between them. A code such as `A12` is neither.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sort {
+    /// A number or a time.
+    Measure,
+    /// Text with no digit.
+    Word,
+}
+
+impl Sort {
+    fn of(formula: &Formula, value: ValueRef<'_>) -> Option<Self> {
+        match value {
+            _ if formula.is_declared_text || is_marker(formula, value) => None,
+            _ if is_word(value) => Some(Self::Word),
+            ValueRef::String(_) if matches!(Rank::of(value), Rank::Text(_)) => None,
+            _ => Some(Self::Measure),
+        }
+    }
+}
+
+fn is_word(value: ValueRef<'_>) -> bool {
+    matches!(value, ValueRef::String(text) if !text.contains(char::is_numeric))
+}
+
+/// The least or greatest values. After them comes one of each [`Sort`] that it has had and they lack.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Best {
@@ -90,6 +114,9 @@ pub struct Best {
     /// Whether the best is first. Stored values may have been ranked under another type.
     #[serde(skip)]
     is_sorted: bool,
+    /// Whether it is known to hold a [`Sort::Measure`], which spares reading the next ones twice.
+    #[serde(skip)]
+    has_measure: bool,
 }
 
 impl Best {
@@ -102,32 +129,72 @@ impl Best {
 
     pub fn add(&mut self, formula: &Formula, value: ValueRef<'_>) {
         self.sort(formula);
-        let length = if let Function::Largest(length) = formula.function { length } else { 1 };
+        let length = length(formula);
         let holds = |held: &Value| preference(formula, held.to_value_ref(), value).is_le();
         if !self.values.get(length - 1).is_some_and(holds) {
-            self.values.truncate(length - 1);
+            self.values.insert(self.values.partition_point(holds), value.into());
+            for worse in self.values.split_off(length.min(self.values.len())) {
+                self.keep_sort_of(formula, worse.to_value_ref());
+            }
+        } else {
+            self.keep_sort_of(formula, value);
+        }
+    }
+
+    fn keep_sort_of(&mut self, formula: &Formula, value: ValueRef<'_>) {
+        if self.has_measure && !is_word(value) {
+            return;
+        }
+        let Some(sort) = Sort::of(formula, value) else { return };
+        self.has_measure |= sort == Sort::Measure;
+        if self.example(formula, sort).is_none() {
+            let holds = |held: &Value| preference(formula, held.to_value_ref(), value).is_le();
             self.values.insert(self.values.partition_point(holds), value.into());
         }
+    }
+
+    fn example(&self, formula: &Formula, sort: Sort) -> Option<ValueRef<'_>> {
+        let mut values = self.values.iter().map(Value::to_value_ref);
+        values.find(|value| Sort::of(formula, *value) == Some(sort))
+    }
+
+    /// Fails if it has had values that cannot be ranked against each other.
+    pub fn check(&self, formula: &Formula) -> Result<()> {
+        let Some(word) = self.example(formula, Sort::Word) else { return Ok(()) };
+        let Some(measure) = self.example(formula, Sort::Measure) else { return Ok(()) };
+        Err(Error::reject(format_args!(
+            "{} cannot be ranked against {}, so the result is null: give their field a type in \
+             `types`, or rank `string(x)` to go by characters",
+            rule::shown(word),
+            rule::shown(measure),
+        )))
     }
 
     pub fn merge(&mut self, formula: &Formula, other: &Self) {
         other.values.iter().for_each(|value| self.add(formula, value.to_value_ref()));
     }
 
-    /// The result of `min` or `max`, which keep one value.
-    pub fn first(&self) -> Value {
-        self.values.first().cloned().unwrap_or_default()
-    }
-
-    pub fn list(&self, formula: &Formula) -> Value {
+    pub fn result(&self, formula: &Formula) -> Value {
+        if self.check(formula).is_err() {
+            return Value::Null;
+        }
         let mut best = self.clone();
         best.sort(formula);
+        best.values.truncate(length(formula));
         let is_real = |value: &Value| !is_marker(formula, value.to_value_ref());
         if best.values.first().is_some_and(is_real) {
             best.values.retain(is_real);
         }
-        Value::List(best.values)
+        match formula.function {
+            Function::Largest(_) => Value::List(best.values),
+            _ => best.values.pop().unwrap_or_default(),
+        }
     }
+}
+
+/// How many values a formula ranks.
+fn length(formula: &Formula) -> usize {
+    if let Function::Largest(length) = formula.function { length } else { 1 }
 }
 
 /// For each different value: how it is shown, and its total. Stored, it is a list of those pairs.

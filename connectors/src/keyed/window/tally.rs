@@ -195,8 +195,7 @@ impl Tally {
                 Value::Float(total.to_f64() / *terms as f64)
             }
             (Self::Sum(sum), _) => sum.total(),
-            (Self::Best(best), Function::Largest(_)) => best.list(formula),
-            (Self::Best(best), _) => best.first(),
+            (Self::Best(best), _) => best.result(formula),
             (Self::Distinct(distinct), _) => distinct.count().into(),
             (Self::Sketch(sketch), _) => sketch.count().into(),
             (Self::Numbers(numbers), Function::Percentile(millionths)) => {
