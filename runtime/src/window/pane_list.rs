@@ -1,8 +1,10 @@
 //! One key's panes in the order of their starts. Most keys have one, which then needs no allocation.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
 
 /// The tuples of one key in one stretch of positions.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -35,13 +37,13 @@ const MAX_RUN: usize = 128;
 #[derive(Debug, Clone)]
 pub struct PaneList<S> {
     /// The panes before the newest, in runs of which none is empty.
-    older: Vec<VecDeque<Pane<S>>>,
+    older: SmallVec<[VecDeque<Pane<S>>; 1]>,
     newest: Option<Pane<S>>,
 }
 
 impl<S> Default for PaneList<S> {
     fn default() -> Self {
-        Self { older: Vec::new(), newest: None }
+        Self { older: SmallVec::new(), newest: None }
     }
 }
 
@@ -61,7 +63,13 @@ impl<S> PaneList<S> {
 
     /// The run and the place in it of the last older pane that starts at or before `at`.
     fn locate(&self, at: i64) -> Option<(usize, usize)> {
-        let run = self.older.partition_point(|run| run[0].start <= at).checked_sub(1)?;
+        // Most calls are about the first pane, and a search would miss the cache at each step.
+        match at.cmp(&self.older.first()?[0].start) {
+            Ordering::Less => return None,
+            Ordering::Equal => return Some((0, 0)),
+            Ordering::Greater => {}
+        }
+        let run = self.older.partition_point(|run| run[0].start <= at) - 1;
         Some((run, self.older[run].partition_point(|pane| pane.start <= at) - 1))
     }
 
@@ -104,14 +112,18 @@ impl<S> PaneList<S> {
             self.newest = Some(pane);
             return;
         };
-        if newest.start < pane.start {
+        let is_newest = newest.start < pane.start;
+        if is_newest {
             std::mem::swap(newest, &mut pane);
         }
-        if self.older.is_empty() {
-            self.older = vec![VecDeque::from([pane])];
+        let Some(last) = self.older.len().checked_sub(1) else {
+            self.older.push(VecDeque::from([pane]));
             return;
-        }
-        let (run, place) = self.locate(pane.start).map_or((0, 0), |(run, place)| (run, place + 1));
+        };
+        let (run, place) = match is_newest {
+            true => (last, self.older[last].len()),
+            false => self.locate(pane.start).map_or((0, 0), |(run, place)| (run, place + 1)),
+        };
         self.older[run].insert(place, pane);
         if self.older[run].len() > MAX_RUN {
             let later = self.older[run].split_off(MAX_RUN / 2);
