@@ -1,5 +1,9 @@
 //! Bolts that wait on I/O: many inputs in flight at once, up to a bound, on Tokio.
+//!
+//! Calls finish in any order, but their results are passed on in the order of their inputs. So a
+//! newer record never overtakes an older one.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -18,10 +22,14 @@ use crate::{
 
 /// How long unfinished work may hold up the close of a task.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
+/// A task holds at most this many times its limit of inputs, counting those whose calls have
+/// finished and wait for an earlier one.
+const HELD_PER_CALL: usize = 4;
 
 /// A bolt whose `execute` awaits. Add it to a topology inside a [`Concurrent`].
 ///
-/// Each task has a Tokio 1 runtime of its own, with timers and I/O. Inputs finish in any order.
+/// Each task has a Tokio 1 runtime of its own, with timers and I/O. Calls run at the same time, and
+/// what they emit is sent in the order of their inputs.
 ///
 /// ```
 /// # use storm_runtime::*;
@@ -106,16 +114,29 @@ impl AsyncCollector {
 pub struct Concurrent<B> {
     bolt: Arc<B>,
     limit: usize,
+    /// In the order of their inputs.
+    calls: VecDeque<Call>,
+    /// The number of the first of `calls`. They are numbered in their order.
+    first_call: u64,
+    /// How many of `calls` are running.
     in_flight: usize,
     /// Holds at most `limit`.
     finished: (mpsc::Sender<Finished>, mpsc::Receiver<Finished>),
+    /// When the timeouts of the inputs that wait for an earlier one are next to be reset.
+    next_reset: Option<Instant>,
     open: Option<(Runtime, Context)>,
 }
 
-struct Finished {
+struct Call {
     input: Arc<OwnedTuple>,
     held: Held,
-    outputs: Result<Vec<Output>>,
+    /// `None` while it runs.
+    outcome: Option<Result<Vec<Output>>>,
+}
+
+struct Finished {
+    number: u64,
+    outcome: Result<Vec<Output>>,
 }
 
 impl<B: AsyncBolt> Concurrent<B> {
@@ -124,9 +145,56 @@ impl<B: AsyncBolt> Concurrent<B> {
         Self {
             bolt: Arc::new(bolt),
             limit: limit.max(1),
+            calls: VecDeque::new(),
+            first_call: 0,
             in_flight: 0,
             finished: mpsc::channel(),
+            next_reset: None,
             open: None,
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.in_flight >= self.limit || self.calls.len() >= self.limit.saturating_mul(HELD_PER_CALL)
+    }
+
+    /// Has the task woken in time to reset the timeouts of inputs that wait for an earlier one.
+    fn schedule_reset(&mut self) {
+        if self.calls.len() > 1
+            && self.next_reset.is_none()
+            && let Some((runtime, context)) = &self.open
+            && let Some(timeout) = context.message_timeout()
+        {
+            let due = *self.next_reset.insert(Instant::now() + timeout / 4);
+            let waker = context.waker();
+            runtime.spawn(async move {
+                tokio::time::sleep_until(due).await;
+                waker.wake();
+            });
+        }
+    }
+}
+
+impl Call {
+    fn settle(self, context: &Context, out: &mut Collector) {
+        let Self { input, held, outcome: Some(outcome) } = self else { return };
+        match outcome {
+            Ok(outputs) => {
+                for Output { stream, direct, anchors, values } in &outputs {
+                    let anchors = anchors.as_deref().or(Some(held.as_ref()));
+                    out.emit_with(Emit { stream, direct: *direct, anchors }, values);
+                }
+                held.ack();
+            }
+            Err(error) if error.kind() == ErrorKind::Reject => {
+                held.reject(input.to_record(), &error)
+            }
+            Err(error) => {
+                if error.kind() != ErrorKind::Fatal {
+                    context.report_error(&error);
+                }
+                held.fail(error);
+            }
         }
     }
 }
@@ -190,52 +258,52 @@ impl<B: AsyncBolt> Bolt for Concurrent<B> {
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let (runtime, context) = self.open.as_ref().ok_or_else(|| Error::fatal("not open"))?;
-        let (input, held) = (Arc::new(input.to_owned()), out.hold());
+        let input = Arc::new(input.to_owned());
+        let held = out.hold();
         let call =
             runtime.spawn(attempt(self.bolt.clone(), input.clone(), held.clone(), context.clone()));
-        let (finished, waker) = (self.finished.0.clone(), context.waker());
+        let number = self.first_call + self.calls.len() as u64;
+        let finished = self.finished.0.clone();
+        let waker = context.waker();
         runtime.spawn(async move {
-            let outputs = match call.await.map_err(|error| error.try_into_panic()) {
-                Ok(outputs) => outputs,
+            let outcome = match call.await.map_err(|error| error.try_into_panic()) {
+                Ok(outcome) => outcome,
                 Err(Ok(panic)) => Err(panicked(&*panic)),
                 Err(Err(_cancelled)) => return,
             };
-            if finished.send(Finished { input, held, outputs }).is_ok() {
+            if finished.send(Finished { number, outcome }).is_ok() {
                 waker.wake();
             }
         });
+        self.calls.push_back(Call { input, held, outcome: None });
         self.in_flight += 1;
-        out.pause_input(self.in_flight >= self.limit);
+        self.schedule_reset();
+        out.pause_input(self.is_full());
         Ok(())
     }
 
     fn wake(&mut self, out: &mut Collector) -> Result<()> {
         let Some((_, context)) = &self.open else { return Ok(()) };
-        for Finished { input, held, outputs } in self.finished.1.try_iter() {
+        for Finished { number, outcome } in self.finished.1.try_iter() {
             self.in_flight -= 1;
-            match outputs {
-                Ok(outputs) => {
-                    for Output { stream, direct, anchors, values } in &outputs {
-                        let anchors = anchors.as_deref().or(Some(held.as_ref()));
-                        out.emit_with(Emit { stream, direct: *direct, anchors }, values);
-                    }
-                    held.ack();
-                }
-                Err(error) if error.kind() == ErrorKind::Reject || !held.is_tracked() => {
-                    held.reject(input.to_record(), &error);
-                    if error.kind() == ErrorKind::Fatal {
-                        return Err(error);
-                    }
-                }
-                Err(error) => {
-                    if error.kind() != ErrorKind::Fatal {
-                        context.report_error(&error);
-                    }
-                    held.fail(error);
-                }
+            self.calls[(number - self.first_call) as usize].outcome = Some(outcome);
+        }
+        while let Some(call) = self.calls.pop_front_if(|call| call.outcome.is_some()) {
+            self.first_call += 1;
+            let has_failed =
+                matches!(&call.outcome, Some(Err(error)) if error.kind() != ErrorKind::Reject);
+            call.settle(context, out);
+            // The engine must hear of the failure before any later output, to keep that behind it.
+            if has_failed {
+                context.waker().wake();
+                break;
             }
         }
-        out.pause_input(self.in_flight >= self.limit);
+        if self.next_reset.take_if(|due| *due <= Instant::now()).is_some() {
+            self.calls.iter().skip(1).for_each(|call| call.held.reset_timeout());
+        }
+        self.schedule_reset();
+        out.pause_input(self.is_full());
         Ok(())
     }
 
