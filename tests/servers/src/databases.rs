@@ -1,4 +1,4 @@
-//! PostgreSQL, MariaDB and Redis, each asked through its own command-line client.
+//! PostgreSQL, MySQL, MariaDB and Redis, each asked through its own command-line client.
 //!
 //! What they have committed survives a kill, but not a power cut.
 
@@ -6,6 +6,8 @@ use std::ops::Deref;
 
 use crate::server::{Server, free_port, output, words};
 use crate::{PASSWORD, USER};
+
+const MYSQLD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/mysql/bin/mysqld");
 
 /// A server with the database `shop`, which [`USER`] owns. It offers TLS.
 pub struct Sql {
@@ -61,6 +63,68 @@ impl Sql {
         sql
     }
 
+    pub fn mysql() -> Self {
+        // It stays this user, who alone may be able to reach the program.
+        let mut server = Server::new(false);
+        let common = format!(
+            "{MYSQLD} --no-defaults --user=root --datadir={} --innodb-redo-log-capacity=8M \
+             --innodb-buffer-pool-size=32M --innodb-flush-log-at-trx-commit=2 \
+             --innodb-flush-method=nosync --innodb-doublewrite=OFF --innodb-use-native-aio=0 \
+             --skip-log-bin --skip-name-resolve --performance-schema=OFF --auto-generate-certs=OFF \
+             --character-set-server=utf8mb4 --collation-server=utf8mb4_0900_ai_ci",
+            server.path("data")
+        );
+        output(&mut server.command(&words(&format!("{common} --initialize-insecure")))).unwrap();
+        let [socket, certificate, key] = ["socket", "tls.crt", "tls.key"].map(|it| server.path(it));
+        server.words = words(&format!(
+            "{common} --port={} --bind-address=127.0.0.1 --mysqlx=OFF --socket={socket} \
+             --ssl-cert={certificate} --ssl-key={key}",
+            server.port
+        ));
+        server.ready = "ready for connections";
+        server.start();
+        let sql = Self { server, is_postgres: false };
+        let user = format!("{USER}@'127.0.0.1'");
+        let grant =
+            format!("CREATE USER {user} IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON shop.* TO {user}");
+        sql.mariadb_client("mysql", &format!("CREATE DATABASE shop; {grant}")).unwrap();
+        sql
+    }
+
+    /// Restarts PostgreSQL with its transaction ids used up, and gives a URL for it. Any other
+    /// session now waits for long before it begins, which keeps autovacuum from mending that.
+    pub fn run_out_of_transaction_ids(&self) -> String {
+        const NEXT_ID: u32 = 0x7FF0_0000;
+        self.administer("ALTER SYSTEM SET post_auth_delay = 2000");
+        self.administer("CHECKPOINT");
+        self.kill();
+        // Each file of `pg_xact` has the outcomes of 2^20 transactions.
+        let make_room = format!("truncate -s 256K data/pg_xact/{:04X}", NEXT_ID >> 20);
+        for line in
+            ["rm data/postmaster.pid", &make_room, &format!("pg_resetwal -f -x {NEXT_ID} data")]
+        {
+            output(&mut self.command(&words(line))).unwrap();
+        }
+        self.start();
+        format!("{}?options=-c%20post_auth_delay%3D0", self.url())
+    }
+
+    /// Starts PgBouncer before this PostgreSQL server. It offers no TLS.
+    pub fn pgbouncer(&self) -> Server {
+        let mut server = Server::new(true);
+        let settings = format!(
+            "[databases]\nshop = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n",
+            self.port, server.port
+        );
+        std::fs::write(server.path("pgbouncer.ini"), settings).unwrap();
+        std::fs::write(server.path("users"), format!("{USER:?} {PASSWORD:?}\n")).unwrap();
+        server.words = words("pgbouncer pgbouncer.ini");
+        server.ready = "process up";
+        server.start();
+        server
+    }
+
     /// With no password.
     pub fn url(&self) -> String {
         let scheme = if self.is_postgres { "postgres" } else { "mysql" };
@@ -75,6 +139,15 @@ impl Sql {
             false => self.mariadb_client("shop", sql),
         };
         rows.unwrap().lines().map(|row| row.replace('\t', "|")).collect()
+    }
+
+    /// Runs statements as the server's administrator.
+    #[track_caller]
+    pub fn administer(&self, sql: &str) {
+        match self.is_postgres {
+            true => self.psql("admin", "shop", sql).unwrap(),
+            false => self.mariadb_client("shop", sql).unwrap(),
+        };
     }
 
     fn psql(&self, user: &str, database: &str, sql: &str) -> Result<String, String> {
@@ -108,12 +181,17 @@ pub struct Redis {
 
 impl Redis {
     pub fn new() -> Self {
+        Self::with("")
+    }
+
+    /// Starts it with more flags.
+    pub fn with(flags: &str) -> Self {
         let (mut server, tls_port) = (Server::new(false), free_port());
         server.words = words(&format!(
             "redis-server --port {} --bind 127.0.0.1 --requirepass {PASSWORD} --appendonly yes \
              --appendfsync no \
              --tls-port {tls_port} --tls-cert-file tls.crt --tls-key-file tls.key \
-             --tls-ca-cert-file tls.crt",
+             --tls-ca-cert-file tls.crt {flags}",
             server.port
         ));
         server.ready = "Ready to accept connections";
