@@ -50,7 +50,7 @@ mod output;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
+#[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
 mod service;
 #[cfg(feature = "sql")]
 mod sql;

@@ -27,6 +27,7 @@ impl Trouble {
     }
 
     /// Says what was being tried, as in "cannot write to Redis at db:6379".
+    #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
     pub fn of(self, attempt: impl fmt::Display) -> Self {
         Self { cause: format!("{attempt}: {}", self.cause), ..self }
     }
@@ -42,6 +43,7 @@ impl Trouble {
 }
 
 /// Runs a connection check, whatever it may block on, for no longer than a check may take.
+#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 pub(crate) fn probe(
     check: impl FnOnce() -> Result<String, Trouble> + Send + 'static,
 ) -> Option<Result<String, String>> {
@@ -73,17 +75,22 @@ pub(crate) fn parse_url(url: &Credential, schemes: &[&str]) -> Result<url::Url, 
     Ok(url)
 }
 
-/// Checks a URL, unless a secret is yet to be filled in.
+/// Checks that `parse` reads a URL, unless a secret is yet to be filled in.
 #[cfg(any(feature = "redis", feature = "sql"))]
-pub(crate) fn check_url(url: &Credential, schemes: &[&str]) -> Result<(), crate::kind::Fault> {
+pub(crate) fn check_url<T>(
+    url: &Credential,
+    scheme: &str,
+    parse: impl Fn(&Credential) -> Result<T, String>,
+) -> Result<(), crate::kind::Fault> {
     if url.0.contains("${secret:") {
         return Ok(());
     }
-    let example = format!("write it as `{}://USER@HOST:PORT/DATABASE`", schemes[0]);
-    parse_url(url, schemes).map(drop).map_err(|why| crate::kind::Fault::at("url", why, example))
+    let example = format!("write it as `{scheme}://USER@HOST:PORT/DATABASE`");
+    parse(url).map(drop).map_err(|why| crate::kind::Fault::at("url", why, example))
 }
 
 /// Appends text and bytes as they are, a timestamp in RFC 3339, and anything else as JSON.
+#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 pub(crate) fn write_plain(value: storm_runtime::ValueRef<'_>, out: &mut Vec<u8>) {
     use storm_runtime::ValueRef;
     match value {

@@ -1,26 +1,58 @@
 //! Sends one request for a tuple, and says whose fault a failure is.
 //!
 //! What any record would meet is an outage, and is waited out. What this record alone meets rejects
-//! it. No message shows more of the URL than its host and port, nor any header.
+//! it. Where the answer could mean either, [`Blame`] goes by other requests. No message shows more of
+//! the URL than its host and port, nor any header.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Certificate, ClientBuilder, Identity, Method, Response, StatusCode, Url};
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{
+    Certificate, ClientBuilder, Identity, Method, RequestBuilder, Response, StatusCode, Url,
+};
 use storm_runtime::{AsyncCollector, Context, Error, OwnedTuple, Result, ValueRef};
 
+use super::answer::{self, Answer, MAX_BODY_BYTES, Unreadable};
+use super::blame::{Blame, Verdict};
 use super::template::Template;
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{CONNECT_TIMEOUT, Fault, Reads};
 use crate::record::Excerpt;
+use crate::service::Trouble;
 
-const MAX_RESPONSE_BYTES: usize = 4 << 20;
 const MAX_CONCURRENCY: u32 = 1024;
 
 /// The longest `Retry-After` that is obeyed in full.
-const MAX_RETRY_AFTER_SECS: u64 = 300;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// How often a waiting request tells the spouts that its input is not lost.
+const REASSURE_EVERY: Duration = Duration::from_millis(250);
+
+/// How long a failing request may hold others up: after a refusal, after an error in the server,
+/// and where the server seems to be unavailable.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+const ERROR_PATIENCE: Duration = Duration::from_secs(10);
+const UNAVAILABLE_PATIENCE: Duration = Duration::MAX;
+
+const PROXY_ADVICE: &str = "check the credentials in `HTTP_PROXY` or `HTTPS_PROXY`";
+
+/// Whether the body of a success is of any use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Body {
+    Wanted,
+    Ignored,
+}
+
+/// Why a request failed.
+enum Failure {
+    Record(String),
+    Service(Trouble),
+    /// The record or the server may be at fault. The duration is the patience with it.
+    Doubt(String, Duration),
+}
 
 /// The options that the bolt and the sink have in common.
 #[derive(Clone, Copy)]
@@ -43,6 +75,7 @@ pub struct Client {
     method: Method,
     body: Option<String>,
     timeout: Duration,
+    blame: Mutex<Blame>,
 }
 
 impl std::fmt::Debug for Client {
@@ -99,6 +132,7 @@ impl Call<'_> {
                 if self.body.is_some() { "text/plain; charset=utf-8" } else { "application/json" };
             headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
         }
+        headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static(answer::CODINGS));
         let mut builder = reqwest::Client::builder()
             .user_agent("storm-node")
             .default_headers(headers)
@@ -116,11 +150,34 @@ impl Call<'_> {
             builder = builder.tls_certs_only([]);
         }
         let http = builder.build().map_err(|error| Error::fatal(Error::from(error)))?;
-        let (method, body, timeout) = (self.method.clone(), self.body.clone(), self.timeout);
+        Ok(Client {
+            private: self.private_words(&http),
+            http,
+            template,
+            origin,
+            method: self.method.clone(),
+            body: self.body.clone(),
+            timeout: self.timeout,
+            blame: Mutex::default(),
+        })
+    }
+
+    /// The longest come first, since one may be part of another.
+    fn private_words(self, http: &reqwest::Client) -> Vec<String> {
+        // The library turns a user and password in the URL into a header.
+        let login = http.get(self.url.trim()).build().ok();
+        let login = login.iter().flat_map(|request| request.headers().values());
         let texts = self.headers.values().map(|value| value.0.as_str()).chain([self.url]);
+        let texts = texts.chain(login.filter_map(|value| value.to_str().ok()));
         let words = texts.flat_map(|text| text.split(['/', '?', '&', '=', ' ', ':', '@']));
-        let private = words.filter(|word| word.len() >= 6).map(String::from).collect();
-        Ok(Client { private, http, template, origin, method, body, timeout })
+        let url = Url::parse(self.url).ok();
+        let words =
+            words.filter(|word| word.len() >= 6).chain(url.as_ref().and_then(Url::password));
+        let spellings =
+            |word: &str| [word.into(), percent_decode_str(word).decode_utf8_lossy().into()];
+        let mut words: Vec<String> = words.flat_map(spellings).collect();
+        words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+        words
     }
 
     /// Asks for the options of the server's root, since the real request might have an effect.
@@ -129,14 +186,24 @@ impl Call<'_> {
         runtime.map_err(|error| error.to_string())?.block_on(async {
             let call = Call { timeout: self.timeout.min(CONNECT_TIMEOUT), ..self };
             let client = call.client(resources).map_err(|error| error.to_string())?;
-            match client.http.request(Method::OPTIONS, client.origin.clone()).send().await {
-                Ok(_) => Ok(format!(
-                    "{} answers; its path and credentials were not tried",
-                    client.name()
-                )),
-                Err(error) => Err(client.unreachable(error).to_string()),
+            let name = client.name();
+            let asked = client.http.request(Method::OPTIONS, client.origin.clone()).send().await;
+            let status = asked.map_err(|error| client.unreachable(error).into_cause())?.status();
+            match status.as_u16() {
+                407 => Err(format!("a proxy answered {status} for {name}: {PROXY_ADVICE}")),
+                502..=504 => Err(format!("{name}, or a proxy, answered {status}")),
+                _ => Ok(format!("{name} answers; its path and credentials were not tried")),
             }
         })
+    }
+}
+
+impl Failure {
+    fn into_cause(self) -> String {
+        match self {
+            Self::Record(cause) | Self::Doubt(cause, _) => cause,
+            Self::Service(trouble) => trouble.cause,
+        }
     }
 }
 
@@ -145,65 +212,81 @@ impl Client {
     pub async fn send(
         &self,
         input: &OwnedTuple,
+        body: Body,
         out: &AsyncCollector,
         context: &Context,
-    ) -> Result<Response> {
+    ) -> Result<Answer> {
         let mut request = self.http.request(self.method.clone(), self.template.fill(input)?);
         if self.method != Method::GET {
             request = request.body(self.body_of(input)?);
         }
-        let response = request.send().await.map_err(|error| self.unreachable(error))?;
-        let (status, is_fixed) = (response.status(), self.template.fields.is_empty());
-        let answered = format!("{} answered {status}", self.name());
-        let advice = match status.as_u16() {
-            200..=299 => return Ok(response),
-            404 if !is_fixed => return Ok(response),
-            408 | 425 | 429 | 500.. => {
-                let header = response.headers().get(RETRY_AFTER);
-                let seconds = header.and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
-                for second in 0..seconds.unwrap_or(0).min(MAX_RETRY_AFTER_SECS) {
-                    if second == 0 {
-                        context.report_error(format_args!("{answered}, and asks for a pause"));
-                    }
-                    for _ in 0..4 {
-                        out.reset_timeout();
-                        tokio::time::sleep(Duration::from_millis(250)).await;
-                    }
-                }
-                return Err(Error::outage(answered));
-            }
-            401 | 407 => "check the credentials in `headers` or `url`",
-            403 if is_fixed => "check the credentials in `headers` or `url`",
-            300..=399 | 404 | 405 | 410 if is_fixed => {
-                "check `url` and `method`; redirects are not followed"
-            }
-            _ => {
-                let body = self.read(response).await.unwrap_or_default();
-                let said = String::from_utf8_lossy(&body).into_owned();
-                let said = self.private.iter().fold(said, |said, it| said.replace(it, "***"));
-                let said = Excerpt(&said);
-                return Err(Error::reject(format_args!("{answered}: {said}")));
+        let number = self.blame.lock().begin();
+        let mut exchange = std::pin::pin!(self.exchange(request, body, context));
+        // The request has a timeout of its own, which may be longer than the message timeout.
+        let outcome = loop {
+            match tokio::time::timeout(REASSURE_EVERY, &mut exchange).await {
+                Ok(outcome) => break outcome,
+                Err(_) => out.reset_timeout(),
             }
         };
-        // No wait will mend it in a local run. On a cluster, records wait for the operator.
-        let cause = format!("{answered}: {advice}");
-        context.halt_local_run(&format!("cannot send: {cause}"));
-        Err(Error::outage(cause))
+        let fingerprint = || xxhash_rust::xxh3::xxh3_64(input.to_record().to_string().as_bytes());
+        let mut blame = self.blame.lock();
+        match outcome {
+            Ok(answer) => {
+                blame.succeeded(number, fingerprint);
+                Ok(answer)
+            }
+            Err(Failure::Record(cause)) => Err(Error::reject(cause)),
+            Err(Failure::Service(trouble)) => Err(trouble.raise(context)),
+            Err(Failure::Doubt(cause, patience)) => {
+                match blame.failed(number, fingerprint(), patience, Instant::now()) {
+                    Verdict::Outage => Err(Error::outage(cause)),
+                    Verdict::Suspect => Err(Error::retry(cause)),
+                }
+            }
+        }
     }
 
-    pub async fn read(&self, mut response: Response) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
-            if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
-                let limit = MAX_RESPONSE_BYTES >> 20;
-                return Err(Error::reject(format_args!(
-                    "{} answered with over {limit} MiB",
-                    self.name()
-                )));
-            }
-            body.extend_from_slice(&chunk);
+    async fn exchange(
+        &self,
+        request: RequestBuilder,
+        body: Body,
+        context: &Context,
+    ) -> Result<Answer, Failure> {
+        let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let status = response.status();
+        let headers = std::mem::take(response.headers_mut());
+        // Even a body of no use is read, so that the connection can be used again.
+        let read = read(response).await.and_then(|body| answer::unpack(&headers, body));
+        let answered = format!("{} answered {status}", self.name());
+        let is_fixed = self.template.fields.is_empty();
+        if status.is_success() || (status == StatusCode::NOT_FOUND && !is_fixed) {
+            return match read {
+                Ok(body) => Ok(Answer { status, headers, body }),
+                Err(_) if body == Body::Ignored || !status.is_success() => {
+                    Ok(Answer { status, headers, body: Vec::new() })
+                }
+                Err(Unreadable::TooLarge) => Err(Failure::Record(format!(
+                    "{} answered with over {} MiB",
+                    self.name(),
+                    MAX_BODY_BYTES >> 20
+                ))),
+                Err(Unreadable::Broken(why)) => Err(Failure::Doubt(
+                    format!("{answered}, but its body cannot be read: {why}"),
+                    ERROR_PATIENCE,
+                )),
+            };
         }
-        Ok(body)
+        if let Some(pause) = answer::retry_after(&headers, SystemTime::now())
+            && matches!(status.as_u16(), 403 | 408 | 425 | 429 | 500..)
+        {
+            context.report_error(format_args!("{answered}, and asks for a pause"));
+            tokio::time::sleep(pause.min(MAX_RETRY_AFTER)).await;
+            return Err(Failure::Service(Trouble::down(answered)));
+        }
+        let said = String::from_utf8_lossy(&read.unwrap_or_default()).into_owned();
+        let said = self.private.iter().fold(said, |said, word| said.replace(word, "***"));
+        Err(judge(status, is_fixed, &answered, &said))
     }
 
     pub fn not_found(&self) -> Error {
@@ -225,20 +308,67 @@ impl Client {
         self.origin.as_str().trim_end_matches('/')
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> Error {
+    fn unreachable(&self, error: reqwest::Error) -> Failure {
+        let name = self.name();
         if error.is_timeout() {
-            return Error::outage(format_args!(
-                "{} did not answer within {:?}",
-                self.name(),
-                self.timeout
-            ));
+            let cause = format!("{name} did not answer within {:?}", self.timeout);
+            return Failure::Doubt(cause, UNAVAILABLE_PATIENCE);
         }
-        let error = error.without_url();
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        Error::outage(format_args!("cannot reach {}: {cause}", self.name()))
+        let is_connect = error.is_connect();
+        let why = root_cause(error);
+        let cause = format!("cannot reach {name}: {why}");
+        if !is_connect {
+            // The server hung up on the request.
+            Failure::Doubt(cause, ERROR_PATIENCE)
+        } else if why.contains("proxy authorization") {
+            Failure::Service(Trouble::refused(format_args!("{cause} (407): {PROXY_ADVICE}")))
+        } else {
+            Failure::Service(Trouble { refused: why.contains("certificate"), cause })
+        }
     }
+}
+
+/// Says whose fault a status is. `is_fixed` says that every record goes to the same URL.
+fn judge(status: StatusCode, is_fixed: bool, answered: &str, said: &str) -> Failure {
+    const CREDENTIALS: &str = "check the credentials in `headers` or `url`";
+    const ADDRESS: &str = "check `url` and `method`; redirects are not followed";
+    let refused = |advice| {
+        Failure::Service(Trouble::refused(format_args!("cannot send: {answered}: {advice}")))
+    };
+    let quoted = format!("{answered}: {}", Excerpt(said));
+    match status.as_u16() {
+        401 => refused(CREDENTIALS),
+        407 => refused(PROXY_ADVICE),
+        403 if is_fixed => refused(CREDENTIALS),
+        300..=399 | 404 | 405 | 410 if is_fixed => refused(ADDRESS),
+        300..=399 => Failure::Doubt(format!("{answered}: {ADDRESS}"), REFUSAL_PATIENCE),
+        // These may be about the account, the method or the headers, which all records share.
+        402 | 403 | 405 | 406 | 411 | 415 | 417 | 421 | 426 | 428 => {
+            Failure::Doubt(quoted, REFUSAL_PATIENCE)
+        }
+        408 | 425 | 429 => Failure::Service(Trouble::down(answered)),
+        502..=504 => Failure::Doubt(answered.into(), UNAVAILABLE_PATIENCE),
+        500.. => Failure::Doubt(answered.into(), ERROR_PATIENCE),
+        _ => Failure::Record(quoted),
+    }
+}
+
+async fn read(mut response: Response) -> Result<Vec<u8>, Unreadable> {
+    let mut body = Vec::new();
+    let broken = |error| Unreadable::Broken(root_cause(error));
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        if body.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(Unreadable::TooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
 fn with_certificates(

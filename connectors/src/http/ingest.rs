@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use storm_runtime::internal::is_local_run;
 use storm_runtime::{
     Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, SpoutDeclarer,
     TopologyBuilder, Value, Values,
@@ -289,6 +290,13 @@ impl HttpSpout {
     }
 }
 
+/// What the tasks of one spout have in common, in whichever worker they run. Local runs have no id
+/// that tells them apart, but each is one process.
+fn owner(context: &Context) -> String {
+    let process = is_local_run(context).then(std::process::id);
+    format!("{process:?} {} {}", context.topology_id(), context.component().id())
+}
+
 impl Spout for HttpSpout {
     type Id = u64;
 
@@ -297,8 +305,8 @@ impl Spout for HttpSpout {
             (self.options.address()?, self.options.token.clone().map(|token| token.0));
         (self.layout, self.retries) =
             (self.options.layout(outputs(context))?, Retries::new(context));
-        let is_shared = context.component().tasks().len() > 1;
-        let server = server::start(address, is_shared, token, context.waker());
+        let owner = (context.component().tasks().len() > 1).then(|| owner(context));
+        let server = server::start(address, owner.as_deref(), token, context.waker());
         self.server =
             Some(server.map_err(|error| {
                 Error::fatal(format_args!("cannot listen on {address}: {error}"))

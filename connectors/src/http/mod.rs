@@ -1,5 +1,8 @@
 //! HTTP in both directions: a spout that takes posts, a bolt that asks, and a sink that posts.
 
+mod answer;
+mod blame;
+mod claim;
 mod client;
 mod ingest;
 mod request;

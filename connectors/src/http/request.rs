@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,11 +12,10 @@ use storm_runtime::{
     Result, TopologyBuilder, Value, Values,
 };
 
-use super::client::{Call, Client};
+use super::client::{Body, Call, Client};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
 use crate::options::{Time, interval};
-use crate::record::json;
 
 /// The method of a request. All but `GET` send a body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -119,7 +117,7 @@ macro_rules! options {
 
 options! {
     /// Makes a request for each tuple, and emits its fields, then `response`: a value if the answer
-    /// is JSON, else text, and null for a 404 from a URL with fields. Tuples leave in any order. See
+    /// is JSON, else text, and null for a 404 from a URL with fields. Tuples keep their order. See
     /// [HTTP](http.md) for failures.
     HttpRequestOptions for HttpRequest {
         /// `GET` by default.
@@ -255,19 +253,9 @@ impl AsyncBolt for HttpRequest {
 
     async fn execute(&self, input: &OwnedTuple, out: &mut AsyncCollector) -> Result<()> {
         let (client, context) = self.open.as_ref().ok_or_else(|| Error::fatal("not open"))?;
-        let response = client.send(input, out, context).await?;
-        let is_missing = response.status() == StatusCode::NOT_FOUND;
-        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        let is_json =
-            kind.is_some_and(|kind| kind.split(';').next().is_some_and(|it| it.ends_with("json")));
-        let answer = match String::from_utf8(client.read(response).await?) {
-            _ if is_missing => Value::Null,
-            Ok(text) if is_json && !text.is_empty() => json::value(&text).map_err(|why| {
-                Error::reject(format_args!("the answer is not valid JSON: {why}"))
-            })?,
-            Ok(text) => Value::String(text),
-            Err(error) => Value::Bytes(error.into_bytes()),
-        };
+        let answer = client.send(input, Body::Wanted, out, context).await?;
+        let is_missing = answer.status == StatusCode::NOT_FOUND;
+        let answer = if is_missing { Value::Null } else { answer.into_value()? };
         out.emit([input.to_values(), vec![answer]].concat());
         Ok(())
     }
@@ -288,12 +276,9 @@ impl AsyncBolt for Webhook {
 
     async fn execute(&self, input: &OwnedTuple, out: &mut AsyncCollector) -> Result<()> {
         let (client, context) = self.open.as_ref().ok_or_else(|| Error::fatal("not open"))?;
-        let response = client.send(input, out, context).await?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Err(client.not_found());
+        match client.send(input, Body::Ignored, out, context).await?.status {
+            StatusCode::NOT_FOUND => Err(client.not_found()),
+            _ => Ok(()),
         }
-        // Only so that the connection can be used again: the record has been taken.
-        drop(client.read(response).await);
-        Ok(())
     }
 }

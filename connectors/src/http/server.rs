@@ -20,10 +20,11 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use serde_json::json;
 use subtle::ConstantTimeEq;
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
+
+use super::claim::{self, Listener};
 
 /// The limit on a body, both as it is sent and once it is unpacked.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
@@ -75,10 +76,10 @@ const TOO_LARGE: Refusal = (StatusCode::PAYLOAD_TOO_LARGE, "a body may have 16 M
 const STOPPED: Refusal =
     (StatusCode::SERVICE_UNAVAILABLE, "the spout stopped before it was acked: send it again");
 
-/// Serves until the runtime is shut down. With `is_shared`, other tasks may listen there too.
+/// Serves until the runtime is shut down. Tasks that give the same `owner` share the port.
 pub fn start(
     address: SocketAddr,
-    is_shared: bool,
+    owner: Option<&str>,
     token: Option<String>,
     waker: Waker,
 ) -> io::Result<(Runtime, Arc<Desk>)> {
@@ -86,13 +87,9 @@ pub fn start(
     let runtime = runtime.worker_threads(1).thread_name("http").enable_all().build()?;
     let listener = {
         let _entered = runtime.enter();
-        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        socket.set_reuseaddr(true)?;
-        socket.set_reuseport(is_shared)?;
-        socket.bind(address)?;
-        socket.listen(1024)?
+        claim::listen(address, owner)?
     };
-    tracing::info!("taking posts at http://{}", listener.local_addr()?);
+    tracing::info!("taking posts at http://{}", listener.socket.local_addr()?);
     let (posts, is_active, numbers) = Default::default();
     let room = Arc::new(Semaphore::new(MAX_HELD_BYTES));
     let desk = Arc::new(Desk { posts, is_active, numbers, room, token, waker });
@@ -100,10 +97,10 @@ pub fn start(
     Ok((runtime, desk))
 }
 
-async fn accept(listener: TcpListener, desk: Arc<Desk>) {
+async fn accept(listener: Listener, desk: Arc<Desk>) {
     let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(seat) = seats.clone().acquire_owned().await {
-        let Ok((stream, from)) = listener.accept().await else {
+        let Ok((stream, from)) = listener.socket.accept().await else {
             // Most likely out of file descriptors, which a moment may mend.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;

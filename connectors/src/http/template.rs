@@ -6,6 +6,9 @@ use std::fmt::Write;
 use reqwest::Url;
 use storm_runtime::{Error, OwnedTuple, Result, ValueRef};
 
+/// The HTTP library takes no longer one.
+const MAX_URL_BYTES: usize = 65_534;
+
 #[derive(Debug, Clone, Default)]
 pub struct Template {
     /// One more than there are fields.
@@ -69,6 +72,13 @@ impl Template {
             }
             url.push_str(after);
         }
-        Url::parse(&url).map_err(|error| Error::reject(format_args!("it makes no URL: {error}")))
+        let url = Url::parse(&url)
+            .map_err(|error| Error::reject(format_args!("it makes no URL: {error}")))?;
+        match url.as_str().len() {
+            ..=MAX_URL_BYTES => Ok(url),
+            length => Err(Error::reject(format_args!(
+                "it makes a URL of {length} bytes, which is too long: the limit is {MAX_URL_BYTES}"
+            ))),
+        }
     }
 }

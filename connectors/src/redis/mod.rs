@@ -1,26 +1,35 @@
 //! Redis, and servers that speak its protocol: a stream spout and a sink, on one kind of connection.
 
+mod names;
 mod reader;
+mod replies;
 mod sink;
 mod spout;
+mod trimming;
 
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
 use redis::{
-    Client, ClientTlsConfig, Cmd, Connection, IntoConnectionInfo, RedisError, TlsCertificates,
-    Value,
+    Client, ClientTlsConfig, Cmd, Connection, ConnectionLike, IntoConnectionInfo, RedisError,
+    TlsCertificates, Value,
 };
 
 pub use self::sink::{RedisSink, RedisSinkOptions};
 pub use self::spout::{RedisSpout, RedisSpoutOptions, RedisStart};
 use crate::credentials::{Credential, Tls};
-use crate::service::{Trouble, parse_url};
+use crate::kind::Fault;
+use crate::service::{self, Trouble, parse_url};
 
 const SCHEMES: &[&str] = &["redis", "rediss"];
 /// For connecting, and for each read and write.
 const TIMEOUT: Duration = Duration::from_secs(4);
+const NO_CLUSTER: &str = "Redis Cluster is not supported";
+
+fn check_url(url: &Credential) -> Result<(), Fault> {
+    service::check_url(url, SCHEMES[0], |url| parse_url(url, SCHEMES))
+}
 
 /// A connection that is made again whenever it is in doubt.
 struct Server {
@@ -72,6 +81,19 @@ impl Server {
         self.talk(|connection| command.query(connection))
     }
 
+    /// Gives the error that the server tells as the reply, for the caller to judge.
+    fn try_ask(&mut self, command: &Cmd) -> Result<Result<Value, RedisError>, Trouble> {
+        self.talk(|connection| Ok(connection.req_command(command)?.extract_error()))
+    }
+
+    /// Gives `None` if the user lacks the right to the command.
+    fn ask_if_allowed(&mut self, command: &Cmd) -> Result<Option<Value>, Trouble> {
+        match self.try_ask(command)? {
+            Err(error) if error.code() == Some("NOPERM") => Ok(None),
+            reply => reply.map(Some).map_err(|error| self.give_up(&error)),
+        }
+    }
+
     /// After an error the connection is dropped: a reply may still be on its way, or the server
     /// may have become a replica.
     fn talk<T>(
@@ -84,10 +106,24 @@ impl Server {
             connection.set_write_timeout(Some(TIMEOUT))?;
             Ok(connection)
         };
-        let mut connection = self.connection.take().map_or_else(connect, Ok).map_err(judge)?;
-        let answer = talk(&mut connection).map_err(judge)?;
+        let mut connection = (self.connection.take().map_or_else(connect, Ok))
+            .map_err(|error| self.give_up(&error))?;
+        let answer = talk(&mut connection).map_err(|error| self.give_up(&error))?;
         self.connection = Some(connection);
         Ok(answer)
+    }
+
+    /// Drops the connection, and says what the error means.
+    fn give_up(&mut self, error: &RedisError) -> Trouble {
+        self.connection = None;
+        let mut trouble = judge(error);
+        // A server that does not know `AUTH` repeats its arguments.
+        if error.kind() == redis::ErrorKind::AuthenticationFailed
+            && let Some((start, _)) = trouble.cause.split_once(", with args")
+        {
+            trouble.cause = start.into();
+        }
+        trouble
     }
 
     /// Whether `key` is a stream already. It is trouble if it is something else.
@@ -108,18 +144,27 @@ impl fmt::Display for Server {
     }
 }
 
-fn judge(error: RedisError) -> Trouble {
+fn judge(error: &RedisError) -> Trouble {
+    /// A server that is full answers a login with an error too, so its kind does not decide.
+    const LASTING: [&str; 6] = [
+        "certificate",
+        "password",
+        "unknown command",
+        "DB index",
+        "cluster mode",
+        "protected mode",
+    ];
     if error.is_timeout() {
         return Trouble::down(format!("no answer within {TIMEOUT:?}"));
     }
     let cause = error.to_string();
     match error.code() {
-        Some("MOVED" | "ASK") => Trouble::refused("Redis Cluster is not supported"),
+        Some("MOVED" | "ASK") => Trouble::refused(NO_CLUSTER),
         Some("NOAUTH" | "NOPERM" | "WRONGPASS" | "WRONGTYPE") => Trouble::refused(cause),
-        _ if error.kind() == redis::ErrorKind::AuthenticationFailed => {
-            Trouble::refused("authentication failed: the user or the password is wrong")
+        _ if cause.contains("max number of clients") => {
+            Trouble::down("it has reached its `maxclients`")
         }
-        _ => Trouble { refused: cause.contains("certificate"), cause },
+        _ => Trouble { refused: LASTING.iter().any(|sign| cause.contains(sign)), cause },
     }
 }
 

@@ -9,11 +9,13 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use redis::cmd;
+use redis::{Cmd, ConnectionLike, cmd};
 use storm_runtime::{Context, Result, Value};
 
+use super::replies::{OVERHEAD, entries, group_info, parse_id, stream_info};
 use super::spout::RedisEntryId as Id;
-use super::{RedisSpoutOptions, RedisStart, Server, bytes, items, text};
+use super::trimming::{Gap, GapFinder};
+use super::{RedisSpoutOptions, RedisStart, Server, bytes, items};
 use crate::service::Trouble;
 
 const MAX_ENTRIES_PER_READ: usize = 1000;
@@ -26,6 +28,11 @@ const BLOCK: Duration = Duration::from_millis(100);
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 const CLOSE_TIME: Duration = Duration::from_secs(2);
 
+pub enum Fetched {
+    Entry(Entry),
+    Gap(Gap),
+}
+
 pub struct Entry {
     pub id: Id,
     /// Empty if it has been deleted.
@@ -35,7 +42,7 @@ pub struct Entry {
 #[derive(Default)]
 struct Desk {
     wanted: bool,
-    fetched: VecDeque<Entry>,
+    fetched: VecDeque<Fetched>,
     acks: Vec<Id>,
     trouble: Option<Trouble>,
     closing: bool,
@@ -64,6 +71,9 @@ impl Reader {
             unsettled: Default::default(),
             unsettled_bytes: 0,
             count: 16,
+            gaps: GapFinder::default(),
+            missed_rights: Vec::new(),
+            context: context.clone(),
             desk: Arc::clone(&desk),
             waker: context.waker(),
         };
@@ -77,7 +87,7 @@ impl Reader {
     }
 
     /// Takes what has been read, and asks for more.
-    pub fn take(&self) -> Result<VecDeque<Entry>, Trouble> {
+    pub fn take(&self) -> Result<VecDeque<Fetched>, Trouble> {
         let mut desk = self.desk.0.lock();
         if !std::mem::replace(&mut desk.wanted, true) {
             self.desk.1.notify_one();
@@ -116,6 +126,10 @@ struct Member {
     unsettled: foldhash::HashMap<Id, usize>,
     unsettled_bytes: usize,
     count: usize,
+    gaps: GapFinder,
+    /// The commands that the user was found to have no right to, and that a spout can do without.
+    missed_rights: Vec<&'static str>,
+    context: Context,
     desk: Arc<(Mutex<Desk>, Condvar)>,
     waker: Waker,
 }
@@ -156,7 +170,7 @@ impl Member {
         }
     }
 
-    fn round(&mut self, acks: &mut Vec<Id>, read: bool) -> Result<Vec<Entry>, Trouble> {
+    fn round(&mut self, acks: &mut Vec<Id>, read: bool) -> Result<Vec<Fetched>, Trouble> {
         if !self.joined {
             self.join()?;
         }
@@ -170,38 +184,107 @@ impl Member {
             return Ok(Vec::new());
         }
         if self.index == 0 && self.reread_after.is_none() && Instant::now() >= self.next_claim {
-            self.claim()?;
+            let deleted = self.claim()?;
+            if !deleted.is_empty() {
+                return Ok(deleted);
+            }
         }
-        self.read()
+        match self.reread_after {
+            Some(after) => self.reread(after),
+            None => self.read_new(),
+        }
     }
 
+    /// Makes the group only if it is missing, since that takes more rights and free memory.
     fn join(&mut self) -> Result<(), Trouble> {
+        let nothing = self.read_command(&Id(u64::MAX, 0).to_string());
+        match self.server.try_ask(&nothing)? {
+            Ok(_) => {}
+            Err(error) if error.code() == Some("NOGROUP") => self.create_group()?,
+            Err(error) => return Err(self.server.give_up(&error)),
+        }
         // A group that is lost later, with the server's data, must not skip what has come since.
-        let start = std::mem::take(&mut self.options.start);
-        let mut create = cmd("XGROUP");
-        create.arg("CREATE").arg(&self.options.stream).arg(&self.group);
-        create.arg(if start == RedisStart::Latest { "$" } else { "0" }).arg("MKSTREAM");
-        let created = self.server.talk(|connection| match create.exec(connection) {
-            Err(error) if error.code() == Some("BUSYGROUP") => Ok(()),
-            other => other,
-        });
+        self.options.start = RedisStart::Earliest;
         self.reread_after = Some(Id::default());
-        created.inspect_err(|_| self.options.start = start)
+        Ok(())
     }
 
-    fn read(&mut self) -> Result<Vec<Entry>, Trouble> {
+    fn create_group(&mut self) -> Result<(), Trouble> {
+        let stream = &self.options.stream;
+        let info = self.server.try_ask(cmd("XINFO").arg("STREAM").arg(stream))?;
+        let mut create = cmd("XGROUP");
+        create.arg("CREATE").arg(stream).arg(&self.group);
+        // What the group starts after counts as read, or it would later count as lost.
+        match (self.options.start, info.ok().as_ref().and_then(stream_info)) {
+            (RedisStart::Earliest, None) => create.arg("0"),
+            (RedisStart::Latest, None) => create.arg("$"),
+            (RedisStart::Earliest, Some(info)) => {
+                create.arg(("0", "ENTRIESREAD", info.added.saturating_sub(info.length)))
+            }
+            (RedisStart::Latest, Some(info)) => {
+                create.arg((info.last.to_string(), "ENTRIESREAD", info.added))
+            }
+        };
+        self.gaps = GapFinder::default();
+        match self.server.try_ask(create.arg("MKSTREAM"))? {
+            Err(error) if error.code() != Some("BUSYGROUP") => Err(self.server.give_up(&error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn read_command(&self, after: &str) -> Cmd {
         let mut read = cmd("XREADGROUP");
-        read.arg("GROUP")
-            .arg(&self.group)
-            .arg(&self.tasks[self.index])
-            .arg("COUNT")
-            .arg(self.count);
-        read.arg("BLOCK").arg(BLOCK.as_millis() as u64).arg("STREAMS").arg(&self.options.stream);
-        let reply =
-            self.server.ask(read.arg(self.reread_after.map_or(">".into(), |id| id.to_string())))?;
-        let found = items(&reply).iter().filter_map(|stream| items(stream).get(1)).flat_map(items);
-        let found: Vec<_> = found.filter_map(entry).collect();
-        self.reread_after = self.reread_after.and(found.last().map(|(entry, _)| entry.id));
+        read.arg(("GROUP", &self.group, &self.tasks[self.index], "COUNT", self.count));
+        read.arg(("STREAMS", &self.options.stream, after));
+        read
+    }
+
+    /// Reads on through this task's own pending entries.
+    fn reread(&mut self, after: Id) -> Result<Vec<Fetched>, Trouble> {
+        let found = entries(&self.server.ask(&self.read_command(&after.to_string()))?);
+        self.reread_after = found.last().map(|(entry, _)| entry.id);
+        Ok(self.admit(found))
+    }
+
+    /// Reads entries that the group has not had. If there are none, it waits a while for one.
+    fn read_new(&mut self) -> Result<Vec<Fetched>, Trouble> {
+        let stream = &self.options.stream;
+        // The server runs commands that arrive together with no other client's in between. So the
+        // read must not block, or entries could come and go before it goes on.
+        let mut commands = redis::pipe();
+        commands.cmd("XINFO").arg("STREAM").arg(stream).cmd("XINFO").arg("GROUPS").arg(stream);
+        let packed = commands.add_command(self.read_command(">")).get_packed_pipeline();
+        let (info, groups, found) = self.server.talk(|connection| {
+            let mut replies = connection.req_packed_commands(&packed, 0, 3)?.into_iter();
+            let mut next = || replies.next().unwrap_or(redis::Value::Nil).extract_error();
+            Ok((next(), next(), entries(&next()?)))
+        })?;
+        if info.is_err() || groups.is_err() {
+            self.miss_right("XINFO", "notice entries that are trimmed unread");
+        }
+        let info = info.ok().as_ref().and_then(stream_info);
+        let group = groups.ok().and_then(|groups| group_info(&groups, &self.group));
+        let ids: Vec<_> = found.iter().map(|(entry, _)| entry.id).collect();
+        let gap = info.zip(group).and_then(|(info, group)| self.gaps.observe(info, group, &ids));
+        if gap.is_none() && found.is_empty() {
+            self.wait_for_entry(group.map(|group| group.last_delivered))?;
+        }
+        Ok(gap.map(Fetched::Gap).into_iter().chain(self.admit(found)).collect())
+    }
+
+    fn wait_for_entry(&mut self, after: Option<Id>) -> Result<(), Trouble> {
+        let after = after.map_or("$".into(), |id| id.to_string());
+        let mut wait = cmd("XREAD");
+        wait.arg(("COUNT", 1, "BLOCK", BLOCK.as_millis() as u64));
+        wait.arg(("STREAMS", &self.options.stream, after));
+        if self.server.ask_if_allowed(&wait)?.is_none() {
+            std::thread::sleep(BLOCK);
+        }
+        Ok(())
+    }
+
+    /// Leaves out the entries that the task has already.
+    fn admit(&mut self, found: Vec<(Entry, usize)>) -> Vec<Fetched> {
         if let Some(largest) = found.iter().map(|(_, size)| *size).max() {
             self.count = (BYTES_PER_READ / largest).clamp(1, MAX_ENTRIES_PER_READ);
         }
@@ -210,54 +293,76 @@ impl Member {
             if let std::collections::hash_map::Entry::Vacant(slot) = self.unsettled.entry(entry.id)
             {
                 self.unsettled_bytes += *slot.insert(size);
-                fresh.push(entry);
+                fresh.push(Fetched::Entry(entry));
             }
         }
-        Ok(fresh)
+        fresh
     }
 
     /// Takes over what has long been pending with consumers that are gone, as after a rescale. A
     /// task of this spout keeps its own entries, however long an outage downstream holds them.
-    fn claim(&mut self) -> Result<(), Trouble> {
-        let (stream, group) = (&self.options.stream, &self.group);
-        let idle = self.options.claim_after.as_millis() as u64;
-        let summary = self.server.ask(cmd("XPENDING").arg(stream).arg(group))?;
-        let holders = items(&summary).get(3).map(items).unwrap_or_default().iter();
-        for holder in holders.filter_map(|holder| items(holder).first()) {
-            if self.tasks.iter().any(|task| task.as_bytes() == bytes(holder)) {
-                continue;
-            }
-            let mut list = cmd("XPENDING");
-            list.arg(stream).arg(group).arg(("IDLE", idle, "-", "+", MAX_ENTRIES_PER_READ));
-            let stale = self.server.ask(list.arg(bytes(holder)))?;
-            let ids: Vec<_> =
-                items(&stale).iter().filter_map(|it| items(it).first()).map(bytes).collect();
-            if !ids.is_empty() {
-                let mut claim = cmd("XCLAIM");
-                claim.arg(stream).arg(group).arg(&self.tasks[self.index]).arg(idle);
-                self.server.ask(claim.arg(ids).arg("JUSTID"))?;
-                self.reread_after = Some(Id::default());
+    /// Gives those that have been deleted.
+    fn claim(&mut self) -> Result<Vec<Fetched>, Trouble> {
+        let summary = self
+            .server
+            .ask_if_allowed(cmd("XPENDING").arg(&self.options.stream).arg(&self.group))?;
+        if summary.is_none() {
+            self.miss_right("XPENDING", "take over the entries of consumers that are gone");
+        }
+        let holders = summary.iter().filter_map(|it| items(it).get(3)).flat_map(items);
+        let mut deleted = Vec::new();
+        for holder in holders.filter_map(|holder| items(holder).first()).map(bytes) {
+            if !self.tasks.iter().any(|task| task.as_bytes() == holder) {
+                deleted.extend(self.claim_from(holder)?);
             }
         }
-        if self.reread_after.is_none() {
+        let empty = |id| (Entry { id, fields: BTreeMap::new() }, OVERHEAD);
+        let deleted = self.admit(deleted.into_iter().map(empty).collect());
+        if self.reread_after.is_none() && deleted.is_empty() {
             self.next_claim = Instant::now() + self.options.claim_after / 4;
         }
-        Ok(())
+        Ok(deleted)
     }
-}
 
-/// With about how much memory it takes.
-fn entry(reply: &redis::Value) -> Option<(Entry, usize)> {
-    const OVERHEAD: usize = 64;
-    let [id, fields] = items(reply) else { return None };
-    let id = text(id);
-    let (time, sequence) = id.split_once('-')?;
-    let id = Id(time.parse().ok()?, sequence.parse().ok()?);
-    let size = items(fields).iter().map(|part| bytes(part).len() + OVERHEAD).sum::<usize>();
-    let field = |[name, value]: &[redis::Value; 2]| {
-        let value = String::from_utf8(bytes(value).to_vec());
-        (text(name).into(), value.map_or_else(|not| Value::Bytes(not.into_bytes()), Value::String))
-    };
-    let fields = items(fields).as_chunks().0.iter().map(field).collect();
-    Some((Entry { id, fields }, size + OVERHEAD))
+    /// Gives the holder's stale entries that have been deleted. `XCLAIM` would drop them in silence,
+    /// so they are left pending until they have been reported.
+    fn claim_from(&mut self, holder: &[u8]) -> Result<Vec<Id>, Trouble> {
+        let idle = self.options.claim_after.as_millis() as u64;
+        let mut list = cmd("XPENDING");
+        list.arg(&self.options.stream).arg(&self.group);
+        list.arg(("IDLE", idle, "-", "+", MAX_ENTRIES_PER_READ, holder));
+        let mut deleted = Vec::new();
+        for stale in items(&self.server.ask(&list)?) {
+            let Some(id) = items(stale).first().and_then(parse_id) else { continue };
+            if self.exists(id)? == Some(false) {
+                deleted.push(id);
+                continue;
+            }
+            let mut claim = cmd("XCLAIM");
+            claim.arg((&self.options.stream, &self.group, &self.tasks[self.index]));
+            claim.arg((idle, id.to_string(), "JUSTID"));
+            if !items(&self.server.ask(&claim)?).is_empty() {
+                self.reread_after = Some(Id::default());
+            } else if self.exists(id)? != Some(true) {
+                deleted.push(id);
+            }
+        }
+        Ok(deleted)
+    }
+
+    /// Gives `None` if the user may not look.
+    fn exists(&mut self, id: Id) -> Result<Option<bool>, Trouble> {
+        let mut range = cmd("XRANGE");
+        range.arg((&self.options.stream, id.to_string(), id.to_string()));
+        Ok(self.server.ask_if_allowed(&range)?.map(|found| !items(&found).is_empty()))
+    }
+
+    fn miss_right(&mut self, command: &'static str, purpose: &str) {
+        if !self.missed_rights.contains(&command) {
+            self.missed_rights.push(command);
+            let server = &self.server;
+            self.context
+                .report_error(format!("{server} refuses {command}, which it takes to {purpose}"));
+        }
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::path::Path;
 
+use redis::RedisError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
@@ -11,7 +12,7 @@ use storm_runtime::{
     Tuple, ValueRef,
 };
 
-use super::{SCHEMES, Server};
+use super::{NO_CLUSTER, Server, check_url, names, text};
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
@@ -19,6 +20,8 @@ use crate::service::{self, Trouble, write_plain};
 
 /// A batch of this size is sent without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 256 << 10;
+/// What a `NOPERM` says if it is about a key, and not about a command.
+const KEY_DENIED: &str = "permissions to access";
 
 /// Writes each tuple's fields as an entry of a Redis stream, or as a hash. Null is empty text.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -36,7 +39,8 @@ pub struct RedisSinkOptions {
     pub stream: Option<String>,
     /// Trims `stream` to about this many entries, read or not. No trimming by default.
     pub max_length: Option<u64>,
-    /// The start of each hash's name. The values of `key` follow it, each after a colon.
+    /// The start of each hash's name. The values of `key` follow it, each after a colon. In all
+    /// but the last, a backslash goes before any colon that is not part of a timestamp.
     pub hash: Option<String>,
     /// The fields that tell one hash from another.
     #[serde(default)]
@@ -82,12 +86,57 @@ impl RedisSinkOptions {
         Server::new(&self.url, self.password.as_ref(), self.tls.as_ref(), resources)
     }
 
+    /// Fails as a write would, but writes nothing.
     fn try_out(&self, server: &mut Server) -> Result<(), Trouble> {
-        let tried = match &self.stream {
-            Some(stream) => server.has_stream(stream).map(drop),
-            None => server.ask(&redis::cmd("PING")).map(drop),
+        let mut tried = || {
+            if let Some(stream) = &self.stream {
+                server.has_stream(stream)?;
+                // No entry may have this id.
+                return rehearse(server, redis::cmd("XADD").arg((stream, "0-0", "field", "")));
+            }
+            // Another key would be another server's, unless one has all the slots.
+            if let Ok(cluster) = server.try_ask(redis::cmd("CLUSTER").arg("INFO"))? {
+                let has = |line| text(&cluster).lines().any(|it| it == line);
+                if !has("cluster_size:1") || !has("cluster_slots_assigned:16384") {
+                    return Err(Trouble::refused(NO_CLUSTER));
+                }
+            }
+            let name = self.prefix();
+            match may_set(server, name.as_bytes())? {
+                true => Ok(()),
+                // The user's rights may still cover the names that will come.
+                false => Err(Trouble::down(format_args!("its user has no right to {name:?}"))),
+            }
         };
-        tried.map_err(|trouble| trouble.of(format_args!("cannot write to {server}")))
+        tried().map_err(|trouble| trouble.of(format_args!("cannot write to {server}")))
+    }
+
+    /// What the name of every hash starts with.
+    fn prefix(&self) -> String {
+        let colon = if self.key.is_empty() { "" } else { ":" };
+        format!("{}{colon}", self.hash.as_deref().unwrap_or_default())
+    }
+}
+
+/// Sends a write with a wrong argument. The server finds fault with that, as a plain `ERR`, only
+/// after it has checked rights, memory, and that it is no replica.
+fn rehearse(server: &mut Server, command: &redis::Cmd) -> Result<(), Trouble> {
+    match server.try_ask(command)? {
+        Err(error) if !is_wrong_argument(&error) => Err(server.give_up(&error)),
+        _ => Ok(()),
+    }
+}
+
+fn is_wrong_argument(error: &RedisError) -> bool {
+    let signs = ["wrong number of arguments", "greater than 0-0"];
+    error.detail().is_some_and(|detail| signs.iter().any(|sign| detail.contains(sign)))
+}
+
+/// Whether the user's rights cover a hash of this name.
+fn may_set(server: &mut Server, name: &[u8]) -> Result<bool, Trouble> {
+    match rehearse(server, redis::cmd("HSET").arg((name, "field", "", "field"))) {
+        Err(trouble) if trouble.cause.contains(KEY_DENIED) => Ok(false),
+        tried => tried.map(|()| true),
     }
 }
 
@@ -108,7 +157,7 @@ impl Kind for RedisSinkOptions {
             (None, Some(_)) if self.max_length.is_some() => {
                 Err(Fault::at("max_length", "only a stream is trimmed", "leave it out"))
             }
-            (Some(_), None) | (None, Some(_)) => service::check_url(&self.url, SCHEMES),
+            (Some(_), None) | (None, Some(_)) => check_url(&self.url),
             _ => Err(Fault::of_component("it needs one place to write", "give `stream` or `hash`")),
         }
     }
@@ -138,23 +187,41 @@ impl Kind for RedisSinkOptions {
 }
 
 /// Writes tuples to Redis, and acks each once the server has replied to it. A tuple whose hash's
-/// name is taken by another type is rejected. Any other failure is an outage.
+/// name is taken by another type, or is denied while others are allowed, is rejected. Any other
+/// failure costs no record.
 pub struct RedisSink {
     options: RedisSinkOptions,
     open: Option<(Context, Server)>,
     key: Positions,
     /// The commands that have had no reply, end to end.
     commands: Vec<u8>,
-    /// The length of each, and its tuple if that could be at fault.
-    waiting: VecDeque<(usize, Option<OwnedTuple>)>,
-    refused: Vec<OwnedTuple>,
+    /// The length of each, and its hash if it sets one.
+    waiting: VecDeque<(usize, Option<Hash>)>,
+    /// The hashes whose names are taken by another type.
+    mistyped: Vec<Hash>,
+    /// The hashes that the user's rights do not cover.
+    denied: Vec<Hash>,
+    last_set: Option<Hash>,
+}
+
+struct Hash {
+    name: Vec<u8>,
+    tuple: OwnedTuple,
 }
 
 impl RedisSink {
     /// Makes one task's instance.
     pub fn new(options: RedisSinkOptions) -> Self {
-        let (commands, waiting, refused) = Default::default();
-        Self { options, open: None, key: Positions::default(), commands, waiting, refused }
+        Self {
+            options,
+            open: None,
+            key: Positions::default(),
+            commands: Vec::new(),
+            waiting: VecDeque::new(),
+            mistyped: Vec::new(),
+            denied: Vec::new(),
+            last_set: None,
+        }
     }
 
     fn send(&mut self) -> Result<()> {
@@ -165,12 +232,17 @@ impl RedisSink {
         let mut answered = 0;
         let sent = server.talk(|connection| {
             connection.send_packed_command(&self.commands)?;
-            while let Some((length, tuple)) = self.waiting.front_mut() {
+            while let Some((length, hash)) = self.waiting.front_mut() {
                 match connection.recv_response()?.extract_error() {
-                    Err(error) if error.code() == Some("WRONGTYPE") && tuple.is_some() => {
-                        self.refused.extend(tuple.take());
+                    Ok(_) => self.last_set = hash.take(),
+                    Err(error) if hash.is_none() => return Err(error),
+                    Err(error) if error.code() == Some("WRONGTYPE") => {
+                        self.mistyped.extend(hash.take());
                     }
-                    reply => drop(reply?),
+                    Err(error) if error.to_string().contains(KEY_DENIED) => {
+                        self.denied.extend(hash.take());
+                    }
+                    Err(error) => return Err(error),
                 }
                 answered += *length;
                 self.waiting.pop_front();
@@ -179,6 +251,30 @@ impl RedisSink {
         });
         self.commands.drain(..answered);
         sent.map_err(|trouble| trouble.of(format_args!("cannot write to {server}")).raise(context))
+    }
+
+    /// Succeeds if the denied hashes are at fault: the server allows another, and still not them.
+    /// Otherwise it gives a plain retry, which is harmless since a hash can be set twice.
+    fn blame_denied(&mut self) -> Result<()> {
+        let (Some((context, server)), Some(denied)) = (&mut self.open, self.denied.first()) else {
+            return Ok(());
+        };
+        let prefix = self.options.prefix();
+        let other = self.last_set.as_ref().map_or(prefix.as_bytes(), |hash| &hash.name);
+        let attempt = format!("cannot write to {server}");
+        let mut may_set =
+            |name| may_set(server, name).map_err(|trouble| trouble.of(&attempt).raise(context));
+        let allows_other = may_set(other)?;
+        if allows_other && !may_set(&denied.name)? {
+            return Ok(());
+        }
+        let cause = format!("{attempt}: its user has no right to the keys under {prefix:?}");
+        if !allows_other {
+            context.halt_local_run(&cause);
+        }
+        self.denied.clear();
+        self.mistyped.clear();
+        Err(Error::retry(cause))
     }
 }
 
@@ -204,21 +300,29 @@ impl Bolt for RedisSink {
             self.send()?;
         }
         let mut command = redis::Cmd::new();
+        let mut plain = Vec::new();
+        let mut hash = None;
         if let Some(prefix) = &self.options.hash {
             let mut name = prefix.clone().into_bytes();
-            for &at in self.key.of(input)? {
+            let key = self.key.of(input)?;
+            for (number, &at) in (1..).zip(key) {
                 name.push(b':');
                 match input.get(at)? {
                     ValueRef::Null => return Err(Error::reject("a field of its key is null")),
-                    value => write_plain(value, &mut name),
+                    last if number == key.len() => write_plain(last, &mut name),
+                    inner => {
+                        plain.clear();
+                        write_plain(inner, &mut plain);
+                        names::write_inner(&plain, &mut name);
+                    }
                 }
             }
-            command.arg("HSET").arg(name);
+            command.arg("HSET").arg(&name[..]);
+            hash = Some(Hash { name, tuple: input.to_owned() });
         } else {
             command.arg("XADD").arg(&self.options.stream);
             command.arg(self.options.max_length.map(|length| ("MAXLEN", "~", length))).arg("*");
         }
-        let mut plain = Vec::new();
         for (field, value) in input.fields().iter().zip(input.values()) {
             plain.clear();
             if !matches!(value, ValueRef::Null) {
@@ -228,16 +332,19 @@ impl Bolt for RedisSink {
         }
         let before = self.commands.len();
         command.write_packed_command(&mut self.commands);
-        let tuple = self.options.hash.as_ref().map(|_| input.to_owned());
-        self.waiting.push_back((self.commands.len() - before, tuple));
+        self.waiting.push_back((self.commands.len() - before, hash));
         out.ack_after_flush();
         Ok(())
     }
 
     fn flush(&mut self, out: &mut Collector) -> Result<()> {
         self.send()?;
-        for tuple in self.refused.drain(..) {
-            out.reject(tuple.to_record(), "its Redis key holds something other than a hash");
+        self.blame_denied()?;
+        for hash in self.mistyped.drain(..) {
+            out.reject(hash.tuple.to_record(), "its Redis key holds something other than a hash");
+        }
+        for hash in self.denied.drain(..) {
+            out.reject(hash.tuple.to_record(), "the Redis user has no right to its key");
         }
         Ok(())
     }

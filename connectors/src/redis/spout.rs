@@ -13,8 +13,9 @@ use storm_runtime::{
     TopologyBuilder, Value,
 };
 
-use super::reader::{Entry, Reader};
-use super::{SCHEMES, Server};
+use super::reader::{Entry, Fetched, Reader};
+use super::trimming::Gap;
+use super::{Server, check_url};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{Emits, Fault, Kind, Place, add_spout};
 use crate::options::{Time, interval};
@@ -111,7 +112,7 @@ impl Kind for RedisSpoutOptions {
     }
 
     fn check(&self) -> Result<(), Fault> {
-        service::check_url(&self.url, SCHEMES)
+        check_url(&self.url)
     }
 
     fn rewinds(&self) -> Result<(), &'static str> {
@@ -122,7 +123,8 @@ impl Kind for RedisSpoutOptions {
         let (options, resources) = (self.clone(), resources.to_owned());
         service::probe(move || {
             let (mut server, stream) = (options.server(&resources)?, &options.stream);
-            match server.has_stream(stream) {
+            let found = server.has_stream(stream);
+            match found.and_then(|found| may_read(&mut server, stream).map(|()| found)) {
                 Ok(true) => Ok(format!("found the stream {stream:?} in {server}")),
                 Ok(false) => Ok(format!("reached {server}, which has no stream {stream:?} yet")),
                 Err(trouble) => Err(trouble.of(format_args!("cannot read from {server}"))),
@@ -131,8 +133,19 @@ impl Kind for RedisSpoutOptions {
     }
 }
 
+/// Reads in a group that is not there. The server says so only after it has checked the user's
+/// rights, and that it is no replica.
+fn may_read(server: &mut Server, stream: &str) -> Result<(), Trouble> {
+    let mut read = redis::cmd("XREADGROUP");
+    read.arg(("GROUP", "storm-node: no such group", "check", "STREAMS", stream, "0"));
+    match server.try_ask(&read)? {
+        Err(error) if error.code() != Some("NOGROUP") => Err(server.give_up(&error)),
+        _ => Ok(()),
+    }
+}
+
 /// The id of a stream's entry.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RedisEntryId(pub(super) u64, pub(super) u64);
 
 impl fmt::Display for RedisEntryId {
@@ -142,12 +155,12 @@ impl fmt::Display for RedisEntryId {
 }
 
 /// Emits the entries of a stream, by the names of its declared outputs. A value that is not UTF-8
-/// is bytes. An entry that was deleted while it was pending is rejected.
+/// is bytes. Entries that were trimmed before they were processed are reported as rejects.
 pub struct RedisSpout {
     options: RedisSpoutOptions,
     open: Option<(Context, Reader)>,
     outputs: Vec<String>,
-    fetched: VecDeque<Entry>,
+    fetched: VecDeque<Fetched>,
     unsettled: foldhash::HashMap<RedisEntryId, Entry>,
     retries: Retries<RedisEntryId>,
 }
@@ -176,6 +189,24 @@ impl RedisSpout {
         ];
         out.reject(Value::Map(BTreeMap::from(record.map(|(key, it)| (key.into(), it)))), cause);
         self.settle(entry.id);
+    }
+
+    fn report(&self, gap: Gap, out: &mut SpoutCollector<RedisEntryId>) {
+        let record = [
+            ("stream", self.options.stream.clone().into()),
+            ("after", gap.after.to_string().into()),
+            ("before", gap.before.map_or(Value::Null, |id| id.to_string().into())),
+            ("count", gap.count.map_or(Value::Null, |count| Value::Int(count as i64))),
+        ];
+        let lost = match gap.count {
+            Some(1) => "1 entry was".into(),
+            Some(count) => format!("{count} entries were"),
+            None => "entries may have been".into(),
+        };
+        out.reject(
+            Value::Map(BTreeMap::from(record.map(|(key, it)| (key.into(), it)))),
+            format_args!("{lost} deleted or trimmed unread, after the entry {}", gap.after),
+        );
     }
 
     fn settle(&mut self, id: RedisEntryId) {
@@ -214,14 +245,15 @@ impl Spout for RedisSpout {
                 }
                 match self.fetched.pop_front() {
                     None => return Ok(Next::Idle),
-                    Some(entry) if entry.fields.is_empty() => {
+                    Some(Fetched::Gap(gap)) => self.report(gap, out),
+                    Some(Fetched::Entry(entry)) if entry.fields.is_empty() => {
                         self.reject(
                             entry,
                             "it was deleted or trimmed before it was processed",
                             out,
                         );
                     }
-                    Some(entry) => {
+                    Some(Fetched::Entry(entry)) => {
                         self.emit(&entry, out);
                         self.unsettled.insert(entry.id, entry);
                     }

@@ -1,20 +1,40 @@
 //! The rows that wait to be written, and the search for those that the server refuses.
+//!
+//! Where an error does not say whether the row or the server is at fault, other rows decide. A row
+//! is rejected only if the server takes another one between two refusals of it.
+
+use std::rc::Rc;
 
 use storm_runtime::{Error, OwnedTuple, Result, Tuple, Value, ValueRef};
 
+use super::keys::write_key;
 use super::statement::Table;
 use crate::service::Trouble;
 
 /// Well under the smallest `max_allowed_packet` in common use.
-const MAX_BYTES: usize = 1 << 20;
+const MAX_STATEMENT_BYTES: usize = 1 << 20;
 /// PostgreSQL's protocol counts them in 16 bits.
 const MAX_PARAMETERS: usize = 30_000;
+/// How much may gather behind a row that is in doubt.
+const MAX_WAITING_BYTES: usize = 64 << 20;
 
 /// Why a statement failed.
 pub enum Failure {
     /// One of its rows is at fault.
-    Data(String),
+    Record(String),
+    /// The server says this both of a bad row and of every row, as a trigger or a policy may.
+    Doubt(Trouble),
     Service(Trouble),
+}
+
+impl Failure {
+    /// What it means where no row was sent.
+    pub fn into_trouble(self) -> Trouble {
+        match self {
+            Self::Record(cause) => Trouble::refused(cause),
+            Self::Doubt(trouble) | Self::Service(trouble) => trouble,
+        }
+    }
 }
 
 impl From<Trouble> for Failure {
@@ -23,17 +43,39 @@ impl From<Trouble> for Failure {
     }
 }
 
+/// How a statement's transaction ends if the statement succeeds. A statement does not commit by
+/// itself, or one that was given up on could land after a newer one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Commit,
+    Rollback,
+}
+
+/// The table on its server.
+pub trait Target {
+    fn send(&mut self, rows: &[&Row], ending: Ending) -> Result<(), Failure>;
+
+    /// Whether a new row meets a trigger that a row which is there already does not reach.
+    fn has_after_insert_trigger(&mut self) -> Result<bool, Failure>;
+}
+
+#[derive(Clone)]
 pub struct Row {
     tuple: OwnedTuple,
     /// Where the tuple has each column's value.
-    positions: std::rc::Rc<[usize]>,
+    positions: Rc<[usize]>,
     /// Empty if the table has no key.
     key: Box<[u8]>,
+    bytes: usize,
 }
 
 impl Row {
+    pub fn cell(&self, column: usize) -> ValueRef<'_> {
+        self.tuple.get(self.positions[column]).unwrap_or(ValueRef::Null)
+    }
+
     pub fn cells(&self) -> impl Iterator<Item = ValueRef<'_>> {
-        self.positions.iter().map(|&at| self.tuple.get(at).unwrap_or(ValueRef::Null))
+        (0..self.positions.len()).map(|column| self.cell(column))
     }
 }
 
@@ -43,6 +85,9 @@ pub struct Batch {
     rows: Vec<Row>,
     bytes: usize,
     refused: Vec<(Value, String)>,
+    last_committed: Option<Row>,
+    /// Whether rows have been committed whose inputs are not acked yet.
+    has_unacked_commits: bool,
     scratch: Vec<u8>,
 }
 
@@ -54,68 +99,141 @@ impl Batch {
             rows: Vec::new(),
             bytes: 0,
             refused: Vec::new(),
+            last_committed: None,
+            has_unacked_commits: false,
             scratch: Vec::new(),
         }
     }
 
+    pub fn fills_a_statement(&self) -> bool {
+        self.rows.len() >= self.max_rows || self.bytes >= MAX_STATEMENT_BYTES
+    }
+
     pub fn is_full(&self) -> bool {
-        self.rows.len() >= self.max_rows || self.bytes >= MAX_BYTES
+        self.bytes >= MAX_WAITING_BYTES
+    }
+
+    /// Whether some row would be inserted twice if the unacked inputs were sent again.
+    pub fn replay_would_double(&self) -> bool {
+        self.table.key.is_empty() && self.has_unacked_commits
     }
 
     pub fn add(&mut self, input: &Tuple<'_>, positions: &[usize]) -> Result<()> {
-        let mut key = Vec::with_capacity(self.table.key.len());
+        self.scratch.clear();
         for &column in &self.table.key {
+            let value = input.get(positions[column])?;
             // SQL takes no two nulls for equal, so a replay would add a second row.
-            if let ValueRef::Null = input.get(positions[column])? {
+            if let ValueRef::Null = value {
                 let column = &self.table.columns[column];
                 return Err(Error::reject(format_args!("the key column {column:?} would be null")));
             }
-            key.push(positions[column]);
+            write_key(value, &mut self.scratch);
+            self.scratch.extend(self.scratch.len().to_le_bytes());
         }
-        let key = if key.is_empty() {
-            [].into()
-        } else {
-            input.key_bytes(&key, &mut self.scratch)?.into()
-        };
         let size = |value| match value {
             ValueRef::String(text) => text.len(),
             ValueRef::Bytes(bytes) => bytes.len(),
             ValueRef::Nested(_) => value.to_string().len(),
             _ => size_of::<Value>(),
         };
-        self.bytes += input.values().map(size).sum::<usize>();
+        let bytes = input.values().map(size).sum();
         let same = self.rows.last().map(|row| &row.positions).filter(|last| ***last == *positions);
         let positions = same.cloned().unwrap_or_else(|| positions.into());
-        self.rows.push(Row { tuple: input.to_owned(), positions, key });
+        let key = self.scratch[..].into();
+        self.rows.push(Row { tuple: input.to_owned(), positions, key, bytes });
+        self.bytes += bytes;
         Ok(())
     }
 
-    /// Has `send` write every row, in order. After trouble, the unwritten rows are left.
-    pub fn write(
-        &mut self,
-        mut send: impl FnMut(&[&Row]) -> Result<(), Failure>,
-    ) -> Result<(), Trouble> {
-        let mut lengths = vec![self.rows.len()];
-        while let Some(length) = lengths.pop().filter(|length| *length > 0) {
-            match send(&latest(&self.rows[..length])) {
-                Ok(()) => {}
-                Err(Failure::Service(trouble)) => return Err(trouble),
-                Err(Failure::Data(cause)) if length == 1 => {
-                    self.refused.push((self.rows[0].tuple.to_record(), cause));
+    /// Writes or refuses every row, in order. After a failure, which is never a
+    /// [`Failure::Record`], the unwritten rows are left.
+    pub fn write(&mut self, target: &mut impl Target) -> Result<(), Failure> {
+        while !self.rows.is_empty() {
+            let mut bytes = 0;
+            let has_room = |row: &&Row| {
+                bytes += row.bytes;
+                bytes - row.bytes < MAX_STATEMENT_BYTES
+            };
+            let length = self.rows.iter().take(self.max_rows).take_while(has_room).count();
+            self.write_first(length, target)?;
+        }
+        Ok(())
+    }
+
+    /// Halves what the server refuses until the rows at fault stand alone.
+    fn write_first(&mut self, length: usize, target: &mut impl Target) -> Result<(), Failure> {
+        let mut lengths = vec![length];
+        let mut has_committed = false;
+        while let Some(length) = lengths.pop() {
+            let mut outcome = target.send(&latest(&self.rows[..length]), Ending::Commit);
+            if length == 1
+                && matches!(outcome, Err(Failure::Doubt(_)))
+                && self.takes_another_row(target, has_committed)?
+            {
+                // The server may have been mended meanwhile.
+                outcome = match target.send(&[&self.rows[0]], Ending::Commit) {
+                    Err(Failure::Doubt(trouble)) => Err(Failure::Record(trouble.cause)),
+                    other => other,
+                };
+            }
+            match outcome {
+                Ok(()) => {
+                    has_committed = true;
+                    self.has_unacked_commits = true;
+                    self.last_committed = Some(self.rows[length - 1].clone());
                 }
-                Err(Failure::Data(_)) => {
+                Err(Failure::Record(_) | Failure::Doubt(_)) if length > 1 => {
                     lengths.extend([length - length / 2, length / 2]);
                     continue;
                 }
+                Err(Failure::Record(cause)) => {
+                    self.refused.push((self.rows[0].tuple.to_record(), cause));
+                }
+                Err(failure) => return Err(failure),
             }
-            self.rows.drain(..length);
+            self.bytes -= self.rows.drain(..length).map(|row| row.bytes).sum::<usize>();
         }
-        self.bytes = 0;
         Ok(())
     }
 
-    pub fn take_refused(&mut self) -> impl Iterator<Item = (Value, String)> {
-        self.refused.drain(..)
+    /// Tries rows other than the first, and rolls each back, so that a key's rows keep their order.
+    /// `has_committed` says that rows were committed since a statement with the first one failed.
+    fn takes_another_row(
+        &self,
+        target: &mut impl Target,
+        has_committed: bool,
+    ) -> Result<bool, Failure> {
+        if let Some(committed) = &self.last_committed {
+            let takes_it = match target.has_after_insert_trigger()? {
+                true => has_committed,
+                false => match target.send(&[committed], Ending::Rollback) {
+                    // A unique index refuses the repeat, but only after every other check.
+                    Ok(()) | Err(Failure::Record(_)) => true,
+                    Err(Failure::Doubt(_)) => false,
+                    Err(failure) => return Err(failure),
+                },
+            };
+            if takes_it {
+                return Ok(true);
+            }
+        }
+        // From the end, since bad rows tend to come together.
+        for later in self.rows[1..].iter().rev() {
+            match target.send(&[later], Ending::Rollback) {
+                Ok(()) => return Ok(true),
+                Err(Failure::Record(_) | Failure::Doubt(_)) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Forgets the inputs, which are about to be acked or failed, and gives the refused ones.
+    pub fn settle(&mut self) -> Vec<(Value, String)> {
+        self.rows.clear();
+        self.bytes = 0;
+        self.has_unacked_commits = false;
+        std::mem::take(&mut self.refused)
     }
 }
 

@@ -2,20 +2,20 @@
 
 use std::fmt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::runtime::Runtime;
 
-use super::batch::{Failure, Row};
-use super::statement::Table;
+use super::address::Address;
+use super::batch::{Ending, Failure, Row, Target};
+use super::statement::{Dialect, Table};
+use super::tls::Encryption;
 use super::{SqlSinkOptions, mysql, postgres};
-use crate::credentials::{Pem, Tls};
-use crate::service::{Trouble, parse_url};
+use crate::service::Trouble;
 
-pub const SCHEMES: &[&str] = &["postgres", "postgresql", "mysql", "mariadb"];
+/// The hosts of a URL share this time, but each gets at least [`MIN_CONNECT_TIMEOUT`].
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The server gives up on a statement first, since it can say why.
 const GRACE: Duration = Duration::from_secs(2);
 /// How often a waiting task tells the spouts that its inputs are not lost.
@@ -26,93 +26,58 @@ enum Client {
     MySql(Box<mysql::Client>),
 }
 
-pub struct Database {
+struct Host {
+    /// Its name and port.
+    name: String,
     client: Client,
+}
+
+pub struct Database {
+    dialect: Dialect,
+    /// The first is the one in use, or the next to be tried.
+    hosts: Vec<Host>,
     /// Drives the connection while a call waits. It is dropped with a connection that is in doubt,
     /// which closes the socket at once.
     runtime: Option<Runtime>,
     table: Table,
     timeout: Duration,
-    server: String,
 }
 
 impl Database {
     /// Does not connect yet.
     pub fn new(options: &SqlSinkOptions, table: Table, resources: &Path) -> Result<Self, Trouble> {
-        let wrong = |why| Trouble::refused(format!("has a wrong `url`: {why}"));
-        let mut url = parse_url(&options.url, SCHEMES).map_err(wrong)?;
-        let asks_for_tls = take_ssl_mode(&mut url).map_err(wrong)?;
-        let tls = options.tls.clone().or(asks_for_tls.then(Tls::default));
-        let pem = tls.map(|tls| tls.load(resources)).transpose().map_err(Trouble::refused)?;
+        let address = Address::parse(&options.url)
+            .map_err(|why| Trouble::refused(why).of("has a wrong `url`"))?;
+        let tls = Encryption::choose(options.tls.as_ref(), &address, resources)?;
         let password = options.password.as_ref().map(|password| password.0.as_str());
-        let (client, product, port) = if url.scheme().starts_with("postgres") {
-            let client = postgres::Client::new(&url, password, pem)?;
-            (Client::Postgres(client.into()), "PostgreSQL", 5432)
-        } else {
-            (Client::MySql(mysql::Client::new(&url, password, pem)?.into()), "MySQL", 3306)
-        };
-        let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(port));
-        let server = format!("{product} at {host}:{port}");
-        Ok(Self { client, runtime: None, table, timeout: options.timeout, server })
-    }
-
-    /// Also checks that the table takes the rows.
-    pub fn connect(&mut self) -> Result<(), Trouble> {
-        match self.write(&[], || ()) {
-            Err(Failure::Service(trouble)) => Err(trouble),
-            Err(Failure::Data(cause)) => Err(Trouble::refused(cause)),
-            Ok(()) => Ok(()),
-        }
-    }
-
-    /// Commits the rows. `waiting` is called now and then meanwhile.
-    pub fn write(&mut self, rows: &[&Row], mut waiting: impl FnMut()) -> Result<(), Failure> {
-        self.try_write(rows, &mut waiting).map_err(|failure| match failure {
-            Failure::Data(cause) => Failure::Data(format!("{self} refused the row: {cause}")),
-            Failure::Service(trouble) => {
-                self.disconnect();
-                trouble.of(format_args!("cannot write to {self}")).into()
-            }
-        })
-    }
-
-    fn try_write(&mut self, rows: &[&Row], waiting: &mut dyn FnMut()) -> Result<(), Failure> {
-        let Self { client, runtime, table, timeout, .. } = self;
-        let fresh = runtime.is_none();
-        let runtime = match runtime {
-            Some(runtime) => runtime,
-            None => {
-                let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
-                runtime.insert(built.map_err(Trouble::down)?)
-            }
-        };
-        if fresh {
-            let connect = async {
-                match client {
-                    Client::Postgres(client) => client.connect(table, *timeout).await,
-                    Client::MySql(client) => client.connect(table, *timeout).await,
+        let timeout = options.timeout;
+        let host = |url: &url::Url| {
+            let (client, default_port) = match address.dialect {
+                Dialect::Postgres => {
+                    let client = postgres::Client::new(url, password, tls.as_ref(), timeout)?;
+                    (Client::Postgres(client.into()), 5432)
+                }
+                Dialect::MySql => {
+                    let client = mysql::Client::new(url, password, tls.as_ref(), timeout)?;
+                    (Client::MySql(client.into()), 3306)
                 }
             };
-            let connected = runtime.block_on(within(CONNECT_TIMEOUT, connect, waiting));
-            connected.map_err(|failure| match failure {
-                Failure::Data(cause) => Trouble::refused(cause),
-                Failure::Service(trouble) => trouble,
-            })?;
-        }
-        let write = async {
-            match client {
-                _ if rows.is_empty() => Ok(()),
-                Client::Postgres(client) => client.write(table, rows).await,
-                Client::MySql(client) => client.write(table, rows).await,
-            }
+            let port = url.port().unwrap_or(default_port);
+            Ok(Host { name: format!("{}:{port}", url.host_str().unwrap_or_default()), client })
         };
-        runtime.block_on(within(*timeout + GRACE, write, waiting))
+        let hosts = address.hosts.iter().map(host).collect::<Result<_, Trouble>>()?;
+        Ok(Self { dialect: address.dialect, hosts, runtime: None, table, timeout })
+    }
+
+    /// Calls `waiting` now and then while it waits for the server.
+    pub fn session<W: FnMut()>(&mut self, waiting: W) -> Session<'_, W> {
+        Session { database: self, waiting, reassured: Instant::now() }
     }
 
     fn disconnect(&mut self) {
         let Some(runtime) = self.runtime.take() else { return };
         let inside = runtime.enter();
-        match &mut self.client {
+        match &mut self.hosts[0].client {
             Client::Postgres(client) => client.disconnect(),
             Client::MySql(client) => client.disconnect(),
         }
@@ -130,15 +95,112 @@ impl Drop for Database {
 
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table {:?} of {}", self.table.name, self.server)
+        let product = match self.dialect {
+            Dialect::Postgres => "PostgreSQL",
+            Dialect::MySql => "MySQL",
+        };
+        write!(f, "table {:?} of {product} at {}", self.table.name, self.hosts[0].name)
     }
 }
 
-async fn within(
+/// The calls to a database that block.
+pub struct Session<'a, W> {
+    database: &'a mut Database,
+    waiting: W,
+    /// When `waiting` was last called between two statements, of which there may be many.
+    reassured: Instant,
+}
+
+impl<W: FnMut()> Session<'_, W> {
+    /// Makes a new connection to the first host whose table takes rows.
+    pub fn connect(&mut self) -> Result<(), Trouble> {
+        self.database.disconnect();
+        let count = self.database.hosts.len();
+        let limit = (CONNECT_TIMEOUT / count as u32).max(MIN_CONNECT_TIMEOUT);
+        let mut causes = Vec::new();
+        let mut refused = false;
+        for _ in 0..count {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            self.database.runtime = Some(runtime.map_err(Trouble::down)?);
+            let connected = self.call(limit, async |client, table| {
+                let connected = match client {
+                    Client::Postgres(client) => client.connect(table).await,
+                    Client::MySql(client) => client.connect(table).await,
+                };
+                connected.map_err(|failure| failure.into_trouble().into())
+            });
+            let Err(trouble) = connected.map_err(Failure::into_trouble) else { return Ok(()) };
+            refused |= trouble.refused;
+            causes.push(trouble.cause);
+            self.database.hosts.rotate_left(1);
+        }
+        Err(Trouble { cause: causes.join("; "), refused })
+    }
+
+    /// Connects, and also looks for what is only likely to stop a run.
+    pub fn check(&mut self) -> Result<(), Trouble> {
+        self.connect()?;
+        let checked = self.call(CONNECT_TIMEOUT, async |client, table| match client {
+            Client::Postgres(_) => Ok(()),
+            Client::MySql(client) => Ok(client.check_required_columns(table).await?),
+        });
+        checked.map_err(Failure::into_trouble)
+    }
+
+    fn call<T>(
+        &mut self,
+        limit: Duration,
+        work: impl AsyncFnOnce(&mut Client, &Table) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        if self.reassured.elapsed() >= REASSURE_EVERY {
+            self.reassured = Instant::now();
+            (self.waiting)();
+        }
+        let database = &mut *self.database;
+        let runtime = database.runtime.as_ref().ok_or_else(not_connected)?;
+        let work = work(&mut database.hosts[0].client, &database.table);
+        runtime.block_on(within(limit, work, &mut self.waiting)).map_err(|failure| match failure {
+            Failure::Record(cause) => {
+                Failure::Record(format!("{database} refused the row: {cause}"))
+            }
+            Failure::Doubt(trouble) => {
+                Failure::Doubt(trouble.of(format_args!("{database} refused the row")))
+            }
+            Failure::Service(trouble) => {
+                database.disconnect();
+                trouble.of(format_args!("cannot write to {database}")).into()
+            }
+        })
+    }
+}
+
+impl<W: FnMut()> Target for Session<'_, W> {
+    fn send(&mut self, rows: &[&Row], ending: Ending) -> Result<(), Failure> {
+        if self.database.runtime.is_none() {
+            self.connect()?;
+        }
+        self.call(self.database.timeout + GRACE, async |client, table| match client {
+            Client::Postgres(client) => client.write(table, rows, ending).await,
+            Client::MySql(client) => client.write(table, rows, ending).await,
+        })
+    }
+
+    fn has_after_insert_trigger(&mut self) -> Result<bool, Failure> {
+        self.call(self.database.timeout + GRACE, async |client, table| {
+            let found = match client {
+                Client::Postgres(client) => client.has_after_insert_trigger(table).await,
+                Client::MySql(client) => client.has_after_insert_trigger(table).await,
+            };
+            Ok(found?)
+        })
+    }
+}
+
+async fn within<T>(
     limit: Duration,
-    work: impl Future<Output = Result<(), Failure>>,
-    waiting: &mut dyn FnMut(),
-) -> Result<(), Failure> {
+    work: impl Future<Output = Result<T, Failure>>,
+    waiting: &mut impl FnMut(),
+) -> Result<T, Failure> {
     let mut work = std::pin::pin!(tokio::time::timeout(limit, work));
     loop {
         match tokio::time::timeout(REASSURE_EVERY, &mut work).await {
@@ -149,50 +211,30 @@ async fn within(
     }
 }
 
-/// Takes out the parameter that hosted databases put in their URLs, and says if it asks for TLS.
-fn take_ssl_mode(url: &mut url::Url) -> Result<bool, String> {
-    let query = url.query().unwrap_or_default().to_string();
-    let (mut required, mut others) = (false, Vec::new());
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        match pair.to_ascii_lowercase().replace('_', "-").split_once('=') {
-            Some(("sslmode" | "ssl-mode", mode)) => match mode {
-                "disable" | "disabled" | "allow" => {}
-                _ if ["require", "verify-"].iter().any(|it| mode.starts_with(it)) => {
-                    required = true
-                }
-                _ => {
-                    return Err("its SSL mode must be `disable`, `require` or `verify-full`".into());
-                }
-            },
-            _ => others.push(pair),
-        }
-    }
-    url.set_query(Some(&others.join("&")[..]).filter(|query| !query.is_empty()));
-    Ok(required)
+pub fn not_connected() -> Trouble {
+    Trouble::down("not connected")
 }
 
-/// What ends a statement's transaction, unless the connection is to be dropped. A statement does
-/// not commit by itself, or one that was given up on could land after a newer one.
-pub fn ending(written: &Result<(), Failure>) -> Option<&'static str> {
-    match written {
-        Ok(()) => Some("COMMIT"),
-        Err(Failure::Data(_)) => Some("ROLLBACK"),
-        Err(Failure::Service(_)) => None,
-    }
+pub fn unfilled(column: &str) -> Trouble {
+    Trouble::down(format!(
+        "its column {column:?} is NOT NULL with no default, and no field fills it"
+    ))
 }
 
-/// The certificates to trust.
-pub fn roots(pem: &Pem) -> Result<Vec<CertificateDer<'static>>, Trouble> {
-    let Some(ca) = &pem.ca else { return Ok(rustls_native_certs::load_native_certs().certs) };
-    let roots = CertificateDer::pem_slice_iter(ca.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let roots = roots.ok().filter(|roots| !roots.is_empty());
-    roots.ok_or_else(|| Trouble::refused("`tls.ca` holds no certificate"))
-}
+/// Why a row is rejected whose key the table cannot tell from another.
+pub const SHARED_ROW: &str = "a unique index takes its key for that of another row, which it \
+    would replace: give the key columns an exact collation and index them in full";
 
 /// An error of the client library. A certificate that does not verify now will not later.
-pub fn broken(error: impl std::error::Error) -> Trouble {
+pub fn broken(error: &dyn std::error::Error) -> Trouble {
     let cause = storm_runtime::Error::from(error).to_string();
-    let lasting =
-        ["certificate", "does not support TLS", "password missing", "have this capability"];
+    let lasting = [
+        "certificate",
+        "does not support TLS",
+        "password missing",
+        "have this capability",
+        "authentication plugin",
+        "must be enabled",
+    ];
     Trouble { refused: lasting.iter().any(|sign| cause.contains(sign)), cause }
 }

@@ -2,13 +2,16 @@
 //!
 //! A batch is one parameterised statement, in a transaction of its own. When the server refuses its
 //! data, the batch is halved until the rows at fault stand alone. Those are rejected, and the rest
-//! are written in their order.
+//! are written in their order. If the server takes no row at all, none is rejected.
 
+mod address;
 mod batch;
 mod database;
+mod keys;
 mod mysql;
 mod postgres;
 mod statement;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,11 +21,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple,
+    Bolt, BoltDeclarer, Collector, Context, Error, ErrorKind, Guarantee, Result, TopologyBuilder,
+    Tuple,
 };
 
-use self::batch::Batch;
-use self::database::{Database, SCHEMES};
+use self::address::{Address, SCHEMES};
+use self::batch::{Batch, Failure};
+use self::database::Database;
 use self::statement::Table;
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
@@ -30,16 +35,21 @@ use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
 use crate::options::{Time, interval};
 use crate::service::{self, Trouble};
 
+/// For how long a row in doubt is tried in place, where sending it again would double other rows.
+const DOUBT_PATIENCE: Duration = Duration::from_secs(60);
+
 /// Writes each tuple as a row of a PostgreSQL, MySQL or MariaDB table, which must exist.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SqlSinkOptions {
-    /// `postgres://USER@HOST:PORT/DATABASE`, or the same with `mysql://` or `mariadb://`.
+    /// `postgres://USER@HOST:PORT/DATABASE`, or the same with `mysql://` or `mariadb://`. Commas
+    /// part several hosts, of which the first that takes writes is used.
     pub url: Credential,
     /// The password, in place of one in the URL. It needs no escaping.
     pub password: Option<Credential>,
-    /// `true` encrypts the connection and verifies the server. A map also names certificates.
+    /// `true` insists on encryption and verifies the server. A map also names certificates. By
+    /// default the connection is encrypted if the server offers that.
     #[serde(default, deserialize_with = "credentials::tls")]
     pub tls: Option<Tls>,
     /// `TABLE` or `SCHEMA.TABLE`, in the letter case that the database has.
@@ -149,7 +159,7 @@ impl Kind for SqlSinkOptions {
         if self.batch == 0 {
             return Err(Fault::at("batch", "it must be at least 1", "leave it out"));
         }
-        service::check_url(&self.url, SCHEMES)
+        service::check_url(&self.url, SCHEMES[0], Address::parse)
     }
 
     fn reads(&self) -> Vec<Reads> {
@@ -173,14 +183,14 @@ impl Kind for SqlSinkOptions {
         let (options, resources) = (self.clone(), resources.to_owned());
         service::probe(move || {
             let mut database = Database::new(&options, table, &resources)?;
-            database.connect()?;
+            database.session(|| ()).check()?;
             Ok(format!("can write to {database}"))
         })
     }
 }
 
 /// Writes tuples to a table in batches, and acks them once they are committed. A row that the
-/// server refuses is rejected. Any other failure is an outage.
+/// server refuses while it takes others is rejected. Any other failure costs no record.
 pub struct SqlSink {
     options: SqlSinkOptions,
     open: Option<Open>,
@@ -191,6 +201,8 @@ struct Open {
     database: Database,
     fields: Positions,
     batch: Batch,
+    /// Since when the server has refused the batch's first row, and every other that was tried.
+    in_doubt_since: Option<Duration>,
 }
 
 impl SqlSink {
@@ -201,9 +213,60 @@ impl SqlSink {
 }
 
 impl Open {
+    /// Gives a plain retry if it cannot tell whether the rows or the server are at fault.
     fn write(&mut self, out: &mut Collector) -> Result<()> {
-        let written = self.batch.write(|rows| self.database.write(rows, || out.reset_timeout()));
-        written.map_err(|trouble| trouble.raise(&self.context))
+        let mut session = self.database.session(|| out.reset_timeout());
+        match self.batch.write(&mut session) {
+            Ok(()) => {
+                self.in_doubt_since = None;
+                Ok(())
+            }
+            Err(Failure::Doubt(doubt)) => {
+                // The checks of a new connection may find what has become of the table.
+                session.connect().map_err(|trouble| trouble.raise(&self.context))?;
+                self.in_doubt_since.get_or_insert(self.context.now());
+                Err(Error::retry(doubt.cause))
+            }
+            Err(failure) => Err(failure.into_trouble().raise(&self.context)),
+        }
+    }
+
+    /// Writes a statement that is complete. Rows in doubt wait for more rows, which may decide.
+    fn make_room(&mut self, out: &mut Collector) -> Result<()> {
+        if self.batch.is_full() {
+            return self.write(out).map_err(Error::outage);
+        }
+        if !self.batch.fills_a_statement() || self.in_doubt_since.is_some() {
+            return Ok(());
+        }
+        match self.write(out) {
+            Err(error) if error.kind() == ErrorKind::Retry => Ok(()),
+            written => written,
+        }
+    }
+
+    fn flush(&mut self, out: &mut Collector) -> Result<()> {
+        match self.write(out) {
+            Ok(()) => {
+                // Only here is a rejected record anchored to its own input.
+                self.batch
+                    .settle()
+                    .into_iter()
+                    .for_each(|(record, cause)| out.reject(record, cause));
+                Ok(())
+            }
+            Err(error) if error.kind() == ErrorKind::Retry => {
+                let is_recent = |since| self.context.now() < since + DOUBT_PATIENCE;
+                if self.batch.replay_would_double() && self.in_doubt_since.is_some_and(is_recent) {
+                    return Err(Error::outage(error));
+                }
+                // The inputs come again along with later ones, the refused ones among them.
+                self.batch.settle();
+                self.in_doubt_since = None;
+                Err(error)
+            }
+            Err(outage) => Err(outage),
+        }
     }
 }
 
@@ -217,31 +280,26 @@ impl Bolt for SqlSink {
         let mut database =
             Database::new(&self.options, table, context.resources_dir()).map_err(raise)?;
         // So that a wrong password shows before the first record comes.
-        if let Err(trouble) = database.connect() {
+        if let Err(trouble) = database.session(|| ()).connect() {
             context.report_error(raise(trouble));
         }
         let fields = Positions::new(context, &fields)?;
-        self.open = Some(Open { context: context.clone(), database, fields, batch });
+        let context = context.clone();
+        self.open = Some(Open { context, database, fields, batch, in_doubt_since: None });
         Ok(())
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let open = self.open.as_mut().ok_or_else(|| Error::fatal("not open"))?;
         // Before adding this input, since after an outage it is executed again.
-        if open.batch.is_full() {
-            open.write(out)?;
-        }
+        open.make_room(out)?;
         open.batch.add(input, open.fields.of(input)?)?;
         out.ack_after_flush();
         Ok(())
     }
 
     fn flush(&mut self, out: &mut Collector) -> Result<()> {
-        let Some(open) = &mut self.open else { return Ok(()) };
-        open.write(out)?;
-        // Only here is a rejected record anchored to its own input.
-        open.batch.take_refused().for_each(|(record, cause)| out.reject(record, cause));
-        Ok(())
+        self.open.as_mut().map_or(Ok(()), |open| open.flush(out))
     }
 }
 

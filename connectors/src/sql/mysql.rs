@@ -3,120 +3,317 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use mysql_async::consts::{ColumnFlags, ColumnType};
 use mysql_async::prelude::Queryable;
-use mysql_async::{ClientIdentity, Conn, Error, Opts, OptsBuilder, SslOpts, Value};
+use mysql_async::{
+    ClientIdentity, Column, Conn, DriverError, Error, Opts, OptsBuilder, SslOpts, Value,
+};
 use storm_runtime::ValueRef;
 
-use super::batch::{Failure, Row};
-use super::database::{broken, ending, roots};
-use super::statement::{Dialect, Table};
-use crate::credentials::Pem;
+use super::batch::{Ending, Failure, Row};
+use super::database::{SHARED_ROW, broken, not_connected, unfilled};
+use super::keys::{self, Precision};
+use super::statement::Dialect::MySql;
+use super::statement::Table;
+use super::tls::{Check, Encryption};
 use crate::service::{Trouble, write_plain};
 
 /// The server has a limit on prepared statements, for all its clients together.
 const STATEMENTS_KEPT: usize = 4;
 
+// Each of these queries takes a table's schema, or null, and its name.
+
+const ENGINE_WITHOUT_TRANSACTIONS: &str = "SELECT engine FROM information_schema.tables \
+    JOIN information_schema.engines USING (engine) \
+    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND transactions <> 'YES'";
+const COLUMNS: &str = "SELECT column_name, column_type, extra FROM information_schema.columns \
+    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?";
+/// The columns that a row must have, unless a trigger that this user cannot see fills them.
+const REQUIRED_COLUMNS: &str = "SELECT column_name FROM information_schema.columns \
+    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND is_nullable = 'NO' \
+    AND column_default IS NULL AND extra = '' AND data_type <> 'enum' \
+    AND NOT EXISTS (SELECT 1 FROM information_schema.triggers \
+    WHERE event_object_schema = table_schema AND event_object_table = table_name)";
+const UNIQUE_INDEXES: &str = "SELECT index_name, column_name FROM information_schema.statistics \
+    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND non_unique = 0";
+const AFTER_INSERT_TRIGGERS: &str = "SELECT trigger_name FROM information_schema.triggers \
+    WHERE event_object_schema = COALESCE(?, DATABASE()) AND event_object_table = ? \
+    AND action_timing = 'AFTER' AND event_manipulation = 'INSERT'";
+
 pub struct Client {
     options: Opts,
+    /// Whether to connect in the clear to a server that has no TLS to offer.
+    may_fall_back: bool,
+    timeout_seconds: u64,
     connection: Option<Conn>,
+    counter: Option<Counter>,
+}
+
+/// An AUTO_INCREMENT column that the sink does not write.
+struct Counter {
+    column: String,
+    /// The greatest value of its type.
+    limit: u64,
 }
 
 impl Client {
-    pub fn new(url: &url::Url, password: Option<&str>, pem: Option<Pem>) -> Result<Self, Trouble> {
+    pub fn new(
+        url: &url::Url,
+        password: Option<&str>,
+        tls: Option<&Encryption>,
+        timeout: Duration,
+    ) -> Result<Self, Trouble> {
         let options = Opts::from_url(&format!("mysql{}", &url[url::Position::AfterScheme..]))
             .map_err(|error| Trouble::refused(error).of("has a wrong `url`"))?;
+        // The library has no other way to be given one. The first to be installed stays.
+        let _ = crate::credentials::crypto().install_default();
+        // The library's own parameter, `require_ssl`, is not weakened to a preference.
+        let tls = tls.filter(|tls| tls.is_required || options.ssl_opts().is_none());
         let mut builder =
             OptsBuilder::from_opts(options).prefer_socket(false).stmt_cache_size(STATEMENTS_KEPT);
         if password.is_some() {
             builder = builder.pass(password);
         }
-        if let Some(pem) = pem {
-            // The library has no other way to be given one. The first to be installed stays.
-            let _ = crate::credentials::crypto().install_default();
-            let roots = roots(&pem)?.iter().map(|root| root.to_vec().into()).collect();
-            let identity = pem.identity.map(|(chain, key)| {
-                ClientIdentity::new(chain.into_bytes().into(), key.into_bytes().into())
-            });
-            let tls = SslOpts::default().with_disable_built_in_roots(true).with_root_certs(roots);
-            builder = builder.ssl_opts(tls.with_client_identity(identity));
+        if let Some(tls) = tls {
+            builder = builder.ssl_opts(ssl_options(tls));
         }
-        Ok(Self { options: builder.into(), connection: None })
+        Ok(Self {
+            options: builder.into(),
+            may_fall_back: tls.is_some_and(|tls| !tls.is_required),
+            timeout_seconds: timeout.as_secs().max(1),
+            connection: None,
+            counter: None,
+        })
     }
 
-    pub async fn connect(&mut self, table: &Table, timeout: Duration) -> Result<(), Failure> {
-        let connection =
-            self.connection.insert(Conn::new(self.options.clone()).await.map_err(judge)?);
-        // Without strict mode, the server would cut a value to fit and call that success.
+    /// Also checks that the table takes rows.
+    pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
+        let connected = match Conn::new(self.options.clone()).await {
+            Err(error) if self.may_fall_back && shuns_tls(&error) => {
+                Conn::new(OptsBuilder::from_opts(self.options.clone()).ssl_opts(None)).await
+            }
+            other => other,
+        };
+        let connection = self.connection.insert(connected.map_err(trouble)?);
+        // Without strict mode, the server would cut a value to fit and call that success. And it
+        // would take a key of 0 as a request for the next number.
         let setup = format!(
             "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', \
-             sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES'), \
+             sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', {1}), \
              lock_wait_timeout = {0}, innodb_lock_wait_timeout = {0}",
-            timeout.as_secs().max(1)
+            self.timeout_seconds,
+            if table.key.is_empty() { "NULL" } else { "'NO_AUTO_VALUE_ON_ZERO'" },
         );
-        connection.query_drop(setup).await.map_err(judge)?;
-        connection.prep(Dialect::MySql.rehearsal(table)).await.map_err(judge)?;
-        if table.key.is_empty() { Ok(()) } else { check_key(connection, table).await }
+        connection.query_drop(setup).await.map_err(trouble)?;
+        connection.prep(MySql.upsert(table, 1, &table.key)).await.map_err(trouble)?;
+        check_engine(connection, table).await?;
+        self.counter = check_columns(connection, table).await?;
+        connection.query_drop(MySql.rehearsal(table)).await.map_err(trouble)?;
+        if !table.key.is_empty() {
+            check_key(connection, table).await?;
+        }
+        Ok(())
     }
 
     pub fn disconnect(&mut self) {
         self.connection = None;
     }
 
-    pub async fn write(&mut self, table: &Table, rows: &[&Row]) -> Result<(), Failure> {
-        let connection = self.connection.as_mut().ok_or_else(|| Trouble::down("not connected"))?;
+    pub async fn write(
+        &mut self,
+        table: &Table,
+        rows: &[&Row],
+        ending: Ending,
+    ) -> Result<(), Failure> {
+        let connection = self.connection.as_mut().ok_or_else(not_connected)?;
         let cells: Vec<_> = rows.iter().flat_map(|row| row.cells()).map(cell).collect();
-        // The server would hang up on it, which looks like an outage.
-        let size = cells.iter().map(|cell| cell.bin_len() as usize + 3).sum::<usize>() + 64;
-        let limit = connection.opts().max_allowed_packet();
-        let limit = match limit {
-            Some(limit) => limit,
-            None if size < 1 << 20 => usize::MAX,
-            None => (connection.query_first("SELECT @@max_allowed_packet").await.map_err(judge)?)
-                .unwrap_or(usize::MAX),
-        };
-        if size > limit {
-            return Err(Failure::Data(format!("its {size} bytes pass `max_allowed_packet`")));
+        check_size(connection, &cells).await?;
+        // With no limit on an idle transaction, one whose link has died would keep its locks. The
+        // only limit that MySQL has would also end an idle connection, so it is lifted afterwards.
+        let begin = format!("SET wait_timeout = {}; BEGIN", self.timeout_seconds);
+        connection.query_drop(begin).await.map_err(trouble)?;
+        let mut written = keys::check(table, &precisions(connection, table).await?, rows);
+        if written.is_ok() {
+            // Any unique index can make an upsert update a row, so the whole key is guarded.
+            let statement = MySql.upsert(table, rows.len(), &table.key);
+            written = connection.exec_drop(statement, cells).await.map_err(judge);
         }
-        connection.query_drop("BEGIN").await.map_err(judge)?;
-        let statement = Dialect::MySql.upsert(table, rows.len());
-        let written = connection.exec_drop(statement, cells).await.map_err(judge);
-        if let Some(end) = ending(&written) {
-            connection.query_drop(end).await.map_err(judge)?;
+        let end = match (&written, ending) {
+            (Err(Failure::Service(_)), _) => return written,
+            (Ok(()), Ending::Commit) => "COMMIT; SET wait_timeout = DEFAULT",
+            _ => "ROLLBACK; SET wait_timeout = DEFAULT",
+        };
+        connection.query_drop(end).await.map_err(trouble)?;
+        if let (Err(_), [_], Some(counter)) = (&written, rows, &self.counter) {
+            counter.check(connection, table).await?;
         }
         written
     }
+
+    /// MySQL, unlike MariaDB, misses a column only when it is given a row.
+    pub async fn check_required_columns(&mut self, table: &Table) -> Result<(), Trouble> {
+        let connection = self.connection.as_mut().ok_or_else(not_connected)?;
+        let required: Vec<String> =
+            connection.exec(REQUIRED_COLUMNS, split_name(table)).await.map_err(trouble)?;
+        let unwritten = required.iter().find(|column| !is_written(table, column));
+        unwritten.map_or(Ok(()), |column| Err(unfilled(column)))
+    }
+
+    pub async fn has_after_insert_trigger(&mut self, table: &Table) -> Result<bool, Trouble> {
+        let connection = self.connection.as_mut().ok_or_else(not_connected)?;
+        let found: Option<String> = connection
+            .exec_first(AFTER_INSERT_TRIGGERS, split_name(table))
+            .await
+            .map_err(trouble)?;
+        Ok(found.is_some())
+    }
+}
+
+impl Counter {
+    /// Once the counter is used up, MySQL calls each new row a duplicate.
+    async fn check(&self, connection: &mut Conn, table: &Table) -> Result<(), Trouble> {
+        let Self { column, limit } = self;
+        let query =
+            format!("SELECT 1 FROM {} WHERE {} = {limit}", MySql.name(table), MySql.quote(column));
+        match connection.query_first::<u8, _>(query).await {
+            Ok(Some(_)) => {
+                Err(Trouble::down(format_args!("its AUTO_INCREMENT column {column:?} is used up")))
+            }
+            // A user who only inserts may not look.
+            Ok(None) | Err(Error::Server(_)) => Ok(()),
+            Err(error) => Err(trouble(error)),
+        }
+    }
+}
+
+fn ssl_options(tls: &Encryption) -> SslOpts {
+    let identity = (tls.identity.clone()).map(|(chain, key)| {
+        ClientIdentity::new(chain.into_bytes().into(), key.into_bytes().into())
+    });
+    let options = SslOpts::default().with_client_identity(identity);
+    match tls.check {
+        Check::Nothing => options.with_danger_accept_invalid_certs(true),
+        // The library cannot leave the name unchecked.
+        Check::Authority | Check::AuthorityAndName => options
+            .with_disable_built_in_roots(true)
+            .with_root_certs(tls.roots.iter().map(|root| root.to_vec().into()).collect()),
+    }
+}
+
+/// Whether the server offers no TLS, or none that this client speaks. A certificate that was to be
+/// checked and is wrong is no such case.
+fn shuns_tls(error: &Error) -> bool {
+    let cause = error.to_string();
+    let signs = ["peer is incompatible", "received fatal alert", "UnsupportedCertVersion"];
+    matches!(error, Error::Driver(DriverError::NoClientSslFlagFromServer))
+        || (matches!(error, Error::Io(_)) && signs.iter().any(|sign| cause.contains(sign)))
+}
+
+fn is_written(table: &Table, column: &str) -> bool {
+    table.columns.iter().any(|it| it.to_lowercase() == column.to_lowercase())
+}
+
+fn split_name(table: &Table) -> (Option<&str>, &str) {
+    table.name.split_once('.').map_or((None, &table.name), |(schema, name)| (Some(schema), name))
+}
+
+async fn check_engine(connection: &mut Conn, table: &Table) -> Result<(), Trouble> {
+    let found = connection.exec_first(ENGINE_WITHOUT_TRANSACTIONS, split_name(table)).await;
+    found.map_err(trouble)?.map_or(Ok(()), |engine: String| {
+        Err(Trouble::refused(format_args!(
+            "its engine, {engine}, cannot roll back, so one bad row would double others: \
+             run `ALTER TABLE {} ENGINE = InnoDB`",
+            table.name
+        )))
+    })
+}
+
+/// Refuses to write a generated column, and finds the table's counter.
+async fn check_columns(connection: &mut Conn, table: &Table) -> Result<Option<Counter>, Trouble> {
+    const BITS: [(&str, u32); 5] =
+        [("tinyint", 8), ("smallint", 16), ("mediumint", 24), ("int", 32), ("bigint", 64)];
+    let columns: Vec<(String, String, Option<String>)> =
+        connection.exec(COLUMNS, split_name(table)).await.map_err(trouble)?;
+    let mut counter = None;
+    for (column, kind, extra) in columns {
+        let extra = extra.unwrap_or_default();
+        if is_written(table, &column) {
+            if extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED") {
+                return Err(Trouble::refused(format_args!("its column {column:?} is generated")));
+            }
+        } else if extra.contains("auto_increment")
+            && let Some((_, bits)) = BITS.iter().find(|(name, _)| kind.starts_with(name))
+        {
+            let sign = u32::from(!kind.contains("unsigned"));
+            counter = Some(Counter { column, limit: u64::MAX >> (64 - bits + sign) });
+        }
+    }
+    Ok(counter)
 }
 
 /// The upsert names no key. Without a matching index it would quietly insert every replay.
-async fn check_key(connection: &mut Conn, table: &Table) -> Result<(), Failure> {
-    const UNIQUE: &str = "SELECT index_name, column_name FROM information_schema.statistics \
-        WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND non_unique = 0";
-    let (schema, name) = match table.name.split_once('.') {
-        Some((schema, name)) => (Some(schema), name),
-        None => (None, table.name.as_str()),
-    };
+async fn check_key(connection: &mut Conn, table: &Table) -> Result<(), Trouble> {
     let parts: Vec<(String, Option<String>)> =
-        connection.exec(UNIQUE, (schema, name)).await.map_err(judge)?;
+        connection.exec(UNIQUE_INDEXES, split_name(table)).await.map_err(trouble)?;
     let mut indexes = BTreeMap::<_, BTreeSet<_>>::new();
     for (index, column) in parts {
         indexes.entry(index).or_default().insert(column.unwrap_or_default().to_lowercase());
     }
     let key: BTreeSet<_> = table.key.iter().map(|&at| table.columns[at].to_lowercase()).collect();
-    let is_written = |name: &String| table.columns.iter().any(|it| it.to_lowercase() == *name);
-    if indexes.values().any(|columns| *columns == key)
-        && let Some((index, _)) =
-            indexes.iter().find(|(_, it)| it.iter().all(is_written) && !it.is_superset(&key))
-    {
-        let cause =
-            format!("through its unique index {index:?}, a row could replace another key's");
-        return Err(Trouble::refused(cause).into());
-    }
     match indexes.values().any(|columns| *columns == key) {
         true => Ok(()),
-        false => {
-            Err(Trouble::refused(format!("it has no primary key or unique index on {key:?}"))
-                .into())
+        false => Err(Trouble::refused(format!("it has no primary key or unique index on {key:?}"))),
+    }
+}
+
+/// The server would hang up on too large a packet, which looks like an outage.
+async fn check_size(connection: &mut Conn, cells: &[Value]) -> Result<(), Failure> {
+    let size = cells.iter().map(|cell| cell.bin_len() as usize + 3).sum::<usize>() + 64;
+    let limit = match connection.opts().max_allowed_packet() {
+        None if size >= 1 << 20 => {
+            connection.query_first("SELECT @@max_allowed_packet").await.map_err(trouble)?
         }
+        limit => limit,
+    };
+    match limit.is_some_and(|limit| size > limit) {
+        true => Err(Failure::Record(format!("its {size} bytes pass `max_allowed_packet`"))),
+        false => Ok(()),
+    }
+}
+
+/// The precision of each key column. Asking locks the table against being altered until the
+/// transaction ends.
+async fn precisions(connection: &mut Conn, table: &Table) -> Result<Vec<Precision>, Trouble> {
+    if table.key.is_empty() {
+        return Ok(Vec::new());
+    }
+    let query = format!("SELECT {} FROM {} LIMIT 0", MySql.key(table), MySql.name(table));
+    let result = connection.query_iter(query).await.map_err(trouble)?;
+    let precisions = result.columns_ref().iter().map(precision).collect();
+    result.drop_result().await.map_err(trouble)?;
+    Ok(precisions)
+}
+
+fn precision(column: &Column) -> Precision {
+    use ColumnType::*;
+    const BINARY_CHARSET: u16 = 63;
+    /// The `decimals` of a floating-point column that was declared with none.
+    const FLOATING: u8 = 31;
+    let is_text = column.character_set() != BINARY_CHARSET
+        && !column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG);
+    // The length is in bytes of utf8mb4.
+    let width = column.column_length() as usize / 4;
+    match column.column_type() {
+        MYSQL_TYPE_FLOAT if column.decimals() >= FLOATING => Precision::Single,
+        MYSQL_TYPE_DOUBLE if column.decimals() >= FLOATING => Precision::Double,
+        MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP | MYSQL_TYPE_TIME => {
+            Precision::Fraction(column.decimals().into())
+        }
+        MYSQL_TYPE_DATE => Precision::Date,
+        MYSQL_TYPE_VAR_STRING if is_text => Precision::Varying(width),
+        MYSQL_TYPE_STRING if is_text => Precision::Padded(width),
+        kind if kind.is_numeric_type() => Precision::Decimals(column.decimals().into()),
+        _ => Precision::Exact,
     }
 }
 
@@ -136,22 +333,45 @@ fn cell(value: ValueRef<'_>) -> Value {
     }
 }
 
-fn judge(error: Error) -> Failure {
-    /// Truncation, a wrong value for a type, bad text and failed checks have no class of their own.
-    const DATA: &[u16] = &[1265, 1300, 1366, 1367, 1526, 3819, 3854, 3988, 4025];
-    /// A column with no default is not written; the account may not log in so.
-    const SETUP: &[u16] = &[1130, 1364, 3159];
+/// What an error means where no row can be at fault.
+fn trouble(error: Error) -> Trouble {
+    /// The account may not log in from here, in the clear, with its old password, or at all.
+    const LOGIN: &[u16] = &[1130, 1820, 1862, 3118, 3159, 4151];
+    /// Limits on connections and statements share the class of wrong names, and pass.
+    const LIMITS: &[u16] = &[1203, 1226, 1461];
     let told = match error {
         Error::Server(told) => told,
-        Error::Io(error) => return broken(error).into(),
-        other => return broken(other).into(),
+        Error::Io(error) => return broken(&error),
+        other => return broken(&other),
     };
+    let is_wrong = ["28", "3D", "42"].iter().any(|class| told.state.starts_with(class));
+    let refused = (is_wrong && !LIMITS.contains(&told.code)) || LOGIN.contains(&told.code);
+    Trouble { cause: told.message, refused }
+}
+
+/// Says whose fault it is that a statement with rows failed.
+fn judge(error: Error) -> Failure {
+    /// A row that is too large, a wrong value for a type, bad text and failed checks have no class
+    /// of their own.
+    const RECORD: &[u16] = &[1118, 1265, 1300, 1366, 1367, 1369, 3819, 3854, 3988, 4025];
+    /// A disk, memory, a counter or time has run out, the server is read-only or busy, or a column
+    /// with no default is not written.
+    const SERVICE: &[u16] = &[
+        167, 1021, 1030, 1037, 1041, 1114, 1142, 1143, 1205, 1226, 1290, 1364, 1461, 1467, 1615,
+        1836, 3024,
+    ];
+    /// A trigger has raised it, with whatever class it likes.
+    const SIGNAL: u16 = 1644;
+    const OUT_OF_RANGE: u16 = 1690;
+    let Error::Server(told) = &error else { return trouble(error).into() };
     let is = |classes: &[&str]| classes.iter().any(|class| told.state.starts_with(class));
-    if is(&["22", "23", "44", "45"]) || DATA.contains(&told.code) {
-        return Failure::Data(told.message);
+    if SERVICE.contains(&told.code) || is(&["08", "25", "40", "70"]) {
+        trouble(error).into()
+    } else if told.code == OUT_OF_RANGE && told.message.contains("exp(") {
+        Failure::Record(SHARED_ROW.into())
+    } else if told.code != SIGNAL && (RECORD.contains(&told.code) || is(&["22", "23", "44"])) {
+        Failure::Record(told.message.clone())
+    } else {
+        Failure::Doubt(trouble(error))
     }
-    // Limits on connections share the class of wrong names, and pass.
-    let refused = (is(&["28", "3D", "42"]) && ![1203, 1226].contains(&told.code))
-        || SETUP.contains(&told.code);
-    Trouble { cause: told.message, refused }.into()
 }

@@ -1,106 +1,340 @@
 //! PostgreSQL. Values go as text, which the server converts to each column's type.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use storm_runtime::{ToValue, Value, ValueRef};
 use tokio_postgres::config::SslMode;
+use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Config, Statement};
+use tokio_postgres::{Column, Config, Error, NoTls, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::batch::{Failure, Row};
-use super::database::{broken, ending, roots};
-use super::statement::{Dialect, Table};
-use crate::credentials::Pem;
+use super::batch::{Ending, Failure, Row};
+use super::database::{SHARED_ROW, broken, not_connected, unfilled};
+use super::keys::{self, Precision};
+use super::statement::Dialect::Postgres;
+use super::statement::{GUARD_MARK, Table};
+use super::tls::Encryption;
 use crate::service::{Trouble, write_plain};
+
+// Each of these queries takes a table's name, and gives names.
+
+/// The columns that a row must have, where no trigger or rule could fill them.
+const REQUIRED_COLUMNS: &str = "SELECT attname::text FROM pg_attribute \
+    JOIN pg_class class ON class.oid = attrelid JOIN pg_type type ON type.oid = atttypid \
+    WHERE attrelid = $1::text::regclass AND relkind = 'r' AND NOT relhasrules AND attnum > 0 \
+    AND attnotnull AND NOT atthasdef AND attidentity = '' AND typdefault IS NULL \
+    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal)";
+/// The columns whose default needs a sequence that this user may not use.
+const COLUMNS_WITH_FORBIDDEN_SEQUENCES: &str = "SELECT attname::text FROM pg_attrdef def \
+    JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum \
+    JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = def.oid \
+    JOIN pg_sequence ON seqrelid = refobjid \
+    WHERE adrelid = $1::text::regclass AND NOT has_sequence_privilege(seqrelid, 'USAGE, UPDATE')";
+/// The columns that take different texts for equal.
+const INEXACT_COLUMNS: &str = "SELECT attname::text FROM pg_attribute \
+    JOIN pg_type type ON type.oid = atttypid LEFT JOIN pg_collation sort ON sort.oid = attcollation \
+    WHERE attrelid = $1::text::regclass \
+    AND (typoutput::text LIKE '%citextout' OR NOT collisdeterministic)";
+/// Of `tgtype`, bit 2 stands for BEFORE and bit 4 for INSERT.
+const AFTER_INSERT_TRIGGERS: &str = "SELECT tgname::text FROM pg_trigger \
+    WHERE tgrelid = $1::text::regclass AND NOT tgisinternal AND tgtype & 6 = 4";
+/// The columns that a constraint or an index reads, whose name is the second parameter.
+const CONSTRAINED_COLUMNS: &str = "SELECT attname::text FROM pg_depend \
+    JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid \
+    WHERE refobjid = $1::text::regclass AND objid IN ( \
+    SELECT oid FROM pg_constraint WHERE conname = $2::text::name \
+    UNION SELECT oid FROM pg_class WHERE relname = $2::text::name)";
 
 pub struct Client {
     config: Config,
-    tls: MakeRustlsConnect,
-    connection: Option<tokio_postgres::Client>,
+    tls: Option<MakeRustlsConnect>,
+    timeout: Duration,
+    connection: Option<Connection>,
+}
+
+struct Connection {
+    client: tokio_postgres::Client,
+    /// The types of the written columns, as of the latest transaction.
+    types: Vec<Type>,
+    /// The key columns that take different texts for equal.
+    inexact: Vec<usize>,
     /// The latest statement and its rows. Under load, batches are full and so alike.
     prepared: Option<(usize, Statement)>,
 }
 
 impl Client {
-    pub fn new(url: &url::Url, password: Option<&str>, pem: Option<Pem>) -> Result<Self, Trouble> {
-        let mut config: Config = (url.as_str().parse())
-            .map_err(|error| Trouble::refused(broken(error).of("has a wrong `url`").cause))?;
-        config.ssl_mode(if pem.is_some() { SslMode::Require } else { SslMode::Disable });
+    pub fn new(
+        url: &url::Url,
+        password: Option<&str>,
+        tls: Option<&Encryption>,
+        timeout: Duration,
+    ) -> Result<Self, Trouble> {
+        let mut config: Config = (url.as_str().parse()).map_err(|error: Error| {
+            Trouble::refused(broken(&error).cause).of("has a wrong `url`")
+        })?;
+        config.ssl_mode(match tls {
+            None => SslMode::Disable,
+            Some(tls) if tls.is_required => SslMode::Require,
+            Some(_) => SslMode::Prefer,
+        });
         if let Some(password) = password {
             config.password(password);
         }
         if config.get_application_name().is_none() {
             config.application_name("storm-node");
         }
-        let tls = MakeRustlsConnect::new(tls_config(pem)?);
-        Ok(Self { config, tls, connection: None, prepared: None })
+        let tls = tls.map(Encryption::client_config).transpose()?.map(MakeRustlsConnect::new);
+        Ok(Self { config, tls, timeout, connection: None })
     }
 
-    pub async fn connect(&mut self, table: &Table, timeout: Duration) -> Result<(), Failure> {
-        let (client, connection) = self.config.connect(self.tls.clone()).await.map_err(judge)?;
+    /// Also checks that the table takes rows.
+    pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
+        let client = self.log_in().await.map_err(trouble)?;
+        // With no limit on an idle transaction, one whose link has died would keep its locks.
+        let setup = format!(
+            "SET statement_timeout = {0}; SET idle_in_transaction_session_timeout = {0}; \
+             SET TimeZone = 'UTC'",
+            self.timeout.as_millis().min(i32::MAX as u128)
+        );
+        client.batch_execute(&setup).await.map_err(trouble)?;
+        let connection =
+            Connection { client, types: Vec::new(), inexact: Vec::new(), prepared: None };
+        Ok(self.connection.insert(connection).inspect(table).await?)
+    }
+
+    async fn log_in(&self) -> Result<tokio_postgres::Client, Error> {
+        if let Some(tls) = &self.tls {
+            match self.config.connect(tls.clone()).await {
+                Ok((client, connection)) => {
+                    tokio::spawn(connection);
+                    return Ok(client);
+                }
+                Err(error)
+                    if self.config.get_ssl_mode() == SslMode::Prefer && shuns_tls(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let (client, connection) = self.config.connect(NoTls).await?;
         tokio::spawn(connection);
-        let (millis, rehearsal) = (timeout.as_millis(), Dialect::Postgres.rehearsal(table));
-        let setup = format!("SET statement_timeout = {millis}; SET TimeZone = 'UTC'; {rehearsal}");
-        client.batch_execute(&setup).await.map_err(judge)?;
-        self.connection = Some(client);
-        Ok(())
+        Ok(client)
     }
 
     pub fn disconnect(&mut self) {
-        (self.prepared, self.connection) = (None, None);
+        self.connection = None;
     }
 
-    pub async fn write(&mut self, table: &Table, rows: &[&Row]) -> Result<(), Failure> {
-        let client = self.connection.as_ref().ok_or_else(|| Trouble::down("not connected"))?;
+    pub async fn write(
+        &mut self,
+        table: &Table,
+        rows: &[&Row],
+        ending: Ending,
+    ) -> Result<(), Failure> {
+        let connection = self.connection.as_mut().ok_or_else(not_connected)?;
+        let precisions = connection.begin(table).await?;
+        let written = match keys::check(table, &precisions, rows) {
+            Ok(()) => connection.insert(table, rows, ending).await,
+            Err(failure) => Err((failure, None)),
+        };
+        let Err((failure, constraint)) = written else { return Ok(()) };
+        if let Failure::Service(_) = failure {
+            return Err(failure);
+        }
+        connection.client.batch_execute("ROLLBACK").await.map_err(trouble)?;
+        match (failure, constraint) {
+            // A constraint that reads no written column may fail for every row.
+            (Failure::Record(cause), Some(Constraint { table: owner, name }))
+                if rows.len() == 1 =>
+            {
+                let read = connection.names(CONSTRAINED_COLUMNS, &[&owner, &name]).await?;
+                Err(match read.iter().any(|column| table.columns.contains(column)) {
+                    true => Failure::Record(cause),
+                    false => Failure::Doubt(Trouble::down(cause)),
+                })
+            }
+            (failure, _) => Err(failure),
+        }
+    }
+
+    pub async fn has_after_insert_trigger(&mut self, table: &Table) -> Result<bool, Trouble> {
+        let connection = self.connection.as_ref().ok_or_else(not_connected)?;
+        Ok(!connection.names(AFTER_INSERT_TRIGGERS, &[&Postgres.name(table)]).await?.is_empty())
+    }
+}
+
+/// A constraint that a statement broke.
+struct Constraint {
+    /// The quoted name of its table, which may be a partition.
+    table: String,
+    name: String,
+}
+
+impl Connection {
+    async fn names(
+        &self,
+        query: &str,
+        parameters: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<String>, Trouble> {
+        let rows = self.client.query(query, parameters).await.map_err(trouble)?;
+        rows.iter().map(|row| row.try_get(0).map_err(trouble)).collect()
+    }
+
+    async fn inspect(&self, table: &Table) -> Result<(), Trouble> {
+        let read_only = self.names("SELECT current_setting('transaction_read_only')", &[]).await?;
+        if read_only == ["on"] {
+            return Err(Trouble::down("the server is read-only"));
+        }
+        self.client.batch_execute(&Postgres.rehearsal(table)).await.map_err(trouble)?;
+        // Only a statement with values shows that a column is generated.
+        self.client.prepare(&Postgres.upsert(table, 1, &[])).await.map_err(trouble)?;
+        let name = Postgres.name(table);
+        let first_unwritten =
+            |columns: Vec<String>| columns.into_iter().find(|it| !table.columns.contains(it));
+        if let Some(column) = first_unwritten(self.names(REQUIRED_COLUMNS, &[&name]).await?) {
+            return Err(unfilled(&column));
+        }
+        match first_unwritten(self.names(COLUMNS_WITH_FORBIDDEN_SEQUENCES, &[&name]).await?) {
+            Some(column) => Err(Trouble::refused(format_args!(
+                "permission denied for the sequence of its column {column:?}: grant USAGE on it"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Starts a transaction, and gives the precision of each key column. A prepared statement keeps
+    /// its parameters' types when the table is altered, so this asks for them again. That also
+    /// locks the table against being altered until the transaction ends.
+    async fn begin(&mut self, table: &Table) -> Result<Vec<Precision>, Trouble> {
+        let mut one_row = Postgres.upsert(table, 1, &[]);
+        if !table.key.is_empty() {
+            one_row = format!("{one_row} RETURNING {}", Postgres.key(table));
+        }
+        let begin = self.client.batch_execute("BEGIN");
+        let ((), shape) =
+            tokio::try_join!(biased; begin, self.client.prepare(&one_row)).map_err(trouble)?;
+        if shape.params() != self.types {
+            let inexact = self.names(INEXACT_COLUMNS, &[&Postgres.name(table)]).await?;
+            let is_inexact = |at: &usize| inexact.contains(&table.columns[*at]);
+            self.inexact = table.key.iter().copied().filter(is_inexact).collect();
+            self.types = shape.params().to_vec();
+            self.prepared = None;
+        }
+        Ok(shape.columns().iter().map(precision).collect())
+    }
+
+    /// Ends the transaction only if it succeeds.
+    async fn insert(
+        &mut self,
+        table: &Table,
+        rows: &[&Row],
+        ending: Ending,
+    ) -> Result<(), (Failure, Option<Constraint>)> {
+        let failed =
+            |error: Error| (judge(&error, table), error.as_db_error().and_then(constraint));
         let (_, statement) = match &mut self.prepared {
             Some(prepared) if prepared.0 == rows.len() => prepared,
             slot => {
-                let text = Dialect::Postgres.upsert(table, rows.len());
-                slot.insert((rows.len(), client.prepare(&text).await.map_err(judge)?))
+                let text = Postgres.upsert(table, rows.len(), &self.inexact);
+                slot.insert((rows.len(), self.client.prepare(&text).await.map_err(failed)?))
             }
         };
         let cells: Vec<_> = rows.iter().flat_map(|row| row.cells()).map(Cell).collect();
-        client.batch_execute("BEGIN").await.map_err(judge)?;
-        let written = client.execute_raw(&*statement, cells).await.map(drop).map_err(judge);
-        if let Some(end) = ending(&written) {
-            client.batch_execute(end).await.map_err(judge)?;
+        self.client.execute_raw(&*statement, cells).await.map_err(failed)?;
+        let end = match ending {
+            Ending::Commit => "COMMIT",
+            Ending::Rollback => "SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK",
+        };
+        self.client.batch_execute(end).await.map_err(failed)
+    }
+}
+
+/// Whether the handshake failed, or `pg_hba.conf` lets this client in only in the clear.
+fn shuns_tls(error: &Error) -> bool {
+    match error.as_db_error() {
+        Some(told) => told.message().contains("pg_hba.conf") && told.message().contains("SSL"),
+        None => error.to_string().contains("TLS") && !broken(error).refused,
+    }
+}
+
+fn precision(column: &Column) -> Precision {
+    // The modifier of a number or a text is 4 more than what it stands for.
+    let modifier = usize::try_from(column.type_modifier()).ok();
+    match (column.type_(), modifier) {
+        // The scale is its lowest 11 bits, and has a sign.
+        (&Type::NUMERIC, Some(modifier)) => {
+            Precision::Decimals((((modifier as i64 - 4) & 0x7ff) ^ 0x400) - 0x400)
         }
-        written
+        (&Type::FLOAT4, _) => Precision::Single,
+        (&Type::FLOAT8, _) => Precision::Double,
+        (&Type::TIMESTAMP | &Type::TIMESTAMPTZ | &Type::TIME | &Type::TIMETZ, digits) => {
+            Precision::Fraction(digits.unwrap_or(6))
+        }
+        (&Type::DATE, _) => Precision::Date,
+        (&Type::VARCHAR, Some(modifier)) => Precision::Varying(modifier.saturating_sub(4)),
+        (&Type::BPCHAR, Some(modifier)) => Precision::Padded(modifier.saturating_sub(4)),
+        _ => Precision::Exact,
     }
 }
 
-fn tls_config(pem: Option<Pem>) -> Result<rustls::ClientConfig, Trouble> {
-    let mut trusted = rustls::RootCertStore::empty();
-    trusted.add_parsable_certificates(pem.as_ref().map(roots).transpose()?.unwrap_or_default());
-    let provider = Arc::new(crate::credentials::crypto());
-    let builder = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(Trouble::refused)?
-        .with_root_certificates(trusted);
-    let Some((chain, key)) = pem.and_then(|pem| pem.identity) else {
-        return Ok(builder.with_no_client_auth());
+fn constraint(told: &DbError) -> Option<Constraint> {
+    let table = format!("{}.{}", Postgres.quote(told.schema()?), Postgres.quote(told.table()?));
+    Some(Constraint { table, name: told.constraint()?.into() })
+}
+
+/// What an error means where no row can be at fault.
+fn trouble(error: Error) -> Trouble {
+    error.as_db_error().map_or_else(|| broken(&error), describe)
+}
+
+fn describe(told: &DbError) -> Trouble {
+    /// PgBouncer gives one code to all of its errors.
+    const POOLER_REFUSALS: [&str; 3] = ["authentication failed", "no such", "SSL required"];
+    let state = told.code().code();
+    let message = told.message();
+    let refused = ["0A", "28", "3D", "3F", "42"].iter().any(|class| state.starts_with(class))
+        || (*told.code() == SqlState::PROTOCOL_VIOLATION
+            && POOLER_REFUSALS.iter().any(|sign| message.contains(sign)));
+    let more = match state {
+        "26000" | "42P05" => Some("a pooler must run in session mode"),
+        _ => told.where_().or(told.detail()),
     };
-    let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).flatten().collect();
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-        .map_err(|_| Trouble::refused("`tls.key` holds no unencrypted private key"))?;
-    builder.with_client_auth_cert(chain, key).map_err(|error| Trouble::refused(error).of("`tls`"))
+    Trouble { cause: more.map_or(message.into(), |more| format!("{message} ({more})")), refused }
 }
 
-/// By the classes of SQLSTATE.
-fn judge(error: tokio_postgres::Error) -> Failure {
+/// Says whose fault it is that a statement with rows failed.
+fn judge(error: &Error, table: &Table) -> Failure {
+    /// The connection, a lock, a resource or an operator is in the way, or a sequence is used up.
+    const SERVICE: &[&str] =
+        &["08", "25", "26", "40", "53", "55P03", "57", "58", "2200H", "42P05", "XX001", "XX002"];
     let Some(told) = error.as_db_error() else { return broken(error).into() };
-    let (state, message) = (told.code().code(), told.message());
-    let is = |classes: &[&str]| classes.iter().any(|class| state.starts_with(class));
-    if is(&["21", "22", "23", "44", "54", "P0"]) {
-        let more = told.where_().or(told.detail()).map(|more| format!(" ({more})"));
-        return Failure::Data(format!("{message}{}", more.unwrap_or_default()));
+    let is = |classes: &[&str]| classes.iter().any(|class| told.code().code().starts_with(class));
+    let routine = told.routine().unwrap_or_default();
+    let trouble = describe(told);
+    // These routines stop all writes before the ids of transactions wrap around.
+    if is(SERVICE) || matches!(routine, "GetNewTransactionId" | "GetNewMultiXactId") {
+        return Failure::Service(trouble);
     }
-    Trouble { cause: message.into(), refused: is(&["0A", "28", "3D", "3F", "42"]) }.into()
+    if told.message().contains(GUARD_MARK) {
+        return Failure::Record(SHARED_ROW.into());
+    }
+    let is_of_record = match told.where_().and_then(|context| context.lines().last()) {
+        // The context names a parameter, as `$1`, if a value is none of its column's type. Any other
+        // is that of a trigger or a function, which can raise whatever it likes.
+        Some(context) => context.contains(" $"),
+        None if is(&["23502"]) => {
+            told.column().is_some_and(|column| table.columns.iter().any(|it| it == column))
+        }
+        // With no constraint, it is a partition that is missing.
+        None if is(&["23"]) => told.constraint().is_some(),
+        // These routines narrow a sequence's value to its column's type.
+        None => is(&["21", "22", "44", "54"]) && !matches!(routine, "int82" | "int84"),
+    };
+    match is_of_record {
+        true => Failure::Record(trouble.cause),
+        false if routine == "aclcheck_error" && told.where_().is_none() => trouble.into(),
+        false => Failure::Doubt(trouble),
+    }
 }
 
 #[derive(Debug)]

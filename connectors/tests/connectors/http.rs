@@ -35,7 +35,7 @@ fn serve(answers: &'static [&str]) -> (String, JoinHandle<Vec<String>>) {
     (url, thread::spawn(move || answers.iter().map(answer).collect()))
 }
 
-fn send_all(bolt: &mut BoltHarness, values: &[&str]) -> Vec<String> {
+pub fn send_all(bolt: &mut BoltHarness, values: &[&str]) -> Vec<String> {
     values.iter().for_each(|value| drop(bolt.execute((value,))));
     bolt.run_until(|bolt| bolt.verdicts() == vec![Verdict::Acked; values.len()]);
     shown(bolt.drain())

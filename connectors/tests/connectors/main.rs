@@ -7,17 +7,23 @@ mod file_spout;
 mod follow;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "http")]
+mod http_faults;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod models;
 mod parts;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "redis")]
+mod redis_faults;
 mod rotations;
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 mod services;
 #[cfg(feature = "sql")]
 mod sql;
+#[cfg(feature = "sql")]
+mod sql_faults;
 #[cfg(feature = "cel")]
 mod transforms;
 mod trial;

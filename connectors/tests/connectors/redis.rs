@@ -11,30 +11,30 @@ use storm_servers::{PASSWORD, Redis};
 
 use crate::services::{own_certificate, take};
 
-fn reading(server: &Redis) -> RedisSpoutOptions {
+pub fn reading(server: &Redis) -> RedisSpoutOptions {
     let mut options = RedisSpoutOptions::new(server.url(), "in");
     (options.password, options.group) = (Some(PASSWORD.into()), Some("g".into()));
     options
 }
 
-fn spout(options: RedisSpoutOptions) -> SpoutHarness {
+pub fn spout(options: RedisSpoutOptions) -> SpoutHarness {
     SpoutHarness::new(move || RedisSpout::new(options.clone()))
         .outputs(["entry_id", "n"])
         .config("topology.enable.message.timeouts", false)
 }
 
-fn sink(mut options: RedisSinkOptions) -> BoltHarness {
+pub fn sink(mut options: RedisSinkOptions) -> BoltHarness {
     options.password = Some(PASSWORD.into());
     BoltHarness::new(move || RedisSink::new(options.clone()))
         .input(["word", "count"])
         .config("topology.enable.message.timeouts", false)
 }
 
-fn add(server: &Redis, numbers: impl IntoIterator<Item = u32>) {
+pub fn add(server: &Redis, numbers: impl IntoIterator<Item = u32>) {
     numbers.into_iter().for_each(|n| drop(server.query(&format!("XADD in {n}-0 n {n}"))));
 }
 
-fn pending(server: &Redis) -> String {
+pub fn pending(server: &Redis) -> String {
     server.query("XPENDING in g").swap_remove(0)
 }
 

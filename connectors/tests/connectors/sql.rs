@@ -24,6 +24,12 @@ fn mariadb_takes_each_row_once_through_bad_rows_and_outages() {
     story(&Sql::mariadb());
 }
 
+#[test]
+#[ignore = "needs MySQL: run .ci/servers"]
+fn mysql_takes_each_row_once_through_bad_rows_and_outages() {
+    story(&Sql::mysql());
+}
+
 fn story(server: &Sql) {
     server.query("CREATE TABLE totals (seller varchar(8) PRIMARY KEY, total int NOT NULL)");
     every_type_arrives_as_it_is(server);
@@ -33,7 +39,7 @@ fn story(server: &Sql) {
     an_outage_is_waited_out(server, |server| server.freeze(), |server| server.thaw());
 }
 
-fn options(server: &Sql, table: &str, key: &[&str]) -> SqlSinkOptions {
+pub fn options(server: &Sql, table: &str, key: &[&str]) -> SqlSinkOptions {
     let mut options = SqlSinkOptions::new(server.url(), table);
     options.password = Some(PASSWORD.into());
     options.key = key.iter().map(|&column| column.into()).collect();
@@ -72,11 +78,13 @@ fn every_type_arrives_as_it_is(server: &Sql) {
     let fields = ["id", "said", "amount", "share", "fine", "at", "raw", "tags", "nothing"];
     topology.spout("rows", move || Rows(vec![row.clone(), row.clone()])).outputs(fields);
     assert_eq!(run(topology, options(server, "kinds", &["id"])), [""; 0]);
+    // MySQL puts spaces into JSON.
+    let tags_text = if server.is_postgres { "tags" } else { "replace(tags, ' ', '')" };
     let (yes, tags) =
         if server.is_postgres { ("t", r#"{"a\"b",NULL}"#) } else { ("1", r#"["a\"b",null]"#) };
     assert_eq!(
         server.query(&format!(
-            "SELECT id, said, amount, share, fine, at, {hex}, tags, nothing FROM kinds"
+            "SELECT id, said, amount, share, fine, at, {hex}, {tags_text}, nothing FROM kinds"
         )),
         [format!(
             "{}|'); DROP TABLE kinds; -- \\ é🌩|12345678901234567890.10|0.25|{yes}|\
@@ -137,11 +145,6 @@ fn a_check_names_what_is_wrong_and_no_password(server: &Sql) {
         it.columns = [("seller".into(), "seller".into()), ("sum".into(), "total".into())].into()
     });
     fails("unique", &|it| it.key = vec!["total".into()]);
-
-    if !server.is_postgres {
-        server.query("CREATE TABLE twice (seller varchar(8) PRIMARY KEY, total int UNIQUE)");
-        fails("could replace another", &|it| it.table = "twice".into());
-    }
 
     fails("certificate", &|it| it.url = format!("{}?sslmode=require", server.url()).into());
     let mut tls = Tls::default();
