@@ -8,6 +8,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub use storm_runtime::internal::InputOrder;
+use storm_runtime::internal::{Overwrites, overwrites};
 use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
 pub use crate::file::names_a_file;
@@ -101,6 +102,12 @@ pub trait Kind: fmt::Debug + std::any::Any {
         None
     }
 
+    /// For a sink in which a later record replaces an earlier one: how, and by which fields.
+    fn overwrites(&self) -> Option<(Overwrites, Vec<String>)> {
+        let upserts = matches!(self.delivery(Guarantee::default()), Some(Delivery::Idempotent(_)));
+        Some((Overwrites::Rows, self.key().filter(|_| upserts)?))
+    }
+
     /// The files that it may need from the resources folder.
     fn files(&self) -> Files {
         Files::None
@@ -133,8 +140,10 @@ pub(crate) fn add_bolt<'a, K: Kind + Clone + Send + Sync, B: Bolt>(
     make: fn(K) -> B,
 ) -> Result<BoltDeclarer<'a>> {
     options.check()?;
-    let (key, options) = (options.key(), options.clone());
-    let bolt = topology.bolt(id, move || make(options.clone()));
+    let key = options.key();
+    let how = options.overwrites().map(|(how, _)| how);
+    let options = options.clone();
+    let bolt = overwrites(topology.bolt(id, move || make(options.clone())), how);
     Ok(key.into_iter().fold(bolt, BoltDeclarer::keyed_by))
 }
 

@@ -122,6 +122,12 @@ pub trait Bolt: 'static {
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
+
+    /// The means to keep this instance through rollbacks, if its work is done in another process.
+    #[doc(hidden)]
+    fn as_host(&mut self) -> Option<&mut dyn Host> {
+        None
+    }
 }
 
 /// Chooses which of a bolt's tasks get each tuple. Each sending executor has its own instance.
@@ -197,4 +203,12 @@ pub trait Combine: 'static {
         row: Row<'_>,
         watermark: Option<Timestamp>,
     ) -> bool;
+}
+
+/// A bolt that hands each input to another process, and holds it until that has settled it. So
+/// nothing is lost with it but the inputs that it holds.
+#[doc(hidden)]
+pub trait Host {
+    /// The inputs so far are void, and so is whatever the process still emits for them.
+    fn roll_back(&mut self) -> Result<()>;
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::Serialize;
 use storm_topology::config::{self, Config};
 use storm_topology::spec::{
-    ComponentSpec, DEFAULT_STREAM, EventTime, Grouping, Guarantee, Input, Role, TopologySpec,
+    ComponentSpec, DEFAULT_STREAM, EventTime, Grouping, Guarantee, Input, Overwrites, Role,
+    TopologySpec,
 };
 use storm_topology::validate::validate;
 
@@ -49,13 +50,21 @@ pub struct TopologyBuilder {
     code: Code,
     roles: BTreeMap<String, Role>,
     mistakes: Vec<String>,
+    /// Whether the spec's guarantee has been set, and is not to follow from the components.
+    has_guarantee: bool,
 }
 
 impl TopologyBuilder {
     /// The name may hold letters, digits, `-` and `_`. `submit --name` replaces it.
     pub fn new(name: impl Into<String>) -> Self {
         let spec = TopologySpec { name: name.into(), ..TopologySpec::default() };
-        Self { spec, code: Code::default(), roles: BTreeMap::new(), mistakes: Vec::new() }
+        Self {
+            spec,
+            code: Code::default(),
+            roles: BTreeMap::new(),
+            mistakes: Vec::new(),
+            has_guarantee: false,
+        }
     }
 
     /// Sets a config key. Components can read any key, the engine's and your own.
@@ -72,6 +81,7 @@ impl TopologyBuilder {
     /// What the topology promises after a failure. The default is at least once.
     pub fn guarantee(&mut self, guarantee: Guarantee) -> &mut Self {
         self.spec.guarantee = guarantee;
+        self.has_guarantee = true;
         self
     }
 
@@ -140,6 +150,10 @@ impl TopologyBuilder {
         let mut spec = self.spec.clone();
         config::normalize(&mut spec.config);
         spec.components.iter_mut().for_each(|component| config::normalize(&mut component.config));
+        spec.expand_wildcards(&self.spec);
+        if !self.has_guarantee {
+            spec.guarantee = spec.default_guarantee();
+        }
         if self.mistakes.is_empty() { Ok(spec) } else { Err(self.mistakes.join("\n")) }
     }
 
@@ -186,9 +200,15 @@ pub fn keeps_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::
     topology.code.keeps.get(id).map(|keeps| keeps.spec.clone()).unwrap_or_default()
 }
 
+/// Says that a later record of a key takes the place of an earlier one in this sink.
+pub fn overwrites(bolt: BoltDeclarer<'_>, how: Option<Overwrites>) -> BoltDeclarer<'_> {
+    bolt.0.last().overwrites = how;
+    bolt
+}
+
 /// The code of `topology`, wired as `spec` says.
 pub fn with_spec(topology: TopologyBuilder, spec: TopologySpec) -> TopologyBuilder {
-    TopologyBuilder { spec, ..topology }
+    TopologyBuilder { spec, has_guarantee: true, ..topology }
 }
 
 fn set(config: &mut Config, key: &str, value: impl Serialize, mistakes: &mut Vec<String>) {

@@ -4,10 +4,14 @@ use std::fmt;
 
 use storm_topology::layout::TaskId;
 
+use crate::dead_letters::letter::{Provenance, source_of};
 use crate::engine::acks::News;
+use crate::engine::failure::policy::Promise;
+use crate::engine::failure::resequencer::Place;
 use crate::engine::ledger::Root;
 use crate::engine::outbox::{Address, Outbox};
 use crate::engine::unsettled::Holds;
+use crate::handles::Fate;
 use crate::state::key::Keys;
 use crate::state::task::TaskState;
 use crate::{
@@ -51,6 +55,10 @@ pub struct Collector {
     pub(crate) task: TaskId,
     /// The trees of the input being executed or, in `flush`, of those that wait for it.
     pub(crate) roots: Vec<Root>,
+    /// The stream of the input being executed.
+    pub(crate) stream: Option<u32>,
+    /// How many of its effects are known to stem from one held input, or are rejects.
+    pub(crate) attributed_effects: u64,
     /// Edges that are yet to be folded into each of `roots`.
     pub(crate) edges: u64,
     /// Set when the call did anything but emit, which takes the executor off its fast path.
@@ -82,6 +90,8 @@ pub(crate) enum Claim {
     Executor,
     Flush,
     Handle(Held),
+    /// It has not been executed, and is to be tried after later inputs.
+    Postponed,
 }
 
 impl Collector {
@@ -102,6 +112,8 @@ impl Collector {
             outbox,
             task: TaskId(0),
             roots: Vec::new(),
+            stream: None,
+            attributed_effects: 0,
             edges: 0,
             eventful: false,
             claim: Claim::Executor,
@@ -172,6 +184,7 @@ impl Collector {
         {
             self.outbox.set_origin(origin);
         }
+        let outer_place = self.attribute_emit(ids.clone());
         // The input being executed enters the table of holds only when `execute` returns.
         if matches!(&self.claim, Claim::Handle(current) if ids.into_iter().any(|id| id == current.id()))
         {
@@ -181,11 +194,49 @@ impl Collector {
         }
         let sent = send(&mut self.outbox, &self.scratch);
         self.outbox.set_origin(outer);
+        self.outbox.resequencer.place = outer_place;
         match &sent {
             Ok(edges) => self.outbox.ack(&self.scratch, *edges),
             Err(error) => self.outbox.note(&self.scratch, self.task, &News::from_error(error)),
         }
         sent.map(drop)
+    }
+
+    /// Emits with no anchor what is known to stem from a held input.
+    pub(crate) fn emit_unanchored_for(
+        &mut self,
+        input: &Held,
+        how: Emit<'_>,
+        values: impl Values,
+    ) -> &[TaskId] {
+        let outer_place = self.attribute_emit([input.id()].into_iter());
+        let sent = values.lend(|values| self.try_emit(how.unanchored(), values));
+        self.outbox.resequencer.place = outer_place;
+        match sent {
+            Ok(()) => self.outbox.chosen_tasks(),
+            Err(error) => {
+                self.set_fault(error);
+                &[]
+            }
+        }
+    }
+
+    /// Gives the next emit the place of the held inputs that it stems from. Returns the place before.
+    fn attribute_emit(&mut self, ids: impl Iterator<Item = u64>) -> Place {
+        // An input may have been failed earlier in this very call.
+        if self.outbox.board.plan.recovery.keeps_order {
+            for id in self.outbox.board.seat(self.outbox.me).inbox.new_failures() {
+                if let Some(failed) = self.holds.get_mut(id) {
+                    self.outbox.input_failed(failed.order);
+                }
+            }
+        }
+        let outer = self.outbox.resequencer.place;
+        if let Some(order) = self.holds.note_emit(ids) {
+            self.attributed_effects += 1;
+            self.outbox.resequencer.place = Place::of(order);
+        }
+        outer
     }
 
     /// Keeps the input unacked past `execute`, until the handle settles it. To keep its values too,
@@ -196,8 +247,13 @@ impl Collector {
             return held.clone();
         }
         let inbox = self.outbox.board.seat(self.outbox.me).inbox.clone();
-        let replayable = !self.roots.is_empty() || self.outbox.board.plan.replays();
-        let held = Held::new(self.holds.new_id(), inbox, replayable);
+        let plan = &self.outbox.board.plan;
+        let fate = match plan.recovery.promise {
+            _ if !self.roots.is_empty() || plan.replays() => Fate::Awaited,
+            Promise::AtMostOnce => Fate::Unwatched,
+            _ => Fate::Retried,
+        };
+        let held = Held::new(self.holds.new_id(), inbox, fate);
         (self.claim, self.eventful) = (Claim::Handle(held.clone()), true);
         held
     }
@@ -211,11 +267,17 @@ impl Collector {
         }
     }
 
-    /// Sends a bad record to the component's `__errors` stream or, with no subscriber, to the log.
-    /// To reject the input itself, return [`Error::reject`].
+    /// Sends a bad record to the component's `__errors` stream. With no subscriber it becomes a dead
+    /// letter. To reject the input itself, return [`Error::reject`].
     pub fn reject(&mut self, record: Value, cause: impl fmt::Display) {
-        self.outbox.rejected += 1;
-        self.edges ^= self.outbox.reject(self.task, &record, &cause.to_string(), &self.roots);
+        let cause = cause.to_string();
+        let provenance = self.provenance();
+        self.edges ^= self.outbox.reject(self.task, &record, &cause, &self.roots, provenance);
+    }
+
+    pub(crate) fn provenance(&self) -> Provenance {
+        let source = self.stream.and_then(|id| source_of(self.outbox.board.plan.stream(id)));
+        Provenance { source, ..Provenance::default() }
     }
 
     /// Starts the message timeout of the input's trees again, during an `execute` that takes long.
@@ -296,6 +358,11 @@ impl Collector {
     #[inline]
     pub(crate) fn effects(&self) -> u64 {
         self.outbox.emitted + self.keys.writes
+    }
+
+    /// Changes with each effect that may stem from any of the held inputs.
+    pub(crate) fn loose_effects(&self) -> u64 {
+        self.effects().wrapping_sub(self.attributed_effects)
     }
 
     #[cold]

@@ -248,6 +248,10 @@ impl Context {
         self.set_restored(restored);
     }
 
+    pub(crate) fn given_up(&self) -> crate::retries::GivenUp {
+        self.0.seat().given_up.clone()
+    }
+
     pub(crate) fn set_restored(&self, entries: Entries) {
         *self.0.restored.lock() = entries;
     }

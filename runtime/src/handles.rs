@@ -46,23 +46,42 @@ pub struct Held(Arc<Handle>);
 struct Handle {
     id: u64,
     inbox: Arc<Inbox>,
-    tracked: bool,
+    fate: Fate,
     settled: AtomicBool,
 }
 
+/// What looks after a held input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    /// A spout or a checkpoint waits for it.
+    Awaited,
+    /// Only its bolt, which tries it again after a failure.
+    Retried,
+    /// The topology is at-most-once.
+    Unwatched,
+}
+
 impl Held {
-    pub(crate) fn new(id: u64, inbox: Arc<Inbox>, tracked: bool) -> Self {
-        Self(Arc::new(Handle { id, inbox, tracked, settled: AtomicBool::new(false) }))
+    pub(crate) fn new(id: u64, inbox: Arc<Inbox>, fate: Fate) -> Self {
+        Self(Arc::new(Handle { id, inbox, fate, settled: AtomicBool::new(false) }))
     }
 
     pub(crate) fn id(&self) -> u64 {
         self.0.id
     }
 
-    /// Whether it would be replayed after a fail, by its spout or by a rollback. If not, reject it
-    /// instead of failing it.
+    /// Whether it would come again after a fail. If not, a fail rejects it.
     pub fn is_tracked(&self) -> bool {
-        self.0.tracked
+        self.0.fate != Fate::Unwatched
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.0.fate == Fate::Awaited
+    }
+
+    /// Rejects the input as it came.
+    pub(crate) fn reject_input(&self, cause: impl fmt::Display) {
+        self.0.settle(|| Settlement::Reject(Box::new((None, cause.to_string()))));
     }
 
     /// Marks the input as done. Emit what is anchored to it first.
@@ -70,17 +89,17 @@ impl Held {
         self.0.settle(|| Settlement::Ack);
     }
 
-    /// Fails the input, so that its spout may replay it. An outage uses up none of the record's
+    /// Fails the input, so that it comes again. An outage uses up none of the record's
     /// retries, and a fatal error also replaces the task. A reject counts as a retry here, since the
     /// handle has no record to pass on: use [`Held::reject`].
     pub fn fail(&self, error: Error) {
         self.0.settle(|| Settlement::Fail(error));
     }
 
-    /// Sends `record` to `__errors` or the log, and acks the input. See
+    /// Sends `record` to `__errors` or the dead letters, and acks the input. See
     /// [`OwnedTuple::to_record`](crate::OwnedTuple::to_record).
     pub fn reject(&self, record: Value, cause: impl fmt::Display) {
-        self.0.settle(|| Settlement::Reject(Box::new((record, cause.to_string()))));
+        self.0.settle(|| Settlement::Reject(Box::new((Some(record), cause.to_string()))));
     }
 
     /// Starts the message timeout of the input's trees again.

@@ -58,6 +58,7 @@ mod builder;
 mod checkpoint;
 mod collector;
 mod context;
+mod dead_letters;
 mod emit;
 mod engine;
 mod error;
@@ -107,9 +108,9 @@ pub use value::{
 #[doc(hidden)]
 pub mod internal {
     pub use storm_topology::protocol::OUTPUT_DIR_ENV;
-    pub use storm_topology::spec::InputOrder;
+    pub use storm_topology::spec::{InputOrder, Overwrites};
 
-    pub use crate::builder::{keeps_of, with_spec};
+    pub use crate::builder::{keeps_of, overwrites, with_spec};
     pub use crate::context::{can_resume, is_local_run};
     pub use crate::net::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::program::{run_local, serve_worker};

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+use crate::dead_letters::letter::Refusal;
 use crate::engine::clock::back_off;
+use crate::engine::failure::evidence::{Standing, gave_up};
 use crate::engine::time::ReplayHold;
-use crate::{Context, FailReason};
+use crate::{Context, FailKind, FailReason};
 
 /// Says when each failed record is due again, and when it has used up `topology.max.retries`.
 ///
 /// A record that may be to blame waits 10 ms, doubling up to 5 s. Timeouts, outages, restarts and
-/// lost workers use up no retries. Until a failed record is acked or given up on, the spout's
+/// lost workers use up no retries, and nor does a failure while no record succeeds at its bolt.
+/// Until a failed record is acked or given up on, the spout's
 /// watermark waits for it.
 ///
 /// ```
@@ -56,14 +62,37 @@ use crate::{Context, FailReason};
 pub struct Retries<Id> {
     max_retries: u32,
     capacity: usize,
-    used: foldhash::HashMap<Id, u32>,
+    failures: foldhash::HashMap<Id, Failures>,
+    given_up: GivenUp,
     /// From the first failure of each record that is not acked yet.
     holds: foldhash::HashMap<Id, ReplayHold>,
     /// With their delays, which start at the next look at the time.
-    unscheduled: Vec<(Duration, Due<Id>)>,
+    unscheduled: Vec<(Duration, Waiting<Id>)>,
     /// By due time, then order of failure.
-    waiting: BTreeMap<(Duration, u64), Due<Id>>,
+    waiting: BTreeMap<(Duration, u64), Waiting<Id>>,
     scheduled: u64,
+}
+
+#[derive(Debug, Default)]
+struct Failures {
+    /// Those that have used up a retry.
+    counted: u32,
+    free: u32,
+}
+
+/// With the input that a bolt has refused, for a record that is given up on.
+type Waiting<Id> = (Due<Id>, Option<Box<Refusal>>);
+
+/// Takes that input from `Retries` to the `reject` that follows, so that the dead letter can be fed to
+/// the bolt. The cause shows that the two are about one record.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct GivenUp(Arc<Mutex<Option<(String, Refusal)>>>);
+
+impl GivenUp {
+    pub fn take(&self, rejected_for: &str) -> Option<Refusal> {
+        let (cause, refusal) = self.0.lock().take()?;
+        rejected_for.contains(&cause).then_some(refusal)
+    }
 }
 
 /// What to do now with a record that failed. There will be no third way, since a spout that passed
@@ -86,7 +115,7 @@ impl<Id> Default for Retries<Id> {
 impl<Id> Retries<Id> {
     /// With the settings of a spout's task.
     pub fn new(context: &Context) -> Self {
-        Self::with(&context.own().settings)
+        Self { given_up: context.given_up(), ..Self::with(&context.own().settings) }
     }
 
     /// Never gives up on a record, whatever `topology.max.retries` is.
@@ -99,7 +128,8 @@ impl<Id> Retries<Id> {
         Self {
             max_retries: settings.max_retries,
             capacity: settings.max_spout_pending as usize,
-            used: Default::default(),
+            failures: Default::default(),
+            given_up: GivenUp::default(),
             holds: Default::default(),
             unscheduled: Vec::new(),
             waiting: BTreeMap::new(),
@@ -130,7 +160,12 @@ impl<Id> Retries<Id> {
             self.scheduled += 1;
             self.waiting.insert((now + delay, self.scheduled), due);
         }
-        Some(self.waiting.first_entry().filter(|first| first.key().0 <= now)?.remove())
+        let (due, refusal) =
+            self.waiting.first_entry().filter(|first| first.key().0 <= now)?.remove();
+        if let Due::GiveUp(_, cause) = &due {
+            *self.given_up.0.lock() = refusal.map(|refusal| (cause.clone(), *refusal));
+        }
+        Some(due)
     }
 }
 
@@ -140,30 +175,35 @@ impl<Id: Clone + Eq + Hash> Retries<Id> {
         if let Some(hold) = reason.hold.take() {
             self.holds.entry(id.clone()).or_insert(hold);
         }
-        if !reason.uses_retry() {
+        if !matches!(reason.kind, FailKind::Failed | FailKind::Crashed) {
             // A bolt that fails everything at once during an outage must not make this a hot loop.
-            let pause = if reason.kind == crate::FailKind::Outage {
-                Duration::from_secs(1)
-            } else {
-                Duration::ZERO
-            };
-            return self.unscheduled.push((pause, Due::Replay(id)));
+            let pause = Duration::from_secs((reason.kind == FailKind::Outage).into());
+            return self.unscheduled.push((pause, (Due::Replay(id), None)));
         }
-        let used = self.used.entry(id.clone()).or_default();
-        *used = used.saturating_add(1);
-        if *used <= self.max_retries {
-            return self.unscheduled.push((back_off(*used), Due::Replay(id)));
+        let own = reason.terms.max_retries.filter(|_| self.max_retries < u32::MAX);
+        let max_retries = own.unwrap_or(self.max_retries);
+        let failures = self.failures.entry(id.clone()).or_default();
+        // The record may have failed in other workers too, of which the bolt knows nothing.
+        let standing = if reason.terms.is_unproven { Standing::Open } else { Standing::Proven };
+        if !reason.uses_retry() || !standing.uses_retry(failures.counted, max_retries) {
+            failures.free = failures.free.saturating_add(1);
+            let pause = back_off(failures.free.saturating_add(5));
+            return self.unscheduled.push((pause, (Due::Replay(id), None)));
+        }
+        failures.counted = failures.counted.saturating_add(1);
+        if failures.counted <= max_retries {
+            return self.unscheduled.push((back_off(failures.counted), (Due::Replay(id), None)));
         }
         self.acked(&id);
-        let cause = format!("gave up after {} retries: {reason}", self.max_retries);
-        self.unscheduled.push((Duration::ZERO, Due::GiveUp(id, cause)));
+        let due = Due::GiveUp(id, gave_up(max_retries, reason));
+        self.unscheduled.push((Duration::ZERO, (due, reason.terms.refusal.clone().map(Box::new))));
     }
 
     /// Call it from `ack`.
     #[inline]
     pub fn acked(&mut self, id: &Id) {
-        if !self.used.is_empty() {
-            self.used.remove(id);
+        if !self.failures.is_empty() {
+            self.failures.remove(id);
         }
         self.release_watermark(id);
     }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
+use crate::dead_letters::letter::Provenance;
+use crate::engine::acks::Terms;
 use crate::engine::outbox::{Address, Outbox};
 use crate::engine::time::WeakReplayHold;
-use crate::engine::trees::{Origin, Trees};
+use crate::engine::trees::{Origin, Rejected, Trees};
 use crate::{Context, Emit, Entries, Error, ErrorKind, Result, Value, ValueRef, Values};
 
 /// A source of tuples. Each task has its own instance, and all calls to it come from one thread.
@@ -103,6 +105,17 @@ pub trait Spout: 'static {
         Ok(())
     }
 
+    /// Reads a record again that this spout has rejected, for `dead-letters --replay`, and emits it
+    /// untracked. After an error it stays a dead letter, as it does by default.
+    fn replay(
+        &mut self,
+        record: &Value,
+        position: &Value,
+        out: &mut SpoutCollector<Self::Id>,
+    ) -> Result<()> {
+        Err(Error::retry("its spout cannot read a record again"))
+    }
+
     /// Called once, last, also on an instance that is replaced after a fatal error.
     fn close(&mut self) -> Result<()> {
         Ok(())
@@ -133,16 +146,17 @@ pub struct FailReason {
     /// The start of that component's error, or nothing.
     pub cause: String,
     pub(crate) hold: WeakReplayHold,
+    pub(crate) terms: Box<Terms>,
 }
 
 impl FailReason {
     pub(crate) fn new(kind: FailKind, component: Option<String>, cause: String) -> Self {
-        Self { kind, component, cause, hold: WeakReplayHold::default() }
+        Self { kind, component, cause, hold: WeakReplayHold::default(), terms: Box::default() }
     }
 
     /// Whether the record itself may be to blame, so that its replay counts as a retry.
     pub fn uses_retry(&self) -> bool {
-        matches!(self.kind, FailKind::Failed | FailKind::Crashed)
+        matches!(self.kind, FailKind::Failed | FailKind::Crashed) && !self.terms.is_free
     }
 }
 
@@ -204,10 +218,17 @@ impl<Id> SpoutCollector<Id> {
     }
 
     /// Sends a record that is bad, or has used up its retries, to the component's `__errors`
-    /// stream. With no subscriber, or if it fails on the way, it goes to the log.
+    /// stream. With no subscriber, or if it fails on the way, it becomes a dead letter.
     pub fn reject(&mut self, record: Value, cause: impl fmt::Display) {
-        self.outbox.rejected += 1;
-        self.trees.reject(&mut self.outbox, self.task, Box::new((record, cause.to_string())));
+        self.reject_at(Value::Null, record, cause);
+    }
+
+    /// The same for a record whose place in its source is known, such as a map of `file` and `line`.
+    pub fn reject_at(&mut self, position: Value, record: Value, cause: impl fmt::Display) {
+        let cause = cause.to_string();
+        let refusal = self.outbox.board.seat(self.outbox.me).given_up.take(&cause);
+        let provenance = Provenance { position: Some(position), source: None, refusal };
+        self.trees.reject(&mut self.outbox, self.task, Rejected { record, cause, provenance });
     }
 
     /// The same clock as [`Context::now`], cheaper to read but up to 10 ms behind.

@@ -38,6 +38,13 @@ pub struct OwnedTuple {
     pub(crate) source_task: TaskId,
 }
 
+impl OwnedTuple {
+    /// The bytes that it takes in a batch.
+    pub(crate) fn size(&self) -> usize {
+        self.values.lend(|values| crate::engine::batch::check_size(values, &[])).unwrap_or_default()
+    }
+}
+
 /// A way to name one of a tuple's values: its position, or its field's name. A position is faster.
 pub trait Field: sealed::Position {}
 

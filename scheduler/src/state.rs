@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use storm_topology::assignment::{Assignment, Epoch, NodeId, Place, WorkerAssignment};
 use storm_topology::checkpoint::Checkpoint;
 use storm_topology::protocol::Orders;
-use storm_topology::state::Mode;
 
 use crate::command::Reply;
 use crate::keeping::{Reference, Saved};
@@ -234,13 +233,12 @@ impl ClusterState {
 
     pub fn orders(&self, topology: &Topology) -> Orders {
         let levels = topology.log_levels.iter();
-        let latest = topology.keeping.latest.filter(|_| topology.definition.mode != Mode::Off);
         Orders {
             active: topology.status == Status::Active,
             assignment: self.assignment(topology),
             log_levels: levels.map(|(logger, set)| (logger.clone(), set.level.clone())).collect(),
             attempt: topology.keeping.attempt,
-            checkpoint: latest
+            checkpoint: (topology.keeping.latest)
                 .map(|it| Checkpoint { number: it.number, manifest: it.manifest.to_string() }),
             handover: topology.handover(),
         }

@@ -66,10 +66,6 @@ fn time_without_window(alert: &Node<'_>) -> Problem {
     Problem::error(path, cause, "remove it, or put a `window` with the same `by` before the alert")
 }
 
-fn is_shuffle(grouping: &Grouping) -> bool {
-    matches!(grouping, Grouping::Shuffle | Grouping::LocalOrShuffle | Grouping::None)
-}
-
 /// The grouping that keeps each key's rows in order, in place of a shuffle from `source` to `bolt`.
 struct Regrouping {
     bolt: usize,
@@ -81,7 +77,7 @@ impl Regrouping {
     fn apply(self, spec: &mut TopologySpec) {
         for input in &mut spec.components[self.bolt].inputs {
             let is_from_source = input.component == self.source && input.stream == DEFAULT_STREAM;
-            if is_from_source && is_shuffle(&input.grouping) {
+            if is_from_source && input.grouping.is_shuffle() {
                 input.grouping = self.grouping.clone();
             }
         }
@@ -179,7 +175,7 @@ impl<'a> Walk<'a> {
             };
             if let Some(key) = key
                 && !keeps_order
-                && is_shuffle(&input.grouping)
+                && input.grouping.is_shuffle()
                 && matches!(kind.rows(), Rows::Mapped | Rows::Filtered)
             {
                 let grouping = match key.by.is_empty() {

@@ -4,6 +4,7 @@ use storm_connectors::kind::Delivery;
 use storm_topology::config::Settings;
 use storm_topology::problem::quote;
 use storm_topology::spec::{ComponentSpec, Guarantee, Role, TopologySpec};
+use storm_topology::state::Mode;
 
 use super::kinds;
 
@@ -54,6 +55,18 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
         reason: "it is exactly-once only if its code is idempotent or commits in two phases".into(),
     });
     promises.chain(own).collect()
+}
+
+/// One line for each child that a rollback would feed the same records twice.
+pub fn replayed_to_children(spec: &TopologySpec) -> Vec<String> {
+    let children = spec.components.iter().filter(|bolt| {
+        bolt.role == Role::Bolt && bolt.builtin.as_ref().is_some_and(|it| it.kind == "shell")
+    });
+    let line = |bolt: &ComponentSpec| {
+        let id = quote(&bolt.id);
+        format!("the child of {id} runs on through a rollback, so its memory sees replays")
+    };
+    children.filter(|_| Mode::of(spec).rolls_back()).map(line).collect()
 }
 
 impl std::fmt::Display for Promise {

@@ -10,6 +10,7 @@ mod delivery;
 mod event_time;
 mod flux;
 mod graph;
+mod key_order;
 mod kinds;
 #[cfg(test)]
 mod model_tests;
@@ -32,7 +33,7 @@ use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
 pub use self::build::build;
 pub use self::connect::connect;
-pub use self::delivery::{guarantee, promises};
+pub use self::delivery::{guarantee, promises, replayed_to_children};
 
 pub struct Builtins;
 
@@ -101,7 +102,9 @@ impl Catalog for Builtins {
     fn fill_outputs(&self, spec: &mut TopologySpec) -> Vec<Problem> {
         let problems = outputs::fill(spec);
         event_time::fill(spec);
-        [problems, corrections::fill(spec)].concat()
+        let problems = [problems, corrections::fill(spec)].concat();
+        key_order::fill(spec);
+        problems
     }
 
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {

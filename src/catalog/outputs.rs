@@ -60,6 +60,7 @@ fn fill_keeps(
     let code =
         super::build(&alone).map_err(|why| Problem::error(path.clone(), why, "correct it"))?;
     component.keeps = keeps_of(&code, &component.id);
+    component.overwrites = kind.overwrites().map(|(how, _)| how);
     if let (Guarantee::ExactlyOnce, Role::Spout, Err(why)) =
         (spec.guarantee, component.role, kind.rewinds())
     {

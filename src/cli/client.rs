@@ -170,6 +170,11 @@ impl Client {
         self.write(&route, |request| request)
     }
 
+    /// For a request whose answer comes only when long work is done.
+    pub fn post_and_wait<T: DeserializeOwned>(&self, route: Route) -> anyhow::Result<T> {
+        self.write(&route, |request| request.timeout(TRANSFER_TIMEOUT))
+    }
+
     pub fn post_json<T: DeserializeOwned>(
         &self,
         route: Route,

@@ -5,6 +5,7 @@
 
 mod admin;
 mod client;
+mod dead_letters;
 mod demo;
 mod doctor;
 mod lifecycle;
@@ -60,6 +61,8 @@ enum Command {
     Status(status::Args),
     /// Say what is wrong with a topology or the cluster, and what to do about it
     Doctor(doctor::Args),
+    /// List, replay or drop the rejected and late records that no bolt took
+    DeadLetters(dead_letters::Args),
     /// Print samples of the tuples that a running component emits or receives
     Tap(tap::Args),
     /// Print the logs of a topology's workers
@@ -116,6 +119,7 @@ impl Command {
             Command::Nodes(args) => overview::nodes(args)?,
             Command::Status(args) => status::status(args)?,
             Command::Doctor(args) => doctor::doctor(args)?,
+            Command::DeadLetters(args) => dead_letters::dead_letters(args)?,
             Command::Tap(args) => tap::tap(args)?,
             Command::Logs(args) => logs::logs(args)?,
             Command::Kill(args) => lifecycle::kill(args)?,

@@ -63,7 +63,9 @@ fn summary(spec: &TopologySpec) -> String {
     let (layout, settings) = (Layout::new(spec), Settings::read(&spec.config));
     let counted =
         |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let sinks: String = catalog::promises(spec).iter().map(|it| format!("\n  {it}")).collect();
+    let promises = catalog::promises(spec).into_iter().map(|promise| promise.to_string());
+    let lines = promises.chain(catalog::replayed_to_children(spec));
+    let sinks: String = lines.map(|line| format!("\n  {line}")).collect();
     format!(
         "{} is valid: {}, {}, {}, {}, {}{sinks}",
         spec.name,

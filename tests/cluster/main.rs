@@ -6,6 +6,7 @@ mod access_log;
 mod chaos;
 mod dashboard;
 mod data_plane;
+mod dead_letters;
 mod demo;
 mod doctor;
 mod event_time;

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::assignment::Epoch;
+use crate::dead_letter::DeadLetters;
 use crate::state::Shape;
 
 /// Version 1 differs only in the bytes of keys, and in the groups that they are in.
@@ -29,6 +30,8 @@ pub struct Manifest {
     pub number: u64,
     pub shape: Shape,
     pub pieces: Vec<Piece>,
+    #[serde(default, skip_serializing_if = "DeadLetters::is_blank")]
+    pub dead_letters: DeadLetters,
 }
 
 /// A file's part in one state of one component.
@@ -54,7 +57,8 @@ impl Manifest {
     }
 
     pub fn files(&self) -> BTreeSet<&FileId> {
-        self.pieces.iter().map(|piece| &piece.file).collect()
+        let letters = self.dead_letters.files.iter().map(|letters| &letters.file);
+        self.pieces.iter().map(|piece| &piece.file).chain(letters).collect()
     }
 }
 
@@ -151,4 +155,7 @@ pub struct CheckpointReport {
     /// took.
     pub pause_micros: u64,
     pub restore_micros: u64,
+    /// How many dead letters the whole topology has stored, and whether that pauses its spouts.
+    pub dead_letters: u64,
+    pub dead_letters_full: bool,
 }

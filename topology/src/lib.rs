@@ -6,6 +6,7 @@
 pub mod assignment;
 pub mod checkpoint;
 pub mod config;
+pub mod dead_letter;
 pub mod histogram;
 pub mod layout;
 pub mod metrics;

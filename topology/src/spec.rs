@@ -3,12 +3,12 @@
 //! These types travel as JSON: a Rust program describes itself with them to nodes of later
 //! releases, so a new field needs a default. postcard cannot carry them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, applies_to_component};
+use crate::config::{Config, Settings, applies_to_component};
 use crate::state::Keeps;
 
 /// The stream of an emit or a subscription that names none.
@@ -19,6 +19,9 @@ pub const ERRORS_STREAM: &str = "__errors";
 
 /// The stream on which a bolt that goes by event time may declare that it emits late tuples.
 pub const LATE_STREAM: &str = "__late";
+
+/// In a subscription to [`ERRORS_STREAM`] or [`LATE_STREAM`], it stands for every component.
+pub const EVERY_COMPONENT: &str = "*";
 
 /// The fields of [`ERRORS_STREAM`]: the rejected record as a map from field to value, the cause,
 /// and the component that rejected it.
@@ -49,6 +52,51 @@ impl TopologySpec {
         let own = component.config.iter().filter(|(key, _)| applies_to_component(key));
         config.extend(own.map(|(key, value)| (key.clone(), value.clone())));
         config
+    }
+
+    /// The guarantee of a topology that names none. What its components keep must be known.
+    pub fn default_guarantee(&self) -> Guarantee {
+        let of_role = |role| self.components.iter().filter(move |it| it.role == role);
+        let all_rewind = of_role(Role::Spout).all(|spout| spout.keeps.entries);
+        let would_show_replays = of_role(Role::Bolt)
+            .any(|bolt| !bolt.keeps.is_empty() || bolt.overwrites == Some(Overwrites::Rows));
+        match all_rewind && would_show_replays && Settings::read(&self.config).acking {
+            true => Guarantee::ExactlyOnce,
+            false => Guarantee::AtLeastOnce,
+        }
+    }
+
+    /// Turns each subscription to [`EVERY_COMPONENT`] into one for each component that has the stream
+    /// in `declared`. Bolts with such a subscription, and those behind them, would make a cycle.
+    pub fn expand_wildcards(&mut self, declared: &TopologySpec) {
+        let is_wildcard = |input: &Input| input.component == EVERY_COMPONENT;
+        let mut left_out: Vec<_> = (self.components.iter())
+            .filter(|bolt| bolt.inputs.iter().any(is_wildcard))
+            .map(|bolt| bolt.id.clone())
+            .collect();
+        let mut next = 0;
+        while let Some(id) = left_out.get(next).cloned() {
+            let behind = self.subscribers(&id).map(|(bolt, _)| bolt.id.clone());
+            let new: BTreeSet<_> = behind.filter(|id| !left_out.contains(id)).collect();
+            left_out.extend(new);
+            next += 1;
+        }
+        for bolt in &mut self.components {
+            let is_for_refusals = |it: &Input| [ERRORS_STREAM, LATE_STREAM].contains(&&*it.stream);
+            let wildcards: Vec<_> =
+                bolt.inputs.extract_if(.., |it| is_wildcard(it) && is_for_refusals(it)).collect();
+            for wildcard in wildcards {
+                let sources = declared.components.iter().filter(|it| !left_out.contains(&it.id));
+                for source in sources.filter(|it| it.fields(&wildcard.stream).is_some()) {
+                    let is_same =
+                        |it: &Input| it.component == source.id && it.stream == wildcard.stream;
+                    if !bolt.inputs.iter().any(is_same) {
+                        bolt.inputs
+                            .push(Input { component: source.id.clone(), ..wildcard.clone() });
+                    }
+                }
+            }
+        }
     }
 
     /// Every subscription to one of `id`'s streams, with the bolt that holds it.
@@ -128,6 +176,9 @@ pub struct ComponentSpec {
     /// What the bolts behind a window or a join make of a corrected row, if their kinds are known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub corrections: Option<Corrections>,
+    /// Set on a sink in which a later record of a key takes the place of an earlier one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwrites: Option<Overwrites>,
     #[serde(default)]
     pub config: Config,
     /// Labels that a node must carry to run it.
@@ -152,6 +203,7 @@ impl ComponentSpec {
             lateness_ms: None,
             order: InputOrder::Unknown,
             corrections: None,
+            overwrites: None,
             config: Config::new(),
             placement: BTreeMap::new(),
         }
@@ -245,6 +297,16 @@ pub enum Corrections {
     Double,
 }
 
+/// How a later record of a key takes the place of an earlier one in a sink.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Overwrites {
+    /// The sink upserts.
+    Rows,
+    /// The sink appends to a log whose readers go by the last record of each key.
+    Keys,
+}
+
 /// A component that the `storm-node` binary implements: YAML's `kind` and `with`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Builtin {
@@ -288,6 +350,12 @@ pub enum Grouping {
 }
 
 impl Grouping {
+    /// Whether any tuple may go to any task.
+    #[doc(hidden)]
+    pub fn is_shuffle(&self) -> bool {
+        matches!(self, Grouping::Shuffle | Grouping::LocalOrShuffle | Grouping::None)
+    }
+
     /// Storm's name for it, such as `LOCAL_OR_SHUFFLE`.
     pub fn name(&self) -> &'static str {
         match self {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Settings};
+use crate::dead_letter::{Action, Request};
 use crate::problem::{list, quote};
 use crate::spec::{ComponentSpec, Grouping, Guarantee, Input, Role, TopologySpec};
 
@@ -50,7 +51,7 @@ impl Keeps {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
-    /// Nothing is kept.
+    /// Nothing is kept but dead letters.
     Off,
     /// Only spouts keep anything, so there are no barriers and nothing rolls back.
     Positions,
@@ -62,9 +63,11 @@ pub enum Mode {
 impl Mode {
     pub fn of(spec: &TopologySpec) -> Self {
         let keeps = |role| spec.components.iter().any(|it| it.role == role && !it.keeps.is_empty());
+        let replays = Request::of(&spec.config).is_some_and(|it| it.action == Action::Replay);
         match spec.guarantee {
             Guarantee::ExactlyOnce => Mode::Aligned,
-            _ if keeps(Role::Bolt) => Mode::Unaligned,
+            // Only a barrier can tell when the replayed letters have reached every sink.
+            _ if keeps(Role::Bolt) || replays => Mode::Unaligned,
             _ if keeps(Role::Spout) => Mode::Positions,
             _ => Mode::Off,
         }

@@ -101,6 +101,8 @@ interface Finding {
   kind: string; severity: string; topology: string | null; component: string | null; summary: string;
   evidence: string[]; remedy: string; command: string | null;
 }
+interface DeadLetter { time: string; component: string; cause: string; record: unknown }
+interface DeadLetters { count: number; next: number | null; deadLetters: DeadLetter[] }
 interface Diagnosis { findings: Finding[]; unjudged: string[]; incomplete: string[] }
 interface Tuple {
   unixMs: number; task: number; direction: string; stream: string; source: string | null;

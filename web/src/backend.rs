@@ -1,6 +1,7 @@
 //! What the API needs of the node that it runs in.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -12,11 +13,12 @@ use storm_scheduler::stats::{Export, Part, WorkerStatus};
 use storm_scheduler::{Action, ClusterState, Reply, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
+use storm_topology::dead_letter;
 use storm_topology::problem::Problems;
 use storm_topology::spec::TopologySpec;
 use storm_topology::tap::{Tap, TappedTuple};
 
-use crate::api::{Submitted, UpdatePlan};
+use crate::api::{DeadLetters, DeadLettersChanged, Submitted, UpdatePlan};
 use crate::error::ApiError;
 
 pub trait Backend: Send + Sync {
@@ -48,6 +50,20 @@ pub trait Backend: Send + Sync {
         submission: Submission,
         dry_run: bool,
     ) -> BoxFuture<'_, Result<UpdatePlan, ApiError>>;
+
+    /// The dead letters at these places in the latest checkpoint of a running or a killed topology.
+    fn dead_letters(
+        &self,
+        topology: String,
+        places: Range<u64>,
+    ) -> BoxFuture<'_, Result<DeadLetters, ApiError>>;
+
+    /// Has a running topology replay or drop its dead letters, and waits until it has.
+    fn change_dead_letters(
+        &self,
+        topology: String,
+        action: dead_letter::Action,
+    ) -> BoxFuture<'_, Result<DeadLettersChanged, ApiError>>;
 
     /// What a submit would find wrong with a spec.
     fn check(&self, spec: &TopologySpec, is_program: bool) -> Problems;

@@ -127,6 +127,22 @@ mod tests {
             unreachable!()
         }
 
+        fn dead_letters(
+            &self,
+            _: String,
+            _: std::ops::Range<u64>,
+        ) -> Later<'_, crate::api::DeadLetters> {
+            unreachable!()
+        }
+
+        fn change_dead_letters(
+            &self,
+            _: String,
+            _: storm_topology::dead_letter::Action,
+        ) -> Later<'_, crate::api::DeadLettersChanged> {
+            unreachable!()
+        }
+
         fn check(&self, _: &TopologySpec, _: bool) -> Problems {
             unreachable!()
         }

@@ -19,6 +19,7 @@ mod paths;
 mod peers;
 mod position;
 pub mod progress;
+mod replay;
 mod rotation;
 mod settings;
 mod split;

@@ -3,9 +3,12 @@
 use std::io;
 
 use storm_runtime::internal::is_local_run;
-use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector};
+use storm_runtime::{
+    Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector, Value,
+};
 
 use super::position::{self, Restored};
+use super::replay::replay;
 use super::settings::Settings;
 use super::task::Task;
 use super::{FileSpoutOptions, FileStart, paths, stdin};
@@ -82,6 +85,16 @@ impl Spout for FileSpout {
         Ok(())
     }
 
+    fn replay(
+        &mut self,
+        record: &Value,
+        position: &Value,
+        out: &mut SpoutCollector<u64>,
+    ) -> Result<()> {
+        let task = self.task.as_ref().ok_or_else(|| Error::retry("it is not open"))?;
+        replay(&task.settings.layout, record, position, out)
+    }
+
     fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
         let Some(Task { catalog, settings, .. }) = &mut self.task else { return Ok(()) };
         position::store(&catalog.positions(settings), entries)
@@ -126,5 +139,14 @@ impl Spout for Forgetful {
 
     fn fail(&mut self, id: u64, reason: &FailReason) -> Result<()> {
         self.0.fail(id, reason)
+    }
+
+    fn replay(
+        &mut self,
+        record: &Value,
+        position: &Value,
+        out: &mut SpoutCollector<u64>,
+    ) -> Result<()> {
+        self.0.replay(record, position, out)
     }
 }

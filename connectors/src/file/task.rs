@@ -143,7 +143,8 @@ impl Task {
             }
             Item::Bad(record, cause) => {
                 if !is_skipped {
-                    out.reject(
+                    out.reject_at(
+                        place(&origin.name, line),
                         raw_record(record),
                         format_args!("line {line} of {}{cause}", origin.name),
                     );
@@ -169,7 +170,8 @@ impl Task {
             self.unacked.pass(origin, end, text);
         } else if seam.is_some_and(|seam| seam.is_open) {
             let cause = "is the rest of a line that was read when the file seemed to be finished";
-            out.reject(
+            out.reject_at(
+                place(&origin.name, line),
                 raw_record(text.into()),
                 format_args!("line {line} of {} {cause}", origin.name),
             );
@@ -182,7 +184,8 @@ impl Task {
                 Ok(true) => {}
                 Ok(false) => self.unacked.ack(id),
                 Err(why) => {
-                    out.reject(
+                    out.reject_at(
+                        place(&origin.name, line),
                         raw_record(text.into()),
                         format_args!("line {line} of {}: {why}", origin.name),
                     );
@@ -198,7 +201,8 @@ impl Task {
         let Some((text, origin, line, end)) = self.unacked.get(id) else { return };
         match (due, origin.decoder.get()) {
             (Due::GiveUp(_, why), _) => {
-                out.reject(
+                out.reject_at(
+                    place(&origin.name, line),
                     raw_record(text.into()),
                     format_args!("line {line} of {}: {why}", origin.name),
                 );
@@ -436,7 +440,12 @@ fn emit(
 }
 
 fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {
-    out.reject(Value::Map([("file".to_owned(), name.into())].into()), cause);
+    let file = Value::Map([("file".to_owned(), name.into())].into());
+    out.reject_at(file.clone(), file, cause);
+}
+
+fn place(file: &str, line: u64) -> Value {
+    Value::Map([("file".to_owned(), file.into()), ("line".to_owned(), line.into())].into())
 }
 
 fn reject_unfinished(split: &Split, out: &mut SpoutCollector<u64>) {

@@ -436,7 +436,10 @@ fn undecodable(bytes: &[u8], encoding: &'static Encoding) -> Item<'static> {
     Item::Bad(Value::Bytes(bytes.to_vec()), cause)
 }
 
-/// What goes to `__errors` for a record that has no fields yet.
+/// What goes to `__errors` for a record that has no fields yet. `line` is always text, and bytes
+/// that are none are also given exactly.
 pub fn raw_record(text: Value) -> Value {
-    Value::Map([("line".to_owned(), text)].into())
+    let Value::Bytes(bytes) = &text else { return Value::Map([("line".to_owned(), text)].into()) };
+    let line = String::from_utf8_lossy(bytes).into_owned().into();
+    Value::Map([("line".to_owned(), line), ("base64".to_owned(), text)].into())
 }

@@ -15,9 +15,9 @@ use storm_topology::checkpoint::CheckpointReport;
 use tokio::sync::watch;
 
 use super::note::Note;
+use crate::dead_letters::letter::Replayed;
 use crate::engine::clock::back_off;
 use crate::engine::plan::{ExecutorId, Plan};
-use crate::engine::suspects::Suspects;
 use crate::state::groups::Frozen;
 use crate::state::task::{Record, TaskState};
 
@@ -29,7 +29,6 @@ pub(crate) struct Desk {
     attempt: AtomicU64,
     /// The attempt in which links may connect.
     pub joined: watch::Sender<Option<Epoch>>,
-    pub suspects: Mutex<Suspects>,
     pub(crate) papers: Mutex<Papers>,
     news: Condvar,
     max_notes: usize,
@@ -87,6 +86,8 @@ pub(crate) struct Resume {
     /// Of all of its component's tasks together.
     pub record: Record,
     pub tasks: Vec<TaskState>,
+    /// In a replay: the dead letters that its component is to be fed before the first barrier.
+    pub replayed: Option<Arc<[Replayed]>>,
 }
 
 /// A state's name, a key group, and its contents.
@@ -99,6 +100,8 @@ pub(crate) struct Part {
     /// Or why it took none.
     pub changes: Result<Vec<Change>, String>,
     pub finished: bool,
+    /// It took none, and only later input can change that.
+    pub needs_input: bool,
     pub pause: Duration,
 }
 
@@ -109,7 +112,6 @@ impl Desk {
             suspended: AtomicBool::new(false),
             attempt: AtomicU64::new(0),
             joined: watch::Sender::new((!plan.mode.rolls_back()).then_some(Epoch(0))),
-            suspects: Mutex::default(),
             papers: Mutex::new(Papers { stands, ..Papers::default() }),
             news: Condvar::new(),
             max_notes: MAX_NOTES_PER_WORKER * plan.worker_count,

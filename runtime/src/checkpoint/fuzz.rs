@@ -61,7 +61,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
         written: 1,
     };
     let pieces = STATES.map(piece).into();
-    let manifest = Manifest { version: MANIFEST_VERSION, number: 1, shape: plan().0.shape, pieces };
+    let manifest = Manifest {
+        version: MANIFEST_VERSION,
+        number: 1,
+        shape: plan().0.shape,
+        pieces,
+        dead_letters: Default::default(),
+    };
     let first_format = Manifest { version: 1, ..manifest.clone() }.encode();
     let (mut values, mut timers, mut record) = (Vec::new(), vec![0; 9], Vec::new());
     for (key, value) in (b'a'..).zip(samples()) {

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{Reply, Request, StoreError};
-use storm_topology::state::Mode;
 
 use super::desk::{Blame, Fault, Papers};
 use super::load::{Loaded, load};
@@ -35,16 +34,12 @@ pub(super) struct Keeper {
     pub streak: Cell<u32>,
 }
 
-/// It ends with the engine. A topology that keeps nothing needs none.
+/// It ends with the engine.
 pub(crate) fn start(
     board: &Arc<Switchboard>,
     code: &Arc<Code>,
     store: Arc<dyn Store>,
 ) -> io::Result<()> {
-    if board.plan.mode == Mode::Off {
-        board.desk.post(|papers| papers.closed = Some(Ok(())));
-        return Ok(());
-    }
     let (board, code) = (board.clone(), code.clone());
     let keeper = Keeper { board, code, store, attempt: Cell::new(None), streak: Cell::new(0) };
     let run = move || {
@@ -124,6 +119,8 @@ impl Keeper {
         if loaded.number > 0 {
             tracing::info!("resuming from checkpoint {}", loaded.number);
         }
+        board.dead_letters.restore(loaded.number, &loaded.dead_letters);
+        loaded.letters_left.drain(..).for_each(|line| board.dead_letters.add_stored(line));
         board.resume(std::mem::take(&mut loaded.resumes));
         Ok(loaded)
     }

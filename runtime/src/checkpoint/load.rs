@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use storm_topology::checkpoint::{Checkpoint, FileId, MAX_MANIFEST_BYTES, Manifest, Piece};
+use storm_topology::dead_letter::DeadLetters;
 use storm_topology::spec::Grouping;
 use storm_topology::state::Carry;
 
@@ -14,6 +15,7 @@ use super::file::Stored;
 use super::upgrade::Regrouper;
 use super::writer::{Address, Kept, Writer, describe};
 use super::{Ask, Setback, fetch};
+use crate::dead_letters::files::{Served, serve_request};
 use crate::engine::executor::Code;
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::error::guarded;
@@ -26,6 +28,9 @@ pub(crate) struct Loaded {
     pub number: u64,
     pub resumes: BTreeMap<ExecutorId, Resume>,
     pub writer: Writer,
+    /// What the next checkpoint goes on from, and the lines that it must store again.
+    pub dead_letters: DeadLetters,
+    pub letters_left: Vec<String>,
 }
 
 /// Without a checkpoint, all starts empty.
@@ -43,6 +48,7 @@ pub(crate) fn load(
         read: BTreeSet::new(),
         regrouped: BTreeMap::new(),
         writer: Writer::default(),
+        dead_letters: DeadLetters::default(),
     };
     let nothing = Keeps::default();
     for executor in plan.checkpointed_executors() {
@@ -62,14 +68,19 @@ pub(crate) fn load(
         };
         loader.read_all(checkpoint, ask).map_err(in_checkpoint)?;
     }
-    let Loader { records, mut tasks, writer, .. } = loader;
+    let Loader { records, mut tasks, writer, mut dead_letters, .. } = loader;
+    let Served { replayed, left } = serve_request(plan, &mut dead_letters, ask)?;
+    let replayed: BTreeMap<_, Arc<[_]>> =
+        replayed.into_iter().map(|(index, letters)| (index, letters.into())).collect();
     let resumes = plan.checkpointed_executors().map(|executor| {
         let (index, own) =
             (plan.executors[executor.index()].component, plan.executors[executor.index()].tasks);
         let tasks = tasks.entry(index).or_default().drain(..own.count() as usize).collect();
-        (executor, Resume { number, record: records[&index].clone(), tasks })
+        let own = replayed.get(&index).cloned().unwrap_or_default();
+        let replayed = (!replayed.is_empty()).then_some(own);
+        (executor, Resume { number, record: records[&index].clone(), tasks, replayed })
     });
-    Ok(Loaded { number, resumes: resumes.collect(), writer })
+    Ok(Loaded { number, resumes: resumes.collect(), writer, dead_letters, letters_left: left })
 }
 
 /// The key groups of a component's task. Without a fields grouping, the first has them all.
@@ -89,6 +100,7 @@ struct Loader<'a> {
     /// For a checkpoint of format 1: by component and state, what has been read so far.
     regrouped: BTreeMap<(usize, &'static str), Regrouped>,
     writer: Writer,
+    dead_letters: DeadLetters,
 }
 
 struct Regrouped {
@@ -112,6 +124,7 @@ impl Loader<'_> {
                 refused.join("; ")
             )));
         }
+        self.dead_letters.clone_from(&manifest.dead_letters);
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
         for piece in &manifest.pieces {
             if let Some(component) = self.heir(&manifest, piece) {

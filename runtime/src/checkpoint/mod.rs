@@ -59,14 +59,14 @@ pub(crate) enum Setback {
 /// Asks a store, with whatever patience the caller has.
 pub(crate) type Ask<'a> = &'a dyn Fn(Request) -> Result<Reply, Setback>;
 
-fn keep(ask: Ask<'_>, path: &Path) -> Result<FileId, Setback> {
+pub(crate) fn keep(ask: Ask<'_>, path: &Path) -> Result<FileId, Setback> {
     match ask(Request::Keep { path: path.into() })? {
         Reply::Kept { file } => Ok(file),
         other => Err(unexpected(&other)),
     }
 }
 
-fn fetch(ask: Ask<'_>, file: &FileId) -> Result<PathBuf, Setback> {
+pub(crate) fn fetch(ask: Ask<'_>, file: &FileId) -> Result<PathBuf, Setback> {
     match ask(Request::Fetch { file: file.clone() })? {
         Reply::Fetched { path } => Ok(path),
         other => Err(unexpected(&other)),

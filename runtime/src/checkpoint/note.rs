@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use storm_topology::checkpoint::Piece;
+use storm_topology::dead_letter::LetterFile;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Note {
@@ -18,12 +19,16 @@ pub(crate) enum Note {
     Committed {
         number: u64,
         confirm: bool,
+        /// The size of all the dead letters that it lists.
+        dead_letter_bytes: u64,
     },
     Confirmed(u64),
     /// A task would like a checkpoint soon.
     Hurry,
     /// There will be no more.
     Closed,
+    /// The checkpoint was aborted for want of input, so the spouts must not pause for it.
+    ReadOn,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,12 +37,16 @@ pub(crate) struct Taken {
     pub declined: Option<String>,
     /// Every executor had passed on the end of its input.
     pub finished: bool,
+    /// A task that declined can go on only with later input.
+    pub needs_input: bool,
 }
 
 /// One worker's share of a checkpoint.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Written {
     pub pieces: Vec<Piece>,
+    /// The dead letters that are new.
+    pub letters: Vec<LetterFile>,
     pub state_bytes: u64,
     pub written_bytes: u64,
 }

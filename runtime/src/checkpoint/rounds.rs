@@ -4,13 +4,16 @@
 use std::time::Duration;
 
 use storm_topology::assignment::Epoch;
-use storm_topology::checkpoint::{Commit, Piece, Request};
+use storm_topology::checkpoint::{Commit, Piece, Reply, Request};
+use storm_topology::dead_letter::DeadLetters;
+use storm_topology::state::Mode;
 
 use super::Setback;
 use super::keeper::Keeper;
 use super::load::Loaded;
 use super::note::{Note, Taken, Written};
 use super::writer::{self, Writer};
+use crate::dead_letters::files::{self, Destination};
 use crate::engine::inbox::Barrier;
 use crate::net::frame::Frame;
 
@@ -29,6 +32,8 @@ struct Rounds<'a> {
     links_lost: u64,
     /// Of the latest commit that this worker has led.
     pieces: Option<Vec<Piece>>,
+    /// Those of the same commit or, before it, of the checkpoint that was loaded.
+    dead_letters: DeadLetters,
     size_warning: Option<String>,
 }
 
@@ -44,10 +49,17 @@ enum Occasion {
 impl Keeper {
     /// Returns once the last checkpoint has been committed.
     pub(super) fn run_rounds(&self, loaded: Loaded) -> Result<(), Setback> {
-        let Loaded { number, writer, .. } = loaded;
-        let (unconfirmed, links_lost, pieces, size_warning) = Default::default();
-        let mut rounds =
-            Rounds { keeper: self, writer, number, unconfirmed, links_lost, pieces, size_warning };
+        let Loaded { number, writer, dead_letters, .. } = loaded;
+        let mut rounds = Rounds {
+            keeper: self,
+            writer,
+            number,
+            unconfirmed: false,
+            links_lost: 0,
+            pieces: None,
+            dead_letters,
+            size_warning: None,
+        };
         loop {
             let ended = if self.board.plan.worker == 0 { rounds.lead() } else { rounds.follow() };
             match ended {
@@ -125,6 +137,10 @@ impl Rounds<'_> {
         })?);
         if let Some(why) = taken.iter().find_map(|taken| taken.declined.as_ref()) {
             keeper.complain(Some(format!("checkpoint {number} was aborted: {why}")));
+            if taken.iter().any(|taken| taken.needs_input) {
+                self.tell(&Note::ReadOn);
+                board.tell_spouts(|mail| mail.read_on = true);
+            }
             return Ok(None);
         }
 
@@ -135,29 +151,52 @@ impl Rounds<'_> {
             _ => None,
         })? {
             all.pieces.extend(written.pieces);
+            all.letters.extend(written.letters);
             all.state_bytes = all.state_bytes.saturating_add(written.state_bytes);
             all.written_bytes = all.written_bytes.saturating_add(written.written_bytes);
         }
         all.pieces.sort();
         let handover = if let Occasion::Parting(mark) = occasion { mark } else { None };
-        if handover.is_some() || self.pieces.as_ref() != Some(&all.pieces) {
+        let dead_letters = self.list_dead_letters(&all, number)?;
+        let has_changed =
+            self.pieces.as_ref() != Some(&all.pieces) || dead_letters != self.dead_letters;
+        let has_nothing = board.plan.mode == Mode::Off && stored == 0 && dead_letters.is_blank();
+        if handover.is_some() || (has_changed && !has_nothing) {
             self.pieces = None;
-            self.commit(&all, began, handover)?;
+            self.commit((&all, dead_letters.clone()), began, handover)?;
             self.pieces = Some(all.pieces);
+            self.dead_letters = dead_letters;
         }
-        board.desk.post(|papers| papers.current_at = Some(began));
+        board.desk.post(|papers| {
+            papers.current_at = Some(began);
+            papers.report.dead_letters = self.dead_letters.count();
+        });
 
-        self.tell(&Note::Committed { number, confirm: parting });
-        self.apply(number, parting)?;
+        let dead_letter_bytes = self.dead_letters.bytes();
+        self.tell(&Note::Committed { number, confirm: parting, dead_letter_bytes });
+        self.apply(number, parting, dead_letter_bytes)?;
         if parting {
             self.gather(|note| (note == Note::Confirmed(number)).then_some(()))?;
         }
         Ok(Some(taken.iter().all(|taken| taken.finished)))
     }
 
+    /// The dead letters of the last commit, and after them those that are new.
+    fn list_dead_letters(&self, all: &Written, number: u64) -> Result<DeadLetters, Setback> {
+        let board = &self.keeper.board;
+        let mut list = self.dead_letters.clone();
+        if let Destination::File(path) = &board.plan.site.dead_letters {
+            let lines = board.dead_letters.lines_for(number);
+            list.local_bytes = files::write_local(path, list.local_bytes, &lines)?;
+        }
+        list.files.extend_from_slice(&all.letters);
+        files::compact(&mut list, self.keeper.store.workshop(), &|it| self.ask_to_write(it))?;
+        Ok(list)
+    }
+
     fn commit(
         &self,
-        all: &Written,
+        all: (&Written, DeadLetters),
         began: Duration,
         handover: Option<Epoch>,
     ) -> Result<(), Setback> {
@@ -184,9 +223,13 @@ impl Rounds<'_> {
                     Note::Taken(number, self.take(Barrier { number, settle })?)
                 }
                 (0, Note::Write(number)) => Note::Written(number, self.write(number)?),
-                (0, Note::Committed { number, confirm }) => {
-                    self.apply(number, confirm)?;
+                (0, Note::Committed { number, confirm, dead_letter_bytes }) => {
+                    self.apply(number, confirm, dead_letter_bytes)?;
                     if confirm { Note::Confirmed(number) } else { continue }
+                }
+                (0, Note::ReadOn) => {
+                    board.tell_spouts(|mail| mail.read_on = true);
+                    continue;
                 }
                 (0, Note::Hurry) => Note::Hurry,
                 (0, Note::Closed) => return Ok(()),
@@ -198,7 +241,11 @@ impl Rounds<'_> {
 
     fn take(&mut self, barrier: Barrier) -> Result<Taken, Setback> {
         let (keeper, board, number) = (self.keeper, &self.keeper.board, barrier.number);
-        board.tell_spouts(|mail| mail.barrier = Some(barrier));
+        // With no barrier to follow them, bolts may refuse records for as long as they work.
+        let has_finished = board.plan.mode.rolls_back() || board.is_finished();
+        if board.plan.mode != Mode::Off {
+            board.tell_spouts(|mail| mail.barrier = Some(barrier));
+        }
         let parts = loop {
             let slow = board.clock.now() + SLOW;
             if let Some(parts) = keeper.wait_until(slow, |papers| papers.take_parts(number))? {
@@ -212,7 +259,8 @@ impl Rounds<'_> {
         };
         let pause = parts.iter().map(|part| part.pause).max().unwrap_or_default();
         board.desk.post(|papers| papers.report.pause_micros = pause.as_micros() as u64);
-        Ok(self.writer.take(&board.plan, parts))
+        let taken = self.writer.take(&board.plan, parts);
+        Ok(Taken { finished: taken.finished && has_finished, ..taken })
     }
 
     fn write(&mut self, number: u64) -> Result<Written, Setback> {
@@ -221,20 +269,33 @@ impl Rounds<'_> {
             // Only positions get here, and each snapshot has them all.
             self.writer.homes.clear();
         }
-        let ask = &|request| match request {
-            // The writer can do without a file that it only meant to copy from.
-            Request::Fetch { .. } => (keeper.store.ask(request, &|| keeper.is_interrupted()))
-                .map_err(|error| Setback::Failed(error.to_string())),
-            request => keeper.insist(request),
-        };
-        let written = self.writer.write(&board.plan, number, keeper.store.workshop(), ask)?;
+        let folder = keeper.store.workshop();
+        let mut writer = std::mem::take(&mut self.writer);
+        let written = writer.write(&board.plan, number, folder, &|it| self.ask_to_write(it));
+        self.writer = writer;
+        let mut written = written?;
+        if board.plan.site.dead_letters == Destination::Store {
+            let lines = board.dead_letters.lines_for(number);
+            written.letters.extend(files::store(&lines, folder, &|it| self.ask_to_write(it))?);
+        }
         board.desk.post(|papers| papers.report.state_bytes = written.state_bytes);
         self.size_warning = writer::size_warning(&board.plan, written.state_bytes);
         Ok(written)
     }
 
-    fn apply(&mut self, number: u64, confirm: bool) -> Result<(), Setback> {
+    /// A writer can do without a file that it only meant to copy from.
+    fn ask_to_write(&self, request: Request) -> Result<Reply, Setback> {
+        let keeper = self.keeper;
+        match request {
+            Request::Fetch { .. } => (keeper.store.ask(request, &|| keeper.is_interrupted()))
+                .map_err(|error| Setback::Failed(error.to_string())),
+            request => keeper.insist(request),
+        }
+    }
+
+    fn apply(&mut self, number: u64, confirm: bool, dead_letter_bytes: u64) -> Result<(), Setback> {
         self.unconfirmed = false;
+        self.keeper.board.commit_dead_letters(number, dead_letter_bytes);
         self.keeper.streak.set(0);
         self.keeper.complain(self.size_warning.clone());
         self.keeper.board.tell_committed(number);

@@ -14,6 +14,7 @@ use storm_topology::checkpoint::{
     Piece,
 };
 use storm_topology::config::WORKER_STATE_LIMIT_MB;
+use storm_topology::dead_letter::DeadLetters;
 
 use super::desk::Part;
 use super::file::{Chunk, Draft, Stored};
@@ -59,10 +60,11 @@ struct Pen<'a> {
 
 impl Writer {
     pub fn take(&mut self, plan: &Plan, parts: Vec<Part>) -> Taken {
-        let mut taken = Taken { declined: None, finished: true };
-        for Part { executor, changes, finished, .. } in parts {
+        let mut taken = Taken { declined: None, finished: true, needs_input: false };
+        for Part { executor, changes, finished, needs_input, .. } in parts {
             let component = plan.executors[executor.index()].component;
             taken.finished &= finished;
+            taken.needs_input |= needs_input;
             match changes {
                 Ok(changes) => self.unwritten.extend(
                     changes.into_iter().map(|(state, group, it)| ((component, state, group), it)),
@@ -106,7 +108,8 @@ impl Writer {
         }
         pen.finish()?;
         self.homes.extend(pen.homes);
-        Ok(Written { pieces: self.pieces(plan), state_bytes, written_bytes: pen.written_bytes })
+        let pieces = self.pieces(plan);
+        Ok(Written { pieces, letters: Vec::new(), state_bytes, written_bytes: pen.written_bytes })
     }
 
     fn copy_leftovers(&self, pen: &mut Pen<'_>) -> Result<(), Setback> {
@@ -186,13 +189,14 @@ pub(crate) fn prepare_commit(
     plan: &Plan,
     attempt: Epoch,
     number: u64,
-    all: &Written,
+    (all, dead_letters): (&Written, DeadLetters),
     folder: &Path,
     ask: Ask<'_>,
 ) -> Result<Commit, Setback> {
-    let Written { pieces, state_bytes, written_bytes } = all.clone();
+    let Written { pieces, state_bytes, written_bytes, .. } = all.clone();
+    let shape = plan.shape.clone();
     let bytes =
-        Manifest { version: MANIFEST_VERSION, number, shape: plan.shape.clone(), pieces }.encode();
+        Manifest { version: MANIFEST_VERSION, number, shape, pieces, dead_letters }.encode();
     if bytes.len() > MAX_MANIFEST_BYTES {
         let limit = MAX_MANIFEST_BYTES >> 20;
         return Err(Setback::Halted(format!("the list of its files is over {limit} MiB")));

@@ -7,6 +7,7 @@ use storm_topology::metrics::FailKind;
 use super::ledger::Root;
 use super::plan::ExecutorId;
 use super::switchboard::Switchboard;
+use crate::dead_letters::letter::Refusal;
 use crate::{Error, ErrorKind};
 
 /// A message goes once it holds this many entries, so that a busy bolt frees the spout steadily.
@@ -30,7 +31,7 @@ pub(crate) struct Note {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum News {
-    Failed(FailKind, String),
+    Failed(FailKind, String, Box<Terms>),
     ResetTimeout,
     /// The task has held the tuple for long, so a timeout can name it.
     Holding,
@@ -49,7 +50,8 @@ pub(crate) enum News {
 impl News {
     pub fn failed(kind: FailKind, cause: &str) -> Self {
         let cause = crate::secrets::redact(cause);
-        News::Failed(kind, cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].into())
+        let cause = &cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)];
+        News::Failed(kind, cause.into(), Box::default())
     }
 
     pub fn from_error(error: &Error) -> Self {
@@ -60,6 +62,26 @@ impl News {
         };
         Self::failed(kind, &error.to_string())
     }
+
+    pub fn on_terms(self, terms: Terms) -> Self {
+        match self {
+            News::Failed(kind, cause, _) => News::Failed(kind, cause, Box::new(terms)),
+            other => other,
+        }
+    }
+}
+
+/// What the bolt that fails a tuple says of its retries.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    /// The failure uses up no retry, since no other record succeeds at the bolt.
+    pub is_free: bool,
+    /// Nothing at the bolt shows yet that the record is at fault.
+    pub is_unproven: bool,
+    /// The bolt's own limit.
+    pub max_retries: Option<u32>,
+    /// The input, in case the spout gives up on its record.
+    pub refusal: Option<Refusal>,
 }
 
 impl Acks {

@@ -103,7 +103,8 @@ pub(crate) struct RemoteEmit {
 pub(crate) enum Settlement {
     Ack,
     Fail(Error),
-    Reject(Box<(Value, String)>),
+    /// With no record, the input itself is rejected.
+    Reject(Box<(Option<Value>, String)>),
     ResetTimeout,
 }
 
@@ -117,6 +118,8 @@ pub(crate) struct Mail {
     /// Stop the spout, and wait for its pending trees until this time.
     pub drain: Option<Duration>,
     pub barrier: Option<Barrier>,
+    /// A checkpoint was aborted since a bolt needs more input, so the spout must not pause for it.
+    pub read_on: bool,
     pub committed: Option<u64>,
 }
 
@@ -143,6 +146,8 @@ pub(crate) struct Inbox {
     room: Condvar,
     /// More than its senders' credit allows.
     max_queued_bytes: usize,
+    /// Whether a held input has been failed since the last look.
+    has_failures: AtomicBool,
 }
 
 #[derive(Default)]
@@ -176,7 +181,13 @@ impl Inbox {
     pub fn new(senders: usize) -> Self {
         let each = credit::byte_window(senders) + 2 * MAX_TUPLE_BYTES;
         let (news, room) = Default::default();
-        Self { queues: Mutex::default(), news, room, max_queued_bytes: senders * each }
+        Self {
+            queues: Mutex::default(),
+            news,
+            room,
+            max_queued_bytes: senders * each,
+            has_failures: AtomicBool::new(false),
+        }
     }
 
     /// Makes the calling thread the one that reads this inbox.
@@ -243,9 +254,27 @@ impl Inbox {
             return false;
         }
         queues.command_bytes += bytes;
+        if let Command::Settle(_, Settlement::Fail(_)) = command {
+            self.has_failures.store(true, Relaxed);
+        }
         queues.commands.push_back(command);
         self.wake(queues);
         true
+    }
+
+    /// The held inputs whose failure is among the commands, if any has come since the last call.
+    #[inline]
+    pub fn new_failures(&self) -> Vec<u64> {
+        if !self.has_failures.load(Relaxed) {
+            return Vec::new();
+        }
+        let queues = self.queues.lock();
+        self.has_failures.store(false, Relaxed);
+        let failed = queues.commands.iter().filter_map(|command| match command {
+            Command::Settle(id, Settlement::Fail(_)) => Some(*id),
+            _ => None,
+        });
+        failed.collect()
     }
 
     /// Has the threads that wait to emit look again whether their instance is still there.

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use storm_topology::dead_letter::{DeadLetter, Kind};
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{
     ComponentError, ERRORS_KEPT, ExecutorReport, ExecutorState, ExecutorStats, HeldBy, HotKey,
@@ -18,12 +19,13 @@ use storm_topology::metrics::{
 
 use super::inbox::Inbox;
 use super::watch::cpu::CpuMeter;
+use crate::Timestamp;
 use crate::secrets::redact;
-use crate::{Timestamp, Value};
 
 const MAX_ERROR_BYTES: usize = 4096;
 /// A failing component logs this many errors in each period. All of them are counted.
 const ERRORS_LOGGED: u32 = 10;
+const LETTERS_LOGGED: u32 = 1000;
 const ERROR_PERIOD: Duration = Duration::from_secs(10);
 const MAX_METRICS_PER_TASK: usize = 256;
 const MAX_METRIC_NAME_BYTES: usize = 200;
@@ -64,9 +66,10 @@ struct Shown {
     /// Time spent waiting for credit inside `emit`, which may outlast many reports.
     blocked: Duration,
     blocked_since: Option<Instant>,
-    /// Since when an async bolt's calls have met nothing but an outage. Its executor is not told.
+    /// Since when the bolt's inputs have all failed, while its executor goes on.
     outage_since: Option<Instant>,
     period: Option<(Instant, u32)>,
+    letters_period: Option<(Instant, u32)>,
     metrics: BTreeMap<TaskId, BTreeMap<String, Arc<AtomicU64>>>,
     trouble: Trouble,
     /// How many tasks have opened at some time, and why one has not.
@@ -77,10 +80,6 @@ struct Shown {
 /// What makes a local run end with a failure.
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Trouble {
-    /// Rejected records that only reached the log.
-    pub logged_rejects: u64,
-    /// Late tuples that only reached the log.
-    pub logged_late: u64,
     /// Work that was lost and that no spout will replay, such as a failed `finish`.
     pub lost: Option<String>,
     /// Why the topology cannot go on.
@@ -134,7 +133,7 @@ impl Monitor {
         self.shown.lock().blocked_so_far()
     }
 
-    /// Notes whether an async bolt's latest call has met an outage.
+    /// Notes whether the bolt waits for an outage to end, though its executor does not.
     pub fn set_outage(&self, is_down: bool) {
         let mut shown = self.shown.lock();
         if is_down != shown.outage_since.is_some() {
@@ -176,10 +175,7 @@ impl Monitor {
         let in_period = {
             let mut shown = self.shown.lock();
             shown.keep_error(task, &message);
-            shown.period.take_if(|(start, _)| start.elapsed() >= ERROR_PERIOD);
-            let (_, count) = shown.period.get_or_insert_with(|| (Instant::now(), 0));
-            *count = count.saturating_add(1);
-            *count
+            count_in(&mut shown.period)
         };
         if in_period <= ERRORS_LOGGED {
             tracing::error!("{} task {task}: {message}", self.component);
@@ -188,22 +184,24 @@ impl Monitor {
         }
     }
 
-    /// Writes a rejected record that no bolt takes to the log, whole and never throttled.
-    pub fn log_reject(&self, task: TaskId, record: &Value, cause: &str) {
-        let (record, cause) = (redact(&record.to_string()), redact(cause));
-        tracing::error!("{} task {task} rejected {record}: {cause}", self.component);
+    /// Logs a record that has become a dead letter, unless very many have of late.
+    pub fn log_dead_letter(&self, task: TaskId, letter: &DeadLetter) {
+        let DeadLetter { record, cause, .. } = letter;
         let mut shown = self.shown.lock();
-        shown.keep_error(task, &format!("rejected a record: {cause}"));
-        shown.trouble.logged_rejects += 1;
-    }
-
-    /// Writes a record that stands for late tuples, and that no bolt takes, to the log.
-    pub fn log_late(&self, task: TaskId, tuples: u64, record: &Value, at: Option<Timestamp>) {
-        let record = redact(&record.to_string());
-        let why =
-            at.map_or("its result was final".into(), |at| format!("the watermark is at {at}"));
-        tracing::warn!("{} task {task} got {record} late: {why}", self.component);
-        self.shown.lock().trouble.logged_late += tuples;
+        if letter.kind == Kind::Rejected {
+            shown.keep_error(task, &format!("rejected a record: {cause}"));
+        }
+        let in_period = count_in(&mut shown.letters_period);
+        drop(shown);
+        let component = &self.component;
+        match letter.kind {
+            _ if in_period == LETTERS_LOGGED + 1 => {
+                tracing::warn!("{component}: more dead letters are only stored, for a few seconds")
+            }
+            _ if in_period > LETTERS_LOGGED => {}
+            Kind::Rejected => tracing::error!("{component} task {task} rejected {record}: {cause}"),
+            Kind::Late => tracing::warn!("{component} task {task} got {record} late: {cause}"),
+        }
     }
 
     /// Reports an error whose work nothing will do again.
@@ -288,6 +286,14 @@ impl Monitor {
             watermark: shown.watermark.clone(),
         }
     }
+}
+
+/// Counts one more line in a period of logging, and returns how many that has had.
+fn count_in(period: &mut Option<(Instant, u32)>) -> u32 {
+    period.take_if(|(start, _)| start.elapsed() >= ERROR_PERIOD);
+    let (_, count) = period.get_or_insert_with(|| (Instant::now(), 0));
+    *count = count.saturating_add(1);
+    *count
 }
 
 impl Shown {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use storm_topology::dead_letter::Kind;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::OutputStats;
+use storm_topology::spec::{ERRORS_STREAM, LATE_STREAM};
 use storm_topology::spec::{EventTime, Grouping};
 
 use super::combiner::Combiner;
@@ -12,6 +14,7 @@ use super::plan::{ExecutorId, Stream};
 use super::random_seed;
 use super::route::{Route, Subscription, Target};
 use crate::state::key::Keys;
+use crate::window::Late;
 use crate::{Error, Result, ValueRef};
 
 pub(crate) struct OutStream {
@@ -21,6 +24,8 @@ pub(crate) struct OutStream {
     pub(super) times_at: Box<[(usize, usize)]>,
     /// Whether its subscribers are direct. Validation refuses a mix.
     pub(super) direct: bool,
+    /// Set if it carries refused records.
+    pub(super) refusals: Option<Kind>,
     /// Whether its next emit is to be shown to anyone.
     pub(super) watched: bool,
     pub stats: OutputStats,
@@ -79,6 +84,11 @@ impl OutStream {
             direct: routes.iter().any(|(route, _)| route.is_direct()),
             times_at: time_fields.enumerate().filter_map(position).collect(),
             routes,
+            refusals: match &*stream.name {
+                ERRORS_STREAM => Some(Kind::Rejected),
+                LATE_STREAM if stream.fields == Late::FIELDS => Some(Kind::Late),
+                _ => None,
+            },
             watched,
             stats,
         }

@@ -8,12 +8,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Assignment;
 use storm_topology::config::{self, Config, Settings};
+use storm_topology::dead_letter::Request;
 use storm_topology::layout::{Layout, TaskId, TaskRange};
-use storm_topology::spec::{ComponentSpec, Guarantee, Role, TopologySpec};
+use storm_topology::spec::{ComponentSpec, Guarantee, InputOrder, Role, TopologySpec};
 use storm_topology::state::{Mode, Shape};
 
 use super::batch::Batch;
+use super::failure::policy::{Promise, Recovery};
 use super::time::Timing;
+use crate::dead_letters::files::Destination;
 
 /// Added to a stream's id, it marks a run of partial results in place of the stream's tuples.
 pub(crate) const PARTIALS: u32 = 1 << 31;
@@ -39,6 +42,7 @@ pub(crate) struct Site {
     pub local: bool,
     /// Whether a later run may go on from this one's checkpoints.
     pub resumable: bool,
+    pub dead_letters: Destination,
 }
 
 pub(crate) struct Plan {
@@ -47,6 +51,10 @@ pub(crate) struct Plan {
     pub settings: Settings,
     pub guarantee: Guarantee,
     pub mode: Mode,
+    pub recovery: Recovery,
+    /// Whether every spout's input is taken to end, so that no record fails alone for want of others.
+    pub input_ends: bool,
+    pub dead_letter_request: Option<Request>,
     pub shape: Shape,
     pub key_groups: u32,
     /// In the order of their tasks.
@@ -105,7 +113,23 @@ impl Plan {
         if spec.guarantee != Guarantee::AtLeastOnce {
             spec.config.insert(config::ACKER_EXECUTORS.into(), 0.into());
         }
+        let recovery = Recovery {
+            promise: match spec.guarantee {
+                Guarantee::AtMostOnce => Promise::AtMostOnce,
+                Guarantee::ExactlyOnce => Promise::ExactlyOnce,
+                _ => Promise::AtLeastOnce,
+            },
+            has_barriers: Mode::of(&spec).rolls_back(),
+            keeps_order: spec.components.iter().any(|it| it.overwrites.is_some()),
+        };
+        // Nothing is known of a program's own spout, but a local run is usually meant to end.
+        let ends = |spout: &ComponentSpec| {
+            spout.order != InputOrder::Unknown || (site.local && spout.builtin.is_none())
+        };
         let mut plan = Self {
+            recovery,
+            input_ends: spec.components.iter().filter(|it| it.role == Role::Spout).all(ends),
+            dead_letter_request: Request::of(&spec.config),
             site,
             name: spec.name.clone(),
             settings: Settings::read(&spec.config),
@@ -146,7 +170,10 @@ impl Plan {
                     fields: component.fields(name).unwrap_or_default(),
                 }));
             }
-            let config = spec.config_of(component);
+            let mut config = spec.config_of(component);
+            if let Some(retries) = retries_of_spouts(&spec, component) {
+                config.insert(config::MAX_RETRIES.into(), retries.into());
+            }
             plan.components.push(Component {
                 spec: component.clone(),
                 settings: Settings::read(&config),
@@ -181,7 +208,7 @@ impl Plan {
 
     /// Whether a rollback brings back what has no tree to replay it.
     pub fn replays(&self) -> bool {
-        self.mode.rolls_back() && self.guarantee != Guarantee::AtMostOnce
+        self.recovery.rollback_replays()
     }
 
     /// Those of this worker that take snapshots.
@@ -258,6 +285,15 @@ impl Plan {
                 == (batch.tuples.into(), batch.slots.len() as u64, batch.roots.len() as u64)
             && batch.values_are_sound()
     }
+}
+
+/// A bolt with no `topology.max.retries` of its own goes by the greatest that a spout has.
+fn retries_of_spouts(spec: &TopologySpec, bolt: &ComponentSpec) -> Option<u64> {
+    if bolt.role == Role::Spout || bolt.config.contains_key(config::MAX_RETRIES) {
+        return None;
+    }
+    let spouts = spec.components.iter().filter(|it| it.role == Role::Spout);
+    spouts.filter_map(|spout| spout.config.get(config::MAX_RETRIES)?.as_u64()).max()
 }
 
 #[cfg(test)]

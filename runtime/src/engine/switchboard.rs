@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use storm_topology::assignment::Epoch;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::ExecutorState;
@@ -13,14 +14,18 @@ use super::acks::Acks;
 use super::batch::Batch;
 use super::clock::Clock;
 use super::credit::Credit;
+use super::failure::evidence::Evidence;
 use super::inbox::{Delivery, Inbox, Mail, Parcel, Refund};
 use super::monitor::Monitor;
 use super::plan::{ExecutorId, Plan};
 use super::watch::taps::Taps;
 use crate::checkpoint::desk::{Blame, Desk, Fault, Resume};
+use crate::dead_letters::files::Destination;
+use crate::dead_letters::pending::Pending;
 use crate::net::bulletins::Bulletins;
 use crate::net::frame::Frame;
 use crate::net::link::Link;
+use crate::retries::GivenUp;
 
 /// The session of a channel within one worker, which never breaks.
 const LOCAL_SESSION: u64 = 1;
@@ -33,6 +38,9 @@ pub(crate) struct Switchboard {
     /// By worker. This worker's own is never used.
     pub links: Vec<Link>,
     pub desk: Desk,
+    pub dead_letters: Pending,
+    /// By component.
+    pub evidence: Vec<Mutex<Evidence>>,
     pub taps: Taps,
     pub bulletins: Bulletins,
     stopping: AtomicBool,
@@ -42,6 +50,7 @@ pub(crate) struct Switchboard {
 pub(crate) struct Seat {
     pub inbox: Arc<Inbox>,
     pub monitor: Monitor,
+    pub given_up: GivenUp,
 }
 
 impl Switchboard {
@@ -51,6 +60,7 @@ impl Switchboard {
             let inbox = Arc::new(Inbox::new(component.senders.len()));
             Seat {
                 inbox,
+                given_up: GivenUp::default(),
                 monitor: Monitor::new(&component.spec.id, plan.executors[id.index()].tasks),
             }
         };
@@ -58,6 +68,8 @@ impl Switchboard {
         let links = (0..plan.worker_count).map(|_| Link::default()).collect();
         Arc::new(Self {
             desk: Desk::new(&plan),
+            dead_letters: Pending::new(&plan),
+            evidence: plan.components.iter().map(|_| Mutex::default()).collect(),
             taps: Taps::default(),
             bulletins: Bulletins::default(),
             plan,
@@ -241,6 +253,24 @@ impl Switchboard {
     pub fn resume(&self, resumes: BTreeMap<ExecutorId, Resume>) {
         self.desk.hand_out(resumes);
         self.seats().for_each(|seat| seat.inbox.post(|_| ()));
+    }
+
+    /// Lets the records go on whose letters are now stored. A local run cannot wait for room.
+    pub fn commit_dead_letters(&self, number: u64, stored_bytes: u64) {
+        let before = (self.dead_letters.committed(), self.dead_letters.is_full());
+        self.dead_letters.commit(number, stored_bytes);
+        if before != (self.dead_letters.committed(), self.dead_letters.is_full()) {
+            self.seats().for_each(|seat| seat.inbox.post(|_| ()));
+        }
+        if let Destination::File(path) = &self.plan.site.dead_letters
+            && self.dead_letters.is_full()
+        {
+            self.halt(format!(
+                "{} has reached `{}`: move it away, or raise that",
+                path.display(),
+                storm_topology::config::DEAD_LETTERS_LIMIT_MB
+            ));
+        }
     }
 
     pub fn tell_committed(&self, number: u64) {

@@ -120,6 +120,7 @@ impl Engine {
             age_ms: age.map(|age| age.as_millis() as u64),
             opened: opening.as_ref().is_ok_and(|all| all.iter().all(|opened| *opened)),
             cannot_open: opening.err(),
+            dead_letters_full: self.board.dead_letters.is_full(),
             ..papers.report.clone()
         }
     }

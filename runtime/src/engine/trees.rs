@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
+use storm_topology::dead_letter::Kind;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{FailCount, FailKind};
 use storm_topology::state::TIMERS;
@@ -15,6 +16,7 @@ use super::plan::Plan;
 use super::random_seed;
 use super::sampler::Sampler;
 use super::time::ReplayHolds;
+use crate::dead_letters::letter::Provenance;
 use crate::{Error, FailReason, Result, Value};
 
 pub(crate) struct Trees<Id> {
@@ -50,7 +52,27 @@ struct Tree<Id> {
 pub(crate) enum Origin<Id> {
     Spout(Id),
     /// A rejected record and its cause, kept until a subscriber to `__errors` has taken it.
-    Rejected(Box<(Value, String)>),
+    Rejected(Box<Rejected>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Rejected {
+    pub record: Value,
+    pub cause: String,
+    pub provenance: Provenance,
+}
+
+impl Rejected {
+    /// For one that has not reached the subscribers of `__errors`.
+    fn store(self, outbox: &mut Outbox, task: TaskId) {
+        outbox.store_letter(
+            task,
+            (Kind::Rejected, &self.cause),
+            &self.record,
+            &[],
+            self.provenance,
+        );
+    }
 }
 
 impl<Id> Trees<Id> {
@@ -122,16 +144,16 @@ impl<Id> Trees<Id> {
         }
     }
 
-    pub fn reject(&mut self, outbox: &mut Outbox, task: TaskId, rejected: Box<(Value, String)>) {
+    pub fn reject(&mut self, outbox: &mut Outbox, task: TaskId, rejected: Rejected) {
         let address =
             Address { from: task, stream: outbox.streams.len() - 1, direct: None, roots: &[] };
-        let origin = Origin::Rejected(rejected.clone());
-        let (record, cause) = *rejected;
+        let origin = Origin::Rejected(Box::new(rejected.clone()));
         let send = |outbox: &mut Outbox, address: Address<'_>| {
-            Ok(outbox.reject(task, &record, &cause, address.roots))
+            let Rejected { record, cause, provenance } = &rejected;
+            Ok(outbox.reject(task, record, cause, address.roots, provenance.clone()))
         };
         if self.plant(outbox, address, origin, send).is_err() {
-            outbox.monitor().log_reject(task, &record, &cause);
+            rejected.store(outbox, task);
         }
     }
 
@@ -157,11 +179,12 @@ impl<Id> Trees<Id> {
         let now = outbox.board.clock.pulse();
         for note in acks.notes.drain(..) {
             match note.news {
-                News::Failed(kind, cause) => {
+                News::Failed(kind, cause, terms) => {
                     let component = component_of(&outbox.board.plan, note.task);
                     let closed: Vec<_> =
                         note.roots.iter().filter_map(|root| self.ledger.close(*root)).collect();
-                    self.fail(outbox, closed, FailReason::new(kind, component, cause));
+                    let reason = FailReason::new(kind, component, cause);
+                    self.fail(outbox, closed, FailReason { terms, ..reason });
                 }
                 News::ResetTimeout => {
                     note.roots.iter().for_each(|root| self.ledger.reset_timeout(*root, now))
@@ -242,11 +265,11 @@ impl<Id> Trees<Id> {
         pending.into_iter().chain(self.replays.as_ref()?.oldest()).min()
     }
 
-    /// Logs the rejected records that are still on their way, as the executor ends.
-    pub fn close(&mut self, outbox: &Outbox) {
+    /// Stores the rejected records that are still on their way, as the executor ends.
+    pub fn close(&mut self, outbox: &mut Outbox) {
         for tree in self.ledger.close_where(|tree| matches!(tree.origin, Origin::Rejected(_))) {
             if let Origin::Rejected(rejected) = tree.origin {
-                outbox.monitor().log_reject(tree.task, &rejected.0, &rejected.1);
+                rejected.store(outbox, tree.task);
             }
         }
     }
@@ -260,9 +283,7 @@ impl<Id> Trees<Id> {
             outbox.streams[tree.stream as usize].stats.failed += 1;
             match tree.origin {
                 Origin::Spout(id) => self.verdicts.push_back((tree.task, id, Some(reason.clone()))),
-                Origin::Rejected(rejected) => {
-                    outbox.monitor().log_reject(tree.task, &rejected.0, &rejected.1)
-                }
+                Origin::Rejected(rejected) => rejected.store(outbox, tree.task),
             }
         }
         self.failed += count;

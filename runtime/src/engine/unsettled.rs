@@ -8,8 +8,9 @@ use storm_topology::layout::TaskId;
 use super::ledger::Root;
 use super::plan::ExecutorId;
 use super::time::{Origin, PartitionId};
+use crate::OwnedTuple;
 
-/// An input behind a [`Held`](crate::Held).
+/// An input behind a [`Held`](crate::Held), or one that waits to be tried again.
 pub(crate) struct HeldInput {
     pub task: TaskId,
     /// An index into the bolt's inputs.
@@ -17,8 +18,15 @@ pub(crate) struct HeldInput {
     pub roots: SmallVec<[Root; 1]>,
     pub edge: u64,
     pub origin: Origin,
-    /// Its fingerprint, if its failure may roll back.
-    pub record: Option<u64>,
+    /// A copy, to try again or to reject.
+    pub tuple: OwnedTuple,
+    /// The id that it first had. Each retry has another.
+    pub order: u64,
+    pub is_retry: bool,
+    /// Whether an emit or a change of state is known to stem from it.
+    pub had_effects: bool,
+    /// The bolt's effects that stem from no known input, when it was held.
+    pub loose_effects: u64,
     pub held_at: Duration,
     /// When its timeout last started here. `None` once its spout knows who holds it.
     pub quiet_since: Option<Duration>,
@@ -63,12 +71,14 @@ impl Holds {
         self.next_id
     }
 
-    /// The lowest id, leaving out tracked inputs that have been quiet since before `stale`.
+    /// The lowest `order`, leaving out tracked inputs that have been quiet since before `stale`.
     pub fn oldest(&self, stale: Option<Duration>) -> Option<u64> {
         let counts = |it: &HeldInput| {
-            it.roots.is_empty() || Some(it.quiet_since.unwrap_or(it.held_at)) > stale
+            it.roots.is_empty()
+                || it.is_retry
+                || Some(it.quiet_since.unwrap_or(it.held_at)) > stale
         };
-        self.inputs.iter().filter(|(_, input)| counts(input)).map(|(id, _)| *id).min()
+        self.inputs.values().filter(|input| counts(input)).map(|input| input.order).min()
     }
 
     /// Since when the first of the untracked inputs has been held.
@@ -79,7 +89,12 @@ impl Holds {
 
     pub fn insert(&mut self, id: u64, input: HeldInput) {
         self.untracked += usize::from(input.roots.is_empty());
+        self.foreign += usize::from(id <= self.last_foreign_id);
         self.inputs.insert(id, input);
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &HeldInput> {
+        self.inputs.values()
     }
 
     pub fn get_mut(&mut self, id: u64) -> Option<&mut HeldInput> {
@@ -93,11 +108,11 @@ impl Holds {
         Some(input)
     }
 
-    pub fn remove_task(&mut self, task: TaskId) -> Vec<HeldInput> {
+    pub fn remove_task(&mut self, task: TaskId) -> Vec<(u64, HeldInput)> {
         let ids = self.inputs.iter().filter(|(_, input)| input.task == task).map(|(id, _)| *id);
         let mut ids: Vec<_> = ids.collect();
         ids.sort_unstable();
-        ids.into_iter().filter_map(|id| self.remove(id)).collect()
+        ids.into_iter().filter_map(|id| Some((id, self.remove(id)?))).collect()
     }
 
     /// Notes the partition of the next inputs. Returns whether it is another than that of the last.
@@ -125,6 +140,16 @@ impl Holds {
         })
     }
 
+    /// Notes that an emit stems from these inputs. Returns the latest one's order, if any is held.
+    pub fn note_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<u64> {
+        let orders = ids.filter_map(|id| {
+            let input = self.inputs.get_mut(&id)?;
+            input.had_effects = true;
+            Some(input.order)
+        });
+        orders.max()
+    }
+
     /// Fills `roots` with the trees that these inputs belong to, each once.
     pub fn roots_of(&self, ids: impl Iterator<Item = u64>, roots: &mut Vec<Root>) {
         roots.clear();
@@ -150,6 +175,8 @@ pub(crate) struct Deferred {
     /// How many came from each of the bolt's inputs.
     pub counts: SmallVec<[u64; 2]>,
     pub untracked: u64,
+    /// Copies of those, where nothing else could bring them back.
+    pub copies: Vec<HeldInput>,
     /// The input, start and weight of those whose latency is measured.
     pub samples: Vec<(usize, Duration, u32)>,
     /// Whether some stem from another partition than the latest input.
@@ -184,6 +211,7 @@ impl Deferred {
         self.edges.clear();
         self.counts.clear();
         self.samples.clear();
+        self.copies.clear();
         self.has_foreign = false;
         self.untracked = 0;
     }

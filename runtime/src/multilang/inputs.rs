@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::blame;
-use crate::{Error, Held, OwnedTuple};
+use crate::{Error, Held};
 
-/// Inputs that no spout tracks are kept to be rejected on a `fail` or a crash. A child need not ack
-/// them, so past either limit the oldest that it has read count as done.
-const MAX_UNTRACKED: usize = 1 << 16;
-const MAX_UNTRACKED_BYTES: usize = 32 << 20;
+/// A child need not ack the inputs that no spout tracks, so past either limit the oldest that it has
+/// read count as done.
+const MAX_UNTRACKED: usize = 1 << 18;
+const MAX_UNTRACKED_BYTES: usize = 256 << 20;
 
 /// By the number that each was sent under.
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub(super) struct Inputs {
     tracked: BTreeMap<i64, Tracked>,
     untracked: BTreeMap<i64, Untracked>,
     untracked_bytes: usize,
+    /// The last untracked input that counted as done for want of room.
+    forgotten: Option<i64>,
     /// How many suspects are among them, and the least of their limits.
     suspects: Option<(usize, usize)>,
 }
@@ -31,14 +33,7 @@ struct Tracked {
 
 struct Untracked {
     held: Held,
-    tuple: OwnedTuple,
     bytes: usize,
-}
-
-impl Untracked {
-    fn reject(self, cause: &Error) {
-        self.held.reject(self.tuple.to_record(), cause);
-    }
 }
 
 impl Inputs {
@@ -53,21 +48,26 @@ impl Inputs {
     }
 
     /// `read` is the number up to which the child has read.
-    pub fn add_untracked(
-        &mut self,
-        number: i64,
-        held: Held,
-        tuple: OwnedTuple,
-        bytes: usize,
-        read: i64,
-    ) {
-        self.untracked.insert(number, Untracked { held, tuple, bytes });
+    pub fn add_untracked(&mut self, number: i64, held: Held, bytes: usize, read: i64) {
+        self.untracked.insert(number, Untracked { held, bytes });
         self.untracked_bytes += bytes;
         while (self.untracked.len() > MAX_UNTRACKED || self.untracked_bytes > MAX_UNTRACKED_BYTES)
             && let Some((&oldest, _)) = self.untracked.range(..=read).next()
         {
             self.ack(oldest);
+            self.forgotten = Some(oldest);
         }
+    }
+
+    /// Whether an input that is no longer here may have been let go unsettled.
+    pub fn may_have_forgotten(&self, number: i64) -> bool {
+        Some(number) <= self.forgotten && self.held(number).is_none()
+    }
+
+    /// The input that a child which works in order is at. `read` is as for `add_untracked`.
+    pub fn in_hand(&self, read: i64) -> Option<&Held> {
+        let firsts = [self.tracked.keys().next(), self.untracked.keys().next()];
+        self.held(*firsts.into_iter().flatten().min().filter(|first| **first > read)?)
     }
 
     pub fn held(&self, number: i64) -> Option<&Held> {
@@ -96,12 +96,11 @@ impl Inputs {
         }
     }
 
-    /// One that nothing can replay is rejected instead.
     pub fn fail(&mut self, number: i64, error: Error) {
         if let Some(input) = self.take_tracked(number) {
             input.held.fail(error);
         } else if let Some(input) = self.take_untracked(number) {
-            input.reject(&error);
+            input.held.fail(error);
         }
     }
 
@@ -150,11 +149,16 @@ impl Inputs {
         }
     }
 
-    /// After the child's death, these copies are all that is left of them.
-    pub fn reject_untracked(&mut self) {
-        let cause = Error::retry("the child ended without acking it, and no spout can replay it");
-        std::mem::take(&mut self.untracked).into_values().for_each(|input| input.reject(&cause));
-        self.untracked_bytes = 0;
+    /// After the child's death, nothing tells whether it had done with the untracked inputs that it
+    /// had read. The next child gets the others.
+    pub fn reject_untracked(&mut self, read: i64) {
+        let unread = self.untracked.split_off(&(read + 1));
+        for input in std::mem::replace(&mut self.untracked, unread).into_values() {
+            self.untracked_bytes -= input.bytes;
+            input
+                .held
+                .reject_input("the child ended without acking it, and no spout can replay it");
+        }
     }
 
     fn take_tracked(&mut self, number: i64) -> Option<Tracked> {

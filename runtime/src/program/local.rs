@@ -1,15 +1,18 @@
 //! Runs a whole topology in this process, on the executors that a cluster uses.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use storm_topology::dead_letter::Kind;
 use storm_topology::layout::Layout;
 use storm_topology::metrics::ExecutorReport;
 use storm_topology::spec::TopologySpec;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::checkpoint::Setback;
 use crate::checkpoint::folder::Folder;
+use crate::dead_letters::files::{Destination, write_local};
 use crate::engine::clock::Clock;
 use crate::engine::plan::{Plan, Site};
 use crate::engine::switchboard::Switchboard;
@@ -27,6 +30,8 @@ pub(crate) struct Outcome {
     pub took: Duration,
     /// Each says what went wrong. None means that every record was processed or passed on.
     pub problems: Vec<String>,
+    /// How many dead letters it had, and the file that has them.
+    dead_letters: Option<(u64, PathBuf)>,
 }
 
 impl TopologyBuilder {
@@ -60,6 +65,7 @@ pub(crate) fn plan(
         scratch_dir: scratch.path().into(),
         local: true,
         resumable: true,
+        dead_letters: Destination::Nowhere,
     };
     Ok((Plan::new(site, spec, &Layout::new(spec), None)?, scratch))
 }
@@ -69,6 +75,17 @@ pub(crate) fn store(plan: &Plan, data_dir: Option<PathBuf>) -> Result<Folder, St
     match data_dir {
         Some(folder) => Folder::open(folder.join("checkpoints").join(&plan.name), true),
         None => Folder::open(plan.site.scratch_dir.join(".checkpoints"), false),
+    }
+}
+
+/// The file outlives the run, and lies where no pattern of input files is likely to find it.
+fn dead_letter_file(plan: &Plan, data_dir: Option<&Path>) -> PathBuf {
+    match data_dir {
+        Some(folder) => folder.join("checkpoints").join(&plan.name).join("dead-letters.jsonl"),
+        None => {
+            let name = format!("storm-{}-{:016x}.dead-letters.jsonl", plan.name, fastrand::u64(..));
+            std::env::temp_dir().join(name)
+        }
     }
 }
 
@@ -83,6 +100,7 @@ pub(crate) fn run(
     let code = topology.code_for(spec)?;
     let (mut plan, _scratch) = plan(spec, resources_dir)?;
     plan.site.resumable = data_dir.is_some();
+    plan.site.dead_letters = Destination::File(dead_letter_file(&plan, data_dir.as_deref()));
     let store = Arc::new(store(&plan, data_dir)?);
     let board = Switchboard::new(plan, Clock::system());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -126,28 +144,29 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
         (_, _, false) => Some(format!("a close hook took more than {} s", CLOSE_TIME.as_secs())),
         _ => None,
     });
-    let mut rejects = std::collections::BTreeMap::<&str, u64>::new();
-    let mut late = std::collections::BTreeMap::<&str, u64>::new();
     for monitor in engine.board.seats().map(|seat| &seat.monitor) {
-        let trouble = monitor.trouble();
-        problems
-            .extend(trouble.lost.map(|lost| format!("{:?} lost work: {lost}", monitor.component)));
-        *rejects.entry(&monitor.component).or_default() += trouble.logged_rejects;
-        *late.entry(&monitor.component).or_default() += trouble.logged_late;
+        let lost = monitor.trouble().lost;
+        problems.extend(lost.map(|lost| format!("{:?} lost work: {lost}", monitor.component)));
     }
-    problems.extend(late.iter().filter(|(_, count)| **count > 0).map(|(component, count)| {
-        format!(
-            "{component:?} got {count} tuple(s) too late, which are in the log with the reason; \
-             if they were out of order, raise `lateness`, or subscribe a bolt to its `__late` stream to keep them"
-        )
+    let dead_letters = report_dead_letters(&engine.board, &mut problems);
+    Outcome { reports: engine.reports(), took: engine.board.clock.now(), problems, dead_letters }
+}
+
+/// Writes the dead letters that no checkpoint took. Returns how many the run had, and their file.
+fn report_dead_letters(board: &Switchboard, problems: &mut Vec<String>) -> Option<(u64, PathBuf)> {
+    let Destination::File(path) = &board.plan.site.dead_letters else { return None };
+    let written = write_local(path, u64::MAX, &board.dead_letters.last_lines());
+    problems.extend(written.err().map(Setback::into_cause));
+    let tally = board.dead_letters.tally();
+    let file = path.display();
+    problems.extend(tally.iter().map(|((component, kind), count)| match kind {
+        Kind::Late => format!(
+            "{component:?} got {count} tuple(s) too late, which are in {file}; if they were out of \
+             order, raise `lateness`, or subscribe a bolt to its `__late` stream"
+        ),
+        Kind::Rejected => format!("{component:?} rejected {count} record(s), which are in {file}"),
     }));
-    problems.extend(rejects.iter().filter(|(_, count)| **count > 0).map(|(component, count)| {
-        format!(
-            "{component:?} rejected {count} record(s), which are in the log; subscribe a bolt to \
-             its `__errors` stream to keep them"
-        )
-    }));
-    Outcome { reports: engine.reports(), took: engine.board.clock.now(), problems }
+    (!tally.is_empty()).then(|| (tally.values().sum(), path.clone()))
 }
 
 impl Outcome {
@@ -166,6 +185,10 @@ impl Outcome {
         if late > 0 {
             counts += &format!(", {late} late");
         }
-        format!("{counts} in {:.2} s", self.took.as_secs_f64())
+        let line = format!("{counts} in {:.2} s", self.took.as_secs_f64());
+        match &self.dead_letters {
+            Some((count, file)) => format!("{line}; {count} dead letter(s) in {}", file.display()),
+            None => line,
+        }
     }
 }

@@ -90,7 +90,9 @@ impl Checkpoints {
             let Some(parts) = papers.take_parts(self.number) else { return false };
             drop(papers);
             self.in_progress = false;
-            if self.writer.take(&board.plan, parts).declined.is_none() {
+            let taken = self.writer.take(&board.plan, parts);
+            board.tell_spouts(|mail| mail.read_on = taken.needs_input);
+            if taken.declined.is_none() {
                 self.commit().unwrap_or_else(|setback| panic!("{}", setback.into_cause()));
             }
             return true;
@@ -132,8 +134,8 @@ impl Checkpoints {
         let (plan, folder, ask) = (&self.board.plan, self.store.0.workshop(), &|it| self.ask(it));
         let written = writer.write(plan, self.number, folder, ask)?;
         if self.pieces.as_ref() != Some(&written.pieces) {
-            let commit =
-                prepare_commit(plan, Epoch(self.attempt), self.number, &written, folder, ask)?;
+            let all = (&written, Default::default());
+            let commit = prepare_commit(plan, Epoch(self.attempt), self.number, all, folder, ask)?;
             ask(Request::Commit(commit))?;
         }
         (self.writer, self.pieces) = (writer, Some(written.pieces));

@@ -3,8 +3,7 @@
 use crate::{Collector, Context, Emit, Metric, Value};
 
 /// Passes late tuples on, and counts them in the metric `late`. The input is acked as any other,
-/// since a replay would only be later still. One that no bolt takes goes to the log, and makes a
-/// local run fail.
+/// since a replay would only be later still. One that no bolt takes becomes a dead letter.
 #[derive(Debug, Default)]
 pub struct Late {
     component: String,
@@ -32,9 +31,8 @@ impl Late {
     pub(super) fn emit_for(&mut self, tuples: u64, record: &Value, out: &mut Collector) {
         self.metric.add(tuples as f64);
         out.outbox.late += tuples;
-        let watermark = out.watermark();
-        if out.emit_with(Emit::on(Self::STREAM), (record, watermark, &self.component)).is_empty() {
-            out.outbox.monitor().log_late(out.task, tuples, record, watermark);
-        }
+        out.outbox.set_provenance(out.provenance());
+        out.emit_with(Emit::on(Self::STREAM), (record, out.watermark(), &self.component));
+        out.outbox.set_provenance(Default::default());
     }
 }

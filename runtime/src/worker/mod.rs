@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use self::control::{Control, Event};
 use self::node_store::NodeStore;
 use crate::TopologyBuilder;
+use crate::dead_letters::files::Destination;
 use crate::engine::clock::Clock;
 use crate::engine::plan::{ExecutorId, Plan, Site};
 use crate::engine::random_seed;
@@ -58,6 +59,7 @@ pub(crate) fn serve(
         scratch_dir: launch.scratch_dir.clone(),
         local: false,
         resumable: true,
+        dead_letters: Destination::Store,
     };
     let plan =
         Plan::new(site, &launch.spec, &launch.layout, Some((assignment, launch.worker as usize)))?;

@@ -6,6 +6,7 @@ mod backpressure;
 mod checkpoints;
 mod errors;
 mod event_time;
+mod failures;
 mod groupings;
 mod keepers;
 mod lifecycle;

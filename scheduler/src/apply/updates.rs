@@ -1,7 +1,6 @@
 //! The stages of an update. The old version stays in the state until the new one has proved itself.
 
 use storm_topology::assignment::Epoch;
-use storm_topology::state::Mode;
 
 use super::topologies::{check_definition, check_settled, check_wait};
 use super::{Change, clipped, require, valid};
@@ -120,9 +119,6 @@ impl Change<'_> {
             None => ("updated", "updated: the new version runs".into()),
             Some(why) => ("update_failed", format!("the update was given up: {why}")),
         };
-        if failure.is_none() && topology.definition.mode == Mode::Off {
-            topology.keeping.restart_from(None);
-        }
         topology.updated = Some(Updated { id: update.id, failure });
         self.record(kind, Some(&topology.id), message);
     }

@@ -30,7 +30,10 @@ pub fn stalled(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
     let Chart { topology, settings, .. } = chart;
     // A barrier cannot pass a component that is down.
     let is_down = |it: &Finding| matches!(it.kind, Kind::Outage | Kind::Stuck | Kind::CrashLoop);
-    if topology.definition.mode == Mode::Off || found.iter().any(is_down) {
+    // Spouts that wait for room among the dead letters look as if they waited for a checkpoint.
+    let is_full =
+        chart.workers.iter().any(|it| it.part.is_some_and(|it| it.checkpoints.dead_letters_full));
+    if topology.definition.mode == Mode::Off || is_full || found.iter().any(is_down) {
         return Vec::new();
     }
     let reports = || chart.workers.iter().filter_map(|it| Some(&it.part?.checkpoints));

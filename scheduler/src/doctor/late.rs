@@ -78,7 +78,7 @@ fn late_in(chart: &Chart<'_>, bolt: &Component<'_>) -> Option<Finding> {
             format!("they go to `{}`, on its `{LATE_STREAM}` stream", subscriber.id)
         }
         None => {
-            format!("no bolt subscribes to its `{LATE_STREAM}` stream, so they only reach the log")
+            format!("no bolt subscribes to its `{LATE_STREAM}` stream, so they are dead letters")
         }
     };
     let summary = format!("{} leaves tuples out as late", bolt.title());

@@ -7,6 +7,7 @@
 mod chart;
 mod checkpoints;
 mod cluster;
+mod dead_letters;
 mod demand;
 mod faults;
 mod growth;
@@ -61,6 +62,7 @@ pub enum Kind {
     Timeouts,
     ReplayStorm,
     LateTuples,
+    DeadLetters,
     Deactivated,
     NoInput,
     MaxPending,
@@ -169,6 +171,7 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
         found.extend(faults::broken_components(&chart));
         found.extend(spouts::deactivated(&chart));
         found.extend(placement::uneven(&chart));
+        found.extend(dead_letters::stored(&chart));
     }
     if is_whole && chart.is_observed() {
         let rules = [

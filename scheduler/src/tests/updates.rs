@@ -136,9 +136,10 @@ fn a_version_that_no_node_can_run_is_withdrawn_at_once() {
 fn stateless_versions_drain_and_are_kept_once_their_workers_are_open() {
     let mut cluster = Simulation::keeping();
     cluster.switch_to(&spec("t", 2, &[1, 1]));
-    assert_eq!((cluster.ordered(), cluster.referenced()), (None, vec![2]));
+    assert_eq!((cluster.ordered(), cluster.referenced()), (Some(2), vec![2]));
     cluster.workers_say(Progress::Ready);
-    assert!(cluster.referenced().is_empty());
+    // It may hold dead letters.
+    assert_eq!(cluster.referenced(), [2]);
 
     let generation = cluster.topology("t").generation;
     cluster.request(Action::Deactivate { topology: "t".into() }).unwrap();

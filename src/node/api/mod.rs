@@ -1,11 +1,13 @@
 //! The node, as the REST API sees it.
 
+mod dead_letters;
 pub mod specs;
 pub mod submit;
 mod update;
 
 use std::fs::File;
 use std::io::{self, Seek};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -16,9 +18,10 @@ use serde_json::json;
 use storm_scheduler::{Action, ClusterState, Definition, Reference, Reply, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
+use storm_topology::dead_letter;
 use storm_topology::problem::Problems;
 use storm_topology::spec::TopologySpec;
-use storm_web::api::{Submitted, UpdatePlan};
+use storm_web::api::{DeadLetters, DeadLettersChanged, Submitted, UpdatePlan};
 use storm_web::{Answer, ApiError, Backend, Member, Question, Submission, View};
 use tokio::task::block_in_place;
 
@@ -125,6 +128,25 @@ impl Backend for Api {
         dry_run: bool,
     ) -> BoxFuture<'_, Result<UpdatePlan, ApiError>> {
         Box::pin(async move { self.0.update(&topology, submission, dry_run).await })
+    }
+
+    fn dead_letters(
+        &self,
+        topology: String,
+        places: Range<u64>,
+    ) -> BoxFuture<'_, Result<DeadLetters, ApiError>> {
+        Box::pin(async move { self.0.dead_letters(&topology, places).await })
+    }
+
+    fn change_dead_letters(
+        &self,
+        topology: String,
+        action: dead_letter::Action,
+    ) -> BoxFuture<'_, Result<DeadLettersChanged, ApiError>> {
+        let node = self.0.clone();
+        // On a task of its own, it goes on to its end without its client.
+        let change = tokio::spawn(async move { node.change_dead_letters(&topology, action).await });
+        Box::pin(async move { change.await.map_err(ApiError::internal)? })
     }
 
     fn check(&self, spec: &TopologySpec, is_program: bool) -> Problems {

@@ -3,6 +3,7 @@
 pub mod bolts;
 mod clients;
 mod exactly_once;
+mod failures;
 pub mod faults;
 pub mod load;
 pub mod spouts;

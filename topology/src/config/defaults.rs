@@ -36,6 +36,8 @@ pub fn with_defaults(mut config: Config) -> Config {
         (EXECUTOR_HANG_SECS, json!(settings.executor_hang.unwrap_or_default().as_secs())),
         (CHECKPOINT_INTERVAL_MS, json!(settings.checkpoint_interval.as_millis() as u64)),
         (CHECKPOINT_TIMEOUT_SECS, json!(settings.checkpoint_timeout.as_secs())),
+        (MAX_FAILING_SECS, json!(settings.max_failing.as_secs())),
+        (DEAD_LETTERS_LIMIT_MB, json!(settings.dead_letters_limit_mb)),
         (MAX_UNCOMMITTED_SECS, json!(settings.max_uncommitted.as_secs())),
         (COMBINE, json!(settings.combine)),
         (WORKER_MEMORY_LIMIT_MB, json!(DEFAULT_WORKER_MEMORY_LIMIT_MB)),

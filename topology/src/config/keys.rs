@@ -51,6 +51,8 @@ const KEYS: &[(&str, Type, Scope)] = &[
     (SHELLBOLT_MAX_PENDING, Type::Whole(1, 1 << 20), Scope::Component),
     (CHECKPOINT_INTERVAL_MS, Type::Whole(10, 3_600_000), Scope::Topology),
     (CHECKPOINT_TIMEOUT_SECS, Type::Whole(1, YEAR_SECS), Scope::Component),
+    (MAX_FAILING_SECS, Type::Whole(1, YEAR_SECS), Scope::Component),
+    (DEAD_LETTERS_LIMIT_MB, Type::Whole(1, 4096), Scope::Topology),
     (MAX_UNCOMMITTED_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
     (WORKER_STATE_LIMIT_MB, Type::Whole(1, 1 << 24), Scope::Topology),
     (COMBINE, Type::Flag, Scope::Component),

@@ -38,6 +38,8 @@ pub const SETUP_TIMEOUT_SECS: &str = "topology.setup.timeout.secs";
 pub const SHELLBOLT_MAX_PENDING: &str = "topology.shellbolt.max.pending";
 pub const CHECKPOINT_INTERVAL_MS: &str = "topology.checkpoint.interval.ms";
 pub const CHECKPOINT_TIMEOUT_SECS: &str = "topology.checkpoint.timeout.secs";
+pub const MAX_FAILING_SECS: &str = "topology.max.failing.secs";
+pub const DEAD_LETTERS_LIMIT_MB: &str = "topology.dead.letters.limit.mb";
 pub const MAX_UNCOMMITTED_SECS: &str = "topology.max.uncommitted.secs";
 pub const WORKER_STATE_LIMIT_MB: &str = "topology.worker.state.limit.mb";
 pub const COMBINE: &str = "topology.combine";
@@ -86,6 +88,9 @@ pub struct Settings {
     pub checkpoint_timeout: Duration,
     /// Spouts pause once no checkpoint has been committed for this long.
     pub max_uncommitted: Duration,
+    /// For how long a local run whose input ends waits at a bolt that fails every record.
+    pub max_failing: Duration,
+    pub dead_letters_limit_mb: u32,
     /// Of the stored size. In memory, and copied for a snapshot, state takes several times that.
     pub worker_state_limit_mb: u32,
     /// Whether senders may fold the tuples of a bolt's hot keys.
@@ -125,6 +130,8 @@ impl Settings {
             ),
             combine: flag(COMBINE).unwrap_or(true),
             checkpoint_timeout: secs(positive(CHECKPOINT_TIMEOUT_SECS).unwrap_or(30)),
+            max_failing: secs(positive(MAX_FAILING_SECS).unwrap_or(120)),
+            dead_letters_limit_mb: positive(DEAD_LETTERS_LIMIT_MB).unwrap_or(128),
             max_uncommitted: secs(positive(MAX_UNCOMMITTED_SECS).unwrap_or(300)),
             worker_state_limit_mb: positive(WORKER_STATE_LIMIT_MB).unwrap_or(
                 positive(WORKER_MEMORY_LIMIT_MB).unwrap_or(DEFAULT_WORKER_MEMORY_LIMIT_MB) / 8,

@@ -2,7 +2,7 @@
 
 use super::reader::Reader;
 use super::tree::Node;
-use super::{Catalog, component, flux, literal, stream};
+use super::{Catalog, Options, component, flux, literal, stream};
 use crate::problem::{MAX_PROBLEMS, Path, quote, suggest};
 use crate::spec::{Guarantee, Role, TopologySpec};
 use crate::validate::MAX_COMPONENTS;
@@ -60,6 +60,7 @@ fn in_reading_order(documents: &[Document]) -> Vec<(usize, &Node)> {
 pub fn read(
     reader: &mut Reader,
     documents: &[Document],
+    options: &Options,
     catalog: &dyn Catalog,
 ) -> Option<TopologySpec> {
     let mut spec = TopologySpec::default();
@@ -105,6 +106,15 @@ pub fn read(
             }
             stream::read(reader, node, &mut spec);
         }
+    }
+    // What a built-in keeps and emits may depend on the guarantee and on its inputs, and they on it.
+    let mut draft = spec.clone();
+    options.apply(&mut draft);
+    draft.expand_wildcards(&spec);
+    catalog.fill_outputs(&mut draft);
+    spec.expand_wildcards(&draft);
+    if setting(documents, "guarantee").is_none() {
+        spec.guarantee = draft.default_guarantee();
     }
     catalog.fill_outputs(&mut spec).into_iter().for_each(|problem| reader.locate(problem));
     Some(spec)

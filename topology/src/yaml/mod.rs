@@ -128,7 +128,7 @@ fn load(
         let named = document::setting(&documents, "resources");
         let resources = options.resources.clone();
         let resources = resources.or_else(|| files::resources(&mut reader, named, folder?));
-        let mut spec = document::read(&mut reader, &documents, catalog)?;
+        let mut spec = document::read(&mut reader, &documents, options, catalog)?;
         check(&mut reader, &mut spec, resources.as_deref(), options, catalog);
         Some((spec, resources))
     });

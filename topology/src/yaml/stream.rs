@@ -4,7 +4,9 @@ use super::reader::{Reader, items};
 use super::tree::Node;
 use super::{Catalog, flux};
 use crate::problem::{Path, quote, suggest};
-use crate::spec::{DEFAULT_STREAM, Grouping, Input, TopologySpec};
+use crate::spec::{
+    DEFAULT_STREAM, ERRORS_STREAM, EVERY_COMPONENT, Grouping, Input, LATE_STREAM, TopologySpec,
+};
 
 const TYPES: [&str; 9] = [
     "SHUFFLE",
@@ -39,8 +41,15 @@ pub fn read_shorthand(
                 }
                 None => Grouping::Shuffle,
             };
-            let (component, stream) = (component.into(), DEFAULT_STREAM.into());
-            bolt.inputs.push(Input { component, stream, grouping });
+            let (component, stream) = match component {
+                ERRORS_STREAM | LATE_STREAM => (EVERY_COMPONENT, component),
+                _ => (component, DEFAULT_STREAM),
+            };
+            bolt.inputs.push(Input {
+                component: component.into(),
+                stream: stream.into(),
+                grouping,
+            });
         }
     }
 }

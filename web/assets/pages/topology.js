@@ -1,12 +1,14 @@
 // One topology: the doctor's findings first, then the live picture, then Storm UI's tables.
 
 import { Part, get, path } from "../lib/api.js";
+import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { links, timeWindow } from "../lib/route.js";
 import { topologyActions } from "../parts/actions.js";
 import { badge, capacityTone, heading, notice, queueTone, state, tile, tiles, windowPicker } from "../parts/basics.js";
 import { chartsView } from "../parts/charts.js";
+import { deadLettersView } from "../parts/dead-letters.js";
 import { findingsView } from "../parts/findings.js";
 import { graphView } from "../parts/graph.js";
 import { errorList, eventList, settingList, workerList } from "../parts/lists.js";
@@ -29,6 +31,9 @@ export function topologyPage(name) {
   const history = new Part(3000);
   /** @type {Part<Diagnosis>} */
   const doctor = new Part(3000);
+  /** @type {Part<DeadLetters>} */
+  const deadLetters = new Part(3000);
+  const drawDeadLetters = deadLettersView(name);
   /** @type {Table<WindowStats>} */
   const totals = new Table("Topology stats", (row) => row.window);
   const [spouts, bolts] = [new Table("Spouts", idOf), new Table("Bolts", idOf, 50)];
@@ -44,6 +49,7 @@ export function topologyPage(name) {
       [page] = await Promise.all([
         get(route + query, signal), graph.load(`${route}/graph`, signal),
         history.load(`${route}/history${query}`, signal), doctor.load(`${route}/doctor`, signal, fresh),
+        app.access !== "read" && deadLetters.load(`${route}/dead-letters?limit=50`, signal, fresh),
       ]);
     },
     view: () => [
@@ -63,6 +69,7 @@ export function topologyPage(name) {
       workers(page.workers, "No worker has a place yet."),
       executors.view(executorColumns(name, page.executorStats), page.executorStats),
       errors(page.errors),
+      drawDeadLetters(page.id, deadLetters.value),
       events(page.events),
       settings(page.configuration),
     ],

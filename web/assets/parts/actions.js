@@ -9,7 +9,7 @@ import { openDialog } from "./dialog.js";
 export const READ_ONLY = "You are signed in with the read-only token.";
 
 /** @param {boolean} applies @param {import("./dialog.js").Dialog} dialog */
-function action(applies, dialog) {
+export function action(applies, dialog) {
   const isReader = app.access === "read";
   return h("button", {
     class: dialog.dangerous && "danger", disabled: isReader || !applies, title: isReader && READ_ONLY,

@@ -4,6 +4,7 @@
 //! strings such as `"0.250"`. The fields that Storm lacks are numbers.
 
 mod cluster;
+mod dead_letters;
 mod doctor;
 mod lag;
 mod stats;
@@ -13,6 +14,7 @@ mod watch;
 use std::collections::BTreeMap;
 
 pub use cluster::*;
+pub use dead_letters::*;
 pub use doctor::*;
 pub use lag::*;
 use serde::{Deserialize, Serialize};

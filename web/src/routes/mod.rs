@@ -2,6 +2,7 @@
 
 mod cluster;
 mod control;
+mod dead_letters;
 mod doctor;
 mod logs;
 mod metrics;
@@ -69,6 +70,9 @@ fn documented() -> OpenApiRouter<Arc<dyn Backend>> {
         .routes(routes!(watch::graph))
         .routes(routes!(watch::history))
         .routes(routes!(tap::tap))
+        .routes(routes!(dead_letters::dead_letters))
+        .routes(routes!(dead_letters::replay_dead_letters))
+        .routes(routes!(dead_letters::clear_dead_letters))
         .routes(routes!(doctor::topology_doctor))
         .routes(routes!(doctor::cluster_doctor))
         .routes(routes!(control::activate))

@@ -133,6 +133,7 @@ impl Best {
         let holds = |held: &Value| preference(formula, held.to_value_ref(), value).is_le();
         if !self.values.get(length - 1).is_some_and(holds) {
             self.values.insert(self.values.partition_point(holds), value.into());
+            self.has_measure = false;
             for worse in self.values.split_off(length.min(self.values.len())) {
                 self.keep_sort_of(formula, worse.to_value_ref());
             }

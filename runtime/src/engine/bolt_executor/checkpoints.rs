@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::state::Mode;
-
 use super::BoltExecutor;
-use crate::checkpoint::desk::{Blame, Change, Part, Resume};
+use super::failures::Failure;
+use crate::checkpoint::desk::{Change, Part, Resume};
+use crate::engine::failure::policy::Hook;
 use crate::engine::intake::Intake;
+use crate::error::guarded;
 use crate::state::task::{RECORDS, Record, TaskState};
-use crate::{Entries, Error, ErrorKind};
+use crate::{Entries, Error};
 
 /// For how long after a rollback inputs are compared with those that have used up their retries.
 const WARY_FOR: Duration = Duration::from_secs(60);
@@ -26,7 +27,7 @@ impl BoltExecutor {
             self.resume(resume, now);
         }
         if now > self.resumed_at + WARY_FOR {
-            self.condemned.clear();
+            self.suspects.clear();
         }
         !self.parked
     }
@@ -35,15 +36,20 @@ impl BoltExecutor {
         // The failure that is to blame may be among them.
         self.serve_settlements();
         for task in &mut self.tasks {
-            task.instance.context.retire();
             self.out.holds.remove_task(task.instance.context.task_id());
             task.deferred.clear();
             (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
             (task.needs_commit, task.next_tick) = (false, None);
+            let host = task.instance.live.as_mut().and_then(|bolt| bolt.as_host());
+            if host.is_some_and(|host| guarded(|| host.roll_back()).is_ok()) {
+                continue;
+            }
+            task.instance.context.retire();
             if let Err(error) = task.instance.close(|bolt| bolt.close()) {
                 tracing::warn!("closing a task for a rollback failed: {error}");
             }
         }
+        self.retries.clear();
         self.out.states.fill_with(TaskState::default);
         self.out.outbox.reset(None);
         self.intake = Intake::new(self.board.clone(), self.out.outbox.me);
@@ -51,7 +57,7 @@ impl BoltExecutor {
         self.board.desk.park(self.out.outbox.me);
     }
 
-    fn resume(&mut self, Resume { record, tasks, .. }: Resume, now: Duration) {
+    fn resume(&mut self, Resume { record, tasks, replayed, .. }: Resume, now: Duration) {
         self.out.outbox.reset(record.sent);
         (self.out.states, self.time) = (tasks, super::time::Time::from(record.seen));
         // A reset of the watermark opens the windows again too.
@@ -61,36 +67,11 @@ impl BoltExecutor {
             task.needs_finish = !record.finished;
             task.instance.context.set_restored(record.entries.clone());
         }
-        let suspects = self.board.desk.suspects.lock();
-        self.condemned = suspects.condemned(self.component, self.settings.max_retries, now);
-    }
-
-    /// Rolls back for a failure that no replay of a tree would make up for, and counts it against
-    /// the record if one may be to blame.
-    pub(super) fn roll_back(&mut self, at: usize, record: Option<u64>, error: &Error) {
-        let blame = match record {
-            _ if error.kind() == ErrorKind::Outage => Blame::Outage,
-            Some(record) => {
-                let (desk, now) = (&self.board.desk, self.board.clock.now());
-                let record = (self.component, record);
-                Blame::Record(desk.suspects.lock().blame(
-                    record,
-                    desk.attempt(),
-                    error.to_string(),
-                    now,
-                ))
-            }
-            None => Blame::Here,
-        };
-        self.tasks[at].paused = true;
-        let id = &self.out.outbox.monitor().component;
-        self.board.roll_back(format!("bolt {id:?} failed: {error}"), blame);
-    }
-
-    /// Whether making a call again would double what it has done since there were these `effects`,
-    /// in a topology that promises otherwise.
-    pub(super) fn would_double(&self, effects: u64) -> bool {
-        self.board.plan.mode == Mode::Aligned && self.out.effects() != effects
+        let evidence = self.board.evidence[self.component].lock();
+        self.suspects = evidence.suspects(self.settings.max_retries, now);
+        drop(evidence);
+        self.is_replaying = replayed.is_some();
+        self.take_replayed(&replayed.unwrap_or_default());
     }
 
     /// Tells the tasks of a commit. One that fails takes no input until it has succeeded.
@@ -112,12 +93,9 @@ impl BoltExecutor {
             served = true;
             match self.call(at, |bolt, _| bolt.committed(number)) {
                 Ok(()) => self.tasks[at].needs_commit = false,
-                Err(error) => {
-                    self.tasks[at].instance.context.report_error(format_args!("commit: {error}"));
-                    match error.kind() {
-                        ErrorKind::Fatal => self.crash_if_fatal(at, &error),
-                        _ => self.rest(at, &Error::outage(&error)),
-                    }
+                Err(failure) => {
+                    self.hook_failed(at, (Hook::Commit, "commit"), &failure);
+                    self.crash_if_fatal(at, &failure.error);
                 }
             }
         }
@@ -141,7 +119,14 @@ impl BoltExecutor {
         if self.tasks.iter_mut().any(is_busy) || self.has_due_timers() {
             return false;
         }
+        let needs_input = self.retries.is_stuck();
         let changes = match self.out.holds.untracked_since().filter(|_| self.board.plan.replays()) {
+            // The inputs behind the barrier may show whether it is the records that are at fault.
+            _ if needs_input => Err(format!(
+                "bolt {:?} has inputs that wait to be tried again",
+                self.out.outbox.monitor().component
+            )),
+            _ if self.has_retries() => return false,
             None => match self.snapshot(number, now) {
                 Some(changes) => Ok(changes),
                 None => return true,
@@ -156,9 +141,10 @@ impl BoltExecutor {
         };
         self.out.outbox.send_barrier(number);
         self.intake.pass_barrier();
+        self.is_replaying &= changes.is_err();
         let (executor, finished) = (self.out.outbox.me, self.out.outbox.channels.has_ended());
         let pause = self.board.clock.now() - now;
-        self.board.desk.hand_in(Part { number, executor, changes, finished, pause });
+        self.board.desk.hand_in(Part { number, executor, changes, finished, needs_input, pause });
         true
     }
 
@@ -170,14 +156,11 @@ impl BoltExecutor {
             let mut taken = self.call(at, |bolt, out| bolt.snapshot(&mut entries, out));
             if !entries.is_empty() && !self.board.plan.components[self.component].spec.keeps.entries
             {
-                taken = Err(Error::fatal("it puts entries, and its `declare` does not say so"));
+                let error = Error::fatal("it puts entries, and its `declare` does not say so");
+                taken = Err(Failure { error, had_effects: false });
             }
-            if let Err(error) = taken {
-                self.tasks[at].instance.context.report_error(format_args!("snapshot: {error}"));
-                match error.kind() {
-                    ErrorKind::Outage => self.rest(at, &error),
-                    _ => self.roll_back(at, None, &error),
-                }
+            if let Err(failure) = taken {
+                self.hook_failed(at, (Hook::Snapshot, "snapshot"), &failure);
                 return None;
             }
             all_entries.push(entries);
@@ -185,6 +168,7 @@ impl BoltExecutor {
         // What other threads have emitted by now comes from inputs that the checkpoint covers.
         self.serve_settlements();
         self.pass_watermark(now, true);
+        self.board.dead_letters.seal(self.out.outbox.me);
         let (seen, sent) = (self.time.seen, self.out.outbox.watermarks.highest);
         let finished = self.intake.ended() == Some(true);
         let mut changes = Vec::<Change>::new();

@@ -6,28 +6,43 @@ use std::time::Duration;
 use storm_topology::layout::TaskId;
 
 use super::BoltExecutor;
+use super::failures::Failure;
 use crate::collector::Claim;
-use crate::engine::acks::News;
 use crate::engine::batch::Run;
+use crate::engine::failure::evidence::{Suspicion, fingerprint};
+use crate::engine::failure::policy::Hook;
+use crate::engine::failure::resequencer::Place;
+use crate::engine::failure::retry_queue::Wait;
 use crate::engine::intake::Cursor;
+use crate::engine::ledger::Root;
 use crate::engine::plan::{PARTIALS, Stream};
-use crate::engine::suspects::fingerprint;
 use crate::engine::time::Origin;
 use crate::engine::unsettled::HeldInput;
 use crate::error::guarded;
-use crate::{Bolt, Collector, Error, ErrorKind, Key, Result, Timestamp, Tuple};
+use crate::{Bolt, Collector, Error, Key, Result, Timestamp, Tuple};
 
 /// An input whose `execute` has just returned.
-struct Executed<'a> {
-    tuple: Tuple<'a>,
+pub(super) struct Executed<'a> {
+    pub tuple: Tuple<'a>,
     /// Indexes into the executor's tasks and the bolt's inputs.
-    task: usize,
-    input: usize,
-    edge: u64,
+    pub task: usize,
+    pub input: usize,
+    pub edge: u64,
     /// The collector's count before the call.
-    effects: u64,
+    pub effects: u64,
     /// When it began and how many tuples it stands for, if its latency is measured.
-    sample: Option<(Duration, u32)>,
+    pub sample: Option<(Duration, u32)>,
+    /// Its order, if the executor has kept it from before.
+    pub earlier: Option<u64>,
+}
+
+/// Gives a bolt a tuple, or a partial result.
+pub(super) fn invoke(bolt: &mut dyn Bolt, tuple: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+    if tuple.stream.id != PARTIALS {
+        return bolt.execute(tuple, out);
+    }
+    let key = Key { group: tuple.get(1)?, bytes: tuple.get::<&[u8]>(0)?.into() };
+    bolt.merge(&key, tuple.get(3)?, out)
 }
 
 impl BoltExecutor {
@@ -40,22 +55,20 @@ impl BoltExecutor {
         let pulse = if only_one { u64::MAX } else { board.clock.pulse() };
         while let Some(run) = cursor.run() {
             let at = self.index_of(TaskId(run.target.into()));
-            let task = &mut self.tasks[at];
             if self.out.outbox.channels.congested
-                || !task.takes_input()
+                || !self.tasks[at].takes_input()
+                || self.retries_come_first()
                 || board.desk.is_suspended()
             {
                 break;
             }
-            (task.needs_flush, task.needs_finish) = (true, true);
             if cursor.tuple == first {
                 self.out.outbox.vigil.moved(&board, now);
             }
             let (stream, id) = (board.plan.stream(run.stream), run.stream & !PARTIALS);
             let input = self.streams.iter().position(|it| *it == id).unwrap_or_default();
-            self.out.task = TaskId(run.target.into());
-            self.out.roots.extend(cursor.batch.roots[cursor.roots_of(run)].iter().copied());
-            let mut is_usual = run.stream == id && self.condemned.is_empty();
+            self.enter_run(at, id, &cursor.batch.roots[cursor.roots_of(run)]);
+            let mut is_usual = run.stream == id && self.suspects.is_empty();
             if self.out.follows_origins {
                 self.enter_partition(cursor.partition);
                 is_usual &= self.old_times_at[input].is_none();
@@ -67,8 +80,7 @@ impl BoltExecutor {
             } else {
                 self.execute_unusual_run(&cursor, run, stream, (at, input), pulse)
             };
-            self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
-            self.out.roots.clear();
+            self.leave_run();
             cursor.advance(done, stream.fields.len());
             if board.clock.pulse() != pulse {
                 break;
@@ -80,7 +92,25 @@ impl BoltExecutor {
         moved
     }
 
-    /// A run of partial results, one that may hold a record that has used up its retries, or one
+    /// Readies the collector for inputs of one task, stream and set of trees.
+    #[inline]
+    pub(super) fn enter_run(&mut self, at: usize, stream: u32, roots: &[Root]) {
+        let task = &mut self.tasks[at];
+        task.needs_flush = true;
+        task.needs_finish = true;
+        self.out.task = TaskId(self.first_task.0 + at as u32);
+        self.out.stream = Some(stream);
+        self.out.roots.extend(roots.iter().copied());
+        self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
+    }
+
+    #[inline]
+    pub(super) fn leave_run(&mut self) {
+        self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
+        self.out.roots.clear();
+    }
+
+    /// A run of partial results, one that may hold a record that has caused rollbacks, or one
     /// whose event times the bolt shifts.
     fn execute_unusual_run(
         &mut self,
@@ -90,28 +120,31 @@ impl BoltExecutor {
         (task, input): (usize, usize),
         pulse: u64,
     ) -> u32 {
-        let (condemned, mut folded) = (std::mem::take(&mut self.condemned), 0);
+        let suspects = std::mem::take(&mut self.suspects);
         let old_time_at = self.old_times_at[input];
+        let mut folded = 0;
         let done =
             self.execute_run(cursor, run, stream, (task, input), pulse, |bolt, tuple, out| {
-                if !condemned.is_empty()
-                    && let Some(cause) = condemned.get(&fingerprint(tuple))
-                {
-                    return Err(Error::reject(cause));
+                if let Some(at) = old_time_at.filter(|_| run.stream & PARTIALS == 0) {
+                    let time = Timestamp::from_event(tuple.get(at)?);
+                    out.outbox.set_origin(Origin { partition: None, time });
                 }
-                if run.stream & PARTIALS == 0 {
-                    if let Some(at) = old_time_at {
-                        let time = Timestamp::from_event(tuple.get(at)?);
-                        out.outbox.set_origin(Origin { partition: None, time });
+                let record = (!suspects.is_empty()).then(|| fingerprint(stream, tuple.values()));
+                match record.and_then(|record| suspects.get(&record)) {
+                    Some(Suspicion::Exhausted(cause)) => return Err(Error::reject(cause)),
+                    Some(Suspicion::Postponed) => {
+                        out.claim = Claim::Postponed;
+                        out.eventful = true;
+                        return Ok(());
                     }
-                    return bolt.execute(tuple, out);
+                    None => invoke(bolt, tuple, out)?,
                 }
-                let key = Key { group: tuple.get(1)?, bytes: tuple.get::<&[u8]>(0)?.into() };
-                bolt.merge(&key, tuple.get(3)?, out)?;
-                folded += u64::from(tuple.get::<u32>(2)?.saturating_sub(1));
+                if run.stream & PARTIALS != 0 {
+                    folded += u64::from(tuple.get::<u32>(2)?.saturating_sub(1));
+                }
                 Ok(())
             });
-        self.condemned = condemned;
+        self.suspects = suspects;
         self.inputs[input].executed += folded;
         self.inputs[input].acked += folded;
         done
@@ -148,9 +181,16 @@ impl BoltExecutor {
                 acked += 1;
                 done += 1;
             } else {
-                let executed = Executed { tuple, task, input, edge, effects, sample };
+                // A failure is judged by the successes that come after it.
+                self.inputs[input].acked += std::mem::take(&mut acked);
+                let executed =
+                    Executed { tuple, task, input, edge, effects, sample, earlier: None };
                 done += u32::from(self.conclude(&executed, result));
-                if !self.tasks[task].takes_input() || self.board.desk.is_suspended() {
+                self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
+                if !self.tasks[task].takes_input()
+                    || self.retries_come_first()
+                    || self.board.desk.is_suspended()
+                {
                     break;
                 }
             }
@@ -164,7 +204,7 @@ impl BoltExecutor {
     }
 
     /// Everything but the plain ack. Returns false if the tuple must be executed again.
-    fn conclude(&mut self, executed: &Executed<'_>, result: Result<()>) -> bool {
+    pub(super) fn conclude(&mut self, executed: &Executed<'_>, result: Result<()>) -> bool {
         let &Executed { tuple, task, input, edge, sample, .. } = executed;
         let (claim, result) = self.conclude_call(task, result);
         if self.settings.debug {
@@ -188,63 +228,65 @@ impl BoltExecutor {
             }
         }
         match (claim, result) {
-            (_, Err(error)) => return self.recover(executed, &error),
+            (_, Err(error)) => return self.recover(executed, error),
             (Claim::Executor, _) => {
                 self.out.edges ^= edge;
                 stats.acked += 1;
             }
-            (Claim::Flush, _) => self.tasks[task].deferred.push(input, &self.out.roots, edge),
-            (Claim::Handle(held), _) => {
-                let held_at = sample.map_or_else(|| self.board.clock.now(), |(began, _)| began);
-                let (task, roots) = (self.out.task, self.out.roots[..].into());
-                let may_roll_back = self.out.roots.is_empty() || self.crash_rolls_back();
-                let record =
-                    (may_roll_back && self.board.plan.replays()).then(|| fingerprint(&tuple));
-                let quiet_since = Some(held_at);
-                let origin = self.out.outbox.watermarks.origin();
-                let input =
-                    HeldInput { task, input, roots, edge, origin, record, held_at, quiet_since };
-                self.out.holds.insert(held.id(), input);
+            (Claim::Flush, _) => {
+                self.tasks[task].deferred.push(input, &self.out.roots, edge);
+                if self.out.roots.is_empty() && self.copies_deferred {
+                    let id = self.out.holds.new_id();
+                    let copy = self.to_held(executed, id);
+                    self.tasks[task].deferred.copies.push(copy);
+                }
             }
+            (Claim::Handle(handle), _) => {
+                let held = self.to_held(executed, handle.id());
+                self.out.holds.insert(handle.id(), held);
+                return true;
+            }
+            (Claim::Postponed, _) => {
+                let id = self.out.holds.new_id();
+                let held = self.to_held(executed, id);
+                self.keep_for_retry(held, 0, Wait::Stalled);
+                return true;
+            }
+        }
+        if let Some(order) = executed.earlier {
+            self.settle_order(order, &tuple.to_owned());
         }
         true
     }
 
+    /// `id` becomes its order, unless it has one.
+    fn to_held(&self, executed: &Executed<'_>, id: u64) -> HeldInput {
+        let &Executed { tuple, input, edge, effects, sample, earlier, .. } = executed;
+        let held_at = sample.map_or_else(|| self.board.clock.now(), |(began, _)| began);
+        HeldInput {
+            task: self.out.task,
+            input,
+            roots: self.out.roots[..].into(),
+            edge,
+            origin: self.out.outbox.watermarks.origin(),
+            tuple: tuple.to_owned(),
+            order: earlier.unwrap_or(id),
+            is_retry: earlier.is_some(),
+            had_effects: self.out.effects() != effects,
+            loose_effects: self.out.loose_effects(),
+            held_at,
+            quiet_since: Some(held_at),
+        }
+    }
+
     #[cold]
-    fn recover(&mut self, executed: &Executed<'_>, error: &Error) -> bool {
-        let &Executed { tuple, task, input, edge, effects, .. } = executed;
-        let kind = error.kind();
-        let untracked = self.out.roots.is_empty();
-        let rolls_back = match kind {
-            ErrorKind::Fatal if self.crash_rolls_back() => true,
-            ErrorKind::Fatal | ErrorKind::Retry => untracked && self.board.plan.replays(),
-            ErrorKind::Outage | ErrorKind::Reject => false,
-        };
-        let rejected = kind == ErrorKind::Reject || (untracked && !rolls_back);
-        if kind == ErrorKind::Outage || kind == ErrorKind::Fatal || !rejected {
-            self.tasks[task].instance.context.report_error(error);
-        }
-        if kind == ErrorKind::Outage {
-            if self.would_double(effects) {
-                self.roll_back(task, None, error);
-            }
-            self.rest(task, error);
-            return false;
-        }
-        if rolls_back {
-            self.roll_back(task, Some(fingerprint(&tuple)), error);
-        }
-        if rejected {
-            self.out.reject(tuple.to_record(), error);
-            self.out.edges ^= edge;
-        } else {
-            self.out.outbox.note(&self.out.roots, self.out.task, &News::from_error(error));
-        }
-        let stats = &mut self.inputs[input];
-        *(if kind == ErrorKind::Reject { &mut stats.acked } else { &mut stats.failed }) += 1;
-        // A crash settles held inputs, whose acks must follow the emits made so far.
+    fn recover(&mut self, executed: &Executed<'_>, error: Error) -> bool {
+        let id = self.out.holds.new_id();
+        let held = self.to_held(executed, id);
+        let failure = Failure { error, had_effects: held.had_effects };
+        // A crash settles held inputs, whose acks must follow the emits made so far. The input's own
+        // edge keeps its trees open.
         self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
-        self.crash_if_fatal(task, error);
-        true
+        self.input_failed(held, Hook::Execute, &failure).is_none()
     }
 }

@@ -1,14 +1,15 @@
-//! Calls a bolt's hooks, and replaces a task that has crashed.
+//! Calls a bolt's hooks.
 
 use std::time::Duration;
 
-use storm_topology::state::Mode;
-
 use super::BoltExecutor;
+use super::failures::Failure;
 use crate::collector::Claim;
-use crate::engine::acks::News;
+use crate::engine::acks::{News, Terms};
+use crate::engine::failure::policy::{Action, Hook};
+use crate::engine::failure::resequencer::Place;
 use crate::error::guarded;
-use crate::{Bolt, Collector, Entries, Error, ErrorKind, Result};
+use crate::{Bolt, Collector, Entries, ErrorKind, Result};
 
 impl BoltExecutor {
     /// Opens, wakes and ticks the tasks that are due for it. Returns whether any was.
@@ -51,17 +52,20 @@ impl BoltExecutor {
         &mut self,
         at: usize,
         hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<(), Failure> {
         self.leave_input(at);
+        self.out.stream = None;
+        self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
+        let effects = self.out.effects();
         let task = &mut self.tasks[at];
         let Some(bolt) = &mut task.instance.live else { return Ok(()) };
         self.out.task = task.instance.context.task_id();
         self.out.in_hook = true;
         let result = guarded(|| hook(bolt.as_mut(), &mut self.out));
         self.out.in_hook = false;
-        self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
-        self.out.roots.clear();
-        self.conclude_call(at, result).1
+        self.leave_run();
+        let had_effects = self.out.effects() != effects;
+        self.conclude_call(at, result).1.map_err(|error| Failure { error, had_effects })
     }
 
     /// Collects what a call left in the collector. A bad emit outranks the call's own result.
@@ -86,50 +90,13 @@ impl BoltExecutor {
         hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
     ) {
         let writes = self.out.keys.writes;
-        if let Err(error) = self.call(at, hook) {
-            self.tasks[at].instance.context.report_error(format_args!("{name}: {error}"));
+        if let Err(failure) = self.call(at, hook) {
             // Nothing makes this call again, so what it took out of the state would be lost.
-            if self.out.keys.writes != writes && self.board.plan.replays() {
-                self.roll_back(at, None, &error);
-            }
-            self.crash_if_fatal(at, &error);
+            let failure = Failure { had_effects: self.out.keys.writes != writes, ..failure };
+            self.blame_crash(at, &failure);
+            self.hook_failed(at, (Hook::Tick, name), &failure);
+            self.crash_if_fatal(at, &failure.error);
         }
-    }
-
-    /// Backs off, for longer each time that nothing was acked in between.
-    pub(super) fn rest(&mut self, at: usize, error: &Error) {
-        let acked = self.inputs.iter().map(|input| input.acked).sum();
-        let task = &mut self.tasks[at];
-        if std::mem::replace(&mut task.acked_at_failure, acked) != acked {
-            task.instance.failures = 0;
-        }
-        task.instance.rest(error);
-    }
-
-    pub(super) fn crash_if_fatal(&mut self, at: usize, error: &Error) {
-        if error.kind() != ErrorKind::Fatal || self.tasks[at].instance.live.is_none() {
-            return;
-        }
-        // Acks that came before the crash still count.
-        self.serve_settlements();
-        self.tasks[at].instance.context.retire();
-        if self.crash_rolls_back() {
-            self.roll_back(at, None, error);
-        }
-        self.abandon(at, error);
-        let task = &mut self.tasks[at];
-        (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
-        task.needs_commit = false;
-        if let Err(error) = task.instance.close(|bolt| bolt.close()) {
-            tracing::warn!("closing a crashed task failed too: {error}");
-        }
-        self.rest(at, error);
-    }
-
-    /// Whether a crash may have left state half changed, or lost what no tree would replay.
-    pub(super) fn crash_rolls_back(&self) -> bool {
-        let plan = &self.board.plan;
-        plan.mode == Mode::Aligned || !plan.components[self.component].spec.keeps.is_empty()
     }
 
     pub(super) fn run_flush_hooks(&mut self) -> bool {
@@ -142,18 +109,20 @@ impl BoltExecutor {
             self.out.roots.clone_from(&self.tasks[at].deferred.roots);
             self.out.roots.sort_unstable();
             self.out.roots.dedup();
-            let result = self.call(at, |bolt, out| bolt.flush(out));
-            if let Err(error) = &result {
-                self.tasks[at].instance.context.report_error(format_args!("flush: {error}"));
-                if error.kind() == ErrorKind::Outage {
-                    self.tasks[at].flush_stalled = true;
-                    self.rest(at, error);
-                    continue;
-                }
-            }
-            (self.tasks[at].needs_flush, self.tasks[at].flush_stalled) = (false, false);
-            self.settle_deferred(at, result.as_ref().err().map(News::from_error));
-            if let Err(error) = result {
+            let failure = self.call(at, |bolt, out| bolt.flush(out)).err();
+            let action =
+                failure.as_ref().map(|it| self.hook_failed(at, (Hook::Flush, "flush"), it));
+            let task = &mut self.tasks[at];
+            task.flush_stalled = action == Some(Action::Wait);
+            task.needs_flush = task.flush_stalled;
+            let Some(Failure { error, .. }) = failure else {
+                self.settle_deferred(at, None);
+                continue;
+            };
+            if action != Some(Action::Wait) {
+                let is_free = action != Some(Action::RollBack) && self.flush_meets_outage(&error);
+                let terms = Terms { is_free, ..Terms::default() };
+                self.settle_deferred(at, Some(News::from_error(&error).on_terms(terms)));
                 self.crash_if_fatal(at, &error);
             }
         }
@@ -168,26 +137,11 @@ impl BoltExecutor {
                 continue;
             }
             finished = true;
-            let effects = self.out.effects();
-            let result = self.call(at, |bolt, out| bolt.finish(out));
-            match &result {
-                Ok(()) => {}
-                Err(error) if error.kind() == ErrorKind::Outage => {
-                    self.tasks[at].instance.context.report_error(format_args!("finish: {error}"));
-                    if self.would_double(effects) {
-                        self.roll_back(at, None, error);
-                    }
-                    self.rest(at, error);
+            if let Err(failure) = self.call(at, |bolt, out| bolt.finish(out)) {
+                if self.hook_failed(at, (Hook::Finish, "finish"), &failure) == Action::Wait {
                     continue;
                 }
-                Err(error) => {
-                    self.board.lose(
-                        self.out.outbox.me,
-                        self.out.task,
-                        &format_args!("finish: {error}"),
-                    );
-                    self.crash_if_fatal(at, error);
-                }
+                self.crash_if_fatal(at, &failure.error);
             }
             self.tasks[at].needs_finish = false;
         }

@@ -2,10 +2,13 @@
 //!
 //! `execute` has the loop over tuples, `hooks` the other calls, `settle` what becomes of inputs that
 //! outlive `execute`, `time` timers and watermarks, and `checkpoints` barriers and rollbacks.
+//! `failures` acts on errors, and `retries` feeds the bolt the inputs that it has failed before.
 
 mod checkpoints;
 mod execute;
+mod failures;
 mod hooks;
+mod retries;
 mod settle;
 mod time;
 
@@ -20,6 +23,8 @@ use storm_topology::metrics::{ExecutorState, InputStats};
 use super::acks::News;
 use super::clock::Deadline;
 use super::executor::{Executor, Factory, Instance, SWEEP, Step, Timesheet, Wiring};
+use super::failure::evidence::Suspicion;
+use super::failure::retry_queue::RetryQueue;
 use super::inbox::{Command, Interest, Mail};
 use super::intake::Intake;
 use super::monitor::Figures;
@@ -29,7 +34,7 @@ use super::sampler::Sampler;
 use super::switchboard::Switchboard;
 use super::unsettled::Deferred;
 use super::watch::hot_keys::HotKeys;
-use crate::{Bolt, Collector, Error};
+use crate::{Bolt, Collector, Error, OwnedTuple};
 
 /// How long inputs may keep coming before a task's `flush` is called anyway.
 const FLUSH_HOOK_EVERY: Duration = Duration::from_millis(100);
@@ -68,8 +73,18 @@ pub(crate) struct BoltExecutor {
     resumed_at: Duration,
     /// A commit of which some task is yet to hear.
     committed: Option<u64>,
-    /// The inputs to reject unseen, by fingerprint, with the cause.
-    condemned: foldhash::HashMap<u64, String>,
+    /// The inputs that have caused several rollbacks, by fingerprint.
+    suspects: foldhash::HashMap<u64, Suspicion>,
+    /// Whether an unanchored input that waits for a flush is copied, since nothing else has it.
+    copies_deferred: bool,
+    tally: failures::Tally,
+    retries: RetryQueue,
+    /// Whether an input is to be tried again before any new one.
+    has_ready_retry: bool,
+    /// Whether only dead letters flow until the next barrier, so that a failure makes one again.
+    is_replaying: bool,
+    /// The dead letters that are yet to be fed, each with the index of its task.
+    replayed: VecDeque<(usize, OwnedTuple)>,
 }
 
 struct Task {
@@ -130,7 +145,13 @@ impl BoltExecutor {
             parked: board.plan.mode.rolls_back(),
             resumed_at: Duration::ZERO,
             committed: None,
-            condemned: Default::default(),
+            suspects: Default::default(),
+            copies_deferred: board.plan.settings.acking && !board.plan.replays(),
+            tally: failures::Tally::default(),
+            retries: RetryQueue::default(),
+            has_ready_retry: false,
+            is_replaying: false,
+            replayed: VecDeque::new(),
             board: board.clone(),
             make,
             settings: component.settings.clone(),
@@ -167,7 +188,11 @@ impl BoltExecutor {
     /// tracked tuple would, counted from the last sign of progress.
     fn may_end(&mut self, now: Duration, deadline: &mut Deadline) -> bool {
         let is_busy = |task: &Task| task.needs_finish || task.needs_flush;
-        if !self.intake.has_ended() || self.tasks.iter().any(is_busy) || self.has_due_timers() {
+        if !self.intake.has_ended()
+            || self.tasks.iter().any(is_busy)
+            || self.has_due_timers()
+            || self.has_retries()
+        {
             self.lingering_since = None;
             return false;
         }
@@ -194,6 +219,7 @@ impl BoltExecutor {
     /// Keeps the spouts informed about the inputs that are waiting here.
     fn sweep(&mut self, now: Duration) {
         self.sampler.catch_up(now);
+        self.review_waiting(now);
         let Collector { holds, outbox, .. } = &mut self.out;
         if let Some(before) = now.checked_sub(self.settings.message_timeout / 2) {
             for input in holds.newly_overdue(before) {
@@ -202,7 +228,7 @@ impl BoltExecutor {
         }
         let in_outage =
             |task: &Task| matches!(task.instance.setback(), Some((ExecutorState::Outage, _)));
-        if self.tasks.iter().any(in_outage) {
+        if self.tasks.iter().any(in_outage) || !self.retries.is_empty() {
             outbox.vigil.tell(&self.board, now);
         }
     }
@@ -220,6 +246,7 @@ impl BoltExecutor {
         let channels = &self.out.outbox.channels;
         deadline.by(self.next_timer(now));
         deadline.by(channels.deadline());
+        deadline.by(self.retries.deadline());
         let mut setback = None;
         for task in &self.tasks {
             deadline.by(task.next_tick);
@@ -228,7 +255,7 @@ impl BoltExecutor {
                 setback = Some(state);
             }
         }
-        if setback.is_some() || self.out.holds.len() > 0 {
+        if setback.is_some() || self.out.holds.len() > 0 || self.tally.last_failure.is_some() {
             deadline.by(self.next_sweep);
         }
         let state = match setback {
@@ -288,6 +315,7 @@ impl Executor for BoltExecutor {
         self.out.outbox.pump();
         let mut worked = self.serve_tasks(now) | self.serve_commands();
         worked |= self.serve_commit(mail.committed) | self.serve_timers();
+        worked |= self.serve_retries(now);
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP;
             self.sweep(now);
@@ -300,10 +328,13 @@ impl Executor for BoltExecutor {
             self.next_flush_hook = now + FLUSH_HOOK_EVERY;
             worked |= self.run_flush_hooks();
         }
-        if self.intake.has_ended() && !self.has_due_timers() {
+        if self.intake.has_ended() && !self.has_due_timers() && !self.has_retries() {
             worked |= self.run_finish_hooks();
         }
         worked |= executed | self.serve_barrier(now);
+        if worked {
+            self.report_successes();
+        }
         let pulse = self.board.clock.pulse();
         let was_held_back = self.is_held_back(unhurried);
         if !worked || unhurried || pulse != self.flushed_pulse {

@@ -5,9 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use storm_topology::metrics::FailKind;
 
 use super::BoltExecutor;
+use super::failures::Failure;
+use crate::Error;
 use crate::engine::acks::News;
+use crate::engine::failure::policy::{Action, Hook};
+use crate::engine::failure::resequencer::Place;
+use crate::engine::failure::retry_queue::Wait;
 use crate::engine::inbox::{Command, RemoteEmit, Settlement};
-use crate::{Error, ErrorKind};
+use crate::engine::unsettled::HeldInput;
 
 impl BoltExecutor {
     /// Carries out commands in order, as far as backpressure allows. Returns whether any was.
@@ -44,6 +49,7 @@ impl BoltExecutor {
     fn emit_for(&mut self, emit: &RemoteEmit) {
         self.out.task = emit.from;
         self.leave_input(self.index_of(emit.from));
+        self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
         let anchors = emit.anchors.iter().copied();
         if let Err(error) =
             self.out.emit_to_held(anchors, |outbox, roots| outbox.emit_for(emit, roots))
@@ -65,35 +71,20 @@ impl BoltExecutor {
             return;
         }
         let Some(held) = self.out.holds.remove(id) else { return };
-        let stats = &mut self.inputs[held.input];
-        let mut edges = held.edge;
         match settlement {
             Settlement::Fail(error) => {
-                stats.failed += 1;
-                outbox.note(&held.roots, held.task, &News::from_error(&error));
-                let is_fatal = error.kind() == ErrorKind::Fatal;
-                if held.record.is_some() && (held.roots.is_empty() || is_fatal) {
-                    if !self.board.desk.is_suspended() {
-                        outbox.monitor().error(held.task, &error);
-                    }
-                    self.roll_back(self.index_of(held.task), held.record, &error);
-                } else if held.roots.is_empty() {
-                    let lost = format_args!("failed an input that no spout can replay: {error}");
-                    outbox.monitor().lose(held.task, &lost);
-                } else if is_fatal {
-                    outbox.monitor().error(held.task, &error);
-                }
-                return self.crash_if_fatal(self.index_of(held.task), &error);
+                let failure = Failure { error, had_effects: self.had_effects(&held) };
+                self.input_failed(held, Hook::Held, &failure);
             }
-            Settlement::Reject(rejected) => {
-                outbox.rejected += 1;
-                edges ^= outbox.reject(held.task, &rejected.0, &rejected.1, &held.roots);
+            Settlement::Reject(rejected) => self.reject_input(held, rejected.0, &rejected.1),
+            Settlement::Ack | Settlement::ResetTimeout => {
+                let stats = &mut self.inputs[held.input];
+                stats.acked += 1;
+                stats.process_latency.record(now.saturating_sub(held.held_at), 1);
+                self.out.outbox.ack(&held.roots, held.edge);
+                self.settle_order(held.order, &held.tuple);
             }
-            Settlement::Ack | Settlement::ResetTimeout => {}
         }
-        stats.acked += 1;
-        stats.process_latency.record(now.saturating_sub(held.held_at), 1);
-        outbox.ack(&held.roots, edges);
     }
 
     /// Acks the inputs that waited for a flush or, given the news of its failure, fails them.
@@ -103,10 +94,11 @@ impl BoltExecutor {
         for (stats, count) in self.inputs.iter_mut().zip(&deferred.counts) {
             *(if failure.is_some() { &mut stats.failed } else { &mut stats.acked }) += count;
         }
+        let has_failed = failure.is_some();
         if let Some(news) = failure {
             outbox.note(&deferred.roots, id, &news);
-            if deferred.untracked > 0 {
-                let count = deferred.untracked;
+            let count = deferred.untracked - deferred.copies.len() as u64;
+            if count > 0 {
                 self.board.lose(
                     outbox.me,
                     id,
@@ -122,24 +114,49 @@ impl BoltExecutor {
                 self.inputs[input].process_latency.record(now.saturating_sub(began), weight.into());
             }
         }
+        let copies = if has_failed { std::mem::take(&mut deferred.copies) } else { Vec::new() };
         deferred.clear();
+        copies.into_iter().for_each(|copy| self.keep_for_retry(copy, 0, Wait::Stalled));
     }
 
-    /// Fails all that a task has not settled, using up no record's retries.
+    /// Has all that a crashed task had not settled come again, using up no record's retries.
+    pub(super) fn take_back_inputs(&mut self, at: usize, why: &Error) {
+        let task = self.tasks[at].instance.context.task_id();
+        for (id, held) in self.out.holds.remove_task(task) {
+            if self.retries.is_waiting(held.order) {
+                self.out.holds.insert(id, held);
+                continue;
+            }
+            let failure = Failure { error: Error::retry(why), had_effects: false };
+            if self.decide(at, Hook::Held, &failure, !held.roots.is_empty()) == Action::Retry {
+                let retries_used = self.retries.retries_used(held.order);
+                self.keep_for_retry(held, retries_used, Wait::Ready);
+            } else {
+                self.abandon_input(held, why);
+            }
+        }
+        self.settle_deferred(at, Some(News::failed(FailKind::Restarted, &why.to_string())));
+    }
+
+    /// Gives up waiting for all that a task has not settled.
     pub(super) fn abandon(&mut self, at: usize, why: &Error) {
-        let id = self.tasks[at].instance.context.task_id();
+        for (_, held) in self.out.holds.remove_task(self.tasks[at].instance.context.task_id()) {
+            self.abandon_input(held, why);
+        }
+        self.settle_deferred(at, Some(News::failed(FailKind::Restarted, &why.to_string())));
+    }
+
+    fn abandon_input(&mut self, held: HeldInput, why: &Error) {
+        if held.roots.is_empty() && !self.board.plan.replays() {
+            return self.reject_input(held, None, &format!("it was held and never acked: {why}"));
+        }
+        if held.roots.is_empty() {
+            let problem = format_args!("a held input was never acked: {why}");
+            self.board.lose(self.out.outbox.me, held.task, &problem);
+        }
+        self.inputs[held.input].failed += 1;
         let news = News::failed(FailKind::Restarted, &why.to_string());
-        let mut lost = 0;
-        for held in self.out.holds.remove_task(id) {
-            self.inputs[held.input].failed += 1;
-            self.out.outbox.note(&held.roots, id, &news);
-            lost += u64::from(held.roots.is_empty());
-        }
-        if lost > 0 {
-            let problem =
-                format_args!("{lost} held inputs that no spout can replay were never acked: {why}");
-            self.board.lose(self.out.outbox.me, id, &problem);
-        }
-        self.settle_deferred(at, Some(news));
+        self.out.outbox.note(&held.roots, held.task, &news);
+        self.settle_order(held.order, &held.tuple);
     }
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use storm_topology::metrics::HeldBy;
 
 use super::BoltExecutor;
+use super::failures::Failure;
 use crate::engine::clock::Deadline;
+use crate::engine::failure::evidence::{Suspicion, hash};
+use crate::engine::failure::policy::{Action, Hook};
 use crate::engine::plan::ExecutorId;
-use crate::engine::suspects::hash;
 use crate::engine::time::{Flow, Marks, Origin, PartitionId, Watermark};
 use crate::state::timers::Domain;
-use crate::{Error, ErrorKind, Key, Timer, Timestamp, Value, ValueRef};
+use crate::{Error, Key, Timer, Timestamp, Value, ValueRef};
 
 #[derive(Default)]
 pub(super) struct Time {
@@ -130,26 +132,32 @@ impl BoltExecutor {
     fn fire(&mut self, at: usize, key: Key, timer: Timer) {
         let record =
             || hash([ValueRef::Bytes(&key.bytes), ValueRef::Timestamp(timer.time())].into_iter());
-        let effects = self.out.effects();
-        let condemned =
-            (!self.condemned.is_empty()).then(|| self.condemned.get(&record())).flatten();
-        let fired = match condemned {
-            Some(cause) => Err(Error::reject(cause)),
-            None => self.call(at, |bolt, out| bolt.timer(&key, timer, out)),
+        let suspicion = (!self.suspects.is_empty()).then(|| self.suspects.get(&record())).flatten();
+        let fired = match suspicion {
+            Some(Suspicion::Exhausted(cause)) => {
+                Err(Failure { error: Error::reject(cause), had_effects: false })
+            }
+            _ => self.call(at, |bolt, out| bolt.timer(&key, timer, out)),
         };
-        let Err(error) = fired else { return };
-        if error.kind() == ErrorKind::Reject {
+        let Err(failure) = fired else {
+            self.tally.timers += 1;
+            return;
+        };
+        let error = &failure.error;
+        let action = self.decide(at, Hook::Timer, &failure, false);
+        if action == Action::Reject {
             self.out.task = self.tasks[at].instance.context.task_id();
-            return self.out.reject(Value::List(key.values()), &error);
+            return self.out.reject(Value::List(key.values()), error);
         }
         self.tasks[at].instance.context.report_error(format_args!("timer: {error}"));
-        if error.kind() != ErrorKind::Outage || self.would_double(effects) {
-            return self.roll_back(at, Some(record()), &error);
+        if action == Action::RollBack {
+            // No later timer can fire before it.
+            return self.roll_back_for(at, record(), true, error);
         }
         if let Some(timers) = &mut self.out.states[at].timers {
             timers.restore(key, timer);
         }
-        self.rest(at, &error);
+        self.rest(at, error);
     }
 
     /// When the next processing-time timer is due.
@@ -212,10 +220,10 @@ impl BoltExecutor {
             let asked = self.call(at, |bolt, out| {
                 bolt.output_watermark(time, out).map(|own| lowest = lowest.min(own))
             });
-            if let Err(error) = asked {
-                let context = &self.tasks[at].instance.context;
-                context.report_error(format_args!("output_watermark: {error}"));
-                self.crash_if_fatal(at, &error);
+            if let Err(failure) = asked {
+                let failure = Failure { had_effects: false, ..failure };
+                self.hook_failed(at, (Hook::Tick, "output_watermark"), &failure);
+                self.crash_if_fatal(at, &failure.error);
                 return None;
             }
         }

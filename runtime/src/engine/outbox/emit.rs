@@ -4,12 +4,15 @@ use storm_topology::layout::TaskId;
 use storm_topology::metrics::ExecutorState;
 
 use super::{Address, Outbox};
+use crate::dead_letters::letter::Provenance;
 use crate::engine::batch::{self, Envelope};
+use crate::engine::failure::resequencer::Delayed;
 use crate::engine::inbox::{Interest, RemoteEmit};
 use crate::engine::ledger::Root;
 use crate::engine::route::Target;
+use crate::engine::time::PartitionId;
 use crate::error::guarded;
-use crate::{Error, ErrorKind, OwnedTuple, Result, Value, ValueRef, Values, tuple};
+use crate::{Error, ErrorKind, OwnedTuple, Result, ValueRef, Values, tuple};
 
 impl Outbox {
     /// Does what [`Outbox::emit`] would in the commonest case, and otherwise nothing: plain values
@@ -22,7 +25,7 @@ impl Outbox {
         roots: &[Root],
         values: &[ValueRef<'_>],
     ) -> Option<u64> {
-        let out = &mut self.streams[self.default_stream?];
+        let out = &mut self.streams[self.plain_stream?];
         let [(route, combiner)] = &mut out.routes[..] else { return None };
         if out.watched
             || values.len() != out.stream.fields.len()
@@ -57,7 +60,7 @@ impl Outbox {
         if values.len() != out.stream.fields.len() {
             return Err(out.wrong_count(values));
         }
-        batch::check_size(values, roots)?;
+        let size = batch::check_size(values, roots)?;
         self.folded.clear();
         for (route, combiner) in &mut out.routes {
             if let Some(combiner) = combiner
@@ -84,16 +87,21 @@ impl Outbox {
             self.watermarks.observe(field, values[at]);
         }
         let mut edges = 0;
-        for target in &self.chosen {
-            let envelope = Envelope {
-                source: from.0 as u16,
-                target: target.task,
-                stream: out.stream.id,
-                roots,
-            };
-            edges ^= self.channels.push(target.channel, envelope, values);
+        let is_watched = out.watched;
+        if let Some(kind) = out.refusals {
+            edges = self.take_refusal(address, kind, values);
         }
-        if out.watched {
+        if self.resequencer.must_delay() {
+            edges ^= self.delay(address, values, size);
+        } else {
+            let stream = self.streams[stream].stream.id;
+            for target in &self.chosen {
+                let envelope =
+                    Envelope { source: from.0 as u16, target: target.task, stream, roots };
+                edges ^= self.channels.push(target.channel, envelope, values);
+            }
+        }
+        if is_watched {
             self.show(address, values);
         }
         if self.channels.overflowing {
@@ -124,19 +132,58 @@ impl Outbox {
         edges
     }
 
-    /// Sends a bad record to `__errors` or, if that reaches nobody, to the log. Returns the XOR of
-    /// the new edges.
-    pub fn reject(&mut self, from: TaskId, record: &Value, cause: &str, roots: &[Root]) -> u64 {
-        let cause = crate::secrets::redact(cause);
-        let cause = cause.as_str();
-        let address = Address { from, stream: self.streams.len() - 1, direct: None, roots };
-        let component = self.streams[address.stream].stream.component.clone();
-        let sent =
-            guarded(|| (record, cause, &component).lend(|values| self.emit(address, values)));
-        if sent.is_err() || (self.chosen.is_empty() && self.folded.is_empty()) {
-            self.monitor().log_reject(from, record, cause);
+    /// From now on, the output of later inputs waits for this one, if a sink needs their order.
+    pub fn input_failed(&mut self, order: u64) {
+        if self.board.plan.recovery.keeps_order {
+            self.resequencer.failed(order);
+            self.plain_stream = None;
         }
-        sent.unwrap_or(0)
+    }
+
+    /// Returns the edge that stands for the emit until it is sent.
+    #[cold]
+    fn delay(&mut self, address: Address<'_>, values: &[ValueRef<'_>], bytes: usize) -> u64 {
+        let edge = self.random.u64(1..);
+        self.resequencer.delay(Delayed {
+            source: address.from.0 as u16,
+            stream: self.streams[address.stream].stream.id,
+            targets: self.chosen[..].into(),
+            partition: self.partition(),
+            roots: address.roots.into(),
+            edge,
+            values: values.to_values(),
+            bytes,
+        });
+        edge
+    }
+
+    /// Sends the output that has waited for this input.
+    #[inline]
+    pub fn input_settled(&mut self, order: u64) {
+        if !self.resequencer.is_idle() {
+            self.resequencer.settled(order);
+            self.send_delayed();
+        }
+    }
+
+    fn send_delayed(&mut self) {
+        while let Some(emit) = self.resequencer.release() {
+            let Delayed { source, stream, roots, mut edge, .. } = emit;
+            self.channels.set_partition(emit.partition);
+            for target in emit.targets {
+                let envelope = Envelope { source, target: target.task, stream, roots: &roots };
+                edge ^= emit.values.lend(|it| self.channels.push(target.channel, envelope, it));
+            }
+            self.ack(&roots, edge);
+        }
+        self.channels.set_partition(self.partition());
+        if self.resequencer.is_idle() {
+            self.plain_stream = self.default_stream;
+        }
+    }
+
+    fn partition(&self) -> Option<PartitionId> {
+        self.watermarks.origin().partition.filter(|_| self.passes_partitions)
     }
 
     /// Emits, and if the caller has `no_input` to blame for an untracked tuple that is too large,
@@ -162,8 +209,7 @@ impl Outbox {
     #[cold]
     fn reject_output(&mut self, address: Address<'_>, values: &[ValueRef<'_>], error: &Error) {
         let record = tuple::record(&self.streams[address.stream].stream.fields, values.to_values());
-        self.rejected += 1;
-        self.reject(address.from, &record, &error.to_string(), &[]);
+        self.reject(address.from, &record, &error.to_string(), &[], Provenance::default());
         self.chosen.clear();
     }
 

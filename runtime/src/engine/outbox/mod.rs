@@ -1,9 +1,10 @@
 //! An executor's way out: its streams, channels and unsent acks, and the markers that follow its
-//! tuples. `emit` has the way of a tuple.
+//! tuples. `emit` has the way of a tuple, and `dead_letters` that of a refused record.
 
+mod dead_letters;
 mod emit;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::acks::{AckBuffer, News};
 use super::channels::Channels;
 use super::clock::Deadline;
 use super::executor::Wiring;
+use super::failure::resequencer::Resequencer;
 use super::inbox::Parcel;
 use super::ledger::Root;
 use super::monitor::Monitor;
@@ -25,6 +27,7 @@ use super::time::{Marks, Origin, Partitions, Watermarks};
 use super::vigil::Vigil;
 use super::watch::taps::Probes;
 use super::{Tap, random_seed};
+use crate::dead_letters::letter::Provenance;
 use crate::error::guarded;
 use crate::{Error, Result, Timestamp};
 
@@ -34,6 +37,14 @@ pub(crate) struct Outbox {
     /// The component's streams, with `__errors` last.
     pub streams: Vec<OutStream>,
     default_stream: Option<usize>,
+    /// The same, unless emits may have to wait in the resequencer.
+    plain_stream: Option<usize>,
+    pub resequencer: Resequencer,
+    /// What is known of the record that is being refused.
+    provenance: Provenance,
+    /// The trees that wait for a dead letter to be stored.
+    awaiting_store: VecDeque<dead_letters::Awaiting>,
+    random: fastrand::Rng,
     pub channels: Channels,
     acks: AckBuffer,
     pub vigil: Vigil,
@@ -73,11 +84,17 @@ impl Outbox {
         let shows_all = component.settings.debug || wiring.tap.is_some();
         let out_stream = |stream| OutStream::new(wiring, &receivers, stream, shows_all);
         let streams: Vec<_> = plan.streams_of(&component.spec.id).map(out_stream).collect();
+        let default_stream = streams.iter().position(|out| out.stream.name == DEFAULT_STREAM);
         Self {
             channels: Channels::new(board.clone(), *me, &receivers, random_seed(&board.clock, *me)),
             board: board.clone(),
             me: *me,
-            default_stream: streams.iter().position(|out| out.stream.name == DEFAULT_STREAM),
+            default_stream,
+            plain_stream: default_stream,
+            resequencer: Resequencer::default(),
+            provenance: Provenance::default(),
+            awaiting_store: VecDeque::new(),
+            random: fastrand::Rng::with_seed(!random_seed(&board.clock, *me)),
             streams,
             acks: AckBuffer::default(),
             vigil: Vigil::new(plan, *me),
@@ -129,6 +146,7 @@ impl Outbox {
     /// Takes the credit that has come back, and sends all that it allows.
     pub fn pump(&mut self) {
         self.channels.pump();
+        self.ack_stored_letters();
         if std::mem::take(&mut self.channels.got_credit) {
             self.vigil.moved(&self.board, self.board.clock.now());
         }
@@ -205,6 +223,8 @@ impl Outbox {
     pub fn reset(&mut self, highest: Option<Timestamp>) {
         self.channels.reset();
         self.acks = AckBuffer::default();
+        self.resequencer = Resequencer::default();
+        self.plain_stream = self.default_stream;
         self.watermarks.reset(&self.board.plan, self.me, highest);
         let routes = self.streams.iter_mut().flat_map(|out| &mut out.routes);
         routes.filter_map(|(_, combiner)| combiner.as_mut()).for_each(|combiner| combiner.clear());

@@ -7,6 +7,7 @@ use storm_topology::metrics::FailKind;
 
 use super::SpoutExecutor;
 use crate::checkpoint::desk::Blame;
+use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::error::guarded;
 use crate::{Error, ErrorKind, Next, Result, Spout, SpoutCollector};
 
@@ -157,10 +158,11 @@ impl<S: Spout> SpoutExecutor<S> {
             self.out.trees.fail_all(&mut self.out.outbox, Some(id), FailKind::Restarted);
             self.out.trees.verdicts.retain(|(task, ..)| *task != id);
             self.coverage.forget(id);
-            if self.coverage.rewinds && self.board.plan.mode.rolls_back() {
-                let spout = &self.out.outbox.monitor().component;
-                self.board.roll_back(format!("spout {spout:?} failed: {error}"), Blame::Here);
-            }
+        }
+        let facts = Facts { keeps_state: self.coverage.rewinds, ..Facts::default() };
+        if decide(Hook::Spout, error.kind(), facts, self.board.plan.recovery) == Action::RollBack {
+            let spout = &self.out.outbox.monitor().component;
+            self.board.roll_back(format!("spout {spout:?} failed: {error}"), Blame::Here);
         }
     }
 

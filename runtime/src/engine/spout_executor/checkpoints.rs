@@ -16,10 +16,11 @@ use storm_topology::state::Mode;
 
 use super::SpoutExecutor;
 use crate::checkpoint::desk::{Change, Part, Resume};
+use crate::dead_letters::letter::Replayed;
 use crate::engine::inbox::Barrier;
 use crate::engine::plan::{ExecutorId, Plan};
 use crate::state::task::{RECORDS, Record};
-use crate::{Entries, FailReason, Spout};
+use crate::{Entries, ErrorKind, FailReason, Spout};
 
 /// An executor with this many acks waiting for a checkpoint pauses its spouts.
 const MAX_UNCOVERED: usize = 1 << 20;
@@ -35,7 +36,12 @@ pub(super) struct Coverage<Id> {
     pub barrier: Option<(Barrier, Duration)>,
     /// With no trees, a commit is what makes a tuple count as acked.
     emitted_at_barrier: Vec<u64>,
+    /// When a checkpoint was last committed, or given up on for want of more input.
     committed_at: Duration,
+    /// The dead letters that are to be read again before the next barrier.
+    replayed: VecDeque<Replayed>,
+    /// Whether the topology replays dead letters, and takes no new input until the next commit.
+    is_replaying: bool,
 }
 
 impl<Id> Coverage<Id> {
@@ -50,6 +56,8 @@ impl<Id> Coverage<Id> {
             barrier: None,
             emitted_at_barrier: Vec::new(),
             committed_at: Duration::ZERO,
+            replayed: VecDeque::new(),
+            is_replaying: false,
         }
     }
 
@@ -73,6 +81,8 @@ impl<S: Spout> SpoutExecutor<S> {
     pub(super) fn awaits_checkpoint(&self, now: Duration) -> bool {
         let (plan, coverage) = (&self.board.plan, &self.coverage);
         coverage.barrier.is_some()
+            || coverage.is_replaying
+            || self.board.dead_letters.is_full()
             || coverage.uncovered.len() >= MAX_UNCOVERED
             || (plan.mode.rolls_back()
                 && now > coverage.committed_at + plan.settings.max_uncommitted)
@@ -102,7 +112,11 @@ impl<S: Spout> SpoutExecutor<S> {
         self.board.desk.park(self.out.outbox.me);
     }
 
-    fn resume(&mut self, Resume { number, record, .. }: Resume, now: Duration) {
+    fn resume(&mut self, Resume { number, record, replayed, .. }: Resume, now: Duration) {
+        let is_first =
+            self.first_task == self.board.plan.component_of(self.out.outbox.me).tasks.first;
+        self.coverage.is_replaying = replayed.is_some();
+        self.coverage.replayed = replayed.filter(|_| is_first).unwrap_or_default().to_vec().into();
         self.out.outbox.reset(record.sent);
         (self.coverage.parked, self.coverage.committed_at) = (false, now);
         // The news of the last commit may have been lost with the attempt.
@@ -134,22 +148,50 @@ impl<S: Spout> SpoutExecutor<S> {
         let committed = self.mail.committed.take();
         if let Some(number) = committed {
             self.coverage.committed_at = now;
+            self.coverage.is_replaying = false;
             self.release_acks(number);
             self.tell_committed(number);
         }
         if let Some(barrier) = self.mail.barrier.take() {
             self.coverage.barrier = Some((barrier, now));
         }
+        if std::mem::take(&mut self.mail.read_on) {
+            self.coverage.committed_at = now;
+        }
+        let has_replayed = self.replay_dead_letters();
         // Nimbus waits for a handover for a whole timeout.
         let patience = self.settings.message_timeout / 2;
         let settled = |since| self.out.trees.len() == 0 || now >= since + patience;
-        let due =
-            self.coverage.barrier.filter(|(barrier, since)| !barrier.settle || settled(*since));
+        let due = self.coverage.barrier.filter(|(barrier, since)| {
+            self.coverage.replayed.is_empty() && (!barrier.settle || settled(*since))
+        });
         if let Some((barrier, _)) = due {
             self.coverage.barrier = None;
             self.start_barrier(barrier.number, now);
         }
-        committed.is_some() || due.is_some()
+        committed.is_some() || due.is_some() || has_replayed
+    }
+
+    /// Feeds the first task its dead letters, as far as backpressure allows. Returns whether it did.
+    fn replay_dead_letters(&mut self) -> bool {
+        let before = self.coverage.replayed.len();
+        while !self.out.outbox.channels.congested
+            && self.tasks[0].instance.ready().is_some()
+            && let Some(Replayed::Record { record, position, cause }) =
+                self.coverage.replayed.pop_front()
+        {
+            self.call(0, |spout, out| {
+                match spout.replay(&record, &position, out) {
+                    Ok(()) => {}
+                    Err(error) if error.kind() == ErrorKind::Reject => {
+                        out.reject_at(position, record, error)
+                    }
+                    Err(_) => out.reject_at(position, record, cause),
+                }
+                Ok(())
+            });
+        }
+        self.coverage.replayed.len() != before
     }
 
     fn release_acks(&mut self, number: u64) {
@@ -186,8 +228,16 @@ impl<S: Spout> SpoutExecutor<S> {
                 outbox.streams.iter().map(|stream| stream.stats.emitted).collect();
         }
         self.coverage.last_barrier = number;
+        self.board.dead_letters.seal(outbox.me);
         let (finished, pause) = (self.ended, self.board.clock.now() - now);
-        self.board.desk.hand_in(Part { number, executor: outbox.me, changes, finished, pause });
+        self.board.desk.hand_in(Part {
+            number,
+            executor: outbox.me,
+            changes,
+            finished,
+            needs_input: false,
+            pause,
+        });
     }
 
     fn snapshot(&mut self, at: usize, number: u64) -> Result<Change, String> {

@@ -282,7 +282,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         self.serve_mail(self.board.clock.now());
         self.deliver_verdicts();
         self.serve_checkpoints(self.board.clock.now());
-        self.out.trees.close(&self.out.outbox);
+        self.out.trees.close(&mut self.out.outbox);
         let unacked = self.out.trees.len() + self.coverage.uncovered();
         let unfinished = self.out.trees.failed - self.failed_before_drain + unacked as u64;
         if self.drain.is_some() && unfinished > 0 {

@@ -91,8 +91,21 @@ impl Running {
 
     fn emit(&mut self, emission: &Emission, out: &mut Collector) -> Result<()> {
         let how = self.child.address(emission)?;
+        let ids = emission.anchors.iter().filter(|id| id.is_none_or(|id| id >= 0));
+        let is_void =
+            |id: &Option<i64>| id.is_some_and(|id| (self.first..self.rolled_back).contains(&id));
+        let is_unanchored = ids.clone().next().is_none();
+        let is_stale = if is_unanchored {
+            self.window.read < self.rolled_back
+        } else {
+            ids.clone().all(is_void)
+        };
+        if is_stale {
+            self.child.answer(emission, &[]);
+            return Ok(());
+        }
         let mut anchors = SmallVec::<[_; 2]>::new();
-        for id in emission.anchors.iter().filter(|id| id.is_none_or(|id| id >= 0)) {
+        for id in ids.filter(|id| !is_void(id)) {
             match id.and_then(|id| self.inputs.held(id)) {
                 Some(held) => anchors.push(held.clone()),
                 None => self.child.warn_once(
@@ -102,18 +115,18 @@ impl Running {
             }
         }
         self.just_failed = false;
-        let Some((record, cause)) = refusal(emission) else {
-            let tasks = out.emit_with(how.anchored_to(&anchors[..]), &emission.values);
-            self.child.answer(emission, tasks);
-            return Ok(());
-        };
         // `Collector::reject` cannot anchor, and the record must not be lost on its way.
-        let errors = Emit::on(ERRORS_STREAM).anchored_to(&anchors[..]);
-        if out.emit_with(errors, (&record, &cause, self.child.context.component().id())).is_empty()
-        {
-            out.reject(record, cause);
+        if let Some((record, cause)) = refusal(emission) {
+            let errors = Emit::on(ERRORS_STREAM).anchored_to(&anchors[..]);
+            out.emit_with(errors, (&record, &cause, self.child.context.component().id()));
+            self.child.answer(emission, &[]);
+            return Ok(());
         }
-        self.child.answer(emission, &[]);
+        let tasks = match self.inputs.in_hand(self.window.read).filter(|_| is_unanchored) {
+            Some(input) => out.emit_unanchored_for(input, how, &emission.values),
+            None => out.emit_with(how.anchored_to(&anchors[..]), &emission.values),
+        };
+        self.child.answer(emission, tasks);
         Ok(())
     }
 
@@ -126,9 +139,13 @@ impl Running {
         self.window.settled(id.abs());
         (self.has_settled, self.just_failed) = (true, failure.is_some());
         if let Some(failure) = failure {
-            // The last line of a traceback names the exception.
-            let why = self.child.last_error.as_ref().and_then(|error| error.lines().last());
-            self.inputs.fail(id, failure(why.unwrap_or("the child failed it")));
+            let why = self.child.last_error.as_deref().map_or("the child failed it", exception_of);
+            if self.inputs.may_have_forgotten(id) {
+                let context = &self.child.context;
+                let lost = "the child failed an unanchored input after too many later ones to have it still";
+                context.monitor().lose(context.task_id(), &lost);
+            }
+            self.inputs.fail(id, failure(why));
         } else {
             self.child.last_error = None;
             self.inputs.ack(id);
@@ -191,6 +208,28 @@ impl Running {
         if !self.just_failed {
             self.inputs.blame(self.window.read + 1, self.child.has_hung, error);
         }
-        self.inputs.reject_untracked();
+        self.inputs.reject_untracked(self.window.read);
+    }
+}
+
+/// The type and message of an exception, which follow the last frame of Python's traceback.
+fn exception_of(error: &str) -> &str {
+    let Some(frame) = error.rfind("\n  File \"") else { return error };
+    let mut lines = error[frame..].match_indices('\n').map(|(at, _)| &error[frame + at + 1..]);
+    lines.find(|rest| !rest.starts_with(' ')).unwrap_or(error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_has_the_type_and_the_whole_message_of_an_exception() {
+        let exception = "psycopg.Error: it is long\nDETAIL:  and has\n  more lines";
+        let frame = "  File \"a.py\", line 3, in f\n    save(row)\n    ^^^^^^^^^";
+        let traceback =
+            format!("Traceback (most recent call last):\n{frame}\n{frame}\n{exception}");
+        assert_eq!(exception_of(&traceback), exception);
+        assert_eq!(exception_of(exception), exception);
     }
 }

@@ -19,6 +19,7 @@ use super::message::Message;
 use super::pipes::PIPE_BYTES;
 use super::window::Window;
 use super::{Shell, blame, json};
+use crate::bolt::Host;
 use crate::{Bolt, Collector, Context, Error, Result, Tuple, ValueRef};
 
 /// Input pauses while this much waits for room in the pipe.
@@ -50,6 +51,10 @@ struct Running {
     has_settled: bool,
     first_input: Option<Instant>,
     ending: Option<Ending>,
+    /// The number before that of the first thing sent.
+    first: i64,
+    /// What was sent before this number has been rolled back.
+    rolled_back: i64,
 }
 
 impl ShellBolt {
@@ -115,6 +120,22 @@ impl Bolt for ShellBolt {
         }
         Ok(())
     }
+
+    fn as_host(&mut self) -> Option<&mut dyn Host> {
+        Some(self.running.as_mut()?)
+    }
+}
+
+impl Host for Running {
+    fn roll_back(&mut self) -> Result<()> {
+        self.inputs = Inputs::default();
+        self.ending = None;
+        // The answer to this heartbeat shows that the child has read all that is void.
+        self.rolled_back = self.window.next_number();
+        self.send_heartbeat()?;
+        self.child.context.waker().wake();
+        Ok(())
+    }
 }
 
 impl fmt::Debug for ShellBolt {
@@ -147,6 +168,8 @@ impl Running {
             has_settled: false,
             first_input: None,
             ending: None,
+            first,
+            rolled_back: first,
         };
         this.send_heartbeat()?;
         this.early = Some(this.child.await_message()?);
@@ -175,7 +198,7 @@ impl Running {
         let start = text.len();
         json::write_list(input.values(), text);
         let (values, held) = (&text[start..], out.hold());
-        if held.is_tracked() {
+        if held.is_awaited() {
             let hash = xxh3_64(values);
             if blame::gives_up(hash, self.max_retries, Instant::now) {
                 text.truncate(before);
@@ -186,8 +209,7 @@ impl Running {
             }
             self.inputs.add_tracked(number, held, hash);
         } else {
-            let (copy, read) = (input.to_owned(), self.window.read);
-            self.inputs.add_untracked(number, held, copy, values.len(), read);
+            self.inputs.add_untracked(number, held, values.len(), self.window.read);
         }
         text.push(b'}');
         text.extend(END);

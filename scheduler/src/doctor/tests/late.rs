@@ -30,7 +30,7 @@ impl Ward {
 #[test]
 fn a_few_late_tuples_call_for_more_lateness() {
     Ward::plain().with_late(0, DAY_MS).finds(&[]);
-    let words = ["Warning", "30 of the 1,000 tuples", "(3%)", "only reach the log", "`lateness`"];
+    let words = ["Warning", "30 of the 1,000 tuples", "(3%)", "are dead letters", "`lateness`"];
     // A clock that is a little fast is no reason for a reset.
     let finding = Ward::plain().with_late(30, 5000).finds_one(Kind::LateTuples, &words);
     assert!(!finding.remedy.contains(RESET));

@@ -1,0 +1,66 @@
+//! Reads a rejected record again, by the options that the spout has now.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use storm_runtime::{Error, Result, SpoutCollector, Value};
+
+use super::input::Input;
+use crate::record::reader::{Decoder, FileFormat, Found, Item, Layout, Mark, Reader};
+
+/// `record` and `position` are as the spout gave them to `reject_at`.
+pub fn replay(
+    layout: &Layout,
+    record: &Value,
+    position: &Value,
+    out: &mut SpoutCollector<u64>,
+) -> Result<()> {
+    let Some(Value::String(text)) =
+        entry(record, "line").filter(|_| entry(record, "base64").is_none())
+    else {
+        return Err(Error::retry("only a line of text can be read again"));
+    };
+    let decoder = match (layout.format, entry(position, "file")) {
+        (FileFormat::Csv, Some(Value::String(file))) => table_of(layout, file.as_ref())?,
+        (FileFormat::Csv, _) => return Err(Error::retry("its file is not known")),
+        (FileFormat::Jsonl, _) => Decoder::Json {
+            schema: layout.schema.clone(),
+            is_document: false,
+            history: Default::default(),
+        },
+        (FileFormat::Lines, _) => {
+            return Err(Error::retry("a plain line is refused for its bytes"));
+        }
+    };
+    let cells = decoder.read(text, Mark::default()).map_err(Error::reject)?;
+    cells.into_iter().for_each(|cells| out.emit(cells));
+    Ok(())
+}
+
+fn entry<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
+    if let Value::Map(entries) = map { entries.get(name) } else { None }
+}
+
+/// A row is read by the header that its file has now.
+fn table_of(layout: &Layout, path: &Path) -> Result<Decoder> {
+    let mut reader = Reader::new(layout.clone(), Mark::default());
+    let first_decoder = |reader: &mut Reader| {
+        while let Some(Found { item, .. }) = reader.next() {
+            if let Item::Record(_, decoder) = item {
+                return Some(decoder.clone());
+            }
+        }
+        None
+    };
+    let mut decoder = None;
+    Input::open(path)?.scan(u64::MAX, |piece| {
+        reader.push(piece);
+        decoder = first_decoder(&mut reader);
+        if decoder.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    let decoder = decoder.or_else(|| {
+        reader.end();
+        first_decoder(&mut reader)
+    });
+    decoder.ok_or_else(|| Error::retry("its file has no table"))
+}

@@ -1,0 +1,128 @@
+//! Writes dead letters where a checkpoint can list them, and reads them back for a request.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use storm_topology::dead_letter::{Action, DeadLetters, LetterFile};
+
+use super::letter::{self, Replayed};
+use crate::checkpoint::{Ask, Setback, fetch, keep};
+use crate::engine::plan::Plan;
+
+/// The files at the end of the list that are smaller than this are joined once there are so many.
+const SMALL_FILE_BYTES: u64 = 2 << 20;
+const MAX_SMALL_FILES: usize = 16;
+
+/// Where a topology's dead letters go.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) enum Destination {
+    /// The cluster stores them with the checkpoints.
+    Store,
+    /// A local run appends them to this file.
+    File(PathBuf),
+    /// The test harness shows them, and keeps none.
+    #[default]
+    Nowhere,
+}
+
+/// Has the store keep some lines, unless there are none.
+pub(crate) fn store(
+    lines: &str,
+    folder: &Path,
+    ask: Ask<'_>,
+) -> Result<Option<LetterFile>, Setback> {
+    if lines.is_empty() {
+        return Ok(None);
+    }
+    let mut file = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
+    file.write_all(lines.as_bytes()).map_err(unwritable)?;
+    let letters = lines.lines().count() as u64;
+    Ok(Some(LetterFile { file: keep(ask, file.path())?, letters, bytes: lines.len() as u64 }))
+}
+
+/// Joins the small files at the end of the list, if there are too many.
+pub(crate) fn compact(list: &mut DeadLetters, folder: &Path, ask: Ask<'_>) -> Result<(), Setback> {
+    let small = list.files.iter().rev().take_while(|file| file.bytes < SMALL_FILE_BYTES).count();
+    if small <= MAX_SMALL_FILES {
+        return Ok(());
+    }
+    let first = list.files.len() - small;
+    // A file that cannot be read stays in the checkpoint, whose store must find it a sound copy.
+    let Ok(lines) =
+        list.files[first..].iter().map(|it| read(it, ask)).collect::<Result<String, _>>()
+    else {
+        return Ok(());
+    };
+    let joined = store(&lines, folder, ask)?;
+    list.files.splice(first.., joined);
+    Ok(())
+}
+
+fn read(letters: &LetterFile, ask: Ask<'_>) -> Result<String, Setback> {
+    let unreadable = |error| Setback::Halted(format!("cannot read file {}: {error}", letters.file));
+    fs::read_to_string(fetch(ask, &letters.file)?).map_err(unreadable)
+}
+
+/// Puts lines after the first `committed` bytes of a local run's file, and returns its new length.
+/// What came after those bytes was of a checkpoint that failed.
+pub(crate) fn write_local(path: &Path, committed: u64, lines: &str) -> Result<u64, Setback> {
+    let write = || {
+        if lines.is_empty() && !path.exists() {
+            return Ok(0);
+        }
+        let file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let length = file.metadata()?.len();
+        let start = length.min(committed);
+        if start < length || !lines.is_empty() {
+            file.set_len(start)?;
+            file.write_all_at(lines.as_bytes(), start)?;
+            file.sync_all()?;
+        }
+        Ok(start + lines.len() as u64)
+    };
+    write().map_err(|error: io::Error| {
+        Setback::Halted(format!("cannot write dead letters to {}: {error}", path.display()))
+    })
+}
+
+/// What a request makes of a checkpoint's letters.
+#[derive(Default)]
+pub(crate) struct Served {
+    /// By the index of their component.
+    pub replayed: BTreeMap<usize, Vec<Replayed>>,
+    /// The lines that no component can be fed.
+    pub left: Vec<String>,
+}
+
+/// Carries out the topology's request, unless the checkpoint has had it. That empties the list.
+pub(crate) fn serve_request(
+    plan: &Plan,
+    list: &mut DeadLetters,
+    ask: Ask<'_>,
+) -> Result<Served, Setback> {
+    let mut served = Served::default();
+    let request = plan.dead_letter_request.as_ref();
+    let Some(request) = request.filter(|it| list.request_id.as_ref() != Some(&it.id)) else {
+        return Ok(served);
+    };
+    list.request_id = Some(request.id.clone());
+    let files = std::mem::take(&mut list.files);
+    for letters in files.iter().filter(|_| request.action == Action::Replay) {
+        for line in read(letters, ask)?.lines() {
+            match letter::for_replay(plan, line) {
+                Some((component, it)) => served.replayed.entry(component).or_default().push(it),
+                None if plan.worker == 0 => served.left.push(line.into()),
+                None => {}
+            }
+        }
+    }
+    Ok(served)
+}
+
+fn unwritable(error: io::Error) -> Setback {
+    Setback::Failed(format!("cannot write dead letters: {error}"))
+}

@@ -1,0 +1,131 @@
+//! Makes the stored line of a refused record, and reads one back for a replay.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use storm_topology::dead_letter::{DeadLetter, Kind, StoredInput};
+use storm_topology::spec::Role;
+
+use crate::engine::plan::{Plan, Stream};
+use crate::secrets::redact;
+use crate::value::encoding::{self, Reader};
+use crate::{Timestamp, Value};
+
+/// What is known of a refused record beside its values and the cause.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Provenance {
+    /// Its place in a spout's source.
+    pub position: Option<Value>,
+    /// The component and stream that brought it to a bolt.
+    pub source: Option<[String; 2]>,
+    /// Set if a spout gives up on the record because a bolt kept failing it.
+    pub refusal: Option<Refusal>,
+}
+
+/// The input that a bolt has failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub bolt: String,
+    pub input: StoredInput,
+}
+
+pub(crate) fn source_of(stream: &Stream) -> Option<[String; 2]> {
+    Some([stream.component.clone(), stream.name.clone()])
+}
+
+/// `None` for a record that nests too deep to be stored.
+pub(crate) fn stored_input(record: &Value, source: Option<[String; 2]>) -> Option<StoredInput> {
+    let mut bytes = Vec::new();
+    encoding::store(record, &mut bytes).ok()?;
+    Some(StoredInput { source, record: BASE64_STANDARD.encode(bytes) })
+}
+
+pub(crate) fn new(
+    component: &str,
+    (kind, cause): (Kind, &str),
+    record: &Value,
+    provenance: Provenance,
+    time: Timestamp,
+) -> DeadLetter {
+    let Provenance { position, source, refusal } = provenance;
+    let of_stream = |[component, stream]: [String; 2]| {
+        Value::Map(
+            [("component".into(), component.into()), ("stream".into(), stream.into())].into(),
+        )
+    };
+    let position = position.or(source.clone().map(of_stream)).unwrap_or_default();
+    let (component, input) = match refusal {
+        Some(Refusal { bolt, input }) => (bolt, Some(input)),
+        None => (component.into(), stored_input(record, source)),
+    };
+    let time = time.to_string();
+    let cause = redact(cause);
+    DeadLetter {
+        time,
+        component,
+        kind,
+        cause,
+        position: json(&position),
+        record: json(record),
+        input,
+    }
+}
+
+fn json(value: &Value) -> Box<RawValue> {
+    let text = redact(&marked(value.clone()).to_string());
+    // Masking a secret that spans several tokens may have broken the JSON.
+    RawValue::from_string(text.clone())
+        .or_else(|_| serde_json::value::to_raw_value(&text))
+        .unwrap_or_default()
+}
+
+/// Gives bytes a form that text cannot be taken for.
+fn marked(value: Value) -> Value {
+    match value {
+        Value::Bytes(_) => Value::Map([("base64".into(), value)].into()),
+        Value::List(items) => Value::List(items.into_iter().map(marked).collect()),
+        Value::Map(entries) => {
+            let mark = |(name, value): (String, _)| match &*name {
+                "base64" => (name, value),
+                _ => (name, marked(value)),
+            };
+            Value::Map(entries.into_iter().map(mark).collect())
+        }
+        other => other,
+    }
+}
+
+/// A dead letter as its component is fed it.
+#[derive(Debug, Clone)]
+pub(crate) enum Replayed {
+    /// A bolt's input, on the stream with this id.
+    Tuple { stream: u32, values: Vec<Value> },
+    /// What a spout has rejected, and its position.
+    Record { record: Value, position: Value, cause: String },
+}
+
+/// The index of the component that a stored line goes to, and what that is fed. It is `None` if the
+/// component is gone, or has no input with the record's fields.
+pub(crate) fn for_replay(plan: &Plan, line: &str) -> Option<(usize, Replayed)> {
+    let letter: DeadLetter = serde_json::from_str(line).ok()?;
+    let index = plan.components.iter().position(|it| it.spec.id == letter.component)?;
+    let component = &plan.components[index];
+    let input = letter.input?;
+    let record = Reader(&BASE64_STANDARD.decode(&input.record).ok()?).stored()?;
+    if component.spec.role == Role::Spout {
+        let position = serde_json::from_str(letter.position.get()).ok()?;
+        return Some((index, Replayed::Record { record, position, cause: letter.cause }));
+    }
+    let Value::Map(mut record) = record else { return None };
+    let streams = component.inputs.iter().map(|id| plan.stream(*id));
+    let fitting: Vec<_> =
+        streams.filter(|it| it.fields.iter().all(|field| record.contains_key(field))).collect();
+    let stream = match fitting.iter().find(|stream| source_of(stream) == input.source) {
+        Some(stream) => stream,
+        None if fitting.len() == 1 => fitting[0],
+        None => return None,
+    };
+    let values = stream.fields.iter().filter_map(|field| record.remove(field)).collect();
+    Some((index, Replayed::Tuple { stream: stream.id, values }))
+}

@@ -1,0 +1,220 @@
+//! Tells a bad record from an outage, by what becomes of the other records at the same bolt.
+//!
+//! A record is *proven* bad once another has succeeded since its first failure, unless new records
+//! have all failed since. Only a proven record is given up on. A worker has one [`Evidence`] for each
+//! bolt, which its tasks share and which outlives rollbacks. A record is known by a hash of its values.
+
+use std::time::Duration;
+
+use storm_topology::assignment::Epoch;
+
+use crate::ValueRef;
+use crate::engine::plan::{PARTIALS, Stream};
+use crate::value::{encoding, key};
+
+/// A record that has not failed for this long is forgotten.
+const MEMORY: Duration = Duration::from_secs(600);
+/// Past this many records, all that have caused no rollback are forgotten.
+const MAX_RECORDS: usize = 1 << 17;
+/// So many different records in a row do not fail by chance.
+const OUTAGE_AT: u32 = 8;
+
+#[derive(Default)]
+pub(crate) struct Evidence {
+    successes: u64,
+    /// How many records have failed for the first time since the last success.
+    new_failures: u32,
+    /// When the bolt was found to fail everything, unless a record has succeeded since.
+    failing_since: Option<Duration>,
+    records: foldhash::HashMap<u64, Failed>,
+    next_sweep: Duration,
+}
+
+struct Failed {
+    /// The bolt's successes at the record's first failure.
+    successes_before: u64,
+    failures: u32,
+    last: Duration,
+    rollbacks: Option<Rollbacks>,
+}
+
+struct Rollbacks {
+    /// How many have used up a retry.
+    count: u32,
+    attempt: Epoch,
+    standing: Standing,
+    cause: String,
+}
+
+/// What one failure says of its record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Proven,
+    /// Nothing shows yet whose fault it is.
+    Open,
+    /// All records fail.
+    Outage,
+}
+
+impl Standing {
+    /// Whether a failure uses up a retry, of which the record has used so many. Half of them are
+    /// kept for when there is proof, so that the end of an outage costs no record.
+    pub fn uses_retry(self, used: u32, max_retries: u32) -> bool {
+        match self {
+            _ if max_retries == 0 => true,
+            Self::Proven => true,
+            Self::Open => used < max_retries.div_ceil(2),
+            Self::Outage => false,
+        }
+    }
+}
+
+/// What a bolt does, after a rollback, with a record that has caused several.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Suspicion {
+    /// It is rejected with this cause.
+    Exhausted(String),
+    /// It is tried after the records that follow it, which may bring the proof.
+    Postponed,
+}
+
+/// A replay folds other tuples together, so a partial result is known by its key alone.
+pub(crate) fn fingerprint<'a>(stream: &Stream, values: impl Iterator<Item = ValueRef<'a>>) -> u64 {
+    hash(values.take(if stream.id == PARTIALS { 1 } else { usize::MAX }))
+}
+
+pub(crate) fn hash<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> u64 {
+    let values: smallvec::SmallVec<[_; 16]> = values.collect();
+    encoding::key_hash(key::identity(values.iter().copied(), &mut Vec::new()))
+}
+
+impl Evidence {
+    pub fn succeeded(&mut self, records: u64) {
+        if records > 0 {
+            self.successes += records;
+            self.new_failures = 0;
+            self.failing_since = None;
+        }
+    }
+
+    pub fn successes(&self) -> u64 {
+        self.successes
+    }
+
+    pub fn failing_since(&self) -> Option<Duration> {
+        self.failing_since
+    }
+
+    /// Notes that a record now waits for others to succeed. Returns whether it is the first to.
+    pub fn start_waiting(&mut self, now: Duration) -> bool {
+        let is_first = self.failing_since.is_none();
+        self.failing_since.get_or_insert(now);
+        is_first
+    }
+
+    /// Notes a failure. Returns what it says, and how often the record had failed before. With
+    /// `is_last`, no other record is to come, so one that fails alone after successes is proven.
+    pub fn failed(&mut self, record: u64, is_last: bool, now: Duration) -> (Standing, u32) {
+        self.sweep(now);
+        let failed = self.records.entry(record).or_insert_with(|| {
+            self.new_failures = self.new_failures.saturating_add(1);
+            Failed { successes_before: self.successes, failures: 0, last: now, rollbacks: None }
+        });
+        let earlier = failed.failures;
+        failed.failures = earlier.saturating_add(1);
+        failed.last = now;
+        let is_alone = is_last && self.successes > 0 && self.new_failures == 1;
+        let standing = if self.new_failures >= OUTAGE_AT {
+            Standing::Outage
+        } else if self.successes > failed.successes_before || is_alone {
+            Standing::Proven
+        } else {
+            Standing::Open
+        };
+        (standing, earlier)
+    }
+
+    /// Forgets a record that has been settled, so that an equal one starts afresh.
+    pub fn settled(&mut self, record: u64) {
+        if self.records.get(&record).is_some_and(|it| it.rollbacks.is_none()) {
+            self.records.remove(&record);
+        }
+    }
+
+    /// Notes that a record's latest failure rolls back. Returns how many of its retries rollbacks
+    /// have used up, and whether this one did. Equal records may fail together in one attempt.
+    pub fn rolled_back(
+        &mut self,
+        record: u64,
+        (standing, cause): (Standing, String),
+        attempt: Epoch,
+        max_retries: u32,
+    ) -> (u32, bool) {
+        let Some(failed) = self.records.get_mut(&record) else { return (1, true) };
+        let used = failed.rollbacks.as_ref().map_or(0, |it| it.count);
+        let is_new = failed.rollbacks.as_ref().is_none_or(|it| it.attempt != attempt);
+        let counts = standing.uses_retry(used, max_retries);
+        let count = used + u32::from(is_new && counts);
+        failed.rollbacks = Some(Rollbacks { count, attempt, standing, cause });
+        (count, counts)
+    }
+
+    pub fn suspects(&self, max_retries: u32, now: Duration) -> foldhash::HashMap<u64, Suspicion> {
+        let recent = self.records.iter().filter(|(_, failed)| now < failed.last + MEMORY);
+        let suspects = recent.filter_map(|(record, failed)| {
+            let Rollbacks { count, standing, cause, .. } = failed.rollbacks.as_ref()?;
+            let suspicion = if *count > max_retries {
+                Suspicion::Exhausted(gave_up(max_retries, cause))
+            } else if !standing.uses_retry(*count, max_retries) {
+                Suspicion::Postponed
+            } else {
+                return None;
+            };
+            Some((*record, suspicion))
+        });
+        suspects.collect()
+    }
+
+    fn sweep(&mut self, now: Duration) {
+        let is_full = self.records.len() >= MAX_RECORDS;
+        if is_full || now >= self.next_sweep {
+            self.next_sweep = now + MEMORY / 10;
+            self.records
+                .retain(|_, it| now < it.last + MEMORY && (!is_full || it.rollbacks.is_some()));
+        }
+    }
+}
+
+pub(crate) fn gave_up(max_retries: u32, cause: &dyn std::fmt::Display) -> String {
+    format!("gave up after {max_retries} retries: {cause}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn standing(evidence: &mut Evidence, record: u64, is_last: bool) -> Standing {
+        evidence.failed(record, is_last, Duration::ZERO).0
+    }
+
+    #[test]
+    fn a_record_is_proven_bad_only_while_others_succeed() {
+        let mut evidence = Evidence::default();
+        evidence.succeeded(50);
+        assert_eq!(standing(&mut evidence, 1, false), Standing::Open);
+        assert_eq!(standing(&mut evidence, 1, false), Standing::Open);
+        evidence.succeeded(1);
+        assert_eq!(standing(&mut evidence, 1, false), Standing::Proven);
+        (2..10).for_each(|record| _ = standing(&mut evidence, record, false));
+        assert_eq!(standing(&mut evidence, 1, false), Standing::Outage);
+    }
+
+    #[test]
+    fn the_last_record_is_proven_only_if_it_fails_alone_after_a_success() {
+        let mut evidence = Evidence::default();
+        assert_eq!(standing(&mut evidence, 1, true), Standing::Open);
+        evidence.succeeded(1);
+        assert_eq!(standing(&mut evidence, 2, true), Standing::Proven);
+        assert_eq!(standing(&mut evidence, 3, true), Standing::Open);
+    }
+}

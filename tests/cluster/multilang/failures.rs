@@ -1,0 +1,203 @@
+//! Children that fail some records, or all of them for a while.
+
+use super::*;
+use crate::harness::wait_until;
+
+/// Fails every input while the file `down` exists, as a Storm bolt does while its database is down.
+const STORE: &str = "
+for t in inputs():
+    if os.path.exists('down'):
+        note('failed', t['tuple'])
+        send('fail', id=t['id'])
+    else:
+        emit(t['tuple'], t)
+        ack(t)";
+
+/// The same, but it raises an exception.
+const CRASHING_STORE: &str = "
+for t in inputs():
+    if os.path.exists('down'):
+        note('failed', t['tuple'])
+        sys.exit(1)
+    emit(t['tuple'], t)
+    ack(t)";
+
+const UNANCHORED: &str = "
+for t in inputs():
+    emit(t['tuple'])
+    ack(t)";
+
+const BEHIND_UNANCHORED: &str = "\
+spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
+bolts:
+  - { id: first, SHELL(first), input: lines, outputs: [v] }
+  - { id: py, SHELL(bolt), input: first, outputs: [v] }
+  - { id: out, kind: stdout, input: py }
+";
+
+fn exact(yaml: &str) -> String {
+    format!("guarantee: exactly-once\n{yaml}")
+}
+
+fn dead_letters(stderr: &str) -> Vec<Value> {
+    let (_, rest) = stderr.split_once(" dead letter(s) in ").expect(stderr);
+    let path = rest.lines().next().unwrap();
+    let text = std::fs::read_to_string(path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    text.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+#[test]
+fn an_outage_that_the_child_does_not_name_costs_no_record() {
+    for (yaml, bolt, lines) in [
+        (THROUGH_BOLT.into(), STORE, 100),
+        (THROUGH_BOLT.into(), STORE, 1),
+        (exact(THROUGH_BOLT), STORE, 100),
+        (BEHIND_UNANCHORED.into(), STORE, 100),
+        (exact(THROUGH_BOLT), CRASHING_STORE, 2),
+    ] {
+        let sandbox = job(&yaml, &[("bolt", bolt), ("first", UNANCHORED)], lines);
+        let down = sandbox.write("job/resources/down", "");
+        let args = ["run", "job/topology.yaml", "-c", "topology.max.retries=1"];
+        let running = sandbox.spawn(sandbox.command().args(args));
+        let failures = || sandbox.lines("job/resources/failed");
+        wait_until("a record has failed more often than it may", || {
+            failures().iter().filter(|line| *line == r#"["0"]"#).count() > 2
+        });
+        assert!(running.stderr().contains("no record succeeds"), "{}", running.stderr());
+        std::fs::remove_file(down).unwrap();
+        let printed = numbers(&running.finish().succeeds());
+        assert!(printed.into_iter().eq(0..lines), "{yaml}");
+    }
+}
+
+#[test]
+fn a_run_in_which_all_records_fail_ends_with_its_position_unmoved() {
+    for yaml in [THROUGH_BOLT.into(), exact(THROUGH_BOLT)] {
+        let sandbox = job(&yaml, &[("bolt", STORE)], 20);
+        let down = sandbox.write("job/resources/down", "");
+        let args =
+            ["run", "job/topology.yaml", "--data-dir", "data", "-c", "topology.max.failing.secs=1"];
+        let stderr = sandbox.cli(args).fails(1, "has failed every record for 1 s");
+        assert!(!stderr.contains("dead letter"), "{stderr}");
+        std::fs::remove_file(down).unwrap();
+        expect_all(sandbox.cli(args), 20);
+    }
+}
+
+#[test]
+fn a_record_that_fails_while_others_succeed_is_a_dead_letter_after_its_bolts_retries() {
+    let picky = "
+for t in inputs():
+    if t['tuple'][0] in ('3', '9'):
+        note('failed', t['tuple'])
+        send('error', msg='ValueError: no\\nnever')
+        send('fail', id=t['id'])
+    else:
+        emit(t['tuple'], t)
+        ack(t)";
+    let yaml =
+        THROUGH_BOLT.replace("outputs: [v]", "outputs: [v], config: { topology.max.retries: 3 }");
+    for yaml in [exact(&yaml), yaml] {
+        let sandbox = job(&yaml, &[("bolt", picky)], 10);
+        let output = run(&sandbox, &[]);
+        assert_eq!(numbers(&output.stdout), [0, 1, 2, 4, 5, 6, 7, 8]);
+        let stderr = output.fails(1, "\"py\" rejected 2 record(s)");
+        assert!(!stderr.contains("rolling back"), "{stderr}");
+        for letter in dead_letters(&stderr) {
+            expect_texts(
+                &letter["cause"].to_string(),
+                &["after 3 retries", "ValueError: no\\nnever"],
+            );
+            assert!(letter["position"].is_object() && letter["time"].is_string(), "{letter}");
+        }
+        let failures = sandbox.lines("job/resources/failed");
+        assert_eq!(failures.iter().filter(|line| line.contains('3')).count(), 4);
+    }
+}
+
+#[test]
+fn an_emit_on_errors_that_no_bolt_takes_is_a_dead_letter() {
+    let script = "
+for t in inputs():
+    emit([{'line': t['tuple'][0]}, 'bad', 'py'], t, stream='__errors')
+    ack(t)";
+    let stderr = run_bolt(script, 2, &[]).fails(1, "2 rejected");
+    assert_eq!(dead_letters(&stderr)[1]["record"]["line"], "1");
+}
+
+#[test]
+fn one_bolt_takes_the_rejects_of_every_component() {
+    let yaml = "\
+spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
+bolts:
+  - { id: a, kind: filter, input: lines, with: { when: 1 / int(line) > 0 } }
+  - { id: b, kind: filter, input: lines, with: { when: 1 / (int(line) - 1) > 0 } }
+  - { id: w, kind: window, input: lines, with: { time: line, size: 1m, aggregates: { n: count } } }
+  - { id: out, kind: stdout, input: [__errors, __late] }
+";
+    let stdout = run(&job(yaml, &[], 2), &[]).succeeds();
+    expect_texts(&stdout, &[r#""component":"a""#, r#""component":"b""#, r#""component":"w""#]);
+}
+
+#[test]
+fn a_failure_on_another_branch_is_not_counted_twice_by_default() {
+    let yaml = "\
+spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
+bolts:
+  - { id: py, SHELL(bolt), input: lines }
+  - { id: n, kind: window, input: lines, with: { count: 1000, aggregates: { v: count } } }
+  - { id: out, kind: stdout, input: n }
+";
+    let script = "
+for t in inputs():
+    is_new = int(t['tuple'][0]) % 20 == 0 and first_time(t['tuple'][0])
+    send('fail' if is_new else 'ack', id=t['id'])";
+    let sandbox = job(yaml, &[("bolt", script)], 100);
+    assert_eq!(numbers(&run(&sandbox, &[]).succeeds()), [100]);
+    let said = sandbox.cli(["validate", "job/topology.yaml"]).succeeds();
+    expect_texts(&said, &["exactly-once", "its memory sees replays"]);
+}
+
+#[test]
+fn a_child_keeps_its_memory_through_a_rollback_and_its_void_output_is_dropped() {
+    let yaml = "\
+spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
+bolts:
+  - { id: py, SHELL(bolt), input: lines, outputs: [v] }
+  - { id: hasty, SHELL(hasty), input: lines, outputs: [v] }
+  - { id: n, kind: window, input: py, with: { count: 9999, aggregates: { v: count } } }
+  - { id: out, kind: stdout, input: n }
+";
+    let hasty = "
+for t in inputs():
+    emit(t['tuple'], t)
+    send('fail' if t['tuple'] == ['200'] and first_time('once') else 'ack', id=t['id'])";
+    let bolt = format!("note('starts', 1){UNANCHORED}");
+    let sandbox = job(yaml, &[("bolt", &bolt), ("hasty", hasty)], 2000);
+    let output = run(&sandbox, &[]);
+    assert!(output.stderr.contains("rolling back"), "{}", output.stderr);
+    assert_eq!(numbers(&output.succeeds()), [2000]);
+    assert_eq!(sandbox.lines("job/resources/starts").len(), 1);
+}
+
+#[test]
+fn large_unanchored_inputs_that_a_child_fails_late_come_again() {
+    let first = "
+for t in inputs():
+    emit([t['tuple'][0] + ' ' * 100_000])
+    ack(t)";
+    let bolt = "
+held = []
+for t in inputs():
+    held.append(t)
+    if len(held) >= 400:
+        is_first = first_time('once')
+        for n, t in enumerate(held if is_first else held[-1:]):
+            if is_first and n < 10:
+                send('fail', id=t['id'])
+            else:
+                emit([t['tuple'][0].strip()], t)
+                ack(t)";
+    expect_all(run(&job(BEHIND_UNANCHORED, &[("first", first), ("bolt", bolt)], 400), &[]), 400);
+}
