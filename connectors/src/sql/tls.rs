@@ -135,7 +135,9 @@ impl ServerCertVerifier for Verifier {
             Err(Error::InvalidCertificate(CertificateError::Other(_))) if is_root => {}
             signed => signed?,
         }
-        if self.check == Check::AuthorityAndName {
+        // PostgreSQL's manual makes a self-signed certificate with only a common name.
+        let is_named = is_root && has_common_name(certificate, &name.to_str());
+        if self.check == Check::AuthorityAndName && !is_named {
             verify_server_name(&parsed, name)?;
         }
         Ok(ServerCertVerified::assertion())
@@ -167,5 +169,28 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+/// Only for a certificate that the user has supplied, since it searches the bytes without parsing them.
+fn has_common_name(certificate: &[u8], name: &str) -> bool {
+    const COMMON_NAME: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
+    memchr::memmem::find_iter(certificate, &COMMON_NAME).any(|at| {
+        let [_kind, length, text @ ..] = &certificate[at + COMMON_NAME.len()..] else {
+            return false;
+        };
+        text.get(..usize::from(*length)).is_some_and(|it| it.eq_ignore_ascii_case(name.as_bytes()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_common_name_must_match_in_full() {
+        let subject = b"\x30\x0b\x06\x03\x55\x04\x03\x0c\x04db.a\x30";
+        let found = ["DB.a", "db", "db.a0"].map(|name| has_common_name(subject, name));
+        assert_eq!(found, [true, false, false]);
     }
 }
