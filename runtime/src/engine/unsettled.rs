@@ -74,9 +74,7 @@ impl Holds {
     /// The lowest `order`, leaving out tracked inputs that have been quiet since before `stale`.
     pub fn oldest(&self, stale: Option<Duration>) -> Option<u64> {
         let counts = |it: &HeldInput| {
-            it.roots.is_empty()
-                || it.is_retry
-                || Some(it.quiet_since.unwrap_or(it.held_at)) > stale
+            it.roots.is_empty() || it.is_retry || Some(it.quiet_since.unwrap_or(it.held_at)) > stale
         };
         self.inputs.values().filter(|input| counts(input)).map(|input| input.order).min()
     }

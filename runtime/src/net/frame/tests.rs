@@ -54,7 +54,8 @@ fn frames_keep_their_bytes() {
         (Frame::Refusal("no".into()), "534e0202030000006839b4cb4f6b58ea026e6f"),
         (
             batch_of(&[(vec!["hi".into(), 1.into()], vec![9])]),
-            "534e02033c0000005a228938e67a890b010205010010020003000400000001000000010000000809000000000000001806000000000000000200000002000000010000000000000002686900",
+            "534e02033c0000005a228938e67a890b010205010010020003000400000001000000010000000809\
+             000000000000001806000000000000000200000002000000010000000000000002686900",
         ),
         (
             Frame::Parcel { from, to, parcel: Parcel::End { for_good: true } },
@@ -79,11 +80,11 @@ fn frames_keep_their_bytes() {
         (Frame::Checkpoint(Step::Write(7)), "534e020c02000000eb68b63e8e8b6c500207"),
         (
             Frame::Checkpoint(Step::Written(7, written)),
-            "534e020c0e0000001e96cf1ed499f9fd0307010163017301020166060504",
+            "534e020c0f0000008fecb55908f327c9030701016301730102016606000504",
         ),
         (
             Frame::Checkpoint(Step::Committed { number: 7, confirm: true, dead_letter_bytes: 7 }),
-            "534e020c0300000080f5b855202c656c040701",
+            "534e020c040000002becded7e52ded7d04070107",
         ),
         (Frame::Checkpoint(Step::Confirmed(7)), "534e020c0200000010b2210c549869900507"),
         (Frame::Checkpoint(Step::Hurry), "534e020c0100000054c6a241ca1f636e06"),
@@ -94,7 +95,8 @@ fn frames_keep_their_bytes() {
         ),
         (
             Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notes: notes.into() } },
-            "534e0206270000005696bdfff67d030e020401090300030264620109030101090302010903031009000000000000000600000000000000",
+            "534e02062b0000003e524710bb79e43b020401090300030264620000000001090301010903020109\
+             03031009000000000000000600000000000000",
         ),
         (
             Frame::Bulletin(Bulletin::Request { reader: TaskId(1), author: TaskId(2) }),
@@ -113,10 +115,7 @@ fn frames_keep_their_bytes() {
         (Frame::Goodbye, "534e02090000000056f6c556d375fa30"),
     ];
     for (frame, bytes) in golden {
-        if hex::encode(frame.encode()) != bytes {
-            eprintln!("GOLD {bytes} {}", hex::encode(frame.encode()));
-            continue;
-        }
+        assert_eq!(hex::encode(frame.encode()), bytes);
         assert_eq!(read(&hex::decode(bytes).unwrap()).unwrap(), frame);
     }
 }
