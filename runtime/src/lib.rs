@@ -113,6 +113,7 @@ pub mod internal {
     pub use crate::builder::{keeps_of, overwrites, with_spec};
     pub use crate::context::{can_resume, is_local_run};
     pub use crate::net::bulletins::{post_bulletin, read_bulletin, remote_tasks};
+    pub use crate::net::owner::{check_caller, check_listener};
     pub use crate::program::{run_local, serve_worker};
     pub use crate::testing::topology::reports;
     pub use crate::value::rule;

@@ -1,4 +1,5 @@
-//! Fills in `${secret:NAME}`, and keeps the values out of this process's log and reports.
+//! Fills in `${secret:NAME}`, and keeps the values and all other passwords out of this process's log
+//! and reports.
 //!
 //! Anything may print: a component, a library, a panic, a child. So with secrets in use, the log's
 //! file descriptors become a pipe, whose lines are redacted on their way to where they went before.
@@ -13,23 +14,29 @@ use storm_topology::secrets::{Draining, Redactor, Secrets};
 use storm_topology::spec::TopologySpec;
 
 static REDACTOR: RwLock<Redactor> = RwLock::new(Redactor::new());
+/// What no child may get as an argument. It is set for a program, whose commands no spec lists.
+static NOT_FOR_ARGUMENTS: RwLock<Redactor> = RwLock::new(Redactor::new());
 /// Where the pipe's lines go, while there is one.
 static LOG: Mutex<Option<File>> = Mutex::new(None);
 
 pub(crate) fn fill(spec: &mut TopologySpec, is_here: &dyn Fn(&str) -> bool) -> Result<(), String> {
     let mut secrets = Secrets::from_env();
     secrets.fill(spec, is_here)?;
-    // A tuple can bring in the secret of a component that runs elsewhere. This node need not have it.
-    for elsewhere in spec.components.iter().filter(|component| !is_here(&component.id)) {
-        let mut alone = TopologySpec { components: vec![elsewhere.clone()], ..Default::default() };
-        let _ = secrets.fill(&mut alone, &|_| true);
+    REDACTOR.write().extend(secrets.redactor());
+    if spec.components.iter().any(|component| component.builtin.is_none()) {
+        NOT_FOR_ARGUMENTS.write().extend(secrets.redactor());
     }
-    secrets.values().values().for_each(|value| keep_out(value));
     Ok(())
 }
 
+#[cfg(test)]
 pub(crate) fn keep_out(value: &str) {
     REDACTOR.write().add(value);
+}
+
+/// Whether a child that got this argument would show a secret or a password in the process list.
+pub(crate) fn is_in_argument(argument: &str) -> bool {
+    NOT_FOR_ARGUMENTS.read().is_in_argument(argument)
 }
 
 pub(crate) fn redact(text: &str) -> String {

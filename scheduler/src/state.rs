@@ -11,7 +11,7 @@ use storm_topology::checkpoint::Checkpoint;
 use storm_topology::protocol::Orders;
 
 use crate::command::Reply;
-use crate::keeping::{Reference, Saved};
+use crate::keeping::{Reference, Saved, Stage};
 use crate::topology::{BlobId, Labels, Status, Topology};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -209,6 +209,28 @@ impl ClusterState {
     /// The oldest first.
     pub fn events(&self) -> impl DoubleEndedIterator<Item = &Event> {
         self.events.values().map(Arc::as_ref)
+    }
+
+    /// A copy to show, with `stand_in` for each cause that a worker gave, which may quote a record.
+    /// An event keeps its message only if `is_shown` holds for it.
+    pub fn without_causes(&self, stand_in: &str, is_shown: impl Fn(&Event) -> bool) -> Self {
+        let mut shown = self.clone();
+        for event in Arc::make_mut(&mut shown.events).values_mut().filter(|it| !is_shown(it)) {
+            Arc::make_mut(event).message = format!("{} {stand_in}", event.kind.replace('_', " "));
+        }
+        for topology in shown.topologies.values_mut().map(Arc::make_mut) {
+            let reverting = match topology.update.as_mut().map(|it| &mut Arc::make_mut(it).stage) {
+                Some(Stage::Reverting(cause)) => Some(cause),
+                _ => None,
+            };
+            let reverted = topology.updated.as_mut().and_then(|it| it.failure.as_mut());
+            for cause in
+                [topology.keeping.halted.as_mut(), reverting, reverted].into_iter().flatten()
+            {
+                *cause = stand_in.into();
+            }
+        }
+        shown
     }
 
     /// How many workers each node has. Nodes with none are left out.

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use storm_topology::protocol::{self, DESCRIBE_ENV, Description, LAUNCH_ENV};
+use storm_topology::secrets::Secrets;
 
 use super::platform::{self, host_platform};
 use crate::security::withhold_keys;
@@ -96,14 +97,15 @@ fn run(
 ) -> io::Result<(Option<ExitStatus>, String)> {
     let (reader, writer) = io::pipe()?;
     // A bare file name would be looked up in PATH.
-    let mut child = withhold_keys(&mut Command::new(std::path::absolute(path)?))
-        .args(args)
-        .env(DESCRIBE_ENV, answer)
-        .env_remove(LAUNCH_ENV)
-        .stdin(Stdio::null())
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .spawn()?;
+    let mut child =
+        withhold_keys(&mut Command::new(std::path::absolute(path)?), &Secrets::new(None))
+            .args(args)
+            .env(DESCRIBE_ENV, answer)
+            .env_remove(LAUNCH_ENV)
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .spawn()?;
     let (sender, output) = mpsc::channel();
     std::thread::spawn(move || sender.send(last_output(reader)));
 

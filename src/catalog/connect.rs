@@ -22,7 +22,9 @@ pub fn connect(spec: &TopologySpec, resources: &FilePath) -> Vec<Connection> {
         let mut secrets = Secrets::from_env();
         let outcome = try_one(spec, component, resources, &mut secrets).transpose()?;
         let (ok, message) = (outcome.is_ok(), outcome.unwrap_or_else(|why| why));
-        let message = secrets.redactor().redact(&message);
+        let mut redactor = secrets.redactor();
+        redactor.add_spec(spec);
+        let message = redactor.redact(&message);
         Some(Connection { component: component.id.clone(), ok, message })
     });
     tried.collect()

@@ -16,7 +16,7 @@ pub type BoltOptions = ShellOptions<false>;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShellOptions<const IS_SPOUT: bool> {
-    /// A program and its arguments. No shell reads them.
+    /// A program and its arguments. No shell reads them. Give a secret or a password in `env`.
     pub command: Vec<String>,
     /// Added to the worker's environment.
     #[serde(default)]

@@ -27,6 +27,7 @@ mod variables;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use storm_topology::secrets::{Redactor, passwords};
 
 use crate::Invalid;
 
@@ -163,7 +164,18 @@ fn report(error: &anyhow::Error) -> ExitCode {
     if error.is::<output::Closed>() {
         return ExitCode::SUCCESS;
     }
-    let text = format!("{error:#}");
+    // An error may quote an argument.
+    let arguments: Vec<_> =
+        std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
+    let mut redactor = Redactor::new();
+    passwords::in_command(&arguments).iter().for_each(|password| redactor.add_password(password));
+    for (key, value) in arguments.iter().filter_map(|it| it.split_once(':')) {
+        // It is a setting whose `=` was mistyped.
+        if passwords::is_named(key) {
+            redactor.add_password(value.trim());
+        }
+    }
+    let text = redactor.redact(&format!("{error:#}"));
     // A rendered diagnostic brings its own prefix.
     let is_rendered = text.starts_with("error") || text.starts_with("warning");
     output::note(&if is_rendered { text } else { format!("error: {text}") });

@@ -10,12 +10,12 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Context, bail, ensure};
 use storm_runtime::internal::{run_local, serve_worker};
 use storm_topology::protocol::{self, LAUNCH_ENV, LocalRun, RUN_ENV};
-use storm_topology::secrets::{Redactor, Secrets};
+use storm_topology::secrets::{DIR_ENV, Secrets};
 use storm_topology::spec::TopologySpec;
 use storm_topology::state::request_watermark_reset;
 
 use super::topology;
-use crate::security::{inherited_keys, withhold_keys};
+use crate::security::{withheld_keys, withhold_keys};
 use crate::{Invalid, catalog, node};
 
 #[derive(clap::Args)]
@@ -48,17 +48,22 @@ pub fn run(Args { topology: args, data_dir, reset_watermarks }: Args) -> anyhow:
     let mut secrets = Secrets::from_env();
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
-    set_up(&spec, &resources_dir, &variables, secrets.redactor())?;
+    set_up(&spec, &resources_dir, &variables, &secrets)?;
+    let redactor = secrets.redactor();
+    let shows_password =
+        std::env::args_os().any(|it| redactor.is_in_argument(&it.to_string_lossy()));
+    let must_shed = shows_password || withheld_keys(&secrets).next().is_some();
     let run = LocalRun { version: protocol::VERSION, spec, resources_dir, data_dir };
     match program {
         Some(program) => become_process(
-            withhold_keys(&mut Command::new(path)).args(program.args).envs(variables),
+            withhold_keys(&mut Command::new(path), &secrets).args(program.args).envs(variables),
             &run,
         ),
-        None if variables.is_empty() && !inherited_keys() => Ok(run_local(run, catalog::build)),
-        // Only a new process image can safely be given variables, or be rid of them.
+        None if variables.is_empty() && !must_shed => Ok(run_local(run, catalog::build)),
+        // Only a new process image can safely be given variables, or be rid of them and of its
+        // command line.
         None => become_process(
-            withhold_keys(&mut Command::new(std::env::current_exe()?))
+            withhold_keys(&mut Command::new(std::env::current_exe()?), &secrets)
                 .arg("worker")
                 .envs(variables),
             &run,
@@ -79,17 +84,19 @@ fn set_up(
     spec: &TopologySpec,
     folder: &Path,
     variables: &BTreeMap<String, String>,
-    redactor: Redactor,
+    secrets: &Secrets,
 ) -> anyhow::Result<()> {
     let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
     let mut command = Command::new(program);
     // Stdout is for the topology's data.
-    withhold_keys(&mut command)
+    withhold_keys(&mut command, secrets)
+        .env_remove(DIR_ENV)
         .args(args)
         .current_dir(folder)
         .envs(variables)
         .stdin(Stdio::null())
         .stdout(io::stderr());
+    let redactor = secrets.redactor();
     let mut draining = None;
     // Otherwise it keeps the terminal, for its progress bars.
     if !redactor.is_empty() {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use storm_topology::config;
 use storm_topology::problem::Problem;
+use storm_topology::secrets::exposure;
 use storm_topology::spec::TopologySpec;
 use storm_topology::yaml::{self, Options, Report};
 
@@ -25,6 +26,7 @@ pub struct Args {
 
     /// Set a config key. The value is JSON, or else text. Repeats
     #[arg(short = 'c', long = "set", value_name = "KEY=VALUE", value_parser = config::parse_override)]
+    #[arg(hide_env_values = true)]
     overrides: Vec<(String, serde_json::Value)>,
 
     /// A storm.yaml whose keys are defaults for the topology's config
@@ -121,6 +123,10 @@ fn describe(args: &Args, options: Options) -> anyhow::Result<Result<Topology, Re
         .with_context(|| format!("cannot read {}", path.display()))?;
     let mut spec = description.spec;
     options.apply(&mut spec);
+    if let Some(cause) = exposure(&args.args) {
+        let advice = "give it with `-c 'KEY=${secret:NAME}'`, and read it from the config";
+        return Err(Invalid(format!("what follows `--` {cause}: {advice}")).into());
+    }
     let report = Report::from(catalog::check(&spec, true));
     if report.has_errors() {
         return Ok(Err(report));

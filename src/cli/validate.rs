@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 use storm_topology::config::Settings;
 use storm_topology::layout::Layout;
+use storm_topology::secrets::passwords;
 use storm_topology::spec::TopologySpec;
 use storm_topology::yaml::Diagnostic;
 
@@ -39,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Err(report) => (None, report),
     };
     let printed = if args.json {
-        let mut verdict = json!({ "valid": spec.is_some(), "problems": report, "topology": spec });
+        let mut verdict = json!({ "valid": spec.is_some(), "problems": report, "topology": spec.as_ref().map(passwords::masked) });
         verdict["sinks"] = json!(spec.as_ref().map(catalog::promises));
         if args.connect {
             verdict["connections"] = json!(connections);

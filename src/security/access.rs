@@ -4,26 +4,25 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::{ConnectInfo, MatchedPath, Request, State};
 use axum::http::header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, Method, StatusCode};
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use storm_web::ApiError;
+use storm_web::{ApiError, read_only};
 
 use super::gate::{Channel, Visitor};
 use super::token::{Access, ClusterToken};
 
-pub const READ_ONLY: &str = "this token is read-only: use the cluster's own token";
+pub const READ_ONLY: &str = "this token is read-only, so it changes nothing and sees no record or log: \
+    use the cluster's own token";
 
 /// Says `read` or `full` on each reply, so that the dashboard offers only what its token allows.
-const ACCESS_HEADER: &str = "storm-access";
+pub(super) const ACCESS_HEADER: &str = "storm-access";
 /// Sent by a script that asks for the token itself, as the dashboard does.
 const SCRIPT_HEADER: &str = "x-requested-with";
 
-/// Starts every route that is for nodes alone.
-const PEER_PREFIX: &str = "/peer/";
 const MISSING: &str = "this node needs a token: send `Authorization: Bearer TOKEN`";
 const WRONG: &str = "that is not this cluster's token";
 const NOT_IN_CLEAR: &str = "this node needs a token, and takes none in clear text from another \
@@ -44,11 +43,16 @@ async fn admit(
     let why = match identify(&token, visitor.channel, credentials.as_ref()) {
         Ok(access) => {
             visitor.welcome();
-            if access == Access::Read && !is_read(request.method(), request.uri().path()) {
-                return ApiError::new(StatusCode::FORBIDDEN, READ_ONLY).into_response();
-            }
-            let mut response = next.run(request).await;
-            let level = if access == Access::Read { "read" } else { "full" };
+            let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+            let (mut response, level) = match access {
+                Access::Full => (next.run(request).await, "full"),
+                Access::Read if read_only::allows(request.method(), route) => {
+                    (read_only::serve(next.run(request)).await, "read")
+                }
+                Access::Read => {
+                    (ApiError::new(StatusCode::FORBIDDEN, READ_ONLY).into_response(), "read")
+                }
+            };
             response.headers_mut().insert(ACCESS_HEADER, HeaderValue::from_static(level));
             return response;
         }
@@ -97,16 +101,6 @@ fn shown(credentials: &HeaderValue) -> Option<Vec<u8>> {
         }
         _ => None,
     }
-}
-
-/// A backup and the nodes' own routes give out bundles, which hold users' code and data. A tap
-/// gives out the data that flows, and has workers gather it.
-pub fn is_read(method: &Method, path: &str) -> bool {
-    let segments: Vec<_> = path.split('/').collect();
-    matches!(*method, Method::GET | Method::HEAD)
-        && !matches!(segments[..], ["", "api", _, "topology", _, "component", _, "tap"])
-        && !path.starts_with(PEER_PREFIX)
-        && !path.starts_with("/api/v1/cluster/backup")
 }
 
 #[cfg(test)]

@@ -1,20 +1,21 @@
-//! Who may talk to a cluster. All of it follows from one [`Token`]; `docs/security.md` says how.
+//! Who may talk to a cluster. It is whoever holds its [`Token`] or, with none, the node's own user.
+//! `docs/security.md` says how.
 
 mod access;
 mod dial;
 mod gate;
+mod own_user;
 mod token;
 mod withheld;
 
 use std::path::PathBuf;
 
-#[cfg(test)]
-pub use access::is_read;
 pub use access::{READ_ONLY, require_token};
-pub use dial::{Dialer, mismatch};
+pub use dial::{Dialer, check_node, mismatch};
 pub use gate::{Gate, tune};
+pub use own_user::require_own_user;
 pub use token::{ClusterToken, Token};
-pub use withheld::{drop_daemon_secrets, inherited_keys, names_secret, withhold_keys};
+pub use withheld::{drop_daemon_secrets, withheld_keys, withhold_keys};
 
 use crate::Invalid;
 

@@ -1,38 +1,30 @@
-//! What a topology is never given: the node's keys, and the passwords of Storm's daemons.
+//! What a topology is never given: the node's keys, the secrets of other topologies, and the
+//! passwords of Storm's daemons.
 
+use std::ffi::OsString;
 use std::process::Command;
 
 use storm_topology::config::Config;
+use storm_topology::secrets::{Secrets, VARIABLE_PREFIX, passwords};
 
-const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "credential", "auth.payload"];
 const DAEMONS: [&str; 7] =
     ["drpc.", "logviewer.", "nimbus.", "pacemaker.", "storm.", "supervisor.", "ui."];
 
-/// Whether a config key sounds as if its value were a secret.
-pub fn names_secret(key: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word))
-}
-
-/// A `storm.yaml` from a Storm cluster may hold them, and a topology's config is stored and shown.
+/// A `storm.yaml` from a Storm cluster may hold them, and a topology's config is stored.
 pub fn drop_daemon_secrets(defaults: &mut Config) {
-    defaults.retain(|key, _| !(DAEMONS.iter().any(|it| key.starts_with(it)) && names_secret(key)));
+    let is_for_daemons = |key: &str| DAEMONS.iter().any(|start| key.starts_with(start));
+    defaults.retain(|key, _| !(is_for_daemons(key) && passwords::is_named(key)));
 }
 
-/// Keeps a child from inheriting the variables that lead to a token or a TLS key.
-pub fn withhold_keys(command: &mut Command) -> &mut Command {
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_key)) {
-        command.env_remove(name);
-    }
-    command
+/// Keeps a child from inheriting the [`withheld_keys`].
+pub fn withhold_keys<'a>(command: &'a mut Command, named: &Secrets) -> &'a mut Command {
+    withheld_keys(named).fold(command, Command::env_remove)
 }
 
-/// Whether this process has such a variable itself.
-pub fn inherited_keys() -> bool {
-    std::env::vars_os().any(|(name, _)| name.to_str().is_some_and(is_key))
-}
-
-fn is_key(name: &str) -> bool {
-    name.starts_with("STORM_")
-        && !name.starts_with("STORM_SECRET_")
-        && (name.contains("TOKEN") || name.contains("_TLS_"))
+/// This process's variables that lead to a token or a TLS key, or hold a secret not among `named`.
+pub fn withheld_keys(named: &Secrets) -> impl Iterator<Item = OsString> {
+    std::env::vars_os().map(|(name, _)| name).filter(|name| match &*name.to_string_lossy() {
+        name if name.starts_with(VARIABLE_PREFIX) => !named.has_read(name),
+        name => name.starts_with("STORM_") && (name.contains("TOKEN") || name.contains("_TLS_")),
+    })
 }

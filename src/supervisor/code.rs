@@ -132,6 +132,7 @@ async fn set_up(shared: &Shared, code: &Code, log: &Log, mark: Mark) -> anyhow::
     let (output, output_start) = log.open()?;
     let mut command = std::process::Command::new(&path);
     let redactor = environment::set(&mut command, shared, spec, &|_| false)?;
+    command.env_remove(storm_topology::secrets::DIR_ENV);
     let (output, draining) = redactor.pipe_to(output)?;
     process::log_to(&mut command, output)?;
     let spawned = Process::spawn(command.args(args).current_dir(&resources), mark);

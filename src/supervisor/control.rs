@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
+use storm_runtime::internal::check_caller;
 use storm_scheduler::Asker;
 use storm_topology::checkpoint::{Request, StoreError};
 use storm_topology::metrics::WorkerReport;
@@ -129,6 +130,10 @@ impl Control {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
+            if let Err(why) = check_caller(&stream) {
+                tracing::debug!("closed a connection: {why}");
+                continue;
+            }
             let Ok(permit) = strangers.clone().try_acquire_owned() else { continue };
             let control = self.clone();
             tokio::spawn(async move {

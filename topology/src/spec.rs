@@ -38,6 +38,9 @@ pub struct TopologySpec {
     /// A program and its arguments, run in the resources folder once per node before workers
     /// start. Empty for none.
     pub setup: Vec<String>,
+    /// What was filled in for placeholders such as `${db.password}`, to be masked wherever it went.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passwords: Vec<String>,
 }
 
 impl TopologySpec {

@@ -32,7 +32,7 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
-    /// The node's own settings, under Storm's keys. No secret may be among them.
+    /// The node's own settings, under Storm's keys.
     fn config(&self) -> Config;
 
     /// Checks and commits a user's request, once however often it has to be sent. Without a

@@ -11,6 +11,7 @@ mod error;
 mod extract;
 mod guard;
 mod pages;
+pub mod read_only;
 mod routes;
 mod survey;
 

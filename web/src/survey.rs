@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::backend::{Answer, Backend, Question};
 use crate::error::ApiError;
+use crate::read_only;
 
 /// For all the nodes together.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -67,7 +68,7 @@ async fn ask_until(
     question: Question,
 ) -> Result<Answer, ApiError> {
     let silent = |_| ApiError::unavailable(format!("node {} did not answer", node.info.address));
-    timeout_at(deadline, backend.ask(node.id, question)).await.map_err(silent)?
+    timeout_at(deadline, read_only::ask(backend, node.id, question)).await.map_err(silent)?
 }
 
 #[cfg(test)]

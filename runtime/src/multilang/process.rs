@@ -15,6 +15,7 @@ use std::{fs, thread};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
+use storm_topology::secrets::DIR_ENV;
 
 use super::Shell;
 
@@ -106,9 +107,15 @@ fn command(shell: &Shell, cwd: &Path) -> io::Result<Command> {
     if !cwd.is_dir() {
         return Err(io::Error::other("there is no such folder"));
     }
+    if args.iter().any(|argument| crate::secrets::is_in_argument(argument)) {
+        return Err(io::Error::other(
+            "an argument has a secret or a password, and every user of a machine can read a \
+             command line: pass it in `env`",
+        ));
+    }
     let mut command =
         Command::new(if program.contains('/') { cwd.join(program) } else { program.into() });
-    command.args(args).current_dir(cwd).envs(&shell.env);
+    command.args(args).current_dir(cwd).env_remove(DIR_ENV).envs(&shell.env);
     if let (Some(mut path), Some(more)) = (std::env::var_os("PATH"), shell.env.get("PATH")) {
         path.push(format!(":{more}"));
         command.env("PATH", path);

@@ -1,10 +1,11 @@
-//! What wraps a connection between workers: TLS on a cluster with a token, and nothing otherwise.
+//! What wraps a connection between workers: TLS on a cluster with a token. Without one, workers are
+//! on loopback, and each makes sure that the other end is its own user's.
 
 use std::io;
 
 use tokio::net::TcpStream;
 
-use super::Wire;
+use super::{Wire, owner};
 
 #[derive(Clone)]
 pub(crate) enum Cover {
@@ -35,7 +36,10 @@ impl Cover {
     pub(super) async fn call(&self, socket: TcpStream) -> io::Result<Box<dyn Wire>> {
         socket.set_nodelay(true)?;
         match self {
-            Self::Plain => Ok(Box::new(socket)),
+            Self::Plain => {
+                owner::check_callee(&socket)?;
+                Ok(Box::new(socket))
+            }
             #[cfg(feature = "tls")]
             Self::Tls(connector, _) => {
                 let name = socket.peer_addr()?.ip().into();
@@ -47,7 +51,10 @@ impl Cover {
     pub(super) async fn answer(&self, socket: TcpStream) -> io::Result<Box<dyn Wire>> {
         socket.set_nodelay(true)?;
         match self {
-            Self::Plain => Ok(Box::new(socket)),
+            Self::Plain => {
+                owner::check_caller(&socket)?;
+                Ok(Box::new(socket))
+            }
             #[cfg(feature = "tls")]
             Self::Tls(_, acceptor) => Ok(Box::new(acceptor.accept(socket).await.map_err(explain)?)),
         }

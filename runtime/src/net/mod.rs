@@ -11,6 +11,7 @@ pub(crate) mod fuzz;
 mod handshake;
 pub(crate) mod link;
 pub(crate) mod mesh;
+pub(crate) mod owner;
 mod session;
 
 use tokio::io::{AsyncRead, AsyncWrite};

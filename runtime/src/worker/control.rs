@@ -128,6 +128,8 @@ impl Line {
             .parse()
             .map_err(io::Error::other)?;
         let socket = timeout(ANSWER_TIME, TcpStream::connect(address)).await??;
+        // Any user may have taken the port of a supervisor that has ended.
+        crate::net::owner::check_callee(&socket)?;
         socket.set_nodelay(true)?;
         let (reader, writer) = socket.into_split();
         tokio::select! {

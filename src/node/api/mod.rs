@@ -93,7 +93,6 @@ impl Backend for Api {
     fn config(&self) -> Config {
         let (node, options) = (&self.0, &self.0.options);
         let mut config = options.defaults.clone();
-        config.retain(|key, _| !crate::security::names_secret(key));
         let voters = node.members().into_iter().filter(|(_, voter)| *voter);
         let port = node.address.rsplit(':').next().and_then(|port| port.parse::<u16>().ok());
         let own = [

@@ -4,12 +4,11 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::Context;
 use axum::Router;
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 
 use crate::Invalid;
 use crate::address::Address;
-use crate::security::{Gate, tune};
+use crate::security::{Gate, require_own_user};
 
 pub struct Listener {
     socket: TcpListener,
@@ -51,8 +50,8 @@ impl Listener {
         if let Some(gate) = gate {
             return drop(gate.serve(self.socket, routes, closing).await);
         }
-        let socket = self.socket.tap_io(|connection| drop(tune(connection)));
+        let routes = require_own_user(routes);
         // axum waits out a failure to accept, and never returns one.
-        let _ = axum::serve(socket, routes).with_graceful_shutdown(closing).await;
+        let _ = axum::serve(self.socket, routes).with_graceful_shutdown(closing).await;
     }
 }

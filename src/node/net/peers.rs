@@ -145,7 +145,10 @@ impl storm_raft::Transport for Peers {
 }
 
 async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
-    let response = request.send().await;
+    let (client, request) = request.build_split();
+    let request = request?;
+    security::check_node(request.url()).await?;
+    let response = client.execute(request).await;
     if let Some(why) = security::mismatch(&response) {
         bail!(why);
     }

@@ -112,13 +112,6 @@ mod tests {
     }
 
     #[test]
-    fn every_path_is_closed_to_the_read_only_token() {
-        for path in [CALL_PATH, RAFT_PATH, BLOB_PATH, CHECKPOINT_PATH] {
-            assert!(!crate::security::is_read(&axum::http::Method::GET, path), "{path}");
-        }
-    }
-
-    #[test]
     fn messages_keep_their_shape() {
         let (node, blob, bytes) = (NodeId(u64::MAX), BlobId([7; 32]), [7; 32]);
         golden(Call::Hello { address: "a:1".into() }, json!({"call": "hello", "address": "a:1"}));

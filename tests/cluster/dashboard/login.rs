@@ -29,6 +29,11 @@ fn a_login_leads_to_the_link_and_the_read_only_token_changes_nothing() {
     // Unless the user asks to stay, it ends with the tab.
     let elsewhere = browser.eval("document.cookie + location.search + localStorage.length");
     assert_eq!(elsewhere, "0");
+    assert_eq!(browser.count("a[href*=logs]"), 0);
+    browser.open(node, "/topology/words/worker/0");
+    browser.sees("h1", "Worker 0");
+    assert_eq!(browser.count(".log"), 0);
+    browser.back();
     browser.open(node, "/submit");
     browser.sees(".notice", "read-only");
     browser.back();

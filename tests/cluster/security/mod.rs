@@ -2,8 +2,11 @@
 
 mod https;
 mod links;
+mod passwords;
+mod read_only;
 mod secrets;
 pub mod tokens;
+mod users;
 
 use crate::harness::Cluster;
 

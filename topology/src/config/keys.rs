@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::problem::{Path, Problem, Problems, nearest, quote};
+use crate::secrets::passwords;
 
 const YEAR_SECS: u64 = 365 * 24 * 3600;
 const JSON_SERIALIZER: &str = "org.apache.storm.multilang.JsonSerializer";
@@ -17,6 +18,7 @@ enum Type {
     Whole(u64, u64),
     Flag,
     Text,
+    Texts,
     Environment,
 }
 
@@ -56,6 +58,7 @@ const KEYS: &[(&str, Type, Scope)] = &[
     (MAX_UNCOMMITTED_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
     (WORKER_STATE_LIMIT_MB, Type::Whole(1, 1 << 24), Scope::Topology),
     (COMBINE, Type::Flag, Scope::Component),
+    (PUBLIC_METRICS, Type::Texts, Scope::Topology),
     (SERIALIZER, Type::Text, Scope::Topology),
 ];
 
@@ -115,7 +118,7 @@ fn known(key: &str) -> Option<(Type, Scope)> {
     KEYS.iter().find(|(name, ..)| *name == key).map(|&(_, kind, scope)| (kind, scope))
 }
 
-pub(crate) fn is_known(key: &str) -> bool {
+pub fn is_known(key: &str) -> bool {
     known(key).is_some()
 }
 
@@ -126,7 +129,9 @@ pub fn applies_to_component(key: &str) -> bool {
 
 /// Each known key, and in words what it takes.
 pub fn described_keys() -> impl Iterator<Item = (&'static str, String)> {
-    KEYS.iter().filter_map(|&(key, kind, _)| Some((key, mismatch(kind, &Value::Array(vec![]))?)))
+    KEYS.iter().filter_map(|&(key, kind, _)| {
+        Some((key, mismatch(kind, &Value::Array(vec![Value::Null]))?))
+    })
 }
 
 /// Why `key`, one of Storm's, has no effect here.
@@ -136,7 +141,8 @@ pub fn why_ignored(key: &str) -> Option<&'static str> {
     all.find(|(pattern, _)| matches(pattern, key)).map(|(_, reason)| reason)
 }
 
-fn matches(pattern: &str, key: &str) -> bool {
+/// Whether `key` fits `pattern`, in which `*` stands for any text.
+pub fn matches(pattern: &str, key: &str) -> bool {
     let Some((start, pattern)) = pattern.split_once('*') else { return pattern == key };
     let (middle, end) = pattern.split_once('*').unwrap_or(("", pattern));
     let between = key.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
@@ -253,6 +259,10 @@ fn mismatch(kind: Type, value: &Value) -> Option<String> {
         ),
         Type::Flag => (value.is_boolean(), "true or false".into()),
         Type::Text => (value.is_string(), "text".into()),
+        Type::Texts => (
+            value.as_array().is_some_and(|items| items.iter().all(Value::is_string)),
+            "a list of texts".into(),
+        ),
         Type::Environment => (
             value.as_object().is_some_and(|variables| variables.iter().all(variable)),
             "a map from variable names to text".into(),
@@ -263,6 +273,7 @@ fn mismatch(kind: Type, value: &Value) -> Option<String> {
 
 fn describe(value: &Value) -> String {
     match value {
+        Value::String(text) if !passwords::in_text(text).is_empty() => "this text".into(),
         Value::String(text) => format!("the text {}", quote(text)),
         Value::Array(_) => "a list".into(),
         Value::Object(_) => "this map".into(),
@@ -279,6 +290,9 @@ pub fn parse_override(argument: &str) -> Result<(String, Value), String> {
         .ok_or("expected KEY=VALUE, such as topology.workers=3")?;
     let value = match serde_json::from_str(text) {
         Ok(Value::Number(_)) if key == NAME => text.into(),
+        Ok(Value::Number(number)) if number.to_string() != text && passwords::is_named(key) => {
+            text.into()
+        }
         Ok(Value::Number(number))
             if number.to_string() != text.trim()
                 && !is_known(key)

@@ -9,7 +9,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use defaults::*;
-pub use keys::{applies_to_component, described_keys, flag, normalize, parse_override};
+pub use keys::{
+    applies_to_component, described_keys, flag, is_known, matches, normalize, parse_override,
+};
 use serde_json::Value;
 
 pub type Config = BTreeMap<String, Value>;
@@ -42,6 +44,7 @@ pub const MAX_FAILING_SECS: &str = "topology.max.failing.secs";
 pub const DEAD_LETTERS_LIMIT_MB: &str = "topology.dead.letters.limit.mb";
 pub const MAX_UNCOMMITTED_SECS: &str = "topology.max.uncommitted.secs";
 pub const WORKER_STATE_LIMIT_MB: &str = "topology.worker.state.limit.mb";
+pub const PUBLIC_METRICS: &str = "topology.public.metrics";
 pub const COMBINE: &str = "topology.combine";
 
 pub const DEFAULT_WORKER_MEMORY_LIMIT_MB: u32 = 4096;

@@ -1,7 +1,9 @@
 //! `${secret:NAME}`: where a value comes from, and how it is kept out of what is written down.
 //!
-//! A stored spec holds only names. Each process that needs the values fills in its own copy.
+//! A stored spec holds only names. Each process that needs the values fills in its own copy. The
+//! [`passwords`] that a spec has written out are kept out of the same places.
 
+pub mod passwords;
 mod redact;
 #[cfg(test)]
 mod tests;
@@ -15,14 +17,18 @@ pub use redact::{Draining, Redactor};
 use serde_json::Value;
 
 use crate::config::{Config, ENVIRONMENT};
-use crate::problem::{Path, Problem, Problems, quote};
-use crate::spec::TopologySpec;
+use crate::problem::{Path, Problems, quote};
+use crate::spec::{ComponentSpec, TopologySpec};
 
 /// Names the folder that holds a file for each secret.
 pub const DIR_ENV: &str = "STORM_SECRETS_DIR";
 /// With a secret's name after it, a variable that goes before the folder.
-const VARIABLE_PREFIX: &str = "STORM_SECRET_";
+pub const VARIABLE_PREFIX: &str = "STORM_SECRET_";
+/// What is shown in the place of a secret or a password.
+pub const MASK: &str = "***";
 const OPENING: &str = "${secret:";
+const USE_ENV: &str = "pass it in `env`, as in `env: { PASSWORD: \"${secret:NAME}\" }`, and let the \
+    program read that variable";
 const MAX_NAME_BYTES: usize = 200;
 const MAX_VALUE_BYTES: u64 = 1 << 20;
 
@@ -31,11 +37,14 @@ pub struct Secrets {
     folder: Option<PathBuf>,
     variable: fn(&str) -> Option<OsString>,
     values: BTreeMap<String, String>,
+    /// Knows the values, and the passwords that the specs which were filled in have written out.
+    redactor: Redactor,
 }
 
 impl Secrets {
     pub fn new(folder: Option<PathBuf>) -> Self {
-        Self { folder, variable: |name| std::env::var_os(name), values: BTreeMap::new() }
+        let variable = |name: &str| std::env::var_os(name);
+        Self { folder, variable, values: BTreeMap::new(), redactor: Redactor::new() }
     }
 
     /// With the folder that [`DIR_ENV`] names.
@@ -50,14 +59,25 @@ impl Secrets {
         spec: &mut TopologySpec,
         is_here: &dyn Fn(&str) -> bool,
     ) -> Result<(), String> {
+        self.redactor.add_spec(spec);
         for (key, value) in &mut spec.config {
             self.fill_value(value).map_err(|why| format!("config {}: {why}", quote(key)))?;
         }
-        for component in spec.components.iter_mut().filter(|component| is_here(&component.id)) {
+        for component in &mut spec.components {
+            // A stored topology is not validated again, and an earlier release allowed this.
+            if let Some(cause) = exposure_of(component) {
+                return Err(format!("{cause}: {USE_ENV}"));
+            }
             let with = component.builtin.iter_mut().flat_map(|builtin| builtin.with.values_mut());
-            (with.chain(component.config.values_mut()))
-                .try_for_each(|value| self.fill_value(value))
-                .map_err(|why| format!("component {}: {why}", quote(&component.id)))?;
+            for value in with.chain(component.config.values_mut()) {
+                if is_here(&component.id) {
+                    let filled = self.fill_value(value);
+                    filled.map_err(|why| format!("component {}: {why}", quote(&component.id)))?;
+                } else {
+                    // A tuple can bring this secret here, so it is read if the node has it.
+                    let _ = self.fill_value(&mut value.clone());
+                }
+            }
         }
         Ok(())
     }
@@ -81,15 +101,23 @@ impl Secrets {
         Ok(variables)
     }
 
+    /// Whether the environment variable `variable` is one that may hold a secret that has been read.
+    pub fn has_read(&self, variable: &str) -> bool {
+        self.values.contains_key(variable.strip_prefix(VARIABLE_PREFIX).unwrap_or(variable))
+    }
+
+    /// Whether the folder has one of the secrets that have been read.
+    pub fn has_read_a_file(&self) -> bool {
+        self.folder.iter().any(|folder| self.values.keys().any(|name| folder.join(name).exists()))
+    }
+
     /// By name.
     pub fn values(&self) -> &BTreeMap<String, String> {
         &self.values
     }
 
     pub fn redactor(&self) -> Redactor {
-        let mut redactor = Redactor::new();
-        self.values.values().for_each(|value| redactor.add(value));
-        redactor
+        self.redactor.clone()
     }
 
     fn fill_value(&mut self, value: &mut Value) -> Result<(), String> {
@@ -105,6 +133,9 @@ impl Secrets {
         if !self.values.contains_key(name) {
             let value =
                 self.look_up(name).map_err(|why| format!("secret {} {why}", quote(name)))?;
+            self.redactor.add(&value);
+            // A server's error may quote the password of a URL without the rest.
+            passwords::in_text(&value).iter().for_each(|it| self.redactor.add_password(it));
             self.values.insert(name.into(), value);
         }
         Ok(self.values[name].clone())
@@ -193,13 +224,37 @@ pub(crate) fn check(spec: &TopologySpec, problems: &mut Problems) {
             check_value(value, &path.key("builtin").key("with").key(key), problems);
         }
     }
-    if spec.setup.iter().any(|word| word.contains(OPENING)) {
-        problems.push(Problem::warning(
-            Path::of("setup"),
-            "a secret is not filled in in `setup`, since every user can read a command line",
-            "pass it in `topology.environment`",
-        ));
+    if let Some(cause) = exposure(&spec.setup) {
+        let suggestion =
+            "pass it in `topology.environment`, and let the command read that variable";
+        problems.error(Path::of("setup"), format!("`setup` {cause}"), suggestion);
     }
+    for (index, component) in spec.components.iter().enumerate() {
+        if let Some(cause) = exposure_of(component) {
+            let path = Path::component(index).key("builtin").key("with").key("command");
+            problems.error(path, cause, USE_ENV);
+        }
+    }
+}
+
+/// Why `command` must not be run, if it would put a secret or a password in the process list.
+pub fn exposure(command: &[String]) -> Option<String> {
+    let what = if command.iter().any(|word| word.contains(OPENING)) {
+        "a secret"
+    } else if !passwords::in_command(command).is_empty() {
+        "a password"
+    } else {
+        return None;
+    };
+    Some(format!("has {what}, and every user of a machine can read a command line"))
+}
+
+/// The [`exposure`] of a built-in's option `command`, which is a list or a single word.
+fn exposure_of(component: &ComponentSpec) -> Option<String> {
+    let command = component.builtin.as_ref()?.with.get("command")?;
+    let words = command.as_array().map_or(std::slice::from_ref(command), Vec::as_slice);
+    let cause = exposure(&Vec::from_iter(words.iter().map(passwords::written)))?;
+    Some(format!("the `command` of {} {cause}", quote(&component.id)))
 }
 
 fn check_value(value: &Value, path: &Path, problems: &mut Problems) {

@@ -8,7 +8,8 @@ use std::os::fd::OwnedFd;
 use std::sync::mpsc;
 use std::time::Duration;
 
-const MASK: &[u8] = b"***";
+use super::MASK;
+
 /// This much of a value's start gives it away, whatever has become of the rest.
 const TELLING_BYTES: usize = 16;
 /// Shorter lines of a value that has several, such as a lone brace, are not secret on their own.
@@ -60,6 +61,11 @@ impl Redactor {
         }
     }
 
+    /// Adds every value that `other` has been given.
+    pub fn extend(&mut self, other: Self) {
+        self.forms.extend(other.forms);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.forms.is_empty()
     }
@@ -68,6 +74,17 @@ impl Redactor {
         let mut done = Vec::with_capacity(text.len());
         self.mask(text.as_bytes(), text.len(), &mut done);
         String::from_utf8(done).unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into())
+    }
+
+    /// Whether a program's argument shows a value, and not merely as a part of a longer name.
+    pub fn is_in_argument(&self, argument: &str) -> bool {
+        let bytes = argument.as_bytes();
+        let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-./".contains(byte);
+        self.find(bytes).into_iter().any(|found| {
+            let neighbours = [bytes[..found.start].last(), bytes.get(found.end)];
+            let is_whole = self.forms.contains(&bytes[found]);
+            is_whole && !neighbours.into_iter().flatten().any(is_in_name)
+        })
     }
 
     /// A pipe whose lines reach `out` redacted.
@@ -105,7 +122,7 @@ impl Redactor {
         let mut passed = 0;
         for found in self.find(text).into_iter().take_while(|found| found.start < end) {
             if found.start >= passed {
-                out.extend(text[passed..found.start].iter().chain(MASK));
+                out.extend(text[passed..found.start].iter().chain(MASK.as_bytes()));
             }
             passed = passed.max(found.end);
         }

@@ -48,6 +48,24 @@ fn a_missing_secret_matters_only_where_its_component_runs() {
 }
 
 #[test]
+fn a_stored_command_gets_no_secret() {
+    let mut stored = spec(json!({}), json!({ "command": ["tool", "${secret:A}"] }));
+    let why = secrets(&[]).0.fill(&mut stored, &|_| true).unwrap_err();
+    assert!(why.contains("command line") && why.contains("`env`"), "{why}");
+}
+
+#[test]
+fn an_argument_shows_a_value_unless_that_is_part_of_a_longer_name() {
+    let redactor = redactor(&["tiger"]);
+    for argument in ["tiger", "--pw=tiger", "db://app:tiger@host", "tool 'tiger'"] {
+        assert!(redactor.is_in_argument(argument), "{argument}");
+    }
+    for argument in ["tiger.py", "/opt/tiger", "tigers"] {
+        assert!(!redactor.is_in_argument(argument), "{argument}");
+    }
+}
+
+#[test]
 fn a_name_reaches_nothing_outside_the_folder() {
     for name in ["../x}", "/x}", "a/b}", "..}", ".x}", "}", "STORM_TOKEN_FILE}", "a\0}", "A"] {
         let mut spec = spec(json!({ "k": format!("${{secret:{name}") }), json!({}));

@@ -23,6 +23,7 @@ pub fn tree(reader: &mut Reader, mut root: Node, values: Values, usage: UsageAt)
     let substitution = Substitution::new(values);
     let mut filler = Filler { reader, substitution, usage, trail: Vec::new() };
     filler.node(&mut root);
+    filler.reader.passwords.append(&mut filler.substitution.passwords);
     if filler.substitution.is_past_limit() {
         reader.report(Some(root.span), past_limit());
         return None;
@@ -52,6 +53,7 @@ pub fn overrides(reader: &mut Reader, overrides: &Config, values: Values) -> Con
             }
         }
     }
+    reader.passwords.append(&mut substitution.passwords);
     if substitution.is_past_limit() {
         reader.report(None, past_limit());
     }

@@ -129,6 +129,7 @@ fn load(
         let resources = options.resources.clone();
         let resources = resources.or_else(|| files::resources(&mut reader, named, folder?));
         let mut spec = document::read(&mut reader, &documents, options, catalog)?;
+        spec.passwords = reader.passwords.iter().cloned().collect();
         check(&mut reader, &mut spec, resources.as_deref(), options, catalog);
         Some((spec, resources))
     });

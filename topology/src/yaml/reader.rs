@@ -10,6 +10,7 @@ use super::tree::{Body, Node, Typing};
 use super::{literal, parse};
 use crate::config::{self, Config, keys};
 use crate::problem::{MAX_PROBLEMS, Path, Problem, Severity, quote, suggest};
+use crate::secrets::Redactor;
 
 #[derive(Default)]
 pub struct Reader {
@@ -22,6 +23,8 @@ pub struct Reader {
     unfilled: BTreeSet<(usize, usize)>,
     /// How many errors there have been, kept or not.
     pub errors: usize,
+    /// The passwords that placeholders have brought in, which no diagnostic may quote.
+    pub passwords: BTreeSet<String>,
 }
 
 impl Reader {
@@ -32,7 +35,9 @@ impl Reader {
     }
 
     pub fn finish(self) -> Report {
-        self.found.into_values().flatten().collect()
+        let mut redactor = Redactor::new();
+        self.passwords.iter().for_each(|password| redactor.add_password(password));
+        self.found.into_values().flatten().map(|found| found.redacted(&redactor)).collect()
     }
 
     pub fn add(&mut self, diagnostic: Diagnostic) {

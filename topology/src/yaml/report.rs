@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::source::{Source, Span};
 use crate::problem::{MAX_PROBLEMS, Problem, Problems, Severity};
+use crate::secrets::{Redactor, passwords};
 
 /// How much of a long line is shown on each side of a problem, in characters.
 const EXCERPT_REACH: usize = 100;
@@ -34,15 +35,33 @@ impl Diagnostic {
     pub(super) fn at(problem: Problem, source: &Source, span: Span) -> Self {
         let line = source.line(span.line);
         let skipped = span.column.saturating_sub(EXCERPT_REACH);
-        let shown = line.chars().skip(skipped).take(2 * EXCERPT_REACH);
-        let text: String = shown.map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let hidden = passwords::places_in_line(line);
+        let mut redactor = Redactor::new();
+        for password in hidden.iter().map(|place| &line[place.clone()]) {
+            // A cause may quote only the part that YAML took for one value.
+            let parts = password.split([',', '"', '\'', '{', '}', '[', ']']);
+            parts.chain([password]).for_each(|part| redactor.add_password(part));
+        }
+        // Each character of a password gets a star, so that the marks stay under their place.
+        let shown =
+            line.char_indices().skip(skipped).take(2 * EXCERPT_REACH).map(|(at, c)| match c {
+                _ if hidden.iter().any(|place| place.contains(&at)) => '*',
+                _ if c.is_control() => ' ',
+                _ => c,
+            });
+        let text: String = shown.collect();
         let marks = " ".repeat(span.column - skipped) + &"^".repeat(span.width.clamp(1, 80));
         Self {
             line: Some(span.line),
             column: Some(span.column + 1),
             excerpt: (!text.trim().is_empty()).then_some((text, marks)),
-            ..Self::in_file(problem, &source.name)
+            ..Self::in_file(problem, &source.name).redacted(&redactor)
         }
+    }
+
+    pub(super) fn redacted(self, redactor: &Redactor) -> Self {
+        let cause = redactor.redact(&self.cause);
+        Self { cause, suggestion: redactor.redact(&self.suggestion), ..self }
     }
 }
 

@@ -4,7 +4,7 @@
 //! A value goes in as typed, and is not searched for placeholders in its turn. `${secret:NAME}`
 //! stays for the worker to fill in.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::parse;
@@ -13,6 +13,7 @@ use super::properties::Property;
 use super::source::MAX_FILE_BYTES;
 use super::tree::{Body, Node};
 use crate::problem::{MAX_PROBLEMS, Path, Problem, Severity, nearest, quote};
+use crate::secrets::passwords;
 
 const FOR_TEXT: &str = "or write `${$}{` for the text `${`";
 
@@ -59,11 +60,13 @@ pub struct Substitution<'a> {
     spent: usize,
     /// How many keys were not found. Only those that can be reported are worth a spelling check.
     misses: usize,
+    /// The values that were filled in for keys such as `db.password`.
+    pub passwords: BTreeSet<String>,
 }
 
 impl<'a> Substitution<'a> {
     pub fn new(values: Values<'a>) -> Self {
-        Self { values, parsed: HashMap::new(), spent: 0, misses: 0 }
+        Self { values, parsed: HashMap::new(), spent: 0, misses: 0, passwords: BTreeSet::new() }
     }
 
     pub fn spend(&mut self, bytes: usize) {
@@ -141,6 +144,18 @@ impl<'a> Substitution<'a> {
         self.spend(text.len());
         filled.text.push_str(&text);
         filled.padding = padding;
+        let bare = &text[..text.len() - padding];
+        let is_password = passwords::is_named(key.trim_start_matches(VARIABLE));
+        let found = passwords::in_text(bare).into_iter().chain(is_password.then_some(bare));
+        self.passwords.extend(found.filter(|it| passwords::is_telling(it)).map(String::from));
+        if usage == Usage::Command && is_password && !bare.is_empty() {
+            return Some(error(
+                format!(
+                    "{name} is a password, and every user of a machine can read a command line"
+                ),
+                "pass it in `env` or `topology.environment`, and let the program read that variable",
+            ));
+        }
         (usage == Usage::Expression && quotes.would_change(&text)).then(|| {
             let cause = format!("the expression would misread a backslash or quote in {name}");
             error(cause, format!("write it as a raw text, `r'''{written}'''`"))

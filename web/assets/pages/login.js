@@ -32,7 +32,7 @@ async function signIn(values) {
 export function loginView() {
   return h("form.card.lone.login", { onsubmit: submitted(signIn) },
     h("h1", null, "Sign in"),
-    h("p.quiet", null, "Paste what is in the cluster's token file. The read-only token shows all but sampled tuples, and changes nothing."),
+    h("p.quiet", null, "Paste what is in the cluster's token file. The read-only token shows figures, but no record, key or log, and changes nothing."),
     field("Token", { type: "password", name: "token", required: true, autofocus: true, autocomplete: "current-password" }),
     checkbox("stay", "Stay signed in on this browser"),
     h("div", { role: "alert" }, refusal && notice("bad", refusal)),

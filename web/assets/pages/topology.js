@@ -55,7 +55,7 @@ export function topologyPage(name) {
     view: () => [
       heading(page.name, [state(page.halted ? "halted" : page.status), page.guarantee && badge(page.guarantee)], [
         `up ${format.duration(page.uptimeSeconds)}`, format.plural(page.workersTotal, "worker"), format.plural(page.executorsTotal, "executor"),
-        format.plural(page.tasksTotal, "task"), page.owner && `owner ${page.owner}`, page.id, h("a", { href: links.logs(name) }, "Logs"),
+        format.plural(page.tasksTotal, "task"), page.owner && `owner ${page.owner}`, page.id, app.access !== "read" && h("a", { href: links.logs(name) }, "Logs"),
       ], topologyActions(page)),
       notices(page),
       findingsView(doctor, name),

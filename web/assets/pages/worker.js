@@ -1,6 +1,7 @@
 // One worker: its process, its executors and its log.
 
 import { ApiError, get, path } from "../lib/api.js";
+import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { links, timeWindow } from "../lib/route.js";
@@ -28,7 +29,7 @@ export function workerPage(name, index) {
       const found = page.workers.find((it) => it.index === index);
       if (!found) throw new ApiError(404, `${name} has no worker ${index} on any node.`);
       [worker, executors] = [found, page.executorStats.filter((it) => it.worker === index)];
-      await log.load(worker.workerLogLink, signal);
+      if (app.access !== "read") await log.load(worker.workerLogLink, signal);
     },
     view: () => [
       heading(`Worker ${index}`, state(worker.state), [
@@ -44,7 +45,7 @@ export function workerPage(name, index) {
         tile("State", format.bytes(worker.stateBytes)),
         tile("Executors", worker.executorsTotal)),
       table.view(executorColumns(name, executors), executors),
-      log.view(h("a", { href: links.logs(name, worker.workerLogLink) }, "All logs")),
+      app.access !== "read" && log.view(h("a", { href: links.logs(name, worker.workerLogLink) }, "All logs")),
     ],
   };
 }

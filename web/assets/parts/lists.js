@@ -1,5 +1,6 @@
 // The tables that several pages share: workers, errors, events and configuration.
 
+import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { links } from "../lib/route.js";
@@ -33,7 +34,7 @@ export function workerList(by) {
     numeric("Executors", (row) => row.executorsTotal),
     { title: "Components", value: components, cell: (row) => h("span.name.quiet", { title: components(row) }, components(row)) },
     rows.some(troubleOf) && { title: "Problem", kind: "prose", value: troubleOf, cell: (row) => h("span.alarm", null, format.shorten(troubleOf(row), 160)) },
-    linked("Log", () => "log", (row) => links.logs(row.topologyName, row.workerLogLink)),
+    app.access !== "read" && linked("Log", () => "log", (row) => links.logs(row.topologyName, row.workerLogLink)),
   ], rows, none);
 }
 
@@ -44,7 +45,7 @@ export function errorList(name) {
   return (/** @type {ComponentError[]} */ rows) => table.view([
     { title: "Time", value: (row) => row.errorTime, cell: (row) => time((row.errorTime ?? 0) * 1000) },
     linked("Component", (row) => row.component ?? "its worker", (row) => row.component !== null && links.component(name, row.component)),
-    linked("Log", (row) => `${row.errorHost}:${row.errorPort}`, (row) => links.logs(name, row.errorWorkerLogLink)),
+    linked("Log", (row) => `${row.errorHost}:${row.errorPort}`, (row) => app.access !== "read" && links.logs(name, row.errorWorkerLogLink)),
     { title: "Error", kind: "prose", value: (row) => row.error, cell: (row) => h("pre.error", null, row.error) },
   ], rows, "No errors have been reported.");
 }

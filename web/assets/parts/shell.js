@@ -73,7 +73,7 @@ function otherNodes() {
 function content({ page, failure, loadedMs }) {
   if (loadedMs > 0 && failure?.status !== 404) return h("div.page", { key: "page" }, page.view());
   if (!failure) return h("p.loading", null, "Loading…");
-  const logs = page.crumbs.length > 1 && /^#\/topology\/[^/]*$/.test(location.hash.split("?")[0]);
+  const logs = app.access !== "read" && page.crumbs.length > 1 && /^#\/topology\/[^/]*$/.test(location.hash.split("?")[0]);
   return h("section.card.lone", null, empty(failure.status === 404 ? "Not found" : "This page cannot be loaded", failure.message,
     h("div.buttons", null, h("a.button", { href: links.cluster() }, "Back to the cluster"),
       logs && h("a.button", { href: links.logs(page.crumbs[1][0]) }, "Logs that it left"))));

@@ -21,9 +21,9 @@ use std::time::SystemTime;
 use storm_scheduler::{ClusterState, Node, Topology};
 use storm_topology::problem::{nearest, quote};
 
-use crate::api;
 use crate::backend::{Backend, View};
 use crate::error::ApiError;
+use crate::{api, read_only};
 
 /// What one reply is built from.
 pub struct Snapshot {
@@ -35,7 +35,7 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn take(backend: &dyn Backend) -> Self {
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
-        Self { state: backend.state(), view: backend.view(), now_ms }
+        Self { state: read_only::state(backend.state()), view: backend.view(), now_ms }
     }
 
     pub fn stale(&self) -> bool {

@@ -10,6 +10,7 @@ use storm_topology::checkpoint::CheckpointReport;
 use storm_topology::config::{self, Config};
 use storm_topology::layout::{ComponentLayout, TaskRange};
 use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport};
+use storm_topology::secrets::passwords;
 use storm_topology::spec::{Role, TopologySpec};
 
 use super::workers::{self, Heard};
@@ -378,7 +379,8 @@ impl<'a> Merged<'a> {
 
     fn configuration(&self) -> Config {
         let definition = &self.topology.definition;
-        let mut all = self.spec.as_ref().map(|spec| spec.config.clone()).unwrap_or_default();
+        let mut all =
+            self.spec.as_ref().map(|spec| passwords::masked(spec).config).unwrap_or_default();
         all.insert(config::NAME.into(), definition.name.clone().into());
         all.insert(config::WORKERS.into(), definition.workers.into());
         all.insert(config::MESSAGE_TIMEOUT_SECS.into(), definition.message_timeout_secs.into());

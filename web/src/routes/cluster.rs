@@ -8,15 +8,16 @@ use serde::Deserialize;
 use storm_scheduler::Action;
 use storm_topology::assignment::NodeId;
 use storm_topology::config::{Config, with_defaults};
+use storm_topology::secrets::{Redactor, passwords};
 use utoipa::IntoParams;
 
 use super::{Node, Reply};
-use crate::api;
 use crate::backend::{Answer, Backend, Question};
 use crate::error::ApiError;
 use crate::extract::{Path, Query};
 use crate::pages::{Snapshot, cluster};
 use crate::survey::survey;
+use crate::{api, read_only};
 
 /// Whether the node's process serves requests
 #[utoipa::path(get, path = "/healthz", responses((status = OK, body = api::Health)))]
@@ -41,7 +42,9 @@ pub async fn readyz(State(backend): Node) -> Reply<api::Health> {
 /// The answering node's settings, under Storm's keys
 #[utoipa::path(get, path = "/api/v1/cluster/configuration", responses((status = OK, body = Object)))]
 pub async fn cluster_configuration(State(backend): Node) -> Json<Config> {
-    Json(with_defaults(backend.config()))
+    let mut config = with_defaults(backend.config());
+    config.iter_mut().for_each(|(key, value)| passwords::mask(key, value, &Redactor::new()));
+    Json(read_only::config(config))
 }
 
 /// Counts of nodes, slots, topologies and tasks

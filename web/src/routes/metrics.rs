@@ -12,6 +12,7 @@ use crate::backend::{Answer, Question};
 use crate::error::ApiError;
 use crate::extract::Query;
 use crate::pages::{self, Snapshot};
+use crate::read_only;
 use crate::survey::{sift, survey};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -46,7 +47,8 @@ pub async fn metrics(
         _ => None,
     };
     // Asked apart, since a node that has not joined is not in the state.
-    let own = readings(backend.ask(me, Question::Readings).await?).map(|own| (me, own));
+    let own =
+        readings(read_only::ask(&*backend, me, Question::Readings).await?).map(|own| (me, own));
     let (others, _) = sift(survey(&*backend, others, Question::Readings).await, "", readings);
     let others = others.into_iter().map(|(node, readings)| (node.id, readings));
     let nodes: Vec<_> = own.into_iter().chain(others).collect();

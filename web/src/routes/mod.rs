@@ -24,6 +24,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::openapi::{Document, Outline};
+pub(crate) use self::topology::spec_of;
 use crate::api::STALE_HEADER;
 use crate::backend::Backend;
 use crate::error::ApiError;

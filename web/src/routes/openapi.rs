@@ -14,7 +14,7 @@ use crate::api::ErrorReply;
 pub const INTERNAL: &str = "internal";
 const TOKEN_RULES: &str = "Needed only if the node has a token, and then taken only over HTTPS or \
     from the node's own host. A missing or wrong one gets 401. The read-only one gets 403 for a \
-    POST, a backup or a tap.";
+    POST, and for any route that gives out records, logs or code.";
 
 #[derive(OpenApi)]
 #[openapi(

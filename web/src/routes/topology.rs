@@ -15,13 +15,13 @@ use storm_topology::spec::TopologySpec;
 use utoipa::IntoParams;
 
 use super::{Node, Reply};
-use crate::api;
 use crate::backend::{Answer, Backend, Question};
 use crate::error::ApiError;
 use crate::extract::{Path, Query, flag};
 use crate::pages::topology::{Merged, summary};
 use crate::pages::{Snapshot, format};
 use crate::survey::{Sifted, sift, survey};
+use crate::{api, read_only};
 
 /// A node may have to fetch the bundle to read the spec. A page does not wait longer for that.
 const SPEC_TIMEOUT: Duration = Duration::from_secs(3);
@@ -59,7 +59,9 @@ pub async fn topology(
     Query(scope): Query<Scope>,
 ) -> Reply<api::TopologyPage> {
     let snapshot = Snapshot::take(&*backend);
-    Ok(Json(gather(&*backend, &snapshot, snapshot.topology(&id)?, scope).await?.page()))
+    let mut page = gather(&*backend, &snapshot, snapshot.topology(&id)?, scope).await?.page();
+    page.configuration = read_only::config(page.configuration);
+    Ok(Json(page))
 }
 
 /// The same as the topology's page, as in Storm
@@ -85,7 +87,12 @@ pub async fn component(
     let snapshot = Snapshot::take(&*backend);
     let found = snapshot.topology(&id)?;
     let layout = component_of(found, &component)?;
-    Ok(Json(gather(&*backend, &snapshot, found, scope).await?.component_page(layout)))
+    let mut page = gather(&*backend, &snapshot, found, scope).await?.component_page(layout);
+    if read_only::applies() {
+        // Hidden keys all read alike, so their shares would pass for that of one key.
+        page.hot_keys.clear();
+    }
+    Ok(Json(page))
 }
 
 /// Where a topology's workers listen

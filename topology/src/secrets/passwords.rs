@@ -1,0 +1,374 @@
+//! Finds the passwords that a user has written out, in place of a `${secret:NAME}`.
+//!
+//! A password is known by its place: under a name such as `db.password`, after a flag such as
+//! `--token`, or in a URL. What holds a `${secret:NAME}` is no password yet.
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::{MASK, OPENING, Redactor};
+use crate::spec::TopologySpec;
+
+/// A name that has a word with one of these endings is a password's.
+const WORDS: &[&str] = &[
+    "credential",
+    "credentials",
+    "passphrase",
+    "passwd",
+    "password",
+    "passwords",
+    "secret",
+    "secrets",
+];
+/// So is a name that ends in one of these words, or pairs of words.
+const ENDINGS: &[&[&str]] = &[
+    &["access", "key"],
+    &["account", "key"],
+    &["api", "key"],
+    &["apikey"],
+    &["auth", "key"],
+    &["auth", "payload"],
+    &["auth"],
+    &["authorization"],
+    &["cookie"],
+    &["encryption", "key"],
+    &["jaas", "config"],
+    &["key", "pem"],
+    &["license", "key"],
+    &["master", "key"],
+    &["pass"],
+    &["private", "key"],
+    &["pw"],
+    &["pwd"],
+    &["signing", "key"],
+    &["subscription", "key"],
+    &["token"],
+    &["x", "key"],
+];
+/// A name that ends in one of these words says where a password is, or how it is used.
+const ABOUT: &[&str] = &[
+    "column",
+    "dir",
+    "env",
+    "fd",
+    "field",
+    "file",
+    "id",
+    "length",
+    "mechanism",
+    "method",
+    "ms",
+    "name",
+    "path",
+    "provider",
+    "secs",
+    "source",
+    "stdin",
+    "type",
+    "uri",
+    "url",
+    "user",
+    "username",
+];
+/// The options that hold scripts, expressions or the names of fields. A field may be called `token`.
+const CODE: &[&str] = &["aggregates", "columns", "command", "set", "types", "until", "when"];
+/// A shorter password is masked only under its name, since any text may hold its few characters.
+const MIN_BYTES: usize = 4;
+/// No name is longer, and the search for one must not take longer than reading its text.
+const MAX_NAME_BYTES: usize = 100;
+
+/// Whether a config key, an option, a flag or a variable of this name holds a password.
+pub fn is_named(name: &str) -> bool {
+    let words = words_of(name);
+    let words: Vec<&str> = words.split_whitespace().collect();
+    // A shell keeps its working folder in `PWD`, and `--no-password` takes no value.
+    let is_exempt = name == "PWD" || words.first() == Some(&"no");
+    let has_word = words.iter().any(|word| WORDS.iter().any(|ending| word.ends_with(ending)));
+    let is_about = words.last().is_some_and(|last| ABOUT.contains(last));
+    !is_exempt && !is_about && (has_word || ENDINGS.iter().any(|ending| words.ends_with(ending)))
+}
+
+/// The words of `db.password`, `DB_PASSWORD` or `dbPassword`, in lower case with spaces between.
+fn words_of(name: &str) -> String {
+    let mut words = String::new();
+    let mut previous = ' ';
+    for letter in name.chars() {
+        if previous.is_ascii_lowercase() && letter.is_ascii_uppercase() {
+            words.push(' ');
+        }
+        words.push(if letter.is_ascii_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
+        previous = letter;
+    }
+    words
+}
+
+/// Where a text has passwords: in URLs, and in pairs such as `password=tiger`.
+fn places_in_text(text: &str) -> Vec<Range<usize>> {
+    let mut places = places_in_urls(text);
+    places.extend(places_after(text, "=", |rest| rest.find([' ', '\t', '\n', '&', ';'])));
+    places
+}
+
+/// Where a line of YAML or JSON has passwords, although it may not parse.
+#[cfg(feature = "yaml")]
+pub(crate) fn places_in_line(line: &str) -> Vec<Range<usize>> {
+    let is_flow = line.contains('{');
+    let mut places = places_in_text(line);
+    places.extend(places_after(line, ":", |rest| {
+        [", ", " }"].iter().filter_map(|end| rest.find(end)).min().filter(|_| is_flow)
+    }));
+    for (start, _) in line.match_indices("--") {
+        let flag = line[start..].split([' ', ',', '"', '\'', '=']).next().unwrap_or_default();
+        let value = line[start + flag.len()..].trim_start_matches([' ', ',', '"', '\'']);
+        let length = value.find([' ', ',', '"', '\'', ']']).unwrap_or(value.len());
+        if is_named(flag) && !value.starts_with('=') {
+            places.push(line.len() - value.len()..line.len() - value.len() + length);
+        }
+    }
+    places.retain(|place| !line[place.clone()].contains("${"));
+    places
+}
+
+/// The values that follow a password's name and `mark`. `end` says where one with no quotes ends.
+fn places_after(text: &str, mark: &str, end: impl Fn(&str) -> Option<usize>) -> Vec<Range<usize>> {
+    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
+    let mut places = Vec::<Range<usize>>::new();
+    for (at, _) in text.match_indices(mark) {
+        let before = text[..at].trim_end_matches(['"', '\'', ' ']);
+        let length = before.bytes().rev().take(MAX_NAME_BYTES).take_while(is_in_name).count();
+        let (before, name) = before.split_at(before.len() - length);
+        // ODBC spells a password's name as `PWD`.
+        let is_password = (name == "PWD" || is_named(name)) && !before.ends_with("${");
+        if !is_password || places.last().is_some_and(|last| at < last.end) {
+            continue;
+        }
+        let rest = text[at + mark.len()..].trim_start_matches(' ');
+        let (value, length) = match rest.chars().next() {
+            Some(quote @ ('"' | '\'')) => (&rest[1..], rest[1..].find(quote)),
+            _ => (rest, end(rest)),
+        };
+        let start = text.len() - value.len();
+        places.push(start..start + length.unwrap_or(value.len()));
+    }
+    places
+}
+
+/// A password that should have been escaped may hold `/`, `#` or `@`, so it ends at the last `@`.
+fn places_in_urls(text: &str) -> Vec<Range<usize>> {
+    let mut places = Vec::new();
+    let mut start = 0;
+    let mut is_web = false;
+    for piece in text.split_inclusive("://") {
+        let url = piece.split(char::is_whitespace).next().unwrap_or_default();
+        if let (1.., Some(colon), Some(end)) = (start, url.find(':'), url.rfind('@'))
+            && colon < end
+            && !url[..colon].contains(['/', '[', '{'])
+        {
+            // A web address may have a port, and then an `@` in its path.
+            let after_digits = url[colon + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
+            if !(is_web && after_digits.starts_with(['/', '?'])) {
+                places.push(start + colon + 1..start + end);
+            }
+        }
+        is_web = piece.ends_with("http://") || piece.ends_with("https://");
+        start += piece.len();
+    }
+    places
+}
+
+/// The passwords inside a text, such as a URL or a connection string.
+pub fn in_text(text: &str) -> Vec<&str> {
+    if text.contains("PRIVATE KEY-----") {
+        return vec![text];
+    }
+    let found = places_in_text(text).into_iter().map(|place| &text[place]);
+    found.filter(|password| is_written_out(password)).collect()
+}
+
+fn is_written_out(value: &str) -> bool {
+    !value.is_empty() && !value.contains(OPENING)
+}
+
+/// Whether a password is written out, and long enough to be told from other text.
+pub(crate) fn is_telling(password: &str) -> bool {
+    password.len() >= MIN_BYTES && is_written_out(password)
+}
+
+/// The passwords in a program's arguments. An argument may be a script, whose variables and
+/// assignments are no passwords.
+pub fn in_command(command: &[String]) -> Vec<&str> {
+    let mut found = Vec::new();
+    let mut follows_flag = false;
+    for argument in command {
+        for word in argument.split_whitespace() {
+            let is_variable = word.starts_with(|first: char| first.is_ascii_uppercase());
+            let may_be_pair = word == argument || word.starts_with('-') || is_variable;
+            let has_url = word.contains("://");
+            let word = word.trim_matches(['"', '\'']);
+            if follows_flag && !word.starts_with('-') {
+                found.push(word);
+            } else if may_be_pair || has_url {
+                found.extend(in_text(word));
+            }
+            follows_flag = word.starts_with("--") && !word.contains('=') && is_named(word);
+        }
+    }
+    found.retain(|it| is_telling(it) && !it.contains('$') && !it.starts_with(['{', '%']));
+    found
+}
+
+/// Calls `visit` with each text and number in `value`, and with whether it is a password as a whole.
+fn walk(value: &mut Value, is_password: bool, visit: &mut dyn FnMut(&mut Value, bool)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| walk(item, is_password, visit)),
+        Value::Object(map) => {
+            for (key, item) in map {
+                // A map such as `credentials` may have a user's name beside its passwords.
+                let is_inherited = is_password && !ABOUT.contains(&&*key.to_lowercase());
+                walk(item, is_inherited || is_named(key), visit);
+            }
+        }
+        Value::String(text) => {
+            let is_password = is_password && is_written_out(text);
+            visit(value, is_password);
+        }
+        Value::Number(_) => visit(value, is_password),
+        Value::Null | Value::Bool(_) => {}
+    }
+}
+
+/// Each config key and each option of a built-in, with its value.
+fn settings(spec: &mut TopologySpec) -> impl Iterator<Item = (&String, &mut Value)> {
+    let of_components = spec.components.iter_mut().flat_map(|component| {
+        let options = component.builtin.iter_mut().flat_map(|builtin| &mut builtin.with);
+        options.chain(&mut component.config)
+    });
+    spec.config.iter_mut().chain(of_components)
+}
+
+/// The text of a string, and the digits of a number.
+pub(super) fn written(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+impl Redactor {
+    /// Adds a password, unless it is too short to be told from other text.
+    pub fn add_password(&mut self, password: &str) {
+        let bare = ["Bearer ", "Basic "].iter().find_map(|scheme| password.strip_prefix(scheme));
+        let password = bare.unwrap_or(password);
+        let decoded = percent_encoding::percent_decode_str(password).decode_utf8_lossy();
+        if is_telling(password) {
+            self.add(password);
+            self.add(&decoded);
+        }
+    }
+
+    /// Adds the passwords that the config key or option `name` has in `value`.
+    fn add_setting(&mut self, name: &str, value: &Value) {
+        if CODE.contains(&name) {
+            return;
+        }
+        walk(&mut value.clone(), is_named(name), &mut |value, is_password| {
+            let text = written(value);
+            let found = in_text(&text).into_iter().chain(is_password.then_some(&*text));
+            found.for_each(|password| self.add_password(password));
+        });
+    }
+
+    /// Adds every password that is written out in `spec`.
+    pub fn add_spec(&mut self, spec: &TopologySpec) {
+        spec.passwords.iter().for_each(|password| self.add_password(password));
+        settings(&mut spec.clone()).for_each(|(name, value)| self.add_setting(name, value));
+    }
+}
+
+/// A copy of `spec` to show to a user, with [`MASK`] in the place of each password.
+pub fn masked(spec: &TopologySpec) -> TopologySpec {
+    let mut shown = spec.clone();
+    let mut known = Redactor::new();
+    known.add_spec(spec);
+    shown.passwords.clear();
+    settings(&mut shown).for_each(|(name, value)| mask(name, value, &known));
+    shown
+}
+
+/// Masks the passwords that the config key or option `name` has in `value`, and those that `known`
+/// has been given.
+pub fn mask(name: &str, value: &mut Value, known: &Redactor) {
+    let is_code = CODE.contains(&name);
+    walk(value, is_named(name), &mut |value, is_password| {
+        let text = written(value);
+        let mut inside = Redactor::new();
+        in_text(&text).into_iter().for_each(|password| inside.add(password));
+        let shown = match (is_code, is_password) {
+            (true, _) => known.redact(&text),
+            (false, true) => MASK.into(),
+            (false, false) => inside.redact(&known.redact(&text)),
+        };
+        if shown != text {
+            *value = shown.into();
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_name_is_a_passwords_however_it_is_spelled() {
+        let passwords = "db.password PGPASSWORD dbPass DB_PASSWORD_2 ENV-PW --api-key X-Api-Key \
+            Authorization client_secret AWS_SECRET_ACCESS_KEY GITHUB_TOKEN sasl.jaas.config db.pwd";
+        passwords.split_whitespace().for_each(|name| assert!(is_named(name), "{name}"));
+        let others = "key topology.key.groups PWD OLDPWD tokenizer max.tokens api.token.url bypass \
+            --password-file --no-password SSH_AUTH_SOCK secretary passengers author";
+        others.split_whitespace().for_each(|name| assert!(!is_named(name), "{name}"));
+    }
+
+    #[test]
+    fn a_password_is_masked_wherever_a_setting_has_it() {
+        for (given, shown) in [
+            (json!({ "password": 42, "user": "app" }), json!({ "password": "***", "user": "app" })),
+            (
+                json!({ "secrets": { "db": "x", "user": "app" } }),
+                json!({ "secrets": { "db": "***", "user": "app" } }),
+            ),
+            (json!({ "token": "${secret:T}" }), json!({ "token": "${secret:T}" })),
+            (json!(["redis://:p@ss/1#@host/0"]), json!(["redis://:***@host/0"])),
+            (json!("db://app:${secret:PW}@host"), json!("db://app:${secret:PW}@host")),
+            (json!("http://host:80/to/a@b"), json!("http://host:80/to/a@b")),
+            (json!("https://h/?api_key=k3y&n=1"), json!("https://h/?api_key=***&n=1")),
+            (json!("host=h password='x y' port=1"), json!("host=h password='***' port=1")),
+            (json!("Uid=app;PWD=tiger;"), json!("Uid=app;PWD=***;")),
+            (json!("-----BEGIN PRIVATE KEY-----\nAAAA"), json!("***")),
+            (json!("é=ü://ö:@ password="), json!("é=ü://ö:@ password=")),
+        ] {
+            let mut value = given;
+            mask("setting", &mut value, &Redactor::new());
+            assert_eq!(value, shown);
+        }
+    }
+
+    #[test]
+    fn a_field_that_is_named_like_a_password_makes_none_of_its_type_or_expression() {
+        let mut redactor = Redactor::new();
+        redactor.add_setting("types", &json!({ "token": "string" }));
+        redactor.add_setting("when", &json!("token=='string'"));
+        assert!(redactor.is_empty());
+    }
+
+    #[test]
+    fn a_command_has_a_password_only_where_it_writes_one_out() {
+        let found = |words: &[&str]| {
+            in_command(&words.iter().map(|word| word.to_string()).collect::<Vec<_>>()).join(" ")
+        };
+        assert_eq!(found(&["tool", "--password", "tiger", "--token=lion"]), "tiger lion");
+        assert_eq!(found(&["sh", "-c", "PGPASSWORD=tiger psql db://app:lion@h"]), "tiger lion");
+        assert_eq!(found(&["sh", "-c", "tool --password \"$PW\" db://app:$PW@h"]), "");
+        assert_eq!(found(&["python3", "-c", "token = read(); connect(password=token)"]), "");
+        assert_eq!(found(&["tool", "--password-file", "/run/pw", "--token", "--quiet"]), "");
+    }
+}
