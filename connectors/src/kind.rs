@@ -118,6 +118,23 @@ pub trait Kind: fmt::Debug + std::any::Any {
     fn connect(&self, place: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
         None
     }
+
+    /// Once `connect` has passed, and on the same terms, tries the rights that its tasks need.
+    fn check_grants(&self, identity: &Identity<'_>, resources: &Path) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// What a component's tasks call themselves towards a server, and how they write to it.
+pub struct Identity<'a> {
+    /// The topology's name.
+    pub topology: &'a str,
+    /// The component's id.
+    pub component: &'a str,
+    /// How many tasks the component has.
+    pub tasks: u32,
+    /// The topology's guarantee.
+    pub guarantee: Guarantee,
 }
 
 /// Checks the options, and adds a spout whose tasks `make` makes from them.

@@ -3,6 +3,7 @@
 use std::path::Path as FilePath;
 
 use serde::Serialize;
+use storm_connectors::kind::Identity;
 use storm_topology::problem::Path;
 use storm_topology::secrets::Secrets;
 use storm_topology::spec::{ComponentSpec, TopologySpec};
@@ -40,5 +41,12 @@ fn try_one(
     secrets.fill(&mut alone, &|_| true)?;
     let kind = kinds::read(&alone.components[0], &Path::default()).map_err(|it| it.cause)?;
     let inputs = outputs::inputs(spec, component).unwrap_or_default();
-    kind.connect(&outputs::place(component, &inputs), resources).transpose()
+    let found = kind.connect(&outputs::place(component, &inputs), resources).transpose()?;
+    let identity = Identity {
+        topology: &spec.name,
+        component: &component.id,
+        tasks: component.tasks.unwrap_or(component.parallelism),
+        guarantee: spec.guarantee,
+    };
+    kind.check_grants(&identity, resources).map(|()| found)
 }

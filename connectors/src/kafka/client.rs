@@ -1,7 +1,8 @@
 //! Makes clients, and turns what librdkafka reports into a reason that names no credential.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::{Sasl, SaslMechanism};
+use super::{Sasl, SaslMechanism, grants};
 use crate::credentials::{Credential, Tls};
 use crate::kind::Fault;
 use crate::service::{self, Trouble};
@@ -31,6 +32,7 @@ const RESERVED: &[&str] = &[
     "delivery.timeout.ms",
     "enable.auto.commit",
     "enable.auto.offset.store",
+    "enable.gapless.guarantee",
     "enable.partition.eof",
     "group.id",
     "message.timeout.ms",
@@ -55,9 +57,15 @@ impl Access {
         if self.brokers.iter().all(|broker| broker.trim().is_empty()) {
             return Err(Fault::at("brokers", "it is empty", "give a broker as `HOST:PORT`"));
         }
+        // Messages name the brokers.
+        if self.brokers.iter().any(|broker| broker.contains('@')) {
+            let fix = "give a broker as `HOST:PORT`, and the login as `sasl`";
+            return Err(Fault::at("brokers", "it holds a login", fix));
+        }
         for (key, value) in &self.properties {
             let wrong = |cause, fix| Err(Fault::at("properties", cause, fix).within(key));
-            if RESERVED.contains(&key.as_str()) {
+            // librdkafka takes a topic's setting with this prefix too.
+            if RESERVED.contains(&key.trim_start_matches("topic.")) {
                 return wrong(format!("the connector sets `{key}` itself"), "leave it out");
             }
             // Setting this one would load code.
@@ -124,6 +132,7 @@ impl Access {
     pub fn probe(self, topics: Vec<String>, resources: &Path) -> Option<Result<String, String>> {
         let resources = resources.to_owned();
         service::probe(move || {
+            self.check().map_err(|fault| Trouble::refused(storm_runtime::Error::from(fault)))?;
             let consumer: Consumer = create(&self.config(&resources, &[])?, Listener::default())?;
             let found = topics.iter().map(|topic| {
                 let found = partitions(consumer.client(), topic, 2 * REQUEST_TIME);
@@ -154,6 +163,13 @@ pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     })
 }
 
+/// A setting as librdkafka reads it, or its default.
+pub fn setting<T: FromStr>(config: &ClientConfig, key: &str) -> Result<T, Trouble> {
+    let text = config.create_native_config().and_then(|native| native.get(key));
+    let text = text.map_err(|error| Trouble::refused(misconfigured(error)))?;
+    text.parse().map_err(|_| Trouble::refused(format!("`{key}` cannot be {text}")))
+}
+
 /// The library's own text would quote the value.
 fn misconfigured(error: KafkaError) -> String {
     match error {
@@ -173,6 +189,9 @@ pub fn partitions<C: ClientContext>(
     match found.error().map(Code::from) {
         Some(Code::UnknownTopicOrPartition) => {
             Err(Trouble::refused(format!("it has no topic {topic:?}")))
+        }
+        Some(Code::TopicAuthorizationFailed) => {
+            Err(grants::denied("Read or Write", "topic", topic))
         }
         Some(code) => Err(judge_code(code).of(format_args!("topic {topic:?}"))),
         None => {
@@ -207,26 +226,52 @@ pub fn judge_code(code: Code) -> Trouble {
     Trouble { cause: code.to_string(), refused }
 }
 
+/// Has a consumer tell its [`Listener`] the ids of its topics, which change when a topic is deleted
+/// and made again. The `rdkafka` crate has no call for them, so they are taken from the client's log.
+/// The line with a new id comes before any record of the new topic.
+pub fn report_topic_ids(config: &mut ClientConfig) {
+    config.set_log_level(RDKafkaLogLevel::Debug);
+    config.set("debug", "metadata").set("log.thread.name", "true");
+}
+
 /// Has a consumer that reads no records take in its errors and logs.
 pub fn hear(consumer: &Consumer) -> &Listener {
     // A poll does not say whether it served a log line or found nothing.
     let listener = consumer.context();
-    while consumer.poll(Duration::ZERO).is_some() | listener.has_logged.swap(false, Relaxed) {}
+    while consumer.poll(Duration::ZERO).is_some() | listener.take_has_logged() {}
     listener
 }
 
 /// Keeps what a client last said of its connections. A request only says that it timed out.
 #[derive(Default)]
 pub struct Listener {
+    /// The consumer's group, which the client's own errors do not name.
+    group: String,
     last: Mutex<Option<Trouble>>,
     has_logged: AtomicBool,
-    /// Set when a consumer had to skip ahead or start over.
-    pub reset: Mutex<Option<String>>,
+    /// The partitions in which a consumer has had to skip ahead or start over.
+    pub resets: Mutex<BTreeSet<(String, i32)>>,
+    /// The id that the client last heard for each topic. See [`report_topic_ids`].
+    topic_ids: Mutex<BTreeMap<String, String>>,
 }
 
 impl Listener {
+    pub fn of_group(group: &str) -> Self {
+        Self { group: group.into(), ..Self::default() }
+    }
+
     pub fn explain(&self, trouble: Trouble) -> Trouble {
         self.last.lock().clone().filter(|_| !trouble.refused).unwrap_or(trouble)
+    }
+
+    /// Whether a poll has served a line of the log since the last call.
+    pub fn take_has_logged(&self) -> bool {
+        self.has_logged.swap(false, Relaxed)
+    }
+
+    /// `None` until the client has heard of the topic, and for brokers before Kafka 2.8.
+    pub fn topic_id(&self, topic: &str) -> Option<String> {
+        self.topic_ids.lock().get(topic).cloned()
     }
 
     /// Call it when a request has succeeded.
@@ -236,20 +281,32 @@ impl Listener {
 }
 
 impl ClientContext for Listener {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.has_logged.store(true, Relaxed);
-        match facility {
-            "OFFSET" => *self.reset.lock() = Some(message.into()),
+        // A line starts with the name of its thread.
+        let words: Vec<_> = message.split(' ').skip(1).collect();
+        match (facility, level, &words[..]) {
+            ("METADATA", _, ["Topic", topic, "changed", "id", "from", _, "to", id]) => {
+                self.topic_ids.lock().insert(topic.to_string(), id.to_string());
+            }
+            ("OFFSET", RDKafkaLogLevel::Warning, [topic, partition, "offset", "reset", ..]) => {
+                let partition = partition.trim_matches(['[', ']', ':']).parse().ok();
+                self.resets.lock().extend(partition.map(|it| (topic.to_string(), it)));
+            }
+            (_, RDKafkaLogLevel::Debug, _) => {}
             _ => tracing::debug!("librdkafka: {facility}: {message}"),
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        // That sums up the errors before it, which say more.
-        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
-            let cause = reason.split_once(" (after ").map_or(reason, |(cause, _)| cause).into();
-            *self.last.lock() = Some(Trouble { cause, ..judge(error) });
-        }
+        let cause = reason.split_once(" (after ").map_or(reason, |(cause, _)| cause).into();
+        let trouble = match error.rdkafka_error_code() {
+            // That sums up the errors before it, which say more.
+            Some(Code::AllBrokersDown) => return,
+            Some(Code::GroupAuthorizationFailed) => grants::denied("Read", "group", &self.group),
+            _ => Trouble { cause, ..judge(error) },
+        };
+        *self.last.lock() = Some(trouble);
     }
 }
 

@@ -3,6 +3,7 @@
 //! librdkafka's own call has none: it tries a request that it has queued again for as long as the
 //! broker is down. So each commit waits on a thread of its own.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::Duration;
@@ -11,7 +12,8 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
-use super::client::{Consumer, REQUEST_TIME, judge};
+use super::client::{Consumer, REQUEST_TIME};
+use super::grants;
 use crate::service::Trouble;
 
 /// The client may have to find the group's coordinator first.
@@ -19,13 +21,14 @@ const COMMIT_TIME: Duration = REQUEST_TIME.saturating_mul(2);
 
 pub struct Committer {
     client: Arc<Consumer>,
+    group: String,
     /// A commit that is overdue. None is sent meanwhile, since this one could land later and undo it.
     unanswered: Option<Receiver<KafkaResult<()>>>,
 }
 
 impl Committer {
-    pub fn new(client: Arc<Consumer>) -> Self {
-        Self { client, unanswered: None }
+    pub fn new(client: Arc<Consumer>, group: String) -> Self {
+        Self { client, group, unanswered: None }
     }
 
     /// A commit that fails may still land.
@@ -35,7 +38,10 @@ impl Committer {
         if self.unanswered.is_some() {
             return Err(overdue());
         }
-        let (client, (reply, answer)) = (self.client.clone(), mpsc::channel());
+        let topics = offsets.to_topic_map().into_keys().map(|(topic, _)| topic);
+        let topics = Vec::from_iter(topics.collect::<BTreeSet<_>>()).join(" or ");
+        let client = self.client.clone();
+        let (reply, answer) = mpsc::channel();
         let wait = move || {
             let outcome = client.commit(&offsets, CommitMode::Sync);
             // So that the client is closed by its owner, unless that has given up.
@@ -50,15 +56,15 @@ impl Committer {
             self.unanswered = Some(answer);
             return Err(overdue());
         };
-        outcome.map_err(explain)
+        outcome.map_err(|error| explain(error, &topics, &self.group))
     }
 }
 
-fn explain(error: KafkaError) -> Trouble {
+fn explain(error: KafkaError, topic: &str, group: &str) -> Trouble {
     match error.rdkafka_error_code() {
         Some(Code::UnknownMemberId | Code::IllegalGeneration) => {
             Trouble::down("other consumers are active in its group")
         }
-        _ => Trouble { refused: false, ..judge(error) },
+        _ => grants::judge_group_request(error, topic, group),
     }
 }

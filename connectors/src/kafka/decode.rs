@@ -1,12 +1,10 @@
 //! From a Kafka record to the values that a spout declares.
 
-use std::collections::BTreeMap;
-
 use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::BorrowedMessage;
 use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
 
-use super::{KafkaFormat, KafkaSpoutOptions};
+use super::{KafkaFormat, KafkaSpoutOptions, headers};
 use crate::kind::Fault;
 use crate::record::history::History;
 use crate::record::{Schema, json};
@@ -45,7 +43,7 @@ pub struct Record {
     bytes: Box<[u8]>,
     key_length: Option<u32>,
     has_value: bool,
-    /// Only if they are emitted.
+    /// Only if they are emitted and can be read.
     headers: Option<Box<Value>>,
 }
 
@@ -114,11 +112,8 @@ impl Decoder {
 
     pub fn copy(&self, message: &BorrowedMessage<'_>) -> Record {
         let (key, value) = (message.key(), message.payload());
-        let headers = self.parts.contains(&Part::Headers).then(|| {
-            let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
-            let headers = headers.map(|it| (it.key.to_string(), text_or_bytes(it.value).into()));
-            Box::new(Value::Map(headers.collect::<BTreeMap<_, _>>()))
-        });
+        let is_emitted = self.parts.contains(&Part::Headers);
+        let headers = is_emitted.then(|| headers::read(message)).flatten().map(Box::new);
         Record {
             offset: message.offset(),
             unix_millis: message.timestamp().to_millis(),
@@ -138,6 +133,9 @@ impl Decoder {
     ) -> Result<(), String> {
         /// More outputs than this cost an allocation.
         const INLINE: usize = 8;
+        if record.headers.is_none() && self.parts.contains(&Part::Headers) {
+            return Err("the name of one of its headers is not UTF-8".into());
+        }
         let (key, value) = record.parts();
         let (key, value) = match self.format {
             KafkaFormat::Bytes => (key.to_value_ref(), value.to_value_ref()),

@@ -13,6 +13,8 @@ pub struct Ledger {
     records: VecDeque<Option<Record>>,
     /// The ticket of the first of `records`.
     first: u64,
+    /// Records with tickets before this one are of a topic that has since been deleted.
+    first_current: u64,
     /// Where the records that have not been read start.
     pub next: i64,
 }
@@ -20,6 +22,12 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(next: i64) -> Self {
         Self { next, ..Self::default() }
+    }
+
+    /// Goes on in a new topic of the same name. The old one's records can still be replayed.
+    pub fn start_over(&mut self, next: i64) {
+        self.first_current = self.ticket();
+        self.next = next;
     }
 
     /// The ticket that the next record to be kept will have.
@@ -52,7 +60,9 @@ impl Ledger {
 
     /// Every record before this offset is settled.
     pub fn position(&self) -> i64 {
-        self.records.front().and_then(Option::as_ref).map_or(self.next, |record| record.offset)
+        let outdated = self.first_current.saturating_sub(self.first) as usize;
+        let oldest = self.records.iter().skip(outdated).flatten().next();
+        oldest.map_or(self.next, |record| record.offset)
     }
 }
 
@@ -74,5 +84,16 @@ mod tests {
         assert_eq!(settle(1), (None, 3));
         assert_eq!(settle(0), (Some(2), 90));
         assert_eq!(settle(2), (Some(1), 91));
+    }
+
+    #[test]
+    fn a_record_of_a_deleted_topic_is_kept_but_holds_no_position() {
+        let mut ledger = Ledger::new(100);
+        let mut record = Record::default();
+        record.offset = 99;
+        ledger.keep(record);
+        ledger.start_over(3);
+        assert_eq!(ledger.position(), 3);
+        assert_eq!(ledger.get(0).map(|record| record.offset), Some(99));
     }
 }

@@ -3,15 +3,25 @@
 mod client;
 mod committer;
 mod decode;
+mod encoder;
+mod grants;
+mod headers;
 mod ledger;
+mod limits;
 mod options;
+mod partition;
+mod positions;
+mod receipt;
 mod records;
 mod scout;
+mod session;
 mod sink;
 mod spout;
 mod start;
 mod task;
 mod transactions;
+mod triage;
+mod warm_up;
 mod writer;
 
 pub use self::options::{

@@ -1,20 +1,23 @@
 //! The options of the Kafka spout and sink.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
+use storm_runtime::internal::Overwrites;
 use storm_runtime::{
     BoltDeclarer, Guarantee, Result, SpoutDeclarer, Timestamp, TopologyBuilder, TwoPhase,
 };
 
 use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
-use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink};
+use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink, grants};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{
-    Delivery, Emits, Fault, InputOrder, Kind, Place, Reads, Type, Types, add_bolt, add_spout,
+    Delivery, Emits, Fault, Identity, InputOrder, Kind, Place, Reads, Type, Types, add_bolt,
+    add_spout,
 };
 use crate::record::options::FieldOptions;
 use crate::record::{FieldType, Notation};
@@ -192,6 +195,10 @@ impl KafkaSpoutOptions {
         })
     }
 
+    pub(super) fn group_of(&self, topology: &str, component: &str) -> String {
+        self.group.clone().unwrap_or_else(|| format!("{topology}-{component}"))
+    }
+
     pub(super) fn fields(&self) -> FieldOptions<'_> {
         FieldOptions { types: &self.types, optional: &self.optional, notation: &self.notation }
     }
@@ -239,6 +246,10 @@ impl Kind for KafkaSpoutOptions {
 
     fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
         self.access().probe(self.topics.clone(), resources)
+    }
+
+    fn check_grants(&self, identity: &Identity<'_>, resources: &Path) -> Result<(), String> {
+        grants::check_spout(self, identity, resources)
     }
 
     fn order(&self) -> InputOrder {
@@ -311,6 +322,14 @@ impl KafkaSinkOptions {
         add_bolt(self, topology, id, |options| TwoPhase::new(KafkaTransactionalSink::new(options)))
     }
 
+    /// The transactional id of one task.
+    pub(super) fn id_of(&self, topology: &str, component: &str, task: impl Display) -> String {
+        match &self.transactional_id {
+            Some(prefix) => format!("{prefix}-{task}"),
+            None => format!("{topology}-{component}-{task}"),
+        }
+    }
+
     pub(super) fn access(&self) -> Access {
         let Self { brokers, tls, sasl, properties, .. } = self.clone();
         Access { brokers, tls, sasl, properties }
@@ -336,6 +355,10 @@ impl Kind for KafkaSinkOptions {
         vec![named("key", &self.key), named("value", &self.value)]
     }
 
+    fn overwrites(&self) -> Option<(Overwrites, Vec<String>)> {
+        self.key.clone().map(|key| (Overwrites::Keys, vec![key]))
+    }
+
     fn delivery(&self, guarantee: Guarantee) -> Option<Delivery> {
         Some(match guarantee {
             Guarantee::ExactlyOnce => Delivery::Transactional("it writes in Kafka transactions"),
@@ -345,6 +368,10 @@ impl Kind for KafkaSinkOptions {
 
     fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
         self.access().probe(vec![self.topic.clone()], resources)
+    }
+
+    fn check_grants(&self, identity: &Identity<'_>, resources: &Path) -> Result<(), String> {
+        grants::check_sink(self, identity, resources)
     }
 }
 

@@ -1,44 +1,48 @@
 //! The thread that makes a spout task's blocking requests: it finds partitions and where to start
 //! in each, watches their ends, and commits offsets. It has a client of its own, which reads nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rdkafka::consumer::Consumer as _;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use storm_runtime::{Context, Guarantee, Result};
 
-use super::KafkaStart;
-use super::client::{Consumer, REQUEST_TIME, hear, judge, partitions};
+use super::client::{Consumer, Listener, REQUEST_TIME, create, hear, judge, partitions};
 use super::committer::Committer;
+use super::positions::{Offsets, Position, Positions, Split, is_another_topic};
 use super::start::{Known, Signature, first_offset, task_of};
+use super::{KafkaStart, grants};
 use crate::service::Trouble;
 
 const SURVEY_EVERY: Duration = Duration::from_millis(500);
+/// Offsets that have not changed are committed again this often, since a broker forgets an offset
+/// after `offsets.retention.minutes`, which is at least one.
+const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// A trouble that lasts is reported again this often.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 /// How long the last commit may hold up the close of a task.
 const CLOSE_TIME: Duration = Duration::from_secs(3);
-
-/// A topic's place among the spout's, and a partition of it.
-pub type Split = (usize, i32);
-pub type Offsets = BTreeMap<Split, i64>;
 
 /// What the task and its scout leave for each other.
 #[derive(Default)]
 pub struct Desk {
     /// Partitions to start reading, each with its first offset.
     pub found: Offsets,
+    /// The id of each topic. A new one comes together with the partitions `found` in that topic.
+    pub topic_ids: Vec<Option<String>>,
+    /// The offset of each partition's oldest record.
+    pub starts: Offsets,
     /// The offset after each partition's last record.
     pub ends: Offsets,
     /// Whether every partition that there was at the start has been found.
     pub surveyed: bool,
     pub trouble: Option<Trouble>,
     /// What the broker is to have, and what it is known to have.
-    wanted: Offsets,
-    committed: Offsets,
+    wanted: Positions,
+    committed: Positions,
     urgent: bool,
     /// Its reader, which the scout closes since that too can block.
     closing: Option<Consumer>,
@@ -52,19 +56,26 @@ pub struct Scout {
 /// What a scout is to look for.
 pub struct Brief {
     pub context: Context,
+    pub config: ClientConfig,
     pub cluster: String,
+    pub group: String,
     pub topics: Vec<String>,
     pub start: KafkaStart,
-    pub stored: Offsets,
+    pub stored: Positions,
 }
 
 impl Scout {
     pub fn start(client: Consumer, brief: Brief) -> Result<Self> {
-        let (desk, (ending, ended)) = (Arc::default(), mpsc::channel::<()>());
+        let desk = Desk { topic_ids: vec![None; brief.topics.len()], ..Desk::default() };
+        let desk = Arc::new((Mutex::new(desk), Condvar::new()));
+        let (ending, ended) = mpsc::channel::<()>();
         let name = format!("{}[kafka]", brief.context.component().id());
         let client = Arc::new(client);
         let rounds = Rounds {
-            committer: Committer::new(client.clone()),
+            committer: Committer::new(client.clone(), brief.group.clone()),
+            topic_ids: vec![None; brief.topics.len()],
+            deleted_ids: BTreeSet::new(),
+            next_renewal: Instant::now() + RENEW_EVERY,
             first_counts: vec![None; brief.topics.len()],
             client,
             brief,
@@ -86,9 +97,9 @@ impl Scout {
     }
 
     /// Has these committed soon, and wakes the task then.
-    pub fn commit(&self, offsets: Offsets) {
+    pub fn commit(&self, positions: Positions) {
         let mut desk = self.desk();
-        desk.wanted.extend(offsets);
+        desk.wanted.extend(positions);
         if !desk.is_committed() {
             desk.urgent = true;
             self.desk.1.notify_one();
@@ -117,6 +128,10 @@ struct Rounds {
     known: Vec<Split>,
     /// See [`Signature::partitions`].
     first_counts: Vec<Option<usize>>,
+    /// The id of each topic, and those of earlier topics, which a lagging broker may still tell.
+    topic_ids: Vec<Option<String>>,
+    deleted_ids: BTreeSet<String>,
+    next_renewal: Instant,
     has_worked: bool,
     /// Whether the cluster has told of any topic in the latest survey.
     answers: bool,
@@ -160,9 +175,8 @@ impl Rounds {
     }
 
     fn describe(&self, trouble: Trouble) -> Trouble {
-        let mut trouble = hear(&self.client).explain(trouble);
-        // A broker that is going down or coming up can look like a refusal.
-        trouble.refused &= !self.has_worked;
+        let trouble = hear(&self.client).explain(trouble);
+        let trouble = if self.has_worked { grants::unless_denied(trouble) } else { trouble };
         trouble.of(format_args!("cannot read from {}", self.brief.cluster))
     }
 
@@ -178,25 +192,33 @@ impl Rounds {
     fn commit(&mut self) -> Result<(), Trouble> {
         let desk = self.desk.0.lock();
         let mut due = desk.wanted.clone();
-        due.retain(|split, offset| desk.committed.get(split) != Some(offset));
+        if Instant::now() >= self.next_renewal {
+            self.next_renewal = Instant::now() + RENEW_EVERY;
+        } else {
+            due.retain(|split, position| desk.committed.get(split) != Some(position));
+        }
         drop(desk);
         self.commit_now(&due)?;
         self.desk.0.lock().committed.extend(due);
         Ok(())
     }
 
-    fn commit_now(&mut self, offsets: &Offsets) -> Result<(), Trouble> {
+    fn commit_now(&mut self, positions: &Positions) -> Result<(), Trouble> {
         let mut list = TopicPartitionList::new();
-        for (&(topic, partition), &offset) in offsets {
+        for (&(topic, partition), Position { offset, topic_id }) in positions {
+            if is_another_topic(topic_id, &self.topic_ids[topic]) {
+                continue;
+            }
             let signature = Signature {
                 topology_id: self.brief.context.topology_id().into(),
                 partitions: self.first_counts[topic].unwrap_or_default(),
+                topic_id: topic_id.clone(),
             };
             let mut element = list.add_partition(&self.brief.topics[topic], partition);
-            element.set_offset(Offset::Offset(offset)).map_err(judge)?;
+            element.set_offset(Offset::Offset(*offset)).map_err(judge)?;
             element.set_metadata(serde_json::to_string(&signature).map_err(Trouble::down)?);
         }
-        if offsets.is_empty() {
+        if list.count() == 0 {
             return Ok(());
         }
         let committed = self.committer.commit(list);
@@ -218,46 +240,94 @@ impl Rounds {
     }
 
     fn survey_topic(&mut self, topic: usize) -> Result<(), Trouble> {
-        let (context, name) = (&self.brief.context, &self.brief.topics[topic]);
-        let led = partitions(self.client.client(), name, REQUEST_TIME)?;
+        let led = partitions(self.client.client(), &self.brief.topics[topic], REQUEST_TIME)?;
         self.answers = true;
+        self.follow_id(topic)?;
+        let context = &self.brief.context;
+        let name = &self.brief.topics[topic];
         let (me, tasks) = (context.task_index(), context.component().tasks().len());
         let mine = (0..led.len() as i32).filter(|&it| task_of(topic, it, tasks) == me);
         let (mine, leaderless): (Vec<_>, Vec<_>) = mine.partition(|&it| led[it as usize]);
         let missing =
             leaderless.first().map(|it| format!("partition {it} of {name:?} has no leader"));
 
+        let starts = self.look_up(topic, &mine, Offset::Beginning)?;
         let ends = self.look_up(topic, &mine, Offset::End)?;
         let new: Vec<_> =
             mine.into_iter().filter(|&it| !self.known.contains(&(topic, it))).collect();
         let found = match self.first_counts[topic] {
             Some(_) if new.is_empty() => Offsets::new(),
-            _ => self.settle_starts(topic, led.len(), &new, &ends)?,
+            _ => self.settle_starts(topic, led.len(), &new, &starts, &ends)?,
         };
         self.known.extend(found.keys());
         let mut desk = self.desk.0.lock();
+        if is_another_topic(&desk.topic_ids[topic], &self.topic_ids[topic]) {
+            desk.found.retain(|split, _| split.0 != topic);
+            desk.surveyed = false;
+        }
+        desk.topic_ids[topic].clone_from(&self.topic_ids[topic]);
+        desk.starts.extend(starts);
         desk.ends.extend(ends);
         desk.found.extend(found);
         missing.map_or(Ok(()), |cause| Err(Trouble::down(cause)))
     }
 
-    fn settle_starts(
+    /// Notices that a topic is not the one that the spout has positions in.
+    fn follow_id(&mut self, topic: usize) -> Result<(), Trouble> {
+        let name = &self.brief.topics[topic];
+        let Some(id) = hear(&self.client).topic_id(name) else { return Ok(()) };
+        if self.deleted_ids.contains(&id) {
+            return Err(Trouble::down(format!("a broker still tells of the deleted {name:?}")));
+        }
+        let id = Some(id);
+        let earlier = std::mem::replace(&mut self.topic_ids[topic], id.clone());
+        let is_outdated = |split: &Split, position: &mut Position| {
+            split.0 == topic
+                && (is_another_topic(&position.topic_id, &id) || is_another_topic(&earlier, &id))
+        };
+        let outdated = self.brief.stored.extract_if(.., is_outdated).count();
+        if is_another_topic(&earlier, &id) || outdated > 0 {
+            self.deleted_ids.extend(earlier);
+            self.known.retain(|split| split.0 != topic);
+            self.start_over(topic);
+        }
+        Ok(())
+    }
+
+    /// Has every partition count as one that was added, so that it is read whole.
+    fn start_over(&mut self, topic: usize) {
+        self.first_counts[topic] = Some(0);
+        self.brief.context.report_error(format_args!(
+            "the topic {:?} was deleted and recreated: the new topic is read from its start, and \
+             any records of the old one that were unread are gone",
+            self.brief.topics[topic]
+        ));
+    }
+
+    /// The group's offset in each partition, and whether this submission committed it. It also
+    /// settles how many partitions the topic had at first.
+    fn read_group(
         &mut self,
         topic: usize,
         count: usize,
-        new: &[i32],
-        ends: &Offsets,
-    ) -> Result<Offsets, Trouble> {
-        let Brief { context, topics, start, stored, .. } = &self.brief;
+    ) -> Result<BTreeMap<i32, (i64, bool)>, Trouble> {
+        let Brief { context, topics, group, stored, .. } = &self.brief;
+        let judge = |error| grants::judge_group_request(error, &topics[topic], group);
         let mut all = TopicPartitionList::new();
         all.add_partition_range(&topics[topic], 0, count as i32 - 1);
         let all = self.client.committed_offsets(all, REQUEST_TIME).map_err(judge)?;
-        let (mut committed, mut first_count) =
-            (BTreeMap::new(), self.first_counts[topic].unwrap_or(count));
+        let mut committed = BTreeMap::new();
+        let mut first_count = self.first_counts[topic].unwrap_or(count);
+        let mut is_outdated = false;
         for element in all.elements() {
             element.error().map_err(judge)?;
             let Offset::Offset(offset) = element.offset() else { continue };
             let signature = serde_json::from_str::<Signature>(element.metadata()).ok();
+            let topic_id = signature.as_ref().and_then(|it| it.topic_id.clone());
+            if is_another_topic(&topic_id, &self.topic_ids[topic]) {
+                is_outdated = true;
+                continue;
+            }
             let own = signature.filter(|it| it.topology_id == context.topology_id());
             committed.insert(element.partition(), (offset, own.is_some()));
             first_count = own.map_or(first_count, |own| own.partitions.min(first_count));
@@ -268,39 +338,55 @@ impl Rounds {
         let is_signed = committed.values().any(|(_, own)| *own);
         let stored_count = stored_count.max().filter(|_| !is_signed);
         self.first_counts[topic] = Some(stored_count.unwrap_or(count).min(first_count));
+        if is_outdated && first_count > 0 {
+            self.start_over(topic);
+        }
+        Ok(committed)
+    }
 
-        let earliest = self.look_up(topic, new, Offset::Beginning)?;
+    fn settle_starts(
+        &mut self,
+        topic: usize,
+        count: usize,
+        new: &[i32],
+        starts: &Offsets,
+        ends: &Offsets,
+    ) -> Result<Offsets, Trouble> {
+        let committed = self.read_group(topic, count)?;
+        let Brief { context, topics, start, stored, .. } = &self.brief;
         let at_time = match start {
             KafkaStart::Time(time) => {
                 self.look_up(topic, new, Offset::Offset((time.unix_micros() / 1000).max(0)))?
             }
             _ => Offsets::new(),
         };
-        let (mut found, mut unsigned) = (Offsets::new(), Offsets::new());
+        let mut found = Offsets::new();
+        let mut unsigned = Positions::new();
         for &partition in new {
             let split = (topic, partition);
-            let (Some(&earliest), Some(&latest)) = (earliest.get(&split), ends.get(&split)) else {
+            let (Some(&earliest), Some(&latest)) = (starts.get(&split), ends.get(&split)) else {
                 return Err(Trouble::down(format!("partition {partition} told no offsets")));
             };
             let known = Known {
-                stored: stored.get(&split).copied(),
+                stored: stored.get(&split).map(|position| position.offset),
                 committed: committed.get(&partition).copied(),
                 is_new: Some(partition as usize) >= self.first_counts[topic],
                 earliest,
                 latest,
                 at_time: at_time.get(&split).copied(),
             };
-            let offset = first_offset(*start, known);
-            if offset < earliest {
-                context.report_error(format_args!(
-                    "offsets {offset} to {} of partition {partition} of {:?} were deleted unread",
-                    earliest - 1,
-                    topics[topic],
-                ));
+            let offset = self.within_log(split, first_offset(*start, known), known)?;
+            found.insert(split, offset);
+            if known.stored.is_some() || matches!(known.committed, Some((_, true))) {
+                continue;
             }
-            found.insert(split, offset.max(earliest));
-            if known.stored.is_none() && !matches!(known.committed, Some((_, true))) {
-                unsigned.insert(split, offset.max(earliest));
+            unsigned.insert(split, Position { offset, topic_id: self.topic_ids[topic].clone() });
+            if let (KafkaStart::Time(time), None) = (start, known.at_time) {
+                tracing::warn!(
+                    "the start, {time}, is past the end of partition {partition} of {:?}, so none \
+                     of the records that it has now is read",
+                    topics[topic]
+                );
             }
         }
         // A restart before the first checkpoint must find the same start, and "latest" moves.
@@ -310,6 +396,38 @@ impl Rounds {
             self.commit_now(&unsigned)?;
         }
         Ok(found)
+    }
+
+    /// Moves an offset that the partition does not have to one that it has, and says so.
+    fn within_log(&self, split: Split, offset: i64, known: Known) -> Result<i64, Trouble> {
+        let Brief { context, config, topics, stored, .. } = &self.brief;
+        let name = format!("partition {} of {:?}", split.1, topics[split.0]);
+        if offset < known.earliest {
+            let last = known.earliest - 1;
+            context
+                .report_error(format!("offsets {offset} to {last} of {name} were deleted unread"));
+            return Ok(known.earliest);
+        }
+        if offset <= known.latest {
+            return Ok(offset);
+        }
+        // The end that the scout sees is held back by open transactions.
+        let mut config = config.clone();
+        config.remove("group.id").set("isolation.level", "read_uncommitted");
+        let client: Consumer = create(&config, Listener::default())?;
+        let (_, end) =
+            client.fetch_watermarks(&topics[split.0], split.1, REQUEST_TIME).map_err(judge)?;
+        if offset <= end {
+            return Ok(offset);
+        }
+        // The same topic has only lost its tail. Any other log may hold records that were never read.
+        let is_same_topic = stored.get(&split).is_some_and(|position| position.topic_id.is_some());
+        let next = if is_same_topic { end } else { known.earliest };
+        context.report_error(format_args!(
+            "the start, offset {offset}, is past the end of {name}, which is {end}: the partition \
+             was cut short or recreated, and is read from offset {next}"
+        ));
+        Ok(next)
     }
 
     /// The first offset, the end, or the first offset from a time on, of each that has one.

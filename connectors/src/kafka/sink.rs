@@ -1,14 +1,18 @@
 //! Writes records as they come, and acks each once all in-sync replicas have it.
+//!
+//! A producer stops for good at its first failed batch, so that no later record passes it. A new
+//! producer then sends what is left, in order.
 
 use rdkafka::ClientConfig;
-use rdkafka::producer::Producer;
 use storm_runtime::{Bolt, Collector, Context, Error, Guarantee, Result, Tuple, Value};
 
 use super::KafkaSinkOptions;
-use super::client::REQUEST_TIME;
-use super::records::{self, Encoder};
-use super::writer::{DEFAULTS, MAX_IN_FLIGHT, Writer, trouble_among};
-use crate::kind::Kind;
+use super::client::{REQUEST_TIME, setting};
+use super::encoder::Encoder;
+use super::records;
+use super::triage::{Stop, Triage};
+use super::warm_up::WarmUp;
+use super::writer::{MAX_IN_FLIGHT, NONE_PASSED, Writer};
 use crate::service::Trouble;
 
 /// A batch of this size is written without waiting for the runtime's flush.
@@ -22,15 +26,28 @@ pub struct KafkaSink {
 }
 
 struct Task {
-    config: ClientConfig,
-    writer: Writer,
     encoder: Encoder,
+    config: ClientConfig,
+    topic: String,
+    /// The producer, until it fails.
+    writer: Option<Writer>,
+    warm_up: WarmUp,
+    /// The records that have come since the last write began.
     batch: Vec<u8>,
     count: usize,
-    /// Batches that are not yet written, the next one last. If `is_sent`, the client has that one.
-    unwritten: Vec<Vec<u8>>,
-    is_sent: bool,
+    writing: Option<Writing>,
+    /// The records to reject at the next flush, each with its cause.
     refused: Vec<(Value, String)>,
+    /// Whether the broker has called a whole batch invalid since the last flush.
+    is_in_doubt: bool,
+}
+
+/// A batch that is not yet written in full.
+struct Writing {
+    buffer: Vec<u8>,
+    triage: Triage,
+    /// How many of the next records the producer has.
+    sent: Option<usize>,
 }
 
 impl KafkaSink {
@@ -39,95 +56,109 @@ impl KafkaSink {
         Self { options, task: None }
     }
 
-    fn write(&mut self) -> Result<&mut Task> {
-        let task = self.task.as_mut().ok_or_else(|| Error::fatal("not open"))?;
-        match task.write(&self.options.topic) {
-            Ok(()) => Ok(task),
-            Err(trouble) => {
-                // A broker that is going down or coming up can look like a refusal.
-                let trouble = trouble.of(format_args!("cannot write to {}", self.options.access()));
-                Err(Error::outage(trouble.cause))
-            }
-        }
+    fn task(&mut self) -> Result<&mut Task> {
+        self.task.as_mut().ok_or_else(|| Error::fatal("not open"))
     }
 }
 
 impl Task {
-    fn write(&mut self, topic: &str) -> Result<(), Trouble> {
-        self.write_unwritten(topic)?;
-        if self.count > 0 {
-            self.unwritten.push(std::mem::take(&mut self.batch));
-            self.count = 0;
-        }
-        self.write_unwritten(topic)
+    fn write(&mut self) -> Result<()> {
+        self.finish_writing().map_err(|trouble| self.encoder.raise(trouble))?;
+        let triage = Triage::new(std::mem::take(&mut self.count));
+        let buffer = std::mem::take(&mut self.batch);
+        self.writing = Some(Writing { buffer, triage, sent: None });
+        self.finish_writing().map_err(|trouble| self.encoder.raise(trouble))
     }
 
-    fn write_unwritten(&mut self, topic: &str) -> Result<(), Trouble> {
-        while let Some(batch) = self.unwritten.last() {
-            let records = records::read(batch).unwrap_or_default();
-            if !std::mem::replace(&mut self.is_sent, true) {
-                self.writer.send(topic, &records);
-            }
-            // The client keeps trying meanwhile, without duplicates.
-            let failed = self.writer.wait(topic, REQUEST_TIME)?;
-            let trouble = trouble_among(&failed);
-            // Halving finds the records at fault among those that failed with them.
-            let mut again = Vec::new();
-            if let ([record], [(_, code)], None) = (&records[..], &failed[..], &trouble) {
-                self.refused.push((record.to_value(), format!("Kafka refused the record: {code}")));
-            } else if !failed.is_empty() {
-                let parts = if trouble.is_some() { 1 } else { 2 };
-                for part in failed.chunks(failed.len().div_ceil(parts)).rev() {
-                    let batch = again.push_mut(Vec::new());
-                    part.iter().for_each(|(at, _)| records[*at].append_to(batch));
+    fn finish_writing(&mut self) -> Result<(), Trouble> {
+        let Some(Writing { buffer, triage, sent }) = &mut self.writing else { return Ok(()) };
+        let records = records::read(buffer).unwrap_or_default();
+        let cache = &mut self.encoder.cache;
+        while !triage.next().is_empty() {
+            let writer = match &mut self.writer {
+                Some(writer) => writer,
+                none => {
+                    self.warm_up = WarmUp::default();
+                    none.insert(Writer::new(&self.config, &self.topic, cache.limits.batch_bytes)?)
                 }
+            };
+            let count = *sent.get_or_insert_with(|| {
+                let count = self.warm_up.may_send(&records, triage.next());
+                writer.send(&records, &triage.next()[..count]);
+                count
+            });
+            // The client keeps trying meanwhile, without duplicates.
+            let outcome = writer.wait(REQUEST_TIME)?;
+            *sent = None;
+            if outcome.failed.is_empty() {
+                self.warm_up.written(&records, &triage.next()[..count], writer.partitions_seen());
+            } else {
+                cache.refresh();
             }
-            self.is_sent = false;
-            self.unwritten.pop();
-            self.unwritten.extend(again);
-            if self.writer.producer.client().fatal_error().is_some() {
-                self.writer = Writer::new(&self.config)?;
+            let judged = triage.after_plain_write(&records, count, &outcome, &mut cache.limits);
+            let stop = judged.err().map(|stop| (writer.diagnose(&stop, &outcome), stop));
+            if !outcome.failed.is_empty() {
+                self.writer = None;
             }
-            trouble.map_or(Ok(()), Err)?;
+            match stop {
+                None => {}
+                Some((_, Stop::NonePassed)) => {
+                    self.is_in_doubt = true;
+                    break;
+                }
+                Some((trouble, _)) => return Err(trouble),
+            }
         }
+        self.is_in_doubt |= triage.is_in_doubt();
+        self.refused.extend(self.encoder.rejections(&records, &triage.refused));
+        self.writing = None;
         Ok(())
     }
 }
 
+/// Makes a producer try for as long as it takes, and let no batch pass a failed one.
+fn keep_order(config: &mut ClientConfig) -> Result<(), Trouble> {
+    config.set("message.timeout.ms", "0");
+    if setting(config, "enable.idempotence")? {
+        config.set("enable.gapless.guarantee", "true");
+    } else {
+        config.remove("max.in.flight").set("max.in.flight.requests.per.connection", "1");
+    }
+    Ok(())
+}
+
 impl Bolt for KafkaSink {
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.options.check()?;
         if context.guarantee() == Guarantee::ExactlyOnce {
             return Err(Error::fatal(
                 "it would repeat records: set the topology's guarantee before adding it",
             ));
         }
-        let (access, raise) = (self.options.access(), |trouble: Trouble| trouble.raise(context));
-        let mut config = access.config(context.resources_dir(), DEFAULTS).map_err(raise)?;
-        config.set("message.timeout.ms", "0");
-        let writer = Writer::new(&config).map_err(raise)?;
-        // So that a wrong password shows before the first record comes.
-        if let Err(trouble) = writer.check(&self.options.topic) {
-            context.report_error(raise(trouble.of(format_args!("cannot write to {access}"))));
-        }
+        let (encoder, mut config) = Encoder::open(&self.options, context)?;
+        let topic = self.options.topic.clone();
+        let writer = keep_order(&mut config)
+            .and_then(|()| Writer::new(&config, &topic, encoder.cache.limits.batch_bytes))
+            .map_err(|trouble| encoder.raise(trouble))?;
         self.task = Some(Task {
+            encoder,
             config,
-            writer,
-            encoder: Encoder::new(&self.options, context)?,
+            topic,
+            writer: Some(writer),
+            warm_up: WarmUp::default(),
             batch: Vec::new(),
             count: 0,
-            unwritten: Vec::new(),
-            is_sent: false,
+            writing: None,
             refused: Vec::new(),
+            is_in_doubt: false,
         });
         Ok(())
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let mut task = self.task.as_mut().ok_or_else(|| Error::fatal("not open"))?;
+        let task = self.task()?;
         // Before adding this input, since after an outage it is executed again.
         if task.batch.len() >= BATCH_BYTES || task.count >= MAX_IN_FLIGHT {
-            task = self.write()?;
+            task.write()?;
         }
         task.encoder.append(input, &mut task.batch)?;
         task.count += 1;
@@ -136,7 +167,14 @@ impl Bolt for KafkaSink {
     }
 
     fn flush(&mut self, out: &mut Collector) -> Result<()> {
-        self.write()?.refused.drain(..).for_each(|(record, cause)| out.reject(record, cause));
+        let task = self.task()?;
+        task.write()?;
+        let refused = std::mem::take(&mut task.refused);
+        if std::mem::take(&mut task.is_in_doubt) {
+            // The inputs come again along with later ones, whose fate shows who is at fault.
+            return Err(Error::retry(task.encoder.raise(Trouble::down(NONE_PASSED))));
+        }
+        refused.into_iter().for_each(|(record, cause)| out.reject(record, cause));
         Ok(())
     }
 }

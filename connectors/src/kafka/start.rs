@@ -16,6 +16,9 @@ pub struct Signature {
     pub topology_id: String,
     /// How many partitions the topic had when this submission first saw it.
     pub partitions: usize,
+    /// The id of the topic that the offset belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_id: Option<String>,
 }
 
 /// What is known of a partition that a task is about to read.
@@ -65,8 +68,11 @@ mod tests {
 
     #[test]
     fn the_signature_keeps_its_form() {
-        let signature = Signature { topology_id: "job-1-2".into(), partitions: 3 };
+        let signature = Signature { topology_id: "job-1-2".into(), partitions: 3, topic_id: None };
         let text = serde_json::to_string(&signature).unwrap();
         assert_eq!(text, r#"{"topologyId":"job-1-2","partitions":3}"#);
+        assert_eq!(serde_json::from_str::<Signature>(&text).unwrap(), signature);
+        let signature = Signature { topic_id: Some("x".into()), ..signature };
+        assert!(serde_json::to_string(&signature).unwrap().ends_with(r#","topicId":"x"}"#));
     }
 }

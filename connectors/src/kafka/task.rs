@@ -8,17 +8,19 @@ use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use storm_runtime::{
-    Context, Due, Entries, Error, Guarantee, Metric, Next, Result, Retries, SpoutCollector,
+    Context, Due, Entries, Error, Guarantee, Next, Result, Retries, SpoutCollector,
 };
 
-use super::KafkaSpoutOptions;
-use super::client::{Consumer, Listener, create};
+use super::client::{Consumer, Listener, create, report_topic_ids, setting};
 use super::decode::{Decoder, Record};
 use super::ledger::Ledger;
-use super::scout::{Brief, Offsets, Scout, Split};
+use super::partition::{Partition, Standing, heed_log};
+use super::positions::{self, Position, Positions, Split, is_another_topic};
+use super::scout::{Brief, Scout};
 use super::start::task_of;
+use super::{KafkaSpoutOptions, grants};
 use crate::fields::outputs;
 use crate::service::Trouble;
 
@@ -26,6 +28,9 @@ use crate::service::Trouble;
 const MAX_HELD_BYTES: usize = 64 << 20;
 /// Under at-most-once, this much is read and committed ahead, and so can be lost.
 const MAX_AHEAD_BYTES: usize = 4 << 20;
+/// The default of `fetch.max.bytes`. One reply of small, compressed records takes tens of times its
+/// size in memory.
+const FETCH_BYTES: usize = 2 << 20;
 /// What a settled record still takes, behind one that is not.
 const PLACE_BYTES: usize = size_of::<Option<Record>>();
 /// A task may have 256 metrics, and each partition takes two.
@@ -41,8 +46,6 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("auto.offset.reset", "earliest"),
     ("queued.max.messages.kbytes", "16384"),
     ("queued.min.messages", "50000"),
-    // One reply of small, compressed records takes tens of times its size in memory.
-    ("fetch.max.bytes", "2097152"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "200"),
     // It joins no group, so this only bounds how long a commit waits for a coordinator.
@@ -53,29 +56,20 @@ const DEFAULTS: &[(&str, &str)] = &[
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct KafkaRecordId(usize, u64);
 
-struct Partition {
-    split: Split,
-    ledger: Ledger,
-    /// With `stop_at_end`.
-    stop: Option<i64>,
-    caught_up: bool,
-    /// Its position and its end.
-    lag: Option<[Metric; 2]>,
-}
-
 pub struct Task {
     context: Context,
     guarantee: Guarantee,
     topics: Vec<String>,
     stop_at_end: bool,
     decoder: Decoder,
+    config: ClientConfig,
     pub reader: Consumer,
     pub scout: Scout,
     partitions: Vec<Partition>,
     /// Where the last record came from. Records come in long runs.
     current: usize,
     /// Restored positions, for as long as their partitions have not been found.
-    stored: Offsets,
+    stored: Positions,
     /// `None` until the watermark is first held back; then whether all partitions are known.
     surveyed: Option<bool>,
     pub retries: Retries<KafkaRecordId>,
@@ -83,7 +77,7 @@ pub struct Task {
     /// Under at-most-once: records that are read, and whether the group has passed them.
     ahead: VecDeque<(usize, Record)>,
     is_passed: bool,
-    snapshots: VecDeque<(u64, Offsets)>,
+    snapshots: VecDeque<(u64, Positions)>,
 }
 
 impl Task {
@@ -92,26 +86,22 @@ impl Task {
         let mut topics = options.topics.clone();
         topics.sort();
         topics.dedup();
-        let (restored, mut stored) = (context.restored(), Offsets::new());
-        for name in restored.names() {
-            let Some((topic, partition)) = name.rsplit_once('/') else { continue };
-            if let (Some(topic), Ok(partition), Some(offset)) =
-                (topics.iter().position(|it| it == topic), partition.parse(), restored.get(name)?)
-            {
-                stored.insert((topic, partition), offset);
-            }
-        }
+        let mut stored = positions::read(&context.restored(), &topics)?;
 
-        let (access, component) = (options.access(), context.component());
+        let access = options.access();
+        let component = context.component();
         let raise = |trouble: Trouble| trouble.raise(context);
         let mut config = access.config(context.resources_dir(), DEFAULTS).map_err(raise)?;
-        let group = format!("{}-{}", context.topology_name(), component.id());
-        config.set("group.id", options.group.clone().unwrap_or(group));
-        let client = || create::<_, Consumer>(&config, Listener::default()).map_err(raise);
-        let (reader, cluster) = (client()?, access.to_string());
+        limit_fetches(&mut config).map_err(raise)?;
+        report_topic_ids(&mut config);
+        let group = options.group_of(context.topology_name(), component.id());
+        config.set("group.id", &group);
+        let client = || create::<_, Consumer>(&config, Listener::of_group(&group)).map_err(raise);
         let brief = Brief {
             context: context.clone(),
-            cluster,
+            config: config.clone(),
+            cluster: access.to_string(),
+            group: group.clone(),
             topics: topics.clone(),
             start: options.start,
             stored: stored.clone(),
@@ -124,8 +114,9 @@ impl Task {
             topics,
             stop_at_end: options.stop_at_end,
             decoder,
-            reader,
+            reader: client()?,
             scout: Scout::start(client()?, brief)?,
+            config,
             partitions: Vec::new(),
             current: 0,
             stored,
@@ -141,16 +132,18 @@ impl Task {
     /// Takes in what the scout has learnt.
     pub fn catch_up(&mut self, out: &mut SpoutCollector<KafkaRecordId>) -> Result<()> {
         let mut desk = self.scout.desk();
-        let (found, ends) = (std::mem::take(&mut desk.found), desk.ends.clone());
+        let found = std::mem::take(&mut desk.found);
+        let topic_ids = desk.topic_ids.clone();
+        let (starts, ends) = (desk.starts.clone(), desk.ends.clone());
         let (surveyed, is_up) = (desk.surveyed, desk.trouble.is_none());
         drop(desk);
         if self.surveyed.is_none() {
             out.name_partition(UNKNOWN_PARTITIONS, "the list of partitions");
         }
+        self.leave_deleted_topics(&topic_ids)?;
         for (split, offset) in found {
-            let name = format_args!("partition {} of {}", split.1, self.topics[split.0]);
-            out.name_partition(self.partitions.len() as u64, name);
-            self.assign(split, offset, ends.get(&split).copied())?;
+            let position = Position { offset, topic_id: topic_ids[split.0].clone() };
+            self.begin(split, position, ends.get(&split).copied(), out)?;
         }
         if surveyed && !self.partitions.is_empty() {
             out.close_partition(UNKNOWN_PARTITIONS);
@@ -162,12 +155,16 @@ impl Task {
         // The client alone sees the markers of transactions, which take up offsets too.
         let consumed = self.reader.position().unwrap_or_default();
         for (at, partition) in self.partitions.iter_mut().enumerate() {
-            let Partition { split, ledger, stop, .. } = partition;
+            let Partition { split, ledger, stop, standing, was_reset, .. } = partition;
             let consumed = consumed.find_partition(&self.topics[split.0], split.1);
-            if let Some(Offset::Offset(offset)) = consumed.map(|it| it.offset()) {
+            let consumed = consumed.and_then(|it| it.offset().to_raw());
+            // After a reset the client has no position until it has a record, and none may come.
+            let passed = if *was_reset { starts.get(split).copied() } else { consumed };
+            if let (Standing::Current, Some(offset)) = (*standing, passed) {
                 ledger.next = ledger.next.max(offset.min(stop.unwrap_or(i64::MAX)));
             }
-            let end = ends.get(split).copied().unwrap_or_default().max(ledger.next);
+            let end = ends.get(split).copied().filter(|_| *standing != Standing::Gone);
+            let end = end.unwrap_or_default().max(ledger.next);
             if let Some([position, latest]) = &partition.lag {
                 position.set(ledger.position() as f64);
                 latest.set(end as f64);
@@ -180,32 +177,82 @@ impl Task {
                 _ => {}
             }
         }
-        if let Some(reset) = self.reader.context().reset.lock().take() {
-            self.context.report_error(format_args!("a position has left the log: {reset}"));
-        }
         Ok(())
     }
 
-    fn assign(&mut self, split: Split, offset: i64, end: Option<i64>) -> Result<()> {
-        let (topic, mut list) = (&self.topics[split.0], TopicPartitionList::new());
-        list.add_partition_offset(topic, split.1, Offset::Offset(offset))
+    /// Stops reading the topics that have been replaced. A new reader takes over the other
+    /// partitions, because the old one keeps offsets and leader epochs of the deleted topic.
+    fn leave_deleted_topics(&mut self, topic_ids: &[Option<String>]) -> Result<()> {
+        self.stored.retain(|split, it| !is_another_topic(&it.topic_id, &topic_ids[split.0]));
+        let mut has_left = false;
+        for partition in &mut self.partitions {
+            let id = &topic_ids[partition.split.0];
+            if is_another_topic(&partition.topic_id, id) {
+                partition.standing = Standing::Gone;
+                partition.stop = partition.stop.map(|_| 0);
+                has_left = true;
+            }
+            partition.topic_id.clone_from(id);
+        }
+        if !has_left {
+            return Ok(());
+        }
+        let group = self.config.get("group.id").unwrap_or_default();
+        let reader = create(&self.config, Listener::of_group(group));
+        let reader = reader.map_err(|trouble| Error::fatal(trouble.cause))?;
+        let old = std::mem::replace(&mut self.reader, reader);
+        // Closing a client can block.
+        std::thread::Builder::new().spawn(move || drop(old)).map_err(Error::fatal)?;
+        let mut others = self.partitions.iter().filter(|it| it.standing != Standing::Gone);
+        others.try_for_each(|partition| self.assign(partition.split, partition.ledger.next))
+    }
+
+    fn assign(&self, (topic, partition): Split, offset: i64) -> Result<()> {
+        let topic = &self.topics[topic];
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, partition, Offset::Offset(offset))
             .and_then(|()| self.reader.incremental_assign(&list))
             .map_err(Error::fatal)?;
-        tracing::info!("reading partition {} of {topic:?} from offset {offset}", split.1);
-        let metric = |what| self.context.metric(&format!("kafka.{what}/{topic}/{}", split.1));
-        let has_lag = self.partitions.len() < PARTITIONS_WITH_LAG;
-        if self.partitions.len() == PARTITIONS_WITH_LAG {
+        tracing::info!("reading partition {partition} of {topic:?} from offset {offset}");
+        Ok(())
+    }
+
+    /// Starts to read a partition that the scout has found.
+    fn begin(
+        &mut self,
+        split: Split,
+        Position { offset, topic_id }: Position,
+        end: Option<i64>,
+        out: &mut SpoutCollector<KafkaRecordId>,
+    ) -> Result<()> {
+        self.assign(split, offset)?;
+        self.stored.remove(&split);
+        let stop = end.filter(|_| self.stop_at_end);
+        if let Some(partition) = self.partitions.iter_mut().find(|it| it.split == split) {
+            partition.ledger.start_over(offset);
+            partition.standing = Standing::Current;
+            partition.was_reset = false;
+            partition.stop = stop;
+            return Ok(());
+        }
+        let topic = &self.topics[split.0];
+        let at = self.partitions.len();
+        out.name_partition(at as u64, format_args!("partition {} of {topic}", split.1));
+        if at == PARTITIONS_WITH_LAG {
             tracing::warn!(
                 "a task shows the lag of only {PARTITIONS_WITH_LAG} partitions: add tasks"
             );
         }
-        self.stored.remove(&split);
+        let metric = |what| self.context.metric(&format!("kafka.{what}/{topic}/{}", split.1));
         self.partitions.push(Partition {
             split,
+            topic_id,
+            standing: Standing::Current,
+            was_reset: false,
             ledger: Ledger::new(offset),
-            stop: end.filter(|_| self.stop_at_end),
+            stop,
             caught_up: false,
-            lag: has_lag.then(|| ["position", "end"].map(metric)),
+            lag: (at < PARTITIONS_WITH_LAG).then(|| ["position", "end"].map(metric)),
         });
         Ok(())
     }
@@ -214,30 +261,22 @@ impl Task {
     fn read(&mut self) -> Result<Option<(usize, Record)>> {
         loop {
             let message = match self.reader.poll(Duration::ZERO) {
+                None if self.reader.context().take_has_logged() => {
+                    heed_log(
+                        self.reader.context(),
+                        &self.topics,
+                        &mut self.partitions,
+                        &self.context,
+                    );
+                    continue;
+                }
                 None => return Ok(None),
                 Some(Ok(message)) => message,
                 Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
                     return Err(Error::fatal(error));
                 }
                 Some(Err(error)) => {
-                    // The scout tells of connections.
-                    use Code::{
-                        AllBrokersDown, Authentication, BrokerTransportFailure, Resolve, SSL,
-                    };
-                    let code = error.rdkafka_error_code();
-                    if !matches!(
-                        code,
-                        Some(
-                            AllBrokersDown
-                                | Authentication
-                                | BrokerTransportFailure
-                                | Resolve
-                                | SSL
-                        )
-                    ) {
-                        let trouble = self.reader.context().explain(Trouble::down(error));
-                        self.context.report_error(trouble.of("cannot fetch records").cause);
-                    }
+                    self.report(error);
                     continue;
                 }
             };
@@ -250,6 +289,10 @@ impl Task {
                 self.current = at;
             }
             let partition = &mut self.partitions[self.current];
+            if partition.standing != Standing::Current {
+                continue;
+            }
+            partition.was_reset = false;
             if let Some(stop) = partition.stop.filter(|stop| message.offset() >= *stop) {
                 partition.ledger.next = partition.ledger.next.max(stop);
                 let mut list = TopicPartitionList::new();
@@ -260,6 +303,21 @@ impl Task {
             partition.ledger.next = message.offset() + 1;
             return Ok(Some((self.current, self.decoder.copy(&message))));
         }
+    }
+
+    fn report(&self, error: KafkaError) {
+        use Code::{AllBrokersDown, Authentication, BrokerTransportFailure, Resolve, SSL};
+        let trouble = match error.rdkafka_error_code() {
+            // The scout tells of connections.
+            Some(AllBrokersDown | Authentication | BrokerTransportFailure | Resolve | SSL) => {
+                return;
+            }
+            Some(Code::TopicAuthorizationFailed) => {
+                grants::denied("Read", "topic", &self.topics.join(" or "))
+            }
+            _ => grants::unless_denied(self.reader.context().explain(Trouble::down(error))),
+        };
+        self.context.report_error(trouble.of("cannot fetch records").raise(&self.context));
     }
 
     /// As `read`, but only a record whose offset the group has passed.
@@ -370,8 +428,13 @@ impl Task {
             .map_or(Ok(Next::Idle), |it| Err(Error::outage(&it.cause)))
     }
 
-    fn positions(&self) -> Offsets {
-        self.partitions.iter().map(|it| (it.split, it.ledger.position())).collect()
+    fn positions(&self) -> Positions {
+        let position = |it: &Partition| Position {
+            offset: it.ledger.position(),
+            topic_id: it.topic_id.clone(),
+        };
+        let present = self.partitions.iter().filter(|it| it.standing != Standing::Gone);
+        present.map(|it| (it.split, position(it))).collect()
     }
 
     pub fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
@@ -379,9 +442,7 @@ impl Task {
             return Ok(());
         }
         let positions = self.positions();
-        for ((topic, partition), offset) in positions.iter().chain(&self.stored) {
-            entries.put(format!("{}/{partition}", self.topics[*topic]), offset)?;
-        }
+        positions::write(entries, &self.topics, positions.iter().chain(&self.stored))?;
         if self.snapshots.len() == SNAPSHOTS_KEPT {
             self.snapshots.pop_front();
         }
@@ -395,4 +456,15 @@ impl Task {
             self.scout.commit(positions);
         }
     }
+}
+
+/// Sets `fetch.max.bytes` unless the user has, within the bounds that their other settings give it.
+fn limit_fetches(config: &mut ClientConfig) -> Result<(), Trouble> {
+    if config.get("fetch.max.bytes").is_none() {
+        let least: usize = setting(config, "message.max.bytes")?;
+        let reply: usize = setting(config, "receive.message.max.bytes")?;
+        let bytes = FETCH_BYTES.min(reply.saturating_sub(512)).max(least);
+        config.set("fetch.max.bytes", bytes.to_string());
+    }
+    Ok(())
 }

@@ -1,19 +1,27 @@
 //! A producer that sends some records and waits to learn what became of each.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer,
+};
+use rdkafka::{ClientConfig, ClientContext, Message};
+use storm_runtime::Timestamp;
 
 use super::client::{Listener, REQUEST_TIME, create, judge_code, partitions};
+use super::grants;
+use super::limits::needs_key;
 use super::records::Record;
+use super::triage::{Outcome, Stop};
 use crate::service::Trouble;
 
-/// At most this many are in the client at once, which is within its queue.
+/// At most this many records are in the client at once.
 pub const MAX_IN_FLIGHT: usize = 50_000;
+/// How often a wait looks whether the producer has failed.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 pub const DEFAULTS: &[(&str, &str)] = &[
     ("enable.idempotence", "true"),
@@ -23,11 +31,14 @@ pub const DEFAULTS: &[(&str, &str)] = &[
 ];
 
 pub struct Writer {
-    pub producer: ThreadedProducer<Receipts>,
+    pub producer: ThreadedProducer<Deliveries>,
+    topic: String,
+    batch_bytes: usize,
 }
 
+/// Collects the client's reports on the records that were sent.
 #[derive(Default)]
-pub struct Receipts {
+pub struct Deliveries {
     listener: Listener,
     tally: Mutex<Tally>,
     settled: Condvar,
@@ -37,77 +48,134 @@ pub struct Receipts {
 struct Tally {
     in_flight: usize,
     failed: Vec<(usize, Code)>,
+    /// The offset of the latest record that went to partition 0.
+    last_offset: Option<i64>,
+    /// The highest partition that a record has gone to.
+    highest_partition: i32,
 }
 
 impl Writer {
-    pub fn new(config: &ClientConfig) -> Result<Self, Trouble> {
-        Ok(Self { producer: create(config, Receipts::default())? })
+    pub fn new(config: &ClientConfig, topic: &str, batch_bytes: usize) -> Result<Self, Trouble> {
+        let mut config = config.clone();
+        config.set("batch.size", batch_bytes.to_string());
+        // The sinks bound what they send, and a full queue would only fail records.
+        config.set("queue.buffering.max.messages", "0");
+        config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
+        let producer = create(&config, Deliveries::default())?;
+        Ok(Self { producer, topic: topic.into(), batch_bytes })
     }
 
-    /// `wait` tells of failures by the place among `records`.
-    pub fn send(&self, topic: &str, records: &[Record<'_>]) {
-        let receipts = self.producer.context();
-        receipts.tally.lock().in_flight += records.len();
-        for (at, &Record { key, value }) in records.iter().enumerate() {
-            let record = BaseRecord::with_opaque_to(topic, at);
+    /// Sends the records at these places. None is sent after one that the client will not take.
+    pub fn send(&self, records: &[Record<'_>], places: &[usize]) {
+        let deliveries = self.producer.context();
+        deliveries.tally.lock().in_flight += places.len();
+        let mut places = places.iter().copied();
+        for place in places.by_ref() {
+            let Record { key, value } = records[place];
+            let record = BaseRecord::with_opaque_to(&self.topic, place);
             if let Err((error, _)) =
                 self.producer.send(BaseRecord { key, payload: value, ..record })
             {
-                receipts.settle(at, Some(&error));
+                deliveries.settle(place, Err(code_of(&error)));
+                break;
             }
         }
+        places.for_each(|place| deliveries.settle(place, Err(Code::PurgeQueue)));
     }
 
-    /// Gives the records that failed, in order, once all are settled. It gives up when none has
-    /// been for `patience`, and can then be called again.
-    pub fn wait(&self, topic: &str, patience: Duration) -> Result<Vec<(usize, Code)>, Trouble> {
-        let receipts = self.producer.context();
-        let mut tally = receipts.tally.lock();
+    /// Waits until all records are settled. It gives up when none has been for `patience`, and can
+    /// then be called again.
+    pub fn wait(&self, patience: Duration) -> Result<Outcome, Trouble> {
+        let deliveries = self.producer.context();
+        let mut tally = deliveries.tally.lock();
+        let mut deadline = Instant::now() + patience;
         while tally.in_flight > 0 {
             let before = tally.in_flight;
-            if receipts.settled.wait_for(&mut tally, patience).timed_out()
-                && tally.in_flight == before
-            {
-                drop(tally);
-                self.check(topic)?;
+            deliveries.settled.wait_for(&mut tally, LOOK_EVERY);
+            if tally.in_flight < before {
+                deadline = Instant::now() + patience;
+                continue;
+            }
+            let has_failed = !tally.failed.is_empty();
+            let is_overdue = Instant::now() >= deadline;
+            drop(tally);
+            // A producer that has failed would hold its queue for ever. The answers to its requests
+            // are awaited, since a record that is taken for unwritten is sent again.
+            if has_failed || self.producer.client().fatal_error().is_some() {
+                let queue = PurgeConfig::default().queue();
+                self.producer.purge(if is_overdue { queue.inflight() } else { queue });
+            } else if is_overdue {
+                self.check().map_err(grants::unless_denied)?;
                 return Err(Trouble::down(format!("no record was acknowledged in {patience:?}")));
             }
+            tally = deliveries.tally.lock();
         }
-        tally.failed.sort_unstable_by_key(|(at, _)| *at);
-        Ok(std::mem::take(&mut tally.failed))
+        tally.failed.sort_unstable_by_key(|(place, _)| *place);
+        Ok(Outcome { failed: std::mem::take(&mut tally.failed), batch_bytes: self.batch_bytes })
+    }
+
+    /// The offset of the latest record that has gone to partition 0 since the last call.
+    pub fn take_last_offset(&self) -> Option<i64> {
+        self.producer.context().tally.lock().last_offset.take()
+    }
+
+    /// The least count of partitions that the topic has, by where records have gone.
+    pub fn partitions_seen(&self) -> usize {
+        self.producer.context().tally.lock().highest_partition as usize + 1
     }
 
     /// Whether the cluster answers, and has the topic.
-    pub fn check(&self, topic: &str) -> Result<(), Trouble> {
-        let found = partitions(self.producer.client(), topic, REQUEST_TIME);
+    pub fn check(&self) -> Result<(), Trouble> {
+        let found = partitions(self.producer.client(), &self.topic, REQUEST_TIME);
         found.map(|_| self.producer.context().listener.forget()).map_err(|it| self.explain(it))
     }
 
     pub fn explain(&self, trouble: Trouble) -> Trouble {
         self.producer.context().listener.explain(trouble)
     }
+
+    /// Puts into words a failure that no record is to blame for.
+    pub fn diagnose(&self, stop: &Stop, outcome: &Outcome) -> Trouble {
+        match stop {
+            Stop::NeedsKey => needs_key(),
+            Stop::NonePassed => Trouble::down(NONE_PASSED),
+            Stop::Clock => Trouble::down(format!(
+                "the broker refuses the records' timestamps: this machine's clock, which shows {}, \
+                 is further from the broker's than the topic allows. Correct the clock, or raise \
+                 `message.timestamp.after.max.ms` or `message.timestamp.before.max.ms`",
+                Timestamp::now()
+            )),
+            Stop::Service => {
+                let follows = [Code::PurgeQueue, Code::PurgeInflight, Code::Fatal, Code::State];
+                let codes = outcome.failed.iter().map(|(_, code)| *code);
+                let fatal = self.producer.client().fatal_error().map(|(code, _)| code);
+                match codes.chain(fatal).min_by_key(|code| follows.contains(code)) {
+                    // The second is the answer to a new producer that may write to no topic.
+                    Some(Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed) => {
+                        grants::denied("Write", "topic", &self.topic)
+                    }
+                    code => grants::unless_denied(judge_code(code.unwrap_or(Code::Unknown))),
+                }
+            }
+        }
+    }
 }
 
-/// Whether a record may be at fault. The broker refuses a whole batch for one such record.
-pub fn blames_record(code: Code) -> bool {
-    matches!(
-        code,
-        Code::MessageSizeTooLarge
-            | Code::MessageBatchTooLarge
-            | Code::InvalidRecord
-            | Code::InvalidTimestamp
-    )
+pub const NONE_PASSED: &str = "the broker's validation has refused every record that was tried";
+
+fn code_of(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Unknown)
 }
 
-/// The first failure that no record is to blame for.
-pub fn trouble_among(failed: &[(usize, Code)]) -> Option<Trouble> {
-    failed.iter().find(|(_, code)| !blames_record(*code)).map(|(_, code)| judge_code(*code))
-}
-
-impl Receipts {
-    fn settle(&self, at: usize, error: Option<&KafkaError>) {
+impl Deliveries {
+    /// A record that was written comes with its partition and offset.
+    fn settle(&self, place: usize, result: Result<(i32, i64), Code>) {
         let mut tally = self.tally.lock();
-        tally.failed.extend(error.map(|it| (at, it.rdkafka_error_code().unwrap_or(Code::Unknown))));
+        match result {
+            Ok((0, offset @ 0..)) => tally.last_offset = Some(offset),
+            Ok((partition, _)) => tally.highest_partition = tally.highest_partition.max(partition),
+            Err(code) => tally.failed.push((place, code)),
+        }
         tally.in_flight -= 1;
         if tally.in_flight == 0 {
             self.settled.notify_all();
@@ -115,7 +183,7 @@ impl Receipts {
     }
 }
 
-impl ClientContext for Receipts {
+impl ClientContext for Deliveries {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.listener.log(level, facility, message);
     }
@@ -125,10 +193,11 @@ impl ClientContext for Receipts {
     }
 }
 
-impl ProducerContext for Receipts {
+impl ProducerContext for Deliveries {
     type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, at: usize) {
-        self.settle(at, result.as_ref().err().map(|(error, _)| error));
+    fn delivery(&self, result: &DeliveryResult<'_>, place: usize) {
+        let result = result.as_ref().map(|written| (written.partition(), written.offset()));
+        self.settle(place, result.map_err(|(error, _)| code_of(error)));
     }
 }

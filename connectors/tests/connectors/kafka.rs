@@ -24,7 +24,7 @@ use crate::{add_rows, sorted, watch};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Makes the topic, and reads it in a group of the same name.
-fn topic(name: &str, partitions: i32) -> (&'static Kafka, KafkaSpoutOptions) {
+pub fn topic(name: &str, partitions: i32) -> (&'static Kafka, KafkaSpoutOptions) {
     let kafka = Kafka::shared();
     kafka.create_topic(name, partitions, &[]);
     let mut options = KafkaSpoutOptions::new(kafka.address(), name);
@@ -32,17 +32,17 @@ fn topic(name: &str, partitions: i32) -> (&'static Kafka, KafkaSpoutOptions) {
     (kafka, options)
 }
 
-fn numbers(partition: i32, range: std::ops::Range<i32>) -> impl Iterator<Item = (i32, String)> {
+pub fn numbers(partition: i32, range: std::ops::Range<i32>) -> impl Iterator<Item = (i32, String)> {
     range.map(move |n| (partition, n.to_string()))
 }
 
-fn spout(options: KafkaSpoutOptions) -> SpoutHarness {
+pub fn spout(options: KafkaSpoutOptions) -> SpoutHarness {
     SpoutHarness::new(move || KafkaSpout::new(options.clone()))
         .outputs(["offset"])
         .config("topology.enable.message.timeouts", false)
 }
 
-fn reading(options: &KafkaSpoutOptions, tasks: u32, guarantee: Guarantee) -> TopologyBuilder {
+pub fn reading(options: &KafkaSpoutOptions, tasks: u32, guarantee: Guarantee) -> TopologyBuilder {
     let (mut topology, options) = (TopologyBuilder::new(&options.topics[0]), options.clone());
     topology.guarantee(guarantee).config("topology.enable.message.timeouts", false);
     options.add_to(&mut topology, "in").unwrap().parallelism(tasks).outputs(["value"]);
@@ -50,7 +50,7 @@ fn reading(options: &KafkaSpoutOptions, tasks: u32, guarantee: Guarantee) -> Top
 }
 
 /// Runs until the spout has emitted this many more numbers.
-fn read(harness: &mut TopologyHarness, count: usize) -> Vec<i32> {
+pub fn read(harness: &mut TopologyHarness, count: usize) -> Vec<i32> {
     let mut numbers = Vec::new();
     run_with_clock(harness, |harness| {
         let tuples = harness.drain("in");
@@ -60,7 +60,7 @@ fn read(harness: &mut TopologyHarness, count: usize) -> Vec<i32> {
     sorted(numbers)
 }
 
-fn wait_for_commit(kafka: &Kafka, spout: &mut SpoutHarness, name: &str, offset: i64) {
+pub fn wait_for_commit(kafka: &Kafka, spout: &mut SpoutHarness, name: &str, offset: i64) {
     spout.run_until(|spout| {
         spout.advance(Duration::from_secs(1));
         kafka.committed(name, name, 1) == [offset]
@@ -257,9 +257,7 @@ fn the_sink_rejects_only_the_records_that_the_broker_refuses() {
     let rejected = rejected();
     assert_eq!(rejected.len(), 2);
     assert!(rejected.iter().any(|it| it.contains("message.max.bytes")));
-    assert!(
-        rejected.iter().any(|it| it.contains(r#""value":"4""#) && it.contains("Kafka refused"))
-    );
+    assert!(rejected.iter().any(|it| it.contains(r#""v":4"#) && it.contains("Kafka refused")));
 }
 
 /// Dies just before its first commit, and just after its second, which nobody then knows of.

@@ -11,6 +11,12 @@ mod http;
 mod http_faults;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_grants;
+#[cfg(feature = "kafka")]
+mod kafka_positions;
+#[cfg(feature = "kafka")]
+mod kafka_refusals;
 mod models;
 mod parts;
 #[cfg(feature = "redis")]

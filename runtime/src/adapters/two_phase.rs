@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Bolt, Collector, Context, Entries, Keeps, Result, Tuple};
+use crate::{Bolt, Collector, Context, Entries, Keeps, Result, Tuple, Value};
 
 /// How long a full sink waits for a commit before it takes as much again. The checkpoint may have
 /// been aborted, and then the next barrier is behind the inputs that wait.
@@ -80,6 +80,18 @@ pub trait TwoPhaseSink: 'static {
     /// error, and after a restore.
     fn commit(&mut self, transaction: &Self::Transaction) -> Result<()>;
 
+    /// Whether `commit` may find records that it has to leave out. The task's output then ends only
+    /// after its last commit, so that those records still reach the subscribers of `__errors`.
+    fn rejects_at_commit(&self) -> bool {
+        false
+    }
+
+    /// Takes the records that commits have left out, each with its cause, to be rejected. When a
+    /// transaction comes again after a restore, its commit must leave the same records here again.
+    fn take_rejected(&mut self) -> Vec<(Value, String)> {
+        Vec::new()
+    }
+
     /// Drops whatever earlier attempts staged. Only the first task is asked, once it has committed
     /// the restored transactions of all tasks. The others may be writing by then.
     fn abort_unprepared(&mut self) -> Result<()> {
@@ -102,6 +114,10 @@ pub struct TwoPhase<S: TwoPhaseSink> {
     context: Option<Context>,
     awaited: Option<Awaited>,
     is_paused: bool,
+    /// Whether records have been written since the last snapshot.
+    has_unprepared: bool,
+    /// Whether the input has ended, and the end of the output waits for the last commit.
+    is_ending: bool,
 }
 
 /// The latest snapshot, until it is committed.
@@ -124,8 +140,32 @@ impl Awaited {
 impl<S: TwoPhaseSink> TwoPhase<S> {
     /// Makes one task's instance.
     pub fn new(sink: S) -> Self {
-        let (context, awaited, is_paused) = Default::default();
-        Self { sink, task: 0, prepared: VecDeque::new(), context, awaited, is_paused }
+        Self {
+            sink,
+            task: 0,
+            prepared: VecDeque::new(),
+            context: None,
+            awaited: None,
+            is_paused: false,
+            has_unprepared: false,
+            is_ending: false,
+        }
+    }
+
+    fn has_uncommitted(&self) -> bool {
+        self.has_unprepared || !self.prepared.is_empty()
+    }
+
+    fn reject_left_out(&mut self, out: &mut Collector) {
+        self.sink.take_rejected().into_iter().for_each(|(record, cause)| out.reject(record, cause));
+    }
+
+    /// Has `wake` called if a commit may have left it something to do.
+    fn wake_after_commit(&self) {
+        let has_work = self.is_paused || self.sink.rejects_at_commit();
+        if let Some(context) = self.context.as_ref().filter(|_| has_work) {
+            context.waker().wake();
+        }
     }
 
     fn now(&self) -> Duration {
@@ -150,11 +190,13 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
         for name in restored.names() {
             restored.get(name)?.iter().try_for_each(|prepared| self.sink.commit(prepared))?;
         }
+        self.wake_after_commit();
         self.sink.abort_unprepared()
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         self.sink.write(input)?;
+        self.has_unprepared = true;
         if let Some(awaited) = &mut self.awaited {
             awaited.written += 1;
             if awaited.filling.is_none() && self.sink.is_full() {
@@ -179,7 +221,10 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
     }
 
     fn wake(&mut self, out: &mut Collector) -> Result<()> {
-        if !self.awaited.as_ref().is_some_and(Awaited::has_had_its_share)
+        self.reject_left_out(out);
+        self.is_ending &= self.has_uncommitted();
+        if !self.is_ending
+            && !self.awaited.as_ref().is_some_and(Awaited::has_had_its_share)
             && std::mem::take(&mut self.is_paused)
         {
             out.pause_input(false);
@@ -187,9 +232,23 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
         Ok(())
     }
 
-    fn snapshot(&mut self, entries: &mut Entries, _: &mut Collector) -> Result<()> {
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        self.reject_left_out(out);
+        if self.sink.rejects_at_commit() && self.has_uncommitted() {
+            self.is_ending = true;
+            self.is_paused = true;
+            out.pause_input(true);
+            self.context.iter().for_each(Context::request_checkpoint);
+        }
+        Ok(())
+    }
+
+    fn snapshot(&mut self, entries: &mut Entries, out: &mut Collector) -> Result<()> {
+        // This checkpoint no longer lists their transactions, so it must cover their rejection.
+        self.reject_left_out(out);
         let checkpoint = entries.checkpoint();
         self.prepared.extend(self.sink.prepare(checkpoint)?.map(|it| (checkpoint, it)));
+        self.has_unprepared = false;
         self.awaited = Some(Awaited { checkpoint, since: self.now(), ..Awaited::default() });
         self.prepared.iter().enumerate().try_for_each(|(at, (checkpoint, transaction))| {
             entries.put(format!("{checkpoint:020}-{:05}-{at:010}", self.task), transaction)
@@ -202,9 +261,7 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
             self.prepared.pop_front();
         }
         self.awaited.take_if(|awaited| awaited.checkpoint <= checkpoint);
-        if let Some(context) = self.context.as_ref().filter(|_| self.is_paused) {
-            context.waker().wake();
-        }
+        self.wake_after_commit();
         Ok(())
     }
 

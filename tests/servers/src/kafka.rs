@@ -6,7 +6,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
@@ -23,9 +26,14 @@ pub struct Kafka {
     server: Server,
     /// Needs TLS, its own certificate from the client, and [`USER`] by PLAIN or SCRAM-SHA-512.
     pub secure_port: u16,
+    /// Needs any of [`GUESTS`](Self::GUESTS) by PLAIN, who have only the rights that they are granted.
+    pub guest_port: u16,
 }
 
 impl Kafka {
+    /// Their password is [`PASSWORD`].
+    pub const GUESTS: [&str; 2] = ["guest", "stranger"];
+
     /// One for all the tests that leave it running. Each uses topics and groups of its own.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Kafka> = LazyLock::new(Kafka::new);
@@ -41,6 +49,8 @@ impl Kafka {
         assert!(Path::new(JARS).exists(), "Kafka is not installed: run .ci/servers");
         let mut server = Server::new(false);
         let (port, secure_port, controller) = (server.port, free_port(), free_port());
+        let guest_port = free_port();
+        let guests = Self::GUESTS.map(|name| format!("user_{name}=\"{PASSWORD}\"")).join(" ");
         let pem = ["tls.key", "tls.crt"].map(|name| fs::read_to_string(server.path(name)).unwrap());
         fs::write(server.path("tls.pem"), pem.concat()).unwrap();
         let (security, secure) = ("org.apache.kafka.common.security", "listener.name.secure");
@@ -51,12 +61,16 @@ impl Kafka {
             controller.quorum.voters=1@127.0.0.1:{controller}
             controller.listener.names=CONTROLLER
             inter.broker.listener.name=OPEN
-            listeners=OPEN://127.0.0.1:{port},SECURE://127.0.0.1:{secure_port},CONTROLLER://127.0.0.1:{controller}
-            listener.security.protocol.map=OPEN:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
+            listeners=OPEN://127.0.0.1:{port},SECURE://127.0.0.1:{secure_port},GUEST://127.0.0.1:{guest_port},CONTROLLER://127.0.0.1:{controller}
+            listener.security.protocol.map=OPEN:PLAINTEXT,SECURE:SASL_SSL,GUEST:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
             {secure}.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_{USER}=\"{PASSWORD}\";
             {secure}.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;
             {secure}.ssl.client.auth=required
+            listener.name.guest.sasl.enabled.mechanisms=PLAIN
+            listener.name.guest.plain.sasl.jaas.config={security}.plain.PlainLoginModule required {guests};
+            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+            super.users=User:ANONYMOUS;User:{USER}
             ssl.keystore.type=PEM
             ssl.keystore.location=tls.pem
             ssl.truststore.type=PEM
@@ -90,7 +104,7 @@ impl Kafka {
         (server.words, server.ready) =
             (java("kafka.Kafka server.properties"), "Kafka Server started");
         server.start();
-        Self { server, secure_port }
+        Self { server, secure_port, guest_port }
     }
 
     pub fn address(&self) -> String {
@@ -127,6 +141,28 @@ impl Kafka {
                 .is_ok()
         });
         self.wait_for_partitions(topic, partitions);
+    }
+
+    /// Deletes the topic, and makes an empty one of the same name.
+    pub fn recreate_topic(&self, topic: &str, partitions: i32) {
+        let deleted =
+            self.admin(async |admin, options| admin.delete_topics(&[topic], options).await);
+        deleted.unwrap().remove(0).unwrap();
+        self.create_topic(topic, partitions, &[]);
+    }
+
+    /// Replaces all of the topic's settings.
+    pub fn configure(&self, topic: &str, settings: &[(&str, &str)]) {
+        let new = AlterConfig::new(ResourceSpecifier::Topic(topic));
+        let new = [settings.iter().fold(new, |new, (key, value)| new.set(key, value))];
+        let altered = self.admin(async |admin, options| admin.alter_configs(&new, options).await);
+        altered.unwrap().remove(0).unwrap();
+    }
+
+    pub fn delete_group(&self, group: &str) {
+        let deleted =
+            self.admin(async |admin, options| admin.delete_groups(&[group], options).await);
+        deleted.unwrap().remove(0).unwrap();
     }
 
     pub fn add_partitions(&self, topic: &str, total: i32) {

@@ -5,10 +5,12 @@
 
 mod databases;
 mod kafka;
+mod kafka_wire;
 mod server;
 
 pub use databases::{Redis, Sql};
 pub use kafka::Kafka;
+pub use kafka_wire::{Operation, Resource};
 pub use server::{Server, free_port, wait_until};
 
 /// Every server's password for the user [`USER`]. It would need escaping in a URL.

@@ -1,0 +1,161 @@
+//! Which records a topic takes, as far as a sink knows before it sends them.
+//!
+//! The topic's settings let a sink reject an input while it still has all of it, and size its
+//! batches. A user without the DescribeConfigs grant learns the same from the broker's refusals.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+
+use super::KafkaSinkOptions;
+use super::client::{Listener, REQUEST_TIME, create, setting};
+use super::records::Record;
+use crate::service::Trouble;
+
+/// Settings that are older than this are read again before they cost a record.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+/// The least that a batch of one record takes beside its key and value.
+const BATCH_OVERHEAD: usize = 68;
+
+/// Why a record cannot be written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    TooLarge,
+    NoKey,
+    Invalid,
+}
+
+impl Reason {
+    pub fn cause(self, record: Record<'_>) -> String {
+        let why = match self {
+            Self::TooLarge => &format!(
+                "at {} bytes, it is too large for the topic's `max.message.bytes`",
+                record.size()
+            ),
+            Self::NoKey => "it has no key, and the topic is compacted",
+            Self::Invalid => "it failed the broker's validation",
+        };
+        format!("Kafka refused the record: {why}")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct TopicSettings {
+    /// The topic's `max.message.bytes`, which bounds a whole batch.
+    pub max_bytes: usize,
+    pub is_compacted: bool,
+}
+
+/// What is known of the topic and of the producer's settings.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    pub topic: Option<TopicSettings>,
+    /// The `batch.size` of the next producer.
+    pub batch_bytes: usize,
+    /// The broker measures a record after compression, so its own size then proves nothing.
+    pub is_compressed: bool,
+    /// Whether the sink has a `key`.
+    pub is_keyed: bool,
+}
+
+impl Limits {
+    fn refusal(&self, record: Record<'_>) -> Option<Reason> {
+        let topic = self.topic?;
+        if topic.is_compacted && record.key.is_none() {
+            return Some(Reason::NoKey);
+        }
+        let least = BATCH_OVERHEAD + if self.is_compressed { 0 } else { record.size() };
+        (least > topic.max_bytes).then_some(Reason::TooLarge)
+    }
+
+    /// Fails if the topic would refuse whatever this sink sends, which is no record's fault.
+    pub fn check(&self) -> Result<(), Trouble> {
+        match self.topic {
+            Some(topic) if topic.is_compacted && !self.is_keyed => Err(needs_key()),
+            Some(TopicSettings { max_bytes, .. }) if max_bytes <= BATCH_OVERHEAD => {
+                let cause =
+                    format!("no record fits the topic's `max.message.bytes` of {max_bytes}");
+                Err(Trouble::down(cause))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn needs_key() -> Trouble {
+    Trouble::refused("the topic is compacted, so each record needs a key: give the sink a `key`")
+}
+
+/// Keeps a sink's [`Limits`] up to date.
+pub struct LimitsCache {
+    pub limits: Limits,
+    config: ClientConfig,
+    topic: String,
+    /// The `batch.size` of the sink's options.
+    most_batch_bytes: usize,
+    read_at: Option<Instant>,
+}
+
+impl LimitsCache {
+    pub fn new(options: &KafkaSinkOptions, config: &ClientConfig) -> Result<Self, Trouble> {
+        let is_compressed = options.properties.iter().any(|(key, value)| {
+            (key.ends_with("compression.type") || key.ends_with("compression.codec"))
+                && !["none", "inherit"].contains(&value.0.to_ascii_lowercase().as_str())
+        });
+        let batch_bytes = setting(config, "batch.size")?;
+        let is_keyed = options.key.is_some();
+        Ok(Self {
+            limits: Limits { topic: None, batch_bytes, is_compressed, is_keyed },
+            config: config.clone(),
+            topic: options.topic.clone(),
+            most_batch_bytes: batch_bytes,
+            read_at: None,
+        })
+    }
+
+    /// Reads the topic's settings, unless it has just done so.
+    pub fn refresh(&mut self) {
+        if self.read_at.is_some_and(|read_at| read_at.elapsed() < FRESH_FOR) {
+            return;
+        }
+        let settings = describe(self.config.clone(), self.topic.clone());
+        if let Some(new) = settings.filter(|new| Some(*new) != self.limits.topic) {
+            self.limits.batch_bytes = new.max_bytes.clamp(1, self.most_batch_bytes);
+        }
+        self.limits.topic = settings;
+        self.read_at = Some(Instant::now());
+    }
+
+    /// Why the topic would surely refuse this record.
+    pub fn refusal(&mut self, record: Record<'_>) -> Result<Option<Reason>, Trouble> {
+        if self.limits.refusal(record).is_none() {
+            return Ok(None);
+        }
+        self.refresh();
+        self.limits.check()?;
+        Ok(self.limits.refusal(record))
+    }
+}
+
+/// Asks on a thread of its own, because closing the client takes longer than the request.
+fn describe(config: ClientConfig, topic: String) -> Option<TopicSettings> {
+    let (reply, answer) = mpsc::channel();
+    let ask = move || {
+        let admin: AdminClient<Listener> = create(&config, Listener::default()).ok()?;
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIME));
+        let resource = ResourceSpecifier::Topic(&topic);
+        let request = admin.describe_configs([&resource], &options);
+        let runtime = tokio::runtime::Builder::new_current_thread().build().ok()?;
+        let described = runtime.block_on(request).ok()?.pop()?.ok()?;
+        let value = |name| described.get(name)?.value.as_deref();
+        let settings = TopicSettings {
+            max_bytes: value("max.message.bytes")?.parse().ok()?,
+            is_compacted: value("cleanup.policy")?.contains("compact"),
+        };
+        reply.send(settings).ok()
+    };
+    std::thread::Builder::new().name("kafka describe".into()).spawn(ask).ok()?;
+    answer.recv_timeout(REQUEST_TIME).ok()
+}

@@ -1,0 +1,58 @@
+//! One partition that a spout task reads, and what its reader learns of changes to the log.
+
+use storm_runtime::{Context, Metric};
+
+use super::client::Listener;
+use super::ledger::Ledger;
+use super::positions::{Split, is_another_topic};
+
+/// Whether a partition's topic is still the one that has its name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Current,
+    /// The reader has met a new topic, and the scout has not. What the reader fetches is dropped.
+    Replaced,
+    /// The topic is deleted, and the scout has found no such partition in the new one.
+    Gone,
+}
+
+pub struct Partition {
+    pub split: Split,
+    pub topic_id: Option<String>,
+    pub standing: Standing,
+    /// Whether the reader has found its position deleted, and has had no record since.
+    pub was_reset: bool,
+    pub ledger: Ledger,
+    /// With `stop_at_end`.
+    pub stop: Option<i64>,
+    pub caught_up: bool,
+    /// Its position and its end.
+    pub lag: Option<[Metric; 2]>,
+}
+
+/// Takes in what the reader has logged, which is in order with its records.
+pub fn heed_log(
+    log: &Listener,
+    topics: &[String],
+    partitions: &mut [Partition],
+    context: &Context,
+) {
+    let ids: Vec<_> = topics.iter().map(|topic| log.topic_id(topic)).collect();
+    let resets = std::mem::take(&mut *log.resets.lock());
+    for partition in partitions.iter_mut().filter(|it| it.standing != Standing::Gone) {
+        let (topic, number) = partition.split;
+        if is_another_topic(&partition.topic_id, &ids[topic]) {
+            partition.standing = Standing::Replaced;
+            continue;
+        }
+        partition.standing = Standing::Current;
+        if resets.iter().any(|reset| reset.1 == number && reset.0 == topics[topic]) {
+            partition.was_reset = true;
+            context.report_error(format_args!(
+                "offset {} has left the log of partition {number} of {:?}: records were deleted \
+                 unread, and the spout goes on from the oldest that is left",
+                partition.ledger.next, topics[topic]
+            ));
+        }
+    }
+}

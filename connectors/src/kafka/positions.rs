@@ -1,0 +1,53 @@
+//! Where a spout stands in each partition, and how checkpoints hold that.
+
+use std::collections::BTreeMap;
+
+use storm_runtime::{Entries, Result};
+
+/// A topic's place among the spout's, and a partition of it.
+pub type Split = (usize, i32);
+pub type Offsets = BTreeMap<Split, i64>;
+pub type Positions = BTreeMap<Split, Position>;
+
+/// An offset, and the id of the topic that it belongs to, where that is known.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Position {
+    pub offset: i64,
+    pub topic_id: Option<String>,
+}
+
+/// Whether two ids are known to be those of different topics.
+pub fn is_another_topic(one: &Option<String>, other: &Option<String>) -> bool {
+    one.is_some() && other.is_some() && one != other
+}
+
+/// The positions that all tasks have stored in these topics.
+pub fn read(restored: &Entries, topics: &[String]) -> Result<Positions> {
+    let mut positions = Positions::new();
+    for name in restored.names() {
+        let Some((topic, partition)) = name.split_once('/') else { continue };
+        if let Some(topic) = topics.iter().position(|it| it == topic)
+            && let Ok(partition) = partition.parse()
+            && let Some(offset) = restored.get(name)?
+        {
+            let topic_id = restored.get(&format!("{name}/id"))?;
+            positions.insert((topic, partition), Position { offset, topic_id });
+        }
+    }
+    Ok(positions)
+}
+
+pub fn write<'a>(
+    entries: &mut Entries,
+    topics: &[String],
+    positions: impl Iterator<Item = (&'a Split, &'a Position)>,
+) -> Result<()> {
+    for ((topic, partition), position) in positions {
+        let name = format!("{}/{partition}", topics[*topic]);
+        if let Some(id) = &position.topic_id {
+            entries.put(format!("{name}/id"), id)?;
+        }
+        entries.put(name, &position.offset)?;
+    }
+    Ok(())
+}
