@@ -91,7 +91,9 @@ impl GeneratorOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
-        Ok(add_spout(self, topology, id, Generator::new)?.outputs(self.fields().iter().copied()))
+        Ok(add_spout(self, topology, id, Generator::new)?
+            .rereads(true)
+            .outputs(self.fields().iter().copied()))
     }
 
     fn fields(&self) -> &'static [&'static str] {

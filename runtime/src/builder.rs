@@ -127,7 +127,9 @@ impl TopologyBuilder {
     }
 
     fn declare(&mut self, id: &str, role: Role, keeps: Keeps) {
-        let declared = ComponentSpec { keeps: keeps.spec.clone(), ..ComponentSpec::new(id, role) };
+        let mut declared = ComponentSpec::new(id, role);
+        declared.keeps = keeps.spec.clone();
+        declared.state.is_sink = keeps.is_sink;
         self.spec.components.push(declared);
         self.mistakes
             .extend(keeps.mistakes.iter().map(|mistake| format!("{role} {id:?}: {mistake}")));
@@ -204,6 +206,11 @@ pub fn keeps_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::
 pub fn overwrites(bolt: BoltDeclarer<'_>, how: Option<Overwrites>) -> BoltDeclarer<'_> {
     bolt.0.last().overwrites = how;
     bolt
+}
+
+/// What the declaration of a component says of its state.
+pub fn state_traits_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::StateTraits {
+    topology.spec.component(id).map(|declared| declared.state.clone()).unwrap_or_default()
 }
 
 /// The code of `topology`, wired as `spec` says.
@@ -332,7 +339,23 @@ macro_rules! declarer {
 declarer!(SpoutDeclarer<'_>);
 declarer!(BoltDeclarer<'_>);
 
+impl SpoutDeclarer<'_> {
+    /// Says whether the spout, when it starts with no position, sends again all that it has ever
+    /// sent. Unless all spouts do, `submit` resumes the state of a killed topology of its name.
+    pub fn rereads(self, rereads: bool) -> Self {
+        self.0.last().state.rereads = rereads;
+        self
+    }
+}
+
 impl BoltDeclarer<'_> {
+    /// Says that the bolt's state is right only under this value of one of its options. An update
+    /// or a resume with another value is refused, unless it drops the state.
+    pub fn state_depends_on(self, option: &str, value: impl fmt::Display) -> Self {
+        self.0.last().state.options.insert(option.into(), value.to_string());
+        self
+    }
+
     /// Shares the tuples evenly among the tasks, easing off from those whose queues are full.
     pub fn shuffle_grouping<'s>(self, source: impl Into<Source<'s>>) -> Self {
         self.input(source, Grouping::Shuffle)

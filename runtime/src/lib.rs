@@ -110,13 +110,15 @@ pub mod internal {
     pub use storm_topology::protocol::OUTPUT_DIR_ENV;
     pub use storm_topology::spec::{InputOrder, Overwrites};
 
-    pub use crate::builder::{keeps_of, overwrites, with_spec};
+    pub use crate::builder::{keeps_of, overwrites, state_traits_of, with_spec};
     pub use crate::context::{can_resume, is_local_run};
     pub use crate::net::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::net::owner::{check_caller, check_listener};
     pub use crate::program::{run_local, serve_worker};
+    pub use crate::state::keep_output;
     pub use crate::testing::topology::reports;
     pub use crate::value::rule;
+    pub use crate::window::spelling::{NONE, spell_span};
 
     /// Each target's name, `run` and `seeds`.
     #[cfg(fuzzing)]

@@ -100,7 +100,8 @@ pub enum Action {
         deadline: Epoch,
         failure: Option<String>,
     },
-    /// The time of a killed topology's checkpoint is over.
+    /// Deletes a killed topology's checkpoint. A node proposes it, having read the manifest or
+    /// been told by the user.
     Expire {
         name: String,
         timer: Epoch,

@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Epoch;
 
+use crate::command::Action;
 use crate::topology::{BlobId, Definition, Timer};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +50,15 @@ pub(crate) struct Burst {
 pub struct Saved {
     pub lineage: String,
     pub checkpoint: Checkpoint,
+    /// When it is deleted, unless it is irreplaceable.
     pub expiry: Timer,
+}
+
+impl Saved {
+    /// The action that deletes it, and no later checkpoint of the same name.
+    pub fn deletion(&self, name: &str) -> Action {
+        Action::Expire { name: name.into(), timer: self.expiry.id }
+    }
 }
 
 /// An update that is under way.

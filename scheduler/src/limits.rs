@@ -27,9 +27,8 @@ pub const MAX_LOGGER_BYTES: usize = 256;
 /// The longest wait of a kill or a rebalance, and the longest timeout of a log level: a year.
 pub const MAX_WAIT_SECS: u32 = 365 * 86_400;
 
-/// How long the last checkpoint of a killed topology is kept, and of how many at most.
+/// How long the last checkpoint of a killed topology is kept, if its spouts can replace it.
 pub const SAVED_SECS: u32 = 24 * 3600;
-pub const MAX_SAVED: usize = 2000;
 
 /// For the whole cluster.
 pub const EVENTS_KEPT: usize = 1000;

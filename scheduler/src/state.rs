@@ -194,6 +194,12 @@ impl ClusterState {
         self.saved.get(name).map(Arc::as_ref)
     }
 
+    /// The checkpoints of killed topologies whose time is up, by name.
+    pub fn overdue_saved(&self, now_ms: u64) -> impl Iterator<Item = (&str, &Saved)> {
+        let all = self.saved.iter().map(|(name, saved)| (name.as_str(), saved.as_ref()));
+        all.filter(move |(_, saved)| saved.expiry.ends_ms() <= now_ms)
+    }
+
     pub fn pulse(&self) -> &Pulse {
         &self.pulse
     }

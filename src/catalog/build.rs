@@ -1,21 +1,62 @@
 //! Gives each component of a spec its code. The wiring stays the spec's.
 
 use storm_runtime::TopologyBuilder;
-use storm_topology::problem::Path;
-use storm_topology::spec::TopologySpec;
+use storm_runtime::internal::{keeps_of, state_traits_of};
+use storm_topology::problem::{Path, Problem};
+use storm_topology::spec::{ComponentSpec, Guarantee, TopologySpec};
+use storm_topology::state::Shape;
 
-use super::kinds;
 use super::types::Typed;
+use super::{flux, kinds};
 
 pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
     let mut topology = TopologyBuilder::new(&spec.name);
     topology.guarantee(spec.guarantee);
     let mut typed = Typed::new(spec).kinds;
     for component in &spec.components {
+        if flux::counts_in_memory(component) {
+            topology.bolt(&component.id, flux::CountInMemory::default);
+            continue;
+        }
         let kind = typed.remove(&*component.id);
         let kind = kind.map_or_else(|| kinds::read(component, &Path::default()), Ok);
         let kind = kind.map_err(|problem| problem.to_string())?;
         kind.add(&component.id, &mut topology).map_err(|error| error.to_string())?;
     }
     Ok(topology)
+}
+
+/// Fills in what a built-in keeps, by asking the very code that a worker would run. That may depend
+/// on the guarantee.
+pub fn describe_state(
+    component: &mut ComponentSpec,
+    guarantee: Guarantee,
+    path: &Path,
+) -> Result<(), Problem> {
+    let mut code = TopologyBuilder::new("");
+    let added = kinds::read(component, path)?.add(&component.id, code.guarantee(guarantee));
+    added.map_err(|why| Problem::error(path.clone(), why.to_string(), "correct it"))?;
+    component.keeps = keeps_of(&code, &component.id);
+    component.state = state_traits_of(&code, &component.id);
+    if let Some(builtin) = &component.builtin
+        && (!component.keeps.is_empty() || component.state.is_sink)
+    {
+        component.state.options.insert("kind".into(), builtin.kind.clone());
+    }
+    Ok(())
+}
+
+/// What a submitted topology keeps. A bundle of release 0.1.0 does not say what its state depends on,
+/// but has the options from which that follows.
+pub fn shape_of(spec: &TopologySpec) -> Shape {
+    let mut spec = spec.clone();
+    for component in &mut spec.components {
+        let mut described = component.clone();
+        if describe_state(&mut described, spec.guarantee, &Path::default()).is_ok()
+            && described.keeps == component.keeps
+        {
+            *component = described;
+        }
+    }
+    Shape::of(&spec)
 }

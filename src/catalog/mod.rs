@@ -31,7 +31,7 @@ use storm_topology::spec::{ComponentSpec, Grouping, TopologySpec};
 use storm_topology::validate::{self, validate};
 use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
-pub use self::build::build;
+pub use self::build::{build, shape_of};
 pub use self::connect::connect;
 pub use self::delivery::{guarantee, promises, replayed_to_children};
 
@@ -63,7 +63,7 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
         // A bundle keeps what its own release made of event time.
         let agree =
             own.outputs == due.outputs && own.keyed_by == due.keyed_by && own.keeps == due.keeps;
-        if due.builtin.is_some() && !agree {
+        if due.builtin.is_some() && !agree && !flux::counts_in_memory(own) {
             problems.error(
                 Path::component(index),
                 format!(

@@ -1,7 +1,6 @@
 //! What each built-in keeps, and what it emits, which may follow from what its inputs emit.
 
 use storm_connectors::kind::{Emits, Input, Place};
-use storm_runtime::internal::keeps_of;
 use storm_topology::problem::{Path, Problem, list, quote};
 use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Guarantee, Role, TopologySpec};
 use storm_topology::validate::{MAX_FIELDS, MAX_STREAMS};
@@ -55,11 +54,7 @@ fn fill_keeps(
     path: &Path,
 ) -> Result<(), Problem> {
     let kind = kinds::read(component, path)?;
-    let components = vec![component.clone()];
-    let alone = TopologySpec { guarantee: spec.guarantee, components, ..TopologySpec::default() };
-    let code =
-        super::build(&alone).map_err(|why| Problem::error(path.clone(), why, "correct it"))?;
-    component.keeps = keeps_of(&code, &component.id);
+    super::build::describe_state(component, spec.guarantee, path)?;
     component.overwrites = kind.overwrites().map(|(how, _)| how);
     if let (Guarantee::ExactlyOnce, Role::Spout, Err(why)) =
         (spec.guarantee, component.role, kind.rewinds())
@@ -81,6 +76,7 @@ fn fill_one(
     path: &Path,
 ) -> Result<(), Problem> {
     fill_keeps(spec, component, path)?;
+    super::flux::group_by_word(component, inputs);
     let emits = kinds::read(component, path)?.emits(&place(component, inputs));
     let emits = emits.map_err(|fault| kinds::problem(fault, component, path))?;
     let (id, declared) = (quote(&component.id), &mut component.outputs);

@@ -64,7 +64,10 @@ pub fn drain(DrainArgs { undo, target }: DrainArgs) -> anyhow::Result<()> {
 pub fn remove(args: NodeArgs) -> anyhow::Result<()> {
     let route = Route::new(["supervisor", &args.node, "remove"]);
     args.cluster.client()?.post::<NodeOperation>(route)?;
-    output::note(&format!("removed {}; it can join again with an empty data folder", args.node));
+    output::note(&format!(
+        "removed {}; it can join again once its data folder holds only output/ and secrets/",
+        args.node
+    ));
     Ok(())
 }
 
@@ -148,7 +151,7 @@ fn report(done: &str, outcome: &Outcome, folder: &Path) {
     }
     output::note(&format!(
         "{done} {} as a new cluster of one node. Start a node on {}, and join others to it with \
-         empty data folders. Stop what is left of the old cluster first, or it runs them too.",
+         data folders that hold only their output/ and secrets/. Stop what is left of the old cluster first, or it runs them too.",
         in_words(&outcome.topologies),
         folder.display(),
     ));

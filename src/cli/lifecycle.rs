@@ -134,8 +134,7 @@ fn parse_executors(text: &str) -> Result<(String, u32), &'static str> {
 
 pub fn rebalance(args: RebalanceArgs) -> anyhow::Result<()> {
     if args.topology_conf.is_some() {
-        let cause =
-            "a rebalance cannot change the config: kill the topology, and submit it with -c";
+        let cause = "a rebalance cannot change the config: `update` the topology with -c";
         return Err(Invalid(cause.into()).into());
     }
     if args.resources.is_some() {

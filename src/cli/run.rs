@@ -12,7 +12,7 @@ use storm_runtime::internal::{run_local, serve_worker};
 use storm_topology::protocol::{self, LAUNCH_ENV, LocalRun, RUN_ENV};
 use storm_topology::secrets::{DIR_ENV, Secrets};
 use storm_topology::spec::TopologySpec;
-use storm_topology::state::request_watermark_reset;
+use storm_topology::state::{DropRequest, request_watermark_reset};
 
 use super::topology;
 use crate::security::{withheld_keys, withhold_keys};
@@ -26,12 +26,17 @@ pub struct Args {
     /// Keep checkpoints in this folder, and resume from the last one in it
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// With --data-dir: drop the state of this component, so that it may go, change or start empty.
+    /// Repeats
+    #[arg(long, value_name = "ID", requires = "data_dir")]
+    drop_state: Vec<String>,
     /// With --data-dir: keep all state, but start with no watermark
     #[arg(long, requires = "data_dir")]
     reset_watermarks: bool,
 }
 
-pub fn run(Args { topology: args, data_dir, reset_watermarks }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Args { topology: args, data_dir, drop_state, reset_watermarks } = args;
     let data_dir =
         data_dir.map(std::path::absolute).transpose().context("cannot use --data-dir")?;
     // The node would delete the run's checkpoints, since no topology of its own names them.
@@ -45,6 +50,7 @@ pub fn run(Args { topology: args, data_dir, reset_watermarks }: Args) -> anyhow:
     if reset_watermarks {
         request_watermark_reset(&mut spec.config, fastrand::u64(..));
     }
+    DropRequest::add_to(&mut spec.config, fastrand::u64(..), &drop_state);
     let mut secrets = Secrets::from_env();
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use storm_web::api::{ComponentError, ComponentRow, TopologyPage, Watermark, Worker};
+use storm_web::api::{ComponentError, ComponentRow, OutputPlace, TopologyPage, Watermark, Worker};
 
 use super::client::{ClientArgs, Route, is_not_found};
 use super::output::{self, Format, table};
@@ -41,6 +41,7 @@ pub fn status(args: Args) -> anyhow::Result<()> {
         workers(&page),
         lag(&page),
         section("Watermarks", watermarks(&page)),
+        section("Output in data folders", outputs(&page)),
         section("Not placed", page.unplaced.iter().cloned()),
         section("Failed tuples", fails(&page)),
         section("Latest errors", errors(&page)),
@@ -248,6 +249,13 @@ fn watermark(watermark: &Watermark) -> String {
     };
     let caveat = if *partial { " (partial: some of its executors do not report)" } else { "" };
     format!("{time}{caveat}, {explanation}")
+}
+
+fn outputs(page: &TopologyPage) -> impl Iterator<Item = String> {
+    page.outputs.iter().map(|OutputPlace { node, path, confirmed }| match confirmed {
+        true => format!("node {node}: {path}"),
+        false => format!("node {node} does not answer, and may have {path} in its data folder"),
+    })
 }
 
 fn fails(page: &TopologyPage) -> impl Iterator<Item = String> {

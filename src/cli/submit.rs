@@ -23,6 +23,12 @@ pub struct Args {
     /// Start from the last checkpoint of the killed topology of the same name
     #[arg(long)]
     resume: bool,
+    /// Start empty, and delete that checkpoint, even if it holds records that will not come again
+    #[arg(long, conflicts_with_all = ["resume", "drop_state"])]
+    fresh: bool,
+    /// Resume without the state of this component. Repeats
+    #[arg(long, value_name = "ID")]
+    drop_state: Vec<String>,
     /// With --resume: keep all state, but start with no watermark
     #[arg(long, requires = "resume")]
     reset_watermarks: bool,
@@ -43,6 +49,12 @@ pub fn submit(args: Args) -> anyhow::Result<()> {
     }
     if args.resume {
         route = route.with("resume", "true");
+    }
+    if args.fresh {
+        route = route.with("fresh", "true");
+    }
+    for id in &args.drop_state {
+        route = route.with("dropState", id);
     }
     if args.reset_watermarks {
         route = route.with("resetWatermarks", "true");

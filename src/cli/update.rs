@@ -21,6 +21,9 @@ pub struct Args {
     /// Only list the state that would be kept, dropped and added
     #[arg(long)]
     dry_run: bool,
+    /// Drop the state of this component, so that it may go, change or start empty. Repeats
+    #[arg(long, value_name = "ID")]
+    drop_state: Vec<String>,
     /// Keep all state, but start with no watermark: for when a wrong time has made all input late
     #[arg(long)]
     reset_watermarks: bool,
@@ -35,6 +38,9 @@ pub fn update(args: Args) -> anyhow::Result<()> {
     let client = args.cluster.client()?;
     let mut route =
         Route::new(["topology", &name, "update"]).with("dryRun", &args.dry_run.to_string());
+    for id in &args.drop_state {
+        route = route.with("dropState", id);
+    }
     if args.reset_watermarks {
         route = route.with("resetWatermarks", "true");
     }

@@ -203,6 +203,7 @@ impl Node {
         let mut loops = JoinSet::new();
         loops.spawn(self.clone().run_nimbus(raft.clone()));
         loops.spawn(self.clone().tend_members(raft.clone()));
+        loops.spawn(self.clone().expire_saved(raft.clone()));
         loops.spawn(self.clone().supervise(raft.clone()));
         loops.spawn(self.clone().repair_blobs(raft.clone()));
         loops.spawn(self.clone().sweep_blobs());

@@ -102,7 +102,11 @@ impl Node {
             Question::Workers => Answer::Workers(self.observe().workers()),
             Question::Readings => Answer::Readings(self.readings()),
             Question::Stats { topology_id } => {
-                Answer::Stats(self.observe().part(&topology_id, self.now()))
+                let name =
+                    self.state.get().topology(&topology_id).map(|it| it.definition.name.clone());
+                let outputs = name.map(|name| self.supervisor.outputs(&name)).unwrap_or_default();
+                let part = self.observe().part(&topology_id, self.now());
+                Answer::Stats(stats::Part { outputs, ..part })
             }
             Question::Latest { topology_id } => {
                 Answer::Latest(self.observe().latest(&topology_id, self.now()))

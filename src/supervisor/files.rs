@@ -106,3 +106,30 @@ fn unlock(folder: &Path) -> io::Result<()> {
     }
     Ok(())
 }
+
+/// The files and folders in a topology's output folder that hold anything. Where a folder has just
+/// one of those, that one is named in its place.
+pub fn outputs_in(folder: &Path) -> Vec<PathBuf> {
+    const MAX_NAMED: usize = 64;
+    let within = |folder: &Path| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let visible = entries.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
+        let written =
+            visible.filter(|it| it.metadata().is_ok_and(|it| it.is_dir() || it.len() > 0));
+        written.map(|entry| entry.path())
+    };
+    let mut outputs: Vec<_> = within(folder).take(MAX_NAMED + 1).collect();
+    if outputs.len() > MAX_NAMED {
+        return vec![folder.into()];
+    }
+    outputs.retain(|path| !path.is_dir() || within(path).next().is_some());
+    for path in &mut outputs {
+        while !path.is_symlink()
+            && let [only] = &within(path).take(2).collect::<Vec<_>>()[..]
+        {
+            path.clone_from(only);
+        }
+    }
+    outputs.sort();
+    outputs
+}

@@ -255,6 +255,12 @@ impl Supervisor {
         all
     }
 
+    /// What the sinks of topologies with this name have written to relative paths here.
+    pub fn outputs(&self, topology_name: &str) -> Vec<String> {
+        let outputs = files::outputs_in(&self.shared.folders.output(topology_name));
+        outputs.iter().map(|path| path.display().to_string()).collect()
+    }
+
     /// This node's logs of the topologies with this id or name, killed ones included.
     pub async fn logs(&self, topology: &str) -> io::Result<Vec<LogFile>> {
         let (root, topology) = (self.shared.folders.logs(), topology.to_owned());

@@ -120,7 +120,8 @@ fn an_update_is_listed_refused_reverted_or_kept_and_the_counts_stay_exact() {
     start(&cluster);
     let attempt = || cluster.topology("tally")["checkpoints"]["attempt"].clone();
     let before = attempt();
-    let listed = send(&cluster, "update", "tally-2", &["--dry-run"]).succeeds();
+    let listed =
+        send(&cluster, "update", "tally-2", &["--dry-run", "--drop-state", "old"]).succeeds();
     let expected = [
         "kept     the position of `numbers`",
         "kept     state `counts` of `tally`",
@@ -135,7 +136,7 @@ fn an_update_is_listed_refused_reverted_or_kept_and_the_counts_stay_exact() {
     goes_on(&cluster, "tally");
     cluster.wait_for_status("tally", "its latest update is reverted");
 
-    send(&cluster, "update", "tally-2", &[]).succeeds();
+    send(&cluster, "update", "tally-2", &["--drop-state", "old"]).succeeds();
     goes_on(&cluster, "tally-2");
     assert_never_started_empty(&cluster);
 }
@@ -156,11 +157,14 @@ fn neither_a_rescale_that_scatters_keys_nor_a_failing_setup_stops_a_worker() {
     let (_, worker, _) = cluster.worker_of("job", "old");
     cluster.cli(["rebalance", "job", "-e", "count=2"]).fails(2, "scatters its keys");
     cluster.write("job/topology.yaml", &yaml("new", "echo no such package; false"));
-    cluster.cli(["update", "job/topology.yaml"]).fails(1, "no such package");
+    cluster.cli(["update", "job/topology.yaml", "--drop-state", "old"]).fails(1, "no such package");
     assert_eq!(cluster.worker_of("job", "old").1.pid, worker.pid);
 
-    let (status, plan) =
-        cluster.nodes[0].post("topology/job/update", "application/yaml", yaml("new", "true"));
+    let (status, plan) = cluster.nodes[0].post(
+        "topology/job/update?dropState=old",
+        "application/yaml",
+        yaml("new", "true"),
+    );
     assert_eq!(status, 200, "{plan}");
     cluster.worker_of("job", "new");
     let update = serde_json::json!({ "id": plan["updateId"], "state": "updated", "cause": null });

@@ -20,6 +20,10 @@ pub const MAX_MANIFEST_BYTES: usize = 64 << 20;
 /// A worker starts another file once one has passed 64 MiB, so only a huge key group gets near this.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 
+/// The name under which tasks' records are kept, each in the group of its task's index. A record
+/// has a task's entries and watermarks.
+pub const RECORDS: &str = "__tasks";
+
 /// The name that a store gave a file. On a cluster it is the SHA-256 of the contents, in hex.
 pub type FileId = String;
 

@@ -4,6 +4,7 @@
 //! and no async runtime, so that every other crate can depend on it.
 
 pub mod assignment;
+pub mod carry;
 pub mod checkpoint;
 pub mod config;
 pub mod dead_letter;

@@ -9,7 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Settings, applies_to_component};
-use crate::state::Keeps;
+use crate::state::{Keeps, StateTraits};
 
 /// The stream of an emit or a subscription that names none.
 pub const DEFAULT_STREAM: &str = "default";
@@ -167,6 +167,8 @@ pub struct ComponentSpec {
     pub keyed_by: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Keeps::is_empty")]
     pub keeps: Keeps,
+    #[serde(default, skip_serializing_if = "StateTraits::is_default")]
+    pub state: StateTraits,
     /// Set if event time is read from what it emits. Otherwise it passes its inputs' watermarks on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event_time: Option<EventTime>,
@@ -202,6 +204,7 @@ impl ComponentSpec {
             inputs: Vec::new(),
             keyed_by: None,
             keeps: Keeps::default(),
+            state: StateTraits::default(),
             event_time: None,
             lateness_ms: None,
             order: InputOrder::Unknown,

@@ -1,16 +1,24 @@
-//! What components keep in checkpoints, and what of it a changed topology can take over.
+//! What components keep in checkpoints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Settings};
 use crate::dead_letter::{Action, Request};
-use crate::problem::{list, quote};
 use crate::spec::{ComponentSpec, Grouping, Guarantee, Input, Role, TopologySpec};
 
 /// The name under which a bolt's timers are kept among its keyed states.
 pub const TIMERS: &str = "__timers";
+
+/// The name of a mark that a sink has in a checkpoint which lists output that is yet to be published.
+pub const UNPUBLISHED: &str = "__unpublished";
+
+/// The name by which a [`DropRequest`] refers to a component's entries.
+pub const ENTRIES: &str = "entries";
+
+/// The config key that holds a [`DropRequest`].
+const DROP_REQUEST: &str = "topology.state.drop.request";
 
 /// The config key that holds the id of a request to reset the watermarks.
 const WATERMARK_RESET_ID: &str = "topology.watermarks.reset.id";
@@ -21,6 +29,45 @@ const WATERMARK_RESET_ID: &str = "topology.watermarks.reset.id";
 /// that lacks it loses its watermarks. So the `id` must be one that no checkpoint has yet.
 pub fn request_watermark_reset(config: &mut Config, id: u64) {
     config.insert(WATERMARK_RESET_ID.into(), format!("{id:016x}").into());
+}
+
+/// The user's word that some state may go. As with [`request_watermark_reset`], only a checkpoint
+/// from before the request loses it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DropRequest {
+    id: String,
+    /// Each is a component's id for all of its state, or `ID/NAME` for one state.
+    pub(crate) targets: BTreeSet<String>,
+}
+
+impl DropRequest {
+    /// Makes the topology with this config start without the state of `targets`, if there are any.
+    pub fn add_to(config: &mut Config, id: u64, targets: &[String]) {
+        if !targets.is_empty() {
+            let request =
+                Self { id: format!("{id:016x}"), targets: targets.iter().cloned().collect() };
+            config.insert(DROP_REQUEST.into(), serde_json::json!(request));
+        }
+    }
+}
+
+/// What decides whether another version of a component can take over what it keeps.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StateTraits {
+    /// The options that give its state a meaning, each in one spelling. Release 0.1.0 stored none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub options: BTreeMap<String, String>,
+    /// Whether its entries are only output that waits for a commit, so that a handover empties them.
+    pub is_sink: bool,
+    /// Whether a spout that starts with no position sends again all that it has ever sent.
+    pub rereads: bool,
+}
+
+impl StateTraits {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What a component's code says that it keeps.
@@ -79,6 +126,12 @@ impl Mode {
 }
 
 impl ComponentSpec {
+    /// Whether it is a bolt with managed state. Output that a sink has prepared is none.
+    pub fn has_managed_state(&self) -> bool {
+        self.role == Role::Bolt
+            && (!self.keeps.keyed.is_empty() || (self.keeps.entries && !self.state.is_sink))
+    }
+
     /// The fields of an input that are the key of this bolt's state.
     pub fn key_fields<'a>(&'a self, input: &'a Input) -> &'a [String] {
         match (&self.keyed_by, &input.grouping) {
@@ -105,6 +158,12 @@ pub struct Shape {
     /// The id that [`request_watermark_reset`] has given this version of the topology.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermark_reset_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drop_request: Option<DropRequest>,
+    /// The spouts that would not send their records again after an empty start. Release 0.1.0 did
+    /// not record them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub one_way_spouts: Option<BTreeSet<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,19 +173,8 @@ pub struct ComponentShape {
     /// As its first input that is no broadcast names them.
     pub key: Vec<String>,
     pub grouped_by: Vec<String>,
-}
-
-/// What a topology takes over from another's checkpoint. Each line names one piece of state.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Carry {
-    pub kept: Vec<String>,
-    pub dropped: Vec<String>,
-    /// It starts empty.
-    pub added: Vec<String>,
-    /// Each with its reason. With any, the checkpoint must not be used.
-    pub refused: Vec<String>,
-    /// Whether every component starts with no watermark, in place of the stored one.
-    pub resets_watermarks: bool,
+    #[serde(default, skip_serializing_if = "StateTraits::is_default")]
+    pub traits: StateTraits,
 }
 
 impl Shape {
@@ -138,126 +186,23 @@ impl Shape {
                 keeps: component.keeps.clone(),
                 key: input.map_or(&[][..], |input| component.key_fields(input)).into(),
                 grouped_by: input.map_or(&[][..], |input| component.group_fields(input)).into(),
+                traits: component.state.clone(),
             };
             (component.id.clone(), shape)
         };
-        let keepers = spec.components.iter().filter(|component| !component.keeps.is_empty());
+        let is_exact = spec.guarantee == Guarantee::ExactlyOnce;
+        let keeps_anything =
+            |it: &&ComponentSpec| !it.keeps.is_empty() || (is_exact && it.state.is_sink);
+        let is_one_way = |it: &&ComponentSpec| it.role == Role::Spout && !it.state.rereads;
+        let one_way_spouts = spec.components.iter().filter(is_one_way).map(|it| it.id.clone());
         let reset_id = spec.config.get(WATERMARK_RESET_ID).and_then(|id| id.as_str());
+        let drop_request = spec.config.get(DROP_REQUEST);
         Self {
             key_groups: Settings::read(&spec.config).key_groups,
-            components: keepers.map(shape).collect(),
+            components: spec.components.iter().filter(keeps_anything).map(shape).collect(),
             watermark_reset_id: reset_id.map(String::from),
+            drop_request: drop_request.and_then(|it| DropRequest::deserialize(it).ok()),
+            one_way_spouts: Some(one_way_spouts.collect()),
         }
-    }
-
-    /// What becomes of this shape's state under `new`.
-    pub fn carry_to(&self, new: &Shape) -> Carry {
-        let resets_watermarks =
-            new.watermark_reset_id.is_some() && new.watermark_reset_id != self.watermark_reset_id;
-        let mut carry = Carry { resets_watermarks, ..Carry::default() };
-        for (id, old) in &self.components {
-            let heir = new.components.get(id).filter(|heir| heir.role == old.role);
-            if old.keeps.entries {
-                let kept = heir.is_some_and(|heir| heir.keeps.entries);
-                (if kept { &mut carry.kept } else { &mut carry.dropped }).push(entries(id, old));
-            }
-            for (name, was) in &old.keeps.keyed {
-                let what = keyed(id, name);
-                let Some((heir, is)) = heir.and_then(|it| Some((it, it.keeps.keyed.get(name)?)))
-                else {
-                    carry.dropped.push(what);
-                    continue;
-                };
-                let versions = format!("from version {} to {}", was.version, is.version);
-                let changed = |what, old: &[String], new: &[String]| {
-                    format!("{what} would change from {} to {}", fields(old), fields(new))
-                };
-                let objection = if self.key_groups != new.key_groups {
-                    let (old, new) = (self.key_groups, new.key_groups);
-                    format!("`topology.key.groups` would change from {old} to {new}")
-                } else if old.key != heir.key {
-                    changed("its key", &old.key, &heir.key)
-                } else if old.grouped_by != heir.grouped_by {
-                    changed("its grouping", &old.grouped_by, &heir.grouped_by)
-                } else if was.version == is.version {
-                    carry.kept.push(what);
-                    continue;
-                } else if is.migrates {
-                    carry.kept.push(format!("{what}, migrated {versions}"));
-                    continue;
-                } else {
-                    format!("there is no migration {versions}")
-                };
-                carry.refused.push(format!("{what}: {objection}"));
-            }
-        }
-        for (id, is) in &new.components {
-            let was = self.components.get(id).filter(|was| was.role == is.role).map(|it| &it.keeps);
-            if is.keeps.entries && !was.is_some_and(|was| was.entries) {
-                carry.added.push(entries(id, is));
-            }
-            let is_new = |name: &&String| !was.is_some_and(|was| was.keyed.contains_key(*name));
-            carry.added.extend(is.keeps.keyed.keys().filter(is_new).map(|name| keyed(id, name)));
-        }
-        carry
-    }
-}
-
-fn entries(id: &str, shape: &ComponentShape) -> String {
-    let what = if shape.role == Role::Spout { "position" } else { "entries" };
-    format!("the {what} of {}", quote(id))
-}
-
-fn keyed(id: &str, name: &str) -> String {
-    match name {
-        TIMERS => format!("the timers of {}", quote(id)),
-        name => format!("state {} of {}", quote(name), quote(id)),
-    }
-}
-
-fn fields(fields: &[String]) -> String {
-    if fields.is_empty() { "no field".into() } else { list(fields) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn shape(id: &str, key: &str, version: u32, migrates: bool) -> Shape {
-        let mut bolt = ComponentSpec::new(id, Role::Bolt);
-        bolt.keeps.keyed.insert("totals".into(), StateVersion { version, migrates });
-        let grouping = Grouping::Fields(vec![key.into()]);
-        bolt.inputs.push(Input { component: "in".into(), stream: "default".into(), grouping });
-        Shape::of(&TopologySpec { components: vec![bolt], ..TopologySpec::default() })
-    }
-
-    #[test]
-    fn state_follows_its_components_id_and_refuses_another_key_or_version() {
-        let carry = |new| shape("count", "word", 1, false).carry_to(&new);
-        let totals = "state `totals` of `count`";
-        assert_eq!(carry(shape("count", "word", 1, false)).kept, [totals]);
-        let renamed = carry(shape("tally", "word", 1, false));
-        assert_eq!(renamed.dropped, [totals]);
-        assert_eq!(renamed.added, ["state `totals` of `tally`"]);
-        assert!(carry(shape("count", "word", 2, true)).kept[0].ends_with("from version 1 to 2"));
-        assert!(carry(shape("count", "word", 2, false)).refused[0].contains("no migration"));
-        assert!(carry(shape("count", "line", 1, true)).refused[0].contains("key would change"));
-        let regrouped = Shape { key_groups: 7, ..shape("count", "word", 1, false) };
-        assert!(carry(regrouped).refused[0].contains("topology.key.groups"));
-    }
-
-    #[test]
-    fn watermarks_are_reset_only_in_a_checkpoint_from_before_the_request() {
-        let requested = |id| {
-            let mut spec = TopologySpec::default();
-            request_watermark_reset(&mut spec.config, id);
-            Shape::of(&spec)
-        };
-        let plain = Shape::of(&TopologySpec::default());
-        assert!(plain.carry_to(&requested(1)).resets_watermarks);
-        assert!(requested(1).carry_to(&requested(2)).resets_watermarks);
-        assert!(!requested(1).carry_to(&requested(1)).resets_watermarks);
-        assert!(!requested(1).carry_to(&plain).resets_watermarks);
-        assert!(!plain.carry_to(&plain).resets_watermarks);
     }
 }

@@ -43,7 +43,7 @@ pub trait Backend: Send + Sync {
     fn submit(&self, submission: Submission) -> BoxFuture<'_, Result<Submitted, ApiError>>;
 
     /// Validates a new version of a topology, says what becomes of its state and, unless it is a
-    /// dry run, starts the update. It ignores the submission's name, owner, `active` and `resume`.
+    /// dry run, starts the update. It ignores the submission's name, owner, `active` and `start`.
     fn update(
         &self,
         topology: String,
@@ -108,10 +108,21 @@ pub struct Submission {
     pub config: Config,
     pub owner: String,
     pub active: bool,
-    /// From the checkpoint of the killed topology of the same name.
-    pub resume: bool,
+    pub start: Start,
+    /// The state that may go: components' ids, or `ID/NAME` for one state.
+    pub drop_state: Vec<String>,
     /// Whether the state that it takes over starts with no watermark.
     pub reset_watermarks: bool,
+}
+
+/// What a submit does with the checkpoint of a killed topology of the same name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// It resumes if starting empty would lose records.
+    Auto,
+    Resume,
+    /// It starts empty, and the checkpoint is deleted.
+    Fresh,
 }
 
 pub enum Source {

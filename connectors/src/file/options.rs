@@ -133,6 +133,8 @@ impl FileSpoutOptions {
             Ok(()) => add_spout(self, topology, id, FileSpout::new)?,
             Err(_) => add_spout(self, topology, id, Forgetful::new)?,
         };
+        // A file that is followed may have been rotated away since it was read.
+        let spout = spout.rereads(!self.is_stdin() && !(self.follow && self.resume));
         Ok(if self.format == FileFormat::Lines { spout.outputs(["line"]) } else { spout })
     }
 

@@ -188,7 +188,8 @@ impl KafkaSpoutOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
-        let spout = add_spout(self, topology, id, KafkaSpout::new)?;
+        let rereads = matches!(self.start, KafkaStart::Earliest | KafkaStart::Time(_));
+        let spout = add_spout(self, topology, id, KafkaSpout::new)?.rereads(rereads);
         Ok(match self.format {
             KafkaFormat::Json => spout,
             _ => spout.outputs(DEFAULT_OUTPUTS.iter().copied()),

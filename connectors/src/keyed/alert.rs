@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use storm_runtime::internal::NONE;
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Emit, Keeps, Result, Row, State, Timestamp,
     TopologyBuilder, Tuple, ValueRef, Values,
@@ -68,7 +69,11 @@ impl AlertOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        add_bolt(self, topology, id, Alert::new)
+        let spelling = |source: &str| source.split_whitespace().collect::<Vec<_>>().join(" ");
+        Ok(add_bolt(self, topology, id, Alert::new)?
+            .state_depends_on("when", spelling(&self.when))
+            .state_depends_on("until", spelling(self.until.as_deref().unwrap_or(NONE)))
+            .state_depends_on("time", self.time.as_deref().unwrap_or(NONE)))
     }
 
     fn compile(&self, fields: &[String]) -> Result<(Expression, Option<Expression>), Fault> {

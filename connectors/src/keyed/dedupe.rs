@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Emit, Error, Keeps, Key, Metric, Result, State, Timer,
     Timestamp, TopologyBuilder, Tuple, ValueRef,
@@ -86,8 +86,27 @@ impl Kind for DedupeOptions {
     }
 }
 
-/// When each key expires, in microseconds since 1970.
-const SEEN: State<i64> = State::new("seen").merge(|until, other| *until = other.max(*until));
+const SEEN: State<Seen> = State::new("seen").merge(|seen, other| seen.0 = other.0.max(seen.0));
+
+/// When a key was passed on, in microseconds since 1970 with all bits inverted, so that a changed
+/// `expiry` applies to it. A number that is not negative is from release 0.1.0, which stored when the
+/// key expires.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Seen(i64);
+
+impl Seen {
+    fn at(now: Timestamp) -> Self {
+        Self(!now.unix_micros())
+    }
+
+    fn expires(self, expiry: Duration) -> Result<Timestamp> {
+        let span = i64::try_from(expiry.as_micros()).unwrap_or(i64::MAX);
+        let micros = if self.0 < 0 { (!self.0).saturating_add(span) } else { self.0 };
+        Timestamp::from_unix_micros(micros)
+            .ok_or_else(|| Error::fatal("the expiry is beyond the year 9999"))
+    }
+}
 
 struct Dedupe {
     options: DedupeOptions,
@@ -111,15 +130,16 @@ impl Bolt for Dedupe {
             out.emit(input);
             return Ok(());
         }
-        let now = out.wall_time().unix_micros();
-        if out.state(SEEN).get(input)?.is_some_and(|until| now < until) {
+        let now = out.wall_time();
+        if let Some(seen) = out.state(SEEN).get(input)?
+            && now < seen.expires(self.options.expiry)?
+        {
             self.duplicates.add(1.0);
             return Ok(());
         }
-        let until = i64::try_from(self.options.expiry.as_micros()).ok();
-        let until = until.and_then(|span| Timestamp::from_unix_micros(now.checked_add(span)?));
-        let until = until.ok_or_else(|| Error::fatal("the expiry is beyond the year 9999"))?;
-        out.state(SEEN).put(input, until.unix_micros())?;
+        let seen = Seen::at(now);
+        let until = seen.expires(self.options.expiry)?;
+        out.state(SEEN).put(input, seen)?;
         out.set_timer(input, Timer::Processing(until))?;
         // A replay would be dropped as a duplicate, so only a rollback can bring this back.
         out.emit_with(Emit::default().unanchored(), input);
@@ -128,6 +148,10 @@ impl Bolt for Dedupe {
 
     fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {
         let Timer::Processing(now) = timer else { return Ok(()) };
-        out.state(SEEN).modify(key, |seen| _ = seen.take_if(|until| *until <= now.unix_micros()))
+        let Some(seen) = out.state(SEEN).get(key)? else { return Ok(()) };
+        match seen.expires(self.options.expiry)? {
+            until if now < until => out.set_timer(key, Timer::Processing(until)),
+            _ => out.state(SEEN).delete(key).map(drop),
+        }
     }
 }

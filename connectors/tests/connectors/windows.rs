@@ -156,15 +156,33 @@ fn windows_by_the_clock_fire_on_time_and_at_the_end_of_input_but_not_at_a_kill()
 }
 
 #[test]
-fn an_update_of_the_size_closes_the_old_windows_and_loses_no_tuple() {
+#[should_panic = "`size` would change from `10s` to `2s`"]
+fn open_windows_are_never_loaded_under_another_size() {
     let sized = |size| {
         window(json!({ "by": ["key"], "time": "at", "size": size, "aggregates": { "n": "count" } }))
     };
     let mut story = Story::new(sized(10));
     story.send(0, json!([["k", 1000, 0], ["quiet", 1000, 0]]));
     story.update(sized(2));
-    assert_eq!(story.send(0, json!([["k", 2000, 0]])), ["[k,00Z,10Z,1]"]);
-    assert_eq!(story.send(0, json!([["k", 10_000, 0]])), ["[k,02Z,04Z,1]", "[quiet,00Z,10Z,1]"]);
+}
+
+#[test]
+fn a_changed_expiry_applies_to_the_keys_that_dedupe_remembers() {
+    let dedupe = |secs| {
+        let options = storm_connectors::DedupeOptions::new(["key"], Duration::from_secs(secs));
+        bolt(move |topology| {
+            options.add_to(topology, "subject").unwrap().outputs(["key", "at", "x"])
+        })
+    };
+    let row = || json!([["k", 0, 0]]);
+    let mut story = Story::new(dedupe(5));
+    assert_eq!(story.send(0, row()), ["[k,0,0]"]);
+    story.update(dedupe(100));
+    story.wait(20_000);
+    assert_eq!(story.send(0, row()), NOTHING);
+    story.update(dedupe(1));
+    story.wait(2_000);
+    assert_eq!(story.send(0, row()), ["[k,0,0]"]);
 }
 
 /// Counts tuples, and the merges, which in a tumbling window only pre-aggregation causes.

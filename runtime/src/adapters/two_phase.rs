@@ -175,7 +175,7 @@ impl<S: TwoPhaseSink> TwoPhase<S> {
 
 impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
     fn declare(keeps: &mut Keeps) {
-        keeps.entries();
+        crate::state::keep_output(keeps.entries());
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {

@@ -5,16 +5,18 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
+use storm_topology::carry::Carry;
 use storm_topology::checkpoint::{Checkpoint, FileId, MAX_MANIFEST_BYTES, Manifest, Piece};
 use storm_topology::dead_letter::DeadLetters;
 use storm_topology::spec::Grouping;
-use storm_topology::state::Carry;
+use storm_topology::state::Mode;
 
 use super::desk::Resume;
 use super::file::Stored;
+use super::folder::Folder;
 use super::upgrade::Regrouper;
 use super::writer::{Address, Kept, Writer, describe};
-use super::{Ask, Setback, fetch};
+use super::{Ask, Setback, Store, fetch};
 use crate::dead_letters::files::{Served, serve_request};
 use crate::engine::executor::Code;
 use crate::engine::plan::{Component, ExecutorId, Plan};
@@ -83,6 +85,33 @@ pub(crate) fn load(
     Ok(Loaded { number, resumes: resumes.collect(), writer, dead_letters, letters_left: left })
 }
 
+/// Fails unless a local run may go on from the checkpoint in its folder. On a cluster, the node that
+/// takes the submit or the update decides that.
+pub(crate) fn check_resume(plan: &Plan, folder: &Folder) -> Result<(), String> {
+    let Some(checkpoint) = folder.standing().checkpoint else { return Ok(()) };
+    let ask =
+        |request| folder.ask(request, &|| false).map_err(|it| Setback::Failed(it.to_string()));
+    let cannot = format!("`{}` cannot resume from checkpoint {}", plan.name, checkpoint.number);
+    let manifest = read_manifest(&checkpoint, &ask, &mut Vec::new());
+    let manifest = manifest.map_err(|setback| format!("{cannot}: {}", setback.into_cause()))?;
+    let carry = manifest.carry_to(&plan.shape);
+    carry.check(&cannot)?;
+    carry.notes().iter().for_each(|note| tracing::info!("{note}"));
+    // Such a run takes no checkpoint that would replace this one.
+    if plan.mode == Mode::Off { folder.forget_checkpoint() } else { Ok(()) }
+}
+
+fn read_manifest(
+    checkpoint: &Checkpoint,
+    ask: Ask<'_>,
+    bytes: &mut Vec<u8>,
+) -> Result<Manifest, Setback> {
+    std::fs::File::open(fetch(ask, &checkpoint.manifest)?)
+        .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64).read_to_end(bytes))
+        .map_err(|error| unreadable(&checkpoint.manifest, error))?;
+    Manifest::decode(bytes).map_err(Setback::Halted)
+}
+
 /// The key groups of a component's task. Without a fields grouping, the first has them all.
 fn groups_of(plan: &Plan, component: &Component, task: u32) -> Range<u32> {
     let spreads = component.spec.inputs.iter().any(|it| matches!(it.grouping, Grouping::Fields(_)));
@@ -113,21 +142,16 @@ struct Regrouped {
 impl Loader<'_> {
     fn read_all(&mut self, checkpoint: &Checkpoint, ask: Ask<'_>) -> Result<(), Setback> {
         let mut bytes = Vec::new();
-        std::fs::File::open(fetch(ask, &checkpoint.manifest)?)
-            .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64).read_to_end(&mut bytes))
-            .map_err(|error| unreadable(&checkpoint.manifest, error))?;
-        let manifest = Manifest::decode(&bytes).map_err(Setback::Halted)?;
-        let Carry { refused, resets_watermarks, .. } = manifest.shape.carry_to(&self.plan.shape);
-        if !refused.is_empty() {
-            return Err(Setback::Halted(format!(
-                "this topology cannot use {}",
-                refused.join("; ")
-            )));
+        let manifest = read_manifest(checkpoint, ask, &mut bytes)?;
+        let carry = manifest.carry_to(&self.plan.shape);
+        if carry.misreads {
+            let refused = carry.refused.join("; ");
+            return Err(Setback::Halted(format!("this topology cannot use {refused}")));
         }
         self.dead_letters.clone_from(&manifest.dead_letters);
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
         for piece in &manifest.pieces {
-            if let Some(component) = self.heir(&manifest, piece) {
+            if let Some(component) = self.heir(&manifest, &carry, piece) {
                 by_file.entry((piece.written, &piece.file)).or_default().push((component, piece));
             }
         }
@@ -166,7 +190,7 @@ impl Loader<'_> {
                 }
             }
         }
-        if resets_watermarks {
+        if carry.resets_watermarks {
             tracing::info!("the watermarks of checkpoint {} are reset", checkpoint.number);
             for record in self.records.values_mut() {
                 // All else that a record holds tells how far event time had come.
@@ -236,16 +260,19 @@ impl Loader<'_> {
     }
 
     /// The component that needs some of a piece in this worker.
-    fn heir(&self, manifest: &Manifest, piece: &Piece) -> Option<usize> {
+    fn heir(&self, manifest: &Manifest, carry: &Carry, piece: &Piece) -> Option<usize> {
         let index = self.plan.components.iter().position(|it| it.spec.id == piece.component)?;
         let (spec, tasks) = (&self.plan.components[index].spec, self.tasks.get(&index)?);
         let (first, last) = piece.groups;
         let was = manifest.shape.components.get(&piece.component);
         let needs = match piece.state.as_str() {
-            RECORDS => was.is_none_or(|was| was.role == spec.role),
+            RECORDS => {
+                was.is_none_or(|was| was.role == spec.role) && !carry.drops(&spec.id, RECORDS)
+            }
             state => {
                 let overlaps = |it: &TaskState| it.groups.start <= last && first < it.groups.end;
                 spec.keeps.keyed.contains_key(state)
+                    && !carry.drops(&spec.id, state)
                     && (manifest.version == 1 || tasks.iter().any(overlaps))
             }
         };

@@ -102,6 +102,7 @@ pub(crate) fn run(
     plan.site.resumable = data_dir.is_some();
     plan.site.dead_letters = Destination::File(dead_letter_file(&plan, data_dir.as_deref()));
     let store = Arc::new(store(&plan, data_dir)?);
+    crate::checkpoint::load::check_resume(&plan, &store)?;
     let board = Switchboard::new(plan, Clock::system());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let driven = runtime.and_then(|runtime| {

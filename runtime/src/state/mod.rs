@@ -121,6 +121,14 @@ pub struct Keeps {
     pub(crate) mistakes: Vec<String>,
     /// Whether the end of input leaves event time where it is.
     pub(crate) timers_last: bool,
+    /// Whether the bolt's entries are output that waits for a commit.
+    pub(crate) is_sink: bool,
+}
+
+/// Says that under `exactly-once` a bolt puts the output that it has prepared in entries. That alone
+/// makes no topology take checkpoints.
+pub fn keep_output(keeps: &mut Keeps) {
+    keeps.is_sink = true;
 }
 
 impl Keeps {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use storm_topology::checkpoint::RECORDS;
 use storm_topology::state::TIMERS;
 
 use super::groups::{Frozen, Table, damaged};
@@ -12,9 +13,6 @@ use super::timers::Timers;
 use super::{Entries, Keeps};
 use crate::value::encoding::{self, Reader};
 use crate::{Result, Timestamp, Value};
-
-/// The name under which tasks' records are kept, each in the group of its task's index.
-pub(crate) const RECORDS: &str = "__tasks";
 
 /// A task's keyed states and timers.
 #[derive(Default)]
@@ -106,5 +104,16 @@ impl Frozen for Record {
         [seen, sent, (*finished).into(), entries, closed]
             .iter()
             .try_for_each(|it| encoding::store(it, out))
+    }
+}
+
+/// Whether a sink's entries list any output. It is stored as one byte, or as nothing if they do not,
+/// so that a manifest shows it.
+pub(crate) struct Unpublished(pub bool);
+
+impl Frozen for Unpublished {
+    fn write(&self, out: &mut Vec<u8>) -> Result<()> {
+        out.extend(self.0.then_some(1));
+        Ok(())
     }
 }

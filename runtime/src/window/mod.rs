@@ -43,6 +43,7 @@ mod pane_list;
 mod panes;
 mod policy;
 mod shape;
+pub(crate) mod spelling;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -224,7 +225,7 @@ impl<A: Aggregate> Plan<A> {
         Ok(Some(at))
     }
 
-    /// Whether a key's panes are cut as these windows are. An update may have changed that.
+    /// Whether a key's panes are cut as these windows are. Release 0.1.0 let an update change that.
     #[inline]
     fn fits(&self, panes: &Panes<A::State>) -> bool {
         panes.shape == self.windows.shape && panes.zone == self.zone
@@ -243,12 +244,16 @@ impl TopologyBuilder {
         aggregate: A,
     ) -> BoltDeclarer<'_> {
         let basis = windows.shape.basis;
+        let options = windows.defining_options();
         let combines = basis != Basis::Count && windows.check().is_ok();
         // A zone that is not known keeps the bolt from opening.
         let zone = Zone::try_from(windows.timezone.clone()).unwrap_or_default();
         let plan = Arc::new(Plan { windows, zone, aggregate });
         let shared = plan.clone();
         let mut bolt = self.bolt(id, move || Windowed::new(plan.clone()));
+        for (option, value) in options {
+            bolt = bolt.state_depends_on(option, value);
+        }
         if combines {
             bolt = bolt.combine(move || PreAggregate(shared.clone()));
         }

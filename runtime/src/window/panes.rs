@@ -59,7 +59,7 @@ pub struct Window<S> {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Panes<S> {
-    /// Stored, like the zone, since an update may change it under open windows.
+    /// Stored, like the zone, since release 0.1.0 let an update change it under open windows.
     pub shape: Shape,
     #[serde(default, skip_serializing_if = "Zone::is_utc")]
     pub zone: Zone,

@@ -7,7 +7,7 @@ use storm_topology::assignment::Epoch;
 use super::{Change, clipped, require};
 use crate::command::{Asker, Commit, Refusal};
 use crate::keeping::{Burst, Checkpoint, Keeping, Saved, Stage};
-use crate::limits::{MAX_SAVED, SAVED_SECS};
+use crate::limits::SAVED_SECS;
 use crate::topology::{BlobId, Definition, Topology};
 
 /// A rollback this soon after another belongs to its burst.
@@ -149,26 +149,16 @@ impl Change<'_> {
         let lineage = topology.keeping.lineage.clone();
         let saved = Saved { lineage, checkpoint, expiry: self.timer(SAVED_SECS) };
         self.state.saved.insert(topology.definition.name.clone(), Arc::new(saved));
-        let (number, hours) = (checkpoint.number, SAVED_SECS / 3600);
-        let message = format!("checkpoint {number} is kept for {hours} h, for `submit --resume`");
+        let message = format!("checkpoint {} is kept under the topology's name", checkpoint.number);
         self.record("checkpoint_saved", Some(&topology.id), message);
-        if self.state.saved.len() > MAX_SAVED
-            && let Some((oldest, _)) = self.state.saved.iter().min_by_key(|(_, it)| it.expiry.id)
-        {
-            self.discard(&oldest.clone(), &format!("the cluster keeps at most {MAX_SAVED}"));
-        }
     }
 
     pub(super) fn expire(&mut self, name: &str, timer: Epoch) {
         if self.state.saved(name).is_some_and(|saved| saved.expiry.id == timer) {
-            self.discard(name, "its time is up");
+            self.state.saved.remove(name);
+            let message = format!("the saved checkpoint of `{name}` was deleted");
+            self.record("checkpoint_deleted", None, message);
         }
-    }
-
-    fn discard(&mut self, name: &str, why: &str) {
-        self.state.saved.remove(name);
-        let message = format!("the saved checkpoint of `{name}` was deleted: {why}");
-        self.record("checkpoint_deleted", None, message);
     }
 
     pub(super) fn step_back(&mut self, name: &str) -> Result<String, Refusal> {

@@ -156,7 +156,7 @@ impl Nimbus {
             }
         }
         let timers = state.topologies().flat_map(|it| it.timers().chain(it.deadlines()));
-        let timers = timers.chain(state.saved.values().map(|saved| &saved.expiry)).map(|timer| {
+        let timers = timers.map(|timer| {
             let whole = Duration::from_secs(timer.secs.into());
             // Only the wall clock can tell a new leader how much of a wait has passed.
             let left = match gap {
@@ -209,11 +209,6 @@ impl Nimbus {
                 if over || self.is_over(timer.id, turn.now) {
                     ended.push(Action::Elapsed { topology: topology.id.clone(), timer: timer.id });
                 }
-            }
-        }
-        for (name, saved) in &turn.state.saved {
-            if self.is_over(saved.expiry.id, turn.now) {
-                ended.push(Action::Expire { name: name.clone(), timer: saved.expiry.id });
             }
         }
         ended.into_iter().for_each(|action| turn.propose(action));

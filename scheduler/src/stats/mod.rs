@@ -69,6 +69,8 @@ pub struct Part {
     pub workers: Vec<WorkerPart>,
     pub totals: Vec<Totals>,
     pub errors: Vec<ErrorRecord>,
+    /// The files and folders that its sinks have written in the node's data folder.
+    pub outputs: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -162,7 +162,7 @@ impl StatsStore {
             let (component, windows) = (component.clone(), Windows::default());
             Totals { component, tasks: Some(tasks), windows, recent_ms: 0, latest, latest_ms }
         });
-        Part { workers: workers.collect(), totals: totals.collect(), errors: Vec::new() }
+        Part { workers: workers.collect(), totals: totals.collect(), ..Part::default() }
     }
 
     pub fn part(&self, topology_id: &str, now: Now) -> Part {

@@ -216,7 +216,7 @@ fn a_halt_stands_until_every_worker_says_otherwise() {
 }
 
 #[test]
-fn the_checkpoint_committed_while_draining_is_kept_for_a_resume_until_its_time_is_up() {
+fn the_checkpoint_committed_while_draining_is_kept_for_a_resume_until_a_node_deletes_it() {
     let mut cluster = Simulation::keeping();
     let lineage = cluster.topology("t").id;
     let resume = |number| {
@@ -242,10 +242,13 @@ fn the_checkpoint_committed_while_draining_is_kept_for_a_resume_until_its_time_i
     cluster.run_secs(2.0);
 
     cluster.submit(&stateful(1)).unwrap();
-    cluster.elapsed += std::time::Duration::from_secs((SAVED_SECS - 10).into());
+    cluster.elapsed += std::time::Duration::from_secs((SAVED_SECS + 10).into());
     cluster.run_secs(1.0);
     assert_eq!((cluster.ordered(), cluster.referenced()), (None, vec![2]));
-    cluster.run_secs(10.0);
+    let saved = cluster.state.saved("t").unwrap().clone();
+    let end_ms = saved.expiry.started_ms + u64::from(SAVED_SECS) * 1000;
+    assert_eq!([end_ms - 1, end_ms].map(|now| cluster.state.overdue_saved(now).count()), [0, 1]);
+    cluster.request(saved.deletion("t")).unwrap();
     assert!(cluster.referenced().is_empty());
 }
 
@@ -256,27 +259,6 @@ fn a_recovery_can_step_back_once() {
     cluster.request(Action::StepBack { topology: "t".into() }).unwrap();
     assert_eq!(cluster.ordered(), Some(1));
     refused(cluster.request(Action::StepBack { topology: "t".into() }), "no earlier checkpoint");
-}
-
-#[test]
-fn the_oldest_saved_checkpoint_makes_way_for_one_too_many() {
-    for (earlier, keeps_oldest) in [(1999, true), (2000, false)] {
-        let mut cluster = Simulation::keeping();
-        let Topology { id, keeping, .. } = cluster.topology("t");
-        for n in 0..earlier {
-            let expiry = Timer { id: Epoch((n != 500).into()), started_ms: 0, secs: SAVED_SECS };
-            let saved =
-                Saved { lineage: n.to_string(), checkpoint: keeping.latest.unwrap(), expiry };
-            cluster.state.saved.insert(n.to_string(), saved.into());
-        }
-        cluster.kill("t", Some(1)).unwrap();
-        for _wait_then_drain in 0..2 {
-            let timer = cluster.topology("t").status.timer().unwrap().id;
-            cluster.request(Action::Elapsed { topology: id.clone(), timer }).unwrap();
-        }
-        let kept = ["t", "500"].map(|name| cluster.state.saved(name).is_some());
-        assert_eq!((kept, cluster.state.saved.len()), ([true, keeps_oldest], 2000));
-    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The node, as the REST API sees it.
 
 mod dead_letters;
+mod resume;
 pub mod specs;
 pub mod submit;
 mod update;

@@ -13,13 +13,14 @@ use storm_scheduler::{Action, ClusterState, Definition, Reply};
 use storm_topology::config::Config;
 use storm_topology::problem::Severity;
 use storm_topology::spec::TopologySpec;
-use storm_topology::state::{Shape, request_watermark_reset};
+use storm_topology::state::{DropRequest, Shape, request_watermark_reset};
 use storm_topology::yaml::Options;
 use storm_web::api::Submitted;
 use storm_web::{ApiError, Source, Submission};
 use tokio::sync::SemaphorePermit;
 use tokio::task::block_in_place;
 
+use super::resume::Succession;
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
 use crate::node::Node;
 use crate::node::blobs::{Incoming, check_room};
@@ -58,32 +59,30 @@ impl Checked {
 impl Node {
     pub async fn submit(self: &Arc<Self>, submission: Submission) -> Result<Submitted, ApiError> {
         let _turn = self.turn_to_submit()?;
-        let Submission { source, name, config, owner, active, resume, reset_watermarks } =
-            submission;
+        let config = config_of(&submission);
+        let Submission { source, name, owner, active, start, .. } = submission;
         if self.is_fresh_founder() {
             tokio::time::sleep(FOUNDER_WAIT.saturating_sub(self.started.elapsed())).await;
         }
         self.check_not_rival().map_err(ApiError::conflict)?;
 
         let Checked { file, definition, shape, mut warnings, .. } =
-            self.check(source, name, config, reset_watermarks).await?;
+            self.check(source, name, config).await?;
         let (name, definition) = (definition.name.clone(), Definition { owner, ..definition });
         let mut action = Action::Submit { definition: definition.clone(), active };
         let state = self.read_current().await?;
         state.check(&command(action.clone()))?;
-        let mut notes = Vec::new();
-        if resume {
-            let manifest;
-            (manifest, notes) = self.check_resume(&name, &shape).await?;
+        let (succession, notes) = self.plan_succession(&state, &definition, &shape, start).await?;
+        if let Succession::Resume(manifest) = succession {
             action = Action::Resume { definition, active, manifest };
-        } else if let Some(saved) = state.saved(&name) {
-            notes.push(format!(
-                "it starts empty; --resume would have started it from checkpoint {} of the \
-                 `{name}` that was killed",
-                saved.checkpoint.number
-            ));
         }
         let reply = self.commit_bundle(file, action, &mut warnings).await?;
+        if let Succession::Discard(deletion) = succession
+            && let Err(error) = self.change(*deletion).await
+        {
+            let error = ApiError::from(error);
+            warnings.push(format!("the checkpoint of the killed topology is still kept: {error}"));
+        }
         Ok(Submitted { topology_id: reply.topology_id.unwrap_or_default(), name, warnings, notes })
     }
 
@@ -115,12 +114,8 @@ impl Node {
         &self,
         source: Source,
         name: Option<String>,
-        mut config: Config,
-        reset_watermarks: bool,
+        config: Config,
     ) -> Result<Checked, ApiError> {
-        if reset_watermarks {
-            request_watermark_reset(&mut config, fastrand::u64(..));
-        }
         let defaults = self.options.defaults.clone();
         let options = Options { name, defaults, overrides: config, ..Options::default() };
         Ok(match source {
@@ -214,6 +209,16 @@ impl Node {
         }
         Ok(checked)
     }
+}
+
+/// The config to lay over a topology's own, with the requests about its state.
+pub fn config_of(submission: &Submission) -> Config {
+    let mut config = submission.config.clone();
+    if submission.reset_watermarks {
+        request_watermark_reset(&mut config, fastrand::u64(..));
+    }
+    DropRequest::add_to(&mut config, fastrand::u64(..), &submission.drop_state);
+    config
 }
 
 fn invalid(error: anyhow::Error) -> ApiError {

@@ -4,6 +4,7 @@
 //! apply decides whether the worker that asks still counts.
 
 mod copies;
+mod saved;
 mod shelf;
 
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use crate::spec::{Builtin, ComponentSpec, DEFAULT_STREAM, Grouping, Role};
 pub const OBJECT_KEYS: [&str; 6] =
     ["className", "constructorArgs", "configMethods", "properties", "factory", "factoryArgs"];
 
-pub const RUNNING_COUNT: &str = "running-count";
+const RUNNING_COUNT: &str = "running-count";
 const SHELL: &str = "shell";
 const CLASSES: [(&str, Role, &str); 5] = [
     ("org.apache.storm.flux.wrappers.spouts.FluxShellSpout", Role::Spout, SHELL),

@@ -35,10 +35,6 @@ pub fn read_shorthand(
             let grouping = match catalog.key_of(bolt, component).or_else(|| bolt.keyed_by.clone()) {
                 Some(key) if key.is_empty() => Grouping::Global,
                 Some(key) => Grouping::Fields(key),
-                // Its key is the first field of each input, whose name is not known yet.
-                None if bolt.builtin.as_ref().is_some_and(|it| it.kind == flux::RUNNING_COUNT) => {
-                    Grouping::Global
-                }
                 None => Grouping::Shuffle,
             };
             let (component, stream) = match component {

@@ -107,6 +107,9 @@ pub struct TopologyPage {
     pub executor_stats: Vec<ExecutorStats>,
     /// The last ten of each component and of the workers themselves, the latest first.
     pub errors: Vec<ComponentError>,
+    /// Where its sinks have written to relative paths, on any node and under any submit of its name.
+    #[serde(default)]
+    pub outputs: Vec<OutputPlace>,
     /// Why it does not run on the workers that it asked for.
     pub unplaced: Vec<String>,
     /// Its own and the nodes' since it was submitted: the last hundred, the oldest first.
@@ -115,6 +118,18 @@ pub struct TopologyPage {
     pub incomplete: Vec<String>,
     /// The answering node is out of touch with a quorum, so this may be out of date.
     pub stale: bool,
+}
+
+/// A file or a folder that a sink has written in a node's data folder.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OutputPlace {
+    /// The node's address.
+    pub node: String,
+    /// Absolute, unless the node has not answered. Then it starts from the node's data folder.
+    pub path: String,
+    /// False if the node has not answered, so that there may be nothing in this place.
+    pub confirmed: bool,
 }
 
 /// What spouts and bolts alike show on their topology's page.

@@ -9,6 +9,7 @@ pub mod history;
 mod hot_keys;
 pub mod metrics;
 mod numbers;
+mod outputs;
 #[cfg(test)]
 mod tests;
 pub mod topology;

@@ -14,7 +14,7 @@ use storm_topology::secrets::passwords;
 use storm_topology::spec::{Role, TopologySpec};
 
 use super::workers::{self, Heard};
-use super::{Snapshot, checkpoints, event, format, hot_keys, numbers, watermarks};
+use super::{Snapshot, checkpoints, event, format, hot_keys, numbers, outputs, watermarks};
 use crate::api;
 use crate::error::ApiError;
 use crate::survey::Sifted;
@@ -64,6 +64,7 @@ pub struct Merged<'a> {
     components: BTreeMap<String, Windows>,
     /// The latest first.
     errors: Vec<(&'a Node, ErrorRecord)>,
+    outputs: Vec<api::OutputPlace>,
     incomplete: Vec<String>,
 }
 
@@ -91,6 +92,7 @@ impl<'a> Merged<'a> {
         let mut merged = Self {
             snapshot,
             topology,
+            outputs: outputs::places(&snapshot.state, spec.as_deref().ok(), &parts),
             timed: spec.as_deref().map(watermarks::timed_components).unwrap_or_default(),
             spec: spec.ok(),
             window,
@@ -224,6 +226,7 @@ impl<'a> Merged<'a> {
             bolts,
             executor_stats: components.iter().flat_map(|it| self.executor_stats(it)).collect(),
             errors: errors.map(|(node, error)| self.error(node, error)).collect(),
+            outputs: self.outputs.clone(),
             unplaced: snapshot.state.unplaced(topology),
             events: self.events(),
             incomplete: self.incomplete.clone(),

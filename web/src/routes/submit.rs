@@ -11,7 +11,7 @@ use storm_topology::yaml;
 use super::topology::Id;
 use super::{Node, Reply};
 use crate::api;
-use crate::backend::{Source, Submission};
+use crate::backend::{Source, Start, Submission};
 use crate::error::ApiError;
 use crate::extract::{Path, Query, flag, whole};
 
@@ -24,6 +24,8 @@ const MAX_OWNER_BYTES: usize = 256;
         ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
         ("inactive" = Option<bool>, Query, description = "Starts it with its spouts stopped"),
         ("resume" = Option<bool>, Query, description = "Starts it from the last checkpoint of the killed topology of its name"),
+        ("fresh" = Option<bool>, Query, description = "Starts it empty, and deletes that checkpoint"),
+        ("dropState" = Option<Vec<String>>, Query, description = "Resumes it without the state of this component"),
         ("resetWatermarks" = Option<bool>, Query, description = "With `resume`: keeps its state, but starts it with no watermark"),
         ("owner" = Option<String>, Query, description = "Shown in summaries"),
     ),
@@ -37,12 +39,16 @@ pub async fn submit(
 ) -> Result<Json<api::Submitted>, ApiError> {
     let (mut name, mut config, mut owner, mut active) = (None, Config::new(), String::new(), true);
     let mut resume = false;
+    let mut fresh = false;
+    let mut drop_state = Vec::new();
     let mut reset_watermarks = false;
     for (key, value) in parameters {
         match &*key {
             "name" => name = Some(check_name(&value).map(|()| value).map_err(ApiError::invalid)?),
             "inactive" => active = !flag("inactive", Some(&value))?,
             "resume" => resume = flag("resume", Some(&value))?,
+            "fresh" => fresh = flag("fresh", Some(&value))?,
+            "dropState" => drop_state.push(value),
             "resetWatermarks" => reset_watermarks = flag("resetWatermarks", Some(&value))?,
             "config" => set(&mut config, &value)?,
             "owner" if value.len() <= MAX_OWNER_BYTES && !value.contains(char::is_control) => {
@@ -55,17 +61,26 @@ pub async fn submit(
             _ => {
                 return Err(ApiError::invalid(format!(
                     "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive, resume, \
-                     resetWatermarks or owner"
+                     fresh, dropState=ID, resetWatermarks or owner"
                 )));
             }
         }
     }
     if reset_watermarks && !resume {
-        let cause = "`resetWatermarks` needs `resume`, without which the topology starts empty";
+        let cause = "`resetWatermarks` needs `resume`, without which the topology may start empty";
         return Err(ApiError::invalid(cause));
     }
+    let start = match (fresh, resume || !drop_state.is_empty()) {
+        (false, false) => Start::Auto,
+        (false, true) => Start::Resume,
+        (true, false) => Start::Fresh,
+        (true, true) => {
+            return Err(ApiError::invalid("`fresh` excludes `resume` and `dropState`"));
+        }
+    };
     let source = source(&headers, body).await?;
-    let submission = Submission { source, name, config, owner, active, resume, reset_watermarks };
+    let submission =
+        Submission { source, name, config, owner, active, start, drop_state, reset_watermarks };
     Ok(Json(backend.submit(submission).await?))
 }
 
@@ -75,6 +90,7 @@ pub async fn submit(
         Id,
         ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
         ("dryRun" = Option<bool>, Query, description = "Only says what would become of its state"),
+        ("dropState" = Option<Vec<String>>, Query, description = "Drops the state of this component"),
         ("resetWatermarks" = Option<bool>, Query, description = "Keeps its state, but starts the new version with no watermark"),
     ),
     request_body(content((String = "application/yaml"), ("application/gzip"))),
@@ -88,15 +104,18 @@ pub async fn update(
 ) -> Reply<api::UpdatePlan> {
     let mut config = Config::new();
     let mut dry_run = false;
+    let mut drop_state = Vec::new();
     let mut reset_watermarks = false;
     for (key, value) in parameters {
         match &*key {
             "config" => set(&mut config, &value)?,
+            "dropState" => drop_state.push(value),
             "dryRun" => dry_run = flag("dryRun", Some(&value))?,
             "resetWatermarks" => reset_watermarks = flag("resetWatermarks", Some(&value))?,
             _ => {
                 return Err(ApiError::invalid(format!(
-                    "`{key}` is not a parameter; use config=KEY=VALUE, dryRun or resetWatermarks"
+                    "`{key}` is not a parameter; use config=KEY=VALUE, dropState=ID, dryRun or \
+                     resetWatermarks"
                 )));
             }
         }
@@ -107,7 +126,8 @@ pub async fn update(
         config,
         owner: String::new(),
         active: true,
-        resume: false,
+        start: Start::Auto,
+        drop_state,
         reset_watermarks,
     };
     Ok(Json(backend.update(id, submission, dry_run).await?))

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use storm_runtime::internal::{NONE, spell_span};
 use storm_runtime::window::Late;
 use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
@@ -100,7 +101,16 @@ impl JoinOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        let bolt = add_bolt(self, topology, id, Join::new)?;
+        let span = |span: Option<Duration>| span.map_or(NONE.into(), spell_span);
+        let time = |side| self.time_field(side).map_or(NONE, String::as_str);
+        let bolt = add_bolt(self, topology, id, Join::new)?
+            .state_depends_on("left", &self.left)
+            .state_depends_on("by", self.by.join(", "))
+            .state_depends_on("right_by", self.key_fields(RIGHT).join(", "))
+            .state_depends_on("size", span(self.size))
+            .state_depends_on("within", span(self.within))
+            .state_depends_on("time", time(LEFT))
+            .state_depends_on("right_time", time(RIGHT));
         let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
         Ok(if self.time.is_some() { bolt.stream(Late::STREAM, Late::FIELDS) } else { bolt })
     }

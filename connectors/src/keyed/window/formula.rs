@@ -1,6 +1,7 @@
 //! Reads an aggregate as people write it: `count`, `sum(amount)`, `mean(status >= 500)`.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
+use std::fmt;
 
 use storm_runtime::internal::rule::{self, Exact, Operand};
 use storm_runtime::{Result, Row, ToValue, Value, ValueRef};
@@ -203,6 +204,35 @@ impl Formula {
             }
             _ => value,
         })
+    }
+}
+
+/// The one spelling of a formula. Checkpoints store it and compare it, so it must not change.
+impl fmt::Display for Formula {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.function {
+            Function::Count => f.write_str("count"),
+            Function::Sum => f.write_str("sum"),
+            Function::Mean => f.write_str("mean"),
+            Function::Min => f.write_str("min"),
+            Function::Max => f.write_str("max"),
+            Function::Distinct => f.write_str("distinct"),
+            Function::ApproxDistinct => f.write_str("approx_distinct"),
+            Function::Percentile(millionths) => write!(f, "p{}", f64::from(millionths) / 1e4),
+            Function::Top(length) => write!(f, "top{length}"),
+            Function::Largest(length) => write!(f, "largest{length}"),
+        }?;
+        write!(f, "({}", self.field.as_deref().unwrap_or("*"))?;
+        if let Some(test) = &self.test
+            && let Some((sign, _)) = COMPARISONS.iter().find(|(_, holds)| *holds == test.holds)
+        {
+            match test.value {
+                Value::String(_) | Value::Null => write!(f, " {sign} '{}'", test.text),
+                _ => write!(f, " {sign} {}", test.text),
+            }?;
+        }
+        self.weight.iter().try_for_each(|weight| write!(f, " by {weight}"))?;
+        f.write_str(")")
     }
 }
 

@@ -121,7 +121,11 @@ impl WindowOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        let bolt = topology.window(id, self.windows()?, Aggregates::new(self.formulas()?));
+        let formulas = self.formulas()?;
+        let mut bolt = topology.window(id, self.windows()?, Aggregates::new(formulas.clone()));
+        for (name, formula) in self.aggregates.keys().zip(formulas) {
+            bolt = bolt.state_depends_on(&format!("aggregates.{name}"), formula);
+        }
         let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
         Ok(bolt.keyed_by(&self.by).outputs(self.fields()))
     }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use storm_topology::state::UNPUBLISHED;
+
 use super::BoltExecutor;
 use super::failures::Failure;
 use crate::checkpoint::desk::{Change, Part, Resume};
 use crate::engine::failure::policy::Hook;
 use crate::engine::intake::Intake;
 use crate::error::guarded;
-use crate::state::task::{RECORDS, Record, TaskState};
+use crate::state::task::{RECORDS, Record, TaskState, Unpublished};
 use crate::{Entries, Error};
 
 /// For how long after a rollback inputs are compared with those that have used up their retries.
@@ -154,8 +156,8 @@ impl BoltExecutor {
         for at in 0..self.tasks.len() {
             let mut entries = Entries::new(number);
             let mut taken = self.call(at, |bolt, out| bolt.snapshot(&mut entries, out));
-            if !entries.is_empty() && !self.board.plan.components[self.component].spec.keeps.entries
-            {
+            let spec = &self.board.plan.components[self.component].spec;
+            if !entries.is_empty() && !spec.keeps.entries && !self.is_sink {
                 let error = Error::fatal("it puts entries, and its `declare` does not say so");
                 taken = Err(Failure { error, had_effects: false });
             }
@@ -175,6 +177,9 @@ impl BoltExecutor {
         for ((task, state), entries) in self.tasks.iter().zip(&mut self.out.states).zip(all_entries)
         {
             let index = task.instance.context.task_index() as u32;
+            if self.is_sink {
+                changes.push((UNPUBLISHED, index, Arc::new(Unpublished(!entries.is_empty()))));
+            }
             let record = Record { entries, seen, sent, finished, closed: self.out.closed };
             changes.push((RECORDS, index, Arc::new(record)));
             for (name, table) in state.tables() {

@@ -66,6 +66,8 @@ pub(crate) struct BoltExecutor {
     passes_time: bool,
     /// Whether the end of input leaves event time where it is.
     timers_last: bool,
+    /// Whether its entries are output that waits for a commit.
+    is_sink: bool,
     /// For each input, where the time is that the bolt's own event time follows from.
     old_times_at: Vec<Option<usize>>,
     /// It waits for its worker's next attempt.
@@ -141,6 +143,7 @@ impl BoltExecutor {
             passes_time: component.timing.has_watermarks()
                 && (!outbox.channels.is_empty() || component.timing.follows_origins()),
             timers_last: wiring.code.keeps.get(&component.spec.id).is_some_and(|it| it.timers_last),
+            is_sink: wiring.code.keeps.get(&component.spec.id).is_some_and(|it| it.is_sink),
             old_times_at: component.inputs.iter().map(old_time_at).collect(),
             parked: board.plan.mode.rolls_back(),
             resumed_at: Duration::ZERO,

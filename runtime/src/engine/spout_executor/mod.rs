@@ -205,7 +205,9 @@ impl<S: Spout> SpoutExecutor<S> {
         self.ended = ended;
         self.pass_watermark(now, ended, &mut deadline);
         if ended {
-            self.out.outbox.send_end(all_done && !pending);
+            // A run that keeps no checkpoint has no later input, so a drain ends it for good.
+            let is_last = self.drain.is_some() && !self.board.plan.site.resumable;
+            self.out.outbox.send_end(is_last || (all_done && !pending));
         }
         let channels = &self.out.outbox.channels;
         if was_congested && !channels.congested {

@@ -263,13 +263,6 @@ fn a_guarantee_in_the_config_is_refused() {
 }
 
 #[test]
-fn input_leads_all_of_a_word_to_one_task_of_a_running_count() {
-    let bolt = "bolts:\n  - { id: c, kind: running-count, parallelism: 2, input: in }";
-    let spec = spec(BASE.replace("bolts:", bolt));
-    assert_eq!(spec.components[1].inputs[0].grouping, Grouping::Global);
-}
-
-#[test]
 fn config_has_storms_precedence() {
     let layer =
         |keys: &str, value: &str| keys.chars().map(|key| (key.into(), json!(value))).collect();

@@ -1,0 +1,83 @@
+//! What a submit takes over from the killed topology of the same name.
+
+use std::sync::Arc;
+
+use storm_scheduler::{Action, BlobId, ClusterState, Definition};
+use storm_topology::checkpoint::StoreError;
+use storm_topology::state::{Mode, Shape};
+use storm_web::{ApiError, Start};
+
+use crate::node::Node;
+use crate::node::checkpoints::Stock;
+
+const FRESH: &str = "To start it empty, and delete that checkpoint, submit it with --fresh";
+
+/// What becomes of the checkpoint that is saved under a submitted topology's name.
+pub enum Succession {
+    /// There is none, or it stays where it is.
+    Ignore,
+    /// The topology starts from the one with this manifest, which is whole and fits.
+    Resume(BlobId),
+    /// This action deletes it, once the topology is submitted.
+    Discard(Box<Action>),
+}
+
+impl Node {
+    /// Also returns what to tell the user.
+    pub(super) async fn plan_succession(
+        self: &Arc<Self>,
+        state: &ClusterState,
+        definition: &Definition,
+        shape: &Shape,
+        start: Start,
+    ) -> Result<(Succession, Vec<String>), ApiError> {
+        let name = &definition.name;
+        let Some(saved) = state.saved(name) else {
+            if start != Start::Resume {
+                return Ok((Succession::Ignore, Vec::new()));
+            }
+            return Err(ApiError::conflict(format!(
+                "there is no checkpoint of `{name}` to resume from. To start it empty, submit it \
+                 without --resume and --drop-state"
+            )));
+        };
+        let checkpoint =
+            format!("checkpoint {} of the `{name}` that was killed", saved.checkpoint.number);
+        let discard = Succession::Discard(saved.deletion(name).into());
+        if start == Start::Fresh {
+            return Ok((discard, vec![format!("it starts empty, and {checkpoint} is deleted")]));
+        }
+
+        let cannot = format!("it cannot resume from {checkpoint}");
+        let failed = |error| match error {
+            StoreError::Refused(why) => ApiError::conflict(format!("{cannot}: {why}. {FRESH}")),
+            StoreError::Unavailable(why) => {
+                ApiError::unavailable(format!("{cannot}: {why}. {FRESH}"))
+            }
+        };
+        let manifest = self.manifest_of(saved).await.map_err(failed)?;
+        if start == Start::Auto && !manifest.is_needed_by(shape) {
+            let note = format!(
+                "it starts empty, which loses no record; --resume would have started it from \
+                 {checkpoint}"
+            );
+            return Ok((Succession::Ignore, vec![note]));
+        }
+        let carry = manifest.carry_to(shape);
+        carry.check(&cannot).map_err(|why| ApiError::conflict(format!("{why}\n{FRESH}")))?;
+        if definition.mode == Mode::Off {
+            return Ok((discard, carry.notes()));
+        }
+        let manifest = saved.checkpoint.manifest;
+        let stock = Stock { lineage: saved.lineage.clone(), manifest, claim: None };
+        self.stock_majority(&stock).await.map_err(failed)?;
+
+        let reason = match start {
+            Start::Auto => ", whose records its spouts may not send again; --fresh starts it empty",
+            Start::Resume | Start::Fresh => "",
+        };
+        let mut notes = vec![format!("it resumes from {checkpoint}{reason}")];
+        notes.extend(carry.notes());
+        Ok((Succession::Resume(manifest), notes))
+    }
+}
