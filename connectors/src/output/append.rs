@@ -45,20 +45,39 @@ impl Appender {
 
     /// Once this returns `Ok`, `lines` are on disk. After an error, it may be called again.
     pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.follow_rotation()?;
+        if !self.is_regular()? {
+            return self.file.write_all(lines);
+        }
+        self.with_lock(|appender| appender.write_locked(lines))
+    }
+
+    /// Whether it is neither a device nor a pipe.
+    pub fn is_regular(&self) -> io::Result<bool> {
+        Ok(self.file.metadata()?.is_file())
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Has `write` take this writer's turn, and then syncs what it has written.
+    pub fn with_lock(&mut self, write: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        self.file.lock()?;
+        let written = write(self);
+        self.file.unlock()?;
+        written?;
+        self.file.sync_data()
+    }
+
+    /// Lines written to a file that was removed or rotated away might never be read.
+    fn follow_rotation(&mut self) -> io::Result<()> {
         let opened = self.file.metadata()?;
-        // Lines written to a file that was removed or rotated away might never be read.
         let identity = |of: &Metadata| (of.dev(), of.ino());
         if !fs::metadata(&self.path).is_ok_and(|named| identity(&named) == identity(&opened)) {
             *self = Self::open(&self.path)?;
         }
-        if !self.file.metadata()?.is_file() {
-            return self.file.write_all(lines);
-        }
-        self.file.lock()?;
-        let written = self.write_locked(lines);
-        self.file.unlock()?;
-        written?;
-        self.file.sync_data()
+        Ok(())
     }
 
     fn write_locked(&mut self, lines: &[u8]) -> io::Result<()> {
@@ -72,7 +91,7 @@ impl Appender {
 
     /// Removes an unfinished JSON object from the end. Any other text is someone else's, and is
     /// only given its line ending.
-    fn end_last_line(&mut self) -> io::Result<()> {
+    pub fn end_last_line(&mut self) -> io::Result<()> {
         let length = self.file.metadata()?.len();
         let start = self.last_line_start(length)?;
         if start == length {

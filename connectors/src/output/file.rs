@@ -1,15 +1,19 @@
-//! The `file` sink: appends to one file and acks what is synced, or publishes part files.
+//! The `file` sink: appends to one file, or publishes part files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use storm_runtime::internal::{can_resume, keep_output};
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple,
-    TwoPhase,
+    Bolt, BoltDeclarer, Collector, Context, Entries, Error, Guarantee, Keeps, Result,
+    TopologyBuilder, Tuple, TwoPhase,
 };
 
 use super::append::Appender;
+use super::append_once::AppendOnce;
 use super::parts::PartFiles;
 use super::{Batch, output_path};
 use crate::kind::{Delivery, Emits, Fault, Kind, Place, add_bolt};
@@ -34,7 +38,8 @@ pub struct FileSinkOptions {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum FileMode {
-    /// Each is appended to one file as it comes, so a replayed record shows twice.
+    /// Each is appended to one file: under `exactly-once` at the next checkpoint and once, and
+    /// otherwise as it comes.
     #[default]
     Append,
     /// Each checkpoint publishes whole files named `part-*.jsonl`, so under `exactly-once` a record
@@ -72,12 +77,39 @@ impl FileSinkOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        match self.mode {
-            FileMode::Append => add_bolt(self, topology, id, FileSink::new),
-            FileMode::Parts => {
-                add_bolt(self, topology, id, |options| TwoPhase::new(PartFiles::new(&options.path)))
+        Ok(match self.mode {
+            FileMode::Append => {
+                add_bolt(self, topology, id, FileSink::Closed)?.state_depends_on("mode", "append")
             }
+            FileMode::Parts => {
+                let make = |options: Self| TwoPhase::new(PartFiles::new(&options.path));
+                add_bolt(self, topology, id, make)?.state_depends_on("mode", "parts")
+            }
+        })
+    }
+
+    fn is_device(&self) -> bool {
+        self.path.parent().is_some_and(|it| it == Path::new("/dev") || it == Path::new("/dev/fd"))
+    }
+
+    /// Says whether the sink could write on this machine, and makes nothing.
+    fn probe(&self) -> Result<String, String> {
+        let path = output_path(&self.path);
+        let cannot = |why: String| format!("cannot write to {}: {why}", path.display());
+        let whole = std::path::absolute(&path).map_err(|error| cannot(error.to_string()))?;
+        let exists = |part: &&Path| part.symlink_metadata().is_ok();
+        let nearest = whole.ancestors().find(exists).unwrap_or(&whole);
+        let needs_folder = nearest != whole || self.mode == FileMode::Parts;
+        if nearest.is_dir() != needs_folder {
+            let not = if needs_folder { "not " } else { "" };
+            return Err(cannot(format!("{} is {not}a folder", nearest.display())));
         }
+        // A link to a file that is yet to be made has no rights of its own.
+        if nearest.exists() {
+            let access = rustix::fs::access(nearest, Access::WRITE_OK);
+            access.map_err(|error| cannot(format!("{}: {error}", nearest.display())))?;
+        }
+        Ok(format!("{} can be written on this machine", path.display()))
     }
 }
 
@@ -112,11 +144,16 @@ impl Kind for FileSinkOptions {
         }
     }
 
-    fn delivery(&self, _: Guarantee) -> Option<Delivery> {
+    fn connect(&self, _: &Place<'_>, _: &Path) -> Option<Result<String, String>> {
+        Some(self.probe())
+    }
+
+    fn delivery(&self, guarantee: Guarantee) -> Option<Delivery> {
         Some(match self.mode {
-            FileMode::Append => {
-                Delivery::Repeats("it appends each record as it comes, unlike `mode: parts`")
+            FileMode::Append if guarantee != Guarantee::ExactlyOnce || self.is_device() => {
+                Delivery::Repeats("it appends each record as it comes")
             }
+            FileMode::Append => Delivery::Transactional("it appends at each checkpoint"),
             FileMode::Parts if self.path.is_relative() => Delivery::Transactional(
                 "it publishes parts at each checkpoint (on a cluster, a relative `path` stops it \
                  at a restore on another node: use a shared folder, or `placement`)",
@@ -126,50 +163,141 @@ impl Kind for FileSinkOptions {
     }
 }
 
-/// Appends each tuple to a file as a JSON object on a line of its own, and acks it once it is
-/// synced to disk.
+/// Appends each tuple to a file as a JSON object on a line of its own.
 ///
 /// Tasks may share a file. Lines stay whole, also after a crash. A failed write, as on a full disk,
 /// is an outage: it is tried again for as long as it takes.
-#[derive(Debug)]
-struct FileSink {
-    options: FileSinkOptions,
-    file: Option<Appender>,
-    batch: Batch,
-}
-
-impl FileSink {
-    fn new(options: FileSinkOptions) -> Self {
-        Self { options, file: None, batch: Batch::default() }
-    }
+enum FileSink {
+    Closed(FileSinkOptions),
+    /// It writes at once, and acks a tuple when its line is synced to disk.
+    Direct(Appender, Batch),
+    /// Under `exactly-once`, it writes once a checkpoint has committed.
+    Committed(Box<TwoPhase<AppendOnce>>, Option<Prompter>),
 }
 
 impl Bolt for FileSink {
-    fn open(&mut self, _: &Context) -> Result<()> {
-        let path = output_path(&self.options.path);
-        let file = Appender::open(&path).map_err(|error| {
-            Error::fatal(format_args!("cannot write to {}: {error}", path.display()))
-        })?;
+    fn declare(keeps: &mut Keeps) {
+        keep_output(keeps);
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        let Self::Closed(options) = self else { return Ok(()) };
+        let path = output_path(&options.path);
+        let failed =
+            |error| Error::fatal(format_args!("cannot write to {}: {error}", path.display()));
+        let file = Appender::open(&path).map_err(failed)?;
         tracing::info!("appending to {}", file.path().display());
-        self.file = Some(file);
+        // Nobody can tell what a device or a pipe has already taken.
+        let is_file = file.is_regular().map_err(failed)? && !options.is_device();
+        if context.guarantee() != Guarantee::ExactlyOnce || !is_file {
+            *self = Self::Direct(file, Batch::default());
+            return Ok(());
+        }
+        let mut sink = TwoPhase::new(AppendOnce::new(&path, context).map_err(failed)?);
+        sink.open(context)?;
+        let prompter = (!can_resume(context)).then(|| Prompter::new(context));
+        *self = Self::Committed(sink.into(), prompter);
         Ok(())
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        self.batch.add(input, |lines| append(&mut self.file, lines)).map(|()| out.ack_after_flush())
+        match self {
+            Self::Closed(_) => Err(Error::fatal("not open")),
+            Self::Direct(file, batch) => {
+                batch.add(input, |lines| append(file, lines)).map(|()| out.ack_after_flush())
+            }
+            Self::Committed(sink, _) => sink.execute(input, out),
+        }
     }
 
     fn flush(&mut self, _: &mut Collector) -> Result<()> {
-        append(&mut self.file, &mut self.batch.0)
+        match self {
+            Self::Direct(file, batch) => return append(file, &mut batch.0),
+            Self::Committed(_, Some(prompter)) => prompter.has_lines = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        let Self::Committed(sink, prompter) = self else { return Ok(()) };
+        prompter.iter().for_each(Prompter::tick);
+        sink.tick(out)
+    }
+
+    fn wake(&mut self, out: &mut Collector) -> Result<()> {
+        let Self::Committed(sink, _) = self else { return Ok(()) };
+        sink.wake(out)
+    }
+
+    fn snapshot(&mut self, entries: &mut Entries, out: &mut Collector) -> Result<()> {
+        let Self::Committed(sink, prompter) = self else { return Ok(()) };
+        prompter.iter_mut().for_each(Prompter::snapshot);
+        sink.snapshot(entries, out)
+    }
+
+    fn committed(&mut self, checkpoint: u64) -> Result<()> {
+        let Self::Committed(sink, prompter) = self else { return Ok(()) };
+        sink.committed(checkpoint)?;
+        prompter.iter_mut().for_each(Prompter::committed);
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Self::Committed(sink, _) = self else { return Ok(()) };
+        sink.close()
     }
 }
 
-fn append(file: &mut Option<Appender>, lines: &mut Vec<u8>) -> Result<()> {
-    if let Some(file) = file.as_mut().filter(|_| !lines.is_empty()) {
+fn append(file: &mut Appender, lines: &mut Vec<u8>) -> Result<()> {
+    if !lines.is_empty() {
         file.append(lines).map_err(|error| {
             Error::outage(format_args!("cannot write to {}: {error}", file.path().display()))
         })?;
         lines.clear();
     }
     Ok(())
+}
+
+/// Asks for checkpoints ahead of their interval, in a run that keeps none, so that lines show soon.
+struct Prompter {
+    context: Context,
+    /// Whether the sink has had input since its last snapshot.
+    has_lines: bool,
+    snapshot_at: Duration,
+    /// No checkpoint is asked for before this time.
+    rests_until: Duration,
+}
+
+impl Prompter {
+    const TICK: Duration = Duration::from_millis(50);
+    /// After a checkpoint it rests this many times as long as that took, so that they cost little.
+    const REST: u32 = 10;
+
+    fn new(context: &Context) -> Self {
+        context.tick_every(Self::TICK);
+        Self {
+            context: context.clone(),
+            has_lines: false,
+            snapshot_at: Duration::ZERO,
+            rests_until: Duration::ZERO,
+        }
+    }
+
+    fn tick(&self) {
+        if self.has_lines && self.context.now() >= self.rests_until {
+            self.context.request_checkpoint();
+        }
+    }
+
+    fn snapshot(&mut self) {
+        self.has_lines = false;
+        self.snapshot_at = self.context.now();
+        self.rests_until = Duration::MAX;
+    }
+
+    fn committed(&mut self) {
+        let now = self.context.now();
+        self.rests_until = now + (now - self.snapshot_at) * Self::REST;
+    }
 }

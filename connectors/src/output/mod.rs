@@ -1,7 +1,9 @@
 //! The sinks that write each tuple as a line of JSON, in batches, on this machine.
 
 mod append;
+mod append_once;
 pub mod file;
+mod journal;
 mod parts;
 pub mod stdout;
 

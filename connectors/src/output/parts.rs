@@ -58,17 +58,42 @@ impl PartFiles {
     }
 }
 
-/// The part being written, whose file is made for its first lines.
+/// The staged file being written, which is made for its first lines.
 #[derive(Debug, Default)]
-struct Draft {
+pub(super) struct Draft {
     path: PathBuf,
     file: Option<File>,
     length: u64,
 }
 
 impl Draft {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, ..Self::default() }
+    }
+
+    pub fn is_begun(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// Makes it durable, and returns its path if it has any lines.
+    pub fn finish(&mut self) -> Result<Option<PathBuf>> {
+        let Some(file) = self.file.take() else { return Ok(None) };
+        // A second sync would report success for pages that the first has given up.
+        let synced = file.sync_all().and_then(|()| sync_folder_of(&self.path));
+        let found = synced.and_then(|()| fs::metadata(&self.path));
+        found.map_err(|error| Error::fatal(cannot("keep", &self.path, error)))?;
+        Ok(Some(self.path.clone()))
+    }
+
+    /// If this fails, the next attempt removes the file.
+    pub fn discard(&mut self) {
+        if self.file.take().is_some() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+
     /// After an error, it may be called again.
-    fn write(&mut self, lines: &mut Vec<u8>) -> Result<()> {
+    pub fn write(&mut self, lines: &mut Vec<u8>) -> Result<()> {
         let written = match &self.file {
             _ if lines.is_empty() => return Ok(()),
             Some(file) => file.write_all_at(lines, self.length),
@@ -82,11 +107,11 @@ impl Draft {
     }
 }
 
-fn cannot(action: &str, path: &Path, error: io::Error) -> String {
+pub(super) fn cannot(action: &str, path: &Path, error: io::Error) -> String {
     format!("cannot {action} {}: {error}", path.display())
 }
 
-fn sync_folder_of(path: &Path) -> io::Result<()> {
+pub(super) fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
@@ -142,14 +167,9 @@ impl TwoPhaseSink for PartFiles {
 
     fn prepare(&mut self, checkpoint: u64) -> Result<Option<Part>> {
         self.draft.write(&mut self.batch.0)?;
-        let Some(file) = self.draft.file.take() else { return Ok(None) };
-        let staged = self.draft.path.clone();
-        // A second sync would report success for pages that the first has given up.
-        let synced = file.sync_all().and_then(|()| sync_folder_of(&staged));
-        let found = synced.and_then(|()| fs::metadata(&staged));
-        found.map_err(|error| Error::fatal(cannot("keep", &staged, error)))?;
+        let Some(staged) = self.draft.finish()? else { return Ok(None) };
         self.prepared += 1;
-        self.draft = Draft { path: self.next_staged(), ..Draft::default() };
+        self.draft = Draft::new(self.next_staged());
         let (writer, number) = (self.writer.clone(), self.prepared);
         let published = self.folder.join(format!("part-{checkpoint:010}-{writer}-{number}.jsonl"));
         Ok(Some(Part { staged, published, writer, number }))
@@ -190,10 +210,7 @@ impl TwoPhaseSink for PartFiles {
     }
 
     fn close(&mut self) -> Result<()> {
-        // If this fails, the next attempt removes it.
-        if self.draft.file.take().is_some() {
-            let _ = fs::remove_file(&self.draft.path);
-        }
+        self.draft.discard();
         Ok(())
     }
 }
