@@ -15,6 +15,7 @@ mod files;
 mod formats;
 mod harness;
 mod jobs;
+mod keeping;
 mod lifecycle;
 mod membership;
 mod multilang;

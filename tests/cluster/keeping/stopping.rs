@@ -1,0 +1,120 @@
+//! What a kill and an interrupt do with records that no spout will send again.
+
+use rustix::process::Signal;
+
+use super::{kill, last};
+use crate::harness::{Cluster, Sandbox, client, free_address, wait_until};
+
+fn posts_into(bolt: &str, address: &str) -> String {
+    format!(
+        "name: job\nconfig: {{ topology.checkpoint.interval.ms: 50 }}\n\
+         spouts: [{{ id: in, kind: http, with: {{ listen: '{address}' }} }}]\n\
+         bolts:\n  - {{ id: keep, input: in, {bolt} }}\n  \
+         - {{ id: out, kind: file, input: keep, with: {{ path: $SANDBOX/out.jsonl }} }}\n"
+    )
+}
+
+#[track_caller]
+fn post(address: &str, lines: usize) {
+    wait_until("the post is taken", || {
+        let request = client(None).post(format!("http://{address}/")).body("line\n".repeat(lines));
+        request.send().is_ok_and(|answer| answer.status() == 200)
+    });
+}
+
+#[test]
+fn a_submit_resumes_what_its_spouts_cannot_send_again_unless_it_is_fresh() {
+    let cluster = Cluster::start(1);
+    let address = free_address();
+    let yaml = posts_into("kind: count, with: { by: [], every: 10ms }", &address);
+    let submit = |yaml: &str, flags: &[&str]| {
+        cluster.write("t.yaml", yaml);
+        cluster.cli([&["submit", "t.yaml"], flags].concat())
+    };
+    let counts_to = |lines, count| {
+        post(&address, lines);
+        wait_until("the total is right", || last(&cluster, "count") == Some(count));
+        kill(&cluster);
+    };
+    submit(&yaml, &[]).succeeds();
+    counts_to(100, 100);
+    let refusal = submit(&yaml.replace("keep", "tally"), &[]).fails(1, "`--drop-state keep`");
+    assert!(refusal.contains("--fresh"), "{refusal}");
+    submit(&yaml, &["--fresh", "--resume"]).fails(2, "--fresh");
+    submit(&yaml, &[]).fails(0, "it resumes from checkpoint");
+    counts_to(1, 101);
+    submit(&yaml, &["--drop-state", "keep"]).fails(0, "is dropped");
+    counts_to(2, 2);
+
+    let yaml = cluster.read("t.yaml");
+    assert_eq!(cluster.nodes[0].post("topology?fresh", "application/yaml", yaml).0, 200);
+    counts_to(1, 1);
+    let stateless = posts_into("kind: split", &address);
+    submit(&stateless, &["--fresh"]).fails(0, "is deleted");
+    kill(&cluster);
+    submit(&stateless, &["--resume"]).fails(1, "there is no checkpoint");
+}
+
+#[test]
+fn a_submit_starts_empty_where_its_spouts_read_everything_again() {
+    let cluster = Cluster::start(1);
+    let yaml = |count| {
+        format!(
+            "spouts: [{{ id: in, kind: generator, with: {{ count: {count} }} }}]\n\
+             bolts:\n  - {{ id: count, kind: count, input: in, with: {{ by: [] }} }}\n  \
+             - {{ id: out, kind: file, input: count, with: {{ path: $SANDBOX/out.jsonl }} }}\n"
+        )
+    };
+    for count in [5, 3] {
+        cluster.submit_yaml("job", &yaml(count));
+        wait_until("the total is right", || last(&cluster, "count") == Some(count));
+        kill(&cluster);
+    }
+}
+
+#[cfg(feature = "kafka")]
+#[test]
+#[ignore = "needs Kafka: run .ci/servers"]
+fn an_open_window_outlives_a_kill_though_kafka_has_the_offsets() {
+    let cluster = Cluster::start(1);
+    let kafka = storm_servers::Kafka::shared();
+    kafka.create_topic("kept", 1, &[]);
+    let produce = |count, at: &str| {
+        kafka.produce("kept", vec![(0, format!(r#"{{"at": "2026-01-01T{at}:00Z"}}"#)); count]);
+    };
+    let yaml = format!(
+        "guarantee: exactly-once\n\
+         spouts: [{{ id: in, kind: kafka, outputs: [at], with: {{ brokers: '{}', topics: kept, format: json }} }}]\n\
+         bolts:\n  - {{ id: w, kind: window, input: in, with: {{ time: at, size: 1h, aggregates: {{ n: count }} }} }}\n  \
+         - {{ id: out, kind: file, input: w, with: {{ path: $SANDBOX/out.jsonl }} }}\n",
+        kafka.address()
+    );
+    produce(100, "00:30");
+    cluster.submit_yaml("job", &yaml);
+    wait_until("the offsets are committed", || kafka.committed("job-in", "kept", 1) == [100]);
+    kill(&cluster);
+    cluster.submit_yaml("job", &yaml);
+    produce(1, "00:40");
+    produce(1, "01:10");
+    wait_until("the window fires", || last(&cluster, "n").is_some());
+    assert_eq!(last(&cluster, "n"), Some(101));
+}
+
+#[test]
+fn an_interrupt_fires_the_windows_that_a_run_cannot_keep() {
+    for window in ["size: 3000d", "gap: 1h", "count: 100"] {
+        let sandbox = Sandbox::new();
+        let address = free_address();
+        let bolt = format!("kind: window, with: {{ {window}, aggregates: {{ n: count }} }}");
+        sandbox.write("t.yaml", &posts_into(&bolt, &address));
+        let interrupted = |flags: &[&str]| {
+            let run = sandbox.spawn(sandbox.command().args(["run", "t.yaml"]).args(flags));
+            post(&address, 3);
+            run.signal(Signal::INT);
+            run.finish().succeeds();
+            last(&sandbox, "n")
+        };
+        assert_eq!(interrupted(&["--data-dir", "data"]), None, "{window}");
+        assert_eq!(interrupted(&[]), Some(3), "{window}");
+    }
+}
