@@ -264,7 +264,7 @@ fn each_sink_states_what_it_really_gives() {
     for (guarantee, expected) in [
         (AtMostOnce, ["at-most-once", "at-most-once"]),
         (AtLeastOnce, ["at-least-once", "at-least-once"]),
-        (ExactlyOnce, ["at-least-once", "exactly-once"]),
+        (ExactlyOnce, ["exactly-once", "exactly-once"]),
     ] {
         spec.guarantee = guarantee;
         assert_eq!(promises(&spec).iter().map(|it| it.guarantee).collect::<Vec<_>>(), expected);

@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long)]
     resume: bool,
     /// Start empty, and delete that checkpoint, even if it holds records that will not come again
-    #[arg(long, conflicts_with_all = ["resume", "drop_state"])]
+    #[arg(long)]
     fresh: bool,
     /// Resume without the state of this component. Repeats
     #[arg(long, value_name = "ID")]
@@ -39,6 +39,9 @@ pub struct Args {
 }
 
 pub fn submit(args: Args) -> anyhow::Result<()> {
+    if args.fresh && (args.resume || !args.drop_state.is_empty()) {
+        return Err(Invalid("--fresh excludes --resume and --drop-state".into()).into());
+    }
     let (_, file) = pack(&args.topology)?;
     let mut route = Route::new(["topology"]);
     if let Ok(user) = std::env::var("USER") {

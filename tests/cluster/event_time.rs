@@ -46,8 +46,9 @@ fn counts(text: &str) -> Vec<i64> {
     rows(text).iter().map(|row| row["n"].as_i64().unwrap()).collect()
 }
 
+/// The run has a data folder, so that an interrupt fires no window.
 fn start(sandbox: &Sandbox) -> Running {
-    sandbox.spawn(sandbox.command().args(["run", "t.yaml"]))
+    sandbox.spawn(sandbox.command().args(["run", "t.yaml", "--data-dir", "data"]))
 }
 
 /// Waits until an endless job has counted so many tuples, and checks that none was late.

@@ -132,7 +132,8 @@ fn an_update_is_listed_refused_reverted_or_kept_and_the_counts_stay_exact() {
     send(&cluster, "update", "tally-rekeyed", &[]).fails(1, "its key would change");
     assert_eq!((attempt(), &cluster.topology("tally")["update"]), (before, &Value::Null));
 
-    send(&cluster, "update", "tally-broken", &[]).fails(1, "the model file is missing");
+    send(&cluster, "update", "tally-broken", &["--drop-state", "old"])
+        .fails(1, "the model file is missing");
     goes_on(&cluster, "tally");
     cluster.wait_for_status("tally", "its latest update is reverted");
 

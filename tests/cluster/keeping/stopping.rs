@@ -91,7 +91,7 @@ fn an_open_window_outlives_a_kill_though_kafka_has_the_offsets() {
     );
     produce(100, "00:30");
     cluster.submit_yaml("job", &yaml);
-    wait_until("the offsets are committed", || kafka.committed("job-in", "kept", 1) == [100]);
+    wait_until("a checkpoint covers the records", || cluster.acked("job") == 100);
     kill(&cluster);
     cluster.submit_yaml("job", &yaml);
     produce(1, "00:40");
