@@ -134,7 +134,8 @@ impl FileSpoutOptions {
             Err(_) => add_spout(self, topology, id, Forgetful::new)?,
         };
         // A file that is followed may have been rotated away since it was read.
-        let spout = spout.rereads(!self.is_stdin() && !(self.follow && self.resume));
+        let is_one_way = self.is_stdin() || (self.follow && self.resume);
+        let spout = spout.rereads(!is_one_way);
         Ok(if self.format == FileFormat::Lines { spout.outputs(["line"]) } else { spout })
     }
 
