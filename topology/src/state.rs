@@ -126,12 +126,6 @@ impl Mode {
 }
 
 impl ComponentSpec {
-    /// Whether it is a bolt with managed state. Output that a sink has prepared is none.
-    pub fn has_managed_state(&self) -> bool {
-        self.role == Role::Bolt
-            && (!self.keeps.keyed.is_empty() || (self.keeps.entries && !self.state.is_sink))
-    }
-
     /// The fields of an input that are the key of this bolt's state.
     pub fn key_fields<'a>(&'a self, input: &'a Input) -> &'a [String] {
         match (&self.keyed_by, &input.grouping) {

@@ -61,14 +61,6 @@ impl Folder {
         open().map_err(|error| format!("cannot keep checkpoints in {}: {error}", root.display()))
     }
 
-    /// Has the next run start empty. Its first commit removes the files.
-    pub fn forget_checkpoint(&self) -> Result<(), String> {
-        let forgotten = self.change(|standing| standing.checkpoint = None);
-        forgotten
-            .map(drop)
-            .map_err(|error| format!("cannot write {}: {error}", self.root.display()))
-    }
-
     fn keep(&self, path: &Path) -> io::Result<FileId> {
         let id = name_for(path)?;
         self.sync(path)?;

@@ -9,7 +9,6 @@ use storm_topology::carry::Carry;
 use storm_topology::checkpoint::{Checkpoint, FileId, MAX_MANIFEST_BYTES, Manifest, Piece};
 use storm_topology::dead_letter::DeadLetters;
 use storm_topology::spec::Grouping;
-use storm_topology::state::Mode;
 
 use super::desk::Resume;
 use super::file::Stored;
@@ -97,8 +96,7 @@ pub(crate) fn check_resume(plan: &Plan, folder: &Folder) -> Result<(), String> {
     let carry = manifest.carry_to(&plan.shape);
     carry.check(&cannot)?;
     carry.notes().iter().for_each(|note| tracing::info!("{note}"));
-    // Such a run takes no checkpoint that would replace this one.
-    if plan.mode == Mode::Off { folder.forget_checkpoint() } else { Ok(()) }
+    Ok(())
 }
 
 fn read_manifest(

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use storm_scheduler::{Action, BlobId, ClusterState, Definition};
+use storm_scheduler::{Action, BlobId, ClusterState};
 use storm_topology::checkpoint::StoreError;
-use storm_topology::state::{Mode, Shape};
+use storm_topology::state::Shape;
 use storm_web::{ApiError, Start};
 
 use crate::node::Node;
@@ -27,11 +27,10 @@ impl Node {
     pub(super) async fn plan_succession(
         self: &Arc<Self>,
         state: &ClusterState,
-        definition: &Definition,
+        name: &str,
         shape: &Shape,
         start: Start,
     ) -> Result<(Succession, Vec<String>), ApiError> {
-        let name = &definition.name;
         let Some(saved) = state.saved(name) else {
             if start != Start::Resume {
                 return Ok((Succession::Ignore, Vec::new()));
@@ -43,8 +42,8 @@ impl Node {
         };
         let checkpoint =
             format!("checkpoint {} of the `{name}` that was killed", saved.checkpoint.number);
-        let discard = Succession::Discard(saved.deletion(name).into());
         if start == Start::Fresh {
+            let discard = Succession::Discard(saved.deletion(name).into());
             return Ok((discard, vec![format!("it starts empty, and {checkpoint} is deleted")]));
         }
 
@@ -65,9 +64,6 @@ impl Node {
         }
         let carry = manifest.carry_to(shape);
         carry.check(&cannot).map_err(|why| ApiError::conflict(format!("{why}\n{FRESH}")))?;
-        if definition.mode == Mode::Off {
-            return Ok((discard, carry.notes()));
-        }
         let manifest = saved.checkpoint.manifest;
         let stock = Stock { lineage: saved.lineage.clone(), manifest, claim: None };
         self.stock_majority(&stock).await.map_err(failed)?;

@@ -72,7 +72,7 @@ impl Node {
         let mut action = Action::Submit { definition: definition.clone(), active };
         let state = self.read_current().await?;
         state.check(&command(action.clone()))?;
-        let (succession, notes) = self.plan_succession(&state, &definition, &shape, start).await?;
+        let (succession, notes) = self.plan_succession(&state, &name, &shape, start).await?;
         if let Succession::Resume(manifest) = succession {
             action = Action::Resume { definition, active, manifest };
         }

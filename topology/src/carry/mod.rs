@@ -293,7 +293,8 @@ impl Manifest {
             component
                 .is_some_and(|it| it.role == Role::Bolt && it.keeps.entries && !it.traits.is_sink)
         };
-        self.pieces.iter().any(|piece| piece.state != RECORDS || is_bolts_entries(piece))
+        self.dead_letters.count() > 0
+            || self.pieces.iter().any(|piece| piece.state != RECORDS || is_bolts_entries(piece))
     }
 }
 

@@ -1,4 +1,5 @@
 use super::*;
+use crate::dead_letter::LetterFile;
 use crate::spec::{ComponentSpec, Grouping, Guarantee, Input, TopologySpec};
 use crate::state::{DropRequest, request_watermark_reset};
 
@@ -55,7 +56,7 @@ fn manifest(shape: Shape, component: &str, state: &str) -> Manifest {
         file: "file".into(),
         written: 1,
     };
-    Manifest { version: 2, number: 1, shape, pieces: vec![piece] }
+    Manifest { version: 2, number: 1, shape, pieces: vec![piece], dead_letters: Default::default() }
 }
 
 #[test]
@@ -152,8 +153,10 @@ fn a_checkpoint_is_needed_if_it_holds_records_that_no_spout_would_send_again() {
         let with_totals = manifest(old.clone(), "count", "totals");
         assert_eq!(with_totals.is_needed_by(&new), is_needed, "{old:?} {new:?}");
         assert_eq!(with_totals.is_irreplaceable(), is_irreplaceable, "{old:?}");
-        let positions = manifest(old, "in", RECORDS);
+        let mut positions = manifest(old, "in", RECORDS);
         assert!(!positions.is_needed_by(&new) && !positions.is_irreplaceable());
+        positions.dead_letters.files.push(LetterFile { file: "file".into(), letters: 1, bytes: 9 });
+        assert_eq!(positions.is_needed_by(&new), is_needed);
     }
 }
 
