@@ -113,7 +113,9 @@ impl Encoder {
         let key = key.as_deref().or(record.key.map(|_| "key"));
         let key = key.map(|name| (name, record.key));
         let value = (value.as_deref().unwrap_or("value"), record.value);
-        let parts = key.into_iter().chain([value]);
+        // A replay needs every field of an input, so those that the sink does not write are null.
+        let fields = self.context.component().inputs().next().map_or(&[][..], |it| it.fields());
+        let parts = fields.iter().map(|name| (name.as_str(), None)).chain(key).chain([value]);
         Value::Map(parts.map(|(name, part)| (name.into(), text_or_bytes(part).into())).collect())
     }
 }

@@ -135,17 +135,19 @@ fn exactly_the_refused_records_are_rejected_and_a_keys_order_holds() {
 fn a_large_record_is_written_if_it_fits_once_it_is_compressed() {
     let mut random = fastrand::Rng::with_seed(1);
     let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(5000).collect();
-    let rows = [noise, "x".repeat(10_000)].map(|value| [Some("k".into()), Some(value)]);
+    let rows = [noise, "x".repeat(10_000)].map(|value| [None, Some(value)]);
     for (case, guarantee) in GUARANTEES.into_iter().enumerate() {
         let name = format!("compressed-{case}");
-        let mut options = sink(&name, SMALL_AND_COMPACTED);
+        let mut options = sink(&name, &[("max.message.bytes", "2000")]);
+        options.key = None;
         options.properties.insert("compression.type".into(), "gzip".into());
         let mut topology = emitting(&name, guarantee, &rows);
         options.add_to(&mut topology, "out").unwrap().global_grouping("rows");
         let rejected = watch(&mut topology, "rejected", ("out", "__errors"));
         run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
         assert_eq!(Kafka::shared().read(&name), rows[1..]);
-        assert_eq!(rejected().len(), 1);
+        let rejected: Value = serde_json::from_str(&rejected().concat()).unwrap();
+        assert_eq!(rejected[0], json!({ "k": null, "v": rows[0][1] }));
     }
 }
 
