@@ -15,6 +15,7 @@ use storm_topology::checkpoint::{
 };
 use storm_topology::config::WORKER_STATE_LIMIT_MB;
 use storm_topology::dead_letter::DeadLetters;
+use storm_topology::state::UNPUBLISHED;
 
 use super::desk::Part;
 use super::file::{Chunk, Draft, Stored};
@@ -95,7 +96,13 @@ impl Writer {
             if bytes.len() as u64 > MAX_CHUNK_BYTES {
                 return Err(unfit(format!("one key group is over {} MiB", MAX_CHUNK_BYTES >> 20)));
             }
-            if !self.homes.get(&address).map_or(bytes.is_empty(), |(_, chunk)| chunk.holds(&bytes))
+            if address.1 == UNPUBLISHED && bytes.is_empty() {
+                // The mark is the piece itself, so an empty chunk must not take its place.
+                self.homes.remove(&address);
+            } else if !self
+                .homes
+                .get(&address)
+                .map_or(bytes.is_empty(), |(_, chunk)| chunk.holds(&bytes))
             {
                 self.homes.remove(&address);
                 pen.add(address, &bytes)?;
