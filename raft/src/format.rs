@@ -44,6 +44,20 @@ pub struct LogId {
     pub index: u64,
 }
 
+impl LogId {
+    /// The leadership in which the entry was made. A later one compares as greater.
+    pub fn leadership(self) -> (u64, NodeId) {
+        (self.term, self.leader)
+    }
+
+    /// Whether this entry can come next in a log that ends with `last`.
+    pub fn follows(self, last: Option<LogId>) -> bool {
+        last.map_or(self.index == 0, |last| {
+            last.index.checked_add(1) == Some(self.index) && last.leadership() <= self.leadership()
+        })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vote {
     pub term: u64,
@@ -77,6 +91,17 @@ pub struct Applied {
     pub last: Option<LogId>,
     pub membership_at: Option<LogId>,
     pub membership: Membership,
+}
+
+/// What a store held when it was last synced.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    pub identity: Identity,
+    pub vote: Option<Vote>,
+    /// The last entry that was logged or applied.
+    pub last: Option<LogId>,
+    /// The addresses of some other members, for a node that has to find them without its store.
+    pub peers: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,8 @@
 //! so openraft is compiled here once and none of its types reaches a disk, a wire or a caller.
 
 mod adapter;
+mod contents;
+mod damage;
 mod format;
 mod log;
 mod machine;
@@ -12,6 +14,7 @@ mod membership;
 mod network;
 mod offline;
 mod replica;
+mod seal;
 mod status;
 mod store;
 #[cfg(test)]
@@ -24,6 +27,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+pub use contents::Contents;
+pub use damage::{Damage, Verdict};
 pub use replica::{Raft, Settings};
 pub use status::{Member, Status};
 pub use store::Store;
@@ -89,4 +94,9 @@ pub enum Error {
     Refused(String),
     #[error("the replicated store has stopped: {0}")]
     Stopped(String),
+    #[error(
+        "the leader lacks changes that were confirmed, and that this node holds. Another node must \
+         have been started from an old copy of its data folder"
+    )]
+    Diverged,
 }

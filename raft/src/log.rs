@@ -10,8 +10,9 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 
 use crate::adapter::Types;
+use crate::contents::{PURGED, VOTE};
 use crate::format::{Entry, LogId, Vote};
-use crate::store::{PURGED, Store, VOTE};
+use crate::store::Store;
 
 /// An append stops growing at this size. openraft counts only entries, and a follower far behind
 /// on large ones would get messages that never arrive in time.
@@ -100,12 +101,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        let from = last.map_or(Unbounded, |id| Excluded(id.index));
-        let truncate = move |store: &Store| {
-            store.change(|change| change.remove_entries(from, Unbounded))?;
-            store.sync()
-        };
-        self.0.blocking(truncate).await
+        self.0.blocking(move |store| store.truncate_after(last.map(LogId::of))).await
     }
 
     /// Not synced: a purge that a crash undoes is simply done again.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::adapter::Types;
 use crate::format::{Applied, Entry, Payload};
-use crate::store::{APPLIED, Store};
+use crate::store::Store;
 use crate::{Machine, Records};
 
 pub type Snapshot = SnapshotOf<Types, Arc<Records>>;
@@ -38,10 +38,7 @@ impl StateMachine {
         let old = std::mem::replace(&mut self.stored, records.clone());
         let applied = self.applied.clone();
         let save = move |store: &Store| {
-            store.change(|change| {
-                change.replace_records(&old, &records);
-                change.set(APPLIED, &applied)
-            })?;
+            store.change(|change| change.set_state(&applied, &old, &records))?;
             store.sync()
         };
         self.store.blocking(save).await

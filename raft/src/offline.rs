@@ -6,9 +6,9 @@
 use std::io;
 use std::ops::Bound::{Excluded, Unbounded};
 
+use crate::contents::{IDENTITY, PURGED, VOTE};
 use crate::format::{Applied, Identity, LogId, Membership, Payload, Vote};
-use crate::store::{APPLIED, IDENTITY, PURGED, Store, VOTE};
-use crate::{ClusterId, Machine, Records};
+use crate::{ClusterId, Machine, Records, Store};
 
 impl Store {
     /// Makes this node the only member of a new cluster whose state is `records`.
@@ -22,17 +22,14 @@ impl Store {
             voters: vec![[node].into()],
             addresses: [(node, address.to_owned())].into(),
         };
+        let applied = Applied { last: Some(start), membership_at: Some(start), membership };
         let old = self.records()?;
         self.change(|change| {
             change.remove_entries(Unbounded, Unbounded)?;
-            change.replace_records(&old, records);
             change.set(IDENTITY, &Identity { node, cluster: Some(cluster) })?;
             change.set(VOTE, &Vote { term: start.term, node, committed: false })?;
             change.set(PURGED, &start)?;
-            change.set(
-                APPLIED,
-                &Applied { last: Some(start), membership_at: Some(start), membership },
-            )
+            change.set_state(&applied, &old, records)
         })?;
         self.sync()
     }
@@ -45,11 +42,6 @@ impl Store {
         let identity = Identity { node: self.node_id(), cluster: Some(cluster) };
         self.change(|change| change.set(IDENTITY, &identity))?;
         self.sync()
-    }
-
-    /// Whether any state or entry has reached this store.
-    pub fn has_history(&self) -> io::Result<bool> {
-        Ok(self.applied()?.last.is_some() || self.entries(Unbounded, Unbounded).next().is_some())
     }
 
     /// Loads all that this node knows into `machine`, for a recovery from lost quorum.

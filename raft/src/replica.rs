@@ -1,6 +1,7 @@
 //! A running replica: starting, stopping, and answering peers.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -51,6 +52,8 @@ pub(crate) struct Inner {
     pub contact: Mutex<Contact>,
     /// The term in which this node last tended the membership, and when it first did.
     pub tending_since: Mutex<Option<(u64, Instant)>>,
+    /// Whether the replica has stopped because the leader's log contradicts what it has applied.
+    has_diverged: AtomicBool,
 }
 
 impl Raft {
@@ -74,8 +77,8 @@ impl Raft {
             backoff: "50ms 100ms 200ms ...400ms".into(),
             enable_pre_vote: Some(true),
             enable_leader_restore: Some(false),
-            // A wiped node gets a new id, so only a data folder put back from a copy goes
-            // backwards. The harm is done by then, and refusing would leave it behind for good.
+            // A wiped or damaged store gets a new id. Only a folder that is put back from a copy,
+            // seal and all, still goes backwards, and the leader then sends it what it forgot.
             allow_log_reversion: Some(true),
             ..Config::default()
         };
@@ -87,7 +90,13 @@ impl Raft {
             .map_err(|error| io::Error::other(error.to_string()))?;
         let _ = network.metrics.set(core.metrics());
         let contact = Mutex::new(Contact { leader: None, at: Instant::now() });
-        let inner = Arc::new(Inner { core, network, contact, tending_since: Mutex::default() });
+        let inner = Arc::new(Inner {
+            core,
+            network,
+            contact,
+            tending_since: Mutex::default(),
+            has_diverged: AtomicBool::new(false),
+        });
         tokio::spawn(beat(Arc::downgrade(&inner)));
         Ok(Self(inner))
     }
@@ -109,6 +118,9 @@ impl Raft {
         let mut metrics = self.0.core.metrics();
         loop {
             let open = metrics.changed().await.is_ok();
+            if self.0.has_diverged.load(Ordering::Relaxed) {
+                return Error::Diverged;
+            }
             match &metrics.borrow_watched().running_state {
                 Err(fatal) => return Error::Stopped(fatal.to_string()),
                 Ok(()) if !open => return Error::Stopped("its task ended".into()),
@@ -136,6 +148,28 @@ impl Raft {
         encode(&response.unwrap_or_else(|cause| Response::Refused(cause.to_string())))
     }
 
+    /// A current leader has every applied entry, unless voters have forgotten what they confirmed.
+    /// Following one that has not would leave the nodes with different states, or overwrite the
+    /// last copy of a confirmed write.
+    async fn stop_if_diverged(
+        &self,
+        vote: Vote,
+        of_leader: impl IntoIterator<Item = LogId>,
+    ) -> Result<(), Error> {
+        let metrics = self.metrics();
+        let Some(applied) = metrics.last_applied.map(LogId::of) else { return Ok(()) };
+        let own = Vote::of(metrics.vote);
+        let is_current = (vote.term, vote.node) >= (own.term, own.node);
+        let replaces_applied =
+            |id: LogId| id.index <= applied.index && id.leadership() > applied.leadership();
+        if !is_current || !of_leader.into_iter().any(replaces_applied) {
+            return Ok(());
+        }
+        self.0.has_diverged.store(true, Ordering::Relaxed);
+        self.shutdown().await;
+        Err(Error::Diverged)
+    }
+
     async fn answer(
         &self,
         from: NodeId,
@@ -145,6 +179,8 @@ impl Raft {
         Ok(match request {
             Request::Append { vote, previous, entries, committed, has_quorum } => {
                 check_append(vote, previous, &entries)?;
+                let ids = previous.into_iter().chain(entries.iter().map(|entry| entry.id));
+                self.stop_if_diverged(vote, ids).await?;
                 let append = AppendEntriesRequest {
                     vote: vote.core(),
                     prev_log_id: previous.map(LogId::core),
@@ -168,6 +204,7 @@ impl Raft {
             Request::Vote(candidacy) => ballot(core.vote(candidacy.core()).await?),
             Request::Snapshot { vote, applied, records } => {
                 check_append(vote, applied.last, &[])?;
+                self.stop_if_diverged(vote, applied.last).await?;
                 let snapshot = Snapshot { meta: applied.core()?, snapshot: Arc::new(records) };
                 let response = core.install_full_snapshot(vote.core(), snapshot).await?;
                 Response::Installed(Vote::of(response.vote))
@@ -219,11 +256,9 @@ fn check_append(
     previous: Option<LogId>,
     entries: &[Entry],
 ) -> Result<(), &'static str> {
-    let leader = |id: LogId| (id.term, id.leader);
     let mut last = previous;
     for entry in entries {
-        let index = last.map_or(Some(0), |id| id.index.checked_add(1));
-        if Some(entry.id.index) != index || last.is_some_and(|id| leader(id) > leader(entry.id)) {
+        if !entry.id.follows(last) {
             return Err("the entries are out of order");
         }
         if matches!(&entry.payload, Payload::Command(bytes) if bytes.len() > MAX_COMMAND_BYTES) {
@@ -231,7 +266,7 @@ fn check_append(
         }
         last = Some(entry.id);
     }
-    if !vote.committed || last.is_some_and(|id| leader(id) > (vote.term, vote.node)) {
+    if !vote.committed || last.is_some_and(|id| id.leadership() > (vote.term, vote.node)) {
         return Err("the sender is not the leader of these entries");
     }
     Ok(())

@@ -1,7 +1,7 @@
-//! Moves a worker off a node whose disk has no room for its bundle.
+//! Moves a worker off a node whose disk has no room for its bundle or its checkpoints.
 //!
-//! Room depends on the bundle, so the node keeps its other workers and takes new ones. With nowhere
-//! else to go, the worker stays, and its supervisor goes on trying.
+//! Room depends on the topology, so the node keeps its other workers and takes new ones. With
+//! nowhere else to go, the worker stays, and its supervisor goes on trying.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -65,7 +65,8 @@ pub fn remove(args: NodeArgs) -> anyhow::Result<()> {
     let route = Route::new(["supervisor", &args.node, "remove"]);
     args.cluster.client()?.post::<NodeOperation>(route)?;
     output::note(&format!(
-        "removed {}; it can join again once its data folder holds only output/ and secrets/",
+        "removed {}; it can join again as a new node, once `raft` and `raft.seal` \
+         in its data folder are deleted",
         args.node
     ));
     Ok(())
@@ -135,9 +136,18 @@ pub fn restore(args: RestoreArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn recover(args: FolderArgs) -> anyhow::Result<()> {
-    let folder = args.folder()?;
-    report("recovered", &backup::recover(&folder)?, &folder);
+#[derive(clap::Args)]
+pub struct RecoverArgs {
+    /// If the node's Raft store is damaged, keep what can be read and give up later changes
+    #[arg(long)]
+    accept_loss: bool,
+    #[command(flatten)]
+    target: FolderArgs,
+}
+
+pub fn recover(args: RecoverArgs) -> anyhow::Result<()> {
+    let folder = args.target.folder()?;
+    report("recovered", &backup::recover(&folder, args.accept_loss)?, &folder);
     Ok(())
 }
 
@@ -150,8 +160,9 @@ fn report(done: &str, outcome: &Outcome, folder: &Path) {
         ));
     }
     output::note(&format!(
-        "{done} {} as a new cluster of one node. Start a node on {}, and join others to it with \
-         data folders that hold only their output/ and secrets/. Stop what is left of the old cluster first, or it runs them too.",
+        "{done} {} as a new cluster of one node. Start a node on {}, and join others to it \
+         after deleting `raft` and `raft.seal` in their data folders. Stop what is left of the old \
+         cluster first, or it runs them too.",
         in_words(&outcome.topologies),
         folder.display(),
     ));

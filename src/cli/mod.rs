@@ -93,7 +93,7 @@ enum Command {
     /// Fill an empty data folder from a backup, as the first node of a new cluster
     Restore(admin::RestoreArgs),
     /// After most voters are lost for good, make a stopped node the first of a new cluster
-    Recover(admin::FolderArgs),
+    Recover(admin::RecoverArgs),
     /// Make a token, which a cluster needs to listen beyond loopback
     Token(token::Args),
     /// Print a shell's completion script
@@ -104,6 +104,9 @@ enum Command {
     /// Serve as a node that ends with the `demo` that started it
     #[command(hide = true)]
     DemoNode(crate::node::Args),
+    /// Judge a copy of a Raft store, which this spoils. A node runs this as it starts
+    #[command(hide = true)]
+    ExamineStore { copy: std::path::PathBuf },
 }
 
 impl Command {
@@ -114,6 +117,7 @@ impl Command {
             Command::Validate(args) => return validate::run(args),
             Command::Demo(args) => demo::demo(args)?,
             Command::DemoNode(args) => demo::serve(args)?,
+            Command::ExamineStore { copy } => output::print(&crate::node::examine_store(&copy)?)?,
             Command::Submit(args) => submit::submit(args)?,
             Command::Update(args) => update::update(args)?,
             Command::List(args) => overview::list(args)?,

@@ -17,7 +17,8 @@ use storm_topology::versioned;
 
 use super::blobs::{Blobs, Incoming, hash_of};
 use super::checkpoints::{Files, Shelf, Shelves};
-use super::folder::{DataFolder, random_id};
+use super::folder::{DataFolder, how_to_clear, random_id};
+use super::membership::heal;
 use super::state::{Replicated, command};
 use crate::bundle::MAX_BUNDLE_BYTES;
 use crate::clock::unix_ms;
@@ -85,8 +86,7 @@ pub(super) fn write(
         }
     }
     let records = postcard::to_stdvec(&state.records().into_iter().collect::<Records>())?;
-    let mut held = state.referenced_blobs();
-    held.retain(|blob| blobs.holds(*blob));
+    let held = blobs.held_of(state.referenced_blobs())?;
     let header = Header {
         version: FORMAT,
         created_ms: unix_ms(),
@@ -176,12 +176,14 @@ pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
     let unreadable = || format!("cannot restore from {}", file.display());
     check(file).with_context(unreadable)?;
     let folder = DataFolder::open(data_dir)?;
-    let store = folder.store()?;
-    ensure!(
-        !store.has_history()?,
-        "{} already belongs to a cluster; restore into an empty data folder",
-        folder.path().display()
-    );
+    let store = match folder.store()? {
+        Ok(store) if !store.has_history()? => store,
+        _ => bail!(
+            "{} already belongs to a cluster; restore into a new data folder, or first {}",
+            folder.path().display(),
+            how_to_clear(folder.path())
+        ),
+    };
     let blobs = Blobs::open(folder.private("blobs")?)?;
     let shelves = Shelves::open(folder.private("checkpoints")?)?;
     let mut keep = |lineage: Option<&str>, content: &mut dyn Read| {
@@ -199,17 +201,27 @@ pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
 }
 
 /// Makes a survivor of a cluster that has lost its quorum for good the first node of a new one.
-pub fn recover(data_dir: &Path) -> anyhow::Result<Outcome> {
+pub fn recover(data_dir: &Path, accept_loss: bool) -> anyhow::Result<Outcome> {
     let empty = || format!("{} holds no cluster to recover", data_dir.display());
     ensure!(DataFolder::has_store(data_dir), empty());
     let folder = DataFolder::open(data_dir)?;
-    let store = folder.store()?;
-    ensure!(store.has_history()?, empty());
-    let mut replicated = Replicated::default();
-    store.replay(&mut replicated as &mut dyn Machine)?;
-    let state = ClusterState::clone(&replicated.get());
-    let shelves = Shelves::open(folder.private("checkpoints")?)?;
-    start_over(&store, state, &Blobs::open(folder.private("blobs")?)?, &shelves)
+    let recover = |store: &Store| {
+        ensure!(store.has_history()?, empty());
+        let mut replicated = Replicated::default();
+        store.replay(&mut replicated as &mut dyn Machine)?;
+        let state = ClusterState::clone(&replicated.get());
+        let shelves = Shelves::open(folder.private("checkpoints")?)?;
+        start_over(store, state, &Blobs::open(folder.private("blobs")?)?, &shelves)
+    };
+    match folder.store()? {
+        Ok(store) => recover(&store),
+        Err(_) if accept_loss => folder.salvage_store(recover),
+        Err(damage) => bail!(
+            "{}. Recover a sound node instead, or `restore` a backup. With neither, --accept-loss \
+             keeps what can still be read",
+            heal::describe(&damage, folder.path())
+        ),
+    }
 }
 
 fn start_over(
@@ -232,9 +244,10 @@ fn start_over(
         }
     }
     let without_checkpoint = lacking(&state, |it| is_whole(it.lineage, it.manifest));
+    let held = blobs.held_of(state.referenced_blobs())?;
+    let without_bundle = names(&state, |blob| !held.contains(&blob));
     // The node's first heartbeat records its address.
     store.found(random_id(), "", &state.records().into_iter().collect())?;
-    let without_bundle = names(&state, |blob| !blobs.holds(blob));
     Ok(Outcome {
         topologies: names(&state, |_| true),
         without_bundle,

@@ -30,7 +30,7 @@ use tokio::sync::{Semaphore, watch};
 
 pub use api::submit::COPIES_UNCONFIRMED;
 pub use args::{Args, DEFAULT_DATA_DIR};
-pub use folder::is_data_folder;
+pub use folder::{examine_store, is_data_folder};
 use membership::{Claims, Leadership, Pledge};
 use net::peers::{Peer, Peers};
 use net::rpc::Placements;
@@ -50,6 +50,8 @@ struct Node {
     peers: Arc<Peers>,
     /// Set once the node has a cluster.
     raft: OnceLock<Raft>,
+    /// What is wrong with the node's Raft store, until the node has replaced it.
+    damage: Mutex<Option<String>>,
     state: state::Replicated,
     pledge: Pledge,
     /// Whether the leader has said, since this process started, that the node has its seat.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
-use storm_raft::{Raft, Settings, Store};
+use storm_raft::{Damage, Raft, Settings, Store};
 use storm_scheduler::{FORMAT, NodeInfo};
 use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::StoreError;
@@ -18,7 +18,9 @@ use super::api::submit;
 use super::args::{Args, Options};
 use super::blobs::{self, Blobs};
 use super::checkpoints::Shelves;
-use super::folder::{DataFolder, RESERVED_BYTES, free_bytes};
+use super::folder::{DataFolder, RESERVED_BYTES, free_bytes, how_to_clear, random_id};
+use super::membership::{heal, is_member};
+use super::net::connections;
 use super::net::listen::{self, Listener};
 use super::net::peers::Peers;
 use super::net::routes;
@@ -42,7 +44,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let advice = "give --advertise, with the address at which other nodes reach this one";
         return Err(Invalid(format!("{} names no host: {advice}", options.advertise.host)).into());
     }
-    let folder = DataFolder::open(&options.data_dir)?;
+    connections::raise_descriptor_limit();
+    let folder = Arc::new(DataFolder::open(&options.data_dir)?);
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(cores.clamp(2, THREADS)).enable_all().build()?;
@@ -53,19 +56,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn live(
-    options: Options,
+    mut options: Options,
     gate: Option<Gate>,
     listen: SocketAddr,
-    folder: &DataFolder,
+    folder: &Arc<DataFolder>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::new().context("cannot listen for signals")?;
     let listener = Listener::bind(listen).await?;
     let store = folder.store()?;
+    if let Err(damage) = &store {
+        heal::check_can_heal(damage, !options.join.is_empty(), folder.path())?;
+    }
+    let origin = Origin::of(&store)?;
+    options.join.extend(origin.seeds.iter().filter_map(|address| address.parse().ok()));
     let token = gate.as_ref().map(|gate| gate.token.clone());
-    let node = Node::new(options, token, listener.address, folder, NodeId(store.node_id())).await?;
+    let node = Node::new(options, token, listener.address, folder, origin.id).await?;
+    *node.damage.lock() = store.as_ref().err().map(|damage| damage.cause.clone());
     // Were it to pass for fresh while it starts, a node that is fresh could found a second cluster.
-    if store.has_history()? {
-        node.peers.enter(store.cluster_id()?.context("the node is in no cluster")?);
+    if let Some(cluster) = origin.cluster {
+        node.peers.enter(cluster);
     }
     tracing::info!("listening on {}", listener.address);
     let (close, closing) = oneshot::channel::<()>();
@@ -73,12 +82,17 @@ async fn live(
         tokio::spawn(listener.serve(gate, routes::all(&node), async { drop(closing.await) }));
 
     let mut loops = JoinSet::new();
-    loops.spawn(node.clone().take_part(store));
+    loops.spawn(node.clone().take_part(folder.clone(), store));
     let stop = tokio::select! {
         stop = signals.next() => Ok(stop),
         Some(ended) = loops.join_next() => ended.context("the node has a bug").flatten(),
     };
     let stop = stop.map_err(|error| match free_bytes(folder.path()) {
+        _ if error.downcast_ref() == Some(&storm_raft::Error::Diverged) => anyhow!(
+            "{error}. To keep those changes, stop every node and run `storm-node recover` for this \
+             one. To give them up, {} and start this node with --join",
+            how_to_clear(folder.path())
+        ),
         Ok(free) if free < RESERVED_BYTES / 2 && error.is::<storm_raft::Error>() => anyhow!(
             "the disk of {} is full; free some space and start the node again, which loses \
              nothing that was confirmed",
@@ -107,6 +121,35 @@ async fn live(
     tokio::select! {
         () = wind_down => stop.map(drop),
         _ = signals.next() => bail!("stopped at once by a second signal"),
+    }
+}
+
+/// Who a starting node is, and what it knows of its cluster before Raft runs.
+struct Origin {
+    id: NodeId,
+    /// The cluster that it is bound to, if any.
+    cluster: Option<u64>,
+    /// Where to look for that cluster, if the store names no members.
+    seeds: Vec<String>,
+}
+
+impl Origin {
+    fn of(store: &Result<Store, Damage>) -> std::io::Result<Self> {
+        Ok(match store {
+            Ok(store) => Self {
+                id: NodeId(store.node_id()),
+                cluster: if is_member(store)? { store.cluster_id()? } else { None },
+                seeds: match store.has_history()? {
+                    true => Vec::new(),
+                    false => store.known_peers().unwrap_or_default(),
+                },
+            },
+            Err(damage) => Self {
+                id: NodeId(random_id()),
+                cluster: damage.cluster,
+                seeds: damage.peers.clone().unwrap_or_default(),
+            },
+        })
     }
 }
 
@@ -166,6 +209,7 @@ impl Node {
             started: Instant::now(),
             peers,
             raft: OnceLock::new(),
+            damage: Default::default(),
             state: Default::default(),
             pledge: Default::default(),
             seated: Default::default(),
@@ -188,7 +232,15 @@ impl Node {
     }
 
     /// Runs until the node cannot go on, or is removed.
-    async fn take_part(self: Arc<Self>, store: Store) -> anyhow::Result<Stop> {
+    async fn take_part(
+        self: Arc<Self>,
+        folder: Arc<DataFolder>,
+        store: Result<Store, Damage>,
+    ) -> anyhow::Result<Stop> {
+        let store = match store {
+            Ok(store) => store,
+            Err(damage) => self.heal(&folder, &damage).await?,
+        };
         if self.enter(&store).await? {
             tracing::info!("founded a new cluster");
         }

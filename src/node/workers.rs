@@ -64,9 +64,14 @@ impl Node {
     pub fn heartbeat(&self) -> Heartbeat {
         let seen = Epoch(self.supervised.load(Ordering::Acquire));
         let workers = self.observe().workers().iter().map(|worker| worker.epoch).collect();
-        let cramped = self.supervisor.workers().into_iter().filter(|worker| worker.lacks_room);
-        let (cramped, progress) =
-            (cramped.map(|it| it.epoch).collect(), self.supervisor.progress());
+        let state = self.state.get();
+        let lacks_room = |worker: &WorkerStatus| {
+            let topology = state.topology(&worker.topology_id);
+            worker.lacks_room || topology.is_some_and(|it| self.shelves.lacks_room(it))
+        };
+        let cramped = self.supervisor.workers().into_iter().filter(lacks_room);
+        let cramped = cramped.map(|worker| worker.epoch).collect();
+        let progress = self.supervisor.progress();
         Heartbeat { node: self.id, seen, workers, cramped, progress }
     }
 

@@ -13,9 +13,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::connect_info::Connected;
-use axum::serve::{IncomingStream, Listener};
+use axum::serve::Listener;
 use parking_lot::Mutex;
 use rustix::net::sockopt;
 use rustls::ServerConfig;
@@ -85,15 +83,20 @@ impl Gate {
         Self { cluster: token.server().into(), token: token.into(), https: https.map(Arc::new) }
     }
 
-    pub async fn serve(
+    /// Each connection comes with the `ConnectInfo` that its requests need.
+    pub fn guard(
         self,
         socket: TcpListener,
-        routes: Router,
-        closing: impl Future<Output = ()> + Send + 'static,
-    ) -> io::Result<()> {
-        let door = Door { gate: self, socket, opening: JoinSet::new(), strangers: VecDeque::new() };
-        let routes = routes.into_make_service_with_connect_info::<Visitor>();
-        axum::serve(door, routes).with_graceful_shutdown(closing).await
+        room_for_strangers: usize,
+    ) -> impl Listener<Addr: Clone + Sync> {
+        let max_strangers = room_for_strangers.clamp(1, MAX_STRANGERS);
+        Door {
+            gate: self,
+            socket,
+            opening: JoinSet::new(),
+            strangers: VecDeque::new(),
+            max_strangers,
+        }
     }
 
     async fn open(self, socket: TcpStream, leash: Arc<Leash>) -> io::Result<Arrival> {
@@ -139,12 +142,13 @@ struct Door {
     opening: JoinSet<io::Result<Arrival>>,
     /// The oldest first, each with its deadline.
     strangers: VecDeque<(Instant, Weak<Leash>)>,
+    max_strangers: usize,
 }
 
 impl Door {
     fn let_in(&mut self, socket: TcpStream) -> io::Result<()> {
         self.strangers.retain(|(_, leash)| leash.upgrade().is_some_and(|it| it.lock().is_some()));
-        if self.strangers.len() >= MAX_STRANGERS {
+        if self.strangers.len() >= self.max_strangers {
             self.hang_up_on_oldest();
         }
         let leash = Arc::new(Mutex::new(Some(socket.as_fd().try_clone_to_owned()?.into())));
@@ -167,9 +171,11 @@ impl Listener for Door {
     async fn accept(&mut self) -> Arrival {
         loop {
             let deadline = self.strangers.front().map(|(deadline, _)| *deadline);
+            // A stranger that was hung up on keeps its descriptor until its task has ended.
+            let has_room = self.opening.len() <= self.max_strangers;
             let failure = tokio::select! {
                 biased;
-                Some(Ok(opened)) = self.opening.join_next() => match opened {
+                Some(opened) = self.opening.join_next() => match opened.map_err(io::Error::from).flatten() {
                     Ok(arrival) => return arrival,
                     Err(error) => Some(error),
                 },
@@ -177,7 +183,9 @@ impl Listener for Door {
                     self.hang_up_on_oldest();
                     None
                 }
-                (socket, _) = Listener::accept(&mut self.socket) => self.let_in(socket).err(),
+                (socket, _) = Listener::accept(&mut self.socket), if has_room => {
+                    self.let_in(socket).err()
+                }
             };
             if let Some(error) = failure {
                 // Anyone can cause these, so at the usual level they could fill the log.
@@ -188,12 +196,6 @@ impl Listener for Door {
 
     fn local_addr(&self) -> io::Result<Visitor> {
         Err(io::ErrorKind::Unsupported.into())
-    }
-}
-
-impl Connected<IncomingStream<'_, Door>> for Visitor {
-    fn connect_info(stream: IncomingStream<'_, Door>) -> Self {
-        stream.remote_addr().clone()
     }
 }
 

@@ -12,8 +12,8 @@ use std::path::PathBuf;
 
 pub use access::{READ_ONLY, require_token};
 pub use dial::{Dialer, check_node, mismatch};
-pub use gate::{Gate, tune};
-pub use own_user::require_own_user;
+pub use gate::Gate;
+pub use own_user::{Caller, require_own_user};
 pub use token::{ClusterToken, Token};
 pub use withheld::{drop_daemon_secrets, withheld_keys, withhold_keys};
 

@@ -3,16 +3,14 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::connect_info::{Connected, IntoMakeServiceWithConnectInfo};
 use axum::extract::{ConnectInfo, Request};
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
-use axum::serve::IncomingStream;
 use storm_runtime::internal::check_caller;
 use storm_web::ApiError;
-use tokio::net::TcpListener;
+use tokio::net::TcpStream;
 
 use super::access::ACCESS_HEADER;
 
@@ -30,11 +28,11 @@ pub enum Caller {
     Stranger(Arc<str>),
 }
 
-impl Connected<IncomingStream<'_, TcpListener>> for Caller {
-    fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
+impl Caller {
+    pub fn of(stream: &TcpStream) -> Self {
         // It fails only if the caller has left.
-        let _ = super::tune(stream.io());
-        match check_caller(stream.io()) {
+        let _ = super::gate::tune(stream);
+        match check_caller(stream) {
             Ok(()) => Self::Trusted,
             Err(why) => Self::Stranger(why.to_string().into()),
         }
@@ -42,8 +40,8 @@ impl Connected<IncomingStream<'_, TcpListener>> for Caller {
 }
 
 /// Wraps every route, so that a new one is closed to other users without anyone having to say so.
-pub fn require_own_user(routes: Router) -> IntoMakeServiceWithConnectInfo<Router, Caller> {
-    routes.layer(from_fn(admit)).into_make_service_with_connect_info()
+pub fn require_own_user(routes: Router) -> Router {
+    routes.layer(from_fn(admit))
 }
 
 async fn admit(ConnectInfo(caller): ConnectInfo<Caller>, request: Request, next: Next) -> Response {

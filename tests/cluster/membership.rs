@@ -160,7 +160,7 @@ fn a_drained_and_removed_node_stops_and_comes_back_only_wiped_and_leaves_no_ghos
 
     leaving.spawn();
     assert_eq!(leaving.wait_for_exit().code(), Some(1));
-    assert!(leaving.log().contains("was removed from its cluster; empty"));
+    assert!(leaving.log().contains("was removed from its cluster; delete `raft` and `raft.seal`"));
 
     std::fs::remove_dir_all(&leaving.data_dir).unwrap();
     let seed = &staying().next().unwrap().address;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::Map;
+use super::damage::copy_store;
 use crate::format::{
     Entry, Envelope, LogId, Membership, Payload, Request, Response, Vote, decode, encode,
 };
@@ -249,6 +250,28 @@ async fn a_recovered_node_keeps_its_writes_and_ignores_its_old_cluster() {
     cluster.start(2).await;
     until("the old majority writes", async || cluster.write(1, "k=rival").await.is_ok()).await;
     assert_eq!(cluster.write(4, "k=newer").await.unwrap(), "new");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_stops_rather_than_follow_a_leader_that_lacks_confirmed_writes() {
+    let mut cluster = Cluster::of(3).await;
+    let root = cluster.folder.path().to_owned();
+    cluster.stop(2).await;
+    cluster.stop(3).await;
+    copy_store(&root.join("2"), &root.join("old"));
+    cluster.start(2).await;
+    until("a write goes through", async || cluster.write(1, "k=first").await.is_ok()).await;
+    cluster.write(1, "k=confirmed").await.unwrap();
+    cluster.stop(1).await;
+    cluster.stop(2).await;
+
+    copy_store(&root.join("old"), &root.join("2"));
+    cluster.start(2).await;
+    cluster.start(3).await;
+    until("the others write", async || cluster.write(2, "other=1").await.is_ok()).await;
+    cluster.start(1).await;
+    assert_eq!(cluster.node(1).stopped().await, Error::Diverged);
+    assert_eq!(cluster.read(1, "k").unwrap(), "confirmed");
 }
 
 #[tokio::test(flavor = "multi_thread")]

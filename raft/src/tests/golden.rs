@@ -32,6 +32,9 @@ fn stored_values_keep_their_bytes() {
     golden(entry(Payload::Membership(membership())), "01 0203ac02 02 010103 010303613a31");
     let applied = Applied { last: Some(ID), membership_at: None, membership: membership() };
     golden(applied, "01 010203ac02 00 010103 010303613a31");
+    let identity = Identity { node: 7, cluster: Some(9) };
+    let seal = Seal { identity, vote: Some(VOTE), last: Some(ID), peers: Some(vec!["a:1".into()]) };
+    golden(seal, "01 070109 01040501 010203ac02 010103613a31");
 }
 
 #[test]

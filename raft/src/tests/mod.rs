@@ -1,6 +1,7 @@
 //! Replicas on real stores, joined by a network whose links the tests can cut.
 
 mod cluster;
+mod damage;
 mod golden;
 mod storage;
 

@@ -9,19 +9,20 @@ use tempfile::TempDir;
 
 use super::Map;
 use super::cluster::start_alone;
+use super::damage::examine_copy;
 use crate::adapter::Types;
 use crate::format::{Entry, LogId, Payload};
 use crate::log::Log;
 use crate::machine::StateMachine;
 use crate::store::MAX_VALUE_BYTES;
-use crate::{MAX_COMMAND_BYTES, Records, Store};
+use crate::{MAX_COMMAND_BYTES, Records, Store, Verdict};
 
 struct Fresh;
 
 impl StoreBuilder<Types, Log, StateMachine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
-        let store = Store::open(folder.path(), 1).unwrap();
+        let store = Store::open(&folder.path().join("raft"), 1).unwrap();
         let machine = StateMachine::open(store.clone(), Box::new(Map::default())).unwrap();
         Ok((folder, Log(store), machine))
     }
@@ -35,7 +36,7 @@ async fn passes_openrafts_storage_suite() {
 #[tokio::test]
 async fn the_largest_values_stay_in_the_synced_file_and_appends_are_capped() {
     let folder = TempDir::new().unwrap();
-    let store = Store::open(folder.path(), 1).unwrap();
+    let store = Store::open(&folder.path().join("raft"), 1).unwrap();
     let records = Records::from([
         (b"big".to_vec(), (0..50 * MAX_VALUE_BYTES).map(|n| (n % 251) as u8).collect()),
         (b"big\0".to_vec(), vec![7]),
@@ -47,7 +48,7 @@ async fn the_largest_values_stay_in_the_synced_file_and_appends_are_capped() {
         store.append(&Entry { id, payload: Payload::Command(vec![1; MAX_COMMAND_BYTES]) }).unwrap();
     }
     store.sync().unwrap();
-    assert_eq!(folder.path().join("blobs").read_dir().unwrap().count(), 0);
+    assert_eq!(folder.path().join("raft/blobs").read_dir().unwrap().count(), 0);
     assert!(store.records().unwrap() == records);
     assert_eq!(Log(store.clone()).limited_get_log_entries(1, 51).await.unwrap().len(), 9);
 
@@ -59,13 +60,13 @@ async fn the_largest_values_stay_in_the_synced_file_and_appends_are_capped() {
 #[test]
 fn reopens_with_its_identity_past_a_snapshot_that_a_full_disk_cut_short() {
     let folder = TempDir::new().unwrap();
-    Store::open(folder.path(), 1).unwrap().join(9).unwrap();
-    std::fs::write(folder.path().join("snap.00000000000000FF.generating"), "").unwrap();
-    let store = Store::open(folder.path(), 2).unwrap();
+    Store::open(&folder.path().join("raft"), 1).unwrap().join(9).unwrap();
+    std::fs::write(folder.path().join("raft/snap.00000000000000FF.generating"), "").unwrap();
+    let store = Store::open(&folder.path().join("raft"), 2).unwrap();
     assert_eq!((store.node_id(), store.cluster_id().unwrap()), (1, Some(9)));
     store.found(9, "a", &Records::new()).unwrap();
     assert!(store.join(10).is_err());
-    let second = Store::open(folder.path(), 3).err().unwrap();
+    let second = Store::open(&folder.path().join("raft"), 3).err().unwrap();
     assert_eq!(second.kind(), std::io::ErrorKind::ResourceBusy);
 }
 
@@ -99,7 +100,7 @@ async fn a_hundred_thousand_writes_with_kills_lose_nothing_and_the_disk_levels_o
     while confirmed * WRITERS < 100_000 {
         let mut writer = Command::new(std::env::current_exe().unwrap())
             .args(["a_hundred_thousand_writes", "--nocapture"])
-            .env(WRITER_FOLDER, folder.path())
+            .env(WRITER_FOLDER, folder.path().join("raft"))
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
@@ -111,10 +112,11 @@ async fn a_hundred_thousand_writes_with_kills_lose_nothing_and_the_disk_levels_o
         writer.wait().unwrap();
         confirmed = lines.filter_map(round).last().unwrap_or(confirmed);
 
+        assert_eq!(examine_copy(&folder.path().join("raft")), Verdict::Sound);
         let mut map = Map::default();
-        Store::open(folder.path(), 0).unwrap().replay(&mut map).unwrap();
+        Store::open(&folder.path().join("raft"), 0).unwrap().replay(&mut map).unwrap();
         assert!(lowest_round(&map) >= confirmed);
-        sizes.push(folder.path().join("db").metadata().unwrap().blocks() * 512 / (1 << 20));
+        sizes.push(folder.path().join("raft/db").metadata().unwrap().blocks() * 512 / (1 << 20));
     }
     assert!(sizes.iter().all(|megabytes| *megabytes < 100), "{sizes:?}");
 }

@@ -126,7 +126,7 @@ impl Change<'_> {
             let why = eviction(self.state, old, before);
             let why = why.as_deref().unwrap_or(match cause {
                 Cause::Rebalance => "to even the load",
-                Cause::NoRoom => "the disk had no room for the topology's bundle",
+                Cause::NoRoom => "the disk had no room for the topology's bundle or checkpoints",
                 _ => "a worker with a `placement` needed its slot",
             });
             let message = match (self.address(before), self.address(after)) {

@@ -28,8 +28,8 @@ impl Change<'_> {
         })?;
         require(!self.state.is_removed(id), || {
             Refusal::Conflict(format!(
-                "node {id} was removed from the cluster; empty its data folder, but for output/ and \
-                 secrets/, to join as a new node"
+                "node {id} was removed from the cluster; delete `raft` and `raft.seal` in its data \
+                 folder to join as a new node"
             ))
         })?;
         require(info.max_format >= self.state.format(), || {

@@ -50,7 +50,7 @@ pub struct Heartbeat {
     pub seen: Epoch,
     /// The epoch of each worker that its supervisor has, be it starting, running or stopping.
     pub workers: Vec<Epoch>,
-    /// Those of them that cannot start, since its disk has no room for their bundles.
+    /// Those of them for whose bundles or checkpoints its disk has no room.
     #[serde(default)]
     pub cramped: Vec<Epoch>,
     /// By the epoch of a worker, or by the id of an update that the node prepares. What is still

@@ -174,7 +174,7 @@ fn a_worker_leaves_a_full_disk_and_does_not_go_round_in_circles() {
     assert_eq!(cluster.topology("job").seats[1], before.seats[1]);
     assert_eq!(
         cluster.last_event(),
-        "worker 0 moved from node n1:80 to node n3:80: the disk had no room for the topology's bundle"
+        "worker 0 moved from node n1:80 to node n3:80: the disk had no room for the topology's bundle or checkpoints"
     );
 
     cluster.full.extend(nodes.clone());

@@ -4,13 +4,12 @@
 //! that the state names, which is all the repair there is; other nodes pull what they run.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use storm_raft::Raft;
@@ -18,10 +17,12 @@ use storm_scheduler::BlobId;
 use storm_topology::assignment::NodeId;
 use tokio::task::block_in_place;
 
+use super::Incoming;
 use crate::node::Node;
 use crate::node::nag::Nag;
 use crate::node::net::peers::Peer;
 use crate::node::net::rpc::{BLOB_PATH, Call};
+use crate::supervisor::is_disk_full;
 
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 /// An unnamed blob is kept this long. It outlasts the commit of the submit that will name it.
@@ -52,7 +53,7 @@ impl Node {
         self.blobs.want(blob);
         // Repair comes here for every bundle twice a second, and each `block_in_place` may start a
         // thread.
-        if self.blobs.is_checked(blob) || block_in_place(|| self.blobs.holds(blob)) {
+        if self.blobs.is_checked(blob) || block_in_place(|| self.blobs.holds(blob))? {
             return Ok(());
         }
         self.blobs.check_room(0)?;
@@ -64,28 +65,32 @@ impl Node {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
             let holds = self.peers.call(&peer, &Call::Holds { blob }, GRACE / 2).await;
-            holds.unwrap_or(false).then_some(peer)
+            (peer, holds)
         };
-        let mut holders: FuturesUnordered<_> = sources.into_iter().map(|(it, _)| ask(it)).collect();
-        while let Some(holder) = holders.next().await {
-            let Some(holder) = holder else { continue };
-            let Ok(chunks) = self.peers.download(&holder, &format!("{BLOB_PATH}/{blob}")).await
-            else {
-                continue;
+        let mut answers: FuturesUnordered<_> = sources.into_iter().map(|(it, _)| ask(it)).collect();
+        let mut problems = Vec::new();
+        while let Some((peer, holds)) = answers.next().await {
+            let copy = match holds {
+                Ok(false) => continue,
+                Ok(true) => self.download_blob(&peer, blob).await,
+                Err(error) => Err(error),
             };
-            match self.blobs.receive(chunks).await {
-                Ok(copy) if copy.hash == blob => {
-                    return Ok(block_in_place(|| self.blobs.keep(copy))?);
-                }
-                Ok(_) => tracing::warn!("{} sent a damaged copy of {blob}", holder.address),
-                Err(error) if error.kind() == ErrorKind::StorageFull => return Err(error.into()),
-                Err(error) => tracing::warn!("cannot fetch from {}: {error}", holder.address),
+            match copy {
+                Ok(copy) => return Ok(block_in_place(|| self.blobs.keep(copy))?),
+                Err(error) if is_disk_full(&error) => return Err(error),
+                Err(error) => problems.push(format!("{}: {error:#}", peer.address)),
             }
         }
-        bail!(
-            "no node that can be reached has bundle {blob}; bring back one that had it, or submit \
-             the topology again"
-        )
+        problems.sort();
+        ensure!(problems.is_empty(), "cannot fetch bundle {blob} ({})", problems.join("; "));
+        bail!("no node has bundle {blob}; restore a backup, or submit the topology again")
+    }
+
+    async fn download_blob(&self, holder: &Peer, blob: BlobId) -> anyhow::Result<Incoming> {
+        let chunks = self.peers.download(holder, &format!("{BLOB_PATH}/{blob}")).await?;
+        let copy = self.blobs.receive(chunks).await?;
+        ensure!(copy.hash == blob, "it sent a damaged copy");
+        Ok(copy)
     }
 
     /// Has each of `peers` store a blob, and returns once `needed` of them have.

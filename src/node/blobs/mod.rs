@@ -5,6 +5,7 @@
 
 mod copies;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -13,7 +14,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use dashmap::{DashMap, DashSet};
 use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
 use ring::digest::{Context, SHA256};
+use rustix::io::Errno;
 use storm_scheduler::BlobId;
 use tempfile::{NamedTempFile, TempPath};
 use tokio::task::spawn_blocking;
@@ -30,6 +33,8 @@ pub struct Blobs {
     /// Those that this process has written or read whole.
     checked: DashSet<BlobId>,
     last_wanted: DashMap<BlobId, Instant>,
+    /// When a file was last refused for lack of room.
+    last_refusal: Mutex<Option<Instant>>,
 }
 
 /// A file that is not a blob yet. Dropping it deletes it.
@@ -67,7 +72,13 @@ impl Blobs {
         fs::create_dir_all(&incoming)?;
         // An earlier process may have died between naming a blob and syncing the name.
         sync_folder(&folder)?;
-        Ok(Self { folder, incoming, checked: DashSet::new(), last_wanted: DashMap::new() })
+        Ok(Self {
+            folder,
+            incoming,
+            checked: DashSet::new(),
+            last_wanted: DashMap::new(),
+            last_refusal: Mutex::default(),
+        })
     }
 
     pub fn path(&self, hash: BlobId) -> PathBuf {
@@ -87,7 +98,16 @@ impl Blobs {
     }
 
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
-        check_room(&self.folder, bytes)
+        check_room(&self.folder, bytes).inspect_err(|error| {
+            if error.kind() == io::ErrorKind::StorageFull {
+                *self.last_refusal.lock() = Some(Instant::now());
+            }
+        })
+    }
+
+    /// Whether a file was refused for lack of room within this time.
+    pub fn lacked_room_within(&self, time: Duration) -> bool {
+        self.last_refusal.lock().is_some_and(|at| at.elapsed() < time)
     }
 
     pub async fn receive(
@@ -129,24 +149,38 @@ impl Blobs {
         self.checked.contains(&hash) && self.path(hash).exists()
     }
 
-    /// Whether a sound copy is here. Blocks to read it the first time.
-    pub fn holds(&self, hash: BlobId) -> bool {
+    /// Whether a sound copy is here. Blocks to read it the first time. An error, such as a lack of
+    /// descriptors, says nothing about the copy.
+    pub fn holds(&self, hash: BlobId) -> io::Result<bool> {
         if self.is_checked(hash) {
-            return true;
+            return Ok(true);
         }
         let path = self.path(hash);
-        match hash_file(&path) {
-            Ok(found) if found == hash => {
-                self.checked.insert(hash);
-                return true;
+        let is_sound = match hash_file(&path) {
+            Ok(found) => found == hash,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => false,
+            Err(error) => {
+                let message = format!("cannot read {}: {error}", path.display());
+                return Err(io::Error::new(error.kind(), message));
             }
-            Ok(_) => {
-                tracing::warn!("{} is damaged, and will be fetched again", path.display());
-                let _ = fs::remove_file(&path);
-            }
-            Err(_) => {}
+        };
+        if is_sound {
+            self.checked.insert(hash);
+        } else {
+            tracing::warn!("{} is damaged, and will be fetched again", path.display());
+            let _ = fs::remove_file(&path);
         }
-        false
+        Ok(is_sound)
+    }
+
+    /// Those of the blobs that this node [`holds`](Self::holds).
+    pub fn held_of(
+        &self,
+        hashes: impl IntoIterator<Item = BlobId>,
+    ) -> io::Result<BTreeSet<BlobId>> {
+        let held = |hash| self.holds(hash).map(|is_held| is_held.then_some(hash)).transpose();
+        hashes.into_iter().filter_map(held).collect()
     }
 
     /// Makes the next [`holds`](Self::holds) read the file again.
@@ -239,10 +273,20 @@ mod tests {
         let hash = store(&blobs, "abc").await;
         let name = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
         assert_eq!(fs::read(folder.path().join(name)).unwrap(), b"abc");
-        assert!(blobs.holds(hash));
+        assert!(blobs.holds(hash).unwrap());
         fs::write(blobs.path(hash), "abd").unwrap();
         blobs.doubt(hash);
-        assert!(!blobs.holds(hash) && !blobs.path(hash).exists());
+        assert!(!blobs.holds(hash).unwrap() && !blobs.path(hash).exists());
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_opened_is_neither_called_lost_nor_deleted() {
+        let folder = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let path = blobs.path(BlobId([7; 32]));
+        std::os::unix::fs::symlink(&path, &path).unwrap();
+        let error = blobs.holds(BlobId([7; 32])).unwrap_err();
+        assert!(error.to_string().starts_with("cannot read") && path.is_symlink(), "{error}");
     }
 
     #[test]
@@ -265,6 +309,6 @@ mod tests {
         let grace = Duration::from_secs(30);
         blobs.last_wanted.insert(old, Instant::now() - grace);
         blobs.sweep(grace).unwrap();
-        assert!(!blobs.holds(old) && blobs.holds(fresh));
+        assert_eq!(blobs.held_of([old, fresh]).unwrap(), [fresh].into());
     }
 }

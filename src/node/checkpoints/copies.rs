@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use storm_raft::Raft;
 use storm_scheduler::{BlobId, ClusterState};
-use storm_topology::checkpoint::StoreError;
+use storm_topology::checkpoint::{Manifest, StoreError};
 
 use super::shelf::storing;
 use super::{Claim, Files, Shelf, blocking, unavailable};
 use crate::node::Node;
+use crate::node::blobs::hash_of;
 use crate::node::nag::Nag;
 use crate::node::net::peers::{HELLO_TIMEOUT, Peer};
 use crate::node::net::rpc::{self, Call};
@@ -61,12 +62,14 @@ impl Node {
         let own = shelf.clone();
         let missing = blocking(move || {
             files.iter().for_each(|&file| own.blobs.lease(file, lease));
-            Ok(BTreeSet::from_iter(files.iter().copied().filter(|&file| !own.blobs.holds(file))))
+            let held = own.blobs.held_of(files.iter().copied()).map_err(unavailable)?;
+            Ok(&*files - &held)
         });
         let missing = Mutex::new(missing.await?);
         if missing.lock().is_empty() {
             return Ok(());
         }
+        shelf.blobs.check_room(0).map_err(storing)?;
         let state = self.state.get();
         let owners = state.topologies().filter(|it| it.keeping.lineage == shelf.lineage);
         let writers: BTreeSet<_> = owners.flat_map(|it| it.placed()).map(|it| it.1.node).collect();
@@ -98,7 +101,7 @@ impl Node {
                  topology and submit it afresh"
             )),
             false => unavailable(format!(
-                "no sound copy of checkpoint file {file} can be had ({})",
+                "cannot fetch checkpoint file {file} ({})",
                 problems.join("; ")
             )),
         })
@@ -150,20 +153,19 @@ impl Node {
     pub async fn which(
         &self,
         lineage: &str,
-        mut files: Vec<BlobId>,
+        files: Vec<BlobId>,
         lease: Duration,
         doubt: bool,
     ) -> Result<Vec<BlobId>, StoreError> {
         let Some(shelf) = self.shelves.find(lineage) else { return Ok(Vec::new()) };
         blocking(move || {
-            files.retain(|&file| {
+            for &file in &files {
                 shelf.blobs.lease(file, lease.min(MAX_LEASE));
                 if doubt {
                     shelf.blobs.doubt(file);
                 }
-                shelf.blobs.holds(file)
-            });
-            Ok(files)
+            }
+            Ok(Vec::from_iter(shelf.blobs.held_of(files).map_err(unavailable)?))
         })
         .await
     }
@@ -304,6 +306,26 @@ impl Node {
         }
     }
 
+    /// As [`files_of`](Self::files_of), but a disk with no room for the manifest has it read from a
+    /// voter. That disk could otherwise never be rid of the old files that fill it.
+    async fn files_to_spare(&self, shelf: &Arc<Shelf>, manifest: BlobId) -> Option<Files> {
+        if shelf.blobs.check_room(0).is_ok() {
+            return self.files_of(shelf, manifest).await.ok();
+        }
+        if let Ok(files) = shelf.read_files(manifest).await {
+            return Some(files);
+        }
+        let path = format!("{}/{}/{manifest}", rpc::CHECKPOINT_PATH, shelf.lineage);
+        for (peer, _) in self.members().into_iter().filter(|(_, voter)| *voter) {
+            if let Ok(bytes) = self.peers.read(&peer, &path, SEARCH_TIMEOUT).await
+                && hash_of(&bytes[..]).ok() == Some(manifest)
+            {
+                return shelf.learn(manifest, &Manifest::decode(&bytes).ok()?).ok();
+            }
+        }
+        None
+    }
+
     async fn sweep_shelf(
         &self,
         shelf: Arc<Shelf>,
@@ -314,7 +336,9 @@ impl Node {
         for named in state.referenced_checkpoints().iter().filter(|it| it.lineage == shelf.lineage)
         {
             // Without its manifest any file may be one of its own. Repair and the worker say so.
-            let Ok(files) = self.files_of(&shelf, named.manifest).await else { return Ok(()) };
+            let Some(files) = self.files_to_spare(&shelf, named.manifest).await else {
+                return Ok(());
+            };
             listed.push(files);
         }
         blocking(move || {

@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use storm_scheduler::{BlobId, ClusterState, Topology};
 use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest, StoreError};
+use storm_topology::state::Mode;
 
 use super::{blocking, file_id, unavailable};
-use crate::node::blobs::{Blobs, Incoming, hash_of};
+use crate::node::blobs::{Blobs, Incoming, check_room, hash_of};
 use crate::node::folder::sync_folder;
 use crate::supervisor::is_plain_name;
 
@@ -25,6 +26,8 @@ use crate::supervisor::is_plain_name;
 const GRACE: Duration = Duration::from_secs(2);
 /// Claims die with the process, so the files that it finds get time for their commits to land.
 const GRACE_AFTER_START: Duration = Duration::from_secs(30);
+/// How long a refusal for lack of room is reported. The leader hears of it many times meanwhile.
+const LACK_OF_ROOM_LASTS: Duration = Duration::from_secs(5);
 /// Of one lineage on one node.
 const MAX_CLAIMED_FILES: usize = 200_000;
 
@@ -104,6 +107,16 @@ impl Shelves {
         }
         let shelf = self.create(lineage).map_err(storing)?;
         Ok(open.entry(lineage.into()).or_insert(shelf).clone())
+    }
+
+    /// Whether this disk has too little room for the topology's checkpoints. A worker on a disk
+    /// that is very low fails to write its file, and so never gets as far as being refused.
+    pub fn lacks_room(&self, topology: &Topology) -> bool {
+        let is_low =
+            || check_room(&self.folder, 0).is_err_and(|it| it.kind() == io::ErrorKind::StorageFull);
+        let shelf = self.find(&topology.keeping.lineage);
+        shelf.is_some_and(|shelf| shelf.blobs.lacked_room_within(LACK_OF_ROOM_LASTS))
+            || (topology.definition.mode != Mode::Off && is_low())
     }
 
     pub fn all(&self) -> Vec<Arc<Shelf>> {
@@ -206,7 +219,11 @@ impl Shelf {
         if let Some(files) = self.lists.lock().get(&manifest) {
             return Ok(files.clone());
         }
-        let listed = self.manifest(manifest)?;
+        self.learn(manifest, &self.manifest(manifest)?)
+    }
+
+    /// Remembers what a manifest lists, for as long as it is needed.
+    pub fn learn(&self, manifest: BlobId, listed: &Manifest) -> Result<Files, StoreError> {
         let files = listed.files().into_iter().map(|file| file_id(file)).chain([Ok(manifest)]);
         let files = Arc::new(files.collect::<Result<BTreeSet<_>, _>>()?);
         self.lists.lock().insert(manifest, files.clone());
@@ -220,7 +237,8 @@ impl Shelf {
 
     /// Blocks.
     pub fn is_whole(&self, manifest: BlobId) -> bool {
-        self.files(manifest).is_ok_and(|files| files.iter().all(|&file| self.blobs.holds(file)))
+        self.files(manifest)
+            .is_ok_and(|files| files.iter().all(|&file| self.blobs.holds(file).unwrap_or(false)))
     }
 
     /// Deletes what nothing needs. `state` shows every change made before `as_of`, and `listed`
@@ -313,7 +331,8 @@ mod tests {
         shelf.blobs.lease(leased, GRACE * 100);
         std::thread::sleep(GRACE + Duration::from_millis(100));
         shelf.sweep(&bench.cluster.state, Instant::now(), &[Arc::new([listed].into())]).unwrap();
-        let kept = [claimed, listed, held, leased, spare].map(|file| shelf.blobs.holds(file));
+        let kept =
+            [claimed, listed, held, leased, spare].map(|file| shelf.blobs.holds(file).unwrap());
         assert_eq!(kept, [true, true, true, true, false]);
     }
 

@@ -2,6 +2,7 @@
 
 mod private;
 mod stamp;
+mod store;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -10,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use storm_raft::Store;
 
 pub use self::stamp::is_data_folder;
+pub use self::store::{DAMAGED, examine_store, how_to_clear};
 
 /// The folders in which a node overwrites or deletes what it does not know.
 const MANAGED: [&str; 6] = ["blobs", "checkpoints", "logs", "raft", "topologies", "workers"];
@@ -21,8 +22,8 @@ const LOCK_FILE: &str = "lock";
 /// A node that was just killed may take a moment to let go of the lock.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
-/// A node stores no bundle that would leave less than this free, and needs half of it to start.
-/// It is kept for the Raft log, without which the node stops.
+/// A node stores no bundle that would leave less than this free, and needs at least half of it to
+/// start. It is kept for the Raft log, without which the node stops.
 pub const RESERVED_BYTES: u64 = 64 << 20;
 
 pub struct DataFolder {
@@ -84,24 +85,6 @@ impl DataFolder {
             .and_then(|()| sync_folder(&self.path.join("..")).or(Ok(())))
             .with_context(|| format!("cannot create {}", path.display()))?;
         Ok(path)
-    }
-
-    pub fn has_store(path: &Path) -> bool {
-        path.join("raft").exists()
-    }
-
-    pub fn store(&self) -> anyhow::Result<Store> {
-        let free = free_bytes(&self.path)?;
-        if free < RESERVED_BYTES / 2 {
-            bail!(
-                "the disk of {} is full: it has {} MB free, and a node needs {} MB to start",
-                self.path.display(),
-                free >> 20,
-                (RESERVED_BYTES / 2) >> 20,
-            );
-        }
-        let path = self.private("raft")?;
-        Store::open(&path, random_id()).with_context(|| format!("cannot open {}", path.display()))
     }
 }
 

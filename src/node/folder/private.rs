@@ -19,7 +19,9 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
     }
     let made = [&MANAGED[..], &["output"]].concat();
     let is_ours = |name: &str| {
-        made.contains(&name) || matches!(name, stamp::FILE | LOCK_FILE | "secrets" | "lost+found")
+        made.contains(&name)
+            || name.starts_with("raft.")
+            || matches!(name, stamp::FILE | LOCK_FILE | "secrets" | "lost+found")
     };
     let mut names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name());
     let is_shared = mode & STICKY != 0 || !names.all(|name| name.to_str().is_some_and(is_ours));

@@ -21,7 +21,8 @@ pub fn check(folder: &Path) -> io::Result<bool> {
     let mut names = OF_APACHE_STORM.iter().chain(&MANAGED).chain(&[LOCK_FILE]);
     // Before the stamp is read, since another node may be making both.
     let taken = names.find(|it| has_content(&folder.join(it)));
-    judge(read(folder)?.as_deref(), taken.copied()).map_err(io::Error::other)
+    let is_sealed = folder.join("raft.seal").exists();
+    judge(read(folder)?.as_deref(), taken.copied(), is_sealed).map_err(io::Error::other)
 }
 
 /// Of any release.
@@ -42,7 +43,7 @@ fn has_content(path: &Path) -> bool {
     fs::read_dir(path).map_or_else(|_| path.is_file(), |mut entries| entries.next().is_some())
 }
 
-fn judge(stamp: Option<&[u8]>, taken: Option<&str>) -> Result<bool, String> {
+fn judge(stamp: Option<&[u8]>, taken: Option<&str>, is_sealed: bool) -> Result<bool, String> {
     let number = |stamp| str::from_utf8(stamp).ok()?.strip_prefix(WORDS)?.trim_end().parse().ok();
     let foreign = |name| {
         let whose = if OF_APACHE_STORM.contains(&name) { "Apache Storm" } else { "something else" };
@@ -56,6 +57,10 @@ fn judge(stamp: Option<&[u8]>, taken: Option<&str>) -> Result<bool, String> {
         (Some(Some(other)), _) => Err(format!(
             "it has format {other}, and this release reads format {FORMAT}. Nothing was changed: \
              use the release that wrote it, or a later one"
+        )),
+        _ if is_sealed => Err(format!(
+            "its file `{FILE}` is damaged or missing. Nothing was changed: unless a later release \
+             has used the folder, write the line \"{WORDS}{FORMAT}\" in that file"
         )),
         (Some(None), _) => Err(foreign(FILE)),
         (None, Some(name)) => Err(foreign(name)),

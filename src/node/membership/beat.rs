@@ -13,6 +13,7 @@ use storm_scheduler::{HEARTBEAT_INTERVAL, NodeInfo};
 use storm_topology::assignment::NodeId;
 use tokio::time::Instant;
 
+use crate::node::folder::how_to_clear;
 use crate::node::nag::Nag;
 use crate::node::net::peers::Peer;
 use crate::node::net::rpc::{Beat, Call, Greeting, Placements, Standing};
@@ -52,8 +53,8 @@ impl Node {
                 )),
                 Ok((_, Standing::Removed)) if seated => return Ok(Stop::Removed),
                 Ok((_, Standing::Removed)) => bail!(
-                    "this node was removed from its cluster; empty {} to join as a new node",
-                    self.options.data_dir.display()
+                    "this node was removed from its cluster; {} to join as a new node",
+                    how_to_clear(&self.options.data_dir)
                 ),
                 Ok((_, Standing::Refused(why))) if seated => nag.warn(why),
                 Ok((_, Standing::Refused(why))) => bail!("the cluster refused this node: {why}"),

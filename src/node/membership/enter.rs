@@ -38,6 +38,11 @@ impl Pledge {
         self.give_until(to, Some(Instant::now() + PLEDGE_LASTS))
     }
 
+    /// Keeps this node, which is `own`, from helping to found a cluster.
+    pub fn withhold(&self, own: NodeId) {
+        *self.0.lock() = Some(Given { to: own, until: None });
+    }
+
     fn give_until(&self, to: NodeId, until: Option<Instant>) -> bool {
         let mut given = self.0.lock();
         let lapsed = |given: &Given| given.until.is_some_and(|until| until < Instant::now());
@@ -49,10 +54,16 @@ impl Pledge {
     }
 }
 
+/// Whether the store is bound to its cluster for good. One that replaces a damaged store is, even
+/// before anything has reached it.
+pub fn is_member(store: &Store) -> std::io::Result<bool> {
+    Ok(store.has_history()? || store.known_peers().is_some())
+}
+
 impl Node {
     /// Returns once `store` belongs to a cluster, and says whether this call founded it.
     pub async fn enter(&self, store: &Store) -> anyhow::Result<bool> {
-        if store.has_history()? {
+        if is_member(store)? {
             return Ok(false);
         }
         let mut nag = Nag::default();

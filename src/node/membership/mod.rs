@@ -2,10 +2,11 @@
 
 mod beat;
 mod enter;
+pub mod heal;
 mod lead;
 mod leave;
 mod rival;
 
-pub use enter::Pledge;
+pub use enter::{Pledge, is_member};
 pub use lead::Leadership;
 pub use rival::Claims;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::node::Node;
+use crate::node::folder::how_to_clear;
 
 /// A fresh founder holds back for this long after its former cluster last called.
 const CLAIM_LASTS: Duration = Duration::from_secs(10);
@@ -37,10 +38,10 @@ impl Node {
             Some((_, cluster)) if self.is_fresh_founder() => Err(format!(
                 "this node founded a new cluster, but cluster {cluster:016x} still has a member at \
                  {}, so it takes no topologies and no nodes. To rejoin that cluster, stop this \
-                 node, empty {} and start it with --join. To keep both, run `storm-node remove {}` \
+                 node, {}, and start it with --join. To keep both, run `storm-node remove {}` \
                  on the other",
                 self.address,
-                self.options.data_dir.display(),
+                how_to_clear(&self.options.data_dir),
                 self.address,
             )),
             _ => Ok(()),

@@ -6,9 +6,10 @@ use anyhow::Context;
 use axum::Router;
 use tokio::net::TcpListener;
 
+use super::connections;
 use crate::Invalid;
 use crate::address::Address;
-use crate::security::{Gate, require_own_user};
+use crate::security::{Caller, Gate, require_own_user};
 
 pub struct Listener {
     socket: TcpListener,
@@ -48,10 +49,11 @@ impl Listener {
         closing: impl Future<Output = ()> + Send + 'static,
     ) {
         if let Some(gate) = gate {
-            return drop(gate.serve(self.socket, routes, closing).await);
+            // The gate holds two descriptors for each stranger.
+            let door = gate.guard(self.socket, connections::max_connections() / 2);
+            return connections::serve(door, |_, visitor| visitor, routes, closing).await;
         }
-        let routes = require_own_user(routes);
-        // axum waits out a failure to accept, and never returns one.
-        let _ = axum::serve(self.socket, routes).with_graceful_shutdown(closing).await;
+        let identify = |stream: &_, _| Caller::of(stream);
+        connections::serve(self.socket, identify, require_own_user(routes), closing).await;
     }
 }

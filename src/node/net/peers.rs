@@ -47,8 +47,11 @@ impl Peers {
         address: String,
         token: Option<&ClusterToken>,
     ) -> anyhow::Result<Self> {
-        let http =
-            reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).pool_max_idle_per_host(8);
+        let http = reqwest::Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_max_idle_per_host(8)
+            // A request that met the other node's closing of the connection would fail.
+            .pool_idle_timeout(super::connections::IDLE_TIMEOUT / 2);
         let http = Dialer::new(token.cloned().map(Token::Full).as_ref(), http)
             .context("cannot set up the client for other nodes")?;
         Ok(Self { http, node, address, cluster: OnceLock::new(), moved: DashMap::new() })
@@ -81,7 +84,7 @@ impl Peers {
         if there.is_ok_and(|there| there.address != address) {
             return Err(format!(
                 "node {id} is already running at {}, so the data folder of the node at {address} \
-                 is a copy; start that node with an empty one",
+                 is a copy; start that node with a new one",
                 known.address
             ));
         }
@@ -112,6 +115,16 @@ impl Peers {
         let request = self.request(Method::GET, peer, path);
         let response = tokio::time::timeout(BLOB_WAIT, send(request)).await;
         Ok(response.context("it did not answer in time")??.bytes_stream().map_err(io::Error::other))
+    }
+
+    /// As [`download`](Self::download), for a file that is wanted in memory.
+    pub async fn read(
+        &self,
+        peer: &Peer,
+        path: &str,
+        timeout: Duration,
+    ) -> anyhow::Result<Vec<u8>> {
+        read(send(self.request(Method::GET, peer, path).timeout(timeout)).await?).await
     }
 
     fn request(&self, method: Method, peer: &Peer, path: &str) -> RequestBuilder {

@@ -45,6 +45,15 @@ pub fn all(node: &Arc<Node>) -> Router {
 
 /// Lets a request see every change that any node confirmed before it came.
 async fn catch_up(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
+    let needs_state =
+        request.uri().path().starts_with("/api/") || request.uri().path() == "/readyz";
+    if needs_state && let Some(cause) = &*node.damage.lock() {
+        let message = format!(
+            "this node's Raft store is damaged ({cause}), and it heals once the other voters have \
+             a quorum"
+        );
+        return storm_web::ApiError::unavailable(message).into_response();
+    }
     let is_stale = request.uri().path().starts_with("/api/") && !node.read().await.1;
     let is_read = request.method() == Method::GET;
     STALE_READ.scope(is_stale && is_read, next.run(request)).await
@@ -167,7 +176,7 @@ async fn call(
         }
         Call::Holds { blob } => {
             caller.member()?;
-            Json(block_in_place(|| node.blobs.holds(blob))).into_response()
+            Json(block_in_place(|| node.blobs.holds(blob))?).into_response()
         }
         Call::Store { blob } => {
             Json(node.obtain(blob, Some(caller.member()?)).await.map(drop)?).into_response()
