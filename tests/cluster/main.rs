@@ -8,6 +8,7 @@ mod dashboard;
 mod data_plane;
 mod dead_letters;
 mod demo;
+mod descriptors;
 mod doctor;
 mod event_time;
 mod failover;

@@ -10,7 +10,8 @@ use std::time::Instant;
 use crate::harness::{Cluster, share_turn};
 use crate::watching::{figures, metrics, tap};
 use crate::{
-    data_plane, failover, lifecycle, membership, multilang, rest, security, storage, supervision,
+    data_plane, descriptors, failover, lifecycle, membership, multilang, rest, security, storage,
+    supervision,
 };
 
 type Test = (&'static str, fn());
@@ -56,6 +57,7 @@ fn lone_nodes_keep_their_deadlines() {
         [
             storage::a_killed_topologys_bundle_is_cleaned_up_and_an_upload_that_outlasts_that_succeeds,
         ],
+        [descriptors::a_node_raises_its_soft_limit_and_closes_idle_clients_in_time],
         [
             security::tokens::callers_that_show_no_token_are_hung_up_on_and_keep_nobody_out,
             supervision::workers_and_their_children_exit_when_their_node_stays_away,

@@ -1,4 +1,4 @@
-//! Nothing is lost, whatever is killed, frozen, wiped or cut off.
+//! Nothing is lost, whatever is killed, frozen, wiped, damaged or cut off.
 //!
 //! While the `audited` fixture runs and clients submit and kill, a nemesis plays a seeded plan.
 //! The cluster must become healthy again by itself, and the checker then judges the history.
@@ -10,6 +10,8 @@
 
 mod check;
 mod clients;
+mod damage;
+mod disks;
 mod exact;
 mod health;
 mod history;
@@ -27,11 +29,12 @@ use crate::harness::{
 };
 use check::{Violation, check};
 use clients::{CLIENTS, Clients, StopOnDrop};
+use disks::Disks;
 use exact::Committed;
 use history::{History, Outcome, parse_audit};
 use nemesis::Nemesis;
-use network::Network;
-use plan::{Kind, LINKS, MEMBERS, MEMBERSHIP, PROCESSES, Plan, RESHAPES, Round};
+use network::{Network, in_namespaces};
+use plan::{DAMAGE, DISKS, Kind, LINKS, MEMBERS, MEMBERSHIP, PROCESSES, Plan, RESHAPES, Round};
 
 const WORKLOAD: &str = "audited";
 /// The scenario of the exactly-once workload, whose topology has the same name as the other's.
@@ -46,6 +49,25 @@ fn nothing_is_lost_while_processes_are_killed_and_frozen() {
 #[test]
 fn nothing_is_lost_while_nodes_join_leave_and_are_wiped() {
     survives(WORKLOAD, MEMBERSHIP, &[Kind::KillLeader, Kind::KillNode, Kind::PauseHost], None);
+}
+
+#[test]
+fn nothing_is_lost_while_raft_stores_are_flipped_and_truncated() {
+    survives(WORKLOAD, DAMAGE, &[Kind::KillLeader, Kind::KillNode], None);
+}
+
+#[test]
+#[ignore = "needs root, loop devices and e2fsprogs"]
+fn committed_output_is_exact_through_a_low_disk_and_power_cuts() {
+    in_namespaces(&[], || {
+        let seed = seed();
+        let cluster = new_cluster(None);
+        let _disks = Disks::mount(&cluster.nodes[..*MEMBERS.start()]);
+        start_founders(&cluster);
+        let kinds = [DISKS, &[Kind::PowerCut]].concat();
+        let rounds = Plan::new(seed, &kinds, &[]).with_short_holds().once();
+        assert_sound(seed, &run(&cluster, EXACT, seed, rounds, None));
+    });
 }
 
 #[test]
@@ -91,7 +113,8 @@ fn the_checker_passes_a_run_without_faults_and_fails_a_restore_that_repeats_a_re
 #[test]
 fn the_checker_fails_an_at_most_once_topology() {
     let rounds = Plan::new(DEFAULT_SEED, &[Kind::KillEverything], &[]).once();
-    let cluster = start_cluster(None);
+    let cluster = new_cluster(None);
+    start_founders(&cluster);
     let found = check(&run(&cluster, "audited-at-most-once", DEFAULT_SEED, rounds, None));
     let is_loss = |it: &Violation| matches!(it, Violation::RecordLost(_));
     let is_early = |it: &Violation| matches!(it, Violation::AckedBeforeDelivery(_));
@@ -99,11 +122,20 @@ fn the_checker_fails_an_at_most_once_topology() {
     assert_eq!(found.iter().find(|it| !is_loss(it) && !is_early(it)), None);
 }
 
-fn survives(scenario: &str, kinds: &[Kind], companions: &[Kind], network: Option<&Network>) {
-    let setting = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
+fn setting(name: &str) -> Option<u64> {
+    Some(std::env::var(name).ok()?.parse().expect(name))
+}
+
+fn seed() -> u64 {
     let seed = setting("CHAOS_SEED").unwrap_or(DEFAULT_SEED);
     say(format_args!("CHAOS_SEED={seed}"));
-    let cluster = start_cluster(network);
+    seed
+}
+
+fn survives(scenario: &str, kinds: &[Kind], companions: &[Kind], network: Option<&Network>) {
+    let seed = seed();
+    let cluster = new_cluster(network);
+    start_founders(&cluster);
     let history = match setting("CHAOS_SECONDS").map(Duration::from_secs) {
         None => {
             let plan = Plan::new(seed, kinds, companions);
@@ -115,7 +147,7 @@ fn survives(scenario: &str, kinds: &[Kind], companions: &[Kind], network: Option
         Some(length) => {
             let companions = [PROCESSES, if network.is_some() { LINKS } else { &[] }].concat();
             let reshapes = if scenario == EXACT { RESHAPES } else { &[] };
-            let kinds = [&companions, MEMBERSHIP, reshapes, reshapes].concat();
+            let kinds = [&companions, MEMBERSHIP, DAMAGE, reshapes, reshapes].concat();
             let (mut plan, mut started) =
                 (Plan::new(seed, &kinds, &companions).with_long_holds(), None);
             let rounds = std::iter::from_fn(|| {
@@ -124,7 +156,12 @@ fn survives(scenario: &str, kinds: &[Kind], companions: &[Kind], network: Option
             run(&cluster, scenario, seed, rounds, network)
         }
     };
-    let found = check(&history);
+    assert_sound(seed, &history);
+}
+
+#[track_caller]
+fn assert_sound(seed: u64, history: &History) {
+    let found = check(history);
     let first = &found[..found.len().min(20)];
     assert!(found.is_empty(), "CHAOS_SEED={seed}: {} violations: {first:#?}", found.len());
 
@@ -146,7 +183,7 @@ fn say(text: std::fmt::Arguments<'_>) {
 }
 
 /// All nodes have one command for life. Those past the first three are spare.
-fn start_cluster(network: Option<&Network>) -> Cluster {
+fn new_cluster(network: Option<&Network>) -> Cluster {
     let mut cluster = if network.is_some() { Cluster::with_token() } else { Cluster::empty() };
     (0..*MEMBERS.end()).for_each(|_| cluster.add_node(&[]).flags.clear());
     if network.is_some() {
@@ -163,10 +200,13 @@ fn start_cluster(network: Option<&Network>) -> Cluster {
     for node in &mut cluster.nodes {
         node.flags.extend(["--join", &all.join(","), "--bootstrap-expect", "3"].map(String::from));
     }
+    cluster
+}
+
+fn start_founders(cluster: &Cluster) {
     let founders = &cluster.nodes[..*MEMBERS.start()];
     founders.iter().for_each(Node::spawn);
     founders.iter().for_each(Node::wait_until_ready);
-    cluster
 }
 
 fn run(

@@ -11,9 +11,10 @@ use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use super::damage::Harm;
 use super::network::{Dropped, Network};
 use super::plan::{Fault, Kind, MEMBERS, Round, Target};
-use super::{EXACT, WORKLOAD, health, say};
+use super::{EXACT, WORKLOAD, disks, health, say};
 use crate::harness::{Cluster, Node, Process, binary, items, wait_for, wait_until};
 
 /// A paused node never answers.
@@ -104,7 +105,7 @@ impl<'a> Nemesis<'a> {
 
     fn find_victim(&self, fault: &Fault) -> Option<Victim> {
         let (running, nodes) = (self.running(), &self.cluster.nodes);
-        if matches!(fault.kind, Kind::KillWorker | Kind::PauseWorker) {
+        if matches!(fault.kind, Kind::KillWorker | Kind::PauseWorker | Kind::LowDisk) {
             let mut workers = health::workload_workers(self.cluster);
             workers.retain(|worker| !self.paused.contains(worker));
             let worker = workers.get(fault.choice % workers.len().max(1))?;
@@ -149,10 +150,21 @@ impl<'a> Nemesis<'a> {
         match fault.kind {
             Kind::KillWorker => victim.worker.unwrap().kill(),
             Kind::PauseWorker => self.pause(victim.worker),
-            Kind::KillEverything => {
-                // All at once, so that none has time to react to another's death.
-                self.cluster.processes().iter().for_each(|process| process.signal(Signal::KILL));
-                self.members().into_iter().for_each(kill_host);
+            Kind::KillEverything => self.kill_everything(),
+            Kind::PowerCut => {
+                self.kill_everything();
+                self.members().into_iter().for_each(disks::cut_power);
+            }
+            Kind::LowDisk => {
+                disks::fill(node);
+                self.expect_commits_without(node);
+            }
+            Kind::FlipBit | Kind::TruncateStore => {
+                let place = fault.choice * 15;
+                let harm = if fault.kind == Kind::FlipBit { Harm::FlipBit } else { Harm::Truncate };
+                kill_host(node);
+                harm(place).strike(&node.data_dir.join("raft/db"));
+                node.spawn();
             }
             Kind::Join => {
                 let spare = (0..).find(|spare| !self.members.contains(spare)).unwrap();
@@ -196,6 +208,21 @@ impl<'a> Nemesis<'a> {
             }
         }
         last_cut.get()
+    }
+
+    fn kill_everything(&self) {
+        // All at once, so that none has time to react to another's death.
+        self.cluster.processes().iter().for_each(|process| process.signal(Signal::KILL));
+        self.members().into_iter().for_each(kill_host);
+    }
+
+    fn expect_commits_without(&self, node: &Node) {
+        wait_until("the workload has left the node", || {
+            let workers = health::workload_workers(self.cluster);
+            !node.descendants().iter().any(|process| workers.contains(process))
+        });
+        let before = health::positions(self.cluster);
+        wait_until("a checkpoint is committed", || health::positions(self.cluster) > before);
     }
 
     /// Returns once the cluster has agreed, so that the round's other fault meets it half done. An
@@ -256,6 +283,7 @@ impl<'a> Nemesis<'a> {
         self.network.inspect(|network| network.mend());
         self.paused.drain(..).for_each(|process| process.signal(Signal::CONT));
         self.frozen.clear();
+        self.members().into_iter().for_each(disks::free);
         let started = self.members().into_iter().filter(|node| node.is_started());
         started.for_each(|node| node.signal(Signal::CONT));
         self.members().into_iter().filter(|node| !node.is_started()).for_each(Node::spawn);

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use crate::harness::Cluster;
 
-/// Names the network namespace that the test was first started in.
+/// Names the mount namespace that the test was first started in.
 const OUTER_ENV: &str = "CHAOS_OUTER_NAMESPACE";
 
 /// What one node drops of another's traffic. Clients always get through.
@@ -26,18 +26,7 @@ pub struct Network {
 impl Network {
     /// Runs the rest of the calling test, with a network for this many nodes.
     pub fn with(nodes: usize, test: impl FnOnce(&Network)) {
-        let own = std::fs::read_link("/proc/self/ns/net").unwrap();
-        if std::env::var_os(OUTER_ENV).is_some_and(|outer| outer != own.as_os_str()) {
-            return test(&Self::build(nodes));
-        }
-        let _turn = Cluster::empty();
-        let name = std::thread::current().name().expect("a test's thread").to_owned();
-        let mut command = Command::new("unshare");
-        command.args(["--net", "--mount"]).arg(std::env::current_exe().unwrap());
-        command.args(["--exact", &name, "--include-ignored", "--nocapture"]).env(OUTER_ENV, own);
-        let output = command.stderr(Stdio::inherit()).output().expect("util-linux's unshare");
-        let summary = String::from_utf8_lossy(&output.stdout);
-        assert!(summary.contains("ok. 1 passed"), "it failed in its namespace:\n{summary}");
+        in_namespaces(&["--net"], || test(&Self::build(nodes)));
     }
 
     fn build(nodes: usize) -> Self {
@@ -96,6 +85,23 @@ impl Network {
     fn nft(node: usize, script: &str) {
         run(&format!("ip netns exec {} nft -f -", Self::namespace(node)), &format!("{script}\n"));
     }
+}
+
+/// Runs the calling test again, in a mount namespace of its own and those that `flags` ask
+/// `unshare` for. Only that run calls `test`.
+pub fn in_namespaces(flags: &[&str], test: impl FnOnce()) {
+    let own = std::fs::read_link("/proc/self/ns/mnt").unwrap();
+    if std::env::var_os(OUTER_ENV).is_some_and(|outer| outer != own.as_os_str()) {
+        return test();
+    }
+    let _turn = Cluster::empty();
+    let name = std::thread::current().name().expect("a test's thread").to_owned();
+    let mut command = Command::new("unshare");
+    command.args(flags).arg("--mount").arg(std::env::current_exe().unwrap());
+    command.args(["--exact", &name, "--include-ignored", "--nocapture"]).env(OUTER_ENV, own);
+    let output = command.stderr(Stdio::inherit()).output().expect("util-linux's unshare");
+    let summary = String::from_utf8_lossy(&output.stdout);
+    assert!(summary.contains("ok. 1 passed"), "it failed in its namespace:\n{summary}");
 }
 
 #[track_caller]

@@ -2,8 +2,8 @@
 //!
 //! A plan is an endless series of rounds. Each strikes with one or two faults, holds them, and
 //! mends them. Kinds are dealt from a shuffled deck, so even a short run meets all of its kinds.
-//! No plan asks more than a cluster promises: a round destroys at most one disk, starting from a
-//! healthy cluster of three nodes or more.
+//! No plan asks more than a cluster promises: a round destroys or damages at most one disk,
+//! starting from a healthy cluster of three nodes or more.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -43,6 +43,14 @@ pub enum Kind {
     BlockCalls,
     /// The node's packets go out, and none from the others come in.
     DropIncoming,
+    /// Kills a host, and flips one bit of its Raft store.
+    FlipBit,
+    /// Kills a host, and cuts its Raft store short.
+    TruncateStore,
+    /// Leaves a node that runs a worker too little room for a checkpoint.
+    LowDisk,
+    /// Every host loses what it has not synced.
+    PowerCut,
     /// Gives the exactly-once workload's components other numbers of tasks.
     Rescale,
     /// Gives it a new version, with another shape.
@@ -63,6 +71,9 @@ pub const PROCESSES: &[Kind] = &[
     PauseHost,
 ];
 pub const MEMBERSHIP: &[Kind] = &[Wipe, Join, Remove, RemoveDead];
+pub const DAMAGE: &[Kind] = &[FlipBit, TruncateStore];
+/// These need a disk of its own under each node.
+pub const DISKS: &[Kind] = &[LowDisk, PowerCut];
 pub const RESHAPES: &[Kind] = &[Rescale, Update];
 pub const LINKS: &[Kind] = &[Isolate, CutLink, Split, RefuseCalls, BlockCalls, DropIncoming];
 
@@ -167,7 +178,8 @@ impl Plan {
             Remove | RemoveDead => self.members -= 1,
             _ => {}
         }
-        let changes_members = MEMBERSHIP.contains(&kind);
+        // A damaged node comes back as a new member.
+        let changes_members = MEMBERSHIP.contains(&kind) || DAMAGE.contains(&kind);
         let hold = self.holds[self.rng.usize(..self.holds.len())].clone();
         // A change of members is over within a second or so, and is only of interest with company.
         let has_company = changes_members || self.rng.u8(..3) == 0;
@@ -184,7 +196,10 @@ impl Plan {
                 vec![self.fault(kind, gap), self.fault(companion, hold)]
             }
         };
-        Round { starts_healthy: changes_members || self.rng.u8(..4) != 0, faults }
+        Round {
+            starts_healthy: changes_members || DISKS.contains(&kind) || self.rng.u8(..4) != 0,
+            faults,
+        }
     }
 
     fn fault(&mut self, kind: Kind, wait: RangeInclusive<u64>) -> Fault {
