@@ -72,7 +72,9 @@ mod tests {
         let mut meanings = BTreeMap::new();
         for (command, flag) in flags() {
             let long = flag.get_long().unwrap_or_else(|| panic!("{command}: {flag:?}"));
-            let is_shared = matches!(&*command, "" | "restore" | "recover")
+            let is_shared = command.is_empty()
+                || (matches!(&*command, "restore" | "recover")
+                    && matches!(long, "data-dir" | "config"))
                 || matches!(long, "cluster" | "connect-timeout" | "token-file" | "json");
             let meaning = if is_shared { vec![long] } else { vec![&*command, long] };
             let name = format!("STORM_{}", meaning.join("_")).to_uppercase().replace('-', "_");
