@@ -87,7 +87,8 @@ fn a_store_behind_its_seal_is_damaged_and_one_ahead_of_it_is_sound() {
         it.store.truncate_after(Some(LogId { term: 1, leader: 1, index: 3 })).unwrap();
         it.append(2, 4);
     };
-    let changes: [(fn(&Fixture), &str); 3] = [
+    type Change = fn(&Fixture);
+    let changes: [(Change, &str); 3] = [
         (|it| it.append(1, 6), "its log went back from entry 6 to entry 5"),
         (|it| it.vote(2), "it has lost its last vote"),
         (replace_entries, "its log went back from entry 4"),

@@ -24,14 +24,14 @@ pub fn check_can_heal(damage: &Damage, has_seeds: bool, data_dir: &Path) -> anyh
     if damage.peers.as_ref().map_or(has_seeds, |peers| !peers.is_empty()) {
         return Ok(());
     }
-    let mut ways = format!("To go on, {} and `restore` a backup", how_to_clear(data_dir));
-    if damage.peers.is_none() {
-        ways += ", or start the node with --join if its cluster has other nodes";
-    }
+    let may_have_peers = damage.peers.is_none();
     bail!(
-        "{}. It was left as it is, and this node knows of no other to heal from. {ways}. Or run \
-         `storm-node recover --accept-loss`, which keeps what can still be read",
-        describe(damage, data_dir)
+        "{}. It was left as it is, and this node knows of no other to heal from.{} To go back to \
+         the last state that can be read, run `storm-node recover --accept-loss`. To `restore` a \
+         backup instead, first {}",
+        describe(damage, data_dir),
+        if may_have_peers { " If its cluster has other nodes, start it with --join." } else { "" },
+        how_to_clear(data_dir)
     )
 }
 
