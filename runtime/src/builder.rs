@@ -78,7 +78,8 @@ impl TopologyBuilder {
         self.config(config::WORKERS, count)
     }
 
-    /// What the topology promises after a failure. The default is at least once.
+    /// What the topology promises after a failure. The default is exactly once if all spouts rewind
+    /// and a bolt keeps managed state or upserts, and otherwise at least once.
     pub fn guarantee(&mut self, guarantee: Guarantee) -> &mut Self {
         self.spec.guarantee = guarantee;
         self.has_guarantee = true;

@@ -26,15 +26,15 @@ pub struct Error(Box<(ErrorKind, String)>);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The input fails, and its spout may replay it. For an input that no spout tracks, a topology
-    /// that keeps state rolls back, and any other rejects it, since nothing could replay it.
+    /// The input comes again, from its spout or from the bolt's own executor. It is rejected only if
+    /// it keeps failing while other records succeed.
     Retry,
     /// An outside service is down. The same call is made again with back-off for as long as it
     /// takes, under backpressure, and uses up none of the record's retries. Under `exactly-once`, a
     /// call that had already emitted or changed state is undone by a rollback.
     Outage,
     /// The record is bad. It goes with the cause to the component's `__errors` stream or, with no
-    /// subscriber, to the log. The input is acked.
+    /// subscriber, to the dead letters. The input is acked.
     Reject,
     /// The task cannot go on. Its inputs fail, and a new instance replaces it after a back-off.
     /// A panic counts as this.

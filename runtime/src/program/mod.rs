@@ -22,8 +22,8 @@ const INVALID: u8 = 2;
 /// ends or Ctrl-C drains it. Started by `storm-node submit`, it describes the topology. Started by
 /// a node, it serves as one worker. So the program must build the same topology each time.
 ///
-/// The status is 0 if all went well, 1 after a failure or records rejected to the log, and 2 for
-/// an invalid topology.
+/// The status is 0 if all went well, 1 after a failure or if it left dead letters, and 2 for an
+/// invalid topology.
 pub fn main(topology: TopologyBuilder) -> ExitCode {
     let file = |variable| std::env::var_os(variable).map(PathBuf::from);
     if let Some(file) = file(protocol::DESCRIBE_ENV) {

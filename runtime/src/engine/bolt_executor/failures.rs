@@ -41,6 +41,8 @@ pub(super) struct Tally {
     reported: u64,
     /// The bolt's successes when a flush last failed.
     at_failed_flush: Option<u64>,
+    /// Whether the latest flush failed, and so had its inputs sent again.
+    pub has_failed_flush: bool,
     /// The record that was last kept for a retry, unless an input has succeeded since.
     last_retried: Option<u64>,
     /// While it shows as waiting for an outage to end: when an input last failed.

@@ -99,6 +99,14 @@ impl BoltExecutor {
         }
     }
 
+    /// Whether a flush waits for more inputs, even if the executor is idle. After a failed flush, the
+    /// other records of a batch are all that can show a sink which of them is at fault.
+    pub(super) fn gathers_inputs(&self) -> bool {
+        self.tally.has_failed_flush
+            && !self.intake.has_ended()
+            && self.tasks.iter().any(|task| task.needs_flush && !task.flush_stalled)
+    }
+
     pub(super) fn run_flush_hooks(&mut self) -> bool {
         let mut flushed = false;
         for at in 0..self.tasks.len() {
@@ -115,6 +123,7 @@ impl BoltExecutor {
             let task = &mut self.tasks[at];
             task.flush_stalled = action == Some(Action::Wait);
             task.needs_flush = task.flush_stalled;
+            self.tally.has_failed_flush = failure.is_some();
             let Some(Failure { error, .. }) = failure else {
                 self.settle_deferred(at, None);
                 continue;

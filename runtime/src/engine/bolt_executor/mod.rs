@@ -250,6 +250,7 @@ impl BoltExecutor {
         deadline.by(self.next_timer(now));
         deadline.by(channels.deadline());
         deadline.by(self.retries.deadline());
+        deadline.by(Some(self.next_flush_hook).filter(|_| self.gathers_inputs()));
         let mut setback = None;
         for task in &self.tasks {
             deadline.by(task.next_tick);
@@ -327,7 +328,7 @@ impl Executor for BoltExecutor {
         let executed = !self.is_held_back(unhurried)
             && !self.has_due_timers()
             && self.execute_batch(now, unhurried);
-        if !executed || now >= self.next_flush_hook {
+        if now >= self.next_flush_hook || !(executed || self.gathers_inputs()) {
             self.next_flush_hook = now + FLUSH_HOOK_EVERY;
             worked |= self.run_flush_hooks();
         }
