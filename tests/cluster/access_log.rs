@@ -131,6 +131,8 @@ fn validate_tries_each_connection_only_when_asked_and_shows_no_secret() {
     assert!(!(said + &failed.fails(1, "")).contains("hunter"));
 
     sandbox.write("access.log", "");
+    let turned_down = connect(&url);
+    assert!(turned_down.stdout.contains("answered 503"), "{}", turned_down.stdout);
     let said = connect(&url).succeeds();
     assert!(said.contains("log: ok") && said.contains("page: ok"), "{said}");
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod browser;
+mod dead_letters;
 mod failures;
 mod login;
 mod pages;

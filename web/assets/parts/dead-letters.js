@@ -9,8 +9,8 @@ import { Table, linked } from "./table.js";
 
 /** It shows nothing while there are none. @param {string} name */
 export function deadLettersView(name) {
-  /** @type {Table<DeadLetter>} */
-  const table = new Table("Dead letters", (row) => `${row.time} ${row.cause} ${JSON.stringify(row.record)}`, 10);
+  /** @type {Table<DeadLetter & { index: number }>} */
+  const table = new Table("Dead letters", (row) => row.index, 10);
   return (/** @type {string} */ id, /** @type {DeadLetters | null} */ page) => {
     if (!page?.count) return null;
     const all = format.plural(page.count, "dead letter");
@@ -23,7 +23,7 @@ export function deadLettersView(name) {
         linked("Component", (row) => row.component, (row) => links.component(name, row.component)),
         { title: "Cause", kind: "prose", value: (row) => row.cause },
         { title: "Record", kind: "prose", value: (row) => JSON.stringify(row.record) },
-      ], page.deadLetters),
+      ], page.deadLetters.map((letter, index) => ({ ...letter, index }))),
       h("p", null, shown, " ",
         action(true, {
           verb: "Replay", title: `Replay ${all}?`, act: () => send("replay", "Replayed"),
