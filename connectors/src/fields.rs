@@ -1,11 +1,21 @@
 //! A tuple's fields by name. Those that a bolt reads are found once, at start.
 
-use storm_runtime::{Context, Error, Result, Tuple, ValueRef};
+use storm_runtime::{Context, Error, Result, Tuple, Value, ValueRef};
 
 /// The fields of the task's default stream.
 pub fn outputs(context: &Context) -> &[String] {
     let default = context.component().streams().find(|(name, _)| *name == "default");
     default.map_or(&[], |(_, fields)| fields)
+}
+
+/// A record or a position, for a reject.
+pub fn map<const N: usize>(entries: [(&str, Value); N]) -> Value {
+    Value::Map(entries.map(|(name, value)| (name.into(), value)).into())
+}
+
+/// The value of a name in such a map.
+pub fn entry<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
+    if let Value::Map(entries) = map { entries.get(name) } else { None }
 }
 
 /// The fields of the task's inputs, which must be alike.

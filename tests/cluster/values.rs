@@ -48,14 +48,15 @@ fn a_field_that_is_declared_text_is_joined_and_not_added() {
 
 #[test]
 fn a_cell_and_a_number_are_one_key_at_any_parallelism() {
-    let both = |bolt: &str| {
+    let rows_of = |bolt: &str, last_row: &str| {
         let sandbox = job(&[CSV, JSON], &[&format!("{{ id: last, input: [csv, json], {bolt} }}")]);
         let cells: String = (1..=20).map(|id| format!("{id},a\n")).collect();
         let objects: String = (1..=20).map(|id| format!("{{\"id\":{id},\"x\":\"b\"}}\n")).collect();
-        sandbox.write("t.csv", &format!("id,x\n{cells}007,a\n"));
+        sandbox.write("t.csv", &format!("id,x\n{cells}{last_row}"));
         sandbox.write("t.jsonl", &objects);
         run(&sandbox)
     };
+    let both = |bolt: &str| rows_of(bolt, "007,a\n");
     let each = |row: fn(u32) -> String, alone: Option<&str>| {
         let mut rows: Vec<_> = (1..=20).map(row).chain(alone.map(String::from)).collect();
         rows.sort();
@@ -66,7 +67,7 @@ fn a_cell_and_a_number_are_one_key_at_any_parallelism() {
             format!("kind: {kind}, parallelism: {tasks}, with: {{ by: [id], {with} }}")
         };
         assert_eq!(
-            both(&bolt("join", "left: csv, within: 1h")),
+            rows_of(&bolt("join", "left: csv, within: 1h"), ""),
             each(|id| format!(r#"{{"id":"{id}","x":"a","json_x":"b"}}"#), None)
         );
         let totals =

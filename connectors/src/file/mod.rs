@@ -19,7 +19,7 @@ mod paths;
 mod peers;
 mod position;
 pub mod progress;
-mod replay;
+pub mod replay;
 mod rotation;
 mod settings;
 mod split;

@@ -6,9 +6,10 @@ use std::path::Path;
 use storm_runtime::{Error, Result, SpoutCollector, Value};
 
 use super::input::Input;
+use crate::fields::entry;
 use crate::record::reader::{Decoder, FileFormat, Found, Item, Layout, Mark, Reader};
 
-/// `record` and `position` are as the spout gave them to `reject_at`.
+/// `record` and `position` are as a `file` or an `http` spout gave them to `reject_at`.
 pub fn replay(
     layout: &Layout,
     record: &Value,
@@ -35,10 +36,6 @@ pub fn replay(
     let cells = decoder.read(text, Mark::default()).map_err(Error::reject)?;
     cells.into_iter().for_each(|cells| out.emit(cells));
     Ok(())
-}
-
-fn entry<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
-    if let Value::Map(entries) = map { entries.get(name) } else { None }
 }
 
 /// A row is read by the header that its file has now.

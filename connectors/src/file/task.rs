@@ -21,6 +21,7 @@ use super::rotation::{self, Age};
 use super::settings::Settings;
 use super::split::{Presence, SETTLING, Split, Step};
 use super::unacked::Unacked;
+use crate::fields::map;
 use crate::record::reader::{Decoder, Found, Item, Mark, raw_record};
 
 /// How many files a task keeps open under `follow`. A survey notices when one of the others grows.
@@ -440,20 +441,10 @@ fn emit(
 }
 
 fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {
-    let file = Value::Map([("file".to_owned(), name.into())].into());
+    let file = map([("file", name.into())]);
     out.reject_at(file.clone(), file, cause);
 }
 
 fn place(file: &str, line: u64) -> Value {
-    Value::Map([("file".to_owned(), file.into()), ("line".to_owned(), line.into())].into())
-}
-
-fn reject_unfinished(split: &Split, out: &mut SpoutCollector<u64>) {
-    let file = split.path.to_string_lossy();
-    let line = split.reading.as_ref().map_or(0, |reading| reading.reader.mark().line) + 1;
-    let cause = format!(
-        "line {line} of {file} may be unfinished, and has not been read: the next run reads it once it has its \
-         line break, or if the spout has `complete: true`"
-    );
-    reject_file(&file, cause, out);
+    map([("file", file.into()), ("line", Value::Int(line as i64))])
 }

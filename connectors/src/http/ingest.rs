@@ -19,7 +19,8 @@ use tokio::runtime::Runtime;
 
 use super::server::{self, Desk, Post, Tally};
 use crate::credentials::Credential;
-use crate::fields::outputs;
+use crate::fields::{map, outputs};
+use crate::file::replay::replay;
 use crate::kind::{Emits, Fault, Kind, Place, Type, Types, add_spout};
 use crate::options::{encoding, yes};
 use crate::record::options::{CellOptions, FieldOptions, TextOptions};
@@ -266,7 +267,9 @@ impl HttpSpout {
         out: &mut SpoutCollector<u64>,
     ) -> Option<()> {
         let Begun { post, tally, .. } = self.posts.get_mut(&post)?;
-        out.reject(record, format_args!("in a post from {}, {cause}{detail}", post.from));
+        let position = map([("client", post.from.to_string().into())]);
+        let why = format_args!("in a post from {}, {cause}{detail}", post.from);
+        out.reject_at(position, record, why);
         tally.rejected += 1;
         tally.causes.extend((tally.causes.len() < MAX_CAUSES).then_some(cause));
         Some(())
@@ -355,6 +358,15 @@ impl Spout for HttpSpout {
     fn fail(&mut self, id: u64, reason: &FailReason) -> Result<()> {
         self.retries.failed(id, reason);
         Ok(())
+    }
+
+    fn replay(
+        &mut self,
+        record: &Value,
+        position: &Value,
+        out: &mut SpoutCollector<u64>,
+    ) -> Result<()> {
+        replay(&self.layout, record, position, out)
     }
 
     fn activate(&mut self) -> Result<()> {

@@ -5,6 +5,7 @@ use rdkafka::message::BorrowedMessage;
 use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
 
 use super::{KafkaFormat, KafkaSpoutOptions, headers};
+use crate::fields::{entry, map};
 use crate::kind::Fault;
 use crate::record::history::History;
 use crate::record::{Schema, json};
@@ -62,16 +63,52 @@ impl Record {
     /// For `__errors`.
     pub fn to_value(&self, topic: &str, partition: i32) -> Value {
         let (key, value) = self.parts();
-        let parts = [
-            ValueRef::String(topic),
-            ValueRef::Int(partition.into()),
-            ValueRef::Int(self.offset),
-            text_or_bytes(key),
-            text_or_bytes(value),
-        ];
-        Value::Map(
-            DEFAULT_OUTPUTS.iter().map(|&name| name.into()).zip(parts.map(Value::from)).collect(),
-        )
+        let mut record = map([
+            ("topic", topic.into()),
+            ("partition", Value::Int(partition.into())),
+            ("offset", Value::Int(self.offset)),
+            ("key", text_or_bytes(key).into()),
+            ("value", text_or_bytes(value).into()),
+        ]);
+        if let (Value::Map(parts), Some(headers)) = (&mut record, &self.headers) {
+            parts.insert("headers".into(), Value::clone(headers));
+        }
+        record
+    }
+
+    /// Where a dead letter came from. Its `timestamp` is in milliseconds since 1970.
+    pub fn position(&self, topic: &str, partition: i32) -> Value {
+        map([
+            ("topic", topic.into()),
+            ("partition", Value::Int(partition.into())),
+            ("offset", Value::Int(self.offset)),
+            ("timestamp", self.unix_millis.map_or(Value::Null, Value::Int)),
+        ])
+    }
+
+    /// Makes a rejected record again, with its topic and partition.
+    pub fn from_letter<'a>(record: &'a Value, position: &Value) -> Option<(Self, (&'a str, i32))> {
+        let number = |map, name| match entry(map, name) {
+            Some(Value::Int(number)) => Some(*number),
+            _ => None,
+        };
+        let bytes = |name| match entry(record, name)?.to_value_ref() {
+            ValueRef::String(text) => Some(text.as_bytes()),
+            ValueRef::Bytes(bytes) => Some(bytes),
+            _ => None,
+        };
+        let ValueRef::String(topic) = entry(record, "topic")?.to_value_ref() else { return None };
+        let partition = number(record, "partition")?.try_into().ok()?;
+        let (key, value) = (bytes("key"), bytes("value"));
+        let record = Self {
+            offset: number(record, "offset")?,
+            unix_millis: number(position, "timestamp"),
+            bytes: [key.unwrap_or_default(), value.unwrap_or_default()].concat().into(),
+            key_length: key.map(|key| key.len() as u32),
+            has_value: value.is_some(),
+            headers: entry(record, "headers").cloned().map(Box::new),
+        };
+        Some((record, (topic, partition)))
     }
 }
 

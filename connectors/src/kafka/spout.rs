@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector};
+use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector, Value};
 
 use super::KafkaSpoutOptions;
 use super::task::{KafkaRecordId, Task};
@@ -57,6 +57,15 @@ impl Spout for KafkaSpout {
     fn fail(&mut self, id: KafkaRecordId, reason: &FailReason) -> Result<()> {
         self.task()?.retries.failed(id, reason);
         Ok(())
+    }
+
+    fn replay(
+        &mut self,
+        record: &Value,
+        position: &Value,
+        out: &mut SpoutCollector<KafkaRecordId>,
+    ) -> Result<()> {
+        self.task()?.replay(record, position, out)
     }
 
     fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {

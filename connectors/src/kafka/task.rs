@@ -10,7 +10,7 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use storm_runtime::{
-    Context, Due, Entries, Error, Guarantee, Next, Result, Retries, SpoutCollector,
+    Context, Due, Entries, Error, Guarantee, Next, Result, Retries, SpoutCollector, Value,
 };
 
 use super::client::{Consumer, Listener, create, report_topic_ids, setting};
@@ -365,7 +365,19 @@ impl Task {
         let (topic, partition) = self.partitions[at].split;
         let (topic, offset) = (&self.topics[topic], record.offset);
         let cause = format_args!("offset {offset} of partition {partition} of {topic:?}: {cause}");
-        out.reject(record.to_value(topic, partition), cause);
+        out.reject_at(record.position(topic, partition), record.to_value(topic, partition), cause);
+    }
+
+    /// Reads a dead letter by the options that the spout has now.
+    pub fn replay(
+        &self,
+        record: &Value,
+        position: &Value,
+        out: &mut SpoutCollector<KafkaRecordId>,
+    ) -> Result<()> {
+        let (record, split) = Record::from_letter(record, position)
+            .ok_or_else(|| Error::retry("it is no Kafka record"))?;
+        self.decoder.decode(split, &record, |values| out.emit(values)).map_err(Error::reject)
     }
 
     pub fn settle(&mut self, KafkaRecordId(at, ticket): KafkaRecordId) -> Option<Record> {

@@ -1,7 +1,7 @@
 //! Reads a stream as a member of a consumer group. An entry stays pending on the server until its
 //! tree is acked, so whatever a task loses is read again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use super::reader::{Entry, Fetched, Reader};
 use super::trimming::Gap;
 use super::{Server, check_url};
 use crate::credentials::{self, Credential, Tls};
+use crate::fields::map;
 use crate::kind::{Emits, Fault, Kind, Place, add_spout};
 use crate::options::{Time, interval};
 use crate::service::{self, Trouble};
@@ -182,29 +183,28 @@ impl RedisSpout {
     }
 
     fn reject(&mut self, entry: Entry, cause: &str, out: &mut SpoutCollector<RedisEntryId>) {
-        let record = [
-            ("stream", self.options.stream.clone().into()),
-            ("entry_id", entry.id.to_string().into()),
-            ("entry", Value::Map(entry.fields)),
-        ];
-        out.reject(Value::Map(BTreeMap::from(record.map(|(key, it)| (key.into(), it)))), cause);
+        let stream = ("stream", self.options.stream.clone().into());
+        let id = ("entry_id", entry.id.to_string().into());
+        let position = map([stream.clone(), id.clone()]);
+        out.reject_at(position, map([stream, id, ("entry", Value::Map(entry.fields))]), cause);
         self.settle(entry.id);
     }
 
     fn report(&self, gap: Gap, out: &mut SpoutCollector<RedisEntryId>) {
-        let record = [
+        let record = map([
             ("stream", self.options.stream.clone().into()),
             ("after", gap.after.to_string().into()),
             ("before", gap.before.map_or(Value::Null, |id| id.to_string().into())),
             ("count", gap.count.map_or(Value::Null, |count| Value::Int(count as i64))),
-        ];
+        ]);
         let lost = match gap.count {
             Some(1) => "1 entry was".into(),
             Some(count) => format!("{count} entries were"),
             None => "entries may have been".into(),
         };
-        out.reject(
-            Value::Map(BTreeMap::from(record.map(|(key, it)| (key.into(), it)))),
+        out.reject_at(
+            record.clone(),
+            record,
             format_args!("{lost} deleted or trimmed unread, after the entry {}", gap.after),
         );
     }

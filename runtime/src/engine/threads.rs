@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -22,12 +23,14 @@ const SPOUTS_SHARE_OF_DRAIN: f64 = 0.6;
 pub(crate) struct Engine {
     pub board: Arc<Switchboard>,
     threads: Vec<JoinHandle<()>>,
+    /// An executor that has finished shows as running again while it reads its last mail.
+    was_finished: AtomicBool,
 }
 
 impl Engine {
     pub fn start(board: Arc<Switchboard>, code: Code, store: Arc<dyn Store>) -> io::Result<Self> {
         let code = Arc::new(code);
-        let mut engine = Self { board: board.clone(), threads: Vec::new() };
+        let mut engine = Self { board: board.clone(), threads: Vec::new(), was_finished: false.into() };
         for me in board.plan.local_executors() {
             // The log shows the name, and a component's log level is found by it.
             let tasks = board.plan.executors[me.index()].tasks;
@@ -90,7 +93,8 @@ impl Engine {
 
     pub fn is_finished(&self) -> bool {
         let closed = self.board.desk.papers.lock().closed == Some(Ok(()));
-        closed && self.board.is_finished()
+        self.was_finished.fetch_or(closed && self.board.is_finished(), Relaxed);
+        closed && self.was_finished.load(Relaxed)
     }
 
     /// Why the topology cannot go on here, if it cannot.

@@ -224,7 +224,10 @@ for t in messages():
 }
 
 #[test]
-fn a_failed_input_that_nothing_can_replay_is_rejected_whole() {
-    let script = "for t in inputs(): send('error', msg='no good'); send('fail', id=t['id'])";
-    run_bolt(script, 1, &[NO_ACKS]).fails(1, r#"rejected {"line":"0"}: no good"#);
+fn an_input_that_no_spout_replays_is_retried_and_then_rejected_whole() {
+    let script = "for t in inputs():
+    if t['tuple'] == ['0']: send('error', msg='no good'); send('fail', id=t['id'])
+    else: ack(t)";
+    let output = run_bolt(script, 2, &[NO_ACKS, "topology.max.retries=2"]);
+    output.fails(1, r#"rejected {"line":"0"}: gave up after 2 retries: no good"#);
 }

@@ -67,17 +67,18 @@ fn a_spout_replays_what_fails_until_its_retries_are_used_up() {
 }
 
 pub fn a_spout_gives_up_by_default_only_if_its_errors_have_a_subscriber() {
-    let picky = "for n, t in enumerate(inputs()):
-    if n < 11: send('fail', id=t['id'])
+    let picky = "fails = 0
+for t in inputs():
+    if t['tuple'] == [0] and fails < 11: fails += 1; send('fail', id=t['id'])
     else: emit(t['tuple'], t); ack(t)";
-    let scripts = [("spout", &*reliable(1)), ("picky", picky)];
+    let scripts = [("spout", &*reliable(2)), ("picky", picky)];
     let subscribed = format!(
         "{THROUGH_PICKY}  - {{ id: dead, kind: stdout }}
 streams: [{{ from: py, to: dead, grouping: {{ type: SHUFFLE, streamId: __errors }} }}]"
     );
     let sandbox = job(&subscribed, &scripts, 0);
     let limited = sandbox.spawn(sandbox.command().args(["run", "job/topology.yaml"]));
-    expect_all(run(&job(THROUGH_PICKY, &scripts, 0), &[]), 1);
+    expect_all(run(&job(THROUGH_PICKY, &scripts, 0), &[]), 2);
     expect_texts(&limited.finish().stdout, &["gave up after 10 retries"]);
 }
 

@@ -88,6 +88,10 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     for route in ["activate", "deactivate", "rebalance", "kill"] {
         tour.call(&format!("POST /api/v1/topology/{{id}}/{route}"), &["idle"], "");
     }
+    tour.call("GET /api/v1/topology/{id}/dead-letters", &["job"], "");
+    for route in ["replay", "clear"] {
+        tour.call(&format!("POST /api/v1/topology/{{id}}/dead-letters/{route}"), &["job"], "");
+    }
     let options = r#"{"rebalanceOptions": {"numWorkers": 1, "executors": {"count": 1}}}"#;
     tour.call("POST /api/v1/topology/{id}/rebalance/{wait}", &["job", "0"], options);
     tour.call("POST /api/v1/topology/{id}/kill/{wait}", &["job", "0"], "");
