@@ -1,5 +1,6 @@
 //! Kafka, through librdkafka: a spout, and a sink with and without transactions.
 
+mod by_guarantee;
 mod client;
 mod committer;
 mod decode;
@@ -27,6 +28,5 @@ mod writer;
 pub use self::options::{
     KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
 };
-use self::sink::KafkaSink;
 pub use self::spout::KafkaSpout;
 pub use self::transactions::{KafkaTransaction, KafkaTransactionalSink};

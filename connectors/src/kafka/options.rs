@@ -13,7 +13,9 @@ use storm_runtime::{
 
 use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
-use super::{KafkaSink, KafkaSpout, KafkaTransactionalSink, grants};
+use super::by_guarantee::ByGuarantee;
+use super::sink::PlainSink;
+use super::{KafkaSpout, KafkaTransactionalSink, grants};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{
     Delivery, Emits, Fault, Identity, InputOrder, Kind, Place, Reads, Type, Types, add_bolt,
@@ -301,8 +303,8 @@ impl KafkaSinkOptions {
         }
     }
 
-    /// Adds the sink. Set the topology's guarantee first: under `exactly-once` it writes in
-    /// transactions, each once its checkpoint has committed.
+    /// Adds the sink. Under `exactly-once` it writes in transactions, each once its checkpoint has
+    /// committed.
     ///
     /// ```
     /// # use storm_connectors::*;
@@ -317,10 +319,10 @@ impl KafkaSinkOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        if topology.guarantee_so_far() != Guarantee::ExactlyOnce {
-            return add_bolt(self, topology, id, KafkaSink::new);
-        }
-        add_bolt(self, topology, id, |options| TwoPhase::new(KafkaTransactionalSink::new(options)))
+        add_bolt(self, topology, id, |options| {
+            let exact = TwoPhase::new(KafkaTransactionalSink::new(options.clone()));
+            ByGuarantee::new(PlainSink::new(options), exact)
+        })
     }
 
     /// The transactional id of one task.

@@ -4,7 +4,7 @@
 //! producer then sends what is left, in order.
 
 use rdkafka::ClientConfig;
-use storm_runtime::{Bolt, Collector, Context, Error, Guarantee, Result, Tuple, Value};
+use storm_runtime::{Bolt, Collector, Context, Error, Result, Tuple, Value};
 
 use super::KafkaSinkOptions;
 use super::client::{REQUEST_TIME, setting};
@@ -19,8 +19,8 @@ use crate::service::Trouble;
 const BATCH_BYTES: usize = 4 << 20;
 
 /// Writes each tuple to a Kafka topic. A record that the broker refuses is rejected, and any other
-/// failure is an outage. For exactly-once, see [`KafkaTransactionalSink`](super::KafkaTransactionalSink).
-pub struct KafkaSink {
+/// failure is an outage.
+pub struct PlainSink {
     options: KafkaSinkOptions,
     task: Option<Task>,
 }
@@ -50,7 +50,7 @@ struct Writing {
     sent: Option<usize>,
 }
 
-impl KafkaSink {
+impl PlainSink {
     /// Makes one task's instance.
     pub fn new(options: KafkaSinkOptions) -> Self {
         Self { options, task: None }
@@ -127,13 +127,8 @@ fn keep_order(config: &mut ClientConfig) -> Result<(), Trouble> {
     Ok(())
 }
 
-impl Bolt for KafkaSink {
+impl Bolt for PlainSink {
     fn open(&mut self, context: &Context) -> Result<()> {
-        if context.guarantee() == Guarantee::ExactlyOnce {
-            return Err(Error::fatal(
-                "it would repeat records: set the topology's guarantee before adding it",
-            ));
-        }
         let (encoder, mut config) = Encoder::open(&self.options, context)?;
         let topic = self.options.topic.clone();
         let writer = keep_order(&mut config)
