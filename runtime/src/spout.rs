@@ -225,10 +225,25 @@ impl<Id> SpoutCollector<Id> {
 
     /// The same for a record whose place in its source is known, such as a map of `file` and `line`.
     pub fn reject_at(&mut self, position: Value, record: Value, cause: impl fmt::Display) {
-        let cause = cause.to_string();
+        self.refuse(None, position, record, cause.to_string());
+    }
+
+    /// The same, and gives `id` back to `ack` once a subscriber has taken the record, or it is stored.
+    /// A spout that does not rewind confirms the record to its source only then.
+    pub fn reject_tracked(
+        &mut self,
+        id: Id,
+        position: Value,
+        record: Value,
+        cause: impl fmt::Display,
+    ) {
+        self.refuse(Some(id), position, record, cause.to_string());
+    }
+
+    fn refuse(&mut self, id: Option<Id>, position: Value, record: Value, cause: String) {
         let refusal = self.outbox.board.seat(self.outbox.me).given_up.take(&cause);
         let provenance = Provenance { position: Some(position), source: None, refusal };
-        self.trees.reject(&mut self.outbox, self.task, Rejected { record, cause, provenance });
+        self.trees.reject(&mut self.outbox, self.task, Rejected { record, cause, provenance }, id);
     }
 
     /// The same clock as [`Context::now`], cheaper to read but up to 10 ms behind.

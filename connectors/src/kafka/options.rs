@@ -11,9 +11,9 @@ use storm_runtime::{
     BoltDeclarer, Guarantee, Result, SpoutDeclarer, Timestamp, TopologyBuilder, TwoPhase,
 };
 
+use super::by_guarantee::ByGuarantee;
 use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
-use super::by_guarantee::ByGuarantee;
 use super::sink::PlainSink;
 use super::{KafkaSpout, KafkaTransactionalSink, grants};
 use crate::credentials::{self, Credential, Tls};

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector, Value};
+use storm_runtime::{
+    Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector, Value,
+};
 
 use super::KafkaSpoutOptions;
 use super::task::{KafkaRecordId, Task};

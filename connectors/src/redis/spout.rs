@@ -186,8 +186,8 @@ impl RedisSpout {
         let stream = ("stream", self.options.stream.clone().into());
         let id = ("entry_id", entry.id.to_string().into());
         let position = map([stream.clone(), id.clone()]);
-        out.reject_at(position, map([stream, id, ("entry", Value::Map(entry.fields))]), cause);
-        self.settle(entry.id);
+        let record = map([stream, id, ("entry", Value::Map(entry.fields))]);
+        out.reject_tracked(entry.id, position, record, cause);
     }
 
     fn report(&self, gap: Gap, out: &mut SpoutCollector<RedisEntryId>) {
@@ -207,10 +207,6 @@ impl RedisSpout {
             record,
             format_args!("{lost} deleted or trimmed unread, after the entry {}", gap.after),
         );
-    }
-
-    fn settle(&mut self, id: RedisEntryId) {
-        self.open.iter().for_each(|(_, reader)| reader.ack(id));
     }
 }
 
@@ -266,7 +262,7 @@ impl Spout for RedisSpout {
     fn ack(&mut self, id: RedisEntryId) -> Result<()> {
         self.retries.acked(&id);
         self.unsettled.remove(&id);
-        self.settle(id);
+        self.open.iter().for_each(|(_, reader)| reader.ack(id));
         Ok(())
     }
 

@@ -12,7 +12,7 @@ pub(crate) struct Pending {
     limit_bytes: u64,
     /// Whether the stored letters and these together have reached the limit.
     is_full: AtomicBool,
-    /// The letters up to this serial number are committed, in a topology with no barriers.
+    /// No letter up to this serial number waits for a commit any more.
     committed: AtomicU64,
     letters: Mutex<Letters>,
 }
@@ -28,6 +28,13 @@ struct Letters {
 }
 
 pub(crate) type Tally = BTreeMap<(String, Kind), u64>;
+
+impl Letters {
+    /// The serial number before that of the oldest letter that waits.
+    fn settled(&self) -> u64 {
+        self.all.first().map_or(self.last_serial, |oldest| oldest.serial - 1)
+    }
+}
 
 struct Letter {
     serial: u64,
@@ -65,6 +72,10 @@ impl Pending {
 
     pub fn committed(&self) -> u64 {
         self.committed.load(SeqCst)
+    }
+
+    pub fn last_serial(&self) -> u64 {
+        self.letters.lock().last_serial
     }
 
     pub fn tally(&self) -> Tally {
@@ -117,9 +128,9 @@ impl Pending {
             letters.stored_bytes = stored_bytes;
             for letter in letters.all.extract_if(.., |it| it.stage == Stage::Written(number)) {
                 letters.bytes -= letter.line.len() as u64;
-                self.committed.fetch_max(letter.serial, SeqCst);
                 letter.about.into_iter().for_each(|it| *letters.tally.entry(it).or_default() += 1);
             }
+            self.committed.store(letters.settled(), SeqCst);
         });
     }
 
@@ -129,6 +140,7 @@ impl Pending {
         self.change(|letters| {
             letters.all.retain(|letter| !letter.is_replayed);
             letters.bytes = letters.all.iter().map(|letter| letter.line.len() as u64).sum();
+            self.committed.store(letters.settled(), SeqCst);
         });
     }
 

@@ -30,7 +30,8 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn start(board: Arc<Switchboard>, code: Code, store: Arc<dyn Store>) -> io::Result<Self> {
         let code = Arc::new(code);
-        let mut engine = Self { board: board.clone(), threads: Vec::new(), was_finished: false.into() };
+        let mut engine =
+            Self { board: board.clone(), threads: Vec::new(), was_finished: false.into() };
         for me in board.plan.local_executors() {
             // The log shows the name, and a component's log level is found by it.
             let tasks = board.plan.executors[me.index()].tasks;

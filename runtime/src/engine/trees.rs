@@ -27,6 +27,8 @@ pub(crate) struct Trees<Id> {
     pending: Vec<u32>,
     /// What the tasks are yet to be told: an ack, or a fail with its reason.
     pub verdicts: VecDeque<(TaskId, Id, Option<Rc<FailReason>>)>,
+    /// Rejected records whose tasks hear `ack` once the letter with this serial number is committed.
+    pub awaiting_store: VecDeque<(u64, TaskId, Id)>,
     pub sampler: Sampler,
     /// When a bolt last said that its queue is moving, in nanoseconds.
     moving_at: u64,
@@ -52,7 +54,7 @@ struct Tree<Id> {
 pub(crate) enum Origin<Id> {
     Spout(Id),
     /// A rejected record and its cause, kept until a subscriber to `__errors` has taken it.
-    Rejected(Box<Rejected>),
+    Rejected(Box<(Rejected, Option<Id>)>),
 }
 
 #[derive(Clone)]
@@ -63,7 +65,6 @@ pub(crate) struct Rejected {
 }
 
 impl Rejected {
-    /// For one that has not reached the subscribers of `__errors`.
     fn store(self, outbox: &mut Outbox, task: TaskId) {
         outbox.store_letter(
             task,
@@ -85,6 +86,7 @@ impl<Id> Trees<Id> {
             first_task: tasks.first,
             pending: vec![0; tasks.count() as usize],
             verdicts: VecDeque::new(),
+            awaiting_store: VecDeque::new(),
             sampler: Sampler::new(seed),
             moving_at: 0,
             failed: 0,
@@ -115,9 +117,12 @@ impl<Id> Trees<Id> {
         let pulse = outbox.board.clock.pulse();
         if !self.acking {
             let sent = send(outbox, address);
-            if let Origin::Spout(id) = origin {
-                let reason = sent.as_ref().err().map(|error| Rc::new(own_fault(outbox, error)));
-                self.verdicts.push_back((task, id, reason));
+            match origin {
+                Origin::Spout(id) => {
+                    let reason = sent.as_ref().err().map(|error| Rc::new(own_fault(outbox, error)));
+                    self.verdicts.push_back((task, id, reason));
+                }
+                Origin::Rejected(rejected) => self.ack_once_stored(outbox, task, rejected.1),
             }
             return sent.map(drop);
         }
@@ -144,10 +149,16 @@ impl<Id> Trees<Id> {
         }
     }
 
-    pub fn reject(&mut self, outbox: &mut Outbox, task: TaskId, rejected: Rejected) {
+    pub fn reject(
+        &mut self,
+        outbox: &mut Outbox,
+        task: TaskId,
+        rejected: Rejected,
+        id: Option<Id>,
+    ) {
         let address =
             Address { from: task, stream: outbox.streams.len() - 1, direct: None, roots: &[] };
-        let origin = Origin::Rejected(Box::new(rejected.clone()));
+        let origin = Origin::Rejected(Box::new((rejected.clone(), id)));
         let send = |outbox: &mut Outbox, address: Address<'_>| {
             let Rejected { record, cause, provenance } = &rejected;
             Ok(outbox.reject(task, record, cause, address.roots, provenance.clone()))
@@ -155,6 +166,18 @@ impl<Id> Trees<Id> {
         if self.plant(outbox, address, origin, send).is_err() {
             rejected.store(outbox, task);
         }
+    }
+
+    #[cold]
+    fn ack_once_stored(&mut self, outbox: &Outbox, task: TaskId, id: Option<Id>) {
+        let serial = outbox.board.dead_letters.last_serial();
+        self.awaiting_store.extend(id.map(|id| (serial, task, id)));
+    }
+
+    /// For a rejected record that has not reached the subscribers of `__errors`.
+    fn store(&mut self, outbox: &mut Outbox, task: TaskId, (rejected, id): (Rejected, Option<Id>)) {
+        rejected.store(outbox, task);
+        self.ack_once_stored(outbox, task, id);
     }
 
     #[inline]
@@ -168,8 +191,9 @@ impl<Id> Trees<Id> {
                 outbox.board.clock.now().saturating_sub(Duration::from_nanos(tree.began_nanos));
             stats.complete_latency.record(took, tree.weight.into());
         }
-        if let Origin::Spout(id) = tree.origin {
-            self.verdicts.push_back((tree.task, id, None));
+        match tree.origin {
+            Origin::Spout(id) => self.verdicts.push_back((tree.task, id, None)),
+            Origin::Rejected(rejected) => self.ack_once_stored(outbox, tree.task, rejected.1),
         }
     }
 
@@ -269,7 +293,7 @@ impl<Id> Trees<Id> {
     pub fn close(&mut self, outbox: &mut Outbox) {
         for tree in self.ledger.close_where(|tree| matches!(tree.origin, Origin::Rejected(_))) {
             if let Origin::Rejected(rejected) = tree.origin {
-                rejected.store(outbox, tree.task);
+                self.store(outbox, tree.task, *rejected);
             }
         }
     }
@@ -283,7 +307,7 @@ impl<Id> Trees<Id> {
             outbox.streams[tree.stream as usize].stats.failed += 1;
             match tree.origin {
                 Origin::Spout(id) => self.verdicts.push_back((tree.task, id, Some(reason.clone()))),
-                Origin::Rejected(rejected) => rejected.store(outbox, tree.task),
+                Origin::Rejected(rejected) => self.store(outbox, tree.task, *rejected),
             }
         }
         self.failed += count;

@@ -27,7 +27,7 @@ pub(super) enum Message {
     Wrong(&'static str),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Emission {
     /// `None` for the default stream.
     pub stream: Option<String>,

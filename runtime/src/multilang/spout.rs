@@ -219,8 +219,9 @@ impl Running {
                     self.news.push_back((Command::Fail, Some(id)));
                 }
                 Due::GiveUp(id, cause) => {
-                    out.reject(self.failed.remove(&id).unwrap_or_default(), cause);
-                    self.news.push_back((Command::Ack, Some(id)));
+                    let record = self.failed.remove(&id).unwrap_or_default();
+                    let emission = Emission { id: Some(id), ..Emission::default() };
+                    out.reject_tracked(ShellId(emission), Value::Null, record, cause);
                 }
             }
         }
@@ -289,9 +290,11 @@ impl Running {
         let how = self.child.address(&emission)?;
         (self.emitted, self.last_emit, self.child.last_error) = (true, Instant::now(), None);
         if let Some((record, cause)) = refusal(&emission) {
-            out.reject(record, cause);
             self.child.answer(&emission, &[]);
-            self.news.extend(emission.id.map(|id| (Command::Ack, Some(id))));
+            match emission.id {
+                Some(_) => out.reject_tracked(ShellId(emission), Value::Null, record, cause),
+                None => out.reject(record, cause),
+            }
             return Ok(());
         }
         let pending = emission.id.as_ref().map(|id| {

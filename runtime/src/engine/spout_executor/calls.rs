@@ -45,7 +45,13 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// Tells the tasks of their acks and fails. Returns whether there were any.
     pub(super) fn deliver_verdicts(&mut self) -> bool {
-        let any = !self.out.trees.verdicts.is_empty();
+        let mut any = !self.out.trees.verdicts.is_empty();
+        while let Some((_, task, id)) = (self.out.trees.awaiting_store)
+            .pop_front_if(|(serial, ..)| *serial <= self.board.dead_letters.committed())
+        {
+            self.call((task.0 - self.first_task.0) as usize, |spout, _| spout.ack(id));
+            any = true;
+        }
         while let Some((task, id, failure)) = self.out.trees.verdicts.pop_front() {
             let at = (task.0 - self.first_task.0) as usize;
             if failure.is_none() && self.coverage.holds_acks {
@@ -157,6 +163,7 @@ impl<S: Spout> SpoutExecutor<S> {
             // The ids mean nothing to the next instance.
             self.out.trees.fail_all(&mut self.out.outbox, Some(id), FailKind::Restarted);
             self.out.trees.verdicts.retain(|(task, ..)| *task != id);
+            self.out.trees.awaiting_store.retain(|(_, task, _)| *task != id);
             self.coverage.forget(id);
         }
         let facts = Facts { keeps_state: self.coverage.rewinds, ..Facts::default() };

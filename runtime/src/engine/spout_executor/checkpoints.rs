@@ -105,6 +105,7 @@ impl<S: Spout> SpoutExecutor<S> {
         self.out.trees.fail_all(&mut self.out.outbox, None, FailKind::WorkerLost);
         if self.coverage.rewinds {
             self.out.trees.verdicts.clear();
+            self.out.trees.awaiting_store.clear();
             (0..self.tasks.len()).for_each(|at| self.retire(at));
         }
         self.out.outbox.reset(None);

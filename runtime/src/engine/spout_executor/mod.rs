@@ -193,7 +193,7 @@ impl<S: Spout> SpoutExecutor<S> {
         } else if self.out.outbox.channels.has_unsent() {
             deadline.by(self.next_flush);
         }
-        let pending = self.out.trees.len() > 0;
+        let pending = self.out.trees.len() > 0 || !self.out.trees.awaiting_store.is_empty();
         if pending {
             deadline.by(self.next_sweep);
         }
