@@ -6,7 +6,6 @@ use storm_topology::layout::TaskId;
 
 use crate::dead_letters::letter::{Provenance, source_of};
 use crate::engine::acks::News;
-use crate::engine::failure::policy::Promise;
 use crate::engine::failure::resequencer::Place;
 use crate::engine::ledger::Root;
 use crate::engine::outbox::{Address, Outbox};
@@ -15,8 +14,8 @@ use crate::handles::Fate;
 use crate::state::key::Keys;
 use crate::state::task::TaskState;
 use crate::{
-    AsKey, Emit, Error, ErrorKind, Held, Key, Result, State, StateValue, StateView, Timer,
-    Timestamp, Value, ValueRef, Values,
+    AsKey, Emit, Error, ErrorKind, Guarantee, Held, Key, Result, State, StateValue, StateView,
+    Timer, Timestamp, Value, ValueRef, Values,
 };
 
 /// A bolt's way to emit.
@@ -248,9 +247,9 @@ impl Collector {
         }
         let inbox = self.outbox.board.seat(self.outbox.me).inbox.clone();
         let plan = &self.outbox.board.plan;
-        let fate = match plan.recovery.promise {
+        let fate = match plan.recovery.guarantee {
             _ if !self.roots.is_empty() || plan.replays() => Fate::Awaited,
-            Promise::AtMostOnce => Fate::Unwatched,
+            Guarantee::AtMostOnce => Fate::Unwatched,
             _ => Fate::Retried,
         };
         let held = Held::new(self.holds.new_id(), inbox, fate);

@@ -14,7 +14,7 @@ use storm_topology::spec::{ComponentSpec, Guarantee, InputOrder, Role, TopologyS
 use storm_topology::state::{Mode, Shape};
 
 use super::batch::Batch;
-use super::failure::policy::{Promise, Recovery};
+use super::failure::policy::Recovery;
 use super::time::Timing;
 use crate::dead_letters::files::Destination;
 
@@ -114,11 +114,7 @@ impl Plan {
             spec.config.insert(config::ACKER_EXECUTORS.into(), 0.into());
         }
         let recovery = Recovery {
-            promise: match spec.guarantee {
-                Guarantee::AtMostOnce => Promise::AtMostOnce,
-                Guarantee::ExactlyOnce => Promise::ExactlyOnce,
-                _ => Promise::AtLeastOnce,
-            },
+            guarantee: spec.guarantee,
             has_barriers: Mode::of(&spec).rolls_back(),
             keeps_order: spec.components.iter().any(|it| it.overwrites.is_some()),
         };

@@ -10,11 +10,11 @@ use crate::dead_letters::letter::{self, Provenance, Refusal};
 use crate::engine::acks::{News, Terms};
 use crate::engine::clock::back_off;
 use crate::engine::failure::evidence::{Standing, fingerprint, gave_up};
-use crate::engine::failure::policy::{Action, Facts, Hook, Promise, decide};
+use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::engine::failure::resequencer::Place;
 use crate::engine::failure::retry_queue::Wait;
 use crate::engine::unsettled::HeldInput;
-use crate::{Error, ErrorKind, OwnedTuple, ToValue, Value};
+use crate::{Error, ErrorKind, Guarantee, OwnedTuple, ToValue, Value};
 
 /// How long an input waits after an outage that other inputs do not meet.
 const OUTAGE_WAIT: Duration = Duration::from_secs(1);
@@ -74,7 +74,7 @@ impl BoltExecutor {
         let is_host = instance.is_some_and(|bolt| bolt.as_host().is_some());
         let can_go_on = is_host && !self.out.holds.values().any(|held| self.had_effects(held));
         !plan.components[self.component].spec.keeps.is_empty()
-            || (plan.recovery.promise == Promise::ExactlyOnce && !can_go_on)
+            || (plan.recovery.guarantee == Guarantee::ExactlyOnce && !can_go_on)
     }
 
     pub(super) fn had_effects(&self, held: &HeldInput) -> bool {

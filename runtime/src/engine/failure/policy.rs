@@ -2,7 +2,7 @@
 //!
 //! Beside the action that it gives, a fatal error always replaces the task.
 
-use crate::ErrorKind;
+use crate::{ErrorKind, Guarantee};
 
 /// The call that failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,19 +23,11 @@ pub(crate) enum Hook {
 /// What the topology does about failures. It is the same for all of its components.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Recovery {
-    pub promise: Promise,
+    pub guarantee: Guarantee,
     /// Whether it has barriers, and so a checkpoint that all components can go back to.
     pub has_barriers: bool,
     /// Whether a sink needs each key's records in their order, which a spout's replay would break.
     pub keeps_order: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Promise {
-    AtMostOnce,
-    #[default]
-    AtLeastOnce,
-    ExactlyOnce,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -68,12 +60,12 @@ pub(crate) enum Action {
 impl Recovery {
     /// Whether a rollback brings back what has no tree to replay it.
     pub fn rollback_replays(self) -> bool {
-        self.has_barriers && self.promise != Promise::AtMostOnce
+        self.has_barriers && self.guarantee != Guarantee::AtMostOnce
     }
 }
 
 pub(crate) fn decide(hook: Hook, kind: ErrorKind, facts: Facts, recovery: Recovery) -> Action {
-    let is_exact = recovery.promise == Promise::ExactlyOnce;
+    let is_exact = recovery.guarantee == Guarantee::ExactlyOnce;
     let would_double = is_exact && facts.had_effects;
     let unless_doubled = |action| if would_double { Action::RollBack } else { action };
     let for_lost_work = if recovery.rollback_replays() { Action::RollBack } else { Action::Lose };
@@ -92,12 +84,14 @@ pub(crate) fn decide(hook: Hook, kind: ErrorKind, facts: Facts, recovery: Recove
         (Hook::Execute | Hook::Held, _) if facts.is_tracked && !recovery.keeps_order => {
             Action::Replay
         }
-        (Hook::Execute | Hook::Held, _) if recovery.promise == Promise::AtMostOnce => {
+        (Hook::Execute | Hook::Held, _) if recovery.guarantee == Guarantee::AtMostOnce => {
             Action::Reject
         }
         (Hook::Execute | Hook::Held, _) => unless_doubled(Action::Retry),
         (Hook::Flush, _) if facts.is_tracked && !is_exact => Action::Replay,
-        (Hook::Flush, _) if recovery.promise == Promise::AtLeastOnce && !recovery.has_barriers => {
+        (Hook::Flush, _)
+            if recovery.guarantee == Guarantee::AtLeastOnce && !recovery.has_barriers =>
+        {
             Action::Retry
         }
         (Hook::Flush | Hook::Finish, _) => for_lost_work,
@@ -114,14 +108,14 @@ mod tests {
     /// The manual's columns.
     fn situations() -> [(Facts, Recovery); 5] {
         let plain = Recovery::default();
-        let exact = Recovery { promise: Promise::ExactlyOnce, has_barriers: true, ..plain };
+        let exact = Recovery { guarantee: Guarantee::ExactlyOnce, has_barriers: true, ..plain };
         let untracked = Facts::default();
         [
             (Facts { is_tracked: true, ..untracked }, plain),
             (untracked, plain),
             (untracked, exact),
             (Facts { had_effects: true, ..untracked }, exact),
-            (untracked, Recovery { promise: Promise::AtMostOnce, ..plain }),
+            (untracked, Recovery { guarantee: Guarantee::AtMostOnce, ..plain }),
         ]
     }
 
