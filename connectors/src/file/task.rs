@@ -448,3 +448,13 @@ fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {
 fn place(file: &str, line: u64) -> Value {
     map([("file", file.into()), ("line", Value::Int(line as i64))])
 }
+
+fn reject_unfinished(split: &Split, out: &mut SpoutCollector<u64>) {
+    let file = split.path.to_string_lossy();
+    let line = split.reading.as_ref().map_or(0, |reading| reading.reader.mark().line) + 1;
+    let cause = format!(
+        "line {line} of {file} may be unfinished, and has not been read: the next run reads it once it has its \
+         line break, or if the spout has `complete: true`"
+    );
+    reject_file(&file, cause, out);
+}
