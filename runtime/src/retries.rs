@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::dead_letters::letter::Refusal;
 use crate::engine::clock::back_off;
 use crate::engine::failure::evidence::{Standing, gave_up};
 use crate::engine::time::ReplayHold;
@@ -78,20 +77,25 @@ struct Failures {
     /// Those that have used up a retry.
     counted: u32,
     free: u32,
+    /// The bolt's successes at the first of them.
+    successes_before: Option<u64>,
 }
 
-/// With the input that a bolt has refused, for a record that is given up on.
-type Waiting<Id> = (Due<Id>, Option<Box<Refusal>>);
+/// So many records may wait however few may be pending, since only later ones can show them to be bad.
+const MIN_CAPACITY: usize = 64;
 
-/// Takes that input from `Retries` to the `reject` that follows, so that the dead letter can be fed to
-/// the bolt. The cause shows that the two are about one record.
+/// With the bolt that has refused it, for a record that is given up on.
+type Waiting<Id> = (Due<Id>, Option<String>);
+
+/// Takes that bolt's id from `Retries` to the `reject` that follows, for the dead letter to name. The
+/// cause shows that the two are about one record.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct GivenUp(Arc<Mutex<Option<(String, Refusal)>>>);
+pub(crate) struct GivenUp(Arc<Mutex<Option<(String, String)>>>);
 
 impl GivenUp {
-    pub fn take(&self, rejected_for: &str) -> Option<Refusal> {
-        let (cause, refusal) = self.0.lock().take()?;
-        rejected_for.contains(&cause).then_some(refusal)
+    pub fn take(&self, rejected_for: &str) -> Option<String> {
+        let (cause, bolt) = self.0.lock().take()?;
+        rejected_for.contains(&cause).then_some(bolt)
     }
 }
 
@@ -127,7 +131,7 @@ impl<Id> Retries<Id> {
     fn with(settings: &storm_topology::config::Settings) -> Self {
         Self {
             max_retries: settings.max_retries,
-            capacity: settings.max_spout_pending as usize,
+            capacity: MIN_CAPACITY.max(settings.max_spout_pending as usize),
             failures: Default::default(),
             given_up: GivenUp::default(),
             holds: Default::default(),
@@ -143,8 +147,8 @@ impl<Id> Retries<Id> {
         self.unscheduled.is_empty() && self.waiting.is_empty()
     }
 
-    /// Whether as many records wait as may be pending. Emit no new ones meanwhile, or a bolt that
-    /// fails everything would pull the whole input into memory.
+    /// Whether as many records wait as may be pending, and at least 64. Emit no new ones meanwhile, or
+    /// a bolt that fails everything would pull the whole input into memory.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.unscheduled.len() + self.waiting.len() >= self.capacity
@@ -160,10 +164,9 @@ impl<Id> Retries<Id> {
             self.scheduled += 1;
             self.waiting.insert((now + delay, self.scheduled), due);
         }
-        let (due, refusal) =
-            self.waiting.first_entry().filter(|first| first.key().0 <= now)?.remove();
+        let (due, bolt) = self.waiting.first_entry().filter(|first| first.key().0 <= now)?.remove();
         if let Due::GiveUp(_, cause) = &due {
-            *self.given_up.0.lock() = refusal.map(|refusal| (cause.clone(), *refusal));
+            *self.given_up.0.lock() = bolt.map(|bolt| (cause.clone(), bolt));
         }
         Some(due)
     }
@@ -184,7 +187,10 @@ impl<Id: Clone + Eq + Hash> Retries<Id> {
         let max_retries = own.unwrap_or(self.max_retries);
         let failures = self.failures.entry(id.clone()).or_default();
         // The record may have failed in other workers too, of which the bolt knows nothing.
-        let standing = if reason.terms.is_unproven { Standing::Open } else { Standing::Proven };
+        let lacks_success = (reason.terms.successes)
+            .is_some_and(|now| now == *failures.successes_before.get_or_insert(now));
+        let is_unproven = reason.terms.is_unproven || lacks_success;
+        let standing = if is_unproven { Standing::Open } else { Standing::Proven };
         if !reason.uses_retry() || !standing.uses_retry(failures.counted, max_retries) {
             failures.free = failures.free.saturating_add(1);
             let pause = back_off(failures.free.saturating_add(5));
@@ -196,7 +202,7 @@ impl<Id: Clone + Eq + Hash> Retries<Id> {
         }
         self.acked(&id);
         let due = Due::GiveUp(id, gave_up(max_retries, reason));
-        self.unscheduled.push((Duration::ZERO, (due, reason.terms.refusal.clone().map(Box::new))));
+        self.unscheduled.push((Duration::ZERO, (due, reason.component.clone())));
     }
 
     /// Call it from `ack`.

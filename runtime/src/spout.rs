@@ -241,8 +241,8 @@ impl<Id> SpoutCollector<Id> {
     }
 
     fn refuse(&mut self, id: Option<Id>, position: Value, record: Value, cause: String) {
-        let refusal = self.outbox.board.seat(self.outbox.me).given_up.take(&cause);
-        let provenance = Provenance { position: Some(position), source: None, refusal };
+        let failed_by = self.outbox.board.seat(self.outbox.me).given_up.take(&cause);
+        let provenance = Provenance { position: Some(position), source: None, failed_by };
         self.trees.reject(&mut self.outbox, self.task, Rejected { record, cause, provenance }, id);
     }
 

@@ -67,11 +67,9 @@ fn dead_letters_outlive_their_workers_and_are_replayed_once() {
         submit(&cluster, &top, "integer", "submit");
         let stored =
             wait_for("three dead letters", || Some(letters(&cluster)).filter(|it| it.len() == 3));
-        assert_eq!(
-            (&stored[0]["component"], &stored[0]["position"]["line"]),
-            (&"rows".into(), &2.into())
-        );
-        assert_eq!(stored[2]["component"], "py");
+        let of = |component| stored.iter().filter(move |it| it["component"] == component);
+        assert_eq!(Vec::from_iter(of("rows").map(|it| &it["position"]["line"])), [2]);
+        assert_eq!(of("py").count(), 2);
         wait_until("the doctor knows", || findings(&cluster).len() == 1);
         wait_until("the rest is written", || cluster.lines("out.jsonl").len() == 18);
 
@@ -129,4 +127,39 @@ bolts: [{{ id: f, kind: filter, input: s, with: {{ when: 1 / int(line) > 0 }} }}
     restored.cli(["restore", backup.to_str().unwrap(), "--data-dir", "node0"]).succeeds();
     restored.add_node(&[]).start();
     assert_eq!(letters(&restored).len(), 1);
+}
+
+#[test]
+fn a_replay_brings_back_every_tuple_of_a_record_and_ends_if_they_fail_again() {
+    let split = "for t in inputs():
+    for word in t['tuple'][0].split(): emit([word], t)
+    ack(t)";
+    let emits_first = "for t in inputs():
+    emit(t['tuple'], t)
+    if t['tuple'][0].endswith('3') and not os.path.exists('ROOT/mended'): send('fail', id=t['id'])
+    else: ack(t)";
+    for (guarantee, picky) in [("at-least-once", PICKY), ("exactly-once", emits_first)] {
+        let cluster = Cluster::start(1);
+        let root = cluster.root().display().to_string();
+        let yaml = format!(
+            "guarantee: {guarantee}
+config: {{ topology.max.retries: 2 }}
+spouts: [{{ id: rows, kind: file, with: {{ path: {root}/in.csv, follow: true }} }}]
+bolts:
+  - {{ id: words, SHELL(split), input: rows, outputs: [v] }}
+  - {{ id: py, SHELL(picky), input: words, outputs: [v] }}
+  - {{ id: out, kind: file, input: py, with: {{ path: {root}/out.jsonl }} }}
+"
+        );
+        append(&cluster, "13 23\n1\n");
+        let scripts = [("split", split), ("picky", &picky.replace("ROOT", &root))];
+        write_named_job(&cluster, "job", &yaml, &scripts);
+        cluster.cli(["submit", "job/topology.yaml"]).succeeds();
+        wait_until("it is given up on", || !letters(&cluster).is_empty());
+        let said = cluster.cli(["dead-letters", "job", "--replay"]).succeeds();
+        assert!(said.contains("which now has 2"), "{guarantee}: {said}");
+        cluster.write("mended", "");
+        cluster.cli(["dead-letters", "job", "--replay"]).succeeds();
+        wait_until("both words are written", || cluster.lines("out.jsonl").len() == 3);
+    }
 }

@@ -26,6 +26,10 @@ pub struct DeadLetter {
     /// What a replay feeds to the component. It is stored, and never shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<StoredInput>,
+    /// The spout that gave up on the record, if `component` is a bolt that kept failing its tuples.
+    /// There may have been several of those, so a replay starts at the spout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spout: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Reads a stream as a member of a consumer group. An entry stays pending on the server until its
 //! tree is acked, so whatever a task loses is read again.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::reader::{Entry, Fetched, Reader};
 use super::trimming::Gap;
 use super::{Server, check_url};
 use crate::credentials::{self, Credential, Tls};
-use crate::fields::map;
+use crate::fields::{entry, map};
 use crate::kind::{Emits, Fault, Kind, Place, add_spout};
 use crate::options::{Time, interval};
 use crate::service::{self, Trouble};
@@ -173,13 +173,17 @@ impl RedisSpout {
         Self { options, open: None, outputs, fetched, unsettled, retries }
     }
 
-    fn emit(&self, entry: &Entry, out: &mut SpoutCollector<RedisEntryId>) {
-        let value = |name: &String| match (name.as_str(), &entry.fields) {
-            ("entry_id", _) => entry.id.to_string().into(),
-            ("entry", fields) => Value::Map(fields.clone()),
-            (name, fields) => fields.get(name).cloned().unwrap_or_default(),
+    fn values(&self, id: Value, fields: &BTreeMap<String, Value>) -> Vec<Value> {
+        let value = |name: &String| match name.as_str() {
+            "entry_id" => id.clone(),
+            "entry" => Value::Map(fields.clone()),
+            name => fields.get(name).cloned().unwrap_or_default(),
         };
-        out.emit_tracked(entry.id, self.outputs.iter().map(value).collect::<Vec<_>>());
+        self.outputs.iter().map(value).collect()
+    }
+
+    fn emit(&self, entry: &Entry, out: &mut SpoutCollector<RedisEntryId>) {
+        out.emit_tracked(entry.id, self.values(entry.id.to_string().into(), &entry.fields));
     }
 
     fn reject(&mut self, entry: Entry, cause: &str, out: &mut SpoutCollector<RedisEntryId>) {
@@ -269,6 +273,21 @@ impl Spout for RedisSpout {
     fn fail(&mut self, id: RedisEntryId, reason: &FailReason) -> Result<()> {
         self.retries.failed(id, reason);
         Ok(())
+    }
+
+    fn replay(
+        &mut self,
+        record: &Value,
+        _: &Value,
+        out: &mut SpoutCollector<RedisEntryId>,
+    ) -> Result<()> {
+        match (entry(record, "entry_id"), entry(record, "entry")) {
+            (Some(id), Some(Value::Map(fields))) if !fields.is_empty() => {
+                out.emit(self.values(id.clone(), fields));
+                Ok(())
+            }
+            _ => Err(Error::retry("its entry is gone")),
+        }
     }
 
     fn close(&mut self) -> Result<()> {

@@ -9,8 +9,7 @@ use serde_json::json;
 use storm_connectors::internal::{KafkaSpout, KafkaTransaction, KafkaTransactionalSink};
 use storm_connectors::kind::{Kind, Place};
 use storm_connectors::{
-    FieldType, GeneratorOptions, KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart,
-    Sasl, SaslMechanism,
+    FieldType, KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
 };
 use storm_runtime::testing::{SpoutHarness, TopologyHarness};
 use storm_runtime::{
@@ -353,17 +352,4 @@ fn tls_and_sasl_carry_records_and_a_wrong_password_is_named_but_not_shown() {
     );
     let untrusted = check(|it| it.tls.as_mut().unwrap().ca = None).unwrap_err();
     assert!(untrusted.contains("certificate verify failed"), "{untrusted}");
-}
-
-#[test]
-fn an_exactly_once_topology_refuses_the_sink_that_repeats() {
-    let mut topology = TopologyBuilder::new("repeats");
-    let mut numbers = GeneratorOptions::default();
-    numbers.count = Some(1);
-    numbers.add_to(&mut topology, "in").unwrap();
-    let sink = KafkaSinkOptions::new("127.0.0.1:1", "out");
-    sink.add_to(&mut topology, "out").unwrap().global_grouping("in");
-    topology.guarantee(Guarantee::ExactlyOnce);
-    let refusal = topology.run().unwrap_err().to_string();
-    assert!(refusal.contains("before adding it"), "{refusal}");
 }

@@ -2,10 +2,9 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use storm_topology::dead_letter::{DeadLetter, Kind, StoredInput};
-use storm_topology::spec::Role;
+use storm_topology::spec::{DEFAULT_STREAM, Role};
 
 use crate::engine::plan::{Plan, Stream};
 use crate::secrets::redact;
@@ -19,15 +18,8 @@ pub(crate) struct Provenance {
     pub position: Option<Value>,
     /// The component and stream that brought it to a bolt.
     pub source: Option<[String; 2]>,
-    /// Set if a spout gives up on the record because a bolt kept failing it.
-    pub refusal: Option<Refusal>,
-}
-
-/// The input that a bolt has failed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Refusal {
-    pub bolt: String,
-    pub input: StoredInput,
+    /// The bolt that kept failing the record, if that is why a spout gives up on it.
+    pub failed_by: Option<String>,
 }
 
 pub(crate) fn source_of(stream: &Stream) -> Option<[String; 2]> {
@@ -35,7 +27,7 @@ pub(crate) fn source_of(stream: &Stream) -> Option<[String; 2]> {
 }
 
 /// `None` for a record that nests too deep to be stored.
-pub(crate) fn stored_input(record: &Value, source: Option<[String; 2]>) -> Option<StoredInput> {
+fn stored_input(record: &Value, source: Option<[String; 2]>) -> Option<StoredInput> {
     let mut bytes = Vec::new();
     encoding::store(record, &mut bytes).ok()?;
     Some(StoredInput { source, record: BASE64_STANDARD.encode(bytes) })
@@ -48,17 +40,16 @@ pub(crate) fn new(
     provenance: Provenance,
     time: Timestamp,
 ) -> DeadLetter {
-    let Provenance { position, source, refusal } = provenance;
+    let Provenance { position, source, failed_by } = provenance;
     let of_stream = |[component, stream]: [String; 2]| {
         Value::Map(
             [("component".into(), component.into()), ("stream".into(), stream.into())].into(),
         )
     };
     let position = position.or(source.clone().map(of_stream)).unwrap_or_default();
-    let (component, input) = match refusal {
-        Some(Refusal { bolt, input }) => (bolt, Some(input)),
-        None => (component.into(), stored_input(record, source)),
-    };
+    let spout = failed_by.is_some().then(|| component.into());
+    let component = failed_by.unwrap_or_else(|| component.into());
+    let input = stored_input(record, source);
     let time = time.to_string();
     let cause = redact(cause);
     DeadLetter {
@@ -69,6 +60,7 @@ pub(crate) fn new(
         position: json(&position),
         record: json(record),
         input,
+        spout,
     }
 }
 
@@ -101,21 +93,29 @@ fn marked(value: Value) -> Value {
 pub(crate) enum Replayed {
     /// A bolt's input, on the stream with this id.
     Tuple { stream: u32, values: Vec<Value> },
-    /// What a spout has rejected, and its position.
-    Record { record: Value, position: Value, cause: String },
+    /// What a spout has rejected, and its position. If it was once emitted, and has a value for each
+    /// of the spout's fields, those are its `tuple`.
+    Record { record: Value, position: Value, cause: String, tuple: Option<Vec<Value>> },
 }
 
 /// The index of the component that a stored line goes to, and what that is fed. It is `None` if the
 /// component is gone, or has no input with the record's fields.
 pub(crate) fn for_replay(plan: &Plan, line: &str) -> Option<(usize, Replayed)> {
     let letter: DeadLetter = serde_json::from_str(line).ok()?;
-    let index = plan.components.iter().position(|it| it.spec.id == letter.component)?;
+    let id = letter.spout.as_ref().unwrap_or(&letter.component);
+    let index = plan.components.iter().position(|it| it.spec.id == *id)?;
     let component = &plan.components[index];
     let input = letter.input?;
     let record = Reader(&BASE64_STANDARD.decode(&input.record).ok()?).stored()?;
     if component.spec.role == Role::Spout {
         let position = serde_json::from_str(letter.position.get()).ok()?;
-        return Some((index, Replayed::Record { record, position, cause: letter.cause }));
+        let tuple = match (&record, component.spec.fields(DEFAULT_STREAM)) {
+            (Value::Map(record), Some(fields)) if letter.spout.is_some() => {
+                fields.iter().map(|field| record.get(field).cloned()).collect()
+            }
+            _ => None,
+        };
+        return Some((index, Replayed::Record { record, position, cause: letter.cause, tuple }));
     }
     let Value::Map(mut record) = record else { return None };
     let streams = component.inputs.iter().map(|id| plan.stream(*id));

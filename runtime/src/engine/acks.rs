@@ -7,7 +7,6 @@ use storm_topology::metrics::FailKind;
 use super::ledger::Root;
 use super::plan::ExecutorId;
 use super::switchboard::Switchboard;
-use crate::dead_letters::letter::Refusal;
 use crate::{Error, ErrorKind};
 
 /// A message goes once it holds this many entries, so that a busy bolt frees the spout steadily.
@@ -80,8 +79,9 @@ pub(crate) struct Terms {
     pub is_unproven: bool,
     /// The bolt's own limit.
     pub max_retries: Option<u32>,
-    /// The input, in case the spout gives up on its record.
-    pub refusal: Option<Refusal>,
+    /// The bolt's successes so far, if the proof must be that they rise. The bolt knows a record only
+    /// by its values, and so may take it for an equal one that failed long ago.
+    pub successes: Option<u64>,
 }
 
 impl Acks {

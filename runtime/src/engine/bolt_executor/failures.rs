@@ -6,10 +6,11 @@ use storm_topology::config::{MAX_FAILING_SECS, MAX_RETRIES};
 
 use super::BoltExecutor;
 use crate::checkpoint::desk::Blame;
-use crate::dead_letters::letter::{self, Provenance, Refusal};
+use crate::dead_letters::files::Destination;
+use crate::dead_letters::letter::{self, Provenance};
 use crate::engine::acks::{News, Terms};
 use crate::engine::clock::back_off;
-use crate::engine::failure::evidence::{Standing, fingerprint, gave_up};
+use crate::engine::failure::evidence::{Input, Standing, fingerprint, gave_up};
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::engine::failure::resequencer::Place;
 use crate::engine::failure::retry_queue::Wait;
@@ -20,10 +21,6 @@ use crate::{Error, ErrorKind, Guarantee, OwnedTuple, ToValue, Value};
 const OUTAGE_WAIT: Duration = Duration::from_secs(1);
 /// A bolt that has had no failure for this long no longer shows as waiting.
 const FAILING_SHOWN_FOR: Duration = Duration::from_secs(30);
-/// A larger input does not go to its spout with the news of its failure.
-const MAX_REFUSAL_BYTES: usize = 1 << 20;
-/// The news of a larger one is sent at once, since many of them would not fit in one frame.
-const SMALL_REFUSAL_BYTES: usize = 1 << 10;
 
 /// A call that has returned an error.
 pub(super) struct Failure {
@@ -41,7 +38,7 @@ pub(super) struct Tally {
     reported: u64,
     /// The bolt's successes when a flush last failed.
     at_failed_flush: Option<u64>,
-    /// Whether the latest flush failed, and so had its inputs sent again.
+    /// Whether the latest flush failed, and so rolled back.
     pub has_failed_flush: bool,
     /// The record that was last kept for a retry, unless an input has succeeded since.
     last_retried: Option<u64>,
@@ -200,7 +197,16 @@ impl BoltExecutor {
                 return self.reject_input(held, None, &error.to_string());
             }
             _ if !standing.uses_retry(used, max_retries) => {
-                self.start_waiting(error);
+                let would_be_lost = held.roots.is_empty() && !self.board.plan.replays();
+                if would_be_lost && self.is_overdue() {
+                    // A run that halted would leave its spouts' positions past this input.
+                    self.retries.try_all();
+                    return self.reject_input(held, None, &error.to_string());
+                }
+                self.show_waiting(error);
+                if !would_be_lost {
+                    self.halt_if_overdue(error);
+                }
                 (used, Wait::Stalled)
             }
             _ if used >= max_retries => {
@@ -226,7 +232,6 @@ impl BoltExecutor {
         let max_retries = self.settings.max_retries;
         let spec = &self.board.plan.components[self.component].spec;
         let has_own_limit = spec.config.contains_key(MAX_RETRIES);
-        let bolt = spec.id.clone();
         let mut terms =
             Terms { max_retries: has_own_limit.then_some(max_retries), ..Terms::default() };
         if error.kind() != ErrorKind::Outage {
@@ -234,20 +239,13 @@ impl BoltExecutor {
                 self.judge(record_of(&held.tuple), self.board.plan.input_ends);
             terms.is_free = !standing.uses_retry(earlier, max_retries);
             terms.is_unproven = standing != Standing::Proven;
+            terms.successes = self.board.evidence[self.component].lock().proof_needed();
             if terms.is_free {
                 self.start_waiting(error);
-            } else if held.tuple.size() <= MAX_REFUSAL_BYTES {
-                let source = letter::source_of(&held.tuple.stream);
-                let input = letter::stored_input(&held.tuple.to_record(), source);
-                terms.refusal = input.map(|input| Refusal { bolt, input });
             }
         }
-        let is_large = terms.refusal.is_some() && held.tuple.size() > SMALL_REFUSAL_BYTES;
         self.inputs[held.input].failed += 1;
         self.out.outbox.note(&held.roots, held.task, &News::from_error(error).on_terms(terms));
-        if is_large {
-            self.out.outbox.flush();
-        }
         self.settle_order(held.order, &held.tuple);
     }
 
@@ -257,6 +255,11 @@ impl BoltExecutor {
             return self.roll_back(at, Blame::Outage, error);
         }
         let (standing, _) = self.judge(record, is_last);
+        if self.is_replaying {
+            // Spouts are paused, so no other record could show that it is this one's fault.
+            self.board.evidence[self.component].lock().exhaust(record, error.to_string());
+            return self.roll_back(at, Blame::Record(1), error);
+        }
         let (rollbacks, counts) = self.board.evidence[self.component].lock().rolled_back(
             record,
             (standing, error.to_string()),
@@ -328,7 +331,12 @@ impl BoltExecutor {
 
     fn judge(&mut self, record: u64, is_last: bool) -> (Standing, u32) {
         self.report_successes();
-        self.board.evidence[self.component].lock().failed(record, is_last, self.board.clock.now())
+        let input = match is_last {
+            true if self.is_overdue() => Input::LongEnded,
+            true => Input::Ended,
+            false => Input::GoesOn,
+        };
+        self.board.evidence[self.component].lock().failed(record, input, self.board.clock.now())
     }
 
     /// Tells the bolt's other tasks of this executor's successes. Returns those of them all.
@@ -347,25 +355,38 @@ impl BoltExecutor {
 
     /// Says that the bolt waits, since nothing succeeds at it. A local run does so only for a while.
     fn start_waiting(&mut self, error: &Error) {
+        self.show_waiting(error);
+        self.halt_if_overdue(error);
+    }
+
+    fn show_waiting(&mut self, error: &Error) {
         let now = self.board.clock.now();
-        let context = &self.tasks[0].instance.context;
-        let mut evidence = self.board.evidence[self.component].lock();
-        if evidence.start_waiting(now) {
-            context.report_error(format_args!(
+        if self.board.evidence[self.component].lock().start_waiting(now) {
+            self.tasks[0].instance.context.report_error(format_args!(
                 "no record succeeds, so it waits as in an outage and gives up on none: {error}"
-            ));
-        }
-        let patience = self.settings.max_failing;
-        let is_overdue = evidence.failing_since().is_some_and(|since| now >= since + patience);
-        if is_overdue && self.board.plan.input_ends {
-            let secs = patience.as_secs();
-            context.halt_local_run(&format!(
-                "has failed every record for {secs} s (`{MAX_FAILING_SECS}`), and none of them \
-                 counts as done: {error}"
             ));
         }
         self.tally.last_failure = Some(now);
         self.out.outbox.monitor().set_outage(true);
+    }
+
+    /// Whether a local run whose input ends has waited for long enough.
+    fn is_overdue(&self) -> bool {
+        let since = self.board.evidence[self.component].lock().failing_since();
+        let plan = &self.board.plan;
+        since.is_some_and(|since| self.board.clock.now() >= since + self.settings.max_failing)
+            && plan.input_ends
+            && matches!(plan.site.dead_letters, Destination::File(_))
+    }
+
+    fn halt_if_overdue(&mut self, error: &Error) {
+        if self.is_overdue() && !self.board.evidence[self.component].lock().has_few_failures() {
+            let secs = self.settings.max_failing.as_secs();
+            self.tasks[0].instance.context.halt_local_run(&format!(
+                "has failed every record for {secs} s (`{MAX_FAILING_SECS}`), and none of them \
+                 counts as done: {error}"
+            ));
+        }
     }
 
     /// Stops showing the bolt as waiting once its failures have ceased.

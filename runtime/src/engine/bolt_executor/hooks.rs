@@ -99,8 +99,8 @@ impl BoltExecutor {
         }
     }
 
-    /// Whether a flush waits for more inputs, even if the executor is idle. After a failed flush, the
-    /// other records of a batch are all that can show a sink which of them is at fault.
+    /// Whether a flush waits for more inputs, even if the executor is idle. After a failed flush has
+    /// rolled back, only the other records of a batch can show a sink which one is at fault.
     pub(super) fn gathers_inputs(&self) -> bool {
         self.tally.has_failed_flush
             && !self.intake.has_ended()
@@ -123,7 +123,7 @@ impl BoltExecutor {
             let task = &mut self.tasks[at];
             task.flush_stalled = action == Some(Action::Wait);
             task.needs_flush = task.flush_stalled;
-            self.tally.has_failed_flush = failure.is_some();
+            self.tally.has_failed_flush = action == Some(Action::RollBack);
             let Some(Failure { error, .. }) = failure else {
                 self.settle_deferred(at, None);
                 continue;

@@ -9,12 +9,13 @@ use super::execute::{Executed, invoke};
 use crate::dead_letters::letter::Replayed;
 use crate::engine::acks::News;
 use crate::engine::batch::{Batch, Envelope};
+use crate::engine::failure::evidence::{Suspicion, fingerprint};
 use crate::engine::failure::resequencer::Place;
 use crate::engine::failure::retry_queue::Wait;
 use crate::engine::time::Origin;
 use crate::engine::unsettled::HeldInput;
 use crate::error::guarded;
-use crate::{FailKind, OwnedTuple, ToValue, Tuple, Values};
+use crate::{Error, FailKind, OwnedTuple, ToValue, Tuple, Values};
 
 impl BoltExecutor {
     /// Whether any input is yet to be tried again.
@@ -145,7 +146,11 @@ impl BoltExecutor {
         }
         let effects = self.out.effects();
         let Some(bolt) = &mut self.tasks[at].instance.live else { return };
-        let result = guarded(|| invoke(bolt.as_mut(), &tuple, &mut self.out));
+        let record = (!self.suspects.is_empty()).then(|| fingerprint(stream, tuple.values()));
+        let result = match record.and_then(|record| self.suspects.get(&record)) {
+            Some(Suspicion::Exhausted(cause)) => Err(Error::reject(cause)),
+            _ => guarded(|| invoke(bolt.as_mut(), &tuple, &mut self.out)),
+        };
         self.inputs[held.input].executed += 1;
         let executed = Executed {
             tuple,

@@ -1,7 +1,7 @@
 //! Tells a bad record from an outage, by what becomes of the other records at the same bolt.
 //!
 //! A record is *proven* bad once another has succeeded since its first failure, unless new records
-//! have all failed since. Only a proven record is given up on. A worker has one [`Evidence`] for each
+//! have all failed since, or the successes are only a blip among the failures. Only a proven record is given up on. A worker has one [`Evidence`] for each
 //! bolt, which its tasks share and which outlives rollbacks. A record is known by a hash of its values.
 
 use std::time::Duration;
@@ -18,12 +18,20 @@ const MEMORY: Duration = Duration::from_secs(600);
 const MAX_RECORDS: usize = 1 << 17;
 /// So many different records in a row do not fail by chance.
 const OUTAGE_AT: u32 = 8;
+/// With this many failing records for each success, a service is taken to flicker in its outage.
+const FAILURES_PER_BLIP: u64 = 16;
 
 #[derive(Default)]
 pub(crate) struct Evidence {
     successes: u64,
     /// How many records have failed for the first time since the last success.
     new_failures: u32,
+    /// How many different records have failed since then, and the most successes that any of them has
+    /// seen since its first failure.
+    failing: u64,
+    most_seen: u64,
+    /// Whether the latest failure was proven for want of any later record.
+    was_last: bool,
     /// When the bolt was found to fail everything, unless a record has succeeded since.
     failing_since: Option<Duration>,
     records: foldhash::HashMap<u64, Failed>,
@@ -33,9 +41,20 @@ pub(crate) struct Evidence {
 struct Failed {
     /// The bolt's successes at the record's first failure.
     successes_before: u64,
+    /// The same at its latest failure.
+    successes_at_last: Option<u64>,
     failures: u32,
     last: Duration,
     rollbacks: Option<Rollbacks>,
+}
+
+/// Whether other records may yet come, and show whose fault a failure is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Input {
+    GoesOn,
+    Ended,
+    /// It has ended, and an outage has been waited for in vain.
+    LongEnded,
 }
 
 struct Rollbacks {
@@ -93,6 +112,8 @@ impl Evidence {
         if records > 0 {
             self.successes += records;
             self.new_failures = 0;
+            self.failing = 0;
+            self.most_seen = 0;
             self.failing_since = None;
         }
     }
@@ -112,26 +133,59 @@ impl Evidence {
         is_first
     }
 
-    /// Notes a failure. Returns what it says, and how often the record had failed before. With
-    /// `is_last`, no other record is to come, so one that fails alone after successes is proven.
-    pub fn failed(&mut self, record: u64, is_last: bool, now: Duration) -> (Standing, u32) {
+    /// Whether the bolt has had successes, and too few failures since to be sure of an outage.
+    pub fn has_few_failures(&self) -> bool {
+        self.successes > 0 && self.failing < OUTAGE_AT.into()
+    }
+
+    /// The successes that must rise for the latest failure's record to be proven, if any must.
+    pub fn proof_needed(&self) -> Option<u64> {
+        (!self.was_last).then_some(self.successes)
+    }
+
+    /// Notes a failure. Returns what it says, and how often the record had failed before. At the end
+    /// of the input, one record that fails after successes is proven at once, and a few after a wait.
+    pub fn failed(&mut self, record: u64, input: Input, now: Duration) -> (Standing, u32) {
         self.sweep(now);
         let failed = self.records.entry(record).or_insert_with(|| {
             self.new_failures = self.new_failures.saturating_add(1);
-            Failed { successes_before: self.successes, failures: 0, last: now, rollbacks: None }
+            Failed {
+                successes_before: self.successes,
+                successes_at_last: None,
+                failures: 0,
+                last: now,
+                rollbacks: None,
+            }
         });
         let earlier = failed.failures;
         failed.failures = earlier.saturating_add(1);
         failed.last = now;
-        let is_alone = is_last && self.successes > 0 && self.new_failures == 1;
-        let standing = if self.new_failures >= OUTAGE_AT {
+        let seen = self.successes - failed.successes_before;
+        if failed.successes_at_last.replace(self.successes) != Some(self.successes) {
+            self.failing += 1;
+            self.most_seen = self.most_seen.max(seen);
+        }
+        self.was_last = match input {
+            Input::GoesOn => false,
+            Input::Ended => self.successes > 0 && self.new_failures == 1 && seen == 0,
+            Input::LongEnded => self.has_few_failures(),
+        };
+        let is_blip = self.most_seen > 0 && self.failing > self.most_seen * FAILURES_PER_BLIP;
+        let standing = if self.new_failures >= OUTAGE_AT || is_blip {
             Standing::Outage
-        } else if self.successes > failed.successes_before || is_alone {
+        } else if seen > 0 || self.was_last {
             Standing::Proven
         } else {
             Standing::Open
         };
         (standing, earlier)
+    }
+
+    /// Has a record that has just failed be rejected after the next rollback.
+    pub fn exhaust(&mut self, record: u64, cause: String) {
+        let attempt = Epoch::default();
+        let rollbacks = Rollbacks { count: u32::MAX, attempt, standing: Standing::Proven, cause };
+        self.records.entry(record).and_modify(|failed| failed.rollbacks = Some(rollbacks));
     }
 
     /// Forgets a record that has been settled, so that an equal one starts afresh.
@@ -154,7 +208,7 @@ impl Evidence {
         let used = failed.rollbacks.as_ref().map_or(0, |it| it.count);
         let is_new = failed.rollbacks.as_ref().is_none_or(|it| it.attempt != attempt);
         let counts = standing.uses_retry(used, max_retries);
-        let count = used + u32::from(is_new && counts);
+        let count = used.saturating_add((is_new && counts).into());
         failed.rollbacks = Some(Rollbacks { count, attempt, standing, cause });
         (count, counts)
     }
@@ -194,7 +248,8 @@ mod tests {
     use super::*;
 
     fn standing(evidence: &mut Evidence, record: u64, is_last: bool) -> Standing {
-        evidence.failed(record, is_last, Duration::ZERO).0
+        let input = if is_last { Input::Ended } else { Input::GoesOn };
+        evidence.failed(record, input, Duration::ZERO).0
     }
 
     #[test]
@@ -216,5 +271,20 @@ mod tests {
         evidence.succeeded(1);
         assert_eq!(standing(&mut evidence, 2, true), Standing::Proven);
         assert_eq!(standing(&mut evidence, 3, true), Standing::Open);
+        assert_eq!(evidence.failed(3, Input::LongEnded, Duration::ZERO).0, Standing::Proven);
+    }
+
+    #[test]
+    fn one_success_in_an_outage_proves_nothing_of_the_backlog() {
+        let mut evidence = Evidence::default();
+        let fail_all = |evidence: &mut Evidence| -> Vec<_> {
+            (0..200).map(|record| standing(evidence, record, false)).collect()
+        };
+        fail_all(&mut evidence);
+        evidence.succeeded(1);
+        fail_all(&mut evidence);
+        assert_eq!(fail_all(&mut evidence), [Standing::Outage; 200]);
+        evidence.succeeded(20);
+        assert_eq!(fail_all(&mut evidence), [Standing::Proven; 200]);
     }
 }

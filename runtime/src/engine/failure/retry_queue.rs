@@ -118,6 +118,11 @@ impl RetryQueue {
         self.inputs.values().filter(|input| input.wait != Wait::Running).map(|input| input.id)
     }
 
+    /// Makes every stalled input due, as a success does.
+    pub fn try_all(&mut self) {
+        self.successes = u64::MAX;
+    }
+
     /// Makes back-offs end at once for a while.
     pub fn spend_budget(&mut self) {
         self.budget = Duration::ZERO;

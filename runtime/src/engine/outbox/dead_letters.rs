@@ -99,9 +99,11 @@ impl Outbox {
         let has_snapshot = plan.checkpointed_executors().any(|it| it == self.me);
         let stage = if has_snapshot { Stage::BeforeBarrier(self.me) } else { Stage::Sealed };
         let serial = board.dead_letters.add(&letter, stage, is_replayed);
-        // Any other spout hears of an ack at once, unless barriers hold its acks back.
+        // Any other spout hears of an ack at once, unless barriers hold its acks back. The position
+        // of one in another worker would outlive this worker's letters.
+        let is_safe = |spout| rewinds(spout) && plan.is_local(spout);
         let is_exposed = |root: &Root| {
-            !plan.mode.rolls_back() && plan.is_spout(root.executor()) && !rewinds(root.executor())
+            !plan.mode.rolls_back() && plan.is_spout(root.executor()) && !is_safe(root.executor())
         };
         let roots_wait = !is_spout && roots.iter().any(is_exposed);
         if roots_wait || (is_spout && !rewinds(self.me)) {

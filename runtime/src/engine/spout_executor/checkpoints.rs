@@ -178,16 +178,17 @@ impl<S: Spout> SpoutExecutor<S> {
         let before = self.coverage.replayed.len();
         while !self.out.outbox.channels.congested
             && self.tasks[0].instance.ready().is_some()
-            && let Some(Replayed::Record { record, position, cause }) =
+            && let Some(Replayed::Record { record, position, cause, tuple }) =
                 self.coverage.replayed.pop_front()
         {
             self.call(0, |spout, out| {
-                match spout.replay(&record, &position, out) {
-                    Ok(()) => {}
-                    Err(error) if error.kind() == ErrorKind::Reject => {
+                match (spout.replay(&record, &position, out), tuple) {
+                    (Ok(()), _) => {}
+                    (Err(_), Some(tuple)) => out.emit(tuple),
+                    (Err(error), None) if error.kind() == ErrorKind::Reject => {
                         out.reject_at(position, record, error)
                     }
-                    Err(_) => out.reject_at(position, record, cause),
+                    (Err(_), None) => out.reject_at(position, record, cause),
                 }
                 Ok(())
             });
