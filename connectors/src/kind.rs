@@ -82,6 +82,9 @@ pub trait Kind: fmt::Debug + std::any::Any {
         InputOrder::Unknown
     }
 
+    /// Tells a bolt that all its input is stored and ends, and so comes as fast as it can be read.
+    fn apply_stored_input(&mut self) {}
+
     /// For a kind that may emit a row which corrects an earlier one.
     fn corrects(&self) -> Option<Correcting> {
         None

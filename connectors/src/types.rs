@@ -22,6 +22,8 @@ pub enum Type {
     Fraction,
     /// A number of any type.
     Number,
+    /// A sum or a percentile, which is an integer only if its numbers happened to be whole.
+    Total,
     /// Text that is declared to be text.
     Text,
     /// Text that a `map` has computed, such as a piece of a line. An aggregate reads it as it does
@@ -46,9 +48,9 @@ pub enum Use {
     /// It is written out, or is a key.
     #[default]
     Plain,
-    /// It is compared or averaged.
+    /// It is compared or ranked.
     Compared,
-    /// It meets a double or a decimal.
+    /// It meets a double or a decimal, or is summed or averaged.
     Fractional,
 }
 
@@ -105,7 +107,7 @@ impl Type {
 
     /// Whether its values are numbers.
     pub fn is_number(self) -> bool {
-        matches!(self, Self::Integer | Self::Fraction | Self::Number)
+        matches!(self, Self::Integer | Self::Fraction | Self::Number | Self::Total)
     }
 
     /// For any function of expressions or aggregates: if some value of this type works, one of these
@@ -119,7 +121,9 @@ impl Type {
                 let decimal = format!("{count}.5").parse().map_or(Value::Null, Value::Decimal);
                 vec![1.0.into(), decimal]
             }
-            Self::Number => [Self::Integer.samples(), Self::Fraction.samples()].concat(),
+            Self::Number | Self::Total => {
+                [Self::Integer.samples(), Self::Fraction.samples()].concat()
+            }
             Self::Text | Self::ComputedText => {
                 ["1", "0", "1.5", "1h", "UTC", "2026-03-25T00:00:00Z"].map(Value::from).into()
             }
@@ -147,7 +151,7 @@ impl Type {
         match self {
             Self::Boolean => "a boolean",
             Self::Integer => "an integer",
-            Self::Fraction | Self::Number => "a number",
+            Self::Fraction | Self::Number | Self::Total => "a number",
             Self::Text | Self::ComputedText => "text",
             Self::Timestamp => "a timestamp",
             Self::Duration => "a duration",

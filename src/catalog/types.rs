@@ -1,11 +1,11 @@
 //! Follows the types of fields from the components that declare them to those that read them,
 //! and their uses back again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use storm_connectors::kind::{Emits, Kind, Place, Types, Use, Uses};
+use storm_connectors::kind::{Emits, Files, Kind, Place, Types, Use, Uses};
 use storm_topology::problem::{Path, Problem};
-use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, TopologySpec};
+use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, InputOrder, TopologySpec};
 use storm_topology::validate::MAX_STREAMS;
 
 use super::{kinds, outputs};
@@ -20,6 +20,8 @@ pub struct Typed<'a> {
     pub problems: Vec<Problem>,
     /// The types on the default stream of each component that has been visited.
     emitted: BTreeMap<&'a str, Types>,
+    /// The visited components whose input is all stored and ends, unlike a pipe or a live source.
+    stored: BTreeSet<&'a str>,
 }
 
 impl<'a> Typed<'a> {
@@ -71,6 +73,14 @@ impl<'a> Typed<'a> {
         path: &Path,
     ) -> Option<Types> {
         let mut kind = kinds::read(component, path).ok()?;
+        let is_stored = match &component.inputs[..] {
+            [] => kind.order() == InputOrder::Finite && !matches!(kind.files(), Files::Stdin),
+            inputs => inputs.iter().all(|input| self.stored.contains(&*input.component)),
+        };
+        if is_stored {
+            self.stored.insert(&component.id);
+            kind.apply_stored_input();
+        }
         let inputs = outputs::inputs(spec, component)?;
         let received = component.inputs.iter().take(inputs.len()).map(|input| {
             let types = self.emitted.get(&*input.component);

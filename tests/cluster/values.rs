@@ -105,6 +105,9 @@ fn a_quotient_in_a_field_is_exact_if_a_later_bolt_needs_it_so() {
             r#"{"q":3.5,"alert":"firing"}"#,
         ),
         ("x / id", vec![window("last", "count: 1, aggregates: { a: mean(q) }")], r#"{"a":3.5}"#),
+        ("x / id", vec![window("last", "count: 1, aggregates: { a: sum(q) }")], r#"{"a":3.5}"#),
+        ("x / 2", vec![window("last", "count: 1, aggregates: { a: sum(q) }")], r#"{"a":3.5}"#),
+        ("x / id", vec![window("last", "count: 1, aggregates: { a: min(q) }")], r#"{"a":3.5}"#),
         (
             "x / id",
             vec![window("w", "count: 1, aggregates: { a: max(q) }"), filter("w", "when: a > 3.05")],
@@ -126,6 +129,56 @@ fn a_quotient_in_a_field_is_exact_if_a_later_bolt_needs_it_so() {
         let sandbox = job(&[JSON], &bolts);
         sandbox.write("t.jsonl", "{\"id\":2,\"x\":7}\n");
         assert_eq!(run(&sandbox), [expected], "{bolts:?}");
+    }
+}
+
+#[test]
+fn a_quotient_of_a_sum_is_exact_although_its_terms_were_whole() {
+    let sandbox = job(
+        &[CSV],
+        &[
+            "{ id: w, kind: window, input: csv, with: { count: 2, aggregates: { s: sum(x), n: count } } }",
+            "{ id: last, kind: map, input: w, with: { keep: [], set: { a: s / n, b: s / 2, c: int(s / n), d: n / 3 } } }",
+        ],
+    );
+    sandbox.write("t.csv", "id,x\n1,5\n2,2\n");
+    assert_eq!(run(&sandbox), [r#"{"a":3.5,"b":3.5,"c":3,"d":0}"#]);
+}
+
+#[test]
+fn the_word_no_is_not_counted() {
+    let window = "{ id: last, kind: window, input: csv, with: { count: 3, aggregates: { grades: count(id), n: count(x), s: sum(x) } } }";
+    let sandbox = job(&[CSV], &[window]);
+    sandbox.write("t.csv", "id,x\nA,yes\nF,no\nF,No\n");
+    assert_eq!(run(&sandbox), [r#"{"grades":3,"n":1,"s":1}"#]);
+}
+
+#[test]
+fn stored_input_is_joined_and_deduplicated_whatever_the_clock_says() {
+    let sandbox = job(
+        &[CSV, JSON],
+        &[
+            "{ id: once, kind: dedupe, input: csv, with: { by: [id], expiry: 1ms } }",
+            "{ id: last, kind: join, input: [once, json], with: { left: once, by: [id], size: 1ms } }",
+        ],
+    );
+    let cells: String = (0..2000).map(|id| format!("{id},a\n")).collect();
+    let objects: String = (0..2000).rev().map(|id| format!("{{\"id\":{id},\"x\":1}}\n")).collect();
+    sandbox.write("t.csv", &format!("id,x\n{cells}{cells}"));
+    sandbox.write("t.jsonl", &objects);
+    assert_eq!(run(&sandbox).len(), 2000);
+}
+
+#[test]
+fn a_key_that_cannot_match_the_type_of_the_other_side_fails_the_run() {
+    let join =
+        "{ id: last, kind: join, input: [csv, json], with: { by: [id], left: csv, within: 1h } }";
+    let timed = JSON.replace("format: jsonl", "format: jsonl, types: { id: timestamp }");
+    for (spout, cell, id) in [(&*timed, "2026-03-25", r#""2026-03-25""#), (JSON, "007", "7")] {
+        let sandbox = job(&[CSV, spout], &[join]);
+        sandbox.write("t.csv", &format!("id,x\n{cell},a\n"));
+        sandbox.write("t.jsonl", &format!("{{\"id\":{id},\"x\":1}}\n"));
+        sandbox.cli(["run", "t.yaml"]).fails(1, "one type on both sides");
     }
 }
 

@@ -68,6 +68,7 @@ pub const TEXT: &str = "#text";
 pub const TIME: &str = "#time";
 pub const OPERAND: &str = "#operand";
 pub const SETTLE: &str = "#settle";
+pub const UNCUT: &str = "#uncut";
 pub const TRUNCATE: &str = "#truncate";
 pub const FRACTIONAL: &str = "#fractional";
 
@@ -143,10 +144,11 @@ pub const OVERRIDDEN: [(&str, &[usize], Function); 10] = [
 
 pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
-    let conversions: [(&str, _, Function); 13] = [
+    let conversions: [(&str, _, Function); 14] = [
         (WEIGH, DYN_TYPE, |mut args| charge(weight(args[0].as_ref())).map(|()| args.remove(0))),
         (CONDITION, DYN_TYPE, |mut args| Ok(comparisons::condition(args.remove(0)))),
         (NUMBER, DYN_TYPE, |mut args| Ok(numbers::read(args.remove(0)))),
+        (UNCUT, DYN_TYPE, |mut args| numbers::uncut(args.remove(0))),
         (TEXT, DYN_TYPE, |mut args| Ok(null_as_text(args.remove(0)))),
         (TIME, DYN_TYPE, |mut args| times::read(args.remove(0))),
         (OPERAND, DYN_TYPE, |mut args| numbers::operand("-", args.remove(0))),

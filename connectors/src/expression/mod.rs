@@ -16,10 +16,12 @@ mod times;
 mod values;
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use cel::common::value::CowVal;
 use cel::context::VariableResolver;
 use cel::{Context, ExecutionError, IdedExpr};
+use regex::Regex;
 use storm_runtime::internal::rule;
 use storm_runtime::{Error, Result, ToValue, Tuple, Value, ValueRef};
 
@@ -81,6 +83,11 @@ impl Expression {
             let cause = format!("it is longer than {MAX_SOURCE_BYTES} bytes");
             return Err(fault((cause, "spread it over several bolts".into())));
         }
+        if let Some(date) = unquoted_date(source) {
+            let cause = format!("the date {date} has no quotes, and so would be calculated");
+            let suggestion = "put the date in quotes, or spaces around the signs of arithmetic";
+            return Err(fault((cause, suggestion.into())));
+        }
         let compile = || {
             let parser = functions::ENV.parser().max_recursion_depth(MAX_PARSER_DEPTH);
             let parser = parser.enable_optional_syntax(false).error_recovery_limit(1);
@@ -137,6 +144,20 @@ impl Expression {
         let result = cel::Value::resolve_val(&self.tree, &context);
         values::from_cel(result.map_err(|error| explain(&error))?.as_ref(), self.used)
     }
+}
+
+/// The first date, or month of a year, that stands outside quotes and comments.
+fn unquoted_date(source: &str) -> Option<&str> {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?x) "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | //.* | \b(
+            (?:19|20)\d\d [-/] [01]?\d [-/] [0-3]?\d (?:\b|T)
+            | [0-3]?\d [-/] [0-3]?\d [-/] (?:19|20)\d\d \b
+            | (?:19|20)\d\d - [01]\d \b
+        )"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let date = TOKEN.captures_iter(source).find_map(|token| token.get(1))?;
+    Some(date.as_str().trim_end_matches('T'))
 }
 
 fn explain(error: &ExecutionError) -> String {

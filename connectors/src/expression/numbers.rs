@@ -221,6 +221,12 @@ pub fn settle<'b, 'v>(value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(quotient.settle(Use::Plain).map_err(|why| failure("/", why))?.into())
 }
 
+/// Makes a decimal of a quotient that has a remainder, and leaves any other number as it is.
+pub fn uncut<'b, 'v>(value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
+    let Some(quotient) = value.downcast_ref::<Quotient>() else { return Ok(value) };
+    Ok(quotient.settle(Use::Fractional).map_err(|why| failure("/", why))?.into())
+}
+
 /// Makes an integer of a quotient, and leaves any other value as it is.
 pub fn truncate<'b, 'v>(value: CowVal<'b, 'v>) -> Outcome<'b, 'v> {
     let Some(quotient) = value.downcast_ref::<Quotient>() else { return Ok(value) };

@@ -16,7 +16,7 @@ use super::Expression;
 use super::check::{self, Known};
 use super::functions::{
     CONDITION, FRACTIONAL, FUNCTIONS, HINTED, Hints, NUMBER, OPERAND, OVERRIDDEN, SETTLE, TEXT,
-    TIME, TRUNCATE, WEIGH, text,
+    TIME, TRUNCATE, UNCUT, WEIGH, text,
 };
 use super::values::Pattern;
 use crate::kind::{Type, Types, Use, Uses};
@@ -240,7 +240,20 @@ impl Rewriter<'_> {
             check::try_call(name, &operands, build, &self.patterns).map_err(misuse)?
         };
         *call = shape.build(parts);
+        if name == op::DIVIDE && self.is_never_cut(&operands) {
+            let quotient = IdedExpr { id: 0, expr: Expr::Call(std::mem::take(call)) };
+            *call = CallExpr { func_name: UNCUT.into(), target: None, args: vec![quotient] };
+        }
         Ok(shape.result(known))
+    }
+
+    /// Whether a division reads a number that an earlier bolt computed, and that is whole only by
+    /// chance. What a `map` has computed may still be put in buckets by a constant divisor.
+    fn is_never_cut(&self, operands: &[Known]) -> bool {
+        let is_ratio = operands.last().is_some_and(|divisor| divisor.constant.is_none());
+        let fields = operands.iter().flat_map(|known| &known.sources);
+        let mut kinds = fields.filter_map(|field| self.types.get(field));
+        kinds.any(|&kind| kind == Type::Total || (is_ratio && kind == Type::Number))
     }
 
     /// Takes note of the fields that a call compares, or that meet a fraction in it.

@@ -199,7 +199,7 @@ fn a_quotient_of_integers_is_exact_once_it_meets_a_fraction() {
         "1 / n != 0 && !(1 / n == 0) && !(1 / n in [0]) && -1 / n < 0 && 1 / -n < 0 && 7 / n > 2",
         "0.5 in [n / 6] && [n / 2] == [1.5] && [n / 2] == [1] && {n / 2: true}[1]",
         "[n / 2].map(q, string(q)) == ['1'] && string([n / 2].filter(q, q > 1.2)[0]) == '1'",
-        "503 / 100 == 5 && !(n / 2 > 1) && n / 2 * 2 == 2 && n / 2 % 2 == 1",
+        "503 / 100 == 5 && n / 2 > 1 && !(n / 2 <= 1) && cell.nine / 2 > 4 && n / 2 * 2 == 2 && n / 2 % 2 == 1",
     ]);
     assert_eq!(
         run("[1.0 * (n / 2), double(n / 2), round(100 / n, 1), 1 / n * decimal(3), n / 2 + 0.25]"),
@@ -223,7 +223,6 @@ fn a_quotient_of_cells_is_never_cut_by_their_spelling() {
         "cell.nine / 2",
         "cell.nine / 2 == 4",
         "cell.nine / 2 in [4]",
-        "cell.nine / 2 > 4",
         "-cell.nine / 2",
         "(cell.nine * n + 2) / 2",
         "string(cell.nine / 2)",
@@ -272,6 +271,26 @@ fn null_is_empty_text_only_where_text_is_meant() {
     assert_eq!(run_typed("none + none", &[("none", Type::Text)]), r#""""#);
     assert!(run("cell.blank + cell.blank").contains("a missing value is no number"));
     assert!(run("cell.na + cell.na").contains("may be text or numbers"));
+}
+
+#[test]
+fn a_date_is_its_midnight_in_utc_and_an_instant_equals_its_other_spellings() {
+    assert_all_hold(&[
+        "at >= '2026-03-25' && '2026-03-26' > at && at == '2026-03-25 14:05:00'",
+        "timestamp('2026-03-25') == timestamp('2026-03-25T00:00:00Z')",
+        "cell.at == '2026-03-25T14:05:00.000Z' && cell.at in ['2026-03-25T14:05:00+00:00']",
+        "cell.at != '2026-03-25T14:05:00.000000001Z'",
+    ]);
+    assert_eq!(run_typed("at >= '2026-03-25'", &[("at", Type::Timestamp)]), "true");
+    assert!(run("timestamp('2026-03-25T10:00[Europe/Berlin]')").starts_with("refused"));
+}
+
+#[test]
+fn a_date_with_no_quotes_is_refused() {
+    for date in ["2026-10-25", "2026-03-05T10:00:00Z", "2026/10/25", "25/10/2026", "2026-10"] {
+        assert!(run(&format!("path == {date}")).contains("has no quotes"), "{date}");
+    }
+    assert_all_hold(&[r#"2026 - 10 - 25 == 1991 && "it's \" 2026-10-25" != '2026-10-25'"#]);
 }
 
 #[test]

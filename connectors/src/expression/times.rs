@@ -46,10 +46,13 @@ pub fn timestamp<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let count = args[0].downcast_ref::<CelInt>().map(|count| *count.inner());
     // CEL takes an integer for seconds, and so does this wherever its size cannot tell its unit.
     let seconds = count.filter(|count| count.unsigned_abs() < rule::LEAST_COUNT);
-    match seconds.and_then(|seconds| DateTime::from_timestamp(seconds, 0)) {
-        Some(time) => Ok(in_utc(time)),
-        None => instant(args[0].as_ref()),
+    if let Some(time) = seconds.and_then(|seconds| DateTime::from_timestamp(seconds, 0)) {
+        return Ok(in_utc(time));
     }
+    instant(args[0].as_ref()).or_else(|error| {
+        let local = text(args[0].as_ref()).and_then(rule::local_time);
+        local.map(|time| to_cel_owned(time.into()).into()).ok_or(error)
+    })
 }
 
 /// What a getter such as `getHours` is called on: a duration, or else a timestamp.

@@ -26,12 +26,15 @@ pub struct DedupeOptions {
     #[serde(deserialize_with = "bounded_span")]
     #[schemars(with = "Time")]
     pub expiry: Duration,
+    /// Whether all its input is stored, so that the time at which a tuple arrives means nothing.
+    #[serde(skip)]
+    has_stored_input: bool,
 }
 
 impl DedupeOptions {
     /// Remembers the values of `fields` for `expiry`.
     pub fn new(fields: impl IntoIterator<Item = impl Into<String>>, expiry: Duration) -> Self {
-        Self { by: fields.into_iter().map(Into::into).collect(), expiry }
+        Self { by: fields.into_iter().map(Into::into).collect(), expiry, has_stored_input: false }
     }
 
     /// Adds the bolt with its key. What is left is to name its outputs, which are its input's
@@ -45,6 +48,7 @@ impl DedupeOptions {
             options,
             by: Positions::default(),
             duplicates: Metric::default(),
+            started: None,
         })
     }
 }
@@ -60,6 +64,10 @@ impl Kind for DedupeOptions {
 
     fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
         Ok(Type::common(inputs))
+    }
+
+    fn apply_stored_input(&mut self) {
+        self.has_stored_input = true;
     }
 
     fn check(&self) -> Result<(), Fault> {
@@ -85,6 +93,9 @@ impl Kind for DedupeOptions {
         Rows::Counted
     }
 }
+
+/// How long a key that has outlived its expiry within one run is kept before the next look at it.
+const RECHECK: Duration = Duration::from_secs(600);
 
 const SEEN: State<Seen> = State::new("seen").merge(|seen, other| seen.0 = other.0.max(seen.0));
 
@@ -112,6 +123,15 @@ struct Dedupe {
     options: DedupeOptions,
     by: Positions,
     duplicates: Metric,
+    started: Option<Timestamp>,
+}
+
+impl Dedupe {
+    /// The time by which keys expire. It stands still while stored input is read, so that what is
+    /// dropped does not depend on the speed of reading.
+    fn clock(&mut self, now: Timestamp) -> Timestamp {
+        if self.options.has_stored_input { *self.started.get_or_insert(now) } else { now }
+    }
 }
 
 impl Bolt for Dedupe {
@@ -131,8 +151,9 @@ impl Bolt for Dedupe {
             return Ok(());
         }
         let now = out.wall_time();
+        let clock = self.clock(now);
         if let Some(seen) = out.state(SEEN).get(input)?
-            && now < seen.expires(self.options.expiry)?
+            && clock < seen.expires(self.options.expiry)?
         {
             self.duplicates.add(1.0);
             return Ok(());
@@ -149,8 +170,12 @@ impl Bolt for Dedupe {
     fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {
         let Timer::Processing(now) = timer else { return Ok(()) };
         let Some(seen) = out.state(SEEN).get(key)? else { return Ok(()) };
+        let wall_time = out.wall_time();
         match seen.expires(self.options.expiry)? {
             until if now < until => out.set_timer(key, Timer::Processing(until)),
+            until if self.options.has_stored_input && self.clock(wall_time) < until => {
+                out.set_timer(key, Timer::Processing(Seen::at(wall_time).expires(RECHECK)?))
+            }
             _ => out.state(SEEN).delete(key).map(drop),
         }
     }

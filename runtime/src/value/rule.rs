@@ -56,7 +56,8 @@ fn starts_with_year(text: &str) -> bool {
 
 /// Where an ISO 8601 date or time that has no offset would be if it were in UTC.
 pub fn local_time(text: &str) -> Option<Timestamp> {
-    let local: jiff::civil::DateTime = starts_with_year(text).then(|| text.parse().ok())??;
+    let is_local = starts_with_year(text) && !text.ends_with(']');
+    let local: jiff::civil::DateTime = is_local.then(|| text.parse().ok())??;
     let instant = jiff::tz::Offset::UTC.to_timestamp(local);
     Some(instant.map_or(Timestamp::LAST, |it| Timestamp::nearest(it.as_microsecond())))
 }
@@ -117,6 +118,7 @@ pub fn equals(left: Operand<'_>, right: Operand<'_>) -> Result<bool, String> {
     use ValueRef::{Bool, String as Text, Timestamp as Instant};
     match (left.value, right.value) {
         (a, b) if a.is_missing() || b.is_missing() => Ok(a.is_missing() && b.is_missing()),
+        (Text(a), Text(b)) if a != b && is_same_instant(a, b) => Ok(true),
         (Text(a), Text(b)) if a == b || left.is_declared_text || right.is_declared_text => {
             Ok(a == b)
         }
@@ -151,6 +153,19 @@ pub fn equals(left: Operand<'_>, right: Operand<'_>) -> Result<bool, String> {
     }
 }
 
+/// Whether two texts spell one instant, to the nanosecond.
+fn is_same_instant(a: &str, b: &str) -> bool {
+    let instant =
+        |text: &str| starts_with_year(text).then(|| text.parse::<jiff::Timestamp>().ok())?;
+    instant(b).is_some_and(|b| instant(a) == Some(b))
+}
+
+/// The time in UTC that a date, or declared text with no offset, stands for beside a timestamp.
+fn time_in_utc(operand: Operand<'_>) -> Option<Timestamp> {
+    let ValueRef::String(text) = operand.value else { return None };
+    local_time(text).filter(|_| operand.is_declared_text || text.len() == "2026-03-25".len())
+}
+
 /// Two amounts that differ in these differ under any reading of their marks and units.
 fn significant_digits(value: ValueRef<'_>) -> Vec<u8> {
     let mut digits = identity(value, &mut Vec::new()).to_vec();
@@ -168,6 +183,12 @@ pub fn compare(left: Operand<'_>, right: Operand<'_>) -> Result<Ordering, String
         (Time(one), Time(other)) => Some(one.cmp(other)),
         (Time(one), Number(_)) => time(b).map(|other| one.cmp(&other)),
         (Number(_), Time(other)) => time(a).map(|one| one.cmp(other)),
+        (Time(one), Word) if matches!(a, ValueRef::Timestamp(_)) => {
+            time_in_utc(right).map(|other| one.cmp(&other))
+        }
+        (Word, Time(other)) if matches!(b, ValueRef::Timestamp(_)) => {
+            time_in_utc(left).map(|one| one.cmp(other))
+        }
         _ => None,
     };
     let is_alphabetical = match &meanings {

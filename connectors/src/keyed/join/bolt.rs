@@ -3,12 +3,12 @@
 
 use storm_runtime::window::Late;
 use storm_runtime::{
-    Bolt, Collector, Context, Cursor, Emit, Keeps, Key, Result, Row, State, Timer, Timestamp,
-    Tuple, Value, ValueRef, Values,
+    Bolt, Collector, Context, Cursor, Emit, Error, Keeps, Key, Result, Row, State, Timer,
+    Timestamp, Tuple, Value, ValueRef, Values,
 };
 
 use super::sides::{Kept, Side};
-use super::spellings::Spellings;
+use super::spellings::{Mismatch, Spellings};
 use super::{JoinOptions, JoinType, LEFT, RIGHT};
 use crate::fields::expect_key;
 
@@ -42,6 +42,9 @@ pub struct Join {
     layouts: [Layout; 2],
     /// One for each field of the key.
     spellings: Vec<Spellings>,
+    /// Why tuples that it has taken in may have missed their partners. That fails a local run.
+    missed: Option<String>,
+    context: Option<Context>,
     late: Late,
     /// Whether a tuple that was emitted alone at the end of input may still be paired.
     may_correct: bool,
@@ -51,23 +54,35 @@ impl Join {
     pub fn new(options: JoinOptions) -> Self {
         let spellings = options.by.iter().map(|_| Spellings::default()).collect();
         let layouts = Default::default();
-        Self { options, layouts, spellings, late: Late::default(), may_correct: false }
+        Self {
+            options,
+            layouts,
+            spellings,
+            missed: None,
+            context: None,
+            late: Late::default(),
+            may_correct: false,
+        }
     }
 
-    /// Reports a key that may be meant to match a number. Its tuple is joined as text all the same.
-    fn check_spellings(
-        &mut self,
-        side: usize,
-        input: &Tuple<'_>,
-        out: &mut Collector,
-    ) -> Result<()> {
+    /// Rejects a tuple whose key is text that may be meant to match a number or a timestamp. Such
+    /// tuples that were taken in before that could be known are reported once.
+    fn check_spellings(&mut self, side: usize, input: &Tuple<'_>) -> Result<()> {
+        let cause = |text| {
+            format!(
+                "the key {text:?} is text, and does not match the number or time that it spells, as \
+                 the other input has its keys: give the field one type on both sides, in `types`"
+            )
+        };
         for (spellings, &at) in self.spellings.iter_mut().zip(&self.layouts[side].key) {
-            if let Some(text) = spellings.note(side, input.get(at)?) {
-                let cause = format!(
-                    "the key {text:?} is text, and does not match the number that it spells, as the \
-                     other input has its keys: give the field one type on both sides, in `types`"
-                );
-                out.reject(Value::Map([("key".into(), text.into())].into()), cause);
+            match spellings.note(side, input.get(at)?) {
+                Some(Mismatch::Now(text)) => return Err(Error::reject(cause(text))),
+                Some(Mismatch::Earlier(text)) if self.missed.is_none() => {
+                    let problem = format!("may have missed pairs, since {}", cause(text));
+                    self.context.iter().for_each(|context| context.report_error(&problem));
+                    self.missed = Some(problem);
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -154,7 +169,13 @@ impl Bolt for Join {
             let key = options.key_fields(side).iter().filter_map(position).collect();
             let names = passed.iter().map(hash).collect();
             self.layouts[side] = Layout { key, passed, names };
+            for (spellings, name) in self.spellings.iter_mut().zip(options.key_fields(side)) {
+                if let Some(&kind) = options.input_types[side].get(name) {
+                    spellings.declare(side, kind);
+                }
+            }
         }
+        self.context = Some(context.clone());
         if options.time.is_some() {
             self.late = Late::new(context);
         }
@@ -164,7 +185,7 @@ impl Bolt for Join {
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let side = self.options.side_of(input.source_component());
-        self.check_spellings(side, input, out)?;
+        self.check_spellings(side, input)?;
         let options = &self.options;
         let at = match options.time_field(side) {
             Some(field) => input.lend(|values| Row::new(input.fields(), values).time(field))?,
@@ -175,7 +196,7 @@ impl Bolt for Join {
             layout.passed.iter().map(|&it| input.get(it)).collect::<Result<_>>()?;
         if !values.iter().all(|value| nests_within(value, MAX_DEPTH)) {
             let cause = format!("a join keeps no lists and maps nested more than {MAX_DEPTH} deep");
-            return Err(storm_runtime::Error::reject(cause));
+            return Err(Error::reject(cause));
         }
         if layout
             .key
@@ -243,6 +264,9 @@ impl Bolt for Join {
     }
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        if let Some((context, problem)) = self.context.as_ref().zip(self.missed.as_ref()) {
+            context.halt_local_run(problem);
+        }
         if !out.input_has_ended() {
             return Ok(());
         }

@@ -53,6 +53,12 @@ pub struct JoinOptions {
     #[serde(default, deserialize_with = "some_span")]
     #[schemars(with = "Option<Time>")]
     pub lateness: Option<Duration>,
+    /// The known types of the left input and of the right.
+    #[serde(skip)]
+    input_types: [Types; 2],
+    /// Whether all its input is stored, so that the time at which a tuple arrives means nothing.
+    #[serde(skip)]
+    has_stored_input: bool,
 }
 
 /// What becomes of a left tuple with no partner.
@@ -78,7 +84,19 @@ impl JoinOptions {
     ) -> Self {
         let (left, by) = (left.into(), fields.into_iter().map(Into::into).collect());
         let (right_by, join_type, size, within, time, right_time, lateness) = Default::default();
-        Self { left, by, right_by, join_type, size, within, time, right_time, lateness }
+        Self {
+            left,
+            by,
+            right_by,
+            join_type,
+            size,
+            within,
+            time,
+            right_time,
+            lateness,
+            input_types: Default::default(),
+            has_stored_input: false,
+        }
     }
 
     /// Adds the bolt. What is left is to name its outputs, to group each input by its key and, with
@@ -129,6 +147,10 @@ impl JoinOptions {
 
     /// The times of the partners of a tuple at `at`.
     fn reach(&self, at: i64) -> RangeInclusive<i64> {
+        if self.has_stored_input && self.time.is_none() {
+            // These lie beyond every timestamp, and leave room for arithmetic.
+            return i64::MIN / 2..=i64::MAX / 2;
+        }
         let span = self.size.or(self.within).unwrap_or_default().as_micros() as i64;
         if self.size.is_none() {
             return at - span..=at + span;
@@ -199,6 +221,7 @@ impl Kind for JoinOptions {
         let left = place.inputs.iter().find(|input| self.side_of(&input.component) == LEFT);
         for (input, own) in place.inputs.iter().zip(inputs) {
             let is_right = self.side_of(&input.component) == RIGHT;
+            self.input_types[usize::from(is_right)] = own.clone();
             for (name, &kind) in own {
                 let name = match left.filter(|_| is_right) {
                     Some(left) => right_name(&left.fields, &input.component, name),
@@ -208,6 +231,10 @@ impl Kind for JoinOptions {
             }
         }
         Ok(types)
+    }
+
+    fn apply_stored_input(&mut self) {
+        self.has_stored_input = true;
     }
 
     fn apply_uses(&mut self, place: &Place<'_>, later: &Uses) -> Uses {

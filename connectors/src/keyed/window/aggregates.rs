@@ -202,7 +202,7 @@ mod tests {
             ("approx_distinct(x)", json!([1, "1", 1.0, "01", "1.0", "", null]), "2"),
             ("top1(x)", json!(["1", 1, "a"]), r#"[{"count":2,"value":1}]"#),
             ("top1(x)", json!(["1", "1", "a"]), r#"[{"count":2,"value":"1"}]"#),
-            ("count(x)", json!(["true", "false", "FALSE", "no"]), "2"),
+            ("count(x)", json!(["true", "false", "FALSE", "no", "F"]), "2"),
             ("mean(x)", json!(["true", "false"]), "0.5"),
             ("count(x == true)", json!(["TRUE", "yes", true, "false"]), "3"),
             ("count(x == 500)", json!(["500", 500.0, "N/A", ""]), "2"),
@@ -214,6 +214,7 @@ mod tests {
         ] {
             assert_eq!(result(formula, values), expected, "{formula}");
         }
+        assert!(add(&aggregates(&["count(x)"]), &mut Tallies::new(), &"NO".into()).is_err());
         for formula in ["max(x)", "largest2(x)", "sum(x)", "count(x == 1234)"] {
             let added = add(&aggregates(&[formula]), &mut Tallies::new(), &"1,234".into());
             assert!(added.unwrap_err().to_string().contains("`types`"), "{formula}");

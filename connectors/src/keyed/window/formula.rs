@@ -196,13 +196,25 @@ impl Formula {
                 ValueRef::Bool(test.passes(value).map_err(|why| unfit(&self.field, &why))?)
             }
             _ if value.is_missing() => ValueRef::Null,
-            (_, ValueRef::String(text)) if counts && text.eq_ignore_ascii_case("true") => {
-                ValueRef::Bool(true)
-            }
-            (_, ValueRef::String(text)) if counts && text.eq_ignore_ascii_case("false") => {
-                ValueRef::Bool(false)
-            }
+            (_, ValueRef::String(text)) if counts => self.flag(text)?.map_or(value, ValueRef::Bool),
             _ => value,
+        })
+    }
+
+    /// The boolean that a word stands for where it is counted or added.
+    #[inline]
+    fn flag(&self, text: &str) -> Result<Option<bool>> {
+        let flag = rule::boolean(ValueRef::String(text));
+        Ok(match text.len() {
+            // A letter or a digit is more often a code, as the `F` of a grade is.
+            1 => None,
+            _ if self.function != Function::Count => flag,
+            2 if self.is_declared_text => None,
+            2 if text == "NO" => {
+                let why = "\"NO\" may be false or a code: give it the type `boolean` or `text` in `types`";
+                return Err(unfit(&self.field, why));
+            }
+            _ => flag,
         })
     }
 }

@@ -38,9 +38,9 @@ impl WindowOptions {
             let passed_on = later.get(name).copied().unwrap_or_default();
             let used = match (&formula.test, formula.function) {
                 (Some(test), _) => test.used_as(),
-                (None, Function::Mean | Function::Percentile(_)) => passed_on.max(Use::Compared),
-                (None, Function::Sum | Function::Min | Function::Max | Function::Largest(_)) => {
-                    passed_on
+                (None, Function::Sum | Function::Mean | Function::Percentile(_)) => Use::Fractional,
+                (None, Function::Min | Function::Max | Function::Largest(_)) => {
+                    passed_on.max(Use::Compared)
                 }
                 _ => Use::Plain,
             };
@@ -78,7 +78,7 @@ fn result_type(formula: &Formula, input: &Types) -> Option<Type> {
         (Function::Count | Function::Distinct | Function::ApproxDistinct, _)
         | (Function::Sum, Some(Type::Integer | Type::Boolean)) => Some(Type::Integer),
         (Function::Mean, _) | (Function::Sum, Some(Type::Fraction)) => Some(Type::Fraction),
-        (Function::Sum | Function::Percentile(_), _) => Some(Type::Number),
+        (Function::Sum | Function::Percentile(_), _) => Some(Type::Total),
         (Function::Min | Function::Max, _) => argument,
         (Function::Top(_) | Function::Largest(_), _) => Some(Type::List),
     }
