@@ -11,7 +11,8 @@ pub use storm_runtime::internal::InputOrder;
 use storm_runtime::internal::{Overwrites, overwrites};
 use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
-pub use crate::file::names_a_file;
+pub use crate::file::{names_a_file, path_matches};
+pub use crate::record::options::TimeUses;
 pub use crate::types::{Type, Types, Use, Uses};
 
 /// What a built-in's options say about it. Only `connect` may do I/O.
@@ -36,6 +37,9 @@ pub trait Kind: fmt::Debug + std::any::Any {
         let passed_on = later.iter().filter(|(field, _)| !key.contains(field));
         passed_on.map(|(field, used)| (field.clone(), *used)).collect()
     }
+
+    /// For a kind that reads records from text: takes note of what later bolts do with their times.
+    fn apply_time_uses(&mut self, uses: TimeUses) {}
 
     /// Checks what deserializing cannot, such as two options that exclude each other.
     fn check(&self) -> Result<(), Fault> {
@@ -111,7 +115,7 @@ pub trait Kind: fmt::Debug + std::any::Any {
         Some((Overwrites::Rows, self.key().filter(|_| upserts)?))
     }
 
-    /// The files that it may need from the resources folder.
+    /// The files that it may need from the resources folder, or writes.
     fn files(&self) -> Files {
         Files::None
     }
@@ -312,13 +316,15 @@ pub enum Delivery {
     Transactional(&'static str),
 }
 
-/// The files that a kind may need from the resources folder.
+/// The files that a kind may need from the resources folder, or writes.
 #[derive(Debug, Clone)]
 pub enum Files {
     /// It needs none.
     None,
     /// Its `path` option names this input, or a pattern of inputs.
     Input(PathBuf),
+    /// It writes this file, or files that are named like it.
+    Output(PathBuf),
     /// It reads standard input, which only a local run has.
     Stdin,
     /// Any of these that exists is its code.

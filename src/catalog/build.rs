@@ -7,12 +7,13 @@ use storm_topology::spec::{ComponentSpec, Guarantee, TopologySpec};
 use storm_topology::state::Shape;
 
 use super::types::Typed;
-use super::{flux, kinds};
+use super::{flux, kinds, time_uses};
 
 pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
     let mut topology = TopologyBuilder::new(&spec.name);
     topology.guarantee(spec.guarantee);
     let mut typed = Typed::new(spec).kinds;
+    let mut time_uses = time_uses::find(spec);
     for component in &spec.components {
         if flux::counts_in_memory(component) {
             topology.bolt(&component.id, flux::CountInMemory::default);
@@ -20,7 +21,8 @@ pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
         }
         let kind = typed.remove(&*component.id);
         let kind = kind.map_or_else(|| kinds::read(component, &Path::default()), Ok);
-        let kind = kind.map_err(|problem| problem.to_string())?;
+        let mut kind = kind.map_err(|problem| problem.to_string())?;
+        kind.apply_time_uses(time_uses.remove(&*component.id).unwrap_or_default());
         kind.add(&component.id, &mut topology).map_err(|error| error.to_string())?;
     }
     Ok(topology)

@@ -8,6 +8,7 @@ mod connect;
 mod corrections;
 mod delivery;
 mod event_time;
+mod feedback;
 mod flux;
 mod graph;
 mod key_order;
@@ -20,6 +21,7 @@ mod reference;
 mod shell;
 #[cfg(test)]
 mod tests;
+mod time_uses;
 mod types;
 mod with;
 
@@ -34,6 +36,7 @@ use storm_topology::yaml::{self, Catalog, Loaded, Report};
 pub use self::build::{build, shape_of};
 pub use self::connect::connect;
 pub use self::delivery::{guarantee, promises, replayed_to_children};
+pub use self::feedback::check_feedback;
 
 pub struct Builtins;
 
@@ -80,8 +83,9 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
     problems
 }
 
-/// A worker's standard input is empty, so a spout that read it would end at once, in silence.
 fn check_for_cluster(spec: &TopologySpec, problems: &mut Problems) {
+    feedback::check_for_cluster(spec, problems);
+    // A worker's standard input is empty, so a spout that read it would end at once, in silence.
     for (spout, _, path) in kinds(spec).filter(|(_, kind, _)| matches!(kind.files(), Files::Stdin))
     {
         let cause = format!("{} reads standard input, which only `run` has", quote(&spout.id));

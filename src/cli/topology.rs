@@ -113,6 +113,12 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
     } else {
         return Err(Invalid("only a Rust program takes arguments after `--`".into()).into());
     };
+    if let Ok(found) = &examined {
+        let problems = catalog::check_feedback(&found.spec, &found.local_resources(args)?);
+        if problems.has_errors() {
+            return Ok(Err(problems.into()));
+        }
+    }
     Ok(examined.map(|found| Topology { report: storm_yaml.report.and(found.report), ..found }))
 }
 

@@ -20,6 +20,7 @@ mod keeping;
 mod lifecycle;
 mod membership;
 mod multilang;
+mod reading;
 mod rest;
 mod run;
 mod security;

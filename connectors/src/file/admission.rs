@@ -208,7 +208,15 @@ impl<'a> Known<'a> {
                 );
                 Position { fingerprint, records, mark, seam, ..start }
             }
-            Verdict::Edition { fingerprint, repeats } => {
+            Verdict::Edition { fingerprint, repeats, is_revision: true } => {
+                let cause = format!(
+                    "{file} has been replaced by an edition that changes or lacks records which were read. \
+                     They still count, and a changed one counts again: start afresh to count this edition alone"
+                );
+                let position = Position { fingerprint, repeats, ..start };
+                return Ok(Some((position, Some(Notice::Inexact { file, cause }))));
+            }
+            Verdict::Edition { fingerprint, repeats, is_revision: false } => {
                 tracing::info!(
                     "{file} has been replaced: only the records that are new in it are read"
                 );
@@ -218,6 +226,13 @@ impl<'a> Known<'a> {
                 let cause = format!(
                     "{file} has been replaced by a file that has some of its records too. It is not known \
                      to be a new edition, so it is read from its start, and they count twice"
+                );
+                return Ok(Some((start, Some(Notice::Inexact { file, cause }))));
+            }
+            Verdict::Reshaped => {
+                let cause = format!(
+                    "{file} has been replaced by a file that has its records too, with other columns or in \
+                     another order of columns. It is read from its start, and they count twice"
                 );
                 return Ok(Some((start, Some(Notice::Inexact { file, cause }))));
             }

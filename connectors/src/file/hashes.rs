@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
+use storm_runtime::{Value, Values};
 
 use crate::record::reader::Decoder;
 
@@ -20,6 +21,27 @@ pub struct RecordHashes {
     /// Those of all records in their order or, in a sample, the lowest in rising order.
     kept: Vec<u64>,
     is_sample: bool,
+    /// Of its first records, to know them among other columns.
+    opening: Vec<Gist>,
+}
+
+/// The hashes of a record's names, and of the values that are wanted of it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Gist {
+    pub names: u32,
+    pub values: u32,
+}
+
+impl Gist {
+    #[cold]
+    pub fn of(record: &str, decoder: &Decoder) -> Option<Self> {
+        let hash = |text: String| xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32;
+        let values = Value::List(decoder.read_alone(record)?.to_values());
+        Some(Self {
+            names: hash(decoder.names(record).join(",")),
+            values: hash(values.to_string()),
+        })
+    }
 }
 
 /// It is the same for a record that is saved again with other quotes, delimiters or spacing.
@@ -29,6 +51,19 @@ pub fn hash(record: &str, decoder: &Decoder) -> u64 {
 }
 
 impl RecordHashes {
+    /// Notes the next record of the file.
+    #[inline]
+    pub fn add(&mut self, record: &str, decoder: &Decoder, most: usize) {
+        if self.kept.len() < SAMPLE {
+            self.opening.extend(Gist::of(record, decoder));
+        }
+        self.push(hash(record, decoder), most);
+    }
+
+    pub fn opening(&self) -> &[Gist] {
+        &self.opening
+    }
+
     /// It becomes a sample once it has more than `most`.
     #[inline]
     pub fn push(&mut self, hash: u64, most: usize) {
@@ -71,6 +106,7 @@ impl RecordHashes {
     pub fn truncate(&mut self, count: usize) {
         if !self.is_sample {
             self.kept.truncate(count);
+            self.opening.truncate(count);
         }
     }
 
@@ -131,6 +167,19 @@ impl RecordHashes {
         let mut frame = all[..start].iter().chain(&all[all.len() - end..]);
         let first = frame.next();
         2 * (start + end) > all.len() && frame.any(|hash| Some(hash) != first)
+    }
+
+    /// Whether an edition with the records `found`, from `first` to `last`, lacks some of its own. One
+    /// that only starts later or ends sooner does not, as a sliding or half-written export.
+    pub fn has_lost_any(&self, found: &HashSet<u64>, first: u64, last: u64) -> bool {
+        let Some(all) = self.all() else { return false };
+        let is_found = |hash: &&u64| found.contains(hash);
+        let shared: HashSet<_> = all.iter().filter(is_found).collect();
+        let start: HashSet<_> = all.iter().take_while(is_found).collect();
+        let end: HashSet<_> = all.iter().rev().take_while(is_found).collect();
+        let is_cut =
+            (end == shared && end.contains(&first)) || (start == shared && start.contains(&last));
+        !is_cut && !all.iter().all(|hash| found.contains(hash))
     }
 
     /// Whether a file that opens with `opening` goes on from within this one, as an export of the

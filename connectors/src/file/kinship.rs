@@ -8,14 +8,14 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 
 use super::fingerprint::{Depth, Fingerprint};
-use super::hashes::{self, RecordHashes, hash};
+use super::hashes::{self, Gist, RecordHashes, hash};
 use super::input::{HEAD_BYTES, Input, Stop, in_motion};
 use super::listing::Candidate;
 use super::position::{Position, Role};
 use super::settings::Settings;
 use super::split::Split;
 use super::{rotation, succession};
-use crate::record::reader::{Found, Item, Layout, Mark, Reader};
+use crate::record::reader::{Decoder, Found, Item, Layout, Mark, Reader};
 
 /// How many known records are noted of a file that may be an edition. It bounds the memory for a
 /// file that repeats a few of them without end.
@@ -30,12 +30,15 @@ pub enum Verdict<'a> {
     Copy(&'a Position),
     /// It is a copy of this file, to which more has been added.
     Sequel(&'a Position),
-    /// It has replaced a file, most of whose records it has too.
-    Edition { fingerprint: Fingerprint, repeats: Vec<Range<u64>> },
+    /// It has replaced a file, most of whose records it has too. A revision has changed or removed
+    /// some of the others.
+    Edition { fingerprint: Fingerprint, repeats: Vec<Range<u64>>, is_revision: bool },
     /// The same, but that file had too many records to tell which.
     LargeEdition,
     /// It has replaced a file, too few of whose records it has to count as an edition.
     Overlap,
+    /// It has replaced a file whose records it has too, among other columns or in another order.
+    Reshaped,
 }
 
 /// A file that matches no position.
@@ -176,6 +179,8 @@ impl Newcomer<'_> {
         let mut count = 0;
         // How many of its first records are known.
         let mut opening = 0;
+        // The hashes of its first record, and of the last that has its line break.
+        let mut ends = None;
         let layout = &self.settings.layout;
         let exact = earlier.iter().filter(|(position, _)| position.records.all().is_some());
         let lengths = exact.map(|(position, _)| 2 * position.fingerprint.length());
@@ -183,6 +188,12 @@ impl Newcomer<'_> {
         let fingerprint = scan_records(self.input, layout, limit, |record| {
             let place = record.start.offset..record.end.offset;
             count += usize::from(record.hash.is_some());
+            if let Some(hash) = record.hash {
+                let (_, last) = ends.get_or_insert((hash, hash));
+                if place.end - place.start > record.text.len() as u64 || known.contains(&hash) {
+                    *last = hash;
+                }
+            }
             match record.hash {
                 _ if recurring.len() + blanks.len() == MAX_RECURRING => {}
                 None => blanks.push(place),
@@ -216,7 +227,14 @@ impl Newcomer<'_> {
             .iter()
             .filter(|(it, _)| is_edition(&it.records) || (takes_overlaps && overlaps(it)))
             .collect();
+        let latest = earlier.iter().map(|(it, _)| *it).max_by_key(|it| it.stamp.modified);
+        let latest = latest.filter(|it| is_table && !it.is_rotated());
         if editions.is_empty() {
+            if let Some(latest) = latest
+                && self.reshapes(latest.records.opening(), limit)?
+            {
+                return Ok(Verdict::Reshaped);
+            }
             // A sample is spread over its whole file, so only the start can speak for a part of one.
             let starts_alike = |(position, _): &(&Position, bool)| {
                 position.records.all().is_none()
@@ -240,6 +258,11 @@ impl Newcomer<'_> {
         if allowance.is_empty() {
             return Ok(Verdict::LargeEdition);
         }
+        let is_revision = latest.zip(ends).is_some_and(|(latest, (first, last))| {
+            fingerprint.length() < limit
+                && is_edition(&latest.records)
+                && latest.records.has_lost_any(&found, first, last)
+        });
         let repeated = places.into_iter().zip(recurring);
         let repeated = repeated.filter(|(_, hash)| take_one(&mut allowance, *hash));
         let mut repeats: Vec<_> = repeated.map(|(place, _)| place).collect();
@@ -249,7 +272,26 @@ impl Newcomer<'_> {
             .filter(|_| !is_table)
             .map(|(it, _)| (it.mark.line as usize).saturating_sub(it.records.kept().len()));
         repeats.extend(blanks.into_iter().take(known_blanks.max().unwrap_or(0)));
-        Ok(Verdict::Edition { fingerprint, repeats: coalesce(repeats) })
+        Ok(Verdict::Edition { fingerprint, repeats: coalesce(repeats), is_revision })
+    }
+
+    /// Whether it has most of the first records of a known file, and none with the same names.
+    fn reshapes(&self, known: &[Gist], limit: u64) -> io::Result<bool> {
+        let mut missing: HashSet<_> = known.iter().map(|gist| gist.values).collect();
+        let different = missing.len();
+        let mut has_same_names = false;
+        scan_records(self.input, &self.settings.layout, limit, |record| {
+            if let Some(gist) = record.decoder.and_then(|it| Gist::of(record.text, it)) {
+                has_same_names |= known.iter().any(|it| it.names == gist.names);
+                missing.remove(&gist.values);
+            }
+            if has_same_names || missing.is_empty() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        })?;
+        Ok(!has_same_names && 2 * missing.len() < different)
     }
 }
 
@@ -332,6 +374,7 @@ pub struct Scanned<'a> {
     pub text: &'a str,
     /// An empty record has none.
     pub hash: Option<u64>,
+    pub decoder: Option<&'a Decoder>,
     pub start: Mark,
     pub end: Mark,
 }
@@ -348,13 +391,12 @@ pub fn scan_records(
     let mut start = Mark::default();
     let mut drain = |reader: &mut Reader| {
         while let Some(Found { item, end, .. }) = reader.next() {
-            let (text, hash) = match item {
-                Item::Record(text, decoder) if !text.is_empty() => {
-                    (text, Some(hash(text, decoder)))
-                }
+            let (text, decoder) = match item {
+                Item::Record(text, decoder) if !text.is_empty() => (text, Some(decoder)),
                 _ => ("", None),
             };
-            see(Scanned { text, hash, start: std::mem::replace(&mut start, end), end })?;
+            let hash = decoder.map(|decoder| hash(text, decoder));
+            see(Scanned { text, hash, decoder, start: std::mem::replace(&mut start, end), end })?;
         }
         ControlFlow::Continue(())
     };

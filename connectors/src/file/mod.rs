@@ -34,6 +34,7 @@ use std::path::Path;
 
 pub use self::options::{FileSpoutOptions, FileStart};
 use self::paths::Paths;
+pub use self::paths::path_matches;
 
 /// Whether the `path` of a file spout names any file, from `folder`.
 pub fn names_a_file(folder: &Path, path: &Path) -> bool {

@@ -10,7 +10,7 @@ use storm_runtime::{Result, SpoutDeclarer, TopologyBuilder};
 use super::input::Input;
 use super::paths::{Paths, unreadable};
 use super::spout::{FileSpout, Forgetful};
-use crate::kind::{Emits, Fault, Files, InputOrder, Kind, Place, Type, Types, add_spout};
+use crate::kind::{Emits, Fault, Files, InputOrder, Kind, Place, TimeUses, Type, Types, add_spout};
 use crate::options::{encoding, path, yes};
 use crate::record::options::{CellOptions, FieldOptions, TextOptions};
 use crate::record::reader::{FileFormat, Layout};
@@ -172,6 +172,10 @@ impl FileSpoutOptions {
 impl Kind for FileSpoutOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         self.add_to(topology, id).map(drop)
+    }
+
+    fn apply_time_uses(&mut self, uses: TimeUses) {
+        self.notation.uses = uses;
     }
 
     fn check(&self) -> Result<(), Fault> {

@@ -91,6 +91,12 @@ impl Paths {
     }
 }
 
+/// Whether the `path` of a file spout takes in `file`, by their spelling alone.
+pub fn path_matches(path: &Path, file: &Path) -> bool {
+    let pattern = Pattern::new(&path.to_string_lossy());
+    path == file || pattern.is_ok_and(|pattern| pattern.matches_path_with(file, MATCHING))
+}
+
 /// A pipe would block the executor, and could not be read again after a restart.
 pub fn regular(path: &Path) -> io::Result<()> {
     match fs::metadata(path)? {

@@ -10,7 +10,6 @@ use std::time::Duration;
 use storm_runtime::{Context, Due, Next, Result, Retries, SpoutCollector, Value};
 
 use super::catalog::{Catalog, RETRY};
-use super::hashes::hash;
 use super::notice::Notice;
 use super::partitions::Partitions;
 use super::paths::unreadable;
@@ -157,7 +156,7 @@ impl Task {
         };
         let start = std::mem::replace(&mut position.mark, end);
         if self.settings.looks_again && !text.is_empty() {
-            position.records.push(hash(text, decoder), self.settings.max_hashes());
+            position.records.add(text, decoder, self.settings.max_hashes());
         }
         let seam = position.seam.filter(|seam| seam.offset == start.offset);
         if is_skipped {

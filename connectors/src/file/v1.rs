@@ -170,11 +170,11 @@ impl Log {
         let mut last = Mark::default();
         let mut has_break = true;
         let fingerprint = scan_records(&input, &settings.layout, u64::MAX, |record| {
-            let Scanned { text, hash, start, end } = record;
+            let Scanned { text, decoder, start, end, .. } = record;
             if end.offset > self.mark.offset {
                 return ControlFlow::Break(());
             }
-            hash.inspect(|hash| records.push(*hash, settings.max_hashes()));
+            decoder.inspect(|decoder| records.add(text, decoder, settings.max_hashes()));
             has_break = end.offset - start.offset > text.len() as u64;
             last = end;
             ControlFlow::Continue(())

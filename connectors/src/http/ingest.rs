@@ -21,7 +21,7 @@ use super::server::{self, Desk, Post, Tally};
 use crate::credentials::Credential;
 use crate::fields::{map, outputs};
 use crate::file::replay::replay;
-use crate::kind::{Emits, Fault, Kind, Place, Type, Types, add_spout};
+use crate::kind::{Emits, Fault, Kind, Place, TimeUses, Type, Types, add_spout};
 use crate::options::{encoding, yes};
 use crate::record::options::{CellOptions, FieldOptions, TextOptions};
 use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
@@ -164,6 +164,10 @@ impl HttpSpoutOptions {
 impl Kind for HttpSpoutOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         self.add_to(topology, id).map(drop)
+    }
+
+    fn apply_time_uses(&mut self, uses: TimeUses) {
+        self.notation.uses = uses;
     }
 
     fn check(&self) -> Result<(), Fault> {

@@ -18,8 +18,8 @@ use super::sink::PlainSink;
 use super::{KafkaSpout, KafkaTransactionalSink, grants};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{
-    Delivery, Emits, Fault, Identity, InputOrder, Kind, Place, Reads, Type, Types, add_bolt,
-    add_spout,
+    Delivery, Emits, Fault, Identity, InputOrder, Kind, Place, Reads, TimeUses, Type, Types,
+    add_bolt, add_spout,
 };
 use crate::record::options::FieldOptions;
 use crate::record::{FieldType, Notation};
@@ -215,6 +215,10 @@ impl KafkaSpoutOptions {
 impl Kind for KafkaSpoutOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         self.add_to(topology, id).map(drop)
+    }
+
+    fn apply_time_uses(&mut self, uses: TimeUses) {
+        self.notation.uses = uses;
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {

@@ -16,7 +16,7 @@ use super::append::Appender;
 use super::append_once::AppendOnce;
 use super::parts::PartFiles;
 use super::{Batch, output_path};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, add_bolt};
+use crate::kind::{Delivery, Emits, Fault, Files, Kind, Place, add_bolt};
 use crate::local_path;
 
 /// Writes each tuple to a file, as a JSON object on a line of its own.
@@ -142,6 +142,13 @@ impl Kind for FileSinkOptions {
             )),
             _ => local_path::check(&self.path),
         }
+    }
+
+    fn files(&self) -> Files {
+        Files::Output(match self.mode {
+            FileMode::Append => self.path.clone(),
+            FileMode::Parts => self.path.join("part-0000000001-0-1.jsonl"),
+        })
     }
 
     fn connect(&self, _: &Place<'_>, _: &Path) -> Option<Result<String, String>> {

@@ -469,3 +469,56 @@ fn random_texts_read_alike_however_they_are_cut_and_wherever_they_resume() {
         read(&layout("a b", with), format!("{start}{text}"));
     }
 }
+
+#[test]
+fn a_row_that_sums_those_above_and_says_so_is_no_record() {
+    let report =
+        "r,name,x\nEast,a,5\nEast,b,7\nEast Total,,12\nWest,c,1\nWest Total,,1\nGrand Total,,13\n";
+    check("x", json!({ "totals": "skip" }), report, &["5", "7", "1"]);
+    check("x", json!({ "totals": "read" }), report, &["5", "7", "12", "1", "1", "13"]);
+    let rows = "r,x,unit\nE,\"1,000.10\",EUR\nE,0.2,EUR\n";
+    for label in [
+        "Total,#,EUR",
+        "Total for East,#,",
+        "East Total,#,EUR",
+        "Total East,#,",
+        ",#,",
+        "E,#,Total",
+    ] {
+        let text = format!("{rows}{}\n", label.replace('#', "$1000.30"));
+        check("r", json!({}), &text, &["E", "E", "!row of totals"]);
+        let text = format!("{rows}{}\n", label.replace('#', "9"));
+        check("x", json!({}), &text, &["1,000.10", "0.2", "9"]);
+    }
+}
+
+#[test]
+fn a_record_that_happens_to_sum_those_above_is_read() {
+    for rows in ["Total Energies,12", "c,12", "report_total,12", ",12\nd,1"] {
+        let text = format!("name,x\na,5\nb,7\n{rows}\n");
+        let amounts: Vec<_> =
+            text.lines().skip(1).map(|it| it.split_once(',').unwrap().1).collect();
+        check("x", json!({}), &text, &amounts);
+    }
+    for text in [
+        "id,name,x\n1,a,1\n2,b,1\n3,Colgate Total,4\n",
+        "name,n,x\na,1,1\nb,1,1\nColgate Total,2,4\n",
+    ] {
+        check("x", json!({}), text, &["1", "1", "4"]);
+    }
+    check("x", json!({}), "name,x\na,5\nHotel Total,5\n", &["5", "5"]);
+    check("x", json!({}), "name,x\n,5\nb,7\n,12\n", &["5", "7", "12"]);
+}
+
+#[test]
+fn a_year_of_four_digits_is_not_read_from_two() {
+    let with = json!({ "types": { "d": "timestamp" }, "notation": { "dates": "%d/%m/%Y" } });
+    check("d", with, "d\n25/03/26\n01/01/0001\n", &["!`%y`", "0001-01-01T00:00:00Z"]);
+}
+
+#[test]
+fn a_declared_decimal_comma_holds_in_a_field_with_no_type() {
+    let with = json!({ "notation": { "decimal": "," } });
+    let text = "id;x\n1;2,5\n2;-1.234,50\n3;1,2,3\n4;Doe, J\n";
+    check("x", with, text, &["2.5", "-1234.50", "1,2,3", "Doe, J"]);
+}

@@ -295,6 +295,15 @@ impl Table {
         self.dialect.split(row).is_ok_and(|cells| cells.iter().all(|cell| cell.is_empty()))
     }
 
+    pub fn width(&self) -> usize {
+        self.header.len()
+    }
+
+    /// The names of its columns.
+    pub fn header(&self) -> &[String] {
+        &self.header
+    }
+
     pub fn is_single(&self) -> bool {
         self.header.len() == 1
     }

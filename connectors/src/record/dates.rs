@@ -53,6 +53,10 @@ const MAX_YEARS_BACK: i16 = 28;
 const NO_DATE: &str = "is not a date: give its pattern as `notation: { dates: ... }`";
 const NO_DAY: &str = "is no day of the calendar";
 const NO_TIME: &str = "is no time of day";
+const NO_ZONE: &str =
+    "names no zone, and feeds windows of several: set `notation: { timezone: ... }`";
+const SHORT_YEAR: &str =
+    "has no year of four digits: write `%y` in `notation.dates` for one of two";
 const OUT_OF_RANGE: &str = "is out of range";
 
 #[derive(Debug, Clone, Default)]
@@ -70,6 +74,8 @@ enum Form {
 pub struct Dates {
     form: Form,
     zone: TimeZone,
+    /// Whether a time must name its zone, because it feeds windows of several.
+    is_zone_in_doubt: bool,
     repeated_hour: Option<RepeatedHour>,
     /// It is read only for a time with no year.
     clock: fn() -> Timestamp,
@@ -77,7 +83,13 @@ pub struct Dates {
 
 impl Default for Dates {
     fn default() -> Self {
-        Self { form: Form::Any, zone: TimeZone::UTC, repeated_hour: None, clock: Timestamp::now }
+        Self {
+            form: Form::Any,
+            zone: TimeZone::UTC,
+            is_zone_in_doubt: false,
+            repeated_hour: None,
+            clock: Timestamp::now,
+        }
     }
 }
 
@@ -109,6 +121,10 @@ impl Dates {
             })
         })?;
         Ok(Self { form, zone, repeated_hour: notation.repeated_hour, ..Self::default() })
+    }
+
+    pub fn with_zone_in_doubt(self) -> Self {
+        Self { is_zone_in_doubt: true, ..self }
     }
 
     /// Whether its zone may repeat an hour, and no option says which pass is meant.
@@ -180,7 +196,11 @@ impl Dates {
             Some(zone) => zones::locate(local, written, zone),
             None => self.locate(local.date(), has_time.then(|| local.time()), written),
         };
-        if parts.year().or(parts.iso_week_year()).is_some() {
+        if let Some(year) = parts.year().or(parts.iso_week_year()) {
+            // jiff lets `%Y` read fewer digits than four.
+            if year < 1000 && !text.contains(&format!("{year:04}")) {
+                return Err(SHORT_YEAR.into());
+            }
             return locate(parts.to_datetime().map_err(misfit)?);
         }
         let in_year = |year| {
@@ -282,6 +302,7 @@ impl Dates {
     ) -> Result<Instants, String> {
         let local = date.to_datetime(time.unwrap_or(Time::midnight()));
         match (time, written) {
+            (_, Written::Nothing) if self.is_zone_in_doubt => Err(NO_ZONE.into()),
             (None, Written::Nothing) => Ok(zones::start_of_day(local, &self.zone)),
             _ => zones::locate(local, written, &self.zone),
         }
@@ -355,6 +376,13 @@ fn check_pattern(pattern: &str) -> Result<(), String> {
         Some(hour) if hour != local.hour() => Err("it has `%I` and no `%p`".into()),
         _ => Ok(()),
     }
+}
+
+/// Whether `number` spells a day from 1900 to 2099, as 20260325 does.
+pub fn spells_day(number: i64) -> bool {
+    (19_000_101..=20_991_231).contains(&number)
+        && Date::new((number / 10_000) as i16, (number / 100 % 100) as i8, (number % 100) as i8)
+            .is_ok()
 }
 
 /// A plain number, times 10^9.

@@ -12,7 +12,7 @@ use storm_runtime::Value;
 use super::history::History;
 use super::names::fold;
 use super::numbers::{self, Mark};
-use super::{Cell, Excerpt, FieldType, Schema};
+use super::{Cell, Excerpt, FieldType, Schema, dates};
 
 /// Below the depth that a tuple may have.
 const MAX_DEPTH: usize = 60;
@@ -111,6 +111,26 @@ pub fn read<'a>(
             )),
         });
     cells.collect()
+}
+
+/// Gives the type `timestamp` to each event time whose numbers in `records` all spell days, as
+/// 20260325 does. A count of milliseconds from zero passes through such numbers, but has others too.
+pub fn type_day_numbers<'a>(schema: &mut Schema, records: impl Iterator<Item = &'a str>) {
+    let records = records.map(|text| serde_json::from_str(text.trim_start_matches('\u{feff}')));
+    let records: Vec<Members<'_>> = records.flatten().collect();
+    for field in schema.fields.iter_mut().filter(|field| field.is_untyped_time()) {
+        let values = records.iter().filter_map(|record| record.find(&field.name).ok()?);
+        let numbers: Vec<i64> = values.filter_map(|raw| raw.get().parse().ok()).collect();
+        if !numbers.is_empty() && numbers.into_iter().all(dates::spells_day) {
+            field.kind = Some(FieldType::Timestamp);
+        }
+    }
+}
+
+/// The keys of a record, in their order.
+pub fn keys(text: &str) -> Vec<String> {
+    let members = serde_json::from_str::<Members<'_>>(text).map(|members| members.0);
+    members.into_iter().flatten().map(|(key, _)| key.0.into_owned()).collect()
 }
 
 /// Any JSON text as a value.

@@ -20,6 +20,7 @@ mod numbers;
 pub mod options;
 pub mod reader;
 mod sieve;
+mod sums;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -69,6 +70,7 @@ pub struct Field {
     folded: String,
     pub kind: Option<FieldType>,
     pub is_optional: bool,
+    is_event_time: bool,
     mark: Mark,
 }
 
@@ -93,6 +95,9 @@ impl Schema {
             None if field.mark.may_group_by_point() && numbers::may_be_thousands(trimmed) => {
                 numbers::untyped_thousands(trimmed, field.mark)
             }
+            None if field.mark == Mark::Comma && trimmed.contains(',') => {
+                return Ok(numbers::with_point(trimmed).map_or(Cell::Text(text), Cell::Other));
+            }
             None | Some(FieldType::Text) => return Ok(Cell::Text(text)),
             Some(_) if trimmed.is_empty() => Ok(Value::Null),
             Some(FieldType::Boolean) => boolean(trimmed).map(Value::Bool),
@@ -113,6 +118,10 @@ impl Schema {
 }
 
 impl Field {
+    fn is_untyped_time(&self) -> bool {
+        self.is_event_time && self.kind.is_none()
+    }
+
     #[cold]
     fn refusal(&self, text: &str, why: &str) -> String {
         format!("field {:?} holds {}, which {why}", self.name, Excerpt(text))

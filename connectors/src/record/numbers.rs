@@ -106,6 +106,11 @@ pub fn untyped_thousands(text: &str, mark: Mark) -> Result<Value, String> {
     }
 }
 
+/// A number with a decimal comma in a field with no type. It stays text, and spells that number.
+pub fn with_point(text: &str) -> Option<Value> {
+    respell(text, Mark::Comma).ok().map(|(plain, _)| plain.into_owned().into())
+}
+
 /// Why `text` cannot be read as `kind` where a point may part thousands, though elsewhere it can.
 pub fn doubt(text: &str, kind: Option<FieldType>) -> Option<String> {
     match kind {

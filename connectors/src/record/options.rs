@@ -1,7 +1,7 @@
 //! The options that say how records are read. Each connector declares those that it offers as
 //! fields of its own, and they are checked and applied here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -47,13 +47,25 @@ pub struct Notation {
     /// `day-first` or `month-first`, which settle dates such as `01/02/2026`; `unix` or `unix-ms`
     /// for a count since 1970; or a strptime pattern, such as `%d%m%y %H:%M`.
     pub dates: Option<String>,
-    /// The zone of times that name none, such as `Europe/Berlin` or `+05:30`. UTC by default.
+    /// The zone of times that name none, such as `Europe/Berlin` or `+05:30`. By default it is
+    /// the `timezone` of the window that they feed, or else UTC.
     pub timezone: Option<String>,
     /// Which instant a local time means in the hour that comes twice when the clocks go back. By
     /// default the order of the records shows it.
     pub repeated_hour: Option<RepeatedHour>,
     /// Another place for the option `delimiter`.
     pub delimiter: Option<char>,
+    #[serde(skip)]
+    pub(crate) uses: TimeUses,
+}
+
+/// What later bolts do with the times of a component's records.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct TimeUses {
+    /// The fields that are read as event times.
+    pub event_times: BTreeSet<String>,
+    /// Each field by which a window counts days, with that window's `timezone`.
+    pub zones: BTreeSet<(String, Option<String>)>,
 }
 
 /// One of the two passes through the hour that is repeated when the clocks go back.
@@ -93,10 +105,11 @@ pub struct FieldOptions<'a> {
 impl FieldOptions<'_> {
     /// The name of an option that was set, for a format that has no fields and so must refuse it.
     pub fn first_set(&self) -> Option<&'static str> {
+        let unset = Notation { uses: self.notation.uses.clone(), ..Notation::default() };
         first_set([
             ("types", !self.types.is_empty()),
             ("optional", !self.optional.is_empty()),
-            ("notation", *self.notation != Notation::default()),
+            ("notation", *self.notation != unset),
         ])
     }
 
@@ -130,9 +143,27 @@ impl FieldOptions<'_> {
             folded: names::fold(name),
             kind: self.types.get(name).copied(),
             is_optional: self.optional.contains(name),
+            is_event_time: self.notation.uses.event_times.contains(name),
             mark,
         });
-        Ok(Schema { fields: fields.collect(), dates: Dates::new(self.notation)? })
+        Ok(Schema { fields: fields.collect(), dates: self.dates()? })
+    }
+
+    /// Unless an option says otherwise, a time that names no zone is in that of its windows.
+    fn dates(&self) -> Result<Dates, Fault> {
+        let is_read_as_time = |field: &String| match self.types.get(field) {
+            Some(kind) => *kind == FieldType::Timestamp,
+            None => self.notation.dates.is_some(),
+        };
+        let uses = self.notation.uses.zones.iter().filter(|(field, _)| is_read_as_time(field));
+        let mut zones: BTreeSet<_> = uses.map(|(_, zone)| zone.clone()).collect();
+        match zones.pop_first().filter(|_| self.notation.timezone.is_none()) {
+            None => Dates::new(self.notation),
+            Some(_) if !zones.is_empty() => {
+                Dates::new(self.notation).map(Dates::with_zone_in_doubt)
+            }
+            Some(timezone) => Dates::new(&Notation { timezone, ..self.notation.clone() }),
+        }
     }
 }
 

@@ -19,10 +19,13 @@ use super::history::History;
 use super::sieve::{Row, Sieve, Verdict};
 use super::survey::Survey;
 use super::text::Text;
-use super::{Cell, Schema, Totals, json};
+use super::{Cell, Field, Schema, Totals, json};
 
 /// How much of an input's start is looked at for decimal commas, and for a repeated hour.
 const SAMPLE_BYTES: u64 = 32 << 10;
+
+/// How many of the records in those bytes are looked at for times that spell days.
+const SAMPLE_RECORDS: usize = 100;
 
 /// How much of a record that is too long goes with its rejection.
 const EXCERPT_BYTES: usize = 1024;
@@ -101,6 +104,24 @@ impl Decoder {
                 history.enter(end.offset);
                 table.read(text, history)
             }
+        }
+    }
+
+    /// The names of all the columns or keys of a record, in their order.
+    pub fn names(&self, text: &str) -> Cow<'_, [String]> {
+        match self {
+            Self::Line => Cow::default(),
+            Self::Json { .. } => json::keys(text).into(),
+            Self::Csv(table, _) => table.header().into(),
+        }
+    }
+
+    /// The values of a record with fields, as far as it shows them by itself.
+    pub fn read_alone<'a>(&self, text: &'a str) -> Option<Vec<Cell<'a>>> {
+        match self {
+            Self::Line => None,
+            Self::Json { schema, .. } => json::read(schema, text, &History::default()).ok(),
+            Self::Csv(table, _) => table.read(text, &History::default()).ok()?,
         }
     }
 
@@ -375,7 +396,7 @@ impl Reader {
         }
         let is_enough = self.text.at_end || rest.len() > MAX_RECORD_BYTES;
         let history = self.history.clone();
-        let decoder = match self.layout.format {
+        let mut decoder = match self.layout.format {
             FileFormat::Lines => Decoder::Line,
             FileFormat::Jsonl => Decoder::Json {
                 schema: self.layout.schema.clone(),
@@ -393,8 +414,11 @@ impl Reader {
                 Err(why) => return Some(Err(why)),
             },
         };
+        let has_untyped_time = self.layout.schema.fields.iter().any(Field::is_untyped_time);
         let awaits_sample = !self.layout.is_live
-            && (self.layout.format == FileFormat::Csv || self.history.is_kept());
+            && (self.layout.format == FileFormat::Csv
+                || self.history.is_kept()
+                || has_untyped_time);
         let sample = (self.sieve.outline.body.offset + SAMPLE_BYTES) as usize;
         let is_all = rest.len() <= sample;
         if awaits_sample && is_all && !self.text.at_end {
@@ -402,6 +426,17 @@ impl Reader {
         }
         let window =
             Window { length: rest.len().min(sample), is_final: is_all && self.text.at_end };
+        if has_untyped_time && let Decoder::Json { schema, is_document, .. } = &mut decoder {
+            let cut = if *is_document { frame::object } else { frame::json_line };
+            let mut sample = &rest[..window.length];
+            let records = std::iter::from_fn(|| {
+                let frame = cut(sample, window.is_final)?;
+                let record = str::from_utf8(&sample[..frame.end]).unwrap_or_default();
+                sample = &sample[frame.next..];
+                Some(record)
+            });
+            json::type_day_numbers(schema, records.take(SAMPLE_RECORDS));
+        }
         self.decoder = Some(decoder);
         if self.history.is_kept() {
             self.look_ahead();

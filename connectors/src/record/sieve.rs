@@ -6,6 +6,7 @@ use super::csv::{Order, Table};
 use super::frame::Frame;
 use super::header::Outline;
 use super::reader::{Layout, Mark};
+use super::sums::Sums;
 use super::totals::{self, Likeness};
 
 const ABOVE_HEADER: &str = " looks like a row of the table, and stands above its header: move it, \
@@ -54,6 +55,7 @@ pub struct Sieve {
     is_below_totals: bool,
     /// Whether the latest header had its columns in another order than the first.
     is_below_other_header: bool,
+    sums: Sums,
 }
 
 impl Sieve {
@@ -88,15 +90,19 @@ impl Sieve {
         if layout.totals == Totals::Read {
             return Some(Verdict::Record);
         }
-        let is_totals = match totals::likeness(table, bytes) {
+        let is_totals = match totals::likeness(table, bytes).max(self.sums.likeness(table, bytes)) {
             Likeness::Unlike => false,
             Likeness::Anywhere => true,
             Likeness::IfLast if layout.is_endless => true,
-            Likeness::IfLast => !table.is_data(&String::from_utf8_lossy(row.next_line()?)),
+            Likeness::OnlyIfLast if layout.is_endless => false,
+            Likeness::IfLast | Likeness::OnlyIfLast => {
+                !table.is_data(&String::from_utf8_lossy(row.next_line()?))
+            }
         };
         self.is_below_totals = is_totals || (self.is_below_totals && table.is_note(&text()));
         let is_below_header = layout.has_header && row.start.offset == self.outline.body.offset;
         let cause = if is_totals {
+            self.sums.end_group();
             TOTALS
         } else if self.is_below_totals && !table.is_empty(&text()) {
             NOTE
@@ -111,6 +117,7 @@ impl Sieve {
         {
             UNITS
         } else {
+            self.sums.add();
             return Some(Verdict::Record);
         };
         Some(if layout.totals == Totals::Skip { Verdict::Passed } else { Verdict::Refused(cause) })

@@ -18,9 +18,11 @@ const SUFFIXES: [&str; 9] =
     ["all", "amount", "count", "general", "général", "of", "records", "rows", "sales"];
 
 /// How much a row looks like one of totals.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
     Unlike,
+    /// It is one if the input ends and no record follows, as `,12` is below `a,5` and `b,7`.
+    OnlyIfLast,
     /// It is one if no record follows, as `Total,12` is, which might be a seller's row.
     IfLast,
     /// It is one wherever it stands, as `Subtotal,12` and `Total,,12` are.
@@ -63,6 +65,30 @@ fn examine(table: &Table, row: &str) -> Likeness {
     } else {
         Likeness::IfLast
     }
+}
+
+/// How a row that holds the sum of others speaks of a total.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Label {
+    /// As `Total`, `East Total` and `Total for East` do.
+    Plain,
+    /// As `Total East` does, and also `Total Energies`.
+    LikeName,
+}
+
+/// The label in the first cell of `row` that has one. After its first value, a label has a capital.
+pub fn label(table: &Table, row: &str) -> Option<Label> {
+    let is_total = |word: &str| TOTALS.contains(&word) || ONLY_TOTALS.contains(&word);
+    let cells = table.dialect.split(row).ok()?;
+    let filled = cells.iter().filter(|cell| !cell.is_empty()).enumerate();
+    let mut labels = filled.filter(|(at, cell)| *at == 0 || cell.contains(char::is_uppercase));
+    labels.find_map(|(_, cell)| match words(&cell.to_lowercase())[..] {
+        [.., last] if is_total(last) => Some(Label::Plain),
+        [first, "for" | "of" | "für", ..] if is_total(first) => Some(Label::Plain),
+        [first, ..] if ONLY_TOTALS.contains(&first) => Some(Label::Plain),
+        [first, ..] if is_total(first) => Some(Label::LikeName),
+        _ => None,
+    })
 }
 
 /// The words of a label, without what adorns it, its numbers, and a remark in brackets. Only spaces

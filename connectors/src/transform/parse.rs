@@ -12,7 +12,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Positions, outputs};
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
+use crate::kind::{Emits, Fault, Kind, Place, Reads, TimeUses, Type, Types, add_bolt};
 use crate::options::regex;
 use crate::record::delimiter::Candidates;
 use crate::record::history::History;
@@ -184,6 +184,10 @@ impl ParseOptions {
 impl Kind for ParseOptions {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
         self.add_to(topology, id).map(drop)
+    }
+
+    fn apply_time_uses(&mut self, uses: TimeUses) {
+        self.notation.uses = uses;
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {

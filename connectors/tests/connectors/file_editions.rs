@@ -221,6 +221,7 @@ fn a_followed_export_may_pause_half_written_or_be_edited_in_place() {
     let edited = table(0..9001).replace("row 8000\n", "ROW 8000\n");
     std::io::Write::write_all(&mut file, edited.as_bytes()).unwrap();
     folder.expect("ROW 8000\nrow 9000");
+    assert!(folder.harness().errors("in").concat().contains("changes or lacks records"));
 
     let mut folder = Folder::new("a.csv", json!({ "format": "csv", "follow": true }));
     folder.write("a.csv", table(0..100));
@@ -255,4 +256,44 @@ fn the_last_line_of_a_rotated_log_is_read_once_its_writer_has_left() {
     folder.write("a.log", "c\n");
     folder.expect("b\nc");
     folder.expect("");
+}
+
+#[test]
+fn an_export_with_other_columns_is_reported_if_it_repeats_records() {
+    let forms = [
+        ("csv", ["line,n\n", "line,n,z\n"], ["row #,#\n", "row #,#,x\n"]),
+        ("csv", ["line,n\n", "n,line\n"], ["row #,#\n", "#,row #\n"]),
+        ("csv", ["line,n\n", "line\n"], ["row #,#\n", "row #\n"]),
+        ("jsonl", ["", ""], ["{\"line\":\"row #\",\"n\":1}\n", "{\"n\":1,\"line\":\"row #\"}\n"]),
+    ];
+    for (format, headers, forms) in forms {
+        for (numbers, causes) in [(0..21, &["they count twice"][..]), (20..40, &[])] {
+            let text = |edition: usize, numbers: std::ops::Range<u32>| {
+                let rows = numbers.map(|n| forms[edition].replace('#', &n.to_string()));
+                headers[edition].to_owned() + &rows.collect::<String>()
+            };
+            let mut folder = Folder::new("a", json!({ "format": format }));
+            folder.write("a", text(0, 0..20));
+            folder.expect(&rows(0..20));
+            folder.write("a", text(1, numbers.clone()));
+            folder.expect_with_rejects(&rows(numbers), causes);
+        }
+    }
+}
+
+#[test]
+fn an_edition_that_changes_or_lacks_a_row_is_reported_once() {
+    for (row, edit) in [(0, "new\n"), (3, "new\n"), (9, "new\n"), (3, "")] {
+        for mut folder in exports(0..10) {
+            let edition = table(0..10).replace(&rows([row]), edit);
+            folder.write("a.csv", &edition);
+            folder.expect_with_rejects(edit, &["changes or lacks records"]);
+            folder.write("a.csv", edition + "more\n");
+            folder.expect("more");
+        }
+    }
+    for mut folder in exports((0..10).rev()) {
+        folder.write("a.csv", table((2..12).rev()));
+        folder.expect(&rows(10..12));
+    }
 }
