@@ -187,8 +187,8 @@ impl<Id: Clone + Eq + Hash> Retries<Id> {
         let max_retries = own.unwrap_or(self.max_retries);
         let failures = self.failures.entry(id.clone()).or_default();
         // The record may have failed in other workers too, of which the bolt knows nothing.
-        let lacks_success = (reason.terms.successes)
-            .is_some_and(|now| now == *failures.successes_before.get_or_insert(now));
+        let before = *failures.successes_before.get_or_insert(reason.terms.successes.unwrap_or(0));
+        let lacks_success = reason.terms.successes == Some(before);
         let is_unproven = reason.terms.is_unproven || lacks_success;
         let standing = if is_unproven { Standing::Open } else { Standing::Proven };
         if !reason.uses_retry() || !standing.uses_retry(failures.counted, max_retries) {

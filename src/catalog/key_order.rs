@@ -2,19 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use storm_topology::spec::{DEFAULT_STREAM, Grouping, Input, TopologySpec};
+use storm_topology::problem::{Path, Problem, quote};
+use storm_topology::spec::{DEFAULT_STREAM, Grouping, TopologySpec};
 
 use super::graph::{Graph, Node};
 
-/// Groups by the sink's key wherever a shuffle would spread that key over several tasks, as far
-/// upstream as the key's fields can be followed. Outputs must have been filled in.
-pub fn fill(spec: &mut TopologySpec) {
+/// Replaces each shuffle that would spread the sink's key over several tasks, as far upstream as bolts
+/// keep no state. Outputs must have been filled in.
+pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     let graph = Graph::new(spec);
     let mut regroupings = Vec::new();
+    let mut problems = Vec::new();
     let mut seen = BTreeSet::new();
     let keyed = graph.nodes.iter().filter_map(|it| Some((it, it.kind.as_ref()?.overwrites()?.1)));
-    // Each bolt comes with the key as its inputs name it.
-    let mut waiting: Vec<_> = keyed.filter(|(_, key)| !key.is_empty()).collect();
+    // Each bolt comes with the key as its inputs name it, unless a bolt behind it makes the key.
+    let mut waiting: Vec<_> =
+        keyed.filter(|(_, key)| !key.is_empty()).map(|(sink, key)| (sink, Some(key))).collect();
     while let Some((bolt, key)) = waiting.pop() {
         if !seen.insert(bolt.index) {
             continue;
@@ -22,24 +25,38 @@ pub fn fill(spec: &mut TopologySpec) {
         for (index, input) in bolt.spec.inputs.iter().enumerate() {
             let Some(source) = graph.source(input) else { continue };
             let fields = source.spec.fields(&input.stream).unwrap_or_default();
-            if !key.iter().all(|field| fields.contains(field)) {
-                continue;
-            }
+            let key = key.clone().filter(|key| key.iter().all(|field| fields.contains(field)));
             if input.grouping.is_shuffle() && bolt.spec.tasks.unwrap_or(bolt.spec.parallelism) > 1 {
-                regroupings.push((bolt.index, index, key.clone()));
+                problems.extend(key.is_none().then(|| runs_alone(bolt)));
+                let grouping = key.clone().map_or(Grouping::Global, Grouping::Fields);
+                regroupings.push((bolt.index, index, grouping));
             }
-            waiting.extend(key_before(source, input, &key).map(|key| (source, key)));
+            if source.spec.keeps.is_empty() && input.stream == DEFAULT_STREAM {
+                waiting.push((source, key.map(|key| key_before(source, &key))));
+            }
         }
     }
-    for (bolt, input, key) in regroupings {
-        spec.components[bolt].inputs[input].grouping = Grouping::Fields(key);
+    for (bolt, input, grouping) in regroupings {
+        spec.components[bolt].inputs[input].grouping = grouping;
     }
+    problems
+}
+
+fn runs_alone(bolt: &Node<'_>) -> Problem {
+    let id = quote(&bolt.spec.id);
+    Problem::warning(
+        Path::component(bolt.index),
+        format!(
+            "one task of {id} gets all of its input, since that lacks the key of the sink behind it, \
+             whose records must stay in order"
+        ),
+        "to use all tasks, give it a stream with FIELDS on what one key's records have in common",
+    )
 }
 
 /// The fields of a stateless bolt's input that it emits as `key`. Where that is not known, as of a
 /// child, it is taken to keep their names.
-fn key_before(bolt: &Node<'_>, taken_as: &Input, key: &[String]) -> Option<Vec<String>> {
+fn key_before(bolt: &Node<'_>, key: &[String]) -> Vec<String> {
     let before = |field: &String| bolt.copied_field(DEFAULT_STREAM, field).unwrap_or(field.clone());
-    let can_follow = bolt.spec.keeps.is_empty() && taken_as.stream == DEFAULT_STREAM;
-    can_follow.then(|| key.iter().map(before).collect())
+    key.iter().map(before).collect()
 }

@@ -106,9 +106,7 @@ impl Catalog for Builtins {
     fn fill_outputs(&self, spec: &mut TopologySpec) -> Vec<Problem> {
         let problems = outputs::fill(spec);
         event_time::fill(spec);
-        let problems = [problems, corrections::fill(spec)].concat();
-        key_order::fill(spec);
-        problems
+        [problems, corrections::fill(spec), key_order::fill(spec)].concat()
     }
 
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {

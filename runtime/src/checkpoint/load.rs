@@ -71,14 +71,13 @@ pub(crate) fn load(
     }
     let Loader { records, mut tasks, writer, mut dead_letters, .. } = loader;
     let Served { replayed, left } = serve_request(plan, &mut dead_letters, ask)?;
-    let replayed: BTreeMap<_, Arc<[_]>> =
-        replayed.into_iter().map(|(index, letters)| (index, letters.into())).collect();
+    let replayed: Option<BTreeMap<_, Arc<[_]>>> =
+        replayed.map(|all| all.into_iter().map(|(index, it)| (index, it.into())).collect());
     let resumes = plan.checkpointed_executors().map(|executor| {
         let (index, own) =
             (plan.executors[executor.index()].component, plan.executors[executor.index()].tasks);
         let tasks = tasks.entry(index).or_default().drain(..own.count() as usize).collect();
-        let own = replayed.get(&index).cloned().unwrap_or_default();
-        let replayed = (!replayed.is_empty()).then_some(own);
+        let replayed = replayed.as_ref().map(|all| all.get(&index).cloned().unwrap_or_default());
         (executor, Resume { number, record: records[&index].clone(), tasks, replayed })
     });
     Ok(Loaded { number, resumes: resumes.collect(), writer, dead_letters, letters_left: left })

@@ -92,8 +92,8 @@ pub(crate) fn write_local(path: &Path, committed: u64, lines: &str) -> Result<u6
 /// What a request makes of a checkpoint's letters.
 #[derive(Default)]
 pub(crate) struct Served {
-    /// By the index of their component.
-    pub replayed: BTreeMap<usize, Vec<Replayed>>,
+    /// By the index of their component. It is `None` if there was no request to carry out.
+    pub replayed: Option<BTreeMap<usize, Vec<Replayed>>>,
     /// The lines that no component can be fed.
     pub left: Vec<String>,
 }
@@ -111,10 +111,11 @@ pub(crate) fn serve_request(
     };
     list.request_id = Some(request.id.clone());
     let files = std::mem::take(&mut list.files);
+    let replayed = served.replayed.insert(BTreeMap::new());
     for letters in files.iter().filter(|_| request.action == Action::Replay) {
         for line in read(letters, ask)?.lines() {
             match letter::for_replay(plan, line) {
-                Some((component, it)) => served.replayed.entry(component).or_default().push(it),
+                Some((component, it)) => replayed.entry(component).or_default().push(it),
                 None if plan.worker == 0 => served.left.push(line.into()),
                 None => {}
             }

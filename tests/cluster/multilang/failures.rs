@@ -201,3 +201,26 @@ for t in inputs():
                 ack(t)";
     expect_all(run(&job(BEHIND_UNANCHORED, &[("first", first), ("bolt", bolt)], 400), &[]), 400);
 }
+
+#[test]
+fn a_record_that_crashes_its_child_is_a_dead_letter_and_the_rest_are_counted() {
+    let yaml = "\
+spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
+bolts:
+  - { id: py, SHELL(bolt), input: lines, outputs: [v] }
+  - { id: n, kind: window, input: py, with: { count: 9999, aggregates: { v: count } } }
+  - { id: out, kind: stdout, input: n }
+";
+    for (bad, last_words) in [(0, "pass"), (50, "send('fail', id=t['id'])")] {
+        let script = format!(
+            "
+for t in inputs():
+    if t['tuple'] == ['{bad}']: {last_words}; sys.exit(1)
+    emit(t['tuple'], t)
+    ack(t)"
+        );
+        let output = run(&job(yaml, &[("bolt", &script)], 100), &["topology.max.retries=4"]);
+        assert_eq!(numbers(&output.stdout), [99]);
+        output.fails(1, "rejected 1 record(s)");
+    }
+}

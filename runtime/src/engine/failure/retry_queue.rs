@@ -34,7 +34,7 @@ pub(crate) struct RetryQueue {
     successes: u64,
     /// How often the stalled inputs have been tried since the last success, and when they next are.
     probes: u32,
-    next_probe: Duration,
+    next_probe: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -56,6 +56,8 @@ pub(crate) enum Wait {
     /// It is due at this time, since its service is down while others are not.
     Outage(Duration),
     Stalled,
+    /// It was stalled, and is due after all others. It may be what crashes the bolt before they succeed.
+    Probe,
     /// The bolt has it again.
     Running,
 }
@@ -69,7 +71,7 @@ impl Default for RetryQueue {
             looked_at: Duration::ZERO,
             successes: 0,
             probes: 0,
-            next_probe: Duration::ZERO,
+            next_probe: None,
         }
     }
 }
@@ -87,7 +89,9 @@ impl RetryQueue {
 
     /// Whether an input may need later ones to go by before it can be settled.
     pub fn is_stuck(&self) -> bool {
-        self.inputs.values().any(|input| matches!(input.wait, Wait::Stalled | Wait::Outage(_)))
+        self.inputs
+            .values()
+            .any(|input| matches!(input.wait, Wait::Stalled | Wait::Probe | Wait::Outage(_)))
     }
 
     pub fn is_waiting(&self, order: u64) -> bool {
@@ -105,6 +109,7 @@ impl RetryQueue {
 
     /// Returns whether the input was here.
     pub fn remove(&mut self, order: u64) -> bool {
+        self.next_probe.take_if(|_| self.inputs.len() == 1);
         self.inputs.remove(&order).inspect(|input| self.bytes -= input.bytes).is_some()
     }
 
@@ -139,37 +144,36 @@ impl RetryQueue {
             CROWD.. => Duration::ZERO,
             _ => self.budget.saturating_sub(passed),
         };
-        let mut probed = self.stalled_to_try(now, successes);
-        let mut due = Vec::new();
+        let has_succeeded = std::mem::replace(&mut self.successes, successes) != successes;
+        let mut to_probe = self.stalled_to_probe(now, has_succeeded);
         for input in self.inputs.values_mut() {
-            let is_due = match input.wait {
-                Wait::Ready => true,
-                Wait::BackOff(until) => now >= until || self.budget.is_zero(),
-                Wait::Outage(until) => now >= until,
-                Wait::Stalled => probed.checked_sub(1).inspect(|left| probed = *left).is_some(),
-                Wait::Running => false,
+            input.wait = match input.wait {
+                Wait::BackOff(until) if now >= until || self.budget.is_zero() => Wait::Ready,
+                Wait::Outage(until) if now >= until => Wait::Ready,
+                Wait::Stalled | Wait::Probe if has_succeeded => Wait::Ready,
+                Wait::Stalled if to_probe > 0 => {
+                    to_probe -= 1;
+                    Wait::Probe
+                }
+                wait => wait,
             };
-            if is_due {
-                input.wait = Wait::Ready;
-                due.push(input.id);
-            }
         }
-        due
+        let ids = |wait| self.inputs.values().filter(move |it| it.wait == wait).map(|it| it.id);
+        ids(Wait::Ready).chain(ids(Wait::Probe)).collect()
     }
 
     /// Every other probe takes more inputs than the last, in case the first ones are bad.
-    fn stalled_to_try(&mut self, now: Duration, successes: u64) -> usize {
-        let has_succeeded = std::mem::replace(&mut self.successes, successes) != successes;
+    fn stalled_to_probe(&mut self, now: Duration, has_succeeded: bool) -> usize {
         if has_succeeded || !self.inputs.values().any(|input| input.wait == Wait::Stalled) {
             self.probes = 0;
-            self.next_probe = now + MAX_PROBE_WAIT / 4;
-            return usize::MAX;
+            self.next_probe = None;
+            return 0;
         }
-        if now < self.next_probe {
+        if now < *self.next_probe.get_or_insert(now + MAX_PROBE_WAIT / 4) {
             return 0;
         }
         self.probes += 1;
-        self.next_probe = now + back_off(self.probes + 5).min(MAX_PROBE_WAIT);
+        self.next_probe = Some(now + back_off(self.probes + 5).min(MAX_PROBE_WAIT));
         4 << self.probes.trailing_zeros()
     }
 
@@ -178,8 +182,8 @@ impl RetryQueue {
         let deadlines = self.inputs.values().filter_map(|input| match input.wait {
             Wait::BackOff(until) => Some(until.min(self.looked_at + self.budget)),
             Wait::Outage(until) => Some(until),
-            Wait::Stalled => Some(self.next_probe),
-            Wait::Ready | Wait::Running => None,
+            Wait::Stalled => Some(self.next_probe.unwrap_or(self.looked_at)),
+            Wait::Ready | Wait::Probe | Wait::Running => None,
         });
         deadlines.min()
     }
@@ -188,6 +192,7 @@ impl RetryQueue {
     pub fn clear(&mut self) {
         self.inputs.clear();
         self.bytes = 0;
+        self.next_probe = None;
     }
 }
 
