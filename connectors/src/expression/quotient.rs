@@ -127,9 +127,7 @@ impl Quotient {
                 None => self.to_decimal().cmp(&other.to_decimal()),
             })
         };
-        // Only a test for equality asks for the bucket, as `status / 100 == 5` does.
-        let is_ordering = holds(Ordering::Less) != holds(Ordering::Greater);
-        if is_ordering || self.is_ratio || other.is_ratio {
+        if self.is_ratio || other.is_ratio {
             return Ok(exact());
         }
         let (left, right) = self.cut.zip(other.cut).ok_or(OVERFLOW)?;

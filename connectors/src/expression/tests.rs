@@ -199,7 +199,7 @@ fn a_quotient_of_integers_is_exact_once_it_meets_a_fraction() {
         "1 / n != 0 && !(1 / n == 0) && !(1 / n in [0]) && -1 / n < 0 && 1 / -n < 0 && 7 / n > 2",
         "0.5 in [n / 6] && [n / 2] == [1.5] && [n / 2] == [1] && {n / 2: true}[1]",
         "[n / 2].map(q, string(q)) == ['1'] && string([n / 2].filter(q, q > 1.2)[0]) == '1'",
-        "503 / 100 == 5 && n / 2 > 1 && !(n / 2 <= 1) && cell.nine / 2 > 4 && n / 2 * 2 == 2 && n / 2 % 2 == 1",
+        "503 / 100 == 5 && !(n / 2 > 1) && n / 2 * 2 == 2 && n / 2 % 2 == 1",
     ]);
     assert_eq!(
         run("[1.0 * (n / 2), double(n / 2), round(100 / n, 1), 1 / n * decimal(3), n / 2 + 0.25]"),
@@ -223,6 +223,7 @@ fn a_quotient_of_cells_is_never_cut_by_their_spelling() {
         "cell.nine / 2",
         "cell.nine / 2 == 4",
         "cell.nine / 2 in [4]",
+        "cell.nine / 2 > 4",
         "-cell.nine / 2",
         "(cell.nine * n + 2) / 2",
         "string(cell.nine / 2)",

@@ -225,7 +225,7 @@ mod tests {
             due.iter().for_each(|id| queue.put(*id, (*id, 1), 1, Wait::Stalled));
             due.len()
         };
-        assert_eq!([1, 1, 2, 3, 4].map(&mut probe), [4, 0, 8, 4, 16]);
+        assert_eq!([0, 1, 1, 2, 3, 4].map(&mut probe), [0, 4, 0, 8, 4, 16]);
         assert_eq!(queue.due(SECOND * 4, 1).len(), 100);
     }
 }
