@@ -170,7 +170,7 @@ fn the_table_equals_a_batch_computation_though_nodes_the_broker_and_the_database
 
 #[test]
 #[ignore = "needs PostgreSQL: run .ci/servers"]
-fn a_local_run_ends_at_a_wrong_password_and_does_not_show_it() {
+fn a_local_run_ends_at_a_wrong_password_or_table_and_shows_no_password() {
     let (database, sandbox) = (Sql::postgres(), crate::harness::Sandbox::new());
     database.query("CREATE TABLE lines (line text)");
     sandbox.write("resources/in.txt", "a\nb\n");
@@ -185,4 +185,6 @@ fn a_local_run_ends_at_a_wrong_password_and_does_not_show_it() {
     assert!(!run("hunter2").fails(1, "password authentication failed").contains("hunter2"));
     run(PASSWORD).succeeds();
     assert_eq!(database.query("SELECT line FROM lines ORDER BY 1"), ["a", "b"]);
+    database.query("TRUNCATE lines; ALTER TABLE lines ADD more int NOT NULL");
+    run(PASSWORD).fails(1, "no field fills it");
 }

@@ -216,7 +216,7 @@ pub fn not_connected() -> Trouble {
 }
 
 pub fn unfilled(column: &str) -> Trouble {
-    Trouble::down(format!(
+    Trouble::refused(format!(
         "its column {column:?} is NOT NULL with no default, and no field fills it"
     ))
 }

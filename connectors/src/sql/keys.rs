@@ -8,7 +8,7 @@ use super::statement::Table;
 use crate::service::write_plain;
 
 /// How much of a value a column keeps. A server drops the rest and calls that success.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Precision {
     Exact,
     /// This many digits after the point.
@@ -17,7 +17,18 @@ pub enum Precision {
     Double,
     /// This many digits of a second's fraction.
     Fraction(usize),
+    /// As `Fraction`, but a time zone is dropped.
+    Zoneless(usize),
     Date,
+    /// This many digits after the point, of an amount that may have a currency's sign.
+    Money(i64),
+    /// This many bytes.
+    Bytes(usize),
+    /// This many bytes, filled up with zeros.
+    Binary(usize),
+    /// The members of this MySQL type, such as `enum('a','b')`. The server would also take a
+    /// member's number, or its name in another letter case.
+    Members(String),
     /// This many characters. Only spaces are cut without an error.
     Varying(usize),
     /// This many characters, filled up with spaces.
@@ -26,16 +37,13 @@ pub enum Precision {
 
 impl Precision {
     /// Text that the column cannot read at all is left for the server to refuse.
-    fn keeps(self, text: &str) -> bool {
+    fn keeps(&self, bytes: &[u8]) -> bool {
+        let text = &*String::from_utf8_lossy(bytes);
         let number = || text.trim().parse::<BigDecimal>().ok();
         let is_same = |stored: String| number().is_none_or(|it| stored.parse().ok() == Some(it));
-        let clock = || {
-            let colon = text.find(':').unwrap_or(text.len());
-            let start = text[..colon].trim_end_matches(|it: char| it.is_ascii_digit()).len();
-            let rest = if colon < text.len() { &text[start..] } else { "" };
-            rest.split(|it: char| !matches!(it, '0'..='9' | ':' | '.')).next().unwrap_or_default()
-        };
-        match self {
+        let clock = || split_time(text).0;
+        let is_in_utc = || is_utc(split_time(text).1);
+        match *self {
             Self::Exact => true,
             Self::Decimals(0..) if text.bytes().all(|byte| byte.is_ascii_digit()) => true,
             Self::Decimals(scale) => number().is_none_or(|it| {
@@ -47,11 +55,46 @@ impl Precision {
             Self::Fraction(digits) => clock()
                 .split_once('.')
                 .is_none_or(|(_, it)| it.trim_end_matches('0').len() <= digits),
-            Self::Date => !clock().contains(|it| matches!(it, '1'..='9')),
+            Self::Zoneless(digits) => Self::Fraction(digits).keeps(bytes) && is_in_utc(),
+            Self::Date => !clock().contains(|it| matches!(it, '1'..='9')) && is_in_utc(),
+            Self::Money(scale) => {
+                Self::Decimals(scale).keeps(text.replace(['$', ',', '(', ')'], "").as_bytes())
+            }
+            Self::Bytes(width) => bytes.len() <= width,
+            Self::Binary(width) => !bytes.ends_with(&[0]) || bytes.len() == width,
+            Self::Members(ref kind) if kind.starts_with("set") => {
+                text.is_empty() || text.split(',').all(|name| has_member(kind, name))
+            }
+            Self::Members(ref kind) => has_member(kind, text),
             Self::Varying(width) => !text.ends_with(' ') || text.chars().count() <= width,
             Self::Padded(width) => !text.ends_with(' ') || text.chars().count() == width,
         }
     }
+}
+
+/// The time of day in `text`, and what follows it.
+fn split_time(text: &str) -> (&str, &str) {
+    let Some(colon) = text.find(':') else { return ("", "") };
+    let rest = &text[text[..colon].trim_end_matches(|it: char| it.is_ascii_digit()).len()..];
+    rest.split_at(rest.find(|it| !matches!(it, '0'..='9' | ':' | '.')).unwrap_or(rest.len()))
+}
+
+/// Whether what follows a time of day names no time zone but UTC.
+fn is_utc(rest: &str) -> bool {
+    let (words, offset) = rest.split_once(['+', '-']).unwrap_or((rest, ""));
+    let is_neutral = |word: &str| {
+        ["", "z", "utc", "gmt", "am", "pm", "ad", "bc"]
+            .iter()
+            .any(|it| word.eq_ignore_ascii_case(it))
+    };
+    words.split(|it: char| !it.is_alphabetic()).all(is_neutral)
+        && !offset.contains(|it| matches!(it, '1'..='9'))
+}
+
+fn has_member(kind: &str, name: &str) -> bool {
+    let quoted = format!("'{}'", name.replace('\\', "\\\\").replace('\'', "''"));
+    // The server may describe a type with `?` for each character of four bytes.
+    kind.contains(&quoted) || kind.contains(&quoted.replace(|it: char| it.len_utf8() == 4, "?"))
 }
 
 /// Appends a key's value as the server gets it.
@@ -69,10 +112,11 @@ pub fn check(table: &Table, precisions: &[Precision], rows: &[&Row]) -> Result<(
         for row in rows.iter().filter(|_| *precision != Precision::Exact) {
             bytes.clear();
             write_key(row.cell(column), &mut bytes);
-            if !precision.keeps(&String::from_utf8_lossy(&bytes)) {
+            if !precision.keeps(&bytes) {
                 return Err(Failure::Record(format!(
-                    "the key column {:?} would round or cut its value, and so mix it up with \
-                     another key: give the column a more exact type, or round the field",
+                    "the key column {:?} would round, cut or respell its value, or drop its time \
+                     zone, and so mix it up with another key: give the column a more exact type, \
+                     or convert the field",
                     table.columns[column]
                 )));
             }
@@ -97,11 +141,19 @@ mod tests {
             (Fraction(3), "01.03.2026 01:02:03.125", "2026-03-01T01:02:03.1251+01:00"),
             (Date, "2026-03-01T00:00:00Z", "2026-03-01T10:00:00Z"),
             (Date, "2026-03-11", "2026-03-01 00:00:01"),
+            (Date, "2026-03-01T00:00:00+00:00", "2026-03-01T00:00:00-08:00"),
+            (Zoneless(6), "2026-03-01T10:00:00.5Z", "2026-03-01T10:00:00+01"),
+            (Zoneless(6), "2026-03-01 10:00 PM", "2026-03-01 10:00 Europe/Paris"),
+            (Money(2), "$1,000.10", "$1.001"),
+            (Bytes(2), "é", "éa"),
+            (Binary(2), "a\0", "\0"),
+            (Members("enum('it''s','b')".into()), "it's", "B"),
+            (Members("set('a','b')".into()), "a,b", "3"),
             (Varying(2), "é ", "ab "),
             (Padded(3), "a  ", "a "),
         ] {
-            assert!(precision.keeps(kept), "{precision:?} {kept}");
-            assert!(!precision.keeps(lost), "{precision:?} {lost}");
+            assert!(precision.keeps(kept.as_bytes()), "{precision:?} {kept}");
+            assert!(!precision.keeps(lost.as_bytes()), "{precision:?} {lost}");
         }
     }
 }

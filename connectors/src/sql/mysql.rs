@@ -28,6 +28,9 @@ const ENGINE_WITHOUT_TRANSACTIONS: &str = "SELECT engine FROM information_schema
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND transactions <> 'YES'";
 const COLUMNS: &str = "SELECT column_name, column_type, extra FROM information_schema.columns \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?";
+/// This one also takes a column's name.
+const COLUMN_TYPE: &str = "SELECT column_type FROM information_schema.columns \
+    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND column_name = ?";
 /// The columns that a row must have, unless a trigger that this user cannot see fills them.
 const REQUIRED_COLUMNS: &str = "SELECT column_name FROM information_schema.columns \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND is_nullable = 'NO' \
@@ -289,8 +292,18 @@ async fn precisions(connection: &mut Conn, table: &Table) -> Result<Vec<Precisio
     }
     let query = format!("SELECT {} FROM {} LIMIT 0", MySql.key(table), MySql.name(table));
     let result = connection.query_iter(query).await.map_err(trouble)?;
-    let precisions = result.columns_ref().iter().map(precision).collect();
+    let columns = result.columns_ref().to_vec();
     result.drop_result().await.map_err(trouble)?;
+    let mut precisions = Vec::new();
+    for column in columns {
+        let mut kind = None;
+        if column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG) {
+            let (schema, name) = split_name(table);
+            let place = (schema, name, column.name_str().into_owned());
+            kind = connection.exec_first(COLUMN_TYPE, place).await.map_err(trouble)?;
+        }
+        precisions.push(kind.map_or_else(|| precision(&column), Precision::Members));
+    }
     Ok(precisions)
 }
 
@@ -299,8 +312,7 @@ fn precision(column: &Column) -> Precision {
     const BINARY_CHARSET: u16 = 63;
     /// The `decimals` of a floating-point column that was declared with none.
     const FLOATING: u8 = 31;
-    let is_text = column.character_set() != BINARY_CHARSET
-        && !column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG);
+    let is_text = column.character_set() != BINARY_CHARSET;
     // The length is in bytes of utf8mb4.
     let width = column.column_length() as usize / 4;
     match column.column_type() {
@@ -312,6 +324,7 @@ fn precision(column: &Column) -> Precision {
         MYSQL_TYPE_DATE => Precision::Date,
         MYSQL_TYPE_VAR_STRING if is_text => Precision::Varying(width),
         MYSQL_TYPE_STRING if is_text => Precision::Padded(width),
+        MYSQL_TYPE_STRING => Precision::Binary(column.column_length() as usize),
         kind if kind.is_numeric_type() => Precision::Decimals(column.decimals().into()),
         _ => Precision::Exact,
     }
@@ -339,13 +352,16 @@ fn trouble(error: Error) -> Trouble {
     const LOGIN: &[u16] = &[1130, 1820, 1862, 3118, 3159, 4151];
     /// Limits on connections and statements share the class of wrong names, and pass.
     const LIMITS: &[u16] = &[1203, 1226, 1461];
+    const UNFILLED_COLUMN: u16 = 1364;
     let told = match error {
         Error::Server(told) => told,
         Error::Io(error) => return broken(&error),
         other => return broken(&other),
     };
     let is_wrong = ["28", "3D", "42"].iter().any(|class| told.state.starts_with(class));
-    let refused = (is_wrong && !LIMITS.contains(&told.code)) || LOGIN.contains(&told.code);
+    let refused = (is_wrong && !LIMITS.contains(&told.code))
+        || LOGIN.contains(&told.code)
+        || told.code == UNFILLED_COLUMN;
     Trouble { cause: told.message, refused }
 }
 

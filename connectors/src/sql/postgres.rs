@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bigdecimal::{BigDecimal, ToPrimitive};
 use bytes::{BufMut, BytesMut};
 use storm_runtime::{ToValue, Value, ValueRef};
 use tokio_postgres::config::SslMode;
@@ -46,6 +47,12 @@ const CONSTRAINED_COLUMNS: &str = "SELECT attname::text FROM pg_depend \
     WHERE refobjid = $1::text::regclass AND objid IN ( \
     SELECT oid FROM pg_constraint WHERE conname = $2::text::name \
     UNION SELECT oid FROM pg_class WHERE relname = $2::text::name)";
+/// The deferrable unique constraints on just the columns that are the second parameter.
+const DEFERRABLE_KEYS: &str = "SELECT conname::text FROM pg_constraint, LATERAL ( \
+    SELECT array_agg(attname::text) AS covered FROM pg_attribute \
+    WHERE attrelid = conrelid AND attnum = ANY (conkey)) attributes \
+    WHERE conrelid = $1::text::regclass AND contype IN ('p', 'u') AND condeferrable \
+    AND covered @> $2::text[] AND covered <@ $2::text[]";
 
 pub struct Client {
     config: Config,
@@ -189,6 +196,13 @@ impl Connection {
         // Only a statement with values shows that a column is generated.
         self.client.prepare(&Postgres.upsert(table, 1, &[])).await.map_err(trouble)?;
         let name = Postgres.name(table);
+        let key: Vec<_> = table.key.iter().map(|&at| &table.columns[at]).collect();
+        if let Some(constraint) = self.names(DEFERRABLE_KEYS, &[&name, &key]).await?.first() {
+            return Err(Trouble::refused(format_args!(
+                "its constraint {constraint:?} is DEFERRABLE, which no upsert can use: \
+                 create it again without that"
+            )));
+        }
         let first_unwritten =
             |columns: Vec<String>| columns.into_iter().find(|it| !table.columns.contains(it));
         if let Some(column) = first_unwritten(self.names(REQUIRED_COLUMNS, &[&name]).await?) {
@@ -220,7 +234,13 @@ impl Connection {
             self.types = shape.params().to_vec();
             self.prepared = None;
         }
-        Ok(shape.columns().iter().map(precision).collect())
+        let mut money_scale = 0;
+        if shape.columns().iter().any(|it| *it.type_() == Type::MONEY) {
+            // The server's locale decides it.
+            let row = self.client.query_one("SELECT scale(0::money::numeric)::int8", &[]).await;
+            money_scale = row.and_then(|row| row.try_get(0)).map_err(trouble)?;
+        }
+        Ok(shape.columns().iter().map(|column| precision(column, money_scale)).collect())
     }
 
     /// Ends the transaction only if it succeeds.
@@ -257,7 +277,7 @@ fn shuns_tls(error: &Error) -> bool {
     }
 }
 
-fn precision(column: &Column) -> Precision {
+fn precision(column: &Column, money_scale: i64) -> Precision {
     // The modifier of a number or a text is 4 more than what it stands for.
     let modifier = usize::try_from(column.type_modifier()).ok();
     match (column.type_(), modifier) {
@@ -267,9 +287,11 @@ fn precision(column: &Column) -> Precision {
         }
         (&Type::FLOAT4, _) => Precision::Single,
         (&Type::FLOAT8, _) => Precision::Double,
-        (&Type::TIMESTAMP | &Type::TIMESTAMPTZ | &Type::TIME | &Type::TIMETZ, digits) => {
-            Precision::Fraction(digits.unwrap_or(6))
-        }
+        (&Type::TIMESTAMPTZ | &Type::TIMETZ, digits) => Precision::Fraction(digits.unwrap_or(6)),
+        (&Type::TIMESTAMP | &Type::TIME, digits) => Precision::Zoneless(digits.unwrap_or(6)),
+        (&Type::MONEY, _) => Precision::Money(money_scale),
+        (&Type::NAME, _) => Precision::Bytes(63),
+        (&Type::CHAR, _) => Precision::Bytes(1),
         (&Type::DATE, _) => Precision::Date,
         (&Type::VARCHAR, Some(modifier)) => Precision::Varying(modifier.saturating_sub(4)),
         (&Type::BPCHAR, Some(modifier)) => Precision::Padded(modifier.saturating_sub(4)),
@@ -355,6 +377,10 @@ impl ToSql for Cell<'_> {
             ValueRef::Nested(_) if matches!(column.kind(), Kind::Array(_)) => {
                 write_array(&self.0.into(), &mut text);
             }
+            ValueRef::Decimal(_) if is_integer(column) => {
+                write_plain(self.0, &mut text);
+                text = whole_number(&text).map_or(text, |it| it.to_string().into_bytes());
+            }
             other => write_plain(other, &mut text),
         }
         out.put_slice(&text);
@@ -371,6 +397,20 @@ impl ToSql for Cell<'_> {
     }
 
     to_sql_checked!();
+}
+
+fn is_integer(column: &Type) -> bool {
+    match column.kind() {
+        Kind::Domain(base) => is_integer(base),
+        _ => matches!(*column, Type::INT2 | Type::INT4 | Type::INT8),
+    }
+}
+
+/// The integer that a decimal such as `7.0` or `1e3` stands for.
+fn whole_number(decimal: &[u8]) -> Option<i64> {
+    let number = BigDecimal::parse_bytes(decimal, 10)?.normalized();
+    // No integer column holds more digits, and a larger exponent would take long to write out.
+    (-18..=0).contains(&number.fractional_digit_count()).then(|| number.to_i64())?
 }
 
 fn write_array(value: &Value, out: &mut Vec<u8>) {

@@ -136,6 +136,19 @@ fn either_server(server: &Sql) {
 
 fn a_rounded_key_is_rejected(server: &Sql) {
     let time = if server.is_postgres { "timestamp(0)" } else { "datetime" };
+    let of_this_server = match server.is_postgres {
+        true => vec![
+            ("timestamp", json!("2026-03-01T10:00:00Z"), json!("2026-03-01T10:00:00+05:00")),
+            ("date", json!("2026-03-01"), json!("2026-03-01T00:00:00-08:00")),
+            ("money", json!(1.01), json!(1.011)),
+            ("name", json!("a".repeat(63)), json!("a".repeat(64))),
+        ],
+        false => vec![
+            ("enum('a', 'é')", json!("é"), json!("É")),
+            ("enum('a', 'b')", json!("a"), json!(1)),
+            ("binary(4)", json!("a"), json!("a\0")),
+        ],
+    };
     for (number, (kind, kept, other)) in [
         ("int", json!(1), json!(1.4)),
         ("decimal(5, 1)", json!("1.5"), json!("1.54")),
@@ -146,6 +159,7 @@ fn a_rounded_key_is_rejected(server: &Sql) {
         ("varchar(2)", json!("ab"), json!("ab ")),
     ]
     .into_iter()
+    .chain(of_this_server)
     .enumerate()
     {
         let table = format!("rounded{number}");
@@ -155,6 +169,10 @@ fn a_rounded_key_is_rejected(server: &Sql) {
         assert!(matches!(&rejected[..], [one] if one.contains(r#""v":2"#)), "{kind} {rejected:?}");
         assert_eq!(server.query(&format!("SELECT v FROM {table}")), ["1"], "{kind}");
     }
+    server.query("CREATE TABLE whole (k int PRIMARY KEY, v bigint)");
+    let [seven, thousand] = ["7.0", "1e3"].map(|it| Value::Decimal(it.parse().unwrap()));
+    sink(options(server, "whole", &["k"])).execute((seven, thousand));
+    assert_eq!(rows(server, "whole"), ["7|1000"]);
     server.query("CREATE TABLE versions (k varchar(9) PRIMARY KEY, v int)");
     write(options(server, "versions", &["k"]), json!([["1.0", 1], ["1", 2]]));
     assert_eq!(rows(server, "versions"), ["1|2", "1.0|1"]);
@@ -335,6 +353,9 @@ fn postgres_keeps_inexact_keys_apart(server: &Sql) {
 }
 
 fn postgres_checks_find_what_would_stop_a_run(server: &Sql) {
+    server.query("CREATE TABLE deferred (k int PRIMARY KEY DEFERRABLE, v int UNIQUE)");
+    refuses(server, &options(server, "deferred", &["k"]), "DEFERRABLE");
+    check(server, &options(server, "deferred", &["v"])).unwrap();
     server.query("CREATE TABLE numbered (k int GENERATED ALWAYS AS IDENTITY, v int)");
     refuses(server, &options(server, "numbered", &[]), "identity");
     server.administer(&format!(
