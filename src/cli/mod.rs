@@ -179,7 +179,7 @@ fn report(error: &anyhow::Error) -> ExitCode {
             redactor.add_password(value.trim());
         }
     }
-    let text = redactor.redact(&format!("{error:#}"));
+    let text = redactor.redact_problem(&format!("{error:#}"));
     // A rendered diagnostic brings its own prefix.
     let is_rendered = text.starts_with("error") || text.starts_with("warning");
     output::note(&if is_rendered { text } else { format!("error: {text}") });

@@ -34,8 +34,7 @@ pub fn set(
     for (name, value) in std::env::vars_os() {
         let text = name.to_string_lossy();
         // Any variable of the node can serve another topology as a secret.
-        let is_password =
-            passwords::is_named(&text) || !passwords::in_text(&value.to_string_lossy()).is_empty();
+        let is_password = passwords::is_in_variable(&text, &value.to_string_lossy());
         if holds_token(value.as_bytes()) || (is_password && !secrets.has_read(&text)) {
             command.env_remove(name);
         }

@@ -67,6 +67,7 @@ fn no_complaint_about_a_file_or_a_flag_quotes_a_password() {
     for faulty in [
         "bolts: [{ id: b, kind: sql, input: lines, with: { url: 'postgres://a:Medlar/1@db/x' } }]",
         "bolts: [{ id: b, kind: redis, input: lines, with: { password: Medlar1, oops: 1 } }]",
+        "bolts: [{ id: b, kind: redis, input: lines, with: { passwrd: Medlar1 } }]",
         "config:\n  db.password: Medlar1: x",
         "config:\n  db.password: \"Medlar1",
         "config: { db.password: tiger,Medlar1 }",
@@ -97,6 +98,7 @@ fn a_command_that_would_show_a_password_is_refused_with_the_way_to_pass_it() {
         "[tool, '${db.url}']",
         "[tool, --password, Medlar3]",
         "[tool, --token=Medlar4]",
+        "[tool, --token, line]",
     ] {
         let bolt = "id: b, kind: shell, input: lines";
         let shell = format!("bolts: [{{ {bolt}, with: {{ command: {command} }} }}]");
@@ -140,6 +142,7 @@ spouts: [{ id: lines, kind: shell, outputs: [n], with: { command: [sh, -c, 'env 
         ("STORM_SECRET_DB_PASSWORD", "Medlar1"),
         ("STORM_SECRET_OTHER", "Medlar2"),
         ("PGPASSWORD", "Medlar3"),
+        ("SSHPASS", "Medlar5"),
         ("DATABASE_URL", "postgres://app:Medlar4@db/shop"),
     ];
     let mut cluster = Cluster::empty();

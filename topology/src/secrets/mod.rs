@@ -26,6 +26,7 @@ pub const DIR_ENV: &str = "STORM_SECRETS_DIR";
 pub const VARIABLE_PREFIX: &str = "STORM_SECRET_";
 /// What is shown in the place of a secret or a password.
 pub const MASK: &str = "***";
+const SHOWS_PASSWORD: &str = "a password, and every user of a machine can read a command line";
 const OPENING: &str = "${secret:";
 const USE_ENV: &str = "pass it in `env`, as in `env: { PASSWORD: \"${secret:NAME}\" }`, and let the \
     program read that variable";
@@ -239,14 +240,10 @@ pub(crate) fn check(spec: &TopologySpec, problems: &mut Problems) {
 
 /// Why `command` must not be run, if it would put a secret or a password in the process list.
 pub fn exposure(command: &[String]) -> Option<String> {
-    let what = if command.iter().any(|word| word.contains(OPENING)) {
-        "a secret"
-    } else if !passwords::in_command(command).is_empty() {
-        "a password"
-    } else {
-        return None;
-    };
-    Some(format!("has {what}, and every user of a machine can read a command line"))
+    if command.iter().any(|word| word.contains(OPENING)) {
+        return Some("has a secret, and every user of a machine can read a command line".into());
+    }
+    (!passwords::in_command(command).is_empty()).then(|| format!("has {SHOWS_PASSWORD}"))
 }
 
 /// The [`exposure`] of a built-in's option `command`, which is a list or a single word.

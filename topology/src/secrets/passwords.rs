@@ -41,11 +41,24 @@ const ENDINGS: &[&[&str]] = &[
     &["private", "key"],
     &["pw"],
     &["pwd"],
+    &["sentry", "dsn"],
     &["signing", "key"],
     &["subscription", "key"],
     &["token"],
     &["x", "key"],
 ];
+/// These words run together with `pass` or `token`, as in `dbpass`. A `bypass` is no password.
+const OWNERS: &str = "access admin api auth db ftp key ldap mail my mysql pg proxy redis require \
+    root smtp sql ssh store user";
+/// The `key` of these services is a password. Most other keys sort or group records.
+const SERVICES: &str = "anthropic datadog mailgun openai sendgrid stripe twilio";
+/// A flag that starts with one of these words takes no password, just as `--no-password` does not.
+const SWITCHES: &str = "ask disable prompt skip use";
+/// These values choose how to log in.
+const MODES: &str = "anonymous auto aws basic bearer default digest disabled enabled env gssapi \
+    iam jwt kerberos ldap mtls ntlm oauth oauth2 oidc optional password plain required sasl scram \
+    ssl tls token";
+const FILE_EXTENSIONS: &str = "cfg conf env ini json key p12 pem properties toml txt xml yaml yml";
 /// A name that ends in one of these words says where a password is, or how it is used.
 const ABOUT: &[&str] = &[
     "column",
@@ -71,10 +84,15 @@ const ABOUT: &[&str] = &[
     "user",
     "username",
 ];
+/// These programs take a password after a short flag, or end the flags of `sshpass`.
+const CLIENTS: &str = "curl mariadb mariadb-admin mariadb-dump mysql mysqladmin mysqldump \
+    mysqlimport redis-cli rsync scp sftp ssh sshpass";
 /// The options that hold scripts, expressions or the names of fields. A field may be called `token`.
 const CODE: &[&str] = &["aggregates", "columns", "command", "set", "types", "until", "when"];
 /// A shorter password is masked only under its name, since any text may hold its few characters.
 const MIN_BYTES: usize = 4;
+/// A key that a service has made up is at least this long, and a user's name is seldom so.
+const MIN_KEY_BYTES: usize = 20;
 /// No name is longer, and the search for one must not take longer than reading its text.
 const MAX_NAME_BYTES: usize = 100;
 
@@ -82,11 +100,53 @@ const MAX_NAME_BYTES: usize = 100;
 pub fn is_named(name: &str) -> bool {
     let words = words_of(name);
     let words: Vec<&str> = words.split_whitespace().collect();
-    // A shell keeps its working folder in `PWD`, and `--no-password` takes no value.
-    let is_exempt = name == "PWD" || words.first() == Some(&"no");
-    let has_word = words.iter().any(|word| WORDS.iter().any(|ending| word.ends_with(ending)));
+    let is_switch =
+        |first: &&str| *first == "no" || (name.starts_with("--") && lists(SWITCHES, first));
+    // A shell keeps its working folder in `PWD`.
+    let is_exempt = name == "PWD" || words.first().is_some_and(is_switch);
+    let has_word = words.iter().any(|word| {
+        let is_mistyped = strsim::osa_distance(word, "password") == 1;
+        is_mistyped || WORDS.iter().any(|ending| word.ends_with(ending))
+    });
+    let has_ending = match words[..] {
+        [.., service, "key"] if lists(SERVICES, service) => true,
+        [.., last] if is_run_together(last) => true,
+        _ => ENDINGS.iter().any(|ending| words.ends_with(ending)),
+    };
     let is_about = words.last().is_some_and(|last| ABOUT.contains(last));
-    !is_exempt && !is_about && (has_word || ENDINGS.iter().any(|ending| words.ends_with(ending)))
+    !is_exempt && !is_about && (has_word || has_ending)
+}
+
+fn lists(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed.eq_ignore_ascii_case(word))
+}
+
+fn is_run_together(word: &str) -> bool {
+    let owner = ["pass", "pw", "pwd", "token"].iter().find_map(|end| word.strip_suffix(end));
+    owner.is_some_and(|owner| lists(OWNERS, owner))
+}
+
+/// Whether `value` is a password under this name, and not a switch, a mode or the name of a file,
+/// as in `--auth none` and `--credentials creds.json`.
+pub(crate) fn is_password(name: &str, value: &str) -> bool {
+    let is_path = value.starts_with(['/', '.', '~'])
+        && value.contains('/')
+        && !value.contains(|it: char| it.is_ascii_uppercase());
+    let has_extension = value.rsplit_once('.').is_some_and(|(_, it)| lists(FILE_EXTENSIONS, it));
+    // What is called a password outright may be any word.
+    let is_outright = ["pass", "pw"].iter().any(|it| name.to_lowercase().contains(it));
+    let is_choice = !is_outright && (is_path || has_extension || lists(MODES, value));
+    is_named(name) && !is_choice && !lists("true false yes no on off none null 0 1", value)
+}
+
+/// Whether an environment variable is a password or holds one.
+pub fn is_in_variable(name: &str, value: &str) -> bool {
+    let kinds = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
+    let looks_random = value.len() >= MIN_KEY_BYTES
+        && !value.contains(['/', '.', ' ', ',', ':'])
+        && kinds.iter().all(|is_of_kind| value.as_bytes().iter().any(is_of_kind));
+    let is_key = name.ends_with("_KEY") && !name.contains("PUB") && looks_random;
+    is_key || is_password(name, value) || !in_text(value).is_empty()
 }
 
 /// The words of `db.password`, `DB_PASSWORD` or `dbPassword`, in lower case with spaces between.
@@ -103,11 +163,53 @@ fn words_of(name: &str) -> String {
     words
 }
 
-/// Where a text has passwords: in URLs, and in pairs such as `password=tiger`.
+/// Where a text has passwords: in addresses, headers, JSON, and pairs such as `password=tiger`.
 fn places_in_text(text: &str) -> Vec<Range<usize>> {
     let mut places = places_in_urls(text);
     places.extend(places_after(text, "=", |rest| rest.find([' ', '\t', '\n', '&', ';'])));
+    let is_in_json = |place: &Range<usize>| {
+        let before = text[..place.start].trim_end_matches(['"', '\'']).trim_end();
+        before.trim_end_matches(':').trim_end().ends_with(['"', '\''])
+    };
+    // A value with no quotes is a password only if it is a number.
+    let values = places_after(text, ":", |rest| rest.find(|it: char| !it.is_ascii_digit()));
+    places.extend(values.into_iter().filter(is_in_json));
+    let words = text.split_whitespace().filter_map(in_login);
+    places.extend(words.chain(in_headers(text)).map(|part| {
+        let start = part.as_ptr().addr() - text.as_ptr().addr();
+        start..start + part.len()
+    }));
     places
+}
+
+/// The password of Go's `app:tiger@tcp(host)/db`, or of `jdbc:oracle:thin:scott/tiger@host`.
+fn in_login(word: &str) -> Option<&str> {
+    let (login, host) = word.rsplit_once('@').filter(|(login, _)| !login.contains("://"))?;
+    let (_, password) = match login.split_once("jdbc:oracle:") {
+        Some((_, login)) => login.split_once('/')?,
+        None if ["tcp(", "unix(", "("].iter().any(|it| host.starts_with(it)) => {
+            login.split_once(':')?
+        }
+        None => return None,
+    };
+    Some(password)
+}
+
+/// The values of headers such as `Authorization: Bearer tiger` and `X-Api-Key: tiger`.
+fn in_headers(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\n', '"', '\'']).filter_map(|line| {
+        let Some((before, value)) = line.split_once(':') else {
+            return line.strip_prefix("Bearer ").filter(|token| !token.contains(' '));
+        };
+        let name = before.rsplit([' ', '=']).next()?;
+        let is_header = lists("authorization cookie", name)
+            || (name.contains('-') && name.starts_with(|it: char| it.is_ascii_uppercase()))
+            || name.starts_with("x-");
+        let value = value.trim();
+        let (scheme, token) = value.split_once(' ').unwrap_or((value, ""));
+        let value = if lists("basic bearer token", scheme) { token } else { value };
+        (is_header && !value.is_empty() && is_password(name, value)).then_some(value)
+    })
 }
 
 /// Where a line of YAML or JSON has passwords, although it may not parse.
@@ -122,7 +224,7 @@ pub(crate) fn places_in_line(line: &str) -> Vec<Range<usize>> {
         let flag = line[start..].split([' ', ',', '"', '\'', '=']).next().unwrap_or_default();
         let value = line[start + flag.len()..].trim_start_matches([' ', ',', '"', '\'']);
         let length = value.find([' ', ',', '"', '\'', ']']).unwrap_or(value.len());
-        if is_named(flag) && !value.starts_with('=') {
+        if is_password(flag, &value[..length]) && !value.starts_with('=') {
             places.push(line.len() - value.len()..line.len() - value.len() + length);
         }
     }
@@ -139,19 +241,29 @@ fn places_after(text: &str, mark: &str, end: impl Fn(&str) -> Option<usize>) -> 
         let length = before.bytes().rev().take(MAX_NAME_BYTES).take_while(is_in_name).count();
         let (before, name) = before.split_at(before.len() - length);
         // ODBC spells a password's name as `PWD`.
-        let is_password = (name == "PWD" || is_named(name)) && !before.ends_with("${");
-        if !is_password || places.last().is_some_and(|last| at < last.end) {
+        let name = if name == "PWD" { "pwd" } else { name };
+        let is_placeholder = before.ends_with("${");
+        if !is_named(name) || is_placeholder || places.last().is_some_and(|last| at < last.end) {
             continue;
         }
         let rest = text[at + mark.len()..].trim_start_matches(' ');
         let (value, length) = match rest.chars().next() {
-            Some(quote @ ('"' | '\'')) => (&rest[1..], rest[1..].find(quote)),
+            Some(quote @ ('"' | '\'')) => (&rest[1..], closing(&rest[1..], quote)),
             _ => (rest, end(rest)),
         };
         let start = text.len() - value.len();
-        places.push(start..start + length.unwrap_or(value.len()));
+        let value = &value[..length.unwrap_or(value.len())];
+        if is_password(name, value) {
+            places.push(start..start + value.len());
+        }
     }
     places
+}
+
+/// Where the first `quote` is that no backslash escapes.
+fn closing(text: &str, quote: char) -> Option<usize> {
+    let is_escaped = |at: usize| (at - text[..at].trim_end_matches('\\').len()) % 2 == 1;
+    text.match_indices(quote).map(|(at, _)| at).find(|&at| !is_escaped(at))
 }
 
 /// A password that should have been escaped may hold `/`, `#` or `@`, so it ends at the last `@`.
@@ -170,6 +282,13 @@ fn places_in_urls(text: &str) -> Vec<Range<usize>> {
             if !(is_web && after_digits.starts_with(['/', '?'])) {
                 places.push(start + colon + 1..start + end);
             }
+        }
+        // A web address may have a key in the place of a user's name.
+        let user = url.find(|it: char| !it.is_ascii_alphanumeric() && !"_-".contains(it));
+        if let Some(end @ MIN_KEY_BYTES..) =
+            user.filter(|&end| is_web && url[end..].starts_with('@'))
+        {
+            places.push(start..start + end);
         }
         is_web = piece.ends_with("http://") || piece.ends_with("https://");
         start += piece.len();
@@ -199,23 +318,51 @@ pub(crate) fn is_telling(password: &str) -> bool {
 /// assignments are no passwords.
 pub fn in_command(command: &[String]) -> Vec<&str> {
     let mut found = Vec::new();
-    let mut follows_flag = false;
+    let mut client = "";
+    let mut previous = "";
     for argument in command {
+        found.extend(in_headers(argument));
         for word in argument.split_whitespace() {
             let is_variable = word.starts_with(|first: char| first.is_ascii_uppercase());
             let may_be_pair = word == argument || word.starts_with('-') || is_variable;
-            let has_url = word.contains("://");
             let word = word.trim_matches(['"', '\'']);
-            if follows_flag && !word.starts_with('-') {
+            let follows_flag = previous.starts_with("--") && !previous.contains('=');
+            if follows_flag && !word.starts_with('-') && is_password(previous, word) {
                 found.push(word);
-            } else if may_be_pair || has_url {
+            } else if may_be_pair || word.contains("://") || word.contains('@') {
                 found.extend(in_text(word));
             }
-            follows_flag = word.starts_with("--") && !word.contains('=') && is_named(word);
+            found.extend(for_client(client, previous, word).map(|it| it.trim_matches(['"', '\''])));
+            let program = word.rsplit('/').next().unwrap_or_default();
+            if lists(CLIENTS, program) && !follows_flag {
+                client = program;
+            } else if word.ends_with([';', '|', '&']) {
+                client = "";
+            }
+            previous = word;
         }
     }
     found.retain(|it| is_telling(it) && !it.contains('$') && !it.starts_with(['{', '%']));
     found
+}
+
+/// The password in `word`, where one of the [`CLIENTS`] has a flag of its own for it.
+fn for_client<'a>(client: &str, previous: &str, word: &'a str) -> Option<&'a str> {
+    let value_of = |flag| if previous == flag { Some(word) } else { word.strip_prefix(flag) };
+    match client {
+        "curl" => {
+            let login = ["-u", "-U", "--user", "--proxy-user"].into_iter().find_map(value_of)?;
+            let is_agent = word.starts_with("--user-agent");
+            login.split_once(':').filter(|_| !is_agent).map(|(_, password)| password)
+        }
+        "redis-cli" => value_of("-a"),
+        "sshpass" => value_of("-p"),
+        // After a lone `-p` comes the name of a database.
+        _ if client.starts_with("mysql") || client.starts_with("mariadb") => {
+            word.strip_prefix("-p")
+        }
+        _ => None,
+    }
 }
 
 /// Calls `visit` with each text and number in `value`, and with whether it is a password as a whole.
@@ -321,10 +468,12 @@ mod tests {
     #[test]
     fn a_name_is_a_passwords_however_it_is_spelled() {
         let passwords = "db.password PGPASSWORD dbPass DB_PASSWORD_2 ENV-PW --api-key X-Api-Key \
-            Authorization client_secret AWS_SECRET_ACCESS_KEY GITHUB_TOKEN sasl.jaas.config db.pwd";
+            Authorization client_secret AWS_SECRET_ACCESS_KEY GITHUB_TOKEN sasl.jaas.config db.pwd \
+            dbpass SSHPASS STRIPE_KEY SENTRY_DSN passwrd";
         passwords.split_whitespace().for_each(|name| assert!(is_named(name), "{name}"));
         let others = "key topology.key.groups PWD OLDPWD tokenizer max.tokens api.token.url bypass \
-            --password-file --no-password SSH_AUTH_SOCK secretary passengers author";
+            --password-file --no-password SSH_AUTH_SOCK secretary passengers author passport \
+            SORT_KEY lowpass --use-default-credentials";
         others.split_whitespace().for_each(|name| assert!(!is_named(name), "{name}"));
     }
 
@@ -343,6 +492,15 @@ mod tests {
             (json!("https://h/?api_key=k3y&n=1"), json!("https://h/?api_key=***&n=1")),
             (json!("host=h password='x y' port=1"), json!("host=h password='***' port=1")),
             (json!("Uid=app;PWD=tiger;"), json!("Uid=app;PWD=***;")),
+            (json!(r#"{"n":"u","password":"a\"b"}"#), json!(r#"{"n":"u","password":"***"}"#)),
+            (json!(r#"{"pw": 4711, "auth": true}"#), json!(r#"{"pw": ***, "auth": true}"#)),
+            (json!("app:ti@ger@tcp(h:3306)/db"), json!("app:***@tcp(h:3306)/db")),
+            (json!("jdbc:oracle:thin:scott/tiger@h"), json!("jdbc:oracle:thin:scott/***@h")),
+            (json!("jdbc:oracle:thin:@//h:1521/x"), json!("jdbc:oracle:thin:@//h:1521/x")),
+            (json!("Authorization: Bearer tiger"), json!("Authorization: Bearer ***")),
+            (json!("https://0123456789abcdef0123@h/1"), json!("https://***@h/1")),
+            (json!("https://ann@h/?auth=none"), json!("https://ann@h/?auth=none")),
+            (json!("auth:8080"), json!("auth:8080")),
             (json!("-----BEGIN PRIVATE KEY-----\nAAAA"), json!("***")),
             (json!("é=ü://ö:@ password="), json!("é=ü://ö:@ password=")),
         ] {
@@ -370,5 +528,35 @@ mod tests {
         assert_eq!(found(&["sh", "-c", "tool --password \"$PW\" db://app:$PW@h"]), "");
         assert_eq!(found(&["python3", "-c", "token = read(); connect(password=token)"]), "");
         assert_eq!(found(&["tool", "--password-file", "/run/pw", "--token", "--quiet"]), "");
+        for command in [
+            &["/usr/bin/mysql", "-uroot", "-ptiger"][..],
+            &["curl", "-u", "app:tiger"],
+            &["sh", "-c", "curl -H 'Authorization: Bearer tiger' host"],
+            &["sshpass", "-p", "tiger", "ssh", "-p", "2222"],
+        ] {
+            assert_eq!(found(command), "tiger", "{command:?}");
+        }
+        for command in [
+            &["tool", "--auth", "none", "--auth=kerberos", "--credentials", "creds.json"][..],
+            &["tool", "--use-default-credentials", "true", "-u", "1000:1000", "-port"],
+            &["sh", "-c", "mysql -p shop && mkdir -pvvvv out"],
+            &["sh", "-c", "curl -u app:$PW -H \"Authorization: Bearer $TOKEN\" host"],
+            &["python3", "-c", "send('Authorization: Bearer ' + token)"],
+        ] {
+            assert_eq!(found(command), "", "{command:?}");
+        }
+    }
+
+    #[test]
+    fn a_variable_that_chooses_a_mode_or_names_a_file_holds_no_password() {
+        for (name, value, holds_one) in [
+            ("MAPS_KEY", "AIzaSy0123456789abcdefgh", true),
+            ("DB_PASSWORD", "default", true),
+            ("PARTITION_KEY", "customer_id_and_region_2", false),
+            ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/Google/app.json", false),
+            ("KAFKA_AUTH", "none", false),
+        ] {
+            assert_eq!(is_in_variable(name, value), holds_one, "{name}");
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::MASK;
+use super::{MASK, SHOWS_PASSWORD};
 
 /// This much of a value's start gives it away, whatever has become of the rest.
 const TELLING_BYTES: usize = 16;
@@ -74,6 +74,11 @@ impl Redactor {
         let mut done = Vec::with_capacity(text.len());
         self.mask(text.as_bytes(), text.len(), &mut done);
         String::from_utf8(done).unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into())
+    }
+
+    /// Leaves the refusal of a password readable, although that password may be one of its words.
+    pub fn redact_problem(&self, text: &str) -> String {
+        Vec::from_iter(text.split(SHOWS_PASSWORD).map(|it| self.redact(it))).join(SHOWS_PASSWORD)
     }
 
     /// Whether a program's argument shows a value, and not merely as a part of a longer name.

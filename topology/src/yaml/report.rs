@@ -60,7 +60,7 @@ impl Diagnostic {
     }
 
     pub(super) fn redacted(self, redactor: &Redactor) -> Self {
-        let cause = redactor.redact(&self.cause);
+        let cause = redactor.redact_problem(&self.cause);
         Self { cause, suggestion: redactor.redact(&self.suggestion), ..self }
     }
 }

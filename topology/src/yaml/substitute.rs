@@ -145,7 +145,7 @@ impl<'a> Substitution<'a> {
         filled.text.push_str(&text);
         filled.padding = padding;
         let bare = &text[..text.len() - padding];
-        let is_password = passwords::is_named(key.trim_start_matches(VARIABLE));
+        let is_password = passwords::is_password(key.trim_start_matches(VARIABLE), bare);
         let found = passwords::in_text(bare).into_iter().chain(is_password.then_some(bare));
         self.passwords.extend(found.filter(|it| passwords::is_telling(it)).map(String::from));
         if usage == Usage::Command && is_password && !bare.is_empty() {
