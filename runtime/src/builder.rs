@@ -209,6 +209,12 @@ pub fn overwrites(bolt: BoltDeclarer<'_>, how: Option<Overwrites>) -> BoltDeclar
     bolt
 }
 
+/// Says whether a spout that starts with no position passes over what its source holds by then.
+pub fn skips_backlog(spout: SpoutDeclarer<'_>, skips: bool) -> SpoutDeclarer<'_> {
+    spout.0.last().state.skips_backlog = skips;
+    spout
+}
+
 /// What the declaration of a component says of its state.
 pub fn state_traits_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::StateTraits {
     topology.spec.component(id).map(|declared| declared.state.clone()).unwrap_or_default()

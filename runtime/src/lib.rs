@@ -110,7 +110,7 @@ pub mod internal {
     pub use storm_topology::protocol::OUTPUT_DIR_ENV;
     pub use storm_topology::spec::{InputOrder, Overwrites};
 
-    pub use crate::builder::{keeps_of, overwrites, state_traits_of, with_spec};
+    pub use crate::builder::{keeps_of, overwrites, skips_backlog, state_traits_of, with_spec};
     pub use crate::context::{can_resume, is_local_run};
     pub use crate::net::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::net::owner::{check_caller, check_listener};

@@ -4,9 +4,9 @@ use storm_runtime::TopologyBuilder;
 use storm_runtime::internal::{keeps_of, state_traits_of};
 use storm_topology::problem::{Path, Problem};
 use storm_topology::spec::{ComponentSpec, Guarantee, TopologySpec};
-use storm_topology::state::Shape;
+use storm_topology::state::{KIND, Shape};
 
-use super::types::Typed;
+use super::types::{Typed, fill_key_types};
 use super::{flux, kinds, time_uses};
 
 pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
@@ -43,7 +43,7 @@ pub fn describe_state(
     if let Some(builtin) = &component.builtin
         && (!component.keeps.is_empty() || component.state.is_sink)
     {
-        component.state.options.insert("kind".into(), builtin.kind.clone());
+        component.state.options.insert(KIND.into(), builtin.kind.clone());
     }
     Ok(())
 }
@@ -60,5 +60,6 @@ pub fn shape_of(spec: &TopologySpec) -> Shape {
             *component = described;
         }
     }
+    fill_key_types(&mut spec);
     Shape::of(&spec)
 }

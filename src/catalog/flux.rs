@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_connectors::kind::{Emits, Fault, Input, Kind, Place, Reads, Rows};
-use storm_runtime::{Bolt, Collector, Keeps, Result, State, TopologyBuilder, Tuple};
+use storm_runtime::{Bolt, Collector, Keeps, Result, State, TopologyBuilder, Tuple, ValueRef};
 use storm_topology::spec::{ComponentSpec, Grouping};
 
 const RUNNING_COUNT: &str = "running-count";
@@ -97,7 +97,7 @@ impl Bolt for RunningCount {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let word: &str = input.get(0)?;
+        let word: ValueRef<'_> = input.get(0)?;
         let count = out.state(COUNTS).update(input, |count| {
             *count += 1;
             *count

@@ -106,7 +106,11 @@ impl Catalog for Builtins {
     fn fill_outputs(&self, spec: &mut TopologySpec) -> Vec<Problem> {
         let problems = outputs::fill(spec);
         event_time::fill(spec);
-        [problems, corrections::fill(spec), key_order::fill(spec)].concat()
+        let problems = [problems, corrections::fill(spec), key_order::fill(spec)].concat();
+        if problems.is_empty() {
+            types::fill_key_types(spec);
+        }
+        problems
     }
 
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems {

@@ -3,9 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use storm_connectors::kind::{Emits, Files, Kind, Place, Types, Use, Uses};
+use storm_connectors::kind::{Emits, Files, Kind, Place, Type, Types, Use, Uses};
 use storm_topology::problem::{Path, Problem};
-use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, InputOrder, TopologySpec};
+use storm_topology::spec::{
+    ComponentSpec, DEFAULT_STREAM, Grouping, Input, InputOrder, TopologySpec,
+};
 use storm_topology::validate::MAX_STREAMS;
 
 use super::{kinds, outputs};
@@ -49,6 +51,19 @@ impl<'a> Typed<'a> {
             }
         }
         typed
+    }
+
+    /// How the values of a bolt's key are read, once for each way that its inputs have.
+    fn key_types(&self, bolt: &ComponentSpec) -> Vec<String> {
+        let of_input = |input: &Input| {
+            let types = self.emitted.get(&*input.component);
+            let types = types.filter(|_| input.stream == DEFAULT_STREAM);
+            let fields = bolt.key_fields(input).iter();
+            let names = fields.map(|field| key_type(types.and_then(|it| it.get(field))));
+            names.collect::<Vec<_>>().join(", ")
+        };
+        let inputs = bolt.inputs.iter().take(MAX_STREAMS).filter(|it| it.grouping != Grouping::All);
+        Vec::from_iter(inputs.map(of_input).collect::<BTreeSet<_>>())
     }
 
     /// Tells a kind what later bolts do with its outputs, and returns the uses of its inputs.
@@ -98,6 +113,31 @@ impl<'a> Typed<'a> {
                 .filter_map(|(name, own)| Some((name, *types.get(&own)?)))
                 .collect(),
         )
+    }
+}
+
+/// Records the types of each built-in's key, since `007` is one key as text and another as a number.
+pub fn fill_key_types(spec: &mut TopologySpec) {
+    let is_keyed = |it: &ComponentSpec| it.builtin.is_some() && !it.keeps.keyed.is_empty();
+    if !spec.components.iter().any(is_keyed) {
+        return;
+    }
+    let typed = Typed::new(spec);
+    let all = spec.components.iter().map(|it| is_keyed(it).then(|| typed.key_types(it)));
+    let all: Vec<_> = all.collect();
+    drop(typed);
+    for (component, key_types) in spec.components.iter_mut().zip(all) {
+        component.state.key_types = key_types;
+    }
+}
+
+/// Types that make the same key of a value have one name. Checkpoints store it, so it must not change.
+fn key_type(known: Option<&Type>) -> &'static str {
+    match known {
+        Some(Type::Integer | Type::Fraction | Type::Number) => "number",
+        Some(Type::Timestamp) => "timestamp",
+        Some(Type::Boolean) => "boolean",
+        _ => "text",
     }
 }
 

@@ -17,6 +17,9 @@ pub const UNPUBLISHED: &str = "__unpublished";
 /// The name by which a [`DropRequest`] refers to a component's entries.
 pub const ENTRIES: &str = "entries";
 
+/// The name under which a built-in's kind is among its [`StateTraits::options`].
+pub const KIND: &str = "kind";
+
 /// The config key that holds a [`DropRequest`].
 const DROP_REQUEST: &str = "topology.state.drop.request";
 
@@ -62,6 +65,12 @@ pub struct StateTraits {
     pub is_sink: bool,
     /// Whether a spout that starts with no position sends again all that it has ever sent.
     pub rereads: bool,
+    /// Whether a spout that starts with no position passes over all that its source holds by then.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_backlog: bool,
+    /// The types of a built-in's key, once for each way in which its inputs declare them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_types: Option<Vec<String>>,
 }
 
 impl StateTraits {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use storm_runtime::internal::skips_backlog;
 use storm_runtime::{Result, SpoutDeclarer, TopologyBuilder};
 
 use super::input::Input;
@@ -133,9 +134,10 @@ impl FileSpoutOptions {
             Ok(()) => add_spout(self, topology, id, FileSpout::new)?,
             Err(_) => add_spout(self, topology, id, Forgetful::new)?,
         };
-        // A file that is followed may have been rotated away since it was read.
-        let is_one_way = self.is_stdin() || (self.follow && self.resume);
-        let spout = spout.rereads(!is_one_way);
+        // A file that is followed may have been rotated away, and one of a pattern removed.
+        let may_lose_files = self.follow || super::paths::has_wildcard(&self.path);
+        let is_one_way = self.is_stdin() || (may_lose_files && self.resume);
+        let spout = skips_backlog(spout.rereads(!is_one_way), self.start == FileStart::Latest);
         Ok(if self.format == FileFormat::Lines { spout.outputs(["line"]) } else { spout })
     }
 

@@ -25,12 +25,16 @@ pub struct Paths {
     pattern: Option<Pattern>,
 }
 
+pub fn has_wildcard(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| text.contains(['*', '?', '[']))
+}
+
 impl Paths {
     pub fn new(resources: &Path, path: &Path) -> Self {
         let folder = if path.is_relative() { resources.into() } else { PathBuf::new() };
         let written: PathBuf = path.components().filter(|it| it.as_os_str() != ".").collect();
         // A file may well be called `report [1].csv`.
-        let text = written.to_str().filter(|text| text.contains(['*', '?', '[']));
+        let text = written.to_str().filter(|_| has_wildcard(path));
         let text = text.filter(|_| !folder.join(path).exists());
         Self { pattern: text.and_then(|text| Pattern::new(text).ok()), folder, written }
     }

@@ -7,6 +7,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use storm_runtime::internal::Overwrites;
+use storm_runtime::internal::skips_backlog;
 use storm_runtime::{
     BoltDeclarer, Guarantee, Result, SpoutDeclarer, Timestamp, TopologyBuilder, TwoPhase,
 };
@@ -190,8 +191,10 @@ impl KafkaSpoutOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
-        let rereads = matches!(self.start, KafkaStart::Earliest | KafkaStart::Time(_));
-        let spout = add_spout(self, topology, id, KafkaSpout::new)?.rereads(rereads);
+        // It never counts as rereading, since retention may have deleted what it has read.
+        let spout = add_spout(self, topology, id, KafkaSpout::new)?;
+        let may_skip = matches!(self.start, KafkaStart::Latest | KafkaStart::CommittedOrLatest);
+        let spout = skips_backlog(spout, may_skip);
         Ok(match self.format {
             KafkaFormat::Json => spout,
             _ => spout.outputs(DEFAULT_OUTPUTS.iter().copied()),

@@ -69,7 +69,6 @@ impl AlertOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        let spelling = |source: &str| source.split_whitespace().collect::<Vec<_>>().join(" ");
         Ok(add_bolt(self, topology, id, Alert::new)?
             .state_depends_on("when", spelling(&self.when))
             .state_depends_on("until", spelling(self.until.as_deref().unwrap_or(NONE)))
@@ -82,6 +81,35 @@ impl AlertOptions {
         let until = self.until.as_ref().map(|until| compile("until", until));
         Ok((compile("when", &self.when)?, until.transpose()?))
     }
+}
+
+/// An expression without the spaces that mean nothing. Checkpoints store it, so it must not change.
+fn spelling(source: &str) -> String {
+    let is_in_word = |it: char| it.is_alphanumeric() || it == '_';
+    let mut spelt = String::new();
+    let mut open_quote = None;
+    let mut follows_space = false;
+    let mut characters = source.chars();
+    while let Some(character) = characters.next() {
+        if open_quote.is_none() && character.is_whitespace() {
+            follows_space = true;
+            continue;
+        }
+        if std::mem::take(&mut follows_space)
+            && is_in_word(character)
+            && spelt.ends_with(is_in_word)
+        {
+            spelt.push(' ');
+        }
+        spelt.push(character);
+        match (open_quote, character) {
+            (None, '"' | '\'') => open_quote = Some(character),
+            (Some(_), '\\') => spelt.extend(characters.next()),
+            (Some(quote), _) if quote == character => open_quote = None,
+            _ => {}
+        }
+    }
+    spelt
 }
 
 impl Kind for AlertOptions {

@@ -111,16 +111,31 @@ pub(crate) fn run(
             if interruptible {
                 signals = vec![signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
             }
-            let interrupt = async || match &mut signals[..] {
-                [first, second] => {
-                    tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
+            let heeds_hangup = interruptible && hangup_is_fatal();
+            let mut hangup = heeds_hangup.then(|| signal(SignalKind::hangup())).transpose()?;
+            let interrupt = async || {
+                // A terminal that closes may hang up twice, which is no request to stop at once.
+                let mut hangup = hangup.take();
+                let [first, second] = &mut signals[..] else { return std::future::pending().await };
+                tokio::select! {
+                    _ = first.recv() => {}
+                    _ = second.recv() => {}
+                    Some(()) = async { hangup.as_mut()?.recv().await } => {}
                 }
-                _ => std::future::pending().await,
             };
             Ok(drive(Engine::start(board, code, store)?, interrupt).await)
         })
     });
     driven.map_err(|error| format!("cannot start the executors: {error}"))
+}
+
+/// Whether SIGHUP is known not to be ignored, as it is under `nohup`. A handler would undo that.
+fn hangup_is_fatal() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    // SIGHUP is signal 1, and so the lowest bit.
+    ignored.is_some_and(|signals| signals & 1 == 0)
 }
 
 async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {

@@ -141,6 +141,11 @@ fn change_after(zone: &TimeZone, instant: i64) -> Option<i64> {
     Some(zone.following(after).next()?.timestamp().as_microsecond())
 }
 
+/// Whether naming this zone is the same as naming none.
+pub fn names_utc(name: &str) -> bool {
+    ["UTC", "Etc/UTC"].iter().any(|utc| name.eq_ignore_ascii_case(utc))
+}
+
 impl TryFrom<Option<String>> for Zone {
     type Error = String;
 
@@ -151,7 +156,7 @@ impl TryFrom<Option<String>> for Zone {
                 format!("{name:?} is not in this machine's time zones, such as \"Europe/Berlin\"")
             })
         };
-        name.map(find).transpose().map(Self)
+        name.filter(|name| !names_utc(name)).map(find).transpose().map(Self)
     }
 }
 

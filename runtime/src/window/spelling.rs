@@ -38,7 +38,7 @@ impl Windows {
             ("count", counts.then(|| size.to_string())),
             ("slide_count", (counts && slide != size).then(|| slide.to_string())),
             ("time", self.time.clone()),
-            ("timezone", self.timezone.clone()),
+            ("timezone", self.timezone.clone().filter(|name| !super::shape::names_utc(name))),
         ];
         options.map(|(name, value)| (name, value.unwrap_or_else(|| NONE.into())))
     }

@@ -57,8 +57,8 @@ impl Node {
         let manifest = self.manifest_of(saved).await.map_err(failed)?;
         if start == Start::Auto && !manifest.is_needed_by(shape) {
             let note = format!(
-                "it starts empty, which loses no record; --resume would have started it from \
-                 {checkpoint}"
+                "it starts empty, which assumes that its sources still hold every record that it \
+                 needs; --resume would have started it from {checkpoint}"
             );
             return Ok((Succession::Ignore, vec![note]));
         }
@@ -69,7 +69,7 @@ impl Node {
         self.stock_majority(&stock).await.map_err(failed)?;
 
         let reason = match start {
-            Start::Auto => ", whose records its spouts may not send again; --fresh starts it empty",
+            Start::Auto => ", since starting empty might lose records; --fresh starts it empty",
             Start::Resume | Start::Fresh => "",
         };
         let mut notes = vec![format!("it resumes from {checkpoint}{reason}")];

@@ -53,6 +53,17 @@ fn a_run_refuses_each_change_that_would_misread_its_state_and_takes_the_others()
         ("sum(net)", "sum(gross)", "hours"),
         ("sum(net)", "min(net)", "hours"),
         ("revenue: sum(net)", "takings: sum(gross)", "hours"),
+        ("revenue: sum(net), ", "", "hours/aggregates.revenue"),
+        (
+            "jsonl }, outputs: [key, at, paid, net",
+            "jsonl, types: { key: decimal } }, outputs: [key, at, paid, net",
+            "first",
+        ),
+        (
+            "jsonl }, outputs: [key, at, paid] }",
+            "jsonl, types: { key: integer } }, outputs: [key, at, paid] }",
+            "pairs",
+        ),
         ("count: 100", "size: 1h", "hundreds"),
         ("count: 100", "count: 50", "hundreds"),
         ("count: 100", "count: 100, slide_count: 10", "hundreds"),
@@ -79,18 +90,18 @@ fn a_run_refuses_each_change_that_would_misread_its_state_and_takes_the_others()
     }
 
     let harmless = [
-        ("size: 1h", "size: 60m, slide: 3600s, lateness: 1m"),
+        ("size: 1h", "size: 60m, slide: 3600s, lateness: 1m, timezone: UTC"),
         ("revenue: sum(net), n: count", "takings: SUM( net )"),
         ("most: max(net)", "most: max(net), least: min(net)"),
         ("kind: join", "parallelism: 3, kind: join"),
         ("expiry: 2h", "expiry: 3h"),
-        ("gross > 1", "gross  > 1, after: 2"),
+        ("gross > 1", "gross>1, after: 2"),
         ("id: out", "id: renamed"),
         ("name: job", "name: job\nguarantee: exactly-once"),
     ];
     let changed = harmless.iter().fold(KEYED.to_owned(), |yaml, (old, new)| yaml.replace(old, new));
     sandbox.write("in.jsonl", &(row(1) + &row(2)));
-    run(&sandbox, &changed, &[]).succeeds();
+    run(&sandbox, &changed, &["--drop-state", "hours/aggregates.n"]).succeeds();
     assert_eq!(last(&sandbox, "takings"), Some(3));
 }
 
@@ -128,6 +139,18 @@ fn a_running_count_goes_on_in_a_resumed_run_with_more_tasks() {
     run(&sandbox, &yaml.replace("input: in", "input: in, parallelism: 3"), &[]).succeeds();
     let lines = sandbox.json_lines("out.jsonl");
     assert_eq!(Vec::from_iter(lines.iter().map(|line| &line["count"])), [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_running_count_takes_a_number_as_its_key() {
+    let sandbox = Sandbox::new();
+    let yaml = COUNT
+        .replace("in.txt }", "in.txt, format: jsonl }, outputs: [key]")
+        .replace("count, input: in, with: { by: [], every: 10ms }", "running-count, input: in");
+    sandbox.write("in.txt", &"{\"key\":7}\n".repeat(2));
+    run(&sandbox, &yaml, &[]).succeeds();
+    assert_eq!(last(&sandbox, "word"), Some(7));
+    assert_eq!(last(&sandbox, "count"), Some(2));
 }
 
 #[test]

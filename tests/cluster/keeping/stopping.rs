@@ -1,5 +1,8 @@
 //! What a kill and an interrupt do with records that no spout will send again.
 
+use std::io::Write;
+use std::process::Command;
+
 use rustix::process::Signal;
 
 use super::{kill, last};
@@ -72,6 +75,51 @@ fn a_submit_starts_empty_where_its_spouts_read_everything_again() {
     }
 }
 
+#[test]
+fn a_submit_of_a_job_with_no_state_reads_what_came_since_the_kill() {
+    let cluster = Cluster::start(1);
+    let yaml = "spouts: [{ id: in, kind: file, outputs: [n], with: \
+        { path: $SANDBOX/in.log, format: jsonl, follow: true, start: latest } }]\n\
+        bolts: [{ id: out, kind: file, input: in, with: { path: $SANDBOX/out.jsonl } }]\n";
+    let path = cluster.write("in.log", "");
+    let append = |n: i64| {
+        let mut log = std::fs::File::options().append(true).create(true).open(&path).unwrap();
+        log.write_all(format!("{{\"n\":{n}}}\n").as_bytes()).unwrap();
+    };
+    cluster.submit_yaml("job", yaml);
+    wait_until("the spout follows the file", || {
+        append(1);
+        last(&cluster, "n").is_some()
+    });
+    kill(&cluster);
+    append(2);
+    std::fs::rename(&path, cluster.path("in.log.1")).unwrap();
+    append(3);
+
+    cluster.write("t.yaml", &yaml.replace(": in,", ": renamed,"));
+    cluster.cli(["submit", "t.yaml", "--name", "job"]).fails(1, "`--drop-state in`");
+    cluster.submit_yaml("job", yaml);
+    wait_until("both records are written", || {
+        let lines = cluster.json_lines("out.jsonl");
+        [2, 3].iter().all(|n| lines.iter().any(|line| line["n"] == *n))
+    });
+}
+
+#[test]
+fn a_submit_keeps_the_totals_of_files_that_have_left_a_pattern() {
+    let cluster = Cluster::start(1);
+    let yaml = "spouts: [{ id: in, kind: file, with: { path: $SANDBOX/inbox/*.txt } }]\n\
+        bolts:\n  - { id: count, kind: count, input: in, with: { by: [] } }\n  \
+        - { id: out, kind: file, input: count, with: { path: $SANDBOX/out.jsonl } }\n";
+    for (name, lines, total) in [("first", 5, 5), ("second", 1, 6)] {
+        let file = cluster.write(&format!("inbox/{name}.txt"), &format!("{name}\n").repeat(lines));
+        cluster.submit_yaml("job", yaml);
+        wait_until("the total is right", || last(&cluster, "count") == Some(total));
+        kill(&cluster);
+        std::fs::remove_file(file).unwrap();
+    }
+}
+
 #[cfg(feature = "kafka")]
 #[test]
 #[ignore = "needs Kafka: run .ci/servers"]
@@ -116,5 +164,26 @@ fn an_interrupt_fires_the_windows_that_a_run_cannot_keep() {
         };
         assert_eq!(interrupted(&["--data-dir", "data"]), None, "{window}");
         assert_eq!(interrupted(&[]), Some(3), "{window}");
+    }
+}
+
+#[test]
+fn a_hangup_drains_a_run_unless_it_is_ignored() {
+    for (disposition, total) in [("--default-signal=HUP", 3), ("--ignore-signal=HUP", 4)] {
+        let sandbox = Sandbox::new();
+        let address = free_address();
+        let bolt = "kind: window, with: { count: 100, aggregates: { n: count } }";
+        let file = sandbox.write("t.yaml", &posts_into(bolt, &address));
+        let mut command = Command::new("env");
+        command.arg(disposition).arg(sandbox.command().get_program()).arg("run").arg(file);
+        let run = sandbox.spawn(command.current_dir(sandbox.path("")));
+        post(&address, 3);
+        run.signal(Signal::HUP);
+        if total > 3 {
+            post(&address, 1);
+            run.signal(Signal::TERM);
+        }
+        run.finish().succeeds();
+        assert_eq!(last(&sandbox, "n"), Some(total), "{disposition}");
     }
 }

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use crate::checkpoint::{Manifest, Piece, RECORDS};
 use crate::problem::{list, quote, suggest};
 use crate::spec::Role;
-use crate::state::{ComponentShape, ENTRIES, Shape, StateVersion, TIMERS, UNPUBLISHED};
+use crate::state::{ComponentShape, ENTRIES, KIND, Shape, StateVersion, TIMERS, UNPUBLISHED};
 
 /// What becomes of a topology's state. Each line names one piece of it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -77,6 +77,7 @@ impl ComponentShape {
         let others = &other.traits.options;
         let is_missing = |(name, value): &(&String, &String)| {
             !others.is_empty()
+                && *name != KIND
                 && !others.contains_key(*name)
                 && !others.values().any(|it| it == *value)
         };
@@ -119,9 +120,7 @@ impl Shape {
             if let Some(heir) =
                 heir.filter(|_| objection.is_none() && !carry.requested.contains(id))
             {
-                let describe = |name| format!("{} of {}", quote(name), quote(id));
-                carry.dropped.extend(old.options_missing_in(heir).iter().map(|it| describe(it)));
-                carry.added.extend(heir.options_missing_in(old).iter().map(|it| describe(it)));
+                carry.judge_options(id, old, heir);
             }
             let may_be_sink = old.traits.is_sink || (old.role == Role::Bolt && old.keeps.entries);
             carry.needs_handover |= may_be_sink
@@ -139,6 +138,10 @@ impl Shape {
         }
         carry.check_targets([self, new]);
         carry
+    }
+
+    fn one_way_spouts(&self) -> impl Iterator<Item = &String> {
+        self.one_way_spouts.iter().flatten()
     }
 
     fn namesake(&self, id: &str, of: &ComponentShape) -> Option<&ComponentShape> {
@@ -166,6 +169,10 @@ impl Shape {
             changed("its key", &old.key, &heir.key)
         } else if old.grouped_by != heir.grouped_by {
             changed("its grouping", &old.grouped_by, &heir.grouped_by)
+        } else if let (Some(old), Some(new)) = (&old.traits.key_types, &heir.traits.key_types)
+            && old != new
+        {
+            changed("the type of its key", old, new)
         } else {
             None
         }
@@ -239,12 +246,32 @@ impl Carry {
         self.refused.push(format!("{what}: {why}; to start it empty, {}", remedy(&target)));
     }
 
+    /// Files the options that come and go, each of which has a share of the state, as an aggregate has.
+    fn judge_options(&mut self, id: &str, old: &ComponentShape, heir: &ComponentShape) {
+        let describe = |name: &String| format!("{} of {}", quote(name), quote(id));
+        for name in old.options_missing_in(heir) {
+            let what = describe(name);
+            if !self.drops(id, name) {
+                let remedy = remedy(&format!("{id}/{name}"));
+                self.refused.push(format!("{what} would be lost; to drop it, {remedy}"));
+            }
+            self.dropped.push(what);
+        }
+        self.added.extend(heir.options_missing_in(old).into_iter().map(describe));
+    }
+
     /// Refuses a target that names no state, since a misspelt one would keep what was to go.
     fn check_targets(&mut self, shapes: [&Shape; 2]) {
         let mut known = BTreeSet::new();
         for (id, component) in shapes.iter().flat_map(|shape| &shape.components) {
             known.insert(id.clone());
             known.extend(component.parts().map(|part| format!("{id}/{}", part.name())));
+        }
+        let [old, new] = shapes;
+        for (id, component) in &old.components {
+            let heir = new.namesake(id, component);
+            let removed = heir.into_iter().flat_map(|heir| component.options_missing_in(heir));
+            known.extend(removed.map(|name| format!("{id}/{name}")));
         }
         let ids: Vec<_> = known.iter().filter(|it| !it.contains('/')).collect();
         for target in self.requested.difference(&known) {
@@ -271,19 +298,38 @@ impl Manifest {
         carry
     }
 
-    /// Whether it may hold records that its own spouts would not send again.
+    /// Whether it may hold records, or the way to records, that its own spouts would not send again.
     pub fn is_irreplaceable(&self) -> bool {
-        self.holds_records() && self.shape.one_way_spouts.as_ref().is_none_or(|it| !it.is_empty())
+        match &self.shape.one_way_spouts {
+            Some(spouts) if self.holds_records() => !spouts.is_empty(),
+            Some(spouts) => self.positioned_spouts().any(|id| spouts.contains(id)),
+            None => self.holds_records(),
+        }
     }
 
-    /// Whether it holds records that `new` would not get again, were it to start empty.
+    /// Whether `new` might lose records, were it to start empty.
     pub fn is_needed_by(&self, new: &Shape) -> bool {
-        let is_reread = |id: &String| {
-            self.shape.components.contains_key(id) && self.shape.passes_entries(id, new)
-        };
-        let rereads_all = new.one_way_spouts.iter().flatten().next().is_none()
-            && self.shape.one_way_spouts.iter().flatten().all(is_reread);
-        self.holds_records() && !rereads_all
+        let mut one_way_spouts = [&self.shape, new].into_iter().flat_map(Shape::one_way_spouts);
+        (self.holds_records() && one_way_spouts.next().is_some()) || self.has_position_for(new)
+    }
+
+    /// Whether a spout of `new` might skip records for want of a position that it holds.
+    fn has_position_for(&self, new: &Shape) -> bool {
+        // A spout that has been renamed cannot be told from one that takes another's place.
+        let skips_as_newcomer = new.components.iter().any(|(id, spout)| {
+            spout.traits.skips_backlog && !self.shape.components.contains_key(id)
+        });
+        self.positioned_spouts().any(|id| match self.shape.passes_entries(id, new) {
+            true => new.one_way_spouts().any(|it| it == id),
+            false => skips_as_newcomer,
+        })
+    }
+
+    /// The spouts of which it holds a position.
+    fn positioned_spouts(&self) -> impl Iterator<Item = &String> {
+        let is_spout =
+            |id: &&String| self.shape.components.get(*id).is_some_and(|it| it.role == Role::Spout);
+        self.pieces.iter().map(|piece| &piece.component).filter(is_spout)
     }
 
     /// Whether it holds more than positions and watermarks.

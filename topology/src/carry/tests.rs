@@ -104,13 +104,17 @@ fn one_state_of_a_bolt_can_go_without_its_others() {
 }
 
 #[test]
-fn an_option_may_be_renamed_added_or_removed_but_not_changed() {
+fn an_option_may_be_renamed_added_or_dropped_on_request_but_not_changed() {
     let old = shape([count(&[("size", "1h"), ("a", "sum(x)")])]);
     let carry = |options| old.carry_to(&shape([count(options)]));
     for same in [&[("size", "1h"), ("b", "sum(x)")][..], &[]] {
         assert_eq!(carry(same), Carry { kept: vec![TOTALS.into()], ..Carry::default() });
     }
-    assert_eq!(carry(&[("size", "1h")]).notes(), ["`a` of `count` is dropped"]);
+    assert!(carry(&[("size", "1h")]).refused[0].ends_with("`--drop-state count/a`"));
+    let without = |target| old.carry_to(&dropping(target, 1, [count(&[("size", "1h")])]));
+    assert_eq!(without("count/a").check(""), Ok(()));
+    assert_eq!(without("count/a").notes(), ["`a` of `count` is dropped"]);
+    assert!(without("count/size").refused[1].contains("has no state to drop"));
     let added = carry(&[("size", "1h"), ("a", "sum(x)"), ("b", "count")]);
     assert_eq!(added.notes(), ["`b` of `count` starts empty"]);
     for (options, why) in [
@@ -144,7 +148,7 @@ fn a_checkpoint_is_needed_if_it_holds_records_that_no_spout_would_send_again() {
         (spout("http", false), spout("http", false), true, true),
         (spout("http", false), spout("file", true), true, true),
         (spout("kafka", false), spout("kafka", false), true, true),
-        (spout("kafka", false), spout("kafka", true), false, true),
+        (spout("kafka", false), spout("kafka", true), true, true),
         (spout("kafka", false), spout("file", true), true, true),
         (spout("kafka", true), spout("kafka", false), true, false),
     ] {
@@ -154,9 +158,32 @@ fn a_checkpoint_is_needed_if_it_holds_records_that_no_spout_would_send_again() {
         assert_eq!(with_totals.is_needed_by(&new), is_needed, "{old:?} {new:?}");
         assert_eq!(with_totals.is_irreplaceable(), is_irreplaceable, "{old:?}");
         let mut positions = manifest(old, "in", RECORDS);
-        assert!(!positions.is_needed_by(&new) && !positions.is_irreplaceable());
         positions.dead_letters.files.push(LetterFile { file: "file".into(), letters: 1, bytes: 9 });
         assert_eq!(positions.is_needed_by(&new), is_needed);
+    }
+}
+
+#[test]
+fn a_position_alone_is_needed_by_a_spout_that_might_skip_records_without_it() {
+    let followed = || spout("file", false);
+    let renamed = |skips_backlog| {
+        let mut spout = ComponentSpec { id: "other".into(), ..followed() };
+        spout.state.skips_backlog = skips_backlog;
+        spout
+    };
+    let position = manifest(shape([followed()]), "in", RECORDS);
+    assert!(position.is_irreplaceable());
+    assert!(!manifest(shape([spout("file", true)]), "in", RECORDS).is_irreplaceable());
+    for (new, is_needed) in [
+        (followed(), true),
+        (spout("file", true), false),
+        (spout("kafka", false), false),
+        (spout("http", false), false),
+        (renamed(false), false),
+        (renamed(true), true),
+    ] {
+        let new = shape([new]);
+        assert_eq!(position.is_needed_by(&new), is_needed, "{new:?}");
     }
 }
 
