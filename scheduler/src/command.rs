@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
+use storm_topology::ids::{AttemptId, Epoch, Generation, HandoverId, Revision, TimerId, UpdateId};
 
-use crate::keeping::Checkpoint;
-use crate::state::{NodeInfo, Pulse};
+use crate::checkpoint_state::Checkpoint;
+use crate::state::{LivenessSummary, NodeInfo};
 use crate::topology::{BlobId, Definition, Slot};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +70,7 @@ pub enum Action {
     Reset,
 
     // Only Nimbus proposes these.
-    Pulse(Pulse),
+    Liveness(LivenessSummary),
     /// Each with the time at which it was last heard.
     NodesDown(Vec<(NodeId, u64)>),
     NodesUp(Vec<NodeId>),
@@ -82,7 +83,7 @@ pub enum Action {
     /// A kill's wait, its drain or a log level's timeout is over.
     Elapsed {
         topology: String,
-        timer: Epoch,
+        timer: TimerId,
     },
     /// Starts a handover, for new seats that nobody asked for and that can wait.
     HandOver {
@@ -97,21 +98,21 @@ pub enum Action {
     /// Ends the stage of an update that has this deadline.
     Advance {
         topology: String,
-        deadline: Epoch,
+        deadline: TimerId,
         failure: Option<String>,
     },
     /// Deletes a killed topology's checkpoint. A node proposes it, having read the manifest or
     /// been told by the user.
     Expire {
         name: String,
-        timer: Epoch,
+        timer: TimerId,
     },
 
     // Nodes propose these for their workers. `Invalid` and `NotFound` are final.
     Commit(Commit),
     RollBack {
         asker: Asker,
-        from: Option<Epoch>,
+        from: Option<AttemptId>,
         why: String,
     },
 
@@ -124,7 +125,7 @@ pub enum Action {
     Update {
         topology: String,
         /// The topology's last update when this one was checked against it.
-        after: Option<Epoch>,
+        after: Option<UpdateId>,
         definition: Definition,
         /// How long the new version may take to be set up, and again to start.
         start_secs: u32,
@@ -141,7 +142,7 @@ pub enum Action {
 pub struct Asker {
     /// An id.
     pub topology: String,
-    pub generation: Epoch,
+    pub generation: Generation,
     pub epoch: Epoch,
 }
 
@@ -152,7 +153,7 @@ pub struct Commit {
     pub checkpoint: Checkpoint,
     /// The topology's count of commits when the voters were asked to hold its files.
     pub basis: u64,
-    pub handover: Option<Epoch>,
+    pub handover: Option<HandoverId>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,10 +175,10 @@ pub struct LevelChange {
 pub struct Assign {
     pub topology: String,
     /// The revision that the plan was made from.
-    pub basis: Epoch,
+    pub basis: Revision,
     pub cause: Cause,
     /// Each worker's pool and slot.
-    pub seats: Vec<(u16, Option<Slot>)>,
+    pub workers: Vec<(u16, Option<Slot>)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,7 +198,20 @@ pub struct Reply {
     /// The id of the topology that the command was about.
     pub topology_id: Option<String>,
     /// The attempt after a rollback, or the id of an update.
-    pub epoch: Option<Epoch>,
+    #[serde(rename = "epoch")]
+    pub(crate) minted: Option<u64>,
+}
+
+impl Reply {
+    /// The attempt that is current, if this answers [`Action::RollBack`].
+    pub fn attempt(&self) -> Option<AttemptId> {
+        self.minted.map(AttemptId)
+    }
+
+    /// The id of the update, if this answers [`Action::Update`].
+    pub fn update_id(&self) -> Option<UpdateId> {
+        self.minted.map(UpdateId)
+    }
 }
 
 /// Why a command changed nothing, in words for an operator.

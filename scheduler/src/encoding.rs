@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::Revision;
 
 use crate::command::Command;
 use crate::state::{ClusterState, Node};
@@ -24,7 +24,7 @@ const EVENT: u8 = b'e';
 const KEEPING: u8 = b'k';
 const LOG_LEVELS: u8 = b'l';
 const NODE: u8 = b'n';
-const PULSE: u8 = b'p';
+const LIVENESS: u8 = b'p';
 const REMOVED: u8 = b'r';
 const STATUS: u8 = b's';
 const UPDATE: u8 = b'u';
@@ -56,7 +56,7 @@ impl ClusterState {
     pub fn records(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
         let mut records = vec![
             record(COUNTERS, &[], &self.counters),
-            record(PULSE, &[], &self.pulse),
+            record(LIVENESS, &[], &self.liveness),
             record(REMOVED, &[], &self.removed),
         ];
         records.extend(self.nodes().map(|node| record(NODE, &node.id.0.to_be_bytes(), node)));
@@ -69,9 +69,9 @@ impl ClusterState {
                 record(
                     SEATS,
                     id,
-                    &(topology.generation, &topology.seats, topology.drains_predecessors),
+                    &(topology.generation, &topology.workers, topology.drains_predecessors),
                 ),
-                record(KEEPING, id, &(&topology.keeping, &topology.updated)),
+                record(KEEPING, id, &(&topology.checkpoints, &topology.updated)),
             ]);
             records.extend(topology.update.as_deref().map(|update| record(UPDATE, id, update)));
         }
@@ -79,8 +79,8 @@ impl ClusterState {
         for (number, event) in self.events.iter() {
             records.push(record(EVENT, &number.to_be_bytes(), &**event));
         }
-        for (epoch, answer) in self.answers.iter() {
-            records.push(record(ANSWER, &epoch.0.to_be_bytes(), answer));
+        for (revision, answer) in self.answers.iter() {
+            records.push(record(ANSWER, &revision.0.to_be_bytes(), answer));
         }
         records
     }
@@ -107,7 +107,7 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
         };
         match kind {
             COUNTERS => state.counters = decode(value)?,
-            PULSE => state.pulse = decode(value)?,
+            LIVENESS => state.liveness = decode(value)?,
             REMOVED => state.removed = decode(value)?,
             NODE => {
                 let node: Node = decode(value)?;
@@ -117,15 +117,15 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
                 Arc::make_mut(&mut state.events).insert(number()?, Arc::new(decode(value)?));
             }
             ANSWER => {
-                Arc::make_mut(&mut state.answers).insert(Epoch(number()?), decode(value)?);
+                Arc::make_mut(&mut state.answers).insert(Revision(number()?), decode(value)?);
             }
             SAVED => drop(state.saved.insert(text()?, Arc::new(decode(value)?))),
             DEFINITION => {
                 let id = text()?;
                 let (submitted_ms, definition) = decode(value)?;
                 let (revision, status) = decode(sibling(STATUS)?)?;
-                let (generation, seats, drains_predecessors) = decode(sibling(SEATS)?)?;
-                let (keeping, updated) = decode(sibling(KEEPING)?)?;
+                let (generation, workers, drains_predecessors) = decode(sibling(SEATS)?)?;
+                let (checkpoints, updated) = decode(sibling(KEEPING)?)?;
                 let topology = Topology {
                     id: id.clone(),
                     submitted_ms,
@@ -134,9 +134,9 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
                     log_levels: decode(sibling(LOG_LEVELS)?)?,
                     revision,
                     generation,
-                    seats,
+                    workers,
                     drains_predecessors,
-                    keeping,
+                    checkpoints,
                     update: sibling(UPDATE).ok().map(decode).transpose()?.map(Arc::new),
                     updated,
                 };

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use storm_topology::assignment::NodeId;
 
-use crate::deal::{Pools, Shortfall};
+use crate::executor_assignment::{Pools, Shortfall};
 use crate::state::ClusterState;
-use crate::topology::{Seat, Topology};
+use crate::topology::{Topology, WorkerPlacement};
 
 /// How many components one reason names.
 const COMPONENTS_NAMED: usize = 5;
@@ -21,12 +21,13 @@ impl ClusterState {
         let used = self.used_slots();
         let mut reasons = Vec::new();
         for pool in pools.all() {
-            let seats = || topology.seats.iter().filter(|seat| seat.pool == pool);
+            let workers = || topology.workers.iter().filter(|worker| worker.pool == pool);
             let why = || self.refusals(&pools, pool, &used);
-            if seats().any(|seat| seat.slot.is_none()) {
+            if workers().any(|worker| worker.slot.is_none()) {
                 reasons.push(format!("no node can run {}: {}", subject(&pools, pool), why()));
             }
-            let stuck = seats().filter_map(|seat| self.node(seat.slot?.node)).find(|n| n.draining);
+            let stuck =
+                workers().filter_map(|worker| self.node(worker.slot?.node)).find(|n| n.draining);
             if let Some(node) = stuck {
                 let address = &node.info.address;
                 reasons.push(format!("a worker stays on draining node {address}: {}", why()));
@@ -35,7 +36,7 @@ impl ClusterState {
         let (running, target) = (topology.placed().count(), pools.target());
         if reasons.is_empty() && (1..target).contains(&running) {
             let short = |&pool: &u16| {
-                topology.seats.iter().filter(|seat| seat.pool == pool).count()
+                topology.workers.iter().filter(|worker| worker.pool == pool).count()
                     < pools.executors(pool)
             };
             let why = self.refusals(&pools, pools.all().find(short).unwrap_or(0), &used);
@@ -83,10 +84,14 @@ fn subject(pools: &Pools<'_>, pool: u16) -> String {
 }
 
 /// Why a placed worker cannot stay where it is.
-pub(crate) fn eviction(state: &ClusterState, topology: &Topology, seat: &Seat) -> Option<String> {
-    let slot = seat.slot?;
+pub(crate) fn eviction(
+    state: &ClusterState,
+    topology: &Topology,
+    worker: &WorkerPlacement,
+) -> Option<String> {
+    let slot = worker.slot?;
     let node = state.node(slot.node)?;
-    let what = match Pools::new(&topology.definition).shortfall(seat.pool, &node.info) {
+    let what = match Pools::new(&topology.definition).shortfall(worker.pool, &node.info) {
         _ if !node.is_up() => "was lost".into(),
         Some(Shortfall::Platform(platform)) => format!("is no longer {platform}"),
         Some(Shortfall::Label(key, value)) => format!("no longer has the label {key}={value}"),

@@ -7,34 +7,35 @@
 //! Nothing here reads a clock, a random source or a socket.
 
 mod apply;
+mod checkpoint_state;
 mod command;
-mod deal;
+mod disk_full;
 pub mod doctor;
 mod encoding;
+mod executor_assignment;
 mod explain;
-mod keeping;
 pub mod limits;
 mod nimbus;
 mod plan;
-mod room;
 pub mod simulation;
 mod slots;
 mod state;
 pub mod stats;
 mod topology;
 
+pub use checkpoint_state::{Checkpoint, CheckpointState, Reference, Saved, Stage, Update, Updated};
 pub use command::{
     Action, Asker, Assign, Cause, Command, Commit, LevelChange, Rebalance, Refusal, Reply,
 };
 pub use encoding::{DecodeError, FORMAT};
-pub use keeping::{Checkpoint, Keeping, Reference, Saved, Stage, Update, Updated};
 pub use nimbus::{
-    HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, Progress, TICK_INTERVAL,
+    HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, Progress, ProgressKey, TICK_INTERVAL,
 };
 pub use plan::plan;
-pub use state::{ClusterState, Event, Node, NodeInfo, Pulse};
+pub use state::{ClusterState, Event, LivenessSummary, Node, NodeInfo};
 pub use topology::{
-    BlobId, DRAIN_DEADLINE, Definition, Labels, LogLevel, Seat, Slot, Status, Timer, Topology,
+    BlobId, DRAIN_DEADLINE, Definition, Labels, LogLevel, Slot, Status, Timer, Topology,
+    WorkerPlacement,
 };
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use crate::command::{Assign, Cause};
-use crate::deal::Pools;
+use crate::executor_assignment::Pools;
 use crate::slots::Slots;
 use crate::state::ClusterState;
 use crate::topology::{Definition, Slot, Status, Topology};
@@ -29,11 +29,11 @@ pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> V
         let after = topology.after_pause().filter(|_| cause == Cause::Rebalance);
         let (definition, aim) =
             after.as_ref().map_or((&topology.definition, cause), |(next, aim)| (next, *aim));
-        let seats = Draft::new(&mut slots, topology, definition).settle(aim);
-        let before = topology.seats.iter().map(|seat| (seat.pool, seat.slot));
-        if cause == Cause::Rebalance || !before.eq(seats.iter().copied()) {
+        let workers = Draft::new(&mut slots, topology, definition).settle(aim);
+        let before = topology.workers.iter().map(|worker| (worker.pool, worker.slot));
+        if cause == Cause::Rebalance || !before.eq(workers.iter().copied()) {
             let (topology, basis) = (topology.id.clone(), topology.revision);
-            assigns.push(Assign { topology, basis, cause, seats });
+            assigns.push(Assign { topology, basis, cause, workers });
         }
     }
     assigns
@@ -42,8 +42,8 @@ pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> V
 /// Where a rebalance that changes no count would put each worker of a topology.
 pub(crate) fn rebalanced_slots(state: &ClusterState, topology: &Topology) -> Vec<Slot> {
     let mut slots = Slots::new(state);
-    let seats = Draft::new(&mut slots, topology, &topology.definition).settle(Cause::Rebalance);
-    seats.into_iter().filter_map(|(_, slot)| slot).collect()
+    let workers = Draft::new(&mut slots, topology, &topology.definition).settle(Cause::Rebalance);
+    workers.into_iter().filter_map(|(_, slot)| slot).collect()
 }
 
 fn need(
@@ -58,15 +58,15 @@ fn need(
         _ => {}
     }
     let pools = Pools::new(&topology.definition);
-    let sound = topology.seats.iter().all(|seat| {
-        let host = seat.slot.and_then(|slot| viable(slots, &pools, seat.pool, slot));
+    let sound = topology.workers.iter().all(|worker| {
+        let host = worker.slot.and_then(|slot| viable(slots, &pools, worker.pool, slot));
         host.is_some_and(|host| slots.hosts[host].takes_workers())
     });
-    if !sound || topology.seats.is_empty() {
+    if !sound || topology.workers.is_empty() {
         return Some(Cause::Repair);
     }
     let settled = topology.status.timer().is_none() && topology.update.is_none();
-    (settled && topology.seats.len() < pools.target()).then_some(Cause::Grow)
+    (settled && topology.workers.len() < pools.target()).then_some(Cause::Grow)
 }
 
 /// The slot's host, if a worker of this pool can run there. It may be draining.
@@ -100,19 +100,19 @@ impl<'a, 'b> Draft<'a, 'b> {
     fn new(slots: &'a mut Slots<'b>, topology: &Topology, definition: &'a Definition) -> Self {
         let own = vec![0; slots.hosts.len()];
         let mut draft = Self { slots, pools: Pools::new(definition), workers: Vec::new(), own };
-        for (index, seat) in topology.seats.iter().enumerate() {
-            let place = seat.slot.and_then(|slot| Some((draft.slots.index(slot.node)?, slot)));
-            draft.workers.push(Worker { pool: seat.pool, place });
+        for (index, worker) in topology.workers.iter().enumerate() {
+            let place = worker.slot.and_then(|slot| Some((draft.slots.index(slot.node)?, slot)));
+            draft.workers.push(Worker { pool: worker.pool, place });
             if let Some((host, slot)) = place {
                 draft.own[host] += 1;
-                if viable(draft.slots, &draft.pools, seat.pool, slot).is_none() {
+                if viable(draft.slots, &draft.pools, worker.pool, slot).is_none() {
                     draft.vacate(index);
                 }
             }
         }
         // After an update, the numbers of the pools may mean something else.
         if definition.placements != topology.definition.placements {
-            (0..draft.workers.len()).rev().for_each(|index| draft.dismiss(index));
+            (0..draft.workers.len()).rev().for_each(|index| draft.remove_worker(index));
         }
         if draft.workers.is_empty() {
             draft.workers.extend(draft.pools.required().map(|pool| Worker { pool, place: None }));
@@ -125,9 +125,9 @@ impl<'a, 'b> Draft<'a, 'b> {
         if cause == Cause::Rebalance {
             self.trim();
         }
-        self.rehouse();
+        self.place_unplaced();
         if self.make_room() {
-            self.rehouse();
+            self.place_unplaced();
         }
         let shrunk = self.shrink();
         // Growing restarts every worker, so a repair grows only if it restarts them anyway.
@@ -135,7 +135,7 @@ impl<'a, 'b> Draft<'a, 'b> {
             self.grow();
         }
         if cause == Cause::Rebalance {
-            self.even();
+            self.balance();
         }
         self.workers
             .iter()
@@ -158,14 +158,14 @@ impl<'a, 'b> Draft<'a, 'b> {
                 .filter(|&index| spare(self.workers[index].pool))
                 .max_by_key(|&index| (!self.is_housed(index), self.crowding(index)));
             match chosen {
-                Some(index) => self.dismiss(index),
+                Some(index) => self.remove_worker(index),
                 None => return,
             }
         }
     }
 
     /// Finds slots for the workers that have none or are on a draining node, the choosiest first.
-    fn rehouse(&mut self) {
+    fn place_unplaced(&mut self) {
         let mut homeless: Vec<usize> =
             (0..self.workers.len()).filter(|&index| !self.is_housed(index)).collect();
         homeless.sort_by_key(|&index| {
@@ -211,7 +211,7 @@ impl<'a, 'b> Draft<'a, 'b> {
             let placed_heir = || self.workers.iter().any(|w| heir(w) && w.place.is_some());
             if !self.is_housed(index) && (self.has_housed(heir) || place.is_none() && placed_heir())
             {
-                self.dismiss(index);
+                self.remove_worker(index);
             }
         }
         self.workers.len() != before
@@ -239,7 +239,7 @@ impl<'a, 'b> Draft<'a, 'b> {
 
     /// Moves workers off the fullest hosts for as long as a move makes the spread more even:
     /// first that of this topology's workers, then that of all workers.
-    fn even(&mut self) {
+    fn balance(&mut self) {
         loop {
             let best: Vec<_> = self.pools.all().map(|pool| self.best_host(pool)).collect();
             let gains = (0..self.workers.len()).filter_map(|index| {
@@ -306,7 +306,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         }
     }
 
-    fn dismiss(&mut self, index: usize) {
+    fn remove_worker(&mut self, index: usize) {
         self.vacate(index);
         self.workers.remove(index);
     }

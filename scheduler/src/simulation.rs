@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
 use storm_topology::config::WORKERS;
+use storm_topology::ids::Epoch;
 use storm_topology::spec::{ComponentSpec, Role, TopologySpec};
 
-use crate::deal::Pools;
+use crate::executor_assignment::Pools;
 use crate::limits::MAX_RECORD_BYTES;
 use crate::{
     Action, BlobId, ClusterState, Command, Definition, FORMAT, HEARTBEAT_INTERVAL, Heartbeat,
-    Nimbus, Node, NodeInfo, Now, Progress, Rebalance, Refusal, Reply, Topology,
+    Nimbus, Node, NodeInfo, Now, Progress, ProgressKey, Rebalance, Refusal, Reply, Topology,
 };
 
 const START_MS: u64 = 1_800_000_000_000;
@@ -32,9 +33,9 @@ pub struct Simulation {
     /// The nodes whose disks have room for no bundle.
     pub full: BTreeSet<NodeId>,
     /// What every node says of its workers and of updates.
-    pub progress: BTreeMap<Epoch, Progress>,
+    pub progress: BTreeMap<ProgressKey, Progress>,
     pub largest_command: usize,
-    pub largest_pulse: usize,
+    pub largest_liveness: usize,
     joined: u64,
 }
 
@@ -65,8 +66,8 @@ impl Simulation {
     pub fn apply(&mut self, command: Command) -> Result<Reply, Refusal> {
         let bytes = command.encode();
         self.largest_command = self.largest_command.max(bytes.len());
-        if matches!(command.action, Action::Pulse(_)) {
-            self.largest_pulse = self.largest_pulse.max(bytes.len());
+        if matches!(command.action, Action::Liveness(_)) {
+            self.largest_liveness = self.largest_liveness.max(bytes.len());
         }
         self.state.apply(Command::decode(&bytes).expect("a command decodes"))
     }
@@ -102,10 +103,11 @@ impl Simulation {
         }
         for node in self.state.nodes().map(|node| node.id).filter(|id| !self.silent.contains(id)) {
             let mut workers = workers.remove(&node).unwrap_or_default();
-            let cramped = if self.full.contains(&node) { workers.clone() } else { Vec::new() };
+            let out_of_disk = if self.full.contains(&node) { workers.clone() } else { Vec::new() };
             workers.extend(&self.lingering);
-            let (seen, progress) = (self.state.epoch(), Vec::from_iter(self.progress.clone()));
-            self.nimbus.heartbeat(Heartbeat { node, seen, workers, cramped, progress }, self.now());
+            let (seen, progress) = (self.state.revision(), Vec::from_iter(self.progress.clone()));
+            self.nimbus
+                .heartbeat(Heartbeat { node, seen, workers, out_of_disk, progress }, self.now());
         }
     }
 
@@ -161,22 +163,28 @@ impl Simulation {
     /// Checks what must hold after every tick.
     pub fn check(&self) {
         let (mut slots, mut epochs) = (BTreeSet::new(), BTreeSet::new());
-        for topology in self.state.topologies().filter(|topology| !topology.seats.is_empty()) {
-            let (id, hands) = (&topology.id, topology.executors());
-            let mut dealt = hands.concat();
+        for topology in self.state.topologies().filter(|topology| !topology.workers.is_empty()) {
+            let (id, per_worker) = (&topology.id, topology.executors());
+            let mut dealt = per_worker.concat();
             dealt.sort();
             assert!(dealt.into_iter().eq(topology.definition.layout.executors()), "{id}: bad deal");
-            assert!(hands.iter().all(|hand| !hand.is_empty()), "{id} has an empty worker");
+            assert!(
+                per_worker.iter().all(|executors| !executors.is_empty()),
+                "{id} has an empty worker"
+            );
             for (_, slot, epoch) in topology.placed() {
                 assert!(slots.insert(slot), "{slot:?} has two workers");
-                assert!(epochs.insert(epoch) && epoch <= self.state.epoch(), "{id}: epoch {epoch}");
+                assert!(
+                    epochs.insert(epoch) && epoch.placed_at() <= self.state.revision(),
+                    "{id}: epoch {epoch}"
+                );
             }
         }
         for topology in self.state.wanted() {
             let pools = Pools::new(&topology.definition);
             for (index, slot, _) in topology.placed() {
                 let node = self.state.node(slot.node).expect("a worker's node is known");
-                let suits = pools.shortfall(topology.seats[index as usize].pool, &node.info);
+                let suits = pools.shortfall(topology.workers[index as usize].pool, &node.info);
                 let sound = node.is_up() && node.info.ports.contains(&slot.port) && suits.is_none();
                 assert!(sound, "worker {index} of {} cannot run on {node:?}", topology.id);
             }

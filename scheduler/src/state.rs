@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use storm_topology::assignment::{Assignment, Epoch, NodeId, Place, WorkerAssignment};
+use storm_topology::assignment::{Assignment, NodeId, Place, WorkerAssignment};
 use storm_topology::checkpoint::Checkpoint;
+use storm_topology::ids::{Epoch, Revision};
 use storm_topology::protocol::Orders;
 
+use crate::checkpoint_state::{Reference, Saved, Stage};
 use crate::command::Reply;
-use crate::keeping::{Reference, Saved, Stage};
 use crate::topology::{BlobId, Labels, Status, Topology};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,22 +23,22 @@ pub struct ClusterState {
     pub(crate) topologies: BTreeMap<String, Arc<Topology>>,
     /// By the killed topology's name.
     pub(crate) saved: BTreeMap<String, Arc<Saved>>,
-    pub(crate) pulse: Pulse,
+    pub(crate) liveness: LivenessSummary,
     pub(crate) events: Arc<BTreeMap<u64, Arc<Event>>>,
     /// The answers to the latest requests, by the epoch at which each was applied.
-    pub(crate) answers: Arc<BTreeMap<Epoch, (u64, Reply)>>,
+    pub(crate) answers: Arc<BTreeMap<Revision, (u64, Reply)>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Counters {
     pub format: u32,
-    pub epoch: Epoch,
+    pub revision: Revision,
     pub submitted: u64,
 }
 
 impl Default for Counters {
     fn default() -> Self {
-        Self { format: 1, epoch: Epoch(0), submitted: 0 }
+        Self { format: 1, revision: Revision(0), submitted: 0 }
     }
 }
 
@@ -91,7 +92,7 @@ impl Node {
 
 /// Every node's heartbeat, folded into one entry. It lists only the exceptions, so it stays small.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct LivenessSummary {
     pub at_ms: u64,
     /// The nodes that count as up but have missed a heartbeat, with the milliseconds of silence.
     pub late: Vec<(NodeId, u32)>,
@@ -99,9 +100,9 @@ pub struct Pulse {
     pub absent: Vec<Epoch>,
 }
 
-impl Pulse {
+impl LivenessSummary {
     /// A calm pulse holds until the next one, which is written only when there is an exception.
-    pub fn is_calm(&self) -> bool {
+    pub fn is_healthy(&self) -> bool {
         self.late.is_empty() && self.absent.is_empty()
     }
 }
@@ -124,8 +125,8 @@ impl ClusterState {
     }
 
     /// Rises with every change but a pulse. No placement has a higher epoch.
-    pub fn epoch(&self) -> Epoch {
-        self.counters.epoch
+    pub fn revision(&self) -> Revision {
+        self.counters.revision
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
@@ -174,9 +175,9 @@ impl ClusterState {
     /// The checkpoints from which a topology may yet have to start.
     pub fn referenced_checkpoints(&self) -> Vec<Reference<'_>> {
         let mut all = Vec::new();
-        for Topology { definition, keeping, update, .. } in self.topologies() {
-            let (name, lineage) = (&*definition.name, &*keeping.lineage);
-            let both = [keeping.latest, update.as_ref().and_then(|update| update.fallback)];
+        for Topology { definition, checkpoints, update, .. } in self.topologies() {
+            let (name, lineage) = (&*definition.name, &*checkpoints.lineage);
+            let both = [checkpoints.latest, update.as_ref().and_then(|update| update.fallback)];
             let both = both.into_iter().flatten();
             all.extend(both.map(|it| Reference { name, lineage, manifest: it.manifest }));
         }
@@ -200,15 +201,15 @@ impl ClusterState {
         all.filter(move |(_, saved)| saved.expiry.ends_ms() <= now_ms)
     }
 
-    pub fn pulse(&self) -> &Pulse {
-        &self.pulse
+    pub fn liveness(&self) -> &LivenessSummary {
+        &self.liveness
     }
 
     /// When the leader last heard from a node, as of the latest pulse.
     pub fn last_heard_ms(&self, node: &Node) -> u64 {
-        let late = self.pulse.late.iter().find(|(id, _)| *id == node.id);
+        let late = self.liveness.late.iter().find(|(id, _)| *id == node.id);
         let silence = late.map_or(0, |&(_, silence)| silence.into());
-        let heard = self.pulse.at_ms.saturating_sub(silence).max(node.info.started_ms);
+        let heard = self.liveness.at_ms.saturating_sub(silence).max(node.info.started_ms);
         node.down_since_ms.unwrap_or(heard)
     }
 
@@ -231,7 +232,7 @@ impl ClusterState {
             };
             let reverted = topology.updated.as_mut().and_then(|it| it.failure.as_mut());
             for cause in
-                [topology.keeping.halted.as_mut(), reverting, reverted].into_iter().flatten()
+                [topology.checkpoints.halted.as_mut(), reverting, reverted].into_iter().flatten()
             {
                 *cause = stand_in.into();
             }
@@ -249,13 +250,14 @@ impl ClusterState {
     }
 
     pub fn assignment(&self, topology: &Topology) -> Assignment {
-        let workers = topology.seats.iter().zip(topology.executors()).map(|(seat, executors)| {
-            let place = seat.slot.and_then(|slot| {
-                let host = self.node(slot.node)?.info.host().to_owned();
-                Some(Place { node: slot.node, host, port: slot.port, epoch: seat.epoch })
+        let workers =
+            topology.workers.iter().zip(topology.executors()).map(|(worker, executors)| {
+                let place = worker.slot.and_then(|slot| {
+                    let host = self.node(slot.node)?.info.host().to_owned();
+                    Some(Place { node: slot.node, host, port: slot.port, epoch: worker.epoch })
+                });
+                WorkerAssignment { executors, place }
             });
-            WorkerAssignment { executors, place }
-        });
         Assignment { generation: topology.generation, workers: workers.collect() }
     }
 
@@ -265,8 +267,8 @@ impl ClusterState {
             active: topology.status == Status::Active,
             assignment: self.assignment(topology),
             log_levels: levels.map(|(logger, set)| (logger.clone(), set.level.clone())).collect(),
-            attempt: topology.keeping.attempt,
-            checkpoint: (topology.keeping.latest)
+            attempt: topology.checkpoints.attempt,
+            checkpoint: (topology.checkpoints.latest)
                 .map(|it| Checkpoint { number: it.number, manifest: it.manifest.to_string() }),
             handover: topology.handover(),
         }

@@ -9,15 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
 use storm_topology::config::{Config, Settings};
+use storm_topology::ids::{Epoch, Generation, HandoverId, Revision, TimerId};
 use storm_topology::layout::{ComponentLayout, Layout, MAX_TASKS, TaskId, TaskRange};
 use storm_topology::spec::{Role, TopologySpec};
 use storm_topology::state::Mode;
 
+use crate::checkpoint_state::{CheckpointState, Stage, Update, Updated};
 use crate::command::{Asker, Cause, Rebalance};
-use crate::deal::Pools;
-use crate::keeping::{Keeping, Stage, Update, Updated};
+use crate::executor_assignment::Pools;
 
 /// How long a killed topology's name stays taken while a live node still runs one of its workers.
 /// It outlasts the time that a supervisor gives a worker to drain.
@@ -148,13 +149,13 @@ pub struct Topology {
     pub status: Status,
     pub log_levels: BTreeMap<String, LogLevel>,
     /// The epoch of its last change of status or seats. A plan made before that is refused.
-    pub revision: Epoch,
-    pub generation: Epoch,
+    pub revision: Revision,
+    pub generation: Generation,
     /// One for each worker. Empty until Nimbus first plans it.
-    pub seats: Vec<Seat>,
+    pub workers: Vec<WorkerPlacement>,
     /// Whether the workers of the generation before this one finish their tuples as they stop.
     pub drains_predecessors: bool,
-    pub keeping: Keeping,
+    pub checkpoints: CheckpointState,
     pub update: Option<Arc<Update>>,
     pub updated: Option<Updated>,
 }
@@ -162,16 +163,18 @@ pub struct Topology {
 impl Topology {
     /// The executors of each worker, in the order of the seats.
     pub fn executors(&self) -> Vec<Vec<TaskRange>> {
-        Pools::new(&self.definition).deal(self.seats.iter().map(|seat| seat.pool))
+        Pools::new(&self.definition).assign_executors(self.workers.iter().map(|worker| worker.pool))
     }
 
     /// The index, slot and epoch of each worker that has a place.
     pub fn placed(&self) -> impl Iterator<Item = (u32, Slot, Epoch)> + '_ {
-        (0..).zip(&self.seats).filter_map(|(index, seat)| Some((index, seat.slot?, seat.epoch)))
+        (0..)
+            .zip(&self.workers)
+            .filter_map(|(index, worker)| Some((index, worker.slot?, worker.epoch)))
     }
 
     /// Whether a worker still has its place.
-    pub fn seats(&self, asker: &Asker) -> bool {
+    pub fn has_worker(&self, asker: &Asker) -> bool {
         self.generation == asker.generation && self.placed().any(|(.., epoch)| epoch == asker.epoch)
     }
 
@@ -180,21 +183,23 @@ impl Topology {
     }
 
     /// The mark with which its workers are to commit a checkpoint once their tuples have settled.
-    pub fn handover(&self) -> Option<Epoch> {
+    pub fn handover(&self) -> Option<HandoverId> {
         match self.status {
-            Status::Rebalancing { handover, .. } => handover.map(|deadline| deadline.id),
+            Status::Rebalancing { handover, .. } => {
+                handover.map(|deadline| HandoverId(deadline.id.0))
+            }
             _ => None,
         }
     }
 
     pub(crate) fn awaits_handover(&self) -> bool {
-        self.handover().is_some_and(|mark| mark != self.keeping.handed_over)
+        self.handover().is_some_and(|mark| mark != self.checkpoints.handed_over)
     }
 
     /// Whether an update would lose output were it to go on without its handover.
     pub(crate) fn must_hand_over(&self) -> bool {
         let needs = self.update.as_ref().is_some_and(|update| update.needs_handover);
-        needs && self.awaits_handover() && self.keeping.latest.is_some()
+        needs && self.awaits_handover() && self.checkpoints.latest.is_some()
     }
 
     /// If it is paused: its definition once the pause is over, and why it was paused.
@@ -269,7 +274,7 @@ impl Status {
 /// A wait. The leader times it on its own clock, and says when it is over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timer {
-    pub id: Epoch,
+    pub id: TimerId,
     pub started_ms: u64,
     pub secs: u32,
 }
@@ -294,7 +299,7 @@ impl LogLevel {
 
 /// One worker of a topology.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct WorkerPlacement {
     /// 0 if any node will do. Otherwise one more than an index into the definition's placements.
     pub pool: u16,
     pub slot: Option<Slot>,

@@ -235,9 +235,9 @@ fn start_over(
         |lineage: &str, manifest| shelves.find(lineage).is_some_and(|it| it.is_whole(manifest));
     let mut stepped_back = Vec::new();
     for topology in state.clone().topologies() {
-        let keeping = &topology.keeping;
-        let whole = [keeping.latest, keeping.previous]
-            .map(|it| it.is_some_and(|it| is_whole(&keeping.lineage, it.manifest)));
+        let checkpoints = &topology.checkpoints;
+        let whole = [checkpoints.latest, checkpoints.previous]
+            .map(|it| it.is_some_and(|it| is_whole(&checkpoints.lineage, it.manifest)));
         if whole == [false, true] {
             state.apply(command(Action::StepBack { topology: topology.id.clone() }))?;
             stepped_back.push(topology.definition.name.clone());

@@ -71,7 +71,7 @@ struct Node {
     submits: Semaphore,
     checks: Semaphore,
     supervisor: Supervisor,
-    /// The epoch of the last state that the supervisor was given.
+    /// The revision of the last state that the supervisor was given.
     supervised: AtomicU64,
     /// The leader's last word on this node's workers, given while its appends did not arrive.
     placements: watch::Sender<Placements>,

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use axum::http::StatusCode;
 use storm_raft::Raft;
 use storm_scheduler::{ClusterState, Definition, Heartbeat, Stage, Status, stats};
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
+use storm_topology::ids::Revision;
 use storm_web::{Answer, ApiError, LogText, Question, Readings};
 
 use super::Node;
@@ -36,13 +37,13 @@ impl Node {
         loop {
             let state = states.borrow_and_update().clone();
             let placed = placements.borrow_and_update().clone();
-            let epochs = (state.epoch(), placed.as_of);
-            if given.replace(epochs) != Some(epochs) {
+            let revisions = (state.revision(), placed.as_of);
+            if given.replace(revisions) != Some(revisions) {
                 let mut topologies = wanted(&state);
                 fence(&mut topologies, self.id, &placed);
                 let up = state.nodes().filter(|node| node.is_up()).map(|node| node.id);
                 self.supervisor.set_wanted(&cluster, topologies, up.collect());
-                self.supervised.store(state.epoch().0, Ordering::Release);
+                self.supervised.store(state.revision().0, Ordering::Release);
                 let named = state.referenced_blobs();
                 self.specs.retain(|blob| named.contains(blob));
             }
@@ -58,21 +59,21 @@ impl Node {
         let state = self.state.get();
         let placed = state.topologies().flat_map(storm_scheduler::Topology::placed);
         let epochs = placed.filter(|(_, slot, _)| slot.node == node).map(|(_, _, epoch)| epoch);
-        Placements { as_of: state.epoch(), epochs: epochs.collect() }
+        Placements { as_of: state.revision(), epochs: epochs.collect() }
     }
 
     pub fn heartbeat(&self) -> Heartbeat {
-        let seen = Epoch(self.supervised.load(Ordering::Acquire));
+        let seen = Revision(self.supervised.load(Ordering::Acquire));
         let workers = self.observe().workers().iter().map(|worker| worker.epoch).collect();
         let state = self.state.get();
         let lacks_room = |worker: &WorkerStatus| {
             let topology = state.topology(&worker.topology_id);
             worker.lacks_room || topology.is_some_and(|it| self.shelves.lacks_room(it))
         };
-        let cramped = self.supervisor.workers().into_iter().filter(lacks_room);
-        let cramped = cramped.map(|worker| worker.epoch).collect();
+        let out_of_disk = self.supervisor.workers().into_iter().filter(lacks_room);
+        let out_of_disk = out_of_disk.map(|worker| worker.epoch).collect();
         let progress = self.supervisor.progress();
-        Heartbeat { node: self.id, seen, workers, cramped, progress }
+        Heartbeat { node: self.id, seen, workers, out_of_disk, progress }
     }
 
     /// The statistics, with the workers' latest reports in them.
@@ -176,7 +177,7 @@ fn fence(topologies: &mut [supervisor::Topology], node: NodeId, placed: &Placeme
     for worker in topologies.iter_mut().flat_map(|it| &mut it.orders.assignment.workers) {
         worker.place.take_if(|place| {
             place.node == node
-                && place.epoch <= placed.as_of
+                && place.epoch.placed_at() <= placed.as_of
                 && !placed.epochs.contains(&place.epoch)
         });
     }

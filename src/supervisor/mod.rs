@@ -28,9 +28,10 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use storm_scheduler::{Asker, Progress};
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_scheduler::{Asker, Progress, ProgressKey};
+use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::{Reply, Request, StoreError};
+use storm_topology::ids::{Epoch, UpdateId};
 use storm_topology::layout::Layout;
 use storm_topology::metrics::WorkerReport;
 use storm_topology::protocol::Orders;
@@ -106,7 +107,7 @@ pub struct Topology {
     /// During an update, the version that is not running.
     pub other_version: Option<Arc<Topology>>,
     /// The id of the update, while that version is to be set up.
-    pub preparing: Option<Epoch>,
+    pub preparing: Option<UpdateId>,
 }
 
 #[derive(Debug, Clone)]
@@ -156,7 +157,7 @@ struct Shared {
     code: CodeStore,
     control: Arc<Control>,
     /// How the setting up of each update has ended.
-    prepared: Mutex<BTreeMap<Epoch, Result<(), String>>>,
+    prepared: Mutex<BTreeMap<UpdateId, Result<(), String>>>,
 }
 
 type StatusCell = Arc<Mutex<Option<WorkerStatus>>>;
@@ -244,13 +245,13 @@ impl Supervisor {
     }
 
     /// What the leader needs to know of the workers, and of the updates being set up.
-    pub fn progress(&self) -> Vec<(Epoch, Progress)> {
+    pub fn progress(&self) -> Vec<(ProgressKey, Progress)> {
         let workers = self.workers().into_iter();
         let mut all: Vec<_> =
-            workers.filter_map(|it| Some((it.epoch, health::progress(&it)?))).collect();
+            workers.filter_map(|it| Some((it.epoch.into(), health::progress(&it)?))).collect();
         all.extend(self.shared.prepared.lock().iter().map(|(&id, outcome)| match outcome {
-            Ok(()) => (id, Progress::Ready),
-            Err(why) => (id, Progress::Failing(health::clipped(why))),
+            Ok(()) => (id.into(), Progress::Ready),
+            Err(why) => (id.into(), Progress::Failing(health::clipped(why))),
         }));
         all
     }

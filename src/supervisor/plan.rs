@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use storm_topology::assignment::{Assignment, Epoch, NodeId};
+use storm_topology::assignment::{Assignment, NodeId};
+use storm_topology::ids::{Epoch, Generation, UpdateId};
 use storm_topology::protocol::Orders;
 
 use super::Topology;
@@ -30,7 +31,7 @@ pub struct Placement {
     pub cluster_id: String,
     pub topology_id: String,
     pub bundle: String,
-    pub generation: Epoch,
+    pub generation: Generation,
     pub worker: u32,
     pub epoch: Epoch,
 }
@@ -104,7 +105,7 @@ impl Wanted {
     }
 
     /// The new versions that `node` is to set up, by update.
-    pub fn updates_on(&self, node: NodeId) -> BTreeMap<Epoch, Arc<Topology>> {
+    pub fn updates_on(&self, node: NodeId) -> BTreeMap<UpdateId, Arc<Topology>> {
         let Wanted::Cluster { topologies, .. } = self else { return BTreeMap::new() };
         let here = topologies.iter().filter(|topology| {
             let mut places = topology.orders.assignment.workers.iter().flat_map(|it| &it.place);
@@ -126,6 +127,7 @@ impl Wanted {
 #[cfg(test)]
 mod tests {
     use storm_topology::assignment::{Place, WorkerAssignment};
+    use storm_topology::ids::AttemptId;
     use storm_topology::layout::Layout;
 
     use super::*;
@@ -145,7 +147,7 @@ mod tests {
             .iter()
             .map(|at| WorkerAssignment { executors: Vec::new(), place: at.map(place) })
             .collect();
-        let assignment = Assignment { generation: Epoch(generation), workers };
+        let assignment = Assignment { generation: Generation(generation), workers };
         let topology = Topology {
             name: String::new(),
             id: id.into(),
@@ -200,9 +202,10 @@ mod tests {
     fn a_killed_topologys_worker_drains_under_new_orders_and_is_not_started_again() {
         let before = cluster("t", 1, &[Some((2, PORT, 1)), Some((1, PORT, 2))]);
         let (running, _) = before.in_slot(HERE, PORT).unwrap();
-        let killed = changed(before, |it| (it.is_draining, it.orders.attempt) = (true, Epoch(9)));
+        let killed =
+            changed(before, |it| (it.is_draining, it.orders.attempt) = (true, AttemptId(9)));
         assert_eq!(killed.in_slot(HERE, PORT), None);
-        assert_eq!(killed.last_orders(&running).unwrap().attempt, Epoch(9));
+        assert_eq!(killed.last_orders(&running).unwrap().attempt, AttemptId(9));
         assert_eq!(fate(killed), Fate::Drain);
     }
 

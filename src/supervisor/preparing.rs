@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::UpdateId;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -13,7 +13,7 @@ use super::{Shared, code};
 
 pub async fn prepare_updates(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>) {
     // Dropping a set ends its task, and with it a running `setup`.
-    let mut tasks = BTreeMap::<Epoch, JoinSet<()>>::new();
+    let mut tasks = BTreeMap::<UpdateId, JoinSet<()>>::new();
     while wanted.changed().await.is_ok() {
         let due = wanted.borrow_and_update().updates_on(shared.node);
         tasks.retain(|id, _| due.contains_key(id));

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::{Epoch, Generation};
 use crate::layout::TaskRange;
 
 /// A node's identity. It lives in the node's data folder, and is never reused.
@@ -17,19 +18,6 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// A number that only rises, and tells a current placement from a stale one.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(transparent)]
-pub struct Epoch(pub u64);
-
-impl fmt::Display for Epoch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// Every executor of a topology, each in exactly one worker.
 ///
 /// A worker moves as a whole: it keeps its index and executors, gets a new [`Place`], and the
@@ -37,7 +25,7 @@ impl fmt::Display for Epoch {
 /// every worker.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
-    pub generation: Epoch,
+    pub generation: Generation,
     pub workers: Vec<WorkerAssignment>,
 }
 
@@ -55,6 +43,5 @@ pub struct Place {
     pub host: String,
     /// The slot's port.
     pub port: u16,
-    /// Rises each time the worker is placed. A restart in place keeps it.
     pub epoch: Epoch,
 }

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::assignment::Epoch;
 use crate::dead_letter::DeadLetters;
+use crate::ids::{AttemptId, HandoverId};
 use crate::state::Shape;
 
 /// Version 1 differs only in the bytes of keys, and in the groups that they are in.
@@ -88,14 +88,14 @@ pub enum Request {
     /// Start a new attempt unless the current one is already past `from`, and answer
     /// [`Reply::Attempt`]. A process that has joined none gives no `from`, and always starts one:
     /// it cannot know in which its predecessor took part.
-    RollBack { from: Option<Epoch>, why: String },
+    RollBack { from: Option<AttemptId>, why: String },
 }
 
 /// Refused unless the attempt is current, the number is above the latest checkpoint's, and the
 /// manifest and all its files are durable. Repeating the latest commit succeeds.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
-    pub attempt: Epoch,
+    pub attempt: AttemptId,
     pub checkpoint: Checkpoint,
     /// The size of the whole state, and of what this checkpoint wrote.
     pub state_bytes: u64,
@@ -103,7 +103,7 @@ pub struct Commit {
     /// From its start until this request.
     pub took_ms: u64,
     /// The [`Orders::handover`](crate::protocol::Orders::handover) that it completes.
-    pub handover: Option<Epoch>,
+    pub handover: Option<HandoverId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,7 +118,7 @@ pub enum Reply {
     Committed,
     /// The attempt that is current once the request has taken effect.
     Attempt {
-        attempt: Epoch,
+        attempt: AttemptId,
     },
 }
 

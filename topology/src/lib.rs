@@ -9,6 +9,7 @@ pub mod checkpoint;
 pub mod config;
 pub mod dead_letter;
 pub mod histogram;
+pub mod ids;
 pub mod layout;
 pub mod metrics;
 pub mod problem;

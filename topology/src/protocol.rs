@@ -21,8 +21,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::assignment::{Assignment, Epoch};
+use crate::assignment::Assignment;
 use crate::checkpoint::{Checkpoint, Reply, Request, StoreError};
+use crate::ids::{AttemptId, HandoverId};
 use crate::layout::Layout;
 use crate::metrics::WorkerReport;
 use crate::spec::TopologySpec;
@@ -121,12 +122,12 @@ pub struct Orders {
     /// From logger (a module path, a component id, or `ROOT`) to level.
     pub log_levels: BTreeMap<String, String>,
     /// Rises with each rollback. Workers connect only within one attempt.
-    pub attempt: Epoch,
+    pub attempt: AttemptId,
     /// The latest, as of the same moment as `attempt`.
     pub checkpoint: Option<Checkpoint>,
     /// Set while the topology is about to be restarted in another shape. The spouts stop, their
     /// tuples settle, and the checkpoint that follows is committed with this mark.
-    pub handover: Option<Epoch>,
+    pub handover: Option<HandoverId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use storm_scheduler::stats::past::{Chart, Scale};
+use storm_scheduler::stats::history::{Chart, Scale};
 use storm_scheduler::stats::{Export, Part, WorkerStatus};
 use storm_scheduler::{Action, ClusterState, Reply, Topology};
 use storm_topology::assignment::NodeId;

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::CheckpointReport;
+use storm_topology::ids::AttemptId;
 use tokio::sync::watch;
 
 use super::note::Note;
@@ -28,7 +28,7 @@ pub(crate) struct Desk {
     suspended: AtomicBool,
     attempt: AtomicU64,
     /// The attempt in which links may connect.
-    pub joined: watch::Sender<Option<Epoch>>,
+    pub joined: watch::Sender<Option<AttemptId>>,
     pub(crate) papers: Mutex<Papers>,
     news: Condvar,
     max_notes: usize,
@@ -111,7 +111,7 @@ impl Desk {
         Self {
             suspended: AtomicBool::new(false),
             attempt: AtomicU64::new(0),
-            joined: watch::Sender::new((!plan.mode.rolls_back()).then_some(Epoch(0))),
+            joined: watch::Sender::new((!plan.mode.rolls_back()).then_some(AttemptId(0))),
             papers: Mutex::new(Papers { stands, ..Papers::default() }),
             news: Condvar::new(),
             max_notes: MAX_NOTES_PER_WORKER * plan.worker_count,
@@ -122,8 +122,8 @@ impl Desk {
         self.suspended.load(SeqCst)
     }
 
-    pub fn attempt(&self) -> Epoch {
-        Epoch(self.attempt.load(SeqCst))
+    pub fn attempt(&self) -> AttemptId {
+        AttemptId(self.attempt.load(SeqCst))
     }
 
     /// Changes the papers, and has the keeper look at them.
@@ -161,7 +161,7 @@ impl Desk {
     }
 
     /// Forgets the last attempt, once every executor has parked and every link is down.
-    pub fn clear(&self, attempt: Epoch) {
+    pub fn clear(&self, attempt: AttemptId) {
         self.post(|papers| {
             self.suspended.store(false, SeqCst);
             self.attempt.store(attempt.0, SeqCst);

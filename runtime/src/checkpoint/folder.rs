@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{Commit, FileId, Manifest, Reply, Request, StoreError};
+use storm_topology::ids::AttemptId;
 use storm_topology::versioned;
 
 use super::{Answer, Standing, Store};
@@ -129,7 +129,7 @@ impl Store for Folder {
             Request::RollBack { .. } => {
                 // From the clock, so that it also rises over runs that share no folder.
                 let now = Timestamp::now().unix_micros().unsigned_abs() / 1000;
-                let next = |it: &mut Standing| it.attempt = Epoch(now.max(it.attempt.0 + 1));
+                let next = |it: &mut Standing| it.attempt = AttemptId(now.max(it.attempt.0 + 1));
                 self.change(next).map(|standing| Reply::Attempt { attempt: standing.attempt })
             }
         };

@@ -6,8 +6,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{Reply, Request, StoreError};
+use storm_topology::ids::AttemptId;
 
 use super::desk::{Blame, Fault, Papers};
 use super::load::{Loaded, load};
@@ -29,7 +29,7 @@ pub(super) struct Keeper {
     code: Arc<Code>,
     pub store: Arc<dyn Store>,
     /// The attempt that this worker is in, if it is in one that can end.
-    attempt: Cell<Option<Epoch>>,
+    attempt: Cell<Option<AttemptId>>,
     /// Faults of its own since the last commit.
     pub streak: Cell<u32>,
 }
@@ -92,11 +92,11 @@ impl Keeper {
     }
 
     /// Gets from wherever the worker stands to where its executors run in a new attempt.
-    fn join(&self, last: Option<Epoch>) -> Result<Loaded, Setback> {
+    fn join(&self, last: Option<AttemptId>) -> Result<Loaded, Setback> {
         let (board, desk) = (&self.board, &self.board.desk);
         self.wait_for_executors()?;
         let fault = desk.papers.lock().fault.clone();
-        let mut floor = Epoch(0);
+        let mut floor = AttemptId(0);
         if board.plan.mode.rolls_back() || board.plan.site.local {
             floor = self.new_attempt(last, fault.as_ref())?;
         }
@@ -139,7 +139,11 @@ impl Keeper {
         self.wait(|_| None)
     }
 
-    fn new_attempt(&self, from: Option<Epoch>, fault: Option<&Fault>) -> Result<Epoch, Setback> {
+    fn new_attempt(
+        &self,
+        from: Option<AttemptId>,
+        fault: Option<&Fault>,
+    ) -> Result<AttemptId, Setback> {
         let why = fault.map_or_else(|| "a worker started".into(), |fault| redact(&fault.why));
         loop {
             match self.insist(Request::RollBack { from, why: why.clone() }) {
@@ -167,7 +171,7 @@ impl Keeper {
     }
 
     /// Loads the latest checkpoint, however long its files take to turn up.
-    fn restore(&self) -> Result<(Epoch, Loaded), Setback> {
+    fn restore(&self) -> Result<(AttemptId, Loaded), Setback> {
         let (board, began) = (&self.board, self.board.clock.now());
         let ask = |request| {
             self.store.ask(request, &|| self.is_interrupted()).map_err(|error| match error {

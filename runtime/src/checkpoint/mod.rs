@@ -20,8 +20,8 @@ pub(crate) mod writer;
 
 use std::path::{Path, PathBuf};
 
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{Checkpoint, FileId, Reply, Request, StoreError};
+use storm_topology::ids::{AttemptId, HandoverId};
 
 /// A node, or a folder for a local run.
 pub(crate) trait Store: Send + Sync {
@@ -39,10 +39,10 @@ pub(crate) type Answer = Result<Reply, StoreError>;
 /// What the store has last said of the topology.
 #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Standing {
-    pub attempt: Epoch,
+    pub attempt: AttemptId,
     pub checkpoint: Option<Checkpoint>,
     #[serde(skip)]
-    pub handover: Option<Epoch>,
+    pub handover: Option<HandoverId>,
 }
 
 /// Why a checkpoint or a restore did not come about.

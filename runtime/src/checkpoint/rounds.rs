@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{Commit, Piece, Reply, Request};
 use storm_topology::dead_letter::DeadLetters;
+use storm_topology::ids::HandoverId;
 use storm_topology::state::Mode;
 
 use super::Setback;
@@ -43,7 +43,7 @@ enum Occasion {
     Routine,
     /// The topology is about to stop. Sinks commit before the round counts as done, so that after
     /// two such rounds the checkpoint lists no transaction that is still open.
-    Parting(Option<Epoch>),
+    Parting(Option<HandoverId>),
 }
 
 impl Keeper {
@@ -198,7 +198,7 @@ impl Rounds<'_> {
         &self,
         all: (&Written, DeadLetters),
         began: Duration,
-        handover: Option<Epoch>,
+        handover: Option<HandoverId>,
     ) -> Result<(), Setback> {
         let (keeper, board) = (self.keeper, &self.keeper.board);
         let (folder, ask) = (keeper.store.workshop(), &|request| keeper.insist(request));

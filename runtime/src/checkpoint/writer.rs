@@ -8,13 +8,13 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{
     Checkpoint, Commit, FileId, MANIFEST_VERSION, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest,
     Piece,
 };
 use storm_topology::config::WORKER_STATE_LIMIT_MB;
 use storm_topology::dead_letter::DeadLetters;
+use storm_topology::ids::AttemptId;
 use storm_topology::state::UNPUBLISHED;
 
 use super::desk::Part;
@@ -194,7 +194,7 @@ impl Pen<'_> {
 /// Has the store keep a manifest of what all workers have written, and returns the commit of it.
 pub(crate) fn prepare_commit(
     plan: &Plan,
-    attempt: Epoch,
+    attempt: AttemptId,
     number: u64,
     (all, dead_letters): (&Written, DeadLetters),
     folder: &Path,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::AttemptId;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::ExecutorState;
 
@@ -244,7 +244,7 @@ impl Switchboard {
     }
 
     /// Forgets the last attempt, once every executor has parked and every link is down.
-    pub fn clear(&self, attempt: Epoch) {
+    pub fn clear(&self, attempt: AttemptId) {
         self.seats().for_each(|seat| seat.inbox.clear());
         self.links.iter().for_each(Link::clear);
         self.desk.clear(attempt);

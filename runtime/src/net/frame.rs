@@ -15,7 +15,7 @@ use std::io;
 use bytemuck::Pod;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::{AttemptId, Epoch, Generation};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::bulletins::Bulletin;
@@ -70,9 +70,9 @@ pub(crate) enum Frame {
 pub(crate) struct Hello {
     pub cluster_id: String,
     pub topology_id: String,
-    pub generation: Epoch,
+    pub generation: Generation,
     /// Every frame of the connection belongs to it.
-    pub attempt: Epoch,
+    pub attempt: AttemptId,
     pub from: u32,
     pub from_epoch: Epoch,
     pub to: u32,

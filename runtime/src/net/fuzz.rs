@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::assignment::{Assignment, Epoch, WorkerAssignment};
+use storm_topology::assignment::{Assignment, WorkerAssignment};
+use storm_topology::ids::{AttemptId, Generation};
 use storm_topology::layout::Layout;
 
 use super::frame::{self, Frame};
@@ -32,11 +33,12 @@ impl Worker {
             executors: layout.executors().skip(worker).step_by(2).collect(),
             place: None,
         };
-        let assignment = Assignment { generation: Epoch(1), workers: vec![share(0), share(1)] };
+        let assignment =
+            Assignment { generation: Generation(1), workers: vec![share(0), share(1)] };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, index))).unwrap();
         let loaded = load(&plan, &code, None, &|_| unreachable!("there is no checkpoint")).unwrap();
         let board = Switchboard::new(plan, Clock::manual());
-        board.clear(Epoch(1));
+        board.clear(AttemptId(1));
         board.resume(loaded.resumes);
         board.tell_spouts(|mail| mail.active = Some(true));
         let wiring = |me| Wiring { board: board.clone(), me, code: code.clone(), tap: None };

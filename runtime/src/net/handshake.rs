@@ -3,7 +3,8 @@
 
 use std::io;
 
-use storm_topology::assignment::{Assignment, Epoch};
+use storm_topology::assignment::Assignment;
+use storm_topology::ids::{AttemptId, Epoch, Generation};
 use tokio::io::AsyncWriteExt;
 
 use super::Wire;
@@ -20,9 +21,9 @@ pub(super) const OTHER_ATTEMPT: &str = "the two are not in the same attempt";
 pub(crate) struct Identity {
     pub cluster_id: String,
     pub topology_id: String,
-    pub generation: Epoch,
+    pub generation: Generation,
     /// `None` between attempts.
-    pub attempt: Option<Epoch>,
+    pub attempt: Option<AttemptId>,
     pub worker: u32,
     pub epoch: Epoch,
 }
@@ -112,13 +113,13 @@ mod tests {
         let place = Place { node: NodeId(1), host: "a".into(), port: 1, epoch: Epoch(5) };
         let workers =
             [Some(place), None].map(|place| WorkerAssignment { executors: vec![], place });
-        let assignment = Assignment { generation: Epoch(2), workers: workers.into() };
+        let assignment = Assignment { generation: Generation(2), workers: workers.into() };
         let (cluster_id, topology_id) = ("c".into(), "t".into());
         let me = Identity {
             cluster_id,
             topology_id,
-            generation: Epoch(2),
-            attempt: Some(Epoch(8)),
+            generation: Generation(2),
+            attempt: Some(AttemptId(8)),
             worker: 2,
             epoch: Epoch(3),
         };
@@ -130,9 +131,9 @@ mod tests {
         assert_eq!(objection(|_| ()), "");
         assert!(objection(|hello| hello.cluster_id.push('x')).contains("another cluster"));
         assert!(objection(|hello| hello.topology_id.push('x')).contains("another topology"));
-        assert!(objection(|hello| hello.generation = Epoch(1)).contains("generation 1"));
+        assert!(objection(|hello| hello.generation = Generation(1)).contains("generation 1"));
         assert!(objection(|hello| hello.from_epoch = Epoch(4)).contains("epoch 4"));
-        assert_eq!(objection(|hello| hello.attempt = Epoch(7)), OTHER_ATTEMPT);
+        assert_eq!(objection(|hello| hello.attempt = AttemptId(7)), OTHER_ATTEMPT);
         assert!(objection(|hello| hello.from = 1).contains("not placed"));
         assert!(objection(|hello| hello.from = 9).contains("not placed"));
         assert!(objection(|hello| hello.to = 1).contains("wants worker 1"));

@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::assignment::{Assignment, Epoch, Place};
+use storm_topology::assignment::{Assignment, Place};
+use storm_topology::ids::{AttemptId, Epoch};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
@@ -25,7 +26,7 @@ const REDIAL: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(
 const MAX_HANDSHAKES: usize = 256;
 
 /// A connection whose handshake is done, the peer's epoch, and the attempt.
-type Greeted = (Box<dyn Wire>, Epoch, Option<Epoch>);
+type Greeted = (Box<dyn Wire>, Epoch, Option<AttemptId>);
 
 pub(crate) struct Mesh {
     assignment: watch::Sender<Assignment>,

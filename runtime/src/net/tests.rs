@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use storm_topology::assignment::{Assignment, Epoch, NodeId, Place, WorkerAssignment};
+use storm_topology::assignment::{Assignment, NodeId, Place, WorkerAssignment};
+use storm_topology::ids::{AttemptId, Epoch, Generation};
 use storm_topology::layout::Layout;
 use storm_topology::spec::{ComponentSpec, Grouping, Input, Role, TopologySpec};
 use tokio::io::AsyncWriteExt;
@@ -35,8 +36,8 @@ fn identity(worker: u32, epoch: u64) -> Identity {
     Identity {
         cluster_id,
         topology_id,
-        generation: Epoch(1),
-        attempt: Some(Epoch(0)),
+        generation: Generation(1),
+        attempt: Some(AttemptId(0)),
         worker,
         epoch: Epoch(epoch),
     }
@@ -60,7 +61,7 @@ impl Pair {
         let workers = layout
             .executors()
             .map(|tasks| WorkerAssignment { executors: vec![tasks], place: Some(place.clone()) });
-        let assignment = Assignment { generation: Epoch(1), workers: workers.collect() };
+        let assignment = Assignment { generation: Generation(1), workers: workers.collect() };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, 1))).unwrap();
         let board = Switchboard::new(plan, Clock::system());
         let mesh = Mesh::start(listener, &board, identity(1, 1), Cover::Plain, assignment.clone());

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{Piece, Reply, Request};
+use storm_topology::ids::AttemptId;
 use storm_topology::state::Mode;
 
 use crate::checkpoint::folder::Folder;
@@ -121,7 +121,7 @@ impl Checkpoints {
         let loaded = load(&board.plan, &self.code, checkpoint.as_ref(), &|it| self.ask(it));
         let loaded = loaded.unwrap_or_else(|setback| panic!("{}", setback.into_cause()));
         self.attempt += 1;
-        board.clear(Epoch(self.attempt));
+        board.clear(AttemptId(self.attempt));
         board.resume(loaded.resumes);
         self.requested |= self.in_progress;
         (self.writer, self.pieces, self.in_progress) = (loaded.writer, None, false);
@@ -135,7 +135,8 @@ impl Checkpoints {
         let written = writer.write(plan, self.number, folder, ask)?;
         if self.pieces.as_ref() != Some(&written.pieces) {
             let all = (&written, Default::default());
-            let commit = prepare_commit(plan, Epoch(self.attempt), self.number, all, folder, ask)?;
+            let commit =
+                prepare_commit(plan, AttemptId(self.attempt), self.number, all, folder, ask)?;
             ask(Request::Commit(commit))?;
         }
         (self.writer, self.pieces) = (writer, Some(written.pieces));

@@ -7,7 +7,7 @@ mod node_store;
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::Generation;
 use storm_topology::metrics::WorkerReport;
 use storm_topology::protocol::{Launch, Orders};
 use storm_topology::spec::TopologySpec;
@@ -122,7 +122,7 @@ struct Worker {
     mesh: Mesh,
     control: Control,
     store: Arc<NodeStore>,
-    generation: Epoch,
+    generation: Generation,
 }
 
 impl Worker {

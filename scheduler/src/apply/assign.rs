@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use storm_topology::ids::{AttemptId, Epoch, Generation};
 use storm_topology::state::Mode;
 
 use super::{Change, require, valid};
 use crate::command::{Assign, Cause, Refusal};
-use crate::deal::Pools;
+use crate::executor_assignment::Pools;
 use crate::explain::{count, eviction};
 use crate::limits::MAX_WORKERS;
-use crate::topology::{Seat, Slot, Status, Topology};
+use crate::topology::{Slot, Status, Topology, WorkerPlacement};
 
 /// Past this many moves in one plan, the rest are only counted, to spare the history.
 const MOVES_RECORDED: usize = 16;
@@ -29,32 +30,33 @@ impl Change<'_> {
             _ => {}
         }
         require(assign.cause != Cause::Rebalance || !old.must_hand_over(), stale)?;
-        self.check_seats(&new, &assign.seats)?;
+        self.check_workers(&new, &assign.workers)?;
 
         let same_pools =
-            old.seats.iter().map(|seat| seat.pool).eq(assign.seats.iter().map(|s| s.0));
+            old.workers.iter().map(|worker| worker.pool).eq(assign.workers.iter().map(|s| s.0));
         let switches = assign.cause == Cause::Rebalance && old.update.is_some();
         let dealt_anew = switches || !same_pools || old.definition.layout != new.definition.layout;
-        new.revision = self.next_epoch();
+        new.revision = self.next_revision();
         if dealt_anew {
-            (new.generation, new.keeping.attempt) = (new.revision, new.revision);
-            new.keeping.halted = None;
+            new.generation = Generation(new.revision.0);
+            new.checkpoints.attempt = AttemptId(new.revision.0);
+            new.checkpoints.halted = None;
             // A drain would run `finish`, and change the state after its last checkpoint.
             new.drains_predecessors = old.definition.mode == Mode::Off;
         }
         if switches {
             self.switch(&old, &mut new);
         }
-        new.seats = (assign.seats.iter().enumerate())
-            .map(|(index, &(pool, slot))| match old.seats.get(index) {
-                Some(seat) if !dealt_anew && seat.slot == slot => *seat,
-                _ => Seat { pool, slot, epoch: self.next_epoch() },
+        new.workers = (assign.workers.iter().enumerate())
+            .map(|(index, &(pool, slot))| match old.workers.get(index) {
+                Some(worker) if !dealt_anew && worker.slot == slot => *worker,
+                _ => WorkerPlacement { pool, slot, epoch: self.mint(Epoch) },
             })
             .collect();
         // Otherwise the workers that stay would run on until they miss the one that moves.
-        let has_moved = assign.cause == Cause::Rebalance && new.seats != old.seats;
+        let has_moved = assign.cause == Cause::Rebalance && new.workers != old.workers;
         if has_moved && new.definition.mode.rolls_back() {
-            new.keeping.attempt = new.revision;
+            new.checkpoints.attempt = AttemptId(new.revision.0);
         }
         self.store(new.clone());
 
@@ -63,26 +65,26 @@ impl Change<'_> {
         } else {
             self.record_moves(&old, &new, cause);
         }
-        if new.seats.iter().any(|seat| seat.slot.is_none()) {
+        if new.workers.iter().any(|worker| worker.slot.is_none()) {
             let reasons = self.state.unplaced(&new).join("; ");
             self.record("unplaced", Some(&new.id), reasons);
         }
         Ok(new.id)
     }
 
-    fn check_seats(
+    fn check_workers(
         &self,
         topology: &Topology,
-        seats: &[(u16, Option<Slot>)],
+        workers: &[(u16, Option<Slot>)],
     ) -> Result<(), Refusal> {
         let pools = Pools::new(&topology.definition);
-        let whole = pools.is_whole(seats.iter().map(|&(pool, _)| pool));
-        valid(whole && seats.len() <= MAX_WORKERS as usize, || {
+        let whole = pools.is_whole(workers.iter().map(|&(pool, _)| pool));
+        valid(whole && workers.len() <= MAX_WORKERS as usize, || {
             "the plan leaves an executor without a worker, or a worker without an executor".into()
         })?;
         let held: BTreeSet<Slot> = topology.placed().map(|(_, slot, _)| slot).collect();
         let mut taken = BTreeSet::new();
-        for (pool, slot) in seats.iter().filter_map(|&(pool, slot)| Some((pool, slot?))) {
+        for (pool, slot) in workers.iter().filter_map(|&(pool, slot)| Some((pool, slot?))) {
             let fits = self.state.node(slot.node).is_some_and(|node| {
                 (held.contains(&slot) || node.is_up() && !node.draining)
                     && node.info.ports.contains(&slot.port)
@@ -110,7 +112,7 @@ impl Change<'_> {
             _ if old.placed().next().is_none() => ("placed", format!("placed as {place}")),
             Cause::Grow => ("grown", format!("restarted as {place}: slots came free")),
             Cause::Repair | Cause::NoRoom => {
-                let why = old.seats.iter().find_map(|seat| eviction(self.state, old, seat));
+                let why = old.workers.iter().find_map(|worker| eviction(self.state, old, worker));
                 let why = why.unwrap_or_else(|| "a worker had no place".into());
                 ("reshaped", format!("restarted as {place}: {why}, and no slot was free"))
             }
@@ -119,7 +121,7 @@ impl Change<'_> {
     }
 
     fn record_moves(&mut self, old: &Topology, new: &Topology, cause: Cause) {
-        let moves: Vec<_> = (old.seats.iter().zip(&new.seats).enumerate())
+        let moves: Vec<_> = (old.workers.iter().zip(&new.workers).enumerate())
             .filter(|(_, (before, after))| before.slot != after.slot)
             .collect();
         for &(index, (before, after)) in moves.iter().take(MOVES_RECORDED) {
@@ -146,8 +148,8 @@ impl Change<'_> {
         }
     }
 
-    fn address(&self, seat: &Seat) -> Option<String> {
-        Some(self.state.node(seat.slot?.node)?.info.address.clone())
+    fn address(&self, worker: &WorkerPlacement) -> Option<String> {
+        Some(self.state.node(worker.slot?.node)?.info.address.clone())
     }
 }
 

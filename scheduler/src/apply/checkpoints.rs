@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::{AttemptId, TimerId};
 
 use super::{Change, clipped, require};
+use crate::checkpoint_state::{Checkpoint, CheckpointState, RollbackBurst, Saved, Stage};
 use crate::command::{Asker, Commit, Refusal};
-use crate::keeping::{Burst, Checkpoint, Keeping, Saved, Stage};
 use crate::limits::SAVED_SECS;
 use crate::topology::{BlobId, Definition, Topology};
 
@@ -16,7 +16,7 @@ const BURST_GAP_MS: u64 = 600_000;
 impl Change<'_> {
     /// The topology, if the worker that asks still has its place in it.
     fn fenced(&self, asker: &Asker) -> Result<Topology, Refusal> {
-        let topology = self.state.topologies.get(&asker.topology).filter(|it| it.seats(asker));
+        let topology = self.state.topologies.get(&asker.topology).filter(|it| it.has_worker(asker));
         let replaced = || Refusal::Invalid("this worker has been replaced".into());
         topology.map(|it| Topology::clone(it)).ok_or_else(replaced)
     }
@@ -25,27 +25,27 @@ impl Change<'_> {
         let Commit { asker, checkpoint, basis, handover } = commit;
         let known = self.find(&asker.topology)?;
         let same = |it: Checkpoint| (it.number, it.manifest);
-        let is_repeat = known.keeping.latest.map(same) == Some(same(checkpoint));
+        let is_repeat = known.checkpoints.latest.map(same) == Some(same(checkpoint));
         let mut topology = match self.current(&asker, checkpoint.attempt) {
             Ok(topology) => topology,
             Err(_) if is_repeat => return Ok(asker.topology),
             Err(refusal) => return Err(refusal),
         };
-        let keeping = &mut topology.keeping;
+        let checkpoints = &mut topology.checkpoints;
         if !is_repeat {
-            if let Some(latest) = keeping.latest.filter(|it| it.number >= checkpoint.number) {
+            if let Some(latest) = checkpoints.latest.filter(|it| it.number >= checkpoint.number) {
                 let (number, latest) = (checkpoint.number, latest.number);
                 let cause = format!("checkpoint {number} is not after checkpoint {latest}");
                 return Err(Refusal::Invalid(cause));
             }
             // The nodes hold its files only for so many commits.
-            require(keeping.commits == basis, || {
+            require(checkpoints.commits == basis, || {
                 Refusal::Conflict("another checkpoint was committed meanwhile".into())
             })?;
-            keeping.replace_latest(Some(Checkpoint { at_ms: self.at_ms, ..checkpoint }));
+            checkpoints.replace_latest(Some(Checkpoint { at_ms: self.at_ms, ..checkpoint }));
         }
         if let Some(mark) = handover.filter(|&mark| Some(mark) == known.handover()) {
-            keeping.handed_over = mark;
+            checkpoints.handed_over = mark;
         }
         // Sinks publish what a commit covers, so from here there is no way back.
         if topology.stage() == Some(&Stage::OnTrial) && topology.definition.mode.rolls_back() {
@@ -55,9 +55,9 @@ impl Change<'_> {
         Ok(asker.topology)
     }
 
-    fn current(&self, asker: &Asker, attempt: Epoch) -> Result<Topology, Refusal> {
+    fn current(&self, asker: &Asker, attempt: AttemptId) -> Result<Topology, Refusal> {
         let topology = self.fenced(asker)?;
-        let current = topology.keeping.attempt;
+        let current = topology.checkpoints.attempt;
         if matches!(topology.stage(), Some(Stage::Reverting(_))) {
             return Err(Refusal::Invalid("this version of the topology is being withdrawn".into()));
         }
@@ -71,30 +71,31 @@ impl Change<'_> {
     pub(super) fn roll_back(
         &mut self,
         asker: &Asker,
-        from: Option<Epoch>,
+        from: Option<AttemptId>,
         why: &str,
-    ) -> Result<Epoch, Refusal> {
+    ) -> Result<AttemptId, Refusal> {
         let mut topology = self.fenced(asker)?;
-        let keeping = &mut topology.keeping;
-        if from.is_some_and(|from| from < keeping.attempt) {
-            return Ok(keeping.attempt);
+        let checkpoints = &mut topology.checkpoints;
+        if from.is_some_and(|from| from < checkpoints.attempt) {
+            return Ok(checkpoints.attempt);
         }
         // Each worker of a new generation asks for one as it starts, which is no news.
-        if from.is_some() || keeping.latest.is_some_and(|it| it.attempt == keeping.attempt) {
-            self.record_rollback(&asker.topology, keeping, why);
+        if from.is_some() || checkpoints.latest.is_some_and(|it| it.attempt == checkpoints.attempt)
+        {
+            self.record_rollback(&asker.topology, checkpoints, why);
         }
-        let attempt = self.next_epoch();
-        keeping.attempt = attempt;
+        let attempt = self.mint(AttemptId);
+        checkpoints.attempt = attempt;
         self.store(topology);
         Ok(attempt)
     }
 
-    fn record_rollback(&mut self, id: &str, keeping: &mut Keeping, why: &str) {
+    fn record_rollback(&mut self, id: &str, checkpoints: &mut CheckpointState, why: &str) {
         let to =
-            keeping.latest.map_or("the start".into(), |it| format!("checkpoint {}", it.number));
-        let burst = &mut keeping.rollbacks;
+            checkpoints.latest.map_or("the start".into(), |it| format!("checkpoint {}", it.number));
+        let burst = &mut checkpoints.rollbacks;
         if self.at_ms.saturating_sub(burst.last_ms) > BURST_GAP_MS {
-            *burst = Burst::default();
+            *burst = RollbackBurst::default();
         }
         let message = match burst.count {
             0 | 1 => format!("rolled back to {to}: {why}"),
@@ -105,18 +106,22 @@ impl Change<'_> {
             Arc::make_mut(&mut self.state.events).remove(&replaced);
         }
         let shared_event = (burst.count > 0).then_some(event);
-        *burst = Burst { count: burst.count.saturating_add(1), last_ms: self.at_ms, shared_event };
+        *burst = RollbackBurst {
+            count: burst.count.saturating_add(1),
+            last_ms: self.at_ms,
+            shared_event,
+        };
     }
 
     pub(super) fn halt(&mut self, name: &str, why: Option<String>) -> Result<String, Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
         let id = topology.id.clone();
-        match (&topology.keeping.halted, &why) {
+        match (&topology.checkpoints.halted, &why) {
             (None, Some(why)) => _ = self.record("halted", Some(&id), format!("halted: {why}")),
             (Some(_), None) => _ = self.record("unhalted", Some(&id), "no longer halted".into()),
             _ => {}
         }
-        topology.keeping.halted = why.map(clipped);
+        topology.checkpoints.halted = why.map(clipped);
         self.store(topology);
         Ok(id)
     }
@@ -136,7 +141,7 @@ impl Change<'_> {
         })?;
         let id = self.submit(definition, active)?;
         let mut topology = Topology::clone(&*self.find(&id)?);
-        (topology.keeping.lineage, topology.keeping.latest) = (lineage, Some(checkpoint));
+        (topology.checkpoints.lineage, topology.checkpoints.latest) = (lineage, Some(checkpoint));
         self.store(topology);
         self.state.saved.remove(&name);
         self.record("resumed", Some(&id), format!("resumed from checkpoint {}", checkpoint.number));
@@ -145,15 +150,15 @@ impl Change<'_> {
 
     /// Keeps the last checkpoint of a topology that is being removed.
     pub(super) fn save(&mut self, topology: &Topology) {
-        let Some(checkpoint) = topology.keeping.latest else { return };
-        let lineage = topology.keeping.lineage.clone();
+        let Some(checkpoint) = topology.checkpoints.latest else { return };
+        let lineage = topology.checkpoints.lineage.clone();
         let saved = Saved { lineage, checkpoint, expiry: self.timer(SAVED_SECS) };
         self.state.saved.insert(topology.definition.name.clone(), Arc::new(saved));
         let message = format!("checkpoint {} is kept under the topology's name", checkpoint.number);
         self.record("checkpoint_saved", Some(&topology.id), message);
     }
 
-    pub(super) fn expire(&mut self, name: &str, timer: Epoch) {
+    pub(super) fn expire(&mut self, name: &str, timer: TimerId) {
         if self.state.saved(name).is_some_and(|saved| saved.expiry.id == timer) {
             self.state.saved.remove(name);
             let message = format!("the saved checkpoint of `{name}` was deleted");
@@ -163,13 +168,15 @@ impl Change<'_> {
 
     pub(super) fn step_back(&mut self, name: &str) -> Result<String, Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
-        let (id, keeping) = (topology.id.clone(), &mut topology.keeping);
+        let (id, checkpoints) = (topology.id.clone(), &mut topology.checkpoints);
         let none = || Refusal::Conflict(format!("`{name}` has no earlier checkpoint"));
-        let previous = keeping.previous.ok_or_else(none)?;
-        if let Some(update) = topology.update.as_mut().filter(|it| it.fallback == keeping.latest) {
+        let previous = checkpoints.previous.ok_or_else(none)?;
+        if let Some(update) =
+            topology.update.as_mut().filter(|it| it.fallback == checkpoints.latest)
+        {
             Arc::make_mut(update).fallback = Some(previous);
         }
-        keeping.restart_from(Some(previous));
+        checkpoints.restart_from(Some(previous));
         self.store(topology);
         let message =
             format!("went back to checkpoint {}: the next was not whole", previous.number);
@@ -178,7 +185,7 @@ impl Change<'_> {
     }
 }
 
-impl Keeping {
+impl CheckpointState {
     fn replace_latest(&mut self, latest: Option<Checkpoint>) {
         self.previous = std::mem::replace(&mut self.latest, latest);
         self.commits = self.commits.saturating_add(1);

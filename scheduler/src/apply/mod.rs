@@ -8,7 +8,7 @@ mod updates;
 
 use std::sync::Arc;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::Revision;
 
 use crate::command::{Action, Command, Refusal, Reply};
 use crate::encoding::encoded_len;
@@ -61,8 +61,8 @@ impl ClusterState {
         let mut change = Change { state: self, at_ms: command.at_ms };
         let mut minted = None;
         let topology_id = match command.action {
-            Action::Pulse(pulse) => {
-                self.pulse = pulse;
+            Action::Liveness(liveness) => {
+                self.liveness = liveness;
                 return Ok(Reply::default());
             }
             Action::Submit { definition, active } => change.submit(definition, active).map(Some),
@@ -88,7 +88,7 @@ impl ClusterState {
             }
             Action::Commit(commit) => change.commit(commit).map(Some),
             Action::RollBack { asker, from, why } => {
-                minted = Some(change.roll_back(&asker, from, &why)?);
+                minted = Some(change.roll_back(&asker, from, &why)?.0);
                 Ok(Some(asker.topology))
             }
             Action::Resume { definition, active, manifest } => {
@@ -97,7 +97,7 @@ impl ClusterState {
             Action::Update { topology, after, definition, start_secs, needs_handover } => {
                 let (id, update) =
                     change.update(&topology, after, definition, start_secs, needs_handover)?;
-                minted = Some(update);
+                minted = Some(update.0);
                 Ok(Some(id))
             }
             Action::StepBack { topology } => change.step_back(&topology).map(Some),
@@ -119,11 +119,11 @@ impl ClusterState {
                 Ok(None)
             }
         }?;
-        let epoch = change.next_epoch();
-        let reply = Reply { topology_id, epoch: minted };
+        let revision = change.next_revision();
+        let reply = Reply { topology_id, minted };
         if let Some(request) = command.request {
             let answers = Arc::make_mut(&mut self.answers);
-            answers.insert(epoch, (request, reply.clone()));
+            answers.insert(revision, (request, reply.clone()));
             if answers.len() > REQUESTS_KEPT {
                 answers.pop_first();
             }
@@ -139,10 +139,15 @@ struct Change<'a> {
 }
 
 impl Change<'_> {
-    fn next_epoch(&mut self) -> Epoch {
-        let epoch = &mut self.state.counters.epoch;
-        epoch.0 = epoch.0.saturating_add(1);
-        *epoch
+    fn next_revision(&mut self) -> Revision {
+        self.mint(Revision)
+    }
+
+    /// Draws an id of any kind from the cluster's one counter.
+    fn mint<Id>(&mut self, id: fn(u64) -> Id) -> Id {
+        let revision = &mut self.state.counters.revision;
+        revision.0 = revision.0.saturating_add(1);
+        id(revision.0)
     }
 
     /// Returns the event's number.

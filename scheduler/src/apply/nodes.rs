@@ -10,7 +10,7 @@ use crate::command::Refusal;
 use crate::encoding::encoded_len;
 use crate::explain::count;
 use crate::limits::{MAX_NODE_BYTES, MAX_NODES, MAX_SLOTS_PER_NODE, REMOVED_NODES_KEPT};
-use crate::state::{Node, NodeInfo, Pulse};
+use crate::state::{LivenessSummary, Node, NodeInfo};
 
 /// More epochs than a cluster uses between a backup and its restore.
 const RESET_LEAP: u64 = 1 << 32;
@@ -127,11 +127,11 @@ impl Change<'_> {
     }
 
     pub(super) fn reset(&mut self) {
-        let epoch = &mut self.state.counters.epoch;
-        epoch.0 = epoch.0.saturating_add(RESET_LEAP);
+        let revision = &mut self.state.counters.revision;
+        revision.0 = revision.0.saturating_add(RESET_LEAP);
         self.state.nodes.clear();
         self.state.removed.clear();
-        self.state.pulse = Pulse::default();
+        self.state.liveness = LivenessSummary::default();
         // However old the backup is, its saved checkpoints get their whole time again.
         for saved in self.state.saved.values_mut() {
             Arc::make_mut(saved).expiry.started_ms = self.at_ms;
@@ -153,14 +153,14 @@ impl Change<'_> {
     }
 
     fn unseat_from_unknown_nodes(&mut self) {
-        let revision = self.next_epoch();
+        let revision = self.next_revision();
         let nodes = &self.state.nodes;
         for topology in self.state.topologies.values_mut() {
             if topology.placed().any(|(_, slot, _)| !nodes.contains_key(&slot.node)) {
                 let topology = Arc::make_mut(topology);
                 topology.revision = revision;
-                for seat in &mut topology.seats {
-                    seat.slot.take_if(|slot| !nodes.contains_key(&slot.node));
+                for worker in &mut topology.workers {
+                    worker.slot.take_if(|slot| !nodes.contains_key(&slot.node));
                 }
             }
         }

@@ -5,18 +5,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::{Generation, TimerId};
 use storm_topology::layout::MAX_TASKS;
 use storm_topology::state::Mode;
 use storm_topology::validate::check_name;
 
 use super::updates::check_not_updating;
 use super::{Change, require, valid};
+use crate::checkpoint_state::CheckpointState;
 use crate::command::{Cause, LevelChange, Rebalance, Refusal};
-use crate::deal::Pools;
 use crate::encoding::encoded_len;
+use crate::executor_assignment::Pools;
 use crate::explain::count;
-use crate::keeping::Keeping;
 use crate::limits::{
     MAX_DEFINITION_BYTES, MAX_LOGGER_BYTES, MAX_LOGGERS, MAX_TOPOLOGIES, MAX_WAIT_SECS, MAX_WORKERS,
 };
@@ -60,11 +60,11 @@ impl Change<'_> {
             definition,
             status: if active { Status::Active } else { Status::Inactive },
             log_levels: BTreeMap::new(),
-            revision: self.next_epoch(),
-            generation: Epoch(0),
-            seats: Vec::new(),
+            revision: self.next_revision(),
+            generation: Generation(0),
+            workers: Vec::new(),
             drains_predecessors: false,
-            keeping: Keeping { lineage: id.clone(), ..Keeping::default() },
+            checkpoints: CheckpointState { lineage: id.clone(), ..CheckpointState::default() },
             update: None,
             updated: None,
         };
@@ -166,7 +166,7 @@ impl Change<'_> {
         let (wait, was_active) = (self.timer(secs), topology.status == Status::Active);
         let handover = (definition.mode != Mode::Off).then(|| self.timer(patience));
         topology.status = Status::Rebalancing { wait, change, was_active, handover, cause };
-        topology.revision = self.next_epoch();
+        topology.revision = self.next_revision();
     }
 
     pub(super) fn set_log_levels(
@@ -210,7 +210,7 @@ impl Change<'_> {
     }
 
     /// A timer that has been replaced since is ignored.
-    pub(super) fn elapsed(&mut self, name: &str, timer: Epoch) -> Result<String, Refusal> {
+    pub(super) fn elapsed(&mut self, name: &str, timer: TimerId) -> Result<String, Refusal> {
         let topology = self.find(name)?;
         match topology.status {
             Status::Killed(wait) if wait.id == timer => {
@@ -242,12 +242,12 @@ impl Change<'_> {
     }
 
     fn set_status(&mut self, topology: &Topology, status: Status) {
-        let revision = self.next_epoch();
+        let revision = self.next_revision();
         self.store(Topology { status, revision, ..topology.clone() });
     }
 
     pub(super) fn timer(&mut self, secs: u32) -> Timer {
-        Timer { id: self.next_epoch(), started_ms: self.at_ms, secs }
+        Timer { id: self.mint(TimerId), started_ms: self.at_ms, secs }
     }
 }
 

@@ -1,11 +1,11 @@
 //! The stages of an update. The old version stays in the state until the new one has proved itself.
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::{Generation, TimerId, UpdateId};
 
 use super::topologies::{check_definition, check_settled, check_wait};
 use super::{Change, clipped, require, valid};
+use crate::checkpoint_state::{Stage, Update, Updated};
 use crate::command::{Cause, Rebalance, Refusal};
-use crate::keeping::{Stage, Update, Updated};
 use crate::topology::{Definition, Status, Topology};
 
 impl Change<'_> {
@@ -13,11 +13,11 @@ impl Change<'_> {
     pub(super) fn update(
         &mut self,
         name: &str,
-        after: Option<Epoch>,
+        after: Option<UpdateId>,
         definition: Definition,
         start_secs: u32,
         needs_handover: bool,
-    ) -> Result<(String, Epoch), Refusal> {
+    ) -> Result<(String, UpdateId), Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
         check_definition(&definition)?;
         check_wait(start_secs)?;
@@ -28,11 +28,12 @@ impl Change<'_> {
             Refusal::Conflict(format!("topology `{name}` was updated meanwhile; try again"))
         })?;
         let deadline = self.timer(start_secs);
-        let (id, stage) = (topology.id.clone(), Stage::Preparing);
+        let id = topology.id.clone();
+        let update_id = UpdateId(deadline.id.0);
         let update = Update {
-            id: deadline.id,
+            id: update_id,
             other: definition,
-            stage,
+            stage: Stage::Preparing,
             deadline,
             fallback: None,
             needs_handover,
@@ -40,14 +41,14 @@ impl Change<'_> {
         topology.update = Some(update.into());
         self.store(topology);
         self.record("updating", Some(&id), "updating: the new version is being set up".into());
-        Ok((id, deadline.id))
+        Ok((id, update_id))
     }
 
     /// Ends the stage that has this deadline, well or with a failure.
     pub(super) fn advance(
         &mut self,
         name: &str,
-        deadline: Epoch,
+        deadline: TimerId,
         failure: Option<String>,
     ) -> Result<String, Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
@@ -68,7 +69,7 @@ impl Change<'_> {
                 if let Status::Rebalancing { was_active, .. } = topology.status {
                     topology.status = if was_active { Status::Active } else { Status::Inactive };
                 }
-                topology.revision = self.next_epoch();
+                topology.revision = self.next_revision();
                 self.end_update(&mut topology, failure);
             }
             (Some(Stage::Preparing | Stage::OnTrial), failure) => {
@@ -86,13 +87,13 @@ impl Change<'_> {
         let Some(update) = &old.update else { return };
         match &update.stage {
             Stage::Switching => {
-                let (other, fallback) = (old.definition.clone(), old.keeping.latest);
+                let (other, fallback) = (old.definition.clone(), old.checkpoints.latest);
                 let (stage, deadline) = (Stage::OnTrial, self.timer(update.deadline.secs));
                 let update = Update { other, stage, deadline, fallback, ..**update };
                 new.update = Some(update.into());
             }
             Stage::Reverting(why) => {
-                new.keeping.restart_from(update.fallback);
+                new.checkpoints.restart_from(update.fallback);
                 new.drains_predecessors = false;
                 self.end_update(new, Some(why.clone()));
             }
@@ -106,9 +107,10 @@ impl Change<'_> {
             && matches!(update.stage, Stage::OnTrial | Stage::Reverting(_))
         {
             topology.definition = update.other.clone();
-            topology.keeping.restart_from(update.fallback);
-            topology.seats.clear();
-            (topology.generation, topology.drains_predecessors) = (self.next_epoch(), false);
+            topology.checkpoints.restart_from(update.fallback);
+            topology.workers.clear();
+            topology.generation = self.mint(Generation);
+            topology.drains_predecessors = false;
         }
         self.end_update(topology, Some("the topology was killed".into()));
     }

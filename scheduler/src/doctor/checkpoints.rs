@@ -15,7 +15,7 @@ const PAUSED: f64 = 0.7;
 
 pub fn halted(chart: &Chart<'_>) -> Option<Finding> {
     let said = chart.workers.iter().find_map(|it| it.part?.checkpoints.halted.as_ref());
-    let why = said.or(chart.topology.keeping.halted.as_ref())?;
+    let why = said.or(chart.topology.checkpoints.halted.as_ref())?;
     let finding = Finding::new(Kind::Halted, Severity::Critical, "the topology is halted")
         .because([excerpt(why)])
         .remedy(
@@ -56,8 +56,8 @@ pub fn stalled(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
         true => (Severity::Warning, "checkpoints have stalled"),
         false => (Severity::Critical, "spouts are paused, because a checkpoint is overdue"),
     };
-    let rollbacks = topology.keeping.rollbacks;
-    let since_commit = topology.keeping.latest.is_none_or(|it| it.at_ms < rollbacks.last_ms);
+    let rollbacks = topology.checkpoints.rollbacks;
+    let since_commit = topology.checkpoints.latest.is_none_or(|it| it.at_ms < rollbacks.last_ms);
     let mut events = chart.state.events().rev().filter(|_| since_commit);
     let rollback =
         events.find(|it| it.kind == "rolled_back" && it.topology.as_ref() == Some(&topology.id));

@@ -12,7 +12,7 @@ use crate::{Slot, Status};
 
 pub fn unplaced(chart: &Chart<'_>) -> Option<Finding> {
     let reasons = Some(chart.state.unplaced(chart.topology)).filter(|it| !it.is_empty())?;
-    let (severity, summary) = match chart.topology.seats.iter().any(|it| it.slot.is_none()) {
+    let (severity, summary) = match chart.topology.workers.iter().any(|it| it.slot.is_none()) {
         true => (Severity::Critical, "some of its executors have no node to run on"),
         false => (Severity::Warning, "its workers are not placed as it asks"),
     };

@@ -10,15 +10,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
+use storm_topology::ids::{Epoch, Revision, TimerId, UpdateId};
 use storm_topology::state::Mode;
 
 use crate::command::{Action, Cause, Command};
+use crate::disk_full::DiskFullNodes;
 use crate::limits::MAX_ABSENT_WORKERS;
 use crate::plan::plan;
-use crate::room::Avoided;
-use crate::state::{ClusterState, Pulse};
-use crate::topology::{Seat, Status, Topology};
+use crate::state::{ClusterState, LivenessSummary};
+use crate::topology::{Status, Topology, WorkerPlacement};
 
 /// How often a node sends the leader its [`Heartbeat`].
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -31,7 +32,7 @@ pub const NODE_TIMEOUT: Duration = Duration::from_secs(5);
 const GRACE: Duration = Duration::from_millis(3500);
 /// A longer gap between ticks means that the leader may have been deaf itself.
 const STALL: Duration = Duration::from_millis(1500);
-const PULSE_INTERVAL: Duration = Duration::from_secs(2);
+const LIVENESS_INTERVAL: Duration = Duration::from_secs(2);
 /// Growing restarts a topology, so it waits for nodes that start together to have all joined.
 const GROW_DELAY: Duration = Duration::from_secs(3);
 
@@ -47,16 +48,34 @@ pub struct Now {
 pub struct Heartbeat {
     pub node: NodeId,
     /// The epoch of the last state that its supervisor was given.
-    pub seen: Epoch,
+    pub seen: Revision,
     /// The epoch of each worker that its supervisor has, be it starting, running or stopping.
     pub workers: Vec<Epoch>,
     /// Those of them for whose bundles or checkpoints its disk has no room.
+    #[serde(default, rename = "cramped")]
+    pub out_of_disk: Vec<Epoch>,
+    /// How its workers, and the updates that it prepares, are doing. What is still starting has
+    /// no entry.
     #[serde(default)]
-    pub cramped: Vec<Epoch>,
-    /// By the epoch of a worker, or by the id of an update that the node prepares. What is still
-    /// starting has no entry.
-    #[serde(default)]
-    pub progress: Vec<(Epoch, Progress)>,
+    pub progress: Vec<(ProgressKey, Progress)>,
+}
+
+/// What a [`Progress`] is about: a worker's [`Epoch`] or an [`UpdateId`]. The two never collide,
+/// since the cluster draws both from one counter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ProgressKey(u64);
+
+impl From<Epoch> for ProgressKey {
+    fn from(worker: Epoch) -> Self {
+        Self(worker.0)
+    }
+}
+
+impl From<UpdateId> for ProgressKey {
+    fn from(update: UpdateId) -> Self {
+        Self(update.0)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,14 +100,14 @@ pub struct Nimbus {
     contacts: BTreeMap<NodeId, Contact>,
     last_tick: Option<Duration>,
     grace_ends: Duration,
-    next_pulse: Duration,
+    next_liveness: Duration,
     /// When each timer of the state runs out.
-    timers: BTreeMap<Epoch, Duration>,
+    timers: BTreeMap<TimerId, Duration>,
     /// Since when each topology could have grown.
     growable: BTreeMap<String, Duration>,
     /// The epoch of a state in which there was nothing to place.
-    settled: Option<Epoch>,
-    avoided: Avoided,
+    settled: Option<Revision>,
+    disk_full: DiskFullNodes,
 }
 
 #[derive(Debug)]
@@ -117,19 +136,19 @@ impl Nimbus {
         self.end_waits(&mut turn);
         self.follow_progress(&mut turn);
         self.place(&mut turn);
-        self.move_cramped(&mut turn);
-        if self.settled != Some(turn.state.epoch()) {
+        self.move_off_full_disks(&mut turn);
+        if self.settled != Some(turn.state.revision()) {
             tidy(&mut turn);
         }
         if turn.commands.is_empty() && self.growable.is_empty() {
-            self.settled = Some(state.epoch());
+            self.settled = Some(state.revision());
         }
-        if now.monotonic >= self.next_pulse {
-            self.next_pulse = now.monotonic + PULSE_INTERVAL;
-            let pulse = self.pulse(&turn.state, now);
+        if now.monotonic >= self.next_liveness {
+            self.next_liveness = now.monotonic + LIVENESS_INTERVAL;
+            let liveness = self.liveness(&turn.state, now);
             // An idle cluster writes nothing.
-            if !(pulse.is_calm() && state.pulse().is_calm()) {
-                let action = Action::Pulse(pulse);
+            if !(liveness.is_healthy() && state.liveness().is_healthy()) {
+                let action = Action::Liveness(liveness);
                 turn.commands.push(Command { request: None, at_ms: now.unix_ms, action });
             }
         }
@@ -192,7 +211,7 @@ impl Nimbus {
         }
     }
 
-    fn is_over(&self, timer: Epoch, now: Now) -> bool {
+    fn is_over(&self, timer: TimerId, now: Now) -> bool {
         self.timers.get(&timer).is_some_and(|&end| end <= now.monotonic)
     }
 
@@ -231,7 +250,8 @@ impl Nimbus {
     fn place(&mut self, turn: &mut Turn<'_>) {
         let now = turn.now;
         let wait_is_over = |topology: &Topology| self.pause_is_over(topology, now);
-        if self.settled == Some(turn.state.epoch()) && !turn.state.topologies().any(wait_is_over) {
+        if self.settled == Some(turn.state.revision()) && !turn.state.topologies().any(wait_is_over)
+        {
             return;
         }
         let mut growable = BTreeMap::new();
@@ -258,15 +278,17 @@ impl Nimbus {
         self.growable = growable;
     }
 
-    fn move_cramped(&mut self, turn: &mut Turn<'_>) {
+    fn move_off_full_disks(&mut self, turn: &mut Turn<'_>) {
         let beats = self.contacts.values().filter_map(|contact| contact.heartbeat.as_ref());
-        let cramped = beats.flat_map(|beat| beat.cramped.iter().copied()).collect();
-        if let Some(assign) = self.avoided.next_move(&turn.state, &cramped, turn.now.monotonic) {
+        let out_of_disk = beats.flat_map(|beat| beat.out_of_disk.iter().copied()).collect();
+        if let Some(assign) =
+            self.disk_full.next_move(&turn.state, &out_of_disk, turn.now.monotonic)
+        {
             turn.propose(Action::Assign(assign));
         }
     }
 
-    fn pulse(&self, state: &ClusterState, now: Now) -> Pulse {
+    fn liveness(&self, state: &ClusterState, now: Now) -> LivenessSummary {
         let late = state.nodes().filter(|node| node.is_up()).filter_map(|node| {
             let unheard = || {
                 let since = now.unix_ms.saturating_sub(state.last_heard_ms(node));
@@ -279,7 +301,7 @@ impl Nimbus {
         let absent = state.wanted().flat_map(Topology::placed).filter(|(_, slot, epoch)| {
             self.last_heartbeat(slot.node).is_some_and(|beat| !beat.workers.contains(epoch))
         });
-        Pulse {
+        LivenessSummary {
             at_ms: now.unix_ms,
             late: late.collect(),
             absent: absent.map(|(_, _, epoch)| epoch).take(MAX_ABSENT_WORKERS).collect(),
@@ -289,14 +311,14 @@ impl Nimbus {
 
 /// Whether a topology has state to hand over, and all the workers that it takes to do so.
 fn can_wait(state: &ClusterState, topology: &Topology) -> bool {
-    let runs = |seat: &Seat| {
-        let node = seat.slot.and_then(|slot| state.node(slot.node));
-        node.zip(seat.slot)
+    let runs = |worker: &WorkerPlacement| {
+        let node = worker.slot.and_then(|slot| state.node(slot.node));
+        node.zip(worker.slot)
             .is_some_and(|(it, slot)| it.is_up() && it.info.ports.contains(&slot.port))
     };
     topology.definition.mode != Mode::Off
-        && !topology.seats.is_empty()
-        && topology.seats.iter().all(runs)
+        && !topology.workers.is_empty()
+        && topology.workers.iter().all(runs)
 }
 
 /// Forgets the nodes that a wiped successor has replaced, and raises the format level.

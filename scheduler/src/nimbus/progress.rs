@@ -1,22 +1,22 @@
 //! What the leader makes of workers' progress: halts, handovers, and the fate of updates.
 
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
 
-use super::{Nimbus, Now, Progress, Turn};
+use super::{Nimbus, Now, Progress, ProgressKey, Turn};
+use crate::checkpoint_state::{Stage, Update};
 use crate::command::Action;
-use crate::keeping::{Stage, Update};
 use crate::state::ClusterState;
 use crate::topology::{Status, Topology};
 
 impl Nimbus {
-    fn progress(&self, node: NodeId, of: Epoch) -> Option<&Progress> {
+    fn progress(&self, node: NodeId, of: ProgressKey) -> Option<&Progress> {
         let mut all = self.last_heartbeat(node)?.progress.iter();
-        all.find(|(epoch, _)| *epoch == of).map(|(_, progress)| progress)
+        all.find(|(key, _)| *key == of).map(|(_, progress)| progress)
     }
 
     /// That of each worker, in the order of the seats.
     fn workers<'a>(&'a self, of: &'a Topology) -> impl Iterator<Item = Option<&'a Progress>> {
-        of.seats.iter().map(|seat| self.progress(seat.slot?.node, seat.epoch))
+        of.workers.iter().map(|worker| self.progress(worker.slot?.node, worker.epoch.into()))
     }
 
     /// Whether a pause for new seats is over: its wait has passed, and its handover has been
@@ -24,7 +24,7 @@ impl Nimbus {
     pub(super) fn pause_is_over(&self, topology: &Topology, now: Now) -> bool {
         let Status::Rebalancing { wait, handover, .. } = topology.status else { return false };
         let is_stuck = || {
-            topology.placed().count() < topology.seats.len().max(1)
+            topology.placed().count() < topology.workers.len().max(1)
                 || self.workers(topology).flatten().any(|it| it.fault().is_some())
         };
         self.is_over(wait.id, now)
@@ -52,7 +52,7 @@ impl Nimbus {
             Progress::Halted(why) => Some(why.clone()),
             _ => None,
         });
-        let is_news = match (&topology.keeping.halted, &why) {
+        let is_news = match (&topology.checkpoints.halted, &why) {
             (None, Some(_)) => true,
             (Some(_), None) => self.workers(topology).all(|progress| progress.is_some()),
             _ => false,
@@ -71,9 +71,9 @@ impl Nimbus {
         let progress: Vec<_> = match update.stage {
             Stage::Preparing => {
                 let nodes = topology.placed().map(|(_, slot, _)| slot.node);
-                nodes.map(|node| self.progress(node, update.id)).collect()
+                nodes.map(|node| self.progress(node, update.id.into())).collect()
             }
-            Stage::OnTrial if topology.placed().count() < topology.seats.len() => {
+            Stage::OnTrial if topology.placed().count() < topology.workers.len() => {
                 return Some(Err(state.unplaced(topology).join("; ")));
             }
             Stage::OnTrial => self.workers(topology).collect(),

@@ -4,7 +4,7 @@
 //! answers a request merges a [`Part`] from each. Totals outlive a worker's restart or move, but
 //! not the node process that counted them. These types travel between nodes as JSON.
 
-pub mod past;
+pub mod history;
 mod store;
 mod sum;
 mod trend;
@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 pub use store::StatsStore;
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::CheckpointReport;
+use storm_topology::ids::Epoch;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{ExecutorReport, ExecutorStats, WorkerReport};
 pub use sum::add;

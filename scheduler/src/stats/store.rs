@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::Epoch;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport, ExecutorStats, WorkerReport};
 
-use super::past::{self, Chart, Gauges, Past, Scale};
+use super::history::{self, Chart, Gauges, History, Scale};
 use super::sum::{self, add};
-use super::windows::{History, Windows};
+use super::windows::{WindowCounts, Windows};
 use super::{
     CRASHES_KEPT, ErrorRecord, Export, LateCount, MAX_ERROR_BYTES, Part, Totals, Trend, WorkerPart,
     WorkerStatus, spout_lags,
@@ -75,12 +75,12 @@ impl Process {
 #[derive(Debug, Default)]
 struct TopologyStats {
     /// No two overlap, so there are no more than there are tasks.
-    executors: BTreeMap<TaskRange, (String, History)>,
-    retired: BTreeMap<String, History>,
+    executors: BTreeMap<TaskRange, (String, WindowCounts)>,
+    retired: BTreeMap<String, WindowCounts>,
     /// By component. The workers' own are under `None`.
     errors: BTreeMap<Option<String>, VecDeque<ErrorRecord>>,
     counters: BTreeMap<String, ExecutorStats>,
-    past: Past,
+    history: History,
 }
 
 impl StatsStore {
@@ -88,8 +88,8 @@ impl StatsStore {
     /// Call it at least as often as workers report. A report seen twice counts once.
     pub fn observe(&mut self, state: &ClusterState, workers: Vec<WorkerStatus>, now: Now) {
         let mut earlier = std::mem::take(&mut self.workers);
-        let charted: usize = self.topologies.values().map(|it| it.past.components()).sum();
-        let mut room = past::MAX_COMPONENTS.saturating_sub(charted);
+        let charted: usize = self.topologies.values().map(|it| it.history.components()).sum();
+        let mut room = history::MAX_COMPONENTS.saturating_sub(charted);
         for mut status in workers {
             status.uptime_ms = status.live_report().map_or(0, |report| report.uptime_ms);
             let before = earlier.remove(&status.epoch);
@@ -118,8 +118,8 @@ impl StatsStore {
         for (id, stats) in &mut self.topologies {
             let workers = self.workers.values().map(|seen| &seen.status);
             let workers = workers.filter(|status| status.topology_id == *id);
-            let latest = state.topologies.get(id).and_then(|topology| topology.keeping.latest);
-            stats.past.measure(now.unix_ms, Gauges::of(workers, latest, now.unix_ms));
+            let latest = state.topologies.get(id).and_then(|topology| topology.checkpoints.latest);
+            stats.history.measure(now.unix_ms, Gauges::of(workers, latest, now.unix_ms));
         }
     }
 
@@ -132,7 +132,7 @@ impl StatsStore {
         now: Now,
     ) -> Chart {
         let stats = self.topologies.get(topology_id);
-        let steps = stats.map(|stats| stats.past.steps(component, scale)).unwrap_or_default();
+        let steps = stats.map(|stats| stats.history.steps(component, scale)).unwrap_or_default();
         Chart { now_ms: now.unix_ms, steps }
     }
 
@@ -176,8 +176,9 @@ impl StatsStore {
         });
         let mut part = Part { workers: workers.collect(), ..Part::default() };
         let Some(stats) = self.topologies.get(topology_id) else { return part };
-        let running = stats.executors.iter().map(|(&tasks, (id, past))| (id, Some(tasks), past));
-        let retired = stats.retired.iter().map(|(id, past)| (id, None, past));
+        let running =
+            stats.executors.iter().map(|(&tasks, (id, counts))| (id, Some(tasks), counts));
+        let retired = stats.retired.iter().map(|(id, counts)| (id, None, counts));
         part.totals.extend(running.chain(retired).map(|(component, tasks, history)| {
             let (latest, latest_ms) = history.latest(now.monotonic);
             Totals {
@@ -238,7 +239,7 @@ impl TopologyStats {
             if !is_adopted {
                 add(counters, &gain);
             }
-            self.past.count(
+            self.history.count(
                 &executor.component,
                 &gain,
                 made_ms.saturating_sub(period_ms)..made_ms,
@@ -253,18 +254,19 @@ impl TopologyStats {
         }
     }
 
-    fn history(&mut self, executor: &ExecutorReport) -> &mut History {
+    fn history(&mut self, executor: &ExecutorReport) -> &mut WindowCounts {
         let tasks = executor.tasks;
         // A rescale or an update numbers the tasks anew.
         if self.executors.get(&tasks).is_none_or(|(id, _)| *id != executor.component) {
             let overlaps =
                 |other: &TaskRange| other.first <= tasks.last && tasks.first <= other.last;
-            for (_, (component, past)) in self.executors.extract_if(.., |other, _| overlaps(other))
+            for (_, (component, counts)) in
+                self.executors.extract_if(.., |other, _| overlaps(other))
             {
-                self.retired.entry(component).or_default().absorb(past);
+                self.retired.entry(component).or_default().absorb(counts);
             }
         }
-        let new = || (executor.component.clone(), History::default());
+        let new = || (executor.component.clone(), WindowCounts::default());
         &mut self.executors.entry(tasks).or_insert_with(new).1
     }
 

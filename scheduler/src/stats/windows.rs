@@ -56,7 +56,7 @@ impl Index<Window> for Windows {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct History {
+pub(super) struct WindowCounts {
     /// For each of `LENGTHS_SECS`, by the bucket's number.
     buckets: [BTreeMap<u64, Bucket>; 3],
     all_time: ExecutorStats,
@@ -77,7 +77,7 @@ impl Bucket {
     }
 }
 
-impl History {
+impl WindowCounts {
     /// Records what was counted in the period that ends now. A window shorter than the period
     /// does not get it: that is an adopted worker's past, and nobody knows when it happened.
     pub fn record(&mut self, gain: &ExecutorStats, period_ms: u64, now: Duration) {
@@ -96,7 +96,7 @@ impl History {
         }
     }
 
-    pub fn absorb(&mut self, other: History) {
+    pub fn absorb(&mut self, other: WindowCounts) {
         add(&mut self.all_time, &other.all_time);
         for (buckets, others) in self.buckets.iter_mut().zip(other.buckets) {
             for (number, other) in others {

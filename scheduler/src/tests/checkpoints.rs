@@ -1,4 +1,4 @@
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::AttemptId;
 use storm_topology::spec::{Guarantee, TopologySpec};
 
 use super::refused;
@@ -16,7 +16,7 @@ pub(super) fn stateful(workers: u32) -> TopologySpec {
 
 impl Simulation {
     /// `t` runs on two of three nodes, and has committed checkpoint 1.
-    pub(super) fn keeping() -> Self {
+    pub(super) fn with_stateful_topology() -> Self {
         let (mut cluster, _) = Simulation::with_nodes(3, 2);
         cluster.submit(&stateful(2)).unwrap();
         cluster.run_secs(0.5);
@@ -25,8 +25,8 @@ impl Simulation {
     }
 
     pub(super) fn asker(&self, worker: usize) -> Asker {
-        let Topology { id, generation, seats, .. } = self.topology("t");
-        Asker { topology: id, generation, epoch: seats[worker].epoch }
+        let Topology { id, generation, workers, .. } = self.topology("t");
+        Asker { topology: id, generation, epoch: workers[worker].epoch }
     }
 
     /// As worker 0 would ask for it now.
@@ -35,13 +35,14 @@ impl Simulation {
         let checkpoint = Checkpoint {
             number: number.into(),
             manifest: BlobId([number; 32]),
-            attempt: topology.keeping.attempt,
+            attempt: topology.checkpoints.attempt,
             state_bytes: 0,
             written_bytes: 0,
             took_ms: 0,
             at_ms: 0,
         };
-        let (basis, handover) = (topology.keeping.commits, self.state.orders(&topology).handover);
+        let (basis, handover) =
+            (topology.checkpoints.commits, self.state.orders(&topology).handover);
         Commit { asker: self.asker(0), checkpoint, basis, handover }
     }
 
@@ -60,14 +61,14 @@ impl Simulation {
     }
 
     pub(super) fn workers_say(&mut self, progress: Progress) {
-        let seats = self.topology("t").seats;
-        self.progress.extend(seats.iter().map(|seat| (seat.epoch, progress.clone())));
+        let workers = self.topology("t").workers;
+        self.progress.extend(workers.iter().map(|worker| (worker.epoch.into(), progress.clone())));
         self.run_secs(0.5);
     }
 
-    fn roll_back(&mut self, from: Option<Epoch>, why: &str) -> Epoch {
+    fn roll_back(&mut self, from: Option<AttemptId>, why: &str) -> AttemptId {
         let action = Action::RollBack { asker: self.asker(1), from, why: why.into() };
-        self.request(action).unwrap().epoch.unwrap()
+        self.request(action).unwrap().attempt().unwrap()
     }
 
     fn rescale(&mut self, wait_secs: Option<u32>, executors: u32) -> Result<Reply, Refusal> {
@@ -83,7 +84,7 @@ impl Simulation {
 
 #[test]
 fn a_commit_needs_the_current_attempt_and_a_higher_number_and_may_be_repeated() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     let events = cluster.state.events().count();
     let (second, overtaken) = (cluster.draft(2), cluster.draft(3));
     cluster.request(Action::Commit(second.clone())).unwrap();
@@ -101,9 +102,9 @@ fn a_commit_needs_the_current_attempt_and_a_higher_number_and_may_be_repeated() 
 
 #[test]
 fn a_worker_that_has_lost_its_place_can_neither_commit_nor_roll_back() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     let commit = cluster.draft(2);
-    cluster.silent.insert(cluster.topology("t").seats[0].slot.unwrap().node);
+    cluster.silent.insert(cluster.topology("t").workers[0].slot.unwrap().node);
     cluster.run_secs(6.0);
     assert_eq!(cluster.status("t"), "ACTIVE");
     let rollback = Action::RollBack { asker: commit.asker.clone(), from: None, why: String::new() };
@@ -140,7 +141,7 @@ fn one_fault_starts_one_attempt_and_a_loop_takes_two_events() {
 
 #[test]
 fn a_rescale_adds_tasks_as_soon_as_the_marked_commit_lands() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     for (number, executors, tasks) in [(10, 5, 5), (20, 3, 3), (30, 1, 2)] {
         let unmarked = cluster.draft(number);
         cluster.rescale(None, executors).unwrap();
@@ -166,7 +167,7 @@ fn a_rescale_adds_tasks_as_soon_as_the_marked_commit_lands() {
 
 #[test]
 fn a_handover_honours_a_wait_and_is_given_up_when_it_is_overdue_or_cannot_come() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     let lasts = |cluster: &mut Simulation, secs: f64| {
         cluster.run_secs(secs - 1.0);
         assert_eq!(cluster.status("t"), "REBALANCING");
@@ -195,8 +196,8 @@ fn growing_and_leaving_a_draining_node_hand_over_first() {
         cluster.checkpoint(number);
         cluster.run_secs(0.5);
         assert_eq!((cluster.status("t"), &*cluster.hosts("t")), ("ACTIVE", after));
-        let keeping = cluster.topology("t").keeping;
-        assert!(keeping.attempt > keeping.latest.unwrap().attempt);
+        let checkpoints = cluster.topology("t").checkpoints;
+        assert!(checkpoints.attempt > checkpoints.latest.unwrap().attempt);
         cluster.request(Action::Drain { node: nodes[0], draining: true }).unwrap();
     }
     assert!(cluster.state.events().any(|event| event.message.ends_with("n1:80 is draining")));
@@ -204,20 +205,20 @@ fn growing_and_leaving_a_draining_node_hand_over_first() {
 
 #[test]
 fn a_halt_stands_until_every_worker_says_otherwise() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     cluster.workers_say(Progress::Halted("a file is lost".into()));
     assert_eq!(cluster.last_event(), "halted: a file is lost");
     cluster.progress.clear();
     cluster.nimbus = Nimbus::default();
     cluster.run_secs(2.0);
-    assert!(cluster.topology("t").keeping.halted.is_some());
+    assert!(cluster.topology("t").checkpoints.halted.is_some());
     cluster.workers_say(Progress::Ready);
-    assert_eq!(cluster.topology("t").keeping.halted, None);
+    assert_eq!(cluster.topology("t").checkpoints.halted, None);
 }
 
 #[test]
 fn the_checkpoint_committed_while_draining_is_kept_for_a_resume_until_a_node_deletes_it() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     let lineage = cluster.topology("t").id;
     let resume = |number| {
         let definition = Definition::new(&stateful(1), BlobId([7; 32]));
@@ -237,7 +238,7 @@ fn the_checkpoint_committed_while_draining_is_kept_for_a_resume_until_a_node_del
 
     refused(cluster.request(resume(1)), "has just changed");
     cluster.request(resume(2)).unwrap();
-    assert_eq!((cluster.ordered(), cluster.topology("t").keeping.lineage), (Some(2), lineage));
+    assert_eq!((cluster.ordered(), cluster.topology("t").checkpoints.lineage), (Some(2), lineage));
     cluster.kill("t", Some(0)).unwrap();
     cluster.run_secs(2.0);
 
@@ -254,7 +255,7 @@ fn the_checkpoint_committed_while_draining_is_kept_for_a_resume_until_a_node_del
 
 #[test]
 fn a_recovery_can_step_back_once() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     cluster.checkpoint(2);
     cluster.request(Action::StepBack { topology: "t".into() }).unwrap();
     assert_eq!(cluster.ordered(), Some(1));
@@ -265,7 +266,7 @@ fn a_recovery_can_step_back_once() {
 fn a_long_event_is_cut_between_characters() {
     let start = "x".repeat(999 - "halted: ".len());
     for (end, kept) in [("a", "a"), ("ab", "a"), ("é", "")] {
-        let mut cluster = Simulation::keeping();
+        let mut cluster = Simulation::with_stateful_topology();
         let why = Some(format!("{start}{end}"));
         cluster.request(Action::Halt { topology: "t".into(), why }).unwrap();
         assert_eq!(cluster.last_event(), format!("halted: {start}{kept}"));

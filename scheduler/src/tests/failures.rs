@@ -20,8 +20,8 @@ fn a_lost_nodes_worker_moves_whole_and_the_others_stay() {
     let after = cluster.topology("job");
     assert_eq!(cluster.hosts("job"), "n1 n1 n3");
     assert_eq!((after.generation, after.executors()), (before.generation, before.executors()));
-    assert_eq!((after.seats[0], after.seats[2]), (before.seats[0], before.seats[2]));
-    assert!(after.seats[1].epoch > before.seats[2].epoch);
+    assert_eq!((after.workers[0], after.workers[2]), (before.workers[0], before.workers[2]));
+    assert!(after.workers[1].epoch > before.workers[2].epoch);
     assert_eq!(
         cluster.last_event(),
         "worker 1 moved from node n2:80 to node n1:80: node n2:80 was lost"
@@ -50,7 +50,7 @@ fn a_leader_that_was_deaf_blames_no_node() {
         let (mut cluster, nodes) = Simulation::with_nodes(3, 2);
         cluster.start("job", 3, &[3]);
         cluster.run_secs(10.0);
-        let epoch = cluster.state.epoch();
+        let revision = cluster.state.revision();
         cluster.elapsed += Duration::from_secs(10);
         if is_new {
             cluster.nimbus = Nimbus::default();
@@ -59,7 +59,7 @@ fn a_leader_that_was_deaf_blames_no_node() {
         cluster.run_secs(3.0);
         cluster.silent.clear();
         cluster.run_secs(10.0);
-        assert_eq!(cluster.state.epoch(), epoch);
+        assert_eq!(cluster.state.revision(), revision);
     }
 }
 
@@ -90,7 +90,7 @@ fn a_pulse_names_only_late_nodes_and_comes_at_a_steady_rate() {
         cluster.commit(decided);
     }
     assert_eq!(commands, 2);
-    assert_eq!(cluster.state.pulse().late, [(nodes[7], 4000)]);
+    assert_eq!(cluster.state.liveness().late, [(nodes[7], 4000)]);
     let heard =
         |index: usize| cluster.state.last_heard_ms(cluster.state.node(nodes[index]).unwrap());
     assert_eq!(heard(0) - heard(7), 4000);
@@ -122,14 +122,20 @@ fn a_wiped_node_leaves_no_ghost_and_a_removed_one_stays_out() {
 fn a_reset_keeps_topologies_and_leaps_past_every_epoch() {
     let (mut cluster, _) = Simulation::with_nodes(2, 1);
     cluster.start("job", 2, &[2]);
-    let epoch = cluster.state.epoch();
+    let revision = cluster.state.revision();
     cluster.request(Action::Reset).unwrap();
     cluster.run_secs(0.5);
     assert_eq!(cluster.unplaced("job"), ["no node can run its workers: the cluster has no nodes"]);
     cluster.join(2, &[]);
     cluster.run_secs(0.5);
     assert_eq!(cluster.hosts("job"), "n3 n3");
-    assert!(cluster.topology("job").seats.iter().all(|seat| seat.epoch.0 > epoch.0 + 1_000_000));
+    assert!(
+        cluster
+            .topology("job")
+            .workers
+            .iter()
+            .all(|worker| worker.epoch.0 > revision.0 + 1_000_000)
+    );
 }
 
 #[test]
@@ -155,12 +161,12 @@ fn a_calm_cluster_writes_nothing() {
     cluster.start("job", 3, &[3]);
     cluster.silent.insert(nodes[1]);
     cluster.run_secs(4.0);
-    assert!(!cluster.state.pulse().is_calm());
+    assert!(!cluster.state.liveness().is_healthy());
     cluster.silent.clear();
     cluster.run_secs(4.0);
     let calm = cluster.state.clone();
     cluster.run_secs(600.0);
-    assert!(calm.pulse().is_calm() && cluster.state == calm);
+    assert!(calm.liveness().is_healthy() && cluster.state == calm);
 }
 
 #[test]
@@ -171,16 +177,16 @@ fn a_worker_leaves_a_full_disk_and_does_not_go_round_in_circles() {
     cluster.full.insert(nodes[0]);
     cluster.run_secs(1.0);
     assert_eq!(cluster.hosts("job"), "n3 n2");
-    assert_eq!(cluster.topology("job").seats[1], before.seats[1]);
+    assert_eq!(cluster.topology("job").workers[1], before.workers[1]);
     assert_eq!(
         cluster.last_event(),
         "worker 0 moved from node n1:80 to node n3:80: the disk had no room for the topology's bundle or checkpoints"
     );
 
     cluster.full.extend(nodes.clone());
-    let epoch = cluster.state.epoch();
+    let revision = cluster.state.revision();
     cluster.run_secs(200.0);
-    assert_eq!(cluster.state.epoch(), epoch);
+    assert_eq!(cluster.state.revision(), revision);
     cluster.full.remove(&nodes[0]);
     cluster.run_secs(110.0);
     assert_eq!(cluster.hosts("job"), "n1 n1");

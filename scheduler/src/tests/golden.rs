@@ -1,6 +1,7 @@
 //! Bytes that released nodes store and send. If one changes, the format needs a new level.
 
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
+use storm_topology::ids::{AttemptId, Epoch, Generation, HandoverId, Revision, TimerId, UpdateId};
 
 use crate::simulation::{Simulation, spec};
 use crate::*;
@@ -10,7 +11,7 @@ const NODE: NodeId = NodeId(9);
 const CHECKPOINT: Checkpoint = Checkpoint {
     number: 1,
     manifest: BlobId([7; 32]),
-    attempt: Epoch(2),
+    attempt: AttemptId(2),
     state_bytes: 3,
     written_bytes: 4,
     took_ms: 5,
@@ -53,16 +54,17 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
     let topology = || String::from("t");
     let change = Rebalance { workers: Some(3), executors: [("c1".into(), 4)].into() };
     let level = Some(LevelChange { level: "warn".into(), timeout_secs: 8 });
-    let seats = vec![(1, Some(Slot { node: NODE, port: 5 })), (0, None)];
-    let assign = |cause, seats| Assign { topology: topology(), basis: Epoch(2), cause, seats };
-    let asker = || Asker { topology: topology(), generation: Epoch(1), epoch: Epoch(2) };
+    let workers = vec![(1, Some(Slot { node: NODE, port: 5 })), (0, None)];
+    let assign =
+        |cause, workers| Assign { topology: topology(), basis: Revision(2), cause, workers };
+    let asker = || Asker { topology: topology(), generation: Generation(1), epoch: Epoch(2) };
     let actions = [
         (
             Action::Register { node: NODE, info: info() },
             "060903683a3102050601016b01760170020301310104",
         ),
         (Action::Submit { definition: definition(), active: true }, "00{DEFINITION}01"),
-        (Action::Assign(assign(Cause::Repair, seats)), "0f0174020002010109050000"),
+        (Action::Assign(assign(Cause::Repair, workers)), "0f0174020002010109050000"),
         (Action::Deactivate { topology: topology() }, "020174"),
         (Action::Activate { topology: topology() }, "010174"),
         (
@@ -75,11 +77,15 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
         ),
         (Action::Drain { node: NODE, draining: true }, "070901"),
         (
-            Action::Pulse(Pulse { at_ms: 1, late: vec![(NODE, 2)], absent: vec![Epoch(3)] }),
+            Action::Liveness(LivenessSummary {
+                at_ms: 1,
+                late: vec![(NODE, 2)],
+                absent: vec![Epoch(3)],
+            }),
             "0a010109020103",
         ),
         (Action::NodesDown(vec![(NODE, 2)]), "0b010902"),
-        (Action::Elapsed { topology: topology(), timer: Epoch(3) }, "10017403"),
+        (Action::Elapsed { topology: topology(), timer: TimerId(3) }, "10017403"),
         (Action::Kill { topology: "job".into(), wait_secs: Some(5) }, "03036a6f620105"),
         (Action::Assign(assign(Cause::Grow, Vec::new())), "0f0174020100"),
         (Action::Assign(assign(Cause::Rebalance, Vec::new())), "0f0174020200"),
@@ -92,21 +98,25 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
         (Action::HandOver { topology: topology(), cause: Cause::Grow }, "11017401"),
         (Action::Halt { topology: topology(), why: Some("x".into()) }, "120174010178"),
         (
-            Action::Advance { topology: topology(), deadline: Epoch(2), failure: Some("x".into()) },
+            Action::Advance {
+                topology: topology(),
+                deadline: TimerId(2),
+                failure: Some("x".into()),
+            },
             "13017402010178",
         ),
-        (Action::Expire { name: topology(), timer: Epoch(2) }, "14017402"),
+        (Action::Expire { name: topology(), timer: TimerId(2) }, "14017402"),
         (
             Action::Commit(Commit {
                 asker: asker(),
                 checkpoint: CHECKPOINT,
                 basis: 8,
-                handover: Some(Epoch(9)),
+                handover: Some(HandoverId(9)),
             }),
             "150174010201{HASH}0203040506080109",
         ),
         (
-            Action::RollBack { asker: asker(), from: Some(Epoch(3)), why: "x".into() },
+            Action::RollBack { asker: asker(), from: Some(AttemptId(3)), why: "x".into() },
             "160174010201030178",
         ),
         (
@@ -116,7 +126,7 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
         (
             Action::Update {
                 topology: topology(),
-                after: Some(Epoch(2)),
+                after: Some(UpdateId(2)),
                 definition: definition(),
                 start_secs: 3,
                 needs_handover: true,
@@ -173,11 +183,11 @@ fn records_keep_their_bytes() {
 
 #[test]
 fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
-    let timer = Timer { id: Epoch(1), started_ms: 2, secs: 3 };
+    let timer = Timer { id: TimerId(1), started_ms: 2, secs: 3 };
     let saved = Saved { lineage: "t".into(), checkpoint: CHECKPOINT, expiry: timer };
     let stage = Stage::Reverting("x".into());
     let update = Update {
-        id: Epoch(9),
+        id: UpdateId(9),
         other: definition(),
         stage,
         deadline: timer,
@@ -185,12 +195,12 @@ fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
         needs_handover: true,
     };
     let checkpoint = "01{HASH}0203040506";
-    let keeping = format!("0101740201{checkpoint}000304010178050601070108010179");
+    let checkpoints = format!("0101740201{checkpoint}000304010178050601070108010179");
     let (update_bytes, saved_bytes) = (
         format!("0109{{DEFINITION}}03017801020301{checkpoint}01"),
         format!("010174{checkpoint}010203"),
     );
-    let added = [("kt-1-0", &*keeping), ("ut-1-0", &*update_bytes), ("zt", &*saved_bytes)];
+    let added = [("kt-1-0", &*checkpoints), ("ut-1-0", &*update_bytes), ("zt", &*saved_bytes)];
     let stored: std::collections::BTreeMap<_, _> = (RECORDS.into_iter().chain(added))
         .map(|(key, value)| (key.as_bytes().to_vec(), hex::decode(spelt_out(value)).unwrap()))
         .collect();
@@ -199,18 +209,22 @@ fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
     assert_eq!(std::collections::BTreeMap::from_iter(state.records()), stored);
     let topology = state.topology("t").unwrap();
     assert_eq!((state.saved("t"), topology.update.as_deref()), (Some(&saved), Some(&update)));
-    assert_eq!(topology.updated, Some(Updated { id: Epoch(8), failure: Some("y".into()) }));
-    let keeping = Keeping {
+    assert_eq!(topology.updated, Some(Updated { id: UpdateId(8), failure: Some("y".into()) }));
+    let checkpoints = CheckpointState {
         lineage: "t".into(),
-        attempt: Epoch(2),
+        attempt: AttemptId(2),
         latest: Some(CHECKPOINT),
         previous: None,
         commits: 3,
-        handed_over: Epoch(4),
+        handed_over: HandoverId(4),
         halted: Some("x".into()),
-        rollbacks: crate::keeping::Burst { count: 5, last_ms: 6, shared_event: Some(7) },
+        rollbacks: crate::checkpoint_state::RollbackBurst {
+            count: 5,
+            last_ms: 6,
+            shared_event: Some(7),
+        },
     };
-    assert_eq!(topology.keeping, keeping);
+    assert_eq!(topology.checkpoints, checkpoints);
 }
 
 #[test]
@@ -218,7 +232,7 @@ fn statuses_replies_and_heartbeats_keep_their_bytes() {
     fn bytes(value: impl serde::Serialize) -> String {
         hex::encode(postcard::to_stdvec(&value).unwrap())
     }
-    let timer = Timer { id: Epoch(1), started_ms: 2, secs: 3 };
+    let timer = Timer { id: TimerId(1), started_ms: 2, secs: 3 };
     let statuses =
         [Status::Active, Status::Inactive, Status::Killed(timer), Status::Draining(timer)];
     assert_eq!(statuses.map(bytes), ["00", "01", "03010203", "04010203"]);
@@ -231,15 +245,15 @@ fn statuses_replies_and_heartbeats_keep_their_bytes() {
     assert_eq!([Off, Positions, Unaligned, Aligned].map(bytes), ["00", "01", "02", "03"]);
     let refusals = [Refusal::Invalid, Refusal::NotFound, Refusal::Conflict];
     assert_eq!(refusals.map(|refusal| bytes(refusal("x".into()))), ["000178", "010178", "020178"]);
-    assert_eq!(bytes(Reply { topology_id: Some("t".into()), epoch: Some(Epoch(2)) }), "0101740102");
+    assert_eq!(bytes(Reply { topology_id: Some("t".into()), minted: Some(2) }), "0101740102");
     let progress = [Progress::Ready, Progress::Failing("x".into()), Progress::Halted("x".into())];
-    let progress = (1..).map(Epoch).zip(progress).collect();
+    let progress = (1..).map(|epoch| Epoch(epoch).into()).zip(progress).collect();
     assert_eq!(
         bytes(Heartbeat {
             node: NODE,
-            seen: Epoch(2),
+            seen: Revision(2),
             workers: vec![Epoch(1)],
-            cramped: vec![],
+            out_of_disk: vec![],
             progress
         }),
         "09020101000301000201017803020178"
@@ -255,12 +269,12 @@ fn every_release_deals_executors_alike() {
     cluster.submit(&spec).unwrap();
     cluster.run_secs(0.5);
     let mut topology = cluster.topology("t");
-    topology.seats.iter_mut().zip([1, 0, 1, 0]).for_each(|(seat, pool)| seat.pool = pool);
-    let hands = topology.executors().into_iter();
-    let hands: Vec<String> =
-        hands.map(|hand| hand.iter().map(|e| e.to_string()).collect()).collect();
+    topology.workers.iter_mut().zip([1, 0, 1, 0]).for_each(|(worker, pool)| worker.pool = pool);
+    let per_worker = topology.executors().into_iter();
+    let per_worker: Vec<String> =
+        per_worker.map(|executors| executors.iter().map(|e| e.to_string()).collect()).collect();
     assert_eq!(
-        hands,
+        per_worker,
         ["[5-6][9-10][17-18]", "[1-2][11-12][19-20]", "[7-8][13-14][21-22]", "[3-4][15-16]"]
     );
 }

@@ -25,7 +25,7 @@ fn a_kill_stops_spouts_then_workers_and_frees_the_name_last() {
     let mut cluster = running();
     let first = cluster.topology("job");
     assert_eq!(first.id, "job-1-1800000000");
-    cluster.lingering.insert(first.seats[1].epoch);
+    cluster.lingering.insert(first.workers[1].epoch);
     cluster.kill("job", None).unwrap();
     cluster.run_secs(30.0);
     assert!(!cluster.state.orders(&cluster.topology("job")).active);
@@ -45,13 +45,13 @@ fn a_kill_stops_spouts_then_workers_and_frees_the_name_last() {
 #[test]
 fn neither_a_stuck_worker_nor_a_lost_node_holds_a_name_for_ever() {
     let mut cluster = running();
-    cluster.lingering.insert(cluster.topology("job").seats[0].epoch);
+    cluster.lingering.insert(cluster.topology("job").workers[0].epoch);
     cluster.kill("job", Some(0)).unwrap();
     cluster.run(DRAIN_DEADLINE + Duration::from_secs(2));
     assert_eq!(cluster.status("job"), "gone");
 
     let mut cluster = running();
-    cluster.silent.insert(cluster.topology("job").seats[0].slot.unwrap().node);
+    cluster.silent.insert(cluster.topology("job").workers[0].slot.unwrap().node);
     cluster.kill("job", Some(0)).unwrap();
     cluster.run_secs(4.0);
     assert_eq!(cluster.status("job"), "KILLED");

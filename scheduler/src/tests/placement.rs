@@ -130,7 +130,10 @@ fn a_rebalance_fills_a_node_that_came_back_with_the_fewest_moves() {
         cluster.rebalance("job", 0, None, &[]).unwrap();
         cluster.run_secs(0.5);
         let after = cluster.topology("job");
-        assert_eq!(before.seats.iter().zip(&after.seats).filter(|(a, b)| a != b).count(), moves);
+        assert_eq!(
+            before.workers.iter().zip(&after.workers).filter(|(a, b)| a != b).count(),
+            moves
+        );
         assert_eq!(cluster.state.used_slots().into_values().collect::<Vec<_>>(), [2, 2, 2]);
     }
 }

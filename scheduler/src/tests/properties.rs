@@ -45,16 +45,17 @@ fn executors_and_workers_are_spread_evenly() {
         let used = cluster.state.used_slots();
         assert!(spread(nodes.iter().map(|node| *used.get(node).unwrap_or(&0))) <= 1);
         for topology in cluster.state.topologies() {
-            let (hands, layout) = (topology.executors(), &topology.definition.layout);
+            let (per_worker, layout) = (topology.executors(), &topology.definition.layout);
             let wanted = layout.executors().count().min(topology.definition.workers as usize);
             assert_eq!(topology.placed().count(), wanted);
             let on = |node| topology.placed().filter(|(_, slot, _)| slot.node == node).count();
             assert!(spread(nodes.iter().map(|&node| on(node))) <= 1);
-            assert!(spread(hands.iter().map(Vec::len)) <= 1);
+            assert!(spread(per_worker.iter().map(Vec::len)) <= 1);
             for component in &layout.components {
-                let share =
-                    |hand: &Vec<_>| component.executors().filter(|e| hand.contains(e)).count();
-                assert!(spread(hands.iter().map(share)) <= 1);
+                let share = |executors: &Vec<_>| {
+                    component.executors().filter(|e| executors.contains(e)).count()
+                };
+                assert!(spread(per_worker.iter().map(share)) <= 1);
             }
         }
     });
@@ -65,19 +66,20 @@ fn executors_and_workers_are_spread_evenly() {
 fn check_only_the_needy_moved(before: &ClusterState, after: &ClusterState) {
     for old in before.topologies().filter(|it| !matches!(it.status, Status::Rebalancing { .. })) {
         let Some(new) = after.topology(&old.id) else { continue };
-        let evicted = |seat: &crate::Seat| {
-            seat.slot.is_none_or(|slot| after.node(slot.node).is_none())
-                || crate::explain::eviction(after, old, seat).is_some()
+        let evicted = |worker: &crate::WorkerPlacement| {
+            worker.slot.is_none_or(|slot| after.node(slot.node).is_none())
+                || crate::explain::eviction(after, old, worker).is_some()
         };
         if new.generation == old.generation {
-            let gave_way = |seat: &crate::Seat| {
-                seat.pool == 0 && new.seats.iter().any(|it| it.pool != 0 && it.slot == seat.slot)
+            let gave_way = |worker: &crate::WorkerPlacement| {
+                worker.pool == 0
+                    && new.workers.iter().any(|it| it.pool != 0 && it.slot == worker.slot)
             };
-            let mut pairs = old.seats.iter().zip(&new.seats);
+            let mut pairs = old.workers.iter().zip(&new.workers);
             assert!(pairs.all(|(old, new)| old == new || evicted(old) || gave_way(old)));
         } else {
-            assert!(new.seats.len() > old.seats.len() || old.seats.iter().any(evicted));
-            assert!(new.seats.iter().all(|seat| seat.epoch > before.epoch()));
+            assert!(new.workers.len() > old.workers.len() || old.workers.iter().any(evicted));
+            assert!(new.workers.iter().all(|worker| worker.epoch.placed_at() > before.revision()));
         }
     }
 }
@@ -124,8 +126,8 @@ fn churn_moves_only_what_it_must_and_comes_to_rest_with_reasons() {
         assert_eq!(plan(&cluster.state, &|_| true), []);
         for topology in cluster.state.topologies() {
             let reasons = cluster.state.unplaced(topology);
-            let short =
-                topology.placed().count() < crate::deal::Pools::new(&topology.definition).target();
+            let short = topology.placed().count()
+                < crate::executor_assignment::Pools::new(&topology.definition).target();
             assert!(!short || !reasons.is_empty());
             assert!(!reasons.concat().contains("come free"), "{reasons:?}");
         }
@@ -172,7 +174,7 @@ fn every_record_stays_small_at_the_limits() {
 
     cluster.silent.extend(nodes);
     cluster.run_secs(4.0);
-    assert_eq!(cluster.state.pulse().late.len(), MAX_NODES);
+    assert_eq!(cluster.state.liveness().late.len(), MAX_NODES);
     cluster.check_records();
     cluster.run_secs(1.0);
     assert!(cluster.state.nodes().all(|node| !node.is_up()));

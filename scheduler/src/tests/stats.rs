@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::Epoch;
 use storm_topology::layout::{TaskId, TaskRange};
 use storm_topology::metrics::{
     ComponentError, ExecutorReport, ExecutorState, ExecutorStats, InputStats, WorkerReport,

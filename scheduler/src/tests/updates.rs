@@ -24,7 +24,7 @@ impl Simulation {
 
     /// Takes an update as far as the start of the new version, after checkpoint 2.
     fn switch_to(&mut self, spec: &TopologySpec) {
-        let id = self.update(spec).unwrap().epoch.unwrap();
+        let id = self.update(spec).unwrap().update_id().unwrap().into();
         self.progress.insert(id, Progress::Ready);
         self.run_secs(0.5);
         if self.topology("t").handover().is_some() {
@@ -56,7 +56,7 @@ impl Simulation {
 
 #[test]
 fn the_first_commit_of_a_new_version_ends_its_trial() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     cluster.switch_to(&stateful(3));
     cluster.workers_say(Progress::Ready);
     assert_eq!((cluster.version(), cluster.ordered()), (NEW, Some(2)));
@@ -69,16 +69,16 @@ fn the_first_commit_of_a_new_version_ends_its_trial() {
     assert_eq!((cluster.state.referenced_blobs(), cluster.referenced()), ([NEW].into(), vec![3]));
     cluster.workers_say(Progress::Failing("too late".into()));
     let topology = cluster.topology("t");
-    assert_eq!((topology.seats.len(), topology.updated.unwrap().failure), (3, None));
+    assert_eq!((topology.workers.len(), topology.updated.unwrap().failure), (3, None));
 }
 
 #[test]
 fn a_version_that_cannot_be_set_up_never_stops_the_old_one() {
     for (progress, cause) in [(Some(Progress::Failing("pip".into())), "pip"), (None, "within 20 s")]
     {
-        let mut cluster = Simulation::keeping();
+        let mut cluster = Simulation::with_stateful_topology();
         let before = cluster.state.orders(&cluster.topology("t"));
-        let id = cluster.update(&stateful(3)).unwrap().epoch.unwrap();
+        let id = cluster.update(&stateful(3)).unwrap().update_id().unwrap().into();
         cluster.progress.extend(progress.map(|progress| (id, progress)));
         cluster.run_secs(21.0);
         cluster.assert_reverted(cause, 1);
@@ -92,7 +92,7 @@ fn a_version_that_fails_is_withdrawn_by_whichever_leader_and_can_commit_nothing_
     for (progress, cause) in
         faults.into_iter().zip(["it crashes"; 2]).chain([(Progress::Ready, "no checkpoint")])
     {
-        let mut cluster = Simulation::keeping();
+        let mut cluster = Simulation::with_stateful_topology();
         cluster.switch_to(&stateful(3));
         let late = cluster.draft(3);
         cluster.state = ClusterState::from_records(cluster.state.records()).unwrap();
@@ -101,9 +101,9 @@ fn a_version_that_fails_is_withdrawn_by_whichever_leader_and_can_commit_nothing_
         cluster.run_secs(21.0);
         refused(cluster.request(Action::Commit(late)), "replaced");
         cluster.assert_reverted(cause, 2);
-        assert_eq!(cluster.topology("t").keeping.halted, None);
+        assert_eq!(cluster.topology("t").checkpoints.halted, None);
     }
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     cluster.switch_to(&stateful(2));
     let deadline = cluster.topology("t").update.unwrap().deadline.id;
     let failure = Some("x".into());
@@ -113,7 +113,8 @@ fn a_version_that_fails_is_withdrawn_by_whichever_leader_and_can_commit_nothing_
 
 #[test]
 fn what_a_version_with_only_positions_commits_on_trial_is_undone_with_it() {
-    let (mut cluster, mut positions) = (Simulation::keeping(), spec("t", 1, &[1, 1]));
+    let (mut cluster, mut positions) =
+        (Simulation::with_stateful_topology(), spec("t", 1, &[1, 1]));
     positions.components[0].keeps.entries = true;
     cluster.switch_to(&positions);
     cluster.checkpoint(3);
@@ -125,7 +126,7 @@ fn what_a_version_with_only_positions_commits_on_trial_is_undone_with_it() {
 
 #[test]
 fn a_version_that_no_node_can_run_is_withdrawn_at_once() {
-    let (mut cluster, mut choosy) = (Simulation::keeping(), stateful(2));
+    let (mut cluster, mut choosy) = (Simulation::with_stateful_topology(), stateful(2));
     choosy.components[1].placement.insert("gpu".into(), "yes".into());
     cluster.switch_to(&choosy);
     cluster.run_secs(1.5);
@@ -134,7 +135,7 @@ fn a_version_that_no_node_can_run_is_withdrawn_at_once() {
 
 #[test]
 fn stateless_versions_drain_and_are_kept_once_their_workers_are_open() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     cluster.switch_to(&spec("t", 2, &[1, 1]));
     assert_eq!((cluster.ordered(), cluster.referenced()), (Some(2), vec![2]));
     cluster.workers_say(Progress::Ready);
@@ -152,8 +153,8 @@ fn stateless_versions_drain_and_are_kept_once_their_workers_are_open() {
 
 #[test]
 fn a_sink_is_dropped_only_after_a_handover() {
-    let (mut cluster, sinkless) = (Simulation::keeping(), spec("t", 1, &[1]));
-    let id = cluster.update(&sinkless).unwrap().epoch.unwrap();
+    let (mut cluster, sinkless) = (Simulation::with_stateful_topology(), spec("t", 1, &[1]));
+    let id = cluster.update(&sinkless).unwrap().update_id().unwrap().into();
     cluster.progress.insert(id, Progress::Ready);
     cluster.run_secs(35.0);
     cluster.assert_reverted("did not hand over", 1);
@@ -163,7 +164,7 @@ fn a_sink_is_dropped_only_after_a_handover() {
 
 #[test]
 fn a_recovery_that_steps_back_during_a_trial_takes_the_old_version_along() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     cluster.switch_to(&stateful(2));
     cluster.request(Action::StepBack { topology: "t".into() }).unwrap();
     assert_eq!(cluster.referenced(), [1]);
@@ -171,7 +172,7 @@ fn a_recovery_that_steps_back_during_a_trial_takes_the_old_version_along() {
 
 #[test]
 fn a_kill_during_a_trial_saves_the_old_versions_checkpoint() {
-    let mut cluster = Simulation::keeping();
+    let mut cluster = Simulation::with_stateful_topology();
     cluster.switch_to(&stateful(3));
     let late = cluster.draft(3);
     cluster.kill("t", Some(0)).unwrap();
@@ -184,7 +185,8 @@ fn a_kill_during_a_trial_saves_the_old_versions_checkpoint() {
 #[test]
 fn updates_to_any_shape_amid_churn_all_end_and_leave_one_version() {
     for seed in 0..20 {
-        let (mut cluster, mut rng) = (Simulation::keeping(), fastrand::Rng::with_seed(seed));
+        let (mut cluster, mut rng) =
+            (Simulation::with_stateful_topology(), fastrand::Rng::with_seed(seed));
         for number in 2..100 {
             let Some(topology) = cluster.state.topology("t").cloned() else { break };
             let mut next =
@@ -195,10 +197,10 @@ fn updates_to_any_shape_amid_churn_all_end_and_leave_one_version() {
             match (rng.u32(0..6), &topology.update) {
                 (0, _) => cluster.churn(&mut rng),
                 (1, _) => cluster.workers_say(Progress::Failing("x".into())),
-                (2 | 3, _) if !topology.seats.is_empty() => {
+                (2 | 3, _) if !topology.workers.is_empty() => {
                     _ = cluster.request(Action::Commit(cluster.draft(number)));
                 }
-                (_, Some(update)) => _ = cluster.progress.insert(update.id, Progress::Ready),
+                (_, Some(update)) => _ = cluster.progress.insert(update.id.into(), Progress::Ready),
                 (_, None) => _ = cluster.update(&next),
             }
             cluster.run_secs(0.5);

@@ -54,7 +54,7 @@ impl Node {
     async fn list_letters(&self, name: &str) -> Result<Listed, ApiError> {
         let state = self.state.get();
         let (lineage, checkpoint) = match (state.topology(name), state.saved(name)) {
-            (Some(running), _) => (&running.keeping.lineage, running.keeping.latest),
+            (Some(running), _) => (&running.checkpoints.lineage, running.checkpoints.latest),
             (None, Some(saved)) => (&saved.lineage, Some(saved.checkpoint)),
             (None, None) => return Err(unknown(name)),
         };
@@ -150,7 +150,7 @@ impl Node {
             definition: Definition { overrides, mode, ..old.definition.clone() },
             start_secs: REQUEST_SECS,
         };
-        let id = self.change(action).await?.epoch;
+        let id = self.change(action).await?.update_id();
         loop {
             let state = self.state.get();
             let updated = running(&state, name)?.updated.as_ref().filter(|it| Some(it.id) >= id);

@@ -44,7 +44,8 @@ impl Node {
         if !dry_run {
             let headline = format!("the update was refused, and `{name}` is unchanged");
             carry.check(&headline).map_err(ApiError::conflict)?;
-            update_id = self.commit_bundle(file, action, &mut warnings).await?.epoch.map(|id| id.0);
+            update_id =
+                self.commit_bundle(file, action, &mut warnings).await?.update_id().map(|id| id.0);
         }
         let topology_id = old.id.clone();
         let Carry { kept, dropped, added, refused, resets_watermarks, .. } = carry;

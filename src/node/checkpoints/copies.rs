@@ -71,7 +71,7 @@ impl Node {
         }
         shelf.blobs.check_room(0).map_err(storing)?;
         let state = self.state.get();
-        let owners = state.topologies().filter(|it| it.keeping.lineage == shelf.lineage);
+        let owners = state.topologies().filter(|it| it.checkpoints.lineage == shelf.lineage);
         let writers: BTreeSet<_> = owners.flat_map(|it| it.placed()).map(|it| it.1.node).collect();
         let mut pulls = FuturesUnordered::new();
         for (peer, voter) in self.members().into_iter().filter(|it| it.0.id != Some(self.id)) {
@@ -291,7 +291,7 @@ impl Node {
             let named: BTreeSet<_> =
                 state.referenced_checkpoints().iter().map(|it| it.lineage).collect();
             let here = state.topologies().filter(|it| it.placed().any(|it| it.1.node == self.id));
-            let written: BTreeSet<_> = here.map(|it| &*it.keeping.lineage).collect();
+            let written: BTreeSet<_> = here.map(|it| &*it.checkpoints.lineage).collect();
             let all = self.keeps_all(&raft) || turn % BYSTANDER_TURNS == 0;
             let is_due =
                 |lineage: &str| all || written.contains(lineage) || !named.contains(lineage);
@@ -342,8 +342,8 @@ impl Node {
             listed.push(files);
         }
         blocking(move || {
-            let owner = state.topologies().find(|it| it.keeping.lineage == shelf.lineage);
-            let previous = owner.and_then(|owner| owner.keeping.previous);
+            let owner = state.topologies().find(|it| it.checkpoints.lineage == shelf.lineage);
+            let previous = owner.and_then(|owner| owner.checkpoints.previous);
             listed.extend(previous.and_then(|previous| shelf.files(previous.manifest).ok()));
             shelf.sweep(&state, as_of, &listed).map_err(storing)
         })

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use copies::Stock;
 pub use shelf::{Claim, Files, Shelf, Shelves};
-use storm_scheduler::{Action, Asker, BlobId, Checkpoint, Keeping, Refusal};
+use storm_scheduler::{Action, Asker, BlobId, Checkpoint, CheckpointState, Refusal};
 use storm_topology::checkpoint::{Commit, Reply, Request, StoreError};
 use storm_topology::state::Mode;
 
@@ -62,48 +62,50 @@ impl Node {
         }
         let (asker, state) = (&caller.asker, self.state.get());
         let topology = state.topology(&asker.topology).filter(|it| it.id == asker.topology);
-        let Some(topology) = topology.filter(|it| it.seats(asker)) else {
-            return Err(match state.epoch() < asker.epoch {
+        let Some(topology) = topology.filter(|it| it.has_worker(asker)) else {
+            return Err(match state.revision() < asker.epoch.placed_at() {
                 true => unavailable("its node is still catching up"),
                 false => StoreError::Refused("this worker has been replaced".into()),
             });
         };
-        let keeping = &topology.keeping;
+        let checkpoints = &topology.checkpoints;
         match request {
             Request::Keep { path } => {
-                let shelf = self.shelves.get(&keeping.lineage)?;
+                let shelf = self.shelves.get(&checkpoints.lineage)?;
                 let (scratch, claim) = (caller.scratch_dir.clone(), Claim::of(topology));
                 let file = blocking(move || shelf.take(&scratch, &path, claim)).await?;
                 Ok(Reply::Kept { file: file.to_string() })
             }
             Request::Fetch { file } => {
                 let may_be_superseded = topology.definition.mode == Mode::Positions;
-                self.fetch_for_worker(keeping, file_id(&file)?, may_be_superseded).await
+                self.fetch_for_worker(checkpoints, file_id(&file)?, may_be_superseded).await
             }
             Request::Commit(commit) => self.commit_checkpoint(asker, commit).await,
-            Request::RollBack { from: Some(from), .. } if from < keeping.attempt => {
-                Ok(Reply::Attempt { attempt: keeping.attempt })
+            Request::RollBack { from: Some(from), .. } if from < checkpoints.attempt => {
+                Ok(Reply::Attempt { attempt: checkpoints.attempt })
             }
             Request::RollBack { from, mut why } => {
                 why.truncate(why.floor_char_boundary(MAX_CAUSE_BYTES));
                 let done = self.write(Action::RollBack { asker: asker.clone(), from, why }).await?;
-                Ok(Reply::Attempt { attempt: done.epoch.unwrap_or_default() })
+                Ok(Reply::Attempt { attempt: done.attempt().unwrap_or_default() })
             }
         }
     }
 
     async fn fetch_for_worker(
         &self,
-        keeping: &Keeping,
+        checkpoints: &CheckpointState,
         file: BlobId,
         may_be_superseded: bool,
     ) -> Result<Reply, StoreError> {
-        let shelf = self.shelves.get(&keeping.lineage)?;
+        let shelf = self.shelves.get(&checkpoints.lineage)?;
         shelf.blobs.doubt(file);
         self.gather(&shelf, Arc::new([file].into()), FETCH_LEASE).await?;
         // With no rollback, the other workers commit on while this one restores.
-        let is_manifest =
-            [keeping.latest, keeping.previous].iter().flatten().any(|it| it.manifest == file);
+        let is_manifest = [checkpoints.latest, checkpoints.previous]
+            .iter()
+            .flatten()
+            .any(|it| it.manifest == file);
         if may_be_superseded
             && is_manifest
             && let Ok(files) = shelf.read_files(file).await
@@ -125,11 +127,11 @@ impl Node {
         let state = self.read_current().await?;
         let gone = || StoreError::Refused("the topology has been killed".into());
         let topology = state.topology(&asker.topology).ok_or_else(gone)?;
-        let (asker, basis) = (asker.clone(), topology.keeping.commits);
+        let (asker, basis) = (asker.clone(), topology.checkpoints.commits);
         let action = Action::Commit(storm_scheduler::Commit { asker, checkpoint, basis, handover });
         state.check(&command(action.clone())).map_err(ChangeError::from)?;
 
-        let (lineage, claim) = (topology.keeping.lineage.clone(), Some(Claim::of(topology)));
+        let (lineage, claim) = (topology.checkpoints.lineage.clone(), Some(Claim::of(topology)));
         self.stock_majority(&Stock { lineage, manifest, claim }).await?;
         self.write(action).await?;
         Ok(Reply::Committed)

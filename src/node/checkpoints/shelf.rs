@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use storm_scheduler::{BlobId, ClusterState, Topology};
-use storm_topology::assignment::Epoch;
 use storm_topology::checkpoint::{MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest, StoreError};
+use storm_topology::ids::AttemptId;
 use storm_topology::state::Mode;
 
 use super::{blocking, file_id, unavailable};
@@ -40,13 +40,13 @@ pub type Files = Arc<BTreeSet<BlobId>>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub topology: String,
-    pub attempt: Epoch,
+    pub attempt: AttemptId,
     pub commits: u64,
 }
 
 impl Claim {
     pub fn of(topology: &Topology) -> Self {
-        let (attempt, commits) = (topology.keeping.attempt, topology.keeping.commits);
+        let (attempt, commits) = (topology.checkpoints.attempt, topology.checkpoints.commits);
         Self { topology: topology.id.clone(), attempt, commits }
     }
 
@@ -114,7 +114,7 @@ impl Shelves {
     pub fn lacks_room(&self, topology: &Topology) -> bool {
         let is_low =
             || check_room(&self.folder, 0).is_err_and(|it| it.kind() == io::ErrorKind::StorageFull);
-        let shelf = self.find(&topology.keeping.lineage);
+        let shelf = self.find(&topology.checkpoints.lineage);
         shelf.is_some_and(|shelf| shelf.blobs.lacked_room_within(LACK_OF_ROOM_LASTS))
             || (topology.definition.mode != Mode::Off && is_low())
     }
@@ -246,7 +246,8 @@ impl Shelf {
     pub fn sweep(&self, state: &ClusterState, as_of: Instant, listed: &[Files]) -> io::Result<()> {
         let mut needed: BTreeSet<BlobId> =
             listed.iter().flat_map(|it| it.iter()).copied().collect();
-        let owner = state.topologies().find(|it| it.keeping.lineage == self.lineage).map(Claim::of);
+        let owner =
+            state.topologies().find(|it| it.checkpoints.lineage == self.lineage).map(Claim::of);
         self.claims.lock().retain(|&file, (claim, at)| {
             let owner = owner.as_ref().filter(|owner| owner.topology == claim.topology);
             let stands = *at >= as_of || owner.is_some_and(|now| claim.stands(now));
@@ -314,7 +315,7 @@ mod tests {
     #[test]
     fn a_claim_stands_for_two_commits_of_its_attempt() {
         let at =
-            |attempt, commits| Claim { topology: "t".into(), attempt: Epoch(attempt), commits };
+            |attempt, commits| Claim { topology: "t".into(), attempt: AttemptId(attempt), commits };
         let later = [at(4, 6), at(5, 7), at(5, 8), at(5, 9), at(6, 7)];
         assert_eq!(later.map(|now| at(5, 7).stands(&now)), [true, true, true, false, false]);
     }

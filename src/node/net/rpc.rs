@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 use storm_scheduler::{BlobId, Heartbeat, NodeInfo};
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
+use storm_topology::ids::{Epoch, Revision};
 use storm_web::Question;
 
 use crate::node::checkpoints::Stock;
@@ -62,7 +63,7 @@ pub struct Beat {
 /// The workers that one node has a place for. Any other of its workers up to `as_of` is stale.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Placements {
-    pub as_of: Epoch,
+    pub as_of: Revision,
     pub epochs: Vec<Epoch>,
 }
 
@@ -96,6 +97,7 @@ pub enum Standing {
 mod tests {
     use serde::de::DeserializeOwned;
     use serde_json::{Value, json};
+    use storm_topology::ids::AttemptId;
 
     use storm_scheduler::Progress;
 
@@ -119,7 +121,7 @@ mod tests {
         golden(Call::Pledge, json!({"call": "pledge"}));
         golden(Call::Placements, json!({"call": "placements"}));
         golden(
-            Placements { as_of: Epoch(9), epochs: vec![Epoch(4)] },
+            Placements { as_of: Revision(9), epochs: vec![Epoch(4)] },
             json!({"as_of": 9, "epochs": [4]}),
         );
         golden(Call::Holds { blob }, json!({"call": "holds", "blob": bytes}));
@@ -132,7 +134,7 @@ mod tests {
             Call::Which { lineage: "t".into(), files: vec![blob], lease_secs: 2, doubt: true },
             json!({"call": "which", "lineage": "t", "files": [bytes], "lease_secs": 2, "doubt": true}),
         );
-        let claim = Some(Claim { topology: "u".into(), attempt: Epoch(3), commits: 4 });
+        let claim = Some(Claim { topology: "u".into(), attempt: AttemptId(3), commits: 4 });
         golden(
             Call::Stock(Stock { lineage: "t".into(), manifest: blob, claim }),
             json!({
@@ -140,12 +142,15 @@ mod tests {
                 "claim": {"topology": "u", "attempt": 3, "commits": 4},
             }),
         );
-        let progress = vec![(Epoch(1), Progress::Ready), (Epoch(2), Progress::Halted("x".into()))];
+        let progress = vec![
+            (Epoch(1).into(), Progress::Ready),
+            (Epoch(2).into(), Progress::Halted("x".into())),
+        ];
         let heartbeat = Heartbeat {
             node,
             seen: Default::default(),
             workers: vec![],
-            cramped: vec![],
+            out_of_disk: vec![],
             progress,
         };
         golden(

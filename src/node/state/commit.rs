@@ -5,19 +5,19 @@
 use storm_raft::Error;
 use storm_scheduler::Reply;
 use storm_scheduler::limits::REQUESTS_KEPT;
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::Revision;
 
 use super::{ChangeError, outcome};
 use crate::node::Node;
 
 /// A try is logged within `MAX_WRITE_LAG` entries of being sent, and the state must then still
-/// remember the other try. Every request that it remembers has taken at least one epoch.
+/// remember the other try. Every request that it remembers has taken at least one revision.
 const RETRY_WITHIN: u64 = REQUESTS_KEPT as u64 - 2 * storm_raft::MAX_WRITE_LAG;
 
 /// The replicated log, as one writer sees it.
 pub trait Log {
     async fn write(&self, command: &[u8]) -> Result<Vec<u8>, Error>;
-    async fn current_epoch(&self) -> Option<Epoch>;
+    async fn current_revision(&self) -> Option<Revision>;
 }
 
 impl Log for Node {
@@ -25,20 +25,20 @@ impl Log for Node {
         self.raft.get().ok_or(Error::NoQuorum)?.write(command.into()).await
     }
 
-    async fn current_epoch(&self) -> Option<Epoch> {
-        Some(self.read_current().await.ok()?.epoch())
+    async fn current_revision(&self) -> Option<Revision> {
+        Some(self.read_current().await.ok()?.revision())
     }
 }
 
-/// Applies a command that has a request id at most once. `since` is an epoch from before the call.
-pub async fn once(log: &impl Log, command: &[u8], since: Epoch) -> Result<Reply, ChangeError> {
+/// Applies a command that has a request id at most once. `since` is a revision from before the call.
+pub async fn once(log: &impl Log, command: &[u8], since: Revision) -> Result<Reply, ChangeError> {
     match log.write(command).await {
         Err(Error::Unconfirmed) => {}
         reply => return outcome(&reply?),
     }
     let doubt = || ChangeError::from(Error::Unconfirmed);
-    let epoch = log.current_epoch().await;
-    epoch.filter(|now| now.0.saturating_sub(since.0) < RETRY_WITHIN).ok_or_else(doubt)?;
+    let revision = log.current_revision().await;
+    revision.filter(|now| now.0.saturating_sub(since.0) < RETRY_WITHIN).ok_or_else(doubt)?;
     // Refusing this try says nothing of the first, which may still be on its way.
     outcome(&log.write(command).await.map_err(|_| doubt())?).map_err(|_| doubt())
 }
@@ -65,14 +65,14 @@ mod tests {
 
     type Answer = Result<Vec<u8>, Error>;
 
-    struct Script(RefCell<Vec<Answer>>, Option<Epoch>);
+    struct Script(RefCell<Vec<Answer>>, Option<Revision>);
 
     impl Log for Script {
         async fn write(&self, _: &[u8]) -> Answer {
             self.0.borrow_mut().remove(0)
         }
 
-        async fn current_epoch(&self) -> Option<Epoch> {
+        async fn current_revision(&self) -> Option<Revision> {
             self.1
         }
     }
@@ -90,8 +90,8 @@ mod tests {
         let applied = |outcome: Result<Reply, Refusal>| Ok(serde_json::to_vec(&outcome).unwrap());
         let done = || applied(Ok(Reply::default()));
         let taken = || applied(Err(Refusal::Conflict("the name is taken".into())));
-        let (lost, soon) = (|| Err(Error::Unconfirmed), Some(Epoch(1)));
-        for (answers, epoch, expected) in [
+        let (lost, soon) = (|| Err(Error::Unconfirmed), Some(Revision(1)));
+        for (answers, revision, expected) in [
             (vec![done()], soon, "done"),
             (vec![taken()], soon, "refused"),
             (vec![Err(Error::NoQuorum)], soon, "refused"),
@@ -101,10 +101,11 @@ mod tests {
             (vec![lost(), Err(Error::NoQuorum)], soon, "in doubt"),
             (vec![lost(), lost()], soon, "in doubt"),
             (vec![lost()], None, "in doubt"),
-            (vec![lost()], Some(Epoch(RETRY_WITHIN)), "in doubt"),
+            (vec![lost()], Some(Revision(RETRY_WITHIN)), "in doubt"),
         ] {
-            let (story, log) = (format!("{answers:?} {epoch:?}"), Script(answers.into(), epoch));
-            assert_eq!(verdict(once(&log, b"", Epoch(0)).await), expected, "{story}");
+            let (story, log) =
+                (format!("{answers:?} {revision:?}"), Script(answers.into(), revision));
+            assert_eq!(verdict(once(&log, b"", Revision(0)).await), expected, "{story}");
             assert_eq!(log.0.into_inner(), [], "{story}");
         }
     }

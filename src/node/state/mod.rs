@@ -109,6 +109,6 @@ impl Node {
         let state = self.read_current().await?;
         state.check(&command)?;
         state.check_room(&command.action)?;
-        commit::once(self, &command.encode(), state.epoch()).await
+        commit::once(self, &command.encode(), state.revision()).await
     }
 }

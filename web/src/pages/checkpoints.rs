@@ -19,7 +19,7 @@ pub fn checkpoints(
         Mode::Aligned => "aligned",
     };
     let confirmed = reports.iter().filter_map(|report| report.age_ms);
-    let latest = topology.keeping.latest.map(|it| api::Checkpoint {
+    let latest = topology.checkpoints.latest.map(|it| api::Checkpoint {
         number: it.number,
         age_ms: confirmed.fold(now_ms.saturating_sub(it.at_ms), u64::min),
         duration_ms: it.took_ms,
@@ -31,7 +31,7 @@ pub fn checkpoints(
     };
     Some(api::Checkpoints {
         mode: mode.into(),
-        attempt: topology.keeping.attempt.0,
+        attempt: topology.checkpoints.attempt.0,
         latest,
         pause_ms: longest(|report| report.pause_micros),
         restore_ms: longest(|report| report.restore_micros),

@@ -117,7 +117,7 @@ fn supervisors(snapshot: &Snapshot, nodes: Vec<&Node>) -> Vec<api::Supervisor> {
             status: status.into(),
             role: role(snapshot, node).into(),
             uptime: uptime(snapshot, node),
-            last_heard_secs: match snapshot.state.pulse().is_calm() && node.is_up() {
+            last_heard_secs: match snapshot.state.liveness().is_healthy() && node.is_up() {
                 true if snapshot.view.leader.is_some() => 0,
                 _ => snapshot.secs_since(snapshot.state.last_heard_ms(node)),
             },

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use storm_scheduler::stats::Window;
-use storm_scheduler::stats::past::{Chart, SETTLE_MS, Scale, Step};
+use storm_scheduler::stats::history::{Chart, SETTLE_MS, Scale, Step};
 use storm_topology::histogram::Histogram;
 
 use super::numbers::millis;

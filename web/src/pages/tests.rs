@@ -43,7 +43,7 @@ fn part(cluster: &Simulation, busy_ms: u64, still_there: bool) -> Part {
     let status = WorkerStatus {
         topology_id: topology.id.clone(),
         worker: 1,
-        epoch: topology.seats[1].epoch,
+        epoch: topology.workers[1].epoch,
         phase: "running".into(),
         error: Some((busy_ms, "x".repeat(300))),
         report: Some(Arc::new(report)),

@@ -42,7 +42,7 @@ fn row(snapshot: &Snapshot, topology: &Topology) -> api::TopologyRow {
         workers_total: topology.placed().count(),
         workers_requested: definition.workers,
         executors_total: components.map(|component| component.executor_count as usize).sum(),
-        halted: topology.keeping.halted.clone(),
+        halted: topology.checkpoints.halted.clone(),
         update: checkpoints::update(topology),
     }
 }
@@ -155,7 +155,7 @@ impl<'a> Merged<'a> {
                 && let Some(executor) = self.executors.get_mut(&tasks)
             {
                 executor.windows.add(&totals.windows);
-                let seat = self.homes.get(&tasks).map(|&home| self.topology.seats[home as usize]);
+                let seat = self.homes.get(&tasks).map(|&home| self.topology.workers[home as usize]);
                 if seat.and_then(|seat| seat.slot).is_some_and(|slot| slot.node == node.id) {
                     executor.capacity = numbers::capacity(&totals);
                     executor.intake = hot_keys::Intake::of(&totals);

@@ -24,7 +24,7 @@ pub fn row(
     node: &Node,
     heard: Heard<'_>,
 ) -> api::Worker {
-    let seat = topology.seats[index as usize];
+    let seat = topology.workers[index as usize];
     let port = seat.slot.map_or(0, |slot| slot.port);
     let mut component_num_tasks = BTreeMap::new();
     for tasks in executors {

@@ -157,7 +157,7 @@ fn hosts<'a>(
     component: &ComponentLayout,
 ) -> (Vec<&'a storm_scheduler::Node>, Vec<String>) {
     let (mut nodes, mut hosted) = (BTreeMap::new(), 0);
-    for (seat, hand) in topology.seats.iter().zip(topology.executors()) {
+    for (seat, hand) in topology.workers.iter().zip(topology.executors()) {
         let count = hand.iter().filter(|it| component.tasks.contains(it.first)).count();
         let node = seat.slot.and_then(|slot| snapshot.state.node(slot.node));
         if let Some(node) = node.filter(|node| count > 0 && node.is_up()) {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::AttemptId;
 
 use crate::ValueRef;
 use crate::engine::plan::{PARTIALS, Stream};
@@ -60,7 +60,7 @@ pub(crate) enum Input {
 struct Rollbacks {
     /// How many have used up a retry.
     count: u32,
-    attempt: Epoch,
+    attempt: AttemptId,
     standing: Standing,
     cause: String,
 }
@@ -183,7 +183,7 @@ impl Evidence {
 
     /// Has a record that has just failed be rejected after the next rollback.
     pub fn exhaust(&mut self, record: u64, cause: String) {
-        let attempt = Epoch::default();
+        let attempt = AttemptId::default();
         let rollbacks = Rollbacks { count: u32::MAX, attempt, standing: Standing::Proven, cause };
         self.records.entry(record).and_modify(|failed| failed.rollbacks = Some(rollbacks));
     }
@@ -201,7 +201,7 @@ impl Evidence {
         &mut self,
         record: u64,
         (standing, cause): (Standing, String),
-        attempt: Epoch,
+        attempt: AttemptId,
         max_retries: u32,
     ) -> (u32, bool) {
         let Some(failed) = self.records.get_mut(&record) else { return (1, true) };

@@ -34,8 +34,8 @@ fn frames_keep_their_bytes() {
     let hello = Hello {
         cluster_id,
         topology_id,
-        generation: Epoch(7),
-        attempt: Epoch(9),
+        generation: Generation(7),
+        attempt: AttemptId(9),
         from: 0,
         from_epoch: Epoch(8),
         to: 1,

@@ -145,7 +145,7 @@ fn a_halt_hides_all_else() {
     let mut ward = Ward::plain();
     ward.backed_up(0.0);
     for topology in ward.cluster.state.topologies.values_mut() {
-        Arc::make_mut(topology).keeping.halted = Some("a file is missing".into());
+        Arc::make_mut(topology).checkpoints.halted = Some("a file is missing".into());
     }
     ward.finds_one(Kind::Halted, &["a file is missing"]);
 }

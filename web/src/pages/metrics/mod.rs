@@ -71,20 +71,20 @@ fn topology(text: &mut Exposition, topology: &Topology) {
     let active = ("topology_active", "Whether its spouts are asked for tuples.");
     text.put_flag(active, &labels, topology.status == Status::Active);
     let halted = ("topology_halted", "Whether it is stopped for the sake of its state.");
-    text.put_flag(halted, &labels, topology.keeping.halted.is_some());
+    text.put_flag(halted, &labels, topology.checkpoints.halted.is_some());
     let requested = ("topology_workers_requested", "The workers that it asks for.");
     text.put(requested, &labels, topology.definition.workers.into());
     let placed = ("topology_workers_placed", "Its workers that have a slot.");
     text.put(placed, &labels, topology.placed().count() as f64);
 
-    let Some(latest) = topology.keeping.latest else { return };
+    let Some(latest) = topology.checkpoints.latest else { return };
     let duration = ("checkpoint_duration_seconds", "How long the latest checkpoint took.");
     text.put(duration, &labels, latest.took_ms as f64 / 1e3);
     for (metric, value) in [
         (("checkpoint_number", "The latest checkpoint's number."), latest.number),
         (("checkpoint_state_bytes", "The state in the latest checkpoint."), latest.state_bytes),
         (("checkpoint_written_bytes", "What of that it had to write."), latest.written_bytes),
-        (("checkpoint_attempt", "Changes with each rollback."), topology.keeping.attempt.0),
+        (("checkpoint_attempt", "Changes with each rollback."), topology.checkpoints.attempt.0),
     ] {
         text.put(metric, &labels, value as f64);
     }

@@ -3,26 +3,26 @@
 //! Field and variant order is a stored format: see `encoding`.
 
 use serde::{Deserialize, Serialize};
-use storm_topology::assignment::Epoch;
+use storm_topology::ids::{AttemptId, HandoverId, UpdateId};
 
 use crate::command::Action;
 use crate::topology::{BlobId, Definition, Timer};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Keeping {
+pub struct CheckpointState {
     /// Names the folder of its checkpoints' files: the id of the topology that began this state.
     pub lineage: String,
-    pub attempt: Epoch,
+    pub attempt: AttemptId,
     pub latest: Option<Checkpoint>,
     /// For `recover`, on a node that has heard of the latest commit but lacks its files.
     pub previous: Option<Checkpoint>,
     /// Rises each time `latest` changes.
     pub commits: u64,
     /// The mark of the last handover that a commit completed.
-    pub handed_over: Epoch,
+    pub handed_over: HandoverId,
     /// Why a worker keeps the topology stopped.
     pub halted: Option<String>,
-    pub(crate) rollbacks: Burst,
+    pub(crate) rollbacks: RollbackBurst,
 }
 
 /// A committed checkpoint.
@@ -30,7 +30,7 @@ pub struct Keeping {
 pub struct Checkpoint {
     pub number: u64,
     pub manifest: BlobId,
-    pub attempt: Epoch,
+    pub attempt: AttemptId,
     pub state_bytes: u64,
     pub written_bytes: u64,
     pub took_ms: u64,
@@ -39,7 +39,7 @@ pub struct Checkpoint {
 
 /// Rollbacks that follow each other closely. All but the first share one event.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Burst {
+pub(crate) struct RollbackBurst {
     pub count: u64,
     pub last_ms: u64,
     pub shared_event: Option<u64>,
@@ -64,7 +64,7 @@ impl Saved {
 /// An update that is under way.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Update {
-    pub id: Epoch,
+    pub id: UpdateId,
     /// The version that is not running: the new one before the switch, and the old one after it.
     pub other: Definition,
     pub stage: Stage,
@@ -91,7 +91,7 @@ pub enum Stage {
 /// How the last update ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Updated {
-    pub id: Epoch,
+    pub id: UpdateId,
     pub failure: Option<String>,
 }
 

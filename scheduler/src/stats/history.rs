@@ -12,7 +12,7 @@ use storm_topology::histogram::Histogram;
 use storm_topology::metrics::ExecutorStats;
 
 use super::{WorkerStatus, spout_lags};
-use crate::keeping::Checkpoint;
+use crate::checkpoint_state::Checkpoint;
 
 /// How many components have a past of their own on one node. Topologies always have one.
 pub const MAX_COMPONENTS: usize = 1000;
@@ -150,13 +150,13 @@ impl<'a> Gauges<'a> {
 
 /// One topology's past on one node.
 #[derive(Debug, Default)]
-pub(super) struct Past {
+pub(super) struct History {
     whole: Lines,
     components: BTreeMap<String, Lines>,
     levels: [Steps<Levels>; 3],
 }
 
-impl Past {
+impl History {
     pub fn components(&self) -> usize {
         self.components.len()
     }
@@ -319,30 +319,31 @@ mod tests {
 
     const DAY_MS: u64 = 24 * 3_600_000;
 
-    fn count(past: &mut Past, end_ms: u64) {
-        past.count("c", &ExecutorStats::default(), end_ms - 1000..end_ms, &mut 1);
+    fn count(history: &mut History, end_ms: u64) {
+        history.count("c", &ExecutorStats::default(), end_ms - 1000..end_ms, &mut 1);
     }
 
     #[test]
     fn a_step_is_kept_for_a_day_and_while_later_ones_settle() {
-        let (mut past, step_ms) = (Past::default(), Scale::OneDay.step_ms());
-        let oldest =
-            |past: &Past| [None, Some("c")].map(|id| past.steps(id, Scale::OneDay)[0].number);
+        let (mut history, step_ms) = (History::default(), Scale::OneDay.step_ms());
+        let oldest = |history: &History| {
+            [None, Some("c")].map(|id| history.steps(id, Scale::OneDay)[0].number)
+        };
         for steps in 1..=DAY_MS / step_ms + 2 {
-            count(&mut past, steps * step_ms);
+            count(&mut history, steps * step_ms);
         }
-        assert_eq!(oldest(&past), [0, 0]);
-        count(&mut past, DAY_MS + 3 * step_ms);
-        assert_eq!(oldest(&past), [1, 1]);
+        assert_eq!(oldest(&history), [0, 0]);
+        count(&mut history, DAY_MS + 3 * step_ms);
+        assert_eq!(oldest(&history), [1, 1]);
     }
 
     #[test]
     fn a_component_is_forgotten_a_day_after_it_last_ran() {
-        let mut past = Past::default();
-        count(&mut past, 1000);
+        let mut history = History::default();
+        count(&mut history, 1000);
         for (after_ms, components) in [(DAY_MS - 1, 1), (DAY_MS, 0)] {
-            past.measure(1000 + after_ms, Gauges::default());
-            assert_eq!(past.components(), components);
+            history.measure(1000 + after_ms, Gauges::default());
+            assert_eq!(history.components(), components);
         }
     }
 }

@@ -75,9 +75,9 @@ impl<'a> Pools<'a> {
     }
 
     /// Whether workers of these pools give each executor a worker, and each worker an executor.
-    pub fn is_whole(&self, seats: impl Iterator<Item = u16>) -> bool {
+    pub fn is_whole(&self, pools: impl Iterator<Item = u16>) -> bool {
         let mut workers = vec![0; self.executors.len()];
-        for pool in seats {
+        for pool in pools {
             match workers.get_mut(usize::from(pool)) {
                 Some(count) => *count += 1,
                 None => return false,
@@ -89,22 +89,22 @@ impl<'a> Pools<'a> {
 
     /// Spreads each component evenly over the workers open to it. What does not divide goes to
     /// those with the fewest executors.
-    pub fn deal(&self, seats: impl Iterator<Item = u16>) -> Vec<Vec<TaskRange>> {
-        let seats: Vec<u16> = seats.collect();
-        let mut hands = vec![Vec::new(); seats.len()];
+    pub fn assign_executors(&self, pools: impl Iterator<Item = u16>) -> Vec<Vec<TaskRange>> {
+        let pools: Vec<u16> = pools.collect();
+        let mut per_worker = vec![Vec::new(); pools.len()];
         for pool in self.all().rev() {
             let mut open: Vec<usize> =
-                (0..seats.len()).filter(|&worker| pool == 0 || seats[worker] == pool).collect();
+                (0..pools.len()).filter(|&worker| pool == 0 || pools[worker] == pool).collect();
             let components = self.definition.layout.components.iter().zip(&self.pool_of);
             for (component, _) in components.filter(|(_, of)| **of == pool) {
-                open.sort_by_key(|&worker| (hands[worker].len(), worker));
+                open.sort_by_key(|&worker| (per_worker[worker].len(), worker));
                 for (executor, &worker) in component.executors().zip(open.iter().cycle()) {
-                    hands[worker].push(executor);
+                    per_worker[worker].push(executor);
                 }
             }
         }
-        hands.iter_mut().for_each(|hand| hand.sort());
-        hands
+        per_worker.iter_mut().for_each(|executors| executors.sort());
+        per_worker
     }
 }
 

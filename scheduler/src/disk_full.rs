@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use storm_topology::assignment::{Epoch, NodeId};
+use storm_topology::assignment::NodeId;
+use storm_topology::ids::Epoch;
 
 use crate::command::{Assign, Cause};
-use crate::deal::Pools;
+use crate::executor_assignment::Pools;
 use crate::slots::Slots;
 use crate::state::ClusterState;
 
@@ -19,24 +20,24 @@ const AVOIDED_FOR: Duration = Duration::from_secs(300);
 
 /// Until when each topology avoids each node.
 #[derive(Debug, Default)]
-pub(crate) struct Avoided(BTreeMap<(String, NodeId), Duration>);
+pub(crate) struct DiskFullNodes(BTreeMap<(String, NodeId), Duration>);
 
-impl Avoided {
+impl DiskFullNodes {
     /// One move for one of the `cramped` workers, if any can be moved.
     pub fn next_move(
         &mut self,
         state: &ClusterState,
-        cramped: &BTreeSet<Epoch>,
+        out_of_disk: &BTreeSet<Epoch>,
         now: Duration,
     ) -> Option<Assign> {
         self.0.retain(|_, until| *until > now);
-        if cramped.is_empty() {
+        if out_of_disk.is_empty() {
             return None;
         }
         let mut stuck = Vec::new();
         for topology in state.wanted() {
-            for (index, seat) in topology.seats.iter().enumerate() {
-                if let Some(slot) = seat.slot.filter(|_| cramped.contains(&seat.epoch)) {
+            for (index, worker) in topology.workers.iter().enumerate() {
+                if let Some(slot) = worker.slot.filter(|_| out_of_disk.contains(&worker.epoch)) {
                     self.0.insert((topology.id.clone(), slot.node), now + AVOIDED_FOR);
                     stuck.push((topology, index));
                 }
@@ -44,7 +45,7 @@ impl Avoided {
         }
         let mut slots = Slots::new(state);
         stuck.into_iter().find_map(|(topology, index)| {
-            let (pools, pool) = (Pools::new(&topology.definition), topology.seats[index].pool);
+            let (pools, pool) = (Pools::new(&topology.definition), topology.workers[index].pool);
             let open = slots.hosts.iter().enumerate().filter(|(_, host)| {
                 !host.free.is_empty()
                     && pools.shortfall(pool, &host.node.info).is_none()
@@ -52,10 +53,11 @@ impl Avoided {
             });
             let own = |node| topology.placed().filter(|(_, slot, _)| slot.node == node).count();
             let (host, _) = open.min_by_key(|(_, host)| (own(host.node.id), host.used))?;
-            let mut seats: Vec<_> = topology.seats.iter().map(|it| (it.pool, it.slot)).collect();
-            seats[index].1 = slots.take(host);
+            let mut workers: Vec<_> =
+                topology.workers.iter().map(|it| (it.pool, it.slot)).collect();
+            workers[index].1 = slots.take(host);
             let (basis, topology) = (topology.revision, topology.id.clone());
-            Some(Assign { topology, basis, cause: Cause::NoRoom, seats })
+            Some(Assign { topology, basis, cause: Cause::NoRoom, workers })
         })
     }
 }
