@@ -1,4 +1,8 @@
-//! Finds the keys that a column would round or cut, and so put in the row of another key.
+//! Finds the keys that a column would not give back as they were sent, and so would put in the row
+//! of another key.
+//!
+//! A text must come back letter for letter, since `007` and `7` may be the codes of two things. A
+//! number is compared by its value. So is a time, a UUID or a truth value, however it is spelled.
 
 use bigdecimal::BigDecimal;
 use storm_runtime::ValueRef;
@@ -13,6 +17,16 @@ pub enum Precision {
     Exact,
     /// This many digits after the point.
     Decimals(i64),
+    /// Any number of digits, of which zeros at the end of a fraction make no difference.
+    Numeric,
+    /// A whole number that is given back with leading zeros, up to this many digits.
+    ZeroFilled(usize),
+    /// MySQL's `year`, which takes `26` for `2026`.
+    Year,
+    /// MySQL's `bit` of this many bytes, which fills up a shorter text with leading zeros.
+    Bits(usize),
+    /// Only the server knows how it spells a value of this PostgreSQL type, whose name is quoted.
+    ServerSpelled(String),
     Single,
     Double,
     /// This many digits of a second's fraction.
@@ -27,55 +41,90 @@ pub enum Precision {
     /// This many bytes, filled up with zeros.
     Binary(usize),
     /// The members of this MySQL type, such as `enum('a','b')`. The server would also take a
-    /// member's number, or its name in another letter case.
+    /// member's number, its name in another letter case, or a set's members in another order.
     Members(String),
     /// This many characters. Only spaces are cut without an error.
     Varying(usize),
-    /// This many characters, filled up with spaces.
-    Padded(usize),
+    /// A text that is filled up with spaces, so that those at its end make no difference.
+    Padded,
 }
 
 impl Precision {
-    /// Text that the column cannot read at all is left for the server to refuse.
-    fn keeps(&self, bytes: &[u8]) -> bool {
+    /// Whether the column gives back the key that is sent as `bytes`. `is_text` says that the key's
+    /// spelling counts. What the column cannot read at all may be left for the server to refuse.
+    fn keeps(&self, bytes: &[u8], is_text: bool) -> bool {
         let text = &*String::from_utf8_lossy(bytes);
-        let number = || text.trim().parse::<BigDecimal>().ok();
-        let is_same = |stored: String| number().is_none_or(|it| stored.parse().ok() == Some(it));
+        let number = || text.parse::<BigDecimal>().ok();
+        let is_same = |stored: String| match is_text {
+            true => stored == text && text != "-0",
+            false => number().is_none_or(|it| stored.parse().ok() == Some(it)),
+        };
+        let is_digits = || bytes.iter().all(u8::is_ascii_digit);
         let clock = || split_time(text).0;
         let is_in_utc = || is_utc(split_time(text).1);
         match *self {
-            Self::Exact => true,
-            Self::Decimals(0..) if text.bytes().all(|byte| byte.is_ascii_digit()) => true,
+            Self::Exact | Self::ServerSpelled(_) => true,
+            Self::Decimals(scale) if is_text => {
+                plain_fraction(text).is_some_and(|it| it.len() as i64 == scale.max(0))
+                    && self.keeps(bytes, false)
+            }
+            Self::Decimals(0..) if is_digits() => true,
             Self::Decimals(scale) => number().is_none_or(|it| {
                 it.fractional_digit_count() <= scale
                     || it.normalized().fractional_digit_count() <= scale
             }),
-            Self::Single => text.trim().parse().ok().is_none_or(|it: f32| is_same(it.to_string())),
-            Self::Double => text.trim().parse().ok().is_none_or(|it: f64| is_same(it.to_string())),
+            Self::Numeric => !is_text || plain_fraction(text).is_some_and(|it| !it.ends_with('0')),
+            Self::ZeroFilled(width) if is_text => {
+                is_digits() && text == format!("{:0>width$}", text.trim_start_matches('0'))
+            }
+            Self::ZeroFilled(_) => Self::Decimals(0).keeps(bytes, false),
+            Self::Year => is_digits() && bytes.len() == 4 && !text.starts_with('0'),
+            Self::Bits(width) if is_text => bytes.len() == width,
+            Self::Bits(_) => Self::Decimals(0).keeps(bytes, false),
+            Self::Single => text.parse().is_ok_and(|it: f32| is_same(it.to_string())),
+            Self::Double => text.parse().is_ok_and(|it: f64| is_same(it.to_string())),
             Self::Fraction(digits) => clock()
                 .split_once('.')
                 .is_none_or(|(_, it)| it.trim_end_matches('0').len() <= digits),
-            Self::Zoneless(digits) => Self::Fraction(digits).keeps(bytes) && is_in_utc(),
+            Self::Zoneless(digits) => Self::Fraction(digits).keeps(bytes, is_text) && is_in_utc(),
             Self::Date => !clock().contains(|it| matches!(it, '1'..='9')) && is_in_utc(),
             Self::Money(scale) => {
-                Self::Decimals(scale).keeps(text.replace(['$', ',', '(', ')'], "").as_bytes())
+                let amount = text.replace(['$', ',', '(', ')'], "");
+                Self::Decimals(scale).keeps(amount.as_bytes(), is_text)
             }
             Self::Bytes(width) => bytes.len() <= width,
-            Self::Binary(width) => !bytes.ends_with(&[0]) || bytes.len() == width,
+            Self::Binary(width) => bytes.len() == width,
             Self::Members(ref kind) if kind.starts_with("set") => {
-                text.is_empty() || text.split(',').all(|name| has_member(kind, name))
+                text.is_empty() || text.split(',').try_fold(&**kind, after_member).is_some()
             }
-            Self::Members(ref kind) => has_member(kind, text),
+            Self::Members(ref kind) => after_member(kind, text).is_some(),
             Self::Varying(width) => !text.ends_with(' ') || text.chars().count() <= width,
-            Self::Padded(width) => !text.ends_with(' ') || text.chars().count() == width,
+            Self::Padded => !text.ends_with(' '),
         }
     }
 }
 
+/// The digits after the point, if `text` spells a number as a server does: with no exponent, no
+/// space, no plus sign, no leading zero and no minus sign before zero.
+fn plain_fraction(text: &str) -> Option<&str> {
+    let unsigned = text.strip_prefix('-').filter(|it| it.contains(|it| matches!(it, '1'..='9')));
+    let unsigned = unsigned.unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let is_plain = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+        && matches!(whole.as_bytes(), [b'0'] | [b'1'..=b'9', ..])
+        && !text.ends_with('.');
+    is_plain.then_some(fraction)
+}
+
 /// The time of day in `text`, and what follows it.
 fn split_time(text: &str) -> (&str, &str) {
-    let Some(colon) = text.find(':') else { return ("", "") };
-    let rest = &text[text[..colon].trim_end_matches(|it: char| it.is_ascii_digit()).len()..];
+    const DATE_DIGITS: usize = 8;
+    let start = match text.find(':') {
+        Some(colon) => Some(text[..colon].trim_end_matches(|it: char| it.is_ascii_digit()).len()),
+        // The time is run together, as in `20260301101112`.
+        None => text.match_indices(|it: char| it.is_ascii_digit()).nth(DATE_DIGITS).map(|it| it.0),
+    };
+    let rest = &text[start.unwrap_or(text.len())..];
     rest.split_at(rest.find(|it| !matches!(it, '0'..='9' | ':' | '.')).unwrap_or(rest.len()))
 }
 
@@ -91,10 +140,12 @@ fn is_utc(rest: &str) -> bool {
         && !offset.contains(|it| matches!(it, '1'..='9'))
 }
 
-fn has_member(kind: &str, name: &str) -> bool {
+/// What follows the member `name` in the description of a type, if it has that member.
+fn after_member<'a>(kind: &'a str, name: &str) -> Option<&'a str> {
     let quoted = format!("'{}'", name.replace('\\', "\\\\").replace('\'', "''"));
     // The server may describe a type with `?` for each character of four bytes.
-    kind.contains(&quoted) || kind.contains(&quoted.replace(|it: char| it.len_utf8() == 4, "?"))
+    let described = quoted.replace(|it: char| it.len_utf8() == 4, "?");
+    kind.split_once(&quoted).or_else(|| kind.split_once(&described)).map(|(_, rest)| rest)
 }
 
 /// Appends a key's value as the server gets it.
@@ -110,19 +161,26 @@ pub fn check(table: &Table, precisions: &[Precision], rows: &[&Row]) -> Result<(
     let mut bytes = Vec::new();
     for (&column, precision) in table.key.iter().zip(precisions) {
         for row in rows.iter().filter(|_| *precision != Precision::Exact) {
+            let value = row.cell(column);
             bytes.clear();
-            write_key(row.cell(column), &mut bytes);
-            if !precision.keeps(&bytes) {
-                return Err(Failure::Record(format!(
-                    "the key column {:?} would round, cut or respell its value, or drop its time \
-                     zone, and so mix it up with another key: give the column a more exact type, \
-                     or convert the field",
-                    table.columns[column]
-                )));
+            write_key(value, &mut bytes);
+            let is_text = matches!(value, ValueRef::String(_) | ValueRef::Bytes(_));
+            let is_flag = matches!(value, ValueRef::Bool(_));
+            let takes_flags = !matches!(precision, Precision::Members(_));
+            if !(is_flag && takes_flags || precision.keeps(&bytes, is_text)) {
+                return Err(not_given_back(&table.columns[column]));
             }
         }
     }
     Ok(())
+}
+
+pub fn not_given_back(column: &str) -> Failure {
+    Failure::Record(format!(
+        "the key column {column:?} would not give the key back as it was sent, but round, cut, pad \
+         or respell it, or drop its time zone, and so mix it up with another key: give the column \
+         a more exact type, or convert the field"
+    ))
 }
 
 #[cfg(test)]
@@ -130,14 +188,37 @@ mod tests {
     use super::Precision::*;
 
     #[test]
-    fn a_key_is_kept_only_if_nothing_of_it_is_lost() {
+    fn a_number_is_kept_only_if_its_value_is() {
         for (precision, kept, lost) in [
-            (Decimals(0), "007.00", "1.4"),
+            (Decimals(0), "7.00", "1.4"),
             (Decimals(2), "1.250", "1.251"),
             (Decimals(-2), "1200", "1210"),
             (Single, "0.1", "16777217"),
             (Double, "1e3", "9007199254740993"),
+            (ZeroFilled(3), "7", "7.5"),
+            (Year, "2026", "26"),
+            (Date, "20260301", "20260301101112"),
+        ] {
+            assert!(precision.keeps(kept.as_bytes(), false), "{precision:?} {kept}");
+            assert!(!precision.keeps(lost.as_bytes(), false), "{precision:?} {lost}");
+        }
+    }
+
+    #[test]
+    fn a_text_is_kept_only_if_it_is_given_back() {
+        for lost in ["007", "+7", " 7", "7 ", "7.", "7.0", "7e0", "-0", "0x7", "1_0", "-", ""] {
+            assert!(!Decimals(0).keeps(lost.as_bytes(), true), "{lost}");
+        }
+        for (precision, kept, lost) in [
+            (Decimals(0), "0", "00"),
+            (Decimals(2), "-0.50", "-0.5"),
+            (Decimals(-2), "1200", "1210"),
+            (Numeric, "1.1", "1.10"),
+            (ZeroFilled(3), "000", "0"),
+            (ZeroFilled(3), "1007", "0007"),
+            (Double, "1000", "1e3"),
             (Fraction(0), "2026-03-01T01:02:03.000Z", "2026-03-01 01:02:03.5"),
+            (Fraction(0), "20260301010203", "20260301010203.5"),
             (Fraction(3), "01.03.2026 01:02:03.125", "2026-03-01T01:02:03.1251+01:00"),
             (Date, "2026-03-01T00:00:00Z", "2026-03-01T10:00:00Z"),
             (Date, "2026-03-11", "2026-03-01 00:00:01"),
@@ -146,14 +227,16 @@ mod tests {
             (Zoneless(6), "2026-03-01 10:00 PM", "2026-03-01 10:00 Europe/Paris"),
             (Money(2), "$1,000.10", "$1.001"),
             (Bytes(2), "é", "éa"),
-            (Binary(2), "a\0", "\0"),
+            (Binary(2), "a\0", "a"),
+            (Bits(2), "\0a", "a"),
             (Members("enum('it''s','b')".into()), "it's", "B"),
-            (Members("set('a','b')".into()), "a,b", "3"),
+            (Members("set('a','b')".into()), "a,b", "b,a"),
+            (Members("set('a','b')".into()), "b", "b,b"),
             (Varying(2), "é ", "ab "),
-            (Padded(3), "a  ", "a "),
+            (Padded, "a", "a  "),
         ] {
-            assert!(precision.keeps(kept.as_bytes()), "{precision:?} {kept}");
-            assert!(!precision.keeps(lost.as_bytes()), "{precision:?} {lost}");
+            assert!(precision.keeps(kept.as_bytes(), true), "{precision:?} {kept}");
+            assert!(!precision.keeps(lost.as_bytes(), true), "{precision:?} {lost}");
         }
     }
 }

@@ -129,14 +129,16 @@ impl Client {
         ending: Ending,
     ) -> Result<(), Failure> {
         let connection = self.connection.as_mut().ok_or_else(not_connected)?;
-        let cells: Vec<_> = rows.iter().flat_map(|row| row.cells()).map(cell).collect();
+        let mut cells: Vec<_> = rows.iter().flat_map(|row| row.cells()).map(cell).collect();
         check_size(connection, &cells).await?;
         // With no limit on an idle transaction, one whose link has died would keep its locks. The
         // only limit that MySQL has would also end an idle connection, so it is lifted afterwards.
         let begin = format!("SET wait_timeout = {}; BEGIN", self.timeout_seconds);
         connection.query_drop(begin).await.map_err(trouble)?;
-        let mut written = keys::check(table, &precisions(connection, table).await?, rows);
+        let precisions = precisions(connection, table).await?;
+        let mut written = keys::check(table, &precisions, rows);
         if written.is_ok() {
+            spell_out_keys(table, &precisions, rows, &mut cells);
             // Any unique index can make an upsert update a row, so the whole key is guarded.
             let statement = MySql.upsert(table, rows.len(), &table.key);
             written = connection.exec_drop(statement, cells).await.map_err(judge);
@@ -323,10 +325,32 @@ fn precision(column: &Column) -> Precision {
         }
         MYSQL_TYPE_DATE => Precision::Date,
         MYSQL_TYPE_VAR_STRING if is_text => Precision::Varying(width),
-        MYSQL_TYPE_STRING if is_text => Precision::Padded(width),
+        MYSQL_TYPE_STRING if is_text => Precision::Padded,
         MYSQL_TYPE_STRING => Precision::Binary(column.column_length() as usize),
+        MYSQL_TYPE_YEAR => Precision::Year,
+        MYSQL_TYPE_BIT => Precision::Bits(column.column_length().div_ceil(8) as usize),
+        _ if column.flags().contains(ColumnFlags::ZEROFILL_FLAG) && column.decimals() == 0 => {
+            Precision::ZeroFilled(column.column_length() as usize)
+        }
         kind if kind.is_numeric_type() => Precision::Decimals(column.decimals().into()),
         _ => Precision::Exact,
+    }
+}
+
+/// Turns into text the keys that the server would misread as numbers. It takes a number in an `enum`
+/// or a `set` for a member's position, and rounds a float to fit a column of text.
+fn spell_out_keys(table: &Table, precisions: &[Precision], rows: &[&Row], cells: &mut [Value]) {
+    for (row, cells) in rows.iter().zip(cells.chunks_mut(table.columns.len().max(1))) {
+        for (&column, precision) in table.key.iter().zip(precisions) {
+            if let (Precision::Members(_), _)
+            | (Precision::Varying(_) | Precision::Padded, ValueRef::Float(_)) =
+                (precision, row.cell(column))
+            {
+                let mut text = Vec::new();
+                keys::write_key(row.cell(column), &mut text);
+                cells[column] = Value::Bytes(text);
+            }
+        }
     }
 }
 

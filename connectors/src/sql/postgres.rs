@@ -141,7 +141,7 @@ impl Client {
         let connection = self.connection.as_mut().ok_or_else(not_connected)?;
         let precisions = connection.begin(table).await?;
         let written = match keys::check(table, &precisions, rows) {
-            Ok(()) => connection.insert(table, rows, ending).await,
+            Ok(()) => connection.insert(table, &precisions, rows, ending).await,
             Err(failure) => Err((failure, None)),
         };
         let Err((failure, constraint)) = written else { return Ok(()) };
@@ -247,6 +247,7 @@ impl Connection {
     async fn insert(
         &mut self,
         table: &Table,
+        precisions: &[Precision],
         rows: &[&Row],
         ending: Ending,
     ) -> Result<(), (Failure, Option<Constraint>)> {
@@ -261,11 +262,31 @@ impl Connection {
         };
         let cells: Vec<_> = rows.iter().flat_map(|row| row.cells()).map(Cell).collect();
         self.client.execute_raw(&*statement, cells).await.map_err(failed)?;
+        for (&column, precision) in table.key.iter().zip(precisions) {
+            if let Precision::ServerSpelled(kind) = precision
+                && self.respells(kind, rows, column).await.map_err(failed)?
+            {
+                return Err((keys::not_given_back(&table.columns[column]), None));
+            }
+        }
         let end = match ending {
             Ending::Commit => "COMMIT",
             Ending::Rollback => "SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK",
         };
         self.client.batch_execute(end).await.map_err(failed)
+    }
+
+    /// Whether the type `kind` would give back any text of this column in another spelling.
+    async fn respells(&self, kind: &str, rows: &[&Row], column: usize) -> Result<bool, Error> {
+        let texts = rows.iter().filter_map(|row| match row.cell(column) {
+            ValueRef::String(text) => Some(text),
+            _ => None,
+        });
+        let query = format!(
+            "SELECT 1 FROM unnest($1) sent WHERE format('%s', sent::{kind}) <> sent LIMIT 1"
+        );
+        let texts: Vec<_> = texts.collect();
+        Ok(!self.client.query_typed(&query, &[(&texts, Type::TEXT_ARRAY)]).await?.is_empty())
     }
 }
 
@@ -285,6 +306,8 @@ fn precision(column: &Column, money_scale: i64) -> Precision {
         (&Type::NUMERIC, Some(modifier)) => {
             Precision::Decimals((((modifier as i64 - 4) & 0x7ff) ^ 0x400) - 0x400)
         }
+        (&Type::NUMERIC, None) => Precision::Numeric,
+        (&Type::INT2 | &Type::INT4 | &Type::INT8, _) => Precision::Decimals(0),
         (&Type::FLOAT4, _) => Precision::Single,
         (&Type::FLOAT8, _) => Precision::Double,
         (&Type::TIMESTAMPTZ | &Type::TIMETZ, digits) => Precision::Fraction(digits.unwrap_or(6)),
@@ -294,8 +317,16 @@ fn precision(column: &Column, money_scale: i64) -> Precision {
         (&Type::CHAR, _) => Precision::Bytes(1),
         (&Type::DATE, _) => Precision::Date,
         (&Type::VARCHAR, Some(modifier)) => Precision::Varying(modifier.saturating_sub(4)),
-        (&Type::BPCHAR, Some(modifier)) => Precision::Padded(modifier.saturating_sub(4)),
-        _ => Precision::Exact,
+        (&Type::BPCHAR, _) => Precision::Padded,
+        (&Type::TEXT | &Type::VARCHAR | &Type::BYTEA | &Type::UUID | &Type::BOOL, _) => {
+            Precision::Exact
+        }
+        (other, _) if matches!(other.kind(), Kind::Enum(_)) => Precision::Exact,
+        (other, _) => Precision::ServerSpelled(format!(
+            "{}.{}",
+            Postgres.quote(other.schema()),
+            Postgres.quote(other.name())
+        )),
     }
 }
 

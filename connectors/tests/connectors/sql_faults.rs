@@ -142,15 +142,33 @@ fn a_rounded_key_is_rejected(server: &Sql) {
             ("date", json!("2026-03-01"), json!("2026-03-01T00:00:00-08:00")),
             ("money", json!(1.01), json!(1.011)),
             ("name", json!("a".repeat(63)), json!("a".repeat(64))),
+            ("numeric", json!("1.1"), json!("1.10")),
+            ("bpchar", json!("a"), json!("a ")),
+            ("inet", json!("10.0.0.1"), json!("10.0.0.1/32")),
+            ("int[]", json!("{7}"), json!("{007}")),
         ],
         false => vec![
             ("enum('a', 'é')", json!("é"), json!("É")),
             ("enum('a', 'b')", json!("a"), json!(1)),
-            ("binary(4)", json!("a"), json!("a\0")),
+            ("enum('2', '1')", json!(1), json!("01")),
+            ("set('a', 'b')", json!("a,b"), json!("b,a")),
+            ("set('a', 'b')", json!("a"), json!("a,a")),
+            ("binary(4)", json!("a\0\0\0"), json!("a")),
+            ("year", json!(2026), json!(26)),
+            ("int(3) zerofill", json!("007"), json!("7")),
+            ("bit(16)", json!("\0a"), json!("a")),
+            ("char(4)", json!(0.25), json!(0.2501)),
+            ("date", json!(20_260_301), json!(20_260_301_101_112_i64)),
         ],
     };
     for (number, (kind, kept, other)) in [
         ("int", json!(1), json!(1.4)),
+        ("int", json!("7"), json!("007")),
+        ("bigint", json!(7), json!(" 7")),
+        ("smallint", json!("-7"), json!("-07")),
+        ("decimal(5, 2)", json!("1.10"), json!("1.1")),
+        ("double precision", json!("1000"), json!("1e3")),
+        ("char(3)", json!("a"), json!("a  ")),
         ("decimal(5, 1)", json!("1.5"), json!("1.54")),
         ("float(20)", json!(16_777_216), json!(16_777_217)),
         ("date", json!("2026-03-01"), json!("2026-03-01 10:00:00")),
@@ -168,6 +186,19 @@ fn a_rounded_key_is_rejected(server: &Sql) {
         let rejected = write(options(server, &table, &["k"]), given);
         assert!(matches!(&rejected[..], [one] if one.contains(r#""v":2"#)), "{kind} {rejected:?}");
         assert_eq!(server.query(&format!("SELECT v FROM {table}")), ["1"], "{kind}");
+    }
+    // These keys differ from what the column gives back, but not in what they stand for.
+    let uuid = if server.is_postgres { "uuid" } else { "char(36)" };
+    for (kind, key) in [
+        (uuid, json!("0F8FAD5B-D9CB-469F-A165-70867728950E")),
+        ("boolean", json!(true)),
+        ("decimal(5, 2)", json!(1.5)),
+        (time, json!("2026-03-01T10:00:00")),
+    ] {
+        server.query(&format!(
+            "DROP TABLE IF EXISTS usual; CREATE TABLE usual (k {kind} PRIMARY KEY, v int)"
+        ));
+        assert_eq!(write(options(server, "usual", &["k"]), json!([[key, 1]])), [""; 0], "{kind}");
     }
     server.query("CREATE TABLE whole (k int PRIMARY KEY, v bigint)");
     let [seven, thousand] = ["7.0", "1e3"].map(|it| Value::Decimal(it.parse().unwrap()));
@@ -411,6 +442,9 @@ fn either_mysql(server: &Sql) {
         assert!(rejected.len() == 1 && rejected[0].contains("another row"), "{rejected:?}");
         assert_eq!(rows(server, "alike"), [format!("{first}|1")], "{columns}");
     }
+    server.query("CREATE TABLE members (k enum('2', '1') PRIMARY KEY, v int)");
+    write(options(server, "members", &["k"]), json!([["2", 2], [1, 1]]));
+    assert_eq!(rows(server, "members"), ["2|2", "1|1"]);
     server.query("CREATE TABLE zero (k int AUTO_INCREMENT PRIMARY KEY, v int)");
     write(options(server, "zero", &["k"]), json!([[0, 0], [1, 1]]));
     assert_eq!(rows(server, "zero"), ["0|0", "1|1"]);
