@@ -57,8 +57,9 @@ impl Node {
         let manifest = self.manifest_of(saved).await.map_err(failed)?;
         if start == Start::Auto && !manifest.is_needed_by(shape) {
             let note = format!(
-                "it starts empty, which assumes that its sources still hold every record that it \
-                 needs; --resume would have started it from {checkpoint}"
+                "it starts empty, so its spouts send again all that their sources still hold, and a \
+                 sink that appends writes those records a second time; --resume would have \
+                 started it from {checkpoint}"
             );
             return Ok((Succession::Ignore, vec![note]));
         }

@@ -76,6 +76,26 @@ fn a_submit_starts_empty_where_its_spouts_read_everything_again() {
 }
 
 #[test]
+fn a_submit_says_that_it_appends_a_file_again_and_a_resume_does_not_append_it() {
+    let cluster = Cluster::start(1);
+    let yaml = "name: job\nspouts: [{ id: in, kind: file, with: { path: $SANDBOX/in.txt } }]\n\
+        bolts: [{ id: out, kind: file, input: in, with: { path: $SANDBOX/out.jsonl } }]\n";
+    cluster.write("t.yaml", yaml);
+    for (input, flags, note, lines) in [
+        ("a\n", &[][..], "submitted", "a"),
+        ("a\n", &[], "a second time; --resume", "aa"),
+        ("a\nb\n", &["--resume"], "it resumes", "aab"),
+    ] {
+        cluster.write("in.txt", input);
+        cluster.cli([&["submit", "t.yaml"], flags].concat()).fails(0, note);
+        wait_until("the line is acked", || cluster.acked("job") > 0);
+        kill(&cluster);
+        let written = cluster.json_lines("out.jsonl");
+        assert_eq!(String::from_iter(written.iter().filter_map(|it| it["line"].as_str())), lines);
+    }
+}
+
+#[test]
 fn a_submit_of_a_job_with_no_state_reads_what_came_since_the_kill() {
     let cluster = Cluster::start(1);
     let yaml = "spouts: [{ id: in, kind: file, outputs: [n], with: \
@@ -96,8 +116,10 @@ fn a_submit_of_a_job_with_no_state_reads_what_came_since_the_kill() {
     std::fs::rename(&path, cluster.path("in.log.1")).unwrap();
     append(3);
 
-    cluster.write("t.yaml", &yaml.replace(": in,", ": renamed,"));
-    cluster.cli(["submit", "t.yaml", "--name", "job"]).fails(1, "`--drop-state in`");
+    for yaml in [yaml, &yaml.replace(", start: latest", "")] {
+        cluster.write("t.yaml", &yaml.replace(": in,", ": renamed,"));
+        cluster.cli(["submit", "t.yaml", "--name", "job"]).fails(1, "`--drop-state in`");
+    }
     cluster.submit_yaml("job", yaml);
     wait_until("both records are written", || {
         let lines = cluster.json_lines("out.jsonl");

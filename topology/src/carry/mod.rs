@@ -315,13 +315,22 @@ impl Manifest {
 
     /// Whether a spout of `new` might skip records for want of a position that it holds.
     fn has_position_for(&self, new: &Shape) -> bool {
-        // A spout that has been renamed cannot be told from one that takes another's place.
-        let skips_as_newcomer = new.components.iter().any(|(id, spout)| {
-            spout.traits.skips_backlog && !self.shape.components.contains_key(id)
-        });
         self.positioned_spouts().any(|id| match self.shape.passes_entries(id, new) {
             true => new.one_way_spouts().any(|it| it == id),
-            false => skips_as_newcomer,
+            false => self.may_be_renamed_in(id, new),
+        })
+    }
+
+    /// Whether `new` has a spout under a new id that might need the position of the spout `id`. A
+    /// spout that has been renamed cannot be told from one that takes another's place.
+    fn may_be_renamed_in(&self, id: &str, new: &Shape) -> bool {
+        let old = &self.shape.components[id].traits;
+        let newcomers = new.components.iter().filter(|(id, component)| {
+            component.role == Role::Spout && !self.shape.components.contains_key(*id)
+        });
+        newcomers.map(|(_, spout)| &spout.traits).any(|spout| {
+            let is_alike = spout.options.get(KIND) == old.options.get(KIND);
+            spout.skips_backlog || (is_alike && !spout.rereads)
         })
     }
 

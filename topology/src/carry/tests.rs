@@ -166,8 +166,8 @@ fn a_checkpoint_is_needed_if_it_holds_records_that_no_spout_would_send_again() {
 #[test]
 fn a_position_alone_is_needed_by_a_spout_that_might_skip_records_without_it() {
     let followed = || spout("file", false);
-    let renamed = |skips_backlog| {
-        let mut spout = ComponentSpec { id: "other".into(), ..followed() };
+    let renamed = |spout, skips_backlog| {
+        let mut spout = ComponentSpec { id: "other".into(), ..spout };
         spout.state.skips_backlog = skips_backlog;
         spout
     };
@@ -179,8 +179,10 @@ fn a_position_alone_is_needed_by_a_spout_that_might_skip_records_without_it() {
         (spout("file", true), false),
         (spout("kafka", false), false),
         (spout("http", false), false),
-        (renamed(false), false),
-        (renamed(true), true),
+        (renamed(followed(), false), true),
+        (renamed(spout("file", true), false), false),
+        (renamed(spout("kafka", false), false), false),
+        (renamed(spout("kafka", false), true), true),
     ] {
         let new = shape([new]);
         assert_eq!(position.is_needed_by(&new), is_needed, "{new:?}");
