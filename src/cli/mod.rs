@@ -4,6 +4,7 @@
 //! failure, and 2 for wrong usage or an invalid topology, which a command says with [`Invalid`].
 
 mod admin;
+mod arguments;
 mod client;
 mod dead_letters;
 mod demo;
@@ -24,10 +25,10 @@ mod update;
 mod validate;
 mod variables;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use storm_topology::secrets::{Redactor, passwords};
 
 use crate::Invalid;
 
@@ -147,38 +148,35 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = variables::only_for(std::env::args_os().nth(1).as_deref(), Cli::command());
-    let cli = match command.try_get_matches().and_then(|found| Cli::from_arg_matches(&found)) {
+    match arguments::take() {
+        Ok(given) => dispatch(&given).unwrap_or_else(|error| report(&error, &given)),
+        Err(error) => report(&error, &[]),
+    }
+}
+
+fn dispatch(given: &[OsString]) -> anyhow::Result<ExitCode> {
+    let command = variables::only_for(given.get(1).map(OsString::as_os_str), Cli::command());
+    let cli = match command.try_get_matches_from(given).and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
-        // It quotes the arguments, which a script may have taken from anywhere.
-        Err(error) if error.use_stderr() => return report(&Invalid(error.to_string()).into()),
+        // The error quotes the arguments, which a script may have taken from anywhere.
+        Err(error) if error.use_stderr() => return Err(Invalid(error.to_string()).into()),
         Err(help) => help.exit(),
     };
-    let result = match cli.command {
+    match cli.command {
         Some(command) => command.run(),
         None => {
             logging::init();
             crate::node::run(cli.node).map(|()| ExitCode::SUCCESS)
         }
-    };
-    result.unwrap_or_else(|error| report(&error))
+    }
 }
 
-fn report(error: &anyhow::Error) -> ExitCode {
+/// Prints `error` without the passwords among the arguments, which it may quote.
+fn report(error: &anyhow::Error, given: &[OsString]) -> ExitCode {
     if error.is::<output::Closed>() {
         return ExitCode::SUCCESS;
     }
-    // An error may quote an argument.
-    let arguments: Vec<_> =
-        std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
-    let mut redactor = Redactor::new();
-    passwords::in_command(&arguments).iter().for_each(|password| redactor.add_password(password));
-    for (key, value) in arguments.iter().filter_map(|it| it.split_once(':')) {
-        // It is a setting whose `=` was mistyped.
-        if passwords::is_named(key) {
-            redactor.add_password(value.trim());
-        }
-    }
+    let redactor = arguments::redactor(&arguments::as_texts(given));
     let text = redactor.redact_problem(&format!("{error:#}"));
     // A rendered diagnostic brings its own prefix.
     let is_rendered = text.starts_with("error") || text.starts_with("warning");

@@ -1,8 +1,7 @@
 //! `storm-node run`, and `storm-node worker`, in which a node runs a YAML topology.
 
 use std::collections::BTreeMap;
-use std::io::{self, Seek};
-use std::os::fd::AsRawFd;
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -14,7 +13,7 @@ use storm_topology::secrets::{DIR_ENV, Secrets};
 use storm_topology::spec::TopologySpec;
 use storm_topology::state::{DropRequest, request_watermark_reset};
 
-use super::topology;
+use super::{arguments, topology};
 use crate::security::{withheld_keys, withhold_keys};
 use crate::{Invalid, catalog, node};
 
@@ -55,19 +54,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
     set_up(&spec, &resources_dir, &variables, &secrets)?;
-    let redactor = secrets.redactor();
-    let shows_password =
-        std::env::args_os().any(|it| redactor.is_in_argument(&it.to_string_lossy()));
-    let must_shed = shows_password || withheld_keys(&secrets).next().is_some();
+    let has_withheld_keys = withheld_keys(&secrets).next().is_some();
     let run = LocalRun { version: protocol::VERSION, spec, resources_dir, data_dir };
     match program {
         Some(program) => become_process(
             withhold_keys(&mut Command::new(path), &secrets).args(program.args).envs(variables),
             &run,
         ),
-        None if variables.is_empty() && !must_shed => Ok(run_local(run, catalog::build)),
-        // Only a new process image can safely be given variables, or be rid of them and of its
-        // command line.
+        None if variables.is_empty() && !has_withheld_keys => Ok(run_local(run, catalog::build)),
+        // Only a new process image can safely be given variables, or be rid of them.
         None => become_process(
             withhold_keys(&mut Command::new(std::env::current_exe()?), &secrets)
                 .arg("worker")
@@ -119,12 +114,8 @@ fn set_up(
 
 /// Replaces this process, so that signals and the exit status need no passing on.
 fn become_process(command: &mut Command, run: &LocalRun) -> anyhow::Result<ExitCode> {
-    // A file with no name, since nobody is left to remove one.
-    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
-    io::Write::write_all(&mut file, &serde_json::to_vec(run)?)?;
-    file.rewind()?;
-    rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?;
-    command.env_remove(LAUNCH_ENV);
-    let error = command.env(RUN_ENV, format!("/dev/fd/{}", file.as_raw_fd())).exec();
+    let (_file, path) = arguments::inheritable_file(&serde_json::to_vec(run)?)
+        .context("cannot make a temporary file")?;
+    let error = command.env_remove(LAUNCH_ENV).env(RUN_ENV, path).exec();
     Err(error).with_context(|| format!("cannot run {}", command.get_program().display()))
 }

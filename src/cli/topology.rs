@@ -123,16 +123,16 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
 }
 
 fn describe(args: &Args, options: Options) -> anyhow::Result<Result<Topology, Report>> {
+    if let Some(cause) = exposure(&args.args) {
+        let advice = "give it with `-c 'KEY=${secret:NAME}'`, and read it from the config";
+        return Err(Invalid(format!("what follows `--` {cause}: {advice}")).into());
+    }
     let path = &args.topology;
     let description = bundle::describe(path, &args.args).map_err(|e| Invalid(format!("{e:#}")))?;
     let program = Program::new(path, args.args.clone(), &description)
         .with_context(|| format!("cannot read {}", path.display()))?;
     let mut spec = description.spec;
     options.apply(&mut spec);
-    if let Some(cause) = exposure(&args.args) {
-        let advice = "give it with `-c 'KEY=${secret:NAME}'`, and read it from the config";
-        return Err(Invalid(format!("what follows `--` {cause}: {advice}")).into());
-    }
     let report = Report::from(catalog::check(&spec, true));
     if report.has_errors() {
         return Ok(Err(report));

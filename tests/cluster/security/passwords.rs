@@ -4,7 +4,7 @@ use std::fs;
 
 use reqwest::Method;
 
-use crate::harness::{Cluster, FIXTURE, Sandbox, wait_until};
+use crate::harness::{Cluster, FIXTURE, Sandbox, free_address, wait_until};
 
 /// Every password of these tests starts with this.
 const MARK: &str = "Medlar";
@@ -18,6 +18,10 @@ config:
   written.password: Medlar1
   store: { url: "redis://app:Medlar2@db/0", pool: 4 }
   login: "app/${db.password}"
+  short: "app/${ENV-PIN_KEY}"
+  neutral: "${plain}"
+  alerts.webhook: https://chat.example.com/to/Medlar9
+  chat: https://hooks.example.com/services/T0/B0/Medlar0123456789
   topology.environment: { LOGIN: "app/${ENV-PW}" }
 spouts: [{ id: lines, kind: file, with: { path: /dev/null, follow: true } }]
 bolts:
@@ -27,19 +31,22 @@ bolts:
     with:
       command: [sh, -c, 'read conf; echo "child has $conf and $API_KEY" >&2; exit 1']
       env: { API_KEY: Medlar3 }
+  - { id: post, kind: webhook, input: lines, with: { url: "http://${hook}/Medlar10" } }
 "#;
 
 #[test]
 fn no_password_is_shown_however_it_was_given() {
     let mut cluster = Cluster::empty();
     cluster.write("storm.yaml", "db.password: Medlar4\ndb.url: jdbc:x://db/?password=Medlar5");
-    cluster.write("job.properties", "db.password=Medlar6");
+    let hook = free_address();
+    let properties = format!("db.password=Medlar6\nplain=Medlar0123456789abcdef\nhook={hook}");
+    cluster.write("job.properties", &properties);
     cluster.write("job.yaml", GIVEN_EVERY_WAY);
     cluster.add_node(&["--config", "storm.yaml"]).start();
     let cli = |name: &str, more: &[&str]| {
         let mut command = cluster.command();
         command.args([name, "job.yaml", "-f", "job.properties", "-e", "-c", "api.token=Medlar7"]);
-        cluster.spawn(command.args(more).env("PW", "Medlar8")).finish()
+        cluster.spawn(command.args(more).env("PW", "Medlar8").env("PIN_KEY", "q7z")).finish()
     };
     cli("submit", &[]).succeeds();
     let logs = || cluster.cli(["logs", "job"]).succeeds();
@@ -57,6 +64,7 @@ fn no_password_is_shown_however_it_was_given() {
     shown.iter().for_each(|text| assert!(!text.contains(MARK), "{text}"));
     let config = &cluster.topology("job")["configuration"];
     assert_eq!([&config["db.password"], &config["login"]], ["***", "app/***"]);
+    assert_eq!(config["short"], "app/***");
     assert_eq!(config["store"]["pool"], 4);
 }
 
@@ -68,6 +76,7 @@ fn no_complaint_about_a_file_or_a_flag_quotes_a_password() {
         "bolts: [{ id: b, kind: sql, input: lines, with: { url: 'postgres://a:Medlar/1@db/x' } }]",
         "bolts: [{ id: b, kind: redis, input: lines, with: { password: Medlar1, oops: 1 } }]",
         "bolts: [{ id: b, kind: redis, input: lines, with: { passwrd: Medlar1 } }]",
+        "bolts: [{ id: b, kind: webhook, input: lines, with: { url: 'http://h/Medlar1', oops: 1 } }]",
         "config:\n  db.password: Medlar1: x",
         "config:\n  db.password: \"Medlar1",
         "config: { db.password: tiger,Medlar1 }",
@@ -128,6 +137,28 @@ fn a_run_sheds_a_command_line_that_has_a_password() {
 }
 
 #[test]
+fn no_child_sees_a_password_in_the_process_list() {
+    let sandbox = Sandbox::new();
+    let seen = sandbox.path("seen");
+    let list = format!("cat /proc/$PPID/cmdline /proc/$$/cmdline > {}", seen.display());
+    sandbox.write("job.yaml", &format!("name: job\n{SPOUT}\nsetup: [sh, -c, '{list}']"));
+    let settings = ["-c", "db.password=Medlar1", "--set=neutral=Medlar2"];
+    for (command, program_arguments, status, said) in [
+        (["submit", "/bin/sh"], &["--", "-c", &list][..], 2, "without describing"),
+        (["run", "job.yaml"], &[], 1, "not a regular file"),
+    ] {
+        sandbox.cli([&command[..], &settings, program_arguments].concat()).fails(status, said);
+        let lines = sandbox.read("seen");
+        assert!(lines.contains("neutral=***") && !lines.contains(MARK), "{lines}");
+        fs::remove_file(&seen).unwrap();
+    }
+    sandbox
+        .cli(["submit", "/bin/sh", "--", "-c", &list, "--token=Medlar3"])
+        .fails(2, "command line");
+    assert!(!seen.exists());
+}
+
+#[test]
 fn a_topology_gets_only_the_secrets_that_it_names() {
     let yaml = "\
 name: job
@@ -143,6 +174,7 @@ spouts: [{ id: lines, kind: shell, outputs: [n], with: { command: [sh, -c, 'env 
         ("STORM_SECRET_OTHER", "Medlar2"),
         ("PGPASSWORD", "Medlar3"),
         ("SSHPASS", "Medlar5"),
+        ("MAPS_KEY", "Medlar6"),
         ("DATABASE_URL", "postgres://app:Medlar4@db/shop"),
     ];
     let mut cluster = Cluster::empty();

@@ -52,12 +52,18 @@ const OWNERS: &str = "access admin api auth db ftp key ldap mail my mysql pg pro
     root smtp sql ssh store user";
 /// The `key` of these services is a password. Most other keys sort or group records.
 const SERVICES: &str = "anthropic datadog mailgun openai sendgrid stripe twilio";
+/// After one of these words, `_KEY` ends the name of a variable that is no password.
+const PLAIN_KEYS: &str = "cache composite dedupe foreign gpg group grouping hash id join message \
+    object partition primary pub public range record routing row shard sort unique";
 /// A flag that starts with one of these words takes no password, just as `--no-password` does not.
 const SWITCHES: &str = "ask disable prompt skip use";
 /// These values choose how to log in.
 const MODES: &str = "anonymous auto aws basic bearer default digest disabled enabled env gssapi \
     iam jwt kerberos ldap mtls ntlm oauth oauth2 oidc optional password plain required sasl scram \
     ssl tls token";
+/// One of these words in an address or in a name marks a webhook, whose path holds its token.
+const HOOKS: &str = "hook hooks webhook webhooks";
+const FLAG_VALUES: &str = "true false yes no on off none null 0 1";
 const FILE_EXTENSIONS: &str = "cfg conf env ini json key p12 pem properties toml txt xml yaml yml";
 /// A name that ends in one of these words says where a password is, or how it is used.
 const ABOUT: &[&str] = &[
@@ -93,6 +99,8 @@ const CODE: &[&str] = &["aggregates", "columns", "command", "set", "types", "unt
 const MIN_BYTES: usize = 4;
 /// A key that a service has made up is at least this long, and a user's name is seldom so.
 const MIN_KEY_BYTES: usize = 20;
+/// A part of a webhook's path is a token from this length on. Shorter ones are words such as `api`.
+const MIN_TOKEN_BYTES: usize = 12;
 /// No name is longer, and the search for one must not take longer than reading its text.
 const MAX_NAME_BYTES: usize = 100;
 
@@ -121,6 +129,10 @@ fn lists(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
+fn is_webhook(name: &str) -> bool {
+    words_of(name).split(' ').any(|word| lists(HOOKS, word))
+}
+
 fn is_run_together(word: &str) -> bool {
     let owner = ["pass", "pw", "pwd", "token"].iter().find_map(|end| word.strip_suffix(end));
     owner.is_some_and(|owner| lists(OWNERS, owner))
@@ -129,24 +141,43 @@ fn is_run_together(word: &str) -> bool {
 /// Whether `value` is a password under this name, and not a switch, a mode or the name of a file,
 /// as in `--auth none` and `--credentials creds.json`.
 pub(crate) fn is_password(name: &str, value: &str) -> bool {
+    // What is called a password outright may be any word.
+    let is_outright = ["pass", "pw"].iter().any(|it| name.to_lowercase().contains(it));
+    is_named(name) && !lists(FLAG_VALUES, value) && (is_outright || !is_choice(value))
+}
+
+/// Whether `value` is a switch, a mode or the name of a file.
+fn is_choice(value: &str) -> bool {
     let is_path = value.starts_with(['/', '.', '~'])
         && value.contains('/')
         && !value.contains(|it: char| it.is_ascii_uppercase());
     let has_extension = value.rsplit_once('.').is_some_and(|(_, it)| lists(FILE_EXTENSIONS, it));
-    // What is called a password outright may be any word.
-    let is_outright = ["pass", "pw"].iter().any(|it| name.to_lowercase().contains(it));
-    let is_choice = !is_outright && (is_path || has_extension || lists(MODES, value));
-    is_named(name) && !is_choice && !lists("true false yes no on off none null 0 1", value)
+    is_path || has_extension || lists(MODES, value) || lists(FLAG_VALUES, value)
 }
 
 /// Whether an environment variable is a password or holds one.
 pub fn is_in_variable(name: &str, value: &str) -> bool {
+    is_password_variable(name, value) || !in_text(value).is_empty()
+}
+
+/// Whether an environment variable is a password as a whole. One whose name ends in `_KEY` is,
+/// unless it is of a kind that sorts or groups records.
+pub(crate) fn is_password_variable(name: &str, value: &str) -> bool {
+    let is_key = name.to_uppercase().strip_suffix("_KEY").is_some_and(|owner| {
+        let is_plain = lists(PLAIN_KEYS, owner.rsplit('_').next().unwrap_or_default());
+        !owner.contains("PUB") && (looks_generated(value) || (!is_plain && !is_choice(value)))
+    });
+    is_key || is_password(name, value)
+}
+
+/// Whether `text` has a long run of capitals, small letters and digits, as a service's keys have.
+pub(crate) fn looks_generated(text: &str) -> bool {
     let kinds = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
-    let looks_random = value.len() >= MIN_KEY_BYTES
-        && !value.contains(['/', '.', ' ', ',', ':'])
-        && kinds.iter().all(|is_of_kind| value.as_bytes().iter().any(is_of_kind));
-    let is_key = name.ends_with("_KEY") && !name.contains("PUB") && looks_random;
-    is_key || is_password(name, value) || !in_text(value).is_empty()
+    let is_mixed = |run: &str| kinds.iter().all(|is_of_kind| run.as_bytes().iter().any(is_of_kind));
+    !text.contains(['/', '.', ' ', ','])
+        && text.len() >= MIN_KEY_BYTES
+        && is_mixed(text)
+        && text.split(['-', '_', ':']).any(|run| run.len() >= MIN_TOKEN_BYTES && is_mixed(run))
 }
 
 /// The words of `db.password`, `DB_PASSWORD` or `dbPassword`, in lower case with spaces between.
@@ -166,6 +197,7 @@ fn words_of(name: &str) -> String {
 /// Where a text has passwords: in addresses, headers, JSON, and pairs such as `password=tiger`.
 fn places_in_text(text: &str) -> Vec<Range<usize>> {
     let mut places = places_in_urls(text);
+    places.extend(tokens_in_urls(text).map(|token| place_of(token, text)));
     places.extend(places_after(text, "=", |rest| rest.find([' ', '\t', '\n', '&', ';'])));
     let is_in_json = |place: &Range<usize>| {
         let before = text[..place.start].trim_end_matches(['"', '\'']).trim_end();
@@ -175,11 +207,55 @@ fn places_in_text(text: &str) -> Vec<Range<usize>> {
     let values = places_after(text, ":", |rest| rest.find(|it: char| !it.is_ascii_digit()));
     places.extend(values.into_iter().filter(is_in_json));
     let words = text.split_whitespace().filter_map(in_login);
-    places.extend(words.chain(in_headers(text)).map(|part| {
-        let start = part.as_ptr().addr() - text.as_ptr().addr();
-        start..start + part.len()
-    }));
+    places.extend(words.chain(in_headers(text)).map(|part| place_of(part, text)));
     places
+}
+
+/// Where `text` has `part`, which is a slice of it.
+fn place_of(part: &str, text: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
+}
+
+/// The host of each web address in `text`, and what follows its first `/`, `?` or `#`.
+fn web_addresses(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split(|it: char| it.is_whitespace() || "\"'".contains(it)).filter_map(|word| {
+        let (_, address) = word.split_once("https://").or_else(|| word.split_once("http://"))?;
+        address.split_once(['/', '?', '#'])
+    })
+}
+
+/// The tokens in the paths and queries of web addresses. Any long part of a webhook's address is
+/// one, and elsewhere a part that looks generated.
+fn tokens_in_urls(text: &str) -> impl Iterator<Item = &str> {
+    web_addresses(text).flat_map(|(host, path)| {
+        let is_hook = |word| lists(HOOKS, word);
+        let is_webhook = host.split('.').chain(path.split('/')).any(is_hook);
+        let is_token = move |part: &&str| {
+            let is_word =
+                part.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(&byte));
+            let is_long = part.len() >= MIN_TOKEN_BYTES && !part.contains(['{', '$', '.']);
+            looks_generated(part) || (is_webhook && is_long && !is_word)
+        };
+        path.split(['/', '?', '#', '&', '=', ',']).filter(is_token)
+    })
+}
+
+/// Where `text` has the paths of web addresses, with their queries. A token may be any part of one.
+pub(crate) fn places_of_paths(text: &str) -> impl Iterator<Item = Range<usize>> {
+    web_addresses(text).filter(|(_, path)| !path.is_empty()).map(|(_, path)| place_of(path, text))
+}
+
+/// Masks the whole path of each web address in `value`, which is a webhook's.
+fn mask_paths(value: &mut Value) {
+    walk(value, false, &mut |value, _| {
+        let Value::String(text) = value else { return };
+        for place in Vec::from_iter(places_of_paths(text)).into_iter().rev() {
+            if is_written_out(&text[place.clone()]) {
+                text.replace_range(place, MASK);
+            }
+        }
+    });
 }
 
 /// The password of Go's `app:tiger@tcp(host)/db`, or of `jdbc:oracle:thin:scott/tiger@host`.
@@ -305,12 +381,12 @@ pub fn in_text(text: &str) -> Vec<&str> {
     found.filter(|password| is_written_out(password)).collect()
 }
 
-fn is_written_out(value: &str) -> bool {
+pub(crate) fn is_written_out(value: &str) -> bool {
     !value.is_empty() && !value.contains(OPENING)
 }
 
 /// Whether a password is written out, and long enough to be told from other text.
-pub(crate) fn is_telling(password: &str) -> bool {
+fn is_telling(password: &str) -> bool {
     password.len() >= MIN_BYTES && is_written_out(password)
 }
 
@@ -420,6 +496,10 @@ impl Redactor {
             let text = written(value);
             let found = in_text(&text).into_iter().chain(is_password.then_some(&*text));
             found.for_each(|password| self.add_password(password));
+            if is_webhook(name) {
+                places_of_paths(&text)
+                    .for_each(|path| self.add_password(&text[path.start - 1..path.end]));
+            }
         });
     }
 
@@ -435,7 +515,11 @@ pub fn masked(spec: &TopologySpec) -> TopologySpec {
     let mut shown = spec.clone();
     let mut known = Redactor::new();
     known.add_spec(spec);
-    shown.passwords.clear();
+    // Config is short, so even a password that is too short for logs is masked in it.
+    shown.passwords.drain(..).for_each(|password| known.add(&password));
+    let builtins = shown.components.iter_mut().filter_map(|component| component.builtin.as_mut());
+    let webhooks = builtins.filter(|builtin| builtin.kind == "webhook");
+    webhooks.filter_map(|builtin| builtin.with.get_mut("url")).for_each(mask_paths);
     settings(&mut shown).for_each(|(name, value)| mask(name, value, &known));
     shown
 }
@@ -444,6 +528,9 @@ pub fn masked(spec: &TopologySpec) -> TopologySpec {
 /// has been given.
 pub fn mask(name: &str, value: &mut Value, known: &Redactor) {
     let is_code = CODE.contains(&name);
+    if is_webhook(name) {
+        mask_paths(value);
+    }
     walk(value, is_named(name), &mut |value, is_password| {
         let text = written(value);
         let mut inside = Redactor::new();
@@ -500,6 +587,13 @@ mod tests {
             (json!("Authorization: Bearer tiger"), json!("Authorization: Bearer ***")),
             (json!("https://0123456789abcdef0123@h/1"), json!("https://***@h/1")),
             (json!("https://ann@h/?auth=none"), json!("https://ann@h/?auth=none")),
+            (json!("https://h/bot1:AAF0x9Qb7LmZp2Kc4Rt/x"), json!("https://h/***/x")),
+            (json!("https://hooks.h/catch/0f8fad5b-d9cb"), json!("https://hooks.h/catch/***")),
+            (
+                json!("https://h/Llama-3-8B-Instruct-GGUF"),
+                json!("https://h/Llama-3-8B-Instruct-GGUF"),
+            ),
+            (json!("https://h/hooks/order-shipped"), json!("https://h/hooks/order-shipped")),
             (json!("auth:8080"), json!("auth:8080")),
             (json!("-----BEGIN PRIVATE KEY-----\nAAAA"), json!("***")),
             (json!("é=ü://ö:@ password="), json!("é=ü://ö:@ password=")),
@@ -551,6 +645,10 @@ mod tests {
     fn a_variable_that_chooses_a_mode_or_names_a_file_holds_no_password() {
         for (name, value, holds_one) in [
             ("MAPS_KEY", "AIzaSy0123456789abcdefgh", true),
+            ("MAPS_KEY", "k3y", true),
+            ("ROUTING_KEY", "R0a1B2c3D4e5F6g7H8i9J0", true),
+            ("SSL_KEY", "/etc/ssl/app.key", false),
+            ("ALERTS", "https://hooks.example.com/services/T0/B0/0123456789abcdef", true),
             ("DB_PASSWORD", "default", true),
             ("PARTITION_KEY", "customer_id_and_region_2", false),
             ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/Google/app.json", false),

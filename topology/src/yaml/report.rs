@@ -35,13 +35,14 @@ impl Diagnostic {
     pub(super) fn at(problem: Problem, source: &Source, span: Span) -> Self {
         let line = source.line(span.line);
         let skipped = span.column.saturating_sub(EXCERPT_REACH);
-        let hidden = passwords::places_in_line(line);
+        let mut hidden = passwords::places_in_line(line);
         let mut redactor = Redactor::new();
         for password in hidden.iter().map(|place| &line[place.clone()]) {
             // A cause may quote only the part that YAML took for one value.
             let parts = password.split([',', '"', '\'', '{', '}', '[', ']']);
             parts.chain([password]).for_each(|part| redactor.add_password(part));
         }
+        hidden.extend(passwords::places_of_paths(line));
         // Each character of a password gets a star, so that the marks stay under their place.
         let shown =
             line.char_indices().skip(skipped).take(2 * EXCERPT_REACH).map(|(at, c)| match c {

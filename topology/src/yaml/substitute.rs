@@ -145,9 +145,15 @@ impl<'a> Substitution<'a> {
         filled.text.push_str(&text);
         filled.padding = padding;
         let bare = &text[..text.len() - padding];
-        let is_password = passwords::is_password(key.trim_start_matches(VARIABLE), bare);
-        let found = passwords::in_text(bare).into_iter().chain(is_password.then_some(bare));
-        self.passwords.extend(found.filter(|it| passwords::is_telling(it)).map(String::from));
+        let is_password = match key.strip_prefix(VARIABLE) {
+            Some(variable) => passwords::is_password_variable(variable, bare),
+            None => passwords::is_password(key, bare),
+        };
+        // A command may need an id that only looks like a key.
+        let may_be_key = usage != Usage::Command && passwords::looks_generated(bare);
+        let whole =
+            Some(bare).filter(|it| (is_password || may_be_key) && passwords::is_written_out(it));
+        self.passwords.extend(passwords::in_text(bare).into_iter().chain(whole).map(String::from));
         if usage == Usage::Command && is_password && !bare.is_empty() {
             return Some(error(
                 format!(
