@@ -13,10 +13,10 @@ use storm_topology::spec::{
 };
 use storm_topology::validate::validate;
 
-use crate::engine::bolt_executor::BoltExecutor;
-use crate::engine::combiner;
-use crate::engine::executor::{Code, Factory};
-use crate::engine::spout_executor::SpoutExecutor;
+use crate::engine::executor::bolt::BoltExecutor;
+use crate::engine::executor::spout::SpoutExecutor;
+use crate::engine::executor::{ComponentFactories, Factory};
+use crate::engine::routing::combiner;
 use crate::{Bolt, Combine, CustomGrouping, Keeps, Spout};
 
 /// A topology: its spouts and bolts, how they are wired, and its config.
@@ -47,7 +47,7 @@ use crate::{Bolt, Combine, CustomGrouping, Keeps, Spout};
 /// ```
 pub struct TopologyBuilder {
     pub(crate) spec: TopologySpec,
-    code: Code,
+    code: ComponentFactories,
     roles: BTreeMap<String, Role>,
     mistakes: Vec<String>,
     /// Whether the spec's guarantee has been set, and is not to follow from the components.
@@ -60,7 +60,7 @@ impl TopologyBuilder {
         let spec = TopologySpec { name: name.into(), ..TopologySpec::default() };
         Self {
             spec,
-            code: Code::default(),
+            code: ComponentFactories::default(),
             roles: BTreeMap::new(),
             mistakes: Vec::new(),
             has_guarantee: false,
@@ -104,7 +104,7 @@ impl TopologyBuilder {
         self.declare(id, Role::Spout, keeps);
         (self.code.components).insert(
             id.into(),
-            Box::new(move |wiring| Box::new(SpoutExecutor::new(wiring, make.clone()))),
+            Box::new(move |init| Box::new(SpoutExecutor::new(init, make.clone()))),
         );
         SpoutDeclarer(self)
     }
@@ -122,7 +122,7 @@ impl TopologyBuilder {
         self.declare(id, Role::Bolt, keeps);
         (self.code.components).insert(
             id.into(),
-            Box::new(move |wiring| Box::new(BoltExecutor::new(wiring, make.clone()))),
+            Box::new(move |init| Box::new(BoltExecutor::new(init, make.clone()))),
         );
         BoltDeclarer(self)
     }
@@ -161,11 +161,14 @@ impl TopologyBuilder {
     }
 
     /// The code for `spec`, which may have been described by another run of this program.
-    pub(crate) fn code_for(self, spec: &TopologySpec) -> Result<Code, String> {
+    pub(crate) fn code_for(self, spec: &TopologySpec) -> Result<ComponentFactories, String> {
         for ComponentSpec { id, role, inputs, keeps, .. } in &spec.components {
             let lacks_grouping = |input: &Input| {
                 input.grouping == Grouping::Custom
-                    && !self.code.groupings.contains_key(&Code::grouping_key(id, input))
+                    && !self
+                        .code
+                        .groupings
+                        .contains_key(&ComponentFactories::grouping_key(id, input))
             };
             if self.roles.get(id) != Some(role)
                 || keeps_of(&self, id) != *keeps

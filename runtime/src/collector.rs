@@ -5,11 +5,11 @@ use std::fmt;
 use storm_topology::layout::TaskId;
 
 use crate::dead_letters::letter::{Provenance, source_of};
-use crate::engine::acks::News;
+use crate::engine::acking::acks::TreeEvent;
+use crate::engine::acking::ledger::Root;
+use crate::engine::acking::unsettled::Holds;
 use crate::engine::failure::resequencer::Place;
-use crate::engine::ledger::Root;
-use crate::engine::outbox::{Address, Outbox};
-use crate::engine::unsettled::Holds;
+use crate::engine::routing::outbox::{Address, Outbox};
 use crate::handles::Fate;
 use crate::state::key::Keys;
 use crate::state::task::TaskState;
@@ -61,8 +61,8 @@ pub struct Collector {
     /// Edges that are yet to be folded into each of `roots`.
     pub(crate) edges: u64,
     /// Set when the call did anything but emit, which takes the executor off its fast path.
-    pub(crate) eventful: bool,
-    pub(crate) claim: Claim,
+    pub(crate) needs_slow_path: bool,
+    pub(crate) claim: AckOwner,
     pub(crate) fault: Option<Error>,
     pub(crate) pause: Option<bool>,
     /// Whether the call is a hook, which has no input to reject for a bad emit.
@@ -84,7 +84,7 @@ pub struct Collector {
 
 /// Who acks the input being executed.
 #[derive(Default)]
-pub(crate) enum Claim {
+pub(crate) enum AckOwner {
     #[default]
     Executor,
     Flush,
@@ -95,7 +95,7 @@ pub(crate) enum Claim {
 
 impl Collector {
     pub(crate) fn new(outbox: Outbox) -> Self {
-        let plan = &outbox.board.plan;
+        let plan = &outbox.shared.plan;
         let tasks = plan.executors[outbox.me.index()].tasks;
         Self {
             states: tasks.iter().map(|_| TaskState::default()).collect(),
@@ -103,7 +103,7 @@ impl Collector {
             keys: Keys::new(plan, plan.component_of(outbox.me)),
             watermark: None,
             closed: None,
-            wall: outbox.board.clock.wall(),
+            wall: outbox.shared.clock.wall(),
             ended: false,
             idle: false,
             follows_origins: plan.component_of(outbox.me).timing.follows_origins(),
@@ -114,8 +114,8 @@ impl Collector {
             stream: None,
             attributed_effects: 0,
             edges: 0,
-            eventful: false,
-            claim: Claim::Executor,
+            needs_slow_path: false,
+            claim: AckOwner::Executor,
             fault: None,
             pause: None,
             in_hook: false,
@@ -185,7 +185,7 @@ impl Collector {
         }
         let outer_place = self.attribute_emit(ids.clone());
         // The input being executed enters the table of holds only when `execute` returns.
-        if matches!(&self.claim, Claim::Handle(current) if ids.into_iter().any(|id| id == current.id()))
+        if matches!(&self.claim, AckOwner::Handle(current) if ids.into_iter().any(|id| id == current.id()))
         {
             self.scratch.extend(&self.roots);
             self.scratch.sort_unstable();
@@ -196,7 +196,7 @@ impl Collector {
         self.outbox.resequencer.place = outer_place;
         match &sent {
             Ok(edges) => self.outbox.ack(&self.scratch, *edges),
-            Err(error) => self.outbox.note(&self.scratch, self.task, &News::from_error(error)),
+            Err(error) => self.outbox.note(&self.scratch, self.task, &TreeEvent::from_error(error)),
         }
         sent.map(drop)
     }
@@ -223,8 +223,8 @@ impl Collector {
     /// Gives the next emit the place of the held inputs that it stems from. Returns the place before.
     fn attribute_emit(&mut self, ids: impl Iterator<Item = u64>) -> Place {
         // An input may have been failed earlier in this very call.
-        if self.outbox.board.plan.recovery.keeps_order {
-            for id in self.outbox.board.seat(self.outbox.me).inbox.new_failures() {
+        if self.outbox.shared.plan.recovery.keeps_order {
+            for id in self.outbox.shared.handle(self.outbox.me).inbox.new_failures() {
                 if let Some(failed) = self.holds.get_mut(id) {
                     self.outbox.input_failed(failed.order);
                 }
@@ -242,18 +242,18 @@ impl Collector {
     /// use [`Tuple::to_owned`](crate::Tuple::to_owned). If `execute` then returns an error, the
     /// error decides and the handle does nothing, as does one taken outside `execute`.
     pub fn hold(&mut self) -> Held {
-        if let Claim::Handle(held) = &self.claim {
+        if let AckOwner::Handle(held) = &self.claim {
             return held.clone();
         }
-        let inbox = self.outbox.board.seat(self.outbox.me).inbox.clone();
-        let plan = &self.outbox.board.plan;
+        let inbox = self.outbox.shared.handle(self.outbox.me).inbox.clone();
+        let plan = &self.outbox.shared.plan;
         let fate = match plan.recovery.guarantee {
             _ if !self.roots.is_empty() || plan.replays() => Fate::Awaited,
             Guarantee::AtMostOnce => Fate::Unwatched,
             _ => Fate::Retried,
         };
         let held = Held::new(self.holds.new_id(), inbox, fate);
-        (self.claim, self.eventful) = (Claim::Handle(held.clone()), true);
+        (self.claim, self.needs_slow_path) = (AckOwner::Handle(held.clone()), true);
         held
     }
 
@@ -261,8 +261,8 @@ impl Collector {
     /// if that fails. This is how a sink batches its writes; it allocates nothing.
     #[inline]
     pub fn ack_after_flush(&mut self) {
-        if let Claim::Executor = self.claim {
-            (self.claim, self.eventful) = (Claim::Flush, true);
+        if let AckOwner::Executor = self.claim {
+            (self.claim, self.needs_slow_path) = (AckOwner::Flush, true);
         }
     }
 
@@ -275,16 +275,16 @@ impl Collector {
     }
 
     pub(crate) fn provenance(&self) -> Provenance {
-        let source = self.stream.and_then(|id| source_of(self.outbox.board.plan.stream(id)));
+        let source = self.stream.and_then(|id| source_of(self.outbox.shared.plan.stream(id)));
         Provenance { source, ..Provenance::default() }
     }
 
     /// Starts the message timeout of the input's trees again, during an `execute` that takes long.
     pub fn reset_timeout(&mut self) {
-        let now = self.outbox.board.clock.now();
-        self.outbox.vigil.tell(&self.outbox.board, now);
+        let now = self.outbox.shared.clock.now();
+        self.outbox.timeout_extender.tell(&self.outbox.shared, now);
         self.outbox.monitor().working(now);
-        self.outbox.note(&self.roots, self.task, &News::ResetTimeout);
+        self.outbox.note(&self.roots, self.task, &TreeEvent::ResetTimeout);
         self.outbox.flush();
     }
 
@@ -296,7 +296,7 @@ impl Collector {
     /// Stops or resumes inputs to this task, which passes backpressure upstream. Ticks and wakes go
     /// on, and the end of the task's output waits until it resumes.
     pub fn pause_input(&mut self, paused: bool) {
-        (self.pause, self.eventful) = (Some(paused), true);
+        (self.pause, self.needs_slow_path) = (Some(paused), true);
     }
 
     /// This task's values of a state that the bolt has declared.
@@ -366,7 +366,7 @@ impl Collector {
 
     #[cold]
     fn set_fault(&mut self, error: Error) {
-        self.eventful = true;
+        self.needs_slow_path = true;
         if self.fault.as_ref().is_none_or(|first| first.kind() != ErrorKind::Fatal) {
             self.fault = Some(error);
         }

@@ -13,9 +13,9 @@ use serde::de::DeserializeOwned;
 use storm_topology::layout::TaskId;
 use storm_topology::spec::{ComponentSpec, Corrections, Grouping, Guarantee, Input};
 
-use crate::engine::monitor::Monitor;
 use crate::engine::plan::{Component, ExecutorId, Plan};
-use crate::engine::switchboard::{Seat, Switchboard};
+use crate::engine::watch::monitor::Monitor;
+use crate::engine::worker_shared::{ExecutorHandle, WorkerShared};
 use crate::{Emitter, Entries, Error, Result};
 
 /// A task's view of its topology. A clone can be kept, and used on any thread.
@@ -53,7 +53,7 @@ use crate::{Emitter, Entries, Error, Result};
 pub struct Context(Arc<Task>);
 
 struct Task {
-    board: Arc<Switchboard>,
+    shared: Arc<WorkerShared>,
     executor: ExecutorId,
     id: TaskId,
     woken: AtomicBool,
@@ -65,8 +65,8 @@ struct Task {
 }
 
 impl Task {
-    fn seat(&self) -> &Seat {
-        self.board.seat(self.executor)
+    fn handle(&self) -> &ExecutorHandle {
+        self.shared.handle(self.executor)
     }
 }
 
@@ -77,17 +77,17 @@ impl Wake for Task {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if !self.woken.swap(true, AcqRel) {
-            self.seat().inbox.post(|_| ());
+            self.handle().inbox.post(|_| ());
         }
     }
 }
 
 impl Context {
-    pub(crate) fn new(board: Arc<Switchboard>, executor: ExecutorId, id: TaskId) -> Self {
-        let tick = board.plan.component_of(executor).settings.tick.unwrap_or_default();
+    pub(crate) fn new(shared: Arc<WorkerShared>, executor: ExecutorId, id: TaskId) -> Self {
+        let tick = shared.plan.component_of(executor).settings.tick.unwrap_or_default();
         let tick_nanos = AtomicU64::new(tick.as_nanos() as u64);
         Self(Arc::new(Task {
-            board,
+            shared,
             executor,
             id,
             woken: AtomicBool::new(false),
@@ -159,12 +159,12 @@ impl Context {
 
     /// In a topology that rolls back, a number that rises with each start and each rollback.
     pub fn attempt(&self) -> u64 {
-        self.0.board.desk.attempt().0
+        self.0.shared.desk.attempt().0
     }
 
     /// Asks for a checkpoint soon, without waiting for the interval.
     pub fn request_checkpoint(&self) {
-        self.0.board.desk.post(|papers| papers.hurry = true);
+        self.0.shared.desk.post(|papers| papers.hurry = true);
     }
 
     /// The folder of files that ship with the topology.
@@ -179,7 +179,7 @@ impl Context {
 
     /// The time since this worker started, or under the test harness the time that the test set.
     pub fn now(&self) -> Duration {
-        self.0.board.clock.now()
+        self.0.shared.clock.now()
     }
 
     /// Has a bolt's `tick` called at this interval (1 ms at least), whatever the config says.
@@ -196,7 +196,7 @@ impl Context {
     /// Emits for this instance of the task from other threads.
     pub fn emitter(&self) -> Emitter {
         Emitter {
-            inbox: self.0.seat().inbox.clone(),
+            inbox: self.0.handle().inbox.clone(),
             task: self.0.id,
             retired: self.0.retired.clone(),
         }
@@ -204,7 +204,7 @@ impl Context {
 
     /// A metric of this task's own, which starts at zero. Reports show the sum over tasks.
     pub fn metric(&self, name: &str) -> Metric {
-        Metric(self.0.seat().monitor.metric(self.0.id, name))
+        Metric(self.0.handle().monitor.metric(self.0.id, name))
     }
 
     /// Counts the CPU time of a child process, and of its own children, as this task's. That lets
@@ -215,7 +215,7 @@ impl Context {
 
     /// Logs an error and shows it as the component's, with no other effect.
     pub fn report_error(&self, error: impl fmt::Display) {
-        self.0.seat().monitor.error(self.0.id, &error);
+        self.0.handle().monitor.error(self.0.id, &error);
     }
 
     /// Ends a local run as failed, for a fault that no retry can mend. `problem` follows the
@@ -223,7 +223,7 @@ impl Context {
     pub fn halt_local_run(&self, problem: &str) {
         if is_local_run(self) {
             let spec = &self.own().spec;
-            self.0.seat().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));
+            self.0.handle().monitor.halt(format!("{} {:?} {problem}", spec.role, spec.id));
         }
     }
 
@@ -242,26 +242,26 @@ impl Context {
     /// Cuts off the emitters that this context has given out, and becomes the next instance's.
     pub(crate) fn retire(&mut self) {
         self.0.retired.store(true, Relaxed);
-        self.0.seat().inbox.release_emitters();
+        self.0.handle().inbox.release_emitters();
         let restored = self.restored();
-        *self = Self::new(self.0.board.clone(), self.0.executor, self.0.id);
+        *self = Self::new(self.0.shared.clone(), self.0.executor, self.0.id);
         self.set_restored(restored);
     }
 
     pub(crate) fn given_up(&self) -> crate::retries::GivenUp {
-        self.0.seat().given_up.clone()
+        self.0.handle().given_up.clone()
     }
 
     pub(crate) fn set_restored(&self, entries: Entries) {
         *self.0.restored.lock() = entries;
     }
 
-    pub(crate) fn board(&self) -> &Switchboard {
-        &self.0.board
+    pub(crate) fn shared(&self) -> &WorkerShared {
+        &self.0.shared
     }
 
     pub(crate) fn monitor(&self) -> &Monitor {
-        &self.0.seat().monitor
+        &self.0.handle().monitor
     }
 
     pub(crate) fn take_wake(&self) -> bool {
@@ -277,7 +277,7 @@ impl Context {
     }
 
     fn plan(&self) -> &Plan {
-        &self.0.board.plan
+        &self.0.shared.plan
     }
 }
 

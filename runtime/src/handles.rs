@@ -6,8 +6,8 @@ use std::sync::{Arc, mpsc};
 
 use storm_topology::layout::TaskId;
 
-use crate::engine::batch;
-use crate::engine::inbox::{Command, Inbox, RemoteEmit, Settlement};
+use crate::engine::transport::batch;
+use crate::engine::transport::inbox::{Command, Inbox, RemoteEmit, Settlement};
 use crate::{Emit, Error, Result, Value, Values};
 
 /// An input that is kept unacked, from [`Collector::hold`](crate::Collector::hold).

@@ -7,10 +7,10 @@ use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
 use crate::dead_letters::letter::Provenance;
-use crate::engine::acks::Terms;
-use crate::engine::outbox::{Address, Outbox};
+use crate::engine::acking::acks::Terms;
+use crate::engine::acking::trees::{Origin, Rejected, Trees};
+use crate::engine::routing::outbox::{Address, Outbox};
 use crate::engine::time::WeakReplayHold;
-use crate::engine::trees::{Origin, Rejected, Trees};
 use crate::{Context, Emit, Entries, Error, ErrorKind, Result, Value, ValueRef, Values};
 
 /// A source of tuples. Each task has its own instance, and all calls to it come from one thread.
@@ -241,7 +241,7 @@ impl<Id> SpoutCollector<Id> {
     }
 
     fn refuse(&mut self, id: Option<Id>, position: Value, record: Value, cause: String) {
-        let failed_by = self.outbox.board.seat(self.outbox.me).given_up.take(&cause);
+        let failed_by = self.outbox.shared.handle(self.outbox.me).given_up.take(&cause);
         let provenance = Provenance { position: Some(position), source: None, failed_by };
         self.trees.reject(&mut self.outbox, self.task, Rejected { record, cause, provenance }, id);
     }
@@ -249,7 +249,7 @@ impl<Id> SpoutCollector<Id> {
     /// The same clock as [`Context::now`], cheaper to read but up to 10 ms behind.
     #[inline]
     pub fn now(&self) -> Duration {
-        Duration::from_nanos(self.outbox.board.clock.pulse())
+        Duration::from_nanos(self.outbox.shared.clock.pulse())
     }
 
     /// From now on, this part of the input holds the task's watermark back, until it has caught up.
@@ -313,7 +313,7 @@ impl<Id> SpoutCollector<Id> {
     ) -> bool {
         let sent = stream.and_then(|stream| {
             let address = Address { from: self.task, stream, direct, roots: &[] };
-            self.trees.plant(&mut self.outbox, address, Origin::Spout(id), emit)
+            self.trees.open_tree(&mut self.outbox, address, Origin::Spout(id), emit)
         });
         sent.map_err(|error| self.report(error)).is_ok()
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use storm_topology::layout::TaskId;
 
-use crate::engine::batch::{Batch, Slot};
 use crate::engine::plan::Stream;
+use crate::engine::transport::batch::{Batch, Slot};
 use crate::value::{key, lend_all};
 use crate::{Error, FromValue, Result, ToValue, Value, ValueRef, Values};
 
@@ -41,7 +41,9 @@ pub struct OwnedTuple {
 impl OwnedTuple {
     /// The bytes that it takes in a batch.
     pub(crate) fn size(&self) -> usize {
-        self.values.lend(|values| crate::engine::batch::check_size(values, &[])).unwrap_or_default()
+        self.values
+            .lend(|values| crate::engine::transport::batch::check_size(values, &[]))
+            .unwrap_or_default()
     }
 }
 

@@ -44,7 +44,7 @@ pub fn run(data: &[u8]) -> usize {
     load(&plan, &code, Some(&checkpoint), &ask).is_ok().into()
 }
 
-fn plan() -> (Plan, crate::engine::executor::Code) {
+fn plan() -> (Plan, crate::engine::executor::ComponentFactories) {
     let topology = topology();
     let spec = topology.unchecked_spec().unwrap();
     let plan = Plan::new(Site::default(), &spec, &Layout::new(&spec), None).unwrap();

@@ -13,8 +13,8 @@ use super::desk::{Blame, Fault, Papers};
 use super::load::{Loaded, load};
 use super::{Setback, Store, unexpected};
 use crate::engine::clock::back_off;
-use crate::engine::executor::Code;
-use crate::engine::switchboard::Switchboard;
+use crate::engine::executor::ComponentFactories;
+use crate::engine::worker_shared::WorkerShared;
 use crate::secrets::redact;
 
 /// How often a wait looks at what sends no news.
@@ -25,8 +25,8 @@ const RETRY: Duration = Duration::from_secs(1);
 const FETCH_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Keeper {
-    pub board: Arc<Switchboard>,
-    code: Arc<Code>,
+    pub shared: Arc<WorkerShared>,
+    code: Arc<ComponentFactories>,
     pub store: Arc<dyn Store>,
     /// The attempt that this worker is in, if it is in one that can end.
     attempt: Cell<Option<AttemptId>>,
@@ -36,19 +36,19 @@ pub(super) struct Keeper {
 
 /// It ends with the engine.
 pub(crate) fn start(
-    board: &Arc<Switchboard>,
-    code: &Arc<Code>,
+    shared: &Arc<WorkerShared>,
+    code: &Arc<ComponentFactories>,
     store: Arc<dyn Store>,
 ) -> io::Result<()> {
-    let (board, code) = (board.clone(), code.clone());
-    let keeper = Keeper { board, code, store, attempt: Cell::new(None), streak: Cell::new(0) };
+    let (shared, code) = (shared.clone(), code.clone());
+    let keeper = Keeper { shared, code, store, attempt: Cell::new(None), streak: Cell::new(0) };
     let run = move || {
         let ran = crate::error::guarded(|| Ok(keeper.run()));
         if let Err(error) = &ran {
-            keeper.board.halt(format!("the keeper of checkpoints {error}"));
+            keeper.shared.halt(format!("the keeper of checkpoints {error}"));
         }
         let outcome = ran.unwrap_or_else(|error| Err(error.to_string()));
-        keeper.board.desk.post(|papers| papers.closed = Some(outcome));
+        keeper.shared.desk.post(|papers| papers.closed = Some(outcome));
     };
     std::thread::Builder::new().name("checkpoints".into()).spawn(run).map(drop)
 }
@@ -64,7 +64,7 @@ impl Keeper {
                 Err(setback) => setback,
             };
             last = self.attempt.take().or(last);
-            if !self.board.plan.mode.rolls_back() {
+            if !self.shared.plan.mode.rolls_back() {
                 // Its rounds carry on after a failure, so only the very end comes here.
                 return Err(setback.into_cause());
             }
@@ -72,9 +72,9 @@ impl Keeper {
                 Setback::Interrupted => ("another worker rolled back".into(), Blame::Elsewhere),
                 Setback::Failed(why) | Setback::Halted(why) => (why.clone(), Blame::Here),
             };
-            self.board.roll_back(why, blame);
-            self.board.desk.joined.send_replace(None);
-            let fault = self.board.desk.papers.lock().fault.clone();
+            self.shared.roll_back(why, blame);
+            self.shared.desk.joined.send_replace(None);
+            let fault = self.shared.desk.papers.lock().fault.clone();
             let why = fault.as_ref().map_or_else(String::new, |fault| fault.why.clone());
             if self.is_over() {
                 return Err(why);
@@ -93,24 +93,24 @@ impl Keeper {
 
     /// Gets from wherever the worker stands to where its executors run in a new attempt.
     fn join(&self, last: Option<AttemptId>) -> Result<Loaded, Setback> {
-        let (board, desk) = (&self.board, &self.board.desk);
+        let (shared, desk) = (&self.shared, &self.shared.desk);
         self.wait_for_executors()?;
         let fault = desk.papers.lock().fault.clone();
         let mut floor = AttemptId(0);
-        if board.plan.mode.rolls_back() || board.plan.site.local {
+        if shared.plan.mode.rolls_back() || shared.plan.site.local {
             floor = self.new_attempt(last, fault.as_ref())?;
         }
         if let Some(fault) = fault {
             self.back_off(&fault)?;
         }
         self.wait(|_| (self.store.standing().attempt >= floor).then_some(()))?;
-        let began = board.clock.now();
+        let began = shared.clock.now();
         let (attempt, mut loaded) = self.restore()?;
-        let took = board.clock.now() - began;
+        let took = shared.clock.now() - began;
         desk.post(|papers| papers.report.restore_micros = took.as_micros() as u64);
-        if board.plan.mode.rolls_back() {
-            self.wait(|_| board.peers().all(|link| link.session().is_none()).then_some(()))?;
-            board.clear(attempt);
+        if shared.plan.mode.rolls_back() {
+            self.wait(|_| shared.peers().all(|link| link.session().is_none()).then_some(()))?;
+            shared.clear(attempt);
             self.attempt.set(Some(attempt));
             desk.joined.send_replace(Some(attempt));
             // Until all are here, one may yet start another attempt.
@@ -119,15 +119,15 @@ impl Keeper {
         if loaded.number > 0 {
             tracing::info!("resuming from checkpoint {}", loaded.number);
         }
-        board.dead_letters.restore(loaded.number, &loaded.dead_letters);
-        loaded.letters_left.drain(..).for_each(|line| board.dead_letters.add_stored(line));
-        board.resume(std::mem::take(&mut loaded.resumes));
+        shared.dead_letters.restore(loaded.number, &loaded.dead_letters);
+        loaded.letters_left.drain(..).for_each(|line| shared.dead_letters.add_stored(line));
+        shared.resume(std::mem::take(&mut loaded.resumes));
         Ok(loaded)
     }
 
     /// A task that does not come back from a call can only be stopped with its process.
     fn wait_for_executors(&self) -> Result<(), Setback> {
-        let (plan, clock) = (&self.board.plan, &self.board.clock);
+        let (plan, clock) = (&self.shared.plan, &self.shared.clock);
         let give_up = clock.now() + plan.settings.checkpoint_timeout;
         let stuck = self.wait(|papers| match papers.running().next() {
             Some(executor) => (clock.now() > give_up && !plan.site.local).then_some(Some(executor)),
@@ -135,7 +135,7 @@ impl Keeper {
         })?;
         let Some(executor) = stuck else { return Ok(()) };
         let spec = &plan.component_of(executor).spec;
-        self.board.halt(format!("{} {:?} did not stop for a rollback", spec.role, spec.id));
+        self.shared.halt(format!("{} {:?} did not stop for a rollback", spec.role, spec.id));
         self.wait(|_| None)
     }
 
@@ -149,7 +149,7 @@ impl Keeper {
             match self.insist(Request::RollBack { from, why: why.clone() }) {
                 Ok(Reply::Attempt { attempt }) => return Ok(attempt),
                 Ok(other) => return Err(unexpected(&other)),
-                Err(Setback::Failed(why)) if self.board.plan.site.local => {
+                Err(Setback::Failed(why)) if self.shared.plan.site.local => {
                     self.halt(&why);
                     return Err(Setback::Halted(why));
                 }
@@ -163,7 +163,7 @@ impl Keeper {
 
     fn back_off(&self, fault: &Fault) -> Result<(), Setback> {
         self.streak.update(|streak| streak + u32::from(fault.blame == Blame::Here));
-        let plan = &self.board.plan;
+        let plan = &self.shared.plan;
         if plan.site.local && self.streak.get() > plan.settings.max_retries.saturating_add(2) {
             return Err(Setback::Halted(format!("it keeps rolling back: {}", fault.why)));
         }
@@ -172,10 +172,10 @@ impl Keeper {
 
     /// Loads the latest checkpoint, however long its files take to turn up.
     fn restore(&self) -> Result<(AttemptId, Loaded), Setback> {
-        let (board, began) = (&self.board, self.board.clock.now());
+        let (shared, began) = (&self.shared, self.shared.clock.now());
         let ask = |request| {
             self.store.ask(request, &|| self.is_interrupted()).map_err(|error| match error {
-                StoreError::Unavailable(why) if board.clock.now() < began + FETCH_PATIENCE => {
+                StoreError::Unavailable(why) if shared.clock.now() < began + FETCH_PATIENCE => {
                     Setback::Failed(why)
                 }
                 error => Setback::Halted(error.to_string()),
@@ -183,14 +183,14 @@ impl Keeper {
         };
         for tries in 1.. {
             let standing = self.store.standing();
-            let loaded = load(&board.plan, &self.code, standing.checkpoint.as_ref(), &ask);
+            let loaded = load(&shared.plan, &self.code, standing.checkpoint.as_ref(), &ask);
             let now = self.store.standing();
             match loaded {
                 // Only positions move on while a worker is away, and older ones are safe.
                 Ok(loaded)
-                    if now.checkpoint == standing.checkpoint || !board.plan.mode.rolls_back() =>
+                    if now.checkpoint == standing.checkpoint || !shared.plan.mode.rolls_back() =>
                 {
-                    board.desk.post(|papers| papers.report.halted = None);
+                    shared.desk.post(|papers| papers.report.halted = None);
                     self.complain(None);
                     return Ok((now.attempt, loaded));
                 }
@@ -207,11 +207,11 @@ impl Keeper {
 
     pub fn halt(&self, why: &str) {
         let why = redact(why);
-        if self.board.desk.post(|papers| papers.report.halted.replace(why.clone())).is_none() {
+        if self.shared.desk.post(|papers| papers.report.halted.replace(why.clone())).is_none() {
             tracing::error!("halted: {why}");
         }
-        if self.board.plan.site.local {
-            self.board.halt(why);
+        if self.shared.plan.site.local {
+            self.shared.halt(why);
         }
     }
 
@@ -220,7 +220,7 @@ impl Keeper {
         let problem = problem.map(|problem| redact(&problem));
         let report =
             |papers: &mut Papers| std::mem::replace(&mut papers.report.problem, problem.clone());
-        if let (None, Some(problem)) = (self.board.desk.post(report), problem) {
+        if let (None, Some(problem)) = (self.shared.desk.post(report), problem) {
             tracing::warn!("{problem}");
         }
     }
@@ -241,11 +241,11 @@ impl Keeper {
     }
 
     pub fn wait_for_links(&self) -> Result<(), Setback> {
-        self.wait(|_| self.board.peers().all(|link| link.session().is_some()).then_some(()))
+        self.wait(|_| self.shared.peers().all(|link| link.session().is_some()).then_some(()))
     }
 
     pub fn sleep(&self, span: Duration) -> Result<(), Setback> {
-        self.wait_until(self.board.clock.now() + span, |_| None::<()>).map(drop)
+        self.wait_until(self.shared.clock.now() + span, |_| None::<()>).map(drop)
     }
 
     pub fn wait<T>(&self, mut find: impl FnMut(&mut Papers) -> Option<T>) -> Result<T, Setback> {
@@ -263,8 +263,8 @@ impl Keeper {
         mut find: impl FnMut(&mut Papers) -> Option<T>,
     ) -> Result<Option<T>, Setback> {
         loop {
-            let left = until.saturating_sub(self.board.clock.now());
-            let found = self.board.desk.look(left.min(GLANCE), |papers| {
+            let left = until.saturating_sub(self.shared.clock.now());
+            let found = self.shared.desk.look(left.min(GLANCE), |papers| {
                 if self.interrupts(papers) { Some(None) } else { find(papers).map(Some) }
             });
             match found {
@@ -277,21 +277,21 @@ impl Keeper {
     }
 
     pub fn is_interrupted(&self) -> bool {
-        self.interrupts(&self.board.desk.papers.lock())
+        self.interrupts(&self.shared.desk.papers.lock())
     }
 
     fn interrupts(&self, papers: &Papers) -> bool {
         let left = |attempt| papers.fault.is_some() || self.store.standing().attempt > attempt;
         // The others are leaving, so a worker of a cluster has no attempt to come back to.
         let stranded = papers.closing
-            && !self.board.plan.site.local
-            && (self.board.plan.mode.rolls_back() || papers.report.halted.is_some());
-        self.board.is_stopping() || self.attempt.get().map_or(stranded, left)
+            && !self.shared.plan.site.local
+            && (self.shared.plan.mode.rolls_back() || papers.report.halted.is_some());
+        self.shared.is_stopping() || self.attempt.get().map_or(stranded, left)
     }
 
     fn is_over(&self) -> bool {
-        let closing = self.board.desk.papers.lock().closing;
-        self.board.is_stopping() || (closing && !self.board.plan.site.local)
+        let closing = self.shared.desk.papers.lock().closing;
+        self.shared.is_stopping() || (closing && !self.shared.plan.site.local)
     }
 }
 

@@ -17,7 +17,7 @@ use super::upgrade::Regrouper;
 use super::writer::{Address, Kept, Writer, describe};
 use super::{Ask, Setback, Store, fetch};
 use crate::dead_letters::files::{Served, serve_request};
-use crate::engine::executor::Code;
+use crate::engine::executor::ComponentFactories;
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::error::guarded;
 use crate::state::groups::Table;
@@ -37,7 +37,7 @@ pub(crate) struct Loaded {
 /// Without a checkpoint, all starts empty.
 pub(crate) fn load(
     plan: &Plan,
-    code: &Code,
+    code: &ComponentFactories,
     checkpoint: Option<&Checkpoint>,
     ask: Ask<'_>,
 ) -> Result<Loaded, Setback> {

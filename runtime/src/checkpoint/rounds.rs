@@ -14,7 +14,7 @@ use super::load::Loaded;
 use super::note::{Note, Taken, Written};
 use super::writer::{self, Writer};
 use crate::dead_letters::files::{self, Destination};
-use crate::engine::inbox::Barrier;
+use crate::engine::transport::inbox::Barrier;
 use crate::net::frame::Frame;
 
 /// The least time between checkpoints that do not wait for the interval.
@@ -61,17 +61,17 @@ impl Keeper {
             size_warning: None,
         };
         loop {
-            let ended = if self.board.plan.worker == 0 { rounds.lead() } else { rounds.follow() };
+            let ended = if self.shared.plan.worker == 0 { rounds.lead() } else { rounds.follow() };
             match ended {
-                Err(setback) if !self.board.plan.mode.rolls_back() && !self.is_interrupted() => {
+                Err(setback) if !self.shared.plan.mode.rolls_back() && !self.is_interrupted() => {
                     // Positions are stored whole each time, so the next round makes up for it.
-                    if self.board.desk.papers.lock().closing && setback != Setback::Interrupted {
+                    if self.shared.desk.papers.lock().closing && setback != Setback::Interrupted {
                         return Err(setback);
                     }
                     if setback != Setback::Interrupted {
                         self.complain(Some(setback.into_cause()));
                     }
-                    self.sleep(self.board.plan.settings.checkpoint_interval.min(SLOW))?;
+                    self.sleep(self.shared.plan.settings.checkpoint_interval.min(SLOW))?;
                 }
                 ended => return ended,
             }
@@ -81,23 +81,23 @@ impl Keeper {
 
 impl Rounds<'_> {
     fn lead(&mut self) -> Result<(), Setback> {
-        let (keeper, board) = (self.keeper, &self.keeper.board);
+        let (keeper, shared) = (self.keeper, &self.keeper.shared);
         // The first comes at once, to show that this version works.
         let (mut began, mut due, mut handed_over) = (Duration::ZERO, Duration::ZERO, None);
         loop {
             keeper.wait_for_links()?;
-            keeper.sleep((began + HURRIED).saturating_sub(board.clock.now()))?;
+            keeper.sleep((began + HURRIED).saturating_sub(shared.clock.now()))?;
             let handover =
                 || keeper.store.standing().handover.filter(|it| Some(*it) != handed_over);
             keeper.wait_until(due, |papers| {
-                let is_ending = papers.closing && board.is_finished();
+                let is_ending = papers.closing && shared.is_finished();
                 (std::mem::take(&mut papers.hurry) || is_ending || handover().is_some())
                     .then_some(())
             })?;
-            began = board.clock.now();
-            due = began + board.plan.settings.checkpoint_interval;
-            let closing = board.desk.papers.lock().closing;
-            if closing && board.is_finished() {
+            began = shared.clock.now();
+            due = began + shared.plan.settings.checkpoint_interval;
+            let closing = shared.desk.papers.lock().closing;
+            if closing && shared.is_finished() {
                 if self.round(Occasion::Parting(None))? != Some(true) {
                     continue;
                 }
@@ -118,12 +118,12 @@ impl Rounds<'_> {
 
     /// Returns whether all had finished, unless the checkpoint was aborted.
     fn round(&mut self, occasion: Occasion) -> Result<Option<bool>, Setback> {
-        let (keeper, board) = (self.keeper, &self.keeper.board);
+        let (keeper, shared) = (self.keeper, &self.keeper.shared);
         let stored = keeper.store.standing().checkpoint.map_or(0, |checkpoint| checkpoint.number);
         self.number = self.number.max(stored) + 1;
         let (number, began, parting) =
-            (self.number, board.clock.now(), occasion != Occasion::Routine);
-        self.links_lost = board.desk.post(|papers| {
+            (self.number, shared.clock.now(), occasion != Occasion::Routine);
+        self.links_lost = shared.desk.post(|papers| {
             papers.notes.clear();
             papers.links_lost
         });
@@ -139,7 +139,7 @@ impl Rounds<'_> {
             keeper.complain(Some(format!("checkpoint {number} was aborted: {why}")));
             if taken.iter().any(|taken| taken.needs_input) {
                 self.tell(&Note::ReadOn);
-                board.tell_spouts(|mail| mail.read_on = true);
+                shared.tell_spouts(|control| control.read_on = true);
             }
             return Ok(None);
         }
@@ -160,14 +160,14 @@ impl Rounds<'_> {
         let dead_letters = self.list_dead_letters(&all, number)?;
         let has_changed =
             self.pieces.as_ref() != Some(&all.pieces) || dead_letters != self.dead_letters;
-        let has_nothing = board.plan.mode == Mode::Off && stored == 0 && dead_letters.is_blank();
+        let has_nothing = shared.plan.mode == Mode::Off && stored == 0 && dead_letters.is_blank();
         if handover.is_some() || (has_changed && !has_nothing) {
             self.pieces = None;
             self.commit((&all, dead_letters.clone()), began, handover)?;
             self.pieces = Some(all.pieces);
             self.dead_letters = dead_letters;
         }
-        board.desk.post(|papers| {
+        shared.desk.post(|papers| {
             papers.current_at = Some(began);
             papers.report.dead_letters = self.dead_letters.count();
         });
@@ -183,10 +183,10 @@ impl Rounds<'_> {
 
     /// The dead letters of the last commit, and after them those that are new.
     fn list_dead_letters(&self, all: &Written, number: u64) -> Result<DeadLetters, Setback> {
-        let board = &self.keeper.board;
+        let shared = &self.keeper.shared;
         let mut list = self.dead_letters.clone();
-        if let Destination::File(path) = &board.plan.site.dead_letters {
-            let lines = board.dead_letters.lines_for(number);
+        if let Destination::File(path) = &shared.plan.site.dead_letters {
+            let lines = shared.dead_letters.lines_for(number);
             list.local_bytes = files::write_local(path, list.local_bytes, &lines)?;
         }
         list.files.extend_from_slice(&all.letters);
@@ -200,19 +200,19 @@ impl Rounds<'_> {
         began: Duration,
         handover: Option<HandoverId>,
     ) -> Result<(), Setback> {
-        let (keeper, board) = (self.keeper, &self.keeper.board);
+        let (keeper, shared) = (self.keeper, &self.keeper.shared);
         let (folder, ask) = (keeper.store.workshop(), &|request| keeper.insist(request));
-        let attempt = match board.plan.mode.rolls_back() {
-            true => board.desk.attempt(),
+        let attempt = match shared.plan.mode.rolls_back() {
+            true => shared.desk.attempt(),
             false => keeper.store.standing().attempt,
         };
-        let commit = writer::prepare_commit(&board.plan, attempt, self.number, all, folder, ask)?;
-        let took_ms = (board.clock.now() - began).as_millis() as u64;
+        let commit = writer::prepare_commit(&shared.plan, attempt, self.number, all, folder, ask)?;
+        let took_ms = (shared.clock.now() - began).as_millis() as u64;
         ask(Request::Commit(Commit { took_ms, handover, ..commit })).map(drop)
     }
 
     fn follow(&mut self) -> Result<(), Setback> {
-        let (keeper, board) = (self.keeper, &self.keeper.board);
+        let (keeper, shared) = (self.keeper, &self.keeper.shared);
         loop {
             let note = keeper.wait(|papers| {
                 let hurry = std::mem::take(&mut papers.hurry).then_some((0, Note::Hurry));
@@ -228,58 +228,58 @@ impl Rounds<'_> {
                     if confirm { Note::Confirmed(number) } else { continue }
                 }
                 (0, Note::ReadOn) => {
-                    board.tell_spouts(|mail| mail.read_on = true);
+                    shared.tell_spouts(|control| control.read_on = true);
                     continue;
                 }
                 (0, Note::Hurry) => Note::Hurry,
                 (0, Note::Closed) => return Ok(()),
                 _ => continue,
             };
-            board.links[0].send_note(Frame::Checkpoint(answer).encode());
+            shared.links[0].send_note(Frame::Checkpoint(answer).encode());
         }
     }
 
     fn take(&mut self, barrier: Barrier) -> Result<Taken, Setback> {
-        let (keeper, board, number) = (self.keeper, &self.keeper.board, barrier.number);
+        let (keeper, shared, number) = (self.keeper, &self.keeper.shared, barrier.number);
         // With no barrier to follow them, bolts may refuse records for as long as they work.
-        let has_finished = board.plan.mode.rolls_back() || board.is_finished();
-        if board.plan.mode != Mode::Off {
-            board.tell_spouts(|mail| mail.barrier = Some(barrier));
+        let has_finished = shared.plan.mode.rolls_back() || shared.is_finished();
+        if shared.plan.mode != Mode::Off {
+            shared.tell_spouts(|control| control.barrier = Some(barrier));
         }
         let parts = loop {
-            let slow = board.clock.now() + SLOW;
+            let slow = shared.clock.now() + SLOW;
             if let Some(parts) = keeper.wait_until(slow, |papers| papers.take_parts(number))? {
                 break parts;
             }
-            let awaited: Vec<_> = board.desk.papers.lock().awaited(number).collect();
-            let awaited = board.plan.furthest_upstream(&awaited).map(|it| &it.spec);
+            let awaited: Vec<_> = shared.desk.papers.lock().awaited(number).collect();
+            let awaited = shared.plan.furthest_upstream(&awaited).map(|it| &it.spec);
             keeper.complain(
                 awaited.map(|it| format!("checkpoint {number} waits for {} {:?}", it.role, it.id)),
             );
         };
         let pause = parts.iter().map(|part| part.pause).max().unwrap_or_default();
-        board.desk.post(|papers| papers.report.pause_micros = pause.as_micros() as u64);
-        let taken = self.writer.take(&board.plan, parts);
+        shared.desk.post(|papers| papers.report.pause_micros = pause.as_micros() as u64);
+        let taken = self.writer.take(&shared.plan, parts);
         Ok(Taken { finished: taken.finished && has_finished, ..taken })
     }
 
     fn write(&mut self, number: u64) -> Result<Written, Setback> {
-        let (keeper, board) = (self.keeper, &self.keeper.board);
+        let (keeper, shared) = (self.keeper, &self.keeper.shared);
         if std::mem::replace(&mut self.unconfirmed, true) {
             // Only positions get here, and each snapshot has them all.
             self.writer.homes.clear();
         }
         let folder = keeper.store.workshop();
         let mut writer = std::mem::take(&mut self.writer);
-        let written = writer.write(&board.plan, number, folder, &|it| self.ask_to_write(it));
+        let written = writer.write(&shared.plan, number, folder, &|it| self.ask_to_write(it));
         self.writer = writer;
         let mut written = written?;
-        if board.plan.site.dead_letters == Destination::Store {
-            let lines = board.dead_letters.lines_for(number);
+        if shared.plan.site.dead_letters == Destination::Store {
+            let lines = shared.dead_letters.lines_for(number);
             written.letters.extend(files::store(&lines, folder, &|it| self.ask_to_write(it))?);
         }
-        board.desk.post(|papers| papers.report.state_bytes = written.state_bytes);
-        self.size_warning = writer::size_warning(&board.plan, written.state_bytes);
+        shared.desk.post(|papers| papers.report.state_bytes = written.state_bytes);
+        self.size_warning = writer::size_warning(&shared.plan, written.state_bytes);
         Ok(written)
     }
 
@@ -295,30 +295,34 @@ impl Rounds<'_> {
 
     fn apply(&mut self, number: u64, confirm: bool, dead_letter_bytes: u64) -> Result<(), Setback> {
         self.unconfirmed = false;
-        self.keeper.board.commit_dead_letters(number, dead_letter_bytes);
+        self.keeper.shared.commit_dead_letters(number, dead_letter_bytes);
         self.keeper.streak.set(0);
         self.keeper.complain(self.size_warning.clone());
-        self.keeper.board.tell_committed(number);
+        self.keeper.shared.tell_committed(number);
         self.keeper.wait(|papers| (!confirm || papers.has_applied(number)).then_some(()))
     }
 
     fn tell(&self, note: &Note) {
         let frame = Frame::Checkpoint(note.clone()).encode();
-        self.keeper.board.peers().for_each(|link| link.send_note(frame.clone()));
+        self.keeper.shared.peers().for_each(|link| link.send_note(frame.clone()));
     }
 
     /// One answer from each other worker.
     fn gather<T>(&self, pick: impl Fn(Note) -> Option<T>) -> Result<Vec<T>, Setback> {
-        let board = &self.keeper.board;
+        let shared = &self.keeper.shared;
         let mut answers = std::collections::BTreeMap::new();
         // Nothing else would end a round of positions that a follower has given up on.
-        let patience = board.plan.settings.checkpoint_timeout + board.plan.settings.message_timeout;
-        let until =
-            if board.plan.mode.rolls_back() { Duration::MAX } else { board.clock.now() + patience };
+        let patience =
+            shared.plan.settings.checkpoint_timeout + shared.plan.settings.message_timeout;
+        let until = if shared.plan.mode.rolls_back() {
+            Duration::MAX
+        } else {
+            shared.clock.now() + patience
+        };
         let whole = self.keeper.wait_until(until, |papers| {
             let notes = papers.notes.drain(..);
             answers.extend(notes.filter_map(|(worker, note)| Some((worker, pick(note)?))));
-            let whole = answers.len() + 1 == board.plan.worker_count;
+            let whole = answers.len() + 1 == shared.plan.worker_count;
             // A worker that has come back knows nothing of this round.
             if papers.links_lost != self.links_lost { Some(false) } else { whole.then_some(true) }
         })?;

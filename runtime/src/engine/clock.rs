@@ -1,7 +1,7 @@
 //! A worker's time, as the span since it started, and the back-off that all its retries share.
 //!
 //! Reading the system clock for each tuple would cost as much as the tuple. One thread stores the
-//! time every [`PULSE`], and the hot loops look at that.
+//! time every [`COARSE_TICK`], and the hot loops look at that.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crate::Timestamp;
 
 /// How long a busy executor may go without flushing its output and serving its other duties.
-pub(crate) const PULSE: Duration = Duration::from_millis(10);
+pub(crate) const COARSE_TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub(crate) struct Clock(Arc<Inner>);

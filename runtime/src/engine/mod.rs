@@ -2,39 +2,23 @@
 //!
 //! A local run, a cluster's worker and the test harness drive these same executors.
 
-pub(crate) mod acks;
-pub(crate) mod batch;
-pub(crate) mod bolt_executor;
-mod channels;
+pub(crate) mod acking;
 pub(crate) mod clock;
-pub(crate) mod combiner;
-pub(crate) mod credit;
 pub(crate) mod executor;
 pub(crate) mod failure;
-pub(crate) mod inbox;
-mod intake;
-pub(crate) mod ledger;
-pub(crate) mod monitor;
-mod out_stream;
-pub(crate) mod outbox;
 pub(crate) mod plan;
-mod route;
-pub(crate) mod sampler;
-mod senders;
-pub(crate) mod spout_executor;
-pub(crate) mod switchboard;
+pub(crate) mod routing;
 pub(crate) mod threads;
 pub(crate) mod time;
-pub(crate) mod trees;
-pub(crate) mod unsettled;
-mod vigil;
+pub(crate) mod transport;
 pub(crate) mod watch;
+pub(crate) mod worker_shared;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 /// Collects every emitted tuple, for the test harness.
-pub(crate) type Tap = Arc<parking_lot::Mutex<Vec<crate::OwnedTuple>>>;
+pub(crate) type EmitRecorder = Arc<parking_lot::Mutex<Vec<crate::OwnedTuple>>>;
 
 /// From the operating system or, so that a test always takes the same course, from the executor.
 pub(crate) fn random_seed(clock: &clock::Clock, executor: plan::ExecutorId) -> u64 {

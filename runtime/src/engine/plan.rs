@@ -13,10 +13,10 @@ use storm_topology::layout::{Layout, TaskId, TaskRange};
 use storm_topology::spec::{ComponentSpec, Guarantee, InputOrder, Role, TopologySpec};
 use storm_topology::state::{Mode, Shape};
 
-use super::batch::Batch;
-use super::failure::policy::Recovery;
-use super::time::Timing;
 use crate::dead_letters::files::Destination;
+use crate::engine::failure::policy::Recovery;
+use crate::engine::time::Timing;
+use crate::engine::transport::batch::Batch;
 
 /// Added to a stream's id, it marks a run of partial results in place of the stream's tuples.
 pub(crate) const PARTIALS: u32 = 1 << 31;
@@ -276,7 +276,7 @@ impl Plan {
             fits
         });
         runs_fit
-            && (1..=super::credit::MAX_BATCH_TUPLES).contains(&batch.tuples)
+            && (1..=crate::engine::transport::credit::MAX_BATCH_TUPLES).contains(&batch.tuples)
             && (tuples, slots, roots)
                 == (batch.tuples.into(), batch.slots.len() as u64, batch.roots.len() as u64)
             && batch.values_are_sound()

@@ -47,7 +47,7 @@ pub(super) struct Child {
     command: String,
     streams: Vec<(String, Vec<String>)>,
     /// The process that speaks, which a wrapper script may have started.
-    speaker: u32,
+    protocol_pid: u32,
     /// Whether it has got through its start-up, and so is held to the shorter timeout.
     pub started: bool,
     /// Whether it was killed for its silence.
@@ -91,7 +91,7 @@ impl Child {
         let mut child = Self {
             context: context.clone(),
             pipes,
-            speaker: process.pid(),
+            protocol_pid: process.pid(),
             process,
             frames: Frames::default(),
             command,
@@ -108,9 +108,9 @@ impl Child {
             _pid_dir: pid_dir,
         };
         let Message::Pid(pid) = child.await_message()? else {
-            return Err(child.condemn("sent a command before its pid"));
+            return Err(child.kill_with_error("sent a command before its pid"));
         };
-        child.speaker = pid.try_into().unwrap_or(child.speaker);
+        child.protocol_pid = pid.try_into().unwrap_or(child.protocol_pid);
         Ok(child)
     }
 
@@ -132,7 +132,7 @@ impl Child {
     pub fn exchange(&mut self, patience: Duration) -> Result<usize> {
         self.write();
         if self.pipes.unwritten() > MAX_UNWRITTEN_BYTES {
-            return Err(self.condemn("does not read the task ids that its emits ask for"));
+            return Err(self.kill_with_error("does not read the task ids that its emits ask for"));
         }
         let Some(bytes) = self.pipes.read(patience) else { return Err(self.ended()) };
         self.frames.push(bytes);
@@ -147,7 +147,7 @@ impl Child {
     pub fn next_message(&mut self) -> Result<Option<Message>> {
         loop {
             let message = self.frames.next(|text| log_output("stdout", text));
-            let Some(message) = message.map_err(|what| self.condemn(&what))? else {
+            let Some(message) = message.map_err(|what| self.kill_with_error(&what))? else {
                 return Ok(None);
             };
             self.heard = true;
@@ -155,7 +155,7 @@ impl Child {
                 Message::Log(text, level) => log(&text_of(text), &level),
                 Message::Metric(name, params) => self.count(&text_of(name), &params),
                 Message::Unknown(command) => self.warn_once("sent an unknown command", &command),
-                Message::Wrong(what) => return Err(self.condemn(what)),
+                Message::Wrong(what) => return Err(self.kill_with_error(what)),
                 Message::Error(text) => {
                     let text = text_of(text);
                     self.context.report_error(text.trim());
@@ -199,7 +199,7 @@ impl Child {
             }
             None => format!("emitted on stream {stream:?}, which is not among its `outputs`"),
         };
-        Err(self.condemn(&what))
+        Err(self.kill_with_error(&what))
     }
 
     pub fn fields(&self, stream: &str) -> Option<&[String]> {
@@ -254,7 +254,7 @@ impl Child {
         if silence < limit / 2 {
             return Ok(());
         }
-        let cpu_use = || self.process.cpu_use(self.speaker);
+        let cpu_use = || self.process.cpu_use(self.protocol_pid);
         let (since, before) = *self.cpu.get_or_insert_with(|| (Instant::now(), cpu_use().0));
         if silence < limit || since.elapsed() < limit / 2 {
             return Ok(());
@@ -268,7 +268,8 @@ impl Child {
         }
         self.has_hung = true;
         let secs = silence.as_secs();
-        Err(self.condemn(&format!("sent nothing for {secs} s (see `{key}`), and was killed")))
+        Err(self
+            .kill_with_error(&format!("sent nothing for {secs} s (see `{key}`), and was killed")))
     }
 
     fn ended(&mut self) -> Error {
@@ -278,13 +279,13 @@ impl Child {
         }
         log_output("stdout", self.frames.unfinished());
         match self.process.status() {
-            Some(status) => self.condemn(&format!("ended with {status}")),
-            None => self.condemn("closed its stdout"),
+            Some(status) => self.kill_with_error(&format!("ended with {status}")),
+            None => self.kill_with_error("closed its stdout"),
         }
     }
 
     /// Kills it, and makes the error that has it replaced.
-    pub fn condemn(&mut self, what: &str) -> Error {
+    pub fn kill_with_error(&mut self, what: &str) -> Error {
         let mut error = format!("the child `{}` {what}", self.command);
         let stderr = Some(self.process.kill()).filter(|text| !text.is_empty());
         for (label, text) in [("last error", &self.last_error), ("stderr", &stderr)] {

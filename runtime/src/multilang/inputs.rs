@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::blame;
+use super::crash_bisect;
 use crate::{Error, Held};
 
 /// A child need not ack the inputs that no spout tracks, so past either limit the oldest that it has
@@ -38,7 +38,7 @@ struct Untracked {
 
 impl Inputs {
     pub fn add_tracked(&mut self, number: i64, held: Held, hash: u64) {
-        let limit = blame::limit(hash);
+        let limit = crash_bisect::limit(hash);
         if let Some(limit) = limit {
             let (count, least) = self.suspects.unwrap_or((0, limit));
             self.suspects = Some((count + 1, least.min(limit)));
@@ -87,9 +87,9 @@ impl Inputs {
     pub fn ack(&mut self, number: i64) {
         if let Some(input) = self.take_tracked(number) {
             input.held.ack();
-            blame::forget_hangs(input.hash);
+            crash_bisect::forget_hangs(input.hash);
             if input.is_suspect {
-                blame::clear(input.hash);
+                crash_bisect::clear(input.hash);
             }
         } else if let Some(input) = self.take_untracked(number) {
             input.held.ack();
@@ -139,11 +139,11 @@ impl Inputs {
             Some(in_hand)
         } else {
             let hashes: Vec<_> = self.tracked.values().map(|input| input.hash).collect();
-            blame::crashed(&hashes).and_then(|at| self.tracked.keys().nth(at).copied())
+            crash_bisect::crashed(&hashes).and_then(|at| self.tracked.keys().nth(at).copied())
         };
         if let Some(number) = culprit {
             if has_hung && let Some(input) = self.tracked.get(&number) {
-                blame::hung(input.hash);
+                crash_bisect::hung(input.hash);
             }
             self.fail(number, Error::retry(error));
         }

@@ -16,10 +16,10 @@
 //! its worker. This module uses only the crate's public API, so an adapter for another protocol
 //! can do all that it does.
 
-mod blame;
 mod bolt;
 mod child;
-mod ending;
+mod crash_bisect;
+mod end_of_input;
 mod frames;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -29,9 +29,9 @@ mod json;
 mod message;
 mod pipes;
 mod process;
+mod read_window;
 mod spout;
-mod turns;
-mod window;
+mod spout_sync;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

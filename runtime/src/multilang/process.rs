@@ -73,13 +73,13 @@ impl Process {
 
     /// The CPU time used by its process group, and by `speaker`, which may have left the group, and
     /// whether any of them is running or waiting for a core. Without `/proc`, it is zero and false.
-    pub fn cpu_use(&self, speaker: u32) -> (Duration, bool) {
+    pub fn cpu_use(&self, protocol_pid: u32) -> (Duration, bool) {
         let ours = self.guard.as_ref().unwrap_or(&self.child).id();
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let uses = entries.filter_map(|entry| {
             let pid = entry.file_name().to_str()?.parse().ok()?;
             let (group, time, is_runnable) = group_and_cpu_use(pid)?;
-            (group == ours || pid == speaker).then_some((time, is_runnable))
+            (group == ours || pid == protocol_pid).then_some((time, is_runnable))
         });
         uses.fold((Duration::ZERO, false), |all, one| (all.0 + one.0, all.1 || one.1))
     }

@@ -14,7 +14,7 @@ use storm_topology::config::MAX_RETRIES;
 use super::Shell;
 use super::child::{Child, END, LINGER, STEP, TURN, refusal, stream_of};
 use super::message::{Emission, Message};
-use super::turns::{Command, Turns};
+use super::spout_sync::{Command, Turns};
 use crate::{
     Context, Due, ERRORS_STREAM, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector,
     Value,

@@ -46,28 +46,28 @@ impl Bulletins {
 
 /// The tasks of this task's component that run in other workers.
 pub fn remote_tasks(context: &Context) -> Vec<TaskId> {
-    let is_remote = |task: &TaskId| worker_of(context, *task) != Some(context.board().plan.worker);
+    let is_remote = |task: &TaskId| worker_of(context, *task) != Some(context.shared().plan.worker);
     context.component().tasks().into_iter().filter(is_remote).collect()
 }
 
 /// Replaces what this task has posted.
 pub fn post_bulletin(context: &Context, numbers: Numbers) {
-    context.board().bulletins.posted.lock().insert(context.task_id(), numbers);
+    context.shared().bulletins.posted.lock().insert(context.task_id(), numbers);
 }
 
 /// Takes what a remote task had posted when it was last asked. If that has not come, it asks.
 pub fn read_bulletin(context: &Context, author: TaskId) -> Option<Numbers> {
-    let board = context.board();
+    let shared = context.shared();
     let reader = context.task_id();
-    let answer = board.bulletins.requested.lock().entry((reader, author)).or_default().take();
+    let answer = shared.bulletins.requested.lock().entry((reader, author)).or_default().take();
     if answer.is_none() {
         let request = Frame::Bulletin(Bulletin::Request { reader, author });
-        board.links[worker_of(context, author)?].send_note(request.encode());
+        shared.links[worker_of(context, author)?].send_note(request.encode());
     }
     answer
 }
 
 fn worker_of(context: &Context, task: TaskId) -> Option<usize> {
-    let mut executors = context.board().plan.executors.iter();
+    let mut executors = context.shared().plan.executors.iter();
     executors.find(|executor| executor.tasks.iter().any(|own| own == task)).map(|it| it.worker)
 }

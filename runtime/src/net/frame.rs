@@ -21,12 +21,12 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use super::bulletins::Bulletin;
 use crate::Timestamp;
 use crate::checkpoint::note::Note;
-use crate::engine::acks::Acks;
-use crate::engine::batch::{Batch, MAX_TUPLE_BYTES};
-use crate::engine::credit::{Credit, MAX_BATCH_BYTES};
-use crate::engine::inbox::Parcel;
+use crate::engine::acking::acks::Acks;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Flow, Marks, Watermark};
+use crate::engine::transport::batch::{Batch, MAX_TUPLE_BYTES};
+use crate::engine::transport::credit::{Credit, MAX_BATCH_BYTES};
+use crate::engine::transport::inbox::ChannelMessage;
 
 const MAGIC: [u8; 2] = *b"SN";
 const VERSION: u8 = 2;
@@ -41,10 +41,10 @@ pub(crate) enum Frame {
     Hello(Hello),
     /// Ends a handshake, and says why.
     Refusal(String),
-    Parcel {
+    Channel {
         from: ExecutorId,
         to: ExecutorId,
-        parcel: Parcel,
+        message: ChannelMessage,
     },
     Credit {
         from: ExecutorId,
@@ -97,7 +97,7 @@ mod kind {
 impl Frame {
     pub fn encode(&self) -> Vec<u8> {
         let bulk = match self {
-            Frame::Parcel { parcel, .. } => parcel.size(),
+            Frame::Channel { message, .. } => message.size(),
             Frame::Acks { acks, .. } => size_of_val(&acks.edges[..]),
             _ => 0,
         };
@@ -106,13 +106,13 @@ impl Frame {
         let (kind, _) = match self {
             Frame::Hello(hello) => (kind::HELLO, out.put(hello)),
             Frame::Refusal(why) => (kind::REFUSAL, out.put(why)),
-            Frame::Parcel { from, to, parcel: Parcel::End { for_good } } => {
+            Frame::Channel { from, to, message: ChannelMessage::End { for_good } } => {
                 (kind::END, out.put(&(from, to, for_good)))
             }
-            Frame::Parcel { from, to, parcel: Parcel::Barrier(number) } => {
+            Frame::Channel { from, to, message: ChannelMessage::Barrier(number) } => {
                 (kind::BARRIER, out.put(&(from, to, number)))
             }
-            Frame::Parcel { from, to, parcel: Parcel::Watermark(marks) } => {
+            Frame::Channel { from, to, message: ChannelMessage::Watermark(marks) } => {
                 let plain = |mark: &Watermark| (mark.time.map(Timestamp::unix_micros), mark.flow);
                 let readers: Vec<_> =
                     marks.for_readers.iter().map(|(at, it)| (at, plain(it))).collect();
@@ -120,7 +120,7 @@ impl Frame {
             }
             Frame::Checkpoint(note) => (kind::CHECKPOINT, out.put(note)),
             Frame::Bulletin(bulletin) => (kind::BULLETIN, out.put(bulletin)),
-            Frame::Parcel { from, to, parcel: Parcel::Batch(batch) } => {
+            Frame::Channel { from, to, message: ChannelMessage::Batch(batch) } => {
                 let Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes } = batch;
                 out.put(&(from, to, seed, tuples, waited_ms)).array(runs).array(roots).array(slots);
                 (kind::BATCH, out.array(text.as_bytes()).array(bytes))
@@ -181,11 +181,11 @@ impl Frame {
             kind::REFUSAL => Frame::Refusal(reader.take()?),
             kind::END => {
                 let (from, to, for_good) = reader.take()?;
-                Frame::Parcel { from, to, parcel: Parcel::End { for_good } }
+                Frame::Channel { from, to, message: ChannelMessage::End { for_good } }
             }
             kind::BARRIER => {
                 let (from, to, number) = reader.take()?;
-                Frame::Parcel { from, to, parcel: Parcel::Barrier(number) }
+                Frame::Channel { from, to, message: ChannelMessage::Barrier(number) }
             }
             kind::WATERMARK => {
                 let mark = |(micros, flow): (Option<i64>, Flow)| Watermark {
@@ -195,7 +195,7 @@ impl Frame {
                 let (from, to, own, readers): (_, _, _, Vec<(usize, _)>) = reader.take()?;
                 let for_readers = readers.into_iter().map(|(at, it)| (at, mark(it))).collect();
                 let marks = Marks { own: mark(own), for_readers };
-                Frame::Parcel { from, to, parcel: Parcel::Watermark(marks) }
+                Frame::Channel { from, to, message: ChannelMessage::Watermark(marks) }
             }
             kind::CHECKPOINT => Frame::Checkpoint(reader.take()?),
             kind::BULLETIN => Frame::Bulletin(reader.take()?),
@@ -205,7 +205,7 @@ impl Frame {
                 let (text, bytes) =
                     (str::from_utf8(reader.bytes()?).ok()?.into(), reader.bytes()?.into());
                 let batch = Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes };
-                Frame::Parcel { from, to, parcel: Parcel::Batch(batch) }
+                Frame::Channel { from, to, message: ChannelMessage::Batch(batch) }
             }
             kind::CREDIT => {
                 Frame::Credit { from: reader.take()?, to: reader.take()?, credit: reader.take()? }

@@ -10,15 +10,15 @@ use storm_topology::layout::Layout;
 use super::frame::{self, Frame};
 use crate::checkpoint::load::load;
 use crate::engine::clock::Clock;
-use crate::engine::executor::{Executor, Wiring};
-use crate::engine::inbox::Barrier;
+use crate::engine::executor::{Executor, ExecutorInit};
 use crate::engine::plan::{Plan, Site};
-use crate::engine::switchboard::Switchboard;
+use crate::engine::transport::inbox::Barrier;
+use crate::engine::worker_shared::WorkerShared;
 use crate::fuzz::{join, split, topology};
 
 /// One of two workers, each with an executor of the spout and one of the bolt.
 struct Worker {
-    board: Arc<Switchboard>,
+    shared: Arc<WorkerShared>,
     executors: Vec<Box<dyn Executor>>,
     peer: usize,
     session: u64,
@@ -37,27 +37,27 @@ impl Worker {
             Assignment { generation: Generation(1), workers: vec![share(0), share(1)] };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, index))).unwrap();
         let loaded = load(&plan, &code, None, &|_| unreachable!("there is no checkpoint")).unwrap();
-        let board = Switchboard::new(plan, Clock::manual());
-        board.clear(AttemptId(1));
-        board.resume(loaded.resumes);
-        board.tell_spouts(|mail| mail.active = Some(true));
-        let wiring = |me| Wiring { board: board.clone(), me, code: code.clone(), tap: None };
-        let executors = board.plan.local_executors().map(|me| wiring(me).executor()).collect();
+        let shared = WorkerShared::new(plan, Clock::manual());
+        shared.clear(AttemptId(1));
+        shared.resume(loaded.resumes);
+        shared.tell_spouts(|control| control.active = Some(true));
+        let init = |me| ExecutorInit { shared: shared.clone(), me, code: code.clone(), tap: None };
+        let executors = shared.plan.local_executors().map(|me| init(me).executor()).collect();
         let peer = 1 - index;
-        Self { session: board.links[peer].connect(), board, executors, peer }
+        Self { session: shared.links[peer].connect(), shared, executors, peer }
     }
 
     /// Gives the frames that it sends.
     fn step(&mut self) -> Vec<Vec<u8>> {
-        self.board.clock.set_pulse(self.board.clock.now() + Duration::from_millis(300));
+        self.shared.clock.set_pulse(self.shared.clock.now() + Duration::from_millis(300));
         self.executors.iter_mut().for_each(|executor| _ = executor.step());
         let mut frames = Vec::new();
-        self.board.links[self.peer].take(usize::MAX, &mut frames);
+        self.shared.links[self.peer].take(usize::MAX, &mut frames);
         frames
     }
 
     fn receive(&mut self, frame: Frame) -> bool {
-        self.board.receive(self.peer, self.session, frame).is_ok()
+        self.shared.receive(self.peer, self.session, frame).is_ok()
     }
 }
 
@@ -83,7 +83,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for round in 0..8 {
         if round == 5 {
             let barrier = Some(Barrier { number: 1, settle: false });
-            peer.board.tell_spouts(|mail| mail.barrier = barrier);
+            peer.shared.tell_spouts(|control| control.barrier = barrier);
         }
         for bytes in worker.step() {
             assert!(peer.receive(frame::read_slice(&bytes).unwrap()));

@@ -16,7 +16,7 @@ pub(crate) use super::handshake::Identity;
 use super::handshake::OTHER_ATTEMPT;
 use super::{Wire, session};
 use crate::checkpoint::desk::Blame;
-use crate::engine::switchboard::Switchboard;
+use crate::engine::worker_shared::WorkerShared;
 
 /// For connecting and the handshake together.
 const GREETING_TIME: Duration = Duration::from_secs(5);
@@ -38,23 +38,23 @@ pub(crate) struct Mesh {
 impl Mesh {
     pub fn start(
         listener: TcpListener,
-        board: &Arc<Switchboard>,
+        shared: &Arc<WorkerShared>,
         me: Identity,
         cover: Cover,
         assignment: Assignment,
     ) -> Self {
         let (assignment, leaving) = (watch::Sender::new(assignment), watch::Sender::new(false));
         let (mut peers, mut listening, mut doors) = (JoinSet::new(), JoinSet::new(), Vec::new());
-        for worker in (0..board.plan.worker_count).filter(|worker| *worker != board.plan.worker) {
+        for worker in (0..shared.plan.worker_count).filter(|worker| *worker != shared.plan.worker) {
             let (door, calls) = mpsc::channel(1);
             doors.push(door);
-            let (board, me, cover) = (board.clone(), me.clone(), cover.clone());
+            let (shared, me, cover) = (shared.clone(), me.clone(), cover.clone());
             let (assignment, leaving) = (assignment.subscribe(), leaving.subscribe());
-            peers.spawn(Peer { board, me, cover, worker, assignment, leaving, calls }.keep());
+            peers.spawn(Peer { shared, me, cover, worker, assignment, leaving, calls }.keep());
         }
         listening.spawn(listen(
             listener,
-            board.clone(),
+            shared.clone(),
             me,
             cover,
             assignment.subscribe(),
@@ -80,7 +80,7 @@ impl Mesh {
 /// `doors` start with those of the workers that call this one, in their order.
 async fn listen(
     listener: TcpListener,
-    board: Arc<Switchboard>,
+    shared: Arc<WorkerShared>,
     me: Identity,
     cover: Cover,
     assignment: watch::Receiver<Assignment>,
@@ -98,7 +98,7 @@ async fn listen(
         };
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
         let (mut me, assignment, doors) = (me.clone(), assignment.clone(), doors.clone());
-        let (cover, joined) = (cover.clone(), board.desk.joined.subscribe());
+        let (cover, joined) = (cover.clone(), shared.desk.joined.subscribe());
         tokio::spawn(async move {
             let greeting = async {
                 let mut wire = cover.answer(socket).await?;
@@ -123,7 +123,7 @@ async fn within_greeting_time<T>(greeting: impl Future<Output = io::Result<T>>) 
 }
 
 struct Peer {
-    board: Arc<Switchboard>,
+    shared: Arc<WorkerShared>,
     me: Identity,
     cover: Cover,
     worker: usize,
@@ -134,8 +134,9 @@ struct Peer {
 
 impl Peer {
     async fn keep(mut self) {
-        let (board, worker, mut leaving) = (self.board.clone(), self.worker, self.leaving.clone());
-        let (mut newer, mut joined) = (None, board.desk.joined.subscribe());
+        let (shared, worker, mut leaving) =
+            (self.shared.clone(), self.worker, self.leaving.clone());
+        let (mut newer, mut joined) = (None, shared.desk.joined.subscribe());
         loop {
             let (wire, epoch, attempt) = match newer.take() {
                 Some(greeted) => greeted,
@@ -149,17 +150,17 @@ impl Peer {
             // The attempt cannot end between the look and the connection.
             let session = {
                 let joined = joined.borrow_and_update();
-                if *joined != attempt || board.desk.is_suspended() {
+                if *joined != attempt || shared.desk.is_suspended() {
                     continue;
                 }
-                board.links[worker].connect()
+                shared.links[worker].connect()
             };
             tracing::info!("connected to worker {worker}");
-            board.links_changed();
+            shared.links_changed();
             let ended = tokio::select! {
                 biased;
                 _ = joined.changed() => Ok(()),
-                ended = session::run(wire, &board, worker, session, leaving.clone()) => ended,
+                ended = session::run(wire, &shared, worker, session, leaving.clone()) => ended,
                 () = moved(&mut self.assignment, worker, Some(epoch)) => {
                     Err(io::Error::other("it has been moved"))
                 }
@@ -168,17 +169,17 @@ impl Peer {
                     Err(io::Error::other("it has connected anew"))
                 }
             };
-            let rolls_back = board.plan.mode.rolls_back();
+            let rolls_back = shared.plan.mode.rolls_back();
             if let (Err(why), true) = (&ended, rolls_back) {
-                board.roll_back(format!("lost worker {worker}: {why}"), Blame::Elsewhere);
+                shared.roll_back(format!("lost worker {worker}: {why}"), Blame::Elsewhere);
             }
-            board.links[worker].disconnect();
-            board.desk.post(|papers| papers.links_lost += 1);
+            shared.links[worker].disconnect();
+            shared.desk.post(|papers| papers.links_lost += 1);
             if let (Err(why), false) = (ended, rolls_back) {
                 tracing::warn!("lost worker {worker}, so pending tuples fail: {why}");
-                board.announce_loss();
+                shared.announce_loss();
             }
-            board.links_changed();
+            shared.links_changed();
         }
     }
 
@@ -189,8 +190,8 @@ impl Peer {
                 None => std::future::pending().await,
             };
         }
-        self.me.attempt = *self.board.desk.joined.borrow();
-        if self.me.attempt.is_none() || self.board.desk.is_suspended() {
+        self.me.attempt = *self.shared.desk.joined.borrow();
+        if self.me.attempt.is_none() || self.shared.desk.is_suspended() {
             return std::future::pending().await;
         }
         let (mut pause, mut complaint) = (REDIAL[0], String::new());

@@ -13,19 +13,19 @@ use super::cover::Cover;
 use super::frame::{Frame, MAX_FRAME_BYTES};
 use super::mesh::{Identity, Mesh};
 use crate::Values;
-use crate::engine::batch::{Batch, Envelope};
 use crate::engine::clock::Clock;
-use crate::engine::inbox::Parcel;
 use crate::engine::plan::{ExecutorId, Plan, Site};
-use crate::engine::switchboard::Switchboard;
 use crate::engine::threads::until_true;
+use crate::engine::transport::batch::{Batch, Envelope};
+use crate::engine::transport::inbox::ChannelMessage;
+use crate::engine::worker_shared::WorkerShared;
 
 /// Task 1 is a spout in worker 0, which the test plays, and task 2 its bolt in worker 1.
 const SPOUT: ExecutorId = ExecutorId(0);
 const BOLT: ExecutorId = ExecutorId(1);
 
 struct Pair {
-    board: Arc<Switchboard>,
+    shared: Arc<WorkerShared>,
     mesh: Mesh,
     assignment: Assignment,
     port: u16,
@@ -63,9 +63,9 @@ impl Pair {
             .map(|tasks| WorkerAssignment { executors: vec![tasks], place: Some(place.clone()) });
         let assignment = Assignment { generation: Generation(1), workers: workers.collect() };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, 1))).unwrap();
-        let board = Switchboard::new(plan, Clock::system());
-        let mesh = Mesh::start(listener, &board, identity(1, 1), Cover::Plain, assignment.clone());
-        Self { board, mesh, assignment, port }
+        let shared = WorkerShared::new(plan, Clock::system());
+        let mesh = Mesh::start(listener, &shared, identity(1, 1), Cover::Plain, assignment.clone());
+        Self { shared, mesh, assignment, port }
     }
 
     async fn connect(&self, epoch: u64) -> std::io::Result<TcpStream> {
@@ -75,7 +75,7 @@ impl Pair {
     }
 
     fn queued(&self) -> u64 {
-        self.board.seat(BOLT).inbox.queued().0
+        self.shared.handle(BOLT).inbox.queued().0
     }
 }
 
@@ -85,7 +85,7 @@ fn batch(from: ExecutorId, change: impl FnOnce(&mut Batch)) -> Vec<u8> {
         batch.push(Envelope { source: 1, target: 2, stream: 0, roots: &[] }, values)
     });
     change(&mut batch);
-    Frame::Parcel { from, to: BOLT, parcel: Parcel::Batch(batch) }.encode()
+    Frame::Channel { from, to: BOLT, message: ChannelMessage::Batch(batch) }.encode()
 }
 
 /// The frames that come before the worker hangs up, which it must do before silence would make it.
@@ -150,7 +150,7 @@ async fn a_peer_that_ignores_its_credit_is_cut_off() {
 async fn a_worker_that_has_been_moved_is_cut_off_and_refused() {
     let mut pair = Pair::start().await;
     let mut stale = pair.connect(1).await.unwrap();
-    until_true(|| pair.board.links[0].session().is_some()).await;
+    until_true(|| pair.shared.links[0].session().is_some()).await;
     pair.assignment.workers[0].place.as_mut().unwrap().epoch = Epoch(2);
     pair.mesh.reassign(pair.assignment.clone());
     until_closed(&mut stale).await;
@@ -163,7 +163,7 @@ async fn a_worker_that_has_been_moved_is_cut_off_and_refused() {
 async fn a_worker_that_has_said_goodbye_answers_no_call() {
     let mut pair = Pair::start().await;
     let (mut socket, port) = (pair.connect(1).await.unwrap(), pair.port);
-    until_true(|| pair.board.links[0].session().is_some()).await;
+    until_true(|| pair.shared.links[0].session().is_some()).await;
     let peer = async move {
         let mut payload = Vec::new();
         while Frame::read(&mut socket, MAX_FRAME_BYTES, &mut payload).await.unwrap()

@@ -15,8 +15,8 @@ use crate::checkpoint::folder::Folder;
 use crate::dead_letters::files::{Destination, write_local};
 use crate::engine::clock::Clock;
 use crate::engine::plan::{Plan, Site};
-use crate::engine::switchboard::Switchboard;
 use crate::engine::threads::Engine;
+use crate::engine::worker_shared::WorkerShared;
 use crate::{Error, Result, Timestamp, TopologyBuilder, secrets};
 
 /// How long close hooks may take.
@@ -103,7 +103,7 @@ pub(crate) fn run(
     plan.site.dead_letters = Destination::File(dead_letter_file(&plan, data_dir.as_deref()));
     let store = Arc::new(store(&plan, data_dir)?);
     crate::checkpoint::load::check_resume(&plan, &store)?;
-    let board = Switchboard::new(plan, Clock::system());
+    let shared = WorkerShared::new(plan, Clock::system());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let driven = runtime.and_then(|runtime| {
         runtime.block_on(async {
@@ -123,7 +123,7 @@ pub(crate) fn run(
                     Some(()) = async { hangup.as_mut()?.recv().await } => {}
                 }
             };
-            Ok(drive(Engine::start(board, code, store)?, interrupt).await)
+            Ok(drive(Engine::start(shared, code, store)?, interrupt).await)
         })
     });
     driven.map_err(|error| format!("cannot start the executors: {error}"))
@@ -144,7 +144,7 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
         () = engine.until_ended() => {}
         () = interrupt() => {
             tracing::info!("finishing the tuples in flight; interrupt again to stop at once");
-            let timeout = engine.board.plan.settings.message_timeout;
+            let timeout = engine.shared.plan.settings.message_timeout;
             tokio::select! {
                 _ = engine.drain(timeout) => {}
                 () = interrupt() => {}
@@ -160,20 +160,23 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
         (_, _, false) => Some(format!("a close hook took more than {} s", CLOSE_TIME.as_secs())),
         _ => None,
     });
-    for monitor in engine.board.seats().map(|seat| &seat.monitor) {
+    for monitor in engine.shared.handles().map(|handle| &handle.monitor) {
         let lost = monitor.trouble().lost;
         problems.extend(lost.map(|lost| format!("{:?} lost work: {lost}", monitor.component)));
     }
-    let dead_letters = report_dead_letters(&engine.board, &mut problems);
-    Outcome { reports: engine.reports(), took: engine.board.clock.now(), problems, dead_letters }
+    let dead_letters = report_dead_letters(&engine.shared, &mut problems);
+    Outcome { reports: engine.reports(), took: engine.shared.clock.now(), problems, dead_letters }
 }
 
 /// Writes the dead letters that no checkpoint took. Returns how many the run had, and their file.
-fn report_dead_letters(board: &Switchboard, problems: &mut Vec<String>) -> Option<(u64, PathBuf)> {
-    let Destination::File(path) = &board.plan.site.dead_letters else { return None };
-    let written = write_local(path, u64::MAX, &board.dead_letters.last_lines());
+fn report_dead_letters(
+    shared: &WorkerShared,
+    problems: &mut Vec<String>,
+) -> Option<(u64, PathBuf)> {
+    let Destination::File(path) = &shared.plan.site.dead_letters else { return None };
+    let written = write_local(path, u64::MAX, &shared.dead_letters.last_lines());
     problems.extend(written.err().map(Setback::into_cause));
-    let tally = board.dead_letters.tally();
+    let tally = shared.dead_letters.tally();
     let file = path.display();
     problems.extend(tally.iter().map(|((component, kind), count)| match kind {
         Kind::Late => format!(

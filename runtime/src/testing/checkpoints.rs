@@ -12,13 +12,13 @@ use crate::checkpoint::load::load;
 use crate::checkpoint::writer::{Writer, prepare_commit};
 use crate::checkpoint::{Setback, Store};
 use crate::engine::clock::Deadline;
-use crate::engine::executor::Code;
-use crate::engine::inbox::Barrier;
-use crate::engine::switchboard::Switchboard;
+use crate::engine::executor::ComponentFactories;
+use crate::engine::transport::inbox::Barrier;
+use crate::engine::worker_shared::WorkerShared;
 
 pub(super) struct Checkpoints {
-    board: Arc<Switchboard>,
-    code: Arc<Code>,
+    shared: Arc<WorkerShared>,
+    code: Arc<ComponentFactories>,
     store: Arc<(Folder, tempfile::TempDir)>,
     writer: Writer,
     pieces: Option<Vec<Piece>>,
@@ -35,13 +35,17 @@ pub(super) struct Checkpoints {
 
 impl Checkpoints {
     #[track_caller]
-    pub fn new(earlier: Option<&Self>, board: &Arc<Switchboard>, code: &Arc<Code>) -> Self {
+    pub fn new(
+        earlier: Option<&Self>,
+        shared: &Arc<WorkerShared>,
+        code: &Arc<ComponentFactories>,
+    ) -> Self {
         let fresh = || {
             let folder = tempfile::tempdir().expect("a temporary folder");
             Arc::new((Folder::open(folder.path().into(), false).expect("it is empty"), folder))
         };
         let mut checkpoints = Self {
-            board: board.clone(),
+            shared: shared.clone(),
             code: code.clone(),
             store: earlier.map_or_else(fresh, |earlier| earlier.store.clone()),
             writer: Writer::default(),
@@ -66,16 +70,16 @@ impl Checkpoints {
     }
 
     pub fn has_committed(&self, after: u64) -> bool {
-        self.board.plan.mode == Mode::Off || self.committed > after
+        self.shared.plan.mode == Mode::Off || self.committed > after
     }
 
     /// Returns whether it did anything.
     pub fn turn(&mut self, deadline: &mut Deadline) -> bool {
-        let (board, now) = (self.board.clone(), self.board.clock.now());
-        if board.plan.mode == Mode::Off {
+        let (shared, now) = (self.shared.clone(), self.shared.clock.now());
+        if shared.plan.mode == Mode::Off {
             return false;
         }
-        let mut papers = board.desk.papers.lock();
+        let mut papers = shared.desk.papers.lock();
         if let Some(fault) = papers.fault.clone() {
             let parked = papers.running().next().is_none();
             drop(papers);
@@ -90,8 +94,8 @@ impl Checkpoints {
             let Some(parts) = papers.take_parts(self.number) else { return false };
             drop(papers);
             self.in_progress = false;
-            let taken = self.writer.take(&board.plan, parts);
-            board.tell_spouts(|mail| mail.read_on = taken.needs_input);
+            let taken = self.writer.take(&shared.plan, parts);
+            shared.tell_spouts(|control| control.read_on = taken.needs_input);
             if taken.declined.is_none() {
                 self.commit().unwrap_or_else(|setback| panic!("{}", setback.into_cause()));
             }
@@ -104,9 +108,9 @@ impl Checkpoints {
             return false;
         }
         (self.number, self.in_progress) = (self.number + 1, true);
-        self.due = now + board.plan.settings.checkpoint_interval;
-        board.tell_spouts(|mail| {
-            mail.barrier = Some(Barrier { number: self.number, settle: false })
+        self.due = now + shared.plan.settings.checkpoint_interval;
+        shared.tell_spouts(|control| {
+            control.barrier = Some(Barrier { number: self.number, settle: false })
         });
         true
     }
@@ -117,21 +121,21 @@ impl Checkpoints {
 
     #[track_caller]
     fn restore(&mut self) {
-        let (board, checkpoint) = (&self.board, self.store.0.standing().checkpoint);
-        let loaded = load(&board.plan, &self.code, checkpoint.as_ref(), &|it| self.ask(it));
+        let (shared, checkpoint) = (&self.shared, self.store.0.standing().checkpoint);
+        let loaded = load(&shared.plan, &self.code, checkpoint.as_ref(), &|it| self.ask(it));
         let loaded = loaded.unwrap_or_else(|setback| panic!("{}", setback.into_cause()));
         self.attempt += 1;
-        board.clear(AttemptId(self.attempt));
-        board.resume(loaded.resumes);
+        shared.clear(AttemptId(self.attempt));
+        shared.resume(loaded.resumes);
         self.requested |= self.in_progress;
         (self.writer, self.pieces, self.in_progress) = (loaded.writer, None, false);
         (self.number, self.resume_at) = (self.number.max(loaded.number), None);
-        self.due = board.clock.now() + board.plan.settings.checkpoint_interval;
+        self.due = shared.clock.now() + shared.plan.settings.checkpoint_interval;
     }
 
     fn commit(&mut self) -> Result<(), Setback> {
         let mut writer = std::mem::take(&mut self.writer);
-        let (plan, folder, ask) = (&self.board.plan, self.store.0.workshop(), &|it| self.ask(it));
+        let (plan, folder, ask) = (&self.shared.plan, self.store.0.workshop(), &|it| self.ask(it));
         let written = writer.write(plan, self.number, folder, ask)?;
         if self.pieces.as_ref() != Some(&written.pieces) {
             let all = (&written, Default::default());
@@ -141,7 +145,7 @@ impl Checkpoints {
         }
         (self.writer, self.pieces) = (writer, Some(written.pieces));
         (self.committed, self.streak) = (self.number, 0);
-        self.board.tell_committed(self.number);
+        self.shared.tell_committed(self.number);
         Ok(())
     }
 }

@@ -8,11 +8,11 @@ use storm_topology::metrics::{ExecutorReport, ExecutorState};
 
 use super::checkpoints::Checkpoints;
 use crate::checkpoint::desk::Blame;
-use crate::engine::Tap;
+use crate::engine::EmitRecorder;
 use crate::engine::clock::{Clock, Deadline};
-use crate::engine::executor::{Executor, Step, Wiring};
+use crate::engine::executor::{Executor, ExecutorInit, Step};
 use crate::engine::plan::ExecutorId;
-use crate::engine::switchboard::Switchboard;
+use crate::engine::worker_shared::WorkerShared;
 use crate::program::local;
 use crate::{OwnedTuple, TopologyBuilder};
 
@@ -51,9 +51,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// assert!(harness.is_finished());
 /// ```
 pub struct TopologyHarness {
-    board: Arc<Switchboard>,
+    shared: Arc<WorkerShared>,
     executors: Vec<(ExecutorId, Box<dyn Executor>)>,
-    tap: Tap,
+    tap: EmitRecorder,
     /// When an executor next has something to do.
     deadline: Deadline,
     checkpoints: Checkpoints,
@@ -73,21 +73,26 @@ impl TopologyHarness {
             .checked_spec()
             .and_then(|spec| Ok((local::plan(&spec, ".".into())?, topology.code_for(&spec)?)));
         let ((plan, scratch), code) = made.unwrap_or_else(|why| panic!("{why}"));
-        let clock = earlier.map_or_else(Clock::manual, |earlier| earlier.board.clock.clone());
-        let tap = earlier.map_or_else(Tap::default, |earlier| earlier.tap.clone());
-        let (board, code) = (Switchboard::new(plan, clock), Arc::new(code));
-        let checkpoints = Checkpoints::new(earlier.map(|it| &it.checkpoints), &board, &code);
+        let clock = earlier.map_or_else(Clock::manual, |earlier| earlier.shared.clock.clone());
+        let tap = earlier.map_or_else(EmitRecorder::default, |earlier| earlier.tap.clone());
+        let (shared, code) = (WorkerShared::new(plan, clock), Arc::new(code));
+        let checkpoints = Checkpoints::new(earlier.map(|it| &it.checkpoints), &shared, &code);
         let executor = |me| {
             (
                 me,
-                Wiring { board: board.clone(), me, code: code.clone(), tap: Some(tap.clone()) }
-                    .executor(),
+                ExecutorInit {
+                    shared: shared.clone(),
+                    me,
+                    code: code.clone(),
+                    tap: Some(tap.clone()),
+                }
+                .executor(),
             )
         };
-        let executors = board.plan.executor_ids().map(executor).collect();
-        board.tell_spouts(|mail| mail.active = Some(true));
+        let executors = shared.plan.executor_ids().map(executor).collect();
+        shared.tell_spouts(|control| control.active = Some(true));
         Self {
-            board,
+            shared,
             executors,
             tap,
             deadline: Deadline::default(),
@@ -97,8 +102,8 @@ impl TopologyHarness {
     }
 
     #[cfg(test)]
-    pub(crate) fn board(&self) -> &Switchboard {
-        &self.board
+    pub(crate) fn shared(&self) -> &WorkerShared {
+        &self.shared
     }
 
     /// Runs until nothing more can happen at the present time. With an endless spout, use
@@ -147,8 +152,8 @@ impl TopologyHarness {
     /// Goes back to the last checkpoint, as after a lost worker. The topology must keep state.
     #[track_caller]
     pub fn roll_back(&mut self) {
-        assert!(self.board.plan.mode.rolls_back(), "the topology keeps no state to roll back");
-        self.board.roll_back("the test said so".into(), Blame::Elsewhere);
+        assert!(self.shared.plan.mode.rolls_back(), "the topology keeps no state to roll back");
+        self.shared.roll_back("the test said so".into(), Blame::Elsewhere);
         self.turn();
     }
 
@@ -165,14 +170,14 @@ impl TopologyHarness {
 
     /// Activates or deactivates the spouts.
     pub fn set_active(&mut self, active: bool) {
-        self.board.tell_spouts(|mail| mail.active = Some(active));
+        self.shared.tell_spouts(|control| control.active = Some(active));
     }
 
     /// Ends the topology as a kill does: spouts stop, bolts finish, and every task closes.
     #[track_caller]
     pub fn finish(&mut self) {
         let (now, began) = (self.now(), Instant::now());
-        self.board.tell_spouts(|mail| mail.drain = Some(now));
+        self.shared.tell_spouts(|control| control.drain = Some(now));
         while !self.is_finished() {
             self.turn_or_wait(began);
         }
@@ -182,7 +187,7 @@ impl TopologyHarness {
 
     /// Whether the input has ended, and every bolt has finished.
     pub fn is_finished(&self) -> bool {
-        self.board.is_finished()
+        self.shared.is_finished()
     }
 
     /// Takes what `component` has emitted so far, on all its streams, `__errors` among them.
@@ -205,7 +210,7 @@ impl TopologyHarness {
 
     /// The time on the clock.
     pub fn now(&self) -> Duration {
-        self.board.clock.now()
+        self.shared.clock.now()
     }
 
     /// Steps each executor once. Returns whether that may have led to more work.
@@ -214,22 +219,22 @@ impl TopologyHarness {
         let mut busy = self.checkpoints.turn(&mut self.deadline);
         let (mut waiting, tapped) = (Vec::new(), self.tap.lock().len());
         for (id, executor) in &mut self.executors {
-            let seat = self.board.seat(*id);
+            let handle = self.shared.handle(*id);
             match executor.step() {
                 Step::Busy => {
                     busy = true;
-                    seat.monitor.set_state(ExecutorState::Running);
+                    handle.monitor.set_state(ExecutorState::Running);
                 }
                 Step::Wait { state, interest, deadline } => {
-                    seat.monitor.waiting(state);
+                    handle.monitor.waiting(state);
                     self.deadline.by(deadline.0);
-                    waiting.push((seat, interest));
+                    waiting.push((handle, interest));
                 }
             }
         }
         busy |= self.checkpoints.turn(&mut self.deadline);
         busy || self.tap.lock().len() != tapped
-            || waiting.iter().any(|(seat, interest)| seat.inbox.offers(*interest))
+            || waiting.iter().any(|(handle, interest)| handle.inbox.offers(*interest))
     }
 
     #[track_caller]
@@ -243,20 +248,21 @@ impl TopologyHarness {
     #[track_caller]
     fn move_towards(&mut self, until: Duration) {
         let soonest = self.now() + Duration::from_micros(1);
-        self.board.clock.set_pulse(self.deadline.0.unwrap_or(until).max(soonest).min(until));
+        self.shared.clock.set_pulse(self.deadline.0.unwrap_or(until).max(soonest).min(until));
         self.settle();
     }
 
     fn close(&mut self) {
-        self.board.stop();
+        self.shared.stop();
         self.executors.drain(..).for_each(|(_, mut executor)| executor.close());
     }
 }
 
 /// What the executors of `component` would report to their node.
 pub fn reports(harness: &TopologyHarness, component: &str) -> impl Iterator<Item = ExecutorReport> {
-    let seats = harness.board.seats().filter(move |seat| seat.monitor.component == component);
-    seats.map(|seat| seat.monitor.report(&seat.inbox))
+    let handles =
+        harness.shared.handles().filter(move |handle| handle.monitor.component == component);
+    handles.map(|handle| handle.monitor.report(&handle.inbox))
 }
 
 impl Drop for TopologyHarness {

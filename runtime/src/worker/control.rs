@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, sleep, sleep_until, timeout};
 
 use super::node_store::{Ask, Reply};
-use crate::engine::switchboard::Switchboard;
+use crate::engine::worker_shared::WorkerShared;
 
 const REDIAL_EVERY: Duration = Duration::from_millis(100);
 /// For connecting, and again for the first orders.
@@ -47,7 +47,7 @@ pub(super) struct Control {
 impl Control {
     pub fn start(
         launch: &Launch,
-        board: Arc<Switchboard>,
+        shared: Arc<WorkerShared>,
         report: impl Fn() -> WorkerReport + Send + Sync + 'static,
         asks: mpsc::Receiver<Ask>,
     ) -> Self {
@@ -57,7 +57,7 @@ impl Control {
             control_file: launch.control_file.clone(),
             secret: launch.control_secret.clone(),
             patience: Duration::from_millis(launch.orphan_timeout_ms),
-            board,
+            shared,
             report: Box::new(report),
             asks: asks.into(),
             asked: Mutex::default(),
@@ -86,7 +86,7 @@ struct Line {
     control_file: PathBuf,
     secret: String,
     patience: Duration,
-    board: Arc<Switchboard>,
+    shared: Arc<WorkerShared>,
     report: Box<dyn Fn() -> WorkerReport + Send + Sync>,
     asks: tokio::sync::Mutex<mpsc::Receiver<Ask>>,
     /// Those of this connection that have no answer yet.
@@ -160,7 +160,7 @@ impl Line {
                     continue;
                 }
                 ToWorker::Tap { id, tap, for_ms } => {
-                    self.board.taps.lease(id, tap, for_ms, self.board.clock.now());
+                    self.shared.taps.lease(id, tap, for_ms, self.shared.clock.now());
                     continue;
                 }
                 ToWorker::Unknown => continue,
@@ -193,7 +193,7 @@ impl Line {
                 let (request, reply) = tokio::select! {
                     Some(ask) = asks.recv() => ask,
                     _ = catches.tick() => {
-                        for (id, catch) in self.board.taps.collect(self.board.clock.now()) {
+                        for (id, catch) in self.shared.taps.collect(self.shared.clock.now()) {
                             send(&mut writer, &FromWorker::Tapped { id, catch }).await?;
                         }
                         continue;

@@ -22,8 +22,8 @@ use crate::dead_letters::files::Destination;
 use crate::engine::clock::Clock;
 use crate::engine::plan::{ExecutorId, Plan, Site};
 use crate::engine::random_seed;
-use crate::engine::switchboard::Switchboard;
 use crate::engine::threads::Engine;
+use crate::engine::worker_shared::WorkerShared;
 use crate::net::cover::Cover;
 use crate::net::mesh::{Identity, Mesh};
 use crate::program::logging;
@@ -63,10 +63,10 @@ pub(crate) fn serve(
     };
     let plan =
         Plan::new(site, &launch.spec, &launch.layout, Some((assignment, launch.worker as usize)))?;
-    let board = Switchboard::new(plan, Clock::system());
+    let shared = WorkerShared::new(plan, Clock::system());
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(cores.div_ceil(CORES_PER_NETWORK_THREAD).min(board.plan.worker_count))
+        .worker_threads(cores.div_ceil(CORES_PER_NETWORK_THREAD).min(shared.plan.worker_count))
         .thread_name("network")
         .enable_all()
         .build()
@@ -83,12 +83,12 @@ pub(crate) fn serve(
         tokio::spawn(log_file::keep_rotating(launch.log_file.clone()));
         logging::set_levels(&launch.orders.log_levels);
         let generation = me.generation;
-        let mesh = Mesh::start(listener, &board, me, cover, assignment.clone());
+        let mesh = Mesh::start(listener, &shared, me, cover, assignment.clone());
         let (store, asks) = NodeStore::new(&launch);
-        let engine = Engine::start(board.clone(), code, store.clone())
+        let engine = Engine::start(shared.clone(), code, store.clone())
             .map_err(|error| format!("cannot start an executor: {error}"))?;
         let engine = Arc::new(engine);
-        let control = Control::start(&launch, board.clone(), reporter(engine.clone()), asks);
+        let control = Control::start(&launch, shared.clone(), reporter(engine.clone()), asks);
         let worker = Worker { engine, mesh, control, store, generation };
         worker.obey(launch.orders.clone());
         worker.run().await
@@ -99,16 +99,16 @@ pub(crate) fn serve(
 }
 
 fn reporter(engine: Arc<Engine>) -> impl Fn() -> WorkerReport + Send + Sync + 'static {
-    let incarnation = random_seed(&engine.board.clock, ExecutorId(0));
+    let incarnation = random_seed(&engine.shared.clock, ExecutorId(0));
     move || {
-        let board = &engine.board;
-        let links = (0u32..).zip(&board.links);
+        let shared = &engine.shared;
+        let links = (0u32..).zip(&shared.links);
         let down = links.filter(|(worker, link)| {
-            *worker as usize != board.plan.worker && link.session().is_none()
+            *worker as usize != shared.plan.worker && link.session().is_none()
         });
         WorkerReport {
             incarnation,
-            uptime_ms: board.clock.now().as_millis() as u64,
+            uptime_ms: shared.clock.now().as_millis() as u64,
             executors: engine.reports(),
             unreachable: down.map(|(worker, _)| worker).collect(),
             hung: engine.hung(),
@@ -132,7 +132,7 @@ impl Worker {
         if orders.assignment.generation == self.generation {
             self.store.follow(&orders);
             self.mesh.reassign(orders.assignment);
-            self.engine.board.desk.post(|_| ());
+            self.engine.shared.desk.post(|_| ());
         }
     }
 

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use smallvec::SmallVec;
 
 use crate::Value;
-use crate::engine::ledger::Root;
-use crate::engine::route::Target;
+use crate::engine::acking::ledger::Root;
+use crate::engine::routing::route::Target;
 use crate::engine::time::PartitionId;
 
 /// The bolt takes no new input while this much output waits.

@@ -33,8 +33,8 @@ pub(crate) use self::partitions::Partitions;
 pub(crate) use self::replays::{ReplayHold, ReplayHolds, WeakReplayHold};
 pub(crate) use self::timing::{Lineage, Timing};
 pub(crate) use self::watermark::{Flow, Marks, Watermark};
-use super::plan::ExecutorId;
 use crate::Timestamp;
+use crate::engine::plan::ExecutorId;
 
 /// Names a partition throughout the topology.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -7,6 +7,8 @@
 pub(crate) mod cpu;
 mod excerpt;
 pub(crate) mod hot_keys;
+pub(crate) mod monitor;
+pub(crate) mod sampler;
 pub(crate) mod taps;
 #[cfg(test)]
 mod tests;

@@ -13,10 +13,10 @@ use storm_topology::layout::TaskId;
 use storm_topology::tap::{Catch, Direction, LEASE_MS, MAX_PER_SEC, MAX_TAPS, Tap, TappedTuple};
 
 use super::excerpt::Excerpt;
-use crate::engine::batch::Batch;
 use crate::engine::plan::{ExecutorId, PARTIALS, Plan, Stream};
 use crate::engine::random_seed;
-use crate::engine::switchboard::Switchboard;
+use crate::engine::transport::batch::Batch;
+use crate::engine::worker_shared::WorkerShared;
 use crate::{Timestamp, Tuple, ValueRef};
 
 /// What a tap holds until the worker next sends it on.
@@ -113,19 +113,19 @@ impl Probes {
     /// Call it at the start of a step. `emitted` gives a stream's count of emits.
     pub fn follow(
         &mut self,
-        board: &Switchboard,
+        shared: &WorkerShared,
         me: ExecutorId,
         now: Duration,
         emitted: impl Fn(u32) -> u64,
     ) {
-        let version = board.taps.version.load(Relaxed);
+        let version = shared.taps.version.load(Relaxed);
         if std::mem::replace(&mut self.version, version) != version {
-            let open = board.taps.open.lock().clone();
+            let open = shared.taps.open.lock().clone();
             self.probes.retain(|probe| open.iter().any(|it| Arc::ptr_eq(it, &probe.open)));
             for open in open {
                 let is_new = !self.probes.iter().any(|probe| Arc::ptr_eq(&open, &probe.open));
-                if is_new && open.tap.component == board.plan.component_of(me).spec.id {
-                    self.probes.push(Probe::new(open, board, me));
+                if is_new && open.tap.component == shared.plan.component_of(me).spec.id {
+                    self.probes.push(Probe::new(open, shared, me));
                 }
             }
         }
@@ -168,8 +168,8 @@ impl Probes {
 }
 
 impl Probe {
-    fn new(open: Arc<OpenTap>, board: &Switchboard, me: ExecutorId) -> Self {
-        let (plan, Tap { component, direction, stream, per_sec }) = (&board.plan, &open.tap);
+    fn new(open: Arc<OpenTap>, shared: &WorkerShared, me: ExecutorId) -> Self {
+        let (plan, Tap { component, direction, stream, per_sec }) = (&shared.plan, &open.tap);
         let mut streams = match direction {
             Direction::In => plan.component_of(me).inputs.clone(),
             Direction::Out => plan.streams_of(component).map(|stream| stream.id).collect(),
@@ -184,7 +184,7 @@ impl Probe {
             topped_up: Duration::ZERO,
             skip: 0,
             accounted: None,
-            random: fastrand::Rng::with_seed(random_seed(&board.clock, me)),
+            random: fastrand::Rng::with_seed(random_seed(&shared.clock, me)),
             open,
         }
     }

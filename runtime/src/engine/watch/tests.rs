@@ -56,20 +56,24 @@ impl Job {
             stream: stream.map(Into::into),
             per_sec: 10,
         };
-        self.harness.board().taps.lease(id, tap, LEASE_MS, self.harness.now());
+        self.harness.shared().taps.lease(id, tap, LEASE_MS, self.harness.now());
     }
 
     /// Takes a second.
     fn feed(&mut self, words: impl IntoIterator<Item = impl ToString>) -> Vec<Catch> {
         self.queue.lock().extend(words.into_iter().map(|word| word.to_string()));
         self.harness.advance(Duration::from_secs(1));
-        let mut catches = self.harness.board().taps.collect(self.harness.now());
+        let mut catches = self.harness.shared().taps.collect(self.harness.now());
         catches.sort_by_key(|(id, _)| *id);
         catches.into_iter().map(|(_, catch)| catch).collect()
     }
 
     fn hot_keys(&self) -> Vec<HotKey> {
-        self.harness.board().seats().flat_map(|it| it.monitor.report(&it.inbox).hot_keys).collect()
+        self.harness
+            .shared()
+            .handles()
+            .flat_map(|it| it.monitor.report(&it.inbox).hot_keys)
+            .collect()
     }
 }
 
@@ -122,7 +126,7 @@ fn samples_that_the_worker_has_no_room_for_are_dropped_and_counted() {
         let mut job = Job::new();
         let tap =
             Tap { component: "sort".into(), direction: Direction::In, stream: None, per_sec: 1000 };
-        job.harness.board().taps.lease(1, tap, LEASE_MS, job.harness.now());
+        job.harness.shared().taps.lease(1, tap, LEASE_MS, job.harness.now());
         job.queue.lock().extend(vec![word.to_owned(); 500]);
         job.harness.advance(Duration::from_secs(1));
         job.feed(vec![word; tuples - 500]).remove(0)

@@ -13,12 +13,12 @@ use storm_topology::config::{
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::child::{Child, END};
-use super::ending::Ending;
+use super::end_of_input::Ending;
 use super::inputs::Inputs;
 use super::message::Message;
 use super::pipes::PIPE_BYTES;
-use super::window::Window;
-use super::{Shell, blame, json};
+use super::read_window::ReadWindow;
+use super::{Shell, crash_bisect, json};
 use crate::bolt::Host;
 use crate::{Bolt, Collector, Context, Error, Result, Tuple, ValueRef};
 
@@ -33,7 +33,7 @@ pub struct ShellBolt {
 
 struct Running {
     child: Child,
-    window: Window,
+    window: ReadWindow,
     inputs: Inputs,
     max_retries: u32,
     /// An emit from the child's start-up, which had to wait for a collector.
@@ -155,7 +155,7 @@ impl Running {
         let (first, now) = (fastrand::i64(1..1 << 52), Instant::now());
         let mut this = Self {
             child: Child::start(shell, context)?,
-            window: Window::new(first, max_unread.max(1), now),
+            window: ReadWindow::new(first, max_unread.max(1), now),
             inputs: Inputs::default(),
             max_retries: context.config(MAX_RETRIES)?.unwrap_or(DEFAULT_MAX_RETRIES),
             early: None,
@@ -200,7 +200,7 @@ impl Running {
         let (values, held) = (&text[start..], out.hold());
         if held.is_awaited() {
             let hash = xxh3_64(values);
-            if blame::gives_up(hash, self.max_retries, Instant::now) {
+            if crash_bisect::gives_up(hash, self.max_retries, Instant::now) {
                 text.truncate(before);
                 let cause =
                     format!("gave up after {} retries: it hangs the child", self.max_retries);

@@ -6,9 +6,9 @@ use storm_topology::metrics::FailKind;
 
 use super::{read_slice as read, *};
 use crate::checkpoint::note::{Note as Step, Taken, Written};
-use crate::engine::acks::{News, Note};
-use crate::engine::batch::Envelope;
-use crate::engine::ledger::Root;
+use crate::engine::acking::acks::{TreeEvent, TreeNotice};
+use crate::engine::acking::ledger::Root;
+use crate::engine::transport::batch::Envelope;
 use crate::{Value, Values};
 
 const ENDS: (ExecutorId, ExecutorId) = (ExecutorId(1), ExecutorId(2));
@@ -20,7 +20,7 @@ fn batch_of(tuples: &[(Vec<Value>, Vec<u64>)]) -> Frame {
         let envelope = Envelope { source: 2, target: 3, stream: 4, roots: &roots };
         values.lend(|values| batch.push(envelope, values));
     }
-    Frame::Parcel { from: ENDS.0, to: ENDS.1, parcel: Parcel::Batch(batch) }
+    Frame::Channel { from: ENDS.0, to: ENDS.1, message: ChannelMessage::Batch(batch) }
 }
 
 fn tuples() -> impl Strategy<Value = Vec<(Vec<Value>, Vec<u64>)>> {
@@ -40,9 +40,13 @@ fn frames_keep_their_bytes() {
         from_epoch: Epoch(8),
         to: 1,
     };
-    let notes =
-        [News::failed(FailKind::Outage, "db"), News::ResetTimeout, News::Holding, News::Moving]
-            .map(|news| Note { roots: vec![Root(9)], task: TaskId(3), news });
+    let notes = [
+        TreeEvent::failed(FailKind::Outage, "db"),
+        TreeEvent::ResetTimeout,
+        TreeEvent::Holding,
+        TreeEvent::Moving,
+    ]
+    .map(|news| TreeNotice { roots: vec![Root(9)], task: TaskId(3), news });
     let own = Watermark { time: Timestamp::from_unix_micros(3), flow: Flow::Idle };
     let watermark = Marks { own, for_readers: vec![(4, Watermark::default())] };
     let taken = Taken { declined: Some("no".into()), finished: true, needs_input: true };
@@ -58,15 +62,15 @@ fn frames_keep_their_bytes() {
              000000000000001806000000000000000200000002000000010000000000000002686900",
         ),
         (
-            Frame::Parcel { from, to, parcel: Parcel::End { for_good: true } },
+            Frame::Channel { from, to, message: ChannelMessage::End { for_good: true } },
             "534e0204030000007f87f6c1675986da010201",
         ),
         (
-            Frame::Parcel { from, to, parcel: Parcel::Barrier(7) },
+            Frame::Channel { from, to, message: ChannelMessage::Barrier(7) },
             "534e020a03000000c7808189cc3bd7d3010207",
         ),
         (
-            Frame::Parcel { from, to, parcel: Parcel::Watermark(watermark) },
+            Frame::Channel { from, to, message: ChannelMessage::Watermark(watermark) },
             "534e020b09000000b4b4830c96ddddeb010201060201040000",
         ),
         (
@@ -150,7 +154,7 @@ proptest! {
     #[test]
     fn tuples_cross_the_wire_unharmed(tuples in tuples()) {
         let frame = read(&batch_of(&tuples).encode()).unwrap();
-        let Frame::Parcel { parcel: Parcel::Batch(batch), .. } = frame else {
+        let Frame::Channel { message: ChannelMessage::Batch(batch), .. } = frame else {
             panic!("a batch became another frame");
         };
         let (values, roots): (Vec<_>, Vec<_>) = tuples.into_iter().unzip();
@@ -189,7 +193,7 @@ proptest! {
             *at.get_mut(&mut payload) = byte;
         }
         for frame in (0..12).filter_map(|kind| Frame::decode(kind, &payload)) {
-            let Frame::Parcel { parcel: Parcel::Batch(batch), .. } = frame else { continue };
+            let Frame::Channel { message: ChannelMessage::Batch(batch), .. } = frame else { continue };
             for slot in batch.slots.iter().filter(|_| batch.values_are_sound()) {
                 let json = batch.value(slot).to_string();
                 let parsed = serde_json::from_str::<&serde_json::value::RawValue>(&json);

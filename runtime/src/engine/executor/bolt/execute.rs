@@ -1,0 +1,296 @@
+//! The loop over a batch's tuples, and what each result of `execute` leads to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+
+use super::BoltExecutor;
+use super::failures::Failure;
+use crate::collector::AckOwner;
+use crate::engine::acking::ledger::Root;
+use crate::engine::acking::unsettled::HeldInput;
+use crate::engine::failure::evidence::{Suspicion, fingerprint};
+use crate::engine::failure::policy::Hook;
+use crate::engine::failure::resequencer::Place;
+use crate::engine::failure::retry_queue::Wait;
+use crate::engine::plan::{PARTIALS, Stream};
+use crate::engine::time::Origin;
+use crate::engine::transport::batch::Run;
+use crate::engine::transport::intake::Cursor;
+use crate::error::guarded;
+use crate::{Bolt, Collector, Error, Key, Result, Timestamp, Tuple};
+
+/// An input whose `execute` has just returned.
+pub(super) struct Executed<'a> {
+    pub tuple: Tuple<'a>,
+    /// Indexes into the executor's tasks and the bolt's inputs.
+    pub task: usize,
+    pub input: usize,
+    pub edge: u64,
+    /// The collector's count before the call.
+    pub effects: u64,
+    /// When it began and how many tuples it stands for, if its latency is measured.
+    pub sample: Option<(Duration, u32)>,
+    /// Its order, if the executor has kept it from before.
+    pub earlier: Option<u64>,
+}
+
+/// Gives a bolt a tuple, or a partial result.
+pub(super) fn invoke(bolt: &mut dyn Bolt, tuple: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+    if tuple.stream.id != PARTIALS {
+        return bolt.execute(tuple, out);
+    }
+    let key = Key { group: tuple.get(1)?, bytes: tuple.get::<&[u8]>(0)?.into() };
+    bolt.merge(&key, tuple.get(3)?, out)
+}
+
+impl BoltExecutor {
+    /// Works on the next batch until it is done, the pulse beats, or something holds the executor
+    /// up; or only on its next tuple. Returns whether it got anywhere.
+    pub(super) fn execute_batch(&mut self, now: Duration, only_one: bool) -> bool {
+        let Some(mut cursor) = self.intake.current.take() else { return false };
+        let (shared, first) = (self.shared.clone(), cursor.tuple);
+        // A pulse that never was looks like one that has passed, at no cost to the loops.
+        let pulse = if only_one { u64::MAX } else { shared.clock.pulse() };
+        while let Some(run) = cursor.run() {
+            let at = self.index_of(TaskId(run.target.into()));
+            if self.out.outbox.channels.congested
+                || !self.tasks[at].takes_input()
+                || self.retries_come_first()
+                || shared.desk.is_suspended()
+            {
+                break;
+            }
+            if cursor.tuple == first {
+                self.out.outbox.timeout_extender.moved(&shared, now);
+            }
+            let (stream, id) = (shared.plan.stream(run.stream), run.stream & !PARTIALS);
+            let input = self.streams.iter().position(|it| *it == id).unwrap_or_default();
+            self.enter_run(at, id, &cursor.batch.roots[cursor.roots_of(run)]);
+            let mut is_usual = run.stream == id && self.suspects.is_empty();
+            if self.out.follows_origins {
+                self.enter_partition(cursor.partition);
+                is_usual &= self.old_times_at[input].is_none();
+            }
+            let done = if is_usual {
+                self.execute_run(&cursor, run, stream, (at, input), pulse, |bolt, tuple, out| {
+                    bolt.execute(tuple, out)
+                })
+            } else {
+                self.execute_unusual_run(&cursor, run, stream, (at, input), pulse)
+            };
+            self.leave_run();
+            cursor.advance(done, stream.fields.len());
+            if shared.clock.pulse() != pulse {
+                break;
+            }
+        }
+        let moved = cursor.tuple != first;
+        self.intake.current = Some(cursor);
+        self.intake.release();
+        moved
+    }
+
+    /// Readies the collector for inputs of one task, stream and set of trees.
+    #[inline]
+    pub(super) fn enter_run(&mut self, at: usize, stream: u32, roots: &[Root]) {
+        let task = &mut self.tasks[at];
+        task.needs_flush = true;
+        task.needs_finish = true;
+        self.out.task = TaskId(self.first_task.0 + at as u32);
+        self.out.stream = Some(stream);
+        self.out.roots.extend(roots.iter().copied());
+        self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
+    }
+
+    #[inline]
+    pub(super) fn leave_run(&mut self) {
+        self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
+        self.out.roots.clear();
+    }
+
+    /// A run of partial results, one that may hold a record that has caused rollbacks, or one
+    /// whose event times the bolt shifts.
+    fn execute_unusual_run(
+        &mut self,
+        cursor: &Cursor,
+        run: Run,
+        stream: &Arc<Stream>,
+        (task, input): (usize, usize),
+        pulse: u64,
+    ) -> u32 {
+        let suspects = std::mem::take(&mut self.suspects);
+        let old_time_at = self.old_times_at[input];
+        let mut folded = 0;
+        let done =
+            self.execute_run(cursor, run, stream, (task, input), pulse, |bolt, tuple, out| {
+                if let Some(at) = old_time_at.filter(|_| run.stream & PARTIALS == 0) {
+                    let time = Timestamp::from_event(tuple.get(at)?);
+                    out.outbox.set_origin(Origin { partition: None, time });
+                }
+                let record = (!suspects.is_empty()).then(|| fingerprint(stream, tuple.values()));
+                match record.and_then(|record| suspects.get(&record)) {
+                    Some(Suspicion::Exhausted(cause)) => return Err(Error::reject(cause)),
+                    Some(Suspicion::Postponed) => {
+                        out.claim = AckOwner::Postponed;
+                        out.needs_slow_path = true;
+                        return Ok(());
+                    }
+                    None => invoke(bolt, tuple, out)?,
+                }
+                if run.stream & PARTIALS != 0 {
+                    folded += u64::from(tuple.get::<u32>(2)?.saturating_sub(1));
+                }
+                Ok(())
+            });
+        self.suspects = suspects;
+        self.inputs[input].executed += folded;
+        self.inputs[input].acked += folded;
+        done
+    }
+
+    /// Returns how many of the run's tuples are done with.
+    #[inline]
+    fn execute_run(
+        &mut self,
+        cursor: &Cursor,
+        run: Run,
+        stream: &Arc<Stream>,
+        (task, input): (usize, usize),
+        pulse: u64,
+        mut execute: impl FnMut(&mut dyn Bolt, &Tuple<'_>, &mut Collector) -> Result<()>,
+    ) -> u32 {
+        let (batch, arity) = (&cursor.batch, stream.fields.len());
+        let source_task = TaskId(run.source.into());
+        let (mut done, mut acked) = (0, 0);
+        while done < run.tuples
+            && let Some(bolt) = &mut self.tasks[task].instance.live
+        {
+            let slots = &batch.slots[cursor.slot + done as usize * arity..][..arity];
+            let tuple = Tuple { batch, slots, stream, source_task };
+            let edge = if run.roots > 0 { batch.edge(cursor.tuple + done) } else { 0 };
+            let sample = self.sampler.due().then(|| {
+                let now = self.shared.clock.now();
+                (now, self.sampler.take(now))
+            });
+            let effects = self.out.effects();
+            let result = guarded(|| execute(bolt.as_mut(), &tuple, &mut self.out));
+            if result.is_ok()
+                && !self.out.needs_slow_path
+                && sample.is_none()
+                && !self.settings.debug
+            {
+                self.out.edges ^= edge;
+                acked += 1;
+                done += 1;
+            } else {
+                // A failure is judged by the successes that come after it.
+                self.inputs[input].acked += std::mem::take(&mut acked);
+                let executed =
+                    Executed { tuple, task, input, edge, effects, sample, earlier: None };
+                done += u32::from(self.conclude(&executed, result));
+                self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
+                if !self.tasks[task].takes_input()
+                    || self.retries_come_first()
+                    || self.shared.desk.is_suspended()
+                {
+                    break;
+                }
+            }
+            if self.out.outbox.channels.congested || self.shared.clock.pulse() != pulse {
+                break;
+            }
+        }
+        self.inputs[input].executed += u64::from(done);
+        self.inputs[input].acked += acked;
+        done
+    }
+
+    /// Everything but the plain ack. Returns false if the tuple must be executed again.
+    pub(super) fn conclude(&mut self, executed: &Executed<'_>, result: Result<()>) -> bool {
+        let &Executed { tuple, task, input, edge, sample, .. } = executed;
+        let (claim, result) = self.conclude_call(task, result);
+        if self.settings.debug {
+            tracing::info!(
+                "task {} executed {tuple:?} from {}: {result:?}",
+                self.out.task,
+                tuple.stream
+            );
+        }
+        let stats = &mut self.inputs[input];
+        if let Some((began, weight)) = sample {
+            let took = self.shared.clock.now().saturating_sub(began);
+            stats.execute_latency.record(took, weight.into());
+            self.hot_keys.note(input, &tuple, weight, began);
+            match (&claim, &result) {
+                (AckOwner::Executor, Ok(())) => stats.process_latency.record(took, weight.into()),
+                (AckOwner::Flush, Ok(())) => {
+                    self.tasks[task].deferred.samples.push((input, began, weight))
+                }
+                _ => {}
+            }
+        }
+        match (claim, result) {
+            (_, Err(error)) => return self.recover(executed, error),
+            (AckOwner::Executor, _) => {
+                self.out.edges ^= edge;
+                stats.acked += 1;
+            }
+            (AckOwner::Flush, _) => {
+                self.tasks[task].deferred.push(input, &self.out.roots, edge);
+                if self.out.roots.is_empty() && self.copies_deferred {
+                    let id = self.out.holds.new_id();
+                    let copy = self.to_held(executed, id);
+                    self.tasks[task].deferred.copies.push(copy);
+                }
+            }
+            (AckOwner::Handle(handle), _) => {
+                let held = self.to_held(executed, handle.id());
+                self.out.holds.insert(handle.id(), held);
+                return true;
+            }
+            (AckOwner::Postponed, _) => {
+                let id = self.out.holds.new_id();
+                let held = self.to_held(executed, id);
+                self.keep_for_retry(held, 0, Wait::Stalled);
+                return true;
+            }
+        }
+        if let Some(order) = executed.earlier {
+            self.settle_order(order, &tuple.to_owned());
+        }
+        true
+    }
+
+    /// `id` becomes its order, unless it has one.
+    fn to_held(&self, executed: &Executed<'_>, id: u64) -> HeldInput {
+        let &Executed { tuple, input, edge, effects, sample, earlier, .. } = executed;
+        let held_at = sample.map_or_else(|| self.shared.clock.now(), |(began, _)| began);
+        HeldInput {
+            task: self.out.task,
+            input,
+            roots: self.out.roots[..].into(),
+            edge,
+            origin: self.out.outbox.watermarks.origin(),
+            tuple: tuple.to_owned(),
+            order: earlier.unwrap_or(id),
+            is_retry: earlier.is_some(),
+            had_effects: self.out.effects() != effects,
+            loose_effects: self.out.loose_effects(),
+            held_at,
+            quiet_since: Some(held_at),
+        }
+    }
+
+    #[cold]
+    fn recover(&mut self, executed: &Executed<'_>, error: Error) -> bool {
+        let id = self.out.holds.new_id();
+        let held = self.to_held(executed, id);
+        let failure = Failure { error, had_effects: held.had_effects };
+        // A crash settles held inputs, whose acks must follow the emits made so far. The input's own
+        // edge keeps its trees open.
+        self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
+        self.input_failed(held, Hook::Execute, &failure).is_none()
+    }
+}

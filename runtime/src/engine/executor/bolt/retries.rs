@@ -1,0 +1,171 @@
+//! Feeds a bolt the inputs that it has failed before: those that it keeps, and its dead letters.
+
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+
+use super::BoltExecutor;
+use super::execute::{Executed, invoke};
+use crate::dead_letters::letter::Replayed;
+use crate::engine::acking::acks::TreeEvent;
+use crate::engine::acking::unsettled::HeldInput;
+use crate::engine::failure::evidence::{Suspicion, fingerprint};
+use crate::engine::failure::resequencer::Place;
+use crate::engine::failure::retry_queue::Wait;
+use crate::engine::time::Origin;
+use crate::engine::transport::batch::{Batch, Envelope};
+use crate::error::guarded;
+use crate::{Error, FailKind, OwnedTuple, ToValue, Tuple, Values};
+
+impl BoltExecutor {
+    /// Whether any input is yet to be tried again.
+    #[inline]
+    pub(super) fn has_retries(&self) -> bool {
+        !self.retries.is_empty() || !self.replayed.is_empty()
+    }
+
+    /// Whether new inputs must wait for the failed ones.
+    #[inline]
+    pub(super) fn retries_come_first(&self) -> bool {
+        self.has_ready_retry || self.retries.is_full() || self.out.outbox.resequencer.is_full()
+    }
+
+    /// Takes the dead letters that fall to this executor's tasks.
+    pub(super) fn take_replayed(&mut self, letters: &[Replayed]) {
+        self.replayed.clear();
+        for letter in letters {
+            let Replayed::Tuple { stream, values } = letter else { continue };
+            let stream = self.shared.plan.stream(*stream);
+            let key = self.out.keys.of(stream, |at| values[at].to_value_ref());
+            let group = key.map_or(0, |key| key.group);
+            if let Some(at) = self.out.states.iter().position(|task| task.groups.contains(&group)) {
+                let source =
+                    self.shared.plan.components.iter().find(|it| it.spec.id == stream.component);
+                let source_task = source.map_or(TaskId(0), |source| source.tasks.first);
+                let tuple =
+                    OwnedTuple { values: values.clone(), stream: stream.clone(), source_task };
+                self.replayed.push_back((at, tuple));
+            }
+        }
+    }
+
+    /// Executes the inputs that are due, for at most one pulse. Returns whether it executed any.
+    pub(super) fn serve_retries(&mut self, now: Duration) -> bool {
+        self.has_ready_retry = false;
+        if !self.has_retries() {
+            return false;
+        }
+        self.queue_replayed(now);
+        if self.intake.ended() == Some(false) && !self.shared.plan.replays() {
+            self.drop_retries();
+        }
+        if self.out.outbox.resequencer.is_full() {
+            self.retries.spend_budget();
+        }
+        let successes = self.report_successes();
+        let pulse = self.shared.clock.pulse();
+        let mut served = false;
+        for id in self.retries.due(now, successes) {
+            let Some(task) = self.out.holds.get_mut(id).map(|held| held.task) else { continue };
+            let at = self.index_of(task);
+            if self.out.outbox.channels.congested || self.shared.desk.is_suspended() {
+                break;
+            }
+            if served && self.shared.clock.pulse() != pulse {
+                self.has_ready_retry = true;
+                break;
+            }
+            if self.tasks[at].takes_input()
+                && let Some(held) = self.out.holds.remove(id)
+            {
+                self.execute_again(at, held);
+                served = true;
+                self.lingering_since = None;
+            }
+        }
+        served
+    }
+
+    fn queue_replayed(&mut self, now: Duration) {
+        while !self.retries.is_full()
+            && let Some((at, tuple)) = self.replayed.pop_front()
+        {
+            let held = HeldInput {
+                task: self.tasks[at].instance.context.task_id(),
+                input: self
+                    .streams
+                    .iter()
+                    .position(|id| *id == tuple.stream.id)
+                    .unwrap_or_default(),
+                roots: Default::default(),
+                edge: 0,
+                origin: Origin::default(),
+                tuple,
+                order: self.out.holds.new_id(),
+                is_retry: true,
+                had_effects: false,
+                loose_effects: 0,
+                held_at: now,
+                quiet_since: None,
+            };
+            self.keep_for_retry(held, 0, Wait::Ready);
+        }
+        self.has_ready_retry = false;
+    }
+
+    /// The topology is being stopped, and no checkpoint would bring the waiting inputs back.
+    fn drop_retries(&mut self) {
+        let cause = "the topology was stopped while the record waited to be tried again";
+        for id in Vec::from_iter(self.retries.waiting()) {
+            let Some(held) = self.out.holds.remove(id) else { continue };
+            if held.roots.is_empty() {
+                self.reject_input(held, None, cause);
+            } else {
+                self.out.outbox.note(
+                    &held.roots,
+                    held.task,
+                    &TreeEvent::failed(FailKind::Restarted, cause),
+                );
+                self.settle_order(held.order, &held.tuple);
+            }
+        }
+    }
+
+    fn execute_again(&mut self, at: usize, held: HeldInput) {
+        let OwnedTuple { values, stream, source_task } = &held.tuple;
+        let mut batch = Batch::default();
+        let envelope = Envelope { source: 0, target: 0, stream: stream.id, roots: &[] };
+        values.lend(|values| batch.push(envelope, values));
+        let tuple = Tuple { batch: &batch, slots: &batch.slots, stream, source_task: *source_task };
+        self.retries.start(held.order);
+        self.enter_run(at, self.streams[held.input], &held.roots);
+        self.out.outbox.resequencer.place = Place::of(held.order);
+        if self.out.follows_origins {
+            self.enter_partition(held.origin.partition);
+            self.out.outbox.set_origin(held.origin);
+        }
+        let effects = self.out.effects();
+        let Some(bolt) = &mut self.tasks[at].instance.live else { return };
+        let record = (!self.suspects.is_empty()).then(|| fingerprint(stream, tuple.values()));
+        let result = match record.and_then(|record| self.suspects.get(&record)) {
+            Some(Suspicion::Exhausted(cause)) => Err(Error::reject(cause)),
+            _ => guarded(|| invoke(bolt.as_mut(), &tuple, &mut self.out)),
+        };
+        self.inputs[held.input].executed += 1;
+        let executed = Executed {
+            tuple,
+            task: at,
+            input: held.input,
+            edge: held.edge,
+            effects,
+            sample: None,
+            earlier: Some(held.order),
+        };
+        let is_done = self.conclude(&executed, result);
+        self.leave_run();
+        if !is_done {
+            let retries_used = self.retries.retries_used(held.order);
+            self.keep_for_retry(held, retries_used, Wait::Ready);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Fires a bolt's timers, and passes its input's watermark on behind all that came before it.
+
+use std::time::Duration;
+
+use storm_topology::metrics::HeldBy;
+
+use super::BoltExecutor;
+use super::failures::Failure;
+use crate::engine::clock::Deadline;
+use crate::engine::failure::evidence::{Suspicion, hash};
+use crate::engine::failure::policy::{Action, Hook};
+use crate::engine::plan::ExecutorId;
+use crate::engine::time::{Flow, Marks, Origin, PartitionId, Watermark};
+use crate::state::timers::Domain;
+use crate::{Error, Key, Timer, Timestamp, Value, ValueRef};
+
+#[derive(Default)]
+pub(super) struct Time {
+    /// How far event time has come. The end of the input takes it only as far as the timers that
+    /// fire then, so that a topology which is resumed on more input does not find it all late.
+    pub seen: Option<Timestamp>,
+    /// The latest advance whose output is all on its way.
+    released: Advance,
+    /// An advance that waits for the inputs that were held when it came: those up to this id.
+    passing: Option<(Advance, u64)>,
+    /// The watermark, its slowest sender and whether the input had ended, as last reported.
+    reported: Option<(Watermark, Option<ExecutorId>, bool)>,
+}
+
+/// The watermarks of the input, and those that the tasks make of them.
+#[derive(Default)]
+struct Advance {
+    input: Marks,
+    output: Marks,
+}
+
+impl From<Option<Timestamp>> for Time {
+    fn from(seen: Option<Timestamp>) -> Self {
+        Self { seen, ..Self::default() }
+    }
+}
+
+impl BoltExecutor {
+    /// Sets the times that the tasks see during this step.
+    pub(super) fn read_clocks(&mut self, now: Duration) {
+        self.time.seen = self.time.seen.max(self.intake.marks().own.time);
+        self.out.ended = self.intake.ended() == Some(true);
+        let is_over = self.out.ended && !self.timers_last;
+        self.out.watermark = if is_over { Some(Timestamp::LAST) } else { self.time.seen };
+        self.out.wall = self.out.wall.max(self.shared.clock.wall());
+        if self.shared.plan.components[self.component].timing.has_watermarks() {
+            let has_input = self.intake.current.is_some();
+            self.out.idle = self.intake.marks().own.flow != Flow::Active && !has_input;
+            self.out.outbox.watermarks.begin_step(now, self.out.wall, has_input);
+            self.show_watermark();
+        }
+    }
+
+    fn show_watermark(&mut self) {
+        let (mut mark, slowest) = self.intake.slowest();
+        mark.time = mark.time.max(self.time.seen);
+        let reported = Some((mark, slowest, self.out.ended));
+        if std::mem::replace(&mut self.time.reported, reported) == reported {
+            return;
+        }
+        let held_by = match slowest {
+            _ if self.out.ended => HeldBy::Ended,
+            Some(sender) => HeldBy::Input(self.shared.plan.component_of(sender).spec.id.clone()),
+            None => HeldBy::Idle,
+        };
+        self.out.outbox.monitor().show_watermark(mark.time, held_by);
+    }
+
+    /// The emits that follow stem from a run of inputs of this partition.
+    #[inline]
+    pub(super) fn enter_partition(&mut self, partition: Option<PartitionId>) {
+        if self.out.holds.switch_to(partition) {
+            for deferred in self.tasks.iter_mut().map(|task| &mut task.deferred) {
+                deferred.has_foreign = deferred.len() > 0;
+            }
+        }
+        self.out.outbox.set_origin(Origin { partition, time: None });
+    }
+
+    /// The emits that follow stem from any of the inputs that a task has not settled.
+    pub(super) fn leave_input(&mut self, at: usize) {
+        if self.out.follows_origins {
+            let is_mixed = self.tasks[at].deferred.has_foreign;
+            let partition = self.out.holds.sole_partition().filter(|_| !is_mixed);
+            self.out.outbox.set_origin(Origin { partition, time: None });
+        }
+    }
+
+    fn horizons(&self) -> impl Iterator<Item = (Domain, Timestamp)> + use<> {
+        let processing = (!self.intake.has_ended()).then_some((Domain::Processing, self.out.wall));
+        self.out.watermark.map(|time| (Domain::Event, time)).into_iter().chain(processing)
+    }
+
+    /// Whether event time has passed a timer that has not fired yet.
+    pub(super) fn has_due_timers(&self) -> bool {
+        let mut firsts =
+            self.out.states.iter().filter_map(|it| it.timers.as_ref()?.first(Domain::Event));
+        firsts.any(|first| Some(first) <= self.out.watermark)
+    }
+
+    /// Fires timers until none is due, the pulse beats, or the output is congested.
+    pub(super) fn serve_timers(&mut self) -> bool {
+        let (pulse, mut served) = (self.shared.clock.pulse(), false);
+        for (domain, horizon) in self.horizons() {
+            for at in 0..self.tasks.len() {
+                while !self.out.outbox.channels.congested
+                    && (!served || self.shared.clock.pulse() == pulse)
+                    && self.tasks[at].instance.ready().is_some()
+                    && !self.shared.desk.is_suspended()
+                    && let Some(timers) = &mut self.out.states[at].timers
+                    && let Some((key, timer)) = timers.pop(domain, horizon)
+                {
+                    served = true;
+                    if let Timer::Event(time) = timer
+                        && time < Timestamp::LAST
+                    {
+                        self.time.seen = self.time.seen.max(Some(time));
+                    }
+                    self.tasks[at].needs_flush = true;
+                    self.fire(at, self.out.states[at].as_stored(key), timer);
+                }
+            }
+        }
+        served
+    }
+
+    fn fire(&mut self, at: usize, key: Key, timer: Timer) {
+        let record =
+            || hash([ValueRef::Bytes(&key.bytes), ValueRef::Timestamp(timer.time())].into_iter());
+        let suspicion = (!self.suspects.is_empty()).then(|| self.suspects.get(&record())).flatten();
+        let fired = match suspicion {
+            Some(Suspicion::Exhausted(cause)) => {
+                Err(Failure { error: Error::reject(cause), had_effects: false })
+            }
+            _ => self.call(at, |bolt, out| bolt.timer(&key, timer, out)),
+        };
+        let Err(failure) = fired else {
+            self.tally.timers += 1;
+            return;
+        };
+        let error = &failure.error;
+        let action = self.decide(at, Hook::Timer, &failure, false);
+        if action == Action::Reject {
+            self.out.task = self.tasks[at].instance.context.task_id();
+            return self.out.reject(Value::List(key.values()), error);
+        }
+        self.tasks[at].instance.context.report_error(format_args!("timer: {error}"));
+        if action == Action::RollBack {
+            // No later timer can fire before it.
+            return self.roll_back_for(at, record(), true, error);
+        }
+        if let Some(timers) = &mut self.out.states[at].timers {
+            timers.restore(key, timer);
+        }
+        self.rest(at, error);
+    }
+
+    /// When the next processing-time timer is due.
+    pub(super) fn next_timer(&self, now: Duration) -> Option<Duration> {
+        let states = self.out.states.iter().zip(&self.tasks);
+        let awake = states.filter(|(_, task)| task.instance.setback().is_none());
+        let first =
+            awake.filter_map(|(it, _)| it.timers.as_ref()?.first(Domain::Processing)).min()?;
+        let micros = first.unix_micros().saturating_sub(self.out.wall.unix_micros());
+        let may_fire = !self.intake.has_ended() && !self.out.outbox.channels.congested;
+        may_fire.then(|| now.saturating_add(Duration::from_micros(micros.max(0) as u64)))
+    }
+
+    /// Returns when to look again.
+    pub(super) fn pass_watermark(&mut self, now: Duration, urgent: bool) -> Deadline {
+        let mut deadline = Deadline::default();
+        if !self.passes_time || !self.out.outbox.look_at_time(now, urgent, &mut deadline) {
+            return deadline;
+        }
+        let mut input = self.intake.marks().clone();
+        input.own.time = self.time.seen;
+        if input != self.time.released.input && !self.has_due_timers() {
+            self.run_flush_hooks();
+            self.release_watermark(&input, now);
+        }
+        // Whatever is still in the way may be gone by then.
+        if input != self.time.released.input {
+            deadline.by(self.out.outbox.watermarks.next_look());
+        }
+        let marks = self.out.outbox.watermarks.of_bolt(&self.time.released.output, &mut deadline);
+        self.out.outbox.send_watermarks(marks);
+        deadline
+    }
+
+    fn release_watermark(&mut self, input: &Marks, now: Duration) {
+        if self.tasks.iter().any(|task| task.needs_flush) {
+            return;
+        }
+        let Some(own) = self.output_watermark(input.own) else { return };
+        let output = Marks { own, ..input.clone() };
+        let latest = (Advance { input: input.clone(), output }, self.out.holds.last_id());
+        // An input that has been held for a whole timeout is being replayed, or never will be.
+        let stale = now.checked_sub(self.settings.message_timeout);
+        let oldest = self.out.holds.oldest(stale);
+        for (advance, last_held) in self.time.passing.take().into_iter().chain([latest]) {
+            if oldest.is_some_and(|oldest| oldest <= last_held) {
+                self.time.passing = Some((advance, last_held));
+                return;
+            }
+            self.time.released = advance;
+        }
+    }
+
+    /// What the tasks make of the input's watermark, if all can say.
+    fn output_watermark(&mut self, input: Watermark) -> Option<Watermark> {
+        let Some(time) = input.time else { return Some(input) };
+        let mut lowest = time;
+        for at in 0..self.tasks.len() {
+            self.tasks[at].instance.live.as_ref()?;
+            let asked = self.call(at, |bolt, out| {
+                bolt.output_watermark(time, out).map(|own| lowest = lowest.min(own))
+            });
+            if let Err(failure) = asked {
+                let failure = Failure { had_effects: false, ..failure };
+                self.hook_failed(at, (Hook::Tick, "output_watermark"), &failure);
+                self.crash_if_fatal(at, &failure.error);
+                return None;
+            }
+        }
+        let mut timers = self.out.states.iter().filter_map(|state| state.timers.as_ref());
+        let holds_rows = lowest < time && timers.any(|it| it.first(Domain::Event).is_some());
+        let flow = if holds_rows { input.flow.min(Flow::Quiet) } else { input.flow };
+        Some(Watermark { time: Some(lowest), flow })
+    }
+}

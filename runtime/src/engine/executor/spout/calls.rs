@@ -1,0 +1,185 @@
+//! Calls a spout's tasks, and replaces one that has crashed.
+
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::FailKind;
+
+use super::SpoutExecutor;
+use crate::checkpoint::desk::Blame;
+use crate::engine::failure::policy::{Action, Facts, Hook, decide};
+use crate::error::guarded;
+use crate::{Error, ErrorKind, Next, Result, Spout, SpoutCollector};
+
+/// How often one task is asked in a row before acks and the other tasks get their turn.
+const CALLS_PER_TURN: u32 = 1024;
+/// A task that has gone this long without an error starts its back-off afresh.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+
+impl<S: Spout> SpoutExecutor<S> {
+    /// Opens, activates, deactivates and wakes the tasks that are due for it.
+    pub(super) fn serve_tasks(&mut self, now: Duration) -> bool {
+        let mut served = false;
+        for at in 0..self.tasks.len() {
+            let (task, active) = (&mut self.tasks[at], self.active);
+            served |= task.instance.revive(now, |context| {
+                let mut spout = (self.make)();
+                spout.open(context).map(|()| spout)
+            });
+            if task.instance.ready().is_some() && task.active != active {
+                let switch = |spout: &mut S, _: &mut _| {
+                    if active { spout.activate() } else { spout.deactivate() }
+                };
+                if self.call(at, switch).is_some() {
+                    self.tasks[at].active = active;
+                }
+            }
+            let task = &mut self.tasks[at];
+            if task.instance.ready().is_some() && task.instance.context.take_wake() {
+                (task.done, served) = (false, true);
+                self.call(at, S::wake);
+            }
+        }
+        served
+    }
+
+    /// Tells the tasks of their acks and fails. Returns whether there were any.
+    pub(super) fn deliver_verdicts(&mut self) -> bool {
+        let mut any = !self.out.trees.outcomes.is_empty();
+        while let Some((_, task, id)) = (self.out.trees.awaiting_store)
+            .pop_front_if(|(serial, ..)| *serial <= self.shared.dead_letters.committed())
+        {
+            self.call((task.0 - self.first_task.0) as usize, |spout, _| spout.ack(id));
+            any = true;
+        }
+        while let Some((task, id, failure)) = self.out.trees.outcomes.pop_front() {
+            let at = (task.0 - self.first_task.0) as usize;
+            if failure.is_none() && self.checkpoints.holds_acks {
+                if self.checkpoints.hold(task, id) {
+                    self.tasks[at].instance.context.request_checkpoint();
+                }
+                continue;
+            }
+            self.tasks[at].done &= failure.is_none();
+            self.call(at, |spout, out| {
+                if let Some(reason) = failure {
+                    return spout.fail(id, &reason);
+                }
+                spout.ack(id)?;
+                let outcomes = &mut out.trees.outcomes;
+                while let Some((_, id, _)) =
+                    outcomes.pop_front_if(|(to, _, failure)| *to == task && failure.is_none())
+                {
+                    spout.ack(id)?;
+                }
+                Ok(())
+            });
+        }
+        any
+    }
+
+    /// Gives each task a turn. Returns whether one of them has more.
+    pub(super) fn ask_for_tuples(&mut self) -> bool {
+        let pulse = self.shared.clock.pulse();
+        let mut more = false;
+        for _ in 0..self.tasks.len() {
+            if self.out.outbox.channels.congested {
+                break;
+            }
+            let at = self.turn;
+            self.turn = (at + 1) % self.tasks.len();
+            if !self.may_ask(at) {
+                continue;
+            }
+            let max_pending = self.settings.max_spout_pending;
+            let next = self.call(at, |spout, out| {
+                for _ in 0..CALLS_PER_TURN {
+                    let next = spout.next(out)?;
+                    if next != Next::More {
+                        return Ok(next);
+                    }
+                    if *out.trees.pending(out.task) >= max_pending
+                        || out.outbox.channels.congested
+                        || out.fault.is_some()
+                        || out.outbox.shared.clock.pulse() != pulse
+                    {
+                        break;
+                    }
+                }
+                Ok(Next::More)
+            });
+            let task = self.out.task;
+            match next {
+                Some(Next::Idle) => self.out.outbox.change_partitions(task, |it| it.ran_dry(task)),
+                Some(Next::Done) => self.out.outbox.change_partitions(task, |it| it.done(task)),
+                _ => {}
+            }
+            self.tasks[at].done = next == Some(Next::Done);
+            more |= next == Some(Next::More);
+        }
+        more
+    }
+
+    pub(super) fn may_ask(&mut self, at: usize) -> bool {
+        let task = &mut self.tasks[at];
+        let pending = *self.out.trees.pending(task.instance.context.task_id());
+        task.active
+            && !task.done
+            && task.instance.ready().is_some()
+            && pending < self.settings.max_spout_pending
+    }
+
+    /// Calls a live task, and deals with its error if it has one.
+    #[inline]
+    pub(super) fn call<T>(
+        &mut self,
+        at: usize,
+        call: impl FnOnce(&mut S, &mut SpoutCollector<S::Id>) -> Result<T>,
+    ) -> Option<T> {
+        let spout = self.tasks[at].instance.live.as_mut()?;
+        self.out.task = TaskId(self.first_task.0 + at as u32);
+        self.out.outbox.change_partitions(self.out.task, |_| ());
+        let result = guarded(|| call(spout, &mut self.out));
+        self.out.fault.take().map_or(result, Err).map_err(|error| self.recover(at, &error)).ok()
+    }
+
+    #[cold]
+    pub(super) fn recover(&mut self, at: usize, error: &Error) {
+        let (emitted, now) = (self.out.outbox.emitted, self.shared.clock.now());
+        let task = &mut self.tasks[at];
+        let id = task.instance.context.task_id();
+        task.instance.context.report_error(error);
+        // Emits show that a passing error has passed. A spout that crashes may well emit each time,
+        // since it starts over.
+        let (last_time, last_emitted) = std::mem::replace(&mut task.last_error, (now, emitted));
+        if now > last_time + HEALTHY_AFTER
+            || (error.kind() != ErrorKind::Fatal && emitted > last_emitted)
+        {
+            task.instance.failures = 0;
+        }
+        task.instance.rest(error);
+        if error.kind() == ErrorKind::Fatal {
+            self.retire(at);
+            // The ids mean nothing to the next instance.
+            self.out.trees.fail_all(&mut self.out.outbox, Some(id), FailKind::Restarted);
+            self.out.trees.outcomes.retain(|(task, ..)| *task != id);
+            self.out.trees.awaiting_store.retain(|(_, task, _)| *task != id);
+            self.checkpoints.forget(id);
+        }
+        let facts = Facts { keeps_state: self.checkpoints.rewinds, ..Facts::default() };
+        if decide(Hook::Spout, error.kind(), facts, self.shared.plan.recovery) == Action::RollBack {
+            let spout = &self.out.outbox.monitor().component;
+            self.shared.roll_back(format!("spout {spout:?} failed: {error}"), Blame::Here);
+        }
+    }
+
+    /// Closes a task's instance, so that another takes its place.
+    pub(super) fn retire(&mut self, at: usize) {
+        let task = &mut self.tasks[at];
+        (task.active, task.done) = (false, false);
+        task.instance.context.retire();
+        if let Err(error) = task.instance.close(S::close) {
+            tracing::warn!("closing a task that is being replaced failed: {error}");
+        }
+    }
+}

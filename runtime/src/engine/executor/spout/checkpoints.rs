@@ -1,0 +1,272 @@
+//! A spout executor's part in checkpoints: it starts barriers, and keeps acks behind commits.
+//!
+//! A spout that rewinds stores how far its tuples have been acked, and a rollback replaces it. Any
+//! other may confirm a record to its source on `ack`, so that waits until a checkpoint covers the
+//! record. It outlives a rollback, and hears that all the rest have failed.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::FailKind;
+use storm_topology::spec::Guarantee;
+use storm_topology::state::Mode;
+
+use super::SpoutExecutor;
+use crate::checkpoint::desk::{Change, Part, Resume};
+use crate::dead_letters::letter::Replayed;
+use crate::engine::plan::{ExecutorId, Plan};
+use crate::engine::transport::inbox::Barrier;
+use crate::state::task::{RECORDS, Record};
+use crate::{Entries, ErrorKind, FailReason, Spout};
+
+/// An executor with this many acks waiting for a checkpoint pauses its spouts.
+const MAX_UNCOVERED: usize = 1 << 20;
+
+pub(super) struct SpoutCheckpointState<Id> {
+    pub parked: bool,
+    pub rewinds: bool,
+    pub holds_acks: bool,
+    /// Each with the last barrier before its tree completed. Any later checkpoint covers it.
+    acks_awaiting_commit: VecDeque<(u64, TaskId, Id)>,
+    last_barrier: u64,
+    /// One that is to be started, and since when.
+    pub barrier: Option<(Barrier, Duration)>,
+    /// With no trees, a commit is what makes a tuple count as acked.
+    emitted_at_barrier: Vec<u64>,
+    /// When a checkpoint was last committed, or given up on for want of more input.
+    committed_at: Duration,
+    /// The dead letters that are to be read again before the next barrier.
+    replayed: VecDeque<Replayed>,
+    /// Whether the topology replays dead letters, and takes no new input until the next commit.
+    is_replaying: bool,
+}
+
+impl<Id> SpoutCheckpointState<Id> {
+    pub fn new(plan: &Plan, me: ExecutorId) -> Self {
+        let rewinds = plan.component_of(me).spec.keeps.entries;
+        Self {
+            parked: plan.mode != Mode::Off,
+            rewinds,
+            holds_acks: !rewinds && plan.replays(),
+            acks_awaiting_commit: VecDeque::new(),
+            last_barrier: 0,
+            barrier: None,
+            emitted_at_barrier: Vec::new(),
+            committed_at: Duration::ZERO,
+            replayed: VecDeque::new(),
+            is_replaying: false,
+        }
+    }
+
+    /// Returns whether a checkpoint should be hurried on.
+    pub fn hold(&mut self, task: TaskId, id: Id) -> bool {
+        self.acks_awaiting_commit.push_back((self.last_barrier, task, id));
+        self.acks_awaiting_commit.len().is_multiple_of(MAX_UNCOVERED / 4)
+    }
+
+    pub fn forget(&mut self, task: TaskId) {
+        self.acks_awaiting_commit.retain(|(_, of, _)| *of != task);
+    }
+
+    pub fn acks_awaiting_commit(&self) -> usize {
+        self.acks_awaiting_commit.len()
+    }
+}
+
+impl<S: Spout> SpoutExecutor<S> {
+    /// Whether the spouts must wait for a checkpoint.
+    pub(super) fn awaits_checkpoint(&self, now: Duration) -> bool {
+        let (plan, checkpoints) = (&self.shared.plan, &self.checkpoints);
+        checkpoints.barrier.is_some()
+            || checkpoints.is_replaying
+            || self.shared.dead_letters.is_full()
+            || checkpoints.acks_awaiting_commit.len() >= MAX_UNCOVERED
+            || (plan.mode.rolls_back()
+                && now > checkpoints.committed_at + plan.settings.max_uncommitted)
+    }
+
+    /// Parks or resumes, as the worker has. Returns whether the executor may work.
+    pub(super) fn follow_attempt(&mut self, now: Duration) -> bool {
+        if !self.checkpoints.parked && self.shared.desk.is_suspended() {
+            self.park();
+        }
+        if self.checkpoints.parked
+            && let Some(resume) = self.shared.desk.take_resume(self.out.outbox.me)
+        {
+            self.resume(resume, now);
+        }
+        !self.checkpoints.parked
+    }
+
+    fn park(&mut self) {
+        self.out.trees.fail_all(&mut self.out.outbox, None, FailKind::WorkerLost);
+        if self.checkpoints.rewinds {
+            self.out.trees.outcomes.clear();
+            self.out.trees.awaiting_store.clear();
+            (0..self.tasks.len()).for_each(|at| self.retire(at));
+        }
+        self.out.outbox.reset(None);
+        (self.checkpoints.parked, self.checkpoints.barrier) = (true, None);
+        self.shared.desk.park(self.out.outbox.me);
+    }
+
+    fn resume(&mut self, Resume { number, record, replayed, .. }: Resume, now: Duration) {
+        let is_first =
+            self.first_task == self.shared.plan.component_of(self.out.outbox.me).tasks.first;
+        self.checkpoints.is_replaying = replayed.is_some();
+        self.checkpoints.replayed =
+            replayed.filter(|_| is_first).unwrap_or_default().to_vec().into();
+        self.out.outbox.reset(record.sent);
+        (self.checkpoints.parked, self.checkpoints.committed_at) = (false, now);
+        // The news of the last commit may have been lost with the attempt.
+        self.release_acks(number);
+        let mut reason = Rc::new(FailReason::new(FailKind::WorkerLost, None, String::new()));
+        if self.checkpoints.acks_awaiting_commit() + self.out.trees.outcomes.len() > 0 {
+            let plain = FailReason::clone(&reason);
+            reason = self.out.trees.for_tuples_since(&self.out.outbox, Duration::ZERO, plain);
+        }
+        let (trees, acks_awaiting_commit) =
+            (&mut self.out.trees, self.checkpoints.acks_awaiting_commit.drain(..));
+        trees
+            .outcomes
+            .iter_mut()
+            .for_each(|(.., failure)| _ = failure.get_or_insert(reason.clone()));
+        trees
+            .outcomes
+            .extend(acks_awaiting_commit.map(|(_, task, id)| (task, id, Some(reason.clone()))));
+        if self.shared.plan.guarantee == Guarantee::ExactlyOnce {
+            for stats in self.out.outbox.streams.iter_mut().map(|stream| &mut stream.stats) {
+                stats.failed = stats.emitted - stats.acked;
+            }
+        }
+        self.checkpoints.last_barrier = number;
+        for task in &mut self.tasks {
+            task.instance.context.set_restored(record.entries.clone());
+        }
+    }
+
+    /// Acts on the news of a commit, and starts a barrier that is due. Returns whether it did either.
+    pub(super) fn serve_checkpoints(&mut self, now: Duration) -> bool {
+        let committed = self.control.committed.take();
+        if let Some(number) = committed {
+            self.checkpoints.committed_at = now;
+            self.checkpoints.is_replaying = false;
+            self.release_acks(number);
+            self.tell_committed(number);
+        }
+        if let Some(barrier) = self.control.barrier.take() {
+            self.checkpoints.barrier = Some((barrier, now));
+        }
+        if std::mem::take(&mut self.control.read_on) {
+            self.checkpoints.committed_at = now;
+        }
+        let has_replayed = self.replay_dead_letters();
+        // Nimbus waits for a handover for a whole timeout.
+        let patience = self.settings.message_timeout / 2;
+        let settled = |since| self.out.trees.len() == 0 || now >= since + patience;
+        let due = self.checkpoints.barrier.filter(|(barrier, since)| {
+            self.checkpoints.replayed.is_empty() && (!barrier.settle || settled(*since))
+        });
+        if let Some((barrier, _)) = due {
+            self.checkpoints.barrier = None;
+            self.start_barrier(barrier.number, now);
+        }
+        committed.is_some() || due.is_some() || has_replayed
+    }
+
+    /// Feeds the first task its dead letters, as far as backpressure allows. Returns whether it did.
+    fn replay_dead_letters(&mut self) -> bool {
+        let before = self.checkpoints.replayed.len();
+        while !self.out.outbox.channels.congested
+            && self.tasks[0].instance.ready().is_some()
+            && let Some(Replayed::Record { record, position, cause, tuple }) =
+                self.checkpoints.replayed.pop_front()
+        {
+            self.call(0, |spout, out| {
+                match (spout.replay(&record, &position, out), tuple) {
+                    (Ok(()), _) => {}
+                    (Err(_), Some(tuple)) => out.emit(tuple),
+                    (Err(error), None) if error.kind() == ErrorKind::Reject => {
+                        out.reject_at(position, record, error)
+                    }
+                    (Err(_), None) => out.reject_at(position, record, cause),
+                }
+                Ok(())
+            });
+        }
+        self.checkpoints.replayed.len() != before
+    }
+
+    fn release_acks(&mut self, number: u64) {
+        while let Some((_, task, id)) =
+            self.checkpoints.acks_awaiting_commit.pop_front_if(|it| it.0 < number)
+        {
+            self.call((task.0 - self.first_task.0) as usize, |spout, _| spout.ack(id));
+        }
+        let emitted = std::mem::take(&mut self.checkpoints.emitted_at_barrier);
+        if number >= self.checkpoints.last_barrier {
+            for (stream, emitted) in self.out.outbox.streams.iter_mut().zip(emitted) {
+                stream.stats.acked = emitted - stream.stats.failed;
+            }
+        }
+    }
+
+    /// A task that fails to take the news hears of the next commit, which covers this one.
+    fn tell_committed(&mut self, number: u64) {
+        for at in 0..self.tasks.len() {
+            self.call(at, |spout, _| spout.committed(number));
+        }
+        self.shared.desk.applied(self.out.outbox.me, number);
+    }
+
+    fn start_barrier(&mut self, number: u64, now: Duration) {
+        self.deliver_verdicts();
+        self.pass_watermark(now, true, &mut Default::default());
+        let changes = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
+        self.serve_commands(true);
+        let outbox = &mut self.out.outbox;
+        if self.shared.plan.mode.rolls_back() {
+            outbox.send_barrier(number);
+        }
+        if self.shared.plan.guarantee == Guarantee::ExactlyOnce {
+            self.checkpoints.emitted_at_barrier =
+                outbox.streams.iter().map(|stream| stream.stats.emitted).collect();
+        }
+        self.checkpoints.last_barrier = number;
+        self.shared.dead_letters.seal(outbox.me);
+        let (finished, pause) = (self.ended, self.shared.clock.now() - now);
+        self.shared.desk.hand_in(Part {
+            number,
+            executor: outbox.me,
+            changes,
+            finished,
+            needs_input: false,
+            pause,
+        });
+    }
+
+    fn snapshot(&mut self, at: usize, number: u64) -> Result<Change, String> {
+        let mut entries = Entries::new(number);
+        let taken = match self.checkpoints.rewinds {
+            true => self.call(at, |spout, _| spout.snapshot(&mut entries)).is_some(),
+            // A commit is what shows that an update works.
+            false => self.tasks[at].instance.has_opened,
+        };
+        if !taken {
+            return Err(format!("spout {:?} is failing", self.out.outbox.monitor().component));
+        }
+        let context = &self.tasks[at].instance.context;
+        if self.shared.plan.mode == Mode::Positions {
+            // With no rollback, this is where an instance that replaces it starts.
+            let mut restored = context.restored();
+            restored.extend(&entries);
+            context.set_restored(restored);
+        }
+        let sent = self.out.outbox.watermarks.highest;
+        let record = Record { entries, sent, ..Record::default() };
+        Ok((RECORDS, context.task_index() as u32, Arc::new(record)))
+    }
+}

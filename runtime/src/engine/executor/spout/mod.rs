@@ -1,0 +1,309 @@
+//! The executor of a spout's tasks: asks them for tuples, and tells them what became of each.
+//!
+//! This file has its step, `calls` the calls into the spout, and `checkpoints` barriers and commits.
+
+mod calls;
+mod checkpoints;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use storm_topology::config::Settings;
+use storm_topology::layout::TaskId;
+use storm_topology::metrics::{ExecutorState, FailKind, HeldBy};
+
+use self::checkpoints::SpoutCheckpointState;
+use super::{Executor, ExecutorInit, Factory, Instance, SWEEP, Step, TimeAccounting};
+use crate::engine::acking::trees::Trees;
+use crate::engine::clock::Deadline;
+use crate::engine::routing::outbox::Outbox;
+use crate::engine::transport::inbox::{Command, ControlInbox, Interest};
+use crate::engine::watch::monitor::MetricsSnapshot;
+use crate::engine::worker_shared::WorkerShared;
+use crate::{Spout, SpoutCollector};
+
+/// An idle spout is asked less often the longer it has been idle, within these bounds.
+const IDLE_WAIT: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
+
+pub(crate) struct SpoutExecutor<S: Spout> {
+    shared: Arc<WorkerShared>,
+    make: Factory<S>,
+    settings: Settings,
+    first_task: TaskId,
+    tasks: Vec<Task<S>>,
+    /// The task that is asked first, so that backpressure starves none.
+    turn: usize,
+    out: SpoutCollector<S::Id>,
+    control: ControlInbox,
+    commands: VecDeque<Command>,
+    checkpoints: SpoutCheckpointState<S::Id>,
+    active: bool,
+    /// Whether it had passed on the end of its input when it was last idle.
+    ended: bool,
+    /// Once draining: until when pending trees are waited for.
+    drain: Option<Duration>,
+    /// How many trees had failed when the drain began. Later ones are not replayed.
+    failed_before_drain: u64,
+    accounting: TimeAccounting,
+    last_emit: Duration,
+    /// Part-filled batches wait until then, which gathers a brisk trickle into fewer batches.
+    next_flush: Duration,
+    flushed_pulse: u64,
+    next_sweep: Duration,
+}
+
+struct Task<S> {
+    instance: Instance<S>,
+    /// Whether the instance has been told that it is active.
+    active: bool,
+    done: bool,
+    /// When it was, and the executor's emits by then.
+    last_error: (Duration, u64),
+}
+
+impl<S: Spout> SpoutExecutor<S> {
+    pub fn new(init: &ExecutorInit, make: Factory<S>) -> Self {
+        let ExecutorInit { shared, me, .. } = init;
+        let outbox = Outbox::new(init);
+        let first_task = shared.plan.executors[me.index()].tasks.first;
+        let task = |context| Task {
+            instance: Instance::new(context),
+            active: false,
+            done: false,
+            last_error: (Duration::ZERO, 0),
+        };
+        Self {
+            shared: shared.clone(),
+            make,
+            settings: shared.plan.component_of(*me).settings.clone(),
+            first_task,
+            tasks: init.contexts().map(task).collect(),
+            turn: 0,
+            out: SpoutCollector {
+                trees: Trees::new(&outbox),
+                outbox,
+                task: first_task,
+                fault: None,
+            },
+            control: ControlInbox::default(),
+            commands: VecDeque::new(),
+            checkpoints: SpoutCheckpointState::new(&shared.plan, *me),
+            active: false,
+            ended: false,
+            drain: None,
+            failed_before_drain: 0,
+            accounting: TimeAccounting::default(),
+            last_emit: Duration::ZERO,
+            next_flush: Duration::ZERO,
+            flushed_pulse: 0,
+            next_sweep: Duration::ZERO,
+        }
+    }
+
+    /// Takes in acks and orders, and then times trees out. Returns whether there was any mail.
+    fn serve_mail(&mut self, now: Duration) -> bool {
+        let any = self.shared.handle(self.out.outbox.me).inbox.take_mail(&mut self.control);
+        if !self.follow_attempt(now) {
+            self.control = ControlInbox {
+                active: self.control.active,
+                drain: self.control.drain,
+                ..ControlInbox::default()
+            };
+        }
+        let SpoutCollector { outbox, trees, .. } = &mut self.out;
+        // The loss comes first: an ack that follows a lost one could complete a tree wrongly.
+        if std::mem::take(&mut self.control.lost) {
+            trees.fail_all(outbox, None, FailKind::WorkerLost);
+        }
+        trees.apply(outbox, &mut self.control.acks);
+        if self.drain.is_none() {
+            (self.drain, self.failed_before_drain) = (self.control.drain.take(), trees.failed);
+        }
+        self.active = self.control.active.take().unwrap_or(self.active) && self.drain.is_none();
+        if now >= self.next_sweep || self.shared.clock.is_manual() {
+            self.next_sweep = now + SWEEP;
+            trees.sampler.catch_up(now);
+            if self.settings.timeouts_enabled {
+                trees.expire(outbox, self.settings.message_timeout);
+            }
+        }
+        any
+    }
+
+    /// Emits for other threads, as far as backpressure allows unless `all` must go.
+    fn serve_commands(&mut self, all: bool) -> bool {
+        if all || self.commands.is_empty() {
+            self.shared.handle(self.out.outbox.me).inbox.take_commands(&mut self.commands);
+        }
+        let mut served = false;
+        while (all || !self.out.outbox.channels.congested)
+            && let Some(Command::Emit(emit)) = self.commands.pop_front()
+        {
+            served = true;
+            self.out.outbox.change_partitions(emit.from, |_| ());
+            if !emit.retired.load(Relaxed)
+                && let Err(error) = self.out.outbox.emit_for(&emit, &[])
+            {
+                self.recover((emit.from.0 - self.first_task.0) as usize, &error);
+            }
+        }
+        served
+    }
+
+    fn flush(&mut self, now: Duration) {
+        self.flushed_pulse = self.shared.clock.pulse();
+        if self.out.outbox.channels.has_unsent() && !self.shared.clock.is_manual() {
+            self.next_flush = now + self.settings.flush_interval;
+        }
+        self.out.outbox.flush();
+    }
+
+    /// Sends a watermark that is new, if it is time or that is `urgent`.
+    fn pass_watermark(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) {
+        let SpoutCollector { outbox, trees, .. } = &mut self.out;
+        if outbox.watermarks.partitions().is_none() || !outbox.look_at_time(now, urgent, deadline) {
+            return;
+        }
+        trees.forget_replays(outbox.watermarks.reading_time());
+        // The step's own time would be before that of the trees which the step has planted.
+        let made_at = self.shared.clock.now();
+        let oldest = || trees.oldest_replayable(&self.shared.plan);
+        let made = outbox.watermarks.of_spout(made_at, outbox.emitted, oldest, deadline);
+        let Some((marks, held_by)) = made else { return };
+        outbox.send_watermarks(marks);
+        let has_ended = self.ended && self.drain.is_none();
+        let held_by = if has_ended { HeldBy::Ended } else { held_by };
+        outbox.monitor().show_watermark(outbox.watermarks.lowest_sent(), held_by);
+    }
+
+    /// What to wait for, now that no task has more.
+    fn idle(&mut self, now: Duration) -> Step {
+        let mut deadline = Deadline::default();
+        let was_congested = self.out.outbox.channels.congested;
+        let awaits_checkpoint = self.awaits_checkpoint(now);
+        let polling = !was_congested
+            && !awaits_checkpoint
+            && (0..self.tasks.len()).any(|at| self.may_ask(at));
+        if polling {
+            deadline
+                .by(now
+                    + (now.saturating_sub(self.last_emit) / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]));
+        }
+        if !polling || now >= self.next_flush {
+            self.flush(now);
+        } else if self.out.outbox.channels.has_unsent() {
+            deadline.by(self.next_flush);
+        }
+        let pending = self.out.trees.len() > 0 || !self.out.trees.awaiting_store.is_empty();
+        if pending {
+            deadline.by(self.next_sweep);
+        }
+        let all_done = self.tasks.iter().all(|task| task.done);
+        let ended = match self.drain {
+            Some(until) => !pending || now >= until,
+            None => all_done && !pending && self.commands.is_empty(),
+        };
+        self.ended = ended;
+        self.pass_watermark(now, ended, &mut deadline);
+        if ended {
+            // A run that keeps no checkpoint has no later input, so a drain ends it for good.
+            let is_last = self.drain.is_some() && !self.shared.plan.site.resumable;
+            self.out.outbox.send_end(is_last || (all_done && !pending));
+        }
+        let channels = &self.out.outbox.channels;
+        if was_congested && !channels.congested {
+            return Step::Busy;
+        }
+        deadline.by(channels.deadline());
+        let setback = self
+            .tasks
+            .iter()
+            .filter_map(|task| task.instance.setback())
+            .min_by_key(|(_, until)| *until);
+        deadline.by(setback.map(|(_, until)| until));
+        let state = match setback {
+            _ if ended && !channels.has_unsent() => ExecutorState::Finished,
+            Some((state, _)) => state,
+            None if !self.active => ExecutorState::Inactive,
+            None if awaits_checkpoint && !all_done => ExecutorState::Checkpoint,
+            None if channels.congested => ExecutorState::Backpressure,
+            None if polling || all_done => ExecutorState::Idle,
+            None => ExecutorState::MaxPending,
+        };
+        let (credit, commands) = (channels.wants_credit(), self.commands.is_empty());
+        Step::Wait {
+            state,
+            interest: Interest { control: true, data: false, credit, commands },
+            deadline,
+        }
+    }
+
+    fn publish(&self) {
+        let mut stats = self.accounting.stats(&self.out.outbox);
+        stats.fails = self.out.trees.fail_counts();
+        let pending = self.out.trees.len() as u64;
+        self.out.outbox.monitor().publish(MetricsSnapshot {
+            stats,
+            pending,
+            ..MetricsSnapshot::default()
+        });
+    }
+}
+
+impl<S: Spout> Executor for SpoutExecutor<S> {
+    fn step(&mut self) -> Step {
+        let now = self.accounting.begin_step(&self.out.outbox);
+        self.out.outbox.follow_taps(now);
+        let emitted = self.out.outbox.emitted;
+        self.out.outbox.pump();
+        self.out.outbox.watermarks.begin_step(now, self.shared.clock.wall(), false);
+        let mut mattered = self.serve_mail(now);
+        if self.checkpoints.parked {
+            self.publish();
+            return Step::parked();
+        }
+        mattered |= self.deliver_verdicts() | self.serve_tasks(now) | self.serve_commands(false);
+        mattered |= self.serve_checkpoints(now);
+        let more = !self.awaits_checkpoint(now) && self.ask_for_tuples();
+        // With acking off, or no subscriber, a verdict follows its emit at once.
+        let told = self.deliver_verdicts();
+        if self.out.outbox.emitted != emitted {
+            (self.last_emit, mattered, self.ended) = (now, true, false);
+        }
+        let mut step = if more || told { Step::Busy } else { self.idle(now) };
+        if matches!(step, Step::Busy) && self.shared.clock.pulse() != self.flushed_pulse {
+            self.flush(now);
+            self.pass_watermark(now, false, &mut Deadline::default());
+        }
+        if let Step::Wait { state, .. } = step {
+            let is_asked = matches!(state, ExecutorState::Idle | ExecutorState::Finished);
+            self.out.outbox.watermarks.set_stalled(!is_asked, now);
+        }
+        if self.accounting.end_step(&self.out.outbox, now, mattered || more || told, &mut step) {
+            self.publish();
+        }
+        step
+    }
+
+    fn close(&mut self) {
+        self.serve_mail(self.shared.clock.now());
+        self.deliver_verdicts();
+        self.serve_checkpoints(self.shared.clock.now());
+        self.out.trees.close(&mut self.out.outbox);
+        let unacked = self.out.trees.len() + self.checkpoints.acks_awaiting_commit();
+        let unfinished = self.out.trees.failed - self.failed_before_drain + unacked as u64;
+        if self.drain.is_some() && unfinished > 0 {
+            let problem = format_args!("it was stopped with {unfinished} tuples failed or unacked");
+            self.out.outbox.monitor().lose(self.first_task, &problem);
+        }
+        for task in &mut self.tasks {
+            if let Err(error) = task.instance.close(S::close) {
+                let id = task.instance.context.task_id();
+                self.out.outbox.monitor().lose(id, &format_args!("close: {error}"));
+            }
+        }
+        self.publish();
+    }
+}

@@ -1,0 +1,439 @@
+//! One executor's channels to those downstream: a batch being filled, and credit, for each.
+//!
+//! A full batch without credit waits in its channel's backlog. A short backlog makes the executor
+//! *congested*: it takes no new input, but goes on serving acks and ticks. Only a call that emits
+//! on and on makes it *overflow*, and then `emit` itself waits.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batch::{Batch, Envelope};
+use super::credit::{self, CreditWindow};
+use super::inbox::{ChannelMessage, CreditReturn};
+use crate::ValueRef;
+use crate::engine::clock::COARSE_TICK;
+use crate::engine::plan::ExecutorId;
+use crate::engine::time::PartitionId;
+use crate::engine::worker_shared::WorkerShared;
+
+const CONGESTED_AT: usize = 2;
+/// A shuffle steers round a slow channel, so its backlog need not stop the executor as early.
+const SLOW_CONGESTED_AT: usize = 4;
+const OVERFLOWING_AT: usize = 8;
+/// A channel counts as slow when it waits for credit for this long. Shorter waits are just
+/// threads taking turns, and steering round them would make a shuffle uneven.
+const SLOW_AFTER: Duration = Duration::from_millis(50);
+const SLOW_FOR: Duration = Duration::from_secs(2);
+const MAX_SPARE_BATCHES: usize = 16;
+
+pub(crate) struct Channels {
+    shared: Arc<WorkerShared>,
+    me: ExecutorId,
+    /// In the order of their executors.
+    all: Vec<Channel>,
+    /// The channels that have something unsent.
+    unsent: Vec<u16>,
+    spares: Vec<Batch>,
+    credit_returns: Vec<CreditReturn>,
+    random: fastrand::Rng,
+    ended: bool,
+    /// The partition that the next tuples stem from, if receivers are to know it.
+    partition: Option<PartitionId>,
+    pub congested: bool,
+    pub overflowing: bool,
+    pub got_credit: bool,
+}
+
+struct Channel {
+    to: ExecutorId,
+    open: Batch,
+    /// The open batch goes as soon as there is credit, full or not.
+    flushed: bool,
+    /// When the open batch got its first tuple, in nanoseconds.
+    opened: u64,
+    /// Each with the time at which it was opened.
+    backlog: VecDeque<(ChannelMessage, u64)>,
+    window: CreditWindow,
+    /// The connection that the window accounts for.
+    session: Option<u64>,
+    /// For each batch in flight, how many of its tuples no spout could replay.
+    untracked: VecDeque<u32>,
+    listed: bool,
+    /// Whether the end is for good, if no batch has followed the end marker.
+    ended: Option<bool>,
+    starved_since: Option<Duration>,
+    slow_until: Option<Duration>,
+}
+
+impl Channels {
+    /// `receivers` are in order.
+    pub fn new(
+        shared: Arc<WorkerShared>,
+        me: ExecutorId,
+        receivers: &[ExecutorId],
+        seed: u64,
+    ) -> Self {
+        let channel = |&to| Channel {
+            to,
+            open: Batch::default(),
+            flushed: false,
+            opened: 0,
+            backlog: VecDeque::new(),
+            window: CreditWindow::new(credit::byte_window(
+                shared.plan.component_of(to).senders.len(),
+            )),
+            session: None,
+            untracked: VecDeque::new(),
+            listed: false,
+            ended: None,
+            starved_since: None,
+            slow_until: None,
+        };
+        Self {
+            all: receivers.iter().map(channel).collect(),
+            shared,
+            me,
+            unsent: Vec::new(),
+            spares: Vec::new(),
+            credit_returns: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+            ended: false,
+            partition: None,
+            congested: false,
+            overflowing: false,
+            got_credit: false,
+        }
+    }
+
+    /// Appends a tuple, and returns the edge id of this delivery, or zero if it is in no tree.
+    #[inline(always)]
+    pub fn push(&mut self, index: u16, envelope: Envelope<'_>, values: &[ValueRef<'_>]) -> u64 {
+        let channel = &mut self.all[usize::from(index)];
+        if channel.open.tuples == 0 {
+            channel.open.seed = self.random.u64(..);
+            (channel.opened, channel.ended) = (self.shared.clock.pulse(), None);
+            channel.list(index, &mut self.unsent);
+            if self.partition.is_some() {
+                channel.open.name_partition(self.partition);
+            }
+        }
+        let tracked = !envelope.roots.is_empty();
+        let edge = if tracked { channel.open.edge(channel.open.tuples) } else { 0 };
+        channel.open.push(envelope, values);
+        if channel.open.tuples >= channel.window.batch_tuples
+            || channel.open.size() >= channel.window.batch_bytes
+        {
+            channel.seal(&mut self.spares);
+            self.pump();
+        }
+        edge
+    }
+
+    /// The tuples that follow stem from this partition.
+    pub fn set_partition(&mut self, partition: Option<PartitionId>) {
+        if std::mem::replace(&mut self.partition, partition) == partition {
+            return;
+        }
+        for &index in &self.unsent {
+            let open = &mut self.all[usize::from(index)].open;
+            if open.tuples > 0 {
+                open.name_partition(partition);
+            }
+        }
+    }
+
+    /// Whether a shuffle should pass this channel by.
+    #[inline]
+    pub fn is_slow(&self, index: u16) -> bool {
+        let channel = &self.all[usize::from(index)];
+        channel.slow_until.is_some() && !channel.backlog.is_empty()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    /// Whether credit would let something go.
+    pub fn wants_credit(&self) -> bool {
+        self.waiting().any(Channel::wants_credit)
+    }
+
+    /// Whether something waits for credit that is likely to come at any moment.
+    pub fn is_handing_over(&self) -> bool {
+        self.waiting().any(|channel| channel.wants_credit() && channel.slow_until.is_none())
+    }
+
+    /// When a starved channel will count as slow.
+    pub fn deadline(&self) -> Option<Duration> {
+        let not_yet_slow = self.waiting().filter(|channel| channel.slow_until.is_none());
+        not_yet_slow
+            .filter_map(|channel| channel.starved_since)
+            .min()
+            .map(|since| since + SLOW_AFTER + COARSE_TICK)
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = &Channel> {
+        self.unsent.iter().map(|&index| &self.all[usize::from(index)])
+    }
+
+    /// Lets part-filled batches go too.
+    pub fn flush(&mut self) {
+        for &index in &self.unsent {
+            let channel = &mut self.all[usize::from(index)];
+            channel.flushed = channel.open.tuples > 0;
+        }
+        self.pump();
+    }
+
+    /// Puts an end marker behind whatever each channel has carried.
+    pub fn end(&mut self, for_good: bool) {
+        for (index, channel) in self.all.iter_mut().enumerate() {
+            if channel.ended.replace(for_good) != Some(for_good) {
+                channel.mark(ChannelMessage::End { for_good }, &mut self.spares);
+                channel.list(index as u16, &mut self.unsent);
+            }
+        }
+        self.ended = true;
+        self.pump();
+    }
+
+    /// Whether the last that it sent, markers aside, was the end.
+    pub fn has_ended(&self) -> bool {
+        self.ended && self.all.iter().all(|channel| channel.ended.is_some())
+    }
+
+    /// Puts a barrier or a watermark behind whatever each channel has carried.
+    pub fn mark(&mut self, marker: &ChannelMessage) {
+        for (index, channel) in self.all.iter_mut().enumerate() {
+            channel.mark(marker.clone(), &mut self.spares);
+            channel.list(index as u16, &mut self.unsent);
+        }
+        self.pump();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Forgets all that is unsent or in flight, for another attempt.
+    pub fn reset(&mut self) {
+        let receivers: Vec<_> = self.all.iter().map(|channel| channel.to).collect();
+        *self = Self::new(self.shared.clone(), self.me, &receivers, self.random.u64(..));
+    }
+
+    /// Drops every backlog, for an executor that is stopping.
+    pub fn discard(&mut self) {
+        self.all.iter_mut().for_each(|channel| channel.backlog.clear());
+        self.pump();
+    }
+
+    /// Takes the credit that has come back, and sends all that it allows.
+    pub fn pump(&mut self) {
+        let shared = &*self.shared;
+        let links_changed = shared.handle(self.me).inbox.take_refunds(&mut self.credit_returns);
+        for CreditReturn { from, session, credit, spare } in self.credit_returns.drain(..) {
+            recycle(spare, &mut self.spares);
+            if let Ok(index) = self.all.binary_search_by_key(&from, |channel| channel.to)
+                && self.all[index].session == Some(session)
+            {
+                self.all[index].window.return_credit(credit);
+                self.all[index].untracked.pop_front();
+                self.got_credit = true;
+            }
+        }
+        if links_changed {
+            self.all.iter_mut().for_each(|channel| channel.follow_link(shared, self.me));
+        }
+        let now = Duration::from_nanos(shared.clock.pulse());
+        (self.congested, self.overflowing) = (false, false);
+        self.unsent.retain(|&index| {
+            let channel = &mut self.all[usize::from(index)];
+            let moved = channel.send(shared, self.me, &mut self.spares);
+            channel.judge_pace(moved, now);
+            let limit = if channel.slow_until.is_some() { SLOW_CONGESTED_AT } else { CONGESTED_AT };
+            self.congested |= channel.backlog.len() >= limit;
+            self.overflowing |= channel.backlog.len() >= OVERFLOWING_AT;
+            channel.listed = channel.open.tuples > 0 || !channel.backlog.is_empty();
+            channel.listed
+        });
+    }
+}
+
+impl Channel {
+    #[inline]
+    fn list(&mut self, index: u16, unsent: &mut Vec<u16>) {
+        if !std::mem::replace(&mut self.listed, true) {
+            unsent.push(index);
+        }
+    }
+
+    fn wants_credit(&self) -> bool {
+        self.flushed || !self.backlog.is_empty()
+    }
+
+    fn seal(&mut self, spares: &mut Vec<Batch>) {
+        self.flushed = false;
+        if self.open.tuples > 0 {
+            let full = std::mem::replace(&mut self.open, spares.pop().unwrap_or_default());
+            self.backlog.push_back((ChannelMessage::Batch(full), self.opened));
+        }
+    }
+
+    fn mark(&mut self, marker: ChannelMessage, spares: &mut Vec<Batch>) {
+        self.seal(spares);
+        if let ChannelMessage::Watermark(_) = marker {
+            self.backlog.pop_back_if(|(last, _)| matches!(last, ChannelMessage::Watermark(_)));
+        }
+        self.backlog.push_back((marker, 0));
+    }
+
+    /// Starts afresh if the connection to the receiver is no longer the one that it was.
+    fn follow_link(&mut self, shared: &WorkerShared, me: ExecutorId) {
+        let session = shared.session(self.to);
+        if std::mem::replace(&mut self.session, session) == session {
+            return;
+        }
+        self.window.restart();
+        // A worker that has just connected may be a new process, which never saw the marker.
+        self.ended.take_if(|_| session.is_some() && self.backlog.is_empty());
+        let lost: u32 = self.untracked.drain(..).sum();
+        // Where a lost connection rolls back, its link has seen to that.
+        if lost > 0 && !shared.plan.mode.rolls_back() {
+            let (plan, monitor) = (&shared.plan, &shared.handle(me).monitor);
+            let to = &plan.component_of(self.to).spec.id;
+            let problem = format_args!(
+                "the connection to {to:?} broke with {lost} tuples in flight that no spout can replay"
+            );
+            monitor.lose(plan.executors[me.index()].tasks.first, &problem);
+        }
+    }
+
+    /// Returns whether anything went.
+    fn send(&mut self, shared: &WorkerShared, me: ExecutorId, spares: &mut Vec<Batch>) -> bool {
+        if !self.wants_credit() {
+            return false;
+        }
+        self.follow_link(shared, me);
+        let Some(session) = self.session else { return false };
+        let mut moved = false;
+        loop {
+            if self.backlog.is_empty()
+                && self.flushed
+                && self.window.admits(self.open.tuples, self.open.size())
+            {
+                self.seal(spares);
+            }
+            let admitted = |(message, _): &mut (ChannelMessage, u64)| {
+                message.tuples() == 0 || self.window.admits(message.tuples(), message.size())
+            };
+            let Some((mut message, opened)) = self.backlog.pop_front_if(admitted) else {
+                return moved;
+            };
+            if let ChannelMessage::Batch(batch) = &mut message {
+                let waited_ms = shared.clock.pulse().saturating_sub(opened) / 1_000_000;
+                batch.waited_ms = waited_ms.try_into().unwrap_or(u32::MAX);
+            }
+            self.window.spend(message.tuples(), message.size());
+            let untracked = if let ChannelMessage::Batch(batch) = &message {
+                Some(batch.untracked())
+            } else {
+                None
+            };
+            match shared.send(me, self.to, session, message) {
+                Ok(spare) => {
+                    self.untracked.extend(untracked);
+                    recycle(spare, spares);
+                }
+                Err(message) => {
+                    self.backlog.push_front((message, opened));
+                    return moved;
+                }
+            }
+            moved = true;
+        }
+    }
+
+    fn judge_pace(&mut self, moved: bool, now: Duration) {
+        if self.starved_since.is_some_and(|since| now >= since + SLOW_AFTER) {
+            self.slow_until = Some(now + SLOW_FOR);
+        }
+        self.slow_until.take_if(|until| now >= *until);
+        if moved || !self.wants_credit() {
+            self.starved_since = None;
+        }
+        if self.wants_credit() {
+            self.starved_since.get_or_insert(now);
+        }
+    }
+}
+
+fn recycle(spare: Option<Batch>, spares: &mut Vec<Batch>) {
+    // A batch that grew for one huge tuple would keep its memory for good.
+    let ordinary = |batch: &Batch| batch.size() <= 2 * credit::MAX_BATCH_BYTES;
+    if let Some(mut batch) =
+        spare.filter(|batch| spares.len() < MAX_SPARE_BATCHES && ordinary(batch))
+    {
+        batch.clear();
+        spares.push(batch);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::clock::Clock;
+    use crate::engine::plan::Plan;
+    use crate::engine::transport::batch::{Run, Slot};
+    use crate::engine::transport::credit::Credit;
+
+    const SPOUT: ExecutorId = ExecutorId(0);
+    const BOLT: ExecutorId = ExecutorId(1);
+
+    impl Channels {
+        fn with_window(tuples: u32) -> Self {
+            let shared = WorkerShared::new(Plan::pair(), Clock::manual());
+            shared.links_changed();
+            let mut channels = Self::new(shared, SPOUT, &[BOLT], 0);
+            channels.pump();
+            channels.give(Credit { tuples: 0, bytes: 0, window: tuples });
+            channels
+        }
+
+        fn give(&mut self, credit: Credit) {
+            let session = self.shared.session(BOLT).unwrap();
+            self.shared.return_credit(BOLT, SPOUT, session, credit, Batch::default());
+            self.pump();
+        }
+
+        /// Returns the number of tuples in the batch that then arrives, if one does.
+        fn emit(&mut self, text: &str) -> Option<u32> {
+            let envelope = Envelope { source: 1, target: 2, stream: 0, roots: &[] };
+            self.push(0, envelope, &[ValueRef::String(text)]);
+            self.shared.handle(BOLT).inbox.take_data().map(|delivery| delivery.message.tuples())
+        }
+    }
+
+    #[test]
+    fn a_batch_goes_with_the_tuple_that_fills_it() {
+        let mut channels = Channels::with_window(u32::MAX);
+        assert!((0..1023).all(|_| channels.emit("").is_none()));
+        assert_eq!(channels.emit(""), Some(1024));
+
+        let filling = "x".repeat((128 << 10) - size_of::<Run>() - size_of::<Slot>());
+        assert_eq!(channels.emit(&filling), Some(1));
+        assert_eq!(channels.emit(&filling[1..]), None);
+        assert_eq!(channels.emit(&filling), Some(2));
+    }
+
+    #[test]
+    fn the_eighth_waiting_batch_holds_up_the_sender_until_credit_comes() {
+        let mut channels = Channels::with_window(1);
+        assert_eq!(channels.emit("in flight"), Some(1));
+        for waiting in 1..=8 {
+            assert_eq!((channels.emit("waits"), channels.overflowing), (None, waiting == 8));
+        }
+        channels.give(Credit { tuples: 1, bytes: 0, window: 1 });
+        assert!(!channels.overflowing);
+    }
+}

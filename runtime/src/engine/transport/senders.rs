@@ -1,0 +1,164 @@
+//! What a bolt's executor knows of those that send to it: their barriers, watermarks and ends. Pure.
+//!
+//! Once a sender's barrier is in, what follows it is put aside until all barriers are. Without
+//! alignment, batches may still pass. Markers never do, so every task of a bolt takes its snapshot
+//! at the same watermark, and any may take over from another.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::inbox::{ChannelMessage, Delivery, enqueue};
+use crate::engine::plan::ExecutorId;
+use crate::engine::time::{Flow, Lineage, Marks, Timing, Watermark};
+
+pub(crate) struct Senders {
+    all: BTreeMap<ExecutorId, Sender>,
+    aligned: bool,
+    /// The checkpoint whose barriers are coming in, and how many have.
+    barrier: (u64, usize),
+    aside: VecDeque<Delivery>,
+    /// Was put aside, and now goes ahead of the inbox.
+    ahead: VecDeque<Delivery>,
+    ended: usize,
+    groups: Vec<Group>,
+    /// The watermarks of all senders together.
+    pub marks: Marks,
+    /// The first of those that concerns the bolt, and the sender that holds it back.
+    pub slowest: (Watermark, Option<ExecutorId>),
+}
+
+/// Senders that pass on the same watermarks, each at its own pace. One that still says that it is
+/// idle may have tuples on their way.
+#[derive(Default)]
+struct Group {
+    senders: Vec<ExecutorId>,
+    /// Whether they have a watermark of their own.
+    has_own: bool,
+}
+
+#[derive(Default)]
+struct Sender {
+    marks: Marks,
+    /// Whether its end is for good, if it has ended.
+    ended: Option<bool>,
+    at_barrier: bool,
+    /// Its batches are put aside too.
+    blocked: bool,
+}
+
+impl Senders {
+    /// `own` is the timing of the bolt, and each sender comes with its component's.
+    pub fn new<'a>(
+        own: &Timing,
+        senders: impl Iterator<Item = (ExecutorId, &'a Timing)>,
+        aligned: bool,
+    ) -> Self {
+        let mut all = BTreeMap::new();
+        let mut groups = BTreeMap::<_, Group>::new();
+        for (id, timing) in senders {
+            all.insert(id, Sender::default());
+            if timing.has_watermarks() {
+                let alone = (timing.lineage == Lineage::Own).then_some(id);
+                let group = groups.entry((&timing.lineage, alone)).or_default();
+                group.senders.push(id);
+                group.has_own = timing.has_own;
+            }
+        }
+        let for_readers = own.readers().map(|reader| (reader, Watermark::default()));
+        Self {
+            all,
+            aligned,
+            barrier: (0, 0),
+            aside: VecDeque::new(),
+            ahead: VecDeque::new(),
+            ended: 0,
+            groups: groups.into_values().collect(),
+            marks: Marks { own: Watermark::default(), for_readers: for_readers.collect() },
+            slowest: Default::default(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// The next delivery that holds a batch, with the markers before it taken in. There is none
+    /// while a barrier waits to be passed.
+    pub fn next_batch(&mut self, mut inbox: impl FnMut() -> Option<Delivery>) -> Option<Delivery> {
+        while self.barrier().is_none() {
+            let delivery = self.ahead.pop_front().or_else(&mut inbox)?;
+            let Some(sender) = self.all.get_mut(&delivery.from) else { continue };
+            let is_batch = matches!(delivery.message, ChannelMessage::Batch(_));
+            if sender.at_barrier && (sender.blocked || !is_batch) {
+                // A batch that overtook an end marker would not take it back.
+                sender.blocked |= matches!(delivery.message, ChannelMessage::End { .. });
+                enqueue(&mut self.aside, delivery);
+                continue;
+            }
+            let had_ended = sender.ended.is_some();
+            match delivery.message {
+                ChannelMessage::Batch(_) if !had_ended => return Some(delivery),
+                ChannelMessage::Batch(_) => sender.ended = None,
+                ChannelMessage::End { for_good } => sender.ended = Some(for_good),
+                ChannelMessage::Watermark(ref marks) => sender.marks.clone_from(marks),
+                ChannelMessage::Barrier(number) => {
+                    (sender.at_barrier, sender.blocked) = (true, self.aligned);
+                    self.barrier = (number, self.barrier.1 + 1);
+                }
+            }
+            self.ended = self.ended + usize::from(sender.ended.is_some()) - usize::from(had_ended);
+            self.combine_marks();
+            if is_batch {
+                return Some(delivery);
+            }
+        }
+        None
+    }
+
+    fn combine_marks(&mut self) {
+        for index in (0..self.marks.for_readers.len()).rev() {
+            let (reader, _) = self.marks.for_readers[index];
+            self.slowest = self.combined(self.groups.iter(), |marks| marks.for_reader(reader));
+            self.marks.for_readers[index].1 = self.slowest.0;
+        }
+        let with_own = self.groups.iter().filter(|group| group.has_own);
+        if with_own.clone().next().is_some() {
+            self.slowest = self.combined(with_own, |marks| marks.own);
+            self.marks.own = self.slowest.0;
+        }
+    }
+
+    /// One of the watermarks of these groups together, and the sender that holds it back.
+    fn combined<'a>(
+        &self,
+        groups: impl Iterator<Item = &'a Group>,
+        pick: impl Fn(&Marks) -> Watermark,
+    ) -> (Watermark, Option<ExecutorId>) {
+        let of_sender = |id: &ExecutorId| {
+            let Sender { marks, ended, .. } = &self.all[id];
+            let Watermark { time, flow } = pick(marks);
+            (time, if *ended == Some(true) { Flow::Idle } else { flow }, *id)
+        };
+        Watermark::of_all(groups.filter_map(|group| {
+            let flow = group.senders.iter().map(of_sender).map(|(_, flow, _)| flow).min()?;
+            let (time, _, slowest) = group.senders.iter().map(of_sender).min()?;
+            Some((Watermark { time, flow }, slowest))
+        }))
+    }
+
+    /// The checkpoint whose barriers are all in.
+    pub fn barrier(&self) -> Option<u64> {
+        (self.barrier.1 == self.all.len() && self.barrier.1 > 0).then_some(self.barrier.0)
+    }
+
+    pub fn pass_barrier(&mut self) {
+        self.all.values_mut().for_each(|it| (it.at_barrier, it.blocked) = (false, false));
+        self.barrier.1 = 0;
+        self.aside.append(&mut self.ahead);
+        std::mem::swap(&mut self.aside, &mut self.ahead);
+    }
+
+    /// Whether all have ended for good, if all have ended.
+    pub fn ended(&self) -> Option<bool> {
+        (self.ended == self.all.len()).then(|| self.all.values().all(|it| it.ended == Some(true)))
+    }
+}
