@@ -59,6 +59,7 @@ mod checkpoint;
 mod collector;
 mod context;
 mod dead_letters;
+mod durable;
 mod emit;
 mod engine;
 mod error;
@@ -119,6 +120,10 @@ pub mod internal {
     pub use crate::testing::topology::reports;
     pub use crate::value::rule;
     pub use crate::window::spelling::{NONE, spell_span};
+
+    pub mod durable {
+        pub use crate::durable::*;
+    }
 
     /// Each target's name, `run` and `seeds`.
     #[cfg(fuzzing)]

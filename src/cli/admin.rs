@@ -1,11 +1,11 @@
 //! The commands that look after a cluster's nodes and its saved state.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
+use storm_runtime::internal::durable;
 use storm_web::api::NodeOperation;
 
 use super::client::{ClientArgs, Route};
@@ -89,12 +89,7 @@ pub fn backup(BackupArgs { file, cluster }: BackupArgs) -> anyhow::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
     cluster.client()?.download(Route::new(["cluster", "backup"]), &mut draft)?;
     let header = backup::check(draft.path()).context("the node sent an unusable backup")?;
-    let save = || {
-        draft.as_file().sync_all()?;
-        draft.persist(&file)?;
-        File::open(folder)?.sync_all()
-    };
-    save().with_context(unwritable)?;
+    durable::persist(draft.into_temp_path(), &file, durable::sync).with_context(unwritable)?;
     if header.stale {
         output::note("warning: the cluster has no quorum, so its last changes may be missing");
     }

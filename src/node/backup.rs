@@ -5,21 +5,28 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use storm_raft::{Machine, Records, Store};
 use storm_scheduler::{Action, BlobId, ClusterState, Reference};
 use storm_topology::versioned;
+use storm_web::ApiError;
+use tokio::task::block_in_place;
 
-use super::blobs::{Blobs, Incoming, hash_of};
-use super::checkpoints::{Files, Shelf, Shelves};
+use super::api::cannot_store;
+use super::cluster::{Cluster, Replica};
 use super::folder::{DataFolder, how_to_clear, random_id};
 use super::membership::heal;
 use super::state::{Replicated, command};
+use super::storage::{
+    BlobFolder, BlobReplicator, BlobStore, Files, Incoming, LineageStore, hash_of,
+};
 use crate::bundle::MAX_BUNDLE_BYTES;
 use crate::clock::unix_ms;
 
@@ -28,6 +35,9 @@ const HEADER_FILE: &str = "backup.json";
 const STATE_FILE: &str = "state";
 const CHECKPOINTS: &str = "checkpoints/";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// How long other nodes keep a checkpoint's files for a backup to copy them.
+const LEASE: Duration = Duration::from_secs(120);
+const MAX_TRIES: u32 = 3;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
@@ -49,7 +59,7 @@ pub struct Outcome {
     pub topologies: Vec<String>,
     pub without_bundle: Vec<String>,
     pub without_checkpoint: Vec<String>,
-    /// Those that start from the checkpoint before their latest, which this node lacked.
+    /// The topologies that start from the checkpoint before their latest, which this node lacked.
     pub stepped_back: Vec<String>,
 }
 
@@ -68,20 +78,65 @@ fn names(state: &ClusterState, with_bundle: impl Fn(BlobId) -> bool) -> Vec<Stri
     definitions.filter(|it| with_bundle(it.bundle)).map(|it| it.name.clone()).collect()
 }
 
+/// Writes a backup to a nameless file, after fetching whatever this node lacks.
+pub(super) async fn take(cluster: &Cluster, replicator: &BlobReplicator) -> Result<File, ApiError> {
+    for _ in 0..MAX_TRIES {
+        let stale = !cluster.try_catch_up().await;
+        let state = cluster.state();
+        if state.node(cluster.node()).is_none() {
+            return Err(ApiError::unavailable("this node has not joined a cluster yet"));
+        }
+        let named = state.referenced_checkpoints();
+        let held = join_all(named.iter().map(|it| hold_whole(replicator, *it))).await;
+        // A checkpoint that was superseded before it could be copied is not lost.
+        let now = cluster.state();
+        let still_named = now.referenced_checkpoints();
+        if named.iter().zip(&held).any(|(it, held)| held.is_none() && !still_named.contains(it)) {
+            continue;
+        }
+        let bundles = replicator.store().bundles();
+        for bundle in state.referenced_blobs() {
+            bundles.reverify(bundle);
+            // The header names the topologies whose bundles are not to be had.
+            let _ = replicator.fetch_bundle(bundle).await;
+        }
+        let held = Vec::from_iter(held.into_iter().flatten());
+        let mut file = bundles.scratch().map_err(cannot_store)?.into_file();
+        let written = block_in_place(|| write(&state, stale, bundles, &held, &file));
+        written.map_err(|error| error.downcast().map_or_else(ApiError::internal, cannot_store))?;
+        file.rewind().map_err(cannot_store)?;
+        return Ok(file);
+    }
+    Err(ApiError::unavailable("this node cannot keep up with the checkpoints; ask a voter"))
+}
+
+/// Gets sound copies of all the files of a checkpoint, which stay until the result is dropped.
+async fn hold_whole(
+    replicator: &BlobReplicator,
+    named: Reference<'_>,
+) -> Option<(Arc<LineageStore>, Files)> {
+    let lineage = replicator.store().lineage(named.lineage).ok()?;
+    let files = lineage.hold(&replicator.files_of(&lineage, named.manifest).await.ok()?);
+    files.iter().for_each(|&file| lineage.blobs.reverify(file));
+    replicator.fetch_missing(&lineage.blobs, &files, LEASE).await.ok()?;
+    Some((lineage, files))
+}
+
 /// `checkpoints` are those of the state's that are whole on this node.
-pub(super) fn write(
+fn write(
     state: &ClusterState,
     stale: bool,
-    blobs: &Blobs,
-    checkpoints: &[(Arc<Shelf>, Files)],
+    blobs: &BlobFolder,
+    checkpoints: &[(Arc<LineageStore>, Files)],
     out: &File,
 ) -> anyhow::Result<()> {
-    let of = |lineage| checkpoints.iter().filter(move |(shelf, _)| shelf.lineage == lineage);
+    let of = |lineage| checkpoints.iter().filter(move |(stored, _)| stored.name == lineage);
     let mut files = std::collections::BTreeMap::new();
     for (index, lineage) in lineages(state).into_iter().enumerate() {
-        for (shelf, held) in of(lineage.to_owned()) {
+        for (stored, held) in of(lineage.to_owned()) {
             files.extend(
-                held.iter().map(|&it| (format!("{CHECKPOINTS}{index}/{it}"), shelf.blobs.path(it))),
+                held.iter()
+                    .map(|&it| (format!("{CHECKPOINTS}{index}/{it}"), stored.blobs.path(it))),
             );
         }
     }
@@ -130,7 +185,7 @@ type TakeBlob<'a> = dyn FnMut(Option<&str>, &mut dyn Read) -> anyhow::Result<Blo
 
 fn read(file: &Path, take_blob: &mut TakeBlob<'_>) -> anyhow::Result<(Header, ClusterState)> {
     let mut tar = tar::Archive::new(io::BufReader::new(File::open(file)?));
-    // Raw, so that no long-name record of any size is read into memory.
+    // The entries are read raw, so that no long-name record of any size is read into memory.
     let mut entries = tar.entries()?.raw(true);
     let mut next = |name: &str, limit: u64| {
         let entry = entries.next()?.ok()?;
@@ -147,7 +202,9 @@ fn read(file: &Path, take_blob: &mut TakeBlob<'_>) -> anyhow::Result<(Header, Cl
     );
     let state = ClusterState::from_records(postcard::from_bytes::<Records>(&records)?)?;
 
-    let (mut found, mut files, lineages) = (BTreeSet::new(), 0, lineages(&state));
+    let lineages = lineages(&state);
+    let mut found = BTreeSet::new();
+    let mut files = 0;
     for entry in entries {
         let entry = entry.context("it is damaged or cut short")?;
         let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
@@ -184,11 +241,10 @@ pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
             how_to_clear(folder.path())
         ),
     };
-    let blobs = Blobs::open(folder.private("blobs")?)?;
-    let shelves = Shelves::open(folder.private("checkpoints")?)?;
+    let blobs = folder.blob_store()?;
     let mut keep = |lineage: Option<&str>, content: &mut dyn Read| {
-        let shelf = lineage.map(|it| shelves.get(it)).transpose().map_err(anyhow::Error::msg)?;
-        let blobs = shelf.as_ref().map_or(&blobs, |shelf| &shelf.blobs);
+        let stored = lineage.map(|it| blobs.lineage(it)).transpose().map_err(anyhow::Error::msg)?;
+        let blobs = stored.as_ref().map_or(blobs.bundles(), |stored| &stored.blobs);
         let mut copy = blobs.scratch()?;
         io::copy(content, &mut copy)?;
         let copy = Incoming::of(copy)?;
@@ -197,7 +253,7 @@ pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
         Ok(hash)
     };
     let (_, state) = read(file, &mut keep).with_context(unreadable)?;
-    start_over(&store, state, &blobs, &shelves)
+    start_over(&store, state, &blobs)
 }
 
 /// Makes a survivor of a cluster that has lost its quorum for good the first node of a new one.
@@ -210,8 +266,7 @@ pub fn recover(data_dir: &Path, accept_loss: bool) -> anyhow::Result<Outcome> {
         let mut replicated = Replicated::default();
         store.replay(&mut replicated as &mut dyn Machine)?;
         let state = ClusterState::clone(&replicated.get());
-        let shelves = Shelves::open(folder.private("checkpoints")?)?;
-        start_over(store, state, &Blobs::open(folder.private("blobs")?)?, &shelves)
+        start_over(store, state, &folder.blob_store()?)
     };
     match folder.store()? {
         Ok(store) => recover(&store),
@@ -227,12 +282,12 @@ pub fn recover(data_dir: &Path, accept_loss: bool) -> anyhow::Result<Outcome> {
 fn start_over(
     store: &Store,
     mut state: ClusterState,
-    blobs: &Blobs,
-    shelves: &Shelves,
+    blobs: &BlobStore,
 ) -> anyhow::Result<Outcome> {
     state.apply(command(Action::Reset))?;
-    let is_whole =
-        |lineage: &str, manifest| shelves.find(lineage).is_some_and(|it| it.is_whole(manifest));
+    let is_whole = |lineage: &str, manifest| {
+        blobs.find_lineage(lineage).is_some_and(|it| it.is_whole(manifest))
+    };
     let mut stepped_back = Vec::new();
     for topology in state.clone().topologies() {
         let checkpoints = &topology.checkpoints;
@@ -244,7 +299,7 @@ fn start_over(
         }
     }
     let without_checkpoint = lacking(&state, |it| is_whole(it.lineage, it.manifest));
-    let held = blobs.held_of(state.referenced_blobs())?;
+    let held = blobs.bundles().held_of(state.referenced_blobs())?;
     let without_bundle = names(&state, |blob| !held.contains(&blob));
     // The node's first heartbeat records its address.
     store.found(random_id(), "", &state.records().into_iter().collect())?;

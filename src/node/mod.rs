@@ -1,81 +1,81 @@
 //! A node: Raft, a supervisor and the web server in one process, and Nimbus while it leads.
 //!
-//! [`Node`] is what they share. Each of its loops lives with the rest of its job, and reads the
-//! replicated state afresh on every turn, so none has anything to hand over or to recover.
+//! [`Node`] only wires services together. Each service owns its fields, and reads the replicated
+//! state afresh on every turn, so none has anything to hand over or to recover.
 
 mod api;
 mod args;
 pub mod backup;
-mod blobs;
-mod checkpoints;
+pub mod cluster;
+mod expiry;
 mod folder;
 mod membership;
-mod nag;
+mod monitor;
 mod net;
+mod readiness;
 mod start;
-mod state;
-mod workers;
+pub mod state;
+pub mod storage;
+mod throttled_warning;
+mod worker_feed;
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock, Weak};
 
-use dashmap::DashMap;
-use parking_lot::Mutex;
-use storm_raft::Raft;
-use storm_scheduler::BlobId;
-use storm_scheduler::stats::StatsStore;
-use storm_topology::assignment::NodeId;
-use tokio::sync::{Semaphore, watch};
+use anyhow::{Context, anyhow};
+use storm_raft::{Damage, Raft, Settings, Store};
+use storm_scheduler::{FORMAT, NodeInfo};
+use storm_topology::checkpoint::StoreError;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-pub use api::submit::COPIES_UNCONFIRMED;
+pub use api::COPIES_UNCONFIRMED;
+use api::{Checker, DeadLetterQueue, Specs, Submissions};
+use args::Options;
 pub use args::{Args, DEFAULT_DATA_DIR};
+use cluster::Cluster;
+use folder::DataFolder;
 pub use folder::{examine_store, is_data_folder};
-use membership::{Claims, Leadership, Pledge};
-use net::peers::{Peer, Peers};
-use net::rpc::Placements;
+use membership::{Bootstrap, ForeignClusterCalls, Leader, Membership, Origin, heal};
+use monitor::Monitor;
+use net::peers::Peers;
+use readiness::Readiness;
 pub use start::run;
-use state::ChangeError;
+use state::{ChangeError, Replicated};
+use storage::{BlobReplicator, BlobStore, CheckpointStore};
+use worker_feed::WorkerFeed;
 
+use crate::address::Address;
+use crate::clock::{Clock, unix_ms};
 use crate::security::ClusterToken;
-use crate::supervisor::Supervisor;
+use crate::supervisor::{self, Supervisor};
 
+/// The parts of a node that exist from its start.
 struct Node {
-    id: NodeId,
-    /// As advertised.
-    address: String,
-    options: args::Options,
+    options: Options,
     token: Option<Arc<ClusterToken>>,
-    started: Instant,
+    clock: Clock,
+    readiness: watch::Sender<Readiness>,
     peers: Arc<Peers>,
-    /// Set once the node has a cluster.
-    raft: OnceLock<Raft>,
-    /// What is wrong with the node's Raft store, until the node has replaced it.
-    damage: Mutex<Option<String>>,
-    state: state::Replicated,
-    pledge: Pledge,
-    /// Whether the leader has said, since this process started, that the node has its seat.
-    seated: AtomicBool,
-    /// Whether it has since tried to fetch every bundle that it should keep.
-    stocked: AtomicBool,
-    /// The same for checkpoints.
-    checkpoints_stocked: AtomicBool,
-    claims: Claims,
-    leadership: Leadership,
-    blobs: blobs::Blobs,
-    shelves: checkpoints::Shelves,
-    /// A turn for each blob that is being fetched, so that it is fetched once.
-    fetching: DashMap<BlobId, Arc<tokio::sync::Mutex<()>>>,
-    /// The specs in the bundles that the API has read.
-    specs: api::specs::Specs,
-    submits: Semaphore,
-    checks: Semaphore,
-    supervisor: Supervisor,
-    /// The revision of the last state that the supervisor was given.
-    supervised: AtomicU64,
-    /// The leader's last word on this node's workers, given while its appends did not arrive.
-    placements: watch::Sender<Placements>,
-    stats: Mutex<StatsStore>,
+    replicated: Replicated,
+    bootstrap: Bootstrap,
+    foreign_calls: Arc<ForeignClusterCalls>,
+    blobs: Arc<BlobStore>,
+    supervisor: Arc<Supervisor>,
+    monitor: Arc<Monitor>,
+    services: Arc<OnceLock<Services>>,
+}
+
+/// The parts that need a cluster, and so exist only once Raft runs.
+struct Services {
+    cluster: Cluster,
+    leader: Arc<Leader>,
+    feed: Arc<WorkerFeed>,
+    replicator: Arc<BlobReplicator>,
+    checkpoints: CheckpointStore,
+    specs: Arc<Specs>,
+    submissions: Submissions,
+    dead_letters: DeadLetterQueue,
 }
 
 /// Why a node ends without a fault.
@@ -88,24 +88,199 @@ enum Stop {
 }
 
 impl Node {
-    fn raft(&self) -> Result<&Raft, ChangeError> {
+    async fn new(
+        options: Options,
+        token: Option<Arc<ClusterToken>>,
+        listening: SocketAddr,
+        folder: &DataFolder,
+        origin: Origin,
+    ) -> anyhow::Result<Self> {
+        let port = Some(options.advertise.port).filter(|port| *port != 0);
+        let port = port.unwrap_or(listening.port());
+        let address = Address { port, ..options.advertise.clone() }.to_string();
+        let blobs = Arc::new(folder.blob_store()?);
+        let peers = Peers::new(origin.id, address.clone(), options.join.clone(), token.as_deref())?;
+        let peers = Arc::new(peers);
+        // Were it to pass for fresh while it starts, a node that is fresh could found a second cluster.
+        if let Some(cluster) = origin.cluster {
+            peers.set_cluster(cluster);
+        }
+
+        let services = Arc::new(OnceLock::new());
+        let supervisor = Supervisor::start(supervisor::Config {
+            dir: folder.path().into(),
+            node: origin.id,
+            slots: options.slots,
+            worker_ports: options.worker_ports.clone(),
+            listen_ip: listening.ip(),
+            secrets_dir: std::path::absolute(&options.secrets_dir)?,
+            token: token.clone(),
+            check_room: folder::check_room,
+            fetch: bundle_fetcher(Arc::downgrade(&services)),
+            store: checkpoint_server(Arc::downgrade(&services)),
+        });
+        let supervisor = Arc::new(supervisor.await?);
+        let clock = Clock::start();
+        let replicated = Replicated::default();
+        let monitor = Monitor::new(supervisor.clone(), replicated.clone(), address.clone(), clock);
+        Ok(Self {
+            readiness: watch::Sender::new(origin.readiness),
+            bootstrap: Bootstrap::new(peers.clone(), options.founding),
+            foreign_calls: Arc::new(ForeignClusterCalls::new(address, options.data_dir.clone())),
+            monitor: Arc::new(monitor),
+            options,
+            token,
+            clock,
+            peers,
+            replicated,
+            blobs,
+            supervisor,
+            services,
+        })
+    }
+
+    fn services(&self) -> Result<&Services, ChangeError> {
         let waiting = || ChangeError::Unavailable("this node has not joined a cluster yet".into());
-        self.raft.get().ok_or_else(waiting)
+        self.services.get().ok_or_else(waiting)
     }
 
-    /// Each with whether it votes.
-    fn members(&self) -> Vec<(Peer, bool)> {
-        let members = self.raft.get().map(|raft| raft.status().members).unwrap_or_default();
-        let locate = |id, address| self.peers.locate(NodeId(id), address);
-        members.iter().map(|(&id, member)| (locate(id, &member.address), member.voter)).collect()
+    fn cluster(&self) -> Option<&Cluster> {
+        self.services.get().map(|services| &services.cluster)
     }
 
-    /// Only while it has a quorum.
-    fn leader(&self) -> Option<Peer> {
-        let status = self.raft.get()?.status();
-        match NodeId(status.leader?) {
-            id if id == self.id => Some(Peer { id: Some(id), address: self.address.clone() }),
-            id => Some(self.peers.locate(id, &status.members.get(&id.0)?.address)),
+    /// Runs until the node cannot go on, or is removed.
+    async fn run(
+        self: Arc<Self>,
+        folder: Arc<DataFolder>,
+        store: Result<Store, Damage>,
+    ) -> anyhow::Result<Stop> {
+        let cluster = self.join(&folder, store).await?;
+        let Services { cluster, leader, feed, replicator, specs, .. } =
+            self.services.get_or_init(|| self.wire(cluster));
+
+        // Each has a task of its own, so that one busy with the disk delays no heartbeat.
+        let mut loops = JoinSet::new();
+        loops.spawn(leader.clone().run_nimbus());
+        loops.spawn(leader.clone().reconcile_members());
+        loops.spawn(feed.clone().run());
+        loops.spawn(storage::maintain(replicator.clone()));
+        loops.spawn(expiry::expire_saved(cluster.clone(), replicator.clone()));
+        loops.spawn(specs.clone().forget_unnamed(self.replicated.clone()));
+        let membership =
+            Membership::new(cluster.clone(), leader.clone(), feed.clone(), self.info());
+        let become_ready = async {
+            readiness::become_ready(&self.readiness, cluster, replicator).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            stop = membership.run(&self.readiness, &self.options.data_dir) => stop,
+            never = become_ready => never,
+            error = cluster.raft.stopped() => Err(error.into()),
+            ended = loops.join_next() => Err(anyhow!("the node has a bug: a loop ended: {ended:?}")),
         }
     }
+
+    /// Heals the store if need be, founds or finds a cluster, and starts Raft.
+    async fn join(
+        &self,
+        folder: &DataFolder,
+        store: Result<Store, Damage>,
+    ) -> anyhow::Result<Cluster> {
+        let store = match store {
+            Ok(store) => store,
+            Err(damage) => {
+                self.bootstrap.withhold_vote();
+                heal::heal(&self.peers, folder, &damage).await?
+            }
+        };
+        self.readiness.send_replace(Readiness::Joining);
+        self.bootstrap.run(&store).await?;
+        self.peers.set_cluster(store.cluster_id()?.context("the node is in no cluster")?);
+        let machine = Box::new(self.replicated.clone());
+        let raft = Raft::start(store, machine, self.peers.clone(), Settings::default()).await;
+        let raft =
+            raft.with_context(|| format!("cannot use {}", self.options.data_dir.display()))?;
+        Ok(Cluster { raft, replicated: self.replicated.clone(), peers: self.peers.clone() })
+    }
+
+    fn wire(&self, cluster: Cluster) -> Services {
+        let replica = Arc::new(cluster.clone());
+        let replicator =
+            Arc::new(BlobReplicator::new(self.blobs.clone(), replica, self.peers.clone()));
+        let specs = Arc::new(Specs::new(replicator.clone()));
+        let checker = Checker::new(
+            self.blobs.bundles().clone(),
+            self.options.defaults.clone(),
+            self.token.clone(),
+        );
+        Services {
+            leader: Arc::new(Leader::new(cluster.clone(), self.foreign_calls.clone(), self.clock)),
+            feed: Arc::new(WorkerFeed::new(
+                cluster.clone(),
+                self.supervisor.clone(),
+                self.monitor.clone(),
+                self.blobs.clone(),
+                self.clock,
+            )),
+            checkpoints: CheckpointStore::new(replicator.clone()),
+            submissions: Submissions::new(
+                cluster.clone(),
+                replicator.clone(),
+                specs.clone(),
+                checker,
+                self.foreign_calls.clone(),
+                self.clock,
+            ),
+            dead_letters: DeadLetterQueue::new(cluster.clone(), replicator.clone(), specs.clone()),
+            cluster,
+            replicator,
+            specs,
+        }
+    }
+
+    fn info(&self) -> NodeInfo {
+        NodeInfo {
+            address: self.peers.address().into(),
+            ports: self.supervisor.ports(),
+            labels: self.options.labels.clone(),
+            platform: crate::bundle::host_platform(),
+            cpus: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+            memory_mb: memory_mb().unwrap_or(0),
+            version: env!("CARGO_PKG_VERSION").into(),
+            max_format: FORMAT,
+            started_ms: unix_ms(),
+        }
+    }
+}
+
+/// The supervisor starts before the services, but asks for no bundle until they have given it work.
+fn bundle_fetcher(services: Weak<OnceLock<Services>>) -> supervisor::Fetch {
+    Arc::new(move |hash| {
+        let replicator = services.upgrade().and_then(|it| Some(it.get()?.replicator.clone()));
+        Box::pin(async move {
+            let replicator = replicator.context("the node is stopping")?;
+            let bundle = hash.parse()?;
+            replicator.store().bundles().reverify(bundle);
+            replicator.fetch_bundle(bundle).await
+        })
+    })
+}
+
+/// An adopted worker may call before this node knows what became of it, and must then try again.
+fn checkpoint_server(services: Weak<OnceLock<Services>>) -> supervisor::Store {
+    Arc::new(move |caller, request| {
+        let services = services.upgrade();
+        Box::pin(async move {
+            match services.as_deref().and_then(OnceLock::get).filter(|it| it.feed.has_started()) {
+                Some(services) => services.checkpoints.serve(&caller, request).await,
+                None => Err(StoreError::Unavailable("its node is starting or stopping".into())),
+            }
+        })
+    })
+}
+
+fn memory_mb() -> Option<u32> {
+    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kilobytes = text.strip_prefix("MemTotal:")?.split_whitespace().next()?;
+    (kilobytes.parse::<u64>().ok()? >> 10).try_into().ok()
 }

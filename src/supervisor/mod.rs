@@ -42,7 +42,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use code::CodeStore;
 use control::Control;
 use files::Folders;
-pub use files::{is_disk_full, is_plain_name};
+pub use files::{is_plain_name, remove_folder};
 pub use logs::{LogChunk, LogFile, LogStart};
 use plan::Wanted;
 use slot::Slot;

@@ -19,28 +19,35 @@ use storm_web::{ApiError, api};
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
-use crate::node::Node;
-use crate::node::checkpoints::Shelf;
+use super::Specs;
+use crate::node::cluster::{Cluster, Replica};
+use crate::node::storage::{BlobReplicator, LineageStore};
 
 /// A page ends once it has this much.
 const PAGE_BYTES: usize = 8 << 20;
 /// How long the files of a page stay for it to be read.
 const READ_LEASE: Duration = Duration::from_secs(30);
-/// A checkpoint may be superseded while it is read.
+/// A read is tried again, since its checkpoint may be superseded meanwhile.
 const READ_TRIES: u32 = 3;
 /// How long the new workers get to start and to carry out a request.
 const REQUEST_SECS: u32 = 600;
 const POLL: Duration = Duration::from_millis(100);
 
 /// The dead letters of a checkpoint, and where their files are.
-type Listed = Option<(Arc<Shelf>, DeadLetters)>;
+type Listed = Option<(Arc<LineageStore>, DeadLetters)>;
 
-impl Node {
-    pub async fn dead_letters(
-        &self,
-        name: &str,
-        places: Range<u64>,
-    ) -> Result<api::DeadLetters, ApiError> {
+pub struct DeadLetterQueue {
+    cluster: Cluster,
+    replicator: Arc<BlobReplicator>,
+    specs: Arc<Specs>,
+}
+
+impl DeadLetterQueue {
+    pub fn new(cluster: Cluster, replicator: Arc<BlobReplicator>, specs: Arc<Specs>) -> Self {
+        Self { cluster, replicator, specs }
+    }
+
+    pub async fn read(&self, name: &str, places: Range<u64>) -> Result<api::DeadLetters, ApiError> {
         let mut tries = 1;
         loop {
             let page = async { self.read_page(self.list_letters(name).await?, &places).await };
@@ -52,19 +59,20 @@ impl Node {
     }
 
     async fn list_letters(&self, name: &str) -> Result<Listed, ApiError> {
-        let state = self.state.get();
+        let state = self.cluster.state();
         let (lineage, checkpoint) = match (state.topology(name), state.saved(name)) {
             (Some(running), _) => (&running.checkpoints.lineage, running.checkpoints.latest),
             (None, Some(saved)) => (&saved.lineage, Some(saved.checkpoint)),
             (None, None) => return Err(unknown(name)),
         };
         let Some(checkpoint) = checkpoint else { return Ok(None) };
-        let shelf = self.shelves.get(lineage).map_err(unreadable)?;
-        let manifest = Arc::new([checkpoint.manifest].into());
-        self.gather(&shelf, manifest, READ_LEASE).await.map_err(unreadable)?;
-        let manifest =
-            block_in_place(|| shelf.manifest(checkpoint.manifest)).map_err(unreadable)?;
-        Ok(Some((shelf, manifest.dead_letters)))
+        let manifest = self
+            .replicator
+            .fetch_manifest(lineage, checkpoint.manifest)
+            .await
+            .map_err(unreadable)?;
+        let lineage = self.replicator.store().lineage(lineage).map_err(unreadable)?;
+        Ok(Some((lineage, manifest.dead_letters)))
     }
 
     async fn read_page(
@@ -72,17 +80,18 @@ impl Node {
         listed: Listed,
         places: &Range<u64>,
     ) -> Result<api::DeadLetters, ApiError> {
-        let Some((shelf, list)) = listed else { return Ok(api::DeadLetters::default()) };
+        let Some((lineage, list)) = listed else { return Ok(api::DeadLetters::default()) };
         let mut page = Page { wanted: places.clone(), letters: Vec::new(), bytes: 0 };
         let mut first = 0;
         for letters in &list.files {
             if !page.is_done() && page.wanted.start < first + letters.letters {
                 let file =
                     letters.file.parse().map_err(|_| ApiError::internal("a file's id is wrong"))?;
-                self.gather(&shelf, Arc::new([file].into()), READ_LEASE)
+                self.replicator
+                    .fetch_missing(&lineage.blobs, &[file].into(), READ_LEASE)
                     .await
                     .map_err(unreadable)?;
-                block_in_place(|| page.read(&shelf.blobs.path(file), first))
+                block_in_place(|| page.read(&lineage.blobs.path(file), first))
                     .map_err(ApiError::internal)?;
             }
             first += letters.letters;
@@ -92,13 +101,13 @@ impl Node {
         Ok(api::DeadLetters { count, bytes: list.bytes(), next, dead_letters: page.letters })
     }
 
-    pub async fn change_dead_letters(
-        self: &Arc<Self>,
+    pub async fn change(
+        &self,
         name: &str,
         action: dead_letter::Action,
     ) -> Result<api::DeadLettersChanged, ApiError> {
         let count = |listed: &Listed| listed.as_ref().map_or(0, |(_, list)| list.count());
-        let state = self.read_current().await?;
+        let state = self.cluster.current_state().await?;
         let mode = running(&state, name)?.definition.mode;
         let before = count(&self.list_letters(name).await?);
         if before == 0 {
@@ -115,7 +124,7 @@ impl Node {
                 {
                     break count(&listed);
                 }
-                running(&self.state.get(), name)?;
+                running(&self.cluster.state(), name)?;
                 sleep(POLL).await;
             };
             if new_mode != mode {
@@ -130,14 +139,10 @@ impl Node {
     }
 
     /// Updates a topology to itself with this request, and waits. Returns the mode that it then has.
-    async fn restart_with(
-        self: &Arc<Self>,
-        name: &str,
-        request: Option<&Request>,
-    ) -> Result<Mode, ApiError> {
-        let state = self.read_current().await?;
+    async fn restart_with(&self, name: &str, request: Option<&Request>) -> Result<Mode, ApiError> {
+        let state = self.cluster.current_state().await?;
         let old = running(&state, name)?;
-        let mut spec = Arc::unwrap_or_clone(self.spec_of(&old.definition).await?);
+        let mut spec = Arc::unwrap_or_clone(self.specs.of(&old.definition).await?);
         Request::set(&mut spec.config, request);
         let mode = Mode::of(&spec);
         let mut overrides = old.definition.config();
@@ -150,9 +155,9 @@ impl Node {
             definition: Definition { overrides, mode, ..old.definition.clone() },
             start_secs: REQUEST_SECS,
         };
-        let id = self.change(action).await?.update_id();
+        let id = self.cluster.change(action).await?.update_id();
         loop {
-            let state = self.state.get();
+            let state = self.cluster.state();
             let updated = running(&state, name)?.updated.as_ref().filter(|it| Some(it.id) >= id);
             match updated.map(|updated| &updated.failure) {
                 Some(None) => return Ok(mode),

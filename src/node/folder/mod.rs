@@ -8,12 +8,15 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use storm_runtime::internal::durable;
 
 pub use self::stamp::is_data_folder;
 pub use self::store::{DAMAGED, examine_store, how_to_clear};
+use super::storage::{BlobStore, RealHost};
 
 /// The folders in which a node overwrites or deletes what it does not know.
 const MANAGED: [&str; 6] = ["blobs", "checkpoints", "logs", "raft", "topologies", "workers"];
@@ -76,19 +79,23 @@ impl DataFolder {
         &self.path
     }
 
-    /// A folder inside that only this user can read, whoever made the data folder itself.
+    pub fn blob_store(&self) -> anyhow::Result<BlobStore> {
+        BlobStore::open(self.private("blobs")?, self.private("checkpoints")?, Arc::new(RealHost))
+    }
+
+    /// Makes a folder inside that only this user can read, whoever made the data folder itself.
     pub fn private(&self, name: &str) -> anyhow::Result<PathBuf> {
         let path = self.path.join(name);
         fs::create_dir_all(&path)
             .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o700)))
-            .and_then(|()| sync_folder(&self.path))
-            .and_then(|()| sync_folder(&self.path.join("..")).or(Ok(())))
+            .and_then(|()| durable::sync(&self.path))
+            .and_then(|()| durable::sync(&self.path.join("..")).or(Ok(())))
             .with_context(|| format!("cannot create {}", path.display()))?;
         Ok(path)
     }
 }
 
-/// For a node or a cluster.
+/// A new id for a node, a cluster or a request.
 pub fn random_id() -> u64 {
     let random = ring::rand::generate(&ring::rand::SystemRandom::new());
     u64::from_le_bytes(random.expect("the system has a random source").expose())
@@ -99,7 +106,15 @@ pub fn free_bytes(path: &Path) -> io::Result<u64> {
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-/// Makes the creation or renaming of a file in `folder` survive a power cut.
-pub fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+/// Fails if `bytes` more in `folder` would take room that is kept for the Raft log.
+pub fn check_room(folder: &Path, bytes: u64) -> io::Result<()> {
+    if free_bytes(folder)? < RESERVED_BYTES.saturating_add(bytes) {
+        let message = format!(
+            "the disk is full at {}: a node keeps {} MB free for its Raft log",
+            folder.display(),
+            RESERVED_BYTES >> 20
+        );
+        return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+    }
+    Ok(())
 }

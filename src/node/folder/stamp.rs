@@ -7,7 +7,9 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::{LOCK_FILE, MANAGED, sync_folder};
+use storm_runtime::internal::durable;
+
+use super::{LOCK_FILE, MANAGED};
 
 pub const FILE: &str = "format";
 const WORDS: &str = "storm-node data folder, format ";
@@ -19,13 +21,13 @@ const OF_APACHE_STORM: [&str; 2] = ["nimbus", "supervisor"];
 /// Whether the folder is a node's already. Refuses one that this release may not write in.
 pub fn check(folder: &Path) -> io::Result<bool> {
     let mut names = OF_APACHE_STORM.iter().chain(&MANAGED).chain(&[LOCK_FILE]);
-    // Before the stamp is read, since another node may be making both.
+    // This comes before the stamp is read, since another node may be making both.
     let taken = names.find(|it| has_content(&folder.join(it)));
     let is_sealed = folder.join("raft.seal").exists();
     judge(read(folder)?.as_deref(), taken.copied(), is_sealed).map_err(io::Error::other)
 }
 
-/// Of any release.
+/// Whether the folder is a node's, of any release.
 pub fn is_data_folder(folder: &Path) -> bool {
     read(folder).is_ok_and(|stamp| stamp.is_some_and(|it| it.starts_with(WORDS.as_bytes())))
 }
@@ -71,7 +73,5 @@ fn judge(stamp: Option<&[u8]>, taken: Option<&str>, is_sealed: bool) -> Result<b
 pub fn write(folder: &Path) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     writeln!(file, "{WORDS}{FORMAT}")?;
-    file.as_file().sync_all()?;
-    file.persist(folder.join(FILE))?;
-    sync_folder(folder)
+    durable::persist(file.into_temp_path(), &folder.join(FILE), durable::sync)
 }

@@ -11,8 +11,10 @@ use anyhow::{Context, bail, ensure};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use storm_raft::{Damage, Store, Verdict};
+use storm_runtime::internal::durable;
 
-use super::{DataFolder, RESERVED_BYTES, free_bytes, random_id, sync_folder};
+use super::{DataFolder, RESERVED_BYTES, free_bytes, random_id};
+use crate::supervisor::remove_folder;
 
 const FOLDER: &str = "raft";
 /// Holds a copy of the store while that is examined.
@@ -147,8 +149,8 @@ impl DataFolder {
             let _ = fs::copy(Store::seal_path(&folder), Store::seal_path(&kept));
         }
         fs::rename(&folder, &kept)?;
-        sync_folder(&self.path.join(DAMAGED))?;
-        Ok(sync_folder(&self.path)?)
+        durable::sync(&self.path.join(DAMAGED))?;
+        Ok(durable::sync(&self.path)?)
     }
 
     fn check_room_to_start(&self, bytes: u64) -> anyhow::Result<()> {
@@ -162,13 +164,6 @@ impl DataFolder {
             needed.div_ceil(1 << 20),
         );
         Ok(())
-    }
-}
-
-fn remove_folder(path: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
     }
 }
 

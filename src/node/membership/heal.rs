@@ -12,10 +12,9 @@ use futures_util::future::join_all;
 use storm_raft::{Damage, Store};
 use tokio::task::block_in_place;
 
-use crate::node::Node;
 use crate::node::folder::{DAMAGED, DataFolder, how_to_clear};
-use crate::node::nag::Nag;
-use crate::node::net::peers::Peer;
+use crate::node::net::peers::{Peer, Peers};
+use crate::node::throttled_warning::ThrottledWarning;
 
 const RETRY: Duration = Duration::from_millis(250);
 
@@ -39,49 +38,48 @@ pub fn describe(damage: &Damage, data_dir: &Path) -> String {
     format!("the Raft store in {} is damaged: {}", data_dir.display(), damage.cause)
 }
 
-impl Node {
-    /// Returns the store that has replaced the damaged one.
-    pub async fn heal(&self, folder: &DataFolder, damage: &Damage) -> anyhow::Result<Store> {
-        let description = describe(damage, folder.path());
-        tracing::error!("{description}. This node neither leads nor votes until it has healed");
-        self.pledge.withhold(self.id);
-        let mut nag = Nag::default();
-        let (cluster, leader) = loop {
-            let seeds = self.seeds().await;
-            let answers =
-                join_all(seeds.iter().map(|seed| self.ask_for_quorum(seed, damage))).await;
-            let mut problems = Vec::new();
-            let found = seeds.iter().zip(answers).find_map(|(seed, answer)| {
-                answer.map_err(|error| problems.push(format!("{}: {error:#}", seed.address))).ok()
-            });
-            if let Some(found) = found {
-                break found;
-            }
-            nag.warn(format_args!(
-                "{description}. It heals once the other voters have a quorum; if they never will, \
+/// Returns the store that has replaced the damaged one.
+pub async fn heal(peers: &Peers, folder: &DataFolder, damage: &Damage) -> anyhow::Result<Store> {
+    let description = describe(damage, folder.path());
+    tracing::error!("{description}. This node neither leads nor votes until it has healed");
+    let mut warning = ThrottledWarning::default();
+    let (cluster, leader) = loop {
+        let seeds = peers.seeds().await;
+        let answers = join_all(seeds.iter().map(|seed| ask_for_quorum(peers, seed, damage))).await;
+        let mut problems = Vec::new();
+        let found = seeds.iter().zip(answers).find_map(|(seed, answer)| {
+            answer.map_err(|error| problems.push(format!("{}: {error:#}", seed.address))).ok()
+        });
+        if let Some(found) = found {
+            break found;
+        }
+        warning.warn(format_args!(
+            "{description}. It heals once the other voters have a quorum; if they never will, \
                  run `storm-node recover` for a sound node ({})",
-                problems.join("; ")
-            ));
-            tokio::time::sleep(RETRY).await;
-        };
-        let peers = [vec![leader], damage.peers.clone().unwrap_or_default()].concat();
-        let store = block_in_place(|| folder.replace_store(self.id.0, cluster, &peers))?;
-        self.damage.lock().take();
-        tracing::warn!(
-            "set the damaged store aside in {}, and is joining again as node {}",
-            folder.path().join(DAMAGED).display(),
-            self.id
-        );
-        Ok(store)
-    }
+            problems.join("; ")
+        ));
+        tokio::time::sleep(RETRY).await;
+    };
+    let known = [vec![leader], damage.peers.clone().unwrap_or_default()].concat();
+    let store = block_in_place(|| folder.replace_store(peers.node().0, cluster, &known))?;
+    tracing::warn!(
+        "set the damaged store aside in {}, and is joining again as node {}",
+        folder.path().join(DAMAGED).display(),
+        peers.node()
+    );
+    Ok(store)
+}
 
-    /// The cluster's id and its leader's address, if `seed` knows of a quorum without this node.
-    async fn ask_for_quorum(&self, seed: &Peer, damage: &Damage) -> anyhow::Result<(u64, String)> {
-        let greeting = self.peers.hello(seed).await?;
-        let cluster = greeting.cluster.context("it is in no cluster")?;
-        ensure!(damage.cluster.is_none_or(|own| own == cluster), "it is in another cluster");
-        let leader = greeting.leader.filter(|(id, _)| Some(id.0) != damage.node);
-        let (_, address) = leader.context("it knows of no leader")?;
-        Ok((cluster, address))
-    }
+/// The cluster's id and its leader's address, if `seed` knows of a quorum without this node.
+async fn ask_for_quorum(
+    peers: &Peers,
+    seed: &Peer,
+    damage: &Damage,
+) -> anyhow::Result<(u64, String)> {
+    let greeting = peers.hello(seed).await?;
+    let cluster = greeting.cluster.context("it is in no cluster")?;
+    ensure!(damage.cluster.is_none_or(|own| own == cluster), "it is in another cluster");
+    let leader = greeting.leader.filter(|(id, _)| Some(id.0) != damage.node);
+    let (_, address) = leader.context("it knows of no leader")?;
+    Ok((cluster, address))
 }

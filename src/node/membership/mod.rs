@@ -1,12 +1,14 @@
 //! Who is in the cluster: how a node enters it, stays in it, leads it and leaves it.
 
-mod beat;
-mod enter;
+mod bootstrap;
+mod foreign_cluster;
 pub mod heal;
-mod lead;
+mod heartbeat;
+mod leader;
 mod leave;
-mod rival;
 
-pub use enter::{Pledge, is_member};
-pub use lead::Leadership;
-pub use rival::Claims;
+pub use bootstrap::{Bootstrap, Origin};
+pub use foreign_cluster::ForeignClusterCalls;
+pub use heartbeat::Membership;
+pub use leader::Leader;
+pub use leave::{evacuate, remove};

@@ -8,21 +8,20 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use bytes::Bytes;
 use dashmap::DashMap;
-use futures_util::future::BoxFuture;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::TryStreamExt;
+use futures_util::future::{BoxFuture, join_all};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use storm_topology::assignment::NodeId;
 
 use super::rpc::{self, Call, Greeting};
+use crate::address::Address;
+use crate::node::storage::Download;
 use crate::security::{self, ClusterToken, Dialer, Token};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const HELLO_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a node may take to check a large blob before it starts to send it.
-const BLOB_WAIT: Duration = Duration::from_secs(15);
 
 /// A node to dial. Its id is unknown only when the address comes from a flag.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,8 +32,10 @@ pub struct Peer {
 
 pub struct Peers {
     http: Dialer,
+    /// This node's id, and the address that it advertises.
     node: NodeId,
     address: String,
+    seeds: Vec<Address>,
     cluster: OnceLock<u64>,
     /// The recorded and the true address of nodes that have moved. Recording a move takes a
     /// quorum, which may need the very nodes that moved.
@@ -45,6 +46,7 @@ impl Peers {
     pub fn new(
         node: NodeId,
         address: String,
+        seeds: Vec<Address>,
         token: Option<&ClusterToken>,
     ) -> anyhow::Result<Self> {
         let http = reqwest::Client::builder()
@@ -54,14 +56,42 @@ impl Peers {
             .pool_idle_timeout(super::connections::IDLE_TIMEOUT / 2);
         let http = Dialer::new(token.cloned().map(Token::Full).as_ref(), http)
             .context("cannot set up the client for other nodes")?;
-        Ok(Self { http, node, address, cluster: OnceLock::new(), moved: DashMap::new() })
+        Ok(Self { http, node, address, seeds, cluster: OnceLock::new(), moved: DashMap::new() })
     }
 
-    pub fn enter(&self, cluster: u64) {
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// This node, as others dial it.
+    pub fn own(&self) -> Peer {
+        Peer { id: Some(self.node), address: self.address.clone() }
+    }
+
+    /// The `--join` addresses, resolved: a name may stand for several nodes, none of which knows it.
+    pub async fn seeds(&self) -> Vec<Peer> {
+        let resolve = async |seed: String| {
+            let found = tokio::time::timeout(HELLO_TIMEOUT, tokio::net::lookup_host(&seed)).await;
+            let found: Vec<_> = found.ok().and_then(Result::ok).into_iter().flatten().collect();
+            match found.len() {
+                0 => vec![seed.clone()],
+                _ => found.iter().map(ToString::to_string).collect(),
+            }
+        };
+        let seeds = join_all(self.seeds.iter().map(|seed| resolve(seed.to_string()))).await;
+        seeds.into_iter().flatten().map(|address| Peer { id: None, address }).collect()
+    }
+
+    pub fn set_cluster(&self, cluster: u64) {
         let _ = self.cluster.set(cluster);
     }
 
-    /// Known before Raft has started, and for a node with history before it answers any call.
+    /// The cluster's id is known before Raft has started, and on a node with history before
+    /// it answers any call.
     pub fn cluster(&self) -> Option<u64> {
         self.cluster.get().copied()
     }
@@ -79,7 +109,7 @@ impl Peers {
         if known.address == address {
             return Ok(());
         }
-        // A plain question, since a greeting in return could set off this very check again.
+        // This is not a `Hello`, since a greeting in return could set off this very check again.
         let there = self.call::<Greeting>(&known, &Call::Identify, HELLO_TIMEOUT / 2).await;
         if there.is_ok_and(|there| there.address != address) {
             return Err(format!(
@@ -107,24 +137,9 @@ impl Peers {
             .context("its answer is not that of a storm-node")
     }
 
-    pub async fn download(
-        &self,
-        peer: &Peer,
-        path: &str,
-    ) -> anyhow::Result<impl Stream<Item = io::Result<Bytes>> + Unpin + use<>> {
-        let request = self.request(Method::GET, peer, path);
-        let response = tokio::time::timeout(BLOB_WAIT, send(request)).await;
-        Ok(response.context("it did not answer in time")??.bytes_stream().map_err(io::Error::other))
-    }
-
-    /// As [`download`](Self::download), for a file that is wanted in memory.
-    pub async fn read(
-        &self,
-        peer: &Peer,
-        path: &str,
-        timeout: Duration,
-    ) -> anyhow::Result<Vec<u8>> {
-        read(send(self.request(Method::GET, peer, path).timeout(timeout)).await?).await
+    pub async fn get(&self, peer: &Peer, path: &str) -> anyhow::Result<Download> {
+        let response = send(self.request(Method::GET, peer, path)).await?;
+        Ok(Box::pin(response.bytes_stream().map_err(io::Error::other)))
     }
 
     fn request(&self, method: Method, peer: &Peer, path: &str) -> RequestBuilder {
@@ -165,7 +180,7 @@ async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
     if let Some(why) = security::mismatch(&response) {
         bail!(why);
     }
-    let response = response.map_err(plainly)?;
+    let response = response.map_err(root_cause)?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);
@@ -179,7 +194,7 @@ async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
 
 async fn read(mut response: Response) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(plainly)? {
+    while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
         if body.len() + chunk.len() > storm_raft::MAX_MESSAGE_BYTES {
             bail!("its answer is too large");
         }
@@ -189,7 +204,7 @@ async fn read(mut response: Response) -> anyhow::Result<Vec<u8>> {
 }
 
 /// Keeps the cause, such as a refused connection, and drops the layers of wrapping around it.
-fn plainly(error: reqwest::Error) -> anyhow::Error {
+fn root_cause(error: reqwest::Error) -> anyhow::Error {
     if error.is_timeout() {
         return anyhow!("it did not answer in time");
     }

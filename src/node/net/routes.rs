@@ -14,12 +14,13 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
 use storm_topology::assignment::NodeId;
-use tokio::task::block_in_place;
 
-use super::rpc::{self, Call, Failure, Greeting};
+use super::rpc::{self, Call, Failure, Greeting, Placements};
 use crate::address::Address;
 use crate::node::Node;
 use crate::node::api::{Api, STALE_READ};
+use crate::node::readiness::Readiness;
+use crate::node::storage::{BlobSet, HeldQuery, Namespace};
 
 pub fn all(node: &Arc<Node>) -> Router {
     let peers = Router::new()
@@ -36,7 +37,8 @@ pub fn all(node: &Arc<Node>) -> Router {
     let options = &node.options;
     // A `--join` name is often that of a service in front of all nodes, which clients use too.
     let names = [&options.listen, &options.advertise].into_iter().chain(&options.join);
-    let (routes, names) = (api.merge(peers), names.map(|address| address.host.clone()).collect());
+    let names = names.map(|address| address.host.clone()).collect();
+    let routes = api.merge(peers);
     match node.token.clone() {
         Some(token) => storm_web::guard(crate::security::require_token(routes, token), None),
         None => storm_web::guard(routes, Some(names)),
@@ -45,16 +47,18 @@ pub fn all(node: &Arc<Node>) -> Router {
 
 /// Lets a request see every change that any node confirmed before it came.
 async fn catch_up(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
-    let needs_state =
-        request.uri().path().starts_with("/api/") || request.uri().path() == "/readyz";
-    if needs_state && let Some(cause) = &*node.damage.lock() {
-        let message = format!(
-            "this node's Raft store is damaged ({cause}), and it heals once the other voters have \
-             a quorum"
-        );
+    let is_api = request.uri().path().starts_with("/api/");
+    let readiness = node.readiness.borrow().clone();
+    if (is_api || request.uri().path() == "/readyz")
+        && matches!(readiness, Readiness::Healing(_))
+        && let Err(message) = readiness.check()
+    {
         return storm_web::ApiError::unavailable(message).into_response();
     }
-    let is_stale = request.uri().path().starts_with("/api/") && !node.read().await.1;
+    let is_stale = match node.cluster() {
+        Some(cluster) => is_api && !cluster.try_catch_up().await,
+        None => is_api,
+    };
     let is_read = request.method() == Method::GET;
     STALE_READ.scope(is_stale && is_read, next.run(request)).await
 }
@@ -88,10 +92,11 @@ impl FromRequestParts<Arc<Node>> for Caller {
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
         let id = |name| u64::from_str_radix(parts.headers.get(name)?.to_str().ok()?, 16).ok();
         let from = id(rpc::FROM_HEADER).context("this route is for other nodes")?;
-        let (theirs, ours) = (id(rpc::CLUSTER_HEADER), node.peers.cluster());
-        if id(rpc::TO_HEADER).is_some_and(|to| to != node.id.0) {
+        let theirs = id(rpc::CLUSTER_HEADER);
+        let ours = node.peers.cluster();
+        if id(rpc::TO_HEADER).is_some_and(|to| to != node.peers.node().0) {
             if let Some(theirs) = theirs.filter(|theirs| ours.is_some_and(|ours| ours != *theirs)) {
-                node.note_claim(theirs);
+                node.foreign_calls.record(theirs, node.cluster());
             }
             return Err(anyhow::anyhow!("another node now has this address").into());
         }
@@ -119,7 +124,7 @@ async fn raft(
     _: Member,
     message: Bytes,
 ) -> Result<Vec<u8>, Refusal> {
-    Ok(node.raft()?.handle(&message).await)
+    Ok(node.services()?.cluster.raft.handle(&message).await)
 }
 
 async fn blob(
@@ -128,7 +133,7 @@ async fn blob(
     Path(blob): Path<String>,
 ) -> Result<Body, Refusal> {
     let blob = blob.parse()?;
-    let file = tokio::fs::File::open(node.blobs.path(blob)).await?;
+    let file = tokio::fs::File::open(node.blobs.bundles().path(blob)).await?;
     Ok(file_body(file))
 }
 
@@ -137,8 +142,8 @@ async fn checkpoint_file(
     _: Member,
     Path((lineage, file)): Path<(String, String)>,
 ) -> Result<Body, Refusal> {
-    let shelf = node.shelves.find(&lineage).context("it has no such checkpoint")?;
-    Ok(file_body(tokio::fs::File::open(shelf.blobs.path(file.parse()?)).await?))
+    let lineage = node.blobs.find_lineage(&lineage).context("it has no such checkpoint")?;
+    Ok(file_body(tokio::fs::File::open(lineage.blobs.path(file.parse()?)).await?))
 }
 
 pub fn file_body(file: tokio::fs::File) -> Body {
@@ -152,60 +157,63 @@ async fn call(
 ) -> Result<Response, Refusal> {
     let call = serde_json::from_slice(&call).context("this release does not know the call")?;
     let check = |address: &str| address.parse::<Address>().map_err(anyhow::Error::msg);
+    if !matches!(call, Call::Hello { .. } | Call::Identify | Call::FounderVote) {
+        caller.member()?;
+    }
     Ok(match call {
         Call::Hello { address } => {
-            if caller.same_cluster {
+            if let Some(cluster) = node.cluster().filter(|_| caller.same_cluster) {
                 check(&address)?;
                 // The leader tells a copied node so, when its heartbeat comes.
-                let _ = node.note_address(caller.node, &address).await;
+                let _ = cluster.note_address(caller.node, &address).await;
             }
-            Json(node.greeting()).into_response()
+            Json(greeting(&node)).into_response()
         }
-        Call::Identify => Json(node.greeting()).into_response(),
-        Call::Pledge => {
-            Json(node.peers.cluster().is_none() && node.pledge.give(caller.node)).into_response()
-        }
-        Call::Beat(beat) => {
-            caller.member()?;
-            check(&beat.info.address)?;
-            Json(node.hear(beat).await?).into_response()
+        Call::Identify => Json(greeting(&node)).into_response(),
+        Call::FounderVote => Json(node.bootstrap.vote_for(caller.node)).into_response(),
+        Call::Heartbeat(request) => {
+            check(&request.info.address)?;
+            Json(node.services()?.leader.on_heartbeat(request).await?).into_response()
         }
         Call::Placements => {
-            caller.member()?;
-            Json(node.placements_of(caller.node)).into_response()
+            Json(Placements::of(&node.replicated.get(), caller.node)).into_response()
         }
-        Call::Holds { blob } => {
-            caller.member()?;
-            Json(block_in_place(|| node.blobs.holds(blob))?).into_response()
+        Call::HoldsBundle { blob, reverify } => {
+            let namespace = Namespace::Bundles;
+            let query = HeldQuery { namespace, blobs: vec![blob], lease: Duration::ZERO, reverify };
+            let held = node.blobs.list_held(query).await.map_err(anyhow::Error::msg)?;
+            Json(held.contains(&blob)).into_response()
         }
-        Call::Store { blob } => {
-            Json(node.obtain(blob, Some(caller.member()?)).await.map(drop)?).into_response()
+        Call::ListHeld { lineage, files, lease_secs, reverify } => {
+            let namespace = Namespace::Lineage(lineage);
+            let lease = Duration::from_secs(lease_secs);
+            let query = HeldQuery { namespace, blobs: files, lease, reverify };
+            Json(node.blobs.list_held(query).await.map_err(anyhow::Error::msg)?).into_response()
         }
-        Call::Which { lineage, files, lease_secs, doubt } => {
-            caller.member()?;
-            let held = node.which(&lineage, files, Duration::from_secs(lease_secs), doubt).await;
-            Json(held.map_err(anyhow::Error::msg)?).into_response()
+        Call::StoreBundle { blob } => {
+            let set = BlobSet::Bundle(blob);
+            let stored = node.services()?.replicator.ensure_local(&set, Some(caller.node)).await;
+            Json(stored.map_err(anyhow::Error::msg)?).into_response()
         }
-        Call::Stock(stock) => {
-            caller.member()?;
-            Json(node.stock(&stock).await).into_response()
+        Call::StoreCheckpoint(checkpoint) => {
+            let set = BlobSet::Checkpoint(checkpoint);
+            let stored = node.services()?.replicator.ensure_local(&set, Some(caller.node)).await;
+            Json(stored).into_response()
         }
         Call::Ask { question } => {
-            caller.member()?;
-            Json(node.answer(question).await).into_response()
+            Json(node.monitor.answer(question, node.cluster()).await).into_response()
         }
     })
 }
 
-impl Node {
-    fn greeting(&self) -> Greeting {
-        // A rival must draw nobody away from the cluster that claims it.
-        let leader = self.leader().filter(|_| self.check_not_rival().is_ok());
-        Greeting {
-            node: self.id,
-            address: self.address.clone(),
-            cluster: self.peers.cluster(),
-            leader: leader.and_then(|leader| Some((leader.id?, leader.address))),
-        }
+fn greeting(node: &Node) -> Greeting {
+    // A node that another cluster still counts as its own must draw nobody away from that one.
+    let cluster = node.cluster().filter(|own| node.foreign_calls.check(own).is_ok());
+    let leader = cluster.and_then(|cluster| cluster.leader());
+    Greeting {
+        node: node.peers.node(),
+        address: node.peers.address().into(),
+        cluster: node.peers.cluster(),
+        leader: leader.and_then(|leader| Some((leader.id?, leader.address))),
     }
 }

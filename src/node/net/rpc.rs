@@ -4,12 +4,12 @@
 //! default.
 
 use serde::{Deserialize, Serialize};
-use storm_scheduler::{BlobId, Heartbeat, NodeInfo};
+use storm_scheduler::{BlobId, ClusterState, Heartbeat, NodeInfo, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::ids::{Epoch, Revision};
 use storm_web::Question;
 
-use crate::node::checkpoints::Stock;
+use crate::node::storage::CheckpointRef;
 
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";
@@ -33,27 +33,43 @@ pub enum Call {
     /// Answered with a [`Greeting`].
     Identify,
     /// Asks a fresh node to let the sender, and no other, found the cluster. Answered with a bool.
-    Pledge,
-    /// To the leader, which answers with a [`Standing`].
-    Beat(Beat),
-    /// From a node that the leader's appends do not reach. Answered with its [`Placements`].
+    #[serde(rename = "pledge")]
+    FounderVote,
+    /// Goes to the leader, which answers with a [`MemberStatus`].
+    #[serde(rename = "beat")]
+    Heartbeat(HeartbeatRequest),
+    /// Comes from a node that the leader's appends do not reach. Answered with its [`Placements`].
     Placements,
-    /// Answered with whether the node has a sound copy.
-    Holds { blob: BlobId },
-    /// Answered with null once the blob is on the node's disk.
-    Store { blob: BlobId },
+    /// Answered with whether the node has a sound copy of a bundle.
+    #[serde(rename = "holds")]
+    HoldsBundle {
+        blob: BlobId,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        reverify: bool,
+    },
+    /// Answered with null once the bundle is on the node's disk.
+    #[serde(rename = "store")]
+    StoreBundle { blob: BlobId },
     /// Answered with those of the checkpoint files of which the node has sound copies. It keeps
-    /// them for the lease, and with `doubt` reads them through first.
-    Which { lineage: String, files: Vec<BlobId>, lease_secs: u64, doubt: bool },
+    /// them for the lease, and with `reverify` hashes them first.
+    #[serde(rename = "which")]
+    ListHeld {
+        lineage: String,
+        files: Vec<BlobId>,
+        lease_secs: u64,
+        #[serde(rename = "doubt")]
+        reverify: bool,
+    },
     /// Answered with a `Result`, once the whole checkpoint is on the node's disk or cannot be.
-    Stock(Stock),
+    #[serde(rename = "stock")]
+    StoreCheckpoint(CheckpointRef),
     /// Answered with a `Result` of the API's answer or error.
     Ask { question: Question },
 }
 
 /// A node's heartbeat. The first one is how it joins.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Beat {
+pub struct HeartbeatRequest {
     pub heartbeat: Heartbeat,
     pub info: NodeInfo,
     /// Whether the leader's appends reach it. If not, it would never learn of an assignment.
@@ -67,6 +83,14 @@ pub struct Placements {
     pub epochs: Vec<Epoch>,
 }
 
+impl Placements {
+    pub fn of(state: &ClusterState, node: NodeId) -> Self {
+        let placed = state.topologies().flat_map(Topology::placed);
+        let epochs = placed.filter(|(_, slot, _)| slot.node == node).map(|(_, _, epoch)| epoch);
+        Self { as_of: state.revision(), epochs: epochs.collect() }
+    }
+}
+
 /// The body of every answer whose status is not 200.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
@@ -78,16 +102,18 @@ pub struct Greeting {
     pub node: NodeId,
     pub address: String,
     pub cluster: Option<u64>,
-    /// With its address, while it has a quorum.
+    /// The leader and its address, while that has a quorum.
     pub leader: Option<(NodeId, String)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum MemberStatus {
     /// It is a member, but has yet to catch up or to get its vote.
     Admitted,
-    Seated,
+    /// It has caught up, and votes if it is due to.
+    #[serde(rename = "seated")]
+    Joined,
     Removed,
     /// Asking again will not help until an operator acts.
     Refused(String),
@@ -102,7 +128,7 @@ mod tests {
     use storm_scheduler::Progress;
 
     use super::*;
-    use crate::node::checkpoints::Claim;
+    use crate::node::storage::CommitPin;
 
     #[track_caller]
     fn golden<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(
@@ -115,28 +141,42 @@ mod tests {
 
     #[test]
     fn messages_keep_their_shape() {
-        let (node, blob, bytes) = (NodeId(u64::MAX), BlobId([7; 32]), [7; 32]);
+        let node = NodeId(u64::MAX);
+        let bytes = [7; 32];
+        let blob = BlobId(bytes);
         golden(Call::Hello { address: "a:1".into() }, json!({"call": "hello", "address": "a:1"}));
         golden(Call::Identify, json!({"call": "identify"}));
-        golden(Call::Pledge, json!({"call": "pledge"}));
+        golden(Call::FounderVote, json!({"call": "pledge"}));
         golden(Call::Placements, json!({"call": "placements"}));
         golden(
             Placements { as_of: Revision(9), epochs: vec![Epoch(4)] },
             json!({"as_of": 9, "epochs": [4]}),
         );
-        golden(Call::Holds { blob }, json!({"call": "holds", "blob": bytes}));
-        golden(Call::Store { blob }, json!({"call": "store", "blob": bytes}));
+        golden(
+            Call::HoldsBundle { blob, reverify: false },
+            json!({"call": "holds", "blob": bytes}),
+        );
+        golden(
+            Call::HoldsBundle { blob, reverify: true },
+            json!({"call": "holds", "blob": bytes, "reverify": true}),
+        );
+        golden(Call::StoreBundle { blob }, json!({"call": "store", "blob": bytes}));
         golden(
             Call::Ask { question: Question::Workers },
             json!({"call": "ask", "question": "workers"}),
         );
         golden(
-            Call::Which { lineage: "t".into(), files: vec![blob], lease_secs: 2, doubt: true },
+            Call::ListHeld {
+                lineage: "t".into(),
+                files: vec![blob],
+                lease_secs: 2,
+                reverify: true,
+            },
             json!({"call": "which", "lineage": "t", "files": [bytes], "lease_secs": 2, "doubt": true}),
         );
-        let claim = Some(Claim { topology: "u".into(), attempt: AttemptId(3), commits: 4 });
+        let pin = Some(CommitPin { topology: "u".into(), attempt: AttemptId(3), commits: 4 });
         golden(
-            Call::Stock(Stock { lineage: "t".into(), manifest: blob, claim }),
+            Call::StoreCheckpoint(CheckpointRef { lineage: "t".into(), manifest: blob, pin }),
             json!({
                 "call": "stock", "lineage": "t", "manifest": bytes,
                 "claim": {"topology": "u", "attempt": 3, "commits": 4},
@@ -154,7 +194,11 @@ mod tests {
             progress,
         };
         golden(
-            Call::Beat(Beat { heartbeat, info: NodeInfo::default(), following: true }),
+            Call::Heartbeat(HeartbeatRequest {
+                heartbeat,
+                info: NodeInfo::default(),
+                following: true,
+            }),
             json!({
                 "call": "beat",
                 "following": true,
@@ -180,10 +224,10 @@ mod tests {
         golden(Failure { message: "no".into() }, json!({"message": "no"}));
         golden(
             vec![
-                Standing::Admitted,
-                Standing::Seated,
-                Standing::Removed,
-                Standing::Refused("no".into()),
+                MemberStatus::Admitted,
+                MemberStatus::Joined,
+                MemberStatus::Removed,
+                MemberStatus::Refused("no".into()),
             ],
             json!(["admitted", "seated", "removed", {"refused": "no"}]),
         );

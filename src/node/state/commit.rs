@@ -8,25 +8,26 @@ use storm_scheduler::limits::REQUESTS_KEPT;
 use storm_topology::ids::Revision;
 
 use super::{ChangeError, outcome};
-use crate::node::Node;
+use crate::node::cluster::{Cluster, Replica};
 
 /// A try is logged within `MAX_WRITE_LAG` entries of being sent, and the state must then still
 /// remember the other try. Every request that it remembers has taken at least one revision.
 const RETRY_WITHIN: u64 = REQUESTS_KEPT as u64 - 2 * storm_raft::MAX_WRITE_LAG;
 
 /// The replicated log, as one writer sees it.
-pub trait Log {
+pub(crate) trait Log {
     async fn write(&self, command: &[u8]) -> Result<Vec<u8>, Error>;
     async fn current_revision(&self) -> Option<Revision>;
 }
 
-impl Log for Node {
+impl Log for Cluster {
     async fn write(&self, command: &[u8]) -> Result<Vec<u8>, Error> {
-        self.raft.get().ok_or(Error::NoQuorum)?.write(command.into()).await
+        // Boxing keeps Raft's deeply nested future out of the futures of every caller.
+        Box::pin(self.raft.write(command.into())).await
     }
 
     async fn current_revision(&self) -> Option<Revision> {
-        Some(self.read_current().await.ok()?.revision())
+        Some(self.current_state().await.ok()?.revision())
     }
 }
 
@@ -90,7 +91,8 @@ mod tests {
         let applied = |outcome: Result<Reply, Refusal>| Ok(serde_json::to_vec(&outcome).unwrap());
         let done = || applied(Ok(Reply::default()));
         let taken = || applied(Err(Refusal::Conflict("the name is taken".into())));
-        let (lost, soon) = (|| Err(Error::Unconfirmed), Some(Revision(1)));
+        let lost = || Err(Error::Unconfirmed);
+        let soon = Some(Revision(1));
         for (answers, revision, expected) in [
             (vec![done()], soon, "done"),
             (vec![taken()], soon, "refused"),
@@ -103,8 +105,8 @@ mod tests {
             (vec![lost()], None, "in doubt"),
             (vec![lost()], Some(Revision(RETRY_WITHIN)), "in doubt"),
         ] {
-            let (story, log) =
-                (format!("{answers:?} {revision:?}"), Script(answers.into(), revision));
+            let story = format!("{answers:?} {revision:?}");
+            let log = Script(answers.into(), revision);
             assert_eq!(verdict(once(&log, b"", Revision(0)).await), expected, "{story}");
             assert_eq!(log.0.into_inner(), [], "{story}");
         }

@@ -1,21 +1,15 @@
-//! The cluster's state as Raft's state machine, and how a node reads and changes it.
+//! The cluster's state as Raft's state machine, and the outcomes of changing it.
 
 pub mod commit;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use storm_raft::{Machine, Records};
 use storm_scheduler::limits::MAX_STATE_BYTES;
 use storm_scheduler::{Action, ClusterState, Command, Refusal, Reply};
 use tokio::sync::watch;
 
-use super::Node;
-use super::folder::random_id;
 use crate::clock::unix_ms;
-
-/// A read waits this long to be sure that it is current, and is then served as stale.
-const READ_WAIT: Duration = Duration::from_secs(2);
 
 const _: () = assert!(MAX_STATE_BYTES < storm_raft::MAX_MESSAGE_BYTES);
 
@@ -72,7 +66,7 @@ impl From<storm_raft::Error> for ChangeError {
     }
 }
 
-/// For what is harmless to repeat.
+/// A command with no request id, for an action that is harmless to repeat.
 pub fn command(action: Action) -> Command {
     Command { request: None, at_ms: unix_ms(), action }
 }
@@ -83,32 +77,4 @@ pub fn outcome(reply: &[u8]) -> Result<Reply, ChangeError> {
         ChangeError::Unavailable(format!("{doubt}: {error}"))
     };
     Ok(serde_json::from_slice::<Result<Reply, Refusal>>(reply).map_err(unreadable)??)
-}
-
-impl Node {
-    /// The state, and whether it is known to show every change confirmed before the call.
-    pub async fn read(&self) -> (Arc<ClusterState>, bool) {
-        let current = match self.raft() {
-            Ok(raft) if raft.status().leader.is_some() => {
-                matches!(tokio::time::timeout(READ_WAIT, raft.catch_up()).await, Ok(Ok(())))
-            }
-            _ => false,
-        };
-        (self.state.get(), current)
-    }
-
-    /// The current state, for a change to be checked against. Waits out an election.
-    pub async fn read_current(&self) -> Result<Arc<ClusterState>, ChangeError> {
-        self.raft()?.catch_up().await?;
-        Ok(self.state.get())
-    }
-
-    /// Makes a user's change, exactly once. A refused one never reaches the log.
-    pub async fn change(&self, action: Action) -> Result<Reply, ChangeError> {
-        let command = Command { request: Some(random_id()), ..command(action) };
-        let state = self.read_current().await?;
-        state.check(&command)?;
-        state.check_room(&command.action)?;
-        commit::once(self, &command.encode(), state.revision()).await
-    }
 }

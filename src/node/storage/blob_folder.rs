@@ -1,38 +1,46 @@
-//! This node's blobs: immutable, synced files, each named by the SHA-256 of its bytes.
+//! A folder of blobs: immutable, synced files, each named by the SHA-256 of its bytes.
 //!
 //! A file gets its name only once it is whole and on disk. A damaged one is deleted when it is
 //! noticed, so that it is fetched again.
-
-mod copies;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use dashmap::{DashMap, DashSet};
 use futures_util::{Stream, StreamExt};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use ring::digest::{Context, SHA256};
 use rustix::io::Errno;
+use storm_runtime::internal::durable;
 use storm_scheduler::BlobId;
 use tempfile::{NamedTempFile, TempPath};
-use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 
-use super::folder::{RESERVED_BYTES, free_bytes, sync_folder};
+use super::{Host, Namespace};
 use crate::bundle::MAX_BUNDLE_BYTES;
 
 /// A sender that is silent for this long has gone.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Blobs {
+pub struct BlobFolder {
+    pub namespace: Namespace,
+    pub(super) host: Arc<dyn Host>,
     folder: PathBuf,
+    /// The folder of files that are still being written.
     incoming: PathBuf,
-    /// Those that this process has written or read whole.
-    checked: DashSet<BlobId>,
-    last_wanted: DashMap<BlobId, Instant>,
+    /// The blobs that this process has written, or read whole.
+    verified: DashSet<BlobId>,
+    /// When each blob was last needed. A lease puts that in the future.
+    needed_until: DashMap<BlobId, Instant>,
+    /// Held for reading while a blob may have a name that is not on disk yet.
+    naming: RwLock<()>,
+    /// A lock for each blob that is being fetched, so that it is fetched once.
+    fetching: DashMap<BlobId, Arc<tokio::sync::Mutex<()>>>,
     /// When a file was last refused for lack of room.
     last_refusal: Mutex<Option<Instant>>,
 }
@@ -63,20 +71,24 @@ impl Incoming {
     }
 }
 
-impl Blobs {
-    pub fn open(folder: PathBuf) -> io::Result<Self> {
+impl BlobFolder {
+    pub fn open(namespace: Namespace, folder: PathBuf, host: Arc<dyn Host>) -> io::Result<Self> {
         let incoming = folder.join("incoming");
         if incoming.exists() {
             fs::remove_dir_all(&incoming)?;
         }
         fs::create_dir_all(&incoming)?;
         // An earlier process may have died between naming a blob and syncing the name.
-        sync_folder(&folder)?;
+        host.sync(&folder)?;
         Ok(Self {
+            namespace,
+            host,
             folder,
             incoming,
-            checked: DashSet::new(),
-            last_wanted: DashMap::new(),
+            verified: DashSet::new(),
+            needed_until: DashMap::new(),
+            naming: RwLock::default(),
+            fetching: DashMap::new(),
             last_refusal: Mutex::default(),
         })
     }
@@ -98,23 +110,33 @@ impl Blobs {
     }
 
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
-        check_room(&self.folder, bytes).inspect_err(|error| {
-            if error.kind() == io::ErrorKind::StorageFull {
-                *self.last_refusal.lock() = Some(Instant::now());
-            }
-        })
+        self.host.check_room(&self.folder, bytes).inspect_err(|error| self.note_if_full(error))
+    }
+
+    fn note_if_full(&self, error: &io::Error) {
+        if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+            *self.last_refusal.lock() = Some(Instant::now());
+        }
     }
 
     /// Whether a file was refused for lack of room within this time.
     pub fn lacked_room_within(&self, time: Duration) -> bool {
-        self.last_refusal.lock().is_some_and(|at| at.elapsed() < time)
+        self.last_refusal.lock().is_some_and(|at| at.elapsed() <= time)
+    }
+
+    pub async fn turn_to_fetch(&self, hash: BlobId) -> tokio::sync::OwnedMutexGuard<()> {
+        self.fetching.retain(|_, turn| Arc::strong_count(turn) > 1);
+        let turn = self.fetching.entry(hash).or_default().clone();
+        turn.lock_owned().await
     }
 
     pub async fn receive(
         &self,
         mut chunks: impl Stream<Item = io::Result<Bytes>> + Unpin,
     ) -> io::Result<Incoming> {
-        let (mut file, mut digest, mut size) = (self.scratch()?, Context::new(&SHA256), 0);
+        let mut file = self.scratch()?;
+        let mut digest = Context::new(&SHA256);
+        let mut size = 0;
         while let Some(chunk) = tokio::time::timeout(STALL_TIMEOUT, chunks.next()).await? {
             let chunk = chunk?;
             size += chunk.len() as u64;
@@ -123,36 +145,37 @@ impl Blobs {
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
             }
             self.check_room(chunk.len() as u64)?;
-            // `block_in_place` would move the runtime to a new thread for each chunk, and leave
-            // buffers behind in the allocator's arena of each.
             let write = move || {
                 digest.update(&chunk);
                 file.write_all(&chunk).map(|()| (file, digest))
             };
-            (file, digest) = spawn_blocking(write).await??;
+            (file, digest) =
+                self.host.unblock(write).await?.inspect_err(|error| self.note_if_full(error))?;
         }
         Ok(Incoming { hash: finish(digest), path: file.into_temp_path() })
     }
 
     /// Blocks until the blob would survive a power cut.
     pub fn keep(&self, incoming: Incoming) -> io::Result<()> {
-        File::open(&incoming.path)?.sync_all()?;
-        self.want(incoming.hash);
-        incoming.path.persist(self.path(incoming.hash))?;
-        sync_folder(&self.folder)?;
-        self.checked.insert(incoming.hash);
+        let Incoming { hash, path } = incoming;
+        let _naming = self.naming.read();
+        // The blob is touched after each sync, so that no sweep finds it stale after a slow one.
+        let sync = |path: &Path| self.host.sync(path).map(|()| self.touch(hash));
+        durable::persist(path, &self.path(hash), sync)
+            .inspect_err(|error| self.note_if_full(error))?;
+        self.verified.insert(hash);
         Ok(())
     }
 
     /// As [`holds`](Self::holds), but false where that would have to read the file.
-    pub fn is_checked(&self, hash: BlobId) -> bool {
-        self.checked.contains(&hash) && self.path(hash).exists()
+    pub fn is_verified(&self, hash: BlobId) -> bool {
+        self.verified.contains(&hash) && self.path(hash).exists()
     }
 
     /// Whether a sound copy is here. Blocks to read it the first time. An error, such as a lack of
     /// descriptors, says nothing about the copy.
     pub fn holds(&self, hash: BlobId) -> io::Result<bool> {
-        if self.is_checked(hash) {
+        if self.is_verified(hash) {
             return Ok(true);
         }
         let path = self.path(hash);
@@ -166,7 +189,9 @@ impl Blobs {
             }
         };
         if is_sound {
-            self.checked.insert(hash);
+            // The copy does not count until a `keep` that has just named it has synced the name.
+            drop(self.naming.write());
+            self.verified.insert(hash);
         } else {
             tracing::warn!("{} is damaged, and will be fetched again", path.display());
             let _ = fs::remove_file(&path);
@@ -174,7 +199,7 @@ impl Blobs {
         Ok(is_sound)
     }
 
-    /// Those of the blobs that this node [`holds`](Self::holds).
+    /// Selects the blobs that this node [`holds`](Self::holds).
     pub fn held_of(
         &self,
         hashes: impl IntoIterator<Item = BlobId>,
@@ -184,19 +209,19 @@ impl Blobs {
     }
 
     /// Makes the next [`holds`](Self::holds) read the file again.
-    pub fn doubt(&self, hash: BlobId) {
-        self.checked.remove(&hash);
+    pub fn reverify(&self, hash: BlobId) {
+        self.verified.remove(&hash);
     }
 
     /// Starts the blob's grace in [`sweep`](Self::sweep) anew.
-    pub fn want(&self, hash: BlobId) {
+    pub fn touch(&self, hash: BlobId) {
         self.lease(hash, Duration::ZERO);
     }
 
-    /// Counts the blob as wanted for some time to come.
+    /// Counts the blob as needed for some time to come.
     pub fn lease(&self, hash: BlobId, time: Duration) {
         let until = Instant::now() + time;
-        self.last_wanted.entry(hash).and_modify(|old| *old = until.max(*old)).or_insert(until);
+        self.needed_until.entry(hash).and_modify(|old| *old = until.max(*old)).or_insert(until);
     }
 
     pub fn list(&self) -> io::Result<impl Iterator<Item = BlobId> + use<>> {
@@ -204,35 +229,27 @@ impl Blobs {
         Ok(files.filter_map(|file| file.file_name().to_str()?.parse().ok()))
     }
 
-    /// Deletes the blobs that nothing has wanted for `grace`.
-    pub fn sweep(&self, grace: Duration) -> io::Result<()> {
+    /// Deletes the blobs that are not `needed`, and have not been for `grace`.
+    pub fn sweep(
+        &self,
+        needed: impl IntoIterator<Item = BlobId>,
+        grace: Duration,
+    ) -> io::Result<()> {
+        needed.into_iter().for_each(|hash| self.touch(hash));
         for hash in self.list()? {
-            self.last_wanted.entry(hash).or_insert_with(Instant::now);
+            self.needed_until.entry(hash).or_insert_with(Instant::now);
         }
-        // Deleting under the map's lock means that no blob goes just after it was wanted.
-        self.last_wanted.retain(|hash, wanted| {
-            let keep = wanted.elapsed() < grace;
+        // Deleting under the map's lock means that no blob goes just after it was touched.
+        self.needed_until.retain(|hash, needed| {
+            let keep = needed.elapsed() < grace;
             if !keep {
-                self.checked.remove(hash);
+                self.verified.remove(hash);
                 let _ = fs::remove_file(self.path(*hash));
             }
             keep
         });
         Ok(())
     }
-}
-
-/// Fails if `bytes` more in `folder` would take room that is kept for the Raft log.
-pub fn check_room(folder: &Path, bytes: u64) -> io::Result<()> {
-    if free_bytes(folder)? < RESERVED_BYTES.saturating_add(bytes) {
-        let message = format!(
-            "the disk is full at {}: a node keeps {} MB free for its Raft log",
-            folder.display(),
-            RESERVED_BYTES >> 20
-        );
-        return Err(io::Error::new(io::ErrorKind::StorageFull, message));
-    }
-    Ok(())
 }
 
 fn hash_file(path: &Path) -> io::Result<BlobId> {
@@ -258,7 +275,12 @@ fn finish(digest: Context) -> BlobId {
 mod tests {
     use super::*;
 
-    async fn store(blobs: &Blobs, text: &'static str) -> BlobId {
+    fn open(folder: &Path) -> BlobFolder {
+        BlobFolder::open(Namespace::Bundles, folder.into(), Arc::new(super::super::RealHost))
+            .unwrap()
+    }
+
+    async fn store(blobs: &BlobFolder, text: &'static str) -> BlobId {
         let chunks = futures_util::stream::iter([Ok(Bytes::from(text))]);
         let incoming = blobs.receive(chunks).await.unwrap();
         let hash = incoming.hash;
@@ -266,23 +288,23 @@ mod tests {
         hash
     }
 
-    #[tokio::test(flavor = "multi_thread")]
+    #[tokio::test]
     async fn a_blob_is_named_by_its_hash_and_a_damaged_one_is_dropped() {
         let folder = tempfile::tempdir().unwrap();
-        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let blobs = open(folder.path());
         let hash = store(&blobs, "abc").await;
         let name = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
         assert_eq!(fs::read(folder.path().join(name)).unwrap(), b"abc");
         assert!(blobs.holds(hash).unwrap());
         fs::write(blobs.path(hash), "abd").unwrap();
-        blobs.doubt(hash);
+        blobs.reverify(hash);
         assert!(!blobs.holds(hash).unwrap() && !blobs.path(hash).exists());
     }
 
     #[test]
     fn a_file_that_cannot_be_opened_is_neither_called_lost_nor_deleted() {
         let folder = tempfile::tempdir().unwrap();
-        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let blobs = open(folder.path());
         let path = blobs.path(BlobId([7; 32]));
         std::os::unix::fs::symlink(&path, &path).unwrap();
         let error = blobs.holds(BlobId([7; 32])).unwrap_err();
@@ -297,18 +319,19 @@ mod tests {
         assert_eq!(refusal, Some(io::ErrorKind::FileTooLarge));
     }
 
-    #[tokio::test(flavor = "multi_thread")]
-    async fn a_broken_upload_leaves_nothing_and_only_unwanted_blobs_are_swept() {
+    #[tokio::test]
+    async fn a_broken_upload_leaves_nothing_and_only_unneeded_blobs_are_swept() {
         let folder = tempfile::tempdir().unwrap();
-        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let blobs = open(folder.path());
         let chunks = [Ok(Bytes::from("half")), Err(io::Error::other("reset"))];
         assert!(blobs.receive(futures_util::stream::iter(chunks)).await.is_err());
         assert_eq!(fs::read_dir(&blobs.incoming).unwrap().count(), 0);
 
-        let (old, fresh) = (store(&blobs, "old").await, store(&blobs, "fresh").await);
+        let old = store(&blobs, "old").await;
+        let fresh = store(&blobs, "fresh").await;
         let grace = Duration::from_secs(30);
-        blobs.last_wanted.insert(old, Instant::now() - grace);
-        blobs.sweep(grace).unwrap();
+        blobs.needed_until.insert(old, Instant::now() - grace);
+        blobs.sweep([], grace).unwrap();
         assert_eq!(blobs.held_of([old, fresh]).unwrap(), [fresh].into());
     }
 }

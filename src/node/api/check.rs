@@ -1,4 +1,4 @@
-//! A submit: checked, then copied to a majority of the voters, then committed.
+//! Checks a submitted topology, and makes a bundle of it.
 //!
 //! The client's own checks count for nothing here. Until every check has passed, the upload is
 //! only a scratch file, so a refusal leaves nothing behind.
@@ -9,36 +9,27 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use futures_util::TryStreamExt;
-use storm_scheduler::{Action, ClusterState, Definition, Reply};
+use storm_scheduler::{ClusterState, Definition};
 use storm_topology::config::Config;
 use storm_topology::problem::Severity;
 use storm_topology::spec::TopologySpec;
-use storm_topology::state::{DropRequest, Shape, request_watermark_reset};
+use storm_topology::state::Shape;
 use storm_topology::yaml::Options;
-use storm_web::api::Submitted;
-use storm_web::{ApiError, Source, Submission};
-use tokio::sync::SemaphorePermit;
+use storm_web::{ApiError, Source};
+use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
-use super::resume::Succession;
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
-use crate::node::Node;
-use crate::node::blobs::{Incoming, check_room};
-use crate::node::state::{command, commit};
+use crate::node::cluster::Replica;
+use crate::node::folder::check_room;
+use crate::node::storage::{BlobFolder, Incoming};
+use crate::security::ClusterToken;
 use crate::{catalog, supervisor};
 
-/// Each may hold a bundle's worth of disk.
-pub const MAX_AT_ONCE: usize = 32;
-/// The others wait, since a check takes a core, and may take hundreds of megabytes.
-pub const MAX_CHECKS: usize = 2;
-/// An upload that trickles would otherwise keep its turn for ever.
+/// How many checks run at once. Each takes a core, and may take hundreds of megabytes.
+const MAX_CHECKS: usize = 2;
+/// The longest that an upload may take. One that trickles would otherwise keep its turn for ever.
 const UPLOAD_TIME: Duration = Duration::from_secs(3600);
-/// Time for a former cluster to call on a node that has just founded a new one.
-const FOUNDER_WAIT: Duration = Duration::from_secs(1);
-
-/// The one warning that a client cannot find by validating the topology itself.
-pub const COPIES_UNCONFIRMED: &str = "the topology is submitted, but too few nodes answered to \
-    confirm that they still hold its bundle; they fetch it again if they need to";
 
 pub struct Checked {
     pub file: Incoming,
@@ -51,72 +42,38 @@ pub struct Checked {
 impl Checked {
     /// Keeps nothing large of `spec`, which has its final name and config.
     fn new(file: Incoming, spec: &TopologySpec, warnings: Vec<String>) -> Self {
-        let (definition, shape) = (Definition::new(spec, file.hash), Shape::of(spec));
+        let definition = Definition::new(spec, file.hash);
+        let shape = Shape::of(spec);
         Self { file, definition, shape, time_to_start: supervisor::time_to_start(spec), warnings }
     }
 }
 
-impl Node {
-    pub async fn submit(self: &Arc<Self>, submission: Submission) -> Result<Submitted, ApiError> {
-        let _turn = self.turn_to_submit()?;
-        let config = config_of(&submission);
-        let Submission { source, name, owner, active, start, .. } = submission;
-        if self.is_fresh_founder() {
-            tokio::time::sleep(FOUNDER_WAIT.saturating_sub(self.started.elapsed())).await;
-        }
-        self.check_not_rival().map_err(ApiError::conflict)?;
+pub struct Checker {
+    bundles: Arc<BlobFolder>,
+    /// The config that is laid under each topology's own.
+    defaults: Config,
+    /// With a token, workers talk to each other only over TLS.
+    token: Option<Arc<ClusterToken>>,
+    turns: Semaphore,
+}
 
-        let Checked { file, definition, shape, mut warnings, .. } =
-            self.check(source, name, config).await?;
-        let (name, definition) = (definition.name.clone(), Definition { owner, ..definition });
-        let mut action = Action::Submit { definition: definition.clone(), active };
-        let state = self.read_current().await?;
-        state.check(&command(action.clone()))?;
-        let (succession, notes) = self.plan_succession(&state, &name, &shape, start).await?;
-        if let Succession::Resume(manifest) = succession {
-            action = Action::Resume { definition, active, manifest };
-        }
-        let reply = self.commit_bundle(file, action, &mut warnings).await?;
-        if let Succession::Discard(deletion) = succession
-            && let Err(error) = self.change(*deletion).await
-        {
-            let error = ApiError::from(error);
-            warnings.push(format!("the checkpoint of the killed topology is still kept: {error}"));
-        }
-        Ok(Submitted { topology_id: reply.topology_id.unwrap_or_default(), name, warnings, notes })
-    }
-
-    pub fn turn_to_submit(&self) -> Result<SemaphorePermit<'_>, ApiError> {
-        let busy = |_| format!("this node is taking {MAX_AT_ONCE} other submits; try again");
-        self.submits.try_acquire().map_err(busy).map_err(ApiError::unavailable)
-    }
-
-    /// Stores a bundle on a majority, and commits the action that names it.
-    pub async fn commit_bundle(
-        self: &Arc<Self>,
-        file: Incoming,
-        action: Action,
-        warnings: &mut Vec<String>,
-    ) -> Result<Reply, ApiError> {
-        let blob = file.hash;
-        block_in_place(|| self.blobs.keep(file)).map_err(storing)?;
-        let copy = || self.store_on_majority(blob);
-        let (reply, uncopied) = commit::with_copies(copy, self.change(action)).await?;
-        if let Some(error) = uncopied {
-            let topology = reply.topology_id.as_deref().unwrap_or_default();
-            tracing::warn!(%topology, "cannot count its bundle's copies: {error:#}");
-            warnings.push(COPIES_UNCONFIRMED.into());
-        }
-        Ok(reply)
+impl Checker {
+    pub fn new(
+        bundles: Arc<BlobFolder>,
+        defaults: Config,
+        token: Option<Arc<ClusterToken>>,
+    ) -> Self {
+        Self { bundles, defaults, token, turns: Semaphore::new(MAX_CHECKS) }
     }
 
     pub async fn check(
         &self,
+        replica: &dyn Replica,
         source: Source,
         name: Option<String>,
         config: Config,
     ) -> Result<Checked, ApiError> {
-        let defaults = self.options.defaults.clone();
+        let defaults = self.defaults.clone();
         let options = Options { name, defaults, overrides: config, ..Options::default() };
         Ok(match source {
             Source::Yaml(yaml) => self.in_turn(|| self.check_yaml(&yaml, &options)).await?,
@@ -125,12 +82,12 @@ impl Node {
                 return Err(ApiError::too_large(format!("a bundle may have at most {limit} MB")));
             }
             Source::Bundle { body, length } => {
-                self.blobs.check_room(length.unwrap_or(0)).map_err(storing)?;
-                let state = self.read_current().await?;
+                self.bundles.check_room(length.unwrap_or(0)).map_err(cannot_store)?;
+                let state = replica.current_state().await?;
                 let broken = |error| io::Error::new(ErrorKind::UnexpectedEof, error);
-                let file = self.blobs.receive(body.into_data_stream().map_err(broken));
+                let file = self.bundles.receive(body.into_data_stream().map_err(broken));
                 let file = tokio::time::timeout(UPLOAD_TIME, file).await.map_err(io::Error::from);
-                let file = file.flatten().map_err(storing)?;
+                let file = file.flatten().map_err(cannot_store)?;
                 self.in_turn(|| match bundle::source_of(file.path()) {
                     Some(yaml) => self.check_source(file, &yaml, options),
                     None => self.check_bundle(file, &options, &state),
@@ -141,23 +98,23 @@ impl Node {
     }
 
     async fn in_turn<T>(&self, parse: impl FnOnce() -> T) -> T {
-        let _turn = self.checks.acquire().await;
+        let _turn = self.turns.acquire().await;
         block_in_place(parse)
     }
 
-    /// A topology file with its resources, which the node makes into a bundle itself.
+    /// Checks a topology file with its resources, which the node makes into a bundle itself.
     fn check_source(
         &self,
         upload: Incoming,
         yaml: &[u8],
         options: Options,
     ) -> Result<Checked, ApiError> {
-        let folder = self.blobs.scratch_folder().map_err(storing)?;
+        let folder = self.bundles.scratch_folder().map_err(cannot_store)?;
         let resources = bundle::unpack_source(upload.path(), folder.path(), check_room);
         let is_full = |it: &io::Error| it.kind() == ErrorKind::StorageFull;
         let resources =
             Some(resources.map_err(|error| match error.downcast_ref().is_some_and(is_full) {
-                true => error.downcast().map_or_else(invalid, storing),
+                true => error.downcast().map_or_else(invalid, cannot_store),
                 false => invalid(error),
             })?);
         self.check_yaml(yaml, &Options { resources, ..options })
@@ -168,11 +125,11 @@ impl Node {
         let warnings = loaded.report.without_notes().iter().map(ToString::to_string).collect();
         let manifest = Manifest::new(loaded.spec, None);
 
-        let scratch = self.blobs.scratch().map_err(storing)?;
+        let scratch = self.bundles.scratch().map_err(cannot_store)?;
         let packed =
             bundle::pack(&manifest, None, loaded.resources.as_deref(), &mut scratch.as_file());
-        packed.map_err(|error| error.downcast().map_or_else(invalid, storing))?;
-        let file = Incoming::of(scratch).map_err(storing)?;
+        packed.map_err(|error| error.downcast().map_or_else(invalid, cannot_store))?;
+        let file = Incoming::of(scratch).map_err(cannot_store)?;
         Ok(Checked::new(file, &manifest.spec, warnings))
     }
 
@@ -211,21 +168,11 @@ impl Node {
     }
 }
 
-/// The config to lay over a topology's own, with the requests about its state.
-pub fn config_of(submission: &Submission) -> Config {
-    let mut config = submission.config.clone();
-    if submission.reset_watermarks {
-        request_watermark_reset(&mut config, fastrand::u64(..));
-    }
-    DropRequest::add_to(&mut config, fastrand::u64(..), &submission.drop_state);
-    config
-}
-
 fn invalid(error: anyhow::Error) -> ApiError {
     ApiError::invalid(format!("{error:#}"))
 }
 
-pub fn storing(error: io::Error) -> ApiError {
+pub fn cannot_store(error: io::Error) -> ApiError {
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             ApiError::new(StatusCode::INSUFFICIENT_STORAGE, error)

@@ -1,0 +1,304 @@
+//! This node's checkpoint files of one lineage.
+//!
+//! A file stays while a committed checkpoint lists it, a commit to come has pinned it, or a reader
+//! has a lease or a hold on it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use storm_scheduler::{BlobId, ClusterState, Topology};
+use storm_topology::checkpoint::{MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest, StoreError};
+use storm_topology::ids::AttemptId;
+use tokio::time::Instant;
+
+use super::{BlobFolder, Incoming, cannot_store, file_id, hash_of, unavailable};
+
+/// How long a file stays once nothing needs it.
+const GRACE: Duration = Duration::from_secs(2);
+/// How many files of one lineage may wait for a commit on one node.
+const MAX_PINNED_FILES: usize = 200_000;
+
+const _: () = assert!(MAX_FILE_BYTES <= crate::bundle::MAX_BUNDLE_BYTES, "both are blobs");
+
+/// All the files of a checkpoint, its manifest among them.
+pub type Files = Arc<BTreeSet<BlobId>>;
+
+/// Keeps a file for a commit to come. It records how far the topology had got when it needed the
+/// file, and ends when the topology rolls back or two more checkpoints commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CommitPin {
+    pub topology: String,
+    pub attempt: AttemptId,
+    pub commits: u64,
+}
+
+impl CommitPin {
+    pub fn of(topology: &Topology) -> Self {
+        let checkpoints = &topology.checkpoints;
+        Self {
+            topology: topology.id.clone(),
+            attempt: checkpoints.attempt,
+            commits: checkpoints.commits,
+        }
+    }
+
+    /// The first commit after a pin may be an earlier one, of which the node had yet to hear.
+    fn is_live(&self, now: &CommitPin) -> bool {
+        now.attempt <= self.attempt && now.commits < self.commits.saturating_add(2)
+    }
+}
+
+pub struct LineageStore {
+    pub name: String,
+    pub blobs: Arc<BlobFolder>,
+    /// Each pinned file's latest pin, and when that was set.
+    pins: Mutex<HashMap<BlobId, (Arc<CommitPin>, Instant)>>,
+    holds: Mutex<Vec<Weak<BTreeSet<BlobId>>>>,
+    /// The files of each manifest that has been read.
+    lists: Mutex<HashMap<BlobId, Files>>,
+}
+
+impl LineageStore {
+    pub(super) fn new(name: String, blobs: BlobFolder) -> Self {
+        Self {
+            name,
+            blobs: Arc::new(blobs),
+            pins: Mutex::default(),
+            holds: Mutex::default(),
+            lists: Mutex::default(),
+        }
+    }
+
+    /// Whether it has no file, and expects none.
+    pub(super) fn is_empty(&self) -> bool {
+        self.pins.lock().is_empty() && self.blobs.list().is_ok_and(|mut it| it.next().is_none())
+    }
+
+    /// Copies a worker's file, so that nothing that the worker does later can change it. Blocks.
+    pub fn import(
+        &self,
+        scratch: &Path,
+        path: &Path,
+        pin: CommitPin,
+    ) -> Result<BlobId, StoreError> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            StoreError::Refused(format!("cannot keep {}: {why}", path.display()))
+        };
+        let real = path.canonicalize().map_err(|error| refuse(&error))?;
+        if !scratch.canonicalize().is_ok_and(|scratch| real.starts_with(scratch)) || !real.is_file()
+        {
+            return Err(refuse(&"it is not a file in the worker's scratch folder"));
+        }
+        let file = File::open(&real).map_err(cannot_store)?;
+        let size = file.metadata().map_err(cannot_store)?.len();
+        if size > MAX_FILE_BYTES {
+            return Err(refuse(&format!("a file has at most {} MB", MAX_FILE_BYTES >> 20)));
+        }
+        let copy = || {
+            self.blobs.check_room(size)?;
+            let mut copy = self.blobs.scratch()?;
+            io::copy(&mut file.take(size), copy.as_file_mut())?;
+            Incoming::of(copy)
+        };
+        let copy = copy().map_err(cannot_store)?;
+        let hash = copy.hash;
+        self.pin([hash], pin)?;
+        self.blobs.keep(copy).map_err(cannot_store).map(|()| hash)
+    }
+
+    pub fn pin(
+        &self,
+        files: impl IntoIterator<Item = BlobId>,
+        pin: CommitPin,
+    ) -> Result<(), StoreError> {
+        let new = (Arc::new(pin), Instant::now());
+        let mut pins = self.pins.lock();
+        if pins.len() >= MAX_PINNED_FILES {
+            let cause = format!("{MAX_PINNED_FILES} checkpoint files are waiting for a commit");
+            return Err(StoreError::Refused(cause));
+        }
+        let rank = |pin: &CommitPin| (pin.attempt, pin.commits);
+        for file in files {
+            self.blobs.touch(file);
+            if pins.get(&file).is_none_or(|(old, _)| rank(old) <= rank(&new.0)) {
+                pins.insert(file, new.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the files until the result is dropped.
+    pub fn hold(&self, files: &Files) -> Files {
+        let held = Arc::new(BTreeSet::clone(files));
+        self.holds.lock().push(Arc::downgrade(&held));
+        held
+    }
+
+    /// Reads this node's copy of a manifest, and checks its hash. Blocks.
+    pub fn manifest(&self, id: BlobId) -> Result<Manifest, StoreError> {
+        let mut bytes = Vec::new();
+        File::open(self.blobs.path(id))
+            .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| unavailable(format!("cannot read manifest {id}: {error}")))?;
+        if bytes.len() > MAX_MANIFEST_BYTES {
+            let cause = format!("a manifest has at most {} MB", MAX_MANIFEST_BYTES >> 20);
+            return Err(StoreError::Refused(cause));
+        }
+        if hash_of(&bytes[..]).ok() != Some(id) {
+            self.blobs.reverify(id);
+            return Err(unavailable(format!("this node's copy of manifest {id} is damaged")));
+        }
+        Manifest::decode(&bytes).map_err(StoreError::Refused)
+    }
+
+    /// Lists the files of a checkpoint whose manifest is here. Blocks the first time.
+    pub fn files(&self, manifest: BlobId) -> Result<Files, StoreError> {
+        if let Some(files) = self.lists.lock().get(&manifest) {
+            return Ok(files.clone());
+        }
+        self.remember(manifest, &self.manifest(manifest)?)
+    }
+
+    /// Remembers what a manifest lists, for as long as it is needed.
+    pub fn remember(&self, manifest: BlobId, listed: &Manifest) -> Result<Files, StoreError> {
+        let files = listed.files().into_iter().map(|file| file_id(file)).chain([Ok(manifest)]);
+        let files = Arc::new(files.collect::<Result<BTreeSet<_>, _>>()?);
+        self.lists.lock().insert(manifest, files.clone());
+        Ok(files)
+    }
+
+    pub async fn read_files(self: &Arc<Self>, manifest: BlobId) -> Result<Files, StoreError> {
+        let lineage = self.clone();
+        self.blobs.host.unblock(move || lineage.files(manifest)).await.map_err(unavailable)?
+    }
+
+    /// Whether this node has sound copies of all the files of a checkpoint. Blocks.
+    pub fn is_whole(&self, manifest: BlobId) -> bool {
+        self.files(manifest)
+            .is_ok_and(|files| files.iter().all(|&file| self.blobs.holds(file).unwrap_or(false)))
+    }
+
+    /// Deletes what nothing needs. `state` shows every change made before `as_of`, and `listed`
+    /// holds the files of its checkpoints of this lineage. Blocks.
+    pub fn sweep(&self, state: &ClusterState, as_of: Instant, listed: &[Files]) -> io::Result<()> {
+        let mut needed: BTreeSet<BlobId> =
+            listed.iter().flat_map(|it| it.iter()).copied().collect();
+        let owner =
+            state.topologies().find(|it| it.checkpoints.lineage == self.name).map(CommitPin::of);
+        self.pins.lock().retain(|&file, (pin, at)| {
+            let owner = owner.as_ref().filter(|owner| owner.topology == pin.topology);
+            let is_live = *at >= as_of || owner.is_some_and(|now| pin.is_live(now));
+            needed.extend(is_live.then_some(file));
+            is_live
+        });
+        self.holds.lock().retain(|held| held.upgrade().map(|held| needed.extend(&*held)).is_some());
+        self.lists.lock().retain(|manifest, _| needed.contains(manifest));
+        self.blobs.sweep(needed, GRACE + as_of.elapsed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use storm_scheduler::simulation::{Simulation, spec};
+
+    use super::*;
+    use crate::node::storage::{BlobStore, RealHost};
+
+    struct Bench {
+        folder: tempfile::TempDir,
+        store: BlobStore,
+        cluster: Simulation,
+        pin: CommitPin,
+    }
+
+    impl Bench {
+        fn new() -> Self {
+            let folder = tempfile::tempdir().unwrap();
+            let [_, bundles, checkpoints] = ["scratch", "blobs", "checkpoints"].map(|name| {
+                fs::create_dir(folder.path().join(name)).unwrap();
+                folder.path().join(name)
+            });
+            let store = BlobStore::open(bundles, checkpoints, Arc::new(RealHost)).unwrap();
+            let mut cluster = Simulation::default();
+            cluster.submit(&spec("t", 1, &[1])).unwrap();
+            let pin = CommitPin::of(cluster.state.topology("t").unwrap());
+            Self { folder, store, cluster, pin }
+        }
+
+        fn import(&self, name: &str, pin: &CommitPin) -> Result<BlobId, StoreError> {
+            let scratch = self.folder.path().join("scratch");
+            let _ = fs::write(scratch.join(name), name);
+            self.store.lineage(&self.pin.topology)?.import(
+                &scratch,
+                &scratch.join(name),
+                pin.clone(),
+            )
+        }
+    }
+
+    #[test]
+    fn only_a_file_in_the_workers_scratch_folder_is_kept() {
+        let bench = Bench::new();
+        assert_eq!(bench.import("abc", &bench.pin), Ok(hash_of(&b"abc"[..]).unwrap()));
+        std::os::unix::fs::symlink("../outside", bench.folder.path().join("scratch/link")).unwrap();
+        for name in ["../outside", "link", ".", "absent/file"] {
+            assert!(
+                matches!(bench.import(name, &bench.pin), Err(StoreError::Refused(_))),
+                "{name}"
+            );
+        }
+        assert!(bench.store.lineage("../escape").is_err());
+    }
+
+    #[test]
+    fn a_pin_lasts_for_two_commits_of_its_attempt() {
+        let at = |attempt, commits| CommitPin {
+            topology: "t".into(),
+            attempt: AttemptId(attempt),
+            commits,
+        };
+        let later = [at(4, 6), at(5, 7), at(5, 8), at(5, 9), at(6, 7)];
+        assert_eq!(later.map(|now| at(5, 7).is_live(&now)), [true, true, true, false, false]);
+    }
+
+    #[test]
+    fn a_sweep_spares_what_is_listed_pinned_held_or_leased() {
+        let bench = Bench::new();
+        let ended = CommitPin { topology: "killed".into(), ..bench.pin.clone() };
+        let pinned = bench.import("pinned", &bench.pin).unwrap();
+        let [listed, held, leased, spare] =
+            ["listed", "held", "leased", "spare"].map(|name| bench.import(name, &ended).unwrap());
+        let lineage = bench.store.lineage(&bench.pin.topology).unwrap();
+        let _hold = lineage.hold(&Arc::new([held].into()));
+        lineage.blobs.lease(leased, GRACE * 100);
+        std::thread::sleep(GRACE + Duration::from_millis(100));
+        lineage.sweep(&bench.cluster.state, Instant::now(), &[Arc::new([listed].into())]).unwrap();
+        let kept =
+            [pinned, listed, held, leased, spare].map(|file| lineage.blobs.holds(file).unwrap());
+        assert_eq!(kept, [true, true, true, true, false]);
+    }
+
+    #[test]
+    fn a_file_is_refused_while_too_many_wait_for_a_commit() {
+        let bench = Bench::new();
+        let lineage = bench.store.lineage(&bench.pin.topology).unwrap();
+        let pin = (Arc::new(bench.pin.clone()), Instant::now());
+        lineage.pins.lock().extend((0..199_999_u32).map(|n| {
+            let mut file = BlobId([0; 32]);
+            file.0[..4].copy_from_slice(&n.to_le_bytes());
+            (file, pin.clone())
+        }));
+        assert!(bench.import("the last", &bench.pin).is_ok());
+        let full = StoreError::Refused("200000 checkpoint files are waiting for a commit".into());
+        assert_eq!(bench.import("one more", &bench.pin), Err(full));
+        assert_eq!(lineage.blobs.list().unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,103 @@
+//! Bundles and checkpoint files: stored by hash, copied to a majority of the voters before the
+//! replicated state names them, and deleted once it no longer does.
+//!
+//! [`BlobStore`] is this node's disk, [`BlobReplicator`] copies between nodes, and
+//! [`CheckpointStore`] serves workers. They reach the world only through [`Host`], [`BlobPeers`] and
+//! [`Replica`](super::cluster::Replica), read only tokio's clock, and make no random choice. So a
+//! simulator can run them on one thread.
+
+mod blob_folder;
+mod blob_store;
+mod checkpoint_store;
+mod garbage;
+mod host;
+mod lineage_store;
+mod replicator;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use blob_folder::{BlobFolder, Incoming, hash_of};
+pub use blob_store::{BlobStore, HeldQuery};
+pub use checkpoint_store::CheckpointStore;
+pub use host::{Host, RealHost};
+pub use lineage_store::{CommitPin, Files, LineageStore};
+pub use replicator::{BlobPeers, BlobReplicator, Download};
+use serde::{Deserialize, Serialize};
+use storm_scheduler::{BlobId, ClusterState};
+use storm_topology::checkpoint::StoreError;
+
+/// Names the folder that a blob is in, on every node.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Namespace {
+    Bundles,
+    /// The checkpoint files of one lineage: a topology, and those that resumed its state.
+    Lineage(String),
+}
+
+/// Blobs that a node needs all of, if it is to count as having a copy.
+#[derive(Debug, Clone, PartialEq)]
+pub enum BlobSet {
+    Bundle(BlobId),
+    Checkpoint(CheckpointRef),
+}
+
+/// A manifest and the files that it lists. Nodes send this to each other as JSON.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CheckpointRef {
+    pub lineage: String,
+    pub manifest: BlobId,
+    /// Keeps the files until their commit. A checkpoint that the state names needs none.
+    #[serde(rename = "claim")]
+    pub pin: Option<CommitPin>,
+}
+
+impl BlobSet {
+    pub fn committed(lineage: &str, manifest: BlobId) -> Self {
+        Self::Checkpoint(CheckpointRef { lineage: lineage.into(), manifest, pin: None })
+    }
+
+    /// The bundles that the state names.
+    pub fn bundles(state: &ClusterState) -> Vec<Self> {
+        state.referenced_blobs().into_iter().map(Self::Bundle).collect()
+    }
+
+    /// The checkpoints that the state names.
+    pub fn checkpoints(state: &ClusterState) -> Vec<Self> {
+        let named = state.referenced_checkpoints();
+        named.iter().map(|it| Self::committed(it.lineage, it.manifest)).collect()
+    }
+}
+
+impl fmt::Display for BlobSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bundle(_) => f.write_str("a bundle"),
+            Self::Checkpoint(checkpoint) => write!(f, "a checkpoint of `{}`", checkpoint.lineage),
+        }
+    }
+}
+
+/// Repairs missing copies and deletes unneeded ones. It never returns.
+pub async fn maintain(replicator: Arc<BlobReplicator>) {
+    tokio::join!(
+        replicator.repair(BlobSet::bundles),
+        replicator.repair(BlobSet::checkpoints),
+        garbage::collect_bundles(&replicator),
+        garbage::collect_checkpoints(&replicator),
+    );
+}
+
+fn unavailable(cause: impl fmt::Display) -> StoreError {
+    StoreError::Unavailable(format!("{cause:#}"))
+}
+
+fn cannot_store(error: std::io::Error) -> StoreError {
+    unavailable(format!("cannot store a file: {error}"))
+}
+
+fn file_id(text: &str) -> Result<BlobId, StoreError> {
+    text.parse().map_err(|_| StoreError::Refused(format!("{text:.80} names no checkpoint file")))
+}
