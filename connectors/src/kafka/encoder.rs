@@ -48,7 +48,7 @@ impl Encoder {
         // So that a wrong password shows before the first record comes.
         let batch_bytes = encoder.cache.limits.batch_bytes;
         match Writer::new(&config, &options.topic, batch_bytes).map_err(raise)?.check() {
-            Ok(()) => encoder.cache.refresh(),
+            Ok(()) => _ = encoder.cache.refresh(),
             Err(trouble) => context.report_error(encoder.raise(trouble)),
         }
         Ok((encoder, config))

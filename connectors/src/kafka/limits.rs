@@ -7,17 +7,23 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::KafkaSinkOptions;
 use super::client::{Listener, REQUEST_TIME, create, setting};
 use super::records::Record;
+use super::triage::Outcome;
 use crate::service::Trouble;
 
 /// Settings that are older than this are read again before they cost a record.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+/// How long a request for the settings may take. A sink looks for its answer meanwhile.
+const DESCRIBE_TIME: Duration = Duration::from_secs(30);
 /// The least that a batch of one record takes beside its key and value.
 const BATCH_OVERHEAD: usize = 68;
+
+const NO_SETTINGS: &str = "the broker has not yet said which records the topic takes";
 
 /// Why a record cannot be written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +52,16 @@ pub struct TopicSettings {
     /// The topic's `max.message.bytes`, which bounds a whole batch.
     pub max_bytes: usize,
     pub is_compacted: bool,
+}
+
+impl TopicSettings {
+    fn of(described: &ConfigResource) -> Option<Self> {
+        let value = |name| described.get(name)?.value.as_deref();
+        Some(Self {
+            max_bytes: value("max.message.bytes")?.parse().ok()?,
+            is_compacted: value("cleanup.policy")?.contains("compact"),
+        })
+    }
 }
 
 /// What is known of the topic and of the producer's settings.
@@ -96,6 +112,8 @@ pub struct LimitsCache {
     /// The `batch.size` of the sink's options.
     most_batch_bytes: usize,
     read_at: Option<Instant>,
+    /// The request for the settings that the broker has not answered yet.
+    request: Option<mpsc::Receiver<Option<TopicSettings>>>,
 }
 
 impl LimitsCache {
@@ -112,20 +130,39 @@ impl LimitsCache {
             topic: options.topic.clone(),
             most_batch_bytes: batch_bytes,
             read_at: None,
+            request: None,
         })
     }
 
-    /// Reads the topic's settings, unless it has just done so.
-    pub fn refresh(&mut self) {
+    /// Reads the topic's settings, unless it has just done so. Returns whether the broker answered.
+    pub fn refresh(&mut self) -> bool {
         if self.read_at.is_some_and(|read_at| read_at.elapsed() < FRESH_FOR) {
-            return;
+            return true;
         }
-        let settings = describe(self.config.clone(), self.topic.clone());
+        let request = self.request.take().unwrap_or_else(|| describe(&self.config, &self.topic));
+        let settings = match request.recv_timeout(REQUEST_TIME) {
+            Ok(settings) => settings,
+            Err(mpsc::RecvTimeoutError::Disconnected) => return false,
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                self.request = Some(request);
+                return false;
+            }
+        };
         if let Some(new) = settings.filter(|new| Some(*new) != self.limits.topic) {
             self.limits.batch_bytes = new.max_bytes.clamp(1, self.most_batch_bytes);
         }
         self.limits.topic = settings;
         self.read_at = Some(Instant::now());
+        true
+    }
+
+    /// Fails if the topic, and not the records, may be why an attempt failed.
+    pub fn check_after(&mut self, outcome: &Outcome) -> Result<(), Trouble> {
+        let is_answered = self.refresh();
+        if !is_answered && outcome.failed.iter().any(|(_, it)| *it == Code::MessageSizeTooLarge) {
+            return Err(Trouble::down(NO_SETTINGS));
+        }
+        self.limits.check()
     }
 
     /// Why the topic would surely refuse this record.
@@ -133,29 +170,35 @@ impl LimitsCache {
         if self.limits.refusal(record).is_none() {
             return Ok(None);
         }
-        self.refresh();
+        if !self.refresh() {
+            return Err(Trouble::down(NO_SETTINGS));
+        }
         self.limits.check()?;
         Ok(self.limits.refusal(record))
     }
 }
 
 /// Asks on a thread of its own, because closing the client takes longer than the request.
-fn describe(config: ClientConfig, topic: String) -> Option<TopicSettings> {
+///
+/// The reply is `None` if the broker will not tell this user. None comes if it did not answer.
+fn describe(config: &ClientConfig, topic: &str) -> mpsc::Receiver<Option<TopicSettings>> {
     let (reply, answer) = mpsc::channel();
+    let config = config.clone();
+    let topic = topic.to_owned();
     let ask = move || {
         let admin: AdminClient<Listener> = create(&config, Listener::default()).ok()?;
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIME));
+        let options = AdminOptions::new().request_timeout(Some(DESCRIBE_TIME));
         let resource = ResourceSpecifier::Topic(&topic);
         let request = admin.describe_configs([&resource], &options);
         let runtime = tokio::runtime::Builder::new_current_thread().build().ok()?;
-        let described = runtime.block_on(request).ok()?.pop()?.ok()?;
-        let value = |name| described.get(name)?.value.as_deref();
-        let settings = TopicSettings {
-            max_bytes: value("max.message.bytes")?.parse().ok()?,
-            is_compacted: value("cleanup.policy")?.contains("compact"),
+        let described = match runtime.block_on(request) {
+            Ok(mut resources) => resources.pop().and_then(Result::ok),
+            Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => None,
+            Err(_) => return None,
         };
-        reply.send(settings).ok()
+        reply.send(described.as_ref().and_then(TopicSettings::of)).ok()
     };
-    std::thread::Builder::new().name("kafka describe".into()).spawn(ask).ok()?;
-    answer.recv_timeout(REQUEST_TIME).ok()
+    // If the thread cannot start, the channel closes, as it does when the broker is silent.
+    let _ = std::thread::Builder::new().name("kafka describe".into()).spawn(ask);
+    answer
 }

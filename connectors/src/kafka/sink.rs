@@ -92,8 +92,11 @@ impl Task {
             *sent = None;
             if outcome.failed.is_empty() {
                 self.warm_up.written(&records, &triage.next()[..count], writer.partitions_seen());
-            } else {
-                cache.refresh();
+            } else if let Err(trouble) = cache.check_after(&outcome)
+                && outcome.failed.len() == count
+            {
+                self.writer = None;
+                return Err(trouble);
             }
             let judged = triage.after_plain_write(&records, count, &outcome, &mut cache.limits);
             let stop = judged.err().map(|stop| (writer.diagnose(&stop, &outcome), stop));

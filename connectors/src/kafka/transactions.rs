@@ -145,8 +145,7 @@ impl Task {
             }
             // The next session aborts this one's transaction.
             let cache = &mut self.encoder.cache;
-            cache.refresh();
-            cache.limits.check()?;
+            cache.check_after(&outcome)?;
             let judged = triage.after_transaction(records, &outcome, &mut cache.limits);
             SEARCHES.lock().insert(name, triage.clone());
             judged.map_err(|stop| session.writer.diagnose(&stop, &outcome))?;
