@@ -14,6 +14,7 @@ use storm_runtime::{
     SpoutDeclarer, Timestamp, TopologyBuilder, Value,
 };
 
+use crate::fields::map;
 use crate::kind::{Emits, Fault, InputOrder, Kind, Place, Type, Types, add_spout};
 use crate::options::{Time, span};
 
@@ -232,7 +233,9 @@ impl Spout for Generator {
         match self.retries.next_due(now) {
             Some(Due::Replay(n)) => out.emit_tracked(n, self.options.record(n)?),
             Some(Due::GiveUp(n, cause)) => {
-                out.reject(self.options.record(n)?.into(), cause);
+                let names = self.options.fields().iter().map(|name| name.to_string());
+                let record = Value::Map(names.zip(self.options.record(n)?).collect());
+                out.reject_at(map([("record", Value::Int(n as i64))]), record, cause);
                 self.unacked.remove(&n);
             }
             None => {

@@ -11,11 +11,12 @@ use crate::engine::acking::unsettled::Holds;
 use crate::engine::failure::resequencer::Place;
 use crate::engine::routing::outbox::{Address, Outbox};
 use crate::handles::Fate;
+use crate::position::Position;
 use crate::state::key::Keys;
 use crate::state::task::TaskState;
 use crate::{
-    AsKey, Emit, Error, ErrorKind, Guarantee, Held, Key, Result, State, StateValue, StateView,
-    Timer, Timestamp, Value, ValueRef, Values,
+    AsKey, Emit, Error, ErrorKind, Guarantee, Held, Key, OwnedTuple, Result, State, StateValue,
+    StateView, Timer, Timestamp, Value, ValueRef, Values,
 };
 
 /// A bolt's way to emit.
@@ -183,7 +184,7 @@ impl Collector {
         {
             self.outbox.set_origin(origin);
         }
-        let outer_place = self.attribute_emit(ids.clone());
+        let outer_input = self.attribute_emit(ids.clone());
         // The input being executed enters the table of holds only when `execute` returns.
         if matches!(&self.claim, AckOwner::Handle(current) if ids.into_iter().any(|id| id == current.id()))
         {
@@ -193,7 +194,7 @@ impl Collector {
         }
         let sent = send(&mut self.outbox, &self.scratch);
         self.outbox.set_origin(outer);
-        self.outbox.resequencer.place = outer_place;
+        self.return_to(outer_input);
         match &sent {
             Ok(edges) => self.outbox.ack(&self.scratch, *edges),
             Err(error) => self.outbox.note(&self.scratch, self.task, &TreeEvent::from_error(error)),
@@ -208,9 +209,9 @@ impl Collector {
         how: Emit<'_>,
         values: impl Values,
     ) -> &[TaskId] {
-        let outer_place = self.attribute_emit([input.id()].into_iter());
+        let outer_input = self.attribute_emit([input.id()].into_iter());
         let sent = values.lend(|values| self.try_emit(how.unanchored(), values));
-        self.outbox.resequencer.place = outer_place;
+        self.return_to(outer_input);
         match sent {
             Ok(()) => self.outbox.chosen_tasks(),
             Err(error) => {
@@ -220,8 +221,9 @@ impl Collector {
         }
     }
 
-    /// Gives the next emit the place of the held inputs that it stems from. Returns the place before.
-    fn attribute_emit(&mut self, ids: impl Iterator<Item = u64>) -> Place {
+    /// Gives the next emit the place and the position of the held inputs that it stems from. Returns
+    /// those to go back to.
+    fn attribute_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<(Place, Position)> {
         // An input may have been failed earlier in this very call.
         if self.outbox.shared.plan.recovery.keeps_order {
             for id in self.outbox.shared.handle(self.outbox.me).inbox.new_failures() {
@@ -230,12 +232,17 @@ impl Collector {
                 }
             }
         }
-        let outer = self.outbox.resequencer.place;
-        if let Some(order) = self.holds.note_emit(ids) {
-            self.attributed_effects += 1;
-            self.outbox.resequencer.place = Place::of(order);
+        let latest = self.holds.note_emit(ids)?;
+        self.attributed_effects += 1;
+        let place = std::mem::replace(&mut self.outbox.resequencer.place, Place::of(latest.order));
+        Some((place, self.outbox.channels.replace_position(latest.tuple.position.as_ref())))
+    }
+
+    fn return_to(&mut self, outer: Option<(Place, Position)>) {
+        if let Some((place, position)) = outer {
+            self.outbox.resequencer.place = place;
+            self.outbox.channels.set_position(position.as_ref());
         }
-        outer
     }
 
     /// Keeps the input unacked past `execute`, until the handle settles it. To keep its values too,
@@ -272,6 +279,17 @@ impl Collector {
         let cause = cause.to_string();
         let provenance = self.provenance();
         self.edges ^= self.outbox.reject(self.task, &record, &cause, &self.roots, provenance);
+    }
+
+    /// Rejects an input that was kept for [`Bolt::flush`](crate::Bolt::flush), so that its dead letter
+    /// has its source position.
+    pub fn reject_input(&mut self, input: &OwnedTuple, cause: impl fmt::Display) {
+        let outer = self.outbox.channels.replace_position(input.position.as_ref());
+        let provenance = Provenance { source: source_of(&input.stream), ..Provenance::default() };
+        let cause = cause.to_string();
+        self.edges ^=
+            self.outbox.reject(self.task, &input.to_record(), &cause, &self.roots, provenance);
+        self.outbox.channels.set_position(outer.as_ref());
     }
 
     pub(crate) fn provenance(&self) -> Provenance {

@@ -1,5 +1,6 @@
 //! What a task can learn about its topology, and its means to report and be woken.
 
+use std::any::Any;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -62,7 +63,11 @@ struct Task {
     /// Zero for no ticks.
     tick_nanos: AtomicU64,
     restored: Mutex<Entries>,
+    /// The values that outlive this instance, one of each type.
+    locals: Locals,
 }
+
+type Locals = Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>;
 
 impl Task {
     fn handle(&self) -> &ExecutorHandle {
@@ -84,6 +89,15 @@ impl Wake for Task {
 
 impl Context {
     pub(crate) fn new(shared: Arc<WorkerShared>, executor: ExecutorId, id: TaskId) -> Self {
+        Self::with_locals(shared, executor, id, Locals::default())
+    }
+
+    fn with_locals(
+        shared: Arc<WorkerShared>,
+        executor: ExecutorId,
+        id: TaskId,
+        locals: Locals,
+    ) -> Self {
         let tick = shared.plan.component_of(executor).settings.tick.unwrap_or_default();
         let tick_nanos = AtomicU64::new(tick.as_nanos() as u64);
         Self(Arc::new(Task {
@@ -94,6 +108,7 @@ impl Context {
             retired: Arc::default(),
             tick_nanos,
             restored: Mutex::default(),
+            locals,
         }))
     }
 
@@ -155,6 +170,17 @@ impl Context {
     /// instance starts from.
     pub fn restored(&self) -> Entries {
         self.0.restored.lock().clone()
+    }
+
+    /// This task's one value of type `T`, which starts as the default. It outlives an instance that is
+    /// replaced after a crash or a rollback, but not the worker, and is in no checkpoint.
+    pub fn task_local<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut locals = self.0.locals.lock();
+        locals.iter().find_map(|local| local.clone().downcast().ok()).unwrap_or_else(|| {
+            let local = Arc::new(T::default());
+            locals.push(local.clone());
+            local
+        })
     }
 
     /// In a topology that rolls back, a number that rises with each start and each rollback.
@@ -244,7 +270,8 @@ impl Context {
         self.0.retired.store(true, Relaxed);
         self.0.handle().inbox.release_emitters();
         let restored = self.restored();
-        *self = Self::new(self.0.shared.clone(), self.0.executor, self.0.id);
+        let Task { shared, executor, id, locals, .. } = &*self.0;
+        *self = Self::with_locals(shared.clone(), *executor, *id, locals.clone());
         self.set_restored(restored);
     }
 

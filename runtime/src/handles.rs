@@ -96,6 +96,11 @@ impl Held {
         self.0.settle(|| Settlement::Fail(error));
     }
 
+    /// Fails the input along with others, any of which may be at fault. That uses up no retry.
+    pub(crate) fn fail_with_batch(&self, error: Error) {
+        self.0.settle(|| Settlement::FailWithBatch(error));
+    }
+
     /// Sends `record` to `__errors` or the dead letters, and acks the input. See
     /// [`OwnedTuple::to_record`](crate::OwnedTuple::to_record).
     pub fn reject(&self, record: Value, cause: impl fmt::Display) {

@@ -11,7 +11,10 @@ use crate::engine::acking::acks::Terms;
 use crate::engine::acking::trees::{Origin, Rejected, Trees};
 use crate::engine::routing::outbox::{Address, Outbox};
 use crate::engine::time::WeakReplayHold;
-use crate::{Context, Emit, Entries, Error, ErrorKind, Result, Value, ValueRef, Values};
+use crate::position::PositionRef;
+use crate::{
+    Context, Emit, Entries, Error, ErrorKind, Result, SourcePart, Value, ValueRef, Values,
+};
 
 /// A source of tuples. Each task has its own instance, and all calls to it come from one thread.
 ///
@@ -217,6 +220,13 @@ impl<Id> SpoutCollector<Id> {
         if is_sent { self.outbox.chosen_tasks() } else { &[] }
     }
 
+    /// Says where the record is that the next emits of this call stem from. If a bolt refuses one of
+    /// its tuples, or a tuple made from one, the dead letter has this position.
+    #[inline]
+    pub fn set_position(&mut self, part: &SourcePart, number: u64) {
+        self.outbox.channels.set_position(part.at(number));
+    }
+
     /// Sends a record that is bad, or has used up its retries, to the component's `__errors`
     /// stream. With no subscriber, or if it fails on the way, it becomes a dead letter.
     pub fn reject(&mut self, record: Value, cause: impl fmt::Display) {
@@ -242,8 +252,10 @@ impl<Id> SpoutCollector<Id> {
 
     fn refuse(&mut self, id: Option<Id>, position: Value, record: Value, cause: String) {
         let failed_by = self.outbox.shared.handle(self.outbox.me).given_up.take(&cause);
+        self.set_position(&SourcePart::of(&position), 0);
         let provenance = Provenance { position: Some(position), source: None, failed_by };
         self.trees.reject(&mut self.outbox, self.task, Rejected { record, cause, provenance }, id);
+        self.outbox.channels.set_position(PositionRef::default());
     }
 
     /// The same clock as [`Context::now`], cheaper to read but up to 10 ms behind.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use storm_topology::layout::TaskId;
 
-use crate::engine::plan::Stream;
+use crate::engine::plan::{PARTIALS, Stream};
 use crate::engine::transport::batch::{Batch, Slot};
+use crate::position::{Position, PositionRef};
 use crate::value::{key, lend_all};
 use crate::{Error, FromValue, Result, ToValue, Value, ValueRef, Values};
 
@@ -28,6 +29,8 @@ pub struct Tuple<'a> {
     pub(crate) slots: &'a [Slot],
     pub(crate) stream: &'a Arc<Stream>,
     pub(crate) source_task: TaskId,
+    /// Its number in the batch.
+    pub(crate) index: u32,
 }
 
 /// A copy of a tuple. It equals any [`Values`] with the same values, such as `("word", 2)`.
@@ -36,6 +39,7 @@ pub struct OwnedTuple {
     pub(crate) values: Vec<Value>,
     pub(crate) stream: Arc<Stream>,
     pub(crate) source_task: TaskId,
+    pub(crate) position: Position,
 }
 
 impl OwnedTuple {
@@ -108,8 +112,21 @@ impl<'a> Tuple<'a> {
 
     /// Copies it, to be kept past `execute`.
     pub fn to_owned(&self) -> OwnedTuple {
-        let (stream, source_task) = (self.stream.clone(), self.source_task);
-        OwnedTuple { values: self.to_values(), stream, source_task }
+        OwnedTuple {
+            values: self.to_values(),
+            stream: self.stream.clone(),
+            source_task: self.source_task,
+            position: self.position().into(),
+        }
+    }
+
+    /// A partial result stands for many records, and so has no position.
+    #[inline]
+    pub(crate) fn position(&self) -> PositionRef<'a> {
+        match self.stream.id {
+            PARTIALS => PositionRef::default(),
+            _ => self.batch.position(self.index),
+        }
     }
 }
 

@@ -40,7 +40,13 @@ pub fn dead_letters(args: Args) -> anyhow::Result<()> {
     output::print(&format!(
         "{done} {before} dead letter(s) of {}, which now has {after}",
         args.name
-    ))
+    ))?;
+    if args.replay && after > 0 {
+        output::note(
+            "a letter stays if it is refused again, or if its component is gone or no longer takes its fields",
+        );
+    }
+    Ok(())
 }
 
 fn list(client: &Client, args: &Args) -> anyhow::Result<()> {

@@ -1,5 +1,6 @@
 //! Dead letters on a cluster: stored, listed, replayed, cleared, and bounded.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use serde_json::Value;
@@ -69,13 +70,18 @@ fn dead_letters_outlive_their_workers_and_are_replayed_once() {
             wait_for("three dead letters", || Some(letters(&cluster)).filter(|it| it.len() == 3));
         let of = |component| stored.iter().filter(move |it| it["component"] == component);
         assert_eq!(Vec::from_iter(of("rows").map(|it| &it["position"]["line"])), [2]);
+        let lines = |letters: &[Value]| {
+            BTreeSet::from_iter(letters.iter().map(|it| it["position"]["line"].as_u64().unwrap()))
+        };
         assert_eq!(of("py").count(), 2);
+        assert_eq!(lines(&stored), [2, 6, 16].into());
         wait_until("the doctor knows", || findings(&cluster).len() == 1);
         wait_until("the rest is written", || cluster.lines("out.jsonl").len() == 18);
 
         cluster.workers().iter().for_each(|worker| worker.kill());
         let said = cluster.cli(["dead-letters", "job", "--replay"]).succeeds();
         assert!(said.contains("replayed 3 dead letter(s) of job, which now has 3"), "{said}");
+        assert_eq!(lines(&letters(&cluster)), [2, 6, 16].into());
         cluster.write("mended", "");
         submit(&cluster, &top, "text", "update");
         let said = cluster.cli(["dead-letters", "job", "--replay"]).succeeds();

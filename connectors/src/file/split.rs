@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
+use storm_runtime::SourcePart;
+
 use super::fingerprint::{Depth, Keys};
 use super::input::{CHUNK_BYTES, Input, Stamp, in_motion, is_systems};
 use super::listing::{Candidate, Entry};
@@ -33,6 +35,7 @@ struct Acked {
 /// The file that some records came from. It lives for as long as any of them is unacked.
 pub struct Origin {
     pub name: String,
+    pub part: SourcePart,
     pub decoder: OnceCell<Decoder>,
     acked: Rc<Cell<Acked>>,
 }
@@ -328,8 +331,10 @@ impl Split {
                 return Err(in_motion());
             }
         }
+        let name = self.path.display().to_string();
         let origin = Rc::new(Origin {
-            name: self.path.display().to_string(),
+            part: SourcePart::new([("file", name.as_str().into())]).numbered_by("line"),
+            name,
             decoder: OnceCell::new(),
             acked: self.acked.clone(),
         });

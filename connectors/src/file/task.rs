@@ -180,6 +180,7 @@ impl Task {
             out.set_partition(partition.id().unwrap_or_default());
             origin.decoder.get_or_init(|| decoder.clone());
             let id = self.unacked.keep(origin, line, end, text);
+            out.set_position(&origin.part, line);
             match emit(id, text, end, decoder, out) {
                 Ok(true) => {}
                 Ok(false) => self.unacked.ack(id),
@@ -199,6 +200,7 @@ impl Task {
     fn retry(&mut self, due: Due<u64>, out: &mut SpoutCollector<u64>) {
         let (Due::Replay(id) | Due::GiveUp(id, _)) = due;
         let Some((text, origin, line, end)) = self.unacked.get(id) else { return };
+        out.set_position(&origin.part, line);
         match (due, origin.decoder.get()) {
             (Due::GiveUp(_, why), _) => {
                 out.reject_at(

@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::internal::is_local_run;
 use storm_runtime::{
-    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, SpoutDeclarer,
-    TopologyBuilder, Value, Values,
+    Context, Due, Error, FailReason, Next, Result, Retries, SourcePart, Spout, SpoutCollector,
+    SpoutDeclarer, TopologyBuilder, Value, Values,
 };
 use tokio::runtime::Runtime;
 
@@ -213,6 +213,7 @@ pub struct HttpSpout {
 
 struct Begun {
     post: Post,
+    part: SourcePart,
     /// Its unacked records, and one more while it is being read.
     open: u64,
     tally: Tally,
@@ -231,7 +232,8 @@ impl HttpSpout {
         reader.push(&std::mem::take(&mut post.body));
         reader.end();
         self.last_id += 1;
-        self.posts.insert(self.last_id, Begun { post, open: 1, tally: Tally::default() });
+        let part = SourcePart::new([("client", post.from.to_string().into())]).numbered_by("line");
+        self.posts.insert(self.last_id, Begun { post, part, open: 1, tally: Tally::default() });
         self.reading = Some((self.last_id, reader));
         Some(())
     }
@@ -248,6 +250,7 @@ impl HttpSpout {
                 Ok(None) => return Some(()),
                 Ok(Some(cells)) => {
                     self.last_id += 1;
+                    out.set_position(&self.posts.get(&post)?.part, line);
                     out.emit_tracked(self.last_id, &cells);
                     self.unacked.insert(self.last_id, (post, line, cells.to_values()));
                     self.posts.get_mut(&post)?.open += 1;
@@ -323,9 +326,12 @@ impl Spout for HttpSpout {
 
     fn next(&mut self, out: &mut SpoutCollector<u64>) -> Result<Next> {
         match self.retries.next_due(out.now()) {
-            Some(Due::Replay(id)) => {
-                self.unacked.get(&id).map(|(.., values)| out.emit_tracked(id, values))
-            }
+            Some(Due::Replay(id)) => self.unacked.get(&id).map(|(post, line, values)| {
+                if let Some(begun) = self.posts.get(post) {
+                    out.set_position(&begun.part, *line);
+                }
+                out.emit_tracked(id, values)
+            }),
             Some(Due::GiveUp(id, why)) => {
                 self.unacked.remove(&id).and_then(|(post, line, values)| {
                     let record = self.layout.fields("line").into_iter().zip(values).collect();

@@ -1,6 +1,6 @@
 //! One partition that a spout task reads, and what its reader learns of changes to the log.
 
-use storm_runtime::{Context, Metric};
+use storm_runtime::{Context, Metric, SourcePart};
 
 use super::client::Listener;
 use super::ledger::Ledger;
@@ -18,6 +18,7 @@ pub enum Standing {
 
 pub struct Partition {
     pub split: Split,
+    pub part: SourcePart,
     pub topic_id: Option<String>,
     pub standing: Standing,
     /// Whether the reader has found its position deleted, and has had no record since.

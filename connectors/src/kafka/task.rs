@@ -10,7 +10,8 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use storm_runtime::{
-    Context, Due, Entries, Error, Guarantee, Next, Result, Retries, SpoutCollector, Value,
+    Context, Due, Entries, Error, Guarantee, Next, Result, Retries, SourcePart, SpoutCollector,
+    Value,
 };
 
 use super::client::{Consumer, Listener, create, report_topic_ids, setting};
@@ -244,7 +245,10 @@ impl Task {
             );
         }
         let metric = |what| self.context.metric(&format!("kafka.{what}/{topic}/{}", split.1));
+        let topic = ("topic", self.topics[split.0].as_str().into());
+        let name = [topic, ("partition", Value::Int(split.1.into()))];
         self.partitions.push(Partition {
+            part: SourcePart::new(name).numbered_by("offset"),
             split,
             topic_id,
             standing: Standing::Current,
@@ -347,6 +351,7 @@ impl Task {
     ) -> bool {
         let (topic, partition) = self.partitions[at].split;
         out.set_partition(at as u64);
+        out.set_position(&self.partitions[at].part, record.offset as u64);
         let emitted =
             self.decoder.decode((&self.topics[topic], partition), record, |values| match id {
                 Some(id) => out.emit_tracked(id, values),

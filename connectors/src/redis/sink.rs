@@ -341,10 +341,10 @@ impl Bolt for RedisSink {
         self.send()?;
         self.blame_denied()?;
         for hash in self.mistyped.drain(..) {
-            out.reject(hash.tuple.to_record(), "its Redis key holds something other than a hash");
+            out.reject_input(&hash.tuple, "its Redis key holds something other than a hash");
         }
         for hash in self.denied.drain(..) {
-            out.reject(hash.tuple.to_record(), "the Redis user has no right to its key");
+            out.reject_input(&hash.tuple, "the Redis user has no right to its key");
         }
         Ok(())
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use storm_runtime::{
-    Context, Due, Error, FailReason, Next, Result, Retries, Spout, SpoutCollector, SpoutDeclarer,
-    TopologyBuilder, Value,
+    Context, Due, Error, FailReason, Next, Result, Retries, SourcePart, Spout, SpoutCollector,
+    SpoutDeclarer, TopologyBuilder, Value,
 };
 
 use super::reader::{Entry, Fetched, Reader};
@@ -183,7 +183,10 @@ impl RedisSpout {
     }
 
     fn emit(&self, entry: &Entry, out: &mut SpoutCollector<RedisEntryId>) {
-        out.emit_tracked(entry.id, self.values(entry.id.to_string().into(), &entry.fields));
+        let id = Value::from(entry.id.to_string());
+        let stream = ("stream", self.options.stream.as_str().into());
+        out.set_position(&SourcePart::new([stream, ("entry_id", id.clone())]), 0);
+        out.emit_tracked(entry.id, self.values(id, &entry.fields));
     }
 
     fn reject(&mut self, entry: Entry, cause: &str, out: &mut SpoutCollector<RedisEntryId>) {

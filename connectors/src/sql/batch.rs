@@ -84,7 +84,7 @@ pub struct Batch {
     max_rows: usize,
     rows: Vec<Row>,
     bytes: usize,
-    refused: Vec<(Value, String)>,
+    refused: Vec<(OwnedTuple, String)>,
     last_committed: Option<Row>,
     /// Whether rows have been committed whose inputs are not acked yet.
     has_unacked_commits: bool,
@@ -187,7 +187,7 @@ impl Batch {
                     continue;
                 }
                 Err(Failure::Record(cause)) => {
-                    self.refused.push((self.rows[0].tuple.to_record(), cause));
+                    self.refused.push((self.rows[0].tuple.clone(), cause));
                 }
                 Err(failure) => return Err(failure),
             }
@@ -229,7 +229,7 @@ impl Batch {
     }
 
     /// Forgets the inputs, which are about to be acked or failed, and gives the refused ones.
-    pub fn settle(&mut self) -> Vec<(Value, String)> {
+    pub fn settle(&mut self) -> Vec<(OwnedTuple, String)> {
         self.rows.clear();
         self.bytes = 0;
         self.has_unacked_commits = false;

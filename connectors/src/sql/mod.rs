@@ -252,7 +252,7 @@ impl Open {
                 self.batch
                     .settle()
                     .into_iter()
-                    .for_each(|(record, cause)| out.reject(record, cause));
+                    .for_each(|(input, cause)| out.reject_input(&input, cause));
                 Ok(())
             }
             Err(error) if error.kind() == ErrorKind::Retry => {

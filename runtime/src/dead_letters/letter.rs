@@ -7,6 +7,7 @@ use storm_topology::dead_letter::{DeadLetter, Kind, StoredInput};
 use storm_topology::spec::{DEFAULT_STREAM, Role};
 
 use crate::engine::plan::{Plan, Stream};
+use crate::position::{Position, SourcePart};
 use crate::secrets::redact;
 use crate::value::encoding::{self, Reader};
 use crate::{Timestamp, Value};
@@ -92,7 +93,7 @@ fn marked(value: Value) -> Value {
 #[derive(Debug, Clone)]
 pub(crate) enum Replayed {
     /// A bolt's input, on the stream with this id.
-    Tuple { stream: u32, values: Vec<Value> },
+    Tuple { stream: u32, values: Vec<Value>, position: Position },
     /// What a spout has rejected, and its position. If it was once emitted, and has a value for each
     /// of the spout's fields, those are its `tuple`.
     Record { record: Value, position: Value, cause: String, tuple: Option<Vec<Value>> },
@@ -107,8 +108,8 @@ pub(crate) fn for_replay(plan: &Plan, line: &str) -> Option<(usize, Replayed)> {
     let component = &plan.components[index];
     let input = letter.input?;
     let record = Reader(&BASE64_STANDARD.decode(&input.record).ok()?).stored()?;
+    let position = serde_json::from_str(letter.position.get()).ok()?;
     if component.spec.role == Role::Spout {
-        let position = serde_json::from_str(letter.position.get()).ok()?;
         let tuple = match (&record, component.spec.fields(DEFAULT_STREAM)) {
             (Value::Map(record), Some(fields)) if letter.spout.is_some() => {
                 fields.iter().map(|field| record.get(field).cloned()).collect()
@@ -127,5 +128,6 @@ pub(crate) fn for_replay(plan: &Plan, line: &str) -> Option<(usize, Replayed)> {
         None => return None,
     };
     let values = stream.fields.iter().filter_map(|field| record.remove(field)).collect();
-    Some((index, Replayed::Tuple { stream: stream.id, values }))
+    let position = SourcePart::of(&position).at(0).into();
+    Some((index, Replayed::Tuple { stream: stream.id, values, position }))
 }

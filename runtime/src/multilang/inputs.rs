@@ -1,10 +1,13 @@
 //! The inputs that a bolt's child has been sent and has not settled. None stays for ever.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::crash_bisect;
-use crate::{Error, Held};
+use parking_lot::Mutex;
+
+use super::bisection::Bisection;
+use crate::{Context, Error, Held};
 
 /// A child need not ack the inputs that no spout tracks, so past either limit the oldest that it has
 /// read count as done.
@@ -21,6 +24,21 @@ pub(super) struct Inputs {
     forgotten: Option<i64>,
     /// How many suspects are among them, and the least of their limits.
     suspects: Option<(usize, usize)>,
+    bisection: Arc<Mutex<Bisection>>,
+    failures: Failures,
+}
+
+/// The tracked inputs that the child has failed since it last acked one or answered a heartbeat.
+#[derive(Default)]
+enum Failures {
+    #[default]
+    None,
+    /// The hash of one that has been blamed, since nothing showed that it was in a batch.
+    One(u64),
+    /// How many of one batch there are.
+    Batch(usize),
+    /// The child has sat on a smaller batch until it timed out, so its batches are not halved.
+    NotBisected,
 }
 
 struct Tracked {
@@ -37,8 +55,17 @@ struct Untracked {
 }
 
 impl Inputs {
+    pub fn new(context: &Context) -> Self {
+        Self { bisection: context.task_local(), ..Self::default() }
+    }
+
+    /// Whether an input has hung so many children that it is to be rejected untried.
+    pub fn hangs_children(&self, hash: u64, max_retries: u32) -> bool {
+        self.bisection.lock().gives_up(hash, max_retries, Instant::now)
+    }
+
     pub fn add_tracked(&mut self, number: i64, held: Held, hash: u64) {
-        let limit = crash_bisect::limit(hash);
+        let limit = self.bisection.lock().limit(hash);
         if let Some(limit) = limit {
             let (count, least) = self.suspects.unwrap_or((0, limit));
             self.suspects = Some((count + 1, least.min(limit)));
@@ -82,14 +109,17 @@ impl Inputs {
     /// Whether a suspect among them forbids another input.
     pub fn are_at_limit(&self) -> bool {
         self.suspects.is_some_and(|(_, limit)| self.tracked.len() >= limit)
+            && !matches!(self.failures, Failures::NotBisected)
     }
 
     pub fn ack(&mut self, number: i64) {
         if let Some(input) = self.take_tracked(number) {
             input.held.ack();
-            crash_bisect::forget_hangs(input.hash);
-            if input.is_suspect {
-                crash_bisect::clear(input.hash);
+            self.end_failures();
+            let mut bisection = self.bisection.lock();
+            bisection.acked(input.hash);
+            if input.is_suspect && self.suspects.is_none() {
+                bisection.batch_succeeded();
             }
         } else if let Some(input) = self.take_untracked(number) {
             input.held.ack();
@@ -101,6 +131,41 @@ impl Inputs {
             input.held.fail(error);
         } else if let Some(input) = self.take_untracked(number) {
             input.held.fail(error);
+        }
+    }
+
+    /// Fails an input of a child that may have worked on others with it. Failures that follow each other
+    /// are taken for those of one batch, and cost no retry until the bad input is singled out.
+    pub fn fail_in_batch(&mut self, number: i64, error: Error) {
+        let Some(input) = self.take_tracked(number) else { return self.fail(number, error) };
+        let failed_before = match self.failures {
+            Failures::NotBisected => return input.held.fail(error),
+            Failures::None if !input.is_suspect => {
+                self.failures = Failures::One(input.hash);
+                return input.held.fail(error);
+            }
+            Failures::None => 0,
+            Failures::One(_) => 1,
+            Failures::Batch(count) => count,
+        };
+        let batch_size = failed_before + 1 + self.tracked.len();
+        let mut bisection = self.bisection.lock();
+        if bisection.is_singled_out(input.hash) {
+            input.held.fail(error);
+        } else {
+            input.held.fail_with_batch(error);
+        }
+        bisection.narrow(input.hash, batch_size);
+        let earlier = std::mem::replace(&mut self.failures, Failures::Batch(failed_before + 1));
+        if let Failures::One(first) = earlier {
+            bisection.narrow(first, batch_size);
+        }
+    }
+
+    /// The next failure belongs to another batch than the last.
+    pub fn end_failures(&mut self) {
+        if !matches!(self.failures, Failures::NotBisected) {
+            self.failures = Failures::None;
         }
     }
 
@@ -117,6 +182,9 @@ impl Inputs {
             (now >= *input.since.get_or_insert(now) + 2 * timeout).then_some(*number)
         });
         let overdue: Vec<_> = overdue.collect();
+        if !overdue.is_empty() && self.are_at_limit() {
+            self.failures = Failures::NotBisected;
+        }
         for number in &overdue {
             // Another bolt may have kept the tree alive. If so, the record is not at fault.
             self.fail(*number, Error::outage("the child neither acked nor failed it"));
@@ -139,11 +207,12 @@ impl Inputs {
             Some(in_hand)
         } else {
             let hashes: Vec<_> = self.tracked.values().map(|input| input.hash).collect();
-            crash_bisect::crashed(&hashes).and_then(|at| self.tracked.keys().nth(at).copied())
+            let culprit = self.bisection.lock().crashed(&hashes);
+            culprit.and_then(|at| self.tracked.keys().nth(at).copied())
         };
         if let Some(number) = culprit {
             if has_hung && let Some(input) = self.tracked.get(&number) {
-                crash_bisect::hung(input.hash);
+                self.bisection.lock().hung(input.hash);
             }
             self.fail(number, Error::retry(error));
         }

@@ -16,9 +16,9 @@
 //! its worker. This module uses only the crate's public API, so an adapter for another protocol
 //! can do all that it does.
 
+mod bisection;
 mod bolt;
 mod child;
-mod crash_bisect;
 mod end_of_input;
 mod frames;
 #[cfg(any(test, fuzzing))]

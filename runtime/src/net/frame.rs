@@ -27,6 +27,7 @@ use crate::engine::time::{Flow, Marks, Watermark};
 use crate::engine::transport::batch::{Batch, MAX_TUPLE_BYTES};
 use crate::engine::transport::credit::{Credit, MAX_BATCH_BYTES};
 use crate::engine::transport::inbox::ChannelMessage;
+use crate::position::MAX_PART_BYTES;
 
 const MAGIC: [u8; 2] = *b"SN";
 const VERSION: u8 = 2;
@@ -34,7 +35,7 @@ pub(super) const HEADER_BYTES: usize = 16;
 
 /// The largest payload, checked before any memory is set aside for it.
 pub(crate) const MAX_FRAME_BYTES: usize = 17 << 20;
-const _: () = assert!(MAX_FRAME_BYTES > MAX_BATCH_BYTES + MAX_TUPLE_BYTES + 1024);
+const _: () = assert!(MAX_FRAME_BYTES > MAX_BATCH_BYTES + MAX_TUPLE_BYTES + 2 * MAX_PART_BYTES);
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Frame {
@@ -121,9 +122,10 @@ impl Frame {
             Frame::Checkpoint(note) => (kind::CHECKPOINT, out.put(note)),
             Frame::Bulletin(bulletin) => (kind::BULLETIN, out.put(bulletin)),
             Frame::Channel { from, to, message: ChannelMessage::Batch(batch) } => {
-                let Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes } = batch;
+                let Batch { seed, tuples, waited_ms, runs, roots, slots, positions, text, bytes } =
+                    batch;
                 out.put(&(from, to, seed, tuples, waited_ms)).array(runs).array(roots).array(slots);
-                (kind::BATCH, out.array(text.as_bytes()).array(bytes))
+                (kind::BATCH, out.array(positions).array(text.as_bytes()).array(bytes))
             }
             Frame::Credit { from, to, credit } => (kind::CREDIT, out.put(&(from, to, credit))),
             Frame::Acks { to, acks } => {
@@ -202,9 +204,11 @@ impl Frame {
             kind::BATCH => {
                 let (from, to, seed, tuples, waited_ms) = reader.take()?;
                 let (runs, roots, slots) = (reader.array()?, reader.array()?, reader.array()?);
+                let positions = reader.array()?;
                 let (text, bytes) =
                     (str::from_utf8(reader.bytes()?).ok()?.into(), reader.bytes()?.into());
-                let batch = Batch { seed, tuples, waited_ms, runs, roots, slots, text, bytes };
+                let batch =
+                    Batch { seed, tuples, waited_ms, runs, roots, slots, positions, text, bytes };
                 Frame::Channel { from, to, message: ChannelMessage::Batch(batch) }
             }
             kind::CREDIT => {

@@ -224,3 +224,72 @@ for t in inputs():
         output.fails(1, "rejected 1 record(s)");
     }
 }
+
+/// Runs a job that must end with dead letters. Gives what it printed, and the lines of those letters.
+fn printed_and_refused(sandbox: &Sandbox, config: &[&str]) -> (Vec<usize>, Vec<u64>) {
+    let output = run(sandbox, config);
+    let printed = numbers(&output.stdout);
+    let letters = dead_letters(&output.fails(1, "dead letter(s)"));
+    let line = |letter: &Value| letter["position"]["line"].as_u64().unwrap();
+    let mut lines: Vec<_> = letters.iter().map(line).collect();
+    lines.sort_unstable();
+    (printed, lines)
+}
+
+#[test]
+fn a_bad_record_takes_no_other_of_its_batch_with_it() {
+    let script = "import queue, threading
+waiting = queue.SimpleQueue()
+lock = threading.Lock()
+def work():
+    while True:
+        time.sleep(0.05)
+        batch = [waiting.get() for _ in range(waiting.qsize())]
+        is_bad = any(t['tuple'] == ['77'] for t in batch)
+        with lock:
+            for t in batch:
+                if is_bad: send('fail', id=t['id'])
+                else: emit(t['tuple'], t); ack(t)
+threading.Thread(target=work, daemon=True).start()
+for t in messages():
+    if t['stream'] != '__heartbeat': waiting.put(t); continue
+    with lock: send('sync')";
+    for yaml in [THROUGH_BOLT.into(), exact(THROUGH_BOLT)] {
+        let sandbox = job(&yaml, &[("bolt", script)], 100);
+        let (printed, refused) = printed_and_refused(&sandbox, &["topology.max.retries=3"]);
+        assert_eq!(refused, [78], "{yaml}");
+        assert!(printed.into_iter().eq((0..100).filter(|n| *n != 77)), "{yaml}");
+    }
+}
+
+#[test]
+fn many_records_that_each_crash_the_child_do_not_end_the_run() {
+    let script = "
+for t in inputs():
+    if t['tuple'][0].endswith('7'): sys.exit(1)
+    emit(t['tuple'], t)
+    ack(t)";
+    let sandbox = job(THROUGH_BOLT, &[("bolt", script)], 200);
+    let (mut printed, refused) = printed_and_refused(&sandbox, &["topology.max.retries=2"]);
+    printed.dedup();
+    assert!(refused.into_iter().eq((8..200).step_by(10)));
+    assert_eq!(printed.len(), 180);
+}
+
+#[test]
+fn a_dead_letter_names_its_line_however_far_downstream_it_is_refused() {
+    let yaml = "\
+spouts: [{ id: lines, kind: file, with: { path: in.txt } }]
+bolts:
+  - { id: first, SHELL(first), input: lines, outputs: [v], parallelism: 2 }
+  - { id: number, kind: map, input: first, with: { set: { v: int(v) } } }
+  - { id: ratio, kind: filter, input: number, with: { when: 100 / (v % 40) >= 0 } }
+  - { id: out, kind: stdout, input: ratio }
+";
+    for yaml in [yaml.into(), exact(yaml)] {
+        let sandbox = job(&yaml, &[("first", UNANCHORED)], 100);
+        let (printed, refused) = printed_and_refused(&sandbox, &[]);
+        assert_eq!(refused, [1, 41, 81], "{yaml}");
+        assert_eq!(printed.len(), 97);
+    }
+}

@@ -138,14 +138,15 @@ impl Holds {
         })
     }
 
-    /// Notes that an emit stems from these inputs. Returns the latest one's order, if any is held.
-    pub fn note_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<u64> {
+    /// Notes that an emit stems from these inputs. Returns the latest one, if any is held.
+    pub fn note_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<&HeldInput> {
         let orders = ids.filter_map(|id| {
             let input = self.inputs.get_mut(&id)?;
             input.had_effects = true;
-            Some(input.order)
+            Some((input.order, id))
         });
-        orders.max()
+        let (_, latest) = orders.max()?;
+        self.inputs.get(&latest)
     }
 
     /// Fills `roots` with the trees that these inputs belong to, each once.

@@ -10,6 +10,8 @@ pub(crate) enum Hook {
     Execute,
     /// A held input was failed after its `execute` had returned.
     Held,
+    /// The same, along with others of which any may be at fault.
+    HeldBatch,
     Timer,
     Flush,
     Finish,
@@ -81,13 +83,17 @@ pub(crate) fn decide(hook: Hook, kind: ErrorKind, facts: Facts, recovery: Recove
             Hook::Execute | Hook::Timer | Hook::Flush | Hook::Finish | Hook::Snapshot,
             ErrorKind::Outage,
         ) => unless_doubled(Action::Wait),
-        (Hook::Execute | Hook::Held, _) if facts.is_tracked && !recovery.keeps_order => {
+        (Hook::Execute | Hook::Held | Hook::HeldBatch, _)
+            if facts.is_tracked && !recovery.keeps_order =>
+        {
             Action::Replay
         }
-        (Hook::Execute | Hook::Held, _) if recovery.guarantee == Guarantee::AtMostOnce => {
+        (Hook::Execute | Hook::Held | Hook::HeldBatch, _)
+            if recovery.guarantee == Guarantee::AtMostOnce =>
+        {
             Action::Reject
         }
-        (Hook::Execute | Hook::Held, _) => unless_doubled(Action::Retry),
+        (Hook::Execute | Hook::Held | Hook::HeldBatch, _) => unless_doubled(Action::Retry),
         (Hook::Flush, _) if facts.is_tracked && !is_exact => Action::Replay,
         (Hook::Flush, _)
             if recovery.guarantee == Guarantee::AtLeastOnce && !recovery.has_barriers =>

@@ -11,6 +11,7 @@ use crate::Value;
 use crate::engine::acking::ledger::Root;
 use crate::engine::routing::route::Target;
 use crate::engine::time::PartitionId;
+use crate::position::Position;
 
 /// The bolt takes no new input while this much output waits.
 const MAX_BYTES: usize = 64 << 20;
@@ -44,6 +45,7 @@ pub(crate) struct Delayed {
     pub stream: u32,
     pub targets: SmallVec<[Target; 1]>,
     pub partition: Option<PartitionId>,
+    pub position: Position,
     pub roots: SmallVec<[Root; 1]>,
     /// It keeps the trees open meanwhile.
     pub edge: u64,

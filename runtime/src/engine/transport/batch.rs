@@ -1,16 +1,17 @@
-//! The flat batch: many tuples in five reusable buffers.
+//! The flat batch: many tuples in six reusable buffers.
 //!
 //! Each value is a fixed-size slot, and text and bytes lie in arenas, so a tuple is written without
 //! allocating and read in place. Consecutive tuples that share their source, target, stream and
 //! roots form a run, which states those once. Edge ids are not stored: both ends derive them from
 //! the batch's seed. Where event time needs it, a marker among the runs names the partition of those
-//! that follow. A remote hop sends the same buffers, and checks them on arrival.
+//! that follow. Source positions are listed apart, one for each tuple at which they change. A remote hop sends the same buffers, and checks them on arrival.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::engine::acking::ledger::Root;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::PartitionId;
+use crate::position::{MAX_PART_BYTES, PositionRef};
 use crate::value::encoding::{self, MAX_DEPTH, tag};
 use crate::value::{Nested, NestedForm};
 use crate::{DecimalRef, Error, Result, Timestamp, ValueRef};
@@ -64,6 +65,17 @@ impl Run {
     }
 }
 
+/// The source position of the tuples from number `first_tuple` up to the next such entry.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct PositionEntry {
+    first_tuple: u32,
+    /// The start and length of the part's name in the batch's text.
+    part: [u32; 2],
+    /// The low and the high half.
+    number: [u32; 2],
+}
+
 /// All that a run's tuples have in common.
 #[derive(Clone, Copy)]
 pub(crate) struct Envelope<'a> {
@@ -82,6 +94,7 @@ pub(crate) struct Batch {
     pub runs: Vec<Run>,
     pub roots: Vec<Root>,
     pub slots: Vec<Slot>,
+    pub positions: Vec<PositionEntry>,
     pub text: String,
     pub bytes: Vec<u8>,
 }
@@ -138,6 +151,7 @@ impl Batch {
         size_of_val(&self.runs[..])
             + size_of_val(&self.roots[..])
             + size_of_val(&self.slots[..])
+            + size_of_val(&self.positions[..])
             + self.text.len()
             + self.bytes.len()
     }
@@ -152,6 +166,7 @@ impl Batch {
         self.runs.clear();
         self.roots.clear();
         self.slots.clear();
+        self.positions.clear();
         self.text.clear();
         self.bytes.clear();
     }
@@ -169,6 +184,38 @@ impl Batch {
     pub fn name_partition(&mut self, partition: Option<PartitionId>) {
         self.runs.pop_if(|last| last.is_marker());
         self.runs.push(Run::marker(partition));
+    }
+
+    /// Says where the tuples that follow came from. A batch starts with no position.
+    pub fn name_position(&mut self, PositionRef { part, number }: PositionRef<'_>) {
+        let last = self.positions.last().filter(|last| self.part_of(last) == part);
+        let part = last.map(|last| last.part).unwrap_or_else(|| halves(self.store_text(part)));
+        self.positions.push(PositionEntry {
+            first_tuple: self.tuples,
+            part,
+            number: halves(number),
+        });
+    }
+
+    /// The source position of the tuple with this number.
+    #[inline]
+    pub fn position(&self, tuple: u32) -> PositionRef<'_> {
+        let own = self.positions.get(tuple as usize).filter(|entry| entry.first_tuple == tuple);
+        let entry = own.or_else(|| {
+            let earlier = self.positions.partition_point(|entry| entry.first_tuple <= tuple);
+            self.positions[..earlier].last()
+        });
+        entry.map_or_else(PositionRef::default, |entry| {
+            let [low, high] = entry.number.map(u64::from);
+            PositionRef { part: self.part_of(entry), number: low | high << 32 }
+        })
+    }
+
+    /// A name that a peer has garbled is empty.
+    #[inline]
+    fn part_of(&self, entry: &PositionEntry) -> &str {
+        let [start, len] = entry.part.map(|half| half as usize);
+        self.text.get(start..start.saturating_add(len.min(MAX_PART_BYTES))).unwrap_or_default()
     }
 
     /// Appends a tuple that has passed [`check_size`].
@@ -295,6 +342,11 @@ impl Batch {
 #[inline]
 fn piece(start: usize, len: usize) -> u64 {
     start as u64 | (len as u64) << 32
+}
+
+#[inline]
+fn halves(word: u64) -> [u32; 2] {
+    [word as u32, (word >> 32) as u32]
 }
 
 impl Slot {

@@ -16,6 +16,7 @@ use crate::engine::clock::COARSE_TICK;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::PartitionId;
 use crate::engine::worker_shared::WorkerShared;
+use crate::position::{Position, PositionRef};
 
 const CONGESTED_AT: usize = 2;
 /// A shuffle steers round a slow channel, so its backlog need not stop the executor as early.
@@ -40,6 +41,9 @@ pub(crate) struct Channels {
     ended: bool,
     /// The partition that the next tuples stem from, if receivers are to know it.
     partition: Option<PartitionId>,
+    /// The source position of the next tuples, and how often it has changed.
+    position: Position,
+    position_changes: u64,
     pub congested: bool,
     pub overflowing: bool,
     pub got_credit: bool,
@@ -52,6 +56,8 @@ struct Channel {
     flushed: bool,
     /// When the open batch got its first tuple, in nanoseconds.
     opened: u64,
+    /// The count of changes as of the last source position that the open batch was told.
+    position_changes: u64,
     /// Each with the time at which it was opened.
     backlog: VecDeque<(ChannelMessage, u64)>,
     window: CreditWindow,
@@ -79,6 +85,7 @@ impl Channels {
             open: Batch::default(),
             flushed: false,
             opened: 0,
+            position_changes: 0,
             backlog: VecDeque::new(),
             window: CreditWindow::new(credit::byte_window(
                 shared.plan.component_of(to).senders.len(),
@@ -100,6 +107,8 @@ impl Channels {
             random: fastrand::Rng::with_seed(seed),
             ended: false,
             partition: None,
+            position: Position::default(),
+            position_changes: 0,
             congested: false,
             overflowing: false,
             got_credit: false,
@@ -117,6 +126,11 @@ impl Channels {
             if self.partition.is_some() {
                 channel.open.name_partition(self.partition);
             }
+            channel.position_changes = 0;
+        }
+        if channel.position_changes != self.position_changes {
+            channel.position_changes = self.position_changes;
+            channel.open.name_position(self.position.as_ref());
         }
         let tracked = !envelope.roots.is_empty();
         let edge = if tracked { channel.open.edge(channel.open.tuples) } else { 0 };
@@ -141,6 +155,27 @@ impl Channels {
                 open.name_partition(partition);
             }
         }
+    }
+
+    pub fn position(&self) -> PositionRef<'_> {
+        self.position.as_ref()
+    }
+
+    /// The tuples that follow stem from the record at this position.
+    #[inline]
+    pub fn set_position(&mut self, position: PositionRef<'_>) {
+        let current = self.position.as_ref();
+        if position.number != current.number || position.part != current.part {
+            self.position.set(position);
+            self.position_changes += 1;
+        }
+    }
+
+    /// Sets the position, and returns the one to go back to afterwards.
+    pub fn replace_position(&mut self, position: PositionRef<'_>) -> Position {
+        let outer = self.position.clone();
+        self.set_position(position);
+        outer
     }
 
     /// Whether a shuffle should pass this channel by.

@@ -103,6 +103,8 @@ pub(crate) struct RemoteEmit {
 pub(crate) enum Settlement {
     Ack,
     Fail(Error),
+    /// It has failed along with others, any of which may be at fault.
+    FailWithBatch(Error),
     /// With no record, the input itself is rejected.
     Reject(Box<(Option<Value>, String)>),
     ResetTimeout,

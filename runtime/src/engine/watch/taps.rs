@@ -17,7 +17,7 @@ use crate::engine::plan::{ExecutorId, PARTIALS, Plan, Stream};
 use crate::engine::random_seed;
 use crate::engine::transport::batch::Batch;
 use crate::engine::worker_shared::WorkerShared;
-use crate::{Timestamp, Tuple, ValueRef};
+use crate::{Timestamp, ValueRef};
 
 /// What a tap holds until the worker next sends it on.
 const MAX_CAUGHT_TUPLES: usize = MAX_PER_SEC as usize;
@@ -229,9 +229,8 @@ impl Probe {
                 if self.streams.contains(&run.stream) {
                     while next < seen + run.tuples && self.allowance >= 1.0 {
                         let slots = &batch.slots[slot + (next - seen) as usize * arity..][..arity];
-                        let source_task = TaskId(run.source.into());
-                        let tuple = Tuple { batch, slots, stream, source_task };
-                        self.take(TaskId(run.target.into()), stream, tuple.values());
+                        let values = slots.iter().map(|slot| batch.value(slot));
+                        self.take(TaskId(run.target.into()), stream, values);
                         (next, taken) = (next + gap, taken + 1);
                     }
                     seen += run.tuples;

@@ -8,7 +8,7 @@ use super::Running;
 use crate::multilang::child::{TURN, linger, refusal};
 use crate::multilang::message::{Emission, Message};
 use crate::multilang::pipes::PIPE_BYTES;
-use crate::{Collector, ERRORS_STREAM, Emit, Error, Result, Value};
+use crate::{Collector, ERRORS_STREAM, Emit, Error, ErrorKind, Result, Value};
 
 /// A child flushes every message. Letting them gather for this long saves a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
@@ -73,6 +73,7 @@ impl Running {
                     self.window.synced(Instant::now());
                     (self.child.started, self.child.last_error) = (true, None);
                     self.just_failed = false;
+                    self.inputs.end_failures();
                 }
                 Message::Error(Value::String(text)) => {
                     let words: Vec<_> = text.split_whitespace().take(3).collect();
@@ -136,6 +137,8 @@ impl Running {
             self.child.warn_once("acked or failed an id that it was never sent", "it is ignored");
             return false;
         };
+        self.reads_ahead |= (1..=self.window.read).contains(&id);
+        let may_be_in_batch = self.reads_ahead || self.tick.is_some();
         self.window.settled(id.abs());
         (self.has_settled, self.just_failed) = (true, failure.is_some());
         if let Some(failure) = failure {
@@ -145,7 +148,12 @@ impl Running {
                 let lost = "the child failed an unanchored input after too many later ones to have it still";
                 context.monitor().lose(context.task_id(), &lost);
             }
-            self.inputs.fail(id, failure(why));
+            match failure(why) {
+                error if may_be_in_batch && error.kind() == ErrorKind::Retry => {
+                    self.inputs.fail_in_batch(id, error)
+                }
+                error => self.inputs.fail(id, error),
+            }
         } else {
             self.child.last_error = None;
             self.inputs.ack(id);

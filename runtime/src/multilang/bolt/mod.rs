@@ -18,7 +18,7 @@ use super::inputs::Inputs;
 use super::message::Message;
 use super::pipes::PIPE_BYTES;
 use super::read_window::ReadWindow;
-use super::{Shell, crash_bisect, json};
+use super::{Shell, json};
 use crate::bolt::Host;
 use crate::{Bolt, Collector, Context, Error, Result, Tuple, ValueRef};
 
@@ -49,6 +49,8 @@ struct Running {
     /// Whether the last thing that the child did to an input was to fail it.
     just_failed: bool,
     has_settled: bool,
+    /// Whether the child has been seen to read past an input before settling it.
+    reads_ahead: bool,
     first_input: Option<Instant>,
     ending: Option<Ending>,
     /// The number before that of the first thing sent.
@@ -128,7 +130,7 @@ impl Bolt for ShellBolt {
 
 impl Host for Running {
     fn roll_back(&mut self) -> Result<()> {
-        self.inputs = Inputs::default();
+        self.inputs = Inputs::new(&self.child.context);
         self.ending = None;
         // The answer to this heartbeat shows that the child has read all that is void.
         self.rolled_back = self.window.next_number();
@@ -156,7 +158,7 @@ impl Running {
         let mut this = Self {
             child: Child::start(shell, context)?,
             window: ReadWindow::new(first, max_unread.max(1), now),
-            inputs: Inputs::default(),
+            inputs: Inputs::new(context),
             max_retries: context.config(MAX_RETRIES)?.unwrap_or(DEFAULT_MAX_RETRIES),
             early: None,
             last_input: first,
@@ -166,6 +168,7 @@ impl Running {
             expects_extra_sync: false,
             just_failed: false,
             has_settled: false,
+            reads_ahead: false,
             first_input: None,
             ending: None,
             first,
@@ -200,7 +203,7 @@ impl Running {
         let (values, held) = (&text[start..], out.hold());
         if held.is_awaited() {
             let hash = xxh3_64(values);
-            if crash_bisect::gives_up(hash, self.max_retries, Instant::now) {
+            if self.inputs.hangs_children(hash, self.max_retries) {
                 text.truncate(before);
                 let cause =
                     format!("gave up after {} retries: it hangs the child", self.max_retries);

@@ -19,6 +19,7 @@ use crate::engine::time::Origin;
 use crate::engine::transport::batch::Run;
 use crate::engine::transport::intake::Cursor;
 use crate::error::guarded;
+use crate::position::PositionRef;
 use crate::{Bolt, Collector, Error, Key, Result, Timestamp, Tuple};
 
 /// An input whose `execute` has just returned.
@@ -53,6 +54,7 @@ impl BoltExecutor {
         let (shared, first) = (self.shared.clone(), cursor.tuple);
         // A pulse that never was looks like one that has passed, at no cost to the loops.
         let pulse = if only_one { u64::MAX } else { shared.clock.pulse() };
+        self.out.outbox.channels.set_position(PositionRef::default());
         while let Some(run) = cursor.run() {
             let at = self.index_of(TaskId(run.target.into()));
             if self.out.outbox.channels.congested
@@ -73,7 +75,12 @@ impl BoltExecutor {
                 self.enter_partition(cursor.partition);
                 is_usual &= self.old_times_at[input].is_none();
             }
-            let done = if is_usual {
+            let done = if is_usual && !cursor.batch.positions.is_empty() {
+                self.execute_run(&cursor, run, stream, (at, input), pulse, |bolt, tuple, out| {
+                    out.outbox.channels.set_position(tuple.position());
+                    bolt.execute(tuple, out)
+                })
+            } else if is_usual {
                 self.execute_run(&cursor, run, stream, (at, input), pulse, |bolt, tuple, out| {
                     bolt.execute(tuple, out)
                 })
@@ -125,6 +132,7 @@ impl BoltExecutor {
         let mut folded = 0;
         let done =
             self.execute_run(cursor, run, stream, (task, input), pulse, |bolt, tuple, out| {
+                out.outbox.channels.set_position(tuple.position());
                 if let Some(at) = old_time_at.filter(|_| run.stream & PARTIALS == 0) {
                     let time = Timestamp::from_event(tuple.get(at)?);
                     out.outbox.set_origin(Origin { partition: None, time });
@@ -168,7 +176,7 @@ impl BoltExecutor {
             && let Some(bolt) = &mut self.tasks[task].instance.live
         {
             let slots = &batch.slots[cursor.slot + done as usize * arity..][..arity];
-            let tuple = Tuple { batch, slots, stream, source_task };
+            let tuple = Tuple { batch, slots, stream, source_task, index: cursor.tuple + done };
             let edge = if run.roots > 0 { batch.edge(cursor.tuple + done) } else { 0 };
             let sample = self.sampler.due().then(|| {
                 let now = self.shared.clock.now();

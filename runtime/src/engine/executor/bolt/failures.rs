@@ -34,6 +34,8 @@ pub(super) struct Tally {
     /// The inputs that count as acked and were rejected, and the timers that have fired well.
     pub rejected: u64,
     pub timers: u64,
+    /// The failures that were shown to be their records' own.
+    proven_failures: u64,
     /// The successes of which the worker's evidence knows.
     reported: u64,
     /// The bolt's successes when a flush last failed.
@@ -130,7 +132,9 @@ impl BoltExecutor {
         let error = &failure.error;
         let action = self.decide(at, hook, failure, !held.roots.is_empty());
         let is_news = match hook {
-            Hook::Held => error.kind() == ErrorKind::Fatal || action == Action::RollBack,
+            Hook::Held | Hook::HeldBatch => {
+                error.kind() == ErrorKind::Fatal || action == Action::RollBack
+            }
             _ => action != Action::Reject || error.kind() == ErrorKind::Fatal,
         };
         if is_news && !self.shared.desk.is_suspended() {
@@ -143,7 +147,10 @@ impl BoltExecutor {
             }
             Action::Reject => self.reject_input(held, None, &error.to_string()),
             Action::Retry => self.retry_later(held, hook, error),
-            Action::Replay => self.fail_trees(held, error),
+            Action::Replay => self.fail_trees(held, hook, error),
+            Action::RollBack if hook == Hook::HeldBatch => {
+                self.roll_back(at, Blame::Record(1), error)
+            }
             Action::RollBack | Action::Lose | Action::Report => {
                 self.inputs[held.input].failed += 1;
                 self.out.outbox.note(&held.roots, held.task, &TreeEvent::from_error(error));
@@ -162,7 +169,9 @@ impl BoltExecutor {
         let before = self.out.effects();
         let outbox = &mut self.out.outbox;
         let outer_place = std::mem::replace(&mut outbox.resequencer.place, Place::of(held.order));
+        let outer_position = outbox.channels.replace_position(held.tuple.position.as_ref());
         let edges = outbox.reject(held.task, &record, cause, &held.roots, provenance);
+        outbox.channels.set_position(outer_position.as_ref());
         outbox.resequencer.place = outer_place;
         outbox.ack(&held.roots, held.edge ^ edges);
         self.out.attributed_effects += self.out.effects() - before;
@@ -193,6 +202,13 @@ impl BoltExecutor {
                 (used, Wait::Outage(now + OUTAGE_WAIT))
             }
             ErrorKind::Outage => (used, Wait::Stalled),
+            _ if hook == Hook::HeldBatch && (standing != Standing::Outage || self.is_replaying) => {
+                (used, Wait::Ready)
+            }
+            _ if hook == Hook::HeldBatch => {
+                self.show_waiting(error);
+                (used, Wait::Stalled)
+            }
             _ if self.is_replaying => {
                 return self.reject_input(held, None, &error.to_string());
             }
@@ -228,7 +244,7 @@ impl BoltExecutor {
     }
 
     /// Fails an input's trees, and tells their spouts whether that uses up a retry.
-    fn fail_trees(&mut self, held: HeldInput, error: &Error) {
+    fn fail_trees(&mut self, held: HeldInput, hook: Hook, error: &Error) {
         let max_retries = self.settings.max_retries;
         let spec = &self.shared.plan.components[self.component].spec;
         let has_own_limit = spec.config.contains_key(MAX_RETRIES);
@@ -243,6 +259,7 @@ impl BoltExecutor {
             if terms.is_free {
                 self.start_waiting(error);
             }
+            terms.is_free |= hook == Hook::HeldBatch;
         }
         self.inputs[held.input].failed += 1;
         self.out.outbox.note(&held.roots, held.task, &TreeEvent::from_error(error).on_terms(terms));
@@ -319,9 +336,10 @@ impl BoltExecutor {
         self.rest(at, error);
     }
 
-    /// Backs off, for longer each time that nothing was acked in between.
+    /// Backs off, for longer each time that nothing was acked, or shown to be bad, in between.
     pub(super) fn rest(&mut self, at: usize, error: &Error) {
-        let acked = self.inputs.iter().map(|input| input.acked).sum();
+        let acked =
+            self.inputs.iter().map(|input| input.acked).sum::<u64>() + self.tally.proven_failures;
         let task = &mut self.tasks[at];
         if std::mem::replace(&mut task.acked_at_failure, acked) != acked {
             task.instance.failures = 0;
@@ -336,7 +354,14 @@ impl BoltExecutor {
             true => Input::Ended,
             false => Input::GoesOn,
         };
-        self.shared.evidence[self.component].lock().failed(record, input, self.shared.clock.now())
+        let now = self.shared.clock.now();
+        let (standing, earlier) =
+            self.shared.evidence[self.component].lock().failed(record, input, now);
+        // A spout may replay a record for ever, and that is no progress.
+        let is_progress =
+            standing == Standing::Proven && earlier <= self.settings.max_retries.saturating_mul(2);
+        self.tally.proven_failures += u64::from(is_progress);
+        (standing, earlier)
     }
 
     /// Tells the bolt's other tasks of this executor's successes. Returns those of them all.

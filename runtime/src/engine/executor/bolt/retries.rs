@@ -34,7 +34,7 @@ impl BoltExecutor {
     pub(super) fn take_replayed(&mut self, letters: &[Replayed]) {
         self.replayed.clear();
         for letter in letters {
-            let Replayed::Tuple { stream, values } = letter else { continue };
+            let Replayed::Tuple { stream, values, position } = letter else { continue };
             let stream = self.shared.plan.stream(*stream);
             let key = self.out.keys.of(stream, |at| values[at].to_value_ref());
             let group = key.map_or(0, |key| key.group);
@@ -42,8 +42,12 @@ impl BoltExecutor {
                 let source =
                     self.shared.plan.components.iter().find(|it| it.spec.id == stream.component);
                 let source_task = source.map_or(TaskId(0), |source| source.tasks.first);
-                let tuple =
-                    OwnedTuple { values: values.clone(), stream: stream.clone(), source_task };
+                let tuple = OwnedTuple {
+                    values: values.clone(),
+                    stream: stream.clone(),
+                    source_task,
+                    position: position.clone(),
+                };
                 self.replayed.push_back((at, tuple));
             }
         }
@@ -132,11 +136,19 @@ impl BoltExecutor {
     }
 
     fn execute_again(&mut self, at: usize, held: HeldInput) {
-        let OwnedTuple { values, stream, source_task } = &held.tuple;
+        let OwnedTuple { values, stream, source_task, position } = &held.tuple;
         let mut batch = Batch::default();
         let envelope = Envelope { source: 0, target: 0, stream: stream.id, roots: &[] };
+        batch.name_position(position.as_ref());
+        self.out.outbox.channels.set_position(position.as_ref());
         values.lend(|values| batch.push(envelope, values));
-        let tuple = Tuple { batch: &batch, slots: &batch.slots, stream, source_task: *source_task };
+        let tuple = Tuple {
+            batch: &batch,
+            slots: &batch.slots,
+            stream,
+            source_task: *source_task,
+            index: 0,
+        };
         self.retries.start(held.order);
         self.enter_run(at, self.streams[held.input], &held.roots);
         self.out.outbox.resequencer.place = Place::of(held.order);

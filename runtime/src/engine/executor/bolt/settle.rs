@@ -76,6 +76,10 @@ impl BoltExecutor {
                 let failure = Failure { error, had_effects: self.had_effects(&held) };
                 self.input_failed(held, Hook::Held, &failure);
             }
+            Settlement::FailWithBatch(error) => {
+                let failure = Failure { error, had_effects: self.had_effects(&held) };
+                self.input_failed(held, Hook::HeldBatch, &failure);
+            }
             Settlement::Reject(rejected) => self.reject_input(held, rejected.0, &rejected.1),
             Settlement::Ack | Settlement::ResetTimeout => {
                 let stats = &mut self.inputs[held.input];

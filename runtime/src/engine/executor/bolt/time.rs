@@ -11,6 +11,7 @@ use crate::engine::failure::evidence::{Suspicion, hash};
 use crate::engine::failure::policy::{Action, Hook};
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Flow, Marks, Origin, PartitionId, Watermark};
+use crate::position::PositionRef;
 use crate::state::timers::Domain;
 use crate::{Error, Key, Timer, Timestamp, Value, ValueRef};
 
@@ -84,6 +85,7 @@ impl BoltExecutor {
 
     /// The emits that follow stem from any of the inputs that a task has not settled.
     pub(super) fn leave_input(&mut self, at: usize) {
+        self.out.outbox.channels.set_position(PositionRef::default());
         if self.out.follows_origins {
             let is_mixed = self.tasks[at].deferred.has_foreign;
             let partition = self.out.holds.sole_partition().filter(|_| !is_mixed);

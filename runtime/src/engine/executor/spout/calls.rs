@@ -9,6 +9,7 @@ use super::SpoutExecutor;
 use crate::checkpoint::desk::Blame;
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::error::guarded;
+use crate::position::PositionRef;
 use crate::{Error, ErrorKind, Next, Result, Spout, SpoutCollector};
 
 /// How often one task is asked in a row before acks and the other tasks get their turn.
@@ -140,6 +141,7 @@ impl<S: Spout> SpoutExecutor<S> {
         self.out.task = TaskId(self.first_task.0 + at as u32);
         self.out.outbox.change_partitions(self.out.task, |_| ());
         let result = guarded(|| call(spout, &mut self.out));
+        self.out.outbox.channels.set_position(PositionRef::default());
         self.out.fault.take().map_or(result, Err).map_err(|error| self.recover(at, &error)).ok()
     }
 

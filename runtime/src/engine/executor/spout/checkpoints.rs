@@ -20,7 +20,7 @@ use crate::dead_letters::letter::Replayed;
 use crate::engine::plan::{ExecutorId, Plan};
 use crate::engine::transport::inbox::Barrier;
 use crate::state::task::{RECORDS, Record};
-use crate::{Entries, ErrorKind, FailReason, Spout};
+use crate::{Entries, ErrorKind, FailReason, SourcePart, Spout};
 
 /// An executor with this many acks waiting for a checkpoint pauses its spouts.
 const MAX_UNCOVERED: usize = 1 << 20;
@@ -186,6 +186,7 @@ impl<S: Spout> SpoutExecutor<S> {
                 self.checkpoints.replayed.pop_front()
         {
             self.call(0, |spout, out| {
+                out.set_position(&SourcePart::of(&position), 0);
                 match (spout.replay(&record, &position, out), tuple) {
                     (Ok(()), _) => {}
                     (Err(_), Some(tuple)) => out.emit(tuple),

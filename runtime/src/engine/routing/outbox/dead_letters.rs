@@ -84,6 +84,7 @@ impl Outbox {
         if let [only] = component.inputs[..] {
             provenance.source = letter::source_of(plan.stream(only));
         }
+        provenance.position = provenance.position.or_else(|| self.channels.position().to_value());
         let mut letter =
             letter::new(&component.spec.id, why, record, provenance, shared.clock.wall());
         self.monitor().log_dead_letter(from, &letter);

@@ -12,6 +12,7 @@ use crate::engine::time::PartitionId;
 use crate::engine::transport::batch::{self, Envelope};
 use crate::engine::transport::inbox::{Interest, RemoteEmit};
 use crate::error::guarded;
+use crate::position::PositionRef;
 use crate::{Error, ErrorKind, OwnedTuple, Result, ValueRef, Values, tuple};
 
 impl Outbox {
@@ -149,6 +150,7 @@ impl Outbox {
             stream: self.streams[address.stream].stream.id,
             targets: self.chosen[..].into(),
             partition: self.partition(),
+            position: self.channels.position().into(),
             roots: address.roots.into(),
             edge,
             values: values.to_values(),
@@ -167,9 +169,11 @@ impl Outbox {
     }
 
     fn send_delayed(&mut self) {
+        let outer = self.channels.replace_position(PositionRef::default());
         while let Some(emit) = self.resequencer.release() {
             let Delayed { source, stream, roots, mut edge, .. } = emit;
             self.channels.set_partition(emit.partition);
+            self.channels.set_position(emit.position.as_ref());
             for target in emit.targets {
                 let envelope = Envelope { source, target: target.task, stream, roots: &roots };
                 edge ^= emit.values.lend(|it| self.channels.push(target.channel, envelope, it));
@@ -177,6 +181,7 @@ impl Outbox {
             self.ack(&roots, edge);
         }
         self.channels.set_partition(self.partition());
+        self.channels.set_position(outer.as_ref());
         if self.resequencer.is_idle() {
             self.plain_stream = self.default_stream;
         }
@@ -248,7 +253,9 @@ impl Outbox {
             return;
         }
         let stream = self.streams[address.stream].stream.clone();
-        let tuple = OwnedTuple { values: values.to_values(), stream, source_task: address.from };
+        let position = self.channels.position().into();
+        let tuple =
+            OwnedTuple { values: values.to_values(), stream, source_task: address.from, position };
         if self.shared.plan.component_of(self.me).settings.debug {
             let to: Vec<_> = self.chosen.iter().map(|target| target.task).collect();
             tracing::info!(

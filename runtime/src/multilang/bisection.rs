@@ -1,0 +1,170 @@
+//! Finds the input to blame when a child that works on many at once crashes, or fails them together,
+//! so that no other record uses up its retries. Pure; time is an argument.
+//!
+//! Each of those inputs becomes a suspect. When a suspect comes again, the child is given only half as
+//! many inputs at a time. The innocent are acked and cleared. A suspect that is down to being sent
+//! alone, and fails again, is to blame. An outage makes suspects of all, so each batch of them that
+//! succeeds doubles the size of the next.
+//!
+//! An input that hangs its child has often timed out before it is blamed, so that its spout never
+//! hears of the blame. Such kills are counted here.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+/// Past this many, all are forgotten and the search starts again.
+const MAX_SUSPECTS: usize = 1 << 18;
+/// How long the same values are rejected untried. The copy that is rejected first may have timed
+/// out in the queue, so this outlasts the longest wait before its spout replays it.
+const REJECTED_FOR: Duration = Duration::from_secs(120);
+
+/// It knows an input by the hash of its values, and outlives the task's instance.
+#[derive(Default)]
+pub(super) struct Bisection {
+    /// The size of the batch in which each suspect is to be tried next.
+    limits: HashMap<u64, usize>,
+    /// How many batches with suspects have succeeded since the last failure.
+    successes: u32,
+    hangs: HashMap<u64, Hangs>,
+}
+
+#[derive(Default)]
+struct Hangs {
+    count: u32,
+    rejected_since: Option<Instant>,
+}
+
+impl Bisection {
+    /// For a suspect, how many inputs the child may have unsettled together with it, itself included.
+    pub fn limit(&self, hash: u64) -> Option<usize> {
+        self.limits.get(&hash).map(|limit| limit.saturating_mul(1 << self.successes.min(20)))
+    }
+
+    /// Whether a failure is this input's own, since its batch cannot be halved again.
+    pub fn is_singled_out(&self, hash: u64) -> bool {
+        self.limits.get(&hash) == Some(&1)
+    }
+
+    /// Notes that an input has failed in a batch of at most this size.
+    pub fn narrow(&mut self, hash: u64, batch_size: usize) {
+        if self.limits.len() > MAX_SUSPECTS {
+            self.limits.clear();
+        }
+        let limit = self.limits.entry(hash).or_insert(usize::MAX);
+        *limit = (batch_size.min(*limit) / 2).max(1);
+        self.successes = 0;
+    }
+
+    /// Notes a crash with these inputs unsettled. Returns the place of the one to blame, if known.
+    pub fn crashed(&mut self, hashes: &[u64]) -> Option<usize> {
+        let culprit = hashes.iter().position(|hash| self.is_singled_out(*hash));
+        hashes.iter().for_each(|hash| self.narrow(*hash, hashes.len()));
+        culprit
+    }
+
+    pub fn acked(&mut self, hash: u64) {
+        self.limits.remove(&hash);
+        self.hangs.remove(&hash);
+    }
+
+    /// The last suspect that the child had has been acked.
+    pub fn batch_succeeded(&mut self) {
+        self.successes += 1;
+    }
+
+    pub fn hung(&mut self, hash: u64) {
+        if self.hangs.len() > MAX_SUSPECTS {
+            self.hangs.clear();
+        }
+        self.hangs.entry(hash).or_default().count += 1;
+    }
+
+    /// Whether to reject an input for its hangs. In time, the same values get one more try, in case
+    /// the fault was never in them.
+    pub fn gives_up(&mut self, hash: u64, max_retries: u32, now: impl Fn() -> Instant) -> bool {
+        let Some(hangs) = self.hangs.get_mut(&hash).filter(|hangs| hangs.count > max_retries)
+        else {
+            return false;
+        };
+        let is_rejected = now() < *hangs.rejected_since.get_or_insert_with(&now) + REJECTED_FOR;
+        if !is_rejected {
+            *hangs = Hangs { count: max_retries, rejected_since: None };
+        }
+        is_rejected
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_replay_of_an_input_rejected_for_its_hangs_is_rejected_too() {
+        let mut search = Bisection::default();
+        let start = Instant::now();
+        let is_rejected = |search: &mut Bisection, secs| {
+            search.gives_up(7, 1, || start + Duration::from_secs(secs))
+        };
+        search.hung(7);
+        assert!(!is_rejected(&mut search, 0));
+        search.hung(7);
+        let answers = [0, 0, 100, 130, 131].map(|secs| is_rejected(&mut search, secs));
+        assert_eq!(answers, [true, true, true, false, false]);
+        search.hung(7);
+        assert!(is_rejected(&mut search, 140));
+    }
+
+    #[test]
+    fn only_the_poison_in_a_batch_is_ever_blamed() {
+        const POISON: u64 = 637;
+        let mut search = Bisection::default();
+        let mut queue: std::collections::VecDeque<u64> = (0..1000).collect();
+        for _crash_or_batch in 0..40 {
+            let mut batch = Vec::new();
+            let mut most = usize::MAX;
+            while let Some(input) = queue.pop_front_if(|_| batch.len() < most) {
+                most = most.min(search.limit(input).unwrap_or(most));
+                batch.push(input);
+            }
+            if !batch.contains(&POISON) {
+                batch.into_iter().for_each(|input| search.acked(input));
+                search.batch_succeeded();
+            } else if let Some(blamed) = search.crashed(&batch) {
+                return assert_eq!(batch[blamed], POISON);
+            } else {
+                queue.extend(batch);
+            }
+        }
+        panic!("nothing was blamed");
+    }
+
+    #[test]
+    fn batches_grow_again_once_an_outage_has_ended() {
+        let mut search = Bisection::default();
+        search.narrow(7, 1);
+        (0..3).for_each(|_| search.batch_succeeded());
+        assert_eq!(search.limit(7), Some(8));
+        search.narrow(8, 100);
+        assert_eq!(search.limit(7), Some(1));
+    }
+
+    #[test]
+    fn the_search_starts_again_when_there_are_too_many_suspects() {
+        let mut search = Bisection::default();
+        search.crashed(&Vec::from_iter(0..262_144));
+        search.crashed(&[262_144]);
+        assert_eq!([0, 262_144].map(|it| search.limit(it)), [Some(131_072), Some(1)]);
+        search.crashed(&[262_145]);
+        assert_eq!([0, 262_144, 262_145].map(|it| search.limit(it)), [None, None, Some(1)]);
+    }
+
+    #[test]
+    fn the_count_starts_again_at_a_hang_that_finds_too_many_suspects() {
+        let mut search = Bisection::default();
+        (0..=262_144).for_each(|hash| search.hung(hash));
+        assert!(search.gives_up(0, 0, Instant::now));
+        search.hung(262_145);
+        let counted = [0, 262_144, 262_145].map(|hash| search.gives_up(hash, 0, Instant::now));
+        assert_eq!(counted, [false, false, true]);
+    }
+}
