@@ -66,9 +66,11 @@ mod error;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod handles;
+mod log_rotation;
 pub mod multilang;
 mod net;
 mod position;
+mod proc;
 mod program;
 mod retries;
 mod row;
@@ -125,6 +127,14 @@ pub mod internal {
 
     pub mod durable {
         pub use crate::durable::*;
+    }
+
+    pub mod log_rotation {
+        pub use crate::log_rotation::*;
+    }
+
+    pub mod proc {
+        pub use crate::proc::*;
     }
 
     /// Each target's name, `run` and `seeds`.

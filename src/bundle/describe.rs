@@ -40,7 +40,8 @@ pub(super) fn describe_within(
     timeout: Duration,
 ) -> anyhow::Result<Description> {
     let name = path.display();
-    let (built_for, host) = (platform::of_file(path)?, host_platform());
+    let built_for = platform::of_file(path)?;
+    let host = host_platform();
     ensure!(
         built_for == host,
         "{name} is built for {built_for}, and this machine ({host}) must run it to read its \
@@ -126,7 +127,8 @@ fn run(
 }
 
 fn last_output(mut pipe: impl Read) -> String {
-    let (mut kept, mut chunk) = (Vec::new(), [0; OUTPUT_KEPT_BYTES]);
+    let mut kept = Vec::new();
+    let mut chunk = [0; OUTPUT_KEPT_BYTES];
     while let Ok(count @ 1..) = pipe.read(&mut chunk) {
         kept.extend_from_slice(&chunk[..count]);
         kept.drain(..kept.len().saturating_sub(OUTPUT_KEPT_BYTES));

@@ -21,15 +21,16 @@ pub use unpack::{CheckRoom, inspect, manifest_of, source_of, unpack, unpack_sour
 const VERSION: u32 = 1;
 
 const MANIFEST_FILE: &str = "manifest.json";
-/// Stands in for the manifest in an upload from a browser or curl, which cannot make one.
+/// This file stands in for the manifest in an upload from a browser or curl, which cannot
+/// make one.
 const SOURCE_FILE: &str = "topology.yaml";
 pub const PROGRAM_FILE: &str = "program";
 pub const RESOURCES_DIR: &str = "resources";
 
-/// Room for a debug build, or for a model or data set among the resources.
+/// A bundle has room for a debug build, or for a model or data set among the resources.
 pub const MAX_BUNDLE_BYTES: u64 = 1 << 30;
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
-/// Files and folders. Room for a vendored `node_modules`.
+/// How many files and folders a bundle holds: enough for a vendored `node_modules`.
 const MAX_ENTRIES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
@@ -42,7 +43,9 @@ const MAP_BYTES: usize = 640;
 
 /// About how much memory this JSON takes once it is parsed.
 pub fn parsed_bytes(json: &[u8]) -> usize {
-    let (mut bytes, mut in_text, mut rest) = (json.len(), false, json.iter());
+    let mut bytes = json.len();
+    let mut in_text = false;
+    let mut rest = json.iter();
     while let Some(byte) = rest.next() {
         match (byte, in_text) {
             (b'"', _) => in_text = !in_text,
@@ -70,9 +73,9 @@ fn check_parsed_size(json: &[u8]) -> anyhow::Result<()> {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     version: u32,
-    /// With the name and config that it is submitted under.
+    /// The spec, with the name and config that it is submitted under.
     pub spec: TopologySpec,
-    /// `None` for a YAML topology, which the node's own binary runs.
+    /// A YAML topology has none, since the node's own binary runs it.
     #[serde(default)]
     pub program: Option<Program>,
 }
@@ -80,9 +83,10 @@ pub struct Manifest {
 /// A Rust program, as it described itself.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Program {
-    /// Such as `x86_64-linux`. Reading a bundle checks it against the program's header.
+    /// The platform, such as `x86_64-linux`. Reading a bundle checks it against the program's
+    /// header.
     pub platform: String,
-    /// Every worker gets them, so that it builds the topology that was described.
+    /// Every worker gets these arguments, so that it builds the topology that was described.
     pub args: Vec<String>,
     /// The version of the worker protocol that it speaks.
     pub protocol: u32,

@@ -66,7 +66,8 @@ struct Item {
 
 impl Item {
     fn append_to(&self, tar: &mut tar::Builder<impl Write>) -> anyhow::Result<()> {
-        let (mode, size) = (self.metadata.mode(), self.metadata.len());
+        let mode = self.metadata.mode();
+        let size = self.metadata.len();
         if self.metadata.is_dir() {
             let mut header = header(EntryType::Directory, mode, 0);
             return Ok(tar.append_data(&mut header, &self.name, io::empty())?);
@@ -91,7 +92,8 @@ impl Listing {
         let shown = source.display();
         let unreadable = || format!("cannot read {shown}");
         let metadata = fs::metadata(source).with_context(unreadable)?;
-        let (is_dir, identity) = (metadata.is_dir(), (metadata.dev(), metadata.ino()));
+        let is_dir = metadata.is_dir();
+        let identity = (metadata.dev(), metadata.ino());
         ensure!(is_dir || metadata.is_file(), "{shown} is neither a file nor a folder");
         ensure!(!self.ancestors.contains(&identity), "{shown} links to a folder that holds it");
         self.usage.add(name, if is_dir { 0 } else { metadata.len() })?;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
-/// Enough to hold a PE header, which follows a stub of varying length.
+/// This is enough to hold a PE header, which follows a stub of varying length.
 const HEADER_BYTES: u64 = 1024;
 
 /// This machine's platform, such as `x86_64-linux`.
@@ -32,7 +32,7 @@ pub(super) fn of_file(path: &Path) -> anyhow::Result<String> {
     })
 }
 
-/// `None` unless it starts an ELF, Mach-O or PE executable.
+/// Gives the platform, or `None` unless the bytes start an ELF, Mach-O or PE executable.
 pub(super) fn of_header(header: &[u8]) -> Option<String> {
     let two = |at: usize| header.get(at..)?.first_chunk::<2>().copied();
     let four = |at: usize| header.get(at..)?.first_chunk::<4>().copied();

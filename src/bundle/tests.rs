@@ -67,7 +67,8 @@ fn packed(resources: &Path) -> anyhow::Result<Vec<u8>> {
 #[test]
 fn resources_keep_their_content_and_modes_and_links_are_followed() {
     let dir = tempfile::tempdir().unwrap();
-    let (source, out) = (dir.path().join("source"), dir.path().join("out"));
+    let source = dir.path().join("source");
+    let out = dir.path().join("out");
     let long = format!("deep/{}.txt", "é".repeat(100));
     fs::create_dir_all(source.join("deep/empty")).unwrap();
     fs::write(source.join(&long), "long").unwrap();
@@ -221,7 +222,8 @@ fn a_program_that_describes_no_topology_is_told_what_it_lacks() {
 #[test]
 fn unpacking_keeps_the_disks_reserve_and_leaves_nothing_when_it_cannot() {
     let dir = tempfile::tempdir().unwrap();
-    let (bundle, out) = (dir.path().join("bundle"), dir.path().join("out"));
+    let bundle = dir.path().join("bundle");
+    let out = dir.path().join("out");
     fs::write(&bundle, gzip(&[entry(Regular, MANIFEST_FILE, PLAIN)])).unwrap();
     let error =
         unpack(&bundle, &out, |_, _| Err(std::io::Error::other("the disk is full"))).unwrap_err();

@@ -35,7 +35,7 @@ pub fn inspect(bundle: &Path) -> anyhow::Result<Manifest> {
     walk(bundle, Goal::Check).context("the bundle is not valid")
 }
 
-/// For a bundle that has been inspected: reads no further than its manifest, which comes first.
+/// Reads only the manifest, which comes first, of a bundle that has been inspected.
 pub fn manifest_of(bundle: &Path) -> anyhow::Result<Manifest> {
     walk(bundle, Goal::Manifest).context("cannot read the bundle")
 }
@@ -127,13 +127,15 @@ fn read<T>(
         MAX_BUNDLE_BYTES >> 20
     );
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed(GzDecoder::new(file), &allowance));
+    let mut archive = tar::Archive::new(LimitedReader(GzDecoder::new(file), &allowance));
     let mut tree = Tree::default();
-    let (mut manifest, mut platform) = (None, None);
+    let mut manifest = None;
+    let mut platform = None;
 
     for entry in archive.entries()? {
         let mut entry = entry.context("it is not a whole tar.gz")?;
-        let (path, size) = (checked_path(&entry.path()?)?, entry.size());
+        let path = checked_path(&entry.path()?)?;
+        let size = entry.size();
         let is_dir = match entry.header().entry_type() {
             EntryType::Regular => false,
             EntryType::Directory if size == 0 => true,
@@ -279,9 +281,9 @@ impl Usage {
 }
 
 /// Fails once it has given the bytes that the cell allows.
-struct Rationed<'a>(GzDecoder<File>, &'a Cell<u64>);
+struct LimitedReader<'a>(GzDecoder<File>, &'a Cell<u64>);
 
-impl Read for Rationed<'_> {
+impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let allowed = buffer.len().min(usize::try_from(self.1.get()).unwrap_or(usize::MAX));
         if allowed == 0 && !buffer.is_empty() {

@@ -67,7 +67,7 @@ pub struct Options {
     pub slots: usize,
     pub worker_ports: Option<BTreeSet<u16>>,
     pub labels: Labels,
-    /// Laid under the config of each topology that is submitted to this node.
+    /// These are laid under the config of each topology that is submitted to this node.
     pub defaults: Config,
 }
 
@@ -75,9 +75,9 @@ pub struct Options {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Founding {
     Never,
-    /// Once this many fresh nodes have met.
+    /// It founds one once this many fresh nodes have met.
     With(usize),
-    /// The same, but only if one of the addresses is its own: all nodes share one `storm.yaml`.
+    /// It does so only if one of the addresses is its own, since all nodes share one `storm.yaml`.
     AsSeed(usize),
 }
 

@@ -24,6 +24,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, anyhow};
 use storm_raft::{Damage, Raft, Settings, Store};
+use storm_runtime::internal::proc;
 use storm_scheduler::{FORMAT, NodeInfo};
 use storm_topology::checkpoint::StoreError;
 use tokio::sync::watch;
@@ -101,7 +102,7 @@ impl Node {
         let blobs = Arc::new(folder.blob_store()?);
         let peers = Peers::new(origin.id, address.clone(), options.join.clone(), token.as_deref())?;
         let peers = Arc::new(peers);
-        // Were it to pass for fresh while it starts, a node that is fresh could found a second cluster.
+        // If a member passed for fresh while it starts, a fresh node could found a second cluster.
         if let Some(cluster) = origin.cluster {
             peers.set_cluster(cluster);
         }
@@ -245,7 +246,7 @@ impl Node {
             labels: self.options.labels.clone(),
             platform: crate::bundle::host_platform(),
             cpus: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
-            memory_mb: memory_mb().unwrap_or(0),
+            memory_mb: (proc::sum_of_sizes("/proc/meminfo", &["MemTotal"]) >> 20) as u32,
             version: env!("CARGO_PKG_VERSION").into(),
             max_format: FORMAT,
             started_ms: unix_ms(),
@@ -277,10 +278,4 @@ fn checkpoint_server(services: Weak<OnceLock<Services>>) -> supervisor::Store {
             }
         })
     })
-}
-
-fn memory_mb() -> Option<u32> {
-    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kilobytes = text.strip_prefix("MemTotal:")?.split_whitespace().next()?;
-    (kilobytes.parse::<u64>().ok()? >> 10).try_into().ok()
 }

@@ -19,6 +19,7 @@ use super::net::{connections, routes};
 use super::{Node, Stop};
 use crate::Invalid;
 use crate::security::Gate;
+use crate::supervisor::Shutdown;
 
 /// A node only steers, so more threads would only cost memory on a large machine.
 const THREADS: usize = 4;
@@ -84,7 +85,10 @@ async fn serve(
         ),
         _ => error,
     });
-    let stop_workers = matches!(stop, Ok(Stop::Interrupted | Stop::Removed));
+    let shutdown = match stop {
+        Ok(Stop::Interrupted | Stop::Removed) => Shutdown::StopWorkers,
+        Ok(Stop::Terminated) | Err(_) => Shutdown::LeaveWorkers,
+    };
     match stop {
         Ok(Stop::Terminated) => tracing::info!("stopping; workers wait a while for a restart"),
         Ok(Stop::Interrupted) => tracing::info!("stopping, with all workers"),
@@ -97,7 +101,7 @@ async fn serve(
                 tracing::info!("handed leadership to node {}", NodeId(successor));
             }
         };
-        tokio::join!(hand_over, node.supervisor.shutdown(stop_workers));
+        tokio::join!(hand_over, node.supervisor.shutdown(shutdown));
         drop(close);
         let _ = timeout(CLOSING_WAIT, server).await;
     };

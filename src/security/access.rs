@@ -1,5 +1,5 @@
 //! What each request to a node with a token may do. It wraps every route, so that a new one is
-//! closed to strangers without anyone having to say so.
+//! closed by default without anyone having to say so.
 
 use std::sync::Arc;
 
@@ -12,15 +12,16 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use storm_web::{ApiError, read_only};
 
-use super::gate::{Channel, Visitor};
+use super::gate::{Channel, Client};
 use super::token::{Access, ClusterToken};
 
 pub const READ_ONLY: &str = "this token is read-only, so it changes nothing and sees no record or log: \
     use the cluster's own token";
 
-/// Says `read` or `full` on each reply, so that the dashboard offers only what its token allows.
+/// This header says `read` or `full` on each reply, so that the dashboard offers only what its
+/// token allows.
 pub(super) const ACCESS_HEADER: &str = "storm-access";
-/// Sent by a script that asks for the token itself, as the dashboard does.
+/// This header is sent by a script that asks for the token itself, as the dashboard does.
 const SCRIPT_HEADER: &str = "x-requested-with";
 
 const MISSING: &str = "this node needs a token: send `Authorization: Bearer TOKEN`";
@@ -35,14 +36,14 @@ pub fn require_token(routes: Router, token: Arc<ClusterToken>) -> Router {
 
 async fn admit(
     State(token): State<Arc<ClusterToken>>,
-    ConnectInfo(visitor): ConnectInfo<Visitor>,
+    ConnectInfo(client): ConnectInfo<Client>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let credentials = request.headers_mut().remove(AUTHORIZATION);
-    let why = match identify(&token, visitor.channel, credentials.as_ref()) {
+    let why = match identify(&token, client.channel, credentials.as_ref()) {
         Ok(access) => {
-            visitor.welcome();
+            client.mark_authenticated();
             let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
             let (mut response, level) = match access {
                 Access::Full => (next.run(request).await, "full"),
@@ -59,14 +60,15 @@ async fn admit(
         Err(why) => why,
     };
     // A browser must not be led to send the token in the open, by a login page or by a prompt.
-    let may_ask = visitor.channel == Channel::Private;
+    let may_ask = client.channel == Channel::Private;
     let is_script = request.headers().contains_key(SCRIPT_HEADER);
     let mut response = match request.uri().path() {
         "/healthz" | "/readyz" => next.run(request).await,
         path if may_ask && storm_web::is_dashboard_file(path) => next.run(request).await,
         _ => ApiError::new(StatusCode::UNAUTHORIZED, why).into_response(),
     };
-    // On a health check too, so that a command with no token stops before it sends a bundle.
+    // A health check gets the header too, so that a command with no token stops before it sends
+    // a bundle.
     let headers = response.headers_mut();
     headers.append(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"storm-node\""));
     if may_ask && !is_script {
@@ -84,14 +86,14 @@ fn identify(
     match channel {
         Channel::Proved(access) => Ok(access),
         Channel::Open => Err(NOT_IN_CLEAR),
-        Channel::Private => {
-            token.access_of_text(&credentials.and_then(shown).ok_or(MISSING)?).ok_or(WRONG)
-        }
+        Channel::Private => token
+            .access_of_text(&credentials.and_then(presented_token).ok_or(MISSING)?)
+            .ok_or(WRONG),
     }
 }
 
-/// A bearer token, or the password of any user.
-fn shown(credentials: &HeaderValue) -> Option<Vec<u8>> {
+/// Extracts a bearer token, or the password of any user.
+fn presented_token(credentials: &HeaderValue) -> Option<Vec<u8>> {
     let (scheme, text) = credentials.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(text.trim().into()),

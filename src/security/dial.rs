@@ -18,7 +18,8 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(token: Option<&Token>, builder: ClientBuilder) -> reqwest::Result<Self> {
-        // reqwest wants one even for plain text. It fails only if one is installed already.
+        // reqwest wants a crypto provider even for plain text. This fails only if there is one
+        // already.
         let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
         let builder = builder.no_proxy().redirect(reqwest::redirect::Policy::none());
         let (builder, scheme) = match token {

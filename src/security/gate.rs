@@ -1,8 +1,8 @@
 //! The one port of a node with a token, on which three kinds of connection arrive.
 //!
 //! Nodes and commands prove a token in the TLS handshake. Browsers and the like get HTTPS, if the
-//! node has a certificate. Anything else is plain HTTP. Until a connection has proved a token it is
-//! a stranger, and strangers are limited in number and in time, whatever they are doing.
+//! node has a certificate. Anything else is plain HTTP. Connections that have yet to prove a
+//! token are limited in number and in time, whatever they are doing.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -28,10 +28,11 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use super::token::{Access, ClusterToken};
 
-/// For the handshake and the head of the first request together.
-const STRANGER_TIME: Duration = Duration::from_secs(10);
-/// Past this the oldest is hung up on, so that idle strangers cannot keep a true caller out.
-const MAX_STRANGERS: usize = 256;
+/// How long a connection gets for the handshake and the head of its first request together.
+const AUTHENTICATION_TIME: Duration = Duration::from_secs(10);
+/// Past this many unauthenticated connections the oldest is closed, so that idle ones cannot keep a
+/// true caller out.
+const MAX_PENDING: usize = 256;
 const MAX_PEM_BYTES: u64 = 1 << 20;
 const PROBE_AFTER: Duration = Duration::from_secs(60);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
@@ -56,19 +57,19 @@ pub(super) enum Channel {
     Open,
 }
 
-/// A second handle to a stranger's socket, with which to hang up on it.
-type Leash = Mutex<Option<std::net::TcpStream>>;
+/// A second handle to an unauthenticated socket, with which to close it.
+type CloseHandle = Mutex<Option<std::net::TcpStream>>;
 
 #[derive(Debug, Clone)]
-pub(super) struct Visitor {
+pub(super) struct Client {
     pub channel: Channel,
-    leash: Arc<Leash>,
+    close_handle: Arc<CloseHandle>,
 }
 
-impl Visitor {
-    /// It is a stranger no more.
-    pub fn welcome(&self) {
-        self.leash.lock().take();
+impl Client {
+    /// Lifts the limits on a connection that has proved a token.
+    pub fn mark_authenticated(&self) {
+        self.close_handle.lock().take();
     }
 }
 
@@ -76,7 +77,7 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-type Arrival = (Box<dyn Stream>, Visitor);
+type Accepted = (Box<dyn Stream>, Client);
 
 impl Gate {
     pub(super) fn new(token: ClusterToken, https: Option<ServerConfig>) -> Self {
@@ -87,25 +88,25 @@ impl Gate {
     pub fn guard(
         self,
         socket: TcpListener,
-        room_for_strangers: usize,
+        room_for_pending: usize,
     ) -> impl Listener<Addr: Clone + Sync> {
-        let max_strangers = room_for_strangers.clamp(1, MAX_STRANGERS);
-        Door {
+        let max_pending = room_for_pending.clamp(1, MAX_PENDING);
+        GatedListener {
             gate: self,
             socket,
             opening: JoinSet::new(),
-            strangers: VecDeque::new(),
-            max_strangers,
+            pending: VecDeque::new(),
+            max_pending,
         }
     }
 
-    async fn open(self, socket: TcpStream, leash: Arc<Leash>) -> io::Result<Arrival> {
+    async fn open(self, socket: TcpStream, close_handle: Arc<CloseHandle>) -> io::Result<Accepted> {
         tune(&socket)?;
         let mut first = [0];
         socket.peek(&mut first).await?;
         if first != [TLS_HANDSHAKE] {
             let channel = plain_channel(socket.peer_addr()?, socket.local_addr()?);
-            return Ok((Box::new(socket), Visitor { channel, leash }));
+            return Ok((Box::new(socket), Client { channel, close_handle }));
         }
         let start = LazyConfigAcceptor::new(Default::default(), socket).await?;
         let is_ours = start.client_hello().alpn().is_some_and(|it| it.eq([tls::PROTOCOL]));
@@ -115,11 +116,12 @@ impl Gate {
         let key =
             stream.get_ref().1.peer_certificates().and_then(|it| tls::public_key(it.first()?));
         let access = key.and_then(|key| self.token.access_of_key(key));
-        let visitor = Visitor { channel: access.map_or(Channel::Private, Channel::Proved), leash };
+        let client =
+            Client { channel: access.map_or(Channel::Private, Channel::Proved), close_handle };
         if access.is_some() {
-            visitor.welcome();
+            client.mark_authenticated();
         }
-        Ok((Box::new(stream), visitor))
+        Ok((Box::new(stream), client))
     }
 }
 
@@ -136,55 +138,58 @@ fn plain_channel(from: SocketAddr, to: SocketAddr) -> Channel {
     if is_local { Channel::Private } else { Channel::Open }
 }
 
-struct Door {
+struct GatedListener {
     gate: Gate,
     socket: TcpListener,
-    opening: JoinSet<io::Result<Arrival>>,
-    /// The oldest first, each with its deadline.
-    strangers: VecDeque<(Instant, Weak<Leash>)>,
-    max_strangers: usize,
+    opening: JoinSet<io::Result<Accepted>>,
+    /// The unauthenticated connections, oldest first, each with its deadline.
+    pending: VecDeque<(Instant, Weak<CloseHandle>)>,
+    max_pending: usize,
 }
 
-impl Door {
-    fn let_in(&mut self, socket: TcpStream) -> io::Result<()> {
-        self.strangers.retain(|(_, leash)| leash.upgrade().is_some_and(|it| it.lock().is_some()));
-        if self.strangers.len() >= self.max_strangers {
-            self.hang_up_on_oldest();
+impl GatedListener {
+    fn start_handshake(&mut self, socket: TcpStream) -> io::Result<()> {
+        self.pending.retain(|(_, close_handle)| {
+            close_handle.upgrade().is_some_and(|it| it.lock().is_some())
+        });
+        if self.pending.len() >= self.max_pending {
+            self.close_oldest();
         }
-        let leash = Arc::new(Mutex::new(Some(socket.as_fd().try_clone_to_owned()?.into())));
-        self.strangers.push_back((Instant::now() + STRANGER_TIME, Arc::downgrade(&leash)));
-        self.opening.spawn(self.gate.clone().open(socket, leash));
+        let close_handle = Arc::new(Mutex::new(Some(socket.as_fd().try_clone_to_owned()?.into())));
+        self.pending
+            .push_back((Instant::now() + AUTHENTICATION_TIME, Arc::downgrade(&close_handle)));
+        self.opening.spawn(self.gate.clone().open(socket, close_handle));
         Ok(())
     }
 
-    fn hang_up_on_oldest(&mut self) {
-        let oldest = self.strangers.pop_front().and_then(|(_, it)| it.upgrade()?.lock().take());
-        // It fails only if the stranger has left.
+    fn close_oldest(&mut self) {
+        let oldest = self.pending.pop_front().and_then(|(_, it)| it.upgrade()?.lock().take());
+        // The shutdown fails only if the client has left.
         let _ = oldest.map(|socket| socket.shutdown(Shutdown::Both));
     }
 }
 
-impl Listener for Door {
+impl Listener for GatedListener {
     type Io = Box<dyn Stream>;
-    type Addr = Visitor;
+    type Addr = Client;
 
-    async fn accept(&mut self) -> Arrival {
+    async fn accept(&mut self) -> Accepted {
         loop {
-            let deadline = self.strangers.front().map(|(deadline, _)| *deadline);
-            // A stranger that was hung up on keeps its descriptor until its task has ended.
-            let has_room = self.opening.len() <= self.max_strangers;
+            let deadline = self.pending.front().map(|(deadline, _)| *deadline);
+            // A connection that was closed keeps its descriptor until its task has ended.
+            let has_room = self.opening.len() <= self.max_pending;
             let failure = tokio::select! {
                 biased;
                 Some(opened) = self.opening.join_next() => match opened.map_err(io::Error::from).flatten() {
-                    Ok(arrival) => return arrival,
+                    Ok(accepted) => return accepted,
                     Err(error) => Some(error),
                 },
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                    self.hang_up_on_oldest();
+                    self.close_oldest();
                     None
                 }
                 (socket, _) = Listener::accept(&mut self.socket), if has_room => {
-                    self.let_in(socket).err()
+                    self.start_handshake(socket).err()
                 }
             };
             if let Some(error) = failure {
@@ -194,7 +199,7 @@ impl Listener for Door {
         }
     }
 
-    fn local_addr(&self) -> io::Result<Visitor> {
+    fn local_addr(&self) -> io::Result<Client> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
@@ -223,7 +228,8 @@ pub(super) fn https(certificate: &Path, key: &Path) -> Result<ServerConfig, Stri
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
         .map_err(|error| {
-            let (certificate, key) = (certificate.display(), key.display());
+            let certificate = certificate.display();
+            let key = key.display();
             match error {
                 rustls::Error::InconsistentKeys(_) => {
                     format!("the key in {key} is not that of the certificate in {certificate}")

@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// `None` for a node with no token.
+    /// Reads the token and the certificate. A node with no token has no gate.
     pub fn load(&self) -> Result<Option<Gate>, Invalid> {
         let Some(file) = &self.token_file else { return Ok(None) };
         let token = ClusterToken::read(file)?;

@@ -25,16 +25,16 @@ pub(super) const NO_ACCESS: &str = "none";
 pub enum Caller {
     Trusted,
     /// The text says why it is not trusted.
-    Stranger(Arc<str>),
+    Untrusted(Arc<str>),
 }
 
 impl Caller {
     pub fn of(stream: &TcpStream) -> Self {
-        // It fails only if the caller has left.
+        // Tuning fails only if the caller has left.
         let _ = super::gate::tune(stream);
         match check_caller(stream) {
             Ok(()) => Self::Trusted,
-            Err(why) => Self::Stranger(why.to_string().into()),
+            Err(why) => Self::Untrusted(why.to_string().into()),
         }
     }
 }
@@ -45,7 +45,7 @@ pub fn require_own_user(routes: Router) -> Router {
 }
 
 async fn admit(ConnectInfo(caller): ConnectInfo<Caller>, request: Request, next: Next) -> Response {
-    let Caller::Stranger(why) = caller else { return next.run(request).await };
+    let Caller::Untrusted(why) = caller else { return next.run(request).await };
     let mut response = match request.uri().path() {
         "/healthz" | "/readyz" => next.run(request).await,
         _ => {

@@ -16,7 +16,8 @@ use subtle::ConstantTimeEq;
 
 use crate::Invalid;
 
-/// Whoever can connect sees the nodes' public key, and can test guesses against it at leisure.
+/// A token must be long, since whoever can connect sees the nodes' public key, and can test
+/// guesses against it at leisure.
 const MIN_CHARS: usize = 24;
 const MIN_DISTINCT_CHARS: usize = 8;
 const MAX_FILE_BYTES: usize = 4096;
@@ -46,7 +47,8 @@ pub struct ClusterToken {
 
 impl Token {
     pub fn read(path: &Path) -> Result<Self, Invalid> {
-        let (name, mut bytes) = (path.display(), Vec::new());
+        let name = path.display();
+        let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| Invalid(format!("cannot read the token file {name}: {error}")))?;
@@ -132,13 +134,13 @@ impl ClusterToken {
         self.node.server(&[self.node.public(), self.reader])
     }
 
-    /// For a caller that has proved in a handshake that it holds this key.
+    /// The access of a caller that has proved in a handshake that it holds this key.
     pub(super) fn access_of_key(&self, key: PublicKey) -> Option<Access> {
         let known = [(self.node.public(), Access::Full), (self.reader, Access::Read)];
         known.into_iter().find_map(|(known, access)| (known == key).then_some(access))
     }
 
-    /// Takes as long for a near miss as for any other text of its length.
+    /// The access that a text gives. A near miss takes as long as any other text of its length.
     pub(super) fn access_of_text(&self, shown: &[u8]) -> Option<Access> {
         let shown = digest(&SHA256, shown);
         let is = |token: &str| digest(&SHA256, token.as_bytes()).as_ref().ct_eq(shown.as_ref());
@@ -150,7 +152,7 @@ impl ClusterToken {
     }
 }
 
-/// Only a warning, since Kubernetes and Docker mount secrets like this.
+/// A readable token is only warned of, since Kubernetes and Docker mount secrets like this.
 pub(super) fn warn_if_exposed(path: &Path) {
     if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o004 != 0) {
         tracing::warn!("other users may be able to read the token: `chmod 600 {}`", path.display());

@@ -10,7 +10,8 @@ use storm_topology::secrets::{Secrets, VARIABLE_PREFIX, passwords};
 const DAEMONS: [&str; 7] =
     ["drpc.", "logviewer.", "nimbus.", "pacemaker.", "storm.", "supervisor.", "ui."];
 
-/// A `storm.yaml` from a Storm cluster may hold them, and a topology's config is stored.
+/// Removes the passwords of Storm's daemons. A `storm.yaml` from a Storm cluster may hold them, and
+/// a topology's config is stored.
 pub fn drop_daemon_secrets(defaults: &mut Config) {
     let is_for_daemons = |key: &str| DAEMONS.iter().any(|start| key.starts_with(start));
     defaults.retain(|key, _| !(is_for_daemons(key) && passwords::is_named(key)));

@@ -13,12 +13,12 @@ use tokio::task::spawn_blocking;
 
 use super::health::Limits;
 use super::logs::Log;
-use super::process::{self, Mark, Process};
+use super::process::{self, OwnerTag, Process};
 use super::{Fetch, Shared, Topology, environment, files};
 use crate::bundle::{self, CheckRoom, Manifest, RESOURCES_DIR};
 
-/// Written last. It holds the boot's id, since nothing here is synced: after a power cut any file
-/// may be short, so the bundle is unpacked and set up again.
+/// This file is written last. It holds the boot's id, since nothing here is synced: after a power
+/// cut any file may be short, so the bundle is unpacked and set up again.
 const READY_FILE: &str = "ready";
 
 /// For this long after `setup` has failed, slots share its error and do not run it again.
@@ -28,7 +28,7 @@ const SETUP_POLL: Duration = Duration::from_millis(50);
 /// A topology's id and a bundle's hash.
 type Version = (String, String);
 
-/// Held while a version's folder is changed. It guards the last failure of `setup`.
+/// This lock is held while a version's folder is changed. It guards the last failure of `setup`.
 type Turn = Arc<tokio::sync::Mutex<Option<(Instant, String)>>>;
 
 pub struct CodeStore {
@@ -39,7 +39,7 @@ pub struct CodeStore {
 
 pub struct Code {
     pub folder: PathBuf,
-    /// With the topology's current config.
+    /// The bundle's manifest, with the topology's current name and config.
     pub manifest: Manifest,
 }
 
@@ -58,7 +58,8 @@ impl CodeStore {
         for id in files::names_in(root)? {
             let folder = root.join(&id);
             for hash in files::names_in(&folder).unwrap_or_default() {
-                let (path, version) = (folder.join(&hash), (id.clone(), hash));
+                let path = folder.join(&hash);
+                let version = (id.clone(), hash);
                 if !live.contains(&version)
                     && let Ok(_turn) = self.turn(version).try_lock()
                 {
@@ -66,7 +67,7 @@ impl CodeStore {
                 }
             }
             if live.iter().all(|(live, _)| *live != id) {
-                // It fails while a version is still being unpacked in it.
+                // Removal fails while a version is still being unpacked in it.
                 let _ = std::fs::remove_dir(&folder);
             }
         }
@@ -100,8 +101,10 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
     }
 
     let archive = (shared.code.fetch)(hash.clone()).await.context("cannot fetch the bundle")?;
-    let (mark, target) = (Mark::new(shared.node, &folder), folder.clone());
-    let (leftovers, check_room) = (mark.clone(), shared.code.check_room);
+    let tag = OwnerTag::new(shared.node, &folder);
+    let target = folder.clone();
+    let leftovers = tag.clone();
+    let check_room = shared.code.check_room;
     // The thread takes the turn with it, since it runs on if this future is dropped.
     let unpacking = spawn_blocking(move || {
         leftovers.kill_all();
@@ -113,7 +116,7 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
     manifest.check_platform(&bundle::host_platform())?;
     let code = finish(manifest);
 
-    if let Err(error) = set_up(shared, &code, &Log::setup(&shared.folders.logs(), id), mark).await {
+    if let Err(error) = set_up(shared, &code, &Log::setup(&shared.folders.logs(), id), tag).await {
         *turn = Some((Instant::now(), format!("{error:#}")));
         return Err(error);
     }
@@ -121,7 +124,7 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
     Ok(code)
 }
 
-async fn set_up(shared: &Shared, code: &Code, log: &Log, mark: Mark) -> anyhow::Result<()> {
+async fn set_up(shared: &Shared, code: &Code, log: &Log, tag: OwnerTag) -> anyhow::Result<()> {
     let spec = &code.manifest.spec;
     let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
     let resources = code.folder.join(RESOURCES_DIR);
@@ -135,12 +138,13 @@ async fn set_up(shared: &Shared, code: &Code, log: &Log, mark: Mark) -> anyhow::
     command.env_remove(storm_topology::secrets::DIR_ENV);
     let (output, draining) = redactor.pipe_to(output)?;
     process::log_to(&mut command, output)?;
-    let spawned = Process::spawn(command.args(args).current_dir(&resources), mark);
-    // It holds the pipe open.
+    let spawned = Process::spawn(command.args(args).current_dir(&resources), tag);
+    // The command holds the pipe open.
     drop(command);
     let mut setup = Setup(Some(spawned.with_context(|| format!("cannot run setup `{program}`"))?));
 
-    let (limit, started) = (Limits::read(&spec.config).setup, Instant::now());
+    let limit = Limits::read(&spec.config).setup;
+    let started = Instant::now();
     let mut fault = None;
     while fault.is_none() && setup.0.as_ref().is_some_and(|process| !process.has_exited()) {
         if started.elapsed() > limit {
@@ -161,9 +165,9 @@ async fn set_up(shared: &Shared, code: &Code, log: &Log, mark: Mark) -> anyhow::
         (None, Some(status)) => format!("failed ({status})"),
         (fault, _) => fault.unwrap_or("failed".into()),
     };
-    let last_words = log.last_words(output_start);
+    let last_output = log.last_output(output_start);
     log.note(&format!("setup {fault}"));
-    bail!("setup `{program}` {fault}{last_words}")
+    bail!("setup `{program}` {fault}{last_output}")
 }
 
 /// Unlike a worker, `setup` is never adopted, so it must not outlive the wait for it.

@@ -31,12 +31,12 @@ use super::plan::Placement;
 use super::{Caller, Store, Taps, files};
 
 /// Limits on callers that have not yet shown a worker's secret.
-const MAX_STRANGERS: usize = 64;
+const MAX_UNAUTHENTICATED: usize = 64;
 const MAX_HELLO_BYTES: usize = 4096;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How many requests to the store one worker may have open.
-const MAX_OPEN_ASKS: usize = 256;
+const MAX_OPEN_REQUESTS: usize = 256;
 
 type Lines = FramedRead<OwnedReadHalf, LinesCodec>;
 type Reports = watch::Sender<Option<Arc<WorkerReport>>>;
@@ -63,7 +63,7 @@ struct Expected {
 pub struct Control {
     store: Store,
     pub taps: Taps,
-    /// Starts the secret of every worker that was ever started from this data folder.
+    /// The start of the secret of every worker that was ever started from this data folder.
     prefix: String,
     /// The workers that may call, by secret.
     expected: Mutex<HashMap<String, Expected>>,
@@ -94,8 +94,13 @@ impl Control {
     pub fn new(file: &Path, store: Store) -> Self {
         let hash = ring::digest::digest(&ring::digest::SHA256, file.as_os_str().as_encoded_bytes());
         let prefix = hex::encode(&hash.as_ref()[..8]);
-        let (taps, expected, is_leaving) = Default::default();
-        Self { store, taps, prefix, expected, is_leaving }
+        Self {
+            store,
+            taps: Taps::default(),
+            prefix,
+            expected: Mutex::default(),
+            is_leaving: AtomicBool::new(false),
+        }
     }
 
     pub fn new_secret(&self) -> anyhow::Result<String> {
@@ -104,7 +109,8 @@ impl Control {
     }
 
     pub fn expect(self: &Arc<Self>, launch: &Launch, placement: &Placement) -> Link {
-        let (secret, orders) = (&launch.control_secret, launch.orders.clone());
+        let secret = &launch.control_secret;
+        let orders = launch.orders.clone();
         let Placement { topology_id: topology, generation, epoch, .. } = placement.clone();
         let asker = Asker { topology, generation, epoch };
         let caller = Arc::new(Caller { asker, scratch_dir: launch.scratch_dir.clone() });
@@ -123,10 +129,10 @@ impl Control {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+        let unauthenticated = Arc::new(Semaphore::new(MAX_UNAUTHENTICATED));
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                // Most likely out of file descriptors, which passes.
+                // The process is most likely out of file descriptors, which passes.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
@@ -134,17 +140,17 @@ impl Control {
                 tracing::debug!("closed a connection: {why}");
                 continue;
             }
-            let Ok(permit) = strangers.clone().try_acquire_owned() else { continue };
+            let Ok(permit) = unauthenticated.clone().try_acquire_owned() else { continue };
             let control = self.clone();
             tokio::spawn(async move {
-                if let Err(error) = control.converse(stream, permit).await {
+                if let Err(error) = control.serve_connection(stream, permit).await {
                     tracing::debug!("a worker's connection ended: {error:#}");
                 }
             });
         }
     }
 
-    async fn converse(&self, stream: TcpStream, permit: impl Send) -> anyhow::Result<()> {
+    async fn serve_connection(&self, stream: TcpStream, permit: impl Send) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
         let (reader, mut writer) = stream.into_split();
         let mut lines = Lines::new(reader, LinesCodec::new_with_max_length(MAX_HELLO_BYTES));
@@ -158,7 +164,8 @@ impl Control {
             ensure!(!self.is_leaving.load(Ordering::SeqCst), "the node is stopping");
             // While another node on this machine restarts, its workers dial the port that it had.
             ensure!(secret.starts_with(&self.prefix), "it is another node's worker");
-            // A leftover that could not be adopted. It ends itself, so no pid need be trusted.
+            // The caller is a leftover that could not be adopted. It ends itself, so no pid
+            // need be trusted.
             send(&mut writer, &ToWorker::Stop { drain: false, deadline_ms: 1000 }).await?;
             // Closing with its reports unread would reset the connection, and lose the message.
             let drained = async { while let Some(Ok(_)) = lines.next().await {} };
@@ -166,22 +173,25 @@ impl Control {
         };
         drop(permit);
         *lines.decoder_mut() = LinesCodec::new_with_max_length(MAX_LINE_BYTES);
-        let (answers, answered) = mpsc::channel(MAX_OPEN_ASKS);
-        let mut asks = JoinSet::new();
+        let (answers, answered) = mpsc::channel(MAX_OPEN_REQUESTS);
+        let mut requests = JoinSet::new();
         let ask = |id, request| {
-            while asks.try_join_next().is_some() {}
-            if asks.len() >= MAX_OPEN_ASKS {
-                let busy = StoreError::Unavailable(format!("{MAX_OPEN_ASKS} requests are open"));
+            while requests.try_join_next().is_some() {}
+            if requests.len() >= MAX_OPEN_REQUESTS {
+                let busy =
+                    StoreError::Unavailable(format!("{MAX_OPEN_REQUESTS} requests are open"));
                 // A worker that does not even read its answers is cut off.
                 return Ok(answers.try_send(ToWorker::Answer { id, answer: Err(busy) })?);
             }
-            let (answer, answers) = ((self.store)(caller.clone(), request), answers.clone());
-            asks.spawn(async move {
+            let answer = (self.store)(caller.clone(), request);
+            let answers = answers.clone();
+            requests.spawn(async move {
                 answers.send(ToWorker::Answer { id, answer: answer.await }).await.is_ok()
             });
             Ok(())
         };
-        let (taps, topology_id) = (&self.taps, &caller.asker.topology);
+        let taps = &self.taps;
+        let topology_id = &caller.asker.topology;
         tokio::select! {
             result = pass_commands(commands, answered, taps, topology_id, writer) => result,
             result = take_messages(lines, reports, taps, topology_id, ask) => result,
@@ -196,7 +206,8 @@ async fn pass_commands(
     topology_id: &str,
     mut writer: OwnedWriteHalf,
 ) -> anyhow::Result<()> {
-    let (mut sent_stop, mut renewals) = (None, taps.renewals());
+    let mut sent_stop = None;
+    let mut renewals = taps.renewals();
     renewals.mark_changed();
     loop {
         let Commands { orders, stop } = commands.borrow_and_update().clone();

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub struct Folders {
-    /// Absolute, since workers run in other folders.
+    /// This path is absolute, since workers run in other folders.
     root: PathBuf,
 }
 
@@ -45,7 +45,7 @@ impl Folders {
         self.root.join("logs")
     }
 
-    /// By name, so that a resubmitted topology writes where it did before.
+    /// Output goes by name, so that a resubmitted topology writes where it did before.
     pub fn output(&self, topology_name: &str) -> PathBuf {
         self.root.join("output").join(topology_name)
     }

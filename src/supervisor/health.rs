@@ -1,4 +1,4 @@
-//! When to kill a worker, and how soon to start it again. Pure.
+//! When to kill a worker, and how soon to start it again. It does no I/O.
 
 use std::time::Duration;
 
@@ -18,17 +18,17 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// A worker that fails after running for this long is not in a loop.
 const STEADY_RUN: Duration = Duration::from_secs(30);
-/// The same for one killed from outside, which says little about its code.
+/// The steady run of a worker that is killed from outside, which says little about its code.
 const STEADY_RUN_IF_KILLED: Duration = Duration::from_secs(1);
 
 /// A younger process is not judged: what it lacks may be about to come, or it may be about to die.
 const JUDGED_AFTER_MS: u64 = 1500;
-/// A single death may have had its cause outside.
+/// How many deaths make a crash loop. A single one may have had its cause outside.
 const FAILURES_IN_A_LOOP: u32 = 2;
-/// So that the words of every slot fit in one heartbeat.
+/// The longest text about one worker, so that those of all slots fit in one heartbeat.
 const MAX_PROGRESS_BYTES: usize = 600;
 
-/// `None` while it is too soon to say.
+/// Tells the leader how a worker is doing, or gives `None` while it is too soon to say.
 pub fn progress(status: &WorkerStatus) -> Option<Progress> {
     let said = |why: &str| clipped(&format!("worker {}: {why}", status.worker));
     let report = status.report.as_ref().filter(|_| status.phase == Phase::Running);
@@ -82,20 +82,26 @@ impl Limits {
 /// What has been seen of one process.
 pub struct Health {
     limits: Limits,
-    has_reported: bool,
+    contact: Contact,
     silent_for: Duration,
-    hung: Option<String>,
-    /// The last two readings. One alone may catch a fork, which counts its parent's pages again.
+    /// The last two readings of its memory. One alone may catch a fork, which counts its parent's
+    /// pages again.
     memory_mb: [u64; 2],
+}
+
+enum Contact {
+    NoReportYet,
+    Reporting,
+    /// Its latest report says that this part of it is stuck.
+    Hung(String),
 }
 
 impl Health {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            has_reported: false,
+            contact: Contact::NoReportYet,
             silent_for: Duration::ZERO,
-            hung: None,
             memory_mb: [0; 2],
         }
     }
@@ -105,9 +111,8 @@ impl Health {
     }
 
     pub fn reported(&mut self, report: &WorkerReport) {
-        self.has_reported = true;
         self.silent_for = Duration::ZERO;
-        self.hung.clone_from(&report.hung);
+        self.contact = report.hung.clone().map_or(Contact::Reporting, Contact::Hung);
     }
 
     pub fn measured(&mut self, memory_bytes: u64) {
@@ -115,23 +120,35 @@ impl Health {
     }
 
     /// Why the worker must be killed, if it must.
-    pub fn verdict(&self) -> Option<String> {
+    pub fn kill_reason(&self) -> Option<String> {
         let Limits { start, silence, memory_mb: allowed, .. } = self.limits;
         if self.memory_mb.iter().all(|used| *used > allowed) {
-            let (used, key) = (self.memory_mb[1], config::WORKER_MEMORY_LIMIT_MB);
-            Some(format!("it and its children use {used} MB of memory, and {key} is {allowed}"))
-        } else if let Some(hung) = &self.hung {
-            Some(format!("it hangs: {hung}"))
-        } else if self.has_reported && self.silent_for > silence {
-            let key = config::SUPERVISOR_WORKER_TIMEOUT_SECS;
-            Some(format!("it has been silent for {} s ({key})", silence.as_secs()))
-        } else if !self.has_reported && self.silent_for > start {
-            let key = config::WORKER_START_TIMEOUT_SECS;
-            Some(format!("it did not start within {} s ({key})", start.as_secs()))
-        } else {
-            None
+            let used = self.memory_mb[1];
+            let key = config::WORKER_MEMORY_LIMIT_MB;
+            return Some(format!(
+                "it and its children use {used} MB of memory, and {key} is {allowed}"
+            ));
+        }
+        match &self.contact {
+            Contact::Hung(hung) => Some(format!("it hangs: {hung}")),
+            Contact::Reporting if self.silent_for > silence => {
+                let key = config::SUPERVISOR_WORKER_TIMEOUT_SECS;
+                Some(format!("it has been silent for {} s ({key})", silence.as_secs()))
+            }
+            Contact::NoReportYet if self.silent_for > start => {
+                let key = config::WORKER_START_TIMEOUT_SECS;
+                Some(format!("it did not start within {} s ({key})", start.as_secs()))
+            }
+            Contact::Reporting | Contact::NoReportYet => None,
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Failure {
+    /// The worker could not start, crashed, or was killed by its supervisor.
+    Own,
+    KilledFromOutside,
 }
 
 /// The first failure is retried at once. In a loop, the wait doubles each time.
@@ -141,8 +158,12 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    pub fn after_failure(&mut self, ran_for: Duration, killed_from_outside: bool) -> Duration {
-        if ran_for >= if killed_from_outside { STEADY_RUN_IF_KILLED } else { STEADY_RUN } {
+    pub fn after_failure(&mut self, ran_for: Duration, failure: Failure) -> Duration {
+        let steady = match failure {
+            Failure::Own => STEADY_RUN,
+            Failure::KilledFromOutside => STEADY_RUN_IF_KILLED,
+        };
+        if ran_for >= steady {
             self.next = Duration::ZERO;
         }
         let wait = self.next;
@@ -169,15 +190,15 @@ mod tests {
     fn starting_has_more_time_than_silence() {
         let mut health = fresh();
         watch(&mut health, 119);
-        assert_eq!(health.verdict(), None);
+        assert_eq!(health.kill_reason(), None);
         watch(&mut health, 2);
-        assert!(health.verdict().unwrap().contains("did not start within 120 s"));
+        assert!(health.kill_reason().unwrap().contains("did not start within 120 s"));
 
         health.reported(&WorkerReport::default());
         watch(&mut health, 29);
-        assert_eq!(health.verdict(), None);
+        assert_eq!(health.kill_reason(), None);
         watch(&mut health, 2);
-        assert!(health.verdict().unwrap().contains("silent for 30 s"));
+        assert!(health.kill_reason().unwrap().contains("silent for 30 s"));
     }
 
     #[test]
@@ -185,7 +206,7 @@ mod tests {
         let mut health = fresh();
         health.reported(&WorkerReport::default());
         health.time_passed(Duration::from_secs(3600));
-        assert_eq!(health.verdict(), None);
+        assert_eq!(health.kill_reason(), None);
     }
 
     #[test]
@@ -193,10 +214,10 @@ mod tests {
         let mut health = fresh();
         for bytes in [5 << 30, 1 << 30, 5 << 30] {
             health.measured(bytes);
-            assert_eq!(health.verdict(), None);
+            assert_eq!(health.kill_reason(), None);
         }
         health.measured(6 << 30);
-        assert!(health.verdict().unwrap().contains("6144 MB"));
+        assert!(health.kill_reason().unwrap().contains("6144 MB"));
     }
 
     #[test]
@@ -221,7 +242,8 @@ mod tests {
             })
         };
         let open = || CheckpointReport { opened: true, ..Default::default() };
-        let (why, said) = (Some("no".to_owned()), || "worker 3: no".to_owned());
+        let why = Some("no".to_owned());
+        let said = || "worker 3: no".to_owned();
         let halted = CheckpointReport { halted: why.clone(), ..open() };
         let closed = CheckpointReport { cannot_open: why, ..Default::default() };
         assert_eq!(judge(Phase::Running, 0, 1000, open()), None);
@@ -235,11 +257,15 @@ mod tests {
 
     #[test]
     fn a_loop_backs_off_and_a_steady_run_is_forgiven() {
-        let (mut backoff, brief) = (Backoff::default(), Duration::from_secs(2));
-        let waits = [(); 10].map(|()| backoff.after_failure(brief, false).as_millis());
+        let mut backoff = Backoff::default();
+        let brief = Duration::from_secs(2);
+        let waits = [(); 10].map(|()| backoff.after_failure(brief, Failure::Own).as_millis());
         assert_eq!(waits, [0, 250, 500, 1000, 2000, 4000, 8000, 16_000, 30_000, 30_000]);
-        assert_eq!(backoff.after_failure(STEADY_RUN, false), Duration::ZERO);
-        assert_eq!(backoff.after_failure(brief, true), Duration::ZERO);
-        assert_eq!(backoff.after_failure(Duration::ZERO, true), FIRST_BACKOFF);
+        assert_eq!(backoff.after_failure(STEADY_RUN, Failure::Own), Duration::ZERO);
+        assert_eq!(backoff.after_failure(brief, Failure::KilledFromOutside), Duration::ZERO);
+        assert_eq!(
+            backoff.after_failure(Duration::ZERO, Failure::KilledFromOutside),
+            FIRST_BACKOFF
+        );
     }
 }

@@ -80,7 +80,7 @@ pub struct Config {
     pub worker_ports: Option<BTreeSet<u16>>,
     /// Where workers listen for each other.
     pub listen_ip: IpAddr,
-    /// Absolute, since workers run in other folders.
+    /// This path is absolute, since workers run in other folders.
     pub secrets_dir: PathBuf,
     pub token: Option<Arc<ClusterToken>>,
     pub check_room: CheckRoom,
@@ -96,11 +96,11 @@ pub struct Topology {
     pub name: String,
     /// The bundle's hash, in hex.
     pub bundle: String,
-    /// Laid over the config in the bundle.
+    /// This is laid over the config in the bundle.
     pub config: storm_topology::config::Config,
     pub layout: Layout,
     pub orders: Orders,
-    /// It is killed: its workers finish, and none is started.
+    /// Whether it has been killed, so that its workers finish, and none is started.
     pub is_draining: bool,
     /// Whether the workers of its earlier generations drain.
     pub drains_predecessors: bool,
@@ -123,14 +123,14 @@ pub struct WorkerStatus {
     pub restarts: u32,
     /// How often it has died or could not start, in this place.
     pub failures: u32,
-    /// What its process and that one's children use, once measured, and may use.
+    /// The memory that its process tree uses, once that has been measured.
     pub memory_bytes: Option<u64>,
     pub memory_limit_bytes: Option<u64>,
     /// When (in Unix milliseconds) and why it last died or could not start.
     pub error: Option<(u64, String)>,
     /// Whether its code could not be stored or unpacked at the last try, as the disk is full.
     pub lacks_room: bool,
-    /// The latest one, which is an earlier process's until the current one has reported.
+    /// The latest report, which is an earlier process's until the current one has reported.
     pub report: Option<Arc<WorkerReport>>,
 }
 
@@ -145,6 +145,13 @@ pub enum Phase {
     Stopping,
 }
 
+#[derive(Clone, Copy)]
+pub enum Shutdown {
+    StopWorkers,
+    /// The workers run on, for the node's next run to adopt.
+    LeaveWorkers,
+}
+
 /// What the slots share.
 struct Shared {
     node: NodeId,
@@ -152,7 +159,8 @@ struct Shared {
     secrets_dir: PathBuf,
     token: Option<Arc<ClusterToken>>,
     folders: Folders,
-    /// Read at start, since the running binary loses its path when an upgrade replaces it.
+    /// This program's path. It is read at start, since an upgrade that replaces the binary hides
+    /// it.
     own_binary: PathBuf,
     code: CodeStore,
     control: Arc<Control>,
@@ -172,7 +180,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Claims the slots' ports, and adopts the workers that an earlier run left in them.
+    /// Locks the slots' ports, and adopts the workers that an earlier run left in them.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let folders = Folders::create(&config.dir)
             .with_context(|| format!("cannot make folders in {}", config.dir.display()))?;
@@ -191,17 +199,19 @@ impl Supervisor {
         let mut adopted = worker::adopt_all(&shared).await;
         let occupied = adopted.keys().copied().collect();
         let file = shared.folders.ports_file();
-        let claims =
-            ports::claim(&file, config.listen_ip, config.slots, config.worker_ports, &occupied)?;
+        let locks =
+            ports::lock(&file, config.listen_ip, config.slots, config.worker_ports, &occupied)?;
 
         let wanted = watch::Sender::new(Wanted::Unknown);
-        let (mut ports, mut statuses, mut slot_tasks) = (Vec::new(), Vec::new(), JoinSet::new());
-        for claim in claims {
-            let (worker, status) = (adopted.remove(&claim.port), StatusCell::default());
-            ports.push(claim.port);
+        let mut ports = Vec::new();
+        let mut statuses = Vec::new();
+        let mut slot_tasks = JoinSet::new();
+        for lock in locks {
+            let worker = adopted.remove(&lock.port);
+            let status = StatusCell::default();
+            ports.push(lock.port);
             statuses.push(status.clone());
-            let slot =
-                Slot::new(shared.clone(), claim, wanted.subscribe(), status, worker.as_ref());
+            let slot = Slot::new(shared.clone(), lock, wanted.subscribe(), status, worker.as_ref());
             slot_tasks.spawn(slot.run(worker));
         }
         for (port, worker) in adopted {
@@ -209,7 +219,8 @@ impl Supervisor {
             worker.process.kill().await;
         }
 
-        // Only now, since a worker that calls before it is adopted would be told to stop.
+        // Listening starts only now, since a worker that calls before it is adopted would be
+        // told to stop.
         let listener = control::listen(&shared.folders.control_file())
             .await
             .context("cannot listen for workers")?;
@@ -264,7 +275,8 @@ impl Supervisor {
 
     /// This node's logs of the topologies with this id or name, killed ones included.
     pub async fn logs(&self, topology: &str) -> io::Result<Vec<LogFile>> {
-        let (root, topology) = (self.shared.folders.logs(), topology.to_owned());
+        let root = self.shared.folders.logs();
+        let topology = topology.to_owned();
         spawn_blocking(move || logs::list(&root, &topology)).await?
     }
 
@@ -281,7 +293,8 @@ impl Supervisor {
         start: LogStart,
         text: String,
     ) -> io::Result<LogChunk> {
-        let (root, turn) = (self.shared.folders.logs(), SEARCHING.acquire().await);
+        let root = self.shared.folders.logs();
+        let turn = SEARCHING.acquire().await;
         let search = spawn_blocking(move || {
             let _turn = turn;
             logs::search(&root, &log, start, &text)
@@ -293,12 +306,15 @@ impl Supervisor {
         &self.shared.control.taps
     }
 
-    /// Returns once the workers have stopped or, without `stop_workers`, are left to be adopted.
-    pub async fn shutdown(&self, stop_workers: bool) {
-        if !stop_workers {
-            self.shared.control.leave_workers();
-        }
-        self.wanted.send_replace(if stop_workers { Wanted::Nothing } else { Wanted::Leave });
+    /// Returns once the workers have stopped, or are left to be adopted.
+    pub async fn shutdown(&self, shutdown: Shutdown) {
+        self.wanted.send_replace(match shutdown {
+            Shutdown::StopWorkers => Wanted::Nothing,
+            Shutdown::LeaveWorkers => {
+                self.shared.control.leave_workers();
+                Wanted::Leave
+            }
+        });
         let mut tasks = self.slot_tasks.lock().await;
         while tasks.join_next().await.is_some() {}
     }
@@ -313,7 +329,8 @@ pub fn time_to_start(spec: &TopologySpec) -> Duration {
 /// Deletes the code of versions that are gone, the samples that nobody reads any more, and in time
 /// the logs of topologies that are gone.
 async fn sweep(shared: Arc<Shared>, mut wanted: watch::Receiver<Wanted>, slots: Vec<StatusCell>) {
-    let (mut pause, mut last) = (SWEEP_INTERVAL, None::<(Instant, _)>);
+    let mut pause = SWEEP_INTERVAL;
+    let mut last: Option<(Instant, _)> = None;
     while !matches!(tokio::time::timeout(pause, wanted.changed()).await, Ok(Err(_))) {
         shared.control.taps.expire(Instant::now());
         let mut live = BTreeSet::new();

@@ -1,4 +1,4 @@
-//! Compares what the cluster wants with what a slot holds. Pure.
+//! Compares what the cluster wants with what a slot holds. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -38,7 +38,7 @@ pub struct Placement {
 
 /// What becomes of the worker in a slot.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Fate {
+pub enum SlotAction {
     /// It runs on, under these orders if any are known.
     Keep(Option<Orders>),
     /// Every worker of its generation is ending, so they can finish their tuples together.
@@ -46,6 +46,7 @@ pub enum Fate {
     /// The others run on without it, and would never send the end markers that a drain awaits. Or
     /// its successors start from a checkpoint.
     Stop,
+    /// It is left running, for the node's next run to adopt.
     Leave,
 }
 
@@ -75,17 +76,17 @@ impl Wanted {
         })
     }
 
-    pub fn fate(&self, node: NodeId, port: u16, running: &Placement) -> Fate {
+    pub fn action_for(&self, node: NodeId, port: u16, running: &Placement) -> SlotAction {
         let (id, topologies) = match self {
-            Wanted::Unknown => return Fate::Keep(None),
-            Wanted::Nothing => return Fate::Stop,
-            Wanted::Leave => return Fate::Leave,
+            Wanted::Unknown => return SlotAction::Keep(None),
+            Wanted::Nothing => return SlotAction::Stop,
+            Wanted::Leave => return SlotAction::Leave,
             Wanted::Cluster { id, topologies, .. } => (id, topologies),
         };
         if let Some((placement, topology)) = self.in_slot(node, port)
             && placement == *running
         {
-            return Fate::Keep(Some(topology.orders.clone()));
+            return SlotAction::Keep(Some(topology.orders.clone()));
         }
         let stops = topologies.iter().filter(|it| it.id == running.topology_id).any(|topology| {
             match topology.orders.assignment.generation == running.generation {
@@ -93,7 +94,7 @@ impl Wanted {
                 false => !topology.drains_predecessors,
             }
         });
-        if stops || *id != running.cluster_id { Fate::Stop } else { Fate::Drain }
+        if stops || *id != running.cluster_id { SlotAction::Stop } else { SlotAction::Drain }
     }
 
     /// The orders of a killed topology's worker, which may have to roll back while it drains.
@@ -164,16 +165,17 @@ mod tests {
         Wanted::Cluster { id: "c".into(), topologies: vec![Arc::new(topology)], up }
     }
 
-    fn fate(wanted: Wanted) -> Fate {
+    fn action(wanted: Wanted) -> SlotAction {
         let before = cluster("t", 1, &[Some((2, PORT, 1)), Some((1, PORT, 2))]);
         let (running, _) = before.in_slot(HERE, PORT).unwrap();
         assert_eq!((running.worker, running.epoch), (1, Epoch(2)));
-        wanted.fate(HERE, PORT, &running)
+        wanted.action_for(HERE, PORT, &running)
     }
 
     #[test]
     fn a_worker_runs_on_and_hears_of_it_when_another_one_moves() {
-        let Fate::Keep(Some(orders)) = fate(cluster("t", 1, &[None, Some((1, PORT, 2))])) else {
+        let SlotAction::Keep(Some(orders)) = action(cluster("t", 1, &[None, Some((1, PORT, 2))]))
+        else {
             panic!("the worker was not kept");
         };
         assert_eq!(orders.assignment.workers[0].place, None);
@@ -181,8 +183,8 @@ mod tests {
 
     #[test]
     fn a_kill_or_a_new_generation_drains() {
-        assert_eq!(fate(cluster("other", 1, &[None, Some((1, PORT, 2))])), Fate::Drain);
-        assert_eq!(fate(cluster("t", 2, &[None, Some((1, PORT, 2))])), Fate::Drain);
+        assert_eq!(action(cluster("other", 1, &[None, Some((1, PORT, 2))])), SlotAction::Drain);
+        assert_eq!(action(cluster("t", 2, &[None, Some((1, PORT, 2))])), SlotAction::Drain);
     }
 
     fn changed(mut wanted: Wanted, change: impl Fn(&mut Topology)) -> Wanted {
@@ -195,7 +197,7 @@ mod tests {
     #[test]
     fn a_generation_that_has_handed_over_does_not_drain() {
         let new = cluster("t", 2, &[Some((1, PORT, 3))]);
-        assert_eq!(fate(changed(new, |it| it.drains_predecessors = false)), Fate::Stop);
+        assert_eq!(action(changed(new, |it| it.drains_predecessors = false)), SlotAction::Stop);
     }
 
     #[test]
@@ -206,16 +208,16 @@ mod tests {
             changed(before, |it| (it.is_draining, it.orders.attempt) = (true, AttemptId(9)));
         assert_eq!(killed.in_slot(HERE, PORT), None);
         assert_eq!(killed.last_orders(&running).unwrap().attempt, AttemptId(9));
-        assert_eq!(fate(killed), Fate::Drain);
+        assert_eq!(action(killed), SlotAction::Drain);
     }
 
     #[test]
     fn a_moved_or_fenced_worker_stops_without_draining() {
         for place in [None, Some((3, PORT, 3)), Some((1, PORT + 1, 3)), Some((1, PORT, 4))] {
-            assert_eq!(fate(cluster("t", 1, &[Some((2, PORT, 1)), place])), Fate::Stop);
+            assert_eq!(action(cluster("t", 1, &[Some((2, PORT, 1)), place])), SlotAction::Stop);
         }
         let new = Wanted::Cluster { id: "new".into(), topologies: Vec::new(), up: [HERE].into() };
-        assert_eq!(fate(new), Fate::Stop);
+        assert_eq!(action(new), SlotAction::Stop);
     }
 
     #[test]
@@ -232,6 +234,6 @@ mod tests {
 
     #[test]
     fn nothing_stops_until_the_clusters_state_is_known() {
-        assert_eq!(fate(Wanted::Unknown), Fate::Keep(None));
+        assert_eq!(action(Wanted::Unknown), SlotAction::Keep(None));
     }
 }

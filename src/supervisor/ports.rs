@@ -12,15 +12,17 @@ use tokio::net::TcpSocket;
 
 use super::files;
 
-/// Below the ports that systems give to outgoing connections, and below Kubernetes's node ports.
+/// The range lies below the ports that systems give to outgoing connections, and below
+/// Kubernetes's node ports.
 const DEFAULT_RANGE: RangeInclusive<u16> = 20_000..=29_999;
 
 /// A port that no other node will pick while this value lives.
-pub struct Claim {
+pub struct PortLock {
     pub port: u16,
     /// The lock between nodes. A TCP socket that lets a worker bind would let a node bind too.
-    _lock: UdpSocket,
-    /// Bound but not listening, which on Linux keeps out all but a listener that asks for it.
+    _udp: UdpSocket,
+    /// This socket is bound but not listening, which on Linux keeps out all but a listener that
+    /// asks for it.
     _reservation: Option<TcpSocket>,
 }
 
@@ -30,14 +32,15 @@ struct Remembered {
     ports: Vec<u16>,
 }
 
-/// Prefers the `occupied` ports, on which adopted workers listen, and then those in `file`.
-pub fn claim(
+/// Locks `count` ports. It prefers the `occupied` ones, on which adopted workers listen, and then
+/// those in `file`.
+pub fn lock(
     file: &Path,
     ip: IpAddr,
     count: usize,
     allowed: Option<BTreeSet<u16>>,
     occupied: &BTreeSet<u16>,
-) -> anyhow::Result<Vec<Claim>> {
+) -> anyhow::Result<Vec<PortLock>> {
     let remembered = std::fs::read(file).ok().and_then(|json| serde_json::from_slice(&json).ok());
     let remembered = remembered.map_or(Vec::new(), |stored: Remembered| stored.ports);
     // A random start makes it unlikely to take the ports of a node that is only restarting.
@@ -48,32 +51,32 @@ pub fn claim(
         .chain(allowed.range(first..).chain(allowed.range(..first)).copied());
 
     let mut cause = String::new();
-    let mut claims: Vec<Claim> = candidates
+    let mut locks: Vec<PortLock> = candidates
         .filter(|port| *port != 0)
         .filter_map(|port| {
-            let claim = claim_one(SocketAddr::new(ip, port), occupied.contains(&port));
-            claim.map_err(|error| cause = format!(" ({error})")).ok()
+            let lock = lock_one(SocketAddr::new(ip, port), occupied.contains(&port));
+            lock.map_err(|error| cause = format!(" ({error})")).ok()
         })
         .take(count)
         .collect();
     ensure!(
-        claims.len() == count,
+        locks.len() == count,
         "{count} slots need as many ports, and {} of {}-{} can be used on {ip}{cause}: widen \
          --worker-ports, or lower --slots",
-        claims.len(),
+        locks.len(),
         allowed.first().unwrap_or(&0),
         allowed.last().unwrap_or(&0),
     );
-    claims.sort_by_key(|claim| claim.port);
+    locks.sort_by_key(|lock| lock.port);
 
-    let ports = claims.iter().map(|claim| claim.port).collect();
+    let ports = locks.iter().map(|lock| lock.port).collect();
     files::replace(file, &serde_json::to_vec(&Remembered { version: 1, ports })?)
         .with_context(|| format!("cannot write {}", file.display()))?;
-    Ok(claims)
+    Ok(locks)
 }
 
-fn claim_one(address: SocketAddr, is_occupied: bool) -> io::Result<Claim> {
-    let lock = UdpSocket::bind(address)?;
+fn lock_one(address: SocketAddr, is_occupied: bool) -> io::Result<PortLock> {
+    let udp = UdpSocket::bind(address)?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     let reservation = match socket.bind(address) {
@@ -81,7 +84,7 @@ fn claim_one(address: SocketAddr, is_occupied: bool) -> io::Result<Claim> {
         Err(_) if is_occupied => None,
         Err(error) => return Err(error),
     };
-    Ok(Claim { port: address.port(), _lock: lock, _reservation: reservation })
+    Ok(PortLock { port: address.port(), _udp: udp, _reservation: reservation })
 }
 
 #[cfg(test)]
@@ -93,15 +96,16 @@ mod tests {
     const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
     #[test]
-    fn a_worker_can_listen_on_a_claimed_port_and_another_node_cannot_claim_it() {
+    fn a_worker_can_listen_on_a_locked_port_and_another_node_cannot_lock_it() {
         let dir = tempfile::tempdir().unwrap();
-        let (ours, theirs) = (dir.path().join("ours"), dir.path().join("theirs"));
-        let claims = claim(&ours, LOOPBACK, 1, None, &BTreeSet::new()).unwrap();
-        let port = claims[0].port;
+        let ours = dir.path().join("ours");
+        let theirs = dir.path().join("theirs");
+        let locks = lock(&ours, LOOPBACK, 1, None, &BTreeSet::new()).unwrap();
+        let port = locks[0].port;
         let stored = std::fs::read_to_string(&ours).unwrap();
         assert_eq!(stored, format!(r#"{{"version":1,"ports":[{port}]}}"#));
 
-        let refusal = claim(&theirs, LOOPBACK, 1, Some([port].into()), &BTreeSet::new()).err();
+        let refusal = lock(&theirs, LOOPBACK, 1, Some([port].into()), &BTreeSet::new()).err();
         assert!(refusal.unwrap().to_string().contains("--worker-ports"));
         TcpListener::bind((LOOPBACK, port)).unwrap();
     }
@@ -114,6 +118,6 @@ mod tests {
         let taken = stranger.local_addr().unwrap().port();
         std::fs::write(&file, format!(r#"{{"version":1,"ports":[{taken}]}}"#)).unwrap();
         let range = Some((taken - 100..=taken).collect());
-        assert_ne!(claim(&file, LOOPBACK, 1, range, &BTreeSet::new()).unwrap()[0].port, taken);
+        assert_ne!(lock(&file, LOOPBACK, 1, range, &BTreeSet::new()).unwrap()[0].port, taken);
     }
 }

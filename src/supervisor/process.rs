@@ -1,8 +1,9 @@
 //! A process that the node started, with everything that it has started in turn.
 //!
 //! No pid is signalled without proof that it is still ours, since pids are reused. The proof is
-//! that the process is our child and not yet reaped, or that its environment holds our [`Mark`].
-//! Marks, adoption and memory are read from `/proc`; without it, only the process group is killed.
+//! that the process is our child and not yet reaped, or that its environment holds our
+//! [`OwnerTag`]. Tags, adoption and memory are read from `/proc`; without it, only the process
+//! group is killed.
 
 use std::collections::HashMap;
 use std::fs;
@@ -15,37 +16,39 @@ use std::time::Duration;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
 };
+use storm_runtime::internal::proc::{self, Stat};
 use storm_topology::assignment::NodeId;
 use tokio::task::spawn_blocking;
 
-const MARK_ENV: &str = "STORM_OWNER";
+const OWNER_ENV: &str = "STORM_OWNER";
 
 const POLL: Duration = Duration::from_millis(10);
-/// A killed process can be stuck in the kernel, as on a dead network disk. Its slot moves on.
+/// How often a killed process is polled before its slot moves on. It can be stuck in the kernel, as
+/// on a dead network disk.
 const POLLS_FOR_DEATH: u32 = 1000;
 
 /// An environment variable that names the node and folder for which a process runs. Descendants
 /// inherit it, even those that leave the process group.
 #[derive(Clone)]
-pub struct Mark(String);
+pub struct OwnerTag(String);
 
-impl Mark {
+impl OwnerTag {
     pub fn new(node: NodeId, folder: &Path) -> Self {
         Self(format!("{node}:{}", folder.display()))
     }
 
     fn is_on(&self, pid: u32) -> bool {
-        let wanted = format!("{MARK_ENV}={}", self.0);
+        let wanted = format!("{OWNER_ENV}={}", self.0);
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         environment.split(|byte| *byte == 0).any(|variable| variable == wanted.as_bytes())
     }
 
-    /// Kills every process that carries the mark. Blocks.
+    /// Kills every process that carries the tag. Blocks.
     pub fn kill_all(&self) {
-        // One may fork between the listing and its death.
+        // A process may fork between the listing and its death.
         for _ in 0..POLLS_FOR_DEATH {
-            let marked = all_pids().filter(|pid| self.is_on(*pid)).filter_map(to_pid);
-            if marked.filter(|pid| kill_process(*pid, Signal::KILL).is_ok()).count() == 0 {
+            let tagged = proc::pids().filter(|pid| self.is_on(*pid)).filter_map(to_pid);
+            if tagged.filter(|pid| kill_process(*pid, Signal::KILL).is_ok()).count() == 0 {
                 return;
             }
             std::thread::sleep(POLL);
@@ -62,28 +65,28 @@ pub fn log_to(command: &mut Command, log: fs::File) -> io::Result<()> {
 /// The leader of a process group. Dropping it leaves the group running.
 pub struct Process {
     pid: u32,
-    mark: Mark,
+    tag: OwnerTag,
     origin: Origin,
-    /// Whether each process on the machine is of this family, so that each is read only once.
-    kin: HashMap<u32, bool>,
+    /// Whether each process on the machine is in this one's tree, so that each is read only once.
+    in_tree: HashMap<u32, bool>,
 }
 
 enum Origin {
     Child(Child),
-    /// With its start time, which tells it from a later process with the same pid.
+    /// Holds its start time, which tells it from a later process with the same pid.
     Adopted(u64),
 }
 
 impl Process {
-    pub fn spawn(command: &mut Command, mark: Mark) -> io::Result<Self> {
-        let child = command.env(MARK_ENV, &mark.0).process_group(0).spawn()?;
-        Ok(Self { pid: child.id(), mark, origin: Origin::Child(child), kin: HashMap::new() })
+    pub fn spawn(command: &mut Command, tag: OwnerTag) -> io::Result<Self> {
+        let child = command.env(OWNER_ENV, &tag.0).process_group(0).spawn()?;
+        Ok(Self { pid: child.id(), tag, origin: Origin::Child(child), in_tree: HashMap::new() })
     }
 
-    /// `None` unless `pid` is alive, leads its group and carries the mark.
-    pub fn adopt(pid: u32, mark: Mark) -> Option<Self> {
-        let stat = Stat::read(pid).filter(|stat| stat.group == pid && mark.is_on(pid))?;
-        Some(Self { pid, mark, origin: Origin::Adopted(stat.started), kin: HashMap::new() })
+    /// Adopts `pid` only if it is alive, leads its group and carries the tag.
+    pub fn adopt(pid: u32, tag: OwnerTag) -> Option<Self> {
+        let stat = Stat::read(pid).ok().filter(|stat| stat.group == pid && tag.is_on(pid))?;
+        Some(Self { pid, tag, origin: Origin::Adopted(stat.started), in_tree: HashMap::new() })
     }
 
     pub fn pid(&self) -> u32 {
@@ -97,33 +100,40 @@ impl Process {
                 let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
                 matches!(waitid(WaitId::Pid(Pid::from_child(child)), peek), Ok(Some(_)))
             }
-            Origin::Adopted(started) => match fs::read(format!("/proc/{}/stat", self.pid)) {
-                Ok(text) => {
-                    Stat::parse(&text).is_none_or(|it| it.started != *started || it.is_dead)
-                }
+            Origin::Adopted(started) => match Stat::read(self.pid) {
+                Ok(stat) => stat.started != *started || is_dead(&stat),
                 // Running out of file descriptors, say, is no sign of its death.
                 Err(error) => error.kind() == io::ErrorKind::NotFound,
             },
         }
     }
 
-    /// The bytes of memory that the family holds, not counting mapped files.
+    /// The bytes of memory that its process tree holds, not counting mapped files.
     pub async fn memory(&mut self) -> u64 {
-        let (group, mark, known) = (self.pid, self.mark.clone(), std::mem::take(&mut self.kin));
+        let group = self.pid;
+        let tag = self.tag.clone();
+        let known = std::mem::take(&mut self.in_tree);
         let measure = spawn_blocking(move || {
-            let is_kin =
-                |pid| Stat::read(pid).is_some_and(|it| it.group == group) || mark.is_on(pid);
-            let kin: HashMap<u32, bool> = all_pids()
-                .map(|pid| (pid, known.get(&pid).copied().unwrap_or_else(|| is_kin(pid))))
+            let is_in_tree =
+                |pid| Stat::read(pid).is_ok_and(|it| it.group == group) || tag.is_on(pid);
+            let in_tree: HashMap<u32, bool> = proc::pids()
+                .map(|pid| (pid, known.get(&pid).copied().unwrap_or_else(|| is_in_tree(pid))))
                 .collect();
-            (kin.iter().filter(|(_, is_kin)| **is_kin).map(|(pid, _)| memory_of(*pid)).sum(), kin)
+            (
+                in_tree
+                    .iter()
+                    .filter(|(_, is_in_tree)| **is_in_tree)
+                    .map(|(pid, _)| memory_of(*pid))
+                    .sum(),
+                in_tree,
+            )
         });
         let bytes;
-        (bytes, self.kin) = measure.await.unwrap_or_default();
+        (bytes, self.in_tree) = measure.await.unwrap_or_default();
         bytes
     }
 
-    /// Kills whatever is left of the family. Only a child of this run has an exit status.
+    /// Kills whatever is left of its process tree. Only a child of this run has an exit status.
     pub async fn kill(self) -> Option<ExitStatus> {
         spawn_blocking(|| self.kill_blocking()).await.ok()?
     }
@@ -131,15 +141,13 @@ impl Process {
     pub fn kill_blocking(self) -> Option<ExitStatus> {
         let is_ours = match self.origin {
             Origin::Child(_) => true,
-            Origin::Adopted(started) => {
-                Stat::read(self.pid).is_some_and(|it| it.started == started)
-            }
+            Origin::Adopted(started) => Stat::read(self.pid).is_ok_and(|it| it.started == started),
         };
         if let Some(group) = to_pid(self.pid).filter(|_| is_ours) {
             // An error means that nothing is left to kill.
             let _ = kill_process_group(group, Signal::KILL);
         }
-        self.mark.kill_all();
+        self.tag.kill_all();
         for _ in (0..POLLS_FOR_DEATH).take_while(|_| !self.has_exited()) {
             std::thread::sleep(POLL);
         }
@@ -154,43 +162,13 @@ fn to_pid(pid: u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(pid).ok()?)
 }
 
-fn all_pids() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
 fn memory_of(pid: u32) -> u64 {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let kilobytes = |line: &str| match line.split_once(':')? {
-        ("RssAnon" | "RssShmem" | "VmSwap", size) => size.split_whitespace().next()?.parse().ok(),
-        _ => None::<u64>,
-    };
-    String::from_utf8_lossy(&status).lines().filter_map(kilobytes).sum::<u64>() << 10
+    proc::sum_of_sizes(&format!("/proc/{pid}/status"), &["RssAnon", "RssShmem", "VmSwap"])
 }
 
-#[derive(Debug, PartialEq)]
-struct Stat {
-    /// A zombie whose threads have all ended, so that its sockets are closed.
-    is_dead: bool,
-    group: u32,
-    started: u64,
-}
-
-impl Stat {
-    fn read(pid: u32) -> Option<Self> {
-        Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
-    }
-
-    fn parse(text: &[u8]) -> Option<Self> {
-        // The name, in brackets, may hold spaces and brackets of its own.
-        let text = String::from_utf8_lossy(text);
-        let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
-        Some(Self {
-            is_dead: matches!(*fields.first()?, "Z" | "X") && matches!(*fields.get(17)?, "0" | "1"),
-            group: fields.get(2)?.parse().ok()?,
-            started: fields.get(19)?.parse().ok()?,
-        })
-    }
+/// Whether it is a zombie whose threads have all ended, so that its sockets are closed.
+fn is_dead(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X') && stat.threads <= 1
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -200,29 +178,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_process_name_cannot_forge_the_fields_after_it() {
-        let text = b"7 (a) Z 1 \xff) S 1 42 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 991 0 0";
-        assert_eq!(Stat::parse(text), Some(Stat { is_dead: false, group: 42, started: 991 }));
-    }
-
-    #[test]
-    fn only_a_marked_process_is_adopted_and_killing_it_ends_its_whole_family() {
+    fn only_a_tagged_process_is_adopted_and_killing_it_ends_its_whole_tree() {
         let dir = tempfile::tempdir().unwrap();
-        let mark = Mark::new(NodeId(1), dir.path());
+        let tag = OwnerTag::new(NodeId(1), dir.path());
         let (reader, writer) = io::pipe().unwrap();
-        // One child drops the mark, and the other leaves the group.
+        // One child drops the tag, and the other leaves the group.
         let script = "env -i /bin/sh -c 'echo; exec sleep 600' & \
                       setsid sh -c 'echo; exec sleep 600' & wait";
         let mut shell = Command::new("sh");
-        let child =
-            Process::spawn(shell.args(["-c", script]).stdout(writer), mark.clone()).unwrap();
+        let child = Process::spawn(shell.args(["-c", script]).stdout(writer), tag.clone()).unwrap();
         drop(shell);
         let mut reader = BufReader::new(reader);
         assert_eq!(reader.by_ref().lines().take(2).count(), 2);
 
-        assert!(Process::adopt(child.pid(), Mark::new(NodeId(2), dir.path())).is_none());
-        assert!(Process::adopt(std::process::id(), mark.clone()).is_none());
-        assert_eq!(Process::adopt(child.pid(), mark).unwrap().kill_blocking(), None);
+        assert!(Process::adopt(child.pid(), OwnerTag::new(NodeId(2), dir.path())).is_none());
+        assert!(Process::adopt(std::process::id(), tag.clone()).is_none());
+        assert_eq!(Process::adopt(child.pid(), tag).unwrap().kill_blocking(), None);
         // The pipe ends once its last writer is dead.
         assert_eq!(reader.lines().count(), 0);
         assert!(child.has_exited() && !child.kill_blocking().unwrap().success());

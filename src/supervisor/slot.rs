@@ -1,7 +1,7 @@
 //! The driver of one slot: it starts the wanted worker, watches it, and starts it again.
 //!
-//! A slot is free only once its last worker's whole family is dead, so a draining worker delays
-//! the next one.
+//! A slot is free only once its last worker's whole process tree is dead, so a draining worker
+//! delays the next one.
 
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, sleep};
 
 use super::control::Stop;
-use super::health::{Backoff, Health, Limits};
-use super::plan::{Fate, Placement, Wanted};
-use super::ports::Claim;
+use super::health::{Backoff, Failure, Health, Limits};
+use super::plan::{Placement, SlotAction, Wanted};
+use super::ports::PortLock;
 use super::worker::Worker;
 use super::{Phase, Shared, StatusCell, WorkerStatus, code, files};
 use crate::clock::unix_ms;
@@ -23,16 +23,16 @@ use crate::clock::unix_ms;
 /// How soon a death is noticed. An adopted worker is not our child, so it has to be polled.
 const TICK: Duration = Duration::from_millis(100);
 const MEMORY_INTERVAL: Duration = Duration::from_secs(1);
-/// For close hooks, when there is no drain.
+/// How long a worker that does not drain gets for its close hooks.
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
-/// For a worker to exit once its own deadline has passed.
+/// How long a worker gets to exit once its own deadline has passed.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// A cause travels in every heartbeat, and may quote a worker.
 const MAX_CAUSE_BYTES: usize = 2000;
 
 pub struct Slot {
     shared: Arc<Shared>,
-    claim: Claim,
+    lock: PortLock,
     wanted: watch::Receiver<Wanted>,
     status: StatusCell,
 }
@@ -45,19 +45,19 @@ enum Outcome {
     Failed {
         cause: String,
         ran_for: Duration,
-        killed_from_outside: bool,
+        failure: Failure,
     },
 }
 
 impl Slot {
     pub fn new(
         shared: Arc<Shared>,
-        claim: Claim,
+        lock: PortLock,
         wanted: watch::Receiver<Wanted>,
         status: StatusCell,
         adopted: Option<&Worker>,
     ) -> Self {
-        let slot = Self { shared, claim, wanted, status };
+        let slot = Self { shared, lock, wanted, status };
         if let Some(worker) = adopted {
             slot.occupy(&worker.placement, worker.restarts);
         }
@@ -77,18 +77,20 @@ impl Slot {
             if let Outcome::Left = self.keep_running(&placement, adopted.take()).await {
                 return;
             }
-            let folder = self.shared.folders.slot(self.claim.port);
+            let folder = self.shared.folders.slot(self.lock.port);
             // The slot's next worker would report a folder that cannot be deleted.
             let _ = spawn_blocking(move || files::remove_folder(&folder)).await;
             *self.status.lock() = None;
         }
     }
 
-    /// `None` once the node is stopping.
+    /// Waits for a worker that belongs in this slot, or gives `None` once the node is stopping.
     async fn next_placement(&mut self) -> Option<Placement> {
-        let (node, port) = (self.shared.node, self.claim.port);
-        let is_news = |wanted: &Wanted| wanted.is_ending() || wanted.in_slot(node, port).is_some();
-        Some(self.wanted.wait_for(is_news).await.ok()?.in_slot(node, port)?.0)
+        let node = self.shared.node;
+        let port = self.lock.port;
+        let is_decided =
+            |wanted: &Wanted| wanted.is_ending() || wanted.in_slot(node, port).is_some();
+        Some(self.wanted.wait_for(is_decided).await.ok()?.in_slot(node, port)?.0)
     }
 
     async fn keep_running(
@@ -110,16 +112,18 @@ impl Slot {
                 }
                 Err(outcome) => outcome,
             };
-            let Outcome::Failed { mut cause, ran_for, killed_from_outside } = outcome else {
+            let Outcome::Failed { mut cause, ran_for, failure } = outcome else {
                 return outcome;
             };
             cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-            let wait = backoff.after_failure(ran_for, killed_from_outside);
-            let (topology, port) = (&placement.topology_id, self.claim.port);
+            let wait = backoff.after_failure(ran_for, failure);
             let headline = cause.lines().next().unwrap_or_default();
-            tracing::warn!(%topology, port, retry_in = ?wait, "{headline}");
+            let topology = &placement.topology_id;
+            tracing::warn!(%topology, port = self.lock.port, retry_in = ?wait, "{headline}");
             self.update(|status| {
-                (status.phase, status.pid, status.memory_bytes) = (Phase::BackingOff, None, None);
+                status.phase = Phase::BackingOff;
+                status.pid = None;
+                status.memory_bytes = None;
                 status.failures += 1;
                 status.error = Some((unix_ms(), cause));
             });
@@ -133,9 +137,10 @@ impl Slot {
         let failed = |error: anyhow::Error| Outcome::Failed {
             cause: format!("the worker cannot start: {error:#}"),
             ran_for: Duration::ZERO,
-            killed_from_outside: false,
+            failure: Failure::Own,
         };
-        let (shared, port) = (self.shared.clone(), self.claim.port);
+        let shared = self.shared.clone();
+        let port = self.lock.port;
         // An adopted worker can die before the node has learnt whether it is still wanted.
         let _ = self.wanted.wait_for(|wanted| *wanted != Wanted::Unknown).await;
         let current = |wanted: &Wanted| match wanted.in_slot(shared.node, port) {
@@ -151,12 +156,14 @@ impl Slot {
         let code = code.map_err(failed)?;
 
         // Preparing can take minutes, in which orders change.
-        let (topology, placement) = (current(&self.wanted.borrow())?, placement.clone());
+        let topology = current(&self.wanted.borrow())?;
+        let placement = placement.clone();
         let started = spawn_blocking(move || {
             Worker::start(&shared, port, placement, &topology, code, restarts)
         });
         let worker = started.await.map_err(|panic| failed(panic.into()))?.map_err(failed)?;
-        let (topology, pid) = (&worker.placement.topology_id, worker.process.pid());
+        let topology = &worker.placement.topology_id;
+        let pid = worker.process.pid();
         tracing::info!(%topology, port, pid, "started worker {}", worker.placement.worker);
         Ok(worker)
     }
@@ -167,9 +174,11 @@ impl Slot {
         placement: &Placement,
         work: impl Future<Output = T>,
     ) -> Option<T> {
-        let (node, port) = (self.shared.node, self.claim.port);
-        let is_over =
-            |wanted: &Wanted| !matches!(wanted.fate(node, port, placement), Fate::Keep(_));
+        let node = self.shared.node;
+        let port = self.lock.port;
+        let is_over = |wanted: &Wanted| {
+            !matches!(wanted.action_for(node, port, placement), SlotAction::Keep(_))
+        };
         tokio::select! {
             biased;
             _ = self.wanted.wait_for(is_over) => None,
@@ -181,34 +190,40 @@ impl Slot {
         let limits = Limits::read(&worker.launch.spec.config);
         self.update(|status| {
             status.memory_limit_bytes = Some(limits.memory_mb << 20);
-            (status.phase, status.pid) = (Phase::Starting, Some(worker.process.pid()));
+            status.phase = Phase::Starting;
+            status.pid = Some(worker.process.pid());
             status.restarts = worker.restarts;
         });
         let mut health = Health::new(limits);
         let mut stop: Option<Stop> = None;
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut last_tick, mut last_measured) = (Instant::now(), Instant::now());
+        let mut last_tick = Instant::now();
+        let mut last_measured = Instant::now();
         self.wanted.mark_changed();
 
-        let verdict = loop {
+        let kill_reason = loop {
             tokio::select! {
                 changed = self.wanted.changed() => {
-                    let fate = self.fate_of(&worker);
+                    let action = self.action_for(&worker);
                     let last_orders = self.wanted.borrow().last_orders(&worker.placement);
                     last_orders.into_iter().for_each(|orders| worker.order(orders));
-                    match changed.map_or(Fate::Leave, |()| fate) {
-                        Fate::Leave => return Outcome::Left,
-                        Fate::Keep(orders) => orders.into_iter().for_each(|it| worker.order(it)),
-                        Fate::Drain => self.stop(&worker, &mut stop, true, limits.drain),
-                        Fate::Stop => self.stop(&worker, &mut stop, false, STOP_DEADLINE),
+                    match changed.map_or(SlotAction::Leave, |()| action) {
+                        SlotAction::Leave => return Outcome::Left,
+                        SlotAction::Keep(Some(orders)) => worker.order(orders),
+                        SlotAction::Keep(None) => {}
+                        SlotAction::Drain => self.stop(&worker, &mut stop, true, limits.drain),
+                        SlotAction::Stop => self.stop(&worker, &mut stop, false, STOP_DEADLINE),
                     }
                 }
                 Ok(()) = worker.link.reports.changed() => {
                     let report = worker.link.reports.borrow_and_update().clone();
                     report.iter().for_each(|report| health.reported(report));
                     let phase = if stop.is_some() { Phase::Stopping } else { Phase::Running };
-                    self.update(|status| (status.phase, status.report) = (phase, report));
+                    self.update(|status| {
+                        status.phase = phase;
+                        status.report = report;
+                    });
                 }
                 _ = ticks.tick() => {
                     health.time_passed(std::mem::replace(&mut last_tick, Instant::now()).elapsed());
@@ -224,30 +239,33 @@ impl Slot {
                     if stop.is_some_and(|stop| Instant::now() > stop.deadline + EXIT_GRACE) {
                         break Some("it did not stop within its deadline".into());
                     }
-                    if let Some(verdict) = health.verdict() {
-                        break Some(verdict);
+                    if let Some(kill_reason) = health.kill_reason() {
+                        break Some(kill_reason);
                     }
                 }
             }
         };
-        self.bury(worker, verdict, stop.is_some()).await
+        self.reap(worker, kill_reason, stop).await
     }
 
-    fn fate_of(&mut self, worker: &Worker) -> Fate {
-        let (wanted, placement) = (self.wanted.borrow_and_update(), &worker.placement);
+    fn action_for(&mut self, worker: &Worker) -> SlotAction {
+        let wanted = self.wanted.borrow_and_update();
+        let placement = &worker.placement;
         let peers = &worker.launch.orders.assignment;
-        match wanted.fate(self.shared.node, self.claim.port, placement) {
-            Fate::Drain if wanted.is_drain_futile(&placement.topology_id, peers) => Fate::Stop,
-            fate => fate,
+        match wanted.action_for(self.shared.node, self.lock.port, placement) {
+            SlotAction::Drain if wanted.is_drain_futile(&placement.topology_id, peers) => {
+                SlotAction::Stop
+            }
+            action => action,
         }
     }
 
-    /// A later order can only bring the deadline forward.
+    /// Orders the worker to stop. A later order can only bring the deadline forward.
     fn stop(&self, worker: &Worker, stop: &mut Option<Stop>, drain: bool, within: Duration) {
         let deadline = Instant::now() + within;
         if stop.is_none_or(|earlier| deadline < earlier.deadline) {
-            let (topology, port) = (&worker.placement.topology_id, self.claim.port);
-            tracing::info!(%topology, port, drain, "stopping worker {}", worker.placement.worker);
+            let Placement { topology_id: topology, worker: index, .. } = &worker.placement;
+            tracing::info!(%topology, port = self.lock.port, drain, "stopping worker {index}");
             *stop = Some(Stop { drain, deadline });
             worker.link.commands.send_modify(|commands| commands.stop = *stop);
             self.update(|status| status.phase = Phase::Stopping);
@@ -255,30 +273,37 @@ impl Slot {
     }
 
     /// Kills what is left of a worker, and says in its log how it ended.
-    async fn bury(&self, worker: Worker, verdict: Option<String>, was_told: bool) -> Outcome {
+    async fn reap(
+        &self,
+        worker: Worker,
+        kill_reason: Option<String>,
+        stop: Option<Stop>,
+    ) -> Outcome {
         let status = worker.process.kill().await;
         let from_outside = [Signal::KILL, Signal::TERM].map(|signal| Some(signal.as_raw()));
-        let killed_from_outside = verdict.is_none()
+        let is_from_outside = kill_reason.is_none()
             && status.is_none_or(|status| from_outside.contains(&status.signal()));
-        let mut last_words = String::new();
-        let cause = match (&verdict, status) {
-            (Some(verdict), _) => format!("killed the worker: {verdict}"),
+        let failure = if is_from_outside { Failure::KilledFromOutside } else { Failure::Own };
+        let mut last_output = String::new();
+        let cause = match (&kill_reason, status) {
+            (Some(kill_reason), _) => format!("killed the worker: {kill_reason}"),
             (None, None) => "the worker ended".into(),
             (None, Some(status)) => {
-                if !killed_from_outside {
-                    last_words = worker.log.last_words(worker.log_start);
+                if failure == Failure::Own {
+                    last_output = worker.log.last_output(worker.log_start);
                 }
                 format!("the worker ended ({status})")
             }
         };
         worker.log.note(&cause);
-        if was_told {
-            let (topology, port) = (&worker.placement.topology_id, self.claim.port);
-            tracing::info!(%topology, port, "{cause}");
+        if stop.is_some() {
+            let topology = &worker.placement.topology_id;
+            tracing::info!(%topology, port = self.lock.port, "{cause}");
             return Outcome::Ended;
         }
-        let (cause, ran_for) = (cause + &last_words, worker.since.elapsed());
-        Outcome::Failed { cause, ran_for, killed_from_outside }
+        let cause = cause + &last_output;
+        let ran_for = worker.since.elapsed();
+        Outcome::Failed { cause, ran_for, failure }
     }
 
     fn occupy(&self, placement: &Placement, restarts: u32) {
@@ -286,7 +311,7 @@ impl Slot {
             topology_id: placement.topology_id.clone(),
             bundle: placement.bundle.clone(),
             worker: placement.worker,
-            port: self.claim.port,
+            port: self.lock.port,
             epoch: placement.epoch,
             phase: Phase::Preparing,
             pid: None,

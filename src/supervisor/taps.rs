@@ -14,7 +14,7 @@ use storm_web::{Samples, TapMark};
 use tokio::sync::watch;
 
 const MAX_LEASE: Duration = Duration::from_millis(LEASE_MS);
-/// A few seconds at the highest rate.
+/// A tap holds a few seconds of samples at the highest rate.
 const MAX_HELD_TUPLES: usize = 4 * MAX_PER_SEC as usize;
 const MAX_HELD_BYTES: usize = 1 << 20;
 
@@ -59,7 +59,7 @@ impl Taps {
         let mut open = self.open.lock();
         let known = open.iter_mut().find(|it| it.topology_id == topology_id && it.tap == tap);
         if let Some(known) = known {
-            // So that the workers do not hear of every read.
+            // A lease is renewed only now and then, so that the workers do not hear of every read.
             if until >= known.until + lease / 10 {
                 known.until = until;
                 self.renewals.send_replace(());
@@ -70,7 +70,7 @@ impl Taps {
         if open.len() == MAX_TAPS {
             return Err(TooManyTaps);
         }
-        // Random, since workers and readers outlive this process.
+        // The id is random, since workers and readers outlive this process.
         let end = TapMark { tap: fastrand::u64(..), caught: 0, dropped: 0 };
         let held = VecDeque::new();
         open.push(OpenTap { topology_id, tap, until, end, held, held_bytes: 0 });
@@ -142,21 +142,29 @@ mod tests {
     }
 
     fn catch(tuples: usize, bytes: usize, dropped: u64) -> Catch {
-        let (source, stream, fields) = Default::default();
-        let (task, values) = (TaskId(1), "x".repeat(bytes));
-        let tuple = TappedTuple { unix_ms: 0, task, source, stream, fields, values, cut: false };
+        let tuple = TappedTuple {
+            unix_ms: 0,
+            task: TaskId(1),
+            source: Default::default(),
+            stream: Default::default(),
+            fields: Default::default(),
+            values: "x".repeat(bytes),
+            cut: false,
+        };
         Catch { tuples: vec![tuple; tuples], dropped }
     }
 
     #[test]
     fn readers_share_a_tap_and_a_stalled_one_is_told_all_that_it_missed() {
-        let (taps, now) = (Taps::default(), Instant::now());
+        let taps = Taps::default();
+        let now = Instant::now();
         let read =
             |after: &[TapMark]| taps.read("t".into(), tap(1), after, MAX_LEASE, now).unwrap();
         let stalled = read(&[]).mark;
         taps.catch("t", stalled.tap, catch(2, 1, 5));
         taps.catch("another", stalled.tap, catch(9, 1, 9));
-        let (keen, late) = (read(&[stalled]), read(&[]));
+        let keen = read(&[stalled]);
+        let late = read(&[]);
         assert_eq!((keen.tuples.len(), keen.dropped), (2, 5));
         assert_eq!((late.tuples.len(), late.dropped, late.mark), (0, 0, keen.mark));
 
@@ -170,7 +178,8 @@ mod tests {
 
     #[test]
     fn only_so_many_are_open_and_each_ends_unless_it_is_read() {
-        let (taps, start) = (Taps::default(), Instant::now());
+        let taps = Taps::default();
+        let start = Instant::now();
         let read =
             |per_sec, after| taps.read("t".into(), tap(per_sec), &[], MAX_LEASE, start + after);
         (0..MAX_TAPS as u32).for_each(|per_sec| drop(read(per_sec, Duration::ZERO).unwrap()));

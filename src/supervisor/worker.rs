@@ -17,11 +17,12 @@ use super::code::Code;
 use super::control::Link;
 use super::logs::Log;
 use super::plan::Placement;
-use super::process::{self, Mark, Process};
+use super::process::{self, OwnerTag, Process};
 use super::{Shared, Topology, environment, files};
 use crate::bundle::{PROGRAM_FILE, RESOURCES_DIR};
 
-/// Time enough for a service manager to restart the node, and little for a stale worker to run.
+/// How long a worker outlives its node: enough for a service manager to restart the node, and
+/// little for a stale worker to run.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(15);
 
 const LAUNCH_FILE: &str = "launch.json";
@@ -51,7 +52,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Blocks.
+    /// Writes the launch file, and starts the process. Blocks.
     pub fn start(
         shared: &Shared,
         port: u16,
@@ -104,7 +105,7 @@ impl Worker {
         command.env(LAUNCH_ENV, &launch_file).env(OUTPUT_DIR_ENV, output_dir);
 
         let link = shared.control.expect(&launch, &placement);
-        let process = spawn(&mut command, &program, &Mark::new(shared.node, &folder))?;
+        let process = spawn(&mut command, &program, &OwnerTag::new(shared.node, &folder))?;
         let bundle = placement.bundle.clone();
         let record = Record { version: 1, pid: process.pid(), bundle, restarts };
         if let Err(error) = store(&folder.join(RECORD_FILE), &record) {
@@ -124,7 +125,7 @@ impl Worker {
         if launch.link_key != link_key(shared, &launch.cluster_id, &launch.topology_id) {
             return None;
         }
-        let process = Process::adopt(record.pid, Mark::new(shared.node, &folder))?;
+        let process = Process::adopt(record.pid, OwnerTag::new(shared.node, &folder))?;
         let assignment = &launch.orders.assignment;
         let placement = Placement {
             cluster_id: launch.cluster_id.clone(),
@@ -153,8 +154,8 @@ impl Worker {
         if orders != self.launch.orders {
             // A commit alone is not worth a write: a worker restores only as an attempt begins.
             self.launch.orders.checkpoint.clone_from(&orders.checkpoint);
-            let is_news = std::mem::replace(&mut self.launch.orders, orders.clone()) != orders;
-            if is_news && let Err(error) = store(&self.launch_file, &self.launch) {
+            let has_changed = std::mem::replace(&mut self.launch.orders, orders.clone()) != orders;
+            if has_changed && let Err(error) = store(&self.launch_file, &self.launch) {
                 tracing::warn!("cannot write {}: {error}", self.launch_file.display());
             }
             self.link.commands.send_modify(|commands| commands.orders = orders);
@@ -170,12 +171,13 @@ pub async fn adopt_all(shared: &Arc<Shared>) -> BTreeMap<u16, Worker> {
         let names = files::names_in(&shared.folders.workers()).unwrap_or_default();
         for port in names.iter().filter_map(|name| name.parse().ok()) {
             if let Some(worker) = Worker::adopt(&shared, port) {
-                let (topology, pid) = (&worker.placement.topology_id, worker.process.pid());
+                let topology = &worker.placement.topology_id;
+                let pid = worker.process.pid();
                 tracing::info!(%topology, port, pid, "adopted a running worker");
                 adopted.insert(port, worker);
             } else {
                 let folder = shared.folders.slot(port);
-                Mark::new(shared.node, &folder).kill_all();
+                OwnerTag::new(shared.node, &folder).kill_all();
                 // The slot's next worker would report a folder that cannot be deleted.
                 let _ = files::remove_folder(&folder);
             }
@@ -189,10 +191,14 @@ fn link_key(shared: &Shared, cluster_id: &str, topology_id: &str) -> Option<Stri
     Some(shared.token.as_ref()?.link_key(cluster_id, topology_id))
 }
 
-fn spawn(command: &mut std::process::Command, path: &Path, mark: &Mark) -> anyhow::Result<Process> {
+fn spawn(
+    command: &mut std::process::Command,
+    path: &Path,
+    tag: &OwnerTag,
+) -> anyhow::Result<Process> {
     let started = Instant::now();
     loop {
-        let error = match Process::spawn(command, mark.clone()) {
+        let error = match Process::spawn(command, tag.clone()) {
             Ok(process) => return Ok(process),
             Err(error) => error,
         };

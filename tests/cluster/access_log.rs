@@ -17,8 +17,9 @@ fn webhook() -> (String, Receiver<Value>) {
     let url = format!("http://{}/hook", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for (index, stream) in listener.incoming().flatten().enumerate() {
-            let (mut stream, mut head, mut body) =
-                (BufReader::new(stream), String::new(), String::new());
+            let mut stream = BufReader::new(stream);
+            let mut head = String::new();
+            let mut body = String::new();
             while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).is_ok_and(|it| it > 0)
             {
             }

@@ -23,7 +23,8 @@ fn with_acking_off_a_fast_spout_keeps_to_the_pace_of_a_slow_remote_bolt() {
     // The relay takes at most 1,000 tuples a second, and its queue holds about a second's worth.
     while cluster.delivered().len() < 3000 {
         cluster.wait_for_flow();
-        let (emitted, delivered) = (spout(&cluster, "emitted"), cluster.delivered().len() as u64);
+        let emitted = spout(&cluster, "emitted");
+        let delivered = cluster.delivered().len() as u64;
         assert!(emitted < delivered + 5000, "{emitted} emitted, and only {delivered} delivered");
     }
     cluster.cli(["kill", "steady", "-w", "0", "--block"]).succeeds();

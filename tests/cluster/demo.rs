@@ -62,7 +62,8 @@ fn the_nodes_of_a_killed_demo_stop_by_themselves() {
 
 #[test]
 fn a_demo_whose_port_is_taken_says_so() {
-    let (sandbox, taken) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let sandbox = Sandbox::new();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     start(&sandbox, taken.local_addr().unwrap().port()).finish().fails(1, "cannot listen on");
     assert_nothing_is_left(&sandbox);
 }

@@ -93,7 +93,8 @@ fn start_with_closed_worker_ports(cluster: &mut Cluster) -> tokio::runtime::Runt
 
 /// The doctor needs about as long as this takes to see that two workers are cut off.
 pub fn a_leader_that_can_call_but_not_be_called_is_the_only_node_lost() {
-    let (mut cluster, front) = (Cluster::empty(), free_address());
+    let mut cluster = Cluster::empty();
+    let front = free_address();
     let link = relay(&front, &cluster.add_node(&["--advertise", &front, "--slots", "0"]).address);
     cluster.nodes[0].start();
     let _links = [(); 2].map(|()| start_with_closed_worker_ports(&mut cluster));
@@ -110,7 +111,8 @@ pub fn a_leader_that_can_call_but_not_be_called_is_the_only_node_lost() {
 }
 
 pub fn a_node_that_cannot_be_called_stops_its_moved_worker_for_good_and_can_be_removed() {
-    let (mut cluster, front) = (Cluster::start(2), free_address());
+    let mut cluster = Cluster::start(2);
+    let front = free_address();
     cluster.add_node(&["--advertise", &front]);
     let deaf = &cluster.nodes[2];
     let link = relay(&front, &deaf.address);

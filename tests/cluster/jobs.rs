@@ -80,7 +80,8 @@ pub fn expect_members<'a>(nodes: impl IntoIterator<Item = &'a Node>, voters: usi
         nodes.iter().map(|it| it.address.rsplit(':').next().unwrap()).collect();
     wait_until(&format!("the members are {ports:?}, with {voters} voters"), || {
         nodes.iter().all(|node| {
-            let (raft, all) = (node.get("nimbus/summary"), node.get("supervisor/summary"));
+            let raft = node.get("nimbus/summary");
+            let all = node.get("supervisor/summary");
             let members = items(&raft["nimbuses"]);
             members.len() == ports.len()
                 && members.iter().all(|it| ports.contains(&*it["port"].to_string()))

@@ -16,12 +16,12 @@ mod files;
 mod formats;
 mod harness;
 mod jobs;
-mod keeping;
 mod lifecycle;
 mod membership;
 mod multilang;
 mod reading;
 mod rest;
+mod retention;
 mod run;
 mod security;
 #[cfg(feature = "kafka")]

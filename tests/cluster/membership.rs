@@ -201,7 +201,8 @@ pub fn a_silent_node_with_a_bundles_last_copy_is_not_removed_until_it_is_lost() 
 #[test]
 fn two_nodes_can_share_neither_a_data_folder_nor_a_copy_of_one() {
     let cluster = Cluster::start(2);
-    let (node, listen) = (&cluster.nodes[1], free_address());
+    let node = &cluster.nodes[1];
+    let listen = free_address();
     cluster.cli(["--listen", &listen, "--data-dir", "node1"]).fails(1, "is in use by process");
 
     node.stop(Signal::INT);
@@ -220,7 +221,8 @@ fn two_nodes_can_share_neither_a_data_folder_nor_a_copy_of_one() {
 fn peer_routes_refuse_strangers_garbage_and_a_release_behind_the_format_level() {
     let cluster = Cluster::start(1);
     let node = &cluster.nodes[0];
-    let (own, id) = (cluster_id(node), &node.get("nimbus/summary")["nimbuses"][0]["id"]);
+    let own = cluster_id(node);
+    let id = &node.get("nimbus/summary")["nimbuses"][0]["id"];
     let id = id.as_str().unwrap();
     let call = |cluster: &str, to: &str, body: &str| {
         let request = node.request(Method::POST, "/peer/v1/call").header("storm-from", id);

@@ -29,8 +29,8 @@ impl Shop<'_> {
         self.placed = orders.end;
         let events = orders.map(|order| {
             let second = order * 60 / ORDERS_PER_MINUTE + self.random.i64(0..20);
-            let (seller, cents) =
-                (format!("s{}", self.random.u8(0..7)), self.random.i64(1..10_000));
+            let seller = format!("s{}", self.random.u8(0..7));
+            let cents = self.random.i64(1..10_000);
             let total = self.totals.entry((seller.clone(), second / 60)).or_default();
             *total = (total.0 + 1, total.1 + cents);
             (self.random.i32(0..PARTITIONS), event(order, &seller, cents, second))
@@ -171,7 +171,8 @@ fn the_table_equals_a_batch_computation_though_nodes_the_broker_and_the_database
 #[test]
 #[ignore = "needs PostgreSQL: run .ci/servers"]
 fn a_local_run_ends_at_a_wrong_password_or_table_and_shows_no_password() {
-    let (database, sandbox) = (Sql::postgres(), crate::harness::Sandbox::new());
+    let database = Sql::postgres();
+    let sandbox = crate::harness::Sandbox::new();
     database.query("CREATE TABLE lines (line text)");
     sandbox.write("resources/in.txt", "a\nb\n");
     let run = |password: &str| {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, Node, Output, binary, items, wait_for, wait_until};
 
-/// As in the fixture.
+/// This must equal the fixture's own value.
 const KEYS: u64 = 20;
 
 /// Runs `submit` or `update` with a version of the `tally` topology.
@@ -23,7 +23,8 @@ fn send(cluster: &Cluster, verb: &str, scenario: &str, flags: &[&str]) -> Output
 /// The scenario and the number of each tally so far, all of which must be exact.
 #[track_caller]
 fn tallies(cluster: &Cluster) -> Vec<(String, u64)> {
-    let (text, mut all) = (cluster.read("tallies"), Vec::new());
+    let text = cluster.read("tallies");
+    let mut all = Vec::new();
     for line in text.lines().filter_map(|line| line.strip_suffix(';')) {
         let words: Vec<_> = line.split(' ').collect();
         let [number, count] = [1, 2].map(|at| words[at].parse::<u64>().unwrap());
@@ -210,7 +211,8 @@ fn a_damaged_copy_is_replaced_and_with_none_left_only_that_topology_halts() {
     let mut cluster = Cluster::start(1);
     cluster.add_node(&["--slots", "0"]).start();
     start(&cluster);
-    let (host, spare) = (&cluster.nodes[0], &cluster.nodes[1]);
+    let host = &cluster.nodes[0];
+    let spare = &cluster.nodes[1];
     let damage = |node: &Node| {
         checkpoint_files(node).iter().for_each(|file| _ = std::fs::write(file, "damaged"));
     };

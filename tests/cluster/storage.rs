@@ -33,7 +33,9 @@ fn a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing() {
     cluster.add_node(&[]);
     std::fs::create_dir(&disk).unwrap();
     run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=96m,mode=700", "tmpfs"]).arg(&disk));
-    let (node, roomy, ballast) = (&cluster.nodes[0], &cluster.nodes[1], disk.join("ballast"));
+    let node = &cluster.nodes[0];
+    let roomy = &cluster.nodes[1];
+    let ballast = disk.join("ballast");
     let drain = |node: &Node, verb: &str| {
         let path = format!("supervisor/{}/{verb}", node.address);
         assert_eq!(node.post(&path, "application/json", "").0, 200);
@@ -144,7 +146,8 @@ fn recovery_from_two_destroyed_nodes_keeps_the_jobs_and_takes_new_nodes() {
     let cluster = Cluster::start(3);
     submit_copy(&cluster, "job", 1, &[]);
     expect_copy(&cluster, "job");
-    let (survivor, old_id) = (&cluster.nodes[0], cluster_id(&cluster.nodes[0]));
+    let survivor = &cluster.nodes[0];
+    let old_id = cluster_id(&cluster.nodes[0]);
     cluster.nodes[1..].iter().for_each(wipe);
     cluster.cli(["recover", "--data-dir", "node0"]).fails(1, "is in use");
     cluster.cli(["recover", "--data-dir", "typo"]).fails(1, "holds no cluster");

@@ -64,7 +64,8 @@ fn a_node_refuses_a_foreign_program_and_hostile_bundles_and_stores_nothing() {
     let cluster = Cluster::start(1);
     let node = &cluster.nodes[0];
     let host = format!("{}-linux", std::env::consts::ARCH);
-    let (honest, lying) = (manifest("s390x-linux"), manifest(&host));
+    let honest = manifest("s390x-linux");
+    let lying = manifest(&host);
     let program = ("program", Regular, None, FOREIGN_HEADER);
     let cases = [
         (bundle(&[("manifest.json", Regular, None, &honest), program]), "--target"),

@@ -42,7 +42,8 @@ fn a_command_reads_its_own_variables_and_not_those_of_a_node() {
 
 #[test]
 fn with_no_node_a_command_exits_with_1_and_names_each_address() {
-    let (first, second) = (free_address(), free_address());
+    let first = free_address();
+    let second = free_address();
     let args = ["list", "--cluster", &format!("{first},{second}"), "--connect-timeout", "0"];
     assert!(Sandbox::new().cli(args).fails(1, &first).contains(&second));
 }

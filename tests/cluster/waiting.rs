@@ -32,9 +32,11 @@ fn run(lanes: &[&[Test]]) {
 }
 
 fn failures_in(lane: &[Test]) -> Vec<&'static str> {
-    let (only, mut failed) = (std::env::var("TEST_ONLY").unwrap_or_default(), Vec::new());
+    let only = std::env::var("TEST_ONLY").unwrap_or_default();
+    let mut failed = Vec::new();
     for &(name, test) in lane.iter().filter(|(name, _)| name.contains(&only)) {
-        let (started, thread) = (Instant::now(), Builder::new().name(name.into()));
+        let started = Instant::now();
+        let thread = Builder::new().name(name.into());
         failed.extend(thread.spawn(move || share_turn(test)).unwrap().join().err().map(|_| name));
         eprintln!("{name} took {:.1?}", started.elapsed());
     }

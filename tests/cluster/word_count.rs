@@ -32,7 +32,8 @@ fn totals(cluster: &Cluster) -> BTreeMap<String, u64> {
 
 #[test]
 fn three_nodes_started_at_once_count_every_word_and_ack_every_line() {
-    let (mut cluster, text) = (Cluster::empty(), text());
+    let mut cluster = Cluster::empty();
+    let text = text();
     cluster.write("texts/book.txt", &text);
     let mut expected = BTreeMap::new();
     text.split_whitespace().for_each(|word| *expected.entry(word.to_owned()).or_default() += 1);

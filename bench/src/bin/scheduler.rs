@@ -58,11 +58,11 @@ fn main() -> ExitCode {
 
     // The largest pulse names every node.
     cluster.silent.extend(cluster.state.nodes().map(|node| node.id));
-    let usual = cluster.largest_pulse;
+    let usual = cluster.largest_liveness;
     cluster.run(NODE_TIMEOUT - Duration::from_secs(1));
     println!(
         "heartbeat entry: at most {usual} B, and {} B with all nodes late",
-        cluster.largest_pulse
+        cluster.largest_liveness
     );
     let (command, record) = (cluster.largest_command, cluster.check_records());
     println!("largest command {command} B, largest record {record} B, limit {MAX_RECORD_BYTES} B");

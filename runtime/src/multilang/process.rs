@@ -10,14 +10,15 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use storm_topology::secrets::DIR_ENV;
 
 use super::Shell;
+use crate::proc::{self, Stat};
 
 const GUARD: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
 /// A longer line of a child's output is logged in pieces.
@@ -75,11 +76,9 @@ impl Process {
     /// whether any of them is running or waiting for a core. Without `/proc`, it is zero and false.
     pub fn cpu_use(&self, protocol_pid: u32) -> (Duration, bool) {
         let ours = self.guard.as_ref().unwrap_or(&self.child).id();
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let uses = entries.filter_map(|entry| {
-            let pid = entry.file_name().to_str()?.parse().ok()?;
-            let (group, time, is_runnable) = group_and_cpu_use(pid)?;
-            (group == ours || pid == protocol_pid).then_some((time, is_runnable))
+        let uses = proc::pids().filter_map(|pid| {
+            let Stat { group, cpu_time, state, .. } = Stat::read(pid).ok()?;
+            (group == ours || pid == protocol_pid).then_some((cpu_time, state == 'R'))
         });
         uses.fold((Duration::ZERO, false), |all, one| (all.0 + one.0, all.1 || one.1))
     }
@@ -155,16 +154,4 @@ pub(super) fn log_output(pipe: &str, text: &[u8]) {
     for piece in lines.flat_map(|line| line.chunks(MAX_LINE_BYTES)) {
         tracing::info!("{pipe}: {}", String::from_utf8_lossy(piece));
     }
-}
-
-/// A process's group, the CPU time of it and its finished children, and whether it is runnable.
-fn group_and_cpu_use(pid: u32) -> Option<(u32, Duration, bool)> {
-    /// Linux shows these times in hundredths of a second, whatever its own clock.
-    const TICK: Duration = Duration::from_millis(10);
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    let is_runnable = fields.next()? == "R";
-    let group = fields.nth(1)?.parse().ok()?;
-    let times = fields.skip(8).take(4).map(|ticks| Some(TICK * ticks.parse().ok()?));
-    Some((group, times.sum::<Option<Duration>>()?, is_runnable))
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use storm_topology::protocol::{LOG_FILE_BYTES, ROTATED_LOGS_KEPT};
+use storm_topology::protocol::LOG_FILE_BYTES;
 
 use crate::secrets::redirect_log;
 
@@ -26,13 +26,9 @@ pub(super) async fn keep_rotating(path: PathBuf) {
     }
 }
 
-/// Moves each log one number up, the oldest out, and returns a new first one.
+/// Rotates the log, and returns its new first file.
 fn shift(path: &Path) -> io::Result<File> {
-    let numbered = |number: u32| path.with_added_extension(number.to_string());
-    for number in (1..ROTATED_LOGS_KEPT).rev().filter(|number| numbered(*number).exists()) {
-        fs::rename(numbered(number), numbered(number + 1))?;
-    }
-    fs::rename(path, numbered(1))?;
+    crate::log_rotation::rotate(path)?;
     File::options().create(true).append(true).open(path)
 }
 

@@ -1,4 +1,5 @@
-//! Reads dead letters from a topology's latest checkpoint, and has the topology replay or drop them.
+//! Reads dead letters from a topology's latest checkpoint, and has the topology replay or drop
+//! them.
 //!
 //! Such a request goes into the topology's config, by an update that changes nothing else. The new
 //! workers carry it out as they load the checkpoint, and their first commit makes it final. So it
@@ -138,7 +139,8 @@ impl DeadLetterQueue {
         timeout(patience, carried_out).await.map_err(overdue)?
     }
 
-    /// Updates a topology to itself with this request, and waits. Returns the mode that it then has.
+    /// Updates a topology to itself with this request, and waits. Returns the mode that it then
+    /// has.
     async fn restart_with(&self, name: &str, request: Option<&Request>) -> Result<Mode, ApiError> {
         let state = self.cluster.current_state().await?;
         let old = running(&state, name)?;

@@ -24,7 +24,8 @@ pub const DAMAGED: &str = "raft.damaged";
 
 /// sled fills up a segment of 8 MiB as it opens a store, and may start another.
 const OPENING_BYTES: u64 = 16 << 20;
-/// An examination that takes this much processor time is in a loop. A sound store takes about 0.2 s.
+/// An examination that takes this much processor time is in a loop. A sound store takes about 0.2
+/// s.
 const EXAMINATION_CPU_SECS: u64 = 10;
 /// The status with which a Rust program exits after a panic.
 const PANIC_STATUS: i32 = 101;

@@ -165,7 +165,8 @@ impl Bootstrap {
         Ok(())
     }
 
-    /// Asks in the order of the ids, so that competing founders meet at the first node and one of them wins.
+    /// Asks in the order of the ids, so that competing founders meet at the first node and one of
+    /// them wins.
     async fn request_votes(&self, fresh: &BTreeMap<NodeId, Peer>) -> bool {
         let start = Instant::now();
         for (&id, peer) in fresh {

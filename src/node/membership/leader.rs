@@ -150,7 +150,8 @@ impl Leader {
         if member.is_none_or(|member| member.address != info.address)
             || state.node(id).is_none_or(|node| node.info != info)
         {
-            // On a task of its own, the admission is not cut short when the sender tires of waiting.
+            // On a task of its own, the admission is not cut short when the sender tires of
+            // waiting.
             let leader = self.clone();
             if let Some(refusal) =
                 tokio::spawn(async move { leader.admit(id, info).await }).await??

@@ -28,7 +28,8 @@ use tokio::time::timeout;
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A request fails if its body is silent for this long. Uploads have a shorter limit of their own.
 const BODY_STALL_TIMEOUT: Duration = Duration::from_secs(40);
-/// Workers inherit the limit, and some programs close every possible descriptor as they start.
+/// The limit is no higher because workers inherit it, and some
+/// programs close every possible descriptor as they start.
 const WANTED_DESCRIPTORS: u64 = 65_536;
 const MAX_CONNECTIONS: u64 = 8192;
 /// A connection that takes longer than this to close has a request under way.
@@ -61,7 +62,7 @@ struct Connection {
 #[derive(Default)]
 struct Connections {
     tasks: JoinSet<()>,
-    /// Those that have not been told to close, by their tasks.
+    /// The connections that have not been told to close, by their tasks.
     open: HashMap<Id, Connection>,
 }
 

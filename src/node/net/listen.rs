@@ -16,7 +16,8 @@ pub struct Listener {
     pub address: SocketAddr,
 }
 
-/// Checked before anything is written, so that a refused flag leaves no data folder behind.
+/// Resolves `--listen`. That is done before anything is written, so
+/// that a refused flag leaves no data folder behind.
 pub fn resolve(listen: &Address, has_token: bool) -> anyhow::Result<SocketAddr> {
     let found = listen.to_string().to_socket_addrs();
     let found = found.with_context(|| format!("cannot resolve --listen {listen}"))?;
@@ -49,9 +50,9 @@ impl Listener {
         closing: impl Future<Output = ()> + Send + 'static,
     ) {
         if let Some(gate) = gate {
-            // The gate holds two descriptors for each stranger.
-            let door = gate.guard(self.socket, connections::max_connections() / 2);
-            return connections::serve(door, |_, visitor| visitor, routes, closing).await;
+            // The gate holds two descriptors for each unauthenticated connection.
+            let listener = gate.guard(self.socket, connections::max_connections() / 2);
+            return connections::serve(listener, |_, client| client, routes, closing).await;
         }
         let identify = |stream: &_, _| Caller::of(stream);
         connections::serve(self.socket, identify, require_own_user(routes), closing).await;

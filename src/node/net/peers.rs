@@ -72,7 +72,8 @@ impl Peers {
         Peer { id: Some(self.node), address: self.address.clone() }
     }
 
-    /// The `--join` addresses, resolved: a name may stand for several nodes, none of which knows it.
+    /// The `--join` addresses, resolved: a name may stand for several nodes, none of which knows
+    /// it.
     pub async fn seeds(&self) -> Vec<Peer> {
         let resolve = async |seed: String| {
             let found = tokio::time::timeout(HELLO_TIMEOUT, tokio::net::lookup_host(&seed)).await;

@@ -13,12 +13,13 @@ use crate::node::storage::CheckpointRef;
 
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";
-/// Followed by `/` and the blob's hash.
+/// This path is followed by `/` and the blob's hash.
 pub const BLOB_PATH: &str = "/peer/v1/blob";
-/// Followed by `/LINEAGE/HASH`.
+/// This path is followed by `/LINEAGE/HASH`.
 pub const CHECKPOINT_PATH: &str = "/peer/v1/checkpoint";
 
-/// Each holds an id as 16 hex digits. A node that is in no cluster yet sends only `FROM_HEADER`.
+/// Each header holds an id as 16 hex digits. A node that is in no cluster yet sends only
+/// `FROM_HEADER`.
 pub const CLUSTER_HEADER: &str = "storm-cluster";
 pub const FROM_HEADER: &str = "storm-from";
 pub const TO_HEADER: &str = "storm-to";

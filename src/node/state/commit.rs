@@ -31,7 +31,8 @@ impl Log for Cluster {
     }
 }
 
-/// Applies a command that has a request id at most once. `since` is a revision from before the call.
+/// Applies a command that has a request id at most once. `since` is a revision from before the
+/// call.
 pub async fn once(log: &impl Log, command: &[u8], since: Revision) -> Result<Reply, ChangeError> {
     match log.write(command).await {
         Err(Error::Unconfirmed) => {}

@@ -60,7 +60,8 @@ impl Incoming {
     pub fn of(file: NamedTempFile) -> io::Result<Self> {
         let size = file.as_file().metadata()?.len();
         if size > MAX_BUNDLE_BYTES {
-            let (size, limit) = (size.div_ceil(1 << 20), MAX_BUNDLE_BYTES >> 20);
+            let size = size.div_ceil(1 << 20);
+            let limit = MAX_BUNDLE_BYTES >> 20;
             let message = format!(
                 "the bundle is {size} MiB as the node packs it, over the limit of {limit} MiB: \
                  keep large files on the nodes, and name them by absolute paths"

@@ -77,8 +77,8 @@ impl CheckpointStore {
         let lineage = self.replicator.store().lineage(&topology.checkpoints.lineage)?;
         lineage.blobs.reverify(file);
         self.replicator.fetch_missing(&lineage.blobs, &[file].into(), FETCH_LEASE).await?;
-        // In this mode there is no rollback, and the other workers commit on while this one restores.
-        // So the checkpoint's files are leased together with its manifest.
+        // In this mode there is no rollback, and the other workers commit on while this one
+        // restores. So the checkpoint's files are leased together with its manifest.
         let checkpoints = [topology.checkpoints.latest, topology.checkpoints.previous];
         if topology.definition.mode == Mode::Positions
             && checkpoints.iter().flatten().any(|checkpoint| checkpoint.manifest == file)

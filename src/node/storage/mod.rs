@@ -2,9 +2,9 @@
 //! replicated state names them, and deleted once it no longer does.
 //!
 //! [`BlobStore`] is this node's disk, [`BlobReplicator`] copies between nodes, and
-//! [`CheckpointStore`] serves workers. They reach the world only through [`Host`], [`BlobPeers`] and
-//! [`Replica`](super::cluster::Replica), read only tokio's clock, and make no random choice. So a
-//! simulator can run them on one thread.
+//! [`CheckpointStore`] serves workers. They reach the world only through [`Host`], [`BlobPeers`]
+//! and [`Replica`](super::cluster::Replica), read only tokio's clock, and make no random choice. So
+//! a simulator can run them on one thread.
 
 mod blob_folder;
 mod blob_store;

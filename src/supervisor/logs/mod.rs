@@ -13,20 +13,21 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use storm_topology::protocol::{LOG_FILE_BYTES, ROTATED_LOGS_KEPT};
+use storm_runtime::internal::log_rotation;
+use storm_topology::protocol::LOG_FILE_BYTES;
 
 use super::files;
 pub use read::{LogChunk, LogFile, LogStart, list, read};
 pub use search::search;
 
-/// Long enough to look into what went wrong before a weekend.
+/// How long a killed topology's logs stay: enough to look into what went wrong before a weekend.
 const KEPT_AFTER_KILL: Duration = Duration::from_secs(3 * 24 * 3600);
 const MAX_KILLED_KEPT: usize = 50;
 /// An empty file, made when a topology is first seen to be gone.
 const KILLED_FILE: &str = "killed";
 
-const LAST_WORDS_BYTES: u64 = 1500;
-const LAST_WORDS_LINES: usize = 6;
+const LAST_OUTPUT_BYTES: u64 = 1500;
+const LAST_OUTPUT_LINES: usize = 6;
 
 pub struct Log(PathBuf);
 
@@ -60,7 +61,8 @@ impl Log {
         let written = self.open().and_then(|(mut file, size)| {
             let mut last = *b"\n";
             file.read_at(&mut last, size.saturating_sub(1))?;
-            let (gap, now) = (if last == *b"\n" { "" } else { "\n" }, jiff::Timestamp::now());
+            let gap = if last == *b"\n" { "" } else { "\n" };
+            let now = jiff::Timestamp::now();
             file.write_all(format!("{gap}{now:.6}  INFO supervisor: {text}\n").as_bytes())
         });
         if let Err(error) = written {
@@ -68,34 +70,26 @@ impl Log {
         }
     }
 
-    /// The last few lines after `start`, worded to end an error with. Empty if there are none.
-    pub fn last_words(&self, start: u64) -> String {
+    /// The last few lines after `start`, worded to end an error with. It is empty if there
+    /// are none.
+    pub fn last_output(&self, start: u64) -> String {
         let Ok((file, size)) = self.open() else { return String::new() };
         // The log is shorter than it was if it has been rotated since.
-        let start = if start > size { 0 } else { start }.max(size.saturating_sub(LAST_WORDS_BYTES));
+        let start =
+            if start > size { 0 } else { start }.max(size.saturating_sub(LAST_OUTPUT_BYTES));
         let mut bytes = vec![0; (size - start) as usize];
         let count = file.read_at(&mut bytes, start).unwrap_or(0);
         let text = String::from_utf8_lossy(&bytes[..count]);
         let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-        match &lines[lines.len().saturating_sub(LAST_WORDS_LINES)..] {
+        match &lines[lines.len().saturating_sub(LAST_OUTPUT_LINES)..] {
             [] => String::new(),
             last => format!(". Its last output:\n{}", last.join("\n")),
         }
     }
 
-    /// Only while no process writes to it.
+    /// Call this only while no process writes to the log.
     pub fn rotate_if_full(&self) -> io::Result<()> {
-        if self.size() >= LOG_FILE_BYTES {
-            for age in (0..ROTATED_LOGS_KEPT).rev().filter(|age| self.aged(*age).exists()) {
-                fs::rename(self.aged(age), self.aged(age + 1))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Its path after this many rotations.
-    fn aged(&self, age: u32) -> PathBuf {
-        if age == 0 { self.0.clone() } else { self.0.with_added_extension(age.to_string()) }
+        if self.size() >= LOG_FILE_BYTES { log_rotation::rotate(&self.0) } else { Ok(()) }
     }
 }
 
@@ -132,7 +126,8 @@ mod tests {
     #[test]
     fn logs_outlive_a_kill_for_a_time_and_only_so_many_do() {
         let dir = tempfile::tempdir().unwrap();
-        let (root, start) = (dir.path(), SystemTime::now());
+        let root = dir.path();
+        let start = SystemTime::now();
         let kept = || files::names_in(root).unwrap();
         let live = BTreeSet::from(["live".to_owned()]);
         ["live", "dead"].iter().for_each(|id| Log::setup(root, id).note("hello"));
@@ -154,14 +149,14 @@ mod tests {
     }
 
     #[test]
-    fn last_words_are_the_processs_own_and_a_note_starts_its_own_line() {
+    fn last_output_is_the_processs_own_and_a_note_starts_its_own_line() {
         let dir = tempfile::tempdir().unwrap();
         let log = Log::worker(dir.path(), "t", 1);
         log.note("starting");
         let (mut file, start) = log.open().unwrap();
-        assert_eq!(log.last_words(start), "");
+        assert_eq!(log.last_output(start), "");
         file.write_all(b"out of \xff luck").unwrap();
-        assert_eq!(log.last_words(start), ". Its last output:\nout of \u{fffd} luck");
+        assert_eq!(log.last_output(start), ". Its last output:\nout of \u{fffd} luck");
         log.note("ended");
         assert_eq!(fs::read(log.path()).unwrap().split(|byte| *byte == b'\n').count(), 4);
     }

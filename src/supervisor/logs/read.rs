@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
+use storm_runtime::internal::log_rotation::aged;
 use storm_topology::protocol::ROTATED_LOGS_KEPT;
 
 use super::Log;
@@ -20,7 +21,7 @@ const SCAN_BYTES: u64 = 64 << 10;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogFile {
     pub topology_id: String,
-    /// Such as `worker-6700.log` or `setup.log`.
+    /// The file's name, such as `worker-6700.log` or `setup.log`.
     pub name: String,
 }
 
@@ -34,14 +35,14 @@ pub enum LogStart {
     Cursor(String),
 }
 
-/// Its text is empty only at the end of the log.
+/// A piece of a log. Its text is empty only at the end of the log.
 #[derive(Debug)]
 pub struct LogChunk {
     pub text: String,
     pub cursor: String,
 }
 
-/// Takes a topology's id, or its name, which an id extends with two numbers.
+/// Lists a topology's logs. It takes its id, or its name, which an id extends with two numbers.
 pub fn list(root: &Path, topology: &str) -> io::Result<Vec<LogFile>> {
     let mut logs = Vec::new();
     for id in files::names_in(root)? {
@@ -68,7 +69,8 @@ pub fn read(root: &Path, log: &LogFile, start: &LogStart) -> io::Result<LogChunk
         LogStart::Cursor(cursor) => find_cursor(&parts, cursor)?,
     };
     while offset >= parts[index].size && index < newest {
-        (index, offset) = (index + 1, 0);
+        index += 1;
+        offset = 0;
     }
     let part = &parts[index];
     let mut bytes = part.read(offset, part.size.min(offset + MAX_CHUNK_BYTES))?;
@@ -96,11 +98,12 @@ impl Part {
     }
 }
 
-/// Gives the oldest first. Rotation moves files the way that this looks, so it misses none.
+/// Opens a log's files, and gives the oldest first. It looks in the direction in which rotation
+/// moves them, and so misses none.
 fn open(log: &Log) -> io::Result<Vec<Part>> {
     let mut parts: Vec<Part> = Vec::new();
     for age in 0..=ROTATED_LOGS_KEPT {
-        let file = match File::open(log.aged(age)) {
+        let file = match File::open(aged(log.path(), age)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             file => file?,
         };
@@ -164,9 +167,7 @@ mod tests {
         }
 
         fn rotate(&self) {
-            for age in (0..ROTATED_LOGS_KEPT).rev().filter(|age| self.1.aged(*age).exists()) {
-                std::fs::rename(self.1.aged(age), self.1.aged(age + 1)).unwrap();
-            }
+            storm_runtime::internal::log_rotation::rotate(self.1.path()).unwrap();
         }
 
         fn read_to_end(&self, mut start: LogStart) -> (String, LogStart) {

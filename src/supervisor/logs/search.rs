@@ -6,19 +6,21 @@ use std::path::Path;
 
 use super::read::{LogChunk, LogFile, LogStart, MAX_CHUNK_BYTES, read};
 
-/// More than all of a log's files hold, so that only a worker that logs faster than this reads can
-/// reach it.
+/// How many chunks one search reads. That is more than all of a log's files hold, so only a worker
+/// that logs faster than the search reads can make it stop early.
 const MAX_CHUNKS: usize = 100;
 const MAX_LINES: usize = 10_000;
 
 /// From [`LogStart::Tail`], gives the last so many such lines of the whole log that fit in a chunk.
-/// From elsewhere, those of the first chunk that has any.
+/// From elsewhere, gives those of the first chunk that has any.
 pub fn search(root: &Path, log: &LogFile, start: LogStart, text: &str) -> io::Result<LogChunk> {
     let (mut start, tail) = match start {
         LogStart::Tail(lines) => (LogStart::Oldest, Some(lines.min(MAX_LINES))),
         start => (start, None),
     };
-    let (text, mut found, mut bytes) = (text.to_lowercase(), VecDeque::new(), 0);
+    let text = text.to_lowercase();
+    let mut found = VecDeque::new();
+    let mut bytes = 0;
     let mut cursor = String::new();
     for _ in 0..MAX_CHUNKS {
         let chunk = read(root, log, &start)?;
@@ -59,7 +61,7 @@ mod tests {
         let filler = format!("{}\n", "échec ".repeat(1000)).repeat(200);
 
         write(&format!("İ échec (.*) one\n{filler}"));
-        std::fs::rename(log.path(), log.aged(1)).unwrap();
+        storm_runtime::internal::log_rotation::rotate(log.path()).unwrap();
         write("Échec (.*) two\nfine\n");
         assert_eq!(find(LogStart::Tail(9)).text, "İ échec (.*) one\nÉchec (.*) two\n");
         let last = find(LogStart::Tail(1));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use super::history::{Attempt, Change, Entry, History, Outcome, Read, Write};
+use super::history::{Attempt, Change, Entry, History, Listed, Outcome, Read, Write};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Violation {
@@ -54,7 +54,8 @@ pub fn check(history: &History) -> Vec<Violation> {
 }
 
 fn check_records(records: u64, audit: &[Entry]) -> Vec<Violation> {
-    let (mut found, mut attempts) = (Vec::new(), HashMap::<Attempt, [bool; 2]>::new());
+    let mut found = Vec::new();
+    let mut attempts = HashMap::<Attempt, [bool; 2]>::new();
     let mut halves = vec![[false; 2]; records as usize];
     for entry in audit {
         match *entry {
@@ -88,15 +89,17 @@ fn check_name(name: &str, writes: &[&Write], reads: &[Read]) -> Option<Violation
         let shown = reads.iter().filter(|read| shows(read)).map(|read| read.span.end);
         confirmed.map(|write| write.span.end).chain(shown).min().unwrap_or(Duration::MAX)
     };
-    let (may_exist, may_be_killed) = (may_be_from(Change::Submit), may_be_from(Change::Kill));
+    let may_exist = may_be_from(Change::Submit);
+    let may_be_killed = may_be_from(Change::Kill);
     let existed = must_be_from(Change::Submit, &|read| read.listed.contains_key(name));
     let was_killed = must_be_from(Change::Kill, &|read| match read.listed.get(name) {
-        Some(killed) => *killed,
+        Some(listed) => *listed == Listed::Killed,
         None => existed < read.span.start,
     });
 
     reads.iter().find_map(|read| {
-        let (start, end) = (read.span.start, read.span.end);
+        let start = read.span.start;
+        let end = read.span.end;
         let seen = || Sighting {
             name: name.into(),
             node: read.node.clone(),
@@ -105,8 +108,10 @@ fn check_name(name: &str, writes: &[&Write], reads: &[Read]) -> Option<Violation
         };
         Some(match read.listed.get(name) {
             Some(_) if end < may_exist => Violation::WriteInvented(Change::Submit, seen()),
-            Some(true) if end < may_be_killed => Violation::WriteInvented(Change::Kill, seen()),
-            Some(false) if was_killed < start => Violation::WriteLost(Change::Kill, seen()),
+            Some(Listed::Killed) if end < may_be_killed => {
+                Violation::WriteInvented(Change::Kill, seen())
+            }
+            Some(Listed::Live) if was_killed < start => Violation::WriteLost(Change::Kill, seen()),
             None if existed < start && end < may_be_killed => {
                 Violation::WriteLost(Change::Submit, seen())
             }
@@ -148,16 +153,17 @@ mod tests {
             };
             let write =
                 |change| Write { name: "job".into(), change, outcome, told: "".into(), span };
-            let read = |killed: Option<bool>| Read {
+            let read = |listed: Option<Listed>| Read {
                 node: "a".into(),
-                listed: killed.map(|killed| ("job".into(), killed)).into_iter().collect(),
+                listed: listed.map(|listed| ("job".into(), listed)).into_iter().collect(),
                 span,
             };
             match step.trim_end_matches(['!', '?']) {
                 "submit" => history.writes.push(write(Change::Submit)),
                 "kill" => history.writes.push(write(Change::Kill)),
                 "absent" => history.reads.push(read(None)),
-                state => history.reads.push(read(Some(state == "killed"))),
+                "killed" => history.reads.push(read(Some(Listed::Killed))),
+                _ => history.reads.push(read(Some(Listed::Live))),
             }
         }
         match &check(&history)[..] {

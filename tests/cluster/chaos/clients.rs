@@ -11,12 +11,12 @@ use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
 
 use super::WORKLOAD;
-use super::history::{Change, Outcome, Read, Span, Write};
+use super::history::{Change, Listed, Outcome, Read, Span, Write};
 use crate::harness::{Node, items};
 
 pub const CLIENTS: u64 = 3;
 const PAUSE: Duration = Duration::from_millis(150);
-/// Longer than a node takes to refuse a write, so most outcomes are known.
+/// The timeout is longer than a node takes to refuse a write, so most outcomes are known.
 const TIMEOUT: Duration = Duration::from_secs(6);
 /// How many topologies a client keeps, so that each lives through several faults.
 const KEPT: usize = 12;
@@ -41,14 +41,20 @@ impl Drop for StopOnDrop<'_> {
 
 impl Clients {
     pub fn new(input: PathBuf) -> Self {
-        let (writes, reads) = Default::default();
-        Self { input, started: Instant::now(), stopped: false.into(), writes, reads }
+        Self {
+            input,
+            started: Instant::now(),
+            stopped: false.into(),
+            writes: Mutex::default(),
+            reads: Mutex::default(),
+        }
     }
 
     /// Only the first client's topologies get a worker, and it keeps few, to spare the machine.
     pub fn run(&self, client: u64, seed: u64, nodes: &[Node]) {
         let mut rng = fastrand::Rng::with_seed(seed.wrapping_add(client + 1));
-        let (has_workers, mut live) = (client == 0, VecDeque::<String>::new());
+        let has_workers = client == 0;
+        let mut live = VecDeque::<String>::new();
         let (kept, pause) = if has_workers { (2, 5 * PAUSE) } else { (KEPT, PAUSE) };
         for step in (0..).take_while(|_| !self.stopped.load(Ordering::Relaxed)) {
             std::thread::sleep(pause);
@@ -94,19 +100,23 @@ impl Clients {
             (None, Err(error)) if error.is_connect() => Outcome::Refused,
             _ => Outcome::Unknown,
         };
-        let (span, told) = (Span { start, end: self.started.elapsed() }, format!("{reply:?}"));
+        let span = Span { start, end: self.started.elapsed() };
+        let told = format!("{reply:?}");
         self.writes.lock().push(Write { name: name.into(), change, outcome, told, span });
         (outcome, status)
     }
 
-    /// The clients' topologies, unless the node gave no answer that it vouches for.
+    /// The clients' topologies, unless the node gave no answer, or a stale one.
     pub fn list(&self, node: &Node) -> Option<Vec<String>> {
         let start = self.started.elapsed();
         let reply = node.request(Method::GET, "/api/v1/topology/summary").timeout(TIMEOUT).send();
         let summary = reply.ok()?.json::<Value>().ok().filter(|it| it["stale"] == false)?;
         let span = Span { start, end: self.started.elapsed() };
         let rows = items(&summary["topologies"]).iter().filter(|row| row["name"] != WORKLOAD);
-        let entry = |row: &Value| (row["name"].as_str().unwrap().into(), row["status"] == "KILLED");
+        let entry = |row: &Value| {
+            let listed = if row["status"] == "KILLED" { Listed::Killed } else { Listed::Live };
+            (row["name"].as_str().unwrap().into(), listed)
+        };
         let read = Read { node: node.address.clone(), listed: rows.map(entry).collect(), span };
         let names = read.listed.keys().cloned().collect();
         self.reads.lock().push(read);

@@ -78,7 +78,8 @@ fn lone_node() -> Cluster {
 #[test]
 fn a_lone_node_has_every_topology_or_refuses_to_start_and_leaves_its_store_untouched() {
     let cluster = lone_node();
-    let (node, sound) = (&cluster.nodes[0], cluster.path("sound"));
+    let node = &cluster.nodes[0];
+    let sound = cluster.path("sound");
     copy_folder(&node.data_dir, &sound);
     let mut files = store_files(&sound).into_keys();
     let snapshot = files.find(|name| name.to_string_lossy().starts_with("snap.")).unwrap();
@@ -94,7 +95,8 @@ fn a_lone_node_has_every_topology_or_refuses_to_start_and_leaves_its_store_untou
     for (file, harm) in cases {
         copy_folder(&sound, &node.data_dir);
         harm.strike(&node.data_dir.join(file));
-        let (before, logged) = (store_files(&node.data_dir), node.log().len());
+        let before = store_files(&node.data_dir);
+        let logged = node.log().len();
         node.spawn();
         let exit = wait_for("the node is ready or has exited", || match readiness(node) {
             Some((200, _)) => Some(None),

@@ -39,11 +39,13 @@ impl Committed {
 fn faultless(records: u64) -> Committed {
     let decimal = |cents: u64| format!("{}.{:02}", cents / 100, cents % 100);
     let time = |second: i64| jiff::Timestamp::from_second(second).unwrap();
-    let (mut all, mut totals, mut windows) =
-        (Committed::default(), BTreeMap::new(), BTreeMap::new());
+    let mut all = Committed::default();
+    let mut totals = BTreeMap::new();
+    let mut windows = BTreeMap::new();
     for record in 0..records {
         let key = if record % 10 == 0 { format!("cold-{}", record % 170) } else { "hot".into() };
-        let (cents, second) = (record % 7 * 100 + record % 100, record as i64 / 1000);
+        let cents = record % 7 * 100 + record % 100;
+        let second = record as i64 / 1000;
         let amount = decimal(cents);
         all.copies.push(format!(
             r#"{{"record":{record},"key":"{key}","amount":{amount},"at":{record}}}"#
@@ -76,7 +78,8 @@ fn greatest(totals: &[String]) -> Vec<String> {
 }
 
 pub fn check(records: u64, committed: &Committed) -> Vec<Violation> {
-    let (due, mut found) = (faultless(records), Vec::new());
+    let due = faultless(records);
+    let mut found = Vec::new();
     for (sink, due, shown) in [
         ("late", &due.late, &committed.late),
         ("totals", &due.totals, &greatest(&committed.totals)),

@@ -14,24 +14,25 @@ const WORKERS: usize = 3;
 /// Calls `meanwhile` between looks, and fails with what was still wrong.
 #[track_caller]
 pub fn wait_until_healthy(cluster: &Cluster, members: &[&Node], mut meanwhile: impl FnMut()) {
-    let (started, mut since) = (Instant::now(), None);
+    let started = Instant::now();
+    let mut since = None;
     // On a busy machine some read is often stale, so a node that has passed is not asked again.
     let mut unproved = members.to_vec();
     loop {
         meanwhile();
         assert_no_twins(cluster);
-        let problem = match membership(members, &mut unproved)
-            .and_then(|()| workers(cluster, members[0]))
-        {
-            Err(problem) => problem,
-            Ok(()) => {
-                let (now, before) = (positions(cluster), since.get_or_insert(positions(cluster)));
-                if now.iter().zip(before).all(|(now, before)| now > before) {
-                    return say(format_args!("healthy after {:.1?}", started.elapsed()));
+        let problem =
+            match membership(members, &mut unproved).and_then(|()| workers(cluster, members[0])) {
+                Err(problem) => problem,
+                Ok(()) => {
+                    let now = positions(cluster);
+                    let before = since.get_or_insert(positions(cluster));
+                    if now.iter().zip(before).all(|(now, before)| now > before) {
+                        return say(format_args!("healthy after {:.1?}", started.elapsed()));
+                    }
+                    format!("the spouts are stuck at {now:?}")
                 }
-                format!("the spouts are stuck at {now:?}")
-            }
-        };
+            };
         assert!(started.elapsed() < PATIENCE, "the cluster did not recover: {problem}");
         std::thread::sleep(Duration::from_millis(200));
     }
@@ -46,12 +47,14 @@ fn membership(members: &[&Node], unproved: &mut Vec<&Node>) -> Result<(), String
         if ready.status() != 200 {
             return Err(format!("{} is not ready: {:?}", node.address, ready.text()));
         }
-        let (all, raft) = (node.get("supervisor/summary"), node.get("nimbus/summary"));
-        let (up, seats) = (items(&all["supervisors"]), items(&raft["nimbuses"]));
+        let all = node.get("supervisor/summary");
+        let raft = node.get("nimbus/summary");
+        let up = items(&all["supervisors"]);
+        let replicas = items(&raft["nimbuses"]);
         let is_whole = up.iter().map(|it| it["address"].as_str()).collect::<BTreeSet<_>>()
             == addresses
-            && (up.len(), seats.len()) == (members.len(), members.len())
-            && seats.iter().filter(|seat| seat["role"] != "learner").count() == voters
+            && (up.len(), replicas.len()) == (members.len(), members.len())
+            && replicas.iter().filter(|replica| replica["role"] != "learner").count() == voters
             && all["stale"] == false;
         if !is_whole {
             return Err(format!("{} sees {all} and {raft}", node.address));
@@ -77,7 +80,7 @@ fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
     }
 }
 
-/// Whether or not their nodes know of them.
+/// Lists worker processes, whether or not their nodes know of them.
 pub fn workload_workers(cluster: &Cluster) -> Vec<Process> {
     let mut workers = cluster.processes();
     workers.retain(|it| slot_of(it).is_some() && command_line(it).contains(" audited"));
@@ -98,7 +101,8 @@ pub fn assert_no_twins(cluster: &Cluster) {
     for (at, one) in workers.iter().enumerate() {
         for other in workers[..at].iter().filter(|other| slot_of(other) == slot_of(one)) {
             // The listing takes time, in which one may have replaced the other.
-            let (pids, slot) = ([one.pid, other.pid], slot_of(one));
+            let pids = [one.pid, other.pid];
+            let slot = slot_of(one);
             assert!(!(one.is_alive() && other.is_alive()), "{pids:?} both run {slot:?}");
         }
     }

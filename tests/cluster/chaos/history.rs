@@ -9,12 +9,12 @@ use serde_json::Value;
 pub struct History {
     /// The source held the records from 0 up to this.
     pub records: u64,
-    /// In the order in which they happened.
+    /// The audit's entries, in the order in which they happened.
     pub audit: Vec<Entry>,
     /// What the exactly-once workload published, which has no audit.
     pub committed: Option<super::exact::Committed>,
     pub writes: Vec<Write>,
-    /// Those that a node did not mark as stale.
+    /// The reads that a node did not mark as stale.
     pub reads: Vec<Read>,
     /// What each node said of the cluster once it was healed and quiet, by the node's address.
     pub views: BTreeMap<String, Value>,
@@ -91,6 +91,12 @@ pub struct Write {
 pub struct Read {
     pub node: String,
     /// Each listed topology's name, and whether it has been killed.
-    pub listed: BTreeMap<String, bool>,
+    pub listed: BTreeMap<String, Listed>,
     pub span: Span,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Listed {
+    Live,
+    Killed,
 }

@@ -148,8 +148,8 @@ fn survives(scenario: &str, kinds: &[Kind], companions: &[Kind], network: Option
             let companions = [PROCESSES, if network.is_some() { LINKS } else { &[] }].concat();
             let reshapes = if scenario == EXACT { RESHAPES } else { &[] };
             let kinds = [&companions, MEMBERSHIP, DAMAGE, reshapes, reshapes].concat();
-            let (mut plan, mut started) =
-                (Plan::new(seed, &kinds, &companions).with_long_holds(), None);
+            let mut plan = Plan::new(seed, &kinds, &companions).with_long_holds();
+            let mut started = None;
             let rounds = std::iter::from_fn(|| {
                 (started.get_or_insert_with(Instant::now).elapsed() < length).then(|| plan.round())
             });
@@ -169,7 +169,8 @@ fn assert_sound(seed: u64, history: &History) {
     let count = |outcome| history.writes.iter().filter(|write| write.outcome == outcome).count();
     let [confirmed, refused, unknown] =
         [Outcome::Confirmed, Outcome::Refused, Outcome::Unknown].map(count);
-    let (records, reads) = (history.records, history.reads.len());
+    let records = history.records;
+    let reads = history.reads.len();
     say(format_args!(
         "sound: {records} records, {reads} reads, and {confirmed} confirmed, {refused} refused \
          and {unknown} unknown writes"
@@ -192,7 +193,8 @@ fn new_cluster(network: Option<&Network>) -> Cluster {
         let https = client(Some(cluster.certify("web", hosts)));
         for (index, node) in cluster.nodes.iter_mut().enumerate() {
             node.address = format!("{}:8080", Network::ip(index));
-            (node.namespace, node.https) = (Some(Network::namespace(index)), Some(https.clone()));
+            node.namespace = Some(Network::namespace(index));
+            node.https = Some(https.clone());
             node.flags = ["--tls-cert", "web.crt", "--tls-key", "web.key"].map(String::from).into();
         }
     }
@@ -217,11 +219,12 @@ fn run(
     network: Option<&Network>,
 ) -> History {
     cluster.submit_fixture(scenario, &[]);
-    let (mut nemesis, clients) =
-        (Nemesis::new(cluster, network), Clients::new(cluster.write("empty", "")));
+    let mut nemesis = Nemesis::new(cluster, network);
+    let clients = Clients::new(cluster.write("empty", ""));
     nemesis.wait_until_healthy();
     std::thread::scope(|scope| {
-        let (clients, nodes) = (&clients, &cluster.nodes);
+        let clients = &clients;
+        let nodes = &cluster.nodes;
         let _stop = StopOnDrop(clients);
         (0..CLIENTS).for_each(|client| _ = scope.spawn(move || clients.run(client, seed, nodes)));
         rounds.into_iter().for_each(|round| nemesis.play(&round));
@@ -231,8 +234,8 @@ fn run(
 
     let members = nemesis.members();
     // The exactly-once workload's positions are those of a commit, and it reads ahead of them.
-    let (is_exact, position) =
-        (scenario.starts_with(EXACT), health::positions(cluster).into_iter().max());
+    let is_exact = scenario.starts_with(EXACT);
+    let position = health::positions(cluster).into_iter().max();
     let records = position.unwrap() + if is_exact { 4000 } else { 50 };
     cluster.write("limit", &records.to_string());
     wait_until("the source is used up", || {

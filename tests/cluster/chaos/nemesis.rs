@@ -25,7 +25,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 struct Victim {
     node: usize,
-    /// For the kinds that strike one.
+    /// The worker, for the kinds of fault that strike one.
     worker: Option<Process>,
 }
 
@@ -45,9 +45,17 @@ pub struct Nemesis<'a> {
 
 impl<'a> Nemesis<'a> {
     pub fn new(cluster: &'a Cluster, network: Option<&'a Network>) -> Self {
-        let (leaving, paused, frozen, injected, crashes) = Default::default();
         let members = (0..*MEMBERS.start()).collect();
-        Self { cluster, network, members, leaving, paused, frozen, injected, crashes }
+        Self {
+            cluster,
+            network,
+            members,
+            leaving: None,
+            paused: Default::default(),
+            frozen: Default::default(),
+            injected: Default::default(),
+            crashes: Default::default(),
+        }
     }
 
     pub fn members(&self) -> Vec<&'a Node> {
@@ -91,7 +99,8 @@ impl<'a> Nemesis<'a> {
     }
 
     fn wait_for_victim(&mut self, fault: &Fault) -> Victim {
-        let (started, mut is_mended) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut is_mended = false;
         wait_for(&format!("{fault:?} has a victim"), || {
             self.reap();
             let victim = self.find_victim(fault);
@@ -104,7 +113,8 @@ impl<'a> Nemesis<'a> {
     }
 
     fn find_victim(&self, fault: &Fault) -> Option<Victim> {
-        let (running, nodes) = (self.running(), &self.cluster.nodes);
+        let running = self.running();
+        let nodes = &self.cluster.nodes;
         if matches!(fault.kind, Kind::KillWorker | Kind::PauseWorker | Kind::LowDisk) {
             let mut workers = health::workload_workers(self.cluster);
             workers.retain(|worker| !self.paused.contains(worker));
@@ -114,12 +124,12 @@ impl<'a> Nemesis<'a> {
         }
         let node = match fault.target {
             Target::Member(count) => *running.get(count % running.len().max(1))?,
-            // A reply is vouched for only if its leader has just heard from a majority.
+            // A reply is current only if its leader has just heard from a majority.
             Target::Leader => {
                 let summary = running.iter().find_map(|at| ask(&nodes[*at], "nimbus/summary"))?;
-                let seat =
+                let replica =
                     items(&summary["nimbuses"]).iter().find(|it| it["status"] == "Leader")?;
-                let address = format!("{}:{}", seat["host"].as_str()?, seat["port"]);
+                let address = format!("{}:{}", replica["host"].as_str()?, replica["port"]);
                 *running.iter().find(|at| nodes[**at].address == address)?
             }
         };
@@ -134,7 +144,8 @@ impl<'a> Nemesis<'a> {
 
     /// Gives the two ends of a link that it has cut.
     fn strike(&mut self, fault: &Fault, victim: Victim) -> Option<(usize, usize)> {
-        let (target, last_cut) = (victim.node, Cell::new(None));
+        let target = victim.node;
+        let last_cut = Cell::new(None);
         let node = &self.cluster.nodes[target];
         let others: Vec<_> = self.members.iter().copied().filter(|it| *it != target).collect();
         let other = others[fault.choice % others.len()];
@@ -237,7 +248,7 @@ impl<'a> Nemesis<'a> {
         });
     }
 
-    /// Likewise. The command prints its plan once that is accepted, and is not needed after that.
+    /// Returns once an update is accepted, which the command shows by printing its plan.
     fn update(&self) {
         let version = 1 + self.injected.get(&Kind::Update).unwrap_or(&0);
         wait_until("the update is accepted", || {
@@ -327,7 +338,7 @@ impl<'a> Nemesis<'a> {
     }
 }
 
-/// A reply that the node vouches for.
+/// A reply that the node has not marked as stale.
 fn ask(node: &Node, path: &str) -> Option<Value> {
     let request = node.request(Method::GET, &format!("/api/v1/{path}")).timeout(ASKING_TIME);
     request.send().ok()?.json::<Value>().ok().filter(|reply| reply["stale"] == false)

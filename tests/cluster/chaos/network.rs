@@ -37,7 +37,8 @@ impl Network {
         script += "link set hub address 02:00:00:00:00:01 up\naddr add 10.77.0.1/24 dev hub\n";
         run("ip -batch -", &script);
         for node in 0..nodes {
-            let (name, ip) = (Self::namespace(node), Self::ip(node));
+            let name = Self::namespace(node);
+            let ip = Self::ip(node);
             let outside = format!(
                 "netns add {name}\nlink add {name} type veth peer name eth0 netns {name}\n\
                  link set {name} master hub up\n"

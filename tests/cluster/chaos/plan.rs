@@ -15,10 +15,10 @@ pub const MEMBERS: RangeInclusive<usize> = 3..=6;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     KillWorker,
-    /// The node's process alone, so its workers may be adopted.
+    /// Kills the node's process alone, so its workers may be adopted.
     KillNode,
     TerminateNode,
-    /// The node, its workers and their children.
+    /// Kills the node, its workers and their children.
     KillHost,
     KillLeader,
     KillEverything,
@@ -31,11 +31,11 @@ pub enum Kind {
     Remove,
     /// Destroys a node, and removes it.
     RemoveDead,
-    /// Both ways, between one node and all others.
+    /// Cuts the links both ways, between one node and all others.
     Isolate,
-    /// Both ways, between two nodes that all others still reach.
+    /// Cuts the links both ways, between two nodes that all others still reach.
     CutLink,
-    /// Both ways, between two nodes and all others.
+    /// Cuts the links both ways, between two nodes and all others.
     Split,
     /// The node can call the others, and cannot be called.
     RefuseCalls,
@@ -72,7 +72,7 @@ pub const PROCESSES: &[Kind] = &[
 ];
 pub const MEMBERSHIP: &[Kind] = &[Wipe, Join, Remove, RemoveDead];
 pub const DAMAGE: &[Kind] = &[FlipBit, TruncateStore];
-/// These need a disk of its own under each node.
+/// The kinds that need a disk of its own under each node.
 pub const DISKS: &[Kind] = &[LowDisk, PowerCut];
 pub const RESHAPES: &[Kind] = &[Rescale, Update];
 pub const LINKS: &[Kind] = &[Isolate, CutLink, Split, RefuseCalls, BlockCalls, DropIncoming];
@@ -81,7 +81,7 @@ pub const LINKS: &[Kind] = &[Isolate, CutLink, Split, RefuseCalls, BlockCalls, D
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Target {
     Leader,
-    /// Counted round the members.
+    /// The index of a member, modulo their number.
     Member(usize),
 }
 
@@ -97,7 +97,7 @@ pub struct Fault {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Round {
-    /// If not, it strikes while the cluster is still recovering from the last round.
+    /// Whether the round waits for the cluster to recover from the last one.
     pub starts_healthy: bool,
     pub faults: Vec<Fault>,
 }

@@ -8,7 +8,8 @@ use crate::harness::{Cluster, wait_until};
 #[ignore = "needs Chromium, which .ci/dashboard installs"]
 fn a_topology_is_uploaded_steered_and_killed_and_each_step_asks_first() {
     let cluster = Cluster::start(1);
-    let (node, browser) = (&cluster.nodes[0], Browser::start());
+    let node = &cluster.nodes[0];
+    let browser = Browser::start();
     browser.open(node, "/");
     browser.sees(".empty", "No topology is running");
     browser.sees(".empty code", &format!("--cluster {}", node.address));

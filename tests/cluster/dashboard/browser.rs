@@ -44,7 +44,8 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        let (home, address) = (tempfile::tempdir().unwrap(), free_address());
+        let home = tempfile::tempdir().unwrap();
+        let address = free_address();
         let mut command = Command::new("chromedriver");
         command.arg(address.replace("127.0.0.1:", "--port=")).process_group(0);
         command.env("HOME", home.path()).env("TMPDIR", home.path());

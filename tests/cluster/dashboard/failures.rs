@@ -14,7 +14,8 @@ fn an_open_page_outlives_the_leader_its_own_node_and_the_quorum() {
     let browser = Browser::start();
     let leader = cluster.leader();
     let rest: Vec<_> = cluster.nodes.iter().filter(|it| it.address != leader.address).collect();
-    let (own, other) = (rest[0], rest[1]);
+    let own = rest[0];
+    let other = rest[1];
     browser.open(own, "/");
     browser.sees(".tiles", "3 of 3 voters up");
     browser.sees(".tiles", &leader.address);

@@ -8,7 +8,8 @@ use crate::security::guarded_node;
 #[ignore = "needs Chromium, which .ci/dashboard installs"]
 fn a_login_leads_to_the_link_and_the_read_only_token_changes_nothing() {
     let cluster = guarded_node(&[]);
-    let (node, browser) = (&cluster.nodes[0], Browser::start());
+    let node = &cluster.nodes[0];
+    let browser = Browser::start();
     node.start();
     cluster.submit_yaml("words", WORDS);
     let sign_in = |token: &str| browser.fill("[name=token]", &format!("{}{ENTER}", token.trim()));

@@ -13,7 +13,8 @@ const FITS: &str = "document.documentElement.scrollWidth <= innerWidth";
 fn every_page_has_a_link_and_works_by_keyboard_in_the_dark_and_on_a_phone() {
     let cluster = Cluster::start(1);
     cluster.submit_yaml("words", WORDS);
-    let (node, browser) = (&cluster.nodes[0], Browser::start());
+    let node = &cluster.nodes[0];
+    let browser = Browser::start();
     // The same view comes back from its link alone, and fits a phone.
     let arrives = |name: &str, selector: &str, text: &str| {
         browser.sees(selector, text);
@@ -150,7 +151,8 @@ fn fifty_components_stay_readable_and_an_update_disturbs_nothing() {
     assert_eq!(browser.eval(FITS), true);
     browser.picture("large");
 
-    let (rows, filter) = (card("Executors", "tbody tr"), card("Executors", "input"));
+    let rows = card("Executors", "tbody tr");
+    let filter = card("Executors", "input");
     assert_eq!((browser.count(&card("Bolts", "tbody tr")), browser.count(&rows)), (49, 10));
     browser.click("button.more", "Show all 500");
     wait_until("every executor is listed", || browser.count(&rows) == 500);

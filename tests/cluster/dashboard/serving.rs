@@ -56,7 +56,8 @@ fn a_topology_file_is_posted_with_its_resources_and_a_bad_archive_leaves_nothing
     let cluster = Cluster::start(1);
     let node = &cluster.nodes[0];
     let post = |route, body| node.post(route, "application/gzip", body);
-    let (yaml, input) = (("topology.yaml", COPY), ("resources/in/put.txt", "one\ntwo\n"));
+    let yaml = ("topology.yaml", COPY);
+    let input = ("resources/in/put.txt", "one\ntwo\n");
     let whole = tar_gz(&[yaml, input]);
     let huge = format!("{COPY}#{}", " ".repeat(1 << 20));
     for (body, cause) in [

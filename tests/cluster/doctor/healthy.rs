@@ -12,10 +12,10 @@ use crate::harness::{Cluster, free_address, wait_until};
 const WORD_COUNT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/wordcount/topology.yaml");
 const ACCESS_LOG: &str = include_str!("../../../examples/access-log/topology.yaml");
 
-/// Enough for the slowest rules, on memory and on checkpoints, to have their say.
+/// This is long enough for the slowest rules, on memory and on checkpoints, to have their say.
 const WATCHED_SECS: u64 = 32;
 
-/// From its submit on, start-up included.
+/// The topology is watched from its submit on, start-up included.
 #[track_caller]
 fn stays_healthy(cluster: &Cluster, name: &str, secs: u64, mut feed: impl FnMut()) {
     wait_until(&format!("{name} has been watched for long enough"), || {

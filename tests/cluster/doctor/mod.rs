@@ -70,7 +70,8 @@ type Test = (&'static str, fn(&Cluster));
 fn run(tests: &[Test]) {
     let mut cluster = Cluster::empty();
     cluster.add_node(&["--slots", "40"]).start();
-    let (cluster, only) = (&cluster, std::env::var("TEST_ONLY").unwrap_or_default());
+    let cluster = &cluster;
+    let only = std::env::var("TEST_ONLY").unwrap_or_default();
     let failed: Vec<_> = scope(|scope| {
         let running = tests.iter().filter(|(name, _)| name.contains(&only)).map(|&(name, test)| {
             let timed = move || {
@@ -152,7 +153,8 @@ pub fn finding_of(cluster: &Cluster, kind: &str) -> Option<Value> {
 /// Runs a printed command as a user would: pasted into a shell.
 #[track_caller]
 pub fn paste(cluster: &Cluster, line: &str) {
-    let (client, program) = (cluster.command(), binary("storm-node"));
+    let client = cluster.command();
+    let program = binary("storm-node");
     let mut shell = Command::new("/bin/sh");
     for (name, value) in client.get_envs() {
         match value {

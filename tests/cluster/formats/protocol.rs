@@ -60,7 +60,8 @@ fn worker(sandbox: &Sandbox, launch: &Value) -> crate::harness::Running {
 #[test]
 fn a_worker_obeys_a_node_of_each_release_and_passes_over_what_it_does_not_know() {
     for release in RELEASES {
-        let (sandbox, node) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let sandbox = Sandbox::new();
+        let node = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut launch = launch(&sandbox, release);
         (launch["listen"], launch["from_a_later_release"]) = (free_address().into(), true.into());
         let address = node.local_addr().unwrap().to_string();

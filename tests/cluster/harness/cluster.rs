@@ -43,7 +43,7 @@ impl Drop for Turn {
     }
 }
 
-/// A test holds one at a time, or it may wait for its own turn to end.
+/// A test holds one cluster at a time, or it may wait for its own turn to end.
 pub struct Cluster {
     pub nodes: Vec<Node>,
     token: Option<String>,
@@ -65,7 +65,7 @@ impl Cluster {
         Self { _turn, nodes: Vec::new(), token: None, sandbox: Sandbox::new() }
     }
 
-    /// With no nodes yet. Its nodes and commands get the token, which is in the file `token`.
+    /// An empty cluster whose nodes and commands get a token, which is in the file `token`.
     pub fn with_token() -> Self {
         let mut cluster = Self::empty();
         cluster.cli(["token", "token"]).succeeds();

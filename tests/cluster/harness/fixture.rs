@@ -42,8 +42,8 @@ impl Cluster {
     pub fn assert_nothing_is_lost(&self) {
         self.write("enough", "");
         let settled = wait_for("every number is acked", || self.journal("all acked: ").pop());
-        let (emitted, delivered) =
-            (settled.parse().unwrap(), BTreeSet::from_iter(self.delivered()));
+        let emitted = settled.parse().unwrap();
+        let delivered = BTreeSet::from_iter(self.delivered());
         assert!(emitted > 0);
         assert_eq!((0..emitted).find(|number| !delivered.contains(number)), None);
     }

@@ -27,7 +27,8 @@ pub use node::{Node, client, free_address};
 pub use process::{Process, SANDBOX_ENV};
 pub use sandbox::{Output, Running, Sandbox};
 
-/// Far more than anything should take, since only a failing test waits this long.
+/// How long a wait lasts. That is far more than anything takes, since only a failing test uses it
+/// up.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The path of one of this package's programs.
@@ -39,7 +40,8 @@ pub fn binary(name: &str) -> String {
 /// Polls until `probe` gives a value.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let (started, mut pause) = (Instant::now(), Duration::from_millis(5));
+    let started = Instant::now();
+    let mut pause = Duration::from_millis(5);
     loop {
         if let Some(value) = probe() {
             return value;
@@ -55,7 +57,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
-/// For showing that something does not happen.
+/// Checks a condition again and again, to show that something does not happen.
 #[track_caller]
 pub fn holds_for(time: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();

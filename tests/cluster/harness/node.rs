@@ -17,7 +17,7 @@ use super::{Process, sandbox, wait_for, wait_until};
 
 static HTTP: LazyLock<Client> = LazyLock::new(|| client(None));
 
-/// Keeps no connection, so that each request meets the node as it is now.
+/// The client keeps no connection, so that each request meets the node as it is now.
 pub fn client(trusted: Option<reqwest::Certificate>) -> Client {
     let _ = (*storm_runtime::internal::tls::provider()).clone().install_default();
     let builder = Client::builder().no_proxy().tls_certs_only(trusted).pool_max_idle_per_host(0);
@@ -27,17 +27,17 @@ pub fn client(trusted: Option<reqwest::Certificate>) -> Client {
 /// A loopback address that stays this run's, also while nothing listens on it.
 pub fn free_address() -> String {
     // Other runs of the tests see the UDP socket, and pass the port over.
-    static CLAIMS: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
+    static PORT_LOCKS: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
     loop {
-        // Below the ports of workers and of outgoing connections.
+        // The range lies below the ports of workers and of outgoing connections.
         let address = format!("127.0.0.1:{}", fastrand::u16(10_000..20_000));
         // A probe that listened could linger in a child that another test is forking.
         let is_free = || {
             let socket = tokio::net::TcpSocket::new_v4().unwrap();
             socket.set_reuseaddr(true).and_then(|()| socket.bind(address.parse().unwrap())).is_ok()
         };
-        if let Some(claim) = UdpSocket::bind(&address).ok().filter(|_| is_free()) {
-            CLAIMS.lock().push(claim);
+        if let Some(lock) = UdpSocket::bind(&address).ok().filter(|_| is_free()) {
+            PORT_LOCKS.lock().push(lock);
             return address;
         }
     }
@@ -52,10 +52,10 @@ pub(super) fn unused_address() -> &'static str {
 pub struct Node {
     pub address: String,
     pub data_dir: PathBuf,
-    /// Beyond `--listen` and `--data-dir`. Like `env`, they apply from its next start.
+    /// Its flags beyond `--listen` and `--data-dir`. Like `env`, they apply from its next start.
     pub flags: Vec<String>,
     pub env: Vec<(String, String)>,
-    /// What [`Node::request`] shows it.
+    /// The token that [`Node::request`] sends.
     pub token: Option<String>,
     /// If set, requests go through it over HTTPS.
     pub https: Option<Client>,
@@ -67,7 +67,8 @@ pub struct Node {
 
 impl Node {
     pub(super) fn new(sandbox: &Path, name: &str, flags: Vec<String>) -> Self {
-        let (address, data_dir) = (free_address(), sandbox.join(name));
+        let address = free_address();
+        let data_dir = sandbox.join(name);
         Self {
             address,
             data_dir,
@@ -153,7 +154,7 @@ impl Node {
         self.descendants().iter().for_each(|process| process.signal(signal));
     }
 
-    /// As a power cut would.
+    /// Kills the node and all that it has started, as a power cut would.
     pub fn kill_host(&self) {
         self.stop(Signal::KILL);
         while let Some(process) = self.descendants().first() {

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use rustix::process::{Pid, Signal, getpgid, kill_process};
+use storm_runtime::internal::proc::{self, Stat};
 
 /// Holds the sandbox's path.
 pub const SANDBOX_ENV: &str = "TEST_SANDBOX";
@@ -15,11 +16,10 @@ pub struct Process {
 }
 
 impl Process {
-    /// Zombies have no environment, so they are not among them.
+    /// Lists a sandbox's processes. Zombies have no environment, and so are left out.
     pub(super) fn all_in(sandbox: &Path) -> Vec<Self> {
-        let entries = fs::read_dir("/proc").expect("these tests need /proc").flatten();
-        entries
-            .filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
+        proc::pids()
+            .filter_map(Self::read)
             .filter(|process| process.variable(SANDBOX_ENV).map(Path::new) == Some(sandbox))
             .collect()
     }
@@ -72,6 +72,5 @@ impl Process {
 
 /// Whether it is stopped or a zombie. One that waits in the kernel stops when that is over.
 pub(super) fn is_halted(pid: u32) -> bool {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(['T', 'Z', 'D']))
+    Stat::read(pid).ok().is_none_or(|stat| matches!(stat.state, 'T' | 'Z' | 'D'))
 }

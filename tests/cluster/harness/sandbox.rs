@@ -60,7 +60,7 @@ impl Sandbox {
         Certificate::from_der(made.cert.der()).unwrap()
     }
 
-    /// Empty if there is no such file yet.
+    /// Reads a file, which counts as empty if it does not exist yet.
     pub fn read(&self, name: &str) -> String {
         read(&self.path(name))
     }
@@ -187,7 +187,8 @@ impl Running {
     #[track_caller]
     pub fn finish(mut self) -> Output {
         let status = wait_for(&format!("{} ends", self.args), || self.child.try_wait().unwrap());
-        let (stdout, stderr) = (read(&self.stdout), read(&self.stderr));
+        let stdout = read(&self.stdout);
+        let stderr = read(&self.stderr);
         // What is left is printed if the test fails.
         fs::remove_file(&self.stderr).unwrap();
         Output { args: self.args, status: status.code(), stdout, stderr }
@@ -198,14 +199,14 @@ impl Running {
 #[must_use = "check how it ended"]
 pub struct Output {
     args: String,
-    /// `None` if a signal ended it.
+    /// The exit status, or `None` if a signal ended it.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Output {
-    /// Gives stdout.
+    /// Checks that the status is 0, and gives stdout.
     #[track_caller]
     pub fn succeeds(self) -> String {
         self.ends_with(0).stdout

@@ -18,7 +18,8 @@ streams:
 ";
     let script = "for t in inputs(): emit([[setup, t]], t); ack(t)";
     let seen = values(&run(&job(yaml, &[("bolt", script)], 1), &[]).succeeds()).remove(0);
-    let (conf, tuple) = (&seen[0]["conf"], &seen[1]);
+    let conf = &seen[0]["conf"];
+    let tuple = &seen[1];
     assert_eq!(
         [&conf["topology.name"], &conf["own.key"], &conf["both"]],
         [&json!("job"), &json!([1, { "a": "b" }]), &json!("component")]

@@ -133,8 +133,8 @@ fn copy_example(sandbox: &Sandbox) -> BTreeMap<String, u64> {
     {
         sandbox.write(file, &std::fs::read_to_string(Path::new(EXAMPLE).join(file)).unwrap());
     }
-    let (wanted, wheels) =
-        (sandbox.read("resources/requirements.txt"), Path::new(VENV).with_file_name("wheels"));
+    let wanted = sandbox.read("resources/requirements.txt");
+    let wheels = Path::new(VENV).with_file_name("wheels");
     sandbox.write(
         "resources/requirements.txt",
         &format!("--no-index\n--find-links {}\n{wanted}", wheels.display()),

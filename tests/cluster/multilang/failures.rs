@@ -13,7 +13,7 @@ for t in inputs():
         emit(t['tuple'], t)
         ack(t)";
 
-/// The same, but it raises an exception.
+/// Raises an exception for every input while the file `down` exists.
 const CRASHING_STORE: &str = "
 for t in inputs():
     if os.path.exists('down'):

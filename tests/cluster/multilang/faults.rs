@@ -162,7 +162,8 @@ for t in inputs():
         counts.filter_map(Value::as_f64).sum::<f64>() == 200.0
     });
     wait_until("the child is replaced", || cluster.lines("children").len() == 3);
-    let (workers, children) = (cluster.wait_for_workers(2), cluster.json_lines("children"));
+    let workers = cluster.wait_for_workers(2);
+    let children = cluster.json_lines("children");
     assert!(children.iter().all(|child| workers.iter().any(|worker| child[1] == worker.pid)));
 
     let alive = |pid: &Value| cluster.processes().iter().any(|process| *pid == process.pid);

@@ -31,7 +31,8 @@ impl Tour<'_> {
         let kind = if body.starts_with('{') { "application/json" } else { "application/yaml" };
         let reply = request.header("content-type", kind).body(body.to_owned()).send().unwrap();
 
-        let (status, kind) = (reply.status(), reply.headers()["content-type"].clone());
+        let status = reply.status();
+        let kind = reply.headers()["content-type"].clone();
         let value = reply.json().unwrap_or(Value::Null);
         let replies = &self.document["paths"][&key.1][&key.0]["responses"];
         let promised = replies.get(status.as_str()).unwrap_or(&replies["default"]);
@@ -56,7 +57,8 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     count_words(&cluster);
     cluster.workers()[0].kill();
     wait_until("there is an error to show", || cluster.topology("job")["errors"][0].is_object());
-    let (node, spare) = (&cluster.nodes[1], &*cluster.nodes[2].address);
+    let node = &cluster.nodes[1];
+    let spare = &*cluster.nodes[2].address;
     let mut tour = Tour { node, document: node.get("openapi.json"), visited: BTreeSet::new() };
 
     for route in ["/healthz", "/readyz", "/metrics", "/api/v1/supervisor?host=127.0.0.1"] {

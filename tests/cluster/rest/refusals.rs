@@ -11,7 +11,8 @@ use crate::jobs::{bundles, idle_request, names, post_idle};
 #[track_caller]
 fn refused(request: RequestBuilder, status: u16, cause: &str) {
     let reply = request.send().unwrap();
-    let (url, got) = (reply.url().clone(), reply.status());
+    let url = reply.url().clone();
+    let got = reply.status();
     let body: Value = reply.json().unwrap_or_else(|error| panic!("{url} gave {got}: {error}"));
     assert_eq!((got.as_u16(), &body["error"]), (status, &got.to_string().into()), "{url}: {body}");
     assert!(body["errorMessage"].as_str().unwrap().contains(cause), "{url}: {body}");
@@ -80,7 +81,8 @@ fn a_wrong_route_method_parameter_or_body_is_named() {
 #[test]
 fn a_wrongly_typed_or_misspelt_setting_is_refused_by_name_and_nothing_is_stored() {
     let cluster = Cluster::start(2);
-    let (node, leader) = (&cluster.nodes[1], &cluster.leader().address);
+    let node = &cluster.nodes[1];
+    let leader = &cluster.leader().address;
     let spout = "spouts: [{ id: a, kind: file, with: { path: /dev/null } }]";
     let cases = [
         ("config: { topology.workers: many }", "topology.workers"),

@@ -10,11 +10,13 @@ use crate::harness::{SANDBOX_ENV, Sandbox, wait_for};
 #[test]
 fn https_shares_the_port_with_commands_and_plain_health_checks() {
     let cluster = guarded_node(&["--tls-cert", "web.crt", "--tls-key", "web.key"]);
-    let (node, certificate) = (&cluster.nodes[0], cluster.certify("web", ["127.0.0.1".into()]));
+    let node = &cluster.nodes[0];
+    let certificate = cluster.certify("web", ["127.0.0.1".into()]);
     node.start();
     let client = Client::builder().no_proxy().tls_certs_only([certificate]).build().unwrap();
     let get = |path: &str| client.get(format!("https://{}{path}", node.address));
-    let (summary, reader) = ("/api/v1/cluster/summary", cluster.read("reader"));
+    let summary = "/api/v1/cluster/summary";
+    let reader = cluster.read("reader");
 
     assert_eq!(get("/readyz").send().unwrap().status(), 200);
     let refused = get(summary).send().unwrap();

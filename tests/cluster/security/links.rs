@@ -18,27 +18,28 @@ const LINES: u64 = 2000;
 /// A tuple, a command's request, a node's request and a topology's name.
 const TELLTALES: [&str; 4] = ["marmalade", "POST /api/v1/topology", "/peer/v1/raft", "wordcount"];
 
-type Tape = Arc<Mutex<Vec<u8>>>;
+type Capture = Arc<Mutex<Vec<u8>>>;
 
 /// Forwards a port of `host` to the same one of 127.0.0.1.
-fn relay(runtime: &Runtime, host: &str, port: u16, tape: &Tape) {
-    let (listener, tape) =
-        (runtime.block_on(TcpListener::bind((host, port))).unwrap(), tape.clone());
+fn relay(runtime: &Runtime, host: &str, port: u16, capture: &Capture) {
+    let listener = runtime.block_on(TcpListener::bind((host, port))).unwrap();
+    let capture = capture.clone();
     runtime.spawn(async move {
         while let Ok((near, _)) = listener.accept().await {
             let Ok(far) = TcpStream::connect(("127.0.0.1", port)).await else { continue };
-            let (near, far) = (near.into_split(), far.into_split());
-            tokio::spawn(copy(near.0, far.1, tape.clone()));
-            tokio::spawn(copy(far.0, near.1, tape.clone()));
+            let near = near.into_split();
+            let far = far.into_split();
+            tokio::spawn(copy(near.0, far.1, capture.clone()));
+            tokio::spawn(copy(far.0, near.1, capture.clone()));
         }
     });
 }
 
-async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, tape: Tape) {
+async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, capture: Capture) {
     let mut chunk = vec![0; 1 << 16];
     let _ = to.as_ref().set_nodelay(true);
     while let Ok(count @ 1..) = from.read(&mut chunk).await {
-        tape.lock().extend(&chunk[..count]);
+        capture.lock().extend(&chunk[..count]);
         if to.write_all(&chunk[..count]).await.is_err() {
             return;
         }
@@ -49,12 +50,13 @@ async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, tape: Tape) {
 fn count_through_relay(cluster: &mut Cluster) -> Vec<u8> {
     // Workers' ports come free between tests, so each relay has an address of its own.
     let host = format!("127.{}.{}.2", fastrand::u8(1..), fastrand::u8(..));
-    let (runtime, tape) = (Runtime::new().unwrap(), Tape::default());
+    let runtime = Runtime::new().unwrap();
+    let capture = Capture::default();
     let mut relayed = Vec::<String>::new();
     for _ in 0..2 {
         let node = cluster.add_node(&[]);
         let port = node.address.rsplit_once(':').unwrap().1.parse().unwrap();
-        relay(&runtime, &host, port, &tape);
+        relay(&runtime, &host, port, &capture);
         node.flags = vec![format!("--advertise={host}:{port}")];
         node.flags.extend(relayed.first().map(|first| format!("--join={first}")));
         relayed.push(format!("{host}:{port}"));
@@ -67,7 +69,7 @@ fn count_through_relay(cluster: &mut Cluster) -> Vec<u8> {
         Some(items(&cluster.topology("wordcount")["workers"]).to_vec()).filter(|it| it.len() == 3)
     });
     for worker in workers {
-        relay(&runtime, &host, worker["port"].as_u64().unwrap() as u16, &tape);
+        relay(&runtime, &host, worker["port"].as_u64().unwrap() as u16, &capture);
     }
 
     let mut expected = BTreeMap::new();
@@ -80,7 +82,7 @@ fn count_through_relay(cluster: &mut Cluster) -> Vec<u8> {
             .collect();
         totals == expected
     });
-    tape.lock().clone()
+    capture.lock().clone()
 }
 
 #[test]

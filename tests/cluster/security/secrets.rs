@@ -40,7 +40,8 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 /// A file's bytes, and what they unpack to.
 fn contents(path: &Path) -> Vec<u8> {
-    let (bytes, mut unpacked) = (fs::read(path).unwrap_or_default(), Vec::new());
+    let bytes = fs::read(path).unwrap_or_default();
+    let mut unpacked = Vec::new();
     let _ = GzDecoder::new(&bytes[..]).read_to_end(&mut unpacked);
     [bytes, unpacked].concat()
 }

@@ -39,7 +39,8 @@ fn a_node_does_not_start_beyond_loopback_without_a_token_or_anywhere_with_a_bad_
 #[test]
 fn every_route_but_the_health_checks_needs_a_token_and_the_read_only_one_only_reads() {
     let cluster = guarded_node(&[]);
-    let (node, reader) = (&cluster.nodes[0], cluster.read("reader"));
+    let node = &cluster.nodes[0];
+    let reader = cluster.read("reader");
     node.start();
     let document = node.get("openapi.json");
     assert_eq!(document["components"]["securitySchemes"]["bearer"]["scheme"], "bearer");

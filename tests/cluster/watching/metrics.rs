@@ -93,7 +93,8 @@ pub fn all_nodes_together_serve_each_figure_once_and_all_that_the_rules_and_the_
     assert_eq!(&names(RULES) - &served, BTreeSet::new());
 
     wait_until("one node can give the series of all", || {
-        let (apart, together) = (scrape_all(&cluster), scrape(&cluster.nodes[2], "?scope=cluster"));
+        let apart = scrape_all(&cluster);
+        let together = scrape(&cluster.nodes[2], "?scope=cluster");
         series(&apart).keys().eq(series(&together).keys())
     });
 

@@ -15,8 +15,10 @@ pub fn every_tuple_that_passes_a_tap_is_shown_or_counted_whichever_node_is_asked
     let cluster = three_nodes();
     start_follower(&cluster);
     for (direction, passing) in [("out", 1500), ("in", 500)] {
-        let (mut cursor, mut nodes) = (String::new(), cluster.nodes.iter().cycle());
-        let (mut tuples, mut dropped) = (Vec::<Value>::new(), 0);
+        let mut cursor = String::new();
+        let mut nodes = cluster.nodes.iter().cycle();
+        let mut tuples = Vec::<Value>::new();
+        let mut dropped = 0;
         let mut read = || {
             let query = format!("direction={direction}&rate=20&cursor={cursor}");
             let node = nodes.next().unwrap();
@@ -37,7 +39,8 @@ pub fn every_tuple_that_passes_a_tap_is_shown_or_counted_whichever_node_is_asked
             read();
             cluster.acked("job") == written
         });
-        let (mut before, mut changed) = ((0, 0), Instant::now());
+        let mut before = (0, 0);
+        let mut changed = Instant::now();
         wait_until("the tap is quiet", || {
             let (tuples, dropped) = read();
             let now = (tuples.len(), dropped);
@@ -80,7 +83,9 @@ pub fn the_command_outlasts_a_worker_and_a_node_and_ends_cleanly() {
     }
 
     let tap = |args: &[&str]| cluster.spawn(cluster.command().args(["tap", "job"]).args(args));
-    let (text, json, few) = (tap(&["split"]), tap(&[SINK, "--json"]), tap(&["lines", "-n", "2"]));
+    let text = tap(&["split"]);
+    let json = tap(&[SINK, "--json"]);
+    let few = tap(&["lines", "-n", "2"]);
     let mut piped = cluster.command();
     piped.args(["tap", "job", "lines"]).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut piped = piped.spawn().unwrap();
