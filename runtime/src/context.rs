@@ -185,12 +185,12 @@ impl Context {
 
     /// In a topology that rolls back, a number that rises with each start and each rollback.
     pub fn attempt(&self) -> u64 {
-        self.0.shared.desk.attempt().0
+        self.0.shared.checkpoints.attempt().0
     }
 
     /// Asks for a checkpoint soon, without waiting for the interval.
     pub fn request_checkpoint(&self) {
-        self.0.shared.desk.post(|papers| papers.hurry = true);
+        self.0.shared.checkpoints.request_checkpoint();
     }
 
     /// The folder of files that ship with the topology.

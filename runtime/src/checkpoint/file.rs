@@ -36,16 +36,16 @@ impl Chunk {
     }
 }
 
-/// By component and state, then by key group.
+/// A file's chunks by component and state, then by key group.
 pub(super) type Index = BTreeMap<(String, String), BTreeMap<u32, Chunk>>;
 
-pub(super) struct Draft {
+pub(super) struct FileWriter {
     out: BufWriter<NamedTempFile>,
     index: Index,
     pub len: u64,
 }
 
-impl Draft {
+impl FileWriter {
     pub fn new(folder: &Path) -> io::Result<Self> {
         let mut out = BufWriter::with_capacity(1 << 18, NamedTempFile::new_in(folder)?);
         out.write_all(MAGIC)?;
@@ -74,12 +74,12 @@ impl Draft {
     }
 }
 
-pub(super) struct Stored {
+pub(super) struct FileReader {
     file: File,
     pub len: u64,
 }
 
-impl Stored {
+impl FileReader {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let mut header = [0; 8];
@@ -99,7 +99,9 @@ impl Stored {
             let mut word = [0; 8];
             self.file.read_exact_at(&mut word, at).map(|()| u64::from_le_bytes(word))
         };
-        let (len, checksum, mut bytes) = (word(end)?, word(end + 8)?, Vec::new());
+        let len = word(end)?;
+        let checksum = word(end + 8)?;
+        let mut bytes = Vec::new();
         self.read(Chunk { offset: end.saturating_sub(len), len, checksum }, &mut bytes)?;
         postcard::from_bytes(&bytes).map_err(|_| damaged("its index is malformed"))
     }

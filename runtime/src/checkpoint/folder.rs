@@ -11,7 +11,7 @@ use storm_topology::checkpoint::{Commit, FileId, Manifest, Reply, Request, Store
 use storm_topology::ids::AttemptId;
 use storm_topology::versioned;
 
-use super::{Answer, Standing, Store};
+use super::{Answer, BoxFuture, Store, StoreStatus};
 use crate::Timestamp;
 
 /// Raised with the format of anything in the folder.
@@ -21,17 +21,20 @@ const LATEST: &str = "latest.json";
 pub(crate) struct Folder {
     root: PathBuf,
     files: PathBuf,
-    /// Whether it outlives the run, and so must survive a power cut.
+    /// Whether the folder outlives the run, and so must survive a power cut.
     durable: bool,
-    standing: Mutex<Standing>,
+    status: Mutex<StoreStatus>,
     lock: File,
+    /// Gives the least id for a new attempt. By default that is the time, so that ids also rise over
+    /// runs that share no folder.
+    pub least_attempt: fn() -> u64,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Latest {
     version: u32,
     #[serde(flatten)]
-    standing: Standing,
+    status: StoreStatus,
 }
 
 /// A child that another thread is starting has a copy of the file for a moment, and would keep it
@@ -47,7 +50,7 @@ impl Folder {
     pub fn open(root: PathBuf, durable: bool) -> Result<Self, String> {
         let open = || {
             let files = root.join("files");
-            // Once before anything is written, and again under the lock.
+            // The status is read once before anything is written, and again under the lock.
             read_latest(&root, &files)?;
             fs::create_dir_all(&files)?;
             let lock = File::create(root.join("lock"))?;
@@ -55,8 +58,9 @@ impl Folder {
                 fs::TryLockError::WouldBlock => io::Error::other("another run is using it"),
                 fs::TryLockError::Error(error) => error,
             })?;
-            let standing = Mutex::new(read_latest(&root, &files)?);
-            io::Result::Ok(Self { root: root.clone(), files, durable, standing, lock })
+            let status = Mutex::new(read_latest(&root, &files)?);
+            let least_attempt = || Timestamp::now().unix_micros().unsigned_abs() / 1000;
+            io::Result::Ok(Self { root: root.clone(), files, durable, status, lock, least_attempt })
         };
         open().map_err(|error| format!("cannot keep checkpoints in {}: {error}", root.display()))
     }
@@ -65,7 +69,8 @@ impl Folder {
         let id = name_for(path)?;
         self.sync(path)?;
         // Whatever is there under this name may be damaged.
-        let (link, kept) = (self.files.join(".link"), self.files.join(&id));
+        let kept = self.files.join(&id);
+        let link = self.files.join(".link");
         let _ = fs::remove_file(&link);
         fs::hard_link(path, &link)
             .or_else(|_| fs::copy(path, &link).and_then(|_| self.sync(&link)))?;
@@ -89,7 +94,7 @@ impl Folder {
         needed.insert(commit.checkpoint.manifest.clone());
         needed.iter().try_for_each(|file| fs::metadata(self.files.join(file)).map(drop))?;
         self.sync(&self.files)?;
-        self.change(|standing| standing.checkpoint = Some(commit.checkpoint))?;
+        self.change(|status| status.checkpoint = Some(commit.checkpoint))?;
         let all = fs::read_dir(&self.files).into_iter().flatten().flatten();
         for entry in all.filter(|entry| !needed.contains(&*entry.file_name().to_string_lossy())) {
             // The next commit tries again.
@@ -98,21 +103,21 @@ impl Folder {
         Ok(())
     }
 
-    fn change(&self, change: impl FnOnce(&mut Standing)) -> io::Result<Standing> {
-        let mut standing = self.standing();
-        change(&mut standing);
+    fn change(&self, change: impl FnOnce(&mut StoreStatus)) -> io::Result<StoreStatus> {
+        let mut status = self.status();
+        change(&mut status);
         if self.durable {
             let mut file = tempfile::NamedTempFile::new_in(&self.files)?;
             file.write_all(&serde_json::to_vec(&Latest {
                 version: VERSION,
-                standing: standing.clone(),
+                status: status.clone(),
             })?)?;
             file.as_file().sync_all()?;
             file.persist(self.root.join(LATEST))?;
         }
         // From here on, the next run would see it.
-        self.standing.lock().clone_from(&standing);
-        self.sync(&self.root).map(|()| standing)
+        self.status.lock().clone_from(&status);
+        self.sync(&self.root).map(|()| status)
     }
 
     fn sync(&self, path: &Path) -> io::Result<()> {
@@ -121,46 +126,47 @@ impl Folder {
 }
 
 impl Store for Folder {
-    fn ask(&self, request: Request, _: &dyn Fn() -> bool) -> Answer {
+    fn request(&self, request: Request) -> BoxFuture<'_, Answer> {
         let answer = match request {
             Request::Keep { path } => self.keep(&path).map(|file| Reply::Kept { file }),
             Request::Fetch { file } => self.fetch(&file).map(|path| Reply::Fetched { path }),
             Request::Commit(commit) => self.commit(commit).map(|()| Reply::Committed),
             Request::RollBack { .. } => {
-                // From the clock, so that it also rises over runs that share no folder.
-                let now = Timestamp::now().unix_micros().unsigned_abs() / 1000;
-                let next = |it: &mut Standing| it.attempt = AttemptId(now.max(it.attempt.0 + 1));
-                self.change(next).map(|standing| Reply::Attempt { attempt: standing.attempt })
+                let least = (self.least_attempt)();
+                let next =
+                    |it: &mut StoreStatus| it.attempt = AttemptId(least.max(it.attempt.0 + 1));
+                self.change(next).map(|status| Reply::Attempt { attempt: status.attempt })
             }
         };
-        answer.map_err(|error| StoreError::Refused(error.to_string()))
+        Box::pin(std::future::ready(answer.map_err(|it| StoreError::Refused(it.to_string()))))
     }
 
-    fn standing(&self) -> Standing {
-        self.standing.lock().clone()
+    fn status(&self) -> StoreStatus {
+        self.status.lock().clone()
     }
 
-    fn workshop(&self) -> &Path {
+    fn staging_dir(&self) -> &Path {
         &self.files
     }
 }
 
 /// A new folder gets its `latest.json` before any file, so files without one mean that it was lost.
-fn read_latest(root: &Path, files: &Path) -> io::Result<Standing> {
+fn read_latest(root: &Path, files: &Path) -> io::Result<StoreStatus> {
     let is_kept = |entry: fs::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
     match fs::read(root.join(LATEST)) {
-        Ok(bytes) => (versioned::decode_up_to::<Latest>(&bytes, VERSION).map(|it| it.standing))
+        Ok(bytes) => (versioned::decode_up_to::<Latest>(&bytes, VERSION).map(|it| it.status))
             .map_err(|why| io::Error::other(format!("{LATEST} {why}"))),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         Err(_) if fs::read_dir(files).into_iter().flatten().flatten().any(is_kept) => Err(
             io::Error::other(format!("{LATEST} is missing; to start afresh, remove the folder")),
         ),
-        Err(_) => Ok(Standing::default()),
+        Err(_) => Ok(StoreStatus::default()),
     }
 }
 
 fn name_for(path: &Path) -> io::Result<FileId> {
-    let (mut hash, mut file) = (xxhash_rust::xxh3::Xxh3::new(), File::open(path)?);
+    let mut hash = xxhash_rust::xxh3::Xxh3::new();
+    let mut file = File::open(path)?;
     let mut buffer = vec![0; 1 << 16];
     loop {
         match file.read(&mut buffer)? {

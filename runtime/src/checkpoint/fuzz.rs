@@ -1,13 +1,15 @@
 //! A fuzz target: any manifest, index and chunks, with sound checksums, loaded as a worker does.
 
 use std::fs;
+use std::path::Path;
 
 use storm_topology::checkpoint::{Checkpoint, MANIFEST_VERSION, Manifest, Piece, Reply, Request};
 use storm_topology::layout::Layout;
 use storm_topology::state::TIMERS;
 
-use super::file::{Draft, Stored};
+use super::file::{FileReader, FileWriter};
 use super::load::load;
+use super::{Answer, BoxFuture, Store, StoreStatus, expect_ready};
 use crate::Value;
 use crate::engine::plan::{Plan, Site};
 use crate::fuzz::{join, samples, split, topology};
@@ -19,13 +21,15 @@ const STATES: [[&str; 2]; 3] = [["bolt", "last"], ["bolt", TIMERS], ["spout", RE
 /// The parts of `data` are a manifest, a chunk for each of [`STATES`], and perhaps an index to put
 /// in place of the true one. Returns 1 if the checkpoint loads.
 pub fn run(data: &[u8]) -> usize {
-    let (folder, mut parts) = (tempfile::tempdir().unwrap(), split(data));
-    let (manifest, file) = (folder.path().join("manifest"), folder.path().join("file"));
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = folder.path().join("manifest");
+    let file = folder.path().join("file");
+    let mut parts = split(data);
     fs::write(&file, data).unwrap();
-    let _ = Stored::open(&file).and_then(|stored| stored.index());
+    let _ = FileReader::open(&file).and_then(|stored| stored.index());
 
     fs::write(&manifest, parts.next().unwrap_or_default()).unwrap();
-    let mut draft = Draft::new(folder.path()).unwrap();
+    let mut draft = FileWriter::new(folder.path()).unwrap();
     for (name, chunk) in STATES.into_iter().zip(&mut parts) {
         draft.add(name, 0, chunk).unwrap();
     }
@@ -37,11 +41,26 @@ pub fn run(data: &[u8]) -> usize {
 
     let (plan, code) = plan();
     let checkpoint = Checkpoint { number: 1, manifest: "manifest".into() };
-    let ask = |request| {
+    expect_ready(load(&plan, &code, Some(&checkpoint), &TwoFiles(folder.path()))).is_ok().into()
+}
+
+/// A folder with a `manifest`, and one `file` that stands for every other.
+pub(crate) struct TwoFiles<'a>(pub &'a Path);
+
+impl Store for TwoFiles<'_> {
+    fn request(&self, request: Request) -> BoxFuture<'_, Answer> {
         let is_manifest = matches!(request, Request::Fetch { file } if file == "manifest");
-        Ok(Reply::Fetched { path: if is_manifest { manifest.clone() } else { file.clone() } })
-    };
-    load(&plan, &code, Some(&checkpoint), &ask).is_ok().into()
+        let path = self.0.join(if is_manifest { "manifest" } else { "file" });
+        Box::pin(std::future::ready(Ok(Reply::Fetched { path })))
+    }
+
+    fn status(&self) -> StoreStatus {
+        StoreStatus::default()
+    }
+
+    fn staging_dir(&self) -> &Path {
+        self.0
+    }
 }
 
 fn plan() -> (Plan, crate::engine::executor::ComponentFactories) {
@@ -69,7 +88,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         dead_letters: Default::default(),
     };
     let first_format = Manifest { version: 1, ..manifest.clone() }.encode();
-    let (mut values, mut timers, mut record) = (Vec::new(), vec![0; 9], Vec::new());
+    let mut values = Vec::new();
+    let mut timers = vec![0; 9];
+    let mut record = Vec::new();
     for (key, value) in (b'a'..).zip(samples()) {
         encoding::store_bytes(&[key], &mut values);
         encoding::store(&value, &mut values).unwrap();
@@ -80,11 +101,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         encoding::store(&value, &mut record).unwrap();
     }
     let mut parts = vec![manifest.encode(), values, timers, record];
-    let mut draft = Draft::new(&std::env::temp_dir()).unwrap();
+    let mut draft = FileWriter::new(&std::env::temp_dir()).unwrap();
     for (name, chunk) in STATES.into_iter().zip(&parts[1..]) {
         draft.add(name, 0, chunk).unwrap();
     }
-    let index = Stored::open(draft.finish().unwrap().path()).unwrap().index().unwrap();
+    let index = FileReader::open(draft.finish().unwrap().path()).unwrap().index().unwrap();
     let without_index = join(&parts);
     parts.push(postcard::to_stdvec(&index).unwrap());
     let with_index = join(&parts);

@@ -10,18 +10,18 @@ use storm_topology::checkpoint::{Checkpoint, FileId, MAX_MANIFEST_BYTES, Manifes
 use storm_topology::dead_letter::DeadLetters;
 use storm_topology::spec::Grouping;
 
-use super::desk::Resume;
-use super::file::Stored;
+use super::file::FileReader;
 use super::folder::Folder;
+use super::letter_files::{Served, serve_request};
 use super::upgrade::Regrouper;
-use super::writer::{Address, Kept, Writer, describe};
-use super::{Ask, Setback, Store, fetch};
-use crate::dead_letters::files::{Served, serve_request};
+use super::writer::{GroupId, StoredFile, Writer, describe};
+use super::{CheckpointError, Store, expect_ready, fetch};
+use crate::engine::checkpoint_shared::Resume;
 use crate::engine::executor::ComponentFactories;
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::error::guarded;
 use crate::state::groups::Table;
-use crate::state::task::{RECORDS, Record, TaskState};
+use crate::state::task::{RECORDS, TaskSnapshot, TaskState};
 use crate::value::encoding;
 use crate::{Entries, Keeps};
 
@@ -29,18 +29,19 @@ pub(crate) struct Loaded {
     pub number: u64,
     pub resumes: BTreeMap<ExecutorId, Resume>,
     pub writer: Writer,
-    /// What the next checkpoint goes on from, and the lines that it must store again.
+    /// The dead letters that the next checkpoint goes on from.
     pub dead_letters: DeadLetters,
+    /// The lines of a replay that no component can be fed, which must be stored again.
     pub letters_left: Vec<String>,
 }
 
 /// Without a checkpoint, all starts empty.
-pub(crate) fn load(
+pub(crate) async fn load(
     plan: &Plan,
     code: &ComponentFactories,
     checkpoint: Option<&Checkpoint>,
-    ask: Ask<'_>,
-) -> Result<Loaded, Setback> {
+    store: &dyn Store,
+) -> Result<Loaded, CheckpointError> {
     let number = checkpoint.map_or(0, |checkpoint| checkpoint.number);
     let mut loader = Loader {
         plan,
@@ -53,29 +54,37 @@ pub(crate) fn load(
     };
     let nothing = Keeps::default();
     for executor in plan.checkpointed_executors() {
-        let (index, component) =
-            (plan.executors[executor.index()].component, plan.component_of(executor));
+        let index = plan.executors[executor.index()].component;
+        let component = plan.component_of(executor);
         let keeps = code.keeps.get(&component.spec.id).unwrap_or(&nothing);
-        loader.records.insert(index, Record { entries: Entries::new(number), ..Record::default() });
+        loader.records.insert(
+            index,
+            TaskSnapshot { entries: Entries::new(number), ..TaskSnapshot::default() },
+        );
         for task in plan.executors[executor.index()].tasks.iter() {
             let groups = groups_of(plan, component, task.0 - component.tasks.first.0);
             loader.tasks.entry(index).or_default().push(TaskState::new(keeps, groups));
         }
     }
     if let Some(checkpoint) = checkpoint {
-        let in_checkpoint = |setback| match setback {
-            Setback::Halted(why) => Setback::Halted(format!("checkpoint {number}: {why}")),
+        let in_checkpoint = |error| match error {
+            CheckpointError::Halted(why) => {
+                CheckpointError::Halted(format!("checkpoint {number}: {why}"))
+            }
+            CheckpointError::Failed(why) => {
+                CheckpointError::Failed(format!("checkpoint {number}: {why}"))
+            }
             other => other,
         };
-        loader.read_all(checkpoint, ask).map_err(in_checkpoint)?;
+        loader.read_all(checkpoint, store).await.map_err(in_checkpoint)?;
     }
     let Loader { records, mut tasks, writer, mut dead_letters, .. } = loader;
-    let Served { replayed, left } = serve_request(plan, &mut dead_letters, ask)?;
+    let Served { replayed, left } = serve_request(plan, &mut dead_letters, store).await?;
     let replayed: Option<BTreeMap<_, Arc<[_]>>> =
         replayed.map(|all| all.into_iter().map(|(index, it)| (index, it.into())).collect());
     let resumes = plan.checkpointed_executors().map(|executor| {
-        let (index, own) =
-            (plan.executors[executor.index()].component, plan.executors[executor.index()].tasks);
+        let index = plan.executors[executor.index()].component;
+        let own = plan.executors[executor.index()].tasks;
         let tasks = tasks.entry(index).or_default().drain(..own.count() as usize).collect();
         let replayed = replayed.as_ref().map(|all| all.get(&index).cloned().unwrap_or_default());
         (executor, Resume { number, record: records[&index].clone(), tasks, replayed })
@@ -86,27 +95,25 @@ pub(crate) fn load(
 /// Fails unless a local run may go on from the checkpoint in its folder. On a cluster, the node that
 /// takes the submit or the update decides that.
 pub(crate) fn check_resume(plan: &Plan, folder: &Folder) -> Result<(), String> {
-    let Some(checkpoint) = folder.standing().checkpoint else { return Ok(()) };
-    let ask =
-        |request| folder.ask(request, &|| false).map_err(|it| Setback::Failed(it.to_string()));
+    let Some(checkpoint) = folder.status().checkpoint else { return Ok(()) };
     let cannot = format!("`{}` cannot resume from checkpoint {}", plan.name, checkpoint.number);
-    let manifest = read_manifest(&checkpoint, &ask, &mut Vec::new());
-    let manifest = manifest.map_err(|setback| format!("{cannot}: {}", setback.into_cause()))?;
+    let manifest = expect_ready(read_manifest(&checkpoint, folder, &mut Vec::new()));
+    let manifest = manifest.map_err(|error| format!("{cannot}: {}", error.into_cause()))?;
     let carry = manifest.carry_to(&plan.shape);
     carry.check(&cannot)?;
     carry.notes().iter().for_each(|note| tracing::info!("{note}"));
     Ok(())
 }
 
-fn read_manifest(
+async fn read_manifest(
     checkpoint: &Checkpoint,
-    ask: Ask<'_>,
+    store: &dyn Store,
     bytes: &mut Vec<u8>,
-) -> Result<Manifest, Setback> {
-    std::fs::File::open(fetch(ask, &checkpoint.manifest)?)
+) -> Result<Manifest, CheckpointError> {
+    std::fs::File::open(fetch(store, &checkpoint.manifest).await?)
         .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64).read_to_end(bytes))
         .map_err(|error| unreadable(&checkpoint.manifest, error))?;
-    Manifest::decode(bytes).map_err(Setback::Halted)
+    Manifest::decode(bytes).map_err(CheckpointError::Halted)
 }
 
 /// The key groups of a component's task. Without a fields grouping, the first has them all.
@@ -118,8 +125,9 @@ fn groups_of(plan: &Plan, component: &Component, task: u32) -> Range<u32> {
 
 struct Loader<'a> {
     plan: &'a Plan,
-    /// By component, as are the local tasks, which are in order.
-    records: BTreeMap<usize, Record>,
+    /// Each component's merged task snapshots, by its index.
+    records: BTreeMap<usize, TaskSnapshot>,
+    /// Each component's local tasks, in their order.
     tasks: BTreeMap<usize, Vec<TaskState>>,
     /// The records that have been merged, by component and the index of their task.
     read: BTreeSet<(usize, u32)>,
@@ -137,13 +145,17 @@ struct Regrouped {
 }
 
 impl Loader<'_> {
-    fn read_all(&mut self, checkpoint: &Checkpoint, ask: Ask<'_>) -> Result<(), Setback> {
+    async fn read_all(
+        &mut self,
+        checkpoint: &Checkpoint,
+        store: &dyn Store,
+    ) -> Result<(), CheckpointError> {
         let mut bytes = Vec::new();
-        let manifest = read_manifest(checkpoint, ask, &mut bytes)?;
+        let manifest = read_manifest(checkpoint, store, &mut bytes).await?;
         let carry = manifest.carry_to(&self.plan.shape);
         if carry.misreads {
             let refused = carry.refused.join("; ");
-            return Err(Setback::Halted(format!("this topology cannot use {refused}")));
+            return Err(CheckpointError::Halted(format!("this topology cannot use {refused}")));
         }
         self.dead_letters.clone_from(&manifest.dead_letters);
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
@@ -154,9 +166,10 @@ impl Loader<'_> {
         }
         // The latest copy of a group is the one that counts.
         for ((written, id), pieces) in by_file.into_iter().rev() {
-            let stored = Stored::open(&fetch(ask, id)?).map_err(|error| unreadable(id, error))?;
+            let stored = FileReader::open(&fetch(store, id).await?)
+                .map_err(|error| unreadable(id, error))?;
             let index = stored.index().map_err(|error| unreadable(id, error))?;
-            let file = Arc::new(Kept { id: id.clone(), written, len: stored.len });
+            let file = Arc::new(StoredFile { id: id.clone(), written, len: stored.len });
             for (component, Piece { component: name, state, groups: (first, last), .. }) in pieces {
                 let chunks = index.get(&(name.clone(), state.clone()));
                 let chunks =
@@ -176,14 +189,14 @@ impl Loader<'_> {
                     }
                     let table = table_of(&mut self.tasks, component, state, group);
                     let Some((state, table)) = table else { continue };
-                    let address = (component, state, group);
-                    if self.writer.homes.contains_key(&address) {
+                    let group_id = (component, state, group);
+                    if self.writer.locations.contains_key(&group_id) {
                         continue;
                     }
                     read(&mut bytes)?;
                     guarded(|| table.load(group, &bytes, version))
-                        .map_err(|error| unusable(self.plan, address, error))?;
-                    self.writer.homes.insert(address, (file.clone(), chunk));
+                        .map_err(|error| unusable(self.plan, group_id, error))?;
+                    self.writer.locations.insert(group_id, (file.clone(), chunk));
                 }
             }
         }
@@ -191,8 +204,8 @@ impl Loader<'_> {
             tracing::info!("the watermarks of checkpoint {} are reset", checkpoint.number);
             for record in self.records.values_mut() {
                 // All else that a record holds tells how far event time had come.
-                let Record { entries, finished, .. } = std::mem::take(record);
-                *record = Record { entries, finished, ..Record::default() };
+                let TaskSnapshot { entries, finished, .. } = std::mem::take(record);
+                *record = TaskSnapshot { entries, finished, ..TaskSnapshot::default() };
             }
         }
         self.load_regrouped()
@@ -204,8 +217,8 @@ impl Loader<'_> {
         (component, state, group): (usize, &str, u32),
         version: u32,
         bytes: &mut Vec<u8>,
-        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), Setback>,
-    ) -> Result<(), Setback> {
+        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), CheckpointError>,
+    ) -> Result<(), CheckpointError> {
         let plan = self.plan;
         let tasks = self.tasks.entry(component).or_default();
         let table = tasks.first_mut().and_then(|task| task.tables().find(|it| it.0 == state));
@@ -225,8 +238,8 @@ impl Loader<'_> {
             .map_err(|error| unusable(plan, (component, state, group), error))
     }
 
-    /// Regrouped chunks get no home, so the next checkpoint refers to no file of format 1.
-    fn load_regrouped(&mut self) -> Result<(), Setback> {
+    /// Regrouped chunks get no location, so the next checkpoint refers to no file of format 1.
+    fn load_regrouped(&mut self) -> Result<(), CheckpointError> {
         for ((component, state), regrouped) in std::mem::take(&mut self.regrouped) {
             for (group, bytes) in regrouped.entries.chunks {
                 let table = table_of(&mut self.tasks, component, state, group);
@@ -239,27 +252,31 @@ impl Loader<'_> {
         Ok(())
     }
 
-    /// Records get no home: each task writes its own anew, and those of former tasks must go.
+    /// Records get no location: each task writes its own anew, and those of former tasks must go.
     fn read_record(
         &mut self,
         component: usize,
         task: u32,
         bytes: &mut Vec<u8>,
-        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), Setback>,
-    ) -> Result<(), Setback> {
+        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), CheckpointError>,
+    ) -> Result<(), CheckpointError> {
         if !self.read.insert((component, task)) {
             return Ok(());
         }
         read(bytes)?;
         self.records.entry(component).or_default().merge(bytes).map_err(|error| {
-            Setback::Halted(format!("{}: {error}", describe(self.plan, (component, RECORDS, task))))
+            CheckpointError::Halted(format!(
+                "{}: {error}",
+                describe(self.plan, (component, RECORDS, task))
+            ))
         })
     }
 
     /// The component that needs some of a piece in this worker.
     fn heir(&self, manifest: &Manifest, carry: &Carry, piece: &Piece) -> Option<usize> {
         let index = self.plan.components.iter().position(|it| it.spec.id == piece.component)?;
-        let (spec, tasks) = (&self.plan.components[index].spec, self.tasks.get(&index)?);
+        let spec = &self.plan.components[index].spec;
+        let tasks = self.tasks.get(&index)?;
         let (first, last) = piece.groups;
         let was = manifest.shape.components.get(&piece.component);
         let needs = match piece.state.as_str() {
@@ -293,10 +310,10 @@ fn stored_version(manifest: &Manifest, component: &str, state: &str) -> u32 {
     shape.and_then(|shape| shape.keeps.keyed.get(state)).map_or(0, |kept| kept.version)
 }
 
-fn unusable(plan: &Plan, address: Address, error: crate::Error) -> Setback {
-    Setback::Halted(format!("{} cannot be read: {error}", describe(plan, address)))
+fn unusable(plan: &Plan, group_id: GroupId, error: crate::Error) -> CheckpointError {
+    CheckpointError::Halted(format!("{} cannot be read: {error}", describe(plan, group_id)))
 }
 
-fn unreadable(file: &FileId, why: impl std::fmt::Display) -> Setback {
-    Setback::Halted(format!("cannot read file {file}: {why}"))
+fn unreadable(file: &FileId, why: impl std::fmt::Display) -> CheckpointError {
+    CheckpointError::Halted(format!("cannot read file {file}: {why}"))
 }

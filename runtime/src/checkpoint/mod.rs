@@ -1,44 +1,51 @@
 //! Checkpoints: from the executors' snapshots to a commit, and back.
 //!
-//! Executors meet their worker's `keeper` at the `desk`. The keeper takes the worker through
-//! attempts, and the first worker's keeper also leads the `rounds`. A `writer` turns snapshots into
-//! files, `load` turns files into state, and a [`Store`] keeps them.
+//! Each worker has a `coordinator`, a pure state machine that takes it through attempts and
+//! checkpoints. Other threads reach it through its `handle`, and other workers by `message`s. It
+//! leaves I/O to `jobs`: the `writer` turns snapshots into files, `load` turns files into state, and
+//! a [`Store`] keeps them.
+//!
+//! This module builds on `engine`, and knows nothing of `net` or `worker`.
 
-pub(crate) mod desk;
+pub(crate) mod coordinator;
 mod file;
 pub(crate) mod folder;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-pub(crate) mod keeper;
+pub(crate) mod handle;
+pub(crate) mod jobs;
+pub(crate) mod letter_files;
 pub(crate) mod load;
-pub(crate) mod note;
-mod rounds;
+pub(crate) mod message;
 #[cfg(test)]
 mod tests;
 mod upgrade;
-pub(crate) mod writer;
+mod writer;
 
 use std::path::{Path, PathBuf};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 
 use storm_topology::checkpoint::{Checkpoint, FileId, Reply, Request, StoreError};
 use storm_topology::ids::{AttemptId, HandoverId};
 
-/// A node, or a folder for a local run.
-pub(crate) trait Store: Send + Sync {
-    /// Blocks for the answer, unless that is `no_longer_wanted`.
-    fn ask(&self, request: Request, no_longer_wanted: &dyn Fn() -> bool) -> Answer;
-
-    fn standing(&self) -> Standing;
-
-    /// Where to write the files that it is to keep.
-    fn workshop(&self) -> &Path;
-}
-
 pub(crate) type Answer = Result<Reply, StoreError>;
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// Where checkpoints are kept: a node, or a folder for a local run.
+pub(crate) trait Store: Send + Sync {
+    /// The future needs no runtime. Dropping it leaves open whether the request takes effect.
+    fn request(&self, request: Request) -> BoxFuture<'_, Answer>;
+
+    fn status(&self) -> StoreStatus;
+
+    /// Where to write the files that the store is to keep.
+    fn staging_dir(&self) -> &Path;
+}
 
 /// What the store has last said of the topology.
 #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct StoreStatus {
     pub attempt: AttemptId,
     pub checkpoint: Option<Checkpoint>,
     #[serde(skip)]
@@ -47,7 +54,7 @@ pub(crate) struct Standing {
 
 /// Why a checkpoint or a restore did not come about.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Setback {
+pub(crate) enum CheckpointError {
     /// The attempt, the round or the worker is ending anyway.
     Interrupted,
     /// Another try may work.
@@ -56,23 +63,42 @@ pub(crate) enum Setback {
     Halted(String),
 }
 
-/// Asks a store, with whatever patience the caller has.
-pub(crate) type Ask<'a> = &'a dyn Fn(Request) -> Result<Reply, Setback>;
-
-pub(crate) fn keep(ask: Ask<'_>, path: &Path) -> Result<FileId, Setback> {
-    match ask(Request::Keep { path: path.into() })? {
-        Reply::Kept { file } => Ok(file),
-        other => Err(unexpected(&other)),
+impl CheckpointError {
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::Interrupted => "it was interrupted".into(),
+            Self::Failed(why) | Self::Halted(why) => why,
+        }
     }
 }
 
-pub(crate) fn fetch(ask: Ask<'_>, file: &FileId) -> Result<PathBuf, Setback> {
-    match ask(Request::Fetch { file: file.clone() })? {
-        Reply::Fetched { path } => Ok(path),
-        other => Err(unexpected(&other)),
+async fn keep(store: &dyn Store, path: &Path) -> Result<FileId, CheckpointError> {
+    match store.request(Request::Keep { path: path.into() }).await {
+        Ok(Reply::Kept { file }) => Ok(file),
+        other => Err(failure(other)),
     }
 }
 
-fn unexpected(reply: &Reply) -> Setback {
-    Setback::Failed(format!("the store gave the wrong kind of answer: {reply:?}"))
+async fn fetch(store: &dyn Store, file: &FileId) -> Result<PathBuf, CheckpointError> {
+    match store.request(Request::Fetch { file: file.clone() }).await {
+        Ok(Reply::Fetched { path }) => Ok(path),
+        Err(StoreError::Refused(why)) => Err(CheckpointError::Halted(why)),
+        other => Err(failure(other)),
+    }
+}
+
+/// The error for an answer that is not the one that was hoped for.
+fn failure(answer: Answer) -> CheckpointError {
+    CheckpointError::Failed(match answer {
+        Ok(reply) => format!("the store gave the wrong kind of answer: {reply:?}"),
+        Err(error) => error.to_string(),
+    })
+}
+
+/// The output of a future that never waits, such as one that only uses a local folder.
+pub(crate) fn expect_ready<T>(future: impl Future<Output = T>) -> T {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => unreachable!("this future has nothing to wait for"),
+    }
 }

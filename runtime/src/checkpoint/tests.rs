@@ -78,7 +78,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 
 fn manifest_of(folder: &Path) -> Manifest {
     let store = Folder::open(folder.join("checkpoints/t"), true).unwrap();
-    let path = store.workshop().join(store.standing().checkpoint.unwrap().manifest);
+    let path = store.staging_dir().join(store.status().checkpoint.unwrap().manifest);
     Manifest::decode(&fs::read(path).unwrap()).unwrap()
 }
 

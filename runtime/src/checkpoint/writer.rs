@@ -5,22 +5,19 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::Arc;
 
 use storm_topology::checkpoint::{
-    Checkpoint, Commit, FileId, MANIFEST_VERSION, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest,
-    Piece,
+    Checkpoint, FileId, MANIFEST_VERSION, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest, Piece,
 };
 use storm_topology::config::WORKER_STATE_LIMIT_MB;
 use storm_topology::dead_letter::DeadLetters;
-use storm_topology::ids::AttemptId;
 use storm_topology::state::UNPUBLISHED;
 
-use super::desk::Part;
-use super::file::{Chunk, Draft, Stored};
-use super::note::{Taken, Written};
-use super::{Ask, Setback, fetch, keep};
+use super::file::{Chunk, FileReader, FileWriter};
+use super::message::{Taken, Written};
+use super::{CheckpointError, Store, fetch, keep};
+use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot};
 use crate::engine::plan::Plan;
 use crate::error::guarded;
 use crate::state::groups::Frozen;
@@ -32,106 +29,122 @@ const MAX_CHUNK_BYTES: u64 = MAX_FILE_BYTES / 2;
 const MAX_SMALL_FILES: usize = 8;
 
 /// A component's index, one of its states, and a key group.
-pub(super) type Address = (usize, &'static str, u32);
+pub(super) type GroupId = (usize, &'static str, u32);
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Kept {
+pub(super) struct StoredFile {
     pub id: FileId,
+    /// The number of the checkpoint that wrote the file.
     pub written: u64,
     pub len: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Writer {
-    pub(super) homes: BTreeMap<Address, (Arc<Kept>, Chunk)>,
+    /// The file and the chunk in which each key group was last stored.
+    pub(super) locations: BTreeMap<GroupId, (Arc<StoredFile>, Chunk)>,
     /// Snapshots that are not written yet. Those of an aborted checkpoint wait for the next.
-    unwritten: BTreeMap<Address, Arc<dyn Frozen>>,
+    unwritten: BTreeMap<GroupId, Arc<dyn Frozen>>,
 }
 
 /// The files of one checkpoint, as they are being written.
-struct Pen<'a> {
+struct FileSetWriter<'a> {
     plan: &'a Plan,
     number: u64,
-    folder: &'a Path,
-    ask: Ask<'a>,
-    draft: Option<(Draft, Vec<(Address, Chunk)>)>,
-    homes: Vec<(Address, (Arc<Kept>, Chunk))>,
+    store: &'a dyn Store,
+    draft: Option<(FileWriter, Vec<(GroupId, Chunk)>)>,
+    locations: Vec<(GroupId, (Arc<StoredFile>, Chunk))>,
     written_bytes: u64,
 }
 
 impl Writer {
-    pub fn take(&mut self, plan: &Plan, parts: Vec<Part>) -> Taken {
+    pub fn take(
+        &mut self,
+        plan: &Plan,
+        snapshots: impl Iterator<Item = ExecutorSnapshot>,
+    ) -> Taken {
         let mut taken = Taken { declined: None, finished: true, needs_input: false };
-        for Part { executor, changes, finished, needs_input, .. } in parts {
+        for ExecutorSnapshot { executor, changes, finished, needs_input, .. } in snapshots {
             let component = plan.executors[executor.index()].component;
             taken.finished &= finished;
             taken.needs_input |= needs_input;
             match changes {
-                Ok(changes) => self.unwritten.extend(
-                    changes.into_iter().map(|(state, group, it)| ((component, state, group), it)),
-                ),
+                Ok(changes) => {
+                    for ChangedGroup { state, group, contents } in changes {
+                        self.unwritten.insert((component, state, group), contents);
+                    }
+                }
                 Err(why) => taken.declined = Some(why),
             }
         }
         taken
     }
 
-    pub fn write(
+    pub async fn write(
         &mut self,
         plan: &Plan,
         number: u64,
-        folder: &Path,
-        ask: Ask<'_>,
-    ) -> Result<Written, Setback> {
-        let mut pen =
-            Pen { plan, number, folder, ask, draft: None, homes: Vec::new(), written_bytes: 0 };
+        store: &dyn Store,
+    ) -> Result<Written, CheckpointError> {
+        let mut files = FileSetWriter {
+            plan,
+            number,
+            store,
+            draft: None,
+            locations: Vec::new(),
+            written_bytes: 0,
+        };
         let mut bytes = Vec::new();
-        // Each is let go as soon as it is written, which may spare its task a copy.
-        while let Some((address, contents)) = self.unwritten.pop_first() {
+        // Each group is let go as soon as it is written, which may spare its task a copy.
+        while let Some((group_id, contents)) = self.unwritten.pop_first() {
             bytes.clear();
-            let unfit =
-                |why: String| Setback::Halted(format!("{}: {why}", describe(plan, address)));
+            let unfit = |why: String| {
+                CheckpointError::Halted(format!("{}: {why}", describe(plan, group_id)))
+            };
             guarded(|| contents.write(&mut bytes))
                 .map_err(|error| unfit(format!("it cannot be stored: {error}")))?;
             if bytes.len() as u64 > MAX_CHUNK_BYTES {
                 return Err(unfit(format!("one key group is over {} MiB", MAX_CHUNK_BYTES >> 20)));
             }
-            if address.1 == UNPUBLISHED && bytes.is_empty() {
+            if group_id.1 == UNPUBLISHED && bytes.is_empty() {
                 // The mark is the piece itself, so an empty chunk must not take its place.
-                self.homes.remove(&address);
+                self.locations.remove(&group_id);
             } else if !self
-                .homes
-                .get(&address)
+                .locations
+                .get(&group_id)
                 .map_or(bytes.is_empty(), |(_, chunk)| chunk.holds(&bytes))
             {
-                self.homes.remove(&address);
-                pen.add(address, &bytes)?;
+                self.locations.remove(&group_id);
+                files.add(group_id, &bytes).await?;
             }
         }
-        let state_bytes = pen.written_bytes + self.homes.values().map(|it| it.1.len).sum::<u64>();
+        let state_bytes =
+            files.written_bytes + self.locations.values().map(|it| it.1.len).sum::<u64>();
         check_size(plan, state_bytes)?;
-        if pen.draft.is_some() {
-            self.copy_leftovers(&mut pen)?;
+        if files.draft.is_some() {
+            self.copy_leftovers(&mut files).await?;
         }
-        pen.finish()?;
-        self.homes.extend(pen.homes);
+        files.finish().await?;
+        self.locations.extend(files.locations);
         let pieces = self.pieces(plan);
-        Ok(Written { pieces, letters: Vec::new(), state_bytes, written_bytes: pen.written_bytes })
+        Ok(Written { pieces, letters: Vec::new(), state_bytes, written_bytes: files.written_bytes })
     }
 
-    fn copy_leftovers(&self, pen: &mut Pen<'_>) -> Result<(), Setback> {
-        let mut alive = BTreeMap::<&Kept, u64>::new();
-        for (file, chunk) in self.homes.values() {
+    async fn copy_leftovers(&self, files: &mut FileSetWriter<'_>) -> Result<(), CheckpointError> {
+        let mut alive = BTreeMap::<&StoredFile, u64>::new();
+        for (file, chunk) in self.locations.values() {
             *alive.entry(file).or_default() += chunk.len;
         }
         let mut bytes = Vec::new();
         for file in worth_copying(alive.into_iter().collect()) {
-            // One that cannot be read stays in the checkpoint, whose store must find it a sound copy.
-            let stored = fetch(pen.ask, &file.id).ok().and_then(|path| Stored::open(&path).ok());
-            let Some(stored) = stored else { continue };
-            for (address, (_, chunk)) in self.homes.iter().filter(|(_, home)| *home.0 == *file) {
+            // A file that cannot be read stays in the checkpoint, whose store must find it a sound copy.
+            let Ok(path) = fetch(files.store, &file.id).await else { continue };
+            let Ok(stored) = FileReader::open(&path) else { continue };
+            for (group_id, (_, chunk)) in
+                self.locations.iter().filter(|(_, location)| *location.0 == *file)
+            {
                 if stored.read(*chunk, &mut bytes).is_ok() {
-                    pen.add(*address, &bytes)?;
+                    files.add(*group_id, &bytes).await?;
                 }
             }
         }
@@ -140,7 +153,7 @@ impl Writer {
 
     fn pieces(&self, plan: &Plan) -> Vec<Piece> {
         let mut spans = BTreeMap::new();
-        for (&(component, state, group), (file, _)) in &self.homes {
+        for (&(component, state, group), (file, _)) in &self.locations {
             spans.entry((component, state, file)).or_insert((group, group)).1 = group;
         }
         let pieces = spans.into_iter().map(|((component, state, file), groups)| Piece {
@@ -154,8 +167,8 @@ impl Writer {
     }
 }
 
-/// Of files with how much of each is alive, those to do away with.
-fn worth_copying(mut files: Vec<(&Kept, u64)>) -> Vec<&Kept> {
+/// Takes files, each with how many of its bytes are alive, and picks those to do away with.
+fn worth_copying(mut files: Vec<(&StoredFile, u64)>) -> Vec<&StoredFile> {
     files.sort_by_key(|(_, alive)| std::cmp::Reverse(*alive));
     let mut small = 1;
     files.retain(|&(file, alive)| {
@@ -166,55 +179,57 @@ fn worth_copying(mut files: Vec<(&Kept, u64)>) -> Vec<&Kept> {
     files.into_iter().map(|(file, _)| file).collect()
 }
 
-impl Pen<'_> {
-    fn add(&mut self, address: Address, bytes: &[u8]) -> Result<(), Setback> {
+impl FileSetWriter<'_> {
+    async fn add(&mut self, group_id: GroupId, bytes: &[u8]) -> Result<(), CheckpointError> {
         if self.draft.as_ref().is_some_and(|(draft, _)| draft.len >= FILE_BYTES) {
-            self.finish()?;
+            self.finish().await?;
         }
         let (draft, chunks) = match &mut self.draft {
             Some(draft) => draft,
-            none => none.insert((Draft::new(self.folder).map_err(unwritable)?, Vec::new())),
+            none => none.insert((
+                FileWriter::new(self.store.staging_dir()).map_err(unwritable)?,
+                Vec::new(),
+            )),
         };
-        let (component, state, group) = address;
+        let (component, state, group) = group_id;
         let name = [&self.plan.components[component].spec.id, state];
-        chunks.push((address, draft.add(name, group, bytes).map_err(unwritable)?));
+        chunks.push((group_id, draft.add(name, group, bytes).map_err(unwritable)?));
         self.written_bytes += bytes.len() as u64;
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(), Setback> {
+    async fn finish(&mut self) -> Result<(), CheckpointError> {
         let Some((draft, chunks)) = self.draft.take() else { return Ok(()) };
-        let (len, file) = (draft.len, draft.finish().map_err(unwritable)?);
-        let kept = Arc::new(Kept { id: keep(self.ask, file.path())?, written: self.number, len });
-        self.homes.extend(chunks.into_iter().map(|(at, chunk)| (at, (kept.clone(), chunk))));
+        let len = draft.len;
+        let file = draft.finish().map_err(unwritable)?;
+        let id = keep(self.store, file.path()).await?;
+        let kept = Arc::new(StoredFile { id, written: self.number, len });
+        self.locations.extend(chunks.into_iter().map(|(at, chunk)| (at, (kept.clone(), chunk))));
         Ok(())
     }
 }
 
-/// Has the store keep a manifest of what all workers have written, and returns the commit of it.
-pub(crate) fn prepare_commit(
+/// Has the store keep a manifest of what all workers have written.
+pub(super) async fn write_manifest(
     plan: &Plan,
-    attempt: AttemptId,
     number: u64,
-    (all, dead_letters): (&Written, DeadLetters),
-    folder: &Path,
-    ask: Ask<'_>,
-) -> Result<Commit, Setback> {
-    let Written { pieces, state_bytes, written_bytes, .. } = all.clone();
+    pieces: Vec<Piece>,
+    dead_letters: DeadLetters,
+    store: &dyn Store,
+) -> Result<Checkpoint, CheckpointError> {
     let shape = plan.shape.clone();
     let bytes =
         Manifest { version: MANIFEST_VERSION, number, shape, pieces, dead_letters }.encode();
     if bytes.len() > MAX_MANIFEST_BYTES {
         let limit = MAX_MANIFEST_BYTES >> 20;
-        return Err(Setback::Halted(format!("the list of its files is over {limit} MiB")));
+        return Err(CheckpointError::Halted(format!("the list of its files is over {limit} MiB")));
     }
-    let mut file = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
+    let mut file = tempfile::NamedTempFile::new_in(store.staging_dir()).map_err(unwritable)?;
     file.write_all(&bytes).map_err(unwritable)?;
-    let checkpoint = Checkpoint { number, manifest: keep(ask, file.path())? };
-    Ok(Commit { attempt, checkpoint, state_bytes, written_bytes, took_ms: 0, handover: None })
+    Ok(Checkpoint { number, manifest: keep(store, file.path()).await? })
 }
 
-fn check_size(plan: &Plan, state_bytes: u64) -> Result<(), Setback> {
+fn check_size(plan: &Plan, state_bytes: u64) -> Result<(), CheckpointError> {
     let limit = plan.settings.worker_state_limit_mb;
     if state_bytes <= u64::from(limit) << 20 {
         return Ok(());
@@ -222,7 +237,7 @@ fn check_size(plan: &Plan, state_bytes: u64) -> Result<(), Setback> {
     let waits = plan.components.iter().any(|it| it.timing.waits_for_end(&it.spec));
     let hint = ". With no `lateness`, windows and joins keep all until the input ends: if it is \
                 sorted by time, give them one";
-    Err(Setback::Halted(format!(
+    Err(CheckpointError::Halted(format!(
         "{}. The last checkpoint is intact: `update` with a higher `{WORKER_STATE_LIMIT_MB}`, or \
          `rebalance` onto more workers{}",
         size_against_limit(plan, state_bytes),
@@ -230,7 +245,7 @@ fn check_size(plan: &Plan, state_bytes: u64) -> Result<(), Setback> {
     )))
 }
 
-/// Says so once the state is near its limit.
+/// A warning, once the state is near its limit.
 pub(super) fn size_warning(plan: &Plan, state_bytes: u64) -> Option<String> {
     let near = state_bytes > (u64::from(plan.settings.worker_state_limit_mb) << 20) / 4 * 3;
     near.then(|| {
@@ -240,17 +255,17 @@ pub(super) fn size_warning(plan: &Plan, state_bytes: u64) -> Option<String> {
 }
 
 fn size_against_limit(plan: &Plan, state_bytes: u64) -> String {
-    let (size, limit) =
-        (state_bytes as f64 / f64::from(1 << 20), plan.settings.worker_state_limit_mb);
+    let size = state_bytes as f64 / f64::from(1 << 20);
+    let limit = plan.settings.worker_state_limit_mb;
     format!("worker {} has {size:.1} MB of state, and its limit is {limit} MB", plan.worker)
 }
 
-pub(super) fn describe(plan: &Plan, (component, state, _): Address) -> String {
+pub(super) fn describe(plan: &Plan, (component, state, _): GroupId) -> String {
     format!("state {state:?} of {:?}", plan.components[component].spec.id)
 }
 
-fn unwritable(error: io::Error) -> Setback {
-    Setback::Failed(format!("cannot write a checkpoint's file: {error}"))
+fn unwritable(error: io::Error) -> CheckpointError {
+    CheckpointError::Failed(format!("cannot write a checkpoint's file: {error}"))
 }
 
 #[cfg(test)]
@@ -259,8 +274,8 @@ mod tests {
 
     #[test]
     fn sparse_files_and_the_smallest_of_too_many_are_copied_along() {
-        let file = |len| Kept { id: String::new(), written: 0, len };
-        let copied = |files: &[(Kept, u64)]| -> Vec<_> {
+        let file = |len| StoredFile { id: String::new(), written: 0, len };
+        let copied = |files: &[(StoredFile, u64)]| -> Vec<_> {
             let files = files.iter().map(|(file, alive)| (file, *alive)).collect();
             worth_copying(files).iter().map(|file| file.len).collect()
         };

@@ -16,32 +16,47 @@ pub(crate) const COARSE_TICK: Duration = Duration::from_millis(10);
 pub(crate) struct Clock(Arc<Inner>);
 
 struct Inner {
-    /// `None` for a clock that a test moves.
-    start: Option<Instant>,
+    source: Source,
     pulse: AtomicU64,
+}
+
+enum Source {
+    /// The system's clock, counted from this instant.
+    System(Instant),
+    /// Only [`Clock::set_pulse`] moves the time. It was zero so long after 1970.
+    Manual(Duration),
 }
 
 impl Clock {
     pub fn system() -> Self {
-        Self(Arc::new(Inner { start: Some(Instant::now()), pulse: AtomicU64::new(0) }))
+        Self::new(Source::System(Instant::now()))
     }
 
-    pub fn manual() -> Self {
-        Self(Arc::new(Inner { start: None, pulse: AtomicU64::new(0) }))
+    /// A clock that its driver moves. Its wall time starts `since_1970`.
+    pub fn manual(since_1970: Duration) -> Self {
+        Self::new(Source::Manual(since_1970))
     }
 
-    pub fn is_manual(&self) -> bool {
-        self.0.start.is_none()
+    fn new(source: Source) -> Self {
+        Self(Arc::new(Inner { source, pulse: AtomicU64::new(0) }))
     }
 
     pub fn now(&self) -> Duration {
-        self.0.start.map_or_else(|| Duration::from_nanos(self.pulse()), |start| start.elapsed())
+        match self.0.source {
+            Source::System(start) => start.elapsed(),
+            Source::Manual(_) => Duration::from_nanos(self.pulse()),
+        }
     }
 
-    /// The machine's time. Under test, it starts in 1970.
+    /// The machine's time.
     pub fn wall(&self) -> Timestamp {
-        let set = || Timestamp::from_unix_micros((self.pulse() / 1000) as i64).unwrap_or_default();
-        if self.is_manual() { set() } else { Timestamp::now() }
+        match self.0.source {
+            Source::System(_) => Timestamp::now(),
+            Source::Manual(start) => {
+                let micros = (start + self.now()).as_micros() as i64;
+                Timestamp::from_unix_micros(micros).unwrap_or_default()
+            }
+        }
     }
 
     /// The time of the last pulse, in nanoseconds.

@@ -13,7 +13,7 @@ use storm_topology::layout::{Layout, TaskId, TaskRange};
 use storm_topology::spec::{ComponentSpec, Guarantee, InputOrder, Role, TopologySpec};
 use storm_topology::state::{Mode, Shape};
 
-use crate::dead_letters::files::Destination;
+use crate::dead_letters::Destination;
 use crate::engine::failure::policy::Recovery;
 use crate::engine::time::Timing;
 use crate::engine::transport::batch::Batch;

@@ -18,13 +18,13 @@ use serde::{Deserialize, Serialize};
 use storm_topology::ids::{AttemptId, Epoch, Generation};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::bulletins::Bulletin;
 use crate::Timestamp;
-use crate::checkpoint::note::Note;
+use crate::checkpoint::message::CheckpointMessage;
 use crate::engine::acking::acks::Acks;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Flow, Marks, Watermark};
 use crate::engine::transport::batch::{Batch, MAX_TUPLE_BYTES};
+use crate::engine::transport::bulletins::Bulletin;
 use crate::engine::transport::credit::{Credit, MAX_BATCH_BYTES};
 use crate::engine::transport::inbox::ChannelMessage;
 use crate::position::MAX_PART_BYTES;
@@ -62,7 +62,7 @@ pub(crate) enum Frame {
     Ping,
     /// The sender has finished all its work, so the end of this connection loses nothing.
     Goodbye,
-    Checkpoint(Note),
+    Checkpoint(CheckpointMessage),
     Bulletin(Bulletin),
 }
 
@@ -119,7 +119,7 @@ impl Frame {
                     marks.for_readers.iter().map(|(at, it)| (at, plain(it))).collect();
                 (kind::WATERMARK, out.put(&(from, to, plain(&marks.own), readers)))
             }
-            Frame::Checkpoint(note) => (kind::CHECKPOINT, out.put(note)),
+            Frame::Checkpoint(message) => (kind::CHECKPOINT, out.put(message)),
             Frame::Bulletin(bulletin) => (kind::BULLETIN, out.put(bulletin)),
             Frame::Channel { from, to, message: ChannelMessage::Batch(batch) } => {
                 let Batch { seed, tuples, waited_ms, runs, roots, slots, positions, text, bytes } =
@@ -203,10 +203,12 @@ impl Frame {
             kind::BULLETIN => Frame::Bulletin(reader.take()?),
             kind::BATCH => {
                 let (from, to, seed, tuples, waited_ms) = reader.take()?;
-                let (runs, roots, slots) = (reader.array()?, reader.array()?, reader.array()?);
+                let runs = reader.array()?;
+                let roots = reader.array()?;
+                let slots = reader.array()?;
                 let positions = reader.array()?;
-                let (text, bytes) =
-                    (str::from_utf8(reader.bytes()?).ok()?.into(), reader.bytes()?.into());
+                let text = str::from_utf8(reader.bytes()?).ok()?.into();
+                let bytes = reader.bytes()?.into();
                 let batch =
                     Batch { seed, tuples, waited_ms, runs, roots, slots, positions, text, bytes };
                 Frame::Channel { from, to, message: ChannelMessage::Batch(batch) }
@@ -237,15 +239,10 @@ pub(super) fn seal(kind: u8, mut frame: Vec<u8>) -> Vec<u8> {
     frame
 }
 
+/// Reads the frame at the start of `bytes`.
 #[cfg(any(test, fuzzing))]
-pub(super) fn read_slice(mut bytes: &[u8]) -> io::Result<Frame> {
-    use std::task::{Context, Poll, Waker};
-    let mut payload = Vec::new();
-    let read = std::pin::pin!(Frame::read(&mut bytes, MAX_FRAME_BYTES, &mut payload));
-    match read.poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(frame) => frame,
-        Poll::Pending => unreachable!("a slice never makes its reader wait"),
-    }
+pub(crate) fn read_slice(mut bytes: &[u8]) -> io::Result<Frame> {
+    crate::checkpoint::expect_ready(Frame::read(&mut bytes, MAX_FRAME_BYTES, &mut Vec::new()))
 }
 
 fn checksum(header: &[u8], payload: &[u8]) -> [u8; 8] {

@@ -7,18 +7,21 @@ use storm_topology::assignment::{Assignment, WorkerAssignment};
 use storm_topology::ids::{AttemptId, Generation};
 use storm_topology::layout::Layout;
 
+use super::endpoint::Endpoint;
 use super::frame::{self, Frame};
+use crate::checkpoint::expect_ready;
+use crate::checkpoint::fuzz::TwoFiles;
 use crate::checkpoint::load::load;
 use crate::engine::clock::Clock;
 use crate::engine::executor::{Executor, ExecutorInit};
 use crate::engine::plan::{Plan, Site};
 use crate::engine::transport::inbox::Barrier;
-use crate::engine::worker_shared::WorkerShared;
+use crate::engine::tuning::Tuning;
 use crate::fuzz::{join, split, topology};
 
 /// One of two workers, each with an executor of the spout and one of the bolt.
 struct Worker {
-    shared: Arc<WorkerShared>,
+    endpoint: Arc<Endpoint>,
     executors: Vec<Box<dyn Executor>>,
     peer: usize,
     session: u64,
@@ -28,7 +31,8 @@ impl Worker {
     fn new(index: usize) -> Self {
         let topology = topology();
         let spec = topology.unchecked_spec().unwrap();
-        let (layout, code) = (Layout::new(&spec), Arc::new(topology.code_for(&spec).unwrap()));
+        let layout = Layout::new(&spec);
+        let code = Arc::new(topology.code_for(&spec).unwrap());
         let share = |worker| WorkerAssignment {
             executors: layout.executors().skip(worker).step_by(2).collect(),
             place: None,
@@ -36,28 +40,30 @@ impl Worker {
         let assignment =
             Assignment { generation: Generation(1), workers: vec![share(0), share(1)] };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, index))).unwrap();
-        let loaded = load(&plan, &code, None, &|_| unreachable!("there is no checkpoint")).unwrap();
-        let shared = WorkerShared::new(plan, Clock::manual());
-        shared.clear(AttemptId(1));
+        let loaded = expect_ready(load(&plan, &code, None, &TwoFiles("unused".as_ref()))).unwrap();
+        let endpoint = Endpoint::new(plan, Clock::manual(Duration::ZERO), Tuning::unpaced());
+        let shared = &endpoint.shared;
+        shared.begin_attempt(AttemptId(1));
         shared.resume(loaded.resumes);
         shared.tell_spouts(|control| control.active = Some(true));
         let init = |me| ExecutorInit { shared: shared.clone(), me, code: code.clone(), tap: None };
         let executors = shared.plan.local_executors().map(|me| init(me).executor()).collect();
         let peer = 1 - index;
-        Self { session: shared.links[peer].connect(), shared, executors, peer }
+        Self { session: endpoint.links[peer].connect(), endpoint, executors, peer }
     }
 
     /// Gives the frames that it sends.
     fn step(&mut self) -> Vec<Vec<u8>> {
-        self.shared.clock.set_pulse(self.shared.clock.now() + Duration::from_millis(300));
+        let clock = &self.endpoint.shared.clock;
+        clock.set_pulse(clock.now() + Duration::from_millis(300));
         self.executors.iter_mut().for_each(|executor| _ = executor.step());
         let mut frames = Vec::new();
-        self.shared.links[self.peer].take(usize::MAX, &mut frames);
+        self.endpoint.links[self.peer].take(usize::MAX, &mut frames);
         frames
     }
 
     fn receive(&mut self, frame: Frame) -> bool {
-        self.shared.receive(self.peer, self.session, frame).is_ok()
+        self.endpoint.receive(self.peer, self.session, frame).is_ok()
     }
 }
 
@@ -79,11 +85,13 @@ pub fn run(data: &[u8]) -> usize {
 
 /// What a real peer sends, frame by frame and all together.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let (mut peer, mut worker, mut parts) = (Worker::new(0), Worker::new(1), Vec::new());
+    let mut peer = Worker::new(0);
+    let mut worker = Worker::new(1);
+    let mut parts = Vec::new();
     for round in 0..8 {
         if round == 5 {
             let barrier = Some(Barrier { number: 1, settle: false });
-            peer.shared.tell_spouts(|control| control.barrier = barrier);
+            peer.endpoint.shared.tell_spouts(|control| control.barrier = barrier);
         }
         for bytes in worker.step() {
             assert!(peer.receive(frame::read_slice(&bytes).unwrap()));

@@ -10,9 +10,76 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::frame::Frame;
+use crate::engine::acking::acks::Acks;
+use crate::engine::plan::{ExecutorId, Plan};
+use crate::engine::transport::batch::Batch;
+use crate::engine::transport::bulletins::Bulletin;
+use crate::engine::transport::credit::Credit;
+use crate::engine::transport::inbox::ChannelMessage;
+use crate::engine::transport::peers::{Hop, Peers};
 
 /// Past this many bytes of unsent acks, they are dropped and the peer's pending trees fail instead.
 const MAX_URGENT_BYTES: usize = 32 << 20;
+
+/// A link for each worker, by its index. This worker's own is never used.
+pub(crate) struct Links {
+    all: Vec<Link>,
+    own: usize,
+}
+
+impl Links {
+    pub fn new(plan: &Plan) -> Self {
+        Self { all: (0..plan.worker_count).map(|_| Link::default()).collect(), own: plan.worker }
+    }
+
+    /// The links to the other workers, each with that worker's index.
+    pub fn others(&self) -> impl Iterator<Item = (usize, &Link)> {
+        self.all.iter().enumerate().filter(|(worker, _)| *worker != self.own)
+    }
+}
+
+impl std::ops::Index<usize> for Links {
+    type Output = Link;
+
+    fn index(&self, worker: usize) -> &Link {
+        &self.all[worker]
+    }
+}
+
+impl Peers for Links {
+    fn session(&self, worker: usize) -> Option<u64> {
+        self[worker].session()
+    }
+
+    fn send(
+        &self,
+        worker: usize,
+        Hop { from, to, session }: Hop,
+        message: ChannelMessage,
+    ) -> Result<Option<Batch>, ChannelMessage> {
+        let frame = Frame::Channel { from, to, message };
+        let sent =
+            self[worker].send_in(session, frame.encode(), |it, bytes| it.data.push_back(bytes));
+        match frame {
+            Frame::Channel { message, .. } if !sent => Err(message),
+            Frame::Channel { message: ChannelMessage::Batch(batch), .. } => Ok(Some(batch)),
+            _ => Ok(None),
+        }
+    }
+
+    fn send_credit(&self, worker: usize, Hop { from, to, session }: Hop, credit: Credit) {
+        let frame = Frame::Credit { from, to, credit };
+        self[worker].send_in(session, frame.encode(), Queues::push_urgent);
+    }
+
+    fn send_acks(&self, worker: usize, to: ExecutorId, acks: Acks) {
+        self[worker].send_acks(Frame::Acks { to, acks }.encode());
+    }
+
+    fn send_bulletin(&self, worker: usize, bulletin: Bulletin) {
+        self[worker].send_if_connected(Frame::Bulletin(bulletin).encode());
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Link {
@@ -28,7 +95,7 @@ struct Queues {
     /// Acks and credit, which go ahead of data.
     urgent: VecDeque<Vec<u8>>,
     urgent_bytes: usize,
-    /// Bounded by the credit of the channels that fill it.
+    /// Tuples and markers, which the credit of their channels bounds.
     data: VecDeque<Vec<u8>>,
     owes_lost: bool,
 }
@@ -50,27 +117,26 @@ impl Link {
     }
 
     /// Returns false, with nothing sent, if `session` is over.
-    pub fn send_data(&self, session: u64, frame: Vec<u8>) -> bool {
+    fn send_in(&self, session: u64, frame: Vec<u8>, push: fn(&mut Queues, Vec<u8>)) -> bool {
         self.send(|queues| {
-            (queues.session() == Some(session)).then(|| queues.data.push_back(frame)).is_some()
+            (queues.session() == Some(session)).then(|| push(queues, frame)).is_some()
         })
-    }
-
-    pub fn send_credit(&self, session: u64, frame: Vec<u8>) {
-        self.send(|queues| (queues.session() == Some(session)).then(|| queues.push_urgent(frame)));
     }
 
     /// Once one ack has been dropped, none may pass until the loss is told: a later one could
     /// complete a tree whose new edges were in the dropped one.
-    pub fn send_acks(&self, frame: Vec<u8>) {
+    fn send_acks(&self, frame: Vec<u8>) {
         self.send(|queues| match queues.urgent_bytes + frame.len() > MAX_URGENT_BYTES {
-            true => (queues.urgent_bytes, queues.owes_lost) = (MAX_URGENT_BYTES, true),
+            true => {
+                queues.urgent_bytes = MAX_URGENT_BYTES;
+                queues.owes_lost = true;
+            }
             false => queues.push_urgent(frame),
         });
     }
 
-    /// It is dropped if there is no connection. The end of one ends the round that it is about.
-    pub fn send_note(&self, frame: Vec<u8>) {
+    /// For a frame whose sender notices the end of a connection, and starts over.
+    pub fn send_if_connected(&self, frame: Vec<u8>) {
         self.send(|queues| queues.connected.then(|| queues.push_urgent(frame)));
     }
 
@@ -87,7 +153,8 @@ impl Link {
     /// Starts a new session, and returns it.
     pub fn connect(&self) -> u64 {
         let mut queues = self.queues.lock();
-        (queues.sessions, queues.connected) = (queues.sessions + 1, true);
+        queues.sessions += 1;
+        queues.connected = true;
         queues.sessions
     }
 

@@ -11,22 +11,24 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::cover::Cover;
-pub(crate) use super::handshake::Identity;
-use super::handshake::OTHER_ATTEMPT;
+use super::endpoint::Endpoint;
+use super::handshake::{HandshakeError, Identity};
+use super::link_security::LinkSecurity;
 use super::{Wire, session};
-use crate::checkpoint::desk::Blame;
-use crate::engine::worker_shared::WorkerShared;
 
-/// For connecting and the handshake together.
+/// The time allowed for connecting and the handshake together.
 const GREETING_TIME: Duration = Duration::from_secs(5);
 /// The wait between calls grows from the first to the second.
 const REDIAL: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(250)];
 /// Callers past this many unfinished handshakes are hung up on, and a true peer calls again.
 const MAX_HANDSHAKES: usize = 256;
 
-/// A connection whose handshake is done, the peer's epoch, and the attempt.
-type Greeted = (Box<dyn Wire>, Epoch, Option<AttemptId>);
+/// A connection whose handshake is done.
+struct Greeted {
+    wire: Box<dyn Wire>,
+    peer_epoch: Epoch,
+    attempt: Option<AttemptId>,
+}
 
 pub(crate) struct Mesh {
     assignment: watch::Sender<Assignment>,
@@ -38,28 +40,38 @@ pub(crate) struct Mesh {
 impl Mesh {
     pub fn start(
         listener: TcpListener,
-        shared: &Arc<WorkerShared>,
+        endpoint: &Arc<Endpoint>,
         me: Identity,
-        cover: Cover,
+        security: LinkSecurity,
         assignment: Assignment,
     ) -> Self {
-        let (assignment, leaving) = (watch::Sender::new(assignment), watch::Sender::new(false));
-        let (mut peers, mut listening, mut doors) = (JoinSet::new(), JoinSet::new(), Vec::new());
-        for worker in (0..shared.plan.worker_count).filter(|worker| *worker != shared.plan.worker) {
-            let (door, calls) = mpsc::channel(1);
-            doors.push(door);
-            let (shared, me, cover) = (shared.clone(), me.clone(), cover.clone());
-            let (assignment, leaving) = (assignment.subscribe(), leaving.subscribe());
-            peers.spawn(Peer { shared, me, cover, worker, assignment, leaving, calls }.keep());
+        let assignment = watch::Sender::new(assignment);
+        let leaving = watch::Sender::new(false);
+        let mut peers = JoinSet::new();
+        let mut incoming = Vec::new();
+        for (worker, _) in endpoint.links.others() {
+            let (sender, calls) = mpsc::channel(1);
+            incoming.push(sender);
+            let peer = Peer {
+                endpoint: endpoint.clone(),
+                me: me.clone(),
+                security: security.clone(),
+                worker,
+                assignment: assignment.subscribe(),
+                leaving: leaving.subscribe(),
+                calls,
+            };
+            peers.spawn(peer.keep());
         }
-        listening.spawn(listen(
-            listener,
-            shared.clone(),
+        let acceptor = Acceptor {
+            endpoint: endpoint.clone(),
             me,
-            cover,
-            assignment.subscribe(),
-            doors.into(),
-        ));
+            security,
+            assignment: assignment.subscribe(),
+            incoming,
+        };
+        let mut listening = JoinSet::new();
+        listening.spawn(Arc::new(acceptor).listen(listener));
         Self { assignment, leaving, peers, listening }
     }
 
@@ -77,55 +89,61 @@ impl Mesh {
     }
 }
 
-/// `doors` start with those of the workers that call this one, in their order.
-async fn listen(
-    listener: TcpListener,
-    shared: Arc<WorkerShared>,
+/// Answers the calls of the workers with lower indexes.
+struct Acceptor {
+    endpoint: Arc<Endpoint>,
     me: Identity,
-    cover: Cover,
+    security: LinkSecurity,
     assignment: watch::Receiver<Assignment>,
-    doors: Arc<[mpsc::Sender<Greeted>]>,
-) {
-    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
-    loop {
-        let (socket, address) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                sleep(REDIAL[1]).await;
-                continue;
-            }
-        };
-        let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
-        let (mut me, assignment, doors) = (me.clone(), assignment.clone(), doors.clone());
-        let (cover, joined) = (cover.clone(), shared.desk.joined.subscribe());
-        tokio::spawn(async move {
-            let greeting = async {
-                let mut wire = cover.answer(socket).await?;
-                me.attempt = *joined.borrow();
-                let assignment = assignment.borrow().clone();
-                Ok((me.answer(&mut wire, &assignment).await?, wire, me.attempt))
-            };
-            match within_greeting_time(greeting).await {
-                Ok(((worker, epoch), wire, attempt)) => {
-                    drop(doors[worker].send((wire, epoch, attempt)).await)
+    /// Where each caller's connections go, by its index.
+    incoming: Vec<mpsc::Sender<Greeted>>,
+}
+
+impl Acceptor {
+    async fn listen(self: Arc<Self>, listener: TcpListener) {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        loop {
+            let (socket, address) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    sleep(REDIAL[1]).await;
+                    continue;
                 }
-                Err(error) if error.to_string() == OTHER_ATTEMPT => {}
-                Err(error) => tracing::info!("closed a connection from {address}: {error}"),
-            }
-            drop(permit);
-        });
+            };
+            let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
+            let acceptor = self.clone();
+            tokio::spawn(async move {
+                match within_greeting_time(acceptor.answer(socket)).await {
+                    Ok((worker, greeted)) => drop(acceptor.incoming[worker].send(greeted).await),
+                    Err(HandshakeError::OtherAttempt) => {}
+                    Err(error) => tracing::info!("closed a connection from {address}: {error}"),
+                }
+                drop(permit);
+            });
+        }
+    }
+
+    async fn answer(&self, socket: TcpStream) -> Result<(usize, Greeted), HandshakeError> {
+        let mut wire = self.security.accept(socket).await?;
+        let attempt = *self.endpoint.attempt.borrow();
+        let assignment = self.assignment.borrow().clone();
+        let hello = Identity { attempt, ..self.me.clone() }.answer(&mut wire, &assignment).await?;
+        Ok((hello.from as usize, Greeted { wire, peer_epoch: hello.from_epoch, attempt }))
     }
 }
 
-async fn within_greeting_time<T>(greeting: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout(GREETING_TIME, greeting).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+async fn within_greeting_time<T>(
+    greeting: impl Future<Output = Result<T, HandshakeError>>,
+) -> Result<T, HandshakeError> {
+    timeout(GREETING_TIME, greeting).await.map_err(io::Error::from)?
 }
 
+/// Keeps up the connection to one other worker.
 struct Peer {
-    shared: Arc<WorkerShared>,
+    endpoint: Arc<Endpoint>,
     me: Identity,
-    cover: Cover,
+    security: LinkSecurity,
     worker: usize,
     assignment: watch::Receiver<Assignment>,
     leaving: watch::Receiver<bool>,
@@ -134,34 +152,28 @@ struct Peer {
 
 impl Peer {
     async fn keep(mut self) {
-        let (shared, worker, mut leaving) =
-            (self.shared.clone(), self.worker, self.leaving.clone());
-        let (mut newer, mut joined) = (None, shared.desk.joined.subscribe());
+        let endpoint = self.endpoint.clone();
+        let worker = self.worker;
+        let mut leaving = self.leaving.clone();
+        let mut attempts = endpoint.attempt.subscribe();
+        let mut newer = None;
         loop {
-            let (wire, epoch, attempt) = match newer.take() {
+            let Greeted { wire, peer_epoch, attempt } = match newer.take() {
                 Some(greeted) => greeted,
                 None => tokio::select! {
                     biased;
                     _ = leaving.wait_for(|leaving| *leaving) => return,
-                    _ = joined.changed() => continue,
+                    _ = attempts.changed() => continue,
                     greeted = self.connect() => greeted,
                 },
             };
-            // The attempt cannot end between the look and the connection.
-            let session = {
-                let joined = joined.borrow_and_update();
-                if *joined != attempt || shared.desk.is_suspended() {
-                    continue;
-                }
-                shared.links[worker].connect()
-            };
+            let Some(session) = endpoint.connect(worker, attempt) else { continue };
             tracing::info!("connected to worker {worker}");
-            shared.links_changed();
             let ended = tokio::select! {
                 biased;
-                _ = joined.changed() => Ok(()),
-                ended = session::run(wire, &shared, worker, session, leaving.clone()) => ended,
-                () = moved(&mut self.assignment, worker, Some(epoch)) => {
+                _ = attempts.wait_for(|current| *current != attempt) => Ok(()),
+                ended = session::run(wire, &endpoint, worker, session, leaving.clone()) => ended,
+                () = moved(&mut self.assignment, worker, Some(peer_epoch)) => {
                     Err(io::Error::other("it has been moved"))
                 }
                 Some(greeted) = self.calls.recv() => {
@@ -169,17 +181,7 @@ impl Peer {
                     Err(io::Error::other("it has connected anew"))
                 }
             };
-            let rolls_back = shared.plan.mode.rolls_back();
-            if let (Err(why), true) = (&ended, rolls_back) {
-                shared.roll_back(format!("lost worker {worker}: {why}"), Blame::Elsewhere);
-            }
-            shared.links[worker].disconnect();
-            shared.desk.post(|papers| papers.links_lost += 1);
-            if let (Err(why), false) = (ended, rolls_back) {
-                tracing::warn!("lost worker {worker}, so pending tuples fail: {why}");
-                shared.announce_loss();
-            }
-            shared.links_changed();
+            endpoint.disconnect(worker, ended.err().map(|error| error.to_string()));
         }
     }
 
@@ -190,11 +192,12 @@ impl Peer {
                 None => std::future::pending().await,
             };
         }
-        self.me.attempt = *self.shared.desk.joined.borrow();
-        if self.me.attempt.is_none() || self.shared.desk.is_suspended() {
+        self.me.attempt = *self.endpoint.attempt.borrow();
+        if self.me.attempt.is_none() || self.endpoint.shared.checkpoints.is_suspended() {
             return std::future::pending().await;
         }
-        let (mut pause, mut complaint) = (REDIAL[0], String::new());
+        let mut pause = REDIAL[0];
+        let mut complaint = String::new();
         loop {
             let assignment = self.assignment.borrow().clone();
             let place = place_of(&assignment, self.worker);
@@ -202,10 +205,17 @@ impl Peer {
                 let Some(Place { host, port, epoch, .. }) = place else {
                     return std::future::pending().await;
                 };
-                let dialing = dial(&self.me, &self.cover, (host, *port), self.worker, &assignment);
+                let dialing =
+                    dial(&self.me, &self.security, (host, *port), self.worker, &assignment);
                 match within_greeting_time(dialing).await {
-                    Ok(wire) => return Some((wire, *epoch, self.me.attempt)),
-                    // Said once it has lasted, since workers never start at quite the same time.
+                    Ok(wire) => {
+                        return Some(Greeted {
+                            wire,
+                            peer_epoch: *epoch,
+                            attempt: self.me.attempt,
+                        });
+                    }
+                    // A failure is logged once it has lasted, since workers never start at quite the same time.
                     Err(error) if pause == REDIAL[1] && complaint != error.to_string() => {
                         tracing::warn!(
                             "cannot reach worker {} at {host}:{port}: {error}",
@@ -230,13 +240,13 @@ impl Peer {
 
 async fn dial(
     me: &Identity,
-    cover: &Cover,
+    security: &LinkSecurity,
     (host, port): (&str, u16),
     worker: usize,
     assignment: &Assignment,
-) -> io::Result<Box<dyn Wire>> {
+) -> Result<Box<dyn Wire>, HandshakeError> {
     let socket = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
-    let mut wire = cover.call(socket).await?;
+    let mut wire = security.connect(socket).await?;
     me.greet(&mut wire, worker as u32, assignment).await?;
     Ok(wire)
 }

@@ -2,17 +2,19 @@
 //!
 //! A reader never waits for an executor, since credit bounds what can arrive. So one slow bolt
 //! stalls neither the connection nor any other path.
+//!
+//! This module builds on `engine` and `checkpoint`, and knows nothing of `worker`.
 
-pub(crate) mod bulletins;
-pub(crate) mod cover;
+pub(crate) mod endpoint;
 pub(crate) mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-mod handshake;
+pub(crate) mod handshake;
 pub(crate) mod link;
+pub(crate) mod link_security;
 pub(crate) mod mesh;
 pub(crate) mod owner;
-mod session;
+pub(crate) mod session;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 

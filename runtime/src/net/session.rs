@@ -9,14 +9,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Wire;
+use super::endpoint::Endpoint;
 use super::frame::{Frame, MAX_FRAME_BYTES};
 use super::link::Link;
-use crate::engine::worker_shared::WorkerShared;
 
 const PING_EVERY: Duration = Duration::from_secs(1);
 /// A peer that sends no whole frame for this long is cut off or frozen. A dead process is noticed
 /// at once, and a dead host when Nimbus moves its worker, so this can be patient.
-const SILENCE: Duration = Duration::from_secs(15);
+pub(crate) const SILENCE: Duration = Duration::from_secs(15);
 /// The data that one write carries, beside all that is urgent.
 const WRITE_BYTES: usize = 256 << 10;
 const READ_BUFFER_BYTES: usize = 16 << 10;
@@ -25,7 +25,7 @@ const READ_BUFFER_BYTES: usize = 16 << 10;
 /// goodbye, so nothing is lost. `leaving` asks for that.
 pub(super) async fn run(
     wire: Box<dyn Wire>,
-    shared: &WorkerShared,
+    endpoint: &Endpoint,
     worker: usize,
     session: u64,
     leaving: watch::Receiver<bool>,
@@ -34,12 +34,12 @@ pub(super) async fn run(
     let said_goodbye = AtomicBool::new(false);
     let write = async {
         // A peer that has left makes writes fail, and only the reader can tell that from a crash.
-        said_goodbye.store(write(writer, &shared.links[worker], leaving).await.is_ok(), Relaxed);
+        said_goodbye.store(write(writer, &endpoint.links[worker], leaving).await.is_ok(), Relaxed);
         std::future::pending().await
     };
     // The reader outlasts a goodbye, since closing with bytes unread could destroy those just sent.
     let ended = tokio::select! {
-        ended = read(reader, shared, worker, session) => ended,
+        ended = read(reader, endpoint, worker, session) => ended,
         never = write => never,
     };
     if said_goodbye.load(Relaxed) { Ok(()) } else { ended }
@@ -47,7 +47,7 @@ pub(super) async fn run(
 
 async fn read(
     wire: impl AsyncRead + Unpin,
-    shared: &WorkerShared,
+    endpoint: &Endpoint,
     worker: usize,
     session: u64,
 ) -> io::Result<()> {
@@ -57,7 +57,7 @@ async fn read(
         let frame = timeout(SILENCE, Frame::read(&mut wire, MAX_FRAME_BYTES, &mut payload)).await;
         match frame.map_err(|_| io::Error::other("it has gone silent"))? {
             Ok(Frame::Goodbye) => return Ok(()),
-            Ok(frame) => (shared.receive(worker, session, frame))
+            Ok(frame) => (endpoint.receive(worker, session, frame))
                 .map_err(|why| io::Error::other(format!("a frame was refused: {why}")))?,
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return Err(io::Error::other("it closed the connection"));

@@ -9,23 +9,25 @@ use storm_topology::spec::{ComponentSpec, Grouping, Input, Role, TopologySpec};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::cover::Cover;
+use super::endpoint::Endpoint;
 use super::frame::{Frame, MAX_FRAME_BYTES};
-use super::mesh::{Identity, Mesh};
+use super::handshake::{HandshakeError, Identity};
+use super::link_security::LinkSecurity;
+use super::mesh::Mesh;
 use crate::Values;
 use crate::engine::clock::Clock;
 use crate::engine::plan::{ExecutorId, Plan, Site};
-use crate::engine::threads::until_true;
 use crate::engine::transport::batch::{Batch, Envelope};
 use crate::engine::transport::inbox::ChannelMessage;
-use crate::engine::worker_shared::WorkerShared;
+use crate::engine::tuning::Tuning;
+use crate::worker::threads::until_true;
 
 /// Task 1 is a spout in worker 0, which the test plays, and task 2 its bolt in worker 1.
 const SPOUT: ExecutorId = ExecutorId(0);
 const BOLT: ExecutorId = ExecutorId(1);
 
 struct Pair {
-    shared: Arc<WorkerShared>,
+    endpoint: Arc<Endpoint>,
     mesh: Mesh,
     assignment: Assignment,
     port: u16,
@@ -63,19 +65,25 @@ impl Pair {
             .map(|tasks| WorkerAssignment { executors: vec![tasks], place: Some(place.clone()) });
         let assignment = Assignment { generation: Generation(1), workers: workers.collect() };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, 1))).unwrap();
-        let shared = WorkerShared::new(plan, Clock::system());
-        let mesh = Mesh::start(listener, &shared, identity(1, 1), Cover::Plain, assignment.clone());
-        Self { shared, mesh, assignment, port }
+        let endpoint = Endpoint::new(plan, Clock::system(), Tuning::production());
+        let mesh = Mesh::start(
+            listener,
+            &endpoint,
+            identity(1, 1),
+            LinkSecurity::Plain,
+            assignment.clone(),
+        );
+        Self { endpoint, mesh, assignment, port }
     }
 
-    async fn connect(&self, epoch: u64) -> std::io::Result<TcpStream> {
+    async fn connect(&self, epoch: u64) -> Result<TcpStream, HandshakeError> {
         let mut socket = TcpStream::connect(("127.0.0.1", self.port)).await?;
         identity(0, epoch).greet(&mut socket, 1, &self.assignment).await?;
         Ok(socket)
     }
 
     fn queued(&self) -> u64 {
-        self.shared.handle(BOLT).inbox.queued().0
+        self.endpoint.shared.handle(BOLT).inbox.queued().0
     }
 }
 
@@ -150,7 +158,7 @@ async fn a_peer_that_ignores_its_credit_is_cut_off() {
 async fn a_worker_that_has_been_moved_is_cut_off_and_refused() {
     let mut pair = Pair::start().await;
     let mut stale = pair.connect(1).await.unwrap();
-    until_true(|| pair.shared.links[0].session().is_some()).await;
+    until_true(|| pair.endpoint.links[0].session().is_some()).await;
     pair.assignment.workers[0].place.as_mut().unwrap().epoch = Epoch(2);
     pair.mesh.reassign(pair.assignment.clone());
     until_closed(&mut stale).await;
@@ -163,7 +171,7 @@ async fn a_worker_that_has_been_moved_is_cut_off_and_refused() {
 async fn a_worker_that_has_said_goodbye_answers_no_call() {
     let mut pair = Pair::start().await;
     let (mut socket, port) = (pair.connect(1).await.unwrap(), pair.port);
-    until_true(|| pair.shared.links[0].session().is_some()).await;
+    until_true(|| pair.endpoint.links[0].session().is_some()).await;
     let peer = async move {
         let mut payload = Vec::new();
         while Frame::read(&mut socket, MAX_FRAME_BYTES, &mut payload).await.unwrap()

@@ -10,27 +10,30 @@ use storm_topology::metrics::ExecutorReport;
 use storm_topology::spec::TopologySpec;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::checkpoint::Setback;
+use crate::checkpoint::CheckpointError;
 use crate::checkpoint::folder::Folder;
-use crate::dead_letters::files::{Destination, write_local};
+use crate::checkpoint::letter_files::write_local;
+use crate::dead_letters::Destination;
 use crate::engine::clock::Clock;
 use crate::engine::plan::{Plan, Site};
-use crate::engine::threads::Engine;
+use crate::engine::tuning::Tuning;
 use crate::engine::worker_shared::WorkerShared;
+use crate::net::endpoint::Endpoint;
+use crate::worker::threads::Engine;
 use crate::{Error, Result, Timestamp, TopologyBuilder, secrets};
 
 /// How long close hooks may take.
 const CLOSE_TIME: Duration = Duration::from_secs(30);
-/// How long they get after a second interrupt, or once the run has failed.
+/// How long close hooks get after a second interrupt, or once the run has failed.
 const HURRIED_CLOSE_TIME: Duration = Duration::from_secs(3);
 
 /// What a local run did.
 pub(crate) struct Outcome {
     pub reports: Vec<ExecutorReport>,
     pub took: Duration,
-    /// Each says what went wrong. None means that every record was processed or passed on.
+    /// What went wrong. It is empty if every record was processed or passed on.
     pub problems: Vec<String>,
-    /// How many dead letters it had, and the file that has them.
+    /// How many dead letters the run had, and the file that has them.
     dead_letters: Option<(u64, PathBuf)>,
 }
 
@@ -103,7 +106,7 @@ pub(crate) fn run(
     plan.site.dead_letters = Destination::File(dead_letter_file(&plan, data_dir.as_deref()));
     let store = Arc::new(store(&plan, data_dir)?);
     crate::checkpoint::load::check_resume(&plan, &store)?;
-    let shared = WorkerShared::new(plan, Clock::system());
+    let endpoint = Endpoint::new(plan, Clock::system(), Tuning::production());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let driven = runtime.and_then(|runtime| {
         runtime.block_on(async {
@@ -123,7 +126,7 @@ pub(crate) fn run(
                     Some(()) = async { hangup.as_mut()?.recv().await } => {}
                 }
             };
-            Ok(drive(Engine::start(shared, code, store)?, interrupt).await)
+            Ok(drive(Engine::start(endpoint, code, store)?, interrupt).await)
         })
     });
     driven.map_err(|error| format!("cannot start the executors: {error}"))
@@ -152,7 +155,8 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
         }
     }
     let uncommitted = || Some(format!("the last checkpoint failed: {}", engine.uncommitted()?));
-    let (finished, halted) = (engine.is_finished(), engine.halted().or_else(uncommitted));
+    let finished = engine.is_finished();
+    let halted = engine.halted().or_else(uncommitted);
     let closed = engine.stop(if finished { CLOSE_TIME } else { HURRIED_CLOSE_TIME }).await;
     let mut problems = Vec::from_iter(match (halted, finished, closed) {
         (Some(why), ..) => Some(why),
@@ -175,7 +179,7 @@ fn report_dead_letters(
 ) -> Option<(u64, PathBuf)> {
     let Destination::File(path) = &shared.plan.site.dead_letters else { return None };
     let written = write_local(path, u64::MAX, &shared.dead_letters.last_lines());
-    problems.extend(written.err().map(Setback::into_cause));
+    problems.extend(written.err().map(CheckpointError::into_cause));
     let tally = shared.dead_letters.tally();
     let file = path.display();
     problems.extend(tally.iter().map(|((component, kind), count)| match kind {

@@ -66,7 +66,7 @@ impl Entries {
         self.checkpoint
     }
 
-    /// Adds or replaces one.
+    /// Adds or replaces an entry.
     pub fn put<T: Serialize + ?Sized>(&mut self, name: impl Into<String>, value: &T) -> Result<()> {
         let name = name.into();
         let value = Value::from_serde(value)
@@ -75,18 +75,18 @@ impl Entries {
         Ok(())
     }
 
-    /// Reads one. A value of another shape is a fatal error.
+    /// Reads an entry. A value of another shape is a fatal error.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let read = self.values.get(name).map(Value::to_serde).transpose();
         read.map_err(|error| Error::fatal(format_args!("stored entry {name:?}: {error}")))
     }
 
-    /// Their names, in order.
+    /// The names of the entries, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }
 
-    /// Whether there are none.
+    /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
         self.values.is_empty()
     }

@@ -149,7 +149,7 @@ mod sealed {
 struct Rule {
     stream: u32,
     key: Vec<usize>,
-    /// Only if they are not the key's.
+    /// The fields that give the key group, if they are not those of the key.
     grouped_by: Option<Vec<usize>>,
 }
 

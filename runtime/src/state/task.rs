@@ -56,19 +56,20 @@ impl TaskState {
 
 /// What a task keeps that has no key. Stored as five tagged values, or as nothing if it is blank.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Record {
+pub(crate) struct TaskSnapshot {
     pub entries: Entries,
-    /// The watermark of its input, and of its output.
+    /// The watermark of the task's input.
     pub seen: Option<Timestamp>,
+    /// The watermark of the task's output.
     pub sent: Option<Timestamp>,
-    /// Its input had ended for good, and its `finish` had run.
+    /// The task's input had ended for good, and its `finish` had run.
     pub finished: bool,
-    /// How far its windows have closed. In a record of four values, that is as far as `seen`.
+    /// How far the task's windows have closed. In a record of four values, that is as far as `seen`.
     pub closed: Option<Timestamp>,
 }
 
-impl Record {
-    /// Folds in another task's, since any task may inherit from any other.
+impl TaskSnapshot {
+    /// Folds in another task's stored snapshot, since any task may inherit from any other.
     pub fn merge(&mut self, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
@@ -92,7 +93,7 @@ impl Record {
     }
 }
 
-impl Frozen for Record {
+impl Frozen for TaskSnapshot {
     fn write(&self, out: &mut Vec<u8>) -> Result<()> {
         let Self { entries, seen, sent, finished, closed } = self;
         if entries.is_empty() && seen.or(*sent).is_none() && !finished {

@@ -84,7 +84,8 @@ impl Timers {
     }
 
     pub fn put(&mut self, key: Located<'_>, timer: Timer, wanted: bool) -> Result<()> {
-        let (domain, entry) = (timer.domain(), (timer.time(), KeyBytes::from(key.bytes)));
+        let domain = timer.domain();
+        let entry = (timer.time(), KeyBytes::from(key.bytes));
         if self.groups.get(key.group)?.is_some_and(|it| it.0[domain].contains(&entry)) == wanted {
             return Ok(());
         }
@@ -121,7 +122,9 @@ impl Timers {
     ) -> Result<R> {
         let set = &mut self.groups.get_mut(group)?.0[domain];
         let first = |set: &Set| set.first().map(|(time, _)| (*time, group));
-        let (before, result, after) = (first(set), change(set), first(set));
+        let before = first(set);
+        let result = change(set);
+        let after = first(set);
         if before != after {
             before.inspect(|before| _ = self.firsts[domain].remove(before));
             self.firsts[domain].extend(after);
@@ -153,7 +156,8 @@ impl Table for Timers {
     }
 
     fn load(&mut self, group: u32, bytes: &[u8], _: u32) -> Result<()> {
-        let (mut reader, mut timers) = (Reader(bytes), Group::default());
+        let mut reader = Reader(bytes);
+        let mut timers = Group::default();
         while let Some([domain]) = reader.array() {
             let time = reader.array().map(i64::from_le_bytes).and_then(Timestamp::from_unix_micros);
             let timer = time.zip(reader.sized().map(KeyBytes::from)).ok_or_else(damaged)?;

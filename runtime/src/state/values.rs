@@ -137,7 +137,8 @@ impl<T: StateValue> Table for Values<T> {
 
     fn load(&mut self, group: u32, bytes: &[u8], version: u32) -> Result<()> {
         let migrate = self.state.migrate.filter(|_| version != self.state.version);
-        let (mut reader, mut entries) = (Reader(bytes), Vec::new());
+        let mut reader = Reader(bytes);
+        let mut entries = Vec::new();
         while !reader.0.is_empty() {
             let key = KeyBytes::from(reader.sized().ok_or_else(damaged)?);
             let stored = reader.stored().ok_or_else(damaged)?;

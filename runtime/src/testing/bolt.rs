@@ -60,7 +60,8 @@ struct Lines {
 impl BoltHarness {
     /// `make` is called at the start, and again after a crash.
     pub fn new<B: Bolt>(make: impl Fn() -> B + Send + Sync + 'static) -> Self {
-        let (mut topology, script) = (TopologyBuilder::new("test"), Script::default());
+        let mut topology = TopologyBuilder::new("test");
+        let script = Script::default();
         let shared = script.clone();
         topology.spout(INPUT, move || shared.clone()).outputs(["value"]);
         topology.bolt(SUBJECT, make).shuffle_grouping(INPUT);

@@ -21,7 +21,6 @@
 //! ```
 
 mod bolt;
-mod checkpoints;
 mod spout;
 pub(crate) mod topology;
 

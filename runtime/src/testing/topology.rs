@@ -2,18 +2,22 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use storm_topology::metrics::{ExecutorReport, ExecutorState};
+use storm_topology::metrics::ExecutorReport;
+use storm_topology::state::Mode;
 
-use super::checkpoints::Checkpoints;
-use crate::checkpoint::desk::Blame;
+use crate::checkpoint::coordinator::{Event, Policy, Status};
+use crate::checkpoint::folder::Folder;
 use crate::engine::EmitRecorder;
+use crate::engine::checkpoint_shared::RollbackCause;
 use crate::engine::clock::{Clock, Deadline};
-use crate::engine::executor::{Executor, ExecutorInit, Step};
-use crate::engine::plan::ExecutorId;
+use crate::engine::tuning::Tuning;
 use crate::engine::worker_shared::WorkerShared;
+use crate::net::endpoint::Endpoint;
 use crate::program::local;
+use crate::worker::stepped::SteppedWorker;
 use crate::{OwnedTuple, TopologyBuilder};
 
 /// A topology that is still busy after this many tuples, or turns, is taken to be endless.
@@ -52,11 +56,12 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// ```
 pub struct TopologyHarness {
     shared: Arc<WorkerShared>,
-    executors: Vec<(ExecutorId, Box<dyn Executor>)>,
+    worker: SteppedWorker,
     tap: EmitRecorder,
-    /// When an executor next has something to do.
+    /// When an executor or the coordinator next has something to do.
     deadline: Deadline,
-    checkpoints: Checkpoints,
+    /// The store and its folder, which outlive a [`replace`](Self::replace).
+    store: (Arc<Folder>, Arc<tempfile::TempDir>),
     _scratch: tempfile::TempDir,
 }
 
@@ -73,32 +78,28 @@ impl TopologyHarness {
             .checked_spec()
             .and_then(|spec| Ok((local::plan(&spec, ".".into())?, topology.code_for(&spec)?)));
         let ((plan, scratch), code) = made.unwrap_or_else(|why| panic!("{why}"));
-        let clock = earlier.map_or_else(Clock::manual, |earlier| earlier.shared.clock.clone());
+        let clock = earlier.map_or(Clock::manual(Duration::ZERO), |it| it.shared.clock.clone());
         let tap = earlier.map_or_else(EmitRecorder::default, |earlier| earlier.tap.clone());
-        let (shared, code) = (WorkerShared::new(plan, clock), Arc::new(code));
-        let checkpoints = Checkpoints::new(earlier.map(|it| &it.checkpoints), &shared, &code);
-        let executor = |me| {
-            (
-                me,
-                ExecutorInit {
-                    shared: shared.clone(),
-                    me,
-                    code: code.clone(),
-                    tap: Some(tap.clone()),
-                }
-                .executor(),
-            )
+        let store = earlier.map_or_else(new_store, |earlier| earlier.store.clone());
+        // The harness keeps no dead letters, so without state there is nothing to store.
+        let interval =
+            if plan.mode == Mode::Off { Duration::MAX } else { plan.settings.checkpoint_interval };
+        let policy = Policy {
+            is_supervised: true,
+            interval,
+            first_interval: interval,
+            min_interval: Duration::ZERO,
         };
-        let executors = shared.plan.executor_ids().map(executor).collect();
-        shared.tell_spouts(|control| control.active = Some(true));
-        Self {
-            shared,
-            executors,
-            tap,
-            deadline: Deadline::default(),
-            checkpoints,
-            _scratch: scratch,
-        }
+        let endpoint = Endpoint::new(plan, clock, Tuning::unpaced());
+        let shared = endpoint.shared.clone();
+        let mut worker =
+            SteppedWorker::new(endpoint, code, store.0.clone(), policy, Some(tap.clone()));
+        let mut deadline = Deadline::default();
+        worker.driver.poll(Waker::noop(), &mut deadline);
+        let mut harness = Self { shared, worker, tap, deadline, store, _scratch: scratch };
+        harness.assert_not_halted();
+        harness.set_active(true);
+        harness
     }
 
     #[cfg(test)]
@@ -110,7 +111,8 @@ impl TopologyHarness {
     /// [`run_until`](Self::run_until).
     #[track_caller]
     pub fn settle(&mut self) {
-        let (before, mut turns) = (self.tap.lock().len(), 0);
+        let before = self.tap.lock().len();
+        let mut turns = 0;
         while self.turn() {
             turns += 1;
             assert!(
@@ -142,8 +144,10 @@ impl TopologyHarness {
     /// Takes a checkpoint now, and commits it. It moves the executors only as far as that needs.
     #[track_caller]
     pub fn checkpoint(&mut self) {
-        let (before, began) = (self.checkpoints.request(), Instant::now());
-        while !self.checkpoints.has_committed(before) {
+        let before = self.status().begun;
+        let began = Instant::now();
+        while self.status().completed <= before {
+            self.worker.endpoint.coordinator.post(Event::SkipWait);
             self.turn_or_wait(began);
         }
         self.turn();
@@ -153,7 +157,7 @@ impl TopologyHarness {
     #[track_caller]
     pub fn roll_back(&mut self) {
         assert!(self.shared.plan.mode.rolls_back(), "the topology keeps no state to roll back");
-        self.shared.roll_back("the test said so".into(), Blame::Elsewhere);
+        self.shared.roll_back("the test said so".into(), RollbackCause::Elsewhere);
         self.turn();
     }
 
@@ -164,7 +168,7 @@ impl TopologyHarness {
         self.set_active(false);
         self.settle();
         self.checkpoint();
-        self.close();
+        self.worker.close();
         *self = Self::after(Some(self), topology);
     }
 
@@ -176,13 +180,14 @@ impl TopologyHarness {
     /// Ends the topology as a kill does: spouts stop, bolts finish, and every task closes.
     #[track_caller]
     pub fn finish(&mut self) {
-        let (now, began) = (self.now(), Instant::now());
+        let now = self.now();
+        let began = Instant::now();
         self.shared.tell_spouts(|control| control.drain = Some(now));
         while !self.is_finished() {
             self.turn_or_wait(began);
         }
         self.checkpoint();
-        self.close();
+        self.worker.close();
     }
 
     /// Whether the input has ended, and every bolt has finished.
@@ -216,25 +221,22 @@ impl TopologyHarness {
     /// Steps each executor once. Returns whether that may have led to more work.
     fn turn(&mut self) -> bool {
         self.deadline = Deadline::default();
-        let mut busy = self.checkpoints.turn(&mut self.deadline);
-        let (mut waiting, tapped) = (Vec::new(), self.tap.lock().len());
-        for (id, executor) in &mut self.executors {
-            let handle = self.shared.handle(*id);
-            match executor.step() {
-                Step::Busy => {
-                    busy = true;
-                    handle.monitor.set_state(ExecutorState::Running);
-                }
-                Step::Wait { state, interest, deadline } => {
-                    handle.monitor.waiting(state);
-                    self.deadline.by(deadline.0);
-                    waiting.push((handle, interest));
-                }
-            }
+        let tapped = self.tap.lock().len();
+        let is_busy = self.worker.turn(&mut self.deadline);
+        self.assert_not_halted();
+        is_busy || self.tap.lock().len() != tapped
+    }
+
+    fn status(&self) -> parking_lot::MutexGuard<'_, Status> {
+        self.worker.endpoint.coordinator.status.lock()
+    }
+
+    #[track_caller]
+    fn assert_not_halted(&self) {
+        let halted = self.status().report.halted.clone();
+        if let Some(why) = halted {
+            panic!("{why}");
         }
-        busy |= self.checkpoints.turn(&mut self.deadline);
-        busy || self.tap.lock().len() != tapped
-            || waiting.iter().any(|(handle, interest)| handle.inbox.offers(*interest))
     }
 
     #[track_caller]
@@ -251,11 +253,14 @@ impl TopologyHarness {
         self.shared.clock.set_pulse(self.deadline.0.unwrap_or(until).max(soonest).min(until));
         self.settle();
     }
+}
 
-    fn close(&mut self) {
-        self.shared.stop();
-        self.executors.drain(..).for_each(|(_, mut executor)| executor.close());
-    }
+/// A store whose attempts count from one, so that a test takes the same course every time.
+fn new_store() -> (Arc<Folder>, Arc<tempfile::TempDir>) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let mut store = Folder::open(folder.path().into(), false).expect("the folder is empty");
+    store.least_attempt = || 0;
+    (Arc::new(store), Arc::new(folder))
 }
 
 /// What the executors of `component` would report to their node.
@@ -267,7 +272,7 @@ pub fn reports(harness: &TopologyHarness, component: &str) -> impl Iterator<Item
 
 impl Drop for TopologyHarness {
     fn drop(&mut self) {
-        self.close();
+        self.worker.close();
     }
 }
 

@@ -20,7 +20,7 @@ use super::node_store::{Ask, Reply};
 use crate::engine::worker_shared::WorkerShared;
 
 const REDIAL_EVERY: Duration = Duration::from_millis(100);
-/// For connecting, and again for the first orders.
+/// The time allowed for connecting, and again for the first orders.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 /// How often reports go for the first while, until every executor has opened.
 const STARTING_INTERVAL: Duration = Duration::from_millis(100);
@@ -89,7 +89,7 @@ struct Line {
     shared: Arc<WorkerShared>,
     report: Box<dyn Fn() -> WorkerReport + Send + Sync>,
     asks: tokio::sync::Mutex<mpsc::Receiver<Ask>>,
-    /// Those of this connection that have no answer yet.
+    /// The requests of this connection that have no answer yet.
     asked: Mutex<HashMap<u64, Reply>>,
     events: mpsc::Sender<Event>,
     finishing: watch::Receiver<bool>,
@@ -109,7 +109,7 @@ impl Line {
                     tracing::info!("lost the supervisor, and waiting for it: {error}");
                     waited = Duration::ZERO;
                 }
-                // Capped, so that a frozen machine does not use up the patience.
+                // The time is capped, so that a frozen machine does not use up the patience.
                 Err(_) => waited += began.elapsed().min(ANSWER_TIME) + REDIAL_EVERY,
             }
             if waited >= self.patience {
@@ -139,7 +139,8 @@ impl Line {
     }
 
     async fn listen(&self, reader: OwnedReadHalf, answered: &mut bool) -> io::Result<()> {
-        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+        let mut reader = BufReader::new(reader);
+        let mut line = Vec::new();
         loop {
             line.clear();
             let mut limited = (&mut reader).take(protocol::MAX_LINE_BYTES as u64);
@@ -156,7 +157,9 @@ impl Line {
                 },
                 ToWorker::Answer { id, answer } => {
                     // The one who asked may have stopped waiting.
-                    self.asked.lock().remove(&id).inspect(|reply| _ = reply.send(answer));
+                    if let Some(reply) = self.asked.lock().remove(&id) {
+                        let _ = reply.send(answer);
+                    }
                     continue;
                 }
                 ToWorker::Tap { id, tap, for_ms } => {
@@ -172,9 +175,15 @@ impl Line {
     }
 
     async fn speak(&self, mut writer: OwnedWriteHalf) -> io::Result<()> {
-        let (mut finishing, mut asks, mut id) = (self.finishing.clone(), self.asks.lock().await, 0);
-        let (version, secret, pid) = (protocol::VERSION, self.secret.clone(), std::process::id());
-        send(&mut writer, &FromWorker::Hello { version, secret, pid }).await?;
+        let mut finishing = self.finishing.clone();
+        let mut asks = self.asks.lock().await;
+        let mut id = 0;
+        let hello = FromWorker::Hello {
+            version: protocol::VERSION,
+            secret: self.secret.clone(),
+            pid: std::process::id(),
+        };
+        send(&mut writer, &hello).await?;
         let mut catches = tokio::time::interval(TAP_INTERVAL);
         catches.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

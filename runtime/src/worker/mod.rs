@@ -1,8 +1,14 @@
 //! One worker of a cluster: its executors, its links to the other workers, and its supervisor.
+//!
+//! This module puts `engine`, `checkpoint` and `net` together. `threads` gives each executor and the
+//! coordinator's `driver` a thread, for a cluster or a local run. `stepped` runs them all on one.
 
 mod control;
+mod driver;
 mod log_file;
 mod node_store;
+pub(crate) mod stepped;
+pub(crate) mod threads;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,22 +23,24 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::control::{Control, Event};
 use self::node_store::NodeStore;
+use self::threads::Engine;
 use crate::TopologyBuilder;
-use crate::dead_letters::files::Destination;
+use crate::checkpoint::coordinator;
+use crate::dead_letters::Destination;
 use crate::engine::clock::Clock;
-use crate::engine::plan::{ExecutorId, Plan, Site};
-use crate::engine::random_seed;
-use crate::engine::threads::Engine;
-use crate::engine::worker_shared::WorkerShared;
-use crate::net::cover::Cover;
-use crate::net::mesh::{Identity, Mesh};
+use crate::engine::plan::{Plan, Site};
+use crate::engine::tuning::Tuning;
+use crate::net::endpoint::Endpoint;
+use crate::net::handshake::Identity;
+use crate::net::link_security::LinkSecurity;
+use crate::net::mesh::Mesh;
 use crate::program::logging;
 
 /// What close hooks get when the supervisor has set no deadline.
 const CLOSE_TIME: Duration = Duration::from_secs(3);
 /// The share of a stop's time in which tuples may still move. Close hooks get the rest.
 const DRAIN_SHARE: f64 = 0.75;
-/// For each of the last words: to the peers, and to the supervisor.
+/// The time allowed for each of the last words: to the peers, and to the supervisor.
 const FAREWELL_TIME: Duration = Duration::from_secs(2);
 const CORES_PER_NETWORK_THREAD: usize = 4;
 
@@ -40,7 +48,7 @@ pub(crate) fn serve(
     launch: Launch,
     build: impl FnOnce(&TopologySpec) -> Result<TopologyBuilder, String>,
 ) -> Result<(), String> {
-    let cover = Cover::new(launch.link_key.as_deref())?;
+    let security = LinkSecurity::new(launch.link_key.as_deref())?;
     let code = build(&launch.spec)?.code_for(&launch.spec)?;
     let assignment = &launch.orders.assignment;
     let place =
@@ -63,7 +71,8 @@ pub(crate) fn serve(
     };
     let plan =
         Plan::new(site, &launch.spec, &launch.layout, Some((assignment, launch.worker as usize)))?;
-    let shared = WorkerShared::new(plan, Clock::system());
+    let endpoint = Endpoint::new(plan, Clock::system(), Tuning::production());
+    let shared = &endpoint.shared;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores.div_ceil(CORES_PER_NETWORK_THREAD).min(shared.plan.worker_count))
@@ -83,9 +92,9 @@ pub(crate) fn serve(
         tokio::spawn(log_file::keep_rotating(launch.log_file.clone()));
         logging::set_levels(&launch.orders.log_levels);
         let generation = me.generation;
-        let mesh = Mesh::start(listener, &shared, me, cover, assignment.clone());
-        let (store, asks) = NodeStore::new(&launch);
-        let engine = Engine::start(shared.clone(), code, store.clone())
+        let mesh = Mesh::start(listener, &endpoint, me, security, assignment.clone());
+        let (store, asks) = NodeStore::new(launch.scratch_dir.clone(), &launch.orders);
+        let engine = Engine::start(endpoint.clone(), code, store.clone())
             .map_err(|error| format!("cannot start an executor: {error}"))?;
         let engine = Arc::new(engine);
         let control = Control::start(&launch, shared.clone(), reporter(engine.clone()), asks);
@@ -99,20 +108,16 @@ pub(crate) fn serve(
 }
 
 fn reporter(engine: Arc<Engine>) -> impl Fn() -> WorkerReport + Send + Sync + 'static {
-    let incarnation = random_seed(&engine.shared.clock, ExecutorId(0));
     move || {
-        let shared = &engine.shared;
-        let links = (0u32..).zip(&shared.links);
-        let down = links.filter(|(worker, link)| {
-            *worker as usize != shared.plan.worker && link.session().is_none()
-        });
+        let Endpoint { shared, coordinator, links, .. } = &*engine.endpoint;
+        let down = links.others().filter(|(_, link)| link.session().is_none());
         WorkerReport {
-            incarnation,
+            incarnation: shared.tuning.seed,
             uptime_ms: shared.clock.now().as_millis() as u64,
             executors: engine.reports(),
-            unreachable: down.map(|(worker, _)| worker).collect(),
+            unreachable: down.map(|(worker, _)| worker as u32).collect(),
             hung: engine.hung(),
-            checkpoints: engine.checkpoints(),
+            checkpoints: coordinator.report(shared),
         }
     }
 }
@@ -132,7 +137,8 @@ impl Worker {
         if orders.assignment.generation == self.generation {
             self.store.follow(&orders);
             self.mesh.reassign(orders.assignment);
-            self.engine.shared.desk.post(|_| ());
+            // The driver looks at the store's status before each event.
+            self.engine.endpoint.coordinator.post(coordinator::Event::Tick);
         }
     }
 

@@ -9,6 +9,7 @@ mod event_time;
 mod failures;
 mod groupings;
 mod keepers;
+mod layers;
 mod lifecycle;
 mod parts;
 mod state;

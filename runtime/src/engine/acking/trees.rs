@@ -13,7 +13,6 @@ use super::acks::{Acks, TreeEvent};
 use super::ledger::{Ledger, Root};
 use crate::dead_letters::letter::Provenance;
 use crate::engine::plan::Plan;
-use crate::engine::random_seed;
 use crate::engine::routing::outbox::{Address, Outbox};
 use crate::engine::time::ReplayHolds;
 use crate::engine::watch::sampler::Sampler;
@@ -78,7 +77,7 @@ impl Rejected {
 
 impl<Id> Trees<Id> {
     pub fn new(outbox: &Outbox) -> Self {
-        let (plan, seed) = (&outbox.shared.plan, random_seed(&outbox.shared.clock, outbox.me));
+        let (plan, seed) = (&outbox.shared.plan, outbox.shared.tuning.seed_for(outbox.me));
         let tasks = plan.executors[outbox.me.index()].tasks;
         Self {
             ledger: Ledger::new(outbox.me, seed as u32),

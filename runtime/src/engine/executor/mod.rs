@@ -228,9 +228,8 @@ impl TimeAccounting {
             self.congested_since = Some(now);
         }
         self.unpublished |= mattered || self.congested_since.is_some() || self.published.is_none();
-        let next = self.published.map_or(now, |published| published + SWEEP);
-        let due = self.unpublished
-            && (now >= next || state == ExecutorState::Finished || clock.is_manual());
+        let next = self.published.map_or(now, |at| at + outbox.shared.tuning.publish_gap);
+        let due = self.unpublished && (now >= next || state == ExecutorState::Finished);
         if due {
             (self.published, self.unpublished) = (Some(now), false);
         }

@@ -12,7 +12,6 @@ use super::combiner::Combiner;
 use super::route::{Route, Subscription, Target};
 use crate::engine::executor::ExecutorInit;
 use crate::engine::plan::{ExecutorId, Stream};
-use crate::engine::random_seed;
 use crate::state::key::Keys;
 use crate::window::Late;
 use crate::{Error, Result, ValueRef};
@@ -70,7 +69,7 @@ impl OutStream {
                     targets,
                     key_groups: plan.key_groups,
                     load_aware: plan.settings.load_aware,
-                    seed: random_seed(&shared.clock, *me),
+                    seed: shared.tuning.seed_for(*me),
                 });
                 routes.push((route, combiner));
             }

@@ -17,7 +17,7 @@ use crate::engine::plan::{ExecutorId, Plan};
 use crate::{Timestamp, ValueRef};
 
 /// An executor works its watermark out at most this often, since each one that it sends ends a batch.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Watermarks {
@@ -192,9 +192,10 @@ impl Watermarks {
         }
     }
 
-    /// Whether to work the watermark out now. If not, the executor comes back when it is.
-    pub fn may_look(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) -> bool {
-        if !urgent && now < self.next_look {
+    /// Whether to work the watermark out now, which is so once `gap` has passed since the last time.
+    /// If not, the executor comes back when it is.
+    pub fn may_look(&mut self, now: Duration, gap: Duration, deadline: &mut Deadline) -> bool {
+        if now + LOOK_EVERY < self.next_look + gap {
             deadline.by(self.next_look);
             return false;
         }

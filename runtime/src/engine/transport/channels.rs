@@ -417,7 +417,6 @@ fn recycle(spare: Option<Batch>, spares: &mut Vec<Batch>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::clock::Clock;
     use crate::engine::plan::Plan;
     use crate::engine::transport::batch::{Run, Slot};
     use crate::engine::transport::credit::Credit;
@@ -427,7 +426,7 @@ mod tests {
 
     impl Channels {
         fn with_window(tuples: u32) -> Self {
-            let shared = WorkerShared::new(Plan::pair(), Clock::manual());
+            let shared = WorkerShared::alone(Plan::pair());
             shared.links_changed();
             let mut channels = Self::new(shared, SPOUT, &[BOLT], 0);
             channels.pump();

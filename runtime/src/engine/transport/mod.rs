@@ -1,8 +1,10 @@
 //! How batches get from one executor to another, under the credit that the receiver grants.
 
 pub(crate) mod batch;
+pub(crate) mod bulletins;
 pub(crate) mod channels;
 pub(crate) mod credit;
 pub(crate) mod inbox;
 pub(crate) mod intake;
+pub(crate) mod peers;
 pub(crate) mod senders;

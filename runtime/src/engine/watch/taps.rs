@@ -14,7 +14,6 @@ use storm_topology::tap::{Catch, Direction, LEASE_MS, MAX_PER_SEC, MAX_TAPS, Tap
 
 use super::excerpt::Excerpt;
 use crate::engine::plan::{ExecutorId, PARTIALS, Plan, Stream};
-use crate::engine::random_seed;
 use crate::engine::transport::batch::Batch;
 use crate::engine::worker_shared::WorkerShared;
 use crate::{Timestamp, ValueRef};
@@ -184,7 +183,7 @@ impl Probe {
             topped_up: Duration::ZERO,
             skip: 0,
             accounted: None,
-            random: fastrand::Rng::with_seed(random_seed(&shared.clock, me)),
+            random: fastrand::Rng::with_seed(shared.tuning.seed_for(me)),
             open,
         }
     }

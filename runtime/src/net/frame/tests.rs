@@ -5,7 +5,7 @@ use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
 use super::{read_slice as read, *};
-use crate::checkpoint::note::{Note as Step, Taken, Written};
+use crate::checkpoint::message::{CheckpointMessage as Step, Taken, Written};
 use crate::engine::acking::acks::{TreeEvent, TreeNotice};
 use crate::engine::acking::ledger::Root;
 use crate::engine::transport::batch::Envelope;

@@ -1,17 +1,16 @@
 //! A bolt executor's part in checkpoints: snapshots at barriers, commits, and rollbacks.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use storm_topology::state::UNPUBLISHED;
 
 use super::BoltExecutor;
 use super::failures::Failure;
-use crate::checkpoint::desk::{Change, Part, Resume};
+use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot, Resume};
 use crate::engine::failure::policy::Hook;
 use crate::engine::transport::intake::Intake;
 use crate::error::guarded;
-use crate::state::task::{RECORDS, Record, TaskState, Unpublished};
+use crate::state::task::{RECORDS, TaskSnapshot, TaskState, Unpublished};
 use crate::{Entries, Error};
 
 /// For how long after a rollback inputs are compared with those that have used up their retries.
@@ -20,11 +19,11 @@ const POISON_CHECK_FOR: Duration = Duration::from_secs(60);
 impl BoltExecutor {
     /// Parks or resumes, as the worker has. Returns whether the executor may work.
     pub(super) fn follow_attempt(&mut self, now: Duration) -> bool {
-        if !self.parked && self.shared.desk.is_suspended() {
+        if !self.parked && self.shared.checkpoints.is_suspended() {
             self.park();
         }
         if self.parked
-            && let Some(resume) = self.shared.desk.take_resume(self.out.outbox.me)
+            && let Some(resume) = self.shared.checkpoints.take_resume(self.out.outbox.me)
         {
             self.resume(resume, now);
         }
@@ -56,7 +55,7 @@ impl BoltExecutor {
         self.out.outbox.reset(None);
         self.intake = Intake::new(self.shared.clone(), self.out.outbox.me);
         (self.parked, self.committed) = (true, None);
-        self.shared.desk.park(self.out.outbox.me);
+        self.shared.checkpoints.park(self.out.outbox.me);
     }
 
     fn resume(&mut self, Resume { record, tasks, replayed, .. }: Resume, now: Duration) {
@@ -104,7 +103,7 @@ impl BoltExecutor {
         }
         if self.tasks.iter().all(|task| !task.needs_commit) {
             self.committed = None;
-            self.shared.desk.applied(self.out.outbox.me, number);
+            self.shared.checkpoints.applied(self.out.outbox.me, number);
         }
         served
     }
@@ -148,12 +147,19 @@ impl BoltExecutor {
         self.is_replaying &= changes.is_err();
         let (executor, finished) = (self.out.outbox.me, self.out.outbox.channels.has_ended());
         let pause = self.shared.clock.now() - now;
-        self.shared.desk.hand_in(Part { number, executor, changes, finished, needs_input, pause });
+        self.shared.checkpoints.submit_snapshot(ExecutorSnapshot {
+            number,
+            executor,
+            changes,
+            finished,
+            needs_input,
+            pause,
+        });
         true
     }
 
     /// `None` if a task failed to take its own.
-    fn snapshot(&mut self, number: u64, now: Duration) -> Option<Vec<Change>> {
+    fn snapshot(&mut self, number: u64, now: Duration) -> Option<Vec<ChangedGroup>> {
         let mut all_entries = Vec::new();
         for at in 0..self.tasks.len() {
             let mut entries = Entries::new(number);
@@ -175,17 +181,23 @@ impl BoltExecutor {
         self.shared.dead_letters.seal(self.out.outbox.me);
         let (seen, sent) = (self.time.seen, self.out.outbox.watermarks.highest);
         let finished = self.intake.ended() == Some(true);
-        let mut changes = Vec::<Change>::new();
+        let mut changes = Vec::<ChangedGroup>::new();
         for ((task, state), entries) in self.tasks.iter().zip(&mut self.out.states).zip(all_entries)
         {
             let index = task.instance.context.task_index() as u32;
             if self.is_sink {
-                changes.push((UNPUBLISHED, index, Arc::new(Unpublished(!entries.is_empty()))));
+                changes.push(ChangedGroup::new(
+                    UNPUBLISHED,
+                    index,
+                    Unpublished(!entries.is_empty()),
+                ));
             }
-            let record = Record { entries, seen, sent, finished, closed: self.out.closed };
-            changes.push((RECORDS, index, Arc::new(record)));
-            for (name, table) in state.tables() {
-                table.freeze(&mut |group, contents| changes.push((name, group, contents)));
+            let record = TaskSnapshot { entries, seen, sent, finished, closed: self.out.closed };
+            changes.push(ChangedGroup::new(RECORDS, index, record));
+            for (state, table) in state.tables() {
+                table.freeze(&mut |group, contents| {
+                    changes.push(ChangedGroup { state, group, contents })
+                });
             }
         }
         Some(changes)

@@ -60,7 +60,7 @@ impl BoltExecutor {
             if self.out.outbox.channels.congested
                 || !self.tasks[at].takes_input()
                 || self.retries_come_first()
-                || shared.desk.is_suspended()
+                || shared.checkpoints.is_suspended()
             {
                 break;
             }
@@ -201,7 +201,7 @@ impl BoltExecutor {
                 self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
                 if !self.tasks[task].takes_input()
                     || self.retries_come_first()
-                    || self.shared.desk.is_suspended()
+                    || self.shared.checkpoints.is_suspended()
                 {
                     break;
                 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use storm_topology::config::{MAX_FAILING_SECS, MAX_RETRIES};
 
 use super::BoltExecutor;
-use crate::checkpoint::desk::Blame;
-use crate::dead_letters::files::Destination;
+use crate::dead_letters::Destination;
 use crate::dead_letters::letter::{self, Provenance};
 use crate::engine::acking::acks::{Terms, TreeEvent};
 use crate::engine::acking::unsettled::HeldInput;
+use crate::engine::checkpoint_shared::RollbackCause;
 use crate::engine::clock::back_off;
 use crate::engine::failure::evidence::{Input, Standing, fingerprint, gave_up};
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
@@ -103,7 +103,11 @@ impl BoltExecutor {
             Action::RollBack => {
                 let is_outage = error.kind() == ErrorKind::Outage
                     || (hook == Hook::Flush && self.flush_meets_outage(error));
-                self.roll_back(at, if is_outage { Blame::Outage } else { Blame::Here }, error);
+                self.roll_back(
+                    at,
+                    if is_outage { RollbackCause::Outage } else { RollbackCause::Here },
+                    error,
+                );
             }
             _ => {}
         }
@@ -137,7 +141,7 @@ impl BoltExecutor {
             }
             _ => action != Action::Reject || error.kind() == ErrorKind::Fatal,
         };
-        if is_news && !self.shared.desk.is_suspended() {
+        if is_news && !self.shared.checkpoints.is_suspended() {
             self.tasks[at].instance.context.report_error(error);
         }
         match action {
@@ -149,7 +153,7 @@ impl BoltExecutor {
             Action::Retry => self.retry_later(held, hook, error),
             Action::Replay => self.fail_trees(held, hook, error),
             Action::RollBack if hook == Hook::HeldBatch => {
-                self.roll_back(at, Blame::Record(1), error)
+                self.roll_back(at, RollbackCause::Record(1), error)
             }
             Action::RollBack | Action::Lose | Action::Report => {
                 self.inputs[held.input].failed += 1;
@@ -269,30 +273,30 @@ impl BoltExecutor {
     /// Rolls back, and counts that against a record unless its bolt fails every other too.
     pub(super) fn roll_back_for(&mut self, at: usize, record: u64, is_last: bool, error: &Error) {
         if error.kind() == ErrorKind::Outage {
-            return self.roll_back(at, Blame::Outage, error);
+            return self.roll_back(at, RollbackCause::Outage, error);
         }
         let (standing, _) = self.judge(record, is_last);
         if self.is_replaying {
             // Spouts are paused, so no other record could show that it is this one's fault.
             self.shared.evidence[self.component].lock().exhaust(record, error.to_string());
-            return self.roll_back(at, Blame::Record(1), error);
+            return self.roll_back(at, RollbackCause::Record(1), error);
         }
         let (rollbacks, counts) = self.shared.evidence[self.component].lock().rolled_back(
             record,
             (standing, error.to_string()),
-            self.shared.desk.attempt(),
+            self.shared.checkpoints.attempt(),
             self.settings.max_retries,
         );
         if !counts {
             self.start_waiting(error);
         }
-        self.roll_back(at, Blame::Record(if counts { rollbacks } else { u32::MAX }), error);
+        self.roll_back(at, RollbackCause::Record(if counts { rollbacks } else { u32::MAX }), error);
     }
 
-    pub(super) fn roll_back(&mut self, at: usize, blame: Blame, error: &Error) {
+    pub(super) fn roll_back(&mut self, at: usize, cause: RollbackCause, error: &Error) {
         self.tasks[at].paused = true;
         let id = &self.out.outbox.monitor().component;
-        self.shared.roll_back(format!("bolt {id:?} failed: {error}"), blame);
+        self.shared.roll_back(format!("bolt {id:?} failed: {error}"), cause);
     }
 
     /// A child that dies names the input to blame by failing it. If its death rolls back, that must
@@ -303,7 +307,7 @@ impl BoltExecutor {
         }
         self.serve_settlements();
         if let Some(record) = self.tally.last_retried.take()
-            && !self.shared.desk.is_suspended()
+            && !self.shared.checkpoints.is_suspended()
             && self.decide(at, Hook::Tick, failure, false) == Action::RollBack
         {
             self.roll_back_for(at, record, self.intake.has_ended(), &failure.error);
@@ -319,10 +323,10 @@ impl BoltExecutor {
         self.serve_settlements();
         self.tasks[at].instance.context.retire();
         let failure = Failure { error: error.clone(), had_effects: false };
-        if !self.shared.desk.is_suspended()
+        if !self.shared.checkpoints.is_suspended()
             && self.decide(at, Hook::Tick, &failure, false) == Action::RollBack
         {
-            self.roll_back(at, Blame::Here, error);
+            self.roll_back(at, RollbackCause::Here, error);
         }
         self.take_back_inputs(at, error);
         let task = &mut self.tasks[at];

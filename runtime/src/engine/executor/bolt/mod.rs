@@ -26,7 +26,6 @@ use crate::engine::acking::unsettled::Deferred;
 use crate::engine::clock::Deadline;
 use crate::engine::failure::evidence::Suspicion;
 use crate::engine::failure::retry_queue::RetryQueue;
-use crate::engine::random_seed;
 use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::inbox::{Command, ControlInbox, Interest};
 use crate::engine::transport::intake::Intake;
@@ -165,7 +164,7 @@ impl BoltExecutor {
             streams: component.inputs.clone(),
             inputs: inputs.collect(),
             commands: VecDeque::new(),
-            sampler: Sampler::new(random_seed(&shared.clock, *me)),
+            sampler: Sampler::new(shared.tuning.seed_for(*me)),
             hot_keys: HotKeys::new(&shared.plan, component),
             accounting: TimeAccounting::default(),
             flushed_pulse: 0,

@@ -72,7 +72,7 @@ impl BoltExecutor {
         for id in self.retries.due(now, successes) {
             let Some(task) = self.out.holds.get_mut(id).map(|held| held.task) else { continue };
             let at = self.index_of(task);
-            if self.out.outbox.channels.congested || self.shared.desk.is_suspended() {
+            if self.out.outbox.channels.congested || self.shared.checkpoints.is_suspended() {
                 break;
             }
             if served && self.shared.clock.pulse() != pulse {

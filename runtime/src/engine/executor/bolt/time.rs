@@ -113,7 +113,7 @@ impl BoltExecutor {
                 while !self.out.outbox.channels.congested
                     && (!served || self.shared.clock.pulse() == pulse)
                     && self.tasks[at].instance.ready().is_some()
-                    && !self.shared.desk.is_suspended()
+                    && !self.shared.checkpoints.is_suspended()
                     && let Some(timers) = &mut self.out.states[at].timers
                     && let Some((key, timer)) = timers.pop(domain, horizon)
                 {

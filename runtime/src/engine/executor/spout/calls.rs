@@ -6,7 +6,7 @@ use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
 use super::SpoutExecutor;
-use crate::checkpoint::desk::Blame;
+use crate::engine::checkpoint_shared::RollbackCause;
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::error::guarded;
 use crate::position::PositionRef;
@@ -171,7 +171,7 @@ impl<S: Spout> SpoutExecutor<S> {
         let facts = Facts { keeps_state: self.checkpoints.rewinds, ..Facts::default() };
         if decide(Hook::Spout, error.kind(), facts, self.shared.plan.recovery) == Action::RollBack {
             let spout = &self.out.outbox.monitor().component;
-            self.shared.roll_back(format!("spout {spout:?} failed: {error}"), Blame::Here);
+            self.shared.roll_back(format!("spout {spout:?} failed: {error}"), RollbackCause::Here);
         }
     }
 

@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use storm_topology::layout::TaskId;
@@ -15,11 +14,11 @@ use storm_topology::spec::Guarantee;
 use storm_topology::state::Mode;
 
 use super::SpoutExecutor;
-use crate::checkpoint::desk::{Change, Part, Resume};
 use crate::dead_letters::letter::Replayed;
+use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot, Resume};
 use crate::engine::plan::{ExecutorId, Plan};
 use crate::engine::transport::inbox::Barrier;
-use crate::state::task::{RECORDS, Record};
+use crate::state::task::{RECORDS, TaskSnapshot};
 use crate::{Entries, ErrorKind, FailReason, SourcePart, Spout};
 
 /// An executor with this many acks waiting for a checkpoint pauses its spouts.
@@ -90,11 +89,11 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// Parks or resumes, as the worker has. Returns whether the executor may work.
     pub(super) fn follow_attempt(&mut self, now: Duration) -> bool {
-        if !self.checkpoints.parked && self.shared.desk.is_suspended() {
+        if !self.checkpoints.parked && self.shared.checkpoints.is_suspended() {
             self.park();
         }
         if self.checkpoints.parked
-            && let Some(resume) = self.shared.desk.take_resume(self.out.outbox.me)
+            && let Some(resume) = self.shared.checkpoints.take_resume(self.out.outbox.me)
         {
             self.resume(resume, now);
         }
@@ -110,7 +109,7 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         self.out.outbox.reset(None);
         (self.checkpoints.parked, self.checkpoints.barrier) = (true, None);
-        self.shared.desk.park(self.out.outbox.me);
+        self.shared.checkpoints.park(self.out.outbox.me);
     }
 
     fn resume(&mut self, Resume { number, record, replayed, .. }: Resume, now: Duration) {
@@ -220,7 +219,7 @@ impl<S: Spout> SpoutExecutor<S> {
         for at in 0..self.tasks.len() {
             self.call(at, |spout, _| spout.committed(number));
         }
-        self.shared.desk.applied(self.out.outbox.me, number);
+        self.shared.checkpoints.applied(self.out.outbox.me, number);
     }
 
     fn start_barrier(&mut self, number: u64, now: Duration) {
@@ -239,7 +238,7 @@ impl<S: Spout> SpoutExecutor<S> {
         self.checkpoints.last_barrier = number;
         self.shared.dead_letters.seal(outbox.me);
         let (finished, pause) = (self.ended, self.shared.clock.now() - now);
-        self.shared.desk.hand_in(Part {
+        self.shared.checkpoints.submit_snapshot(ExecutorSnapshot {
             number,
             executor: outbox.me,
             changes,
@@ -249,7 +248,7 @@ impl<S: Spout> SpoutExecutor<S> {
         });
     }
 
-    fn snapshot(&mut self, at: usize, number: u64) -> Result<Change, String> {
+    fn snapshot(&mut self, at: usize, number: u64) -> Result<ChangedGroup, String> {
         let mut entries = Entries::new(number);
         let taken = match self.checkpoints.rewinds {
             true => self.call(at, |spout, _| spout.snapshot(&mut entries)).is_some(),
@@ -267,7 +266,7 @@ impl<S: Spout> SpoutExecutor<S> {
             context.set_restored(restored);
         }
         let sent = self.out.outbox.watermarks.highest;
-        let record = Record { entries, sent, ..Record::default() };
-        Ok((RECORDS, context.task_index() as u32, Arc::new(record)))
+        let record = TaskSnapshot { entries, sent, ..TaskSnapshot::default() };
+        Ok(ChangedGroup::new(RECORDS, context.task_index() as u32, record))
     }
 }

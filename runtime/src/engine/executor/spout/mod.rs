@@ -51,7 +51,7 @@ pub(crate) struct SpoutExecutor<S: Spout> {
     /// Part-filled batches wait until then, which gathers a brisk trickle into fewer batches.
     next_flush: Duration,
     flushed_pulse: u64,
-    next_sweep: Duration,
+    swept_at: Duration,
 }
 
 struct Task<S> {
@@ -98,7 +98,7 @@ impl<S: Spout> SpoutExecutor<S> {
             last_emit: Duration::ZERO,
             next_flush: Duration::ZERO,
             flushed_pulse: 0,
-            next_sweep: Duration::ZERO,
+            swept_at: Duration::ZERO,
         }
     }
 
@@ -122,8 +122,8 @@ impl<S: Spout> SpoutExecutor<S> {
             (self.drain, self.failed_before_drain) = (self.control.drain.take(), trees.failed);
         }
         self.active = self.control.active.take().unwrap_or(self.active) && self.drain.is_none();
-        if now >= self.next_sweep || self.shared.clock.is_manual() {
-            self.next_sweep = now + SWEEP;
+        if now >= self.swept_at + self.shared.tuning.timeout_check_gap {
+            self.swept_at = now;
             trees.sampler.catch_up(now);
             if self.settings.timeouts_enabled {
                 trees.expire(outbox, self.settings.message_timeout);
@@ -154,8 +154,9 @@ impl<S: Spout> SpoutExecutor<S> {
 
     fn flush(&mut self, now: Duration) {
         self.flushed_pulse = self.shared.clock.pulse();
-        if self.out.outbox.channels.has_unsent() && !self.shared.clock.is_manual() {
-            self.next_flush = now + self.settings.flush_interval;
+        if self.out.outbox.channels.has_unsent() {
+            self.next_flush =
+                now + self.settings.flush_interval.min(self.shared.tuning.max_flush_wait);
         }
         self.out.outbox.flush();
     }
@@ -198,7 +199,7 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         let pending = self.out.trees.len() > 0 || !self.out.trees.awaiting_store.is_empty();
         if pending {
-            deadline.by(self.next_sweep);
+            deadline.by(self.swept_at + SWEEP);
         }
         let all_done = self.tasks.iter().all(|task| task.done);
         let ended = match self.drain {

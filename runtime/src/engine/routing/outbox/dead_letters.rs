@@ -5,7 +5,7 @@ use storm_topology::dead_letter::Kind;
 use storm_topology::layout::TaskId;
 
 use super::{Address, Outbox};
-use crate::dead_letters::files::Destination;
+use crate::dead_letters::Destination;
 use crate::dead_letters::letter::{self, Provenance};
 use crate::dead_letters::pending::Stage;
 use crate::engine::acking::ledger::Root;
@@ -108,7 +108,7 @@ impl Outbox {
         };
         let roots_wait = !is_spout && roots.iter().any(is_exposed);
         if roots_wait || (is_spout && !rewinds(self.me)) {
-            shared.desk.post(|papers| papers.hurry = true);
+            shared.checkpoints.request_checkpoint();
         }
         if !roots_wait {
             return 0;

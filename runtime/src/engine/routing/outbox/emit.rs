@@ -10,7 +10,7 @@ use crate::engine::failure::resequencer::Delayed;
 use crate::engine::routing::route::Target;
 use crate::engine::time::PartitionId;
 use crate::engine::transport::batch::{self, Envelope};
-use crate::engine::transport::inbox::{Interest, RemoteEmit};
+use crate::engine::transport::inbox::RemoteEmit;
 use crate::error::guarded;
 use crate::position::PositionRef;
 use crate::{Error, ErrorKind, OwnedTuple, Result, ValueRef, Values, tuple};
@@ -223,17 +223,13 @@ impl Outbox {
     #[cold]
     fn wait_for_credit(&mut self) {
         let shared = self.shared.clone();
-        if shared.clock.is_manual() {
-            // Under test, the receiver runs on this same thread.
-            return;
-        }
+        let Some(wait) = shared.tuning.wait_for_credit else { return };
         let handle = shared.handle(self.me);
         self.flush();
         handle.monitor.waiting(ExecutorState::Backpressure);
         handle.monitor.set_blocked(true);
         while self.channels.overflowing {
-            let open = !shared.desk.is_suspended()
-                && handle.inbox.wait(Interest { credit: true, ..Interest::default() }, None);
+            let open = !shared.checkpoints.is_suspended() && wait(&handle.inbox);
             self.pump();
             if !open {
                 self.channels.discard();

@@ -14,6 +14,7 @@ use storm_topology::spec::DEFAULT_STREAM;
 use super::out_stream::OutStream;
 use super::route::Target;
 use crate::dead_letters::letter::Provenance;
+use crate::engine::EmitRecorder;
 use crate::engine::acking::acks::{AckBuffer, TreeEvent};
 use crate::engine::acking::ledger::Root;
 use crate::engine::acking::timeout_extension::TimeoutExtender;
@@ -27,7 +28,6 @@ use crate::engine::transport::inbox::ChannelMessage;
 use crate::engine::watch::monitor::Monitor;
 use crate::engine::watch::taps::Probes;
 use crate::engine::worker_shared::WorkerShared;
-use crate::engine::{EmitRecorder, random_seed};
 use crate::error::guarded;
 use crate::{Error, Result, Timestamp};
 
@@ -86,12 +86,7 @@ impl Outbox {
         let streams: Vec<_> = plan.streams_of(&component.spec.id).map(out_stream).collect();
         let default_stream = streams.iter().position(|out| out.stream.name == DEFAULT_STREAM);
         Self {
-            channels: Channels::new(
-                shared.clone(),
-                *me,
-                &receivers,
-                random_seed(&shared.clock, *me),
-            ),
+            channels: Channels::new(shared.clone(), *me, &receivers, shared.tuning.seed_for(*me)),
             shared: shared.clone(),
             me: *me,
             default_stream,
@@ -99,7 +94,7 @@ impl Outbox {
             resequencer: Resequencer::default(),
             provenance: Provenance::default(),
             awaiting_store: VecDeque::new(),
-            random: fastrand::Rng::with_seed(!random_seed(&shared.clock, *me)),
+            random: fastrand::Rng::with_seed(!shared.tuning.seed_for(*me)),
             streams,
             acks: AckBuffer::default(),
             timeout_extender: TimeoutExtender::new(plan, *me),
@@ -181,7 +176,8 @@ impl Outbox {
     /// Returns whether to work the watermark out now: if it is time, or that is `urgent`. The
     /// spouts have then been told of the times that were read here.
     pub fn look_at_time(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) -> bool {
-        if !self.watermarks.may_look(now, urgent || self.shared.clock.is_manual(), deadline) {
+        let gap = if urgent { Duration::ZERO } else { self.shared.tuning.watermark_gap };
+        if !self.watermarks.may_look(now, gap, deadline) {
             return false;
         }
         let task = self.shared.plan.executors[self.me.index()].tasks.first;

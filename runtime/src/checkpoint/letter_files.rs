@@ -4,71 +4,67 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use storm_topology::dead_letter::{Action, DeadLetters, LetterFile};
 
-use super::letter::{self, Replayed};
-use crate::checkpoint::{Ask, Setback, fetch, keep};
+use super::{CheckpointError, Store, fetch, keep};
+use crate::dead_letters::letter::{self, Replayed};
 use crate::engine::plan::Plan;
 
 /// The files at the end of the list that are smaller than this are joined once there are so many.
 const SMALL_FILE_BYTES: u64 = 2 << 20;
 const MAX_SMALL_FILES: usize = 16;
 
-/// Where a topology's dead letters go.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) enum Destination {
-    /// The cluster stores them with the checkpoints.
-    Store,
-    /// A local run appends them to this file.
-    File(PathBuf),
-    /// The test harness shows them, and keeps none.
-    #[default]
-    Nowhere,
-}
-
 /// Has the store keep some lines, unless there are none.
-pub(crate) fn store(
+pub(crate) async fn store(
     lines: &str,
-    folder: &Path,
-    ask: Ask<'_>,
-) -> Result<Option<LetterFile>, Setback> {
+    store: &dyn Store,
+) -> Result<Option<LetterFile>, CheckpointError> {
     if lines.is_empty() {
         return Ok(None);
     }
-    let mut file = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
+    let mut file = tempfile::NamedTempFile::new_in(store.staging_dir()).map_err(unwritable)?;
     file.write_all(lines.as_bytes()).map_err(unwritable)?;
     let letters = lines.lines().count() as u64;
-    Ok(Some(LetterFile { file: keep(ask, file.path())?, letters, bytes: lines.len() as u64 }))
+    let file = keep(store, file.path()).await?;
+    Ok(Some(LetterFile { file, letters, bytes: lines.len() as u64 }))
 }
 
 /// Joins the small files at the end of the list, if there are too many.
-pub(crate) fn compact(list: &mut DeadLetters, folder: &Path, ask: Ask<'_>) -> Result<(), Setback> {
+pub(crate) async fn compact(
+    list: &mut DeadLetters,
+    store: &dyn Store,
+) -> Result<(), CheckpointError> {
     let small = list.files.iter().rev().take_while(|file| file.bytes < SMALL_FILE_BYTES).count();
     if small <= MAX_SMALL_FILES {
         return Ok(());
     }
     let first = list.files.len() - small;
-    // A file that cannot be read stays in the checkpoint, whose store must find it a sound copy.
-    let Ok(lines) =
-        list.files[first..].iter().map(|it| read(it, ask)).collect::<Result<String, _>>()
-    else {
-        return Ok(());
-    };
-    let joined = store(&lines, folder, ask)?;
+    let mut lines = String::new();
+    for letters in &list.files[first..] {
+        // A file that cannot be read stays in the checkpoint, whose store must find it a sound copy.
+        let Ok(read) = read(letters, store).await else { return Ok(()) };
+        lines += &read;
+    }
+    let joined = self::store(&lines, store).await?;
     list.files.splice(first.., joined);
     Ok(())
 }
 
-fn read(letters: &LetterFile, ask: Ask<'_>) -> Result<String, Setback> {
-    let unreadable = |error| Setback::Halted(format!("cannot read file {}: {error}", letters.file));
-    fs::read_to_string(fetch(ask, &letters.file)?).map_err(unreadable)
+async fn read(letters: &LetterFile, store: &dyn Store) -> Result<String, CheckpointError> {
+    let unreadable =
+        |error| CheckpointError::Halted(format!("cannot read file {}: {error}", letters.file));
+    fs::read_to_string(fetch(store, &letters.file).await?).map_err(unreadable)
 }
 
 /// Puts lines after the first `committed` bytes of a local run's file, and returns its new length.
 /// What came after those bytes was of a checkpoint that failed.
-pub(crate) fn write_local(path: &Path, committed: u64, lines: &str) -> Result<u64, Setback> {
+pub(crate) fn write_local(
+    path: &Path,
+    committed: u64,
+    lines: &str,
+) -> Result<u64, CheckpointError> {
     let write = || {
         if lines.is_empty() && !path.exists() {
             return Ok(0);
@@ -85,7 +81,7 @@ pub(crate) fn write_local(path: &Path, committed: u64, lines: &str) -> Result<u6
         Ok(start + lines.len() as u64)
     };
     write().map_err(|error: io::Error| {
-        Setback::Halted(format!("cannot write dead letters to {}: {error}", path.display()))
+        CheckpointError::Halted(format!("cannot write dead letters to {}: {error}", path.display()))
     })
 }
 
@@ -99,11 +95,11 @@ pub(crate) struct Served {
 }
 
 /// Carries out the topology's request, unless the checkpoint has had it. That empties the list.
-pub(crate) fn serve_request(
+pub(crate) async fn serve_request(
     plan: &Plan,
     list: &mut DeadLetters,
-    ask: Ask<'_>,
-) -> Result<Served, Setback> {
+    store: &dyn Store,
+) -> Result<Served, CheckpointError> {
     let mut served = Served::default();
     let request = plan.dead_letter_request.as_ref();
     let Some(request) = request.filter(|it| list.request_id.as_ref() != Some(&it.id)) else {
@@ -113,7 +109,7 @@ pub(crate) fn serve_request(
     let files = std::mem::take(&mut list.files);
     let replayed = served.replayed.insert(BTreeMap::new());
     for letters in files.iter().filter(|_| request.action == Action::Replay) {
-        for line in read(letters, ask)?.lines() {
+        for line in read(letters, store).await?.lines() {
             match letter::for_replay(plan, line) {
                 Some((component, it)) => replayed.entry(component).or_default().push(it),
                 None if plan.worker == 0 => served.left.push(line.into()),
@@ -124,6 +120,6 @@ pub(crate) fn serve_request(
     Ok(served)
 }
 
-fn unwritable(error: io::Error) -> Setback {
-    Setback::Failed(format!("cannot write dead letters: {error}"))
+fn unwritable(error: io::Error) -> CheckpointError {
+    CheckpointError::Failed(format!("cannot write dead letters: {error}"))
 }

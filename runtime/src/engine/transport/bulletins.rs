@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use storm_topology::layout::TaskId;
 
-use super::frame::Frame;
 use crate::Context;
 
 type Numbers = Vec<u64>;
@@ -29,12 +28,12 @@ pub(crate) struct Bulletins {
 }
 
 impl Bulletins {
-    /// Returns the frame to answer with, if there is one.
-    pub fn receive(&self, bulletin: Bulletin) -> Option<Frame> {
+    /// Returns the answer, if there is one.
+    pub fn receive(&self, bulletin: Bulletin) -> Option<Bulletin> {
         match bulletin {
             Bulletin::Request { reader, author } => {
                 let numbers = self.posted.lock().get(&author)?.clone();
-                Some(Frame::Bulletin(Bulletin::Answer { reader, author, numbers }))
+                Some(Bulletin::Answer { reader, author, numbers })
             }
             Bulletin::Answer { reader, author, numbers } => {
                 *self.requested.lock().get_mut(&(reader, author))? = Some(numbers);
@@ -61,8 +60,8 @@ pub fn read_bulletin(context: &Context, author: TaskId) -> Option<Numbers> {
     let reader = context.task_id();
     let answer = shared.bulletins.requested.lock().entry((reader, author)).or_default().take();
     if answer.is_none() {
-        let request = Frame::Bulletin(Bulletin::Request { reader, author });
-        shared.links[worker_of(context, author)?].send_note(request.encode());
+        let request = Bulletin::Request { reader, author };
+        shared.peers.send_bulletin(worker_of(context, author)?, request);
     }
     answer
 }

@@ -1,27 +1,32 @@
-//! Runs each local executor on a thread of its own, with one more thread for the clock's pulse.
+//! Runs each local executor on a thread of its own, with one more for the coordinator of checkpoints
+//! and one for the coarse clock.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Wake, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use storm_topology::checkpoint::CheckpointReport;
 use storm_topology::metrics::{ExecutorReport, ExecutorState};
 
-use crate::checkpoint::{Store, keeper};
-use crate::engine::clock::COARSE_TICK;
+use super::driver::CoordinatorDriver;
+use crate::checkpoint::Store;
+use crate::checkpoint::coordinator::{Event, Policy};
+use crate::engine::clock::{COARSE_TICK, Deadline};
 use crate::engine::executor::{ComponentFactories, ExecutorInit, SWEEP, Step};
 use crate::engine::worker_shared::{ExecutorHandle, WorkerShared};
 use crate::error::guarded;
+use crate::net::endpoint::Endpoint;
 
-/// As much as a main thread gets, since users' code runs here.
+/// An executor gets as much stack as a main thread, since users' code runs here.
 const STACK_BYTES: usize = 8 << 20;
 /// The share of a drain's time in which spouts wait for their pending trees. Bolts get the rest.
 const SPOUTS_SHARE_OF_DRAIN: f64 = 0.6;
 
 pub(crate) struct Engine {
     pub shared: Arc<WorkerShared>,
+    pub endpoint: Arc<Endpoint>,
     threads: Vec<JoinHandle<()>>,
     /// An executor that has finished shows as running again while it reads its last mail.
     was_finished: AtomicBool,
@@ -29,13 +34,18 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub fn start(
-        shared: Arc<WorkerShared>,
+        endpoint: Arc<Endpoint>,
         code: ComponentFactories,
         store: Arc<dyn Store>,
     ) -> io::Result<Self> {
         let code = Arc::new(code);
-        let mut engine =
-            Self { shared: shared.clone(), threads: Vec::new(), was_finished: false.into() };
+        let shared = endpoint.shared.clone();
+        let mut engine = Self {
+            shared: shared.clone(),
+            endpoint: endpoint.clone(),
+            threads: Vec::new(),
+            was_finished: false.into(),
+        };
         for me in shared.plan.local_executors() {
             // The log shows the name, and a component's log level is found by it.
             let tasks = shared.plan.executors[me.index()].tasks;
@@ -44,13 +54,14 @@ impl Engine {
             let thread = thread::Builder::new().name(name).stack_size(STACK_BYTES);
             engine.threads.push(thread.spawn(move || drive(&init))?);
         }
-        keeper::start(&shared, &code, store)?;
+        let coordinate = move || coordinate(&endpoint, code, store);
+        thread::Builder::new().name("checkpoints".into()).spawn(coordinate)?;
         thread::Builder::new().name("pulse".into()).spawn(move || {
             while !shared.is_stopping() {
                 shared.clock.set_pulse(shared.clock.now());
                 thread::sleep(COARSE_TICK);
             }
-            // Sends every busy executor back to its loop, where it sees that it must stop.
+            // A last tick sends every busy executor back to its loop, where it sees that it must stop.
             shared.clock.set_pulse(shared.clock.now());
         })?;
         Ok(engine)
@@ -65,7 +76,7 @@ impl Engine {
     pub async fn drain(&self, within: Duration) -> bool {
         let until = self.shared.clock.now() + within.mul_f64(SPOUTS_SHARE_OF_DRAIN);
         self.shared.tell_spouts(|control| control.drain = Some(until));
-        self.shared.desk.post(|papers| papers.closing = true);
+        self.endpoint.coordinator.post(Event::Closing);
         tokio::time::timeout(within, self.until_ended()).await.is_ok() && self.is_finished()
     }
 
@@ -73,7 +84,7 @@ impl Engine {
     pub async fn until_ended(&self) {
         until_true(|| {
             if self.shared.is_finished() {
-                self.shared.desk.post(|papers| papers.closing = true);
+                self.endpoint.coordinator.post(Event::Closing);
             }
             self.is_finished() || self.halted().is_some() || self.uncommitted().is_some()
         })
@@ -82,7 +93,7 @@ impl Engine {
 
     /// Why the last checkpoint will not be committed, if it will not.
     pub fn uncommitted(&self) -> Option<String> {
-        self.shared.desk.papers.lock().closed.clone()?.err()
+        self.endpoint.coordinator.status.lock().closed.clone()?.err()
     }
 
     /// Has every task close. Returns whether they all did so `within` the time.
@@ -97,7 +108,7 @@ impl Engine {
     }
 
     pub fn is_finished(&self) -> bool {
-        let closed = self.shared.desk.papers.lock().closed == Some(Ok(()));
+        let closed = self.endpoint.coordinator.status.lock().closed == Some(Ok(()));
         self.was_finished.fetch_or(closed && self.shared.is_finished(), Relaxed);
         closed && self.was_finished.load(Relaxed)
     }
@@ -109,29 +120,17 @@ impl Engine {
 
     /// Names a component that has been inside one call for longer than the hang limit.
     pub fn hung(&self) -> Option<String> {
-        let (plan, now) = (&self.shared.plan, self.shared.clock.now());
+        let plan = &self.shared.plan;
+        let now = self.shared.clock.now();
         plan.local_executors().find_map(|id| {
             let component = plan.component_of(id);
             let stuck = self.shared.handle(id).monitor.stuck_for(now);
             (stuck > component.settings.executor_hang?).then(|| {
-                let (role, id, secs) = (component.spec.role, &component.spec.id, stuck.as_secs());
-                format!("{role} {id:?} has not returned from one call in {secs} s")
+                let spec = &component.spec;
+                let secs = stuck.as_secs();
+                format!("{} {:?} has not returned from one call in {secs} s", spec.role, spec.id)
             })
         })
-    }
-
-    pub fn checkpoints(&self) -> CheckpointReport {
-        let opening: Result<Vec<_>, _> =
-            self.shared.handles().map(|it| it.monitor.opening()).collect();
-        let papers = self.shared.desk.papers.lock();
-        let age = papers.current_at.map(|at| self.shared.clock.now().saturating_sub(at));
-        CheckpointReport {
-            age_ms: age.map(|age| age.as_millis() as u64),
-            opened: opening.as_ref().is_ok_and(|all| all.iter().all(|opened| *opened)),
-            cannot_open: opening.err(),
-            dead_letters_full: self.shared.dead_letters.is_full(),
-            ..papers.report.clone()
-        }
     }
 
     pub fn reports(&self) -> Vec<ExecutorReport> {
@@ -180,5 +179,36 @@ fn drive(init: &ExecutorInit) {
     });
     if let Err(error) = driven {
         handle.monitor.halt(format!("the executor of {:?} {error}", handle.monitor.component));
+    }
+}
+
+/// Drives the coordinator until it closes, which it does at the latest when the engine stops.
+fn coordinate(endpoint: &Arc<Endpoint>, code: Arc<ComponentFactories>, store: Arc<dyn Store>) {
+    let shared = &endpoint.shared;
+    let waker = Waker::from(Arc::new(Unparker(thread::current())));
+    let driven = guarded(|| {
+        let policy = Policy::production(&shared.plan);
+        let mut driver = CoordinatorDriver::new(endpoint.clone(), code, store, policy);
+        loop {
+            let mut deadline = Deadline::default();
+            driver.poll(&waker, &mut deadline);
+            match deadline.0 {
+                _ if driver.is_closed() => return Ok(()),
+                Some(at) => thread::park_timeout(at.saturating_sub(shared.clock.now())),
+                None => thread::park(),
+            }
+        }
+    });
+    if let Err(error) = driven {
+        shared.halt(format!("the coordinator of checkpoints {error}"));
+        endpoint.coordinator.status.lock().closed = Some(Err(error.to_string()));
+    }
+}
+
+struct Unparker(thread::Thread);
+
+impl Wake for Unparker {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }

@@ -8,13 +8,13 @@ use tokio::net::TcpStream;
 use super::{Wire, owner};
 
 #[derive(Clone)]
-pub(crate) enum Cover {
+pub(crate) enum LinkSecurity {
     Plain,
     #[cfg(feature = "tls")]
     Tls(tokio_rustls::TlsConnector, tokio_rustls::TlsAcceptor),
 }
 
-impl Cover {
+impl LinkSecurity {
     /// `key` is the one that all workers of the topology share.
     pub fn new(key: Option<&str>) -> Result<Self, String> {
         key.map_or(Ok(Self::Plain), Self::tls)
@@ -24,7 +24,8 @@ impl Cover {
     fn tls(key: &str) -> Result<Self, String> {
         use std::sync::Arc;
         let keys = crate::tls::KeyPair::new(&crate::tls::derive(key.as_bytes(), &["worker"]));
-        let (client, server) = (keys.client(keys.public()), keys.server(&[keys.public()]));
+        let client = keys.client(keys.public());
+        let server = keys.server(&[keys.public()]);
         Ok(Self::Tls(Arc::new(client).into(), Arc::new(server).into()))
     }
 
@@ -33,7 +34,7 @@ impl Cover {
         Err(storm_topology::protocol::NEEDS_TLS.into())
     }
 
-    pub(super) async fn call(&self, socket: TcpStream) -> io::Result<Box<dyn Wire>> {
+    pub(super) async fn connect(&self, socket: TcpStream) -> io::Result<Box<dyn Wire>> {
         socket.set_nodelay(true)?;
         match self {
             Self::Plain => {
@@ -48,7 +49,7 @@ impl Cover {
         }
     }
 
-    pub(super) async fn answer(&self, socket: TcpStream) -> io::Result<Box<dyn Wire>> {
+    pub(super) async fn accept(&self, socket: TcpStream) -> io::Result<Box<dyn Wire>> {
         socket.set_nodelay(true)?;
         match self {
             Self::Plain => {

@@ -4,28 +4,31 @@ use serde::{Deserialize, Serialize};
 use storm_topology::checkpoint::Piece;
 use storm_topology::dead_letter::LetterFile;
 
+/// A peer that has more messages than this waiting is not following the protocol.
+pub(super) const MAX_WAITING_PER_WORKER: usize = 64;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Note {
+pub(crate) enum CheckpointMessage {
     /// Have the spouts start a barrier, once their tuples are acked if they are to `settle`.
     Begin {
         number: u64,
         settle: bool,
     },
     Taken(u64, Taken),
-    /// All have taken their snapshots, so they are worth writing.
+    /// All workers have taken their snapshots, so they are worth writing.
     Write(u64),
     Written(u64, Written),
-    /// Tell the tasks. To `confirm`, answer once they have acted on it.
+    /// Tell the tasks of a commit. To `confirm`, answer once they have acted on it.
     Committed {
         number: u64,
         confirm: bool,
-        /// The size of all the dead letters that it lists.
+        /// The size of all the dead letters that the checkpoint lists.
         dead_letter_bytes: u64,
     },
     Confirmed(u64),
     /// A task would like a checkpoint soon.
     Hurry,
-    /// There will be no more.
+    /// There will be no more checkpoints.
     Closed,
     /// The checkpoint was aborted for want of input, so the spouts must not pause for it.
     ReadOn,
