@@ -21,11 +21,18 @@ const REJECTED_FOR: Duration = Duration::from_secs(120);
 /// It knows an input by the hash of its values, and outlives the task's instance.
 #[derive(Default)]
 pub(super) struct Bisection {
-    /// The size of the batch in which each suspect is to be tried next.
-    limits: HashMap<u64, usize>,
+    suspects: HashMap<u64, Suspect>,
     /// How many batches with suspects have succeeded since the last failure.
     successes: u32,
     hangs: HashMap<u64, Hangs>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Suspect {
+    /// It is tried in a batch of this size, or in a larger one while others succeed.
+    InBatchOf(usize),
+    /// It has failed even while others succeeded, and is only tried alone.
+    Isolated,
 }
 
 #[derive(Default)]
@@ -37,33 +44,28 @@ struct Hangs {
 impl Bisection {
     /// For a suspect, how many inputs the child may have unsettled together with it, itself included.
     pub fn limit(&self, hash: u64) -> Option<usize> {
-        self.limits.get(&hash).map(|limit| limit.saturating_mul(1 << self.successes.min(20)))
+        self.suspects.get(&hash).map(|suspect| match suspect {
+            Suspect::InBatchOf(size) => size.saturating_mul(1 << self.successes.min(20)),
+            Suspect::Isolated => 1,
+        })
     }
 
-    /// Whether a failure is this input's own, since its batch cannot be halved again.
-    pub fn is_singled_out(&self, hash: u64) -> bool {
-        self.limits.get(&hash) == Some(&1)
-    }
-
-    /// Notes that an input has failed in a batch of at most this size.
-    pub fn narrow(&mut self, hash: u64, batch_size: usize) {
-        if self.limits.len() > MAX_SUSPECTS {
-            self.limits.clear();
+    /// Notes that an input which was sent under this limit has failed in a batch of at most this size.
+    pub fn narrow(&mut self, hash: u64, limit: Option<usize>, batch_size: usize) {
+        if self.suspects.len() > MAX_SUSPECTS {
+            self.suspects.clear();
         }
-        let limit = self.limits.entry(hash).or_insert(usize::MAX);
-        *limit = (batch_size.min(*limit) / 2).max(1);
+        let suspect = self.suspects.entry(hash).or_insert(Suspect::InBatchOf(usize::MAX));
+        *suspect = match *suspect {
+            Suspect::InBatchOf(1) if limit > Some(1) => Suspect::Isolated,
+            Suspect::InBatchOf(size) => Suspect::InBatchOf((batch_size.min(size) / 2).max(1)),
+            Suspect::Isolated => Suspect::Isolated,
+        };
         self.successes = 0;
     }
 
-    /// Notes a crash with these inputs unsettled. Returns the place of the one to blame, if known.
-    pub fn crashed(&mut self, hashes: &[u64]) -> Option<usize> {
-        let culprit = hashes.iter().position(|hash| self.is_singled_out(*hash));
-        hashes.iter().for_each(|hash| self.narrow(*hash, hashes.len()));
-        culprit
-    }
-
     pub fn acked(&mut self, hash: u64) {
-        self.limits.remove(&hash);
+        self.suspects.remove(&hash);
         self.hangs.remove(&hash);
     }
 
@@ -124,15 +126,16 @@ mod tests {
             let mut most = usize::MAX;
             while let Some(input) = queue.pop_front_if(|_| batch.len() < most) {
                 most = most.min(search.limit(input).unwrap_or(most));
-                batch.push(input);
+                batch.push((input, search.limit(input)));
             }
-            if !batch.contains(&POISON) {
-                batch.into_iter().for_each(|input| search.acked(input));
+            if batch.iter().all(|(input, _)| *input != POISON) {
+                batch.into_iter().for_each(|(input, _)| search.acked(input));
                 search.batch_succeeded();
-            } else if let Some(blamed) = search.crashed(&batch) {
-                return assert_eq!(batch[blamed], POISON);
+            } else if let Some((blamed, _)) = batch.iter().find(|(_, limit)| *limit == Some(1)) {
+                return assert_eq!(*blamed, POISON);
             } else {
-                queue.extend(batch);
+                batch.iter().for_each(|(input, limit)| search.narrow(*input, *limit, batch.len()));
+                queue.extend(batch.iter().map(|(input, _)| input));
             }
         }
         panic!("nothing was blamed");
@@ -141,21 +144,20 @@ mod tests {
     #[test]
     fn batches_grow_again_once_an_outage_has_ended() {
         let mut search = Bisection::default();
-        search.narrow(7, 1);
+        search.narrow(7, None, 1);
         (0..3).for_each(|_| search.batch_succeeded());
         assert_eq!(search.limit(7), Some(8));
-        search.narrow(8, 100);
+        search.narrow(8, None, 100);
         assert_eq!(search.limit(7), Some(1));
     }
 
     #[test]
     fn the_search_starts_again_when_there_are_too_many_suspects() {
         let mut search = Bisection::default();
-        search.crashed(&Vec::from_iter(0..262_144));
-        search.crashed(&[262_144]);
-        assert_eq!([0, 262_144].map(|it| search.limit(it)), [Some(131_072), Some(1)]);
-        search.crashed(&[262_145]);
-        assert_eq!([0, 262_144, 262_145].map(|it| search.limit(it)), [None, None, Some(1)]);
+        (0..=262_144).for_each(|hash| search.narrow(hash, None, 4));
+        assert_eq!([0, 262_144].map(|it| search.limit(it)), [Some(2), Some(2)]);
+        search.narrow(262_145, None, 4);
+        assert_eq!([0, 262_144, 262_145].map(|it| search.limit(it)), [None, None, Some(2)]);
     }
 
     #[test]

@@ -44,7 +44,8 @@ enum Failures {
 struct Tracked {
     held: Held,
     hash: u64,
-    is_suspect: bool,
+    /// For a suspect, how many inputs the child could have with it. At 1, a failure is its own.
+    limit: Option<usize>,
     /// When a sweep first saw it, since it was sent or its timeout was reset.
     since: Option<Instant>,
 }
@@ -70,8 +71,7 @@ impl Inputs {
             let (count, least) = self.suspects.unwrap_or((0, limit));
             self.suspects = Some((count + 1, least.min(limit)));
         }
-        self.tracked
-            .insert(number, Tracked { held, hash, is_suspect: limit.is_some(), since: None });
+        self.tracked.insert(number, Tracked { held, hash, limit, since: None });
     }
 
     /// `read` is the number up to which the child has read.
@@ -118,7 +118,7 @@ impl Inputs {
             self.end_failures();
             let mut bisection = self.bisection.lock();
             bisection.acked(input.hash);
-            if input.is_suspect && self.suspects.is_none() {
+            if input.limit.is_some() && self.suspects.is_none() {
                 bisection.batch_succeeded();
             }
         } else if let Some(input) = self.take_untracked(number) {
@@ -140,7 +140,7 @@ impl Inputs {
         let Some(input) = self.take_tracked(number) else { return self.fail(number, error) };
         let failed_before = match self.failures {
             Failures::NotBisected => return input.held.fail(error),
-            Failures::None if !input.is_suspect => {
+            Failures::None if input.limit.is_none() => {
                 self.failures = Failures::One(input.hash);
                 return input.held.fail(error);
             }
@@ -150,15 +150,15 @@ impl Inputs {
         };
         let batch_size = failed_before + 1 + self.tracked.len();
         let mut bisection = self.bisection.lock();
-        if bisection.is_singled_out(input.hash) {
+        if input.limit == Some(1) {
             input.held.fail(error);
         } else {
             input.held.fail_with_batch(error);
         }
-        bisection.narrow(input.hash, batch_size);
+        bisection.narrow(input.hash, input.limit, batch_size);
         let earlier = std::mem::replace(&mut self.failures, Failures::Batch(failed_before + 1));
         if let Failures::One(first) = earlier {
-            bisection.narrow(first, batch_size);
+            bisection.narrow(first, None, batch_size);
         }
     }
 
@@ -206,9 +206,11 @@ impl Inputs {
         let culprit = if works_in_order {
             Some(in_hand)
         } else {
-            let hashes: Vec<_> = self.tracked.values().map(|input| input.hash).collect();
-            let culprit = self.bisection.lock().crashed(&hashes);
-            culprit.and_then(|at| self.tracked.keys().nth(at).copied())
+            let mut bisection = self.bisection.lock();
+            for input in self.tracked.values() {
+                bisection.narrow(input.hash, input.limit, self.tracked.len());
+            }
+            self.tracked.iter().find(|(_, input)| input.limit == Some(1)).map(|(number, _)| *number)
         };
         if let Some(number) = culprit {
             if has_hung && let Some(input) = self.tracked.get(&number) {
@@ -232,7 +234,7 @@ impl Inputs {
 
     fn take_tracked(&mut self, number: i64) -> Option<Tracked> {
         let input = self.tracked.remove(&number)?;
-        if input.is_suspect {
+        if input.limit.is_some() {
             let fewer = self.suspects.map(|(count, limit)| (count - 1, limit));
             self.suspects = fewer.filter(|(count, _)| *count > 0);
         }
