@@ -99,9 +99,8 @@ impl TopologyBuilder {
         make: impl Fn() -> S + Send + Sync + 'static,
     ) -> SpoutDeclarer<'_> {
         let make: Factory<S> = Arc::new(make);
-        let mut keeps = Keeps::default();
-        keeps.spec.entries = S::rewinds();
-        self.declare(id, Role::Spout, keeps);
+        self.add(id, Role::Spout);
+        self.declare_keeps(|keeps| keeps.spec.entries = S::rewinds());
         (self.code.components).insert(
             id.into(),
             Box::new(move |init| Box::new(SpoutExecutor::new(init, make.clone()))),
@@ -117,9 +116,8 @@ impl TopologyBuilder {
         make: impl Fn() -> B + Send + Sync + 'static,
     ) -> BoltDeclarer<'_> {
         let make: Factory<Box<dyn Bolt>> = Arc::new(move || Box::new(make()));
-        let mut keeps = Keeps::default();
-        B::declare(&mut keeps);
-        self.declare(id, Role::Bolt, keeps);
+        self.add(id, Role::Bolt);
+        self.declare_keeps(B::declare);
         (self.code.components).insert(
             id.into(),
             Box::new(move |init| Box::new(BoltExecutor::new(init, make.clone()))),
@@ -127,15 +125,23 @@ impl TopologyBuilder {
         BoltDeclarer(self)
     }
 
-    fn declare(&mut self, id: &str, role: Role, keeps: Keeps) {
-        let mut declared = ComponentSpec::new(id, role);
-        declared.keeps = keeps.spec.clone();
-        declared.state.is_sink = keeps.is_sink;
-        self.spec.components.push(declared);
-        self.mistakes
-            .extend(keeps.mistakes.iter().map(|mistake| format!("{role} {id:?}: {mistake}")));
-        self.code.keeps.insert(id.into(), keeps);
+    fn add(&mut self, id: &str, role: Role) {
+        self.spec.components.push(ComponentSpec::new(id, role));
+        self.code.keeps.remove(id);
         self.roles.insert(id.into(), role);
+    }
+
+    /// Adds to what the latest component keeps.
+    fn declare_keeps(&mut self, declare: impl FnOnce(&mut Keeps)) {
+        let id = self.last().id.clone();
+        let role = self.last().role;
+        let mut keeps = self.code.keeps.remove(&id).unwrap_or_default();
+        declare(&mut keeps);
+        self.last().keeps = keeps.spec.clone();
+        self.last().state.is_sink = keeps.is_sink;
+        let mistakes = keeps.mistakes.drain(..);
+        self.mistakes.extend(mistakes.map(|mistake| format!("{role} {id:?}: {mistake}")));
+        self.code.keeps.insert(id, keeps);
     }
 
     /// The declaration, or all that is wrong with it.
@@ -350,6 +356,12 @@ declarer!(SpoutDeclarer<'_>);
 declarer!(BoltDeclarer<'_>);
 
 impl SpoutDeclarer<'_> {
+    /// Says what [`Spout::rewinds`] does, for a spout of which that depends on its options.
+    pub fn rewinds(self, rewinds: bool) -> Self {
+        self.0.declare_keeps(|keeps| keeps.spec.entries = rewinds);
+        self
+    }
+
     /// Says whether the spout, when it starts with no position, sends again all that it has ever
     /// sent. Unless all spouts do, `submit` resumes the state of a killed topology of its name.
     pub fn rereads(self, rereads: bool) -> Self {
@@ -424,6 +436,29 @@ impl BoltDeclarer<'_> {
         let key = [&self.0.last().id, component, stream].map(String::from);
         self.0.code.groupings.insert(key, Arc::new(move || Box::new(make())));
         self.input((component, stream), Grouping::Custom)
+    }
+
+    /// Adds to what [`Bolt::declare`] says, for state that depends on the bolt's options.
+    ///
+    /// ```
+    /// # use storm_runtime::*;
+    /// struct Sum(State<f64>);
+    ///
+    /// impl Bolt for Sum {
+    ///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+    ///         let amount: f64 = input.get("amount")?;
+    ///         out.state(self.0).update(input, |sum| *sum += amount)
+    ///     }
+    /// }
+    ///
+    /// # fn add(topology: &mut TopologyBuilder, currency: &str) {
+    /// let sum = State::named(&format!("sum-{currency}"));
+    /// topology.bolt("sum", move || Sum(sum)).keeps(|keeps| keeps.state(sum));
+    /// # }
+    /// ```
+    pub fn keeps(self, declare: impl FnOnce(&mut Keeps) -> &mut Keeps) -> Self {
+        self.0.declare_keeps(|keeps| _ = declare(keeps));
+        self
     }
 
     /// Says that the bolt keeps state by these fields, so that a grouping which would scatter a

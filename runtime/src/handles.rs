@@ -46,13 +46,13 @@ pub struct Held(Arc<Handle>);
 struct Handle {
     id: u64,
     inbox: Arc<Inbox>,
-    fate: Fate,
+    tracking: Tracking,
     settled: AtomicBool,
 }
 
 /// What looks after a held input.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum Tracking {
     /// A spout or a checkpoint waits for it.
     Awaited,
     /// Only its bolt, which tries it again after a failure.
@@ -62,8 +62,8 @@ pub(crate) enum Fate {
 }
 
 impl Held {
-    pub(crate) fn new(id: u64, inbox: Arc<Inbox>, fate: Fate) -> Self {
-        Self(Arc::new(Handle { id, inbox, fate, settled: AtomicBool::new(false) }))
+    pub(crate) fn new(id: u64, inbox: Arc<Inbox>, tracking: Tracking) -> Self {
+        Self(Arc::new(Handle { id, inbox, tracking, settled: AtomicBool::new(false) }))
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -72,11 +72,11 @@ impl Held {
 
     /// Whether it would come again after a fail. If not, a fail rejects it.
     pub fn is_tracked(&self) -> bool {
-        self.0.fate != Fate::Unwatched
+        self.0.tracking != Tracking::Unwatched
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
-        self.0.fate == Fate::Awaited
+        self.0.tracking == Tracking::Awaited
     }
 
     /// Rejects the input as it came.

@@ -261,7 +261,7 @@ impl<Id> SpoutCollector<Id> {
     /// The same clock as [`Context::now`], cheaper to read but up to 10 ms behind.
     #[inline]
     pub fn now(&self) -> Duration {
-        Duration::from_nanos(self.outbox.shared.clock.pulse())
+        Duration::from_nanos(self.outbox.shared.clock.coarse_nanos())
     }
 
     /// From now on, this part of the input holds the task's watermark back, until it has caught up.

@@ -17,13 +17,13 @@ pub(crate) struct Clock(Arc<Inner>);
 
 struct Inner {
     source: Source,
-    pulse: AtomicU64,
+    coarse_nanos: AtomicU64,
 }
 
 enum Source {
     /// The system's clock, counted from this instant.
     System(Instant),
-    /// Only [`Clock::set_pulse`] moves the time. It was zero so long after 1970.
+    /// Only [`Clock::set_coarse`] moves the time. It was zero so long after 1970.
     Manual(Duration),
 }
 
@@ -38,13 +38,13 @@ impl Clock {
     }
 
     fn new(source: Source) -> Self {
-        Self(Arc::new(Inner { source, pulse: AtomicU64::new(0) }))
+        Self(Arc::new(Inner { source, coarse_nanos: AtomicU64::new(0) }))
     }
 
     pub fn now(&self) -> Duration {
         match self.0.source {
             Source::System(start) => start.elapsed(),
-            Source::Manual(_) => Duration::from_nanos(self.pulse()),
+            Source::Manual(_) => Duration::from_nanos(self.coarse_nanos()),
         }
     }
 
@@ -59,14 +59,14 @@ impl Clock {
         }
     }
 
-    /// The time of the last pulse, in nanoseconds.
+    /// The time of the last coarse tick, in nanoseconds.
     #[inline]
-    pub fn pulse(&self) -> u64 {
-        self.0.pulse.load(Relaxed)
+    pub fn coarse_nanos(&self) -> u64 {
+        self.0.coarse_nanos.load(Relaxed)
     }
 
-    pub fn set_pulse(&self, now: Duration) {
-        self.0.pulse.store(now.as_nanos() as u64, Relaxed);
+    pub fn set_coarse(&self, now: Duration) {
+        self.0.coarse_nanos.store(now.as_nanos() as u64, Relaxed);
     }
 }
 

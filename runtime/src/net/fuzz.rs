@@ -55,7 +55,7 @@ impl Worker {
     /// Gives the frames that it sends.
     fn step(&mut self) -> Vec<Vec<u8>> {
         let clock = &self.endpoint.shared.clock;
-        clock.set_pulse(clock.now() + Duration::from_millis(300));
+        clock.set_coarse(clock.now() + Duration::from_millis(300));
         self.executors.iter_mut().for_each(|executor| _ = executor.step());
         let mut frames = Vec::new();
         self.endpoint.links[self.peer].take(usize::MAX, &mut frames);

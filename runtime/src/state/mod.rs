@@ -8,12 +8,13 @@ pub(crate) mod timers;
 mod values;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 pub use entries::Entries;
 pub use key::{AsKey, Key};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storm_topology::state::{self, StateVersion, TIMERS};
@@ -73,6 +74,16 @@ impl<T> State<T> {
     /// Version 1 of the state called `name`, which may not start with `__`.
     pub const fn new(name: &'static str) -> Self {
         Self { name, version: 1, migrate: None, merge: None }
+    }
+
+    /// The same for a name that is only known at run time, to be declared with
+    /// [`BoltDeclarer::keeps`](crate::BoltDeclarer::keeps). The process keeps one copy of each name.
+    pub fn named(name: &str) -> Self {
+        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let mut names = NAMES.lock();
+        let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+        names.insert(name);
+        Self::new(name)
     }
 
     /// Raise it when stored values would be misread. Without a migration, `update` then refuses.

@@ -250,7 +250,7 @@ impl TopologyHarness {
     #[track_caller]
     fn move_towards(&mut self, until: Duration) {
         let soonest = self.now() + Duration::from_micros(1);
-        self.shared.clock.set_pulse(self.deadline.0.unwrap_or(until).max(soonest).min(until));
+        self.shared.clock.set_coarse(self.deadline.0.unwrap_or(until).max(soonest).min(until));
         self.settle();
     }
 }

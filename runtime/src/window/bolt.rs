@@ -67,7 +67,7 @@ impl<A: Aggregate> Windowed<A> {
     fn horizon(&self, passed: Option<Timestamp>, out: &Collector) -> Horizon {
         let Some(due) = passed.map(|passed| passed.unix_micros() + 1) else { return Horizon::NONE };
         // An update may have raised `accept_late`, which brings no pane back.
-        let closed = out.closed.map_or(i64::MIN, |closed| closed.unix_micros() + 1);
+        let closed = out.windows_closed().map_or(i64::MIN, |closed| closed.unix_micros() + 1);
         Horizon { due, closed: closed.max(due - self.policy.accept_late).min(due) }
     }
 
@@ -360,7 +360,8 @@ impl<A: Aggregate> Bolt for Windowed<A> {
             Timer::Processing(at) => (Basis::Clock, Horizon::at(at.unix_micros())),
         };
         if basis == Basis::Event {
-            out.closed = out.closed.max(Some(Timestamp::nearest(horizon.closed - 1)));
+            let closed = Some(Timestamp::nearest(horizon.closed - 1));
+            out.set_windows_closed(out.windows_closed().max(closed));
         }
         // A timer from before an update may go by another clock than the panes.
         match out.state(Self::PANES).read(key, |panes| panes.shape.basis == basis)? {

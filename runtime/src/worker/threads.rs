@@ -56,13 +56,13 @@ impl Engine {
         }
         let coordinate = move || coordinate(&endpoint, code, store);
         thread::Builder::new().name("checkpoints".into()).spawn(coordinate)?;
-        thread::Builder::new().name("pulse".into()).spawn(move || {
+        thread::Builder::new().name("clock".into()).spawn(move || {
             while !shared.is_stopping() {
-                shared.clock.set_pulse(shared.clock.now());
+                shared.clock.set_coarse(shared.clock.now());
                 thread::sleep(COARSE_TICK);
             }
             // A last tick sends every busy executor back to its loop, where it sees that it must stop.
-            shared.clock.set_pulse(shared.clock.now());
+            shared.clock.set_coarse(shared.clock.now());
         })?;
         Ok(engine)
     }

@@ -168,3 +168,44 @@ fn a_new_version_migrates_each_value_once() {
 fn a_new_version_without_a_migration_never_starts_empty() {
     updated_to::<false>();
 }
+
+/// Counts its inputs in a state that it is given, and its instances in a value that outlives them.
+struct Tally {
+    inputs: State<u64>,
+    instance: u64,
+}
+
+impl Bolt for Tally {
+    fn open(&mut self, context: &Context) -> Result<()> {
+        let instances = context.task_local::<std::sync::atomic::AtomicU64>();
+        self.instance = instances.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        out.state(self.inputs).update(input, |count| *count += 1)?;
+        let count = out.state(self.inputs).get(input)?;
+        out.emit((self.instance, count));
+        Ok(())
+    }
+}
+
+#[test]
+fn state_that_is_declared_at_run_time_and_a_task_local_both_outlast_a_rollback() {
+    let source = Reel::new(100);
+    let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
+    let inputs = State::named(&format!("inputs-{}", 7));
+    topology
+        .bolt("tally", move || Tally { inputs, instance: 0 })
+        .keeps(|keeps| keeps.state(inputs))
+        .outputs(["instance", "count"])
+        .global_grouping("numbers");
+    let mut harness = TopologyHarness::new(topology);
+    source.allow(1);
+    harness.settle();
+    harness.checkpoint();
+    harness.roll_back();
+    source.allow(2);
+    harness.advance(SECOND);
+    assert_eq!(harness.drain("tally"), [(0, 1), (1, 2)]);
+}

@@ -21,7 +21,7 @@ pub(crate) struct TimeoutExtender {
     me: ExecutorId,
     spouts: Vec<ExecutorId>,
     /// Since when the batch in hand has been waiting, if there is one.
-    pub waiting_since: Option<Duration>,
+    waiting_since: Option<Duration>,
     next_note: Duration,
 }
 
@@ -43,16 +43,20 @@ impl TimeoutExtender {
         Self { me, spouts, waiting_since: None, next_note: Duration::ZERO }
     }
 
+    pub fn set_waiting_since(&mut self, since: Option<Duration>) {
+        self.waiting_since = since;
+    }
+
     /// The executor has started on a tuple, or has got credit for its output.
-    pub fn moved(&mut self, shared: &WorkerShared, now: Duration) {
+    pub fn on_progress(&mut self, shared: &WorkerShared, now: Duration) {
         let long = shared.plan.settings.message_timeout / LONG_WAIT;
         if self.waiting_since.is_some_and(|since| now >= since + long) {
-            self.tell(shared, now);
+            self.extend_timeouts(shared, now);
         }
     }
 
     /// The executor is held up for a good reason, so tuples may be waiting anywhere upstream.
-    pub fn tell(&mut self, shared: &WorkerShared, now: Duration) {
+    pub fn extend_timeouts(&mut self, shared: &WorkerShared, now: Duration) {
         if now < self.next_note {
             return;
         }

@@ -46,7 +46,7 @@ struct Tree<Id> {
     holder: Option<u16>,
     /// How many trees its latency stands for; zero if it is not measured.
     weight: u32,
-    /// By the pulse, unless its latency is measured.
+    /// When it was opened, by the coarse clock unless its latency is measured.
     began_nanos: u64,
 }
 
@@ -113,7 +113,7 @@ impl<Id> Trees<Id> {
         send: impl FnOnce(&mut Outbox, Address<'_>) -> Result<u64>,
     ) -> Result<()> {
         let (task, stream) = (address.from, address.stream as u32);
-        let pulse = outbox.shared.clock.pulse();
+        let coarse_now = outbox.shared.clock.coarse_nanos();
         if !self.acking {
             let sent = send(outbox, address);
             match origin {
@@ -129,10 +129,10 @@ impl<Id> Trees<Id> {
             let now = outbox.shared.clock.now();
             (self.sampler.take(now), now.as_nanos() as u64)
         } else {
-            (0, pulse)
+            (0, coarse_now)
         };
         let tree = || Tree { origin, task, stream, holder: None, weight, began_nanos };
-        let root = (self.ledger.open(pulse, tree))
+        let root = (self.ledger.open(coarse_now, tree))
             .ok_or_else(|| Error::fatal("more tuples are pending than one executor can track"))?;
         *self.pending(task) += 1;
         match send(outbox, Address { roots: &[root], ..address }) {
@@ -199,7 +199,7 @@ impl<Id> Trees<Id> {
     /// Takes in what the bolts have sent, and leaves `acks` empty. A fail counts before the edges
     /// that came with it.
     pub fn apply(&mut self, outbox: &mut Outbox, acks: &mut Acks) {
-        let now = outbox.shared.clock.pulse();
+        let now = outbox.shared.clock.coarse_nanos();
         for note in acks.notes.drain(..) {
             match note.news {
                 TreeEvent::Failed(kind, cause, terms) => {
@@ -238,7 +238,7 @@ impl<Id> Trees<Id> {
     }
 
     pub fn expire(&mut self, outbox: &mut Outbox, timeout: Duration) {
-        let now = outbox.shared.clock.pulse();
+        let now = outbox.shared.clock.coarse_nanos();
         let moving = Duration::from_nanos(now.saturating_sub(self.moving_at)) < timeout;
         for tree in self.ledger.close_expired(now, timeout, |tree| moving && tree.holder.is_none())
         {

@@ -37,7 +37,7 @@ pub(crate) struct Holds {
     /// Starts with the executor, so that another executor's handle names nothing here.
     next_id: u64,
     /// How many have no root, and so would be lost if the executor ended before them.
-    pub untracked: usize,
+    untracked: usize,
     /// The partition of the latest input, and the last id from before inputs began to come from it.
     partition: Option<PartitionId>,
     last_foreign_id: u64,
@@ -59,6 +59,10 @@ impl Holds {
 
     pub fn len(&self) -> usize {
         self.inputs.len()
+    }
+
+    pub fn has_untracked(&self) -> bool {
+        self.untracked > 0
     }
 
     /// An id that names no input until one is inserted under it.

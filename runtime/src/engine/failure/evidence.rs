@@ -1,8 +1,9 @@
 //! Tells a bad record from an outage, by what becomes of the other records at the same bolt.
 //!
 //! A record is *proven* bad once another has succeeded since its first failure, unless new records
-//! have all failed since, or the successes are only a blip among the failures. Only a proven record is given up on. A worker has one [`Evidence`] for each
-//! bolt, which its tasks share and which outlives rollbacks. A record is known by a hash of its values.
+//! have all failed since, or the successes are only a blip among the failures. Only a proven record
+//! is given up on. A worker has one [`Evidence`] for each bolt, which its tasks share and which outlives
+//! rollbacks. A record is known by a hash of its values.
 
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ use crate::value::{encoding, key};
 
 /// A record that has not failed for this long is forgotten.
 const MEMORY: Duration = Duration::from_secs(600);
+/// For how long after a rollback inputs are compared with the suspects.
+const POISON_CHECK_FOR: Duration = Duration::from_secs(60);
 /// Past this many records, all that have caused no rollback are forgotten.
 const MAX_RECORDS: usize = 1 << 17;
 /// So many different records in a row do not fail by chance.
@@ -95,6 +98,31 @@ pub(crate) enum Suspicion {
     Exhausted(String),
     /// It is tried after the records that follow it, which may bring the proof.
     Postponed,
+}
+
+/// The records that had caused several rollbacks when an attempt began.
+#[derive(Default)]
+pub(crate) struct Suspects {
+    records: foldhash::HashMap<u64, Suspicion>,
+    until: Duration,
+}
+
+impl Suspects {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// The record's fingerprint is only worked out if there are suspects.
+    pub fn find(&self, fingerprint: impl FnOnce() -> u64) -> Option<&Suspicion> {
+        if self.is_empty() { None } else { self.records.get(&fingerprint()) }
+    }
+
+    pub fn expire(&mut self, now: Duration) {
+        if now > self.until {
+            self.records.clear();
+        }
+    }
 }
 
 /// A replay folds other tuples together, so a partial result is known by its key alone.
@@ -213,7 +241,7 @@ impl Evidence {
         (count, counts)
     }
 
-    pub fn suspects(&self, max_retries: u32, now: Duration) -> foldhash::HashMap<u64, Suspicion> {
+    pub fn suspects(&self, max_retries: u32, now: Duration) -> Suspects {
         let recent = self.records.iter().filter(|(_, failed)| now < failed.last + MEMORY);
         let suspects = recent.filter_map(|(record, failed)| {
             let Rollbacks { count, standing, cause, .. } = failed.rollbacks.as_ref()?;
@@ -226,7 +254,7 @@ impl Evidence {
             };
             Some((*record, suspicion))
         });
-        suspects.collect()
+        Suspects { records: suspects.collect(), until: now + POISON_CHECK_FOR }
     }
 
     fn sweep(&mut self, now: Duration) {

@@ -27,6 +27,8 @@ pub(crate) struct RetryQueue {
     /// By the order of their first arrival.
     inputs: BTreeMap<u64, Input>,
     bytes: usize,
+    /// Whether an input is to be tried again before any new one.
+    has_urgent: bool,
     budget: Duration,
     /// When the budget was last brought up to date.
     looked_at: Duration,
@@ -67,6 +69,7 @@ impl Default for RetryQueue {
         Self {
             inputs: BTreeMap::new(),
             bytes: 0,
+            has_urgent: false,
             budget: MAX_BUDGET,
             looked_at: Duration::ZERO,
             successes: 0,
@@ -87,6 +90,16 @@ impl RetryQueue {
         self.inputs.len() >= MAX_INPUTS || self.bytes >= MAX_BYTES
     }
 
+    /// Whether new inputs must wait for these.
+    #[inline]
+    pub fn comes_first(&self) -> bool {
+        self.has_urgent || self.is_full()
+    }
+
+    pub fn set_urgent(&mut self, has_urgent: bool) {
+        self.has_urgent = has_urgent;
+    }
+
     /// Whether an input may need later ones to go by before it can be settled.
     pub fn is_stuck(&self) -> bool {
         self.inputs
@@ -105,6 +118,7 @@ impl RetryQueue {
     pub fn put(&mut self, order: u64, (id, bytes): (u64, usize), retries_used: u32, wait: Wait) {
         let old = self.inputs.insert(order, Input { wait, id, bytes, retries_used });
         self.bytes = self.bytes + bytes - old.map_or(0, |old| old.bytes);
+        self.has_urgent |= wait == Wait::Ready;
     }
 
     /// Returns whether the input was here.

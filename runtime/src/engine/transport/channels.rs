@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::batch::{Batch, Envelope};
 use super::credit::{self, CreditWindow};
 use super::inbox::{ChannelMessage, CreditReturn};
+use super::senders::EndOfInput;
 use crate::ValueRef;
 use crate::engine::clock::COARSE_TICK;
 use crate::engine::plan::ExecutorId;
@@ -66,8 +67,8 @@ struct Channel {
     /// For each batch in flight, how many of its tuples no spout could replay.
     untracked: VecDeque<u32>,
     listed: bool,
-    /// Whether the end is for good, if no batch has followed the end marker.
-    ended: Option<bool>,
+    /// What the last end marker said, unless a batch has followed it.
+    end: EndOfInput,
     starved_since: Option<Duration>,
     slow_until: Option<Duration>,
 }
@@ -93,7 +94,7 @@ impl Channels {
             session: None,
             untracked: VecDeque::new(),
             listed: false,
-            ended: None,
+            end: EndOfInput::Open,
             starved_since: None,
             slow_until: None,
         };
@@ -121,7 +122,8 @@ impl Channels {
         let channel = &mut self.all[usize::from(index)];
         if channel.open.tuples == 0 {
             channel.open.seed = self.random.u64(..);
-            (channel.opened, channel.ended) = (self.shared.clock.pulse(), None);
+            channel.opened = self.shared.clock.coarse_nanos();
+            channel.end = EndOfInput::Open;
             channel.list(index, &mut self.unsent);
             if self.partition.is_some() {
                 channel.open.name_partition(self.partition);
@@ -224,7 +226,8 @@ impl Channels {
     /// Puts an end marker behind whatever each channel has carried.
     pub fn end(&mut self, for_good: bool) {
         for (index, channel) in self.all.iter_mut().enumerate() {
-            if channel.ended.replace(for_good) != Some(for_good) {
+            let end = EndOfInput::of_marker(for_good);
+            if std::mem::replace(&mut channel.end, end) != end {
                 channel.mark(ChannelMessage::End { for_good }, &mut self.spares);
                 channel.list(index as u16, &mut self.unsent);
             }
@@ -235,7 +238,7 @@ impl Channels {
 
     /// Whether the last that it sent, markers aside, was the end.
     pub fn has_ended(&self) -> bool {
-        self.ended && self.all.iter().all(|channel| channel.ended.is_some())
+        self.ended && self.all.iter().all(|channel| channel.end.has_ended())
     }
 
     /// Puts a barrier or a watermark behind whatever each channel has carried.
@@ -280,7 +283,7 @@ impl Channels {
         if links_changed {
             self.all.iter_mut().for_each(|channel| channel.follow_link(shared, self.me));
         }
-        let now = Duration::from_nanos(shared.clock.pulse());
+        let now = Duration::from_nanos(shared.clock.coarse_nanos());
         (self.congested, self.overflowing) = (false, false);
         self.unsent.retain(|&index| {
             let channel = &mut self.all[usize::from(index)];
@@ -331,7 +334,9 @@ impl Channel {
         }
         self.window.restart();
         // A worker that has just connected may be a new process, which never saw the marker.
-        self.ended.take_if(|_| session.is_some() && self.backlog.is_empty());
+        if session.is_some() && self.backlog.is_empty() {
+            self.end = EndOfInput::Open;
+        }
         let lost: u32 = self.untracked.drain(..).sum();
         // Where a lost connection rolls back, its link has seen to that.
         if lost > 0 && !shared.plan.mode.rolls_back() {
@@ -366,7 +371,7 @@ impl Channel {
                 return moved;
             };
             if let ChannelMessage::Batch(batch) = &mut message {
-                let waited_ms = shared.clock.pulse().saturating_sub(opened) / 1_000_000;
+                let waited_ms = shared.clock.coarse_nanos().saturating_sub(opened) / 1_000_000;
                 batch.waited_ms = waited_ms.try_into().unwrap_or(u32::MAX);
             }
             self.window.spend(message.tuples(), message.size());

@@ -26,7 +26,7 @@ const MAX_COMMAND_BYTES: usize = 1 << 20;
 /// Past this many unread acks, they are dropped and every pending tree fails instead.
 const MAX_ACKS: usize = 1 << 23;
 /// A peer that returns more credits than this, unread, is not following the protocol.
-const MAX_REFUNDS: usize = 1 << 20;
+const MAX_CREDIT_RETURNS: usize = 1 << 20;
 
 /// What travels in order from one executor to another.
 #[derive(Debug, Clone, PartialEq)]
@@ -155,7 +155,7 @@ pub(crate) struct Inbox {
 #[derive(Default)]
 struct Queues {
     control: ControlInbox,
-    has_mail: bool,
+    has_control: bool,
     data: VecDeque<Delivery>,
     queued_tuples: u64,
     queued_bytes: usize,
@@ -172,7 +172,7 @@ impl Queues {
     fn offers(&self, interest: Interest) -> bool {
         self.closed
             || self.links_changed
-            || (interest.control && self.has_mail)
+            || (interest.control && self.has_control)
             || (interest.data && !self.data.is_empty())
             || (interest.credit && !self.credit_returns.is_empty())
             || (interest.commands && !self.commands.is_empty())
@@ -218,7 +218,7 @@ impl Inbox {
     pub fn return_credit(&self, return_credit: CreditReturn) -> bool {
         let mut queues = self.queues.lock();
         queues.credit_returns.push(return_credit);
-        let within = queues.credit_returns.len() <= MAX_REFUNDS;
+        let within = queues.credit_returns.len() <= MAX_CREDIT_RETURNS;
         self.wake(queues);
         within
     }
@@ -235,7 +235,7 @@ impl Inbox {
         if queues.control.acks.len() > MAX_ACKS {
             (queues.control.acks, queues.control.lost) = (Acks::default(), true);
         }
-        queues.has_mail = true;
+        queues.has_control = true;
         self.wake(queues);
     }
 
@@ -308,10 +308,10 @@ impl Inbox {
     }
 
     /// Swaps the mail into `empty`. Returns false if there was none.
-    pub fn take_mail(&self, empty: &mut ControlInbox) -> bool {
+    pub fn take_control(&self, empty: &mut ControlInbox) -> bool {
         let mut queues = self.queues.lock();
         std::mem::swap(&mut queues.control, empty);
-        std::mem::take(&mut queues.has_mail)
+        std::mem::take(&mut queues.has_control)
     }
 
     pub fn take_data(&self) -> Option<Delivery> {
@@ -384,7 +384,7 @@ mod tests {
         for (unread, expected) in [(8_388_608, (8_388_608, false)), (8_388_609, (0, true))] {
             let (inbox, mut control) = (Inbox::new(0), ControlInbox::default());
             inbox.post(|control| control.acks.edges = vec![[0; 2]; unread]);
-            assert!(inbox.take_mail(&mut control));
+            assert!(inbox.take_control(&mut control));
             assert_eq!((control.acks.len(), control.lost), expected);
         }
     }

@@ -9,13 +9,13 @@ use storm_topology::state::Mode;
 use super::batch::{Batch, Run};
 use super::credit::{self, Credit, Pace};
 use super::inbox::{ChannelMessage, Delivery};
-use super::senders::Senders;
+use super::senders::{EndOfInput, Senders};
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Marks, PartitionId, Watermark};
 use crate::engine::worker_shared::WorkerShared;
 
-/// In tuples a second.
-const UNHURRIED_BELOW: u64 = 2000;
+/// Input counts as slow below this many tuples a second.
+const LOW_RATE_BELOW: u64 = 2000;
 
 pub(crate) struct Intake {
     shared: Arc<WorkerShared>,
@@ -124,17 +124,17 @@ impl Intake {
 
     /// Whether tuples come slowly enough that sending after each one costs nothing to speak of.
     /// Any call may then be a long one, and earlier output should not wait for it.
-    pub fn is_unhurried(&self) -> bool {
-        self.pace.capacity() < UNHURRIED_BELOW
+    pub fn is_low_rate(&self) -> bool {
+        self.pace.capacity() < LOW_RATE_BELOW
     }
 
     pub fn has_ended(&self) -> bool {
-        self.ended().is_some()
+        self.end().has_ended()
     }
 
-    /// Whether the input has ended for good, if it has ended.
-    pub fn ended(&self) -> Option<bool> {
-        self.senders.ended().filter(|_| self.current.is_none())
+    /// The input has not ended while a batch is in hand.
+    pub fn end(&self) -> EndOfInput {
+        if self.current.is_some() { EndOfInput::Open } else { self.senders.end() }
     }
 
     pub fn marks(&self) -> &Marks {

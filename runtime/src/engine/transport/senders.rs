@@ -10,6 +10,26 @@ use super::inbox::{ChannelMessage, Delivery, enqueue};
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Flow, Lineage, Marks, Timing, Watermark};
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum EndOfInput {
+    #[default]
+    Open,
+    /// The topology is being stopped, and may be resumed on more input.
+    Killed,
+    /// The input is used up for good.
+    Exhausted,
+}
+
+impl EndOfInput {
+    pub fn of_marker(for_good: bool) -> Self {
+        if for_good { Self::Exhausted } else { Self::Killed }
+    }
+
+    pub fn has_ended(self) -> bool {
+        self != Self::Open
+    }
+}
+
 pub(crate) struct Senders {
     all: BTreeMap<ExecutorId, Sender>,
     aligned: bool,
@@ -18,6 +38,7 @@ pub(crate) struct Senders {
     aside: VecDeque<Delivery>,
     /// Was put aside, and now goes ahead of the inbox.
     ahead: VecDeque<Delivery>,
+    /// How many senders have ended.
     ended: usize,
     groups: Vec<Group>,
     /// The watermarks of all senders together.
@@ -38,8 +59,7 @@ struct Group {
 #[derive(Default)]
 struct Sender {
     marks: Marks,
-    /// Whether its end is for good, if it has ended.
-    ended: Option<bool>,
+    end: EndOfInput,
     at_barrier: bool,
     /// Its batches are put aside too.
     blocked: bool,
@@ -94,18 +114,18 @@ impl Senders {
                 enqueue(&mut self.aside, delivery);
                 continue;
             }
-            let had_ended = sender.ended.is_some();
+            let had_ended = sender.end.has_ended();
             match delivery.message {
                 ChannelMessage::Batch(_) if !had_ended => return Some(delivery),
-                ChannelMessage::Batch(_) => sender.ended = None,
-                ChannelMessage::End { for_good } => sender.ended = Some(for_good),
+                ChannelMessage::Batch(_) => sender.end = EndOfInput::Open,
+                ChannelMessage::End { for_good } => sender.end = EndOfInput::of_marker(for_good),
                 ChannelMessage::Watermark(ref marks) => sender.marks.clone_from(marks),
                 ChannelMessage::Barrier(number) => {
                     (sender.at_barrier, sender.blocked) = (true, self.aligned);
                     self.barrier = (number, self.barrier.1 + 1);
                 }
             }
-            self.ended = self.ended + usize::from(sender.ended.is_some()) - usize::from(had_ended);
+            self.ended = self.ended + usize::from(sender.end.has_ended()) - usize::from(had_ended);
             self.combine_marks();
             if is_batch {
                 return Some(delivery);
@@ -134,9 +154,9 @@ impl Senders {
         pick: impl Fn(&Marks) -> Watermark,
     ) -> (Watermark, Option<ExecutorId>) {
         let of_sender = |id: &ExecutorId| {
-            let Sender { marks, ended, .. } = &self.all[id];
+            let Sender { marks, end, .. } = &self.all[id];
             let Watermark { time, flow } = pick(marks);
-            (time, if *ended == Some(true) { Flow::Idle } else { flow }, *id)
+            (time, if *end == EndOfInput::Exhausted { Flow::Idle } else { flow }, *id)
         };
         Watermark::of_all(groups.filter_map(|group| {
             let flow = group.senders.iter().map(of_sender).map(|(_, flow, _)| flow).min()?;
@@ -157,8 +177,11 @@ impl Senders {
         std::mem::swap(&mut self.aside, &mut self.ahead);
     }
 
-    /// Whether all have ended for good, if all have ended.
-    pub fn ended(&self) -> Option<bool> {
-        (self.ended == self.all.len()).then(|| self.all.values().all(|it| it.ended == Some(true)))
+    /// How far the input of all senders together has ended.
+    pub fn end(&self) -> EndOfInput {
+        if self.ended < self.all.len() {
+            return EndOfInput::Open;
+        }
+        self.all.values().map(|sender| sender.end).min().unwrap_or(EndOfInput::Exhausted)
     }
 }

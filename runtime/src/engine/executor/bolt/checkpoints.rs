@@ -7,45 +7,55 @@ use storm_topology::state::UNPUBLISHED;
 use super::BoltExecutor;
 use super::failures::Failure;
 use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot, Resume};
+use crate::engine::executor::{ExecutorInit, Recoverable, RunState};
 use crate::engine::failure::policy::Hook;
+use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::intake::Intake;
+use crate::engine::transport::senders::EndOfInput;
 use crate::error::guarded;
 use crate::state::task::{RECORDS, TaskSnapshot, TaskState, Unpublished};
 use crate::{Entries, Error};
 
-/// For how long after a rollback inputs are compared with those that have used up their retries.
-const POISON_CHECK_FOR: Duration = Duration::from_secs(60);
+pub(super) struct CheckpointState {
+    run_state: RunState,
+    /// Whether the bolt's entries are output that waits for a commit.
+    is_sink: bool,
+    /// The number of a commit of which some task is yet to hear.
+    committed: Option<u64>,
+}
 
-impl BoltExecutor {
-    /// Parks or resumes, as the worker has. Returns whether the executor may work.
-    pub(super) fn follow_attempt(&mut self, now: Duration) -> bool {
-        if !self.parked && self.shared.checkpoints.is_suspended() {
-            self.park();
+impl CheckpointState {
+    pub fn new(init: &ExecutorInit) -> Self {
+        let rolls_back = init.shared.plan.mode.rolls_back();
+        Self {
+            run_state: if rolls_back { RunState::Parked } else { RunState::Running },
+            is_sink: init.keeps().is_some_and(|keeps| keeps.is_sink),
+            committed: None,
         }
-        if self.parked
-            && let Some(resume) = self.shared.checkpoints.take_resume(self.out.outbox.me)
-        {
-            self.resume(resume, now);
-        }
-        if now > self.resumed_at + POISON_CHECK_FOR {
-            self.suspects.clear();
-        }
-        !self.parked
+    }
+}
+
+impl Recoverable for BoltExecutor {
+    fn outbox(&self) -> &Outbox {
+        &self.out.outbox
     }
 
-    fn park(&mut self) {
-        // The failure that is to blame may be among them.
+    fn run_state(&mut self) -> &mut RunState {
+        &mut self.checkpoints.run_state
+    }
+
+    fn drop_work(&mut self) {
+        // The failure that is to blame for the rollback may be among the settlements.
         self.serve_settlements();
         for task in &mut self.tasks {
-            self.out.holds.remove_task(task.instance.context.task_id());
+            self.out.holds.remove_task(task.id());
             task.deferred.clear();
-            (task.paused, task.needs_flush, task.flush_stalled) = (false, false, false);
-            (task.needs_commit, task.next_tick) = (false, None);
-            let host = task.instance.live.as_mut().and_then(|bolt| bolt.as_host());
+            task.reset();
+            let host = task.instance.opened().and_then(|bolt| bolt.as_host());
             if host.is_some_and(|host| guarded(|| host.roll_back()).is_ok()) {
                 continue;
             }
-            task.instance.context.retire();
+            task.instance.retire_context();
             if let Err(error) = task.instance.close(|bolt| bolt.close()) {
                 tracing::warn!("closing a task for a rollback failed: {error}");
             }
@@ -53,57 +63,55 @@ impl BoltExecutor {
         self.retries.clear();
         self.out.states.fill_with(TaskState::default);
         self.out.outbox.reset(None);
-        self.intake = Intake::new(self.shared.clone(), self.out.outbox.me);
-        (self.parked, self.committed) = (true, None);
-        self.shared.checkpoints.park(self.out.outbox.me);
+        self.intake = Intake::new(self.shared.clone(), self.me);
+        self.checkpoints.committed = None;
     }
 
-    fn resume(&mut self, Resume { record, tasks, replayed, .. }: Resume, now: Duration) {
+    fn restore(&mut self, Resume { record, tasks, replayed, .. }: Resume, now: Duration) {
+        debug_assert_eq!(self.out.holds.len(), 0, "no input outlives its attempt");
         self.out.outbox.reset(record.sent);
-        (self.out.states, self.time) =
-            (tasks, crate::engine::executor::bolt::time::Time::from(record.seen));
+        self.out.states = tasks;
+        self.time.restart(record.seen);
         // A reset of the watermark opens the windows again too.
-        self.out.closed = record.closed.min(record.seen);
-        (self.parked, self.resumed_at, self.lingering_since) = (false, now, None);
+        self.out.set_windows_closed(record.closed.min(record.seen));
+        self.schedule.lingering_since = None;
         for task in &mut self.tasks {
-            task.needs_finish = !record.finished;
-            task.instance.context.set_restored(record.entries.clone());
+            task.set_finished(record.finished);
+            task.context().set_restored(record.entries.clone());
         }
-        let evidence = self.shared.evidence[self.component].lock();
-        self.suspects = evidence.suspects(self.settings.max_retries, now);
-        drop(evidence);
-        self.is_replaying = replayed.is_some();
-        self.take_replayed(&replayed.unwrap_or_default());
+        let suspects = self.evidence().suspects(self.settings.max_retries, now);
+        self.suspects = suspects;
+        self.start_replay(replayed.as_deref());
     }
+}
 
+impl BoltExecutor {
     /// Tells the tasks of a commit. One that fails takes no input until it has succeeded.
     pub(super) fn serve_commit(&mut self, committed: Option<u64>) -> bool {
         if committed.is_some() {
-            self.committed = committed;
-            self.tasks.iter_mut().for_each(|task| task.needs_commit = true);
+            self.checkpoints.committed = committed;
+            self.tasks.iter_mut().for_each(|task| task.set_needs_commit(true));
         }
-        let Some(number) = self.committed else { return false };
+        let Some(number) = self.checkpoints.committed else { return false };
         let mut served = false;
         for at in 0..self.tasks.len() {
-            let task = &mut self.tasks[at];
+            let task = &self.tasks[at];
             // A crashed task that is not rolled back has kept nothing to commit.
-            if !task.needs_commit
-                || (task.instance.live.is_some() && task.instance.ready().is_none())
-            {
+            if !task.needs_commit() || (task.instance.is_open() && !task.instance.is_running()) {
                 continue;
             }
             served = true;
             match self.call(at, |bolt, _| bolt.committed(number)) {
-                Ok(()) => self.tasks[at].needs_commit = false,
+                Ok(()) => self.tasks[at].set_needs_commit(false),
                 Err(failure) => {
                     self.hook_failed(at, (Hook::Commit, "commit"), &failure);
                     self.crash_if_fatal(at, &failure.error);
                 }
             }
         }
-        if self.tasks.iter().all(|task| !task.needs_commit) {
-            self.committed = None;
-            self.shared.checkpoints.applied(self.out.outbox.me, number);
+        if self.tasks.iter().all(|task| !task.needs_commit()) {
+            self.checkpoints.committed = None;
+            self.shared.checkpoints.applied(self.me, number);
         }
         served
     }
@@ -111,19 +119,15 @@ impl BoltExecutor {
     /// Takes a snapshot and passes the barrier on, once all barriers are in and the tasks are ready.
     pub(super) fn serve_barrier(&mut self, now: Duration) -> bool {
         let Some(number) = self.intake.barrier() else { return false };
+        debug_assert!(self.intake.current.is_none(), "a barrier follows the batches before it");
         let has_ended = self.intake.has_ended();
-        let is_busy = |task: &mut crate::engine::executor::bolt::Task| {
-            task.needs_flush
-                || task.needs_commit
-                || (has_ended && task.needs_finish)
-                || task.instance.ready().is_none()
-        };
-        if self.tasks.iter_mut().any(is_busy) || self.has_due_timers() {
+        let are_ready = self.tasks.iter().all(|task| task.is_ready_for_snapshot(has_ended));
+        if !are_ready || self.has_due_timers() {
             return false;
         }
         let needs_input = self.retries.is_stuck();
-        let changes = match self.out.holds.untracked_since().filter(|_| self.shared.plan.replays())
-        {
+        let held_since = self.out.holds.untracked_since().filter(|_| self.shared.plan.replays());
+        let changes = match held_since {
             // The inputs behind the barrier may show whether it is the records that are at fault.
             _ if needs_input => Err(format!(
                 "bolt {:?} has inputs that wait to be tried again",
@@ -144,56 +148,47 @@ impl BoltExecutor {
         };
         self.out.outbox.send_barrier(number);
         self.intake.pass_barrier();
-        self.is_replaying &= changes.is_err();
-        let (executor, finished) = (self.out.outbox.me, self.out.outbox.channels.has_ended());
-        let pause = self.shared.clock.now() - now;
+        if changes.is_ok() {
+            self.replay.end();
+        }
         self.shared.checkpoints.submit_snapshot(ExecutorSnapshot {
             number,
-            executor,
+            executor: self.me,
             changes,
-            finished,
+            finished: self.out.outbox.channels.has_ended(),
             needs_input,
-            pause,
+            pause: self.shared.clock.now() - now,
         });
         true
     }
 
-    /// `None` if a task failed to take its own.
+    /// Gives `None` if a task has failed to take its own snapshot.
     fn snapshot(&mut self, number: u64, now: Duration) -> Option<Vec<ChangedGroup>> {
+        debug_assert!(self.tasks.iter().all(|task| task.deferred.len() == 0), "all is flushed");
         let mut all_entries = Vec::new();
         for at in 0..self.tasks.len() {
-            let mut entries = Entries::new(number);
-            let mut taken = self.call(at, |bolt, out| bolt.snapshot(&mut entries, out));
-            let spec = &self.shared.plan.components[self.component].spec;
-            if !entries.is_empty() && !spec.keeps.entries && !self.is_sink {
-                let error = Error::fatal("it puts entries, and its `declare` does not say so");
-                taken = Err(Failure { error, had_effects: false });
-            }
-            if let Err(failure) = taken {
-                self.hook_failed(at, (Hook::Snapshot, "snapshot"), &failure);
-                return None;
-            }
-            all_entries.push(entries);
+            all_entries.push(self.take_entries(at, number)?);
         }
         // What other threads have emitted by now comes from inputs that the checkpoint covers.
         self.serve_settlements();
         self.pass_watermark(now, true);
-        self.shared.dead_letters.seal(self.out.outbox.me);
-        let (seen, sent) = (self.time.seen, self.out.outbox.watermarks.highest);
-        let finished = self.intake.ended() == Some(true);
-        let mut changes = Vec::<ChangedGroup>::new();
+        self.shared.dead_letters.seal(self.me);
+        let common = TaskSnapshot {
+            entries: Entries::default(),
+            seen: self.time.seen(),
+            sent: self.out.outbox.watermarks.highest,
+            finished: self.intake.end() == EndOfInput::Exhausted,
+            closed: self.out.windows_closed(),
+        };
+        let mut changes = Vec::new();
         for ((task, state), entries) in self.tasks.iter().zip(&mut self.out.states).zip(all_entries)
         {
-            let index = task.instance.context.task_index() as u32;
-            if self.is_sink {
-                changes.push(ChangedGroup::new(
-                    UNPUBLISHED,
-                    index,
-                    Unpublished(!entries.is_empty()),
-                ));
+            let index = task.context().task_index() as u32;
+            if self.checkpoints.is_sink {
+                let unpublished = Unpublished(!entries.is_empty());
+                changes.push(ChangedGroup::new(UNPUBLISHED, index, unpublished));
             }
-            let record = TaskSnapshot { entries, seen, sent, finished, closed: self.out.closed };
-            changes.push(ChangedGroup::new(RECORDS, index, record));
+            changes.push(ChangedGroup::new(RECORDS, index, TaskSnapshot { entries, ..common }));
             for (state, table) in state.tables() {
                 table.freeze(&mut |group, contents| {
                     changes.push(ChangedGroup { state, group, contents })
@@ -201,5 +196,21 @@ impl BoltExecutor {
             }
         }
         Some(changes)
+    }
+
+    /// Calls a task's `snapshot` hook, and deals with its failure.
+    fn take_entries(&mut self, at: usize, number: u64) -> Option<Entries> {
+        let mut entries = Entries::new(number);
+        let mut taken = self.call(at, |bolt, out| bolt.snapshot(&mut entries, out));
+        let spec = &self.shared.plan.components[self.component].spec;
+        if !entries.is_empty() && !spec.keeps.entries && !self.checkpoints.is_sink {
+            let error = Error::fatal("it puts entries, and its `declare` does not say so");
+            taken = Err(Failure { error, had_effects: false });
+        }
+        if let Err(failure) = taken {
+            self.hook_failed(at, (Hook::Snapshot, "snapshot"), &failure);
+            return None;
+        }
+        Some(entries)
     }
 }

@@ -7,12 +7,10 @@ use storm_topology::layout::TaskId;
 
 use super::BoltExecutor;
 use super::failures::Failure;
-use crate::collector::AckOwner;
-use crate::engine::acking::ledger::Root;
+use crate::collector::call::AckOwner;
 use crate::engine::acking::unsettled::HeldInput;
-use crate::engine::failure::evidence::{Suspicion, fingerprint};
+use crate::engine::failure::evidence::{Suspects, Suspicion, fingerprint};
 use crate::engine::failure::policy::Hook;
-use crate::engine::failure::resequencer::Place;
 use crate::engine::failure::retry_queue::Wait;
 use crate::engine::plan::{PARTIALS, Stream};
 use crate::engine::time::Origin;
@@ -38,7 +36,7 @@ pub(super) struct Executed<'a> {
 }
 
 /// Gives a bolt a tuple, or a partial result.
-pub(super) fn invoke(bolt: &mut dyn Bolt, tuple: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+fn invoke(bolt: &mut dyn Bolt, tuple: &Tuple<'_>, out: &mut Collector) -> Result<()> {
     if tuple.stream.id != PARTIALS {
         return bolt.execute(tuple, out);
     }
@@ -46,14 +44,36 @@ pub(super) fn invoke(bolt: &mut dyn Bolt, tuple: &Tuple<'_>, out: &mut Collector
     bolt.merge(&key, tuple.get(3)?, out)
 }
 
+/// The same, unless the tuple's record has caused several rollbacks. `may_postpone` says whether such
+/// a record may wait for later ones. Returns whether the bolt was called.
+pub(super) fn invoke_unless_suspect(
+    bolt: &mut dyn Bolt,
+    tuple: &Tuple<'_>,
+    out: &mut Collector,
+    suspects: &Suspects,
+    may_postpone: bool,
+) -> Result<bool> {
+    out.outbox.channels.set_position(tuple.position());
+    match suspects.find(|| fingerprint(tuple.stream, tuple.values())) {
+        Some(Suspicion::Exhausted(cause)) => Err(Error::reject(cause)),
+        Some(Suspicion::Postponed) if may_postpone => {
+            out.postpone_input();
+            Ok(false)
+        }
+        _ => invoke(bolt, tuple, out).map(|()| true),
+    }
+}
+
 impl BoltExecutor {
-    /// Works on the next batch until it is done, the pulse beats, or something holds the executor
+    /// Works on the next batch until it is done, the coarse clock ticks, or something holds the executor
     /// up; or only on its next tuple. Returns whether it got anywhere.
     pub(super) fn execute_batch(&mut self, now: Duration, only_one: bool) -> bool {
         let Some(mut cursor) = self.intake.current.take() else { return false };
-        let (shared, first) = (self.shared.clone(), cursor.tuple);
-        // A pulse that never was looks like one that has passed, at no cost to the loops.
-        let pulse = if only_one { u64::MAX } else { shared.clock.pulse() };
+        let shared = self.shared.clone();
+        let first = cursor.tuple;
+        // The loops end when the coarse time differs from this, so a time that it never has ends them
+        // after one tuple, with no further check.
+        let coarse_now = if only_one { u64::MAX } else { shared.clock.coarse_nanos() };
         self.out.outbox.channels.set_position(PositionRef::default());
         while let Some(run) = cursor.run() {
             let at = self.index_of(TaskId(run.target.into()));
@@ -65,31 +85,46 @@ impl BoltExecutor {
                 break;
             }
             if cursor.tuple == first {
-                self.out.outbox.timeout_extender.moved(&shared, now);
+                self.out.outbox.timeout_extender.on_progress(&shared, now);
             }
-            let (stream, id) = (shared.plan.stream(run.stream), run.stream & !PARTIALS);
-            let input = self.streams.iter().position(|it| *it == id).unwrap_or_default();
-            self.enter_run(at, id, &cursor.batch.roots[cursor.roots_of(run)]);
+            let stream = shared.plan.stream(run.stream);
+            let id = run.stream & !PARTIALS;
+            let input = self.input_streams().iter().position(|it| *it == id).unwrap_or_default();
+            self.tasks[at].got_input();
+            let roots = &cursor.batch.roots[cursor.roots_of(run)];
+            self.out.begin_run(TaskId(run.target.into()), id, roots);
             let mut is_usual = run.stream == id && self.suspects.is_empty();
-            if self.out.follows_origins {
+            if self.out.follows_origins() {
                 self.enter_partition(cursor.partition);
-                is_usual &= self.old_times_at[input].is_none();
+                is_usual &= self.time.old_time_at(input).is_none();
             }
             let done = if is_usual && !cursor.batch.positions.is_empty() {
-                self.execute_run(&cursor, run, stream, (at, input), pulse, |bolt, tuple, out| {
-                    out.outbox.channels.set_position(tuple.position());
-                    bolt.execute(tuple, out)
-                })
+                self.execute_run(
+                    &cursor,
+                    run,
+                    stream,
+                    (at, input),
+                    coarse_now,
+                    |bolt, tuple, out| {
+                        out.outbox.channels.set_position(tuple.position());
+                        bolt.execute(tuple, out)
+                    },
+                )
             } else if is_usual {
-                self.execute_run(&cursor, run, stream, (at, input), pulse, |bolt, tuple, out| {
-                    bolt.execute(tuple, out)
-                })
+                self.execute_run(
+                    &cursor,
+                    run,
+                    stream,
+                    (at, input),
+                    coarse_now,
+                    |bolt, tuple, out| bolt.execute(tuple, out),
+                )
             } else {
-                self.execute_unusual_run(&cursor, run, stream, (at, input), pulse)
+                self.execute_unusual_run(&cursor, run, stream, (at, input), coarse_now)
             };
-            self.leave_run();
+            self.out.end_call();
             cursor.advance(done, stream.fields.len());
-            if shared.clock.pulse() != pulse {
+            if shared.clock.coarse_nanos() != coarse_now {
                 break;
             }
         }
@@ -99,55 +134,27 @@ impl BoltExecutor {
         moved
     }
 
-    /// Readies the collector for inputs of one task, stream and set of trees.
-    #[inline]
-    pub(super) fn enter_run(&mut self, at: usize, stream: u32, roots: &[Root]) {
-        let task = &mut self.tasks[at];
-        task.needs_flush = true;
-        task.needs_finish = true;
-        self.out.task = TaskId(self.first_task.0 + at as u32);
-        self.out.stream = Some(stream);
-        self.out.roots.extend(roots.iter().copied());
-        self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
-    }
-
-    #[inline]
-    pub(super) fn leave_run(&mut self) {
-        self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
-        self.out.roots.clear();
-    }
-
-    /// A run of partial results, one that may hold a record that has caused rollbacks, or one
-    /// whose event times the bolt shifts.
+    /// Executes a run of partial results, one that may hold a record that has caused rollbacks, or
+    /// one whose event times the bolt shifts.
     fn execute_unusual_run(
         &mut self,
         cursor: &Cursor,
         run: Run,
         stream: &Arc<Stream>,
         (task, input): (usize, usize),
-        pulse: u64,
+        coarse_now: u64,
     ) -> u32 {
         let suspects = std::mem::take(&mut self.suspects);
-        let old_time_at = self.old_times_at[input];
+        let old_time_at = self.time.old_time_at(input);
         let mut folded = 0;
         let done =
-            self.execute_run(cursor, run, stream, (task, input), pulse, |bolt, tuple, out| {
-                out.outbox.channels.set_position(tuple.position());
+            self.execute_run(cursor, run, stream, (task, input), coarse_now, |bolt, tuple, out| {
                 if let Some(at) = old_time_at.filter(|_| run.stream & PARTIALS == 0) {
                     let time = Timestamp::from_event(tuple.get(at)?);
                     out.outbox.set_origin(Origin { partition: None, time });
                 }
-                let record = (!suspects.is_empty()).then(|| fingerprint(stream, tuple.values()));
-                match record.and_then(|record| suspects.get(&record)) {
-                    Some(Suspicion::Exhausted(cause)) => return Err(Error::reject(cause)),
-                    Some(Suspicion::Postponed) => {
-                        out.claim = AckOwner::Postponed;
-                        out.needs_slow_path = true;
-                        return Ok(());
-                    }
-                    None => invoke(bolt, tuple, out)?,
-                }
-                if run.stream & PARTIALS != 0 {
+                let was_invoked = invoke_unless_suspect(bolt, tuple, out, &suspects, true)?;
+                if was_invoked && run.stream & PARTIALS != 0 {
                     folded += u64::from(tuple.get::<u32>(2)?.saturating_sub(1));
                 }
                 Ok(())
@@ -166,14 +173,16 @@ impl BoltExecutor {
         run: Run,
         stream: &Arc<Stream>,
         (task, input): (usize, usize),
-        pulse: u64,
+        coarse_now: u64,
         mut execute: impl FnMut(&mut dyn Bolt, &Tuple<'_>, &mut Collector) -> Result<()>,
     ) -> u32 {
-        let (batch, arity) = (&cursor.batch, stream.fields.len());
+        let batch = &cursor.batch;
+        let arity = stream.fields.len();
         let source_task = TaskId(run.source.into());
-        let (mut done, mut acked) = (0, 0);
+        let mut done = 0;
+        let mut acked = 0;
         while done < run.tuples
-            && let Some(bolt) = &mut self.tasks[task].instance.live
+            && let Some(bolt) = self.tasks[task].instance.running()
         {
             let slots = &batch.slots[cursor.slot + done as usize * arity..][..arity];
             let tuple = Tuple { batch, slots, stream, source_task, index: cursor.tuple + done };
@@ -185,11 +194,11 @@ impl BoltExecutor {
             let effects = self.out.effects();
             let result = guarded(|| execute(bolt.as_mut(), &tuple, &mut self.out));
             if result.is_ok()
-                && !self.out.needs_slow_path
+                && !self.out.needs_slow_path()
                 && sample.is_none()
                 && !self.settings.debug
             {
-                self.out.edges ^= edge;
+                self.out.ack_input(edge);
                 acked += 1;
                 done += 1;
             } else {
@@ -198,7 +207,7 @@ impl BoltExecutor {
                 let executed =
                     Executed { tuple, task, input, edge, effects, sample, earlier: None };
                 done += u32::from(self.conclude(&executed, result));
-                self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
+                self.out.emit_after_held_inputs();
                 if !self.tasks[task].takes_input()
                     || self.retries_come_first()
                     || self.shared.checkpoints.is_suspended()
@@ -206,7 +215,8 @@ impl BoltExecutor {
                     break;
                 }
             }
-            if self.out.outbox.channels.congested || self.shared.clock.pulse() != pulse {
+            if self.out.outbox.channels.congested || self.shared.clock.coarse_nanos() != coarse_now
+            {
                 break;
             }
         }
@@ -215,14 +225,14 @@ impl BoltExecutor {
         done
     }
 
-    /// Everything but the plain ack. Returns false if the tuple must be executed again.
+    /// Deals with every result of `execute` but the plain ack. Returns false if the tuple must be executed again.
     pub(super) fn conclude(&mut self, executed: &Executed<'_>, result: Result<()>) -> bool {
         let &Executed { tuple, task, input, edge, sample, .. } = executed;
-        let (claim, result) = self.conclude_call(task, result);
+        let (ack_owner, result) = self.take_outcome(task, result);
         if self.settings.debug {
             tracing::info!(
                 "task {} executed {tuple:?} from {}: {result:?}",
-                self.out.task,
+                self.tasks[task].id(),
                 tuple.stream
             );
         }
@@ -231,7 +241,7 @@ impl BoltExecutor {
             let took = self.shared.clock.now().saturating_sub(began);
             stats.execute_latency.record(took, weight.into());
             self.hot_keys.note(input, &tuple, weight, began);
-            match (&claim, &result) {
+            match (&ack_owner, &result) {
                 (AckOwner::Executor, Ok(())) => stats.process_latency.record(took, weight.into()),
                 (AckOwner::Flush, Ok(())) => {
                     self.tasks[task].deferred.samples.push((input, began, weight))
@@ -239,15 +249,17 @@ impl BoltExecutor {
                 _ => {}
             }
         }
-        match (claim, result) {
+        match (ack_owner, result) {
             (_, Err(error)) => return self.recover(executed, error),
             (AckOwner::Executor, _) => {
-                self.out.edges ^= edge;
+                self.out.ack_input(edge);
                 stats.acked += 1;
             }
             (AckOwner::Flush, _) => {
-                self.tasks[task].deferred.push(input, &self.out.roots, edge);
-                if self.out.roots.is_empty() && self.copies_deferred {
+                self.tasks[task].deferred.push(input, self.out.roots(), edge);
+                // Nothing else could bring an unanchored input back if the flush fails.
+                let plan = &self.shared.plan;
+                if self.out.roots().is_empty() && plan.settings.acking && !plan.replays() {
                     let id = self.out.holds.new_id();
                     let copy = self.to_held(executed, id);
                     self.tasks[task].deferred.copies.push(copy);
@@ -271,14 +283,14 @@ impl BoltExecutor {
         true
     }
 
-    /// `id` becomes its order, unless it has one.
+    /// Makes a copy of the input to keep. `id` becomes its order, unless it has one.
     fn to_held(&self, executed: &Executed<'_>, id: u64) -> HeldInput {
-        let &Executed { tuple, input, edge, effects, sample, earlier, .. } = executed;
+        let &Executed { tuple, task, input, edge, effects, sample, earlier, .. } = executed;
         let held_at = sample.map_or_else(|| self.shared.clock.now(), |(began, _)| began);
         HeldInput {
-            task: self.out.task,
+            task: self.tasks[task].id(),
             input,
-            roots: self.out.roots[..].into(),
+            roots: self.out.roots().into(),
             edge,
             origin: self.out.outbox.watermarks.origin(),
             tuple: tuple.to_owned(),
@@ -298,7 +310,7 @@ impl BoltExecutor {
         let failure = Failure { error, had_effects: held.had_effects };
         // A crash settles held inputs, whose acks must follow the emits made so far. The input's own
         // edge keeps its trees open.
-        self.out.outbox.ack(&self.out.roots, std::mem::take(&mut self.out.edges));
+        self.out.send_edges();
         self.input_failed(held, Hook::Execute, &failure).is_none()
     }
 }

@@ -2,50 +2,25 @@
 
 use std::time::Duration;
 
-use storm_topology::config::{MAX_FAILING_SECS, MAX_RETRIES};
+use storm_topology::config::MAX_RETRIES;
 
 use super::BoltExecutor;
-use crate::dead_letters::Destination;
-use crate::dead_letters::letter::{self, Provenance};
 use crate::engine::acking::acks::{Terms, TreeEvent};
 use crate::engine::acking::unsettled::HeldInput;
 use crate::engine::checkpoint_shared::RollbackCause;
 use crate::engine::clock::back_off;
-use crate::engine::failure::evidence::{Input, Standing, fingerprint, gave_up};
+use crate::engine::failure::evidence::{Standing, fingerprint, gave_up};
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
-use crate::engine::failure::resequencer::Place;
 use crate::engine::failure::retry_queue::Wait;
 use crate::{Error, ErrorKind, Guarantee, OwnedTuple, ToValue, Value};
 
 /// How long an input waits after an outage that other inputs do not meet.
 const OUTAGE_WAIT: Duration = Duration::from_secs(1);
-/// A bolt that has had no failure for this long no longer shows as waiting.
-const FAILING_SHOWN_FOR: Duration = Duration::from_secs(30);
 
 /// A call that has returned an error.
 pub(super) struct Failure {
     pub error: Error,
     pub had_effects: bool,
-}
-
-/// What an executor knows of its own successes and failures.
-#[derive(Default)]
-pub(super) struct Tally {
-    /// The inputs that count as acked and were rejected, and the timers that have fired well.
-    pub rejected: u64,
-    pub timers: u64,
-    /// The failures that were shown to be their records' own.
-    proven_failures: u64,
-    /// The successes of which the worker's evidence knows.
-    reported: u64,
-    /// The bolt's successes when a flush last failed.
-    at_failed_flush: Option<u64>,
-    /// Whether the latest flush failed, and so rolled back.
-    pub has_failed_flush: bool,
-    /// The record that was last kept for a retry, unless an input has succeeded since.
-    last_retried: Option<u64>,
-    /// While it shows as waiting for an outage to end: when an input last failed.
-    pub last_failure: Option<Duration>,
 }
 
 fn record_of(tuple: &OwnedTuple) -> u64 {
@@ -69,7 +44,7 @@ impl BoltExecutor {
     /// Whether a crash may have left state half changed, or lost what nothing would send again.
     fn crash_needs_checkpoint(&mut self, at: usize) -> bool {
         let plan = &self.shared.plan;
-        let instance = self.tasks[at].instance.live.as_mut();
+        let instance = self.tasks[at].instance.opened();
         let is_host = instance.is_some_and(|bolt| bolt.as_host().is_some());
         let can_go_on = is_host && !self.out.holds.values().any(|held| self.had_effects(held));
         !plan.components[self.component].spec.keeps.is_empty()
@@ -94,35 +69,21 @@ impl BoltExecutor {
         let problem = format_args!("{name}: {error}");
         match action {
             Action::Lose if hook == Hook::Finish => {
-                self.out.outbox.monitor().lose(self.out.task, &problem)
+                self.out.outbox.monitor().lose(self.tasks[at].id(), &problem)
             }
-            _ => self.tasks[at].instance.context.report_error(problem),
+            _ => self.tasks[at].context().report_error(problem),
         }
         match action {
-            Action::Wait => self.rest(at, &Error::outage(error)),
+            Action::Wait => self.back_off(at, &Error::outage(error)),
             Action::RollBack => {
                 let is_outage = error.kind() == ErrorKind::Outage
                     || (hook == Hook::Flush && self.flush_meets_outage(error));
-                self.roll_back(
-                    at,
-                    if is_outage { RollbackCause::Outage } else { RollbackCause::Here },
-                    error,
-                );
+                let cause = if is_outage { RollbackCause::Outage } else { RollbackCause::Here };
+                self.roll_back(at, cause, error);
             }
             _ => {}
         }
         action
-    }
-
-    /// Whether nothing has succeeded since a flush last failed with such a plain error.
-    pub(super) fn flush_meets_outage(&mut self, error: &Error) -> bool {
-        let successes = self.report_successes();
-        let is_repeat = self.tally.at_failed_flush.replace(successes) == Some(successes);
-        let is_outage = is_repeat && error.kind() == ErrorKind::Retry;
-        if is_outage {
-            self.start_waiting(error);
-        }
-        is_outage
     }
 
     /// Deals with an input that has failed. It is given back if the same call is to be made again.
@@ -142,11 +103,11 @@ impl BoltExecutor {
             _ => action != Action::Reject || error.kind() == ErrorKind::Fatal,
         };
         if is_news && !self.shared.checkpoints.is_suspended() {
-            self.tasks[at].instance.context.report_error(error);
+            self.tasks[at].context().report_error(error);
         }
         match action {
             Action::Wait => {
-                self.rest(at, error);
+                self.back_off(at, error);
                 return Some(held);
             }
             Action::Reject => self.reject_input(held, None, &error.to_string()),
@@ -168,19 +129,9 @@ impl BoltExecutor {
     /// Rejects `record`, or else the input itself, and acks the input.
     pub(super) fn reject_input(&mut self, held: HeldInput, record: Option<Value>, cause: &str) {
         let record = record.unwrap_or_else(|| held.tuple.to_record());
-        let source = letter::source_of(&held.tuple.stream);
-        let provenance = Provenance { source, ..Provenance::default() };
-        let before = self.out.effects();
-        let outbox = &mut self.out.outbox;
-        let outer_place = std::mem::replace(&mut outbox.resequencer.place, Place::of(held.order));
-        let outer_position = outbox.channels.replace_position(held.tuple.position.as_ref());
-        let edges = outbox.reject(held.task, &record, cause, &held.roots, provenance);
-        outbox.channels.set_position(outer_position.as_ref());
-        outbox.resequencer.place = outer_place;
-        outbox.ack(&held.roots, held.edge ^ edges);
-        self.out.attributed_effects += self.out.effects() - before;
+        self.out.reject_held(&held, &record, cause);
         self.inputs[held.input].acked += 1;
-        self.tally.rejected += 1;
+        self.tally.note_reject();
         self.settle_order(held.order, &held.tuple);
     }
 
@@ -188,7 +139,7 @@ impl BoltExecutor {
     #[inline]
     pub(super) fn settle_order(&mut self, order: u64, tuple: &OwnedTuple) {
         if !self.retries.is_empty() && self.retries.remove(order) {
-            self.shared.evidence[self.component].lock().settled(record_of(tuple));
+            self.evidence().settled(record_of(tuple));
         }
         self.out.outbox.input_settled(order);
     }
@@ -198,7 +149,7 @@ impl BoltExecutor {
         let max_retries = self.settings.max_retries;
         let record = record_of(&held.tuple);
         let (standing, _) = self.judge(record, self.intake.has_ended());
-        self.tally.last_retried = Some(record);
+        self.tally.note_retry(record);
         let used = self.retries.retries_used(held.order);
         self.inputs[held.input].failed += 1;
         let (used, wait) = match error.kind() {
@@ -206,14 +157,16 @@ impl BoltExecutor {
                 (used, Wait::Outage(now + OUTAGE_WAIT))
             }
             ErrorKind::Outage => (used, Wait::Stalled),
-            _ if hook == Hook::HeldBatch && (standing != Standing::Outage || self.is_replaying) => {
+            _ if hook == Hook::HeldBatch
+                && (standing != Standing::Outage || self.replay.is_on()) =>
+            {
                 (used, Wait::Ready)
             }
             _ if hook == Hook::HeldBatch => {
                 self.show_waiting(error);
                 (used, Wait::Stalled)
             }
-            _ if self.is_replaying => {
+            _ if self.replay.is_on() => {
                 return self.reject_input(held, None, &error.to_string());
             }
             _ if !standing.uses_retry(used, max_retries) => {
@@ -223,9 +176,10 @@ impl BoltExecutor {
                     self.retries.try_all();
                     return self.reject_input(held, None, &error.to_string());
                 }
-                self.show_waiting(error);
-                if !would_be_lost {
-                    self.halt_if_overdue(error);
+                if would_be_lost {
+                    self.show_waiting(error);
+                } else {
+                    self.start_waiting(error);
                 }
                 (used, Wait::Stalled)
             }
@@ -244,7 +198,6 @@ impl BoltExecutor {
         self.retries.put(held.order, (id, held.tuple.size()), retries_used, wait);
         self.out.outbox.input_failed(held.order);
         self.out.holds.insert(id, HeldInput { is_retry: true, quiet_since: None, ..held });
-        self.has_ready_retry |= wait == Wait::Ready;
     }
 
     /// Fails an input's trees, and tells their spouts whether that uses up a retry.
@@ -259,7 +212,7 @@ impl BoltExecutor {
                 self.judge(record_of(&held.tuple), self.shared.plan.input_ends);
             terms.is_free = !standing.uses_retry(earlier, max_retries);
             terms.is_unproven = standing != Standing::Proven;
-            terms.successes = self.shared.evidence[self.component].lock().proof_needed();
+            terms.successes = self.evidence().proof_needed();
             if terms.is_free {
                 self.start_waiting(error);
             }
@@ -276,12 +229,12 @@ impl BoltExecutor {
             return self.roll_back(at, RollbackCause::Outage, error);
         }
         let (standing, _) = self.judge(record, is_last);
-        if self.is_replaying {
+        if self.replay.is_on() {
             // Spouts are paused, so no other record could show that it is this one's fault.
-            self.shared.evidence[self.component].lock().exhaust(record, error.to_string());
+            self.evidence().exhaust(record, error.to_string());
             return self.roll_back(at, RollbackCause::Record(1), error);
         }
-        let (rollbacks, counts) = self.shared.evidence[self.component].lock().rolled_back(
+        let (rollbacks, counts) = self.evidence().rolled_back(
             record,
             (standing, error.to_string()),
             self.shared.checkpoints.attempt(),
@@ -294,7 +247,7 @@ impl BoltExecutor {
     }
 
     pub(super) fn roll_back(&mut self, at: usize, cause: RollbackCause, error: &Error) {
-        self.tasks[at].paused = true;
+        self.tasks[at].set_paused(true);
         let id = &self.out.outbox.monitor().component;
         self.shared.roll_back(format!("bolt {id:?} failed: {error}"), cause);
     }
@@ -306,7 +259,7 @@ impl BoltExecutor {
             return;
         }
         self.serve_settlements();
-        if let Some(record) = self.tally.last_retried.take()
+        if let Some(record) = self.tally.take_last_retried()
             && !self.shared.checkpoints.is_suspended()
             && self.decide(at, Hook::Tick, failure, false) == Action::RollBack
         {
@@ -316,12 +269,12 @@ impl BoltExecutor {
 
     /// Replaces a task after a fatal error.
     pub(super) fn crash_if_fatal(&mut self, at: usize, error: &Error) {
-        if error.kind() != ErrorKind::Fatal || self.tasks[at].instance.live.is_none() {
+        if error.kind() != ErrorKind::Fatal || !self.tasks[at].instance.is_open() {
             return;
         }
         // Acks that came before the crash still count.
         self.serve_settlements();
-        self.tasks[at].instance.context.retire();
+        self.tasks[at].instance.retire_context();
         let failure = Failure { error: error.clone(), had_effects: false };
         if !self.shared.checkpoints.is_suspended()
             && self.decide(at, Hook::Tick, &failure, false) == Action::RollBack
@@ -330,102 +283,10 @@ impl BoltExecutor {
         }
         self.take_back_inputs(at, error);
         let task = &mut self.tasks[at];
-        task.paused = false;
-        task.needs_flush = false;
-        task.flush_stalled = false;
-        task.needs_commit = false;
+        task.reset();
         if let Err(error) = task.instance.close(|bolt| bolt.close()) {
             tracing::warn!("closing a crashed task failed too: {error}");
         }
-        self.rest(at, error);
-    }
-
-    /// Backs off, for longer each time that nothing was acked, or shown to be bad, in between.
-    pub(super) fn rest(&mut self, at: usize, error: &Error) {
-        let acked =
-            self.inputs.iter().map(|input| input.acked).sum::<u64>() + self.tally.proven_failures;
-        let task = &mut self.tasks[at];
-        if std::mem::replace(&mut task.acked_at_failure, acked) != acked {
-            task.instance.failures = 0;
-        }
-        task.instance.rest(error);
-    }
-
-    fn judge(&mut self, record: u64, is_last: bool) -> (Standing, u32) {
-        self.report_successes();
-        let input = match is_last {
-            true if self.is_overdue() => Input::LongEnded,
-            true => Input::Ended,
-            false => Input::GoesOn,
-        };
-        let now = self.shared.clock.now();
-        let (standing, earlier) =
-            self.shared.evidence[self.component].lock().failed(record, input, now);
-        // A spout may replay a record for ever, and that is no progress.
-        let is_progress =
-            standing == Standing::Proven && earlier <= self.settings.max_retries.saturating_mul(2);
-        self.tally.proven_failures += u64::from(is_progress);
-        (standing, earlier)
-    }
-
-    /// Tells the bolt's other tasks of this executor's successes. Returns those of them all.
-    pub(super) fn report_successes(&mut self) -> u64 {
-        let acked: u64 = self.inputs.iter().map(|input| input.acked).sum();
-        let successes = acked + self.tally.timers - self.tally.rejected;
-        let mut evidence = self.shared.evidence[self.component].lock();
-        let new = successes - std::mem::replace(&mut self.tally.reported, successes);
-        evidence.succeeded(new);
-        self.tally.last_retried.take_if(|_| new > 0);
-        if evidence.failing_since().is_none() && self.tally.last_failure.take().is_some() {
-            self.out.outbox.monitor().set_outage(false);
-        }
-        evidence.successes()
-    }
-
-    /// Says that the bolt waits, since nothing succeeds at it. A local run does so only for a while.
-    fn start_waiting(&mut self, error: &Error) {
-        self.show_waiting(error);
-        self.halt_if_overdue(error);
-    }
-
-    fn show_waiting(&mut self, error: &Error) {
-        let now = self.shared.clock.now();
-        if self.shared.evidence[self.component].lock().start_waiting(now) {
-            self.tasks[0].instance.context.report_error(format_args!(
-                "no record succeeds, so it waits as in an outage and gives up on none: {error}"
-            ));
-        }
-        self.tally.last_failure = Some(now);
-        self.out.outbox.monitor().set_outage(true);
-    }
-
-    /// Whether a local run whose input ends has waited for long enough.
-    fn is_overdue(&self) -> bool {
-        let since = self.shared.evidence[self.component].lock().failing_since();
-        let plan = &self.shared.plan;
-        since.is_some_and(|since| self.shared.clock.now() >= since + self.settings.max_failing)
-            && plan.input_ends
-            && matches!(plan.site.dead_letters, Destination::File(_))
-    }
-
-    fn halt_if_overdue(&mut self, error: &Error) {
-        if self.is_overdue() && !self.shared.evidence[self.component].lock().has_few_failures() {
-            let secs = self.settings.max_failing.as_secs();
-            self.tasks[0].instance.context.halt_local_run(&format!(
-                "has failed every record for {secs} s (`{MAX_FAILING_SECS}`), and none of them \
-                 counts as done: {error}"
-            ));
-        }
-    }
-
-    /// Stops showing the bolt as waiting once its failures have ceased.
-    pub(super) fn review_waiting(&mut self, now: Duration) {
-        if self.tally.last_failure.is_some() {
-            self.report_successes();
-        }
-        let has_ceased = |last: &mut Duration| now >= *last + FAILING_SHOWN_FOR;
-        if self.retries.is_empty() && self.tally.last_failure.take_if(has_ceased).is_some() {
-            self.out.outbox.monitor().set_outage(false);
-        }
+        self.back_off(at, error);
     }
 }

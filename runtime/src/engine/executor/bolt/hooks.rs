@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::BoltExecutor;
 use super::failures::Failure;
-use crate::collector::AckOwner;
+use super::task::Task;
+use crate::collector::call::{AckOwner, CallOutcome};
 use crate::engine::acking::acks::{Terms, TreeEvent};
 use crate::engine::failure::policy::{Action, Hook};
-use crate::engine::failure::resequencer::Place;
 use crate::error::guarded;
-use crate::{Bolt, Collector, Entries, ErrorKind, Result};
+use crate::{Bolt, Collector, Entries, Result};
 
 impl BoltExecutor {
     /// Opens, wakes and ticks the tasks that are due for it. Returns whether any was.
@@ -17,29 +17,18 @@ impl BoltExecutor {
         let mut served = false;
         for at in 0..self.tasks.len() {
             let task = &mut self.tasks[at];
-            served |= task.instance.revive(now, |context| {
+            served |= task.instance.open_if_due(now, |context| {
                 let mut bolt = (self.make)();
                 bolt.open(context)?;
-                // They may be large, and whatever replaces this instance gets its own.
+                // The entries may be large, and whatever replaces this instance gets its own.
                 context.set_restored(Entries::default());
                 Ok(bolt)
             });
-            if task.instance.ready().is_some() && task.instance.context.take_wake() {
+            if task.instance.is_running() && task.context().take_wake() {
                 served = true;
                 self.call_and_report(at, "wake", |bolt, out| bolt.wake(out));
             }
-            let task = &mut self.tasks[at];
-            let every = task.instance.context.tick_interval();
-            // After `finish`, ticks go on for as long as the end of input waits for the task.
-            let has_work = task.needs_finish || task.paused || self.out.holds.untracked > 0;
-            let Some(every) = every.filter(|_| has_work && task.instance.live.is_some()) else {
-                task.next_tick = None;
-                continue;
-            };
-            let due = *task.next_tick.get_or_insert(now + every);
-            if now >= due {
-                // Ticks keep their rhythm, but those missed during a long call are not made up.
-                task.next_tick = Some(if now < due + every { due + every } else { now + every });
+            if self.tasks[at].take_tick(now, self.out.holds.has_untracked()) {
                 served = true;
                 self.call_and_report(at, "tick", |bolt, out| bolt.tick(out));
             }
@@ -47,44 +36,45 @@ impl BoltExecutor {
         served
     }
 
-    /// Calls a hook of a live task.
+    /// Calls a hook of a task that is open. Its emits are unanchored.
     pub(super) fn call(
         &mut self,
         at: usize,
         hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
     ) -> Result<(), Failure> {
-        self.leave_input(at);
-        self.out.stream = None;
-        self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
-        let effects = self.out.effects();
-        let task = &mut self.tasks[at];
-        let Some(bolt) = &mut task.instance.live else { return Ok(()) };
-        self.out.task = task.instance.context.task_id();
-        self.out.in_hook = true;
-        let result = guarded(|| hook(bolt.as_mut(), &mut self.out));
-        self.out.in_hook = false;
-        self.leave_run();
-        let had_effects = self.out.effects() != effects;
-        self.conclude_call(at, result).1.map_err(|error| Failure { error, had_effects })
+        self.out.begin_hook(self.tasks[at].id(), &[]);
+        self.finish_call(at, hook)
     }
 
-    /// Collects what a call left in the collector. A bad emit outranks the call's own result.
-    #[inline]
-    pub(super) fn conclude_call(
+    /// Calls `flush`, whose emits are anchored to the inputs that wait for it.
+    fn call_flush(&mut self, at: usize) -> Result<(), Failure> {
+        self.out.begin_hook(self.tasks[at].id(), &self.tasks[at].deferred.roots);
+        self.finish_call(at, |bolt, out| bolt.flush(out))
+    }
+
+    fn finish_call(
         &mut self,
         at: usize,
-        result: Result<()>,
-    ) -> (AckOwner, Result<()>) {
-        self.out.needs_slow_path = false;
-        if let Some(paused) = self.out.pause.take() {
-            self.tasks[at].paused = paused;
+        hook: impl FnOnce(&mut dyn Bolt, &mut Collector) -> Result<()>,
+    ) -> Result<(), Failure> {
+        self.leave_input(at);
+        let effects = self.out.effects();
+        let bolt = self.tasks[at].instance.opened();
+        let result = bolt.map_or(Ok(()), |bolt| guarded(|| hook(bolt.as_mut(), &mut self.out)));
+        self.out.end_call();
+        let had_effects = self.out.effects() != effects;
+        let (_, result) = self.take_outcome(at, result);
+        result.map_err(|error| Failure { error, had_effects })
+    }
+
+    /// Takes what a call has left in the collector, and pauses or resumes its task as it asks.
+    #[inline]
+    pub(super) fn take_outcome(&mut self, at: usize, result: Result<()>) -> (AckOwner, Result<()>) {
+        let CallOutcome { result, ack_owner, pause } = self.out.take_outcome(result);
+        if let Some(is_paused) = pause {
+            self.tasks[at].set_paused(is_paused);
         }
-        let result = match (result, self.out.fault.take()) {
-            (Err(error), _) if error.kind() == ErrorKind::Fatal => Err(error),
-            (_, Some(fault)) => Err(fault),
-            (result, None) => result,
-        };
-        (std::mem::take(&mut self.out.claim), result)
+        (ack_owner, result)
     }
 
     fn call_and_report(
@@ -106,47 +96,48 @@ impl BoltExecutor {
     /// Whether a flush waits for more inputs, even if the executor is idle. After a failed flush has
     /// rolled back, only the other records of a batch can show a sink which one is at fault.
     pub(super) fn gathers_inputs(&self) -> bool {
-        self.tally.has_failed_flush
+        self.tally.last_flush_rolled_back()
             && !self.intake.has_ended()
-            && self.tasks.iter().any(|task| task.needs_flush && !task.flush_stalled)
+            && self.tasks.iter().any(Task::may_gather)
     }
 
     pub(super) fn run_flush_hooks(&mut self) -> bool {
         let mut flushed = false;
         for at in 0..self.tasks.len() {
-            if !self.tasks[at].needs_flush || self.tasks[at].instance.ready().is_none() {
+            if !self.tasks[at].needs_flush() || !self.tasks[at].instance.is_running() {
                 continue;
             }
             flushed = true;
-            self.out.roots.clone_from(&self.tasks[at].deferred.roots);
-            self.out.roots.sort_unstable();
-            self.out.roots.dedup();
-            let failure = self.call(at, |bolt, out| bolt.flush(out)).err();
-            let action =
-                failure.as_ref().map(|it| self.hook_failed(at, (Hook::Flush, "flush"), it));
-            let task = &mut self.tasks[at];
-            task.flush_stalled = action == Some(Action::Wait);
-            task.needs_flush = task.flush_stalled;
-            self.tally.has_failed_flush = action == Some(Action::RollBack);
-            let Some(Failure { error, .. }) = failure else {
-                self.settle_deferred(at, None);
-                continue;
-            };
-            if action != Some(Action::Wait) {
-                let is_free = action != Some(Action::RollBack) && self.flush_meets_outage(&error);
-                let terms = Terms { is_free, ..Terms::default() };
-                self.settle_deferred(at, Some(TreeEvent::from_error(&error).on_terms(terms)));
-                self.crash_if_fatal(at, &error);
+            match self.call_flush(at) {
+                Ok(()) => {
+                    self.tally.note_flush(None);
+                    self.tasks[at].flushed();
+                    self.settle_deferred(at, None);
+                }
+                Err(failure) => self.flush_failed(at, &failure),
             }
         }
         flushed
     }
 
+    fn flush_failed(&mut self, at: usize, failure: &Failure) {
+        let action = self.hook_failed(at, (Hook::Flush, "flush"), failure);
+        self.tally.note_flush(Some(action));
+        if action == Action::Wait {
+            return self.tasks[at].stall_flush();
+        }
+        self.tasks[at].flushed();
+        let is_free = action != Action::RollBack && self.flush_meets_outage(&failure.error);
+        let terms = Terms { is_free, ..Terms::default() };
+        self.settle_deferred(at, Some(TreeEvent::from_error(&failure.error).on_terms(terms)));
+        self.crash_if_fatal(at, &failure.error);
+    }
+
     pub(super) fn run_finish_hooks(&mut self) -> bool {
         let mut finished = false;
         for at in 0..self.tasks.len() {
-            let task = &mut self.tasks[at];
-            if !task.needs_finish || task.needs_flush || task.instance.ready().is_none() {
+            let task = &self.tasks[at];
+            if !task.needs_finish() || task.needs_flush() || !task.instance.is_running() {
                 continue;
             }
             finished = true;
@@ -156,7 +147,7 @@ impl BoltExecutor {
                 }
                 self.crash_if_fatal(at, &failure.error);
             }
-            self.tasks[at].needs_finish = false;
+            self.tasks[at].set_finished(true);
         }
         finished
     }

@@ -1,15 +1,27 @@
-//! The executor of a bolt's tasks: its step, and the end of its input.
+//! The executor of a bolt's tasks. [`BoltExecutor::step`] lists the phases of its work.
 //!
-//! `execute` has the loop over tuples, `hooks` the other calls, `settle` what becomes of inputs that
-//! outlive `execute`, `time` timers and watermarks, and `checkpoints` barriers and rollbacks.
-//! `failures` acts on errors, and `retries` feeds the bolt the inputs that it has failed before.
+//! Each module owns one part of the executor's state, whose fields only it can see:
+//!
+//! | Module | Owns | Does |
+//! |---|---|---|
+//! | `task` | [`Task`] | Knows which hooks each task is owed |
+//! | `execute` | | Loops over a batch's tuples |
+//! | `hooks` | | Makes the other calls |
+//! | `settle` | | Acks and fails the inputs that outlive `execute` |
+//! | `time` | [`TimeState`] | Fires timers, and passes watermarks on |
+//! | `checkpoints` | [`CheckpointState`] | Snapshots at barriers, commits, and rolls back |
+//! | `failures` | | Carries out what the failure policy decides |
+//! | `outages` | [`Tally`] | Tells a bad record from an outage |
+//! | `retries` | [`Replay`] | Feeds the bolt the inputs that it has failed before |
 
 mod checkpoints;
 mod execute;
 mod failures;
 mod hooks;
+mod outages;
 mod retries;
 mod settle;
+mod task;
 mod time;
 
 use std::collections::VecDeque;
@@ -20,94 +32,147 @@ use storm_topology::config::Settings;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorState, InputStats};
 
-use super::{Executor, ExecutorInit, Factory, Instance, SWEEP, Step, TimeAccounting};
+use self::checkpoints::CheckpointState;
+use self::outages::Tally;
+use self::retries::Replay;
+use self::task::Task;
+use self::time::TimeState;
+use super::accounting::TimeAccounting;
+use super::{Executor, ExecutorInit, Factory, Recoverable, SWEEP, Step};
 use crate::engine::acking::acks::TreeEvent;
-use crate::engine::acking::unsettled::Deferred;
 use crate::engine::clock::Deadline;
-use crate::engine::failure::evidence::Suspicion;
+use crate::engine::failure::evidence::Suspects;
 use crate::engine::failure::retry_queue::RetryQueue;
+use crate::engine::plan::ExecutorId;
 use crate::engine::routing::outbox::Outbox;
-use crate::engine::transport::inbox::{Command, ControlInbox, Interest};
+use crate::engine::transport::inbox::{Command, ControlInbox, Inbox, Interest};
 use crate::engine::transport::intake::Intake;
 use crate::engine::watch::hot_keys::HotKeys;
 use crate::engine::watch::monitor::MetricsSnapshot;
 use crate::engine::watch::sampler::Sampler;
 use crate::engine::worker_shared::WorkerShared;
-use crate::{Bolt, Collector, Error, OwnedTuple};
+use crate::{Bolt, Collector, Error};
 
 /// How long inputs may keep coming before a task's `flush` is called anyway.
 const FLUSH_HOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) struct BoltExecutor {
     shared: Arc<WorkerShared>,
-    make: Factory<Box<dyn Bolt>>,
+    me: ExecutorId,
+    /// The index of its component in the plan.
+    component: usize,
     settings: Settings,
+    make: Factory<Box<dyn Bolt>>,
     first_task: TaskId,
     tasks: Vec<Task>,
-    out: Collector,
+
     intake: Intake,
-    /// The stream of each of the bolt's inputs, and its counters.
-    streams: Vec<u32>,
-    inputs: Vec<InputStats>,
+    /// The emits and settlements of other threads that wait for room in the output.
     commands: VecDeque<Command>,
+    out: Collector,
+
+    time: TimeState,
+    checkpoints: CheckpointState,
+    tally: Tally,
+    suspects: Suspects,
+    retries: RetryQueue,
+    replay: Replay,
+    schedule: Schedule,
+
+    /// The counters of each of the bolt's inputs.
+    inputs: Vec<InputStats>,
     sampler: Sampler,
     hot_keys: HotKeys,
     accounting: TimeAccounting,
-    flushed_pulse: u64,
+}
+
+/// When the executor next does what it does not do in every step.
+#[derive(Default)]
+struct Schedule {
+    /// The coarse time at which the output was last sent.
+    sent_at_nanos: u64,
     next_flush_hook: Duration,
     next_sweep: Duration,
     /// Since when all tasks have finished and nothing has been settled.
     lingering_since: Option<Duration>,
-    /// Its component's index.
-    component: usize,
-    time: time::Time,
-    /// Whether it has watermarks, and anyone to send them or its times to.
-    passes_time: bool,
-    /// Whether the end of input leaves event time where it is.
-    timers_last: bool,
-    /// Whether its entries are output that waits for a commit.
-    is_sink: bool,
-    /// For each input, where the time is that the bolt's own event time follows from.
-    old_times_at: Vec<Option<usize>>,
-    /// It waits for its worker's next attempt.
-    parked: bool,
-    resumed_at: Duration,
-    /// A commit of which some task is yet to hear.
-    committed: Option<u64>,
-    /// The inputs that have caused several rollbacks, by fingerprint.
-    suspects: foldhash::HashMap<u64, Suspicion>,
-    /// Whether an unanchored input that waits for a flush is copied, since nothing else has it.
-    copies_deferred: bool,
-    tally: failures::Tally,
-    retries: RetryQueue,
-    /// Whether an input is to be tried again before any new one.
-    has_ready_retry: bool,
-    /// Whether only dead letters flow until the next barrier, so that a failure makes one again.
-    is_replaying: bool,
-    /// The dead letters that are yet to be fed, each with the index of its task.
-    replayed: VecDeque<(usize, OwnedTuple)>,
 }
 
-struct Task {
-    instance: Instance<Box<dyn Bolt>>,
-    next_tick: Option<Duration>,
-    deferred: Deferred,
-    paused: bool,
-    /// Whether it has had input since its last `flush`, and since its last `finish`.
-    needs_flush: bool,
-    needs_finish: bool,
-    /// Its `flush` met an outage, so it takes no input until one succeeds.
-    flush_stalled: bool,
-    /// It has to act on the executor's `committed` before any more input.
-    needs_commit: bool,
-    /// The executor's acks at its last failure. If they have risen, its back-off starts afresh.
-    acked_at_failure: u64,
-}
+impl Executor for BoltExecutor {
+    fn step(&mut self) -> Step {
+        let now = self.accounting.begin_step(&self.out.outbox);
+        self.out.outbox.follow_taps(now);
 
-impl Task {
-    #[inline]
-    fn takes_input(&mut self) -> bool {
-        !self.paused && !self.flush_stalled && !self.needs_commit && self.instance.ready().is_some()
+        // 1. Follow a rollback. It makes all else void, so it comes first.
+        let committed = self.take_commit_notice();
+        if !self.follow_attempt(now) {
+            self.out.outbox.pump();
+            self.publish();
+            return Step::parked();
+        }
+
+        // 2. Take the next batch, which brings the watermarks and barriers before it. The clocks are
+        //    read after that, and stay the same for the whole step.
+        self.fetch_input();
+        self.read_clocks(now);
+        self.suspects.expire(now);
+
+        // 3. Take the credit that has come back, so that the phases below see what room there is.
+        self.out.outbox.pump();
+
+        // 4. Do what is older than the batch: hooks that are due, what other threads have settled, a
+        //    commit, timers that the watermark has passed, and inputs that failed earlier.
+        let mut worked = self.serve_tasks(now);
+        worked |= self.serve_commands();
+        worked |= self.serve_commit(committed);
+        worked |= self.serve_timers();
+        worked |= self.serve_retries(now);
+        self.sweep_if_due(now);
+
+        // 5. Execute the batch, unless timers or congested output must go first.
+        let low_rate = self.intake.is_low_rate();
+        let may_execute = !self.is_held_back(low_rate) && !self.has_due_timers();
+        let executed = may_execute && self.execute_batch(now, low_rate);
+        worked |= executed;
+
+        // 6. Call `flush` and then `finish`, which cover every input so far.
+        if now >= self.schedule.next_flush_hook || !(executed || self.gathers_inputs()) {
+            self.schedule.next_flush_hook = now + FLUSH_HOOK_EVERY;
+            worked |= self.run_flush_hooks();
+        }
+        if self.intake.has_ended() && !self.has_due_timers() && !self.has_retries() {
+            worked |= self.run_finish_hooks();
+        }
+
+        // 7. Snapshot at a barrier. That must follow every effect of the inputs before it.
+        worked |= self.serve_barrier(now);
+        if worked {
+            self.report_successes();
+        }
+
+        // 8. Send the output, with the watermark behind it, and say what to wait for.
+        let was_held_back = self.is_held_back(low_rate);
+        self.send_output(now, worked, low_rate);
+        let mut step = if worked { Step::Busy } else { self.idle(now) };
+        if was_held_back && !self.is_held_back(low_rate) {
+            step = Step::Busy;
+        }
+        if self.accounting.end_step(&self.out.outbox, now, worked, &mut step) {
+            self.publish();
+        }
+        step
+    }
+
+    fn close(&mut self) {
+        let committed = self.take_commit_notice();
+        self.serve_commit(committed);
+        self.run_flush_hooks();
+        self.out.outbox.flush();
+        for task in &mut self.tasks {
+            if let Err(error) = task.instance.close(|bolt| bolt.close()) {
+                self.out.outbox.monitor().lose(task.id(), &format_args!("close: {error}"));
+            }
+        }
+        self.publish();
     }
 }
 
@@ -115,62 +180,34 @@ impl BoltExecutor {
     pub fn new(init: &ExecutorInit, make: Factory<Box<dyn Bolt>>) -> Self {
         let ExecutorInit { shared, me, .. } = init;
         let component = shared.plan.component_of(*me);
-        let task = |context| Task {
-            instance: Instance::new(context),
-            next_tick: None,
-            deferred: Deferred::default(),
-            paused: false,
-            needs_flush: false,
-            needs_finish: true,
-            flush_stalled: false,
-            needs_commit: false,
-            acked_at_failure: 0,
-        };
         let inputs = component.spec.inputs.iter().map(|input| InputStats {
             component: input.component.clone(),
             stream: input.stream.clone(),
             ..InputStats::default()
         });
-        let old_time_at = |stream: &u32| {
-            let follows = component.spec.event_time.as_ref()?.follows.as_ref()?;
-            shared.plan.stream(*stream).fields.iter().position(|field| field == follows)
-        };
         let outbox = Outbox::new(init);
         Self {
-            component: shared.plan.executors[me.index()].component,
-            time: time::Time::default(),
-            passes_time: component.timing.has_watermarks()
-                && (!outbox.channels.is_empty() || component.timing.follows_origins()),
-            timers_last: init.code.keeps.get(&component.spec.id).is_some_and(|it| it.timers_last),
-            is_sink: init.code.keeps.get(&component.spec.id).is_some_and(|it| it.is_sink),
-            old_times_at: component.inputs.iter().map(old_time_at).collect(),
-            parked: shared.plan.mode.rolls_back(),
-            resumed_at: Duration::ZERO,
-            committed: None,
-            suspects: Default::default(),
-            copies_deferred: shared.plan.settings.acking && !shared.plan.replays(),
-            tally: failures::Tally::default(),
-            retries: RetryQueue::default(),
-            has_ready_retry: false,
-            is_replaying: false,
-            replayed: VecDeque::new(),
             shared: shared.clone(),
-            make,
+            me: *me,
+            component: shared.plan.executors[me.index()].component,
             settings: component.settings.clone(),
+            make,
             first_task: shared.plan.executors[me.index()].tasks.first,
-            tasks: init.contexts().map(task).collect(),
-            out: Collector::new(outbox),
+            tasks: init.contexts().map(Task::new).collect(),
             intake: Intake::new(shared.clone(), *me),
-            streams: component.inputs.clone(),
-            inputs: inputs.collect(),
             commands: VecDeque::new(),
+            time: TimeState::new(init, &outbox),
+            out: Collector::new(outbox),
+            checkpoints: CheckpointState::new(init),
+            tally: Tally::default(),
+            suspects: Suspects::default(),
+            retries: RetryQueue::default(),
+            replay: Replay::default(),
+            schedule: Schedule::default(),
+            inputs: inputs.collect(),
             sampler: Sampler::new(shared.tuning.seed_for(*me)),
             hot_keys: HotKeys::new(&shared.plan, component),
             accounting: TimeAccounting::default(),
-            flushed_pulse: 0,
-            next_flush_hook: Duration::ZERO,
-            next_sweep: Duration::ZERO,
-            lingering_since: None,
         }
     }
 
@@ -179,49 +216,60 @@ impl BoltExecutor {
         (task.0 - self.first_task.0) as usize
     }
 
+    /// The id of the stream that each of the bolt's inputs subscribes to.
+    #[inline]
+    fn input_streams(&self) -> &[u32] {
+        &self.shared.plan.components[self.component].inputs
+    }
+
+    fn inbox(&self) -> &Inbox {
+        &self.shared.handle(self.me).inbox
+    }
+
+    /// The number of a checkpoint that has been committed since the last step.
+    fn take_commit_notice(&self) -> Option<u64> {
+        let mut control = ControlInbox::default();
+        self.inbox().take_control(&mut control);
+        control.committed
+    }
+
+    fn fetch_input(&mut self) {
+        // Timers that are due come before the inputs that followed their watermark.
+        if !self.has_due_timers() && self.intake.current.is_none() {
+            self.intake.fetch();
+            if let Some(cursor) = &self.intake.current {
+                self.out.outbox.probes.offer_batch(&self.shared.plan, &cursor.batch);
+            }
+        }
+        let waiting_since = self.intake.current.as_ref().map(|cursor| cursor.waiting_since);
+        self.out.outbox.timeout_extender.set_waiting_since(waiting_since);
+    }
+
     /// Whether its output keeps it from its next input. Output that is left without credit would
-    /// sit through the next call, so an unhurried bolt gives the credit a moment to come.
+    /// sit through the next call, so at a low rate the credit gets a moment to come.
     fn is_held_back(&self, low_rate: bool) -> bool {
         let channels = &self.out.outbox.channels;
         channels.congested || (low_rate && channels.is_handing_over())
     }
 
-    /// Whether the end of input may be passed on. Work that no spout waits for gets as long as a
-    /// tracked tuple would, counted from the last sign of progress.
-    fn may_end(&mut self, now: Duration, deadline: &mut Deadline) -> bool {
-        let is_busy = |task: &Task| task.needs_finish || task.needs_flush;
-        if !self.intake.has_ended()
-            || self.tasks.iter().any(is_busy)
-            || self.has_due_timers()
-            || self.has_retries()
-        {
-            self.lingering_since = None;
-            return false;
+    /// A busy executor lets its batches fill for one coarse tick. Any other sends them at once.
+    fn send_output(&mut self, now: Duration, worked: bool, low_rate: bool) {
+        let coarse_now = self.shared.clock.coarse_nanos();
+        if !worked || low_rate || coarse_now != self.schedule.sent_at_nanos {
+            self.schedule.sent_at_nanos = coarse_now;
+            if worked {
+                self.pass_watermark(now, false);
+            }
+            self.out.outbox.flush();
         }
-        let commands = Interest { commands: true, ..Interest::default() };
-        if !self.commands.is_empty()
-            || self.shared.handle(self.out.outbox.me).inbox.offers(commands)
-        {
-            return false;
-        }
-        if self.out.holds.untracked == 0 && !self.tasks.iter().any(|task| task.paused) {
-            return true;
-        }
-        let give_up = *self.lingering_since.get_or_insert(now) + self.settings.message_timeout;
-        if now < give_up || !self.settings.timeouts_enabled {
-            deadline.by(Some(give_up).filter(|at| now < *at));
-            return false;
-        }
-        let error = Error::retry("the input ended, and a message timeout has passed");
-        for at in 0..self.tasks.len() {
-            self.tasks[at].paused = false;
-            self.abandon(at, &error);
-        }
-        true
     }
 
     /// Keeps the spouts informed about the inputs that are waiting here.
-    fn sweep(&mut self, now: Duration) {
+    fn sweep_if_due(&mut self, now: Duration) {
+        if now < self.schedule.next_sweep {
+            return;
+        }
+        self.schedule.next_sweep = now + SWEEP;
         self.sampler.catch_up(now);
         self.review_waiting(now);
         let Collector { holds, outbox, .. } = &mut self.out;
@@ -231,10 +279,43 @@ impl BoltExecutor {
             }
         }
         let in_outage =
-            |task: &Task| matches!(task.instance.setback(), Some((ExecutorState::Outage, _)));
+            |task: &Task| matches!(task.instance.backoff_state(), Some((ExecutorState::Outage, _)));
         if self.tasks.iter().any(in_outage) || !self.retries.is_empty() {
-            outbox.timeout_extender.tell(&self.shared, now);
+            outbox.timeout_extender.extend_timeouts(&self.shared, now);
         }
+    }
+
+    /// Whether the end of input may be passed on. Work that no spout waits for gets as long as a
+    /// tracked tuple would, counted from the last sign of progress.
+    fn may_end(&mut self, now: Duration, deadline: &mut Deadline) -> bool {
+        let is_busy = |task: &Task| task.needs_finish() || task.needs_flush();
+        if !self.intake.has_ended()
+            || self.tasks.iter().any(is_busy)
+            || self.has_due_timers()
+            || self.has_retries()
+        {
+            self.schedule.lingering_since = None;
+            return false;
+        }
+        let commands = Interest { commands: true, ..Interest::default() };
+        if !self.commands.is_empty() || self.inbox().offers(commands) {
+            return false;
+        }
+        if !self.out.holds.has_untracked() && !self.tasks.iter().any(Task::is_paused) {
+            return true;
+        }
+        let since = *self.schedule.lingering_since.get_or_insert(now);
+        let give_up = since + self.settings.message_timeout;
+        if now < give_up || !self.settings.timeouts_enabled {
+            deadline.by(Some(give_up).filter(|at| now < *at));
+            return false;
+        }
+        let error = Error::retry("the input ended, and a message timeout has passed");
+        for at in 0..self.tasks.len() {
+            self.tasks[at].set_paused(false);
+            self.abandon(at, &error);
+        }
+        true
     }
 
     /// What to wait for, now that there is nothing to do.
@@ -245,30 +326,30 @@ impl BoltExecutor {
         let ended = self.may_end(now, &mut deadline);
         if ended {
             self.pass_watermark(now, true);
-            self.out.outbox.send_end(self.out.ended);
+            self.out.outbox.send_end(self.out.input_has_ended());
         }
         let channels = &self.out.outbox.channels;
         deadline.by(self.next_timer(now));
         deadline.by(channels.deadline());
         deadline.by(self.retries.deadline());
-        deadline.by(Some(self.next_flush_hook).filter(|_| self.gathers_inputs()));
-        let mut setback = None;
+        deadline.by(Some(self.schedule.next_flush_hook).filter(|_| self.gathers_inputs()));
+        let mut backing_off = None;
         for task in &self.tasks {
-            deadline.by(task.next_tick);
-            if let Some((state, until)) = task.instance.setback() {
+            deadline.by(task.next_tick());
+            if let Some((state, until)) = task.instance.backoff_state() {
                 deadline.by(until);
-                setback = Some(state);
+                backing_off = Some(state);
             }
         }
-        if setback.is_some() || self.out.holds.len() > 0 || self.tally.last_failure.is_some() {
-            deadline.by(self.next_sweep);
+        if backing_off.is_some() || self.out.holds.len() > 0 || self.tally.is_waiting() {
+            deadline.by(self.schedule.next_sweep);
         }
-        let state = match setback {
+        let state = match backing_off {
             _ if ended && !channels.has_unsent() => ExecutorState::Finished,
             Some(state) => state,
             None if channels.congested || ended => ExecutorState::Backpressure,
             None if self.intake.current.is_none() => ExecutorState::Idle,
-            None if self.is_held_back(self.intake.is_unhurried()) => ExecutorState::Backpressure,
+            None if self.is_held_back(self.intake.is_low_rate()) => ExecutorState::Backpressure,
             None => ExecutorState::Running,
         };
         let interest = Interest {
@@ -293,84 +374,5 @@ impl BoltExecutor {
             unfinished: self.intake.unfinished(),
             hot_keys: self.hot_keys.hottest(&self.inputs),
         });
-    }
-}
-
-impl Executor for BoltExecutor {
-    fn step(&mut self) -> Step {
-        let now = self.accounting.begin_step(&self.out.outbox);
-        self.out.outbox.follow_taps(now);
-        let mut control = ControlInbox::default();
-        self.shared.handle(self.out.outbox.me).inbox.take_mail(&mut control);
-        if !self.follow_attempt(now) {
-            self.out.outbox.pump();
-            self.publish();
-            return Step::parked();
-        }
-        // Timers that are due come before the inputs that followed their watermark.
-        if !self.has_due_timers() && self.intake.current.is_none() {
-            self.intake.fetch();
-            if let Some(cursor) = &self.intake.current {
-                self.out.outbox.probes.offer_batch(&self.shared.plan, &cursor.batch);
-            }
-        }
-        self.read_clocks(now);
-        self.out.outbox.timeout_extender.waiting_since =
-            self.intake.current.as_ref().map(|it| it.waiting_since);
-        self.out.outbox.pump();
-        let mut worked = self.serve_tasks(now) | self.serve_commands();
-        worked |= self.serve_commit(control.committed) | self.serve_timers();
-        worked |= self.serve_retries(now);
-        if now >= self.next_sweep {
-            self.next_sweep = now + SWEEP;
-            self.sweep(now);
-        }
-        let low_rate = self.intake.is_unhurried();
-        let executed = !self.is_held_back(low_rate)
-            && !self.has_due_timers()
-            && self.execute_batch(now, low_rate);
-        if now >= self.next_flush_hook || !(executed || self.gathers_inputs()) {
-            self.next_flush_hook = now + FLUSH_HOOK_EVERY;
-            worked |= self.run_flush_hooks();
-        }
-        if self.intake.has_ended() && !self.has_due_timers() && !self.has_retries() {
-            worked |= self.run_finish_hooks();
-        }
-        worked |= executed | self.serve_barrier(now);
-        if worked {
-            self.report_successes();
-        }
-        let pulse = self.shared.clock.pulse();
-        let was_held_back = self.is_held_back(low_rate);
-        if !worked || low_rate || pulse != self.flushed_pulse {
-            self.flushed_pulse = pulse;
-            if worked {
-                self.pass_watermark(now, false);
-            }
-            self.out.outbox.flush();
-        }
-        let mut step = if worked { Step::Busy } else { self.idle(now) };
-        if was_held_back && !self.is_held_back(low_rate) {
-            step = Step::Busy;
-        }
-        if self.accounting.end_step(&self.out.outbox, now, worked, &mut step) {
-            self.publish();
-        }
-        step
-    }
-
-    fn close(&mut self) {
-        let mut control = ControlInbox::default();
-        self.shared.handle(self.out.outbox.me).inbox.take_mail(&mut control);
-        self.serve_commit(control.committed);
-        self.run_flush_hooks();
-        self.out.outbox.flush();
-        for task in &mut self.tasks {
-            if let Err(error) = task.instance.close(|bolt| bolt.close()) {
-                let id = task.instance.context.task_id();
-                self.out.outbox.monitor().lose(id, &format_args!("close: {error}"));
-            }
-        }
-        self.publish();
     }
 }

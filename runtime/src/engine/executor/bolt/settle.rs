@@ -10,7 +10,6 @@ use crate::Error;
 use crate::engine::acking::acks::TreeEvent;
 use crate::engine::acking::unsettled::HeldInput;
 use crate::engine::failure::policy::{Action, Hook};
-use crate::engine::failure::resequencer::Place;
 use crate::engine::failure::retry_queue::Wait;
 use crate::engine::transport::inbox::{Command, RemoteEmit, Settlement};
 
@@ -18,7 +17,7 @@ impl BoltExecutor {
     /// Carries out commands in order, as far as backpressure allows. Returns whether any was.
     pub(super) fn serve_commands(&mut self) -> bool {
         if self.commands.is_empty() {
-            self.shared.handle(self.out.outbox.me).inbox.take_commands(&mut self.commands);
+            self.shared.handle(self.me).inbox.take_commands(&mut self.commands);
         }
         self.serve_commands_while(|executor| !executor.out.outbox.channels.congested)
     }
@@ -26,7 +25,7 @@ impl BoltExecutor {
     /// Carries out every command that has come, whatever the backpressure, for a task that is
     /// about to be replaced.
     pub(super) fn serve_settlements(&mut self) {
-        self.shared.handle(self.out.outbox.me).inbox.take_commands(&mut self.commands);
+        self.shared.handle(self.me).inbox.take_commands(&mut self.commands);
         self.serve_commands_while(|_| true);
     }
 
@@ -42,31 +41,28 @@ impl BoltExecutor {
                 Some(Command::Settle(id, settlement)) => self.settle(id, settlement),
                 None => return served,
             }
-            (served, self.lingering_since) = (true, None);
+            served = true;
+            self.schedule.lingering_since = None;
         }
     }
 
     fn emit_for(&mut self, emit: &RemoteEmit) {
-        self.out.task = emit.from;
-        self.leave_input(self.index_of(emit.from));
-        self.out.outbox.resequencer.place = Place::after(self.out.holds.last_id());
-        let anchors = emit.anchors.iter().copied();
-        if let Err(error) =
-            self.out.emit_to_held(anchors, |outbox, roots| outbox.emit_for(emit, roots))
-        {
-            let at = self.index_of(emit.from);
-            self.tasks[at].instance.context.report_error(&error);
+        let at = self.index_of(emit.from);
+        self.leave_input(at);
+        if let Err(error) = self.out.emit_remote(emit) {
+            self.tasks[at].context().report_error(&error);
             self.crash_if_fatal(at, &error);
         }
     }
 
     fn settle(&mut self, id: u64, settlement: Settlement) {
-        let (outbox, now) = (&mut self.out.outbox, self.shared.clock.now());
+        let outbox = &mut self.out.outbox;
+        let now = self.shared.clock.now();
         if let Settlement::ResetTimeout = settlement {
             if let Some(held) = self.out.holds.get_mut(id) {
                 held.quiet_since = Some(now);
                 outbox.note(&held.roots, held.task, &TreeEvent::ResetTimeout);
-                outbox.timeout_extender.moved(&self.shared, now);
+                outbox.timeout_extender.on_progress(&self.shared, now);
             }
             return;
         }
@@ -93,8 +89,9 @@ impl BoltExecutor {
 
     /// Acks the inputs that waited for a flush or, given the news of its failure, fails them.
     pub(super) fn settle_deferred(&mut self, at: usize, failure: Option<TreeEvent>) {
-        let (task, outbox) = (&mut self.tasks[at], &mut self.out.outbox);
-        let (id, deferred) = (task.instance.context.task_id(), &mut task.deferred);
+        let id = self.tasks[at].id();
+        let deferred = &mut self.tasks[at].deferred;
+        let outbox = &mut self.out.outbox;
         for (stats, count) in self.inputs.iter_mut().zip(&deferred.counts) {
             *(if failure.is_some() { &mut stats.failed } else { &mut stats.acked }) += count;
         }
@@ -125,7 +122,7 @@ impl BoltExecutor {
 
     /// Has all that a crashed task had not settled come again, using up no record's retries.
     pub(super) fn take_back_inputs(&mut self, at: usize, why: &Error) {
-        let task = self.tasks[at].instance.context.task_id();
+        let task = self.tasks[at].id();
         for (id, held) in self.out.holds.remove_task(task) {
             if self.retries.is_waiting(held.order) {
                 self.out.holds.insert(id, held);
@@ -144,7 +141,7 @@ impl BoltExecutor {
 
     /// Gives up waiting for all that a task has not settled.
     pub(super) fn abandon(&mut self, at: usize, why: &Error) {
-        for (_, held) in self.out.holds.remove_task(self.tasks[at].instance.context.task_id()) {
+        for (_, held) in self.out.holds.remove_task(self.tasks[at].id()) {
             self.abandon_input(held, why);
         }
         self.settle_deferred(at, Some(TreeEvent::failed(FailKind::Restarted, &why.to_string())));

@@ -6,20 +6,35 @@ use storm_topology::metrics::HeldBy;
 
 use super::BoltExecutor;
 use super::failures::Failure;
+use crate::collector::call::Clocks;
 use crate::engine::clock::Deadline;
+use crate::engine::executor::ExecutorInit;
 use crate::engine::failure::evidence::{Suspicion, hash};
 use crate::engine::failure::policy::{Action, Hook};
 use crate::engine::plan::ExecutorId;
+use crate::engine::routing::outbox::Outbox;
 use crate::engine::time::{Flow, Marks, Origin, PartitionId, Watermark};
+use crate::engine::transport::senders::EndOfInput;
 use crate::position::PositionRef;
 use crate::state::timers::Domain;
 use crate::{Error, Key, Timer, Timestamp, Value, ValueRef};
 
+pub(super) struct TimeState {
+    /// Whether the bolt has watermarks, and anyone to send them or its times to.
+    passes_time: bool,
+    /// Whether the end of input leaves event time where it is.
+    timers_last: bool,
+    /// For each input, the field with the time that the bolt's own event time follows from.
+    old_times_at: Vec<Option<usize>>,
+    progress: Progress,
+}
+
+/// How far time has come in this attempt.
 #[derive(Default)]
-pub(super) struct Time {
+struct Progress {
     /// How far event time has come. The end of the input takes it only as far as the timers that
     /// fire then, so that a topology which is resumed on more input does not find it all late.
-    pub seen: Option<Timestamp>,
+    seen: Option<Timestamp>,
     /// The latest advance whose output is all on its way.
     released: Advance,
     /// An advance that waits for the inputs that were held when it came: those up to this id.
@@ -35,37 +50,69 @@ struct Advance {
     output: Marks,
 }
 
-impl From<Option<Timestamp>> for Time {
-    fn from(seen: Option<Timestamp>) -> Self {
-        Self { seen, ..Self::default() }
+impl TimeState {
+    pub fn new(init: &ExecutorInit, outbox: &Outbox) -> Self {
+        let plan = &init.shared.plan;
+        let component = plan.component_of(init.me);
+        let old_time_at = |stream: &u32| {
+            let follows = component.spec.event_time.as_ref()?.follows.as_ref()?;
+            plan.stream(*stream).fields.iter().position(|field| field == follows)
+        };
+        Self {
+            passes_time: component.timing.has_watermarks()
+                && (!outbox.channels.is_empty() || component.timing.follows_origins()),
+            timers_last: init.keeps().is_some_and(|keeps| keeps.timers_last),
+            old_times_at: component.inputs.iter().map(old_time_at).collect(),
+            progress: Progress::default(),
+        }
+    }
+
+    /// Begins an attempt at the event time of its checkpoint.
+    pub fn restart(&mut self, seen: Option<Timestamp>) {
+        self.progress = Progress { seen, ..Progress::default() };
+    }
+
+    pub fn seen(&self) -> Option<Timestamp> {
+        self.progress.seen
+    }
+
+    #[inline]
+    pub fn old_time_at(&self, input: usize) -> Option<usize> {
+        self.old_times_at[input]
     }
 }
 
 impl BoltExecutor {
     /// Sets the times that the tasks see during this step.
     pub(super) fn read_clocks(&mut self, now: Duration) {
-        self.time.seen = self.time.seen.max(self.intake.marks().own.time);
-        self.out.ended = self.intake.ended() == Some(true);
-        let is_over = self.out.ended && !self.timers_last;
-        self.out.watermark = if is_over { Some(Timestamp::LAST) } else { self.time.seen };
-        self.out.wall = self.out.wall.max(self.shared.clock.wall());
-        if self.shared.plan.components[self.component].timing.has_watermarks() {
-            let has_input = self.intake.current.is_some();
-            self.out.idle = self.intake.marks().own.flow != Flow::Active && !has_input;
-            self.out.outbox.watermarks.begin_step(now, self.out.wall, has_input);
+        let own = self.intake.marks().own;
+        self.time.progress.seen = self.time.progress.seen.max(own.time);
+        let has_watermarks = self.shared.plan.components[self.component].timing.has_watermarks();
+        let has_input = self.intake.current.is_some();
+        let input_has_ended = self.intake.end() == EndOfInput::Exhausted;
+        let is_over = input_has_ended && !self.time.timers_last;
+        let wall = self.out.wall_time().max(self.shared.clock.wall());
+        self.out.set_clocks(Clocks {
+            watermark: if is_over { Some(Timestamp::LAST) } else { self.time.progress.seen },
+            wall,
+            input_has_ended,
+            input_is_idle: has_watermarks && own.flow != Flow::Active && !has_input,
+        });
+        if has_watermarks {
+            self.out.outbox.watermarks.begin_step(now, wall, has_input);
             self.show_watermark();
         }
     }
 
     fn show_watermark(&mut self) {
         let (mut mark, slowest) = self.intake.slowest();
-        mark.time = mark.time.max(self.time.seen);
-        let reported = Some((mark, slowest, self.out.ended));
-        if std::mem::replace(&mut self.time.reported, reported) == reported {
+        mark.time = mark.time.max(self.time.progress.seen);
+        let reported = Some((mark, slowest, self.out.input_has_ended()));
+        if std::mem::replace(&mut self.time.progress.reported, reported) == reported {
             return;
         }
         let held_by = match slowest {
-            _ if self.out.ended => HeldBy::Ended,
+            _ if self.out.input_has_ended() => HeldBy::Ended,
             Some(sender) => HeldBy::Input(self.shared.plan.component_of(sender).spec.id.clone()),
             None => HeldBy::Idle,
         };
@@ -86,7 +133,7 @@ impl BoltExecutor {
     /// The emits that follow stem from any of the inputs that a task has not settled.
     pub(super) fn leave_input(&mut self, at: usize) {
         self.out.outbox.channels.set_position(PositionRef::default());
-        if self.out.follows_origins {
+        if self.out.follows_origins() {
             let is_mixed = self.tasks[at].deferred.has_foreign;
             let partition = self.out.holds.sole_partition().filter(|_| !is_mixed);
             self.out.outbox.set_origin(Origin { partition, time: None });
@@ -94,25 +141,27 @@ impl BoltExecutor {
     }
 
     fn horizons(&self) -> impl Iterator<Item = (Domain, Timestamp)> + use<> {
-        let processing = (!self.intake.has_ended()).then_some((Domain::Processing, self.out.wall));
-        self.out.watermark.map(|time| (Domain::Event, time)).into_iter().chain(processing)
+        let processing =
+            (!self.intake.has_ended()).then_some((Domain::Processing, self.out.wall_time()));
+        self.out.watermark().map(|time| (Domain::Event, time)).into_iter().chain(processing)
     }
 
     /// Whether event time has passed a timer that has not fired yet.
     pub(super) fn has_due_timers(&self) -> bool {
         let mut firsts =
             self.out.states.iter().filter_map(|it| it.timers.as_ref()?.first(Domain::Event));
-        firsts.any(|first| Some(first) <= self.out.watermark)
+        firsts.any(|first| Some(first) <= self.out.watermark())
     }
 
-    /// Fires timers until none is due, the pulse beats, or the output is congested.
+    /// Fires timers until none is due, the coarse clock ticks, or the output is congested.
     pub(super) fn serve_timers(&mut self) -> bool {
-        let (pulse, mut served) = (self.shared.clock.pulse(), false);
+        let coarse_now = self.shared.clock.coarse_nanos();
+        let mut served = false;
         for (domain, horizon) in self.horizons() {
             for at in 0..self.tasks.len() {
                 while !self.out.outbox.channels.congested
-                    && (!served || self.shared.clock.pulse() == pulse)
-                    && self.tasks[at].instance.ready().is_some()
+                    && (!served || self.shared.clock.coarse_nanos() == coarse_now)
+                    && self.tasks[at].instance.is_running()
                     && !self.shared.checkpoints.is_suspended()
                     && let Some(timers) = &mut self.out.states[at].timers
                     && let Some((key, timer)) = timers.pop(domain, horizon)
@@ -121,9 +170,9 @@ impl BoltExecutor {
                     if let Timer::Event(time) = timer
                         && time < Timestamp::LAST
                     {
-                        self.time.seen = self.time.seen.max(Some(time));
+                        self.time.progress.seen = self.time.progress.seen.max(Some(time));
                     }
-                    self.tasks[at].needs_flush = true;
+                    self.tasks[at].got_timer();
                     self.fire(at, self.out.states[at].as_stored(key), timer);
                 }
             }
@@ -134,24 +183,23 @@ impl BoltExecutor {
     fn fire(&mut self, at: usize, key: Key, timer: Timer) {
         let record =
             || hash([ValueRef::Bytes(&key.bytes), ValueRef::Timestamp(timer.time())].into_iter());
-        let suspicion = (!self.suspects.is_empty()).then(|| self.suspects.get(&record())).flatten();
-        let fired = match suspicion {
+        let fired = match self.suspects.find(record) {
             Some(Suspicion::Exhausted(cause)) => {
                 Err(Failure { error: Error::reject(cause), had_effects: false })
             }
             _ => self.call(at, |bolt, out| bolt.timer(&key, timer, out)),
         };
         let Err(failure) = fired else {
-            self.tally.timers += 1;
-            return;
+            return self.tally.note_timer();
         };
         let error = &failure.error;
         let action = self.decide(at, Hook::Timer, &failure, false);
         if action == Action::Reject {
-            self.out.task = self.tasks[at].instance.context.task_id();
-            return self.out.reject(Value::List(key.values()), error);
+            self.out.begin_hook(self.tasks[at].id(), &[]);
+            self.out.reject(Value::List(key.values()), error);
+            return self.out.end_call();
         }
-        self.tasks[at].instance.context.report_error(format_args!("timer: {error}"));
+        self.tasks[at].context().report_error(format_args!("timer: {error}"));
         if action == Action::RollBack {
             // No later timer can fire before it.
             return self.roll_back_for(at, record(), true, error);
@@ -159,16 +207,16 @@ impl BoltExecutor {
         if let Some(timers) = &mut self.out.states[at].timers {
             timers.restore(key, timer);
         }
-        self.rest(at, error);
+        self.back_off(at, error);
     }
 
     /// When the next processing-time timer is due.
     pub(super) fn next_timer(&self, now: Duration) -> Option<Duration> {
         let states = self.out.states.iter().zip(&self.tasks);
-        let awake = states.filter(|(_, task)| task.instance.setback().is_none());
+        let awake = states.filter(|(_, task)| task.instance.backoff_state().is_none());
         let first =
             awake.filter_map(|(it, _)| it.timers.as_ref()?.first(Domain::Processing)).min()?;
-        let micros = first.unix_micros().saturating_sub(self.out.wall.unix_micros());
+        let micros = first.unix_micros().saturating_sub(self.out.wall_time().unix_micros());
         let may_fire = !self.intake.has_ended() && !self.out.outbox.channels.congested;
         may_fire.then(|| now.saturating_add(Duration::from_micros(micros.max(0) as u64)))
     }
@@ -176,26 +224,27 @@ impl BoltExecutor {
     /// Returns when to look again.
     pub(super) fn pass_watermark(&mut self, now: Duration, urgent: bool) -> Deadline {
         let mut deadline = Deadline::default();
-        if !self.passes_time || !self.out.outbox.look_at_time(now, urgent, &mut deadline) {
+        if !self.time.passes_time || !self.out.outbox.look_at_time(now, urgent, &mut deadline) {
             return deadline;
         }
         let mut input = self.intake.marks().clone();
-        input.own.time = self.time.seen;
-        if input != self.time.released.input && !self.has_due_timers() {
+        input.own.time = self.time.progress.seen;
+        if input != self.time.progress.released.input && !self.has_due_timers() {
             self.run_flush_hooks();
             self.release_watermark(&input, now);
         }
         // Whatever is still in the way may be gone by then.
-        if input != self.time.released.input {
+        if input != self.time.progress.released.input {
             deadline.by(self.out.outbox.watermarks.next_look());
         }
-        let marks = self.out.outbox.watermarks.of_bolt(&self.time.released.output, &mut deadline);
+        let marks =
+            self.out.outbox.watermarks.of_bolt(&self.time.progress.released.output, &mut deadline);
         self.out.outbox.send_watermarks(marks);
         deadline
     }
 
     fn release_watermark(&mut self, input: &Marks, now: Duration) {
-        if self.tasks.iter().any(|task| task.needs_flush) {
+        if self.tasks.iter().any(|task| task.needs_flush()) {
             return;
         }
         let Some(own) = self.output_watermark(input.own) else { return };
@@ -204,12 +253,12 @@ impl BoltExecutor {
         // An input that has been held for a whole timeout is being replayed, or never will be.
         let stale = now.checked_sub(self.settings.message_timeout);
         let oldest = self.out.holds.oldest(stale);
-        for (advance, last_held) in self.time.passing.take().into_iter().chain([latest]) {
+        for (advance, last_held) in self.time.progress.passing.take().into_iter().chain([latest]) {
             if oldest.is_some_and(|oldest| oldest <= last_held) {
-                self.time.passing = Some((advance, last_held));
+                self.time.progress.passing = Some((advance, last_held));
                 return;
             }
-            self.time.released = advance;
+            self.time.progress.released = advance;
         }
     }
 
@@ -218,7 +267,7 @@ impl BoltExecutor {
         let Some(time) = input.time else { return Some(input) };
         let mut lowest = time;
         for at in 0..self.tasks.len() {
-            self.tasks[at].instance.live.as_ref()?;
+            self.tasks[at].instance.opened()?;
             let asked = self.call(at, |bolt, out| {
                 bolt.output_watermark(time, out).map(|own| lowest = lowest.min(own))
             });

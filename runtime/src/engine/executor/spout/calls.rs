@@ -5,29 +5,52 @@ use std::time::Duration;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::FailKind;
 
-use super::SpoutExecutor;
+use super::{Activity, SpoutExecutor};
 use crate::engine::checkpoint_shared::RollbackCause;
+use crate::engine::executor::instance::Instance;
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::error::guarded;
 use crate::position::PositionRef;
-use crate::{Error, ErrorKind, Next, Result, Spout, SpoutCollector};
+use crate::{Context, Error, ErrorKind, Next, Result, Spout, SpoutCollector};
 
 /// How often one task is asked in a row before acks and the other tasks get their turn.
 const CALLS_PER_TURN: u32 = 1024;
 /// A task that has gone this long without an error starts its back-off afresh.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
+pub(super) struct Task<S> {
+    pub instance: Instance<S>,
+    /// Whether the instance has been told that it is active.
+    active: bool,
+    /// Whether its input is used up, and nothing has failed or woken it since.
+    done: bool,
+    /// When the task last had an error, and how many tuples the executor had emitted by then.
+    last_error: (Duration, u64),
+}
+
+impl<S> Task<S> {
+    pub fn new(context: Context) -> Self {
+        let instance = Instance::new(context);
+        Self { instance, active: false, done: false, last_error: (Duration::ZERO, 0) }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.done
+    }
+}
+
 impl<S: Spout> SpoutExecutor<S> {
     /// Opens, activates, deactivates and wakes the tasks that are due for it.
     pub(super) fn serve_tasks(&mut self, now: Duration) -> bool {
         let mut served = false;
         for at in 0..self.tasks.len() {
-            let (task, active) = (&mut self.tasks[at], self.active);
-            served |= task.instance.revive(now, |context| {
+            let active = self.activity == Activity::Active;
+            let task = &mut self.tasks[at];
+            served |= task.instance.open_if_due(now, |context| {
                 let mut spout = (self.make)();
                 spout.open(context).map(|()| spout)
             });
-            if task.instance.ready().is_some() && task.active != active {
+            if task.instance.is_running() && task.active != active {
                 let switch = |spout: &mut S, _: &mut _| {
                     if active { spout.activate() } else { spout.deactivate() }
                 };
@@ -36,8 +59,9 @@ impl<S: Spout> SpoutExecutor<S> {
                 }
             }
             let task = &mut self.tasks[at];
-            if task.instance.ready().is_some() && task.instance.context.take_wake() {
-                (task.done, served) = (false, true);
+            if task.instance.is_running() && task.instance.context().take_wake() {
+                task.done = false;
+                served = true;
                 self.call(at, S::wake);
             }
         }
@@ -45,7 +69,7 @@ impl<S: Spout> SpoutExecutor<S> {
     }
 
     /// Tells the tasks of their acks and fails. Returns whether there were any.
-    pub(super) fn deliver_verdicts(&mut self) -> bool {
+    pub(super) fn deliver_outcomes(&mut self) -> bool {
         let mut any = !self.out.trees.outcomes.is_empty();
         while let Some((_, task, id)) = (self.out.trees.awaiting_store)
             .pop_front_if(|(serial, ..)| *serial <= self.shared.dead_letters.committed())
@@ -55,9 +79,9 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         while let Some((task, id, failure)) = self.out.trees.outcomes.pop_front() {
             let at = (task.0 - self.first_task.0) as usize;
-            if failure.is_none() && self.checkpoints.holds_acks {
+            if failure.is_none() && self.checkpoints.holds_acks() {
                 if self.checkpoints.hold(task, id) {
-                    self.tasks[at].instance.context.request_checkpoint();
+                    self.tasks[at].instance.context().request_checkpoint();
                 }
                 continue;
             }
@@ -81,7 +105,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// Gives each task a turn. Returns whether one of them has more.
     pub(super) fn ask_for_tuples(&mut self) -> bool {
-        let pulse = self.shared.clock.pulse();
+        let coarse_now = self.shared.clock.coarse_nanos();
         let mut more = false;
         for _ in 0..self.tasks.len() {
             if self.out.outbox.channels.congested {
@@ -102,7 +126,7 @@ impl<S: Spout> SpoutExecutor<S> {
                     if *out.trees.pending(out.task) >= max_pending
                         || out.outbox.channels.congested
                         || out.fault.is_some()
-                        || out.outbox.shared.clock.pulse() != pulse
+                        || out.outbox.shared.clock.coarse_nanos() != coarse_now
                     {
                         break;
                     }
@@ -123,10 +147,10 @@ impl<S: Spout> SpoutExecutor<S> {
 
     pub(super) fn may_ask(&mut self, at: usize) -> bool {
         let task = &mut self.tasks[at];
-        let pending = *self.out.trees.pending(task.instance.context.task_id());
+        let pending = *self.out.trees.pending(task.instance.context().task_id());
         task.active
             && !task.done
-            && task.instance.ready().is_some()
+            && task.instance.is_running()
             && pending < self.settings.max_spout_pending
     }
 
@@ -137,7 +161,7 @@ impl<S: Spout> SpoutExecutor<S> {
         at: usize,
         call: impl FnOnce(&mut S, &mut SpoutCollector<S::Id>) -> Result<T>,
     ) -> Option<T> {
-        let spout = self.tasks[at].instance.live.as_mut()?;
+        let spout = self.tasks[at].instance.opened()?;
         self.out.task = TaskId(self.first_task.0 + at as u32);
         self.out.outbox.change_partitions(self.out.task, |_| ());
         let result = guarded(|| call(spout, &mut self.out));
@@ -147,19 +171,20 @@ impl<S: Spout> SpoutExecutor<S> {
 
     #[cold]
     pub(super) fn recover(&mut self, at: usize, error: &Error) {
-        let (emitted, now) = (self.out.outbox.emitted, self.shared.clock.now());
+        let emitted = self.out.outbox.emitted;
+        let now = self.shared.clock.now();
         let task = &mut self.tasks[at];
-        let id = task.instance.context.task_id();
-        task.instance.context.report_error(error);
+        let id = task.instance.context().task_id();
+        task.instance.context().report_error(error);
         // Emits show that a passing error has passed. A spout that crashes may well emit each time,
         // since it starts over.
         let (last_time, last_emitted) = std::mem::replace(&mut task.last_error, (now, emitted));
         if now > last_time + HEALTHY_AFTER
             || (error.kind() != ErrorKind::Fatal && emitted > last_emitted)
         {
-            task.instance.failures = 0;
+            task.instance.forget_failures();
         }
-        task.instance.rest(error);
+        task.instance.back_off(error);
         if error.kind() == ErrorKind::Fatal {
             self.retire(at);
             // The ids mean nothing to the next instance.
@@ -168,7 +193,7 @@ impl<S: Spout> SpoutExecutor<S> {
             self.out.trees.awaiting_store.retain(|(_, task, _)| *task != id);
             self.checkpoints.forget(id);
         }
-        let facts = Facts { keeps_state: self.checkpoints.rewinds, ..Facts::default() };
+        let facts = Facts { keeps_state: self.checkpoints.rewinds(), ..Facts::default() };
         if decide(Hook::Spout, error.kind(), facts, self.shared.plan.recovery) == Action::RollBack {
             let spout = &self.out.outbox.monitor().component;
             self.shared.roll_back(format!("spout {spout:?} failed: {error}"), RollbackCause::Here);
@@ -178,8 +203,9 @@ impl<S: Spout> SpoutExecutor<S> {
     /// Closes a task's instance, so that another takes its place.
     pub(super) fn retire(&mut self, at: usize) {
         let task = &mut self.tasks[at];
-        (task.active, task.done) = (false, false);
-        task.instance.context.retire();
+        task.active = false;
+        task.done = false;
+        task.instance.retire_context();
         if let Err(error) = task.instance.close(S::close) {
             tracing::warn!("closing a task that is being replaced failed: {error}");
         }

@@ -16,24 +16,25 @@ use storm_topology::state::Mode;
 use super::SpoutExecutor;
 use crate::dead_letters::letter::Replayed;
 use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot, Resume};
+use crate::engine::executor::{Recoverable, RunState};
 use crate::engine::plan::{ExecutorId, Plan};
+use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::inbox::Barrier;
 use crate::state::task::{RECORDS, TaskSnapshot};
 use crate::{Entries, ErrorKind, FailReason, SourcePart, Spout};
 
 /// An executor with this many acks waiting for a checkpoint pauses its spouts.
-const MAX_UNCOVERED: usize = 1 << 20;
+const MAX_ACKS_AWAITING_COMMIT: usize = 1 << 20;
 
 pub(super) struct SpoutCheckpointState<Id> {
-    pub parked: bool,
-    pub rewinds: bool,
-    pub holds_acks: bool,
-    /// Each with the last barrier before its tree completed. Any later checkpoint covers it.
+    ack_mode: AckMode,
+    /// Each ack comes with the last barrier before its tree completed. Any later checkpoint covers it.
     acks_awaiting_commit: VecDeque<(u64, TaskId, Id)>,
     last_barrier: u64,
-    /// One that is to be started, and since when.
-    pub barrier: Option<(Barrier, Duration)>,
-    /// With no trees, a commit is what makes a tuple count as acked.
+    /// The barrier that is waiting to start, and when it was asked for.
+    barrier: Option<(Barrier, Duration)>,
+    /// How many tuples each stream had emitted at the last barrier. With no trees, a commit is what
+    /// makes a tuple count as acked.
     emitted_at_barrier: Vec<u64>,
     /// When a checkpoint was last committed, or given up on for want of more input.
     committed_at: Duration,
@@ -43,13 +44,26 @@ pub(super) struct SpoutCheckpointState<Id> {
     is_replaying: bool,
 }
 
+/// When a spout hears that a tuple's tree is complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AckMode {
+    /// It hears at once, since it stores positions and a rollback takes it back to them.
+    Rewinds,
+    /// It hears once a checkpoint covers the tuple, since a rollback could not bring that back.
+    AfterCommit,
+    /// It hears at once, since no rollback replays anything.
+    Immediate,
+}
+
 impl<Id> SpoutCheckpointState<Id> {
     pub fn new(plan: &Plan, me: ExecutorId) -> Self {
-        let rewinds = plan.component_of(me).spec.keeps.entries;
+        let ack_mode = match plan.component_of(me).spec.keeps.entries {
+            true => AckMode::Rewinds,
+            false if plan.replays() => AckMode::AfterCommit,
+            false => AckMode::Immediate,
+        };
         Self {
-            parked: plan.mode != Mode::Off,
-            rewinds,
-            holds_acks: !rewinds && plan.replays(),
+            ack_mode,
             acks_awaiting_commit: VecDeque::new(),
             last_barrier: 0,
             barrier: None,
@@ -60,10 +74,19 @@ impl<Id> SpoutCheckpointState<Id> {
         }
     }
 
-    /// Returns whether a checkpoint should be hurried on.
+    pub fn rewinds(&self) -> bool {
+        self.ack_mode == AckMode::Rewinds
+    }
+
+    pub fn holds_acks(&self) -> bool {
+        self.ack_mode == AckMode::AfterCommit
+    }
+
+    /// Keeps an ack until a commit covers it. Returns whether a checkpoint should be hurried on.
     pub fn hold(&mut self, task: TaskId, id: Id) -> bool {
+        debug_assert!(self.holds_acks());
         self.acks_awaiting_commit.push_back((self.last_barrier, task, id));
-        self.acks_awaiting_commit.len().is_multiple_of(MAX_UNCOVERED / 4)
+        self.acks_awaiting_commit.len().is_multiple_of(MAX_ACKS_AWAITING_COMMIT / 4)
     }
 
     pub fn forget(&mut self, task: TaskId) {
@@ -75,51 +98,34 @@ impl<Id> SpoutCheckpointState<Id> {
     }
 }
 
-impl<S: Spout> SpoutExecutor<S> {
-    /// Whether the spouts must wait for a checkpoint.
-    pub(super) fn awaits_checkpoint(&self, now: Duration) -> bool {
-        let (plan, checkpoints) = (&self.shared.plan, &self.checkpoints);
-        checkpoints.barrier.is_some()
-            || checkpoints.is_replaying
-            || self.shared.dead_letters.is_full()
-            || checkpoints.acks_awaiting_commit.len() >= MAX_UNCOVERED
-            || (plan.mode.rolls_back()
-                && now > checkpoints.committed_at + plan.settings.max_uncommitted)
+impl<S: Spout> Recoverable for SpoutExecutor<S> {
+    fn outbox(&self) -> &Outbox {
+        &self.out.outbox
     }
 
-    /// Parks or resumes, as the worker has. Returns whether the executor may work.
-    pub(super) fn follow_attempt(&mut self, now: Duration) -> bool {
-        if !self.checkpoints.parked && self.shared.checkpoints.is_suspended() {
-            self.park();
-        }
-        if self.checkpoints.parked
-            && let Some(resume) = self.shared.checkpoints.take_resume(self.out.outbox.me)
-        {
-            self.resume(resume, now);
-        }
-        !self.checkpoints.parked
+    fn run_state(&mut self) -> &mut RunState {
+        &mut self.run_state
     }
 
-    fn park(&mut self) {
+    fn drop_work(&mut self) {
         self.out.trees.fail_all(&mut self.out.outbox, None, FailKind::WorkerLost);
-        if self.checkpoints.rewinds {
+        if self.checkpoints.rewinds() {
             self.out.trees.outcomes.clear();
             self.out.trees.awaiting_store.clear();
             (0..self.tasks.len()).for_each(|at| self.retire(at));
         }
         self.out.outbox.reset(None);
-        (self.checkpoints.parked, self.checkpoints.barrier) = (true, None);
-        self.shared.checkpoints.park(self.out.outbox.me);
+        self.checkpoints.barrier = None;
     }
 
-    fn resume(&mut self, Resume { number, record, replayed, .. }: Resume, now: Duration) {
+    fn restore(&mut self, Resume { number, record, replayed, .. }: Resume, now: Duration) {
         let is_first =
             self.first_task == self.shared.plan.component_of(self.out.outbox.me).tasks.first;
         self.checkpoints.is_replaying = replayed.is_some();
         self.checkpoints.replayed =
             replayed.filter(|_| is_first).unwrap_or_default().to_vec().into();
         self.out.outbox.reset(record.sent);
-        (self.checkpoints.parked, self.checkpoints.committed_at) = (false, now);
+        self.checkpoints.committed_at = now;
         // The news of the last commit may have been lost with the attempt.
         self.release_acks(number);
         let mut reason = Rc::new(FailReason::new(FailKind::WorkerLost, None, String::new()));
@@ -127,15 +133,10 @@ impl<S: Spout> SpoutExecutor<S> {
             let plain = FailReason::clone(&reason);
             reason = self.out.trees.for_tuples_since(&self.out.outbox, Duration::ZERO, plain);
         }
-        let (trees, acks_awaiting_commit) =
-            (&mut self.out.trees, self.checkpoints.acks_awaiting_commit.drain(..));
-        trees
-            .outcomes
-            .iter_mut()
-            .for_each(|(.., failure)| _ = failure.get_or_insert(reason.clone()));
-        trees
-            .outcomes
-            .extend(acks_awaiting_commit.map(|(_, task, id)| (task, id, Some(reason.clone()))));
+        let outcomes = &mut self.out.trees.outcomes;
+        outcomes.iter_mut().for_each(|(.., failure)| _ = failure.get_or_insert(reason.clone()));
+        let uncovered = self.checkpoints.acks_awaiting_commit.drain(..);
+        outcomes.extend(uncovered.map(|(_, task, id)| (task, id, Some(reason.clone()))));
         if self.shared.plan.guarantee == Guarantee::ExactlyOnce {
             for stats in self.out.outbox.streams.iter_mut().map(|stream| &mut stream.stats) {
                 stats.failed = stats.emitted - stats.acked;
@@ -143,8 +144,22 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         self.checkpoints.last_barrier = number;
         for task in &mut self.tasks {
-            task.instance.context.set_restored(record.entries.clone());
+            task.instance.context().set_restored(record.entries.clone());
         }
+    }
+}
+
+impl<S: Spout> SpoutExecutor<S> {
+    /// Whether the spouts must wait for a checkpoint.
+    pub(super) fn awaits_checkpoint(&self, now: Duration) -> bool {
+        let plan = &self.shared.plan;
+        let checkpoints = &self.checkpoints;
+        checkpoints.barrier.is_some()
+            || checkpoints.is_replaying
+            || self.shared.dead_letters.is_full()
+            || checkpoints.acks_awaiting_commit.len() >= MAX_ACKS_AWAITING_COMMIT
+            || (plan.mode.rolls_back()
+                && now > checkpoints.committed_at + plan.settings.max_uncommitted)
     }
 
     /// Acts on the news of a commit, and starts a barrier that is due. Returns whether it did either.
@@ -180,7 +195,7 @@ impl<S: Spout> SpoutExecutor<S> {
     fn replay_dead_letters(&mut self) -> bool {
         let before = self.checkpoints.replayed.len();
         while !self.out.outbox.channels.congested
-            && self.tasks[0].instance.ready().is_some()
+            && self.tasks[0].instance.is_running()
             && let Some(Replayed::Record { record, position, cause, tuple }) =
                 self.checkpoints.replayed.pop_front()
         {
@@ -223,7 +238,8 @@ impl<S: Spout> SpoutExecutor<S> {
     }
 
     fn start_barrier(&mut self, number: u64, now: Duration) {
-        self.deliver_verdicts();
+        debug_assert!(self.checkpoints.replayed.is_empty(), "a barrier follows the dead letters");
+        self.deliver_outcomes();
         self.pass_watermark(now, true, &mut Default::default());
         let changes = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
         self.serve_commands(true);
@@ -237,7 +253,8 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         self.checkpoints.last_barrier = number;
         self.shared.dead_letters.seal(outbox.me);
-        let (finished, pause) = (self.ended, self.shared.clock.now() - now);
+        let finished = self.run_state == RunState::Ended;
+        let pause = self.shared.clock.now() - now;
         self.shared.checkpoints.submit_snapshot(ExecutorSnapshot {
             number,
             executor: outbox.me,
@@ -250,15 +267,15 @@ impl<S: Spout> SpoutExecutor<S> {
 
     fn snapshot(&mut self, at: usize, number: u64) -> Result<ChangedGroup, String> {
         let mut entries = Entries::new(number);
-        let taken = match self.checkpoints.rewinds {
+        let taken = match self.checkpoints.rewinds() {
             true => self.call(at, |spout, _| spout.snapshot(&mut entries)).is_some(),
             // A commit is what shows that an update works.
-            false => self.tasks[at].instance.has_opened,
+            false => self.tasks[at].instance.has_ever_opened(),
         };
         if !taken {
             return Err(format!("spout {:?} is failing", self.out.outbox.monitor().component));
         }
-        let context = &self.tasks[at].instance.context;
+        let context = self.tasks[at].instance.context();
         if self.shared.plan.mode == Mode::Positions {
             // With no rollback, this is where an instance that replaces it starts.
             let mut restored = context.restored();

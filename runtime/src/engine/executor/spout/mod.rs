@@ -1,6 +1,7 @@
 //! The executor of a spout's tasks: asks them for tuples, and tells them what became of each.
 //!
-//! This file has its step, `calls` the calls into the spout, and `checkpoints` barriers and commits.
+//! [`SpoutExecutor::step`] lists the phases of its work. `calls` owns the tasks and calls them, and
+//! `checkpoints` owns barriers and the acks that wait for a commit.
 
 mod calls;
 mod checkpoints;
@@ -13,9 +14,12 @@ use std::time::Duration;
 use storm_topology::config::Settings;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorState, FailKind, HeldBy};
+use storm_topology::state::Mode;
 
+use self::calls::Task;
 use self::checkpoints::SpoutCheckpointState;
-use super::{Executor, ExecutorInit, Factory, Instance, SWEEP, Step, TimeAccounting};
+use super::accounting::TimeAccounting;
+use super::{Executor, ExecutorInit, Factory, Recoverable, RunState, SWEEP, Step};
 use crate::engine::acking::trees::Trees;
 use crate::engine::clock::Deadline;
 use crate::engine::routing::outbox::Outbox;
@@ -39,28 +43,34 @@ pub(crate) struct SpoutExecutor<S: Spout> {
     control: ControlInbox,
     commands: VecDeque<Command>,
     checkpoints: SpoutCheckpointState<S::Id>,
-    active: bool,
-    /// Whether it had passed on the end of its input when it was last idle.
-    ended: bool,
-    /// Once draining: until when pending trees are waited for.
-    drain: Option<Duration>,
-    /// How many trees had failed when the drain began. Later ones are not replayed.
-    failed_before_drain: u64,
+    run_state: RunState,
+    activity: Activity,
     accounting: TimeAccounting,
     last_emit: Duration,
     /// Part-filled batches wait until then, which gathers a brisk trickle into fewer batches.
     next_flush: Duration,
-    flushed_pulse: u64,
+    /// The coarse time at which the output was last sent.
+    sent_at_nanos: u64,
     swept_at: Duration,
 }
 
-struct Task<S> {
-    instance: Instance<S>,
-    /// Whether the instance has been told that it is active.
-    active: bool,
-    done: bool,
-    /// When it was, and the executor's emits by then.
-    last_error: (Duration, u64),
+/// What the topology wants of its spouts. It outlasts a rollback.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Activity {
+    Inactive,
+    Active,
+    /// The topology is being stopped, and pending trees are waited for until then. Of the trees that
+    /// have failed, only the `failed_before` from before the drain are replayed.
+    Draining {
+        until: Duration,
+        failed_before: u64,
+    },
+}
+
+impl Activity {
+    fn is_draining(self) -> bool {
+        matches!(self, Self::Draining { .. })
+    }
 }
 
 impl<S: Spout> SpoutExecutor<S> {
@@ -68,18 +78,13 @@ impl<S: Spout> SpoutExecutor<S> {
         let ExecutorInit { shared, me, .. } = init;
         let outbox = Outbox::new(init);
         let first_task = shared.plan.executors[me.index()].tasks.first;
-        let task = |context| Task {
-            instance: Instance::new(context),
-            active: false,
-            done: false,
-            last_error: (Duration::ZERO, 0),
-        };
+        let takes_checkpoints = shared.plan.mode != Mode::Off;
         Self {
             shared: shared.clone(),
             make,
             settings: shared.plan.component_of(*me).settings.clone(),
             first_task,
-            tasks: init.contexts().map(task).collect(),
+            tasks: init.contexts().map(Task::new).collect(),
             turn: 0,
             out: SpoutCollector {
                 trees: Trees::new(&outbox),
@@ -90,21 +95,19 @@ impl<S: Spout> SpoutExecutor<S> {
             control: ControlInbox::default(),
             commands: VecDeque::new(),
             checkpoints: SpoutCheckpointState::new(&shared.plan, *me),
-            active: false,
-            ended: false,
-            drain: None,
-            failed_before_drain: 0,
+            run_state: if takes_checkpoints { RunState::Parked } else { RunState::Running },
+            activity: Activity::Inactive,
             accounting: TimeAccounting::default(),
             last_emit: Duration::ZERO,
             next_flush: Duration::ZERO,
-            flushed_pulse: 0,
+            sent_at_nanos: 0,
             swept_at: Duration::ZERO,
         }
     }
 
-    /// Takes in acks and orders, and then times trees out. Returns whether there was any mail.
-    fn serve_mail(&mut self, now: Duration) -> bool {
-        let any = self.shared.handle(self.out.outbox.me).inbox.take_mail(&mut self.control);
+    /// Takes in acks and orders, and then times trees out. Returns whether anything had come.
+    fn serve_control(&mut self, now: Duration) -> bool {
+        let any = self.shared.handle(self.out.outbox.me).inbox.take_control(&mut self.control);
         if !self.follow_attempt(now) {
             self.control = ControlInbox {
                 active: self.control.active,
@@ -118,10 +121,14 @@ impl<S: Spout> SpoutExecutor<S> {
             trees.fail_all(outbox, None, FailKind::WorkerLost);
         }
         trees.apply(outbox, &mut self.control.acks);
-        if self.drain.is_none() {
-            (self.drain, self.failed_before_drain) = (self.control.drain.take(), trees.failed);
-        }
-        self.active = self.control.active.take().unwrap_or(self.active) && self.drain.is_none();
+        self.activity = match (self.activity, self.control.drain.take(), self.control.active.take())
+        {
+            (draining @ Activity::Draining { .. }, ..) => draining,
+            (_, Some(until), _) => Activity::Draining { until, failed_before: trees.failed },
+            (_, None, Some(true)) => Activity::Active,
+            (_, None, Some(false)) => Activity::Inactive,
+            (unchanged, None, None) => unchanged,
+        };
         if now >= self.swept_at + self.shared.tuning.timeout_check_gap {
             self.swept_at = now;
             trees.sampler.catch_up(now);
@@ -153,7 +160,7 @@ impl<S: Spout> SpoutExecutor<S> {
     }
 
     fn flush(&mut self, now: Duration) {
-        self.flushed_pulse = self.shared.clock.pulse();
+        self.sent_at_nanos = self.shared.clock.coarse_nanos();
         if self.out.outbox.channels.has_unsent() {
             self.next_flush =
                 now + self.settings.flush_interval.min(self.shared.tuning.max_flush_wait);
@@ -168,13 +175,13 @@ impl<S: Spout> SpoutExecutor<S> {
             return;
         }
         trees.forget_replays(outbox.watermarks.reading_time());
-        // The step's own time would be before that of the trees which the step has planted.
+        // The step's own time would be before that of the trees which the step has opened.
         let made_at = self.shared.clock.now();
         let oldest = || trees.oldest_replayable(&self.shared.plan);
         let made = outbox.watermarks.of_spout(made_at, outbox.emitted, oldest, deadline);
         let Some((marks, held_by)) = made else { return };
         outbox.send_watermarks(marks);
-        let has_ended = self.ended && self.drain.is_none();
+        let has_ended = self.run_state == RunState::Ended && !self.activity.is_draining();
         let held_by = if has_ended { HeldBy::Ended } else { held_by };
         outbox.monitor().show_watermark(outbox.watermarks.lowest_sent(), held_by);
     }
@@ -188,9 +195,8 @@ impl<S: Spout> SpoutExecutor<S> {
             && !awaits_checkpoint
             && (0..self.tasks.len()).any(|at| self.may_ask(at));
         if polling {
-            deadline
-                .by(now
-                    + (now.saturating_sub(self.last_emit) / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]));
+            let idle_for = now.saturating_sub(self.last_emit);
+            deadline.by(now + (idle_for / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]));
         }
         if !polling || now >= self.next_flush {
             self.flush(now);
@@ -201,16 +207,16 @@ impl<S: Spout> SpoutExecutor<S> {
         if pending {
             deadline.by(self.swept_at + SWEEP);
         }
-        let all_done = self.tasks.iter().all(|task| task.done);
-        let ended = match self.drain {
-            Some(until) => !pending || now >= until,
-            None => all_done && !pending && self.commands.is_empty(),
+        let all_done = self.tasks.iter().all(Task::is_done);
+        let ended = match self.activity {
+            Activity::Draining { until, .. } => !pending || now >= until,
+            _ => all_done && !pending && self.commands.is_empty(),
         };
-        self.ended = ended;
+        self.run_state = if ended { RunState::Ended } else { RunState::Running };
         self.pass_watermark(now, ended, &mut deadline);
         if ended {
             // A run that keeps no checkpoint has no later input, so a drain ends it for good.
-            let is_last = self.drain.is_some() && !self.shared.plan.site.resumable;
+            let is_last = self.activity.is_draining() && !self.shared.plan.site.resumable;
             self.out.outbox.send_end(is_last || (all_done && !pending));
         }
         let channels = &self.out.outbox.channels;
@@ -218,27 +224,25 @@ impl<S: Spout> SpoutExecutor<S> {
             return Step::Busy;
         }
         deadline.by(channels.deadline());
-        let setback = self
+        let backing_off = self
             .tasks
             .iter()
-            .filter_map(|task| task.instance.setback())
+            .filter_map(|task| task.instance.backoff_state())
             .min_by_key(|(_, until)| *until);
-        deadline.by(setback.map(|(_, until)| until));
-        let state = match setback {
+        deadline.by(backing_off.map(|(_, until)| until));
+        let state = match backing_off {
             _ if ended && !channels.has_unsent() => ExecutorState::Finished,
             Some((state, _)) => state,
-            None if !self.active => ExecutorState::Inactive,
+            None if self.activity != Activity::Active => ExecutorState::Inactive,
             None if awaits_checkpoint && !all_done => ExecutorState::Checkpoint,
             None if channels.congested => ExecutorState::Backpressure,
             None if polling || all_done => ExecutorState::Idle,
             None => ExecutorState::MaxPending,
         };
-        let (credit, commands) = (channels.wants_credit(), self.commands.is_empty());
-        Step::Wait {
-            state,
-            interest: Interest { control: true, data: false, credit, commands },
-            deadline,
-        }
+        let credit = channels.wants_credit();
+        let commands = self.commands.is_empty();
+        let interest = Interest { control: true, data: false, credit, commands };
+        Step::Wait { state, interest, deadline }
     }
 
     fn publish(&self) {
@@ -258,23 +262,37 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         let now = self.accounting.begin_step(&self.out.outbox);
         self.out.outbox.follow_taps(now);
         let emitted = self.out.outbox.emitted;
-        self.out.outbox.pump();
         self.out.outbox.watermarks.begin_step(now, self.shared.clock.wall(), false);
-        let mut mattered = self.serve_mail(now);
-        if self.checkpoints.parked {
+
+        // 1. Take credit, acks and orders, and follow a rollback, which makes the acks void.
+        self.out.outbox.pump();
+        let mut mattered = self.serve_control(now);
+        if self.run_state == RunState::Parked {
             self.publish();
             return Step::parked();
         }
-        mattered |= self.deliver_verdicts() | self.serve_tasks(now) | self.serve_commands(false);
+
+        // 2. Tell the tasks of acks and fails before they are asked again, so that a replay comes
+        //    before new input. Then call the hooks that are due, and emit for other threads.
+        mattered |= self.deliver_outcomes();
+        mattered |= self.serve_tasks(now);
+        mattered |= self.serve_commands(false);
+
+        // 3. Start a barrier between two calls, where a position matches what has been emitted.
         mattered |= self.serve_checkpoints(now);
+
+        // 4. Ask for tuples. With acking off, or no subscriber, an outcome follows its emit at once.
         let more = !self.awaits_checkpoint(now) && self.ask_for_tuples();
-        // With acking off, or no subscriber, a verdict follows its emit at once.
-        let told = self.deliver_verdicts();
+        let told = self.deliver_outcomes();
         if self.out.outbox.emitted != emitted {
-            (self.last_emit, mattered, self.ended) = (now, true, false);
+            self.last_emit = now;
+            self.run_state = RunState::Running;
+            mattered = true;
         }
+
+        // 5. Send the output, with the watermark behind it, and say what to wait for.
         let mut step = if more || told { Step::Busy } else { self.idle(now) };
-        if matches!(step, Step::Busy) && self.shared.clock.pulse() != self.flushed_pulse {
+        if matches!(step, Step::Busy) && self.shared.clock.coarse_nanos() != self.sent_at_nanos {
             self.flush(now);
             self.pass_watermark(now, false, &mut Deadline::default());
         }
@@ -289,19 +307,20 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
     }
 
     fn close(&mut self) {
-        self.serve_mail(self.shared.clock.now());
-        self.deliver_verdicts();
+        self.serve_control(self.shared.clock.now());
+        self.deliver_outcomes();
         self.serve_checkpoints(self.shared.clock.now());
         self.out.trees.close(&mut self.out.outbox);
         let unacked = self.out.trees.len() + self.checkpoints.acks_awaiting_commit();
-        let unfinished = self.out.trees.failed - self.failed_before_drain + unacked as u64;
-        if self.drain.is_some() && unfinished > 0 {
+        if let Activity::Draining { failed_before, .. } = self.activity
+            && let unfinished @ 1.. = self.out.trees.failed - failed_before + unacked as u64
+        {
             let problem = format_args!("it was stopped with {unfinished} tuples failed or unacked");
             self.out.outbox.monitor().lose(self.first_task, &problem);
         }
         for task in &mut self.tasks {
             if let Err(error) = task.instance.close(S::close) {
-                let id = task.instance.context.task_id();
+                let id = task.instance.context().task_id();
                 self.out.outbox.monitor().lose(id, &format_args!("close: {error}"));
             }
         }

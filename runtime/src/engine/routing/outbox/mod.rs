@@ -148,7 +148,7 @@ impl Outbox {
         self.channels.pump();
         self.ack_stored_letters();
         if std::mem::take(&mut self.channels.got_credit) {
-            self.timeout_extender.moved(&self.shared, self.shared.clock.now());
+            self.timeout_extender.on_progress(&self.shared, self.shared.clock.now());
         }
     }
 

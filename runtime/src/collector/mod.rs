@@ -1,16 +1,19 @@
 //! What a bolt emits through, and how it says that an input is not done yet.
 
+pub(crate) mod call;
+
 use std::fmt;
 
 use storm_topology::layout::TaskId;
 
+use self::call::{AckOwner, CallState, Clocks, Subject};
 use crate::dead_letters::letter::{Provenance, source_of};
 use crate::engine::acking::acks::TreeEvent;
 use crate::engine::acking::ledger::Root;
 use crate::engine::acking::unsettled::Holds;
 use crate::engine::failure::resequencer::Place;
 use crate::engine::routing::outbox::{Address, Outbox};
-use crate::handles::Fate;
+use crate::handles::Tracking;
 use crate::position::Position;
 use crate::state::key::Keys;
 use crate::state::task::TaskState;
@@ -49,78 +52,45 @@ use crate::{
 /// assert_eq!(batcher.drain(), [("a line",)]);
 /// ```
 pub struct Collector {
+    // The executor works on these four between calls. Each keeps its own invariants.
     pub(crate) outbox: Outbox,
     pub(crate) holds: Holds,
-    /// The task being called.
-    pub(crate) task: TaskId,
-    /// The trees of the input being executed or, in `flush`, of those that wait for it.
-    pub(crate) roots: Vec<Root>,
-    /// The stream of the input being executed.
-    pub(crate) stream: Option<u32>,
-    /// How many of its effects are known to stem from one held input, or are rejects.
-    pub(crate) attributed_effects: u64,
-    /// Edges that are yet to be folded into each of `roots`.
-    pub(crate) edges: u64,
-    /// Set when the call did anything but emit, which takes the executor off its fast path.
-    pub(crate) needs_slow_path: bool,
-    pub(crate) claim: AckOwner,
-    pub(crate) fault: Option<Error>,
-    pub(crate) pause: Option<bool>,
-    /// Whether the call is a hook, which has no input to reject for a bad emit.
-    pub(crate) in_hook: bool,
-    /// By task, from `first_task`.
+    /// The keyed state of each task, from `first_task`.
     pub(crate) states: Vec<TaskState>,
-    first_task: TaskId,
     pub(crate) keys: Keys,
-    pub(crate) watermark: Option<Timestamp>,
-    /// The windows that end by this watermark may have lost their panes. Checkpoints keep it.
-    pub(crate) closed: Option<Timestamp>,
-    pub(crate) wall: Timestamp,
-    pub(crate) ended: bool,
-    pub(crate) idle: bool,
-    /// Whether event time needs to know which input each emit stems from.
-    pub(crate) follows_origins: bool,
-    scratch: Vec<Root>,
-}
 
-/// Who acks the input being executed.
-#[derive(Default)]
-pub(crate) enum AckOwner {
-    #[default]
-    Executor,
-    Flush,
-    Handle(Held),
-    /// It has not been executed, and is to be tried after later inputs.
-    Postponed,
+    first_task: TaskId,
+    call: CallState,
+    clocks: Clocks,
+    windows_closed: Option<Timestamp>,
+    follows_origins: bool,
+    /// How many of the bolt's effects are known to stem from one held input, or are rejects.
+    attributed_effects: u64,
+    scratch: Vec<Root>,
 }
 
 impl Collector {
     pub(crate) fn new(outbox: Outbox) -> Self {
         let plan = &outbox.shared.plan;
         let tasks = plan.executors[outbox.me.index()].tasks;
-        Self {
-            states: tasks.iter().map(|_| TaskState::default()).collect(),
-            first_task: tasks.first,
-            keys: Keys::new(plan, plan.component_of(outbox.me)),
+        let clocks = Clocks {
             watermark: None,
-            closed: None,
             wall: outbox.shared.clock.wall(),
-            ended: false,
-            idle: false,
-            follows_origins: plan.component_of(outbox.me).timing.follows_origins(),
+            input_has_ended: false,
+            input_is_idle: false,
+        };
+        Self {
             holds: Holds::new(outbox.me),
-            outbox,
-            task: TaskId(0),
-            roots: Vec::new(),
-            stream: None,
+            states: tasks.iter().map(|_| TaskState::default()).collect(),
+            keys: Keys::new(plan, plan.component_of(outbox.me)),
+            first_task: tasks.first,
+            call: CallState::new(tasks.first),
+            clocks,
+            windows_closed: None,
+            follows_origins: plan.component_of(outbox.me).timing.follows_origins(),
             attributed_effects: 0,
-            edges: 0,
-            needs_slow_path: false,
-            claim: AckOwner::Executor,
-            fault: None,
-            pause: None,
-            in_hook: false,
             scratch: Vec::new(),
+            outbox,
         }
     }
 
@@ -128,19 +98,22 @@ impl Collector {
     /// input, and in `flush` to all the inputs that wait for it. In other hooks it is unanchored.
     #[inline]
     pub fn emit(&mut self, values: impl Values) {
-        values.lend(|values| match self.outbox.emit_plain(self.task, &self.roots, values) {
-            Some(edge) => self.edges ^= edge,
-            None => self.emit_anchored(values),
+        values.lend(|values| {
+            match self.outbox.emit_plain(self.call.task, &self.call.roots, values) {
+                Some(edge) => self.call.edges ^= edge,
+                None => self.emit_anchored(values),
+            }
         });
     }
 
     fn emit_anchored(&mut self, values: &[ValueRef<'_>]) {
         let edges = self.outbox.default_stream().and_then(|stream| {
-            let address = Address { from: self.task, stream, direct: None, roots: &self.roots };
-            self.outbox.emit_or_reject(address, values, self.in_hook)
+            let address =
+                Address { from: self.call.task, stream, direct: None, roots: &self.call.roots };
+            self.outbox.emit_or_reject(address, values, self.call.is_hook())
         });
         match edges {
-            Ok(edges) => self.edges ^= edges,
+            Ok(edges) => self.call.edges ^= edges,
             Err(error) => self.set_fault(error),
         }
     }
@@ -158,13 +131,15 @@ impl Collector {
     }
 
     fn try_emit(&mut self, how: Emit<'_>, values: &[ValueRef<'_>]) -> Result<()> {
-        let (from, direct, in_hook) = (self.task, how.direct, self.in_hook);
+        let from = self.call.task;
+        let direct = how.direct;
+        let in_hook = self.call.is_hook();
         let send = |outbox: &mut Outbox, roots: &[Root]| {
             let address = Address { from, stream: outbox.stream(how.stream)?, direct, roots };
             outbox.emit_or_reject(address, values, in_hook)
         };
         let Some(anchors) = how.anchors else {
-            self.edges ^= send(&mut self.outbox, &self.roots)?;
+            self.call.edges ^= send(&mut self.outbox, &self.call.roots)?;
             return Ok(());
         };
         self.emit_to_held(anchors.iter().map(Held::id), send)
@@ -172,7 +147,7 @@ impl Collector {
 
     /// Has `send` emit into the trees of some held inputs. If it cannot, they fail, since an ack
     /// would then claim work that was not done.
-    pub(crate) fn emit_to_held(
+    fn emit_to_held(
         &mut self,
         ids: impl Iterator<Item = u64> + Clone,
         send: impl FnOnce(&mut Outbox, &[Root]) -> Result<u64>,
@@ -186,9 +161,9 @@ impl Collector {
         }
         let outer_input = self.attribute_emit(ids.clone());
         // The input being executed enters the table of holds only when `execute` returns.
-        if matches!(&self.claim, AckOwner::Handle(current) if ids.into_iter().any(|id| id == current.id()))
+        if matches!(&self.call.ack_owner, AckOwner::Handle(current) if ids.into_iter().any(|id| id == current.id()))
         {
-            self.scratch.extend(&self.roots);
+            self.scratch.extend(&self.call.roots);
             self.scratch.sort_unstable();
             self.scratch.dedup();
         }
@@ -197,7 +172,9 @@ impl Collector {
         self.return_to(outer_input);
         match &sent {
             Ok(edges) => self.outbox.ack(&self.scratch, *edges),
-            Err(error) => self.outbox.note(&self.scratch, self.task, &TreeEvent::from_error(error)),
+            Err(error) => {
+                self.outbox.note(&self.scratch, self.call.task, &TreeEvent::from_error(error))
+            }
         }
         sent.map(drop)
     }
@@ -249,18 +226,19 @@ impl Collector {
     /// use [`Tuple::to_owned`](crate::Tuple::to_owned). If `execute` then returns an error, the
     /// error decides and the handle does nothing, as does one taken outside `execute`.
     pub fn hold(&mut self) -> Held {
-        if let AckOwner::Handle(held) = &self.claim {
+        if let AckOwner::Handle(held) = &self.call.ack_owner {
             return held.clone();
         }
         let inbox = self.outbox.shared.handle(self.outbox.me).inbox.clone();
         let plan = &self.outbox.shared.plan;
-        let fate = match plan.recovery.guarantee {
-            _ if !self.roots.is_empty() || plan.replays() => Fate::Awaited,
-            Guarantee::AtMostOnce => Fate::Unwatched,
-            _ => Fate::Retried,
+        let tracking = match plan.recovery.guarantee {
+            _ if !self.call.roots.is_empty() || plan.replays() => Tracking::Awaited,
+            Guarantee::AtMostOnce => Tracking::Unwatched,
+            _ => Tracking::Retried,
         };
-        let held = Held::new(self.holds.new_id(), inbox, fate);
-        (self.claim, self.needs_slow_path) = (AckOwner::Handle(held.clone()), true);
+        let held = Held::new(self.holds.new_id(), inbox, tracking);
+        self.call.ack_owner = AckOwner::Handle(held.clone());
+        self.call.needs_slow_path = true;
         held
     }
 
@@ -268,8 +246,9 @@ impl Collector {
     /// if that fails. This is how a sink batches its writes; it allocates nothing.
     #[inline]
     pub fn ack_after_flush(&mut self) {
-        if let AckOwner::Executor = self.claim {
-            (self.claim, self.needs_slow_path) = (AckOwner::Flush, true);
+        if let AckOwner::Executor = self.call.ack_owner {
+            self.call.ack_owner = AckOwner::Flush;
+            self.call.needs_slow_path = true;
         }
     }
 
@@ -278,7 +257,8 @@ impl Collector {
     pub fn reject(&mut self, record: Value, cause: impl fmt::Display) {
         let cause = cause.to_string();
         let provenance = self.provenance();
-        self.edges ^= self.outbox.reject(self.task, &record, &cause, &self.roots, provenance);
+        self.call.edges ^=
+            self.outbox.reject(self.call.task, &record, &cause, &self.call.roots, provenance);
     }
 
     /// Rejects an input that was kept for [`Bolt::flush`](crate::Bolt::flush), so that its dead letter
@@ -287,22 +267,30 @@ impl Collector {
         let outer = self.outbox.channels.replace_position(input.position.as_ref());
         let provenance = Provenance { source: source_of(&input.stream), ..Provenance::default() };
         let cause = cause.to_string();
-        self.edges ^=
-            self.outbox.reject(self.task, &input.to_record(), &cause, &self.roots, provenance);
+        self.call.edges ^= self.outbox.reject(
+            self.call.task,
+            &input.to_record(),
+            &cause,
+            &self.call.roots,
+            provenance,
+        );
         self.outbox.channels.set_position(outer.as_ref());
     }
 
     pub(crate) fn provenance(&self) -> Provenance {
-        let source = self.stream.and_then(|id| source_of(self.outbox.shared.plan.stream(id)));
-        Provenance { source, ..Provenance::default() }
+        let Subject::Input(stream) = self.call.subject else { return Provenance::default() };
+        Provenance {
+            source: source_of(self.outbox.shared.plan.stream(stream)),
+            ..Provenance::default()
+        }
     }
 
     /// Starts the message timeout of the input's trees again, during an `execute` that takes long.
     pub fn reset_timeout(&mut self) {
         let now = self.outbox.shared.clock.now();
-        self.outbox.timeout_extender.tell(&self.outbox.shared, now);
+        self.outbox.timeout_extender.extend_timeouts(&self.outbox.shared, now);
         self.outbox.monitor().working(now);
-        self.outbox.note(&self.roots, self.task, &TreeEvent::ResetTimeout);
+        self.outbox.note(&self.call.roots, self.call.task, &TreeEvent::ResetTimeout);
         self.outbox.flush();
     }
 
@@ -314,20 +302,21 @@ impl Collector {
     /// Stops or resumes inputs to this task, which passes backpressure upstream. Ticks and wakes go
     /// on, and the end of the task's output waits until it resumes.
     pub fn pause_input(&mut self, paused: bool) {
-        (self.pause, self.needs_slow_path) = (Some(paused), true);
+        self.call.pause = Some(paused);
+        self.call.needs_slow_path = true;
     }
 
     /// This task's values of a state that the bolt has declared.
     #[inline]
     pub fn state<T: StateValue>(&mut self, state: State<T>) -> StateView<'_, T> {
-        let task = &mut self.states[(self.task.0 - self.first_task.0) as usize];
+        let task = &mut self.states[(self.call.task.0 - self.first_task.0) as usize];
         StateView::new(state, task, &mut self.keys)
     }
 
     /// An input's key, to be kept. Its values have the types that the bolt's state has for them.
     pub fn key(&mut self, of: &impl AsKey) -> Result<Key> {
         let key = of.locate(&mut self.keys)?;
-        let task = self.states.get((self.task.0 - self.first_task.0) as usize);
+        let task = self.states.get((self.call.task.0 - self.first_task.0) as usize);
         Ok(task.and_then(|task| task.stored_key(key)).unwrap_or_else(|| key.to_key()))
     }
 
@@ -343,7 +332,7 @@ impl Collector {
     }
 
     fn put_timer(&mut self, key: &impl AsKey, timer: Timer, wanted: bool) -> Result<()> {
-        let timers = self.states[(self.task.0 - self.first_task.0) as usize].timers.as_mut();
+        let timers = self.states[(self.call.task.0 - self.first_task.0) as usize].timers.as_mut();
         let timers =
             timers.ok_or_else(|| Error::fatal("timers are not in the bolt's `declare`"))?;
         timers.put(key.locate(&mut self.keys)?, timer, wanted)
@@ -353,46 +342,35 @@ impl Collector {
     /// back. Once the input has ended it is in the year 9999, unless the bolt has declared
     /// [`lasting_timers`](crate::Keeps::lasting_timers).
     pub fn watermark(&self) -> Option<Timestamp> {
-        self.watermark
+        self.clocks.watermark
     }
 
     /// The clock of processing-time timers, as of the current batch of inputs.
     pub fn wall_time(&self) -> Timestamp {
-        self.wall
+        self.clocks.wall
     }
 
     /// Whether the input is used up. It is not when the topology is killed, and may be resumed.
     pub fn input_has_ended(&self) -> bool {
-        self.ended
+        self.clocks.input_has_ended
     }
 
     /// Whether every source of event time has had nothing to read for its idle timeout.
     pub fn input_is_idle(&self) -> bool {
-        self.idle
-    }
-
-    /// Rises with each emit and each change to a value, but not to a timer: those can be repeated.
-    #[inline]
-    pub(crate) fn effects(&self) -> u64 {
-        self.outbox.emitted + self.keys.writes
-    }
-
-    /// Changes with each effect that may stem from any of the held inputs.
-    pub(crate) fn loose_effects(&self) -> u64 {
-        self.effects().wrapping_sub(self.attributed_effects)
+        self.clocks.input_is_idle
     }
 
     #[cold]
     fn set_fault(&mut self, error: Error) {
-        self.needs_slow_path = true;
-        if self.fault.as_ref().is_none_or(|first| first.kind() != ErrorKind::Fatal) {
-            self.fault = Some(error);
+        self.call.needs_slow_path = true;
+        if self.call.fault.as_ref().is_none_or(|first| first.kind() != ErrorKind::Fatal) {
+            self.call.fault = Some(error);
         }
     }
 }
 
 impl fmt::Debug for Collector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Collector").field("task", &self.task).finish_non_exhaustive()
+        f.debug_struct("Collector").field("task", &self.call.task).finish_non_exhaustive()
     }
 }
