@@ -202,3 +202,20 @@ fn describe(config: &ClientConfig, topic: &str) -> mpsc::Receiver<Option<TopicSe
     let _ = std::thread::Builder::new().name("kafka describe".into()).spawn(ask);
     answer
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_record_is_too_large_while_the_broker_is_silent_about_its_topic() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = silent.local_addr().unwrap().to_string();
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &address).set("batch.size", "1000");
+        let options = KafkaSinkOptions::new(address, "topic");
+        let mut cache = LimitsCache::new(&options, &config).ok().unwrap();
+        let outcome = Outcome { failed: vec![(0, Code::MessageSizeTooLarge)], batch_bytes: 1000 };
+        assert_eq!(cache.check_after(&outcome).err().unwrap().cause, NO_SETTINGS);
+    }
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use storm_topology::dead_letter::Kind;
 use storm_topology::layout::Layout;
 use storm_topology::metrics::ExecutorReport;
-use storm_topology::spec::TopologySpec;
+use storm_topology::spec::{ERRORS_STREAM, LATE_STREAM, TopologySpec};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::checkpoint::CheckpointError;
@@ -33,6 +33,9 @@ pub(crate) struct Outcome {
     pub took: Duration,
     /// What went wrong. It is empty if every record was processed or passed on.
     pub problems: Vec<String>,
+    /// How many records were refused, each counted once.
+    rejected: u64,
+    late: u64,
     /// How many dead letters the run had, and the file that has them.
     dead_letters: Option<(u64, PathBuf)>,
 }
@@ -143,6 +146,7 @@ fn hangup_is_fatal() -> bool {
 
 async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
     engine.set_active(true);
+    let mut in_outage = None;
     tokio::select! {
         () = engine.until_ended() => {}
         () = interrupt() => {
@@ -152,6 +156,8 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
                 _ = engine.drain(timeout) => {}
                 () = interrupt() => {}
             }
+            let mut monitors = engine.shared.handles().map(|handle| &handle.monitor);
+            in_outage = monitors.find(|monitor| monitor.is_in_outage());
         }
     }
     let uncommitted = || Some(format!("the last checkpoint failed: {}", engine.uncommitted()?));
@@ -164,12 +170,36 @@ async fn drive(engine: Engine, mut interrupt: impl AsyncFnMut()) -> Outcome {
         (_, _, false) => Some(format!("a close hook took more than {} s", CLOSE_TIME.as_secs())),
         _ => None,
     });
+    problems.extend(in_outage.map(|monitor| {
+        format!(
+            "it was stopped during an outage at {:?}, whose waiting records are not done",
+            monitor.component
+        )
+    }));
     for monitor in engine.shared.handles().map(|handle| &handle.monitor) {
         let lost = monitor.trouble().lost;
         problems.extend(lost.map(|lost| format!("{:?} lost work: {lost}", monitor.component)));
     }
     let dead_letters = report_dead_letters(&engine.shared, &mut problems);
-    Outcome { reports: engine.reports(), took: engine.shared.clock.now(), problems, dead_letters }
+    let reports = engine.reports();
+    let rejected = count_refused(&engine.shared, &reports, Kind::Rejected);
+    let late = count_refused(&engine.shared, &reports, Kind::Late);
+    Outcome { reports, took: engine.shared.clock.now(), problems, rejected, late, dead_letters }
+}
+
+/// The executors count a record again when a rollback brings it back, and the dead letters do not. So
+/// those are counted, unless a bolt takes some such records.
+fn count_refused(shared: &WorkerShared, reports: &[ExecutorReport], kind: Kind) -> u64 {
+    let (stream, counter): (_, fn(&ExecutorReport) -> u64) = match kind {
+        Kind::Rejected => (ERRORS_STREAM, |report| report.stats.rejected),
+        Kind::Late => (LATE_STREAM, |report| report.stats.late),
+    };
+    let mut inputs = shared.plan.components.iter().flat_map(|component| &component.spec.inputs);
+    if inputs.any(|input| input.stream == stream) {
+        return reports.iter().map(counter).sum();
+    }
+    let tally = shared.dead_letters.tally();
+    tally.iter().filter(|((_, of), _)| *of == kind).map(|(_, count)| count).sum()
 }
 
 /// Writes the dead letters that no checkpoint took. Returns how many the run had, and their file.
@@ -197,14 +227,13 @@ impl Outcome {
     pub fn summary(&self) -> String {
         let spouts = self.reports.iter().filter(|report| report.stats.inputs.is_empty());
         let [emitted, acked, failed] = (spouts.flat_map(|report| &report.stats.outputs))
-            .filter(|stream| stream.stream != storm_topology::spec::ERRORS_STREAM)
+            .filter(|stream| stream.stream != ERRORS_STREAM)
             .fold([0; 3], |[a, b, c], stream| {
                 [a + stream.emitted, b + stream.acked, c + stream.failed]
             });
-        let rejected: u64 = self.reports.iter().map(|report| report.stats.rejected).sum();
+        let Self { rejected, late, .. } = *self;
         let mut counts =
             format!("{emitted} emitted, {acked} acked, {failed} failed, {rejected} rejected");
-        let late: u64 = self.reports.iter().map(|report| report.stats.late).sum();
         if late > 0 {
             counts += &format!(", {late} late");
         }

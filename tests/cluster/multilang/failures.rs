@@ -293,3 +293,27 @@ bolts:
         assert_eq!(printed.len(), 97);
     }
 }
+
+#[test]
+fn a_run_that_is_interrupted_in_an_outage_says_so_and_fails() {
+    let sandbox = job(THROUGH_BOLT, &[("bolt", STORE)], 20);
+    sandbox.write("job/resources/down", "");
+    let running = sandbox.spawn(sandbox.command().args(["run", "job/topology.yaml"]));
+    wait_until("the bolt waits", || running.stderr().contains("no record succeeds"));
+    running.signal(rustix::process::Signal::INT);
+    running.finish().fails(1, r#"during an outage at "py""#);
+}
+
+#[test]
+fn a_record_that_is_rejected_again_after_a_rollback_counts_once_in_the_summary() {
+    let script = "
+for t in inputs():
+    if t['tuple'] == ['3']: emit([{'v': 3}, 'it is bad', 'py'], t, stream='__errors')
+    else: emit(t['tuple'], t)
+    if t['tuple'] == ['9'] and first_time('once'): send('fail', id=t['id'])
+    else: ack(t)";
+    let sandbox = job(&exact(THROUGH_BOLT), &[("bolt", script)], 10);
+    let stderr = run(&sandbox, &[]).fails(1, "rolling back");
+    assert!(stderr.contains(" 1 rejected in"), "{stderr}");
+    assert_eq!(dead_letters(&stderr).len(), 1);
+}

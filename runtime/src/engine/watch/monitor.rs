@@ -144,6 +144,12 @@ impl Monitor {
         }
     }
 
+    /// Whether the executor waits for an outage to end, or its bolt does.
+    pub fn is_in_outage(&self) -> bool {
+        let shown = self.shown.lock();
+        shown.state == ExecutorState::Outage || shown.outage_since.is_some()
+    }
+
     pub fn crashed(&self) {
         self.shown.lock().crashes += 1;
     }
