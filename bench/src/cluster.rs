@@ -42,7 +42,7 @@ impl Cluster {
         Self::start_in(Node::binary()?, TempDir::new()?, size, false)
     }
 
-    /// With `encrypted`, the cluster has a token.
+    /// Starts a cluster in `folder`. With `encrypted`, it has a token.
     pub fn start_in(
         binary: PathBuf,
         folder: TempDir,
@@ -54,8 +54,8 @@ impl Cluster {
             let made = Command::new(&binary).arg("token").arg(file).output()?;
             ensure!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         }
-        // Below the ports of outgoing connections, and held over UDP against other clusters, so
-        // that neither takes one while its node is down.
+        // Each port is below those of outgoing connections, and is held over UDP against other
+        // clusters, so that neither takes it while its node is down.
         let free = |_| {
             let address = format!("127.0.0.1:{}", fastrand::u16(10_000..20_000));
             let claim = UdpSocket::bind(&address).ok()?;
@@ -70,7 +70,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// With the probe running, on a worker for each node.
+    /// Starts a cluster that runs the probe, with a worker on each node.
     pub fn with_probe(size: usize) -> Result<Self> {
         let cluster = Self::start(size)?;
         let (program, workers) = (std::env::current_exe()?, size.to_string());
@@ -140,7 +140,8 @@ impl Cluster {
         node.cli(args).map(drop).with_context(|| format!("{args:?}"))
     }
 
-    /// One request under `/api/v1/`. Unlike the command line, it waits for no node to be ready.
+    /// Sends one request under `/api/v1/`. Unlike the command line, it waits for no node to be
+    /// ready.
     pub fn request(&self, via: usize, method: &str, path: &str) -> Result<(u16, Value)> {
         let (mut socket, mut reply) = (TcpStream::connect(self.address(via))?, String::new());
         socket.set_read_timeout(Some(PATIENCE))?;
@@ -164,7 +165,7 @@ impl Cluster {
         self.addresses.iter().position(|own| address == own)
     }
 
-    /// The leader and then the other voters, once every node is up and sees all seats taken.
+    /// The leader and then the other voters, once every node is up and sees all the voters.
     pub fn voters(&self) -> Result<Vec<usize>> {
         let seen_by = |via| {
             let summary = self.get(via, "supervisor/summary").filter(|it| it["stale"] == false)?;

@@ -11,12 +11,12 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::wait_for;
 
-/// Dropping it stops the node and its workers.
+/// A node's process. Dropping it stops the node and its workers.
 pub struct Node {
     binary: PathBuf,
     process: Child,
     pub address: String,
-    /// What its client commands need, if it was started with one.
+    /// The file of the node's token, if it was started with one.
     pub token_file: Option<PathBuf>,
 }
 
@@ -62,13 +62,13 @@ impl Node {
         self.process.id()
     }
 
-    /// Kills its own process, and none of its workers.
+    /// Kills the node's own process, and none of its workers.
     pub fn kill(mut self) -> Result<()> {
         self.process.kill()?;
         Ok(self.process.wait().map(drop)?)
     }
 
-    /// Runs a client command against it, and returns what that prints.
+    /// Runs a client command against the node, and returns what that prints.
     pub fn cli(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String> {
         let mut command = Command::new(&self.binary);
         command.env("STORM_CLUSTER", &self.address);
@@ -87,7 +87,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        // Once it is reaped, its pid may be another's. It may also be frozen.
+        // Once the node is reaped, its pid may be another's. A node that runs may be frozen.
         let pid = Pid::from_child(&self.process);
         if matches!(self.process.try_wait(), Ok(None))
             && kill_process(pid, Signal::INT).and(kill_process(pid, Signal::CONT)).is_ok()

@@ -71,7 +71,8 @@ fn all_arrived(folder: &Path, last: u64, tasks: u64) -> bool {
     (0..=last).all(|record| (0..tasks).all(|task| arrived.contains(&[record, task])))
 }
 
-/// A kill can cut a write short. The newline keeps the next line apart, and `;` marks a whole one.
+/// Appends a line. A kill can cut a write short, so a newline keeps the next line apart, and `;`
+/// marks a whole one.
 fn append(file: &Path, line: std::fmt::Arguments<'_>) -> Result<()> {
     let mut file = File::options().create(true).append(true).open(file)?;
     Ok(file.write_all(format!("\n{line};").as_bytes())?)

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 /// Linux's `USER_HZ`, which is fixed for programs whatever the kernel's own tick.
 const TICKS_PER_SEC: f64 = 100.0;
 
-/// The CPU time of all its threads so far, children aside.
+/// The CPU time of all of a process's threads so far, without its children's.
 pub fn cpu_secs(pid: u32) -> Result<f64> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
     // The name may hold spaces. User and system time are the 12th and 13th fields after it.
@@ -26,7 +26,8 @@ pub fn machine_cpu_secs() -> Result<f64> {
     Ok(busy.sum::<Result<f64, _>>()? / TICKS_PER_SEC)
 }
 
-/// A line of its status, such as `VmRSS` (resident now) or `VmHWM` (resident at most), in MB.
+/// Reads a line of a process's status in MB, such as `VmRSS` (resident now) or `VmHWM` (resident at
+/// most).
 pub fn memory_mb(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));

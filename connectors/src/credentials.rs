@@ -38,7 +38,7 @@ pub struct Tls {
     pub key: Option<Credential>,
 }
 
-/// `true` stands for the defaults.
+/// Reads the option `tls`, in which `true` stands for the defaults.
 pub(crate) fn tls<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tls>, D::Error> {
     use serde::de::Error;
     use serde_json::Value;
@@ -85,7 +85,7 @@ impl Tls {
     }
 }
 
-/// The same cryptography as the links between nodes have.
+/// Gives the same cryptography as the links between nodes have.
 #[cfg(any(feature = "http", feature = "redis", feature = "sql"))]
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
 pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {

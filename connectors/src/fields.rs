@@ -8,12 +8,12 @@ pub fn outputs(context: &Context) -> &[String] {
     default.map_or(&[], |(_, fields)| fields)
 }
 
-/// A record or a position, for a reject.
+/// Makes a map, such as the record or the position of a reject.
 pub fn map<const N: usize>(entries: [(&str, Value); N]) -> Value {
     Value::Map(entries.map(|(name, value)| (name.into(), value)).into())
 }
 
-/// The value of a name in such a map.
+/// The value of a name in a map.
 pub fn entry<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
     if let Value::Map(entries) = map { entries.get(name) } else { None }
 }
@@ -33,12 +33,12 @@ pub fn inputs(context: &Context) -> Result<&[String]> {
 pub struct Positions {
     names: Vec<String>,
     found: Vec<usize>,
-    /// The bolt's inputs hold the fields in different places.
+    /// Whether the bolt's inputs hold the fields in different places.
     varies: bool,
 }
 
 impl Positions {
-    /// Fails if an input lacks one of the fields.
+    /// Finds the fields in each input, and fails if an input lacks one.
     pub fn new(context: &Context, names: &[String]) -> Result<Self> {
         let mut positions = Self { names: names.to_vec(), ..Self::default() };
         for (index, input) in context.component().inputs().enumerate() {

@@ -18,7 +18,8 @@ use crate::fields::map;
 use crate::kind::{Emits, Fault, InputOrder, Kind, Place, Type, Types, add_spout};
 use crate::options::{Time, span};
 
-/// A stored format. Tasks past this many have nothing to do.
+/// The number of lanes, which is part of the stored format. Tasks past this many have nothing to
+/// do.
 const LANES: u64 = 32;
 
 /// How far a task may catch up in a burst, after it was held back.
@@ -195,7 +196,7 @@ struct Generator {
     lanes: BinaryHeap<Reverse<u64>>,
     unacked: BTreeSet<u64>,
     retries: Retries<u64>,
-    /// Between two records of this task.
+    /// The time between two records of this task.
     pause: Duration,
     due: Option<Duration>,
 }

@@ -38,7 +38,7 @@ pub trait Kind: fmt::Debug + std::any::Any {
         passed_on.map(|(field, used)| (field.clone(), *used)).collect()
     }
 
-    /// For a kind that reads records from text: takes note of what later bolts do with their times.
+    /// Tells a kind that reads records from text what later bolts do with their times.
     fn apply_time_uses(&mut self, uses: TimeUses) {}
 
     /// Checks what deserializing cannot, such as two options that exclude each other.
@@ -56,7 +56,7 @@ pub trait Kind: fmt::Debug + std::any::Any {
         None
     }
 
-    /// For a kind whose inputs name the key differently: how this component names it.
+    /// How this component names the key of `input`, if its inputs name the key differently.
     fn key_of(&self, input: &str) -> Option<Vec<String>> {
         None
     }
@@ -81,7 +81,7 @@ pub trait Kind: fmt::Debug + std::any::Any {
         false
     }
 
-    /// For a spout: what is known of the order of its input.
+    /// What is known of the order of a spout's input.
     fn order(&self) -> InputOrder {
         InputOrder::Unknown
     }
@@ -89,7 +89,7 @@ pub trait Kind: fmt::Debug + std::any::Any {
     /// Tells a bolt that all its input is stored and ends, and so comes as fast as it can be read.
     fn apply_stored_input(&mut self) {}
 
-    /// For a kind that may emit a row which corrects an earlier one.
+    /// How the kind corrects its earlier rows, if it may do so.
     fn corrects(&self) -> Option<Correcting> {
         None
     }
@@ -99,17 +99,18 @@ pub trait Kind: fmt::Debug + std::any::Any {
         Rows::Unrelated
     }
 
-    /// For a spout: whether it can go back to a stored position, or why not.
+    /// Whether a spout can go back to a stored position, or why not.
     fn rewinds(&self) -> Result<(), &'static str> {
         Err("it stores no position")
     }
 
-    /// For whatever writes outside the topology: what becomes of a record that reaches it again.
+    /// What becomes of a record that comes a second time, if the kind writes outside the topology.
     fn delivery(&self, guarantee: Guarantee) -> Option<Delivery> {
         None
     }
 
-    /// For a sink in which a later record replaces an earlier one: how, and by which fields.
+    /// How, and by which fields, a later record replaces an earlier one, if that happens in this
+    /// sink.
     fn overwrites(&self) -> Option<(Overwrites, Vec<String>)> {
         let upserts = matches!(self.delivery(Guarantee::default()), Some(Delivery::Idempotent(_)));
         Some((Overwrites::Rows, self.key().filter(|_| upserts)?))
@@ -156,7 +157,7 @@ pub(crate) fn add_spout<'a, K: Kind + Clone + Send + Sync, S: Spout>(
     Ok(topology.spout(id, move || make(options.clone())))
 }
 
-/// The same for a bolt, which is declared with its key if it has one.
+/// Checks the options and adds a bolt, which is declared with its key if it has one.
 pub(crate) fn add_bolt<'a, K: Kind + Clone + Send + Sync, B: Bolt>(
     options: &K,
     topology: &'a mut TopologyBuilder,
@@ -212,13 +213,13 @@ impl Place<'_> {
 /// What a kind emits.
 #[derive(Debug, Clone)]
 pub enum Emits {
-    /// It is a sink.
+    /// The kind is a sink.
     Nothing,
     /// These fields on the default stream. `outputs` may rename them.
     Fields(Vec<String>),
     /// These fields on the default stream, which take in those that `outputs` declares.
     Exactly(Vec<String>),
-    /// As `Fields`, and these named streams too.
+    /// These fields on the default stream, and these named streams too.
     Streams(Vec<String>, Vec<(&'static str, Vec<String>)>),
     /// Whatever `outputs` declares.
     Declared,
@@ -234,7 +235,7 @@ impl Emits {
 /// What a bolt needs of each of its inputs.
 #[derive(Debug, Clone)]
 pub enum Reads {
-    /// At least one field.
+    /// Each input must have at least one field.
     FirstField,
     /// The fields that this option names.
     Named(&'static str, Vec<String>),
@@ -336,7 +337,7 @@ pub enum Files {
 pub struct Fault {
     /// Keys from `with` down to the value at fault. With none, it is the component as a whole.
     pub option: Vec<String>,
-    /// Reads after "option `x` of `id` is wrong: ", or "`id` cannot work: ".
+    /// What is wrong. The text follows "option `x` of `id` is wrong: ", or "`id` cannot work: ".
     pub cause: String,
     /// What to try.
     pub suggestion: String,
@@ -348,7 +349,7 @@ impl Fault {
         Self { option: vec![option.into()], ..Self::of_component(cause, suggestion) }
     }
 
-    /// No one option is at fault.
+    /// Makes an error for which no one option is at fault.
     pub fn of_component(cause: impl Into<String>, suggestion: impl Into<String>) -> Self {
         Self { option: Vec::new(), cause: cause.into(), suggestion: suggestion.into() }
     }
@@ -360,7 +361,7 @@ impl Fault {
     }
 }
 
-/// For a topology in Rust, which has no file to point into.
+/// A topology in Rust has no file to point into, so its error is plain text.
 impl From<Fault> for storm_runtime::Error {
     fn from(Fault { option, cause, suggestion }: Fault) -> Self {
         match option.is_empty() {

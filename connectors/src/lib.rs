@@ -41,7 +41,7 @@ mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod keyed;
-/// For the `storm-node` binary of the same release only.
+/// This module is for the `storm-node` binary of the same release only.
 #[doc(hidden)]
 pub mod kind;
 mod local_path;
@@ -88,7 +88,7 @@ pub use self::transform::map::MapOptions;
 pub use self::transform::parse::{ParseFormat, ParseOptions};
 pub use self::transform::split::SplitOptions;
 
-/// For this crate's own tests only, which put single components in a harness.
+/// This module is for the crate's own tests only, which put single components in a harness.
 #[doc(hidden)]
 pub mod internal {
     #[cfg(feature = "http")]

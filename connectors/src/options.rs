@@ -15,7 +15,8 @@ pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(3660 * 24 * 3600);
 
 /// The most memory that a compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 2 << 20;
-/// That limit is checked only after parsing, where each `\w` already takes 6 KB.
+/// The longest pattern. The limit on a compiled pattern is checked only after parsing, where each
+/// `\w` already takes 6 KB.
 const MAX_PATTERN_SOURCE_BYTES: usize = 32 << 10;
 
 /// Stands for a duration in the schema: `#[schemars(with = "Time")]`.

@@ -110,8 +110,8 @@ impl Type {
         matches!(self, Self::Integer | Self::Fraction | Self::Number | Self::Total)
     }
 
-    /// For any function of expressions or aggregates: if some value of this type works, one of these
-    /// does. No value of a tuple is a duration.
+    /// Sample values. If a function of expressions or aggregates works on some value of this type,
+    /// it works on one of these. No value of a tuple is a duration.
     pub fn samples(self) -> Vec<Value> {
         let count = 1_774_396_800;
         match self {

@@ -48,8 +48,8 @@ pub fn describe_state(
     Ok(())
 }
 
-/// What a submitted topology keeps. A bundle of release 0.1.0 does not say what its state depends on,
-/// but has the options from which that follows.
+/// Gives the shape of a submitted topology's state. A bundle of release 0.1.0 does not say what its
+/// state depends on, but has the options from which that follows.
 pub fn shape_of(spec: &TopologySpec) -> Shape {
     let mut spec = spec.clone();
     for component in &mut spec.components {

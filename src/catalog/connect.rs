@@ -14,7 +14,7 @@ use super::{kinds, outputs};
 pub struct Connection {
     pub component: String,
     pub ok: bool,
-    /// What was found, or what is wrong. It shows no secret.
+    /// What the check found, or what is wrong. The message shows no secret.
     pub message: String,
 }
 

@@ -87,19 +87,20 @@ impl Regrouping {
 /// Where a corrected row ends up.
 enum End<'a> {
     Upsert,
-    /// With the field that tells its windows apart, if each of its keys has one window at a time.
+    /// The row reaches the alert at `index`. `time` is the field that tells its windows apart, if
+    /// each of the alert's keys has one window at a time.
     Alert {
         index: usize,
         time: Option<String>,
     },
     Appended,
-    /// This bolt would count it again.
+    /// This bolt would count the row a second time.
     Counted(&'a str),
-    /// It is upserted, but may overtake the earlier row at this bolt.
+    /// The row is upserted, but may overtake the earlier row at this bolt.
     Reordered(&'a str),
-    /// It would be upserted, but this bolt may drop it and leave the earlier row standing.
+    /// The row would be upserted, but this bolt may drop it and leave the earlier row standing.
     Filtered(&'a str),
-    /// This bolt would upsert it under another key than the earlier row.
+    /// This bolt would upsert the row under another key than the earlier row.
     Rekeyed(&'a str),
 }
 
@@ -143,11 +144,12 @@ impl End<'_> {
 struct Walk<'a> {
     graph: &'a Graph<'a>,
     ends: Vec<End<'a>>,
-    /// Bounds the walk in a graph with many paths, or with cycles.
+    /// The states that have been visited, which bound the search in a graph with many paths or with
+    /// cycles.
     seen: BTreeSet<(usize, Option<RowKey>, bool)>,
-    /// Whether it has reached an upsert or an alert, to which the order of rows matters.
+    /// Whether the search has reached an upsert or an alert, to which the order of rows matters.
     needs_order: bool,
-    /// The shuffles that it has crossed, into bolts that have several tasks and no state.
+    /// The shuffles that the search has crossed, into bolts that have several tasks and no state.
     shuffles: Vec<Regrouping>,
 }
 
@@ -157,7 +159,8 @@ impl<'a> Walk<'a> {
         Self { graph, ends: Vec::new(), seen, needs_order: false, shuffles: Vec::new() }
     }
 
-    /// `key` names the rows that `from` emits, for as long as a later one replaces an earlier.
+    /// Follows the rows that `from` emits. `key` is their key, for as long as a later row replaces
+    /// an earlier one. `reorderer` is the first bolt on the way that may reorder them.
     fn down(&mut self, from: &Node<'_>, key: Option<&RowKey>, reorderer: Option<&'a str>) {
         if !self.seen.insert((from.index, key.cloned(), reorderer.is_some())) {
             return;

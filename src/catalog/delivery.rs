@@ -1,4 +1,4 @@
-//! What each sink promises, which may be less than its topology does.
+//! The guarantee that each sink gives, which may be weaker than its topology's.
 
 use storm_connectors::kind::Delivery;
 use storm_topology::config::Settings;
@@ -8,7 +8,7 @@ use storm_topology::state::Mode;
 
 use super::kinds;
 
-/// What the topology promises under its config, which may turn tracking off.
+/// Names the topology's guarantee under its config, which may turn tracking off.
 pub fn guarantee(spec: &TopologySpec) -> &'static str {
     match spec.guarantee {
         Guarantee::ExactlyOnce => "exactly-once",
@@ -17,7 +17,7 @@ pub fn guarantee(spec: &TopologySpec) -> &'static str {
     }
 }
 
-/// What a bolt that writes outside the topology really gives.
+/// The guarantee that a bolt which writes outside the topology really gives.
 #[derive(serde::Serialize)]
 pub struct Promise {
     pub component: String,
@@ -42,7 +42,7 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
         };
         Some(Promise { component: sink.id.clone(), guarantee, reason })
     });
-    // What the user's own code does outside, nobody here can tell.
+    // Nothing is known of how the user's own code writes outside the topology.
     let is_own_sink = |bolt: &&ComponentSpec| {
         let mut inputs = spec.components.iter().flat_map(|other| &other.inputs);
         bolt.role == Role::Bolt

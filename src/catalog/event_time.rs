@@ -9,10 +9,10 @@ use storm_topology::spec::{DEFAULT_STREAM, EventTime, Input, InputOrder, Role, T
 
 use super::graph::{Graph, Node};
 
-/// By component: the fields whose times it reads.
+/// The fields whose times each component reads, by the component's index.
 type Readers = BTreeMap<usize, BTreeSet<String>>;
 
-/// Outputs must have been filled in.
+/// Sets each component's event time, lateness and order. Outputs must have been filled in.
 pub fn fill(spec: &mut TopologySpec) {
     let graph = Graph::new(spec);
     let declared = graph.nodes.iter().filter(|node| declared(node).is_some());
@@ -35,7 +35,7 @@ pub fn fill(spec: &mut TopologySpec) {
     }
 }
 
-/// A component's own `event_time`, unless it is about a time that its watermark waits for anyway.
+/// Gives a component's own `event_time`, unless its watermark waits for that time anyway.
 fn declared<'a>(node: &Node<'a>) -> Option<&'a EventTime> {
     let is_awaited = |time: &&EventTime| node.awaits(DEFAULT_STREAM, &time.field);
     node.spec.event_time.as_ref().filter(|time| !is_awaited(time))
@@ -49,7 +49,8 @@ fn lateness_ms(node: &Node<'_>) -> Option<u64> {
     in_options.max(in_event_time).max(node.spec.lateness_ms)
 }
 
-/// Where the times that any bolt goes by are read, if the components in `stops` read all of theirs.
+/// Finds the components that read the times which bolts go by. The search goes no further upstream
+/// than those in `stops`.
 fn find_readers(graph: &Graph<'_>, stops: &Readers) -> Readers {
     let timed = graph.nodes.iter().flat_map(|bolt| {
         bolt.spec.inputs.iter().filter_map(|input| Some((input, bolt.timed_by(input)?.field)))
@@ -98,7 +99,7 @@ fn makers(graph: &Graph<'_>, input: &Input, field: &str, stops: &Readers) -> Vec
     makers
 }
 
-/// What a component reads, with the settings that are written on it or upstream.
+/// Gives the event time that a component reads, with the settings written on it or upstream.
 fn event_time(graph: &Graph<'_>, node: &Node<'_>, readers: &Readers) -> Option<EventTime> {
     let own = declared(node);
     let Some(fields) = readers.get(&node.index) else { return own.cloned() };

@@ -8,14 +8,16 @@ use storm_topology::spec::TopologySpec;
 
 use super::graph::{Graph, Node};
 
-/// On a node, relative inputs and outputs are in different folders. It looks at no file.
+/// Checks for a cluster, without looking at any file. On a node, relative inputs and outputs are in
+/// different folders.
 pub fn check_for_cluster(spec: &TopologySpec, problems: &mut Problems) {
     check(spec, problems, |input, output| {
         input.is_absolute() && output.is_absolute() && path_matches(input, output)
     });
 }
 
-/// In a local run, inputs start from `resources`, and outputs from the current folder.
+/// Checks for a local run, in which inputs start from `resources` and outputs from the current
+/// folder.
 pub fn check_feedback(spec: &TopologySpec, resources: &FilePath) -> Problems {
     let mut problems = Problems::default();
     check(spec, &mut problems, |input, output| {

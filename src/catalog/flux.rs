@@ -81,8 +81,8 @@ pub fn group_by_word(bolt: &mut ComponentSpec, inputs: &[Input]) {
     }
 }
 
-/// Whether it is a `running-count` in a bundle of release 0.1.0. The cluster has recorded that it
-/// keeps nothing, so it counts in memory until the topology is updated.
+/// Whether the component is a `running-count` in a bundle of release 0.1.0. The cluster has
+/// recorded that it keeps nothing, so it counts in memory until the topology is updated.
 pub fn counts_in_memory(component: &ComponentSpec) -> bool {
     is_running_count(component) && component.keeps.is_empty()
 }

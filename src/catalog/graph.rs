@@ -8,18 +8,18 @@ use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Input, TopologySpec};
 
 use super::{kinds, outputs};
 
-/// Outputs must have been filled in. The graph may have cycles, which are refused later.
+/// A topology whose outputs have been filled in. It may have cycles, which are refused later.
 pub struct Graph<'a> {
-    /// In the order of the spec.
+    /// The components, in the order of the spec.
     pub nodes: Vec<Node<'a>>,
 }
 
 pub struct Node<'a> {
     pub index: usize,
     pub spec: &'a ComponentSpec,
-    /// `None` if its options cannot be read.
+    /// The component's kind, or `None` if its options cannot be read.
     pub kind: Option<Box<dyn Kind>>,
-    /// What its kind calls the fields of its default stream, before `outputs` renames them.
+    /// The kind's names for the fields of the default stream, before `outputs` renames them.
     own_names: Vec<String>,
     inputs: Vec<kind::Input>,
 }
@@ -69,12 +69,12 @@ impl Node<'_> {
         self.spec.outputs.get(DEFAULT_STREAM).into_iter().flatten().zip(&self.own_names)
     }
 
-    /// The event time that it reads from an input.
+    /// The event time that this bolt reads from an input.
     pub fn timed_by(&self, input: &Input) -> Option<Timed> {
         self.kind.as_ref()?.timed_by(&input.component)
     }
 
-    /// The same for its first input, if it goes by event time at all.
+    /// The event time that this bolt reads from its first input, if it goes by event time at all.
     pub fn timing(&self) -> Option<Timed> {
         self.timed_by(self.spec.inputs.first()?)
     }

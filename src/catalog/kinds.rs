@@ -12,7 +12,7 @@ use storm_topology::spec::Role::{self, Bolt, Spout};
 use super::with::{self, Fault};
 use super::{flux, shell};
 
-/// In the order of the reference page.
+/// The built-in kinds, in the order of the reference page.
 pub const KINDS: &[Entry] = &[
     entry::<connectors::FileSpoutOptions>(Spout, "file"),
     #[cfg(feature = "kafka")]
@@ -91,7 +91,7 @@ pub fn read(component: &ComponentSpec, path: &Path) -> Result<Box<dyn Kind>, Pro
     Ok(kind)
 }
 
-/// Places what a kind says is wrong with the component at `path`.
+/// Turns a kind's error into a problem at the option of the component at `path`.
 pub fn problem(fault: connectors::kind::Fault, component: &ComponentSpec, path: &Path) -> Problem {
     let (id, cause) = (quote(&component.id), fault.cause);
     let Some(option) = fault.option.first() else {

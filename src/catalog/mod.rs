@@ -63,7 +63,7 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
     }
     Builtins.fill_outputs(&mut completed).into_iter().for_each(|problem| problems.push(problem));
     for (index, (own, due)) in spec.components.iter().zip(&completed.components).enumerate() {
-        // A bundle keeps what its own release made of event time.
+        // Event time is not compared, since a bundle keeps what its own release made of it.
         let agree =
             own.outputs == due.outputs && own.keyed_by == due.keyed_by && own.keeps == due.keeps;
         if due.builtin.is_some() && !agree && !flux::counts_in_memory(own) {
@@ -130,14 +130,14 @@ fn kinds(spec: &TopologySpec) -> impl Iterator<Item = (&ComponentSpec, Box<dyn K
     })
 }
 
-/// No expression or aggregate may be bound to fail with the types that its inputs are known to have.
+/// Refuses an expression or an aggregate that is bound to fail with the known types of its inputs.
 fn check_types(spec: &TopologySpec, problems: &mut Problems) {
     if !problems.has_errors() {
         types::Typed::new(spec).problems.into_iter().for_each(|problem| problems.push(problem));
     }
 }
 
-/// Every input of a bolt must carry the fields that the bolt reads.
+/// Checks that every input of a bolt carries the fields that the bolt reads.
 fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
     for (bolt, kind, path) in kinds(spec) {
         for (index, input) in bolt.inputs.iter().enumerate().take(validate::MAX_STREAMS) {

@@ -33,7 +33,7 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     problems
 }
 
-/// `None` if the fields of one of them are not known.
+/// The fields of each of a bolt's inputs, or `None` if those of one input are not known.
 pub fn inputs(spec: &TopologySpec, bolt: &ComponentSpec) -> Option<Vec<Input>> {
     let known = bolt.inputs.iter().take(MAX_STREAMS).map(|input| {
         let source = spec.component(&input.component).filter(|it| it.builtin.is_some())?;
@@ -47,7 +47,7 @@ pub fn place<'a>(of: &'a ComponentSpec, inputs: &'a [Input]) -> Place<'a> {
     Place { inputs, outputs: of.outputs.get(DEFAULT_STREAM).map(Vec::as_slice) }
 }
 
-/// Asks the very code that a worker would run, which may depend on the guarantee.
+/// Fills in what a component keeps, and checks that a spout can rewind where it has to.
 fn fill_keeps(
     spec: &TopologySpec,
     component: &mut ComponentSpec,
@@ -59,7 +59,7 @@ fn fill_keeps(
     if let (Guarantee::ExactlyOnce, Role::Spout, Err(why)) =
         (spec.guarantee, component.role, kind.rewinds())
     {
-        // Validation would otherwise say it again, without the reason.
+        // Validation would otherwise report this again, without the reason.
         component.keeps.entries = true;
         let id = quote(&component.id);
         let cause =

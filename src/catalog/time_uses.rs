@@ -12,7 +12,7 @@ use super::graph::{Graph, Node};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// By the ids of the components. Outputs and event times must have been filled in.
+/// Finds the uses of times, by component id. Outputs and event times must have been filled in.
 pub fn find(spec: &TopologySpec) -> BTreeMap<&str, TimeUses> {
     let graph = Graph::new(spec);
     let mut uses = BTreeMap::<&str, TimeUses>::new();

@@ -15,10 +15,10 @@ use super::{kinds, outputs};
 /// A topology's kinds, once each has been told the types of its inputs.
 #[derive(Default)]
 pub struct Typed<'a> {
-    /// By their components' ids. Those whose options cannot be read are left out. So are those that
-    /// refuse their types, so that a topology that an earlier release accepted still runs.
+    /// The kinds, by component id. A kind whose options cannot be read is left out. So is one that
+    /// refuses its types, so that a topology which an earlier release accepted still runs.
     pub kinds: BTreeMap<&'a str, Box<dyn Kind>>,
-    /// What can never work with those types.
+    /// The expressions and aggregates that can never work with the types of their inputs.
     pub problems: Vec<Problem>,
     /// The types on the default stream of each component that has been visited.
     emitted: BTreeMap<&'a str, Types>,
@@ -131,7 +131,8 @@ pub fn fill_key_types(spec: &mut TopologySpec) {
     }
 }
 
-/// Types that make the same key of a value have one name. Checkpoints store it, so it must not change.
+/// Names a key's type. Types that make the same key of a value have one name. Checkpoints store the
+/// name, so it must not change.
 fn key_type(known: Option<&Type>) -> &'static str {
     match known {
         Some(Type::Integer | Type::Fraction | Type::Number) => "number",

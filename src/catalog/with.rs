@@ -15,7 +15,7 @@ use storm_topology::problem::{Step, quote, suggest};
 /// What is wrong with the options.
 #[derive(Debug)]
 pub struct Fault {
-    /// From `with` to the value at fault.
+    /// The path from `with` to the value at fault.
     pub steps: Vec<Step>,
     pub cause: String,
     pub suggestion: Option<String>,

@@ -14,7 +14,7 @@ use crate::Invalid;
 use crate::node::DEFAULT_DATA_DIR;
 use crate::node::backup::{self, Outcome};
 
-/// Longer than a worker may take to stop.
+/// How long `drain` waits, which is longer than a worker may take to stop.
 const DRAIN_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub struct DrainArgs {
     target: NodeArgs,
 }
 
-/// Returns once the node runs no worker, so that a script can stop it next.
+/// Drains a node, and returns once it runs no worker, so that a script can stop it next.
 pub fn drain(DrainArgs { undo, target }: DrainArgs) -> anyhow::Result<()> {
     let (client, name) = (target.cluster.client()?, &target.node);
     let verb = if undo { "undrain" } else { "drain" };
@@ -80,7 +80,8 @@ pub struct BackupArgs {
     cluster: ClientArgs,
 }
 
-/// An earlier file of the same name stays until the new one is whole, checked and on disk.
+/// Saves a backup. An earlier file of the same name stays until the new one is whole, checked and
+/// on disk.
 pub fn backup(BackupArgs { file, cluster }: BackupArgs) -> anyhow::Result<()> {
     let unwritable = || format!("cannot write {}", file.display());
     let replaceable = file.symlink_metadata().map_or(true, |existing| existing.is_file());

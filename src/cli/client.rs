@@ -27,7 +27,7 @@ const DEFAULT_CLUSTER: &str = "127.0.0.1:8080";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
-/// How long a read holds out for a ready node. With no quorum, there will be none.
+/// How long a read waits for a ready node. With no quorum, no node becomes ready.
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -86,7 +86,7 @@ impl ClientArgs {
     }
 }
 
-/// Takes an address as a browser shows it, too.
+/// Reads a node's address, which may be written as a browser shows it.
 fn parse_address(text: &str) -> Result<String, &'static str> {
     let bare = text
         .trim()
@@ -105,13 +105,14 @@ pub struct Route(Url);
 impl Route {
     pub fn new<'a>(segments: impl IntoIterator<Item = &'a str>) -> Self {
         let mut url = Url::parse("http://node/api/v1").expect("a valid URL");
-        // A URL would drop these, and they name nothing, so they become what names nothing either.
+        // A URL would drop these segments. A space names no topology either, and stays.
         let kept = |segment| if matches!(segment, "" | "." | "..") { " " } else { segment };
         url.path_segments_mut().expect("a URL with a path").extend(segments.into_iter().map(kept));
         Self(url)
     }
 
-    /// A topology's page. No topology has the name that would make this the list of them all.
+    /// The route of a topology's page. It refuses `summary`, which is the route of the list of all
+    /// topologies.
     pub fn topology(name: &str) -> Result<Self, Refused> {
         if name == "summary" {
             let message = format!("there is no topology named {name:?}");
@@ -154,7 +155,7 @@ impl Client {
         self.runtime.block_on(async { parse(self.read(&route, REQUEST_TIMEOUT).await?).await })
     }
 
-    /// Gives the number of bytes written.
+    /// Writes the body of a reply to `out`, and gives the number of bytes.
     pub fn download(&self, route: Route, out: &mut dyn Write) -> anyhow::Result<u64> {
         self.runtime.block_on(async {
             let (mut response, mut size) = (self.read(&route, TRANSFER_TIMEOUT).await?, 0);
@@ -170,7 +171,7 @@ impl Client {
         self.write(&route, |request| request)
     }
 
-    /// For a request whose answer comes only when long work is done.
+    /// Posts a request whose answer comes only when long work is done.
     pub fn post_and_wait<T: DeserializeOwned>(&self, route: Route) -> anyhow::Result<T> {
         self.write(&route, |request| request.timeout(TRANSFER_TIMEOUT))
     }
@@ -250,8 +251,8 @@ impl Client {
         }
     }
 
-    /// Settles for a node that answers but is not ready: soon for a read, and for a write once the
-    /// time is up, so that the node itself says why it refuses.
+    /// Finds a node that is ready. It settles for one that answers but is not ready: soon for a
+    /// read, and for a write once the time is up, so that the node itself says why it refuses.
     async fn find_node(&self, started: Instant, is_write: bool) -> anyhow::Result<String> {
         let route = Url::parse("http://node/readyz").expect("a valid URL");
         let (mut has_said_so, mut unready_since) = (false, None::<Instant>);

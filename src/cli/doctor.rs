@@ -30,7 +30,8 @@ pub fn doctor(args: Args) -> anyhow::Result<()> {
     output::print(&render(&diagnosis, args.name.as_deref(), &flags.collect::<String>()))
 }
 
-/// `flags` follow each command, so that it reaches the cluster that was examined.
+/// Lays out the findings. `flags` follow each command, so that it reaches the cluster that was
+/// examined.
 fn render(diagnosis: &Diagnosis, name: Option<&str>, flags: &str) -> String {
     let mut sections: Vec<_> = diagnosis.findings.iter().map(|it| section(it, flags)).collect();
     if !diagnosis.unjudged.is_empty() {

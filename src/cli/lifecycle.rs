@@ -23,7 +23,7 @@ pub struct Args {
     cluster: ClientArgs,
 }
 
-/// `verb` is `activate` or `deactivate`.
+/// Activates or deactivates a topology, as `verb` says.
 pub fn switch(args: Args, verb: &str) -> anyhow::Result<()> {
     args.cluster.client()?.post::<TopologyOperation>(Route::new(["topology", &args.name, verb]))?;
     output::note(&format!("{verb}d {}", args.name));
@@ -81,7 +81,7 @@ pub struct KillArgs {
     cluster: ClientArgs,
 }
 
-/// One name that fails does not spare the others.
+/// Kills each named topology, and goes on to the others if one name fails.
 pub fn kill(args: KillArgs) -> anyhow::Result<()> {
     let client = args.cluster.client()?;
     let (mut ids, mut failure) = (Vec::new(), None);

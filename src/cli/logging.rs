@@ -3,7 +3,7 @@
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Holds a level, or a list such as `info,storm_node::supervisor=debug`.
+/// The variable that holds a level, or a list such as `info,storm_node::supervisor=debug`.
 const FILTER_ENV: &str = "STORM_LOG";
 
 /// openraft reports every unreachable peer as an error, many times a second.

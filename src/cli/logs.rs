@@ -10,8 +10,9 @@ use super::client::{Client, ClientArgs, Refused, Route};
 use super::output::{self, Format};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
-/// A worker can log faster than it is read, and must not keep the others from their turn, or a
-/// command without `--follow` from ending. It is more chunks than all of a log's files hold.
+/// The most chunks read from one log before the next has its turn. A worker can log faster than it
+/// is read, and must not keep a command without `--follow` from ending. All of a log's files hold
+/// fewer chunks than this.
 const CHUNKS_PER_TURN: usize = 100;
 const CHUNKS_PER_FOLLOWED_TURN: usize = 4;
 

@@ -33,7 +33,7 @@ pub struct Args {
     cluster: ClientArgs,
 }
 
-/// Runs until it is interrupted, or the topology is gone.
+/// Prints lines until the command is interrupted, or the topology is gone.
 pub fn monitor(args: Args) -> anyhow::Result<()> {
     let client = args.cluster.client()?;
     let topology: TopologyPage = client.get(Route::topology(&args.name)?)?;
@@ -71,9 +71,10 @@ pub fn monitor(args: Args) -> anyhow::Result<()> {
 }
 
 impl Args {
-    /// `None` if the component is known to lack the stream.
+    /// The stream's running total, or `None` if the component is known to lack the stream.
     fn total(&self, page: &ComponentPage) -> Option<u64> {
-        // A page lists a stream only once a worker has reported, and this one only once it is used.
+        // A page lists a stream only once a worker has reported, and `__errors` only once it is
+        // used.
         let may_come = self.stream == ERRORS_STREAM
             || page.executor_stats.iter().all(|executor| executor.state == "unknown");
         let stream = page.output_stats.iter().find(|stats| stats.stream == self.stream);

@@ -56,7 +56,7 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
-/// So that a cell can neither forge a row nor be measured wrongly.
+/// Makes a cell one line, so that it can neither forge a row nor be measured wrongly.
 fn one_line(text: &str) -> String {
     harmless_lines(text).trim_end().replace(['\n', '\t'], " ")
 }
@@ -77,7 +77,7 @@ fn harmless_lines(text: &str) -> String {
     clean
 }
 
-/// Control characters, and the marks that reorder the text after them.
+/// Whether `character` is a control character, or a mark that reorders the text after it.
 fn steers_terminal(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

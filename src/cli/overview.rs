@@ -23,7 +23,7 @@ pub fn list(args: Args) -> anyhow::Result<()> {
         output::note("no topologies are running");
         return Ok(());
     }
-    // Storm's columns, which scripts cut by position.
+    // These are Storm's columns, which scripts cut by position.
     let headings = [
         "Topology_name",
         "Status",

@@ -99,7 +99,7 @@ fn set_up(
         .stdout(io::stderr());
     let redactor = secrets.redactor();
     let mut draining = None;
-    // Otherwise it keeps the terminal, for its progress bars.
+    // With nothing to redact, `setup` keeps the terminal, for its progress bars.
     if !redactor.is_empty() {
         let (output, lines) = redactor.pipe_to(io::stderr())?;
         command.stdout(output.try_clone()?).stderr(output);

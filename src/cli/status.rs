@@ -8,7 +8,7 @@ use storm_web::api::{ComponentError, ComponentRow, OutputPlace, TopologyPage, Wa
 use super::client::{ClientArgs, Route, is_not_found};
 use super::output::{self, Format, table};
 
-/// `--json` has all that the cluster keeps.
+/// How many errors the text shows. `--json` has all that the cluster keeps.
 const ERRORS_SHOWN: usize = 5;
 const EVENTS_SHOWN: usize = 10;
 
@@ -110,7 +110,7 @@ fn of_workers(
     page.workers.iter().filter_map(said)
 }
 
-/// What the workers say now, or else what the cluster last heard.
+/// Why the topology is halted, as its workers say now or else as the cluster last heard.
 fn halts(page: &TopologyPage) -> impl Iterator<Item = String> {
     let is_silent = page.workers.iter().all(|worker| worker.halted.is_none());
     of_workers(page, |it| &it.halted).chain(page.summary.halted.clone().filter(|_| is_silent))
@@ -267,7 +267,7 @@ fn fails(page: &TopologyPage) -> impl Iterator<Item = String> {
     })
 }
 
-/// The latest of each source, so that a noisy one does not hide the others.
+/// The latest error of each source, so that a noisy source does not hide the others.
 fn errors(page: &TopologyPage) -> impl Iterator<Item = String> {
     let mut seen = std::collections::BTreeSet::new();
     let latest = page.errors.iter().filter(move |error| seen.insert(source(error)));
@@ -292,7 +292,7 @@ fn timestamp(unix_ms: u64) -> String {
     format!("{:.0}", time.unwrap_or_default())
 }
 
-/// Empty if there are no entries.
+/// Lays out entries under a title. The text is empty if there are none.
 fn section(title: &str, entries: impl Iterator<Item = String>) -> String {
     let body: String =
         entries.map(|entry| format!("\n  {}", entry.trim_end().replace('\n', "\n    "))).collect();

@@ -14,7 +14,7 @@ use super::client::{Client, ClientArgs, Refused, Route};
 use super::output::{self, Format};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// After this long with no sample, it says why there may be none.
+/// After this long with no sample, the command says why there may be none.
 const QUIET_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -106,7 +106,7 @@ pub fn tap(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Asks on a thread of its own, so that Ctrl-C does not wait for a node that is slow to answer.
+/// Polls for samples on a thread of its own, so that Ctrl-C does not wait for a slow node.
 fn listen(args: &Args) -> anyhow::Result<Receiver<Event>> {
     let (replies, events) = mpsc::sync_channel(0);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
@@ -134,7 +134,7 @@ fn listen(args: &Args) -> anyhow::Result<Receiver<Event>> {
     Ok(events)
 }
 
-/// Stays with the topology that first answered, and not with a later one of the same name.
+/// Polls the topology that first answered, and never a later one of the same name.
 fn follow(
     client: &Client,
     mut topology: String,
@@ -159,7 +159,8 @@ fn is_passing(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refused>().is_some_and(|it| passing.contains(&it.status))
 }
 
-/// With no tuple to write, no write would fail, and `tap | head` would never end.
+/// Whether stdout's reader has gone. With no tuple to write, no write would fail, and `tap | head`
+/// would never end.
 fn is_stdout_closed() -> bool {
     let stdout = std::io::stdout();
     let mut watched = [PollFd::new(&stdout, PollFlags::empty())];

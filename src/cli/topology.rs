@@ -54,15 +54,15 @@ pub struct Args {
 pub struct Topology {
     pub spec: TopologySpec,
     pub resources: Option<PathBuf>,
-    /// Set if [`Args::topology`] is a program.
+    /// The program, if [`Args::topology`] is one.
     pub program: Option<Program>,
-    /// Warnings and notes.
+    /// The warnings and notes about the topology.
     pub report: Report,
 }
 
 impl Topology {
-    /// Where its relative paths start on this machine. With no resources folder, a program's files
-    /// are where it was started, and a YAML's beside it.
+    /// The folder where the topology's relative paths start on this machine. With no resources
+    /// folder, a program's files are where it was started, and a YAML file's are beside it.
     pub fn local_resources(&self, args: &Args) -> std::io::Result<PathBuf> {
         let path = std::path::absolute(&args.topology)?;
         let fallback = path.parent().filter(|_| self.program.is_none()).unwrap_or(Path::new("."));
@@ -83,7 +83,7 @@ pub fn load(args: &Args) -> anyhow::Result<Topology> {
     Ok(topology)
 }
 
-/// Loads the topology in silence. The inner error is all that is wrong with an invalid one.
+/// Loads the topology and prints nothing. The inner error is all that is wrong with an invalid one.
 pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
     let mut storm_yaml = match args.config.as_deref().map(yaml::load_storm_yaml).transpose() {
         Ok(storm_yaml) => storm_yaml.unwrap_or_default(),

@@ -32,7 +32,7 @@ pub struct Assignment {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerAssignment {
     pub executors: Vec<TaskRange>,
-    /// `None` while no node can take it.
+    /// Where the worker runs, or `None` while no node can take it.
     pub place: Option<Place>,
 }
 

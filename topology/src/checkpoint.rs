@@ -100,7 +100,7 @@ pub struct Commit {
     /// The size of the whole state, and of what this checkpoint wrote.
     pub state_bytes: u64,
     pub written_bytes: u64,
-    /// From its start until this request.
+    /// The time from the checkpoint's start until this request.
     pub took_ms: u64,
     /// The [`Orders::handover`](crate::protocol::Orders::handover) that it completes.
     pub handover: Option<HandoverId>,

@@ -13,9 +13,10 @@ const SUB_BITS: u32 = 3;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Histogram {
-    /// Bucket and count, in the order of the buckets.
+    /// Each bucket with its count, in the order of the buckets.
     buckets: Vec<(u16, u64)>,
-    /// A float, since nanoseconds times tuples overflow an integer within hours.
+    /// The sum of the latencies. It is a float, since nanoseconds times tuples overflow an integer
+    /// within hours.
     sum_secs: f64,
 }
 
@@ -47,14 +48,14 @@ impl Histogram {
         self.buckets.iter().fold(0, |sum, &(_, count)| sum.saturating_add(count))
     }
 
-    /// How many of them took no longer than `limit`.
+    /// How many of the tuples took no longer than `limit`.
     pub fn count_within(&self, limit: Duration) -> u64 {
         let is_within = |bucket| u128::from(middle_of(bucket)) <= limit.as_nanos();
         let within = self.buckets.iter().filter(|&&(bucket, _)| is_within(bucket));
         within.fold(0, |sum, &(_, count)| sum.saturating_add(count))
     }
 
-    /// The time that they took together.
+    /// The time that all the tuples took together.
     pub fn sum_secs(&self) -> f64 {
         self.sum_secs
     }

@@ -54,7 +54,7 @@ impl fmt::Display for TaskRange {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
-    /// In the order of their ids, and so of their tasks.
+    /// The components, in the order of their ids and so of their tasks.
     pub components: Vec<ComponentLayout>,
     /// A fields grouping hashes a key to one of this many groups, and groups map to tasks.
     pub key_groups: u32,
@@ -64,7 +64,7 @@ pub struct Layout {
 pub struct ComponentLayout {
     pub id: String,
     pub tasks: TaskRange,
-    /// From 1 to the number of tasks.
+    /// How many executors share the tasks, from 1 to the number of tasks.
     pub executor_count: u32,
 }
 
@@ -110,7 +110,8 @@ impl Layout {
 }
 
 impl ComponentLayout {
-    /// Consecutive ranges, the larger first: 10 tasks over 3 executors give 4, 3 and 3.
+    /// Divides the tasks into consecutive ranges, the larger first: 10 tasks over 3 executors give
+    /// 4, 3 and 3.
     pub fn executors(&self) -> impl Iterator<Item = TaskRange> + use<> {
         let count = self.executor_count.clamp(1, self.tasks.count());
         let (size, larger) = (self.tasks.count() / count, self.tasks.count() % count);

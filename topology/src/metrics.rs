@@ -16,7 +16,8 @@ pub const ERRORS_KEPT: usize = 10;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkerReport {
-    /// Random for each process. When it changes, every counter has started again from zero.
+    /// A random number for each process. When it changes, every counter has started again from
+    /// zero.
     pub incarnation: u64,
     pub uptime_ms: u64,
     pub executors: Vec<ExecutorReport>,
@@ -39,14 +40,15 @@ pub struct ExecutorReport {
     pub queue_fill: f64,
     /// A spout's tuple trees in flight, or the inputs that a bolt holds.
     pub pending: u64,
-    /// The latest last.
+    /// The executor's latest errors, the oldest first.
     pub errors: Vec<ComponentError>,
     /// The component's own counters and gauges, summed over the executor's tasks.
     pub custom: BTreeMap<String, f64>,
     /// The most frequent recent keys of its inputs that are grouped by fields, the hottest first.
     #[serde(default)]
     pub hot_keys: Vec<HotKey>,
-    /// For how long it has been inside one call. That time is in no counter until the call returns.
+    /// For how long the executor has been inside one call. That time is in no counter until the
+    /// call returns.
     #[serde(default)]
     pub call_ms: u64,
     /// How far event time has come here. `None` for a component that has nothing to do with it.
@@ -58,7 +60,7 @@ pub struct ExecutorReport {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WatermarkReport {
-    /// In milliseconds since 1970. `None` until there is one.
+    /// The watermark in milliseconds since 1970, or `None` until there is one.
     pub unix_ms: Option<i64>,
     pub held_by: HeldBy,
 }
@@ -79,7 +81,7 @@ pub enum HeldBy {
     Idle,
     /// Nothing, since the input has ended.
     Ended,
-    /// Also what a cause from a later release reads as.
+    /// The cause is not known, or is one of a later release.
     #[default]
     #[serde(other)]
     Unknown,
@@ -102,12 +104,12 @@ impl ExecutorReport {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HotKey {
-    /// With `stream`, the input that it comes on.
+    /// The component of the input that the key comes on.
     pub component: String,
     pub stream: String,
-    /// A single string as it is, and any other key as JSON. A long one is cut.
+    /// The key, cut if it is long. A single string is as it is, and any other key is JSON.
     pub key: String,
-    /// Of all that the executor takes in, from 0 to 1.
+    /// The key's share of all that the executor takes in, from 0 to 1.
     pub share: f64,
 }
 
@@ -120,7 +122,7 @@ pub enum ExecutorState {
     Starting,
     /// It has no input.
     Idle,
-    /// A spout of an inactive topology.
+    /// It is a spout of an inactive topology.
     Inactive,
     /// A spout waits for acks.
     MaxPending,
@@ -134,7 +136,7 @@ pub enum ExecutorState {
     Restarting,
     /// Its input has ended, and it has passed that on.
     Finished,
-    /// Also what a state from a later release reads as.
+    /// It is at work, or in a state of a later release.
     #[serde(other)]
     Running,
 }
@@ -144,7 +146,7 @@ pub enum ExecutorState {
 #[serde(default)]
 pub struct ExecutorStats {
     pub outputs: Vec<OutputStats>,
-    /// Empty for a spout.
+    /// The figures of each input stream. A spout has none.
     pub inputs: Vec<InputStats>,
     /// Why a spout's tuple trees failed. Empty for a bolt.
     pub fails: Vec<FailCount>,
@@ -205,11 +207,12 @@ impl Waits {
 #[serde(default)]
 pub struct OutputStats {
     pub stream: String,
-    /// Calls of `emit`.
+    /// The calls of `emit`.
     pub emitted: u64,
-    /// Deliveries to tasks.
+    /// The deliveries to tasks.
     pub transferred: u64,
-    /// Spouts only, like `failed` and `complete_latency`. All three stay zero with acking off.
+    /// The tuple trees that completed. Only a spout with acking on has this, `failed` and
+    /// `complete_latency`.
     pub acked: u64,
     pub failed: u64,
     pub complete_latency: Histogram,
@@ -223,9 +226,9 @@ pub struct InputStats {
     pub executed: u64,
     pub acked: u64,
     pub failed: u64,
-    /// Time in `execute`.
+    /// The time in `execute`.
     pub execute_latency: Histogram,
-    /// Time from the start of `execute` to the ack.
+    /// The time from the start of `execute` to the ack.
     pub process_latency: Histogram,
 }
 

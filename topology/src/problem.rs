@@ -15,9 +15,9 @@ const MAX_QUOTED_CHARS: usize = 80;
 pub enum Severity {
     /// The topology is refused.
     Error,
-    /// It runs, but probably not as its author meant.
+    /// The topology runs, but probably not as its author meant.
     Warning,
-    /// Worth knowing, such as a key that is ignored.
+    /// Something is worth knowing, such as that a key is ignored.
     Note,
 }
 
@@ -67,7 +67,7 @@ impl Path {
 pub struct Problem {
     pub severity: Severity,
     pub path: Path,
-    /// Names the component or key, so that it reads well without its path.
+    /// The cause names the component or key, so that it reads well without the path.
     pub cause: String,
     pub suggestion: String,
 }
@@ -113,7 +113,7 @@ impl Problems {
         self.0.iter().any(|problem| problem.severity == Severity::Error)
     }
 
-    /// Whether it has no room for another error, so that a check may stop looking.
+    /// Whether the list has no room for another error, so that a check may stop looking.
     pub fn is_full(&self) -> bool {
         self.0.len() >= MAX_PROBLEMS && self.0.iter().all(|p| p.severity == Severity::Error)
     }
@@ -151,7 +151,7 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-/// A user's text for a message: in backticks, short, and with nothing invisible.
+/// Quotes a user's text for a message: in backticks, short, and with nothing invisible.
 pub fn quote(text: &str) -> String {
     let mut quoted = String::from("`");
     for c in text.chars().take(MAX_QUOTED_CHARS) {

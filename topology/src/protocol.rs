@@ -77,8 +77,8 @@ pub struct Launch {
     pub version: u32,
     pub cluster_id: String,
     pub topology_id: String,
-    /// With the name and config that it was submitted under. A program takes only its code from
-    /// the topology that it builds.
+    /// The topology, with the name and config that it was submitted under. A program takes only its
+    /// code from the topology that it builds.
     pub spec: TopologySpec,
     pub layout: Layout,
     /// This worker's index in the assignment.
@@ -117,7 +117,7 @@ impl Launch {
 pub struct Orders {
     /// Whether spouts are asked for tuples.
     pub active: bool,
-    /// Of the generation that the worker was launched in: only places change.
+    /// The assignment, of the generation that the worker was launched in: only places change.
     pub assignment: Assignment,
     /// From logger (a module path, a component id, or `ROOT`) to level.
     pub log_levels: BTreeMap<String, String>,
@@ -141,7 +141,7 @@ pub enum ToWorker {
     /// That needs every worker of the topology to get the same message.
     /// A topology that keeps anything then commits a last checkpoint.
     Stop { drain: bool, deadline_ms: u64 },
-    /// In any order, on the connection of its `Ask`.
+    /// The answer to an `Ask`, on the same connection. Answers may come in any order.
     Answer { id: u64, answer: Result<Reply, StoreError> },
     /// Sample tuples for this long from now. Sent again with the same id, it goes on.
     Tap { id: u64, tap: Tap, for_ms: u64 },

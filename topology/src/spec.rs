@@ -38,7 +38,8 @@ pub struct TopologySpec {
     /// A program and its arguments, run in the resources folder once per node before workers
     /// start. Empty for none.
     pub setup: Vec<String>,
-    /// What was filled in for placeholders such as `${db.password}`, to be masked wherever it went.
+    /// The passwords that were filled in for placeholders such as `${db.password}`. They are masked
+    /// wherever they went.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passwords: Vec<String>,
 }
@@ -148,7 +149,7 @@ impl fmt::Display for Role {
 pub struct ComponentSpec {
     pub id: String,
     pub role: Role,
-    /// `None` when the topology's own program implements the component.
+    /// The component's kind and options, or `None` if the topology's own program implements it.
     #[serde(default)]
     pub builtin: Option<Builtin>,
     /// How many executors (threads) run it.
@@ -169,7 +170,8 @@ pub struct ComponentSpec {
     pub keeps: Keeps,
     #[serde(default, skip_serializing_if = "StateTraits::is_default")]
     pub state: StateTraits,
-    /// Set if event time is read from what it emits. Otherwise it passes its inputs' watermarks on.
+    /// How event time is read from what the component emits. With `None`, it passes its inputs'
+    /// watermarks on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event_time: Option<EventTime>,
     /// The lateness that is written on a bolt which goes by event time.
@@ -181,7 +183,8 @@ pub struct ComponentSpec {
     /// What the bolts behind a window or a join make of a corrected row, if their kinds are known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub corrections: Option<Corrections>,
-    /// Set on a sink in which a later record of a key takes the place of an earlier one.
+    /// How a later record of a key takes the place of an earlier one, if this is a sink in which it
+    /// does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overwrites: Option<Overwrites>,
     #[serde(default)]
@@ -276,12 +279,12 @@ impl EventTime {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum InputOrder {
-    /// It may never end, so it is taken to be in order within the lateness.
+    /// The input may never end, so it is taken to be in order within the lateness.
     #[default]
     Unknown,
-    /// It ends, and may be in any order.
+    /// The input ends, and may be in any order.
     Finite,
-    /// It is in order, and all its times are right.
+    /// The input is in order, and all its times are right.
     Sorted,
 }
 
@@ -295,11 +298,11 @@ impl InputOrder {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Corrections {
-    /// It takes the place of the earlier row.
+    /// The correction takes the place of the earlier row.
     Replace,
-    /// It shows after the earlier row.
+    /// The correction shows after the earlier row.
     Append,
-    /// It would be counted beside the earlier row, so there must be none.
+    /// The correction would be counted beside the earlier row, so there must be none.
     Double,
 }
 

@@ -34,12 +34,12 @@ pub fn request_watermark_reset(config: &mut Config, id: u64) {
     config.insert(WATERMARK_RESET_ID.into(), format!("{id:016x}").into());
 }
 
-/// The user's word that some state may go. As with [`request_watermark_reset`], only a checkpoint
+/// The user's request to drop some state. As with [`request_watermark_reset`], only a checkpoint
 /// from before the request loses it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DropRequest {
     id: String,
-    /// Each is a component's id for all of its state, or `ID/NAME` for one state.
+    /// Each target is a component's id for all of its state, or `ID/NAME` for one state.
     pub(crate) targets: BTreeSet<String>,
 }
 
@@ -85,7 +85,7 @@ impl StateTraits {
 pub struct Keeps {
     /// A bolt's keyed states by name, [`TIMERS`] among them.
     pub keyed: BTreeMap<String, StateVersion>,
-    /// Named entries. A spout that keeps them can rewind to them.
+    /// Whether the component keeps named entries. A spout that does can rewind to them.
     pub entries: bool,
 }
 
@@ -111,7 +111,7 @@ pub enum Mode {
     Off,
     /// Only spouts keep anything, so there are no barriers and nothing rolls back.
     Positions,
-    /// With barriers and rollbacks. A replayed tuple may count twice.
+    /// There are barriers and rollbacks, but a replayed tuple may count twice.
     Unaligned,
     Aligned,
 }
@@ -156,7 +156,7 @@ impl ComponentSpec {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub key_groups: u32,
-    /// Those that keep anything.
+    /// The components that keep anything, by id.
     pub components: BTreeMap<String, ComponentShape>,
     /// The id that [`request_watermark_reset`] has given this version of the topology.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -173,7 +173,7 @@ pub struct Shape {
 pub struct ComponentShape {
     pub role: Role,
     pub keeps: Keeps,
-    /// As its first input that is no broadcast names them.
+    /// The fields of the component's key, as its first input that is no broadcast names them.
     pub key: Vec<String>,
     pub grouped_by: Vec<String>,
     #[serde(default, skip_serializing_if = "StateTraits::is_default")]

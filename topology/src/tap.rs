@@ -20,18 +20,18 @@ pub const MAX_TUPLE_BYTES: usize = 8192;
 pub struct Tap {
     pub component: String,
     pub direction: Direction,
-    /// `None` for every stream.
+    /// The stream to sample, or `None` for every stream.
     pub stream: Option<String>,
-    /// For the whole component. Each executor gets an even share.
+    /// The most samples a second from the whole component. Each executor gets an even share.
     pub per_sec: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
-    /// What it receives.
+    /// The tuples that the component receives.
     In,
-    /// What it emits.
+    /// The tuples that the component emits.
     Out,
 }
 
@@ -46,20 +46,20 @@ pub struct Catch {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TappedTuple {
     pub unix_ms: u64,
-    /// The tapped component's.
+    /// The task of the tapped component.
     pub task: TaskId,
-    /// The component that emitted it.
+    /// The component that emitted the tuple.
     pub source: String,
     pub stream: String,
     pub fields: Vec<String>,
-    /// A JSON array. It stays text, so that a decimal keeps its digits.
+    /// The values as a JSON array. They stay text, so that a decimal keeps its digits.
     pub values: String,
-    /// Whether any of it is left out for its size.
+    /// Whether any of the tuple is left out for its size.
     pub cut: bool,
 }
 
 impl TappedTuple {
-    /// About the memory that it takes.
+    /// About how many bytes of memory the tuple takes.
     pub fn size(&self) -> usize {
         let texts = self.fields.iter().chain([&self.source, &self.stream, &self.values]);
         texts.map(|text| size_of::<String>() + text.len()).sum()

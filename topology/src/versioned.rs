@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// The version alone, whatever the shape of the rest.
+/// Reads the version alone, whatever the shape of the rest.
 pub fn version_of(json: &[u8]) -> serde_json::Result<u32> {
     #[derive(Deserialize)]
     struct Header {
@@ -12,8 +12,9 @@ pub fn version_of(json: &[u8]) -> serde_json::Result<u32> {
     serde_json::from_slice(json).map(|Header { version }| version)
 }
 
-/// The version is read alone first, so a later format is named as such whatever its shape. An
-/// error is the rest of a sentence that starts with the document's name.
+/// Reads a document of version `known`. The version is read first, so that a later format is named
+/// as such whatever its shape. An error is the rest of a sentence that starts with the document's
+/// name.
 pub fn decode<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T, String> {
     let damaged = |error| format!("is damaged: {error}");
     match version_of(json).map_err(damaged)? {

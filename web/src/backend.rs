@@ -22,7 +22,7 @@ use crate::api::{DeadLetters, DeadLettersChanged, Submitted, UpdatePlan};
 use crate::error::ApiError;
 
 pub trait Backend: Send + Sync {
-    /// This node's copy. It holds every write that this node has confirmed.
+    /// This node's copy of the cluster's state. It holds every write that this node has confirmed.
     fn state(&self) -> Arc<ClusterState>;
 
     fn view(&self) -> View;
@@ -89,7 +89,8 @@ pub trait Backend: Send + Sync {
 pub struct View {
     pub node: NodeId,
     pub cluster_id: String,
-    /// Only while it is in touch with this node and with a quorum. Without one, reads are stale.
+    /// The leader, only while it is in touch with this node and with a quorum. Without one, reads
+    /// are stale.
     pub leader: Option<NodeId>,
     pub members: BTreeMap<NodeId, Member>,
 }
@@ -102,9 +103,9 @@ pub struct Member {
 
 pub struct Submission {
     pub source: Source,
-    /// Replaces the topology's own.
+    /// The name to use in place of the topology's own.
     pub name: Option<String>,
-    /// To lay over the topology's own. Not yet validated.
+    /// The config to lay over the topology's own. It has not been validated yet.
     pub config: Config,
     pub owner: String,
     pub active: bool,
@@ -118,16 +119,17 @@ pub struct Submission {
 /// What a submit does with the checkpoint of a killed topology of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Start {
-    /// It resumes if starting empty would lose records.
+    /// The topology resumes if starting empty would lose records.
     Auto,
     Resume,
-    /// It starts empty, and the checkpoint is deleted.
+    /// The topology starts empty, and the checkpoint is deleted.
     Fresh,
 }
 
 pub enum Source {
     Yaml(Bytes),
-    /// Unread. The backend enforces the size limit, at once if `length` is past it.
+    /// A bundle that has not been read yet. The backend enforces the size limit, at once if
+    /// `length` is past it.
     Bundle {
         body: Body,
         length: Option<u64>,
@@ -138,14 +140,14 @@ pub enum Source {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
-    /// All of the node's workers.
+    /// Asks for the status of all of the node's workers.
     Workers,
-    /// What it serves to Prometheus.
+    /// Asks for the metrics that the node serves to Prometheus.
     Readings,
     Stats {
         topology_id: String,
     },
-    /// Of its stats, only the last few seconds.
+    /// Asks for only the last few seconds of a topology's stats.
     Latest {
         topology_id: String,
     },
@@ -172,7 +174,7 @@ pub enum Question {
     },
 }
 
-/// The variant of the same name as the question.
+/// A node's answer, whose variant has the same name as the question's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
@@ -182,7 +184,7 @@ pub enum Answer {
     Latest(Part),
     History(Chart),
     Tap(Samples),
-    /// Topology ids and file names.
+    /// Each log's topology id and file name.
     Logs(Vec<(String, String)>),
     Log(LogText),
 }
@@ -195,11 +197,11 @@ impl Answer {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LogQuery {
-    /// From an earlier answer: read on from there.
+    /// Where to read on from, as an earlier answer gave it.
     pub cursor: Option<String>,
     /// Without a cursor, how many of the last lines to read. With neither, from the oldest.
     pub tail: Option<usize>,
-    /// Only the lines that hold this, in either case. `tail` then counts those.
+    /// A text that each line must hold, in either case. `tail` then counts the lines that do.
     #[serde(default)]
     pub search: Option<String>,
 }
@@ -211,7 +213,7 @@ pub struct Readings {
     pub address: String,
     pub version: String,
     pub uptime_ms: u64,
-    /// Only while it is in touch with this node and with a quorum.
+    /// The leader, only while it is in touch with this node and with a quorum.
     pub leader: Option<NodeId>,
     pub term: u64,
     pub applied: u64,
@@ -223,7 +225,7 @@ pub struct Readings {
 pub struct TapMark {
     /// The tap's id.
     pub tap: u64,
-    /// How many tuples it had caught by then, and how many it had let pass.
+    /// How many tuples the tap had caught by then. `dropped` is how many it had let pass.
     pub caught: u64,
     pub dropped: u64,
 }

@@ -15,7 +15,8 @@ use crate::error::ApiError;
 
 static FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 
-/// Only the node's own files, no inline script or style, no text turned into markup, and no framing.
+/// The content security policy. It allows only the node's own files, and no inline script or style,
+/// text turned into markup, or framing.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
@@ -43,7 +44,8 @@ async fn serve(uri: Uri, request: HeaderMap) -> Result<Response, ApiError> {
     let tag = format!("\"{:x}\"", hasher.finish());
     let headers = [
         (header::CONTENT_TYPE, media_type(name)),
-        // Asked for again at each load, so that an upgrade never leaves old and new files mixed.
+        // A browser asks again at each load, so that an upgrade never leaves old and new files
+        // mixed.
         (header::CACHE_CONTROL, "no-cache"),
         (header::ETAG, &tag),
         (header::CONTENT_SECURITY_POLICY, POLICY),

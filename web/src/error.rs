@@ -8,7 +8,7 @@ use storm_scheduler::Refusal;
 
 use crate::api::ErrorReply;
 
-/// It can be serialised, so that one node can pass on another's error.
+/// An error can be serialised, so that one node can pass on another's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
@@ -41,7 +41,7 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
-    /// Worth trying again: there is no quorum, or a node did not answer.
+    /// An error that is worth trying again after: there is no quorum, or a node did not answer.
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }

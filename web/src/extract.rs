@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::ApiError;
 
-/// A request with JSON in it is a few names and numbers.
+/// The limit on a JSON body, which is never more than a few names and numbers.
 const MAX_JSON_BYTES: usize = 64 << 10;
 /// Many clients read no reply until they have sent all, so some excess is read and thrown away.
 const MAX_DISCARDED_BYTES: usize = 32 << 20;
@@ -41,7 +41,7 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
-/// A parameter that is on or off. Naming it with no value turns it on.
+/// Reads a parameter that is on or off. Naming it with no value turns it on.
 pub fn flag(name: &str, value: Option<&str>) -> Result<bool, ApiError> {
     match value.map(str::to_ascii_lowercase).as_deref() {
         Some("true" | "1" | "") => Ok(true),
@@ -71,7 +71,8 @@ pub async fn whole(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(late)?
 }
 
-/// `None` for an empty body. The content type is not looked at, since `curl -d` gets it wrong.
+/// Reads a JSON body, and gives `None` for an empty one. The content type is not looked at, since
+/// `curl -d` gets it wrong.
 pub async fn json<T: DeserializeOwned>(body: Body) -> Result<Option<T>, ApiError> {
     let bytes = whole(body, MAX_JSON_BYTES).await?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();

@@ -99,7 +99,7 @@ const NODE_KEYS: &[&str] = &[
 const METRICS: &[&str] = &["duplicates", "kafka.end/*", "kafka.position/*", "lag", "late"];
 
 tokio::task_local! {
-    /// It is set while a request with the read-only token is served.
+    /// This is set while a request with the read-only token is served.
     static READ_ONLY: ();
 }
 

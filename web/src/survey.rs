@@ -10,14 +10,14 @@ use crate::backend::{Answer, Backend, Question};
 use crate::error::ApiError;
 use crate::read_only;
 
-/// For all the nodes together.
+/// How long all the nodes together have to answer.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(3);
 const ASKED_AT_ONCE: usize = 128;
 
 /// What the nodes that answered have said, and a line about each of the others.
 pub type Sifted<'a, T> = (Vec<(&'a Node, T)>, Vec<String>);
 
-/// Each node's answer, in the order of their ids.
+/// Asks each of `nodes`, and gives their answers in the order of their ids.
 pub async fn survey<'a>(
     backend: &dyn Backend,
     nodes: Vec<&'a Node>,

@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use storm_bench::{Node, memory_mb, wait_for};
 use storm_runtime::{Bolt, Collector, Next, Result, Spout, SpoutCollector, TopologyBuilder, Tuple};
 
-/// Name, ackers, and bytes in a tuple.
+/// Each case has a name, a number of ackers, and the bytes in a tuple.
 const CASES: [(&str, u32, usize); 4] = [
     ("acked-small", 1, 100),
     ("acked-large", 1, 100_000),

@@ -18,7 +18,8 @@ use storm_runtime::{Bolt, Collector, Guarantee, Result, TopologyBuilder, Tuple};
 
 const CASES: [&str; 4] = ["bare", "at-least-once", "exactly-once", "at-most-once"];
 const ROUNDS: usize = 3;
-/// A case, the broker's address and the number of records. A topology's arguments are not its own.
+/// The variable that holds a case, the broker's address and the number of records. A topology's
+/// arguments are not its own.
 const CASE_ENV: &str = "BENCH_CASE";
 
 /// Prints the rate once it has seen every record.

@@ -63,7 +63,7 @@ fn cpu_secs() -> anyhow::Result<[f64; 2]> {
     Ok([ticks[0] + ticks[1], ticks[2] + ticks[3]].map(|ticks| ticks / 100.0))
 }
 
-/// Seconds on the clock, in the worker and in the child.
+/// Runs the topology once, and gives the seconds on the clock, in the worker and in the child.
 fn run(python: &str, client: &str) -> anyhow::Result<[f64; 3]> {
     let (counts, shell) = (Arc::<Counts>::default(), Shell::new([python, "-c", SCRIPT, client]));
     let (for_spout, for_sink) = (counts.clone(), counts.clone());

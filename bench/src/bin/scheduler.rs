@@ -84,7 +84,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (work(), started.elapsed())
 }
 
-/// Gives the longest.
+/// Prints the median and the longest of `times`, and gives the longest.
 fn report(what: &str, mut times: Vec<Duration>) -> Duration {
     times.sort();
     let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);

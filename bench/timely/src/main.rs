@@ -2,7 +2,7 @@
 //!
 //! Each worker thread splits its own share of the lines, so only words are exchanged.
 
-// Both serve every workload, and this program has only one.
+// These two modules serve every workload, and this program has only one.
 #[allow(dead_code)]
 #[path = "../../src/bin/compare/protocol.rs"]
 mod protocol;
@@ -52,7 +52,8 @@ fn work(worker: &mut Worker, lines: &[&str]) {
     let tally = Tally::of_source(index as u64, peers as u64, false);
     let mut input = InputHandle::<u64, CapacityContainerBuilder<Vec<String>>>::new();
     let probe = ProbeHandle::new();
-    // A word that is freed by another thread than its maker is dear, so each is used again.
+    // Freeing a word on another thread than the one that made it is slow, so each `String` is used
+    // again.
     let spares = Rc::new(RefCell::new(Vec::<String>::new()));
     worker.dataflow(|scope| {
         let by_word = Exchange::new(|word: &String| FixedState::default().hash_one(word));

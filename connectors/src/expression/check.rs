@@ -22,10 +22,11 @@ use super::quotient::Quotient;
 use super::values::{Exact, Pattern, Scalar, detach, to_cel_owned};
 use crate::kind::Type;
 
-/// A call with more operands that vary is not tried, as their combinations would be too many.
+/// The most operands of a call that may vary. With more, their combinations would be too many to
+/// try.
 const MAX_VARYING: usize = 2;
 
-/// Whether these fail depends on the length of a text, which no sample can stand for.
+/// Whether these functions fail depends on the length of a text, which no sample can stand for.
 const BY_LENGTH: [&str; 4] = ["charAt", "indexOf", "lastIndexOf", "substring"];
 
 const SAMPLE: &str = "#sample";
@@ -34,15 +35,15 @@ const SAMPLE: &str = "#sample";
 #[derive(Debug, Clone, Default)]
 pub struct Known {
     pub kind: Option<Type>,
-    /// Its value, if it reads no field.
+    /// The part's value, if it reads no field.
     pub constant: Option<Box<dyn Val>>,
-    /// Whether it, or an item of it, may be a [`Quotient`].
+    /// Whether the part, or an item of it, may be a [`Quotient`].
     pub may_be_quotient: bool,
-    /// Whether it is a list whose items are all declared to be text.
+    /// Whether the part is a list whose items are all declared to be text.
     pub has_text_items: bool,
-    /// Whether it is nothing but a field.
+    /// Whether the part is nothing but a field.
     pub is_field: bool,
-    /// The fields whose numbers go into it by arithmetic alone.
+    /// The fields whose numbers go into the part by arithmetic alone.
     pub sources: BTreeSet<String>,
 }
 

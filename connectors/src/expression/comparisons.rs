@@ -134,7 +134,7 @@ fn sorted_entries<'a>(map: &'a CelMap<'_>) -> Vec<(Option<Vec<u8>>, &'a dyn Val)
     entries
 }
 
-/// A map's keys are matched as the keys of a join are. One of the same type comes first.
+/// Looks a key up as a join matches keys. A key of the same type is preferred.
 fn look_up<'a, 'v>(map: &'a CelMap<'v>, key: &dyn Val) -> Option<&'a (dyn Val + 'v)> {
     let entries = || map.inner().iter().map(|(other, item)| (other.inner(), item.as_ref()));
     let same = entries().find(|(other, _)| other.equals(key)).or_else(|| {

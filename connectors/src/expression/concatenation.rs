@@ -9,12 +9,13 @@ use super::functions::{Hints, text};
 use super::numbers::is;
 use super::values::Scalar;
 
-/// Text as it is, and null as the empty text.
+/// Gives text as it is, and null as the empty text.
 pub fn text_or_null(value: &dyn Val) -> Option<&str> {
     text(value).or(is::<CelNull>(value).then_some(""))
 }
 
-/// What `+` gives if it joins. It always does beside declared text, and otherwise beside a word.
+/// Gives the result of `+` if that joins text. It always does beside declared text, and otherwise
+/// beside a word.
 pub fn join(left: &dyn Val, right: &dyn Val, hints: Hints) -> Result<Option<String>, String> {
     match (text_or_null(left), text_or_null(right)) {
         (Some(left), Some(right)) if hints.left_is_text || hints.right_is_text => {

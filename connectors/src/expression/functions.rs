@@ -17,7 +17,7 @@ use super::numbers::{self, arithmetic, number};
 use super::values::{DECIMAL, Exact, Pattern, exact, weight};
 use super::{comparisons, times};
 
-/// A value costs one unit, and text one more for each 16 bytes.
+/// The units that one evaluation may spend. A value costs one, and text one more for each 16 bytes.
 const BUDGET: usize = 1_000_000;
 
 pub const FUNCTIONS: [&str; 37] = [
@@ -60,7 +60,7 @@ pub const FUNCTIONS: [&str; 37] = [
     "upperAscii",
 ];
 
-// Each of these stands around one operand, and passes it on or reads it as another type.
+// Each of these internal functions wraps one operand, and passes it on or reads it as another type.
 pub const WEIGH: &str = "#weigh";
 pub const CONDITION: &str = "#condition";
 pub const NUMBER: &str = "#number";
@@ -89,7 +89,7 @@ pub struct Hints {
 }
 
 impl Hints {
-    /// As an operator's last argument.
+    /// Encodes the hints as an operator's last argument.
     pub fn to_expr(self) -> IdedExpr {
         let bits = i64::from(self.left_is_text)
             | i64::from(self.right_is_text) << 1
@@ -127,8 +127,8 @@ pub const HINTED: [(&str, Function); 12] = [
     (op::IN, comparisons::is_in),
 ];
 
-/// What else is done here and not by the library, with each number of arguments. These too are
-/// declared with `#`.
+/// The other functions that are implemented here and not by the library, with each number of
+/// arguments. These too are declared with `#`.
 pub const OVERRIDDEN: [(&str, &[usize], Function); 10] = [
     (op::INDEX, &[2], comparisons::index),
     ("timestamp", &[1], times::timestamp),
@@ -241,7 +241,7 @@ fn replace<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(CelString::from(whole.replace(old, new))))
 }
 
-/// A third argument is the most pieces to make, unless it is negative.
+/// Splits a text. A third argument is the most pieces to make, unless it is negative.
 fn split<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let most = args.get(2).map_or(Some(-1), |it| it.downcast_ref::<CelInt>().map(|it| *it.inner()));
     let (Some(whole), Some(between), Some(most)) =
@@ -258,8 +258,8 @@ fn split<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(CelList::from(pieces.collect::<Vec<_>>())))
 }
 
-/// In linear time, which the library's search is not. Places are counted in characters, and a third
-/// argument is the one to search from.
+/// Searches in linear time, which the library does not. Places are counted in characters, and a
+/// third argument is the place to search from.
 fn search<'b, 'v>(function: &str, args: &Args<'b, 'v>) -> Outcome<'b, 'v> {
     let from = args.get(2).map(|it| it.downcast_ref::<CelInt>().map(|it| *it.inner()));
     let (Some(whole), Some(part), None | Some(Some(_))) =

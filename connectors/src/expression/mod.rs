@@ -31,12 +31,13 @@ use crate::kind::{Fault, Type, Types, Use, Uses};
 const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_PARSER_DEPTH: u16 = 32;
 
-/// The generated parser takes far more stack for each level than a caller may have.
+/// The stack of the parser's thread. The generated parser takes far more for each level than a
+/// caller may have.
 const PARSER_STACK_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub struct Expression {
-    /// The option that it came from, for messages.
+    /// The option that the expression came from, for messages.
     name: String,
     tree: IdedExpr,
     patterns: Vec<Pattern>,
@@ -68,7 +69,7 @@ impl Expression {
         }
     }
 
-    /// `source` is the value of `option`, or of `key` within it.
+    /// Compiles `source`, which is the value of `option`, or of `key` within it.
     pub fn compile(
         option: &str,
         key: Option<&str>,
@@ -121,7 +122,7 @@ impl Expression {
         Self { used, ..self }
     }
 
-    /// An error rejects the tuple.
+    /// Evaluates the expression for a tuple. An error rejects the tuple.
     pub fn value(&self, input: &Tuple<'_>) -> Result<Value> {
         let values: Vec<_> = input.values().collect();
         self.evaluate(&values)

@@ -13,7 +13,7 @@ use super::values::{Exact, exact, to_cel_owned, weight};
 use super::{concatenation, times};
 use crate::kind::Use;
 
-/// Those of a quotient of decimals.
+/// The significant digits of a quotient of decimals.
 const QUOTIENT_DIGITS: u64 = 28;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,7 +46,8 @@ impl Operator {
         }
     }
 
-    /// Each operand, and the result, is a dividend with its divisor. A division by zero gives `None`.
+    /// Applies the operator to fractions, each a dividend with its divisor. A division by zero
+    /// gives `None`.
     pub fn on_fractions(
         self,
         (a, b): (BigDecimal, BigDecimal),
@@ -249,13 +250,13 @@ pub fn divide(dividend: &BigDecimal, divisor: &BigDecimal) -> BigDecimal {
     }
 }
 
-/// Both as decimals, if one is a decimal and the other a number.
+/// Gives both values as decimals, if one is a decimal and the other a number.
 pub fn decimals(left: &dyn Val, right: &dyn Val) -> Option<(BigDecimal, BigDecimal)> {
     left.downcast_ref::<Exact>().or(right.downcast_ref())?;
     exact(left).zip(exact(right))
 }
 
-/// Any number, or text that spells one, as a decimal.
+/// Gives any number, or text that spells one, as a decimal.
 pub fn number(function: &str, value: &CowVal<'_, '_>) -> Result<BigDecimal, ExecutionError> {
     if let Some(quotient) = value.downcast_ref::<Quotient>() {
         return Ok(quotient.to_decimal());
@@ -271,7 +272,7 @@ fn decimal_of<'b, 'v>(number: BigDecimal) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(number))
 }
 
-/// Halves go away from zero, as on an invoice.
+/// Rounds a number. Halves go away from zero, as on an invoice.
 pub fn round<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let places = args.get(1).map_or(Some(0), |places| {
         settle(read(places.clone())).ok()?.downcast_ref::<CelInt>().map(|it| *it.inner())

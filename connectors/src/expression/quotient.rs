@@ -22,13 +22,13 @@ const MAX_SCALE: i64 = 38;
 #[derive(Debug, Clone, Copy)]
 pub struct Quotient {
     dividend: i128,
-    /// It is positive.
+    /// The divisor, which is positive.
     divisor: i128,
     /// What integer arithmetic gives, unless that overflows or divides by zero.
     cut: Option<i64>,
-    /// Whether it comes of dividing by something that varies, as `errors / total` does.
+    /// Whether the quotient comes of dividing by something that varies, as `errors / total` does.
     is_ratio: bool,
-    /// Whether it comes of text such as `5`, which may as well have been written `5.00`.
+    /// Whether the quotient comes of text such as `5`, which may as well have been written `5.00`.
     is_from_text: bool,
 }
 
@@ -43,7 +43,7 @@ impl Quotient {
         Self { is_from_text: true, ..Self::integer(value) }
     }
 
-    /// A quotient or an integer.
+    /// Reads `value` if it is a quotient or an integer.
     pub fn of(value: &dyn Val) -> Option<Self> {
         let integer = || Some(Self::integer(*value.downcast_ref::<CelInt>()?.inner()));
         value.downcast_ref::<Self>().copied().or_else(integer)
@@ -72,7 +72,7 @@ impl Quotient {
         Ok(Self { dividend, cut: self.cut.and_then(i64::checked_neg), ..self })
     }
 
-    /// `is_constant` tells whether `other` reads no field.
+    /// Applies `operator` to both. `is_constant` tells whether `other` reads no field.
     pub fn calculate(
         self,
         operator: Operator,
@@ -109,7 +109,7 @@ impl Quotient {
         })
     }
 
-    /// The same, to as many digits as a quotient of decimals has.
+    /// The dividend and the divisor of a result, to as many digits as a quotient of decimals has.
     fn in_decimals(self, operator: Operator, other: Self) -> Option<(i128, i128)> {
         let (dividend, divisor) = operator.on_fractions(self.parts(), other.parts())?;
         let rounded = divide(&dividend, &divisor);
@@ -138,7 +138,7 @@ impl Quotient {
         Ok(cut)
     }
 
-    /// The integer or the decimal that it is for this use.
+    /// Makes the integer or the decimal that the quotient is for this use.
     pub fn settle(self, used: Use) -> Result<Box<dyn Val>, &'static str> {
         if let Some(integer) = self.to_integer() {
             return Ok(Box::new(CelInt::from(integer)));

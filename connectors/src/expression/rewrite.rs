@@ -24,7 +24,7 @@ use crate::kind::{Type, Types, Use, Uses};
 pub const FIELD: &str = "#field";
 pub const PATTERN: &str = "#pattern";
 
-/// Evaluation recurses, on an executor's stack.
+/// The deepest nesting of an expression. Evaluation recurses, on an executor's stack.
 const MAX_DEPTH: usize = 32;
 
 const TYPES: [&str; 11] = [
@@ -41,7 +41,7 @@ const TYPES: [&str; 11] = [
     "uint",
 ];
 
-/// The places at which each of these takes text, and so takes null for the empty text.
+/// The arguments in which each of these functions takes text, and so takes null for the empty text.
 const TAKES_TEXT: [(&str, Range<usize>); 16] = [
     ("charAt", 0..1),
     ("contains", 0..2),
@@ -67,13 +67,13 @@ const GIVES_TEXT: [&str; 8] =
 const ARITHMETIC: [&str; 6] =
     [op::ADD, op::SUBSTRACT, op::MULTIPLY, op::DIVIDE, op::MODULO, op::NEGATE];
 
-/// Each of these makes a fraction of a quotient.
+/// Each of these functions makes a fraction of a quotient.
 const GIVES_FRACTION: [&str; 3] = ["decimal", "double", "round"];
 
 /// A cause and a suggestion.
 type Refusal = (String, String);
 
-/// Returns an expression that has no name yet.
+/// Checks and rewrites a parsed tree. The expression that it returns has no name yet.
 pub fn prepare(
     mut tree: IdedExpr,
     fields: &[String],
@@ -97,7 +97,8 @@ pub fn prepare(
 struct Rewriter<'a> {
     fields: &'a [String],
     types: &'a Types,
-    /// Those of the loops around the node being visited, each with what is known of its items.
+    /// The variables of the loops around the node being visited, each with what is known of its
+    /// items.
     variables: Vec<(String, Known)>,
     patterns: Vec<Pattern>,
     uses: Uses,
@@ -118,7 +119,7 @@ impl Rewriter<'_> {
                 }
                 known
             }
-            // A loop's own accumulator.
+            // The name is that of a loop's own accumulator.
             Expr::Ident(name) if name.starts_with('@') => Known::default(),
             Expr::Ident(name) if let Some(known) = self.variable(name) => {
                 self.charge(node);
@@ -193,7 +194,8 @@ impl Rewriter<'_> {
             .map(|(_, known)| known.clone())
     }
 
-    /// A list or a map holds all its items at once, so they are charged outside loops too.
+    /// Visits an item of a list or a map. Those hold all their items at once, so items are charged
+    /// outside loops too.
     fn item(&mut self, node: &mut IdedExpr, depth: usize) -> Result<Known, Refusal> {
         let known = self.visit(node, depth)?;
         let is_written_out = matches!(node.expr, Expr::Literal(_) | Expr::List(_) | Expr::Map(_));
@@ -299,7 +301,8 @@ impl Rewriter<'_> {
         Ok(IdedExpr { id: 0, expr })
     }
 
-    /// Outside loops, lists and maps, the depth of the source bounds how many copies are held.
+    /// Charges a node inside a loop to the budget. Elsewhere, but for lists and maps, the depth of
+    /// the source bounds how many copies are held.
     fn charge(&self, node: &mut IdedExpr) {
         if !self.variables.is_empty() {
             wrap(WEIGH, node);

@@ -16,10 +16,10 @@ use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
 use super::quotient::Quotient;
 use crate::kind::Use;
 
-/// On either side of the point, for the result of arithmetic.
+/// The most digits on either side of the point, in the result of arithmetic.
 const MAX_DIGITS: u64 = 1000;
 
-/// As deep as a tuple's values may be.
+/// The deepest nesting of a result, which is as deep as a tuple's values may be.
 const MAX_DEPTH: usize = 64;
 
 pub static DECIMAL: Type = Type::new_unspecified_type("decimal");
@@ -69,7 +69,7 @@ own_type! {
     Exact, DECIMAL,
     fn equals(&self, other: &dyn Val) -> bool {
         match other.downcast_ref::<Exact>() {
-            // It may be too long for arithmetic.
+            // The other decimal may be too long for arithmetic.
             Some(other) => other.0 == self.0,
             None => exact(other).is_some_and(|other| other == self.0),
         }
@@ -105,7 +105,7 @@ impl Negator for Exact {
     }
 }
 
-/// Any number as a decimal. A double counts as its shortest spelling, so `0.1` is a tenth.
+/// Gives any number as a decimal. A double counts as its shortest spelling, so `0.1` is a tenth.
 pub fn exact(value: &dyn Val) -> Option<BigDecimal> {
     (value.downcast_ref::<Exact>().and_then(|it| Exact::new(it.0.clone())).map(|it| it.0))
         .or_else(|| value.downcast_ref::<CelInt>().map(|it| (*it.inner()).into()))
@@ -113,7 +113,7 @@ pub fn exact(value: &dyn Val) -> Option<BigDecimal> {
         .or_else(|| value.downcast_ref::<CelDouble>()?.inner().to_string().parse().ok())
 }
 
-/// What it costs to copy or go through.
+/// What it costs to copy a value, or to go through it.
 pub fn weight(value: &dyn Val) -> usize {
     let inside = (value.downcast_ref::<CelString<'_>>().map(|it| it.inner().len() / 16))
         .or_else(|| value.downcast_ref::<CelBytes<'_>>().map(|it| it.inner().len() / 16))
@@ -187,7 +187,7 @@ impl ToValue for Scalar<'_> {
     }
 }
 
-/// A copy that borrows nothing. A type has none.
+/// Makes a copy that borrows nothing. A type cannot be copied.
 pub fn detach(value: &dyn Val) -> Option<Box<dyn Val>> {
     fn copy<T: Val + Clone + 'static>(value: &dyn Val) -> Option<Box<dyn Val>> {
         Some(Box::new(value.as_any()?.downcast_ref::<T>()?.clone()))
@@ -201,7 +201,8 @@ pub fn detach(value: &dyn Val) -> Option<Box<dyn Val>> {
         .or_else(|| from_cel(value, Use::Plain).ok().map(to_cel_owned))
 }
 
-/// A duration becomes its seconds, and a quotient what it is for this use.
+/// Converts a result to a tuple's value. A duration becomes its seconds, and a quotient what it is
+/// for this use.
 pub fn from_cel(value: &dyn Val, used: Use) -> Result<Value, String> {
     convert(value, used, 0)
 }

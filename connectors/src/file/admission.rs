@@ -24,7 +24,7 @@ pub const MAX_SETTLING: Duration = Duration::from_secs(10);
 pub struct Sighting {
     stamp: Stamp,
     first_seen: Duration,
-    /// When it was first seen with this stamp.
+    /// When the file was first seen with this stamp.
     unchanged_since: Duration,
     pub delay: Delay,
 }
@@ -32,17 +32,17 @@ pub struct Sighting {
 /// Why a file has not been admitted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Delay {
-    /// It has no whole record yet.
+    /// The file has no whole record yet.
     Blank,
-    /// It is looked at again at this time.
+    /// The file is looked at again at this time.
     Until(Duration),
 }
 
-/// What the steps of one survey share.
+/// What the steps of one scan share.
 pub struct Survey<'a> {
     pub settings: &'a Settings,
     pub now: Duration,
-    /// The sightings of the survey before.
+    /// The sightings of the scan before.
     pub earlier: HashMap<FileId, Sighting>,
 }
 
@@ -71,7 +71,8 @@ impl Survey<'_> {
     }
 }
 
-/// The newcomers of one survey. Two that are alike are both read, unless one is being made of the other.
+/// The new files of one scan. Two that are alike are both read, unless one is being made of the
+/// other.
 pub struct Together<'a> {
     keys: HashMap<&'a str, Keys>,
     /// The heads that several files have, of which one is still changing.
@@ -97,8 +98,9 @@ impl<'a> Together<'a> {
         }
     }
 
-    /// A log that is being copied is about to be truncated. Of a file and its packed form, the
-    /// plain one is read first, and the other is then seen to be its copy.
+    /// Whether a new file must wait for another. A log that is being copied is about to be
+    /// truncated. Of a file and its packed form, the plain one is read first, and the other is then
+    /// seen to be its copy.
     pub fn must_wait(&self, candidate: &Candidate) -> bool {
         let unpacked = candidate.entry.name.strip_suffix(".gz");
         self.unsettled.contains(candidate.head.as_slice())
@@ -106,7 +108,7 @@ impl<'a> Together<'a> {
     }
 }
 
-/// The known files, as a newcomer needs to find them.
+/// The known files, indexed by what a new file is compared on.
 #[derive(Default)]
 pub struct Known<'a> {
     by_key: HashMap<u32, Vec<&'a Split>>,
@@ -141,7 +143,7 @@ impl<'a> Known<'a> {
         known
     }
 
-    /// Where a newcomer is read from. It is `None` while it is too soon to tell.
+    /// Gives the position from which a new file is read, or `None` while it is too soon to tell.
     pub fn position_of(
         &self,
         candidate: &Candidate,
@@ -196,7 +198,7 @@ impl<'a> Known<'a> {
                 }
                 passed_over(candidate, Role::Copy)?
             }
-            // It may repeat what the other copy adds, so that is read first.
+            // This file may repeat what another longer copy adds, so that one is read first.
             Verdict::Sequel(original) if !self.continued.borrow_mut().insert(original.stamp.id) => {
                 return Ok(None);
             }

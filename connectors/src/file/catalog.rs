@@ -33,7 +33,7 @@ pub struct Catalog {
     foreign: Vec<Foreign>,
     /// The files that have been seen and not admitted.
     sightings: HashMap<FileId, Sighting>,
-    /// How the next survey starts. It is `None` after the first.
+    /// How the first scan starts. It is `None` once that has been made.
     start: Option<Start>,
     /// How many files the last survey listed.
     pub listed: usize,
@@ -180,7 +180,7 @@ impl Catalog {
                     split.lose(now);
                     *slot = Some(entry);
                 }
-                // The next survey tries again, and reading reports an error that lasts.
+                // The next scan tries again, and reading reports an error that lasts.
                 Err(_) => split.position.end = None,
             }
         }
@@ -275,7 +275,7 @@ impl Catalog {
             |split: &Split| !split.is_present() || (split.is_deleted() && !split.is_behind());
         let mut homeless: Vec<usize> =
             (0..self.splits.len()).filter(|at| is_homeless(&self.splits[*at])).collect();
-        // Of two that start alike, the one of which more was read has the better claim.
+        // Of two files that start alike, the one of which more was read is matched first.
         homeless.sort_by_key(|at| Reverse(self.splits[*at].position.fingerprint.length()));
         for claim in Claim::ALL {
             for &at in &homeless {
@@ -411,7 +411,8 @@ impl Catalog {
         }
     }
 
-    /// The files that have been known longest are the first to keep only a sample.
+    /// Bounds the record hashes. The files that have been known longest are the first to keep only
+    /// a sample.
     fn limit_hashes(&mut self, settings: &Settings) {
         let mut total: usize =
             self.splits.iter().map(|split| split.position.records.surplus()).sum();

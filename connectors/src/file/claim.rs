@@ -12,20 +12,22 @@ use super::{kinship, rotation};
 /// The grounds on which a lost file may be taken to go on in a candidate, from the strongest on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
-    /// It has the same inode, and holds what was read.
+    /// The candidate has the same inode, and holds what was read.
     Inode,
-    /// It holds what was read.
+    /// The candidate holds what was read.
     Content,
-    /// It is a copy that lacks the end of what was read, but has records that were not acked.
+    /// The candidate is a copy that lacks the end of what was read, but has records that were not
+    /// acked.
     Part,
-    /// It is a copy or an ignored file, under another name or packed.
+    /// The candidate is a copy or an ignored file, under another name or packed.
     Unread,
 }
 
 impl Claim {
     pub const ALL: [Self; 4] = [Self::Inode, Self::Content, Self::Part, Self::Unread];
 
-    /// If the claim holds, the split's fingerprint is that of the candidate afterwards.
+    /// Whether the candidate matches on these grounds. If it does, the split's fingerprint is that
+    /// of the candidate afterwards.
     pub fn test(
         self,
         split: &mut Split,

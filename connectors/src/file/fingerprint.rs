@@ -33,7 +33,8 @@ impl Depth {
     }
 }
 
-/// All its checksums are CRC-32, which can be carried on from a stored value.
+/// The checksums of a file's first bytes. All are CRC-32, which can be carried on from a stored
+/// value.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Fingerprint {
     length: u64,
@@ -45,7 +46,7 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// That of the first `limit` bytes of a file.
+    /// Takes the fingerprint of the first `limit` bytes of a file.
     pub fn of(input: &Input, limit: u64) -> io::Result<(Self, Stop)> {
         let mut print = Self::default();
         let stop = input.scan(limit, |piece| {
@@ -59,7 +60,8 @@ impl Fingerprint {
         self.length
     }
 
-    /// Takes in those of `bytes` that it lacks. They were read at `offset`, which it has reached.
+    /// Adds those of `bytes` that the fingerprint lacks. They were read at `offset`, which it has
+    /// reached.
     pub fn cover(&mut self, offset: u64, bytes: &[u8]) {
         let known = self.length.saturating_sub(offset).min(bytes.len() as u64);
         let mut new = &bytes[known as usize..];
@@ -123,9 +125,11 @@ impl Fingerprint {
 /// the same as it grows, so a file and all that is made from it have the same keys.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keys {
-    /// Up to the first line break, or the first `}` if that is sooner or the file is indented JSON.
+    /// The checksum up to the first line break, or the first `}` if that is sooner or the file is
+    /// indented JSON.
     line: u32,
-    /// Up to the second line that is not empty, for tables, which share their headers.
+    /// The checksum up to the second line that is not empty. It serves tables, which share their
+    /// headers.
     row: u32,
 }
 

@@ -18,10 +18,10 @@ const MAX_REPETITION: usize = 8;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RecordHashes {
-    /// Those of all records in their order or, in a sample, the lowest in rising order.
+    /// The hashes of all records in their order or, in a sample, the lowest in rising order.
     kept: Vec<u64>,
     is_sample: bool,
-    /// Of its first records, to know them among other columns.
+    /// The hashes of the file's first records, by which to know them among other columns.
     opening: Vec<Gist>,
 }
 
@@ -44,7 +44,8 @@ impl Gist {
     }
 }
 
-/// It is the same for a record that is saved again with other quotes, delimiters or spacing.
+/// Hashes a record. The hash is the same if the record is saved again with other quotes, delimiters
+/// or spacing.
 #[inline]
 pub fn hash(record: &str, decoder: &Decoder) -> u64 {
     xxhash_rust::xxh3::xxh3_64(decoder.plain_form(record).as_bytes())
@@ -64,7 +65,7 @@ impl RecordHashes {
         &self.opening
     }
 
-    /// It becomes a sample once it has more than `most`.
+    /// Adds a hash. Once there are more than `most`, only a sample is kept.
     #[inline]
     pub fn push(&mut self, hash: u64, most: usize) {
         if !self.is_sample {
@@ -110,25 +111,25 @@ impl RecordHashes {
         }
     }
 
-    /// Whether it has two records that differ.
+    /// Whether the file has two records that differ.
     pub fn is_varied(&self) -> bool {
         self.kept.iter().any(|hash| *hash != self.kept[0])
     }
 
-    /// Whether it is known to say one thing over and over.
+    /// Whether the file is known to repeat one record throughout.
     pub fn is_uniform(&self) -> bool {
         !self.is_sample && self.kept.len() > 1 && !self.is_varied()
     }
 
-    /// Whether its records differ enough for another file not to have them by chance.
+    /// Whether the file's records differ enough for another file not to have them by chance.
     pub fn is_diverse(&self) -> bool {
         let different = self.kept.iter().collect::<HashSet<_>>().len();
         (different > 1 && different == self.kept.len())
             || (different >= MIN_SHARED && different * MAX_REPETITION >= self.kept.len())
     }
 
-    /// Whether more of its records are among `found` than chance explains. They are those that
-    /// recur in a file of `count` records.
+    /// Whether more of the file's records are among `found` than chance explains. `found` has those
+    /// that recur in a file of `count` records.
     pub fn overlaps(&self, found: &HashSet<u64>, count: usize) -> bool {
         let counts = occurrences(&self.kept);
         let mut shared = counts.iter().filter(|(hash, _)| found.contains(hash));
@@ -140,8 +141,8 @@ impl RecordHashes {
         shared >= MIN_SHARED && 10 * shared >= counts.len().min(count) && self.is_diverse()
     }
 
-    /// Whether nine in ten of its records are in `found`, equal ones as often as it has them.
-    /// That tells an edition of a file with duplicates, in any order.
+    /// Whether nine in ten of the file's records are in `found`, equal ones as often as it has
+    /// them. That tells an edition of a file with duplicates, in any order.
     pub fn is_nearly_within(&self, found: &[u64]) -> bool {
         let Some(all) = self.all().filter(|_| self.is_diverse()) else { return false };
         let found = occurrences(found);

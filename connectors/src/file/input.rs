@@ -31,11 +31,12 @@ pub struct Stamp {
     pub id: FileId,
     pub size: u64,
     pub modified: i64,
-    /// When the inode last changed. Unlike `modified`, no program can set it back.
+    /// When the inode last changed. Unlike with `modified`, no program can set this back.
     changed: i64,
 }
 
-/// Inode numbers are reused, so the time of creation goes with one, where the system keeps it.
+/// A file's identity. Inode numbers are reused, so it also has the time of creation, where the
+/// system keeps that.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub inode: u64,
@@ -128,7 +129,8 @@ impl Input {
         Ok(input)
     }
 
-    /// Fails as `Interrupted` if the path has come to name another file than `id`.
+    /// Opens a file again. It fails as `Interrupted` if the path has come to name another file than
+    /// `id`.
     pub fn reopen(path: &Path, id: FileId) -> io::Result<Self> {
         match Self::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(in_motion()),
@@ -181,7 +183,7 @@ impl Input {
         }
     }
 
-    /// Only for a plain file.
+    /// Skips bytes of a file, which must not be packed.
     pub fn skip(&mut self, bytes: u64) {
         self.offset += bytes;
     }

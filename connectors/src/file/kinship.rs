@@ -1,4 +1,5 @@
-//! What a newly found file is to the known ones: a copy, a new edition, or a file of its own.
+//! Decides what a newly found file is to the known ones: a copy, a new edition, or a file of its
+//! own.
 //!
 //! Files that are found together are never compared, so two that are alike are both read.
 
@@ -22,22 +23,23 @@ use crate::record::reader::{Decoder, Found, Item, Layout, Mark, Reader};
 const MAX_RECURRING: usize = 1 << 20;
 
 pub enum Verdict<'a> {
-    /// It has nothing to do with a known file.
+    /// The new file has nothing to do with a known one.
     New,
     /// It is too soon to tell.
     Wait,
-    /// All that it holds is read from this file.
+    /// All that the new file holds is read from this file.
     Copy(&'a Position),
-    /// It is a copy of this file, to which more has been added.
+    /// The new file is a copy of this file, to which more has been added.
     Sequel(&'a Position),
-    /// It has replaced a file, most of whose records it has too. A revision has changed or removed
-    /// some of the others.
+    /// The new file has replaced a file, most of whose records it has too. A revision has changed
+    /// or removed some of the others.
     Edition { fingerprint: Fingerprint, repeats: Vec<Range<u64>>, is_revision: bool },
-    /// The same, but that file had too many records to tell which.
+    /// The new file is an edition of a file that had too many records to tell which recur.
     LargeEdition,
-    /// It has replaced a file, too few of whose records it has to count as an edition.
+    /// The new file has replaced a file, too few of whose records it has to count as an edition.
     Overlap,
-    /// It has replaced a file whose records it has too, among other columns or in another order.
+    /// The new file has replaced a file whose records it has too, among other columns or in another
+    /// order.
     Reshaped,
 }
 
@@ -46,16 +48,16 @@ pub struct Newcomer<'a> {
     pub candidate: &'a Candidate,
     pub input: &'a Input,
     pub settings: &'a Settings,
-    /// Whether it has stayed as it is for long enough to count as written.
+    /// Whether the file has stayed as it is for long enough to count as written.
     pub is_settled: bool,
-    /// Whether it has been waited for so long that it must be a log, which never settles.
+    /// Whether the file has been waited for so long that it must be a log, which never settles.
     pub is_overdue: bool,
     /// The hashes of its first records, once they have been needed.
     pub opening: OnceCell<Vec<u64>>,
 }
 
 impl Newcomer<'_> {
-    /// Compares it with `kin`, the known files that have its key.
+    /// Compares the file with `kin`, the known files that have its key.
     pub fn compare<'a>(&self, kin: impl Iterator<Item = &'a Split>) -> io::Result<Verdict<'a>> {
         let mut verdict = Verdict::New;
         for split in kin {
@@ -90,7 +92,7 @@ impl Newcomer<'_> {
         let holds_it = known.fingerprint.fits_head(&self.candidate.head)
             && known.fingerprint.is_start_of(self.input, self.settings.depth())?;
         if holds_it && split.is_deleted() && !succession::is_younger(entry, known) {
-            // Once that has been read to its end, this file takes its place.
+            // Once the deleted file has been read to its end, this file takes its place.
             return Ok(Verdict::Wait);
         }
         // The next file of a log may well say what the last one did.
@@ -370,9 +372,9 @@ pub fn is_part(
 
 /// A record with the marks before and after it.
 pub struct Scanned<'a> {
-    /// It is empty for a record that cannot be read.
+    /// The record's text, which is empty if the record cannot be read.
     pub text: &'a str,
-    /// An empty record has none.
+    /// The record's hash. An empty record has none.
     pub hash: Option<u64>,
     pub decoder: Option<&'a Decoder>,
     pub start: Mark,

@@ -15,17 +15,17 @@ use super::rotation::{self, Age};
 /// Why a file is listed. Of several names of one file, the first in this order counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// `path` names it.
+    /// `path` names the file.
     Named,
-    /// It has the name of a rotated file of a log that `path` names.
+    /// The file has the name of a rotated file of a log that `path` names.
     Rotated,
-    /// It may be a known file under another name, and is of no interest otherwise.
+    /// The file may be a known one under another name, and is of no interest otherwise.
     Beside,
 }
 
 #[derive(Debug, Clone)]
 pub struct Entry {
-    /// As `path` would spell it.
+    /// The file's name, as `path` would spell it.
     pub name: String,
     /// The log that its name says it was rotated from, or else its name.
     pub log: String,
@@ -45,7 +45,8 @@ pub struct Wanted<'a> {
     pub lost: BTreeSet<&'a str>,
 }
 
-/// Each file once, whatever links it has: by log, and the files of a log from the oldest on.
+/// Lists each file once, whatever links it has. They are sorted by log, and a log's files from the
+/// oldest on.
 pub fn list(paths: &Paths, wanted: Option<&Wanted<'_>>) -> Result<Vec<Entry>, String> {
     let named = paths.list()?;
     let mut found: Vec<_> =

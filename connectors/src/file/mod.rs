@@ -1,8 +1,9 @@
 //! The `file` spout: records from files, patterns of files, rotating logs and standard input.
 //!
 //! A file is known by what was read of it. Its name and inode only say where to look first. The
-//! `catalog` matches the files of a `listing` with the stored `position`s, `kinship` judges the
-//! files that match none, and the `task` reads each `split` on from its position.
+//! `catalog` matches the files of a `listing` with the stored `position`s, `comparison` judges the
+//! files that match none, and the `task` reads each `split` on from its position. An edition of a
+//! file is one that has replaced it under its name, with most of the same records.
 
 mod admission;
 mod catalog;

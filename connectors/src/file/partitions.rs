@@ -47,11 +47,11 @@ impl Partition {
 #[derive(Default)]
 pub struct Partitions {
     last_id: u64,
-    /// Stands for the files that wait to be admitted.
+    /// The partition that stands for the files which wait to be admitted.
     waiting: Partition,
-    /// Stands, until it is idle, for the files that had no record at the start.
+    /// The partition that stands, until it is idle, for the files which had no record at the start.
     blank: Partition,
-    /// Those that are to be closed once their successors are open.
+    /// The partitions that are to be closed once their successors are open.
     retired: Vec<Partition>,
 }
 
@@ -94,7 +94,7 @@ impl Partitions {
                 _ if !is_behind && !may_grow => {
                     self.retired.push(std::mem::take(&mut split.partition))
                 }
-                // One that has gone idle would not hold the watermark while its file waits for its turn.
+                // An idle partition would not hold the watermark while its file waits for its turn.
                 Partition::CaughtUp(_) if is_behind && split.input().is_none() => {
                     self.retired.push(split.partition);
                     split.partition = self.open_new(split.path.display(), out);

@@ -7,10 +7,10 @@ use std::{fs, io};
 
 use glob::{MatchOptions, Pattern};
 
-/// Each has a position in every checkpoint.
+/// The most files that a pattern may match. Each has a position in every checkpoint.
 const MAX_FILES: usize = 100_000;
 
-/// As a shell matches.
+/// Patterns match as they do in a shell.
 const MATCHING: MatchOptions = MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,
@@ -19,7 +19,7 @@ const MATCHING: MatchOptions = MatchOptions {
 
 #[derive(Debug, Clone, Default)]
 pub struct Paths {
-    /// Empty for an absolute path.
+    /// The folder that a relative path starts from. It is empty for an absolute path.
     folder: PathBuf,
     written: PathBuf,
     pattern: Option<Pattern>,
@@ -84,7 +84,7 @@ impl Paths {
         Ok(files)
     }
 
-    /// The same, and at least one file.
+    /// Lists the files as [`list`](Self::list) does, and fails unless there is one.
     pub fn existing(&self) -> Result<Vec<(String, PathBuf)>, String> {
         let files = self.list()?;
         let (_, first) = (files.first()).ok_or_else(|| {
@@ -101,7 +101,8 @@ pub fn path_matches(path: &Path, file: &Path) -> bool {
     path == file || pattern.is_ok_and(|pattern| pattern.matches_path_with(file, MATCHING))
 }
 
-/// A pipe would block the executor, and could not be read again after a restart.
+/// Fails unless `path` is a regular file. A pipe would block the executor, and could not be read
+/// again after a restart.
 pub fn regular(path: &Path) -> io::Result<()> {
     match fs::metadata(path)? {
         found if found.is_file() => Ok(()),

@@ -33,12 +33,12 @@ pub struct Peers {
     earlier_misses: BTreeMap<u64, u32>,
     misses: BTreeMap<u64, u32>,
     next_ask: Duration,
-    /// `None` without `follow`, where there is only one round.
+    /// When the next round begins. Without `follow` there is only one round.
     next_round: Option<Duration>,
 }
 
 impl Peers {
-    /// It is `None` if the tasks are sure to see the same files.
+    /// Starts the first round. It gives `None` if the tasks are sure to see the same files.
     pub fn new(context: &Context, settings: &Settings) -> Option<Self> {
         let remote = remote_tasks(context);
         if remote.is_empty() || settings.paths.written().is_relative() {

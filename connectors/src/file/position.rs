@@ -18,7 +18,8 @@ const FORM_ENTRY: &str = "\0\0form";
 const GROUP_ENTRY: &str = "\0\0group ";
 const FORM: u32 = 2;
 
-/// It is stored as postcard, so a change to it or to its parts needs a new `FORM`.
+/// What was read of one file. It is stored as postcard, so a change to it or to its parts needs a
+/// new `FORM`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Position {
     /// The file's latest name, as `path` would spell it.
@@ -39,20 +40,21 @@ pub struct Position {
     /// Where the records are, as offsets of marks, that were read from an earlier edition.
     pub repeats: Vec<Range<u64>>,
     pub seam: Option<Seam>,
-    /// `None` while the file may have more to read.
+    /// How the file was when its end was reached, or `None` while it may have more to read.
     pub end: Option<End>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    /// Its records are emitted.
+    /// The file's records are emitted.
     #[default]
     Source,
-    /// It is a source once this many bytes have been passed over, for `start: latest`.
+    /// The file is a source once this many bytes have been passed over, for `start: latest`.
     Skipping(u64),
-    /// All that it holds is read from another file. Its fingerprint covers only its start.
+    /// All that the file holds is read from another. Its fingerprint covers only its start.
     Copy,
-    /// It had been rotated away before the topology started. Its fingerprint is as a copy's.
+    /// The file had been rotated away before the topology started. Its fingerprint covers only its
+    /// start.
     Ignored,
 }
 
@@ -74,9 +76,9 @@ pub struct End {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Clean,
-    /// Its last record may be unfinished, and has been held back.
+    /// The file's last record may be unfinished, and has been held back.
     Unfinished,
-    /// Some of it cannot be read, which has been reported.
+    /// Some of the file cannot be read, which has been reported.
     Faulty,
 }
 

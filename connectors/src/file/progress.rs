@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
 
-/// A run that is over sooner shows none.
+/// The bar shows only after this long, so a short run has none.
 const DELAY: Duration = Duration::from_millis(500);
 
 const TEMPLATE: &str = "{wide_bar} {percent:>3}% of {total_bytes}, {bytes_per_sec}, {eta} left ";
@@ -42,7 +42,7 @@ impl Progress {
         Some(Self { bar, counted: 0 })
     }
 
-    /// `offset` is in the current file.
+    /// Moves the bar to `offset` in the current file.
     pub fn reach(&mut self, offset: u64) {
         if self.bar.is_hidden() && self.bar.elapsed() > DELAY && !IS_TAKEN.load(Relaxed) {
             self.bar.set_draw_target(ProgressDrawTarget::stderr_with_hz(5));

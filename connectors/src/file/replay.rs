@@ -9,7 +9,8 @@ use super::input::Input;
 use crate::fields::entry;
 use crate::record::reader::{Decoder, FileFormat, Found, Item, Layout, Mark, Reader};
 
-/// `record` and `position` are as a `file` or an `http` spout gave them to `reject_at`.
+/// Emits a dead letter again. `record` and `position` are as a `file` or an `http` spout gave them
+/// to `reject_at`.
 pub fn replay(
     layout: &Layout,
     record: &Value,
@@ -38,7 +39,7 @@ pub fn replay(
     Ok(())
 }
 
-/// A row is read by the header that its file has now.
+/// Makes the decoder of a table's rows, from the header that its file has now.
 fn table_of(layout: &Layout, path: &Path) -> Result<Decoder> {
     let mut reader = Reader::new(layout.clone(), Mark::default());
     let first_decoder = |reader: &mut Reader| {

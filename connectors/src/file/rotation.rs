@@ -19,7 +19,7 @@ const BACKUP_SUFFIXES: [&str; 5] = ["~", ".bak", ".old", ".orig", ".prev"];
 pub enum Age {
     Dated(String),
     Numbered(Reverse<u32>),
-    /// It was the log, and has any other name now.
+    /// The file was the log, and has any other name now.
     Renamed,
     Live,
 }

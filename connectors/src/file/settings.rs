@@ -16,7 +16,7 @@ pub const GROUPS: u32 = 256;
 /// How many records a task keeps a hash of. Every checkpoint stores them, in 9 bytes each.
 const MAX_HASHES: usize = 1 << 18;
 
-/// The same under `follow`, where checkpoints never end.
+/// The limit on hashes under `follow`, where checkpoints never end.
 const MAX_FOLLOWED_HASHES: usize = 1 << 14;
 
 pub struct Settings {
@@ -76,7 +76,8 @@ impl Settings {
         (u64::from(self.key(keys)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 % GROUPS
     }
 
-    /// By content, so that a file stays with its task under any name, and meets its copies there.
+    /// The task that reads a file. That goes by content, so that a file stays with its task under
+    /// any name, and meets its copies there.
     pub fn owner(&self, keys: &Keys) -> usize {
         (self.group(keys) % self.readers) as usize
     }

@@ -28,7 +28,7 @@ pub const SETTLING: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone, Copy, Default)]
 struct Acked {
     mark: Mark,
-    /// How many of them are not empty, and so have a hash.
+    /// How many of the acked records are not empty, and so have a hash.
     records: usize,
 }
 
@@ -63,18 +63,19 @@ enum Phase {
     Open,
     /// The reader has had all bytes of the file with this stamp, and holds back an unfinished record.
     Paused(Stamp),
-    /// The same, and the reader has been told to take its last record for whole.
+    /// The reader has had all bytes of the file with this stamp, and takes its last record for
+    /// whole.
     Ended(Stamp),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
     Listed,
-    /// It is open, but has been deleted or moved out of sight.
+    /// The file is open, but has been deleted or moved out of sight.
     Unlisted,
     /// No file has been known to hold what was read since this time.
     Lost(Duration),
-    /// It is no longer looked for, but would be known if it came back.
+    /// The file is no longer looked for, but would be known if it came back.
     Gone,
 }
 
@@ -82,7 +83,7 @@ pub enum Presence {
 #[derive(Debug, Clone, Copy)]
 pub struct Outlived {
     pub since: Duration,
-    /// When it counts as finished, unless it grows.
+    /// When the file counts as finished, unless it grows.
     pub settles_at: Duration,
 }
 
@@ -103,10 +104,10 @@ pub struct Split {
     pub presence: Presence,
     pub reading: Option<Box<Reading>>,
     pub partition: Partition,
-    /// When it is next looked at.
+    /// When the file is next looked at.
     pub due: Duration,
     pub outlived: Option<Outlived>,
-    /// Its size when it was opened, until its end has been reached. It is `None` after that.
+    /// The file's size when it was opened, until its end has been reached. It is `None` after that.
     backlog_bytes: Option<u64>,
     input: Option<Input>,
     acked: Rc<Cell<Acked>>,
@@ -149,12 +150,12 @@ impl Split {
         matches!(self.presence, Presence::Listed | Presence::Unlisted)
     }
 
-    /// Whether it waits to be read, or is being read.
+    /// Whether the file waits to be read, or is being read.
     pub fn is_behind(&self) -> bool {
         self.is_present() && self.position.is_read() && self.position.end.is_none()
     }
 
-    /// The same, by the file as it is at this moment.
+    /// Whether the file, as it is at this moment, has bytes that were not read.
     pub fn has_unread_bytes(&self) -> io::Result<bool> {
         let Some(end) = self.position.end else { return Ok(true) };
         self.with_input(|input| Ok(input.stamp()?.is_written_since(&end.stamp)))
@@ -253,7 +254,7 @@ impl Split {
                 self.input.insert(input)
             }
         };
-        // Taken before the read, so that no write slips between the two unnoticed.
+        // The stamp is taken before the read, so that no write slips between the two unnoticed.
         let stamp = input.stamp()?;
         if let Some(end) = self.position.end {
             if stamp.is_written_since(&end.stamp) {
@@ -300,7 +301,7 @@ impl Split {
         }
     }
 
-    /// The same for standard input. It fails as `WouldBlock` while that has nothing.
+    /// Gives the reader more of standard input. It fails as `WouldBlock` while that has nothing.
     pub fn read_stdin(&mut self, settings: &Settings, chunk: &mut Vec<u8>) -> io::Result<Step> {
         if let Some(end) = self.position.end {
             return Ok(Step::End(end.ending));
@@ -367,7 +368,8 @@ impl Split {
             _ => position.role = Role::Source,
         }
         input.read(chunk, most)?;
-        // After the read, so that no bytes from after a truncation pass for earlier ones.
+        // The check comes after the read, so that no bytes from after a truncation pass for earlier
+        // ones.
         if !input.is_gzip() && !position.fingerprint.is_start_of(input, Depth::Head)? {
             return Err(in_motion());
         }

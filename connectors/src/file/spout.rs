@@ -59,7 +59,7 @@ impl Spout for FileSpout {
             false => Restored::Nothing,
         };
         if self.options.start == FileStart::Latest && matches!(restored, Restored::Nothing) {
-            // Until one is stored, a restart would skip what has been written since.
+            // Until a position is stored, a restart would skip what has been written since.
             context.request_checkpoint();
         }
         self.task = Some(Task::new(context, settings, restored).map_err(Error::fatal)?);
@@ -101,7 +101,7 @@ impl Spout for FileSpout {
     }
 }
 
-/// The same with no stored position, for standard input and `resume: false`.
+/// A file spout that stores no position, for standard input and `resume: false`.
 pub struct Forgetful(FileSpout);
 
 impl Forgetful {

@@ -64,11 +64,13 @@ pub fn name_of_editions<'a>(
 /// which starts as one of them does must not be read on from there, but compared with all editions.
 #[derive(Default)]
 pub struct Outdated {
-    /// Another file has had the name since.
+    /// The splits whose name another file has had since.
     superseded: HashSet<usize>,
-    /// It was shorter than an earlier edition and ended within that, as a half-written export does.
+    /// The splits that were shorter than an earlier edition and ended within it, as a half-written
+    /// export does.
     partial: HashSet<usize>,
-    /// It says one thing over and over, and was copied, truncated and filled again while nothing ran.
+    /// The splits that repeat one record, and were copied, truncated and filled again while nothing
+    /// ran.
     refilled: HashSet<usize>,
 }
 

@@ -29,13 +29,14 @@ const MAX_OPEN: usize = 128;
 /// How often an open file is looked at while it does not grow.
 const POLL: Duration = Duration::from_millis(50);
 
-/// The same once it has not grown for a while.
+/// How often an open file is looked at once it has not grown for a while.
 const SLOW_POLL: Duration = Duration::from_millis(500);
 
 /// The least time between two surveys.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The same for each file listed, so that surveys take a small share of the time however many there are.
+/// The time between scans for each file listed, so that they take a small share of the time however
+/// many files there are.
 const SURVEY_INTERVAL_PER_FILE: Duration = Duration::from_micros(250);
 
 /// How long a live file waits for the writers of the one that it has replaced.
@@ -110,7 +111,7 @@ impl Task {
     #[inline]
     pub fn next(&mut self, out: &mut SpoutCollector<u64>) -> Next {
         if let Some(due) = self.retries.next_due(out.now()) {
-            // Its time says nothing of the file that is being read.
+            // A replayed record's time says nothing of the file that is being read.
             out.set_partition(0);
             self.retry(due, out);
             out.close_partition(0);
@@ -163,7 +164,7 @@ impl Task {
             // No record of this file has been emitted, so there is none to wait for.
             origin.reach(end, !text.is_empty());
         } else if position.repeats_at(end.offset) {
-            // Its time may settle how later ones are read.
+            // The record is decoded, since its time may settle how later ones are read.
             drop(decoder.read(text, end));
             self.unacked.pass(origin, end, text);
         } else if seam.is_some() && text.is_empty() {
@@ -210,7 +211,7 @@ impl Task {
                 );
                 self.unacked.ack(id);
             }
-            // It was read once, and reads the same again.
+            // The record was read once, and reads the same again.
             (_, decoder) => drop(emit(id, text, end, decoder.unwrap_or(&Decoder::Line), out)),
         }
     }
@@ -292,7 +293,7 @@ impl Task {
         }
     }
 
-    /// Reports what may pass. A local run of finite files does not wait for that.
+    /// Reports an error that may pass. A local run of finite files does not wait for it to.
     fn complain(&self, why: &str) {
         self.context.report_error(why);
         if !self.settings.follows {
@@ -425,7 +426,7 @@ impl Task {
     }
 }
 
-/// Returns whether `text` held a record.
+/// Emits the record in `text`, and returns whether there was one.
 #[inline]
 fn emit(
     id: u64,

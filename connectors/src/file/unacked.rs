@@ -28,14 +28,14 @@ struct Record {
     origin: Rc<Origin>,
     line: u64,
     end: Mark,
-    /// Counts cleared text too.
+    /// The offset of the record's text, which counts text that has been cleared too.
     start: u64,
     length: u32,
     is_acked: bool,
 }
 
 impl Unacked {
-    /// Returns its id.
+    /// Adds a record, and returns its id.
     #[inline]
     pub fn keep(&mut self, origin: &Rc<Origin>, line: u64, end: Mark, text: &str) -> u64 {
         let (start, length) = (self.cleared + self.text.len() as u64, text.len() as u32);
@@ -51,7 +51,7 @@ impl Unacked {
         self.ack(id);
     }
 
-    /// Its text, file, line and end.
+    /// A record's text, file, line and end.
     pub fn get(&self, id: u64) -> Option<(&str, &Origin, u64, Mark)> {
         let record = self.records.get(id.checked_sub(self.first)? as usize)?;
         let text = &self.text[(record.start - self.cleared) as usize..][..record.length as usize];

@@ -1,7 +1,7 @@
 //! Positions as release 0.1.0 stored them, and their migration.
 //!
-//! It stored one position for each name, and knew a file by its first 1,024 bytes. Under `follow`
-//! that position stood for a whole log: the files rotated before its file had been read.
+//! That release stored one position for each name, and knew a file by its first 1,024 bytes. Under
+//! `follow` that position stood for a whole log: the files rotated before its file had been read.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -21,7 +21,8 @@ use super::settings::Settings;
 use super::split::Split;
 use crate::record::reader::{FileFormat, Mark};
 
-/// Starts the entries of files that were still being skipped. Alone, it marks the first start.
+/// The prefix of the entries of files that were still being skipped. Alone, it marks the first
+/// start.
 const SKIPPING: char = '\0';
 
 /// The offset that stands for the end of a gzipped file.
@@ -38,7 +39,8 @@ enum Entry {
 #[derive(Clone, Copy, Deserialize)]
 struct Identity {
     inode: u64,
-    /// Zero if the log was waiting for a file changed after `modified`.
+    /// How many bytes `head_crc` covers. It is zero if the log was waiting for a file changed after
+    /// `modified`.
     head_bytes: usize,
     head_crc: u32,
     size: u64,

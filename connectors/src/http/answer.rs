@@ -19,19 +19,19 @@ pub const CODINGS: &str = "gzip, deflate";
 pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Unpacked.
+    /// The body, unpacked.
     pub body: Vec<u8>,
 }
 
 /// Why a body cannot be had.
 pub enum Unreadable {
     TooLarge,
-    /// It is cut short or damaged, or packed in an unknown way.
+    /// The body is cut short or damaged, or packed in an unknown way.
     Broken(String),
 }
 
 impl Answer {
-    /// A value if the body is JSON, else text, or else bytes.
+    /// Gives the body as a value if it is JSON, else as text, or else as bytes.
     pub fn into_value(self) -> Result<Value> {
         let kind = self.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let (essence, _) =

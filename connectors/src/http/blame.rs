@@ -18,7 +18,8 @@ pub enum Verdict {
     Suspect,
 }
 
-/// Tries are numbered in the order that they begin. A request is known by a hash of its record.
+/// The recent failures of a task's requests. Tries are numbered in the order that they begin, and a
+/// request is known by a hash of its record.
 #[derive(Debug, Default)]
 pub struct Blame {
     tries: u64,
@@ -47,7 +48,8 @@ impl Blame {
         }
     }
 
-    /// `patience` is how long the request may hold others up with no sign that they would succeed.
+    /// Notes a failed try. `patience` is how long the request may hold others up with no sign that
+    /// they would succeed.
     pub fn failed(
         &mut self,
         number: u64,

@@ -16,11 +16,11 @@ const BACKLOG: u32 = 1024;
 
 pub struct Listener {
     pub socket: TcpListener,
-    /// Dropped after the socket, so that no task finds the port taken and unclaimed.
+    /// The claim is dropped after the socket, so that no task finds the port taken and unclaimed.
     _claim: Option<UnixDatagram>,
 }
 
-/// With an `owner`, others who give the same one may listen there too.
+/// Listens on `address`. With an `owner`, others who give the same one may listen there too.
 pub fn listen(address: SocketAddr, owner: Option<&str>) -> io::Result<Listener> {
     let claim = owner.filter(|_| address.port() != 0).map(|it| claim(address, it)).transpose()?;
     let socket = bind(address, claim.is_some())?.listen(BACKLOG)?;
@@ -35,7 +35,8 @@ fn bind(address: SocketAddr, is_shared: bool) -> io::Result<TcpSocket> {
     Ok(socket)
 }
 
-/// It claims before it looks, so of two that start together, at least one sees the other.
+/// Claims an address. The claim is made before others are looked for, so of two tasks that start
+/// together, at least one sees the other.
 fn claim(address: SocketAddr, owner: &str) -> io::Result<UnixDatagram> {
     let owner = format!("{:x}", xxhash_rust::xxh3::xxh3_64(owner.as_bytes()));
     let name = format!("{PREFIX}{address}/{owner}/{:x}", fastrand::u32(..));

@@ -122,7 +122,7 @@ impl Call<'_> {
 
     pub fn client(self, resources: &Path) -> Result<Client> {
         self.check()?;
-        // It fails only if the process has chosen a provider already.
+        // This fails only if the process has chosen a provider already.
         let _ = credentials::crypto().install_default();
         let template = self.template()?;
         let origin = template.origin().map_err(bad_url)?;
@@ -146,7 +146,7 @@ impl Call<'_> {
         if let Some(tls) = self.tls {
             builder = with_certificates(builder, tls, resources).map_err(Error::fatal)?;
         } else if origin.scheme() == "http" {
-            // So that a machine with no roots of trust can still speak plain HTTP.
+            // A machine with no roots of trust must still be able to speak plain HTTP.
             builder = builder.tls_certs_only([]);
         }
         let http = builder.build().map_err(|error| Error::fatal(Error::from(error)))?;
@@ -162,7 +162,8 @@ impl Call<'_> {
         })
     }
 
-    /// The longest come first, since one may be part of another.
+    /// Lists the parts of the URL and the headers, the longest first, since one may be part of
+    /// another.
     fn private_words(self, http: &reqwest::Client) -> Vec<String> {
         // The library turns a user and password in the URL into a header.
         let login = http.get(self.url.trim()).build().ok();
@@ -208,7 +209,8 @@ impl Failure {
 }
 
 impl Client {
-    /// Returns a success, or a 404 for a URL that the tuple chose.
+    /// Sends the request for a tuple, and returns a success, or a 404 for a URL that the tuple
+    /// chose.
     pub async fn send(
         &self,
         input: &OwnedTuple,

@@ -214,7 +214,7 @@ pub struct HttpSpout {
 struct Begun {
     post: Post,
     part: SourcePart,
-    /// Its unacked records, and one more while it is being read.
+    /// How many of the post's records are unacked, and one more while it is being read.
     open: u64,
     tally: Tally,
 }
@@ -288,7 +288,7 @@ impl HttpSpout {
         if begun.open == 0 {
             let Begun { post: Post { reply, room, .. }, tally, .. } = self.posts.remove(&id)?;
             drop(room);
-            // Its client may have gone.
+            // The post's client may have gone.
             drop(reply.send(tally));
         }
         Some(())
@@ -391,7 +391,7 @@ impl Spout for HttpSpout {
         self.posts.clear();
         if let Some((runtime, desk)) = self.server.take() {
             desk.posts.lock().clear();
-            // Lets the last answers out.
+            // This lets the last answers out.
             std::thread::sleep(Duration::from_millis(50));
             runtime.shutdown_timeout(Duration::from_secs(1));
         }

@@ -197,7 +197,7 @@ impl Desk {
         if from.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(TOO_LARGE);
         }
-        // With no room it is still read to its end, so that its client gets to see the 429.
+        // A body with no room is still read to its end, so that its client gets to see the 429.
         while let Some(frame) = from.frame().await {
             let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body is cut short"))?;
             let Some(bytes) = frame.data_ref() else { continue };

@@ -6,18 +6,18 @@ use std::fmt::Write;
 use reqwest::Url;
 use storm_runtime::{Error, OwnedTuple, Result, ValueRef};
 
-/// The HTTP library takes no longer one.
+/// The longest URL that the HTTP library takes.
 const MAX_URL_BYTES: usize = 65_534;
 
 #[derive(Debug, Clone, Default)]
 pub struct Template {
-    /// One more than there are fields.
+    /// The texts around the fields, of which there is one more than there are fields.
     texts: Vec<String>,
     pub fields: Vec<String>,
 }
 
 impl Template {
-    /// The error never shows the URL, which may be a credential.
+    /// Parses a URL. The error never shows it, since it may be a credential.
     pub fn new(url: &str) -> Result<Self, &'static str> {
         let (mut template, mut text, mut rest) = (Self::default(), String::new(), url.trim());
         while let Some((before, after)) = rest.split_once('{') {

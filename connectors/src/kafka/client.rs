@@ -21,7 +21,8 @@ use crate::service::{self, Trouble};
 /// How long one request may take before that counts as an outage.
 pub const REQUEST_TIME: Duration = Duration::from_secs(3);
 
-/// The guarantees depend on these, or an option sets them.
+/// The properties that a user may not set, since the guarantees depend on them or an option sets
+/// them.
 const RESERVED: &[&str] = &[
     "acks",
     "allow.auto.create.topics",
@@ -79,7 +80,7 @@ impl Access {
         Ok(())
     }
 
-    /// With `defaults` under the user's own properties.
+    /// Makes a client's config, with `defaults` under the user's own properties.
     pub fn config(
         &self,
         resources: &Path,
@@ -170,7 +171,7 @@ pub fn setting<T: FromStr>(config: &ClientConfig, key: &str) -> Result<T, Troubl
     text.parse().map_err(|_| Trouble::refused(format!("`{key}` cannot be {text}")))
 }
 
-/// The library's own text would quote the value.
+/// Describes a wrong setting without its value, which the library's own text would quote.
 fn misconfigured(error: KafkaError) -> String {
     match error {
         KafkaError::ClientConfig(_, cause, ..) | KafkaError::ClientCreation(cause) => cause,
@@ -269,12 +270,13 @@ impl Listener {
         self.has_logged.swap(false, Relaxed)
     }
 
-    /// `None` until the client has heard of the topic, and for brokers before Kafka 2.8.
+    /// The id of a topic. It is `None` until the client has heard of the topic, and for brokers
+    /// before Kafka 2.8.
     pub fn topic_id(&self, topic: &str) -> Option<String> {
         self.topic_ids.lock().get(topic).cloned()
     }
 
-    /// Call it when a request has succeeded.
+    /// Forgets the last error, once a request has succeeded.
     pub fn forget(&self) {
         *self.last.lock() = None;
     }
@@ -301,7 +303,7 @@ impl ClientContext for Listener {
     fn error(&self, error: KafkaError, reason: &str) {
         let cause = reason.split_once(" (after ").map_or(reason, |(cause, _)| cause).into();
         let trouble = match error.rdkafka_error_code() {
-            // That sums up the errors before it, which say more.
+            // This error sums up the errors before it, which say more.
             Some(Code::AllBrokersDown) => return,
             Some(Code::GroupAuthorizationFailed) => grants::denied("Read", "group", &self.group),
             _ => Trouble { cause, ..judge(error) },

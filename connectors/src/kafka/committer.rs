@@ -1,7 +1,7 @@
 //! Commits a group's offsets within a limit of time.
 //!
-//! librdkafka's own call has none: it tries a request that it has queued again for as long as the
-//! broker is down. So each commit waits on a thread of its own.
+//! librdkafka's own call has no limit: it tries a request that it has queued again for as long as
+//! the broker is down. So each commit waits on a thread of its own.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::client::{Consumer, REQUEST_TIME};
 use super::grants;
 use crate::service::Trouble;
 
-/// The client may have to find the group's coordinator first.
+/// How long a commit may take, for which the client may have to find the group's coordinator first.
 const COMMIT_TIME: Duration = REQUEST_TIME.saturating_mul(2);
 
 pub struct Committer {
@@ -31,7 +31,7 @@ impl Committer {
         Self { client, group, unanswered: None }
     }
 
-    /// A commit that fails may still land.
+    /// Commits `offsets`. A commit that fails may still land.
     pub fn commit(&mut self, offsets: TopicPartitionList) -> Result<(), Trouble> {
         let overdue = || Trouble::down("the group's coordinator does not answer");
         self.unanswered.take_if(|earlier| earlier.try_recv() != Err(TryRecvError::Empty));
@@ -44,7 +44,7 @@ impl Committer {
         let (reply, answer) = mpsc::channel();
         let wait = move || {
             let outcome = client.commit(&offsets, CommitMode::Sync);
-            // So that the client is closed by its owner, unless that has given up.
+            // The client is then closed by its owner, unless that has given up.
             drop(client);
             let _ = reply.send(outcome);
         };

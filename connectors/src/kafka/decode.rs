@@ -1,4 +1,4 @@
-//! From a Kafka record to the values that a spout declares.
+//! Turns a Kafka record into the values that a spout declares.
 
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
@@ -10,7 +10,7 @@ use crate::kind::Fault;
 use crate::record::history::History;
 use crate::record::{Schema, json};
 
-/// As in Storm.
+/// The default outputs are those of Storm's Kafka spout.
 pub const DEFAULT_OUTPUTS: &[&str] = &["topic", "partition", "offset", "key", "value"];
 const PARTS: [(&str, Part); 7] = [
     ("topic", Part::Topic),
@@ -44,7 +44,7 @@ pub struct Record {
     bytes: Box<[u8]>,
     key_length: Option<u32>,
     has_value: bool,
-    /// Only if they are emitted and can be read.
+    /// The headers, which are kept only if they are emitted and can be read.
     headers: Option<Box<Value>>,
 }
 
@@ -60,7 +60,7 @@ impl Record {
         (self.key_length.map(|_| key), self.has_value.then_some(value))
     }
 
-    /// For `__errors`.
+    /// The record as it is sent to `__errors`.
     pub fn to_value(&self, topic: &str, partition: i32) -> Value {
         let (key, value) = self.parts();
         let mut record = map([

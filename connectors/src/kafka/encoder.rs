@@ -31,7 +31,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// Also gives the settings of the sink's clients.
+    /// Returns the encoder, and the settings of the sink's clients.
     pub fn open(options: &KafkaSinkOptions, context: &Context) -> Result<(Self, ClientConfig)> {
         options.check()?;
         let raise = |trouble: Trouble| trouble.raise(context);
@@ -45,7 +45,8 @@ impl Encoder {
             max_bytes: max_bytes.saturating_sub(RECORD_OVERHEAD),
             cache: LimitsCache::new(options, &config).map_err(raise)?,
         };
-        // So that a wrong password shows before the first record comes.
+        // The topic's limits are read now, so that a wrong password shows before the first record
+        // comes.
         let batch_bytes = encoder.cache.limits.batch_bytes;
         match Writer::new(&config, &options.topic, batch_bytes).map_err(raise)?.check() {
             Ok(()) => _ = encoder.cache.refresh(),
@@ -58,7 +59,7 @@ impl Encoder {
         trouble.of(format_args!("cannot write to {}", self.options.access())).raise(&self.context)
     }
 
-    /// An error leaves the buffer as it was.
+    /// Appends `input` to `buffer` as a record. An error leaves the buffer as it was.
     pub fn append(&mut self, input: &Tuple<'_>, buffer: &mut Vec<u8>) -> Result<()> {
         let field = |at: &[usize]| at.first().map(|&at| input.get::<ValueRef<'_>>(at)).transpose();
         let key = field(self.key.of(input)?)?;

@@ -9,7 +9,7 @@ use super::decode::Record;
 
 #[derive(Default)]
 pub struct Ledger {
-    /// In the order of reading, from the oldest that is unsettled.
+    /// The records in the order of reading, from the oldest that is unacked.
     records: VecDeque<Option<Record>>,
     /// The ticket of the first of `records`.
     first: u64,

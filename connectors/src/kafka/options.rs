@@ -191,7 +191,7 @@ impl KafkaSpoutOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
-        // It never counts as rereading, since retention may have deleted what it has read.
+        // The spout never counts as rereading, since retention may have deleted what it has read.
         let spout = add_spout(self, topology, id, KafkaSpout::new)?;
         let may_skip = matches!(self.start, KafkaStart::Latest | KafkaStart::CommittedOrLatest);
         let spout = skips_backlog(spout, may_skip);

@@ -24,10 +24,10 @@ pub struct Partition {
     /// Whether the reader has found its position deleted, and has had no record since.
     pub was_reset: bool,
     pub ledger: Ledger,
-    /// With `stop_at_end`.
+    /// The offset at which `stop_at_end` stops reading.
     pub stop: Option<i64>,
     pub caught_up: bool,
-    /// Its position and its end.
+    /// The gauges of the partition's position and of its end.
     pub lag: Option<[Metric; 2]>,
 }
 

@@ -1,4 +1,4 @@
-//! What an exactly-once sink task has written. Pure.
+//! The receipt that says what an exactly-once sink task has written. This module does no I/O.
 //!
 //! A receipt is the metadata of an offset of the consumer group that is named after the task's
 //! transactional id, and is committed in the same transaction as the records. It also names the
@@ -38,9 +38,9 @@ pub struct Receipt {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 enum LeftOut {
-    /// Those at these places.
+    /// The records at these indexes were left out.
     Places(Vec<usize>),
-    /// Those with no key, and those of at least this size.
+    /// The records with no key were left out, or those of at least this size.
     Alike { keyless: bool, bytes: Option<usize> },
 }
 
@@ -105,7 +105,8 @@ impl Receipt {
 }
 
 impl LeftOut {
-    /// Where it cannot be exact, it names too many records and never too few.
+    /// Describes the refused records. Where it cannot be exact, it names too many and never too
+    /// few.
     fn describe(records: &[Record<'_>], refused: &Refused) -> Self {
         let others = refused.iter().filter(|(_, reason)| **reason != Reason::NoKey);
         let alike = Self::Alike {

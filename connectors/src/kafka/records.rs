@@ -23,7 +23,7 @@ pub fn take<'a>(buffer: &mut &'a [u8]) -> Option<Record<'a>> {
     Some(Record { key: part()?, value: part()? })
 }
 
-/// `None` if the buffer is damaged.
+/// Reads the records in `buffer`, or returns `None` if it is damaged.
 pub fn read(mut buffer: &[u8]) -> Option<Vec<Record<'_>>> {
     let mut records = Vec::new();
     while !buffer.is_empty() {

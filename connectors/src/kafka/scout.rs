@@ -44,7 +44,7 @@ pub struct Desk {
     wanted: Positions,
     committed: Positions,
     urgent: bool,
-    /// Its reader, which the scout closes since that too can block.
+    /// The task's reader, which this thread closes since that too can block.
     closing: Option<Consumer>,
 }
 
@@ -226,7 +226,7 @@ impl Rounds {
             .map_err(|it| it.of(format_args!("cannot commit offsets to {}", self.brief.cluster)))
     }
 
-    /// One topic's trouble does not hold up the others.
+    /// Refreshes the metadata of each topic. One topic's error does not hold up the others.
     fn survey(&mut self) -> Result<(), Trouble> {
         let mut outcome = Ok(());
         self.answers = false;

@@ -154,7 +154,8 @@ impl Bolt for PlainSink {
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let task = self.task()?;
-        // Before adding this input, since after an outage it is executed again.
+        // A full batch is sent before this input is added, since after an outage the input is
+        // executed again.
         if task.batch.len() >= BATCH_BYTES || task.count >= MAX_IN_FLIGHT {
             task.write()?;
         }

@@ -1,10 +1,11 @@
-//! Which task reads a partition, and from where. Pure.
+//! Decides which task reads a partition, and from which offset. This module does no I/O.
 
 use serde::{Deserialize, Serialize};
 
 use super::KafkaStart;
 
-/// Needs no agreement between tasks, and a new partition moves no other.
+/// The index of the task that reads a partition. The rule needs no agreement between tasks, and a
+/// new partition moves no other.
 pub fn task_of(topic: usize, partition: i32, tasks: usize) -> usize {
     (topic + partition as usize) % tasks
 }
@@ -24,11 +25,12 @@ pub struct Signature {
 /// What is known of a partition that a task is about to read.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Known {
-    /// In the checkpoint.
+    /// The offset in the checkpoint.
     pub stored: Option<i64>,
     /// The group's offset, and whether this submission committed it.
     pub committed: Option<(i64, bool)>,
-    /// It has been added since this submission started, so none of it is old.
+    /// Whether the partition has been added since this submission started, so that none of it is
+    /// old.
     pub is_new: bool,
     pub earliest: i64,
     pub latest: i64,

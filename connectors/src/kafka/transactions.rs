@@ -42,7 +42,7 @@ pub struct KafkaTransaction {
     topic: String,
     /// Tells this instance of the task from all others, of any submission.
     writer: i64,
-    /// Rises within a writer.
+    /// The checkpoint's number, which rises within a writer.
     checkpoint: u64,
     records: Value,
 }

@@ -1,5 +1,5 @@
-//! Decides, from the failures of one attempt to write some records, who is at fault and what the next
-//! attempt sends. Pure.
+//! Decides, from the failures of one attempt to write some records, who is at fault and what the
+//! next attempt sends. This module does no I/O.
 //!
 //! The broker refuses a whole batch for one record. librdkafka then gives that record's code to the
 //! whole batch. If several records have faults, of whatever kind, it calls those invalid and clears
@@ -13,7 +13,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::limits::{Limits, Reason};
 use super::records::Record;
 
-/// When this many records are invalid and none has passed, the broker is in doubt and not they.
+/// When this many records are invalid and none has passed, the broker is suspected instead of the
+/// records.
 const INVALID_IN_A_ROW: usize = 8;
 
 /// What became of the records of one attempt.
@@ -167,7 +168,8 @@ impl Triage {
         }
     }
 
-    /// A record with no key is the likeliest. Otherwise the first is sent, which passes no older one.
+    /// Chooses the record to send alone. One with no key is the likeliest to be at fault. Otherwise
+    /// the first is chosen, which overtakes no older one.
     fn choose_suspect(&mut self, records: &[Record<'_>], invalid: &[usize]) -> Result<(), Stop> {
         let untried = invalid
             .iter()

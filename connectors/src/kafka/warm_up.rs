@@ -1,4 +1,4 @@
-//! Keeps a key's order while a producer is new. Pure.
+//! Keeps a key's order while a producer is new. This module does no I/O.
 //!
 //! A broker refuses a batch that comes after a failed one, by its sequence number. But it takes any
 //! number from a producer that has written nothing to the partition yet. So a new producer has only

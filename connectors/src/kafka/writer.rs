@@ -168,7 +168,8 @@ fn code_of(error: &KafkaError) -> Code {
 }
 
 impl Deliveries {
-    /// A record that was written comes with its partition and offset.
+    /// Notes the outcome of one record. For one that was written, `result` has its partition and
+    /// offset.
     fn settle(&self, place: usize, result: Result<(i32, i64), Code>) {
         let mut tally = self.tally.lock();
         match result {

@@ -15,7 +15,7 @@ use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, Use, Uses
 /// For this many microseconds of event time, an alert remembers the window that resolved it.
 const CORRECTION_SPAN: i64 = 24 * 3600 * 1_000_000;
 
-/// Only keys that are firing, on their way to it, or lately resolved have one.
+/// The state of each key that is firing, on its way to firing, or lately resolved.
 const WATCHES: State<Watch> =
     State::new("watches").merge(|watch, other| *watch = other.max(*watch));
 

@@ -91,7 +91,7 @@ const TOTALS: State<Total> =
 struct Total(i64);
 
 impl Total {
-    /// Returns whether this is its first change since it was emitted.
+    /// Adds to the count, and returns whether this is its first change since it was emitted.
     #[inline]
     fn add(&mut self, more: i64) -> bool {
         let was_emitted = self.0 >= 0;

@@ -70,7 +70,8 @@ impl Appender {
         self.file.sync_data()
     }
 
-    /// Lines written to a file that was removed or rotated away might never be read.
+    /// Opens the path again if the file was removed or rotated away, since lines written to it
+    /// might never be read.
     fn follow_rotation(&mut self) -> io::Result<()> {
         let opened = self.file.metadata()?;
         let identity = |of: &Metadata| (of.dev(), of.ino());

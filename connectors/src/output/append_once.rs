@@ -43,9 +43,9 @@ pub struct Batch {
     target: Target,
     writer: String,
     number: u64,
-    /// Its staged file, from the stage.
+    /// The path of the batch's staged file, relative to the stage.
     name: PathBuf,
-    /// Its lines, unless that file has them already.
+    /// The batch's lines, unless the staged file has them already.
     lines: Option<String>,
 }
 

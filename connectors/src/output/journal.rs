@@ -38,7 +38,7 @@ struct Entries {
 struct Append {
     /// The staged file, from the stage.
     batch: PathBuf,
-    /// The batch goes from this byte on into the file, at `offset`.
+    /// How many bytes of the batch are left out. The rest goes into the file at `offset`.
     skipped: u64,
     offset: u64,
 }
@@ -134,9 +134,10 @@ impl<'a> Journal<'a> {
 
 /// How many bytes of a batch are in the file.
 enum Progress {
-    /// The file ends with them, perhaps within a line.
+    /// The file ends with this many bytes of the batch, perhaps within a line.
     AtEnd(u64),
-    /// They are whole lines, and the file has since been changed by someone else.
+    /// The file has this many bytes of the batch, in whole lines, and has since been changed by
+    /// someone else.
     Interrupted(u64),
 }
 
@@ -171,8 +172,8 @@ fn reader_at(mut file: &File, offset: u64) -> io::Result<BufReader<&File>> {
     Ok(BufReader::with_capacity(BLOCK_BYTES, file))
 }
 
-/// Each write ends with a line, so that neither a reader nor a writer that takes no lock meets half
-/// of one.
+/// Copies in writes that each end with a line, so that neither a reader nor a writer that takes no
+/// lock meets half of one.
 fn copy_lines(mut from: impl BufRead, mut to: &File) -> io::Result<()> {
     let mut block = Vec::new();
     loop {

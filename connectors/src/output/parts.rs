@@ -17,10 +17,12 @@ use storm_runtime::{Context, Error, Result, Tuple, TwoPhaseSink};
 use super::append::create_folder;
 use super::{Batch, output_path};
 
-/// Readers of `FOLDER/*.jsonl` see nothing in here, and nothing in here ends in `.jsonl`.
+/// The folder of the parts that are not yet published. Readers of `FOLDER/*.jsonl` see nothing in
+/// it, and no name in it ends in `.jsonl`.
 const STAGED: &str = ".staged";
 const RECEIPT: &str = "receipt";
-/// Until then, a restored backup may still ask about a writer that is gone.
+/// How long the receipt of a writer that is gone is kept, since a restored backup may still ask
+/// about it.
 const RECEIPT_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Debug, Default)]
@@ -29,7 +31,8 @@ pub struct PartFiles {
     /// This component's folder under [`STAGED`].
     stage: PathBuf,
     attempt: u64,
-    /// Random, so that no other instance of any topology uses its names.
+    /// This instance's name. It is random, so that no other instance of any topology uses its file
+    /// names.
     writer: String,
     /// How many parts it has prepared.
     prepared: u64,
@@ -75,7 +78,7 @@ impl Draft {
         self.file.is_some()
     }
 
-    /// Makes it durable, and returns its path if it has any lines.
+    /// Syncs the file, and returns its path if it has any lines.
     pub fn finish(&mut self) -> Result<Option<PathBuf>> {
         let Some(file) = self.file.take() else { return Ok(None) };
         // A second sync would report success for pages that the first has given up.
@@ -85,14 +88,14 @@ impl Draft {
         Ok(Some(self.path.clone()))
     }
 
-    /// If this fails, the next attempt removes the file.
+    /// Removes the file. If that fails, the next attempt removes it.
     pub fn discard(&mut self) {
         if self.file.take().is_some() {
             let _ = fs::remove_file(&self.path);
         }
     }
 
-    /// After an error, it may be called again.
+    /// Writes and clears `lines`. After an error, it may be called again.
     pub fn write(&mut self, lines: &mut Vec<u8>) -> Result<()> {
         let written = match &self.file {
             _ if lines.is_empty() => return Ok(()),
@@ -125,7 +128,7 @@ impl Part {
         text.trim().parse().is_ok_and(|last: u64| last >= self.number)
     }
 
-    /// Whether it is published, now or earlier.
+    /// Publishes the part, and returns whether it has been published, now or earlier.
     fn publish(&self) -> io::Result<bool> {
         if self.staged.try_exists()? {
             if !self.has_receipt() {

@@ -17,7 +17,7 @@ pub struct Table {
     pub dialect: Dialect,
     /// For each field, its column.
     columns: Vec<Option<usize>>,
-    /// Without the empty names at its end.
+    /// The names of the columns, without the empty ones at the end.
     header: Vec<String>,
     /// The other delimiters that a row may have, where neither a header nor an option names one.
     rivals: Vec<u8>,
@@ -36,7 +36,7 @@ pub enum Order {
 pub struct Misfit {
     /// How many of the fields it names.
     pub found: usize,
-    /// It reads after "its header".
+    /// What is wrong. The text follows "its header".
     pub cause: String,
     /// Whether the cause already says what to do.
     pub has_remedy: bool,
@@ -146,7 +146,8 @@ impl Table {
         })
     }
 
-    /// `None` for a row that is empty, or repeats the header as in files joined end to end.
+    /// Reads the values of `row`. It returns `None` for a row that is empty, or repeats the header
+    /// as in files joined end to end.
     pub fn read<'a>(
         &self,
         row: &'a str,

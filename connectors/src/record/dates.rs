@@ -15,7 +15,7 @@ use super::zones::{self, Written};
 use super::{Notation, RepeatedHour};
 use crate::kind::Fault;
 
-/// As nginx and Apache write it.
+/// The pattern of a time as nginx and Apache write it.
 const COMMON_LOG: &str = "%d/%b/%Y:%H:%M:%S %z";
 
 const WEEKDAY: &str = r"(?: (?<weekday>mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? \s+ )?";
@@ -33,7 +33,7 @@ static SPELLED: LazyLock<Regex> = LazyLock::new(|| {
     whole(&format!(r"{WEEKDAY} {date} (?: [t:,\s]+ {CLOCK} )?"))
 });
 
-/// As syslog writes it, with no year, and as `date` does, with the year last.
+/// A time as syslog writes it, with no year, or as `date` does, with the year last.
 static SYSLOG: LazyLock<Regex> = LazyLock::new(|| {
     let date = r"(?<month>[a-z]{3}) \s+ (?<day>\d{1,2})";
     whole(&format!(r"{WEEKDAY} {date} \s+ {CLOCK} (?: \s+ (?<year>\d{{4}}) )?"))
@@ -47,7 +47,8 @@ fn whole(pattern: &str) -> Regex {
 /// zone is more than 14 hours ahead of UTC.
 const MAX_AHEAD_MICROS: i64 = 15 * 3600 * 1_000_000;
 
-/// How far back its year is sought. A date falls on a given weekday within so many years.
+/// How far back the year of such a time is sought. A date falls on a given weekday within so many
+/// years.
 const MAX_YEARS_BACK: i16 = 28;
 
 const NO_DATE: &str = "is not a date: give its pattern as `notation: { dates: ... }`";
@@ -77,7 +78,7 @@ pub struct Dates {
     /// Whether a time must name its zone, because it feeds windows of several.
     is_zone_in_doubt: bool,
     repeated_hour: Option<RepeatedHour>,
-    /// It is read only for a time with no year.
+    /// The clock, which is read only for a time with no year.
     clock: fn() -> Timestamp,
 }
 
@@ -133,7 +134,8 @@ impl Dates {
             && self.zone.following(jiff::Timestamp::UNIX_EPOCH).next().is_some()
     }
 
-    /// `settle` chooses among the instants that the text may mean. The error reads after "which".
+    /// Reads `text` as a time. `settle` chooses among the instants that it may mean. An error's
+    /// text follows "which".
     pub fn read(
         &self,
         text: &str,
@@ -210,7 +212,7 @@ impl Dates {
         self.latest(in_year, locate)
     }
 
-    /// `billionths` is the number in `text` times 10^9.
+    /// Reads a count since 1970. `billionths` is the number in `text` times 10^9.
     fn since_1970(&self, text: &str, billionths: i128) -> Result<Instants, String> {
         if let Form::Unix(unit) = self.form {
             let micros = i64::try_from(billionths * unit / 1_000_000_000);
@@ -344,7 +346,8 @@ fn clock<'a>(parts: &Captures<'a>) -> Result<(Option<Time>, Written<'a>), String
     Ok((Some(time), written))
 }
 
-/// jiff does not read `%Z`, so the abbreviation that stands there is returned as it is.
+/// Parses `text` by `pattern`. jiff does not read `%Z`, so the abbreviation that stands there is
+/// returned as it is.
 fn parse_pattern<'a>(
     pattern: &str,
     text: &'a str,

@@ -10,7 +10,7 @@ use super::dialect::Dialect;
 /// A table for each delimiter that the rows may have, and how many rows have shown each.
 #[derive(Debug, Default)]
 pub struct Candidates {
-    /// The first is that of commas, or of the declared delimiter.
+    /// The tables, of which the first is that of commas, or of the declared delimiter.
     tables: Vec<Table>,
     votes: Vec<u32>,
 }

@@ -21,11 +21,12 @@ pub enum Quotes {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Dialect {
-    /// `None` until it is known, and for a table of one column, whose commas are part of its values.
+    /// The delimiter is `None` until it is known, and for a table of one column, whose commas are
+    /// part of its values.
     pub delimiter: Option<u8>,
     pub quotes: Quotes,
-    /// It takes the meaning from a quote, a delimiter, a line break or itself. Before any other
-    /// character it stands for itself.
+    /// The character that makes plain text of a quote, a delimiter, a line break or itself. Before
+    /// any other character it stands for itself.
     pub escape: Option<u8>,
 }
 

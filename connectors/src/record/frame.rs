@@ -11,7 +11,8 @@ pub const MAX_RECORD_BYTES: usize = 4 << 20;
 /// How many lines that look like rows an open quote may hold back, where they may come slowly.
 const MAX_LIVE_ROW_LINES: usize = 100;
 
-/// Above what a record may have. It bounds how often the same text is scanned.
+/// The deepest nesting that is followed. It is above what a record may have, and bounds how often
+/// the same text is scanned.
 const MAX_BRACES: usize = 128;
 
 #[derive(Debug, Clone, Copy)]
@@ -105,7 +106,7 @@ pub fn object(text: &[u8], at_end: bool) -> Option<Frame> {
 
 /// Where the object that starts a text ends.
 enum Closing {
-    /// This is just after its closing brace.
+    /// The object ends at this offset, just after its closing brace.
     At(usize),
     Broken,
     Open,

@@ -13,7 +13,7 @@ use super::reader::{Layout, Mark};
 /// How many lines are searched for the header or, with no header, for the delimiter.
 const MAX_LINES: u64 = 100;
 
-/// The same where lines may come slowly, so that a wrong header is soon reported.
+/// How many lines are searched where they may come slowly, so that a wrong header is soon reported.
 const MAX_LIVE_LINES: u64 = 10;
 
 /// Where the parts of a table start.
@@ -30,7 +30,7 @@ pub struct Outline {
 struct Lines<'a> {
     text: &'a [u8],
     at_end: bool,
-    /// After the last line that was read.
+    /// The place after the last line that was read.
     mark: Mark,
     /// The number of the last line to read.
     limit: u64,
@@ -45,7 +45,7 @@ impl<'a> Lines<'a> {
         Some(&rest[..frame.end])
     }
 
-    /// Once the lines have run out: whether more text would bring no more of them.
+    /// Whether more text would bring no more lines. It is asked once they have run out.
     fn is_complete(&self) -> bool {
         self.at_end || self.mark.line == self.limit
     }
@@ -157,7 +157,8 @@ fn first_stray_row(
     Some(header)
 }
 
-/// A title may be the very name of the one column that is wanted.
+/// Whether a header of several columns follows, since a title may be the very name of the one
+/// column that is wanted.
 fn has_wider_header(mut below: Lines<'_>, layout: &Layout) -> Option<bool> {
     // A live table's first row does not wait for others.
     for _ in 0..if layout.is_live { 1 } else { 3 } {

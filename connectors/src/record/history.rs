@@ -42,14 +42,14 @@ struct Series {
     newest: u64,
     /// The pass of each repeated time from that position on.
     passes: VecDeque<(u64, RepeatedHour)>,
-    /// In a preview: the positions of the times whose pass is presumed.
+    /// The positions of the times whose pass a preview has presumed.
     presumed: Vec<u64>,
     /// The positions, in order, of presumed times that a change of the clocks then proved right.
     proven: Vec<u64>,
 }
 
 impl History {
-    /// It keeps nothing unless `schema` can meet a repeated hour.
+    /// Makes a history, which keeps nothing unless `schema` can meet a repeated hour.
     pub fn new(schema: &Schema) -> Self {
         let series = vec![Series::default(); schema.fields.len()];
         let fields = Fields { series, ..Fields::default() };

@@ -14,10 +14,11 @@ use super::names::fold;
 use super::numbers::{self, Mark};
 use super::{Cell, Excerpt, FieldType, Schema, dates};
 
-/// Below the depth that a tuple may have.
+/// The deepest nesting of a value. It is below the depth that a tuple may have.
 const MAX_DEPTH: usize = 60;
 
-/// Within one record. A map takes over 600 bytes of memory, and as few as five of text.
+/// The most objects in one record. A map takes over 600 bytes of memory, and as few as five of
+/// text.
 const MAX_OBJECTS: usize = 1 << 18;
 
 #[derive(Deserialize)]
@@ -48,7 +49,8 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 impl<'a> Members<'a> {
-    /// By its exact name, else as a path such as `user.id`, else by another spelling of it.
+    /// Finds a member by its exact name, else as a path such as `user.id`, else by another spelling
+    /// of its name.
     fn find(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
         if let Some(value) = self.exact(name)? {
             return Ok(Some(value));
@@ -233,7 +235,7 @@ fn explain(error: &serde_json::Error, text: &str) -> String {
     }
 }
 
-/// "Line 1" would contradict the line of the file that goes with it.
+/// The error without "line 1", which would contradict the line of the file that goes with it.
 fn without_line_one(error: &serde_json::Error) -> String {
     error.to_string().replace("at line 1 column", "at column")
 }

@@ -1,4 +1,4 @@
-//! From the text of one record to typed values, for every connector that reads such text.
+//! Turns the text of one record into typed values, for every connector that reads such text.
 //!
 //! A value is read as people write it, wherever that has one meaning. Where it has two, as
 //! `1,234` and `01/02/2026` do, the record is refused with the option that settles it. No cell

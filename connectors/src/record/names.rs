@@ -1,4 +1,4 @@
-//! When a key or a column is another spelling of a field's name.
+//! Decides whether a key or a column is another spelling of a field's name.
 
 use super::narrow;
 

@@ -63,7 +63,7 @@ const NO_NUMBER: &str = "is not a number";
 const EITHER_MARK: &str =
     r#"may have a decimal mark or a thousands mark: set `notation: { decimal: "," }` or `"."`"#;
 
-/// The error reads after "which".
+/// Reads `text` as a number of this kind. An error's text follows "which".
 pub fn read(text: &str, kind: FieldType, mark: Mark) -> Result<Value, String> {
     if kind == FieldType::Integer
         && let Ok(integer) = text.parse()
@@ -98,7 +98,7 @@ pub fn may_be_thousands(text: &str) -> bool {
         && digits.bytes().filter(u8::is_ascii_digit).count() == digits.len() - 1
 }
 
-/// Such a text in a field with no type. It stays text, and spells the right number.
+/// Reads a text like `1.200` in a field with no type. It stays text, and spells the right number.
 pub fn untyped_thousands(text: &str, mark: Mark) -> Result<Value, String> {
     match mark {
         Mark::Comma => Ok(text.replace('.', "").into()),

@@ -56,9 +56,9 @@ pub struct Layout {
     pub has_header: bool,
     pub skip_lines: u64,
     pub totals: Totals,
-    /// More may be long in coming, so a record never waits for what follows it.
+    /// Whether more input may be long in coming, so that a record never waits for what follows it.
     pub is_live: bool,
-    /// It has no last row, so a row of totals may stand anywhere.
+    /// Whether the input has no last row, so that a row of totals may stand anywhere.
     pub is_endless: bool,
 }
 
@@ -75,7 +75,7 @@ impl Layout {
 /// A place between two records.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
-    /// In bytes of the text as UTF-8, without a byte order mark.
+    /// The offset in bytes of the text as UTF-8, without a byte order mark.
     pub offset: u64,
     /// How many lines come before it.
     pub line: u64,
@@ -90,8 +90,9 @@ pub enum Decoder {
 }
 
 impl Decoder {
-    /// `None` for a blank line, or its like. `end` is the mark that was found with the record: by
-    /// that, a record that is replayed reads as it did the first time.
+    /// Reads a record's values, or returns `None` for a blank line or its like. `end` is the mark
+    /// that was found with the record: by that, a record that is replayed reads as it did the first
+    /// time.
     pub fn read<'a>(&self, text: &'a str, end: Mark) -> Result<Option<Vec<Cell<'a>>>, String> {
         match self {
             Self::Line => Ok(Some(vec![Cell::Text(text)])),
@@ -147,7 +148,7 @@ pub enum Item<'a> {
 
 pub struct Found<'a> {
     pub item: Item<'a>,
-    /// From 1.
+    /// The number of the record's line, from 1.
     pub line: u64,
     pub end: Mark,
 }
@@ -155,7 +156,7 @@ pub struct Found<'a> {
 pub struct Reader {
     layout: Layout,
     text: Text,
-    /// `None` until the start of the text has shown how to read it.
+    /// The decoder is `None` until the start of the text has shown how to read it.
     decoder: Option<Decoder>,
     mark: Mark,
     resume: Mark,
@@ -178,7 +179,8 @@ struct Window {
 }
 
 impl Reader {
-    /// It is given the input from its first byte, and finds the records after `resume`.
+    /// Makes a reader that is given the input from its first byte, and finds the records after
+    /// `resume`.
     pub fn new(layout: Layout, resume: Mark) -> Self {
         let text = Text::new(layout.encoding);
         let history = History::new(&layout.schema);
@@ -197,7 +199,7 @@ impl Reader {
         }
     }
 
-    /// Call it only when `next` has returned `None`.
+    /// Adds input. Call it only when `next` has returned `None`.
     pub fn push(&mut self, bytes: &[u8]) {
         self.text.push(if self.is_abandoned { &[] } else { bytes }, false);
     }
@@ -240,7 +242,8 @@ impl Reader {
         length
     }
 
-    /// `None` when it needs more input or, after `end`, has no more records.
+    /// Finds the next record. It returns `None` when it needs more input or, after `end`, has no
+    /// more records.
     #[inline]
     pub fn next(&mut self) -> Option<Found<'_>> {
         if self.decoder.is_none()

@@ -34,7 +34,7 @@ pub enum Verdict {
     Record,
     /// It is a title, the header, or something that an option passes over.
     Passed,
-    /// The cause follows "line 3 of x".
+    /// The line is rejected for this cause, which follows "line 3 of x".
     Refused(&'static str),
 }
 
@@ -125,7 +125,7 @@ impl Sieve {
 }
 
 impl Row<'_> {
-    /// It is empty at the end of the text.
+    /// The line below this row, which is empty at the end of the text.
     fn next_line(&self) -> Option<&[u8]> {
         let below = &self.text[self.frame.next..];
         let end = memchr::memchr2(b'\n', b'\r', below).or(self.is_all.then_some(below.len()))?;

@@ -23,7 +23,7 @@ pub struct Sums {
 
 #[derive(Debug, Clone, Default)]
 struct Column {
-    /// It is NaN once the column has had digits that are no amount.
+    /// The sum so far. It is NaN once the column has had digits that are no amount.
     sum: f64,
     /// The sum at each of the latest rows of totals.
     marks: VecDeque<f64>,

@@ -23,7 +23,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// It counts the rows between the offsets `start` and `end`.
+    /// Makes a survey of the rows between the offsets `start` and `end`.
     pub fn new(fields: usize, start: u64, end: u64) -> Self {
         Self { census: vec![Census::default(); fields], next: start, end, ..Self::default() }
     }

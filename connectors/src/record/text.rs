@@ -5,7 +5,7 @@
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
-/// Never part of valid UTF-8.
+/// This byte is never part of valid UTF-8.
 const UNDECODABLE: u8 = 0xff;
 
 pub struct Text {
@@ -13,12 +13,12 @@ pub struct Text {
     is_declared: bool,
     /// The first bytes, until there are enough to tell the encoding.
     head: Option<Vec<u8>>,
-    /// `None` for UTF-8.
+    /// The decoder is `None` for UTF-8.
     decoder: Option<Decoder>,
     buffer: Vec<u8>,
     start: usize,
     pub at_end: bool,
-    /// It starts with NUL bytes, and nothing says that it is UTF-16.
+    /// Whether the input starts with NUL bytes, and nothing says that it is UTF-16.
     pub is_binary: bool,
 }
 
@@ -42,7 +42,7 @@ impl Text {
         &self.buffer[self.start..]
     }
 
-    /// The same, with the first bytes while they are held back.
+    /// What `rest` returns, or the first bytes while they are held back.
     pub fn unconsumed(&self) -> &[u8] {
         self.head.as_deref().unwrap_or(self.rest())
     }

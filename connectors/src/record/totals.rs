@@ -70,9 +70,9 @@ fn examine(table: &Table, row: &str) -> Likeness {
 /// How a row that holds the sum of others speaks of a total.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Label {
-    /// As `Total`, `East Total` and `Total for East` do.
+    /// The label is like `Total`, `East Total` or `Total for East`.
     Plain,
-    /// As `Total East` does, and also `Total Energies`.
+    /// The label is like `Total East`, and so also like `Total Energies`.
     LikeName,
 }
 

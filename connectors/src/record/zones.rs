@@ -1,4 +1,4 @@
-//! From a local time, and what its text says of its zone, to the instants that it may mean.
+//! Finds the instants that a local time may mean, given what its text says of its zone.
 
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
@@ -53,7 +53,8 @@ pub enum Written<'a> {
     Abbreviation(&'a str),
 }
 
-/// `zone` is that of times that name none. The error reads after "which".
+/// The instants that `local` may mean. `zone` is that of times that name none. An error's text
+/// follows "which".
 #[inline]
 pub fn locate(local: DateTime, written: Written<'_>, zone: &TimeZone) -> Result<Instants, String> {
     match written {

@@ -23,7 +23,7 @@ use crate::kind::Fault;
 use crate::service::{self, Trouble, parse_url};
 
 const SCHEMES: &[&str] = &["redis", "rediss"];
-/// For connecting, and for each read and write.
+/// The timeout for connecting, and for each read and write.
 const TIMEOUT: Duration = Duration::from_secs(4);
 const NO_CLUSTER: &str = "Redis Cluster is not supported";
 
@@ -38,7 +38,7 @@ struct Server {
 }
 
 impl Server {
-    /// Does not connect yet.
+    /// Reads the settings, and does not connect yet.
     fn new(
         url: &Credential,
         password: Option<&Credential>,
@@ -60,7 +60,8 @@ impl Server {
             match tls.map(|tls| tls.load(resources)).transpose().map_err(Trouble::refused)? {
                 None => Client::open(info),
                 Some(pem) => {
-                    // The library has no other way to be given one. The first to be installed stays.
+                    // The library has no other way to be given a crypto provider. The first to be
+                    // installed stays.
                     let _ = crate::credentials::crypto().install_default();
                     let client_tls = pem.identity.map(|(chain, key)| ClientTlsConfig {
                         client_cert: chain.into(),
@@ -76,17 +77,17 @@ impl Server {
         })
     }
 
-    /// Any error, even one that the server tells, is trouble.
+    /// Runs a command. An error that the server replies with is a failure too.
     fn ask(&mut self, command: &Cmd) -> Result<Value, Trouble> {
         self.talk(|connection| command.query(connection))
     }
 
-    /// Gives the error that the server tells as the reply, for the caller to judge.
+    /// Runs a command, and returns an error that the server replies with for the caller to look at.
     fn try_ask(&mut self, command: &Cmd) -> Result<Result<Value, RedisError>, Trouble> {
         self.talk(|connection| Ok(connection.req_command(command)?.extract_error()))
     }
 
-    /// Gives `None` if the user lacks the right to the command.
+    /// Runs a command, or returns `None` if the user lacks the right to it.
     fn ask_if_allowed(&mut self, command: &Cmd) -> Result<Option<Value>, Trouble> {
         match self.try_ask(command)? {
             Err(error) if error.code() == Some("NOPERM") => Ok(None),
@@ -94,8 +95,8 @@ impl Server {
         }
     }
 
-    /// After an error the connection is dropped: a reply may still be on its way, or the server
-    /// may have become a replica.
+    /// Uses the connection, and drops it after an error: a reply may still be on its way, or the
+    /// server may have become a replica.
     fn talk<T>(
         &mut self,
         talk: impl FnOnce(&mut Connection) -> Result<T, RedisError>,
@@ -126,7 +127,7 @@ impl Server {
         trouble
     }
 
-    /// Whether `key` is a stream already. It is trouble if it is something else.
+    /// Whether `key` is a stream already. It fails if the key holds something else.
     fn has_stream(&mut self, key: &str) -> Result<bool, Trouble> {
         match text(&self.ask(redis::cmd("TYPE").arg(key))?).as_ref() {
             "stream" => Ok(true),

@@ -27,7 +27,7 @@ fn count(reply: &redis::Value) -> Option<u64> {
     u64::try_from(*count).ok()
 }
 
-/// Gives `None` for a server that is older than version 7.
+/// Reads a reply to `XINFO STREAM`, or returns `None` for a server that is older than version 7.
 pub fn stream_info(reply: &redis::Value) -> Option<StreamInfo> {
     Some(StreamInfo {
         added: count(field(reply, "entries-added")?)?,
@@ -53,7 +53,7 @@ pub fn entries(reply: &redis::Value) -> Vec<(Entry, usize)> {
     found.filter_map(entry).collect()
 }
 
-/// With about how much memory it takes.
+/// Reads one entry, and says about how much memory it takes.
 fn entry(reply: &redis::Value) -> Option<(Entry, usize)> {
     let [id, fields] = items(reply) else { return None };
     let id = parse_id(id)?;

@@ -286,7 +286,7 @@ impl Bolt for RedisSink {
             .options
             .server(context.resources_dir())
             .map_err(|trouble| trouble.raise(context))?;
-        // So that a wrong password shows before the first record comes.
+        // The write is tried now, so that a wrong password shows before the first record comes.
         if let Err(trouble) = self.options.try_out(&mut server) {
             context.report_error(trouble.raise(context));
         }
@@ -295,7 +295,8 @@ impl Bolt for RedisSink {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        // Before adding this input, since after an outage it is executed again.
+        // A full batch is sent before this input is added, since after an outage the input is
+        // executed again.
         if self.commands.len() >= BATCH_BYTES {
             self.send()?;
         }

@@ -22,7 +22,8 @@ pub struct StreamInfo {
 #[derive(Debug, Clone, Copy)]
 pub struct GroupInfo {
     pub last_delivered: Id,
-    /// The server may not know it. Some versions leave out the entries that a read passed over.
+    /// How many entries the group has read, if the server knows. Some versions leave out the
+    /// entries that a read passed over.
     pub entries_read: Option<u64>,
 }
 

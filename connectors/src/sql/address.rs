@@ -28,7 +28,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// No error quotes the URL.
+    /// Reads `url`. No error quotes it.
     pub fn parse(url: &Credential) -> Result<Self, String> {
         let text = url.0.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or(("none", text));

@@ -217,7 +217,7 @@ impl Batch {
                 return Ok(true);
             }
         }
-        // From the end, since bad rows tend to come together.
+        // The rows are tried from the end, since bad rows tend to come together.
         for later in self.rows[1..].iter().rev() {
             match target.send(&[later], Ending::Rollback) {
                 Ok(()) => return Ok(true),

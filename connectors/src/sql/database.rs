@@ -27,7 +27,7 @@ enum Client {
 }
 
 struct Host {
-    /// Its name and port.
+    /// The host's name and port.
     name: String,
     client: Client,
 }
@@ -44,7 +44,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// Does not connect yet.
+    /// Reads the settings, and does not connect yet.
     pub fn new(options: &SqlSinkOptions, table: Table, resources: &Path) -> Result<Self, Trouble> {
         let address = Address::parse(&options.url)
             .map_err(|why| Trouble::refused(why).of("has a wrong `url`"))?;

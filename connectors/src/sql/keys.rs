@@ -15,7 +15,7 @@ use crate::service::write_plain;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Precision {
     Exact,
-    /// This many digits after the point.
+    /// The column keeps this many digits after the point.
     Decimals(i64),
     /// Any number of digits, of which zeros at the end of a fraction make no difference.
     Numeric,
@@ -29,21 +29,22 @@ pub enum Precision {
     ServerSpelled(String),
     Single,
     Double,
-    /// This many digits of a second's fraction.
+    /// The column keeps this many digits of a second's fraction.
     Fraction(usize),
-    /// As `Fraction`, but a time zone is dropped.
+    /// The column keeps this many digits of a second's fraction, and drops a time zone.
     Zoneless(usize),
     Date,
-    /// This many digits after the point, of an amount that may have a currency's sign.
+    /// The column keeps this many digits after the point, of an amount that may have a currency's
+    /// sign.
     Money(i64),
-    /// This many bytes.
+    /// The column keeps this many bytes.
     Bytes(usize),
-    /// This many bytes, filled up with zeros.
+    /// The column keeps this many bytes, and fills a shorter value up with zeros.
     Binary(usize),
     /// The members of this MySQL type, such as `enum('a','b')`. The server would also take a
     /// member's number, its name in another letter case, or a set's members in another order.
     Members(String),
-    /// This many characters. Only spaces are cut without an error.
+    /// The column keeps this many characters. Only spaces are cut without an error.
     Varying(usize),
     /// A text that is filled up with spaces, so that those at its end make no difference.
     Padded,

@@ -279,7 +279,7 @@ impl Bolt for SqlSink {
         let raise = |trouble: Trouble| trouble.raise(context);
         let mut database =
             Database::new(&self.options, table, context.resources_dir()).map_err(raise)?;
-        // So that a wrong password shows before the first record comes.
+        // The sink connects now, so that a wrong password shows before the first record comes.
         if let Err(trouble) = database.session(|| ()).connect() {
             context.report_error(raise(trouble));
         }
@@ -291,7 +291,8 @@ impl Bolt for SqlSink {
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let open = self.open.as_mut().ok_or_else(|| Error::fatal("not open"))?;
-        // Before adding this input, since after an outage it is executed again.
+        // A full batch is sent before this input is added, since after an outage the input is
+        // executed again.
         open.make_room(out)?;
         open.batch.add(input, open.fields.of(input)?)?;
         out.ack_after_flush();

@@ -28,7 +28,7 @@ const ENGINE_WITHOUT_TRANSACTIONS: &str = "SELECT engine FROM information_schema
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND transactions <> 'YES'";
 const COLUMNS: &str = "SELECT column_name, column_type, extra FROM information_schema.columns \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?";
-/// This one also takes a column's name.
+/// The type of a column. This query also takes the column's name.
 const COLUMN_TYPE: &str = "SELECT column_type FROM information_schema.columns \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND column_name = ?";
 /// The columns that a row must have, unless a trigger that this user cannot see fills them.
@@ -89,7 +89,7 @@ impl Client {
         })
     }
 
-    /// Also checks that the table takes rows.
+    /// Connects, and checks that the table takes rows.
     pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
         let connected = match Conn::new(self.options.clone()).await {
             Err(error) if self.may_fall_back && shuns_tls(&error) => {

@@ -96,7 +96,7 @@ impl Client {
         Ok(Self { config, tls, timeout, connection: None })
     }
 
-    /// Also checks that the table takes rows.
+    /// Connects, and checks that the table takes rows.
     pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
         let client = self.log_in().await.map_err(trouble)?;
         // With no limit on an idle transaction, one whose link has died would keep its locks.
@@ -403,7 +403,7 @@ impl ToSql for Cell<'_> {
         match self.0 {
             ValueRef::Null => return Ok(IsNull::Yes),
             ValueRef::String(text) => out.put_slice(text.as_bytes()),
-            // As `3` and not `3.0`, which an integer column would refuse.
+            // A float is sent as `3` and not `3.0`, which an integer column would refuse.
             ValueRef::Float(number) => out.put_slice(number.to_string().as_bytes()),
             ValueRef::Nested(_) if matches!(column.kind(), Kind::Array(_)) => {
                 write_array(&self.0.into(), &mut text);

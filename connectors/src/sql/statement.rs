@@ -15,7 +15,7 @@ pub enum Dialect {
 pub struct Table {
     pub name: String,
     pub columns: Vec<String>,
-    /// Positions among `columns`.
+    /// The positions of the key's columns among `columns`.
     pub key: Vec<usize>,
 }
 

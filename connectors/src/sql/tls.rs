@@ -37,7 +37,8 @@ pub enum Check {
 }
 
 impl Encryption {
-    /// `None` stands for a connection in the clear. The `tls` option outranks the URL.
+    /// Chooses the encryption, or `None` for a connection in the clear. The `tls` option outranks
+    /// the URL.
     pub fn choose(
         option: Option<&Tls>,
         address: &Address,
@@ -172,7 +173,8 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// Only for a certificate that the user has supplied, since it searches the bytes without parsing them.
+/// Whether `certificate` has this common name. It searches the bytes without parsing them, so it is
+/// only for a certificate that the user has supplied.
 fn has_common_name(certificate: &[u8], name: &str) -> bool {
     const COMMON_NAME: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
     memchr::memmem::find_iter(certificate, &COMMON_NAME).any(|at| {

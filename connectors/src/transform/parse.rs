@@ -121,7 +121,7 @@ impl ParseOptions {
         add_bolt(self, topology, id, Parse::new)
     }
 
-    /// The schema has the `outputs` that are not kept from the input.
+    /// Makes the parser, and the schema of the `outputs` that are not kept from the input.
     fn parser(&self, outputs: &[String]) -> Result<(Parser, Schema), Fault> {
         let mut names: Vec<_> =
             outputs.iter().filter(|it| !self.keep.contains(it)).cloned().collect();

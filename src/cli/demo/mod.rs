@@ -16,7 +16,7 @@ use crate::address::DEFAULT_PORT;
 
 const TOPOLOGY: &str = include_str!("orders.yaml");
 const NODES: usize = 3;
-/// Long enough to see a killed node's work move, before the node is back.
+/// How long a killed node stays down, which is long enough to see its work move.
 const ABSENCE: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -51,7 +51,7 @@ pub fn demo(args: Args) -> anyhow::Result<()> {
     folder.close().context("cannot remove the demo's folder")
 }
 
-/// Ends only on an error.
+/// Starts the nodes and the topology, and restarts any node that ends. It returns only on an error.
 async fn show(folder: &Path, port: u16, nodes: &mut Vec<DemoNode>) -> anyhow::Result<()> {
     output::note(&format!("starting {NODES} nodes in {}", folder.display()));
     for number in 1..=NODES {

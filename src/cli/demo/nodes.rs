@@ -11,11 +11,11 @@ use tokio::process::{Child, Command};
 
 use super::POLL;
 
-/// For a node to start, or to stop its workers.
+/// How long a node may take to start, or to stop its workers.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct DemoNode {
-    /// Its port may be 0 until the node is ready.
+    /// The node's address, whose port may be 0 until the node is ready.
     pub address: String,
     pub pid: u32,
     data_dir: PathBuf,
@@ -31,7 +31,7 @@ pub fn serve(args: crate::node::Args) -> anyhow::Result<()> {
     crate::node::run(args)
 }
 
-/// This program, with none of the settings that the user keeps for a real cluster.
+/// A command for this program, with none of the settings that the user keeps for a real cluster.
 pub fn own_command(folder: &Path) -> anyhow::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     for (name, _) in std::env::vars_os() {
@@ -39,8 +39,8 @@ pub fn own_command(folder: &Path) -> anyhow::Result<Command> {
             command.env_remove(name);
         }
     }
-    // In a group of its own, it gets one SIGINT and not the terminal's too. After a second, a
-    // node would leave its workers running.
+    // In a process group of its own, a node gets one SIGINT and not the terminal's too. After a
+    // second SIGINT, it would leave its workers running.
     command.current_dir(folder).stdin(Stdio::null()).process_group(0).kill_on_drop(true);
     Ok(command)
 }
@@ -65,7 +65,7 @@ impl DemoNode {
         Ok(())
     }
 
-    /// How long ago it was seen to have ended.
+    /// How long ago the node's process was first seen to have ended.
     pub fn down_for(&mut self) -> anyhow::Result<Option<Duration>> {
         if self.ended.is_none() && self.process.try_wait()?.is_some() {
             self.ended = Some(Instant::now());
@@ -73,7 +73,7 @@ impl DemoNode {
         Ok(self.ended.map(|ended| ended.elapsed()))
     }
 
-    /// Returns once the cluster can give it work.
+    /// Returns once the cluster can give the node work.
     pub async fn wait_until_ready(&mut self) -> anyhow::Result<()> {
         self.wait_until_listening().await?;
         let started = Instant::now();
@@ -101,7 +101,7 @@ impl DemoNode {
         }
     }
 
-    /// Fails once there is no use in waiting on.
+    /// Sleeps between two polls, and fails once the node has ended or its time is up.
     async fn pause(&mut self, started: Instant) -> anyhow::Result<()> {
         if self.down_for()?.is_some() || started.elapsed() > PATIENCE {
             bail!("a node did not start. It said:\n{}", self.log());
@@ -114,7 +114,7 @@ impl DemoNode {
         std::fs::read_to_string(self.data_dir.with_extension("log")).unwrap_or_default()
     }
 
-    /// Stops it with its workers. Dropping it kills whatever this does not end.
+    /// Stops the node with its workers. If the node does not end, dropping it kills it.
     pub async fn stop(mut self) {
         // A killed node's workers run on for a while, and only a node can stop them.
         if !self.interrupt().await && self.log().contains("listening on ") && self.restart().is_ok()
@@ -123,9 +123,9 @@ impl DemoNode {
         }
     }
 
-    /// Returns whether it has ended in good order.
+    /// Sends SIGINT, and returns whether the node has ended with status 0.
     async fn interrupt(&mut self) -> bool {
-        // From then on it handles the signal, and has adopted its workers.
+        // A node that listens handles the signal, and has adopted its workers.
         let _ = self.wait_until_listening().await;
         if let Some(pid) = self.process.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, Signal::INT).and(kill_process(pid, Signal::CONT));

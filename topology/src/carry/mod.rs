@@ -1,4 +1,4 @@
-//! What a changed topology takes over from another's state. Pure.
+//! Decides what a changed topology takes over from another's state, with no I/O.
 //!
 //! State is kept where it means the same to the new version, and dropped where the user has asked
 //! for that. Anything else is refused.
@@ -20,7 +20,8 @@ pub struct Carry {
     pub dropped: Vec<String>,
     /// The state that starts empty.
     pub added: Vec<String>,
-    /// Each has its reason and its remedy. With any, the change must not be made.
+    /// The state that cannot be taken over, each with its reason and its remedy. If there is any,
+    /// the change must not be made.
     pub refused: Vec<String>,
     /// Whether the new version would misread some of the state that is refused.
     pub misreads: bool,
@@ -58,7 +59,7 @@ impl Part<'_> {
 }
 
 impl ComponentShape {
-    /// Its state, less the output that it holds as a sink.
+    /// The parts of the component's state, less the output that it holds as a sink.
     fn parts(&self) -> impl Iterator<Item = Part<'_>> {
         let entries = (self.keeps.entries && !self.traits.is_sink).then_some(Part::Entries);
         let keyed = self.keeps.keyed.iter().map(|(name, version)| Part::Keyed(name, *version));
@@ -212,7 +213,8 @@ impl Carry {
         dropped.chain(added).chain(reset).collect()
     }
 
-    /// Files one part of `old`. An `objection` applies to all of its parts.
+    /// Lists one part of `old` as kept, dropped or refused. An `objection` applies to all of its
+    /// parts.
     fn judge(
         &mut self,
         id: &str,
@@ -246,7 +248,8 @@ impl Carry {
         self.refused.push(format!("{what}: {why}; to start it empty, {}", remedy(&target)));
     }
 
-    /// Files the options that come and go, each of which has a share of the state, as an aggregate has.
+    /// Lists the options that are removed or added. Each has a share of the state, as an aggregate
+    /// has.
     fn judge_options(&mut self, id: &str, old: &ComponentShape, heir: &ComponentShape) {
         let describe = |name: &String| format!("{} of {}", quote(name), quote(id));
         for name in old.options_missing_in(heir) {
@@ -298,7 +301,8 @@ impl Manifest {
         carry
     }
 
-    /// Whether it may hold records, or the way to records, that its own spouts would not send again.
+    /// Whether this checkpoint may hold records, or the way to records, that its own spouts would
+    /// not send again.
     pub fn is_irreplaceable(&self) -> bool {
         match &self.shape.one_way_spouts {
             Some(spouts) if self.holds_records() => !spouts.is_empty(),
@@ -313,7 +317,7 @@ impl Manifest {
         (self.holds_records() && one_way_spouts.next().is_some()) || self.has_position_for(new)
     }
 
-    /// Whether a spout of `new` might skip records for want of a position that it holds.
+    /// Whether a spout of `new` might skip records without a position that this checkpoint holds.
     fn has_position_for(&self, new: &Shape) -> bool {
         self.positioned_spouts().any(|id| match self.shape.passes_entries(id, new) {
             true => new.one_way_spouts().any(|it| it == id),
@@ -334,14 +338,14 @@ impl Manifest {
         })
     }
 
-    /// The spouts of which it holds a position.
+    /// The spouts of which this checkpoint holds a position.
     fn positioned_spouts(&self) -> impl Iterator<Item = &String> {
         let is_spout =
             |id: &&String| self.shape.components.get(*id).is_some_and(|it| it.role == Role::Spout);
         self.pieces.iter().map(|piece| &piece.component).filter(is_spout)
     }
 
-    /// Whether it holds more than positions and watermarks.
+    /// Whether this checkpoint holds more than positions and watermarks.
     fn holds_records(&self) -> bool {
         let is_bolts_entries = |piece: &Piece| {
             let component = self.shape.components.get(&piece.component);

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::*;
 
 pub const DEFAULT_MAX_RETRIES: u32 = 10;
-/// A few milliseconds of work for the fastest children. More would only lengthen the queue before
-/// one that suddenly slows down.
+/// This many tuples are a few milliseconds of work for the fastest children. More would only
+/// lengthen the queue before a child that suddenly slows down.
 pub const DEFAULT_SHELLBOLT_MAX_PENDING: u32 = 512;
 pub const DEFAULT_SUBPROCESS_TIMEOUT_SECS: u64 = 30;
 pub const DEFAULT_START_TIMEOUT_SECS: u64 = 120;

@@ -14,7 +14,7 @@ const SERIALIZER: &str = "topology.multilang.serializer";
 
 #[derive(Clone, Copy)]
 enum Type {
-    /// From the first to the second, both included.
+    /// A whole number from the first bound to the second, both included.
     Whole(u64, u64),
     Flag,
     Text,
@@ -169,7 +169,7 @@ pub fn normalize(config: &mut Config) {
     }
 }
 
-/// A whole number, however it was written.
+/// Reads a whole number, however it was written.
 pub(crate) fn whole(value: &Value) -> Option<u64> {
     let exact = |n: f64| (n.fract() == 0.0 && (0.0..9e15).contains(&n)).then_some(n as u64);
     match value {
@@ -178,7 +178,7 @@ pub(crate) fn whole(value: &Value) -> Option<u64> {
     }
 }
 
-/// A boolean in any spelling of YAML 1.1, which Storm reads.
+/// Reads a boolean in any spelling of YAML 1.1, which Storm reads.
 pub fn flag(text: &str) -> Option<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Some(true),
@@ -245,7 +245,8 @@ fn near_miss(key: &str, value: &Value) -> Option<&'static str> {
     })
 }
 
-/// What `value` should have been. Null always fits: as in Storm, it unsets a key.
+/// Says what `value` should have been, unless it fits. Null always fits: as in Storm, it unsets a
+/// key.
 fn mismatch(kind: Type, value: &Value) -> Option<String> {
     let variable = |(name, value): (&String, &Value)| {
         !name.is_empty()

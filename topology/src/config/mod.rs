@@ -66,16 +66,16 @@ pub fn under(config: &mut Config, defaults: &Config) {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     pub workers: u32,
-    /// Off when there are zero ackers.
+    /// Whether tuples are tracked, which they are unless there are zero ackers.
     pub acking: bool,
     pub tasks: Option<u32>,
     pub max_task_parallelism: Option<u32>,
-    /// Per spout task.
+    /// The most tuple trees in flight from one spout task.
     pub max_spout_pending: u32,
     pub message_timeout: Duration,
     pub timeouts_enabled: bool,
     pub tick: Option<Duration>,
-    /// Logs every emit and every input.
+    /// Whether every emit and every input is logged.
     pub debug: bool,
     pub load_aware: bool,
     /// How often a record that keeps failing is replayed before it is rejected.
@@ -94,7 +94,8 @@ pub struct Settings {
     /// For how long a local run whose input ends waits at a bolt that fails every record.
     pub max_failing: Duration,
     pub dead_letters_limit_mb: u32,
-    /// Of the stored size. In memory, and copied for a snapshot, state takes several times that.
+    /// The limit on the stored size of a worker's state. In memory, and copied for a snapshot,
+    /// state takes several times that.
     pub worker_state_limit_mb: u32,
     /// Whether senders may fold the tuples of a bolt's hot keys.
     pub combine: bool,

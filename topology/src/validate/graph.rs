@@ -118,7 +118,8 @@ fn check_input(
     }
 }
 
-/// Equal keys meet in one task only if every input is routed alike, by some of the key's fields.
+/// Checks that equal keys meet in one task. They do only if every input is routed alike, by some of
+/// the key's fields.
 fn check_keys(bolt: &ComponentSpec, tasks: u32, path: &Path, problems: &mut Problems) {
     let Some(key) = &bolt.keyed_by else { return };
     let mut first = None;
@@ -163,7 +164,8 @@ fn check_cycles(spec: &TopologySpec, problems: &mut Problems) {
     }
 }
 
-/// Depth first from the last of `trail`. The component limit bounds the recursion.
+/// Searches for cycles, depth first from the last component of `trail`. The limit on components
+/// bounds the recursion.
 fn walk_upstream(
     spec: &TopologySpec,
     trail: &mut Vec<usize>,

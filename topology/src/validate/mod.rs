@@ -23,7 +23,7 @@ pub const MAX_COMPONENTS: usize = 256;
 /// The most streams that one component emits, and the most that one bolt subscribes to.
 pub const MAX_STREAMS: usize = 256;
 pub const MAX_FIELDS: usize = 1024;
-/// Every task gets its own copy of the config.
+/// The most keys in a config, of which every task gets its own copy.
 pub const MAX_CONFIG_KEYS: usize = 4096;
 
 pub fn validate(spec: &TopologySpec) -> Problems {

@@ -8,10 +8,10 @@ use crate::layout::{Layout, MAX_TASKS};
 use crate::problem::{Path, Problem, Problems, quote};
 use crate::spec::{Grouping, TopologySpec};
 
-/// An executor is a thread.
+/// The most executors of one component, each of which is a thread.
 pub const MAX_EXECUTORS_PER_COMPONENT: u32 = 1024;
 
-/// Every executor that can send to another keeps a buffer and credit for it.
+/// The most pairs of a sending and a receiving executor. Each pair has a buffer and credit.
 pub const MAX_EXECUTOR_PAIRS: u64 = 262_144;
 
 /// Whether the lists in `spec` are short enough for the other checks to walk them.

@@ -39,7 +39,8 @@ pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problem
     }
 }
 
-/// A key group has one task, so every input must reach that task. A broadcast reaches it too.
+/// Checks that every input leads a key to the one task that has its key group. A broadcast reaches
+/// that task too.
 fn check_spread(bolt: &ComponentSpec, path: &Path, problems: &mut Problems) {
     let inputs = bolt.inputs.iter().enumerate().filter(|_| !bolt.keeps.keyed.is_empty());
     let mut first = None;
@@ -48,7 +49,7 @@ fn check_spread(bolt: &ComponentSpec, path: &Path, problems: &mut Problems) {
             Grouping::Fields(fields) => Some(fields.len()),
             Grouping::Global => Some(0),
             Grouping::Direct | Grouping::Custom => None,
-            // With a declared key, the check of keys has spoken.
+            // With a declared key, `check_keys` has reported this already.
             _ if bolt.keyed_by.is_some() => continue,
             Grouping::All => continue,
             _ => None,

@@ -22,10 +22,11 @@ const KEYS: [&str; 10] = [
     "event_time",
 ];
 
-/// What Storm's resource-aware scheduler reads.
+/// The keys that Storm's resource-aware scheduler reads.
 const LOAD_KEYS: [&str; 3] = ["onHeapMemoryLoad", "offHeapMemoryLoad", "cpuLoad"];
 
-/// The component at `path`, with no inputs yet. It has no `builtin` if that could not be read.
+/// Reads the component at `path`, with no inputs yet. It has no `builtin` if that could not be
+/// read.
 pub fn read(reader: &mut Reader, node: &Node, role: Role, path: &Path) -> Option<ComponentSpec> {
     let what = match node.get("id").and_then(Node::text) {
         Some(id) => format!("{role} {}", quote(id)),

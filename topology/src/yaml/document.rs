@@ -43,7 +43,8 @@ pub fn check_top(reader: &mut Reader, root: &Node) -> bool {
     reader.object(root, "the topology file", &KEYS)
 }
 
-/// The value of a top-level key that counts. `documents` are in order of precedence.
+/// The value of a top-level key in the first of `documents` that has it. They are in order of
+/// precedence.
 pub fn setting<'a>(documents: &'a [Document], key: &str) -> Option<&'a Node> {
     documents.iter().find_map(|document| document.root.get(key))
 }
@@ -55,8 +56,8 @@ fn in_reading_order(documents: &[Document]) -> Vec<(usize, &Node)> {
     ranked.into_iter().map(|(rank, document)| (rank, &document.root)).collect()
 }
 
-/// Components that could not be read in full have no `builtin`. Returns `None` if there are too
-/// many components or errors to go on.
+/// Reads the spec, in which a component that could not be read in full has no `builtin`. Returns
+/// `None` if there are too many components or errors to go on.
 pub fn read(
     reader: &mut Reader,
     documents: &[Document],
@@ -107,7 +108,8 @@ pub fn read(
             stream::read(reader, node, &mut spec);
         }
     }
-    // What a built-in keeps and emits may depend on the guarantee and on its inputs, and they on it.
+    // What a built-in keeps and emits may depend on the guarantee and on its inputs, which in turn
+    // depend on that. So a draft is filled in first.
     let mut draft = spec.clone();
     options.apply(&mut draft);
     draft.expand_wildcards(&spec);
@@ -123,11 +125,12 @@ pub fn read(
 struct Declaration<'a> {
     role: Role,
     node: &'a Node,
-    /// The rank of the file that it is in.
+    /// The rank of the file that the declaration is in.
     rank: usize,
 }
 
-/// Every spout and bolt. An id in two files is one component; twice in a file, it is an error.
+/// Lists every spout and bolt. An id in two files is one component, and twice in a file it is an
+/// error.
 fn declarations<'a>(
     reader: &mut Reader,
     documents: &'a [Document],

@@ -6,9 +6,9 @@ use super::tree::Node;
 use crate::spec::EventTime;
 
 const DAY_MS: u64 = 24 * 3600 * 1000;
-/// As for a window.
+/// The longest lateness or idle time, which is also the limit of a window.
 const TEN_YEARS: (u64, &str) = (3660 * DAY_MS, "a time up to ten years");
-/// Enough to let any time through.
+/// The greatest `max_ahead`, which is enough to let any time through.
 const TEN_MILLENNIA: (u64, &str) = (3_660_000 * DAY_MS, "a time up to ten thousand years");
 
 pub fn read(reader: &mut Reader, node: &Node) -> Option<EventTime> {
@@ -34,7 +34,7 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<EventTime> {
     Some(time)
 }
 
-/// A bare number is seconds, as in the options of built-ins.
+/// Reads a span of time. A bare number is seconds, as in the options of built-ins.
 fn milliseconds(text: &str) -> Option<u64> {
     let seconds = text.trim().parse::<f64>().ok().or_else(|| {
         let span: jiff::Span = text.trim().parse().ok()?;

@@ -54,7 +54,7 @@ struct Includes<'a> {
 }
 
 impl Includes<'_> {
-    /// The last file of the chain and those that it includes, in order of precedence.
+    /// Gives the last file of the chain and those that it includes, in order of precedence.
     fn expand(&mut self, root: Node) -> Option<Vec<Document>> {
         let entries = self.reader.list(&root, "includes").to_vec();
         let mut documents = vec![Document { root, position: self.count }];
@@ -128,7 +128,8 @@ impl Includes<'_> {
     }
 }
 
-/// The folder that `named` gives or else `resources/`, if that exists, both from `folder`.
+/// Finds the folder that `named` gives, or else `resources/` if that exists. Both start from
+/// `folder`.
 pub fn resources(reader: &mut Reader, named: Option<&Node>, folder: &Path) -> Option<PathBuf> {
     let Some(named) = named else {
         return Some(folder.join(RESOURCES)).filter(|path| path.is_dir());

@@ -191,7 +191,8 @@ impl Filler<'_> {
         None
     }
 
-    /// A copy of `node`, which came from a placeholder's value, placed at that placeholder.
+    /// Copies `node`, which came from a placeholder's value, and gives the copy that placeholder's
+    /// span.
     fn graft(&mut self, node: &Node, span: Span) -> Node {
         self.substitution.spend(1 + node.text().map_or(0, str::len));
         let body = match &node.body {

@@ -60,16 +60,16 @@ pub trait Catalog {
     fn check_needs(&self, spec: &TopologySpec, resources: Option<&FilePath>) -> Problems;
 }
 
-/// What flags add to a file.
+/// What the command line's flags add to a topology file.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// Replaces the file's `name`.
+    /// The name to use in place of the file's `name`.
     pub name: Option<String>,
-    /// From `storm.yaml`. The file's config wins over these.
+    /// The config from `storm.yaml`. The file's config wins over it.
     pub defaults: Config,
-    /// From `-c`. These win over the file's config, but not over a component's.
+    /// The config from `-c`. It wins over the file's config, but not over a component's.
     pub overrides: Config,
-    /// Replaces the file's resources folder.
+    /// The folder to use in place of the file's resources folder.
     pub resources: Option<PathBuf>,
     /// The file that fills in `${key}`.
     pub properties: Option<PathBuf>,
@@ -82,7 +82,7 @@ pub struct Loaded {
     pub spec: TopologySpec,
     /// The folder that ships with the topology, if it has one.
     pub resources: Option<PathBuf>,
-    /// Warnings and notes.
+    /// The warnings and notes about the file.
     pub report: Report,
 }
 

@@ -45,7 +45,7 @@ struct Builder<'a> {
     spent: Weight,
     /// Where the latest scalar or alias is.
     latest: Span,
-    /// The text that follows it.
+    /// The text that follows the latest scalar or alias.
     rest: &'a str,
 }
 

@@ -57,7 +57,7 @@ pub fn mask(file: &str) -> String {
         match piece {
             Piece::Text(text) => masked.push_str(text),
             Piece::Unclosed(text) => masked.extend([OPENING, text]),
-            // This `}` may lie past the end of the scalar, and close a map.
+            // The closing `}` of such a key may lie past the end of the scalar, and close a map.
             Piece::Key(key) if key.contains(['\n', '"', '\'']) => {
                 masked.extend([OPENING, key, "}"])
             }

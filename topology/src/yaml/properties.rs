@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-/// What a backslash may stand before, besides `u` and four hexadecimal digits.
+/// The characters that a backslash may stand before, besides `u` and four hexadecimal digits.
 const ESCAPED: &str = "\\tnrf:=#! \"',";
 
 #[derive(Debug, PartialEq)]

@@ -1,4 +1,5 @@
-//! Takes typed values from trees, noting each fault and carrying on, so that one pass finds all.
+//! Takes typed values from trees. It notes each fault and carries on, so that one pass finds them
+//! all.
 //!
 //! It also remembers where each part of the spec was written, to place what validation finds.
 
@@ -15,7 +16,7 @@ use crate::secrets::Redactor;
 #[derive(Default)]
 pub struct Reader {
     sources: Vec<Source>,
-    /// By severity, so that many warnings cannot crowd out an error.
+    /// The diagnostics, kept apart by severity so that many warnings cannot crowd out an error.
     found: BTreeMap<Severity, Vec<Diagnostic>>,
     places: BTreeMap<Path, Option<Span>>,
     /// The source and line of each placeholder that was refused. What else is wrong there is not
@@ -119,7 +120,7 @@ impl Reader {
         self.error(node.span, format!("{what} must be {wanted}, not {found}"), suggestion);
     }
 
-    /// Whether `node` is a map.
+    /// Checks that `node` is a map, and reports an error if it is not.
     pub fn map(&mut self, node: &Node, what: &str) -> bool {
         let is_map = matches!(node.body, Body::Map(_));
         if !is_map {
@@ -133,7 +134,7 @@ impl Reader {
         is_map
     }
 
-    /// Whether `node` is a map. Any key but the `known` ones is an error.
+    /// Checks that `node` is a map, and reports any key but the `known` ones as an error.
     pub fn object(&mut self, node: &Node, what: &str, known: &[&str]) -> bool {
         let unknown = node.entries().iter().filter(|entry| !known.contains(&entry.key.as_str()));
         for entry in unknown.take(MAX_PROBLEMS) {
@@ -176,7 +177,7 @@ impl Reader {
         node.text()
     }
 
-    /// A list of texts. One text stands for a list of one.
+    /// Reads a list of texts. One text stands for a list of one.
     pub fn texts(&mut self, node: &Node, what: &str) -> Vec<String> {
         let items = items(node);
         items.iter().filter_map(|item| self.text(item, what).map(String::from)).collect()

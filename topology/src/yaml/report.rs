@@ -16,11 +16,11 @@ pub struct Diagnostic {
     pub severity: Severity,
     pub cause: String,
     pub suggestion: String,
-    /// `None` for what came from a flag or a program.
+    /// The file, or `None` if the problem came from a flag or a program.
     pub file: Option<String>,
-    /// From 1.
+    /// The line, counted from 1.
     pub line: Option<usize>,
-    /// From 1, in characters.
+    /// The column, counted in characters from 1.
     pub column: Option<usize>,
     /// The line, and the marks to print under it.
     #[serde(skip)]

@@ -13,20 +13,20 @@ pub const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Span {
-    /// Which of the reader's sources.
+    /// The index of the file among the reader's sources.
     pub source: usize,
-    /// From 1.
+    /// The line, counted from 1.
     pub line: usize,
-    /// From 0, in characters.
+    /// The column, counted in characters from 0.
     pub column: usize,
     pub width: usize,
 }
 
 pub struct Source {
     pub name: String,
-    /// Its lines end with `\n` alone.
+    /// The file's text, whose lines end with `\n` alone.
     pub text: String,
-    /// Found only once there is a line to show.
+    /// The offset of each line, which is found only once there is a line to show.
     line_starts: OnceCell<Vec<usize>>,
 }
 

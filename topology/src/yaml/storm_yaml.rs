@@ -20,7 +20,7 @@ const NIMBUS_SEEDS: &str = "nimbus.seeds";
 const NODE_KEYS: [&str; 6] =
     [SLOTS_PORTS, UI_HOST, UI_PORT, LOCAL_DIR, LOCAL_HOSTNAME, NIMBUS_SEEDS];
 
-/// How the keys of Storm's daemons start.
+/// The prefixes of the keys of Storm's daemons.
 const DAEMONS: [&str; 8] =
     ["storm.", "nimbus.", "supervisor.", "worker.", "ui.", "logviewer.", "drpc.", "pacemaker."];
 
@@ -34,7 +34,7 @@ pub struct StormYaml {
     pub local_dir: Option<PathBuf>,
     pub local_hostname: Option<String>,
     pub nimbus_seeds: Vec<String>,
-    /// Warnings and notes.
+    /// The warnings and notes about the file.
     pub report: Report,
 }
 

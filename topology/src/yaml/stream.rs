@@ -71,7 +71,7 @@ pub fn read(reader: &mut Reader, node: &Node, spec: &mut TopologySpec) -> Option
             .and_then(|id| reader.text(id, "`streamId`"))
             .unwrap_or(DEFAULT_STREAM)
             .into(),
-        // Standing in for one that is wrong, this grouping causes no further errors.
+        // A wrong grouping has been reported, and GLOBAL in its place causes no further errors.
         grouping: grouping.unwrap_or(Grouping::Global),
     };
     let inputs = &mut spec.components[index].inputs;

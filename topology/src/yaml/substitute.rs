@@ -20,12 +20,12 @@ const FOR_TEXT: &str = "or write `${$}{` for the text `${`";
 /// Where the values of a file's placeholders come from.
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
-    /// From `-f` and `-e`, if those were given.
+    /// The values come from `-f` and `-e`, if those were given.
     Flags {
         properties: Option<&'a BTreeMap<String, Property>>,
         environment: Option<&'a BTreeMap<String, String>>,
     },
-    /// Nothing can fill them in. The text says what to do instead.
+    /// Nothing can fill the placeholders in. The text says what to do instead.
     Unavailable(&'static str),
 }
 
@@ -47,7 +47,7 @@ pub enum Usage {
 #[derive(Default)]
 pub struct Filled {
     pub text: String,
-    /// How many of its last bytes are the white space at the end of a property's line.
+    /// How many of the text's last bytes are the white space at the end of a property's line.
     pub padding: usize,
     pub problems: Vec<Problem>,
 }
@@ -60,7 +60,7 @@ pub struct Substitution<'a> {
     spent: usize,
     /// How many keys were not found. Only those that can be reported are worth a spelling check.
     misses: usize,
-    /// The values that were filled in for keys such as `db.password`.
+    /// The passwords that were filled in, as for the key `db.password`.
     pub passwords: BTreeSet<String>,
 }
 
@@ -244,7 +244,7 @@ impl<'a> Substitution<'a> {
 
 /// Why a placeholder has no value.
 enum Lack {
-    /// Nothing gives one. The text says how to.
+    /// No file or variable gives a value. The text says how to give one.
     Missing(String),
     StrayBackslash(char),
     /// The property holds a placeholder with this key.

@@ -56,9 +56,11 @@ pub struct Entry {
 /// How scalars with no quotes become JSON.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Typing {
-    /// As Storm reads config, by YAML 1.1: `yes` is true, `1_000` a number and `~` null.
+    /// Scalars are typed as Storm reads config, by YAML 1.1: `yes` is true, `1_000` a number and
+    /// `~` null.
     Storm,
-    /// Only where the text can be had back exactly, since an option may want `1.10` as text.
+    /// A scalar is typed only if its text can be had back exactly, since an option may want `1.10`
+    /// as text.
     Lossless,
 }
 
@@ -151,7 +153,7 @@ fn typed(text: &str) -> Option<Value> {
     } else if text.contains(['.', 'e', 'E']) {
         text.parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number)
     } else if digits.starts_with('0') && digits.len() > 1 {
-        // Octal to one version of YAML and decimal to another, so it stays as written.
+        // A leading zero is octal to one version of YAML and decimal to another, so the text stays.
         None
     } else {
         text.parse::<i64>().map(Value::from).or(text.parse::<u64>().map(Value::from)).ok()

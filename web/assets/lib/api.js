@@ -3,10 +3,13 @@
 import { app } from "./app.js";
 import { recall } from "./store.js";
 
-/** A page waits 3 s for each node that it asks, and a busy node takes longer. */
+/**
+ * How long a read may take. A node waits 3 s for each other node that it asks, and a busy node
+ * takes longer.
+ */
 const READ_TIMEOUT_MS = 15_000;
 
-/** `status` is 0 if the node did not answer. */
+/** A failed call. Its `status` is 0 if the node did not answer. */
 export class ApiError extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
@@ -51,7 +54,7 @@ async function call(route, request) {
     if (!body?.errorMessage) throw new ApiError(0, `This node does not answer (${reply.status}).`);
     throw new ApiError(reply.status, body.errorMessage);
   }
-  // A reply to the token before this one says nothing of this one.
+  // A reply to an earlier token says nothing of the present one.
   if (token === recall("token")) {
     const access = reply.headers.get("Storm-Access");
     app.access = access === "read" || access === "full" ? access : "open";

@@ -1,9 +1,12 @@
 // What every part of the page may know and ask for. `main.js` acts on it.
 
 export const app = {
-  /** `open` on a cluster with no token. @type {"open" | "full" | "read" | "none"} */
+  /**
+   * What the user may do, which is `open` on a cluster with no token. @type {"open" | "full" |
+   * "read" | "none"}
+   */
   access: "open",
-  /** The node is out of touch with a quorum. */
+  /** Whether the node is out of touch with a quorum. */
   stale: false,
   paused: false,
   /** The cluster's nodes, as last heard. @type {Supervisor[]} */
@@ -12,7 +15,7 @@ export const app = {
   toast: "",
   /** Draws the page again from what is known. */
   redraw() {},
-  /** Run once, after the next drawing. @type {(() => void) | null} */
+  /** A function to run once, after the next drawing. @type {(() => void) | null} */
   afterDraw: null,
   /** Loads the page's data again, at once. */
   refresh() {},

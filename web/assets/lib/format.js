@@ -8,7 +8,10 @@ const grouped = new Intl.NumberFormat("en-US", { maximumFractionDigits: 3 });
 /** @param {(value: number) => string} format @returns {(value: Maybe) => string} */
 const known = (format) => (value) => (typeof value === "number" && isFinite(value) ? format(value) : UNKNOWN);
 
-/** Three digits, in the largest unit that fits. @param {number} value @param {number} step @param {string[]} units */
+/**
+ * Writes three digits, in the largest unit that fits. @param {number} value @param {number} step
+ * @param {string[]} units
+ */
 function scaled(value, step, units) {
   let unit = 0;
   for (; Math.abs(value) >= 999.5 && unit < units.length - 1; unit++) value /= step;
@@ -27,7 +30,7 @@ export const millis = known((value) => {
   return value === 0 ? "0 ms" : scaled(value * 1000, 1000, [" µs", " ms", " s"]);
 });
 
-/** The two largest units, as in `3h 20m`. */
+/** Writes a time in its two largest units, as in `3h 20m`. */
 export const duration = known((seconds) => {
   const whole = Math.max(0, Math.floor(seconds));
   const parts = [Math.floor(whole / 86400), Math.floor(whole / 3600) % 24, Math.floor(whole / 60) % 60, whole % 60];
@@ -35,7 +38,7 @@ export const duration = known((seconds) => {
   return parts.map((part, unit) => part + "dhms"[unit]).slice(first, first + 2).join(" ");
 });
 
-/** In the browser's zone, with the date unless it is today. @param {number} unixMs */
+/** Writes a time in the browser's zone, with the date unless it is today. @param {number} unixMs */
 export function clock(unixMs, now = Date.now()) {
   const time = new Date(unixMs);
   const [month, day, ...hms] = [time.getMonth() + 1, time.getDate(), time.getHours(), time.getMinutes(), time.getSeconds()]
@@ -44,7 +47,7 @@ export function clock(unixMs, now = Date.now()) {
   return (isToday ? "" : `${time.getFullYear()}-${month}-${day} `) + hms.join(":");
 }
 
-/** In UTC and to the second, as the bounds of windows are written. */
+/** Writes a time in UTC and to the second, as the bounds of windows are written. */
 export const utc = known((unixMs) => new Date(unixMs).toJSON()?.replace(/\.\d+Z$/, "Z") ?? UNKNOWN);
 
 /** @param {number} amount @param {string} noun */
@@ -59,7 +62,10 @@ export function shorten(text, length) {
   return letters.length <= length ? text : `${letters.slice(0, length - 1).join("")}…`;
 }
 
-/** As JSON, which has no way of its own to write a BigInt. @param {unknown} value @returns {string} */
+/**
+ * Writes a value as JSON, which has no way of its own to write a BigInt. @param {unknown} value
+ * @returns {string}
+ */
 export function json(value) {
   if (Array.isArray(value)) return `[${value.map(json).join(", ")}]`;
   if (value && typeof value === "object") {

@@ -123,8 +123,9 @@ function placeLabels(routes) {
     taken.every((other) => Math.abs(other.x - x) >= LABEL.width || Math.abs(other.y - y) >= LABEL.height);
   return routes.map((points) => {
     const middles = points.slice(1).map((end, index) => ({ x: (points[index].x + end.x) / 2, y: (points[index].y + end.y) / 2 }));
-    // A lane is the best place: nothing else passes there.
-    // Else beside its target, if no other edge ends there: the middles of a fan face the wrong boxes.
+    // A lane is the best place for a label, since nothing else passes there. The next best is
+    // beside the edge's target, if no other edge ends there, because the middles of a fan of edges
+    // face the wrong boxes.
     const end = points[points.length - 1];
     const isAlone = routes.every((other) => other === points || other.at(-1)?.x !== end.x || Math.abs(other[other.length - 1].y - end.y) > LABEL.height);
     const place = [...middles.slice(1), ...(isAlone && middles.length === 1 ? [{ x: middles[0].x, y: end.y }] : []), middles[0]].find(isFree) ?? null;

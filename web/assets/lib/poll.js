@@ -2,7 +2,10 @@
 
 const EVERY_MS = 2000;
 const LONGEST_WAIT_MS = 10_000;
-/** A slow node is given this many times its answer's time to itself. */
+/**
+ * After an answer, the poller waits this many times as long as the answer took, to spare a slow
+ * node.
+ */
 const REST_FACTOR = 3;
 
 export class Poller {

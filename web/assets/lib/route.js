@@ -35,7 +35,7 @@ export function here(changes) {
   return build(path, { ...Object.fromEntries(query), ...changes });
 }
 
-/** The chosen window goes along. @param {(string | number)[]} path */
+/** Links to a path, and keeps the chosen time window. @param {(string | number)[]} path */
 const to = (...path) => build(path, { window: parameter("window") });
 
 export const links = {

@@ -12,7 +12,7 @@ export async function pack(files) {
   const add = (name, kind, mode, content) =>
     parts.push(header(name, kind, mode, content.size), content, new Uint8Array((BLOCK - (content.size % BLOCK)) % BLOCK));
   for (const [path, content] of files) {
-    // GNU's way: an entry that holds the next one's name.
+    // GNU tar puts a long name in an entry of its own, before the file's.
     if (encoder.encode(path).length > NAME_BYTES) add("././@LongLink", "L", 0o644, new Blob([path, "\0"]));
     // A browser does not show a file's permissions, so scripts and programs are told by their start.
     const start = await content.slice(0, 4).text();

@@ -19,7 +19,7 @@ export function logsPage(name, node, file) {
     async load(signal) {
       listing = await get(path`topology/${name}/logs`, signal);
       const { topologyId, logs } = listing;
-      // By id, since a killed topology no longer has its name.
+      // The link has the topology's id, since a killed topology no longer has its name.
       if (node && file) link = path`/api/v1/topology/${topologyId}/logs/${node}/${file}`;
       else link = (logs.find((it) => it.link === link) ?? logs.find((it) => it.file.startsWith("worker")) ?? logs[0])?.link ?? "";
       if (link) await log.load(link, signal);

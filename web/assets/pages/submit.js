@@ -8,7 +8,9 @@ import { pack } from "../lib/tar.js";
 import { READ_ONLY } from "../parts/actions.js";
 import { checkbox, field, heading, notice, submitted } from "../parts/basics.js";
 
-/** The node's own limit. Checked here too, so that nobody waits for a refusal. */
+/**
+ * The node's own limit on an upload. It is checked here too, so that nobody waits for a refusal.
+ */
 const MAX_UPLOAD_BYTES = 2 ** 30;
 
 /** @param {File} file @param {File[]} resources */

@@ -20,7 +20,10 @@ export function action(applies, dialog) {
 /** @param {string} label @param {string} name @param {number | null} value @param {number} min @param {string} [hint] */
 const amount = (label, name, value, min, hint) => field(label, { type: "number", name, value, min, required: value !== null }, hint);
 
-/** They name it by its id, so a later topology of the same name is never hit. @param {TopologyPage} topology */
+/**
+ * The buttons name the topology by its id, so they never act on a later one of the same name.
+ * @param {TopologyPage} topology
+ */
 export function topologyActions(topology) {
   const { name, status } = topology;
   /** @param {string} route @param {string} outcome @param {object} [body] */

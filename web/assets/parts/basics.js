@@ -97,5 +97,5 @@ export function submitted(act) {
   };
 }
 
-/** Goes above a part of a page that shows its last good value. @param {string} error */
+/** A notice to put above a part of a page that shows its last good value. @param {string} error */
 export const notUpdated = (error) => error && notice("warn", `Not updated: ${error}`);

@@ -7,7 +7,7 @@ import { links } from "../lib/route.js";
 import { action } from "./actions.js";
 import { Table, linked } from "./table.js";
 
-/** It shows nothing while there are none. @param {string} name */
+/** The view shows nothing while there are no dead letters. @param {string} name */
 export function deadLettersView(name) {
   /** @type {Table<DeadLetter & { index: number }>} */
   const table = new Table("Dead letters", (row) => row.index, 10);

@@ -41,7 +41,7 @@ export function openDialog({ title, body, verb, dangerous, act }) {
     body,
     h("div", { role: "alert" }, refusal && notice("bad", h("pre", null, refusal))),
     h("div.buttons", null,
-      // So that a stray Enter destroys nothing.
+      // Cancel has the focus, so that a stray Enter destroys nothing.
       h("button", { type: "button", autofocus: dangerous, onclick: () => element.close() }, act ? "Cancel" : "Close"),
       act && h(dangerous ? "button.danger.solid" : "button.solid", { "aria-disabled": isBusy && "true" }, verb))));
   draw();

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { links } from "../lib/route.js";
 import { badge, command, notUpdated, notice } from "./basics.js";
 
-/** The rest are folded, so that the graph stays in sight. */
+/** How many findings are shown. The rest are folded, so that the graph stays in sight. */
 const SHOWN = 3;
 
 /** @param {Finding} finding @returns {Tone} */

@@ -12,7 +12,7 @@ import { capacityTone, card, notUpdated, queueTone } from "./basics.js";
 const ROOMY = { width: 164, height: 84, gapX: 78, gapY: 22 };
 const DENSE = { width: 116, height: 52, gapX: 60, gapY: 10 };
 const DENSE_FROM = 15;
-/** Below this its text cannot be read, so it scrolls instead. */
+/** Below this scale the graph's text cannot be read, so the graph scrolls instead. */
 const SMALLEST_SCALE = 0.72;
 const ARROW = 7;
 
@@ -67,7 +67,7 @@ export function graphView(name) {
   };
 }
 
-/** One edge for all the streams between two components. @param {Graph} graph */
+/** Makes one edge of all the streams between two components. @param {Graph} graph */
 function merge({ components, streams }) {
   const known = new Set(components.map((it) => it.id));
   /** @type {Map<string, Link>} */

@@ -11,7 +11,7 @@ import { Table, linked, numeric } from "./table.js";
 /** @param {number} unixMs */
 const time = (unixMs) => h("time", { title: new Date(unixMs).toISOString() }, format.clock(unixMs));
 
-/** What is wrong with it, if anything. @param {Worker_} worker */
+/** Says what is wrong with a worker, if anything is. @param {Worker_} worker */
 export function troubleOf(worker) {
   const cut = worker.unreachable.length > 0 && `no connection to worker ${worker.unreachable.join(", ")}`;
   return worker.halted || worker.checkpointProblem || (worker.state !== "running" && worker.lastError) || cut || "";

@@ -10,11 +10,14 @@ import { card, notice, submitted } from "./basics.js";
 const FIRST_LINES = 300;
 const MAX_LINES = 2000;
 const MAX_LINE_CHARS = 4000;
-/** Past this in one reply the log outruns its reader, who is better served by its end. */
+/** A reply longer than this means that the log outruns its reader, so the view skips to the end. */
 const BEHIND_CHARS = 200_000;
 
 export class LogView {
-  /** Each has a number, so that it stays the same element as older ones go. @type {{id: number, text: string}[]} */
+  /**
+   * Each line has a number, so that it stays the same element as older ones go. @type {{id: number,
+   * text: string}[]}
+   */
   #lines = [];
   #count = 0;
   #cursor = "";
@@ -60,7 +63,7 @@ export class LogView {
     this.#lines = [...this.#lines, ...lines.map((line) => ({ id: this.#count++, text: cut(line) }))].slice(-MAX_LINES);
   }
 
-  /** Once the new lines are drawn. */
+  /** Scrolls to the end once the new lines are drawn. */
   #scrollToEnd() {
     app.afterDraw = () => {
       const element = document.querySelector(".log");

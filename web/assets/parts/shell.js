@@ -62,7 +62,7 @@ function alerts({ failure, loadedMs }) {
     " What it shows may be out of date, and it can change nothing.", otherNodes());
 }
 
-/** The same view on each of them. */
+/** Links to the same view on each of the other nodes. */
 function otherNodes() {
   const others = app.nodes.filter((node) => node.address !== location.host && node.status !== "lost");
   return others.length > 0 && h("span.others", null, " Open this page on ",

@@ -37,10 +37,12 @@ export const stat = {
 export const SPOUT_STATS = [stat.emitted, stat.transferred, stat.complete, stat.completeP99, stat.acked, stat.failed];
 export const BOLT_STATS = [stat.emitted, stat.transferred, stat.execute, stat.executed, stat.process, stat.acked, stat.failed];
 
-/** Shown only once there is something to count. @param {Stats[]} rows */
+/**
+ * The column of rejected records, which is shown only once there are some. @param {Stats[]} rows
+ */
 export const rejected = (rows) => rows.some((row) => row.rejected) && stat.rejected;
 
-/** Shown only once there is something to count. @param {Stats[]} rows */
+/** The column of late tuples, which is shown only once there are some. @param {Stats[]} rows */
 export const late = (rows) => rows.some((row) => row.late) && stat.late;
 
 /** @type {Column<WindowStats>} */

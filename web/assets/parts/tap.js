@@ -12,13 +12,13 @@ const MAX_TUPLES = 100;
 const MAX_VALUE_CHARS = 500;
 
 export class TapView {
-  /** The latest first. @type {(Tuple & {id: number})[]} */
+  /** The samples, the latest first. @type {(Tuple & {id: number})[]} */
   #tuples = [];
   #count = 0;
   #cursor = "";
   #isOn = false;
   #error = "";
-  /** Empty for the node's choice. */
+  /** The direction to sample, or empty to let the node choose. */
   #direction = "";
   /** @type {Table<Tuple & {id: number}>} */
   #table = new Table("Live tuples", (row) => row.id, 10);

@@ -33,7 +33,7 @@ pub struct PartitionLag {
 }
 
 impl TopologyPage {
-    /// By spout id.
+    /// The lag of each Kafka spout, by its id.
     pub fn lag(&self) -> BTreeMap<String, SpoutLag> {
         let mut spouts = BTreeMap::new();
         for executor in &self.executor_stats {

@@ -6,7 +6,7 @@ use storm_topology::state::Mode;
 
 use crate::api;
 
-/// `reports` are those of its running workers.
+/// Describes a topology's checkpoints, from the `reports` of its running workers.
 pub fn checkpoints(
     topology: &Topology,
     reports: &[CheckpointReport],

@@ -77,7 +77,7 @@ pub fn supervisor_summary(snapshot: &Snapshot) -> api::SupervisorSummary {
     }
 }
 
-/// `heard` holds the workers of each of the nodes that answered.
+/// Builds the page of `nodes`. `heard` holds the workers of each node that answered.
 pub fn supervisor_page(
     snapshot: &Snapshot,
     nodes: Vec<&Node>,

@@ -15,7 +15,7 @@ use crate::survey::Sifted;
 
 pub struct Report<'a> {
     snapshot: &'a Snapshot,
-    /// Each with its topology's name.
+    /// The findings, each with its topology's name.
     findings: Vec<(Option<&'a str>, Finding)>,
     observed_secs: u64,
     unjudged: Vec<String>,
@@ -23,12 +23,12 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// Starts with all that is wrong with the cluster itself.
+    /// Starts a report with all that is wrong with the cluster itself.
     pub fn of_cluster(snapshot: &'a Snapshot) -> Self {
         Self::new(snapshot, doctor::diagnose_cluster(&snapshot.state, &quorum(snapshot)))
     }
 
-    /// Starts with what of that threatens every topology.
+    /// Starts a report with the faults of the cluster that threaten every topology.
     pub fn of_topology(snapshot: &'a Snapshot) -> Self {
         Self::new(snapshot, doctor::quorum_at_risk(&snapshot.state, &quorum(snapshot)))
     }

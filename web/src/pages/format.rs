@@ -13,7 +13,7 @@ pub fn uptime(secs: u64) -> Uptime {
     Uptime { uptime: duration(secs), uptime_seconds: secs }
 }
 
-/// Such as `1h 0m 3s`: every unit from the largest that is needed.
+/// Writes a time such as `1h 0m 3s`, with every unit from the largest that is needed.
 fn duration(secs: u64) -> String {
     let units = [(secs / 86_400, 'd'), (secs / 3600 % 24, 'h'), (secs / 60 % 60, 'm')];
     let larger = units.into_iter().skip_while(|&(count, _)| count == 0);
@@ -35,7 +35,7 @@ pub fn parse_window(text: Option<&str>) -> Result<Window, ApiError> {
     })
 }
 
-/// `None` is an executor that does not report.
+/// Names an executor's state. `None` stands for an executor that does not report.
 pub fn state(state: Option<ExecutorState>) -> String {
     state.map_or_else(|| "unknown".into(), name_of)
 }
@@ -45,7 +45,7 @@ pub fn name_of(variant: impl serde::Serialize) -> String {
     serde_json::to_value(variant).and_then(serde_json::from_value).unwrap_or_default()
 }
 
-/// For use as one segment of a path.
+/// Percent-encodes `text` for use as one segment of a path.
 pub fn encode(text: &str) -> String {
     let mut encoded = String::new();
     for byte in text.bytes() {

@@ -12,7 +12,8 @@ use storm_topology::spec::{Role, TopologySpec};
 use super::{format, numbers};
 use crate::api;
 
-/// Which state speaks for a component, the first first. `None` is an executor that is silent.
+/// A component shows the first of these states that any of its executors is in. `None` stands for
+/// an executor that does not report.
 const MOST_TELLING: [Option<ExecutorState>; 11] = [
     Some(ExecutorState::Restarting),
     Some(ExecutorState::Outage),
@@ -65,7 +66,8 @@ pub fn graph(topology: &Topology, spec: &TopologySpec, parts: &[(&Node, Part)]) 
     graph
 }
 
-/// A node remembers the last seconds of an executor that has died or moved. They are not a rate.
+/// Finds the executors that run now. A node also remembers the last seconds of one that has died or
+/// moved, which are no current rate.
 fn running<'a>(
     topology: &Topology,
     parts: &'a [(&Node, Part)],

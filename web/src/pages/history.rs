@@ -18,7 +18,8 @@ pub fn scale(window: Window, age_ms: u64) -> Scale {
     Scale::ALL.into_iter().find(|it| it.length_ms() >= wanted_ms).unwrap_or(Scale::OneDay)
 }
 
-/// Leaves out the steps to which reports may still add, which would show as a dip.
+/// Adds up the nodes' charts. It leaves out the steps to which reports may still add, which would
+/// show as a dip.
 pub fn points(charts: &[Chart], scale: Scale, now_ms: u64) -> Vec<api::HistoryPoint> {
     let clocks = charts.iter().filter(|it| !it.steps.is_empty()).map(|it| it.now_ms);
     let slowest = clocks.filter(|clock| now_ms.abs_diff(*clock) < MAX_SKEW_MS).min();

@@ -14,7 +14,7 @@ const KEYS_SHOWN: usize = 10;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Intake {
     latest: f64,
-    /// Over ten minutes, for a bolt whose input has paused.
+    /// The rate over ten minutes, which stands in for a bolt whose input has paused.
     recent: f64,
 }
 
@@ -31,7 +31,8 @@ impl Intake {
     }
 }
 
-/// An executor gives a key's share of its own input, which counts as much as that input does.
+/// Merges the executors' hot keys. Each executor gives a key's share of its own input, which is
+/// weighted by the rate of that input.
 pub fn hottest(executors: &[(Intake, &[HotKey])]) -> Vec<api::HotKey> {
     let is_flowing = executors.iter().any(|(intake, _)| intake.latest > 0.0);
     let weight = |intake: &Intake| if is_flowing { intake.latest } else { intake.recent };

@@ -1,4 +1,4 @@
-//! Builds replies from the state and the nodes' answers. Pure: the routes do the asking.
+//! Builds replies from the state and the nodes' answers, with no I/O. The routes do the asking.
 
 mod checkpoints;
 pub mod cluster;
@@ -76,7 +76,8 @@ impl Snapshot {
         nodes
     }
 
-    /// A node that is out of touch cannot tell that something does not exist.
+    /// The error for a name that is not found. A node that is out of touch cannot tell that it does
+    /// not exist.
     pub fn unknown(&self, what: &str, name: &str) -> ApiError {
         match self.stale() {
             false => ApiError::not_found(format!("there is no {what} `{name}`")),

@@ -13,7 +13,8 @@ use crate::api;
 /// Storm's system streams. `__errors` carries users' records, and is not among them.
 const SYSTEM_STREAMS: [&str; 7] =
     ["__tick", "__flush", "__heartbeat", "__system", "__eventlog", "__metrics", "__ack_"];
-/// Latencies are sampled, so an executor that is always busy can work out at more than this.
+/// The greatest capacity shown. Latencies are sampled, so an executor that is always busy can work
+/// out at more.
 pub const FULL_CAPACITY: f64 = 1.0;
 
 pub fn is_system(stream: &str) -> bool {
@@ -77,7 +78,8 @@ pub fn bolt_load(stats: &ExecutorStats, capacity: f64) -> api::BoltLoad {
     api::BoltLoad { work: bolt_work(&stats.inputs), capacity: format!("{capacity:.3}") }
 }
 
-/// Storm's measure: executed times execute latency, over the time in which they were counted.
+/// Storm's capacity: the tuples executed times the execute latency, over the time in which they
+/// were counted.
 pub fn capacity(totals: &Totals) -> f64 {
     let inputs = totals.windows[Window::TenMinutes].inputs.iter();
     let busy_ms =

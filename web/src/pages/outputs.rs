@@ -8,7 +8,7 @@ use storm_topology::spec::{Role, TopologySpec};
 
 use crate::api::OutputPlace;
 
-/// What the nodes have answered, and then where each of the others would have any output.
+/// Lists the outputs that nodes have reported, and then where each silent node would have any.
 pub fn places(
     state: &ClusterState,
     spec: Option<&TopologySpec>,

@@ -20,7 +20,7 @@ use crate::error::ApiError;
 use crate::survey::Sifted;
 
 const EVENTS_SHOWN: usize = 100;
-/// As in Storm.
+/// How much of a component's last error its row shows, as in Storm.
 const LAST_ERROR_CHARS: usize = 200;
 
 pub fn summary(snapshot: &Snapshot) -> api::TopologySummary {
@@ -51,7 +51,7 @@ fn row(snapshot: &Snapshot, topology: &Topology) -> api::TopologyRow {
 pub struct Merged<'a> {
     snapshot: &'a Snapshot,
     topology: &'a Topology,
-    /// Missing while no copy of its bundle can be reached.
+    /// The spec, or `None` while no copy of the topology's bundle can be reached.
     spec: Option<Arc<TopologySpec>>,
     /// The components that have watermarks, by the spec.
     timed: BTreeSet<String>,
@@ -62,7 +62,7 @@ pub struct Merged<'a> {
     homes: BTreeMap<TaskRange, u32>,
     executors: BTreeMap<TaskRange, Executor>,
     components: BTreeMap<String, Windows>,
-    /// The latest first.
+    /// The errors, the latest first.
     errors: Vec<(&'a Node, ErrorRecord)>,
     outputs: Vec<api::OutputPlace>,
     incomplete: Vec<String>,

@@ -16,9 +16,10 @@ use crate::extract::Path;
 use crate::pages::Snapshot;
 use crate::pages::doctor::Report;
 
-/// Bounds the counters that one request holds in memory.
+/// How many topologies are examined at once, which bounds the counters that one request holds in
+/// memory.
 const EXAMINED_AT_ONCE: usize = 8;
-/// A silent node costs each of its topologies a survey's timeout. The reply waits for only so many.
+/// How long the cluster's doctor may take. A silent node costs each of its topologies a timeout.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What is wrong with a topology, and what to do about it

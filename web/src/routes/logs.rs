@@ -25,7 +25,7 @@ use crate::pages::{Snapshot, format};
 use crate::survey::{ask, sift, survey};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
-/// Each follower polls a node for as long as it stays connected.
+/// The most clients that follow logs. Each polls a node for as long as it stays connected.
 const MAX_FOLLOWERS: usize = 256;
 const MAX_SEARCH_BYTES: usize = 1024;
 const DEFAULT_MATCHES: usize = 1000;
@@ -144,7 +144,8 @@ impl Reader {
         }
     }
 
-    /// `None` once nothing more can come. A node that is away for a while is waited for.
+    /// Waits for more lines, and gives `None` once none can come. A node that is away for a while
+    /// is waited for.
     async fn wait_for_more(&self, mut cursor: String) -> Option<LogText> {
         loop {
             let gone = self.backend.state().topology(&self.topology_id).is_none();

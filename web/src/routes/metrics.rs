@@ -46,7 +46,7 @@ pub async fn metrics(
         Answer::Readings(readings) => Some(readings),
         _ => None,
     };
-    // Asked apart, since a node that has not joined is not in the state.
+    // This node is asked by itself, since a node that has not joined is not in the state.
     let own =
         readings(read_only::ask(&*backend, me, Question::Readings).await?).map(|own| (me, own));
     let (others, _) = sift(survey(&*backend, others, Question::Readings).await, "", readings);

@@ -29,7 +29,8 @@ use crate::pages::Snapshot;
 use crate::survey::{sift, survey};
 
 const DEFAULT_PER_SEC: u32 = 10;
-/// A request with no cursor has just opened its tap, and looks this often more for a first tuple.
+/// How often a request with no cursor, which has just opened its tap, looks again for a first
+/// tuple.
 const FIRST_LOOKS: u32 = 4;
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -170,7 +171,8 @@ fn hosts<'a>(
     (nodes.into_values().collect(), gap.into_iter().collect())
 }
 
-/// `None` if the values, which a user's program wrote, are no JSON array.
+/// Converts a sample for the reply. It gives `None` if the values, which a user's program wrote,
+/// are no JSON array.
 fn show(tuple: TappedTuple, direction: &str) -> Option<api::SampledTuple> {
     let TappedTuple { unix_ms, task, source, stream, fields, values, cut } = tuple;
     let (values, direction) = (serde_json::from_str(&values).ok()?, direction.into());
@@ -186,7 +188,7 @@ fn show(tuple: TappedTuple, direction: &str) -> Option<api::SampledTuple> {
     })
 }
 
-/// Never empty, which would read as no cursor.
+/// Writes a cursor. It is never empty, which would read as no cursor.
 fn write_cursor(marks: &Marks) -> String {
     let places = marks.iter().map(|(node, TapMark { tap, caught, dropped })| {
         format!("-{:x}.{tap:x}.{caught:x}.{dropped:x}", node.0)

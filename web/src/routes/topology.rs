@@ -23,7 +23,7 @@ use crate::pages::{Snapshot, format};
 use crate::survey::{Sifted, sift, survey};
 use crate::{api, read_only};
 
-/// A node may have to fetch the bundle to read the spec. A page does not wait longer for that.
+/// How long a page waits for a spec, which a node may have to fetch with the bundle.
 const SPEC_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize, IntoParams)]

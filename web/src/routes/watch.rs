@@ -54,7 +54,7 @@ pub async fn history(
     component.as_deref().map(|it| component_of(topology, it)).transpose()?;
     let age_ms = snapshot.now_ms.saturating_sub(topology.submitted_ms);
     let scale = pages::history::scale(format::parse_window(window.as_deref())?, age_ms);
-    // Every node, since one keeps the past of a worker that has moved away.
+    // Every node is asked, since a node keeps the history of a worker that has moved away.
     let question = Question::History { topology_id: topology.id.clone(), component, scale };
     let answers = survey(&*backend, snapshot.nodes_up(), question).await;
     let (charts, incomplete) = sift(answers, "counts", |answer| match answer {

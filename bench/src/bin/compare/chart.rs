@@ -34,7 +34,8 @@ pub fn svg(results: &Results) -> String {
     )
 }
 
-/// Its shapes and its height. Bars start at zero, and each panel has its own scale.
+/// Draws a panel, and gives its shapes and its height. Bars start at zero, and each panel has its
+/// own scale.
 fn panel(
     results: &Results,
     &Measure { title, row, metric, .. }: &Measure,

@@ -64,7 +64,7 @@ impl Reading {
         all_sources && self.0.len() == job.workers as usize
     }
 
-    /// Whether every process has reported since then.
+    /// Whether every process has reported since the Unix time `micros`.
     pub fn is_after(&self, micros: u64) -> bool {
         self.0.iter().all(|it| it.micros > micros)
     }
@@ -87,7 +87,8 @@ impl Reading {
         input::checksum(job.workload, &fs::read_to_string(&job.input)?, &self.sources())
     }
 
-    /// Tuples a second. Each process is timed by its own stamps, so a late look costs no precision.
+    /// The tuples a second since `earlier`. Each process is timed by its own stamps, so a late look
+    /// costs no precision.
     pub fn rate_since(&self, earlier: &Self) -> f64 {
         let rate = |now: &Progress| {
             let then = earlier.0.iter().find(|it| it.pid == now.pid && it.micros < now.micros)?;
@@ -114,7 +115,7 @@ impl Reading {
         reached.map(|(micros, _)| micros as f64 / 1000.0)
     }
 
-    /// How many acks its histograms hold.
+    /// How many acks the latency histograms hold.
     pub fn timed(&self) -> u64 {
         self.sum(|it| it.latency.iter().map(|(_, count)| count).sum())
     }

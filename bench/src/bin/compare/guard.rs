@@ -1,6 +1,6 @@
 //! However a run ends, no process of it is left.
 //!
-//! The first process only stands guard: it starts itself again to do the work, adopts every orphan,
+//! The first process only supervises: it starts itself again to do the work, adopts every orphan,
 //! and kills all of its descendants when that child ends or a signal comes.
 
 use std::path::{Path, PathBuf};

@@ -15,7 +15,7 @@ use crate::{input, outages};
 
 /// Makes the files and folders that jobs name.
 pub struct Files {
-    /// Its scratch folder is the whole run's.
+    /// The places of the run, whose scratch folder holds those of the engines.
     pub places: Places,
     pub lines: usize,
 }
@@ -36,7 +36,7 @@ impl Files {
 pub struct Harness {
     files: Files,
     engines: BTreeMap<Entrant, Box<dyn Engine>>,
-    /// Why each of the others could not be built.
+    /// Why each engine that is missing could not be built.
     missing: BTreeMap<Entrant, String>,
 }
 
@@ -106,7 +106,7 @@ impl Drop for Harness {
     }
 }
 
-/// In records a second: half of Storm's peak rate or, in a run without Storm, of ours.
+/// Half of Storm's peak rate, in records a second. A run without Storm uses our own peak rate.
 fn half_of_peak(row: &Row, results: &Results) -> Result<f64> {
     let peer = if results.cell(PEAK, Entrant::Storm).is_some() {
         Entrant::Storm

@@ -15,9 +15,9 @@ const SELLERS: usize = 5_000;
 pub enum Input {
     /// Ten words a line, by Zipf's law from half as many words as there are lines.
     Sentences,
-    /// The same with ten times the lines, and so ten times the words to count.
+    /// Sentences with ten times the lines, and so ten times the words to count.
     ManySentences,
-    /// Nine words of ten are the same one.
+    /// Sentences in which nine words of ten are the same one.
     HotSentences,
     Orders,
 }

@@ -44,7 +44,8 @@ pub fn run(runners: &mut [Runner<'_>], pace: Pace) {
             };
             others(runners, true);
             runners[turn].attempt("a lap", |runner| lap(runner, pace));
-            // Each is thawed after every lap, so that none misses enough heartbeats to be lost.
+            // The other engines are thawed after every lap, so that none misses enough heartbeats
+            // to be lost.
             others(runners, false);
             if runners.iter().any(|runner| runner.engine.freezes()) {
                 sleep(pace.lap / 10);

@@ -220,11 +220,11 @@ fn load(folder: &Path) -> Result<Results> {
     read().with_context(|| format!("cannot read {}", file.display()))
 }
 
-/// Gives the tables.
+/// Writes the results, the tables and the chart, and gives the tables.
 fn save(results: &Results, folder: &Path) -> Result<String> {
     let (json, tables) = (format!("{:#}\n", report::json(results)), report::markdown(results));
     for (extension, text) in [("json", &json), ("md", &tables), ("svg", &chart::svg(results))] {
-        // Renamed into place, so that Ctrl-C cannot cost the rows that are done.
+        // Each file is renamed into place, so that Ctrl-C cannot cost the rows that are done.
         let new = folder.join("results.new");
         fs::write(&new, text).with_context(|| format!("cannot write {}", new.display()))?;
         fs::rename(&new, new.with_extension(extension))?;

@@ -20,7 +20,8 @@ const EXTRAS: [&str; 8] = [
     "identity",
     "wordcount-exact",
 ];
-/// At most what a row takes with the default laps: for us, and for each JVM with its start.
+/// The longest that a row takes with the default laps: for storm-node, and for each JVM with its
+/// start.
 const OUR_TIME: Duration = Duration::from_secs(10);
 const JVM_TIME: Duration = Duration::from_secs(90);
 
@@ -47,7 +48,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The extras go last. Before them, rows that can share a cluster are kept together.
+    /// Gives the rows in the order of the run. The extras go last, and before them, rows that can
+    /// share a cluster are kept together.
     pub fn rows(&self, knows_peak: bool) -> Result<Vec<Row>> {
         let mut rows = rows::select(&self.rows)?;
         let has = |name| rows.iter().any(|row| row.name() == name);

@@ -15,14 +15,14 @@ pub struct Job {
     pub workload: Workload,
     pub guarantee: Guarantee,
     pub workers: u32,
-    /// With 0, the job may run in one process without a cluster.
+    /// The nodes of the cluster. With 0, the job may run in one process without one.
     pub nodes: u32,
     pub encrypted: bool,
     pub spouts: u32,
     pub parallelism: u32,
     pub local_shuffle: bool,
     pub pre_aggregate: bool,
-    /// Records a second, of all sources together.
+    /// The records a second of all sources together, or `None` for as many as they can.
     pub rate: Option<f64>,
     /// Ends the input after this many records. Only `compare once` sets it, for our own program.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,11 +62,11 @@ pub struct Progress {
     pub failed: u64,
     pub done: u64,
     pub checksum: i64,
-    /// Microseconds, and how many tuples took about that long.
+    /// Each latency in microseconds, with how many tuples took about that long.
     pub latency: Vec<(u64, u64)>,
 }
 
-/// It has emitted the records `index`, `index + of`, and so on.
+/// A source, which has emitted the records `index`, `index + of`, and so on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     pub index: u64,
@@ -75,7 +75,7 @@ pub struct Source {
 }
 
 impl Job {
-    /// The program's argument.
+    /// Writes the job as the argument of an engine's program.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("the harness's paths are UTF-8")
     }

@@ -58,7 +58,7 @@ pub fn markdown(results: &Results) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-/// Leaves out the columns that are empty, and the whole table if it is.
+/// Writes a table without its empty columns, and nothing if it has no lines.
 fn table(caption: &str, heads: &[&str], lines: &[Vec<String>]) -> String {
     if lines.is_empty() {
         return String::new();
@@ -191,7 +191,7 @@ fn times(results: &Results) -> String {
     )
 }
 
-/// Settings that hold in the same rows share a line.
+/// Writes the table of the peers' settings. Settings that hold in the same rows share a line.
 fn settings(results: &Results) -> String {
     let mut lines = Vec::new();
     for entrant in [Storm, Flink, Timely] {

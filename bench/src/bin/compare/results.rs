@@ -17,19 +17,20 @@ pub struct Results {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Metric {
-    /// At the last stage.
+    /// Millions of tuples a second, at the last stage.
     MillionsPerSec,
-    /// Of all the engine's processes.
+    /// The CPU seconds of all the engine's processes for a million tuples.
     CpuSecsPerMillion,
     /// Peak resident size, summed over the workers and their children.
     WorkersMb,
-    /// The same, with the daemons.
+    /// Peak resident size, summed over the workers, their children and the daemons.
     ClusterMb,
     /// What all else on the machine used during a lap, the paused engines too.
     OtherCores,
     WarmUpSecs,
     OfferedPerSec,
-    /// Under one, the engine fell behind, and its latencies grow with the length of a lap.
+    /// The share of the offered rate that got through. Under one, the engine fell behind, and its
+    /// latencies grow with the length of a lap.
     ShareOfOffered,
     P50Ms,
     P99Ms,
@@ -49,7 +50,7 @@ pub struct Cell {
     pub samples: BTreeMap<Metric, Vec<f64>>,
     /// How many tuples were checked.
     pub verified: u64,
-    /// With an error, the samples count for nothing.
+    /// Why the engine failed in this row. The samples then count for nothing.
     pub error: Option<String>,
 }
 
@@ -74,7 +75,7 @@ impl Cell {
 }
 
 impl Results {
-    /// Keeps the row's other cells, unless they were offered another rate.
+    /// Adds cells to a row. It keeps the row's other cells, unless they were offered another rate.
     pub fn merge(&mut self, row: &str, cells: BTreeMap<Entrant, Cell>) {
         let offered = |cell: &Cell| cell.summary(Metric::OfferedPerSec).map(|it| it.median);
         let row = self.rows.entry(row.into()).or_default();
@@ -98,7 +99,7 @@ impl Results {
         Some(self.cell(row, entrant)?.summary(metric)?.median)
     }
 
-    /// Ours over the peer's.
+    /// Our median over the peer's.
     pub fn ratio(&self, row: &str, peer: Entrant, metric: Metric) -> Option<f64> {
         Some(self.median(row, Entrant::StormNode, metric)? / self.median(row, peer, metric)?)
     }
@@ -122,7 +123,7 @@ impl Metric {
     }
 }
 
-/// Three significant digits, or all that are before the point.
+/// Writes three significant digits, or all that are before the point.
 pub fn figure(value: f64) -> String {
     let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 4.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)

@@ -54,17 +54,17 @@ pub enum Kind {
 
 pub struct Row {
     pub kind: Kind,
-    /// Its name is the row's. The paths are filled in for each entrant.
+    /// The job, which has the row's name. Its paths are filled in for each entrant.
     pub job: Job,
     pub input: Input,
     pub topologies: usize,
-    /// Those that run beside storm-node by default.
+    /// The engines that run beside storm-node by default.
     pub peers: Vec<Entrant>,
     /// The row whose job `Base` runs.
     pub base: Option<&'static str>,
 }
 
-/// In the order of the report.
+/// Every row, in the order of the report.
 pub fn all() -> Vec<Row> {
     let mut rows = vec![
         row("identity", &[Storm, Flink]),
@@ -125,7 +125,8 @@ pub fn all() -> Vec<Row> {
     rows
 }
 
-/// A name says what its job is: the workload, and then how it differs from one worker with no acks.
+/// Makes a row from its name, which has the workload and then how the job differs from one worker
+/// with no acks.
 fn row(name: &str, peers: &[Entrant]) -> Row {
     let has = |part| name.split('-').any(|own| own == part);
     let (workload, input) = match name.split('-').next() {

@@ -17,14 +17,14 @@ use crate::protocol::Job;
 use crate::results::Cell;
 use crate::rows::Entrant;
 
-/// For a job to start, on a machine that may be busy.
+/// How long a job may take to start, on a machine that may be busy.
 pub const START_PATIENCE: Duration = Duration::from_secs(240);
-/// For anything else, counted from the last tuple that reached the last stage.
+/// How long any other step may take, counted from the last tuple that reached the last stage.
 const PATIENCE: Duration = Duration::from_secs(45);
 const POLL: Duration = Duration::from_millis(20);
 /// Asking after the engine's processes reads all of /proc, so it is done seldom.
 const POLLS_PER_CHECK: u32 = 50;
-/// Several turns of a program's side thread.
+/// How long a paused job must emit nothing, which is several turns of a program's side thread.
 const QUIET: Duration = Duration::from_millis(100);
 
 pub struct Runner<'a> {
@@ -86,7 +86,8 @@ impl<'a> Runner<'a> {
         let (mut moved, mut done, mut polls) = (Instant::now(), 0, 0);
         loop {
             polls += 1;
-            // Asked first, since a process may exit once it has written what is waited for.
+            // The processes are checked first, since one may exit once it has written what is
+            // waited for.
             let alive = if polls % POLLS_PER_CHECK == 0 {
                 self.engine.processes().map(drop)
             } else {
@@ -139,7 +140,7 @@ impl<'a> Runner<'a> {
         let mut known = Vec::new();
         let last = self.until(PATIENCE, |job, reading| {
             reading.check_drained(job)?;
-            // Working it out takes a while, so it is done once for each position.
+            // The right checksum takes a while to work out, so that is done once for each position.
             let position = (job.name.clone(), reading.emitted());
             if !known.iter().any(|(at, _)| *at == position) {
                 known.push((position.clone(), reading.right_checksum(job)?));
@@ -163,7 +164,7 @@ impl<'a> Runner<'a> {
         self.workers.clear();
     }
 
-    /// With their children.
+    /// The workers' processes, with their children.
     pub fn workers(&self) -> BTreeSet<u32> {
         family(self.workers.iter().copied())
     }

@@ -11,7 +11,7 @@ pub struct Measure {
     pub title: &'static str,
     pub row: &'static str,
     pub metric: Metric,
-    /// Ours over each peer's: at least this for a rate, and otherwise at most.
+    /// The target for our figure over each peer's: at least this for a rate, and otherwise at most.
     pub targets: &'static [(Entrant, f64)],
 }
 
@@ -56,7 +56,7 @@ pub struct Verdict {
     pub metric: Metric,
     pub peer: Entrant,
     pub target: f64,
-    /// These are missing unless both engines were measured and verified.
+    /// The ratio and `met` are `None` unless both engines were measured and verified.
     pub ratio: Option<f64>,
     pub met: Option<bool>,
 }

@@ -9,7 +9,7 @@ use storm_bench::cluster::{Cluster, Worker, wait_for};
 use storm_bench::probe::{NAME, now_ms};
 use storm_bench::signal;
 
-/// Longer than it takes for a node to count as lost and its workers to move.
+/// This is longer than it takes for a node to count as lost and its workers to move.
 const PAST_FAILOVER: Duration = Duration::from_secs(8);
 
 pub struct Fault {
@@ -34,7 +34,8 @@ pub const ALL: [Fault; 6] = [
     },
 ];
 
-/// A killed process's sockets are reset, and a lost machine's go silent. Rounds take turns.
+/// Whether a round freezes a node, whose sockets go silent, or kills it, which resets them. Rounds
+/// take turns.
 fn is_silent(round: usize) -> bool {
     round % 2 == 1
 }

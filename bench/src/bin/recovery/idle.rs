@@ -15,7 +15,7 @@ pub struct Idle {
     cpu_secs: Vec<f64>,
 }
 
-/// Each is that of the node that uses the most.
+/// The most that any one node uses of each resource.
 #[derive(Default)]
 pub struct Usage {
     percent_of_core: f64,
@@ -31,7 +31,7 @@ impl Idle {
         Ok(idle)
     }
 
-    /// The share of a core is that since the last call.
+    /// Measures the nodes. The share of a core is that since the last call.
     pub fn usage(&mut self) -> Result<Usage> {
         let secs = std::mem::replace(&mut self.since, Instant::now()).elapsed().as_secs_f64();
         let mut most = Usage::default();

@@ -80,7 +80,7 @@ fn kills(rounds: usize, at_once: usize) -> Result<()> {
 /// The times of each round, and the number of records that were verified.
 fn repeat(fault: &Fault, mut cluster: Cluster, rounds: usize) -> Result<(Vec<Vec<u64>>, u64)> {
     let round = |round| {
-        // So that the faults fall anywhere between two heartbeats.
+        // The wait is random, so that the faults fall anywhere between two heartbeats.
         sleep(Duration::from_millis(fastrand::u64(2000..3000)));
         (fault.round)(&mut cluster, round).with_context(|| format!("round {}", round + 1))
     };

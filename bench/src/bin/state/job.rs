@@ -17,9 +17,9 @@ const COUNT: State<u64> = State::new("count");
 pub struct Job {
     pub keys: u64,
     pub workers: u32,
-    /// About a thousand tuples a second, and not as many as it can.
+    /// Whether the spout emits about a thousand tuples a second, and not as many as it can.
     pub paced: bool,
-    /// Gets one [`Line`] for each event.
+    /// The file that gets one [`Line`] for each event.
     pub diary: PathBuf,
 }
 
@@ -34,10 +34,10 @@ pub struct Line {
 pub enum Event {
     /// An instance has counted its first tuple.
     First,
-    /// With the time of the instance's last tuple.
+    /// An instance has closed, and had its last tuple at this time.
     Closed(SystemTime),
-    /// Of a snapshot that held every key: the time since, and the longest wait for a tuple since the
-    /// commit before.
+    /// A snapshot that held every key is committed. `took` is the time since the snapshot, and
+    /// `pause` the longest wait for a tuple since the commit before.
     Committed { took: Duration, pause: Duration },
 }
 

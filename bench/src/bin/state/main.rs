@@ -69,7 +69,7 @@ fn large(node: &Node, job: &Job) -> Result<()> {
             Event::Committed { took, pause } => Some((took, pause)),
             _ => None,
         });
-        // During the first, the tables were still growing.
+        // During the first commit, the tables were still growing.
         let commits: Vec<_> = commits.skip(1).collect();
         (commits.len() >= ROUNDS).then(|| (lines[0].pid, commits))
     })?;

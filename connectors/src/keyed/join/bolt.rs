@@ -40,7 +40,7 @@ struct Layout {
 pub struct Join {
     options: JoinOptions,
     layouts: [Layout; 2],
-    /// One for each field of the key.
+    /// The spellings that have been seen in each field of the key.
     spellings: Vec<Spellings>,
     /// Why tuples that it has taken in may have missed their partners. That fails a local run.
     missed: Option<String>,
@@ -96,7 +96,7 @@ impl Join {
     /// Sets the timer for when time has passed `last`.
     fn wait(&self, key: &Key, last: i64, out: &mut Collector) -> Result<()> {
         let is_timed = self.options.time.is_some();
-        // One that is out of range waits for the end of input.
+        // If the time is out of range, no timer is set, and the tuple waits for the end of input.
         let Some(due) = Timestamp::from_unix_micros(last + i64::from(!is_timed)) else {
             return Ok(());
         };

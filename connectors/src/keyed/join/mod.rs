@@ -164,7 +164,7 @@ impl JoinOptions {
         *self.reach(at).end()
     }
 
-    /// Its two inputs' ids and fields, the left first.
+    /// The ids and fields of the join's two inputs, the left first.
     fn sides<'a>(
         &self,
         inputs: impl Iterator<Item = (&'a str, &'a [String])>,

@@ -1,4 +1,4 @@
-//! The tuples that a join holds for one key. Pure.
+//! The tuples that a join holds for one key. This module does no I/O.
 
 use serde::{Deserialize, Serialize};
 use storm_runtime::Value;

@@ -9,7 +9,7 @@ use super::sides::Kept;
 /// A chunk that grows past this is halved.
 const MAX_CHUNK: usize = 1024;
 
-/// Stored as one list. No chunk is empty.
+/// A timeline is kept in chunks, of which none is empty, and is stored as one list.
 #[derive(Debug, Clone, Default)]
 pub struct Timeline(Vec<VecDeque<Kept>>);
 

@@ -10,7 +10,8 @@ use super::tally::{Tally, Term};
 /// Each formula with its tag.
 pub struct Aggregates(Vec<(u32, Formula)>);
 
-/// The tags let an update add, remove and rename aggregates under open windows.
+/// The state of each aggregate, with its tag. The tags let an update add, remove and rename
+/// aggregates under open windows.
 type Tallies = Vec<(u32, Tally)>;
 
 impl Aggregates {

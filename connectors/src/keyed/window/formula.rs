@@ -25,7 +25,7 @@ pub enum Function {
     Max,
     Distinct,
     ApproxDistinct,
-    /// In millionths.
+    /// A percentile, with its rank in millionths.
     Percentile(u32),
     Top(usize),
     Largest(usize),
@@ -34,9 +34,9 @@ pub enum Function {
 #[derive(Debug, Clone)]
 pub struct Formula {
     pub function: Function,
-    /// Only a count of all tuples has none.
+    /// The field that is aggregated. Only a count of all tuples has none.
     pub field: Option<String>,
-    /// With it, the argument is whether the field passes the test.
+    /// A comparison. If there is one, the function's argument is whether the field passes it.
     pub test: Option<Test>,
     /// The field whose sum ranks the values of `topN`.
     pub weight: Option<String>,
@@ -110,7 +110,7 @@ impl Test {
     }
 }
 
-/// Longer ones first, since the others begin them.
+/// The comparison operators. Longer ones come first, since the others begin them.
 const COMPARISONS: [(&str, &[Ordering]); 7] = [
     (">=", &[Greater, Equal]),
     ("<=", &[Less, Equal]),
@@ -164,7 +164,7 @@ impl Formula {
         Self { is_declared_text: kind == Some(&Type::Text), ..self }
     }
 
-    /// Tells the state of this formula from that of any other. It is stored.
+    /// A stored number that tells the state of this formula from that of any other.
     pub fn tag(&self) -> u32 {
         let function = match self.function {
             Function::Count => "count".into(),
@@ -184,7 +184,8 @@ impl Formula {
         xxhash_rust::xxh3::xxh3_64(parts.to_string().as_bytes()) as u32
     }
 
-    /// Its argument in this row. A missing value gives null, unless it is what the test looks for.
+    /// The formula's argument in this row. A missing value gives null, unless it is what the test
+    /// looks for.
     #[inline]
     pub fn argument<'a>(&self, row: Row<'a>) -> Result<ValueRef<'a>> {
         let Some(field) = &self.field else { return Ok(ValueRef::Bool(true)) };

@@ -62,7 +62,7 @@ impl Numbers {
     }
 }
 
-/// The result is a float, unless no float has the number's digits.
+/// The percentile of `numbers`. It is a float, unless no float has the number's digits.
 fn of_numbers(numbers: &[Exact], millionths: u32) -> Value {
     if numbers.is_empty() {
         return Value::Null;

@@ -204,7 +204,8 @@ fn length(formula: &Formula) -> usize {
 pub struct Top(BTreeMap<Identity, (Value, Sum)>);
 
 impl Top {
-    /// A value that has come both as text and in a type of its own is shown in that type.
+    /// Adds `weight` to the total of `value`. A value that has come both as text and in a type of
+    /// its own is shown in that type.
     pub fn add(&mut self, value: ValueRef<'_>, weight: &Sum) {
         let mut buffer = Vec::new();
         let identity = rule::identity(value, &mut buffer);

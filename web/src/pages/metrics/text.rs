@@ -34,7 +34,7 @@ pub struct Exposition {
 }
 
 impl Exposition {
-    /// No two calls may have the same metric and labels.
+    /// Adds a sample. No two calls may have the same metric and labels.
     pub fn put(&mut self, metric: Metric, labels: &Labels, value: f64) {
         let kind = if metric.0.ends_with("_total") { "counter" } else { "gauge" };
         line(self.family(metric, kind), metric.0, "", labels, value);

@@ -14,7 +14,8 @@ use crate::pages::{format, numbers};
 
 pub fn topology(text: &mut Exposition, labels: &Labels, topology: &Topology, export: &Export) {
     let mut executors = BTreeMap::<_, Vec<_>>::new();
-    // One that is being replaced has the index and the executors of its successor.
+    // A worker is found by its placement, since one that is being replaced has the index and the
+    // executors of its successor.
     for (index, _, epoch) in topology.placed() {
         if let Some(part) = export.workers.iter().find(|it| it.status.epoch == epoch) {
             worker(text, &labels.and("worker", &index.to_string()), part);

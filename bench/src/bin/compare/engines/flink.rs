@@ -27,7 +27,7 @@ impl Flink {
     }
 }
 
-/// `bench/peers/README.md` has the reasons.
+/// Gives Flink's settings for a job. `bench/peers/README.md` has the reasons.
 fn settings(job: &Job) -> Result<Settings> {
     let mut settings = Settings::new();
     let mut set = |more| add(&mut settings, more);
@@ -90,7 +90,7 @@ impl Engine for Flink {
     }
 
     fn supports(&self, job: &Job) -> bool {
-        // It has no acks to time a tuple by, and no multilang.
+        // Flink has no acks to time a tuple by, and no multilang.
         matches!(job.workload, Workload::Identity | Workload::WordCount | Workload::Orders)
             && job.rate.is_none()
             && !job.pre_aggregate

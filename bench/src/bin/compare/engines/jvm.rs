@@ -11,10 +11,11 @@ use serde_json::{Map, Value};
 
 use super::Places;
 
-/// For JVMs that no tuple passes through. They start sooner so, and take less CPU and memory.
+/// The options of JVMs that no tuple passes through. With them a JVM starts sooner, and takes less
+/// CPU and memory.
 pub const LIGHT: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
 
-/// It guards a throwaway key that never leaves a private network.
+/// The password of a throwaway key that never leaves a private network.
 pub const KEYSTORE_PASSWORD: &str = "benchmark";
 
 /// An engine's configuration, by its own keys.
@@ -121,7 +122,7 @@ pub struct Jvm {
 }
 
 impl Jvm {
-    /// Its output goes to `log`.
+    /// Starts a JVM whose output goes to `log`.
     pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
         command.stdout(append_to(&log)?);
         Self::start_with_own_stdout(command, log)
@@ -136,7 +137,8 @@ impl Jvm {
         self.child.id()
     }
 
-    /// Its id, or an error if it has failed. `None` if it has ended well.
+    /// Gives the process's id while it runs, `None` if it has ended well, and an error if it has
+    /// failed.
     pub fn check(&mut self) -> Result<Option<u32>> {
         match self.child.try_wait()? {
             None => Ok(Some(self.pid())),
@@ -161,7 +163,7 @@ fn append_to(log: &Path) -> Result<File> {
 
 fn kill_tree(pid: u32) {
     let Some(process) = Pid::from_raw(pid as i32) else { return };
-    // Stopped first, so that it starts no child after they are listed.
+    // The process is stopped first, so that it starts no child after they are listed.
     let _ = kill_process(process, Signal::STOP);
     children(pid).into_iter().for_each(kill_tree);
     let _ = kill_process(process, Signal::KILL);

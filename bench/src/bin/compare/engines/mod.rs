@@ -22,13 +22,13 @@ use crate::rows::Entrant;
 pub struct Places {
     /// The `bench` folder of the source tree.
     pub source: PathBuf,
-    /// For what is built, which outlives the run: `target/bench`.
+    /// The folder for what is built, which outlives the run: `target/bench`.
     pub built: PathBuf,
     /// The `storm-node` that is measured.
     pub node: PathBuf,
     /// The `compare` whose topologies it runs, and which is linked with the runtime that is measured.
     pub program: PathBuf,
-    /// For data and logs. It is the engine's own, and is kept after the run only if a row failed.
+    /// The folder for the engine's data and logs, which is kept after the run only if a row failed.
     pub scratch: PathBuf,
 }
 
@@ -50,7 +50,7 @@ pub trait Engine {
         Vec::new()
     }
 
-    /// Whether it can run the job as asked. If not, its cell stays empty.
+    /// Whether the engine can run the job as asked. If not, its cell stays empty.
     fn supports(&self, job: &Job) -> bool;
 
     /// Starts the daemons that the job needs, unless fitting ones run, and waits until they serve.
@@ -62,7 +62,7 @@ pub trait Engine {
     /// Starts the job. It need not wait for it. Only a job with nodes is submitted beside others.
     fn submit(&mut self, job: &Job) -> Result<()>;
 
-    /// The processes that it started and that run now, daemons too. The harness adds their
+    /// The processes that the driver started and that run now, daemons too. The harness adds their
     /// descendants. An error says that one has died, and ends the wait for a job.
     fn processes(&mut self) -> Result<Vec<u32>>;
 

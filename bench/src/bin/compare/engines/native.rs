@@ -53,7 +53,7 @@ impl Engine for Native {
         timely.iter().filter(|_| self.is_timely).map(ToString::to_string).collect()
     }
 
-    /// The limit has no guarantee, and stands beside any.
+    /// The loop with no framework has no guarantee, so it runs beside jobs with any.
     fn supports(&self, job: &Job) -> bool {
         let is_plain = job.workers == 1 && job.nodes == 0 && !job.pre_aggregate;
         let has_guarantee = !self.is_timely || job.guarantee == Guarantee::AtMostOnce;

@@ -1,5 +1,5 @@
-//! storm-node. Even a job of one worker runs on a real node, so that its metrics are reported and
-//! its checkpoints are synced.
+//! Drives storm-node. Even a job of one worker runs on a real node, so that its metrics are
+//! reported and its checkpoints are synced.
 
 use std::path::Path;
 use std::process::Command;
@@ -13,7 +13,7 @@ use crate::protocol::{Job, Workload};
 
 pub struct StormNode {
     places: Places,
-    /// And whether it has a token.
+    /// The cluster that runs now, and whether it has a token.
     cluster: Option<(Cluster, bool)>,
     topologies: Vec<String>,
 }

@@ -10,7 +10,7 @@ pub mod topology;
 struct Counts(foldhash::HashMap<String, u64>);
 
 impl Counts {
-    /// Gives the new count.
+    /// Adds to a word's count, and gives the new count.
     #[inline]
     fn add(&mut self, word: &str, more: u64) -> u64 {
         if let Some(count) = self.0.get_mut(word) {

@@ -34,7 +34,7 @@ pub const ORDER_FIELDS: [&str; 10] = [
 ];
 
 pub struct Order {
-    /// Seller, buyer, item, currency and country.
+    /// The seller, buyer, item, currency and country.
     texts: [&'static str; 5],
     quantity: i64,
     cents: i64,
@@ -69,7 +69,7 @@ pub struct Cycle<R> {
     /// The number of the next record, and its place in `records`.
     next: u64,
     line: usize,
-    /// When it last began to run, and how many it has emitted since.
+    /// When the spout last began to run, and how many records it has emitted since.
     running: Option<(Instant, u64)>,
     tally: Option<&'static Tally>,
 }

@@ -33,7 +33,7 @@ pub fn control() -> Control {
     }
 }
 
-/// Only one thread adds to it, so that costs no more than adding to a plain integer.
+/// A counter that only one thread adds to, so that adding costs no more than with a plain integer.
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
@@ -58,7 +58,7 @@ pub struct Tally {
     pub failed: Counter,
     pub done: Counter,
     pub checksum: Counter,
-    /// A source's index, their number, and whether it hears acks.
+    /// A source's index, the number of sources, and whether they hear acks.
     source: Option<(u64, u64, bool)>,
     latency: OnceLock<Box<[Counter]>>,
 }
@@ -100,7 +100,8 @@ pub fn report_to(dir: &Path) {
     DIR.get_or_init(|| dir.into());
 }
 
-/// One turn of the side thread. A program calls it once more before it exits.
+/// Reads `control` and writes the progress. The side thread calls it, and a program once more
+/// before it exits.
 pub fn publish() {
     let tallies = TALLIES.lock().expect("no panics");
     let Some(dir) = DIR.get().filter(|_| !tallies.is_empty()) else { return };

@@ -183,12 +183,12 @@ impl Combine for AddOne {
 struct Revenue;
 
 thread_local! {
-    /// All executors share an aggregate.
+    /// The counters are the thread's own, since all executors share an aggregate.
     static ADDED: &'static Tally = Tally::of_stage();
 }
 
 impl Aggregate for Revenue {
-    /// Orders and cents.
+    /// The number of orders and their cents.
     type State = (i64, i64);
 
     fn add(&self, (orders, cents): &mut Self::State, row: Row<'_>) -> Result<()> {

@@ -24,7 +24,7 @@ const SUPERVISOR: &str = "org.apache.storm.daemon.supervisor.Supervisor";
 pub struct Cluster {
     client: Jvm,
     supervisors: Vec<Jvm>,
-    /// ZooKeeper and Nimbus.
+    /// The JVMs of ZooKeeper and Nimbus.
     masters: Vec<Jvm>,
     home: Home,
 }
@@ -168,7 +168,8 @@ impl Cluster {
         })?
     }
 
-    /// Those that run. The client is no part of the cluster, and a supervisor may be lost by design.
+    /// The daemons that run. The client is no part of the cluster, and a supervisor may be lost by
+    /// design.
     pub fn daemons(&mut self) -> Result<Vec<u32>> {
         let masters = self.masters.iter_mut().map(Jvm::check);
         let supervisors = self.supervisors.iter_mut().map(|it| Ok(it.check().unwrap_or(None)));
@@ -189,8 +190,8 @@ impl Cluster {
         self.hosts().into_iter().flat_map(|host| host.workers).collect()
     }
 
-    /// As a new machine. The old supervisor would start a worker that has since moved, and be
-    /// blacklisted.
+    /// Starts a supervisor as a new machine. With its old data it would start a worker that has
+    /// since moved, and be blacklisted.
     pub fn revive(&mut self, host: usize) -> Result<()> {
         fs::remove_dir_all(self.home.dir.join(format!("supervisor-{host}/data")))?;
         self.supervisors[host] = self.home.supervisor(host)?;

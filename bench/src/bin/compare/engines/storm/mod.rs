@@ -14,7 +14,8 @@ pub struct Storm {
     places: Places,
     cluster: Option<Cluster>,
     clusters_started: u32,
-    /// The job could have run without a cluster, so the daemons are not held against it.
+    /// Whether the job could have run without a cluster, in which case the daemons are not
+    /// measured.
     workers_alone: bool,
 }
 
@@ -78,7 +79,7 @@ impl Engine for Storm {
         Ok(if workers_alone { cluster.workers() } else { daemons })
     }
 
-    /// Its executors poll their queues.
+    /// Storm's executors poll their queues, also while the job is paused.
     fn freezes(&self) -> bool {
         true
     }
