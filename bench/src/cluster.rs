@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::probe::{self, NAME, now_ms};
 use crate::{Node, signal};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 pub struct Cluster {
     binary: PathBuf,
@@ -34,7 +34,7 @@ pub struct Worker {
 }
 
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> Result<T> {
-    crate::wait_for(what, PATIENCE, probe)
+    crate::wait_for(what, TIMEOUT, probe)
 }
 
 impl Cluster {
@@ -144,7 +144,7 @@ impl Cluster {
     /// ready.
     pub fn request(&self, via: usize, method: &str, path: &str) -> Result<(u16, Value)> {
         let (mut socket, mut reply) = (TcpStream::connect(self.address(via))?, String::new());
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         let mut request = format!("{method} /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n");
         if let Some(file) = &self.token_file {
             let token = std::fs::read_to_string(file)?;
@@ -173,8 +173,9 @@ impl Cluster {
             let with = |role| up.iter().filter(move |node| node["role"] == role);
             let voters = with("leader").chain(with("voter"));
             let voters: Vec<_> = voters.filter_map(|node| self.node_at(&node["address"])).collect();
-            let seats = [5, 3].into_iter().find(|seats| *seats <= self.size()).unwrap_or(1);
-            (voters.len() == seats).then_some(voters)
+            let quorum_size =
+                [5, 3].into_iter().find(|quorum_size| *quorum_size <= self.size()).unwrap_or(1);
+            (voters.len() == quorum_size).then_some(voters)
         };
         wait_for("all nodes are up", || {
             (0..self.size()).try_fold(Vec::new(), |_, via| seen_by(via))
@@ -201,7 +202,7 @@ impl Cluster {
     }
 
     pub fn first_ack(&self, since: u64) -> Result<u64> {
-        probe::first_ack(self.folder(), since, PATIENCE)
+        probe::first_ack(self.folder(), since, TIMEOUT)
     }
 
     /// The longest time without an ack from `since` until now, in milliseconds.
@@ -211,7 +212,7 @@ impl Cluster {
     }
 
     pub fn verify(&self) -> Result<u64> {
-        probe::verify(self.folder(), self.size() as u64, PATIENCE)
+        probe::verify(self.folder(), self.size() as u64, TIMEOUT)
     }
 }
 

@@ -83,6 +83,13 @@ impl Node {
         serde_json::from_str(&self.cli(["status", topology, "--json"])?)
             .context("status is not JSON")
     }
+
+    /// The process ids of a topology's workers, once `count` of them run.
+    pub fn worker_pids(&self, topology: &str, count: usize) -> Option<Vec<u32>> {
+        let page = self.status(topology).ok()?;
+        let pids = page["workers"].as_array()?.iter().filter_map(|worker| worker["pid"].as_u64());
+        Some(pids.map(|pid| pid as u32).collect::<Vec<_>>()).filter(|pids| pids.len() == count)
+    }
 }
 
 impl Drop for Node {

@@ -47,22 +47,22 @@ pub fn acks_since(folder: &Path, since: u64) -> Vec<u64> {
 }
 
 /// Milliseconds from `since` until a tuple emitted after it has been through every worker.
-pub fn first_ack(folder: &Path, since: u64, patience: Duration) -> anyhow::Result<u64> {
+pub fn first_ack(folder: &Path, since: u64, timeout: Duration) -> anyhow::Result<u64> {
     let first = || {
         // The file has the times, so a slow look costs no precision, and spares the cores.
         std::thread::sleep(Duration::from_millis(200));
         acks_since(folder, since).into_iter().min()
     };
-    Ok(wait_for("acks flow", patience, first)? - since)
+    Ok(wait_for("acks flow", timeout, first)? - since)
 }
 
 /// Fails unless every record up to the last acked one reaches every task. Gives their number.
-pub fn verify(folder: &Path, tasks: u64, patience: Duration) -> anyhow::Result<u64> {
-    first_ack(folder, now_ms(), patience)?;
+pub fn verify(folder: &Path, tasks: u64, timeout: Duration) -> anyhow::Result<u64> {
+    first_ack(folder, now_ms(), timeout)?;
     let acked = read(&folder.join("acks")).into_iter().map(|[record, _, _]| record);
     let last = acked.max().context("nothing was acked")?;
     let arrived = || all_arrived(folder, last, tasks).then_some(last + 1);
-    wait_for("every record has arrived", patience, arrived)
+    wait_for("every record has arrived", timeout, arrived)
 }
 
 /// Whether every record up to `last` has reached each of the bolt's tasks.

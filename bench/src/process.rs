@@ -35,8 +35,8 @@ pub fn memory_mb(pid: u32, field: &str) -> Result<f64> {
     Ok(kib * 1024.0 / 1e6)
 }
 
-/// These processes and all that descend from them, less those that have ended.
-pub fn family(roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
+/// Each living process, with its parent.
+fn living() -> Vec<(u32, u32)> {
     let with_parent = |entry: std::fs::DirEntry| {
         let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
@@ -45,16 +45,26 @@ pub fn family(roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
         Some((pid, fields.next()?.parse().ok()?))
     };
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let alive: Vec<(u32, u32)> = entries.filter_map(with_parent).collect();
+    entries.filter_map(with_parent).collect()
+}
+
+/// The living children of a process.
+pub fn children(parent: u32) -> Vec<u32> {
+    living().into_iter().filter(|it| it.1 == parent).map(|it| it.0).collect()
+}
+
+/// These processes and all that descend from them, less those that have ended.
+pub fn with_descendants(roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
+    let alive = living();
     let is_alive = |root: &u32| alive.iter().any(|(pid, _)| pid == root);
     let mut unvisited: Vec<u32> = roots.into_iter().filter(is_alive).collect();
-    let mut family = BTreeSet::new();
+    let mut found = BTreeSet::new();
     while let Some(pid) = unvisited.pop() {
-        if family.insert(pid) {
+        if found.insert(pid) {
             unvisited.extend(alive.iter().filter(|it| it.1 == pid).map(|it| it.0));
         }
     }
-    family
+    found
 }
 
 pub fn signal(pid: u32, signal: Signal) -> Result<()> {

@@ -15,7 +15,7 @@ use storm_runtime::{
 };
 
 use crate::fields::map;
-use crate::kind::{Emits, Fault, InputOrder, Kind, Place, Type, Types, add_spout};
+use crate::kind::{Emits, InputOrder, Kind, OptionError, Place, Type, Types, add_spout};
 use crate::options::{Time, span};
 
 /// The number of lanes, which is part of the stored format. Tasks past this many have nothing to
@@ -138,25 +138,25 @@ impl Kind for GeneratorOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         if self.rate.is_some_and(|rate| !(0.001..=1e9).contains(&rate)) {
-            return Err(Fault::at(
+            return Err(OptionError::at(
                 "rate",
                 "it must be from 0.001 to a billion",
                 "correct it, or remove it",
             ));
         }
         if self.sellers == 0 {
-            return Err(Fault::at("sellers", "there must be one at least", "correct it"));
+            return Err(OptionError::at("sellers", "there must be one at least", "correct it"));
         }
         Ok(())
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Emits::fields(self.fields())
     }
 
-    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, OptionError> {
         let types: &[Type] = match self.records {
             Generated::Numbers => &[Type::Integer],
             Generated::Sentences => &[Type::Text],

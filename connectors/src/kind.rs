@@ -22,11 +22,11 @@ pub trait Kind: fmt::Debug + std::any::Any {
     fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()>;
 
     /// What it emits in this place, or why it cannot work there.
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault>;
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError>;
 
     /// Takes note of the known types of each of `place`'s inputs, before [`add`](Self::add). Returns
     /// those of the fields that it emits, or what can never work with them.
-    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         Ok(Types::new())
     }
 
@@ -42,7 +42,7 @@ pub trait Kind: fmt::Debug + std::any::Any {
     fn apply_time_uses(&mut self, uses: TimeUses) {}
 
     /// Checks what deserializing cannot, such as two options that exclude each other.
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         Ok(())
     }
 
@@ -195,11 +195,11 @@ pub struct Input {
 
 impl Place<'_> {
     /// The fields of its inputs, for a bolt that passes them on and so needs them to be alike.
-    pub fn input_fields(&self) -> Result<Vec<String>, Fault> {
+    pub fn input_fields(&self) -> Result<Vec<String>, OptionError> {
         let Some(first) = self.inputs.first() else { return Ok(Vec::new()) };
         match self.inputs.iter().find(|input| input.fields != first.fields) {
             None => Ok(first.fields.clone()),
-            Some(other) => Err(Fault::of_component(
+            Some(other) => Err(OptionError::of_component(
                 format!(
                     "it passes its input on, and {:?} emits other fields than {:?}",
                     other.component, first.component
@@ -227,7 +227,7 @@ pub enum Emits {
 
 impl Emits {
     /// [`Emits::Fields`], from fixed names.
-    pub fn fields(names: &[&str]) -> Result<Self, Fault> {
+    pub fn fields(names: &[&str]) -> Result<Self, OptionError> {
         Ok(Self::Fields(names.iter().map(|&name| name.into()).collect()))
     }
 }
@@ -334,7 +334,7 @@ pub enum Files {
 
 /// What is wrong with a component.
 #[derive(Debug, Clone)]
-pub struct Fault {
+pub struct OptionError {
     /// Keys from `with` down to the value at fault. With none, it is the component as a whole.
     pub option: Vec<String>,
     /// What is wrong. The text follows "option `x` of `id` is wrong: ", or "`id` cannot work: ".
@@ -343,7 +343,7 @@ pub struct Fault {
     pub suggestion: String,
 }
 
-impl Fault {
+impl OptionError {
     /// The value of `option` is at fault.
     pub fn at(option: &str, cause: impl Into<String>, suggestion: impl Into<String>) -> Self {
         Self { option: vec![option.into()], ..Self::of_component(cause, suggestion) }
@@ -362,8 +362,8 @@ impl Fault {
 }
 
 /// A topology in Rust has no file to point into, so its error is plain text.
-impl From<Fault> for storm_runtime::Error {
-    fn from(Fault { option, cause, suggestion }: Fault) -> Self {
+impl From<OptionError> for storm_runtime::Error {
+    fn from(OptionError { option, cause, suggestion }: OptionError) -> Self {
         match option.is_empty() {
             true => Self::fatal(format_args!("{cause}: {suggestion}")),
             false => {

@@ -29,6 +29,9 @@
 
 #![warn(missing_docs)]
 
+#[cfg(any(feature = "kafka", feature = "redis"))]
+mod background;
+mod by_guarantee;
 #[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
 mod credentials;
 #[cfg(feature = "cel")]

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::kind::Fault;
+use crate::kind::OptionError;
 
 /// A way to write a path that is not understood here.
 struct Notation {
@@ -69,11 +69,11 @@ fn regex(pattern: &str) -> Regex {
 }
 
 /// Checks the option `path` of a spout or sink.
-pub(crate) fn check(path: &Path) -> Result<(), Fault> {
+pub(crate) fn check(path: &Path) -> Result<(), OptionError> {
     let path = path.to_string_lossy();
     let path = PLAIN_NAMES.replace_all(&path, "_");
     match NOTATIONS.iter().find(|notation| notation.pattern.is_match(&path)) {
-        Some(notation) => Err(Fault::at("path", notation.cause, notation.suggestion)),
+        Some(notation) => Err(OptionError::at("path", notation.cause, notation.suggestion)),
         None => Ok(()),
     }
 }

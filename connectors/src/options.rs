@@ -8,7 +8,7 @@ use regex::{Regex, RegexBuilder};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::kind::Fault;
+use crate::kind::OptionError;
 
 /// The longest that state is kept for, so that no sum of times overflows.
 pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(3660 * 24 * 3600);
@@ -59,8 +59,13 @@ pub(crate) fn encoding<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Stri
 }
 
 /// What the option `encoding` names.
-pub(crate) fn declared_encoding(label: Option<&str>) -> Result<Option<&'static Encoding>, Fault> {
-    label.map(find_encoding).transpose().map_err(|why| Fault::at("encoding", why, "correct it"))
+pub(crate) fn declared_encoding(
+    label: Option<&str>,
+) -> Result<Option<&'static Encoding>, OptionError> {
+    label
+        .map(find_encoding)
+        .transpose()
+        .map_err(|why| OptionError::at("encoding", why, "correct it"))
 }
 
 fn find_encoding(label: &str) -> Result<&'static Encoding, &'static str> {

@@ -11,13 +11,13 @@ use crate::credentials::Credential;
 
 /// Why a service cannot be used now.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Trouble {
+pub(crate) struct ServiceError {
     pub cause: String,
     /// Waiting alone will not mend it: a password, a grant or a table is wrong.
     pub refused: bool,
 }
 
-impl Trouble {
+impl ServiceError {
     pub fn down(cause: impl fmt::Display) -> Self {
         Self { cause: cause.to_string(), refused: false }
     }
@@ -45,13 +45,13 @@ impl Trouble {
 /// Runs a connection check, whatever it may block on, for no longer than a check may take.
 #[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
 pub(crate) fn probe(
-    check: impl FnOnce() -> Result<String, Trouble> + Send + 'static,
+    check: impl FnOnce() -> Result<String, ServiceError> + Send + 'static,
 ) -> Option<Result<String, String>> {
     let (sender, answer) = std::sync::mpsc::channel();
     std::thread::spawn(move || sender.send(check()));
     let limit = crate::kind::CONNECT_TIMEOUT;
     Some(match answer.recv_timeout(limit) {
-        Ok(outcome) => outcome.map_err(|trouble| trouble.cause),
+        Ok(outcome) => outcome.map_err(|failure| failure.cause),
         Err(_) => Err(format!("the server did not answer within {limit:?}")),
     })
 }
@@ -81,12 +81,12 @@ pub(crate) fn check_url<T>(
     url: &Credential,
     scheme: &str,
     parse: impl Fn(&Credential) -> Result<T, String>,
-) -> Result<(), crate::kind::Fault> {
+) -> Result<(), crate::kind::OptionError> {
     if url.0.contains("${secret:") {
         return Ok(());
     }
     let example = format!("write it as `{scheme}://USER@HOST:PORT/DATABASE`");
-    parse(url).map(drop).map_err(|why| crate::kind::Fault::at("url", why, example))
+    parse(url).map(drop).map_err(|why| crate::kind::OptionError::at("url", why, example))
 }
 
 /// Appends text and bytes as they are, a timestamp in RFC 3339, and anything else as JSON.

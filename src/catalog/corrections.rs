@@ -21,8 +21,8 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
             continue;
         };
         let key = correcting.key.and_then(|key| renamed(&key, node, |own| Some(own.into())));
-        let mut walk = Walk::new(&graph);
-        walk.down(node, key.as_ref(), None);
+        let mut walk = Traversal::new(&graph);
+        walk.visit_downstream(node, key.as_ref(), None);
         if walk.needs_order {
             regroupings.append(&mut walk.shuffles);
         }
@@ -141,7 +141,7 @@ impl End<'_> {
     }
 }
 
-struct Walk<'a> {
+struct Traversal<'a> {
     graph: &'a Graph<'a>,
     ends: Vec<End<'a>>,
     /// The states that have been visited, which bound the search in a graph with many paths or with
@@ -153,7 +153,7 @@ struct Walk<'a> {
     shuffles: Vec<Regrouping>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Traversal<'a> {
     fn new(graph: &'a Graph<'a>) -> Self {
         let seen = BTreeSet::new();
         Self { graph, ends: Vec::new(), seen, needs_order: false, shuffles: Vec::new() }
@@ -161,7 +161,12 @@ impl<'a> Walk<'a> {
 
     /// Follows the rows that `from` emits. `key` is their key, for as long as a later row replaces
     /// an earlier one. `reorderer` is the first bolt on the way that may reorder them.
-    fn down(&mut self, from: &Node<'_>, key: Option<&RowKey>, reorderer: Option<&'a str>) {
+    fn visit_downstream(
+        &mut self,
+        from: &Node<'_>,
+        key: Option<&RowKey>,
+        reorderer: Option<&'a str>,
+    ) {
         if !self.seen.insert((from.index, key.cloned(), reorderer.is_some())) {
             return;
         }
@@ -198,7 +203,7 @@ impl<'a> Walk<'a> {
                 (Rows::Filtered, _) => {
                     let before = self.ends.len();
                     let key = key.and_then(|key| renamed(key, bolt, |own| kind.copies(own)));
-                    self.down(bolt, key.as_ref(), reorderer);
+                    self.visit_downstream(bolt, key.as_ref(), reorderer);
                     for end in &mut self.ends[before..] {
                         match end {
                             End::Upsert | End::Reordered(_) => *end = End::Filtered(&bolt.spec.id),
@@ -210,7 +215,7 @@ impl<'a> Walk<'a> {
                 }
                 (Rows::Mapped, _) => {
                     let key = key.and_then(|key| renamed(key, bolt, |own| kind.copies(own)));
-                    self.down(bolt, key.as_ref(), reorderer);
+                    self.visit_downstream(bolt, key.as_ref(), reorderer);
                     continue;
                 }
                 (Rows::Watched { has_streaks }, Some(key)) => {
@@ -233,7 +238,7 @@ impl<'a> Walk<'a> {
                     reorderer.map_or(End::Upsert, End::Reordered)
                 }
                 _ => {
-                    self.down(bolt, None, reorderer);
+                    self.visit_downstream(bolt, None, reorderer);
                     End::Appended
                 }
             };

@@ -19,15 +19,15 @@ pub fn guarantee(spec: &TopologySpec) -> &'static str {
 
 /// The guarantee that a bolt which writes outside the topology really gives.
 #[derive(serde::Serialize)]
-pub struct Promise {
+pub struct SinkGuarantee {
     pub component: String,
     pub guarantee: &'static str,
     pub reason: String,
 }
 
-pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
+pub fn sink_guarantees(spec: &TopologySpec) -> Vec<SinkGuarantee> {
     let (overall, is_exact) = (guarantee(spec), spec.guarantee == Guarantee::ExactlyOnce);
-    let promises = kinds(spec).filter_map(|(sink, kind, _)| {
+    let sink_guarantees = kinds(spec).filter_map(|(sink, kind, _)| {
         let (guarantee, reason) = match kind.delivery(spec.guarantee)? {
             _ if overall == "at-most-once" => (
                 overall,
@@ -40,7 +40,7 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
                 (overall, format!("{why}, but only `guarantee: exactly-once` keeps replays out"))
             }
         };
-        Some(Promise { component: sink.id.clone(), guarantee, reason })
+        Some(SinkGuarantee { component: sink.id.clone(), guarantee, reason })
     });
     // Nothing is known of how the user's own code writes outside the topology.
     let is_own_sink = |bolt: &&ComponentSpec| {
@@ -49,12 +49,14 @@ pub fn promises(spec: &TopologySpec) -> Vec<Promise> {
             && bolt.builtin.as_ref().is_none_or(|builtin| builtin.kind == "shell")
             && !inputs.any(|input| input.component == bolt.id)
     };
-    let own = spec.components.iter().filter(|_| is_exact).filter(is_own_sink).map(|sink| Promise {
-        component: sink.id.clone(),
-        guarantee: "at-least-once",
-        reason: "it is exactly-once only if its code is idempotent or commits in two phases".into(),
-    });
-    promises.chain(own).collect()
+    let own =
+        spec.components.iter().filter(|_| is_exact).filter(is_own_sink).map(|sink| SinkGuarantee {
+            component: sink.id.clone(),
+            guarantee: "at-least-once",
+            reason: "it is exactly-once only if its code is idempotent or commits in two phases"
+                .into(),
+        });
+    sink_guarantees.chain(own).collect()
 }
 
 /// One line for each child that a rollback would feed the same records twice.
@@ -69,7 +71,7 @@ pub fn replayed_to_children(spec: &TopologySpec) -> Vec<String> {
     children.filter(|_| Mode::of(spec).rolls_back()).map(line).collect()
 }
 
-impl std::fmt::Display for Promise {
+impl std::fmt::Display for SinkGuarantee {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "sink {} is {}: {}", quote(&self.component), self.guarantee, self.reason)
     }

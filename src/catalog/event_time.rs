@@ -58,7 +58,7 @@ fn find_readers(graph: &Graph<'_>, stops: &Readers) -> Readers {
     let mut wanted: Vec<_> = timed.collect();
     let mut readers = Readers::new();
     while let Some((input, field)) = wanted.pop() {
-        for (index, field) in makers(graph, input, &field, stops) {
+        for (index, field) in origins(graph, input, &field, stops) {
             if !readers.entry(index).or_default().insert(field.clone()) {
                 continue;
             }
@@ -79,8 +79,8 @@ fn is_behind_timed_bolt(graph: &Graph<'_>, node: &Node<'_>) -> bool {
 
 /// The components that first emit a field of an input, each with its name there. One whose
 /// watermark waits for the field is left out.
-fn makers(graph: &Graph<'_>, input: &Input, field: &str, stops: &Readers) -> Vec<(usize, String)> {
-    let mut makers = Vec::new();
+fn origins(graph: &Graph<'_>, input: &Input, field: &str, stops: &Readers) -> Vec<(usize, String)> {
+    let mut origins = Vec::new();
     let mut seen = BTreeSet::new();
     let mut waiting = vec![(input, field.to_owned())];
     while let Some((input, field)) = waiting.pop() {
@@ -93,10 +93,10 @@ fn makers(graph: &Graph<'_>, input: &Input, field: &str, stops: &Readers) -> Vec
         match source.copied_field(&input.stream, &field).filter(|_| !is_stop) {
             Some(old) => waiting.extend(source.spec.inputs.iter().map(|it| (it, old.clone()))),
             None if !is_stop && source.awaits(&input.stream, &field) => {}
-            None => makers.push((source.index, field)),
+            None => origins.push((source.index, field)),
         }
     }
-    makers
+    origins
 }
 
 /// Gives the event time that a component reads, with the settings written on it or upstream.
@@ -128,7 +128,7 @@ fn followed(graph: &Graph<'_>, bolt: &Node<'_>, own: &str, readers: &Readers) ->
             let is_read = |(maker, name): &(usize, String)| {
                 readers.get(maker).is_some_and(|fields| fields.contains(name))
             };
-            makers(graph, input, field, readers).iter().all(is_read)
+            origins(graph, input, field, readers).iter().all(is_read)
         })
     });
     let likely = bolt.likely_sources(own);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_connectors::kind::{Emits, Fault, Input, Kind, Place, Reads, Rows};
+use storm_connectors::kind::{Emits, Input, Kind, OptionError, Place, Reads, Rows};
 use storm_runtime::{Bolt, Collector, Keeps, Result, State, TopologyBuilder, Tuple, ValueRef};
 use storm_topology::spec::{ComponentSpec, Grouping};
 
@@ -21,7 +21,7 @@ impl Kind for LogOptions {
         Ok(())
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Nothing)
     }
 }
@@ -38,7 +38,7 @@ impl Kind for RunningCountOptions {
         Ok(())
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Emits::fields(&["word", "count"])
     }
 

@@ -9,7 +9,7 @@ use storm_topology::problem::{Path, Problem, Step, quote, suggest};
 use storm_topology::spec::ComponentSpec;
 use storm_topology::spec::Role::{self, Bolt, Spout};
 
-use super::with::{self, Fault};
+use super::with::{self, ReadError};
 use super::{flux, shell};
 
 /// The built-in kinds, in the order of the reference page.
@@ -43,7 +43,7 @@ pub const KINDS: &[Entry] = &[
     entry::<flux::RunningCountOptions>(Bolt, "running-count"),
 ];
 
-type Read = fn(&Map<String, Value>) -> Result<Box<dyn Kind>, Fault>;
+type Read = fn(&Map<String, Value>) -> Result<Box<dyn Kind>, ReadError>;
 
 pub struct Entry {
     pub role: Role,
@@ -74,7 +74,7 @@ pub fn read(component: &ComponentSpec, path: &Path) -> Result<Box<dyn Kind>, Pro
         let cause = format!("unknown kind {} for {role} {id}", quote(&builtin.kind));
         return Err(Problem::error(path.key("builtin"), cause, suggestion));
     };
-    let kind = read(&builtin.with).map_err(|Fault { steps, cause, suggestion }| {
+    let kind = read(&builtin.with).map_err(|ReadError { steps, cause, suggestion }| {
         let cause = match (steps.first(), steps.last()) {
             (_, Some(Step::Key(option))) if cause == "unknown option" => {
                 format!("unknown option {} for {name} {role} {id}", quote(option))
@@ -87,24 +87,28 @@ pub fn read(component: &ComponentSpec, path: &Path) -> Result<Box<dyn Kind>, Pro
         let suggestion = suggestion.unwrap_or_else(|| "correct the value".into());
         Problem::error(path.key("builtin").key("with").join(&steps), cause, suggestion)
     })?;
-    kind.check().map_err(|fault| problem(fault, component, path))?;
+    kind.check().map_err(|error| problem(error, component, path))?;
     Ok(kind)
 }
 
 /// Turns a kind's error into a problem at the option of the component at `path`.
-pub fn problem(fault: connectors::kind::Fault, component: &ComponentSpec, path: &Path) -> Problem {
-    let (id, cause) = (quote(&component.id), fault.cause);
-    let Some(option) = fault.option.first() else {
+pub fn problem(
+    error: connectors::kind::OptionError,
+    component: &ComponentSpec,
+    path: &Path,
+) -> Problem {
+    let (id, cause) = (quote(&component.id), error.cause);
+    let Some(option) = error.option.first() else {
         return Problem::error(
             path.clone(),
             format!("{id} cannot work: {cause}"),
-            fault.suggestion,
+            error.suggestion,
         );
     };
     let with = path.key("builtin").key("with");
     Problem::error(
-        fault.option.iter().fold(with, |path, key| path.key(key)),
+        error.option.iter().fold(with, |path, key| path.key(key)),
         format!("option {} of {id} is wrong: {cause}", quote(option)),
-        fault.suggestion,
+        error.suggestion,
     )
 }

@@ -35,7 +35,7 @@ use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
 pub use self::build::{build, shape_of};
 pub use self::connect::connect;
-pub use self::delivery::{guarantee, promises, replayed_to_children};
+pub use self::delivery::{guarantee, replayed_to_children, sink_guarantees};
 pub use self::feedback::check_feedback;
 
 pub struct Builtins;
@@ -61,7 +61,7 @@ pub fn check(spec: &TopologySpec, is_program: bool) -> Problems {
             component.builtin = None;
         }
     }
-    Builtins.fill_outputs(&mut completed).into_iter().for_each(|problem| problems.push(problem));
+    problems.extend(Builtins.fill_outputs(&mut completed));
     for (index, (own, due)) in spec.components.iter().zip(&completed.components).enumerate() {
         // Event time is not compared, since a bundle keeps what its own release made of it.
         let agree =
@@ -133,7 +133,7 @@ fn kinds(spec: &TopologySpec) -> impl Iterator<Item = (&ComponentSpec, Box<dyn K
 /// Refuses an expression or an aggregate that is bound to fail with the known types of its inputs.
 fn check_types(spec: &TopologySpec, problems: &mut Problems) {
     if !problems.has_errors() {
-        types::Typed::new(spec).problems.into_iter().for_each(|problem| problems.push(problem));
+        problems.extend(types::Typed::new(spec).problems);
     }
 }
 
@@ -186,7 +186,7 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
 
 /// The scripts and inputs that `run` finds in `folder`, beside a topology file that has no resources
 /// folder. A cluster would not get them.
-pub fn left_behind(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
+pub fn unshipped_files(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
     let found = kinds(spec).filter_map(|(component, kind, path)| {
         let mut files = match kind.files() {
             Files::Code(files) => files,

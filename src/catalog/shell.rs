@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_connectors::kind::{Emits, Fault, Files, Kind, Place};
+use storm_connectors::kind::{Emits, Files, Kind, OptionError, Place};
 use storm_runtime::multilang::{Shell, ShellBolt, ShellSpout};
 use storm_runtime::{Result, TopologyBuilder};
 
@@ -44,7 +44,7 @@ impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
         Ok(())
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Declared)
     }
 
@@ -56,17 +56,25 @@ impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
         Files::Code(self.command.iter().skip(is_bare.into()).map(|word| cwd.join(word)).collect())
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         let as_list = "write a list, such as `[python3, bolt.py]`";
         if matches!(&self.command[..], [line] if line.split_once(' ').is_some_and(|(program, _)| !program.contains('/')))
         {
-            return Err(Fault::at("command", "no shell reads it, to split it into words", as_list));
+            return Err(OptionError::at(
+                "command",
+                "no shell reads it, to split it into words",
+                as_list,
+            ));
         }
         if self.command.first().is_none_or(String::is_empty) {
-            return Err(Fault::at("command", "it names no program", as_list));
+            return Err(OptionError::at("command", "it names no program", as_list));
         }
         if self.env.keys().any(|name| name.is_empty() || name.contains('=')) {
-            return Err(Fault::at("env", "a name is empty or holds `=`", "write `NAME: VALUE`"));
+            return Err(OptionError::at(
+                "env",
+                "a name is empty or holds `=`",
+                "write `NAME: VALUE`",
+            ));
         }
         let texts = [
             ("command", self.command.concat()),
@@ -74,7 +82,9 @@ impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
             ("cwd", self.cwd.iter().map(|cwd| cwd.to_string_lossy()).collect()),
         ];
         match texts.iter().find(|(_, text)| text.contains('\0')) {
-            Some((option, _)) => Err(Fault::at(option, "it holds a NUL character", "remove that")),
+            Some((option, _)) => {
+                Err(OptionError::at(option, "it holds a NUL character", "remove that"))
+            }
             None => Ok(()),
         }
     }

@@ -267,7 +267,10 @@ fn each_sink_states_what_it_really_gives() {
         (ExactlyOnce, ["exactly-once", "exactly-once"]),
     ] {
         spec.guarantee = guarantee;
-        assert_eq!(promises(&spec).iter().map(|it| it.guarantee).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            sink_guarantees(&spec).iter().map(|it| it.guarantee).collect::<Vec<_>>(),
+            expected
+        );
     }
 }
 

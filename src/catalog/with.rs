@@ -14,20 +14,20 @@ use storm_topology::problem::{Step, quote, suggest};
 
 /// What is wrong with the options.
 #[derive(Debug)]
-pub struct Fault {
+pub struct ReadError {
     /// The path from `with` to the value at fault.
     pub steps: Vec<Step>,
     pub cause: String,
     pub suggestion: Option<String>,
 }
 
-impl Fault {
+impl ReadError {
     fn new(cause: String, suggestion: String) -> Self {
         Self { steps: Vec::new(), cause, suggestion: Some(suggestion) }
     }
 }
 
-pub fn read<T: DeserializeOwned>(with: &Map<String, Value>) -> Result<T, Fault> {
+pub fn read<T: DeserializeOwned>(with: &Map<String, Value>) -> Result<T, ReadError> {
     let with = Value::Object(with.clone());
     serde_path_to_error::deserialize(Lenient(&with)).map_err(|error| {
         let steps = error.path().iter().filter_map(|segment| match segment {
@@ -35,19 +35,19 @@ pub fn read<T: DeserializeOwned>(with: &Map<String, Value>) -> Result<T, Fault> 
             Segment::Map { key } => Some(Step::Key(key.clone())),
             _ => None,
         });
-        Fault { steps: steps.collect(), ..error.into_inner() }
+        ReadError { steps: steps.collect(), ..error.into_inner() }
     })
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ReadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ReadError {}
 
-impl de::Error for Fault {
+impl de::Error for ReadError {
     fn custom<T: fmt::Display>(cause: T) -> Self {
         Self { steps: Vec::new(), cause: cause.to_string(), suggestion: None }
     }
@@ -88,7 +88,7 @@ impl de::Error for Fault {
 #[derive(Clone, Copy)]
 struct Lenient<'a>(&'a Value);
 
-impl<'de> IntoDeserializer<'de, Fault> for Lenient<'de> {
+impl<'de> IntoDeserializer<'de, ReadError> for Lenient<'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -98,7 +98,7 @@ impl<'de> IntoDeserializer<'de, Fault> for Lenient<'de> {
 
 macro_rules! parsed_from_text {
     ($($method:ident => $visit:ident),*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
             match self.0.as_str().and_then(|text| text.trim().to_lowercase().parse().ok()) {
                 Some(parsed) => visitor.$visit(parsed),
                 None => self.deserialize_any(visitor),
@@ -108,9 +108,9 @@ macro_rules! parsed_from_text {
 }
 
 impl<'de> Deserializer<'de> for Lenient<'de> {
-    type Error = Fault;
+    type Error = ReadError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.0 {
             Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Self))),
             Value::Object(map) => {
@@ -123,18 +123,18 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         }
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.0 {
             Value::Number(_) | Value::Bool(_) => visitor.visit_string(self.0.to_string()),
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.deserialize_string(visitor)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.0 {
             Value::Array(_) => self.deserialize_any(visitor),
             Value::Object(_) => Err(de::Error::invalid_type(de::Unexpected::Map, &"a list")),
@@ -142,7 +142,7 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         }
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
@@ -151,12 +151,12 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         _name: &'static str,
         _variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         let name: String = de::Deserialize::deserialize(self)?;
         visitor.visit_enum(name.to_lowercase().into_deserializer())
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.0.as_str().and_then(config::flag) {
             Some(flag) => visitor.visit_bool(flag),
             None => self.deserialize_any(visitor),

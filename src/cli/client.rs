@@ -79,7 +79,7 @@ impl ClientArgs {
             http: Dialer::new(token.as_ref(), http)?,
             is_read_only: matches!(token, Some(Token::ReadOnly { .. })),
             addresses: self.cluster.clone(),
-            patience: Duration::from_secs(self.connect_timeout.into()),
+            retry_for: Duration::from_secs(self.connect_timeout.into()),
             current: RefCell::default(),
             warned_of_staleness: false.into(),
         })
@@ -144,7 +144,7 @@ pub struct Client {
     http: Dialer,
     is_read_only: bool,
     addresses: Vec<String>,
-    patience: Duration,
+    retry_for: Duration,
     /// The node that answered the last read.
     current: RefCell<Option<String>>,
     warned_of_staleness: std::cell::Cell<bool>,
@@ -225,7 +225,7 @@ impl Client {
                 Some(address) => (address, false),
                 None => (self.find_node(started, false).await?, true),
             };
-            let may_retry = || !is_fresh || started.elapsed() < self.patience;
+            let may_retry = || !is_fresh || started.elapsed() < self.retry_for;
             match self.request(Method::GET, &address, &route.0).timeout(timeout).send().await {
                 Ok(response) => {
                     let is_stale = response.headers().contains_key(STALE_HEADER);
@@ -274,7 +274,7 @@ impl Client {
                     Err(error) => causes.push(format!("{address} ({})", cause_of(&error))),
                 }
             }
-            let is_late = started.elapsed() >= self.patience;
+            let is_late = started.elapsed() >= self.retry_for;
             unready_since = unready.and(unready_since.or(Some(Instant::now())));
             let has_waited = unready_since.is_some_and(|since| since.elapsed() > READ_PATIENCE);
             match unready {

@@ -56,7 +56,12 @@ impl Wait {
     }
 
     /// With `--block`, returns once none of the topologies has this status.
-    fn outlast(&self, client: &Client, ids: &[String], status: &str) -> anyhow::Result<()> {
+    fn wait_while_status(
+        &self,
+        client: &Client,
+        ids: &[String],
+        status: &str,
+    ) -> anyhow::Result<()> {
         if !self.block {
             return Ok(());
         }
@@ -100,7 +105,7 @@ pub fn kill(args: KillArgs) -> anyhow::Result<()> {
         }
     }
     if !ids.is_empty() {
-        args.wait.outlast(&client, &ids, "KILLED")?;
+        args.wait.wait_while_status(&client, &ids, "KILLED")?;
     }
     failure.map_or(Ok(()), Err)
 }
@@ -151,7 +156,7 @@ pub fn rebalance(args: RebalanceArgs) -> anyhow::Result<()> {
         Some(_) => args.wait.in_words(),
     };
     output::note(&format!("rebalancing {}: its workers move {when}", args.name));
-    args.wait.outlast(&client, &[done.topology_id], "REBALANCING")
+    args.wait.wait_while_status(&client, &[done.topology_id], "REBALANCING")
 }
 
 #[derive(clap::Args)]

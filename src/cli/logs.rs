@@ -48,7 +48,7 @@ pub fn logs(args: Args) -> anyhow::Result<()> {
         let mut gaps = BTreeSet::from_iter(listing.incomplete.iter().cloned());
         for log in &listing.logs {
             let cursor = cursors.entry(log.link.clone()).or_default();
-            match print_news(&client, &args, &listing.topology_id, log, tail, cursor) {
+            match print_new_lines(&client, &args, &listing.topology_id, log, tail, cursor) {
                 Err(error) if error.is::<Refused>() => {
                     let (file, node) = (&log.file, &log.supervisor_address);
                     gaps.insert(format!("cannot read {file} of {node}: {error}"));
@@ -68,7 +68,7 @@ pub fn logs(args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn print_news(
+fn print_new_lines(
     client: &Client,
     args: &Args,
     topology_id: &str,

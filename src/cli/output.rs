@@ -21,7 +21,7 @@ pub struct Closed;
 /// Prints data to stdout, and ends its last line.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(harmless_lines(text).as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(escape_lines(text).as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
         result => result.context("cannot write to stdout"),
     }
@@ -30,7 +30,7 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// Prints progress, a warning or an error to stderr, and ends its last line.
 pub fn note(text: &str) {
     // With stderr gone, there is nowhere to say so.
-    let _ = io::stderr().write_all(harmless_lines(text).as_bytes());
+    let _ = io::stderr().write_all(escape_lines(text).as_bytes());
 }
 
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
@@ -58,10 +58,10 @@ pub fn table<const N: usize>(
 
 /// Makes a cell one line, so that it can neither forge a row nor be measured wrongly.
 fn one_line(text: &str) -> String {
-    harmless_lines(text).trim_end().replace(['\n', '\t'], " ")
+    escape_lines(text).trim_end().replace(['\n', '\t'], " ")
 }
 
-fn harmless_lines(text: &str) -> String {
+fn escape_lines(text: &str) -> String {
     let mut clean = String::with_capacity(text.len() + 1);
     for line in text.lines() {
         for character in line.chars() {
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn escapes_are_shown_and_not_sent() {
         let text = "a\x1b[2Jb\u{9b}c\rd\u{202e}\té\r\nnext";
-        assert_eq!(harmless_lines(text), "a\\u001b[2Jb\\u009bc\\u000dd\\u202e\té\nnext\n");
+        assert_eq!(escape_lines(text), "a\\u001b[2Jb\\u009bc\\u000dd\\u202e\té\nnext\n");
     }
 
     #[test]
@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn json_means_the_same_after_escaping() {
         let value = serde_json::json!({ "error": "\x1b\x7f\u{9b}\u{202e}\n" });
-        let printed = harmless_lines(&serde_json::to_string_pretty(&value).unwrap());
+        let printed = escape_lines(&serde_json::to_string_pretty(&value).unwrap());
         assert_eq!(serde_json::from_str::<serde_json::Value>(&printed).unwrap(), value);
     }
 }

@@ -57,13 +57,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let has_withheld_keys = withheld_keys(&secrets).next().is_some();
     let run = LocalRun { version: protocol::VERSION, spec, resources_dir, data_dir };
     match program {
-        Some(program) => become_process(
+        Some(program) => exec(
             withhold_keys(&mut Command::new(path), &secrets).args(program.args).envs(variables),
             &run,
         ),
         None if variables.is_empty() && !has_withheld_keys => Ok(run_local(run, catalog::build)),
         // Only a new process image can safely be given variables, or be rid of them.
-        None => become_process(
+        None => exec(
             withhold_keys(&mut Command::new(std::env::current_exe()?), &secrets)
                 .arg("worker")
                 .envs(variables),
@@ -113,7 +113,7 @@ fn set_up(
 }
 
 /// Replaces this process, so that signals and the exit status need no passing on.
-fn become_process(command: &mut Command, run: &LocalRun) -> anyhow::Result<ExitCode> {
+fn exec(command: &mut Command, run: &LocalRun) -> anyhow::Result<ExitCode> {
     let (_file, path) = arguments::inheritable_file(&serde_json::to_vec(run)?)
         .context("cannot make a temporary file")?;
     let error = command.env_remove(LAUNCH_ENV).env(RUN_ENV, path).exec();

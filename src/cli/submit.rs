@@ -78,7 +78,7 @@ pub fn submit(args: Args) -> anyhow::Result<()> {
 /// The topology's name, and its bundle.
 pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
     let loaded = topology::load(args)?;
-    if let Some(problem) = loaded.left_behind(args).first() {
+    if let Some(problem) = loaded.unshipped_files(args).first() {
         return Err(Invalid(format!("{}: {}", problem.cause, problem.suggestion)).into());
     }
     let topology::Topology { spec, resources, program, .. } = loaded;

@@ -67,7 +67,7 @@ pub fn tap(args: Args) -> anyhow::Result<()> {
                 output::note(&format!("{error}"));
                 break;
             }
-            Err(error) if started.is_some() && is_passing(&error) => {
+            Err(error) if started.is_some() && is_transient(&error) => {
                 Tapped { incomplete: vec![error.to_string()], ..Tapped::default() }
             }
             reply => *reply?,
@@ -95,7 +95,7 @@ pub fn tap(args: Args) -> anyhow::Result<()> {
         }
         if shown == 0 && started.elapsed() > QUIET_AFTER && !has_explained {
             has_explained = true;
-            output::note(&silence(&args.name, dropped));
+            output::note(&no_tuples_note(&args.name, dropped));
         }
     }
     if started.is_some() {
@@ -154,7 +154,7 @@ fn follow(
     }
 }
 
-fn is_passing(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     let passing = [StatusCode::SERVICE_UNAVAILABLE, StatusCode::TOO_MANY_REQUESTS];
     error.downcast_ref::<Refused>().is_some_and(|it| passing.contains(&it.status))
 }
@@ -168,7 +168,7 @@ fn is_stdout_closed() -> bool {
         && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
-fn silence(topology: &str, dropped: u64) -> String {
+fn no_tuples_note(topology: &str, dropped: u64) -> String {
     match dropped {
         0 => format!("no tuple has passed yet; `storm-node doctor {topology}` may say why"),
         _ => "its tuples arrive folded into partial results; tap the component that emits them"

@@ -70,9 +70,9 @@ impl Topology {
     }
 
     /// Warnings of the files that `run` finds, and `submit` would not ship.
-    pub fn left_behind(&self, args: &Args) -> Vec<Problem> {
+    pub fn unshipped_files(&self, args: &Args) -> Vec<Problem> {
         let folder = args.topology.parent().filter(|_| self.resources.is_none());
-        folder.map(|folder| catalog::left_behind(&self.spec, folder)).unwrap_or_default()
+        folder.map(|folder| catalog::unshipped_files(&self.spec, folder)).unwrap_or_default()
     }
 }
 

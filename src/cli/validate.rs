@@ -34,14 +34,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 let resources = topology.local_resources(&args.topology)?;
                 connections = catalog::connect(&topology.spec, &resources);
             }
-            let more = topology.left_behind(&args.topology).into_iter().map(Diagnostic::from);
+            let more = topology.unshipped_files(&args.topology).into_iter().map(Diagnostic::from);
             (Some(topology.spec), topology.report.and(more.collect()))
         }
         Err(report) => (None, report),
     };
     let printed = if args.json {
         let mut verdict = json!({ "valid": spec.is_some(), "problems": report, "topology": spec.as_ref().map(passwords::masked) });
-        verdict["sinks"] = json!(spec.as_ref().map(catalog::promises));
+        verdict["sinks"] = json!(spec.as_ref().map(catalog::sink_guarantees));
         if args.connect {
             verdict["connections"] = json!(connections);
         }
@@ -64,8 +64,9 @@ fn summary(spec: &TopologySpec) -> String {
     let (layout, settings) = (Layout::new(spec), Settings::read(&spec.config));
     let counted =
         |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let promises = catalog::promises(spec).into_iter().map(|promise| promise.to_string());
-    let lines = promises.chain(catalog::replayed_to_children(spec));
+    let sink_guarantees =
+        catalog::sink_guarantees(spec).into_iter().map(|promise| promise.to_string());
+    let lines = sink_guarantees.chain(catalog::replayed_to_children(spec));
     let sinks: String = lines.map(|line| format!("\n  {line}")).collect();
     format!(
         "{} is valid: {}, {}, {}, {}, {}{sinks}",

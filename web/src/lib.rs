@@ -9,11 +9,11 @@ mod backend;
 mod dashboard;
 mod error;
 mod extract;
+mod fan_out;
 mod guard;
 mod pages;
 pub mod read_only;
 mod routes;
-mod survey;
 
 pub use backend::{
     Answer, Backend, LogQuery, LogText, Member, Question, Readings, Samples, Source, Start,

@@ -42,7 +42,9 @@ fn main() -> Result<()> {
         let file = dir.path().join("topology.yaml");
         std::fs::write(&file, topology.to_string())?;
         node.cli(["submit", &file.to_string_lossy()])?;
-        workers.push(wait_for("both workers run", Duration::from_secs(60), || pids(&node, name))?);
+        workers.push(wait_for("both workers run", Duration::from_secs(60), || {
+            node.worker_pids(name, 2)
+        })?);
     }
 
     let rows = |name: &str| database.query(&format!(r#"SELECT count(*) FROM "{name}""#)).remove(0);
@@ -68,14 +70,11 @@ fn main() -> Result<()> {
     println!("| Guarantee | Rows written | Peak MB of a worker before the outage | At the end |");
     println!("|---|---|---|---|");
     for ((name, before), early) in GUARANTEES.into_iter().zip(&workers).zip(early) {
-        ensure!(pids(&node, name).as_ref() == Some(before), "a worker of {name} was restarted");
+        ensure!(
+            node.worker_pids(name, 2).as_ref() == Some(before),
+            "a worker of {name} was restarted"
+        );
         println!("| {name} | {} | {early:.0} | {:.0} |", rows(name), peak(before)?);
     }
     Ok(())
-}
-
-fn pids(node: &Node, topology: &str) -> Option<Vec<u32>> {
-    let page = node.status(topology).ok()?;
-    let pids = page["workers"].as_array()?.iter().filter_map(|worker| worker["pid"].as_u64());
-    Some(pids.map(|pid| pid as u32).collect::<Vec<_>>()).filter(|pids| pids.len() == 2)
 }

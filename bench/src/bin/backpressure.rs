@@ -75,7 +75,9 @@ fn measure(time: Duration) -> anyhow::Result<()> {
             "job",
             &bytes.to_string(),
         ])?;
-        workers.push(wait_for("both workers run", Duration::from_secs(60), || pids(&node, name))?);
+        workers.push(wait_for("both workers run", Duration::from_secs(60), || {
+            node.worker_pids(name, 2)
+        })?);
     }
     let most = |pids: &[u32], field| {
         pids.iter().try_fold(0.0, |most, pid| memory_mb(*pid, field).map(|mb| mb.max(most)))
@@ -90,7 +92,10 @@ fn measure(time: Duration) -> anyhow::Result<()> {
     );
     println!("|---|---|---|---|---|---|");
     for (((name, ackers, bytes), before), early) in CASES.into_iter().zip(&workers).zip(early) {
-        ensure!(pids(&node, name).as_ref() == Some(before), "a worker of {name} was restarted");
+        ensure!(
+            node.worker_pids(name, 2).as_ref() == Some(before),
+            "a worker of {name} was restarted"
+        );
         let (page, acking) = (node.status(name)?, if ackers == 0 { "off" } else { "on" });
         let (executed, failed) = (&page["bolts"][0]["executed"], &page["spouts"][0]["failed"]);
         println!(
@@ -99,10 +104,4 @@ fn measure(time: Duration) -> anyhow::Result<()> {
         );
     }
     Ok(())
-}
-
-fn pids(node: &Node, topology: &str) -> Option<Vec<u32>> {
-    let page = node.status(topology).ok()?;
-    let pids = page["workers"].as_array()?.iter().filter_map(|worker| worker["pid"].as_u64());
-    Some(pids.map(|pid| pid as u32).collect::<Vec<_>>()).filter(|pids| pids.len() == 2)
 }

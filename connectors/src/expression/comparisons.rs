@@ -9,7 +9,7 @@ use cel::common::value::{CowVal, Val};
 use storm_runtime::internal::rule::{self, Operand};
 use storm_runtime::{ToValue, ValueRef};
 
-use super::functions::{Args, Hints, Outcome, failure, misfit, text, truth};
+use super::functions::{Args, Hints, Outcome, failure, text, truth, wrong_arguments};
 use super::numbers::{self, decimals, is};
 use super::quotient::Quotient;
 use super::values::{Exact, Scalar};
@@ -66,7 +66,9 @@ pub fn order<'b, 'v>(mut args: Args<'b, 'v>, holds: fn(Ordering) -> bool) -> Out
     let ordering = (by_rule([left, right], hints, rule::compare).transpose()?)
         .or_else(|| decimals(left, right).map(|(left, right)| left.cmp(&right)))
         .or_else(|| left.as_comparer()?.compare(right).ok());
-    ordering.map(|ordering| truth(holds(ordering))).ok_or_else(|| misfit("comparison", &args))
+    ordering
+        .map(|ordering| truth(holds(ordering)))
+        .ok_or_else(|| wrong_arguments("comparison", &args))
 }
 
 pub fn equality<'b, 'v>(mut args: Args<'b, 'v>, wanted: bool) -> Outcome<'b, 'v> {
@@ -152,7 +154,7 @@ pub fn is_in<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
         return find(answers, true).map(truth);
     }
     let key = numbers::settle(args[0].clone())?;
-    let map = args[1].downcast_ref::<CelMap<'_>>().ok_or_else(|| misfit("in", &args))?;
+    let map = args[1].downcast_ref::<CelMap<'_>>().ok_or_else(|| wrong_arguments("in", &args))?;
     Ok(truth(look_up(map, key.as_ref()).is_some()))
 }
 
@@ -167,7 +169,7 @@ pub fn index<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
         let item = place.and_then(|place| list.inner().get(place));
         item.ok_or_else(|| failure("[]", format!("the list has no item {}", shown())))?.as_ref()
     } else {
-        return Err(misfit("[]", &args));
+        return Err(wrong_arguments("[]", &args));
     };
     Ok(item.clone_as_boxed().into())
 }

@@ -186,16 +186,16 @@ pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 });
 
 thread_local! {
-    static LEFT: Cell<usize> = const { Cell::new(0) };
+    static BUDGET_LEFT: Cell<usize> = const { Cell::new(0) };
 }
 
 pub fn refill_budget() {
-    LEFT.set(BUDGET);
+    BUDGET_LEFT.set(BUDGET);
 }
 
 pub fn charge(units: usize) -> Result<(), ExecutionError> {
-    let left = LEFT.get().checked_sub(units);
-    LEFT.set(left.unwrap_or(0));
+    let left = BUDGET_LEFT.get().checked_sub(units);
+    BUDGET_LEFT.set(left.unwrap_or(0));
     left.map(drop).ok_or_else(|| failure("limit", "it takes too many steps or too much memory"))
 }
 
@@ -203,7 +203,7 @@ pub fn failure(function: &str, why: impl ToString) -> ExecutionError {
     ExecutionError::function_error(function, why)
 }
 
-pub fn misfit(function: &str, args: &[CowVal<'_, '_>]) -> ExecutionError {
+pub fn wrong_arguments(function: &str, args: &[CowVal<'_, '_>]) -> ExecutionError {
     let is_too_long = |it: &dyn Val| it.downcast_ref::<Exact>().is_some() && exact(it).is_none();
     if args.iter().any(|it| is_too_long(it.as_ref())) {
         return failure("decimal", "it has too many digits");
@@ -230,12 +230,12 @@ fn null_as_text<'b, 'v>(value: CowVal<'b, 'v>) -> CowVal<'b, 'v> {
 fn matches<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let both = text(args[0].as_ref()).zip(args[1].downcast_ref::<Pattern>());
     both.map(|(text, pattern)| truth(pattern.0.is_match(text)))
-        .ok_or_else(|| misfit("matches", &args))
+        .ok_or_else(|| wrong_arguments("matches", &args))
 }
 
 fn replace<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let [Some(whole), Some(old), Some(new)] = [0, 1, 2].map(|at| text(args[at].as_ref())) else {
-        return Err(misfit("replace", &args));
+        return Err(wrong_arguments("replace", &args));
     };
     charge((whole.len() + whole.matches(old).count().saturating_mul(new.len())) / 16)?;
     Ok(CowVal::owned(CelString::from(whole.replace(old, new))))
@@ -247,7 +247,7 @@ fn split<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     let (Some(whole), Some(between), Some(most)) =
         (text(args[0].as_ref()), text(args[1].as_ref()), most)
     else {
-        return Err(misfit("split", &args));
+        return Err(wrong_arguments("split", &args));
     };
     let most = usize::try_from(most).unwrap_or(usize::MAX);
     // An empty separator also matches at both ends, where CEL has no piece.
@@ -265,7 +265,7 @@ fn search<'b, 'v>(function: &str, args: &Args<'b, 'v>) -> Outcome<'b, 'v> {
     let (Some(whole), Some(part), None | Some(Some(_))) =
         (text(args[0].as_ref()), text(args[1].as_ref()), from)
     else {
-        return Err(misfit(function, args));
+        return Err(wrong_arguments(function, args));
     };
     let offset = |place: i64| {
         let mut offsets = whole.char_indices().map(|(at, _)| at).chain([whole.len()]);
@@ -287,7 +287,7 @@ fn join<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
         list.iter().map(|it| text_or_null(it.as_ref())).collect::<Option<Vec<_>>>()
     });
     let between = args.get(1).map_or(Some(""), |between| text(between.as_ref()));
-    let (parts, between) = parts.zip(between).ok_or_else(|| misfit("join", &args))?;
+    let (parts, between) = parts.zip(between).ok_or_else(|| wrong_arguments("join", &args))?;
     charge(parts.len().saturating_mul(between.len()) / 16)?;
     Ok(CowVal::owned(CelString::from(parts.join(between))))
 }

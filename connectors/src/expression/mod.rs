@@ -26,7 +26,7 @@ use storm_runtime::internal::rule;
 use storm_runtime::{Error, Result, ToValue, Tuple, Value, ValueRef};
 
 use self::values::Pattern;
-use crate::kind::{Fault, Type, Types, Use, Uses};
+use crate::kind::{OptionError, Type, Types, Use, Uses};
 
 const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_PARSER_DEPTH: u16 = 32;
@@ -58,13 +58,17 @@ impl Expression {
         source: &str,
         fields: &[String],
         types: &Types,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, OptionError> {
         let compiled = Self::compile(option, None, source, fields, types)?;
         match compiled.kind {
             None | Some(Type::Boolean | Type::Text | Type::ComputedText) => Ok(compiled),
             Some(kind) => {
                 let cause = format!("it must be true or false, and is {}", kind.name());
-                Err(Fault::at(option, cause, "compare it with something, as in `status >= 500`"))
+                Err(OptionError::at(
+                    option,
+                    cause,
+                    "compare it with something, as in `status >= 500`",
+                ))
             }
         }
     }
@@ -76,9 +80,9 @@ impl Expression {
         source: &str,
         fields: &[String],
         types: &Types,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, OptionError> {
         let fault = |(cause, suggestion): (String, String)| {
-            key.into_iter().fold(Fault::at(option, cause, suggestion), Fault::within)
+            key.into_iter().fold(OptionError::at(option, cause, suggestion), OptionError::within)
         };
         if source.len() > MAX_SOURCE_BYTES {
             let cause = format!("it is longer than {MAX_SOURCE_BYTES} bytes");

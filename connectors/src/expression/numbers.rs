@@ -7,7 +7,7 @@ use cel::common::value::{CowVal, Val};
 use storm_runtime::ValueRef;
 use storm_runtime::internal::rule::{self, Meaning};
 
-use super::functions::{Args, Hints, Outcome, charge, failure, misfit, text};
+use super::functions::{Args, Hints, Outcome, charge, failure, text, wrong_arguments};
 use super::quotient::Quotient;
 use super::values::{Exact, exact, to_cel_owned, weight};
 use super::{concatenation, times};
@@ -155,7 +155,7 @@ fn calculate<'b, 'v>(operator: Operator, args: Args<'b, 'v>) -> Outcome<'b, 'v> 
     };
     match result {
         None | Some(Err(ExecutionError::UnsupportedBinaryOperator(..))) => {
-            Err(misfit(operator.sign(), &args))
+            Err(wrong_arguments(operator.sign(), &args))
         }
         Some(result) => Ok(result?.into_owned().into()),
     }
@@ -264,7 +264,7 @@ pub fn number(function: &str, value: &CowVal<'_, '_>) -> Result<BigDecimal, Exec
     if text(value.as_ref()).is_some() {
         return number(function, &spelled(value.as_ref()).map_err(|why| failure(function, why))?);
     }
-    exact(value.as_ref()).ok_or_else(|| misfit(function, std::slice::from_ref(value)))
+    exact(value.as_ref()).ok_or_else(|| wrong_arguments(function, std::slice::from_ref(value)))
 }
 
 fn decimal_of<'b, 'v>(number: BigDecimal) -> Outcome<'b, 'v> {

@@ -6,7 +6,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use storm_runtime::ToValue;
 use storm_runtime::internal::rule;
 
-use super::functions::{Args, Outcome, failure, misfit, text};
+use super::functions::{Args, Outcome, failure, text, wrong_arguments};
 use super::numbers::is;
 use super::values::{Scalar, to_cel_owned};
 
@@ -34,7 +34,7 @@ pub fn instant<'b, 'v>(value: &dyn Val) -> Outcome<'b, 'v> {
     if let Some(time) = precise {
         return Ok(in_utc(time.to_utc()));
     }
-    let scalar = Scalar::of(value).ok_or_else(|| misfit("timestamp", &[value.into()]))?;
+    let scalar = Scalar::of(value).ok_or_else(|| wrong_arguments("timestamp", &[value.into()]))?;
     let time = rule::time(scalar.to_value_ref()).ok_or_else(|| {
         let forms = "RFC 3339 text with an offset, or a count since 1970";
         failure("timestamp", format!("{} is not {forms}", rule::shown(scalar.to_value_ref())))
@@ -64,7 +64,7 @@ pub fn duration<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     if is::<CelDuration>(args[0].as_ref()) {
         return Ok(args.remove(0));
     }
-    let spelling = text(args[0].as_ref()).ok_or_else(|| misfit("duration", &args))?;
+    let spelling = text(args[0].as_ref()).ok_or_else(|| wrong_arguments("duration", &args))?;
     let nanos = nanoseconds(spelling).ok_or_else(|| {
         let shown = rule::shown(spelling.to_value_ref());
         failure("duration", format!("{shown} is no duration such as \"1h30m\", of under 292 years"))

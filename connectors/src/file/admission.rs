@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
 
+use super::comparison::{self, NewFile, Verdict};
 use super::fingerprint::Keys;
 use super::input::{FileId, Stamp, Stop};
-use super::kinship::{self, Newcomer, Verdict};
 use super::listing::{Candidate, Entry};
 use super::notice::Notice;
 use super::position::{Position, Role};
@@ -39,14 +39,14 @@ pub enum Delay {
 }
 
 /// What the steps of one scan share.
-pub struct Survey<'a> {
+pub struct Scan<'a> {
     pub settings: &'a Settings,
     pub now: Duration,
     /// The sightings of the scan before.
     pub earlier: HashMap<FileId, Sighting>,
 }
 
-impl Survey<'_> {
+impl Scan<'_> {
     pub fn sighting(&self, entry: &Entry, delay: Delay) -> Sighting {
         let earlier = self.earlier.get(&entry.stamp.id);
         let unchanged = earlier.filter(|earlier| !entry.stamp.is_written_since(&earlier.stamp));
@@ -73,20 +73,20 @@ impl Survey<'_> {
 
 /// The new files of one scan. Two that are alike are both read, unless one is being made of the
 /// other.
-pub struct Together<'a> {
+pub struct NewFiles<'a> {
     keys: HashMap<&'a str, Keys>,
     /// The heads that several files have, of which one is still changing.
     unsettled: HashSet<&'a [u8]>,
 }
 
-impl<'a> Together<'a> {
-    pub fn new(candidates: &'a [Candidate], survey: &Survey<'_>) -> Self {
+impl<'a> NewFiles<'a> {
+    pub fn new(candidates: &'a [Candidate], scan: &Scan<'_>) -> Self {
         let mut counts = HashMap::<&[u8], usize>::new();
         candidates.iter().for_each(|it| *counts.entry(&it.head).or_default() += 1);
         let is_unsettled = |it: &&Candidate| {
             counts[it.head.as_slice()] > 1
-                && !survey.is_settled(&it.entry)
-                && !survey.is_overdue(&it.entry)
+                && !scan.is_settled(&it.entry)
+                && !scan.is_overdue(&it.entry)
         };
         Self {
             keys: candidates.iter().map(|it| (it.entry.name.as_str(), it.keys)).collect(),
@@ -114,7 +114,7 @@ pub struct Known<'a> {
     by_key: HashMap<u32, Vec<&'a Split>>,
     /// The files that one of this name may be an edition of, with whether each is read and acked.
     by_name: HashMap<&'a str, Vec<(&'a Position, bool)>>,
-    /// The files of which this survey has found a longer copy.
+    /// The files of which this scan has found a longer copy.
     continued: RefCell<HashSet<FileId>>,
 }
 
@@ -147,9 +147,9 @@ impl<'a> Known<'a> {
     pub fn position_of(
         &self,
         candidate: &Candidate,
-        survey: &Survey<'_>,
+        scan: &Scan<'_>,
     ) -> io::Result<Option<(Position, Option<Notice>)>> {
-        let settings = survey.settings;
+        let settings = scan.settings;
         let entry = &candidate.entry;
         if let Some(suffix) = rotation::unknown_packing(&entry.name).filter(|_| entry.is_rotated())
         {
@@ -167,16 +167,16 @@ impl<'a> Known<'a> {
         if kin.is_empty() && earlier.is_empty() {
             return Ok(Some((start, None)));
         }
-        let newcomer = Newcomer {
+        let new_file = NewFile {
             candidate,
             input: &entry.open()?,
             settings,
-            is_settled: survey.is_settled(entry),
-            is_overdue: survey.is_overdue(entry),
+            is_settled: scan.is_settled(entry),
+            is_overdue: scan.is_overdue(entry),
             opening: OnceCell::new(),
         };
-        let verdict = match newcomer.compare(kin.iter().copied())? {
-            Verdict::New => newcomer.compare_editions(earlier)?,
+        let verdict = match new_file.compare(kin.iter().copied())? {
+            Verdict::New => new_file.compare_editions(earlier)?,
             verdict => verdict,
         };
         let file = entry.path.display().to_string();
@@ -268,6 +268,6 @@ pub fn passed_over(candidate: &Candidate, role: Role) -> io::Result<Position> {
         Role::Skipping(all) => {
             Position { role: Role::Skipping(input.length()?.unwrap_or(all)), ..candidate.start() }
         }
-        _ => Position { role, fingerprint: kinship::sample(&input)?, ..candidate.start() },
+        _ => Position { role, fingerprint: comparison::sample(&input)?, ..candidate.start() },
     })
 }

@@ -1,6 +1,6 @@
-//! The files that a task knows, and the survey that matches them with the files that there are.
+//! The files that a task knows, and the scan that matches them with the files that there are.
 //!
-//! A survey first confirms each known file by its inode. It then looks for those that it has lost
+//! A scan first confirms each known file by its inode. It then looks for those that it has lost
 //! among the files that are left, by content, and at last admits the rest.
 
 use std::cmp::Reverse;
@@ -9,11 +9,11 @@ use std::io;
 use std::time::Duration;
 
 use super::admission::{
-    Delay, Known, MAX_SETTLING, Sighting, Survey, Together, is_blank, passed_over,
+    Delay, Known, MAX_SETTLING, NewFiles, Scan, Sighting, is_blank, passed_over,
 };
 use super::claim::{Claim, is_intact};
 use super::input::FileId;
-use super::listing::{self, Candidate, Entry, Standing, Wanted};
+use super::listing::{self, Candidate, Entry, Relevance, Wanted};
 use super::notice::Notice;
 use super::paths::unreadable;
 use super::position::{Ending, Position, Restored, Role};
@@ -35,7 +35,7 @@ pub struct Catalog {
     sightings: HashMap<FileId, Sighting>,
     /// How the first scan starts. It is `None` once that has been made.
     start: Option<Start>,
-    /// How many files the last survey listed.
+    /// How many files the last scan listed.
     pub listed: usize,
     pub notices: Vec<Notice>,
 }
@@ -96,7 +96,7 @@ impl Catalog {
     }
 
     /// Brings the splits up to date with the files. It may remove splits, which it returns.
-    pub fn survey(&mut self, settings: &Settings, now: Duration) -> Result<Vec<Split>, String> {
+    pub fn scan(&mut self, settings: &Settings, now: Duration) -> Result<Vec<Split>, String> {
         let mut entries = self.list(settings)?;
         let names: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
         let lost = self.count_lost();
@@ -111,16 +111,16 @@ impl Catalog {
         }
         self.listed = names.len();
         let earlier = std::mem::take(&mut self.sightings);
-        let survey = Survey { settings, now, earlier };
-        let mut candidates = self.probe(entries, &survey);
+        let scan = Scan { settings, now, earlier };
+        let mut candidates = self.probe(entries, &scan);
         let mut admitted = Vec::new();
         if let Some(Start::FromV1(stored)) = &mut self.start {
             admitted = stored.migrate(&mut candidates, settings, &mut self.notices)?;
         }
         succession::locate(&mut self.foreign, &candidates, settings);
         candidates.retain(|candidate| settings.owns(&candidate.keys));
-        let candidates = self.recover(candidates, &outdated, &survey);
-        admitted.extend(self.admit(candidates, &survey));
+        let candidates = self.recover(candidates, &outdated, &scan);
+        admitted.extend(self.admit(candidates, &scan));
         self.splits.extend(admitted);
         if self.start.take().is_some() {
             self.review_restored(&names, settings);
@@ -202,13 +202,13 @@ impl Catalog {
                 && keys.contains(&settings.key(&split.position.keys))
             {
                 let path = split.path.clone();
-                let standing = Standing::Named;
+                let relevance = Relevance::Named;
                 left.push(Entry {
                     name: name.clone(),
                     log: log.clone(),
                     path,
                     stamp: *stamp,
-                    standing,
+                    relevance,
                 });
                 split.lose(now);
             }
@@ -217,41 +217,40 @@ impl Catalog {
     }
 
     /// Reads the start of each file, but for those that have nothing new to show.
-    fn probe(&mut self, entries: Vec<Entry>, survey: &Survey<'_>) -> Vec<Candidate> {
-        let settings = survey.settings;
+    fn probe(&mut self, entries: Vec<Entry>, scan: &Scan<'_>) -> Vec<Candidate> {
+        let settings = scan.settings;
         let mut candidates = Vec::new();
         for entry in entries {
-            if let Some(earlier) = survey.earlier.get(&entry.stamp.id).filter(|_| settings.follows)
+            if let Some(earlier) = scan.earlier.get(&entry.stamp.id).filter(|_| settings.follows)
                 && match earlier.delay {
                     Delay::Blank => entry.stamp.size == 0,
-                    Delay::Until(time) => survey.now < time,
+                    Delay::Until(time) => scan.now < time,
                 }
             {
-                self.sightings.insert(entry.stamp.id, survey.sighting(&entry, earlier.delay));
+                self.sightings.insert(entry.stamp.id, scan.sighting(&entry, earlier.delay));
                 continue;
             }
             match entry.open().and_then(|input| Candidate::new(entry.clone(), &input)) {
                 Ok(candidate) if is_blank(&candidate, settings) => {
-                    self.sightings.insert(entry.stamp.id, survey.sighting(&entry, Delay::Blank));
+                    self.sightings.insert(entry.stamp.id, scan.sighting(&entry, Delay::Blank));
                 }
                 Ok(candidate) => candidates.push(candidate),
-                Err(error) => self.postpone(&entry, &error, survey),
+                Err(error) => self.postpone(&entry, &error, scan),
             }
         }
         candidates
     }
 
-    fn postpone(&mut self, entry: &Entry, error: &io::Error, survey: &Survey<'_>) {
+    fn postpone(&mut self, entry: &Entry, error: &io::Error, scan: &Scan<'_>) {
         let mut delay = Duration::ZERO;
         if error.kind() != io::ErrorKind::Interrupted {
-            if entry.standing != Standing::Named {
+            if entry.relevance != Relevance::Named {
                 return tracing::debug!("{}", unreadable(&entry.path, error));
             }
             delay = RETRY;
             self.notices.push(Notice::Unreadable(unreadable(&entry.path, error)));
         }
-        self.sightings
-            .insert(entry.stamp.id, survey.sighting(entry, Delay::Until(survey.now + delay)));
+        self.sightings.insert(entry.stamp.id, scan.sighting(entry, Delay::Until(scan.now + delay)));
     }
 
     /// Has each lost file go on in the candidate that holds what was read, and returns the others.
@@ -259,9 +258,9 @@ impl Catalog {
         &mut self,
         candidates: Vec<Candidate>,
         outdated: &Outdated,
-        survey: &Survey<'_>,
+        scan: &Scan<'_>,
     ) -> Vec<Candidate> {
-        let settings = survey.settings;
+        let settings = scan.settings;
         let mut by_key = HashMap::<u32, Vec<usize>>::new();
         let mut by_id = HashMap::new();
         let mut by_name = HashMap::new();
@@ -271,17 +270,19 @@ impl Catalog {
             by_name.insert(entry.name.clone(), at);
         }
         let mut candidates: Vec<_> = candidates.into_iter().map(Some).collect();
-        let is_homeless =
+        let is_unmatched =
             |split: &Split| !split.is_present() || (split.is_deleted() && !split.is_behind());
-        let mut homeless: Vec<usize> =
-            (0..self.splits.len()).filter(|at| is_homeless(&self.splits[*at])).collect();
+        let mut unmatched: Vec<usize> =
+            (0..self.splits.len()).filter(|at| is_unmatched(&self.splits[*at])).collect();
         // Of two files that start alike, the one of which more was read is matched first.
-        homeless.sort_by_key(|at| Reverse(self.splits[*at].position.fingerprint.length()));
+        unmatched.sort_by_key(|at| Reverse(self.splits[*at].position.fingerprint.length()));
         for claim in Claim::ALL {
-            for &at in &homeless {
+            for &at in &unmatched {
                 let known = &self.splits[at].position;
                 let alike = by_key.get(&settings.key(&known.keys));
-                let Some(alike) = alike.filter(|_| is_homeless(&self.splits[at])) else { continue };
+                let Some(alike) = alike.filter(|_| is_unmatched(&self.splits[at])) else {
+                    continue;
+                };
                 let (first, others) = match claim {
                     Claim::Inode => (by_id.get(&known.stamp.id), &[][..]),
                     _ => (by_name.get(&known.name), &alike[..]),
@@ -298,10 +299,10 @@ impl Catalog {
                     match claim.test(&mut self.splits[at], &candidate, settings) {
                         Ok(false) => candidates[slot] = Some(candidate),
                         Ok(true) => {
-                            self.splits[at].go_on_in(candidate, &settings.paths, survey.now);
+                            self.splits[at].go_on_in(candidate, &settings.paths, scan.now);
                             break;
                         }
-                        Err(error) => self.postpone(&candidate.entry, &error, survey),
+                        Err(error) => self.postpone(&candidate.entry, &error, scan),
                     }
                 }
             }
@@ -310,20 +311,20 @@ impl Catalog {
     }
 
     /// Makes a split of each candidate that `path` is meant to cover, unless it has to wait.
-    fn admit(&mut self, mut candidates: Vec<Candidate>, survey: &Survey<'_>) -> Vec<Split> {
-        candidates.retain(|candidate| candidate.entry.standing != Standing::Beside);
+    fn admit(&mut self, mut candidates: Vec<Candidate>, scan: &Scan<'_>) -> Vec<Split> {
+        candidates.retain(|candidate| candidate.entry.relevance != Relevance::Beside);
         if candidates.is_empty() {
             return Vec::new();
         }
-        let settings = survey.settings;
+        let settings = scan.settings;
         let known = Known::new(&self.splits, &self.foreign, settings);
-        let together = Together::new(&candidates, survey);
-        let judge = |candidate: &Candidate| match self.role_at_start(candidate, settings) {
-            Role::Source if together.must_wait(candidate) => Ok(None),
-            Role::Source => known.position_of(candidate, survey),
+        let new_files = NewFiles::new(&candidates, scan);
+        let classify = |candidate: &Candidate| match self.role_at_start(candidate, settings) {
+            Role::Source if new_files.must_wait(candidate) => Ok(None),
+            Role::Source => known.position_of(candidate, scan),
             role => Ok(Some((passed_over(candidate, role)?, None))),
         };
-        let outcomes: Vec<_> = candidates.iter().map(judge).collect();
+        let outcomes: Vec<_> = candidates.iter().map(classify).collect();
         let mut admitted = Vec::new();
         for (candidate, outcome) in candidates.into_iter().zip(outcomes) {
             match outcome {
@@ -332,10 +333,10 @@ impl Catalog {
                     admitted.push(Split::new(position, candidate.entry.path));
                 }
                 Ok(None) => {
-                    let sighting = survey.sighting(&candidate.entry, Delay::Until(survey.now));
+                    let sighting = scan.sighting(&candidate.entry, Delay::Until(scan.now));
                     self.sightings.insert(candidate.entry.stamp.id, sighting);
                 }
-                Err(error) => self.postpone(&candidate.entry, &error, survey),
+                Err(error) => self.postpone(&candidate.entry, &error, scan),
             }
         }
         for edition in admitted.iter().filter(|split| !split.position.repeats.is_empty()) {
@@ -357,7 +358,7 @@ impl Catalog {
                 stored.is_unread(candidate).filter(|_| settings.follows),
             ),
         };
-        match is_unread.unwrap_or(entry.standing == Standing::Named && !is_skipped) {
+        match is_unread.unwrap_or(entry.relevance == Relevance::Named && !is_skipped) {
             false if entry.is_rotated() => Role::Ignored,
             _ if is_skipped => Role::Skipping(u64::MAX),
             _ => Role::Source,
@@ -446,14 +447,14 @@ impl Catalog {
             }
         }
         let is_gone = |split: &Split| split.presence == Presence::Gone && split.is_acked();
-        let is_telling =
+        let is_evidence =
             |split: &Split| split.position.is_read() && split.position.is_distinctive();
-        let kept = self.splits.iter().filter(|split| is_gone(split) && is_telling(split)).count();
+        let kept = self.splits.iter().filter(|split| is_gone(split) && is_evidence(split)).count();
         let mut surplus = kept.saturating_sub(MAX_GONE);
         let is_forgotten = |split: &mut Split| {
-            let is_surplus = is_gone(split) && is_telling(split) && surplus > 0;
+            let is_surplus = is_gone(split) && is_evidence(split) && surplus > 0;
             surplus -= usize::from(is_surplus);
-            is_surplus || (is_gone(split) && !is_telling(split))
+            is_surplus || (is_gone(split) && !is_evidence(split))
         };
         self.splits.extract_if(.., is_forgotten).collect()
     }

@@ -7,7 +7,7 @@ use super::listing::{Candidate, Entry};
 use super::position::Role;
 use super::settings::Settings;
 use super::split::Split;
-use super::{kinship, rotation};
+use super::{comparison, rotation};
 
 /// The grounds on which a lost file may be taken to go on in a candidate, from the strongest on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Claim {
             }
             Self::Part if known.end.is_none() && entry.name != known.log && is_namesake => {
                 let input = entry.open()?;
-                if !kinship::is_part(candidate, split, &input, settings)? {
+                if !comparison::is_part(candidate, split, &input, settings)? {
                     return Ok(false);
                 }
                 let (fingerprint, _) = Fingerprint::of(&input, u64::MAX)?;
@@ -67,7 +67,7 @@ impl Claim {
                 let is_wanted = known.role == Role::Ignored && !entry.is_rotated();
                 Ok(may_be
                     && !is_wanted
-                    && kinship::sample(&entry.open()?)?.is_same(&known.fingerprint))
+                    && comparison::sample(&entry.open()?)?.is_same(&known.fingerprint))
             }
             _ => Ok(false),
         }
@@ -100,7 +100,7 @@ pub fn is_intact(
     }
     known.keys = keys;
     if known.role == Role::Ignored {
-        known.fingerprint = kinship::sample(&input)?;
+        known.fingerprint = comparison::sample(&input)?;
     }
     Ok(true)
 }

@@ -22,17 +22,17 @@ pub struct RecordHashes {
     kept: Vec<u64>,
     is_sample: bool,
     /// The hashes of the file's first records, by which to know them among other columns.
-    opening: Vec<Gist>,
+    opening: Vec<RecordDigest>,
 }
 
 /// The hashes of a record's names, and of the values that are wanted of it.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Gist {
+pub struct RecordDigest {
     pub names: u32,
     pub values: u32,
 }
 
-impl Gist {
+impl RecordDigest {
     #[cold]
     pub fn of(record: &str, decoder: &Decoder) -> Option<Self> {
         let hash = |text: String| xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32;
@@ -56,12 +56,12 @@ impl RecordHashes {
     #[inline]
     pub fn add(&mut self, record: &str, decoder: &Decoder, most: usize) {
         if self.kept.len() < SAMPLE {
-            self.opening.extend(Gist::of(record, decoder));
+            self.opening.extend(RecordDigest::of(record, decoder));
         }
         self.push(hash(record, decoder), most);
     }
 
-    pub fn opening(&self) -> &[Gist] {
+    pub fn opening(&self) -> &[RecordDigest] {
         &self.opening
     }
 

@@ -133,8 +133,8 @@ impl Input {
     /// `id`.
     pub fn reopen(path: &Path, id: FileId) -> io::Result<Self> {
         match Self::open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(in_motion()),
-            Ok(input) if input.stamp()?.id != id => Err(in_motion()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(changed_while_read()),
+            Ok(input) if input.stamp()?.id != id => Err(changed_while_read()),
             opened => opened,
         }
     }
@@ -297,6 +297,6 @@ pub fn is_systems(error: &io::Error) -> bool {
 }
 
 /// The error for a file that changed while it was looked at, and that should be looked at again.
-pub fn in_motion() -> io::Error {
+pub fn changed_while_read() -> io::Error {
     io::ErrorKind::Interrupted.into()
 }

@@ -14,7 +14,7 @@ use super::rotation::{self, Age};
 
 /// Why a file is listed. Of several names of one file, the first in this order counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Relevance {
     /// `path` names the file.
     Named,
     /// The file has the name of a rotated file of a log that `path` names.
@@ -31,7 +31,7 @@ pub struct Entry {
     pub log: String,
     pub path: PathBuf,
     pub stamp: Stamp,
-    pub standing: Standing,
+    pub relevance: Relevance,
 }
 
 /// What a listing looks for beside the files that `path` names.
@@ -50,7 +50,7 @@ pub struct Wanted<'a> {
 pub fn list(paths: &Paths, wanted: Option<&Wanted<'_>>) -> Result<Vec<Entry>, String> {
     let named = paths.list()?;
     let mut found: Vec<_> =
-        named.iter().map(|(name, path)| (Standing::Named, name.clone(), path.clone())).collect();
+        named.iter().map(|(name, path)| (Relevance::Named, name.clone(), path.clone())).collect();
     let named: HashSet<&str> = named.iter().map(|(name, _)| name.as_str()).collect();
     let known_logs = wanted.map(|wanted| &wanted.logs);
     // `worker.1` is a log of its own, unless there is or was a `worker`.
@@ -75,11 +75,11 @@ pub fn list(paths: &Paths, wanted: Option<&Wanted<'_>>) -> Result<Vec<Entry>, St
                     continue;
                 }
                 if rotation::logs_of(&name).any(|log| is_log(&log)) {
-                    found.push((Standing::Rotated, name, file.path()));
+                    found.push((Relevance::Rotated, name, file.path()));
                 } else if wanted.inodes.contains(&file.ino())
                     || wanted.lost.iter().any(|log| rotation::resembles(log, &name))
                 {
-                    found.push((Standing::Beside, name, file.path()));
+                    found.push((Relevance::Beside, name, file.path()));
                 }
             }
         }
@@ -88,14 +88,14 @@ pub fn list(paths: &Paths, wanted: Option<&Wanted<'_>>) -> Result<Vec<Entry>, St
     let mut entries = Vec::new();
     // A file that is given another link keeps the name that it is known by.
     let is_known = |name: &str| known_logs.is_some_and(|logs| logs.contains(name));
-    found.sort_by_cached_key(|(standing, name, _)| (*standing, !is_known(name)));
-    for (standing, name, path) in found {
+    found.sort_by_cached_key(|(relevance, name, _)| (*relevance, !is_known(name)));
+    for (relevance, name, path) in found {
         if let Ok(file) = fs::metadata(&path)
             && file.is_file()
             && seen.insert((file.dev(), file.ino()))
         {
             let log = rotation::logs_of(&name).find(is_log).unwrap_or(&name).to_owned();
-            entries.push(Entry { name, log, path, stamp: Stamp::of(&file), standing });
+            entries.push(Entry { name, log, path, stamp: Stamp::of(&file), relevance });
         }
     }
     entries.sort_by_cached_key(|entry| (entry.log.clone(), entry.age()));

@@ -8,10 +8,10 @@
 mod admission;
 mod catalog;
 mod claim;
+mod comparison;
 mod fingerprint;
 mod hashes;
 mod input;
-mod kinship;
 mod listing;
 mod notice;
 mod options;

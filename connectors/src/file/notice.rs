@@ -1,4 +1,4 @@
-//! What a survey has found that the user must hear of.
+//! What a scan has found that the user must hear of.
 
 use std::path::Path;
 

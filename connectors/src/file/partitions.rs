@@ -75,7 +75,7 @@ impl Partitions {
         self.retired.extend(splits.iter().map(|split| split.partition));
     }
 
-    /// Opens the partitions that the last survey calls for, and only then closes the others.
+    /// Opens the partitions that the last scan calls for, and only then closes the others.
     pub fn align(
         &mut self,
         catalog: &mut Catalog,

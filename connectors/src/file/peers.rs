@@ -86,7 +86,7 @@ impl Peers {
 
     fn begin_round(&mut self, context: &Context, settings: &Settings, now: Duration) {
         let tasks = context.component().tasks();
-        // What cannot be listed or opened is reported by the survey.
+        // What cannot be listed or opened is reported by the scan.
         let entries = listing::list(&settings.paths, None).unwrap_or_default();
         let interval = ROUND_INTERVAL.max(ROUND_INTERVAL_PER_FILE * entries.len() as u32);
         self.next_round = settings.follows.then_some(now + interval);

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use storm_runtime::SourcePart;
 
 use super::fingerprint::{Depth, Keys};
-use super::input::{CHUNK_BYTES, Input, Stamp, in_motion, is_systems};
+use super::input::{CHUNK_BYTES, Input, Stamp, changed_while_read, is_systems};
 use super::listing::{Candidate, Entry};
 use super::partitions::Partition;
 use super::paths::Paths;
@@ -329,7 +329,7 @@ impl Split {
             if settings.key(&keys) != settings.key(&self.position.keys)
                 || !self.position.fingerprint.is_start_of(input, Depth::Head)?
             {
-                return Err(in_motion());
+                return Err(changed_while_read());
             }
         }
         let name = self.path.display().to_string();
@@ -353,11 +353,11 @@ impl Split {
     /// Pushes the next bytes, which it leaves in `chunk`.
     fn refill(&mut self, chunk: &mut Vec<u8>) -> io::Result<()> {
         let (Some(input), Some(reading)) = (&mut self.input, &mut self.reading) else {
-            return Err(in_motion());
+            return Err(changed_while_read());
         };
         let position = &mut self.position;
         if !input.is_gzip() {
-            input.skip(reading.reader.leap());
+            input.skip(reading.reader.skip_ahead());
         }
         let offset = input.offset();
         let mut most = CHUNK_BYTES;
@@ -371,7 +371,7 @@ impl Split {
         // The check comes after the read, so that no bytes from after a truncation pass for earlier
         // ones.
         if !input.is_gzip() && !position.fingerprint.is_start_of(input, Depth::Head)? {
-            return Err(in_motion());
+            return Err(changed_while_read());
         }
         if chunk.is_empty() {
             position.role = Role::Source;
@@ -390,7 +390,7 @@ impl Split {
             return self.end(stamp, Ending::Faulty);
         }
         let rest = reading.reader.rest();
-        let is_open = match judge(rest, settings.layout.format) {
+        let is_open = match classify(rest, settings.layout.format) {
             Rest::Nothing => return self.end(stamp, Ending::Clean),
             Rest::Whole => false,
             Rest::Open if is_finished => true,
@@ -427,7 +427,7 @@ enum Rest {
     Open,
 }
 
-fn judge(rest: &[u8], format: FileFormat) -> Rest {
+fn classify(rest: &[u8], format: FileFormat) -> Rest {
     let is_object = || {
         let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
         rest.trim_ascii_end().ends_with(b"}") && values.all(|value| value.is_ok())
@@ -464,7 +464,7 @@ mod tests {
             ("1,\"a\r", Csv, Rest::Open),
             ("1,\"a\"\r", Csv, Rest::Whole),
         ] {
-            assert_eq!(judge(rest.as_bytes(), format), expected, "{rest}");
+            assert_eq!(classify(rest.as_bytes(), format), expected, "{rest}");
         }
     }
 }

@@ -102,16 +102,16 @@ impl Spout for FileSpout {
 }
 
 /// A file spout that stores no position, for standard input and `resume: false`.
-pub struct Forgetful(FileSpout);
+pub struct StatelessFileSpout(FileSpout);
 
-impl Forgetful {
+impl StatelessFileSpout {
     pub fn new(options: FileSpoutOptions) -> Self {
         let follow = options.follow && !options.is_stdin();
         Self(FileSpout::new(FileSpoutOptions { follow, ..options }))
     }
 }
 
-impl Spout for Forgetful {
+impl Spout for StatelessFileSpout {
     type Id = u64;
 
     fn open(&mut self, context: &Context) -> Result<()> {

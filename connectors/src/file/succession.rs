@@ -12,7 +12,7 @@ use super::split::{Presence, Split};
 /// What another task had read of a file when this one opened. The file may have editions here.
 pub struct Foreign {
     pub position: Position,
-    /// Whether the last survey found the file.
+    /// Whether the last scan found the file.
     pub is_listed: bool,
 }
 

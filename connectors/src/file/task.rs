@@ -23,7 +23,7 @@ use super::unacked::Unacked;
 use crate::fields::map;
 use crate::record::reader::{Decoder, Found, Item, Mark, raw_record};
 
-/// How many files a task keeps open under `follow`. A survey notices when one of the others grows.
+/// How many files a task keeps open under `follow`. A scan notices when one of the others grows.
 const MAX_OPEN: usize = 128;
 
 /// How often an open file is looked at while it does not grow.
@@ -32,12 +32,12 @@ const POLL: Duration = Duration::from_millis(50);
 /// How often an open file is looked at once it has not grown for a while.
 const SLOW_POLL: Duration = Duration::from_millis(500);
 
-/// The least time between two surveys.
-const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+/// The least time between two scans.
+const SCAN_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The time between scans for each file listed, so that they take a small share of the time however
 /// many files there are.
-const SURVEY_INTERVAL_PER_FILE: Duration = Duration::from_micros(250);
+const SCAN_INTERVAL_PER_FILE: Duration = Duration::from_micros(250);
 
 /// How long a live file waits for the writers of the one that it has replaced.
 const MAX_HANDOVER: Duration = Duration::from_secs(30);
@@ -50,8 +50,8 @@ pub struct Task {
     open: VecDeque<usize>,
     /// The splits that are behind and not open, in the order of reading.
     backlog: VecDeque<usize>,
-    next_survey: Duration,
-    /// Whether the queues and the partitions have yet to follow the last survey.
+    next_scan: Duration,
+    /// Whether the queues and the partitions have yet to follow the last scan.
     is_stale: bool,
     partitions: Partitions,
     is_stdin: bool,
@@ -63,12 +63,12 @@ pub struct Task {
 }
 
 impl Task {
-    /// Surveys the files, so that the first checkpoint knows them all.
+    /// Scans the files, so that the first checkpoint knows them all.
     pub fn new(context: &Context, settings: Settings, restored: Restored) -> Result<Self, String> {
         let mut task = Self::idle(context, settings, restored);
         task.peers = Peers::new(context, &task.settings);
         if task.settings.is_reader() {
-            task.survey(context.now())?;
+            task.scan(context.now())?;
         } else {
             task.is_stale = true;
         }
@@ -96,7 +96,7 @@ impl Task {
             settings,
             open: VecDeque::new(),
             backlog: VecDeque::new(),
-            next_survey: Duration::MAX,
+            next_scan: Duration::MAX,
             is_stale: false,
             partitions: Partitions::default(),
             is_stdin: false,
@@ -221,12 +221,12 @@ impl Task {
         let now = out.now();
         let is_between_files = self.open.is_empty() && self.backlog.is_empty();
         if !self.is_stale
-            && now >= self.next_survey
+            && now >= self.next_scan
             && (self.settings.follows || is_between_files)
-            && let Err(why) = self.survey(now)
+            && let Err(why) = self.scan(now)
         {
-            self.next_survey = now + RETRY;
-            self.complain(&why);
+            self.next_scan = now + RETRY;
+            self.report_transient(&why);
         }
         if std::mem::take(&mut self.is_stale) {
             self.report(out);
@@ -241,14 +241,14 @@ impl Task {
         let Some(turn) = self.open.iter().position(|at| self.catalog.splits[*at].due <= now) else {
             let is_done = self.open.is_empty()
                 && self.backlog.is_empty()
-                && self.next_survey == Duration::MAX
+                && self.next_scan == Duration::MAX
                 && self.peers.as_ref().is_none_or(Peers::is_done)
                 && self.retries.is_empty();
             self.progress.take_if(|_| is_done);
-            let is_survey_due = now >= self.next_survey && self.backlog.is_empty();
+            let is_scan_due = now >= self.next_scan && self.backlog.is_empty();
             return match is_done {
                 true => Next::Done,
-                false if is_survey_due => Next::More,
+                false if is_scan_due => Next::More,
                 false => Next::Idle,
             };
         };
@@ -256,15 +256,15 @@ impl Task {
         self.read(now, out)
     }
 
-    fn survey(&mut self, now: Duration) -> Result<(), String> {
-        let removed = self.catalog.survey(&self.settings, now)?;
+    fn scan(&mut self, now: Duration) -> Result<(), String> {
+        let removed = self.catalog.scan(&self.settings, now)?;
         self.partitions.remove(removed);
         self.open.clear();
         self.backlog.clear();
         self.is_stale = true;
-        let interval = SURVEY_INTERVAL.max(SURVEY_INTERVAL_PER_FILE * self.catalog.listed as u32);
+        let interval = SCAN_INTERVAL.max(SCAN_INTERVAL_PER_FILE * self.catalog.listed as u32);
         let is_wanted = self.settings.follows || self.catalog.has_waiting();
-        self.next_survey = if is_wanted { now + interval } else { Duration::MAX };
+        self.next_scan = if is_wanted { now + interval } else { Duration::MAX };
         Ok(())
     }
 
@@ -275,7 +275,7 @@ impl Task {
                     self.context.report_error(cause)
                 }
                 Notice::Inexact { file, cause } => reject_file(&file, cause, out),
-                Notice::Unreadable(why) => self.complain(&why),
+                Notice::Unreadable(why) => self.report_transient(&why),
             }
         }
     }
@@ -294,7 +294,7 @@ impl Task {
     }
 
     /// Reports an error that may pass. A local run of finite files does not wait for it to.
-    fn complain(&self, why: &str) {
+    fn report_transient(&self, why: &str) {
         self.context.report_error(why);
         if !self.settings.follows {
             self.context.halt_local_run(why);
@@ -373,7 +373,7 @@ impl Task {
                 self.backlog.extend(self.open.pop_front());
             }
             Ok(Step::Damaged(why)) => reject_file(&split.path.to_string_lossy(), why, out),
-            // What follows may be more of the earlier edition, which only a survey can tell.
+            // What follows may be more of the earlier edition, which only a scan can tell.
             Ok(Step::End(_)) if self.settings.follows && split.position.ends_in_repeat() => {
                 split.partition.catch_up(out);
                 split.close();
@@ -396,14 +396,14 @@ impl Task {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {
                 split.lose(now);
                 self.open.pop_front();
-                self.next_survey = now;
+                self.next_scan = now;
             }
             Err(error) => {
                 let why = unreadable(&split.path, &error);
                 split.close();
                 split.due = now + RETRY;
                 self.backlog.extend(self.open.pop_front());
-                self.complain(&why);
+                self.report_transient(&why);
             }
         }
         Next::More
@@ -419,9 +419,9 @@ impl Task {
         self.progress
             .iter_mut()
             .for_each(|progress| progress.finish_file(split.position.stamp.size));
-        if !self.settings.follows && self.next_survey != Duration::MAX {
+        if !self.settings.follows && self.next_scan != Duration::MAX {
             // What a file waits for may have been read now.
-            self.next_survey = now;
+            self.next_scan = now;
         }
     }
 }

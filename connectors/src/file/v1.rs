@@ -10,8 +10,8 @@ use std::ops::ControlFlow;
 use serde::Deserialize;
 use storm_runtime::{Entries, Result};
 
+use super::comparison::{Scanned, scan_records};
 use super::hashes::RecordHashes;
-use super::kinship::{Scanned, scan_records};
 use super::listing::{Candidate, Wanted};
 use super::notice::Notice;
 use super::paths::unreadable;

@@ -20,16 +20,16 @@ use super::answer::{self, Answer, MAX_BODY_BYTES, Unreadable};
 use super::blame::{Blame, Verdict};
 use super::template::Template;
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{CONNECT_TIMEOUT, Fault, Reads};
+use crate::kind::{CONNECT_TIMEOUT, OptionError, Reads};
 use crate::record::Excerpt;
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 const MAX_CONCURRENCY: u32 = 1024;
 
 /// The longest `Retry-After` that is obeyed in full.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// How often a waiting request tells the spouts that its input is not lost.
-const REASSURE_EVERY: Duration = Duration::from_millis(250);
+const KEEP_ALIVE_EVERY: Duration = Duration::from_millis(250);
 
 /// How long a failing request may hold others up: after a refusal, after an error in the server,
 /// and where the server seems to be unavailable.
@@ -49,7 +49,7 @@ pub enum Body {
 /// Why a request failed.
 enum Failure {
     Record(String),
-    Service(Trouble),
+    Service(ServiceError),
     /// The record or the server may be at fault. The duration is the patience with it.
     Doubt(String, Duration),
 }
@@ -85,14 +85,18 @@ impl std::fmt::Debug for Client {
 }
 
 impl Call<'_> {
-    pub fn check(self) -> Result<(), Fault> {
+    pub fn check(self) -> Result<(), OptionError> {
         if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
             let cause = format!("it must be from 1 to {MAX_CONCURRENCY}");
-            return Err(Fault::at("concurrency", cause, "correct it"));
+            return Err(OptionError::at("concurrency", cause, "correct it"));
         }
         let is_plain = self.template()?.origin().is_ok_and(|origin| origin.scheme() == "http");
         if is_plain && self.tls.is_some() {
-            return Err(Fault::at("tls", "an `http://` URL is not encrypted", "write `https://`"));
+            return Err(OptionError::at(
+                "tls",
+                "an `http://` URL is not encrypted",
+                "write `https://`",
+            ));
         }
         self.header_map().map(drop)
     }
@@ -102,17 +106,17 @@ impl Call<'_> {
         vec![in_url, Reads::Named("body", Vec::from_iter(self.body.clone()))]
     }
 
-    fn template(self) -> Result<Template, Fault> {
+    fn template(self) -> Result<Template, OptionError> {
         Template::new(self.url).map_err(bad_url)
     }
 
-    fn header_map(self) -> Result<HeaderMap, Fault> {
+    fn header_map(self) -> Result<HeaderMap, OptionError> {
         let header = |(name, value): (&String, &Credential)| {
             let both =
                 HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.0.trim()).ok());
             let fix = "take line breaks out of its value, and spaces out of its name";
             let (name, mut value) = both.ok_or_else(|| {
-                Fault::at("headers", format!("{name:?} is no valid header"), fix).within(name)
+                OptionError::at("headers", format!("{name:?} is no valid header"), fix).within(name)
             })?;
             value.set_sensitive(true);
             Ok((name, value))
@@ -203,7 +207,7 @@ impl Failure {
     fn into_cause(self) -> String {
         match self {
             Self::Record(cause) | Self::Doubt(cause, _) => cause,
-            Self::Service(trouble) => trouble.cause,
+            Self::Service(failure) => failure.cause,
         }
     }
 }
@@ -226,7 +230,7 @@ impl Client {
         let mut exchange = std::pin::pin!(self.exchange(request, body, context));
         // The request has a timeout of its own, which may be longer than the message timeout.
         let outcome = loop {
-            match tokio::time::timeout(REASSURE_EVERY, &mut exchange).await {
+            match tokio::time::timeout(KEEP_ALIVE_EVERY, &mut exchange).await {
                 Ok(outcome) => break outcome,
                 Err(_) => out.reset_timeout(),
             }
@@ -239,7 +243,7 @@ impl Client {
                 Ok(answer)
             }
             Err(Failure::Record(cause)) => Err(Error::reject(cause)),
-            Err(Failure::Service(trouble)) => Err(trouble.raise(context)),
+            Err(Failure::Service(failure)) => Err(failure.raise(context)),
             Err(Failure::Doubt(cause, patience)) => {
                 match blame.failed(number, fingerprint(), patience, Instant::now()) {
                     Verdict::Outage => Err(Error::outage(cause)),
@@ -284,11 +288,11 @@ impl Client {
         {
             context.report_error(format_args!("{answered}, and asks for a pause"));
             tokio::time::sleep(pause.min(MAX_RETRY_AFTER)).await;
-            return Err(Failure::Service(Trouble::down(answered)));
+            return Err(Failure::Service(ServiceError::down(answered)));
         }
         let said = String::from_utf8_lossy(&read.unwrap_or_default()).into_owned();
         let said = self.private.iter().fold(said, |said, word| said.replace(word, "***"));
-        Err(judge(status, is_fixed, &answered, &said))
+        Err(classify(status, is_fixed, &answered, &said))
     }
 
     pub fn not_found(&self) -> Error {
@@ -323,19 +327,19 @@ impl Client {
             // The server hung up on the request.
             Failure::Doubt(cause, ERROR_PATIENCE)
         } else if why.contains("proxy authorization") {
-            Failure::Service(Trouble::refused(format_args!("{cause} (407): {PROXY_ADVICE}")))
+            Failure::Service(ServiceError::refused(format_args!("{cause} (407): {PROXY_ADVICE}")))
         } else {
-            Failure::Service(Trouble { refused: why.contains("certificate"), cause })
+            Failure::Service(ServiceError { refused: why.contains("certificate"), cause })
         }
     }
 }
 
 /// Says whose fault a status is. `is_fixed` says that every record goes to the same URL.
-fn judge(status: StatusCode, is_fixed: bool, answered: &str, said: &str) -> Failure {
+fn classify(status: StatusCode, is_fixed: bool, answered: &str, said: &str) -> Failure {
     const CREDENTIALS: &str = "check the credentials in `headers` or `url`";
     const ADDRESS: &str = "check `url` and `method`; redirects are not followed";
     let refused = |advice| {
-        Failure::Service(Trouble::refused(format_args!("cannot send: {answered}: {advice}")))
+        Failure::Service(ServiceError::refused(format_args!("cannot send: {answered}: {advice}")))
     };
     let quoted = format!("{answered}: {}", Excerpt(said));
     match status.as_u16() {
@@ -348,7 +352,7 @@ fn judge(status: StatusCode, is_fixed: bool, answered: &str, said: &str) -> Fail
         402 | 403 | 405 | 406 | 411 | 415 | 417 | 421 | 426 | 428 => {
             Failure::Doubt(quoted, REFUSAL_PATIENCE)
         }
-        408 | 425 | 429 => Failure::Service(Trouble::down(answered)),
+        408 | 425 | 429 => Failure::Service(ServiceError::down(answered)),
         502..=504 => Failure::Doubt(answered.into(), UNAVAILABLE_PATIENCE),
         500.. => Failure::Doubt(answered.into(), ERROR_PATIENCE),
         _ => Failure::Record(quoted),
@@ -391,6 +395,6 @@ fn with_certificates(
     Ok(builder)
 }
 
-fn bad_url(why: &str) -> Fault {
-    Fault::at("url", why, "write, for example, `https://example.com/users/{id}`")
+fn bad_url(why: &str) -> OptionError {
+    OptionError::at("url", why, "write, for example, `https://example.com/users/{id}`")
 }

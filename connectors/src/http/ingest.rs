@@ -17,85 +17,40 @@ use storm_runtime::{
 };
 use tokio::runtime::Runtime;
 
-use super::server::{self, Desk, Post, Tally};
+use super::server::{self, Post, PostCounts, PostQueue};
 use crate::credentials::Credential;
 use crate::fields::{map, outputs};
 use crate::file::replay::replay;
-use crate::kind::{Emits, Fault, Kind, Place, TimeUses, Type, Types, add_spout};
-use crate::options::{encoding, yes};
-use crate::record::options::{CellOptions, FieldOptions, TextOptions};
+use crate::kind::{Emits, Kind, OptionError, Place, TimeUses, Type, Types, add_spout};
+use crate::record::options::with_text_options;
 use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
-use crate::record::{FieldType, Notation, Totals};
 
 /// How many causes of rejects an answer gives.
 const MAX_CAUSES: usize = 10;
 
-/// Takes records that are posted to it, and answers once they are acked. With `format: lines` it
-/// emits `line`; otherwise it emits the component's `outputs`. See [HTTP](http.md).
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct HttpSpoutOptions {
-    /// The address and port, such as `127.0.0.1:8081`. Any but a loopback address needs `token`.
-    pub listen: String,
-    /// What each request must carry as `Authorization: Bearer`, such as `${secret:INGEST}`.
-    #[serde(default)]
-    pub token: Option<Credential>,
-    /// How a body divides into records. `lines` by default.
-    #[serde(default)]
-    pub format: FileFormat,
-    /// The encoding of a body with no byte order mark, such as `windows-1252`. UTF-8 by default.
-    #[serde(default, deserialize_with = "encoding")]
-    pub encoding: Option<String>,
-    /// `false` for CSV with no header, whose columns are the `outputs` in order.
-    #[serde(default = "yes")]
-    pub header: bool,
-    /// What parts the cells of CSV. By default, whichever of `,` `;` `|` and tab the header uses.
-    #[serde(default)]
-    pub delimiter: Option<char>,
-    /// `false` for CSV in which `"` is a character like any other. `true` lets a quoted cell span
-    /// lines even if they look like rows.
-    #[serde(default)]
-    pub quotes: Option<bool>,
-    /// For CSV: the character, such as `'\'`, that makes plain text of a quote or a delimiter after it.
-    #[serde(default)]
-    pub escape: Option<char>,
-    /// For CSV: how many lines at the start to pass over, whatever they hold.
-    #[serde(default)]
-    pub skip_lines: u32,
-    /// For CSV: what becomes of a row that looks like totals or units. `reject` by default.
-    #[serde(default)]
-    pub totals: Totals,
-    /// The type of each field that needs one. Others are text in CSV, and as written in JSON.
-    #[serde(default)]
-    pub types: BTreeMap<String, FieldType>,
-    /// The fields whose key or column may be missing. They are then null.
-    #[serde(default)]
-    pub optional: Vec<String>,
-    /// How values are written, where their spelling alone cannot say.
-    #[serde(default)]
-    pub notation: Notation,
+with_text_options! {
+    /// Takes records that are posted to it, and answers once they are acked. With `format: lines`
+    /// it emits `line`; otherwise it emits the component's `outputs`. See [HTTP](http.md).
+    #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    #[non_exhaustive]
+    pub struct HttpSpoutOptions {
+        /// The address and port, such as `127.0.0.1:8081`. Any but a loopback address needs
+        /// `token`.
+        pub listen: String,
+        /// What each request must carry as `Authorization: Bearer`, such as `${secret:INGEST}`.
+        #[serde(default)]
+        pub token: Option<Credential>,
+        /// How a body divides into records. `lines` by default.
+        #[serde(default)]
+        pub format: FileFormat,
+    }
 }
 
 impl HttpSpoutOptions {
     /// Takes lines at `listen`.
     pub fn new(listen: impl Into<String>) -> Self {
-        let (token, format, types, optional, notation) = Default::default();
-        Self {
-            listen: listen.into(),
-            encoding: None,
-            header: true,
-            delimiter: None,
-            quotes: None,
-            escape: None,
-            skip_lines: 0,
-            totals: Totals::default(),
-            token,
-            format,
-            types,
-            optional,
-            notation,
-        }
+        Self { listen: listen.into(), ..Self::defaults() }
     }
 
     /// Adds the spout. Unless it takes lines, what is left is to name its outputs.
@@ -117,31 +72,10 @@ impl HttpSpoutOptions {
         Ok(if self.format == FileFormat::Lines { spout.outputs(["line"]) } else { spout })
     }
 
-    fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
-        let options = TextOptions {
-            format: self.format,
-            encoding: self.encoding.as_deref(),
-            header: self.header,
-            skip_lines: self.skip_lines,
-            totals: self.totals,
-            cells: CellOptions {
-                delimiter: self.delimiter,
-                quotes: self.quotes,
-                escape: self.escape,
-            },
-            fields: FieldOptions {
-                types: &self.types,
-                optional: &self.optional,
-                notation: &self.notation,
-            },
-        };
-        options.layout(outputs)
-    }
-
-    fn address(&self) -> Result<SocketAddr, Fault> {
+    fn address(&self) -> Result<SocketAddr, OptionError> {
         let listen = self.listen.trim().replace("localhost", "127.0.0.1");
         let address = listen.parse::<SocketAddr>().map_err(|_| {
-            Fault::at(
+            OptionError::at(
                 "listen",
                 "it is not an IP address and a port",
                 "write, for example, `127.0.0.1:8081`",
@@ -149,9 +83,9 @@ impl HttpSpoutOptions {
         })?;
         match &self.token {
             Some(token) if token.0.trim().is_empty() => {
-                Err(Fault::at("token", "it is empty", "give one"))
+                Err(OptionError::at("token", "it is empty", "give one"))
             }
-            None if !address.ip().is_loopback() => Err(Fault::at(
+            None if !address.ip().is_loopback() => Err(OptionError::at(
                 "listen",
                 "anyone who can reach that address could send records",
                 "add `token: ${secret:NAME}`, or listen on 127.0.0.1",
@@ -170,15 +104,17 @@ impl Kind for HttpSpoutOptions {
         self.notation.uses = uses;
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         if self.listen.contains("${secret:") { Ok(()) } else { self.address().map(drop) }
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
-        Ok(Emits::Fields(self.layout(place.outputs.unwrap_or_default())?.fields("line")))
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
+        Ok(Emits::Fields(
+            self.text_options().layout(place.outputs.unwrap_or_default())?.fields("line"),
+        ))
     }
 
-    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, OptionError> {
         Ok(Type::declared(&self.types))
     }
 
@@ -200,7 +136,7 @@ impl Kind for HttpSpoutOptions {
 pub struct HttpSpout {
     options: HttpSpoutOptions,
     layout: Layout,
-    server: Option<(Runtime, Arc<Desk>)>,
+    server: Option<(Runtime, Arc<PostQueue>)>,
     /// The post whose records are being emitted.
     reading: Option<(u64, Reader)>,
     posts: foldhash::HashMap<u64, Begun>,
@@ -216,7 +152,7 @@ struct Begun {
     part: SourcePart,
     /// How many of the post's records are unacked, and one more while it is being read.
     open: u64,
-    tally: Tally,
+    counts: PostCounts,
 }
 
 impl HttpSpout {
@@ -233,7 +169,8 @@ impl HttpSpout {
         reader.end();
         self.last_id += 1;
         let part = SourcePart::new([("client", post.from.to_string().into())]).numbered_by("line");
-        self.posts.insert(self.last_id, Begun { post, part, open: 1, tally: Tally::default() });
+        self.posts
+            .insert(self.last_id, Begun { post, part, open: 1, counts: PostCounts::default() });
         self.reading = Some((self.last_id, reader));
         Some(())
     }
@@ -273,12 +210,12 @@ impl HttpSpout {
         detail: &str,
         out: &mut SpoutCollector<u64>,
     ) -> Option<()> {
-        let Begun { post, tally, .. } = self.posts.get_mut(&post)?;
+        let Begun { post, counts, .. } = self.posts.get_mut(&post)?;
         let position = map([("client", post.from.to_string().into())]);
         let why = format_args!("in a post from {}, {cause}{detail}", post.from);
         out.reject_at(position, record, why);
-        tally.rejected += 1;
-        tally.causes.extend((tally.causes.len() < MAX_CAUSES).then_some(cause));
+        counts.rejected += 1;
+        counts.causes.extend((counts.causes.len() < MAX_CAUSES).then_some(cause));
         Some(())
     }
 
@@ -286,16 +223,16 @@ impl HttpSpout {
         let begun = self.posts.get_mut(&id)?;
         begun.open -= 1;
         if begun.open == 0 {
-            let Begun { post: Post { reply, room, .. }, tally, .. } = self.posts.remove(&id)?;
+            let Begun { post: Post { reply, room, .. }, counts, .. } = self.posts.remove(&id)?;
             drop(room);
             // The post's client may have gone.
-            drop(reply.send(tally));
+            drop(reply.send(counts));
         }
         Some(())
     }
 
     fn set_active(&self, is_active: bool) -> Result<()> {
-        self.server.iter().for_each(|(_, desk)| desk.is_active.store(is_active, Relaxed));
+        self.server.iter().for_each(|(_, queue)| queue.is_active.store(is_active, Relaxed));
         Ok(())
     }
 }
@@ -314,7 +251,7 @@ impl Spout for HttpSpout {
         let (address, token) =
             (self.options.address()?, self.options.token.clone().map(|token| token.0));
         (self.layout, self.retries) =
-            (self.options.layout(outputs(context))?, Retries::new(context));
+            (self.options.text_options().layout(outputs(context))?, Retries::new(context));
         let owner = (context.component().tasks().len() > 1).then(|| owner(context));
         let server = server::start(address, owner.as_deref(), token, context.waker());
         self.server =
@@ -359,7 +296,7 @@ impl Spout for HttpSpout {
     fn ack(&mut self, id: u64) -> Result<()> {
         self.retries.acked(&id);
         if let Some((post, ..)) = self.unacked.remove(&id) {
-            self.posts.entry(post).and_modify(|begun| begun.tally.accepted += 1);
+            self.posts.entry(post).and_modify(|begun| begun.counts.accepted += 1);
             self.settle(post);
         }
         Ok(())
@@ -389,8 +326,8 @@ impl Spout for HttpSpout {
 
     fn close(&mut self) -> Result<()> {
         self.posts.clear();
-        if let Some((runtime, desk)) = self.server.take() {
-            desk.posts.lock().clear();
+        if let Some((runtime, queue)) = self.server.take() {
+            queue.posts.lock().clear();
             // This lets the last answers out.
             std::thread::sleep(Duration::from_millis(50));
             runtime.shutdown_timeout(Duration::from_secs(1));

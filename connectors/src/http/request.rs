@@ -14,7 +14,7 @@ use storm_runtime::{
 
 use super::client::{Body, Call, Client};
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, Type, Types, add_bolt};
+use crate::kind::{Delivery, Emits, Kind, OptionError, Place, Reads, Type, Types, add_bolt};
 use crate::options::{Time, interval};
 
 /// The method of a request. All but `GET` send a body.
@@ -164,15 +164,15 @@ impl Kind for HttpRequestOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         self.call().check()
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Fields([place.input_fields()?, vec!["response".into()]].concat()))
     }
 
-    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         let mut types = Type::common(inputs);
         types.remove("response");
         Ok(types)
@@ -215,11 +215,11 @@ impl Kind for WebhookOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         self.call().check()
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Nothing)
     }
 

@@ -47,19 +47,19 @@ pub struct Post {
     number: u64,
     pub body: Vec<u8>,
     pub from: IpAddr,
-    pub reply: oneshot::Sender<Tally>,
+    pub reply: oneshot::Sender<PostCounts>,
     pub room: OwnedSemaphorePermit,
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct PostCounts {
     pub accepted: u64,
     pub rejected: u64,
     /// Those of the first few rejects.
     pub causes: Vec<String>,
 }
 
-pub struct Desk {
+pub struct PostQueue {
     pub posts: Mutex<VecDeque<Post>>,
     pub is_active: AtomicBool,
     numbers: AtomicU64,
@@ -82,7 +82,7 @@ pub fn start(
     owner: Option<&str>,
     token: Option<String>,
     waker: Waker,
-) -> io::Result<(Runtime, Arc<Desk>)> {
+) -> io::Result<(Runtime, Arc<PostQueue>)> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(1).thread_name("http").enable_all().build()?;
     let listener = {
@@ -92,24 +92,24 @@ pub fn start(
     tracing::info!("taking posts at http://{}", listener.socket.local_addr()?);
     let (posts, is_active, numbers) = Default::default();
     let room = Arc::new(Semaphore::new(MAX_HELD_BYTES));
-    let desk = Arc::new(Desk { posts, is_active, numbers, room, token, waker });
-    runtime.spawn(accept(listener, desk.clone()));
-    Ok((runtime, desk))
+    let queue = Arc::new(PostQueue { posts, is_active, numbers, room, token, waker });
+    runtime.spawn(accept(listener, queue.clone()));
+    Ok((runtime, queue))
 }
 
-async fn accept(listener: Listener, desk: Arc<Desk>) {
-    let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
+async fn accept(listener: Listener, queue: Arc<PostQueue>) {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, from)) = listener.socket.accept().await else {
             // Most likely out of file descriptors, which a moment may mend.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let desk = desk.clone();
+        let queue = queue.clone();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| async {
-                Ok::<_, Infallible>(respond(desk.take(request, from.ip()).await))
+                Ok::<_, Infallible>(respond(queue.take(request, from.ip()).await))
             });
             let mut server = hyper::server::conn::http1::Builder::new();
             server
@@ -118,22 +118,22 @@ async fn accept(listener: Listener, desk: Arc<Desk>) {
                 .max_buf_size(MAX_HEADER_BYTES);
             // A broken connection is its client's business.
             let _ = server.serve_connection(TokioIo::new(stream), service).await;
-            drop(seat);
+            drop(permit);
         });
     }
 }
 
-impl Desk {
-    async fn take(&self, request: Request<Incoming>, from: IpAddr) -> Result<Tally, Refusal> {
+impl PostQueue {
+    async fn take(&self, request: Request<Incoming>, from: IpAddr) -> Result<PostCounts, Refusal> {
         self.admit(&request)?;
         let (body, room) = self.receive(request).await?;
         let ((reply, mut answer), number) =
             (oneshot::channel(), self.numbers.fetch_add(1, Relaxed));
         self.posts.lock().push_back(Post { number, body, from, reply, room });
-        let queued = Queued { desk: self, number };
+        let queued = Queued { queue: self, number };
         self.waker.wake_by_ref();
         match timeout(QUEUE_TIME, &mut answer).await {
-            Ok(tally) => tally.map_err(|_| STOPPED),
+            Ok(counts) => counts.map_err(|_| STOPPED),
             Err(_) if !queued.withdraw() => answer.await.map_err(|_| STOPPED),
             Err(_) if self.is_active.load(Relaxed) => Err(BUSY),
             Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the topology is not active")),
@@ -259,14 +259,14 @@ impl Packing {
 
 /// Takes its post out of the queue when its client goes away.
 struct Queued<'a> {
-    desk: &'a Desk,
+    queue: &'a PostQueue,
     number: u64,
 }
 
 impl Queued<'_> {
     /// Whether the spout had not begun on it.
     fn withdraw(&self) -> bool {
-        let mut posts = self.desk.posts.lock();
+        let mut posts = self.queue.posts.lock();
         posts
             .iter()
             .position(|post| post.number == self.number)
@@ -281,12 +281,12 @@ impl Drop for Queued<'_> {
     }
 }
 
-fn respond(outcome: Result<Tally, Refusal>) -> Response<String> {
+fn respond(outcome: Result<PostCounts, Refusal>) -> Response<String> {
     let (status, body) = match outcome {
-        Ok(Tally { accepted, rejected: 0, .. }) => {
+        Ok(PostCounts { accepted, rejected: 0, .. }) => {
             (StatusCode::OK, json!({ "accepted": accepted }))
         }
-        Ok(Tally { accepted, rejected, causes }) => (
+        Ok(PostCounts { accepted, rejected, causes }) => (
             StatusCode::UNPROCESSABLE_ENTITY,
             json!({ "accepted": accepted, "rejected": rejected, "causes": causes }),
         ),

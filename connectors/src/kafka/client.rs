@@ -15,8 +15,8 @@ use rdkafka::{ClientConfig, ClientContext};
 
 use super::{Sasl, SaslMechanism, grants};
 use crate::credentials::{Credential, Tls};
-use crate::kind::Fault;
-use crate::service::{self, Trouble};
+use crate::kind::OptionError;
+use crate::service::{self, ServiceError};
 
 /// How long one request may take before that counts as an outage.
 pub const REQUEST_TIME: Duration = Duration::from_secs(3);
@@ -54,17 +54,17 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn check(&self) -> Result<(), Fault> {
+    pub fn check(&self) -> Result<(), OptionError> {
         if self.brokers.iter().all(|broker| broker.trim().is_empty()) {
-            return Err(Fault::at("brokers", "it is empty", "give a broker as `HOST:PORT`"));
+            return Err(OptionError::at("brokers", "it is empty", "give a broker as `HOST:PORT`"));
         }
         // Messages name the brokers.
         if self.brokers.iter().any(|broker| broker.contains('@')) {
             let fix = "give a broker as `HOST:PORT`, and the login as `sasl`";
-            return Err(Fault::at("brokers", "it holds a login", fix));
+            return Err(OptionError::at("brokers", "it holds a login", fix));
         }
         for (key, value) in &self.properties {
-            let wrong = |cause, fix| Err(Fault::at("properties", cause, fix).within(key));
+            let wrong = |cause, fix| Err(OptionError::at("properties", cause, fix).within(key));
             // librdkafka takes a topic's setting with this prefix too.
             if RESERVED.contains(&key.trim_start_matches("topic.")) {
                 return wrong(format!("the connector sets `{key}` itself"), "leave it out");
@@ -85,7 +85,7 @@ impl Access {
         &self,
         resources: &Path,
         defaults: &[(&str, &str)],
-    ) -> Result<ClientConfig, Trouble> {
+    ) -> Result<ClientConfig, ServiceError> {
         let mut config = ClientConfig::new();
         config.set_log_level(RDKafkaLogLevel::Warning);
         config.set("bootstrap.servers", self.brokers.join(",")).set("client.id", "storm-node");
@@ -108,7 +108,7 @@ impl Access {
             .as_ref()
             .map(|tls| tls.load(resources))
             .transpose()
-            .map_err(Trouble::refused)?
+            .map_err(ServiceError::refused)?
         {
             if let Some(ca) = pem.ca {
                 config.set("ssl.ca.pem", ca);
@@ -133,16 +133,18 @@ impl Access {
     pub fn probe(self, topics: Vec<String>, resources: &Path) -> Option<Result<String, String>> {
         let resources = resources.to_owned();
         service::probe(move || {
-            self.check().map_err(|fault| Trouble::refused(storm_runtime::Error::from(fault)))?;
+            self.check()
+                .map_err(|fault| ServiceError::refused(storm_runtime::Error::from(fault)))?;
             let consumer: Consumer = create(&self.config(&resources, &[])?, Listener::default())?;
             let found = topics.iter().map(|topic| {
                 let found = partitions(consumer.client(), topic, 2 * REQUEST_TIME);
-                let found = found.map_err(|trouble| hear(&consumer).explain(trouble).of(&self))?;
+                let found =
+                    found.map_err(|failure| poll_listener(&consumer).explain(failure).of(&self))?;
                 Ok(format!("{topic:?} with {} partitions", found.len()))
             });
             Ok(format!(
                 "found {} in {self}",
-                found.collect::<Result<Vec<_>, Trouble>>()?.join(", ")
+                found.collect::<Result<Vec<_>, ServiceError>>()?.join(", ")
             ))
         })
     }
@@ -157,18 +159,18 @@ impl std::fmt::Display for Access {
 pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     config: &ClientConfig,
     context: C,
-) -> Result<T, Trouble> {
+) -> Result<T, ServiceError> {
     let made = config.create_with_context(context);
     made.map_err(|error| {
-        Trouble::refused(misconfigured(error)).of("cannot set up its Kafka client")
+        ServiceError::refused(misconfigured(error)).of("cannot set up its Kafka client")
     })
 }
 
 /// A setting as librdkafka reads it, or its default.
-pub fn setting<T: FromStr>(config: &ClientConfig, key: &str) -> Result<T, Trouble> {
+pub fn setting<T: FromStr>(config: &ClientConfig, key: &str) -> Result<T, ServiceError> {
     let text = config.create_native_config().and_then(|native| native.get(key));
-    let text = text.map_err(|error| Trouble::refused(misconfigured(error)))?;
-    text.parse().map_err(|_| Trouble::refused(format!("`{key}` cannot be {text}")))
+    let text = text.map_err(|error| ServiceError::refused(misconfigured(error)))?;
+    text.parse().map_err(|_| ServiceError::refused(format!("`{key}` cannot be {text}")))
 }
 
 /// Describes a wrong setting without its value, which the library's own text would quote.
@@ -184,12 +186,12 @@ pub fn partitions<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
     limit: Duration,
-) -> Result<Vec<bool>, Trouble> {
-    let metadata = client.fetch_metadata(Some(topic), limit).map_err(judge)?;
-    let found = metadata.topics().first().ok_or_else(|| Trouble::down("an empty reply"))?;
+) -> Result<Vec<bool>, ServiceError> {
+    let metadata = client.fetch_metadata(Some(topic), limit).map_err(classify)?;
+    let found = metadata.topics().first().ok_or_else(|| ServiceError::down("an empty reply"))?;
     match found.error().map(Code::from) {
         Some(Code::UnknownTopicOrPartition) => {
-            Err(Trouble::refused(format!("it has no topic {topic:?}")))
+            Err(ServiceError::refused(format!("it has no topic {topic:?}")))
         }
         Some(Code::TopicAuthorizationFailed) => {
             Err(grants::denied("Read or Write", "topic", topic))
@@ -202,17 +204,17 @@ pub fn partitions<C: ClientContext>(
     }
 }
 
-pub fn judge(error: KafkaError) -> Trouble {
+pub fn classify(error: KafkaError) -> ServiceError {
     match (&error, error.rdkafka_error_code()) {
         (KafkaError::Transaction(told), _) => {
-            Trouble { cause: told.string(), ..judge_code(told.code()) }
+            ServiceError { cause: told.string(), ..judge_code(told.code()) }
         }
         (_, Some(code)) => judge_code(code),
-        (_, None) => Trouble::down(error),
+        (_, None) => ServiceError::down(error),
     }
 }
 
-pub fn judge_code(code: Code) -> Trouble {
+pub fn judge_code(code: Code) -> ServiceError {
     let refused = matches!(
         code,
         Code::Authentication
@@ -224,7 +226,7 @@ pub fn judge_code(code: Code) -> Trouble {
             | Code::ClusterAuthorizationFailed
             | Code::TransactionalIdAuthorizationFailed
     );
-    Trouble { cause: code.to_string(), refused }
+    ServiceError { cause: code.to_string(), refused }
 }
 
 /// Has a consumer tell its [`Listener`] the ids of its topics, which change when a topic is deleted
@@ -236,7 +238,7 @@ pub fn report_topic_ids(config: &mut ClientConfig) {
 }
 
 /// Has a consumer that reads no records take in its errors and logs.
-pub fn hear(consumer: &Consumer) -> &Listener {
+pub fn poll_listener(consumer: &Consumer) -> &Listener {
     // A poll does not say whether it served a log line or found nothing.
     let listener = consumer.context();
     while consumer.poll(Duration::ZERO).is_some() | listener.take_has_logged() {}
@@ -248,7 +250,7 @@ pub fn hear(consumer: &Consumer) -> &Listener {
 pub struct Listener {
     /// The consumer's group, which the client's own errors do not name.
     group: String,
-    last: Mutex<Option<Trouble>>,
+    last: Mutex<Option<ServiceError>>,
     has_logged: AtomicBool,
     /// The partitions in which a consumer has had to skip ahead or start over.
     pub resets: Mutex<BTreeSet<(String, i32)>>,
@@ -261,8 +263,8 @@ impl Listener {
         Self { group: group.into(), ..Self::default() }
     }
 
-    pub fn explain(&self, trouble: Trouble) -> Trouble {
-        self.last.lock().clone().filter(|_| !trouble.refused).unwrap_or(trouble)
+    pub fn explain(&self, failure: ServiceError) -> ServiceError {
+        self.last.lock().clone().filter(|_| !failure.refused).unwrap_or(failure)
     }
 
     /// Whether a poll has served a line of the log since the last call.
@@ -302,13 +304,13 @@ impl ClientContext for Listener {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let cause = reason.split_once(" (after ").map_or(reason, |(cause, _)| cause).into();
-        let trouble = match error.rdkafka_error_code() {
+        let failure = match error.rdkafka_error_code() {
             // This error sums up the errors before it, which say more.
             Some(Code::AllBrokersDown) => return,
             Some(Code::GroupAuthorizationFailed) => grants::denied("Read", "group", &self.group),
-            _ => Trouble { cause, ..judge(error) },
+            _ => ServiceError { cause, ..classify(error) },
         };
-        *self.last.lock() = Some(trouble);
+        *self.last.lock() = Some(failure);
     }
 }
 

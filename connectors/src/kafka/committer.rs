@@ -14,7 +14,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::client::{Consumer, REQUEST_TIME};
 use super::grants;
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// How long a commit may take, for which the client may have to find the group's coordinator first.
 const COMMIT_TIME: Duration = REQUEST_TIME.saturating_mul(2);
@@ -32,8 +32,8 @@ impl Committer {
     }
 
     /// Commits `offsets`. A commit that fails may still land.
-    pub fn commit(&mut self, offsets: TopicPartitionList) -> Result<(), Trouble> {
-        let overdue = || Trouble::down("the group's coordinator does not answer");
+    pub fn commit(&mut self, offsets: TopicPartitionList) -> Result<(), ServiceError> {
+        let overdue = || ServiceError::down("the group's coordinator does not answer");
         self.unanswered.take_if(|earlier| earlier.try_recv() != Err(TryRecvError::Empty));
         if self.unanswered.is_some() {
             return Err(overdue());
@@ -51,7 +51,7 @@ impl Committer {
         std::thread::Builder::new()
             .name("kafka commit".into())
             .spawn(wait)
-            .map_err(Trouble::down)?;
+            .map_err(ServiceError::down)?;
         let Ok(outcome) = answer.recv_timeout(COMMIT_TIME) else {
             self.unanswered = Some(answer);
             return Err(overdue());
@@ -60,11 +60,11 @@ impl Committer {
     }
 }
 
-fn explain(error: KafkaError, topic: &str, group: &str) -> Trouble {
+fn explain(error: KafkaError, topic: &str, group: &str) -> ServiceError {
     match error.rdkafka_error_code() {
         Some(Code::UnknownMemberId | Code::IllegalGeneration) => {
-            Trouble::down("other consumers are active in its group")
+            ServiceError::down("other consumers are active in its group")
         }
-        _ => grants::judge_group_request(error, topic, group),
+        _ => grants::classify_group_error(error, topic, group),
     }
 }

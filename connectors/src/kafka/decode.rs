@@ -6,7 +6,7 @@ use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
 
 use super::{KafkaFormat, KafkaSpoutOptions, headers};
 use crate::fields::{entry, map};
-use crate::kind::Fault;
+use crate::kind::OptionError;
 use crate::record::history::History;
 use crate::record::{Schema, json};
 
@@ -120,7 +120,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(options: &KafkaSpoutOptions, outputs: &[String]) -> Result<Self, Fault> {
+    pub fn new(options: &KafkaSpoutOptions, outputs: &[String]) -> Result<Self, OptionError> {
         let (is_json, mut members) = (options.format == KafkaFormat::Json, Vec::new());
         let mut part = |output: &String| {
             let name = output.strip_prefix("kafka_").or((!is_json).then_some(output));
@@ -130,7 +130,7 @@ impl Decoder {
                     members.push(output.clone());
                     Ok(Part::Member(members.len() - 1))
                 }
-                None => Err(Fault::of_component(
+                None => Err(OptionError::of_component(
                     format!("a Kafka record has no {output:?}"),
                     format!(
                         "choose its `outputs` among {}, or add `format: json`",

@@ -14,7 +14,7 @@ use super::writer::{DEFAULTS, Writer};
 use crate::fields::{Positions, write_object};
 use crate::kind::Kind;
 use crate::record::json;
-use crate::service::{Trouble, write_plain};
+use crate::service::{ServiceError, write_plain};
 
 /// What the client counts for a record beside its key and value, and a little more.
 const RECORD_OVERHEAD: usize = 128;
@@ -34,7 +34,7 @@ impl Encoder {
     /// Returns the encoder, and the settings of the sink's clients.
     pub fn open(options: &KafkaSinkOptions, context: &Context) -> Result<(Self, ClientConfig)> {
         options.check()?;
-        let raise = |trouble: Trouble| trouble.raise(context);
+        let raise = |failure: ServiceError| failure.raise(context);
         let config = options.access().config(context.resources_dir(), DEFAULTS).map_err(raise)?;
         let max_bytes: usize = setting(&config, "message.max.bytes").map_err(raise)?;
         let mut encoder = Self {
@@ -50,13 +50,13 @@ impl Encoder {
         let batch_bytes = encoder.cache.limits.batch_bytes;
         match Writer::new(&config, &options.topic, batch_bytes).map_err(raise)?.check() {
             Ok(()) => _ = encoder.cache.refresh(),
-            Err(trouble) => context.report_error(encoder.raise(trouble)),
+            Err(failure) => context.report_error(encoder.raise(failure)),
         }
         Ok((encoder, config))
     }
 
-    pub fn raise(&self, trouble: Trouble) -> Error {
-        trouble.of(format_args!("cannot write to {}", self.options.access())).raise(&self.context)
+    pub fn raise(&self, failure: ServiceError) -> Error {
+        failure.of(format_args!("cannot write to {}", self.options.access())).raise(&self.context)
     }
 
     /// Appends `input` to `buffer` as a record. An error leaves the buffer as it was.
@@ -86,7 +86,7 @@ impl Encoder {
         match self.cache.refusal(record) {
             Ok(None) => Ok(()),
             Ok(Some(reason)) => Err(Error::reject(reason.cause(record))),
-            Err(trouble) => Err(self.raise(trouble)),
+            Err(failure) => Err(self.raise(failure)),
         }
     }
 

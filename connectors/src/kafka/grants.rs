@@ -13,7 +13,7 @@ use rdkafka::producer::Producer;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use storm_runtime::Guarantee;
 
-use super::client::{Access, Listener, create, hear, judge};
+use super::client::{Access, Listener, classify, create, poll_listener};
 use super::committer::Committer;
 use super::limits::LimitsCache;
 use super::records::Record;
@@ -21,27 +21,27 @@ use super::triage::Stop;
 use super::writer::{DEFAULTS, Writer};
 use super::{KafkaSinkOptions, KafkaSpoutOptions};
 use crate::kind::Identity;
-use crate::service::{self, Trouble};
+use crate::service::{self, ServiceError};
 
 /// How long a trial may take. A new cluster first has to make its internal topics.
 const TRIAL_TIME: Duration = Duration::from_secs(6);
 const DENIED: &str = "not authorized";
 
-pub fn denied(operation: &str, kind: &str, name: &str) -> Trouble {
-    Trouble::refused(format!(
+pub fn denied(operation: &str, kind: &str, name: &str) -> ServiceError {
+    ServiceError::refused(format!(
         "{DENIED}: the user needs the {operation} grant on the {kind} {name:?}"
     ))
 }
 
-/// Takes a trouble for an outage unless a grant is missing, since a broker that is going down or
+/// Takes an error for an outage unless a grant is missing, since a broker that is going down or
 /// coming up can look like any other refusal.
-pub fn unless_denied(trouble: Trouble) -> Trouble {
-    Trouble { refused: trouble.refused && trouble.cause.contains(DENIED), ..trouble }
+pub fn unless_denied(failure: ServiceError) -> ServiceError {
+    ServiceError { refused: failure.refused && failure.cause.contains(DENIED), ..failure }
 }
 
 /// Judges the failure of a request about a group's offsets in a topic, or about the transactions of
 /// the id that has the group's name.
-pub fn judge_group_request(error: KafkaError, topic: &str, group: &str) -> Trouble {
+pub fn classify_group_error(error: KafkaError, topic: &str, group: &str) -> ServiceError {
     let code = match &error {
         KafkaError::Transaction(told) => Some(told.code()),
         other => other.rdkafka_error_code(),
@@ -52,11 +52,11 @@ pub fn judge_group_request(error: KafkaError, topic: &str, group: &str) -> Troub
         Some(Code::TransactionalIdAuthorizationFailed) => {
             denied("Write", "transactional id", group)
         }
-        _ => unless_denied(judge(error)),
+        _ => unless_denied(classify(error)),
     }
 }
 
-type Trial = Box<dyn FnOnce(ClientConfig) -> Result<(), Trouble> + Send>;
+type Trial = Box<dyn FnOnce(ClientConfig) -> Result<(), ServiceError> + Send>;
 
 pub fn check_spout(
     options: &KafkaSpoutOptions,
@@ -87,23 +87,23 @@ pub fn check_sink(
 
 /// Runs the trials side by side, and names all that they find missing.
 fn run(access: Access, resources: &Path, trials: Vec<Trial>) -> Result<(), String> {
-    let config = access.config(resources, DEFAULTS).map_err(|trouble| trouble.cause)?;
+    let config = access.config(resources, DEFAULTS).map_err(|failure| failure.cause)?;
     let check = move || {
         let start = |trial: Trial| {
             let config = config.clone();
             std::thread::spawn(move || trial(config))
         };
         let running: Vec<_> = trials.into_iter().map(start).collect();
-        let troubles = running.into_iter().filter_map(|trial| trial.join().ok()?.err());
+        let failures = running.into_iter().filter_map(|trial| trial.join().ok()?.err());
         let mut causes = Vec::new();
-        for Trouble { cause, .. } in troubles.filter(|trouble| trouble.refused) {
+        for ServiceError { cause, .. } in failures.filter(|failure| failure.refused) {
             if !causes.contains(&cause) {
                 causes.push(cause);
             }
         }
         match causes.is_empty() {
             true => Ok(String::new()),
-            false => Err(Trouble::refused(causes.join("; ")).of(access)),
+            false => Err(ServiceError::refused(causes.join("; ")).of(access)),
         }
     };
     service::probe(check).transpose().map(drop)
@@ -116,11 +116,11 @@ fn try_commit(topic: String, group: String) -> Trial {
         // This bounds the wait for a coordinator.
         config.set("session.timeout.ms", "3000");
         let mut list = TopicPartitionList::new();
-        list.add_partition_offset(&topic, i32::MAX, Offset::Offset(0)).map_err(judge)?;
+        list.add_partition_offset(&topic, i32::MAX, Offset::Offset(0)).map_err(classify)?;
         let client = Arc::new(create(&config, Listener::of_group(&group))?);
         let committed = Committer::new(Arc::clone(&client), group).commit(list);
         // With no grant on the group, the client never finds its coordinator.
-        committed.map_err(|trouble| unless_denied(hear(&client).explain(trouble)))
+        committed.map_err(|failure| unless_denied(poll_listener(&client).explain(failure)))
     })
 }
 
@@ -139,7 +139,7 @@ fn try_transactions(topic: String, id: String) -> Trial {
     Box::new(move |mut config| {
         config.set("transactional.id", &id).set("transaction.timeout.ms", i32::MAX.to_string());
         let begun = Writer::new(&config, &topic, 1)?.producer.init_transactions(TRIAL_TIME);
-        begun.map_err(|error| judge_group_request(error, &topic, &id))
+        begun.map_err(|error| classify_group_error(error, &topic, &id))
     })
 }
 
@@ -148,6 +148,6 @@ fn try_limits(options: KafkaSinkOptions) -> Trial {
     Box::new(move |config| {
         let mut cache = LimitsCache::new(&options, &config)?;
         cache.refresh();
-        cache.limits.check().map_err(|trouble| Trouble::refused(trouble.cause))
+        cache.limits.check().map_err(|failure| ServiceError::refused(failure.cause))
     })
 }

@@ -14,7 +14,7 @@ use super::KafkaSinkOptions;
 use super::client::{Listener, REQUEST_TIME, create, setting};
 use super::records::Record;
 use super::triage::Outcome;
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// Settings that are older than this are read again before they cost a record.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -87,21 +87,23 @@ impl Limits {
     }
 
     /// Fails if the topic would refuse whatever this sink sends, which is no record's fault.
-    pub fn check(&self) -> Result<(), Trouble> {
+    pub fn check(&self) -> Result<(), ServiceError> {
         match self.topic {
             Some(topic) if topic.is_compacted && !self.is_keyed => Err(needs_key()),
             Some(TopicSettings { max_bytes, .. }) if max_bytes <= BATCH_OVERHEAD => {
                 let cause =
                     format!("no record fits the topic's `max.message.bytes` of {max_bytes}");
-                Err(Trouble::down(cause))
+                Err(ServiceError::down(cause))
             }
             _ => Ok(()),
         }
     }
 }
 
-pub fn needs_key() -> Trouble {
-    Trouble::refused("the topic is compacted, so each record needs a key: give the sink a `key`")
+pub fn needs_key() -> ServiceError {
+    ServiceError::refused(
+        "the topic is compacted, so each record needs a key: give the sink a `key`",
+    )
 }
 
 /// Keeps a sink's [`Limits`] up to date.
@@ -117,7 +119,7 @@ pub struct LimitsCache {
 }
 
 impl LimitsCache {
-    pub fn new(options: &KafkaSinkOptions, config: &ClientConfig) -> Result<Self, Trouble> {
+    pub fn new(options: &KafkaSinkOptions, config: &ClientConfig) -> Result<Self, ServiceError> {
         let is_compressed = options.properties.iter().any(|(key, value)| {
             (key.ends_with("compression.type") || key.ends_with("compression.codec"))
                 && !["none", "inherit"].contains(&value.0.to_ascii_lowercase().as_str())
@@ -157,21 +159,21 @@ impl LimitsCache {
     }
 
     /// Fails if the topic, and not the records, may be why an attempt failed.
-    pub fn check_after(&mut self, outcome: &Outcome) -> Result<(), Trouble> {
+    pub fn check_after(&mut self, outcome: &Outcome) -> Result<(), ServiceError> {
         let is_answered = self.refresh();
         if !is_answered && outcome.failed.iter().any(|(_, it)| *it == Code::MessageSizeTooLarge) {
-            return Err(Trouble::down(NO_SETTINGS));
+            return Err(ServiceError::down(NO_SETTINGS));
         }
         self.limits.check()
     }
 
     /// Why the topic would surely refuse this record.
-    pub fn refusal(&mut self, record: Record<'_>) -> Result<Option<Reason>, Trouble> {
+    pub fn refusal(&mut self, record: Record<'_>) -> Result<Option<Reason>, ServiceError> {
         if self.limits.refusal(record).is_none() {
             return Ok(None);
         }
         if !self.refresh() {
-            return Err(Trouble::down(NO_SETTINGS));
+            return Err(ServiceError::down(NO_SETTINGS));
         }
         self.limits.check()?;
         Ok(self.limits.refusal(record))

@@ -1,20 +1,19 @@
 //! Kafka, through librdkafka: a spout, and a sink with and without transactions.
 
-mod by_guarantee;
 mod client;
 mod committer;
 mod decode;
 mod encoder;
 mod grants;
 mod headers;
-mod ledger;
 mod limits;
+mod metadata_thread;
 mod options;
 mod partition;
+mod pending_offsets;
 mod positions;
 mod receipt;
 mod records;
-mod scout;
 mod session;
 mod sink;
 mod spout;

@@ -12,14 +12,14 @@ use storm_runtime::{
     BoltDeclarer, Guarantee, Result, SpoutDeclarer, Timestamp, TopologyBuilder, TwoPhase,
 };
 
-use super::by_guarantee::ByGuarantee;
 use super::client::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
 use super::sink::PlainSink;
 use super::{KafkaSpout, KafkaTransactionalSink, grants};
+use crate::by_guarantee::{ByGuarantee, OpenSink};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{
-    Delivery, Emits, Fault, Identity, InputOrder, Kind, Place, Reads, TimeUses, Type, Types,
+    Delivery, Emits, Identity, InputOrder, Kind, OptionError, Place, Reads, TimeUses, Type, Types,
     add_bolt, add_spout,
 };
 use crate::record::options::FieldOptions;
@@ -224,7 +224,7 @@ impl Kind for KafkaSpoutOptions {
         self.notation.uses = uses;
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         match place.outputs {
             Some(outputs) => Decoder::new(self, outputs).map(|_| Emits::Declared),
             None if self.format == KafkaFormat::Json => Ok(Emits::Declared),
@@ -232,20 +232,20 @@ impl Kind for KafkaSpoutOptions {
         }
     }
 
-    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, OptionError> {
         Ok(Type::declared(&self.types))
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         if self.topics.is_empty() {
-            return Err(Fault::at("topics", "it is empty", "name a topic"));
+            return Err(OptionError::at("topics", "it is empty", "name a topic"));
         }
         self.topics.iter().try_for_each(|topic| check_topic("topics", topic))?;
         if self.group.as_ref().is_some_and(|group| group.is_empty() || group.contains('\0')) {
-            return Err(Fault::at("group", "it names no group", "leave it out"));
+            return Err(OptionError::at("group", "it names no group", "leave it out"));
         }
         match self.fields().first_set().filter(|_| self.format != KafkaFormat::Json) {
-            Some(option) => Err(Fault::at(option, "it is for JSON", "add `format: json`")),
+            Some(option) => Err(OptionError::at(option, "it is for JSON", "add `format: json`")),
             None => self.access().check(),
         }
     }
@@ -326,10 +326,15 @@ impl KafkaSinkOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        add_bolt(self, topology, id, |options| {
-            let exact = TwoPhase::new(KafkaTransactionalSink::new(options.clone()));
-            ByGuarantee::new(PlainSink::new(options), exact)
-        })
+        add_bolt(self, topology, id, |options| ByGuarantee::new(options, Self::open))
+    }
+
+    fn open(&self, context: &storm_runtime::Context) -> Result<OpenSink> {
+        if context.guarantee() == Guarantee::ExactlyOnce {
+            OpenSink::new(TwoPhase::new(KafkaTransactionalSink::new(self.clone())), context)
+        } else {
+            OpenSink::new(PlainSink::new(self.clone()), context)
+        }
     }
 
     /// The transactional id of one task.
@@ -351,11 +356,11 @@ impl Kind for KafkaSinkOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Nothing)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         check_topic("topic", &self.topic)?;
         self.access().check()
     }
@@ -385,12 +390,12 @@ impl Kind for KafkaSinkOptions {
     }
 }
 
-fn check_topic(option: &str, topic: &str) -> Result<(), Fault> {
+fn check_topic(option: &str, topic: &str) -> Result<(), OptionError> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if topic.contains("${secret:") || ((1..250).contains(&topic.len()) && topic.bytes().all(legal))
     {
         return Ok(());
     }
     let suggestion = "a topic's name has up to 249 letters, digits, dots, hyphens and underscores";
-    Err(Fault::at(option, format!("{topic:?} cannot be a topic"), suggestion))
+    Err(OptionError::at(option, format!("{topic:?} cannot be a topic"), suggestion))
 }

@@ -3,16 +3,16 @@
 use storm_runtime::{Context, Metric, SourcePart};
 
 use super::client::Listener;
-use super::ledger::Ledger;
+use super::pending_offsets::PendingOffsets;
 use super::positions::{Split, is_another_topic};
 
 /// Whether a partition's topic is still the one that has its name.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum TopicStatus {
     Current,
-    /// The reader has met a new topic, and the scout has not. What the reader fetches is dropped.
+    /// The reader has met a new topic, and the metadata thread has not. What the reader fetches is dropped.
     Replaced,
-    /// The topic is deleted, and the scout has found no such partition in the new one.
+    /// The topic is deleted, and the metadata thread has found no such partition in the new one.
     Gone,
 }
 
@@ -20,10 +20,10 @@ pub struct Partition {
     pub split: Split,
     pub part: SourcePart,
     pub topic_id: Option<String>,
-    pub standing: Standing,
+    pub topic_status: TopicStatus,
     /// Whether the reader has found its position deleted, and has had no record since.
     pub was_reset: bool,
-    pub ledger: Ledger,
+    pub pending: PendingOffsets,
     /// The offset at which `stop_at_end` stops reading.
     pub stop: Option<i64>,
     pub caught_up: bool,
@@ -32,7 +32,7 @@ pub struct Partition {
 }
 
 /// Takes in what the reader has logged, which is in order with its records.
-pub fn heed_log(
+pub fn apply_log(
     log: &Listener,
     topics: &[String],
     partitions: &mut [Partition],
@@ -40,19 +40,19 @@ pub fn heed_log(
 ) {
     let ids: Vec<_> = topics.iter().map(|topic| log.topic_id(topic)).collect();
     let resets = std::mem::take(&mut *log.resets.lock());
-    for partition in partitions.iter_mut().filter(|it| it.standing != Standing::Gone) {
+    for partition in partitions.iter_mut().filter(|it| it.topic_status != TopicStatus::Gone) {
         let (topic, number) = partition.split;
         if is_another_topic(&partition.topic_id, &ids[topic]) {
-            partition.standing = Standing::Replaced;
+            partition.topic_status = TopicStatus::Replaced;
             continue;
         }
-        partition.standing = Standing::Current;
+        partition.topic_status = TopicStatus::Current;
         if resets.iter().any(|reset| reset.1 == number && reset.0 == topics[topic]) {
             partition.was_reset = true;
             context.report_error(format_args!(
                 "offset {} has left the log of partition {number} of {:?}: records were deleted \
                  unread, and the spout goes on from the oldest that is left",
-                partition.ledger.next, topics[topic]
+                partition.pending.next, topics[topic]
             ));
         }
     }

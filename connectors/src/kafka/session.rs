@@ -9,13 +9,13 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::producer::Producer;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::client::{Consumer, Listener, create, hear, judge};
-use super::grants::{self, judge_group_request};
+use super::client::{Consumer, Listener, classify, create, poll_listener};
+use super::grants::{self, classify_group_error};
 use super::receipt::{Found, Receipt};
 use super::records::Record;
 use super::triage::Outcome;
 use super::writer::{MAX_IN_FLIGHT, Writer};
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// How long one step of a transaction may take before it is begun anew.
 pub const STEP_TIME: Duration = Duration::from_secs(10);
@@ -36,12 +36,12 @@ impl Session {
         id: &str,
         topic: &str,
         batch_bytes: usize,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, ServiceError> {
         let writer = Writer::new(config.clone().set("transactional.id", id), topic, batch_bytes)?;
         writer.check().map_err(grants::unless_denied)?;
         if let Err(error) = writer.producer.init_transactions(STEP_TIME) {
             return Err(grants::unless_denied(
-                writer.explain(judge_group_request(error, topic, id)),
+                writer.explain(classify_group_error(error, topic, id)),
             ));
         }
 
@@ -50,17 +50,21 @@ impl Session {
         config.set("isolation.level", "read_committed");
         config.set("group.id", id).set("enable.auto.commit", "false");
         let group: Consumer = create(&config, Listener::of_group(id))?;
-        let judge = |error| {
-            grants::unless_denied(hear(&group).explain(judge_group_request(error, topic, id)))
+        let classify = |error| {
+            grants::unless_denied(
+                poll_listener(&group).explain(classify_group_error(error, topic, id)),
+            )
         };
         let mut list = TopicPartitionList::new();
         list.add_partition(topic, 0);
-        let list = group.committed_offsets(list, STEP_TIME).map_err(judge)?;
+        let list = group.committed_offsets(list, STEP_TIME).map_err(classify)?;
         let stored =
-            list.find_partition(topic, 0).ok_or_else(|| Trouble::down("an empty reply"))?;
-        stored.error().map_err(judge)?;
+            list.find_partition(topic, 0).ok_or_else(|| ServiceError::down("an empty reply"))?;
+        stored.error().map_err(classify)?;
         let found = match stored.offset() {
-            Offset::Offset(_) => Found::read(stored.metadata(), id).map_err(Trouble::refused)?,
+            Offset::Offset(_) => {
+                Found::read(stored.metadata(), id).map_err(ServiceError::refused)?
+            }
             _ => Found::Receipt(Receipt::default()),
         };
         Ok(Self { id: id.into(), topic: topic.into(), writer, group, found })
@@ -71,9 +75,12 @@ impl Session {
     }
 
     /// Begins a transaction with the records at these places.
-    pub fn send(&self, records: &[Record<'_>], places: &[usize]) -> Result<Outcome, Trouble> {
-        hear(&self.group);
-        self.writer.producer.begin_transaction().map_err(|it| grants::unless_denied(judge(it)))?;
+    pub fn send(&self, records: &[Record<'_>], places: &[usize]) -> Result<Outcome, ServiceError> {
+        poll_listener(&self.group);
+        self.writer
+            .producer
+            .begin_transaction()
+            .map_err(|it| grants::unless_denied(classify(it)))?;
         for chunk in places.chunks(MAX_IN_FLIGHT) {
             self.writer.send(records, chunk);
             let outcome = self.writer.wait(STEP_TIME)?;
@@ -85,10 +92,10 @@ impl Session {
     }
 
     /// Commits the transaction together with its receipt.
-    pub fn commit(&mut self, receipt: Receipt) -> Result<(), Trouble> {
-        let judge = |error| {
-            let trouble = judge_group_request(error, &self.topic, &self.id);
-            grants::unless_denied(self.writer.explain(trouble))
+    pub fn commit(&mut self, receipt: Receipt) -> Result<(), ServiceError> {
+        let classify = |error| {
+            let failure = classify_group_error(error, &self.topic, &self.id);
+            grants::unless_denied(self.writer.explain(failure))
         };
         // The group stands at the partition's end, so that monitors see no consumer that is stuck.
         // The marker of this commit takes up an offset after the last record.
@@ -98,12 +105,13 @@ impl Session {
         };
         let mut list = TopicPartitionList::new();
         let mut element = list.add_partition(&self.topic, 0);
-        element.set_offset(Offset::Offset(end)).map_err(judge)?;
+        element.set_offset(Offset::Offset(end)).map_err(classify)?;
         element.set_metadata(receipt.to_metadata());
-        let group = self.group.group_metadata().ok_or_else(|| Trouble::down("it has no group"))?;
+        let group =
+            self.group.group_metadata().ok_or_else(|| ServiceError::down("it has no group"))?;
         let producer = &self.writer.producer;
-        producer.send_offsets_to_transaction(&list, &group, STEP_TIME).map_err(judge)?;
-        producer.commit_transaction(STEP_TIME).map_err(judge)?;
+        producer.send_offsets_to_transaction(&list, &group, STEP_TIME).map_err(classify)?;
+        producer.commit_transaction(STEP_TIME).map_err(classify)?;
         self.found = Found::Receipt(receipt);
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::records;
 use super::triage::{Stop, Triage};
 use super::warm_up::WarmUp;
 use super::writer::{MAX_IN_FLIGHT, NONE_PASSED, Writer};
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// A batch of this size is written without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 4 << 20;
@@ -63,14 +63,14 @@ impl PlainSink {
 
 impl Task {
     fn write(&mut self) -> Result<()> {
-        self.finish_writing().map_err(|trouble| self.encoder.raise(trouble))?;
+        self.finish_writing().map_err(|failure| self.encoder.raise(failure))?;
         let triage = Triage::new(std::mem::take(&mut self.count));
         let buffer = std::mem::take(&mut self.batch);
         self.writing = Some(Writing { buffer, triage, sent: None });
-        self.finish_writing().map_err(|trouble| self.encoder.raise(trouble))
+        self.finish_writing().map_err(|failure| self.encoder.raise(failure))
     }
 
-    fn finish_writing(&mut self) -> Result<(), Trouble> {
+    fn finish_writing(&mut self) -> Result<(), ServiceError> {
         let Some(Writing { buffer, triage, sent }) = &mut self.writing else { return Ok(()) };
         let records = records::read(buffer).unwrap_or_default();
         let cache = &mut self.encoder.cache;
@@ -92,11 +92,11 @@ impl Task {
             *sent = None;
             if outcome.failed.is_empty() {
                 self.warm_up.written(&records, &triage.next()[..count], writer.partitions_seen());
-            } else if let Err(trouble) = cache.check_after(&outcome)
+            } else if let Err(failure) = cache.check_after(&outcome)
                 && outcome.failed.len() == count
             {
                 self.writer = None;
-                return Err(trouble);
+                return Err(failure);
             }
             let judged = triage.after_plain_write(&records, count, &outcome, &mut cache.limits);
             let stop = judged.err().map(|stop| (writer.diagnose(&stop, &outcome), stop));
@@ -109,7 +109,7 @@ impl Task {
                     self.is_in_doubt = true;
                     break;
                 }
-                Some((trouble, _)) => return Err(trouble),
+                Some((failure, _)) => return Err(failure),
             }
         }
         self.is_in_doubt |= triage.is_in_doubt();
@@ -120,7 +120,7 @@ impl Task {
 }
 
 /// Makes a producer try for as long as it takes, and let no batch pass a failed one.
-fn keep_order(config: &mut ClientConfig) -> Result<(), Trouble> {
+fn keep_order(config: &mut ClientConfig) -> Result<(), ServiceError> {
     config.set("message.timeout.ms", "0");
     if setting(config, "enable.idempotence")? {
         config.set("enable.gapless.guarantee", "true");
@@ -136,7 +136,7 @@ impl Bolt for PlainSink {
         let topic = self.options.topic.clone();
         let writer = keep_order(&mut config)
             .and_then(|()| Writer::new(&config, &topic, encoder.cache.limits.batch_bytes))
-            .map_err(|trouble| encoder.raise(trouble))?;
+            .map_err(|failure| encoder.raise(failure))?;
         self.task = Some(Task {
             encoder,
             config,
@@ -171,7 +171,7 @@ impl Bolt for PlainSink {
         let refused = std::mem::take(&mut task.refused);
         if std::mem::take(&mut task.is_in_doubt) {
             // The inputs come again along with later ones, whose fate shows who is at fault.
-            return Err(Error::retry(task.encoder.raise(Trouble::down(NONE_PASSED))));
+            return Err(Error::retry(task.encoder.raise(ServiceError::down(NONE_PASSED))));
         }
         refused.into_iter().for_each(|(record, cause)| out.reject(record, cause));
         Ok(())

@@ -79,8 +79,8 @@ impl Spout for KafkaSpout {
     }
 
     fn close(&mut self) -> Result<()> {
-        if let Some(Task { scout, reader, .. }) = self.task.take() {
-            scout.close(reader);
+        if let Some(Task { metadata, reader, .. }) = self.task.take() {
+            metadata.close(reader);
         }
         Ok(())
     }

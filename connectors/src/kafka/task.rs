@@ -16,14 +16,14 @@ use storm_runtime::{
 
 use super::client::{Consumer, Listener, create, report_topic_ids, setting};
 use super::decode::{Decoder, Record};
-use super::ledger::Ledger;
-use super::partition::{Partition, Standing, heed_log};
+use super::metadata_thread::{MetadataConfig, MetadataThread};
+use super::partition::{Partition, TopicStatus, apply_log};
+use super::pending_offsets::PendingOffsets;
 use super::positions::{self, Position, Positions, Split, is_another_topic};
-use super::scout::{Brief, Scout};
 use super::start::task_of;
 use super::{KafkaSpoutOptions, grants};
 use crate::fields::outputs;
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// No more is read while the records that await their acks take this much memory.
 const MAX_HELD_BYTES: usize = 64 << 20;
@@ -57,6 +57,15 @@ const DEFAULTS: &[(&str, &str)] = &[
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct KafkaRecordId(usize, u64);
 
+/// How far the task has got in finding its partitions.
+#[derive(PartialEq)]
+enum Discovery {
+    NotStarted,
+    /// The watermark is held back for partitions that may yet be found.
+    UnderWay,
+    Complete,
+}
+
 pub struct Task {
     context: Context,
     guarantee: Guarantee,
@@ -65,14 +74,13 @@ pub struct Task {
     decoder: Decoder,
     config: ClientConfig,
     pub reader: Consumer,
-    pub scout: Scout,
+    pub metadata: MetadataThread,
     partitions: Vec<Partition>,
     /// Where the last record came from. Records come in long runs.
     current: usize,
     /// Restored positions, for as long as their partitions have not been found.
     stored: Positions,
-    /// `None` until the watermark is first held back; then whether all partitions are known.
-    surveyed: Option<bool>,
+    discovery: Discovery,
     pub retries: Retries<KafkaRecordId>,
     held_bytes: usize,
     /// Under at-most-once: records that are read, and whether the group has passed them.
@@ -91,14 +99,14 @@ impl Task {
 
         let access = options.access();
         let component = context.component();
-        let raise = |trouble: Trouble| trouble.raise(context);
+        let raise = |failure: ServiceError| failure.raise(context);
         let mut config = access.config(context.resources_dir(), DEFAULTS).map_err(raise)?;
         limit_fetches(&mut config).map_err(raise)?;
         report_topic_ids(&mut config);
         let group = options.group_of(context.topology_name(), component.id());
         config.set("group.id", &group);
         let client = || create::<_, Consumer>(&config, Listener::of_group(&group)).map_err(raise);
-        let brief = Brief {
+        let metadata_config = MetadataConfig {
             context: context.clone(),
             config: config.clone(),
             cluster: access.to_string(),
@@ -116,12 +124,12 @@ impl Task {
             stop_at_end: options.stop_at_end,
             decoder,
             reader: client()?,
-            scout: Scout::start(client()?, brief)?,
+            metadata: MetadataThread::start(client()?, metadata_config)?,
             config,
             partitions: Vec::new(),
             current: 0,
             stored,
-            surveyed: None,
+            discovery: Discovery::NotStarted,
             retries: Retries::new(context),
             held_bytes: 0,
             ahead: VecDeque::new(),
@@ -130,15 +138,15 @@ impl Task {
         })
     }
 
-    /// Takes in what the scout has learnt.
+    /// Takes in what the metadata thread has learnt.
     pub fn catch_up(&mut self, out: &mut SpoutCollector<KafkaRecordId>) -> Result<()> {
-        let mut desk = self.scout.desk();
-        let found = std::mem::take(&mut desk.found);
-        let topic_ids = desk.topic_ids.clone();
-        let (starts, ends) = (desk.starts.clone(), desk.ends.clone());
-        let (surveyed, is_up) = (desk.surveyed, desk.trouble.is_none());
-        drop(desk);
-        if self.surveyed.is_none() {
+        let mut shared = self.metadata.shared();
+        let found = std::mem::take(&mut shared.found);
+        let topic_ids = shared.topic_ids.clone();
+        let (starts, ends) = (shared.starts.clone(), shared.ends.clone());
+        let (has_all_partitions, is_up) = (shared.has_all_partitions, shared.failure.is_none());
+        drop(shared);
+        if self.discovery == Discovery::NotStarted {
             out.name_partition(UNKNOWN_PARTITIONS, "the list of partitions");
         }
         self.leave_deleted_topics(&topic_ids)?;
@@ -146,32 +154,32 @@ impl Task {
             let position = Position { offset, topic_id: topic_ids[split.0].clone() };
             self.begin(split, position, ends.get(&split).copied(), out)?;
         }
-        if surveyed && !self.partitions.is_empty() {
+        if has_all_partitions && !self.partitions.is_empty() {
             out.close_partition(UNKNOWN_PARTITIONS);
-        } else if surveyed && self.surveyed != Some(true) {
+        } else if has_all_partitions && self.discovery != Discovery::Complete {
             out.partition_caught_up(UNKNOWN_PARTITIONS);
         }
-        self.surveyed = Some(surveyed);
+        self.discovery = if has_all_partitions { Discovery::Complete } else { Discovery::UnderWay };
 
         // The client alone sees the markers of transactions, which take up offsets too.
         let consumed = self.reader.position().unwrap_or_default();
         for (at, partition) in self.partitions.iter_mut().enumerate() {
-            let Partition { split, ledger, stop, standing, was_reset, .. } = partition;
+            let Partition { split, pending, stop, topic_status, was_reset, .. } = partition;
             let consumed = consumed.find_partition(&self.topics[split.0], split.1);
             let consumed = consumed.and_then(|it| it.offset().to_raw());
             // After a reset the client has no position until it has a record, and none may come.
             let passed = if *was_reset { starts.get(split).copied() } else { consumed };
-            if let (Standing::Current, Some(offset)) = (*standing, passed) {
-                ledger.next = ledger.next.max(offset.min(stop.unwrap_or(i64::MAX)));
+            if let (TopicStatus::Current, Some(offset)) = (*topic_status, passed) {
+                pending.next = pending.next.max(offset.min(stop.unwrap_or(i64::MAX)));
             }
-            let end = ends.get(split).copied().filter(|_| *standing != Standing::Gone);
-            let end = end.unwrap_or_default().max(ledger.next);
+            let end = ends.get(split).copied().filter(|_| *topic_status != TopicStatus::Gone);
+            let end = end.unwrap_or_default().max(pending.next);
             if let Some([position, latest]) = &partition.lag {
-                position.set(ledger.position() as f64);
+                position.set(pending.position() as f64);
                 latest.set(end as f64);
             }
             // Only a partition that is known to have nothing more may go idle.
-            let caught_up = is_up && ledger.next >= stop.unwrap_or(end);
+            let caught_up = is_up && pending.next >= stop.unwrap_or(end);
             match (std::mem::replace(&mut partition.caught_up, caught_up), caught_up) {
                 (false, true) => out.partition_caught_up(at as u64),
                 (true, false) => out.open_partition(at as u64),
@@ -189,7 +197,7 @@ impl Task {
         for partition in &mut self.partitions {
             let id = &topic_ids[partition.split.0];
             if is_another_topic(&partition.topic_id, id) {
-                partition.standing = Standing::Gone;
+                partition.topic_status = TopicStatus::Gone;
                 partition.stop = partition.stop.map(|_| 0);
                 has_left = true;
             }
@@ -200,12 +208,12 @@ impl Task {
         }
         let group = self.config.get("group.id").unwrap_or_default();
         let reader = create(&self.config, Listener::of_group(group));
-        let reader = reader.map_err(|trouble| Error::fatal(trouble.cause))?;
+        let reader = reader.map_err(|failure| Error::fatal(failure.cause))?;
         let old = std::mem::replace(&mut self.reader, reader);
         // Closing a client can block.
         std::thread::Builder::new().spawn(move || drop(old)).map_err(Error::fatal)?;
-        let mut others = self.partitions.iter().filter(|it| it.standing != Standing::Gone);
-        others.try_for_each(|partition| self.assign(partition.split, partition.ledger.next))
+        let mut others = self.partitions.iter().filter(|it| it.topic_status != TopicStatus::Gone);
+        others.try_for_each(|partition| self.assign(partition.split, partition.pending.next))
     }
 
     fn assign(&self, (topic, partition): Split, offset: i64) -> Result<()> {
@@ -218,7 +226,7 @@ impl Task {
         Ok(())
     }
 
-    /// Starts to read a partition that the scout has found.
+    /// Starts to read a partition that the metadata thread has found.
     fn begin(
         &mut self,
         split: Split,
@@ -230,8 +238,8 @@ impl Task {
         self.stored.remove(&split);
         let stop = end.filter(|_| self.stop_at_end);
         if let Some(partition) = self.partitions.iter_mut().find(|it| it.split == split) {
-            partition.ledger.start_over(offset);
-            partition.standing = Standing::Current;
+            partition.pending.start_over(offset);
+            partition.topic_status = TopicStatus::Current;
             partition.was_reset = false;
             partition.stop = stop;
             return Ok(());
@@ -251,9 +259,9 @@ impl Task {
             part: SourcePart::new(name).numbered_by("offset"),
             split,
             topic_id,
-            standing: Standing::Current,
+            topic_status: TopicStatus::Current,
             was_reset: false,
-            ledger: Ledger::new(offset),
+            pending: PendingOffsets::new(offset),
             stop,
             caught_up: false,
             lag: (at < PARTITIONS_WITH_LAG).then(|| ["position", "end"].map(metric)),
@@ -266,7 +274,7 @@ impl Task {
         loop {
             let message = match self.reader.poll(Duration::ZERO) {
                 None if self.reader.context().take_has_logged() => {
-                    heed_log(
+                    apply_log(
                         self.reader.context(),
                         &self.topics,
                         &mut self.partitions,
@@ -293,35 +301,35 @@ impl Task {
                 self.current = at;
             }
             let partition = &mut self.partitions[self.current];
-            if partition.standing != Standing::Current {
+            if partition.topic_status != TopicStatus::Current {
                 continue;
             }
             partition.was_reset = false;
             if let Some(stop) = partition.stop.filter(|stop| message.offset() >= *stop) {
-                partition.ledger.next = partition.ledger.next.max(stop);
+                partition.pending.next = partition.pending.next.max(stop);
                 let mut list = TopicPartitionList::new();
                 list.add_partition(message.topic(), message.partition());
                 self.reader.pause(&list).map_err(Error::fatal)?;
                 continue;
             }
-            partition.ledger.next = message.offset() + 1;
+            partition.pending.next = message.offset() + 1;
             return Ok(Some((self.current, self.decoder.copy(&message))));
         }
     }
 
     fn report(&self, error: KafkaError) {
         use Code::{AllBrokersDown, Authentication, BrokerTransportFailure, Resolve, SSL};
-        let trouble = match error.rdkafka_error_code() {
-            // The scout tells of connections.
+        let failure = match error.rdkafka_error_code() {
+            // The metadata thread tells of connections.
             Some(AllBrokersDown | Authentication | BrokerTransportFailure | Resolve | SSL) => {
                 return;
             }
             Some(Code::TopicAuthorizationFailed) => {
                 grants::denied("Read", "topic", &self.topics.join(" or "))
             }
-            _ => grants::unless_denied(self.reader.context().explain(Trouble::down(error))),
+            _ => grants::unless_denied(self.reader.context().explain(ServiceError::down(error))),
         };
-        self.context.report_error(trouble.of("cannot fetch records").raise(&self.context));
+        self.context.report_error(failure.of("cannot fetch records").raise(&self.context));
     }
 
     /// As `read`, but only a record whose offset the group has passed.
@@ -334,10 +342,10 @@ impl Task {
                 bytes += record.size();
                 self.ahead.push_back((at, record));
             }
-            self.scout.commit(self.positions());
+            self.metadata.commit(self.positions());
             self.is_passed = false;
         }
-        self.is_passed = self.is_passed || self.scout.desk().is_committed();
+        self.is_passed = self.is_passed || self.metadata.shared().is_committed();
         Ok(if self.is_passed { self.ahead.pop_front() } else { None })
     }
 
@@ -386,18 +394,18 @@ impl Task {
     }
 
     pub fn settle(&mut self, KafkaRecordId(at, ticket): KafkaRecordId) -> Option<Record> {
-        let (record, freed) = self.partitions[at].ledger.settle(ticket)?;
+        let (record, freed) = self.partitions[at].pending.settle(ticket)?;
         self.held_bytes -= record.size() + freed * PLACE_BYTES;
         Some(record)
     }
 
     pub fn next(&mut self, out: &mut SpoutCollector<KafkaRecordId>) -> Result<Next> {
-        if self.surveyed.is_none() {
+        if self.discovery == Discovery::NotStarted {
             self.catch_up(out)?;
         }
         match self.retries.next_due(out.now()) {
             Some(Due::Replay(id @ KafkaRecordId(at, ticket))) => {
-                if let Some(record) = self.partitions[at].ledger.get(ticket) {
+                if let Some(record) = self.partitions[at].pending.get(ticket) {
                     self.emit(at, record, Some(id), out);
                 }
                 return Ok(Next::More);
@@ -417,40 +425,40 @@ impl Task {
         };
         let Some((at, record)) = read else { return self.idle() };
         let id = (self.guarantee == Guarantee::AtLeastOnce)
-            .then(|| KafkaRecordId(at, self.partitions[at].ledger.ticket()));
+            .then(|| KafkaRecordId(at, self.partitions[at].pending.ticket()));
         self.partitions[at].caught_up = false;
         if self.emit(at, &record, id, out) && id.is_some() {
             self.held_bytes += record.size() + PLACE_BYTES;
-            self.partitions[at].ledger.keep(record);
+            self.partitions[at].pending.keep(record);
         }
         Ok(Next::More)
     }
 
     fn idle(&self) -> Result<Next> {
-        let has_stopped = |it: &Partition| it.stop.is_some_and(|stop| it.ledger.next >= stop);
+        let has_stopped = |it: &Partition| it.stop.is_some_and(|stop| it.pending.next >= stop);
         if !self.retries.is_empty() {
             return Ok(Next::Idle);
         }
         if self.stop_at_end
-            && self.surveyed == Some(true)
+            && self.discovery == Discovery::Complete
             && self.ahead.is_empty()
             && self.partitions.iter().all(has_stopped)
         {
             return Ok(Next::Done);
         }
-        self.scout
-            .desk()
-            .trouble
+        self.metadata
+            .shared()
+            .failure
             .as_ref()
             .map_or(Ok(Next::Idle), |it| Err(Error::outage(&it.cause)))
     }
 
     fn positions(&self) -> Positions {
         let position = |it: &Partition| Position {
-            offset: it.ledger.position(),
+            offset: it.pending.position(),
             topic_id: it.topic_id.clone(),
         };
-        let present = self.partitions.iter().filter(|it| it.standing != Standing::Gone);
+        let present = self.partitions.iter().filter(|it| it.topic_status != TopicStatus::Gone);
         present.map(|it| (it.split, position(it))).collect()
     }
 
@@ -470,13 +478,13 @@ impl Task {
     pub fn committed(&mut self, checkpoint: u64) {
         let covered = self.snapshots.iter().take_while(|(id, _)| *id <= checkpoint).count();
         if let Some((_, positions)) = self.snapshots.drain(..covered).next_back() {
-            self.scout.commit(positions);
+            self.metadata.commit(positions);
         }
     }
 }
 
 /// Sets `fetch.max.bytes` unless the user has, within the bounds that their other settings give it.
-fn limit_fetches(config: &mut ClientConfig) -> Result<(), Trouble> {
+fn limit_fetches(config: &mut ClientConfig) -> Result<(), ServiceError> {
     if config.get("fetch.max.bytes").is_none() {
         let least: usize = setting(config, "message.max.bytes")?;
         let reply: usize = setting(config, "receive.message.max.bytes")?;

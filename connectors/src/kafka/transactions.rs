@@ -22,7 +22,7 @@ use super::receipt::{Found, Receipt, Refused, TransactionName};
 use super::records::{self, Record};
 use super::session::{STEP_TIME, Session};
 use super::triage::Triage;
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 const VERSION: u32 = 1;
 /// With this much waiting, the sink asks for a checkpoint at once.
@@ -86,7 +86,7 @@ impl Task {
         &mut self,
         transaction: &KafkaTransaction,
         present_id: &str,
-    ) -> Result<(Session, Receipt), Trouble> {
+    ) -> Result<(Session, Receipt), ServiceError> {
         let KafkaTransaction { id, topic, writer, checkpoint, .. } = transaction;
         let may_be_written = *writer != self.writer || self.offered >= Some(*checkpoint);
         let mut cause = String::new();
@@ -115,7 +115,7 @@ impl Task {
                 break;
             }
         }
-        Err(Trouble::refused(cause))
+        Err(ServiceError::refused(cause))
     }
 
     /// Commits the records unless they are there, and gives those that were left out.
@@ -124,7 +124,7 @@ impl Task {
         transaction: &KafkaTransaction,
         present_id: &str,
         records: &[Record<'_>],
-    ) -> Result<Refused, Trouble> {
+    ) -> Result<Refused, ServiceError> {
         let name = (transaction.writer, transaction.checkpoint);
         let began = Instant::now();
         let mut triage = SEARCHES.lock().get(&name).cloned().unwrap_or(Triage::new(records.len()));
@@ -150,7 +150,7 @@ impl Task {
             SEARCHES.lock().insert(name, triage.clone());
             judged.map_err(|stop| session.writer.diagnose(&stop, &outcome))?;
             if began.elapsed() > 3 * STEP_TIME {
-                return Err(Trouble::down(
+                return Err(ServiceError::down(
                     "it is still finding the records that the broker refuses",
                 ));
             }
@@ -222,7 +222,7 @@ impl TwoPhaseSink for KafkaTransactionalSink {
             self.options.id_of(context.topology_name(), context.component().id(), index);
         let task = self.task()?;
         let refused = task.deliver(transaction, &present_id, &records);
-        let refused = refused.map_err(|trouble| task.encoder.raise(trouble))?;
+        let refused = refused.map_err(|failure| task.encoder.raise(failure))?;
         SEARCHES.lock().remove(&(transaction.writer, transaction.checkpoint));
         task.rejected.extend(task.encoder.rejections(&records, &refused));
         Ok(())

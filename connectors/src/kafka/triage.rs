@@ -78,7 +78,7 @@ impl Triage {
         limits: &mut Limits,
     ) -> Result<(), Stop> {
         let sent = self.next().len();
-        self.judge(records, sent, outcome, limits)
+        self.classify(records, sent, outcome, limits)
     }
 
     /// Takes in an attempt with the first `sent` of the [`next`](Self::next) records, of which the
@@ -94,7 +94,7 @@ impl Triage {
         limits: &mut Limits,
     ) -> Result<(), Stop> {
         let sent_places = self.next()[0]..=self.next()[sent - 1];
-        let judged = self.judge(records, sent, outcome, limits);
+        let judged = self.classify(records, sent, outcome, limits);
         let mut delayed_keys = BTreeSet::new();
         self.unwritten.retain(|place| {
             let key = records[*place].key;
@@ -107,7 +107,7 @@ impl Triage {
         judged
     }
 
-    fn judge(
+    fn classify(
         &mut self,
         records: &[Record<'_>],
         sent: usize,

@@ -16,7 +16,7 @@ use super::grants;
 use super::limits::needs_key;
 use super::records::Record;
 use super::triage::{Outcome, Stop};
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// At most this many records are in the client at once.
 pub const MAX_IN_FLIGHT: usize = 50_000;
@@ -55,7 +55,11 @@ struct Tally {
 }
 
 impl Writer {
-    pub fn new(config: &ClientConfig, topic: &str, batch_bytes: usize) -> Result<Self, Trouble> {
+    pub fn new(
+        config: &ClientConfig,
+        topic: &str,
+        batch_bytes: usize,
+    ) -> Result<Self, ServiceError> {
         let mut config = config.clone();
         config.set("batch.size", batch_bytes.to_string());
         // The sinks bound what they send, and a full queue would only fail records.
@@ -85,7 +89,7 @@ impl Writer {
 
     /// Waits until all records are settled. It gives up when none has been for `patience`, and can
     /// then be called again.
-    pub fn wait(&self, patience: Duration) -> Result<Outcome, Trouble> {
+    pub fn wait(&self, patience: Duration) -> Result<Outcome, ServiceError> {
         let deliveries = self.producer.context();
         let mut tally = deliveries.tally.lock();
         let mut deadline = Instant::now() + patience;
@@ -106,7 +110,9 @@ impl Writer {
                 self.producer.purge(if is_overdue { queue.inflight() } else { queue });
             } else if is_overdue {
                 self.check().map_err(grants::unless_denied)?;
-                return Err(Trouble::down(format!("no record was acknowledged in {patience:?}")));
+                return Err(ServiceError::down(format!(
+                    "no record was acknowledged in {patience:?}"
+                )));
             }
             tally = deliveries.tally.lock();
         }
@@ -125,21 +131,21 @@ impl Writer {
     }
 
     /// Whether the cluster answers, and has the topic.
-    pub fn check(&self) -> Result<(), Trouble> {
+    pub fn check(&self) -> Result<(), ServiceError> {
         let found = partitions(self.producer.client(), &self.topic, REQUEST_TIME);
         found.map(|_| self.producer.context().listener.forget()).map_err(|it| self.explain(it))
     }
 
-    pub fn explain(&self, trouble: Trouble) -> Trouble {
-        self.producer.context().listener.explain(trouble)
+    pub fn explain(&self, failure: ServiceError) -> ServiceError {
+        self.producer.context().listener.explain(failure)
     }
 
     /// Puts into words a failure that no record is to blame for.
-    pub fn diagnose(&self, stop: &Stop, outcome: &Outcome) -> Trouble {
+    pub fn diagnose(&self, stop: &Stop, outcome: &Outcome) -> ServiceError {
         match stop {
             Stop::NeedsKey => needs_key(),
-            Stop::NonePassed => Trouble::down(NONE_PASSED),
-            Stop::Clock => Trouble::down(format!(
+            Stop::NonePassed => ServiceError::down(NONE_PASSED),
+            Stop::Clock => ServiceError::down(format!(
                 "the broker refuses the records' timestamps: this machine's clock, which shows {}, \
                  is further from the broker's than the topic allows. Correct the clock, or raise \
                  `message.timestamp.after.max.ms` or `message.timestamp.before.max.ms`",

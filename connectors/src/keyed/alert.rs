@@ -10,7 +10,7 @@ use storm_runtime::{
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
+use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
 
 /// For this many microseconds of event time, an alert remembers the window that resolved it.
 const CORRECTION_SPAN: i64 = 24 * 3600 * 1_000_000;
@@ -75,7 +75,7 @@ impl AlertOptions {
             .state_depends_on("time", self.time.as_deref().unwrap_or(NONE)))
     }
 
-    fn compile(&self, fields: &[String]) -> Result<(Expression, Option<Expression>), Fault> {
+    fn compile(&self, fields: &[String]) -> Result<(Expression, Option<Expression>), OptionError> {
         let compile =
             |option, source| Expression::condition(option, source, fields, &self.input_types);
         let until = self.until.as_ref().map(|until| compile("until", until));
@@ -117,13 +117,13 @@ impl Kind for AlertOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;
         Ok(Emits::Fields([fields, vec!["alert".into()]].concat()))
     }
 
-    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         self.input_types = Type::common(inputs);
         self.compile(&place.input_fields()?)?;
         Ok(self.input_types.clone().into_iter().chain([("alert".into(), Type::Text)]).collect())
@@ -137,9 +137,9 @@ impl Kind for AlertOptions {
         uses
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         match self.after {
-            0 => Err(Fault::at("after", "it must be at least 1", "leave it out")),
+            0 => Err(OptionError::at("after", "it must be at least 1", "leave it out")),
             _ => Ok(()),
         }
     }

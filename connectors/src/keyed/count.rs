@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::expect_key;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
+use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, add_bolt};
 use crate::options::{Time, interval, one_second};
 
 /// Keeps a total for each key, and emits those that change: the fields of `by`, then `count`.
@@ -60,11 +60,11 @@ impl Kind for CountOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Fields(self.fields()))
     }
 
-    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         Ok(Type::common(inputs).into_iter().chain([("count".into(), Type::Integer)]).collect())
     }
 

@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Positions, expect_key};
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, add_bolt};
+use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, add_bolt};
 use crate::options::{Time, bounded_span};
 
 /// Passes on the first tuple of each key, and drops the others until the key expires. The metric
@@ -58,11 +58,11 @@ impl Kind for DedupeOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         place.input_fields().map(Emits::Fields)
     }
 
-    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         Ok(Type::common(inputs))
     }
 
@@ -70,9 +70,13 @@ impl Kind for DedupeOptions {
         self.has_stored_input = true;
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         match self.expiry.is_zero() {
-            true => Err(Fault::at("expiry", "it is zero, so nothing would be dropped", "raise it")),
+            true => Err(OptionError::at(
+                "expiry",
+                "it is zero, so nothing would be dropped",
+                "raise it",
+            )),
             false => Ok(()),
         }
     }

@@ -1,22 +1,22 @@
 //! The `file` sink: appends to one file, or publishes part files.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use storm_runtime::internal::{can_resume, keep_output};
+use storm_runtime::internal::can_resume;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Entries, Error, Guarantee, Keeps, Result,
-    TopologyBuilder, Tuple, TwoPhase,
+    Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, Result, TopologyBuilder, Tuple,
+    TwoPhase,
 };
 
 use super::append::Appender;
 use super::append_once::AppendOnce;
 use super::parts::PartFiles;
 use super::{Batch, output_path};
-use crate::kind::{Delivery, Emits, Fault, Files, Kind, Place, add_bolt};
+use crate::by_guarantee::{ByGuarantee, CheckpointRequester, OpenSink};
+use crate::kind::{Delivery, Emits, Files, Kind, OptionError, Place, add_bolt};
 use crate::local_path;
 
 /// Writes each tuple to a file, as a JSON object on a line of its own.
@@ -79,7 +79,8 @@ impl FileSinkOptions {
     ) -> Result<BoltDeclarer<'a>> {
         Ok(match self.mode {
             FileMode::Append => {
-                add_bolt(self, topology, id, FileSink::Closed)?.state_depends_on("mode", "append")
+                let make = |options| ByGuarantee::new(options, open_appending);
+                add_bolt(self, topology, id, make)?.state_depends_on("mode", "append")
             }
             FileMode::Parts => {
                 let make = |options: Self| TwoPhase::new(PartFiles::new(&options.path));
@@ -118,24 +119,26 @@ impl Kind for FileSinkOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Nothing)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         let path = self.path.to_string_lossy();
         let is_nameless = path.is_empty() || path.contains('\0');
         match self.mode {
             FileMode::Parts if is_nameless => {
-                Err(Fault::at("path", "it must name a folder", "correct it"))
+                Err(OptionError::at("path", "it must name a folder", "correct it"))
             }
-            FileMode::Append if is_nameless || path.ends_with('/') => {
-                Err(Fault::at("path", "it must name a file", "name one, or use `mode: parts`"))
-            }
+            FileMode::Append if is_nameless || path.ends_with('/') => Err(OptionError::at(
+                "path",
+                "it must name a file",
+                "name one, or use `mode: parts`",
+            )),
             _ if path == "-" => {
-                Err(Fault::at("path", "`-` would be a file's name", "use `kind: stdout`"))
+                Err(OptionError::at("path", "`-` would be a file's name", "use `kind: stdout`"))
             }
-            _ if path.contains('*') => Err(Fault::at(
+            _ if path.contains('*') => Err(OptionError::at(
                 "path",
                 "a sink cannot write to a pattern",
                 "name one file, or a folder with `mode: parts`",
@@ -170,89 +173,40 @@ impl Kind for FileSinkOptions {
     }
 }
 
-/// Appends each tuple to a file as a JSON object on a line of its own.
+/// Opens a sink that appends to one file. Under `exactly-once` it writes once a checkpoint has
+/// committed.
 ///
 /// Tasks may share a file. Lines stay whole, also after a crash. A failed write, as on a full disk,
 /// is an outage: it is tried again for as long as it takes.
-enum FileSink {
-    Closed(FileSinkOptions),
-    /// It writes at once, and acks a tuple when its line is synced to disk.
-    Direct(Appender, Batch),
-    /// Under `exactly-once`, it writes once a checkpoint has committed.
-    Committed(Box<TwoPhase<AppendOnce>>, Option<Prompter>),
+fn open_appending(options: &FileSinkOptions, context: &Context) -> Result<OpenSink> {
+    let path = output_path(&options.path);
+    let failed = |error| Error::fatal(format_args!("cannot write to {}: {error}", path.display()));
+    let file = Appender::open(&path).map_err(failed)?;
+    tracing::info!("appending to {}", file.path().display());
+    // Nobody can tell what a device or a pipe has already taken.
+    let is_file = file.is_regular().map_err(failed)? && !options.is_device();
+    if context.guarantee() != Guarantee::ExactlyOnce || !is_file {
+        return OpenSink::new(DirectSink { file, batch: Batch::default() }, context);
+    }
+    let sink = TwoPhase::new(AppendOnce::new(&path, context).map_err(failed)?);
+    let mut open = OpenSink::new(sink, context)?;
+    open.requester = (!can_resume(context)).then(|| CheckpointRequester::new(context));
+    Ok(open)
 }
 
-impl Bolt for FileSink {
-    fn declare(keeps: &mut Keeps) {
-        keep_output(keeps);
-    }
+/// Appends each tuple as it comes, and acks it when its line is synced to disk.
+struct DirectSink {
+    file: Appender,
+    batch: Batch,
+}
 
-    fn open(&mut self, context: &Context) -> Result<()> {
-        let Self::Closed(options) = self else { return Ok(()) };
-        let path = output_path(&options.path);
-        let failed =
-            |error| Error::fatal(format_args!("cannot write to {}: {error}", path.display()));
-        let file = Appender::open(&path).map_err(failed)?;
-        tracing::info!("appending to {}", file.path().display());
-        // Nobody can tell what a device or a pipe has already taken.
-        let is_file = file.is_regular().map_err(failed)? && !options.is_device();
-        if context.guarantee() != Guarantee::ExactlyOnce || !is_file {
-            *self = Self::Direct(file, Batch::default());
-            return Ok(());
-        }
-        let mut sink = TwoPhase::new(AppendOnce::new(&path, context).map_err(failed)?);
-        sink.open(context)?;
-        let prompter = (!can_resume(context)).then(|| Prompter::new(context));
-        *self = Self::Committed(sink.into(), prompter);
-        Ok(())
-    }
-
+impl Bolt for DirectSink {
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        match self {
-            Self::Closed(_) => Err(Error::fatal("not open")),
-            Self::Direct(file, batch) => {
-                batch.add(input, |lines| append(file, lines)).map(|()| out.ack_after_flush())
-            }
-            Self::Committed(sink, _) => sink.execute(input, out),
-        }
+        self.batch.add(input, |lines| append(&mut self.file, lines)).map(|()| out.ack_after_flush())
     }
 
     fn flush(&mut self, _: &mut Collector) -> Result<()> {
-        match self {
-            Self::Direct(file, batch) => return append(file, &mut batch.0),
-            Self::Committed(_, Some(prompter)) => prompter.has_lines = true,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn tick(&mut self, out: &mut Collector) -> Result<()> {
-        let Self::Committed(sink, prompter) = self else { return Ok(()) };
-        prompter.iter().for_each(Prompter::tick);
-        sink.tick(out)
-    }
-
-    fn wake(&mut self, out: &mut Collector) -> Result<()> {
-        let Self::Committed(sink, _) = self else { return Ok(()) };
-        sink.wake(out)
-    }
-
-    fn snapshot(&mut self, entries: &mut Entries, out: &mut Collector) -> Result<()> {
-        let Self::Committed(sink, prompter) = self else { return Ok(()) };
-        prompter.iter_mut().for_each(Prompter::snapshot);
-        sink.snapshot(entries, out)
-    }
-
-    fn committed(&mut self, checkpoint: u64) -> Result<()> {
-        let Self::Committed(sink, prompter) = self else { return Ok(()) };
-        sink.committed(checkpoint)?;
-        prompter.iter_mut().for_each(Prompter::committed);
-        Ok(())
-    }
-
-    fn close(&mut self) -> Result<()> {
-        let Self::Committed(sink, _) = self else { return Ok(()) };
-        sink.close()
+        append(&mut self.file, &mut self.batch.0)
     }
 }
 
@@ -264,47 +218,4 @@ fn append(file: &mut Appender, lines: &mut Vec<u8>) -> Result<()> {
         lines.clear();
     }
     Ok(())
-}
-
-/// Asks for checkpoints ahead of their interval, in a run that keeps none, so that lines show soon.
-struct Prompter {
-    context: Context,
-    /// Whether the sink has had input since its last snapshot.
-    has_lines: bool,
-    snapshot_at: Duration,
-    /// No checkpoint is asked for before this time.
-    rests_until: Duration,
-}
-
-impl Prompter {
-    const TICK: Duration = Duration::from_millis(50);
-    /// After a checkpoint it rests this many times as long as that took, so that they cost little.
-    const REST: u32 = 10;
-
-    fn new(context: &Context) -> Self {
-        context.tick_every(Self::TICK);
-        Self {
-            context: context.clone(),
-            has_lines: false,
-            snapshot_at: Duration::ZERO,
-            rests_until: Duration::ZERO,
-        }
-    }
-
-    fn tick(&self) {
-        if self.has_lines && self.context.now() >= self.rests_until {
-            self.context.request_checkpoint();
-        }
-    }
-
-    fn snapshot(&mut self) {
-        self.has_lines = false;
-        self.snapshot_at = self.context.now();
-        self.rests_until = Duration::MAX;
-    }
-
-    fn committed(&mut self) {
-        let now = self.context.now();
-        self.rests_until = now + (now - self.snapshot_at) * Self::REST;
-    }
 }

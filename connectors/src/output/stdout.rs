@@ -9,7 +9,7 @@ use storm_runtime::{
 };
 
 use super::Batch;
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, add_bolt};
+use crate::kind::{Delivery, Emits, Kind, OptionError, Place, add_bolt};
 
 /// Prints each tuple as a JSON object on a line of its own. On a cluster, that is the worker's log.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -33,7 +33,7 @@ impl Kind for StdoutSinkOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Nothing)
     }
 

@@ -7,7 +7,7 @@ use storm_runtime::Value;
 use super::dialect::{Dialect, Quotes, either_delimiter};
 use super::history::History;
 use super::names::fold;
-use super::numbers::{self, Census, Mark};
+use super::numbers::{self, Mark, MarkCounts};
 use super::{Cell, FieldType, Schema};
 
 /// Which cell of a row is which field.
@@ -33,7 +33,7 @@ pub enum Order {
 }
 
 /// Why a row is not the header.
-pub struct Misfit {
+pub struct HeaderMismatch {
     /// How many of the fields it names.
     pub found: usize,
     /// What is wrong. The text follows "its header".
@@ -62,13 +62,17 @@ impl Table {
     }
 
     /// Takes `row` for the header if it names every field that is not optional.
-    pub fn from_header(schema: &Schema, dialect: Dialect, row: &str) -> Result<Self, Misfit> {
+    pub fn from_header(
+        schema: &Schema,
+        dialect: Dialect,
+        row: &str,
+    ) -> Result<Self, HeaderMismatch> {
         let mut readings: Vec<_> =
             dialect.candidates().filter_map(|it| Reading::new(schema, it, row)).collect();
         readings.sort_by_key(|it| (it.found(), it.names.len()));
         let Some(mut best) = readings.pop() else {
             let cause = "has a broken quote: set `quotes: false` or `escape`".into();
-            return Err(Misfit { found: 0, cause, has_remedy: true });
+            return Err(HeaderMismatch { found: 0, cause, has_remedy: true });
         };
         let found = best.found();
         for (field, columns) in schema.fields.iter().zip(&best.columns) {
@@ -78,11 +82,11 @@ impl Table {
                 _ => "more than one column",
             };
             let cause = format!("has {how_many} {:?}", field.name);
-            return Err(Misfit { found, cause, has_remedy: false });
+            return Err(HeaderMismatch { found, cause, has_remedy: false });
         }
         if let Some(rival) = readings.iter().find(|it| it.found() == found && it.names.len() > 1) {
             let cause = either_delimiter(best.dialect, rival.dialect);
-            return Err(Misfit { found, cause, has_remedy: true });
+            return Err(HeaderMismatch { found, cause, has_remedy: true });
         }
         let dialect = if best.names.len() == 1 { dialect } else { best.dialect };
         while best.names.pop_if(|name| name.is_empty()).is_some() {}
@@ -121,17 +125,17 @@ impl Table {
         &self.schema.fields[index].name
     }
 
-    /// Adds the decimal marks of `row` to the census of each field that may hold numbers, and whose
+    /// Adds the decimal marks of `row` to the counts of each field that may hold numbers, and whose
     /// mark is not known.
-    pub fn count_marks(&self, row: &str, census: &mut [Census]) {
+    pub fn count_marks(&self, row: &str, counts: &mut [MarkCounts]) {
         let Some(cells) = self.cells(row) else { return };
-        for ((field, column), census) in self.schema.fields.iter().zip(&self.columns).zip(census) {
+        for ((field, column), counts) in self.schema.fields.iter().zip(&self.columns).zip(counts) {
             let may_be_number = !matches!(
                 field.kind,
                 Some(FieldType::Text | FieldType::Boolean | FieldType::Timestamp)
             );
             if let Some(column) = column.filter(|_| may_be_number && field.mark == Mark::Unknown) {
-                census.count(&cells[column]);
+                counts.count(&cells[column]);
             }
         }
     }

@@ -13,7 +13,7 @@ use storm_runtime::{Timestamp, ValueRef};
 use super::history::Instants;
 use super::zones::{self, Written};
 use super::{Notation, RepeatedHour};
-use crate::kind::Fault;
+use crate::kind::OptionError;
 
 /// The pattern of a time as nginx and Apache write it.
 const COMMON_LOG: &str = "%d/%b/%Y:%H:%M:%S %z";
@@ -95,11 +95,11 @@ impl Default for Dates {
 }
 
 impl Dates {
-    pub fn new(notation: &Notation) -> Result<Self, Fault> {
+    pub fn new(notation: &Notation) -> Result<Self, OptionError> {
         let wrong_form = |cause| {
             let fix = "write `day-first`, `month-first`, `unix`, `unix-ms` or a pattern such as \
                        `%d.%m.%Y %H:%M`";
-            Fault::at("notation", cause, fix).within("dates")
+            OptionError::at("notation", cause, fix).within("dates")
         };
         let form = match notation.dates.as_deref() {
             None => Form::Any,
@@ -118,7 +118,7 @@ impl Dates {
             DateTimeParser::new().parse_time_zone(name).map_err(|_| {
                 let fix = "write a name such as `Europe/Berlin`, or an offset such as `+05:30`";
                 let cause = format!("this machine knows no time zone {name:?}");
-                Fault::at("notation", cause, fix).within("timezone")
+                OptionError::at("notation", cause, fix).within("timezone")
             })
         })?;
         Ok(Self { form, zone, repeated_hour: notation.repeated_hour, ..Self::default() })
@@ -182,8 +182,8 @@ impl Dates {
     }
 
     fn by_pattern(&self, pattern: &str, text: &str) -> Result<Instants, String> {
-        let misfit = |error| format!("does not fit {pattern:?}: {error}");
-        let (mut parts, abbreviation) = parse_pattern(pattern, text).map_err(misfit)?;
+        let mismatch = |error| format!("does not fit {pattern:?}: {error}");
+        let (mut parts, abbreviation) = parse_pattern(pattern, text).map_err(mismatch)?;
         if let Some(instant) = parts.timestamp() {
             return Ok(Instants::One(instant.as_microsecond()));
         }
@@ -192,7 +192,7 @@ impl Dates {
             (None, Some(name)) => Written::Abbreviation(name),
             (None, None) => Written::Nothing,
         };
-        let named = parts.iana_time_zone().map(TimeZone::get).transpose().map_err(misfit)?;
+        let named = parts.iana_time_zone().map(TimeZone::get).transpose().map_err(mismatch)?;
         let has_time = parts.hour().is_some();
         let locate = |local: DateTime| match &named {
             Some(zone) => zones::locate(local, written, zone),
@@ -203,7 +203,7 @@ impl Dates {
             if year < 1000 && !text.contains(&format!("{year:04}")) {
                 return Err(SHORT_YEAR.into());
             }
-            return locate(parts.to_datetime().map_err(misfit)?);
+            return locate(parts.to_datetime().map_err(mismatch)?);
         }
         let in_year = |year| {
             parts.set_year(Some(year)).ok()?;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::Excerpt;
-use super::csv::{Misfit, Table};
+use super::csv::{HeaderMismatch, Table};
 use super::delimiter::Candidates;
 use super::frame;
 use super::reader::{Layout, Mark};
@@ -92,8 +92,8 @@ fn by_header(mut lines: Lines<'_>, layout: &Layout) -> Search {
                 let stray_rows = first_stray_row(&table, &above, line, lines.clone())?..line;
                 return Some(Ok((table, Outline { stray_rows, body: lines.mark })));
             }
-            Err(misfit) if nearest.as_ref().is_some_and(|(most, _)| *most >= misfit.found) => {}
-            Err(Misfit { found, cause, has_remedy }) => {
+            Err(mismatch) if nearest.as_ref().is_some_and(|(most, _)| *most >= mismatch.found) => {}
+            Err(HeaderMismatch { found, cause, has_remedy }) => {
                 let remedy = match row {
                     Cow::Owned(_) => ": it is not UTF-8, so name its `encoding`",
                     _ if has_remedy => "",

@@ -6,8 +6,10 @@
 
 #[cfg(test)]
 mod ambiguity_tests;
+mod classify;
 mod csv;
 mod dates;
+mod decimal_marks;
 pub mod delimiter;
 pub mod dialect;
 mod frame;
@@ -19,9 +21,7 @@ pub mod nginx;
 mod numbers;
 pub mod options;
 pub mod reader;
-mod sieve;
 mod sums;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod text;

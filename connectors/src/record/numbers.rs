@@ -34,14 +34,14 @@ impl Mark {
 
 /// How many numbers of a column have shown each decimal mark.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Census {
+pub struct MarkCounts {
     commas: u32,
     points: u32,
     /// Whether a number can only have points between its thousands, as `1.234,50` has.
     pub groups_by_point: bool,
 }
 
-impl Census {
+impl MarkCounts {
     pub fn count(&mut self, text: &str) {
         match (respell(text.trim(), Mark::Unknown), text.contains('.')) {
             (Ok((_, Mark::Comma)), true) => self.groups_by_point = true,

@@ -1,5 +1,5 @@
-//! The options that say how records are read. Each connector declares those that it offers as
-//! fields of its own, and they are checked and applied here.
+//! The options that say how records are read. They are fields of each connector's own options, and
+//! are checked and applied here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,89 @@ use super::dialect::{Dialect, Quotes};
 use super::numbers::Mark;
 use super::reader::{FileFormat, Layout};
 use super::{Field, Schema, names};
-use crate::kind::Fault;
+use crate::kind::OptionError;
 use crate::options::declared_encoding;
+
+/// Declares the options of a spout that reads a whole text: its own, and then those that all such
+/// spouts share. serde's `flatten` cannot do that where unknown keys are refused.
+macro_rules! with_text_options {
+    (
+        $(#[$attribute:meta])*
+        pub struct $name:ident { $($(#[$own_attribute:meta])* pub $own:ident: $type:ty,)* }
+    ) => {
+        $(#[$attribute])*
+        pub struct $name {
+            $($(#[$own_attribute])* pub $own: $type,)*
+            /// The encoding of text with no byte order mark, such as `windows-1252`. UTF-8 by
+            /// default.
+            #[serde(default, deserialize_with = "crate::options::encoding")]
+            pub encoding: Option<String>,
+            /// `false` for CSV with no header, whose columns are the `outputs` in order.
+            #[serde(default = "crate::options::yes")]
+            pub header: bool,
+            /// What parts the cells of CSV. By default, whichever of `,` `;` `|` and tab the
+            /// header uses.
+            #[serde(default)]
+            pub delimiter: Option<char>,
+            /// `false` for CSV in which `"` is a character like any other. `true` lets a quoted
+            /// cell span lines even if they look like rows.
+            #[serde(default)]
+            pub quotes: Option<bool>,
+            /// For CSV: the character, such as `'\'`, that makes plain text of a quote or a
+            /// delimiter after it.
+            #[serde(default)]
+            pub escape: Option<char>,
+            /// For CSV: how many lines at the start to pass over, whatever they hold.
+            #[serde(default)]
+            pub skip_lines: u32,
+            /// For CSV: what becomes of a row that looks like totals or units. `reject` by
+            /// default.
+            #[serde(default)]
+            pub totals: crate::Totals,
+            /// The type of each field that needs one. Others are text in CSV, and as written
+            /// in JSON.
+            #[serde(default)]
+            pub types: std::collections::BTreeMap<String, crate::FieldType>,
+            /// The fields whose key or column may be missing. They are then null.
+            #[serde(default)]
+            pub optional: Vec<String>,
+            /// How values are written, where their spelling alone cannot say.
+            #[serde(default)]
+            pub notation: crate::Notation,
+        }
+
+        impl $name {
+            /// Every option at its default, or empty if it has none.
+            fn defaults() -> Self {
+                Self {
+                    $($own: Default::default(),)*
+                    encoding: None,
+                    header: true,
+                    delimiter: None,
+                    quotes: None,
+                    escape: None,
+                    skip_lines: 0,
+                    totals: Default::default(),
+                    types: Default::default(),
+                    optional: Vec::new(),
+                    notation: Default::default(),
+                }
+            }
+
+            fn text_options(&self) -> crate::record::options::TextOptions<'_> {
+                use crate::record::options::{CellOptions, FieldOptions, TextOptions};
+                let Self { format, header, skip_lines, totals, delimiter, quotes, escape, .. } =
+                    *self;
+                let Self { types, optional, notation, .. } = self;
+                let encoding = self.encoding.as_deref();
+                let cells = CellOptions { delimiter, quotes, escape };
+                let fields = FieldOptions { types, optional, notation };
+                TextOptions { format, encoding, header, skip_lines, totals, cells, fields }
+            }
+        }
+    };
+}
+pub(crate) use with_text_options;
 
 /// What a field is read as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -114,14 +195,14 @@ impl FieldOptions<'_> {
     }
 
     /// How to read the fields that `outputs` names.
-    pub fn schema(&self, outputs: &[String]) -> Result<Schema, Fault> {
+    pub fn schema(&self, outputs: &[String]) -> Result<Schema, OptionError> {
         if outputs.is_empty() {
             let fix = "name the keys or columns to read, as in `outputs: [id, amount]`";
-            return Err(Fault::of_component("it has no `outputs`", fix));
+            return Err(OptionError::of_component("it has no `outputs`", fix));
         }
         let unknown = |option, name: &String| {
             let cause = format!("{name:?} is not among its outputs");
-            Fault::at(option, cause, format!("name one of {outputs:?}")).within(name)
+            OptionError::at(option, cause, format!("name one of {outputs:?}")).within(name)
         };
         if let Some(name) = self.types.keys().find(|name| !outputs.contains(name)) {
             return Err(unknown("types", name));
@@ -134,7 +215,8 @@ impl FieldOptions<'_> {
             Some('.') => Mark::Point,
             Some(',') => Mark::Comma,
             Some(_) => {
-                let fault = Fault::at("notation", "it is no decimal mark", "write `.` or `,`");
+                let fault =
+                    OptionError::at("notation", "it is no decimal mark", "write `.` or `,`");
                 return Err(fault.within("decimal"));
             }
         };
@@ -150,7 +232,7 @@ impl FieldOptions<'_> {
     }
 
     /// Unless an option says otherwise, a time that names no zone is in that of its windows.
-    fn dates(&self) -> Result<Dates, Fault> {
+    fn dates(&self) -> Result<Dates, OptionError> {
         let is_read_as_time = |field: &String| match self.types.get(field) {
             Some(kind) => *kind == FieldType::Timestamp,
             None => self.notation.dates.is_some(),
@@ -177,7 +259,7 @@ pub struct CellOptions {
 
 impl CellOptions {
     /// Any format but CSV refuses these options.
-    pub fn dialect(&self, notation: &Notation, is_csv: bool) -> Result<Dialect, Fault> {
+    pub fn dialect(&self, notation: &Notation, is_csv: bool) -> Result<Dialect, OptionError> {
         let set = first_set([
             ("delimiter", self.delimiter.is_some()),
             ("quotes", self.quotes.is_some()),
@@ -189,19 +271,23 @@ impl CellOptions {
         let delimiter = match (self.delimiter, notation.delimiter) {
             (Some(one), Some(other)) if one != other => {
                 let cause = "`notation.delimiter` names another";
-                return Err(Fault::at("delimiter", cause, "remove one of them"));
+                return Err(OptionError::at("delimiter", cause, "remove one of them"));
             }
             (one, other) => one.or(other),
         };
         let is_usable = |it: char| it.is_ascii() && !matches!(it, '"' | '\r' | '\n');
         if delimiter.is_some_and(|it| !is_usable(it)) {
-            return Err(Fault::at("delimiter", "it cannot part cells", "give an ASCII character"));
+            return Err(OptionError::at(
+                "delimiter",
+                "it cannot part cells",
+                "give an ASCII character",
+            ));
         }
         // A doubled quote is always read as one.
         let escape = self.escape.filter(|&it| it != '"');
         if escape.is_some_and(|it| !is_usable(it) || Some(it) == delimiter) {
             let fix = r"give an ASCII character other than the delimiter, such as '\'";
-            return Err(Fault::at("escape", "it cannot escape a character", fix));
+            return Err(OptionError::at("escape", "it cannot escape a character", fix));
         }
         Ok(Dialect {
             delimiter: delimiter.map(|it| it as u8),
@@ -229,7 +315,7 @@ pub struct TextOptions<'a> {
 
 impl TextOptions<'_> {
     /// How to read a text that ends.
-    pub fn layout(&self, outputs: &[String]) -> Result<Layout, Fault> {
+    pub fn layout(&self, outputs: &[String]) -> Result<Layout, OptionError> {
         let is_csv = self.format == FileFormat::Csv;
         let set = first_set([
             ("skip_lines", self.skip_lines > 0),
@@ -242,7 +328,10 @@ impl TextOptions<'_> {
             (FileFormat::Lines, None) => Schema::default(),
             (FileFormat::Lines, Some(_)) => {
                 let cause = "plain text has no `types`, `optional` or `notation`";
-                return Err(Fault::of_component(cause, "set `format`, or add a `parse` bolt"));
+                return Err(OptionError::of_component(
+                    cause,
+                    "set `format`, or add a `parse` bolt",
+                ));
             }
             _ => self.fields.schema(outputs)?,
         };
@@ -263,6 +352,6 @@ fn first_set<const N: usize>(options: [(&'static str, bool); N]) -> Option<&'sta
     options.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
 }
 
-fn only_for_csv(option: &str) -> Fault {
-    Fault::at(option, "it is for CSV", "set `format: csv`, or remove it")
+fn only_for_csv(option: &str) -> OptionError {
+    OptionError::at(option, "it is for CSV", "set `format: csv`, or remove it")
 }

@@ -11,13 +11,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use storm_runtime::Value;
 
+use super::classify::{Row, RowClassifier, Verdict};
 use super::csv::Table;
+use super::decimal_marks::MarkScan;
 use super::dialect::Dialect;
 use super::frame::{self, MAX_RECORD_BYTES};
 use super::header::find_table;
 use super::history::History;
-use super::sieve::{Row, Sieve, Verdict};
-use super::survey::Survey;
 use super::text::Text;
 use super::{Cell, Field, Schema, Totals, json};
 
@@ -166,8 +166,8 @@ pub struct Reader {
     /// The input has ended for now, and its last record may be unfinished.
     is_paused: bool,
     history: History,
-    sieve: Sieve,
-    survey: Survey,
+    classifier: RowClassifier,
+    mark_scan: MarkScan,
 }
 
 /// The part of the text in hand that a record is sought in.
@@ -194,8 +194,8 @@ impl Reader {
             is_abandoned: false,
             is_paused: false,
             history,
-            sieve: Sieve::default(),
-            survey: Survey::default(),
+            classifier: RowClassifier::default(),
+            mark_scan: MarkScan::default(),
         }
     }
 
@@ -233,7 +233,7 @@ impl Reader {
     }
 
     /// How many of the next bytes the caller must now leave out, for one that can seek.
-    pub fn leap(&mut self) -> u64 {
+    pub fn skip_ahead(&mut self) -> u64 {
         if self.decoder.is_none() || !self.text.is_verbatim() || !self.text.rest().is_empty() {
             return 0;
         }
@@ -252,7 +252,7 @@ impl Reader {
             self.is_abandoned = true;
             return Some(Found { item: Item::Unreadable(why), line: 1, end: Mark::default() });
         }
-        if !self.survey.is_done() {
+        if !self.mark_scan.is_done() {
             self.look_ahead();
         }
         if self.mark.offset < self.resume.offset {
@@ -267,7 +267,7 @@ impl Reader {
         let rest = &self.text.rest()[..window.length];
         let frame = match self.decoder.as_ref()? {
             _ if self.overlong.is_some() => None,
-            Decoder::Csv(table, _) if self.mark.offset >= self.sieve.outline.body.offset => {
+            Decoder::Csv(table, _) if self.mark.offset >= self.classifier.outline.body.offset => {
                 frame::row(rest, window.is_final, self.layout.is_live, table)
             }
             Decoder::Json { is_document: true, .. } => frame::object(rest, window.is_final),
@@ -283,7 +283,11 @@ impl Reader {
                 let is_all = window.is_final
                     || (self.text.at_end && window.length == self.text.rest().len())
                     || rest.len() - frame.next > MAX_RECORD_BYTES;
-                self.sieve.judge(&Row { text: rest, is_all, start, frame }, table, &self.layout)?
+                self.classifier.classify(
+                    &Row { text: rest, is_all, start, frame },
+                    table,
+                    &self.layout,
+                )?
             }
             _ => Verdict::Record,
         };
@@ -300,7 +304,7 @@ impl Reader {
                 // Files joined end to end have a byte order mark at each seam.
                 let text = text.strip_prefix('\u{feff}').unwrap_or(text);
                 if let Decoder::Csv(table, _) = decoder
-                    && let Some(why) = self.survey.refusal(table, text)
+                    && let Some(why) = self.mark_scan.refusal(table, text)
                 {
                     Item::Bad(text.into(), format!(": {why}"))
                 } else {
@@ -314,7 +318,7 @@ impl Reader {
     #[cold]
     fn look_ahead(&mut self) {
         if let Some(Decoder::Csv(table, _)) = &self.decoder {
-            self.survey.look_ahead(table, self.text.rest(), self.mark.offset, self.text.at_end);
+            self.mark_scan.look_ahead(table, self.text.rest(), self.mark.offset, self.text.at_end);
         }
     }
 
@@ -332,7 +336,7 @@ impl Reader {
             let behind = self.resume.offset - self.mark.offset;
             let window =
                 Window { length: behind.min(in_hand) as usize, is_final: behind <= in_hand };
-            self.recall(window)?;
+            self.read_for_history(window)?;
         }
         self.mark = self.resume;
         Some(())
@@ -355,7 +359,7 @@ impl Reader {
     }
 
     /// Reads the next record only for its bearing on others.
-    fn recall(&mut self, window: Window) -> Option<()> {
+    fn read_for_history(&mut self, window: Window) -> Option<()> {
         let keeps_history = self.history.is_kept();
         let Found { item, end, .. } = self.find(window)?;
         if keeps_history && let Item::Record(text, decoder) = item {
@@ -410,8 +414,8 @@ impl Reader {
                 Ok((table, outline)) => {
                     let start = outline.body.offset;
                     let fields = self.layout.schema.fields.len();
-                    self.survey = Survey::new(fields, start, start + SAMPLE_BYTES);
-                    self.sieve = Sieve::new(outline);
+                    self.mark_scan = MarkScan::new(fields, start, start + SAMPLE_BYTES);
+                    self.classifier = RowClassifier::new(outline);
                     Decoder::Csv(table, history)
                 }
                 Err(why) => return Some(Err(why)),
@@ -422,7 +426,7 @@ impl Reader {
             && (self.layout.format == FileFormat::Csv
                 || self.history.is_kept()
                 || has_untyped_time);
-        let sample = (self.sieve.outline.body.offset + SAMPLE_BYTES) as usize;
+        let sample = (self.classifier.outline.body.offset + SAMPLE_BYTES) as usize;
         let is_all = rest.len() <= sample;
         if awaits_sample && is_all && !self.text.at_end {
             return None;
@@ -453,12 +457,15 @@ impl Reader {
         let start = self.mark;
         let taken = |reader: &Self| (reader.mark.offset - start.offset) as usize;
         self.history.start_preview();
-        while self.recall(Window { length: sample.length - taken(self), ..sample }).is_some() {}
+        while self
+            .read_for_history(Window { length: sample.length - taken(self), ..sample })
+            .is_some()
+        {}
         self.history.end_preview();
         self.text.put_back(taken(self));
         self.mark = start;
         self.overlong = None;
-        self.sieve = Sieve::new(self.sieve.outline.clone());
+        self.classifier = RowClassifier::new(self.classifier.outline.clone());
     }
 }
 

@@ -37,7 +37,7 @@ pub fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Ve
             };
             all.push((shown, found.end));
         }
-        rest = &rest[rest.len().min(reader.leap() as usize)..];
+        rest = &rest[rest.len().min(reader.skip_ahead() as usize)..];
         match rest.split_at(step.min(rest.len())) {
             _ if has_ended => return all,
             ([], _) => (reader.end(), has_ended = true).0,

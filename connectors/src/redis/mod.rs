@@ -19,15 +19,15 @@ use redis::{
 pub use self::sink::{RedisSink, RedisSinkOptions};
 pub use self::spout::{RedisSpout, RedisSpoutOptions, RedisStart};
 use crate::credentials::{Credential, Tls};
-use crate::kind::Fault;
-use crate::service::{self, Trouble, parse_url};
+use crate::kind::OptionError;
+use crate::service::{self, ServiceError, parse_url};
 
 const SCHEMES: &[&str] = &["redis", "rediss"];
 /// The timeout for connecting, and for each read and write.
 const TIMEOUT: Duration = Duration::from_secs(4);
 const NO_CLUSTER: &str = "Redis Cluster is not supported";
 
-fn check_url(url: &Credential) -> Result<(), Fault> {
+fn check_url(url: &Credential) -> Result<(), OptionError> {
     service::check_url(url, SCHEMES[0], |url| parse_url(url, SCHEMES))
 }
 
@@ -44,8 +44,9 @@ impl Server {
         password: Option<&Credential>,
         tls: Option<&Tls>,
         resources: &Path,
-    ) -> Result<Self, Trouble> {
-        let wrong = |why: &dyn fmt::Display| Trouble::refused(format!("has a wrong `url`: {why}"));
+    ) -> Result<Self, ServiceError> {
+        let wrong =
+            |why: &dyn fmt::Display| ServiceError::refused(format!("has a wrong `url`: {why}"));
         let url = parse_url(url, SCHEMES).map_err(|why| wrong(&why))?;
         let tls = tls.cloned().or((url.scheme() == "rediss").then(Tls::default));
         let scheme = if tls.is_some() { "rediss" } else { "redis" };
@@ -57,7 +58,7 @@ impl Server {
         }
         let info = info.set_redis_settings(settings.set_protocol(redis::ProtocolVersion::RESP2));
         let client =
-            match tls.map(|tls| tls.load(resources)).transpose().map_err(Trouble::refused)? {
+            match tls.map(|tls| tls.load(resources)).transpose().map_err(ServiceError::refused)? {
                 None => Client::open(info),
                 Some(pem) => {
                     // The library has no other way to be given a crypto provider. The first to be
@@ -72,35 +73,35 @@ impl Server {
                 }
             };
         Ok(Self {
-            client: client.map_err(|why| Trouble::refused(why).of("`tls`"))?,
+            client: client.map_err(|why| ServiceError::refused(why).of("`tls`"))?,
             connection: None,
         })
     }
 
     /// Runs a command. An error that the server replies with is a failure too.
-    fn ask(&mut self, command: &Cmd) -> Result<Value, Trouble> {
-        self.talk(|connection| command.query(connection))
+    fn ask(&mut self, command: &Cmd) -> Result<Value, ServiceError> {
+        self.with_connection(|connection| command.query(connection))
     }
 
     /// Runs a command, and returns an error that the server replies with for the caller to look at.
-    fn try_ask(&mut self, command: &Cmd) -> Result<Result<Value, RedisError>, Trouble> {
-        self.talk(|connection| Ok(connection.req_command(command)?.extract_error()))
+    fn try_ask(&mut self, command: &Cmd) -> Result<Result<Value, RedisError>, ServiceError> {
+        self.with_connection(|connection| Ok(connection.req_command(command)?.extract_error()))
     }
 
     /// Runs a command, or returns `None` if the user lacks the right to it.
-    fn ask_if_allowed(&mut self, command: &Cmd) -> Result<Option<Value>, Trouble> {
+    fn ask_if_allowed(&mut self, command: &Cmd) -> Result<Option<Value>, ServiceError> {
         match self.try_ask(command)? {
             Err(error) if error.code() == Some("NOPERM") => Ok(None),
-            reply => reply.map(Some).map_err(|error| self.give_up(&error)),
+            reply => reply.map(Some).map_err(|error| self.disconnect(&error)),
         }
     }
 
     /// Uses the connection, and drops it after an error: a reply may still be on its way, or the
     /// server may have become a replica.
-    fn talk<T>(
+    fn with_connection<T>(
         &mut self,
-        talk: impl FnOnce(&mut Connection) -> Result<T, RedisError>,
-    ) -> Result<T, Trouble> {
+        with_connection: impl FnOnce(&mut Connection) -> Result<T, RedisError>,
+    ) -> Result<T, ServiceError> {
         let connect = || {
             let connection = self.client.get_connection_with_timeout(TIMEOUT)?;
             connection.set_read_timeout(Some(TIMEOUT))?;
@@ -108,32 +109,32 @@ impl Server {
             Ok(connection)
         };
         let mut connection = (self.connection.take().map_or_else(connect, Ok))
-            .map_err(|error| self.give_up(&error))?;
-        let answer = talk(&mut connection).map_err(|error| self.give_up(&error))?;
+            .map_err(|error| self.disconnect(&error))?;
+        let answer = with_connection(&mut connection).map_err(|error| self.disconnect(&error))?;
         self.connection = Some(connection);
         Ok(answer)
     }
 
     /// Drops the connection, and says what the error means.
-    fn give_up(&mut self, error: &RedisError) -> Trouble {
+    fn disconnect(&mut self, error: &RedisError) -> ServiceError {
         self.connection = None;
-        let mut trouble = judge(error);
+        let mut failure = classify(error);
         // A server that does not know `AUTH` repeats its arguments.
         if error.kind() == redis::ErrorKind::AuthenticationFailed
-            && let Some((start, _)) = trouble.cause.split_once(", with args")
+            && let Some((start, _)) = failure.cause.split_once(", with args")
         {
-            trouble.cause = start.into();
+            failure.cause = start.into();
         }
-        trouble
+        failure
     }
 
     /// Whether `key` is a stream already. It fails if the key holds something else.
-    fn has_stream(&mut self, key: &str) -> Result<bool, Trouble> {
+    fn has_stream(&mut self, key: &str) -> Result<bool, ServiceError> {
         match text(&self.ask(redis::cmd("TYPE").arg(key))?).as_ref() {
             "stream" => Ok(true),
             "none" => Ok(false),
             other => {
-                Err(Trouble::refused(format!("the key {key:?} holds a {other}, not a stream")))
+                Err(ServiceError::refused(format!("the key {key:?} holds a {other}, not a stream")))
             }
         }
     }
@@ -145,9 +146,9 @@ impl fmt::Display for Server {
     }
 }
 
-fn judge(error: &RedisError) -> Trouble {
+fn classify(error: &RedisError) -> ServiceError {
     /// A server that is full answers a login with an error too, so its kind does not decide.
-    const LASTING: [&str; 6] = [
+    const PERMANENT: [&str; 6] = [
         "certificate",
         "password",
         "unknown command",
@@ -156,16 +157,16 @@ fn judge(error: &RedisError) -> Trouble {
         "protected mode",
     ];
     if error.is_timeout() {
-        return Trouble::down(format!("no answer within {TIMEOUT:?}"));
+        return ServiceError::down(format!("no answer within {TIMEOUT:?}"));
     }
     let cause = error.to_string();
     match error.code() {
-        Some("MOVED" | "ASK") => Trouble::refused(NO_CLUSTER),
-        Some("NOAUTH" | "NOPERM" | "WRONGPASS" | "WRONGTYPE") => Trouble::refused(cause),
+        Some("MOVED" | "ASK") => ServiceError::refused(NO_CLUSTER),
+        Some("NOAUTH" | "NOPERM" | "WRONGPASS" | "WRONGTYPE") => ServiceError::refused(cause),
         _ if cause.contains("max number of clients") => {
-            Trouble::down("it has reached its `maxclients`")
+            ServiceError::down("it has reached its `maxclients`")
         }
-        _ => Trouble { refused: LASTING.iter().any(|sign| cause.contains(sign)), cause },
+        _ => ServiceError { refused: PERMANENT.iter().any(|sign| cause.contains(sign)), cause },
     }
 }
 

@@ -4,11 +4,10 @@
 //! its own pending entries, since a reply may have been lost.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
 use redis::{Cmd, ConnectionLike, cmd};
 use storm_runtime::{Context, Result, Value};
 
@@ -16,7 +15,8 @@ use super::replies::{OVERHEAD, entries, group_info, parse_id, stream_info};
 use super::spout::RedisEntryId as Id;
 use super::trimming::{Gap, GapFinder};
 use super::{RedisSpoutOptions, RedisStart, Server, bytes, items};
-use crate::service::Trouble;
+use crate::background::{BackgroundThread, Monitor};
+use crate::service::ServiceError;
 
 const MAX_ENTRIES_PER_READ: usize = 1000;
 /// A read asks for as many entries as would have made the last one this large.
@@ -35,31 +35,39 @@ pub enum Fetched {
 
 pub struct Entry {
     pub id: Id,
-    /// Empty if it has been deleted.
+    /// The fields, of which an entry that has been deleted has none.
     pub fields: BTreeMap<String, Value>,
 }
 
+/// Whether a pending entry is still in the stream.
+#[derive(PartialEq)]
+enum Presence {
+    Present,
+    Deleted,
+    /// The user has no right to look.
+    Unknown,
+}
+
+/// The state that the task shares with the thread.
 #[derive(Default)]
-struct Desk {
+struct ReaderShared {
+    /// Whether the task has asked for more entries.
     wanted: bool,
     fetched: VecDeque<Fetched>,
     acks: Vec<Id>,
-    trouble: Option<Trouble>,
+    failure: Option<ServiceError>,
     closing: bool,
 }
 
-/// Dropping it sends the last acks.
-pub struct Reader {
-    desk: Arc<(Mutex<Desk>, Condvar)>,
-    ended: mpsc::Receiver<()>,
-}
+/// The task's handle on the thread. Dropping it sends the last acks.
+pub struct Reader(BackgroundThread<ReaderShared>);
 
 impl Reader {
     pub fn start(server: Server, options: &RedisSpoutOptions, context: &Context) -> Result<Self> {
         let component = context.component();
         let name = format!("{}-{}", context.topology_name(), component.id());
-        let (desk, (ending, ended)) = (Arc::default(), mpsc::channel::<()>());
-        let member = Member {
+        let monitor = Arc::default();
+        let consumer = GroupConsumer {
             server,
             options: options.clone(),
             group: options.group.clone().unwrap_or(name.clone()),
@@ -74,44 +82,39 @@ impl Reader {
             gaps: GapFinder::default(),
             missed_rights: Vec::new(),
             context: context.clone(),
-            desk: Arc::clone(&desk),
+            monitor: Arc::clone(&monitor),
             waker: context.waker(),
         };
-        std::thread::Builder::new().name(format!("{}[redis]", component.id())).spawn(
-            move || {
-                member.run();
-                drop(ending);
-            },
-        )?;
-        Ok(Self { desk, ended })
+        let thread_name = format!("{}[redis]", component.id());
+        Ok(Self(BackgroundThread::spawn(thread_name, monitor, || consumer.run())?))
     }
 
     /// Takes what has been read, and asks for more.
-    pub fn take(&self) -> Result<VecDeque<Fetched>, Trouble> {
-        let mut desk = self.desk.0.lock();
-        if !std::mem::replace(&mut desk.wanted, true) {
-            self.desk.1.notify_one();
+    pub fn take(&self) -> Result<VecDeque<Fetched>, ServiceError> {
+        let mut shared = self.0.lock();
+        if !std::mem::replace(&mut shared.wanted, true) {
+            self.0.wake();
         }
-        match &desk.trouble {
-            Some(trouble) if desk.fetched.is_empty() => Err(trouble.clone()),
-            _ => Ok(std::mem::take(&mut desk.fetched)),
+        match &shared.failure {
+            Some(failure) if shared.fetched.is_empty() => Err(failure.clone()),
+            _ => Ok(std::mem::take(&mut shared.fetched)),
         }
     }
 
     pub fn ack(&self, id: Id) {
-        self.desk.0.lock().acks.push(id);
+        self.0.lock().acks.push(id);
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.desk.0.lock().closing = true;
-        self.desk.1.notify_one();
-        let _ = self.ended.recv_timeout(CLOSE_TIME);
+        self.0.lock().closing = true;
+        self.0.join(CLOSE_TIME);
     }
 }
 
-struct Member {
+/// The thread's own state, as one consumer of the group.
+struct GroupConsumer {
     server: Server,
     options: RedisSpoutOptions,
     group: String,
@@ -130,47 +133,48 @@ struct Member {
     /// The commands that the user was found to have no right to, and that a spout can do without.
     missed_rights: Vec<&'static str>,
     context: Context,
-    desk: Arc<(Mutex<Desk>, Condvar)>,
+    monitor: Arc<Monitor<ReaderShared>>,
     waker: Waker,
 }
 
-impl Member {
+impl GroupConsumer {
     fn run(mut self) {
-        let (shared, mut acks) = (self.desk.clone(), Vec::new());
+        let mut acks = Vec::new();
         loop {
-            let mut desk = shared.0.lock();
+            let mut shared = self.monitor.state.lock();
             let has_room = self.unsettled_bytes < MAX_UNSETTLED_BYTES;
-            let ready = desk.closing || (desk.wanted && has_room);
-            if desk.trouble.is_some() || !ready {
-                shared.1.wait_for(&mut desk, if self.joined { BLOCK } else { RECONNECT_AFTER });
+            let ready = shared.closing || (shared.wanted && has_room);
+            if shared.failure.is_some() || !ready {
+                let pause = if self.joined { BLOCK } else { RECONNECT_AFTER };
+                self.monitor.changed.wait_for(&mut shared, pause);
             }
-            acks.append(&mut desk.acks);
-            let (closing, read) = (desk.closing, desk.wanted && has_room && !desk.closing);
-            drop(desk);
+            acks.append(&mut shared.acks);
+            let (closing, read) = (shared.closing, shared.wanted && has_room && !shared.closing);
+            drop(shared);
 
             let round = self.round(&mut acks, read);
             if closing {
                 return;
             }
-            let mut desk = shared.0.lock();
+            let mut shared = self.monitor.state.lock();
             self.joined = round.is_ok();
-            desk.trouble = None;
+            shared.failure = None;
             match round {
                 Ok(entries) if entries.is_empty() => {}
                 Ok(entries) => {
-                    desk.wanted = false;
-                    desk.fetched.extend(entries);
+                    shared.wanted = false;
+                    shared.fetched.extend(entries);
                     self.waker.wake_by_ref();
                 }
-                Err(trouble) => {
-                    desk.trouble =
-                        Some(trouble.of(format_args!("cannot read from {}", self.server)));
+                Err(failure) => {
+                    shared.failure =
+                        Some(failure.of(format_args!("cannot read from {}", self.server)));
                 }
             }
         }
     }
 
-    fn round(&mut self, acks: &mut Vec<Id>, read: bool) -> Result<Vec<Fetched>, Trouble> {
+    fn round(&mut self, acks: &mut Vec<Id>, read: bool) -> Result<Vec<Fetched>, ServiceError> {
         if !self.joined {
             self.join()?;
         }
@@ -196,12 +200,12 @@ impl Member {
     }
 
     /// Makes the group only if it is missing, since that takes more rights and free memory.
-    fn join(&mut self) -> Result<(), Trouble> {
+    fn join(&mut self) -> Result<(), ServiceError> {
         let nothing = self.read_command(&Id(u64::MAX, 0).to_string());
         match self.server.try_ask(&nothing)? {
             Ok(_) => {}
             Err(error) if error.code() == Some("NOGROUP") => self.create_group()?,
-            Err(error) => return Err(self.server.give_up(&error)),
+            Err(error) => return Err(self.server.disconnect(&error)),
         }
         // A group that is lost later, with the server's data, must not skip what has come since.
         self.options.start = RedisStart::Earliest;
@@ -209,7 +213,7 @@ impl Member {
         Ok(())
     }
 
-    fn create_group(&mut self) -> Result<(), Trouble> {
+    fn create_group(&mut self) -> Result<(), ServiceError> {
         let stream = &self.options.stream;
         let info = self.server.try_ask(cmd("XINFO").arg("STREAM").arg(stream))?;
         let mut create = cmd("XGROUP");
@@ -227,7 +231,7 @@ impl Member {
         };
         self.gaps = GapFinder::default();
         match self.server.try_ask(create.arg("MKSTREAM"))? {
-            Err(error) if error.code() != Some("BUSYGROUP") => Err(self.server.give_up(&error)),
+            Err(error) if error.code() != Some("BUSYGROUP") => Err(self.server.disconnect(&error)),
             _ => Ok(()),
         }
     }
@@ -240,21 +244,21 @@ impl Member {
     }
 
     /// Reads on through this task's own pending entries.
-    fn reread(&mut self, after: Id) -> Result<Vec<Fetched>, Trouble> {
+    fn reread(&mut self, after: Id) -> Result<Vec<Fetched>, ServiceError> {
         let found = entries(&self.server.ask(&self.read_command(&after.to_string()))?);
         self.reread_after = found.last().map(|(entry, _)| entry.id);
         Ok(self.admit(found))
     }
 
     /// Reads entries that the group has not had. If there are none, it waits a while for one.
-    fn read_new(&mut self) -> Result<Vec<Fetched>, Trouble> {
+    fn read_new(&mut self) -> Result<Vec<Fetched>, ServiceError> {
         let stream = &self.options.stream;
         // The server runs commands that arrive together with no other client's in between. So the
         // read must not block, or entries could come and go before it goes on.
         let mut commands = redis::pipe();
         commands.cmd("XINFO").arg("STREAM").arg(stream).cmd("XINFO").arg("GROUPS").arg(stream);
         let packed = commands.add_command(self.read_command(">")).get_packed_pipeline();
-        let (info, groups, found) = self.server.talk(|connection| {
+        let (info, groups, found) = self.server.with_connection(|connection| {
             let mut replies = connection.req_packed_commands(&packed, 0, 3)?.into_iter();
             let mut next = || replies.next().unwrap_or(redis::Value::Nil).extract_error();
             Ok((next(), next(), entries(&next()?)))
@@ -272,7 +276,7 @@ impl Member {
         Ok(gap.map(Fetched::Gap).into_iter().chain(self.admit(found)).collect())
     }
 
-    fn wait_for_entry(&mut self, after: Option<Id>) -> Result<(), Trouble> {
+    fn wait_for_entry(&mut self, after: Option<Id>) -> Result<(), ServiceError> {
         let after = after.map_or("$".into(), |id| id.to_string());
         let mut wait = cmd("XREAD");
         wait.arg(("COUNT", 1, "BLOCK", BLOCK.as_millis() as u64));
@@ -302,7 +306,7 @@ impl Member {
     /// Takes over what has long been pending with consumers that are gone, as after a rescale. A
     /// task of this spout keeps its own entries, however long an outage downstream holds them.
     /// Gives those that have been deleted.
-    fn claim(&mut self) -> Result<Vec<Fetched>, Trouble> {
+    fn claim(&mut self) -> Result<Vec<Fetched>, ServiceError> {
         let summary = self
             .server
             .ask_if_allowed(cmd("XPENDING").arg(&self.options.stream).arg(&self.group))?;
@@ -326,7 +330,7 @@ impl Member {
 
     /// Gives the holder's stale entries that have been deleted. `XCLAIM` would drop them in silence,
     /// so they are left pending until they have been reported.
-    fn claim_from(&mut self, holder: &[u8]) -> Result<Vec<Id>, Trouble> {
+    fn claim_from(&mut self, holder: &[u8]) -> Result<Vec<Id>, ServiceError> {
         let idle = self.options.claim_after.as_millis() as u64;
         let mut list = cmd("XPENDING");
         list.arg(&self.options.stream).arg(&self.group);
@@ -334,7 +338,7 @@ impl Member {
         let mut deleted = Vec::new();
         for stale in items(&self.server.ask(&list)?) {
             let Some(id) = items(stale).first().and_then(parse_id) else { continue };
-            if self.exists(id)? == Some(false) {
+            if self.presence(id)? == Presence::Deleted {
                 deleted.push(id);
                 continue;
             }
@@ -343,18 +347,21 @@ impl Member {
             claim.arg((idle, id.to_string(), "JUSTID"));
             if !items(&self.server.ask(&claim)?).is_empty() {
                 self.reread_after = Some(Id::default());
-            } else if self.exists(id)? != Some(true) {
+            } else if self.presence(id)? != Presence::Present {
                 deleted.push(id);
             }
         }
         Ok(deleted)
     }
 
-    /// Gives `None` if the user may not look.
-    fn exists(&mut self, id: Id) -> Result<Option<bool>, Trouble> {
+    fn presence(&mut self, id: Id) -> Result<Presence, ServiceError> {
         let mut range = cmd("XRANGE");
         range.arg((&self.options.stream, id.to_string(), id.to_string()));
-        Ok(self.server.ask_if_allowed(&range)?.map(|found| !items(&found).is_empty()))
+        Ok(match self.server.ask_if_allowed(&range)? {
+            None => Presence::Unknown,
+            Some(found) if items(&found).is_empty() => Presence::Deleted,
+            Some(_) => Presence::Present,
+        })
     }
 
     fn miss_right(&mut self, command: &'static str, purpose: &str) {

@@ -15,8 +15,8 @@ use storm_runtime::{
 use super::{NO_CLUSTER, Server, check_url, names, text};
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
-use crate::service::{self, Trouble, write_plain};
+use crate::kind::{Delivery, Emits, Kind, OptionError, Place, Reads, add_bolt};
+use crate::service::{self, ServiceError, write_plain};
 
 /// A batch of this size is sent without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 256 << 10;
@@ -82,33 +82,33 @@ impl RedisSinkOptions {
         add_bolt(self, topology, id, RedisSink::new)
     }
 
-    fn server(&self, resources: &Path) -> Result<Server, Trouble> {
+    fn server(&self, resources: &Path) -> Result<Server, ServiceError> {
         Server::new(&self.url, self.password.as_ref(), self.tls.as_ref(), resources)
     }
 
     /// Fails as a write would, but writes nothing.
-    fn try_out(&self, server: &mut Server) -> Result<(), Trouble> {
+    fn check_writable(&self, server: &mut Server) -> Result<(), ServiceError> {
         let mut tried = || {
             if let Some(stream) = &self.stream {
                 server.has_stream(stream)?;
                 // No entry may have this id.
-                return rehearse(server, redis::cmd("XADD").arg((stream, "0-0", "field", "")));
+                return dry_run(server, redis::cmd("XADD").arg((stream, "0-0", "field", "")));
             }
             // Another key would be another server's, unless one has all the slots.
             if let Ok(cluster) = server.try_ask(redis::cmd("CLUSTER").arg("INFO"))? {
                 let has = |line| text(&cluster).lines().any(|it| it == line);
                 if !has("cluster_size:1") || !has("cluster_slots_assigned:16384") {
-                    return Err(Trouble::refused(NO_CLUSTER));
+                    return Err(ServiceError::refused(NO_CLUSTER));
                 }
             }
             let name = self.prefix();
             match may_set(server, name.as_bytes())? {
                 true => Ok(()),
                 // The user's rights may still cover the names that will come.
-                false => Err(Trouble::down(format_args!("its user has no right to {name:?}"))),
+                false => Err(ServiceError::down(format_args!("its user has no right to {name:?}"))),
             }
         };
-        tried().map_err(|trouble| trouble.of(format_args!("cannot write to {server}")))
+        tried().map_err(|failure| failure.of(format_args!("cannot write to {server}")))
     }
 
     /// What the name of every hash starts with.
@@ -120,9 +120,9 @@ impl RedisSinkOptions {
 
 /// Sends a write with a wrong argument. The server finds fault with that, as a plain `ERR`, only
 /// after it has checked rights, memory, and that it is no replica.
-fn rehearse(server: &mut Server, command: &redis::Cmd) -> Result<(), Trouble> {
+fn dry_run(server: &mut Server, command: &redis::Cmd) -> Result<(), ServiceError> {
     match server.try_ask(command)? {
-        Err(error) if !is_wrong_argument(&error) => Err(server.give_up(&error)),
+        Err(error) if !is_wrong_argument(&error) => Err(server.disconnect(&error)),
         _ => Ok(()),
     }
 }
@@ -133,9 +133,9 @@ fn is_wrong_argument(error: &RedisError) -> bool {
 }
 
 /// Whether the user's rights cover a hash of this name.
-fn may_set(server: &mut Server, name: &[u8]) -> Result<bool, Trouble> {
-    match rehearse(server, redis::cmd("HSET").arg((name, "field", "", "field"))) {
-        Err(trouble) if trouble.cause.contains(KEY_DENIED) => Ok(false),
+fn may_set(server: &mut Server, name: &[u8]) -> Result<bool, ServiceError> {
+    match dry_run(server, redis::cmd("HSET").arg((name, "field", "", "field"))) {
+        Err(failure) if failure.cause.contains(KEY_DENIED) => Ok(false),
         tried => tried.map(|()| true),
     }
 }
@@ -145,20 +145,25 @@ impl Kind for RedisSinkOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Nothing)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         match (&self.stream, &self.hash) {
-            (Some(_), None) if !self.key.is_empty() => {
-                Err(Fault::at("key", "a stream has no key", "leave it out, or write to a `hash`"))
-            }
+            (Some(_), None) if !self.key.is_empty() => Err(OptionError::at(
+                "key",
+                "a stream has no key",
+                "leave it out, or write to a `hash`",
+            )),
             (None, Some(_)) if self.max_length.is_some() => {
-                Err(Fault::at("max_length", "only a stream is trimmed", "leave it out"))
+                Err(OptionError::at("max_length", "only a stream is trimmed", "leave it out"))
             }
             (Some(_), None) | (None, Some(_)) => check_url(&self.url),
-            _ => Err(Fault::of_component("it needs one place to write", "give `stream` or `hash`")),
+            _ => Err(OptionError::of_component(
+                "it needs one place to write",
+                "give `stream` or `hash`",
+            )),
         }
     }
 
@@ -181,7 +186,7 @@ impl Kind for RedisSinkOptions {
         let (options, resources) = (self.clone(), resources.to_owned());
         service::probe(move || {
             let mut server = options.server(&resources)?;
-            options.try_out(&mut server).map(|()| format!("reached {server}"))
+            options.check_writable(&mut server).map(|()| format!("reached {server}"))
         })
     }
 }
@@ -230,7 +235,7 @@ impl RedisSink {
             return Ok(());
         };
         let mut answered = 0;
-        let sent = server.talk(|connection| {
+        let sent = server.with_connection(|connection| {
             connection.send_packed_command(&self.commands)?;
             while let Some((length, hash)) = self.waiting.front_mut() {
                 match connection.recv_response()?.extract_error() {
@@ -250,7 +255,7 @@ impl RedisSink {
             Ok(())
         });
         self.commands.drain(..answered);
-        sent.map_err(|trouble| trouble.of(format_args!("cannot write to {server}")).raise(context))
+        sent.map_err(|failure| failure.of(format_args!("cannot write to {server}")).raise(context))
     }
 
     /// Succeeds if the denied hashes are at fault: the server allows another, and still not them.
@@ -263,7 +268,7 @@ impl RedisSink {
         let other = self.last_set.as_ref().map_or(prefix.as_bytes(), |hash| &hash.name);
         let attempt = format!("cannot write to {server}");
         let mut may_set =
-            |name| may_set(server, name).map_err(|trouble| trouble.of(&attempt).raise(context));
+            |name| may_set(server, name).map_err(|failure| failure.of(&attempt).raise(context));
         let allows_other = may_set(other)?;
         if allows_other && !may_set(&denied.name)? {
             return Ok(());
@@ -285,10 +290,10 @@ impl Bolt for RedisSink {
         let mut server = self
             .options
             .server(context.resources_dir())
-            .map_err(|trouble| trouble.raise(context))?;
+            .map_err(|failure| failure.raise(context))?;
         // The write is tried now, so that a wrong password shows before the first record comes.
-        if let Err(trouble) = self.options.try_out(&mut server) {
-            context.report_error(trouble.raise(context));
+        if let Err(failure) = self.options.check_writable(&mut server) {
+            context.report_error(failure.raise(context));
         }
         self.open = Some((context.clone(), server));
         Ok(())

@@ -18,9 +18,9 @@ use super::trimming::Gap;
 use super::{Server, check_url};
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::{entry, map};
-use crate::kind::{Emits, Fault, Kind, Place, add_spout};
+use crate::kind::{Emits, Kind, OptionError, Place, add_spout};
 use crate::options::{Time, interval};
-use crate::service::{self, Trouble};
+use crate::service::{self, ServiceError};
 
 const DEFAULT_OUTPUTS: [&str; 2] = ["entry_id", "entry"];
 
@@ -98,7 +98,7 @@ impl RedisSpoutOptions {
         Ok(add_spout(self, topology, id, RedisSpout::new)?.outputs(DEFAULT_OUTPUTS))
     }
 
-    fn server(&self, resources: &Path) -> Result<Server, Trouble> {
+    fn server(&self, resources: &Path) -> Result<Server, ServiceError> {
         Server::new(&self.url, self.password.as_ref(), self.tls.as_ref(), resources)
     }
 }
@@ -108,11 +108,11 @@ impl Kind for RedisSpoutOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         place.outputs.map_or(Emits::fields(&DEFAULT_OUTPUTS), |_| Ok(Emits::Declared))
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         check_url(&self.url)
     }
 
@@ -128,7 +128,7 @@ impl Kind for RedisSpoutOptions {
             match found.and_then(|found| may_read(&mut server, stream).map(|()| found)) {
                 Ok(true) => Ok(format!("found the stream {stream:?} in {server}")),
                 Ok(false) => Ok(format!("reached {server}, which has no stream {stream:?} yet")),
-                Err(trouble) => Err(trouble.of(format_args!("cannot read from {server}"))),
+                Err(failure) => Err(failure.of(format_args!("cannot read from {server}"))),
             }
         })
     }
@@ -136,11 +136,11 @@ impl Kind for RedisSpoutOptions {
 
 /// Reads in a group that is not there. The server says so only after it has checked the user's
 /// rights, and that it is no replica.
-fn may_read(server: &mut Server, stream: &str) -> Result<(), Trouble> {
+fn may_read(server: &mut Server, stream: &str) -> Result<(), ServiceError> {
     let mut read = redis::cmd("XREADGROUP");
     read.arg(("GROUP", "storm-node: no such group", "check", "STREAMS", stream, "0"));
     match server.try_ask(&read)? {
-        Err(error) if error.code() != Some("NOGROUP") => Err(server.give_up(&error)),
+        Err(error) if error.code() != Some("NOGROUP") => Err(server.disconnect(&error)),
         _ => Ok(()),
     }
 }
@@ -244,7 +244,7 @@ impl Spout for RedisSpout {
             None if self.retries.is_full() => return Ok(Next::Idle),
             None => {
                 if self.fetched.is_empty() {
-                    self.fetched = reader.take().map_err(|trouble| trouble.raise(context))?;
+                    self.fetched = reader.take().map_err(|failure| failure.raise(context))?;
                 }
                 match self.fetched.pop_front() {
                     None => return Ok(Next::Idle),

@@ -9,7 +9,7 @@ use storm_runtime::{Error, OwnedTuple, Result, Tuple, Value, ValueRef};
 
 use super::keys::write_key;
 use super::statement::Table;
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// Well under the smallest `max_allowed_packet` in common use.
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
@@ -23,23 +23,23 @@ pub enum Failure {
     /// One of its rows is at fault.
     Record(String),
     /// The server says this both of a bad row and of every row, as a trigger or a policy may.
-    Doubt(Trouble),
-    Service(Trouble),
+    Doubt(ServiceError),
+    Service(ServiceError),
 }
 
 impl Failure {
     /// What it means where no row was sent.
-    pub fn into_trouble(self) -> Trouble {
+    pub fn into_service_error(self) -> ServiceError {
         match self {
-            Self::Record(cause) => Trouble::refused(cause),
-            Self::Doubt(trouble) | Self::Service(trouble) => trouble,
+            Self::Record(cause) => ServiceError::refused(cause),
+            Self::Doubt(service_error) | Self::Service(service_error) => service_error,
         }
     }
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        Self::Service(trouble)
+impl From<ServiceError> for Failure {
+    fn from(service_error: ServiceError) -> Self {
+        Self::Service(service_error)
     }
 }
 
@@ -172,7 +172,7 @@ impl Batch {
             {
                 // The server may have been mended meanwhile.
                 outcome = match target.send(&[&self.rows[0]], Ending::Commit) {
-                    Err(Failure::Doubt(trouble)) => Err(Failure::Record(trouble.cause)),
+                    Err(Failure::Doubt(service_error)) => Err(Failure::Record(service_error.cause)),
                     other => other,
                 };
             }

@@ -11,7 +11,7 @@ use super::batch::{Ending, Failure, Row, Target};
 use super::statement::{Dialect, Table};
 use super::tls::Encryption;
 use super::{SqlSinkOptions, mysql, postgres};
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 /// The hosts of a URL share this time, but each gets at least [`MIN_CONNECT_TIMEOUT`].
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -19,7 +19,7 @@ const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The server gives up on a statement first, since it can say why.
 const GRACE: Duration = Duration::from_secs(2);
 /// How often a waiting task tells the spouts that its inputs are not lost.
-const REASSURE_EVERY: Duration = Duration::from_millis(250);
+const KEEP_ALIVE_EVERY: Duration = Duration::from_millis(250);
 
 enum Client {
     Postgres(Box<postgres::Client>),
@@ -45,9 +45,13 @@ pub struct Database {
 
 impl Database {
     /// Reads the settings, and does not connect yet.
-    pub fn new(options: &SqlSinkOptions, table: Table, resources: &Path) -> Result<Self, Trouble> {
+    pub fn new(
+        options: &SqlSinkOptions,
+        table: Table,
+        resources: &Path,
+    ) -> Result<Self, ServiceError> {
         let address = Address::parse(&options.url)
-            .map_err(|why| Trouble::refused(why).of("has a wrong `url`"))?;
+            .map_err(|why| ServiceError::refused(why).of("has a wrong `url`"))?;
         let tls = Encryption::choose(options.tls.as_ref(), &address, resources)?;
         let password = options.password.as_ref().map(|password| password.0.as_str());
         let timeout = options.timeout;
@@ -65,13 +69,13 @@ impl Database {
             let port = url.port().unwrap_or(default_port);
             Ok(Host { name: format!("{}:{port}", url.host_str().unwrap_or_default()), client })
         };
-        let hosts = address.hosts.iter().map(host).collect::<Result<_, Trouble>>()?;
+        let hosts = address.hosts.iter().map(host).collect::<Result<_, ServiceError>>()?;
         Ok(Self { dialect: address.dialect, hosts, runtime: None, table, timeout })
     }
 
     /// Calls `waiting` now and then while it waits for the server.
     pub fn session<W: FnMut()>(&mut self, waiting: W) -> Session<'_, W> {
-        Session { database: self, waiting, reassured: Instant::now() }
+        Session { database: self, waiting, kept_alive_at: Instant::now() }
     }
 
     fn disconnect(&mut self) {
@@ -108,12 +112,12 @@ pub struct Session<'a, W> {
     database: &'a mut Database,
     waiting: W,
     /// When `waiting` was last called between two statements, of which there may be many.
-    reassured: Instant,
+    kept_alive_at: Instant,
 }
 
 impl<W: FnMut()> Session<'_, W> {
     /// Makes a new connection to the first host whose table takes rows.
-    pub fn connect(&mut self) -> Result<(), Trouble> {
+    pub fn connect(&mut self) -> Result<(), ServiceError> {
         self.database.disconnect();
         let count = self.database.hosts.len();
         let limit = (CONNECT_TIMEOUT / count as u32).max(MIN_CONNECT_TIMEOUT);
@@ -121,30 +125,32 @@ impl<W: FnMut()> Session<'_, W> {
         let mut refused = false;
         for _ in 0..count {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            self.database.runtime = Some(runtime.map_err(Trouble::down)?);
+            self.database.runtime = Some(runtime.map_err(ServiceError::down)?);
             let connected = self.call(limit, async |client, table| {
                 let connected = match client {
                     Client::Postgres(client) => client.connect(table).await,
                     Client::MySql(client) => client.connect(table).await,
                 };
-                connected.map_err(|failure| failure.into_trouble().into())
+                connected.map_err(|failure| failure.into_service_error().into())
             });
-            let Err(trouble) = connected.map_err(Failure::into_trouble) else { return Ok(()) };
-            refused |= trouble.refused;
-            causes.push(trouble.cause);
+            let Err(service_error) = connected.map_err(Failure::into_service_error) else {
+                return Ok(());
+            };
+            refused |= service_error.refused;
+            causes.push(service_error.cause);
             self.database.hosts.rotate_left(1);
         }
-        Err(Trouble { cause: causes.join("; "), refused })
+        Err(ServiceError { cause: causes.join("; "), refused })
     }
 
     /// Connects, and also looks for what is only likely to stop a run.
-    pub fn check(&mut self) -> Result<(), Trouble> {
+    pub fn check(&mut self) -> Result<(), ServiceError> {
         self.connect()?;
         let checked = self.call(CONNECT_TIMEOUT, async |client, table| match client {
             Client::Postgres(_) => Ok(()),
             Client::MySql(client) => Ok(client.check_required_columns(table).await?),
         });
-        checked.map_err(Failure::into_trouble)
+        checked.map_err(Failure::into_service_error)
     }
 
     fn call<T>(
@@ -152,8 +158,8 @@ impl<W: FnMut()> Session<'_, W> {
         limit: Duration,
         work: impl AsyncFnOnce(&mut Client, &Table) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        if self.reassured.elapsed() >= REASSURE_EVERY {
-            self.reassured = Instant::now();
+        if self.kept_alive_at.elapsed() >= KEEP_ALIVE_EVERY {
+            self.kept_alive_at = Instant::now();
             (self.waiting)();
         }
         let database = &mut *self.database;
@@ -163,12 +169,12 @@ impl<W: FnMut()> Session<'_, W> {
             Failure::Record(cause) => {
                 Failure::Record(format!("{database} refused the row: {cause}"))
             }
-            Failure::Doubt(trouble) => {
-                Failure::Doubt(trouble.of(format_args!("{database} refused the row")))
+            Failure::Doubt(service_error) => {
+                Failure::Doubt(service_error.of(format_args!("{database} refused the row")))
             }
-            Failure::Service(trouble) => {
+            Failure::Service(service_error) => {
                 database.disconnect();
-                trouble.of(format_args!("cannot write to {database}")).into()
+                service_error.of(format_args!("cannot write to {database}")).into()
             }
         })
     }
@@ -203,20 +209,22 @@ async fn within<T>(
 ) -> Result<T, Failure> {
     let mut work = std::pin::pin!(tokio::time::timeout(limit, work));
     loop {
-        match tokio::time::timeout(REASSURE_EVERY, &mut work).await {
+        match tokio::time::timeout(KEEP_ALIVE_EVERY, &mut work).await {
             Ok(Ok(outcome)) => return outcome,
-            Ok(Err(_)) => return Err(Trouble::down(format!("no answer within {limit:?}")).into()),
+            Ok(Err(_)) => {
+                return Err(ServiceError::down(format!("no answer within {limit:?}")).into());
+            }
             Err(_) => waiting(),
         }
     }
 }
 
-pub fn not_connected() -> Trouble {
-    Trouble::down("not connected")
+pub fn not_connected() -> ServiceError {
+    ServiceError::down("not connected")
 }
 
-pub fn unfilled(column: &str) -> Trouble {
-    Trouble::refused(format!(
+pub fn unfilled(column: &str) -> ServiceError {
+    ServiceError::refused(format!(
         "its column {column:?} is NOT NULL with no default, and no field fills it"
     ))
 }
@@ -226,7 +234,7 @@ pub const SHARED_ROW: &str = "a unique index takes its key for that of another r
     would replace: give the key columns an exact collation and index them in full";
 
 /// An error of the client library. A certificate that does not verify now will not later.
-pub fn broken(error: &dyn std::error::Error) -> Trouble {
+pub fn broken(error: &dyn std::error::Error) -> ServiceError {
     let cause = storm_runtime::Error::from(error).to_string();
     let lasting = [
         "certificate",
@@ -236,5 +244,5 @@ pub fn broken(error: &dyn std::error::Error) -> Trouble {
         "authentication plugin",
         "must be enabled",
     ];
-    Trouble { refused: lasting.iter().any(|sign| cause.contains(sign)), cause }
+    ServiceError { refused: lasting.iter().any(|sign| cause.contains(sign)), cause }
 }

@@ -31,12 +31,12 @@ use self::database::Database;
 use self::statement::Table;
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
-use crate::kind::{Delivery, Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Delivery, Emits, Kind, OptionError, Place, Reads, add_bolt};
 use crate::options::{Time, interval};
-use crate::service::{self, Trouble};
+use crate::service::{self, ServiceError};
 
 /// For how long a row in doubt is tried in place, where sending it again would double other rows.
-const DOUBT_PATIENCE: Duration = Duration::from_secs(60);
+const DOUBT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Writes each tuple as a row of a PostgreSQL, MySQL or MariaDB table, which must exist.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -115,20 +115,23 @@ impl SqlSinkOptions {
     fn shape<'a>(
         &self,
         mut inputs: impl Iterator<Item = &'a [String]>,
-    ) -> Result<(Table, Vec<String>), Fault> {
+    ) -> Result<(Table, Vec<String>), OptionError> {
         let (mut columns, mut fields): (Vec<_>, Vec<_>) = self.columns.clone().into_iter().unzip();
         if columns.is_empty() {
             fields = inputs.next().unwrap_or_default().to_vec();
             columns.clone_from(&fields);
             if inputs.any(|other| other != fields) {
                 let cause = "its inputs have different fields";
-                return Err(Fault::of_component(cause, "name the fields to write in `columns`"));
+                return Err(OptionError::of_component(
+                    cause,
+                    "name the fields to write in `columns`",
+                ));
             }
         }
         let position = |name: &String| {
             columns.iter().position(|column| column == name).ok_or_else(|| {
                 let suggestion = format!("choose among {}", columns.join(", "));
-                Fault::at("key", format!("it writes no column {name:?}"), suggestion)
+                OptionError::at("key", format!("it writes no column {name:?}"), suggestion)
             })
         };
         let key = self.key.iter().map(position).collect::<Result<_, _>>()?;
@@ -145,19 +148,23 @@ impl Kind for SqlSinkOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         if !place.inputs.is_empty() {
             self.shape(place.inputs.iter().map(|input| &input.fields[..]))?;
         }
         Ok(Emits::Nothing)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         if self.table.split('.').any(str::is_empty) || self.table.split('.').count() > 2 {
-            return Err(Fault::at("table", "it names no table", "write `TABLE` or `SCHEMA.TABLE`"));
+            return Err(OptionError::at(
+                "table",
+                "it names no table",
+                "write `TABLE` or `SCHEMA.TABLE`",
+            ));
         }
         if self.batch == 0 {
-            return Err(Fault::at("batch", "it must be at least 1", "leave it out"));
+            return Err(OptionError::at("batch", "it must be at least 1", "leave it out"));
         }
         service::check_url(&self.url, SCHEMES[0], Address::parse)
     }
@@ -223,11 +230,11 @@ impl Open {
             }
             Err(Failure::Doubt(doubt)) => {
                 // The checks of a new connection may find what has become of the table.
-                session.connect().map_err(|trouble| trouble.raise(&self.context))?;
+                session.connect().map_err(|service_error| service_error.raise(&self.context))?;
                 self.in_doubt_since.get_or_insert(self.context.now());
                 Err(Error::retry(doubt.cause))
             }
-            Err(failure) => Err(failure.into_trouble().raise(&self.context)),
+            Err(failure) => Err(failure.into_service_error().raise(&self.context)),
         }
     }
 
@@ -256,7 +263,7 @@ impl Open {
                 Ok(())
             }
             Err(error) if error.kind() == ErrorKind::Retry => {
-                let is_recent = |since| self.context.now() < since + DOUBT_PATIENCE;
+                let is_recent = |since| self.context.now() < since + DOUBT_TIMEOUT;
                 if self.batch.replay_would_double() && self.in_doubt_since.is_some_and(is_recent) {
                     return Err(Error::outage(error));
                 }
@@ -276,12 +283,12 @@ impl Bolt for SqlSink {
         let (table, fields) =
             self.options.shape(context.component().inputs().map(|it| it.fields()))?;
         let batch = Batch::new(&table, self.options.batch);
-        let raise = |trouble: Trouble| trouble.raise(context);
+        let raise = |service_error: ServiceError| service_error.raise(context);
         let mut database =
             Database::new(&self.options, table, context.resources_dir()).map_err(raise)?;
         // The sink connects now, so that a wrong password shows before the first record comes.
-        if let Err(trouble) = database.session(|| ()).connect() {
-            context.report_error(raise(trouble));
+        if let Err(service_error) = database.session(|| ()).connect() {
+            context.report_error(raise(service_error));
         }
         let fields = Positions::new(context, &fields)?;
         let context = context.clone();

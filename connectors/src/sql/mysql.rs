@@ -16,7 +16,7 @@ use super::keys::{self, Precision};
 use super::statement::Dialect::MySql;
 use super::statement::Table;
 use super::tls::{Check, Encryption};
-use crate::service::{Trouble, write_plain};
+use crate::service::{ServiceError, write_plain};
 
 /// The server has a limit on prepared statements, for all its clients together.
 const STATEMENTS_KEPT: usize = 4;
@@ -65,9 +65,9 @@ impl Client {
         password: Option<&str>,
         tls: Option<&Encryption>,
         timeout: Duration,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, ServiceError> {
         let options = Opts::from_url(&format!("mysql{}", &url[url::Position::AfterScheme..]))
-            .map_err(|error| Trouble::refused(error).of("has a wrong `url`"))?;
+            .map_err(|error| ServiceError::refused(error).of("has a wrong `url`"))?;
         // The library has no other way to be given one. The first to be installed stays.
         let _ = crate::credentials::crypto().install_default();
         // The library's own parameter, `require_ssl`, is not weakened to a preference.
@@ -97,7 +97,7 @@ impl Client {
             }
             other => other,
         };
-        let connection = self.connection.insert(connected.map_err(trouble)?);
+        let connection = self.connection.insert(connected.map_err(service_error)?);
         // Without strict mode, the server would cut a value to fit and call that success. And it
         // would take a key of 0 as a request for the next number.
         let setup = format!(
@@ -107,11 +107,11 @@ impl Client {
             self.timeout_seconds,
             if table.key.is_empty() { "NULL" } else { "'NO_AUTO_VALUE_ON_ZERO'" },
         );
-        connection.query_drop(setup).await.map_err(trouble)?;
-        connection.prep(MySql.upsert(table, 1, &table.key)).await.map_err(trouble)?;
+        connection.query_drop(setup).await.map_err(service_error)?;
+        connection.prep(MySql.upsert(table, 1, &table.key)).await.map_err(service_error)?;
         check_engine(connection, table).await?;
         self.counter = check_columns(connection, table).await?;
-        connection.query_drop(MySql.rehearsal(table)).await.map_err(trouble)?;
+        connection.query_drop(MySql.rehearsal(table)).await.map_err(service_error)?;
         if !table.key.is_empty() {
             check_key(connection, table).await?;
         }
@@ -134,7 +134,7 @@ impl Client {
         // With no limit on an idle transaction, one whose link has died would keep its locks. The
         // only limit that MySQL has would also end an idle connection, so it is lifted afterwards.
         let begin = format!("SET wait_timeout = {}; BEGIN", self.timeout_seconds);
-        connection.query_drop(begin).await.map_err(trouble)?;
+        connection.query_drop(begin).await.map_err(service_error)?;
         let precisions = precisions(connection, table).await?;
         let mut written = keys::check(table, &precisions, rows);
         if written.is_ok() {
@@ -148,7 +148,7 @@ impl Client {
             (Ok(()), Ending::Commit) => "COMMIT; SET wait_timeout = DEFAULT",
             _ => "ROLLBACK; SET wait_timeout = DEFAULT",
         };
-        connection.query_drop(end).await.map_err(trouble)?;
+        connection.query_drop(end).await.map_err(service_error)?;
         if let (Err(_), [_], Some(counter)) = (&written, rows, &self.counter) {
             counter.check(connection, table).await?;
         }
@@ -156,37 +156,37 @@ impl Client {
     }
 
     /// MySQL, unlike MariaDB, misses a column only when it is given a row.
-    pub async fn check_required_columns(&mut self, table: &Table) -> Result<(), Trouble> {
+    pub async fn check_required_columns(&mut self, table: &Table) -> Result<(), ServiceError> {
         let connection = self.connection.as_mut().ok_or_else(not_connected)?;
         let required: Vec<String> =
-            connection.exec(REQUIRED_COLUMNS, split_name(table)).await.map_err(trouble)?;
+            connection.exec(REQUIRED_COLUMNS, split_name(table)).await.map_err(service_error)?;
         let unwritten = required.iter().find(|column| !is_written(table, column));
         unwritten.map_or(Ok(()), |column| Err(unfilled(column)))
     }
 
-    pub async fn has_after_insert_trigger(&mut self, table: &Table) -> Result<bool, Trouble> {
+    pub async fn has_after_insert_trigger(&mut self, table: &Table) -> Result<bool, ServiceError> {
         let connection = self.connection.as_mut().ok_or_else(not_connected)?;
         let found: Option<String> = connection
             .exec_first(AFTER_INSERT_TRIGGERS, split_name(table))
             .await
-            .map_err(trouble)?;
+            .map_err(service_error)?;
         Ok(found.is_some())
     }
 }
 
 impl Counter {
     /// Once the counter is used up, MySQL calls each new row a duplicate.
-    async fn check(&self, connection: &mut Conn, table: &Table) -> Result<(), Trouble> {
+    async fn check(&self, connection: &mut Conn, table: &Table) -> Result<(), ServiceError> {
         let Self { column, limit } = self;
         let query =
             format!("SELECT 1 FROM {} WHERE {} = {limit}", MySql.name(table), MySql.quote(column));
         match connection.query_first::<u8, _>(query).await {
-            Ok(Some(_)) => {
-                Err(Trouble::down(format_args!("its AUTO_INCREMENT column {column:?} is used up")))
-            }
+            Ok(Some(_)) => Err(ServiceError::down(format_args!(
+                "its AUTO_INCREMENT column {column:?} is used up"
+            ))),
             // A user who only inserts may not look.
             Ok(None) | Err(Error::Server(_)) => Ok(()),
-            Err(error) => Err(trouble(error)),
+            Err(error) => Err(service_error(error)),
         }
     }
 }
@@ -222,10 +222,10 @@ fn split_name(table: &Table) -> (Option<&str>, &str) {
     table.name.split_once('.').map_or((None, &table.name), |(schema, name)| (Some(schema), name))
 }
 
-async fn check_engine(connection: &mut Conn, table: &Table) -> Result<(), Trouble> {
+async fn check_engine(connection: &mut Conn, table: &Table) -> Result<(), ServiceError> {
     let found = connection.exec_first(ENGINE_WITHOUT_TRANSACTIONS, split_name(table)).await;
-    found.map_err(trouble)?.map_or(Ok(()), |engine: String| {
-        Err(Trouble::refused(format_args!(
+    found.map_err(service_error)?.map_or(Ok(()), |engine: String| {
+        Err(ServiceError::refused(format_args!(
             "its engine, {engine}, cannot roll back, so one bad row would double others: \
              run `ALTER TABLE {} ENGINE = InnoDB`",
             table.name
@@ -234,17 +234,22 @@ async fn check_engine(connection: &mut Conn, table: &Table) -> Result<(), Troubl
 }
 
 /// Refuses to write a generated column, and finds the table's counter.
-async fn check_columns(connection: &mut Conn, table: &Table) -> Result<Option<Counter>, Trouble> {
+async fn check_columns(
+    connection: &mut Conn,
+    table: &Table,
+) -> Result<Option<Counter>, ServiceError> {
     const BITS: [(&str, u32); 5] =
         [("tinyint", 8), ("smallint", 16), ("mediumint", 24), ("int", 32), ("bigint", 64)];
     let columns: Vec<(String, String, Option<String>)> =
-        connection.exec(COLUMNS, split_name(table)).await.map_err(trouble)?;
+        connection.exec(COLUMNS, split_name(table)).await.map_err(service_error)?;
     let mut counter = None;
     for (column, kind, extra) in columns {
         let extra = extra.unwrap_or_default();
         if is_written(table, &column) {
             if extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED") {
-                return Err(Trouble::refused(format_args!("its column {column:?} is generated")));
+                return Err(ServiceError::refused(format_args!(
+                    "its column {column:?} is generated"
+                )));
             }
         } else if extra.contains("auto_increment")
             && let Some((_, bits)) = BITS.iter().find(|(name, _)| kind.starts_with(name))
@@ -257,9 +262,9 @@ async fn check_columns(connection: &mut Conn, table: &Table) -> Result<Option<Co
 }
 
 /// The upsert names no key. Without a matching index it would quietly insert every replay.
-async fn check_key(connection: &mut Conn, table: &Table) -> Result<(), Trouble> {
+async fn check_key(connection: &mut Conn, table: &Table) -> Result<(), ServiceError> {
     let parts: Vec<(String, Option<String>)> =
-        connection.exec(UNIQUE_INDEXES, split_name(table)).await.map_err(trouble)?;
+        connection.exec(UNIQUE_INDEXES, split_name(table)).await.map_err(service_error)?;
     let mut indexes = BTreeMap::<_, BTreeSet<_>>::new();
     for (index, column) in parts {
         indexes.entry(index).or_default().insert(column.unwrap_or_default().to_lowercase());
@@ -267,7 +272,9 @@ async fn check_key(connection: &mut Conn, table: &Table) -> Result<(), Trouble> 
     let key: BTreeSet<_> = table.key.iter().map(|&at| table.columns[at].to_lowercase()).collect();
     match indexes.values().any(|columns| *columns == key) {
         true => Ok(()),
-        false => Err(Trouble::refused(format!("it has no primary key or unique index on {key:?}"))),
+        false => {
+            Err(ServiceError::refused(format!("it has no primary key or unique index on {key:?}")))
+        }
     }
 }
 
@@ -276,7 +283,7 @@ async fn check_size(connection: &mut Conn, cells: &[Value]) -> Result<(), Failur
     let size = cells.iter().map(|cell| cell.bin_len() as usize + 3).sum::<usize>() + 64;
     let limit = match connection.opts().max_allowed_packet() {
         None if size >= 1 << 20 => {
-            connection.query_first("SELECT @@max_allowed_packet").await.map_err(trouble)?
+            connection.query_first("SELECT @@max_allowed_packet").await.map_err(service_error)?
         }
         limit => limit,
     };
@@ -288,21 +295,21 @@ async fn check_size(connection: &mut Conn, cells: &[Value]) -> Result<(), Failur
 
 /// The precision of each key column. Asking locks the table against being altered until the
 /// transaction ends.
-async fn precisions(connection: &mut Conn, table: &Table) -> Result<Vec<Precision>, Trouble> {
+async fn precisions(connection: &mut Conn, table: &Table) -> Result<Vec<Precision>, ServiceError> {
     if table.key.is_empty() {
         return Ok(Vec::new());
     }
     let query = format!("SELECT {} FROM {} LIMIT 0", MySql.key(table), MySql.name(table));
-    let result = connection.query_iter(query).await.map_err(trouble)?;
+    let result = connection.query_iter(query).await.map_err(service_error)?;
     let columns = result.columns_ref().to_vec();
-    result.drop_result().await.map_err(trouble)?;
+    result.drop_result().await.map_err(service_error)?;
     let mut precisions = Vec::new();
     for column in columns {
         let mut kind = None;
         if column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG) {
             let (schema, name) = split_name(table);
             let place = (schema, name, column.name_str().into_owned());
-            kind = connection.exec_first(COLUMN_TYPE, place).await.map_err(trouble)?;
+            kind = connection.exec_first(COLUMN_TYPE, place).await.map_err(service_error)?;
         }
         precisions.push(kind.map_or_else(|| precision(&column), Precision::Members));
     }
@@ -371,7 +378,7 @@ fn cell(value: ValueRef<'_>) -> Value {
 }
 
 /// What an error means where no row can be at fault.
-fn trouble(error: Error) -> Trouble {
+fn service_error(error: Error) -> ServiceError {
     /// The account may not log in from here, in the clear, with its old password, or at all.
     const LOGIN: &[u16] = &[1130, 1820, 1862, 3118, 3159, 4151];
     /// Limits on connections and statements share the class of wrong names, and pass.
@@ -386,7 +393,7 @@ fn trouble(error: Error) -> Trouble {
     let refused = (is_wrong && !LIMITS.contains(&told.code))
         || LOGIN.contains(&told.code)
         || told.code == UNFILLED_COLUMN;
-    Trouble { cause: told.message, refused }
+    ServiceError { cause: told.message, refused }
 }
 
 /// Says whose fault it is that a statement with rows failed.
@@ -403,15 +410,15 @@ fn judge(error: Error) -> Failure {
     /// A trigger has raised it, with whatever class it likes.
     const SIGNAL: u16 = 1644;
     const OUT_OF_RANGE: u16 = 1690;
-    let Error::Server(told) = &error else { return trouble(error).into() };
+    let Error::Server(told) = &error else { return service_error(error).into() };
     let is = |classes: &[&str]| classes.iter().any(|class| told.state.starts_with(class));
     if SERVICE.contains(&told.code) || is(&["08", "25", "40", "70"]) {
-        trouble(error).into()
+        service_error(error).into()
     } else if told.code == OUT_OF_RANGE && told.message.contains("exp(") {
         Failure::Record(SHARED_ROW.into())
     } else if told.code != SIGNAL && (RECORD.contains(&told.code) || is(&["22", "23", "44"])) {
         Failure::Record(told.message.clone())
     } else {
-        Failure::Doubt(trouble(error))
+        Failure::Doubt(service_error(error))
     }
 }

@@ -17,7 +17,7 @@ use super::keys::{self, Precision};
 use super::statement::Dialect::Postgres;
 use super::statement::{GUARD_MARK, Table};
 use super::tls::Encryption;
-use crate::service::{Trouble, write_plain};
+use crate::service::{ServiceError, write_plain};
 
 // Each of these queries takes a table's name, and gives names.
 
@@ -77,9 +77,9 @@ impl Client {
         password: Option<&str>,
         tls: Option<&Encryption>,
         timeout: Duration,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, ServiceError> {
         let mut config: Config = (url.as_str().parse()).map_err(|error: Error| {
-            Trouble::refused(broken(&error).cause).of("has a wrong `url`")
+            ServiceError::refused(broken(&error).cause).of("has a wrong `url`")
         })?;
         config.ssl_mode(match tls {
             None => SslMode::Disable,
@@ -98,14 +98,14 @@ impl Client {
 
     /// Connects, and checks that the table takes rows.
     pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
-        let client = self.log_in().await.map_err(trouble)?;
+        let client = self.log_in().await.map_err(service_error)?;
         // With no limit on an idle transaction, one whose link has died would keep its locks.
         let setup = format!(
             "SET statement_timeout = {0}; SET idle_in_transaction_session_timeout = {0}; \
              SET TimeZone = 'UTC'",
             self.timeout.as_millis().min(i32::MAX as u128)
         );
-        client.batch_execute(&setup).await.map_err(trouble)?;
+        client.batch_execute(&setup).await.map_err(service_error)?;
         let connection =
             Connection { client, types: Vec::new(), inexact: Vec::new(), prepared: None };
         Ok(self.connection.insert(connection).inspect(table).await?)
@@ -148,7 +148,7 @@ impl Client {
         if let Failure::Service(_) = failure {
             return Err(failure);
         }
-        connection.client.batch_execute("ROLLBACK").await.map_err(trouble)?;
+        connection.client.batch_execute("ROLLBACK").await.map_err(service_error)?;
         match (failure, constraint) {
             // A constraint that reads no written column may fail for every row.
             (Failure::Record(cause), Some(Constraint { table: owner, name }))
@@ -157,14 +157,14 @@ impl Client {
                 let read = connection.names(CONSTRAINED_COLUMNS, &[&owner, &name]).await?;
                 Err(match read.iter().any(|column| table.columns.contains(column)) {
                     true => Failure::Record(cause),
-                    false => Failure::Doubt(Trouble::down(cause)),
+                    false => Failure::Doubt(ServiceError::down(cause)),
                 })
             }
             (failure, _) => Err(failure),
         }
     }
 
-    pub async fn has_after_insert_trigger(&mut self, table: &Table) -> Result<bool, Trouble> {
+    pub async fn has_after_insert_trigger(&mut self, table: &Table) -> Result<bool, ServiceError> {
         let connection = self.connection.as_ref().ok_or_else(not_connected)?;
         Ok(!connection.names(AFTER_INSERT_TRIGGERS, &[&Postgres.name(table)]).await?.is_empty())
     }
@@ -182,23 +182,23 @@ impl Connection {
         &self,
         query: &str,
         parameters: &[&(dyn ToSql + Sync)],
-    ) -> Result<Vec<String>, Trouble> {
-        let rows = self.client.query(query, parameters).await.map_err(trouble)?;
-        rows.iter().map(|row| row.try_get(0).map_err(trouble)).collect()
+    ) -> Result<Vec<String>, ServiceError> {
+        let rows = self.client.query(query, parameters).await.map_err(service_error)?;
+        rows.iter().map(|row| row.try_get(0).map_err(service_error)).collect()
     }
 
-    async fn inspect(&self, table: &Table) -> Result<(), Trouble> {
+    async fn inspect(&self, table: &Table) -> Result<(), ServiceError> {
         let read_only = self.names("SELECT current_setting('transaction_read_only')", &[]).await?;
         if read_only == ["on"] {
-            return Err(Trouble::down("the server is read-only"));
+            return Err(ServiceError::down("the server is read-only"));
         }
-        self.client.batch_execute(&Postgres.rehearsal(table)).await.map_err(trouble)?;
+        self.client.batch_execute(&Postgres.rehearsal(table)).await.map_err(service_error)?;
         // Only a statement with values shows that a column is generated.
-        self.client.prepare(&Postgres.upsert(table, 1, &[])).await.map_err(trouble)?;
+        self.client.prepare(&Postgres.upsert(table, 1, &[])).await.map_err(service_error)?;
         let name = Postgres.name(table);
         let key: Vec<_> = table.key.iter().map(|&at| &table.columns[at]).collect();
         if let Some(constraint) = self.names(DEFERRABLE_KEYS, &[&name, &key]).await?.first() {
-            return Err(Trouble::refused(format_args!(
+            return Err(ServiceError::refused(format_args!(
                 "its constraint {constraint:?} is DEFERRABLE, which no upsert can use: \
                  create it again without that"
             )));
@@ -209,7 +209,7 @@ impl Connection {
             return Err(unfilled(&column));
         }
         match first_unwritten(self.names(COLUMNS_WITH_FORBIDDEN_SEQUENCES, &[&name]).await?) {
-            Some(column) => Err(Trouble::refused(format_args!(
+            Some(column) => Err(ServiceError::refused(format_args!(
                 "permission denied for the sequence of its column {column:?}: grant USAGE on it"
             ))),
             None => Ok(()),
@@ -219,14 +219,14 @@ impl Connection {
     /// Starts a transaction, and gives the precision of each key column. A prepared statement keeps
     /// its parameters' types when the table is altered, so this asks for them again. That also
     /// locks the table against being altered until the transaction ends.
-    async fn begin(&mut self, table: &Table) -> Result<Vec<Precision>, Trouble> {
+    async fn begin(&mut self, table: &Table) -> Result<Vec<Precision>, ServiceError> {
         let mut one_row = Postgres.upsert(table, 1, &[]);
         if !table.key.is_empty() {
             one_row = format!("{one_row} RETURNING {}", Postgres.key(table));
         }
         let begin = self.client.batch_execute("BEGIN");
-        let ((), shape) =
-            tokio::try_join!(biased; begin, self.client.prepare(&one_row)).map_err(trouble)?;
+        let ((), shape) = tokio::try_join!(biased; begin, self.client.prepare(&one_row))
+            .map_err(service_error)?;
         if shape.params() != self.types {
             let inexact = self.names(INEXACT_COLUMNS, &[&Postgres.name(table)]).await?;
             let is_inexact = |at: &usize| inexact.contains(&table.columns[*at]);
@@ -238,7 +238,7 @@ impl Connection {
         if shape.columns().iter().any(|it| *it.type_() == Type::MONEY) {
             // The server's locale decides it.
             let row = self.client.query_one("SELECT scale(0::money::numeric)::int8", &[]).await;
-            money_scale = row.and_then(|row| row.try_get(0)).map_err(trouble)?;
+            money_scale = row.and_then(|row| row.try_get(0)).map_err(service_error)?;
         }
         Ok(shape.columns().iter().map(|column| precision(column, money_scale)).collect())
     }
@@ -336,11 +336,11 @@ fn constraint(told: &DbError) -> Option<Constraint> {
 }
 
 /// What an error means where no row can be at fault.
-fn trouble(error: Error) -> Trouble {
+fn service_error(error: Error) -> ServiceError {
     error.as_db_error().map_or_else(|| broken(&error), describe)
 }
 
-fn describe(told: &DbError) -> Trouble {
+fn describe(told: &DbError) -> ServiceError {
     /// PgBouncer gives one code to all of its errors.
     const POOLER_REFUSALS: [&str; 3] = ["authentication failed", "no such", "SSL required"];
     let state = told.code().code();
@@ -352,7 +352,10 @@ fn describe(told: &DbError) -> Trouble {
         "26000" | "42P05" => Some("a pooler must run in session mode"),
         _ => told.where_().or(told.detail()),
     };
-    Trouble { cause: more.map_or(message.into(), |more| format!("{message} ({more})")), refused }
+    ServiceError {
+        cause: more.map_or(message.into(), |more| format!("{message} ({more})")),
+        refused,
+    }
 }
 
 /// Says whose fault it is that a statement with rows failed.
@@ -363,10 +366,10 @@ fn judge(error: &Error, table: &Table) -> Failure {
     let Some(told) = error.as_db_error() else { return broken(error).into() };
     let is = |classes: &[&str]| classes.iter().any(|class| told.code().code().starts_with(class));
     let routine = told.routine().unwrap_or_default();
-    let trouble = describe(told);
+    let service_error = describe(told);
     // These routines stop all writes before the ids of transactions wrap around.
     if is(SERVICE) || matches!(routine, "GetNewTransactionId" | "GetNewMultiXactId") {
-        return Failure::Service(trouble);
+        return Failure::Service(service_error);
     }
     if told.message().contains(GUARD_MARK) {
         return Failure::Record(SHARED_ROW.into());
@@ -384,9 +387,9 @@ fn judge(error: &Error, table: &Table) -> Failure {
         None => is(&["21", "22", "44", "54"]) && !matches!(routine, "int82" | "int84"),
     };
     match is_of_record {
-        true => Failure::Record(trouble.cause),
-        false if routine == "aclcheck_error" && told.where_().is_none() => trouble.into(),
-        false => Failure::Doubt(trouble),
+        true => Failure::Record(service_error.cause),
+        false if routine == "aclcheck_error" && told.where_().is_none() => service_error.into(),
+        false => Failure::Doubt(service_error),
     }
 }
 

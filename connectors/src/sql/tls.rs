@@ -15,7 +15,7 @@ use rustls::{
 
 use super::address::{Address, SslMode};
 use crate::credentials::{Tls, crypto};
-use crate::service::Trouble;
+use crate::service::ServiceError;
 
 #[derive(Debug, Clone)]
 pub struct Encryption {
@@ -43,7 +43,7 @@ impl Encryption {
         option: Option<&Tls>,
         address: &Address,
         resources: &Path,
-    ) -> Result<Option<Self>, Trouble> {
+    ) -> Result<Option<Self>, ServiceError> {
         let mut files = option.cloned().unwrap_or_default();
         files.ca = files.ca.or(address.files.ca.clone());
         files.certificate = files.certificate.or(address.files.certificate.clone());
@@ -56,7 +56,7 @@ impl Encryption {
             // Anyone can have a certificate from one of the system's authorities.
             (SslMode::Require, None) | (SslMode::VerifyFull, _) => Check::AuthorityAndName,
         };
-        let pem = files.load(resources).map_err(Trouble::refused)?;
+        let pem = files.load(resources).map_err(ServiceError::refused)?;
         let roots = match pem.ca {
             None if check == Check::Nothing => Vec::new(),
             None => rustls_native_certs::load_native_certs().certs,
@@ -64,13 +64,13 @@ impl Encryption {
                 .collect::<Result<Vec<_>, _>>()
                 .ok()
                 .filter(|roots| !roots.is_empty())
-                .ok_or_else(|| Trouble::refused("`tls.ca` holds no certificate"))?,
+                .ok_or_else(|| ServiceError::refused("`tls.ca` holds no certificate"))?,
         };
         let is_required = mode != SslMode::Prefer;
         Ok(Some(Self { is_required, check, roots, identity: pem.identity }))
     }
 
-    pub fn client_config(&self) -> Result<ClientConfig, Trouble> {
+    pub fn client_config(&self) -> Result<ClientConfig, ServiceError> {
         let provider = Arc::new(crypto());
         let mut trusted = RootCertStore::empty();
         trusted.add_parsable_certificates(self.roots.iter().cloned());
@@ -82,14 +82,16 @@ impl Encryption {
         };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(Trouble::refused)?
+            .map_err(ServiceError::refused)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let Some((chain, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
         let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).flatten().collect();
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-            .map_err(|_| Trouble::refused("`tls.key` holds no unencrypted private key"))?;
-        builder.with_client_auth_cert(chain, key).map_err(|why| Trouble::refused(why).of("`tls`"))
+            .map_err(|_| ServiceError::refused("`tls.key` holds no unencrypted private key"))?;
+        builder
+            .with_client_auth_cert(chain, key)
+            .map_err(|why| ServiceError::refused(why).of("`tls`"))
     }
 }
 

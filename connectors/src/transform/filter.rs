@@ -6,7 +6,7 @@ use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuil
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Rows, Type, Types, Use, Uses, add_bolt};
+use crate::kind::{Emits, Kind, OptionError, Place, Rows, Type, Types, Use, Uses, add_bolt};
 
 /// Passes on the tuples for which an [expression](expressions.md) is true.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -26,7 +26,7 @@ impl FilterOptions {
         Self { when: when.into(), input_types: Types::new() }
     }
 
-    fn compile(&self, fields: &[String]) -> Result<Expression, Fault> {
+    fn compile(&self, fields: &[String]) -> Result<Expression, OptionError> {
         Expression::condition("when", &self.when, fields, &self.input_types)
     }
 
@@ -55,13 +55,13 @@ impl Kind for FilterOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;
         Ok(Emits::Fields(fields))
     }
 
-    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         self.input_types = Type::common(inputs);
         self.compile(&place.input_fields()?)?;
         Ok(self.input_types.clone())

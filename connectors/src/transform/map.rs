@@ -10,7 +10,7 @@ use storm_runtime::{
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
+use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
 
 /// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
 /// new ones in alphabetical order.
@@ -57,7 +57,7 @@ impl MapOptions {
         add_bolt(self, topology, id, Map::new)
     }
 
-    fn compile(&self, fields: &[String]) -> Result<Vec<Expression>, Fault> {
+    fn compile(&self, fields: &[String]) -> Result<Vec<Expression>, OptionError> {
         let compile = |(name, source): (&String, &String)| {
             let compiled =
                 Expression::compile("set", Some(name), source, fields, &self.input_types);
@@ -77,13 +77,13 @@ impl Kind for MapOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;
         Ok(Emits::Fields(self.outputs(&fields)))
     }
 
-    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         self.input_types = Type::common(inputs);
         let mut types = self.input_types.clone();
         for (name, expression) in self.set.keys().zip(self.compile(&place.input_fields()?)?) {
@@ -150,7 +150,7 @@ impl Bolt for Map {
             (self.options.set.keys().position(|it| it == name).map(Source::Expression))
                 .or_else(|| fields.iter().position(|it| it == name).map(Source::Input))
                 .ok_or_else(|| {
-                    Fault::at("keep", format!("there is no field {name:?}"), "remove it")
+                    OptionError::at("keep", format!("there is no field {name:?}"), "remove it")
                 })
         };
         self.sources = self.options.outputs(fields).iter().map(source).collect::<Result<_, _>>()?;

@@ -12,7 +12,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Positions, outputs};
-use crate::kind::{Emits, Fault, Kind, Place, Reads, TimeUses, Type, Types, add_bolt};
+use crate::kind::{Emits, Kind, OptionError, Place, Reads, TimeUses, Type, Types, add_bolt};
 use crate::options::regex;
 use crate::record::delimiter::Candidates;
 use crate::record::history::History;
@@ -122,7 +122,7 @@ impl ParseOptions {
     }
 
     /// Makes the parser, and the schema of the `outputs` that are not kept from the input.
-    fn parser(&self, outputs: &[String]) -> Result<(Parser, Schema), Fault> {
+    fn parser(&self, outputs: &[String]) -> Result<(Parser, Schema), OptionError> {
         let mut names: Vec<_> =
             outputs.iter().filter(|it| !self.keep.contains(it)).cloned().collect();
         let mut choose = |offered: Vec<(usize, &str)>| {
@@ -133,7 +133,10 @@ impl ParseOptions {
             let place = |name: &String| {
                 let cause = || format!("its format has no field {name:?}");
                 (offered.iter().find(|(_, it)| it == name).map(|(at, _)| *at)).ok_or_else(|| {
-                    Fault::of_component(cause(), format!("let `outputs` name some of {:?}", all()))
+                    OptionError::of_component(
+                        cause(),
+                        format!("let `outputs` name some of {:?}", all()),
+                    )
                 })
             };
             names.iter().map(place).collect::<Result<Vec<_>, _>>()
@@ -142,20 +145,28 @@ impl ParseOptions {
         let mut parser = match (self.format, &self.pattern) {
             (ParseFormat::Regex, Some(pattern)) => {
                 let regex =
-                    regex(pattern).map_err(|why| Fault::at("pattern", why, "correct it"))?;
+                    regex(pattern).map_err(|why| OptionError::at("pattern", why, "correct it"))?;
                 let named =
                     regex.capture_names().enumerate().filter_map(|(at, it)| Some((at, it?)));
                 let groups = choose(named.collect())?;
                 if groups.is_empty() {
-                    return Err(Fault::at("pattern", "it names no group", "write `(?<name>...)`"));
+                    return Err(OptionError::at(
+                        "pattern",
+                        "it names no group",
+                        "write `(?<name>...)`",
+                    ));
                 }
                 Parser::Regex(regex, groups)
             }
             (ParseFormat::Regex, None) => {
-                return Err(Fault::at("format", "it needs a `pattern`", "add one"));
+                return Err(OptionError::at("format", "it needs a `pattern`", "add one"));
             }
             (_, Some(_)) => {
-                return Err(Fault::at("pattern", "only `format: regex` has one", "remove it"));
+                return Err(OptionError::at(
+                    "pattern",
+                    "only `format: regex` has one",
+                    "remove it",
+                ));
             }
             (ParseFormat::Json, _) => Parser::Json,
             (ParseFormat::Csv, _) => Parser::Csv(Candidates::default()),
@@ -190,7 +201,7 @@ impl Kind for ParseOptions {
         self.notation.uses = uses;
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let mut fields = place.outputs.unwrap_or_default().to_vec();
         let parsed = self.parser(&fields)?.1.fields.into_iter().map(|field| field.name);
         for name in parsed.chain(self.keep.iter().cloned()) {
@@ -201,7 +212,7 @@ impl Kind for ParseOptions {
         Ok(Emits::Exactly(fields))
     }
 
-    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         let mut types = Type::common(inputs);
         types.retain(|name, _| self.keep.contains(name));
         let parsed = self.parser(place.outputs.unwrap_or_default())?.1.fields.into_iter();

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuilder, Tuple};
 
 use crate::fields::Positions;
-use crate::kind::{Emits, Fault, Kind, Place, Reads, add_bolt};
+use crate::kind::{Emits, Kind, OptionError, Place, Reads, add_bolt};
 
 /// Cuts a text into pieces, and emits each that is not empty as `word`.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -34,14 +34,14 @@ impl Kind for SplitOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Emits::fields(&["word"])
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         match self.separator.as_deref() {
             Some("") => {
-                Err(Fault::at("separator", "it must not be empty", "give one, or remove it"))
+                Err(OptionError::at("separator", "it must not be empty", "give one, or remove it"))
             }
             _ => Ok(()),
         }

@@ -17,7 +17,7 @@ use crate::address::DEFAULT_PORT;
 const TOPOLOGY: &str = include_str!("orders.yaml");
 const NODES: usize = 3;
 /// How long a killed node stays down, which is long enough to see its work move.
-const ABSENCE: Duration = Duration::from_secs(20);
+const RESTART_DELAY: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -72,7 +72,7 @@ async fn show(folder: &Path, port: u16, nodes: &mut Vec<DemoNode>) -> anyhow::Re
     loop {
         tokio::time::sleep(POLL).await;
         for node in nodes.iter_mut() {
-            if node.down_for()?.is_some_and(|time| time >= ABSENCE) {
+            if node.down_for()?.is_some_and(|time| time >= RESTART_DELAY) {
                 node.restart()?;
                 output::note(&format!("started {} again, as process {}", node.address, node.pid));
             }
@@ -93,7 +93,7 @@ fn hints(address: &str, file: &Path, victim: &DemoNode) -> String {
          The topology is {}. Ctrl-C stops everything, and removes that folder.",
         victim.pid,
         victim.address,
-        ABSENCE.as_secs(),
+        RESTART_DELAY.as_secs(),
         file.display(),
     )
 }

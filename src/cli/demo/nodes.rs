@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 use super::POLL;
 
 /// How long a node may take to start, or to stop its workers.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct DemoNode {
     /// The node's address, whose port may be 0 until the node is ready.
@@ -77,7 +77,7 @@ impl DemoNode {
     pub async fn wait_until_ready(&mut self) -> anyhow::Result<()> {
         self.wait_until_listening().await?;
         let started = Instant::now();
-        let builder = reqwest::Client::builder().timeout(PATIENCE);
+        let builder = reqwest::Client::builder().timeout(TIMEOUT);
         let http = crate::security::Dialer::new(None, builder)?;
         loop {
             let answer = http.request(reqwest::Method::GET, &self.address, "/readyz").send().await;
@@ -103,7 +103,7 @@ impl DemoNode {
 
     /// Sleeps between two polls, and fails once the node has ended or its time is up.
     async fn pause(&mut self, started: Instant) -> anyhow::Result<()> {
-        if self.down_for()?.is_some() || started.elapsed() > PATIENCE {
+        if self.down_for()?.is_some() || started.elapsed() > TIMEOUT {
             bail!("a node did not start. It said:\n{}", self.log());
         }
         tokio::time::sleep(POLL).await;
@@ -130,7 +130,7 @@ impl DemoNode {
         if let Some(pid) = self.process.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, Signal::INT).and(kill_process(pid, Signal::CONT));
         }
-        let ended = tokio::time::timeout(PATIENCE, self.process.wait()).await;
+        let ended = tokio::time::timeout(TIMEOUT, self.process.wait()).await;
         matches!(ended, Ok(Ok(status)) if status.success())
     }
 }

@@ -85,15 +85,15 @@ impl ComponentShape {
         self.traits.options.iter().filter(is_missing).map(|(name, _)| name).collect()
     }
 
-    /// Why the options of `heir` would give this state another meaning, if they would.
-    fn changed_options(&self, heir: &Self) -> Option<String> {
+    /// Why the options of `successor` would give this state another meaning, if they would.
+    fn changed_options(&self, successor: &Self) -> Option<String> {
         let changes = self.traits.options.iter().filter_map(|(name, old)| {
-            let new = heir.traits.options.get(name).filter(|new| *new != old)?;
+            let new = successor.traits.options.get(name).filter(|new| *new != old)?;
             Some(format!("{} would change from {} to {}", quote(name), quote(old), quote(new)))
         });
         let mut changes: Vec<_> = changes.collect();
-        if let [removed, ..] = self.options_missing_in(heir)[..]
-            && let [added, ..] = heir.options_missing_in(self)[..]
+        if let [removed, ..] = self.options_missing_in(successor)[..]
+            && let [added, ..] = successor.options_missing_in(self)[..]
             && changes.is_empty()
         {
             changes.push(format!("{} would take the place of {}", quote(added), quote(removed)));
@@ -113,15 +113,16 @@ impl Shape {
             ..Carry::default()
         };
         for (id, old) in &self.components {
-            let heir = new.namesake(id, old);
-            let objection = heir.and_then(|heir| {
-                old.changed_options(heir).or_else(|| self.changed_keys(old, new, heir))
+            let successor = new.with_same_id(id, old);
+            let objection = successor.and_then(|successor| {
+                old.changed_options(successor).or_else(|| self.changed_keys(old, new, successor))
             });
-            old.parts().for_each(|part| carry.judge(id, old, heir, part, objection.as_deref()));
-            if let Some(heir) =
-                heir.filter(|_| objection.is_none() && !carry.requested.contains(id))
+            old.parts()
+                .for_each(|part| carry.classify(id, old, successor, part, objection.as_deref()));
+            if let Some(successor) =
+                successor.filter(|_| objection.is_none() && !carry.requested.contains(id))
             {
-                carry.judge_options(id, old, heir);
+                carry.compare_options(id, old, successor);
             }
             let may_be_sink = old.traits.is_sink || (old.role == Role::Bolt && old.keeps.entries);
             carry.needs_handover |= may_be_sink
@@ -129,7 +130,7 @@ impl Shape {
                 && !(old.traits.is_sink && carry.drops(id, ENTRIES));
         }
         for (id, is) in &new.components {
-            let was = self.namesake(id, is);
+            let was = self.with_same_id(id, is);
             for part in is.parts() {
                 if carry.drops(id, part.name()) || was.and_then(|it| it.counterpart(part)).is_none()
                 {
@@ -145,16 +146,16 @@ impl Shape {
         self.one_way_spouts.iter().flatten()
     }
 
-    fn namesake(&self, id: &str, of: &ComponentShape) -> Option<&ComponentShape> {
+    fn with_same_id(&self, id: &str, of: &ComponentShape) -> Option<&ComponentShape> {
         self.components.get(id).filter(|it| it.role == of.role)
     }
 
-    /// Why `heir` would not find the keyed state of `old` under its keys, if it would not.
+    /// Why `successor` would not find the keyed state of `old` under its keys, if it would not.
     fn changed_keys(
         &self,
         old: &ComponentShape,
         new: &Shape,
-        heir: &ComponentShape,
+        successor: &ComponentShape,
     ) -> Option<String> {
         let changed = |what, old: &[String], new: &[String]| {
             Some(format!("{what} would change from {} to {}", fields(old), fields(new)))
@@ -166,11 +167,11 @@ impl Shape {
                 "`topology.key.groups` would change from {} to {}",
                 self.key_groups, new.key_groups
             ))
-        } else if old.key != heir.key {
-            changed("its key", &old.key, &heir.key)
-        } else if old.grouped_by != heir.grouped_by {
-            changed("its grouping", &old.grouped_by, &heir.grouped_by)
-        } else if let (Some(old), Some(new)) = (&old.traits.key_types, &heir.traits.key_types)
+        } else if old.key != successor.key {
+            changed("its key", &old.key, &successor.key)
+        } else if old.grouped_by != successor.grouped_by {
+            changed("its grouping", &old.grouped_by, &successor.grouped_by)
+        } else if let (Some(old), Some(new)) = (&old.traits.key_types, &successor.traits.key_types)
             && old != new
         {
             changed("the type of its key", old, new)
@@ -182,10 +183,11 @@ impl Shape {
     /// Whether the component `id` of `new` can go on from the entries that it has in this shape.
     fn passes_entries(&self, id: &str, new: &Shape) -> bool {
         let old = self.components.get(id);
-        new.components.get(id).is_some_and(|heir| {
-            heir.counterpart(Part::Entries).is_some()
-                && old
-                    .is_none_or(|old| old.role == heir.role && old.changed_options(heir).is_none())
+        new.components.get(id).is_some_and(|successor| {
+            successor.counterpart(Part::Entries).is_some()
+                && old.is_none_or(|old| {
+                    old.role == successor.role && old.changed_options(successor).is_none()
+                })
         })
     }
 }
@@ -215,11 +217,11 @@ impl Carry {
 
     /// Lists one part of `old` as kept, dropped or refused. An `objection` applies to all of its
     /// parts.
-    fn judge(
+    fn classify(
         &mut self,
         id: &str,
         old: &ComponentShape,
-        heir: Option<&ComponentShape>,
+        successor: Option<&ComponentShape>,
         part: Part<'_>,
         objection: Option<&str>,
     ) {
@@ -227,32 +229,34 @@ impl Carry {
         if self.drops(id, part.name()) {
             return self.dropped.push(what);
         }
-        let spares_others = heir.is_some() && objection.is_none() && old.parts().count() > 1;
+        let spares_others = successor.is_some() && objection.is_none() && old.parts().count() > 1;
         let target = if spares_others { format!("{id}/{}", part.name()) } else { id.into() };
-        let why = match (part, heir.and_then(|heir| heir.counterpart(part)), objection) {
-            (_, None, _) => {
-                self.refused.push(format!("{what} would be lost; to drop it, {}", remedy(&target)));
-                return self.dropped.push(what);
-            }
-            (_, _, Some(objection)) => objection.into(),
-            (Part::Keyed(_, was), Some(Part::Keyed(_, is)), _) if was.version != is.version => {
-                let versions = format!("from version {} to {}", was.version, is.version);
-                if is.migrates {
-                    return self.kept.push(format!("{what}, migrated {versions}"));
+        let why =
+            match (part, successor.and_then(|successor| successor.counterpart(part)), objection) {
+                (_, None, _) => {
+                    self.refused
+                        .push(format!("{what} would be lost; to drop it, {}", remedy(&target)));
+                    return self.dropped.push(what);
                 }
-                format!("there is no migration {versions}")
-            }
-            _ => return self.kept.push(what),
-        };
+                (_, _, Some(objection)) => objection.into(),
+                (Part::Keyed(_, was), Some(Part::Keyed(_, is)), _) if was.version != is.version => {
+                    let versions = format!("from version {} to {}", was.version, is.version);
+                    if is.migrates {
+                        return self.kept.push(format!("{what}, migrated {versions}"));
+                    }
+                    format!("there is no migration {versions}")
+                }
+                _ => return self.kept.push(what),
+            };
         self.misreads = true;
         self.refused.push(format!("{what}: {why}; to start it empty, {}", remedy(&target)));
     }
 
     /// Lists the options that are removed or added. Each has a share of the state, as an aggregate
     /// has.
-    fn judge_options(&mut self, id: &str, old: &ComponentShape, heir: &ComponentShape) {
+    fn compare_options(&mut self, id: &str, old: &ComponentShape, successor: &ComponentShape) {
         let describe = |name: &String| format!("{} of {}", quote(name), quote(id));
-        for name in old.options_missing_in(heir) {
+        for name in old.options_missing_in(successor) {
             let what = describe(name);
             if !self.drops(id, name) {
                 let remedy = remedy(&format!("{id}/{name}"));
@@ -260,7 +264,7 @@ impl Carry {
             }
             self.dropped.push(what);
         }
-        self.added.extend(heir.options_missing_in(old).into_iter().map(describe));
+        self.added.extend(successor.options_missing_in(old).into_iter().map(describe));
     }
 
     /// Refuses a target that names no state, since a misspelt one would keep what was to go.
@@ -272,8 +276,9 @@ impl Carry {
         }
         let [old, new] = shapes;
         for (id, component) in &old.components {
-            let heir = new.namesake(id, component);
-            let removed = heir.into_iter().flat_map(|heir| component.options_missing_in(heir));
+            let successor = new.with_same_id(id, component);
+            let removed =
+                successor.into_iter().flat_map(|successor| component.options_missing_in(successor));
             known.extend(removed.map(|name| format!("{id}/{name}")));
         }
         let ids: Vec<_> = known.iter().filter(|it| !it.contains('/')).collect();

@@ -386,7 +386,7 @@ pub(crate) fn is_written_out(value: &str) -> bool {
 }
 
 /// Whether a password is written out, and long enough to be told from other text.
-fn is_telling(password: &str) -> bool {
+fn is_distinctive(password: &str) -> bool {
     password.len() >= MIN_BYTES && is_written_out(password)
 }
 
@@ -418,7 +418,7 @@ pub fn in_command(command: &[String]) -> Vec<&str> {
             previous = word;
         }
     }
-    found.retain(|it| is_telling(it) && !it.contains('$') && !it.starts_with(['{', '%']));
+    found.retain(|it| is_distinctive(it) && !it.contains('$') && !it.starts_with(['{', '%']));
     found
 }
 
@@ -481,7 +481,7 @@ impl Redactor {
         let bare = ["Bearer ", "Basic "].iter().find_map(|scheme| password.strip_prefix(scheme));
         let password = bare.unwrap_or(password);
         let decoded = percent_encoding::percent_decode_str(password).decode_utf8_lossy();
-        if is_telling(password) {
+        if is_distinctive(password) {
             self.add(password);
             self.add(&decoded);
         }

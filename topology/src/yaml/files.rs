@@ -91,7 +91,8 @@ impl Includes<'_> {
             self.reader.error(file.span, cause, "remove this include");
             return None;
         }
-        let source = Source::read(&path).map_err(|fault| self.reader.add(*fault)).ok()?;
+        let source =
+            Source::read(&path).map_err(|syntax_error| self.reader.add(*syntax_error)).ok()?;
         let root = open(self.reader, source, self.values, self.options)?;
         self.chain.push(path);
         let documents = self.expand(root);

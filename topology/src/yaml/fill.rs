@@ -144,7 +144,7 @@ impl Filler<'_> {
         if is_one_text || !filled.problems.is_empty() {
             return None;
         }
-        Some(spread.iter().map(|node| self.graft(node, item.span)).collect())
+        Some(spread.iter().map(|node| self.copy_at(node, item.span)).collect())
     }
 
     fn scalar(&mut self, node: &mut Node) {
@@ -175,7 +175,7 @@ impl Filler<'_> {
             [one]
                 if one.text().is_none() && text.starts_with(['[', '{']) && !text.ends_with(',') =>
             {
-                return Some(self.graft(one, node.span).body);
+                return Some(self.copy_at(one, node.span).body);
             }
             [one] if one.style() == Some(Style::Quoted) && text.starts_with(['"', '\'']) => {
                 ("has quotes around it, which may or may not belong to it", "remove them")
@@ -193,18 +193,20 @@ impl Filler<'_> {
 
     /// Copies `node`, which came from a placeholder's value, and gives the copy that placeholder's
     /// span.
-    fn graft(&mut self, node: &Node, span: Span) -> Node {
+    fn copy_at(&mut self, node: &Node, span: Span) -> Node {
         self.substitution.spend(1 + node.text().map_or(0, str::len));
         let body = match &node.body {
             _ if self.substitution.is_past_limit() => Body::Empty,
-            Body::List(items) => Body::List(items.iter().map(|it| self.graft(it, span)).collect()),
+            Body::List(items) => {
+                Body::List(items.iter().map(|it| self.copy_at(it, span)).collect())
+            }
             Body::Map(entries) => {
-                let graft = |entry: &Entry| {
+                let copy_at = |entry: &Entry| {
                     self.substitution.spend(entry.key.len());
-                    let value = self.graft(&entry.value, span);
+                    let value = self.copy_at(&entry.value, span);
                     Entry { key: entry.key.clone(), key_span: span, value }
                 };
-                Body::Map(entries.iter().map(graft).collect())
+                Body::Map(entries.iter().map(copy_at).collect())
             }
             scalar => scalar.clone(),
         };

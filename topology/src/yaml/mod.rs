@@ -97,7 +97,7 @@ pub fn load_file(
         properties: properties.as_ref(),
         environment: options.environment.as_ref(),
     };
-    let source = Source::read(path).map_err(|fault| *fault)?;
+    let source = Source::read(path).map_err(|syntax_error| *syntax_error)?;
     load(source, Some(path), values, options, catalog)
 }
 
@@ -108,7 +108,8 @@ pub fn load_posted(
     options: &Options,
     catalog: &dyn Catalog,
 ) -> Result<Loaded, Report> {
-    let source = Source::decode("topology.yaml".into(), bytes).map_err(|fault| *fault)?;
+    let source =
+        Source::decode("topology.yaml".into(), bytes).map_err(|syntax_error| *syntax_error)?;
     let values = Values::Unavailable("post the value in its place, or use `storm-node submit -f`");
     load(source, None, values, options, catalog)
 }

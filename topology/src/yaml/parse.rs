@@ -20,14 +20,14 @@ pub const MAX_NODES: usize = 100_000;
 
 const QUOTE_SYMBOL: &str = "put quotes around a value that starts with `&`, `|` or `>`";
 
-pub struct Fault {
+pub struct SyntaxError {
     pub span: Span,
     pub cause: String,
     pub suggestion: &'static str,
 }
 
-fn fault<T>(span: Span, cause: String, suggestion: &'static str) -> Result<T, Fault> {
-    Err(Fault { span, cause, suggestion })
+fn syntax_error<T>(span: Span, cause: String, suggestion: &'static str) -> Result<T, SyntaxError> {
+    Err(SyntaxError { span, cause, suggestion })
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,7 +50,7 @@ struct Builder<'a> {
 }
 
 /// Parses the one document in `text`, which is the reader's source number `source`.
-pub fn parse(text: &str, source: usize) -> Result<Node, Fault> {
+pub fn parse(text: &str, source: usize) -> Result<Node, SyntaxError> {
     let text = &placeholder::mask(text);
     let start = Span { source, line: 1, column: 0, width: 1 };
     let mut builder = Builder {
@@ -70,7 +70,11 @@ pub fn parse(text: &str, source: usize) -> Result<Node, Fault> {
             Body::Empty => root = node,
             _ => {
                 let cause = "the file holds a second YAML document".into();
-                return fault(node.span, cause, "remove the `---` above it, or split the file");
+                return syntax_error(
+                    node.span,
+                    cause,
+                    "remove the `---` above it, or split the file",
+                );
             }
         }
     }
@@ -79,7 +83,7 @@ pub fn parse(text: &str, source: usize) -> Result<Node, Fault> {
 
 impl Builder<'_> {
     /// The next node, or `None` at the end of a list, a map or the text.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Fault> {
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, SyntaxError> {
         loop {
             let Some(next) = self.parser.next() else { return Ok(None) };
             let (event, at) = next.map_err(|error| self.syntax(&error))?;
@@ -89,7 +93,11 @@ impl Builder<'_> {
             let (anchor, before) = (event.anchor_id(), self.spent);
             if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
                 let cause = format!("unknown YAML tag {}", quote(&tag.original()));
-                return fault(span, cause, "remove it, or quote a value that starts with `!`");
+                return syntax_error(
+                    span,
+                    cause,
+                    "remove it, or quote a value that starts with `!`",
+                );
             }
             let previous = self.latest;
             if matches!(event, Event::Alias { .. } | Event::Scalar { .. }) {
@@ -106,7 +114,7 @@ impl Builder<'_> {
                     let is_text = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
                     match style {
                         ScalarStyle::Plain { implicit: true, .. } if anchor.is_some() => {
-                            return fault(
+                            return syntax_error(
                                 previous,
                                 "an anchor names no value".into(),
                                 QUOTE_SYMBOL,
@@ -116,7 +124,7 @@ impl Builder<'_> {
                             if value.is_empty() =>
                         {
                             let cause = "`|` or `>` starts a block of text, and none follows";
-                            return fault(previous, cause.into(), QUOTE_SYMBOL);
+                            return syntax_error(previous, cause.into(), QUOTE_SYMBOL);
                         }
                         ScalarStyle::Plain { implicit: true, .. } if !is_text => Body::Empty,
                         ScalarStyle::Plain { .. } if !is_text => {
@@ -151,7 +159,7 @@ impl Builder<'_> {
         }
     }
 
-    fn items(&mut self, style: StructureStyle, depth: usize) -> Result<Vec<Node>, Fault> {
+    fn items(&mut self, style: StructureStyle, depth: usize) -> Result<Vec<Node>, SyntaxError> {
         let mut items = Vec::new();
         while let Some(mut item) = self.node(depth)? {
             if style == StructureStyle::Flow && item.terminator == Terminator::Other {
@@ -162,7 +170,7 @@ impl Builder<'_> {
         Ok(items)
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Fault> {
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, SyntaxError> {
         let mut entries = Vec::new();
         let mut merged = Vec::new();
         let mut keys = HashSet::new();
@@ -170,14 +178,14 @@ impl Builder<'_> {
             let after_key = self.rest;
             let Some(mut value) = self.node(depth)? else { break };
             let Body::Scalar { text: key, style } = key else {
-                return fault(key_span, "a key must be text".into(), "write `KEY: VALUE`");
+                return syntax_error(key_span, "a key must be text".into(), "write `KEY: VALUE`");
             };
             if matches!(value.body, Body::Empty) {
                 let Some(after_colon) = after_key.trim_start().strip_prefix(':') else {
                     let cause = format!("{} is read as a key with no value", quote(&key));
                     let suggestion = "between `{` and `}`, put quotes around a value that holds a \
                                       comma or braces, and a space after each key's colon";
-                    return fault(key_span, cause, suggestion);
+                    return syntax_error(key_span, cause, suggestion);
                 };
                 value.terminator = terminator("", after_colon);
             }
@@ -189,34 +197,46 @@ impl Builder<'_> {
                 let maps = if let Body::List(maps) = value.body { maps } else { vec![value] };
                 for map in maps {
                     let Body::Map(entries) = map.body else {
-                        return fault(map.span, "`<<` merges maps only".into(), "give it a map");
+                        return syntax_error(
+                            map.span,
+                            "`<<` merges maps only".into(),
+                            "give it a map",
+                        );
                     };
                     merged.extend(entries);
                 }
             } else if keys.insert(key.clone()) {
                 entries.push(Entry { key, key_span, value });
             } else {
-                return fault(key_span, format!("duplicate key {}", quote(&key)), "keep only one");
+                return syntax_error(
+                    key_span,
+                    format!("duplicate key {}", quote(&key)),
+                    "keep only one",
+                );
             }
         }
         entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
         Ok(entries)
     }
 
-    fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<Node, Fault> {
+    fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<Node, SyntaxError> {
         self.aliases += 1;
         if self.aliases > MAX_ALIASES {
             let cause = format!("the file has more than the limit of {MAX_ALIASES} aliases");
-            return fault(span, cause, "use fewer");
+            return syntax_error(span, cause, "use fewer");
         }
         let Some((node, weight)) = self.anchors.get(&anchor).cloned() else {
-            return fault(span, "an alias refers to what contains it".into(), "remove the alias");
+            return syntax_error(
+                span,
+                "an alias refers to what contains it".into(),
+                "remove the alias",
+            );
         };
         self.spend(weight, span)?;
         if depth + height(&node) > MAX_DEPTH { too_deep(span) } else { Ok(node) }
     }
 
-    fn spend(&mut self, weight: Weight, span: Span) -> Result<(), Fault> {
+    fn spend(&mut self, weight: Weight, span: Span) -> Result<(), SyntaxError> {
         self.spent.nodes += weight.nodes;
         self.spent.bytes += weight.bytes;
         let limit = match self.spent {
@@ -227,10 +247,10 @@ impl Builder<'_> {
             _ => return Ok(()),
         };
         let cause = format!("the file, with any aliases expanded, is past the limit of {limit}");
-        fault(span, cause, "keep data in files of its own, in the resources folder")
+        syntax_error(span, cause, "keep data in files of its own, in the resources folder")
     }
 
-    fn syntax(&self, error: &ScanError) -> Fault {
+    fn syntax(&self, error: &ScanError) -> SyntaxError {
         let (mut line, mut column) = (error.marker().line(), error.marker().col());
         let tab = |text: &str| text[..text.len() - text.trim_start().len()].find('\t');
         // The parser blames the value before the line that a tab indents.
@@ -258,7 +278,7 @@ impl Builder<'_> {
         } else {
             "check the indentation, brackets and quotes here and just above"
         };
-        Fault { span, cause: format!("invalid YAML: {}", error.info()), suggestion }
+        SyntaxError { span, cause: format!("invalid YAML: {}", error.info()), suggestion }
     }
 }
 
@@ -281,8 +301,12 @@ fn terminator(value: &str, rest: &str) -> Terminator {
     }
 }
 
-fn too_deep<T>(span: Span) -> Result<T, Fault> {
-    fault(span, format!("lists and maps nest deeper than the limit of {MAX_DEPTH}"), "flatten them")
+fn too_deep<T>(span: Span) -> Result<T, SyntaxError> {
+    syntax_error(
+        span,
+        format!("lists and maps nest deeper than the limit of {MAX_DEPTH}"),
+        "flatten them",
+    )
 }
 
 fn height(node: &Node) -> usize {

@@ -32,7 +32,11 @@ impl Reader {
     pub fn parse(&mut self, source: Source) -> Option<Node> {
         let parsed = parse::parse(&source.text, self.sources.len());
         self.sources.push(source);
-        parsed.map_err(|fault| self.error(fault.span, fault.cause, fault.suggestion)).ok()
+        parsed
+            .map_err(|syntax_error| {
+                self.error(syntax_error.span, syntax_error.cause, syntax_error.suggestion)
+            })
+            .ok()
     }
 
     pub fn finish(self) -> Report {

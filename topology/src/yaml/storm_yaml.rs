@@ -40,7 +40,7 @@ pub struct StormYaml {
 
 pub fn load_storm_yaml(path: &FilePath) -> Result<StormYaml, Report> {
     let mut reader = Reader::default();
-    let root = reader.parse(Source::read(path).map_err(|fault| *fault)?);
+    let root = reader.parse(Source::read(path).map_err(|syntax_error| *syntax_error)?);
     let values =
         Values::Unavailable("storm.yaml has no placeholders: write the value in its place");
     let root = root.and_then(|root| fill::tree(&mut reader, root, values, &usage));

@@ -169,13 +169,13 @@ impl<'a> Substitution<'a> {
     }
 
     /// The text of `key`, and how many of its last bytes are padding.
-    fn value(&mut self, key: &str) -> Result<(String, usize), Lack> {
+    fn value(&mut self, key: &str) -> Result<(String, usize), NoValue> {
         let (properties, environment) = match self.values {
             _ if key == DOLLAR => return Ok((DOLLAR.into(), 0)),
-            Values::Unavailable(advice) => return Err(Lack::Missing(advice.into())),
+            Values::Unavailable(advice) => return Err(NoValue::Missing(advice.into())),
             Values::Flags { properties, environment } => (properties, environment),
         };
-        let missing = |advice: &str| Lack::Missing(advice.into());
+        let missing = |advice: &str| NoValue::Missing(advice.into());
         if let Some(name) = key.strip_prefix(VARIABLE) {
             let environment = environment.ok_or(missing("give `-e` to read the environment"))?;
             let text = environment.get(name).ok_or(missing("set that environment variable"))?;
@@ -193,7 +193,7 @@ impl<'a> Substitution<'a> {
         self.misses += 1;
         let to_search = properties.filter(|_| self.misses <= MAX_PROBLEMS);
         let near = to_search.and_then(|it| nearest(key, it.keys().map(String::as_str)));
-        Err(Lack::Missing(match (near, properties) {
+        Err(NoValue::Missing(match (near, properties) {
             (Some(near), _) => {
                 format!("the properties file has {}: spell the two alike", quote(near))
             }
@@ -205,21 +205,21 @@ impl<'a> Substitution<'a> {
         }))
     }
 
-    fn property<'p>(&self, property: &'p Property) -> Result<(&'p str, usize), Lack> {
+    fn property<'p>(&self, property: &'p Property) -> Result<(&'p str, usize), NoValue> {
         let (text, padding) = match property {
             Property::Known { text, padding } => (text, *padding),
-            Property::Ambiguous(stray) => return Err(Lack::StrayBackslash(*stray)),
+            Property::Ambiguous(stray) => return Err(NoValue::StrayBackslash(*stray)),
         };
         let is_known = |key: &str| matches!(self.values, Values::Flags { properties: Some(all), .. } if all.contains_key(key));
         let nested = placeholder::pieces(text).find_map(|piece| match piece {
             Piece::Key(key) if key.starts_with(VARIABLE) || is_known(key) => Some(key),
             _ => None,
         });
-        nested.map_or(Ok((text, padding)), |key| Err(Lack::Nested(key.into())))
+        nested.map_or(Ok((text, padding)), |key| Err(NoValue::Nested(key.into())))
     }
 
     /// The item at `index` of the list that is the value of `key`.
-    fn item(&mut self, key: &str, list: &Property, index: &str) -> Result<Option<String>, Lack> {
+    fn item(&mut self, key: &str, list: &Property, index: &str) -> Result<Option<String>, NoValue> {
         let parsed = match self.parsed.get(key) {
             Some(parsed) => parsed.clone(),
             None => self.as_items(key, self.property(list)?.0),
@@ -243,7 +243,7 @@ impl<'a> Substitution<'a> {
 }
 
 /// Why a placeholder has no value.
-enum Lack {
+enum NoValue {
     /// No file or variable gives a value. The text says how to give one.
     Missing(String),
     StrayBackslash(char),
@@ -251,11 +251,11 @@ enum Lack {
     Nested(String),
 }
 
-impl Lack {
+impl NoValue {
     fn problem(self, key: &str, usage: Usage) -> Option<Problem> {
         let name = quote(&placeholder::written(key));
         Some(match self {
-            Lack::Missing(advice) => {
+            NoValue::Missing(advice) => {
                 let problem =
                     error(format!("{name} was not filled in"), format!("{advice}, {FOR_TEXT}"));
                 if usage != Usage::Command || key.starts_with(VARIABLE) {
@@ -267,11 +267,11 @@ impl Lack {
                     return None;
                 }
             }
-            Lack::StrayBackslash(stray) => error(
+            NoValue::StrayBackslash(stray) => error(
                 format!("the value of {name} has `\\{stray}`, whose backslash Java would drop"),
                 "in the properties file, write `\\\\` for a backslash, or else remove it",
             ),
-            Lack::Nested(inner) => error(
+            NoValue::Nested(inner) => error(
                 format!(
                     "the value of {name} holds {}, and a properties file has no placeholders",
                     quote(&placeholder::written(&inner))

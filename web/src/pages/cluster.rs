@@ -6,7 +6,7 @@ use storm_scheduler::Node;
 use storm_scheduler::stats::WorkerStatus;
 use storm_topology::assignment::NodeId;
 
-use super::workers::{self, Heard};
+use super::workers::{self, WorkerReport};
 use super::{Snapshot, event, format};
 use crate::api;
 
@@ -85,14 +85,15 @@ pub fn supervisor_page(
 ) -> api::SupervisorPage {
     let mut rows = Vec::new();
     for topology in snapshot.state.topologies() {
-        let mut dealt = None;
+        let mut executors_by_worker = None;
         for (index, slot, epoch) in topology.placed() {
             let Some(node) = nodes.iter().find(|node| node.id == slot.node) else { continue };
-            let heard = heard.get(&node.id).map_or(Heard::Nothing, |statuses| {
+            let heard = heard.get(&node.id).map_or(WorkerReport::Nothing, |statuses| {
                 let status = statuses.iter().find(|status| status.epoch == epoch);
-                status.map_or(Heard::NotTakenUp, Heard::Status)
+                status.map_or(WorkerReport::NotTakenUp, WorkerReport::Status)
             });
-            let executors = &dealt.get_or_insert_with(|| topology.executors())[index as usize];
+            let executors =
+                &executors_by_worker.get_or_insert_with(|| topology.executors())[index as usize];
             rows.push(workers::row(topology, index, executors, node, heard));
         }
     }

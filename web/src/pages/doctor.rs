@@ -11,7 +11,7 @@ use super::Snapshot;
 use super::format::name_of;
 use crate::api;
 use crate::error::ApiError;
-use crate::survey::Sifted;
+use crate::fan_out::Answers;
 
 pub struct Report<'a> {
     snapshot: &'a Snapshot,
@@ -43,13 +43,13 @@ impl<'a> Report<'a> {
         &mut self,
         topology: &'a Topology,
         spec: Result<Arc<TopologySpec>, ApiError>,
-        (parts, missing): Sifted<'_, Part>,
+        (parts, missing): Answers<'_, Part>,
     ) {
         let name = &*topology.definition.name;
         let parts: Vec<_> = parts.into_iter().map(|(node, part)| (node.id, part)).collect();
-        missing.into_iter().for_each(|gap| self.lacks(gap));
+        missing.into_iter().for_each(|gap| self.add_gap(gap));
         if let Err(error) = &spec {
-            self.lacks(format!("the graph of {name} is unknown: {error}"));
+            self.add_gap(format!("the graph of {name} is unknown: {error}"));
         }
         let (state, spec) = (&*self.snapshot.state, spec.as_deref().ok());
         let now_ms = self.snapshot.now_ms;
@@ -60,7 +60,7 @@ impl<'a> Report<'a> {
         self.findings.extend(diagnosis.findings.into_iter().map(|it| (Some(name), it)));
     }
 
-    pub fn lacks(&mut self, gap: String) {
+    pub fn add_gap(&mut self, gap: String) {
         if !self.incomplete.contains(&gap) {
             self.incomplete.push(gap);
         }

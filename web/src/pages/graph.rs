@@ -14,7 +14,7 @@ use crate::api;
 
 /// A component shows the first of these states that any of its executors is in. `None` stands for
 /// an executor that does not report.
-const MOST_TELLING: [Option<ExecutorState>; 11] = [
+const STATE_PRIORITY: [Option<ExecutorState>; 11] = [
     Some(ExecutorState::Restarting),
     Some(ExecutorState::Outage),
     None,
@@ -75,8 +75,8 @@ fn running<'a>(
     let mut running = BTreeMap::new();
     for (_, part) in parts {
         let totals: BTreeMap<_, _> = part.totals.iter().map(|it| (it.tasks, it)).collect();
-        let is_seated = |epoch| topology.placed().any(|(.., placed)| placed == epoch);
-        let workers = part.workers.iter().filter(|it| is_seated(it.status.epoch));
+        let is_placed = |epoch| topology.placed().any(|(.., placed)| placed == epoch);
+        let workers = part.workers.iter().filter(|it| is_placed(it.status.epoch));
         running.extend(workers.flat_map(|worker| &worker.executors).filter_map(|report| {
             Some((report.tasks, Running { report, totals: totals.get(&Some(report.tasks))? }))
         }));
@@ -125,6 +125,6 @@ fn component(
         capacity,
         queue_fill: executors.iter().map(|it| it.report.queue_fill).fold(0.0, f64::max),
         latency_ms: latency.mean().map(numbers::millis),
-        state: format::state(MOST_TELLING.into_iter().find(|it| states.contains(it)).flatten()),
+        state: format::state(STATE_PRIORITY.into_iter().find(|it| states.contains(it)).flatten()),
     }
 }

@@ -12,13 +12,13 @@ const KEYS_SHOWN: usize = 10;
 
 /// How many tuples an executor takes in each millisecond.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Intake {
+pub struct InputRate {
     latest: f64,
     /// The rate over ten minutes, which stands in for a bolt whose input has paused.
     recent: f64,
 }
 
-impl Intake {
+impl InputRate {
     pub fn of(totals: &Totals) -> Self {
         let rate = |stats: &ExecutorStats, ms: u64| {
             let inputs = stats.inputs.iter().filter(|it| !numbers::is_system(&it.stream));
@@ -33,15 +33,16 @@ impl Intake {
 
 /// Merges the executors' hot keys. Each executor gives a key's share of its own input, which is
 /// weighted by the rate of that input.
-pub fn hottest(executors: &[(Intake, &[HotKey])]) -> Vec<api::HotKey> {
-    let is_flowing = executors.iter().any(|(intake, _)| intake.latest > 0.0);
-    let weight = |intake: &Intake| if is_flowing { intake.latest } else { intake.recent };
-    let total: f64 = executors.iter().map(|(intake, _)| weight(intake)).sum();
+pub fn hottest(executors: &[(InputRate, &[HotKey])]) -> Vec<api::HotKey> {
+    let is_flowing = executors.iter().any(|(input_rate, _)| input_rate.latest > 0.0);
+    let weight =
+        |input_rate: &InputRate| if is_flowing { input_rate.latest } else { input_rate.recent };
+    let total: f64 = executors.iter().map(|(input_rate, _)| weight(input_rate)).sum();
     let mut shares = BTreeMap::<_, f64>::new();
-    for (intake, keys) in executors.iter().filter(|(intake, _)| weight(intake) > 0.0) {
+    for (input_rate, keys) in executors.iter().filter(|(input_rate, _)| weight(input_rate) > 0.0) {
         for HotKey { component, stream, key, share } in *keys {
             *shares.entry((component, stream, key)).or_default() +=
-                share.clamp(0.0, 1.0) * weight(intake) / total;
+                share.clamp(0.0, 1.0) * weight(input_rate) / total;
         }
     }
     let mut shares = Vec::from_iter(shares);
@@ -66,7 +67,7 @@ mod tests {
         let (lone, common) = (key("lone", 1.0), key("common", 0.5));
         let shares = |latest: [f64; 2]| {
             let intakes = [(latest[0], 1.0), (latest[1], 1.0)];
-            let [quiet, busy] = intakes.map(|(latest, recent)| Intake { latest, recent });
+            let [quiet, busy] = intakes.map(|(latest, recent)| InputRate { latest, recent });
             let keys = hottest(&[(quiet, &lone), (busy, &common)]);
             keys.iter().map(|it| format!("{} {}", it.key, it.share)).collect::<Vec<_>>()
         };

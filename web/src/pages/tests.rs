@@ -12,7 +12,7 @@ use storm_topology::spec::Grouping;
 
 use super::topology::Merged;
 use super::{Snapshot, watermarks};
-use crate::survey::sift;
+use crate::fan_out::split_answers;
 use crate::{Answer, ApiError, View};
 
 /// The spout `c0` and the bolt's executor `[5-6]` on `n1`, and `[3-4]` on `n2`.
@@ -63,7 +63,7 @@ fn page(cluster: &Simulation, parts: [Result<Part, ApiError>; 3], system_streams
     let snapshot = Snapshot { state: Arc::new(cluster.state.clone()), view, now_ms: 0 };
     let (topology, spec) = (snapshot.topology("job").unwrap(), Err(ApiError::internal("lost")));
     let answers = snapshot.state.nodes().zip(parts.map(|part| part.map(Answer::Stats)));
-    let parts = sift(answers.collect(), "counts", Answer::into_stats);
+    let parts = split_answers(answers.collect(), "counts", Answer::into_stats);
     let page =
         Merged::new(&snapshot, topology, spec, parts, Window::AllTime, system_streams).page();
     let json = serde_json::to_value(&page).unwrap();
@@ -102,8 +102,8 @@ fn capacity_is_at_most_one_however_the_samples_fall() {
 fn a_page_says_what_it_lacks() {
     let parts = [Ok(Part::default()), Err(ApiError::unavailable("no answer")), Ok(Part::default())];
     let shown = page(&cluster(), parts, false);
-    let lacks = ["its config is unknown: lost", "node n2:80's counts are missing: no answer"];
-    assert_eq!((&shown["incomplete"], &shown["stale"]), (&json!(lacks), &json!(true)));
+    let add_gap = ["its config is unknown: lost", "node n2:80's counts are missing: no answer"];
+    assert_eq!((&shown["incomplete"], &shown["stale"]), (&json!(add_gap), &json!(true)));
     assert_eq!([0, 1].map(|index| &shown["workers"][index]["state"]), ["assigned", "unknown"]);
     assert_eq!(shown["bolts"][0]["executeLatency"], "0");
 }

@@ -13,11 +13,11 @@ use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport};
 use storm_topology::secrets::passwords;
 use storm_topology::spec::{Role, TopologySpec};
 
-use super::workers::{self, Heard};
+use super::workers::{self, WorkerReport};
 use super::{Snapshot, checkpoints, event, format, hot_keys, numbers, outputs, watermarks};
 use crate::api;
 use crate::error::ApiError;
-use crate::survey::Sifted;
+use crate::fan_out::Answers;
 
 const EVENTS_SHOWN: usize = 100;
 /// How much of a component's last error its row shows, as in Storm.
@@ -59,7 +59,7 @@ pub struct Merged<'a> {
     workers: Vec<api::Worker>,
     checkpoints: Vec<CheckpointReport>,
     /// The index of each executor's worker.
-    homes: BTreeMap<TaskRange, u32>,
+    worker_of: BTreeMap<TaskRange, u32>,
     executors: BTreeMap<TaskRange, Executor>,
     components: BTreeMap<String, Windows>,
     /// The errors, the latest first.
@@ -72,7 +72,7 @@ pub struct Merged<'a> {
 struct Executor {
     windows: Windows,
     capacity: f64,
-    intake: hot_keys::Intake,
+    input_rate: hot_keys::InputRate,
     report: Option<ExecutorReport>,
 }
 
@@ -81,14 +81,15 @@ impl<'a> Merged<'a> {
         snapshot: &'a Snapshot,
         topology: &'a Topology,
         spec: Result<Arc<TopologySpec>, ApiError>,
-        (parts, missing): Sifted<'a, Part>,
+        (parts, missing): Answers<'a, Part>,
         window: Window,
         system_streams: bool,
     ) -> Self {
         let lack = spec.as_ref().err().map(|error| format!("its config is unknown: {error}"));
-        let hands = topology.executors();
-        let homes =
-            (0..).zip(&hands).flat_map(|(index, hand)| hand.iter().map(move |&e| (e, index)));
+        let executors_by_worker = topology.executors();
+        let worker_of = (0..)
+            .zip(&executors_by_worker)
+            .flat_map(|(index, executors)| executors.iter().map(move |&e| (e, index)));
         let mut merged = Self {
             snapshot,
             topology,
@@ -98,7 +99,7 @@ impl<'a> Merged<'a> {
             window,
             workers: Vec::new(),
             checkpoints: Vec::new(),
-            homes: homes.collect(),
+            worker_of: worker_of.collect(),
             executors: topology
                 .definition
                 .layout
@@ -122,11 +123,12 @@ impl<'a> Merged<'a> {
             let parts = heard.get(&node.id);
             let part = parts.and_then(|parts| parts.iter().find(|it| it.status.epoch == epoch));
             let heard = match (parts, part) {
-                (None, _) => Heard::Nothing,
-                (_, None) => Heard::NotTakenUp,
-                (_, Some(part)) => Heard::Status(&part.status),
+                (None, _) => WorkerReport::Nothing,
+                (_, None) => WorkerReport::NotTakenUp,
+                (_, Some(part)) => WorkerReport::Status(&part.status),
             };
-            let mut row = workers::row(topology, index, &hands[index as usize], node, heard);
+            let mut row =
+                workers::row(topology, index, &executors_by_worker[index as usize], node, heard);
             if let Some(part) = part {
                 row.unreachable.clone_from(&part.unreachable);
                 let report = part.checkpoints.clone();
@@ -155,10 +157,13 @@ impl<'a> Merged<'a> {
                 && let Some(executor) = self.executors.get_mut(&tasks)
             {
                 executor.windows.add(&totals.windows);
-                let seat = self.homes.get(&tasks).map(|&home| self.topology.workers[home as usize]);
+                let seat = self
+                    .worker_of
+                    .get(&tasks)
+                    .map(|&worker_index| self.topology.workers[worker_index as usize]);
                 if seat.and_then(|seat| seat.slot).is_some_and(|slot| slot.node == node.id) {
                     executor.capacity = numbers::capacity(&totals);
-                    executor.intake = hot_keys::Intake::of(&totals);
+                    executor.input_rate = hot_keys::InputRate::of(&totals);
                 }
             }
             self.components.entry(totals.component).or_default().add(&totals.windows);
@@ -257,7 +262,7 @@ impl<'a> Merged<'a> {
             stats.outputs.iter().filter(|it| it.emitted > 0 || !it.stream.starts_with("__"));
         let keys = self
             .executors_of(layout)
-            .filter_map(|(_, it)| Some((it.intake, &it.report.as_ref()?.hot_keys[..])));
+            .filter_map(|(_, it)| Some((it.input_rate, &it.report.as_ref()?.hot_keys[..])));
         let name = format::window(self.window);
         api::ComponentPage {
             id: layout.id.clone(),
@@ -300,13 +305,13 @@ impl<'a> Merged<'a> {
     fn executor_stats(&self, layout: &ComponentLayout) -> Vec<api::ExecutorStats> {
         let role = self.role(layout);
         let rows = self.executors_of(layout).map(|(tasks, executor)| {
-            let home = self.homes.get(&tasks).copied();
-            let worker = self.workers.iter().find(|worker| Some(worker.index) == home);
+            let worker_index = self.worker_of.get(&tasks).copied();
+            let worker = self.workers.iter().find(|worker| Some(worker.index) == worker_index);
             let (stats, report) = (&executor.windows[self.window], executor.report.as_ref());
             api::ExecutorStats {
                 id: tasks.to_string(),
                 component: layout.id.clone(),
-                worker: home,
+                worker: worker_index,
                 host: worker.map(|worker| worker.host.clone()).unwrap_or_default(),
                 port: worker.map_or(0, |worker| worker.port),
                 uptime: format::uptime(worker.map_or(0, |worker| worker.uptime.uptime_seconds)),
@@ -355,7 +360,9 @@ impl<'a> Merged<'a> {
     fn errors_of(&self, layout: &ComponentLayout) -> impl Iterator<Item = api::ComponentError> {
         let concerns = |error: &ErrorRecord| match &error.source {
             Some((component, _)) => *component == layout.id,
-            None => layout.executors().any(|tasks| self.homes.get(&tasks) == Some(&error.worker)),
+            None => {
+                layout.executors().any(|tasks| self.worker_of.get(&tasks) == Some(&error.worker))
+            }
         };
         let errors = self.errors.iter().filter(move |(_, error)| concerns(error));
         errors.map(|(node, error)| self.error(node, error))

@@ -11,7 +11,7 @@ use crate::api;
 
 /// What a node has said of one of its workers.
 #[derive(Clone, Copy)]
-pub enum Heard<'a> {
+pub enum WorkerReport<'a> {
     Nothing,
     NotTakenUp,
     Status(&'a WorkerStatus),
@@ -22,7 +22,7 @@ pub fn row(
     index: u32,
     executors: &[TaskRange],
     node: &Node,
-    heard: Heard<'_>,
+    heard: WorkerReport<'_>,
 ) -> api::Worker {
     let seat = topology.workers[index as usize];
     let port = seat.slot.map_or(0, |slot| slot.port);
@@ -33,12 +33,14 @@ pub fn row(
         }
     }
     let (state, status) = match heard {
-        Heard::Nothing => ("unknown", None),
-        Heard::NotTakenUp if matches!(topology.status, storm_scheduler::Status::Draining(_)) => {
+        WorkerReport::Nothing => ("unknown", None),
+        WorkerReport::NotTakenUp
+            if matches!(topology.status, storm_scheduler::Status::Draining(_)) =>
+        {
             ("stopped", None)
         }
-        Heard::NotTakenUp => ("assigned", None),
-        Heard::Status(status) => (&*status.phase, Some(status)),
+        WorkerReport::NotTakenUp => ("assigned", None),
+        WorkerReport::Status(status) => (&*status.phase, Some(status)),
     };
     api::Worker {
         supervisor_id: node.id.to_string(),

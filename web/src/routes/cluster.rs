@@ -15,8 +15,8 @@ use super::{Node, Reply};
 use crate::backend::{Answer, Backend, Question};
 use crate::error::ApiError;
 use crate::extract::{Path, Query};
+use crate::fan_out::ask_nodes;
 use crate::pages::{Snapshot, cluster};
-use crate::survey::survey;
 use crate::{api, read_only};
 
 /// Whether the node's process serves requests
@@ -110,7 +110,7 @@ pub async fn supervisor(
         return Err(snapshot.unknown("node", &name));
     }
     let up = nodes.iter().copied().filter(|node| node.is_up()).collect();
-    let answers = survey(&*backend, up, Question::Workers).await;
+    let answers = ask_nodes(&*backend, up, Question::Workers).await;
     let heard = answers.into_iter().filter_map(|(node, answer)| match answer {
         Ok(Answer::Workers(workers)) => Some((node.id, workers)),
         _ => None,

@@ -56,7 +56,7 @@ pub async fn cluster_doctor(State(backend): Node) -> Json<api::Diagnosis> {
         left -= 1;
     }
     if left > 0 {
-        report.lacks(format!("topologies that were not examined in time: {left}; ask by name"));
+        report.add_gap(format!("topologies that were not examined in time: {left}; ask by name"));
     }
     Json(report.finish())
 }

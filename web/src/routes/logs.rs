@@ -21,8 +21,8 @@ use crate::api;
 use crate::backend::{Answer, Backend, LogQuery, LogText, Question};
 use crate::error::ApiError;
 use crate::extract::{Path, Query, flag};
+use crate::fan_out::{ask, ask_nodes, split_answers};
 use crate::pages::{Snapshot, format};
-use crate::survey::{ask, sift, survey};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 /// The most clients that follow logs. Each polls a node for as long as it stays connected.
@@ -41,8 +41,8 @@ pub async fn logs(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<api:
     let snapshot = Snapshot::take(&*backend);
     let live = snapshot.state.topology(&id).map(|topology| topology.id.clone());
     let question = Question::Logs { topology: live.clone().unwrap_or_else(|| id.clone()) };
-    let answers = survey(&*backend, snapshot.nodes_up(), question).await;
-    let (listed, incomplete) = sift(answers, "logs", |answer| match answer {
+    let answers = ask_nodes(&*backend, snapshot.nodes_up(), question).await;
+    let (listed, incomplete) = split_answers(answers, "logs", |answer| match answer {
         Answer::Logs(files) => Some(files),
         _ => None,
     });

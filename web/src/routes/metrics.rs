@@ -11,9 +11,9 @@ use super::Node;
 use crate::backend::{Answer, Question};
 use crate::error::ApiError;
 use crate::extract::Query;
+use crate::fan_out::{ask_nodes, split_answers};
 use crate::pages::{self, Snapshot};
 use crate::read_only;
-use crate::survey::{sift, survey};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -49,7 +49,8 @@ pub async fn metrics(
     // This node is asked by itself, since a node that has not joined is not in the state.
     let own =
         readings(read_only::ask(&*backend, me, Question::Readings).await?).map(|own| (me, own));
-    let (others, _) = sift(survey(&*backend, others, Question::Readings).await, "", readings);
+    let (others, _) =
+        split_answers(ask_nodes(&*backend, others, Question::Readings).await, "", readings);
     let others = others.into_iter().map(|(node, readings)| (node.id, readings));
     let nodes: Vec<_> = own.into_iter().chain(others).collect();
     let with_cluster = snapshot.view.leader.is_some_and(|leader| is_for_all || leader == me);

@@ -25,8 +25,8 @@ use crate::api;
 use crate::backend::{Answer, Question, TapMark};
 use crate::error::ApiError;
 use crate::extract::{Path, Query};
+use crate::fan_out::{ask_nodes, split_answers};
 use crate::pages::Snapshot;
-use crate::survey::{sift, survey};
 
 const DEFAULT_PER_SEC: u32 = 10;
 /// How often a request with no cursor, which has just opened its tap, looks again for a first
@@ -86,12 +86,12 @@ pub async fn tap(
     let unanswered = loop {
         let (topology_id, after) = (topology.id.clone(), marks.values().copied().collect());
         let question = Question::Tap { topology_id, tap: tap.clone(), after, lease_ms };
-        let answers = survey(&*backend, nodes.clone(), question).await;
+        let answers = ask_nodes(&*backend, nodes.clone(), question).await;
         let mut errors = answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
         if let Some(full) = errors.find(|it| it.status() == StatusCode::TOO_MANY_REQUESTS) {
             return Err(full.clone());
         }
-        let (answers, unanswered) = sift(answers, "tuples", |answer| match answer {
+        let (answers, unanswered) = split_answers(answers, "tuples", |answer| match answer {
             Answer::Tap(samples) => Some(samples),
             _ => None,
         });

@@ -18,9 +18,9 @@ use super::{Node, Reply};
 use crate::backend::{Answer, Backend, Question};
 use crate::error::ApiError;
 use crate::extract::{Path, Query, flag};
+use crate::fan_out::{Answers, ask_nodes, split_answers};
 use crate::pages::topology::{Merged, summary};
 use crate::pages::{Snapshot, format};
-use crate::survey::{Sifted, sift, survey};
 use crate::{api, read_only};
 
 /// How long a page waits for a spec, which a node may have to fetch with the bundle.
@@ -135,10 +135,10 @@ pub async fn spec_and_stats<'a>(
     backend: &dyn Backend,
     of: &Topology,
     nodes: Vec<&'a storm_scheduler::Node>,
-) -> (Result<Arc<TopologySpec>, ApiError>, Sifted<'a, Part>) {
+) -> (Result<Arc<TopologySpec>, ApiError>, Answers<'a, Part>) {
     let question = Question::Stats { topology_id: of.id.clone() };
-    let (spec, answers) = tokio::join!(spec_of(backend, of), survey(backend, nodes, question));
-    (spec, sift(answers, "counts", Answer::into_stats))
+    let (spec, answers) = tokio::join!(spec_of(backend, of), ask_nodes(backend, nodes, question));
+    (spec, split_answers(answers, "counts", Answer::into_stats))
 }
 
 pub fn component_of<'a>(topology: &'a Topology, id: &str) -> Result<&'a ComponentLayout, ApiError> {

@@ -11,8 +11,8 @@ use super::{Node, Reply};
 use crate::api;
 use crate::backend::{Answer, Question};
 use crate::extract::{Path, Query};
+use crate::fan_out::{ask_nodes, split_answers};
 use crate::pages::{self, Snapshot, format};
-use crate::survey::{sift, survey};
 
 /// A topology's components and streams, with their rates over the last ten seconds
 #[utoipa::path(get, path = "/api/v1/topology/{id}/graph", tag = INTERNAL, params(Id),
@@ -23,8 +23,8 @@ pub async fn graph(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<api
     let nodes = snapshot.hosts_of(topology);
     let question = Question::Latest { topology_id: topology.id.clone() };
     let (spec, answers) =
-        tokio::join!(spec_of(&*backend, topology), survey(&*backend, nodes, question));
-    let (parts, incomplete) = sift(answers, "counts", |answer| match answer {
+        tokio::join!(spec_of(&*backend, topology), ask_nodes(&*backend, nodes, question));
+    let (parts, incomplete) = split_answers(answers, "counts", |answer| match answer {
         Answer::Latest(part) => Some(part),
         _ => None,
     });
@@ -56,8 +56,8 @@ pub async fn history(
     let scale = pages::history::scale(format::parse_window(window.as_deref())?, age_ms);
     // Every node is asked, since a node keeps the history of a worker that has moved away.
     let question = Question::History { topology_id: topology.id.clone(), component, scale };
-    let answers = survey(&*backend, snapshot.nodes_up(), question).await;
-    let (charts, incomplete) = sift(answers, "counts", |answer| match answer {
+    let answers = ask_nodes(&*backend, snapshot.nodes_up(), question).await;
+    let (charts, incomplete) = split_answers(answers, "counts", |answer| match answer {
         Answer::History(chart) => Some(chart),
         _ => None,
     });

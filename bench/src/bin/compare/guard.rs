@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, set_child_subreaper, wait};
-use storm_bench::{family, signal};
+use storm_bench::{signal, with_descendants};
 use tokio::signal::unix::{SignalKind, signal as listen};
 
 const SCRATCH_ENV: &str = "STORM_BENCH_SCRATCH";
@@ -28,18 +28,18 @@ pub fn keep(scratch: &Path) {
 
 /// Signals those of `pids` that belong to this run, since an old id may now be another's.
 pub fn signal_own(pids: impl IntoIterator<Item = u32>, with: Signal) {
-    let own = family(getppid().map(|guard| guard.as_raw_pid() as u32));
+    let own = with_descendants(getppid().map(|guard| guard.as_raw_pid() as u32));
     pids.into_iter().filter(|pid| own.contains(pid)).for_each(|pid| drop(signal(pid, with)));
 }
 
-pub fn stand() -> Result<ExitCode> {
+pub fn supervise() -> Result<ExitCode> {
     let mut scratch = tempfile::Builder::new().prefix("compare-").tempdir()?;
     set_child_subreaper(Some(getpid()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(watch(scratch.path()));
     let me = std::process::id();
     loop {
-        let rest: Vec<_> = family([me]).into_iter().filter(|pid| *pid != me).collect();
+        let rest: Vec<_> = with_descendants([me]).into_iter().filter(|pid| *pid != me).collect();
         rest.iter().for_each(|pid| drop(signal(*pid, Signal::KILL)));
         while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         if rest.is_empty() {

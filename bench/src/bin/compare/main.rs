@@ -112,7 +112,7 @@ fn main() -> Result<ExitCode> {
             let folder = folder.clone().map_or_else(|| cli.built(), Ok)?;
             print!("{}", save(&load(&folder)?, &folder)?);
         }
-        (_, None) => return guard::stand(),
+        (_, None) => return guard::supervise(),
         (Some(Command::Once { rows, records, wrapper }), Some(scratch)) => {
             let files = cli.files(scratch)?;
             for row in rows::select(rows)? {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use storm_bench::probe::{self, now_ms};
-use storm_bench::{family, wait_for};
+use storm_bench::{wait_for, with_descendants};
 
 use crate::engines::Host;
 use crate::folder;
@@ -85,7 +85,7 @@ fn healthy_hosts(runner: &mut Runner<'_>, job: &Job) -> Result<Vec<Host>> {
     wait_for("all workers run", START_PATIENCE, || {
         let hosts = runner.engine.hosts().ok()?;
         let workers: Vec<_> = hosts.iter().flat_map(|host| host.workers.clone()).collect();
-        let alive = family(workers.clone());
+        let alive = with_descendants(workers.clone());
         let are_all = workers.len() == job.workers as usize;
         (are_all && workers.iter().all(|pid| alive.contains(pid))).then_some(hosts)
     })
@@ -107,13 +107,14 @@ fn lose_host(runner: &mut Runner<'_>, job: &Job, round: usize) -> Result<()> {
     let hosts = healthy_hosts(runner, job)?;
     let mut in_turn = (round..round + hosts.len()).map(|index| index % hosts.len());
     let index = in_turn.find(|index| !hosts[*index].workers.is_empty()).context("no workers")?;
-    let processes = family(hosts[index].workers.iter().copied().chain([hosts[index].daemon]));
+    let processes =
+        with_descendants(hosts[index].workers.iter().copied().chain([hosts[index].daemon]));
     signal_own(processes.clone(), Signal::STOP);
     let secs = secs_until_acks(job);
     signal_own(processes.clone(), Signal::KILL);
     runner.cell.record(Metric::LostNodeSecs, secs?);
     wait_for("the host is gone", START_PATIENCE, || {
-        family(processes.clone()).is_empty().then_some(())
+        with_descendants(processes.clone()).is_empty().then_some(())
     })?;
-    runner.engine.revive(index)
+    runner.engine.restart_host(index)
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow, ensure};
 use rustix::process::Signal;
-use storm_bench::family;
+use storm_bench::with_descendants;
 
 use crate::engines::Engine;
 use crate::folder::{self, Reading};
@@ -20,7 +20,7 @@ use crate::rows::Entrant;
 /// How long a job may take to start, on a machine that may be busy.
 pub const START_PATIENCE: Duration = Duration::from_secs(240);
 /// How long any other step may take, counted from the last tuple that reached the last stage.
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIMEOUT: Duration = Duration::from_secs(45);
 const POLL: Duration = Duration::from_millis(20);
 /// Asking after the engine's processes reads all of /proc, so it is done seldom.
 const POLLS_PER_CHECK: u32 = 50;
@@ -80,7 +80,7 @@ impl<'a> Runner<'a> {
     /// Waits until every job passes the check, and gives the progress of all their processes.
     pub fn until(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
         mut check: impl FnMut(&Job, &Reading) -> Result<()>,
     ) -> Result<Reading> {
         let (mut moved, mut done, mut polls) = (Instant::now(), 0, 0);
@@ -102,7 +102,7 @@ impl<'a> Runner<'a> {
             if std::mem::replace(&mut done, all.done()) != all.done() {
                 moved = Instant::now();
             }
-            ensure!(moved.elapsed() < patience, "after {} s, {why:#}", patience.as_secs());
+            ensure!(moved.elapsed() < timeout, "after {} s, {why:#}", timeout.as_secs());
             sleep(POLL);
         }
     }
@@ -110,7 +110,7 @@ impl<'a> Runner<'a> {
     /// Progress that is no older than this call.
     pub fn read(&mut self) -> Result<Reading> {
         let now = now_micros();
-        self.until(PATIENCE, |_, reading| {
+        self.until(TIMEOUT, |_, reading| {
             ensure!(reading.is_after(now), "a worker has stopped reporting");
             Ok(())
         })
@@ -120,7 +120,7 @@ impl<'a> Runner<'a> {
     pub fn pause(&mut self) -> Result<Reading> {
         self.command("pause")?;
         loop {
-            let drained = self.until(PATIENCE, |job, reading| {
+            let drained = self.until(TIMEOUT, |job, reading| {
                 let untimed = job.rate.map_or(0, |_| reading.emitted().abs_diff(reading.timed()));
                 reading.check_drained(job)?;
                 ensure!(untimed == 0, "{untimed} records have no latency");
@@ -138,7 +138,7 @@ impl<'a> Runner<'a> {
         self.pause()?;
         self.command("stop")?;
         let mut known = Vec::new();
-        let last = self.until(PATIENCE, |job, reading| {
+        let last = self.until(TIMEOUT, |job, reading| {
             reading.check_drained(job)?;
             // The right checksum takes a while to work out, so that is done once for each position.
             let position = (job.name.clone(), reading.emitted());
@@ -166,11 +166,13 @@ impl<'a> Runner<'a> {
 
     /// The workers' processes, with their children.
     pub fn workers(&self) -> BTreeSet<u32> {
-        family(self.workers.iter().copied())
+        with_descendants(self.workers.iter().copied())
     }
 
     pub fn processes(&mut self) -> Result<BTreeSet<u32>> {
-        Ok(family(self.engine.processes()?.into_iter().chain(self.workers.iter().copied())))
+        Ok(with_descendants(
+            self.engine.processes()?.into_iter().chain(self.workers.iter().copied()),
+        ))
     }
 
     pub fn freeze(&self, frozen: bool) {

@@ -13,7 +13,7 @@ use crate::engines::Places;
 use crate::folder::{self, Reading};
 use crate::protocol::Job;
 
-const SPELL: Duration = Duration::from_secs(1);
+const PERIOD: Duration = Duration::from_secs(1);
 /// All that a topology's page and a component's page ask for, which they do at most every 2 s.
 const PAGES: [&str; 6] = [
     "?window=600",
@@ -31,7 +31,7 @@ pub fn run(job: &Job, places: &Places, pairs: u16) -> Result<()> {
     cluster.cli(0, &["submit", &places.program.to_string_lossy(), "--", "job", &job.to_json()])?;
     let is_flowing = |it: &Reading| it.is_open(job) && it.done() > 0;
     wait_for("tuples flow", || Reading::take(job).ok().filter(is_flowing))?;
-    sleep(SPELL * 3);
+    sleep(PERIOD * 3);
 
     let (mut ratios, mut samples) = (Vec::new(), 0);
     for pair in 0..pairs {
@@ -41,7 +41,7 @@ pub fn run(job: &Job, places: &Places, pairs: u16) -> Result<()> {
             if is_watched {
                 samples += watch(&cluster, &job.name)?;
             }
-            sleep(SPELL.saturating_sub(began.elapsed()));
+            sleep(PERIOD.saturating_sub(began.elapsed()));
             rates[usize::from(is_watched)] = Reading::take(job)?.rate_since(&before);
         }
         ratios.push(rates[1] / rates[0]);
@@ -64,7 +64,7 @@ fn watch(cluster: &Cluster, name: &str) -> Result<usize> {
         let reply = cluster.get(0, &format!("topology/{name}{route}"));
         reply.with_context(|| format!("{route} failed"))
     };
-    let tapped = get(&format!("/component/split/tap?leaseMs={}", SPELL.as_millis()))?;
+    let tapped = get(&format!("/component/split/tap?leaseMs={}", PERIOD.as_millis()))?;
     PAGES.into_iter().try_for_each(|route| get(route).map(drop))?;
     Ok(tapped["tuples"].as_array().map_or(0, Vec::len))
 }

@@ -20,7 +20,7 @@ pub struct Job {
     /// Whether the spout emits about a thousand tuples a second, and not as many as it can.
     pub paced: bool,
     /// The file that gets one [`Line`] for each event.
-    pub diary: PathBuf,
+    pub event_log: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,8 +100,9 @@ struct Count {
 impl Count {
     fn note(&self, event: Event) -> Result<()> {
         let line = Line { at: SystemTime::now(), pid: std::process::id(), event };
-        let mut diary = std::fs::File::options().create(true).append(true).open(&self.job.diary)?;
-        Ok(diary.write_all(format!("{}\n", serde_json::to_string(&line)?).as_bytes())?)
+        let mut event_log =
+            std::fs::File::options().create(true).append(true).open(&self.job.event_log)?;
+        Ok(event_log.write_all(format!("{}\n", serde_json::to_string(&line)?).as_bytes())?)
     }
 }
 

@@ -19,7 +19,7 @@ use storm_bench::{Node, median, memory_mb, wait_for};
 use self::job::{Event, Job, Line, NAME};
 
 const ROUNDS: usize = 5;
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 fn main() -> Result<ExitCode> {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -37,11 +37,14 @@ fn main() -> Result<ExitCode> {
     println!("| Keys | Checkpoint | Longest pause | Restore | Worker's peak memory |");
     println!("|---|---|---|---|---|");
     for millions in if sizes.is_empty() { vec![0.5, 5.0] } else { sizes } {
-        let diary = dir.path().join(millions.to_string());
-        large(&node, &Job { keys: (millions * 1e6) as u64, workers: 1, paced: false, diary })?;
+        let event_log = dir.path().join(millions.to_string());
+        large(&node, &Job { keys: (millions * 1e6) as u64, workers: 1, paced: false, event_log })?;
     }
     println!("\n| Command | The flow stops, median | Worst |\n|---|---|---|");
-    small(&node, &Job { keys: 1000, workers: 3, paced: true, diary: dir.path().join("small") })?;
+    small(
+        &node,
+        &Job { keys: 1000, workers: 3, paced: true, event_log: dir.path().join("small") },
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -50,21 +53,21 @@ fn send(node: &Node, command: &str, job: &Job) -> Result<()> {
     node.cli([command, &program.to_string_lossy(), "--", "job", &job]).map(drop)
 }
 
-fn read(diary: &Path) -> Vec<Line> {
-    let text = std::fs::read_to_string(diary).unwrap_or_default();
+fn read(event_log: &Path) -> Vec<Line> {
+    let text = std::fs::read_to_string(event_log).unwrap_or_default();
     text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }
 
-fn first_tuple_after(diary: &Path, time: SystemTime) -> Result<Line> {
-    wait_for("tuples flow", PATIENCE, || {
-        read(diary).into_iter().find(|line| line.event == Event::First && line.at > time)
+fn first_tuple_after(event_log: &Path, time: SystemTime) -> Result<Line> {
+    wait_for("tuples flow", TIMEOUT, || {
+        read(event_log).into_iter().find(|line| line.event == Event::First && line.at > time)
     })
 }
 
 fn large(node: &Node, job: &Job) -> Result<()> {
     send(node, "submit", job)?;
-    let (mut pid, commits) = wait_for("checkpoints hold every key", PATIENCE, || {
-        let lines = read(&job.diary);
+    let (mut pid, commits) = wait_for("checkpoints hold every key", TIMEOUT, || {
+        let lines = read(&job.event_log);
         let commits = lines.iter().filter_map(|line| match line.event {
             Event::Committed { took, pause } => Some((took, pause)),
             _ => None,
@@ -77,13 +80,13 @@ fn large(node: &Node, job: &Job) -> Result<()> {
     for _ in 0..3 {
         let killed = SystemTime::now();
         kill_process(Pid::from_raw(pid as i32).context("no such process")?, Signal::KILL)?;
-        let first = first_tuple_after(&job.diary, killed)?;
+        let first = first_tuple_after(&job.event_log, killed)?;
         restores.push(first.at.duration_since(killed)?.as_secs_f64());
         pid = first.pid;
-        wait_for("the new worker commits", PATIENCE, || {
+        wait_for("the new worker commits", TIMEOUT, || {
             // After a shorter run, the supervisor would back off before the next start.
             let is_late = |line: &Line| line.at > first.at + Duration::from_secs(1);
-            read(&job.diary).iter().any(is_late).then_some(())
+            read(&job.event_log).iter().any(is_late).then_some(())
         })?;
     }
     node.cli(["kill", NAME, "-w", "0", "--block"])?;
@@ -97,7 +100,7 @@ fn large(node: &Node, job: &Job) -> Result<()> {
 fn small(node: &Node, job: &Job) -> Result<()> {
     let began = SystemTime::now();
     send(node, "submit", job)?;
-    first_tuple_after(&job.diary, began)?;
+    first_tuple_after(&job.event_log, began)?;
     let rescale = |round: usize| {
         node.cli(["rebalance", NAME, "-e", &format!("count={}", [2, 5, 3][round % 3])]).map(drop)
     };
@@ -108,10 +111,10 @@ fn small(node: &Node, job: &Job) -> Result<()> {
         for round in 0..ROUNDS {
             let asked = SystemTime::now();
             change(round)?;
-            let resumed = first_tuple_after(&job.diary, asked)?.at;
+            let resumed = first_tuple_after(&job.event_log, asked)?.at;
             let is_later = |line: &Line| line.at > resumed + Duration::from_secs(2);
-            let lines = wait_for("it runs on", PATIENCE, || {
-                Some(read(&job.diary)).filter(|lines| lines.iter().any(is_later))
+            let lines = wait_for("it runs on", TIMEOUT, || {
+                Some(read(&job.event_log)).filter(|lines| lines.iter().any(is_later))
             })?;
             let lasts = lines.iter().filter_map(|line| match line.event {
                 Event::Closed(last) => Some(last),

@@ -16,7 +16,9 @@ use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
 use self::bolt::Join;
 use super::late_stream;
-use crate::kind::{Correcting, Emits, Fault, Kind, Place, Rows, Timed, Types, Uses, add_bolt};
+use crate::kind::{
+    Correcting, Emits, Kind, OptionError, Place, Rows, Timed, Types, Uses, add_bolt,
+};
 use crate::options::{LONGEST_SPAN, Time, some_span};
 
 /// Pairs the tuples of two inputs that have the same key and are close in time. It emits the left's
@@ -168,18 +170,18 @@ impl JoinOptions {
     fn sides<'a>(
         &self,
         inputs: impl Iterator<Item = (&'a str, &'a [String])>,
-    ) -> Result<[(&'a str, &'a [String]); 2], Fault> {
+    ) -> Result<[(&'a str, &'a [String]); 2], OptionError> {
         let mut sides = match inputs.collect::<Vec<_>>()[..] {
             [first, second] if first.0 != second.0 => [first, second],
             _ => {
                 let cause = "a join needs two inputs, from two components";
-                return Err(Fault::of_component(cause, "write `input: [LEFT, RIGHT]`"));
+                return Err(OptionError::of_component(cause, "write `input: [LEFT, RIGHT]`"));
             }
         };
         sides.sort_by_key(|(id, _)| self.side_of(id));
         if sides[LEFT].0 != self.left {
             let suggestion = format!("use {:?} or {:?}", sides[LEFT].0, sides[RIGHT].0);
-            return Err(Fault::at("left", "it names neither of the inputs", suggestion));
+            return Err(OptionError::at("left", "it names neither of the inputs", suggestion));
         }
         for (side, (id, fields)) in sides.into_iter().enumerate() {
             let key = self.key_fields(side).iter().map(|name| ("by", name));
@@ -187,7 +189,7 @@ impl JoinOptions {
             if let Some((option, name)) = read.find(|(_, name)| !fields.contains(name)) {
                 let hint = [String::new(), format!(", or give its name in `right_{option}`")];
                 let suggestion = format!("use one of {}{}", fields.join(", "), hint[side]);
-                return Err(Fault::of_component(
+                return Err(OptionError::of_component(
                     format!("{id:?} has no field {name:?}"),
                     suggestion,
                 ));
@@ -207,7 +209,7 @@ impl Kind for JoinOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let inputs = place.inputs.iter().map(|input| (&*input.component, &*input.fields));
         let [(_, left), (id, right)] = self.sides(inputs)?;
         let added = right.iter().filter(|name| !self.key_fields(RIGHT).contains(name));
@@ -216,7 +218,7 @@ impl Kind for JoinOptions {
         Ok(Emits::Streams(fields, late_stream(self.time.is_some())))
     }
 
-    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         let mut types = Types::new();
         let left = place.inputs.iter().find(|input| self.side_of(&input.component) == LEFT);
         for (input, own) in place.inputs.iter().zip(inputs) {
@@ -247,25 +249,28 @@ impl Kind for JoinOptions {
         uses
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         let untimed =
             [("right_time", self.right_time.is_some()), ("lateness", self.lateness.is_some())];
         Err(match (self.size, self.within) {
-            (None, None) | (Some(_), Some(_)) => Fault::of_component(
+            (None, None) | (Some(_), Some(_)) => OptionError::of_component(
                 "it needs exactly one of `size` and `within`",
                 "write `within: 1m` to pair tuples up to a minute apart",
             ),
-            (Some(size), _) if size.as_micros() == 0 => Fault::at("size", "it is zero", "raise it"),
-            (Some(span), _) | (_, Some(span)) if span > LONGEST_SPAN => {
-                Fault::of_component("it would keep tuples for over ten years", "shorten that time")
+            (Some(size), _) if size.as_micros() == 0 => {
+                OptionError::at("size", "it is zero", "raise it")
             }
-            _ if self.by.is_empty() => Fault::at("by", "it names no field", "name the key"),
+            (Some(span), _) | (_, Some(span)) if span > LONGEST_SPAN => OptionError::of_component(
+                "it would keep tuples for over ten years",
+                "shorten that time",
+            ),
+            _ if self.by.is_empty() => OptionError::at("by", "it names no field", "name the key"),
             _ if self.key_fields(RIGHT).len() != self.by.len() => {
-                Fault::at("right_by", "it is not as long as `by`", "name one field for each")
+                OptionError::at("right_by", "it is not as long as `by`", "name one field for each")
             }
             _ => match untimed.into_iter().find(|(_, given)| *given && self.time.is_none()) {
                 Some((option, _)) => {
-                    Fault::at(option, "it needs `time`", "add that, or remove this")
+                    OptionError::at(option, "it needs `time`", "add that, or remove this")
                 }
                 None => return Ok(()),
             },

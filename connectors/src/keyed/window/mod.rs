@@ -20,7 +20,7 @@ use self::aggregates::Aggregates;
 use self::formula::{FUNCTIONS, Formula};
 use super::late_stream;
 use crate::kind::{
-    Correcting, Emits, Fault, Kind, Place, Reads, RowKey, Rows, Timed, Type, Types, Uses,
+    Correcting, Emits, Kind, OptionError, Place, Reads, RowKey, Rows, Timed, Type, Types, Uses,
 };
 use crate::options::{Time, some_interval, some_span};
 
@@ -130,9 +130,9 @@ impl WindowOptions {
         Ok(bolt.keyed_by(&self.by).outputs(self.fields()))
     }
 
-    fn windows(&self) -> Result<Windows, Fault> {
+    fn windows(&self) -> Result<Windows, OptionError> {
         let needs = |option, other| {
-            Err(Fault::at(option, format!("it needs `{other}`"), "add that, or remove this"))
+            Err(OptionError::at(option, format!("it needs `{other}`"), "add that, or remove this"))
         };
         let (option, windows) = match (self.size, self.gap, self.count) {
             (None, ..) if self.slide.is_some() => return needs("slide", "size"),
@@ -150,12 +150,15 @@ impl WindowOptions {
             }
             _ => {
                 let cause = "it needs exactly one of `size`, `gap` and `count`";
-                return Err(Fault::of_component(cause, "write `size: 1m` for a window a minute"));
+                return Err(OptionError::of_component(
+                    cause,
+                    "write `size: 1m` for a window a minute",
+                ));
             }
         };
         let windows = self.time.iter().fold(windows, Windows::by_event_time);
         let checked = |option: &str, windows: Windows| {
-            let fault = |error: Error| Fault::at(option, error.to_string(), "correct it");
+            let fault = |error: Error| OptionError::at(option, error.to_string(), "correct it");
             windows.check().map(|()| windows).map_err(fault)
         };
         let mut windows = checked(option, windows)?;
@@ -171,10 +174,10 @@ impl WindowOptions {
         Ok(windows)
     }
 
-    fn formulas(&self) -> Result<Vec<Formula>, Fault> {
+    fn formulas(&self) -> Result<Vec<Formula>, OptionError> {
         let read = |(name, text): (&String, &String)| {
             let formula = Formula::parse(text).map(|formula| formula.typed(&self.input_types));
-            formula.map_err(|why| Fault::at("aggregates", why, FUNCTIONS).within(name))
+            formula.map_err(|why| OptionError::at("aggregates", why, FUNCTIONS).within(name))
         };
         self.aggregates.iter().map(read).collect()
     }
@@ -191,11 +194,11 @@ impl Kind for WindowOptions {
         self.add_to(topology, id).map(drop)
     }
 
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, Fault> {
+    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Streams(self.fields(), late_stream(self.time.is_some())))
     }
 
-    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, Fault> {
+    fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         self.input_types = Type::common(inputs);
         self.output_types(&self.input_types)
     }
@@ -204,7 +207,7 @@ impl Kind for WindowOptions {
         self.input_uses(later)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), OptionError> {
         self.windows()?;
         self.formulas().map(drop)
     }

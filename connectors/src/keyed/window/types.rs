@@ -5,16 +5,16 @@ use storm_runtime::{Row, Timestamp, ToValue, Value, Values};
 use super::WindowOptions;
 use super::formula::{Formula, Function};
 use super::tally::Term;
-use crate::kind::{Fault, Type, Types, Use, Uses};
+use crate::kind::{OptionError, Type, Types, Use, Uses};
 
 impl WindowOptions {
-    pub(super) fn output_types(&self, input: &Types) -> Result<Types, Fault> {
+    pub(super) fn output_types(&self, input: &Types) -> Result<Types, OptionError> {
         let is_time = |sample: &Value| Timestamp::from_event(sample.to_value_ref()).is_some();
         if let Some(kind) = self.time.as_ref().and_then(|field| input.get(field))
             && !kind.samples().iter().any(is_time)
         {
             let cause = format!("its field is {}, which is no time", kind.name());
-            return Err(Fault::at("time", cause, "name a field that holds a time"));
+            return Err(OptionError::at("time", cause, "name a field that holds a time"));
         }
         let keys = self.by.iter().filter_map(|name| Some((name.clone(), *input.get(name)?)));
         let mut types: Types = keys.collect();
@@ -23,7 +23,8 @@ impl WindowOptions {
         }
         for (name, formula) in self.aggregates.keys().zip(self.formulas()?) {
             check(&formula, input).map_err(|why| {
-                Fault::at("aggregates", why, "correct it, or the type of its field").within(name)
+                OptionError::at("aggregates", why, "correct it, or the type of its field")
+                    .within(name)
             })?;
             types.extend(result_type(&formula, input).map(|kind| (name.clone(), kind)));
         }

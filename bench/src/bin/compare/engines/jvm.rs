@@ -165,17 +165,6 @@ fn kill_tree(pid: u32) {
     let Some(process) = Pid::from_raw(pid as i32) else { return };
     // The process is stopped first, so that it starts no child after they are listed.
     let _ = kill_process(process, Signal::STOP);
-    children(pid).into_iter().for_each(kill_tree);
+    storm_bench::children(pid).into_iter().for_each(kill_tree);
     let _ = kill_process(process, Signal::KILL);
-}
-
-/// The living children of a process.
-pub fn children(parent: u32) -> Vec<u32> {
-    let is_child = |pid: &u32| {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-        let mut fields = stat.rsplit_once(')').map_or("", |(_, rest)| rest).split_whitespace();
-        fields.next() != Some("Z") && fields.next() == Some(&parent.to_string())
-    };
-    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-    all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
 }

@@ -84,7 +84,7 @@ pub trait Engine {
     }
 
     /// Starts the daemon of a host again, after the harness has killed it and its workers.
-    fn revive(&mut self, _host: usize) -> Result<()> {
+    fn restart_host(&mut self, _host: usize) -> Result<()> {
         bail!("it has no cluster")
     }
 }

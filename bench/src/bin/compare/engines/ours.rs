@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use storm_bench::cluster::Cluster;
-use storm_bench::{family, probe};
+use storm_bench::{probe, with_descendants};
 
 use super::{Engine, Host, Places};
 use crate::protocol::{Job, Workload};
@@ -68,7 +68,7 @@ impl Engine for StormNode {
         let cluster = self.cluster()?;
         let nodes: Vec<_> =
             (0..cluster.size()).map(|node| cluster.pid(node)).collect::<Result<_>>()?;
-        let alive = family(nodes.clone());
+        let alive = with_descendants(nodes.clone());
         ensure!(nodes.iter().all(|node| alive.contains(node)), "a node has died");
         Ok(nodes)
     }
@@ -95,7 +95,7 @@ impl Engine for StormNode {
         (0..cluster.size()).map(host).collect()
     }
 
-    fn revive(&mut self, host: usize) -> Result<()> {
+    fn restart_host(&mut self, host: usize) -> Result<()> {
         let cluster = self.cluster()?;
         cluster.spawn(host)?;
         cluster.voters().map(drop)

@@ -14,7 +14,7 @@ use storm_bench::wait_for;
 use crate::engines::jvm::{self, Jvm, Network, Settings};
 use crate::engines::{Host, Places};
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 const SLOTS: usize = 24;
 
 const ZOOKEEPER: &str = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain";
@@ -123,7 +123,7 @@ fn await_port(daemon: &mut Jvm, port: u16) -> Result<()> {
     // Until it has become Java, it may still be in the machine's network.
     let entered =
         |pid| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|c| c == "java\n");
-    wait_for(&format!("a daemon of Storm listens on {port}"), PATIENCE, || {
+    wait_for(&format!("a daemon of Storm listens on {port}"), TIMEOUT, || {
         let ready = daemon.check().map(|pid| pid.filter(|&pid| entered(pid) && listens(pid)));
         ready.transpose()
     })?
@@ -162,7 +162,7 @@ impl Cluster {
     }
 
     fn await_count(&mut self, request: &str, count: usize) -> Result<()> {
-        wait_for(&format!("Nimbus answers {request} with {count}"), PATIENCE, || {
+        wait_for(&format!("Nimbus answers {request} with {count}"), TIMEOUT, || {
             let answer = self.daemons().and_then(|_| self.ask(json!({"do": request})));
             answer.map(|answer| (answer == count).then_some(())).transpose()
         })?
@@ -179,8 +179,8 @@ impl Cluster {
     /// A supervisor starts a JVM that copies a worker's output to its log, and that starts the worker.
     pub fn hosts(&self) -> Vec<Host> {
         let host = |supervisor: &Jvm| {
-            let log_writers = jvm::children(supervisor.pid());
-            let workers = log_writers.into_iter().flat_map(jvm::children).collect();
+            let log_writers = storm_bench::children(supervisor.pid());
+            let workers = log_writers.into_iter().flat_map(storm_bench::children).collect();
             Host { daemon: supervisor.pid(), workers }
         };
         self.supervisors.iter().map(host).collect()
@@ -192,7 +192,7 @@ impl Cluster {
 
     /// Starts a supervisor as a new machine. With its old data it would start a worker that has
     /// since moved, and be blacklisted.
-    pub fn revive(&mut self, host: usize) -> Result<()> {
+    pub fn restart_host(&mut self, host: usize) -> Result<()> {
         fs::remove_dir_all(self.home.dir.join(format!("supervisor-{host}/data")))?;
         self.supervisors[host] = self.home.supervisor(host)?;
         Ok(())
@@ -201,8 +201,11 @@ impl Cluster {
     pub fn clear(&mut self) -> Result<()> {
         self.ask(json!({"do": "kill-all"}))?;
         self.await_count("count-topologies", 0)?;
-        wait_for("Storm's workers have ended", PATIENCE, || {
-            self.supervisors.iter().all(|it| jvm::children(it.pid()).is_empty()).then_some(())
+        wait_for("Storm's workers have ended", TIMEOUT, || {
+            self.supervisors
+                .iter()
+                .all(|it| storm_bench::children(it.pid()).is_empty())
+                .then_some(())
         })
     }
 }

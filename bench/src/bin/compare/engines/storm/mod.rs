@@ -100,7 +100,7 @@ impl Engine for Storm {
         Ok(self.cluster()?.hosts())
     }
 
-    fn revive(&mut self, host: usize) -> Result<()> {
-        self.cluster()?.revive(host)
+    fn restart_host(&mut self, host: usize) -> Result<()> {
+        self.cluster()?.restart_host(host)
     }
 }

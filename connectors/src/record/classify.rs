@@ -49,7 +49,7 @@ pub struct Row<'a> {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Sieve {
+pub struct RowClassifier {
     pub outline: Outline,
     /// Whether a row of totals came after the last row with values.
     is_below_totals: bool,
@@ -58,14 +58,14 @@ pub struct Sieve {
     sums: Sums,
 }
 
-impl Sieve {
+impl RowClassifier {
     pub fn new(outline: Outline) -> Self {
         Self { outline, ..Self::default() }
     }
 
     /// Takes the rows in order. `None` if only the line after this one can tell.
     #[inline]
-    pub fn judge(&mut self, row: &Row<'_>, table: &Table, layout: &Layout) -> Option<Verdict> {
+    pub fn classify(&mut self, row: &Row<'_>, table: &Table, layout: &Layout) -> Option<Verdict> {
         let bytes = &row.text[..row.frame.end];
         let text = || String::from_utf8_lossy(bytes);
         if row.start.offset < self.outline.body.offset {

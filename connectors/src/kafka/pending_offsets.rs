@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::decode::Record;
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct PendingOffsets {
     /// The records in the order of reading, from the oldest that is unacked.
     records: VecDeque<Option<Record>>,
     /// The ticket of the first of `records`.
@@ -19,7 +19,7 @@ pub struct Ledger {
     pub next: i64,
 }
 
-impl Ledger {
+impl PendingOffsets {
     pub fn new(next: i64) -> Self {
         Self { next, ..Self::default() }
     }
@@ -72,14 +72,14 @@ mod tests {
 
     #[test]
     fn the_position_waits_for_the_oldest_record_and_passes_gaps() {
-        let mut ledger = Ledger::new(0);
+        let mut pending = PendingOffsets::new(0);
         for offset in [3, 4, 90] {
             let mut record = Record::default();
-            (record.offset, ledger.next) = (offset, offset + 1);
-            ledger.keep(record);
+            (record.offset, pending.next) = (offset, offset + 1);
+            pending.keep(record);
         }
         let mut settle =
-            |ticket| (ledger.settle(ticket).map(|(_, freed)| freed), ledger.position());
+            |ticket| (pending.settle(ticket).map(|(_, freed)| freed), pending.position());
         assert_eq!(settle(1), (Some(0), 3));
         assert_eq!(settle(1), (None, 3));
         assert_eq!(settle(0), (Some(2), 90));
@@ -88,12 +88,12 @@ mod tests {
 
     #[test]
     fn a_record_of_a_deleted_topic_is_kept_but_holds_no_position() {
-        let mut ledger = Ledger::new(100);
+        let mut pending = PendingOffsets::new(100);
         let mut record = Record::default();
         record.offset = 99;
-        ledger.keep(record);
-        ledger.start_over(3);
-        assert_eq!(ledger.position(), 3);
-        assert_eq!(ledger.get(0).map(|record| record.offset), Some(99));
+        pending.keep(record);
+        pending.start_over(3);
+        assert_eq!(pending.position(), 3);
+        assert_eq!(pending.get(0).map(|record| record.offset), Some(99));
     }
 }

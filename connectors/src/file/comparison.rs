@@ -9,8 +9,8 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 
 use super::fingerprint::{Depth, Fingerprint};
-use super::hashes::{self, Gist, RecordHashes, hash};
-use super::input::{HEAD_BYTES, Input, Stop, in_motion};
+use super::hashes::{self, RecordDigest, RecordHashes, hash};
+use super::input::{HEAD_BYTES, Input, Stop, changed_while_read};
 use super::listing::Candidate;
 use super::position::{Position, Role};
 use super::settings::Settings;
@@ -44,7 +44,7 @@ pub enum Verdict<'a> {
 }
 
 /// A file that matches no position.
-pub struct Newcomer<'a> {
+pub struct NewFile<'a> {
     pub candidate: &'a Candidate,
     pub input: &'a Input,
     pub settings: &'a Settings,
@@ -56,7 +56,7 @@ pub struct Newcomer<'a> {
     pub opening: OnceCell<Vec<u64>>,
 }
 
-impl Newcomer<'_> {
+impl NewFile<'_> {
     /// Compares the file with `kin`, the known files that have its key.
     pub fn compare<'a>(&self, kin: impl Iterator<Item = &'a Split>) -> io::Result<Verdict<'a>> {
         let mut verdict = Verdict::New;
@@ -278,14 +278,14 @@ impl Newcomer<'_> {
     }
 
     /// Whether it has most of the first records of a known file, and none with the same names.
-    fn reshapes(&self, known: &[Gist], limit: u64) -> io::Result<bool> {
-        let mut missing: HashSet<_> = known.iter().map(|gist| gist.values).collect();
+    fn reshapes(&self, known: &[RecordDigest], limit: u64) -> io::Result<bool> {
+        let mut missing: HashSet<_> = known.iter().map(|digest| digest.values).collect();
         let different = missing.len();
         let mut has_same_names = false;
         scan_records(self.input, &self.settings.layout, limit, |record| {
-            if let Some(gist) = record.decoder.and_then(|it| Gist::of(record.text, it)) {
-                has_same_names |= known.iter().any(|it| it.names == gist.names);
-                missing.remove(&gist.values);
+            if let Some(digest) = record.decoder.and_then(|it| RecordDigest::of(record.text, it)) {
+                has_same_names |= known.iter().any(|it| it.names == digest.names);
+                missing.remove(&digest.values);
             }
             if has_same_names || missing.is_empty() {
                 ControlFlow::Break(())
@@ -326,7 +326,7 @@ pub fn is_part(
     settings: &Settings,
 ) -> io::Result<bool> {
     let known = &split.position;
-    let is_telling = match candidate.stop {
+    let is_evidence = match candidate.stop {
         Stop::Early => known.fingerprint.fits_head(&candidate.head),
         // Files that have nothing else in common may have the same first record.
         _ => {
@@ -334,7 +334,7 @@ pub fn is_part(
                 > 1 + usize::from(settings.has_header())
         }
     };
-    if !is_telling || input.length()?.is_some_and(|length| length >= known.fingerprint.length()) {
+    if !is_evidence || input.length()?.is_some_and(|length| length >= known.fingerprint.length()) {
         return Ok(false);
     }
     let limit = known.fingerprint.length().min(settings.depth().bytes());
@@ -350,7 +350,7 @@ pub fn is_part(
         return split.with_input(|original| {
             let is_part = own.is_start_of(original, Depth::Whole)?;
             let is_intact = known.fingerprint.is_start_of(original, Depth::Head)?;
-            if is_intact { Ok(is_part) } else { Err(in_motion()) }
+            if is_intact { Ok(is_part) } else { Err(changed_while_read()) }
         });
     }
     let Some(hashes) = known.records.all() else {

@@ -6,26 +6,26 @@
 
 use super::csv::Table;
 use super::frame;
-use super::numbers::Census;
+use super::numbers::MarkCounts;
 
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct MarkScan {
     /// For each field, the decimal marks of its column.
-    census: Vec<Census>,
+    counts: Vec<MarkCounts>,
     /// The indexes of the fields that are in doubt.
     doubted: Vec<usize>,
     /// The fields that were not in doubt when a row with digits such as `1.200` was first read.
     trusted: Option<Vec<usize>>,
     /// The offset of the next row to count.
     next: u64,
-    /// The offset at which the survey ends.
+    /// The offset at which the scan ends.
     end: u64,
 }
 
-impl Survey {
-    /// Makes a survey of the rows between the offsets `start` and `end`.
+impl MarkScan {
+    /// Makes a scan of the rows between the offsets `start` and `end`.
     pub fn new(fields: usize, start: u64, end: u64) -> Self {
-        Self { census: vec![Census::default(); fields], next: start, end, ..Self::default() }
+        Self { counts: vec![MarkCounts::default(); fields], next: start, end, ..Self::default() }
     }
 
     #[inline]
@@ -42,7 +42,7 @@ impl Survey {
         while let Some(rest) = sample.get((self.next - offset) as usize..)
             && let Some(frame) = frame::row(rest, is_all && at_end, false, table)
         {
-            table.count_marks(&String::from_utf8_lossy(&rest[..frame.end]), &mut self.census);
+            table.count_marks(&String::from_utf8_lossy(&rest[..frame.end]), &mut self.counts);
             self.next += frame.next as u64;
         }
         if !is_all {
@@ -68,7 +68,7 @@ impl Survey {
             return Some(why);
         }
         if has_group && self.trusted.is_none() {
-            let fields = 0..self.census.len();
+            let fields = 0..self.counts.len();
             self.trusted = Some(fields.filter(|index| !self.doubted.contains(index)).collect());
         }
         if has_group && !self.doubted.is_empty() {
@@ -82,10 +82,10 @@ impl Survey {
     /// `row` is refused, so that it is known.
     #[cold]
     fn notice_grouping(&mut self, table: &Table, row: &str) -> Option<String> {
-        let mut marks = vec![Census::default(); self.census.len()];
+        let mut marks = vec![MarkCounts::default(); self.counts.len()];
         table.count_marks(row, &mut marks);
-        for (census, marks) in self.census.iter_mut().zip(&marks) {
-            census.groups_by_point |= marks.groups_by_point;
+        for (counts, marks) in self.counts.iter_mut().zip(&marks) {
+            counts.groups_by_point |= marks.groups_by_point;
         }
         self.update_doubts();
         let trusted = self.trusted.as_mut()?;
@@ -98,8 +98,8 @@ impl Survey {
     }
 
     fn update_doubts(&mut self) {
-        let fields = 0..self.census.len();
-        self.doubted = fields.filter(|&index| self.census[index].casts_doubt()).collect();
+        let fields = 0..self.counts.len();
+        self.doubted = fields.filter(|&index| self.counts[index].casts_doubt()).collect();
     }
 }
 

@@ -2,33 +2,36 @@
 //! in each, watches their ends, and commits offsets. It has a client of its own, which reads nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use storm_runtime::{Context, Guarantee, Result};
 
-use super::client::{Consumer, Listener, REQUEST_TIME, create, hear, judge, partitions};
+use super::client::{
+    Consumer, Listener, REQUEST_TIME, classify, create, partitions, poll_listener,
+};
 use super::committer::Committer;
 use super::positions::{Offsets, Position, Positions, Split, is_another_topic};
 use super::start::{Known, Signature, first_offset, task_of};
 use super::{KafkaStart, grants};
-use crate::service::Trouble;
+use crate::background::{BackgroundThread, Monitor};
+use crate::service::ServiceError;
 
-const SURVEY_EVERY: Duration = Duration::from_millis(500);
+const REFRESH_EVERY: Duration = Duration::from_millis(500);
 /// Offsets that have not changed are committed again this often, since a broker forgets an offset
 /// after `offsets.retention.minutes`, which is at least one.
 const RENEW_EVERY: Duration = Duration::from_secs(10);
-/// A trouble that lasts is reported again this often.
+/// An error that lasts is reported again this often.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 /// How long the last commit may hold up the close of a task.
 const CLOSE_TIME: Duration = Duration::from_secs(3);
 
-/// What the task and its scout leave for each other.
+/// The state that the task shares with its metadata thread.
 #[derive(Default)]
-pub struct Desk {
+pub struct MetadataShared {
     /// Partitions to start reading, each with its first offset.
     pub found: Offsets,
     /// The id of each topic. A new one comes together with the partitions `found` in that topic.
@@ -38,25 +41,23 @@ pub struct Desk {
     /// The offset after each partition's last record.
     pub ends: Offsets,
     /// Whether every partition that there was at the start has been found.
-    pub surveyed: bool,
-    pub trouble: Option<Trouble>,
-    /// What the broker is to have, and what it is known to have.
+    pub has_all_partitions: bool,
+    pub failure: Option<ServiceError>,
+    /// The offsets that the broker is to have.
     wanted: Positions,
+    /// The offsets that the broker is known to have.
     committed: Positions,
-    urgent: bool,
+    is_commit_due: bool,
     /// The task's reader, which this thread closes since that too can block.
     closing: Option<Consumer>,
 }
 
-pub struct Scout {
-    desk: Arc<(Mutex<Desk>, Condvar)>,
-    ended: mpsc::Receiver<()>,
-}
+pub struct MetadataThread(BackgroundThread<MetadataShared>);
 
-/// What a scout is to look for.
-pub struct Brief {
+/// What the metadata thread is to look up.
+pub struct MetadataConfig {
     pub context: Context,
-    pub config: ClientConfig,
+    pub client_config: ClientConfig,
     pub cluster: String,
     pub group: String,
     pub topics: Vec<String>,
@@ -64,67 +65,62 @@ pub struct Brief {
     pub stored: Positions,
 }
 
-impl Scout {
-    pub fn start(client: Consumer, brief: Brief) -> Result<Self> {
-        let desk = Desk { topic_ids: vec![None; brief.topics.len()], ..Desk::default() };
-        let desk = Arc::new((Mutex::new(desk), Condvar::new()));
-        let (ending, ended) = mpsc::channel::<()>();
-        let name = format!("{}[kafka]", brief.context.component().id());
+impl MetadataThread {
+    pub fn start(client: Consumer, config: MetadataConfig) -> Result<Self> {
+        let monitor = Arc::new(Monitor::<MetadataShared>::default());
+        monitor.state.lock().topic_ids = vec![None; config.topics.len()];
+        let name = format!("{}[kafka]", config.context.component().id());
         let client = Arc::new(client);
-        let rounds = Rounds {
-            committer: Committer::new(client.clone(), brief.group.clone()),
-            topic_ids: vec![None; brief.topics.len()],
+        let metadata_loop = MetadataLoop {
+            committer: Committer::new(client.clone(), config.group.clone()),
+            topic_ids: vec![None; config.topics.len()],
             deleted_ids: BTreeSet::new(),
             next_renewal: Instant::now() + RENEW_EVERY,
-            first_counts: vec![None; brief.topics.len()],
+            first_counts: vec![None; config.topics.len()],
             client,
-            brief,
-            desk: Arc::clone(&desk),
+            config,
+            monitor: Arc::clone(&monitor),
             known: Vec::new(),
             has_worked: false,
-            answers: false,
+            is_reachable: false,
             next_report: Instant::now(),
         };
-        std::thread::Builder::new().name(name).spawn(move || {
-            rounds.run();
-            drop(ending);
-        })?;
-        Ok(Self { desk, ended })
+        Ok(Self(BackgroundThread::spawn(name, monitor, || metadata_loop.run())?))
     }
 
-    pub fn desk(&self) -> MutexGuard<'_, Desk> {
-        self.desk.0.lock()
+    pub fn shared(&self) -> MutexGuard<'_, MetadataShared> {
+        self.0.lock()
     }
 
-    /// Has these committed soon, and wakes the task then.
+    /// Asks for these positions to be committed soon. The task is woken when they are.
     pub fn commit(&self, positions: Positions) {
-        let mut desk = self.desk();
-        desk.wanted.extend(positions);
-        if !desk.is_committed() {
-            desk.urgent = true;
-            self.desk.1.notify_one();
+        let mut shared = self.shared();
+        shared.wanted.extend(positions);
+        if !shared.is_committed() {
+            shared.is_commit_due = true;
+            self.0.wake();
         }
     }
 
     /// Makes the last commit, if the broker answers in time.
     pub fn close(self, reader: Consumer) {
-        self.desk().closing = Some(reader);
-        self.desk.1.notify_one();
-        let _ = self.ended.recv_timeout(CLOSE_TIME);
+        self.shared().closing = Some(reader);
+        self.0.join(CLOSE_TIME);
     }
 }
 
-impl Desk {
+impl MetadataShared {
     pub fn is_committed(&self) -> bool {
         self.wanted == self.committed
     }
 }
 
-struct Rounds {
+/// The state that only the thread itself uses.
+struct MetadataLoop {
     client: Arc<Consumer>,
     committer: Committer,
-    brief: Brief,
-    desk: Arc<(Mutex<Desk>, Condvar)>,
+    config: MetadataConfig,
+    monitor: Arc<Monitor<MetadataShared>>,
     known: Vec<Split>,
     /// See [`Signature::partitions`].
     first_counts: Vec<Option<usize>>,
@@ -133,118 +129,120 @@ struct Rounds {
     deleted_ids: BTreeSet<String>,
     next_renewal: Instant,
     has_worked: bool,
-    /// Whether the cluster has told of any topic in the latest survey.
-    answers: bool,
+    /// Whether the cluster has told of any topic in the latest refresh.
+    is_reachable: bool,
     next_report: Instant,
 }
 
-impl Rounds {
+impl MetadataLoop {
     fn run(mut self) {
-        let (shared, mut next_survey) = (self.desk.clone(), Instant::now());
+        let mut next_refresh = Instant::now();
         // With the task's own handle gone, nobody will ask it to close.
-        while Arc::strong_count(&shared) > 2 || shared.0.lock().closing.is_some() {
-            let mut desk = shared.0.lock();
-            shared.1.wait_while_until(
-                &mut desk,
-                |it| !it.urgent && it.closing.is_none(),
-                next_survey,
+        while Arc::strong_count(&self.monitor) > 1 || self.monitor.state.lock().closing.is_some() {
+            let mut shared = self.monitor.state.lock();
+            self.monitor.changed.wait_while_until(
+                &mut shared,
+                |it| !it.is_commit_due && it.closing.is_none(),
+                next_refresh,
             );
-            desk.urgent = false;
-            let closing = desk.closing.take();
-            drop(desk);
+            shared.is_commit_due = false;
+            let closing = shared.closing.take();
+            drop(shared);
 
-            // A commit to a cluster that is down would only hold up the survey, which says more.
-            if let Some(Err(trouble)) = (self.answers || closing.is_some()).then(|| self.commit()) {
-                self.report(&trouble);
+            // A commit to a cluster that is down would only hold up the refresh, which says more.
+            if let Some(Err(failure)) =
+                (self.is_reachable || closing.is_some()).then(|| self.commit())
+            {
+                self.report(&failure);
             }
             if closing.is_some() {
                 return;
             }
-            if Instant::now() >= next_survey {
-                let trouble = self.survey().err().map(|trouble| self.describe(trouble));
-                trouble.iter().for_each(|trouble| self.report(trouble));
-                if trouble.is_none() {
-                    hear(&self.client).forget();
+            if Instant::now() >= next_refresh {
+                let failure = self.refresh().err().map(|failure| self.describe(failure));
+                failure.iter().for_each(|failure| self.report(failure));
+                if failure.is_none() {
+                    poll_listener(&self.client).forget();
                     self.has_worked = true;
                 }
-                shared.0.lock().trouble = trouble;
-                next_survey = Instant::now() + SURVEY_EVERY;
+                self.monitor.state.lock().failure = failure;
+                next_refresh = Instant::now() + REFRESH_EVERY;
             }
-            self.brief.context.waker().wake();
+            self.config.context.waker().wake();
         }
     }
 
-    fn describe(&self, trouble: Trouble) -> Trouble {
-        let trouble = hear(&self.client).explain(trouble);
-        let trouble = if self.has_worked { grants::unless_denied(trouble) } else { trouble };
-        trouble.of(format_args!("cannot read from {}", self.brief.cluster))
+    fn describe(&self, failure: ServiceError) -> ServiceError {
+        let failure = poll_listener(&self.client).explain(failure);
+        let failure = if self.has_worked { grants::unless_denied(failure) } else { failure };
+        failure.of(format_args!("cannot read from {}", self.config.cluster))
     }
 
-    /// The task itself says nothing while it is under backpressure.
-    fn report(&mut self, trouble: &Trouble) {
-        let error = trouble.raise(&self.brief.context);
+    /// Reports an error from this thread, since the task says nothing while under backpressure.
+    fn report(&mut self, failure: &ServiceError) {
+        let error = failure.raise(&self.config.context);
         if Instant::now() >= self.next_report {
             self.next_report = Instant::now() + REPORT_EVERY;
-            self.brief.context.report_error(error);
+            self.config.context.report_error(error);
         }
     }
 
-    fn commit(&mut self) -> Result<(), Trouble> {
-        let desk = self.desk.0.lock();
-        let mut due = desk.wanted.clone();
+    fn commit(&mut self) -> Result<(), ServiceError> {
+        let shared = self.monitor.state.lock();
+        let mut due = shared.wanted.clone();
         if Instant::now() >= self.next_renewal {
             self.next_renewal = Instant::now() + RENEW_EVERY;
         } else {
-            due.retain(|split, position| desk.committed.get(split) != Some(position));
+            due.retain(|split, position| shared.committed.get(split) != Some(position));
         }
-        drop(desk);
+        drop(shared);
         self.commit_now(&due)?;
-        self.desk.0.lock().committed.extend(due);
+        self.monitor.state.lock().committed.extend(due);
         Ok(())
     }
 
-    fn commit_now(&mut self, positions: &Positions) -> Result<(), Trouble> {
+    fn commit_now(&mut self, positions: &Positions) -> Result<(), ServiceError> {
         let mut list = TopicPartitionList::new();
         for (&(topic, partition), Position { offset, topic_id }) in positions {
             if is_another_topic(topic_id, &self.topic_ids[topic]) {
                 continue;
             }
             let signature = Signature {
-                topology_id: self.brief.context.topology_id().into(),
+                topology_id: self.config.context.topology_id().into(),
                 partitions: self.first_counts[topic].unwrap_or_default(),
                 topic_id: topic_id.clone(),
             };
-            let mut element = list.add_partition(&self.brief.topics[topic], partition);
-            element.set_offset(Offset::Offset(*offset)).map_err(judge)?;
-            element.set_metadata(serde_json::to_string(&signature).map_err(Trouble::down)?);
+            let mut element = list.add_partition(&self.config.topics[topic], partition);
+            element.set_offset(Offset::Offset(*offset)).map_err(classify)?;
+            element.set_metadata(serde_json::to_string(&signature).map_err(ServiceError::down)?);
         }
         if list.count() == 0 {
             return Ok(());
         }
         let committed = self.committer.commit(list);
         committed
-            .map_err(|it| it.of(format_args!("cannot commit offsets to {}", self.brief.cluster)))
+            .map_err(|it| it.of(format_args!("cannot commit offsets to {}", self.config.cluster)))
     }
 
     /// Refreshes the metadata of each topic. One topic's error does not hold up the others.
-    fn survey(&mut self) -> Result<(), Trouble> {
+    fn refresh(&mut self) -> Result<(), ServiceError> {
         let mut outcome = Ok(());
-        self.answers = false;
-        for topic in 0..self.brief.topics.len() {
-            match self.survey_topic(topic) {
-                Err(trouble) if !trouble.refused && !self.answers => return Err(trouble),
+        self.is_reachable = false;
+        for topic in 0..self.config.topics.len() {
+            match self.refresh_topic(topic) {
+                Err(failure) if !failure.refused && !self.is_reachable => return Err(failure),
                 other => outcome = outcome.and(other),
             }
         }
-        outcome.inspect(|()| self.desk.0.lock().surveyed = true)
+        outcome.inspect(|()| self.monitor.state.lock().has_all_partitions = true)
     }
 
-    fn survey_topic(&mut self, topic: usize) -> Result<(), Trouble> {
-        let led = partitions(self.client.client(), &self.brief.topics[topic], REQUEST_TIME)?;
-        self.answers = true;
+    fn refresh_topic(&mut self, topic: usize) -> Result<(), ServiceError> {
+        let led = partitions(self.client.client(), &self.config.topics[topic], REQUEST_TIME)?;
+        self.is_reachable = true;
         self.follow_id(topic)?;
-        let context = &self.brief.context;
-        let name = &self.brief.topics[topic];
+        let context = &self.config.context;
+        let name = &self.config.topics[topic];
         let (me, tasks) = (context.task_index(), context.component().tasks().len());
         let mine = (0..led.len() as i32).filter(|&it| task_of(topic, it, tasks) == me);
         let (mine, leaderless): (Vec<_>, Vec<_>) = mine.partition(|&it| led[it as usize]);
@@ -260,24 +258,26 @@ impl Rounds {
             _ => self.settle_starts(topic, led.len(), &new, &starts, &ends)?,
         };
         self.known.extend(found.keys());
-        let mut desk = self.desk.0.lock();
-        if is_another_topic(&desk.topic_ids[topic], &self.topic_ids[topic]) {
-            desk.found.retain(|split, _| split.0 != topic);
-            desk.surveyed = false;
+        let mut shared = self.monitor.state.lock();
+        if is_another_topic(&shared.topic_ids[topic], &self.topic_ids[topic]) {
+            shared.found.retain(|split, _| split.0 != topic);
+            shared.has_all_partitions = false;
         }
-        desk.topic_ids[topic].clone_from(&self.topic_ids[topic]);
-        desk.starts.extend(starts);
-        desk.ends.extend(ends);
-        desk.found.extend(found);
-        missing.map_or(Ok(()), |cause| Err(Trouble::down(cause)))
+        shared.topic_ids[topic].clone_from(&self.topic_ids[topic]);
+        shared.starts.extend(starts);
+        shared.ends.extend(ends);
+        shared.found.extend(found);
+        missing.map_or(Ok(()), |cause| Err(ServiceError::down(cause)))
     }
 
     /// Notices that a topic is not the one that the spout has positions in.
-    fn follow_id(&mut self, topic: usize) -> Result<(), Trouble> {
-        let name = &self.brief.topics[topic];
-        let Some(id) = hear(&self.client).topic_id(name) else { return Ok(()) };
+    fn follow_id(&mut self, topic: usize) -> Result<(), ServiceError> {
+        let name = &self.config.topics[topic];
+        let Some(id) = poll_listener(&self.client).topic_id(name) else { return Ok(()) };
         if self.deleted_ids.contains(&id) {
-            return Err(Trouble::down(format!("a broker still tells of the deleted {name:?}")));
+            return Err(ServiceError::down(format!(
+                "a broker still tells of the deleted {name:?}"
+            )));
         }
         let id = Some(id);
         let earlier = std::mem::replace(&mut self.topic_ids[topic], id.clone());
@@ -285,7 +285,7 @@ impl Rounds {
             split.0 == topic
                 && (is_another_topic(&position.topic_id, &id) || is_another_topic(&earlier, &id))
         };
-        let outdated = self.brief.stored.extract_if(.., is_outdated).count();
+        let outdated = self.config.stored.extract_if(.., is_outdated).count();
         if is_another_topic(&earlier, &id) || outdated > 0 {
             self.deleted_ids.extend(earlier);
             self.known.retain(|split| split.0 != topic);
@@ -297,10 +297,10 @@ impl Rounds {
     /// Has every partition count as one that was added, so that it is read whole.
     fn start_over(&mut self, topic: usize) {
         self.first_counts[topic] = Some(0);
-        self.brief.context.report_error(format_args!(
+        self.config.context.report_error(format_args!(
             "the topic {:?} was deleted and recreated: the new topic is read from its start, and \
              any records of the old one that were unread are gone",
-            self.brief.topics[topic]
+            self.config.topics[topic]
         ));
     }
 
@@ -310,17 +310,17 @@ impl Rounds {
         &mut self,
         topic: usize,
         count: usize,
-    ) -> Result<BTreeMap<i32, (i64, bool)>, Trouble> {
-        let Brief { context, topics, group, stored, .. } = &self.brief;
-        let judge = |error| grants::judge_group_request(error, &topics[topic], group);
+    ) -> Result<BTreeMap<i32, (i64, bool)>, ServiceError> {
+        let MetadataConfig { context, topics, group, stored, .. } = &self.config;
+        let classify = |error| grants::classify_group_error(error, &topics[topic], group);
         let mut all = TopicPartitionList::new();
         all.add_partition_range(&topics[topic], 0, count as i32 - 1);
-        let all = self.client.committed_offsets(all, REQUEST_TIME).map_err(judge)?;
+        let all = self.client.committed_offsets(all, REQUEST_TIME).map_err(classify)?;
         let mut committed = BTreeMap::new();
         let mut first_count = self.first_counts[topic].unwrap_or(count);
         let mut is_outdated = false;
         for element in all.elements() {
-            element.error().map_err(judge)?;
+            element.error().map_err(classify)?;
             let Offset::Offset(offset) = element.offset() else { continue };
             let signature = serde_json::from_str::<Signature>(element.metadata()).ok();
             let topic_id = signature.as_ref().and_then(|it| it.topic_id.clone());
@@ -351,9 +351,9 @@ impl Rounds {
         new: &[i32],
         starts: &Offsets,
         ends: &Offsets,
-    ) -> Result<Offsets, Trouble> {
+    ) -> Result<Offsets, ServiceError> {
         let committed = self.read_group(topic, count)?;
-        let Brief { context, topics, start, stored, .. } = &self.brief;
+        let MetadataConfig { context, topics, start, stored, .. } = &self.config;
         let at_time = match start {
             KafkaStart::Time(time) => {
                 self.look_up(topic, new, Offset::Offset((time.unix_micros() / 1000).max(0)))?
@@ -365,7 +365,7 @@ impl Rounds {
         for &partition in new {
             let split = (topic, partition);
             let (Some(&earliest), Some(&latest)) = (starts.get(&split), ends.get(&split)) else {
-                return Err(Trouble::down(format!("partition {partition} told no offsets")));
+                return Err(ServiceError::down(format!("partition {partition} told no offsets")));
             };
             let known = Known {
                 stored: stored.get(&split).map(|position| position.offset),
@@ -399,8 +399,8 @@ impl Rounds {
     }
 
     /// Moves an offset that the partition does not have to one that it has, and says so.
-    fn within_log(&self, split: Split, offset: i64, known: Known) -> Result<i64, Trouble> {
-        let Brief { context, config, topics, stored, .. } = &self.brief;
+    fn within_log(&self, split: Split, offset: i64, known: Known) -> Result<i64, ServiceError> {
+        let MetadataConfig { context, client_config, topics, stored, .. } = &self.config;
         let name = format!("partition {} of {:?}", split.1, topics[split.0]);
         if offset < known.earliest {
             let last = known.earliest - 1;
@@ -411,12 +411,12 @@ impl Rounds {
         if offset <= known.latest {
             return Ok(offset);
         }
-        // The end that the scout sees is held back by open transactions.
-        let mut config = config.clone();
-        config.remove("group.id").set("isolation.level", "read_uncommitted");
-        let client: Consumer = create(&config, Listener::default())?;
+        // The end that the metadata thread sees is held back by open transactions.
+        let mut client_config = client_config.clone();
+        client_config.remove("group.id").set("isolation.level", "read_uncommitted");
+        let client: Consumer = create(&client_config, Listener::default())?;
         let (_, end) =
-            client.fetch_watermarks(&topics[split.0], split.1, REQUEST_TIME).map_err(judge)?;
+            client.fetch_watermarks(&topics[split.0], split.1, REQUEST_TIME).map_err(classify)?;
         if offset <= end {
             return Ok(offset);
         }
@@ -431,17 +431,22 @@ impl Rounds {
     }
 
     /// The first offset, the end, or the first offset from a time on, of each that has one.
-    fn look_up(&self, topic: usize, partitions: &[i32], which: Offset) -> Result<Offsets, Trouble> {
+    fn look_up(
+        &self,
+        topic: usize,
+        partitions: &[i32],
+        which: Offset,
+    ) -> Result<Offsets, ServiceError> {
         let (mut list, mut offsets) = (TopicPartitionList::new(), Offsets::new());
         for &partition in partitions {
-            list.add_partition_offset(&self.brief.topics[topic], partition, which)
-                .map_err(judge)?;
+            list.add_partition_offset(&self.config.topics[topic], partition, which)
+                .map_err(classify)?;
         }
         if !partitions.is_empty() {
-            list = self.client.offsets_for_times(list, REQUEST_TIME).map_err(judge)?;
+            list = self.client.offsets_for_times(list, REQUEST_TIME).map_err(classify)?;
         }
         for element in list.elements() {
-            element.error().map_err(judge)?;
+            element.error().map_err(classify)?;
             if let Offset::Offset(offset) = element.offset() {
                 offsets.insert((topic, element.partition()), offset);
             }

@@ -11,19 +11,19 @@ use crate::error::ApiError;
 use crate::read_only;
 
 /// How long all the nodes together have to answer.
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(3);
+const FAN_OUT_TIMEOUT: Duration = Duration::from_secs(3);
 const ASKED_AT_ONCE: usize = 128;
 
 /// What the nodes that answered have said, and a line about each of the others.
-pub type Sifted<'a, T> = (Vec<(&'a Node, T)>, Vec<String>);
+pub type Answers<'a, T> = (Vec<(&'a Node, T)>, Vec<String>);
 
 /// Asks each of `nodes`, and gives their answers in the order of their ids.
-pub async fn survey<'a>(
+pub async fn ask_nodes<'a>(
     backend: &dyn Backend,
     nodes: Vec<&'a Node>,
     question: Question,
 ) -> Vec<(&'a Node, Result<Answer, ApiError>)> {
-    let deadline = Instant::now() + SURVEY_TIMEOUT;
+    let deadline = Instant::now() + FAN_OUT_TIMEOUT;
     let mut asks = Vec::new();
     for node in nodes {
         let answer = ask_until(deadline, backend, node, question.clone());
@@ -35,11 +35,11 @@ pub async fn survey<'a>(
 }
 
 /// What `pick` finds in each answer, and a line for each node whose `what` are missing.
-pub fn sift<'a, T>(
+pub fn split_answers<'a, T>(
     answers: Vec<(&'a Node, Result<Answer, ApiError>)>,
     what: &str,
     pick: impl Fn(Answer) -> Option<T>,
-) -> Sifted<'a, T> {
+) -> Answers<'a, T> {
     let (mut found, mut missing) = (Vec::new(), Vec::new());
     for (node, answer) in answers {
         let other = || ApiError::internal("it answered another question");
@@ -58,7 +58,7 @@ pub async fn ask(
     node: &Node,
     question: Question,
 ) -> Result<Answer, ApiError> {
-    ask_until(Instant::now() + SURVEY_TIMEOUT, backend, node, question).await
+    ask_until(Instant::now() + FAN_OUT_TIMEOUT, backend, node, question).await
 }
 
 async fn ask_until(
@@ -168,7 +168,7 @@ mod tests {
         for (nodes, answering, asked) in [(128, 0, 128), (129, 0, 128), (129, 1, 129)] {
             let backend = Nodes { answering, asked: AtomicU64::new(0) };
             assert!(
-                survey(&backend, vec![&node; nodes], Question::Workers).now_or_never().is_none()
+                ask_nodes(&backend, vec![&node; nodes], Question::Workers).now_or_never().is_none()
             );
             assert_eq!(backend.asked.into_inner(), asked);
         }
