@@ -63,7 +63,8 @@ impl Cluster {
         };
         let (addresses, _claims): (Vec<_>, _) = (0..1000).filter_map(free).take(size).unzip();
         ensure!(addresses.len() == size, "too few free ports");
-        let (nodes, frozen) = ((0..size).map(|_| None).collect(), Vec::new());
+        let nodes = (0..size).map(|_| None).collect();
+        let frozen = Vec::new();
         let mut cluster = Self { binary, token_file, addresses, nodes, frozen, folder, _claims };
         (0..size).try_for_each(|node| cluster.spawn(node))?;
         cluster.leader()?;
@@ -73,8 +74,10 @@ impl Cluster {
     /// Starts a cluster that runs the probe, with a worker on each node.
     pub fn with_probe(size: usize) -> Result<Self> {
         let cluster = Self::start(size)?;
-        let (program, workers) = (std::env::current_exe()?, size.to_string());
-        let (program, folder) = (program.to_string_lossy(), cluster.folder().to_string_lossy());
+        let program = std::env::current_exe()?;
+        let workers = size.to_string();
+        let program = program.to_string_lossy();
+        let folder = cluster.folder().to_string_lossy();
         cluster.cli(0, &["submit", &program, "--", "probe", &folder, &workers])?;
         cluster.first_ack(now_ms())?;
         Ok(cluster)
@@ -97,7 +100,8 @@ impl Cluster {
     }
 
     pub fn spawn(&mut self, node: usize) -> Result<()> {
-        let (seeds, size) = (self.addresses.join(","), self.size().to_string());
+        let seeds = self.addresses.join(",");
+        let size = self.size().to_string();
         let mut flags = match (self.size(), node) {
             (..3, 0) => vec![],
             (..3, _) => vec!["--join", self.address(0)],
@@ -143,7 +147,8 @@ impl Cluster {
     /// Sends one request under `/api/v1/`. Unlike the command line, it waits for no node to be
     /// ready.
     pub fn request(&self, via: usize, method: &str, path: &str) -> Result<(u16, Value)> {
-        let (mut socket, mut reply) = (TcpStream::connect(self.address(via))?, String::new());
+        let mut socket = TcpStream::connect(self.address(via))?;
+        let mut reply = String::new();
         socket.set_read_timeout(Some(TIMEOUT))?;
         let mut request = format!("{method} /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n");
         if let Some(file) = &self.token_file {

@@ -47,8 +47,8 @@ impl Node {
 
     /// Starts a new node on a free port, and waits until it answers.
     pub fn start(binary: &Path, dir: &Path, flags: &[&str]) -> Result<Self> {
-        let (mut node, log) =
-            (Self::spawn(binary, dir, "127.0.0.1:0", flags)?, dir.with_extension("log"));
+        let mut node = Self::spawn(binary, dir, "127.0.0.1:0", flags)?;
+        let log = dir.with_extension("log");
         node.address = wait_for("the node listens", Duration::from_secs(30), || {
             let log = fs::read_to_string(&log).ok()?;
             let (line, _) = log.split_once("listening on ")?.1.split_once('\n')?;

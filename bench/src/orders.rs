@@ -11,7 +11,8 @@ pub fn broker_with_orders(count: u64) -> Kafka {
     kafka.create_topic(TOPIC, PARTITIONS, &[]);
     let mut random = fastrand::Rng::with_seed(1);
     let events = (0..count).map(|order| {
-        let (seller, cents) = (random.u32(..10_000), random.u32(..100_000));
+        let seller = random.u32(..10_000);
+        let cents = random.u32(..100_000);
         let at = 1_772_323_200_000 + order;
         let event = format!(
             r#"{{"order":{order},"seller":"seller-{seller}","amount":{}.{:02},"currency":"EUR","at":{at}}}"#,

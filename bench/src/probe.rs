@@ -27,7 +27,8 @@ pub fn now_ms() -> u64 {
 
 /// Describes the topology or serves as its worker.
 pub fn main(folder: PathBuf, workers: u32) -> ExitCode {
-    let (acks, arrivals) = (folder.join("acks"), folder.join("arrivals"));
+    let acks = folder.join("acks");
+    let arrivals = folder.join("arrivals");
     let mut topology = TopologyBuilder::new(NAME);
     topology.workers(workers);
     topology
@@ -110,7 +111,8 @@ impl Spout for Records {
             Some(record) => record,
             None if now < self.last_ms + EMIT_EVERY_MS => return Ok(Next::Idle),
             None => {
-                (self.last_ms, self.next) = (now, self.next + 1);
+                self.last_ms = now;
+                self.next = self.next + 1;
                 self.next - 1
             }
         };

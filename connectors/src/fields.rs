@@ -72,7 +72,8 @@ impl Positions {
 /// that is too short would mix the state of several.
 pub fn expect_key<'a>(context: &Context, key: impl Fn(&str) -> &'a [String]) -> Result<()> {
     context.component().inputs().try_for_each(|input| {
-        let (source, wanted) = (input.component(), key(input.component()));
+        let source = input.component();
+        let wanted = key(input.component());
         Positions { names: wanted.into(), ..Positions::default() }.find(input.fields(), source)?;
         if input.key() == wanted {
             return Ok(());

@@ -71,7 +71,8 @@ pub struct GeneratorOptions {
 
 impl Default for GeneratorOptions {
     fn default() -> Self {
-        let (records, step) = (Generated::Numbers, Duration::from_millis(100));
+        let records = Generated::Numbers;
+        let step = Duration::from_millis(100);
         Self { records, rate: None, count: None, seed: 0, sellers: 10, step }
     }
 }
@@ -115,8 +116,8 @@ impl GeneratorOptions {
                 vec![words.join(" ").into()]
             }
             Generated::Orders => {
-                let (seller, cents) =
-                    ((random >> 32) % u64::from(self.sellers), 100 + random as u32 % 19_900);
+                let seller = (random >> 32) % u64::from(self.sellers);
+                let cents = 100 + random as u32 % 19_900;
                 let amount: Decimal = format!("{}.{:02}", cents / 100, cents % 100).parse()?;
                 let since = i64::try_from(u128::from(n).saturating_mul(self.step.as_micros())).ok();
                 let at = since.and_then(|since| {
@@ -203,8 +204,14 @@ struct Generator {
 
 impl Generator {
     fn new(options: GeneratorOptions) -> Self {
-        let (lanes, unacked, retries, pause, due) = Default::default();
-        Self { options, lanes, unacked, retries, pause, due }
+        Self {
+            options,
+            lanes: Default::default(),
+            unacked: Default::default(),
+            retries: Default::default(),
+            pause: Default::default(),
+            due: Default::default(),
+        }
     }
 }
 
@@ -216,14 +223,16 @@ impl Spout for Generator {
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        let (restored, tasks) = (context.restored(), context.component().tasks().len());
+        let restored = context.restored();
+        let tasks = context.component().tasks().len();
         for lane in (context.task_index() as u64..LANES).step_by(tasks) {
             let position = restored.get(&format!("lane {lane}"))?;
             self.lanes.push(Reverse(position.map_or(lane, |Position::V1 { next }| next)));
         }
         let share = self.lanes.len().max(1) as f64 / LANES as f64;
         let pause = self.options.rate.map(|rate| Duration::from_secs_f64(1.0 / (rate * share)));
-        (self.pause, self.retries) = (pause.unwrap_or_default(), Retries::new(context));
+        self.pause = pause.unwrap_or_default();
+        self.retries = Retries::new(context);
         Ok(())
     }
 
@@ -251,7 +260,8 @@ impl Spout for Generator {
                 }
                 out.emit_tracked(next.0, self.options.record(next.0)?);
                 self.unacked.insert(next.0);
-                (next.0, self.due) = (next.0 + LANES, Some(due + self.pause));
+                next.0 = next.0 + LANES;
+                self.due = Some(due + self.pause);
             }
         }
         Ok(Next::More)

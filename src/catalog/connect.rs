@@ -22,7 +22,8 @@ pub fn connect(spec: &TopologySpec, resources: &FilePath) -> Vec<Connection> {
     let tried = spec.components.iter().filter(|it| it.builtin.is_some()).filter_map(|component| {
         let mut secrets = Secrets::from_env();
         let outcome = try_one(spec, component, resources, &mut secrets).transpose()?;
-        let (ok, message) = (outcome.is_ok(), outcome.unwrap_or_else(|why| why));
+        let ok = outcome.is_ok();
+        let message = outcome.unwrap_or_else(|why| why);
         let mut redactor = secrets.redactor();
         redactor.add_spec(spec);
         let message = redactor.redact(&message);

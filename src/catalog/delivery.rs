@@ -26,7 +26,8 @@ pub struct SinkGuarantee {
 }
 
 pub fn sink_guarantees(spec: &TopologySpec) -> Vec<SinkGuarantee> {
-    let (overall, is_exact) = (guarantee(spec), spec.guarantee == Guarantee::ExactlyOnce);
+    let overall = guarantee(spec);
+    let is_exact = spec.guarantee == Guarantee::ExactlyOnce;
     let sink_guarantees = kinds(spec).filter_map(|(sink, kind, _)| {
         let (guarantee, reason) = match kind.delivery(spec.guarantee)? {
             _ if overall == "at-most-once" => (

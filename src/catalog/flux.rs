@@ -55,7 +55,8 @@ struct Log;
 
 impl Bolt for Log {
     fn execute(&mut self, input: &Tuple<'_>, _: &mut Collector) -> Result<()> {
-        let (source, task) = (input.source_component(), input.source_task());
+        let source = input.source_component();
+        let task = input.source_task();
         tracing::info!("source: {source}:{task}, stream: {}, {input:?}", input.stream());
         Ok(())
     }

@@ -59,7 +59,8 @@ const fn entry<K: Kind + DeserializeOwned + JsonSchema>(role: Role, name: &'stat
 
 /// Reads and checks the kind and options of the component at `path`.
 pub fn read(component: &ComponentSpec, path: &Path) -> Result<Box<dyn Kind>, Problem> {
-    let (role, id) = (component.role, quote(&component.id));
+    let role = component.role;
+    let id = quote(&component.id);
     let Some(builtin) = &component.builtin else {
         let cause = format!("{id} has no kind, and the topology has no program to run it");
         return Err(Problem::error(path.clone(), cause, "give it a `kind`"));
@@ -97,7 +98,8 @@ pub fn problem(
     component: &ComponentSpec,
     path: &Path,
 ) -> Problem {
-    let (id, cause) = (quote(&component.id), error.cause);
+    let id = quote(&component.id);
+    let cause = error.cause;
     let Some(option) = error.option.first() else {
         return Problem::error(
             path.clone(),

@@ -144,7 +144,8 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
             let source = spec.component(&input.component).filter(|source| source.builtin.is_some());
             let fields = source.and_then(|source| source.fields(&input.stream));
             let Some(fields) = fields.filter(|f| f.len() <= validate::MAX_FIELDS) else { continue };
-            let (id, from) = (quote(&bolt.id), quote(&input.component));
+            let id = quote(&bolt.id);
+            let from = quote(&input.component);
             if let Some(key) = kind.key_of(&input.component)
                 && input.grouping != Grouping::Fields(key.clone())
             {
@@ -195,7 +196,8 @@ pub fn unshipped_files(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
             _ => Vec::new(),
         };
         files.retain(|file| file.is_relative() && names_a_file(folder, file));
-        let (id, file) = (quote(&component.id), quote(&files.first()?.to_string_lossy()));
+        let id = quote(&component.id);
+        let file = quote(&files.first()?.to_string_lossy());
         Some(Problem::warning(
             path,
             format!("{id} needs {file}, which is beside the topology file and is not submitted"),
@@ -215,7 +217,8 @@ fn check_files(spec: &TopologySpec, resources: Option<&FilePath>, problems: &mut
         }
         let leaves = file.components().any(|part| part == std::path::Component::ParentDir);
         if leaves || !resources.is_some_and(|folder| names_a_file(folder, &file)) {
-            let (id, file) = (quote(&spout.id), quote(&file.to_string_lossy()));
+            let id = quote(&spout.id);
+            let file = quote(&file.to_string_lossy());
             problems.push(Problem::warning(
                 path.key("builtin").key("with").key("path"),
                 format!("{id} reads {file}, which is not in the resources folder that nodes get"),

@@ -92,7 +92,8 @@ impl Graph {
         let path = self.folder.join(format!("{id}-*.log"));
         let with = format!("path: {path:?}, follow: {}", !self.is_finite);
         let head = format!("id: {id}, kind: file, parallelism: {}", self.random.u32(1..=2));
-        let (types, outputs) = ("types: { at: timestamp }", "outputs: [key, at, x]");
+        let types = "types: { at: timestamp }";
+        let outputs = "outputs: [key, at, x]";
         if self.random.bool() {
             let with = format!("{with}, format: jsonl, {types}");
             writeln!(self.spouts, "- {{ {head}, with: {{ {with} }}, {outputs} }}").unwrap();

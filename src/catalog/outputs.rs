@@ -79,7 +79,8 @@ fn fill_one(
     super::flux::group_by_word(component, inputs);
     let emits = kinds::read(component, path)?.emits(&place(component, inputs));
     let emits = emits.map_err(|fault| kinds::problem(fault, component, path))?;
-    let (id, declared) = (quote(&component.id), &mut component.outputs);
+    let id = quote(&component.id);
+    let declared = &mut component.outputs;
     let refuse = |cause, suggestion| Err(Problem::error(path.key("outputs"), cause, suggestion));
     let (fields, others) = match emits {
         Emits::Declared => return Ok(()),
@@ -102,7 +103,9 @@ fn fill_one(
         let named = declared.entry((*stream).into()).or_insert_with(|| fields.clone());
         let moved = named.iter().zip(fields).find(|(new, old)| new != old && fields.contains(new));
         if let Some((new, old)) = moved.filter(|_| named.len() == fields.len()) {
-            let (new, old, order) = (quote(new), quote(old), list(fields));
+            let new = quote(new);
+            let old = quote(old);
+            let order = list(fields);
             let cause = format!("{id} emits {order}, so `outputs` would rename {old} to {new}");
             return refuse(cause, "list them in that order, or remove `outputs`");
         }

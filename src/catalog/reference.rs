@@ -220,8 +220,8 @@ fn schema(Described { kinds, types }: &Described) -> Value {
 
 #[test]
 fn the_reference_page_and_the_schema_are_up_to_date() {
-    let (described, docs) =
-        (describe(), std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs"));
+    let described = describe();
+    let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
     let made = [
         ("connectors.md", page(&described).unwrap()),
         ("topology.schema.json", format!("{:#}\n", schema(&described))),

@@ -36,7 +36,8 @@ pub struct DrainArgs {
 
 /// Drains a node, and returns once it runs no worker, so that a script can stop it next.
 pub fn drain(DrainArgs { undo, target }: DrainArgs) -> anyhow::Result<()> {
-    let (client, name) = (target.cluster.client()?, &target.node);
+    let client = target.cluster.client()?;
+    let name = &target.node;
     let verb = if undo { "undrain" } else { "drain" };
     let done: NodeOperation = client.post(Route::new(["supervisor", name, verb]))?;
     if undo {

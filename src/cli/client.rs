@@ -158,7 +158,8 @@ impl Client {
     /// Writes the body of a reply to `out`, and gives the number of bytes.
     pub fn download(&self, route: Route, out: &mut dyn Write) -> anyhow::Result<u64> {
         self.runtime.block_on(async {
-            let (mut response, mut size) = (self.read(&route, TRANSFER_TIMEOUT).await?, 0);
+            let mut response = self.read(&route, TRANSFER_TIMEOUT).await?;
+            let mut size = 0;
             while let Some(chunk) = response.chunk().await.context("the download broke off")? {
                 out.write_all(&chunk)?;
                 size += chunk.len() as u64;
@@ -255,9 +256,12 @@ impl Client {
     /// read, and for a write once the time is up, so that the node itself says why it refuses.
     async fn find_node(&self, started: Instant, is_write: bool) -> anyhow::Result<String> {
         let route = Url::parse("http://node/readyz").expect("a valid URL");
-        let (mut has_said_so, mut unready_since) = (false, None::<Instant>);
+        let mut has_said_so = false;
+        let mut unready_since = None::<Instant>;
         loop {
-            let (mut unready, mut causes, mut mismatches) = (None, Vec::new(), Vec::new());
+            let mut unready = None;
+            let mut causes = Vec::new();
+            let mut mismatches = Vec::new();
             for address in &self.addresses {
                 let probe = self.request(Method::GET, address, &route).timeout(PROBE_TIMEOUT);
                 let answer = probe.send().await;

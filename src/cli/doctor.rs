@@ -47,7 +47,8 @@ fn render(diagnosis: &Diagnosis, name: Option<&str>, flags: &str) -> String {
 }
 
 fn section(finding: &Finding, flags: &str) -> String {
-    let (severity, subject) = (finding.severity.to_uppercase(), finding.topology.as_deref());
+    let severity = finding.severity.to_uppercase();
+    let subject = finding.topology.as_deref();
     let mut lines =
         vec![format!("{severity}  {}: {}", subject.unwrap_or("cluster"), finding.summary)];
     lines.extend(finding.evidence.iter().map(|line| format!("  - {line}")));

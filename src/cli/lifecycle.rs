@@ -89,7 +89,8 @@ pub struct KillArgs {
 /// Kills each named topology, and goes on to the others if one name fails.
 pub fn kill(args: KillArgs) -> anyhow::Result<()> {
     let client = args.cluster.client()?;
-    let (mut ids, mut failure) = (Vec::new(), None);
+    let mut ids = Vec::new();
+    let mut failure = None;
     for name in &args.names {
         match client.post::<TopologyOperation>(args.wait.route(name, "kill")) {
             Ok(done) => {

@@ -43,14 +43,17 @@ pub fn logs(args: Args) -> anyhow::Result<()> {
         output::note(&format!("{} has no logs yet", args.name));
     }
 
-    let (mut cursors, mut warned, mut tail) = (BTreeMap::new(), BTreeSet::new(), args.tail);
+    let mut cursors = BTreeMap::new();
+    let mut warned = BTreeSet::new();
+    let mut tail = args.tail;
     loop {
         let mut gaps = BTreeSet::from_iter(listing.incomplete.iter().cloned());
         for log in &listing.logs {
             let cursor = cursors.entry(log.link.clone()).or_default();
             match print_new_lines(&client, &args, &listing.topology_id, log, tail, cursor) {
                 Err(error) if error.is::<Refused>() => {
-                    let (file, node) = (&log.file, &log.supervisor_address);
+                    let file = &log.file;
+                    let node = &log.supervisor_address;
                     gaps.insert(format!("cannot read {file} of {node}: {error}"));
                 }
                 result => result?,

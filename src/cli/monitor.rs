@@ -84,8 +84,10 @@ impl Args {
     }
 
     fn line(&self, page: &ComponentPage, count: u64, elapsed: Duration) -> String {
-        let (ms, rate) = (elapsed.as_millis() as u64, count as f64 / elapsed.as_secs_f64());
-        let (ComponentPage { name, id, executors, .. }, stream) = (page, &self.stream);
+        let ms = elapsed.as_millis() as u64;
+        let rate = count as f64 / elapsed.as_secs_f64();
+        let ComponentPage { name, id, executors, .. } = page;
+        let stream = &self.stream;
         if !self.format.json {
             return format!("{name}\t{id}\t{executors}\t{stream}\t{ms}\t{count}\t{rate:.1}");
         }

@@ -43,8 +43,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("{} is a node's data folder: give the run one of its own", folder.display());
     }
     let loaded = topology::load(&args)?;
-    let (path, resources_dir) =
-        (std::path::absolute(&args.topology)?, loaded.local_resources(&args)?);
+    let path = std::path::absolute(&args.topology)?;
+    let resources_dir = loaded.local_resources(&args)?;
     let topology::Topology { mut spec, program, .. } = loaded;
     if reset_watermarks {
         request_watermark_reset(&mut spec.config, fastrand::u64(..));

@@ -318,7 +318,8 @@ pub fn get_errors(args: ErrorsArgs) -> anyhow::Result<()> {
     }
     let page = page?;
     warn_of_gaps(&page);
-    let (mut components, mut workers) = (BTreeMap::new(), BTreeMap::new());
+    let mut components = BTreeMap::new();
+    let mut workers = BTreeMap::new();
     for error in &page.errors {
         let errors = if error.component.is_some() { &mut components } else { &mut workers };
         errors.entry(source(error)).or_insert(&error.error);

@@ -90,7 +90,8 @@ pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
         .map_err(|error| Invalid(format!("{error:#}")))?;
     let size = file.stream_position()?;
     if size > MAX_BUNDLE_BYTES {
-        let (size, limit) = (size >> 20, MAX_BUNDLE_BYTES >> 20);
+        let size = size >> 20;
+        let limit = MAX_BUNDLE_BYTES >> 20;
         let cause = format!(
             "the bundle is {size} MiB, over the limit of {limit} MiB: keep large files on the \
              nodes, and name them by absolute paths"

@@ -59,8 +59,11 @@ enum Event {
 
 pub fn tap(args: Args) -> anyhow::Result<()> {
     let events = listen(&args)?;
-    let (mut shown, mut dropped, mut gaps) = (0, 0u64, Vec::new());
-    let (mut started, mut has_explained) = (None, false);
+    let mut shown = 0;
+    let mut dropped = 0u64;
+    let mut gaps = Vec::new();
+    let mut started = None;
+    let mut has_explained = false;
     while let Ok(Event::Reply(reply)) = events.recv() {
         let reply = match reply {
             Err(error) if started.is_some() && super::client::is_not_found(&error) => {
@@ -74,7 +77,8 @@ pub fn tap(args: Args) -> anyhow::Result<()> {
         };
         let started = started.get_or_insert_with(|| {
             let verb = if reply.direction == "in" { "receives" } else { "emits" };
-            let (id, rate) = (&args.component, args.rate);
+            let id = &args.component;
+            let rate = args.rate;
             output::note(&format!("sampling what {id} {verb}, up to {rate} tuples a second"));
             Instant::now()
         });
@@ -120,9 +124,11 @@ fn listen(args: &Args) -> anyhow::Result<Receiver<Event>> {
         std::process::exit(0);
     });
 
-    let (client, name, component) =
-        (args.cluster.client()?, args.name.clone(), args.component.clone());
-    let (rate, stream) = (args.rate.to_string(), args.stream.clone().unwrap_or_default());
+    let client = args.cluster.client()?;
+    let name = args.name.clone();
+    let component = args.component.clone();
+    let rate = args.rate.to_string();
+    let stream = args.stream.clone().unwrap_or_default();
     let direction = if args.inputs { "in" } else { "" };
     let route = move |topology: &str| {
         let route = Route::new(["topology", topology, "component", &component, "tap"]);
@@ -145,7 +151,8 @@ fn follow(
     loop {
         let reply = client.get::<Tapped>(route(&topology).with("cursor", &cursor));
         if let Ok(reply) = &reply {
-            (topology, cursor) = (reply.topology_id.clone(), reply.cursor.clone());
+            topology = reply.topology_id.clone();
+            cursor = reply.cursor.clone();
         }
         if !pass_on(reply) {
             return;
@@ -184,7 +191,8 @@ fn line(tuple: &SampledTuple, as_json: bool) -> anyhow::Result<String> {
     let time = jiff::Timestamp::from_millisecond(*unix_ms as i64).unwrap_or_default();
     let from = if tuple.direction == "in" { format!("{source}/") } else { String::new() };
     let values = tuple.fields.iter().zip(&tuple.values).map(|(field, it)| format!(" {field}={it}"));
-    let (values, cut) = (values.collect::<String>(), if tuple.cut { " (cut)" } else { "" });
+    let values = values.collect::<String>();
+    let cut = if tuple.cut { " (cut)" } else { "" };
     Ok(format!("{time:.3} task {task} {from}{stream}:{values}{cut}").replace('\n', " ") + "\n")
 }
 

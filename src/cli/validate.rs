@@ -61,7 +61,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn summary(spec: &TopologySpec) -> String {
-    let (layout, settings) = (Layout::new(spec), Settings::read(&spec.config));
+    let layout = Layout::new(spec);
+    let settings = Settings::read(&spec.config);
     let counted =
         |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let sink_guarantees =

@@ -114,7 +114,8 @@ impl ComponentLayout {
     /// 4, 3 and 3.
     pub fn executors(&self) -> impl Iterator<Item = TaskRange> + use<> {
         let count = self.executor_count.clamp(1, self.tasks.count());
-        let (size, larger) = (self.tasks.count() / count, self.tasks.count() % count);
+        let size = self.tasks.count() / count;
+        let larger = self.tasks.count() % count;
         let first = self.tasks.first.0;
         let start = move |index: u32| first + index * size + index.min(larger);
         (0..count).map(move |index| TaskRange {

@@ -96,7 +96,7 @@ interface GraphComponent {
 interface GraphStream { from: string; to: string; stream: string; grouping: string; fields: string[]; perSec: number }
 interface Graph { components: GraphComponent[]; streams: GraphStream[] }
 type HistoryPoint = { unixMs: number } & Record<string, number | null>;
-interface Past { stepMs: number; points: HistoryPoint[] }
+interface MetricHistory { stepMs: number; points: HistoryPoint[] }
 interface Finding {
   kind: string; severity: string; topology: string | null; component: string | null; summary: string;
   evidence: string[]; remedy: string; command: string | null;

@@ -52,7 +52,9 @@ pub fn flag(name: &str, value: Option<&str>) -> Result<bool, ApiError> {
 
 pub async fn whole(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let read = async {
-        let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
+        let mut chunks = body.into_data_stream();
+        let mut bytes = Vec::new();
+        let mut size = 0;
         while size <= limit + MAX_DISCARDED_BYTES
             && let Some(chunk) = chunks.next().await
         {

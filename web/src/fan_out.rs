@@ -40,7 +40,8 @@ pub fn split_answers<'a, T>(
     what: &str,
     pick: impl Fn(Answer) -> Option<T>,
 ) -> Answers<'a, T> {
-    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut missing = Vec::new();
     for (node, answer) in answers {
         let other = || ApiError::internal("it answered another question");
         match answer.and_then(|answer| pick(answer).ok_or_else(other)) {

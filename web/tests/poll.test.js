@@ -5,7 +5,8 @@ import { Poller } from "../assets/lib/poll.js";
 
 /** A poller whose timers and runs end only when the test says so. */
 function rig() {
-  const [runs, timers] = [[], new Map()];
+  const runs = [];
+  const timers = new Map();
   globalThis.document = Object.assign(new EventTarget(), { hidden: false });
   globalThis.setTimeout = (callback) => timers.set(callback, callback) && callback;
   globalThis.clearTimeout = (id) => timers.delete(id);

@@ -20,9 +20,11 @@ fn main() -> Result<()> {
         let given = std::env::args().nth(at).map_or(Ok(default), |number| number.parse());
         given.context("usage: backlog [RECORDS [SECONDS]]")
     };
-    let (records, time) = (argument(1, 10_000_000)?, Duration::from_secs(argument(2, 50)?));
-    let (kafka, database, dir) =
-        (broker_with_orders(records), Sql::postgres(), tempfile::tempdir()?);
+    let records = argument(1, 10_000_000)?;
+    let time = Duration::from_secs(argument(2, 50)?);
+    let kafka = broker_with_orders(records);
+    let database = Sql::postgres();
+    let dir = tempfile::tempdir()?;
     database.query(
         "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
          AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END'",

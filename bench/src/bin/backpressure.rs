@@ -44,7 +44,8 @@ fn main() -> anyhow::Result<ExitCode> {
     if let [command, bytes] = &args[..]
         && command == "job"
     {
-        let (mut topology, bytes) = (TopologyBuilder::new("backpressure"), bytes.parse()?);
+        let mut topology = TopologyBuilder::new("backpressure");
+        let bytes = bytes.parse()?;
         topology.workers(2).spout("fast", move || Fast("x".repeat(bytes))).outputs(["text"]);
         topology.bolt("slow", || Slow).shuffle_grouping("fast");
         return Ok(storm_runtime::main(topology));
@@ -58,12 +59,13 @@ fn main() -> anyhow::Result<ExitCode> {
 }
 
 fn measure(time: Duration) -> anyhow::Result<()> {
-    let (dir, program) = (tempfile::tempdir()?, std::env::current_exe()?);
+    let dir = tempfile::tempdir()?;
+    let program = std::env::current_exe()?;
     let node = Node::start(&Node::binary()?, &dir.path().join("node"), &["--slots", "8"])?;
     let mut workers = Vec::new();
     for (name, ackers, bytes) in CASES {
-        let (program, ackers) =
-            (program.to_string_lossy(), format!("topology.acker.executors={ackers}"));
+        let program = program.to_string_lossy();
+        let ackers = format!("topology.acker.executors={ackers}");
         node.cli([
             "submit",
             &program,
@@ -96,8 +98,10 @@ fn measure(time: Duration) -> anyhow::Result<()> {
             node.worker_pids(name, 2).as_ref() == Some(before),
             "a worker of {name} was restarted"
         );
-        let (page, acking) = (node.status(name)?, if ackers == 0 { "off" } else { "on" });
-        let (executed, failed) = (&page["bolts"][0]["executed"], &page["spouts"][0]["failed"]);
+        let page = node.status(name)?;
+        let acking = if ackers == 0 { "off" } else { "on" };
+        let executed = &page["bolts"][0]["executed"];
+        let failed = &page["spouts"][0]["failed"];
         println!(
             "| {acking} | {bytes} B | {executed} | {failed} | {early:.0} | {:.0} |",
             most(before, "VmHWM")?

@@ -33,7 +33,8 @@ struct Meter {
 impl Meter {
     fn see(&mut self, value: &[u8]) {
         let began = *self.began.get_or_insert_with(Instant::now);
-        (self.seen, self.bytes) = (self.seen + 1, self.bytes + value.len());
+        self.seen = self.seen + 1;
+        self.bytes = self.bytes + value.len();
         if self.seen == self.records {
             println!("{} {}", self.seen as f64 / began.elapsed().as_secs_f64(), self.bytes);
         }
@@ -94,7 +95,8 @@ fn run(case: &str, broker: &str, records: u64) -> anyhow::Result<ExitCode> {
         _ => Guarantee::AtLeastOnce,
     };
     let mut options = KafkaSpoutOptions::new(broker, TOPIC);
-    (options.start, options.stop_at_end) = (KafkaStart::Earliest, true);
+    options.start = KafkaStart::Earliest;
+    options.stop_at_end = true;
     let mut topology = TopologyBuilder::new(format!("pass-{}", std::process::id()));
     topology.guarantee(guarantee);
     options.add_to(&mut topology, "in").expect("the options are valid");

@@ -65,8 +65,10 @@ fn cpu_secs() -> anyhow::Result<[f64; 2]> {
 
 /// Runs the topology once, and gives the seconds on the clock, in the worker and in the child.
 fn run(python: &str, client: &str) -> anyhow::Result<[f64; 3]> {
-    let (counts, shell) = (Arc::<Counts>::default(), Shell::new([python, "-c", SCRIPT, client]));
-    let (for_spout, for_sink) = (counts.clone(), counts.clone());
+    let counts = Arc::<Counts>::default();
+    let shell = Shell::new([python, "-c", SCRIPT, client]);
+    let for_spout = counts.clone();
+    let for_sink = counts.clone();
     let mut topology = TopologyBuilder::new("multilang");
     topology.spout("numbers", move || Numbers(0, for_spout.clone())).outputs(["n", "text"]);
     topology
@@ -74,9 +76,11 @@ fn run(python: &str, client: &str) -> anyhow::Result<[f64; 3]> {
         .outputs(["n", "text"])
         .shuffle_grouping("numbers");
     topology.bolt("check", move || Check(for_sink.clone())).shuffle_grouping("python");
-    let (began, before) = (Instant::now(), cpu_secs()?);
+    let began = Instant::now();
+    let before = cpu_secs()?;
     topology.run().map_err(|error| anyhow!("{error}"))?;
-    let (took, after) = (began.elapsed(), cpu_secs()?);
+    let took = began.elapsed();
+    let after = cpu_secs()?;
     let counts = [&counts.arrived, &counts.acked].map(|count| count.load(Relaxed));
     ensure!(counts == [TUPLES; 2], "of {TUPLES} tuples, {counts:?} arrived and were acked");
     Ok([took.as_secs_f64(), after[0] - before[0], after[1] - before[1]])

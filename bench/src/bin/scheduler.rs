@@ -24,7 +24,9 @@ fn main() -> ExitCode {
     let mut cluster = Simulation::large();
     println!("seed {seed}: joined and placed from nothing in {:.0?}", started.elapsed());
 
-    let (mut plans, mut quiet, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+    let mut plans = Vec::new();
+    let mut quiet = Vec::new();
+    let mut stores = Vec::new();
     for _ in 0..LOSSES {
         (0..CHURN_PER_LOSS).for_each(|_| cluster.churn(rng));
         replenish(&mut cluster, rng);
@@ -64,7 +66,8 @@ fn main() -> ExitCode {
         "heartbeat entry: at most {usual} B, and {} B with all nodes late",
         cluster.largest_liveness
     );
-    let (command, record) = (cluster.largest_command, cluster.check_records());
+    let command = cluster.largest_command;
+    let record = cluster.check_records();
     println!("largest command {command} B, largest record {record} B, limit {MAX_RECORD_BYTES} B");
     if slowest < PLAN_BUDGET { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -87,7 +90,8 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 /// Prints the median and the longest of `times`, and gives the longest.
 fn report(what: &str, mut times: Vec<Duration>) -> Duration {
     times.sort();
-    let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);
+    let median = times[times.len() / 2];
+    let longest = times[times.len() - 1];
     println!("{what}: median {median:.2?}, longest {longest:.2?} of {}", times.len());
     longest
 }

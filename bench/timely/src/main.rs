@@ -48,7 +48,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn work(worker: &mut Worker, lines: &[&str]) {
-    let (index, peers) = (worker.index(), worker.peers());
+    let index = worker.index();
+    let peers = worker.peers();
     let tally = Tally::of_source(index as u64, peers as u64, false);
     let mut input = InputHandle::<u64, CapacityContainerBuilder<Vec<String>>>::new();
     let probe = ProbeHandle::new();
@@ -57,7 +58,8 @@ fn work(worker: &mut Worker, lines: &[&str]) {
     let spares = Rc::new(RefCell::new(Vec::<String>::new()));
     worker.dataflow(|scope| {
         let by_word = Exchange::new(|word: &String| FixedState::default().hash_one(word));
-        let (mut counts, spares) = (HashMap::<String, u64>::default(), spares.clone());
+        let mut counts = HashMap::<String, u64>::default();
+        let spares = spares.clone();
         input
             .to_stream(scope)
             .unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(by_word, "count", |_, _| {

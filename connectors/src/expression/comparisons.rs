@@ -62,7 +62,8 @@ pub fn order<'b, 'v>(mut args: Args<'b, 'v>, holds: fn(Ordering) -> bool) -> Out
     if let Some(answer) = by_quotients(&mut args, holds)? {
         return Ok(truth(answer));
     }
-    let (left, right) = (args[0].as_ref(), args[1].as_ref());
+    let left = args[0].as_ref();
+    let right = args[1].as_ref();
     let ordering = (by_rule([left, right], hints, rule::compare).transpose()?)
         .or_else(|| decimals(left, right).map(|(left, right)| left.cmp(&right)))
         .or_else(|| left.as_comparer()?.compare(right).ok());
@@ -85,7 +86,8 @@ fn equal(left: &dyn Val, right: &dyn Val, hints: Hints) -> Result<bool, Executio
     if let Some((left, right)) =
         left.downcast_ref::<CelList<'_>>().zip(right.downcast_ref::<CelList<'_>>())
     {
-        let (left, right) = (left.inner(), right.inner());
+        let left = left.inner();
+        let right = right.inner();
         let pairs = left.iter().zip(right).map(|(a, b)| equal(a.as_ref(), b.as_ref(), hints));
         return if left.len() == right.len() {
             find(pairs, false).map(|it| !it)
@@ -159,7 +161,8 @@ pub fn is_in<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
 }
 
 pub fn index<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
-    let (all, key) = (args[0].as_ref(), args[1].as_ref());
+    let all = args[0].as_ref();
+    let key = args[1].as_ref();
     let shown = || Scalar::of(key).map_or(String::new(), |key| rule::shown(key.to_value_ref()));
     let item = if let Some(map) = all.downcast_ref::<CelMap<'_>>() {
         look_up(map, key).ok_or_else(|| ExecutionError::NoSuchKey(shown().into()))?

@@ -177,7 +177,8 @@ pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let hinted = HINTED.map(|(name, function)| (name, &[3][..], function));
     for (name, counts, function) in hinted.into_iter().chain(OVERRIDDEN) {
         for &count in counts {
-            let (takes, id) = ((0..count).map(|_| DYN_TYPE).collect(), format!("#{name}{count}"));
+            let takes = (0..count).map(|_| DYN_TYPE).collect();
+            let id = format!("#{name}{count}");
             declared = declared.and(env.add_overload(&format!("#{name}"), &id, takes, function));
         }
     }

@@ -125,7 +125,8 @@ pub fn read<'b, 'v>(value: CowVal<'b, 'v>) -> CowVal<'b, 'v> {
 }
 
 fn calculate<'b, 'v>(operator: Operator, args: Args<'b, 'v>) -> Outcome<'b, 'v> {
-    let (left, right) = (args[0].as_ref(), args[1].as_ref());
+    let left = args[0].as_ref();
+    let right = args[1].as_ref();
     if let Some((left, right)) = decimals(left, right) {
         charge((left.digits() + right.digits()) as usize)?;
         return decimal_of(match operator {

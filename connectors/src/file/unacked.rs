@@ -38,7 +38,8 @@ impl Unacked {
     /// Adds a record, and returns its id.
     #[inline]
     pub fn keep(&mut self, origin: &Rc<Origin>, line: u64, end: Mark, text: &str) -> u64 {
-        let (start, length) = (self.cleared + self.text.len() as u64, text.len() as u32);
+        let start = self.cleared + self.text.len() as u64;
+        let length = text.len() as u32;
         self.text.push_str(text);
         let origin = origin.clone();
         self.records.push_back(Record { origin, line, end, start, length, is_acked: false });

@@ -1,6 +1,5 @@
 //! The `http` spout: emits the records of each post, and answers it once they are all acked.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
@@ -158,8 +157,16 @@ struct Begun {
 impl HttpSpout {
     /// Makes one task's instance.
     pub fn new(options: HttpSpoutOptions) -> Self {
-        let (layout, server, reading, posts, unacked, retries, last_id) = Default::default();
-        Self { options, layout, server, reading, posts, unacked, retries, last_id }
+        Self {
+            options,
+            layout: Default::default(),
+            server: None,
+            reading: None,
+            posts: Default::default(),
+            unacked: Default::default(),
+            retries: Default::default(),
+            last_id: 0,
+        }
     }
 
     fn begin(&mut self) -> Option<()> {
@@ -248,10 +255,10 @@ impl Spout for HttpSpout {
     type Id = u64;
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        let (address, token) =
-            (self.options.address()?, self.options.token.clone().map(|token| token.0));
-        (self.layout, self.retries) =
-            (self.options.text_options().layout(outputs(context))?, Retries::new(context));
+        let address = self.options.address()?;
+        let token = self.options.token.clone().map(|token| token.0);
+        self.layout = self.options.text_options().layout(outputs(context))?;
+        self.retries = Retries::new(context);
         let owner = (context.component().tasks().len() > 1).then(|| owner(context));
         let server = server::start(address, owner.as_deref(), token, context.waker());
         self.server =

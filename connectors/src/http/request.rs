@@ -87,9 +87,17 @@ macro_rules! options {
         impl $options {
             /// Calls `url`.
             pub fn new(url: impl Into<Credential>) -> Self {
-                let (method, headers, body, concurrency, tls) = Default::default();
-                let (url, timeout) = (url.into(), ten_seconds());
-                Self { url, method, headers, body, timeout, concurrency, tls }
+                let url = url.into();
+                let timeout = ten_seconds();
+                Self {
+                    url,
+                    method: None,
+                    headers: Default::default(),
+                    body: Default::default(),
+                    timeout,
+                    concurrency: None,
+                    tls: None,
+                }
             }
 
             fn call(&self) -> Call<'_> {

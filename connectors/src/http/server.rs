@@ -90,9 +90,15 @@ pub fn start(
         claim::listen(address, owner)?
     };
     tracing::info!("taking posts at http://{}", listener.socket.local_addr()?);
-    let (posts, is_active, numbers) = Default::default();
     let room = Arc::new(Semaphore::new(MAX_HELD_BYTES));
-    let queue = Arc::new(PostQueue { posts, is_active, numbers, room, token, waker });
+    let queue = Arc::new(PostQueue {
+        posts: Default::default(),
+        is_active: Default::default(),
+        numbers: Default::default(),
+        room,
+        token,
+        waker,
+    });
     runtime.spawn(accept(listener, queue.clone()));
     Ok((runtime, queue))
 }
@@ -127,8 +133,8 @@ impl PostQueue {
     async fn take(&self, request: Request<Incoming>, from: IpAddr) -> Result<PostCounts, Refusal> {
         self.admit(&request)?;
         let (body, room) = self.receive(request).await?;
-        let ((reply, mut answer), number) =
-            (oneshot::channel(), self.numbers.fetch_add(1, Relaxed));
+        let (reply, mut answer) = oneshot::channel();
+        let number = self.numbers.fetch_add(1, Relaxed);
         self.posts.lock().push_back(Post { number, body, from, reply, room });
         let queued = Queued { queue: self, number };
         self.waker.wake_by_ref();
@@ -193,7 +199,9 @@ impl PostQueue {
     }
 
     async fn read(&self, mut from: Incoming) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
-        let (mut body, mut room, mut length) = (Vec::new(), self.reserve(0), 0);
+        let mut body = Vec::new();
+        let mut room = self.reserve(0);
+        let mut length = 0;
         if from.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(TOO_LARGE);
         }
@@ -209,7 +217,8 @@ impl PostQueue {
                 held.merge(more);
                 body.extend_from_slice(bytes);
             } else {
-                (body, room) = (Vec::new(), None);
+                body = Vec::new();
+                room = None;
             }
         }
         Ok((body, room.ok_or(BUSY)?))

@@ -19,7 +19,9 @@ pub struct Template {
 impl Template {
     /// Parses a URL. The error never shows it, since it may be a credential.
     pub fn new(url: &str) -> Result<Self, &'static str> {
-        let (mut template, mut text, mut rest) = (Self::default(), String::new(), url.trim());
+        let mut template = Self::default();
+        let mut text = String::new();
+        let mut rest = url.trim();
         while let Some((before, after)) = rest.split_once('{') {
             let (name, after) = after.split_once('}').ok_or("it has a `{` that is not closed")?;
             text.push_str(before);

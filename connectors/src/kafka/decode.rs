@@ -99,7 +99,8 @@ impl Record {
         };
         let ValueRef::String(topic) = entry(record, "topic")?.to_value_ref() else { return None };
         let partition = number(record, "partition")?.try_into().ok()?;
-        let (key, value) = (bytes("key"), bytes("value"));
+        let key = bytes("key");
+        let value = bytes("value");
         let record = Self {
             offset: number(record, "offset")?,
             unix_millis: number(position, "timestamp"),
@@ -121,7 +122,8 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(options: &KafkaSpoutOptions, outputs: &[String]) -> Result<Self, OptionError> {
-        let (is_json, mut members) = (options.format == KafkaFormat::Json, Vec::new());
+        let is_json = options.format == KafkaFormat::Json;
+        let mut members = Vec::new();
         let mut part = |output: &String| {
             let name = output.strip_prefix("kafka_").or((!is_json).then_some(output));
             match PARTS.iter().find(|(known, _)| Some(*known) == name) {
@@ -148,7 +150,8 @@ impl Decoder {
     }
 
     pub fn copy(&self, message: &BorrowedMessage<'_>) -> Record {
-        let (key, value) = (message.key(), message.payload());
+        let key = message.key();
+        let value = message.payload();
         let is_emitted = self.parts.contains(&Part::Headers);
         let headers = is_emitted.then(|| headers::read(message)).flatten().map(Box::new);
         Record {

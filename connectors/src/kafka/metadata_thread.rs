@@ -243,7 +243,8 @@ impl MetadataLoop {
         self.follow_id(topic)?;
         let context = &self.config.context;
         let name = &self.config.topics[topic];
-        let (me, tasks) = (context.task_index(), context.component().tasks().len());
+        let me = context.task_index();
+        let tasks = context.component().tasks().len();
         let mine = (0..led.len() as i32).filter(|&it| task_of(topic, it, tasks) == me);
         let (mine, leaderless): (Vec<_>, Vec<_>) = mine.partition(|&it| led[it as usize]);
         let missing =
@@ -437,7 +438,8 @@ impl MetadataLoop {
         partitions: &[i32],
         which: Offset,
     ) -> Result<Offsets, ServiceError> {
-        let (mut list, mut offsets) = (TopicPartitionList::new(), Offsets::new());
+        let mut list = TopicPartitionList::new();
+        let mut offsets = Offsets::new();
         for &partition in partitions {
             list.add_partition_offset(&self.config.topics[topic], partition, which)
                 .map_err(classify)?;

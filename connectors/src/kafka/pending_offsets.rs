@@ -75,7 +75,8 @@ mod tests {
         let mut pending = PendingOffsets::new(0);
         for offset in [3, 4, 90] {
             let mut record = Record::default();
-            (record.offset, pending.next) = (offset, offset + 1);
+            record.offset = offset;
+            pending.next = offset + 1;
             pending.keep(record);
         }
         let mut settle =

@@ -108,7 +108,7 @@ impl Task {
         let client = || create::<_, Consumer>(&config, Listener::of_group(&group)).map_err(raise);
         let metadata_config = MetadataConfig {
             context: context.clone(),
-            config: config.clone(),
+            client_config: config.clone(),
             cluster: access.to_string(),
             group: group.clone(),
             topics: topics.clone(),
@@ -143,8 +143,10 @@ impl Task {
         let mut shared = self.metadata.shared();
         let found = std::mem::take(&mut shared.found);
         let topic_ids = shared.topic_ids.clone();
-        let (starts, ends) = (shared.starts.clone(), shared.ends.clone());
-        let (has_all_partitions, is_up) = (shared.has_all_partitions, shared.failure.is_none());
+        let starts = shared.starts.clone();
+        let ends = shared.ends.clone();
+        let has_all_partitions = shared.has_all_partitions;
+        let is_up = shared.failure.is_none();
         drop(shared);
         if self.discovery == Discovery::NotStarted {
             out.name_partition(UNKNOWN_PARTITIONS, "the list of partitions");
@@ -376,7 +378,8 @@ impl Task {
         out: &mut SpoutCollector<KafkaRecordId>,
     ) {
         let (topic, partition) = self.partitions[at].split;
-        let (topic, offset) = (&self.topics[topic], record.offset);
+        let topic = &self.topics[topic];
+        let offset = record.offset;
         let cause = format_args!("offset {offset} of partition {partition} of {topic:?}: {cause}");
         out.reject_at(record.position(topic, partition), record.to_value(topic, partition), cause);
     }

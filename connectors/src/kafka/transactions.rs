@@ -255,7 +255,9 @@ mod tests {
 
     #[test]
     fn a_stored_transaction_keeps_its_form() {
-        let (id, topic, records) = ("job-out-0".into(), "t".into(), Value::Bytes(vec![0, 255]));
+        let id = "job-out-0".into();
+        let topic = "t".into();
+        let records = Value::Bytes(vec![0, 255]);
         let stored =
             KafkaTransaction { version: VERSION, id, topic, writer: 7, checkpoint: 4, records };
         let value = Value::from_serde(&stored).unwrap();

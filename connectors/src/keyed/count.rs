@@ -124,7 +124,8 @@ impl Count {
     }
 
     fn search(&mut self, out: &mut Collector) -> Result<()> {
-        let (mut totals, mut cursor) = (out.state(TOTALS), Cursor::default());
+        let mut totals = out.state(TOTALS);
+        let mut cursor = Cursor::default();
         self.changed.clear();
         while let Some(key) = totals.next_key(&mut cursor)? {
             if totals.get(&key)?.is_some_and(|total| total.0 < 0) {

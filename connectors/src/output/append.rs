@@ -27,7 +27,8 @@ impl Appender {
     /// Makes the file and its folders if need be.
     pub fn open(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
-        let (folder, is_new) = (path.parent().unwrap_or(&path), !path.exists());
+        let folder = path.parent().unwrap_or(&path);
+        let is_new = !path.exists();
         create_folder(folder)?;
         // Reading is for mending a torn line, which only a regular file can have.
         let is_special = fs::metadata(&path).is_ok_and(|found| !found.is_file());

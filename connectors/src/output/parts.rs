@@ -154,11 +154,13 @@ impl TwoPhaseSink for PartFiles {
         let named = output_path(&self.folder);
         let owner = format!("{}.{}", context.topology_name(), context.component().id());
         let opened = std::path::absolute(&named).and_then(|folder| {
-            (self.stage, self.folder) = (folder.join(STAGED).join(owner), folder);
+            self.stage = folder.join(STAGED).join(owner);
+            self.folder = folder;
             create_folder(&self.stage)
         });
         opened.map_err(|error| Error::fatal(cannot("make the folder", &named, error)))?;
-        (self.attempt, self.writer) = (context.attempt(), format!("{:016x}", fastrand::u64(..)));
+        self.attempt = context.attempt();
+        self.writer = format!("{:016x}", fastrand::u64(..));
         self.draft.path = self.next_staged();
         tracing::info!("publishing parts in {}", self.folder.display());
         Ok(())
@@ -173,7 +175,8 @@ impl TwoPhaseSink for PartFiles {
         let Some(staged) = self.draft.finish()? else { return Ok(None) };
         self.prepared += 1;
         self.draft = Draft::new(self.next_staged());
-        let (writer, number) = (self.writer.clone(), self.prepared);
+        let writer = self.writer.clone();
+        let number = self.prepared;
         let published = self.folder.join(format!("part-{checkpoint:010}-{writer}-{number}.jsonl"));
         Ok(Some(Part { staged, published, writer, number }))
     }

@@ -135,7 +135,8 @@ fn closing(text: &[u8], is_one_line: bool) -> Closing {
 
 /// Something that is no object, up to the next comma or the end of its line.
 fn element(text: &[u8], at_end: bool) -> Option<Frame> {
-    let (mut in_text, mut is_escaped) = (false, false);
+    let mut in_text = false;
+    let mut is_escaped = false;
     for (at, &byte) in text.iter().enumerate() {
         match byte {
             b'\n' | b'\r' => break,

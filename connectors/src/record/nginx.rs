@@ -59,7 +59,8 @@ fn client(who: &str) -> Option<(&str, &str)> {
     if !rest.starts_with("- ") && !first.contains(',') && first.parse::<IpAddr>().is_err() {
         let (second, after) = rest.split_once(' ')?;
         if address(second.split(',').next()?).is_some() {
-            (first, rest) = (second, after);
+            first = second;
+            rest = after;
         }
     }
     let mut last = first;

@@ -137,7 +137,8 @@ fn respell(text: &str, known: Mark) -> Result<(Cow<'_, str>, Mark), String> {
     {
         return Err(NO_NUMBER.into());
     }
-    let (by_point, by_comma) = (fits(digits, '.', ','), fits(digits, ',', '.'));
+    let by_point = fits(digits, '.', ',');
+    let by_comma = fits(digits, ',', '.');
     let mark = match known {
         _ if !by_point && !by_comma => return Err(NO_NUMBER.into()),
         Mark::Point | Mark::Comma => known,

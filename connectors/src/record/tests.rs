@@ -22,8 +22,10 @@ fn layout(format: FileFormat) -> Layout {
 
 /// Each record as JSON, or its fault, with the mark after it.
 pub fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Vec<(String, Mark)> {
-    let (mut reader, mut all) = (Reader::new(layout.clone(), resume), Vec::new());
-    let (mut rest, mut has_ended) = (bytes, false);
+    let mut reader = Reader::new(layout.clone(), resume);
+    let mut all = Vec::new();
+    let mut rest = bytes;
+    let mut has_ended = false;
     loop {
         while let Some(found) = reader.next() {
             let shown = match found.item {

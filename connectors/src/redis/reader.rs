@@ -149,7 +149,8 @@ impl GroupConsumer {
                 self.monitor.changed.wait_for(&mut shared, pause);
             }
             acks.append(&mut shared.acks);
-            let (closing, read) = (shared.closing, shared.wanted && has_room && !shared.closing);
+            let closing = shared.closing;
+            let read = shared.wanted && has_room && !shared.closing;
             drop(shared);
 
             let round = self.round(&mut acks, read);

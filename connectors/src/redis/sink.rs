@@ -50,7 +50,9 @@ pub struct RedisSinkOptions {
 impl RedisSinkOptions {
     /// Adds to `stream`.
     pub fn stream(url: impl Into<Credential>, stream: impl Into<String>) -> Self {
-        let (url, stream, key) = (url.into(), Some(stream.into()), Vec::new());
+        let url = url.into();
+        let stream = Some(stream.into());
+        let key = Vec::new();
         Self { url, password: None, tls: None, stream, max_length: None, hash: None, key }
     }
 
@@ -183,7 +185,8 @@ impl Kind for RedisSinkOptions {
     }
 
     fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
-        let (options, resources) = (self.clone(), resources.to_owned());
+        let options = self.clone();
+        let resources = resources.to_owned();
         service::probe(move || {
             let mut server = options.server(&resources)?;
             options.check_writable(&mut server).map(|()| format!("reached {server}"))

@@ -121,9 +121,11 @@ impl Kind for RedisSpoutOptions {
     }
 
     fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
-        let (options, resources) = (self.clone(), resources.to_owned());
+        let options = self.clone();
+        let resources = resources.to_owned();
         service::probe(move || {
-            let (mut server, stream) = (options.server(&resources)?, &options.stream);
+            let mut server = options.server(&resources)?;
+            let stream = &options.stream;
             let found = server.has_stream(stream);
             match found.and_then(|found| may_read(&mut server, stream).map(|()| found)) {
                 Ok(true) => Ok(format!("found the stream {stream:?} in {server}")),
@@ -169,8 +171,14 @@ pub struct RedisSpout {
 impl RedisSpout {
     /// Makes one task's instance.
     pub fn new(options: RedisSpoutOptions) -> Self {
-        let (outputs, fetched, unsettled, retries) = Default::default();
-        Self { options, open: None, outputs, fetched, unsettled, retries }
+        Self {
+            options,
+            open: None,
+            outputs: Default::default(),
+            fetched: Default::default(),
+            unsettled: Default::default(),
+            retries: Default::default(),
+        }
     }
 
     fn values(&self, id: Value, fields: &BTreeMap<String, Value>) -> Vec<Value> {

@@ -187,7 +187,8 @@ impl Kind for SqlSinkOptions {
 
     fn connect(&self, place: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
         let (table, _) = self.shape(place.inputs.iter().map(|input| &input.fields[..])).ok()?;
-        let (options, resources) = (self.clone(), resources.to_owned());
+        let options = self.clone();
+        let resources = resources.to_owned();
         service::probe(move || {
             let mut database = Database::new(&options, table, &resources)?;
             database.session(|| ()).check()?;

@@ -124,7 +124,8 @@ impl ServerCertVerifier for Verifier {
             return Ok(ServerCertVerified::assertion());
         }
         let parsed = ParsedCertificate::try_from(certificate)?;
-        let (trusted, algorithms) = (&self.trusted, self.algorithms.all);
+        let trusted = &self.trusted;
+        let algorithms = self.algorithms.all;
         let is_root = self.roots.iter().any(|root| root[..] == certificate[..]);
         match verify_server_cert_signed_by_trust_anchor(
             &parsed,

@@ -298,7 +298,8 @@ impl Bolt for Parse {
         let kept =
             outputs.iter().cloned().enumerate().filter(|(_, it)| self.options.keep.contains(it));
         let (places, names): (Vec<_>, Vec<_>) = kept.unzip();
-        (self.places, self.kept) = (places, Positions::new(context, &names)?);
+        self.places = places;
+        self.kept = Positions::new(context, &names)?;
         self.field = Positions::new(context, self.options.field.as_slice())?;
         Ok(())
     }

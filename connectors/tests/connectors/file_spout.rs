@@ -53,7 +53,8 @@ fn a_failed_line_is_replayed_until_its_retries_are_used_up() {
     let tries = Arc::new(Mutex::new(HashMap::<String, u8>::new()));
     let shared = tries.clone();
     let flaky = move |input: &Tuple<'_>| {
-        let (line, mut tries) = (input.get::<&str>(0)?, shared.lock().unwrap());
+        let line = input.get::<&str>(0)?;
+        let mut tries = shared.lock().unwrap();
         let tried = tries.entry(line.into()).or_default();
         *tried += 1;
         if *tried > line.as_bytes()[0] - b'0' { Ok(()) } else { Err(Error::retry("not yet")) }
@@ -87,8 +88,8 @@ fn a_pattern_reads_plain_and_gzipped_files_and_reports_those_it_cannot() {
     let options: FileSpoutOptions = with(json!({ "path": path, "format": "csv", "types": types }));
     let mut topology = TopologyBuilder::new("tables");
     options.add_to(&mut topology, "in").unwrap().outputs(["id", "amount"]).parallelism(3);
-    let (rows, errors) =
-        (watch(&mut topology, "rows", "in"), watch(&mut topology, "bad", ("in", "__errors")));
+    let rows = watch(&mut topology, "rows", "in");
+    let errors = watch(&mut topology, "bad", ("in", "__errors"));
     topology.run().unwrap();
     assert_eq!(rows(), ["[1,2.50]", "[3,3.50]", "[4,4.50]"]);
     let [cut, other, row] = &errors()[..] else { panic!("{:?}", errors()) };
@@ -109,7 +110,8 @@ fn a_position_passes_only_acked_records_and_follows_its_file_through_a_rescale()
     let options =
         json!({ "path": folder.path().join("*"), "format": "csv", "types": { "row": "int" } });
     let job = |tasks, stuck_at: i64| {
-        let (mut topology, options) = (TopologyBuilder::new("t"), options.clone());
+        let mut topology = TopologyBuilder::new("t");
+        let options = options.clone();
         let spout = with::<FileSpoutOptions>(options).add_to(&mut topology, "in").unwrap();
         spout.outputs(["file", "row"]).parallelism(tasks);
         topology.bolt("slow", move || Holding(stuck_at, Vec::new())).shuffle_grouping("in");

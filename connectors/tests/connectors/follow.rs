@@ -19,7 +19,8 @@ struct Log {
 }
 
 fn job(options: &serde_json::Value) -> TopologyBuilder {
-    let (mut topology, options) = (TopologyBuilder::new("t"), options.clone());
+    let mut topology = TopologyBuilder::new("t");
+    let options = options.clone();
     with::<FileSpoutOptions>(options)
         .add_to(&mut topology, "log")
         .unwrap()
@@ -207,7 +208,8 @@ fn existing_lines_are_skipped_at_the_first_start_alone() {
 
 #[test]
 fn a_gzipped_file_is_waited_for_while_it_is_written_and_reported_once_if_it_stays_cut() {
-    let (mut log, packed) = (Log::new("*.gz", false), gzip(&text(0..2000)));
+    let mut log = Log::new("*.gz", false);
+    let packed = gzip(&text(0..2000));
     let (start, rest) = packed.split_at(packed.len() / 2);
     let mut file = log.open(".gz");
     file.write_all(start).unwrap();

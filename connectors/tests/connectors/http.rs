@@ -18,7 +18,8 @@ fn serve(answers: &'static [&str]) -> (String, JoinHandle<Vec<String>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let answer = move |answer: &&str| {
-        let (mut stream, mut head) = (BufReader::new(listener.accept().unwrap().0), String::new());
+        let mut stream = BufReader::new(listener.accept().unwrap().0);
+        let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             assert!(stream.read_line(&mut head).unwrap() > 0);
         }

@@ -42,7 +42,8 @@ pub fn spout(options: KafkaSpoutOptions) -> SpoutHarness {
 }
 
 pub fn reading(options: &KafkaSpoutOptions, tasks: u32, guarantee: Guarantee) -> TopologyBuilder {
-    let (mut topology, options) = (TopologyBuilder::new(&options.topics[0]), options.clone());
+    let mut topology = TopologyBuilder::new(&options.topics[0]);
+    let options = options.clone();
     topology.guarantee(guarantee).config("topology.enable.message.timeouts", false);
     options.add_to(&mut topology, "in").unwrap().parallelism(tasks).outputs(["value"]);
     topology
@@ -154,7 +155,8 @@ fn a_new_submission_starts_where_it_is_told() {
     {
         let group = format!("starts-{case}");
         kafka.commit(&group, "starts", 0, 2);
-        (options.start, options.group) = (start, Some(group.clone()));
+        options.start = start;
+        options.group = Some(group.clone());
         let mut harness = TopologyHarness::new(reading(&options, 1, Guarantee::AtLeastOnce));
         let numbers = read(&mut harness, expected.len());
         run_with_clock(&mut harness, |harness| harness.is_finished());
@@ -214,12 +216,13 @@ fn an_unreadable_record_is_rejected_with_its_position_and_the_rest_flow_on() {
     let (kafka, mut options) = topic("unreadable", 1);
     let values: [&[u8]; 4] = [br#"{"n": "1.50"}"#, b"{", b"\xff", "\u{feff}{\"N\": 2}".as_bytes()];
     kafka.produce("unreadable", values.map(|value| (0, value)));
-    (options.format, options.stop_at_end) = (KafkaFormat::Json, true);
+    options.format = KafkaFormat::Json;
+    options.stop_at_end = true;
     options.types = [("n".into(), FieldType::Decimal)].into();
     let mut topology = TopologyBuilder::new("unreadable");
     options.add_to(&mut topology, "in").unwrap().outputs(["kafka_offset", "n"]);
-    let (good, bad) =
-        (watch(&mut topology, "good", "in"), watch(&mut topology, "bad", ("in", "__errors")));
+    let good = watch(&mut topology, "good", "in");
+    let bad = watch(&mut topology, "bad", ("in", "__errors"));
     run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
     assert_eq!(good(), ["[0,1.50]", "[3,2]"]);
     let bad = bad().concat();
@@ -243,7 +246,8 @@ fn the_sink_rejects_only_the_records_that_the_broker_refuses() {
     let mut topology = TopologyBuilder::new("compacted");
     add_rows(&mut topology, "rows", &["k", "v"], rows.into());
     let mut options = KafkaSinkOptions::new(kafka.address(), "compacted");
-    (options.key, options.value) = (Some("k".into()), Some("v".into()));
+    options.key = Some("k".into());
+    options.value = Some("v".into());
     options.add_to(&mut topology, "out").unwrap().global_grouping("rows");
     let rejected = watch(&mut topology, "rejected", ("out", "__errors"));
     run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
@@ -303,7 +307,8 @@ fn committed_readers_see_each_record_once_though_the_sink_dies_around_its_commit
 
     options.stop_at_end = true;
     let mut topology = reading(&options, 2, Guarantee::ExactlyOnce);
-    let (mut sink, commits) = (KafkaSinkOptions::new(kafka.address(), "once-out"), Arc::default());
+    let mut sink = KafkaSinkOptions::new(kafka.address(), "once-out");
+    let commits = Arc::default();
     sink.value = Some("value".into());
     let counted: Arc<AtomicUsize> = Arc::clone(&commits);
     let make =
@@ -327,9 +332,11 @@ fn tls_and_sasl_carry_records_and_a_wrong_password_is_named_but_not_shown() {
     let (kafka, mut options) = topic("secure", 1);
     kafka.produce("secure", numbers(0, 0..2));
     let mut tls = own_certificate();
-    (tls.ca, tls.certificate) = (Some(kafka.path("tls.crt")), Some(kafka.path("tls.crt")));
+    tls.ca = Some(kafka.path("tls.crt"));
+    tls.certificate = Some(kafka.path("tls.crt"));
     tls.key = Some(std::fs::read_to_string(kafka.path("tls.key")).unwrap().into());
-    (options.brokers, options.tls) = (vec![format!("127.0.0.1:{}", kafka.secure_port)], Some(tls));
+    options.brokers = vec![format!("127.0.0.1:{}", kafka.secure_port)];
+    options.tls = Some(tls);
     options.sasl = Some(Sasl::new(SaslMechanism::ScramSha512, USER, PASSWORD));
     assert_eq!(take(&mut spout(options.clone()), 2), [(0,), (1,)]);
 

@@ -115,7 +115,9 @@ fn windows_of_a_count_end_after_each_slide_and_at_the_end_of_input() {
 fn a_join_gives_each_pair_once_and_a_left_join_each_tuple_with_none() {
     for seed in seeds(300) {
         let mut trial = Trial::new(seed, 2);
-        let (span, is_left, tumbles) = (trial.random.i64(1..40), seed % 2 == 0, seed % 4 < 2);
+        let span = trial.random.i64(1..40);
+        let is_left = seed % 2 == 0;
+        let tumbles = seed % 4 < 2;
         let options: JoinOptions = serde_json::from_value(json!({
             "left": "left", "by": ["key"], "right_by": ["code"], "time": "at", "right_time": "when",
             "type": if is_left { "left" } else { "inner" },
@@ -131,7 +133,8 @@ fn a_join_gives_each_pair_once_and_a_left_join_each_tuple_with_none() {
         let expiry =
             |at: i64| if tumbles { at - at.rem_euclid(span) + span - 1 } else { at + span };
         let finds = |one: &Event, other: &Event| one.late_at < Some(expiry(other.at));
-        let (mut required, mut allowed) = (BTreeSet::new(), BTreeSet::new());
+        let mut required = BTreeSet::new();
+        let mut allowed = BTreeSet::new();
         for left in trial.events.iter().filter(|event| event.side == 0) {
             let is_near = |right: &Event| match tumbles {
                 true => left.at.div_euclid(span) == right.at.div_euclid(span),

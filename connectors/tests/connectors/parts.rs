@@ -53,7 +53,8 @@ impl Story {
     }
 
     fn topology(&self, tasks: u32) -> TopologyBuilder {
-        let (mut topology, limit) = (TopologyBuilder::new("parts"), self.limit.clone());
+        let mut topology = TopologyBuilder::new("parts");
+        let limit = self.limit.clone();
         topology.guarantee(Guarantee::ExactlyOnce);
         topology.spout("numbers", move || Numbers(0, limit.clone())).outputs(["n", "padding"]);
         let sink = FileSinkOptions::parts(self.folder.path()).add_to(&mut topology, "out").unwrap();
@@ -110,9 +111,10 @@ fn a_restore_publishes_a_prepared_part_and_tells_a_consumed_one_from_a_lost_one(
     let (story, mut running) = Story::start(1);
     story.send_up_to(3, &mut running);
     running.checkpoint();
-    let (part, receipt) =
-        (story.parts().remove(0), files(&story.stage(), Some("receipt")).remove(0));
-    let (writer, lines) = (receipt.file_stem().unwrap().display(), fs::read(&part).unwrap());
+    let part = story.parts().remove(0);
+    let receipt = files(&story.stage(), Some("receipt")).remove(0);
+    let writer = receipt.file_stem().unwrap().display();
+    let lines = fs::read(&part).unwrap();
     let restore = |running: &mut TopologyHarness| {
         running.roll_back();
         running.advance(Duration::from_millis(100));

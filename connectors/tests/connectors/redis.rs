@@ -13,7 +13,8 @@ use crate::services::{own_certificate, take};
 
 pub fn reading(server: &Redis) -> RedisSpoutOptions {
     let mut options = RedisSpoutOptions::new(server.url(), "in");
-    (options.password, options.group) = (Some(PASSWORD.into()), Some("g".into()));
+    options.password = Some(PASSWORD.into());
+    options.group = Some("g".into());
     options
 }
 
@@ -69,7 +70,8 @@ fn the_spout_takes_over_from_a_consumer_that_is_gone_and_outlasts_a_crash_of_the
     server.query("XGROUP CREATE in g 0");
     server.query("XREADGROUP GROUP g gone STREAMS in >");
     let mut options = reading(&server);
-    (options.claim_after, options.start) = (Duration::from_millis(50), RedisStart::Latest);
+    options.claim_after = Duration::from_millis(50);
+    options.start = RedisStart::Latest;
     let mut spout = spout(options);
     assert_eq!(take(&mut spout, 2), [("1-0", "1"), ("2-0", "2")]);
 

@@ -36,7 +36,8 @@ pub fn take(spout: &mut SpoutHarness, count: usize) -> Vec<OwnedTuple> {
 /// Trusts and presents a server's own certificate, if its folder is taken for the resources.
 pub fn own_certificate() -> Tls {
     let mut tls = Tls::default();
-    (tls.ca, tls.certificate) = (Some("tls.crt".into()), Some("tls.crt".into()));
+    tls.ca = Some("tls.crt".into());
+    tls.certificate = Some("tls.crt".into());
     tls.key = Some("tls.key".into());
     tls
 }

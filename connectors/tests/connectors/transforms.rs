@@ -124,7 +124,8 @@ fn a_filter_and_a_map_reject_only_the_tuple_that_they_fail_on() {
         filter.execute((&value,));
         map.execute((&value, 5));
     }
-    let (filtered, mapped) = (shown(filter.drain()), shown(map.drain()));
+    let filtered = shown(filter.drain());
+    let mapped = shown(map.drain());
     assert!(
         filtered[0].contains("cannot evaluate `when`") && filtered[1..] == ["[2]"],
         "{filtered:?}"

@@ -46,8 +46,9 @@ impl Trial {
     /// One key is hot. Times begin before 1970, and every third trial has tuples far behind.
     pub fn new(seed: u64, sides: usize) -> Self {
         println!("seed {seed}");
-        let (mut random, has_stragglers, mut now) =
-            (Rng::with_seed(seed), seed.is_multiple_of(3), -50);
+        let mut random = Rng::with_seed(seed);
+        let has_stragglers = seed.is_multiple_of(3);
+        let mut now = -50;
         let event = |id| {
             now += if random.u8(..20) == 0 { random.i64(0..60) } else { random.i64(0..2) };
             let behind = if has_stragglers && random.u8(..8) == 0 { 300 } else { LATENESS_MS };
@@ -68,15 +69,19 @@ impl Trial {
     /// Runs the bolt `subject` that `add` adds, and gives what it committed, as sorted JSON. The
     /// events that it called late are marked so.
     pub fn run(&mut self, is_timed: bool, add: impl Fn(&mut TopologyBuilder, u32)) -> Vec<String> {
-        let (released, [results, late]) = (Arc::new(AtomicUsize::new(0)), <[Shown; 2]>::default());
+        let released = Arc::new(AtomicUsize::new(0));
+        let [results, late] = <[Shown; 2]>::default();
         let events = Arc::new(self.events.clone());
-        let (sides, partitions) = (self.sides, self.partitions);
+        let sides = self.sides;
+        let partitions = self.partitions;
         let build = |random: &mut Rng| {
             let mut topology = TopologyBuilder::new("trial");
             topology.guarantee(Guarantee::ExactlyOnce).config("topology.combine", random.bool());
             topology.config("topology.key.groups", 16);
             for (side, (id, fields)) in SPOUTS.into_iter().enumerate().take(sides) {
-                let (events, released, next) = (events.clone(), released.clone(), BTreeMap::new());
+                let events = events.clone();
+                let released = released.clone();
+                let next = BTreeMap::new();
                 let source = Events { events, released, side, partitions, next };
                 let spout = topology.spout(id, move || source.clone()).outputs(fields);
                 let spout = spout.parallelism(random.u32(1..=partitions as u32));

@@ -60,7 +60,8 @@ async fn show(folder: &Path, port: u16, nodes: &mut Vec<DemoNode>) -> anyhow::Re
         nodes.push(DemoNode::start(data_dir, if number == 1 { port } else { 0 }, join)?);
         nodes[number - 1].wait_until_ready().await?;
     }
-    let (file, address) = (folder.join("orders.yaml"), &nodes[0].address);
+    let file = folder.join("orders.yaml");
+    let address = &nodes[0].address;
     std::fs::write(&file, TOPOLOGY)?;
     let mut submit = own_command(folder)?;
     let submitted = submit.args(["submit", "--cluster", address]).arg(&file).output().await?;

@@ -94,7 +94,8 @@ impl Redactor {
 
     /// A pipe whose lines reach `out` redacted.
     pub fn pipe_to(self, out: impl Write + Send + 'static) -> io::Result<(File, Draining)> {
-        let ((reader, writer), (done, draining)) = (io::pipe()?, mpsc::channel());
+        let (reader, writer) = io::pipe()?;
+        let (done, draining) = mpsc::channel();
         std::thread::Builder::new().name("redact".into()).spawn(move || {
             self.copy(reader, out);
             drop(done);
@@ -104,7 +105,9 @@ impl Redactor {
 
     pub(super) fn copy(&self, from: impl Read, mut out: impl Write) {
         let longest = self.forms.iter().map(Vec::len).max().unwrap_or(0);
-        let (mut from, mut line, mut done) = (BufReader::new(from), Vec::new(), Vec::new());
+        let mut from = BufReader::new(from);
+        let mut line = Vec::new();
+        let mut done = Vec::new();
         loop {
             let count = (&mut from).take(PIECE_BYTES).read_until(b'\n', &mut line).unwrap_or(0);
             let is_whole = count == 0 || line.ends_with(b"\n");
@@ -139,7 +142,8 @@ impl Redactor {
     fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut all = Vec::new();
         for form in &self.forms {
-            let (telling, mut from) = (&form[..form.len().min(TELLING_BYTES)], 0);
+            let telling = &form[..form.len().min(TELLING_BYTES)];
+            let mut from = 0;
             while let Some(start) = memchr::memmem::find(&text[from..], telling).map(|at| from + at)
             {
                 let same = text[start..].iter().zip(form).take_while(|(a, b)| a == b).count();

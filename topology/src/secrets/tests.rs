@@ -96,7 +96,8 @@ fn a_value_is_redacted_when_quoted_cut_short_or_overlapping_another() {
 fn a_value_is_redacted_wherever_a_long_line_is_cut_into_pieces() {
     let value = "0123456789abcdefghij";
     for before in [0, 3, 17, 20, 25] {
-        let (filler, mut out) = ("x".repeat((1 << 20) - before), Vec::new());
+        let filler = "x".repeat((1 << 20) - before);
+        let mut out = Vec::new();
         redactor(&[value]).copy(format!("{filler}{value}.\nend {value}").as_bytes(), &mut out);
         assert!(out == format!("{filler}***.\nend ***").as_bytes(), "{before}");
     }

@@ -9,7 +9,8 @@ use crate::spec::{ComponentSpec, Grouping, Input, Role, TopologySpec};
 pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problems) {
     let mut first_subscribers = BTreeMap::new();
     for (index, component) in spec.components.iter().enumerate() {
-        let (path, id) = (Path::component(index), quote(&component.id));
+        let path = Path::component(index);
+        let id = quote(&component.id);
         match (component.role, component.inputs.is_empty()) {
             (Role::Bolt, true) => problems.error(
                 path.key("id"),
@@ -91,7 +92,8 @@ fn check_input(
         if problems.is_full() {
             return;
         } else if !fields.contains(field) {
-            let (name, stream) = (quote(field), stream_name(input));
+            let name = quote(field);
+            let stream = stream_name(input);
             let cause = format!("{id} groups by unknown field {name} of {stream}");
             problems.error(path, cause, suggest(field, &fields));
         } else if !seen.insert(field) {
@@ -134,7 +136,8 @@ fn check_keys(bolt: &ComponentSpec, tasks: u32, path: &Path, problems: &mut Prob
         if gathers && *first.get_or_insert(grouping) == grouping {
             continue;
         }
-        let (id, from) = (quote(&bolt.id), quote(&input.component));
+        let id = quote(&bolt.id);
+        let from = quote(&input.component);
         let (keeps, remedy) = match key.as_slice() {
             [] => ("keeps one state for all tuples".into(), "GLOBAL".into()),
             key => (format!("is keyed by {}", list(key)), format!("FIELDS on {}", list(key))),

@@ -28,7 +28,8 @@ pub(super) fn check_counts(spec: &TopologySpec, problems: &mut Problems) -> bool
     limit(Path::of("components"), "the topology", count, "components", MAX_COMPONENTS);
     limit(Path::of("config"), "the topology", spec.config.len(), "config keys", MAX_CONFIG_KEYS);
     for (index, component) in spec.components.iter().enumerate().take(MAX_COMPONENTS) {
-        let (path, id) = (Path::component(index), quote(&component.id));
+        let path = Path::component(index);
+        let id = quote(&component.id);
         limit(path.key("config"), &id, component.config.len(), "config keys", MAX_CONFIG_KEYS);
         limit(path.key("inputs"), &id, component.inputs.len(), "inputs", MAX_STREAMS);
         limit(path.key("outputs"), &id, component.outputs.len(), "streams", MAX_STREAMS);
@@ -43,7 +44,8 @@ pub(super) fn check_counts(spec: &TopologySpec, problems: &mut Problems) -> bool
 pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problems) {
     let mut sane = true;
     for (index, component) in spec.components.iter().enumerate() {
-        let (path, id) = (Path::component(index), quote(&component.id));
+        let path = Path::component(index);
+        let id = quote(&component.id);
         if !(1..=MAX_EXECUTORS_PER_COMPONENT).contains(&component.parallelism) {
             sane = false;
             problems.error(
@@ -72,7 +74,8 @@ pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problem
         return;
     }
     problems.extend(validate_layout(spec, layout));
-    let (workers, executors) = (Settings::read(&spec.config).workers, layout.executors().count());
+    let workers = Settings::read(&spec.config).workers;
+    let executors = layout.executors().count();
     if workers as usize > executors && !problems.has_errors() {
         problems.push(Problem::warning(
             Path::of("config").key(config::WORKERS),
@@ -96,7 +99,8 @@ fn validate_layout(spec: &TopologySpec, layout: &Layout) -> Problems {
     let mut widest = (0, Path::default());
     for (index, component) in spec.components.iter().enumerate() {
         let Some(laid) = layout.component(&component.id) else { continue };
-        let (id, tasks) = (quote(&component.id), laid.tasks.count());
+        let id = quote(&component.id);
+        let tasks = laid.tasks.count();
         let key = if component.tasks.is_some() { "tasks" } else { "parallelism" };
         let path = Path::component(index).key(key);
         if laid.executor_count > MAX_EXECUTORS_PER_COMPONENT {

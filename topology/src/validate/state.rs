@@ -8,7 +8,8 @@ use crate::spec::{ComponentSpec, Grouping, Guarantee, Role, TopologySpec};
 pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problems) {
     let exactly_once = spec.guarantee == Guarantee::ExactlyOnce;
     for (index, component) in spec.components.iter().enumerate() {
-        let (path, id) = (Path::component(index), quote(&component.id));
+        let path = Path::component(index);
+        let id = quote(&component.id);
         if exactly_once && component.role == Role::Spout && !component.keeps.entries {
             problems.error(
                 path.key("id"),

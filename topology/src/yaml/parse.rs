@@ -87,10 +87,12 @@ impl Builder<'_> {
         loop {
             let Some(next) = self.parser.next() else { return Ok(None) };
             let (event, at) = next.map_err(|error| self.syntax(&error))?;
-            let (line, column) = (at.start.line(), at.start.col());
+            let line = at.start.line();
+            let column = at.start.col();
             let width = if at.end.line() == line { at.end.col().saturating_sub(column) } else { 1 };
             let span = Span { source: self.source, line, column, width };
-            let (anchor, before) = (event.anchor_id(), self.spent);
+            let anchor = event.anchor_id();
+            let before = self.spent;
             if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
                 let cause = format!("unknown YAML tag {}", quote(&tag.original()));
                 return syntax_error(
@@ -149,8 +151,8 @@ impl Builder<'_> {
                 node.terminator = terminator(text, self.rest);
             }
             if let Some(anchor) = anchor {
-                let (nodes, bytes) =
-                    (self.spent.nodes - before.nodes, self.spent.bytes - before.bytes);
+                let nodes = self.spent.nodes - before.nodes;
+                let bytes = self.spent.bytes - before.bytes;
                 // The copy kept for aliases is memory too.
                 self.spend(Weight { nodes, bytes: 0 }, span)?;
                 self.anchors.insert(anchor, (node.clone(), Weight { nodes, bytes }));
@@ -251,7 +253,8 @@ impl Builder<'_> {
     }
 
     fn syntax(&self, error: &ScanError) -> SyntaxError {
-        let (mut line, mut column) = (error.marker().line(), error.marker().col());
+        let mut line = error.marker().line();
+        let mut column = error.marker().col();
         let tab = |text: &str| text[..text.len() - text.trim_start().len()].find('\t');
         // The parser blames the value before the line that a tab indents.
         if *error.kind() == ErrorKind::TabInPlainScalar {

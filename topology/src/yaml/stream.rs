@@ -55,8 +55,10 @@ pub fn read(reader: &mut Reader, node: &Node, spec: &mut TopologySpec) -> Option
     reader.object(node, what, &["from", "to", "grouping", "name"]).then_some(())?;
     let [from, to, details] =
         ["from", "to", "grouping"].map(|key| reader.required(node, what, key));
-    let (from, to) = (from?, to?);
-    let (source, target) = (reader.text(from, "`from`")?, reader.text(to, "`to`")?);
+    let from = from?;
+    let to = to?;
+    let source = reader.text(from, "`from`")?;
+    let target = reader.text(to, "`to`")?;
     let Some(index) = spec.components.iter().position(|component| component.id == target) else {
         let ids: Vec<_> = spec.components.iter().map(|component| &component.id).collect();
         let cause = format!("a stream leads to unknown component {}", quote(target));

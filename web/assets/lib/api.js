@@ -1,7 +1,7 @@
 // Calls the REST API of the node that served the page, and no other.
 
 import { app } from "./app.js";
-import { recall } from "./store.js";
+import { readSetting } from "./store.js";
 
 /**
  * How long a read may take. A node waits 3 s for each other node that it asks, and a busy node
@@ -37,7 +37,7 @@ export function post(route, body) {
 
 /** @param {string} route @param {RequestInit} request */
 async function call(route, request) {
-  const token = recall("token");
+  const token = readSetting("token");
   const headers = new Headers({ "X-Requested-With": "dashboard" });
   if (token) headers.set("Authorization", `Bearer ${token}`);
   let reply, text;
@@ -55,7 +55,7 @@ async function call(route, request) {
     throw new ApiError(reply.status, body.errorMessage);
   }
   // A reply to an earlier token says nothing of the present one.
-  if (token === recall("token")) {
+  if (token === readSetting("token")) {
     const access = reply.headers.get("Storm-Access");
     app.access = access === "read" || access === "full" ? access : "open";
   }
@@ -79,10 +79,10 @@ function parse(text, exact) {
 }
 
 /**
- * A part of a page that may fail alone, and be asked for less often than the page.
+ * The data of one part of a page, which may fail alone, and be fetched less often than the page.
  * @template T
  */
-export class Part {
+export class Resource {
   /** @type {T | null} */
   value = null;
   error = "";
@@ -99,7 +99,9 @@ export class Part {
     if (!fresh && route === this.#route && performance.now() < this.#due) return;
     try {
       this.value = await get(route, signal);
-      [this.error, this.#route, this.#due] = ["", route, performance.now() + this.everyMs];
+      this.error = "";
+      this.#route = route;
+      this.#due = performance.now() + this.everyMs;
     } catch (error) {
       if (!signal.aborted) this.error = messageOf(error);
     }

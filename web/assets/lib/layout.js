@@ -82,29 +82,29 @@ function arrange(columns, gap) {
   for (let sweep = 0; sweep <= 2 * SWEEPS; sweep++) {
     const forward = sweep % 2 === 0;
     for (const column of forward ? columns : [...columns].reverse()) {
-      const wishes = column.map((slot) => {
+      const targets = column.map((slot) => {
         const pulling = forward ? slot.before : slot.after;
         return { slot, y: pulling.length ? mean(pulling) : slot.y };
       });
-      if (sweep <= SWEEPS) wishes.sort((a, b) => a.y - b.y);
-      column.splice(0, column.length, ...wishes.map((wish) => wish.slot));
-      stack(column, wishes.map((wish) => wish.y), gap);
+      if (sweep <= SWEEPS) targets.sort((a, b) => a.y - b.y);
+      column.splice(0, column.length, ...targets.map((target) => target.slot));
+      stack(column, targets.map((target) => target.y), gap);
     }
   }
 }
 
 /**
- * Puts slots, in order, as near their wishes as they can be without touching: those that would
- * touch move as one block, to the mean of their wishes.
- * @param {Slot[]} column @param {number[]} wishes @param {number} gap
+ * Puts slots, in order, as near their targets as they can be without touching: those that would
+ * touch move as one block, to the mean of their targets.
+ * @param {Slot[]} column @param {number[]} targets @param {number} gap
  */
-function stack(column, wishes, gap) {
+function stack(column, targets, gap) {
   let offset = 0;
   const offsets = column.map((slot, index) => (offset += index ? (column[index - 1].height + slot.height) / 2 + gap : 0));
   /** @type {{sum: number, size: number}[]} */
   const blocks = [];
-  wishes.forEach((wish, index) => {
-    const block = { sum: wish - offsets[index], size: 1 };
+  targets.forEach((target, index) => {
+    const block = { sum: target - offsets[index], size: 1 };
     for (let last; (last = blocks.at(-1)) && last.sum / last.size > block.sum / block.size; blocks.pop()) {
       block.sum += last.sum;
       block.size += last.size;

@@ -9,16 +9,17 @@ export function ceiling(most, base = 1000) {
   return power * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((step) => step * power >= most) ?? 10);
 }
 
-/** Where a time lies across the box. @param {Past} past @param {number} unixMs */
+/** Where a time lies across the box. @param {MetricHistory} past @param {number} unixMs */
 export function across({ points }, unixMs) {
-  const [first, last] = [points[0].unixMs, points[points.length - 1].unixMs];
+  const first = points[0].unixMs;
+  const last = points[points.length - 1].unixMs;
   return last > first ? (100 * (unixMs - first)) / (last - first) : 100;
 }
 
 /**
  * A field's unbroken stretches. It breaks where a value is unknown or points are missing, so that
  * an outage is never drawn over.
- * @param {Past} past @param {string} field @param {number} top
+ * @param {MetricHistory} past @param {string} field @param {number} top
  */
 export function stretches(past, field, top) {
   /** @type {[x: number, y: number][][]} */

@@ -36,7 +36,8 @@ export class Poller {
   /** @param {boolean} fresh */
   async #run(fresh) {
     clearTimeout(this.#timer);
-    const [run, started] = [new AbortController(), performance.now()];
+    const run = new AbortController();
+    const started = performance.now();
     this.#running = run;
     await this.task(run.signal, fresh);
     if (run.signal.aborted) return;

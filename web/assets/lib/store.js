@@ -4,7 +4,7 @@
 const fallback = new Map();
 
 /** @param {string} name */
-export function recall(name) {
+export function readSetting(name) {
   try {
     return sessionStorage.getItem(`storm.${name}`) ?? localStorage.getItem(`storm.${name}`);
   } catch {
@@ -13,10 +13,10 @@ export function recall(name) {
 }
 
 /**
- * Null forgets it. Unless it is `lasting`, it ends with the tab.
+ * Stores a setting, or removes it for null. Unless it is `lasting`, it ends with the tab.
  * @param {string} name @param {string | null} value @param {boolean} [lasting]
  */
-export function keep(name, value, lasting = true) {
+export function writeSetting(name, value, lasting = true) {
   try {
     for (const storage of [sessionStorage, localStorage]) storage.removeItem(`storm.${name}`);
     if (value !== null) (lasting ? localStorage : sessionStorage).setItem(`storm.${name}`, value);

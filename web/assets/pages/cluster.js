@@ -1,6 +1,6 @@
 // The front page: topologies, nodes and what has happened.
 
-import { Part, get } from "../lib/api.js";
+import { Resource, get } from "../lib/api.js";
 import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -18,15 +18,16 @@ export function clusterPage() {
   let topologies;
   /** @type {ClusterEvent[]} */
   let events;
-  /** @type {Part<Diagnosis>} */
-  const doctor = new Part(10_000);
-  /** @type {Part<Record<string, unknown>>} */
-  const settings = new Part(60_000);
+  /** @type {Resource<Diagnosis>} */
+  const doctor = new Resource(10_000);
+  /** @type {Resource<Record<string, unknown>>} */
+  const settings = new Resource(60_000);
   /** @type {Table<TopologyRow>} */
   const topologyTable = new Table("Topologies", (row) => row.id);
   /** @type {Table<Supervisor>} */
   const nodeTable = new Table("Nodes", (row) => row.id);
-  const [eventsView, settingsView] = [eventList(), settingList("This node's configuration")];
+  const eventsView = eventList();
+  const settingsView = settingList("This node's configuration");
 
   return {
     crumbs: [["Cluster"]],

@@ -1,6 +1,6 @@
 // One spout or bolt: its watermark, streams, executors, hottest keys, errors and sampled tuples.
 
-import { Part, get, path } from "../lib/api.js";
+import { Resource, get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { links, timeWindow } from "../lib/route.js";
@@ -18,12 +18,12 @@ import { TapView } from "../parts/tap.js";
 export function componentPage(name, id) {
   /** @type {ComponentPage} */
   let page;
-  /** @type {Part<Graph>} */
-  const graph = new Part();
-  /** @type {Part<Past>} */
-  const history = new Part(3000);
-  /** @type {Part<Diagnosis>} */
-  const doctor = new Part(3000);
+  /** @type {Resource<Graph>} */
+  const graph = new Resource();
+  /** @type {Resource<MetricHistory>} */
+  const history = new Resource(3000);
+  /** @type {Resource<Diagnosis>} */
+  const doctor = new Resource(3000);
   /** @type {Table<WindowStats>} */
   const totals = new Table("Stats", (row) => row.window);
   const [inputs, outputs] = ["Inputs", "Outputs"].map((title) => new Table(title, (/** @type {StreamStats} */ row) => `${row.component} ${row.stream}`));
@@ -33,7 +33,9 @@ export function componentPage(name, id) {
   const keys = new Table("Hottest keys", (row) => `${row.component} ${row.stream} ${row.key}`);
   /** @type {Table<Metric>} */
   const metrics = new Table("Its own metrics", (row) => `${row.executor} ${row.name}`, 10);
-  const [drawCharts, errors, tap] = [chartsView(), errorList(name), new TapView()];
+  const drawCharts = chartsView();
+  const errors = errorList(name);
+  const tap = new TapView();
   /** @type {Column<{component?: string}>} */
   const source = linked("From", (row) => row.component ?? "", (row) => links.component(name, row.component ?? ""));
   /** @type {Column<{stream: string}>} */
@@ -42,7 +44,8 @@ export function componentPage(name, id) {
   return {
     crumbs: [["Cluster", links.cluster()], [name, links.topology(name)], [id]],
     async load(signal, fresh) {
-      const [topology, query] = [path`topology/${name}`, path`?window=${timeWindow()}`];
+      const topology = path`topology/${name}`;
+      const query = path`?window=${timeWindow()}`;
       const route = topology + path`/component/${id}`;
       [page] = await Promise.all([
         get(route + query, signal), graph.load(`${topology}/graph`, signal), doctor.load(`${topology}/doctor`, signal, fresh),
@@ -61,7 +64,7 @@ export function componentPage(name, id) {
         ], windowPicker()),
         page.incomplete.map((lack) => notice("warn", h("strong", null, "Incomplete: "), lack)),
         findings.length > 0 && findingsView({ value: { findings, unjudged: [], incomplete: [] }, error: "" }, name),
-        live && vitals(live),
+        live && keyFigures(live),
         page.watermark && eventTime(page.watermark, isSpout ? undefined : windows.find((it) => it.window === timeWindow())?.late),
         drawCharts(history, isSpout ? ["executedPerSec"] : []),
         totals.view([windowColumn, ...(isSpout ? SPOUT_STATS : BOLT_STATS), rejected(windows), late(windows), whyFailed(windows)], windows),
@@ -83,7 +86,7 @@ export function componentPage(name, id) {
 }
 
 /** @param {GraphComponent} it */
-function vitals(it) {
+function keyFigures(it) {
   const isBolt = it.type === "bolt";
   const [capacity, queue] = [capacityTone(it.capacity), queueTone(it.queueFill)].map((tone) => (tone === "good" ? undefined : tone));
   return tiles(

@@ -3,13 +3,13 @@
 import { get, messageOf } from "../lib/api.js";
 import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
-import { keep } from "../lib/store.js";
+import { writeSetting } from "../lib/store.js";
 import { checkbox, field, notice, submitted } from "../parts/basics.js";
 
 let refusal = "";
 
 export function signOut() {
-  keep("token", null);
+  writeSetting("token", null);
   location.reload();
 }
 
@@ -18,12 +18,12 @@ async function signIn(values) {
   const token = String(values.get("token")).trim();
   try {
     if (!/^[!-~]+$/.test(token)) throw new Error("a token is one line of ASCII with no spaces");
-    keep("token", token, values.has("stay"));
+    writeSetting("token", token, values.has("stay"));
     await get("cluster/summary", new AbortController().signal);
     refusal = "";
     app.refresh();
   } catch (error) {
-    keep("token", null);
+    writeSetting("token", null);
     refusal = `Not signed in: ${messageOf(error)}`;
   }
   app.redraw();

@@ -50,7 +50,8 @@ export function submitPage() {
   /** @param {FormData} values @param {HTMLFormElement} form */
   async function submit(values, form) {
     if (isBusy) return;
-    [isBusy, outcome] = [true, null];
+    isBusy = true;
+    outcome = null;
     app.redraw();
     try {
       const [[file], resources] = [...form.querySelectorAll("input")].slice(0, 2).map((input) => [...(input.files ?? [])]);

@@ -1,6 +1,6 @@
 // One topology: the doctor's findings first, then the live picture, then Storm UI's tables.
 
-import { Part, get, path } from "../lib/api.js";
+import { Resource, get, path } from "../lib/api.js";
 import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -25,27 +25,33 @@ const idOf = (row) => row.spoutId ?? row.boltId ?? "";
 export function topologyPage(name) {
   /** @type {TopologyPage} */
   let page;
-  /** @type {Part<Graph>} */
-  const graph = new Part();
-  /** @type {Part<Past>} */
-  const history = new Part(3000);
-  /** @type {Part<Diagnosis>} */
-  const doctor = new Part(3000);
-  /** @type {Part<DeadLetters>} */
-  const deadLetters = new Part(3000);
+  /** @type {Resource<Graph>} */
+  const graph = new Resource();
+  /** @type {Resource<MetricHistory>} */
+  const history = new Resource(3000);
+  /** @type {Resource<Diagnosis>} */
+  const doctor = new Resource(3000);
+  /** @type {Resource<DeadLetters>} */
+  const deadLetters = new Resource(3000);
   const drawDeadLetters = deadLettersView(name);
   /** @type {Table<WindowStats>} */
   const totals = new Table("Topology stats", (row) => row.window);
-  const [spouts, bolts] = [new Table("Spouts", idOf), new Table("Bolts", idOf, 50)];
+  const spouts = new Table("Spouts", idOf);
+  const bolts = new Table("Bolts", idOf, 50);
   /** @type {Table<Executor>} */
   const executors = new Table("Executors", (row) => row.id, 10);
-  const [drawGraph, drawCharts] = [graphView(name), chartsView()];
-  const [workers, errors, events, settings] = [workerList("node"), errorList(name), eventList(), settingList("Configuration")];
+  const drawGraph = graphView(name);
+  const drawCharts = chartsView();
+  const workers = workerList("node");
+  const errors = errorList(name);
+  const events = eventList();
+  const settings = settingList("Configuration");
 
   return {
     crumbs: [["Cluster", links.cluster()], [name]],
     async load(signal, fresh) {
-      const [route, query] = [path`topology/${name}`, path`?window=${timeWindow()}`];
+      const route = path`topology/${name}`;
+      const query = path`?window=${timeWindow()}`;
       [page] = await Promise.all([
         get(route + query, signal), graph.load(`${route}/graph`, signal),
         history.load(`${route}/history${query}`, signal), doctor.load(`${route}/doctor`, signal, fresh),
@@ -59,7 +65,7 @@ export function topologyPage(name) {
       ], topologyActions(page)),
       notices(page),
       findingsView(doctor, name),
-      graph.value && vitals(page, graph.value),
+      graph.value && keyFigures(page, graph.value),
       drawGraph(graph, doctor.value?.findings ?? []),
       h("div.divider", null, h("h2", null, "Over time"), windowPicker()),
       drawCharts(history, ["executedPerSec"]),
@@ -88,10 +94,12 @@ function notices({ halted, update, unplaced, incomplete }) {
 }
 
 /** What an operator checks first, over the last few seconds. @param {TopologyPage} page @param {Graph} graph */
-function vitals({ checkpoints }, { components }) {
+function keyFigures({ checkpoints }, { components }) {
   const [spouts, bolts] = ["spout", "bolt"].map((type) => components.filter((it) => it.type === type));
   const sum = (/** @type {(it: GraphComponent) => number} */ of) => spouts.reduce((total, it) => total + of(it), 0);
-  const [emitted, acked, failed] = [sum((it) => it.emittedPerSec), sum((it) => it.ackedPerSec), sum((it) => it.failedPerSec)];
+  const emitted = sum((it) => it.emittedPerSec);
+  const acked = sum((it) => it.ackedPerSec);
+  const failed = sum((it) => it.failedPerSec);
   const latency = acked > 0 ? sum((it) => (it.latencyMs ?? 0) * it.ackedPerSec) / acked : null;
   const busiest = [...bolts].sort((a, b) => b.capacity - a.capacity)[0];
   const fullest = [...bolts].sort((a, b) => b.queueFill - a.queueFill)[0];

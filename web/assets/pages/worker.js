@@ -6,7 +6,7 @@ import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { links, timeWindow } from "../lib/route.js";
 import { heading, notice, state, tile, tiles, windowPicker } from "../parts/basics.js";
-import { troubleOf } from "../parts/lists.js";
+import { problemOf } from "../parts/lists.js";
 import { LogView } from "../parts/log.js";
 import { executorColumns } from "../parts/stats.js";
 import { Table } from "../parts/table.js";
@@ -28,7 +28,8 @@ export function workerPage(name, index) {
       const page = await get(path`topology/${name}?window=${timeWindow()}`, signal);
       const found = page.workers.find((it) => it.index === index);
       if (!found) throw new ApiError(404, `${name} has no worker ${index} on any node.`);
-      [worker, executors] = [found, page.executorStats.filter((it) => it.worker === index)];
+      worker = found;
+      executors = page.executorStats.filter((it) => it.worker === index);
       if (app.access !== "read") await log.load(worker.workerLogLink, signal);
     },
     view: () => [
@@ -36,8 +37,8 @@ export function workerPage(name, index) {
         ["of ", h("a", { href: links.topology(name) }, name)], ["on ", h("a", { href: links.node(worker.supervisorId) }, worker.supervisorAddress)],
         `port ${worker.port}`, worker.pid !== null && `pid ${worker.pid}`,
       ], windowPicker()),
-      troubleOf(worker) && notice("bad", h("pre", null, troubleOf(worker))),
-      worker.lastError && worker.lastError !== troubleOf(worker) && notice("warn", h("strong", null, "Its last failure"), h("pre", null, worker.lastError)),
+      problemOf(worker) && notice("bad", h("pre", null, problemOf(worker))),
+      worker.lastError && worker.lastError !== problemOf(worker) && notice("warn", h("strong", null, "Its last failure"), h("pre", null, worker.lastError)),
       tiles(
         tile("Uptime", format.duration(worker.uptimeSeconds)),
         tile("Restarts", worker.restarts, null, worker.restarts ? "warn" : undefined),

@@ -35,7 +35,7 @@ export function chartsView() {
     app.redraw();
   };
 
-  /** @param {import("../lib/api.js").Part<Past>} part @param {string[]} [without] fields to leave out */
+  /** @param {import("../lib/api.js").Resource<MetricHistory>} part @param {string[]} [without] fields to leave out */
   return ({ value: past, error }, without = []) => {
     if (!past || past.points.length < 2) {
       return card("Charts", null, h("div.none", null, error || "The charts start once it has run for a few seconds."));
@@ -47,10 +47,11 @@ export function chartsView() {
   };
 }
 
-/** @param {Chart} chart @param {Past} past @param {number | null} cursorMs @param {(unixMs: number | null) => void} point */
+/** @param {Chart} chart @param {MetricHistory} past @param {number | null} cursorMs @param {(unixMs: number | null) => void} point */
 function chartView({ title, show, series }, past, cursorMs, point) {
   const { points } = past;
-  const [first, last] = [points[0].unixMs, points[points.length - 1].unixMs];
+  const first = points[0].unixMs;
+  const last = points[points.length - 1].unixMs;
   const index = nearest(points, cursorMs ?? last);
   const at = points[index];
   const most = Math.max(0, ...series.map(([field]) => Math.max(...points.map((it) => it[field] ?? 0))));

@@ -21,17 +21,20 @@ export function closeDialog() {
 /** A refusal is shown in the dialog, which keeps what was typed. @param {Dialog} dialog */
 export function openDialog({ title, body, verb, dangerous, act }) {
   const element = document.body.appendChild(document.createElement("dialog"));
-  let [isBusy, refusal] = [false, ""];
+  let isBusy = false;
+  let refusal = "";
   const confirm = async (/** @type {FormData} */ values) => {
     if (isBusy || !act) return;
-    [isBusy, refusal] = [true, ""];
+    isBusy = true;
+    refusal = "";
     draw();
     try {
       toast(await act(values));
       element.close();
       app.refresh();
     } catch (error) {
-      [isBusy, refusal] = [false, messageOf(error)];
+      isBusy = false;
+      refusal = messageOf(error);
       if (element.open) draw();
       else toast(refusal);
     }

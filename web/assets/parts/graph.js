@@ -18,7 +18,8 @@ const ARROW = 7;
 
 /** @param {string} name the topology's */
 export function graphView(name) {
-  let [shape, placed] = ["", layout([], [], ROOMY)];
+  let shape = "";
+  let placed = layout([], [], ROOMY);
   /** The component under the pointer or the focus, whose edges stand out. @type {string | null} */
   let chosen = null;
   let fits = false;
@@ -31,13 +32,17 @@ export function graphView(name) {
     app.redraw();
   };
 
-  /** @param {import("../lib/api.js").Part<Graph>} part @param {Finding[]} findings */
+  /** @param {import("../lib/api.js").Resource<Graph>} part @param {Finding[]} findings */
   return ({ value: graph, error }, findings) => {
     if (!graph) return card("Graph", null, h("div.none", null, error));
-    const [ids, edges] = [graph.components.map((it) => it.id), merge(graph)];
+    const ids = graph.components.map((it) => it.id);
+    const edges = merge(graph);
     const sizes = ids.length >= DENSE_FROM ? DENSE : ROOMY;
     const now = JSON.stringify([ids, edges.map(({ from, to }) => [from, to])]);
-    if (now !== shape) [shape, placed] = [now, layout(ids, edges, sizes)];
+    if (now !== shape) {
+      shape = now;
+      placed = layout(ids, edges, sizes);
+    }
     const { width, height } = placed;
     const busiest = Math.max(1, ...edges.map((edge) => edge.perSec));
     const touches = (/** @type {Link} */ edge) => edge.from === chosen || edge.to === chosen;
@@ -105,7 +110,8 @@ function bar(x, y, width, share, tone) {
 
 /** @param {GraphComponent} it */
 function roomyBox(it) {
-  const [left, right] = [13, ROOMY.width - 13];
+  const left = 13;
+  const right = ROOMY.width - 13;
   /** @param {number} y @param {string} name @param {string} value @param {Child} [between] */
   const row = (y, name, value, between) => [h("text.small", { x: left, y }, name), between, h("text.small.end", { x: right, y }, value)];
   return [
@@ -144,7 +150,8 @@ function line(edge, route, busiest, sizes) {
   const tip = route[route.length - 1];
   const points = [...route.slice(0, -1), { x: tip.x - ARROW, y: tip.y }];
   const curves = points.slice(1).map(({ x, y }, index) => {
-    const [from, middle] = [points[index], (points[index].x + x) / 2];
+    const from = points[index];
+    const middle = (points[index].x + x) / 2;
     return `C${middle} ${from.y} ${middle} ${y} ${x} ${y}`;
   });
   const thickness = 1.2 + (sizes === DENSE ? 1.3 : 2.3) * Math.sqrt(edge.perSec / busiest);

@@ -12,7 +12,7 @@ import { Table, linked, numeric } from "./table.js";
 const time = (unixMs) => h("time", { title: new Date(unixMs).toISOString() }, format.clock(unixMs));
 
 /** Says what is wrong with a worker, if anything is. @param {Worker_} worker */
-export function troubleOf(worker) {
+export function problemOf(worker) {
   const cut = worker.unreachable.length > 0 && `no connection to worker ${worker.unreachable.join(", ")}`;
   return worker.halted || worker.checkpointProblem || (worker.state !== "running" && worker.lastError) || cut || "";
 }
@@ -33,7 +33,7 @@ export function workerList(by) {
     numeric("Memory", (row) => row.memoryBytes || null, format.bytes),
     numeric("Executors", (row) => row.executorsTotal),
     { title: "Components", value: components, cell: (row) => h("span.name.quiet", { title: components(row) }, components(row)) },
-    rows.some(troubleOf) && { title: "Problem", kind: "prose", value: troubleOf, cell: (row) => h("span.alarm", null, format.shorten(troubleOf(row), 160)) },
+    rows.some(problemOf) && { title: "Problem", kind: "prose", value: problemOf, cell: (row) => h("span.alarm", null, format.shorten(problemOf(row), 160)) },
     app.access !== "read" && linked("Log", () => "log", (row) => links.logs(row.topologyName, row.workerLogLink)),
   ], rows, none);
 }

@@ -29,7 +29,8 @@ export class LogView {
 
   /** @param {string} link the log's route, as the API gives it @param {AbortSignal} signal */
   async load(link, signal) {
-    const [route, search] = [link.replace("/api/v1/", ""), parameter("search")];
+    const route = link.replace("/api/v1/", "");
+    const search = parameter("search");
     const source = route + (search ? path`?search=${search}&tail=${MAX_LINES}` : "");
     const isNew = source !== this.#source;
     // Lines that the user has scrolled up to stay where they are.
@@ -40,7 +41,9 @@ export class LogView {
       const reply = await get(search ? source : route + (skips ? `?tail=${FIRST_LINES}` : path`?cursor=${this.#cursor}`), signal);
       if (skips && !isNew) this.#add("… lines were skipped to keep up. A search finds them.");
       this.#add(reply.text);
-      [this.#source, this.#cursor, this.#error] = [source, reply.cursor, ""];
+      this.#source = source;
+      this.#cursor = reply.cursor;
+      this.#error = "";
       this.#isBehind = !skips && reply.text.length > BEHIND_CHARS;
       if (reply.text) this.#scrollToEnd();
     } catch (error) {
@@ -50,7 +53,9 @@ export class LogView {
 
   /** Forgets the last source, so that its lines never pass for this one's. @param {string} search */
   #begin(search) {
-    [this.#lines, this.#source, this.#follows] = [[], "", true];
+    this.#lines = [];
+    this.#source = "";
+    this.#follows = true;
     const input = document.querySelector("input[name=search]");
     if (input instanceof HTMLInputElement && search !== this.#search) input.value = search;
     this.#search = search;

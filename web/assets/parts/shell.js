@@ -4,7 +4,7 @@ import { app } from "../lib/app.js";
 import { h } from "../lib/dom.js";
 import { clock } from "../lib/format.js";
 import { links } from "../lib/route.js";
-import { keep, recall } from "../lib/store.js";
+import { writeSetting, readSetting } from "../lib/store.js";
 import { loginView, signOut } from "../pages/login.js";
 import { badge, empty, notice } from "./basics.js";
 import { showKeys, togglePause } from "./keys.js";
@@ -12,12 +12,12 @@ import { showKeys, togglePause } from "./keys.js";
 /** @typedef {{path: string, page: Page, loadedMs: number, failure: import("../lib/api.js").ApiError | null}} Visit */
 
 export function applyTheme() {
-  document.documentElement.dataset.theme = recall("theme") ?? "";
+  document.documentElement.dataset.theme = readSetting("theme") ?? "";
 }
 
 function switchTheme() {
   const [usual, other] = matchMedia("(prefers-color-scheme: dark)").matches ? ["dark", "light"] : ["light", "dark"];
-  keep("theme", (recall("theme") ?? usual) === usual ? other : null);
+  writeSetting("theme", (readSetting("theme") ?? usual) === usual ? other : null);
   applyTheme();
 }
 
@@ -30,11 +30,11 @@ export function shell(visit) {
     h("header.bar", null,
       h("a.brand", { href: links.cluster() }, h("img", { src: "assets/icon.svg", alt: "", width: 24, height: 24 }), h("span", null, "storm-node")),
       h("nav", { "aria-label": "Breadcrumbs" }, !isLocked && crumbs(visit.page)),
-      !isLocked && pulse(visit),
+      !isLocked && refreshButton(visit),
       app.access === "read" && badge("read-only", "info"),
       h("button.icon", { onclick: switchTheme, "aria-label": "Switch between light and dark", title: "Light or dark" }, "◐"),
       h("button.icon.keys", { onclick: showKeys, "aria-label": "Keyboard shortcuts", title: "Keyboard shortcuts" }, "?"),
-      !isLocked && recall("token") && h("button", { onclick: signOut }, "Sign out")),
+      !isLocked && readSetting("token") && h("button", { onclick: signOut }, "Sign out")),
     h("div.alerts", { role: "alert" }, !isLocked && alerts(visit)),
     h("main", { key: visit.path, tabindex: -1, class: isOld && "old" }, isLocked ? h("div", { key: "login" }, loginView()) : content(visit)),
     h("div.toast", { role: "status" }, app.toast && h("span", null, app.toast)),
@@ -47,7 +47,7 @@ function crumbs(page) {
 }
 
 /** @param {Visit} visit */
-function pulse({ failure }) {
+function refreshButton({ failure }) {
   const isStale = app.stale || (failure && failure.status !== 404);
   const [label, tone] = app.paused ? ["Paused", "plain"] : failure?.status === 0 ? ["Offline", "bad"] : isStale ? ["Stale", "warn"] : ["Live", "good"];
   return h("button.pulse", { class: tone, onclick: togglePause, title: app.paused ? "Resume updates" : "Pause updates" }, label);

@@ -31,7 +31,9 @@ export class TapView {
       const { tuples, cursor, direction, incomplete } = await get(route + path`/tap?cursor=${this.#cursor}&direction=${this.#direction}`, signal);
       const added = tuples.map((tuple) => ({ ...tuple, id: this.#count++ })).reverse();
       if (this.#isOn) this.#tuples = [...added, ...this.#tuples].slice(0, MAX_TUPLES);
-      [this.#cursor, this.#direction, this.#error] = [cursor, direction, incomplete.join("; ")];
+      this.#cursor = cursor;
+      this.#direction = direction;
+      this.#error = incomplete.join("; ");
     } catch (error) {
       if (!signal.aborted) this.#error = messageOf(error);
     }
@@ -40,12 +42,16 @@ export class TapView {
   /** @param {boolean} hasInputs */
   view(hasInputs) {
     const turn = () => {
-      [this.#direction, this.#cursor, this.#tuples] = [this.#direction === "in" ? "out" : "in", "", []];
+      this.#direction = this.#direction === "in" ? "out" : "in";
+      this.#cursor = "";
+      this.#tuples = [];
       app.refresh();
     };
     const isReader = app.access === "read";
     const toggle = () => {
-      [this.#isOn, this.#cursor, this.#error] = [!this.#isOn, "", ""];
+      this.#isOn = !this.#isOn;
+      this.#cursor = "";
+      this.#error = "";
       app.redraw();
       if (this.#isOn) app.refresh();
     };

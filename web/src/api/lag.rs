@@ -48,7 +48,8 @@ impl TopologyPage {
                     spout_type: "KAFKA".into(),
                     spout_lag_result: BTreeMap::new(),
                 });
-                let (position, end) = (position as u64, end as u64);
+                let position = position as u64;
+                let end = end as u64;
                 let lag = PartitionLag {
                     consumer_committed_offset: position,
                     log_head_offset: end,

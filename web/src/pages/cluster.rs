@@ -109,7 +109,8 @@ fn supervisors(snapshot: &Snapshot, nodes: Vec<&Node>) -> Vec<api::Supervisor> {
             (true, true) => "draining",
             (true, false) => "up",
         };
-        let (slots_total, slots_used) = (node.info.ports.len(), *used.get(&node.id).unwrap_or(&0));
+        let slots_total = node.info.ports.len();
+        let slots_used = *used.get(&node.id).unwrap_or(&0);
         let slots_free = if status == "up" { slots_total.saturating_sub(slots_used) } else { 0 };
         api::Supervisor {
             id: node.id.to_string(),

@@ -35,8 +35,13 @@ impl<'a> Report<'a> {
 
     fn new(snapshot: &'a Snapshot, findings: impl IntoIterator<Item = Finding>) -> Self {
         let findings = findings.into_iter().map(|finding| (None, finding)).collect();
-        let (unjudged, incomplete) = Default::default();
-        Self { snapshot, findings, observed_secs: LATEST_SECS, unjudged, incomplete }
+        Self {
+            snapshot,
+            findings,
+            observed_secs: LATEST_SECS,
+            unjudged: Default::default(),
+            incomplete: Default::default(),
+        }
     }
 
     pub fn examine(
@@ -51,7 +56,8 @@ impl<'a> Report<'a> {
         if let Err(error) = &spec {
             self.add_gap(format!("the graph of {name} is unknown: {error}"));
         }
-        let (state, spec) = (&*self.snapshot.state, spec.as_deref().ok());
+        let state = &*self.snapshot.state;
+        let spec = spec.as_deref().ok();
         let now_ms = self.snapshot.now_ms;
         let diagnosis = doctor::diagnose(&Case { state, topology, spec, parts: &parts, now_ms });
         self.observed_secs = self.observed_secs.min(diagnosis.observed_secs);

@@ -89,7 +89,9 @@ fn component(
     role: Role,
     executors: &[&Running<'_>],
 ) -> api::GraphComponent {
-    let (mut rates, mut latency, mut capacity) = (api::Rates::default(), Histogram::default(), 0.0);
+    let mut rates = api::Rates::default();
+    let mut latency = Histogram::default();
+    let mut capacity = 0.0;
     for executor in executors {
         for output in &executor.totals.latest.outputs {
             rates.emitted_per_sec += executor.totals.per_sec(output.emitted);

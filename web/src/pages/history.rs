@@ -69,8 +69,10 @@ mod tests {
     fn chart(now_ms: u64, age_ms: f32) -> Chart {
         let steps = (1000..=now_ms / 5000).map(|number| {
             let mut step = Step { number, ..Step::default() };
-            (step.work.acked, step.levels.memory_bytes) = (50.0, Some(7.0));
-            (step.levels.state_bytes, step.levels.checkpoint_age_ms) = (Some(3.0), Some(age_ms));
+            step.work.acked = 50.0;
+            step.levels.memory_bytes = Some(7.0);
+            step.levels.state_bytes = Some(3.0);
+            step.levels.checkpoint_age_ms = Some(age_ms);
             step
         });
         Chart { now_ms, steps: steps.collect() }

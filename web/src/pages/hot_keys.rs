@@ -64,7 +64,8 @@ mod tests {
     #[test]
     fn the_only_key_of_a_quiet_executor_is_not_the_hottest() {
         let key = |key: &str, share| [HotKey { key: key.into(), share, ..HotKey::default() }];
-        let (lone, common) = (key("lone", 1.0), key("common", 0.5));
+        let lone = key("lone", 1.0);
+        let common = key("common", 0.5);
         let shares = |latest: [f64; 2]| {
             let intakes = [(latest[0], 1.0), (latest[1], 1.0)];
             let [quiet, busy] = intakes.map(|(latest, recent)| InputRate { latest, recent });

@@ -61,7 +61,8 @@ fn page(cluster: &Simulation, parts: [Result<Part, ApiError>; 3], system_streams
     let view =
         View { node: NodeId(0), cluster_id: String::new(), leader: None, members: <_>::default() };
     let snapshot = Snapshot { state: Arc::new(cluster.state.clone()), view, now_ms: 0 };
-    let (topology, spec) = (snapshot.topology("job").unwrap(), Err(ApiError::internal("lost")));
+    let topology = snapshot.topology("job").unwrap();
+    let spec = Err(ApiError::internal("lost"));
     let answers = snapshot.state.nodes().zip(parts.map(|part| part.map(Answer::Stats)));
     let parts = split_answers(answers.collect(), "counts", Answer::into_stats);
     let page =
@@ -77,7 +78,8 @@ fn a_moved_executor_keeps_its_counts_and_has_the_capacity_of_its_present_node() 
     let parts =
         || [Part::default(), part(&cluster, 2500, true), part(&cluster, 9000, false)].map(Ok);
     let shown = page(&cluster, parts(), false);
-    let (bolt, executor) = (&shown["bolts"][0], &shown["executorStats"][1]);
+    let bolt = &shown["bolts"][0];
+    let executor = &shown["executorStats"][1];
     for row in [bolt, executor] {
         let figures = ["executed", "executeLatency", "capacity", "queueFill"].map(|it| &row[it]);
         assert_eq!(json!(figures), json!([11_500, "1.000", "0.250", 0.5]));

@@ -133,8 +133,9 @@ impl<'a> Merged<'a> {
                 row.unreachable.clone_from(&part.unreachable);
                 let report = part.checkpoints.clone();
                 merged.checkpoints.push(report.clone());
-                (row.state_bytes, row.checkpoint_problem, row.halted) =
-                    (report.state_bytes, report.problem, report.halted);
+                row.state_bytes = report.state_bytes;
+                row.checkpoint_problem = report.problem;
+                row.halted = report.halted;
                 for report in &part.executors {
                     if let Some(executor) = merged.executors.get_mut(&report.tasks) {
                         executor.report = Some(report.clone());
@@ -173,7 +174,8 @@ impl<'a> Merged<'a> {
     }
 
     pub fn page(&self) -> api::TopologyPage {
-        let (snapshot, topology) = (self.snapshot, self.topology);
+        let snapshot = self.snapshot;
+        let topology = self.topology;
         let components = &topology.definition.layout.components;
         let mut all = Windows::default();
         self.components.values().for_each(|windows| all.add(windows));
@@ -183,10 +185,12 @@ impl<'a> Merged<'a> {
             work: numbers::spout_work(&all[window]),
         });
 
-        let (mut spouts, mut bolts) = (Vec::new(), Vec::new());
+        let mut spouts = Vec::new();
+        let mut bolts = Vec::new();
         for layout in components {
             let stats = &self.windows(layout)[self.window];
-            let (id, encoded) = (layout.id.clone(), format::encode(&layout.id));
+            let id = layout.id.clone();
+            let encoded = format::encode(&layout.id);
             let component = self.component_row(layout);
             match self.role(layout) {
                 Role::Spout => {
@@ -240,7 +244,8 @@ impl<'a> Merged<'a> {
     }
 
     pub fn component_page(&self, layout: &ComponentLayout) -> api::ComponentPage {
-        let (windows, role) = (self.windows(layout), self.role(layout));
+        let windows = self.windows(layout);
+        let role = self.role(layout);
         let spout_summary = Window::ALL.iter().map(|&window| {
             let work = numbers::spout_work(&windows[window]);
             api::SpoutSummary {
@@ -307,7 +312,8 @@ impl<'a> Merged<'a> {
         let rows = self.executors_of(layout).map(|(tasks, executor)| {
             let worker_index = self.worker_of.get(&tasks).copied();
             let worker = self.workers.iter().find(|worker| Some(worker.index) == worker_index);
-            let (stats, report) = (&executor.windows[self.window], executor.report.as_ref());
+            let stats = &executor.windows[self.window];
+            let report = executor.report.as_ref();
             api::ExecutorStats {
                 id: tasks.to_string(),
                 component: layout.id.clone(),

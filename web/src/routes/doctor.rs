@@ -41,7 +41,8 @@ pub async fn topology_doctor(
 #[utoipa::path(get, path = "/api/v1/cluster/doctor",
     responses((status = OK, body = api::Diagnosis)))]
 pub async fn cluster_doctor(State(backend): Node) -> Json<api::Diagnosis> {
-    let (snapshot, deadline) = (Snapshot::take(&*backend), Instant::now() + ROUND_TIMEOUT);
+    let snapshot = Snapshot::take(&*backend);
+    let deadline = Instant::now() + ROUND_TIMEOUT;
     let mut asks = Vec::new();
     for topology in snapshot.state.topologies() {
         if !topology.status.is_killed() {
@@ -49,7 +50,8 @@ pub async fn cluster_doctor(State(backend): Node) -> Json<api::Diagnosis> {
             asks.push(async move { (topology, asked.await) }.boxed());
         }
     }
-    let (mut report, mut left) = (Report::of_cluster(&snapshot), asks.len());
+    let mut report = Report::of_cluster(&snapshot);
+    let mut left = asks.len();
     let mut answers = stream::iter(asks).buffer_unordered(EXAMINED_AT_ONCE);
     while let Ok(Some((topology, (spec, parts)))) = timeout_at(deadline, answers.next()).await {
         report.examine(topology, spec, parts);

@@ -137,7 +137,8 @@ impl Reader {
         let snapshot = Snapshot::take(&*self.backend);
         let node = snapshot.state.node(self.node);
         let node = node.ok_or_else(|| snapshot.unknown("node", &self.node.to_string()))?;
-        let (topology_id, file) = (self.topology_id.clone(), self.file.clone());
+        let topology_id = self.topology_id.clone();
+        let file = self.file.clone();
         match ask(&*self.backend, node, Question::Log { topology_id, file, query }).await? {
             Answer::Log(text) => Ok(text),
             _ => Err(ApiError::internal("the node answered another question")),

@@ -40,7 +40,8 @@ pub async fn metrics(
         }
     };
     let snapshot = Snapshot::take(&*backend);
-    let (me, mut others) = (snapshot.view.node, snapshot.nodes_up());
+    let me = snapshot.view.node;
+    let mut others = snapshot.nodes_up();
     others.retain(|node| is_for_all && node.id != me);
     let readings = |answer| match answer {
         Answer::Readings(readings) => Some(readings),

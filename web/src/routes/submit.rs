@@ -37,7 +37,10 @@ pub async fn submit(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<api::Submitted>, ApiError> {
-    let (mut name, mut config, mut owner, mut active) = (None, Config::new(), String::new(), true);
+    let mut name = None;
+    let mut config = Config::new();
+    let mut owner = String::new();
+    let mut active = true;
     let mut resume = false;
     let mut fresh = false;
     let mut drop_state = Vec::new();

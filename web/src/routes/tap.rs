@@ -81,10 +81,12 @@ pub async fn tap(
 
     let (nodes, mut gaps) = hosts(&snapshot, topology, layout);
     let direction = if tap.direction == Direction::In { "in" } else { "out" };
-    let (mut tuples, mut dropped) = (Vec::new(), 0u64);
+    let mut tuples = Vec::new();
+    let mut dropped = 0u64;
     let mut looks = if cursor.is_none() { FIRST_LOOKS } else { 0 };
     let unanswered = loop {
-        let (topology_id, after) = (topology.id.clone(), marks.values().copied().collect());
+        let topology_id = topology.id.clone();
+        let after = marks.values().copied().collect();
         let question = Question::Tap { topology_id, tap: tap.clone(), after, lease_ms };
         let answers = ask_nodes(&*backend, nodes.clone(), question).await;
         let mut errors = answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
@@ -122,7 +124,8 @@ pub async fn tap(
 }
 
 fn choose(component: &ComponentSpec, wanted: &Wanted) -> Result<Tap, ApiError> {
-    let (id, stream) = (&component.id, wanted.stream.as_deref().filter(|it| !it.is_empty()));
+    let id = &component.id;
+    let stream = wanted.stream.as_deref().filter(|it| !it.is_empty());
     let emitted: Vec<_> = component.streams().collect();
     let mut received: Vec<_> = component.inputs.iter().map(|it| &*it.stream).collect();
     received.sort_unstable();
@@ -157,7 +160,8 @@ fn hosts<'a>(
     topology: &Topology,
     component: &ComponentLayout,
 ) -> (Vec<&'a storm_scheduler::Node>, Vec<String>) {
-    let (mut nodes, mut hosted) = (BTreeMap::new(), 0);
+    let mut nodes = BTreeMap::new();
+    let mut hosted = 0;
     for (seat, hand) in topology.workers.iter().zip(topology.executors()) {
         let count = hand.iter().filter(|it| component.tasks.contains(it.first)).count();
         let node = seat.slot.and_then(|slot| snapshot.state.node(slot.node));
@@ -166,7 +170,8 @@ fn hosts<'a>(
             hosted += count;
         }
     }
-    let (id, all) = (&component.id, component.executor_count as usize);
+    let id = &component.id;
+    let all = component.executor_count as usize;
     let gap = (hosted < all).then(|| format!("{hosted} of `{id}`'s {all} executors have a node"));
     (nodes.into_values().collect(), gap.into_iter().collect())
 }
@@ -175,7 +180,8 @@ fn hosts<'a>(
 /// are no JSON array.
 fn show(tuple: TappedTuple, direction: &str) -> Option<api::SampledTuple> {
     let TappedTuple { unix_ms, task, source, stream, fields, values, cut } = tuple;
-    let (values, direction) = (serde_json::from_str(&values).ok()?, direction.into());
+    let values = serde_json::from_str(&values).ok()?;
+    let direction = direction.into();
     Some(api::SampledTuple {
         unix_ms,
         task: task.0,

@@ -142,7 +142,8 @@ pub async fn spec_and_stats<'a>(
 }
 
 pub fn component_of<'a>(topology: &'a Topology, id: &str) -> Result<&'a ComponentLayout, ApiError> {
-    let (name, layout) = (&topology.definition.name, &topology.definition.layout);
+    let name = &topology.definition.name;
+    let layout = &topology.definition.layout;
     layout.component(id).ok_or_else(|| {
         let hint = suggest(id, &layout.components.iter().map(|it| &it.id).collect::<Vec<_>>());
         ApiError::not_found(format!("topology `{name}` has no component `{id}`; {hint}"))

@@ -16,16 +16,19 @@ const LONGEST_BAR: f64 = 210.0;
 const LINE: f64 = 22.0;
 
 pub fn svg(results: &Results) -> String {
-    let (mut shapes, mut heights) = (String::new(), [0.0_f64; 2]);
+    let mut shapes = String::new();
+    let mut heights = [0.0_f64; 2];
     for measure in &MEASURES {
         let column = usize::from(heights[1] < heights[0]);
         if let Some((panel, height)) = panel(results, measure) {
-            let (x, y) = (COLUMN * column as f64, heights[column]);
+            let x = COLUMN * column as f64;
+            let y = heights[column];
             shapes += &format!("<g transform=\"translate({x} {y})\">\n{panel}</g>\n");
             heights[column] += height;
         }
     }
-    let (width, height) = (2.0 * COLUMN, heights[0].max(heights[1]));
+    let width = 2.0 * COLUMN;
+    let height = heights[0].max(heights[1]);
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
          viewBox=\"0 0 {width} {height}\" role=\"img\" font-family=\"system-ui, sans-serif\" \
@@ -59,7 +62,8 @@ fn panel(
             StormNode => (OURS, format!(" fill=\"{OURS}\" font-weight=\"bold\"")),
             _ => (THEIRS, String::new()),
         };
-        let (bar, baseline) = ((summary.median * scale).max(1.0), y + 12.0);
+        let bar = (summary.median * scale).max(1.0);
+        let baseline = y + 12.0;
         let [low, high] = [summary.low, summary.high].map(|value| LABELS + value * scale);
         shapes += &format!(
             "<text x=\"{}\" y=\"{baseline}\" text-anchor=\"end\"{style}>{}</text>\n\

@@ -71,7 +71,8 @@ impl Reading {
 
     /// Fails unless all that was emitted has reached the last stage, once, and has been acked.
     pub fn check_drained(&self, job: &Job) -> Result<()> {
-        let (emitted, done) = (self.emitted(), self.done());
+        let emitted = self.emitted();
+        let done = self.done();
         let due = emitted * input::fan_out(job.workload);
         ensure!(done == due, "the last stage got {done} tuples of {due}");
         let acked = self.0.iter().filter_map(|it| it.acked).reduce(|a, b| a + b).unwrap_or(emitted);
@@ -138,7 +139,8 @@ mod tests {
         let with = |latency: &[_]| {
             Reading(vec![Progress { latency: latency.into(), ..Progress::default() }])
         };
-        let (earlier, later) = (with(&[(9000, 50)]), with(&[(100, 98), (2000, 2), (9000, 50)]));
+        let earlier = with(&[(9000, 50)]);
+        let later = with(&[(100, 98), (2000, 2), (9000, 50)]);
         let latencies = [0.5, 0.98, 0.99, 1.0].map(|share| later.latency_since(&earlier, share));
         assert_eq!(latencies, [0.1, 0.1, 2.0, 2.0].map(Some));
         assert_eq!(earlier.latency_since(&earlier, 0.5), None);

@@ -72,7 +72,8 @@ impl Harness {
         earlier: &Results,
     ) -> Result<BTreeMap<Entrant, Cell>> {
         let rate = (row.kind == Kind::Latency).then(|| half_of_peak(row, earlier)).transpose()?;
-        let (mut runners, base) = (Vec::new(), row.base_row());
+        let mut runners = Vec::new();
+        let base = row.base_row();
         for (&entrant, engine) in &mut self.engines {
             let own = if entrant == Entrant::Base { base.as_ref() } else { Some(row) };
             let own = own.filter(|own| entrants.contains(&entrant) && engine.supports(&own.job));

@@ -35,7 +35,8 @@ impl Input {
 }
 
 fn sentences(random: &mut fastrand::Rng, lines: usize, hot_share: f64) -> String {
-    let (mut words, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut words = Vec::new();
+    let mut seen = BTreeSet::new();
     while words.len() < lines / 2 {
         let word: String = (0..random.usize(3..10)).map(|_| random.lowercase()).collect();
         words.extend(seen.insert(word.clone()).then_some(word));
@@ -44,7 +45,8 @@ fn sentences(random: &mut fastrand::Rng, lines: usize, hot_share: f64) -> String
         *sum += 1.0 / rank as f64;
         Some(*sum)
     });
-    let (weights, mut text): (Vec<f64>, _) = (weights.collect(), String::new());
+    let weights: Vec<f64> = weights.collect();
+    let mut text = String::new();
     for count in 1..=lines as u64 * WORDS_PER_LINE {
         let share = if random.f64() < hot_share { 0.0 } else { random.f64() };
         let point = share * weights[words.len() - 1];
@@ -113,7 +115,8 @@ fn windows_checksum(lines: &[&str], sources: &[Source]) -> Option<u64> {
     let orders: Vec<(usize, u64)> = lines.iter().map(parse).collect::<Option<_>>()?;
     let numbers = |it: &Source| (it.index..it.emitted * it.of).step_by(it.of as usize).peekable();
     let mut unread: Vec<_> = sources.iter().map(numbers).collect();
-    let (mut sum, mut end) = (0, 0);
+    let mut sum = 0;
+    let mut end = 0;
     while unread.iter_mut().any(|numbers| numbers.peek().is_some()) {
         end += WINDOW_MS;
         let mut totals = vec![(0, 0); SELLERS];

@@ -65,8 +65,9 @@ fn warm_up(runner: &mut Runner<'_>, pace: Pace) -> Result<()> {
         ensure!(reading.done() > 0, "no tuple has reached the last stage");
         Ok(())
     })?;
-    let ((least, most), began, mut rates) =
-        (Pace::warm_up(runner.entrant, runner.jobs[0].workers), Instant::now(), Vec::new());
+    let (least, most) = Pace::warm_up(runner.entrant, runner.jobs[0].workers);
+    let began = Instant::now();
+    let mut rates = Vec::new();
     // A fixed rate cannot show whether the code is still getting faster.
     let is_paced = runner.jobs[0].rate.is_some();
     while rates.len() < least || (rates.len() < most && (is_paced || is_rising(&rates))) {
@@ -87,10 +88,13 @@ fn is_rising(rates: &[f64]) -> bool {
 }
 
 fn lap(runner: &mut Runner<'_>, pace: Pace) -> Result<()> {
-    let (processes, paused) = (runner.processes()?, runner.read()?);
+    let processes = runner.processes()?;
+    let paused = runner.read()?;
     runner.command("run")?;
     sleep(pace.lap / 8);
-    let (first, cpu_before, began) = (runner.read()?, cpu(&processes), Instant::now());
+    let first = runner.read()?;
+    let cpu_before = cpu(&processes);
+    let began = Instant::now();
     let machine_before = machine_cpu_secs()?;
     sleep(pace.lap);
     let last = runner.read()?;
@@ -126,7 +130,8 @@ fn cpu(processes: &BTreeSet<u32>) -> BTreeMap<u32, f64> {
 fn memory(runner: &mut Runner<'_>) -> Result<()> {
     let peak =
         |pids: BTreeSet<u32>| pids.iter().filter_map(|pid| memory_mb(*pid, "VmHWM").ok()).sum();
-    let (workers, cluster) = (peak(runner.workers()), peak(runner.processes()?));
+    let workers = peak(runner.workers());
+    let cluster = peak(runner.processes()?);
     runner.cell.record(Metric::WorkersMb, workers);
     runner.cell.record(Metric::ClusterMb, cluster);
     Ok(())

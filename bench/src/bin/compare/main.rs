@@ -123,7 +123,8 @@ fn main() -> Result<ExitCode> {
             }
         }
         (Some(Command::Watching { pairs }), Some(scratch)) => {
-            let (files, row) = (cli.files(scratch)?, rows::select(&[PEAK.into()])?.remove(0));
+            let files = cli.files(scratch)?;
+            let row = rows::select(&[PEAK.into()])?.remove(0);
             watching::run(&files.job(&row, "watched".into())?, &files.places, *pairs)?;
         }
         (None, Some(scratch)) => return compare(&cli.run, cli.files(scratch)?),
@@ -141,7 +142,8 @@ impl Cli {
             Some(folder) => absolute(folder)?.join("compare"),
             None => std::env::current_exe()?,
         };
-        let (source, node) = (absolute(&self.source)?, program.with_file_name("storm-node"));
+        let source = absolute(&self.source)?;
+        let node = program.with_file_name("storm-node");
         let places = Places { source, built: self.built()?, node, program, scratch };
         Ok(Files { places, lines: self.lines as usize })
     }
@@ -157,14 +159,17 @@ fn compare(run: &Run, files: Files) -> Result<ExitCode> {
     let merges = run.merge && out.join("results.json").exists();
     let mut results = if merges { load(&out)? } else { Results::default() };
     results.machine = machine()?;
-    let (plan, scratch) = (&run.plan, files.places.scratch.clone());
+    let plan = &run.plan;
+    let scratch = files.places.scratch.clone();
     let rows = plan.rows(results.rows.contains_key(PEAK))?;
     let mut entrants = Entrant::value_variants().to_vec();
     entrants.retain(|entrant| rows.iter().any(|row| plan.entrants(row).contains(entrant)));
     ensure!(!entrants.is_empty(), "none of these engines is in these rows; `--full` adds them");
     let mut harness = Harness::new(files, &entrants, &mut results)?;
-    let (began, stamp) = (Instant::now(), runner::now_micros() / 1_000_000);
-    let (mut tables, mut status) = (String::new(), ExitCode::SUCCESS);
+    let began = Instant::now();
+    let stamp = runner::now_micros() / 1_000_000;
+    let mut tables = String::new();
+    let mut status = ExitCode::SUCCESS;
     for (number, row) in (1..).zip(&rows) {
         eprintln!("{} {} ({number} of {})", clock(began), row.name(), rows.len());
         let mut entrants = plan.entrants(row);
@@ -222,7 +227,8 @@ fn load(folder: &Path) -> Result<Results> {
 
 /// Writes the results, the tables and the chart, and gives the tables.
 fn save(results: &Results, folder: &Path) -> Result<String> {
-    let (json, tables) = (format!("{:#}\n", report::json(results)), report::markdown(results));
+    let json = format!("{:#}\n", report::json(results));
+    let tables = report::markdown(results);
     for (extension, text) in [("json", &json), ("md", &tables), ("svg", &chart::svg(results))] {
         // Each file is renamed into place, so that Ctrl-C cannot cost the rows that are done.
         let new = folder.join("results.new");

@@ -23,7 +23,8 @@ pub fn run(job: &Job, program: &Path, wrapper: &[String]) -> Result<()> {
     ensure!(Some(reading.emitted()) == job.records, "it emitted {} records", reading.emitted());
     reading.check_drained(job)?;
     ensure!(reading.checksum() == reading.right_checksum(job)?, "the results are wrong");
-    let (tuples, name) = (reading.done(), &job.name);
+    let tuples = reading.done();
+    let name = &job.name;
     let rate = tuples as f64 / secs / 1e6;
     println!("{name}: {tuples} tuples verified; {secs:.2} s with start-up, {rate:.2} million/s");
     Ok(())

@@ -38,7 +38,8 @@ pub fn start(runners: &mut [Runner<'_>], rounds: usize) {
 
 fn first_tuple(runner: &mut Runner<'_>) -> Result<()> {
     let Job { name, dir, .. } = &mut runner.jobs[0];
-    (*name, *dir) = (format!("{name}-n"), dir.join("n"));
+    *name = format!("{name}-n");
+    *dir = dir.join("n");
     folder::create(&runner.jobs[0], "run")?;
     let is_cold = runner.jobs[0].nodes == 0;
     if is_cold {

@@ -60,8 +60,8 @@ impl Plan {
             let entrants = self.entrants(row);
             let extra = EXTRAS.iter().position(|name| *name == row.name());
             let extra = extra.filter(|_| entrants.iter().any(|it| it.is_jvm()));
-            let (has_target, has_storm) =
-                (targets::has(row.name()), entrants.contains(&Entrant::Storm));
+            let has_target = targets::has(row.name());
+            let has_storm = entrants.contains(&Entrant::Storm);
             (extra, !has_target, !has_storm, row.job.encrypted, row.job.nodes)
         });
         Ok(rows)
@@ -107,7 +107,8 @@ mod tests {
 
     #[test]
     fn a_late_run_drops_the_peers_of_its_last_rows_and_of_no_target() {
-        let (plan, late) = (plan(&[]), Duration::from_mins(27));
+        let plan = plan(&[]);
+        let late = Duration::from_mins(27);
         let rows = plan.rows(false).unwrap();
         let (first, last) = rows.split_at(rows.len() - EXTRAS.len());
         assert!(first.iter().all(|row| plan.has_time_for_peers(row, late, 0)));

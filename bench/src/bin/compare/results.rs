@@ -68,8 +68,8 @@ impl Cell {
 
     pub fn summary(&self, metric: Metric) -> Option<Summary> {
         let samples = self.samples.get(&metric).filter(|_| self.error.is_none())?;
-        let (low, high) =
-            (samples.iter().copied().reduce(f64::min)?, samples.iter().copied().reduce(f64::max)?);
+        let low = samples.iter().copied().reduce(f64::min)?;
+        let high = samples.iter().copied().reduce(f64::max)?;
         Some(Summary { median: storm_bench::median(samples.iter().copied()), low, high })
     }
 }

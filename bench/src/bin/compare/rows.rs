@@ -107,9 +107,11 @@ pub fn all() -> Vec<Row> {
         |name| like(name, Kind::Throughput, "wordcount-acked", &[]).against("wordcount-acked");
     let on_three_nodes =
         |row: Row| Row { job: Job { workers: 3, nodes: 3, parallelism: 3, ..row.job }, ..row };
-    let (mut executors, mut topologies) = (grown("growth-executors"), grown("growth-topologies"));
+    let mut executors = grown("growth-executors");
+    let mut topologies = grown("growth-topologies");
     executors.job.parallelism *= 10;
-    (topologies.topologies, topologies.job.nodes) = (10, 3);
+    topologies.topologies = 10;
+    topologies.job.nodes = 3;
     let mut recovery = on_three_nodes(like("recovery", Kind::Recovery, PEAK, &[Storm]));
     recovery.job.workload = Workload::Probe;
     rows.extend([

@@ -83,7 +83,9 @@ impl<'a> Runner<'a> {
         timeout: Duration,
         mut check: impl FnMut(&Job, &Reading) -> Result<()>,
     ) -> Result<Reading> {
-        let (mut moved, mut done, mut polls) = (Instant::now(), 0, 0);
+        let mut moved = Instant::now();
+        let mut done = 0;
+        let mut polls = 0;
         loop {
             polls += 1;
             // The processes are checked first, since one may exit once it has written what is

@@ -33,11 +33,13 @@ pub fn run(job: &Job, places: &Places, pairs: u16) -> Result<()> {
     wait_for("tuples flow", || Reading::take(job).ok().filter(is_flowing))?;
     sleep(PERIOD * 3);
 
-    let (mut ratios, mut samples) = (Vec::new(), 0);
+    let mut ratios = Vec::new();
+    let mut samples = 0;
     for pair in 0..pairs {
         let mut rates = [0.0; 2];
         for is_watched in [pair % 2 == 0, pair % 2 == 1] {
-            let (before, began) = (Reading::take(job)?, Instant::now());
+            let before = Reading::take(job)?;
+            let began = Instant::now();
             if is_watched {
                 samples += watch(&cluster, &job.name)?;
             }

@@ -100,7 +100,8 @@ pub fn lose_hosts(cluster: &mut Cluster, hosts: &[usize], silently: bool) -> Res
 
 fn write_past_leader(cluster: &mut Cluster, round: usize) -> Result<Vec<u64>> {
     let voters = cluster.voters()?;
-    let (leader, since) = (voters[0], now_ms());
+    let leader = voters[0];
+    let since = now_ms();
     if is_silent(round) {
         cluster.freeze(leader, &[])?
     } else {
@@ -116,7 +117,9 @@ fn write_past_leader(cluster: &mut Cluster, round: usize) -> Result<Vec<u64>> {
 }
 
 fn restart_node(cluster: &mut Cluster, round: usize) -> Result<Vec<u64>> {
-    let (node, before, since) = (cluster.voters()?[round % 3], cluster.workers(0)?, now_ms());
+    let node = cluster.voters()?[round % 3];
+    let before = cluster.workers(0)?;
+    let since = now_ms();
     cluster.kill(node)?;
     cluster.spawn(node)?;
     sleep(PAST_FAILOVER);
@@ -127,12 +130,14 @@ fn restart_node(cluster: &mut Cluster, round: usize) -> Result<Vec<u64>> {
 
 /// The workers are first gathered on the survivor, since those of a lost host are lost with it.
 fn lose_quorum(cluster: &mut Cluster, round: usize) -> Result<Vec<u64>> {
-    let (survivor, others) = (0, [1, 2]);
+    let survivor = 0;
+    let others = [1, 2];
     if round == 0 {
         others.iter().try_for_each(|it| cluster.cli(survivor, &["drain", cluster.address(*it)]))?;
         cluster.first_ack(now_ms())?;
     }
-    let (before, since) = (cluster.workers(survivor)?, now_ms());
+    let before = cluster.workers(survivor)?;
+    let since = now_ms();
     for other in others {
         if is_silent(round) { cluster.freeze(other, &[])? } else { cluster.kill(other)? }
     }

@@ -46,7 +46,8 @@ fn main() -> Result<ExitCode> {
 }
 
 fn kills(rounds: usize, at_once: usize) -> Result<()> {
-    let (mut idle, mut outcomes) = (Idle::start()?, Vec::new());
+    let mut idle = Idle::start()?;
+    let mut outcomes = Vec::new();
     for faults in faults::ALL.chunks(at_once) {
         // Submitting takes real CPU time, so it is over before anything is measured.
         let clusters = faults.iter().map(|_| Cluster::with_probe(3)).collect::<Result<Vec<_>>>()?;
@@ -58,7 +59,8 @@ fn kills(rounds: usize, at_once: usize) -> Result<()> {
     }
 
     println!("{:<40}{:>8}{:>8}{:>8}  ms, over {rounds} rounds", "", "median", "worst", "target");
-    let (mut records, mut failures) = (0, 0);
+    let mut records = 0;
+    let mut failures = 0;
     for (fault, outcome) in faults::ALL.iter().zip(outcomes) {
         match outcome.map_err(|_| anyhow!("it panicked")).flatten() {
             Ok((times, verified)) => {
@@ -90,7 +92,8 @@ fn repeat(fault: &Fault, mut cluster: Cluster, rounds: usize) -> Result<(Vec<Vec
 fn print_rows(fault: &Fault, rounds: &[Vec<u64>]) {
     for (column, (name, target)) in fault.rows.iter().enumerate() {
         let times = || rounds.iter().map(|round| round[column]);
-        let (median, worst) = (median(times().map(|ms| ms as f64)), times().max().unwrap_or(0));
+        let median = median(times().map(|ms| ms as f64));
+        let worst = times().max().unwrap_or(0);
         let verdict = if target.is_some_and(|target| worst > target) { "  MISSED" } else { "" };
         let target = target.map(|target| target.to_string()).unwrap_or_default();
         println!("{name:<40}{median:>8}{worst:>8}{target:>8}{verdict}");
@@ -105,14 +108,17 @@ fn busy(minutes: usize) -> Result<()> {
         Ok(log.matches("the leader is").count())
     };
     let events = || Some(cluster.get(0, "cluster/events")?["events"].take());
-    let (workers, earlier_events, earlier_elections) =
-        (cluster.workers(0)?, events(), elections()?);
-    let (since, threads) = (now_ms(), std::thread::available_parallelism()?.get());
+    let workers = cluster.workers(0)?;
+    let earlier_events = events();
+    let earlier_elections = elections()?;
+    let since = now_ms();
+    let threads = std::thread::available_parallelism()?.get();
     let end = Instant::now() + Duration::from_secs(60 * minutes as u64);
     std::thread::scope(|scope| {
         (0..threads).for_each(|_| _ = scope.spawn(|| while Instant::now() < end {}));
     });
-    let (pause, events) = (cluster.longest_pause(since), events().context("no events")?);
+    let pause = cluster.longest_pause(since);
+    let events = events().context("no events")?;
     ensure!(Some(&events) == earlier_events.as_ref(), "something happened: {events}");
     ensure!(cluster.workers(0)? == workers, "a worker restarted");
     println!(

@@ -30,7 +30,8 @@ fn main() -> Result<ExitCode> {
     }
     let sizes: Result<Vec<f64>, _> = args.iter().map(|millions| millions.parse()).collect();
     let sizes = sizes.context("usage: state [MILLION_KEYS]...")?;
-    let (dir, binary) = (tempfile::tempdir()?, Node::binary()?);
+    let dir = tempfile::tempdir()?;
+    let binary = Node::binary()?;
     let node = Node::start(&binary, &dir.path().join("a"), &[])?;
     let join = |name| Node::start(&binary, &dir.path().join(name), &["--join", &node.address]);
     let _others = [join("b")?, join("c")?];
@@ -49,7 +50,8 @@ fn main() -> Result<ExitCode> {
 }
 
 fn send(node: &Node, command: &str, job: &Job) -> Result<()> {
-    let (program, job) = (std::env::current_exe()?, serde_json::to_string(job)?);
+    let program = std::env::current_exe()?;
+    let job = serde_json::to_string(job)?;
     node.cli([command, &program.to_string_lossy(), "--", "job", &job]).map(drop)
 }
 
@@ -76,7 +78,8 @@ fn large(node: &Node, job: &Job) -> Result<()> {
         let commits: Vec<_> = commits.skip(1).collect();
         (commits.len() >= ROUNDS).then(|| (lines[0].pid, commits))
     })?;
-    let (peak, mut restores) = (memory_mb(pid, "VmHWM")?, Vec::new());
+    let peak = memory_mb(pid, "VmHWM")?;
+    let mut restores = Vec::new();
     for _ in 0..3 {
         let killed = SystemTime::now();
         kill_process(Pid::from_raw(pid as i32).context("no such process")?, Signal::KILL)?;
@@ -92,7 +95,8 @@ fn large(node: &Node, job: &Job) -> Result<()> {
     node.cli(["kill", NAME, "-w", "0", "--block"])?;
     let took = median(commits.iter().map(|(took, _)| took.as_secs_f64()));
     let pause = median(commits.iter().map(|(_, pause)| pause.as_secs_f64() * 1e3));
-    let (keys, restore) = (job.keys, median(restores));
+    let keys = job.keys;
+    let restore = median(restores);
     println!("| {keys} | {took:.2} s | {pause:.0} ms | {restore:.2} s | {peak:.0} MB |");
     Ok(())
 }

@@ -191,7 +191,8 @@ impl Bolt for Join {
             Some(field) => input.lend(|values| Row::new(input.fields(), values).time(field))?,
             None => out.wall_time(),
         };
-        let (at, layout) = (at.unix_micros(), &self.layouts[side]);
+        let at = at.unix_micros();
+        let layout = &self.layouts[side];
         let values: Vec<Value> =
             layout.passed.iter().map(|&it| input.get(it)).collect::<Result<_>>()?;
         if !values.iter().all(|value| nests_within(value, MAX_DEPTH)) {

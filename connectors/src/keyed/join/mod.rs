@@ -84,18 +84,18 @@ impl JoinOptions {
         left: impl Into<String>,
         fields: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        let (left, by) = (left.into(), fields.into_iter().map(Into::into).collect());
-        let (right_by, join_type, size, within, time, right_time, lateness) = Default::default();
+        let left = left.into();
+        let by = fields.into_iter().map(Into::into).collect();
         Self {
             left,
             by,
-            right_by,
-            join_type,
-            size,
-            within,
-            time,
-            right_time,
-            lateness,
+            right_by: Default::default(),
+            join_type: Default::default(),
+            size: None,
+            within: None,
+            time: None,
+            right_time: None,
+            lateness: None,
             input_types: Default::default(),
             has_stored_input: false,
         }

@@ -102,7 +102,8 @@ mod tests {
     }
 
     fn result(formula: &str, values: serde_json::Value) -> String {
-        let (of, values) = (aggregates(&[formula]), Vec::deserialize(values).unwrap());
+        let of = aggregates(&[formula]);
+        let values = Vec::deserialize(values).unwrap();
         of.result(&tallies(&of, &values))[0].to_string()
     }
 

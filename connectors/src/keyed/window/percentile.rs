@@ -133,6 +133,7 @@ fn bucket(number: f64) -> Option<i32> {
 }
 
 fn number_in(bucket: i32) -> f64 {
-    let (digits, exponent) = (bucket % 1000, bucket.abs() / 1000 - BIAS - 2);
+    let digits = bucket % 1000;
+    let exponent = bucket.abs() / 1000 - BIAS - 2;
     format!("{digits}e{exponent}").parse().map_or(0.0, |it: f64| it.clamp(f64::MIN, f64::MAX))
 }

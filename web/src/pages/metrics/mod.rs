@@ -47,7 +47,8 @@ fn own(text: &mut Exposition, node: &Labels, id: NodeId, readings: &Readings) {
 }
 
 fn cluster(text: &mut Exposition, snapshot: &Snapshot) {
-    let (none, up) = (Labels::default(), snapshot.nodes_up());
+    let none = Labels::default();
+    let up = snapshot.nodes_up();
     let nodes = ("cluster_nodes", "The cluster's nodes, up or lost.");
     text.put(nodes, &none.and("status", "up"), up.len() as f64);
     let lost = snapshot.state.nodes().count() - up.len();

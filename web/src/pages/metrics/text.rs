@@ -45,7 +45,8 @@ impl Exposition {
     }
 
     pub fn put_histogram(&mut self, metric: Metric, labels: &Labels, latencies: &Histogram) {
-        let (name, text) = (metric.0, self.family(metric, "histogram"));
+        let name = metric.0;
+        let text = self.family(metric, "histogram");
         for bound in BOUNDS_MICROS.map(Duration::from_micros) {
             let labels = labels.and("le", &bound.as_secs_f64().to_string());
             line(text, name, "_bucket", &labels, latencies.count_within(bound) as f64);
@@ -77,7 +78,8 @@ mod tests {
 
     #[test]
     fn a_metrics_samples_stay_together_and_no_label_can_end_its_line() {
-        let (mut text, none) = (Exposition::default(), Labels::default());
+        let mut text = Exposition::default();
+        let none = Labels::default();
         text.put(("a_total", "Some."), &none.and("x", "\\\"\n} 1").and("y", "é"), 1e15);
         text.put_flag(("b", "More."), &none, true);
         text.put(("a_total", "Some."), &none.and("x", ""), 0.5);
@@ -94,7 +96,8 @@ storm_b 1
 
     #[test]
     fn buckets_count_all_that_is_below_them() {
-        let (mut text, mut latencies) = (Exposition::default(), Histogram::default());
+        let mut text = Exposition::default();
+        let mut latencies = Histogram::default();
         latencies.record(Duration::from_millis(2), 500);
         latencies.record(Duration::from_secs(100), 1);
         text.put_histogram(("t_seconds", "Time."), &Labels::default(), &latencies);

@@ -118,7 +118,8 @@ fn bolt(text: &mut Exposition, labels: &Labels, stats: &ExecutorStats) {
 }
 
 fn gauges(text: &mut Exposition, labels: &Labels, executors: &[&ExecutorReport], is_spout: bool) {
-    let (mut states, mut custom) = (BTreeMap::<_, f64>::new(), BTreeMap::<_, f64>::new());
+    let mut states = BTreeMap::<_, f64>::new();
+    let mut custom = BTreeMap::<_, f64>::new();
     for executor in executors {
         *states.entry(format::state(Some(executor.state))).or_default() += 1.0;
         for (name, value) in &executor.custom {

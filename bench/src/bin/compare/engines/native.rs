@@ -34,7 +34,8 @@ impl Engine for Native {
         if !self.is_timely {
             return Ok("no framework".into());
         }
-        let (source, mut cargo) = (self.places.source.join("timely"), Command::new("cargo"));
+        let source = self.places.source.join("timely");
+        let mut cargo = Command::new("cargo");
         cargo.args(["build", "--release", "--locked", "--target-dir"]).arg(self.timely_target());
         let status = cargo.current_dir(&source).status().context("cannot start cargo")?;
         ensure!(status.success(), "cargo could not build {}", source.display());

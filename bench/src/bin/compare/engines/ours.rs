@@ -44,7 +44,8 @@ impl Engine for StormNode {
     }
 
     fn prepare(&mut self, job: &Job) -> Result<()> {
-        let (size, encrypted) = (job.nodes.max(1) as usize, job.encrypted);
+        let size = job.nodes.max(1) as usize;
+        let encrypted = job.encrypted;
         if self.cluster.as_ref().is_none_or(|it| (it.0.size(), it.1) != (size, encrypted)) {
             self.shut_down();
             let folder =

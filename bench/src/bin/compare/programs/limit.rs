@@ -12,7 +12,8 @@ use crate::protocol::Job;
 pub fn main(job: &Job) -> Result<()> {
     tally::report_to(&job.dir);
     let text = std::fs::read_to_string(&job.input)?;
-    let (lines, threads): (Vec<_>, _) = (text.lines().collect(), job.parallelism as usize);
+    let lines: Vec<_> = text.lines().collect();
+    let threads = job.parallelism as usize;
     let mut totals = Counts::default();
     std::thread::scope(|scope| {
         let lines = &lines;
@@ -32,7 +33,8 @@ pub fn main(job: &Job) -> Result<()> {
 
 fn count(lines: &[&str], index: usize, threads: usize) -> Counts {
     let tally = Tally::of_source(index as u64, threads as u64, false);
-    let (mut counts, mut line) = (Counts::default(), index);
+    let mut counts = Counts::default();
+    let mut line = index;
     loop {
         match tally::control() {
             Control::Stop => return counts,

@@ -57,7 +57,8 @@ impl Record for Order {
     fn emit(&self, number: u64, due: Due, out: &mut SpoutCollector<Due>) {
         let Self { texts: [seller, buyer, item, currency, country], quantity, cents, discount } =
             *self;
-        let (order, at) = (number as i64, FIRST_ORDER_MS + number as i64);
+        let order = number as i64;
+        let at = FIRST_ORDER_MS + number as i64;
         let values = (order, seller, buyer, item, quantity, cents, currency, country, discount, at);
         out.emit_tracked(due, values);
     }
@@ -119,7 +120,8 @@ impl<R: Record> Spout for Cycle<R> {
                 return Ok(Next::Idle);
             }
         }
-        let (mut due, spouts) = (None, self.job.spouts);
+        let mut due = None;
+        let spouts = self.job.spouts;
         if let Some(rate) = self.job.rate {
             let now = Instant::now();
             let (since, emitted) = self.running.get_or_insert((now, 0));
@@ -127,7 +129,8 @@ impl<R: Record> Spout for Cycle<R> {
             if at > now {
                 return Ok(Next::Idle);
             }
-            (due, *emitted) = (Some(at), *emitted + 1);
+            due = Some(at);
+            *emitted = *emitted + 1;
         }
         self.records[self.line].emit(self.next, due, out);
         self.tally().emitted.add(1);

@@ -81,7 +81,8 @@ impl Tally {
     }
 
     fn register(self) -> &'static Self {
-        let (tally, mut all) = (Box::leak(Box::new(self)), TALLIES.lock().expect("no panics"));
+        let tally = Box::leak(Box::new(self));
+        let mut all = TALLIES.lock().expect("no panics");
         if all.is_empty() {
             std::thread::spawn(|| {
                 loop {

@@ -160,7 +160,8 @@ impl Bolt for ManagedCount {
     }
 
     fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
-        let (word, more): (String, u64) = (key.values()[0].to_serde()?, partial.to_serde()?);
+        let word: String = key.values()[0].to_serde()?;
+        let more: u64 = partial.to_serde()?;
         out.state(TOTAL).update(key, |total| {
             *total += more;
             self.0.checksum.add(word_checksum(word.len(), *total, more));

@@ -57,7 +57,8 @@ impl Home {
         jvm::add(&mut settings, own);
         fs::write(dir.join("storm.yaml"), serde_json::to_string_pretty(&settings)?)?;
 
-        let (home, own) = (self.dir.display(), dir.display());
+        let home = self.dir.display();
+        let own = dir.display();
         let mut java = self.network.java();
         java.current_dir(&dir).env("STORM_CONF_DIR", &dir).args(jvm::LIGHT).args([
             format!("-Xmx{heap}"),
