@@ -27,7 +27,7 @@ pub const RECORDS: &str = "__tasks";
 /// The name that a store gave a file. On a cluster it is the SHA-256 of the contents, in hex.
 pub type FileId = String;
 
-/// Stored as JSON.
+/// The list of a checkpoint's files, which is stored as JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     pub version: u32,
@@ -69,12 +69,13 @@ impl Manifest {
 /// A committed checkpoint.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    /// Rises over the whole life of the state, with gaps.
+    /// The number rises over the whole life of the state, with gaps.
     pub number: u64,
     pub manifest: FileId,
 }
 
-/// Any of these may be asked again after [`StoreError::Unavailable`], and must then do no harm.
+/// A request to the store. Any may be repeated after [`StoreError::Unavailable`], and must then do
+/// no harm.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Request {
@@ -125,9 +126,9 @@ pub enum Reply {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "cause", rename_all = "snake_case")]
 pub enum StoreError {
-    /// It may or may not have taken effect, and may work later.
+    /// The request may or may not have taken effect, and may work later.
     Unavailable(String),
-    /// It has not taken effect, and never will.
+    /// The request has not taken effect, and never will.
     Refused(String),
 }
 

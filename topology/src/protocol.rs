@@ -84,7 +84,7 @@ pub struct Launch {
     /// This worker's index in the assignment.
     pub worker: u32,
     pub orders: Orders,
-    /// Where it listens for other workers.
+    /// Where the worker listens for other workers.
     pub listen: SocketAddr,
     pub resources_dir: PathBuf,
     /// A folder of this worker's own.
@@ -119,11 +119,11 @@ pub struct Orders {
     pub active: bool,
     /// The assignment, of the generation that the worker was launched in: only places change.
     pub assignment: Assignment,
-    /// From logger (a module path, a component id, or `ROOT`) to level.
+    /// The level of each logger: a module path, a component id, or `ROOT`.
     pub log_levels: BTreeMap<String, String>,
-    /// Rises with each rollback. Workers connect only within one attempt.
+    /// The attempt rises with each rollback. Workers connect only within one attempt.
     pub attempt: AttemptId,
-    /// The latest, as of the same moment as `attempt`.
+    /// The latest checkpoint, as of the same moment as `attempt`.
     pub checkpoint: Option<Checkpoint>,
     /// Set while the topology is about to be restarted in another shape. The spouts stop, their
     /// tuples settle, and the checkpoint that follows is committed with this mark.
@@ -156,7 +156,8 @@ pub enum FromWorker {
     Hello { version: u32, secret: String, pid: u32 },
     /// Sent after `Hello`, then at every interval, and a last time before exiting.
     Report(WorkerReport),
-    /// A few may be open at once. The end of the connection counts as `Unavailable`.
+    /// A request to the store. A few may be open at once, and the end of the connection counts as
+    /// `Unavailable`.
     Ask { id: u64, request: Request },
     /// What the tap with this id has caught. Sent a few times a second, unless nothing has passed.
     Tapped { id: u64, catch: Catch },

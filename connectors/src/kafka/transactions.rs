@@ -7,7 +7,6 @@
 //! Every doubt is settled in one way: a new producer with the same transactional id fences the old
 //! one and ends its transaction, and the receipt then says whether the records are there.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Instant;
 
@@ -30,9 +29,9 @@ const EARLY_CHECKPOINT_BYTES: usize = 8 << 20;
 /// With this much, it takes no more until the checkpoint that is under way has been committed.
 const FULL_BYTES: usize = 32 << 20;
 
-/// The search for refused records in each transaction that has failed. It must outlast an instance,
-/// which a restore drops at any error.
-static SEARCHES: Mutex<BTreeMap<TransactionName, Triage>> = Mutex::new(BTreeMap::new());
+/// The search for refused records in the transaction that has failed, which holds up all later ones.
+/// It is task-local, since a restore drops the instance at any error.
+type Search = Mutex<Option<(TransactionName, Triage)>>;
 
 /// What a checkpoint holds for a [`KafkaTransactionalSink`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -127,7 +126,9 @@ impl Task {
     ) -> Result<Refused, ServiceError> {
         let name = (transaction.writer, transaction.checkpoint);
         let began = Instant::now();
-        let mut triage = SEARCHES.lock().get(&name).cloned().unwrap_or(Triage::new(records.len()));
+        let search = self.context.task_local::<Search>();
+        let begun = search.lock().clone().filter(|(searched, _)| *searched == name);
+        let mut triage = begun.map_or_else(|| Triage::new(records.len()), |(_, triage)| triage);
         loop {
             let (mut session, receipt) = self.session_for(transaction, present_id)?;
             if receipt.covers(name) {
@@ -147,7 +148,7 @@ impl Task {
             let cache = &mut self.encoder.cache;
             cache.check_after(&outcome)?;
             let judged = triage.after_transaction(records, &outcome, &mut cache.limits);
-            SEARCHES.lock().insert(name, triage.clone());
+            *search.lock() = Some((name, triage.clone()));
             judged.map_err(|stop| session.writer.diagnose(&stop, &outcome))?;
             if began.elapsed() > 3 * STEP_TIME {
                 return Err(ServiceError::down(
@@ -223,7 +224,8 @@ impl TwoPhaseSink for KafkaTransactionalSink {
         let task = self.task()?;
         let refused = task.deliver(transaction, &present_id, &records);
         let refused = refused.map_err(|failure| task.encoder.raise(failure))?;
-        SEARCHES.lock().remove(&(transaction.writer, transaction.checkpoint));
+        let name = (transaction.writer, transaction.checkpoint);
+        task.context.task_local::<Search>().lock().take_if(|(searched, _)| *searched == name);
         task.rejected.extend(task.encoder.rejections(&records, &refused));
         Ok(())
     }
