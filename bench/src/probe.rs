@@ -112,7 +112,7 @@ impl Spout for Records {
             None if now < self.last_ms + EMIT_EVERY_MS => return Ok(Next::Idle),
             None => {
                 self.last_ms = now;
-                self.next = self.next + 1;
+                self.next += 1;
                 self.next - 1
             }
         };

@@ -260,7 +260,7 @@ impl Spout for Generator {
                 }
                 out.emit_tracked(next.0, self.options.record(next.0)?);
                 self.unacked.insert(next.0);
-                next.0 = next.0 + LANES;
+                next.0 += LANES;
                 self.due = Some(due + self.pause);
             }
         }

@@ -33,8 +33,8 @@ struct Meter {
 impl Meter {
     fn see(&mut self, value: &[u8]) {
         let began = *self.began.get_or_insert_with(Instant::now);
-        self.seen = self.seen + 1;
-        self.bytes = self.bytes + value.len();
+        self.seen += 1;
+        self.bytes += value.len();
         if self.seen == self.records {
             println!("{} {}", self.seen as f64 / began.elapsed().as_secs_f64(), self.bytes);
         }

@@ -130,7 +130,7 @@ impl<R: Record> Spout for Cycle<R> {
                 return Ok(Next::Idle);
             }
             due = Some(at);
-            *emitted = *emitted + 1;
+            *emitted += 1;
         }
         self.records[self.line].emit(self.next, due, out);
         self.tally().emitted.add(1);
