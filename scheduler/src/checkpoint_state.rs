@@ -1,14 +1,11 @@
 //! What the cluster records of a topology's checkpoints, and of an update to it.
-//!
-//! Field and variant order is a stored format: see `encoding`.
 
-use serde::{Deserialize, Serialize};
 use storm_topology::ids::{AttemptId, HandoverId, UpdateId};
 
 use crate::command::Action;
 use crate::topology::{BlobId, Definition, Timer};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CheckpointState {
     /// Names the folder of its checkpoints' files: the id of the topology that began this state.
     pub lineage: String,
@@ -26,7 +23,7 @@ pub struct CheckpointState {
 }
 
 /// A committed checkpoint.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Checkpoint {
     pub number: u64,
     pub manifest: BlobId,
@@ -38,7 +35,7 @@ pub struct Checkpoint {
 }
 
 /// Rollbacks that follow each other closely. All but the first share one event.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct RollbackBurst {
     pub count: u64,
     pub last_ms: u64,
@@ -46,7 +43,7 @@ pub(crate) struct RollbackBurst {
 }
 
 /// The last checkpoint of a killed topology.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Saved {
     pub lineage: String,
     pub checkpoint: Checkpoint,
@@ -62,7 +59,7 @@ impl Saved {
 }
 
 /// An update that is under way.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Update {
     pub id: UpdateId,
     /// The version that is not running: the new one before the switch, and the old one after it.
@@ -76,7 +73,7 @@ pub struct Update {
     pub needs_handover: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Stage {
     /// The old version runs on, while its nodes unpack and set up the new one.
     Preparing,
@@ -89,7 +86,7 @@ pub enum Stage {
 }
 
 /// How the last update ended.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Updated {
     pub id: UpdateId,
     pub failure: Option<String>,

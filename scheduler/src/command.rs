@@ -1,6 +1,4 @@
 //! The changes that Raft replicates, and their outcomes.
-//!
-//! Variant and field order is a stored format: add variants at the end, under a new format level.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +10,7 @@ use crate::checkpoint_state::Checkpoint;
 use crate::state::{LivenessSummary, NodeInfo};
 use crate::topology::{BlobId, Definition, Slot};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Command {
     /// Random for each request of a user, and the same in each retry of it: a repeat changes
     /// nothing and gets the first answer. `None` for what is harmless to repeat.
@@ -23,7 +21,7 @@ pub struct Command {
 }
 
 /// `topology` is an id or a name.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     Submit {
         definition: Definition,
@@ -138,7 +136,7 @@ pub enum Action {
 }
 
 /// A worker, in the place that it believes it has.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Asker {
     /// An id.
     pub topology: String,
@@ -146,7 +144,7 @@ pub struct Asker {
     pub epoch: Epoch,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Commit {
     pub asker: Asker,
     /// It takes the command's time.
@@ -156,14 +154,14 @@ pub struct Commit {
     pub handover: Option<HandoverId>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rebalance {
     pub workers: Option<u32>,
     /// By component.
     pub executors: BTreeMap<String, u32>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LevelChange {
     pub level: String,
     /// 0 for no timeout.
@@ -171,7 +169,7 @@ pub struct LevelChange {
 }
 
 /// New seats for a topology. Unless they have the same pools as the old, a generation starts.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assign {
     pub topology: String,
     /// The revision that the plan was made from.
@@ -181,7 +179,7 @@ pub struct Assign {
     pub workers: Vec<(u16, Option<Slot>)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     /// Workers had no place, or could not stay in theirs.
     Repair,

@@ -11,7 +11,6 @@ mod checkpoint_state;
 mod command;
 mod disk_full;
 pub mod doctor;
-mod encoding;
 mod executor_assignment;
 mod explain;
 pub mod limits;
@@ -21,18 +20,19 @@ pub mod simulation;
 mod slots;
 mod state;
 pub mod stats;
+mod stored;
 mod topology;
 
 pub use checkpoint_state::{Checkpoint, CheckpointState, Reference, Saved, Stage, Update, Updated};
 pub use command::{
     Action, Asker, Assign, Cause, Command, Commit, LevelChange, Rebalance, Refusal, Reply,
 };
-pub use encoding::{DecodeError, FORMAT};
 pub use nimbus::{
     HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, Progress, ProgressKey, TICK_INTERVAL,
 };
 pub use plan::plan;
 pub use state::{ClusterState, Event, LivenessSummary, Node, NodeInfo};
+pub use stored::{DecodeError, FORMAT};
 pub use topology::{
     BlobId, DRAIN_DEADLINE, Definition, Labels, LogLevel, Slot, Status, Timer, Topology,
     WorkerPlacement,

@@ -64,7 +64,7 @@ impl Simulation {
     }
 
     pub fn apply(&mut self, command: Command) -> Result<Reply, Refusal> {
-        let bytes = command.encode();
+        let bytes = self.state.encode(&command)?;
         self.largest_command = self.largest_command.max(bytes.len());
         if matches!(command.action, Action::Liveness(_)) {
             self.largest_liveness = self.largest_liveness.max(bytes.len());

@@ -1,6 +1,6 @@
 //! The replicated state of a cluster. Replicas that apply the same commands hold equal states.
 //!
-//! Its parts are shared, so a clone is cheap. Field order is a stored format: see `encoding`.
+//! Its parts are shared, so a clone is cheap.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub struct ClusterState {
     pub(crate) answers: Arc<BTreeMap<Revision, (u64, Reply)>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Counters {
     pub format: u32,
     pub revision: Revision,
@@ -74,7 +74,7 @@ impl NodeInfo {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Node {
     pub id: NodeId,
     pub info: NodeInfo,
@@ -91,7 +91,7 @@ impl Node {
 }
 
 /// Every node's heartbeat, folded into one entry. It lists only the exceptions, so it stays small.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LivenessSummary {
     pub at_ms: u64,
     /// The nodes that count as up but have missed a heartbeat, with the milliseconds of silence.
@@ -108,7 +108,7 @@ impl LivenessSummary {
 }
 
 /// Something that happened in the cluster, and why.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub at_ms: u64,
     /// Such as `worker_moved`.

@@ -1,6 +1,6 @@
 //! A submitted topology: what placement needs of it, its status, and where its workers are.
 //!
-//! Its spec is in its bundle. Field and variant order is a stored format: see `encoding`.
+//! Its spec is in its bundle.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -51,7 +51,7 @@ impl FromStr for BlobId {
 }
 
 /// What is submitted. A rebalance changes `workers`, the layout, and with it `spouts`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Definition {
     pub name: String,
     pub owner: String,
@@ -226,7 +226,7 @@ impl Topology {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Status {
     Active,
     Inactive,
@@ -272,7 +272,7 @@ impl Status {
 }
 
 /// A wait. The leader times it on its own clock, and says when it is over.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Timer {
     pub id: TimerId,
     pub started_ms: u64,
@@ -285,7 +285,7 @@ impl Timer {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogLevel {
     /// In capitals.
     pub level: String,
@@ -298,7 +298,7 @@ impl LogLevel {
 }
 
 /// One worker of a topology.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct WorkerPlacement {
     /// 0 if any node will do. Otherwise one more than an index into the definition's placements.
     pub pool: u16,
@@ -307,7 +307,7 @@ pub struct WorkerPlacement {
     pub epoch: Epoch,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
     pub node: NodeId,
     pub port: u16,

@@ -84,7 +84,10 @@ impl Replica for Cluster {
     }
 
     fn propose(&self, action: Action) -> BoxFuture<'_, Result<Reply, ChangeError>> {
-        Box::pin(async { outcome(&self.raft.write(command(action).encode()).await?) })
+        Box::pin(async {
+            let command = self.state().encode(&command(action))?;
+            outcome(&self.raft.write(command).await?)
+        })
     }
 }
 
@@ -110,7 +113,7 @@ impl Cluster {
         let state = self.current_state().await?;
         state.check(&command)?;
         state.check_room(&command.action)?;
-        commit::once(self, &command.encode(), state.revision()).await
+        commit::once(self, &state.encode(&command)?, state.revision()).await
     }
 
     /// Learns where a member is now. Fails if it is a copy of one that is still running.

@@ -11,16 +11,20 @@ use std::sync::Arc;
 use storm_topology::ids::Revision;
 
 use crate::command::{Action, Command, Refusal, Reply};
-use crate::encoding::encoded_len;
 use crate::limits::{
     EVENTS_KEPT, MAX_EVENT_BYTES, MAX_RECORD_BYTES, MAX_STATE_BYTES, REQUESTS_KEPT,
 };
 use crate::state::{ClusterState, Event};
+use crate::stored::encode;
 
 impl ClusterState {
-    /// What [`apply`](Self::apply) would answer. Check a command before proposing it.
+    /// Returns what [`apply`](Self::apply) would answer, unless the command is unsafe to propose.
     pub fn check(&self, command: &Command) -> Result<Reply, Refusal> {
-        self.clone().apply(command.clone())
+        let reply = self.clone().apply(command.clone())?;
+        if let Action::Update { topology, definition, .. } = &command.action {
+            self.check_update_during_upgrade(topology, definition)?;
+        }
+        Ok(reply)
     }
 
     /// Refuses a user's request that would add to a state that is full. It reads the whole state,
@@ -33,7 +37,7 @@ impl ClusterState {
             _ => false,
         };
         let size = || self.records().iter().map(|(key, it)| key.len() + it.len()).sum::<usize>();
-        require(!grows || size() + encoded_len(action) <= MAX_STATE_BYTES, || {
+        require(!grows || size() + encode(self.format(), action)?.len() <= MAX_STATE_BYTES, || {
             Refusal::Conflict(format!(
                 "the cluster's state is at its limit of {} MiB; kill some topologies, or submit \
                  them with fewer config overrides",
@@ -48,7 +52,7 @@ impl ClusterState {
             return Ok(reply.clone());
         }
         // A definition has a tighter limit of its own, with better advice.
-        let size = encoded_len(&command);
+        let size = self.encode(&command)?.len();
         let defines = matches!(
             command.action,
             Action::Submit { .. } | Action::Resume { .. } | Action::Update { .. }

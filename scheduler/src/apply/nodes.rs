@@ -7,10 +7,10 @@ use storm_topology::assignment::NodeId;
 
 use super::{Change, require, valid};
 use crate::command::Refusal;
-use crate::encoding::encoded_len;
 use crate::explain::count;
 use crate::limits::{MAX_NODE_BYTES, MAX_NODES, MAX_SLOTS_PER_NODE, REMOVED_NODES_KEPT};
 use crate::state::{LivenessSummary, Node, NodeInfo};
+use crate::stored::encode;
 
 /// More epochs than a cluster uses between a backup and its restore.
 const RESET_LEAP: u64 = 1 << 32;
@@ -23,7 +23,7 @@ impl Change<'_> {
         valid(info.ports.iter().collect::<BTreeSet<_>>().len() == info.ports.len(), || {
             "two slots of the node have the same port".into()
         })?;
-        valid(encoded_len(&info) <= MAX_NODE_BYTES, || {
+        valid(encode(self.state.format(), &info)?.len() <= MAX_NODE_BYTES, || {
             format!("the node's labels and address take more than {MAX_NODE_BYTES} bytes")
         })?;
         require(!self.state.is_removed(id), || {

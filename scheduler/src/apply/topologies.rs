@@ -14,12 +14,12 @@ use super::updates::check_not_updating;
 use super::{Change, require, valid};
 use crate::checkpoint_state::CheckpointState;
 use crate::command::{Cause, LevelChange, Rebalance, Refusal};
-use crate::encoding::encoded_len;
 use crate::executor_assignment::Pools;
 use crate::explain::count;
 use crate::limits::{
     MAX_DEFINITION_BYTES, MAX_LOGGER_BYTES, MAX_LOGGERS, MAX_TOPOLOGIES, MAX_WAIT_SECS, MAX_WORKERS,
 };
+use crate::stored::encode;
 use crate::topology::{DRAIN_DEADLINE, Definition, LogLevel, Status, Timer, Topology};
 
 /// A handover may take the message timeout, and at least this long.
@@ -27,7 +27,7 @@ const HANDOVER_SECS: u32 = 10;
 
 impl Change<'_> {
     pub(super) fn check_submit(&self, definition: &Definition) -> Result<(), Refusal> {
-        check_definition(definition)?;
+        check_definition(definition, self.state.format())?;
         let name = &definition.name;
         if let Some(taken) = self.state.topology(name) {
             return Err(Refusal::Conflict(match taken.status {
@@ -126,7 +126,7 @@ impl Change<'_> {
                 )
             })?;
         }
-        check_definition(&definition.rebalanced(&change))?;
+        check_definition(&definition.rebalanced(&change), self.state.format())?;
         check_settled(&topology, "rebalanced")?;
         check_not_updating(&topology)?;
 
@@ -275,10 +275,10 @@ fn check_workers(workers: u32) -> Result<(), Refusal> {
 
 /// Validation has given users better messages for most of this. It is checked again because all
 /// that reads the state relies on it.
-pub(super) fn check_definition(definition: &Definition) -> Result<(), Refusal> {
+pub(super) fn check_definition(definition: &Definition, level: u32) -> Result<(), Refusal> {
     check_name(&definition.name).map_err(Refusal::Invalid)?;
     check_workers(definition.workers)?;
-    let size = encoded_len(definition);
+    let size = encode(level, definition)?.len();
     valid(size <= MAX_DEFINITION_BYTES, || {
         format!(
             "component ids, placement rules and config overrides take {size} bytes, and the limit \

@@ -1,11 +1,13 @@
 //! The stages of an update. The old version stays in the state until the new one has proved itself.
 
 use storm_topology::ids::{Generation, TimerId, UpdateId};
+use storm_topology::state::Mode;
 
 use super::topologies::{check_definition, check_settled, check_wait};
 use super::{Change, clipped, require, valid};
 use crate::checkpoint_state::{Stage, Update, Updated};
 use crate::command::{Cause, Rebalance, Refusal};
+use crate::state::{ClusterState, Node};
 use crate::topology::{Definition, Status, Topology};
 
 impl Change<'_> {
@@ -19,7 +21,7 @@ impl Change<'_> {
         needs_handover: bool,
     ) -> Result<(String, UpdateId), Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
-        check_definition(&definition)?;
+        check_definition(&definition, self.state.format())?;
         check_wait(start_secs)?;
         valid(definition.name == topology.definition.name, || "an update keeps the name".into())?;
         check_settled(&topology, "updated")?;
@@ -121,8 +123,40 @@ impl Change<'_> {
             None => ("updated", "updated: the new version runs".into()),
             Some(why) => ("update_failed", format!("the update was given up: {why}")),
         };
+        // Release 0.1.0 forgets the checkpoint here and counts a commit. Replicas must not differ.
+        if failure.is_none()
+            && topology.definition.mode == Mode::Off
+            && (topology.checkpoints.latest.is_none() || self.state.is_upgrading_from_0_1_0())
+        {
+            topology.checkpoints.restart_from(None);
+        }
         topology.updated = Some(Updated { id: update.id, failure });
         self.record(kind, Some(&topology.id), message);
+    }
+}
+
+impl ClusterState {
+    fn is_upgrading_from_0_1_0(&self) -> bool {
+        let is_old = |node: &Node| node.info.version == "0.1.0";
+        self.nodes().any(is_old) && !self.nodes().all(is_old)
+    }
+
+    /// Refuses an update at whose end a node of release 0.1.0 would forget the checkpoint.
+    pub(super) fn check_update_during_upgrade(
+        &self,
+        name: &str,
+        new: &Definition,
+    ) -> Result<(), Refusal> {
+        let has_checkpoint = self.topology(name).is_some_and(|it| it.checkpoints.latest.is_some());
+        require(
+            !(has_checkpoint && new.mode == Mode::Off && self.is_upgrading_from_0_1_0()),
+            || {
+                Refusal::Conflict(format!(
+                    "nodes of release 0.1.0 would drop the checkpoint of `{name}` and its dead letters; \
+                 upgrade or remove those nodes first"
+                ))
+            },
+        )
     }
 }
 

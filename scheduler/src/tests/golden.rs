@@ -1,9 +1,11 @@
 //! Bytes that released nodes store and send. If one changes, the format needs a new level.
 
+use serde_json::json;
 use storm_topology::assignment::NodeId;
 use storm_topology::ids::{AttemptId, Epoch, Generation, HandoverId, Revision, TimerId, UpdateId};
 
 use crate::simulation::{Simulation, spec};
+use crate::stored::codec::Codec;
 use crate::*;
 
 const NODE: NodeId = NodeId(9);
@@ -142,12 +144,16 @@ pub(super) fn commands() -> Vec<(Command, &'static str)> {
 fn commands_keep_their_bytes() {
     for (command, bytes) in commands() {
         let bytes = spelt_out(&format!("010064{bytes}"));
-        assert_eq!(hex::encode(command.encode()), bytes, "{command:?}");
+        assert_eq!(
+            hex::encode(ClusterState::default().encode(&command).unwrap()),
+            bytes,
+            "{command:?}"
+        );
         assert_eq!(Command::decode(&hex::decode(bytes).unwrap()).unwrap(), command);
     }
 }
 
-const RECORDS: [(&str, &str); 10] = [
+pub(super) const RECORDS: [(&str, &str); 10] = [
     ("c", "01011201"),
     ("p", "01010109020103"),
     ("r", "010108"),
@@ -228,9 +234,9 @@ fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
 }
 
 #[test]
-fn statuses_replies_and_heartbeats_keep_their_bytes() {
-    fn bytes(value: impl serde::Serialize) -> String {
-        hex::encode(postcard::to_stdvec(&value).unwrap())
+fn statuses_and_replies_keep_their_bytes() {
+    fn bytes(value: impl Codec<1>) -> String {
+        hex::encode(postcard::to_stdvec(&value.freeze().unwrap()).unwrap())
     }
     let timer = Timer { id: TimerId(1), started_ms: 2, secs: 3 };
     let statuses =
@@ -243,25 +249,35 @@ fn statuses_replies_and_heartbeats_keep_their_bytes() {
     assert_eq!([Stage::Preparing, Stage::Switching, Stage::OnTrial].map(bytes), ["00", "01", "02"]);
     use storm_topology::state::Mode::*;
     assert_eq!([Off, Positions, Unaligned, Aligned].map(bytes), ["00", "01", "02", "03"]);
-    let refusals = [Refusal::Invalid, Refusal::NotFound, Refusal::Conflict];
-    assert_eq!(refusals.map(|refusal| bytes(refusal("x".into()))), ["000178", "010178", "020178"]);
     assert_eq!(bytes(Reply { topology_id: Some("t".into()), minted: Some(2) }), "0101740102");
-    let progress = [Progress::Ready, Progress::Failing("x".into()), Progress::Halted("x".into())];
-    let progress = (1..).map(|epoch| Epoch(epoch).into()).zip(progress).collect();
-    assert_eq!(
-        bytes(Heartbeat {
-            node: NODE,
-            seen: Revision(2),
-            workers: vec![Epoch(1)],
-            out_of_disk: vec![],
-            progress
-        }),
-        "09020101000301000201017803020178"
-    );
 }
 
 #[test]
-fn every_release_deals_executors_alike() {
+fn outcomes_and_heartbeats_keep_their_json() {
+    let reply = Reply { topology_id: Some("t".into()), minted: Some(2) };
+    assert_eq!(json!(reply), json!({"topology_id": "t", "epoch": 2}));
+    let refusals =
+        [Refusal::Invalid, Refusal::NotFound, Refusal::Conflict].map(|it| it("x".into()));
+    assert_eq!(json!(refusals), json!([{"Invalid": "x"}, {"NotFound": "x"}, {"Conflict": "x"}]));
+    let heartbeat = Heartbeat {
+        node: NODE,
+        seen: Revision(4),
+        workers: vec![Epoch(1)],
+        out_of_disk: vec![Epoch(1)],
+        progress: vec![
+            (Epoch(1).into(), Progress::Ready),
+            (Epoch(2).into(), Progress::Halted("x".into())),
+            (UpdateId(3).into(), Progress::Failing("x".into())),
+        ],
+    };
+    let progress = json!([[1, "ready"], [2, {"halted": "x"}], [3, {"failing": "x"}]]);
+    let expected =
+        json!({"node": 9, "seen": 4, "workers": [1], "cramped": [1], "progress": progress});
+    assert_eq!(json!(heartbeat), expected);
+}
+
+#[test]
+fn every_release_assigns_executors_alike() {
     let mut cluster = Simulation::default();
     cluster.join(4, &[("k", "v")]);
     let mut spec = spec("t", 4, &[2, 3, 5, 1]);

@@ -1,6 +1,7 @@
 mod checkpoints;
 mod failures;
 mod golden;
+mod levels;
 mod lifecycle;
 mod placement;
 mod properties;

@@ -141,7 +141,7 @@ fn a_garbled_command_panics_nothing_and_a_refusal_changes_nothing() {
     cluster.start("job", 3, &[2, 2]);
     let commands = super::golden::commands();
     for_seeds(4000, |rng| {
-        let mut bytes = rng.choice(&commands).unwrap().0.encode();
+        let mut bytes = crate::stored::encode(1, &rng.choice(&commands).unwrap().0).unwrap();
         for _ in 0..rng.usize(0..3) {
             let at = rng.usize(1..bytes.len());
             bytes[at] = if rng.bool() { rng.u8(0..4) } else { rng.u8(..) };

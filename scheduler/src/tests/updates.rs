@@ -212,3 +212,33 @@ fn updates_to_any_shape_amid_churn_all_end_and_leave_one_version() {
         assert!(cluster.state.referenced_blobs().len() <= 1, "seed {seed}");
     }
 }
+
+#[test]
+fn an_update_to_a_stateless_version_agrees_with_replicas_of_release_0_1_0() {
+    let stateless = spec("t", 1, &[1, 1]);
+    let finish_update = |cluster: &mut Simulation| {
+        cluster.switch_to(&stateless);
+        cluster.workers_say(Progress::Ready);
+        cluster.run_secs(0.5);
+        assert_eq!(cluster.topology("t").updated.unwrap().failure, None);
+        cluster.topology("t").checkpoints
+    };
+    let (mut cluster, _) = Simulation::with_nodes(1, 2);
+    cluster.start("t", 1, &[1, 1]);
+    assert_eq!(finish_update(&mut cluster).commits, 1);
+
+    let mut cluster = Simulation::with_stateful_topology();
+    let Node { id, info, .. } = cluster.state.nodes().next().unwrap().clone();
+    let info = NodeInfo { version: "0.1.0".into(), ..info };
+    cluster.request(Action::Register { node: id, info }).unwrap();
+    let action = Action::Update {
+        topology: "t".into(),
+        after: None,
+        definition: Definition::new(&stateless, NEW),
+        start_secs: 20,
+        needs_handover: false,
+    };
+    refused(cluster.state.check(&Command { request: None, at_ms: 0, action }), "0.1.0");
+    // A node of that release proposes it all the same.
+    assert_eq!(finish_update(&mut cluster).latest, None);
+}

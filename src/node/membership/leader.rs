@@ -74,7 +74,8 @@ impl Leader {
             }
             for command in commands.into_iter().flatten() {
                 // The later ones build on this one, and the next tick decides afresh.
-                if let Err(error) = raft.write_as_leader(command.encode()).await {
+                let Ok(command) = self.cluster.state().encode(&command) else { break };
+                if let Err(error) = raft.write_as_leader(command).await {
                     tracing::debug!("a decision of Nimbus was not committed: {error}");
                     break;
                 }
@@ -192,7 +193,7 @@ impl Leader {
             if let Err(refusal) = state.check(&register) {
                 return Ok(Some(refusal.to_string()));
             }
-            outcome(&raft.write_as_leader(register.encode()).await?)?;
+            outcome(&raft.write_as_leader(state.encode(&register)?).await?)?;
         }
         raft.admit(id.0, &address).await?;
         Ok(None)
