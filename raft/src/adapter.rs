@@ -12,7 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::NodeId;
 use crate::format::{Applied, Candidacy, Entry, LogId, Membership, Payload, Vote, invalid};
 
-openraft::declare_raft_types!(pub Types: D = Command, R = Vec<u8>);
+#[cfg(not(test))]
+type Runtime = openraft_rt_tokio::TokioRuntime;
+#[cfg(test)]
+type Runtime = crate::tests::simulation::SeededRuntime;
+
+openraft::declare_raft_types!(pub Types: D = Command, R = Vec<u8>, AsyncRuntime = Runtime);
 
 pub type Core = openraft::Raft<Types, crate::machine::StateMachine>;
 pub type Metrics = openraft::RaftMetrics<Types>;

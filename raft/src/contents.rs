@@ -1,29 +1,31 @@
-//! The keys of a store's one sled tree, and how what is under them is read.
+//! The keys of a store's ordered map, and how their values are read.
 
 use std::io;
-use std::ops::Bound::{self, Unbounded};
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use crate::disk::{Disk, Scan};
 use crate::format::{Applied, Entry, Identity, decode, invalid};
 use crate::{ClusterId, Records};
 
 pub const IDENTITY: &[u8] = b"m/identity";
 pub const VOTE: &[u8] = b"m/vote";
 pub const PURGED: &[u8] = b"m/purged";
-/// Holds an [`Applied`] and then the [`checksum`] of the records, which release 0.1.0 left out.
+/// This key holds an [`Applied`] and then the [`checksum`] of the records, which release 0.1.0 left out.
 pub const APPLIED: &[u8] = b"m/applied";
-/// Followed by the big-endian index.
+/// The key of a log entry is this byte and the big-endian index.
 const LOG: u8 = b'l';
-/// Followed by the record's key and a big-endian piece number.
+/// The key of a piece of a record is this byte, the record's key and a big-endian piece number.
 pub const RECORD: u8 = b'r';
 
 /// Reads a node's identity, vote, log and applied records.
 #[derive(Clone)]
-pub struct Contents(pub(crate) sled::Db);
+pub struct Contents(pub(crate) Arc<dyn Disk>);
 
 impl Contents {
-    /// `None` until the node has founded or joined a cluster.
+    /// The cluster's id is `None` until the node has founded or joined a cluster.
     pub fn cluster_id(&self) -> io::Result<Option<ClusterId>> {
         Ok(self.get::<Identity>(IDENTITY)?.and_then(|identity| identity.cluster))
     }
@@ -31,7 +33,7 @@ impl Contents {
     /// The applied state.
     pub fn records(&self) -> io::Result<Records> {
         let mut records = Records::new();
-        for item in self.0.scan_prefix([RECORD]) {
+        for item in self.0.scan(Included(vec![RECORD]), Excluded(vec![RECORD + 1])) {
             let (key, piece) = item?;
             let [_, key @ .., _, _] = &*key else { return Err(invalid("a key is cut short")) };
             records.entry(key.to_vec()).or_default().extend_from_slice(&piece);
@@ -70,12 +72,12 @@ impl Contents {
         })
     }
 
-    pub(crate) fn log_range(&self, from: Bound<u64>, to: Bound<u64>) -> sled::Iter {
+    pub(crate) fn log_range(&self, from: Bound<u64>, to: Bound<u64>) -> Scan {
         let key = |bound: Bound<u64>, limit| match bound {
-            Unbounded => Bound::Included(log_key(limit)),
+            Unbounded => Included(log_key(limit)),
             bound => bound.map(log_key),
         };
-        self.0.range((key(from, 0), key(to, u64::MAX)))
+        self.0.scan(key(from, 0), key(to, u64::MAX))
     }
 }
 

@@ -7,13 +7,14 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Bound::Unbounded;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::contents::{Contents, PURGED, checksum};
+use crate::disk::SledDisk;
 use crate::format::{Identity, LogId, Seal, invalid};
-use crate::seal::{SealFile, fitting_peers};
-use crate::store::open_sled;
+use crate::seal::fitting_peers;
 use crate::{ClusterId, NodeId, Store};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +64,9 @@ impl Store {
             use ErrorKind::{OutOfMemory, PermissionDenied, QuotaExceeded, StorageFull};
             matches!(error.kind(), OutOfMemory | PermissionDenied | QuotaExceeded | StorageFull)
         };
-        match open_sled(copy).and_then(|contents| judge(copy, &contents)) {
+        match SledDisk::open(copy)
+            .and_then(|disk| judge(&Contents(Arc::new(disk)), Seal::read(copy)))
+        {
             Err(error) if !is_of_machine(&error) => {
                 Ok(Verdict::unreadable(copy, format!("reading it fails: {error}")))
             }
@@ -81,12 +84,13 @@ impl Store {
     ) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let identity = Identity { node, cluster: Some(cluster) };
-        SealFile::create(folder, Seal::blank(identity, Some(fitting_peers(peers))))?;
+        Seal::blank(identity, Some(fitting_peers(peers))).write_new(folder)?;
         Self::open(folder, node)
     }
 }
 
-fn judge(folder: &Path, contents: &Contents) -> io::Result<Verdict> {
+/// Compares a store with the outcome of reading its seal.
+pub fn judge(contents: &Contents, seal: io::Result<Option<Seal>>) -> io::Result<Verdict> {
     let found = Seal::of(contents)?;
     check_log(contents)?;
     let stored = contents.stored_checksum()?;
@@ -98,7 +102,7 @@ fn judge(folder: &Path, contents: &Contents) -> io::Result<Verdict> {
         let cause = format!("{cause}, so it may have lost entries unnoticed");
         Verdict::damaged(cause, true, Some(found.clone()))
     };
-    Ok(match Seal::read(folder) {
+    Ok(match seal {
         Ok(Some(seal)) => match seal.loss(contents)? {
             Some(cause) => Verdict::damaged(cause, true, Some(seal)),
             None => Verdict::Sound,

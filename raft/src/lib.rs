@@ -7,6 +7,7 @@
 mod adapter;
 mod contents;
 mod damage;
+mod disk;
 mod format;
 mod log;
 mod machine;

@@ -155,6 +155,7 @@ impl RaftNetworkV2<Types> for Link {
             records: Arc::unwrap_or_clone(snapshot.snapshot),
         };
         tokio::select! {
+            biased;
             closed = cancel => Err(closed.into()),
             response = self.call(request) => match response? {
                 Response::Installed(vote) => Ok(SnapshotResponse::new(vote.core())),

@@ -6,13 +6,14 @@
 //!
 //! The file has two slots, which are written in turn, so that a torn write leaves the one before.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Bound::{Included, Unbounded};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::contents::{Contents, IDENTITY, VOTE};
+use crate::disk::{Disk, replace_seal_file};
 use crate::format::{Identity, LogId, Membership, Seal, Vote, decode, encode, invalid};
 use crate::{NodeId, Store};
 
@@ -58,11 +59,25 @@ impl Seal {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(error),
         };
+        Self::parse(&bytes).map(Some)
+    }
+
+    /// Reads the newer of a file's sound slots.
+    pub fn parse(bytes: &[u8]) -> io::Result<Self> {
         let slots = bytes.chunks_exact(SLOT_BYTES).filter_map(decode_slot);
         let (_, seal) = slots
             .max_by_key(|(serial, _)| *serial)
             .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "its seal is damaged"))?;
-        Ok(Some(seal))
+        Ok(seal)
+    }
+
+    /// Makes this the seal of the store in `folder`, which is not open.
+    pub fn write_new(&self, folder: &Path) -> io::Result<()> {
+        replace_seal_file(folder, &self.file_bytes()).map(drop)
+    }
+
+    fn file_bytes(&self) -> Vec<u8> {
+        [encode_slot(0, self), encode_slot(1, self)].concat()
     }
 
     /// Whether the node has voted, or has acknowledged an entry.
@@ -127,26 +142,19 @@ fn decode_slot(slot: &[u8]) -> Option<(u64, Seal)> {
     (crc32fast::hash(body).to_le_bytes() == *checksum).then(|| decode(body).ok())?
 }
 
-/// An open seal file. Writing to it takes no new descriptor, and no more room on the disk.
+/// The seal of an open store.
 pub struct SealFile {
-    file: File,
+    disk: Arc<dyn Disk>,
     /// The serial number of the slot that was written last.
     serial: u64,
     seal: Seal,
 }
 
 impl SealFile {
-    /// Replaces the seal of the store in `folder`, atomically and durably.
-    pub fn create(folder: &Path, seal: Seal) -> io::Result<Self> {
-        let path = Store::seal_path(folder);
-        let draft = path.with_extension("seal-draft");
-        let file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all_at(&[encode_slot(0, &seal), encode_slot(1, &seal)].concat(), 0)?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
-        File::open(folder.join(".."))?.sync_all()?;
-        Ok(Self { file, serial: 1, seal })
+    /// Replaces the seal on a disk, atomically and durably.
+    pub fn create(disk: Arc<dyn Disk>, seal: Seal) -> io::Result<Self> {
+        disk.replace_seal(&seal.file_bytes())?;
+        Ok(Self { disk, serial: 1, seal })
     }
 
     pub fn seal(&self) -> &Seal {
@@ -160,8 +168,8 @@ impl SealFile {
             return Ok(());
         }
         let serial = self.serial + 1;
-        self.file.write_all_at(&encode_slot(serial, &seal), serial % 2 * SLOT_BYTES as u64)?;
-        self.file.sync_data()?;
+        self.disk
+            .overwrite_seal((serial % 2) as usize * SLOT_BYTES, &encode_slot(serial, &seal))?;
         self.serial = serial;
         self.seal = seal;
         Ok(())

@@ -1,36 +1,23 @@
-//! One sled tree that holds a node's identity, vote, log and applied records, safely.
+//! A node's identity, vote, log and applied records, in one ordered map on a [`Disk`].
 //!
-//! sled 0.34 needs five guards:
-//!
-//! 1. Its `flush` does not survive a power cut, so each is followed by a sync of its data file.
-//! 2. It moves large values to files that it never syncs, so segments are large and values small.
-//! 3. A snapshot left half written by a full disk reads as corruption, so it is deleted first.
-//! 4. Its `flush_async` can deadlock, so flushes run on a thread of our own.
-//! 5. It drops what follows a damaged byte without an error, so each sync ends by writing a seal.
+//! Nothing is acknowledged before it is synced, and each sync ends by writing the [seal](crate::seal).
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::ops::Bound::{self, Excluded, Unbounded};
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::oneshot;
 
 use crate::contents::{APPLIED, Contents, IDENTITY, RECORD, checksum, log_key};
+use crate::disk::{Batch, Disk, MAX_VALUE_BYTES, SledDisk};
 use crate::format::{Applied, Entry, Identity, LogId, Seal, encode, invalid};
 use crate::seal::SealFile;
 use crate::{NodeId, Records};
-
-/// Fixed when a store is created. A leaf of 16 largest values fits in a quarter of it.
-const SEGMENT_BYTES: usize = 8 << 20;
-pub const MAX_VALUE_BYTES: usize = 64 << 10;
-const CACHE_BYTES: u64 = 2 << 20;
-/// sled's threads may hold its lock for a moment after the last user has gone.
-const LOCK_WAIT: Duration = Duration::from_secs(3);
 
 type OnSynced = Box<dyn FnOnce(io::Result<()>) + Send>;
 
@@ -41,21 +28,21 @@ pub struct Store(Arc<Inner>);
 struct Inner {
     contents: Contents,
     node: NodeId,
-    disk: Arc<Mutex<Disk>>,
-    syncer: Option<(mpsc::Sender<OnSynced>, JoinHandle<()>)>,
+    /// Its lock keeps a sync from sealing entries that are being removed.
+    syncer: Mutex<Syncer>,
+    /// The callbacks that wait for the next sync, in the order of asking.
+    waiting: Mutex<Vec<OnSynced>>,
 }
 
-/// The files that a sync writes. Its lock keeps a sync from sealing entries that are being removed.
-struct Disk {
-    contents: Contents,
-    data: File,
+struct Syncer {
     seal: SealFile,
+    /// A failure is final: the kernel may have dropped the pages, and a retry would report success.
+    outcome: io::Result<()>,
 }
 
-impl Disk {
-    fn sync(&mut self) -> io::Result<()> {
-        let seal = flush(&self.contents, &self.data)?;
-        self.seal.write(seal)
+impl Syncer {
+    fn outcome(&self) -> io::Result<()> {
+        self.outcome.as_ref().copied().map_err(|it| io::Error::new(it.kind(), it.to_string()))
     }
 }
 
@@ -64,15 +51,6 @@ impl Deref for Store {
 
     fn deref(&self) -> &Contents {
         &self.0.contents
-    }
-}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        if let Some((requests, thread)) = self.syncer.take() {
-            drop(requests);
-            let _ = thread.join();
-        }
     }
 }
 
@@ -85,44 +63,29 @@ impl Store {
     /// Opening a damaged store destroys what is left of it, so [`examine`](Self::examine) it first.
     pub fn open(folder: &Path, id_if_new: NodeId) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        let new = Identity { node: id_if_new, cluster: None };
+        let blank = Seal::blank(Identity { node: id_if_new, cluster: None }, None);
         if Seal::read(folder)?.is_none() && !folder.join(Self::DATA_FILE).try_exists()? {
             // This seal tells a first start that was cut short from a store that lost everything.
-            SealFile::create(folder, Seal::blank(new, None))?;
+            blank.write_new(folder)?;
         }
-        let contents = open_sled(folder)?;
-        let old = Seal::read(folder)?.unwrap_or(Seal::blank(new, None));
+        let disk = SledDisk::open(folder)?;
+        Self::on_disk(Arc::new(disk), Seal::read(folder)?.unwrap_or(blank))
+    }
+
+    /// Opens the store on a disk whose last seal was `old`.
+    pub(crate) fn on_disk(disk: Arc<dyn Disk>, old: Seal) -> io::Result<Self> {
+        let contents = Contents(disk.clone());
         if let Some(loss) = old.loss(&contents)? {
             return Err(invalid(loss));
         }
-        if !contents.0.contains_key(IDENTITY)? {
-            contents.0.insert(IDENTITY, encode(&old.identity))?;
+        if disk.get(IDENTITY)?.is_none() {
+            disk.write(vec![(IDENTITY.into(), Some(encode(&old.identity).into()))])?;
         }
-        let data = File::open(folder.join(Self::DATA_FILE))?;
-        let mut seal = flush(&contents, &data)?;
-        for path in [&folder.join("conf"), folder] {
-            File::open(path)?.sync_all()?;
-        }
+        let mut seal = sync_contents(&contents)?;
         seal.peers = seal.peers.or(old.peers);
         let node = seal.identity.node;
-        let seal = SealFile::create(folder, seal)?;
-        let disk = Arc::new(Mutex::new(Disk { contents: contents.clone(), data, seal }));
-
-        let (requests, queue) = mpsc::channel::<OnSynced>();
-        let synced = disk.clone();
-        let thread = thread::Builder::new().name("raft-sync".into()).spawn(move || {
-            // After a failed sync the kernel may have dropped the pages, and a retry would lie.
-            let mut outcome = Ok(());
-            while let Ok(first) = queue.recv() {
-                let waiting: Vec<_> = std::iter::once(first).chain(queue.try_iter()).collect();
-                outcome = outcome.and_then(|()| synced.lock().sync());
-                for on_synced in waiting {
-                    let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
-                    on_synced(outcome.as_ref().copied().map_err(copy));
-                }
-            }
-        })?;
-        Ok(Self(Arc::new(Inner { contents, node, disk, syncer: Some((requests, thread)) })))
+        let syncer = Mutex::new(Syncer { seal: SealFile::create(disk, seal)?, outcome: Ok(()) });
+        Ok(Self(Arc::new(Inner { contents, node, syncer, waiting: Mutex::default() })))
     }
 
     pub fn node_id(&self) -> NodeId {
@@ -131,27 +94,25 @@ impl Store {
 
     /// The addresses of some other members, once this node or one that it succeeds was a member.
     pub fn known_peers(&self) -> Option<Vec<String>> {
-        self.0.disk.lock().seal.seal().peers.clone()
+        self.0.syncer.lock().seal.seal().peers.clone()
     }
 
-    /// Needs no batch: sled recovers a prefix of its writes, so a crash leaves no hole.
+    /// Appends one entry. A crash keeps a prefix of the writes, so it leaves no hole in the log.
     pub(crate) fn append(&self, entry: &Entry) -> io::Result<()> {
-        self.0.contents.0.insert(log_key(entry.id.index), small(encode(entry))?)?;
-        Ok(())
+        self.change(|change| change.set(&log_key(entry.id.index), entry))
     }
 
     /// Durably removes the entries after `last`. The seal gives them up first, so that a crash in
     /// between does not look like damage.
     pub(crate) fn truncate_after(&self, last: Option<LogId>) -> io::Result<()> {
-        let mut disk = self.0.disk.lock();
-        let sealed = disk.seal.seal().clone();
+        let mut syncer = self.0.syncer.lock();
+        let sealed = syncer.seal.seal().clone();
         if sealed.last.map(|id| id.index) > last.map(|id| id.index) {
-            disk.seal.write(Seal { last, ..sealed })?;
+            syncer.seal.write(Seal { last, ..sealed })?;
         }
         let from = last.map_or(Unbounded, |id| Excluded(id.index));
         self.change(|change| change.remove_entries(from, Unbounded))?;
-        drop(disk);
-        self.sync()
+        self.sync_locked(&mut syncer)
     }
 
     /// Makes a change atomically. It is durable only after a later sync.
@@ -159,23 +120,40 @@ impl Store {
         &self,
         describe: impl FnOnce(&mut Change<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut change = Change { store: self, batch: sled::Batch::default() };
+        let mut change = Change { store: self, batch: Batch::new() };
         describe(&mut change)?;
-        Ok(self.0.contents.0.apply_batch(change.batch)?)
+        self.0.contents.0.write(change.batch)
     }
 
-    /// Calls back, in order of asking, once all earlier writes would survive a power cut.
+    /// Calls back, in order of asking, once all earlier writes would survive a power cut. Callbacks
+    /// that come while a sync is under way share the next one.
     pub(crate) fn on_synced(&self, callback: OnSynced) {
-        let (requests, _) = self.0.syncer.as_ref().expect("present until dropped");
-        if let Err(mpsc::SendError(callback)) = requests.send(callback) {
-            callback(Err(io::Error::other("the sync thread has stopped")));
+        let mut waiting = self.0.waiting.lock();
+        waiting.push(callback);
+        if waiting.len() == 1 {
+            let store = self.clone();
+            self.0.contents.0.spawn(Box::new(move || {
+                let mut syncer = store.0.syncer.lock();
+                if !store.0.waiting.lock().is_empty() {
+                    // The callbacks are given the outcome.
+                    let _ = store.sync_locked(&mut syncer);
+                }
+            }));
         }
     }
 
+    /// Blocks until all earlier writes would survive a power cut.
     pub(crate) fn sync(&self) -> io::Result<()> {
-        let (done, outcome) = mpsc::channel();
-        self.on_synced(Box::new(move |result| drop(done.send(result))));
-        outcome.recv().map_err(io::Error::other)?
+        self.sync_locked(&mut self.0.syncer.lock())
+    }
+
+    fn sync_locked(&self, syncer: &mut Syncer) -> io::Result<()> {
+        let waiting = std::mem::take(&mut *self.0.waiting.lock());
+        if syncer.outcome.is_ok() {
+            syncer.outcome = sync_contents(self).and_then(|seal| syncer.seal.write(seal));
+        }
+        waiting.into_iter().for_each(|on_synced| on_synced(syncer.outcome()));
+        syncer.outcome()
     }
 
     /// Runs disk work where it cannot hold up timers and heartbeats.
@@ -184,24 +162,26 @@ impl Store {
         work: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let store = self.clone();
-        tokio::task::spawn_blocking(move || work(&store)).await?
+        let (done, outcome) = oneshot::channel();
+        self.0.contents.0.spawn(Box::new(move || drop(done.send(work(&store)))));
+        outcome.await.map_err(|_| io::Error::other("a task that uses the disk did not finish"))?
     }
 }
 
 pub(crate) struct Change<'a> {
     store: &'a Store,
-    batch: sled::Batch,
+    batch: Batch,
 }
 
 impl Change<'_> {
     pub fn set(&mut self, key: &[u8], value: &impl Serialize) -> io::Result<()> {
-        self.batch.insert(key, small(encode(value))?);
+        self.batch.push((key.into(), Some(small(encode(value))?.into())));
         Ok(())
     }
 
     pub fn remove_entries(&mut self, from: Bound<u64>, to: Bound<u64>) -> io::Result<()> {
-        for key in self.store.log_range(from, to).keys() {
-            self.batch.remove(key?);
+        for item in self.store.log_range(from, to) {
+            self.batch.push((item?.0, None));
         }
         Ok(())
     }
@@ -210,10 +190,11 @@ impl Change<'_> {
     /// stop every node at the same entry.
     pub fn set_state(&mut self, applied: &Applied, old: &Records, new: &Records) -> io::Result<()> {
         for (key, value) in old.iter().filter(|(key, value)| new.get(*key) != Some(value)) {
-            pieces(key, value).for_each(|(key, _)| self.batch.remove(key));
+            self.batch.extend(pieces(key, value).map(|(key, _)| (key.into(), None)));
         }
         for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
-            pieces(key, value).for_each(|(key, piece)| self.batch.insert(key, piece));
+            self.batch
+                .extend(pieces(key, value).map(|(key, piece)| (key.into(), Some(piece.into()))));
         }
         self.set(APPLIED, &(applied, checksum(new)))
     }
@@ -232,36 +213,8 @@ fn small(value: Vec<u8>) -> io::Result<Vec<u8>> {
 }
 
 /// Makes all writes durable, and returns a seal of those that were made before the call.
-fn flush(contents: &Contents, data: &File) -> io::Result<Seal> {
+fn sync_contents(contents: &Contents) -> io::Result<Seal> {
     let seal = Seal::of(contents)?;
-    contents.0.flush()?;
-    data.sync_data()?;
+    contents.0.sync()?;
     Ok(seal)
-}
-
-pub fn open_sled(folder: &Path) -> io::Result<Contents> {
-    for file in fs::read_dir(folder)? {
-        let path = file?.path();
-        if path.extension().is_some_and(|extension| extension == "generating") {
-            fs::remove_file(path)?;
-        }
-    }
-    let start = Instant::now();
-    loop {
-        let config = sled::Config::new()
-            .path(folder)
-            .segment_size(SEGMENT_BYTES)
-            .cache_capacity(CACHE_BYTES)
-            .flush_every_ms(None);
-        match config.open() {
-            Err(error) if error.to_string().contains("could not acquire lock") => {
-                if start.elapsed() > LOCK_WAIT {
-                    let message = "another process is using it";
-                    return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
-                }
-                thread::sleep(Duration::from_millis(20));
-            }
-            outcome => return Ok(Contents(outcome?)),
-        }
-    }
 }

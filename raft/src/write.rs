@@ -5,12 +5,12 @@
 //! fails cleanly, and no write is applied twice.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use openraft::errors::{ClientWriteError, RaftError};
 use openraft::{Instant as _, ReadPolicy};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::adapter::{Command, Metrics};
 use crate::format::{Request, Response};
@@ -74,6 +74,7 @@ impl Raft {
             loop {
                 let (leader, wait) = (self.metrics().current_leader, self.0.core.wait(None));
                 let index = tokio::select! {
+                    biased;
                     index = self.read_index_of(leader) => index,
                     Ok(_) = wait.metrics(|now| now.current_leader != leader, "a new leader") => continue,
                 };
@@ -108,7 +109,8 @@ impl Raft {
                     self.disprove_quorum();
                     return Error::NoQuorum;
                 }
-                (last_census, is_first) = (Instant::now(), false);
+                last_census = Instant::now();
+                is_first = false;
             }
             sleep(POLL).await;
         }

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::contents::{APPLIED, VOTE, log_key};
 use crate::format::{Entry, Identity, LogId, Payload, Seal, Vote};
-use crate::seal::{MAX_ADDRESS_BYTES, MAX_PEERS, SealFile};
+use crate::seal::{MAX_ADDRESS_BYTES, MAX_PEERS};
 use crate::{Damage, Records, Store, Verdict};
 
 /// Replaces the store in `to`, and its seal, with a copy.
@@ -123,7 +123,7 @@ fn a_crash_at_any_step_of_a_truncation_is_no_damage() {
 fn a_hole_in_the_log_or_in_the_state_is_damage() {
     for (key, cause) in [(log_key(3), "broken before entry 4"), (b"rk\0\0".to_vec(), "checksum")] {
         let fixture = Fixture::new();
-        (*fixture.store).0.remove(key).unwrap().unwrap();
+        (*fixture.store).0.write(vec![(key.into(), None)]).unwrap();
         fixture.store.sync().unwrap();
         let found = damage(examine_copy(&fixture.folder));
         assert!(found.cause.contains(cause) && !found.is_readable, "{found:?}");
@@ -183,6 +183,6 @@ fn the_largest_seal_fits_its_slot() {
         last: Some(LogId { term: u64::MAX, leader: u64::MAX, index: u64::MAX }),
         peers: Some(vec!["x".repeat(MAX_ADDRESS_BYTES); MAX_PEERS]),
     };
-    SealFile::create(&folder, seal.clone()).unwrap();
+    seal.write_new(&folder).unwrap();
     assert_eq!(Seal::read(&folder).unwrap(), Some(seal));
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod damage;
 mod golden;
+pub(crate) mod simulation;
 mod storage;
 
 use crate::{Machine, Records};

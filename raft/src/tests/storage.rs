@@ -11,10 +11,10 @@ use super::Map;
 use super::cluster::start_alone;
 use super::damage::examine_copy;
 use crate::adapter::Types;
+use crate::disk::MAX_VALUE_BYTES;
 use crate::format::{Entry, LogId, Payload};
 use crate::log::Log;
 use crate::machine::StateMachine;
-use crate::store::MAX_VALUE_BYTES;
 use crate::{MAX_COMMAND_BYTES, Records, Store, Verdict};
 
 struct Fresh;
