@@ -23,7 +23,7 @@ pub type Core = openraft::Raft<Types, crate::machine::StateMachine>;
 pub type Metrics = openraft::RaftMetrics<Types>;
 type CoreMembership = openraft::Membership<NodeId, BasicNode>;
 
-/// Prints as its size, so that no log line holds a user's data.
+/// A command prints as its size, so that no log line holds a user's data.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Command(pub Vec<u8>);
 
@@ -66,7 +66,7 @@ impl Candidacy {
         Self {
             vote: Vote::of(request.vote),
             last: request.last_log_id.map(LogId::of),
-            invited: request.leadership_transfer,
+            is_leadership_transfer: request.leadership_transfer,
         }
     }
 
@@ -74,7 +74,7 @@ impl Candidacy {
         VoteRequest {
             vote: self.vote.core(),
             last_log_id: self.last.map(LogId::core),
-            leadership_transfer: self.invited,
+            leadership_transfer: self.is_leadership_transfer,
         }
     }
 }

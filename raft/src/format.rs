@@ -67,7 +67,7 @@ pub struct Vote {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
-    /// One set, or the old and the new one while the voters change.
+    /// There is one set of voters, or the old and the new one while the voters change.
     pub voters: Vec<BTreeSet<NodeId>>,
     pub addresses: BTreeMap<NodeId, String>,
 }
@@ -147,7 +147,7 @@ pub enum Request {
 pub struct Candidacy {
     pub vote: Vote,
     pub last: Option<LogId>,
-    pub invited: bool,
+    pub is_leadership_transfer: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The leader's side of membership: admitting nodes, seating voters, and handing over.
+//! The leader's side of membership: admitting nodes, choosing voters, and transferring leadership.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::adapter::Metrics;
 use crate::format::{Membership, encode};
 use crate::status::leads_a_quorum;
-use crate::voters::{Seen, next_voters};
+use crate::voters::{MemberView, next_voters};
 use crate::write::POLL;
 use crate::{Error, MAX_COMMAND_BYTES, NodeId, Raft};
 
@@ -35,15 +35,15 @@ impl Raft {
 
     /// On the leader, takes one step towards the right voters, and drops the `leaving` members
     /// once they no longer vote. Call it regularly.
-    pub async fn tend_members(&self, leaving: &BTreeSet<NodeId>) -> Result<(), Error> {
+    pub async fn reconcile_members(&self, leaving: &BTreeSet<NodeId>) -> Result<(), Error> {
         let metrics = self.leading()?;
         if let [_, .., goal] = &metrics.membership_config.get_joint_config()[..] {
             // An earlier change stopped half way.
             return self.change(ChangeMembers::ReplaceAllVoters(goal.clone())).await;
         }
-        let members = self.seen(&metrics, leaving);
+        let members = self.member_views(&metrics, leaving);
         if members.iter().any(|member| member.id == metrics.id && !member.voter) {
-            // openraft lets a leader that gave up its seat lead on for as long as it is a member.
+            // openraft lets a leader that no longer votes lead on for as long as it is a member.
             self.hand_over().await;
             return Ok(());
         }
@@ -59,10 +59,10 @@ impl Raft {
         }
     }
 
-    /// On the leader, whether a member has caught up, and has the seat that it is due.
-    pub fn is_seated(&self, id: NodeId) -> bool {
+    /// On the leader, tells whether a member has caught up, and is a voter if it is due to be one.
+    pub fn is_settled_member(&self, id: NodeId) -> bool {
         let Ok(metrics) = self.leading() else { return false };
-        let members = self.seen(&metrics, &BTreeSet::new());
+        let members = self.member_views(&metrics, &BTreeSet::new());
         metrics.membership_config == metrics.committed_membership_config
             && metrics.membership_config.get_joint_config().len() == 1
             && members.iter().any(|member| member.id == id && member.healthy())
@@ -72,10 +72,10 @@ impl Raft {
     /// If this node leads, passes that to another voter. Returns the new leader, if one took over.
     pub async fn hand_over(&self) -> Option<NodeId> {
         let metrics = self.leading().ok()?;
-        let heir = (self.seen(&metrics, &BTreeSet::new()).into_iter())
+        let successor = (self.member_views(&metrics, &BTreeSet::new()).into_iter())
             .filter(|member| member.voter && member.healthy() && member.id != metrics.id)
             .min_by_key(|member| member.silent_for)?;
-        self.0.core.trigger().transfer_leader(heir.id).await.ok()?;
+        self.0.core.trigger().transfer_leader(successor.id).await.ok()?;
         let start = Instant::now();
         while start.elapsed() < HANDOVER_WAIT {
             match self.metrics().current_leader {
@@ -90,20 +90,20 @@ impl Raft {
         Some(self.metrics()).filter(leads_a_quorum).ok_or(Error::NotLeader)
     }
 
-    fn seen(&self, metrics: &Metrics, leaving: &BTreeSet<NodeId>) -> Vec<Seen> {
+    fn member_views(&self, metrics: &Metrics, leaving: &BTreeSet<NodeId>) -> Vec<MemberView> {
         let term = metrics.current_term;
-        let mut tending = self.0.tending_since.lock();
-        let (_, since) = tending.filter(|(of, _)| *of == term).unwrap_or((term, Instant::now()));
-        *tending = Some((term, since));
+        let mut watching = self.0.watching_since.lock();
+        let (_, since) = watching.filter(|(of, _)| *of == term).unwrap_or((term, Instant::now()));
+        *watching = Some((term, since));
 
         let membership = &metrics.membership_config;
         let committed = metrics.last_applied.map_or(0, |id| id.index);
-        let seen = |id: NodeId| {
+        let view = |id: NodeId| {
             let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
             let heard = heard.map_or(since, |at| at.into_inner());
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
             let own = id == metrics.id;
-            Seen {
+            MemberView {
                 id,
                 voter: membership.voter_ids().any(|voter| voter == id),
                 silent_for: if own { Duration::ZERO } else { heard.elapsed() },
@@ -111,7 +111,7 @@ impl Raft {
                 leaving: leaving.contains(&id),
             }
         };
-        membership.nodes().map(|(&id, _)| seen(id)).collect()
+        membership.nodes().map(|(&id, _)| view(id)).collect()
     }
 
     async fn change(&self, change: ChangeMembers<NodeId, BasicNode>) -> Result<(), Error> {

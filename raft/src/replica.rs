@@ -17,7 +17,7 @@ use crate::format::{Entry, Envelope, LogId, Payload, Request, Response, Vote, de
 use crate::log::Log;
 use crate::machine::{Snapshot, StateMachine};
 use crate::network::{Network, SNAPSHOT_TIMEOUT};
-use crate::status::{Contact, LEASE};
+use crate::status::{LEASE, QuorumContact};
 use crate::{
     ClusterId, Error, MAX_COMMAND_BYTES, MAX_WRITE_LAG, Machine, NodeId, Store, Transport,
 };
@@ -49,9 +49,10 @@ pub struct Raft(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub core: Core,
     pub network: Network,
-    pub contact: Mutex<Contact>,
-    /// The term in which this node last tended the membership, and when it first did.
-    pub tending_since: Mutex<Option<(u64, Instant)>>,
+    pub contact: Mutex<QuorumContact>,
+    /// The term in which this node last looked at its members, and when it first did in that term.
+    /// A member that it has not heard from counts as silent since then.
+    pub watching_since: Mutex<Option<(u64, Instant)>>,
     /// Whether the replica has stopped because the leader's log contradicts what it has applied.
     has_diverged: AtomicBool,
 }
@@ -89,15 +90,15 @@ impl Raft {
             .await
             .map_err(|error| io::Error::other(error.to_string()))?;
         let _ = network.metrics.set(core.metrics());
-        let contact = Mutex::new(Contact { leader: None, at: Instant::now() });
+        let contact = Mutex::new(QuorumContact { leader: None, at: Instant::now() });
         let inner = Arc::new(Inner {
             core,
             network,
             contact,
-            tending_since: Mutex::default(),
+            watching_since: Mutex::default(),
             has_diverged: AtomicBool::new(false),
         });
-        tokio::spawn(beat(Arc::downgrade(&inner)));
+        tokio::spawn(send_heartbeats(Arc::downgrade(&inner)));
         Ok(Self(inner))
     }
 
@@ -189,7 +190,8 @@ impl Raft {
                 };
                 let response = core.append_entries(append).await?;
                 if has_quorum && !matches!(response, AppendEntriesResponse::HigherVote(_)) {
-                    *self.0.contact.lock() = Contact { leader: Some(from), at: Instant::now() };
+                    *self.0.contact.lock() =
+                        QuorumContact { leader: Some(from), at: Instant::now() };
                 }
                 match response {
                     AppendEntriesResponse::Success => Response::Done,
@@ -230,8 +232,8 @@ impl Raft {
     }
 }
 
-/// Ends with the replica.
-async fn beat(replica: Weak<Inner>) {
+/// Sets off a leader's heartbeats, until the replica is dropped.
+async fn send_heartbeats(replica: Weak<Inner>) {
     loop {
         tokio::time::sleep(HEARTBEAT_INTERVAL).await;
         let Some(replica) = replica.upgrade() else { return };

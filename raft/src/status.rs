@@ -30,13 +30,14 @@ pub struct Member {
 
 /// The last sign of a quorum, or the replica's start.
 #[derive(Clone, Copy)]
-pub struct Contact {
-    /// `None` before the first sign, and once a majority has been found to be down.
+pub struct QuorumContact {
+    /// The leader is `None` before the first sign, and once a majority has been found to be down.
     pub leader: Option<NodeId>,
     pub at: Instant,
 }
 
-/// An isolated leader goes on calling itself the leader, so its state alone says nothing.
+/// Whether this node leads and has heard from a majority lately. An isolated leader goes on calling
+/// itself the leader, so its state alone says nothing.
 pub fn leads_a_quorum(metrics: &Metrics) -> bool {
     metrics.running_state.is_ok()
         && metrics.state == ServerState::Leader
@@ -77,18 +78,18 @@ impl Raft {
     }
 
     /// The last sign of a quorum, be it from a leader or, on the leader, from the voters.
-    pub(crate) fn contact(&self, metrics: &Metrics) -> Contact {
+    pub(crate) fn contact(&self, metrics: &Metrics) -> QuorumContact {
         let mut contact = self.0.contact.lock();
         let alone = metrics.state == ServerState::Leader && is_alone(metrics);
         let led = if alone { Some(Instant::now()) } else { quorum_acked(metrics) };
         if let Some(at) = led.filter(|at| *at > contact.at) {
-            *contact = Contact { leader: Some(metrics.id), at };
+            *contact = QuorumContact { leader: Some(metrics.id), at };
         }
         *contact
     }
 
     /// Forgets the leader without waiting for its lease to run out, until the next sign of it.
-    pub(crate) fn disprove_quorum(&self) {
+    pub(crate) fn forget_leader(&self) {
         self.contact(&self.metrics());
         self.0.contact.lock().leader = None;
     }

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use crate::NodeId;
 
-/// A voter silent for this long gives its seat to a healthy learner. It is longer than a restart.
+/// A voter that is silent for this long is replaced by a healthy learner. A restart takes less.
 pub const REPLACE_AFTER: Duration = Duration::from_secs(10);
 /// A member heard from within this time is alive.
 const ALIVE_WITHIN: Duration = Duration::from_secs(2);
 
 /// A member, as the leader sees it.
 #[derive(Debug, Clone)]
-pub struct Seen {
+pub struct MemberView {
     pub id: NodeId,
     pub voter: bool,
     pub silent_for: Duration,
@@ -23,7 +23,7 @@ pub struct Seen {
     pub leaving: bool,
 }
 
-impl Seen {
+impl MemberView {
     fn alive(&self) -> bool {
         self.silent_for < ALIVE_WITHIN
     }
@@ -34,14 +34,14 @@ impl Seen {
 }
 
 /// The voters to change to, if any. Asking again after the change gives `None`.
-pub fn next_voters(leader: NodeId, members: &[Seen]) -> Option<BTreeSet<NodeId>> {
+pub fn next_voters(leader: NodeId, members: &[MemberView]) -> Option<BTreeSet<NodeId>> {
     let staying = || members.iter().filter(|member| !member.leaving);
     let current: BTreeSet<_> = members.iter().filter(|m| m.voter).map(|m| m.id).collect();
     let mut pool: Vec<_> = staying().filter(|m| m.voter || m.healthy()).collect();
     let healthy = pool.iter().filter(|member| member.healthy()).count();
-    let size = seats(healthy).max(seats(current.len().min(pool.len())));
+    let size = voter_count(healthy).max(voter_count(current.len().min(pool.len())));
     if size < current.len() && staying().any(|m| !m.voter && m.alive() && !m.caught_up) {
-        // A learner will soon be able to take the seat.
+        // A learner will soon be able to become a voter.
         return None;
     }
     pool.sort_by_key(|m| {
@@ -53,7 +53,7 @@ pub fn next_voters(leader: NodeId, members: &[Seen]) -> Option<BTreeSet<NodeId>>
     (can_commit && next != current).then_some(next)
 }
 
-fn seats(members: usize) -> usize {
+fn voter_count(members: usize) -> usize {
     match members {
         ..3 => 1,
         3..5 => 3,
@@ -65,10 +65,10 @@ fn seats(members: usize) -> usize {
 mod tests {
     use super::*;
 
-    /// One word a member, numbered from 1, which leads: `v`oter or `l`earner, then any of `d`ead,
-    /// briefly `s`ilent, `b`ehind and e`x`iting.
+    /// Each word is a member, numbered from 1, and the first leads. A word is `v`oter or `l`earner,
+    /// then any of `d`ead, briefly `s`ilent, `b`ehind and e`x`iting.
     fn next(members: &str) -> Option<Vec<NodeId>> {
-        let seen = |(id, word): (NodeId, &str)| Seen {
+        let view = |(id, word): (NodeId, &str)| MemberView {
             id,
             voter: word.starts_with('v'),
             silent_for: match (word.contains('d'), word.contains('s')) {
@@ -79,7 +79,7 @@ mod tests {
             caught_up: !word.contains('b'),
             leaving: word.contains('x'),
         };
-        let members: Vec<_> = (1..).zip(members.split(' ')).map(seen).collect();
+        let members: Vec<_> = (1..).zip(members.split(' ')).map(view).collect();
         next_voters(1, &members).map(Vec::from_iter)
     }
 
@@ -118,7 +118,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let voters = [1, 3, 5][random.usize(..3)];
             let mut members: Vec<_> = (1..=voters + random.u64(..4))
-                .map(|id| Seen {
+                .map(|id| MemberView {
                     id,
                     voter: id <= voters,
                     silent_for: Duration::from_secs([0, 0, 0, 5, 60][random.usize(..5)]),
@@ -126,7 +126,8 @@ mod tests {
                     leaving: random.u8(..6) == 0,
                 })
                 .collect();
-            (members[0].silent_for, members[0].caught_up) = (Duration::ZERO, true);
+            members[0].silent_for = Duration::ZERO;
+            members[0].caught_up = true;
             let Some(next) = next_voters(1, &members) else { continue };
             assert!([1, 3, 5].contains(&next.len()), "seed {seed}");
             members.iter_mut().for_each(|member| member.voter = next.contains(&member.id));

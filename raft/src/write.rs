@@ -20,12 +20,13 @@ use crate::{Error, MAX_COMMAND_BYTES, NodeId, Raft};
 /// at once.
 const ELECTION_WAIT: Duration = Duration::from_millis(3500);
 /// The longest wait for a leader that seems well, or for this node to catch up with it.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// For a round trip to the leader and two from it. A new leader ends the wait sooner.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+/// A probe has this long for a round trip to the leader and two from it. A new leader ends the wait
+/// sooner.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
+const PING_INTERVAL: Duration = Duration::from_millis(500);
 /// A voter that takes longer than this to refuse a call may only be slow.
-const CENSUS_WAIT: Duration = Duration::from_millis(100);
+const PING_WAIT: Duration = Duration::from_millis(100);
 pub const POLL: Duration = Duration::from_millis(25);
 
 impl Raft {
@@ -72,7 +73,8 @@ impl Raft {
         let has_failed = AtomicBool::new(false);
         let probe = async {
             loop {
-                let (leader, wait) = (self.metrics().current_leader, self.0.core.wait(None));
+                let leader = self.metrics().current_leader;
+                let wait = self.0.core.wait(None);
                 let index = tokio::select! {
                     biased;
                     index = self.read_index_of(leader) => index,
@@ -94,22 +96,23 @@ impl Raft {
 
     /// Waits until there is no leader worth waiting for.
     async fn give_up(&self, start: Instant, has_failed: &AtomicBool) -> Error {
-        let (mut last_census, mut is_first) = (Instant::now(), true);
+        let mut last_ping = Instant::now();
+        let mut is_first = true;
         loop {
             let metrics = self.metrics();
             if let Err(fatal) = &metrics.running_state {
                 return Error::Stopped(fatal.to_string());
             }
-            if self.contact(&metrics).at.elapsed() > ELECTION_WAIT || start.elapsed() > PATIENCE {
+            if self.contact(&metrics).at.elapsed() > ELECTION_WAIT || start.elapsed() > MAX_WAIT {
                 return Error::NoQuorum;
             }
             let looks_bad = has_failed.load(Ordering::Relaxed) || self.leader(&metrics).is_none();
-            if (is_first && looks_bad) || last_census.elapsed() > CENSUS_INTERVAL {
+            if (is_first && looks_bad) || last_ping.elapsed() > PING_INTERVAL {
                 if self.most_voters_are_down(&metrics).await {
-                    self.disprove_quorum();
+                    self.forget_leader();
                     return Error::NoQuorum;
                 }
-                last_census = Instant::now();
+                last_ping = Instant::now();
                 is_first = false;
             }
             sleep(POLL).await;
@@ -131,7 +134,7 @@ impl Raft {
         let voters = metrics.membership_config.get_joint_config().last();
         let Some(voters) = voters else { return false };
         let is_down = async |&voter: &NodeId| {
-            let call = timeout(CENSUS_WAIT, self.ask(voter, Request::Ping, CENSUS_INTERVAL));
+            let call = timeout(PING_WAIT, self.ask(voter, Request::Ping, PING_INTERVAL));
             voter != metrics.id && matches!(call.await, Ok(Err(_)))
         };
         let down = join_all(voters.iter().map(is_down)).await.into_iter().filter(|down| *down);
@@ -158,7 +161,7 @@ impl Raft {
     }
 
     async fn forward(&self, leader: NodeId, write: Request) -> Result<(u64, Vec<u8>), Error> {
-        match self.while_quorum(self.ask(leader, write, PATIENCE)).await? {
+        match self.while_quorum(self.ask(leader, write, MAX_WAIT)).await? {
             Ok(Response::Written { index, reply }) => Ok((index, reply)),
             Ok(Response::Refused(_)) => Err(Error::NotLeader),
             _ => Err(Error::Unconfirmed),
@@ -194,7 +197,7 @@ impl Raft {
         tokio::select! {
             biased;
             outcome = work => Ok(outcome),
-            _ = timeout(PATIENCE, lost) => Err(Error::Unconfirmed),
+            _ = timeout(MAX_WAIT, lost) => Err(Error::Unconfirmed),
         }
     }
 }

@@ -7,15 +7,17 @@ use crate::topology::{BlobId, Definition, Timer};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CheckpointState {
-    /// Names the folder of its checkpoints' files: the id of the topology that began this state.
+    /// The lineage names the folder of the checkpoints' files. It is the id of the topology that
+    /// began this state.
     pub lineage: String,
     pub attempt: AttemptId,
     pub latest: Option<Checkpoint>,
-    /// For `recover`, on a node that has heard of the latest commit but lacks its files.
+    /// The checkpoint before the latest. `recover` uses it on a node that has heard of the latest
+    /// commit but lacks its files.
     pub previous: Option<Checkpoint>,
-    /// Rises each time `latest` changes.
+    /// How many times `latest` has changed.
     pub commits: u64,
-    /// The mark of the last handover that a commit completed.
+    /// The last handover that a commit completed.
     pub handed_over: HandoverId,
     /// Why a worker keeps the topology stopped.
     pub halted: Option<String>,
@@ -47,12 +49,12 @@ pub(crate) struct RollbackBurst {
 pub struct Saved {
     pub lineage: String,
     pub checkpoint: Checkpoint,
-    /// When it is deleted, unless it is irreplaceable.
+    /// The timer at whose end the checkpoint is deleted, unless it is irreplaceable.
     pub expiry: Timer,
 }
 
 impl Saved {
-    /// The action that deletes it, and no later checkpoint of the same name.
+    /// The action that deletes this checkpoint, and no later one of the same name.
     pub fn deletion(&self, name: &str) -> Action {
         Action::Expire { name: name.into(), timer: self.expiry.id }
     }
@@ -65,11 +67,12 @@ pub struct Update {
     /// The version that is not running: the new one before the switch, and the old one after it.
     pub other: Definition,
     pub stage: Stage,
-    /// Of the preparation, and then of the trial.
+    /// The deadline of the preparation, and after the switch that of the trial.
     pub deadline: Timer,
     /// The checkpoint at which the old version stopped.
     pub fallback: Option<Checkpoint>,
-    /// It drops entries of a bolt. Only after a handover do those list no unpublished output.
+    /// Whether the update drops a bolt's entries. They may list unpublished output until a handover
+    /// has been committed.
     pub needs_handover: bool,
 }
 
@@ -77,11 +80,11 @@ pub struct Update {
 pub enum Stage {
     /// The old version runs on, while its nodes unpack and set up the new one.
     Preparing,
-    /// The old version hands over.
+    /// The old version settles its tuples and commits a last checkpoint.
     Switching,
     /// The new version has yet to show that it runs.
     OnTrial,
-    /// It has failed for this reason, and can commit nothing more.
+    /// The new version has failed for this reason, and can commit nothing more.
     Reverting(String),
 }
 

@@ -12,15 +12,15 @@ use crate::topology::{BlobId, Definition, Slot};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Command {
-    /// Random for each request of a user, and the same in each retry of it: a repeat changes
-    /// nothing and gets the first answer. `None` for what is harmless to repeat.
+    /// A user's request has a random id, which its retries share: a repeat changes nothing and gets
+    /// the first answer. A command that is harmless to repeat has `None`.
     pub request: Option<u64>,
     /// The proposer's wall clock, for ids, uptimes and the event history.
     pub at_ms: u64,
     pub action: Action,
 }
 
-/// `topology` is an id or a name.
+/// A change to the cluster's state. A field named `topology` takes an id or a name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     Submit {
@@ -33,18 +33,19 @@ pub enum Action {
     Deactivate {
         topology: String,
     },
-    /// The wait defaults to the message timeout.
+    /// Stops the spouts now and the workers after the wait, which defaults to the message timeout.
     Kill {
         topology: String,
         wait_secs: Option<u32>,
     },
-    /// So does this one, unless the topology keeps anything: then the handover is wait enough.
+    /// Pauses the spouts, and then places the workers anew. The wait defaults to the message
+    /// timeout, or to none for a topology with checkpoints, which waits for a handover instead.
     Rebalance {
         topology: String,
         wait_secs: Option<u32>,
         change: Rebalance,
     },
-    /// `None` puts a logger back to its usual level.
+    /// Sets the levels of loggers. `None` puts a logger back to its usual level.
     SetLogLevels {
         topology: String,
         levels: BTreeMap<String, Option<LevelChange>>,
@@ -59,17 +60,17 @@ pub enum Action {
         node: NodeId,
         draining: bool,
     },
-    /// Refused while the node is up and has workers.
+    /// Takes a node out of the cluster. It is refused while the node is up and has workers.
     Remove {
         node: NodeId,
     },
-    /// After a restore or a recovery: forgets every node, and leaps past any epoch that the
+    /// Follows a restore or a recovery. It forgets every node, and leaps past any revision that the
     /// former cluster may have reached.
     Reset,
 
     // Only Nimbus proposes these.
     Liveness(LivenessSummary),
-    /// Each with the time at which it was last heard.
+    /// Marks nodes as lost, each with the time at which it was last heard.
     NodesDown(Vec<(NodeId, u64)>),
     NodesUp(Vec<NodeId>),
     /// Drops the record of a lost node, whose address a new one has taken.
@@ -83,12 +84,12 @@ pub enum Action {
         topology: String,
         timer: TimerId,
     },
-    /// Starts a handover, for new seats that nobody asked for and that can wait.
+    /// Starts a handover, before a move of workers that no user asked for and that can wait.
     HandOver {
         topology: String,
         cause: Cause,
     },
-    /// `None` once it is over.
+    /// Records why a worker keeps the topology stopped, or with `None` that it no longer does.
     Halt {
         topology: String,
         why: Option<String>,
@@ -114,7 +115,8 @@ pub enum Action {
         why: String,
     },
 
-    /// A submit that starts from the checkpoint saved under its name, which has this manifest.
+    /// Submits a topology to start from the checkpoint saved under its name, which has this
+    /// manifest.
     Resume {
         definition: Definition,
         active: bool,
@@ -129,16 +131,16 @@ pub enum Action {
         start_secs: u32,
         needs_handover: bool,
     },
-    /// In a recovery: gives up the latest checkpoint for the one before it.
+    /// Gives up the latest checkpoint for the one before it, during a recovery.
     StepBack {
         topology: String,
     },
 }
 
-/// A worker, in the place that it believes it has.
+/// The worker that makes a request, identified by the placement that it believes it has.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Asker {
-    /// An id.
+    /// The topology's id.
     pub topology: String,
     pub generation: Generation,
     pub epoch: Epoch,
@@ -147,7 +149,7 @@ pub struct Asker {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Commit {
     pub asker: Asker,
-    /// It takes the command's time.
+    /// The checkpoint to commit. Its `at_ms` is replaced by the command's.
     pub checkpoint: Checkpoint,
     /// The topology's count of commits when the voters were asked to hold its files.
     pub basis: u64,
@@ -157,18 +159,19 @@ pub struct Commit {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rebalance {
     pub workers: Option<u32>,
-    /// By component.
+    /// The new number of executors, by component id.
     pub executors: BTreeMap<String, u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LevelChange {
     pub level: String,
-    /// 0 for no timeout.
+    /// How long the level lasts, or 0 for no limit.
     pub timeout_secs: u32,
 }
 
-/// New seats for a topology. Unless they have the same pools as the old, a generation starts.
+/// New placements for a topology's workers. Unless their pools are the same as before, a new
+/// generation starts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assign {
     pub topology: String,
@@ -185,7 +188,7 @@ pub enum Cause {
     Repair,
     /// Slots have come free for a topology that ran on too few workers.
     Grow,
-    /// A pause for a rebalance, an update or a handover is over, and ends with these seats.
+    /// A pause for a rebalance, an update or a handover is over, and ends with these placements.
     Rebalance,
     /// A worker's node has no disk room for its bundle.
     NoRoom,

@@ -23,7 +23,7 @@ const AVOIDED_FOR: Duration = Duration::from_secs(300);
 pub(crate) struct DiskFullNodes(BTreeMap<(String, NodeId), Duration>);
 
 impl DiskFullNodes {
-    /// One move for one of the `cramped` workers, if any can be moved.
+    /// Plans a move for one of the workers that are out of disk, if any can be moved.
     pub fn next_move(
         &mut self,
         state: &ClusterState,
@@ -45,7 +45,8 @@ impl DiskFullNodes {
         }
         let mut slots = Slots::new(state);
         stuck.into_iter().find_map(|(topology, index)| {
-            let (pools, pool) = (Pools::new(&topology.definition), topology.workers[index].pool);
+            let pools = Pools::new(&topology.definition);
+            let pool = topology.workers[index].pool;
             let open = slots.hosts.iter().enumerate().filter(|(_, host)| {
                 !host.free.is_empty()
                     && pools.shortfall(pool, &host.node.info).is_none()
@@ -56,7 +57,8 @@ impl DiskFullNodes {
             let mut workers: Vec<_> =
                 topology.workers.iter().map(|it| (it.pool, it.slot)).collect();
             workers[index].1 = slots.take(host);
-            let (basis, topology) = (topology.revision, topology.id.clone());
+            let basis = topology.revision;
+            let topology = topology.id.clone();
             Some(Assign { topology, basis, cause: Cause::NoRoom, workers })
         })
     }

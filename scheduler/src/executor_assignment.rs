@@ -1,7 +1,7 @@
 //! Shares a topology's executors among its workers.
 //!
 //! The state stores only each worker's pool, and every node works out the rest, so that a
-//! topology of any size has a small record. That makes the deal a stored format.
+//! topology of any size has a small record. That makes this algorithm a stored format.
 //!
 //! Components with the same `placement` form a pool, and run only in that pool's workers. The
 //! others form pool 0, and run in all workers.
@@ -13,9 +13,10 @@ use crate::topology::Definition;
 
 pub(crate) struct Pools<'a> {
     definition: &'a Definition,
-    /// By component.
+    /// The pool of each component.
     pool_of: Vec<u16>,
-    /// By pool. A pool has at most as many workers, so that none is empty.
+    /// The number of executors in each pool. A pool has at most as many workers, so that none is
+    /// empty.
     executors: Vec<usize>,
 }
 

@@ -12,7 +12,7 @@ use crate::topology::{Topology, WorkerPlacement};
 const COMPONENTS_NAMED: usize = 5;
 
 impl ClusterState {
-    /// Why a topology does not run as it asked to. Empty if it does.
+    /// The reasons why a topology does not run as it asked to, if it does not.
     pub fn unplaced(&self, topology: &Topology) -> Vec<String> {
         if topology.status.is_killed() {
             return Vec::new();
@@ -33,7 +33,8 @@ impl ClusterState {
                 reasons.push(format!("a worker stays on draining node {address}: {}", why()));
             }
         }
-        let (running, target) = (topology.placed().count(), pools.target());
+        let running = topology.placed().count();
+        let target = pools.target();
         if reasons.is_empty() && (1..target).contains(&running) {
             let short = |&pool: &u16| {
                 topology.workers.iter().filter(|worker| worker.pool == pool).count()
@@ -104,7 +105,7 @@ pub(crate) fn eviction(
     Some(format!("node {} {what}", node.info.address))
 }
 
-/// Such as `1 slot` or `4 slots`.
+/// A number with its noun, such as `1 slot` or `4 slots`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

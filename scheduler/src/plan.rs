@@ -11,7 +11,8 @@ use crate::slots::Slots;
 use crate::state::ClusterState;
 use crate::topology::{Definition, Slot, Status, Topology};
 
-/// The assignments to apply, in order. `wait_is_over` says so of a rebalancing topology.
+/// The assignments to apply, in order. `wait_is_over` tells whether a rebalancing topology's pause
+/// has ended.
 ///
 /// Lost workers are served first, then new topologies, and last those that would grow. Among
 /// equals, the oldest topology is first.
@@ -29,11 +30,11 @@ pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> V
         let after = topology.after_pause().filter(|_| cause == Cause::Rebalance);
         let (definition, aim) =
             after.as_ref().map_or((&topology.definition, cause), |(next, aim)| (next, *aim));
-        let workers = Draft::new(&mut slots, topology, definition).settle(aim);
+        let workers = Draft::new(&mut slots, topology, definition).complete(aim);
         let before = topology.workers.iter().map(|worker| (worker.pool, worker.slot));
         if cause == Cause::Rebalance || !before.eq(workers.iter().copied()) {
-            let (topology, basis) = (topology.id.clone(), topology.revision);
-            assigns.push(Assign { topology, basis, cause, workers });
+            let basis = topology.revision;
+            assigns.push(Assign { topology: topology.id.clone(), basis, cause, workers });
         }
     }
     assigns
@@ -42,7 +43,7 @@ pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> V
 /// Where a rebalance that changes no count would put each worker of a topology.
 pub(crate) fn rebalanced_slots(state: &ClusterState, topology: &Topology) -> Vec<Slot> {
     let mut slots = Slots::new(state);
-    let workers = Draft::new(&mut slots, topology, &topology.definition).settle(Cause::Rebalance);
+    let workers = Draft::new(&mut slots, topology, &topology.definition).complete(Cause::Rebalance);
     workers.into_iter().filter_map(|(_, slot)| slot).collect()
 }
 
@@ -82,7 +83,7 @@ fn viable(slots: &Slots<'_>, pools: &Pools<'_>, pool: u16, slot: Slot) -> Option
 #[derive(Clone, Copy)]
 struct Worker {
     pool: u16,
-    /// With the index of its host.
+    /// The worker's slot, after the index of its host in [`Slots::hosts`].
     place: Option<(usize, Slot)>,
 }
 
@@ -96,7 +97,7 @@ struct Draft<'a, 'b> {
 }
 
 impl<'a, 'b> Draft<'a, 'b> {
-    /// Starts from the present seats, less the places that are gone.
+    /// Starts from the present placements, less the slots that are gone.
     fn new(slots: &'a mut Slots<'b>, topology: &Topology, definition: &'a Definition) -> Self {
         let own = vec![0; slots.hosts.len()];
         let mut draft = Self { slots, pools: Pools::new(definition), workers: Vec::new(), own };
@@ -120,7 +121,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         draft
     }
 
-    fn settle(mut self, cause: Cause) -> Vec<(u16, Option<Slot>)> {
+    fn complete(mut self, cause: Cause) -> Vec<(u16, Option<Slot>)> {
         let idle = self.workers.iter().all(|worker| worker.place.is_none());
         if cause == Cause::Rebalance {
             self.trim();
@@ -156,7 +157,7 @@ impl<'a, 'b> Draft<'a, 'b> {
             };
             let chosen = (0..self.workers.len())
                 .filter(|&index| spare(self.workers[index].pool))
-                .max_by_key(|&index| (!self.is_housed(index), self.crowding(index)));
+                .max_by_key(|&index| (!self.has_stable_slot(index), self.host_load(index)));
             match chosen {
                 Some(index) => self.remove_worker(index),
                 None => return,
@@ -164,18 +165,19 @@ impl<'a, 'b> Draft<'a, 'b> {
         }
     }
 
-    /// Finds slots for the workers that have none or are on a draining node, the choosiest first.
+    /// Finds slots for the workers that have none or are on a draining node. Those with the fewest
+    /// suitable hosts go first.
     fn place_unplaced(&mut self) {
-        let mut homeless: Vec<usize> =
-            (0..self.workers.len()).filter(|&index| !self.is_housed(index)).collect();
-        homeless.sort_by_key(|&index| {
+        let mut unplaced: Vec<usize> =
+            (0..self.workers.len()).filter(|&index| !self.has_stable_slot(index)).collect();
+        unplaced.sort_by_key(|&index| {
             let worker = self.workers[index];
             let hosts = (0..self.own.len()).filter(|&host| self.has_room(worker.pool, host));
             (worker.pool == 0, worker.place.is_some(), hosts.count())
         });
-        for index in homeless {
+        for index in unplaced {
             if let Some(host) = self.best_host(self.workers[index].pool) {
-                self.settle_on(index, host);
+                self.place_on(index, host);
             }
         }
     }
@@ -184,18 +186,18 @@ impl<'a, 'b> Draft<'a, 'b> {
     fn make_room(&mut self) -> bool {
         let mut made = false;
         for pool in self.pools.required().filter(|&pool| pool != 0) {
-            let giver = (0..self.workers.len()).find(|&index| {
+            let donor = (0..self.workers.len()).find(|&index| {
                 let Worker { pool: own, place } = self.workers[index];
                 own == 0
-                    && self.is_housed(index)
+                    && self.has_stable_slot(index)
                     && place.is_some_and(|(at, _)| self.suits(pool, at))
             });
-            if let Some(giver) = giver
-                && let Some(taker) = self.workers.iter().position(|worker| worker.pool == pool)
-                && !self.has_housed(|worker| worker.pool == pool)
+            if let Some(donor) = donor
+                && let Some(recipient) = self.workers.iter().position(|worker| worker.pool == pool)
+                && !self.has_stable_worker(|worker| worker.pool == pool)
             {
-                self.vacate(taker);
-                self.workers[taker].place = self.workers[giver].place.take();
+                self.vacate(recipient);
+                self.workers[recipient].place = self.workers[donor].place.take();
                 made = true;
             }
         }
@@ -207,9 +209,12 @@ impl<'a, 'b> Draft<'a, 'b> {
         let before = self.workers.len();
         for index in (0..self.workers.len()).rev() {
             let Worker { pool, place } = self.workers[index];
-            let heir = |other: &Worker| pool == 0 || other.pool == pool;
-            let placed_heir = || self.workers.iter().any(|w| heir(w) && w.place.is_some());
-            if !self.is_housed(index) && (self.has_housed(heir) || place.is_none() && placed_heir())
+            let can_take_over = |other: &Worker| pool == 0 || other.pool == pool;
+            let has_placed_substitute =
+                || self.workers.iter().any(|w| can_take_over(w) && w.place.is_some());
+            if !self.has_stable_slot(index)
+                && (self.has_stable_worker(can_take_over)
+                    || place.is_none() && has_placed_substitute())
             {
                 self.remove_worker(index);
             }
@@ -230,7 +235,7 @@ impl<'a, 'b> Draft<'a, 'b> {
                 Some(host) => {
                     sizes[usize::from(pool)] += 1;
                     self.workers.push(Worker { pool, place: None });
-                    self.settle_on(self.workers.len() - 1, host);
+                    self.place_on(self.workers.len() - 1, host);
                 }
                 None => open.retain(|&other| other != pool),
             }
@@ -245,10 +250,10 @@ impl<'a, 'b> Draft<'a, 'b> {
             let gains = (0..self.workers.len()).filter_map(|index| {
                 let to = best[usize::from(self.workers[index].pool)]?;
                 let after = (self.own[to] + 1, self.slots.hosts[to].used + 1);
-                (after < self.crowding(index)).then_some((self.crowding(index), index, to))
+                (after < self.host_load(index)).then_some((self.host_load(index), index, to))
             });
             match gains.max() {
-                Some((_, index, to)) => self.settle_on(index, to),
+                Some((_, index, to)) => self.place_on(index, to),
                 None => return,
             }
         }
@@ -269,16 +274,17 @@ impl<'a, 'b> Draft<'a, 'b> {
         self.pools.shortfall(pool, &self.slots.hosts[host].node.info).is_none()
     }
 
-    fn is_housed(&self, index: usize) -> bool {
+    fn has_stable_slot(&self, index: usize) -> bool {
         self.workers[index].place.is_some_and(|(host, _)| self.slots.hosts[host].takes_workers())
     }
 
-    fn has_housed(&self, among: impl Fn(&Worker) -> bool) -> bool {
-        (0..self.workers.len()).any(|index| among(&self.workers[index]) && self.is_housed(index))
+    fn has_stable_worker(&self, among: impl Fn(&Worker) -> bool) -> bool {
+        (0..self.workers.len())
+            .any(|index| among(&self.workers[index]) && self.has_stable_slot(index))
     }
 
     /// How many workers of this topology, and of all, are on a worker's host.
-    fn crowding(&self, index: usize) -> (usize, usize) {
+    fn host_load(&self, index: usize) -> (usize, usize) {
         let place = self.workers[index].place;
         place.map_or((0, 0), |(host, _)| (self.own[host], self.slots.hosts[host].used))
     }
@@ -291,7 +297,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         sizes
     }
 
-    fn settle_on(&mut self, index: usize, host: usize) {
+    fn place_on(&mut self, index: usize, host: usize) {
         if let Some(slot) = self.slots.take(host) {
             self.vacate(index);
             self.own[host] += 1;

@@ -105,7 +105,8 @@ impl Simulation {
             let mut workers = workers.remove(&node).unwrap_or_default();
             let out_of_disk = if self.full.contains(&node) { workers.clone() } else { Vec::new() };
             workers.extend(&self.lingering);
-            let (seen, progress) = (self.state.revision(), Vec::from_iter(self.progress.clone()));
+            let seen = self.state.revision();
+            let progress = Vec::from_iter(self.progress.clone());
             self.nimbus
                 .heartbeat(Heartbeat { node, seen, workers, out_of_disk, progress }, self.now());
         }
@@ -130,7 +131,8 @@ impl Simulation {
         }
     }
 
-    /// Does one of the things that befall a cluster. A refusal is one of them.
+    /// Makes one random change to the cluster, such as a lost node or a rebalance. It may be
+    /// refused.
     pub fn churn(&mut self, rng: &mut Rng) {
         let nodes: Vec<_> = self.state.nodes().cloned().collect();
         let topologies: Vec<_> = self.state.topologies().collect();
@@ -162,12 +164,17 @@ impl Simulation {
 
     /// Checks what must hold after every tick.
     pub fn check(&self) {
-        let (mut slots, mut epochs) = (BTreeSet::new(), BTreeSet::new());
+        let mut slots = BTreeSet::new();
+        let mut epochs = BTreeSet::new();
         for topology in self.state.topologies().filter(|topology| !topology.workers.is_empty()) {
-            let (id, per_worker) = (&topology.id, topology.executors());
-            let mut dealt = per_worker.concat();
-            dealt.sort();
-            assert!(dealt.into_iter().eq(topology.definition.layout.executors()), "{id}: bad deal");
+            let id = &topology.id;
+            let per_worker = topology.executors();
+            let mut assigned = per_worker.concat();
+            assigned.sort();
+            assert!(
+                assigned.into_iter().eq(topology.definition.layout.executors()),
+                "{id}: executors are lost or doubled"
+            );
             assert!(
                 per_worker.iter().all(|executors| !executors.is_empty()),
                 "{id} has an empty worker"
@@ -201,7 +208,8 @@ impl Simulation {
         largest
     }
 
-    /// 1,000 nodes of four slots, and 50,000 executors in 3,000 workers, all placed.
+    /// A cluster of 1,000 nodes with four slots each, and 50,000 executors in 3,000 workers, all
+    /// placed.
     pub fn large() -> Self {
         let mut cluster = Self::default();
         for index in 0..1000 {

@@ -8,15 +8,15 @@ use crate::state::{ClusterState, Node};
 use crate::topology::{Slot, Topology};
 
 pub(crate) struct Slots<'a> {
-    /// In the order of their ids.
+    /// The hosts, in the order of their nodes' ids.
     pub hosts: Vec<Host<'a>>,
 }
 
 pub(crate) struct Host<'a> {
     pub node: &'a Node,
-    /// Workers of all topologies.
+    /// How many workers of any topology the host has.
     pub used: usize,
-    /// Empty unless it takes workers.
+    /// The free ports. A host that takes no workers has none.
     pub free: BTreeSet<u16>,
 }
 

@@ -21,11 +21,11 @@ pub struct ClusterState {
     pub(crate) nodes: BTreeMap<NodeId, Arc<Node>>,
     pub(crate) removed: VecDeque<NodeId>,
     pub(crate) topologies: BTreeMap<String, Arc<Topology>>,
-    /// By the killed topology's name.
+    /// The last checkpoints of killed topologies, by topology name.
     pub(crate) saved: BTreeMap<String, Arc<Saved>>,
     pub(crate) liveness: LivenessSummary,
     pub(crate) events: Arc<BTreeMap<u64, Arc<Event>>>,
-    /// The answers to the latest requests, by the epoch at which each was applied.
+    /// The ids of the latest requests and their answers, by the revision at which each was applied.
     pub(crate) answers: Arc<BTreeMap<Revision, (u64, Reply)>>,
 }
 
@@ -45,25 +45,25 @@ impl Default for Counters {
 /// What a node says about itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeInfo {
-    /// Its advertised `HOST:PORT`.
+    /// The node's advertised `HOST:PORT`.
     pub address: String,
-    /// One for each slot.
+    /// The port of each slot.
     pub ports: Vec<u16>,
     pub labels: Labels,
-    /// Such as `x86_64-linux`.
+    /// The node's architecture and system, such as `x86_64-linux`.
     pub platform: String,
-    /// Shown to operators. Placement counts only slots.
+    /// The cores and the memory are only shown to operators. Placement counts slots.
     pub cpus: u32,
     pub memory_mb: u32,
     pub version: String,
     /// The highest format level that its release supports: [`FORMAT`](crate::FORMAT).
     pub max_format: u32,
-    /// When its process started.
+    /// When the node's process started.
     pub started_ms: u64,
 }
 
 impl NodeInfo {
-    /// Without the brackets of an IPv6 address.
+    /// The host of the address, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         let host = self.address.rsplit_once(':').map_or(&*self.address, |(host, _)| host);
         host.trim_start_matches('[').trim_end_matches(']')
@@ -78,9 +78,9 @@ impl NodeInfo {
 pub struct Node {
     pub id: NodeId,
     pub info: NodeInfo,
-    /// It takes no new worker, and gives up those that it has.
+    /// A draining node takes no new worker, and gives up those that it has.
     pub draining: bool,
-    /// When it was last heard, if Nimbus has judged it lost.
+    /// When the node was last heard, if Nimbus has judged it lost.
     pub down_since_ms: Option<u64>,
 }
 
@@ -101,7 +101,7 @@ pub struct LivenessSummary {
 }
 
 impl LivenessSummary {
-    /// A calm pulse holds until the next one, which is written only when there is an exception.
+    /// Whether there is no exception. Such a summary holds until Nimbus has one to report.
     pub fn is_healthy(&self) -> bool {
         self.late.is_empty() && self.absent.is_empty()
     }
@@ -111,9 +111,9 @@ impl LivenessSummary {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub at_ms: u64,
-    /// Such as `worker_moved`.
+    /// The kind of event, such as `worker_moved`.
     pub kind: String,
-    /// A topology's id.
+    /// The id of the topology that the event concerns.
     pub topology: Option<String>,
     pub message: String,
 }
@@ -124,7 +124,7 @@ impl ClusterState {
         self.counters.format
     }
 
-    /// Rises with every change but a pulse. No placement has a higher epoch.
+    /// The revision rises with every change but a liveness summary.
     pub fn revision(&self) -> Revision {
         self.counters.revision
     }
@@ -156,7 +156,7 @@ impl ClusterState {
         self.removed.contains(&id)
     }
 
-    /// In the order of their ids.
+    /// The topologies, in the order of their ids.
     pub fn topologies(&self) -> impl Iterator<Item = &Topology> {
         self.topologies.values().map(Arc::as_ref)
     }
@@ -176,7 +176,8 @@ impl ClusterState {
     pub fn referenced_checkpoints(&self) -> Vec<Reference<'_>> {
         let mut all = Vec::new();
         for Topology { definition, checkpoints, update, .. } in self.topologies() {
-            let (name, lineage) = (&*definition.name, &*checkpoints.lineage);
+            let name = &*definition.name;
+            let lineage = &*checkpoints.lineage;
             let both = [checkpoints.latest, update.as_ref().and_then(|update| update.fallback)];
             let both = both.into_iter().flatten();
             all.extend(both.map(|it| Reference { name, lineage, manifest: it.manifest }));
@@ -205,7 +206,7 @@ impl ClusterState {
         &self.liveness
     }
 
-    /// When the leader last heard from a node, as of the latest pulse.
+    /// When the leader last heard from a node, as of the latest liveness summary.
     pub fn last_heard_ms(&self, node: &Node) -> u64 {
         let late = self.liveness.late.iter().find(|(id, _)| *id == node.id);
         let silence = late.map_or(0, |&(_, silence)| silence.into());
@@ -213,7 +214,7 @@ impl ClusterState {
         node.down_since_ms.unwrap_or(heard)
     }
 
-    /// The oldest first.
+    /// The events, from the oldest to the newest.
     pub fn events(&self) -> impl DoubleEndedIterator<Item = &Event> {
         self.events.values().map(Arc::as_ref)
     }

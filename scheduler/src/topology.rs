@@ -26,7 +26,7 @@ pub const DRAIN_DEADLINE: Duration = Duration::from_secs(45);
 
 pub type Labels = BTreeMap<String, String>;
 
-/// The SHA-256 of a blob. As text, 64 hex digits.
+/// The SHA-256 of a blob. Its text form is 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BlobId(pub [u8; 32]);
 
@@ -56,11 +56,11 @@ pub struct Definition {
     pub name: String,
     pub owner: String,
     pub bundle: BlobId,
-    /// Config to lay over the spec in the bundle, as a JSON object. Empty for none.
+    /// The config to lay over the spec in the bundle, as a JSON object, or empty if there is none.
     pub overrides: String,
-    /// The only platform on which its program runs. `None` for a YAML topology.
+    /// The only platform on which the topology's program runs. A YAML topology has `None`.
     pub platform: Option<String>,
-    /// How many workers it asks for.
+    /// How many workers the topology asks for.
     pub workers: u32,
     pub message_timeout_secs: u32,
     pub layout: Layout,
@@ -68,7 +68,7 @@ pub struct Definition {
     pub spouts: Vec<TaskId>,
     /// Each distinct `placement`, with the indexes in the layout of the components that have it.
     pub placements: Vec<(Labels, Vec<u32>)>,
-    /// For each component of the layout: its first number of tasks, and the most that it may have.
+    /// The first number of tasks of each component in the layout, and the most that it may have.
     pub task_bounds: Vec<(u32, u32)>,
     pub mode: Mode,
 }
@@ -119,7 +119,7 @@ impl Definition {
         serde_json::from_str(&self.overrides).unwrap_or_default()
     }
 
-    /// As it will be once `change` has taken effect.
+    /// The definition as it will be once `change` has taken effect.
     pub fn rebalanced(&self, change: &Rebalance) -> Self {
         let mut changed = self.clone();
         changed.workers = change.workers.unwrap_or(self.workers);
@@ -128,9 +128,11 @@ impl Definition {
         for (component, &(first, most)) in
             changed.layout.components.iter_mut().zip(&self.task_bounds)
         {
-            let (is_spout, mut tasks) = (self.is_spout(component), component.tasks.count());
+            let is_spout = self.is_spout(component);
+            let mut tasks = component.tasks.count();
             if let Some(&count) = change.executors.get(&component.id) {
-                (component.executor_count, tasks) = (count, count.min(most).max(first));
+                component.executor_count = count;
+                tasks = count.min(most).max(first);
             }
             component.tasks = TaskRange { first: TaskId(next), last: TaskId(next + tasks - 1) };
             changed.spouts.extend(is_spout.then_some(TaskId(next)));
@@ -142,16 +144,17 @@ impl Definition {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Topology {
-    /// `<name>-<counter>-<epoch secs>`
+    /// The id has the form `<name>-<counter>-<Unix seconds>`.
     pub id: String,
     pub submitted_ms: u64,
     pub definition: Definition,
     pub status: Status,
     pub log_levels: BTreeMap<String, LogLevel>,
-    /// The epoch of its last change of status or seats. A plan made before that is refused.
+    /// The revision at which its status or placements last changed. A plan made before that is
+    /// refused.
     pub revision: Revision,
     pub generation: Generation,
-    /// One for each worker. Empty until Nimbus first plans it.
+    /// The placement of each worker. The list is empty until Nimbus first plans the topology.
     pub workers: Vec<WorkerPlacement>,
     /// Whether the workers of the generation before this one finish their tuples as they stop.
     pub drains_predecessors: bool,
@@ -161,7 +164,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    /// The executors of each worker, in the order of the seats.
+    /// The executors of each worker, in the order of `workers`.
     pub fn executors(&self) -> Vec<Vec<TaskRange>> {
         Pools::new(&self.definition).assign_executors(self.workers.iter().map(|worker| worker.pool))
     }
@@ -182,7 +185,8 @@ impl Topology {
         self.update.as_ref().map(|update| &update.stage)
     }
 
-    /// The mark with which its workers are to commit a checkpoint once their tuples have settled.
+    /// The handover that the workers are to complete, by committing a checkpoint once their tuples
+    /// have settled.
     pub fn handover(&self) -> Option<HandoverId> {
         match self.status {
             Status::Rebalancing { handover, .. } => {
@@ -193,7 +197,7 @@ impl Topology {
     }
 
     pub(crate) fn awaits_handover(&self) -> bool {
-        self.handover().is_some_and(|mark| mark != self.checkpoints.handed_over)
+        self.handover().is_some_and(|id| id != self.checkpoints.handed_over)
     }
 
     /// Whether an update would lose output were it to go on without its handover.
@@ -202,21 +206,22 @@ impl Topology {
         needs && self.awaits_handover() && self.checkpoints.latest.is_some()
     }
 
-    /// If it is paused: its definition once the pause is over, and why it was paused.
+    /// The definition that a paused topology will have once the pause is over, and the cause of the
+    /// pause.
     pub(crate) fn after_pause(&self) -> Option<(Definition, Cause)> {
         let Status::Rebalancing { change, cause, .. } = &self.status else { return None };
         let other = self.update.as_ref().map(|update| update.other.clone());
         Some((other.unwrap_or_else(|| self.definition.rebalanced(change)), *cause))
     }
 
-    /// Those that end with [`Action::Elapsed`](crate::Action::Elapsed).
+    /// The timers that end with [`Action::Elapsed`](crate::Action::Elapsed).
     pub(crate) fn timers(&self) -> impl Iterator<Item = &Timer> {
         let levels = self.log_levels.values().filter_map(|level| level.timeout.as_ref());
         let is_paused = matches!(self.status, Status::Rebalancing { .. });
         self.status.timer().filter(|_| !is_paused).into_iter().chain(levels)
     }
 
-    /// Those of a pause and of an update.
+    /// The timers of a pause and of an update.
     pub(crate) fn deadlines(&self) -> impl Iterator<Item = &Timer> {
         let pause = match &self.status {
             Status::Rebalancing { wait, handover, .. } => [Some(wait), handover.as_ref()],
@@ -236,18 +241,19 @@ pub enum Status {
         wait: Timer,
         change: Rebalance,
         was_active: bool,
-        /// Its deadline, if the topology keeps anything. The id is its mark.
+        /// The deadline of the handover, if the topology has checkpoints. The handover takes its id
+        /// from this timer.
         handover: Option<Timer>,
         cause: Cause,
     },
     /// Spouts are stopped, and tuples in flight have the wait in which to complete.
     Killed(Timer),
-    /// Killed, and past the wait: workers finish their queues, run their close hooks and exit.
+    /// The kill's wait is over: workers finish their queues, run their close hooks and exit.
     Draining(Timer),
 }
 
 impl Status {
-    /// Storm's name for it.
+    /// Storm's name for the status.
     pub fn name(&self) -> &'static str {
         match self {
             Status::Active => "ACTIVE",
@@ -287,7 +293,7 @@ impl Timer {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogLevel {
-    /// In capitals.
+    /// The level's name, in capitals.
     pub level: String,
     pub timeout: Option<Timer>,
 }
@@ -297,10 +303,11 @@ impl LogLevel {
     pub const NAMES: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
 }
 
-/// One worker of a topology.
+/// Where one worker of a topology may run, and where it does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct WorkerPlacement {
-    /// 0 if any node will do. Otherwise one more than an index into the definition's placements.
+    /// The pool is 0 if any node will do, and otherwise one more than an index into
+    /// [`Definition::placements`].
     pub pool: u16,
     pub slot: Option<Slot>,
     /// No two placements in a cluster share an epoch.

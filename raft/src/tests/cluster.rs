@@ -37,7 +37,8 @@ impl Transport for Wire {
         if wires.cut_off.contains(&self.0) || wires.cut_off.contains(&to) {
             return Box::pin(std::future::pending());
         }
-        let (peer, round_trip) = (wires.nodes.get(&to).cloned(), wires.round_trip);
+        let peer = wires.nodes.get(&to).cloned();
+        let round_trip = wires.round_trip;
         Box::pin(async move {
             let answer = peer.ok_or("connection refused")?.handle(&message).await;
             tokio::time::sleep(round_trip).await;
@@ -51,7 +52,8 @@ pub async fn start_alone(folder: &Path) -> (Raft, Map) {
     if store.cluster_id().unwrap().is_none() {
         store.found(CLUSTER, "1", &Records::new()).unwrap();
     }
-    let (map, wire) = (Map::default(), Arc::new(Wire(1, Arc::default())));
+    let map = Map::default();
+    let wire = Arc::new(Wire(1, Arc::default()));
     (Raft::start(store, Box::new(map.clone()), wire, Settings::default()).await.unwrap(), map)
 }
 
@@ -87,7 +89,8 @@ impl Cluster {
     }
 
     async fn start(&mut self, id: NodeId) {
-        let (map, wire) = (Map::default(), Arc::new(Wire(id, self.wires.clone())));
+        let map = Map::default();
+        let wire = Arc::new(Wire(id, self.wires.clone()));
         let settings = Settings { snapshot_every: 20 };
         let raft = Raft::start(self.store(id), Box::new(map.clone()), wire, settings).await;
         self.wires.lock().nodes.insert(id, raft.unwrap());
@@ -126,7 +129,7 @@ impl Cluster {
     async fn settle(&self, leaving: &[NodeId], voters: &[NodeId]) {
         until("the voters are right", async || {
             let leader = self.leader().await;
-            let tended = leader.tend_members(&leaving.iter().copied().collect()).await;
+            let tended = leader.reconcile_members(&leaving.iter().copied().collect()).await;
             let members = leader.status().members;
             tended.is_ok()
                 && members.iter().filter(|(_, member)| member.voter).map(|(id, _)| id).eq(voters)
@@ -223,11 +226,11 @@ async fn a_learner_knows_when_its_leader_has_no_quorum() {
 async fn leadership_is_handed_over_and_a_leaving_leader_is_dropped() {
     let mut cluster = Cluster::of(3).await;
     let old = cluster.leader().await;
-    let heir = old.hand_over().await.unwrap();
-    assert_ne!(heir, old.node_id());
+    let successor = old.hand_over().await.unwrap();
+    assert_ne!(successor, old.node_id());
     cluster.add(4).await;
-    let rest: Vec<_> = (1..=4).filter(|id| *id != heir).collect();
-    cluster.settle(&[heir], &rest).await;
+    let rest: Vec<_> = (1..=4).filter(|id| *id != successor).collect();
+    cluster.settle(&[successor], &rest).await;
     cluster.write(4, "k=v").await.unwrap();
 }
 
@@ -238,7 +241,8 @@ async fn a_recovered_node_keeps_its_writes_and_ignores_its_old_cluster() {
     for id in 1..=3 {
         cluster.stop(id).await;
     }
-    let (store, mut map) = (cluster.store(3), Map::default());
+    let store = cluster.store(3);
+    let mut map = Map::default();
     store.replay(&mut map).unwrap();
     store.found(CLUSTER + 1, "3", &map.records()).unwrap();
     drop(store);

@@ -42,12 +42,13 @@ fn requests_keep_their_bytes() {
     let request = |request, bytes: &str| {
         golden(Envelope { cluster: 9, from: 5, to: 6, request }, &format!("01 090506 {bytes}"));
     };
-    let (vote, last) = (VOTE, Some(ID));
+    let vote = VOTE;
+    let last = Some(ID);
     let entries = vec![Entry { id: ID, payload: Payload::Blank }];
     let append =
         Request::Append { vote, previous: None, entries, committed: last, has_quorum: true };
     request(append, "00 040501 00 010203ac0200 010203ac02 01");
-    let candidacy = Candidacy { vote, last, invited: false };
+    let candidacy = Candidacy { vote, last, is_leadership_transfer: false };
     request(Request::PreVote(candidacy.clone()), "01 040501 010203ac02 00");
     request(Request::Vote(candidacy), "02 040501 010203ac02 00");
     let records = [(vec![1], vec![2])].into();

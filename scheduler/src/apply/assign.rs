@@ -1,4 +1,4 @@
-//! Takes a plan's seats into the state, mints their epochs, and records what moved and why.
+//! Takes a plan's placements into the state, draws their epochs, and records what moved and why.
 
 use std::collections::BTreeSet;
 
@@ -35,9 +35,10 @@ impl Change<'_> {
         let same_pools =
             old.workers.iter().map(|worker| worker.pool).eq(assign.workers.iter().map(|s| s.0));
         let switches = assign.cause == Cause::Rebalance && old.update.is_some();
-        let dealt_anew = switches || !same_pools || old.definition.layout != new.definition.layout;
+        let is_new_generation =
+            switches || !same_pools || old.definition.layout != new.definition.layout;
         new.revision = self.next_revision();
-        if dealt_anew {
+        if is_new_generation {
             new.generation = Generation(new.revision.0);
             new.checkpoints.attempt = AttemptId(new.revision.0);
             new.checkpoints.halted = None;
@@ -49,7 +50,7 @@ impl Change<'_> {
         }
         new.workers = (assign.workers.iter().enumerate())
             .map(|(index, &(pool, slot))| match old.workers.get(index) {
-                Some(worker) if !dealt_anew && worker.slot == slot => *worker,
+                Some(worker) if !is_new_generation && worker.slot == slot => *worker,
                 _ => WorkerPlacement { pool, slot, epoch: self.mint(Epoch) },
             })
             .collect();
@@ -60,7 +61,7 @@ impl Change<'_> {
         }
         self.store(new.clone());
 
-        if dealt_anew {
+        if is_new_generation {
             self.record_generation(&old, &new, cause);
         } else {
             self.record_moves(&old, &new, cause);

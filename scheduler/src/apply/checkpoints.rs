@@ -34,7 +34,8 @@ impl Change<'_> {
         let checkpoints = &mut topology.checkpoints;
         if !is_repeat {
             if let Some(latest) = checkpoints.latest.filter(|it| it.number >= checkpoint.number) {
-                let (number, latest) = (checkpoint.number, latest.number);
+                let number = checkpoint.number;
+                let latest = latest.number;
                 let cause = format!("checkpoint {number} is not after checkpoint {latest}");
                 return Err(Refusal::Invalid(cause));
             }
@@ -44,8 +45,8 @@ impl Change<'_> {
             })?;
             checkpoints.replace_latest(Some(Checkpoint { at_ms: self.at_ms, ..checkpoint }));
         }
-        if let Some(mark) = handover.filter(|&mark| Some(mark) == known.handover()) {
-            checkpoints.handed_over = mark;
+        if let Some(id) = handover.filter(|&id| Some(id) == known.handover()) {
+            checkpoints.handed_over = id;
         }
         // Sinks publish what a commit covers, so from here there is no way back.
         if topology.stage() == Some(&Stage::OnTrial) && topology.definition.mode.rolls_back() {
@@ -141,7 +142,8 @@ impl Change<'_> {
         })?;
         let id = self.submit(definition, active)?;
         let mut topology = Topology::clone(&*self.find(&id)?);
-        (topology.checkpoints.lineage, topology.checkpoints.latest) = (lineage, Some(checkpoint));
+        topology.checkpoints.lineage = lineage;
+        topology.checkpoints.latest = Some(checkpoint);
         self.store(topology);
         self.state.saved.remove(&name);
         self.record("resumed", Some(&id), format!("resumed from checkpoint {}", checkpoint.number));
@@ -168,7 +170,8 @@ impl Change<'_> {
 
     pub(super) fn step_back(&mut self, name: &str) -> Result<String, Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
-        let (id, checkpoints) = (topology.id.clone(), &mut topology.checkpoints);
+        let id = topology.id.clone();
+        let checkpoints = &mut topology.checkpoints;
         let none = || Refusal::Conflict(format!("`{name}` has no earlier checkpoint"));
         let previous = checkpoints.previous.ok_or_else(none)?;
         if let Some(update) =

@@ -12,7 +12,8 @@ use crate::limits::{MAX_NODE_BYTES, MAX_NODES, MAX_SLOTS_PER_NODE, REMOVED_NODES
 use crate::state::{LivenessSummary, Node, NodeInfo};
 use crate::stored::encode;
 
-/// More epochs than a cluster uses between a backup and its restore.
+/// A reset skips this many revisions, which is more than a cluster uses between a backup and its
+/// restore.
 const RESET_LEAP: u64 = 1 << 32;
 
 impl Change<'_> {
@@ -107,7 +108,7 @@ impl Change<'_> {
             Refusal::Conflict(format!("node {address} runs {workers}; drain it first"))
         })?;
         self.state.nodes.remove(&id);
-        self.unseat_from_unknown_nodes();
+        self.vacate_unknown_nodes();
         self.state.removed.push_back(id);
         if self.state.removed.len() > REMOVED_NODES_KEPT {
             self.state.removed.pop_front();
@@ -121,7 +122,7 @@ impl Change<'_> {
         require(!node.is_up(), || Refusal::Conflict(format!("node {id} is up")))?;
         let message = format!("node {id} was replaced by a new node at {}", node.info.address);
         self.state.nodes.remove(&id);
-        self.unseat_from_unknown_nodes();
+        self.vacate_unknown_nodes();
         self.record("node_removed", None, message);
         Ok(())
     }
@@ -136,7 +137,7 @@ impl Change<'_> {
         for saved in self.state.saved.values_mut() {
             Arc::make_mut(saved).expiry.started_ms = self.at_ms;
         }
-        self.unseat_from_unknown_nodes();
+        self.vacate_unknown_nodes();
         self.record("cluster_reset", None, "the cluster was rebuilt from saved state".into());
     }
 
@@ -152,7 +153,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    fn unseat_from_unknown_nodes(&mut self) {
+    fn vacate_unknown_nodes(&mut self) {
         let revision = self.next_revision();
         let nodes = &self.state.nodes;
         for topology in self.state.topologies.values_mut() {

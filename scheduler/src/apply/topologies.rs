@@ -153,7 +153,7 @@ impl Change<'_> {
         Ok(id)
     }
 
-    /// Stops the spouts until Nimbus gives the topology its next seats.
+    /// Stops the spouts until Nimbus gives the topology its next placements.
     pub(super) fn pause(
         &mut self,
         topology: &mut Topology,
@@ -162,9 +162,10 @@ impl Change<'_> {
         cause: Cause,
     ) {
         let definition = &topology.definition;
-        let patience = definition.message_timeout_secs.max(HANDOVER_SECS).max(secs);
-        let (wait, was_active) = (self.timer(secs), topology.status == Status::Active);
-        let handover = (definition.mode != Mode::Off).then(|| self.timer(patience));
+        let handover_secs = definition.message_timeout_secs.max(HANDOVER_SECS).max(secs);
+        let wait = self.timer(secs);
+        let was_active = topology.status == Status::Active;
+        let handover = (definition.mode != Mode::Off).then(|| self.timer(handover_secs));
         topology.status = Status::Rebalancing { wait, change, was_active, handover, cause };
         topology.revision = self.next_revision();
     }
@@ -209,7 +210,7 @@ impl Change<'_> {
         Ok(topology.id.clone())
     }
 
-    /// A timer that has been replaced since is ignored.
+    /// Acts on the end of a timer. One that has been replaced since is ignored.
     pub(super) fn elapsed(&mut self, name: &str, timer: TimerId) -> Result<String, Refusal> {
         let topology = self.find(name)?;
         match topology.status {
@@ -253,7 +254,8 @@ impl Change<'_> {
 
 pub(super) fn check_settled(topology: &Topology, done: &str) -> Result<(), Refusal> {
     require(topology.status.timer().is_none(), || {
-        let (name, status) = (&topology.definition.name, topology.status.name());
+        let name = &topology.definition.name;
+        let status = topology.status.name();
         Refusal::Conflict(format!("topology `{name}` is {status}, so it cannot be {done}"))
     })
 }
@@ -289,7 +291,8 @@ pub(super) fn check_definition(definition: &Definition, level: u32) -> Result<()
     let components = &definition.layout.components;
     let mut next = 1;
     for component in components {
-        let (first, last) = (component.tasks.first.0, component.tasks.last.0);
+        let first = component.tasks.first.0;
+        let last = component.tasks.last.0;
         valid(first == next && (first..=MAX_TASKS).contains(&last), || {
             format!("a topology has at most {MAX_TASKS} tasks, numbered from 1 without a gap")
         })?;

@@ -89,8 +89,10 @@ impl Change<'_> {
         let Some(update) = &old.update else { return };
         match &update.stage {
             Stage::Switching => {
-                let (other, fallback) = (old.definition.clone(), old.checkpoints.latest);
-                let (stage, deadline) = (Stage::OnTrial, self.timer(update.deadline.secs));
+                let other = old.definition.clone();
+                let fallback = old.checkpoints.latest;
+                let stage = Stage::OnTrial;
+                let deadline = self.timer(update.deadline.secs);
                 let update = Update { other, stage, deadline, fallback, ..**update };
                 new.update = Some(update.into());
             }
@@ -103,7 +105,8 @@ impl Change<'_> {
         }
     }
 
-    /// For a kill. A version that has not proved itself must not leave its state as the last.
+    /// Ends the update of a topology that is being killed. A version that has not proved itself
+    /// must not leave its state as the last.
     pub(super) fn cancel_update(&mut self, topology: &mut Topology) {
         if let Some(update) = topology.update.clone()
             && matches!(update.stage, Stage::OnTrial | Stage::Reverting(_))

@@ -2,8 +2,8 @@
 
 use storm_topology::state::Mode;
 
-use super::chart::{Chart, Worker};
-use super::words::{self, excerpt, number, percent, time};
+use super::format::{self, excerpt, number, percent, time};
+use super::observations::{Observations, Worker};
 use super::{Finding, Kind, Severity};
 
 /// A checkpoint is overdue after this many intervals, and no sooner than the seconds below: a
@@ -13,9 +13,9 @@ const OVERDUE_SECS: f64 = 30.0;
 /// A rollback takes a spout well under this share of ten seconds.
 const PAUSED: f64 = 0.7;
 
-pub fn halted(chart: &Chart<'_>) -> Option<Finding> {
-    let said = chart.workers.iter().find_map(|it| it.part?.checkpoints.halted.as_ref());
-    let why = said.or(chart.topology.checkpoints.halted.as_ref())?;
+pub fn halted(observed: &Observations<'_>) -> Option<Finding> {
+    let said = observed.workers.iter().find_map(|it| it.part?.checkpoints.halted.as_ref());
+    let why = said.or(observed.topology.checkpoints.halted.as_ref())?;
     let finding = Finding::new(Kind::Halted, Severity::Critical, "the topology is halted")
         .because([excerpt(why)])
         .remedy(
@@ -23,28 +23,32 @@ pub fn halted(chart: &Chart<'_>) -> Option<Finding> {
              has them. If the state is too large, `update` it with a higher \
              `topology.worker.state.limit.mb`. Killing it and submitting it again starts it empty.",
         );
-    Some(finding.command(words::command("status", chart.name)))
+    Some(finding.command(format::command("status", observed.name)))
 }
 
-pub fn stalled(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    let Chart { topology, settings, .. } = chart;
+pub fn stalled(observed: &Observations<'_>, found: &[Finding]) -> Vec<Finding> {
+    let Observations { topology, settings, .. } = observed;
     // A barrier cannot pass a component that is down.
     let is_down = |it: &Finding| matches!(it.kind, Kind::Outage | Kind::Stuck | Kind::CrashLoop);
     // Spouts that wait for room among the dead letters look as if they waited for a checkpoint.
-    let is_full =
-        chart.workers.iter().any(|it| it.part.is_some_and(|it| it.checkpoints.dead_letters_full));
+    let is_full = observed
+        .workers
+        .iter()
+        .any(|it| it.part.is_some_and(|it| it.checkpoints.dead_letters_full));
     if topology.definition.mode == Mode::Off || is_full || found.iter().any(is_down) {
         return Vec::new();
     }
-    let reports = || chart.workers.iter().filter_map(|it| Some(&it.part?.checkpoints));
-    // The first worker leads them. Until it has seen one through, its uptime is the least wait.
+    let reports = || observed.workers.iter().filter_map(|it| Some(&it.part?.checkpoints));
+    // The first worker leads checkpoints. Until it has seen one through, its uptime is the least
+    // wait.
     let age = reports().filter_map(|it| it.age_ms).min().map(|ms| ms as f64 / 1000.0);
-    let age = age.unwrap_or(chart.workers.first().map_or(0.0, Worker::uptime_secs));
+    let age = age.unwrap_or(observed.workers.first().map_or(0.0, Worker::uptime_secs));
     let interval = settings.checkpoint_interval.as_secs_f64();
     let is_overdue = age >= (interval * INTERVALS_MISSED).max(OVERDUE_SECS);
-    let waiting = chart.spouts().filter_map(|spout| {
+    let waiting = observed.spouts().filter_map(|spout| {
         let share = spout.max(|it| it.share(|stats| stats.waits.checkpoint_micros));
-        let (title, most) = (spout.title(), percent(share));
+        let title = spout.title();
+        let most = percent(share);
         (share >= PAUSED).then(|| format!("{title} waits for a checkpoint {most} of the time"))
     });
     let waiting: Vec<_> = waiting.collect();
@@ -58,7 +62,7 @@ pub fn stalled(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
     };
     let rollbacks = topology.checkpoints.rollbacks;
     let since_commit = topology.checkpoints.latest.is_none_or(|it| it.at_ms < rollbacks.last_ms);
-    let mut events = chart.state.events().rev().filter(|_| since_commit);
+    let mut events = observed.state.events().rev().filter(|_| since_commit);
     let rollback =
         events.find(|it| it.kind == "rolled_back" && it.topology.as_ref() == Some(&topology.id));
     let finding = Finding::new(Kind::StalledCheckpoints, severity, summary)
@@ -82,5 +86,5 @@ pub fn stalled(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
                 false => String::new(),
             }
         ));
-    vec![finding.command(words::command("status", chart.name))]
+    vec![finding.command(format::command("status", observed.name))]
 }

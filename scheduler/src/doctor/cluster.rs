@@ -2,7 +2,7 @@
 
 use storm_topology::assignment::NodeId;
 
-use super::words::command;
+use super::format::command;
 use super::{Finding, Kind, Severity};
 use crate::explain::count;
 use crate::{ClusterState, Node};
@@ -19,7 +19,8 @@ pub struct Quorum {
 
 /// A quorum that is lost, or that one more failure would lose. It concerns every topology.
 pub fn quorum_at_risk(state: &ClusterState, quorum: &Quorum) -> Option<Finding> {
-    let (voters, majority) = (quorum.voters.len(), quorum.voters.len() / 2 + 1);
+    let voters = quorum.voters.len();
+    let majority = quorum.voters.len() / 2 + 1;
     if !quorum.has_leader {
         let summary = "this node is out of touch with a quorum";
         let finding = Finding::new(Kind::NoQuorum, Severity::Critical, summary)

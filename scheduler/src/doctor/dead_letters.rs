@@ -2,12 +2,12 @@
 
 use storm_topology::config::DEAD_LETTERS_LIMIT_MB;
 
-use super::chart::Chart;
-use super::words::{self, number};
+use super::format::{self, number};
+use super::observations::Observations;
 use super::{Finding, Kind, Severity};
 
-pub fn stored(chart: &Chart<'_>) -> Option<Finding> {
-    let reports = || chart.workers.iter().filter_map(|it| Some(&it.part?.checkpoints));
+pub fn stored(observed: &Observations<'_>) -> Option<Finding> {
+    let reports = || observed.workers.iter().filter_map(|it| Some(&it.part?.checkpoints));
     let count = reports().map(|report| report.dead_letters).max().unwrap_or(0);
     let (severity, summary) = match reports().any(|report| report.dead_letters_full) {
         true => {
@@ -18,12 +18,12 @@ pub fn stored(chart: &Chart<'_>) -> Option<Finding> {
         }
         false => return None,
     };
-    let limit = chart.settings.dead_letters_limit_mb;
+    let limit = observed.settings.dead_letters_limit_mb;
     let finding = Finding::new(Kind::DeadLetters, severity, summary)
         .because([format!("{} rejected or late record(s) are stored", number(count as f64))])
         .remedy(format!(
             "List them with their causes. Once those are mended, feed them again with `--replay`, or \
              drop them with `--clear`. Spouts pause while they take `{DEAD_LETTERS_LIMIT_MB}` ({limit})."
         ));
-    Some(finding.command(words::command("dead-letters", chart.name)))
+    Some(finding.command(format::command("dead-letters", observed.name)))
 }

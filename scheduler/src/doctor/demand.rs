@@ -7,15 +7,15 @@ use std::collections::BTreeMap;
 
 use storm_topology::spec::Role;
 
-use super::chart::{Chart, Component, completed, emitted, executed, total};
-use super::words::{number, percent};
+use super::format::{number, percent};
+use super::observations::{Component, Observations, completed, emitted, executed, total};
 
 /// A spout that waits for this much of its time is not emitting all that it could. Bursts that
 /// fill a queue for a moment stay below it.
 pub const HELD_BACK: f64 = 0.25;
 
 impl Component<'_> {
-    /// The shares of time that its most hindered executor spends under each.
+    /// The share of time that the component's most hindered executor spends under backpressure.
     pub fn backpressure(&self) -> f64 {
         self.max(|it| it.share(|stats| stats.blocked_micros))
     }
@@ -30,33 +30,36 @@ impl Component<'_> {
 
     /// A spout's tuples a second. While queues fill it emits more than gets through, so this goes
     /// by acks where there are any.
-    pub fn pace(&self) -> f64 {
+    pub fn throughput(&self) -> f64 {
         self.per_sec(if completed(&self.latest) > 0 { completed } else { emitted })
     }
 
     /// The tuples a second that a spout has to emit, if that can be known.
     fn offered(&self) -> Option<f64> {
         let generator = self.spec.builtin.as_ref().filter(|it| it.kind == "generator");
-        let set = generator.and_then(|it| Some(it.with.get("rate")?.as_f64()?.max(self.pace())));
+        let set =
+            generator.and_then(|it| Some(it.with.get("rate")?.as_f64()?.max(self.throughput())));
         // A lag that falls has an end, but says as well what arrives.
-        let by_lag = || Some(self.pace() + self.lag.slope()?);
-        set.or_else(by_lag).or_else(|| (!self.is_held_back()).then(|| self.pace()))
+        let by_lag = || Some(self.throughput() + self.lag.slope()?);
+        set.or_else(by_lag).or_else(|| (!self.is_held_back()).then(|| self.throughput()))
     }
 }
 
 /// For each component, the multiple of its present rate that it would have to handle. It is
 /// under one while a backlog is worked off, and missing if one of its spouts is held back and does
 /// not say by how much.
-pub fn surges<'a>(chart: &Chart<'a>) -> BTreeMap<&'a str, f64> {
+pub fn demand_factors<'a>(observed: &Observations<'a>) -> BTreeMap<&'a str, f64> {
     let mut known = BTreeMap::new();
-    for spout in chart.spouts() {
-        let ratio = |offered: f64| if spout.pace() > 0.0 { offered / spout.pace() } else { 1.0 };
+    for spout in observed.spouts() {
+        let ratio = |offered: f64| {
+            if spout.throughput() > 0.0 { offered / spout.throughput() } else { 1.0 }
+        };
         known.extend(spout.offered().map(|offered| (spout.id, ratio(offered).max(0.0))));
     }
     // The graph has no cycle, so each pass settles the bolts one step further from the spouts.
     loop {
         let before = known.len();
-        for bolt in chart.bolts() {
+        for bolt in observed.bolts() {
             let inputs = || bolt.latest.inputs.iter().filter(|it| it.executed > 0);
             let wanted = inputs().map(|it| Some(it.executed as f64 * known.get(&*it.component)?));
             if let Some(wanted) = wanted.sum::<Option<f64>>() {
@@ -71,8 +74,9 @@ pub fn surges<'a>(chart: &Chart<'a>) -> BTreeMap<&'a str, f64> {
 }
 
 /// What a bolt's trouble does to the components before it, as evidence.
-pub fn effects<'a>(chart: &Chart<'a>, bolt: &Component<'a>) -> Vec<String> {
-    let (mut lines, upstream) = (Vec::new(), chart.upstream(bolt));
+pub fn effects<'a>(observed: &Observations<'a>, bolt: &Component<'a>) -> Vec<String> {
+    let mut lines = Vec::new();
+    let upstream = observed.upstream(bolt);
     let backed_up = upstream.iter().filter(|it| it.spec.role == Role::Bolt && it.is_held_back());
     let names: Vec<_> = backed_up.map(|it| format!("`{}`", it.id)).collect();
     if !names.is_empty() {
@@ -82,7 +86,9 @@ pub fn effects<'a>(chart: &Chart<'a>, bolt: &Component<'a>) -> Vec<String> {
         lines.extend(hindrance(spout));
         if let Some((lag, slope)) = spout.lag.last().zip(spout.lag.slope().filter(|it| *it >= 1.0))
         {
-            let (title, lag, slope) = (spout.title(), number(lag), number(slope));
+            let title = spout.title();
+            let lag = number(lag);
+            let slope = number(slope);
             lines.push(format!("{title} lags by {lag} records, and by {slope} more each second"));
         }
     }
@@ -95,7 +101,8 @@ pub fn hindrance(spout: &Component<'_>) -> Option<String> {
         (blocked, pending) if blocked >= pending => ("under backpressure", blocked),
         (_, pending) => ("at max pending", pending),
     };
-    let (title, share) = (spout.title(), percent(share));
+    let title = spout.title();
+    let share = percent(share);
     spout.is_held_back().then(|| format!("{title} waits {cause} {share} of the time"))
 }
 

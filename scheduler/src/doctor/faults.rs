@@ -3,13 +3,13 @@
 use storm_topology::metrics::FailKind;
 use storm_topology::spec::Role;
 
-use super::chart::{Chart, Component, Worker, executed, settled};
 use super::demand::{backlog, effects};
-use super::tuples::SEVERAL;
-use super::words::{self, excerpt, number, percent, time};
+use super::format::{self, excerpt, number, percent, time};
+use super::observations::{Component, Observations, Worker, executed, settled};
+use super::tuples::MIN_SAMPLE;
 use super::{Finding, Kind, Severity};
 
-/// One crash is an accident, and two may be one record's doing.
+/// This many crashes make a loop. One is an accident, and two may be one record's doing.
 const CRASHES: usize = crate::stats::CRASHES_KEPT;
 /// Crashes further apart than this, on average, are no loop.
 const LONGEST_LOOP_SECS: f64 = 900.0;
@@ -18,13 +18,15 @@ const LONGEST_LOOP_SECS: f64 = 900.0;
 const RECOVERED_SECS: f64 = 30.0;
 /// A task that backs off for this much of its time does next to no work.
 const DOWN: f64 = 0.5;
-/// A little less than the window of the other rules, which would else blame its symptoms.
+/// A call is stuck after this long. That is a little less than the window of the other rules, which
+/// would otherwise blame its symptoms.
 const STUCK_MS: u64 = 7_000;
 /// Where every call is long, one is stuck after this many times their mean.
 const UNUSUAL: u64 = 3;
 
-pub fn crashing_workers(chart: &Chart<'_>) -> Option<Finding> {
-    let looping: Vec<_> = chart.workers.iter().filter_map(|it| Some((it, period(it)?))).collect();
+pub fn crashing_workers(observed: &Observations<'_>) -> Option<Finding> {
+    let looping: Vec<_> =
+        observed.workers.iter().filter_map(|it| Some((it, period(it)?))).collect();
     let &(worker, period) = looping.first()?;
     let status = &worker.part?.status;
     let summary = match looping.len() {
@@ -44,7 +46,7 @@ pub fn crashing_workers(chart: &Chart<'_>) -> Option<Finding> {
             "Mend what the cause names, and the worker comes back by itself. If a new version \
              brought this on, `update` the topology to the one before.",
         );
-    Some(finding.command(words::command("logs", chart.name)))
+    Some(finding.command(format::command("logs", observed.name)))
 }
 
 /// The seconds from one crash to the next, if the worker is in a loop.
@@ -59,10 +61,10 @@ fn period(worker: &Worker<'_>) -> Option<f64> {
     (are_its_own && period <= LONGEST_LOOP_SECS && !is_over).then_some(period)
 }
 
-pub fn disconnected(chart: &Chart<'_>) -> Option<Finding> {
-    let mut cuts = chart.workers.iter().filter_map(|from| {
+pub fn disconnected(observed: &Observations<'_>) -> Option<Finding> {
+    let mut cuts = observed.workers.iter().filter_map(|from| {
         let unreachable = &from.part?.unreachable;
-        Some((from, chart.workers.iter().find(|to| unreachable.contains(&to.index))?))
+        Some((from, observed.workers.iter().find(|to| unreachable.contains(&to.index))?))
     });
     let (from, to) = cuts.next()?;
     let summary = format!("{} cannot reach {}", from.title(), to.title());
@@ -75,14 +77,14 @@ pub fn disconnected(chart: &Chart<'_>) -> Option<Finding> {
             "If it lasts, check the network and the firewalls between the two. Workers listen on \
              the ports of `--worker-ports`, at the host of `--advertise`.",
         );
-    Some(finding.command(words::command("logs", chart.name)))
+    Some(finding.command(format::command("logs", observed.name)))
 }
 
-pub fn broken_components(chart: &Chart<'_>) -> Vec<Finding> {
-    let judged = chart.components.iter().filter_map(|it| {
-        let finding = crashing(it).or_else(|| outage(chart, it)).or_else(|| stuck(it))?;
-        let finding = finding.about(it.id).because(it.error_line()).because(effects(chart, it));
-        Some(finding.command(words::command("logs", chart.name)))
+pub fn broken_components(observed: &Observations<'_>) -> Vec<Finding> {
+    let judged = observed.components.iter().filter_map(|it| {
+        let finding = crashing(it).or_else(|| outage(observed, it)).or_else(|| stuck(it))?;
+        let finding = finding.about(it.id).because(it.error_line()).because(effects(observed, it));
+        Some(finding.command(format::command("logs", observed.name)))
     });
     judged.collect()
 }
@@ -92,7 +94,8 @@ fn crashing(component: &Component<'_>) -> Option<Finding> {
     // Every executor may crash once for one cause, as when their database restarts.
     let most = component.max(|it| it.totals.latest.crashes as f64);
     (most >= CRASHES as f64 || down >= DOWN).then(|| {
-        let (crashes, title) = (component.recent.crashes, component.title());
+        let crashes = component.recent.crashes;
+        let title = component.title();
         let verb = if crashes > 0 { "keeps crashing" } else { "keeps failing" };
         Finding::new(Kind::CrashLoop, Severity::Critical, format!("{title} {verb}"))
             .because((crashes > 0).then(|| {
@@ -107,14 +110,14 @@ fn crashing(component: &Component<'_>) -> Option<Finding> {
     })
 }
 
-fn outage<'a>(chart: &Chart<'a>, component: &Component<'a>) -> Option<Finding> {
+fn outage<'a>(observed: &Observations<'a>, component: &Component<'a>) -> Option<Finding> {
     let share = component.max(|it| it.share(|stats| stats.waits.outage_micros));
     // A shell child does not wait: it hands each input back, for its spout to try again later.
-    let (took, handed_back) =
-        (settled(&component.latest), chart.latest_fails(component, FailKind::Outage));
+    let took = settled(&component.latest);
+    let handed_back = observed.latest_fails(component, FailKind::Outage);
     let evidence = if share >= DOWN {
         format!("it waits out an outage {} of the time", percent(share))
-    } else if handed_back >= SEVERAL && handed_back as f64 >= DOWN * took as f64 && took > 0 {
+    } else if handed_back >= MIN_SAMPLE && handed_back as f64 >= DOWN * took as f64 && took > 0 {
         format!("it has just failed {} tuples because of an outage", number(handed_back as f64))
     } else {
         return None;
@@ -130,7 +133,8 @@ fn stuck(component: &Component<'_>) -> Option<Finding> {
     let usual_ms = component.recent.busy_micros.checked_div(executed(&component.recent));
     let usual_ms = usual_ms.unwrap_or(0) / 1000;
     let evidence = component.executors.iter().find_map(|it| {
-        let (stats, tasks) = (&it.totals.latest, it.report.tasks);
+        let stats = &it.totals.latest;
+        let tasks = it.report.tasks;
         if it.report.call_ms >= STUCK_MS.max(usual_ms.saturating_mul(UNUSUAL)) {
             let secs = time((it.report.call_ms / 1000) as f64);
             return Some(format!("executor {tasks} has been inside one call for {secs}"));

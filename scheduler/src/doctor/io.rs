@@ -1,23 +1,25 @@
 //! Bolts whose time goes into waiting and not into computing.
 
-use super::chart::{Chart, Component, Executor, executed};
+use super::format::time;
 use super::load::{SATURATED, is_full};
-use super::words::time;
+use super::observations::{Component, Executor, Observations, executed};
 use super::{Finding, Kind, Severity};
 
 /// A bolt that was sized with headroom stays below this mean load, so its waiting does no harm.
 const WAITING_MATTERS: f64 = 0.7;
-/// Of its load.
+/// A bolt waits on I/O if it sleeps for this share of its load.
 const MOSTLY_ASLEEP: f64 = 0.5;
 
-pub fn waits_on_io(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    let is_beside_the_point = |bolt: &Component<'_>| {
+pub fn waits_on_io(observed: &Observations<'_>, found: &[Finding]) -> Vec<Finding> {
+    let has_other_finding = |bolt: &Component<'_>| {
         let mut own = found.iter().filter(|it| it.component.as_deref() == Some(bolt.id));
         own.any(|it| it.severity == Severity::Critical || it.kind == Kind::CatchingUp)
     };
-    let judged = chart.bolts().filter(|it| !is_beside_the_point(it)).filter_map(|bolt| {
-        let (busiest, asleep) = (bolt.busiest()?, bolt.sum(Executor::asleep));
-        let (load, rate) = (bolt.sum(Executor::load), bolt.per_sec(executed));
+    let judged = observed.bolts().filter(|it| !has_other_finding(it)).filter_map(|bolt| {
+        let busiest = bolt.busiest()?;
+        let asleep = bolt.sum(Executor::asleep);
+        let load = bolt.sum(Executor::load);
+        let rate = bolt.per_sec(executed);
         let matters = bolt.mean(Executor::load) >= WAITING_MATTERS || busiest.load() >= SATURATED;
         // Where threads' CPU time cannot be read, it is zero, and every bolt would seem to wait.
         if !matters || asleep < MOSTLY_ASLEEP * load || bolt.latest.cpu_micros == 0 || rate == 0.0 {

@@ -3,9 +3,9 @@
 use storm_topology::metrics::{ExecutorStats, HeldBy};
 use storm_topology::spec::LATE_STREAM;
 
-use super::chart::{Chart, Component};
-use super::tuples::SEVERAL;
-use super::words::{self, number, percent, time};
+use super::format::{self, number, percent, time};
+use super::observations::{Component, Observations};
+use super::tuples::MIN_SAMPLE;
 use super::{Finding, Kind, Severity};
 use crate::stats::watermarks::deciding;
 use crate::stats::{LateCount, Totals, Window};
@@ -21,15 +21,15 @@ impl LateCount {
     }
 
     fn is_nearly_all(self) -> bool {
-        self.late >= SEVERAL && self.share() >= NEARLY_ALL
+        self.late >= MIN_SAMPLE && self.share() >= NEARLY_ALL
     }
 }
 
-pub fn late_tuples(chart: &Chart<'_>, _: &[Finding]) -> Vec<Finding> {
-    chart.bolts().filter_map(|bolt| late_in(chart, bolt)).collect()
+pub fn late_tuples(observed: &Observations<'_>, _: &[Finding]) -> Vec<Finding> {
+    observed.bolts().filter_map(|bolt| late_in(observed, bolt)).collect()
 }
 
-fn late_in(chart: &Chart<'_>, bolt: &Component<'_>) -> Option<Finding> {
+fn late_in(observed: &Observations<'_>, bolt: &Component<'_>) -> Option<Finding> {
     let recent = tally(bolt, |totals| &totals.windows[Window::TenMinutes]);
     if recent.late == 0 {
         return None;
@@ -37,11 +37,11 @@ fn late_in(chart: &Chart<'_>, bolt: &Component<'_>) -> Option<Finding> {
     // Ten good minutes must not hide that nothing has counted in the last seconds.
     let latest = tally(bolt, |totals| &totals.latest);
     let (counted, secs) = match latest.is_nearly_all() && !recent.is_nearly_all() {
-        true => (latest, chart.observed_secs.round()),
-        false => (recent, bolt.recent_secs().min(uptime_secs(chart, bolt))),
+        true => (latest, observed.observed_secs.round()),
+        false => (recent, bolt.recent_secs().min(uptime_secs(observed, bolt))),
     };
-    let ahead_secs = secs_ahead_of_clock(chart, bolt);
-    let subscriber = chart.bolts().find(|other| {
+    let ahead_secs = secs_ahead_of_clock(observed, bolt);
+    let subscriber = observed.bolts().find(|other| {
         other.spec.inputs.iter().any(|it| it.component == bolt.id && it.stream == LATE_STREAM)
     });
 
@@ -88,7 +88,7 @@ fn late_in(chart: &Chart<'_>, bolt: &Component<'_>) -> Option<Finding> {
         .because(ahead)
         .because([fate])
         .remedy(remedy)
-        .command(words::command("status", chart.name));
+        .command(format::command("status", observed.name));
     Some(finding)
 }
 
@@ -106,13 +106,14 @@ fn tally(bolt: &Component<'_>, period: fn(&Totals) -> &ExecutorStats) -> LateCou
 }
 
 /// For how long the oldest of a bolt's processes has run.
-fn uptime_secs(chart: &Chart<'_>, bolt: &Component<'_>) -> f64 {
-    let own = chart.workers.iter().filter(|it| bolt.executors.iter().any(|e| e.worker == it.index));
+fn uptime_secs(observed: &Observations<'_>, bolt: &Component<'_>) -> f64 {
+    let own =
+        observed.workers.iter().filter(|it| bolt.executors.iter().any(|e| e.worker == it.index));
     own.map(|worker| worker.uptime_secs().round()).fold(1.0, f64::max)
 }
 
-fn secs_ahead_of_clock(chart: &Chart<'_>, bolt: &Component<'_>) -> Option<f64> {
+fn secs_ahead_of_clock(observed: &Observations<'_>, bolt: &Component<'_>) -> Option<f64> {
     let watermark = deciding(bolt.executors.iter().filter_map(|it| it.report.watermark.as_ref()))?;
-    let secs = (watermark.unix_ms? as f64 - chart.now_ms as f64) / 1000.0;
+    let secs = (watermark.unix_ms? as f64 - observed.now_ms as f64) / 1000.0;
     (secs > CLOCK_SKEW_SECS && watermark.held_by != HeldBy::Ended).then_some(secs)
 }

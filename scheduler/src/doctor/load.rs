@@ -6,60 +6,68 @@ use storm_topology::layout::MAX_TASKS;
 use storm_topology::spec::{Grouping, Input};
 use storm_topology::state::Mode;
 
-use super::chart::{Chart, Component, Executor, executed, total};
-use super::demand::{backlog, effects, surges};
-use super::words::{self, excerpt, number, percent, time};
+use super::demand::{backlog, demand_factors, effects};
+use super::format::{self, excerpt, number, percent, time};
+use super::observations::{Component, Executor, Observations, executed, total};
 use super::{Finding, Kind, Severity};
 use crate::explain::count;
 
 /// Past this load a queue grows with every burst, so it is where Storm's operators act too.
 pub const SATURATED: f64 = 0.8;
-/// Executors to have for each that is needed: the middle of the usual 1.5 to 2.
+/// How many executors to advise for each that is needed: the middle of the usual 1.5 to 2.
 const HEADROOM: f64 = 1.75;
 /// The step to take when the offered rate is unknown. A few such steps reach any rate.
-const BLIND_STEP: f64 = 2.0;
+const DEFAULT_SCALE_FACTOR: f64 = 2.0;
 /// A key with this share of a bolt's input makes a second executor all but useless.
 const DOMINANT: f64 = 0.5;
 /// A dominant key is worth a word once its executor has this much to do.
 const NOTICEABLE: f64 = 0.25;
-/// The busiest executor gets this many times the others' mean. Hashing alone stays well below it.
-const LOPSIDED: f64 = 3.0;
+/// A load is uneven if the busiest executor gets this many times the others' mean. Hashing alone
+/// stays well below that.
+const UNEVEN_RATIO: f64 = 3.0;
 /// A bolt that sleeps for less than this part of its load computes.
 const HARDLY_ASLEEP: f64 = 0.2;
 /// A bolt that waits for a core for this much of its load would gain more from cores than threads.
 const STARVED: f64 = 0.33;
 
-pub fn overloaded(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    let surges = surges(chart);
-    let working = chart.bolts().filter(|it| executed(&it.latest) > 0 && !it.is_blamed(found));
+pub fn overloaded(observed: &Observations<'_>, found: &[Finding]) -> Vec<Finding> {
+    let demand_factors = demand_factors(observed);
+    let working =
+        observed.bolts().filter(|it| executed(&it.latest) > 0 && !it.is_root_cause(found));
     let judged = working.filter_map(|bolt| {
         let busiest = bolt.busiest()?;
-        let strain = Strain { chart, bolt, busiest, surge: surges.get(bolt.id).copied() };
+        let load = BoltLoad {
+            observed,
+            bolt,
+            busiest,
+            demand_factor: demand_factors.get(bolt.id).copied(),
+        };
         if busiest.load() < SATURATED {
-            return strain.hot_key();
+            return load.hot_key();
         }
-        if let Some(finding) = strain.catching_up() {
+        if let Some(finding) = load.catching_up() {
             return Some(finding);
         }
-        let finding = (strain.starved().or_else(|| strain.undivided()))
-            .or_else(|| strain.hot_key())
-            .or_else(|| strain.lopsided())
-            .unwrap_or_else(|| strain.too_few(&surges));
-        Some(finding.because(backlog(bolt)).because(effects(chart, bolt)))
+        let finding = (load.starved().or_else(|| load.indivisible_input()))
+            .or_else(|| load.hot_key())
+            .or_else(|| load.uneven())
+            .unwrap_or_else(|| load.too_few(&demand_factors));
+        Some(finding.because(backlog(bolt)).because(effects(observed, bolt)))
     });
     judged.collect()
 }
 
-struct Strain<'a, 'b> {
-    chart: &'b Chart<'a>,
+struct BoltLoad<'a, 'b> {
+    observed: &'b Observations<'a>,
     bolt: &'b Component<'a>,
     busiest: &'b Executor<'a>,
-    surge: Option<f64>,
+    demand_factor: Option<f64>,
 }
 
-impl Strain<'_, '_> {
+impl BoltLoad<'_, '_> {
     fn finding(&self, kind: Kind, summary: &str) -> Finding {
-        let (bolt, load) = (self.bolt, self.busiest.load());
+        let bolt = self.bolt;
+        let load = self.busiest.load();
         let severity = if load < SATURATED { Severity::Advice } else { Severity::Warning };
         let who = match bolt.executor_count {
             1 => "its one executor".into(),
@@ -70,7 +78,8 @@ impl Strain<'_, '_> {
             true => "has all the inputs in flight that it allows",
             false => "is busy",
         };
-        let (rate, each) = (number(bolt.per_sec(executed)), time(self.latency()));
+        let rate = number(bolt.per_sec(executed));
+        let each = time(self.latency());
         Finding::new(kind, severity, format!("{} {summary}", bolt.title())).about(bolt.id).because(
             [
                 format!("{who} {doing} {} of the time", percent(load)),
@@ -79,7 +88,8 @@ impl Strain<'_, '_> {
         )
     }
 
-    /// Unlike execute latency, this leaves out waits for credit, and takes in a child's work.
+    /// The seconds for which a tuple occupies an executor. Unlike execute latency, this leaves out
+    /// waits for credit, and takes in a child's work.
     fn latency(&self) -> f64 {
         self.bolt.sum(Executor::load) / self.bolt.per_sec(executed)
     }
@@ -95,24 +105,29 @@ impl Strain<'_, '_> {
         inputs.find(|it| it.component == most.component && it.stream == most.stream)
     }
 
-    /// A worker more for each node that has a free slot and none of this topology's yet.
+    /// The number of workers with one more for each node that has a free slot and none of this
+    /// topology's yet.
     fn more_workers(&self) -> Option<usize> {
-        let (chart, used) = (self.chart, self.chart.state.used_slots());
-        let spare = chart.state.nodes().filter(|node| {
+        let observed = self.observed;
+        let used = self.observed.state.used_slots();
+        let spare = observed.state.nodes().filter(|node| {
             let is_free = used.get(&node.id).copied().unwrap_or(0) < node.info.ports.len();
             let has = |(key, value)| node.info.labels.get(key) == Some(value);
             (node.is_up() && !node.draining && is_free)
                 && self.bolt.spec.placement.iter().all(has)
-                && chart.workers.iter().all(|it| it.node.id != node.id)
+                && observed.workers.iter().all(|it| it.node.id != node.id)
         });
-        Some(spare.count()).filter(|spare| *spare > 0).map(|spare| chart.workers.len() + spare)
+        Some(spare.count()).filter(|spare| *spare > 0).map(|spare| observed.workers.len() + spare)
     }
 
-    /// It is saturated by a backlog, as after a rebalance or an outage, and not by what arrives.
+    /// Finds a bolt that is saturated by a backlog, as after a rebalance or an outage, and not by
+    /// what arrives.
     fn catching_up(&self) -> Option<Finding> {
-        let needed = self.surge.map(|it| it * self.busiest.load()).filter(|it| *it < SATURATED)?;
-        let falling = self.chart.spouts_of(self.bolt).filter_map(|spout| {
-            let (lag, fall) = (spout.lag.last()?, -spout.lag.slope().filter(|it| *it < 0.0)?);
+        let needed =
+            self.demand_factor.map(|it| it * self.busiest.load()).filter(|it| *it < SATURATED)?;
+        let falling = self.observed.spouts_of(self.bolt).filter_map(|spout| {
+            let lag = spout.lag.last()?;
+            let fall = -spout.lag.slope().filter(|it| *it < 0.0)?;
             Some(format!(
                 "the lag of {} is {} records, and falls by {} a second: about {} to go",
                 spout.title(),
@@ -132,7 +147,8 @@ impl Strain<'_, '_> {
         if !self.computes() || starved < STARVED * self.busiest.load() {
             return None;
         }
-        let (node, workers) = (&self.busiest.node.info, self.more_workers());
+        let node = &self.busiest.node.info;
+        let workers = self.more_workers();
         let cores = count(node.cpus as usize, "core");
         let executors = workers.map(|it| it as u32).filter(|it| *it > self.bolt.executor_count);
         let executors = executors.map(|it| (self.bolt.id, it.min(self.bolt.most)));
@@ -142,24 +158,26 @@ impl Strain<'_, '_> {
             percent(self.busiest.share(|it| it.cpu_micros)),
             percent(starved),
         )]);
-        let cure = match workers {
+        let advice = match workers {
             Some(_) => "Spread the topology over the nodes that it does not use yet",
             None => "Add a node and then rebalance with more workers",
         };
         Some(
             finding
                 .remedy(format!(
-                    "More executors there would only share the same cores. {cure}, or stop \
+                    "More executors there would only share the same cores. {advice}, or stop \
                      whatever else uses that machine's CPU."
                 ))
-                .command(workers.map(|_| words::rebalance(self.chart.name, workers, executors))),
+                .command(
+                    workers.map(|_| format::rebalance(self.observed.name, workers, executors)),
+                ),
         )
     }
 
-    /// Its input cannot be shared out, however many executors there are.
-    fn undivided(&self) -> Option<Finding> {
+    /// Finds a bolt whose input cannot be shared out, however many executors there are.
+    fn indivisible_input(&self) -> Option<Finding> {
         let input = self.main_input()?;
-        let (effect, cure) = match input.grouping {
+        let (effect, advice) = match input.grouping {
             Grouping::Global => (
                 "one task gets every tuple",
                 "Group that stream by SHUFFLE or FIELDS if the bolt allows it, or aggregate in a \
@@ -168,28 +186,33 @@ impl Strain<'_, '_> {
             Grouping::All => ("every task gets every tuple", "Send less on that stream"),
             _ => return None,
         };
-        let (source, grouping) = (&input.component, input.grouping.name());
+        let source = &input.component;
+        let grouping = input.grouping.name();
         Some(
             self.finding(Kind::Bottleneck, "is the bottleneck, and more executors would not help")
                 .because([format!("its input from `{source}` is grouped by {grouping}: {effect}")])
-                .remedy(format!("{cure}, or make the bolt faster. Then `update` the topology.")),
+                .remedy(format!("{advice}, or make the bolt faster. Then `update` the topology.")),
         )
     }
 
     fn hot_key(&self) -> Option<Finding> {
-        let (bolt, busiest) = (self.bolt, self.busiest);
+        let bolt = self.bolt;
+        let busiest = self.busiest;
         let hot = busiest.report.hot_keys.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
         let of_all = hot.share * busiest.per_sec(executed) / bolt.per_sec(executed);
-        let is_skew = match self.surge {
+        let is_skew = match self.demand_factor {
             _ if busiest.load() < SATURATED => {
                 of_all >= DOMINANT && bolt.executor_count > 1 && busiest.work() >= NOTICEABLE
             }
             // While it shares its executor with much else, more executors still help.
             _ if hot.share < DOMINANT => false,
             // The key alone would saturate an executor of its own.
-            surge => surge.is_none_or(|surge| hot.share * busiest.load() * surge >= SATURATED),
+            demand_factor => demand_factor.is_none_or(|demand_factor| {
+                hot.share * busiest.load() * demand_factor >= SATURATED
+            }),
         };
-        let (key, source) = (excerpt(&hot.key), &hot.component);
+        let key = excerpt(&hot.key);
+        let source = &hot.component;
         is_skew.then(|| {
             let summary = format!("has a hot key, `{key}`, and more executors would not help");
             self.finding(Kind::Skew, &summary)
@@ -220,10 +243,10 @@ impl Strain<'_, '_> {
         Some(format!("its other executors are busy {load} of the time on average"))
     }
 
-    /// Its tuples are shared out unevenly, and keys are not why.
-    fn lopsided(&self) -> Option<Finding> {
+    /// Finds a bolt whose tuples are shared out unevenly, for another reason than keys.
+    fn uneven(&self) -> Option<Finding> {
         let input = self.main_input()?;
-        let cure = match input.grouping {
+        let advice = match input.grouping {
             Grouping::LocalOrShuffle => {
                 "It keeps tuples in their sender's worker. Group that stream by SHUFFLE, or give \
                  the sender an executor in every worker."
@@ -232,39 +255,41 @@ impl Strain<'_, '_> {
             _ => return None,
         };
         let rate = self.busiest.per_sec(executed);
-        (rate >= LOPSIDED * self.others(|it| it.per_sec(executed))?).then(|| {
-            let (source, grouping) = (&input.component, input.grouping.name());
+        (rate >= UNEVEN_RATIO * self.others(|it| it.per_sec(executed))?).then(|| {
+            let source = &input.component;
+            let grouping = input.grouping.name();
             self.finding(Kind::Skew, "is loaded unevenly, and more executors would not help")
                 .because(self.others_line())
-                .remedy(format!("Its input from `{source}` is grouped by {grouping}. {cure}"))
+                .remedy(format!("Its input from `{source}` is grouped by {grouping}. {advice}"))
         })
     }
 
-    fn too_few(&self, surges: &BTreeMap<&str, f64>) -> Finding {
-        let (chart, bolt) = (self.chart, self.bolt);
+    fn too_few(&self, demand_factors: &BTreeMap<&str, f64>) -> Finding {
+        let observed = self.observed;
+        let bolt = self.bolt;
         let has = bolt.executor_count;
         // Keys do not hash evenly, so there the busiest executor sets the pace.
         let load = match self.main_input().map(|it| &it.grouping) {
             Some(Grouping::Fields(_)) => self.busiest.load() * f64::from(has),
             _ => bolt.sum(Executor::load),
         };
-        let wanted = match self.surge {
-            Some(surge) => (load * surge * HEADROOM).round() as u32,
-            None => (load * BLIND_STEP).round() as u32,
+        let wanted = match self.demand_factor {
+            Some(demand_factor) => (load * demand_factor * HEADROOM).round() as u32,
+            None => (load * DEFAULT_SCALE_FACTOR).round() as u32,
         };
         let wanted = wanted.max(has + 1);
-        let sizing = match self.surge {
-            Some(surge) => format!(
+        let sizing = match self.demand_factor {
+            Some(demand_factor) => format!(
                 "it is offered {} tuples/s, which takes {} executors, and {wanted} with headroom",
-                number(bolt.per_sec(executed) * surge),
-                number(load * surge),
+                number(bolt.per_sec(executed) * demand_factor),
+                number(load * demand_factor),
             ),
             None => "backpressure hides how much more it would be offered".into(),
         };
         let finding = self.finding(Kind::Bottleneck, "is the bottleneck").because([sizing]);
 
         // Tasks are numbered across the topology, so the bolts share what is left of the limit.
-        let mut room = MAX_TASKS.saturating_sub(chart.topology.definition.layout.task_count());
+        let mut room = MAX_TASKS.saturating_sub(observed.topology.definition.layout.task_count());
         let mut grant = |bolt: &Component<'_>, wanted: u32| {
             let granted = wanted.min(bolt.most).min(bolt.task_count + room);
             room -= granted.saturating_sub(bolt.task_count);
@@ -282,14 +307,16 @@ impl Strain<'_, '_> {
         let mut remedy = format!("Give it {granted} executors.");
         if granted < wanted {
             remedy += &format!(" That is not enough, but {raise}");
-        } else if self.surge.is_none() {
+        } else if self.demand_factor.is_none() {
             remedy += " Then ask the doctor again, and repeat until the spout keeps up.";
         }
 
         let mut changes = vec![(bolt.id, granted)];
-        for other in chart.bolts().filter(|it| it.id != bolt.id && is_divisible(it)) {
-            let Some(surge) = surges.get(other.id).filter(|it| **it > 1.0) else { continue };
-            let needed = other.sum(Executor::work) * surge;
+        for other in observed.bolts().filter(|it| it.id != bolt.id && is_divisible(it)) {
+            let Some(demand_factor) = demand_factors.get(other.id).filter(|it| **it > 1.0) else {
+                continue;
+            };
+            let needed = other.sum(Executor::work) * demand_factor;
             if needed >= SATURATED * f64::from(other.executor_count) {
                 let granted = grant(other, (needed * HEADROOM).ceil() as u32);
                 if granted > other.executor_count {
@@ -300,25 +327,27 @@ impl Strain<'_, '_> {
         }
 
         let hosts: BTreeMap<_, _> =
-            chart.workers.iter().map(|it| (it.node.info.host(), it.node.info.cpus)).collect();
+            observed.workers.iter().map(|it| (it.node.info.host(), it.node.info.cpus)).collect();
         let cores = total(hosts.into_values().map(u64::from));
-        let lacks_cores = self.computes() && load * self.surge.unwrap_or(BLIND_STEP) > cores as f64;
+        let lacks_cores = self.computes()
+            && load * self.demand_factor.unwrap_or(DEFAULT_SCALE_FACTOR) > cores as f64;
         let workers = self.more_workers().filter(|_| lacks_cores);
         if lacks_cores {
-            let cure = if workers.is_some() { "use more nodes" } else { "add nodes" };
+            let advice = if workers.is_some() { "use more nodes" } else { "add nodes" };
             let cores = count(cores as usize, "core");
-            remedy += &format!(" It computes, and its machines have only {cores}, so {cure} too.");
+            remedy +=
+                &format!(" It computes, and its machines have only {cores}, so {advice} too.");
         }
-        if chart.topology.definition.mode == Mode::Off {
-            let wait = time(chart.settings.message_timeout.as_secs_f64());
+        if observed.topology.definition.mode == Mode::Off {
+            let wait = time(observed.settings.message_timeout.as_secs_f64());
             remedy +=
                 &format!(" The spouts pause for {wait} first, unless `-w` sets another wait.");
         }
-        finding.remedy(remedy).command(words::rebalance(chart.name, workers, changes))
+        finding.remedy(remedy).command(format::rebalance(observed.name, workers, changes))
     }
 }
 
-/// Whether its load is that of a child or of calls in flight, and not of its own thread.
+/// Whether an executor's load is that of a child or of calls in flight, and not of its own thread.
 pub fn is_full(executor: &Executor<'_>) -> bool {
     executor.share(|it| it.waits.paused_micros) > executor.share(|it| it.busy_micros)
 }

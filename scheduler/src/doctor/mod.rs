@@ -1,19 +1,20 @@
 //! Says what is wrong with a topology or a cluster, with the evidence and the remedy.
 //!
-//! Each rule is a pure function of a `Chart`. They run from causes to symptoms, and a later
-//! rule keeps quiet about what an earlier finding explains. Rules about flow go by shares of
+//! Each rule is a pure function of the `Observations`. The rules run from causes to symptoms, and a
+//! later rule keeps quiet about what an earlier finding explains. Rules about flow go by shares of
 //! about the last ten seconds and never by one moment's state, so a hiccup is no finding.
 
-mod chart;
 mod checkpoints;
 mod cluster;
 mod dead_letters;
 mod demand;
 mod faults;
+mod format;
 mod growth;
 mod io;
 mod late;
 mod load;
+mod observations;
 mod placement;
 mod series;
 mod spouts;
@@ -22,26 +23,25 @@ mod tests;
 mod tuples;
 mod unjudged;
 mod waste;
-mod words;
 
-use chart::Chart;
-pub use chart::MIN_OBSERVED_SECS;
+pub use self::format::shell_word;
 pub use cluster::{Quorum, diagnose_cluster, quorum_at_risk};
+pub use observations::MIN_OBSERVED_SECS;
+use observations::Observations;
 use serde::Serialize;
 use storm_topology::assignment::NodeId;
 use storm_topology::spec::TopologySpec;
-pub use words::shell_word;
 
 use crate::stats::Part;
 use crate::{ClusterState, Topology};
 
-/// The worst first.
+/// How much a finding matters. The worst sorts first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// Tuples do not flow, or soon will not.
     Critical,
-    /// They flow, but too slowly, incompletely or at risk.
+    /// Tuples flow, but too slowly, incompletely or at risk.
     Warning,
     /// Nothing suffers yet.
     Advice,
@@ -88,16 +88,18 @@ pub struct Finding {
     pub severity: Severity,
     pub component: Option<String>,
     pub summary: String,
-    /// One line each.
+    /// The observations behind the finding, one to a line.
     pub evidence: Vec<String>,
     pub remedy: String,
-    /// For a POSIX shell: the remedy, or else the next thing to look at.
+    /// A command for a POSIX shell: the remedy, or else the next thing to look at.
     pub command: Option<String>,
 }
 
 impl Finding {
     fn new(kind: Kind, severity: Severity, summary: impl Into<String>) -> Self {
-        let (summary, evidence, remedy) = (summary.into(), Vec::new(), String::new());
+        let summary = summary.into();
+        let evidence = Vec::new();
+        let remedy = String::new();
         Self { kind, severity, component: None, summary, evidence, remedy, command: None }
     }
 
@@ -133,9 +135,9 @@ impl Finding {
 pub struct Case<'a> {
     pub state: &'a ClusterState,
     pub topology: &'a Topology,
-    /// Without it, the rules that need the graph are left out.
+    /// Without the spec, the rules that need the graph are left out.
     pub spec: Option<&'a TopologySpec>,
-    /// From each node that answered.
+    /// The statistics from each node that answered.
     pub parts: &'a [(NodeId, Part)],
     /// The wall clock, in milliseconds since 1970.
     pub now_ms: u64,
@@ -143,12 +145,12 @@ pub struct Case<'a> {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Diagnosis {
-    /// The worst first.
+    /// The findings, with the worst first.
     pub findings: Vec<Finding>,
     /// For how long every executor has been watched. Under [`MIN_OBSERVED_SECS`], the flow has
     /// not been judged.
     pub observed_secs: u64,
-    /// Why it has not, unless a critical finding makes that plain.
+    /// Why the flow has not been judged, unless a critical finding makes that plain.
     pub unjudged: Option<String>,
 }
 
@@ -156,24 +158,24 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
     if case.topology.status.is_killed() {
         return Diagnosis { unjudged: Some("it is being killed".into()), ..Diagnosis::default() };
     }
-    let chart = Chart::new(case);
-    let mut found = Vec::from_iter(checkpoints::halted(&chart));
-    found.extend(placement::unplaced(&chart));
-    found.extend(faults::crashing_workers(&chart));
+    let observed = Observations::new(case);
+    let mut found = Vec::from_iter(checkpoints::halted(&observed));
+    found.extend(placement::unplaced(&observed));
+    found.extend(faults::crashing_workers(&observed));
     let is_critical = |found: &[Finding]| found.iter().any(|it| it.severity == Severity::Critical);
     // Workers that have only just started are still dialling, and a silent one may be dead.
-    if !is_critical(&found) && chart.is_observed() {
-        found.extend(faults::disconnected(&chart));
+    if !is_critical(&found) && observed.is_observed() {
+        found.extend(faults::disconnected(&observed));
     }
-    // Any of those stops the whole graph, so that all else would be a symptom.
+    // A critical finding so far stops the whole graph, so that all else would be a symptom.
     let is_whole = !is_critical(&found);
     if is_whole {
-        found.extend(faults::broken_components(&chart));
-        found.extend(spouts::deactivated(&chart));
-        found.extend(placement::uneven(&chart));
-        found.extend(dead_letters::stored(&chart));
+        found.extend(faults::broken_components(&observed));
+        found.extend(spouts::deactivated(&observed));
+        found.extend(placement::uneven(&observed));
+        found.extend(dead_letters::stored(&observed));
     }
-    if is_whole && chart.is_observed() {
+    if is_whole && observed.is_observed() {
         let rules = [
             tuples::never_acks,
             load::overloaded,
@@ -188,11 +190,11 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
             waste::cross_worker_shuffle,
         ];
         for rule in rules {
-            found.extend(rule(&chart, &found));
+            found.extend(rule(&observed, &found));
         }
     }
     found.sort_by_key(|it| it.severity);
     let unjudged =
-        (!chart.is_observed() && !is_critical(&found)).then(|| unjudged::why(case, &chart));
-    Diagnosis { findings: found, observed_secs: chart.observed_secs as u64, unjudged }
+        (!observed.is_observed() && !is_critical(&found)).then(|| unjudged::why(case, &observed));
+    Diagnosis { findings: found, observed_secs: observed.observed_secs as u64, unjudged }
 }

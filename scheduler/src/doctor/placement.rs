@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use storm_topology::assignment::NodeId;
 
-use super::chart::Chart;
-use super::{Finding, Kind, Severity, words};
+use super::observations::Observations;
+use super::{Finding, Kind, Severity, format};
 use crate::explain::count;
 use crate::plan::rebalanced_slots;
 use crate::{Slot, Status};
 
-pub fn unplaced(chart: &Chart<'_>) -> Option<Finding> {
-    let reasons = Some(chart.state.unplaced(chart.topology)).filter(|it| !it.is_empty())?;
-    let (severity, summary) = match chart.topology.workers.iter().any(|it| it.slot.is_none()) {
+pub fn unplaced(observed: &Observations<'_>) -> Option<Finding> {
+    let reasons = Some(observed.state.unplaced(observed.topology)).filter(|it| !it.is_empty())?;
+    let (severity, summary) = match observed.topology.workers.iter().any(|it| it.slot.is_none()) {
         true => (Severity::Critical, "some of its executors have no node to run on"),
         false => (Severity::Warning, "its workers are not placed as it asks"),
     };
@@ -24,17 +24,18 @@ pub fn unplaced(chart: &Chart<'_>) -> Option<Finding> {
 }
 
 /// Asks placement itself what a rebalance would do, so that the advice always has an effect.
-pub fn uneven(chart: &Chart<'_>) -> Option<Finding> {
-    let Chart { state, topology, .. } = *chart;
+pub fn uneven(observed: &Observations<'_>) -> Option<Finding> {
+    let Observations { state, topology, .. } = *observed;
     let is_settled = matches!(topology.status, Status::Active | Status::Inactive)
         && topology.update.is_none()
         && state.unplaced(topology).is_empty();
-    if !is_settled || chart.workers.is_empty() {
+    if !is_settled || observed.workers.is_empty() {
         return None;
     }
     let now: Vec<_> = topology.placed().map(|(_, slot, _)| slot).collect();
     let then = rebalanced_slots(state, topology);
-    let (own, used) = (by_node(&now), state.used_slots());
+    let own = by_node(&now);
+    let used = state.used_slots();
     let on = |all: &BTreeMap<NodeId, usize>, slot: &Slot| all.get(&slot.node).copied().unwrap_or(0);
     let moves = || now.iter().zip(&then).filter(|(from, to)| from.node != to.node);
     // A rebalance pauses the topology, which a difference of a worker or two among many does not
@@ -43,8 +44,8 @@ pub fn uneven(chart: &Chart<'_>) -> Option<Finding> {
         on(&own, from) > on(&own, to) + 1 || on(&used, from) > 2 * on(&used, to) + 1
     })?;
     let describe = |slot: &Slot| {
-        let (all, address) =
-            (count(on(&used, slot), "worker"), &state.node(slot.node)?.info.address);
+        let all = count(on(&used, slot), "worker");
+        let address = &state.node(slot.node)?.info.address;
         Some(format!("node {address} runs {all}, {} of them this topology's", on(&own, slot)))
     };
     let summary = "its workers are spread unevenly over the nodes";
@@ -55,7 +56,7 @@ pub fn uneven(chart: &Chart<'_>) -> Option<Finding> {
              maintenance. A rebalance would move {}.",
             count(moves().count(), "worker")
         ));
-    Some(finding.command(words::command("rebalance", chart.name)))
+    Some(finding.command(format::command("rebalance", observed.name)))
 }
 
 fn by_node(slots: &[Slot]) -> BTreeMap<NodeId, usize> {

@@ -2,7 +2,8 @@
 
 use crate::stats::{LATEST_SECS, Trend};
 
-/// A slope is taken over as long as the rates that it is added to, and over no less than the second.
+/// A slope is taken over as long as the rates that it is added to, and over at least
+/// `LEAST_SLOPE_SECS`.
 const SLOPE_SECS: f64 = LATEST_SECS as f64;
 const LEAST_SLOPE_SECS: f64 = 5.0;
 /// The periods in which to look for growth: the shorter find a fast one soon.
@@ -14,7 +15,8 @@ const SAMPLES_PER_STAGE: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Series {
-    /// For each worker, the seconds before its last reading and the figure then. The oldest first.
+    /// Each worker's readings, oldest first, as the seconds before its last reading and the figure
+    /// then.
     tracks: Vec<Vec<(f64, f64)>>,
 }
 
@@ -45,13 +47,13 @@ impl Series {
         (!self.tracks.is_empty()).then(|| self.at(0.0))
     }
 
-    /// Its recent change in a second.
+    /// The figure's recent change in a second.
     pub fn slope(&self) -> Option<f64> {
         let secs = self.span().min(SLOPE_SECS);
         (secs >= LEAST_SLOPE_SECS).then(|| (self.at(0.0) - self.at(secs)) / secs)
     }
 
-    /// The periods, up to now, all through which it has risen. The longest first.
+    /// The periods, up to now, all through which the figure has risen. The longest comes first.
     ///
     /// It goes by the low point of each stage, so a sawtooth is no growth. And each stage must add
     /// its part, so neither is a step nor a climb that levels off.
@@ -65,7 +67,8 @@ impl Series {
                 let values = ages.map(|at| self.at(secs * (1.0 - at as f64 / samples)));
                 values.fold(f64::INFINITY, f64::min)
             });
-            let (from, to) = (self.at(secs), self.at(0.0));
+            let from = self.at(secs);
+            let to = self.at(0.0);
             let least = (to - from) / STAGES as f64 / 2.0;
             let is_steady = lows.windows(2).all(|pair| pair[1] - pair[0] >= least)
                 && to - lows[STAGES - 1] >= least;
@@ -74,7 +77,7 @@ impl Series {
         })
     }
 
-    /// The most that it was at any reading before the last `secs`.
+    /// The figure's highest value at any reading before the last `secs`.
     pub fn peak_before(&self, secs: f64) -> f64 {
         let earlier = self.tracks.iter().flatten().filter(|it| it.0 > secs);
         earlier.map(|it| self.at(it.0)).fold(0.0, f64::max)
@@ -88,7 +91,8 @@ impl Series {
     fn at(&self, age: f64) -> f64 {
         let value = |track: &Vec<(f64, f64)>| {
             let after = track.partition_point(|it| it.0 > age).min(track.len() - 1);
-            let ((older, from), (newer, to)) = (track[after.saturating_sub(1)], track[after]);
+            let (older, from) = track[after.saturating_sub(1)];
+            let (newer, to) = track[after];
             if older > newer { from + (to - from) * (older - age) / (older - newer) } else { to }
         };
         self.tracks.iter().map(value).sum()

@@ -2,19 +2,19 @@
 
 use storm_topology::metrics::ExecutorState;
 
-use super::chart::{Chart, Component, Executor, completed, emitted};
 use super::demand::{HELD_BACK, backlog};
+use super::format::{self, number, percent, time};
 use super::load::SATURATED;
-use super::words::{self, number, percent, time};
+use super::observations::{Component, Executor, Observations, completed, emitted};
 use super::{Finding, Kind, Severity};
 use crate::Status;
 
 /// A silence is news if the spout's usual rate would have brought this many tuples.
 const MISSED: f64 = 5.0;
 
-pub fn deactivated(chart: &Chart<'_>) -> Option<Finding> {
-    (chart.topology.status == Status::Inactive).then(|| {
-        let lags = chart.spouts().filter_map(|spout| {
+pub fn deactivated(observed: &Observations<'_>) -> Option<Finding> {
+    (observed.topology.status == Status::Inactive).then(|| {
+        let lags = observed.spouts().filter_map(|spout| {
             let lag = number(spout.lag.last().filter(|lag| *lag > 0.0)?);
             Some(format!("{} lags by {lag} records", spout.title()))
         });
@@ -22,37 +22,37 @@ pub fn deactivated(chart: &Chart<'_>) -> Option<Finding> {
             .because(["its status is INACTIVE, so its spouts are not asked for tuples".into()])
             .because(lags)
             .remedy("Activate it, unless it was stopped on purpose.")
-            .command(words::command("activate", chart.name))
+            .command(format::command("activate", observed.name))
     })
 }
 
-pub fn silent(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    if chart.topology.status != Status::Active {
+pub fn silent(observed: &Observations<'_>, found: &[Finding]) -> Vec<Finding> {
+    if observed.topology.status != Status::Active {
         return Vec::new();
     }
     let is_stalled = found.iter().any(|it| it.kind == Kind::StalledCheckpoints);
     let times_out = |spout: &Component<'_>| {
         let mut fails = found.iter().filter(|it| it.kind == Kind::ReplayStorm);
         fails.any(|it| {
-            let culprit = it.component.as_deref().and_then(|id| chart.component(id));
-            culprit.is_some_and(|it| it.id == spout.id || chart.feeds(spout, it))
+            let culprit = it.component.as_deref().and_then(|id| observed.component(id));
+            culprit.is_some_and(|it| it.id == spout.id || observed.feeds(spout, it))
         })
     };
-    let judged = chart.spouts().filter(|it| !it.is_blamed(found)).filter_map(|spout| {
+    let judged = observed.spouts().filter(|it| !it.is_root_cause(found)).filter_map(|spout| {
         // With a lower bar than the bolts', a bottleneck's first and last seconds would land here.
         if spout.backpressure() + spout.max_pending() < SATURATED {
-            return no_input(chart, spout);
+            return no_input(observed, spout);
         }
-        if is_stalled || chart.is_explained(spout, found) || times_out(spout) {
+        if is_stalled || observed.is_explained(spout, found) || times_out(spout) {
             return None;
         }
         let is_at_max = spout.max_pending() > spout.backpressure();
-        Some(if is_at_max { max_pending(chart, spout) } else { backpressure(chart, spout) })
+        Some(if is_at_max { max_pending(observed, spout) } else { backpressure(observed, spout) })
     });
     judged.collect()
 }
 
-fn no_input(chart: &Chart<'_>, spout: &Component<'_>) -> Option<Finding> {
+fn no_input(observed: &Observations<'_>, spout: &Component<'_>) -> Option<Finding> {
     // A spout's last report may be from before the topology was activated.
     let is_asked = |it: &Executor<'_>| {
         !matches!(it.report.state, ExecutorState::Finished | ExecutorState::Inactive)
@@ -60,11 +60,12 @@ fn no_input(chart: &Chart<'_>, spout: &Component<'_>) -> Option<Finding> {
     let is_free = !spout.is_held_back()
         && spout.max(|it| it.share(|stats| stats.waits.checkpoint_micros)) < HELD_BACK
         && spout.executors.iter().any(is_asked);
-    let (before, recent_secs) = (emitted(&spout.recent) as f64, spout.recent_secs());
-    let is_news = before == 0.0 || before / recent_secs * chart.observed_secs >= MISSED;
+    let before = emitted(&spout.recent) as f64;
+    let recent_secs = spout.recent_secs();
+    let is_news = before == 0.0 || before / recent_secs * observed.observed_secs >= MISSED;
     let lags = spout.lag.last().is_some_and(|lag| lag > 0.0);
     (emitted(&spout.latest) == 0 && is_news && is_free && !lags).then(|| {
-        let secs = if before == 0.0 { recent_secs } else { chart.observed_secs };
+        let secs = if before == 0.0 { recent_secs } else { observed.observed_secs };
         let summary = format!("{} is silent: it has no input", spout.title());
         Finding::new(Kind::NoInput, Severity::Advice, summary)
             .about(spout.id)
@@ -80,9 +81,10 @@ fn no_input(chart: &Chart<'_>, spout: &Component<'_>) -> Option<Finding> {
     })
 }
 
-fn max_pending<'a>(chart: &Chart<'a>, spout: &Component<'a>) -> Finding {
-    let (limit, title) = (spout.settings.max_spout_pending, spout.title());
-    let holders = chart.bolts().filter(|it| it.pending() > 0 && chart.feeds(spout, it));
+fn max_pending<'a>(observed: &Observations<'a>, spout: &Component<'a>) -> Finding {
+    let limit = spout.settings.max_spout_pending;
+    let title = spout.title();
+    let holders = observed.bolts().filter(|it| it.pending() > 0 && observed.feeds(spout, it));
     let holder = holders.max_by_key(|it| it.pending());
     let (severity, summary, remedy) = match holder {
         _ if completed(&spout.latest) > 0 => (
@@ -119,9 +121,9 @@ fn max_pending<'a>(chart: &Chart<'a>, spout: &Component<'a>) -> Finding {
         .remedy(remedy)
 }
 
-/// No bolt is saturated, and yet credit comes too slowly.
-fn backpressure<'a>(chart: &Chart<'a>, spout: &Component<'a>) -> Finding {
-    let after = chart.bolts().filter(|it| chart.feeds(spout, it));
+/// The finding for a spout whose credit comes too slowly, although no bolt is saturated.
+fn backpressure<'a>(observed: &Observations<'a>, spout: &Component<'a>) -> Finding {
+    let after = observed.bolts().filter(|it| observed.feeds(spout, it));
     let busiest = after.max_by(|a, b| a.max(|it| it.load()).total_cmp(&b.max(|it| it.load())));
     let summary = format!("{} is held back by backpressure", spout.title());
     Finding::new(Kind::Backpressure, Severity::Warning, summary)
@@ -140,5 +142,5 @@ fn backpressure<'a>(chart: &Chart<'a>, spout: &Component<'a>) -> Finding {
             "If it lasts, look for a bolt that stalls now and then, machines that are short of CPU, \
              or a slow network between the workers.",
         )
-        .command(words::command("status", chart.name))
+        .command(format::command("status", observed.name))
 }

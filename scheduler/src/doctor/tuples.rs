@@ -2,13 +2,13 @@
 
 use storm_topology::metrics::{ExecutorStats, FailCount, FailKind};
 
-use super::chart::{Chart, Component, acked, completed, executed, fails_in, total};
 use super::demand::effects;
-use super::words::{self, number, percent, time};
+use super::format::{self, number, percent, time};
+use super::observations::{Component, Observations, acked, completed, executed, fails_in, total};
 use super::{Finding, Kind, Severity};
 
 /// Fewer fails than this are a bad record or two, with their retries.
-pub const SEVERAL: u64 = 10;
+pub const MIN_SAMPLE: u64 = 10;
 /// Each timeout delays a record by the whole timeout, so a small share is worth a word.
 const SOME_TIMEOUTS: f64 = 0.01;
 /// From this share of fails on, replays add a third to the load, and can feed on themselves.
@@ -16,19 +16,20 @@ const STORM: f64 = 0.25;
 /// From this share on, next to nothing gets through.
 const STANDSTILL: f64 = 0.9;
 
-pub fn never_acks<'a>(chart: &Chart<'a>, found: &[Finding]) -> Vec<Finding> {
+pub fn never_acks<'a>(observed: &Observations<'a>, found: &[Finding]) -> Vec<Finding> {
     // Its own count of fails will not do: a shell bolt fails what its child has long forgotten.
     let answers = |bolt: &Component<'a>| {
         let reasons = [FailKind::Failed, FailKind::Crashed, FailKind::Outage];
-        reasons.into_iter().any(|reason| chart.latest_fails(bolt, reason) > 0)
+        reasons.into_iter().any(|reason| observed.latest_fails(bolt, reason) > 0)
     };
-    let silent = chart.bolts().filter(|it| acked(&it.latest) == 0 && !answers(it));
-    let judged = silent.filter(|it| !it.is_blamed(found)).filter_map(|bolt| {
+    let silent = observed.bolts().filter(|it| acked(&it.latest) == 0 && !answers(it));
+    let judged = silent.filter(|it| !it.is_root_cause(found)).filter_map(|bolt| {
         // Until a tree times out, a bolt that gathers a batch looks just the same.
-        let lately = chart.latest_fails(bolt, FailKind::Timeout);
+        let lately = observed.latest_fails(bolt, FailKind::Timeout);
         let timeouts =
-            total(chart.spouts().map(|it| fails_in(&it.recent, bolt.id, FailKind::Timeout)));
-        let (took, acked) = (executed(&bolt.recent), acked(&bolt.recent));
+            total(observed.spouts().map(|it| fails_in(&it.recent, bolt.id, FailKind::Timeout)));
+        let took = executed(&bolt.recent);
+        let acked = acked(&bolt.recent);
         let goes_on = lately > 0 || (bolt.pending() > 0 && timeouts > acked);
         if !goes_on || took <= acked {
             return None;
@@ -36,7 +37,7 @@ pub fn never_acks<'a>(chart: &Chart<'a>, found: &[Finding]) -> Vec<Finding> {
         let verb = if acked == 0 { "never acks" } else { "has stopped acking" };
         let [took, acked, timeouts] = [took, acked, timeouts].map(|it| number(it as f64));
         let period = time(bolt.recent_secs());
-        let timeout = time(chart.settings.message_timeout.as_secs_f64());
+        let timeout = time(observed.settings.message_timeout.as_secs_f64());
         let finding =
             Finding::new(Kind::NeverAcks, Severity::Critical, format!("{} {verb}", bolt.title()))
                 .about(bolt.id)
@@ -47,7 +48,7 @@ pub fn never_acks<'a>(chart: &Chart<'a>, found: &[Finding]) -> Vec<Finding> {
                     ),
                 ])
                 .because(bolt.error_line())
-                .because(effects(chart, bolt))
+                .because(effects(observed, bolt))
                 .remedy(
                     "Make it ack or fail every input, on every path through its code. If it holds \
                      inputs on purpose, have it settle them on a tick or reset their timeout, or \
@@ -65,36 +66,42 @@ fn own_fails(stats: &ExecutorStats) -> impl Iterator<Item = &FailCount> {
     stats.fails.iter().filter(move |it| it.count > 0 && is_own(it.reason))
 }
 
-pub fn failing(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    chart.spouts().filter_map(|spout| fails_of(chart, spout, found)).collect()
+pub fn failing(observed: &Observations<'_>, found: &[Finding]) -> Vec<Finding> {
+    observed.spouts().filter_map(|spout| fails_of(observed, spout, found)).collect()
 }
 
-fn fails_of<'a>(chart: &Chart<'a>, spout: &Component<'a>, found: &[Finding]) -> Option<Finding> {
+fn fails_of<'a>(
+    observed: &Observations<'a>,
+    spout: &Component<'a>,
+    found: &[Finding],
+) -> Option<Finding> {
     // A spout at max pending hears nothing between one wave of timeouts and the next.
     let is_between_waves =
         completed(&spout.latest) == 0 && spout.latest.fails.iter().all(|it| it.count == 0);
     let (stats, period) = match is_between_waves && spout.is_held_back() {
         true => (&spout.recent, time(spout.recent_secs())),
-        false => (&spout.latest, time(chart.observed_secs.round())),
+        false => (&spout.latest, time(observed.observed_secs.round())),
     };
     let is_explained = |fail: &FailCount| {
-        let bolt = fail.component.as_deref().and_then(|id| chart.component(id));
+        let bolt = fail.component.as_deref().and_then(|id| observed.component(id));
         let mut own = found.iter().filter(|it| it.component == fail.component);
         match bolt {
             Some(_) => own.any(|it| it.severity == Severity::Critical),
-            None => chart.is_explained(spout, found),
+            None => observed.is_explained(spout, found),
         }
     };
     let fails: Vec<_> = own_fails(stats).filter(|it| !is_explained(it)).collect();
-    let (failed, worst) =
-        (total(fails.iter().map(|it| it.count)), *fails.iter().max_by_key(|it| it.count)?);
+    let failed = total(fails.iter().map(|it| it.count));
+    let worst = *fails.iter().max_by_key(|it| it.count)?;
     let ended = total(own_fails(stats).map(|it| it.count)).saturating_add(completed(stats));
-    let (share, times_out) = (failed as f64 / ended as f64, worst.reason == FailKind::Timeout);
+    let share = failed as f64 / ended as f64;
+    let times_out = worst.reason == FailKind::Timeout;
 
-    let (title, bolt) = (spout.title(), worst.component.as_deref());
+    let title = spout.title();
+    let bolt = worst.component.as_deref();
     let place = bolt.map(|id| format!(" in `{id}`")).unwrap_or_default();
     let how = if times_out { "time out" } else { "fail" };
-    let finding = if share >= STORM && failed >= SEVERAL {
+    let finding = if share >= STORM && failed >= MIN_SAMPLE {
         let severity = if share >= STANDSTILL { Severity::Critical } else { Severity::Warning };
         let summary =
             format!("replay storm: {} of the tuples of {title} {how}{place}", percent(share));
@@ -107,7 +114,7 @@ fn fails_of<'a>(chart: &Chart<'a>, spout: &Component<'a>, found: &[Finding]) -> 
     };
 
     let [failed, ended] = [failed, ended].map(|it| number(it as f64));
-    let culprit = bolt.and_then(|id| chart.component(id));
+    let culprit = bolt.and_then(|id| observed.component(id));
     let finding = finding
         .about(bolt.unwrap_or(spout.id))
         .because([format!("{failed} of the {ended} tuple trees that ended in {period} failed")])
@@ -116,9 +123,9 @@ fn fails_of<'a>(chart: &Chart<'a>, spout: &Component<'a>, found: &[Finding]) -> 
             format!("{}{place}: {}", it.reason.name(), number(it.count as f64))
         }))
         .because(culprit.and_then(Component::error_line));
-    let timeout = time(chart.settings.message_timeout.as_secs_f64());
+    let timeout = time(observed.settings.message_timeout.as_secs_f64());
     Some(match (times_out, bolt) {
-        (false, _) => finding.command(words::command("logs", chart.name)).remedy(
+        (false, _) => finding.command(format::command("logs", observed.name)).remedy(
             "Each replay does the work again. Mend what the error names. The bolt should reject a \
              record that can never succeed, and report a service that is down as an outage: \
              neither is replayed.",

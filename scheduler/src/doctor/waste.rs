@@ -5,28 +5,28 @@ use std::collections::BTreeMap;
 use storm_topology::metrics::ExecutorStats;
 use storm_topology::spec::{Grouping, Input};
 
-use super::chart::{Chart, Component, executed, occupied, total};
-use super::words::{self, number, percent, time};
+use super::format::{self, number, percent, time};
+use super::observations::{Component, Observations, executed, occupied, total};
 use super::{Finding, Kind, Severity};
 use crate::explain::count;
 use crate::stats::Window;
 
 /// Fewer idle executors than this cost next to nothing, and may be there for the daily peak.
 const MANY_EXECUTORS: u32 = 16;
-/// It has this many times the executors that it would need with generous headroom.
+/// A bolt is wasteful with this many times the executors that it would need with generous headroom.
 const EXCESS: u32 = 4;
 const GENEROUS: f64 = 4.0;
-/// Tuples a second between workers. Below it, the saving would not repay an update.
+/// Below this many tuples a second between workers, the saving would not repay an update.
 const HEAVY_TRAFFIC: f64 = 2_000.0;
-/// Kept local, no executor may get more than this multiple of an even share.
+/// With tuples kept local, no executor may get more than this multiple of an even share.
 const STILL_EVEN: f64 = 1.25;
 
 fn is_troubled(found: &[Finding]) -> bool {
     found.iter().any(|it| it.severity != Severity::Advice)
 }
 
-pub fn too_much_parallelism(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    let wide = chart.bolts().filter(|it| it.executor_count >= MANY_EXECUTORS);
+pub fn too_much_parallelism(observed: &Observations<'_>, found: &[Finding]) -> Vec<Finding> {
+    let wide = observed.bolts().filter(|it| it.executor_count >= MANY_EXECUTORS);
     let judged = wide.filter(|it| executed(&it.latest) > 0 && !is_troubled(found));
     let judged = judged.filter_map(|bolt| {
         let over_ten_minutes = bolt.sum(|it| {
@@ -34,8 +34,9 @@ pub fn too_much_parallelism(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding
             secs_at_work(&it.totals.windows[Window::TenMinutes]) / recent_secs
         });
         let now = bolt.sum(|it| secs_at_work(&it.totals.latest) * 1e3 / it.totals.latest_ms as f64);
-        let (has, used) = (bolt.executor_count, now.max(over_ten_minutes));
-        let enough = ((used * GENEROUS).ceil() as u32).max(chart.workers.len() as u32).max(1);
+        let has = bolt.executor_count;
+        let used = now.max(over_ten_minutes);
+        let enough = ((used * GENEROUS).ceil() as u32).max(observed.workers.len() as u32).max(1);
         (has >= enough.saturating_mul(EXCESS)).then(|| {
             let summary = format!("{} has far more executors than it needs", bolt.title());
             Finding::new(Kind::TooMuchParallelism, Severity::Advice, summary)
@@ -51,7 +52,7 @@ pub fn too_much_parallelism(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding
                     time(bolt.recent_secs()),
                     count(enough as usize, "executor"),
                 ))
-                .command(words::rebalance(chart.name, None, [(bolt.id, enough)]))
+                .command(format::rebalance(observed.name, None, [(bolt.id, enough)]))
         })
     });
     judged.collect()
@@ -65,19 +66,19 @@ fn secs_at_work(stats: &ExecutorStats) -> f64 {
     held.sum::<f64>().max(occupied(stats).saturating_sub(stats.starved_micros) as f64 / 1e6)
 }
 
-pub fn cross_worker_shuffle(chart: &Chart<'_>, found: &[Finding]) -> Vec<Finding> {
-    let edges = chart.bolts().flat_map(|bolt| bolt.spec.inputs.iter().map(move |it| (bolt, it)));
+pub fn cross_worker_shuffle(observed: &Observations<'_>, found: &[Finding]) -> Vec<Finding> {
+    let edges = observed.bolts().flat_map(|bolt| bolt.spec.inputs.iter().map(move |it| (bolt, it)));
     let shuffles = edges.filter(|(_, it)| it.grouping == Grouping::Shuffle && !is_troubled(found));
-    shuffles.filter_map(|(bolt, input)| shuffle(chart, bolt, input)).collect()
+    shuffles.filter_map(|(bolt, input)| shuffle(observed, bolt, input)).collect()
 }
 
-fn shuffle(chart: &Chart<'_>, bolt: &Component<'_>, input: &Input) -> Option<Finding> {
+fn shuffle(observed: &Observations<'_>, bolt: &Component<'_>, input: &Input) -> Option<Finding> {
     let on_stream = |stats: &ExecutorStats| {
         total(stats.outputs.iter().filter(|it| it.stream == input.stream).map(|it| it.emitted))
     };
-    // By worker: the tuples a second that it sends, and its share of the bolt's executors.
+    // This holds the tuples a second that each worker sends, and its share of the bolt's executors.
     let mut workers = BTreeMap::<u32, (f64, f64)>::new();
-    let sender = chart.component(&input.component)?;
+    let sender = observed.component(&input.component)?;
     for executor in &sender.executors {
         workers.entry(executor.worker).or_default().0 += executor.per_sec(on_stream);
     }
@@ -88,7 +89,8 @@ fn shuffle(chart: &Chart<'_>, bolt: &Component<'_>, input: &Input) -> Option<Fin
     let crossing: f64 = workers.values().map(|(sent, share)| sent * (1.0 - share)).sum();
     let stays_even = workers.values().all(|(sent, share)| *sent <= rate * share * STILL_EVEN);
     (crossing >= HEAVY_TRAFFIC && stays_even).then(|| {
-        let (from, to) = (sender.id, bolt.id);
+        let from = sender.id;
+        let to = bolt.id;
         let summary = format!("the shuffle from `{from}` to `{to}` crosses workers for nothing");
         Finding::new(Kind::CrossWorkerShuffle, Severity::Advice, summary)
             .about(to)

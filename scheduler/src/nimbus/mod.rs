@@ -38,7 +38,7 @@ const GROW_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Now {
-    /// Since any fixed instant. Every judgement uses this.
+    /// The time since any fixed instant. Every judgement uses this clock.
     pub monotonic: Duration,
     pub unix_ms: u64,
 }
@@ -47,11 +47,11 @@ pub struct Now {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub node: NodeId,
-    /// The epoch of the last state that its supervisor was given.
+    /// The revision of the last state that the node's supervisor was given.
     pub seen: Revision,
     /// The epoch of each worker that its supervisor has, be it starting, running or stopping.
     pub workers: Vec<Epoch>,
-    /// Those of them for whose bundles or checkpoints its disk has no room.
+    /// The workers for whose bundles or checkpoints the node's disk has no room.
     #[serde(default, rename = "cramped")]
     pub out_of_disk: Vec<Epoch>,
     /// How its workers, and the updates that it prepares, are doing. What is still starting has
@@ -105,7 +105,7 @@ pub struct Nimbus {
     timers: BTreeMap<TimerId, Duration>,
     /// Since when each topology could have grown.
     growable: BTreeMap<String, Duration>,
-    /// The epoch of a state in which there was nothing to place.
+    /// The revision of a state in which there was nothing to place.
     settled: Option<Revision>,
     disk_full: DiskFullNodes,
 }
@@ -115,7 +115,7 @@ struct Contact {
     /// The last sign of life, if this leader has had one.
     heard: Option<Duration>,
     heartbeat: Option<Heartbeat>,
-    /// From the node's record. Registering anew is a sign of life too.
+    /// The start time in the node's record. Registering anew is a sign of life too.
     started_ms: Option<u64>,
 }
 
@@ -131,28 +131,28 @@ impl Nimbus {
     /// Call it only while leading with a quorum: time without ticks counts against no node.
     pub fn tick(&mut self, state: &ClusterState, now: Now) -> Vec<Command> {
         self.observe(state, now);
-        let mut turn = Turn { state: Cow::Borrowed(state), commands: Vec::new(), now };
-        self.judge_nodes(&mut turn);
-        self.end_waits(&mut turn);
-        self.follow_progress(&mut turn);
-        self.place(&mut turn);
-        self.move_off_full_disks(&mut turn);
-        if self.settled != Some(turn.state.revision()) {
-            tidy(&mut turn);
+        let mut decisions = Decisions { state: Cow::Borrowed(state), commands: Vec::new(), now };
+        self.judge_nodes(&mut decisions);
+        self.end_waits(&mut decisions);
+        self.follow_progress(&mut decisions);
+        self.place(&mut decisions);
+        self.move_off_full_disks(&mut decisions);
+        if self.settled != Some(decisions.state.revision()) {
+            forget_nodes_and_raise_format(&mut decisions);
         }
-        if turn.commands.is_empty() && self.growable.is_empty() {
+        if decisions.commands.is_empty() && self.growable.is_empty() {
             self.settled = Some(state.revision());
         }
         if now.monotonic >= self.next_liveness {
             self.next_liveness = now.monotonic + LIVENESS_INTERVAL;
-            let liveness = self.liveness(&turn.state, now);
+            let liveness = self.liveness(&decisions.state, now);
             // An idle cluster writes nothing.
             if !(liveness.is_healthy() && state.liveness().is_healthy()) {
                 let action = Action::Liveness(liveness);
-                turn.commands.push(Command { request: None, at_ms: now.unix_ms, action });
+                decisions.commands.push(Command { request: None, at_ms: now.unix_ms, action });
             }
         }
-        turn.commands
+        decisions.commands
     }
 
     fn contact(&mut self, node: NodeId) -> &mut Contact {
@@ -191,23 +191,24 @@ impl Nimbus {
         Some(now.monotonic.saturating_sub(self.contacts.get(&node)?.heard?))
     }
 
-    fn judge_nodes(&self, turn: &mut Turn<'_>) {
-        let (mut down, mut up) = (Vec::new(), Vec::new());
-        for node in turn.state.nodes() {
-            let silence = self.silence(node.id, turn.now);
+    fn judge_nodes(&self, decisions: &mut Decisions<'_>) {
+        let mut down = Vec::new();
+        let mut up = Vec::new();
+        for node in decisions.state.nodes() {
+            let silence = self.silence(node.id, decisions.now);
             let heard = silence.is_some_and(|silence| silence < NODE_TIMEOUT);
             if !node.is_up() && heard {
                 up.push(node.id);
-            } else if node.is_up() && !heard && turn.now.monotonic >= self.grace_ends {
+            } else if node.is_up() && !heard && decisions.now.monotonic >= self.grace_ends {
                 let silence = silence.unwrap_or(NODE_TIMEOUT).as_millis() as u64;
-                down.push((node.id, turn.now.unix_ms.saturating_sub(silence)));
+                down.push((node.id, decisions.now.unix_ms.saturating_sub(silence)));
             }
         }
         if !up.is_empty() {
-            turn.propose(Action::NodesUp(up));
+            decisions.propose(Action::NodesUp(up));
         }
         if !down.is_empty() {
-            turn.propose(Action::NodesDown(down));
+            decisions.propose(Action::NodesDown(down));
         }
     }
 
@@ -215,22 +216,22 @@ impl Nimbus {
         self.timers.get(&timer).is_some_and(|&end| end <= now.monotonic)
     }
 
-    fn end_waits(&self, turn: &mut Turn<'_>) {
+    fn end_waits(&self, decisions: &mut Decisions<'_>) {
         let mut ended = Vec::new();
-        for topology in turn.state.topologies() {
+        for topology in decisions.state.topologies() {
             for timer in topology.timers() {
                 let over = match topology.status {
                     Status::Draining(deadline) if deadline.id == timer.id => {
-                        self.has_stopped(&turn.state, topology)
+                        self.has_stopped(&decisions.state, topology)
                     }
                     _ => false,
                 };
-                if over || self.is_over(timer.id, turn.now) {
+                if over || self.is_over(timer.id, decisions.now) {
                     ended.push(Action::Elapsed { topology: topology.id.clone(), timer: timer.id });
                 }
             }
         }
-        ended.into_iter().for_each(|action| turn.propose(action));
+        ended.into_iter().for_each(|action| decisions.propose(action));
     }
 
     /// Whether every node that has not been lost knows of the kill, and has seen its workers exit.
@@ -247,44 +248,46 @@ impl Nimbus {
         self.contacts.get(&node)?.heartbeat.as_ref()
     }
 
-    fn place(&mut self, turn: &mut Turn<'_>) {
-        let now = turn.now;
+    fn place(&mut self, decisions: &mut Decisions<'_>) {
+        let now = decisions.now;
         let wait_is_over = |topology: &Topology| self.pause_is_over(topology, now);
-        if self.settled == Some(turn.state.revision()) && !turn.state.topologies().any(wait_is_over)
+        if self.settled == Some(decisions.state.revision())
+            && !decisions.state.topologies().any(wait_is_over)
         {
             return;
         }
         let mut growable = BTreeMap::new();
-        for assign in plan(&turn.state, &wait_is_over) {
+        for assign in plan(&decisions.state, &wait_is_over) {
             let since = self.growable.get(&assign.topology).copied().unwrap_or(now.monotonic);
             if assign.cause == Cause::Grow && now.monotonic < since + GROW_DELAY {
                 growable.insert(assign.topology, since);
                 continue;
             }
-            let topology = turn.state.topology(&assign.topology);
-            match topology
-                .filter(|it| assign.cause != Cause::Rebalance && can_wait(&turn.state, it))
-            {
+            let topology = decisions.state.topology(&assign.topology);
+            match topology.filter(|it| {
+                assign.cause != Cause::Rebalance && can_hand_over(&decisions.state, it)
+            }) {
                 Some(it) if it.awaits_handover() => {}
                 Some(it) if it.status.timer().is_none() && it.update.is_none() => {
-                    turn.propose(Action::HandOver {
+                    decisions.propose(Action::HandOver {
                         topology: assign.topology,
                         cause: assign.cause,
                     });
                 }
-                _ => turn.propose(Action::Assign(assign)),
+                _ => decisions.propose(Action::Assign(assign)),
             }
         }
         self.growable = growable;
     }
 
-    fn move_off_full_disks(&mut self, turn: &mut Turn<'_>) {
-        let beats = self.contacts.values().filter_map(|contact| contact.heartbeat.as_ref());
-        let out_of_disk = beats.flat_map(|beat| beat.out_of_disk.iter().copied()).collect();
+    fn move_off_full_disks(&mut self, decisions: &mut Decisions<'_>) {
+        let heartbeats = self.contacts.values().filter_map(|contact| contact.heartbeat.as_ref());
+        let out_of_disk =
+            heartbeats.flat_map(|heartbeat| heartbeat.out_of_disk.iter().copied()).collect();
         if let Some(assign) =
-            self.disk_full.next_move(&turn.state, &out_of_disk, turn.now.monotonic)
+            self.disk_full.next_move(&decisions.state, &out_of_disk, decisions.now.monotonic)
         {
-            turn.propose(Action::Assign(assign));
+            decisions.propose(Action::Assign(assign));
         }
     }
 
@@ -299,7 +302,8 @@ impl Nimbus {
             (silence > HEARTBEAT_INTERVAL * 2).then_some((node.id, millis))
         });
         let absent = state.wanted().flat_map(Topology::placed).filter(|(_, slot, epoch)| {
-            self.last_heartbeat(slot.node).is_some_and(|beat| !beat.workers.contains(epoch))
+            self.last_heartbeat(slot.node)
+                .is_some_and(|heartbeat| !heartbeat.workers.contains(epoch))
         });
         LivenessSummary {
             at_ms: now.unix_ms,
@@ -310,7 +314,7 @@ impl Nimbus {
 }
 
 /// Whether a topology has state to hand over, and all the workers that it takes to do so.
-fn can_wait(state: &ClusterState, topology: &Topology) -> bool {
+fn can_hand_over(state: &ClusterState, topology: &Topology) -> bool {
     let runs = |worker: &WorkerPlacement| {
         let node = worker.slot.and_then(|slot| state.node(slot.node));
         node.zip(worker.slot)
@@ -322,27 +326,27 @@ fn can_wait(state: &ClusterState, topology: &Topology) -> bool {
 }
 
 /// Forgets the nodes that a wiped successor has replaced, and raises the format level.
-fn tidy(turn: &mut Turn<'_>) {
-    let (up, down): (Vec<_>, Vec<_>) = turn.state.nodes().partition(|node| node.is_up());
+fn forget_nodes_and_raise_format(decisions: &mut Decisions<'_>) {
+    let (up, down): (Vec<_>, Vec<_>) = decisions.state.nodes().partition(|node| node.is_up());
     let addresses: BTreeSet<_> = up.iter().map(|node| &node.info.address).collect();
     let replaced = down.iter().filter(|node| addresses.contains(&node.info.address));
     for node in replaced.map(|node| node.id).collect::<Vec<_>>() {
-        turn.propose(Action::Forget { node });
+        decisions.propose(Action::Forget { node });
     }
-    let supported = turn.state.nodes().map(|node| node.info.max_format).min();
-    if let Some(level) = supported.filter(|&level| level > turn.state.format()) {
-        turn.propose(Action::RaiseFormat(level));
+    let supported = decisions.state.nodes().map(|node| node.info.max_format).min();
+    if let Some(level) = supported.filter(|&level| level > decisions.state.format()) {
+        decisions.propose(Action::RaiseFormat(level));
     }
 }
 
 /// One tick's commands, and the state as it will be once they are applied.
-struct Turn<'a> {
+struct Decisions<'a> {
     state: Cow<'a, ClusterState>,
     commands: Vec<Command>,
     now: Now,
 }
 
-impl Turn<'_> {
+impl Decisions<'_> {
     fn propose(&mut self, action: Action) {
         let command = Command { request: None, at_ms: self.now.unix_ms, action };
         if self.state.to_mut().apply(command.clone()).is_ok() {

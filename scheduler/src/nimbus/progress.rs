@@ -2,7 +2,7 @@
 
 use storm_topology::assignment::NodeId;
 
-use super::{Nimbus, Now, Progress, ProgressKey, Turn};
+use super::{Decisions, Nimbus, Now, Progress, ProgressKey};
 use crate::checkpoint_state::{Stage, Update};
 use crate::command::Action;
 use crate::state::ClusterState;
@@ -14,12 +14,12 @@ impl Nimbus {
         all.find(|(key, _)| *key == of).map(|(_, progress)| progress)
     }
 
-    /// That of each worker, in the order of the seats.
+    /// The progress of each worker of a topology, in order.
     fn workers<'a>(&'a self, of: &'a Topology) -> impl Iterator<Item = Option<&'a Progress>> {
         of.workers.iter().map(|worker| self.progress(worker.slot?.node, worker.epoch.into()))
     }
 
-    /// Whether a pause for new seats is over: its wait has passed, and its handover has been
+    /// Whether a pause for new placements is over: its wait has passed, and its handover has been
     /// committed, is overdue, or cannot come.
     pub(super) fn pause_is_over(&self, topology: &Topology, now: Now) -> bool {
         let Status::Rebalancing { wait, handover, .. } = topology.status else { return false };
@@ -33,18 +33,20 @@ impl Nimbus {
             })
     }
 
-    pub(super) fn follow_progress(&self, turn: &mut Turn<'_>) {
+    pub(super) fn follow_progress(&self, decisions: &mut Decisions<'_>) {
         let mut actions = Vec::new();
-        for topology in turn.state.wanted() {
+        for topology in decisions.state.wanted() {
             actions.extend(self.judge_halt(topology));
             if let Some(update) = &topology.update
-                && let Some(outcome) = self.judge_update(&turn.state, topology, update, turn.now)
+                && let Some(outcome) =
+                    self.judge_update(&decisions.state, topology, update, decisions.now)
             {
-                let (topology, deadline) = (topology.id.clone(), update.deadline.id);
+                let topology = topology.id.clone();
+                let deadline = update.deadline.id;
                 actions.push(Action::Advance { topology, deadline, failure: outcome.err() });
             }
         }
-        actions.into_iter().for_each(|action| turn.propose(action));
+        actions.into_iter().for_each(|action| decisions.propose(action));
     }
 
     fn judge_halt(&self, topology: &Topology) -> Option<Action> {

@@ -1,7 +1,7 @@
-//! The past that charts show: rates, latencies and gauges, in steps of three sizes.
+//! The history that charts show: rates, latencies and gauges, in steps of three sizes.
 //!
 //! Steps are numbered by Unix time, so that those of several nodes add up. A step is a few numbers
-//! of fixed size, and a component's whole past takes about 16 KB.
+//! of fixed size, and a component's whole history takes about 16 KB.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -14,7 +14,7 @@ use storm_topology::metrics::ExecutorStats;
 use super::{WorkerStatus, spout_lags};
 use crate::checkpoint_state::Checkpoint;
 
-/// How many components have a past of their own on one node. Topologies always have one.
+/// How many components have a history of their own on one node. Topologies always have one.
 pub const MAX_COMPONENTS: usize = 1000;
 /// By this long after its end, every report that touches a step has been counted.
 pub const SETTLE_MS: u64 = 2500;
@@ -44,17 +44,17 @@ impl Scale {
         [600_000, 10_800_000, 86_400_000][self as usize]
     }
 
-    /// With those that have not settled.
+    /// How many steps are kept, including those that have not settled.
     fn steps_kept(self) -> usize {
         (self.length_ms() / self.step_ms()) as usize + 2
     }
 }
 
-/// What one node knows of a past.
+/// What one node knows of the history of a topology or a component.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Chart {
-    /// By that node's clock.
+    /// The time by that node's clock.
     pub now_ms: u64,
     pub steps: Vec<Step>,
 }
@@ -62,7 +62,7 @@ pub struct Chart {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Step {
-    /// Its start in Unix time, over its length.
+    /// The step's start in Unix time, divided by its length.
     pub number: u64,
     pub work: Work,
     pub levels: Levels,
@@ -80,7 +80,7 @@ pub struct Work {
     /// How many tuples the latencies stand for.
     timed: f32,
     knots: [u16; KNOTS.len()],
-    /// At the end of the step.
+    /// The lag at the end of the step.
     pub lag: Option<f32>,
 }
 
@@ -148,7 +148,7 @@ impl<'a> Gauges<'a> {
     }
 }
 
-/// One topology's past on one node.
+/// One topology's history on one node.
 #[derive(Debug, Default)]
 pub(super) struct History {
     whole: Lines,
@@ -166,7 +166,8 @@ impl History {
         if period.end - period.start > LONGEST_PERIOD_MS {
             return;
         }
-        let (mut work, mut latencies) = (Work::default(), Histogram::default());
+        let mut work = Work::default();
+        let mut latencies = Histogram::default();
         for output in &gain.outputs {
             work.emitted += output.emitted as f32;
             work.acked += output.acked as f32;
@@ -225,7 +226,7 @@ impl History {
 
 #[derive(Debug, Default)]
 struct Lines {
-    /// For each scale.
+    /// There is one line for each [`Scale`].
     lines: [Line; 3],
     counted_ms: u64,
 }
@@ -233,7 +234,7 @@ struct Lines {
 #[derive(Debug, Default)]
 struct Line {
     steps: Steps<Work>,
-    /// The step whose latencies are still being gathered, and those.
+    /// The number of the step whose latencies are still being gathered in `latencies`.
     open: u64,
     latencies: Histogram,
 }
@@ -243,21 +244,24 @@ impl Lines {
     /// reports that happen to fall in a step.
     fn count(&mut self, work: &Work, latencies: &Histogram, period: &Range<u64>) {
         self.counted_ms = period.end;
-        let (start, end) = (period.start, period.end.max(period.start + 1));
+        let start = period.start;
+        let end = period.end.max(period.start + 1);
         for (line, scale) in self.lines.iter_mut().zip(Scale::ALL) {
-            let (step_ms, last) = (scale.step_ms(), (end - 1) / scale.step_ms());
+            let step_ms = scale.step_ms();
+            let last = (end - 1) / scale.step_ms();
             // Workers report at different moments, so one may still be in the step before.
             if last > line.open || last + 1 < line.open {
                 if let Some(closed) = line.steps.get(line.open) {
                     closed.set_latencies(&line.latencies);
                 }
-                (line.open, line.latencies) = (last, Histogram::default());
+                line.open = last;
+                line.latencies = Histogram::default();
             }
             line.latencies.add(latencies);
             for number in start / step_ms..=last {
                 let overlap = end.min((number + 1) * step_ms) - start.max(number * step_ms);
-                let (share, step) =
-                    (overlap as f32 / (end - start) as f32, line.steps.at(number, scale));
+                let share = overlap as f32 / (end - start) as f32;
+                let step = line.steps.at(number, scale);
                 step.emitted += work.emitted * share;
                 step.acked += work.acked * share;
                 step.failed += work.failed * share;
@@ -288,11 +292,14 @@ impl<T: Default + Copy> Steps<T> {
         self.steps.get_mut(usize::try_from(number.checked_sub(self.first)?).ok()?)
     }
 
-    /// A step that is far from the others means that the clock was set, and they are dropped.
+    /// Finds or adds a step. One that is far from the others means that the clock was set, and they
+    /// are dropped.
     fn at(&mut self, number: u64, scale: Scale) -> &mut T {
-        let (kept, end) = (scale.steps_kept(), self.first + self.steps.len() as u64);
+        let kept = scale.steps_kept();
+        let end = self.first + self.steps.len() as u64;
         if self.steps.is_empty() || number >= end + kept as u64 || number + (kept as u64) < end {
-            (self.first, self.steps) = (number, VecDeque::new());
+            self.first = number;
+            self.steps = VecDeque::new();
         }
         while number < self.first {
             self.steps.push_front(T::default());
@@ -325,7 +332,8 @@ mod tests {
 
     #[test]
     fn a_step_is_kept_for_a_day_and_while_later_ones_settle() {
-        let (mut history, step_ms) = (History::default(), Scale::OneDay.step_ms());
+        let mut history = History::default();
+        let step_ms = Scale::OneDay.step_ms();
         let oldest = |history: &History| {
             [None, Some("c")].map(|id| history.steps(id, Scale::OneDay)[0].number)
         };

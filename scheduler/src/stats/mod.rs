@@ -34,24 +34,24 @@ pub(crate) const CRASHES_KEPT: usize = 3;
 #[serde(default)]
 pub struct WorkerStatus {
     pub topology_id: String,
-    /// Its index in the assignment.
+    /// The worker's index in the assignment.
     pub worker: u32,
     pub port: u16,
     pub epoch: Epoch,
-    /// `preparing`, `starting`, `running`, `backing_off` or `stopping`.
+    /// The phase is `preparing`, `starting`, `running`, `backing_off` or `stopping`.
     pub phase: String,
     pub pid: Option<u32>,
-    /// Of its present process. The store fills it in from the report.
+    /// The uptime of the worker's present process. The store fills it in from the report.
     pub uptime_ms: u64,
     pub restarts: u32,
-    /// Its crashes in this slot, with the times that it could not be started.
+    /// How often the worker has crashed in this slot, or could not be started.
     pub failures: u32,
     /// What its process and that one's children use, once measured, and at how much they are killed.
     pub memory_bytes: Option<u64>,
     pub memory_limit_bytes: Option<u64>,
     /// When and why it last crashed or failed to start, with the last lines of its log.
     pub error: Option<(u64, String)>,
-    /// The latest, which may be that of a process that has ended.
+    /// The latest report, which may be that of a process that has ended.
     #[serde(skip)]
     pub report: Option<Arc<WorkerReport>>,
 }
@@ -77,7 +77,7 @@ pub struct Part {
 #[serde(default)]
 pub struct WorkerPart {
     pub status: WorkerStatus,
-    /// As last reported by its present process, less their stats and errors.
+    /// The executors as the present process last reported them, without their stats and errors.
     pub executors: Vec<ExecutorReport>,
     /// The workers to which it has no connection.
     pub unreachable: Vec<u32>,
@@ -109,13 +109,14 @@ impl LateCount {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     pub component: String,
-    /// `None` for the component's executors that a rebalance has done away with.
+    /// The executor's tasks, or `None` for the component's executors that a rebalance has done away
+    /// with.
     pub tasks: Option<TaskRange>,
     pub windows: Windows,
     /// How much time the ten-minute window covers.
     pub recent_ms: u64,
-    /// About the last [`LATEST_SECS`], and how much running time that covers. Both fade away once
-    /// the executor has stopped or moved.
+    /// The counts of about the last [`LATEST_SECS`], and how much running time they cover. Both
+    /// fade away once the executor has stopped or moved.
     #[serde(default)]
     pub latest: ExecutorStats,
     #[serde(default)]
@@ -134,16 +135,18 @@ impl Totals {
 #[serde(default)]
 pub struct Export {
     pub topology_id: String,
-    /// Without their trends.
+    /// The topology's workers on this node, without their trends.
     pub workers: Vec<WorkerPart>,
-    /// By component, what has been counted here since the node's process started. They only rise.
+    /// What each component has counted here since the node's process started. These counters only
+    /// rise.
     pub counters: BTreeMap<String, ExecutorStats>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ErrorRecord {
     pub unix_ms: u64,
-    /// `None` for a crash of the worker itself, or its failure to start.
+    /// The component and task that raised the error, or `None` if the worker itself crashed or
+    /// failed to start.
     pub source: Option<(String, TaskId)>,
     pub worker: u32,
     pub port: u16,

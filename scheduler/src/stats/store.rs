@@ -23,11 +23,11 @@ const SLOW_OPEN_MS: u64 = 500;
 #[derive(Debug, Default)]
 pub struct StatsStore {
     topologies: BTreeMap<String, TopologyStats>,
-    workers: BTreeMap<Epoch, Seen>,
+    workers: BTreeMap<Epoch, TrackedWorker>,
 }
 
 #[derive(Debug)]
-struct Seen {
+struct TrackedWorker {
     status: WorkerStatus,
     /// The last report that was counted.
     counted: Option<Arc<WorkerReport>>,
@@ -37,7 +37,8 @@ struct Seen {
 /// What starts again with each of a worker's processes.
 #[derive(Debug, Default)]
 struct Process {
-    /// On the node's monotonic clock. It tells when a report was made, however late it is counted.
+    /// When the process started, on the node's monotonic clock. It tells when a report was made,
+    /// however late it is counted.
     started_ms: Option<i128>,
     memory: Trend,
     lag: BTreeMap<String, Trend>,
@@ -46,11 +47,12 @@ struct Process {
 
 impl Process {
     /// Returns the Unix time at which the report was made.
-    fn note(&mut self, status: &WorkerStatus, report: &WorkerReport, now: Now) -> u64 {
+    fn record(&mut self, status: &WorkerStatus, report: &WorkerReport, now: Now) -> u64 {
         if let Some(bytes) = status.memory_bytes {
             self.memory.record(report.uptime_ms, bytes);
         }
-        // One that has failed to open is past its start-up, however long each further try takes.
+        // An executor that has failed to open is past its start-up, however long each further try
+        // takes.
         let is_slow = |it: &&ExecutorReport| it.call_ms >= SLOW_OPEN_MS && it.stats.errors == 0;
         if !report.checkpoints.opened
             && let Some(executor) = report.executors.iter().find(is_slow)
@@ -74,10 +76,11 @@ impl Process {
 
 #[derive(Debug, Default)]
 struct TopologyStats {
-    /// No two overlap, so there are no more than there are tasks.
+    /// The component and counts of each executor. No two overlap, so there are no more than there
+    /// are tasks.
     executors: BTreeMap<TaskRange, (String, WindowCounts)>,
     retired: BTreeMap<String, WindowCounts>,
-    /// By component. The workers' own are under `None`.
+    /// The latest errors of each component. The workers' own are under `None`.
     errors: BTreeMap<Option<String>, VecDeque<ErrorRecord>>,
     counters: BTreeMap<String, ExecutorStats>,
     history: History,
@@ -108,22 +111,22 @@ impl StatsStore {
                 if base.is_none() {
                     process = Process::default();
                 }
-                let made_ms = process.note(&status, report, now);
+                let made_ms = process.record(&status, report, now);
                 stats.count(&status, report, base, (now, made_ms), &mut room);
                 counted = Some(report.clone());
             }
-            self.workers.insert(status.epoch, Seen { status, counted, process });
+            self.workers.insert(status.epoch, TrackedWorker { status, counted, process });
         }
         self.topologies.retain(|id, _| state.topologies.contains_key(id));
         for (id, stats) in &mut self.topologies {
-            let workers = self.workers.values().map(|seen| &seen.status);
+            let workers = self.workers.values().map(|tracked| &tracked.status);
             let workers = workers.filter(|status| status.topology_id == *id);
             let latest = state.topologies.get(id).and_then(|topology| topology.checkpoints.latest);
             stats.history.measure(now.unix_ms, Gauges::of(workers, latest, now.unix_ms));
         }
     }
 
-    /// The past of a topology, or of one of its components.
+    /// The history of a topology, or of one of its components.
     pub fn chart(
         &self,
         topology_id: &str,
@@ -139,53 +142,56 @@ impl StatsStore {
     pub fn exports(&self) -> Vec<Export> {
         let export = |(id, stats): (&String, &TopologyStats)| Export {
             topology_id: id.clone(),
-            workers: self.workers_of(id).map(|seen| worker_part(&seen.status)).collect(),
+            workers: self.workers_of(id).map(|tracked| worker_part(&tracked.status)).collect(),
             counters: stats.counters.clone(),
         };
         self.topologies.iter().map(export).collect()
     }
 
-    fn workers_of(&self, topology_id: &str) -> impl Iterator<Item = &Seen> {
-        self.workers.values().filter(move |seen| seen.status.topology_id == topology_id)
+    fn workers_of(&self, topology_id: &str) -> impl Iterator<Item = &TrackedWorker> {
+        self.workers.values().filter(move |tracked| tracked.status.topology_id == topology_id)
     }
 
     pub fn workers(&self) -> Vec<WorkerStatus> {
-        self.workers.values().map(|seen| seen.status.clone()).collect()
+        self.workers.values().map(|tracked| tracked.status.clone()).collect()
     }
 
     /// The cheap share of a [`Part`]: no windows, trends, errors or retired executors.
     pub fn latest(&self, topology_id: &str, now: Now) -> Part {
-        let workers = self.workers_of(topology_id).map(|seen| worker_part(&seen.status));
+        let workers = self.workers_of(topology_id).map(|tracked| worker_part(&tracked.status));
         let executors = self.topologies.get(topology_id).into_iter().flat_map(|it| &it.executors);
-        let totals = executors.map(|(&tasks, (component, history))| {
-            let (latest, latest_ms) = history.latest(now.monotonic);
-            let (component, windows) = (component.clone(), Windows::default());
+        let totals = executors.map(|(&tasks, (component, counts))| {
+            let (latest, latest_ms) = counts.latest(now.monotonic);
+            let component = component.clone();
+            let windows = Windows::default();
             Totals { component, tasks: Some(tasks), windows, recent_ms: 0, latest, latest_ms }
         });
         Part { workers: workers.collect(), totals: totals.collect(), ..Part::default() }
     }
 
     pub fn part(&self, topology_id: &str, now: Now) -> Part {
-        let workers = self.workers_of(topology_id).map(|Seen { status, process, .. }| {
-            let mut part = worker_part(status);
-            if status.live_report().is_some() {
-                (part.memory, part.lag) = (process.memory.clone(), process.lag.clone());
-                part.opening.clone_from(&process.opening);
-            }
-            part
-        });
+        let workers =
+            self.workers_of(topology_id).map(|TrackedWorker { status, process, .. }| {
+                let mut part = worker_part(status);
+                if status.live_report().is_some() {
+                    part.memory = process.memory.clone();
+                    part.lag = process.lag.clone();
+                    part.opening.clone_from(&process.opening);
+                }
+                part
+            });
         let mut part = Part { workers: workers.collect(), ..Part::default() };
         let Some(stats) = self.topologies.get(topology_id) else { return part };
         let running =
             stats.executors.iter().map(|(&tasks, (id, counts))| (id, Some(tasks), counts));
         let retired = stats.retired.iter().map(|(id, counts)| (id, None, counts));
-        part.totals.extend(running.chain(retired).map(|(component, tasks, history)| {
-            let (latest, latest_ms) = history.latest(now.monotonic);
+        part.totals.extend(running.chain(retired).map(|(component, tasks, counts)| {
+            let (latest, latest_ms) = counts.latest(now.monotonic);
             Totals {
                 component: component.clone(),
                 tasks,
-                windows: history.windows(now.monotonic),
-                recent_ms: history.recent(now.monotonic).as_millis() as u64,
+                windows: counts.windows(now.monotonic),
+                recent_ms: counts.recent(now.monotonic).as_millis() as u64,
                 latest,
                 latest_ms,
             }
@@ -234,7 +240,7 @@ impl TopologyStats {
                 Some(base) => sum::since(&executor.stats, &base.stats),
                 None => executor.stats.clone(),
             };
-            self.history(executor).record(&gain, period_ms, now.monotonic);
+            self.counts_of(executor).record(&gain, period_ms, now.monotonic);
             let counters = self.counters.entry(executor.component.clone()).or_default();
             if !is_adopted {
                 add(counters, &gain);
@@ -254,7 +260,7 @@ impl TopologyStats {
         }
     }
 
-    fn history(&mut self, executor: &ExecutorReport) -> &mut WindowCounts {
+    fn counts_of(&mut self, executor: &ExecutorReport) -> &mut WindowCounts {
         let tasks = executor.tasks;
         // A rescale or an update numbers the tasks anew.
         if self.executors.get(&tasks).is_none_or(|(id, _)| *id != executor.component) {

@@ -5,14 +5,15 @@ use serde::{Deserialize, Serialize};
 /// The newest readings are this far apart, a little under the interval of reports.
 const GAP_MS: u64 = 900;
 const NEWEST: usize = 64;
-/// Older ones are thinned, and reach back a quarter of an hour.
+/// Older readings are thinned, and reach back a quarter of an hour.
 const OLDER_GAP_MS: u64 = 14_400;
 const OLDER: usize = 60;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trend {
-    /// The process's uptime in milliseconds, and the figure then. The oldest first.
+    /// Each reading is the process's uptime in milliseconds and the figure then. The oldest comes
+    /// first.
     pub readings: Vec<(u64, u64)>,
 }
 

@@ -27,7 +27,7 @@ pub enum Window {
 impl Window {
     pub const ALL: [Window; 4] = [Self::TenMinutes, Self::ThreeHours, Self::OneDay, Self::AllTime];
 
-    /// `None` for all time.
+    /// The window's length, or `None` for all time.
     pub fn secs(self) -> Option<u64> {
         LENGTHS_SECS.get(self as usize).copied()
     }
@@ -57,7 +57,7 @@ impl Index<Window> for Windows {
 
 #[derive(Debug, Default)]
 pub(super) struct WindowCounts {
-    /// For each of `LENGTHS_SECS`, by the bucket's number.
+    /// The buckets of each of `LENGTHS_SECS`, by their numbers.
     buckets: [BTreeMap<u64, Bucket>; 3],
     all_time: ExecutorStats,
     latest: BTreeMap<u64, Bucket>,
@@ -123,7 +123,8 @@ impl WindowCounts {
         Duration::from_millis(periods.fold(0, u64::saturating_add))
     }
 
-    /// What it has counted in the last [`LATEST_SECS`], and in how many milliseconds of running.
+    /// What the executor has counted in the last [`LATEST_SECS`], and in how many milliseconds of
+    /// running.
     pub fn latest(&self, now: Duration) -> (ExecutorStats, u64) {
         let oldest = (latest_bucket_at(now) + 1).saturating_sub(LATEST_BUCKETS);
         let mut total = Bucket::default();

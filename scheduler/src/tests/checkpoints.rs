@@ -29,7 +29,7 @@ impl Simulation {
         Asker { topology: id, generation, epoch: workers[worker].epoch }
     }
 
-    /// As worker 0 would ask for it now.
+    /// The commit that worker 0 would ask for now.
     pub(super) fn draft(&self, number: u8) -> Commit {
         let topology = self.topology("t");
         let checkpoint = Checkpoint {
@@ -41,8 +41,8 @@ impl Simulation {
             took_ms: 0,
             at_ms: 0,
         };
-        let (basis, handover) =
-            (topology.checkpoints.commits, self.state.orders(&topology).handover);
+        let basis = topology.checkpoints.commits;
+        let handover = self.state.orders(&topology).handover;
         Commit { asker: self.asker(0), checkpoint, basis, handover }
     }
 
@@ -86,7 +86,8 @@ impl Simulation {
 fn a_commit_needs_the_current_attempt_and_a_higher_number_and_may_be_repeated() {
     let mut cluster = Simulation::with_stateful_topology();
     let events = cluster.state.events().count();
-    let (second, overtaken) = (cluster.draft(2), cluster.draft(3));
+    let second = cluster.draft(2);
+    let overtaken = cluster.draft(3);
     cluster.request(Action::Commit(second.clone())).unwrap();
     refused(cluster.request(Action::Commit(overtaken)), "committed meanwhile");
     refused(cluster.request(Action::Commit(cluster.draft(1))), "not after checkpoint 2");

@@ -101,7 +101,8 @@ fn a_wiped_node_leaves_no_ghost_and_a_removed_one_stays_out() {
     let (mut cluster, nodes) = Simulation::with_nodes(2, 1);
     cluster.start("job", 2, &[2]);
     let info = |cluster: &Simulation, node| cluster.state.node(node).unwrap().info.clone();
-    let (first, second) = (info(&cluster, nodes[0]), info(&cluster, nodes[1]));
+    let first = info(&cluster, nodes[0]);
+    let second = info(&cluster, nodes[1]);
     cluster.silent.insert(nodes[0]);
     let successor = storm_topology::assignment::NodeId(5);
     cluster.request(Action::Register { node: successor, info: first }).unwrap();
@@ -119,7 +120,7 @@ fn a_wiped_node_leaves_no_ghost_and_a_removed_one_stays_out() {
 }
 
 #[test]
-fn a_reset_keeps_topologies_and_leaps_past_every_epoch() {
+fn a_reset_keeps_topologies_and_leaps_past_every_revision() {
     let (mut cluster, _) = Simulation::with_nodes(2, 1);
     cluster.start("job", 2, &[2]);
     let revision = cluster.state.revision();
@@ -156,7 +157,7 @@ fn the_format_level_rises_once_every_node_supports_it() {
 }
 
 #[test]
-fn a_calm_cluster_writes_nothing() {
+fn a_healthy_cluster_writes_nothing() {
     let (mut cluster, nodes) = Simulation::with_nodes(3, 2);
     cluster.start("job", 3, &[3]);
     cluster.silent.insert(nodes[1]);
@@ -164,9 +165,9 @@ fn a_calm_cluster_writes_nothing() {
     assert!(!cluster.state.liveness().is_healthy());
     cluster.silent.clear();
     cluster.run_secs(4.0);
-    let calm = cluster.state.clone();
+    let healthy = cluster.state.clone();
     cluster.run_secs(600.0);
-    assert!(calm.liveness().is_healthy() && cluster.state == calm);
+    assert!(healthy.liveness().is_healthy() && cluster.state == healthy);
 }
 
 #[test]

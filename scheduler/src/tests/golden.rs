@@ -51,7 +51,8 @@ fn info() -> NodeInfo {
     }
 }
 
-/// In an order in which they can be applied, as far as the first `Elapsed`.
+/// Commands with their bytes, in an order in which they can be applied as far as the first
+/// `Elapsed`.
 pub(super) fn commands() -> Vec<(Command, &'static str)> {
     let topology = || String::from("t");
     let change = Rebalance { workers: Some(3), executors: [("c1".into(), 4)].into() };
@@ -183,7 +184,8 @@ fn records_keep_their_bytes() {
 
     let event = [(b"e\0\0\0\0\0\0\0\x05", hex::decode("0164016b010174016d").unwrap())];
     let read = ClusterState::from_records(event).unwrap();
-    let (kind, message) = ("k".into(), "m".into());
+    let kind = "k".into();
+    let message = "m".into();
     assert!(read.events().eq([&Event { at_ms: 100, kind, topology: Some("t".into()), message }]));
 }
 
@@ -202,10 +204,8 @@ fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
     };
     let checkpoint = "01{HASH}0203040506";
     let checkpoints = format!("0101740201{checkpoint}000304010178050601070108010179");
-    let (update_bytes, saved_bytes) = (
-        format!("0109{{DEFINITION}}03017801020301{checkpoint}01"),
-        format!("010174{checkpoint}010203"),
-    );
+    let update_bytes = format!("0109{{DEFINITION}}03017801020301{checkpoint}01");
+    let saved_bytes = format!("010174{checkpoint}010203");
     let added = [("kt-1-0", &*checkpoints), ("ut-1-0", &*update_bytes), ("zt", &*saved_bytes)];
     let stored: std::collections::BTreeMap<_, _> = (RECORDS.into_iter().chain(added))
         .map(|(key, value)| (key.as_bytes().to_vec(), hex::decode(spelt_out(value)).unwrap()))
@@ -242,7 +242,8 @@ fn statuses_and_replies_keep_their_bytes() {
     let statuses =
         [Status::Active, Status::Inactive, Status::Killed(timer), Status::Draining(timer)];
     assert_eq!(statuses.map(bytes), ["00", "01", "03010203", "04010203"]);
-    let (change, handover) = (Rebalance::default(), Some(timer));
+    let change = Rebalance::default();
+    let handover = Some(timer);
     let paused =
         Status::Rebalancing { wait: timer, change, was_active: true, handover, cause: Cause::Grow };
     assert_eq!(bytes(paused), "020102030000010101020301");

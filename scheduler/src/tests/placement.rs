@@ -147,6 +147,7 @@ fn a_plan_that_events_have_overtaken_is_refused() {
     refused(cluster.request(Action::Assign(late.clone())), "has changed");
 
     cluster.submit(&spec("b", 1, &[1])).unwrap();
-    (late.topology, late.basis) = ("b".into(), cluster.topology("b").revision);
+    late.topology = "b".into();
+    late.basis = cluster.topology("b").revision;
     refused(cluster.request(Action::Assign(late)), "has changed");
 }

@@ -19,11 +19,11 @@ fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
     }
 }
 
-fn any_spec(rng: &mut Rng, choosy: bool) -> TopologySpec {
+fn any_spec(rng: &mut Rng, constrained: bool) -> TopologySpec {
     let executors: Vec<_> = (0..rng.usize(1..5)).map(|_| rng.u32(1..7)).collect();
     let mut spec = spec(&format!("t{}", rng.u32(..)), rng.u32(1..9), &executors);
     for component in &mut spec.components {
-        if choosy && rng.u32(0..3) == 0 {
+        if constrained && rng.u32(0..3) == 0 {
             component.placement.insert("zone".into(), ["a", "b"][rng.usize(0..2)].into());
         }
     }
@@ -45,7 +45,8 @@ fn executors_and_workers_are_spread_evenly() {
         let used = cluster.state.used_slots();
         assert!(spread(nodes.iter().map(|node| *used.get(node).unwrap_or(&0))) <= 1);
         for topology in cluster.state.topologies() {
-            let (per_worker, layout) = (topology.executors(), &topology.definition.layout);
+            let per_worker = topology.executors();
+            let layout = &topology.definition.layout;
             let wanted = layout.executors().count().min(topology.definition.workers as usize);
             assert_eq!(topology.placed().count(), wanted);
             let on = |node| topology.placed().filter(|(_, slot, _)| slot.node == node).count();
@@ -61,8 +62,8 @@ fn executors_and_workers_are_spread_evenly() {
     });
 }
 
-/// A worker on a sound node keeps its place, unless a choosier one needs it, or the topology is
-/// dealt anew or rebalanced.
+/// A worker on a sound node keeps its place, unless one with a `placement` needs it, or the
+/// topology starts a new generation or is rebalanced.
 fn check_only_the_needy_moved(before: &ClusterState, after: &ClusterState) {
     for old in before.topologies().filter(|it| !matches!(it.status, Status::Rebalancing { .. })) {
         let Some(new) = after.topology(&old.id) else { continue };
@@ -162,7 +163,8 @@ fn every_record_stays_small_at_the_limits() {
     let share = MAX_TASKS / MAX_COMPONENTS as u32;
     let mut spec = spec(&"n".repeat(MAX_NAME_BYTES), MAX_WORKERS, &[share; MAX_COMPONENTS]);
     for component in &mut spec.components {
-        (component.id, component.tasks) = (format!("{:MAX_NAME_BYTES$}", component.id), None);
+        component.id = format!("{:MAX_NAME_BYTES$}", component.id);
+        component.tasks = None;
     }
     cluster.submit(&spec).unwrap();
     let level = Some(LevelChange { level: "debug".into(), timeout_secs: 1000 });

@@ -65,7 +65,7 @@ impl Node {
         self.observe(vec![self.status(1, report)]);
     }
 
-    /// As another node would get it.
+    /// The node's part, as another node would get it.
     fn part(&self) -> Part {
         let json = serde_json::to_string(&self.store.part(&self.id, self.cluster.now())).unwrap();
         serde_json::from_str(&json).unwrap()

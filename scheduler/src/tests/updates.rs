@@ -11,8 +11,8 @@ const NEW: BlobId = BlobId([8; 32]);
 impl Simulation {
     fn update(&mut self, spec: &TopologySpec) -> Result<Reply, Refusal> {
         let after = self.topology("t").updated.map(|updated| updated.id);
-        let (definition, needs_handover) =
-            (Definition::new(spec, NEW), spec.component("c1").is_none());
+        let definition = Definition::new(spec, NEW);
+        let needs_handover = spec.component("c1").is_none();
         self.request(Action::Update {
             topology: "t".into(),
             after,
@@ -113,8 +113,8 @@ fn a_version_that_fails_is_withdrawn_by_whichever_leader_and_can_commit_nothing_
 
 #[test]
 fn what_a_version_with_only_positions_commits_on_trial_is_undone_with_it() {
-    let (mut cluster, mut positions) =
-        (Simulation::with_stateful_topology(), spec("t", 1, &[1, 1]));
+    let mut cluster = Simulation::with_stateful_topology();
+    let mut positions = spec("t", 1, &[1, 1]);
     positions.components[0].keeps.entries = true;
     cluster.switch_to(&positions);
     cluster.checkpoint(3);
@@ -126,9 +126,10 @@ fn what_a_version_with_only_positions_commits_on_trial_is_undone_with_it() {
 
 #[test]
 fn a_version_that_no_node_can_run_is_withdrawn_at_once() {
-    let (mut cluster, mut choosy) = (Simulation::with_stateful_topology(), stateful(2));
-    choosy.components[1].placement.insert("gpu".into(), "yes".into());
-    cluster.switch_to(&choosy);
+    let mut cluster = Simulation::with_stateful_topology();
+    let mut constrained = stateful(2);
+    constrained.components[1].placement.insert("gpu".into(), "yes".into());
+    cluster.switch_to(&constrained);
     cluster.run_secs(1.5);
     cluster.assert_reverted("without the label gpu=yes", 2);
 }
@@ -153,7 +154,8 @@ fn stateless_versions_drain_and_are_kept_once_their_workers_are_open() {
 
 #[test]
 fn a_sink_is_dropped_only_after_a_handover() {
-    let (mut cluster, sinkless) = (Simulation::with_stateful_topology(), spec("t", 1, &[1]));
+    let mut cluster = Simulation::with_stateful_topology();
+    let sinkless = spec("t", 1, &[1]);
     let id = cluster.update(&sinkless).unwrap().update_id().unwrap().into();
     cluster.progress.insert(id, Progress::Ready);
     cluster.run_secs(35.0);
@@ -185,8 +187,8 @@ fn a_kill_during_a_trial_saves_the_old_versions_checkpoint() {
 #[test]
 fn updates_to_any_shape_amid_churn_all_end_and_leave_one_version() {
     for seed in 0..20 {
-        let (mut cluster, mut rng) =
-            (Simulation::with_stateful_topology(), fastrand::Rng::with_seed(seed));
+        let mut cluster = Simulation::with_stateful_topology();
+        let mut rng = fastrand::Rng::with_seed(seed);
         for number in 2..100 {
             let Some(topology) = cluster.state.topology("t").cloned() else { break };
             let mut next =

@@ -121,7 +121,7 @@ impl Leader {
         let leaves =
             |id| state.is_removed(id) || (id != self.cluster.node() && state.node(id).is_none());
         let leaving = raft.status().members.into_keys().filter(|id| leaves(NodeId(*id)));
-        raft.tend_members(&leaving.collect()).await
+        raft.reconcile_members(&leaving.collect()).await
     }
 
     /// Takes in a node's heartbeat, and brings its record and its membership up to date.
@@ -163,7 +163,7 @@ impl Leader {
         if following && let Some(mut nimbus) = self.nimbus() {
             nimbus.heartbeat(heartbeat, self.clock.now());
         }
-        Ok(if !has_predecessor && raft.is_seated(id.0) {
+        Ok(if !has_predecessor && raft.is_settled_member(id.0) {
             MemberStatus::Joined
         } else {
             MemberStatus::Admitted

@@ -202,7 +202,7 @@ async fn manage_members(raft: Raft, endpoint: Endpoint, leaving: Arc<Mutex<BTree
                 let _ = raft.admit(other.node_id(), &host.to_string()).await;
             }
         }
-        let _ = raft.tend_members(&leaving).await;
+        let _ = raft.reconcile_members(&leaving).await;
     }
 }
 

@@ -1,13 +1,16 @@
 //! One run: a cluster forms, suffers faults that the seed chooses, and must then recover.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::cluster::{Cluster, HostState, examine};
-use super::disk::Image;
+use super::disk::{Image, MemoryDisk};
 use super::runtime::HAS_PANICKED;
+use crate::contents::Contents;
+use crate::format::LogId;
 use crate::{Settings, Verdict};
 
 const HOSTS: usize = 6;
@@ -141,9 +144,8 @@ impl Cluster {
         let is_steady = *members == metrics.committed_membership_config
             && members.nodes().all(|(node, _)| !leaving.contains(node))
             && !self.hosts.iter().any(|host| matches!(host.state, HostState::Damaged));
-        let can_spare = |voters: &std::collections::BTreeSet<_>| {
-            voters.len() >= 3 || !voters.contains(&self.hosts[host].node)
-        };
+        let can_spare =
+            |voters: &BTreeSet<_>| voters.len() >= 3 || !voters.contains(&self.hosts[host].node);
         is_steady && matches!(&members.get_joint_config()[..], [voters] if can_spare(voters))
     }
 
@@ -161,13 +163,19 @@ impl Cluster {
         self.count("stores back at a copy", host);
     }
 
-    /// Puts back an older copy of a store together with its seal, which its node cannot notice. That
-    /// is safe only while every other node has all that this one forgets, and the leader refills it.
+    /// Puts back an older copy of a store together with its seal, which its node cannot notice, and
+    /// which the leader must refill. That is safe only while every other node has all that this one
+    /// forgets, and if the copy knows the present voters: under earlier ones it might elect itself.
     async fn revert_whole_folder(&mut self, host: usize) -> Outcome {
         self.recover().await?;
-        let backup = fastrand::choice(&self.hosts[host].backups).cloned();
-        let follows = self.leader().is_some_and(|(leader, _)| leader != host);
-        let can_revert = follows && self.process(host).is_some() && self.can_lose(host);
+        let Some((leader_host, leader)) = self.leader() else { return Ok(()) };
+        let present = leader.metrics().membership_config.log_id().map(LogId::of);
+        let knows_the_voters = |image: &&Image| {
+            Contents(MemoryDisk::new(Image::clone(image))).applied().unwrap().membership_at
+                == present
+        };
+        let backup = self.hosts[host].backups.iter().find(knows_the_voters).cloned();
+        let can_revert = host != leader_host && self.process(host).is_some() && self.can_lose(host);
         let Some(image) = backup.filter(|_| can_revert) else { return Ok(()) };
         self.crash(host);
         self.run_for(Duration::from_secs(1)).await?;
@@ -183,7 +191,7 @@ impl Cluster {
         while Instant::now() < end {
             sleep(POLL.min(end - Instant::now())).await;
             for host in 0..HOSTS {
-                self.tend_host(host).await;
+                self.manage_host(host).await;
             }
             let mut checker = self.checker.lock();
             checker.require(!HAS_PANICKED.take(), || "a task panicked".into());
@@ -192,7 +200,7 @@ impl Cluster {
         Ok(())
     }
 
-    async fn tend_host(&mut self, host: usize) {
+    async fn manage_host(&mut self, host: usize) {
         let node = self.hosts[host].node;
         match &self.hosts[host].state {
             HostState::Running(process) if !process.disk.has_power() => {
@@ -257,7 +265,7 @@ impl Cluster {
                 HostState::Running(process) => {
                     process.applied_writes.load(Relaxed) >= writes
                         && !self.leaving.lock().contains(&host.node)
-                        && leader.is_seated(host.node)
+                        && leader.is_settled_member(host.node)
                 }
                 HostState::Spare => true,
                 HostState::Down(_) | HostState::Damaged => false,

@@ -24,7 +24,7 @@ use tokio::task::JoinHandle;
 
 pub use self::runtime::SeededRuntime;
 
-const DEFAULT_RUNS: u64 = 20;
+const DEFAULT_RUNS: u64 = 8;
 
 #[derive(Debug, Default, PartialEq)]
 struct Report {

@@ -21,7 +21,7 @@ const SECS: f64 = 10.0;
 const NOW_MS: u64 = 1_800_000_000_000;
 
 /// A placed topology `job`, whose executors have each passed 100 tuples/s on with ease.
-struct Ward {
+struct DoctorFixture {
     cluster: Simulation,
     spec: TopologySpec,
     parts: Vec<(NodeId, Part)>,
@@ -48,24 +48,26 @@ fn micros(share: f64) -> u64 {
 }
 
 /// One executor's last ten seconds.
-struct Doing<'a> {
+struct ExecutorActivity<'a> {
     index: usize,
     stats: &'a mut ExecutorStats,
     report: &'a mut ExecutorReport,
 }
 
-impl Doing<'_> {
+impl ExecutorActivity<'_> {
     fn rate(&mut self, per_sec: f64) -> &mut Self {
         let tuples = (per_sec * SECS) as u64;
         self.stats.inputs.iter_mut().for_each(|it| (it.executed, it.acked) = (tuples, tuples));
         let acked = if self.stats.inputs.is_empty() { tuples } else { 0 };
-        (self.stats.outputs[0].emitted, self.stats.outputs[0].acked) = (tuples, acked);
+        self.stats.outputs[0].emitted = tuples;
+        self.stats.outputs[0].acked = acked;
         self
     }
 
     /// The shares of its time in which it is busy, and on a core.
     fn busy(&mut self, busy: f64, cpu: f64) -> &mut Self {
-        (self.stats.busy_micros, self.stats.cpu_micros) = (micros(busy), micros(cpu));
+        self.stats.busy_micros = micros(busy);
+        self.stats.cpu_micros = micros(cpu);
         self
     }
 
@@ -80,7 +82,7 @@ impl Doing<'_> {
     }
 }
 
-impl Ward {
+impl DoctorFixture {
     fn plain() -> Self {
         Self::new(chain(1, Grouping::Shuffle))
     }
@@ -99,14 +101,16 @@ impl Ward {
         let mut parts: Vec<_> = cluster.state.nodes().map(|it| (it.id, Part::default())).collect();
         for (worker, slot, epoch) in topology.placed() {
             let part = &mut parts.iter_mut().find(|(id, _)| *id == slot.node).unwrap().1;
-            let (phase, uptime_ms) = ("running".into(), 60_000);
+            let phase = "running".into();
+            let uptime_ms = 60_000;
             let status = WorkerStatus { worker, epoch, phase, uptime_ms, ..Default::default() };
             let mut own = WorkerPart { status, ..WorkerPart::default() };
             own.checkpoints.age_ms = Some(500);
             for &tasks in &topology.executors()[worker as usize] {
                 let component = &topology.definition.layout.component_of(tasks.first).unwrap().id;
                 let inputs = spec.component(component).unwrap().inputs.iter().map(|it| {
-                    let (component, stream) = (it.component.clone(), it.stream.clone());
+                    let component = it.component.clone();
+                    let stream = it.stream.clone();
                     InputStats { component, stream, ..InputStats::default() }
                 });
                 let outputs = vec![OutputStats { stream: "default".into(), ..Default::default() }];
@@ -131,20 +135,20 @@ impl Ward {
             }
             part.workers.push(own);
         }
-        let mut ward = Self { cluster, spec, parts };
-        for id in Vec::from_iter(ward.spec.components.iter().map(|it| it.id.clone())) {
-            ward.set(&id, |it| _ = it.rate(100.0).busy(0.01, 0.01));
+        let mut fixture = Self { cluster, spec, parts };
+        for id in Vec::from_iter(fixture.spec.components.iter().map(|it| it.id.clone())) {
+            fixture.set(&id, |it| _ = it.rate(100.0).busy(0.01, 0.01));
         }
-        ward
+        fixture
     }
 
     /// Changes each executor of a component. Its last ten minutes are its last ten seconds.
-    fn set(&mut self, component: &str, change: impl Fn(&mut Doing<'_>)) -> &mut Self {
+    fn set(&mut self, component: &str, change: impl Fn(&mut ExecutorActivity<'_>)) -> &mut Self {
         let mut index = 0;
         for (_, Part { workers, totals, .. }) in &mut self.parts {
             let reports = workers.iter_mut().flat_map(|it| &mut it.executors);
             for (report, totals) in reports.zip(totals).filter(|it| it.0.component == component) {
-                change(&mut Doing { index, stats: &mut totals.latest, report });
+                change(&mut ExecutorActivity { index, stats: &mut totals.latest, report });
                 totals.windows.iter_mut().for_each(|it| it.clone_from(&totals.latest));
                 index += 1;
             }
@@ -152,8 +156,8 @@ impl Ward {
         self
     }
 
-    /// As [`Ward::set`], but leaves the last ten minutes as they were.
-    fn lately(&mut self, component: &str, change: impl Fn(&mut Doing<'_>)) -> &mut Self {
+    /// As [`DoctorFixture::set`], but leaves the last ten minutes as they were.
+    fn lately(&mut self, component: &str, change: impl Fn(&mut ExecutorActivity<'_>)) -> &mut Self {
         let before = self.parts[0].1.totals.clone();
         self.set(component, change);
         for (totals, before) in self.parts[0].1.totals.iter_mut().zip(before) {
@@ -167,7 +171,8 @@ impl Ward {
         self.set("source", |it| _ = it.rate(per_sec).blocked(0.95));
         self.set("relay", |it| {
             it.rate(per_sec).blocked(0.95);
-            (it.report.queued, it.report.queue_fill) = (200, 1.0);
+            it.report.queued = 200;
+            it.report.queue_fill = 1.0;
         })
     }
 
@@ -183,7 +188,8 @@ impl Ward {
     }
 
     fn diagnosis(&self) -> Diagnosis {
-        let (state, parts) = (&self.cluster.state, &self.parts);
+        let state = &self.cluster.state;
+        let parts = &self.parts;
         let topology = state.topology("job").unwrap();
         diagnose(&Case { state, topology, spec: Some(&self.spec), parts, now_ms: NOW_MS })
     }
@@ -213,17 +219,20 @@ fn says(finding: &Finding, words: &[&str]) {
 
 #[test]
 fn a_healthy_topology_gets_no_finding() {
-    assert_eq!(Ward::plain().diagnosis(), Diagnosis { observed_secs: 10, ..Diagnosis::default() });
+    assert_eq!(
+        DoctorFixture::plain().diagnosis(),
+        Diagnosis { observed_secs: 10, ..Diagnosis::default() }
+    );
 }
 
 #[test]
 fn flow_is_not_judged_without_ten_ordinary_seconds_and_the_reason_is_given() {
-    let why = |change: fn(&mut Ward)| {
-        let mut ward = Ward::plain();
-        ward.backed_up(100.0).set("slow", |it| _ = it.busy(1.0, 1.0)).finds(&[Kind::Bottleneck]);
-        change(&mut ward);
-        ward.finds(&[]);
-        ward.diagnosis().unjudged.unwrap()
+    let why = |change: fn(&mut DoctorFixture)| {
+        let mut fixture = DoctorFixture::plain();
+        fixture.backed_up(100.0).set("slow", |it| _ = it.busy(1.0, 1.0)).finds(&[Kind::Bottleneck]);
+        change(&mut fixture);
+        fixture.finds(&[]);
+        fixture.diagnosis().unjudged.unwrap()
     };
     assert!(why(|it| it.worker().status.uptime_ms = 6_000).ends_with("ask again in 2 s"));
     assert_eq!(why(|it| it.parts.clear()), "node n1:80 does not answer");
@@ -232,9 +241,11 @@ fn flow_is_not_judged_without_ten_ordinary_seconds_and_the_reason_is_given() {
     let opening = why(|it| it.worker().opening = Some((60_000, "slow".into())));
     assert!(opening.ends_with("is still opening `slow`, after 60 s"), "{opening}");
     assert!(why(|it| it.worker().opening = Some((50_000, "slow".into()))).contains("too early"));
-    let rebalance = |ward: &mut Ward| {
-        let (topology, change) = ("job".into(), crate::Rebalance::default());
-        ward.cluster
+    let rebalance = |fixture: &mut DoctorFixture| {
+        let topology = "job".into();
+        let change = crate::Rebalance::default();
+        fixture
+            .cluster
             .request(crate::Action::Rebalance { topology, wait_secs: None, change })
             .unwrap();
     };
@@ -245,11 +256,11 @@ fn flow_is_not_judged_without_ten_ordinary_seconds_and_the_reason_is_given() {
 fn no_report_can_panic_the_rules() {
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..300 {
-        let mut ward = Ward::new(chain(2, Grouping::Fields(vec!["key".into()])));
-        let mut parts = serde_json::to_value(&ward.parts[0].1).unwrap();
+        let mut fixture = DoctorFixture::new(chain(2, Grouping::Fields(vec!["key".into()])));
+        let mut parts = serde_json::to_value(&fixture.parts[0].1).unwrap();
         scramble(&mut parts, &mut random);
-        ward.parts[0].1 = serde_json::from_value(parts).unwrap();
-        assert!(ward.diagnosis().findings.iter().all(|it| !it.remedy.is_empty()));
+        fixture.parts[0].1 = serde_json::from_value(parts).unwrap();
+        assert!(fixture.diagnosis().findings.iter().all(|it| !it.remedy.is_empty()));
     }
 }
 
@@ -268,7 +279,7 @@ fn scramble(value: &mut serde_json::Value, random: &mut fastrand::Rng) {
 
 #[test]
 fn names_in_commands_survive_a_shell_and_cannot_pass_for_flags() {
-    let command = words::rebalance("job", Some(2), [("a b's", 3), ("-x", 4), ("$(id)", 5)]);
+    let command = format::rebalance("job", Some(2), [("a b's", 3), ("-x", 4), ("$(id)", 5)]);
     let expected = r"storm-node rebalance job -n 2 -e 'a b'\''s=3' --executor=-x=4 -e '$(id)=5'";
     assert_eq!(command, expected);
 }
@@ -276,10 +287,13 @@ fn names_in_commands_survive_a_shell_and_cannot_pass_for_flags() {
 #[test]
 fn numbers_and_excerpts_read_well() {
     assert_eq!(
-        [0.04, 0.5, 3.0, 999.6, 1234567.0].map(words::number).join(" "),
+        [0.04, 0.5, 3.0, 999.6, 1234567.0].map(format::number).join(" "),
         "0 0.5 3 1,000 1,234,567"
     );
-    assert_eq!([2e-5, 0.005, 30.0, 600.0].map(words::time).join(", "), "20 µs, 5 ms, 30 s, 10 min");
-    assert_eq!(words::excerpt("two\n  lines"), "two lines");
-    assert_eq!(words::excerpt(&"é".repeat(400)).chars().count(), 301);
+    assert_eq!(
+        [2e-5, 0.005, 30.0, 600.0].map(format::time).join(", "),
+        "20 µs, 5 ms, 30 s, 10 min"
+    );
+    assert_eq!(format::excerpt("two\n  lines"), "two lines");
+    assert_eq!(format::excerpt(&"é".repeat(400)).chars().count(), 301);
 }

@@ -11,31 +11,32 @@ fn wide(workers: u32) -> TopologySpec {
 fn work_without_a_node_is_critical_and_too_few_slots_a_warning() {
     let mut spec = wide(1);
     spec.components[2].placement.insert("gpu".into(), "yes".into());
-    Ward::new(spec).finds_one(Kind::Unplaced, &["Critical", "gpu=yes"]);
-    Ward::new(wide(5)).finds_one(Kind::Unplaced, &["Warning", "4 of 5 workers"]);
-    Ward::new(wide(4)).finds(&[]);
+    DoctorFixture::new(spec).finds_one(Kind::Unplaced, &["Critical", "gpu=yes"]);
+    DoctorFixture::new(wide(5)).finds_one(Kind::Unplaced, &["Warning", "4 of 5 workers"]);
+    DoctorFixture::new(wide(4)).finds(&[]);
 }
 
 #[test]
 fn a_new_node_is_owed_a_share_until_a_rebalance_gives_it_one() {
-    let mut ward = Ward::on(2, wide(3));
-    ward.finds(&[]);
-    ward.cluster.join(4, &[]);
-    ward.finds_one(Kind::UnevenPlacement, &["n3:80 runs 0 workers", "would move 1 worker"]);
-    let (topology, change) = ("job".into(), Rebalance::default());
-    ward.cluster.request(Action::Rebalance { topology, wait_secs: Some(0), change }).unwrap();
-    ward.cluster.run(Duration::from_secs(2));
-    ward.finds(&[]);
+    let mut fixture = DoctorFixture::on(2, wide(3));
+    fixture.finds(&[]);
+    fixture.cluster.join(4, &[]);
+    fixture.finds_one(Kind::UnevenPlacement, &["n3:80 runs 0 workers", "would move 1 worker"]);
+    let topology = "job".into();
+    let change = Rebalance::default();
+    fixture.cluster.request(Action::Rebalance { topology, wait_secs: Some(0), change }).unwrap();
+    fixture.cluster.run(Duration::from_secs(2));
+    fixture.finds(&[]);
 }
 
 #[test]
 fn a_node_that_could_not_take_a_worker_is_owed_none() {
-    let mut ward = Ward::new(wide(2));
-    ward.cluster.join(0, &[]);
-    ward.finds(&[]);
-    let mut ward = Ward::plain();
-    ward.cluster.join(4, &[]);
-    ward.finds(&[]);
+    let mut fixture = DoctorFixture::new(wide(2));
+    fixture.cluster.join(0, &[]);
+    fixture.finds(&[]);
+    let mut fixture = DoctorFixture::plain();
+    fixture.cluster.join(4, &[]);
+    fixture.finds(&[]);
 }
 
 fn cluster(nodes: usize, voters: usize, lost: usize, has_leader: bool) -> Vec<(Kind, Severity)> {

@@ -10,11 +10,11 @@ pub fn trend(secs: u64, value: impl Fn(u64) -> u64) -> Trend {
     trend
 }
 
-fn using(secs: u64, megabytes: impl Fn(u64) -> u64) -> Ward {
-    let mut ward = Ward::plain();
-    ward.worker().status.memory_limit_bytes = Some(1000 * MB);
-    ward.worker().memory = trend(secs, |at| megabytes(at) * MB);
-    ward
+fn using(secs: u64, megabytes: impl Fn(u64) -> u64) -> DoctorFixture {
+    let mut fixture = DoctorFixture::plain();
+    fixture.worker().status.memory_limit_bytes = Some(1000 * MB);
+    fixture.worker().memory = trend(secs, |at| megabytes(at) * MB);
+    fixture
 }
 
 #[test]
@@ -36,19 +36,19 @@ fn a_warm_up_a_step_a_sawtooth_and_a_crawl_are_no_leak() {
     using(60, |at| 100 + at * 6 / 10).finds(&[]);
 }
 
-fn lagging(lag: impl Fn(u64) -> u64) -> Ward {
-    let mut ward = Ward::plain();
-    ward.worker().lag.insert("source".into(), trend(40, lag));
-    ward
+fn lagging(lag: impl Fn(u64) -> u64) -> DoctorFixture {
+    let mut fixture = DoctorFixture::plain();
+    fixture.worker().lag.insert("source".into(), trend(40, lag));
+    fixture
 }
 
 #[test]
 fn a_lag_that_grows_is_found_and_a_large_one_that_does_not_is_not() {
-    let mut ward = lagging(|at| at * 50);
-    ward.finds_one(Kind::GrowingLag, &["0 to 2,000 records", "150 arrive", "command: None"]);
-    ward.set("source", |it| _ = it.busy(1.0, 0.1)).finds_one(Kind::GrowingLag, &["-e source=2"]);
-    ward.set("source", |it| _ = it.busy(0.1, 0.1).blocked(0.6));
-    ward.finds_one(Kind::GrowingLag, &["under backpressure 60%", "stalls now and then"]);
+    let mut fixture = lagging(|at| at * 50);
+    fixture.finds_one(Kind::GrowingLag, &["0 to 2,000 records", "150 arrive", "command: None"]);
+    fixture.set("source", |it| _ = it.busy(1.0, 0.1)).finds_one(Kind::GrowingLag, &["-e source=2"]);
+    fixture.set("source", |it| _ = it.busy(0.1, 0.1).blocked(0.6));
+    fixture.finds_one(Kind::GrowingLag, &["under backpressure 60%", "stalls now and then"]);
     lagging(|_| 1_000_000).finds(&[]);
     lagging(|at| 1_000_000 - at * 50).finds(&[]);
     lagging(|at| at % 5 * 500).finds(&[]);
@@ -57,15 +57,15 @@ fn a_lag_that_grows_is_found_and_a_large_one_that_does_not_is_not() {
 
 #[test]
 fn an_old_workers_lag_sizes_a_bolt_by_its_last_seconds() {
-    let mut ward = Ward::plain();
-    ward.worker().lag.insert("source".into(), trend(1010, |at| at.saturating_sub(1000) * 400));
-    ward.backed_up(100.0).set("slow", |it| _ = it.busy(1.0, 1.0));
-    ward.finds_one(Kind::Bottleneck, &["offered 500 tuples/s", "-e slow=9"]);
+    let mut fixture = DoctorFixture::plain();
+    fixture.worker().lag.insert("source".into(), trend(1010, |at| at.saturating_sub(1000) * 400));
+    fixture.backed_up(100.0).set("slow", |it| _ = it.busy(1.0, 1.0));
+    fixture.finds_one(Kind::Bottleneck, &["offered 500 tuples/s", "-e slow=9"]);
 }
 
 #[test]
 fn a_lag_is_only_evidence_where_its_cause_is_known() {
-    let mut ward = lagging(|at| at * 50);
-    ward.backed_up(100.0).set("slow", |it| _ = it.busy(1.0, 1.0));
-    ward.finds_one(Kind::Bottleneck, &["lags by 2,000 records"]);
+    let mut fixture = lagging(|at| at * 50);
+    fixture.backed_up(100.0).set("slow", |it| _ = it.busy(1.0, 1.0));
+    fixture.finds_one(Kind::Bottleneck, &["lags by 2,000 records"]);
 }

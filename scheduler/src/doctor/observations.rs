@@ -7,13 +7,13 @@ use storm_topology::layout::TaskRange;
 use storm_topology::metrics::{ExecutorReport, ExecutorStats, FailKind};
 use storm_topology::spec::{ComponentSpec, Role};
 
+use super::format::excerpt;
 use super::series::Series;
-use super::words::excerpt;
 use super::{Case, Finding};
 use crate::stats::{ErrorRecord, LATEST_SECS, LateCount, Part, Totals, Window, WorkerPart, add};
 use crate::{ClusterState, Node, Status, Topology};
 
-/// Less than this is mostly start-up: tasks open, and queues find their size.
+/// A shorter observation is mostly start-up: tasks open, and queues find their size.
 pub const MIN_OBSERVED_SECS: u64 = 8;
 /// Late reports shorten an executor's latest window. Down to this, it still serves.
 const LEAST_LATEST_MS: u64 = 5_000;
@@ -21,14 +21,14 @@ const LEAST_LATEST_MS: u64 = 5_000;
 /// seen. That has to leave the latest window first.
 const AFTER_OPENING_MS: u64 = (LATEST_SECS - MIN_OBSERVED_SECS + 2) * 1000;
 
-pub struct Chart<'a> {
+pub struct Observations<'a> {
     pub state: &'a ClusterState,
     pub topology: &'a Topology,
     pub name: &'a str,
     pub settings: Settings,
-    /// Those that have a place.
+    /// The workers that have a place.
     pub workers: Vec<Worker<'a>>,
-    /// Empty without the spec.
+    /// The components, in the order of their ids. There are none without the spec.
     pub components: Vec<Component<'a>>,
     pub observed_secs: f64,
     /// The wall clock, in milliseconds since 1970.
@@ -38,9 +38,9 @@ pub struct Chart<'a> {
 pub struct Worker<'a> {
     pub index: u32,
     pub node: &'a Node,
-    /// `None` if its node has not answered, or has not taken it up.
+    /// The worker's statistics, unless its node has not answered or has not started it.
     pub part: Option<&'a WorkerPart>,
-    /// The oldest first.
+    /// The worker's crashes, from the oldest to the newest.
     pub crashes: Vec<&'a ErrorRecord>,
     pub memory: Series,
     pub has_stopped_reporting: bool,
@@ -54,9 +54,9 @@ pub struct Component<'a> {
     pub task_count: u32,
     /// The most executors that a rebalance accepts.
     pub most: u32,
-    /// Those that have been watched for long enough.
+    /// The executors that have been watched for long enough.
     pub executors: Vec<Executor<'a>>,
-    /// The sums of their last seconds, and of their last ten minutes.
+    /// The sums of those executors' last seconds, and of their last ten minutes.
     pub latest: ExecutorStats,
     pub recent: ExecutorStats,
     pub last_error: Option<&'a ErrorRecord>,
@@ -68,7 +68,7 @@ pub struct Executor<'a> {
     pub node: &'a Node,
     pub report: &'a ExecutorReport,
     pub totals: &'a Totals,
-    /// Since its process started. All zero unless a tuple was late.
+    /// The late tuples since the executor's process started. It is all zero unless one was late.
     pub late_in_process: LateCount,
 }
 
@@ -77,7 +77,7 @@ impl Executor<'_> {
         self.totals.per_sec(count(&self.totals.latest))
     }
 
-    /// Of its time.
+    /// The share of the executor's time that a count of microseconds stands for.
     pub fn share(&self, micros: impl Fn(&ExecutorStats) -> u64) -> f64 {
         (self.per_sec(micros) / 1e6).min(1.0)
     }
@@ -171,7 +171,7 @@ impl<'a> Component<'a> {
         self.spec.builtin.as_ref().is_some_and(|it| it.kind == "shell")
     }
 
-    /// Such as ``bolt `split` ``.
+    /// The component's role and id, such as ``bolt `split` ``.
     pub fn title(&self) -> String {
         format!("{} `{}`", self.spec.role, self.id)
     }
@@ -181,7 +181,7 @@ impl<'a> Component<'a> {
     }
 
     /// Whether a finding says that it holds others up.
-    pub fn is_blamed(&self, found: &[Finding]) -> bool {
+    pub fn is_root_cause(&self, found: &[Finding]) -> bool {
         found.iter().any(|it| it.holds_up() && it.component.as_deref() == Some(self.id))
     }
 }
@@ -196,10 +196,11 @@ impl Worker<'_> {
     }
 }
 
-impl<'a> Chart<'a> {
+impl<'a> Observations<'a> {
     pub fn new(case: &Case<'a>) -> Self {
         let Case { state, topology, spec, parts, now_ms } = *case;
-        let (mut workers, mut watched) = (Vec::new(), BTreeMap::new());
+        let mut workers = Vec::new();
+        let mut watched = BTreeMap::new();
         for (index, slot, epoch) in topology.placed() {
             let Some(node) = state.node(slot.node) else { continue };
             let all = parts.iter().find(|(id, _)| *id == node.id).map(|(_, part)| part);
@@ -234,7 +235,8 @@ impl<'a> Chart<'a> {
             };
             let executors = layout.executors().filter_map(|tasks| watched.remove(&tasks));
             let executors: Vec<_> = executors.map(|(_, executor)| executor).collect();
-            let (mut latest, mut recent) = <(ExecutorStats, ExecutorStats)>::default();
+            let mut latest = ExecutorStats::default();
+            let mut recent = ExecutorStats::default();
             for Executor { totals, .. } in &executors {
                 add(&mut latest, &totals.latest);
                 add(&mut recent, &totals.windows[Window::TenMinutes]);
@@ -280,7 +282,8 @@ impl<'a> Chart<'a> {
 
     /// The components whose tuples lead to this one's inputs.
     pub fn upstream(&self, of: &Component<'a>) -> Vec<&Component<'a>> {
-        let (mut seen, mut unvisited) = (BTreeSet::new(), vec![of.spec]);
+        let mut seen = BTreeSet::new();
+        let mut unvisited = vec![of.spec];
         while let Some(spec) = unvisited.pop() {
             let new = spec.inputs.iter().filter(|input| seen.insert(&*input.component));
             unvisited.extend(new.filter_map(|it| Some(self.component(&it.component)?.spec)));
@@ -299,7 +302,7 @@ impl<'a> Chart<'a> {
 
     /// Whether a finding explains why this component is held back.
     pub fn is_explained(&self, component: &Component<'a>, found: &[Finding]) -> bool {
-        let mut causes = self.components.iter().filter(|it| it.is_blamed(found));
+        let mut causes = self.components.iter().filter(|it| it.is_root_cause(found));
         causes.any(|it| it.id == component.id || self.feeds(component, it))
     }
 

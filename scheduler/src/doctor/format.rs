@@ -1,13 +1,13 @@
 //! Numbers, names and commands as findings spell them.
 
-/// Enough for an error's gist. `status` and the log have the rest.
+/// An excerpt is long enough for an error's gist. `status` and the log have the rest.
 const EXCERPT_CHARS: usize = 300;
 
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share.clamp(0.0, 1.0) * 100.0)
 }
 
-/// Such as `0.4`, `12` or `1,000`.
+/// A rounded number, such as `0.4`, `12` or `1,000`.
 pub fn number(value: f64) -> String {
     if value < 9.95 && (value * 10.0).round() % 10.0 != 0.0 {
         return format!("{value:.1}");
