@@ -29,7 +29,8 @@ impl Log {
         budget: usize,
     ) -> io::Result<Vec<EntryOf<Types>>> {
         let read = move |store: &Store| {
-            let (mut entries, mut bytes) = (Vec::new(), 0);
+            let mut entries = Vec::new();
+            let mut bytes = 0;
             for item in store.entries(from, to) {
                 let (entry, size) = item?;
                 entries.push(entry.core()?);
@@ -57,7 +58,11 @@ impl RaftLogReader<Types> for Log {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<EntryOf<Types>>> {
-        self.read(Included(start), Excluded(end), APPEND_BYTES).await
+        let entries = self.read(Included(start), Excluded(end), APPEND_BYTES).await?;
+        // Once a follower's log has gone back, openraft may purge the entries that a stream to it is
+        // still reading. It asserts that they have no gap, but copes with getting none.
+        let unbroken = (start..).zip(entries).take_while(|(index, it)| it.log_id.index == *index);
+        Ok(unbroken.map(|(_, entry)| entry).collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
@@ -104,7 +109,7 @@ impl RaftLogStorage<Types> for Log {
         self.0.blocking(move |store| store.truncate_after(last.map(LogId::of))).await
     }
 
-    /// Not synced: a purge that a crash undoes is simply done again.
+    /// A purge is not synced, since one that a crash undoes is simply done again.
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         let purge = move |store: &Store| {
             store.change(|change| {

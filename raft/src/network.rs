@@ -3,12 +3,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
+use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{VoteOf, WatchReceiverOf};
 use openraft::{AnyError, BasicNode, RaftNetworkFactory, RaftNetworkV2};
@@ -30,7 +32,7 @@ pub struct Network {
     pub cluster: ClusterId,
     pub node: NodeId,
     pub transport: Arc<dyn Transport>,
-    /// Set as soon as the core exists, which needs the network first.
+    /// The metrics are set as soon as the core exists, which needs the network first.
     pub metrics: Arc<OnceLock<WatchReceiverOf<Types, Metrics>>>,
 }
 
@@ -125,6 +127,31 @@ impl RaftNetworkV2<Types> for Link {
         })
     }
 
+    /// Sends appends one at a time, and ends a stream that has lost its entries to a purge.
+    ///
+    /// openraft purges under a stream that it has abandoned, but tells the stream so only once it has
+    /// nothing left to send. The stream would send empty appends for ever, and its follower would
+    /// never catch up. A stream that ends is begun again from the follower's present position.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        appends: S,
+        option: RPCOption,
+    ) -> BoxFuture<
+        's,
+        Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+    >
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let appends = stream::unfold(Some(appends), |appends| async {
+            let mut appends = appends?;
+            let append = appends.next().await?;
+            let is_stuck = append.entries.is_empty() && append.prev_log_id < append.leader_commit;
+            Some((append, (!is_stuck).then_some(appends)))
+        });
+        stream_append_sequential(self, Box::pin(appends), option)
+    }
+
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
@@ -133,7 +160,7 @@ impl RaftNetworkV2<Types> for Link {
         self.ballot(Request::Vote(Candidacy::of(request))).await
     }
 
-    /// The default would grant every pre-vote without asking.
+    /// openraft's default would grant every pre-vote without asking.
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,

@@ -51,6 +51,8 @@ async fn the_largest_values_stay_in_the_synced_file_and_appends_are_capped() {
     assert_eq!(folder.path().join("raft/blobs").read_dir().unwrap().count(), 0);
     assert!(store.records().unwrap() == records);
     assert_eq!(Log(store.clone()).limited_get_log_entries(1, 51).await.unwrap().len(), 9);
+    // Entry 0 is purged, and a read that starts there must not skip it.
+    assert!(Log(store.clone()).limited_get_log_entries(0, 51).await.unwrap().is_empty());
 
     let shrunk = Records::from([(b"big".to_vec(), vec![1])]);
     store.found(10, "a", &shrunk).unwrap();
@@ -96,7 +98,8 @@ async fn a_hundred_thousand_writes_with_kills_lose_nothing_and_the_disk_levels_o
     }
     let folder = TempDir::new().unwrap();
     let mut random = fastrand::Rng::with_seed(31);
-    let (mut confirmed, mut sizes) = (0, Vec::new());
+    let mut confirmed = 0;
+    let mut sizes = Vec::new();
     while confirmed * WRITERS < 100_000 {
         let mut writer = Command::new(std::env::current_exe().unwrap())
             .args(["a_hundred_thousand_writes", "--nocapture"])
