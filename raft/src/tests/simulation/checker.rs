@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::format::Vote;
+use crate::format::{LogId, Seal, Vote};
 use crate::{Error, Machine, NodeId, Records};
 
 /// Every write of a run is a different number.
@@ -94,7 +94,17 @@ impl Checker {
         }
     }
 
-    pub fn on_vote_acknowledged(&mut self, node: NodeId, vote: Vote) {
+    /// Notes that a node has acknowledged a vote, and the entries up to `last`. Its seal must show
+    /// both, unless it has gone on to a later leader, which may have replaced the entries.
+    pub fn on_acknowledged(&mut self, seal: &Seal, vote: Vote, last: Option<LogId>) {
+        let node = seal.identity.node;
+        let sealed = seal.vote.map(|vote| (vote.term, vote.node));
+        let has_entries = seal.last.map(|id| id.index) >= last.map(|id| id.index);
+        let is_durable = sealed > Some((vote.term, vote.node))
+            || (sealed == Some((vote.term, vote.node)) && has_entries);
+        self.require(is_durable, || {
+            format!("node {node} acknowledged {vote:?} and {last:?}, but has synced only {seal:?}")
+        });
         let promise = self.promises.entry(node).or_default();
         *promise = (vote.term, vote.node).max(*promise);
     }

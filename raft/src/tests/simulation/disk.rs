@@ -63,6 +63,10 @@ impl MemoryDisk {
         self.0.lock().durable.clone()
     }
 
+    pub fn synced_seal(&self) -> Vec<u8> {
+        self.0.lock().durable.seal.clone()
+    }
+
     /// Cuts the power. Returns what is left, and how many unsynced batches were lost.
     pub fn cut_power(&self) -> (Image, usize) {
         let mut state = self.0.lock();

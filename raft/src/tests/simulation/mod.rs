@@ -5,7 +5,8 @@
 //!
 //! - replicas apply the same writes in the same order, and none twice;
 //! - no confirmed write is lost, no refused write is applied, and no read is stale;
-//! - a node remembers the votes that it acknowledged, and a crash never looks like damage;
+//! - a node syncs a vote or an entry before it acknowledges it, and never forgets that vote;
+//! - a crash never looks like damage;
 //! - the cluster confirms writes and settles its membership once the faults end.
 //!
 //! `SIM_SEED` is the first seed and `SIM_RUNS` the number of seeds. `SIM_TRACE=1` prints every event.

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::checker::Checker;
 use super::disk::MemoryDisk;
-use crate::format::{Envelope, Request, Response, decode};
+use crate::format::{Envelope, Request, Response, Seal, decode};
 use crate::{NodeId, Raft, Transport};
 
 /// A host's index is also its address.
@@ -82,23 +82,28 @@ impl Endpoint {
         if !disk.has_power() {
             return fastrand::bool().then(|| Err("connection reset".into()));
         }
-        self.observe(raft.node_id(), to, request, &answer);
+        self.observe(to, &disk, request, &answer);
         self.carry(to, from).await?;
         Some(Ok(answer))
     }
 
-    fn observe(&self, node: NodeId, host: usize, request: Request, answer: &[u8]) {
+    /// Traces an answer, and checks that what it acknowledges would survive a power cut.
+    fn observe(&self, host: usize, disk: &MemoryDisk, request: Request, answer: &[u8]) {
         let response: Response = decode(answer).unwrap();
         let mut checker = self.checker.lock();
         checker.trace((host, answer), || format!("{} <- {host} {response:?}", self.host));
-        match (request, response) {
-            (Request::Vote(_), Response::Ballot { vote, granted: true, .. })
-            | (Request::Append { vote, .. }, Response::Done) => {
-                checker.on_vote_acknowledged(node, vote);
+        let (vote, last) = match (request, response) {
+            (Request::Vote(_), Response::Ballot { vote, granted: true, .. }) => (vote, None),
+            (Request::Append { vote, entries, .. }, Response::Done) => {
+                (vote, entries.last().map(|entry| entry.id))
             }
-            (Request::Snapshot { .. }, Response::Installed(_)) => checker.snapshots += 1,
-            _ => {}
-        }
+            (Request::Snapshot { .. }, Response::Installed(_)) => {
+                checker.snapshots += 1;
+                return;
+            }
+            _ => return,
+        };
+        checker.on_acknowledged(&Seal::parse(&disk.synced_seal()).unwrap(), vote, last);
     }
 
     /// Waits while a message travels. Returns `None` if it is lost.
