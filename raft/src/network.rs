@@ -59,23 +59,31 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, to: NodeId, node: &BasicNode) -> Link {
-        Link { network: self.clone(), to, address: node.addr.clone() }
+        Link { network: self.clone(), to, first_address: node.addr.clone() }
     }
 }
 
 pub struct Link {
     network: Network,
     to: NodeId,
-    address: String,
+    first_address: String,
 }
 
 impl Link {
+    /// The member's present address. openraft keeps a link when its member's address changes.
+    fn address(&self) -> String {
+        let recorded = self.network.metrics.get().and_then(|metrics| {
+            Some(metrics.borrow_watched().membership_config.get_node(&self.to)?.addr.clone())
+        });
+        recorded.unwrap_or_else(|| self.first_address.clone())
+    }
+
     async fn call(&self, request: Request) -> Result<Response, Unreachable<Types>> {
         let timeout = match request {
             Request::Snapshot { .. } => SNAPSHOT_TIMEOUT,
             _ => CALL_TIMEOUT,
         };
-        self.network.call(self.to, &self.address, request, timeout).await.map_err(unreachable)
+        self.network.call(self.to, &self.address(), request, timeout).await.map_err(unreachable)
     }
 
     async fn ballot(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {

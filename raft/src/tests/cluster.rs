@@ -21,6 +21,7 @@ struct Wires {
     nodes: BTreeMap<NodeId, Raft>,
     cut_off: BTreeSet<NodeId>,
     round_trip: Duration,
+    dialled: BTreeSet<String>,
 }
 
 struct Wire(NodeId, Arc<Mutex<Wires>>);
@@ -29,11 +30,12 @@ impl Transport for Wire {
     fn call(
         &self,
         to: NodeId,
-        _: &str,
+        address: &str,
         message: Vec<u8>,
         _: Duration,
     ) -> BoxFuture<'static, Result<Vec<u8>, String>> {
-        let wires = self.1.lock();
+        let mut wires = self.1.lock();
+        wires.dialled.insert(address.into());
         if wires.cut_off.contains(&self.0) || wires.cut_off.contains(&to) {
             return Box::pin(std::future::pending());
         }
@@ -324,6 +326,13 @@ async fn a_leader_keeps_its_quorum_when_answers_take_longer_than_a_heartbeat() {
     let follower = cluster.leader().await.node_id() % 3 + 1;
     cluster.wires.lock().round_trip = Duration::from_millis(260);
     until("a write goes through", async || cluster.write(follower, "k=v").await.is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_calls_a_member_at_its_new_address() {
+    let cluster = Cluster::of(2).await;
+    cluster.leader().await.admit(2, "moved").await.unwrap();
+    until("it is called there", async || cluster.wires.lock().dialled.contains("moved")).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
