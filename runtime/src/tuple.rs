@@ -48,6 +48,7 @@ impl OwnedTuple {
         self.values
             .lend(|values| crate::engine::transport::batch::check_size(values, &[]))
             .unwrap_or_default()
+            + self.position.as_ref().part.len()
     }
 }
 

@@ -200,7 +200,10 @@ impl Collector {
 
     /// Gives the next emit the place and the position of the held inputs that it stems from. Returns
     /// those to go back to.
-    fn attribute_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<(Place, Position)> {
+    fn attribute_emit(
+        &mut self,
+        ids: impl Iterator<Item = u64> + Clone,
+    ) -> Option<(Place, Position)> {
         // An input may have been failed earlier in this very call.
         if self.outbox.shared.plan.recovery.keeps_order {
             for id in self.outbox.shared.handle(self.outbox.me).inbox.new_failures() {
@@ -209,10 +212,10 @@ impl Collector {
                 }
             }
         }
-        let latest = self.holds.note_emit(ids)?;
+        let latest = self.holds.note_emit(ids.clone())?;
         self.attributed_effects += 1;
-        let place = std::mem::replace(&mut self.outbox.resequencer.place, Place::of(latest.order));
-        Some((place, self.outbox.channels.replace_position(latest.tuple.position.as_ref())))
+        let place = std::mem::replace(&mut self.outbox.resequencer.place, Place::of(latest));
+        Some((place, self.outbox.channels.replace_position(self.holds.position_of(ids))))
     }
 
     fn return_to(&mut self, outer: Option<(Place, Position)>) {

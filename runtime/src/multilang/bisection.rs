@@ -25,10 +25,14 @@ pub(super) struct Bisection {
     /// How many batches with suspects have succeeded since the last failure.
     successes: u32,
     hangs: HashMap<u64, Hangs>,
+    /// Whether the child has sat on a smaller batch without settling it, so that none is halved.
+    is_abandoned: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Suspect {
+    /// It has failed once while the child had others, and none of those has failed with it so far.
+    Unconfirmed,
     /// It is tried in a batch of this size, or in a larger one while others succeed.
     InBatchOf(usize),
     /// It has failed even while others succeeded, and is only tried alone.
@@ -44,19 +48,43 @@ struct Hangs {
 impl Bisection {
     /// For a suspect, how many inputs the child may have unsettled together with it, itself included.
     pub fn limit(&self, hash: u64) -> Option<usize> {
-        self.suspects.get(&hash).map(|suspect| match suspect {
-            Suspect::InBatchOf(size) => size.saturating_mul(1 << self.successes.min(20)),
-            Suspect::Isolated => 1,
-        })
+        match self.suspects.get(&hash)? {
+            Suspect::Unconfirmed => None,
+            Suspect::InBatchOf(size) => Some(size.saturating_mul(1 << self.successes.min(20))),
+            Suspect::Isolated => Some(1),
+        }
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned
+    }
+
+    pub fn abandon(&mut self) {
+        self.is_abandoned = true;
+        self.suspects.clear();
+    }
+
+    /// Notes a failure that may be the first of a batch. Returns whether the input had none before.
+    pub fn note_first_failure(&mut self, hash: u64) -> bool {
+        self.make_room();
+        self.suspects.insert(hash, Suspect::Unconfirmed).is_none()
+    }
+
+    fn make_room(&mut self) {
+        if self.suspects.len() > MAX_SUSPECTS {
+            self.suspects.clear();
+        }
     }
 
     /// Notes that an input which was sent under this limit has failed in a batch of at most this size.
     pub fn narrow(&mut self, hash: u64, limit: Option<usize>, batch_size: usize) {
-        if self.suspects.len() > MAX_SUSPECTS {
-            self.suspects.clear();
+        if self.is_abandoned {
+            return;
         }
-        let suspect = self.suspects.entry(hash).or_insert(Suspect::InBatchOf(usize::MAX));
+        self.make_room();
+        let suspect = self.suspects.entry(hash).or_insert(Suspect::Unconfirmed);
         *suspect = match *suspect {
+            Suspect::Unconfirmed => Suspect::InBatchOf((batch_size / 2).max(1)),
             Suspect::InBatchOf(1) if limit > Some(1) => Suspect::Isolated,
             Suspect::InBatchOf(size) => Suspect::InBatchOf((batch_size.min(size) / 2).max(1)),
             Suspect::Isolated => Suspect::Isolated,

@@ -33,18 +33,16 @@ pub(super) struct Inputs {
 enum Failures {
     #[default]
     None,
-    /// The hash of one that has been blamed, since nothing showed that it was in a batch.
+    /// The hash of the only one so far, which may have failed by itself.
     One(u64),
     /// How many of one batch there are.
     Batch(usize),
-    /// The child has sat on a smaller batch until it timed out, so its batches are not halved.
-    NotBisected,
 }
 
 struct Tracked {
     held: Held,
     hash: u64,
-    /// For a suspect, how many inputs the child could have with it. At 1, a failure is its own.
+    /// For a suspect, how many inputs the child could have with it. At 1 it is sent alone.
     limit: Option<usize>,
     /// When a sweep first saw it, since it was sent or its timeout was reset.
     since: Option<Instant>,
@@ -106,10 +104,21 @@ impl Inputs {
         self.untracked.values().next().map(|input| &input.held)
     }
 
+    /// Whether an input is to be tried alone, and so has to wait for these.
+    pub fn must_wait(&self, hash: u64) -> bool {
+        !self.tracked.is_empty() && self.bisection.lock().limit(hash) == Some(1)
+    }
+
+    /// Lifts every limit, for a child that will not work on a smaller batch.
+    pub fn stop_bisecting(&mut self) {
+        self.bisection.lock().abandon();
+        self.suspects = None;
+        self.tracked.values_mut().for_each(|input| input.limit = None);
+    }
+
     /// Whether a suspect among them forbids another input.
     pub fn are_at_limit(&self) -> bool {
         self.suspects.is_some_and(|(_, limit)| self.tracked.len() >= limit)
-            && !matches!(self.failures, Failures::NotBisected)
     }
 
     pub fn ack(&mut self, number: i64) {
@@ -138,10 +147,14 @@ impl Inputs {
     /// are taken for those of one batch, and cost no retry until the bad input is singled out.
     pub fn fail_in_batch(&mut self, number: i64, error: Error) {
         let Some(input) = self.take_tracked(number) else { return self.fail(number, error) };
+        let mut bisection = self.bisection.lock();
         let failed_before = match self.failures {
-            Failures::NotBisected => return input.held.fail(error),
+            _ if bisection.is_abandoned() => return input.held.fail(error),
             Failures::None if input.limit.is_none() => {
                 self.failures = Failures::One(input.hash);
+                if !self.tracked.is_empty() && bisection.note_first_failure(input.hash) {
+                    return input.held.fail_with_batch(error);
+                }
                 return input.held.fail(error);
             }
             Failures::None => 0,
@@ -149,7 +162,6 @@ impl Inputs {
             Failures::Batch(count) => count,
         };
         let batch_size = failed_before + 1 + self.tracked.len();
-        let mut bisection = self.bisection.lock();
         if input.limit == Some(1) {
             input.held.fail(error);
         } else {
@@ -164,9 +176,7 @@ impl Inputs {
 
     /// The next failure belongs to another batch than the last.
     pub fn end_failures(&mut self) {
-        if !matches!(self.failures, Failures::NotBisected) {
-            self.failures = Failures::None;
-        }
+        self.failures = Failures::None;
     }
 
     pub fn reset_timeout(&mut self, number: i64) {
@@ -182,9 +192,6 @@ impl Inputs {
             (now >= *input.since.get_or_insert(now) + 2 * timeout).then_some(*number)
         });
         let overdue: Vec<_> = overdue.collect();
-        if !overdue.is_empty() && self.are_at_limit() {
-            self.failures = Failures::NotBisected;
-        }
         for number in &overdue {
             // Another bolt may have kept the tree alive. If so, the record is not at fault.
             self.fail(*number, Error::outage("the child neither acked nor failed it"));

@@ -175,11 +175,14 @@ impl<A: Aggregate> Windowed<A> {
             values.extend([row.start, row.end].map(|at| Timestamp::nearest(at).into()));
         }
         values.extend(self.plan.aggregate.result(&row.state));
+        // A row stems from many records, and not from the input that fires it.
+        let position = out.outbox.channels.replace_position(Default::default());
         if let Err(cause) = self.plan.aggregate.check(&row.state) {
             out.reject(Value::Map([("row".into(), values.clone().into())].into()), cause);
         }
         // A replay of the input would not bring the window back. A rollback does.
         out.emit_with(Emit::default().unanchored(), values);
+        out.outbox.channels.set_position(position.as_ref());
     }
 
     /// Emits, in the order of their ends, the windows up to `until` that have news and have not

@@ -83,6 +83,7 @@ impl Engine {
     /// Waits for the end of the input and the last checkpoint, or until they cannot come.
     pub async fn until_ended(&self) {
         until_true(|| {
+            // Each post also wakes the coordinator, which is how it sees that the executors have ended.
             if self.shared.is_finished() {
                 self.endpoint.coordinator.post(Event::Closing);
             }

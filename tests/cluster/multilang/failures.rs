@@ -245,7 +245,7 @@ def work():
     while True:
         time.sleep(0.05)
         batch = [waiting.get() for _ in range(waiting.qsize())]
-        is_bad = any(t['tuple'] == ['77'] for t in batch)
+        is_bad = any(t['tuple'][0].endswith('77') for t in batch)
         with lock:
             for t in batch:
                 if is_bad: send('fail', id=t['id'])
@@ -255,10 +255,10 @@ for t in messages():
     if t['stream'] != '__heartbeat': waiting.put(t); continue
     with lock: send('sync')";
     for yaml in [THROUGH_BOLT.into(), exact(THROUGH_BOLT)] {
-        let sandbox = job(&yaml, &[("bolt", script)], 100);
-        let (printed, refused) = printed_and_refused(&sandbox, &["topology.max.retries=3"]);
-        assert_eq!(refused, [78], "{yaml}");
-        assert!(printed.into_iter().eq((0..100).filter(|n| *n != 77)), "{yaml}");
+        let sandbox = job(&yaml, &[("bolt", script)], 400);
+        let (printed, refused) = printed_and_refused(&sandbox, &["topology.max.retries=0"]);
+        assert_eq!(refused, [78, 178, 278, 378], "{yaml}");
+        assert!(printed.into_iter().eq((0..400).filter(|n| n % 100 != 77)), "{yaml}");
     }
 }
 
@@ -316,4 +316,42 @@ for t in inputs():
     let stderr = run(&sandbox, &[]).fails(1, "rolling back");
     assert!(stderr.contains(" 1 rejected in"), "{stderr}");
     assert_eq!(dead_letters(&stderr).len(), 1);
+}
+
+#[test]
+fn a_child_that_only_takes_full_batches_gets_them_again_after_one_has_failed() {
+    let script = "batch = []
+for t in inputs():
+    batch.append(t)
+    if len(batch) == 20:
+        is_bad = first_time('once')
+        for held in batch:
+            if is_bad: send('fail', id=held['id'])
+            else: emit(held['tuple'], held); ack(held)
+        batch = []";
+    let no_timeouts = ["topology.enable.message.timeouts=false", "topology.message.timeout.secs=1"];
+    expect_all(run_bolt(script, 40, &no_timeouts), 40);
+}
+
+#[test]
+fn a_bad_tuple_that_is_anchored_to_a_whole_batch_is_given_up_on_alone_and_names_no_line() {
+    let first = "batch = []
+for t in inputs():
+    batch.append(t)
+    if len(batch) == 10:
+        anchors = [held['id'] for held in batch]
+        for held in batch: send('emit', tuple=held['tuple'], anchors=anchors, need_task_ids=False)
+        for held in batch: ack(held)
+        batch = []";
+    let bolt = "
+for t in inputs():
+    if t['tuple'] == ['4']: send('fail', id=t['id'])
+    else: emit(t['tuple'], t); ack(t)";
+    let sandbox = job(BEHIND_UNANCHORED, &[("first", first), ("bolt", bolt)], 10);
+    let output = run(&sandbox, &["topology.max.retries=2"]);
+    let printed = numbers(&output.stdout);
+    let letters = dead_letters(&output.fails(1, "1 dead letter(s)"));
+    assert_eq!(letters[0]["record"]["v"], "4");
+    assert_eq!(letters[0]["position"]["component"], "first");
+    assert!(printed.into_iter().eq((0..10).filter(|n| *n != 4).flat_map(|n| [n, n])));
 }

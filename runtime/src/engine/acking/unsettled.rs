@@ -9,6 +9,7 @@ use super::ledger::Root;
 use crate::OwnedTuple;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Origin, PartitionId};
+use crate::position::PositionRef;
 
 /// An input behind a [`Held`](crate::Held), or one that waits to be tried again.
 pub(crate) struct HeldInput {
@@ -142,15 +143,22 @@ impl Holds {
         })
     }
 
-    /// Notes that an emit stems from these inputs. Returns the latest one, if any is held.
-    pub fn note_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<&HeldInput> {
+    /// Notes that an emit stems from these inputs. Returns the latest one's order, if any is held.
+    pub fn note_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<u64> {
         let orders = ids.filter_map(|id| {
             let input = self.inputs.get_mut(&id)?;
             input.had_effects = true;
-            Some((input.order, id))
+            Some(input.order)
         });
-        let (_, latest) = orders.max()?;
-        self.inputs.get(&latest)
+        orders.max()
+    }
+
+    /// The source position of these inputs, if they all have the same.
+    pub fn position_of(&self, ids: impl Iterator<Item = u64>) -> PositionRef<'_> {
+        let mut positions =
+            ids.filter_map(|id| Some(self.inputs.get(&id)?.tuple.position.as_ref()));
+        let first = positions.next().filter(|first| positions.all(|other| other == *first));
+        first.unwrap_or_default()
     }
 
     /// Fills `roots` with the trees that these inputs belong to, each once.

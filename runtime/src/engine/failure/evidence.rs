@@ -150,6 +150,10 @@ impl Evidence {
         self.successes
     }
 
+    pub fn has_failed(&self, record: u64) -> bool {
+        self.records.contains_key(&record)
+    }
+
     pub fn failing_since(&self) -> Option<Duration> {
         self.failing_since
     }

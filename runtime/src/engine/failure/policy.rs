@@ -10,7 +10,7 @@ pub(crate) enum Hook {
     Execute,
     /// A held input was failed after its `execute` had returned.
     Held,
-    /// The same, along with others of which any may be at fault.
+    /// A held input was failed along with others, of which any may be at fault.
     HeldBatch,
     Timer,
     Flush,

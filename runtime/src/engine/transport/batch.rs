@@ -4,7 +4,8 @@
 //! allocating and read in place. Consecutive tuples that share their source, target, stream and
 //! roots form a run, which states those once. Edge ids are not stored: both ends derive them from
 //! the batch's seed. Where event time needs it, a marker among the runs names the partition of those
-//! that follow. Source positions are listed apart, one for each tuple at which they change. A remote hop sends the same buffers, and checks them on arrival.
+//! that follow. Source positions are listed apart, one for each tuple at which they change. A
+//! remote hop sends the same buffers, and checks them on arrival.
 
 use bytemuck::{Pod, Zeroable};
 

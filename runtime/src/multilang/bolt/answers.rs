@@ -137,6 +137,7 @@ impl Running {
             self.child.warn_once("acked or failed an id that it was never sent", "it is ignored");
             return false;
         };
+        self.held_back_since.take_if(|_| id > 0);
         self.reads_ahead |= (1..=self.window.read).contains(&id);
         let may_be_in_batch = self.reads_ahead || self.tick.is_some();
         self.window.settled(id.abs());
@@ -163,6 +164,7 @@ impl Running {
 
     fn serve_timers(&mut self) -> Result<()> {
         let now = Instant::now();
+        self.serve_search(now)?;
         self.serve_ending(now);
         if self.window.is_heartbeat_due(now, self.ending.is_some()) {
             self.send_heartbeat()?;
@@ -183,6 +185,21 @@ impl Running {
             held.reset_timeout();
         }
         Ok(())
+    }
+
+    /// Gives up on smaller batches if the child waits for a full one, and sends an input that waited.
+    fn serve_search(&mut self, now: Instant) -> Result<()> {
+        let patience = self.child.context.own().settings.message_timeout;
+        self.held_back_since =
+            self.is_held_back_by_search().then(|| self.held_back_since.unwrap_or(now));
+        if self.held_back_since.is_some_and(|since| now >= since + patience) {
+            self.child.warn_once(
+                "does not settle a smaller batch",
+                "so a failed batch uses up a retry of each of its inputs",
+            );
+            self.inputs.stop_bisecting();
+        }
+        self.send_isolated_if_due()
     }
 
     /// Lets the end of input pass once the child has read everything and has done with it. No

@@ -20,7 +20,7 @@ use super::pipes::PIPE_BYTES;
 use super::read_window::ReadWindow;
 use super::{Shell, json};
 use crate::bolt::Host;
-use crate::{Bolt, Collector, Context, Error, Result, Tuple, ValueRef};
+use crate::{Bolt, Collector, Context, Error, Held, Result, Tuple, ValueRef};
 
 /// Input pauses while this much waits for room in the pipe.
 const MAX_UNWRITTEN_BYTES: usize = 4 * PIPE_BYTES;
@@ -35,6 +35,10 @@ struct Running {
     child: Child,
     window: ReadWindow,
     inputs: Inputs,
+    /// An input that is to be tried alone, once the child has settled the others.
+    isolated: Option<Isolated>,
+    /// Since when the search for a bad input has held input back, with nothing settled.
+    held_back_since: Option<Instant>,
     max_retries: u32,
     /// An emit from the child's start-up, which had to wait for a collector.
     early: Option<Message>,
@@ -57,6 +61,13 @@ struct Running {
     first: i64,
     /// What was sent before this number has been rolled back.
     rolled_back: i64,
+}
+
+struct Isolated {
+    held: Held,
+    hash: u64,
+    /// The input's message, from behind its id.
+    text: Vec<u8>,
 }
 
 impl ShellBolt {
@@ -131,6 +142,7 @@ impl Bolt for ShellBolt {
 impl Host for Running {
     fn roll_back(&mut self) -> Result<()> {
         self.inputs = Inputs::new(&self.child.context);
+        self.isolated = None;
         self.ending = None;
         // The answer to this heartbeat shows that the child has read all that is void.
         self.rolled_back = self.window.next_number();
@@ -159,6 +171,8 @@ impl Running {
             child: Child::start(shell, context)?,
             window: ReadWindow::new(first, max_unread.max(1), now),
             inputs: Inputs::new(context),
+            isolated: None,
+            held_back_since: None,
             max_retries: context.config(MAX_RETRIES)?.unwrap_or(DEFAULT_MAX_RETRIES),
             early: None,
             last_input: first,
@@ -183,14 +197,18 @@ impl Running {
     fn is_full(&self) -> bool {
         self.window.is_full()
             || self.child.pipes.unwritten() >= MAX_UNWRITTEN_BYTES
-            || self.inputs.are_at_limit()
+            || self.is_held_back_by_search()
+    }
+
+    fn is_held_back_by_search(&self) -> bool {
+        self.inputs.are_at_limit() || self.isolated.is_some()
     }
 
     fn send(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let (number, text) = (self.window.sent + 1, &mut self.child.pipes.outgoing);
         let before = text.len();
-        text.extend(br#"{"id":""#);
-        ValueRef::Int(number).write_json(text);
+        write_id(number, text);
+        let after_id = text.len();
         text.extend(br#"","task":"#);
         ValueRef::Int(input.source_task().0.into()).write_json(text);
         text.extend(br#","comp":"#);
@@ -210,12 +228,32 @@ impl Running {
                 held.reject(input.to_record(), cause);
                 return Ok(());
             }
+            if self.inputs.must_wait(hash) {
+                self.isolated = Some(Isolated { held, hash, text: text.split_off(after_id) });
+                text.truncate(before);
+                return Ok(());
+            }
             self.inputs.add_tracked(number, held, hash);
         } else {
             self.inputs.add_untracked(number, held, values.len(), self.window.read);
         }
-        text.push(b'}');
-        text.extend(END);
+        self.end_input()
+    }
+
+    fn send_isolated_if_due(&mut self) -> Result<()> {
+        let due = self.isolated.take_if(|isolated| !self.inputs.must_wait(isolated.hash));
+        let Some(Isolated { held, hash, text }) = due else { return Ok(()) };
+        let number = self.window.sent + 1;
+        write_id(number, &mut self.child.pipes.outgoing);
+        self.child.pipes.outgoing.extend(text);
+        self.inputs.add_tracked(number, held, hash);
+        self.end_input()
+    }
+
+    /// Ends the message of an input, and counts it as sent.
+    fn end_input(&mut self) -> Result<()> {
+        self.child.pipes.outgoing.push(b'}');
+        self.child.pipes.outgoing.extend(END);
         self.last_input = self.window.next_number();
         self.first_input.get_or_insert_with(Instant::now);
         if self.window.needs_heartbeat() {
@@ -247,4 +285,10 @@ impl Running {
         self.child.write();
         Ok(())
     }
+}
+
+/// Begins the message of an input.
+fn write_id(number: i64, text: &mut Vec<u8>) {
+    text.extend(br#"{"id":""#);
+    ValueRef::Int(number).write_json(text);
 }

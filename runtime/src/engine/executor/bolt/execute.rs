@@ -44,8 +44,8 @@ fn invoke(bolt: &mut dyn Bolt, tuple: &Tuple<'_>, out: &mut Collector) -> Result
     bolt.merge(&key, tuple.get(3)?, out)
 }
 
-/// The same, unless the tuple's record has caused several rollbacks. `may_postpone` says whether such
-/// a record may wait for later ones. Returns whether the bolt was called.
+/// Gives a bolt a tuple, unless its record has caused several rollbacks. `may_postpone` says whether
+/// such a record may wait for later ones. Returns whether the bolt was called.
 pub(super) fn invoke_unless_suspect(
     bolt: &mut dyn Bolt,
     tuple: &Tuple<'_>,

@@ -95,7 +95,7 @@ impl BoltExecutor {
     ) -> Option<HeldInput> {
         let at = self.index_of(held.task);
         let error = &failure.error;
-        let action = self.decide(at, hook, failure, !held.roots.is_empty());
+        let action = self.decide(at, hook, failure, self.is_worth_a_replay(&held));
         let is_news = match hook {
             Hook::Held | Hook::HeldBatch => {
                 error.kind() == ErrorKind::Fatal || action == Action::RollBack
@@ -124,6 +124,18 @@ impl BoltExecutor {
         }
         self.crash_if_fatal(at, error);
         None
+    }
+
+    /// Whether spouts are to send a failed input's records again. An input that stems from several gets
+    /// one such replay, as in Storm. More would repeat the good records, and use up their retries.
+    fn is_worth_a_replay(&self, held: &HeldInput) -> bool {
+        match held.roots.len() {
+            0 => false,
+            1 => true,
+            _ => {
+                self.settings.max_retries > 0 && !self.evidence().has_failed(record_of(&held.tuple))
+            }
+        }
     }
 
     /// Rejects `record`, or else the input itself, and acks the input.

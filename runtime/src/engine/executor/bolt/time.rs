@@ -195,6 +195,7 @@ impl BoltExecutor {
         let error = &failure.error;
         let action = self.decide(at, Hook::Timer, &failure, false);
         if action == Action::Reject {
+            self.leave_input(at);
             self.out.begin_hook(self.tasks[at].id(), &[]);
             self.out.reject(Value::List(key.values()), error);
             return self.out.end_call();
@@ -272,6 +273,7 @@ impl BoltExecutor {
                 bolt.output_watermark(time, out).map(|own| lowest = lowest.min(own))
             });
             if let Err(failure) = asked {
+                // The hook only reads, so there is nothing to undo.
                 let failure = Failure { had_effects: false, ..failure };
                 self.hook_failed(at, (Hook::Tick, "output_watermark"), &failure);
                 self.crash_if_fatal(at, &failure.error);
