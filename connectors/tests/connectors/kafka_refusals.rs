@@ -155,18 +155,19 @@ fn a_large_record_is_written_if_it_fits_once_it_is_compressed() {
 #[ignore = "needs Kafka: run .ci/servers"]
 fn a_topic_that_refuses_every_record_is_an_outage_with_its_cause() {
     let rows: Vec<_> = (0..20).map(|n| [Some("k".into()), Some(n.to_string())]).collect();
-    // A record is a few milliseconds old when it arrives, which the first takes for a slow clock.
+    // The first topic takes a record that has lingered for a slow clock. Its limit must leave room for
+    // the broker's own markers, since a transaction whose marker is refused never ends.
     let causes = [
-        ("clock", ("message.timestamp.before.max.ms", "0")),
-        ("`key`", ("cleanup.policy", "compact")),
-        ("no record fits", ("max.message.bytes", "0")),
+        ("clock", ("message.timestamp.before.max.ms", "1500"), "2000"),
+        ("`key`", ("cleanup.policy", "compact"), "10"),
+        ("no record fits", ("max.message.bytes", "0"), "10"),
     ];
     for (case, guarantee) in GUARANTEES.into_iter().enumerate() {
-        for (number, (cause, setting)) in causes.into_iter().enumerate() {
+        for (number, (cause, setting, linger)) in causes.into_iter().enumerate() {
             let name = format!("refuses-all-{case}-{number}");
             let mut options = sink(&name, &[setting]);
             options.key = None;
-            options.properties.insert("linger.ms".into(), "10".into());
+            options.properties.insert("linger.ms".into(), linger.into());
             let mut topology = emitting(&name, guarantee, &rows);
             options.add_to(&mut topology, "out").unwrap().global_grouping("rows");
             let rejected = watch(&mut topology, "rejected", ("out", "__errors"));
