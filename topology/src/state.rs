@@ -113,6 +113,7 @@ pub enum Mode {
     Positions,
     /// There are barriers and rollbacks, but a replayed tuple may count twice.
     Unaligned,
+    /// Input from behind a barrier waits for the snapshot, so that each tuple counts once.
     Aligned,
 }
 

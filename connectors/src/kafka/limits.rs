@@ -114,8 +114,9 @@ pub struct LimitsCache {
     /// The `batch.size` of the sink's options.
     most_batch_bytes: usize,
     read_at: Option<Instant>,
-    /// The request for the settings that the broker has not answered yet.
-    request: Option<mpsc::Receiver<Option<TopicSettings>>>,
+    /// The request for the settings that the broker has not answered yet, and when it was last
+    /// waited for.
+    request: Option<(mpsc::Receiver<Option<TopicSettings>>, Instant)>,
 }
 
 impl LimitsCache {
@@ -141,12 +142,15 @@ impl LimitsCache {
         if self.read_at.is_some_and(|read_at| read_at.elapsed() < FRESH_FOR) {
             return true;
         }
-        let request = self.request.take().unwrap_or_else(|| describe(&self.config, &self.topic));
+        // The answer to an older request may be out of date.
+        let recent = self.request.take().filter(|(_, waited)| waited.elapsed() < DESCRIBE_TIME);
+        let request =
+            recent.map_or_else(|| describe(&self.config, &self.topic), |(request, _)| request);
         let settings = match request.recv_timeout(REQUEST_TIME) {
             Ok(settings) => settings,
             Err(mpsc::RecvTimeoutError::Disconnected) => return false,
             Err(mpsc::RecvTimeoutError::Timeout) => {
-                self.request = Some(request);
+                self.request = Some((request, Instant::now()));
                 return false;
             }
         };

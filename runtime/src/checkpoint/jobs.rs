@@ -81,6 +81,7 @@ pub(crate) struct JobRunner {
 impl JobRunner {
     pub async fn run(self: Arc<Self>, job: Job) -> JobResult {
         match job {
+            // The nodes call the start of a new attempt a rollback.
             Job::RequestAttempt { from, why } => {
                 let answer = self.request(Request::RollBack { from, why: redact(&why) }).await;
                 JobResult::Attempt(match answer {

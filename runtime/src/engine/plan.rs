@@ -45,6 +45,8 @@ pub(crate) struct Site {
     pub dead_letters: Destination,
 }
 
+/// One worker's fixed view of its topology: the components, streams and executors, and which worker
+/// runs each.
 pub(crate) struct Plan {
     pub site: Site,
     pub name: String,

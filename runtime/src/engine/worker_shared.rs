@@ -41,6 +41,7 @@ pub(crate) struct WorkerShared {
     pub tuning: Tuning,
     /// By executor; `None` for those of other workers.
     handles: Vec<Option<ExecutorHandle>>,
+    /// The way to other workers, which `net::link::Links` implements.
     pub peers: Arc<dyn Peers>,
     pub checkpoints: CheckpointShared,
     pub dead_letters: Pending,

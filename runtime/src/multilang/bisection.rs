@@ -18,6 +18,10 @@ const MAX_SUSPECTS: usize = 1 << 18;
 /// out in the queue, so this outlasts the longest wait before its spout replays it.
 const REJECTED_FOR: Duration = Duration::from_secs(120);
 
+/// A child that sat on a smaller batch may only have been waiting for its service, so the search
+/// begins again after this long.
+const ABANDONED_FOR: Duration = Duration::from_secs(300);
+
 /// It knows an input by the hash of its values, and outlives the task's instance.
 #[derive(Default)]
 pub(super) struct Bisection {
@@ -25,8 +29,8 @@ pub(super) struct Bisection {
     /// How many batches with suspects have succeeded since the last failure.
     successes: u32,
     hangs: HashMap<u64, Hangs>,
-    /// Whether the child has sat on a smaller batch without settling it, so that none is halved.
-    is_abandoned: bool,
+    /// Until when no batch is halved, since the child has sat on a smaller one without settling it.
+    abandoned_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,12 +60,16 @@ impl Bisection {
     }
 
     pub fn is_abandoned(&self) -> bool {
-        self.is_abandoned
+        self.abandoned_until.is_some()
     }
 
-    pub fn abandon(&mut self) {
-        self.is_abandoned = true;
+    pub fn abandon(&mut self, now: Instant) {
+        self.abandoned_until = Some(now + ABANDONED_FOR);
         self.suspects.clear();
+    }
+
+    pub fn resume_if_due(&mut self, now: Instant) {
+        self.abandoned_until.take_if(|until| now >= *until);
     }
 
     /// Notes a failure that may be the first of a batch. Returns whether the input had none before.
@@ -78,9 +86,6 @@ impl Bisection {
 
     /// Notes that an input which was sent under this limit has failed in a batch of at most this size.
     pub fn narrow(&mut self, hash: u64, limit: Option<usize>, batch_size: usize) {
-        if self.is_abandoned {
-            return;
-        }
         self.make_room();
         let suspect = self.suspects.entry(hash).or_insert(Suspect::Unconfirmed);
         *suspect = match *suspect {
@@ -167,6 +172,19 @@ mod tests {
             }
         }
         panic!("nothing was blamed");
+    }
+
+    #[test]
+    fn an_abandoned_search_still_narrows_crashes_and_begins_again_in_time() {
+        let mut search = Bisection::default();
+        let start = Instant::now();
+        search.abandon(start);
+        search.narrow(7, None, 8);
+        assert_eq!(search.limit(7), Some(4));
+        search.resume_if_due(start + ABANDONED_FOR / 2);
+        assert!(search.is_abandoned());
+        search.resume_if_due(start + ABANDONED_FOR);
+        assert!(!search.is_abandoned());
     }
 
     #[test]

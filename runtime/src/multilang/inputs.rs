@@ -110,8 +110,8 @@ impl Inputs {
     }
 
     /// Lifts every limit, for a child that will not work on a smaller batch.
-    pub fn stop_bisecting(&mut self) {
-        self.bisection.lock().abandon();
+    pub fn stop_bisecting(&mut self, now: Instant) {
+        self.bisection.lock().abandon(now);
         self.suspects = None;
         self.tracked.values_mut().for_each(|input| input.limit = None);
     }
@@ -148,6 +148,7 @@ impl Inputs {
     pub fn fail_in_batch(&mut self, number: i64, error: Error) {
         let Some(input) = self.take_tracked(number) else { return self.fail(number, error) };
         let mut bisection = self.bisection.lock();
+        bisection.resume_if_due(Instant::now());
         let failed_before = match self.failures {
             _ if bisection.is_abandoned() => return input.held.fail(error),
             Failures::None if input.limit.is_none() => {

@@ -108,7 +108,9 @@ impl Identity {
         let hello = receive(wire).await?;
         let mut checked = self.check(&hello, assignment);
         if checked.is_ok() && hello.from >= self.worker {
-            checked = Err(HandshakeError::Stranger("it is to be called".into()));
+            checked = Err(HandshakeError::Stranger(
+                "the worker with the lower index must be the one to call".into(),
+            ));
         }
         let answer = match &checked {
             Ok(()) => Frame::Hello(self.hello(hello.from)),

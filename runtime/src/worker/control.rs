@@ -53,7 +53,7 @@ impl Control {
     ) -> Self {
         let (sender, events) = mpsc::channel(16);
         let finishing = watch::Sender::new(false);
-        let line = Line {
+        let line = SupervisorConnection {
             control_file: launch.control_file.clone(),
             secret: launch.control_secret.clone(),
             patience: Duration::from_millis(launch.orphan_timeout_ms),
@@ -82,7 +82,7 @@ impl Control {
     }
 }
 
-struct Line {
+struct SupervisorConnection {
     control_file: PathBuf,
     secret: String,
     patience: Duration,
@@ -95,7 +95,7 @@ struct Line {
     finishing: watch::Receiver<bool>,
 }
 
-impl Line {
+impl SupervisorConnection {
     async fn keep(self) {
         let mut waited = Duration::ZERO;
         while !*self.finishing.borrow() {

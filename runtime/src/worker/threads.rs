@@ -24,6 +24,7 @@ const STACK_BYTES: usize = 8 << 20;
 /// The share of a drain's time in which spouts wait for their pending trees. Bolts get the rest.
 const SPOUTS_SHARE_OF_DRAIN: f64 = 0.6;
 
+/// The running threads of a worker's executors, coordinator and clock.
 pub(crate) struct Engine {
     pub shared: Arc<WorkerShared>,
     pub endpoint: Arc<Endpoint>,

@@ -9,6 +9,7 @@
 //!    +------------- a rollback is requested, or the store shows a later attempt --------------+
 //! ```
 //!
+//! A new process goes from `Starting` to `RequestingAttempt`.
 //! While it is `Running`, `rounds` takes one checkpoint after another. A topology that never rolls
 //! back has no attempts: its workers restore once, and run from then on.
 

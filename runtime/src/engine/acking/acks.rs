@@ -96,8 +96,8 @@ impl Acks {
     }
 }
 
-/// One executor's unsent acks. They leave in the order that they came, which is what keeps an
-/// ack from overtaking the emits anchored to its tuple.
+/// One executor's unsent acks. They leave in the order that they came, which is what keeps a
+/// tuple's ack from reaching the ledger before the edges of the emits anchored to it.
 #[derive(Default)]
 pub(crate) struct AckBuffer {
     /// In the order of the executors.

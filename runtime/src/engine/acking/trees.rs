@@ -20,6 +20,7 @@ use crate::{Error, FailReason, Result, Value};
 
 pub(crate) struct Trees<Id> {
     ledger: Ledger<Tree<Id>>,
+    /// Whether trees are tracked. If not, an emit counts as acked at once.
     acking: bool,
     first_task: TaskId,
     /// By task.

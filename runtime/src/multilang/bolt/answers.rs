@@ -67,6 +67,7 @@ impl Running {
                 Message::Outage(id) => settled |= self.settle(id, Some(|why| Error::outage(why))),
                 Message::ResetTimeout(Some(id)) => {
                     self.inputs.reset_timeout(id);
+                    self.held_back_since = None;
                     settled = true;
                 }
                 Message::Sync if !is_extra_sync => {
@@ -197,7 +198,7 @@ impl Running {
                 "does not settle a smaller batch",
                 "so a failed batch uses up a retry of each of its inputs",
             );
-            self.inputs.stop_bisecting();
+            self.inputs.stop_bisecting(now);
         }
         self.send_isolated_if_due()
     }
