@@ -191,7 +191,7 @@ pub trait CustomGrouping: 'static {
 /// topology.bolt("count", || Count).combine(|| Count).fields_grouping("requests", ["page"]);
 /// ```
 pub trait Combine: 'static {
-    /// It travels as a [`Value`], within the size limit of a tuple.
+    /// The partial result, which travels as a [`Value`] within the size limit of a tuple.
     type Partial: Default + Serialize;
 
     /// Adds a tuple, or returns false and changes nothing to have it sent as it is: do that with a

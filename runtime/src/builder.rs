@@ -45,6 +45,8 @@ use crate::{Bolt, Combine, CustomGrouping, Keeps, Spout};
 /// topology.run()?;
 /// # Ok::<(), Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("{spec:?}")]
 pub struct TopologyBuilder {
     pub(crate) spec: TopologySpec,
     code: ComponentFactories,
@@ -99,8 +101,7 @@ impl TopologyBuilder {
         make: impl Fn() -> S + Send + Sync + 'static,
     ) -> SpoutDeclarer<'_> {
         let make: Factory<S> = Arc::new(make);
-        self.add(id, Role::Spout);
-        self.declare_keeps(|keeps| keeps.spec.entries = S::rewinds());
+        self.add(id, Role::Spout, |keeps| keeps.spec.entries = S::rewinds());
         (self.code.components).insert(
             id.into(),
             Box::new(move |init| Box::new(SpoutExecutor::new(init, make.clone()))),
@@ -116,8 +117,7 @@ impl TopologyBuilder {
         make: impl Fn() -> B + Send + Sync + 'static,
     ) -> BoltDeclarer<'_> {
         let make: Factory<Box<dyn Bolt>> = Arc::new(move || Box::new(make()));
-        self.add(id, Role::Bolt);
-        self.declare_keeps(B::declare);
+        self.add(id, Role::Bolt, B::declare);
         (self.code.components).insert(
             id.into(),
             Box::new(move |init| Box::new(BoltExecutor::new(init, make.clone()))),
@@ -125,10 +125,11 @@ impl TopologyBuilder {
         BoltDeclarer(self)
     }
 
-    fn add(&mut self, id: &str, role: Role) {
+    fn add(&mut self, id: &str, role: Role, declare: impl FnOnce(&mut Keeps)) {
         self.spec.components.push(ComponentSpec::new(id, role));
         self.code.keeps.remove(id);
         self.roles.insert(id.into(), role);
+        self.declare_keeps(declare);
     }
 
     /// Adds to what the latest component keeps.
@@ -170,11 +171,8 @@ impl TopologyBuilder {
     pub(crate) fn code_for(self, spec: &TopologySpec) -> Result<ComponentFactories, String> {
         for ComponentSpec { id, role, inputs, keeps, .. } in &spec.components {
             let lacks_grouping = |input: &Input| {
-                input.grouping == Grouping::Custom
-                    && !self
-                        .code
-                        .groupings
-                        .contains_key(&ComponentFactories::grouping_key(id, input))
+                let key = ComponentFactories::grouping_key(id, input);
+                input.grouping == Grouping::Custom && !self.code.groupings.contains_key(&key)
             };
             if self.roles.get(id) != Some(role)
                 || keeps_of(&self, id) != *keeps
@@ -198,12 +196,6 @@ impl TopologyBuilder {
 
     fn last(&mut self) -> &mut ComponentSpec {
         self.spec.components.last_mut().expect("a declarer follows its component")
-    }
-}
-
-impl fmt::Debug for TopologyBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.spec.fmt(f)
     }
 }
 
@@ -285,7 +277,7 @@ pub struct BoltDeclarer<'a>(&'a mut TopologyBuilder);
 macro_rules! declarer {
     ($type:ty) => {
         impl $type {
-            /// The fields of its default stream.
+            /// The fields of the component's default stream.
             pub fn outputs(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
                 self.stream(DEFAULT_STREAM, fields)
             }
@@ -489,11 +481,8 @@ impl BoltDeclarer<'_> {
 
     fn input<'s>(self, source: impl Into<Source<'s>>, grouping: Grouping) -> Self {
         let Source { component, stream } = source.into();
-        self.0.last().inputs.push(Input {
-            component: component.into(),
-            stream: stream.into(),
-            grouping,
-        });
+        let input = Input { component: component.into(), stream: stream.into(), grouping };
+        self.0.last().inputs.push(input);
         self
     }
 }

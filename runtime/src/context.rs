@@ -50,7 +50,8 @@ use crate::{Emitter, Entries, Error, Result};
 /// cap.execute((25,));
 /// assert_eq!(cap.drain(), [(10,)]);
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Context {{ task: {:?}, .. }}", _0.id)]
 pub struct Context(Arc<Task>);
 
 struct Task {
@@ -58,9 +59,9 @@ struct Task {
     executor: ExecutorId,
     id: TaskId,
     woken: AtomicBool,
-    /// Set once this instance of the task has been replaced.
+    /// Whether this instance of the task has been replaced.
     retired: Arc<AtomicBool>,
-    /// Zero for no ticks.
+    /// The interval between ticks, or zero for no ticks.
     tick_nanos: AtomicU64,
     restored: Mutex<Entries>,
     /// The values that outlive this instance, one of each type.
@@ -166,8 +167,8 @@ impl Context {
         self.plan().guarantee
     }
 
-    /// In `open`: the entries that all of this component's tasks put in the checkpoint that this
-    /// instance starts from.
+    /// Gives, in `open`, the entries that all of this component's tasks put in the checkpoint that
+    /// this instance starts from.
     pub fn restored(&self) -> Entries {
         self.0.restored.lock().clone()
     }
@@ -183,7 +184,7 @@ impl Context {
         })
     }
 
-    /// In a topology that rolls back, a number that rises with each start and each rollback.
+    /// A number that rises with each start and each rollback, in a topology that rolls back.
     pub fn attempt(&self) -> u64 {
         self.0.shared.checkpoints.attempt().0
     }
@@ -318,12 +319,6 @@ pub fn can_resume(context: &Context) -> bool {
     context.plan().site.resumable
 }
 
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("task", &self.0.id).finish_non_exhaustive()
-    }
-}
-
 /// One spout or bolt of the topology.
 #[derive(Clone, Copy)]
 pub struct ComponentInfo<'a> {
@@ -332,12 +327,12 @@ pub struct ComponentInfo<'a> {
 }
 
 impl<'a> ComponentInfo<'a> {
-    /// Its id.
+    /// The component's id.
     pub fn id(self) -> &'a str {
         &self.component.spec.id
     }
 
-    /// Its tasks, in rising order.
+    /// The component's tasks, in rising order.
     pub fn tasks(self) -> Vec<TaskId> {
         self.component.tasks.iter().collect()
     }
@@ -352,7 +347,7 @@ impl<'a> ComponentInfo<'a> {
         self.streams().find_map(|(name, fields)| (name == stream).then_some(fields))
     }
 
-    /// The streams that it subscribes to.
+    /// The streams that the component subscribes to.
     pub fn inputs(self) -> impl Iterator<Item = InputInfo<'a>> {
         let inputs = self.component.spec.inputs.iter().zip(&self.component.inputs);
         inputs.map(move |(input, stream)| InputInfo {
@@ -393,12 +388,12 @@ impl<'a> InputInfo<'a> {
         self.fields
     }
 
-    /// Its fields that are the key of the bolt's state.
+    /// The stream's fields that are the key of the bolt's state.
     pub fn key(self) -> &'a [String] {
         self.bolt.key_fields(self.input)
     }
 
-    /// How its tuples are shared among the bolt's tasks.
+    /// How the stream's tuples are shared among the bolt's tasks.
     pub fn grouping(self) -> &'a Grouping {
         &self.input.grouping
     }

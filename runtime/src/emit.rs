@@ -19,7 +19,7 @@ use crate::Held;
 pub struct Emit<'a> {
     pub(crate) stream: &'a str,
     pub(crate) direct: Option<TaskId>,
-    /// `None` stands for the input being executed, if there is one.
+    /// The held inputs to anchor to, or `None` for the input being executed, if there is one.
     pub(crate) anchors: Option<&'a [Held]>,
 }
 

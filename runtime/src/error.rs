@@ -19,7 +19,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// assert_eq!(port("http").unwrap_err().kind(), ErrorKind::Reject);
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("{:?}: {}", self.kind(), self)]
 pub struct Error(Box<(ErrorKind, String)>);
 
 /// What the runtime does about an [`Error`].
@@ -101,12 +102,6 @@ impl From<Error> for Box<dyn std::error::Error> {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.1)
-    }
-}
-
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self}", self.kind())
     }
 }
 

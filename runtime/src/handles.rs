@@ -23,7 +23,8 @@ use crate::{Emit, Error, Result, Value, Values};
 ///
 /// impl Bolt for Pairs {
 ///     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-///         let (number, held) = (input.get::<i64>(0)?, out.hold());
+///         let number: i64 = input.get(0)?;
+///         let held = out.hold();
 ///         if let Some((first, earlier)) = self.0.take() {
 ///             let both = [earlier, held];
 ///             out.emit_with(Emit::default().anchored_to(&both), (first + number,));
@@ -40,7 +41,8 @@ use crate::{Emit, Error, Result, Value, Values};
 /// assert_eq!(pairs.execute((2,)), Verdict::Acked);
 /// assert_eq!(pairs.drain(), [(3,)]);
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Held({})", _0.id)]
 pub struct Held(Arc<Handle>);
 
 struct Handle {
@@ -70,7 +72,7 @@ impl Held {
         self.0.id
     }
 
-    /// Whether it would come again after a fail. If not, a fail rejects it.
+    /// Whether the input would come again after a fail. If not, a fail rejects it.
     pub fn is_tracked(&self) -> bool {
         self.0.tracking != Tracking::Unwatched
     }
@@ -133,12 +135,6 @@ impl AsRef<[Held]> for Held {
     }
 }
 
-impl fmt::Debug for Held {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Held").field(&self.0.id).finish()
-    }
-}
-
 /// Emits for a task from any thread, from [`Context::emitter`](crate::Context::emitter).
 ///
 /// Values are copied, and a call waits while the task is under backpressure. Tuples are unanchored
@@ -149,7 +145,8 @@ impl fmt::Debug for Held {
 /// ```
 /// # use storm_runtime::*;
 /// # fn execute(emitter: Emitter, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-/// let (path, held) = (input.get::<String>("path")?, out.hold());
+/// let path: String = input.get("path")?;
+/// let held = out.hold();
 /// std::thread::spawn(move || {
 ///     let work = || {
 ///         let size = std::fs::metadata(&path)?.len();
@@ -160,7 +157,8 @@ impl fmt::Debug for Held {
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Emitter {{ task: {task:?}, .. }}")]
 pub struct Emitter {
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) task: TaskId,
@@ -208,12 +206,6 @@ impl Emitter {
         let queued =
             self.inbox.command(Command::Emit(Box::new(emit)), size + size_of::<RemoteEmit>());
         queued.then_some(()).ok_or_else(stopped)
-    }
-}
-
-impl fmt::Debug for Emitter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Emitter").field("task", &self.task).finish_non_exhaustive()
     }
 }
 

@@ -109,7 +109,8 @@ pub use value::{
     Decimal, DecimalRef, FromValue, Nested, Timestamp, ToValue, Value, ValueRef, Values,
 };
 
-/// Only for the `storm-node` binary and connectors of the same release, and this crate's tests.
+/// These items are only for the `storm-node` binary and connectors of the same release, and this
+/// crate's tests.
 #[doc(hidden)]
 pub mod internal {
     pub use storm_topology::protocol::OUTPUT_DIR_ENV;
@@ -151,7 +152,7 @@ pub mod internal {
     }
 }
 
-/// The same cases on every run, so that a property test cannot be flaky.
+/// Gives the same cases on every run, so that a property test cannot be flaky.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

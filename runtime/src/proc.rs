@@ -17,13 +17,14 @@ pub fn pids() -> impl Iterator<Item = u32> {
 pub struct Stat {
     /// The state's letter, such as `R` for runnable or `Z` for a zombie.
     pub state: char,
-    /// The id of its process group.
+    /// The id of the process's group.
     pub group: u32,
     /// The CPU time of the process, and of the children that it has waited for.
     pub cpu_time: Duration,
     /// How many threads it has.
     pub threads: u64,
-    /// When it started, in ticks since boot. That tells it from a later process with the same pid.
+    /// When the process started, in ticks since boot. That tells it from a later process with the
+    /// same pid.
     pub started: u64,
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::engine::clock::back_off;
-use crate::engine::failure::evidence::{Standing, gave_up};
+use crate::engine::failure::evidence::{Culprit, gave_up};
 use crate::engine::time::ReplayHold;
 use crate::{Context, FailKind, FailReason};
 
@@ -63,18 +63,18 @@ pub struct Retries<Id> {
     capacity: usize,
     failures: foldhash::HashMap<Id, Failures>,
     given_up: GivenUp,
-    /// From the first failure of each record that is not acked yet.
+    /// The hold from the first failure of each record that is not acked yet.
     holds: foldhash::HashMap<Id, ReplayHold>,
-    /// With their delays, which start at the next look at the time.
+    /// The records that have just failed, with delays that start at the next look at the time.
     unscheduled: Vec<(Duration, Waiting<Id>)>,
-    /// By due time, then order of failure.
+    /// The records that wait, by due time and then by order of failure.
     waiting: BTreeMap<(Duration, u64), Waiting<Id>>,
     scheduled: u64,
 }
 
 #[derive(Debug, Default)]
 struct Failures {
-    /// Those that have used up a retry.
+    /// The failures that have used up a retry.
     counted: u32,
     free: u32,
     /// The bolt's successes at the first of them.
@@ -84,7 +84,7 @@ struct Failures {
 /// So many records may wait however few may be pending, since only later ones can show them to be bad.
 const MIN_CAPACITY: usize = 64;
 
-/// With the bolt that has refused it, for a record that is given up on.
+/// What is due for a record, and the bolt that has refused it if it is given up on.
 type Waiting<Id> = (Due<Id>, Option<String>);
 
 /// Takes that bolt's id from `Retries` to the `reject` that follows, for the dead letter to name. The
@@ -109,7 +109,7 @@ pub enum Due<Id> {
     GiveUp(Id, String),
 }
 
-/// With the engine's default settings.
+/// The default has the engine's default settings.
 impl<Id> Default for Retries<Id> {
     fn default() -> Self {
         Self::with(&storm_topology::config::Settings::read(&Default::default()))
@@ -117,7 +117,7 @@ impl<Id> Default for Retries<Id> {
 }
 
 impl<Id> Retries<Id> {
-    /// With the settings of a spout's task.
+    /// Takes its settings from a spout's task.
     pub fn new(context: &Context) -> Self {
         Self { given_up: context.given_up(), ..Self::with(&context.own().settings) }
     }
@@ -190,8 +190,8 @@ impl<Id: Clone + Eq + Hash> Retries<Id> {
         let before = *failures.successes_before.get_or_insert(reason.terms.successes.unwrap_or(0));
         let lacks_success = reason.terms.successes == Some(before);
         let is_unproven = reason.terms.is_unproven || lacks_success;
-        let standing = if is_unproven { Standing::Open } else { Standing::Proven };
-        if !reason.uses_retry() || !standing.uses_retry(failures.counted, max_retries) {
+        let culprit = if is_unproven { Culprit::Unknown } else { Culprit::Record };
+        if !reason.uses_retry() || !culprit.uses_retry(failures.counted, max_retries) {
             failures.free = failures.free.saturating_add(1);
             let pause = back_off(failures.free.saturating_add(5));
             return self.unscheduled.push((pause, (Due::Replay(id), None)));

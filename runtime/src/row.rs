@@ -29,13 +29,13 @@ impl<'a> Row<'a> {
         Self { fields: input.fields(), values: Cells::Input(input) }
     }
 
-    /// The names of its fields.
+    /// The names of the row's fields.
     #[inline]
     pub fn fields(self) -> &'a [String] {
         self.fields
     }
 
-    /// Its values, in the order of its fields.
+    /// The row's values, in the order of its fields.
     #[inline]
     pub fn values(self) -> impl ExactSizeIterator<Item = ValueRef<'a>> {
         (0..self.fields.len()).map(move |at| self.value(at).unwrap_or(ValueRef::Null))

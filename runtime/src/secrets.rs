@@ -50,7 +50,8 @@ pub(crate) struct Screen {
 }
 
 impl Screen {
-    /// `None` with no secrets in use. A worker's stdout is its log too; a local run's is its data.
+    /// Raises the screen, or gives `None` if no secrets are in use. A worker's stdout is its log
+    /// too; a local run's is its data.
     pub fn raise(covers_stdout: bool) -> Result<Option<Self>, String> {
         let redactor = REDACTOR.read().clone();
         if redactor.is_empty() {

@@ -52,8 +52,8 @@ pub trait Spout: 'static {
     /// Names a tracked tuple in `ack` and `fail`. It never leaves the task.
     type Id: 'static;
 
-    /// Whether it can start again from what it puts in [`snapshot`](Self::snapshot), which it finds
-    /// in [`Context::restored`] when it opens. `exactly-once` needs that.
+    /// Whether the spout can start again from what it puts in [`snapshot`](Self::snapshot), which
+    /// it finds in [`Context::restored`] when it opens. `exactly-once` needs that.
     fn rewinds() -> bool {
         false
     }
@@ -177,6 +177,8 @@ impl fmt::Display for FailReason {
 ///
 /// An emit that breaks the topology's declarations (an unknown stream, a wrong number of values) is
 /// fatal when the call returns. A tracked tuple that is too large fails.
+#[derive(derive_more::Debug)]
+#[debug("SpoutCollector {{ task: {task:?}, .. }}")]
 pub struct SpoutCollector<Id> {
     pub(crate) outbox: Outbox,
     pub(crate) trees: Trees<Id>,
@@ -233,13 +235,14 @@ impl<Id> SpoutCollector<Id> {
         self.reject_at(Value::Null, record, cause);
     }
 
-    /// The same for a record whose place in its source is known, such as a map of `file` and `line`.
+    /// Rejects a record whose place in its source is known, such as a map of `file` and `line`.
     pub fn reject_at(&mut self, position: Value, record: Value, cause: impl fmt::Display) {
         self.refuse(None, position, record, cause.to_string());
     }
 
-    /// The same, and gives `id` back to `ack` once a subscriber has taken the record, or it is stored.
-    /// A spout that does not rewind confirms the record to its source only then.
+    /// Rejects a record as `reject_at` does, and gives `id` back to `ack` once a subscriber has
+    /// taken the record, or it is stored. A spout that does not rewind confirms the record to its
+    /// source only then.
     pub fn reject_tracked(
         &mut self,
         id: Id,
@@ -337,11 +340,5 @@ impl<Id> SpoutCollector<Id> {
             ErrorKind::Fatal => self.fault = Some(error),
             _ => self.outbox.monitor().error(self.task, &error),
         }
-    }
-}
-
-impl<Id> fmt::Debug for SpoutCollector<Id> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SpoutCollector").field("task", &self.task).finish_non_exhaustive()
     }
 }

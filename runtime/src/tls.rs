@@ -20,7 +20,7 @@ use rustls::{
     InvalidMessage, ServerConfig, SignatureScheme,
 };
 
-/// Offered in ALPN, which tells these connections from a browser's on the same port.
+/// This name is offered in ALPN, which tells these connections from a browser's on the same port.
 pub const PROTOCOL: &[u8] = b"storm-node/1";
 
 /// What precedes an Ed25519 key's 32 bytes in DER (RFC 8410).
@@ -75,7 +75,7 @@ impl KeyPair {
         public_key(&self.0.cert[0]).expect("an Ed25519 key")
     }
 
-    /// For calling the holder of `server`, and nobody else.
+    /// The config for calling the holder of `server`, and nobody else.
     pub fn client(&self, server: PublicKey) -> ClientConfig {
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])
@@ -91,7 +91,7 @@ impl KeyPair {
         config
     }
 
-    /// For answering the holders of `clients`, and nobody else.
+    /// The config for answering the holders of `clients`, and nobody else.
     pub fn server(&self, clients: &[PublicKey]) -> ServerConfig {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])
@@ -224,7 +224,8 @@ mod tests {
 
     #[tokio::test]
     async fn each_end_must_hold_the_private_half_of_a_pinned_key() {
-        let (ours, other) = (KeyPair::new(&[1; 32]), KeyPair::new(&[2; 32]));
+        let ours = KeyPair::new(&[1; 32]);
+        let other = KeyPair::new(&[2; 32]);
         let pin = ours.public();
         let borrowed = CertifiedKey::new(ours.0.cert.clone(), other.0.key.clone());
         assert!(handshake(ours.client(pin), ours.server(&[pin])).await);

@@ -16,7 +16,8 @@ use crate::{Error, FromValue, Result, ToValue, Value, ValueRef, Values};
 /// ```
 /// # use storm_runtime::*;
 /// # fn execute(input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-/// let (page, status): (&str, u16) = (input.get("page")?, input.get(1)?);
+/// let page: &str = input.get("page")?;
+/// let status: u16 = input.get(1)?;
 /// if status >= 500 && !page.starts_with("/health") {
 ///     out.emit(input);
 /// }
@@ -29,7 +30,7 @@ pub struct Tuple<'a> {
     pub(crate) slots: &'a [Slot],
     pub(crate) stream: &'a Arc<Stream>,
     pub(crate) source_task: TaskId,
-    /// Its number in the batch.
+    /// The tuple's number in the batch.
     pub(crate) index: u32,
 }
 
@@ -43,7 +44,7 @@ pub struct OwnedTuple {
 }
 
 impl OwnedTuple {
-    /// The bytes that it takes in a batch.
+    /// The bytes that the tuple takes in a batch.
     pub(crate) fn size(&self) -> usize {
         self.values
             .lend(|values| crate::engine::transport::batch::check_size(values, &[]))
@@ -90,7 +91,7 @@ impl<'a> Tuple<'a> {
         }
     }
 
-    /// Its values, in the order of its fields.
+    /// The tuple's values, in the order of its fields.
     #[inline]
     pub fn values(&self) -> impl ExactSizeIterator<Item = ValueRef<'a>> + use<'a> {
         let batch = self.batch;
@@ -138,7 +139,7 @@ impl OwnedTuple {
         read(value.map(Value::to_value_ref), &field, &self.stream)
     }
 
-    /// Its values, in the order of its fields.
+    /// The tuple's values, in the order of its fields.
     pub fn values(&self) -> impl ExactSizeIterator<Item = ValueRef<'_>> {
         self.values.iter().map(Value::to_value_ref)
     }
@@ -147,23 +148,23 @@ impl OwnedTuple {
 macro_rules! common {
     ($type:ty) => {
         impl $type {
-            /// The names of its fields.
+            /// The names of the tuple's fields.
             #[inline]
             pub fn fields(&self) -> &[String] {
                 &self.stream.fields
             }
 
-            /// The stream that it was emitted on.
+            /// The stream that the tuple was emitted on.
             pub fn stream(&self) -> &str {
                 &self.stream.name
             }
 
-            /// The component that emitted it.
+            /// The component that emitted the tuple.
             pub fn source_component(&self) -> &str {
                 &self.stream.component
             }
 
-            /// The task that emitted it.
+            /// The task that emitted the tuple.
             pub fn source_task(&self) -> TaskId {
                 self.source_task
             }

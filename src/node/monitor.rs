@@ -8,31 +8,24 @@ use axum::http::StatusCode;
 use parking_lot::{Mutex, MutexGuard};
 use storm_scheduler::stats::{self, StatsStore};
 use storm_topology::assignment::NodeId;
-use storm_web::{Answer, ApiError, LogText, Question, Readings};
+use storm_web::{Answer, ApiError, Question, Readings};
 
 use super::cluster::Cluster;
 use super::state::Replicated;
 use crate::clock::Clock;
-use crate::supervisor::{LogFile, LogStart, Phase, Supervisor, WorkerStatus};
+use crate::supervisor::{LogFile, LogStart, Supervisor, WorkerStatus};
 
+#[derive(derive_new::new)]
 pub struct Monitor {
     supervisor: Arc<Supervisor>,
     state: Replicated,
     address: String,
     clock: Clock,
+    #[new(default)]
     stats: Mutex<StatsStore>,
 }
 
 impl Monitor {
-    pub fn new(
-        supervisor: Arc<Supervisor>,
-        state: Replicated,
-        address: String,
-        clock: Clock,
-    ) -> Self {
-        Self { supervisor, state, address, clock, stats: Mutex::default() }
-    }
-
     /// The statistics, with the workers' latest reports in them.
     pub fn observe(&self) -> MutexGuard<'_, StatsStore> {
         // The reports are read under the lock, so that an older report never follows a newer one.
@@ -81,12 +74,8 @@ impl Monitor {
             }
             Question::History { topology_id, component, scale } => {
                 let stats = self.observe();
-                Answer::History(stats.chart(
-                    &topology_id,
-                    component.as_deref(),
-                    scale,
-                    self.clock.now(),
-                ))
+                let now = self.clock.now();
+                Answer::History(stats.chart(&topology_id, component.as_deref(), scale, now))
             }
             Question::Tap { topology_id, tap, after, lease_ms } => {
                 let lease = Duration::from_millis(lease_ms);
@@ -105,31 +94,20 @@ impl Monitor {
                     (None, None) => LogStart::Oldest,
                 };
                 let log = LogFile { topology_id, name: file };
-                let chunk = match query.search {
-                    Some(text) => self.supervisor.search_log(log, start, text).await,
-                    None => self.supervisor.read_log(log, start).await,
-                };
-                let chunk = chunk.map_err(failed)?;
-                Answer::Log(LogText { text: chunk.text, cursor: chunk.cursor })
+                let text = self.supervisor.read_log(log, start, query.search).await;
+                Answer::Log(text.map_err(failed)?)
             }
         })
     }
 }
 
 fn status(worker: WorkerStatus) -> stats::WorkerStatus {
-    let phase = match worker.phase {
-        Phase::Preparing => "preparing",
-        Phase::Starting => "starting",
-        Phase::Running => "running",
-        Phase::BackingOff => "backing_off",
-        Phase::Stopping => "stopping",
-    };
     stats::WorkerStatus {
         topology_id: worker.topology_id,
         worker: worker.worker,
         port: worker.port,
         epoch: worker.epoch,
-        phase: phase.into(),
+        phase: worker.phase.to_string(),
         pid: worker.pid,
         uptime_ms: 0,
         restarts: worker.restarts,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use storm_topology::assignment::NodeId;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -51,7 +51,15 @@ async fn serve(
     listen: SocketAddr,
     folder: &Arc<DataFolder>,
 ) -> anyhow::Result<()> {
-    let mut signals = Signals::new().context("cannot listen for signals")?;
+    let listen_for = |kind| signal(kind).context("cannot listen for signals");
+    let mut terminate = listen_for(SignalKind::terminate())?;
+    let mut interrupt = listen_for(SignalKind::interrupt())?;
+    let mut next_signal = async || {
+        tokio::select! {
+            _ = terminate.recv() => Stop::Terminated,
+            _ = interrupt.recv() => Stop::Interrupted,
+        }
+    };
     let listener = Listener::bind(listen).await?;
     let store = folder.store()?;
     if let Err(damage) = &store {
@@ -69,7 +77,7 @@ async fn serve(
     let mut loops = JoinSet::new();
     loops.spawn(node.clone().run(folder.clone(), store));
     let stop = tokio::select! {
-        stop = signals.next() => Ok(stop),
+        stop = next_signal() => Ok(stop),
         Some(ended) = loops.join_next() => ended.context("the node has a bug").flatten(),
     };
     let stop = stop.map_err(|error| match free_bytes(folder.path()) {
@@ -108,27 +116,6 @@ async fn serve(
     // Everything confirmed is on disk already, so Raft needs no closing.
     tokio::select! {
         () = wind_down => stop.map(drop),
-        _ = signals.next() => bail!("stopped at once by a second signal"),
-    }
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) -> Stop {
-        tokio::select! {
-            _ = self.terminate.recv() => Stop::Terminated,
-            _ = self.interrupt.recv() => Stop::Interrupted,
-        }
+        _ = next_signal() => bail!("stopped at once by a second signal"),
     }
 }

@@ -21,6 +21,7 @@ use crate::supervisor::{self, Supervisor, WorkerStatus};
 const ALONE_AFTER: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(50);
 
+#[derive(derive_new::new)]
 pub struct WorkerFeed {
     cluster: Cluster,
     supervisor: Arc<Supervisor>,
@@ -28,31 +29,14 @@ pub struct WorkerFeed {
     blobs: Arc<BlobStore>,
     clock: Clock,
     /// The revision of the last state that the supervisor was given, or 0 before the first.
+    #[new(default)]
     supervised: AtomicU64,
     /// The leader's last word on this node's workers, given while its appends did not arrive.
+    #[new(default)]
     placements: watch::Sender<Placements>,
 }
 
 impl WorkerFeed {
-    pub fn new(
-        cluster: Cluster,
-        supervisor: Arc<Supervisor>,
-        monitor: Arc<Monitor>,
-        blobs: Arc<BlobStore>,
-        clock: Clock,
-    ) -> Self {
-        let placements = watch::Sender::default();
-        Self {
-            cluster,
-            supervisor,
-            monitor,
-            blobs,
-            clock,
-            supervised: AtomicU64::new(0),
-            placements,
-        }
-    }
-
     /// Whether the supervisor has been given a state.
     pub fn has_started(&self) -> bool {
         self.supervised.load(Ordering::Acquire) != 0

@@ -14,8 +14,8 @@ use tokio::task::spawn_blocking;
 use super::health::Limits;
 use super::logs::Log;
 use super::process::{self, OwnerTag, Process};
-use super::{Fetch, Shared, Topology, environment, files};
-use crate::bundle::{self, CheckRoom, Manifest, RESOURCES_DIR};
+use super::{Shared, Topology, environment, files};
+use crate::bundle::{self, Manifest, RESOURCES_DIR};
 
 /// This file is written last. It holds the boot's id, since nothing here is synced: after a power
 /// cut any file may be short, so the bundle is unpacked and set up again.
@@ -31,9 +31,8 @@ type Version = (String, String);
 /// This lock is held while a version's folder is changed. It guards the last failure of `setup`.
 type Turn = Arc<tokio::sync::Mutex<Option<(Instant, String)>>>;
 
+#[derive(Default)]
 pub struct CodeStore {
-    fetch: Fetch,
-    check_room: CheckRoom,
     turns: Mutex<HashMap<Version, Turn>>,
 }
 
@@ -44,10 +43,6 @@ pub struct Code {
 }
 
 impl CodeStore {
-    pub fn new(fetch: Fetch, check_room: CheckRoom) -> Self {
-        Self { fetch, check_room, turns: Mutex::default() }
-    }
-
     fn turn(&self, version: Version) -> Turn {
         self.turns.lock().entry(version).or_default().clone()
     }
@@ -100,11 +95,11 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
         bail!("{error}");
     }
 
-    let archive = (shared.code.fetch)(hash.clone()).await.context("cannot fetch the bundle")?;
-    let tag = OwnerTag::new(shared.node, &folder);
+    let archive = (shared.config.fetch)(hash.clone()).await.context("cannot fetch the bundle")?;
+    let tag = OwnerTag::new(shared.config.node, &folder);
     let target = folder.clone();
     let leftovers = tag.clone();
-    let check_room = shared.code.check_room;
+    let check_room = shared.config.check_room;
     // The thread takes the turn with it, since it runs on if this future is dropped.
     let unpacking = spawn_blocking(move || {
         leftovers.kill_all();

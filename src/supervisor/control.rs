@@ -116,10 +116,8 @@ impl Control {
         let caller = Arc::new(Caller { asker, scratch_dir: launch.scratch_dir.clone() });
         let (commands, commands_end) = watch::channel(Commands { orders, stop: None });
         let (reports_end, reports) = watch::channel(None);
-        self.expected.lock().insert(
-            secret.into(),
-            Expected { commands: commands_end, reports: reports_end, caller },
-        );
+        let expected = Expected { commands: commands_end, reports: reports_end, caller };
+        self.expected.lock().insert(secret.into(), expected);
         Link { commands, reports, secret: secret.into(), control: self.clone() }
     }
 

@@ -21,11 +21,12 @@ pub fn set(
     spec: &TopologySpec,
     is_here: &dyn Fn(&str) -> bool,
 ) -> anyhow::Result<Redactor> {
-    let mut secrets = Secrets::new(Some(shared.secrets_dir.clone()));
+    let mut secrets = Secrets::new(Some(shared.config.secrets_dir.clone()));
     let filled = secrets.fill(&mut spec.clone(), is_here);
     let variables = filled.and_then(|()| secrets.environment(&spec.config));
     let variables = variables.map_err(|why| anyhow!(why))?;
-    let holds_token = |text: &[u8]| shared.token.as_ref().is_some_and(|token| token.is_in(text));
+    let holds_token =
+        |text: &[u8]| shared.config.token.as_ref().is_some_and(|token| token.is_in(text));
     if let Some((name, _)) = secrets.values().iter().find(|(_, it)| holds_token(it.as_bytes())) {
         bail!("secret {} holds the cluster's token, which no topology may have", quote(name));
     }
@@ -41,7 +42,7 @@ pub fn set(
     }
     command.env_remove(DIR_ENV).envs(variables);
     if secrets.has_read_a_file() {
-        command.env(DIR_ENV, &shared.secrets_dir);
+        command.env(DIR_ENV, &shared.config.secrets_dir);
     }
     Ok(secrets.redactor())
 }

@@ -50,7 +50,7 @@ pub fn clipped(text: &str) -> String {
 }
 
 /// What a topology's config allows its processes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
     pub setup: Duration,
     pub start: Duration,
@@ -80,6 +80,7 @@ impl Limits {
 }
 
 /// What has been seen of one process.
+#[derive(Default)]
 pub struct Health {
     limits: Limits,
     contact: Contact,
@@ -89,7 +90,9 @@ pub struct Health {
     memory_mb: [u64; 2],
 }
 
+#[derive(Default)]
 enum Contact {
+    #[default]
     NoReportYet,
     Reporting,
     /// Its latest report says that this part of it is stuck.
@@ -98,12 +101,7 @@ enum Contact {
 
 impl Health {
     pub fn new(limits: Limits) -> Self {
-        Self {
-            limits,
-            contact: Contact::NoReportYet,
-            silent_for: Duration::ZERO,
-            memory_mb: [0; 2],
-        }
+        Self { limits, ..Self::default() }
     }
 
     pub fn time_passed(&mut self, gap: Duration) {

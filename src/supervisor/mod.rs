@@ -36,6 +36,7 @@ use storm_topology::layout::Layout;
 use storm_topology::metrics::WorkerReport;
 use storm_topology::protocol::Orders;
 use storm_topology::spec::TopologySpec;
+use storm_web::LogText;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
@@ -43,7 +44,7 @@ use code::CodeStore;
 use control::Control;
 use files::Folders;
 pub use files::{is_plain_name, remove_folder};
-pub use logs::{LogChunk, LogFile, LogStart};
+pub use logs::{LogFile, LogStart};
 use plan::Wanted;
 use slot::Slot;
 pub use taps::Taps;
@@ -134,7 +135,8 @@ pub struct WorkerStatus {
     pub report: Option<Arc<WorkerReport>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "snake_case")]
 pub enum Phase {
     /// Its bundle is being fetched, unpacked or set up.
     Preparing,
@@ -154,10 +156,7 @@ pub enum Shutdown {
 
 /// What the slots share.
 struct Shared {
-    node: NodeId,
-    listen_ip: IpAddr,
-    secrets_dir: PathBuf,
-    token: Option<Arc<ClusterToken>>,
+    config: Config,
     folders: Folders,
     /// This program's path. It is read at start, since an upgrade that replaces the binary hides
     /// it.
@@ -185,22 +184,19 @@ impl Supervisor {
         let folders = Folders::create(&config.dir)
             .with_context(|| format!("cannot make folders in {}", config.dir.display()))?;
         let shared = Arc::new(Shared {
-            node: config.node,
-            listen_ip: config.listen_ip,
-            secrets_dir: config.secrets_dir,
-            token: config.token,
             own_binary: std::env::current_exe().context("cannot find this program's own path")?,
-            code: CodeStore::new(config.fetch, config.check_room),
-            control: Arc::new(Control::new(&folders.control_file(), config.store)),
+            code: CodeStore::default(),
+            control: Arc::new(Control::new(&folders.control_file(), config.store.clone())),
             prepared: Mutex::default(),
             folders,
+            config,
         });
 
         let mut adopted = worker::adopt_all(&shared).await;
         let occupied = adopted.keys().copied().collect();
         let file = shared.folders.ports_file();
-        let locks =
-            ports::lock(&file, config.listen_ip, config.slots, config.worker_ports, &occupied)?;
+        let Config { listen_ip, slots, worker_ports, .. } = &shared.config;
+        let locks = ports::lock(&file, *listen_ip, *slots, worker_ports.clone(), &occupied)?;
 
         let wanted = watch::Sender::new(Wanted::Unknown);
         let mut ports = Vec::new();
@@ -280,20 +276,18 @@ impl Supervisor {
         spawn_blocking(move || logs::list(&root, &topology)).await?
     }
 
-    /// Fails with `NotFound` for an unknown log, and `InvalidInput` for a garbled cursor.
-    pub async fn read_log(&self, log: LogFile, start: LogStart) -> io::Result<LogChunk> {
-        let root = self.shared.folders.logs();
-        spawn_blocking(move || logs::read(&root, &log, &start)).await?
-    }
-
-    /// Reads only the lines that hold `text`, in either case.
-    pub async fn search_log(
+    /// Reads a log or, with a `search`, only the lines that hold that text in either case. Fails with
+    /// `NotFound` for an unknown log, and `InvalidInput` for a garbled cursor.
+    pub async fn read_log(
         &self,
         log: LogFile,
         start: LogStart,
-        text: String,
-    ) -> io::Result<LogChunk> {
+        search: Option<String>,
+    ) -> io::Result<LogText> {
         let root = self.shared.folders.logs();
+        let Some(text) = search else {
+            return spawn_blocking(move || logs::read(&root, &log, &start)).await?;
+        };
         let turn = SEARCHING.acquire().await;
         let search = spawn_blocking(move || {
             let _turn = turn;

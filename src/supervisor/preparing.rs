@@ -15,7 +15,7 @@ pub async fn prepare_updates(shared: Arc<Shared>, mut wanted: watch::Receiver<Wa
     // Dropping a set ends its task, and with it a running `setup`.
     let mut tasks = BTreeMap::<UpdateId, JoinSet<()>>::new();
     while wanted.changed().await.is_ok() {
-        let due = wanted.borrow_and_update().updates_on(shared.node);
+        let due = wanted.borrow_and_update().updates_on(shared.config.node);
         tasks.retain(|id, _| due.contains_key(id));
         shared.prepared.lock().retain(|id, _| due.contains_key(id));
         for (id, version) in due {

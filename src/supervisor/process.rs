@@ -119,17 +119,11 @@ impl Process {
             let in_tree: HashMap<u32, bool> = proc::pids()
                 .map(|pid| (pid, known.get(&pid).copied().unwrap_or_else(|| is_in_tree(pid))))
                 .collect();
-            (
-                in_tree
-                    .iter()
-                    .filter(|(_, is_in_tree)| **is_in_tree)
-                    .map(|(pid, _)| memory_of(*pid))
-                    .sum(),
-                in_tree,
-            )
+            let members = in_tree.iter().filter(|(_, is_in_tree)| **is_in_tree);
+            (members.map(|(pid, _)| memory_of(*pid)).sum(), in_tree)
         });
-        let bytes;
-        (bytes, self.in_tree) = measure.await.unwrap_or_default();
+        let (bytes, in_tree) = measure.await.unwrap_or_default();
+        self.in_tree = in_tree;
         bytes
     }
 

@@ -86,7 +86,7 @@ impl Slot {
 
     /// Waits for a worker that belongs in this slot, or gives `None` once the node is stopping.
     async fn next_placement(&mut self) -> Option<Placement> {
-        let node = self.shared.node;
+        let node = self.shared.config.node;
         let port = self.lock.port;
         let is_decided =
             |wanted: &Wanted| wanted.is_ending() || wanted.in_slot(node, port).is_some();
@@ -143,7 +143,7 @@ impl Slot {
         let port = self.lock.port;
         // An adopted worker can die before the node has learnt whether it is still wanted.
         let _ = self.wanted.wait_for(|wanted| *wanted != Wanted::Unknown).await;
-        let current = |wanted: &Wanted| match wanted.in_slot(shared.node, port) {
+        let current = |wanted: &Wanted| match wanted.in_slot(shared.config.node, port) {
             Some((wanted, topology)) if wanted == *placement => Ok(topology),
             _ => Err(Outcome::Ended),
         };
@@ -174,7 +174,7 @@ impl Slot {
         placement: &Placement,
         work: impl Future<Output = T>,
     ) -> Option<T> {
-        let node = self.shared.node;
+        let node = self.shared.config.node;
         let port = self.lock.port;
         let is_over = |wanted: &Wanted| {
             !matches!(wanted.action_for(node, port, placement), SlotAction::Keep(_))
@@ -252,7 +252,7 @@ impl Slot {
         let wanted = self.wanted.borrow_and_update();
         let placement = &worker.placement;
         let peers = &worker.launch.orders.assignment;
-        match wanted.action_for(self.shared.node, self.lock.port, placement) {
+        match wanted.action_for(self.shared.config.node, self.lock.port, placement) {
             SlotAction::Drain if wanted.is_drain_futile(&placement.topology_id, peers) => {
                 SlotAction::Stop
             }

@@ -75,7 +75,7 @@ impl Worker {
             layout: topology.layout.clone(),
             worker: placement.worker,
             orders: topology.orders.clone(),
-            listen: SocketAddr::new(shared.listen_ip, port),
+            listen: SocketAddr::new(shared.config.listen_ip, port),
             resources_dir: code.join(RESOURCES_DIR),
             scratch_dir: folder.join("scratch"),
             log_file: log.path().into(),
@@ -105,7 +105,7 @@ impl Worker {
         command.env(LAUNCH_ENV, &launch_file).env(OUTPUT_DIR_ENV, output_dir);
 
         let link = shared.control.expect(&launch, &placement);
-        let process = spawn(&mut command, &program, &OwnerTag::new(shared.node, &folder))?;
+        let process = spawn(&mut command, &program, &OwnerTag::new(shared.config.node, &folder))?;
         let bundle = placement.bundle.clone();
         let record = Record { version: 1, pid: process.pid(), bundle, restarts };
         if let Err(error) = store(&folder.join(RECORD_FILE), &record) {
@@ -120,12 +120,12 @@ impl Worker {
         let launch_file = folder.join(LAUNCH_FILE);
         let record = load::<Record>(&folder.join(RECORD_FILE)).filter(|it| it.version == 1)?;
         let launch =
-            load::<Launch>(&launch_file).filter(|it| it.listen.ip() == shared.listen_ip)?;
+            load::<Launch>(&launch_file).filter(|it| it.listen.ip() == shared.config.listen_ip)?;
         // After a change of token, the old key would keep it from its peers, or let strangers in.
         if launch.link_key != link_key(shared, &launch.cluster_id, &launch.topology_id) {
             return None;
         }
-        let process = Process::adopt(record.pid, OwnerTag::new(shared.node, &folder))?;
+        let process = Process::adopt(record.pid, OwnerTag::new(shared.config.node, &folder))?;
         let assignment = &launch.orders.assignment;
         let placement = Placement {
             cluster_id: launch.cluster_id.clone(),
@@ -177,7 +177,7 @@ pub async fn adopt_all(shared: &Arc<Shared>) -> BTreeMap<u16, Worker> {
                 adopted.insert(port, worker);
             } else {
                 let folder = shared.folders.slot(port);
-                OwnerTag::new(shared.node, &folder).kill_all();
+                OwnerTag::new(shared.config.node, &folder).kill_all();
                 // The slot's next worker would report a folder that cannot be deleted.
                 let _ = files::remove_folder(&folder);
             }
@@ -188,7 +188,7 @@ pub async fn adopt_all(shared: &Arc<Shared>) -> BTreeMap<u16, Worker> {
 }
 
 fn link_key(shared: &Shared, cluster_id: &str, topology_id: &str) -> Option<String> {
-    Some(shared.token.as_ref()?.link_key(cluster_id, topology_id))
+    Some(shared.config.token.as_ref()?.link_key(cluster_id, topology_id))
 }
 
 fn spawn(

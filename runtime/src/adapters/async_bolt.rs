@@ -4,7 +4,6 @@
 //! newer record never overtakes an older one.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -80,7 +79,7 @@ pub struct AsyncCollector {
 struct Output {
     stream: String,
     direct: Option<TaskId>,
-    /// `None` stands for the input.
+    /// The held inputs to anchor to, or `None` for the call's own input.
     anchors: Option<Vec<Held>>,
     values: Vec<Value>,
 }
@@ -93,7 +92,8 @@ impl AsyncCollector {
 
     /// Emits as `how` says.
     pub fn emit_with(&mut self, how: Emit<'_>, values: impl Values) {
-        let (stream, anchors) = (how.stream.into(), how.anchors.map(Vec::from));
+        let stream = how.stream.into();
+        let anchors = how.anchors.map(Vec::from);
         self.outputs.push(Output {
             stream,
             direct: how.direct,
@@ -111,16 +111,18 @@ impl AsyncCollector {
 
 /// Runs an [`AsyncBolt`] with a bounded number of inputs in flight. At the bound, the task takes no
 /// more, which passes backpressure upstream.
+#[derive(derive_more::Debug)]
+#[debug("Concurrent {{ in_flight: {in_flight}, .. }}")]
 pub struct Concurrent<B> {
     bolt: Arc<B>,
     limit: usize,
-    /// In the order of their inputs.
+    /// The calls that are not settled yet, in the order of their inputs.
     calls: VecDeque<Call>,
     /// The number of the first of `calls`. They are numbered in their order.
     first_call: u64,
     /// How many of `calls` are running.
     in_flight: usize,
-    /// Holds at most `limit`.
+    /// The channel of finished calls, which holds at most `limit`.
     finished: (mpsc::Sender<Finished>, mpsc::Receiver<Finished>),
     /// When the timeouts of the inputs that wait for an earlier one are next to be reset.
     next_reset: Option<Instant>,
@@ -130,7 +132,7 @@ pub struct Concurrent<B> {
 struct Call {
     input: Arc<OwnedTuple>,
     held: Held,
-    /// `None` while it runs.
+    /// The call's outcome, or `None` while it runs.
     outcome: Option<Result<Vec<Output>>>,
 }
 
@@ -313,11 +315,5 @@ impl<B: AsyncBolt> Bolt for Concurrent<B> {
         runtime.shutdown_timeout(SHUTDOWN_TIME);
         context.monitor().set_outage(false);
         closed
-    }
-}
-
-impl<B> fmt::Debug for Concurrent<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Concurrent").field("in_flight", &self.in_flight).finish_non_exhaustive()
     }
 }

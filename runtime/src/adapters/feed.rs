@@ -1,6 +1,5 @@
 //! A spout for sources that push: another thread hands it records, and it replays those that fail.
 
-use std::fmt;
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::task::Waker;
 
@@ -33,6 +32,8 @@ const QUEUE_RECORDS: usize = 1024;
 /// topology.spout("numbers", numbers).outputs(["n"]);
 /// topology.run().unwrap();
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("FeedSpout {{ unacked: {}, .. }}", unacked.len())]
 pub struct FeedSpout {
     start: Option<Start>,
     queue: Option<Receiver<Record>>,
@@ -67,8 +68,8 @@ impl Feeder {
         self.queue(Record { values: values.to_values(), done: None })
     }
 
-    /// The same, and calls `done` on the spout's thread once the record is acked or, with an error,
-    /// rejected. If the task stops first, `done` is dropped uncalled.
+    /// Queues a record as `send` does, and calls `done` on the spout's thread once the record is
+    /// acked or, with an error, rejected. If the task stops first, `done` is dropped uncalled.
     pub fn send_then(
         &self,
         values: impl Values,
@@ -88,8 +89,14 @@ impl FeedSpout {
     /// `start` is called when the task opens. It passes the feeder to whatever will call it, and
     /// returns.
     pub fn new(start: impl FnOnce(Feeder, &Context) -> Result<()> + 'static) -> Self {
-        let (queue, fields, unacked, retries, emitted) = Default::default();
-        Self { start: Some(Box::new(start)), queue, fields, unacked, retries, emitted }
+        Self {
+            start: Some(Box::new(start)),
+            queue: None,
+            fields: Vec::new(),
+            unacked: Default::default(),
+            retries: Retries::default(),
+            emitted: 0,
+        }
     }
 
     fn forget(&mut self, id: FeedId, outcome: Result<()>) -> Vec<Value> {
@@ -107,7 +114,8 @@ impl Spout for FeedSpout {
     fn open(&mut self, context: &Context) -> Result<()> {
         let (sender, queue) = mpsc::sync_channel(QUEUE_RECORDS);
         self.fields = context.component().fields(DEFAULT_STREAM).unwrap_or_default().into();
-        (self.queue, self.retries) = (Some(queue), Retries::new(context));
+        self.queue = Some(queue);
+        self.retries = Retries::new(context);
         let feeder = Feeder { queue: sender, waker: context.waker() };
         self.start.take().map_or(Ok(()), |start| start(feeder, context))
     }
@@ -156,11 +164,5 @@ impl Spout for FeedSpout {
                 Err(Error::fatal(format_args!("{lost} records that were sent to it are not acked")))
             }
         }
-    }
-}
-
-impl fmt::Debug for FeedSpout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FeedSpout").field("unacked", &self.unacked.len()).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,6 @@
 //! Sinks that show each record once, by committing in step with checkpoints.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -106,25 +105,33 @@ pub trait TwoPhaseSink: 'static {
 
 /// Runs a [`TwoPhaseSink`] as a bolt. Under `exactly-once` it shows each record once. Under
 /// `at-least-once`, a replayed record may show twice.
+#[derive(derive_more::Debug)]
+#[debug("TwoPhase {{ prepared: {}, .. }}", prepared.len())]
 pub struct TwoPhase<S: TwoPhaseSink> {
     sink: S,
     task: usize,
-    /// Each with its checkpoint.
+    /// The transactions that await a commit, each with its checkpoint.
     prepared: VecDeque<(u64, S::Transaction)>,
     context: Option<Context>,
     awaited: Option<Awaited>,
-    is_paused: bool,
+    input: Input,
     /// Whether records have been written since the last snapshot.
     has_unprepared: bool,
-    /// Whether the input has ended, and the end of the output waits for the last commit.
-    is_ending: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Input {
+    Open,
+    Paused,
+    /// The input has ended, and the end of the output waits for the last commit.
+    Ending,
 }
 
 /// The latest snapshot, until it is committed.
 #[derive(Default)]
 struct Awaited {
     checkpoint: u64,
-    /// When it was taken, or the sink was last let go on.
+    /// When the snapshot was taken, or the sink was last let go on.
     since: Duration,
     /// The records since then, and how many it took to fill the sink.
     written: u64,
@@ -146,9 +153,8 @@ impl<S: TwoPhaseSink> TwoPhase<S> {
             prepared: VecDeque::new(),
             context: None,
             awaited: None,
-            is_paused: false,
+            input: Input::Open,
             has_unprepared: false,
-            is_ending: false,
         }
     }
 
@@ -162,7 +168,7 @@ impl<S: TwoPhaseSink> TwoPhase<S> {
 
     /// Has `wake` called if a commit may have left it something to do.
     fn wake_after_commit(&self) {
-        let has_work = self.is_paused || self.sink.rejects_at_commit();
+        let has_work = self.input != Input::Open || self.sink.rejects_at_commit();
         if let Some(context) = self.context.as_ref().filter(|_| has_work) {
             context.waker().wake();
         }
@@ -180,7 +186,8 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
 
     fn open(&mut self, context: &Context) -> Result<()> {
         self.sink.open(context)?;
-        (self.task, self.context) = (context.task_index(), Some(context.clone()));
+        self.task = context.task_index();
+        self.context = Some(context.clone());
         context.tick_every(PATIENCE / 6);
         if self.task > 0 {
             return Ok(());
@@ -203,7 +210,7 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
                 awaited.filling = Some(awaited.written);
             }
             if awaited.has_had_its_share() {
-                self.is_paused = true;
+                self.input = self.input.max(Input::Paused);
                 out.pause_input(true);
             }
         }
@@ -213,20 +220,22 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
     fn tick(&mut self, out: &mut Collector) -> Result<()> {
         let now = self.now();
         if let Some(awaited) = self.awaited.as_mut().filter(|it| now >= it.since + PATIENCE)
-            && self.is_paused
+            && self.input != Input::Open
         {
-            (awaited.since, awaited.written) = (now, 0);
+            awaited.since = now;
+            awaited.written = 0;
         }
         self.wake(out)
     }
 
     fn wake(&mut self, out: &mut Collector) -> Result<()> {
         self.reject_left_out(out);
-        self.is_ending &= self.has_uncommitted();
-        if !self.is_ending
-            && !self.awaited.as_ref().is_some_and(Awaited::has_had_its_share)
-            && std::mem::take(&mut self.is_paused)
-        {
+        if self.input == Input::Ending && !self.has_uncommitted() {
+            self.input = Input::Paused;
+        }
+        let is_full = self.awaited.as_ref().is_some_and(Awaited::has_had_its_share);
+        if self.input == Input::Paused && !is_full {
+            self.input = Input::Open;
             out.pause_input(false);
         }
         Ok(())
@@ -235,8 +244,7 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
         self.reject_left_out(out);
         if self.sink.rejects_at_commit() && self.has_uncommitted() {
-            self.is_ending = true;
-            self.is_paused = true;
+            self.input = Input::Ending;
             out.pause_input(true);
             self.context.iter().for_each(Context::request_checkpoint);
         }
@@ -267,11 +275,5 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
 
     fn close(&mut self) -> Result<()> {
         self.sink.close()
-    }
-}
-
-impl<S: TwoPhaseSink> fmt::Debug for TwoPhase<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TwoPhase").field("prepared", &self.prepared.len()).finish_non_exhaustive()
     }
 }

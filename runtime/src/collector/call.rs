@@ -3,7 +3,7 @@
 use storm_topology::layout::TaskId;
 
 use super::Collector;
-use crate::dead_letters::letter::{Provenance, source_of};
+use crate::dead_letters::letter::Provenance;
 use crate::engine::acking::ledger::Root;
 use crate::engine::acking::unsettled::HeldInput;
 use crate::engine::failure::resequencer::Place;
@@ -173,8 +173,7 @@ impl Collector {
 
     /// Rejects `record` in the place of a held input, and acks that.
     pub(crate) fn reject_held(&mut self, held: &HeldInput, record: &Value, cause: &str) {
-        let source = source_of(&held.tuple.stream);
-        let provenance = Provenance { source, ..Provenance::default() };
+        let provenance = Provenance::of_input(&held.tuple.stream);
         let effects = self.effects();
         let place = std::mem::replace(&mut self.outbox.resequencer.place, Place::of(held.order));
         let position = self.outbox.channels.replace_position(held.tuple.position.as_ref());

@@ -7,7 +7,7 @@ use std::fmt;
 use storm_topology::layout::TaskId;
 
 use self::call::{AckOwner, CallState, Clocks, Subject};
-use crate::dead_letters::letter::{Provenance, source_of};
+use crate::dead_letters::letter::Provenance;
 use crate::engine::acking::acks::TreeEvent;
 use crate::engine::acking::ledger::Root;
 use crate::engine::acking::unsettled::Holds;
@@ -51,6 +51,8 @@ use crate::{
 /// assert_eq!(batcher.execute(("a line",)), Verdict::Acked);
 /// assert_eq!(batcher.drain(), [("a line",)]);
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Collector {{ task: {:?}, .. }}", call.task)]
 pub struct Collector {
     // The executor works on these four between calls. Each keeps its own invariants.
     pub(crate) outbox: Outbox,
@@ -121,7 +123,14 @@ impl Collector {
     /// Emits as `how` says, and returns the tasks that were chosen.
     #[inline]
     pub fn emit_with(&mut self, how: Emit<'_>, values: impl Values) -> &[TaskId] {
-        match values.lend(|values| self.try_emit(how, values)) {
+        let sent = values.lend(|values| self.try_emit(how, values));
+        self.chosen_tasks(sent)
+    }
+
+    /// The tasks that an emit has reached. One that failed reached none, and is the call's fault.
+    #[inline]
+    fn chosen_tasks(&mut self, sent: Result<()>) -> &[TaskId] {
+        match sent {
             Ok(()) => self.outbox.chosen_tasks(),
             Err(error) => {
                 self.set_fault(error);
@@ -173,7 +182,7 @@ impl Collector {
         match &sent {
             Ok(edges) => self.outbox.ack(&self.scratch, *edges),
             Err(error) => {
-                self.outbox.note(&self.scratch, self.call.task, &TreeEvent::from_error(error))
+                self.outbox.notify(&self.scratch, self.call.task, &TreeEvent::from_error(error))
             }
         }
         sent.map(drop)
@@ -189,13 +198,7 @@ impl Collector {
         let outer_input = self.attribute_emit([input.id()].into_iter());
         let sent = values.lend(|values| self.try_emit(how.unanchored(), values));
         self.return_to(outer_input);
-        match sent {
-            Ok(()) => self.outbox.chosen_tasks(),
-            Err(error) => {
-                self.set_fault(error);
-                &[]
-            }
-        }
+        self.chosen_tasks(sent)
     }
 
     /// Gives the next emit the place and the position of the held inputs that it stems from. Returns
@@ -212,7 +215,7 @@ impl Collector {
                 }
             }
         }
-        let latest = self.holds.note_emit(ids.clone())?;
+        let latest = self.holds.record_emit(ids.clone())?;
         self.attributed_effects += 1;
         let place = std::mem::replace(&mut self.outbox.resequencer.place, Place::of(latest));
         Some((place, self.outbox.channels.replace_position(self.holds.position_of(ids))))
@@ -258,34 +261,26 @@ impl Collector {
     /// Sends a bad record to the component's `__errors` stream. With no subscriber it becomes a dead
     /// letter. To reject the input itself, return [`Error::reject`].
     pub fn reject(&mut self, record: Value, cause: impl fmt::Display) {
-        let cause = cause.to_string();
-        let provenance = self.provenance();
-        self.call.edges ^=
-            self.outbox.reject(self.call.task, &record, &cause, &self.call.roots, provenance);
+        self.reject_with(&record, &cause.to_string(), self.provenance());
+    }
+
+    fn reject_with(&mut self, record: &Value, cause: &str, provenance: Provenance) {
+        let CallState { task, roots, edges, .. } = &mut self.call;
+        *edges ^= self.outbox.reject(*task, record, cause, roots, provenance);
     }
 
     /// Rejects an input that was kept for [`Bolt::flush`](crate::Bolt::flush), so that its dead letter
     /// has its source position.
     pub fn reject_input(&mut self, input: &OwnedTuple, cause: impl fmt::Display) {
         let outer = self.outbox.channels.replace_position(input.position.as_ref());
-        let provenance = Provenance { source: source_of(&input.stream), ..Provenance::default() };
-        let cause = cause.to_string();
-        self.call.edges ^= self.outbox.reject(
-            self.call.task,
-            &input.to_record(),
-            &cause,
-            &self.call.roots,
-            provenance,
-        );
+        let provenance = Provenance::of_input(&input.stream);
+        self.reject_with(&input.to_record(), &cause.to_string(), provenance);
         self.outbox.channels.set_position(outer.as_ref());
     }
 
     pub(crate) fn provenance(&self) -> Provenance {
         let Subject::Input(stream) = self.call.subject else { return Provenance::default() };
-        Provenance {
-            source: source_of(self.outbox.shared.plan.stream(stream)),
-            ..Provenance::default()
-        }
+        Provenance::of_input(self.outbox.shared.plan.stream(stream))
     }
 
     /// Starts the message timeout of the input's trees again, during an `execute` that takes long.
@@ -293,7 +288,7 @@ impl Collector {
         let now = self.outbox.shared.clock.now();
         self.outbox.timeout_extender.extend_timeouts(&self.outbox.shared, now);
         self.outbox.monitor().working(now);
-        self.outbox.note(&self.call.roots, self.call.task, &TreeEvent::ResetTimeout);
+        self.outbox.notify(&self.call.roots, self.call.task, &TreeEvent::ResetTimeout);
         self.outbox.flush();
     }
 
@@ -369,11 +364,5 @@ impl Collector {
         if self.call.fault.as_ref().is_none_or(|first| first.kind() != ErrorKind::Fatal) {
             self.call.fault = Some(error);
         }
-    }
-}
-
-impl fmt::Debug for Collector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Collector").field("task", &self.call.task).finish_non_exhaustive()
     }
 }

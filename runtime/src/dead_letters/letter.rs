@@ -15,7 +15,7 @@ use crate::{Timestamp, Value};
 /// What is known of a refused record beside its values and the cause.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Provenance {
-    /// Its place in a spout's source.
+    /// The record's place in a spout's source.
     pub position: Option<Value>,
     /// The component and stream that brought it to a bolt.
     pub source: Option<[String; 2]>,
@@ -23,11 +23,18 @@ pub(crate) struct Provenance {
     pub failed_by: Option<String>,
 }
 
+impl Provenance {
+    /// The provenance of a record that came to a bolt on this stream.
+    pub fn of_input(stream: &Stream) -> Self {
+        Self { source: source_of(stream), ..Self::default() }
+    }
+}
+
 pub(crate) fn source_of(stream: &Stream) -> Option<[String; 2]> {
     Some([stream.component.clone(), stream.name.clone()])
 }
 
-/// `None` for a record that nests too deep to be stored.
+/// Encodes a record for a replay, or gives `None` if it nests too deep.
 fn stored_input(record: &Value, source: Option<[String; 2]>) -> Option<StoredInput> {
     let mut bytes = Vec::new();
     encoding::store(record, &mut bytes).ok()?;
@@ -48,20 +55,15 @@ pub(crate) fn new(
         )
     };
     let position = position.or(source.clone().map(of_stream)).unwrap_or_default();
-    let spout = failed_by.is_some().then(|| component.into());
-    let component = failed_by.unwrap_or_else(|| component.into());
-    let input = stored_input(record, source);
-    let time = time.to_string();
-    let cause = redact(cause);
     DeadLetter {
-        time,
-        component,
+        time: time.to_string(),
+        spout: failed_by.is_some().then(|| component.into()),
+        component: failed_by.unwrap_or_else(|| component.into()),
         kind,
-        cause,
+        cause: redact(cause),
         position: json(&position),
         record: json(record),
-        input,
-        spout,
+        input: stored_input(record, source),
     }
 }
 

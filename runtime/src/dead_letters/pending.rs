@@ -1,6 +1,6 @@
 //! The dead letters of one worker that no committed checkpoint has yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
@@ -8,6 +8,7 @@ use storm_topology::dead_letter::{DeadLetter, DeadLetters, Kind};
 
 use crate::engine::plan::{ExecutorId, Plan};
 
+#[derive(Default)]
 pub(crate) struct Pending {
     limit_bytes: u64,
     /// Whether the stored letters and these together have reached the limit.
@@ -29,6 +30,9 @@ struct Letters {
 
 pub(crate) type Tally = BTreeMap<(String, Kind), u64>;
 
+/// Items that each wait for the letter with their serial number to be committed, oldest first.
+pub(crate) type AwaitingStore<T> = VecDeque<(u64, T)>;
+
 impl Letters {
     /// The serial number before that of the oldest letter that waits.
     fn settled(&self) -> u64 {
@@ -47,22 +51,18 @@ struct Letter {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// It belongs to the checkpoint of this executor's next barrier.
+    /// The letter belongs to the checkpoint of this executor's next barrier.
     BeforeBarrier(ExecutorId),
-    /// It belongs to the next checkpoint that is written.
+    /// The letter belongs to the next checkpoint that is written.
     Sealed,
-    /// It is in this checkpoint, which may yet fail.
+    /// The letter is in this checkpoint, which may yet fail.
     Written(u64),
 }
 
 impl Pending {
     pub fn new(plan: &Plan) -> Self {
-        Self {
-            limit_bytes: u64::from(plan.settings.dead_letters_limit_mb) << 20,
-            is_full: AtomicBool::new(false),
-            committed: AtomicU64::new(0),
-            letters: Mutex::default(),
-        }
+        let limit_bytes = u64::from(plan.settings.dead_letters_limit_mb) << 20;
+        Self { limit_bytes, ..Self::default() }
     }
 
     #[inline]
@@ -72,6 +72,12 @@ impl Pending {
 
     pub fn committed(&self) -> u64 {
         self.committed.load(SeqCst)
+    }
+
+    /// Takes the first of the items, if its letter is committed.
+    #[inline]
+    pub fn pop_stored<T>(&self, items: &mut AwaitingStore<T>) -> Option<T> {
+        items.pop_front_if(|(serial, _)| *serial <= self.committed()).map(|(_, item)| item)
     }
 
     pub fn last_serial(&self) -> u64 {

@@ -31,7 +31,7 @@ pub(crate) enum EngineEvent {
     Stopped,
 }
 
-/// It is called on the executors' threads, and must not block.
+/// The listener is called on the executors' threads, and must not block.
 pub(crate) type EngineListener = Box<dyn Fn(EngineEvent) + Send + Sync>;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -58,7 +58,7 @@ pub(crate) struct Resume {
     /// The snapshots of all of its component's tasks, merged.
     pub record: TaskSnapshot,
     pub tasks: Vec<TaskState>,
-    /// In a replay: the dead letters that its component is to be fed before the first barrier.
+    /// The dead letters that a replay feeds to the executor's component before the first barrier.
     pub replayed: Option<Arc<[Replayed]>>,
 }
 
@@ -95,7 +95,7 @@ enum ExecutorPhase {
 }
 
 pub(crate) struct CheckpointShared {
-    /// It changes only under the lock of `phases`.
+    /// Whether the worker is suspended. This changes only under the lock of `phases`.
     suspended: AtomicBool,
     attempt: AtomicU64,
     /// The phase of each executor that takes part in checkpoints.

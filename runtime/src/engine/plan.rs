@@ -1,7 +1,6 @@
 //! A topology with its names resolved to indexes. Every worker derives the same numbers.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,7 +21,9 @@ use crate::engine::transport::batch::Batch;
 pub(crate) const PARTIALS: u32 = 1 << 31;
 
 /// An executor's place in the order of tasks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Default,
+)]
 pub(crate) struct ExecutorId(pub u16);
 
 impl ExecutorId {
@@ -59,7 +60,7 @@ pub(crate) struct Plan {
     pub dead_letter_request: Option<Request>,
     pub shape: Shape,
     pub key_groups: u32,
-    /// In the order of their tasks.
+    /// The components, in the order of their tasks.
     pub components: Vec<Component>,
     pub streams: Vec<Arc<Stream>>,
     /// The fields of a partial result.
@@ -82,18 +83,13 @@ pub(crate) struct Component {
     pub timing: Timing,
 }
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("stream {name:?} of {component:?}")]
 pub(crate) struct Stream {
     pub id: u32,
     pub component: String,
     pub name: String,
     pub fields: Vec<String>,
-}
-
-impl fmt::Display for Stream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "stream {:?} of {:?}", self.name, self.component)
-    }
 }
 
 pub(crate) struct Executor {
@@ -209,7 +205,7 @@ impl Plan {
         self.recovery.rollback_replays()
     }
 
-    /// Those of this worker that take snapshots.
+    /// The executors of this worker that take snapshots.
     pub fn checkpointed_executors(&self) -> impl Iterator<Item = ExecutorId> {
         let takes_part =
             |id| self.mode.rolls_back() || self.mode == Mode::Positions && self.is_spout(id);
@@ -261,9 +257,12 @@ impl Plan {
     /// Whether a batch from a peer is one that `from` could have made for `to`, so that an
     /// executor may index by it.
     pub fn admits(&self, from: ExecutorId, to: ExecutorId, batch: &Batch) -> bool {
-        let (sender, receiver) = (&self.executors[from.index()], &self.executors[to.index()]);
+        let sender = &self.executors[from.index()];
+        let receiver = &self.executors[to.index()];
         let inputs = &self.components[receiver.component].inputs;
-        let (mut tuples, mut slots, mut roots) = (0u64, 0u64, 0u64);
+        let mut tuples = 0u64;
+        let mut slots = 0u64;
+        let mut roots = 0u64;
         let runs_fit = batch.runs.iter().filter(|run| !run.is_marker()).all(|run| {
             let fits = run.tuples > 0
                 && inputs.contains(&(run.stream & !PARTIALS))

@@ -20,14 +20,14 @@ pub(crate) struct Tuning {
     pub publish_gap: Duration,
     /// A cap on the configured time for which a spout's part-filled batches wait.
     pub max_flush_wait: Duration,
-    /// Blocks an `emit` whose channels overflow until there is news of credit, and returns whether
+    /// Blocks an `emit` whose channels overflow until credit may have come, and returns whether
     /// the inbox is still open. A driver that runs the receiver on the same thread supplies none,
     /// and the backlog then grows until the call returns.
     pub wait_for_credit: Option<fn(&Inbox) -> bool>,
 }
 
 impl Tuning {
-    /// For executors on threads of their own.
+    /// The tuning for executors on threads of their own.
     pub fn production() -> Self {
         let credit = |inbox: &Inbox| inbox.wait(Interest { credit: true, ..<_>::default() }, None);
         Self {
@@ -40,7 +40,8 @@ impl Tuning {
         }
     }
 
-    /// For one thread and a clock that stands still, under which paced work would never be done.
+    /// The tuning for one thread and a clock that stands still, under which paced work would never
+    /// be done.
     pub fn unpaced() -> Self {
         Self {
             seed: 0,

@@ -39,13 +39,13 @@ pub(crate) struct WorkerShared {
     pub plan: Arc<Plan>,
     pub clock: Clock,
     pub tuning: Tuning,
-    /// By executor; `None` for those of other workers.
+    /// The handle of each executor, or `None` for those of other workers.
     handles: Vec<Option<ExecutorHandle>>,
     /// The way to other workers, which `net::link::Links` implements.
     pub peers: Arc<dyn Peers>,
     pub checkpoints: CheckpointShared,
     pub dead_letters: Pending,
-    /// By component.
+    /// The evidence of each component.
     pub evidence: Vec<Mutex<Evidence>>,
     pub taps: Taps,
     pub bulletins: Bulletins,
@@ -145,12 +145,8 @@ impl WorkerShared {
     ) {
         match self.local(to) {
             Some(handle) => {
-                handle.inbox.return_credit(CreditReturn {
-                    from,
-                    session,
-                    credit,
-                    spare: Some(spare),
-                });
+                let spare = Some(spare);
+                handle.inbox.return_credit(CreditReturn { from, session, credit, spare });
             }
             None => self.peers.send_credit(self.worker_of(to), Hop { from, to, session }, credit),
         }
@@ -179,7 +175,8 @@ impl WorkerShared {
     /// checkpoint.
     pub fn roll_back(&self, why: String, cause: RollbackCause) {
         self.checkpoints.suspend(RollbackRequest { why, cause });
-        // An `emit` that waits for credit reads no mail, but it does wake for a change of links.
+        // An `emit` that waits for credit reads no control message, but it does wake for a
+        // change of links.
         self.links_changed();
         self.wake_executors();
     }
@@ -191,10 +188,8 @@ impl WorkerShared {
             monitor.lose(task, problem);
         } else if !self.checkpoints.is_suspended() {
             monitor.error(task, problem);
-            self.roll_back(
-                format!("{:?} lost work: {problem}", monitor.component),
-                RollbackCause::Here,
-            );
+            let why = format!("{:?} lost work: {problem}", monitor.component);
+            self.roll_back(why, RollbackCause::Here);
         }
     }
 

@@ -22,7 +22,7 @@ const REJECTED_FOR: Duration = Duration::from_secs(120);
 /// begins again after this long.
 const ABANDONED_FOR: Duration = Duration::from_secs(300);
 
-/// It knows an input by the hash of its values, and outlives the task's instance.
+/// The search knows an input by the hash of its values, and outlives the task's instance.
 #[derive(Default)]
 pub(super) struct Bisection {
     suspects: HashMap<u64, Suspect>,
@@ -35,11 +35,11 @@ pub(super) struct Bisection {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Suspect {
-    /// It has failed once while the child had others, and none of those has failed with it so far.
+    /// The input has failed once while the child had others, none of which has failed with it.
     Unconfirmed,
-    /// It is tried in a batch of this size, or in a larger one while others succeed.
+    /// The input is tried in a batch of this size, or in a larger one while others succeed.
     InBatchOf(usize),
-    /// It has failed even while others succeeded, and is only tried alone.
+    /// The input has failed even while others succeeded, and is only tried alone.
     Isolated,
 }
 
@@ -50,7 +50,7 @@ struct Hangs {
 }
 
 impl Bisection {
-    /// For a suspect, how many inputs the child may have unsettled together with it, itself included.
+    /// How many inputs the child may have unsettled together with a suspect, the suspect included.
     pub fn limit(&self, hash: u64) -> Option<usize> {
         match self.suspects.get(&hash)? {
             Suspect::Unconfirmed => None,

@@ -3,7 +3,6 @@
 //! Times here are the system's, since a real process does not follow a test's clock.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,8 @@ use super::handshake::handshake;
 use super::message::{Emission, Message};
 use super::pipes::Pipes;
 use super::process::{Process, log_output};
-use crate::{Context, DEFAULT_STREAM, Emit, Error, Result, TaskId, Value};
+use crate::value::write_json_list;
+use crate::{Context, DEFAULT_STREAM, Emit, Error, Result, TaskId, Value, ValueRef};
 
 /// storm.js splits on exactly this.
 pub(super) const END: &[u8] = b"\nend\n";
@@ -35,7 +35,8 @@ pub(super) const STEP: Duration = Duration::from_millis(5);
 const BUSY_TIMEOUTS: u32 = 10;
 /// The time to exit by itself, once its stdin or stdout has closed.
 const EXIT_TIME: Duration = Duration::from_secs(2);
-/// Room for the largest tuple with every byte escaped. Only unread answers can pile up beyond it.
+/// This is room for the largest tuple with every byte escaped. Only unread answers can pile up
+/// beyond it.
 const MAX_UNWRITTEN_BYTES: usize = 8 * MAX_MESSAGE_BYTES;
 const MAX_ERROR_BYTES: usize = 1500;
 
@@ -48,21 +49,27 @@ pub(super) struct Child {
     streams: Vec<(String, Vec<String>)>,
     /// The process that speaks, which a wrapper script may have started.
     protocol_pid: u32,
-    /// Whether it has got through its start-up, and so is held to the shorter timeout.
-    pub started: bool,
-    /// Whether it was killed for its silence.
-    pub has_hung: bool,
+    pub phase: Phase,
     pub timeout: Duration,
     start_timeout: Duration,
-    /// Its last sign of life, and whether there has been one since that was noted.
+    /// The child's last sign of life, and whether there has been one since that was noted.
     heard_at: Instant,
     heard: bool,
-    /// When its CPU time was read in this silence, and what it was.
+    /// When the child's CPU time was read in this silence, and what it was.
     cpu: Option<(Instant, Duration)>,
-    /// What it last reported, until it shows that it has moved on.
+    /// What the child last reported, until it shows that it has moved on.
     pub last_error: Option<String>,
     warned: BTreeSet<&'static str>,
     _pid_dir: TempDir,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Starting,
+    /// The child has got through its start-up, and so is held to the shorter timeout.
+    Running,
+    /// The child was killed for its silence.
+    Hung,
 }
 
 impl Child {
@@ -96,8 +103,7 @@ impl Child {
             frames: Frames::default(),
             command,
             streams: streams.map(|(name, fields)| (name.into(), fields.into())).collect(),
-            started: false,
-            has_hung: false,
+            phase: Phase::Starting,
             timeout: Duration::from_secs(timeout),
             start_timeout: Duration::from_secs(start_timeout.max(timeout)),
             heard_at: Instant::now(),
@@ -169,7 +175,7 @@ impl Child {
         }
     }
 
-    /// As Storm's `CountShellMetric` does.
+    /// Adds to a metric, as Storm's `CountShellMetric` does.
     fn count(&mut self, name: &str, params: &Value) {
         match params {
             Value::Null => self.context.metric(name).add(1.0),
@@ -189,7 +195,8 @@ impl Child {
     /// Where an emit goes. One that breaks the declarations ends the
     /// child here, before an ack that follows it can be taken.
     pub fn address<'a>(&mut self, emission: &'a Emission) -> Result<Emit<'a>> {
-        let (stream, count) = (stream_of(emission), emission.values.len());
+        let stream = stream_of(emission);
+        let count = emission.values.len();
         let what = match self.fields(stream) {
             Some(fields) if fields.len() == count => {
                 return Ok(emission.direct.into_iter().fold(Emit::on(stream), Emit::direct));
@@ -209,21 +216,18 @@ impl Child {
     /// Tells it where an emit went, if it asked.
     pub fn answer(&mut self, emission: &Emission, tasks: &[TaskId]) {
         if emission.wants_task_ids {
-            let out = &mut self.pipes.outgoing;
-            out.push(b'[');
-            for (index, task) in tasks.iter().enumerate() {
-                let _ = write!(out, "{}{}", if index > 0 { "," } else { "" }, task.0);
-            }
-            out.push(b']');
-            out.extend(END);
+            let ids = tasks.iter().map(|task| ValueRef::Int(task.0.into()));
+            write_json_list::<false>(ids, &mut self.pipes.outgoing);
+            self.pipes.outgoing.extend(END);
         }
     }
 
-    /// When it last gave a sign of life. One is dated when this is called, not when it was read,
-    /// so that time spent waiting for our own emits is no silence of the child's.
+    /// When the child last gave a sign of life. One is dated when this is called, not when it was
+    /// read, so that time spent waiting for our own emits is no silence of the child's.
     pub fn heard_at(&mut self) -> Instant {
         if std::mem::take(&mut self.heard) {
-            (self.heard_at, self.cpu) = (Instant::now(), None);
+            self.heard_at = Instant::now();
+            self.cpu = None;
         }
         self.heard_at
     }
@@ -247,9 +251,9 @@ impl Child {
             };
         }
         let Some(silence) = asked.map(|asked| asked.max(heard_at).elapsed()) else { return Ok(()) };
-        let (limit, key) = match self.started {
-            true => (self.timeout, SUBPROCESS_TIMEOUT_SECS),
-            false => (self.start_timeout, WORKER_START_TIMEOUT_SECS),
+        let (limit, key) = match self.phase {
+            Phase::Running | Phase::Hung => (self.timeout, SUBPROCESS_TIMEOUT_SECS),
+            Phase::Starting => (self.start_timeout, WORKER_START_TIMEOUT_SECS),
         };
         if silence < limit / 2 {
             return Ok(());
@@ -262,11 +266,11 @@ impl Child {
         // On a saturated machine, a child that computes may get next to no time.
         let (used, is_runnable) = cpu_use();
         let busy = is_runnable || used.saturating_sub(before) > since.elapsed() / 20;
-        if busy && self.started && silence < limit * BUSY_TIMEOUTS {
+        if busy && self.phase == Phase::Running && silence < limit * BUSY_TIMEOUTS {
             self.cpu = Some((Instant::now(), used));
             return Ok(());
         }
-        self.has_hung = true;
+        self.phase = Phase::Hung;
         let secs = silence.as_secs();
         Err(self
             .kill_with_error(&format!("sent nothing for {secs} s (see `{key}`), and was killed")))

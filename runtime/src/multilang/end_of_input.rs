@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// The silence after which a child that never acks counts as done.
 const QUIET: Duration = Duration::from_secs(3);
-/// Stands for the message timeout when timeouts are off.
+/// This stands for the message timeout when timeouts are off.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// pystorm's batching bolts work on every second tick.
 const TICKS: u32 = 3;
@@ -52,7 +52,8 @@ mod tests {
 
     #[test]
     fn the_wait_is_short_only_for_a_quiet_child_that_never_acks() {
-        let (first, secs) = (Instant::now(), Duration::from_secs);
+        let first = Instant::now();
+        let secs = Duration::from_secs;
         let wait = |input_lasted, acks: bool, emits, tick: Option<u64>| {
             let start = first + secs(input_lasted);
             let mut ending = Ending::new(start);

@@ -23,7 +23,8 @@ pub(super) struct Frames {
 impl Frames {
     pub fn push(&mut self, bytes: &[u8]) {
         self.buffer.drain(..self.frame);
-        (self.line, self.searched) = (self.line - self.frame, self.searched - self.frame);
+        self.line -= self.frame;
+        self.searched -= self.frame;
         self.frame = 0;
         if self.buffer.is_empty() {
             self.buffer.shrink_to(MAX_MESSAGE_BYTES / 64);
@@ -95,7 +96,8 @@ fn salvage(frame: &[u8], stray: &mut impl FnMut(&[u8])) -> Result<Option<Message
 
 /// Where the object starts that `text` ends with.
 fn opening(text: &[u8]) -> Option<usize> {
-    let (mut depth, mut in_string) = (0, false);
+    let mut depth = 0;
+    let mut in_string = false;
     (0..text.len()).rev().find(|&at| {
         let backslashes = || text[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
         match text[at] {
@@ -115,7 +117,9 @@ mod tests {
     use super::*;
 
     fn read(text: &[u8], chunk: usize) -> Result<(Vec<Message>, String), String> {
-        let (mut frames, mut messages, mut stray) = (Frames::default(), Vec::new(), Vec::new());
+        let mut frames = Frames::default();
+        let mut messages = Vec::new();
+        let mut stray = Vec::new();
         for chunk in text.chunks(chunk) {
             frames.push(chunk);
             while let Some(message) = frames.next(|text| stray.extend_from_slice(text))? {

@@ -1,8 +1,9 @@
 //! A fuzz target: whatever a child writes, however the pipe cuts it.
 
 use super::frames::Frames;
-use super::json::{Parser, write_list};
+use super::json::Parser;
 use super::message::{Emission, Message};
+use crate::value::write_json_list;
 use crate::{ToValue, Value};
 
 /// Returns how many messages there were.
@@ -23,7 +24,8 @@ pub fn run(data: &[u8]) -> usize {
 }
 
 fn read(data: &[u8], piece: usize) -> Vec<Result<Message, String>> {
-    let (mut frames, mut messages) = (Frames::default(), Vec::new());
+    let mut frames = Frames::default();
+    let mut messages = Vec::new();
     for piece in data.chunks(piece) {
         frames.push(piece);
         while let Some(message) = frames.next(|_| ()).transpose() {
@@ -37,11 +39,11 @@ fn read(data: &[u8], piece: usize) -> Vec<Result<Message, String>> {
 
 fn written(values: &[Value]) -> Vec<u8> {
     let mut text = Vec::new();
-    write_list(values.iter().map(ToValue::to_value_ref), &mut text);
+    write_json_list::<true>(values.iter().map(ToValue::to_value_ref), &mut text);
     text
 }
 
-/// One of each message.
+/// Gives one message of each kind.
 pub fn seeds() -> Vec<Vec<u8>> {
     let messages = [
         r#"{"pid": 7}"#,

@@ -14,7 +14,7 @@ use crate::{Context, Error, Held};
 const MAX_UNTRACKED: usize = 1 << 18;
 const MAX_UNTRACKED_BYTES: usize = 256 << 20;
 
-/// By the number that each was sent under.
+/// The unsettled inputs, by the number that each was sent under.
 #[derive(Default)]
 pub(super) struct Inputs {
     tracked: BTreeMap<i64, Tracked>,
@@ -42,7 +42,7 @@ enum Failures {
 struct Tracked {
     held: Held,
     hash: u64,
-    /// For a suspect, how many inputs the child could have with it. At 1 it is sent alone.
+    /// How many inputs the child could have with this one, if it is a suspect. At 1 it goes alone.
     limit: Option<usize>,
     /// When a sweep first saw it, since it was sent or its timeout was reset.
     since: Option<Instant>,

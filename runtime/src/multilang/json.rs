@@ -4,13 +4,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use crate::{ToValue, Value, ValueRef};
+use crate::Value;
 
-/// What a tuple's values may have, below the message and its list of them.
+/// The depth that a tuple's values may have, below the message and its list of them.
 const MAX_DEPTH: usize = 64 + 2;
 /// Bounds the recursion. Between the two limits only the record is refused.
 const MAX_READABLE_DEPTH: usize = 500;
-/// Within one message. A map takes over 600 bytes of memory, and as few as five of text.
+/// The most maps that one message may hold. A map takes over 600 bytes of memory, and as few as
+/// five of text.
 const MAX_MAPS: usize = 1 << 18;
 
 /// Reads values off the front of some text. `None` means that the text is not JSON.
@@ -82,7 +83,8 @@ impl<'a> Parser<'a> {
             }
             [b'{', ..] => {
                 self.maps += 1;
-                let (mut map, is_kept) = (BTreeMap::new(), self.maps <= MAX_MAPS);
+                let mut map = BTreeMap::new();
+                let is_kept = self.maps <= MAX_MAPS;
                 if !is_kept {
                     self.flaw = Some("there are over 262,144 maps");
                 }
@@ -221,51 +223,6 @@ fn keeps_digits(float: f64, text: &str) -> bool {
         || (float.is_finite() && digits(text).eq(digits(&format!("{float:e}"))))
 }
 
-/// Appends a list of values, on one line.
-pub(super) fn write_list<'a>(values: impl Iterator<Item = ValueRef<'a>>, out: &mut Vec<u8>) {
-    out.push(b'[');
-    for (index, value) in values.enumerate() {
-        out.extend((index > 0).then_some(b','));
-        write(value, out);
-    }
-    out.push(b']');
-}
-
-/// As [`ValueRef::write_json`], but floats that are not finite are spelled as Python reads them.
-fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
-    match value {
-        ValueRef::Float(float) if float.is_nan() => out.extend(b"NaN"),
-        ValueRef::Float(f64::INFINITY) => out.extend(b"Infinity"),
-        ValueRef::Float(f64::NEG_INFINITY) => out.extend(b"-Infinity"),
-        ValueRef::Nested(_) => write_owned(&value.into(), out),
-        other => other.write_json(out),
-    }
-}
-
-fn write_owned(value: &Value, out: &mut Vec<u8>) {
-    match value {
-        Value::List(items) => {
-            out.push(b'[');
-            for (index, item) in items.iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
-                write_owned(item, out);
-            }
-            out.push(b']');
-        }
-        Value::Map(entries) => {
-            out.push(b'{');
-            for (index, (key, item)) in entries.iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
-                ValueRef::String(key).write_json(out);
-                out.push(b':');
-                write_owned(item, out);
-            }
-            out.push(b'}');
-        }
-        scalar => write(scalar.to_value_ref(), out),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -279,7 +236,7 @@ mod tests {
 
     fn written(value: &Value) -> String {
         let mut out = Vec::new();
-        write(value.to_value_ref(), &mut out);
+        crate::ToValue::to_value_ref(value).write_json_as::<true>(&mut out);
         String::from_utf8(out).unwrap()
     }
 

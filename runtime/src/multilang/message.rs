@@ -29,7 +29,7 @@ pub(super) enum Message {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Emission {
-    /// `None` for the default stream.
+    /// The stream, or `None` for the default one.
     pub stream: Option<String>,
     pub direct: Option<TaskId>,
     pub anchors: SmallVec<[Option<i64>; 2]>,
@@ -54,9 +54,11 @@ struct Fields<'a> {
 }
 
 impl Message {
-    /// `None` unless `text` is one JSON object with a `command` or a `pid`.
+    /// Reads a message, or gives `None` unless `text` is one JSON object with a `command` or a
+    /// `pid`.
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let (mut parser, mut fields) = (Parser::new(text), Fields::default());
+        let mut parser = Parser::new(text);
+        let mut fields = Fields::default();
         parser.object(|parser, key| fields.read(parser, key)).filter(|()| parser.is_done())?;
         let Some(command) = fields.command.take() else {
             return integer(&fields.take("pid")).map(Message::Pid);

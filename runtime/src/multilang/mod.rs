@@ -13,8 +13,7 @@
 //! ```
 //!
 //! Each task has one child. A child that crashes or hangs is replaced alone, and none outlives
-//! its worker. This module uses only the crate's public API, so an adapter for another protocol
-//! can do all that it does.
+//! its worker.
 
 mod bisection;
 mod bolt;

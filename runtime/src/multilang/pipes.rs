@@ -22,7 +22,7 @@ const TOP_UP_AFTER: Duration = Duration::from_millis(3);
 pub(super) const PIPE_BYTES: usize = 64 << 10;
 
 pub(super) struct Pipes {
-    /// `None` once either side has closed it.
+    /// The child's stdin, or `None` once either side has closed it.
     stdin: Option<Pipe>,
     stdout: Pipe,
     /// What is yet to be written, from `written` on.
@@ -33,14 +33,15 @@ pub(super) struct Pipes {
 
 struct Pipe {
     file: Arc<File>,
-    /// Asks for one wake, after this delay at the soonest.
+    /// A delay that is sent here asks for one wake, after that delay at the soonest.
     watch: mpsc::SyncSender<Duration>,
 }
 
 impl Pipe {
     fn new(fd: OwnedFd, event: PollFlags, waker: Waker, name: &str) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&fd, true)?;
-        let (file, (watch, requests)) = (Arc::new(File::from(fd)), mpsc::sync_channel(1));
+        let file = Arc::new(File::from(fd));
+        let (watch, requests) = mpsc::sync_channel(1);
         let watched = Arc::clone(&file);
         thread::Builder::new().name(name.into()).spawn(move || {
             for delay in requests {

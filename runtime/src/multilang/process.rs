@@ -30,7 +30,7 @@ const STDERR_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Process {
     child: Child,
-    /// Not reaped before its group is killed, so that the group's id cannot be reused.
+    /// The guard is not reaped before its group is killed, so that the group's id cannot be reused.
     guard: Option<Child>,
     tail: Arc<Mutex<VecDeque<u8>>>,
     stderr_ended: mpsc::Receiver<()>,
@@ -55,7 +55,8 @@ impl Process {
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
             unreachable!("all are piped")
         };
-        let (tail, (ending, stderr_ended)) = (Arc::default(), mpsc::channel());
+        let tail = Arc::default();
+        let (ending, stderr_ended) = mpsc::channel();
         let process = Self { child, guard, tail: Arc::clone(&tail), stderr_ended };
         thread::Builder::new().name(name.into()).spawn(move || {
             log_stderr(stderr, &tail);
@@ -72,7 +73,7 @@ impl Process {
         self.child.try_wait().ok().flatten()
     }
 
-    /// The CPU time used by its process group, and by `speaker`, which may have left the group, and
+    /// The CPU time used by its process group, and by `protocol_pid`, which may have left the group, and
     /// whether any of them is running or waiting for a core. Without `/proc`, it is zero and false.
     pub fn cpu_use(&self, protocol_pid: u32) -> (Duration, bool) {
         let ours = self.guard.as_ref().unwrap_or(&self.child).id();
@@ -138,7 +139,8 @@ fn kill_group(guard: Option<Child>) {
 }
 
 fn log_stderr(stderr: ChildStderr, tail: &Mutex<VecDeque<u8>>) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    let mut stderr = BufReader::new(stderr);
+    let mut line = Vec::new();
     while let Ok(1..) = stderr.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
         log_output("stderr", &line);
         let mut tail = tail.lock();

@@ -33,8 +33,8 @@ impl ReadWindow {
     /// Starts with room for one, since the child's pace is not known yet.
     pub fn new(first: i64, max_size: u32, now: Instant) -> Self {
         let last = Heartbeat { after: first, behind: 0, at: now };
-        let (max_size, unanswered) = (max_size.into(), VecDeque::new());
-        Self { sent: first, read: first, size: 1, max_size, unanswered, last }
+        let max_size = max_size.into();
+        Self { sent: first, read: first, size: 1, max_size, unanswered: VecDeque::new(), last }
     }
 
     pub fn next_number(&mut self) -> i64 {
@@ -69,7 +69,7 @@ impl ReadWindow {
         self.unanswered.push_back(self.last);
     }
 
-    /// Since when the child has owed an answer.
+    /// When the oldest unanswered heartbeat was sent.
     pub fn asked_at(&self) -> Option<Instant> {
         self.unanswered.front().map(|heartbeat| heartbeat.at)
     }
@@ -128,7 +128,8 @@ mod tests {
     #[test]
     fn heartbeats_do_not_pile_up_before_a_silent_child() {
         let start = Instant::now();
-        let (mut window, later) = (ReadWindow::new(0, 16, start), start + 5 * HEARTBEAT_EVERY);
+        let mut window = ReadWindow::new(0, 16, start);
+        let later = start + 5 * HEARTBEAT_EVERY;
         window.sent_heartbeat(start);
         assert!(!window.is_heartbeat_due(later, true));
         window.synced(later);

@@ -5,14 +5,13 @@
 //! the child `ack`.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::fmt;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 use storm_topology::config::MAX_RETRIES;
 
 use super::Shell;
-use super::child::{Child, END, LINGER, STEP, TURN, refusal, stream_of};
+use super::child::{Child, END, LINGER, Phase, STEP, TURN, refusal, stream_of};
 use super::message::{Emission, Message};
 use super::spout_sync::{Command, Turns};
 use crate::{
@@ -24,7 +23,7 @@ use crate::{
 const IDLE_WAIT: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
 /// A child need not replay what failed. Past this many such ids, their retries are forgotten.
 const MAX_UNREPLAYED: usize = 1 << 18;
-/// For how long the watermark waits for a child to replay a record under the same id.
+/// The watermark waits this long for a child to replay a record under the same id.
 const REPLAY_TIME: Duration = Duration::from_secs(10);
 /// At its close, the time for the child to take the acks and fails that it is still owed.
 const CLOSE_TIME: Duration = Duration::from_secs(3);
@@ -33,6 +32,8 @@ const CLOSE_TIME: Duration = Duration::from_secs(3);
 type Id = Box<[u8]>;
 
 /// A spout that is a child process. See the [module](super).
+#[derive(derive_more::Debug)]
+#[debug("ShellSpout({shell:?})")]
 pub struct ShellSpout {
     shell: Shell,
     running: Option<Running>,
@@ -46,7 +47,7 @@ struct Running {
     child: Child,
     turns: Turns,
     /// What the child is yet to be told. It goes before any `next`, so max pending bounds it.
-    news: VecDeque<(Command, Option<Id>)>,
+    commands: VecDeque<(Command, Option<Id>)>,
     retries: Retries<Id>,
     /// The records of the ids that wait in `retries`.
     failed: HashMap<Id, Value>,
@@ -55,7 +56,7 @@ struct Running {
     told: VecDeque<(Duration, Id)>,
     /// Whether the child has said `done`, and nothing has failed since.
     done: bool,
-    /// Whether it has emitted since it was last sent `next`, and when it last did.
+    /// Whether the child has emitted since it was last sent `next`, and when it last did.
     emitted: bool,
     last_emit: Instant,
     idle_until: Instant,
@@ -74,7 +75,7 @@ impl ShellSpout {
     /// These hooks have no collector for what the child may emit in answer, so `wake` tells it.
     fn tell(&mut self, command: Command, id: Option<Id>) -> Result<()> {
         let running = self.running()?;
-        running.news.push_back((command, id));
+        running.commands.push_back((command, id));
         running.child.context.waker().wake();
         Ok(())
     }
@@ -84,11 +85,12 @@ impl Spout for ShellSpout {
     type Id = ShellId;
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        let (retries, child) = (retries(context)?, Child::start(&self.shell, context)?);
+        let retries = retries(context)?;
+        let child = Child::start(&self.shell, context)?;
         self.running = Some(Running {
             turns: Turns::new(child.timeout),
             child,
-            news: VecDeque::new(),
+            commands: VecDeque::new(),
             retries,
             failed: HashMap::new(),
             unreplayed: HashSet::new(),
@@ -114,7 +116,8 @@ impl Spout for ShellSpout {
     }
 
     fn fail(&mut self, ShellId(mut emission): ShellId, reason: &FailReason) -> Result<()> {
-        let (running, id) = (self.running()?, emission.id.take().unwrap_or_default());
+        let running = self.running()?;
+        let id = emission.id.take().unwrap_or_default();
         let fields = running.child.fields(stream_of(&emission)).unwrap_or_default();
         let record = Value::Map(fields.iter().cloned().zip(emission.values).collect());
         running.failed.insert(id.clone(), record);
@@ -143,7 +146,7 @@ impl Spout for ShellSpout {
 
     fn close(&mut self) -> Result<()> {
         let Some(mut running) = self.running.take() else { return Ok(()) };
-        running.news.extend(running.failed.drain().map(|(id, _)| (Command::Fail, Some(id))));
+        running.commands.extend(running.failed.drain().map(|(id, _)| (Command::Fail, Some(id))));
         let deadline = Instant::now() + CLOSE_TIME;
         // The death of a child has been reported by the call that saw it, or no longer matters.
         while !running.is_told()
@@ -152,12 +155,6 @@ impl Spout for ShellSpout {
         {}
         running.child.stop();
         Ok(())
-    }
-}
-
-impl fmt::Debug for ShellSpout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ShellSpout").field(&self.shell).finish()
     }
 }
 
@@ -177,7 +174,7 @@ fn retries(context: &Context) -> Result<Retries<Id>> {
 impl Running {
     fn next(&mut self, out: &mut SpoutCollector<ShellId>) -> Result<Next> {
         self.take_due_retries(out);
-        if !self.news.is_empty() {
+        if !self.commands.is_empty() {
             self.converse(Some(out), Duration::ZERO)?;
         }
         if !self.is_told() {
@@ -195,9 +192,9 @@ impl Running {
         Ok(if self.is_told() && (self.emitted || self.done) { Next::More } else { Next::Idle })
     }
 
-    /// Whether the child has heard all the news, and has answered.
+    /// Whether the child has heard all its commands, and has answered.
     fn is_told(&self) -> bool {
-        self.news.is_empty() && self.turns.is_free()
+        self.commands.is_empty() && self.turns.is_free()
     }
 
     fn take_due_retries(&mut self, out: &mut SpoutCollector<ShellId>) {
@@ -216,7 +213,7 @@ impl Running {
                     self.failed.remove(&id);
                     self.unreplayed.insert(id.clone());
                     self.told.push_back((now, id.clone()));
-                    self.news.push_back((Command::Fail, Some(id)));
+                    self.commands.push_back((Command::Fail, Some(id)));
                 }
                 Due::GiveUp(id, cause) => {
                     let record = self.failed.remove(&id).unwrap_or_default();
@@ -238,7 +235,7 @@ impl Running {
         Ok(())
     }
 
-    /// Passes on the news and takes the answers, for as long as they come promptly. Returns how
+    /// Sends the commands and takes the answers, for as long as they come promptly. Returns how
     /// many bytes the last read found. With no collector, emits go nowhere.
     fn converse(
         &mut self,
@@ -248,7 +245,7 @@ impl Running {
         let began = Instant::now();
         loop {
             while self.turns.is_ours(Instant::now())
-                && let Some((command, id)) = self.news.pop_front()
+                && let Some((command, id)) = self.commands.pop_front()
             {
                 self.send(command, id)?;
                 patience = patience.max(LINGER);
@@ -259,7 +256,7 @@ impl Running {
             }
             if bytes == 0 || self.is_told() || began.elapsed() >= TURN {
                 self.child.write();
-                if self.turns.is_free() && !self.news.is_empty() {
+                if self.turns.is_free() && !self.commands.is_empty() {
                     self.child.context.waker().wake();
                 }
                 return Ok(bytes);
@@ -274,7 +271,7 @@ impl Running {
             (Message::Emit(emission), None) => self.child.answer(&emission, &[]),
             (Message::Done, _) => self.done = true,
             (Message::Sync, _) => {
-                self.child.started = true;
+                self.child.phase = Phase::Running;
                 if self.turns.synced(Instant::now()) == Some(Command::Next) && !self.emitted {
                     let wait = (self.last_emit.elapsed() / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]);
                     self.idle_until = Instant::now() + wait;
@@ -288,7 +285,9 @@ impl Running {
 
     fn emit(&mut self, emission: Emission, out: &mut SpoutCollector<ShellId>) -> Result<()> {
         let how = self.child.address(&emission)?;
-        (self.emitted, self.last_emit, self.child.last_error) = (true, Instant::now(), None);
+        self.emitted = true;
+        self.last_emit = Instant::now();
+        self.child.last_error = None;
         if let Some((record, cause)) = refusal(&emission) {
             self.child.answer(&emission, &[]);
             match emission.id {

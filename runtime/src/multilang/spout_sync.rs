@@ -10,7 +10,7 @@
 use std::time::{Duration, Instant};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-/// The same for `ack` and `fail`, which may have a connection to open.
+/// The first wait is longer for `ack` and `fail`, which may have a connection to open.
 const FIRST_SETTLE_WAIT: Duration = Duration::from_secs(10);
 /// The silence that ends a pause.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -32,37 +32,41 @@ impl Command {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Turns {
     /// The command that awaits its `sync`, and when it was sent.
     pub open: Option<(Command, Instant)>,
-    /// For each command, whether the child answers it, if that is known.
-    answers: [Option<bool>; 5],
+    /// Whether the child answers each kind of command.
+    answers: [Answers; 5],
     settle_wait: Duration,
     paused_until: Option<Instant>,
     next_pause: Option<Instant>,
     gap: Duration,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Answers {
+    #[default]
+    Unknown,
+    Yes,
+    No,
+}
+
 impl Turns {
     /// `timeout` is the silence for which the child is killed.
     pub fn new(timeout: Duration) -> Self {
-        Self {
-            open: None,
-            answers: Default::default(),
-            settle_wait: FIRST_SETTLE_WAIT.min(timeout / 2),
-            paused_until: None,
-            next_pause: None,
-            gap: FIRST_GAP,
-        }
+        let settle_wait = FIRST_SETTLE_WAIT.min(timeout / 2);
+        Self { settle_wait, gap: FIRST_GAP, ..Self::default() }
     }
 
     /// Ends a wait whose time is up, and says whether the child may be sent a command.
     pub fn is_ours(&mut self, now: Instant) -> bool {
         if let Some((command, sent)) = self.open
-            && self.answers[command as usize].is_none()
+            && self.answers[command as usize] == Answers::Unknown
             && self.first_wait(command).is_some_and(|wait| now >= sent + wait)
         {
-            (self.open, self.answers[command as usize]) = (None, Some(false));
+            self.open = None;
+            self.answers[command as usize] = Answers::No;
         }
         self.paused_until.take_if(|until| now >= *until);
         self.is_free()
@@ -82,9 +86,10 @@ impl Turns {
     }
 
     pub fn sent(&mut self, command: Command, now: Instant) {
-        self.open = (self.answers[command as usize] != Some(false)).then_some((command, now));
+        self.open = (self.answers[command as usize] != Answers::No).then_some((command, now));
         if self.open.is_none() && now >= *self.next_pause.get_or_insert(now + self.gap) {
-            (self.paused_until, self.next_pause) = (Some(now + PAUSE), None);
+            self.paused_until = Some(now + PAUSE);
+            self.next_pause = None;
             self.gap *= 2;
         }
     }
@@ -93,13 +98,13 @@ impl Turns {
     pub fn synced(&mut self, now: Instant) -> Option<Command> {
         let Some((command, _)) = self.open.take() else {
             // An answer that nothing waits for: the child was only slow, and more may be coming.
-            if self.answers.contains(&Some(false)) || self.paused_until.is_some() {
+            if self.answers.contains(&Answers::No) || self.paused_until.is_some() {
                 self.paused_until = Some(now + PAUSE);
             }
             self.answers = Default::default();
             return None;
         };
-        self.answers[command as usize] = Some(true);
+        self.answers[command as usize] = Answers::Yes;
         Some(command)
     }
 }
@@ -112,7 +117,8 @@ mod tests {
 
     #[test]
     fn a_command_that_is_never_answered_is_waited_for_once() {
-        let (mut turns, now) = (Turns::new(TIMEOUT), Instant::now());
+        let mut turns = Turns::new(TIMEOUT);
+        let now = Instant::now();
         turns.sent(Command::Ack, now);
         let later = now + FIRST_SETTLE_WAIT;
         assert_eq!([later - PAUSE, later].map(|at| turns.is_ours(at)), [false, true]);
@@ -122,14 +128,16 @@ mod tests {
 
     #[test]
     fn a_first_wait_ends_before_the_child_would_be_killed() {
-        let (mut turns, now) = (Turns::new(Duration::from_secs(2)), Instant::now());
+        let mut turns = Turns::new(Duration::from_secs(2));
+        let now = Instant::now();
         turns.sent(Command::Ack, now);
         assert!(turns.is_ours(now + Duration::from_secs(1)));
     }
 
     #[test]
     fn a_busy_child_that_answers_late_is_waited_for_again() {
-        let (mut turns, mut now) = (Turns::new(TIMEOUT), Instant::now());
+        let mut turns = Turns::new(TIMEOUT);
+        let mut now = Instant::now();
         turns.sent(Command::Ack, now);
         now += FIRST_SETTLE_WAIT;
         // Each ack's `sync` passes for the end of a `next`, until the pause.
@@ -153,7 +161,8 @@ mod tests {
 
     #[test]
     fn next_and_what_was_once_answered_are_always_waited_for() {
-        let (mut turns, now) = (Turns::new(TIMEOUT), Instant::now());
+        let mut turns = Turns::new(TIMEOUT);
+        let now = Instant::now();
         turns.sent(Command::Fail, now);
         turns.synced(now);
         for command in [Command::Fail, Command::Next] {

@@ -129,7 +129,7 @@ impl Frame {
             }
             Frame::Credit { from, to, credit } => (kind::CREDIT, out.put(&(from, to, credit))),
             Frame::Acks { to, acks } => {
-                (kind::ACKS, out.put(&(to, &acks.notes)).array(&acks.edges))
+                (kind::ACKS, out.put(&(to, &acks.notices)).array(&acks.edges))
             }
             Frame::Lost => (kind::LOST, &mut out),
             Frame::Ping => (kind::PING, &mut out),
@@ -218,7 +218,7 @@ impl Frame {
             }
             kind::ACKS => Frame::Acks {
                 to: reader.take()?,
-                acks: Acks { notes: reader.take()?, edges: reader.array()? },
+                acks: Acks { notices: reader.take()?, edges: reader.array()? },
             },
             kind::LOST => Frame::Lost,
             kind::PING => Frame::Ping,

@@ -29,8 +29,8 @@ const HURRIED_CLOSE_TIME: Duration = Duration::from_secs(3);
 
 /// What a local run did.
 pub(crate) struct Outcome {
-    pub reports: Vec<ExecutorReport>,
-    pub took: Duration,
+    reports: Vec<ExecutorReport>,
+    took: Duration,
     /// What went wrong. It is empty if every record was processed or passed on.
     pub problems: Vec<String>,
     /// How many records were refused, each counted once.
@@ -95,7 +95,8 @@ fn dead_letter_file(plan: &Plan, data_dir: Option<&Path>) -> PathBuf {
     }
 }
 
-/// With `interruptible`, a first SIGINT or SIGTERM drains the topology and a second stops it.
+/// Runs the topology. With `interruptible`, a first SIGINT or SIGTERM drains it and a second stops
+/// it.
 pub(crate) fn run(
     topology: TopologyBuilder,
     spec: &TopologySpec,

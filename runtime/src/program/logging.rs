@@ -11,7 +11,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 const ROOT: &str = "ROOT";
 
-/// From logger to level.
+/// The level of each logger.
 static LEVELS: RwLock<BTreeMap<String, LevelFilter>> = RwLock::new(BTreeMap::new());
 
 /// Does nothing if the program has set up `tracing` itself.

@@ -88,10 +88,7 @@ pub fn serve_worker(
         _screen = Screen::raise(true)?;
         worker::serve(Launch { spec, ..launch }, build)
     });
-    match served {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(why) => refuse(&why, 1),
-    }
+    served.map_or_else(|why| refuse(&why, 1), |()| ExitCode::SUCCESS)
 }
 
 /// The one who asks validates it, with its own config laid over it.

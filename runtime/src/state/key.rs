@@ -1,7 +1,6 @@
 //! The keys of managed state, and how a tuple gives its own.
 
 use std::cmp::Ordering;
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 
@@ -82,16 +81,17 @@ impl Hash for KeyBytes {
 /// A key of a bolt's state, from [`Collector::key`](crate::Collector::key), a timer or a cursor.
 ///
 /// A value and its plain text are one key: `1` and `"1"`, or null and `""`.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("{}", Value::List(self.values()))]
 pub struct Key {
     pub(crate) group: u32,
     pub(crate) bytes: KeyBytes,
 }
 
 impl Key {
-    /// The values of its fields. Numbers come in the one form that stands for all that are equal:
-    /// `5.0` as `5`, and `1.50` as `1.5`. Text stays text, unless the key's state has also been
-    /// changed under the number that it spells.
+    /// The values of the key's fields. Numbers come in the one form that stands for all that are
+    /// equal: `5.0` as `5`, and `1.50` as `1.5`. Text stays text, unless the key's state has also
+    /// been changed under the number that it spells.
     pub fn values(&self) -> Vec<Value> {
         key::values(&self.bytes)
     }
@@ -104,12 +104,6 @@ impl Key {
     #[inline]
     pub(crate) fn located(&self) -> Located<'_> {
         Located { bytes: &self.bytes, hash: encoding::key_hash(self.as_bytes()), group: self.group }
-    }
-}
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&Value::List(self.values()), f)
     }
 }
 
@@ -133,7 +127,7 @@ mod sealed {
         pub(super) rules: Vec<super::Rule>,
         pub(super) groups: u32,
         pub(super) buffer: Vec<u8>,
-        /// Counts changes to state, to tell whether a call that failed had made any.
+        /// The number of changes to state, which tells whether a call that failed had made any.
         pub(crate) writes: u64,
     }
 

@@ -9,7 +9,6 @@ mod values;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 pub use entries::Entries;
@@ -63,6 +62,8 @@ impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> StateValue
 /// count.execute(("be",));
 /// assert_eq!(count.drain(), [("be", 1), ("be", 2)]);
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("State({name:?}, version {version})")]
 pub struct State<T> {
     name: &'static str,
     version: u32,
@@ -76,8 +77,9 @@ impl<T> State<T> {
         Self { name, version: 1, migrate: None, merge: None }
     }
 
-    /// The same for a name that is only known at run time, to be declared with
-    /// [`BoltDeclarer::keeps`](crate::BoltDeclarer::keeps). The process keeps one copy of each name.
+    /// Makes a state whose name is only known at run time, to be declared with
+    /// [`BoltDeclarer::keeps`](crate::BoltDeclarer::keeps). The process keeps one copy of each
+    /// name.
     pub fn named(name: &str) -> Self {
         static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
         let mut names = NAMES.lock();
@@ -114,18 +116,13 @@ impl<T> Clone for State<T> {
 
 impl<T> Copy for State<T> {}
 
-impl<T> fmt::Debug for State<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "State({:?}, version {})", self.name, self.version)
-    }
-}
-
 /// Makes an empty table for a range of key groups.
 type MakeTable = Arc<dyn Fn(std::ops::Range<u32>) -> Box<dyn Table> + Send + Sync>;
 
 /// What a bolt keeps, as [`Bolt::declare`](crate::Bolt::declare) says. Keeping anything makes its
 /// topology take checkpoints, and roll back to them.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("{spec:?}")]
 pub struct Keeps {
     pub(crate) spec: state::Keeps,
     tables: BTreeMap<&'static str, MakeTable>,
@@ -143,7 +140,7 @@ pub fn keep_output(keeps: &mut Keeps) {
 }
 
 impl Keeps {
-    /// It uses [`Collector::state`](crate::Collector::state) with this state.
+    /// The bolt uses [`Collector::state`](crate::Collector::state) with this state.
     pub fn state<T: StateValue>(&mut self, state: State<T>) -> &mut Self {
         let State { name, version, migrate, .. } = state;
         let make: MakeTable = Arc::new(move |groups| Box::new(values::Values::new(state, groups)));
@@ -156,29 +153,23 @@ impl Keeps {
         self
     }
 
-    /// It uses [`Collector::set_timer`](crate::Collector::set_timer).
+    /// The bolt uses [`Collector::set_timer`](crate::Collector::set_timer).
     pub fn timers(&mut self) -> &mut Self {
         self.spec.keyed.insert(TIMERS.into(), StateVersion { version: 1, migrates: false });
         self
     }
 
-    /// As [`timers`](Self::timers), but the end of input fires none and leaves the watermark where
-    /// it is. The bolt emits what is open in [`finish`](crate::Bolt::finish), and can correct that
-    /// when the topology is resumed on more input.
+    /// The bolt uses [`timers`](Self::timers), but the end of input fires none and leaves the
+    /// watermark where it is. The bolt emits what is open in [`finish`](crate::Bolt::finish), and
+    /// can correct that when the topology is resumed on more input.
     pub fn lasting_timers(&mut self) -> &mut Self {
         self.timers_last = true;
         self.timers()
     }
 
-    /// It puts [`Entries`] in [`Bolt::snapshot`](crate::Bolt::snapshot).
+    /// The bolt puts [`Entries`] in [`Bolt::snapshot`](crate::Bolt::snapshot).
     pub fn entries(&mut self) -> &mut Self {
         self.spec.entries = true;
         self
-    }
-}
-
-impl fmt::Debug for Keeps {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.spec.fmt(f)
     }
 }

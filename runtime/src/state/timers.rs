@@ -56,7 +56,7 @@ pub(crate) enum Domain {
 }
 
 impl Timer {
-    /// When it is due, on its clock.
+    /// When the timer is due, on its clock.
     pub fn time(self) -> Timestamp {
         let (Timer::Event(time) | Timer::Processing(time)) = self;
         time
@@ -69,7 +69,7 @@ impl Timer {
 
 pub(crate) struct Timers {
     groups: Groups<Group>,
-    /// For each domain, the first time of each group that has one.
+    /// The first time of each group that has a timer, in each domain.
     firsts: [BTreeSet<(Timestamp, u32)>; 2],
 }
 

@@ -14,7 +14,7 @@ pub trait ToValue {
 
 /// A type that a tuple's value can be read as.
 pub trait FromValue<'a>: Sized {
-    /// `None` if the value has another type, or does not fit.
+    /// Reads the value, or gives `None` if it has another type or does not fit.
     fn from_value(value: ValueRef<'a>) -> Option<Self>;
 }
 

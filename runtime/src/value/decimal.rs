@@ -34,7 +34,7 @@ enum Digits<'a> {
 }
 
 impl Decimal {
-    /// Its digits, spelled as a JSON number.
+    /// The number's digits, spelled as a JSON number.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -49,7 +49,7 @@ impl Decimal {
 }
 
 impl<'a> DecimalRef<'a> {
-    /// `None` unless `text` is a JSON number within the limits.
+    /// Borrows `text`, or gives `None` unless it is a JSON number within the limits.
     pub(crate) fn checked(text: &'a str) -> Option<Self> {
         let valid = within_limits(text)
             && text.starts_with(|first: char| first == '-' || first.is_ascii_digit())

@@ -61,11 +61,7 @@ pub(crate) fn store_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend(bytes);
 }
 
-pub(crate) fn encode(nested: Nested<'_>, out: &mut Vec<u8>) {
-    write(ValueRef::Nested(nested), out);
-}
-
-/// At least the length that [`encode`] gives, or `None` if it nests too deep.
+/// At least the length that [`write`] gives, or `None` if it nests too deep.
 pub(crate) fn encoded_len(nested: Nested<'_>) -> Option<usize> {
     fn len(value: &Value, depth: usize) -> Option<usize> {
         let inner = |value| len(value, depth.checked_sub(1)?);
@@ -87,7 +83,7 @@ pub(crate) fn encoded_len(nested: Nested<'_>) -> Option<usize> {
     }
 }
 
-fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
+pub(crate) fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
     fn word(tag: u8, word: u64, out: &mut Vec<u8>) {
         out.push(tag);
         out.extend(word.to_le_bytes());
@@ -97,8 +93,7 @@ fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
     }
     fn sized(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
         out.push(tag);
-        count(bytes.len(), out);
-        out.extend(bytes);
+        store_bytes(bytes, out);
     }
     match value {
         ValueRef::Null => out.push(tag::NULL),
@@ -120,8 +115,7 @@ fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
                 out.push(tag::MAP);
                 count(entries.len(), out);
                 for (key, value) in entries {
-                    count(key.len(), out);
-                    out.extend(key.as_bytes());
+                    store_bytes(key.as_bytes(), out);
                     write(value.to_value_ref(), out);
                 }
             }
@@ -130,7 +124,7 @@ fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
     }
 }
 
-/// `None` unless `bytes` are exactly one encoded value.
+/// Decodes a value, or gives `None` unless `bytes` are exactly one.
 pub(crate) fn decode(bytes: &[u8]) -> Option<Value> {
     let mut reader = Reader(bytes);
     reader.value(MAX_DEPTH).filter(|_| reader.0.is_empty())
@@ -213,7 +207,7 @@ mod tests {
         for (value, fits) in [(nest(MAX_DEPTH), true), (nest(MAX_DEPTH + 1), false)] {
             let nested = Nested(NestedForm::Owned(&value));
             let mut bytes = Vec::new();
-            encode(nested, &mut bytes);
+            write(ValueRef::Nested(nested), &mut bytes);
             assert_eq!(encoded_len(nested).is_some_and(|len| len >= bytes.len()), fits);
             assert_eq!(decode(&bytes).is_some(), fits);
         }

@@ -10,6 +10,11 @@ impl ValueRef<'_> {
     /// Appends it as JSON. A decimal is a number with all its digits, a timestamp is RFC 3339
     /// text, bytes are Base64 text, and a float that is not finite is `null`.
     pub fn write_json(self, out: &mut Vec<u8>) {
+        self.write_json_as::<false>(out);
+    }
+
+    /// Appends it as JSON. With `PYTHON`, floats that are not finite are spelled as Python reads them.
+    pub(crate) fn write_json_as<const PYTHON: bool>(self, out: &mut Vec<u8>) {
         fn plain(value: impl serde::Serialize, out: &mut Vec<u8>) {
             serde_json::to_writer(out, &value).expect("writing a scalar to memory cannot fail");
         }
@@ -17,6 +22,9 @@ impl ValueRef<'_> {
             ValueRef::Null => out.extend(b"null"),
             ValueRef::Bool(value) => plain(value, out),
             ValueRef::Int(value) => plain(value, out),
+            ValueRef::Float(value) if PYTHON && value.is_nan() => out.extend(b"NaN"),
+            ValueRef::Float(f64::INFINITY) if PYTHON => out.extend(b"Infinity"),
+            ValueRef::Float(f64::NEG_INFINITY) if PYTHON => out.extend(b"-Infinity"),
             ValueRef::Float(value) => plain(value, out),
             ValueRef::Decimal(value) => out.extend(value.text().as_bytes()),
             ValueRef::Timestamp(value) => plain(value.to_string(), out),
@@ -24,17 +32,24 @@ impl ValueRef<'_> {
             ValueRef::Bytes(value) => plain(base64::prelude::BASE64_STANDARD.encode(value), out),
             ValueRef::Nested(nested) => match &*nested.value() {
                 Value::List(items) => {
-                    joined(b"[]", items, out, |item, out| item.to_value_ref().write_json(out));
+                    write_json_list::<PYTHON>(items.iter().map(Value::to_value_ref), out)
                 }
                 Value::Map(entries) => joined(b"{}", entries, out, |(key, value), out| {
                     plain(key, out);
                     out.push(b':');
-                    value.to_value_ref().write_json(out);
+                    value.to_value_ref().write_json_as::<PYTHON>(out);
                 }),
-                other => other.to_value_ref().write_json(out),
+                other => other.to_value_ref().write_json_as::<PYTHON>(out),
             },
         }
     }
+}
+
+pub(crate) fn write_json_list<'a, const PYTHON: bool>(
+    values: impl Iterator<Item = ValueRef<'a>>,
+    out: &mut Vec<u8>,
+) {
+    joined(b"[]", values, out, ValueRef::write_json_as::<PYTHON>);
 }
 
 fn joined<T>(

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 pub(crate) use convert::lend_all;
 pub use convert::{FromValue, ToValue, Values};
 pub use decimal::{Decimal, DecimalRef};
+pub(crate) use json::write_json_list;
 pub use timestamp::Timestamp;
 
 /// An owned value. It displays as JSON.
@@ -107,7 +108,7 @@ impl<'a> Nested<'a> {
 }
 
 impl ValueRef<'_> {
-    /// Whether it is null or empty text, which both stand for no value.
+    /// Whether the value is null or empty text, which both stand for no value.
     #[inline]
     pub fn is_missing(self) -> bool {
         matches!(self, ValueRef::Null | ValueRef::String(""))

@@ -14,9 +14,9 @@ const MAX_DIGITS: i64 = 400;
 /// An exact number. A sum has as many decimals as its term with the most.
 #[derive(Debug, Clone)]
 pub enum Exact {
-    /// Its digits, and how many of them follow the point.
+    /// The number's digits, and how many of them follow the point.
     Small(i128, u32),
-    /// It has too many digits for that.
+    /// The number has too many digits for that.
     Big(Box<BigDecimal>),
 }
 
@@ -122,7 +122,8 @@ impl Exact {
         *self = match small {
             Some((digits, scale)) => Self::Small(digits, scale),
             None => {
-                let (a, b) = (self.big(), other.big());
+                let a = self.big();
+                let b = other.big();
                 let scale = a.fractional_digit_count().max(b.fractional_digit_count());
                 Self::Big(Box::new((a + b).with_scale(scale)))
             }

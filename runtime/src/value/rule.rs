@@ -13,18 +13,18 @@ use super::{Timestamp, ValueRef, key, shapes};
 /// What a value stands for, whether it is text or has a type of its own.
 #[derive(Debug, Clone)]
 pub enum Meaning {
-    /// It is null or empty text.
+    /// The value is null or empty text.
     Missing,
-    /// It is a finite number, or text that spells one. A boolean is 0 or 1.
+    /// The value is a finite number, or text that spells one. A boolean is 0 or 1.
     Number(Exact),
-    /// It is a timestamp, or RFC 3339 text.
+    /// The value is a timestamp, or RFC 3339 text.
     Time(Timestamp),
-    /// It is text that looks like an amount or a date, and has no single reading. Its characters
-    /// would put it in the wrong order: `1,234`, `$5`, `9ms`, `01/04/2026`, `9:30`.
+    /// The value is text that looks like an amount or a date, and has no single reading. Its
+    /// characters would put it in the wrong order: `1,234`, `$5`, `9ms`, `01/04/2026`, `9:30`.
     Unclear,
-    /// It is any other text.
+    /// The value is any other text.
     Word,
-    /// It is bytes, a list, a map, or a number that is infinite or far too long.
+    /// The value is bytes, a list, a map, or a number that is infinite or far too long.
     Other,
 }
 
@@ -101,7 +101,7 @@ pub fn identity<'a>(value: ValueRef<'a>, buffer: &'a mut Vec<u8>) -> &'a [u8] {
 /// One side of a comparison.
 #[derive(Debug, Clone, Copy)]
 pub struct Operand<'a> {
-    /// Its value.
+    /// The operand's value.
     pub value: ValueRef<'a>,
     /// Whether the user has said that it is text, as with quotes. A cell of CSV says nothing.
     pub is_declared_text: bool,
@@ -176,7 +176,8 @@ fn significant_digits(value: ValueRef<'_>) -> Vec<u8> {
 /// How two scalars are ordered, or why they are not.
 pub fn compare(left: Operand<'_>, right: Operand<'_>) -> Result<Ordering, String> {
     use Meaning::{Missing, Number, Time, Unclear, Word};
-    let (a, b) = (left.value, right.value);
+    let a = left.value;
+    let b = right.value;
     let meanings = (Meaning::of(a), Meaning::of(b));
     let by_value = match &meanings {
         (Number(one), Number(other)) => Some(one.compare(other)),

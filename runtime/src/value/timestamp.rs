@@ -95,7 +95,7 @@ impl Timestamp {
         Self(jiff::Timestamp::now().as_microsecond())
     }
 
-    /// `None` outside the range of years.
+    /// The instant so many microseconds after 1970 began, or `None` outside the range of years.
     #[inline]
     pub fn from_unix_micros(micros: i64) -> Option<Self> {
         MICROS.contains(&micros).then_some(Self(micros))

@@ -26,15 +26,15 @@ pub struct Windowed<A> {
     plan: Arc<Plan<A>>,
     policy: Policy,
     late: Late,
-    /// With `emit_every`: the keys that have changed since their last early rows. `None` until the
+    /// The keys that have changed since their last early rows, under `emit_every`. `None` until the
     /// restored ones have been shown.
     changed: Option<Vec<Key>>,
     /// When early rows are next due, by the clock.
     early_due: i64,
-    /// While the input is quiet, no window with news ends before this.
+    /// While the input is quiet, no changed window ends before this.
     quiet_due: i64,
-    /// With sessions: how many keys have their first one start at each time. `None` until a
-    /// watermark is passed on.
+    /// How many keys have their first session start at each time. `None` until a watermark is
+    /// passed on.
     session_starts: Option<BTreeMap<i64, u32>>,
 }
 
@@ -114,7 +114,8 @@ impl<A: Aggregate> Windowed<A> {
         out: &mut Collector,
         add: impl FnOnce(&mut A::State) -> Result<()>,
     ) -> Result<Missed> {
-        let (plan, policy) = (self.plan.clone(), self.policy);
+        let plan = self.plan.clone();
+        let policy = self.policy;
         if out.state(Self::PANES).read(key, |panes| !plan.fits(panes))? == Some(true) {
             self.fire(&out.key(key)?, Horizon::END, out)?;
         }
@@ -147,7 +148,8 @@ impl<A: Aggregate> Windowed<A> {
 
     /// Emits the key's rows that are owed or due, and waits for the next.
     fn fire(&mut self, key: &Key, horizon: Horizon, out: &mut Collector) -> Result<()> {
-        let (plan, accept_late) = (self.plan.clone(), self.policy.accept_late);
+        let plan = self.plan.clone();
+        let accept_late = self.policy.accept_late;
         self.merge_adopted(key, out)?;
         loop {
             let mut rows = SmallVec::<[_; 2]>::new();
@@ -185,7 +187,7 @@ impl<A: Aggregate> Windowed<A> {
         out.outbox.channels.set_position(position.as_ref());
     }
 
-    /// Emits, in the order of their ends, the windows up to `until` that have news and have not
+    /// Emits, in the order of their ends, the windows up to `until` that have changed and have not
     /// fired. Returns the end of the first that is left.
     fn show(&mut self, mut keys: Vec<Key>, until: i64, out: &mut Collector) -> Result<i64> {
         keys.sort_unstable_by(|a, b| (a.group, &a.bytes).cmp(&(b.group, &b.bytes)));
@@ -254,7 +256,8 @@ fn offer<A: Aggregate>(
     aggregate: &A,
     add: impl FnOnce(&mut A::State) -> Result<()>,
 ) -> Result<Placed> {
-    let (basis, at) = (panes.shape.basis, arrival.first);
+    let basis = panes.shape.basis;
+    let at = arrival.first;
     let missed = match basis {
         Basis::Event if !policy.may_correct && panes.would_correct(at) => Missed::All,
         Basis::Event => panes.missed(at, horizon),
@@ -266,7 +269,7 @@ fn offer<A: Aggregate>(
     }
     placed.is_first_change = panes.add(arrival, aggregate, add)?;
     if basis == Basis::Event {
-        panes.note_corrections(at, horizon);
+        panes.record_corrections(at, horizon);
     }
     match basis {
         Basis::Count => placed.full = panes.next_due().filter(|end| *end == at + 1),
@@ -418,7 +421,8 @@ impl<A: Aggregate> Bolt for Windowed<A> {
             Basis::Clock => self.policy.may_correct,
             Basis::Count => false,
         };
-        let (mut kept, mut dropped) = (Vec::new(), Vec::new());
+        let mut kept = Vec::new();
+        let mut dropped = Vec::new();
         for key in Self::all_keys(out)? {
             match out.state(Self::PANES).read(&key, is_kept)? {
                 Some(true) => kept.push(key),

@@ -13,11 +13,11 @@ pub struct Late {
 impl Late {
     /// The stream that a bolt declares for them: `__late`.
     pub const STREAM: &str = storm_topology::spec::LATE_STREAM;
-    /// Its fields: the tuple as a map from field to value, the watermark that it was behind, and
-    /// the component that it was late for.
+    /// The stream's fields: the tuple as a map from field to value, the watermark that it was
+    /// behind, and the component that it was late for.
     pub const FIELDS: [&str; 3] = ["record", "watermark", "component"];
 
-    /// For a task that is opening.
+    /// Makes one for a task that is opening.
     pub fn new(context: &Context) -> Self {
         let component = context.component().id().into();
         Self { component, metric: context.metric("late") }

@@ -67,7 +67,7 @@ const MAX_PANES: i64 = 100_000;
 ///
 /// Tuples are added to several states, in several executors, which are then merged in any order.
 pub trait Aggregate: Send + Sync + 'static {
-    /// What it knows of the tuples so far. The default stands for none.
+    /// What the aggregate knows of the tuples so far. The default stands for none.
     type State: StateValue + Default;
 
     /// Raise it when `State` changes its form or meaning, so that the old state is refused.
@@ -105,7 +105,7 @@ pub struct Windows {
 }
 
 impl Windows {
-    /// One after the other, with no overlap.
+    /// Windows that come one after the other, with no overlap.
     pub fn tumbling(size: Duration) -> Self {
         Self::sliding(size, size)
     }
@@ -218,7 +218,8 @@ impl<A: Aggregate> Plan<A> {
     #[inline]
     fn time_of(&self, row: Row<'_>) -> Result<Option<i64>> {
         let Some(field) = &self.windows.time else { return Ok(None) };
-        let (at, size) = (row.time(field)?.unix_micros(), self.windows.shape.size);
+        let at = row.time(field)?.unix_micros();
+        let size = self.windows.shape.size;
         if Timestamp::from_unix_micros(if at < 0 { at - size } else { at + size }).is_none() {
             return Err(Error::reject(format_args!("the time in {field:?} is out of range")));
         }

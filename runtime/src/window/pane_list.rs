@@ -33,7 +33,7 @@ impl<S> Pane<S> {
 /// A run is split once it is longer than this, so that adding a pane anywhere moves few others.
 const MAX_RUN: usize = 128;
 
-/// Stored as a list.
+/// A key's panes, which are stored as a list.
 #[derive(Debug, Clone)]
 pub struct PaneList<S> {
     /// The panes before the newest, in runs of which none is empty.

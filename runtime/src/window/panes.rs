@@ -28,7 +28,7 @@ impl Horizon {
     pub const NONE: Self = Self::at(i64::MIN);
     pub const END: Self = Self::at(i64::MAX);
 
-    /// For windows that close as they fire.
+    /// The horizon of windows that close as they fire.
     pub const fn at(due: i64) -> Self {
         Self { due, closed: due }
     }
@@ -59,7 +59,8 @@ pub struct Window<S> {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Panes<S> {
-    /// Stored, like the zone, since release 0.1.0 let an update change it under open windows.
+    /// The shape is stored, like the zone, since release 0.1.0 let an update change it under open
+    /// windows.
     pub shape: Shape,
     #[serde(default, skip_serializing_if = "Zone::is_utc")]
     pub zone: Zone,
@@ -236,7 +237,7 @@ impl<S: Default + Clone> Panes<S> {
 
     /// Whether a tuple at `at` would change a window that has been shown.
     pub fn would_correct(&self, at: i64) -> bool {
-        let Shape { size, .. } = self.shape;
+        let size = self.shape.size;
         let near = match self.shape.is_session() {
             true => self.holder(at).map_or(at, |pane| pane.start)..at + size,
             false if Some(self.shape.first_end(at)) > self.shown => return false,
@@ -303,7 +304,7 @@ impl<S: Default + Clone> Panes<S> {
 
     /// Notes which windows that have fired the tuple just added at `at` has changed. All windows
     /// that are due have fired before it came. `horizon` is in instants.
-    pub fn note_corrections(&mut self, at: i64, horizon: Horizon) {
+    pub fn record_corrections(&mut self, at: i64, horizon: Horizon) {
         let Horizon { due, closed } = self.positions(horizon);
         // A key is ahead of its watermark only once that has been reset.
         if self.fired.is_none_or(|fired| fired < due || !self.shape.is_ahead(at, fired)) {
@@ -346,7 +347,7 @@ impl<S: Default + Clone> Panes<S> {
     }
 
     /// Whether a window that has not fired has more to say than its last row.
-    fn has_news(&self, end: i64) -> bool {
+    fn needs_row(&self, end: i64) -> bool {
         (!self.shape.is_session() && Some(end) > self.shown)
             || self.panes_of(end).any(Pane::has_changed)
     }
@@ -424,7 +425,7 @@ impl<S: Default + Clone> Panes<S> {
                 return None;
             }
             self.fired = Some(end);
-            if self.has_news(end) {
+            if self.needs_row(end) {
                 return self.row(end, end <= closed, aggregate);
             }
         }
@@ -460,11 +461,11 @@ impl<S: Default + Clone> Panes<S> {
         self.timer.take_if(|timer| *timer <= until);
     }
 
-    /// The end of the next window after the position `after` that has not fired and has news, as a
+    /// The end of the next window after the position `after` that has not fired and needs a row, as a
     /// position and as an instant.
     pub fn next_to_show(&self, after: Option<i64>) -> Option<(i64, i64)> {
         let mut end = self.next_end(after.max(self.fired))?;
-        while !self.has_news(end) {
+        while !self.needs_row(end) {
             end = self.next_end(Some(end))?;
         }
         Some((end, self.instant(end)))
@@ -480,7 +481,7 @@ impl<S: Default + Clone> Panes<S> {
         self.row(end, false, aggregate)
     }
 
-    /// Notes that the windows with news have been shown, up to the one that ends at `end`.
+    /// Notes that the windows that needed a row have been shown, up to the one that ends at `end`.
     pub fn mark_shown(&mut self, end: i64) {
         if self.shape.is_session() {
             return;

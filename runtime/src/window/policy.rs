@@ -7,13 +7,14 @@ use super::{Corrections, Windows, micros};
 
 /// Where a row replaces the earlier one, a window accepts late tuples for this many slides, and at
 /// most this long. Its panes are kept meanwhile.
-const DEFAULT_ACCEPT_LATE: (i64, Duration) = (60, Duration::from_secs(3600));
+const LATE_SLIDES: i64 = 60;
+const MAX_LATE: Duration = Duration::from_secs(3600);
 /// How often a window looks whether its input is quiet.
 const QUIET_TICK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Policy {
-    /// For how many microseconds of event time a window that has fired takes more tuples.
+    /// A window that has fired takes more tuples for this many microseconds of event time.
     pub accept_late: i64,
     /// Whether windows that have ended by the clock are shown while the input is idle.
     pub shows_when_quiet: bool,
@@ -26,9 +27,8 @@ impl Policy {
     pub fn new(windows: &Windows, downstream: Corrections) -> Self {
         let Windows { shape, emit_every, accept_late, .. } = *windows;
         let replaces = downstream == Corrections::Replace && shape.basis == Basis::Event;
-        let (slides, at_most) = DEFAULT_ACCEPT_LATE;
         let step = if shape.is_session() { shape.size } else { shape.slide };
-        let by_default = if replaces { (slides * step).min(micros(at_most)) } else { 0 };
+        let by_default = if replaces { (LATE_SLIDES * step).min(micros(MAX_LATE)) } else { 0 };
         let accept_late = accept_late.map_or(by_default, micros);
         Self {
             accept_late,

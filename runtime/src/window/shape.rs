@@ -21,20 +21,17 @@ pub enum Basis {
 #[serde(from = "(Basis, i64, i64)", into = "(Basis, i64, i64)")]
 pub struct Shape {
     pub basis: Basis,
-    /// Of a session, the gap.
+    /// The size of a window, or the gap of a session.
     pub size: i64,
-    /// Zero for sessions.
+    /// The slide, which is zero for sessions.
     pub slide: i64,
-    /// Of a pane: the greatest that divides both size and slide.
+    /// The width of a pane: the greatest that divides both size and slide.
     pub width: i64,
 }
 
 impl Shape {
     pub fn fixed(basis: Basis, size: i64, slide: i64) -> Self {
-        let (mut width, mut rest) = (size, slide);
-        while rest != 0 {
-            (width, rest) = (rest, width % rest);
-        }
+        let width = greatest_common_divisor(size, slide);
         Self { basis, size, slide, width }
     }
 
@@ -60,6 +57,10 @@ impl Shape {
     pub fn is_ahead(&self, at: i64, due: i64) -> bool {
         at >= due || (!self.is_session() && self.first_end(at) > due)
     }
+}
+
+fn greatest_common_divisor(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 impl From<(Basis, i64, i64)> for Shape {
@@ -107,7 +108,8 @@ fn micros(offset: Offset) -> i64 {
     i64::from(offset.seconds()) * SECOND
 }
 
-/// `None` at the ends of the range of times, like [`absolute`].
+/// The local position of an instant. Like [`absolute`], it is `None` at the ends of the range of
+/// times.
 fn local(zone: &TimeZone, shape: &Shape, instant: i64) -> Option<i64> {
     let at = jiff::Timestamp::from_microsecond(instant).ok()?;
     if let Some(offset) = fixed_offset(zone, shape) {

@@ -288,7 +288,8 @@ fn counters_are_exact() {
     harness.advance(SECOND);
 
     let stats = |component| internal::reports(&harness, component).next().unwrap().stats;
-    let (spout, flaky) = (stats("numbers"), stats("flaky"));
+    let spout = stats("numbers");
+    let flaky = stats("flaky");
     let out = &spout.outputs[0];
     assert_eq!([out.emitted, out.transferred, out.acked, out.failed], [1010, 1010, 1000, 10]);
     let fails = &spout.fails[0];

@@ -43,7 +43,8 @@ fn another_thread_emits_and_acks_and_no_ack_comes_before_delivery() {
         topology.guarantee(guarantee);
         topology.bolt("offload", Offload::default).outputs(["n"]).shuffle_grouping("numbers");
         let delivered = Arc::new(AtomicUsize::new(0));
-        let (count, acked) = (delivered.clone(), fate.acked.clone());
+        let count = delivered.clone();
+        let acked = fate.acked.clone();
         let sink = bolt(move |_, _, _| {
             let early =
                 acked.len() > count.fetch_add(1, SeqCst) && guarantee == Guarantee::AtLeastOnce;
@@ -77,7 +78,8 @@ fn an_emitter_stops_with_the_instance_that_it_came_from() {
 
 #[test]
 fn a_fed_spout_replays_confirms_and_ends_with_its_feeder() {
-    let (feeders, outcomes) = (Log::default(), Log::default());
+    let feeders = Log::default();
+    let outcomes = Log::default();
     let shared = feeders.clone();
     let make = move || {
         let feeders = shared.clone();

@@ -165,7 +165,8 @@ fn ticks_and_acks_are_served_under_backpressure() {
 
 /// A bolt that blocks its thread at the first input until the gate opens.
 fn add_gate(topology: &mut TopologyBuilder, source: &str) -> (Arc<AtomicBool>, Arc<AtomicUsize>) {
-    let (open, passed) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let open = Arc::new(AtomicBool::new(false));
+    let passed = Arc::new(AtomicUsize::new(0));
     let shared = (open.clone(), passed.clone());
     let gate = bolt(move |_, _, _| {
         wait_until(|| shared.0.load(SeqCst));
@@ -202,7 +203,8 @@ fn an_emit_blocked_on_credit_resumes_when_a_paused_bolt_does() {
 #[test]
 fn a_slow_bolts_output_is_sent_before_its_next_call() {
     let (mut topology, _) = numbers(1000);
-    let (seen, lags) = (Log::default(), Log::default());
+    let seen = Log::default();
+    let lags = Log::default();
     let shared = (seen.clone(), lags.clone());
     let slow = bolt(move |input, out, _| {
         shared.1.push(input.get::<usize>(0)? - shared.0.len());

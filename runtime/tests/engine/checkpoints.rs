@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use storm_runtime::testing::TopologyHarness;
 use storm_runtime::*;
 
-use crate::keepers::*;
 use crate::parts::*;
+use crate::stateful_fixtures::*;
 
 struct Echo;
 
@@ -20,7 +20,12 @@ impl AsyncBolt for Echo {
 }
 
 /// Every number goes to `rows`, and twice to the sums: over a short way and a long one.
-fn diamond(source: &Reel, tasks: u32, rows: &Database, totals: &Database) -> TopologyBuilder {
+fn diamond(
+    source: &NumberSource,
+    tasks: u32,
+    rows: &Database,
+    totals: &Database,
+) -> TopologyBuilder {
     let mut topology = source.topology(Guarantee::ExactlyOnce, tasks.min(4));
     topology
         .bolt("pass", || Pass)
@@ -54,7 +59,8 @@ fn stir(harness: &mut TopologyHarness, mut turns: u32) {
 fn exactly_once_shows_each_record_once_through_rollbacks_and_rescales() {
     for seed in 0..12 {
         println!("seed {seed}");
-        let (mut random, source) = (fastrand::Rng::with_seed(seed), Reel::new(3000));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let source = NumberSource::new(3000);
         let (rows, totals) = <_>::default();
         let mut harness = TopologyHarness::new(diamond(&source, 2, &rows, &totals));
         for step in 1..=20 {
@@ -78,9 +84,10 @@ fn exactly_once_shows_each_record_once_through_rollbacks_and_rescales() {
 #[test]
 fn a_run_on_threads_is_exact_through_an_async_bolt_backpressure_and_crashes() {
     const END: i64 = 20_000;
-    let (rows, totals, calls) =
-        (Database::default(), Database::default(), Arc::new(AtomicU64::new(0)));
-    let mut topology = Reel::whole(END).topology(Guarantee::ExactlyOnce, 2);
+    let rows = Database::default();
+    let totals = Database::default();
+    let calls = Arc::new(AtomicU64::new(0));
+    let mut topology = NumberSource::whole(END).topology(Guarantee::ExactlyOnce, 2);
     topology.config("topology.checkpoint.interval.ms", 10);
     topology
         .bolt("echo", || Concurrent::new(Echo, 32))
@@ -108,7 +115,8 @@ fn a_run_on_threads_is_exact_through_an_async_bolt_backpressure_and_crashes() {
 
 #[test]
 fn a_transaction_that_was_prepared_is_committed_after_a_restore_and_a_later_one_is_not() {
-    let (source, rows) = (Reel::new(10), Database::default());
+    let source = NumberSource::new(10);
+    let rows = Database::default();
     let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
     rows.sink(&mut topology, "rows").parallelism(2).shuffle_grouping("numbers");
     let mut harness = TopologyHarness::new(topology);
@@ -128,8 +136,9 @@ fn a_transaction_that_was_prepared_is_committed_after_a_restore_and_a_later_one_
 #[test]
 fn a_record_that_always_fails_is_rejected_after_its_retries_and_the_rest_count_once() {
     for fail in [|| Err(Error::retry("bad")), || panic!("bad")] as [fn() -> Result<()>; 2] {
-        let (totals, tries) = (Database::default(), Log::default());
-        let mut topology = Reel::whole(50).topology(Guarantee::ExactlyOnce, 1);
+        let totals = Database::default();
+        let tries = Log::default();
+        let mut topology = NumberSource::whole(50).topology(Guarantee::ExactlyOnce, 1);
         topology.config("topology.max.retries", 3);
         let seen = tries.clone();
         let picky = bolt(move |input, out, _| {
@@ -158,9 +167,10 @@ fn a_record_that_always_fails_is_rejected_after_its_retries_and_the_rest_count_o
 
 #[test]
 fn a_call_that_meets_an_outage_after_it_has_emitted_counts_once() {
-    let (rows, down) = (Database::default(), Log::default());
+    let rows = Database::default();
+    let down = Log::default();
     (0..3).for_each(|_| down.push(()));
-    let mut topology = Reel::whole(10).topology(Guarantee::ExactlyOnce, 1);
+    let mut topology = NumberSource::whole(10).topology(Guarantee::ExactlyOnce, 1);
     let hasty = bolt(move |input, _, context| {
         context.emitter().emit(input)?;
         Ok(())
@@ -181,7 +191,7 @@ fn a_call_that_meets_an_outage_after_it_has_emitted_counts_once() {
 
 #[test]
 fn equal_records_that_fail_together_use_up_one_retry() {
-    let mut topology = Reel::whole(1).topology(Guarantee::ExactlyOnce, 1);
+    let mut topology = NumberSource::whole(1).topology(Guarantee::ExactlyOnce, 1);
     let copies = bolt(|_, out, _| {
         (0..30).for_each(|_| out.emit(("the",)));
         Ok(())
@@ -213,7 +223,7 @@ fn a_spout_that_cannot_rewind_hears_an_ack_only_once_a_checkpoint_covers_it() {
 
 #[test]
 fn at_least_once_never_stores_a_position_past_a_pending_tuple() {
-    let source = Reel::new(8);
+    let source = NumberSource::new(8);
     let mut topology = source.topology(Guarantee::AtLeastOnce, 1);
     topology.bolt("sum", || Sum).outputs(["key", "total"]).fields_grouping("numbers", ["key"]);
     let held = holder(&mut topology, "holder", "numbers");
@@ -251,7 +261,8 @@ fn a_spout_that_crashes_without_a_rollback_starts_from_its_last_position() {
             entries.put("at", &self.0)
         }
     }
-    let (mut topology, starts) = (TopologyBuilder::new("test"), Log::default());
+    let mut topology = TopologyBuilder::new("test");
+    let starts = Log::default();
     let shared = starts.clone();
     topology.spout("once", move || Once(0, shared.clone()));
     TopologyHarness::new(topology).advance(3 * SECOND);
@@ -260,7 +271,8 @@ fn a_spout_that_crashes_without_a_rollback_starts_from_its_last_position() {
 
 #[test]
 fn a_checkpoint_waits_for_held_inputs_and_spouts_pause_when_none_commits() {
-    let (source, rows) = (Reel::new(10), Database::default());
+    let source = NumberSource::new(10);
+    let rows = Database::default();
     let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
     topology
         .config("topology.checkpoint.timeout.secs", 2)
@@ -301,7 +313,8 @@ fn a_full_sink_waits_for_a_commit_and_takes_as_much_again_while_none_comes() {
         }
     }
     for commits in [true, false] {
-        let (source, written) = (Reel::new(10), Log::default());
+        let source = NumberSource::new(10);
+        let written = Log::default();
         let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
         topology.config("topology.checkpoint.timeout.secs", 1000);
         let log = written.clone();
@@ -351,7 +364,8 @@ fn a_hot_key_is_folded_before_its_hop_under_every_guarantee() {
         }
     }
     for guarantee in [Guarantee::AtMostOnce, Guarantee::AtLeastOnce, Guarantee::ExactlyOnce] {
-        let (mut topology, calls) = (Reel::whole(1).topology(guarantee, 1), Log::default());
+        let mut topology = NumberSource::whole(1).topology(guarantee, 1);
+        let calls = Log::default();
         let skewed = bolt(|_, out, _| {
             (0..10_000).for_each(|n| out.emit((1, if n % 10 == 0 { n + 1 } else { 0 })));
             Ok(())
@@ -385,7 +399,7 @@ fn state_past_its_limit_stops_the_topology_and_says_what_to_do() {
         }
     }
     let run = |keys| {
-        let mut topology = Reel::whole(keys).topology(Guarantee::ExactlyOnce, 1);
+        let mut topology = NumberSource::whole(keys).topology(Guarantee::ExactlyOnce, 1);
         topology.config("topology.worker.state.limit.mb", 1);
         topology.bolt("hoard", || Hoard).fields_grouping("numbers", ["n"]);
         topology.run()

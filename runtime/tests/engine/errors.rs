@@ -99,7 +99,8 @@ fn an_outage_is_waited_out_and_uses_up_no_retries() {
 #[test]
 fn a_panicking_bolt_is_replaced_and_its_tuples_are_replayed() {
     let (mut topology, fate) = numbers(3);
-    let (panicked, held) = (Log::default(), Log::default());
+    let panicked = Log::default();
+    let held = Log::default();
     let fragile = bolt(move |input, out, _| {
         match (input.get::<i64>(0)?, panicked.len()) {
             (0, 0) => held.push(out.hold()),

@@ -21,7 +21,8 @@ impl Bolt for Alarm {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let (key, time) = (input.get::<&str>(0)?, input.get::<i64>(1)?);
+        let key = input.get::<&str>(0)?;
+        let time = input.get::<i64>(1)?;
         if time < 0 {
             return out.cancel_timer(input, self.0(at(-time)));
         }
@@ -104,7 +105,8 @@ fn queue(topology: &mut TopologyBuilder, id: &str) -> Log<(&'static str, i64)> {
 #[test]
 fn the_slower_input_holds_the_watermark_through_bolts_until_it_is_idle() {
     let mut topology = TopologyBuilder::new("test");
-    let (fast, slow) = (queue(&mut topology, "fast"), queue(&mut topology, "slow"));
+    let fast = queue(&mut topology, "fast");
+    let slow = queue(&mut topology, "slow");
     (topology.bolt("pass", || Pass).parallelism(3).outputs(["key", "at"]))
         .shuffle_grouping("fast")
         .shuffle_grouping("slow");
@@ -127,8 +129,10 @@ fn the_slower_input_holds_the_watermark_through_bolts_until_it_is_idle() {
 
 #[test]
 fn a_watermark_does_not_overtake_an_input_that_a_bolt_holds() {
-    let (mut topology, kept) = (TopologyBuilder::new("test"), Log::default());
-    let (input, shared) = (queue(&mut topology, "input"), kept.clone());
+    let mut topology = TopologyBuilder::new("test");
+    let kept = Log::default();
+    let input = queue(&mut topology, "input");
+    let shared = kept.clone();
     let keep = bolt(move |input, out, context| {
         shared.push((input.to_owned(), out.hold(), context.emitter()));
         Ok(())

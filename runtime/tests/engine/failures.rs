@@ -6,8 +6,8 @@ use storm_runtime::internal::{Overwrites, overwrites};
 use storm_runtime::testing::TopologyHarness;
 use storm_runtime::*;
 
-use crate::keepers::*;
 use crate::parts::*;
+use crate::stateful_fixtures::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -44,7 +44,7 @@ fn flaky(topology: &mut TopologyBuilder, failures: fn(i64) -> usize) -> Log<i64>
 
 #[test]
 fn a_record_that_is_retried_keeps_its_place_before_an_upsert() {
-    let exact = Reel::whole(50).topology(Guarantee::ExactlyOnce, 1);
+    let exact = NumberSource::whole(50).topology(Guarantee::ExactlyOnce, 1);
     for mut topology in [exact, numbers(50).0] {
         flaky(&mut topology, |n| [4, 0, 0, 2, 0, 1, 0][n as usize % 7]);
         let got = upsert(&mut topology);
@@ -55,7 +55,7 @@ fn a_record_that_is_retried_keeps_its_place_before_an_upsert() {
 
 #[test]
 fn one_bad_record_in_a_hundred_rolls_nothing_back_and_holds_nothing_up() {
-    let mut topology = Reel::whole(5000).topology(Guarantee::ExactlyOnce, 1);
+    let mut topology = NumberSource::whole(5000).topology(Guarantee::ExactlyOnce, 1);
     let tries = flaky(&mut topology, |n| if n % 100 == 7 { usize::MAX } else { 0 });
     let got = upsert(&mut topology);
     let mut harness = TopologyHarness::new(topology);
@@ -103,9 +103,9 @@ impl Bolt for Hasty {
 #[test]
 fn a_flush_or_a_snapshot_that_meets_an_outage_after_it_has_emitted_counts_once() {
     for hook in ["flush", "snapshot"] {
-        let reel = Reel::new(100);
-        reel.allow(10);
-        let mut topology = reel.topology(Guarantee::ExactlyOnce, 1);
+        let source = NumberSource::new(100);
+        source.allow(10);
+        let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
         let outages = Log::default();
         outages.push(());
         let hasty = move || Hasty { hook, inputs: Vec::new(), outages: outages.clone() };

@@ -225,7 +225,8 @@ fn the_context_describes_the_topology() {
 #[test]
 fn every_type_of_value_passes_through_a_bolt() {
     let nested = Value::Map([("list".to_string(), Value::List(vec![1.into(), "é".into()]))].into());
-    let (price, placed): (Decimal, Timestamp) = ("19.90".parse().unwrap(), Timestamp::now());
+    let price: Decimal = "19.90".parse().unwrap();
+    let placed = Timestamp::now();
     let values =
         (None::<i64>, true, -7, 0.5, price, placed, "text", &b"\0\xff"[..], nested, u64::MAX);
     let fields = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];

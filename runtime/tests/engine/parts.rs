@@ -65,7 +65,8 @@ impl Fate {
 
 /// A topology with a [`Numbers`] spout called `numbers`, whose field is `n`.
 pub fn numbers(end: i64) -> (TopologyBuilder, Fate) {
-    let (mut topology, fate) = (TopologyBuilder::new("test"), Fate::default());
+    let mut topology = TopologyBuilder::new("test");
+    let fate = Fate::default();
     let shared = fate.clone();
     topology
         .spout("numbers", move || Numbers { end, fate: shared.clone(), ..Numbers::default() })

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use storm_runtime::testing::{BoltHarness, TopologyHarness, Verdict};
 use storm_runtime::*;
 
-use crate::keepers::*;
 use crate::parts::*;
+use crate::stateful_fixtures::*;
 
 const NOTE: State<Value> = State::new("note");
 
@@ -40,9 +40,10 @@ fn notes() -> BoltHarness {
 
 #[test]
 fn state_equals_a_plain_map_through_many_checkpoints_and_rollbacks() {
-    let (mut random, mut bolt) =
-        (fastrand::Rng::with_seed(5), notes().config("topology.key.groups", 32));
-    let (mut model, mut stored) = (BTreeMap::<i64, i64>::new(), BTreeMap::new());
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut bolt = notes().config("topology.key.groups", 32);
+    let mut model = BTreeMap::<i64, i64>::new();
+    let mut stored = BTreeMap::new();
     for step in 0..1500 {
         let key = random.i64(0..60);
         match random.u8(..20) {
@@ -100,7 +101,7 @@ fn state_behind_a_grouping_that_scatters_its_keys_is_refused() {
 
 #[test]
 fn a_key_that_is_wider_than_its_grouping_follows_the_grouping_through_a_rescale() {
-    let source = Reel::new(40);
+    let source = NumberSource::new(40);
     let topology = |tasks| {
         let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
         (topology.bolt("sum", || Sum).parallelism(tasks).keyed_by(["n", "key"]))
@@ -140,8 +141,8 @@ impl<const MIGRATES: bool> Bolt for Spelled<MIGRATES> {
     }
 }
 
-fn updated_to<const MIGRATES: bool>() -> (Reel, TopologyHarness) {
-    let source = Reel::new(100);
+fn updated_to<const MIGRATES: bool>() -> (NumberSource, TopologyHarness) {
+    let source = NumberSource::new(100);
     let mut old = source.topology(Guarantee::ExactlyOnce, 1);
     old.bolt("sum", || Sum).outputs(["key", "total"]).fields_grouping("numbers", ["key"]);
     let mut harness = TopologyHarness::new(old);
@@ -192,7 +193,7 @@ impl Bolt for Tally {
 
 #[test]
 fn state_that_is_declared_at_run_time_and_a_task_local_both_outlast_a_rollback() {
-    let source = Reel::new(100);
+    let source = NumberSource::new(100);
     let mut topology = source.topology(Guarantee::ExactlyOnce, 1);
     let inputs = State::named(&format!("inputs-{}", 7));
     topology

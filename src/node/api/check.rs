@@ -48,24 +48,18 @@ impl Checked {
     }
 }
 
+#[derive(derive_new::new)]
 pub struct Checker {
     bundles: Arc<BlobFolder>,
     /// The config that is laid under each topology's own.
     defaults: Config,
     /// With a token, workers talk to each other only over TLS.
     token: Option<Arc<ClusterToken>>,
+    #[new(value = "Semaphore::new(MAX_CHECKS)")]
     turns: Semaphore,
 }
 
 impl Checker {
-    pub fn new(
-        bundles: Arc<BlobFolder>,
-        defaults: Config,
-        token: Option<Arc<ClusterToken>>,
-    ) -> Self {
-        Self { bundles, defaults, token, turns: Semaphore::new(MAX_CHECKS) }
-    }
-
     pub async fn check(
         &self,
         replica: &dyn Replica,

@@ -37,6 +37,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// The dead letters of a checkpoint, and where their files are.
 type Listed = Option<(Arc<LineageStore>, DeadLetters)>;
 
+#[derive(derive_new::new)]
 pub struct DeadLetterQueue {
     cluster: Cluster,
     replicator: Arc<BlobReplicator>,
@@ -44,10 +45,6 @@ pub struct DeadLetterQueue {
 }
 
 impl DeadLetterQueue {
-    pub fn new(cluster: Cluster, replicator: Arc<BlobReplicator>, specs: Arc<Specs>) -> Self {
-        Self { cluster, replicator, specs }
-    }
-
     pub async fn read(&self, name: &str, places: Range<u64>) -> Result<api::DeadLetters, ApiError> {
         let mut tries = 1;
         loop {
@@ -67,11 +64,8 @@ impl DeadLetterQueue {
             (None, None) => return Err(unknown(name)),
         };
         let Some(checkpoint) = checkpoint else { return Ok(None) };
-        let manifest = self
-            .replicator
-            .fetch_manifest(lineage, checkpoint.manifest)
-            .await
-            .map_err(unreadable)?;
+        let manifest = self.replicator.fetch_manifest(lineage, checkpoint.manifest).await;
+        let manifest = manifest.map_err(unreadable)?;
         let lineage = self.replicator.store().lineage(lineage).map_err(unreadable)?;
         Ok(Some((lineage, manifest.dead_letters)))
     }

@@ -26,7 +26,7 @@ pub use self::check::{Checker, cannot_store};
 pub use self::dead_letters::DeadLetterQueue;
 pub use self::specs::Specs;
 pub use self::submissions::{COPIES_UNCONFIRMED, Submissions};
-use super::cluster::Replica;
+use super::cluster::{Cluster, Replica};
 use super::net::routes;
 use super::net::rpc::Call;
 use super::state::ChangeError;
@@ -58,13 +58,9 @@ impl Backend for Api {
 
     fn view(&self) -> View {
         let node = self.0.peers.node();
-        let Some(raft) = self.0.cluster().map(|cluster| &cluster.raft) else {
-            return View {
-                node,
-                cluster_id: String::new(),
-                leader: None,
-                members: Default::default(),
-            };
+        let Some(Cluster { raft, .. }) = self.0.cluster() else {
+            let members = Default::default();
+            return View { node, cluster_id: String::new(), leader: None, members };
         };
         let status = raft.status();
         let member =

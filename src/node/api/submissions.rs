@@ -32,6 +32,7 @@ const FOUNDER_WAIT: Duration = Duration::from_secs(1);
 pub const COPIES_UNCONFIRMED: &str = "the topology is submitted, but too few nodes answered to \
     confirm that they still hold its bundle; they fetch it again if they need to";
 
+#[derive(derive_new::new)]
 pub struct Submissions {
     cluster: Cluster,
     replicator: Arc<BlobReplicator>,
@@ -39,22 +40,11 @@ pub struct Submissions {
     checker: Checker,
     foreign_calls: Arc<ForeignClusterCalls>,
     clock: Clock,
+    #[new(value = "Semaphore::new(MAX_AT_ONCE)")]
     turns: Semaphore,
 }
 
 impl Submissions {
-    pub fn new(
-        cluster: Cluster,
-        replicator: Arc<BlobReplicator>,
-        specs: Arc<Specs>,
-        checker: Checker,
-        foreign_calls: Arc<ForeignClusterCalls>,
-        clock: Clock,
-    ) -> Self {
-        let turns = Semaphore::new(MAX_AT_ONCE);
-        Self { cluster, replicator, specs, checker, foreign_calls, clock, turns }
-    }
-
     pub async fn submit(&self, submission: Submission) -> Result<Submitted, ApiError> {
         let _turn = self.turn_to_submit()?;
         let config = config_of(&submission);

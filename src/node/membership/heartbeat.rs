@@ -29,6 +29,7 @@ const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many members a node with no leader asks at once, voters first.
 const MEMBERS_ASKED: usize = 8;
 
+#[derive(derive_new::new)]
 pub struct Membership {
     cluster: Cluster,
     /// Takes this node's own heartbeats while it leads.
@@ -38,15 +39,6 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn new(
-        cluster: Cluster,
-        leader: Arc<Leader>,
-        feed: Arc<WorkerFeed>,
-        info: NodeInfo,
-    ) -> Self {
-        Self { cluster, leader, feed, info }
-    }
-
     /// Sends heartbeats, and ends only when the cluster will not have this node. It moves
     /// `readiness` on from `Joining`.
     pub async fn run(
@@ -132,12 +124,8 @@ impl Membership {
         if Placements::of(&self.cluster.state(), self.cluster.node()).epochs.is_empty() {
             return;
         }
-        let answer = self
-            .cluster
-            .peers
-            .call::<Placements>(leader, &Call::Placements, HEARTBEAT_TIMEOUT)
-            .await;
-        if let Ok(placements) = answer {
+        let peers = &self.cluster.peers;
+        if let Ok(placements) = peers.call(leader, &Call::Placements, HEARTBEAT_TIMEOUT).await {
             self.feed.on_placements(placements);
         }
     }

@@ -24,30 +24,23 @@ const FOLLOWER_POLL: Duration = Duration::from_millis(100);
 /// after which Nimbus counts a node as lost.
 const UNREACHABLE_AFTER: Duration = Duration::from_millis(2500);
 
+#[derive(derive_new::new)]
 pub struct Leader {
     cluster: Cluster,
     foreign_calls: Arc<ForeignClusterCalls>,
     clock: Clock,
     /// Nimbus and its term. It is begun anew in each term, once this node's state is current.
+    #[new(default)]
     nimbus: Mutex<Option<(u64, Nimbus)>>,
     /// When another node's heartbeat last came.
+    #[new(default)]
     last_called: Mutex<Option<Instant>>,
     /// Raft changes its membership one step at a time.
+    #[new(default)]
     changing_members: tokio::sync::Mutex<()>,
 }
 
 impl Leader {
-    pub fn new(cluster: Cluster, foreign_calls: Arc<ForeignClusterCalls>, clock: Clock) -> Self {
-        Self {
-            cluster,
-            foreign_calls,
-            clock,
-            nimbus: Mutex::default(),
-            last_called: Mutex::default(),
-            changing_members: tokio::sync::Mutex::default(),
-        }
-    }
-
     /// Nimbus is there only while this node leads, with a quorum and a current state.
     fn nimbus(&self) -> Option<MappedMutexGuard<'_, Nimbus>> {
         let status = self.cluster.raft.status();

@@ -108,14 +108,14 @@ impl FromRequestParts<Arc<Node>> for Member {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
-        Ok(Caller::from_request_parts(parts, node).await?.member().map(|_| Self)?)
+        Ok(Caller::from_request_parts(parts, node).await?.check_member().map(|()| Self)?)
     }
 }
 
 impl Caller {
-    fn member(&self) -> anyhow::Result<NodeId> {
+    fn check_member(&self) -> anyhow::Result<()> {
         ensure!(self.same_cluster, "it is not in this node's cluster");
-        Ok(self.node)
+        Ok(())
     }
 }
 
@@ -158,7 +158,7 @@ async fn call(
     let call = serde_json::from_slice(&call).context("this release does not know the call")?;
     let check = |address: &str| address.parse::<Address>().map_err(anyhow::Error::msg);
     if !matches!(call, Call::Hello { .. } | Call::Identify | Call::FounderVote) {
-        caller.member()?;
+        caller.check_member()?;
     }
     Ok(match call {
         Call::Hello { address } => {
@@ -179,8 +179,7 @@ async fn call(
             Json(Placements::of(&node.replicated.get(), caller.node)).into_response()
         }
         Call::HoldsBundle { blob, reverify } => {
-            let namespace = Namespace::Bundles;
-            let query = HeldQuery { namespace, blobs: vec![blob], lease: Duration::ZERO, reverify };
+            let query = HeldQuery::of_bundle(blob, reverify);
             let held = node.blobs.list_held(query).await.map_err(anyhow::Error::msg)?;
             Json(held.contains(&blob)).into_response()
         }

@@ -43,6 +43,12 @@ pub struct HeldQuery {
     pub reverify: bool,
 }
 
+impl HeldQuery {
+    pub fn of_bundle(bundle: BlobId, reverify: bool) -> Self {
+        Self { namespace: Namespace::Bundles, blobs: vec![bundle], lease: Duration::ZERO, reverify }
+    }
+}
+
 impl BlobStore {
     /// Takes the two folders, which must exist.
     pub fn open(

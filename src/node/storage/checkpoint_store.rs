@@ -29,15 +29,12 @@ impl From<ChangeError> for StoreError {
     }
 }
 
+#[derive(derive_new::new)]
 pub struct CheckpointStore {
     replicator: Arc<BlobReplicator>,
 }
 
 impl CheckpointStore {
-    pub fn new(replicator: Arc<BlobReplicator>) -> Self {
-        Self { replicator }
-    }
-
     pub async fn serve(&self, caller: &Caller, request: Request) -> Result<Reply, StoreError> {
         let asker = &caller.asker;
         let replica = self.replicator.replica();

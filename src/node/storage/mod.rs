@@ -38,9 +38,11 @@ pub enum Namespace {
 }
 
 /// Blobs that a node needs all of, if it is to count as having a copy.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, derive_more::Display)]
 pub enum BlobSet {
+    #[display("a bundle")]
     Bundle(BlobId),
+    #[display("a checkpoint of `{}`", _0.lineage)]
     Checkpoint(CheckpointRef),
 }
 
@@ -68,15 +70,6 @@ impl BlobSet {
     pub fn checkpoints(state: &ClusterState) -> Vec<Self> {
         let named = state.referenced_checkpoints();
         named.iter().map(|it| Self::committed(it.lineage, it.manifest)).collect()
-    }
-}
-
-impl fmt::Display for BlobSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bundle(_) => f.write_str("a bundle"),
-            Self::Checkpoint(checkpoint) => write!(f, "a checkpoint of `{}`", checkpoint.lineage),
-        }
     }
 }
 

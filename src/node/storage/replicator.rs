@@ -71,6 +71,7 @@ pub trait BlobPeers: Send + Sync {
     ) -> BoxFuture<'a, anyhow::Result<Download>>;
 }
 
+#[derive(derive_new::new)]
 pub struct BlobReplicator {
     store: Arc<BlobStore>,
     replica: Arc<dyn Replica>,
@@ -78,14 +79,6 @@ pub struct BlobReplicator {
 }
 
 impl BlobReplicator {
-    pub fn new(
-        store: Arc<BlobStore>,
-        replica: Arc<dyn Replica>,
-        peers: Arc<dyn BlobPeers>,
-    ) -> Self {
-        Self { store, replica, peers }
-    }
-
     pub fn store(&self) -> &BlobStore {
         &self.store
     }
@@ -382,12 +375,7 @@ impl BlobReplicator {
     /// whether the bundle is lost, so the member itself is asked.
     async fn may_hold(&self, member: &Member, set: &BlobSet) -> bool {
         let BlobSet::Bundle(bundle) = *set else { return true };
-        let query = HeldQuery {
-            namespace: Namespace::Bundles,
-            blobs: vec![bundle],
-            lease: Duration::ZERO,
-            reverify: false,
-        };
+        let query = HeldQuery::of_bundle(bundle, false);
         let held = within(SEARCH_TIMEOUT, self.peers.list_held(member, query)).await;
         !held.is_ok_and(|held| held.is_empty())
     }

@@ -17,7 +17,7 @@ use storm_runtime::internal::log_rotation;
 use storm_topology::protocol::LOG_FILE_BYTES;
 
 use super::files;
-pub use read::{LogChunk, LogFile, LogStart, list, read};
+pub use read::{LogFile, LogStart, list, read};
 pub use search::search;
 
 /// How long a killed topology's logs stay: enough to look into what went wrong before a weekend.

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use storm_runtime::internal::log_rotation::aged;
 use storm_topology::protocol::ROTATED_LOGS_KEPT;
+use storm_web::LogText;
 
 use super::Log;
 use crate::supervisor::files;
@@ -35,13 +36,6 @@ pub enum LogStart {
     Cursor(String),
 }
 
-/// A piece of a log. Its text is empty only at the end of the log.
-#[derive(Debug)]
-pub struct LogChunk {
-    pub text: String,
-    pub cursor: String,
-}
-
 /// Lists a topology's logs. It takes its id, or its name, which an id extends with two numbers.
 pub fn list(root: &Path, topology: &str) -> io::Result<Vec<LogFile>> {
     let mut logs = Vec::new();
@@ -55,7 +49,8 @@ pub fn list(root: &Path, topology: &str) -> io::Result<Vec<LogFile>> {
     Ok(logs)
 }
 
-pub fn read(root: &Path, log: &LogFile, start: &LogStart) -> io::Result<LogChunk> {
+/// Reads a piece of a log. Its text is empty only at the end of the log.
+pub fn read(root: &Path, log: &LogFile, start: &LogStart) -> io::Result<LogText> {
     let LogFile { topology_id, name } = log;
     let is_ours = files::is_plain_name(topology_id) && files::is_plain_name(name);
     let parts = if is_ours { open(&Log(root.join(topology_id).join(name)))? } else { Vec::new() };
@@ -81,7 +76,7 @@ pub fn read(root: &Path, log: &LogFile, start: &LogStart) -> io::Result<LogChunk
         None => {}
     }
     let cursor = format!("{}-{}", part.inode, offset + bytes.len() as u64);
-    Ok(LogChunk { text: String::from_utf8_lossy(&bytes).into_owned(), cursor })
+    Ok(LogText { text: String::from_utf8_lossy(&bytes).into_owned(), cursor })
 }
 
 struct Part {

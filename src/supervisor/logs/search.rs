@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 
-use super::read::{LogChunk, LogFile, LogStart, MAX_CHUNK_BYTES, read};
+use storm_web::LogText;
+
+use super::read::{LogFile, LogStart, MAX_CHUNK_BYTES, read};
 
 /// How many chunks one search reads. That is more than all of a log's files hold, so only a worker
 /// that logs faster than the search reads can make it stop early.
@@ -13,7 +15,7 @@ const MAX_LINES: usize = 10_000;
 
 /// From [`LogStart::Tail`], gives the last so many such lines of the whole log that fit in a chunk.
 /// From elsewhere, gives those of the first chunk that has any.
-pub fn search(root: &Path, log: &LogFile, start: LogStart, text: &str) -> io::Result<LogChunk> {
+pub fn search(root: &Path, log: &LogFile, start: LogStart, text: &str) -> io::Result<LogText> {
     let (mut start, tail) = match start {
         LogStart::Tail(lines) => (LogStart::Oldest, Some(lines.min(MAX_LINES))),
         start => (start, None),
@@ -41,7 +43,7 @@ pub fn search(root: &Path, log: &LogFile, start: LogStart, text: &str) -> io::Re
         }
         start = LogStart::Cursor(cursor.clone());
     }
-    Ok(LogChunk { text: found.into_iter().collect(), cursor })
+    Ok(LogText { text: found.into_iter().collect(), cursor })
 }
 
 #[cfg(test)]

@@ -18,14 +18,14 @@ const MAX_CAUSE_BYTES: usize = 1024;
 pub(crate) struct Acks {
     /// A root, and the edges to fold into it.
     pub edges: Vec<[u64; 2]>,
-    pub notes: Vec<TreeNotice>,
+    pub notices: Vec<TreeNotice>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TreeNotice {
     pub roots: Vec<Root>,
     pub task: TaskId,
-    pub news: TreeEvent,
+    pub event: TreeEvent,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,11 +34,11 @@ pub(crate) enum TreeEvent {
     ResetTimeout,
     /// The task has held the tuple for long, so a timeout can name it.
     Holding,
-    /// With no roots: tuples have long been waiting for the task, which is slow but not stuck. Any
-    /// tree may be among them, so none times out that is not known to be held.
+    /// Tuples have long been waiting for the task, which is slow but not stuck. The notice names no
+    /// roots. Any tree may be among them, so none times out that is not known to be held.
     Moving,
-    /// With no roots: the task has emitted times, in one of its time fields, that stem from the
-    /// partition with this number. This is the latest of them that can be trusted.
+    /// The task has emitted times, in one of its time fields, that stem from the partition with
+    /// this number. The notice names no roots. This is the latest of them that can be trusted.
     Times {
         field: usize,
         partition: u32,
@@ -87,12 +87,12 @@ pub(crate) struct Terms {
 impl Acks {
     #[inline]
     pub fn len(&self) -> usize {
-        self.edges.len() + self.notes.len()
+        self.edges.len() + self.notices.len()
     }
 
     pub fn append(&mut self, other: &mut Acks) {
         self.edges.append(&mut other.edges);
-        self.notes.append(&mut other.notes);
+        self.notices.append(&mut other.notices);
     }
 }
 
@@ -100,7 +100,7 @@ impl Acks {
 /// tuple's ack from reaching the ledger before the edges of the emits anchored to it.
 #[derive(Default)]
 pub(crate) struct AckBuffer {
-    /// In the order of the executors.
+    /// The acks for each spout executor, in the order of the executors.
     lanes: Vec<(ExecutorId, Acks)>,
     unsent: bool,
 }
@@ -118,20 +118,26 @@ impl AckBuffer {
         }
     }
 
-    pub fn note(&mut self, shared: &WorkerShared, roots: &[Root], task: TaskId, news: &TreeEvent) {
+    pub fn notify(
+        &mut self,
+        shared: &WorkerShared,
+        roots: &[Root],
+        task: TaskId,
+        event: &TreeEvent,
+    ) {
         let same_spout = roots.chunk_by(|a, b| a.executor() == b.executor());
         for roots in same_spout.flat_map(|roots| roots.chunks(SEND_AT)) {
             let acks = self.lane(roots[0].executor());
-            acks.notes.push(TreeNotice { roots: roots.into(), task, news: news.clone() });
+            acks.notices.push(TreeNotice { roots: roots.into(), task, event: event.clone() });
             if acks.len() >= SEND_AT {
                 shared.send_acks(roots[0].executor(), acks);
             }
         }
     }
 
-    /// Adds news that is about no tree.
-    pub fn tell(&mut self, spout: ExecutorId, task: TaskId, news: TreeEvent) {
-        self.lane(spout).notes.push(TreeNotice { roots: Vec::new(), task, news });
+    /// Adds a notice that is about no tree.
+    pub fn notify_spout(&mut self, spout: ExecutorId, task: TaskId, event: TreeEvent) {
+        self.lane(spout).notices.push(TreeNotice { roots: Vec::new(), task, event });
     }
 
     pub fn flush(&mut self, shared: &WorkerShared) {

@@ -39,7 +39,8 @@ impl Root {
 /// Open trees, each with a `T` that it gives back when it closes.
 pub(crate) struct Ledger<T> {
     executor: ExecutorId,
-    /// Random, so that acks meant for the process that this one replaces miss.
+    /// The generation that each slot starts at. It is random, so that acks meant for the process
+    /// that this one replaces miss.
     first_generation: u32,
     entries: Vec<Entry<T>>,
     free: FreeSlots,
@@ -70,7 +71,8 @@ impl FreeSlots {
 
     #[inline]
     fn push(&mut self, slot: usize) {
-        let (at, bit) = (slot / u64::BITS as usize, slot % u64::BITS as usize);
+        let at = slot / u64::BITS as usize;
+        let bit = slot % u64::BITS as usize;
         if at >= self.bits.len() {
             self.bits.resize(at + 1, 0);
         }
@@ -82,7 +84,7 @@ impl FreeSlots {
 struct Entry<T> {
     root: Root,
     xor: u64,
-    /// When its timeout last started, in nanoseconds.
+    /// When the tree's timeout last started, in nanoseconds.
     since: u64,
     data: Option<T>,
 }

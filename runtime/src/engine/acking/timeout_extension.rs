@@ -15,14 +15,14 @@ use crate::engine::worker_shared::WorkerShared;
 /// A wait counts as long from this share of the timeout, so that a path of as many hops is safe.
 const LONG_WAIT: u32 = 8;
 /// The spouts are told at most this often in one timeout.
-const NOTES_PER_TIMEOUT: u32 = 32;
+const NOTICES_PER_TIMEOUT: u32 = 32;
 
 pub(crate) struct TimeoutExtender {
     me: ExecutorId,
     spouts: Vec<ExecutorId>,
-    /// Since when the batch in hand has been waiting, if there is one.
+    /// When the batch in hand began to wait, if there is one.
     waiting_since: Option<Duration>,
-    next_note: Duration,
+    next_notice: Duration,
 }
 
 impl TimeoutExtender {
@@ -40,7 +40,7 @@ impl TimeoutExtender {
         }
         let matters = plan.settings.acking && plan.settings.timeouts_enabled;
         let spouts = upstream.into_iter().filter(|id| matters && plan.is_spout(*id)).collect();
-        Self { me, spouts, waiting_since: None, next_note: Duration::ZERO }
+        Self { me, spouts, waiting_since: None, next_notice: Duration::ZERO }
     }
 
     pub fn set_waiting_since(&mut self, since: Option<Duration>) {
@@ -57,14 +57,14 @@ impl TimeoutExtender {
 
     /// The executor is held up for a good reason, so tuples may be waiting anywhere upstream.
     pub fn extend_timeouts(&mut self, shared: &WorkerShared, now: Duration) {
-        if now < self.next_note {
+        if now < self.next_notice {
             return;
         }
-        self.next_note = now + shared.plan.settings.message_timeout / NOTES_PER_TIMEOUT;
+        self.next_notice = now + shared.plan.settings.message_timeout / NOTICES_PER_TIMEOUT;
         let task = shared.plan.executors[self.me.index()].tasks.first;
         for spout in &self.spouts {
-            let notes = vec![TreeNotice { roots: Vec::new(), task, news: TreeEvent::Moving }];
-            shared.send_acks(*spout, &mut Acks { edges: Vec::new(), notes });
+            let notices = vec![TreeNotice { roots: Vec::new(), task, event: TreeEvent::Moving }];
+            shared.send_acks(*spout, &mut Acks { edges: Vec::new(), notices });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A spout executor's tuple trees from emit to verdict: the ledger, with its counters and reasons.
+//! A spout executor's tuple trees from emit to outcome: the ledger, with its counters and reasons.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -12,6 +12,7 @@ use storm_topology::state::TIMERS;
 use super::acks::{Acks, TreeEvent};
 use super::ledger::{Ledger, Root};
 use crate::dead_letters::letter::Provenance;
+use crate::dead_letters::pending::AwaitingStore;
 use crate::engine::plan::Plan;
 use crate::engine::routing::outbox::{Address, Outbox};
 use crate::engine::time::ReplayHolds;
@@ -23,19 +24,19 @@ pub(crate) struct Trees<Id> {
     /// Whether trees are tracked. If not, an emit counts as acked at once.
     acking: bool,
     first_task: TaskId,
-    /// By task.
+    /// How many trees each task has open.
     pending: Vec<u32>,
     /// What the tasks are yet to be told: an ack, or a fail with its reason.
     pub outcomes: VecDeque<(TaskId, Id, Option<Rc<FailReason>>)>,
-    /// Rejected records whose tasks hear `ack` once the letter with this serial number is committed.
-    pub awaiting_store: VecDeque<(u64, TaskId, Id)>,
+    /// Rejected records whose tasks hear `ack` once their letters are committed.
+    pub awaiting_store: AwaitingStore<(TaskId, Id)>,
     pub sampler: Sampler,
     /// When a bolt last said that its queue is moving, in nanoseconds.
     moving_at: u64,
     /// Trees of any spout task that have failed.
     pub failed: u64,
     fails: BTreeMap<(FailKind, Option<String>), u64>,
-    /// `None` if the spout makes no watermarks.
+    /// The failures that hold the watermark back, or `None` if the spout makes no watermarks.
     replays: Option<ReplayHolds>,
 }
 
@@ -47,7 +48,7 @@ struct Tree<Id> {
     holder: Option<u16>,
     /// How many trees its latency stands for; zero if it is not measured.
     weight: u32,
-    /// When it was opened, by the coarse clock unless its latency is measured.
+    /// When the tree was opened, by the coarse clock unless its latency is measured.
     began_nanos: u64,
 }
 
@@ -66,19 +67,15 @@ pub(crate) struct Rejected {
 
 impl Rejected {
     fn store(self, outbox: &mut Outbox, task: TaskId) {
-        outbox.store_letter(
-            task,
-            (Kind::Rejected, &self.cause),
-            &self.record,
-            &[],
-            self.provenance,
-        );
+        let why = (Kind::Rejected, &*self.cause);
+        outbox.store_letter(task, why, &self.record, &[], self.provenance);
     }
 }
 
 impl<Id> Trees<Id> {
     pub fn new(outbox: &Outbox) -> Self {
-        let (plan, seed) = (&outbox.shared.plan, outbox.shared.tuning.seed_for(outbox.me));
+        let plan = &outbox.shared.plan;
+        let seed = outbox.shared.tuning.seed_for(outbox.me);
         let tasks = plan.executors[outbox.me.index()].tasks;
         Self {
             ledger: Ledger::new(outbox.me, seed as u32),
@@ -113,7 +110,8 @@ impl<Id> Trees<Id> {
         origin: Origin<Id>,
         send: impl FnOnce(&mut Outbox, Address<'_>) -> Result<u64>,
     ) -> Result<()> {
-        let (task, stream) = (address.from, address.stream as u32);
+        let task = address.from;
+        let stream = address.stream as u32;
         let coarse_now = outbox.shared.clock.coarse_nanos();
         if !self.acking {
             let sent = send(outbox, address);
@@ -142,7 +140,8 @@ impl<Id> Trees<Id> {
                 Ok(())
             }
             Err(error) => {
-                let (closed, reason) = (self.ledger.close(root), own_fault(outbox, &error));
+                let closed = self.ledger.close(root);
+                let reason = own_fault(outbox, &error);
                 self.fail(outbox, closed.into_iter().collect(), reason);
                 Err(error)
             }
@@ -171,10 +170,10 @@ impl<Id> Trees<Id> {
     #[cold]
     fn ack_once_stored(&mut self, outbox: &Outbox, task: TaskId, id: Option<Id>) {
         let serial = outbox.shared.dead_letters.last_serial();
-        self.awaiting_store.extend(id.map(|id| (serial, task, id)));
+        self.awaiting_store.extend(id.map(|id| (serial, (task, id))));
     }
 
-    /// For a rejected record that has not reached the subscribers of `__errors`.
+    /// Stores a rejected record that has not reached the subscribers of `__errors`.
     fn store(&mut self, outbox: &mut Outbox, task: TaskId, (rejected, id): (Rejected, Option<Id>)) {
         rejected.store(outbox, task);
         self.ack_once_stored(outbox, task, id);
@@ -201,22 +200,22 @@ impl<Id> Trees<Id> {
     /// that came with it.
     pub fn apply(&mut self, outbox: &mut Outbox, acks: &mut Acks) {
         let now = outbox.shared.clock.coarse_nanos();
-        for note in acks.notes.drain(..) {
-            match note.news {
+        for notice in acks.notices.drain(..) {
+            match notice.event {
                 TreeEvent::Failed(kind, cause, terms) => {
-                    let component = component_of(&outbox.shared.plan, note.task);
+                    let component = component_of(&outbox.shared.plan, notice.task);
                     let closed: Vec<_> =
-                        note.roots.iter().filter_map(|root| self.ledger.close(*root)).collect();
+                        notice.roots.iter().filter_map(|root| self.ledger.close(*root)).collect();
                     let reason = FailReason::new(kind, component, cause);
                     self.fail(outbox, closed, FailReason { terms, ..reason });
                 }
                 TreeEvent::ResetTimeout => {
-                    note.roots.iter().for_each(|root| self.ledger.reset_timeout(*root, now))
+                    notice.roots.iter().for_each(|root| self.ledger.reset_timeout(*root, now))
                 }
                 TreeEvent::Moving => self.moving_at = now,
                 TreeEvent::Times { field, partition, latest } => {
                     let plan = &outbox.shared.plan;
-                    if let Some(reporter) = plan.executor_of(note.task)
+                    if let Some(reporter) = plan.executor_of(notice.task)
                         && let Some(partitions) = outbox.watermarks.partitions()
                     {
                         let component = plan.executors[reporter.index()].component;
@@ -224,10 +223,10 @@ impl<Id> Trees<Id> {
                     }
                 }
                 TreeEvent::Holding => {
-                    for root in note.roots {
+                    for root in notice.roots {
                         self.ledger.reset_timeout(root, self.moving_at);
                         if let Some(tree) = self.ledger.get_mut(root) {
-                            tree.holder = u16::try_from(note.task.0).ok();
+                            tree.holder = u16::try_from(notice.task.0).ok();
                         }
                     }
                 }

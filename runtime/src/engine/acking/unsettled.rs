@@ -21,7 +21,7 @@ pub(crate) struct HeldInput {
     pub origin: Origin,
     /// A copy, to try again or to reject.
     pub tuple: OwnedTuple,
-    /// The id that it first had. Each retry has another.
+    /// The id that the input first had. Each retry has another.
     pub order: u64,
     pub is_retry: bool,
     /// Whether an emit or a change of state is known to stem from it.
@@ -29,13 +29,15 @@ pub(crate) struct HeldInput {
     /// The bolt's effects that stem from no known input, when it was held.
     pub loose_effects: u64,
     pub held_at: Duration,
-    /// When its timeout last started here. `None` once its spout knows who holds it.
+    /// When the input's timeout last started here. `None` once its spout knows who holds it.
     pub quiet_since: Option<Duration>,
 }
 
+#[derive(Default)]
 pub(crate) struct Holds {
     inputs: foldhash::HashMap<u64, HeldInput>,
-    /// Starts with the executor, so that another executor's handle names nothing here.
+    /// The latest id. Its top bits name the executor, so that another executor's handle names
+    /// nothing here.
     next_id: u64,
     /// How many have no root, and so would be lost if the executor ended before them.
     untracked: usize,
@@ -48,14 +50,7 @@ pub(crate) struct Holds {
 
 impl Holds {
     pub fn new(executor: ExecutorId) -> Self {
-        Self {
-            inputs: Default::default(),
-            next_id: u64::from(executor.0) << 48,
-            untracked: 0,
-            partition: None,
-            last_foreign_id: 0,
-            foreign: 0,
-        }
+        Self { next_id: u64::from(executor.0) << 48, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -84,7 +79,7 @@ impl Holds {
         self.inputs.values().filter(|input| counts(input)).map(|input| input.order).min()
     }
 
-    /// Since when the first of the untracked inputs has been held.
+    /// When the oldest of the untracked inputs was held.
     pub fn untracked_since(&self) -> Option<Duration> {
         let inputs = self.inputs.values().take(if self.untracked > 0 { usize::MAX } else { 0 });
         inputs.filter(|input| input.roots.is_empty()).map(|input| input.held_at).min()
@@ -144,7 +139,7 @@ impl Holds {
     }
 
     /// Notes that an emit stems from these inputs. Returns the latest one's order, if any is held.
-    pub fn note_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<u64> {
+    pub fn record_emit(&mut self, ids: impl Iterator<Item = u64>) -> Option<u64> {
         let orders = ids.filter_map(|id| {
             let input = self.inputs.get_mut(&id)?;
             input.had_effects = true;
@@ -181,7 +176,7 @@ impl Holds {
 #[derive(Default)]
 pub(crate) struct Deferred {
     pub roots: Vec<Root>,
-    /// For each of `roots`, the edges to fold in.
+    /// The edges to fold into each of `roots`.
     pub edges: Vec<u64>,
     /// How many came from each of the bolt's inputs.
     pub counts: SmallVec<[u64; 2]>,

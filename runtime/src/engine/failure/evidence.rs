@@ -15,7 +15,7 @@ use crate::value::{encoding, key};
 
 /// A record that has not failed for this long is forgotten.
 const MEMORY: Duration = Duration::from_secs(600);
-/// For how long after a rollback inputs are compared with the suspects.
+/// Inputs are compared with the suspects for this long after a rollback.
 const POISON_CHECK_FOR: Duration = Duration::from_secs(60);
 /// Past this many records, all that have caused no rollback are forgotten.
 const MAX_RECORDS: usize = 1 << 17;
@@ -44,7 +44,7 @@ pub(crate) struct Evidence {
 struct Failed {
     /// The bolt's successes at the record's first failure.
     successes_before: u64,
-    /// The same at its latest failure.
+    /// The bolt's successes at the record's latest failure.
     successes_at_last: Option<u64>,
     failures: u32,
     last: Duration,
@@ -56,7 +56,7 @@ struct Failed {
 pub(crate) enum Input {
     GoesOn,
     Ended,
-    /// It has ended, and an outage has been waited for in vain.
+    /// The input has ended, and an outage has been waited for in vain.
     LongEnded,
 }
 
@@ -64,29 +64,30 @@ struct Rollbacks {
     /// How many have used up a retry.
     count: u32,
     attempt: AttemptId,
-    standing: Standing,
+    culprit: Culprit,
     cause: String,
 }
 
-/// What one failure says of its record.
+/// Whose fault a failure is, as far as the other records show.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
-    Proven,
+pub(crate) enum Culprit {
+    /// The record is proven bad.
+    Record,
     /// Nothing shows yet whose fault it is.
-    Open,
-    /// All records fail.
-    Outage,
+    Unknown,
+    /// All records fail, so an outside service is down.
+    Service,
 }
 
-impl Standing {
+impl Culprit {
     /// Whether a failure uses up a retry, of which the record has used so many. Half of them are
     /// kept for when there is proof, so that the end of an outage costs no record.
     pub fn uses_retry(self, used: u32, max_retries: u32) -> bool {
         match self {
             _ if max_retries == 0 => true,
-            Self::Proven => true,
-            Self::Open => used < max_retries.div_ceil(2),
-            Self::Outage => false,
+            Self::Record => true,
+            Self::Unknown => used < max_retries.div_ceil(2),
+            Self::Service => false,
         }
     }
 }
@@ -94,9 +95,9 @@ impl Standing {
 /// What a bolt does, after a rollback, with a record that has caused several.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Suspicion {
-    /// It is rejected with this cause.
+    /// The record is rejected with this cause.
     Exhausted(String),
-    /// It is tried after the records that follow it, which may bring the proof.
+    /// The record is tried after the records that follow it, which may bring the proof.
     Postponed,
 }
 
@@ -175,9 +176,9 @@ impl Evidence {
         (!self.was_last).then_some(self.successes)
     }
 
-    /// Notes a failure. Returns what it says, and how often the record had failed before. At the end
+    /// Notes a failure. Returns whose fault it is, and how often the record had failed before. At the end
     /// of the input, one record that fails after successes is proven at once, and a few after a wait.
-    pub fn failed(&mut self, record: u64, input: Input, now: Duration) -> (Standing, u32) {
+    pub fn failed(&mut self, record: u64, input: Input, now: Duration) -> (Culprit, u32) {
         self.sweep(now);
         let failed = self.records.entry(record).or_insert_with(|| {
             self.new_failures = self.new_failures.saturating_add(1);
@@ -203,20 +204,20 @@ impl Evidence {
             Input::LongEnded => self.has_few_failures(),
         };
         let is_blip = self.most_seen > 0 && self.failing > self.most_seen * FAILURES_PER_BLIP;
-        let standing = if self.new_failures >= OUTAGE_AT || is_blip {
-            Standing::Outage
+        let culprit = if self.new_failures >= OUTAGE_AT || is_blip {
+            Culprit::Service
         } else if seen > 0 || self.was_last {
-            Standing::Proven
+            Culprit::Record
         } else {
-            Standing::Open
+            Culprit::Unknown
         };
-        (standing, earlier)
+        (culprit, earlier)
     }
 
     /// Has a record that has just failed be rejected after the next rollback.
     pub fn exhaust(&mut self, record: u64, cause: String) {
         let attempt = AttemptId::default();
-        let rollbacks = Rollbacks { count: u32::MAX, attempt, standing: Standing::Proven, cause };
+        let rollbacks = Rollbacks { count: u32::MAX, attempt, culprit: Culprit::Record, cause };
         self.records.entry(record).and_modify(|failed| failed.rollbacks = Some(rollbacks));
     }
 
@@ -232,26 +233,26 @@ impl Evidence {
     pub fn rolled_back(
         &mut self,
         record: u64,
-        (standing, cause): (Standing, String),
+        (culprit, cause): (Culprit, String),
         attempt: AttemptId,
         max_retries: u32,
     ) -> (u32, bool) {
         let Some(failed) = self.records.get_mut(&record) else { return (1, true) };
         let used = failed.rollbacks.as_ref().map_or(0, |it| it.count);
         let is_new = failed.rollbacks.as_ref().is_none_or(|it| it.attempt != attempt);
-        let counts = standing.uses_retry(used, max_retries);
+        let counts = culprit.uses_retry(used, max_retries);
         let count = used.saturating_add((is_new && counts).into());
-        failed.rollbacks = Some(Rollbacks { count, attempt, standing, cause });
+        failed.rollbacks = Some(Rollbacks { count, attempt, culprit, cause });
         (count, counts)
     }
 
     pub fn suspects(&self, max_retries: u32, now: Duration) -> Suspects {
         let recent = self.records.iter().filter(|(_, failed)| now < failed.last + MEMORY);
         let suspects = recent.filter_map(|(record, failed)| {
-            let Rollbacks { count, standing, cause, .. } = failed.rollbacks.as_ref()?;
+            let Rollbacks { count, culprit, cause, .. } = failed.rollbacks.as_ref()?;
             let suspicion = if *count > max_retries {
                 Suspicion::Exhausted(gave_up(max_retries, cause))
-            } else if !standing.uses_retry(*count, max_retries) {
+            } else if !culprit.uses_retry(*count, max_retries) {
                 Suspicion::Postponed
             } else {
                 return None;
@@ -279,7 +280,7 @@ pub(crate) fn gave_up(max_retries: u32, cause: &dyn std::fmt::Display) -> String
 mod tests {
     use super::*;
 
-    fn standing(evidence: &mut Evidence, record: u64, is_last: bool) -> Standing {
+    fn culprit(evidence: &mut Evidence, record: u64, is_last: bool) -> Culprit {
         let input = if is_last { Input::Ended } else { Input::GoesOn };
         evidence.failed(record, input, Duration::ZERO).0
     }
@@ -288,35 +289,35 @@ mod tests {
     fn a_record_is_proven_bad_only_while_others_succeed() {
         let mut evidence = Evidence::default();
         evidence.succeeded(50);
-        assert_eq!(standing(&mut evidence, 1, false), Standing::Open);
-        assert_eq!(standing(&mut evidence, 1, false), Standing::Open);
+        assert_eq!(culprit(&mut evidence, 1, false), Culprit::Unknown);
+        assert_eq!(culprit(&mut evidence, 1, false), Culprit::Unknown);
         evidence.succeeded(1);
-        assert_eq!(standing(&mut evidence, 1, false), Standing::Proven);
-        (2..10).for_each(|record| _ = standing(&mut evidence, record, false));
-        assert_eq!(standing(&mut evidence, 1, false), Standing::Outage);
+        assert_eq!(culprit(&mut evidence, 1, false), Culprit::Record);
+        (2..10).for_each(|record| _ = culprit(&mut evidence, record, false));
+        assert_eq!(culprit(&mut evidence, 1, false), Culprit::Service);
     }
 
     #[test]
     fn the_last_record_is_proven_only_if_it_fails_alone_after_a_success() {
         let mut evidence = Evidence::default();
-        assert_eq!(standing(&mut evidence, 1, true), Standing::Open);
+        assert_eq!(culprit(&mut evidence, 1, true), Culprit::Unknown);
         evidence.succeeded(1);
-        assert_eq!(standing(&mut evidence, 2, true), Standing::Proven);
-        assert_eq!(standing(&mut evidence, 3, true), Standing::Open);
-        assert_eq!(evidence.failed(3, Input::LongEnded, Duration::ZERO).0, Standing::Proven);
+        assert_eq!(culprit(&mut evidence, 2, true), Culprit::Record);
+        assert_eq!(culprit(&mut evidence, 3, true), Culprit::Unknown);
+        assert_eq!(evidence.failed(3, Input::LongEnded, Duration::ZERO).0, Culprit::Record);
     }
 
     #[test]
     fn one_success_in_an_outage_proves_nothing_of_the_backlog() {
         let mut evidence = Evidence::default();
         let fail_all = |evidence: &mut Evidence| -> Vec<_> {
-            (0..200).map(|record| standing(evidence, record, false)).collect()
+            (0..200).map(|record| culprit(evidence, record, false)).collect()
         };
         fail_all(&mut evidence);
         evidence.succeeded(1);
         fail_all(&mut evidence);
-        assert_eq!(fail_all(&mut evidence), [Standing::Outage; 200]);
+        assert_eq!(fail_all(&mut evidence), [Culprit::Service; 200]);
         evidence.succeeded(20);
-        assert_eq!(fail_all(&mut evidence), [Standing::Proven; 200]);
+        assert_eq!(fail_all(&mut evidence), [Culprit::Record; 200]);
     }
 }

@@ -26,7 +26,7 @@ pub(crate) enum Hook {
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Recovery {
     pub guarantee: Guarantee,
-    /// Whether it has barriers, and so a checkpoint that all components can go back to.
+    /// Whether the topology has barriers, and so a checkpoint that all components can go back to.
     pub has_barriers: bool,
     /// Whether a sink needs each key's records in their order, which a spout's replay would break.
     pub keeps_order: bool,

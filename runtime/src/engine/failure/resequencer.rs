@@ -47,7 +47,7 @@ pub(crate) struct Delayed {
     pub partition: Option<PartitionId>,
     pub position: Position,
     pub roots: SmallVec<[Root; 1]>,
-    /// It keeps the trees open meanwhile.
+    /// The edge that keeps the trees open meanwhile.
     pub edge: u64,
     pub values: Vec<Value>,
     pub bytes: usize,
@@ -56,7 +56,7 @@ pub(crate) struct Delayed {
 #[derive(Default)]
 pub(crate) struct Resequencer {
     unsettled: BTreeSet<Place>,
-    /// By place, and then in the order of emitting.
+    /// The emits that wait, by place and then in the order of emitting.
     delayed: BTreeMap<(Place, u64), Delayed>,
     emits: u64,
     bytes: usize,

@@ -23,13 +23,15 @@ const CROWD: usize = 32;
 /// Stalled inputs are tried at least this often.
 const MAX_PROBE_WAIT: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(crate) struct RetryQueue {
-    /// By the order of their first arrival.
+    /// The kept inputs, by the order of their first arrival.
     inputs: BTreeMap<u64, Input>,
     bytes: usize,
     /// Whether an input is to be tried again before any new one.
     has_urgent: bool,
-    budget: Duration,
+    /// How much of `MAX_BUDGET` is used up.
+    spent: Duration,
     /// When the budget was last brought up to date.
     looked_at: Duration,
     /// The bolt's successes when that was.
@@ -42,7 +44,7 @@ pub(crate) struct RetryQueue {
 #[derive(Default)]
 struct Input {
     wait: Wait,
-    /// Its id among the bolt's held inputs.
+    /// The input's id among the bolt's held inputs.
     id: u64,
     bytes: usize,
     retries_used: u32,
@@ -50,33 +52,19 @@ struct Input {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Wait {
-    /// It is due as soon as its task takes input.
+    /// The input is due as soon as its task takes input.
     #[default]
     Ready,
-    /// It is due at this time, or once the budget is spent.
+    /// The input is due at this time, or once the budget is spent.
     BackOff(Duration),
-    /// It is due at this time, since its service is down while others are not.
+    /// The input is due at this time, since its service is down while others are not.
     Outage(Duration),
     Stalled,
-    /// It was stalled, and is due after all others. It may be what crashes the bolt before they succeed.
+    /// The input was stalled, and is due after all others. It may be what crashes the bolt before
+    /// they succeed.
     Probe,
     /// The bolt has it again.
     Running,
-}
-
-impl Default for RetryQueue {
-    fn default() -> Self {
-        Self {
-            inputs: BTreeMap::new(),
-            bytes: 0,
-            has_urgent: false,
-            budget: MAX_BUDGET,
-            looked_at: Duration::ZERO,
-            successes: 0,
-            probes: 0,
-            next_probe: None,
-        }
-    }
 }
 
 impl RetryQueue {
@@ -144,7 +132,7 @@ impl RetryQueue {
 
     /// Makes back-offs end at once for a while.
     pub fn spend_budget(&mut self) {
-        self.budget = Duration::ZERO;
+        self.spent = MAX_BUDGET;
     }
 
     /// Brings the queue up to this time, when the bolt has had so many successes. Returns the ids of
@@ -153,16 +141,16 @@ impl RetryQueue {
         let backing_off =
             self.inputs.values().filter(|it| matches!(it.wait, Wait::BackOff(_))).count();
         let passed = now.saturating_sub(std::mem::replace(&mut self.looked_at, now));
-        self.budget = match backing_off {
-            0 => (self.budget + passed / REFILL).min(MAX_BUDGET),
-            CROWD.. => Duration::ZERO,
-            _ => self.budget.saturating_sub(passed),
+        self.spent = match backing_off {
+            0 => self.spent.saturating_sub(passed / REFILL),
+            CROWD.. => MAX_BUDGET,
+            _ => (self.spent + passed).min(MAX_BUDGET),
         };
         let has_succeeded = std::mem::replace(&mut self.successes, successes) != successes;
         let mut to_probe = self.stalled_to_probe(now, has_succeeded);
         for input in self.inputs.values_mut() {
             input.wait = match input.wait {
-                Wait::BackOff(until) if now >= until || self.budget.is_zero() => Wait::Ready,
+                Wait::BackOff(until) if now >= until || self.spent == MAX_BUDGET => Wait::Ready,
                 Wait::Outage(until) if now >= until => Wait::Ready,
                 Wait::Stalled | Wait::Probe if has_succeeded => Wait::Ready,
                 Wait::Stalled if to_probe > 0 => {
@@ -194,7 +182,7 @@ impl RetryQueue {
     /// When an input next becomes due, or the bolt's other tasks may have had a success.
     pub fn deadline(&self) -> Option<Duration> {
         let deadlines = self.inputs.values().filter_map(|input| match input.wait {
-            Wait::BackOff(until) => Some(until.min(self.looked_at + self.budget)),
+            Wait::BackOff(until) => Some(until.min(self.looked_at + MAX_BUDGET - self.spent)),
             Wait::Outage(until) => Some(until),
             Wait::Stalled => Some(self.next_probe.unwrap_or(self.looked_at)),
             Wait::Ready | Wait::Probe | Wait::Running => None,

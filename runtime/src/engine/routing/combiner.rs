@@ -55,7 +55,7 @@ pub(crate) struct Combiner {
     groups: u32,
     slots: Box<[Slot]>,
     open: Vec<Open>,
-    /// Counts flushes, so that none need clear the slots.
+    /// The number of flushes so far, which spares each flush from clearing the slots.
     round: u32,
     seen: u32,
     folded: u32,
@@ -67,7 +67,7 @@ struct Slot {
     hash: u64,
     round: u32,
     hits: u16,
-    /// One more than its index in `open`, if it has a partial.
+    /// One more than the index of the slot's partial in `open`, or zero if it has none.
     open: u16,
 }
 
@@ -81,9 +81,18 @@ struct Open {
 
 impl Combiner {
     pub fn new(keys: Keys, partials: Box<dyn Partials>, owners: Vec<Target>, groups: u32) -> Self {
-        let slots = vec![Slot::default(); SLOTS].into();
-        let (open, round, seen, folded, resting) = Default::default();
-        Self { keys, partials, owners, groups, slots, open, round, seen, folded, resting }
+        Self {
+            keys,
+            partials,
+            owners,
+            groups,
+            slots: vec![Slot::default(); SLOTS].into(),
+            open: Vec::new(),
+            round: 0,
+            seen: 0,
+            folded: 0,
+            resting: 0,
+        }
     }
 
     /// Whether this tuple is one of those that pass unseen.
@@ -107,7 +116,8 @@ impl Combiner {
         self.seen += 1;
         if self.seen == TRIAL {
             self.resting = if self.folded < TRIAL / 4 { REST } else { 0 };
-            (self.seen, self.folded) = (0, 0);
+            self.seen = 0;
+            self.folded = 0;
         }
         let key = self.keys.of(stream, |at| values[at]).ok()?;
         let at = key.hash as usize % SLOTS;
@@ -129,7 +139,8 @@ impl Combiner {
         let fits =
             slot.hash == key.hash && *open.key.bytes == *key.bytes && open.tuples < MAX_FOLDED;
         (fits && self.partials.add(at, stream, values, watermark)).then(|| {
-            (open.tuples, self.folded) = (open.tuples + 1, self.folded + 1);
+            open.tuples += 1;
+            self.folded += 1;
             open.to
         })
     }
@@ -179,7 +190,8 @@ mod tests {
 
     impl Sender {
         fn new() -> Self {
-            let (plan, owners) = (Plan::pair(), vec![Target { task: 2, channel: 0 }]);
+            let plan = Plan::pair();
+            let owners = vec![Target { task: 2, channel: 0 }];
             let keys = Keys::new(&plan, plan.component_of(ExecutorId(1)));
             Self(Combiner::new(keys, Box::new(TakesAll), owners, plan.key_groups), plan)
         }

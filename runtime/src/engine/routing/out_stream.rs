@@ -21,11 +21,11 @@ pub(crate) struct OutStream {
     pub(super) routes: Vec<(Route, Option<Box<Combiner>>)>,
     /// Each time field that is read here and that it has: its number, and its position.
     pub(super) times_at: Box<[(usize, usize)]>,
-    /// Whether its subscribers are direct. Validation refuses a mix.
+    /// Whether the stream's subscribers are direct. Validation refuses a mix.
     pub(super) direct: bool,
-    /// Set if it carries refused records.
+    /// The kind of refused records that the stream carries, if it does.
     pub(super) refusals: Option<Kind>,
-    /// Whether its next emit is to be shown to anyone.
+    /// Whether the stream's next emit is to be shown to anyone.
     pub(super) watched: bool,
     pub stats: OutputStats,
 }

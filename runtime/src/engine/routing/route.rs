@@ -21,13 +21,14 @@ impl Target {
 
 /// One subscription, as one sending executor serves it.
 pub(crate) struct Route {
-    /// In the order of their tasks, and never empty.
+    /// The subscriber's tasks in order, of which there is at least one.
     targets: Vec<Target>,
     rule: Rule,
 }
 
 enum Rule {
-    /// Also stands for any grouping that has a single task to choose from.
+    /// The first task gets every tuple. This also stands for any grouping that has a single task to
+    /// choose from.
     First,
     RoundRobin {
         next: usize,
@@ -144,10 +145,10 @@ impl Route {
         &mut self,
         values: &[ValueRef<'_>],
         direct: Option<TaskId>,
-        shunned: impl Fn(u16) -> bool,
+        is_slow: impl Fn(u16) -> bool,
         chosen: &mut Vec<Target>,
     ) -> Result<()> {
-        match self.choose_one(values, shunned) {
+        match self.choose_one(values, is_slow) {
             Some(target) => chosen.push(target),
             None => self.choose_otherwise(values, direct, chosen)?,
         }
@@ -159,7 +160,7 @@ impl Route {
     pub fn choose_one(
         &mut self,
         values: &[ValueRef<'_>],
-        shunned: impl Fn(u16) -> bool,
+        is_slow: impl Fn(u16) -> bool,
     ) -> Option<Target> {
         let targets = &self.targets[..];
         let at = match &mut self.rule {
@@ -170,9 +171,9 @@ impl Route {
             Rule::RoundRobin { next, load_aware } => {
                 let after = |at: usize| if at + 1 == targets.len() { 0 } else { at + 1 };
                 let mut at = *next;
-                // With every task shunned, this comes full circle.
+                // With every task slow, this comes full circle.
                 for _ in 0..targets.len() {
-                    if !(*load_aware && shunned(targets[at].channel)) {
+                    if !(*load_aware && is_slow(targets[at].channel)) {
                         break;
                     }
                     at = after(at);
@@ -197,7 +198,8 @@ impl Route {
             Rule::Direct => chosen.extend(direct.and_then(find)),
             Rule::Random(random) => chosen.push(targets[random.usize(..targets.len())]),
             Rule::PartialKey { key, sent } => {
-                let (hash, count) = (key.hash(values) as usize, targets.len());
+                let hash = key.hash(values) as usize;
+                let count = targets.len();
                 let first = (hash & 0xffff_ffff) % count;
                 let second = (first + 1 + hash.rotate_right(32) % (count - 1)) % count;
                 let at = if sent[second] < sent[first] { second } else { first };

@@ -37,22 +37,23 @@ pub(super) struct Latest {
     /// The first and last of an unbroken run of times that are ahead of the machine's clock.
     future: Option<[i64; 2]>,
     /// Whether a time has come, or been accepted, since the last report.
-    has_news: bool,
+    has_changed: bool,
 }
 
+#[derive(Default)]
 struct Jump {
     /// Each of its times adds one, and each time that goes on from before the jump takes two.
     votes: u32,
     /// How many times in a row have contradicted it.
     against: u32,
     since: Duration,
-    /// The last of its times that nothing has contradicted, each with when it came.
+    /// The last of the jump's times that nothing has contradicted, each with when it came.
     times: VecDeque<(i64, Duration)>,
 }
 
 impl Default for Latest {
     fn default() -> Self {
-        Self { accepted: None, plain_until: i64::MIN, jump: None, future: None, has_news: false }
+        Self { accepted: None, plain_until: i64::MIN, jump: None, future: None, has_changed: false }
     }
 }
 
@@ -66,8 +67,8 @@ impl Latest {
         self.accepted.or_else(|| Some(self.jump.as_ref()?.times.back()?.0))
     }
 
-    pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_news)
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 
     #[inline]
@@ -82,7 +83,7 @@ impl Latest {
     #[inline]
     fn accept(&mut self, time: i64) {
         self.accepted = self.accepted.max(Some(time));
-        self.has_news = true;
+        self.has_changed = true;
     }
 
     #[cold]
@@ -94,7 +95,8 @@ impl Latest {
             return;
         }
         self.future = None;
-        self.has_news = true;
+        self.has_changed = true;
+        let new_jump = || Jump { since: now.elapsed, ..Jump::default() };
         match time.saturating_sub(self.accepted.unwrap_or(i64::MIN)) {
             // A clock that is far behind must not keep the others from a jump.
             ahead if ahead < -rules.max_ahead => {}
@@ -102,7 +104,7 @@ impl Latest {
                 self.accept(time);
                 self.jump = self.jump.take().and_then(Jump::contradicted);
             }
-            _ => self.jump.get_or_insert_with(|| Jump::new(now)).support(time, now),
+            _ => self.jump.get_or_insert_with(new_jump).support(time, now),
         }
         if let (Some(accepted), None) = (self.accepted, &self.jump) {
             self.plain_until = accepted.saturating_add(rules.max_ahead).min(horizon);
@@ -145,10 +147,6 @@ impl Latest {
 }
 
 impl Jump {
-    fn new(now: Moment) -> Self {
-        Self { votes: 0, against: 0, since: now.elapsed, times: VecDeque::new() }
-    }
-
     fn support(&mut self, time: i64, now: Moment) {
         self.votes = self.votes.saturating_add(1);
         self.against = 0;
@@ -166,7 +164,7 @@ impl Jump {
         (self.against < REFUTED_AT).then_some(self)
     }
 
-    /// When it is accepted, if nothing else comes.
+    /// When the jump is accepted, if nothing else comes.
     fn due(
         &self,
         is_first: bool,

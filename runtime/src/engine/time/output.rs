@@ -21,9 +21,9 @@ pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Watermarks {
-    /// The index of its component.
+    /// The index of the executor's component.
     component: usize,
-    /// Of the emits that follow.
+    /// The origin of the emits that follow.
     origin: Origin,
     times: Times,
     source: Option<Box<Source>>,
@@ -50,7 +50,7 @@ enum Times {
 }
 
 struct Reported {
-    /// One for each field.
+    /// A reader for each time field.
     readers: Vec<TimeReader>,
     /// The watermark of the emits that stem from no one partition. A bolt that batches the tuples
     /// of several may have no others, and then goes by this once its spouts count it as idle.
@@ -75,7 +75,8 @@ impl Watermarks {
     }
 
     fn numbering_from(plan: &Plan, me: ExecutorId, first_number: u32) -> Self {
-        let (component, executor) = (plan.component_of(me), &plan.executors[me.index()]);
+        let component = plan.component_of(me);
+        let executor = &plan.executors[me.index()];
         let timing = &component.timing;
         let times = match timing.reads {
             None => Times::Unread,
@@ -101,7 +102,7 @@ impl Watermarks {
         }
     }
 
-    /// For another attempt, in which receivers start from a watermark of at most `highest`.
+    /// Starts another attempt, in which receivers start from a watermark of at most `highest`.
     pub fn reset(&mut self, plan: &Plan, me: ExecutorId, highest: Option<Timestamp>) {
         let first_number = self.source.as_ref().map_or(0, |it| it.partitions.next_number());
         let fresh = Self::numbering_from(plan, me, first_number);

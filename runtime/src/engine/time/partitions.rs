@@ -24,10 +24,10 @@ pub(crate) struct Partitions {
     reporters: Vec<Reporter>,
     first_task: TaskId,
     tasks: Vec<Task>,
-    /// By number.
+    /// The open partitions, by number.
     open: BTreeMap<u32, Partition>,
     next_number: u32,
-    /// For each lane, the latest time of the partitions that have closed.
+    /// The latest time in each lane of the partitions that have closed.
     closed: SmallVec<[Option<i64>; 1]>,
     /// The reading time, as of this step.
     pub(super) now: Duration,
@@ -36,7 +36,7 @@ pub(crate) struct Partitions {
 struct Reporter {
     component: usize,
     rules: Rules,
-    /// Its lanes in each partition.
+    /// The reporter's lanes in each partition.
     lanes: Range<usize>,
     activity: Activity,
 }
@@ -54,7 +54,7 @@ pub(super) struct Reading {
 enum Activity {
     Active,
     Idle,
-    /// It has been idle, and its watermark moves again from this reading time on.
+    /// The reporter has been idle, and its watermark moves again from this reading time on.
     Waking(Duration),
 }
 
@@ -76,14 +76,14 @@ struct Partition {
 enum Progress {
     Reading,
     CaughtUp,
-    /// Its task has used up its input.
+    /// The partition's task has used up its input.
     Done,
 }
 
 #[derive(Clone, Copy)]
 struct Lane {
     latest: Option<i64>,
-    /// When it opened, or a time was last reported.
+    /// When the lane opened, or a time was last reported.
     active_at: Duration,
 }
 
@@ -115,7 +115,8 @@ impl Partitions {
         self.next_number
     }
 
-    /// For a spout that runs on through a rollback, and will not open its partitions again.
+    /// Forgets the times of a spout that runs on through a rollback, and will not open its
+    /// partitions again.
     pub(super) fn forget_times(&mut self) {
         self.closed.fill(None);
         for lane in self.open.values_mut().flat_map(|partition| &mut partition.lanes) {
@@ -226,7 +227,8 @@ impl Partitions {
         }
     }
 
-    /// One for each reporter. For those with no written lateness, a spout may `wait_for_end`.
+    /// Gives the watermark of each reporter. For those with no written lateness, a spout may
+    /// `wait_for_end`.
     pub(super) fn watermarks(&mut self, wait_for_end: bool) -> Vec<Reading> {
         let mut readings = Vec::new();
         for index in 0..self.reporters.len() {

@@ -12,9 +12,9 @@ const MAX_PARTITIONS: usize = 1 << 14;
 
 pub(super) struct TimeReader {
     pub rules: Rules,
-    /// `None` stands for emits that stem from no one partition.
+    /// The partition that is being read, which is `None` for emits that stem from no one partition.
     current: (Option<PartitionId>, Latest),
-    /// Each with the count of switches at which it was last current.
+    /// The other partitions, each with the count of switches at which it was last current.
     others: foldhash::HashMap<Option<PartitionId>, (Latest, u64)>,
     switches: u64,
 }
@@ -66,7 +66,7 @@ impl TimeReader {
         let all = others.chain([(self.current.0, &mut self.current.1)]);
         let dues = all.filter_map(|(partition, latest)| {
             let due = latest.settle(&self.rules, now, elsewhere);
-            if latest.take_news() {
+            if latest.take_change() {
                 report(partition, latest.accepted());
             }
             due

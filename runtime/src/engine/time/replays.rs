@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Marks;
 
-/// For how long a failure holds the watermark in a spout that does not use `Retries`.
+/// A failure holds the watermark for this long in a spout that does not use `Retries`.
 const GRACE: Duration = Duration::from_secs(1);
 /// Past this many waiting watermarks, each new one replaces the last.
 const MAX_WAITING: usize = 256;
@@ -30,7 +30,7 @@ impl WeakReplayHold {
     }
 }
 
-/// It is no part of the reason for a failure that it travels in.
+/// A hold is no part of the reason for a failure that it travels in.
 impl PartialEq for WeakReplayHold {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -74,7 +74,7 @@ impl ReplayHolds {
 /// The watermarks that wait for the tuples before them.
 #[derive(Default)]
 pub(super) struct ReplayGate {
-    /// Each with the time at which it was made.
+    /// The waiting watermarks, each with the time at which it was made.
     waiting: VecDeque<(Marks, Duration)>,
     passed: Marks,
 }

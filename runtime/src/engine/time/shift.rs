@@ -10,6 +10,7 @@ use super::timing::Rules;
 use super::{Flow, Moment, Watermark};
 use crate::Timestamp;
 
+#[derive(Default)]
 pub(super) struct Shift {
     rules: Rules,
     latest: Latest,
@@ -22,8 +23,9 @@ pub(super) struct Shift {
 }
 
 /// How far new times lie before old ones, in microseconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 enum Distance {
+    #[default]
     Unknown,
     Fixed(i64),
     Varies,
@@ -31,13 +33,7 @@ enum Distance {
 
 impl Shift {
     pub fn new(rules: Rules) -> Self {
-        Self {
-            rules,
-            latest: Latest::default(),
-            distance: Distance::Unknown,
-            greatest: Latest::default(),
-            quiet_since: None,
-        }
+        Self { rules, ..Self::default() }
     }
 
     pub fn observe(&mut self, old: Option<Timestamp>, new: i64, now: &Moment) {

@@ -12,7 +12,7 @@ use crate::Timestamp;
 pub(crate) struct Timing {
     /// Whether times are read in it or upstream, so that it has a watermark of its own.
     pub has_own: bool,
-    /// How it reads the times in what it emits, if it does.
+    /// How the component reads the times in what it emits, if it does.
     pub(super) reads: Option<Reads>,
     /// The components, itself among them, that report times for the partitions that pass through it.
     pub(super) reporters: Vec<(usize, Rules)>,
@@ -23,9 +23,9 @@ pub(crate) struct Timing {
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Reads {
-    /// It reports each partition's latest time to the spout.
+    /// The component reports each partition's latest time to the spout.
     Reports(Rules),
-    /// The watermark of its input is about another time, and it shifts that.
+    /// The watermark of the component's input is about another time, and it shifts that.
     Shifts(Rules),
 }
 
@@ -40,11 +40,11 @@ pub(crate) enum Lineage {
 }
 
 /// A component's `event_time`, with the greatest lateness that is written for it or downstream.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Rules {
     /// How many fields hold times.
     pub fields: usize,
-    /// In microseconds, like `max_ahead`. `None` if nobody has written one.
+    /// The lateness in microseconds, like `max_ahead`. `None` if nobody has written one.
     pub lateness: Option<i64>,
     pub max_ahead: i64,
     pub idle: Duration,
@@ -60,7 +60,7 @@ impl Rules {
 }
 
 impl Timing {
-    /// One for each component, in their order.
+    /// Works out the timing of each component, in their order.
     pub fn of_all(components: &[&ComponentSpec]) -> Vec<Timing> {
         let graph = Graph::new(components);
         let mut all = vec![Timing::default(); components.len()];
@@ -94,7 +94,7 @@ impl Timing {
         all
     }
 
-    /// Whether it has any watermarks, its own or those for a reader further down.
+    /// Whether the component has any watermarks, its own or those for a reader further down.
     pub fn has_watermarks(&self) -> bool {
         self.has_own || !self.reporters.is_empty()
     }
@@ -104,12 +104,12 @@ impl Timing {
         self.reporters.iter().map(|(component, _)| *component)
     }
 
-    /// Whether its batches must name their partitions, for a component further down.
+    /// Whether the component's batches must name their partitions, for a component further down.
     pub fn passes_partitions(&self) -> bool {
         self.reporters.len() > usize::from(matches!(self.reads, Some(Reads::Reports(_))))
     }
 
-    /// Whether it has to know which input each of its emits stems from.
+    /// Whether the component has to know which input each of its emits stems from.
     pub fn follows_origins(&self) -> bool {
         self.reads.is_some() || !self.reporters.is_empty()
     }
@@ -123,7 +123,7 @@ impl Timing {
 
 struct Graph<'a> {
     components: &'a [&'a ComponentSpec],
-    /// By component, like `ancestors`: those to which it subscribes.
+    /// The components to which each component subscribes.
     sources: Vec<Vec<usize>>,
     ancestors: Vec<BTreeSet<usize>>,
 }

@@ -16,9 +16,10 @@ pub(crate) struct Watermark {
 pub(crate) enum Flow {
     #[default]
     Active,
-    /// Its sources are idle, but a bolt on the way still holds rows, and so must be waited for.
+    /// The sender's sources are idle, but a bolt on the way still holds rows, and so must be waited
+    /// for.
     Quiet,
-    /// It holds nobody back.
+    /// The sender holds nobody back.
     Idle,
 }
 
@@ -49,8 +50,9 @@ impl Watermark {
 pub(crate) struct Marks {
     /// The watermark of the times in the sender's own tuples.
     pub own: Watermark,
-    /// Those that a spout has made for the bolts further down that read times, by component. Each
-    /// becomes that bolt's own, so one branch neither delays another nor makes it late.
+    /// The watermarks that a spout has made for the bolts further down that read times, by
+    /// component. Each becomes that bolt's own, so one branch neither delays another nor makes it
+    /// late.
     pub for_readers: Vec<(usize, Watermark)>,
 }
 

@@ -90,7 +90,7 @@ pub(crate) struct Envelope<'a> {
 pub(crate) struct Batch {
     pub seed: u64,
     pub tuples: u32,
-    /// How long it waited at the sender for credit.
+    /// How long the batch waited at the sender for credit.
     pub waited_ms: u32,
     pub runs: Vec<Run>,
     pub roots: Vec<Root>,
@@ -191,11 +191,8 @@ impl Batch {
     pub fn name_position(&mut self, PositionRef { part, number }: PositionRef<'_>) {
         let last = self.positions.last().filter(|last| self.part_of(last) == part);
         let part = last.map(|last| last.part).unwrap_or_else(|| halves(self.store_text(part)));
-        self.positions.push(PositionEntry {
-            first_tuple: self.tuples,
-            part,
-            number: halves(number),
-        });
+        let entry = PositionEntry { first_tuple: self.tuples, part, number: halves(number) };
+        self.positions.push(entry);
     }
 
     /// The source position of the tuple with this number.
@@ -279,8 +276,8 @@ impl Batch {
                 self.bytes.extend_from_slice(bytes);
                 (tag::BYTES, piece(start, bytes.len()))
             }
-            ValueRef::Nested(nested) => {
-                encoding::encode(nested, &mut self.bytes);
+            ValueRef::Nested(_) => {
+                encoding::write(*value, &mut self.bytes);
                 (tag::LIST, piece(start, self.bytes.len() - start))
             }
         }
@@ -300,7 +297,8 @@ impl Batch {
 
     fn read(&self, slot: &Slot) -> Option<ValueRef<'_>> {
         let word = slot.as_word();
-        let (text, bytes) = (|| self.text.get(slot.range()), || self.bytes.get(slot.range()));
+        let text = || self.text.get(slot.range());
+        let bytes = || self.bytes.get(slot.range());
         Some(match u8::try_from(slot.tag).ok()? {
             tag::NULL => ValueRef::Null,
             tag::BOOL => ValueRef::Bool(word != 0),

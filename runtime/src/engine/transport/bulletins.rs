@@ -23,7 +23,7 @@ pub(crate) enum Bulletin {
 pub(crate) struct Bulletins {
     /// What the tasks of this worker have posted.
     posted: Mutex<HashMap<TaskId, Numbers>>,
-    /// What they have asked for, by reader and author, with the answer once it has come.
+    /// What the tasks have asked for, by reader and author, with the answer once it has come.
     requested: Mutex<HashMap<(TaskId, TaskId), Option<Numbers>>>,
 }
 
@@ -67,6 +67,6 @@ pub fn read_bulletin(context: &Context, author: TaskId) -> Option<Numbers> {
 }
 
 fn worker_of(context: &Context, task: TaskId) -> Option<usize> {
-    let mut executors = context.shared().plan.executors.iter();
-    executors.find(|executor| executor.tasks.iter().any(|own| own == task)).map(|it| it.worker)
+    let plan = &context.shared().plan;
+    Some(plan.executors[plan.executor_of(task)?.index()].worker)
 }

@@ -32,7 +32,7 @@ const MAX_SPARE_BATCHES: usize = 16;
 pub(crate) struct Channels {
     shared: Arc<WorkerShared>,
     me: ExecutorId,
-    /// In the order of their executors.
+    /// The channels, in the order of their executors.
     all: Vec<Channel>,
     /// The channels that have something unsent.
     unsent: Vec<u16>,
@@ -50,6 +50,7 @@ pub(crate) struct Channels {
     pub got_credit: bool,
 }
 
+#[derive(Default)]
 struct Channel {
     to: ExecutorId,
     open: Batch,
@@ -59,12 +60,12 @@ struct Channel {
     opened: u64,
     /// The count of changes as of the last source position that the open batch was told.
     position_changes: u64,
-    /// Each with the time at which it was opened.
+    /// The messages that wait for credit, each with the time at which it was opened.
     backlog: VecDeque<(ChannelMessage, u64)>,
     window: CreditWindow,
     /// The connection that the window accounts for.
     session: Option<u64>,
-    /// For each batch in flight, how many of its tuples no spout could replay.
+    /// How many tuples of each batch in flight no spout could replay.
     untracked: VecDeque<u32>,
     listed: bool,
     /// What the last end marker said, unless a batch has followed it.
@@ -81,22 +82,10 @@ impl Channels {
         receivers: &[ExecutorId],
         seed: u64,
     ) -> Self {
-        let channel = |&to| Channel {
-            to,
-            open: Batch::default(),
-            flushed: false,
-            opened: 0,
-            position_changes: 0,
-            backlog: VecDeque::new(),
-            window: CreditWindow::new(credit::byte_window(
-                shared.plan.component_of(to).senders.len(),
-            )),
-            session: None,
-            untracked: VecDeque::new(),
-            listed: false,
-            end: EndOfInput::Open,
-            starved_since: None,
-            slow_until: None,
+        let channel = |&to| {
+            let senders = shared.plan.component_of(to).senders.len();
+            let window = CreditWindow::new(credit::byte_window(senders));
+            Channel { to, window, ..Channel::default() }
         };
         Self {
             all: receivers.iter().map(channel).collect(),
@@ -269,7 +258,8 @@ impl Channels {
     /// Takes the credit that has come back, and sends all that it allows.
     pub fn pump(&mut self) {
         let shared = &*self.shared;
-        let links_changed = shared.handle(self.me).inbox.take_refunds(&mut self.credit_returns);
+        let links_changed =
+            shared.handle(self.me).inbox.take_credit_returns(&mut self.credit_returns);
         for CreditReturn { from, session, credit, spare } in self.credit_returns.drain(..) {
             recycle(spare, &mut self.spares);
             if let Ok(index) = self.all.binary_search_by_key(&from, |channel| channel.to)
@@ -284,7 +274,8 @@ impl Channels {
             self.all.iter_mut().for_each(|channel| channel.follow_link(shared, self.me));
         }
         let now = Duration::from_nanos(shared.clock.coarse_nanos());
-        (self.congested, self.overflowing) = (false, false);
+        self.congested = false;
+        self.overflowing = false;
         self.unsent.retain(|&index| {
             let channel = &mut self.all[usize::from(index)];
             let moved = channel.send(shared, self.me, &mut self.spares);
@@ -340,7 +331,8 @@ impl Channel {
         let lost: u32 = self.untracked.drain(..).sum();
         // Where a lost connection rolls back, its link has seen to that.
         if lost > 0 && !shared.plan.mode.rolls_back() {
-            let (plan, monitor) = (&shared.plan, &shared.handle(me).monitor);
+            let plan = &shared.plan;
+            let monitor = &shared.handle(me).monitor;
             let to = &plan.component_of(self.to).spec.id;
             let problem = format_args!(
                 "the connection to {to:?} broke with {lost} tuples in flight that no spout can replay"
@@ -370,16 +362,13 @@ impl Channel {
             let Some((mut message, opened)) = self.backlog.pop_front_if(admitted) else {
                 return moved;
             };
+            let mut untracked = None;
             if let ChannelMessage::Batch(batch) = &mut message {
+                untracked = Some(batch.untracked());
                 let waited_ms = shared.clock.coarse_nanos().saturating_sub(opened) / 1_000_000;
                 batch.waited_ms = waited_ms.try_into().unwrap_or(u32::MAX);
             }
             self.window.spend(message.tuples(), message.size());
-            let untracked = if let ChannelMessage::Batch(batch) = &message {
-                Some(batch.untracked())
-            } else {
-                None
-            };
             match shared.send(me, self.to, session, message) {
                 Ok(spare) => {
                     self.untracked.extend(untracked);

@@ -37,7 +37,7 @@ pub(crate) struct Credit {
 }
 
 /// The sender's account for one receiver.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct CreditWindow {
     tuples: u32,
     bytes: usize,
@@ -109,7 +109,8 @@ impl Pace {
     /// Counts finished tuples, and returns their sender's window: what it has been getting through,
     /// or an even share if that is more.
     pub fn record(&mut self, from: ExecutorId, senders: usize, tuples: u32, now: Duration) -> u32 {
-        let (limit, senders) = (f64::from(MAX_WINDOW_TUPLES), senders as f64);
+        let limit = f64::from(MAX_WINDOW_TUPLES);
+        let senders = senders as f64;
         let share = self.all.add(tuples, now, limit * senders) / senders;
         let own = self.by_sender.entry(from).or_default().add(tuples, now, limit);
         (own.max(share).ceil() as u32).max(1)
@@ -127,7 +128,8 @@ mod tests {
 
     #[test]
     fn the_window_follows_the_receivers_pace() {
-        let (mut pace, mut now) = (Pace::default(), Duration::ZERO);
+        let mut pace = Pace::default();
+        let mut now = Duration::ZERO;
         let mut run = |from, batches, tuples, every_ms| {
             let windows = (0..batches).map(|_| {
                 now += Duration::from_millis(every_ms);

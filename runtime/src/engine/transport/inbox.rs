@@ -53,7 +53,7 @@ impl ChannelMessage {
 
 pub(crate) struct Delivery {
     pub from: ExecutorId,
-    /// The connection that it came over. Its credit is only good there.
+    /// The connection that the message came over. Its credit is only good there.
     pub session: u64,
     pub arrived: Duration,
     pub message: ChannelMessage,
@@ -96,21 +96,21 @@ pub(crate) struct RemoteEmit {
     pub anchors: SmallVec<[u64; 2]>,
     pub values: Vec<Value>,
     pub reply: Option<SyncSender<Result<Vec<TaskId>>>>,
-    /// Set once the instance that it is for has been replaced.
+    /// Whether the instance that the emit is for has been replaced.
     pub retired: Arc<AtomicBool>,
 }
 
 pub(crate) enum Settlement {
     Ack,
     Fail(Error),
-    /// It has failed along with others, any of which may be at fault.
+    /// The input has failed along with others, any of which may be at fault.
     FailWithBatch(Error),
-    /// With no record, the input itself is rejected.
+    /// The record and the cause. With no record, the input itself is rejected.
     Reject(Box<(Option<Value>, String)>),
     ResetTimeout,
 }
 
-/// The news that is neither data, credit nor a command.
+/// The messages that are neither data, credit nor a command.
 #[derive(Default)]
 pub(crate) struct ControlInbox {
     pub acks: Acks,
@@ -129,7 +129,8 @@ pub(crate) struct ControlInbox {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Barrier {
     pub number: u64,
-    /// Its pending trees are waited for, so that none is replayed after the stop that follows.
+    /// Whether the spout's pending trees are waited for, so that none is replayed after the stop
+    /// that follows.
     pub settle: bool,
 }
 
@@ -142,11 +143,12 @@ pub(crate) struct Interest {
     pub commands: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Inbox {
     queues: Mutex<Queues>,
-    news: Condvar,
+    arrival: Condvar,
     room: Condvar,
-    /// More than its senders' credit allows.
+    /// A bound on the queue, which is above what its senders' credit allows.
     max_queued_bytes: usize,
     /// Whether a held input has been failed since the last look.
     has_failures: AtomicBool,
@@ -182,14 +184,7 @@ impl Queues {
 impl Inbox {
     pub fn new(senders: usize) -> Self {
         let each = credit::byte_window(senders) + 2 * MAX_TUPLE_BYTES;
-        let (news, room) = Default::default();
-        Self {
-            queues: Mutex::default(),
-            news,
-            room,
-            max_queued_bytes: senders * each,
-            has_failures: AtomicBool::new(false),
-        }
+        Self { max_queued_bytes: senders * each, ..Self::default() }
     }
 
     /// Makes the calling thread the one that reads this inbox.
@@ -204,7 +199,8 @@ impl Inbox {
     /// Returns whether the queue is still within what its senders' credit allows.
     pub fn deliver(&self, delivery: Delivery) -> bool {
         let mut queues = self.queues.lock();
-        let (tuples, size) = (delivery.message.tuples(), delivery.message.size());
+        let tuples = delivery.message.tuples();
+        let size = delivery.message.size();
         if enqueue(&mut queues.data, delivery) {
             queues.queued_tuples += u64::from(tuples);
             queues.queued_bytes += size_of::<Delivery>() + size;
@@ -215,9 +211,9 @@ impl Inbox {
     }
 
     /// Returns whether the unread credits are still within their limit.
-    pub fn return_credit(&self, return_credit: CreditReturn) -> bool {
+    pub fn return_credit(&self, credit: CreditReturn) -> bool {
         let mut queues = self.queues.lock();
-        queues.credit_returns.push(return_credit);
+        queues.credit_returns.push(credit);
         let within = queues.credit_returns.len() <= MAX_CREDIT_RETURNS;
         self.wake(queues);
         within
@@ -233,7 +229,8 @@ impl Inbox {
         let mut queues = self.queues.lock();
         write(&mut queues.control);
         if queues.control.acks.len() > MAX_ACKS {
-            (queues.control.acks, queues.control.lost) = (Acks::default(), true);
+            queues.control.acks = Acks::default();
+            queues.control.lost = true;
         }
         queues.has_control = true;
         self.wake(queues);
@@ -288,14 +285,12 @@ impl Inbox {
     /// Drops all that is left of an attempt. Commands know by themselves when they are stale.
     pub fn clear(&self) {
         let queues = &mut *self.queues.lock();
-        queues.control = ControlInbox {
-            active: queues.control.active,
-            drain: queues.control.drain,
-            ..ControlInbox::default()
-        };
+        let ControlInbox { active, drain, .. } = queues.control;
+        queues.control = ControlInbox { active, drain, ..ControlInbox::default() };
         queues.data.clear();
         queues.credit_returns.clear();
-        (queues.queued_tuples, queues.queued_bytes) = (0, 0);
+        queues.queued_tuples = 0;
+        queues.queued_bytes = 0;
     }
 
     /// Tells the executor to stop, and releases every thread that waits on it.
@@ -307,7 +302,7 @@ impl Inbox {
         self.wake(queues);
     }
 
-    /// Swaps the mail into `empty`. Returns false if there was none.
+    /// Swaps the control messages into `empty`. Returns false if there were none.
     pub fn take_control(&self, empty: &mut ControlInbox) -> bool {
         let mut queues = self.queues.lock();
         std::mem::swap(&mut queues.control, empty);
@@ -323,7 +318,7 @@ impl Inbox {
     }
 
     /// Swaps the credits into `empty`. Returns whether a link came up or went down.
-    pub fn take_refunds(&self, empty: &mut Vec<CreditReturn>) -> bool {
+    pub fn take_credit_returns(&self, empty: &mut Vec<CreditReturn>) -> bool {
         let mut queues = self.queues.lock();
         std::mem::swap(&mut queues.credit_returns, empty);
         std::mem::take(&mut queues.links_changed)
@@ -358,8 +353,8 @@ impl Inbox {
         if !queues.offers(interest) {
             queues.asleep = Some(interest);
             match limit {
-                Some(limit) => drop(self.news.wait_for(&mut queues, limit)),
-                None => self.news.wait(&mut queues),
+                Some(limit) => drop(self.arrival.wait_for(&mut queues, limit)),
+                None => self.arrival.wait(&mut queues),
             }
             queues.asleep = None;
         }
@@ -370,7 +365,7 @@ impl Inbox {
         if queues.asleep.is_some_and(|interest| queues.offers(interest)) {
             queues.asleep = None;
             drop(queues);
-            self.news.notify_one();
+            self.arrival.notify_one();
         }
     }
 }
@@ -382,7 +377,8 @@ mod tests {
     #[test]
     fn one_unread_ack_too_many_turns_them_all_into_a_loss() {
         for (unread, expected) in [(8_388_608, (8_388_608, false)), (8_388_609, (0, true))] {
-            let (inbox, mut control) = (Inbox::new(0), ControlInbox::default());
+            let inbox = Inbox::new(0);
+            let mut control = ControlInbox::default();
             inbox.post(|control| control.acks.edges = vec![[0; 2]; unread]);
             assert!(inbox.take_control(&mut control));
             assert_eq!((control.acks.len(), control.lost), expected);

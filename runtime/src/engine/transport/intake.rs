@@ -26,10 +26,11 @@ pub(crate) struct Intake {
 }
 
 /// A batch, and how far the executor has come in it.
+#[derive(Default)]
 pub(crate) struct Cursor {
     from: ExecutorId,
     session: u64,
-    /// When its tuples began to wait, here or at the sender.
+    /// When the batch's tuples began to wait, here or at the sender.
     pub waiting_since: Duration,
     pub batch: Batch,
     run: usize,
@@ -63,7 +64,9 @@ impl Cursor {
         self.slot += tuples as usize * arity;
         let run = self.batch.runs[self.run];
         if self.done == run.tuples {
-            (self.run, self.done, self.root) = (self.run + 1, 0, self.root + run.roots as usize);
+            self.run += 1;
+            self.done = 0;
+            self.root += run.roots as usize;
             self.pass_markers();
         }
     }
@@ -96,18 +99,7 @@ impl Intake {
         {
             let waiting_since =
                 arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
-            let cursor = Cursor {
-                from,
-                session,
-                waiting_since,
-                batch,
-                run: 0,
-                done: 0,
-                tuple: 0,
-                slot: 0,
-                root: 0,
-                partition: None,
-            };
+            let cursor = Cursor { from, session, waiting_since, batch, ..Cursor::default() };
             self.current.insert(cursor).pass_markers();
         }
     }

@@ -30,13 +30,14 @@ impl EndOfInput {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Senders {
     all: BTreeMap<ExecutorId, Sender>,
     aligned: bool,
     /// The checkpoint whose barriers are coming in, and how many have.
     barrier: (u64, usize),
     aside: VecDeque<Delivery>,
-    /// Was put aside, and now goes ahead of the inbox.
+    /// The deliveries that were put aside, and now go ahead of the inbox.
     ahead: VecDeque<Delivery>,
     /// How many senders have ended.
     ended: usize,
@@ -52,7 +53,7 @@ pub(crate) struct Senders {
 #[derive(Default)]
 struct Group {
     senders: Vec<ExecutorId>,
-    /// Whether they have a watermark of their own.
+    /// Whether the senders have a watermark of their own.
     has_own: bool,
 }
 
@@ -60,9 +61,18 @@ struct Group {
 struct Sender {
     marks: Marks,
     end: EndOfInput,
-    at_barrier: bool,
-    /// Its batches are put aside too.
-    blocked: bool,
+    alignment: Alignment,
+}
+
+/// What is taken from a sender while the barriers of a checkpoint come in.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Alignment {
+    #[default]
+    BeforeBarrier,
+    /// The sender's barrier is in. Its markers are put aside, and its batches pass.
+    PastBarrier,
+    /// The sender's batches are put aside too.
+    Blocked,
 }
 
 impl Senders {
@@ -84,17 +94,8 @@ impl Senders {
             }
         }
         let for_readers = own.readers().map(|reader| (reader, Watermark::default()));
-        Self {
-            all,
-            aligned,
-            barrier: (0, 0),
-            aside: VecDeque::new(),
-            ahead: VecDeque::new(),
-            ended: 0,
-            groups: groups.into_values().collect(),
-            marks: Marks { own: Watermark::default(), for_readers: for_readers.collect() },
-            slowest: Default::default(),
-        }
+        let marks = Marks { own: Watermark::default(), for_readers: for_readers.collect() };
+        Self { all, aligned, groups: groups.into_values().collect(), marks, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -108,9 +109,13 @@ impl Senders {
             let delivery = self.ahead.pop_front().or_else(&mut inbox)?;
             let Some(sender) = self.all.get_mut(&delivery.from) else { continue };
             let is_batch = matches!(delivery.message, ChannelMessage::Batch(_));
-            if sender.at_barrier && (sender.blocked || !is_batch) {
+            if sender.alignment == Alignment::Blocked
+                || (sender.alignment == Alignment::PastBarrier && !is_batch)
+            {
                 // A batch that overtook an end marker would not take it back.
-                sender.blocked |= matches!(delivery.message, ChannelMessage::End { .. });
+                if let ChannelMessage::End { .. } = delivery.message {
+                    sender.alignment = Alignment::Blocked;
+                }
                 enqueue(&mut self.aside, delivery);
                 continue;
             }
@@ -121,7 +126,8 @@ impl Senders {
                 ChannelMessage::End { for_good } => sender.end = EndOfInput::of_marker(for_good),
                 ChannelMessage::Watermark(ref marks) => sender.marks.clone_from(marks),
                 ChannelMessage::Barrier(number) => {
-                    (sender.at_barrier, sender.blocked) = (true, self.aligned);
+                    sender.alignment =
+                        if self.aligned { Alignment::Blocked } else { Alignment::PastBarrier };
                     self.barrier = (number, self.barrier.1 + 1);
                 }
             }
@@ -171,7 +177,7 @@ impl Senders {
     }
 
     pub fn pass_barrier(&mut self) {
-        self.all.values_mut().for_each(|it| (it.at_barrier, it.blocked) = (false, false));
+        self.all.values_mut().for_each(|it| it.alignment = Alignment::BeforeBarrier);
         self.barrier.1 = 0;
         self.aside.append(&mut self.ahead);
         std::mem::swap(&mut self.aside, &mut self.ahead);

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-/// For one executor. Threads past this are not counted.
+/// The most threads that one executor's meter follows. Threads past this are not counted.
 const MAX_THREADS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct CpuMeter {
-    /// Apart from the readings, so that joining never waits for a file.
+    /// The new sources. They are kept apart from the readings, so that joining never waits for a
+    /// file.
     joined: Mutex<Vec<Source>>,
     readings: Mutex<Readings>,
 }
@@ -21,14 +22,15 @@ pub(crate) struct CpuMeter {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
     Thread(PathBuf),
-    /// With all its threads and descendants.
+    /// A process, with all its threads and descendants.
     Process(u32),
 }
 
 #[derive(Default)]
 struct Readings {
     sources: BTreeSet<Source>,
-    /// By thread. Only gains are added up, so the total holds when a thread ends.
+    /// The last reading of each thread. Only gains are added up, so the total holds when a thread
+    /// ends.
     last: BTreeMap<PathBuf, [u64; 2]>,
     total_nanos: [u64; 2],
 }

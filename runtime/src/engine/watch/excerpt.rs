@@ -10,7 +10,8 @@ use crate::{ToValue, Value, ValueRef};
 
 /// A larger list or map is not opened, since that takes decoding all of it.
 const MAX_NESTED_BYTES: usize = 64 << 10;
-/// More than the longest start of a secret that the redactor does not know for one.
+/// This many bytes are more than the longest start of a secret that the redactor does not know for
+/// one.
 const UNSAFE_END_BYTES: usize = 32;
 const MASK: &str = "***";
 const MORE: &str = "…";

@@ -23,8 +23,9 @@ const NAMED_AFTER: u32 = 4;
 const HALF_LIFE: Duration = Duration::from_secs(3);
 const MIN_SAMPLES_TO_HALVE: u32 = 200;
 
+#[derive(Default)]
 pub(crate) struct HotKeys {
-    /// For each input, the positions of its key. Empty unless it is grouped by fields.
+    /// The positions of each input's key. Empty unless it is grouped by fields.
     positions: Vec<Vec<usize>>,
     counters: Vec<Counter>,
     total: f64,
@@ -36,7 +37,7 @@ pub(crate) struct HotKeys {
 struct Counter {
     hash: u64,
     input: usize,
-    /// With what it took over, and without.
+    /// The key's weight with that of the counter which it took over. `own` is its weight alone.
     rank: f64,
     own: f64,
     samples: u32,
@@ -50,19 +51,22 @@ impl HotKeys {
             let fields = &plan.stream(stream).fields;
             names.iter().filter_map(|name| fields.iter().position(|it| it == name)).collect()
         });
-        let (counters, total, samples, halved_at, buffer) = Default::default();
-        Self { positions: positions.collect(), counters, total, samples, halved_at, buffer }
+        Self { positions: positions.collect(), ..Self::default() }
     }
 
     /// Takes a sample that stands for `weight` tuples.
-    pub fn note(&mut self, input: usize, tuple: &Tuple<'_>, weight: u32, now: Duration) {
+    pub fn record(&mut self, input: usize, tuple: &Tuple<'_>, weight: u32, now: Duration) {
         if self.samples >= MIN_SAMPLES_TO_HALVE && now >= self.halved_at + HALF_LIFE {
-            (self.samples, self.halved_at, self.total) = (0, now, self.total / 2.0);
-            self.counters
-                .iter_mut()
-                .for_each(|it| (it.rank, it.own) = (it.rank / 2.0, it.own / 2.0));
+            self.samples = 0;
+            self.halved_at = now;
+            self.total /= 2.0;
+            for counter in &mut self.counters {
+                counter.rank /= 2.0;
+                counter.own /= 2.0;
+            }
         }
-        let (positions, is_partial) = (&self.positions[input], tuple.stream.id == PARTIALS);
+        let positions = &self.positions[input];
+        let is_partial = tuple.stream.id == PARTIALS;
         let folded = if is_partial { tuple.get::<u32>(2).unwrap_or(1) } else { 1 };
         let weight = f64::from(weight) * f64::from(folded);
         self.total += weight;
@@ -94,7 +98,8 @@ impl HotKeys {
         hot.sort_by(|a, b| b.own.total_cmp(&a.own));
         let report = |counter: &Counter| {
             let InputStats { component, stream, .. } = &inputs[counter.input];
-            let (key, share) = (counter.name.clone()?, counter.own / self.total);
+            let key = counter.name.clone()?;
+            let share = counter.own / self.total;
             Some(HotKey { component: component.clone(), stream: stream.clone(), key, share })
         };
         hot.into_iter().filter_map(report).take(KEYS_REPORTED).collect()

@@ -66,7 +66,7 @@ struct Shown {
     /// Time spent waiting for credit inside `emit`, which may outlast many reports.
     blocked: Duration,
     blocked_since: Option<Instant>,
-    /// Since when the bolt's inputs have all failed, while its executor goes on.
+    /// When the bolt's inputs began to all fail, while its executor goes on.
     outage_since: Option<Instant>,
     period: Option<(Instant, u32)>,
     letters_period: Option<(Instant, u32)>,
@@ -154,7 +154,7 @@ impl Monitor {
         self.shown.lock().crashes += 1;
     }
 
-    /// For how long the executor has been inside one call.
+    /// How long the executor has been inside one call.
     pub fn stuck_for(&self, now: Duration) -> Duration {
         now.saturating_sub(Duration::from_nanos(self.seen.load(Relaxed)))
     }
@@ -267,7 +267,8 @@ impl Monitor {
         let MetricsSnapshot { stats, pending, capacity, unfinished, hot_keys } =
             shown.snapshot.clone();
         let blocked_micros = stats.blocked_micros + shown.blocked_so_far().as_micros() as u64;
-        let (crashes, waits) = (shown.crashes, shown.waits_so_far());
+        let crashes = shown.crashes;
+        let waits = shown.waits_so_far();
         let stats = ExecutorStats { crashes, waits, blocked_micros, ..stats };
         let queued = queued + unfinished;
         let fill = (queued as f64 / capacity.0.max(1) as f64)

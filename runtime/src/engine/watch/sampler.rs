@@ -49,7 +49,8 @@ impl Sampler {
     /// Goes back to every tuple once a fast stream has slowed down.
     pub fn catch_up(&mut self, now: Duration) {
         if now.saturating_sub(self.last) > AIM * 1000 {
-            (self.countdown, self.weight) = (1, 1);
+            self.countdown = 1;
+            self.weight = 1;
         }
     }
 }

@@ -31,7 +31,7 @@ const MAX_SKIP: u32 = 32;
 /// A worker's taps.
 #[derive(Default)]
 pub(crate) struct Taps {
-    /// Rises when one is opened or closed.
+    /// A number that rises when a tap is opened or closed.
     version: AtomicU64,
     open: Mutex<Vec<Arc<OpenTap>>>,
 }
@@ -39,9 +39,9 @@ pub(crate) struct Taps {
 struct OpenTap {
     id: u64,
     tap: Tap,
-    /// By the worker's clock.
+    /// When the lease ends, by the worker's clock.
     until_ms: AtomicU64,
-    /// With their size.
+    /// The tuples that the tap has caught, and their size.
     caught: Mutex<(Vec<TappedTuple>, usize)>,
     dropped: AtomicU64,
 }
@@ -62,8 +62,9 @@ impl Taps {
         }
         open.sort_by_cached_key(|it| std::cmp::Reverse(it.until_ms.load(Relaxed)));
         open.truncate(MAX_TAPS - 1);
-        let (caught, dropped) = Default::default();
-        open.push(Arc::new(OpenTap { id, tap, until_ms: until_ms.into(), caught, dropped }));
+        let until_ms = until_ms.into();
+        let new = OpenTap { id, tap, until_ms, caught: Mutex::default(), dropped: 0.into() };
+        open.push(Arc::new(new));
         self.version.fetch_add(1, Relaxed);
     }
 
@@ -168,7 +169,8 @@ impl Probes {
 
 impl Probe {
     fn new(open: Arc<OpenTap>, shared: &WorkerShared, me: ExecutorId) -> Self {
-        let (plan, Tap { component, direction, stream, per_sec }) = (&shared.plan, &open.tap);
+        let plan = &shared.plan;
+        let Tap { component, direction, stream, per_sec } = &open.tap;
         let mut streams = match direction {
             Direction::In => plan.component_of(me).inputs.clone(),
             Direction::Out => plan.streams_of(component).map(|stream| stream.id).collect(),
@@ -207,7 +209,9 @@ impl Probe {
 
     /// Takes as many of a batch's tuples as it may, evenly spaced from a random start.
     fn sample(&mut self, plan: &Plan, batch: &Batch) {
-        let (mut matching, mut folded, mut slot) = (0, 0, 0);
+        let mut matching = 0;
+        let mut folded = 0;
+        let mut slot = 0;
         for run in &batch.runs {
             let arity = plan.stream(run.stream).fields.len();
             if self.streams.contains(&run.stream) {
@@ -219,7 +223,9 @@ impl Probe {
             slot += arity * run.tuples as usize;
         }
         let wanted = matching.min(self.allowance as u32);
-        let (mut taken, mut slot, mut seen) = (0, 0, 0);
+        let mut taken = 0;
+        let mut slot = 0;
+        let mut seen = 0;
         if let Some(gap) = matching.checked_div(wanted) {
             let mut next = self.random.u32(..gap);
             for run in &batch.runs {
@@ -230,7 +236,8 @@ impl Probe {
                         let slots = &batch.slots[slot + (next - seen) as usize * arity..][..arity];
                         let values = slots.iter().map(|slot| batch.value(slot));
                         self.take(TaskId(run.target.into()), stream, values);
-                        (next, taken) = (next + gap, taken + 1);
+                        next += gap;
+                        taken += 1;
                     }
                     seen += run.tuples;
                 }

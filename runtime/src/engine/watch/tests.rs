@@ -41,7 +41,8 @@ struct Job {
 
 impl Job {
     fn new() -> Self {
-        let (mut topology, queue) = (TopologyBuilder::new("job"), Queue::default());
+        let mut topology = TopologyBuilder::new("job");
+        let queue = Queue::default();
         let lines = queue.clone();
         topology.spout("words", move || Lines(lines.clone())).outputs(["word"]);
         let sort = topology.bolt("sort", || Sort).outputs(["word"]).stream("rare", ["word"]);
@@ -164,7 +165,8 @@ fn the_hot_key_is_named_with_its_share_and_gives_way_to_a_later_one() {
 
 fn excerpt(values: &[Value]) -> (serde_json::Value, bool) {
     let excerpt = Excerpt::of(values.iter().map(ToValue::to_value_ref));
-    let (cut, json) = (excerpt.cut, excerpt.into_json());
+    let cut = excerpt.cut;
+    let json = excerpt.into_json();
     assert!(json.len() < 2 * MAX_TUPLE_BYTES, "{} bytes", json.len());
     (serde_json::from_str(&json).unwrap(), cut)
 }
@@ -185,7 +187,8 @@ fn big_values_are_cut_and_stay_json() {
 
 #[test]
 fn no_part_of_a_secret_shows_wherever_it_is_and_wherever_the_cut_falls() {
-    let (secret, pin) = ("Zq8-tapped-secret-Zq8-and-more", 907_155_263_411_i64);
+    let secret = "Zq8-tapped-secret-Zq8-and-more";
+    let pin = 907_155_263_411_i64;
     crate::secrets::keep_out(secret);
     crate::secrets::keep_out(&pin.to_string());
     let map = Value::Map([(secret.to_owned(), Value::List(vec![secret.into()]))].into());
@@ -209,7 +212,8 @@ fn the_time_of_a_thread_and_of_a_grandchild_is_counted_and_outlasts_them() {
         }
     };
     std::thread::scope(|scope| {
-        let ((_running, stop), meter) = (mpsc::channel::<()>(), &meter);
+        let (_running, stop) = mpsc::channel::<()>();
+        let meter = &meter;
         scope.spawn(move || {
             meter.add_this_thread();
             while stop.try_recv() == Err(mpsc::TryRecvError::Empty) {}

@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::Running;
-use crate::multilang::child::{TURN, linger, refusal};
+use crate::multilang::child::{Phase, TURN, linger, refusal};
 use crate::multilang::message::{Emission, Message};
 use crate::multilang::pipes::PIPE_BYTES;
 use crate::{Collector, ERRORS_STREAM, Emit, Error, ErrorKind, Result, Value};
 
 /// A child flushes every message. Letting them gather for this long saves a wake-up for each.
 const GATHER: Duration = Duration::from_millis(1);
-/// The same for a child with this many inputs before it, whose latency is longer anyway. The
+/// Messages gather for longer from a child with a backlog, whose latency is longer anyway. The
 /// fastest children fill their pipe in about 5 ms.
-const GATHER_WITH_BACKLOG: (Duration, i64) = (Duration::from_millis(3), 128);
+const GATHER_WITH_BACKLOG: Duration = Duration::from_millis(3);
+/// So many unread inputs are a backlog.
+const BACKLOG: i64 = 128;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 impl Running {
@@ -38,10 +40,10 @@ impl Running {
         }
         self.serve_timers()?;
         self.child.write();
-        self.child.pipes.watch(match GATHER_WITH_BACKLOG {
+        self.child.pipes.watch(match self.window.unread() {
             // Much output may come from a child that a full pipe is holding up.
             _ if is_waiting || last_read == 0 || last_read > PIPE_BYTES * 3 / 4 => Duration::ZERO,
-            (longer, backlog) if self.window.unread() >= backlog => longer,
+            BACKLOG.. => GATHER_WITH_BACKLOG,
             _ => GATHER,
         });
         Ok(())
@@ -49,7 +51,9 @@ impl Running {
 
     /// Returns whether the child asked for task ids.
     fn take_messages(&mut self, out: &mut Collector) -> Result<bool> {
-        let (mut asked, mut emitted, mut settled) = (false, false, false);
+        let mut asked = false;
+        let mut emitted = false;
+        let mut settled = false;
         loop {
             let message = match self.early.take() {
                 Some(early) => early,
@@ -60,7 +64,8 @@ impl Running {
             match message {
                 Message::Emit(emission) => {
                     self.emit(&emission, out)?;
-                    (asked, emitted) = (asked | emission.wants_task_ids, true);
+                    asked |= emission.wants_task_ids;
+                    emitted = true;
                 }
                 Message::Ack(id) => settled |= self.settle(id, None),
                 Message::Fail(id) => settled |= self.settle(id, Some(|why| Error::retry(why))),
@@ -72,7 +77,8 @@ impl Running {
                 }
                 Message::Sync if !is_extra_sync => {
                     self.window.synced(Instant::now());
-                    (self.child.started, self.child.last_error) = (true, None);
+                    self.child.phase = Phase::Running;
+                    self.child.last_error = None;
                     self.just_failed = false;
                     self.inputs.end_failures();
                 }
@@ -142,7 +148,8 @@ impl Running {
         self.reads_ahead |= (1..=self.window.read).contains(&id);
         let may_be_in_batch = self.reads_ahead || self.tick.is_some();
         self.window.settled(id.abs());
-        (self.has_settled, self.just_failed) = (true, failure.is_some());
+        self.has_settled = true;
+        self.just_failed = failure.is_some();
         if let Some(failure) = failure {
             let why = self.child.last_error.as_deref().map_or("the child failed it", exception_of);
             if self.inputs.may_have_forgotten(id) {
@@ -232,7 +239,7 @@ impl Running {
     /// A child that fails an input as it dies, as pystorm does, has named the cause itself.
     pub(super) fn blame(&mut self, error: &Error) {
         if !self.just_failed {
-            self.inputs.blame(self.window.read + 1, self.child.has_hung, error);
+            self.inputs.blame(self.window.read + 1, self.child.phase == Phase::Hung, error);
         }
         self.inputs.reject_untracked(self.window.read);
     }

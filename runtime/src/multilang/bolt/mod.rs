@@ -12,20 +12,23 @@ use storm_topology::config::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Shell;
 use super::child::{Child, END};
 use super::end_of_input::Ending;
 use super::inputs::Inputs;
 use super::message::Message;
 use super::pipes::PIPE_BYTES;
 use super::read_window::ReadWindow;
-use super::{Shell, json};
 use crate::bolt::Host;
+use crate::value::write_json_list;
 use crate::{Bolt, Collector, Context, Error, Held, Result, Tuple, ValueRef};
 
 /// Input pauses while this much waits for room in the pipe.
 const MAX_UNWRITTEN_BYTES: usize = 4 * PIPE_BYTES;
 
 /// A bolt that is a child process. See the [module](super).
+#[derive(derive_more::Debug)]
+#[debug("ShellBolt({shell:?})")]
 pub struct ShellBolt {
     shell: Shell,
     running: Option<Running>,
@@ -152,12 +155,6 @@ impl Host for Running {
     }
 }
 
-impl fmt::Debug for ShellBolt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ShellBolt").field(&self.shell).finish()
-    }
-}
-
 impl Running {
     /// Most clients send their pid before the user's own start-up, so this also waits for a first
     /// `sync`. No input is in the child while it starts, and one that cannot start fails `open`.
@@ -166,7 +163,8 @@ impl Running {
             context.config(SHELLBOLT_MAX_PENDING)?.unwrap_or(DEFAULT_SHELLBOLT_MAX_PENDING);
         let tick = context.config(TICK_FREQ_SECS)?.filter(|secs| *secs > 0);
         // Ids differ from child to child, and stay exact if JavaScript makes numbers of them.
-        let (first, now) = (fastrand::i64(1..1 << 52), Instant::now());
+        let first = fastrand::i64(1..1 << 52);
+        let now = Instant::now();
         let mut this = Self {
             child: Child::start(shell, context)?,
             window: ReadWindow::new(first, max_unread.max(1), now),
@@ -205,7 +203,8 @@ impl Running {
     }
 
     fn send(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let (number, text) = (self.window.sent + 1, &mut self.child.pipes.outgoing);
+        let number = self.window.sent + 1;
+        let text = &mut self.child.pipes.outgoing;
         let before = text.len();
         write_id(number, text);
         let after_id = text.len();
@@ -217,8 +216,9 @@ impl Running {
         ValueRef::String(input.stream()).write_json(text);
         text.extend(br#","tuple":"#);
         let start = text.len();
-        json::write_list(input.values(), text);
-        let (values, held) = (&text[start..], out.hold());
+        write_json_list::<true>(input.values(), text);
+        let values = &text[start..];
+        let held = out.hold();
         if held.is_awaited() {
             let hash = xxh3_64(values);
             if self.inputs.hangs_children(hash, self.max_retries) {

@@ -40,13 +40,13 @@ fn frames_keep_their_bytes() {
         from_epoch: Epoch(8),
         to: 1,
     };
-    let notes = [
+    let notices = [
         TreeEvent::failed(FailKind::Outage, "db"),
         TreeEvent::ResetTimeout,
         TreeEvent::Holding,
         TreeEvent::Moving,
     ]
-    .map(|news| TreeNotice { roots: vec![Root(9)], task: TaskId(3), news });
+    .map(|event| TreeNotice { roots: vec![Root(9)], task: TaskId(3), event });
     let own = Watermark { time: Timestamp::from_unix_micros(3), flow: Flow::Idle };
     let watermark = Marks { own, for_readers: vec![(4, Watermark::default())] };
     let taken = Taken { declined: Some("no".into()), finished: true, needs_input: true };
@@ -98,7 +98,7 @@ fn frames_keep_their_bytes() {
             "534e0205050000005a94324c318b22e60102030405",
         ),
         (
-            Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notes: notes.into() } },
+            Frame::Acks { to, acks: Acks { edges: vec![[9, 6]], notices: notices.into() } },
             "534e02062b0000003e524710bb79e43b020401090300030264620000000001090301010903020109\
              03031009000000000000000600000000000000",
         ),

@@ -240,7 +240,7 @@ impl BoltExecutor {
         if let Some((began, weight)) = sample {
             let took = self.shared.clock.now().saturating_sub(began);
             stats.execute_latency.record(took, weight.into());
-            self.hot_keys.note(input, &tuple, weight, began);
+            self.hot_keys.record(input, &tuple, weight, began);
             match (&ack_owner, &result) {
                 (AckOwner::Executor, Ok(())) => stats.process_latency.record(took, weight.into()),
                 (AckOwner::Flush, Ok(())) => {

@@ -9,7 +9,7 @@ use crate::engine::acking::acks::{Terms, TreeEvent};
 use crate::engine::acking::unsettled::HeldInput;
 use crate::engine::checkpoint_shared::RollbackCause;
 use crate::engine::clock::back_off;
-use crate::engine::failure::evidence::{Standing, fingerprint, gave_up};
+use crate::engine::failure::evidence::{Culprit, fingerprint, gave_up};
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::engine::failure::retry_queue::Wait;
 use crate::{Error, ErrorKind, Guarantee, OwnedTuple, ToValue, Value};
@@ -118,7 +118,7 @@ impl BoltExecutor {
             }
             Action::RollBack | Action::Lose | Action::Report => {
                 self.inputs[held.input].failed += 1;
-                self.out.outbox.note(&held.roots, held.task, &TreeEvent::from_error(error));
+                self.out.outbox.notify(&held.roots, held.task, &TreeEvent::from_error(error));
                 self.roll_back_for(at, record_of(&held.tuple), self.intake.has_ended(), error);
             }
         }
@@ -143,7 +143,7 @@ impl BoltExecutor {
         let record = record.unwrap_or_else(|| held.tuple.to_record());
         self.out.reject_held(&held, &record, cause);
         self.inputs[held.input].acked += 1;
-        self.tally.note_reject();
+        self.tally.record_reject();
         self.settle_order(held.order, &held.tuple);
     }
 
@@ -160,17 +160,17 @@ impl BoltExecutor {
         let now = self.shared.clock.now();
         let max_retries = self.settings.max_retries;
         let record = record_of(&held.tuple);
-        let (standing, _) = self.judge(record, self.intake.has_ended());
-        self.tally.note_retry(record);
+        let (culprit, _) = self.judge(record, self.intake.has_ended());
+        self.tally.record_retry(record);
         let used = self.retries.retries_used(held.order);
         self.inputs[held.input].failed += 1;
         let (used, wait) = match error.kind() {
-            ErrorKind::Outage if standing == Standing::Proven => {
+            ErrorKind::Outage if culprit == Culprit::Record => {
                 (used, Wait::Outage(now + OUTAGE_WAIT))
             }
             ErrorKind::Outage => (used, Wait::Stalled),
             _ if hook == Hook::HeldBatch
-                && (standing != Standing::Outage || self.replay.is_on()) =>
+                && (culprit != Culprit::Service || self.replay.is_on()) =>
             {
                 (used, Wait::Ready)
             }
@@ -181,7 +181,7 @@ impl BoltExecutor {
             _ if self.replay.is_on() => {
                 return self.reject_input(held, None, &error.to_string());
             }
-            _ if !standing.uses_retry(used, max_retries) => {
+            _ if !culprit.uses_retry(used, max_retries) => {
                 let would_be_lost = held.roots.is_empty() && !self.shared.plan.replays();
                 if would_be_lost && self.is_overdue() {
                     // A run that halted would leave its spouts' positions past this input.
@@ -220,10 +220,10 @@ impl BoltExecutor {
         let mut terms =
             Terms { max_retries: has_own_limit.then_some(max_retries), ..Terms::default() };
         if error.kind() != ErrorKind::Outage {
-            let (standing, earlier) =
+            let (culprit, earlier) =
                 self.judge(record_of(&held.tuple), self.shared.plan.input_ends);
-            terms.is_free = !standing.uses_retry(earlier, max_retries);
-            terms.is_unproven = standing != Standing::Proven;
+            terms.is_free = !culprit.uses_retry(earlier, max_retries);
+            terms.is_unproven = culprit != Culprit::Record;
             terms.successes = self.evidence().proof_needed();
             if terms.is_free {
                 self.start_waiting(error);
@@ -231,7 +231,8 @@ impl BoltExecutor {
             terms.is_free |= hook == Hook::HeldBatch;
         }
         self.inputs[held.input].failed += 1;
-        self.out.outbox.note(&held.roots, held.task, &TreeEvent::from_error(error).on_terms(terms));
+        let event = TreeEvent::from_error(error).on_terms(terms);
+        self.out.outbox.notify(&held.roots, held.task, &event);
         self.settle_order(held.order, &held.tuple);
     }
 
@@ -240,7 +241,7 @@ impl BoltExecutor {
         if error.kind() == ErrorKind::Outage {
             return self.roll_back(at, RollbackCause::Outage, error);
         }
-        let (standing, _) = self.judge(record, is_last);
+        let (culprit, _) = self.judge(record, is_last);
         if self.replay.is_on() {
             // Spouts are paused, so no other record could show that it is this one's fault.
             self.evidence().exhaust(record, error.to_string());
@@ -248,7 +249,7 @@ impl BoltExecutor {
         }
         let (rollbacks, counts) = self.evidence().rolled_back(
             record,
-            (standing, error.to_string()),
+            (culprit, error.to_string()),
             self.shared.checkpoints.attempt(),
             self.settings.max_retries,
         );

@@ -110,7 +110,7 @@ impl BoltExecutor {
             flushed = true;
             match self.call_flush(at) {
                 Ok(()) => {
-                    self.tally.note_flush(None);
+                    self.tally.record_flush(None);
                     self.tasks[at].flushed();
                     self.settle_deferred(at, None);
                 }
@@ -122,7 +122,7 @@ impl BoltExecutor {
 
     fn flush_failed(&mut self, at: usize, failure: &Failure) {
         let action = self.hook_failed(at, (Hook::Flush, "flush"), failure);
-        self.tally.note_flush(Some(action));
+        self.tally.record_flush(Some(action));
         if action == Action::Wait {
             return self.tasks[at].stall_flush();
         }

@@ -275,7 +275,7 @@ impl BoltExecutor {
         let Collector { holds, outbox, .. } = &mut self.out;
         if let Some(before) = now.checked_sub(self.settings.message_timeout / 2) {
             for input in holds.newly_overdue(before) {
-                outbox.note(&input.roots, input.task, &TreeEvent::Holding);
+                outbox.notify(&input.roots, input.task, &TreeEvent::Holding);
             }
         }
         let in_outage =

@@ -8,7 +8,7 @@ use storm_topology::config::MAX_FAILING_SECS;
 
 use super::BoltExecutor;
 use crate::dead_letters::Destination;
-use crate::engine::failure::evidence::{Evidence, Input, Standing};
+use crate::engine::failure::evidence::{Culprit, Evidence, Input};
 use crate::engine::failure::policy::Action;
 use crate::{Error, ErrorKind};
 
@@ -37,15 +37,15 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn note_reject(&mut self) {
+    pub fn record_reject(&mut self) {
         self.rejected += 1;
     }
 
-    pub fn note_timer(&mut self) {
+    pub fn record_timer(&mut self) {
         self.timers += 1;
     }
 
-    pub fn note_flush(&mut self, failed: Option<Action>) {
+    pub fn record_flush(&mut self, failed: Option<Action>) {
         self.last_flush = failed;
     }
 
@@ -53,7 +53,7 @@ impl Tally {
         self.last_flush == Some(Action::RollBack)
     }
 
-    pub fn note_retry(&mut self, record: u64) {
+    pub fn record_retry(&mut self, record: u64) {
         self.last_retried = Some(record);
     }
 
@@ -83,18 +83,18 @@ impl BoltExecutor {
     }
 
     /// Notes a record's failure. Returns what that says of it, and how often it had failed before.
-    pub(super) fn judge(&mut self, record: u64, is_last: bool) -> (Standing, u32) {
+    pub(super) fn judge(&mut self, record: u64, is_last: bool) -> (Culprit, u32) {
         self.report_successes();
         let input = match is_last {
             true if self.is_overdue() => Input::LongEnded,
             true => Input::Ended,
             false => Input::GoesOn,
         };
-        let (standing, earlier) = self.evidence().failed(record, input, self.shared.clock.now());
+        let (culprit, earlier) = self.evidence().failed(record, input, self.shared.clock.now());
         // A spout may replay a record for ever, and that is no progress.
         let is_bounded = earlier <= self.settings.max_retries.saturating_mul(2);
-        self.tally.proven_failures += u64::from(standing == Standing::Proven && is_bounded);
-        (standing, earlier)
+        self.tally.proven_failures += u64::from(culprit == Culprit::Record && is_bounded);
+        (culprit, earlier)
     }
 
     /// Tells the bolt's other tasks of this executor's successes. Returns those of them all.

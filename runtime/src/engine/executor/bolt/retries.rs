@@ -151,7 +151,7 @@ impl BoltExecutor {
             if held.roots.is_empty() {
                 self.reject_input(held, None, cause);
             } else {
-                self.out.outbox.note(
+                self.out.outbox.notify(
                     &held.roots,
                     held.task,
                     &TreeEvent::failed(FailKind::Restarted, cause),

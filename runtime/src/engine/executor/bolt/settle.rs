@@ -61,7 +61,7 @@ impl BoltExecutor {
         if let Settlement::ResetTimeout = settlement {
             if let Some(held) = self.out.holds.get_mut(id) {
                 held.quiet_since = Some(now);
-                outbox.note(&held.roots, held.task, &TreeEvent::ResetTimeout);
+                outbox.notify(&held.roots, held.task, &TreeEvent::ResetTimeout);
                 outbox.timeout_extender.on_progress(&self.shared, now);
             }
             return;
@@ -87,7 +87,7 @@ impl BoltExecutor {
         }
     }
 
-    /// Acks the inputs that waited for a flush or, given the news of its failure, fails them.
+    /// Acks the inputs that waited for a flush or, given the event of its failure, fails them.
     pub(super) fn settle_deferred(&mut self, at: usize, failure: Option<TreeEvent>) {
         let id = self.tasks[at].id();
         let deferred = &mut self.tasks[at].deferred;
@@ -96,8 +96,8 @@ impl BoltExecutor {
             *(if failure.is_some() { &mut stats.failed } else { &mut stats.acked }) += count;
         }
         let has_failed = failure.is_some();
-        if let Some(news) = failure {
-            outbox.note(&deferred.roots, id, &news);
+        if let Some(event) = failure {
+            outbox.notify(&deferred.roots, id, &event);
             let count = deferred.untracked - deferred.copies.len() as u64;
             if count > 0 {
                 self.shared.lose(
@@ -156,8 +156,8 @@ impl BoltExecutor {
             self.shared.lose(self.out.outbox.me, held.task, &problem);
         }
         self.inputs[held.input].failed += 1;
-        let news = TreeEvent::failed(FailKind::Restarted, &why.to_string());
-        self.out.outbox.note(&held.roots, held.task, &news);
+        let event = TreeEvent::failed(FailKind::Restarted, &why.to_string());
+        self.out.outbox.notify(&held.roots, held.task, &event);
         self.settle_order(held.order, &held.tuple);
     }
 }

@@ -190,7 +190,7 @@ impl BoltExecutor {
             _ => self.call(at, |bolt, out| bolt.timer(&key, timer, out)),
         };
         let Err(failure) = fired else {
-            return self.tally.note_timer();
+            return self.tally.record_timer();
         };
         let error = &failure.error;
         let action = self.decide(at, Hook::Timer, &failure, false);

@@ -71,8 +71,8 @@ impl<S: Spout> SpoutExecutor<S> {
     /// Tells the tasks of their acks and fails. Returns whether there were any.
     pub(super) fn deliver_outcomes(&mut self) -> bool {
         let mut any = !self.out.trees.outcomes.is_empty();
-        while let Some((_, task, id)) = (self.out.trees.awaiting_store)
-            .pop_front_if(|(serial, ..)| *serial <= self.shared.dead_letters.committed())
+        while let Some((task, id)) =
+            self.shared.dead_letters.pop_stored(&mut self.out.trees.awaiting_store)
         {
             self.call((task.0 - self.first_task.0) as usize, |spout, _| spout.ack(id));
             any = true;
@@ -190,7 +190,7 @@ impl<S: Spout> SpoutExecutor<S> {
             // The ids mean nothing to the next instance.
             self.out.trees.fail_all(&mut self.out.outbox, Some(id), FailKind::Restarted);
             self.out.trees.outcomes.retain(|(task, ..)| *task != id);
-            self.out.trees.awaiting_store.retain(|(_, task, _)| *task != id);
+            self.out.trees.awaiting_store.retain(|(_, (task, _))| *task != id);
             self.checkpoints.forget(id);
         }
         let facts = Facts { keeps_state: self.checkpoints.rewinds(), ..Facts::default() };

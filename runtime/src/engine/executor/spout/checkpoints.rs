@@ -126,7 +126,7 @@ impl<S: Spout> Recoverable for SpoutExecutor<S> {
             replayed.filter(|_| is_first).unwrap_or_default().to_vec().into();
         self.out.outbox.reset(record.sent);
         self.checkpoints.committed_at = now;
-        // The news of the last commit may have been lost with the attempt.
+        // The notice of the last commit may have been lost with the attempt.
         self.release_acks(number);
         let mut reason = Rc::new(FailReason::new(FailKind::WorkerLost, None, String::new()));
         if self.checkpoints.acks_awaiting_commit() + self.out.trees.outcomes.len() > 0 {
@@ -162,7 +162,7 @@ impl<S: Spout> SpoutExecutor<S> {
                 && now > checkpoints.committed_at + plan.settings.max_uncommitted)
     }
 
-    /// Acts on the news of a commit, and starts a barrier that is due. Returns whether it did either.
+    /// Acts on the notice of a commit, and starts a barrier that is due. Returns whether it did either.
     pub(super) fn serve_checkpoints(&mut self, now: Duration) -> bool {
         let committed = self.control.committed.take();
         if let Some(number) = committed {
@@ -229,7 +229,7 @@ impl<S: Spout> SpoutExecutor<S> {
         }
     }
 
-    /// A task that fails to take the news hears of the next commit, which covers this one.
+    /// A task that fails to take the notice hears of the next commit, which covers this one.
     fn tell_committed(&mut self, number: u64) {
         for at in 0..self.tasks.len() {
             self.call(at, |spout, _| spout.committed(number));

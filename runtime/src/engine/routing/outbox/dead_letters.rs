@@ -1,6 +1,5 @@
 //! A refused record's way out: to the subscribers of `__errors` or `__late`, or else to the store.
 
-use smallvec::SmallVec;
 use storm_topology::dead_letter::Kind;
 use storm_topology::layout::TaskId;
 
@@ -11,13 +10,6 @@ use crate::dead_letters::pending::Stage;
 use crate::engine::acking::ledger::Root;
 use crate::error::guarded;
 use crate::{Value, ValueRef, Values};
-
-/// Trees that an edge keeps open until the letter with this serial number is committed.
-pub(super) struct Awaiting {
-    serial: u64,
-    roots: SmallVec<[Root; 1]>,
-    edge: u64,
-}
 
 impl Outbox {
     /// Emits a bad record on `__errors`. Returns the XOR of the new edges.
@@ -114,16 +106,14 @@ impl Outbox {
             return 0;
         }
         let edge = self.random.u64(1..);
-        self.awaiting_store.push_back(Awaiting { serial, roots: roots.into(), edge });
+        self.awaiting_store.push_back((serial, (roots.into(), edge)));
         edge
     }
 
     #[inline]
     pub(super) fn ack_stored_letters(&mut self) {
         let shared = &self.shared;
-        while let Some(Awaiting { roots, edge, .. }) =
-            self.awaiting_store.pop_front_if(|it| it.serial <= shared.dead_letters.committed())
-        {
+        while let Some((roots, edge)) = shared.dead_letters.pop_stored(&mut self.awaiting_store) {
             roots.iter().for_each(|root| self.acks.fold(shared, *root, edge));
         }
     }

@@ -42,7 +42,8 @@ impl Outbox {
         for &(field, at) in &out.times_at {
             self.watermarks.observe(field, values[at]);
         }
-        let (source, stream) = (from.0 as u16, out.stream.id);
+        let source = from.0 as u16;
+        let stream = out.stream.id;
         let envelope = Envelope { source, target: target.task, stream, roots };
         let edge = self.channels.push(target.channel, envelope, values);
         if self.channels.overflowing {

@@ -8,12 +8,14 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use storm_topology::layout::TaskId;
 use storm_topology::spec::DEFAULT_STREAM;
 
 use super::out_stream::OutStream;
 use super::route::Target;
 use crate::dead_letters::letter::Provenance;
+use crate::dead_letters::pending::AwaitingStore;
 use crate::engine::EmitRecorder;
 use crate::engine::acking::acks::{AckBuffer, TreeEvent};
 use crate::engine::acking::ledger::Root;
@@ -37,19 +39,19 @@ pub(crate) struct Outbox {
     /// The component's streams, with `__errors` last.
     pub streams: Vec<OutStream>,
     default_stream: Option<usize>,
-    /// The same, unless emits may have to wait in the resequencer.
+    /// The default stream, unless emits may have to wait in the resequencer.
     plain_stream: Option<usize>,
     pub resequencer: Resequencer,
     /// What is known of the record that is being refused.
     provenance: Provenance,
-    /// The trees that wait for a dead letter to be stored.
-    awaiting_store: VecDeque<dead_letters::Awaiting>,
+    /// The trees that wait for a dead letter to be stored, and the edge that keeps them open.
+    awaiting_store: AwaitingStore<(SmallVec<[Root; 1]>, u64)>,
     random: fastrand::Rng,
     pub channels: Channels,
     acks: AckBuffer,
     pub timeout_extender: TimeoutExtender,
     pub watermarks: Watermarks,
-    /// Whether its batches name their partitions.
+    /// Whether the executor's batches name their partitions.
     passes_partitions: bool,
     /// Where the last tuple went, and where it will go as part of a partial result.
     chosen: Vec<Target>,
@@ -139,8 +141,8 @@ impl Outbox {
         }
     }
 
-    pub fn note(&mut self, roots: &[Root], task: TaskId, news: &TreeEvent) {
-        self.acks.note(&self.shared, roots, task, news);
+    pub fn notify(&mut self, roots: &[Root], task: TaskId, event: &TreeEvent) {
+        self.acks.notify(&self.shared, roots, task, event);
     }
 
     /// Takes the credit that has come back, and sends all that it allows.
@@ -182,8 +184,8 @@ impl Outbox {
         }
         let task = self.shared.plan.executors[self.me.index()].tasks.first;
         self.watermarks.report(deadline, |field, partition, latest| {
-            let news = TreeEvent::Times { field, partition: partition.number, latest };
-            self.acks.tell(partition.spout, task, news);
+            let event = TreeEvent::Times { field, partition: partition.number, latest };
+            self.acks.notify_spout(partition.spout, task, event);
         });
         self.acks.flush(&self.shared);
         true

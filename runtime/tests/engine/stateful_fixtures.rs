@@ -11,12 +11,12 @@ pub const TOTAL: State<i64> = State::new("total");
 
 /// The numbers below `end`, as far as a test has let them come.
 #[derive(Clone)]
-pub struct Reel {
+pub struct NumberSource {
     end: i64,
     limit: Arc<AtomicI64>,
 }
 
-impl Reel {
+impl NumberSource {
     pub fn new(end: i64) -> Self {
         Self { end, limit: Arc::default() }
     }
@@ -29,10 +29,12 @@ impl Reel {
         self.limit.store(limit.min(self.end), SeqCst);
     }
 
-    /// With a spout `numbers` of fields `n` and `key`, whose `tasks` share four partitions.
+    /// Makes a topology with a spout `numbers` of fields `n` and `key`, whose `tasks` share four
+    /// partitions.
     pub fn topology(&self, guarantee: Guarantee, tasks: u32) -> TopologyBuilder {
-        let (mut topology, source) = (TopologyBuilder::new("test"), self.clone());
-        let make = move || Tape {
+        let mut topology = TopologyBuilder::new("test");
+        let source = self.clone();
+        let make = move || RewindingSpout {
             source: source.clone(),
             next: <_>::default(),
             unacked: <_>::default(),
@@ -49,15 +51,15 @@ impl Reel {
 
 const PARTITIONS: i64 = 4;
 
-struct Tape {
-    source: Reel,
-    /// By partition.
+struct RewindingSpout {
+    source: NumberSource,
+    /// The next number of each partition.
     next: BTreeMap<i64, i64>,
     unacked: BTreeSet<i64>,
     failed: Vec<i64>,
 }
 
-impl Spout for Tape {
+impl Spout for RewindingSpout {
     type Id = i64;
 
     fn rewinds() -> bool {
@@ -65,7 +67,8 @@ impl Spout for Tape {
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        let (tasks, restored) = (context.component().tasks().len(), context.restored());
+        let tasks = context.component().tasks().len();
+        let restored = context.restored();
         for partition in (0..PARTITIONS).skip(context.task_index()).step_by(tasks) {
             self.next.insert(partition, restored.get(&partition.to_string())?.unwrap_or(partition));
         }
@@ -153,7 +156,7 @@ pub struct Database(Arc<Mutex<Tables>>);
 
 #[derive(Default)]
 struct Tables {
-    /// By attempt, task and checkpoint.
+    /// The prepared rows, by attempt, task and checkpoint.
     prepared: BTreeMap<(u64, usize, u64), Vec<(i64, i64)>>,
     committed: Vec<(i64, i64)>,
     is_down: bool,
@@ -201,7 +204,8 @@ impl TwoPhaseSink for Session {
     }
 
     fn prepare(&mut self, checkpoint: u64) -> Result<Option<Self::Transaction>> {
-        let (id, rows) = ((self.me.0, self.me.1, checkpoint), std::mem::take(&mut self.open));
+        let id = (self.me.0, self.me.1, checkpoint);
+        let rows = std::mem::take(&mut self.open);
         Ok((!rows.is_empty()).then(|| {
             self.database.0.lock().unwrap().prepared.insert(id, rows);
             id
