@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_scheduler::{Action, Asker, BlobId, Checkpoint, Command, Refusal, Topology};
+use storm_scheduler::{Action, Asker, BlobId, Checkpoint, Command, Refusal, Stage, Topology};
 use storm_topology::checkpoint::{Commit, Reply, Request, StoreError};
 use storm_topology::state::Mode;
 
@@ -107,11 +107,37 @@ impl CheckpointStore {
         // Whether a commit is refused does not depend on the time.
         let trial = Command { request: None, at_ms: 0, action: Action::Commit(commit) };
         state.check(&trial).map_err(ChangeError::from)?;
+        self.check_letters_would_last(topology, manifest).await?;
 
         let lineage = topology.checkpoints.lineage.clone();
         let files = BlobSet::Checkpoint(CheckpointRef { lineage, manifest, pin: Some(pin) });
         self.replicator.ensure_on_majority(&files).await?;
         self.replicator.replica().propose(trial.action).await?;
         Ok(Reply::Committed)
+    }
+
+    /// A version that does not roll back may commit while it is on trial, and a failed update undoes
+    /// those commits. Dead letters must not go with them, since their records are acked once they
+    /// are stored. So a checkpoint with new ones waits for the trial's end.
+    async fn check_letters_would_last(
+        &self,
+        topology: &Topology,
+        manifest: BlobId,
+    ) -> Result<(), StoreError> {
+        let on_trial = topology.update.as_ref().filter(|update| update.stage == Stage::OnTrial);
+        let Some(update) = on_trial.filter(|_| !topology.definition.mode.rolls_back()) else {
+            return Ok(());
+        };
+        let lineage = &topology.checkpoints.lineage;
+        let mut letters =
+            self.replicator.fetch_manifest(lineage, manifest).await?.dead_letters.files;
+        if let Some(fallback) = update.fallback {
+            let lasting = self.replicator.fetch_manifest(lineage, fallback.manifest).await?;
+            letters.retain(|file| !lasting.dead_letters.files.contains(file));
+        }
+        match letters.is_empty() {
+            true => Ok(()),
+            false => Err(unavailable("new dead letters are stored once the update has succeeded")),
+        }
     }
 }

@@ -9,10 +9,11 @@ use anyhow::Context;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use storm_scheduler::simulation::{Simulation, spec};
-use storm_scheduler::{Action, Asker};
+use storm_scheduler::{Action, Asker, Definition, Progress, Stage};
 use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::{Checkpoint, Commit, MANIFEST_VERSION, Manifest, Piece};
 use storm_topology::checkpoint::{FileId, Reply, Request};
+use storm_topology::dead_letter::{DeadLetters, LetterFile};
 use storm_topology::spec::{Guarantee, TopologySpec};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -207,6 +208,11 @@ impl World {
             pieces: vec![piece],
             dead_letters: Default::default(),
         };
+        self.commit_manifest(node, manifest).await
+    }
+
+    async fn commit_manifest(&self, node: NodeId, manifest: Manifest) -> Result<Reply, StoreError> {
+        let number = manifest.number;
         let checkpoint = Checkpoint { number, manifest: self.keep(node, &manifest.encode()).await };
         let attempt = self.topology().checkpoints.attempt;
         let commit = Commit {
@@ -298,4 +304,42 @@ async fn a_bundle_reaches_a_majority_and_a_holder_is_told_of_its_damaged_copy() 
     // The state never came to name it.
     sleep(A_WHILE).await;
     assert_eq!(world.copies(&bundle.to_string()), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_dead_letters_are_not_committed_while_a_failed_update_could_undo_that() {
+    let (world, [a, ..]) = World::start();
+    let commit = async |number, letters: &[&[u8]]| {
+        let mut dead_letters = DeadLetters::default();
+        for letter in letters {
+            let file = world.keep(a, letter).await;
+            dead_letters.files.push(LetterFile { file, letters: 1, bytes: 3 });
+        }
+        let shape = Default::default();
+        let manifest =
+            Manifest { version: MANIFEST_VERSION, number, shape, pieces: Vec::new(), dead_letters };
+        world.commit_manifest(a, manifest).await
+    };
+    let report_ready = |key| {
+        let mut cluster = world.cluster.lock();
+        cluster.progress.insert(key, Progress::Ready);
+        cluster.run(Duration::from_secs(40));
+    };
+    commit(1, &[b"old"]).await.unwrap();
+    // The new version keeps nothing, and so never rolls back.
+    let update = Action::Update {
+        topology: "t".into(),
+        after: None,
+        definition: Definition::new(&spec("t", 1, &[1]), BlobId([8; 32])),
+        start_secs: 600,
+        needs_handover: false,
+    };
+    let update = world.cluster.lock().request(update).unwrap().update_id().unwrap();
+    report_ready(update.into());
+    assert_eq!(world.topology().stage(), Some(&Stage::OnTrial));
+    assert_eq!(commit(2, &[b"old"]).await, Ok(Reply::Committed));
+    assert!(matches!(commit(3, &[b"old", b"new"]).await, Err(StoreError::Unavailable(_))));
+
+    report_ready(world.topology().workers[0].epoch.into());
+    assert_eq!(commit(3, &[b"old", b"new"]).await, Ok(Reply::Committed));
 }
