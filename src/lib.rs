@@ -12,6 +12,8 @@ mod clock;
 mod invalid;
 mod node;
 mod security;
+#[cfg(test)]
+mod simulation;
 mod supervisor;
 
 pub use cli::main;

@@ -134,6 +134,10 @@ pub mod internal {
         pub use crate::log_rotation::*;
     }
 
+    pub mod simulated {
+        pub use crate::worker::simulated::*;
+    }
+
     pub mod proc {
         pub use crate::proc::*;
     }

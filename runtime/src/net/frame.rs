@@ -240,7 +240,6 @@ pub(super) fn seal(kind: u8, mut frame: Vec<u8>) -> Vec<u8> {
 }
 
 /// Reads the frame at the start of `bytes`.
-#[cfg(any(test, fuzzing))]
 pub(crate) fn read_slice(mut bytes: &[u8]) -> io::Result<Frame> {
     crate::checkpoint::expect_ready(Frame::read(&mut bytes, MAX_FRAME_BYTES, &mut Vec::new()))
 }

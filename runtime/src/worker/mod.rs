@@ -1,19 +1,20 @@
 //! One worker of a cluster: its executors, its links to the other workers, and its supervisor.
 //!
 //! This module puts `engine`, `checkpoint` and `net` together. `threads` gives each executor and the
-//! coordinator's `driver` a thread, for a cluster or a local run. `stepped` runs them all on one.
+//! coordinator's `driver` a thread, for a cluster or a local run. `stepped` runs them all on one,
+//! for the test harness and for the simulator's `simulated` worker.
 
 mod control;
 mod driver;
 mod log_file;
 mod node_store;
+pub(crate) mod simulated;
 pub(crate) mod stepped;
 pub(crate) mod threads;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use storm_topology::ids::Generation;
 use storm_topology::metrics::WorkerReport;
 use storm_topology::protocol::{Launch, Orders};
 use storm_topology::spec::TopologySpec;
@@ -50,27 +51,8 @@ pub(crate) fn serve(
 ) -> Result<(), String> {
     let security = LinkSecurity::new(launch.link_key.as_deref())?;
     let code = build(&launch.spec)?.code_for(&launch.spec)?;
-    let assignment = &launch.orders.assignment;
-    let place =
-        assignment.workers.get(launch.worker as usize).and_then(|worker| worker.place.as_ref());
-    let me = Identity {
-        cluster_id: launch.cluster_id.clone(),
-        topology_id: launch.topology_id.clone(),
-        generation: assignment.generation,
-        attempt: None,
-        worker: launch.worker,
-        epoch: place.ok_or("this worker has no place in its assignment")?.epoch,
-    };
-    let site = Site {
-        topology_id: launch.topology_id.clone(),
-        resources_dir: launch.resources_dir.clone(),
-        scratch_dir: launch.scratch_dir.clone(),
-        local: false,
-        resumable: true,
-        dead_letters: Destination::Store,
-    };
-    let plan =
-        Plan::new(site, &launch.spec, &launch.layout, Some((assignment, launch.worker as usize)))?;
+    let me = identity_of(&launch)?;
+    let plan = plan_of(&launch)?;
     let endpoint = Endpoint::new(plan, Clock::system(), Tuning::production());
     let shared = &endpoint.shared;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -91,20 +73,61 @@ pub(crate) fn serve(
         );
         tokio::spawn(log_file::keep_rotating(launch.log_file.clone()));
         logging::set_levels(&launch.orders.log_levels);
-        let generation = me.generation;
-        let mesh = Mesh::start(listener, &endpoint, me, security, assignment.clone());
+        let assignment = launch.orders.assignment.clone();
+        let mesh = Mesh::start(listener, &endpoint, me.clone(), security, assignment);
         let (store, asks) = NodeStore::new(launch.scratch_dir.clone(), &launch.orders);
         let engine = Engine::start(endpoint.clone(), code, store.clone())
             .map_err(|error| format!("cannot start an executor: {error}"))?;
         let engine = Arc::new(engine);
         let control = Control::start(&launch, shared.clone(), reporter(engine.clone()), asks);
-        let worker = Worker { engine, mesh, control, store, generation };
+        let worker = Worker { engine, mesh, control, store, me };
         worker.obey(launch.orders.clone());
         worker.run().await
     });
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();
     served
+}
+
+fn identity_of(launch: &Launch) -> Result<Identity, String> {
+    let assignment = &launch.orders.assignment;
+    let place =
+        assignment.workers.get(launch.worker as usize).and_then(|worker| worker.place.as_ref());
+    Ok(Identity {
+        cluster_id: launch.cluster_id.clone(),
+        topology_id: launch.topology_id.clone(),
+        generation: assignment.generation,
+        attempt: None,
+        worker: launch.worker,
+        epoch: place.ok_or("this worker has no place in its assignment")?.epoch,
+    })
+}
+
+fn plan_of(launch: &Launch) -> Result<Plan, String> {
+    let site = Site {
+        topology_id: launch.topology_id.clone(),
+        resources_dir: launch.resources_dir.clone(),
+        scratch_dir: launch.scratch_dir.clone(),
+        local: false,
+        resumable: true,
+        dead_letters: Destination::Store,
+    };
+    let placed = (&launch.orders.assignment, launch.worker as usize);
+    Plan::new(site, &launch.spec, &launch.layout, Some(placed))
+}
+
+/// Passes orders on to the spouts and the coordinator. Returns whether they are for this worker's
+/// generation.
+fn follow_orders(endpoint: &Endpoint, store: &NodeStore, me: &Identity, orders: &Orders) -> bool {
+    let is_active = orders.active && orders.handover.is_none();
+    endpoint.shared.tell_spouts(|control| control.active = Some(is_active));
+    let is_own = orders.assignment.generation == me.generation;
+    if is_own {
+        store.follow(orders);
+        // The driver looks at the store's status before each event.
+        endpoint.coordinator.post(coordinator::Event::Tick);
+    }
+    is_own
 }
 
 fn reporter(engine: Arc<Engine>) -> impl Fn() -> WorkerReport + Send + Sync + 'static {
@@ -127,18 +150,14 @@ struct Worker {
     mesh: Mesh,
     control: Control,
     store: Arc<NodeStore>,
-    generation: Generation,
+    me: Identity,
 }
 
 impl Worker {
     fn obey(&self, orders: Orders) {
-        self.engine.set_active(orders.active && orders.handover.is_none());
         logging::set_levels(&orders.log_levels);
-        if orders.assignment.generation == self.generation {
-            self.store.follow(&orders);
+        if follow_orders(&self.engine.endpoint, &self.store, &self.me, &orders) {
             self.mesh.reassign(orders.assignment);
-            // The driver looks at the store's status before each event.
-            self.engine.endpoint.coordinator.post(coordinator::Event::Tick);
         }
     }
 

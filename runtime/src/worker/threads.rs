@@ -75,9 +75,7 @@ impl Engine {
     /// Stops the spouts and lets the bolts finish, as at the end of input. Returns whether they
     /// did so `within` the time, with the last checkpoint committed.
     pub async fn drain(&self, within: Duration) -> bool {
-        let until = self.shared.clock.now() + within.mul_f64(SPOUTS_SHARE_OF_DRAIN);
-        self.shared.tell_spouts(|control| control.drain = Some(until));
-        self.endpoint.coordinator.post(Event::Closing);
+        begin_drain(&self.endpoint, within);
         tokio::time::timeout(within, self.until_ended()).await.is_ok() && self.is_finished()
     }
 
@@ -153,6 +151,13 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.shared.stop();
     }
+}
+
+/// Stops the spouts, and has the coordinator take the last checkpoints once the bolts have finished.
+pub(super) fn begin_drain(endpoint: &Endpoint, within: Duration) {
+    let until = endpoint.shared.clock.now() + within.mul_f64(SPOUTS_SHARE_OF_DRAIN);
+    endpoint.shared.tell_spouts(|control| control.drain = Some(until));
+    endpoint.coordinator.post(Event::Closing);
 }
 
 pub(crate) async fn until_true(condition: impl Fn() -> bool) {
