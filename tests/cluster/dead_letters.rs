@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, items, wait_for, wait_until};
+use crate::harness::{Cluster, client, free_address, items, wait_for, wait_until};
 use crate::multilang::write_named_job;
 
 /// Fails the numbers that end in 3 until the file `mended` exists.
@@ -54,6 +54,23 @@ fn findings(cluster: &Cluster) -> Vec<Value> {
         .filter(|it| it["kind"] == "dead_letters")
         .cloned()
         .collect()
+}
+
+#[test]
+fn a_record_that_an_http_spout_rejects_has_its_line() {
+    let cluster = Cluster::start(1);
+    let address = free_address();
+    let with = format!("{{ listen: '{address}', format: jsonl }}");
+    let spout = format!("{{ id: in, kind: http, outputs: [n], with: {with} }}");
+    let bolt = "{ id: out, kind: log, input: in }";
+    cluster.write("job.yaml", &format!("name: job\nspouts: [{spout}]\nbolts: [{bolt}]"));
+    cluster.cli(["submit", "job.yaml"]).succeeds();
+    wait_until("the post is answered", || {
+        let post = client(None).post(format!("http://{address}/")).body("{\"n\":1}\noops\n");
+        post.send().is_ok_and(|answer| answer.status() == 422)
+    });
+    let letter = wait_for("a dead letter", || letters(&cluster).pop());
+    assert_eq!(letter["position"]["line"], 2, "{letter}");
 }
 
 #[test]

@@ -339,12 +339,9 @@ impl Split {
             decoder: OnceCell::new(),
             acked: self.acked.clone(),
         });
-        let mut mark = self.position.mark;
-        if self.position.seam.is_some_and(|seam| seam.offset == mark.offset) {
-            // What follows a seam is on the line that was counted last.
-            mark.line = mark.line.saturating_sub(1);
-        }
-        let reader = Reader::new(settings.layout.clone(), mark);
+        let mark = self.position.mark;
+        let is_at_seam = self.position.seam.is_some_and(|seam| seam.offset == mark.offset);
+        let reader = Reader::new(settings.layout.clone(), mark).at_seam(is_at_seam);
         self.reading =
             Some(Box::new(Reading { reader, origin, phase: Phase::Open, is_abandoned: false }));
         Ok(())

@@ -167,7 +167,7 @@ impl Task {
             // The record is decoded, since its time may settle how later ones are read.
             drop(decoder.read(text, end));
             self.unacked.pass(origin, end, text);
-        } else if seam.is_some() && text.is_empty() {
+        } else if text.is_empty() && seam.is_some_and(|seam| seam.is_open || line == start.line) {
             self.unacked.pass(origin, end, text);
         } else if seam.is_some_and(|seam| seam.is_open) {
             let cause = "is the rest of a line that was read when the file seemed to be finished";

@@ -205,20 +205,22 @@ impl HttpSpout {
             Item::Bad(record, why) => (record, format!("line {line}{why}")),
             Item::Unreadable(why) => (Value::Null, format!("cannot read the body: {why}")),
         };
-        self.reject(post, raw_record(record), cause, "", out)
+        self.reject(post, line, raw_record(record), cause, "", out)
     }
 
     /// The client is told `cause`, and not `detail`.
     fn reject(
         &mut self,
         post: u64,
+        line: u64,
         record: Value,
         cause: String,
         detail: &str,
         out: &mut SpoutCollector<u64>,
     ) -> Option<()> {
         let Begun { post, counts, .. } = self.posts.get_mut(&post)?;
-        let position = map([("client", post.from.to_string().into())]);
+        let position =
+            map([("client", post.from.to_string().into()), ("line", Value::Int(line as i64))]);
         let why = format_args!("in a post from {}, {cause}{detail}", post.from);
         out.reject_at(position, record, why);
         counts.rejected += 1;
@@ -281,6 +283,7 @@ impl Spout for HttpSpout {
                     let record = self.layout.fields("line").into_iter().zip(values).collect();
                     self.reject(
                         post,
+                        line,
                         Value::Map(record),
                         format!("line {line} failed"),
                         &format!(": {why}"),

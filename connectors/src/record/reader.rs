@@ -160,6 +160,11 @@ pub struct Reader {
     decoder: Option<Decoder>,
     mark: Mark,
     resume: Mark,
+    /// The last record before `resume` ended with the input, so its line may go on. This holds until
+    /// the next byte has shown whether it does.
+    is_at_seam: bool,
+    /// Whether the last byte before `resume` is a CR.
+    follows_return: bool,
     /// The start of a line that is too long, while the rest of it is passed over.
     overlong: Option<String>,
     is_abandoned: bool,
@@ -190,6 +195,8 @@ impl Reader {
             decoder: None,
             mark: Mark::default(),
             resume,
+            is_at_seam: false,
+            follows_return: false,
             overlong: None,
             is_abandoned: false,
             is_paused: false,
@@ -197,6 +204,11 @@ impl Reader {
             classifier: RowClassifier::default(),
             mark_scan: MarkScan::default(),
         }
+    }
+
+    /// Says whether the last record before the mark of resuming was ended by the end of the input.
+    pub fn at_seam(self, is_at_seam: bool) -> Self {
+        Self { is_at_seam, ..self }
     }
 
     /// Adds input. Call it only when `next` has returned `None`.
@@ -237,7 +249,8 @@ impl Reader {
         if self.decoder.is_none() || !self.text.is_verbatim() || !self.text.rest().is_empty() {
             return 0;
         }
-        let length = self.needless_bytes();
+        // The last byte before a seam tells whether its line has ended.
+        let length = self.needless_bytes().saturating_sub(self.is_at_seam.into());
         self.advance_unread(length);
         length
     }
@@ -257,6 +270,9 @@ impl Reader {
         }
         if self.mark.offset < self.resume.offset {
             self.catch_up()?;
+        }
+        if self.is_at_seam {
+            self.cross_seam()?;
         }
         let is_final = self.text.at_end && !self.is_paused;
         self.find(Window { length: self.text.rest().len(), is_final })
@@ -327,18 +343,29 @@ impl Reader {
     fn catch_up(&mut self) -> Option<()> {
         while self.mark.offset < self.resume.offset {
             let in_hand = self.text.rest().len() as u64;
+            let behind = self.resume.offset - self.mark.offset;
+            self.follows_return = self.text.rest().get(behind as usize - 1) == Some(&b'\r');
             let needless = self.needless_bytes().min(in_hand);
             if needless > 0 {
                 self.text.take(needless as usize);
                 self.advance_unread(needless);
                 continue;
             }
-            let behind = self.resume.offset - self.mark.offset;
             let window =
                 Window { length: behind.min(in_hand) as usize, is_final: behind <= in_hand };
             self.read_for_history(window)?;
         }
         self.mark = self.resume;
+        Some(())
+    }
+
+    /// What follows a seam is on the line that was counted last, unless a lone CR has ended that.
+    #[cold]
+    fn cross_seam(&mut self) -> Option<()> {
+        if *self.text.rest().first()? == b'\n' || !self.follows_return {
+            self.mark.line = self.mark.line.saturating_sub(1);
+        }
+        self.is_at_seam = false;
         Some(())
     }
 

@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::io::Write;
 
 use serde_json::json;
 use storm_connectors::FileSpoutOptions;
@@ -130,6 +131,43 @@ fn a_position_passes_only_acked_records_and_follows_its_file_through_a_rescale()
     assert_eq!(rows(&mut harness).len(), 22);
     harness.replace(job(3, -1));
     assert_eq!(rows(&mut harness), [0; 0]);
+}
+
+#[test]
+fn lines_keep_their_numbers_when_a_run_resumes_after_a_return() {
+    // A long record takes the mark of resuming past the first chunk, so that the reader seeks.
+    for length in [1, 100_000] {
+        for (format, start, end) in
+            [("lines", "", ""), ("csv", "", ""), ("jsonl", r#"{"a":""#, r#""}"#)]
+        {
+            for feed in ["", "\n"] {
+                let mut file = NamedTempFile::new().unwrap();
+                let options: FileSpoutOptions =
+                    with(json!({ "path": file.path(), "format": format }));
+                let job = || {
+                    let mut topology = TopologyBuilder::new("t");
+                    options.add_to(&mut topology, "in").unwrap().outputs(["a"]);
+                    let errors = watch(&mut topology, "errors", ("in", "__errors"));
+                    (topology, errors)
+                };
+                let long = "b".repeat(length);
+                write!(file, "{start}a{end}\r{feed}{start}{long}{end}\r").unwrap();
+                let mut harness = TopologyHarness::new(job().0);
+                harness.settle();
+                for line in [3, 5, 7] {
+                    file.write_all(&[feed.as_bytes(), b"caf\xe9\r"].concat()).unwrap();
+                    write!(file, "{feed}{start}{line}{end}\r").unwrap();
+                    let (topology, errors) = job();
+                    harness.replace(topology);
+                    harness.settle();
+                    let errors = errors();
+                    let is_right =
+                        matches!(&errors[..], [one] if one.contains(&format!("line {line} of")));
+                    assert!(is_right, "{format} {feed:?} {length} {line}: {errors:?}");
+                }
+            }
+        }
+    }
 }
 
 /// Never acks one row of each file.
