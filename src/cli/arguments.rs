@@ -16,6 +16,8 @@ use storm_topology::secrets::{MASK, Redactor, passwords};
 
 /// Starts the last argument of a process that has started again. The path of its file follows.
 const TRUE_ARGUMENTS: &str = "--true-arguments=";
+/// The last argument of a `run` that has prepared its topology, and started again to run it.
+pub const PREPARED_RUN: &str = "--prepared-run";
 /// The commands that take `-c KEY=VALUE`. Any such value may be a password, whatever its key.
 const SETTING_COMMANDS: [&str; 4] = ["run", "submit", "update", "validate"];
 
@@ -37,6 +39,15 @@ pub fn take() -> anyhow::Result<Vec<OsString>> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg0(&given[0]).args(&shown[1..]).arg(format!("{TRUE_ARGUMENTS}{path}"));
     Err(command.exec()).context("cannot start again with a masked command line")
+}
+
+/// A command that starts this `run` again, and looks like it in the process list.
+pub fn prepared_run() -> io::Result<Command> {
+    let mut shown =
+        std::env::args_os().filter(|it| !it.as_bytes().starts_with(TRUE_ARGUMENTS.as_bytes()));
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0(shown.next().unwrap_or_default()).args(shown).arg(PREPARED_RUN);
+    Ok(command)
 }
 
 pub fn as_texts(arguments: &[OsString]) -> Vec<String> {

@@ -155,6 +155,9 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(given: &[OsString]) -> anyhow::Result<ExitCode> {
+    if given.last().is_some_and(|last| last == arguments::PREPARED_RUN) {
+        return run::worker();
+    }
     let command = variables::only_for(given.get(1).map(OsString::as_os_str), Cli::command());
     let cli = match command.try_get_matches_from(given).and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,

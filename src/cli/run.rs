@@ -63,12 +63,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ),
         None if variables.is_empty() && !has_withheld_keys => Ok(run_local(run, catalog::build)),
         // Only a new process image can safely be given variables, or be rid of them.
-        None => exec(
-            withhold_keys(&mut Command::new(std::env::current_exe()?), &secrets)
-                .arg("worker")
-                .envs(variables),
-            &run,
-        ),
+        None => {
+            exec(withhold_keys(&mut arguments::prepared_run()?, &secrets).envs(variables), &run)
+        }
     }
 }
 

@@ -133,7 +133,8 @@ fn a_run_sheds_a_command_line_that_has_a_password() {
     let run = sandbox.spawn(sandbox.command().args(["run", "job.yaml", "-c", "db.pass=Medlar1"]));
     wait_until("the line has passed", || run.stdout().contains("one"));
     let command_line = fs::read_to_string(format!("/proc/{}/cmdline", run.pid())).unwrap();
-    assert!(command_line.contains("storm-node") && !command_line.contains(MARK), "{command_line}");
+    assert!(command_line.contains("storm-node\0run\0job.yaml\0"), "{command_line}");
+    assert!(!command_line.contains(MARK), "{command_line}");
 }
 
 #[test]
