@@ -231,7 +231,7 @@ pub fn unfilled(column: &str) -> ServiceError {
 
 /// Why a row is rejected whose key the table cannot tell from another.
 pub const SHARED_ROW: &str = "a unique index takes its key for that of another row, which it \
-    would replace: give the key columns an exact collation and index them in full";
+    would replace: give the key columns an exact type and collation, and index them in full";
 
 /// An error of the client library. A certificate that does not verify now will not later.
 pub fn broken(error: &dyn std::error::Error) -> ServiceError {

@@ -3,13 +3,31 @@
 //!
 //! A text must come back letter for letter, since `007` and `7` may be the codes of two things. A
 //! number is compared by its value. So is a time, a UUID or a truth value, however it is spelled.
+//! But two spellings of one key may go to two tasks, which would race, so a sink with several tasks
+//! takes only one spelling of each.
+
+use std::str::FromStr;
 
 use bigdecimal::BigDecimal;
-use storm_runtime::ValueRef;
+use jiff::{Timestamp, civil};
+use storm_runtime::{ToValue, Value, ValueRef};
 
 use super::batch::{Failure, Row};
 use super::statement::Table;
 use crate::service::write_plain;
+
+const MONEY_SIGNS: [char; 4] = ['$', ',', '(', ')'];
+
+// Each of these causes follows the name of a key column.
+
+pub const NOT_GIVEN_BACK: &str = "would not give the key back as it was sent, but refuse, round, \
+    cut, pad or respell it, or drop its time zone, and so may mix it up with another key: give the \
+    column a more exact type, or convert the field";
+const EMPTY: &str =
+    "cannot hold an empty key: filter such records out, or fill the field in a `map`";
+const SEVERAL_SPELLINGS: &str = "takes other spellings for the same key, which other tasks of this \
+    sink would write out of order: declare the field's type in `types`, or `map` it to the usual \
+    spelling, such as a UUID in lower case, `2026-03-01T10:00:00Z`, `2026-03-01` or `true`";
 
 /// How much of a value a column keeps. A server drops the rest and calls that success.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,8 +45,16 @@ pub enum Precision {
     Bits(usize),
     /// Only the server knows how it spells a value of this PostgreSQL type, whose name is quoted.
     ServerSpelled(String),
+    /// An array of this PostgreSQL type, and the precision of its items.
+    Array(String, Box<Precision>),
+    Uuid,
+    Boolean,
+    /// MySQL's `boolean`, which is a small whole number.
+    Flag,
     Single,
     Double,
+    /// A time of day, with this many digits of a second's fraction.
+    Clock(usize),
     /// The column keeps this many digits of a second's fraction.
     Fraction(usize),
     /// The column keeps this many digits of a second's fraction, and drops a time zone.
@@ -51,6 +77,59 @@ pub enum Precision {
 }
 
 impl Precision {
+    pub fn is_server_spelled(&self) -> bool {
+        matches!(self, Self::ServerSpelled(_) | Self::Array(..))
+    }
+
+    /// Says why a key may not be written. `bytes` is scratch space.
+    fn judge(
+        &self,
+        key: ValueRef<'_>,
+        has_several_writers: bool,
+        bytes: &mut Vec<u8>,
+    ) -> Result<(), &'static str> {
+        if let (Self::Array(_, precision), ValueRef::Nested(_)) = (self, key) {
+            let judge =
+                |item: &Value| precision.judge(item.to_value_ref(), has_several_writers, bytes);
+            return items(key.into()).iter().try_for_each(judge);
+        }
+        bytes.clear();
+        write_key(key, bytes);
+        let is_kept = match key {
+            ValueRef::Bool(_) if !matches!(self, Self::Members(_)) => true,
+            _ => self.keeps(bytes, matches!(key, ValueRef::String(_) | ValueRef::Bytes(_))),
+        };
+        if !is_kept {
+            return Err(if bytes.is_empty() { EMPTY } else { NOT_GIVEN_BACK });
+        }
+        if has_several_writers && !self.is_usual(key, &String::from_utf8_lossy(bytes)) {
+            return Err(SEVERAL_SPELLINGS);
+        }
+        Ok(())
+    }
+
+    /// Whether a key that is kept, and sent as `text`, has the one usual spelling of its value.
+    fn is_usual(&self, key: ValueRef<'_>, text: &str) -> bool {
+        fn is_as_shown<T: FromStr + ToString>(text: &str) -> bool {
+            text.parse::<T>().is_ok_and(|it| it.to_string() == text)
+        }
+        match self {
+            Self::Uuid => {
+                text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+                    && !text.contains(char::is_uppercase)
+            }
+            Self::Boolean => is_as_shown::<bool>(text),
+            Self::Flag => !matches!(text.parse(), Ok(0.0 | 1.0)),
+            Self::Fraction(_) | Self::Zoneless(_) => is_as_shown::<Timestamp>(text),
+            Self::Date => matches!(key, ValueRef::Timestamp(_)) || is_as_shown::<civil::Date>(text),
+            Self::Clock(_) => is_as_shown::<civil::Time>(text),
+            Self::Money(_) => !text.contains(MONEY_SIGNS),
+            // MySQL stores a truth value as a number.
+            Self::Decimals(_) | Self::Single | Self::Double => !matches!(key, ValueRef::Bool(_)),
+            _ => true,
+        }
+    }
+
     /// Whether the column gives back the key that is sent as `bytes`. `is_text` says that the key's
     /// spelling counts. What the column cannot read at all may be left for the server to refuse.
     fn keeps(&self, bytes: &[u8], is_text: bool) -> bool {
@@ -63,8 +142,13 @@ impl Precision {
         let is_digits = || bytes.iter().all(u8::is_ascii_digit);
         let clock = || split_time(text).0;
         let is_in_utc = || is_utc(split_time(text).1);
+        let keeps_fraction = |digits| {
+            clock().split_once('.').is_none_or(|(_, it)| it.trim_end_matches('0').len() <= digits)
+        };
         match *self {
-            Self::Exact | Self::ServerSpelled(_) => true,
+            Self::Exact | Self::ServerSpelled(_) | Self::Array(..) => true,
+            Self::Uuid | Self::Boolean => !text.is_empty(),
+            Self::Flag => Self::Decimals(0).keeps(bytes, is_text),
             Self::Decimals(scale) if is_text => {
                 plain_fraction(text).is_some_and(|it| it.len() as i64 == scale.max(0))
                     && self.keeps(bytes, false)
@@ -84,13 +168,16 @@ impl Precision {
             Self::Bits(_) => Self::Decimals(0).keeps(bytes, false),
             Self::Single => text.parse().is_ok_and(|it: f32| is_same(it.to_string())),
             Self::Double => text.parse().is_ok_and(|it: f64| is_same(it.to_string())),
-            Self::Fraction(digits) => clock()
-                .split_once('.')
-                .is_none_or(|(_, it)| it.trim_end_matches('0').len() <= digits),
+            Self::Clock(digits) => starts_with_hour(text) && keeps_fraction(digits) && is_in_utc(),
+            Self::Fraction(digits) => starts_with_year(text) && keeps_fraction(digits),
             Self::Zoneless(digits) => Self::Fraction(digits).keeps(bytes, is_text) && is_in_utc(),
-            Self::Date => !clock().contains(|it| matches!(it, '1'..='9')) && is_in_utc(),
+            Self::Date => {
+                starts_with_year(text)
+                    && !clock().contains(|it| matches!(it, '1'..='9'))
+                    && is_in_utc()
+            }
             Self::Money(scale) => {
-                let amount = text.replace(['$', ',', '(', ')'], "");
+                let amount = text.replace(MONEY_SIGNS, "");
                 Self::Decimals(scale).keeps(amount.as_bytes(), is_text)
             }
             Self::Bytes(width) => bytes.len() <= width,
@@ -115,6 +202,17 @@ fn plain_fraction(text: &str) -> Option<&str> {
         && matches!(whole.as_bytes(), [b'0'] | [b'1'..=b'9', ..])
         && !text.ends_with('.');
     is_plain.then_some(fraction)
+}
+
+/// Any other date, such as `03/01/2026` or `today`, depends on the server's settings or its clock.
+fn starts_with_year(text: &str) -> bool {
+    matches!(text.bytes().take_while(u8::is_ascii_digit).count(), 4 | 8 | 14)
+        || matches!(text, "infinity" | "-infinity")
+}
+
+/// Whether `text` is a time of day, and neither a word such as `now` nor a date with a time.
+fn starts_with_hour(text: &str) -> bool {
+    text.split(':').next().is_some_and(|hour| hour.parse::<i32>().is_ok())
 }
 
 /// The time of day in `text`, and what follows it.
@@ -157,36 +255,60 @@ pub fn write_key(value: ValueRef<'_>, out: &mut Vec<u8>) {
     }
 }
 
+/// The items of a list and of the lists in it, without nulls.
+pub fn items(value: Value) -> Vec<Value> {
+    match value {
+        Value::List(list) => list.into_iter().flat_map(items).collect(),
+        Value::Null => Vec::new(),
+        item => vec![item],
+    }
+}
+
 /// `precisions` has one item for each column of the table's key.
 pub fn check(table: &Table, precisions: &[Precision], rows: &[&Row]) -> Result<(), Failure> {
     let mut bytes = Vec::new();
     for (&column, precision) in table.key.iter().zip(precisions) {
         for row in rows.iter().filter(|_| *precision != Precision::Exact) {
-            let value = row.cell(column);
-            bytes.clear();
-            write_key(value, &mut bytes);
-            let is_text = matches!(value, ValueRef::String(_) | ValueRef::Bytes(_));
-            let is_flag = matches!(value, ValueRef::Bool(_));
-            let takes_flags = !matches!(precision, Precision::Members(_));
-            if !(is_flag && takes_flags || precision.keeps(&bytes, is_text)) {
-                return Err(not_given_back(&table.columns[column]));
-            }
+            let judged = precision.judge(row.cell(column), table.has_several_writers, &mut bytes);
+            judged.map_err(|cause| refusal(&table.columns[column], cause))?;
         }
     }
     Ok(())
 }
 
-pub fn not_given_back(column: &str) -> Failure {
-    Failure::Record(format!(
-        "the key column {column:?} would not give the key back as it was sent, but round, cut, pad \
-         or respell it, or drop its time zone, and so mix it up with another key: give the column \
-         a more exact type, or convert the field"
-    ))
+pub fn refusal(column: &str, cause: &str) -> Failure {
+    Failure::Record(format!("the key column {column:?} {cause}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::Precision::*;
+    use super::*;
+
+    #[test]
+    fn several_tasks_take_one_spelling_of_a_key() {
+        let uuid = "0f8fad5b-d9cb-469f-a165-70867728950e";
+        for (precision, usual, other) in [
+            (Uuid, uuid, &*uuid.to_uppercase()),
+            (Uuid, uuid, &uuid.replace('-', "")),
+            (Boolean, "true", "yes"),
+            (Boolean, "false", "0"),
+            (Flag, "2", "1"),
+            (Fraction(6), "2026-03-01T10:00:00Z", "2026-03-01T11:00:00+01:00"),
+            (Zoneless(6), "2026-03-01T10:00:00.5Z", "2026-03-01T10:00:00.500Z"),
+            (Date, "2026-03-01", "20260301"),
+            (Clock(6), "10:00:00", "10:00"),
+            (Money(2), "1000.10", "$1,000.10"),
+        ] {
+            let judge = |text, has_several_writers| {
+                precision.judge(ValueRef::String(text), has_several_writers, &mut Vec::new())
+            };
+            assert_eq!(judge(usual, true), Ok(()), "{usual}");
+            assert_eq!(judge(other, false), Ok(()), "{other}");
+            assert_eq!(judge(other, true), Err(SEVERAL_SPELLINGS), "{other}");
+            assert_eq!(judge("", false), Err(EMPTY), "{precision:?}");
+        }
+    }
 
     #[test]
     fn a_number_is_kept_only_if_its_value_is() {
@@ -220,12 +342,17 @@ mod tests {
             (Double, "1000", "1e3"),
             (Fraction(0), "2026-03-01T01:02:03.000Z", "2026-03-01 01:02:03.5"),
             (Fraction(0), "20260301010203", "20260301010203.5"),
-            (Fraction(3), "01.03.2026 01:02:03.125", "2026-03-01T01:02:03.1251+01:00"),
+            (Fraction(3), "2026.03.01 01:02:03.125", "2026-03-01T01:02:03.1251+01:00"),
             (Date, "2026-03-01T00:00:00Z", "2026-03-01T10:00:00Z"),
             (Date, "2026-03-11", "2026-03-01 00:00:01"),
             (Date, "2026-03-01T00:00:00+00:00", "2026-03-01T00:00:00-08:00"),
             (Zoneless(6), "2026-03-01T10:00:00.5Z", "2026-03-01T10:00:00+01"),
             (Zoneless(6), "2026-03-01 10:00 PM", "2026-03-01 10:00 Europe/Paris"),
+            (Date, "2026-03-01", "03/01/2026"),
+            (Date, "2026/03/01", "today"),
+            (Fraction(6), "infinity", "now"),
+            (Clock(0), "10:00", "2026-03-01 10:00"),
+            (Clock(0), "10:00:00", "10:00:00.5"),
             (Money(2), "$1,000.10", "$1.001"),
             (Bytes(2), "é", "éa"),
             (Binary(2), "a\0", "a"),

@@ -135,7 +135,7 @@ impl SqlSinkOptions {
             })
         };
         let key = self.key.iter().map(position).collect::<Result<_, _>>()?;
-        Ok((Table { name: self.table.clone(), columns, key }, fields))
+        Ok((Table { name: self.table.clone(), columns, key, has_several_writers: false }, fields))
     }
 
     fn key_fields(&self) -> Vec<String> {
@@ -281,8 +281,9 @@ impl Open {
 impl Bolt for SqlSink {
     fn open(&mut self, context: &Context) -> Result<()> {
         self.options.check()?;
-        let (table, fields) =
+        let (mut table, fields) =
             self.options.shape(context.component().inputs().map(|it| it.fields()))?;
+        table.has_several_writers = context.component().tasks().len() > 1;
         let batch = Batch::new(&table, self.options.batch);
         let raise = |service_error: ServiceError| service_error.raise(context);
         let mut database =

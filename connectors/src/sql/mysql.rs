@@ -305,13 +305,22 @@ async fn precisions(connection: &mut Conn, table: &Table) -> Result<Vec<Precisio
     result.drop_result().await.map_err(service_error)?;
     let mut precisions = Vec::new();
     for column in columns {
-        let mut kind = None;
-        if column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG) {
+        let mut kind: Option<String> = None;
+        // MariaDB describes its `uuid` as a `char(36)`.
+        let may_be_uuid = table.has_several_writers && precision(&column) == Precision::Padded;
+        if may_be_uuid || column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG)
+        {
             let (schema, name) = split_name(table);
             let place = (schema, name, column.name_str().into_owned());
             kind = connection.exec_first(COLUMN_TYPE, place).await.map_err(service_error)?;
         }
-        precisions.push(kind.map_or_else(|| precision(&column), Precision::Members));
+        precisions.push(match kind {
+            Some(kind) if kind == "uuid" => Precision::Uuid,
+            Some(kind) if kind.starts_with("enum") || kind.starts_with("set") => {
+                Precision::Members(kind)
+            }
+            _ => precision(&column),
+        });
     }
     Ok(precisions)
 }
@@ -327,9 +336,8 @@ fn precision(column: &Column) -> Precision {
     match column.column_type() {
         MYSQL_TYPE_FLOAT if column.decimals() >= FLOATING => Precision::Single,
         MYSQL_TYPE_DOUBLE if column.decimals() >= FLOATING => Precision::Double,
-        MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP | MYSQL_TYPE_TIME => {
-            Precision::Fraction(column.decimals().into())
-        }
+        MYSQL_TYPE_TIME => Precision::Clock(column.decimals().into()),
+        MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => Precision::Fraction(column.decimals().into()),
         MYSQL_TYPE_DATE => Precision::Date,
         MYSQL_TYPE_VAR_STRING if is_text => Precision::Varying(width),
         MYSQL_TYPE_STRING if is_text => Precision::Padded,
@@ -339,6 +347,7 @@ fn precision(column: &Column) -> Precision {
         _ if column.flags().contains(ColumnFlags::ZEROFILL_FLAG) && column.decimals() == 0 => {
             Precision::ZeroFilled(column.column_length() as usize)
         }
+        MYSQL_TYPE_TINY if column.column_length() == 1 => Precision::Flag,
         kind if kind.is_numeric_type() => Precision::Decimals(column.decimals().into()),
         _ => Precision::Exact,
     }

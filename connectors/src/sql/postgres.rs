@@ -227,20 +227,26 @@ impl Connection {
         let begin = self.client.batch_execute("BEGIN");
         let ((), shape) = tokio::try_join!(biased; begin, self.client.prepare(&one_row))
             .map_err(service_error)?;
-        if shape.params() != self.types {
-            let inexact = self.names(INEXACT_COLUMNS, &[&Postgres.name(table)]).await?;
-            let is_inexact = |at: &usize| inexact.contains(&table.columns[*at]);
-            self.inexact = table.key.iter().copied().filter(is_inexact).collect();
-            self.types = shape.params().to_vec();
-            self.prepared = None;
-        }
         let mut money_scale = 0;
         if shape.columns().iter().any(|it| *it.type_() == Type::MONEY) {
             // The server's locale decides it.
             let row = self.client.query_one("SELECT scale(0::money::numeric)::int8", &[]).await;
             money_scale = row.and_then(|row| row.try_get(0)).map_err(service_error)?;
         }
-        Ok(shape.columns().iter().map(|column| precision(column, money_scale)).collect())
+        let of_column = |it: &Column| precision(it.type_(), it.type_modifier(), money_scale);
+        let precisions: Vec<_> = shape.columns().iter().map(of_column).collect();
+        if shape.params() != self.types {
+            let inexact = self.names(INEXACT_COLUMNS, &[&Postgres.name(table)]).await?;
+            // A type such as `jsonb` gives back both `1.0` and `1.00`, and yet takes them for equal.
+            let is_inexact = |(at, precision): &(&usize, &Precision)| {
+                inexact.contains(&table.columns[**at]) || precision.is_server_spelled()
+            };
+            self.inexact =
+                table.key.iter().zip(&precisions).filter(is_inexact).map(|(at, _)| *at).collect();
+            self.types = shape.params().to_vec();
+            self.prepared = None;
+        }
+        Ok(precisions)
     }
 
     /// Ends the transaction only if it succeeds.
@@ -263,10 +269,14 @@ impl Connection {
         let cells: Vec<_> = rows.iter().flat_map(|row| row.cells()).map(Cell).collect();
         self.client.execute_raw(&*statement, cells).await.map_err(failed)?;
         for (&column, precision) in table.key.iter().zip(precisions) {
-            if let Precision::ServerSpelled(kind) = precision
-                && self.respells(kind, rows, column).await.map_err(failed)?
-            {
-                return Err((keys::not_given_back(&table.columns[column]), None));
+            if precision.is_server_spelled() {
+                let sent: Vec<_> = rows.iter().map(|row| row.cell(column).into()).collect();
+                if self.respells(precision, &sent).await.map_err(failed)? {
+                    return Err((
+                        keys::refusal(&table.columns[column], keys::NOT_GIVEN_BACK),
+                        None,
+                    ));
+                }
             }
         }
         let end = match ending {
@@ -276,9 +286,19 @@ impl Connection {
         self.client.batch_execute(end).await.map_err(failed)
     }
 
-    /// Whether the type `kind` would give back any text of this column in another spelling.
-    async fn respells(&self, kind: &str, rows: &[&Row], column: usize) -> Result<bool, Error> {
-        let texts = rows.iter().filter_map(|row| match row.cell(column) {
+    /// Whether the server would give back any text among these keys in another spelling.
+    async fn respells(&self, precision: &Precision, keys: &[Value]) -> Result<bool, Error> {
+        let (Precision::ServerSpelled(kind) | Precision::Array(kind, _)) = precision else {
+            return Ok(false);
+        };
+        if let Precision::Array(_, item) = precision {
+            let lists = keys.iter().filter(|key| matches!(key, Value::List(_)));
+            let items: Vec<_> = lists.cloned().flat_map(keys::items).collect();
+            if Box::pin(self.respells(item, &items)).await? {
+                return Ok(true);
+            }
+        }
+        let texts = keys.iter().filter_map(|key| match key.to_value_ref() {
             ValueRef::String(text) => Some(text),
             _ => None,
         });
@@ -298,10 +318,10 @@ fn shuns_tls(error: &Error) -> bool {
     }
 }
 
-fn precision(column: &Column, money_scale: i64) -> Precision {
+fn precision(kind: &Type, type_modifier: i32, money_scale: i64) -> Precision {
     // The modifier of a number or a text is 4 more than what it stands for.
-    let modifier = usize::try_from(column.type_modifier()).ok();
-    match (column.type_(), modifier) {
+    let modifier = usize::try_from(type_modifier).ok();
+    match (kind, modifier) {
         // The scale is its lowest 11 bits, and has a sign.
         (&Type::NUMERIC, Some(modifier)) => {
             Precision::Decimals((((modifier as i64 - 4) & 0x7ff) ^ 0x400) - 0x400)
@@ -310,23 +330,29 @@ fn precision(column: &Column, money_scale: i64) -> Precision {
         (&Type::INT2 | &Type::INT4 | &Type::INT8, _) => Precision::Decimals(0),
         (&Type::FLOAT4, _) => Precision::Single,
         (&Type::FLOAT8, _) => Precision::Double,
-        (&Type::TIMESTAMPTZ | &Type::TIMETZ, digits) => Precision::Fraction(digits.unwrap_or(6)),
-        (&Type::TIMESTAMP | &Type::TIME, digits) => Precision::Zoneless(digits.unwrap_or(6)),
+        (&Type::TIMESTAMPTZ, digits) => Precision::Fraction(digits.unwrap_or(6)),
+        (&Type::TIME, digits) => Precision::Clock(digits.unwrap_or(6)),
+        (&Type::TIMESTAMP, digits) => Precision::Zoneless(digits.unwrap_or(6)),
         (&Type::MONEY, _) => Precision::Money(money_scale),
         (&Type::NAME, _) => Precision::Bytes(63),
         (&Type::CHAR, _) => Precision::Bytes(1),
         (&Type::DATE, _) => Precision::Date,
         (&Type::VARCHAR, Some(modifier)) => Precision::Varying(modifier.saturating_sub(4)),
         (&Type::BPCHAR, _) => Precision::Padded,
-        (&Type::TEXT | &Type::VARCHAR | &Type::BYTEA | &Type::UUID | &Type::BOOL, _) => {
-            Precision::Exact
+        (&Type::TEXT | &Type::VARCHAR | &Type::BYTEA, _) => Precision::Exact,
+        (&Type::UUID, _) => Precision::Uuid,
+        (&Type::BOOL, _) => Precision::Boolean,
+        _ => {
+            let name = format!("{}.{}", Postgres.quote(kind.schema()), Postgres.quote(kind.name()));
+            match kind.kind() {
+                Kind::Enum(_) => Precision::Exact,
+                // The modifier of an array is that of its items.
+                Kind::Array(item) => {
+                    Precision::Array(name, precision(item, type_modifier, money_scale).into())
+                }
+                _ => Precision::ServerSpelled(name),
+            }
         }
-        (other, _) if matches!(other.kind(), Kind::Enum(_)) => Precision::Exact,
-        (other, _) => Precision::ServerSpelled(format!(
-            "{}.{}",
-            Postgres.quote(other.schema()),
-            Postgres.quote(other.name())
-        )),
     }
 }
 

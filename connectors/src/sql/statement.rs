@@ -17,6 +17,8 @@ pub struct Table {
     pub columns: Vec<String>,
     /// The positions of the key's columns among `columns`.
     pub key: Vec<usize>,
+    /// Whether the sink has several tasks, among which keys are shared out by their spelling.
+    pub has_several_writers: bool,
 }
 
 impl Dialect {
@@ -121,8 +123,12 @@ mod tests {
 
     #[test]
     fn names_stay_names() {
-        let table =
-            Table { name: "s.t".into(), columns: vec!["a\"`".into(), "b".into()], key: vec![0] };
+        let table = Table {
+            name: "s.t".into(),
+            columns: vec!["a\"`".into(), "b".into()],
+            key: vec![0],
+            has_several_writers: false,
+        };
         assert_eq!(
             Dialect::Postgres.upsert(&table, 2, &[]),
             r#"INSERT INTO "s"."t" AS stored ("a""`", "b") VALUES ($1, $2), ($3, $4) ON CONFLICT ("a""`") DO UPDATE SET "b" = EXCLUDED."b""#

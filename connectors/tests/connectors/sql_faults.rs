@@ -21,6 +21,7 @@ use crate::{add_rows, watch};
 fn postgres_and_the_sink_agree() {
     let server = &Sql::postgres();
     either_server(server);
+    several_tasks_take_one_spelling(server);
     postgres_rejects_only_bad_rows(server);
     postgres_outages_cost_no_row(server);
     postgres_follows_altered_types(server);
@@ -40,6 +41,7 @@ fn postgres_and_the_sink_agree() {
 fn mariadb_and_the_sink_agree() {
     let server = &Sql::mariadb();
     either_server(server);
+    several_tasks_take_one_spelling(server);
     either_mysql(server);
     server.administer(&format!(
         "INSTALL SONAME 'auth_ed25519'; \
@@ -63,9 +65,17 @@ fn mysql_and_the_sink_agree() {
 
 /// Writes rows of the fields `k` and `v` in one batch, and gives the rejected ones.
 fn write(options: SqlSinkOptions, rows: serde_json::Value) -> Vec<String> {
+    write_by_tasks(options, rows, 1)
+}
+
+fn write_by_tasks(options: SqlSinkOptions, rows: serde_json::Value, tasks: u32) -> Vec<String> {
     let mut topology = TopologyBuilder::new("faults");
     add_rows(&mut topology, "rows", &["k", "v"], rows);
-    options.add_to(&mut topology, "out").unwrap().global_grouping("rows");
+    let sink = options.add_to(&mut topology, "out").unwrap().parallelism(tasks);
+    match tasks {
+        1 => sink.global_grouping("rows"),
+        _ => sink.fields_grouping("rows", ["k"]),
+    };
     let rejected = watch(&mut topology, "rejected", ("out", "__errors"));
     run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
     rejected()
@@ -146,6 +156,13 @@ fn a_rounded_key_is_rejected(server: &Sql) {
             ("bpchar", json!("a"), json!("a ")),
             ("inet", json!("10.0.0.1"), json!("10.0.0.1/32")),
             ("int[]", json!("{7}"), json!("{007}")),
+            ("int[]", json!(["7"]), json!(["007"])),
+            ("numeric(5, 1)[]", json!([[1.5]]), json!([[1.54]])),
+            ("inet[]", json!(["10.0.0.1"]), json!(["10.0.0.1/32"])),
+            ("jsonb", json!("1.0"), json!("1.00")),
+            ("interval", json!("1 day"), json!("24:00:00")),
+            ("date", json!("2026-03-01"), json!("03/01/2026")),
+            ("date", json!("2026-03-01"), json!("today")),
         ],
         false => vec![
             ("enum('a', 'é')", json!("é"), json!("É")),
@@ -173,6 +190,7 @@ fn a_rounded_key_is_rejected(server: &Sql) {
         ("float(20)", json!(16_777_216), json!(16_777_217)),
         ("date", json!("2026-03-01"), json!("2026-03-01 10:00:00")),
         (time, json!("2026-03-01 10:00:00"), json!("2026-03-01 10:00:00.25")),
+        ("time", json!("10:00:00"), json!("2026-03-01 10:00:00")),
         ("char(3)", json!("a"), json!("a ")),
         ("varchar(2)", json!("ab"), json!("ab ")),
     ]
@@ -207,6 +225,31 @@ fn a_rounded_key_is_rejected(server: &Sql) {
     server.query("CREATE TABLE versions (k varchar(9) PRIMARY KEY, v int)");
     write(options(server, "versions", &["k"]), json!([["1.0", 1], ["1", 2]]));
     assert_eq!(rows(server, "versions"), ["1|2", "1.0|1"]);
+}
+
+fn several_tasks_take_one_spelling(server: &Sql) {
+    let uuid = "0f8fad5b-d9cb-469f-a165-70867728950e";
+    let instant =
+        ("timestamptz", json!("2026-03-01T10:00:00Z"), json!("2026-03-01T11:00:00+01:00"));
+    for (kind, usual, other) in [
+        ("uuid", json!(uuid), json!(uuid.to_uppercase())),
+        ("boolean", json!(true), json!("1")),
+        ("date", json!("2026-03-01"), json!("20260301")),
+    ]
+    .into_iter()
+    .chain(server.is_postgres.then_some(instant))
+    {
+        server.query(&format!(
+            "DROP TABLE IF EXISTS raced; CREATE TABLE raced (k {kind} PRIMARY KEY, v int)"
+        ));
+        let given = json!([[other, 1], [usual, 2]]);
+        let rejected = write_by_tasks(options(server, "raced", &["k"]), given, 2);
+        assert!(
+            matches!(&rejected[..], [one] if one.contains("other spellings")),
+            "{kind} {rejected:?}"
+        );
+        assert_eq!(server.query("SELECT v FROM raced"), ["2"], "{kind}");
+    }
 }
 
 fn a_trigger_is_judged_by_other_rows(server: &Sql) {
