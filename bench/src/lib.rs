@@ -9,7 +9,7 @@ mod process;
 use std::time::{Duration, Instant};
 
 pub use node::Node;
-pub use process::{children, cpu_secs, machine_cpu_secs, memory_mb, signal, with_descendants};
+pub use process::*;
 
 /// The middle value, or the higher of the middle two. `values` must not be empty.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -70,3 +70,8 @@ pub fn with_descendants(roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
 pub fn signal(pid: u32, signal: Signal) -> Result<()> {
     Ok(kill_process(Pid::from_raw(pid.try_into()?).context("not a process id")?, signal)?)
 }
+
+/// The most memory that any one of these processes has had, in MB.
+pub fn peak_mb(pids: &[u32]) -> Result<f64> {
+    pids.iter().try_fold(0.0, |most, pid| memory_mb(*pid, "VmHWM").map(|mb| mb.max(most)))
+}

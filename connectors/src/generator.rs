@@ -94,7 +94,8 @@ impl GeneratorOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
-        Ok(add_spout(self, topology, id, Generator::new)?
+        let make = |options| Generator { options, ..Generator::default() };
+        Ok(add_spout(self, topology, id, make)?
             .rereads(true)
             .outputs(self.fields().iter().copied()))
     }
@@ -135,10 +136,6 @@ impl GeneratorOptions {
 }
 
 impl Kind for GeneratorOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn check(&self) -> Result<(), OptionError> {
         if self.rate.is_some_and(|rate| !(0.001..=1e9).contains(&rate)) {
             return Err(OptionError::at(
@@ -190,7 +187,7 @@ enum Position {
 }
 
 /// Emits made-up records as tracked tuples, and stores how far they are acked.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Generator {
     options: GeneratorOptions,
     /// The next record of each of this task's lanes.
@@ -200,19 +197,6 @@ struct Generator {
     /// The time between two records of this task.
     pause: Duration,
     due: Option<Duration>,
-}
-
-impl Generator {
-    fn new(options: GeneratorOptions) -> Self {
-        Self {
-            options,
-            lanes: Default::default(),
-            unacked: Default::default(),
-            retries: Default::default(),
-            pause: Default::default(),
-            due: Default::default(),
-        }
-    }
 }
 
 impl Spout for Generator {

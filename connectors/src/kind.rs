@@ -18,13 +18,12 @@ pub use crate::types::{Type, Types, Use, Uses};
 /// What a built-in's options say about it. Only `connect` may do I/O.
 #[allow(unused_variables)]
 pub trait Kind: fmt::Debug + std::any::Any {
-    /// Adds its code under `id`. The wiring is not its business.
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()>;
+    /// What it emits in this place, or why it cannot work there. A sink need not say.
+    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
+        Ok(Emits::Nothing)
+    }
 
-    /// What it emits in this place, or why it cannot work there.
-    fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError>;
-
-    /// Takes note of the known types of each of `place`'s inputs, before [`add`](Self::add). Returns
+    /// Takes note of the known types of each of `place`'s inputs, before it is added. Returns
     /// those of the fields that it emits, or what can never work with them.
     fn apply_types(&mut self, place: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         Ok(Types::new())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use encoding_rs::Encoding;
 use regex::{Regex, RegexBuilder};
-use serde::de::Error;
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
 use crate::kind::OptionError;
@@ -34,6 +34,11 @@ impl schemars::JsonSchema for Time {
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
         schemars::json_schema!({ "type": ["string", "number"], "format": "time-span" })
     }
+}
+
+/// Makes options from the required ones alone, so that each default is stated only once, for serde.
+pub(crate) fn with_defaults<T: DeserializeOwned>(required: serde_json::Value) -> T {
+    serde_json::from_value(required).expect("every required option is given, and takes any text")
 }
 
 pub(crate) fn yes() -> bool {
@@ -128,6 +133,33 @@ pub(crate) fn regex(pattern: &str) -> Result<Regex, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(all(
+        feature = "cel",
+        feature = "http",
+        feature = "kafka",
+        feature = "redis",
+        feature = "sql"
+    ))]
+    fn a_constructor_takes_any_text_and_fills_in_the_defaults() {
+        use crate::*;
+        for text in ["", "\0/"] {
+            assert!(FileSpoutOptions::new(text).resume);
+            assert!(HttpSpoutOptions::new(text).header);
+            assert_eq!(HttpRequestOptions::new(text).timeout.as_secs(), 10);
+            assert_eq!(WebhookOptions::new(text).url.0, text);
+            assert_eq!(KafkaSpoutOptions::new(text, "t").start, KafkaStart::Committed);
+            assert_eq!(KafkaSinkOptions::new(text, "t").brokers, [text]);
+            assert_eq!(RedisSpoutOptions::new(text, text).claim_after.as_secs(), 60);
+            assert_eq!(RedisSinkOptions::hash(text, text, [text]).stream, None);
+            assert_eq!(SqlSinkOptions::new(text, text).batch, 1000);
+            assert_eq!(AlertOptions::new(text).after, 1);
+            assert_eq!(JoinOptions::new(text, [text]).join_type, JoinType::Inner);
+            assert_eq!(WindowOptions::new([(text, text)]).aggregates[text], text);
+        }
+        assert_eq!(ParseOptions::new(ParseFormat::Csv).format, ParseFormat::Csv);
+    }
 
     #[test]
     fn a_long_pattern_is_refused_before_it_is_parsed() {

@@ -15,14 +15,12 @@ const RUNNING_COUNT: &str = "running-count";
 #[serde(deny_unknown_fields)]
 pub struct LogOptions {}
 
-impl Kind for LogOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+impl Kind for LogOptions {}
+
+impl LogOptions {
+    pub fn add_to(&self, topology: &mut TopologyBuilder, id: &str) -> Result<()> {
         topology.bolt(id, || Log);
         Ok(())
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
-        Ok(Emits::Nothing)
     }
 }
 
@@ -32,12 +30,14 @@ impl Kind for LogOptions {
 #[serde(deny_unknown_fields)]
 pub struct RunningCountOptions {}
 
-impl Kind for RunningCountOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+impl RunningCountOptions {
+    pub fn add_to(&self, topology: &mut TopologyBuilder, id: &str) -> Result<()> {
         topology.bolt(id, || RunningCount);
         Ok(())
     }
+}
 
+impl Kind for RunningCountOptions {
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Emits::fields(&["word", "count"])
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use storm_connectors::kind::{self, Emits, Kind, Timed};
+use storm_connectors::kind::{self, Emits, Timed};
 use storm_topology::problem::Path;
 use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Input, TopologySpec};
 
@@ -18,7 +18,7 @@ pub struct Node<'a> {
     pub index: usize,
     pub spec: &'a ComponentSpec,
     /// The component's kind, or `None` if its options cannot be read.
-    pub kind: Option<Box<dyn Kind>>,
+    pub kind: Option<Box<dyn kinds::Builtin>>,
     /// The kind's names for the fields of the default stream, before `outputs` renames them.
     own_names: Vec<String>,
     inputs: Vec<kind::Input>,

@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use storm_connectors as connectors;
 use storm_connectors::kind::Kind;
+use storm_runtime::TopologyBuilder;
 use storm_topology::problem::{Path, Problem, Step, quote, suggest};
 use storm_topology::spec::ComponentSpec;
 use storm_topology::spec::Role::{self, Bolt, Spout};
@@ -12,38 +13,57 @@ use storm_topology::spec::Role::{self, Bolt, Spout};
 use super::with::{self, ReadError};
 use super::{flux, shell};
 
-/// The built-in kinds, in the order of the reference page.
-pub const KINDS: &[Entry] = &[
-    entry::<connectors::FileSpoutOptions>(Spout, "file"),
-    #[cfg(feature = "kafka")]
-    entry::<connectors::KafkaSpoutOptions>(Spout, "kafka"),
-    entry::<connectors::RedisSpoutOptions>(Spout, "redis"),
-    entry::<connectors::HttpSpoutOptions>(Spout, "http"),
-    entry::<connectors::GeneratorOptions>(Spout, "generator"),
-    entry::<shell::SpoutOptions>(Spout, "shell"),
-    entry::<connectors::ParseOptions>(Bolt, "parse"),
-    entry::<connectors::FilterOptions>(Bolt, "filter"),
-    entry::<connectors::MapOptions>(Bolt, "map"),
-    entry::<connectors::AlertOptions>(Bolt, "alert"),
-    entry::<connectors::HttpRequestOptions>(Bolt, "http"),
-    entry::<connectors::WebhookOptions>(Bolt, "webhook"),
-    entry::<connectors::SplitOptions>(Bolt, "split"),
-    entry::<connectors::CountOptions>(Bolt, "count"),
-    entry::<connectors::WindowOptions>(Bolt, "window"),
-    entry::<connectors::JoinOptions>(Bolt, "join"),
-    entry::<connectors::DedupeOptions>(Bolt, "dedupe"),
-    entry::<connectors::FileSinkOptions>(Bolt, "file"),
-    entry::<connectors::StdoutSinkOptions>(Bolt, "stdout"),
-    #[cfg(feature = "kafka")]
-    entry::<connectors::KafkaSinkOptions>(Bolt, "kafka"),
-    entry::<connectors::SqlSinkOptions>(Bolt, "sql"),
-    entry::<connectors::RedisSinkOptions>(Bolt, "redis"),
-    entry::<shell::BoltOptions>(Bolt, "shell"),
-    entry::<flux::LogOptions>(Bolt, "log"),
-    entry::<flux::RunningCountOptions>(Bolt, "running-count"),
-];
+/// A kind whose code can be added to a topology.
+pub trait Builtin: Kind {
+    /// Adds its code under `id`. The wiring is not its business.
+    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> storm_runtime::Result<()>;
+}
 
-type Read = fn(&Map<String, Value>) -> Result<Box<dyn Kind>, ReadError>;
+/// Lists the kinds by role and name. The options of each must have a method `add_to`.
+macro_rules! kinds {
+    ($($(#[$feature:meta])* $role:ident $name:literal => $options:ty,)*) => {
+        /// The built-in kinds, in the order of the reference page.
+        pub const KINDS: &[Entry] = &[$($(#[$feature])* entry::<$options>($role, $name),)*];
+
+        $($(#[$feature])* impl Builtin for $options {
+            fn add(&self, id: &str, topology: &mut TopologyBuilder) -> storm_runtime::Result<()> {
+                self.add_to(topology, id).map(drop)
+            }
+        })*
+    };
+}
+
+kinds! {
+    Spout "file" => connectors::FileSpoutOptions,
+    #[cfg(feature = "kafka")]
+    Spout "kafka" => connectors::KafkaSpoutOptions,
+    Spout "redis" => connectors::RedisSpoutOptions,
+    Spout "http" => connectors::HttpSpoutOptions,
+    Spout "generator" => connectors::GeneratorOptions,
+    Spout "shell" => shell::SpoutOptions,
+    Bolt "parse" => connectors::ParseOptions,
+    Bolt "filter" => connectors::FilterOptions,
+    Bolt "map" => connectors::MapOptions,
+    Bolt "alert" => connectors::AlertOptions,
+    Bolt "http" => connectors::HttpRequestOptions,
+    Bolt "webhook" => connectors::WebhookOptions,
+    Bolt "split" => connectors::SplitOptions,
+    Bolt "count" => connectors::CountOptions,
+    Bolt "window" => connectors::WindowOptions,
+    Bolt "join" => connectors::JoinOptions,
+    Bolt "dedupe" => connectors::DedupeOptions,
+    Bolt "file" => connectors::FileSinkOptions,
+    Bolt "stdout" => connectors::StdoutSinkOptions,
+    #[cfg(feature = "kafka")]
+    Bolt "kafka" => connectors::KafkaSinkOptions,
+    Bolt "sql" => connectors::SqlSinkOptions,
+    Bolt "redis" => connectors::RedisSinkOptions,
+    Bolt "shell" => shell::BoltOptions,
+    Bolt "log" => flux::LogOptions,
+    Bolt "running-count" => flux::RunningCountOptions,
+}
+
+type Read = fn(&Map<String, Value>) -> Result<Box<dyn Builtin>, ReadError>;
 
 pub struct Entry {
     pub role: Role,
@@ -53,12 +73,15 @@ pub struct Entry {
     read: Read,
 }
 
-const fn entry<K: Kind + DeserializeOwned + JsonSchema>(role: Role, name: &'static str) -> Entry {
+const fn entry<K: Builtin + DeserializeOwned + JsonSchema>(
+    role: Role,
+    name: &'static str,
+) -> Entry {
     Entry { role, name, schema: K::json_schema, read: |with| Ok(Box::new(with::read::<K>(with)?)) }
 }
 
 /// Reads and checks the kind and options of the component at `path`.
-pub fn read(component: &ComponentSpec, path: &Path) -> Result<Box<dyn Kind>, Problem> {
+pub fn read(component: &ComponentSpec, path: &Path) -> Result<Box<dyn Builtin>, Problem> {
     let role = component.role;
     let id = quote(&component.id);
     let Some(builtin) = &component.builtin else {

@@ -27,7 +27,7 @@ mod with;
 
 use std::path::Path as FilePath;
 
-use storm_connectors::kind::{Files, Kind, Reads, names_a_file};
+use storm_connectors::kind::{Files, Reads, names_a_file};
 use storm_topology::problem::{Path, Problem, Problems, list, quote, suggest};
 use storm_topology::spec::{ComponentSpec, Grouping, TopologySpec};
 use storm_topology::validate::{self, validate};
@@ -123,7 +123,9 @@ impl Catalog for Builtins {
 }
 
 /// The components whose options can be read, each with its path.
-fn kinds(spec: &TopologySpec) -> impl Iterator<Item = (&ComponentSpec, Box<dyn Kind>, Path)> {
+fn kinds(
+    spec: &TopologySpec,
+) -> impl Iterator<Item = (&ComponentSpec, Box<dyn kinds::Builtin>, Path)> {
     spec.components.iter().enumerate().filter_map(|(index, component)| {
         let path = Path::component(index);
         Some((component, kinds::read(component, &path).ok()?, path))

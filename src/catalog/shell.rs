@@ -31,10 +31,8 @@ impl<const IS_SPOUT: bool> ShellOptions<IS_SPOUT> {
         let shell = self.cwd.iter().fold(Shell::new(&self.command), Shell::cwd);
         self.env.iter().fold(shell, |shell, (name, value)| shell.env(name, value))
     }
-}
 
-impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
+    pub fn add_to(&self, topology: &mut TopologyBuilder, id: &str) -> Result<()> {
         let options = self.clone();
         if IS_SPOUT {
             topology.spout(id, move || ShellSpout::new(options.shell()));
@@ -43,7 +41,9 @@ impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
         }
         Ok(())
     }
+}
 
+impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Declared)
     }

@@ -12,7 +12,7 @@ fn load(bolts: &str) -> Result<TopologySpec, String> {
     loaded.map(|loaded| loaded.spec).map_err(|report| report.to_string())
 }
 
-fn kind<K: Kind>(bolt: &str) -> K {
+fn kind<K: kinds::Builtin>(bolt: &str) -> K {
     let spec = load(&format!("{{ id: b, input: in, {bolt} }}")).unwrap();
     let kind: Box<dyn std::any::Any> = kinds(&spec).last().unwrap().1;
     *kind.downcast().unwrap()

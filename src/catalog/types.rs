@@ -17,7 +17,7 @@ use super::{kinds, outputs};
 pub struct Typed<'a> {
     /// The kinds, by component id. A kind whose options cannot be read is left out. So is one that
     /// refuses its types, so that a topology which an earlier release accepted still runs.
-    pub kinds: BTreeMap<&'a str, Box<dyn Kind>>,
+    pub kinds: BTreeMap<&'a str, Box<dyn kinds::Builtin>>,
     /// The expressions and aggregates that can never work with the types of their inputs.
     pub problems: Vec<Problem>,
     /// The types on the default stream of each component that has been visited.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use storm_bench::orders::{TOPIC, broker_with_orders};
-use storm_bench::{Node, memory_mb, wait_for};
+use storm_bench::{Node, peak_mb, wait_for};
 use storm_servers::{PASSWORD, Sql};
 
 const GUARANTEES: [&str; 2] = ["at-least-once", "exactly-once"];
@@ -50,9 +50,6 @@ fn main() -> Result<()> {
     }
 
     let rows = |name: &str| database.query(&format!(r#"SELECT count(*) FROM "{name}""#)).remove(0);
-    let peak = |pids: &[u32]| {
-        pids.iter().try_fold(0.0, |most, pid| memory_mb(*pid, "VmHWM").map(|mb| mb.max(most)))
-    };
     let drain = |time: Duration| {
         let began = Instant::now();
         while began.elapsed() < time
@@ -62,7 +59,7 @@ fn main() -> Result<()> {
         }
     };
     drain(time * 2 / 5);
-    let early = workers.iter().map(|pids| peak(pids)).collect::<Result<Vec<_>>>()?;
+    let early = workers.iter().map(|pids| peak_mb(pids)).collect::<Result<Vec<_>>>()?;
     database.kill();
     std::thread::sleep(time / 5);
     database.start();
@@ -76,7 +73,7 @@ fn main() -> Result<()> {
             node.worker_pids(name, 2).as_ref() == Some(before),
             "a worker of {name} was restarted"
         );
-        println!("| {name} | {} | {early:.0} | {:.0} |", rows(name), peak(before)?);
+        println!("| {name} | {} | {early:.0} | {:.0} |", rows(name), peak_mb(before)?);
     }
     Ok(())
 }

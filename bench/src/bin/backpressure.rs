@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use storm_bench::{Node, memory_mb, wait_for};
+use storm_bench::{Node, peak_mb, wait_for};
 use storm_runtime::{Bolt, Collector, Next, Result, Spout, SpoutCollector, TopologyBuilder, Tuple};
 
 /// Each case has a name, a number of ackers, and the bytes in a tuple.
@@ -81,11 +81,8 @@ fn measure(time: Duration) -> anyhow::Result<()> {
             node.worker_pids(name, 2)
         })?);
     }
-    let most = |pids: &[u32], field| {
-        pids.iter().try_fold(0.0, |most, pid| memory_mb(*pid, field).map(|mb| mb.max(most)))
-    };
     std::thread::sleep(time / 10);
-    let early: Vec<_> = workers.iter().map(|pids| most(pids, "VmHWM")).collect::<Result<_, _>>()?;
+    let early: Vec<_> = workers.iter().map(|pids| peak_mb(pids)).collect::<Result<_, _>>()?;
     std::thread::sleep(time - time / 10);
 
     println!(
@@ -104,7 +101,7 @@ fn measure(time: Duration) -> anyhow::Result<()> {
         let failed = &page["spouts"][0]["failed"];
         println!(
             "| {acking} | {bytes} B | {executed} | {failed} | {early:.0} | {:.0} |",
-            most(before, "VmHWM")?
+            peak_mb(before)?
         );
     }
     Ok(())

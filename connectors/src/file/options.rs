@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::internal::skips_backlog;
 use storm_runtime::{Result, SpoutDeclarer, TopologyBuilder};
 
 use super::input::Input;
 use super::paths::{Paths, unreadable};
-use super::spout::{FileSpout, StatelessFileSpout};
+use super::spout::FileSpout;
 use crate::kind::{
     Emits, Files, InputOrder, Kind, OptionError, Place, TimeUses, Type, Types, add_spout,
 };
-use crate::options::{path, yes};
+use crate::options::{path, with_defaults, yes};
 use crate::record::options::with_text_options;
 use crate::record::reader::{FileFormat, Layout};
 
@@ -63,7 +64,7 @@ pub enum FileStart {
 impl FileSpoutOptions {
     /// Reads the lines of the file, or the pattern of files, at `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), resume: true, ..Self::defaults() }
+        Self { path: path.into(), ..with_defaults(json!({ "path": "-" })) }
     }
 
     /// Adds the spout. Unless it reads lines, what is left is to name its outputs.
@@ -83,8 +84,8 @@ impl FileSpoutOptions {
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
         let spout = match self.rewinds() {
-            Ok(()) => add_spout(self, topology, id, FileSpout::new)?,
-            Err(_) => add_spout(self, topology, id, StatelessFileSpout::new)?,
+            Ok(()) => add_spout(self, topology, id, FileSpout::<true>::new)?,
+            Err(_) => add_spout(self, topology, id, FileSpout::<false>::new)?,
         };
         // A file that is followed may have been rotated away, and one of a pattern removed.
         let may_lose_files = self.follow || super::paths::has_wildcard(&self.path);
@@ -107,10 +108,6 @@ impl FileSpoutOptions {
 }
 
 impl Kind for FileSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn apply_time_uses(&mut self, uses: TimeUses) {
         self.notation.uses = uses;
     }

@@ -25,6 +25,7 @@ const ROUND_INTERVAL_PER_FILE: Duration = Duration::from_millis(2);
 /// Under `follow`, a file may be new to its task. It is reported once it has been missed this often.
 const MAX_MISSES: u32 = 3;
 
+#[derive(Default)]
 pub struct Peers {
     remote: Vec<TaskId>,
     /// The files that are left to each task which has yet to answer in this round, by their hashes.
@@ -44,14 +45,7 @@ impl Peers {
         if remote.is_empty() || settings.paths.written().is_relative() {
             return None;
         }
-        let mut peers = Self {
-            remote,
-            awaited: BTreeMap::new(),
-            earlier_misses: BTreeMap::new(),
-            misses: BTreeMap::new(),
-            next_ask: Duration::ZERO,
-            next_round: None,
-        };
+        let mut peers = Self { remote, ..Self::default() };
         peers.begin_round(context, settings, context.now());
         Some(peers)
     }

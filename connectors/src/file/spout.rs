@@ -16,27 +16,44 @@ use super::{FileSpoutOptions, FileStart, paths, stdin};
 /// Emits the records of files as tracked tuples, and stores how far each file is acked.
 ///
 /// Each file belongs to one task. A failed record is replayed until it has used up its retries, and
-/// then rejected. So is, at once, one that cannot be read.
-pub struct FileSpout {
+/// then rejected. So is, at once, one that cannot be read. Without `REWINDS` it stores no position,
+/// as for standard input and `resume: false`.
+pub struct FileSpout<const REWINDS: bool> {
     options: FileSpoutOptions,
     task: Option<Task>,
 }
 
-impl FileSpout {
+impl<const REWINDS: bool> FileSpout<REWINDS> {
     /// Makes one task's instance.
     pub fn new(options: FileSpoutOptions) -> Self {
-        Self { options, task: None }
+        let follow = options.follow && !options.is_stdin();
+        Self { options: FileSpoutOptions { follow, ..options }, task: None }
+    }
+
+    fn open_stdin(&mut self, context: &Context) -> Result<()> {
+        if !is_local_run(context) {
+            return Err(Error::fatal("a worker has no standard input: give `path` a file"));
+        }
+        let settings = Settings::new(&self.options, context)?;
+        if settings.is_reader() {
+            *stdin::WAKER.lock() = Some(context.waker());
+        }
+        self.task = Some(Task::of_stdin(context, settings));
+        Ok(())
     }
 }
 
-impl Spout for FileSpout {
+impl<const REWINDS: bool> Spout for FileSpout<REWINDS> {
     type Id = u64;
 
     fn rewinds() -> bool {
-        true
+        REWINDS
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
+        if self.options.is_stdin() {
+            return self.open_stdin(context);
+        }
         let settings = Settings::new(&self.options, context)?;
         let paths = &settings.paths;
         if !settings.follows {
@@ -96,57 +113,8 @@ impl Spout for FileSpout {
     }
 
     fn snapshot(&mut self, entries: &mut Entries) -> Result<()> {
-        let Some(Task { catalog, settings, .. }) = &mut self.task else { return Ok(()) };
+        let task = self.task.as_mut().filter(|_| REWINDS);
+        let Some(Task { catalog, settings, .. }) = task else { return Ok(()) };
         position::store(&catalog.positions(settings), entries)
-    }
-}
-
-/// A file spout that stores no position, for standard input and `resume: false`.
-pub struct StatelessFileSpout(FileSpout);
-
-impl StatelessFileSpout {
-    pub fn new(options: FileSpoutOptions) -> Self {
-        let follow = options.follow && !options.is_stdin();
-        Self(FileSpout::new(FileSpoutOptions { follow, ..options }))
-    }
-}
-
-impl Spout for StatelessFileSpout {
-    type Id = u64;
-
-    fn open(&mut self, context: &Context) -> Result<()> {
-        if !self.0.options.is_stdin() {
-            return self.0.open(context);
-        }
-        if !is_local_run(context) {
-            return Err(Error::fatal("a worker has no standard input: give `path` a file"));
-        }
-        let settings = Settings::new(&self.0.options, context)?;
-        if settings.is_reader() {
-            *stdin::WAKER.lock() = Some(context.waker());
-        }
-        self.0.task = Some(Task::of_stdin(context, settings));
-        Ok(())
-    }
-
-    fn next(&mut self, out: &mut SpoutCollector<u64>) -> Result<Next> {
-        self.0.next(out)
-    }
-
-    fn ack(&mut self, id: u64) -> Result<()> {
-        self.0.ack(id)
-    }
-
-    fn fail(&mut self, id: u64, reason: &FailReason) -> Result<()> {
-        self.0.fail(id, reason)
-    }
-
-    fn replay(
-        &mut self,
-        record: &Value,
-        position: &Value,
-        out: &mut SpoutCollector<u64>,
-    ) -> Result<()> {
-        self.0.replay(record, position, out)
     }
 }

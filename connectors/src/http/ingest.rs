@@ -1,6 +1,5 @@
 //! The `http` spout: emits the records of each post, and answers it once they are all acked.
 
-use std::fmt;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::internal::is_local_run;
 use storm_runtime::{
     Context, Due, Error, FailReason, Next, Result, Retries, SourcePart, Spout, SpoutCollector,
@@ -21,6 +21,7 @@ use crate::credentials::Credential;
 use crate::fields::{map, outputs};
 use crate::file::replay::replay;
 use crate::kind::{Emits, Kind, OptionError, Place, TimeUses, Type, Types, add_spout};
+use crate::options::with_defaults;
 use crate::record::options::with_text_options;
 use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
 
@@ -49,7 +50,7 @@ with_text_options! {
 impl HttpSpoutOptions {
     /// Takes lines at `listen`.
     pub fn new(listen: impl Into<String>) -> Self {
-        Self { listen: listen.into(), ..Self::defaults() }
+        with_defaults(json!({ "listen": listen.into() }))
     }
 
     /// Adds the spout. Unless it takes lines, what is left is to name its outputs.
@@ -95,10 +96,6 @@ impl HttpSpoutOptions {
 }
 
 impl Kind for HttpSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn apply_time_uses(&mut self, uses: TimeUses) {
         self.notation.uses = uses;
     }
@@ -343,11 +340,5 @@ impl Spout for HttpSpout {
             runtime.shutdown_timeout(Duration::from_secs(1));
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for HttpSpout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpSpout").field("options", &self.options).finish_non_exhaustive()
     }
 }

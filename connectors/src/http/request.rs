@@ -7,6 +7,7 @@ use std::time::Duration;
 use reqwest::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::{
     AsyncBolt, AsyncCollector, BoltDeclarer, Concurrent, Context, Error, Guarantee, OwnedTuple,
     Result, TopologyBuilder, Value, Values,
@@ -15,7 +16,7 @@ use storm_runtime::{
 use super::client::{Body, Call, Client};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{Delivery, Emits, Kind, OptionError, Place, Reads, Type, Types, add_bolt};
-use crate::options::{Time, interval};
+use crate::options::{Time, interval, with_defaults};
 
 /// The method of a request. All but `GET` send a body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -87,17 +88,7 @@ macro_rules! options {
         impl $options {
             /// Calls `url`.
             pub fn new(url: impl Into<Credential>) -> Self {
-                let url = url.into();
-                let timeout = ten_seconds();
-                Self {
-                    url,
-                    method: None,
-                    headers: Default::default(),
-                    body: Default::default(),
-                    timeout,
-                    concurrency: None,
-                    tls: None,
-                }
+                with_defaults(json!({ "url": url.into().0 }))
             }
 
             fn call(&self) -> Call<'_> {
@@ -168,10 +159,6 @@ impl HttpRequestOptions {
 }
 
 impl Kind for HttpRequestOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn check(&self) -> Result<(), OptionError> {
         self.call().check()
     }
@@ -219,16 +206,8 @@ impl WebhookOptions {
 }
 
 impl Kind for WebhookOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn check(&self) -> Result<(), OptionError> {
         self.call().check()
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
-        Ok(Emits::Nothing)
     }
 
     fn reads(&self) -> Vec<Reads> {

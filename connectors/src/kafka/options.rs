@@ -6,6 +6,7 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
+use serde_json::json;
 use storm_runtime::internal::Overwrites;
 use storm_runtime::internal::skips_backlog;
 use storm_runtime::{
@@ -22,6 +23,7 @@ use crate::kind::{
     Delivery, Emits, Identity, InputOrder, Kind, OptionError, Place, Reads, TimeUses, Type, Types,
     add_bolt, add_spout,
 };
+use crate::options::with_defaults;
 use crate::record::options::FieldOptions;
 use crate::record::{FieldType, Notation};
 
@@ -159,20 +161,7 @@ pub enum SaslMechanism {
 impl KafkaSpoutOptions {
     /// Reads `topic`. `brokers` may be several, parted by commas.
     pub fn new(brokers: impl Into<String>, topic: impl Into<String>) -> Self {
-        Self {
-            brokers: vec![brokers.into()],
-            topics: vec![topic.into()],
-            group: None,
-            start: KafkaStart::default(),
-            stop_at_end: false,
-            format: KafkaFormat::default(),
-            types: BTreeMap::new(),
-            optional: Vec::new(),
-            notation: Notation::default(),
-            tls: None,
-            sasl: None,
-            properties: BTreeMap::new(),
-        }
+        with_defaults(json!({ "brokers": [brokers.into()], "topics": [topic.into()] }))
     }
 
     /// Adds the spout with Storm's five outputs. For JSON, what is left is to name its outputs.
@@ -216,10 +205,6 @@ impl KafkaSpoutOptions {
 }
 
 impl Kind for KafkaSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn apply_time_uses(&mut self, uses: TimeUses) {
         self.notation.uses = uses;
     }
@@ -298,16 +283,7 @@ pub struct KafkaSinkOptions {
 impl KafkaSinkOptions {
     /// Writes to `topic`. `brokers` may be several, parted by commas.
     pub fn new(brokers: impl Into<String>, topic: impl Into<String>) -> Self {
-        Self {
-            brokers: vec![brokers.into()],
-            topic: topic.into(),
-            key: None,
-            value: None,
-            transactional_id: None,
-            tls: None,
-            sasl: None,
-            properties: BTreeMap::new(),
-        }
+        with_defaults(json!({ "brokers": [brokers.into()], "topic": topic.into() }))
     }
 
     /// Adds the sink. Under `exactly-once` it writes in transactions, each once its checkpoint has
@@ -352,14 +328,6 @@ impl KafkaSinkOptions {
 }
 
 impl Kind for KafkaSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
-        Ok(Emits::Nothing)
-    }
-
     fn check(&self) -> Result<(), OptionError> {
         check_topic("topic", &self.topic)?;
         self.access().check()

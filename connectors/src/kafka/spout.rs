@@ -1,7 +1,5 @@
 //! The Kafka spout as the runtime sees it. Each hook passes to its [`Task`].
 
-use std::fmt;
-
 use storm_runtime::{
     Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector, Value,
 };
@@ -83,11 +81,5 @@ impl Spout for KafkaSpout {
             metadata.close(reader);
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for KafkaSpout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("KafkaSpout").field(&self.options).finish()
     }
 }

@@ -239,12 +239,6 @@ impl TwoPhaseSink for KafkaTransactionalSink {
     }
 }
 
-impl fmt::Debug for KafkaTransactionalSink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("KafkaTransactionalSink").field(&self.options).finish()
-    }
-}
-
 impl fmt::Debug for KafkaTransaction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "KafkaTransaction({} of {})", self.checkpoint, self.id)

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use storm_runtime::internal::NONE;
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Emit, Keeps, Result, Row, State, Timestamp,
@@ -11,6 +12,7 @@ use storm_runtime::{
 use crate::expression::Expression;
 use crate::fields::inputs;
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
+use crate::options::with_defaults;
 
 /// For this many microseconds of event time, an alert remembers the window that resolved it.
 const CORRECTION_SPAN: i64 = 24 * 3600 * 1_000_000;
@@ -52,14 +54,7 @@ fn one() -> u32 {
 impl AlertOptions {
     /// Fires while `when` is true.
     pub fn new(when: impl Into<String>) -> Self {
-        Self {
-            when: when.into(),
-            until: None,
-            after: one(),
-            by: Vec::new(),
-            time: None,
-            input_types: Types::new(),
-        }
+        with_defaults(json!({ "when": when.into() }))
     }
 
     /// Adds the bolt with its key. What is left is to group its inputs by `by`, and to name its
@@ -113,10 +108,6 @@ fn spelling(source: &str) -> String {
 }
 
 impl Kind for AlertOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;

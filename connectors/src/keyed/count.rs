@@ -56,10 +56,6 @@ impl CountOptions {
 }
 
 impl Kind for CountOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Fields(self.fields()))
     }

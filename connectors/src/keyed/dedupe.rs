@@ -54,10 +54,6 @@ impl DedupeOptions {
 }
 
 impl Kind for DedupeOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         place.input_fields().map(Emits::Fields)
     }

@@ -16,7 +16,7 @@ use super::append_once::AppendOnce;
 use super::parts::PartFiles;
 use super::{Batch, output_path};
 use crate::by_guarantee::{ByGuarantee, CheckpointRequester, OpenSink};
-use crate::kind::{Delivery, Emits, Files, Kind, OptionError, Place, add_bolt};
+use crate::kind::{Delivery, Files, Kind, OptionError, Place, add_bolt};
 use crate::local_path;
 
 /// Writes each tuple to a file, as a JSON object on a line of its own.
@@ -115,14 +115,6 @@ impl FileSinkOptions {
 }
 
 impl Kind for FileSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
-        Ok(Emits::Nothing)
-    }
-
     fn check(&self) -> Result<(), OptionError> {
         let path = self.path.to_string_lossy();
         let is_nameless = path.is_empty() || path.contains('\0');

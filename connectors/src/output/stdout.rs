@@ -9,7 +9,7 @@ use storm_runtime::{
 };
 
 use super::Batch;
-use crate::kind::{Delivery, Emits, Kind, OptionError, Place, add_bolt};
+use crate::kind::{Delivery, Kind, add_bolt};
 
 /// Prints each tuple as a JSON object on a line of its own. On a cluster, that is the worker's log.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -29,14 +29,6 @@ impl StdoutSinkOptions {
 }
 
 impl Kind for StdoutSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
-        Ok(Emits::Nothing)
-    }
-
     fn delivery(&self, _: Guarantee) -> Option<Delivery> {
         Some(Delivery::Repeats("it prints each record as it comes"))
     }

@@ -63,23 +63,6 @@ macro_rules! with_text_options {
         }
 
         impl $name {
-            /// Every option at its default, or empty if it has none.
-            fn defaults() -> Self {
-                Self {
-                    $($own: Default::default(),)*
-                    encoding: None,
-                    header: true,
-                    delimiter: None,
-                    quotes: None,
-                    escape: None,
-                    skip_lines: 0,
-                    totals: Default::default(),
-                    types: Default::default(),
-                    optional: Vec::new(),
-                    notation: Default::default(),
-                }
-            }
-
             fn text_options(&self) -> crate::record::options::TextOptions<'_> {
                 use crate::record::options::{CellOptions, FieldOptions, TextOptions};
                 let Self { format, header, skip_lines, totals, delimiter, quotes, escape, .. } =

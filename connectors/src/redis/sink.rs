@@ -1,12 +1,12 @@
 //! Writes tuples to a stream or to hashes, a pipeline at a time, and acks them on the replies.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::path::Path;
 
 use redis::RedisError;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Error, Guarantee, OwnedTuple, Result, TopologyBuilder,
     Tuple, ValueRef,
@@ -15,7 +15,8 @@ use storm_runtime::{
 use super::{NO_CLUSTER, Server, check_url, names, text};
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
-use crate::kind::{Delivery, Emits, Kind, OptionError, Place, Reads, add_bolt};
+use crate::kind::{Delivery, Kind, OptionError, Place, Reads, add_bolt};
+use crate::options::with_defaults;
 use crate::service::{self, ServiceError, write_plain};
 
 /// A batch of this size is sent without waiting for the runtime's flush.
@@ -50,10 +51,7 @@ pub struct RedisSinkOptions {
 impl RedisSinkOptions {
     /// Adds to `stream`.
     pub fn stream(url: impl Into<Credential>, stream: impl Into<String>) -> Self {
-        let url = url.into();
-        let stream = Some(stream.into());
-        let key = Vec::new();
-        Self { url, password: None, tls: None, stream, max_length: None, hash: None, key }
+        with_defaults(json!({ "url": url.into().0, "stream": stream.into() }))
     }
 
     /// Sets the hashes whose names are `prefix` and the values of `key`.
@@ -143,14 +141,6 @@ fn may_set(server: &mut Server, name: &[u8]) -> Result<bool, ServiceError> {
 }
 
 impl Kind for RedisSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
-    fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
-        Ok(Emits::Nothing)
-    }
-
     fn check(&self) -> Result<(), OptionError> {
         match (&self.stream, &self.hash) {
             (Some(_), None) if !self.key.is_empty() => Err(OptionError::at(
@@ -356,11 +346,5 @@ impl Bolt for RedisSink {
             out.reject_input(&hash.tuple, "the Redis user has no right to its key");
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for RedisSink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RedisSink").field(&self.options).finish()
     }
 }

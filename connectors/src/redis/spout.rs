@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::{
     Context, Due, Error, FailReason, Next, Result, Retries, SourcePart, Spout, SpoutCollector,
     SpoutDeclarer, TopologyBuilder, Value,
@@ -19,7 +20,7 @@ use super::{Server, check_url};
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::{entry, map};
 use crate::kind::{Emits, Kind, OptionError, Place, add_spout};
-use crate::options::{Time, interval};
+use crate::options::{Time, interval, with_defaults};
 use crate::service::{self, ServiceError};
 
 const DEFAULT_OUTPUTS: [&str; 2] = ["entry_id", "entry"];
@@ -70,15 +71,7 @@ fn default_claim_after() -> Duration {
 impl RedisSpoutOptions {
     /// Reads `stream`.
     pub fn new(url: impl Into<Credential>, stream: impl Into<String>) -> Self {
-        Self {
-            url: url.into(),
-            password: None,
-            tls: None,
-            stream: stream.into(),
-            group: None,
-            start: RedisStart::default(),
-            claim_after: default_claim_after(),
-        }
+        with_defaults(json!({ "url": url.into().0, "stream": stream.into() }))
     }
 
     /// Adds the spout with the outputs `entry_id` and `entry`.
@@ -104,10 +97,6 @@ impl RedisSpoutOptions {
 }
 
 impl Kind for RedisSpoutOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         place.outputs.map_or(Emits::fields(&DEFAULT_OUTPUTS), |_| Ok(Emits::Declared))
     }
@@ -304,11 +293,5 @@ impl Spout for RedisSpout {
     fn close(&mut self) -> Result<()> {
         self.open = None;
         Ok(())
-    }
-}
-
-impl fmt::Debug for RedisSpout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RedisSpout").field(&self.options).finish()
     }
 }

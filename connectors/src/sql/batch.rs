@@ -79,6 +79,7 @@ impl Row {
     }
 }
 
+#[derive(Default)]
 pub struct Batch {
     table: Table,
     max_rows: usize,
@@ -93,16 +94,8 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(table: &Table, max_rows: usize) -> Self {
-        Self {
-            table: table.clone(),
-            max_rows: max_rows.min(MAX_PARAMETERS / table.columns.len().max(1)).max(1),
-            rows: Vec::new(),
-            bytes: 0,
-            refused: Vec::new(),
-            last_committed: None,
-            has_unacked_commits: false,
-            scratch: Vec::new(),
-        }
+        let max_rows = max_rows.min(MAX_PARAMETERS / table.columns.len().max(1)).max(1);
+        Self { table: table.clone(), max_rows, ..Self::default() }
     }
 
     pub fn fills_a_statement(&self) -> bool {

@@ -14,12 +14,12 @@ mod statement;
 mod tls;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Error, ErrorKind, Guarantee, Result, TopologyBuilder,
     Tuple,
@@ -32,7 +32,7 @@ use self::statement::Table;
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
 use crate::kind::{Delivery, Emits, Kind, OptionError, Place, Reads, add_bolt};
-use crate::options::{Time, interval};
+use crate::options::{Time, interval, with_defaults};
 use crate::service::{self, ServiceError};
 
 /// For how long a row in doubt is tried in place, where sending it again would double other rows.
@@ -81,16 +81,7 @@ fn default_timeout() -> Duration {
 impl SqlSinkOptions {
     /// Inserts into `table`.
     pub fn new(url: impl Into<Credential>, table: impl Into<String>) -> Self {
-        Self {
-            url: url.into(),
-            password: None,
-            tls: None,
-            table: table.into(),
-            columns: BTreeMap::new(),
-            key: Vec::new(),
-            batch: default_batch(),
-            timeout: default_timeout(),
-        }
+        with_defaults(json!({ "url": url.into().0, "table": table.into() }))
     }
 
     /// Adds the sink. With a `key`, what is left is to group its inputs by the fields that fill it.
@@ -144,10 +135,6 @@ impl SqlSinkOptions {
 }
 
 impl Kind for SqlSinkOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         if !place.inputs.is_empty() {
             self.shape(place.inputs.iter().map(|input| &input.fields[..]))?;
@@ -310,11 +297,5 @@ impl Bolt for SqlSink {
 
     fn flush(&mut self, out: &mut Collector) -> Result<()> {
         self.open.as_mut().map_or(Ok(()), |open| open.flush(out))
-    }
-}
-
-impl fmt::Debug for SqlSink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SqlSink").field(&self.options).finish()
     }
 }

@@ -11,7 +11,7 @@ pub enum Dialect {
     MySql,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Table {
     pub name: String,
     pub columns: Vec<String>,

@@ -73,10 +73,6 @@ impl MapOptions {
 }
 
 impl Kind for MapOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Error, Result, ToValue, TopologyBuilder, Tuple, Value,
     ValueRef,
@@ -13,7 +14,7 @@ use storm_runtime::{
 
 use crate::fields::{Positions, outputs};
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, TimeUses, Type, Types, add_bolt};
-use crate::options::regex;
+use crate::options::{regex, with_defaults};
 use crate::record::delimiter::Candidates;
 use crate::record::history::History;
 use crate::record::options::{CellOptions, FieldOptions};
@@ -88,18 +89,7 @@ enum Parser {
 impl ParseOptions {
     /// Parses the first field as `format`.
     pub fn new(format: ParseFormat) -> Self {
-        Self {
-            format,
-            field: None,
-            pattern: None,
-            delimiter: None,
-            quotes: None,
-            escape: None,
-            types: BTreeMap::new(),
-            optional: Vec::new(),
-            notation: Notation::default(),
-            keep: Vec::new(),
-        }
+        Self { format, ..with_defaults(json!({ "format": "json" })) }
     }
 
     /// Adds the bolt. What is left is to name its outputs, with those of `keep` among them.
@@ -193,10 +183,6 @@ impl ParseOptions {
 }
 
 impl Kind for ParseOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn apply_time_uses(&mut self, uses: TimeUses) {
         self.notation.uses = uses;
     }

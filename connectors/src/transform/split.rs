@@ -25,15 +25,12 @@ impl SplitOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
-        Ok(add_bolt(self, topology, id, Split::new)?.outputs(["word"]))
+        let make = |options| Split { options, field: Positions::default() };
+        Ok(add_bolt(self, topology, id, make)?.outputs(["word"]))
     }
 }
 
 impl Kind for SplitOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Emits::fields(&["word"])
     }
@@ -58,12 +55,6 @@ impl Kind for SplitOptions {
 struct Split {
     options: SplitOptions,
     field: Positions,
-}
-
-impl Split {
-    fn new(options: SplitOptions) -> Self {
-        Self { options, field: Positions::default() }
-    }
 }
 
 impl Bolt for Split {

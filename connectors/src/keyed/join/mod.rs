@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::internal::{NONE, spell_span};
 use storm_runtime::window::Late;
 use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
@@ -19,7 +20,7 @@ use super::late_stream;
 use crate::kind::{
     Correcting, Emits, Kind, OptionError, Place, Rows, Timed, Types, Uses, add_bolt,
 };
-use crate::options::{LONGEST_SPAN, Time, some_span};
+use crate::options::{LONGEST_SPAN, Time, some_span, with_defaults};
 
 /// Pairs the tuples of two inputs that have the same key and are close in time. It emits the left's
 /// fields, then the right's but for its key. A name that the left has too gets the right's id and
@@ -84,21 +85,8 @@ impl JoinOptions {
         left: impl Into<String>,
         fields: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        let left = left.into();
-        let by = fields.into_iter().map(Into::into).collect();
-        Self {
-            left,
-            by,
-            right_by: Default::default(),
-            join_type: Default::default(),
-            size: None,
-            within: None,
-            time: None,
-            right_time: None,
-            lateness: None,
-            input_types: Default::default(),
-            has_stored_input: false,
-        }
+        let by: Vec<String> = fields.into_iter().map(Into::into).collect();
+        with_defaults(json!({ "left": left.into(), "by": by }))
     }
 
     /// Adds the bolt. What is left is to name its outputs, to group each input by its key and, with
@@ -205,10 +193,6 @@ fn right_name(left: &[String], id: &str, name: &String) -> String {
 }
 
 impl Kind for JoinOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let inputs = place.inputs.iter().map(|input| (&*input.component, &*input.fields));
         let [(_, left), (id, right)] = self.sides(inputs)?;

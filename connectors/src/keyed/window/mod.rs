@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use storm_runtime::window::Windows;
 use storm_runtime::{BoltDeclarer, Error, Result, TopologyBuilder};
 
@@ -22,7 +23,7 @@ use super::late_stream;
 use crate::kind::{
     Correcting, Emits, Kind, OptionError, Place, Reads, RowKey, Rows, Timed, Type, Types, Uses,
 };
-use crate::options::{Time, some_interval, some_span};
+use crate::options::{Time, some_interval, some_span, with_defaults};
 
 const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
@@ -85,23 +86,9 @@ impl WindowOptions {
     pub fn new(
         aggregates: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Self {
-        let aggregates =
+        let aggregates: BTreeMap<String, String> =
             aggregates.into_iter().map(|(name, it)| (name.into(), it.into())).collect();
-        Self {
-            by: Vec::new(),
-            aggregates,
-            size: None,
-            slide: None,
-            gap: None,
-            count: None,
-            slide_count: None,
-            time: None,
-            lateness: None,
-            accept_late: None,
-            emit_every: None,
-            timezone: None,
-            input_types: Types::new(),
-        }
+        with_defaults(json!({ "aggregates": aggregates }))
     }
 
     /// Adds the bolt with its key and outputs. What is left is to group its inputs by `by` and,
@@ -190,10 +177,6 @@ impl WindowOptions {
 }
 
 impl Kind for WindowOptions {
-    fn add(&self, id: &str, topology: &mut TopologyBuilder) -> Result<()> {
-        self.add_to(topology, id).map(drop)
-    }
-
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Streams(self.fields(), late_stream(self.time.is_some())))
     }
