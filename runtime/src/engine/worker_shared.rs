@@ -41,7 +41,7 @@ pub(crate) struct WorkerShared {
     pub tuning: Tuning,
     /// The handle of each executor, or `None` for those of other workers.
     handles: Vec<Option<ExecutorHandle>>,
-    /// The way to other workers, which `net::link::Links` implements.
+    /// The way to other workers, which `Links` in `net/link.rs` implements.
     pub peers: Arc<dyn Peers>,
     pub checkpoints: CheckpointShared,
     pub dead_letters: Pending,
