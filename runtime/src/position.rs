@@ -74,12 +74,16 @@ impl Position {
         PositionRef { part: &self.part, number: self.number }
     }
 
-    /// Allocates only for a longer name than it has held before.
+    /// Returns whether that is a change. It allocates only for a longer name than it has held before.
     #[inline]
-    pub fn set(&mut self, to: PositionRef<'_>) {
-        self.part.clear();
-        self.part.push_str(if to.part.len() <= MAX_PART_BYTES { to.part } else { "" });
-        self.number = to.number;
+    pub fn set(&mut self, to: PositionRef<'_>) -> bool {
+        let part = if to.part.len() <= MAX_PART_BYTES { to.part } else { "" };
+        // Comparing two empty strings calls `memcmp` on dangling pointers, which is slow with AVX-512.
+        let is_same_part = (part.is_empty() && self.part.is_empty()) || part == self.part;
+        if !is_same_part {
+            part.clone_into(&mut self.part);
+        }
+        std::mem::replace(&mut self.number, to.number) != to.number || !is_same_part
     }
 }
 

@@ -127,7 +127,7 @@ impl<'a> Tuple<'a> {
     pub(crate) fn position(&self) -> PositionRef<'a> {
         match self.stream.id {
             PARTIALS => PositionRef::default(),
-            _ => self.batch.position(self.index),
+            _ => self.batch.position(self.index).0,
         }
     }
 }

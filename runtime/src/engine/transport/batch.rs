@@ -195,18 +195,19 @@ impl Batch {
         self.positions.push(entry);
     }
 
-    /// The source position of the tuple with this number.
+    /// The source position of the tuple with this number, and the first later tuple that has another.
     #[inline]
-    pub fn position(&self, tuple: u32) -> PositionRef<'_> {
-        let own = self.positions.get(tuple as usize).filter(|entry| entry.first_tuple == tuple);
-        let entry = own.or_else(|| {
-            let earlier = self.positions.partition_point(|entry| entry.first_tuple <= tuple);
-            self.positions[..earlier].last()
-        });
-        entry.map_or_else(PositionRef::default, |entry| {
+    pub fn position(&self, tuple: u32) -> (PositionRef<'_>, u32) {
+        // Often each tuple has an entry of its own, which spares the search.
+        let later = match self.positions.get(tuple as usize) {
+            Some(own) if own.first_tuple == tuple => tuple as usize + 1,
+            _ => self.positions.partition_point(|entry| entry.first_tuple <= tuple),
+        };
+        let position = self.positions[..later].last().map_or_else(PositionRef::default, |entry| {
             let [low, high] = entry.number.map(u64::from);
             PositionRef { part: self.part_of(entry), number: low | high << 32 }
-        })
+        });
+        (position, self.positions.get(later).map_or(u32::MAX, |next| next.first_tuple))
     }
 
     /// A name that a peer has garbled is empty.

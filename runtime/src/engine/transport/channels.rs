@@ -155,11 +155,7 @@ impl Channels {
     /// The tuples that follow stem from the record at this position.
     #[inline]
     pub fn set_position(&mut self, position: PositionRef<'_>) {
-        let current = self.position.as_ref();
-        if position.number != current.number || position.part != current.part {
-            self.position.set(position);
-            self.position_changes += 1;
-        }
+        self.position_changes += u64::from(self.position.set(position));
     }
 
     /// Sets the position, and returns the one to go back to afterwards.

@@ -99,6 +99,7 @@ impl BoltExecutor {
                 is_usual &= self.time.old_time_at(input).is_none();
             }
             let done = if is_usual && !cursor.batch.positions.is_empty() {
+                let mut next_position_at = 0;
                 self.execute_run(
                     &cursor,
                     run,
@@ -106,7 +107,11 @@ impl BoltExecutor {
                     (at, input),
                     coarse_now,
                     |bolt, tuple, out| {
-                        out.outbox.channels.set_position(tuple.position());
+                        if tuple.index >= next_position_at {
+                            let (position, next_at) = cursor.batch.position(tuple.index);
+                            out.outbox.channels.set_position(position);
+                            next_position_at = next_at;
+                        }
                         bolt.execute(tuple, out)
                     },
                 )
