@@ -1,8 +1,8 @@
 //! Internal to the `storm-node` binary: a cluster's node, its workers, and the client that drives
 //! them. Topology authors want `storm-runtime`.
 //!
-//! Each folder uses only those after it: `cli`, `node`, `supervisor`, `bundle`, and last `catalog`
-//! and `security`.
+//! Each folder uses only those after it: `cli`, `node`, `supervisor`, `bundle`, `catalog`, and
+//! last `java` and `security`.
 
 mod address;
 mod bundle;
@@ -10,6 +10,7 @@ mod catalog;
 mod cli;
 mod clock;
 mod invalid;
+mod java;
 mod node;
 mod security;
 #[cfg(test)]

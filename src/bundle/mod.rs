@@ -1,4 +1,4 @@
-//! What `submit` ships: a tar.gz of `manifest.json`, and `resources/` and `program` if any.
+//! What `submit` ships: a tar.gz of `manifest.json`, and any `resources/`, `program` or `java/`.
 //!
 //! A bundle comes from a user, so reading one trusts nothing in it. It cannot write outside its
 //! folder, unpack past the limits below, or get anything run by being checked.
@@ -6,6 +6,8 @@
 mod describe;
 mod pack;
 mod platform;
+#[allow(dead_code)]
+mod stage;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -16,6 +18,8 @@ use storm_topology::spec::TopologySpec;
 pub use describe::{describe, is_program};
 pub use pack::pack;
 pub use platform::host_platform;
+#[allow(unused_imports)]
+pub use stage::Staged;
 pub use unpack::{CheckRoom, inspect, manifest_of, source_of, unpack, unpack_source};
 
 const VERSION: u32 = 1;
@@ -26,6 +30,8 @@ const MANIFEST_FILE: &str = "manifest.json";
 const SOURCE_FILE: &str = "topology.yaml";
 pub const PROGRAM_FILE: &str = "program";
 pub const RESOURCES_DIR: &str = "resources";
+/// The topology's [Java folder](crate::java::folder).
+pub const JAVA_DIR: &str = "java";
 
 /// A bundle has room for a debug build, or for a model or data set among the resources.
 pub const MAX_BUNDLE_BYTES: u64 = 1 << 30;
@@ -78,6 +84,16 @@ pub struct Manifest {
     /// A YAML topology has none, since the node's own binary runs it.
     #[serde(default)]
     pub program: Option<Program>,
+    /// A bundle has this if it has a Java folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub java: Option<Java>,
+}
+
+/// What a Java folder needs of a node.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Java {
+    /// The oldest Java that runs it, such as 17.
+    pub version: u32,
 }
 
 /// A Rust program, as it described itself.
@@ -95,7 +111,14 @@ pub struct Program {
 
 impl Manifest {
     pub fn new(spec: TopologySpec, program: Option<Program>) -> Self {
-        Self { version: VERSION, spec, program }
+        Self { version: VERSION, spec, program, java: None }
+    }
+
+    /// The manifest of a topology whose Java components are in this Java folder.
+    #[allow(dead_code)]
+    pub fn for_java(spec: TopologySpec, folder: &std::path::Path) -> anyhow::Result<Self> {
+        let version = crate::java::folder::java_version(folder)?;
+        Ok(Self { java: Some(Java { version }), ..Self::new(spec, None) })
     }
 
     /// Refuses a program that a node of this platform cannot run, and says how to mend it.

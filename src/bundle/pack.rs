@@ -11,12 +11,14 @@ use flate2::write::GzEncoder;
 use tar::{EntryType, Header};
 
 use super::unpack::Usage;
-use super::{MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest, PROGRAM_FILE, RESOURCES_DIR};
+use super::{JAVA_DIR, MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest, PROGRAM_FILE, RESOURCES_DIR};
 
+/// `code` is the program or the Java folder, whichever the manifest names.
+///
 /// Links among the resources are followed, since what they point to is on no node.
 pub fn pack(
     manifest: &Manifest,
-    program: Option<&Path>,
+    code: Option<&Path>,
     resources: Option<&Path>,
     out: &mut dyn Write,
 ) -> anyhow::Result<()> {
@@ -31,13 +33,18 @@ pub fn pack(
     // Listing first refuses an oversized folder before any time goes into compressing it.
     let mut listing = Listing::default();
     listing.usage.add(Path::new(MANIFEST_FILE), json.len() as u64)?;
-    for (source, name) in [(program, PROGRAM_FILE), (resources, RESOURCES_DIR)] {
+    // Jars are compressed already, and gzip would spend seconds to gain nothing.
+    let (code_name, compression) = match manifest.java {
+        Some(_) => (JAVA_DIR, Compression::none()),
+        None => (PROGRAM_FILE, Compression::fast()),
+    };
+    for (source, name) in [(code, code_name), (resources, RESOURCES_DIR)] {
         if let Some(source) = source {
             listing.add(source, name.as_ref())?;
         }
     }
 
-    let mut tar = tar::Builder::new(GzEncoder::new(BufWriter::new(out), Compression::fast()));
+    let mut tar = tar::Builder::new(GzEncoder::new(BufWriter::new(out), compression));
     let mut first = header(EntryType::Regular, 0o644, json.len() as u64);
     tar.append_data(&mut first, MANIFEST_FILE, json.as_slice())?;
     for item in &listing.items {

@@ -17,10 +17,11 @@ use storm_topology::versioned;
 use tar::EntryType;
 
 use super::{
-    MANIFEST_FILE, MAX_BUNDLE_BYTES, MAX_ENTRIES, MAX_MANIFEST_BYTES, MAX_PATH_BYTES,
+    JAVA_DIR, MANIFEST_FILE, MAX_BUNDLE_BYTES, MAX_ENTRIES, MAX_MANIFEST_BYTES, MAX_PATH_BYTES,
     MAX_UNPACKED_BYTES, Manifest, PROGRAM_FILE, RESOURCES_DIR, SOURCE_FILE, VERSION, describe,
     platform,
 };
+use crate::java::folder::{STORM_JARS_DIR, TOPOLOGY_FILE, USER_JARS_DIR};
 
 /// The most that tar may read on its way to an entry. It holds a long name in memory whole.
 const MAX_HEADER_BYTES: u64 = 16 << 10;
@@ -64,9 +65,9 @@ pub fn unpack_source(
 ) -> anyhow::Result<PathBuf> {
     let resources = folder.join(RESOURCES_DIR);
     fs::create_dir(&resources)?;
-    let ((), platform) = read(upload, SOURCE_FILE, |_| Ok(()), Goal::Unpack(folder, check_room))
+    let ((), code) = read(upload, SOURCE_FILE, |_| Ok(()), Goal::Unpack(folder, check_room))
         .context("cannot unpack the upload")?;
-    ensure!(platform.is_none(), "an upload with a {SOURCE_FILE} cannot hold a {PROGRAM_FILE}");
+    ensure!(code.platform.is_none(), "an upload with a {SOURCE_FILE} cannot hold a {PROGRAM_FILE}");
     Ok(resources)
 }
 
@@ -96,11 +97,17 @@ enum Goal<'a> {
 }
 
 fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
-    let (manifest, platform) = read(bundle, MANIFEST_FILE, Manifest::parse, goal)?;
+    let (manifest, code) = read(bundle, MANIFEST_FILE, Manifest::parse, goal)?;
     if let Goal::Manifest = goal {
         return Ok(manifest);
     }
-    match (&manifest.program, platform) {
+    match (manifest.java.is_some(), code.has_java_folder) {
+        (true, false) => bail!("it lacks the Java folder that its manifest names"),
+        (false, true) => bail!("it holds a Java folder that its manifest does not name"),
+        (true, true) => ensure!(manifest.program.is_none(), "it holds both Java and a program"),
+        (false, false) => {}
+    }
+    match (&manifest.program, code.platform) {
         (None, None) => {}
         (Some(program), Some(platform)) => {
             let stated = &program.platform;
@@ -113,13 +120,21 @@ fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
     Ok(manifest)
 }
 
-/// Gives the parsed entry `head`, which describes the topology, and the platform of any program.
+/// The code that an archive was found to hold.
+#[derive(Default)]
+struct Code {
+    /// The platform of its program, if it has one.
+    platform: Option<String>,
+    has_java_folder: bool,
+}
+
+/// Gives the parsed entry `head`, which describes the topology, and what code comes with it.
 fn read<T>(
     bundle: &Path,
     head: &'static str,
     parse: fn(&[u8]) -> anyhow::Result<T>,
     goal: Goal<'_>,
-) -> anyhow::Result<(T, Option<String>)> {
+) -> anyhow::Result<(T, Code)> {
     let file = File::open(bundle)?;
     ensure!(
         file.metadata()?.len() <= MAX_BUNDLE_BYTES,
@@ -151,7 +166,7 @@ fn read<T>(
             entry.read_to_end(&mut start)?;
             let parsed = parse(&start).context(head)?;
             if let Goal::Manifest = goal {
-                return Ok((parsed, None));
+                return Ok((parsed, Code::default()));
             }
             manifest = Some(parsed);
         } else if path == Path::new(PROGRAM_FILE) {
@@ -172,10 +187,11 @@ fn read<T>(
     // gzip's checksum comes after tar's last block.
     io::copy(&mut archive.into_inner(), &mut io::sink()).context("it is not a whole tar.gz")?;
 
-    Ok((manifest.with_context(|| format!("it has no {head}"))?, platform))
+    let code = Code { platform, has_java_folder: tree.has_java_folder()? };
+    Ok((manifest.with_context(|| format!("it has no {head}"))?, code))
 }
 
-fn write(
+pub(super) fn write(
     folder: &Path,
     path: &Path,
     is_dir: bool,
@@ -197,7 +213,7 @@ fn write(
 }
 
 /// Drops the `./` that `tar` puts before names.
-fn checked_path(path: &Path) -> anyhow::Result<PathBuf> {
+pub(super) fn checked_path(path: &Path) -> anyhow::Result<PathBuf> {
     let mut checked = PathBuf::new();
     for component in path.components() {
         match component {
@@ -218,24 +234,46 @@ fn checked_path(path: &Path) -> anyhow::Result<PathBuf> {
 
 /// The paths seen so far, and whether each is a folder.
 #[derive(Default)]
-struct Tree {
+pub(super) struct Tree {
     paths: HashMap<PathBuf, bool>,
     usage: Usage,
 }
 
 impl Tree {
-    fn add(&mut self, path: &Path, is_dir: bool, size: u64, head: &str) -> anyhow::Result<()> {
+    /// Fails if it has only a part of one.
+    fn has_java_folder(&self) -> anyhow::Result<bool> {
+        let folder = Path::new(JAVA_DIR);
+        if !self.paths.contains_key(folder) {
+            return Ok(false);
+        }
+        for (name, is_dir) in
+            [(TOPOLOGY_FILE, false), (USER_JARS_DIR, true), (STORM_JARS_DIR, true)]
+        {
+            let path = folder.join(name);
+            ensure!(self.paths.get(&path) == Some(&is_dir), "it lacks {path:?}");
+        }
+        Ok(true)
+    }
+
+    pub(super) fn add(
+        &mut self,
+        path: &Path,
+        is_dir: bool,
+        size: u64,
+        head: &str,
+    ) -> anyhow::Result<()> {
         let belongs = match path.to_str() {
             Some("" | RESOURCES_DIR) => is_dir,
             Some(name) if name == head || name == PROGRAM_FILE => !is_dir,
             // The tar of macOS adds these, for the attributes of the other two.
             Some("._topology.yaml" | "._resources" | "._.") => head == SOURCE_FILE,
+            _ if path.starts_with(JAVA_DIR) => head == MANIFEST_FILE,
             _ => path.starts_with(RESOURCES_DIR),
         };
         ensure!(
             belongs,
             "{path:?} does not belong: beside {RESOURCES_DIR}/, an archive holds either \
-             {SOURCE_FILE}, or {MANIFEST_FILE} and perhaps {PROGRAM_FILE}"
+             {SOURCE_FILE}, or {MANIFEST_FILE} and perhaps {PROGRAM_FILE} or {JAVA_DIR}/"
         );
         self.usage.add(path, size)?;
         let earlier = self.paths.insert(path.into(), is_dir);

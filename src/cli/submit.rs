@@ -1,6 +1,7 @@
 //! `submit`: packs a topology into a bundle, and hands it to the cluster.
 
 use std::io::Seek;
+use std::path::Path;
 
 use anyhow::Context;
 use storm_web::api::Submitted;
@@ -83,10 +84,19 @@ pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
     }
     let topology::Topology { spec, resources, program, .. } = loaded;
     let path = program.is_some().then_some(args.topology.as_path());
-
-    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
     let manifest = Manifest::new(spec, program);
-    bundle::pack(&manifest, path, resources.as_deref(), &mut file)
+    let file = pack_file(&manifest, path, resources.as_deref())?;
+    Ok((manifest.spec.name, file))
+}
+
+/// Packs a bundle into a temporary file, ready to be read. `code` is the program or the Java folder.
+pub fn pack_file(
+    manifest: &Manifest,
+    code: Option<&Path>,
+    resources: Option<&Path>,
+) -> anyhow::Result<std::fs::File> {
+    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
+    bundle::pack(manifest, code, resources, &mut file)
         .map_err(|error| Invalid(format!("{error:#}")))?;
     let size = file.stream_position()?;
     if size > MAX_BUNDLE_BYTES {
@@ -99,5 +109,5 @@ pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
         return Err(Invalid(cause).into());
     }
     file.rewind()?;
-    Ok((manifest.spec.name, file))
+    Ok(file)
 }

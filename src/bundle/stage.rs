@@ -1,0 +1,91 @@
+//! Lays out a Java topology's files as a bundle has them, for packing or for a local run.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use tempfile::TempDir;
+
+use super::unpack::{Tree, checked_path, write};
+use super::{JAVA_DIR, MANIFEST_FILE, RESOURCES_DIR};
+use crate::java::{folder, jar};
+
+/// A temporary Java folder and resources folder, which go when this is dropped.
+pub struct Staged {
+    root: TempDir,
+}
+
+impl Staged {
+    /// Links to the jars, and unpacks the `resources/` of the user's. Of two files with one path,
+    /// that of `own_resources` wins, and then that of the earlier jar.
+    pub fn new(
+        user_jars: &[PathBuf],
+        storm_jars: &[PathBuf],
+        own_resources: Option<&Path>,
+    ) -> anyhow::Result<Self> {
+        let root = TempDir::with_prefix("storm-java-").context("cannot make a temporary folder")?;
+        let staged = Self { root };
+        fs::create_dir(staged.resources())?;
+        let mut tree = Tree::default();
+        for path in user_jars {
+            unpack_resources(jar::open(path)?, staged.root.path(), &mut tree)
+                .with_context(|| format!("cannot unpack the resources of {}", path.display()))?;
+        }
+        if let Some(own) = own_resources {
+            link_into(&staged.resources(), &std::path::absolute(own)?)
+                .with_context(|| format!("cannot read {}", own.display()))?;
+        }
+        folder::create(&staged.java(), user_jars, storm_jars)?;
+        Ok(staged)
+    }
+
+    /// The Java folder. The caller writes its `topology.ser`.
+    pub fn java(&self) -> PathBuf {
+        self.root.path().join(JAVA_DIR)
+    }
+
+    pub fn resources(&self) -> PathBuf {
+        self.root.path().join(RESOURCES_DIR)
+    }
+}
+
+fn unpack_resources(mut jar: jar::Jar, root: &Path, tree: &mut Tree) -> anyhow::Result<()> {
+    let prefix = format!("{RESOURCES_DIR}/");
+    for index in 0..jar.len() {
+        let Some(Ok(name)) = jar.name_for_index(index) else { continue };
+        if !name.starts_with(&prefix) {
+            continue;
+        }
+        let path = checked_path(Path::new(&*name))?;
+        if root.join(&path).exists() {
+            continue;
+        }
+        let mut entry = jar.by_index(index)?;
+        ensure!(!entry.is_symlink(), "{path:?} is a link");
+        let is_dir = entry.is_dir();
+        let size = entry.size();
+        let mode = entry.unix_mode().unwrap_or(0o755);
+        tree.add(&path, is_dir, size, MANIFEST_FILE)?;
+        // The one byte more shows an entry that is longer than it says.
+        let written = write(root, &path, is_dir, mode, &mut (&mut entry).take(size + 1));
+        let written = written.with_context(|| format!("{path:?}"))?;
+        ensure!(written == size, "{path:?} does not have the size that the jar states");
+    }
+    Ok(())
+}
+
+/// Lays `source` over `target` as links. Folders that both have are merged.
+fn link_into(target: &Path, source: &Path) -> std::io::Result<()> {
+    for entry in fs::read_dir(source)? {
+        let entry = entry?;
+        let link = target.join(entry.file_name());
+        if link.is_dir() {
+            link_into(&link, &entry.path())?;
+        } else {
+            let _ = fs::remove_file(&link);
+            std::os::unix::fs::symlink(entry.path(), link)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! What it takes to run Storm's jars: a JDK, Storm's own libraries, and our classes from `java/src`.
+
+// The commands that use these are still to come.
+#![allow(dead_code)]
+
+mod cache;
+pub mod folder;
+pub mod jar;
+pub mod jdk;
+pub mod maven;
+pub mod storm_jars;
+pub mod toolchain;
