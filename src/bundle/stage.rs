@@ -53,11 +53,11 @@ impl Staged {
 fn unpack_resources(mut jar: jar::Jar, root: &Path, tree: &mut Tree) -> anyhow::Result<()> {
     let prefix = format!("{RESOURCES_DIR}/");
     for index in 0..jar.len() {
-        let Some(Ok(name)) = jar.name_for_index(index) else { continue };
+        let Some(name) = jar.name_for_index(index) else { continue };
         if !name.starts_with(&prefix) {
             continue;
         }
-        let path = checked_path(Path::new(&*name))?;
+        let path = checked_path(Path::new(name))?;
         if root.join(&path).exists() {
             continue;
         }
