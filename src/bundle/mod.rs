@@ -20,7 +20,9 @@ pub use pack::pack;
 pub use platform::host_platform;
 #[allow(unused_imports)]
 pub use stage::Staged;
-pub use unpack::{CheckRoom, inspect, manifest_of, source_of, unpack, unpack_source};
+pub use unpack::{
+    CheckRoom, inspect, manifest_of, source_of, storm_topology_of, unpack, unpack_source,
+};
 
 const VERSION: u32 = 1;
 

@@ -41,6 +41,28 @@ pub fn manifest_of(bundle: &Path) -> anyhow::Result<Manifest> {
     walk(bundle, Goal::Manifest).context("cannot read the bundle")
 }
 
+/// Reads the `topology.ser` of a bundle that has been inspected, if it has a Java folder.
+pub fn storm_topology_of(bundle: &Path) -> anyhow::Result<Option<Vec<u8>>> {
+    if manifest_of(bundle)?.java.is_none() {
+        return Ok(None);
+    }
+    let wanted = Path::new(JAVA_DIR).join(TOPOLOGY_FILE);
+    for entry in tar::Archive::new(GzDecoder::new(File::open(bundle)?)).entries()? {
+        let mut entry = entry?;
+        if checked_path(&entry.path()?)? == wanted {
+            let limit = MAX_MANIFEST_BYTES >> 20;
+            ensure!(
+                entry.size() <= MAX_MANIFEST_BYTES,
+                "the topology's objects are over the {limit} MiB that a reply may hold"
+            );
+            let mut bytes = Vec::new();
+            entry.read_to_end(&mut bytes)?;
+            return Ok(Some(bytes));
+        }
+    }
+    bail!("the bundle lacks {wanted:?}")
+}
+
 /// Unpacks into `folder`, which must not exist yet. It always gets a `resources/`.
 ///
 /// What fails leaves no folder.

@@ -32,7 +32,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Cluster options")]
 pub struct ClientArgs {
     /// Any of the cluster's nodes. Each is tried in turn
@@ -54,6 +54,11 @@ pub struct ClientArgs {
 }
 
 impl ClientArgs {
+    /// Reaches a node that this command has started, and that is ready.
+    pub fn of_node(address: &str) -> Self {
+        Self { cluster: vec![address.into()], connect_timeout: 0, token_file: None }
+    }
+
     /// The flags that another command needs to reach the same cluster from the same shell.
     pub fn flags(&self) -> Vec<String> {
         let mut flags = Vec::new();
@@ -104,7 +109,11 @@ pub struct Route(Url);
 
 impl Route {
     pub fn new<'a>(segments: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut url = Url::parse("http://node/api/v1").expect("a valid URL");
+        Self::from_root(["api", "v1"].into_iter().chain(segments))
+    }
+
+    fn from_root<'a>(segments: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut url = Url::parse("http://node").expect("a valid URL");
         // A URL would drop these segments. A space names no topology either, and stays.
         let kept = |segment| if matches!(segment, "" | "." | "..") { " " } else { segment };
         url.path_segments_mut().expect("a URL with a path").extend(segments.into_iter().map(kept));
@@ -201,21 +210,38 @@ impl Client {
         })
     }
 
+    /// Calls a DRPC function. The inner error is the node's own answer.
+    pub fn drpc(&self, function: &str, args: String) -> anyhow::Result<Result<String, ErrorReply>> {
+        let route = Route::from_root(["drpc", function]);
+        self.runtime.block_on(async {
+            let response = self.send(&route, |it| it.body(args).timeout(TRANSFER_TIMEOUT)).await?;
+            match response.status().is_success() {
+                true => Ok(Ok(String::from_utf8(body_of(response).await?)?)),
+                false => Ok(Err(parse(response).await?)),
+            }
+        })
+    }
+
     fn write<T: DeserializeOwned>(
         &self,
         route: &Route,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> anyhow::Result<T> {
+        self.runtime.block_on(async { parse(check(self.send(route, fill).await?).await?).await })
+    }
+
+    async fn send(
+        &self,
+        route: &Route,
+        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> anyhow::Result<Response> {
         // The node would refuse too, but its answer can get lost under a large upload.
         anyhow::ensure!(!self.is_read_only, security::READ_ONLY);
-        self.runtime.block_on(async {
-            let address = self.find_node(Instant::now(), true).await?;
-            let request = self.request(Method::POST, &address, &route.0).timeout(REQUEST_TIMEOUT);
-            let response = fill(request).send().await.map_err(|error| {
-                let cause = cause_of(&error);
-                anyhow!("no answer from {address} ({cause}). The request may have taken effect")
-            })?;
-            parse(check(response).await?).await
+        let address = self.find_node(Instant::now(), true).await?;
+        let request = self.request(Method::POST, &address, &route.0).timeout(REQUEST_TIMEOUT);
+        fill(request).send().await.map_err(|error| {
+            let cause = cause_of(&error);
+            anyhow!("no answer from {address} ({cause}). The request may have taken effect")
         })
     }
 
@@ -326,14 +352,18 @@ async fn check(response: Response) -> anyhow::Result<Response> {
     })
 }
 
-async fn parse<T: DeserializeOwned>(mut response: Response) -> anyhow::Result<T> {
+async fn parse<T: DeserializeOwned>(response: Response) -> anyhow::Result<T> {
+    serde_json::from_slice(&body_of(response).await?)
+        .context("cannot read the answer. Is it a storm-node of this release?")
+}
+
+async fn body_of(mut response: Response) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.context("the node's answer broke off")? {
         body.extend_from_slice(&chunk);
         anyhow::ensure!(body.len() <= MAX_REPLY_BYTES, "the node's answer is too long");
     }
-    serde_json::from_slice(&body)
-        .context("cannot read the answer. Is it a storm-node of this release?")
+    Ok(body)
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod client;
 mod dead_letters;
 mod demo;
 mod doctor;
+mod jar;
 mod lifecycle;
 mod logging;
 mod logs;
@@ -55,6 +56,12 @@ enum Command {
     Submit(submit::Args),
     /// Replace a running topology's code or shape, and keep its state
     Update(update::Args),
+    /// Run the main of a jar that is written for Storm, which submits its topology to a cluster
+    Jar(jar::Args),
+    /// Run the main of a jar that is written for Storm, and its topology, on this machine
+    Local(jar::LocalArgs),
+    /// Serve Nimbus's and DRPC's Thrift APIs on loopback, for Storm's own script and for sparse
+    Gateway(jar::GatewayArgs),
     /// List the cluster's topologies
     List(overview::Args),
     /// List the cluster's nodes
@@ -116,6 +123,9 @@ impl Command {
             Command::Run(args) => return run::run(args),
             Command::Worker => return run::worker(),
             Command::Validate(args) => return validate::run(args),
+            Command::Jar(args) => return jar::jar(args),
+            Command::Local(args) => return jar::local(args),
+            Command::Gateway(args) => jar::gateway(args)?,
             Command::Demo(args) => demo::demo(args)?,
             Command::DemoNode(args) => demo::serve(args)?,
             Command::ExamineStore { copy } => output::print(&crate::node::examine_store(&copy)?)?,
@@ -159,6 +169,7 @@ fn dispatch(given: &[OsString]) -> anyhow::Result<ExitCode> {
         return run::worker();
     }
     let command = variables::only_for(given.get(1).map(OsString::as_os_str), Cli::command());
+    let given = jar::with_flags_first(given, &command);
     let cli = match command.try_get_matches_from(given).and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
         // The error quotes the arguments, which a script may have taken from anywhere.

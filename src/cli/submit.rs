@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 use storm_web::api::Submitted;
 
-use super::client::{ClientArgs, Route};
+use super::client::{Client, ClientArgs, Route};
 use super::output::{self, Format};
 use super::topology;
 use crate::Invalid;
@@ -21,6 +21,17 @@ pub struct Args {
     /// Start the workers, but not the spouts until `activate`
     #[arg(short, long)]
     inactive: bool,
+    #[command(flatten)]
+    state: StateArgs,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    cluster: ClientArgs,
+}
+
+/// What a submit does with the state of a killed topology.
+#[derive(Default, clap::Args)]
+pub struct StateArgs {
     /// Start from the last checkpoint of the killed topology of the same name
     #[arg(long)]
     resume: bool,
@@ -29,51 +40,64 @@ pub struct Args {
     fresh: bool,
     /// Resume without the state of this component. Repeats
     #[arg(long, value_name = "ID")]
-    drop_state: Vec<String>,
+    pub drop_state: Vec<String>,
     /// With --resume: keep all state, but start with no watermark
     #[arg(long, requires = "resume")]
-    reset_watermarks: bool,
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    cluster: ClientArgs,
+    pub reset_watermarks: bool,
+}
+
+impl StateArgs {
+    pub fn check(&self) -> Result<(), Invalid> {
+        match self.fresh && (self.resume || !self.drop_state.is_empty()) {
+            true => Err(Invalid("--fresh excludes --resume and --drop-state".into())),
+            false => Ok(()),
+        }
+    }
 }
 
 pub fn submit(args: Args) -> anyhow::Result<()> {
-    if args.fresh && (args.resume || !args.drop_state.is_empty()) {
-        return Err(Invalid("--fresh excludes --resume and --drop-state".into()).into());
-    }
+    args.state.check()?;
     let (_, file) = pack(&args.topology)?;
+    let submitted = send(&args.cluster.client()?, file, !args.inactive, &args.state)?;
+    if args.format.json {
+        return output::json(&submitted);
+    }
+    announce(&submitted);
+    output::print(&submitted.topology_id)
+}
+
+pub fn send(
+    client: &Client,
+    bundle: std::fs::File,
+    is_active: bool,
+    state: &StateArgs,
+) -> anyhow::Result<Submitted> {
     let mut route = Route::new(["topology"]);
     if let Ok(user) = std::env::var("USER") {
         route = route.with("owner", &user);
     }
-    if args.inactive {
-        route = route.with("inactive", "true");
+    let switches = [
+        ("inactive", !is_active),
+        ("resume", state.resume),
+        ("fresh", state.fresh),
+        ("resetWatermarks", state.reset_watermarks),
+    ];
+    for (name, _) in switches.into_iter().filter(|(_, is_on)| *is_on) {
+        route = route.with(name, "true");
     }
-    if args.resume {
-        route = route.with("resume", "true");
-    }
-    if args.fresh {
-        route = route.with("fresh", "true");
-    }
-    for id in &args.drop_state {
+    for id in &state.drop_state {
         route = route.with("dropState", id);
     }
-    if args.reset_watermarks {
-        route = route.with("resetWatermarks", "true");
-    }
-    let submitted: Submitted = args.cluster.client()?.upload(route, file)?;
-    if args.format.json {
-        return output::json(&submitted);
-    }
+    client.upload(route, bundle)
+}
+
+pub fn announce(submitted: &Submitted) {
     if submitted.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
         output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
     }
     submitted.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
     let name = &submitted.name;
     output::note(&format!("submitted {name}: see `storm-node status {name}`"));
-    output::print(&submitted.topology_id)
 }
 
 /// The topology's name, and its bundle.

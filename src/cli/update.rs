@@ -18,6 +18,16 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Args {
     #[command(flatten)]
     topology: topology::Args,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    cluster: ClientArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
     /// Only list the state that would be kept, dropped and added
     #[arg(long)]
     dry_run: bool,
@@ -27,35 +37,49 @@ pub struct Args {
     /// Keep all state, but start with no watermark: for when a wrong time has made all input late
     #[arg(long)]
     reset_watermarks: bool,
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    cluster: ClientArgs,
+}
+
+impl Options {
+    /// The options of an update that takes the place of a submit.
+    pub fn of_submit(state: &submit::StateArgs) -> Self {
+        let drop_state = state.drop_state.clone();
+        Self { dry_run: false, drop_state, reset_watermarks: state.reset_watermarks }
+    }
 }
 
 pub fn update(args: Args) -> anyhow::Result<()> {
     let (name, file) = submit::pack(&args.topology)?;
-    let client = args.cluster.client()?;
+    send(&args.cluster.client()?, &name, file, &args.options, &args.format)
+}
+
+/// Uploads the new version, prints the plan, and waits for the update's end.
+pub fn send(
+    client: &Client,
+    name: &str,
+    file: std::fs::File,
+    options: &Options,
+    format: &Format,
+) -> anyhow::Result<()> {
     let mut route =
-        Route::new(["topology", &name, "update"]).with("dryRun", &args.dry_run.to_string());
-    for id in &args.drop_state {
+        Route::new(["topology", name, "update"]).with("dryRun", &options.dry_run.to_string());
+    for id in &options.drop_state {
         route = route.with("dropState", id);
     }
-    if args.reset_watermarks {
+    if options.reset_watermarks {
         route = route.with("resetWatermarks", "true");
     }
     let plan: UpdatePlan = client.upload(route, file)?;
-    if !args.format.json {
+    if !format.json {
         output::print(&in_words(&plan))?;
     }
     if plan.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
         output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
     }
-    let end = plan.update_id.map(|id| follow(&client, &plan, id)).transpose();
+    let end = plan.update_id.map(|id| follow(client, &plan, id)).transpose();
     let end = end.with_context(|| {
         format!("the update has begun, but its end is unknown; see `storm-node status {name}`")
     })?;
-    if args.format.json {
+    if format.json {
         let mut all = serde_json::to_value(&plan)?;
         all["update"] = json!(end);
         output::json(&all)?;

@@ -75,8 +75,12 @@ mod tests {
             let is_shared = command.is_empty()
                 || (matches!(&*command, "restore" | "recover")
                     && matches!(long, "data-dir" | "config"))
-                || matches!(long, "cluster" | "connect-timeout" | "token-file" | "json");
-            let meaning = if is_shared { vec![long] } else { vec![&*command, long] };
+                || matches!(long, "cluster" | "connect-timeout" | "token-file" | "json")
+                || matches!(long, "storm-home" | "maven-repository");
+            let meaning = match is_shared {
+                true => vec![long.trim_start_matches("storm-")],
+                false => vec![&*command, long],
+            };
             let name = format!("STORM_{}", meaning.join("_")).to_uppercase().replace('-', "_");
             assert_eq!(flag.get_env(), Some(OsStr::new(&name)), "{command} --{long}");
             assert!(!taken.contains(&&*name) && !name.starts_with("STORM_SECRET_"), "{name}");

@@ -74,6 +74,14 @@ pub trait Backend: Send + Sync {
         topology: &'a Topology,
     ) -> BoxFuture<'a, Result<Arc<TopologySpec>, ApiError>>;
 
+    /// The `StormTopology` in a topology's bundle, in Base64, if it has Java components.
+    fn storm_topology<'a>(
+        &'a self,
+        _: &'a Topology,
+    ) -> BoxFuture<'a, Result<Option<String>, ApiError>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// Puts a question to a node, which may be this one. The caller sets the deadline.
     fn ask(&self, node: NodeId, question: Question) -> BoxFuture<'_, Result<Answer, ApiError>>;
 

@@ -41,6 +41,7 @@ const ROUTES: &[&str] = &[
     "/api/v1/topology/{id}",
     "/api/v1/topology/{id}/component/{component}",
     "/api/v1/topology/{id}/doctor",
+    "/api/v1/topology/{id}/executors",
     "/api/v1/topology/{id}/graph",
     "/api/v1/topology/{id}/history",
     "/api/v1/topology/{id}/lag",

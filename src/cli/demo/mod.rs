@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::nodes::serve;
-use self::nodes::{DemoNode, own_command};
+use self::nodes::own_command;
+pub use self::nodes::{DemoNode, serve};
 use super::output;
 use crate::address::DEFAULT_PORT;
 

@@ -1,5 +1,6 @@
-//! The demo's node processes. None outlives the demo, even one that is killed.
+//! The node processes of `demo` and `local`. None outlives its command, even one that is killed.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -20,6 +21,7 @@ pub struct DemoNode {
     pub pid: u32,
     data_dir: PathBuf,
     join: Option<String>,
+    variables: Vec<(OsString, OsString)>,
     process: Child,
     ended: Option<Instant>,
 }
@@ -47,21 +49,36 @@ pub fn own_command(folder: &Path) -> anyhow::Result<Command> {
 
 impl DemoNode {
     pub fn start(data_dir: PathBuf, port: u16, join: Option<String>) -> anyhow::Result<Self> {
-        Self::start_at(data_dir, format!("127.0.0.1:{port}"), join)
+        Self::start_at(data_dir, format!("127.0.0.1:{port}"), join, Vec::new())
     }
 
-    fn start_at(data_dir: PathBuf, address: String, join: Option<String>) -> anyhow::Result<Self> {
+    /// Starts a cluster of one node, on a free port, with these variables in its environment.
+    pub fn start_with(
+        data_dir: PathBuf,
+        variables: Vec<(OsString, OsString)>,
+    ) -> anyhow::Result<Self> {
+        Self::start_at(data_dir, "127.0.0.1:0".into(), None, variables)
+    }
+
+    fn start_at(
+        data_dir: PathBuf,
+        address: String,
+        join: Option<String>,
+        variables: Vec<(OsString, OsString)>,
+    ) -> anyhow::Result<Self> {
         let mut command = own_command(data_dir.parent().unwrap_or(&data_dir))?;
         command.args(["demo-node", "--listen", &address, "--data-dir"]).arg(&data_dir);
         command.args(join.iter().flat_map(|join| ["--join", join]));
+        command.envs(variables.clone());
         command.stdout(Stdio::null()).stderr(File::create(data_dir.with_extension("log"))?);
         let process = command.spawn().context("cannot start a node")?;
         let pid = process.id().unwrap_or_default();
-        Ok(Self { address, pid, data_dir, join, process, ended: None })
+        Ok(Self { address, pid, data_dir, join, variables, process, ended: None })
     }
 
     pub fn restart(&mut self) -> anyhow::Result<()> {
-        *self = Self::start_at(self.data_dir.clone(), self.address.clone(), self.join.clone())?;
+        let Self { data_dir, address, join, variables, .. } = self;
+        *self = Self::start_at(data_dir.clone(), address.clone(), join.clone(), variables.clone())?;
         Ok(())
     }
 

@@ -157,6 +157,16 @@ impl Backend for Api {
         Box::pin(async { self.0.services()?.specs.of(&topology.definition).await })
     }
 
+    fn storm_topology<'a>(
+        &'a self,
+        topology: &'a Topology,
+    ) -> BoxFuture<'a, Result<Option<String>, ApiError>> {
+        Box::pin(async {
+            let read = self.0.services()?.specs.storm_topology(&topology.definition).await;
+            read.map_err(|error| ApiError::unavailable(format!("{error:#}")))
+        })
+    }
+
     fn ask(&self, id: NodeId, question: Question) -> BoxFuture<'_, Result<Answer, ApiError>> {
         Box::pin(async move {
             let node = &self.0;

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use storm_scheduler::{BlobId, Definition};
 use storm_topology::spec::TopologySpec;
 use storm_web::ApiError;
 
-use crate::bundle::{manifest_of, parsed_bytes};
+use crate::bundle::{manifest_of, parsed_bytes, storm_topology_of};
 use crate::node::state::Replicated;
 use crate::node::storage::BlobReplicator;
 
@@ -43,6 +44,14 @@ impl Specs {
         spec.name.clone_from(&definition.name);
         spec.config.extend(definition.config());
         Ok(Arc::new(spec))
+    }
+
+    /// The `StormTopology` in a definition's bundle, in Base64, if it has a Java folder.
+    pub async fn storm_topology(&self, definition: &Definition) -> anyhow::Result<Option<String>> {
+        let path = self.replicator.fetch_bundle(definition.bundle).await?;
+        let _turn = self.parsing.lock().await;
+        let bytes = tokio::task::block_in_place(|| storm_topology_of(&path))?;
+        Ok(bytes.map(|bytes| BASE64_STANDARD.encode(bytes)))
     }
 
     async fn load(self: Arc<Self>, bundle: BlobId) -> anyhow::Result<Arc<TopologySpec>> {

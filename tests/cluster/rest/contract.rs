@@ -67,7 +67,8 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     let plain = "openapi.json cluster/configuration cluster/summary cluster/events cluster/backup \
         nimbus/summary supervisor/summary topology/summary topology/{id} topology/{id}/metrics \
         topology/{id}/lag topology/{id}/graph topology/{id}/history \
-        topology-workers/{id} topology/{id}/logconfig";
+        topology-workers/{id} topology/{id}/logconfig topology/{id}/executors \
+        topology/{id}/definition";
     for route in plain.split_whitespace() {
         tour.call(&format!("GET /api/v1/{route}"), &["job"], "");
     }

@@ -47,6 +47,11 @@ fn row(snapshot: &Snapshot, topology: &Topology) -> api::TopologyRow {
     }
 }
 
+/// Every component has `__errors`, and most never use it.
+fn is_shown(output: &storm_topology::metrics::OutputStats) -> bool {
+    output.emitted > 0 || !output.stream.starts_with("__")
+}
+
 /// All that is known of one topology.
 pub struct Merged<'a> {
     snapshot: &'a Snapshot,
@@ -262,9 +267,7 @@ impl<'a> Merged<'a> {
             load: numbers::bolt_load(&windows[window], self.capacity(layout)),
         });
         let stats = &windows[self.window];
-        // Every component has `__errors`, and most never use it.
-        let outputs =
-            stats.outputs.iter().filter(|it| it.emitted > 0 || !it.stream.starts_with("__"));
+        let outputs = stats.outputs.iter().filter(|output| is_shown(output));
         let keys = self
             .executors_of(layout)
             .filter_map(|(_, it)| Some((it.input_rate, &it.report.as_ref()?.hot_keys[..])));
@@ -291,6 +294,30 @@ impl<'a> Merged<'a> {
             incomplete: self.incomplete.clone(),
             stale: self.snapshot.stale(),
         }
+    }
+
+    pub fn executor_streams(&self) -> api::Executors {
+        let components = self.topology.definition.layout.components.iter();
+        let executors = components.flat_map(|layout| {
+            let role = self.role(layout);
+            self.executors_of(layout).map(move |(tasks, executor)| {
+                let windows = Window::ALL.map(|window| {
+                    let stats = &executor.windows[window];
+                    let outputs = stats.outputs.iter().filter(|output| is_shown(output));
+                    api::WindowStreams {
+                        window: format::window(window).window,
+                        input_stats: stats.inputs.iter().map(numbers::input).collect(),
+                        output_stats: outputs.map(|output| numbers::output(output, role)).collect(),
+                    }
+                });
+                api::ExecutorStreams {
+                    id: tasks.to_string(),
+                    component_type: role.to_string(),
+                    windows: windows.into(),
+                }
+            })
+        });
+        api::Executors { executors: executors.collect(), incomplete: self.incomplete.clone() }
     }
 
     fn component_row(&self, layout: &ComponentLayout) -> api::ComponentRow {

@@ -67,6 +67,8 @@ fn documented() -> OpenApiRouter<Arc<dyn Backend>> {
         .routes(routes!(topology::topology_metrics))
         .routes(routes!(topology::component))
         .routes(routes!(topology::topology_workers))
+        .routes(routes!(topology::executors))
+        .routes(routes!(topology::definition))
         .routes(routes!(topology::lag))
         .routes(routes!(watch::graph))
         .routes(routes!(watch::history))

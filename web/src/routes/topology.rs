@@ -7,13 +7,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
+use serde_json::json;
 use storm_scheduler::Topology;
 use storm_scheduler::stats::Part;
 use storm_topology::layout::ComponentLayout;
 use storm_topology::problem::suggest;
+use storm_topology::secrets::passwords;
 use storm_topology::spec::TopologySpec;
 use utoipa::IntoParams;
 
+use super::openapi::INTERNAL;
 use super::{Node, Reply};
 use crate::backend::{Answer, Backend, Question};
 use crate::error::ApiError;
@@ -93,6 +96,31 @@ pub async fn component(
         page.hot_keys.clear();
     }
     Ok(Json(page))
+}
+
+/// Each executor's figures, by window and stream
+#[utoipa::path(get, path = "/api/v1/topology/{id}/executors", tag = INTERNAL, params(Id),
+    responses((status = OK, body = api::Executors)))]
+pub async fn executors(State(backend): Node, Path(Id { id }): Path<Id>) -> Reply<api::Executors> {
+    let snapshot = Snapshot::take(&*backend);
+    let scope = Scope { window: None, sys: Some("true".into()) };
+    Ok(Json(gather(&*backend, &snapshot, snapshot.topology(&id)?, scope).await?.executor_streams()))
+}
+
+/// A topology's components, as they were submitted
+#[utoipa::path(get, path = "/api/v1/topology/{id}/definition", tag = INTERNAL, params(Id),
+    responses((status = OK, body = api::TopologyDefinition)))]
+pub async fn definition(
+    State(backend): Node,
+    Path(Id { id }): Path<Id>,
+) -> Reply<api::TopologyDefinition> {
+    let snapshot = Snapshot::take(&*backend);
+    let topology = snapshot.topology(&id)?;
+    let spec = passwords::masked(&*spec_of(&*backend, topology).await?);
+    Ok(Json(api::TopologyDefinition {
+        components: spec.components.iter().map(|component| json!(component)).collect(),
+        storm_topology: backend.storm_topology(topology).await?,
+    }))
 }
 
 /// Where a topology's workers listen

@@ -43,10 +43,8 @@ final class Failures {
 
   private static String missingClass(String name) {
     if (name.startsWith("org.apache.storm.LocalCluster")
-        || name.equals("org.apache.storm.LocalDRPC")) {
-      return name
-          + " is part of Storm's server, which storm-node replaces. Submit with StormSubmitter and"
-          + " query with DRPCClient, and `storm-node local` runs that main on this machine";
+        || name.equals("org.apache.storm.Testing")) {
+      return name + " steers Storm's own daemons, which do not run: use `new LocalCluster()`";
     }
     return "there is no class " + name + " in the jar: add it to the jar, or its own to --jars";
   }

@@ -10,7 +10,9 @@ import java.net.UnixDomainSocketAddress;
 import java.nio.channels.Channels;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
+import java.nio.file.Path;
 import java.util.Map;
+import org.apache.storm.generated.DistributedRPC;
 import org.apache.storm.generated.Nimbus;
 import org.apache.storm.thrift.TException;
 import org.apache.storm.thrift.TProcessor;
@@ -31,13 +33,27 @@ public final class Gateway {
     Session session = Session.open(arguments[0]);
     int port = session.settings().integer("port");
     TProcessor nimbus = new Nimbus.Processor<>(session.nimbus(Classes.IN_UPLOAD, port));
-    try (ServerSocketChannel listener = ServerSocketChannel.open(StandardProtocolFamily.UNIX)) {
-      listener.bind(UnixDomainSocketAddress.of(session.folder().resolve("thrift")));
-      session.cluster().ask(Map.of("type", "listening"));
+    listen(session.folder().resolve("Nimbus"), nimbus);
+    TProcessor drpc = new DistributedRPC.Processor<>(new DrpcHandler(session.cluster()));
+    listen(session.folder().resolve("DRPC"), drpc);
+    session.cluster().ask(Map.of("type", "listening"));
+  }
+
+  private static void listen(Path socket, TProcessor server) throws IOException {
+    ServerSocketChannel listener = ServerSocketChannel.open(StandardProtocolFamily.UNIX);
+    listener.bind(UnixDomainSocketAddress.of(socket));
+    new Thread(() -> accept(listener, server), "accept").start();
+  }
+
+  private static void accept(ServerSocketChannel listener, TProcessor server) {
+    try {
       while (true) {
         SocketChannel connection = listener.accept();
-        new Thread(() -> serve(connection, nimbus), "thrift").start();
+        new Thread(() -> serve(connection, server), "thrift").start();
       }
+    } catch (IOException e) {
+      System.err.println("error: cannot accept a connection: " + e.getMessage());
+      System.exit(1);
     }
   }
 

@@ -10,29 +10,20 @@ import java.net.URLEncoder;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
-import java.util.List;
 import java.util.Map;
-import java.util.jar.Attributes;
-import java.util.jar.JarFile;
-import java.util.jar.Manifest;
 import java.util.stream.Collectors;
 import org.apache.storm.Config;
 import org.apache.storm.generated.AlreadyAliveException;
 import org.apache.storm.generated.AuthorizationException;
 import org.apache.storm.generated.InvalidTopologyException;
-import org.apache.storm.generated.Nimbus;
 import org.apache.storm.generated.NotAliveException;
-import org.apache.storm.security.auth.ThriftConnectionType;
 import org.apache.storm.thrift.TApplicationException;
-import org.apache.storm.utils.NimbusClient;
 import stormnode.Json;
-import stormnode.client.SubmitService.Classes;
 
 /** Runs a user's main as Storm's script does, with Storm's clients turned to the command. */
 public final class Launcher {
   private static final int FAILED = 1;
   private static final int INVALID = 2;
-  private static final int NIMBUS_PORT = 6627;
 
   private Launcher() {}
 
@@ -41,13 +32,9 @@ public final class Launcher {
     Session session = Session.open(arguments[0]);
     JsonObject settings = session.settings();
     configureStorm(session);
-    Nimbus.Iface nimbus = session.nimbus(Classes.ON_CLASS_PATH, NIMBUS_PORT);
-    Transport.servers = Map.of(ThriftConnectionType.NIMBUS, new Nimbus.Processor<>(nimbus));
-    Method main = findMain(settings);
     boolean isLocal = settings.has("host_socket");
-    if (isLocal) {
-      new NimbusClient.LocalOverride(nimbus);
-    }
+    Servers.install(session, isLocal);
+    Method main = findMain(settings);
     try {
       main.invoke(null, (Object) settings.texts("arguments").toArray(String[]::new));
     } catch (InvocationTargetException | LinkageError e) {
@@ -64,11 +51,8 @@ public final class Launcher {
     JsonObject settings = session.settings();
     // Storm copies `storm.options` into a topology's config, but not the keys of this file.
     Map<String, Object> conf = new HashMap<>(settings.object("defaults").fields());
-    conf.put(Config.STORM_THRIFT_TRANSPORT_PLUGIN, Transport.class.getName());
     conf.put(Config.NIMBUS_THRIFT_TRANSPORT_PLUGIN, Transport.class.getName());
-    conf.put(Config.DRPC_THRIFT_TRANSPORT_PLUGIN, Transport.class.getName());
     conf.put("nimbus.thrift.client.use.tls", false);
-    conf.putIfAbsent(Config.DRPC_SERVERS, List.of("localhost"));
     Path file = session.folder().resolve("storm.yaml");
     // YAML reads JSON, but for the backslash that Storm's writer puts before a slash.
     Files.writeString(file, Json.write(conf).replaceAll("\\\\(/)|(\\\\.)", "$1$2"));
@@ -81,12 +65,9 @@ public final class Launcher {
             .collect(Collectors.joining(",")));
   }
 
-  private static Method findMain(JsonObject settings) throws IOException {
+  private static Method findMain(JsonObject settings) {
     String jar = settings.text("jar");
-    String name = settings.has("class") ? settings.text("class") : mainClassOf(jar);
-    if (name == null) {
-      throw exit(INVALID, jar + " names no Main-Class: give the class after `--`");
-    }
+    String name = settings.text("class");
     try {
       Class<?> type = Class.forName(name, false, Launcher.class.getClassLoader());
       Method main = type.getMethod("main", String[].class);
@@ -102,14 +83,6 @@ public final class Launcher {
       throw exit(INVALID, name + " has no `public static void main(String[])`");
     } catch (LinkageError e) {
       throw exit(INVALID, "cannot load " + name + ": " + Failures.explain(e));
-    }
-  }
-
-  private static String mainClassOf(String jar) throws IOException {
-    try (JarFile file = new JarFile(jar)) {
-      Manifest manifest = file.getManifest();
-      Attributes attributes = manifest == null ? new Attributes() : manifest.getMainAttributes();
-      return attributes.getValue(Attributes.Name.MAIN_CLASS);
     }
   }
 

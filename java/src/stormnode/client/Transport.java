@@ -1,6 +1,7 @@
 package stormnode.client;
 
 import java.util.Map;
+import org.apache.storm.generated.Nimbus;
 import org.apache.storm.security.auth.ITransportPlugin;
 import org.apache.storm.security.auth.ThriftConnectionType;
 import org.apache.storm.thrift.TProcessor;
@@ -9,33 +10,22 @@ import org.apache.storm.thrift.transport.TTransport;
 import org.apache.storm.thrift.transport.TTransportException;
 
 /**
- * The Thrift transport plugin of a main's JVM. It leaves the socket that Storm gives it unopened,
- * and has each call answered in memory.
+ * The Thrift transport plugin of a main's Nimbus clients. It leaves the socket that Storm gives it
+ * unopened, and has each call answered in memory.
  */
 public final class Transport implements ITransportPlugin {
-  /** What answers each kind of client. Storm makes plugins by name, so this must be static. */
-  static volatile Map<ThriftConnectionType, TProcessor> servers = Map.of();
-
-  private ThriftConnectionType type;
-
   @Override
-  public void prepare(ThriftConnectionType type, Map<String, Object> conf) {
-    this.type = type;
-  }
+  public void prepare(ThriftConnectionType type, Map<String, Object> conf) {}
 
   @Override
   public TTransport connect(TTransport socket, String host, String user)
       throws TTransportException {
-    TProcessor server = servers.get(type);
-    if (server == null) {
-      throw new UnsupportedOperationException("storm-node serves no " + type + " client in a main");
-    }
-    return InMemory.transport(server);
+    return InMemory.transport(new Nimbus.Processor<>(Servers.get().nimbus()));
   }
 
   @Override
   public TServer getServer(TProcessor processor) {
-    throw new UnsupportedOperationException("a main cannot start Storm's " + type + " server");
+    throw new UnsupportedOperationException("a main cannot start Storm's Nimbus");
   }
 
   @Override

@@ -1,0 +1,61 @@
+//! The commands for Storm's own clients: `jar` and `local` run a main, and `gateway` serves Thrift.
+//!
+//! Each starts a JVM that turns Nimbus's calls into [requests], and answers those with REST
+//! calls. So the JVM has no token, and this binary has no Thrift.
+
+mod command_line;
+mod gateway;
+mod local;
+mod main_class;
+mod requests;
+mod session;
+mod submission;
+
+use std::process::ExitCode;
+
+pub use self::command_line::with_flags_first;
+pub use self::gateway::{Args as GatewayArgs, gateway};
+pub use self::local::{Args as LocalArgs, local};
+use self::requests::{Answerer, Delivery};
+use self::session::{Event, exit_code};
+use super::client::ClientArgs;
+use super::{output, submit};
+
+#[derive(clap::Args)]
+#[group(id = "jar-args")]
+pub struct Args {
+    #[command(flatten)]
+    main: main_class::Args,
+    /// If a topology of the same name runs, update it and keep its state
+    #[arg(long)]
+    update: bool,
+    #[command(flatten)]
+    state: submit::StateArgs,
+    #[command(flatten)]
+    cluster: ClientArgs,
+}
+
+pub fn jar(args: Args) -> anyhow::Result<ExitCode> {
+    args.state.check()?;
+    let main = args.main.prepare()?;
+    let delivery = if args.update { Delivery::SubmitOrUpdate } else { Delivery::Submit };
+    let answerer = Answerer::new(args.cluster, main.packer.clone(), delivery, args.state);
+    let status = session::runtime()?.block_on(async {
+        let mut session = main.start(None)?;
+        loop {
+            match session.next().await? {
+                Event::Request(request, reply) => answerer.answer(request, reply),
+                Event::Exited(status) => return anyhow::Ok(status),
+            }
+        }
+    })?;
+    let progress = answerer.progress();
+    if status.success() && progress.submitted.is_empty() {
+        // Many mains print a refusal and return, which must not pass for success.
+        progress.check_none_was_invalid(&main.name())?;
+        if !progress.has_called {
+            output::note(&format!("warning: {}", main.submitted_nothing()));
+        }
+    }
+    Ok(exit_code(status))
+}
