@@ -75,6 +75,7 @@ mod program;
 mod retries;
 mod row;
 mod secrets;
+mod services;
 mod spout;
 mod state;
 pub mod testing;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::NodeId;
 use storm_topology::ids::{AttemptId, Epoch, Generation, HandoverId, Revision, TimerId, UpdateId};
+use storm_topology::trident;
 
 use crate::checkpoint_state::Checkpoint;
 use crate::state::{LivenessSummary, NodeInfo};
@@ -134,6 +135,19 @@ pub enum Action {
     /// Gives up the latest checkpoint for the one before it, during a recovery.
     StepBack {
         topology: String,
+    },
+
+    /// A worker's write number `sequence` to the state of the Trident spout `id`. It makes the
+    /// worker's topology the holder of that id.
+    WriteTrident {
+        asker: Asker,
+        id: String,
+        sequence: u64,
+        changes: Vec<trident::Change>,
+    },
+    /// Deletes the state of a Trident spout that no topology holds.
+    DeleteTrident {
+        id: String,
     },
 }
 

@@ -22,6 +22,7 @@ mod state;
 pub mod stats;
 mod stored;
 mod topology;
+mod trident;
 
 pub use checkpoint_state::{Checkpoint, CheckpointState, Reference, Saved, Stage, Update, Updated};
 pub use command::{
@@ -37,6 +38,7 @@ pub use topology::{
     BlobId, DRAIN_DEADLINE, Definition, Labels, LogLevel, Slot, Status, Timer, Topology,
     WorkerPlacement,
 };
+pub use trident::{TridentHolder, TridentState};
 
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,7 @@ use storm_topology::protocol::Orders;
 use crate::checkpoint_state::{Reference, Saved, Stage};
 use crate::command::Reply;
 use crate::topology::{BlobId, Labels, Status, Topology};
+use crate::trident::TridentState;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ClusterState {
@@ -23,6 +24,8 @@ pub struct ClusterState {
     pub(crate) topologies: BTreeMap<String, Arc<Topology>>,
     /// The last checkpoints of killed topologies, by topology name.
     pub(crate) saved: BTreeMap<String, Arc<Saved>>,
+    /// The state of Trident's spouts, by transaction id.
+    pub(crate) trident: BTreeMap<String, Arc<TridentState>>,
     pub(crate) liveness: LivenessSummary,
     pub(crate) events: Arc<BTreeMap<u64, Arc<Event>>>,
     /// The ids of the latest requests and their answers, by the revision at which each was applied.
@@ -124,7 +127,7 @@ impl ClusterState {
         self.counters.format
     }
 
-    /// The revision rises with every change but a liveness summary.
+    /// The revision rises with every change but a liveness summary and a write of Trident's.
     pub fn revision(&self) -> Revision {
         self.counters.revision
     }

@@ -22,6 +22,7 @@ mod submit;
 mod tap;
 mod token;
 mod topology;
+mod trident;
 mod update;
 mod validate;
 mod variables;
@@ -72,6 +73,8 @@ enum Command {
     Doctor(doctor::Args),
     /// List, replay or drop the rejected and late records that no bolt took
     DeadLetters(dead_letters::Args),
+    /// List or delete the state that the cluster keeps for Trident's spouts
+    Trident(trident::Args),
     /// Print samples of the tuples that a running component emits or receives
     Tap(tap::Args),
     /// Print the logs of a topology's workers
@@ -136,6 +139,7 @@ impl Command {
             Command::Status(args) => status::status(args)?,
             Command::Doctor(args) => doctor::doctor(args)?,
             Command::DeadLetters(args) => dead_letters::dead_letters(args)?,
+            Command::Trident(args) => trident::trident(args)?,
             Command::Tap(args) => tap::tap(args)?,
             Command::Logs(args) => logs::logs(args)?,
             Command::Kill(args) => lifecycle::kill(args)?,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use storm_scheduler::Labels;
 use storm_scheduler::limits::MAX_SLOTS_PER_NODE;
@@ -69,6 +70,8 @@ pub struct Options {
     pub labels: Labels,
     /// These are laid under the config of each topology that is submitted to this node.
     pub defaults: Config,
+    /// How long a DRPC request may wait for its result.
+    pub drpc_timeout: Duration,
 }
 
 /// When a node that finds no cluster at its `--join` addresses founds one.
@@ -155,6 +158,8 @@ impl Args {
             worker_ports,
             labels,
             defaults,
+            drpc_timeout: (file.drpc_timeout_secs)
+                .map_or(super::drpc::DEFAULT_TIMEOUT, |secs| Duration::from_secs(secs.into())),
         })
     }
 }

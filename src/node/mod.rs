@@ -7,6 +7,7 @@ mod api;
 mod args;
 pub mod backup;
 pub mod cluster;
+mod drpc;
 mod expiry;
 mod folder;
 mod membership;
@@ -17,6 +18,7 @@ mod start;
 pub mod state;
 pub mod storage;
 mod throttled_warning;
+mod trident;
 mod worker_feed;
 
 use std::net::SocketAddr;
@@ -26,7 +28,8 @@ use anyhow::{Context, anyhow};
 use storm_raft::{Damage, Raft, Settings, Store};
 use storm_runtime::internal::proc;
 use storm_scheduler::{FORMAT, NodeInfo};
-use storm_topology::checkpoint::StoreError;
+use storm_topology::checkpoint::{Reply, Request, StoreError};
+use storm_topology::service;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -35,6 +38,7 @@ use api::{Checker, DeadLetterQueue, Specs, Submissions};
 use args::Options;
 pub use args::{Args, DEFAULT_DATA_DIR};
 use cluster::Cluster;
+use drpc::Drpc;
 use folder::DataFolder;
 pub use folder::{examine_store, is_data_folder};
 use membership::{Bootstrap, ForeignClusterCalls, Leader, Membership, Origin, heal};
@@ -49,7 +53,7 @@ use worker_feed::WorkerFeed;
 use crate::address::Address;
 use crate::clock::{Clock, unix_ms};
 use crate::security::ClusterToken;
-use crate::supervisor::{self, Supervisor};
+use crate::supervisor::{self, Caller, Supervisor};
 
 /// The parts of a node that exist from its start.
 struct Node {
@@ -77,6 +81,22 @@ struct Services {
     specs: Arc<Specs>,
     submissions: Submissions,
     dead_letters: DeadLetterQueue,
+    drpc: Drpc,
+}
+
+impl Services {
+    async fn serve_worker(&self, caller: &Caller, request: Request) -> Result<Reply, StoreError> {
+        let Request::Service { request } = request else {
+            return self.checkpoints.serve(caller, request).await;
+        };
+        let reply = match request {
+            service::Request::Trident { id, request } => {
+                trident::serve(&self.cluster, &caller.asker, id, request).await?
+            }
+            service::Request::Drpc { request } => self.drpc.serve_worker(request).await?,
+        };
+        Ok(Reply::Served { reply })
+    }
 }
 
 /// Why a node ends without a fault.
@@ -118,7 +138,7 @@ impl Node {
             token: token.clone(),
             check_room: folder::check_room,
             fetch: bundle_fetcher(Arc::downgrade(&services)),
-            store: checkpoint_server(Arc::downgrade(&services)),
+            store: worker_server(Arc::downgrade(&services)),
         });
         let supervisor = Arc::new(supervisor.await?);
         let clock = Clock::start();
@@ -233,6 +253,7 @@ impl Node {
                 self.clock,
             ),
             dead_letters: DeadLetterQueue::new(cluster.clone(), replicator.clone(), specs.clone()),
+            drpc: Drpc::new(self.peers.clone(), self.replicated.clone(), self.options.drpc_timeout),
             cluster,
             replicator,
             specs,
@@ -268,12 +289,12 @@ fn bundle_fetcher(services: Weak<OnceLock<Services>>) -> supervisor::Fetch {
 }
 
 /// An adopted worker may call before this node knows what became of it, and must then try again.
-fn checkpoint_server(services: Weak<OnceLock<Services>>) -> supervisor::Store {
+fn worker_server(services: Weak<OnceLock<Services>>) -> supervisor::Store {
     Arc::new(move |caller, request| {
         let services = services.upgrade();
         Box::pin(async move {
             match services.as_deref().and_then(OnceLock::get).filter(|it| it.feed.has_started()) {
-                Some(services) => services.checkpoints.serve(&caller, request).await,
+                Some(services) => services.serve_worker(&caller, request).await,
                 None => Err(StoreError::Unavailable("its node is starting or stopping".into())),
             }
         })

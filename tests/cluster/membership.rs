@@ -242,7 +242,7 @@ fn peer_routes_refuse_strangers_garbage_and_a_release_behind_the_format_level() 
     assert!(call("1", id, &beat).contains("not in this node's cluster"));
     assert!(call(&own, "1", &beat).contains("another node now has this address"));
     assert!(call(&own, id, "{").contains("does not know the call"));
-    assert!(call(&own, id, &beat).contains("format level 1"));
+    assert!(call(&own, id, &beat).contains("format level"));
     assert_eq!(status(node, "/peer/v1/blob/..%2Flock"), Some(409));
     assert_eq!(post_idle(node, "unharmed").0, 200);
 }

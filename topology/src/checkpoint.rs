@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dead_letter::DeadLetters;
 use crate::ids::{AttemptId, HandoverId};
+use crate::service;
 use crate::state::Shape;
 
 /// Version 1 differs only in the bytes of keys, and in the groups that they are in.
@@ -90,6 +91,8 @@ pub enum Request {
     /// [`Reply::Attempt`]. A process that has joined none gives no `from`, and always starts one:
     /// it cannot know in which its predecessor took part.
     RollBack { from: Option<AttemptId>, why: String },
+    /// Do something for a hosted component, and answer [`Reply::Served`].
+    Service { request: service::Request },
 }
 
 /// Refused unless the attempt is current, the number is above the latest checkpoint's, and the
@@ -120,6 +123,9 @@ pub enum Reply {
     /// The attempt that is current once the request has taken effect.
     Attempt {
         attempt: AttemptId,
+    },
+    Served {
+        reply: service::Reply,
     },
 }
 

@@ -15,9 +15,11 @@ pub mod metrics;
 pub mod problem;
 pub mod protocol;
 pub mod secrets;
+pub mod service;
 pub mod spec;
 pub mod state;
 pub mod tap;
+pub mod trident;
 pub mod validate;
 pub mod versioned;
 #[cfg(feature = "yaml")]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
 use storm_topology::dead_letter;
 use storm_topology::problem::Problems;
+use storm_topology::service::DrpcOutcome;
 use storm_topology::spec::TopologySpec;
 use storm_topology::tap::{Tap, TappedTuple};
 
@@ -64,6 +66,14 @@ pub trait Backend: Send + Sync {
         topology: String,
         action: dead_letter::Action,
     ) -> BoxFuture<'_, Result<DeadLettersChanged, ApiError>>;
+
+    /// Calls a DRPC function. `patience` can only shorten the node's own timeout.
+    fn drpc(
+        &self,
+        function: String,
+        args: String,
+        patience: Option<Duration>,
+    ) -> BoxFuture<'_, DrpcOutcome>;
 
     /// What a submit would find wrong with a spec.
     fn check(&self, spec: &TopologySpec, is_program: bool) -> Problems;

@@ -129,6 +129,15 @@ mod tests {
             unreachable!()
         }
 
+        fn drpc(
+            &self,
+            _: String,
+            _: String,
+            _: Option<std::time::Duration>,
+        ) -> BoxFuture<'_, storm_topology::service::DrpcOutcome> {
+            unreachable!()
+        }
+
         fn dead_letters(
             &self,
             _: String,

@@ -48,6 +48,7 @@ const ROUTES: &[&str] = &[
     "/api/v1/topology/{id}/logconfig",
     "/api/v1/topology/{id}/metrics",
     "/api/v1/topology-workers/{id}",
+    "/api/v1/trident",
 ];
 
 /// The fields of a node's [`Answer`] whose texts are ids, or the names of an enum's variants.

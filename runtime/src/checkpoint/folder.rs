@@ -137,6 +137,7 @@ impl Store for Folder {
                     |it: &mut StoreStatus| it.attempt = AttemptId(least.max(it.attempt.0 + 1));
                 self.change(next).map(|status| Reply::Attempt { attempt: status.attempt })
             }
+            Request::Service { .. } => Err(io::Error::other("a folder keeps only checkpoints")),
         };
         Box::pin(std::future::ready(answer.map_err(|it| StoreError::Refused(it.to_string()))))
     }

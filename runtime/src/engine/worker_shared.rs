@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use storm_topology::ids::AttemptId;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::ExecutorState;
+use storm_topology::service;
 
 use crate::dead_letters::Destination;
 use crate::dead_letters::pending::Pending;
@@ -31,6 +32,7 @@ use crate::engine::tuning::Tuning;
 use crate::engine::watch::monitor::Monitor;
 use crate::engine::watch::taps::Taps;
 use crate::retries::GivenUp;
+use crate::services::Services;
 
 /// The session of a channel within one worker, which never breaks.
 const LOCAL_SESSION: u64 = 1;
@@ -49,6 +51,8 @@ pub(crate) struct WorkerShared {
     pub evidence: Vec<Mutex<Evidence>>,
     pub taps: Taps,
     pub bulletins: Bulletins,
+    /// What answers hosted components' calls. It is set before any executor starts.
+    pub services: OnceLock<Box<dyn Services>>,
     stopping: AtomicBool,
 }
 
@@ -83,6 +87,7 @@ impl WorkerShared {
             evidence: plan.components.iter().map(|_| Mutex::default()).collect(),
             taps: Taps::default(),
             bulletins: Bulletins::default(),
+            services: OnceLock::new(),
             plan: Arc::new(plan),
             clock,
             tuning,
@@ -248,6 +253,13 @@ impl WorkerShared {
         self.stopping.store(true, Relaxed);
         self.handles().for_each(|handle| handle.inbox.close());
         self.checkpoints.report_stop();
+    }
+
+    /// Answers a hosted component's call, and may block for as long as the cluster has no leader.
+    #[allow(dead_code)]
+    pub fn serve(&self, request: service::Request) -> Result<service::Reply, String> {
+        let services = self.services.get().ok_or("this run has neither Trident nor DRPC")?;
+        services.answer(request, &|| self.is_stopping())
     }
 
     pub fn is_stopping(&self) -> bool {

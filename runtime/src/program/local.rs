@@ -19,6 +19,7 @@ use crate::engine::plan::{Plan, Site};
 use crate::engine::tuning::Tuning;
 use crate::engine::worker_shared::WorkerShared;
 use crate::net::endpoint::Endpoint;
+use crate::services::LocalServices;
 use crate::worker::threads::Engine;
 use crate::{Error, Result, Timestamp, TopologyBuilder, secrets};
 
@@ -108,9 +109,11 @@ pub(crate) fn run(
     let (mut plan, _scratch) = plan(spec, resources_dir)?;
     plan.site.resumable = data_dir.is_some();
     plan.site.dead_letters = Destination::File(dead_letter_file(&plan, data_dir.as_deref()));
+    let services = LocalServices::new(data_dir.as_deref());
     let store = Arc::new(store(&plan, data_dir)?);
     crate::checkpoint::load::check_resume(&plan, &store)?;
     let endpoint = Endpoint::new(plan, Clock::system(), Tuning::production());
+    endpoint.shared.services.get_or_init(|| Box::new(services));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let driven = runtime.and_then(|runtime| {
         runtime.block_on(async {

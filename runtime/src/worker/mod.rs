@@ -76,6 +76,7 @@ pub(crate) fn serve(
         let assignment = launch.orders.assignment.clone();
         let mesh = Mesh::start(listener, &endpoint, me.clone(), security, assignment);
         let (store, asks) = NodeStore::new(launch.scratch_dir.clone(), &launch.orders);
+        shared.services.get_or_init(|| Box::new(store.services()));
         let engine = Engine::start(endpoint.clone(), code, store.clone())
             .map_err(|error| format!("cannot start an executor: {error}"))?;
         let engine = Arc::new(engine);

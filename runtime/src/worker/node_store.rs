@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use storm_topology::checkpoint::{Request, StoreError};
+use storm_topology::checkpoint::{self, Request, StoreError};
 use storm_topology::protocol::Orders;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::checkpoint::{Answer, BoxFuture, Store, StoreStatus};
+use crate::services::NodeServices;
 
-/// Requests that may wait for a supervisor. There is one at a time, but for abandoned ones.
-const MAX_ASKS: usize = 8;
+/// Requests that may wait for a supervisor. The coordinator has one at a time, but for abandoned
+/// ones, and so has each task that uses Trident's state or DRPC.
+const MAX_ASKS: usize = 256;
 
 pub(super) type Reply = oneshot::Sender<Answer>;
 pub(super) type Ask = (Request, Reply);
@@ -30,6 +32,19 @@ impl NodeStore {
         (Arc::new(store), asked)
     }
 
+    /// Trident's state and DRPC, over the same connection.
+    pub fn services(&self) -> NodeServices {
+        let asks = self.asks.clone();
+        NodeServices::new(move |request| {
+            let (reply, answer) = oneshot::channel();
+            asks.blocking_send((Request::Service { request }, reply)).map_err(|_| silence())?;
+            match answer.blocking_recv().map_err(|_| silence())?? {
+                checkpoint::Reply::Served { reply } => Ok(reply),
+                other => Err(StoreError::Refused(format!("the node answered {other:?}"))),
+            }
+        })
+    }
+
     pub fn follow(&self, orders: &Orders) {
         let Orders { attempt, checkpoint, handover, .. } = orders.clone();
         let mut status = self.status.lock();
@@ -42,13 +57,16 @@ impl NodeStore {
     }
 }
 
+fn silence() -> StoreError {
+    StoreError::Unavailable("the worker's node does not answer".into())
+}
+
 impl Store for NodeStore {
     fn request(&self, request: Request) -> BoxFuture<'_, Answer> {
         let (reply, answer) = oneshot::channel();
         // If the queue is full, `reply` is dropped, as it is when the connection breaks.
         let _ = self.asks.try_send((request, reply));
-        let silence = |_| Err(StoreError::Unavailable("the worker's node does not answer".into()));
-        Box::pin(async move { answer.await.unwrap_or_else(silence) })
+        Box::pin(async move { answer.await.map_err(|_| silence())? })
     }
 
     fn status(&self) -> StoreStatus {

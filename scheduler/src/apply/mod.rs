@@ -4,6 +4,7 @@ mod assign;
 mod checkpoints;
 mod nodes;
 mod topologies;
+mod trident;
 mod updates;
 
 use std::sync::Arc;
@@ -69,6 +70,13 @@ impl ClusterState {
                 self.liveness = liveness;
                 return Ok(Reply::default());
             }
+            // There are several for each batch, and none changes what any node should run.
+            Action::WriteTrident { asker, id, sequence, changes } => {
+                return change
+                    .write_trident(&asker, id, sequence, changes)
+                    .map(|()| Reply::default());
+            }
+            Action::DeleteTrident { id } => change.delete_trident(&id).map(|()| None),
             Action::Submit { definition, active } => change.submit(definition, active).map(Some),
             Action::Activate { topology } => change.set_active(&topology, true).map(Some),
             Action::Deactivate { topology } => change.set_active(&topology, false).map(Some),

@@ -27,6 +27,10 @@ pub(crate) trait Codec<const LEVEL: u32>: Sized {
 /// each level says what becomes of it. What was added after a level is listed under `later`. Such a
 /// field reads as its default, and neither another value of it nor such a variant can be frozen.
 macro_rules! frozen {
+    (level $level:literal, $($more:literal),+; $($types:tt)+) => {
+        $crate::stored::codec::frozen!(level $level; $($types)+);
+        $crate::stored::codec::frozen!(level $($more),+; $($types)+);
+    };
     (level $level:literal; $($kind:ident $name:ident $body:tt $(=> later $later:tt)?)+) => {
         $(const _: () = {
             use $crate::stored::codec::{Codec, frozen};

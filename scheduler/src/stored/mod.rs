@@ -6,7 +6,8 @@
 //!
 //! To add a field or a variant to a stored type:
 //!
-//! 1. Copy `v1.rs` to `v2.rs`, and add it there. In `v1.rs`, list it under `later`.
+//! 1. Copy the type to the new level's file, and add it there. In the earlier files, list it under
+//!    `later`. Every other type adds the new level to those that it names.
 //! 2. Raise [`FORMAT`], and add the level to [`Stored`], [`encode`] and [`decode`].
 //!
 //! Until a cluster has reached the new level, it refuses any command that uses the addition.
@@ -14,6 +15,7 @@
 
 pub(crate) mod codec;
 mod v1;
+mod v2;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,9 +26,10 @@ use self::codec::Codec;
 use crate::command::{Command, Refusal};
 use crate::state::{ClusterState, Node};
 use crate::topology::Topology;
+use crate::trident::TridentState;
 
 /// The highest format level that this release reads and writes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 // The first byte of a record's key says what the record holds.
 const ANSWER: u8 = b'a';
@@ -39,8 +42,10 @@ const NODE: u8 = b'n';
 const LIVENESS: u8 = b'p';
 const REMOVED: u8 = b'r';
 const STATUS: u8 = b's';
+const TRIDENT_HOLDER: u8 = b't';
 const UPDATE: u8 = b'u';
 const WORKERS: u8 = b'w';
+const TRIDENT_ENTRY: u8 = b'x';
 const SAVED: u8 = b'z';
 
 #[derive(Debug, thiserror::Error)]
@@ -87,6 +92,12 @@ impl ClusterState {
         }
         for (name, saved) in &self.saved {
             records.push(self.record(SAVED, name.as_bytes(), &**saved));
+        }
+        for (id, kept) in self.trident_states() {
+            records.push(self.record(TRIDENT_HOLDER, id.as_bytes(), &kept.holder));
+            for (path, data) in &kept.entries.0 {
+                records.push(self.record(TRIDENT_ENTRY, format!("{id}\0{path}").as_bytes(), data));
+            }
         }
         for (number, event) in self.events.iter() {
             records.push(self.record(EVENT, &number.to_be_bytes(), &**event));
@@ -137,6 +148,17 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
                 Arc::make_mut(&mut state.answers).insert(Revision(number()?), decode(value)?);
             }
             SAVED => drop(state.saved.insert(text()?, Arc::new(decode(value)?))),
+            TRIDENT_HOLDER => {
+                let kept = TridentState { holder: decode(value)?, entries: Default::default() };
+                state.trident.insert(text()?, Arc::new(kept));
+            }
+            // The keys are in order, so its holder has been read.
+            TRIDENT_ENTRY => {
+                let name = text()?;
+                let (id, path) = name.split_once('\0').ok_or_else(|| unknown(key))?;
+                let kept = state.trident.get_mut(id).ok_or_else(|| unknown(key))?;
+                Arc::make_mut(kept).entries.0.insert(path.into(), decode(value)?);
+            }
             DEFINITION => {
                 let id = text()?;
                 let (submitted_ms, definition) = decode(value)?;
@@ -169,13 +191,14 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
 }
 
 /// A type that every format level can store.
-pub(crate) trait Stored: Codec<1> {}
+pub(crate) trait Stored: Codec<1> + Codec<2> {}
 
-impl<T: Codec<1>> Stored for T {}
+impl<T: Codec<1> + Codec<2>> Stored for T {}
 
 pub(crate) fn encode(level: u32, value: &impl Stored) -> Result<Vec<u8>, Refusal> {
     match level.min(FORMAT) {
         ..=1 => encode_at::<1>(value),
+        2 => encode_at::<2>(value),
         level => unreachable!("format level {level} has no codec"),
     }
 }
@@ -183,6 +206,7 @@ pub(crate) fn encode(level: u32, value: &impl Stored) -> Result<Vec<u8>, Refusal
 fn decode<T: Stored>(bytes: &[u8]) -> Result<T, DecodeError> {
     match postcard::take_from_bytes::<u32>(bytes)? {
         (..=1, body) => decode_at::<1, T>(body),
+        (2, body) => decode_at::<2, T>(body),
         (level, _) => Err(DecodeError::Newer(level)),
     }
 }

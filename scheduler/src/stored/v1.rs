@@ -1,4 +1,4 @@
-//! Format level 1, which release 0.1.0 introduced.
+//! Format level 1, which release 0.1.0 introduced. A type also names the later levels that keep it.
 //!
 //! postcard stores no names, so the order and the types below are the format, and never change.
 
@@ -16,7 +16,6 @@ use crate::*;
 super::codec::frozen! {
     level 1;
 
-    struct Command { request: Option<u64>, at_ms: u64, action: Action }
     enum Action {
         Submit { definition: Definition, active: bool },
         Activate { topology: String },
@@ -47,7 +46,13 @@ super::codec::frozen! {
             needs_handover: bool,
         },
         StepBack { topology: String },
-    }
+    } => later { WriteTrident, DeleteTrident }
+}
+
+super::codec::frozen! {
+    level 1, 2;
+
+    struct Command { request: Option<u64>, at_ms: u64, action: Action }
     struct Asker { topology: String, generation: Generation, epoch: Epoch }
     struct Commit { asker: Asker, checkpoint: Checkpoint, basis: u64, handover: Option<HandoverId> }
     struct Rebalance { workers: Option<u32>, executors: BTreeMap<String, u32> }

@@ -149,11 +149,11 @@ fn the_format_level_rises_once_every_node_supports_it() {
         cluster.run_secs(0.5);
         outcome
     };
-    upgrade(&mut cluster, 0, 2).unwrap();
-    assert_eq!(cluster.state.format(), 1);
-    upgrade(&mut cluster, 1, 3).unwrap();
-    assert_eq!(cluster.state.format(), 2);
-    refused(upgrade(&mut cluster, 0, 1), "upgrade the node");
+    upgrade(&mut cluster, 0, crate::FORMAT + 1).unwrap();
+    assert_eq!(cluster.state.format(), crate::FORMAT);
+    upgrade(&mut cluster, 1, crate::FORMAT + 2).unwrap();
+    assert_eq!(cluster.state.format(), crate::FORMAT + 1);
+    refused(upgrade(&mut cluster, 0, crate::FORMAT), "upgrade the node");
 }
 
 #[test]

@@ -298,9 +298,9 @@ fn every_release_assigns_executors_alike() {
 
 #[test]
 fn bytes_that_cannot_be_read_are_errors() {
-    assert!(matches!(Command::decode(&[2, 0, 0, 9]), Err(DecodeError::Newer(2))));
+    assert!(matches!(Command::decode(&[3, 0, 0, 9]), Err(DecodeError::Newer(3))));
     assert!(matches!(Command::decode(&[1, 0]), Err(DecodeError::Damaged(_))));
-    for key in ["", "?", "e1", "st-1-0"] {
+    for key in ["", "?", "e1", "st-1-0", "xs\0p"] {
         assert!(matches!(ClusterState::from_records([(key, [1])]), Err(DecodeError::Record(_))));
     }
 }

@@ -1,4 +1,4 @@
-//! A rehearsal of format level 2, in which nodes gain a field and assignments gain a cause.
+//! A rehearsal of a new format level, in which nodes gain a field and assignments gain a cause.
 
 use storm_topology::assignment::NodeId;
 
@@ -39,10 +39,6 @@ frozen! {
 frozen! {
     level 2;
     struct Node { id: NodeId, info: NodeInfo, draining: bool, down_since_ms: Option<u64>, gpus: u32 }
-    struct NodeInfo {
-        address: String, ports: Vec<u16>, labels: crate::Labels, platform: String, cpus: u32,
-        memory_mb: u32, version: String, max_format: u32, started_ms: u64,
-    }
     enum Cause { Repair, Grow, Rebalance, NoRoom, Autoscale }
 }
 

@@ -6,6 +6,7 @@ mod lifecycle;
 mod placement;
 mod properties;
 mod stats;
+mod trident;
 mod updates;
 
 use std::time::Duration;

@@ -18,6 +18,8 @@ use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
 use storm_topology::dead_letter;
 use storm_topology::problem::Problems;
+use storm_topology::service::DrpcErrorKind::ServerShutdown;
+use storm_topology::service::DrpcOutcome;
 use storm_topology::spec::TopologySpec;
 use storm_web::api::{DeadLetters, DeadLettersChanged, Submitted, UpdatePlan};
 use storm_web::{Answer, ApiError, Backend, Member, Question, Submission, View};
@@ -144,6 +146,18 @@ impl Backend for Api {
                 async move { node.services()?.dead_letters.change(&topology, action).await },
             );
         Box::pin(async move { change.await.map_err(ApiError::internal)? })
+    }
+
+    fn drpc(
+        &self,
+        function: String,
+        args: String,
+        patience: Option<Duration>,
+    ) -> BoxFuture<'_, DrpcOutcome> {
+        Box::pin(async move {
+            let services = self.0.services().map_err(|why| ServerShutdown.because(why))?;
+            services.drpc.execute(&function, args, patience).await
+        })
     }
 
     fn check(&self, spec: &TopologySpec, is_program: bool) -> Problems {

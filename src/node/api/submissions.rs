@@ -9,7 +9,7 @@ use storm_topology::carry::Carry;
 use storm_topology::config::Config;
 use storm_topology::state::{DropRequest, request_watermark_reset};
 use storm_web::api::{Submitted, UpdatePlan};
-use storm_web::{ApiError, Submission};
+use storm_web::{ApiError, Start, Submission};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::block_in_place;
 
@@ -61,9 +61,16 @@ impl Submissions {
         let mut action = Action::Submit { definition: definition.clone(), active };
         let state = self.cluster.current_state().await?;
         state.check(&command(action.clone()))?;
-        let (saved, notes) = resume::plan(&self.replicator, &state, &name, &shape, start).await?;
+        let (saved, mut notes) =
+            resume::plan(&self.replicator, &state, &name, &shape, start).await?;
         if let SavedCheckpoint::Resume(manifest) = saved {
             action = Action::Resume { definition, active, manifest };
+        }
+        // The new workers must not find this state, so it goes first.
+        let trident = state.trident_states().filter(|(_, kept)| kept.holder.name == name);
+        for (id, _) in trident.filter(|_| start == Start::Fresh).collect::<Vec<_>>() {
+            self.cluster.change(Action::DeleteTrident { id: id.into() }).await?;
+            notes.push(format!("the state of the Trident spout `{id}` is deleted"));
         }
         let reply = self.commit_bundle(file, action, &mut warnings).await?;
         if let SavedCheckpoint::Discard(deletion) = saved

@@ -12,6 +12,7 @@ use dashmap::DashMap;
 use futures_util::TryStreamExt;
 use futures_util::future::{BoxFuture, join_all};
 use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storm_topology::assignment::NodeId;
 
@@ -133,7 +134,17 @@ impl Peers {
         call: &Call,
         timeout: Duration,
     ) -> anyhow::Result<T> {
-        let request = self.request(Method::POST, peer, rpc::CALL_PATH).json(call).timeout(timeout);
+        self.post(peer, rpc::CALL_PATH, call, timeout).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        peer: &Peer,
+        path: &str,
+        body: &impl Serialize,
+        timeout: Duration,
+    ) -> anyhow::Result<T> {
+        let request = self.request(Method::POST, peer, path).json(body).timeout(timeout);
         serde_json::from_slice(&read(send(request).await?).await?)
             .context("its answer is not that of a storm-node")
     }

@@ -29,6 +29,7 @@ pub fn all(node: &Arc<Node>) -> Router {
             rpc::RAFT_PATH,
             post(raft).layer(DefaultBodyLimit::max(storm_raft::MAX_MESSAGE_BYTES)),
         )
+        .route(rpc::DRPC_PATH, post(drpc).layer(DefaultBodyLimit::max(rpc::MAX_DRPC_CALL_BYTES)))
         .route(&format!("{}/{{blob}}", rpc::BLOB_PATH), get(blob))
         .route(&format!("{}/{{lineage}}/{{file}}", rpc::CHECKPOINT_PATH), get(checkpoint_file))
         .with_state(node.clone());
@@ -125,6 +126,15 @@ async fn raft(
     message: Bytes,
 ) -> Result<Vec<u8>, Refusal> {
     Ok(node.services()?.cluster.raft.handle(&message).await)
+}
+
+async fn drpc(
+    State(node): State<Arc<Node>>,
+    _: Member,
+    call: Bytes,
+) -> Result<Json<Vec<u64>>, Refusal> {
+    let call = serde_json::from_slice(&call).context("this release does not know the call")?;
+    Ok(Json(node.services()?.drpc.answer_peer(call).await))
 }
 
 async fn blob(

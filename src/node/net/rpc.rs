@@ -13,6 +13,7 @@ use crate::node::storage::CheckpointRef;
 
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";
+pub const DRPC_PATH: &str = "/peer/v1/drpc";
 /// This path is followed by `/` and the blob's hash.
 pub const BLOB_PATH: &str = "/peer/v1/blob";
 /// This path is followed by `/LINEAGE/HASH`.
@@ -25,6 +26,8 @@ pub const FROM_HEADER: &str = "storm-from";
 pub const TO_HEADER: &str = "storm-to";
 
 pub const MAX_CALL_BYTES: usize = 1 << 20;
+/// JSON takes up to six bytes for one of an argument or a result.
+pub const MAX_DRPC_CALL_BYTES: usize = 7 * storm_topology::service::MAX_DRPC_BYTES;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "call", rename_all = "snake_case")]

@@ -67,6 +67,7 @@ impl CheckpointStore {
                     replica.propose(Action::RollBack { asker: asker.clone(), from, why }).await?;
                 Ok(Reply::Attempt { attempt: done.attempt().unwrap_or_default() })
             }
+            Request::Service { .. } => Err(StoreError::Refused("it is no checkpoint".into())),
         }
     }
 

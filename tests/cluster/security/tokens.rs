@@ -48,6 +48,7 @@ fn every_route_but_the_health_checks_needs_a_token_and_the_read_only_one_only_re
     let mut routes = vec![
         (Method::POST, "/peer/v1/raft".to_owned()),
         (Method::POST, "/peer/v1/call".into()),
+        (Method::POST, "/peer/v1/drpc".into()),
         (Method::GET, "/peer/v1/blob/00".into()),
         (Method::GET, "/no/such/route".into()),
     ];
@@ -57,13 +58,15 @@ fn every_route_but_the_health_checks_needs_a_token_and_the_read_only_one_only_re
     }
     assert!(routes.len() > 30);
     for (method, path) in routes {
+        // No spout serves this function, so a call would wait.
+        let path = if path.starts_with("/drpc/") { format!("{path}?timeout=0") } else { path };
         let send = |token| node.request_with(token, method.clone(), &path).send().unwrap();
         let is_open = path == "/healthz" || path == "/readyz";
         for reply in [None, Some(OTHER)].map(send) {
             assert_eq!(reply.status(), if is_open { 200 } else { 401 }, "{method} {path}");
             assert!(is_open || reply.json::<Value>().unwrap()["errorMessage"].is_string());
         }
-        let closed = ["backup", "dead-letters", "/logs", "/no/such", "peer", "/tap"];
+        let closed = ["backup", "dead-letters", "/drpc", "/logs", "/no/such", "peer", "/tap"];
         let is_kept = method != Method::GET || closed.iter().any(|it| path.contains(it));
         let read = send(Some(reader.trim())).status();
         assert!(read != 401 && (read == 403) == is_kept, "{method} {path}: {read}");

@@ -17,8 +17,9 @@ const UI_PORT: &str = "ui.port";
 const LOCAL_DIR: &str = "storm.local.dir";
 const LOCAL_HOSTNAME: &str = "storm.local.hostname";
 const NIMBUS_SEEDS: &str = "nimbus.seeds";
-const NODE_KEYS: [&str; 6] =
-    [SLOTS_PORTS, UI_HOST, UI_PORT, LOCAL_DIR, LOCAL_HOSTNAME, NIMBUS_SEEDS];
+const DRPC_TIMEOUT: &str = "drpc.request.timeout.secs";
+const NODE_KEYS: [&str; 7] =
+    [SLOTS_PORTS, UI_HOST, UI_PORT, LOCAL_DIR, LOCAL_HOSTNAME, NIMBUS_SEEDS, DRPC_TIMEOUT];
 
 /// The prefixes of the keys of Storm's daemons.
 const DAEMONS: [&str; 8] =
@@ -34,6 +35,7 @@ pub struct StormYaml {
     pub local_dir: Option<PathBuf>,
     pub local_hostname: Option<String>,
     pub nimbus_seeds: Vec<String>,
+    pub drpc_timeout_secs: Option<u32>,
     /// The warnings and notes about the file.
     pub report: Report,
 }
@@ -92,6 +94,7 @@ fn read(reader: &mut Reader, root: &Node) -> StormYaml {
         local_dir: local_dir.map(PathBuf::from),
         local_hostname,
         nimbus_seeds: seeds.unwrap_or_default(),
+        drpc_timeout_secs: root.get(DRPC_TIMEOUT).and_then(|secs| read_timeout(reader, secs)),
         report: Report::default(),
     }
 }
@@ -109,6 +112,15 @@ fn read_ports(reader: &mut Reader, list: &Node) -> Vec<u16> {
         }
     }
     ports.into_iter().collect()
+}
+
+fn read_timeout(reader: &mut Reader, node: &Node) -> Option<u32> {
+    let number = keys::whole(&node.to_json(Typing::Storm));
+    let secs = number.and_then(|number| u32::try_from(number).ok()).filter(|secs| *secs > 0);
+    if secs.is_none() {
+        reader.wrong_type(node, &quote(DRPC_TIMEOUT), "a number of seconds", "write it in digits");
+    }
+    secs
 }
 
 fn read_port(reader: &mut Reader, node: &Node, key: &str) -> Option<u16> {

@@ -10,6 +10,7 @@ mod lag;
 mod nimbus;
 mod stats;
 mod topology;
+mod trident;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ pub use nimbus::*;
 use serde::{Deserialize, Serialize};
 pub use stats::*;
 pub use topology::*;
+pub use trident::*;
 use utoipa::ToSchema;
 pub use watch::*;
 

@@ -4,12 +4,14 @@ mod cluster;
 mod control;
 mod dead_letters;
 mod doctor;
+mod drpc;
 mod logs;
 mod metrics;
 mod openapi;
 mod submit;
 mod tap;
 mod topology;
+mod trident;
 mod watch;
 
 use std::sync::Arc;
@@ -87,6 +89,10 @@ fn documented() -> OpenApiRouter<Arc<dyn Backend>> {
         .routes(routes!(control::log_config, control::set_log_config))
         .routes(routes!(logs::logs))
         .routes(routes!(logs::log))
+        .routes(routes!(trident::trident))
+        .routes(routes!(trident::delete_trident))
+        .routes(routes!(drpc::drpc))
+        .routes(routes!(drpc::drpc_without_args, drpc::drpc_with_body))
 }
 
 async fn no_route(uri: Uri) -> ApiError {

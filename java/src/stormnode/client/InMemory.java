@@ -19,6 +19,12 @@ public final class InMemory {
 
   /** Makes a client's transport, whose calls {@code server} answers on the calling thread. */
   public static TTransport transport(TProcessor server) throws TTransportException {
+    return transport(server, () -> {});
+  }
+
+  /** Makes such a transport, which runs {@code onClose} when its client closes it. */
+  public static TTransport transport(TProcessor server, Runnable onClose)
+      throws TTransportException {
     Reply reply = new Reply();
     ByteArrayOutputStream request =
         new ByteArrayOutputStream() {
@@ -31,6 +37,11 @@ public final class InMemory {
             } catch (TException e) {
               throw new IOException(e);
             }
+          }
+
+          @Override
+          public void close() {
+            onClose.run();
           }
         };
     return new TIOStreamTransport(reply, request);

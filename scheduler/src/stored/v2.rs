@@ -1,0 +1,55 @@
+//! What format level 2 adds to level 1: Trident's state.
+
+use std::collections::BTreeMap;
+
+use storm_topology::assignment::NodeId;
+use storm_topology::ids::{AttemptId, Epoch, TimerId, UpdateId};
+use storm_topology::trident::Change;
+
+use crate::*;
+
+super::codec::frozen! {
+    level 2;
+
+    enum Action {
+        Submit { definition: Definition, active: bool },
+        Activate { topology: String },
+        Deactivate { topology: String },
+        Kill { topology: String, wait_secs: Option<u32> },
+        Rebalance { topology: String, wait_secs: Option<u32>, change: Rebalance },
+        SetLogLevels { topology: String, levels: BTreeMap<String, Option<LevelChange>> },
+        Register { node: NodeId, info: NodeInfo },
+        Drain { node: NodeId, draining: bool },
+        Remove { node: NodeId },
+        Reset,
+        Liveness(summary: LivenessSummary),
+        NodesDown(nodes: Vec<(NodeId, u64)>),
+        NodesUp(nodes: Vec<NodeId>),
+        Forget { node: NodeId },
+        RaiseFormat(level: u32),
+        Assign(assign: Assign),
+        Elapsed { topology: String, timer: TimerId },
+        HandOver { topology: String, cause: Cause },
+        Halt { topology: String, why: Option<String> },
+        Advance { topology: String, deadline: TimerId, failure: Option<String> },
+        Expire { name: String, timer: TimerId },
+        Commit(commit: Commit),
+        RollBack { asker: Asker, from: Option<AttemptId>, why: String },
+        Resume { definition: Definition, active: bool, manifest: BlobId },
+        Update {
+            topology: String, after: Option<UpdateId>, definition: Definition, start_secs: u32,
+            needs_handover: bool,
+        },
+        StepBack { topology: String },
+        WriteTrident { asker: Asker, id: String, sequence: u64, changes: Vec<Change> },
+        DeleteTrident { id: String },
+    }
+    struct Change { path: String, data: Option<String> }
+}
+
+// No command of level 1 makes this record, so it is never written at that level.
+super::codec::frozen! {
+    level 1, 2;
+
+    struct TridentHolder { topology_id: String, name: String, writes: Vec<(Epoch, u64)> }
+}
