@@ -8,7 +8,7 @@ use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Input, TopologySpec};
 
 use super::{kinds, outputs};
 
-/// A topology whose outputs have been filled in. It may have cycles, which are refused later.
+/// A topology whose outputs have been filled in. It may have cycles.
 pub struct Graph<'a> {
     /// The components, in the order of the spec.
     pub nodes: Vec<Node<'a>>,

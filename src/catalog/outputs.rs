@@ -1,6 +1,7 @@
 //! What each built-in keeps, and what it emits, which may follow from what its inputs emit.
 
 use storm_connectors::kind::{Emits, Input, Place};
+use storm_topology::cycles::Cycles;
 use storm_topology::problem::{Path, Problem, list, quote};
 use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Guarantee, Role, TopologySpec};
 use storm_topology::validate::{MAX_FIELDS, MAX_STREAMS};
@@ -10,27 +11,41 @@ use super::kinds;
 /// Fills in outputs, upstream first. A component whose outputs cannot be known loses its kind, so
 /// that it causes no errors downstream; if that is its inputs' fault, validation reports them.
 pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
+    let cycles = Cycles::of(spec);
     let mut problems = Vec::new();
     let mut waiting: Vec<usize> = (0..spec.components.len()).collect();
+    let mut fed_back = Vec::new();
     while !waiting.is_empty() {
         let waits = |id: &String| waiting.iter().any(|&at| spec.components[at].id == *id);
         let is_ready = |&at: &usize| {
-            !spec.components[at].inputs.iter().take(MAX_STREAMS).any(|it| waits(&it.component))
+            let bolt = &spec.components[at];
+            let mut sources = bolt.inputs.iter().take(MAX_STREAMS).map(|it| &it.component);
+            !sources.any(|source| waits(source) && !cycles.is_feedback(source, &bolt.id))
         };
-        let ready = waiting.iter().position(is_ready);
-        let index = waiting.remove(ready.unwrap_or(0));
-        let mut component = spec.components[index].clone();
-        let inputs = inputs(spec, &component).filter(|_| ready.is_some());
-        let filled = inputs.filter(|_| component.builtin.is_some()).map(|inputs| {
-            let filled = fill_one(spec, &mut component, &inputs, &Path::component(index));
-            filled.map_err(|problem| problems.push(problem))
-        });
-        if filled != Some(Ok(())) {
-            component.builtin = None;
+        let index = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
+        let mut forward = spec.components[index].clone();
+        forward.inputs.retain(|input| !cycles.is_feedback(&input.component, &forward.id));
+        if forward.inputs.len() < spec.components[index].inputs.len() {
+            fed_back.push(index);
         }
-        spec.components[index] = component;
+        problems.extend(fill_at(spec, index, inputs(spec, &forward)));
+    }
+    // The fields that come back are known only now, and must suit the bolt as those of any input.
+    for index in fed_back {
+        problems.extend(fill_at(spec, index, inputs(spec, &spec.components[index])));
     }
     problems
+}
+
+fn fill_at(spec: &mut TopologySpec, index: usize, inputs: Option<Vec<Input>>) -> Option<Problem> {
+    let mut component = spec.components[index].clone();
+    let inputs = inputs.filter(|_| component.builtin.is_some());
+    let filled = inputs.map(|it| fill_one(spec, &mut component, &it, &Path::component(index)));
+    if filled != Some(Ok(())) {
+        component.builtin = None;
+    }
+    spec.components[index] = component;
+    filled?.err()
 }
 
 /// The fields of each of a bolt's inputs, or `None` if those of one input are not known.

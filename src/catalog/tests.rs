@@ -95,9 +95,14 @@ fn outputs_follow_from_those_upstream_in_any_order_of_declaration() {
     let spec = spec.unwrap();
     assert_eq!(spec.component("d").unwrap().outputs[DEFAULT_STREAM], ["n", "a", "total", "alert"]);
     assert_eq!(check(&spec, false), Problems::default());
-    let cycle = "{ id: b, input: [in, c], kind: filter, with: { when: a } },
-                 { id: c, input: b, kind: filter, with: { when: a } }";
-    assert!(load(cycle).unwrap_err().contains("cycle"));
+    let cycle = "{ id: c, input: b, kind: map, with: { set: { a: a - 1 } } },
+                 { id: b, input: [c, in], kind: filter, with: { when: a > 0 } },
+                 { id: out, input: c, kind: file, with: { path: /out } }";
+    let spec = load(cycle).unwrap();
+    assert_eq!(spec.component("c").unwrap().outputs[DEFAULT_STREAM], ["a", "1"]);
+    assert_eq!(check(&spec, false), Problems::default());
+    let widening = load(&cycle.replace("a: a - 1", "more: a")).unwrap_err();
+    assert!(widening.contains("emits other fields"), "{widening}");
 }
 
 #[test]

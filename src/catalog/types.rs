@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use storm_connectors::kind::{Emits, Files, Kind, Place, Type, Types, Use, Uses};
+use storm_topology::cycles::Cycles;
 use storm_topology::problem::{Path, Problem};
 use storm_topology::spec::{
     ComponentSpec, DEFAULT_STREAM, Grouping, Input, InputOrder, TopologySpec,
@@ -31,12 +32,13 @@ impl<'a> Typed<'a> {
         let mut typed = Self::default();
         let mut waiting: Vec<_> = spec.components.iter().enumerate().collect();
         let mut visited = Vec::new();
+        let cycles = Cycles::of(spec);
         while !waiting.is_empty() {
             let is_ready = |(_, bolt): &(usize, &ComponentSpec)| {
                 let mut sources = bolt.inputs.iter().take(MAX_STREAMS).map(|it| &*it.component);
-                sources.all(|source| typed.emitted.contains_key(source))
+                sources.all(|it| typed.emitted.contains_key(it) || cycles.is_feedback(it, &bolt.id))
             };
-            // In a cycle, what comes from further on has no known type.
+            // What comes back on a feedback edge has no known type.
             let (index, component) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
             let types = typed.visit(spec, component, &Path::component(index));
             typed.emitted.insert(&component.id, types.unwrap_or_default());

@@ -4,6 +4,7 @@
 
 mod access_log;
 mod chaos;
+mod cycles;
 mod dashboard;
 mod data_plane;
 mod dead_letters;

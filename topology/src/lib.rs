@@ -7,6 +7,7 @@ pub mod assignment;
 pub mod carry;
 pub mod checkpoint;
 pub mod config;
+pub mod cycles;
 pub mod dead_letter;
 pub mod histogram;
 pub mod ids;

@@ -156,6 +156,9 @@ pub struct ExecutorStats {
     /// `__late`.
     #[serde(skip_serializing_if = "is_zero")]
     pub late: u64,
+    /// Tuples that it dropped, since its feedback edges were full.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub feedback_dropped: u64,
     /// Errors that it reported, and rejected records that only reached the log.
     pub errors: u64,
     /// Fatal errors and panics, each of which cost a task its instance.

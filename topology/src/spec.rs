@@ -9,6 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Settings, applies_to_component};
+use crate::cycles::Cycles;
 use crate::state::{Keeps, StateTraits};
 
 /// The stream of an emit or a subscription that names none.
@@ -64,7 +65,8 @@ impl TopologySpec {
         let all_rewind = of_role(Role::Spout).all(|spout| spout.keeps.entries);
         let would_show_replays = of_role(Role::Bolt)
             .any(|bolt| !bolt.keeps.is_empty() || bolt.overwrites == Some(Overwrites::Rows));
-        match all_rewind && would_show_replays && Settings::read(&self.config).acking {
+        let takes_barriers = all_rewind && Cycles::of(self).is_empty();
+        match takes_barriers && would_show_replays && Settings::read(&self.config).acking {
             true => Guarantee::ExactlyOnce,
             false => Guarantee::AtLeastOnce,
         }

@@ -30,6 +30,13 @@ test("a fork sits between its branches", () => {
   assert.equal(boxes.get("a").y, (boxes.get("b").y + boxes.get("c").y) / 2);
 });
 
+test("an edge that closes a cycle runs back below the boxes, which stay in order", () => {
+  const { boxes, edges, height } = layout([..."cbas"], edgesOf("ca sa ab bc bb"), SIZES);
+  assert.deepEqual([..."sabc"].map((id) => boxes.get(id).x), [12, 172, 332, 492]);
+  assert.deepEqual(edges.map(({ points }) => [points[0].x, points.at(-1).x]), [[592, 172], [112, 172], [272, 332], [432, 492], [432, 332]]);
+  assert.deepEqual([edges[0].label.y, edges[4].label.y, height], [70, 88, 100]);
+});
+
 test("any name is only a name", () => {
   const { boxes } = layout(["__proto__", "constructor"], [{ from: "__proto__", to: "constructor" }], SIZES);
   assert.ok(boxes.get("__proto__").x < boxes.get("constructor").x);

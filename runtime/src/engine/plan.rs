@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use storm_topology::assignment::Assignment;
 use storm_topology::config::{self, Config, Settings};
+use storm_topology::cycles::Cycles;
 use storm_topology::dead_letter::Request;
 use storm_topology::layout::{Layout, TaskId, TaskRange};
 use storm_topology::spec::{ComponentSpec, Guarantee, InputOrder, Role, TopologySpec};
@@ -59,6 +60,7 @@ pub(crate) struct Plan {
     pub input_ends: bool,
     pub dead_letter_request: Option<Request>,
     pub shape: Shape,
+    pub cycles: Cycles,
     pub key_groups: u32,
     /// The components, in the order of their tasks.
     pub components: Vec<Component>,
@@ -130,6 +132,7 @@ impl Plan {
             guarantee: spec.guarantee,
             mode: Mode::of(&spec),
             shape: Shape { key_groups: layout.key_groups, ..Shape::of(&spec) },
+            cycles: Cycles::of(&spec),
             partials: Arc::new(Stream {
                 id: PARTIALS,
                 component: String::new(),
@@ -216,6 +219,14 @@ impl Plan {
     pub fn furthest_upstream(&self, executors: &[ExecutorId]) -> Option<&Component> {
         let mut components = executors.iter().map(|id| self.component_of(*id));
         components.find(|component| !executors.iter().any(|id| component.senders.contains(id)))
+    }
+
+    pub fn is_feedback(&self, from: ExecutorId, to: ExecutorId) -> bool {
+        self.cycles.is_feedback(&self.component_of(from).spec.id, &self.component_of(to).spec.id)
+    }
+
+    pub fn share_a_loop(&self, from: ExecutorId, to: ExecutorId) -> bool {
+        self.cycles.share_a_loop(&self.component_of(from).spec.id, &self.component_of(to).spec.id)
     }
 
     /// What gives the tuples of a run their fields.

@@ -81,7 +81,8 @@ impl Endpoint {
                     ChannelMessage::Watermark(marks) => {
                         marks.for_readers.len() <= plan.components.len()
                     }
-                    ChannelMessage::End { .. } => true,
+                    ChannelMessage::End { .. } => !plan.share_a_loop(from, to),
+                    ChannelMessage::Round(_) => plan.share_a_loop(from, to),
                 };
                 if !sound || !plan.component_of(to).senders.contains(&from) {
                     return Err("its tuples do not fit this topology");

@@ -93,6 +93,7 @@ mod kind {
     pub const WATERMARK: u8 = 11;
     pub const CHECKPOINT: u8 = 12;
     pub const BULLETIN: u8 = 13;
+    pub const ROUND: u8 = 14;
 }
 
 impl Frame {
@@ -118,6 +119,9 @@ impl Frame {
                 let readers: Vec<_> =
                     marks.for_readers.iter().map(|(at, it)| (at, plain(it))).collect();
                 (kind::WATERMARK, out.put(&(from, to, plain(&marks.own), readers)))
+            }
+            Frame::Channel { from, to, message: ChannelMessage::Round(marker) } => {
+                (kind::ROUND, out.put(&(from, to, marker)))
             }
             Frame::Checkpoint(message) => (kind::CHECKPOINT, out.put(message)),
             Frame::Bulletin(bulletin) => (kind::BULLETIN, out.put(bulletin)),
@@ -198,6 +202,10 @@ impl Frame {
                 let for_readers = readers.into_iter().map(|(at, it)| (at, mark(it))).collect();
                 let marks = Marks { own: mark(own), for_readers };
                 Frame::Channel { from, to, message: ChannelMessage::Watermark(marks) }
+            }
+            kind::ROUND => {
+                let (from, to, marker) = reader.take()?;
+                Frame::Channel { from, to, message: ChannelMessage::Round(marker) }
             }
             kind::CHECKPOINT => Frame::Checkpoint(reader.take()?),
             kind::BULLETIN => Frame::Bulletin(reader.take()?),

@@ -256,16 +256,3 @@ fn a_drain_says_how_many_tuples_it_left_unfinished() {
     harness.finish();
     assert_eq!(harness.errors("numbers"), ["it was stopped with 2 tuples failed or unacked"]);
 }
-
-#[test]
-fn two_bolts_that_feed_each_other_are_refused_by_name() {
-    let (mut topology, _) = numbers(1);
-    topology
-        .bolt("ping", || Pass)
-        .outputs(["n"])
-        .shuffle_grouping("numbers")
-        .shuffle_grouping("pong");
-    topology.bolt("pong", || Pass).outputs(["n"]).shuffle_grouping("ping");
-    let error = topology.run().unwrap_err().to_string();
-    assert!(["cycle", "ping", "pong"].iter().all(|word| error.contains(word)), "{error}");
-}

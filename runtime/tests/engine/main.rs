@@ -4,6 +4,7 @@ mod acking;
 mod adapters;
 mod backpressure;
 mod checkpoints;
+mod cycles;
 mod errors;
 mod event_time;
 mod failures;

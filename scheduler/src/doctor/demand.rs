@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use storm_topology::spec::Role;
 
 use super::format::{number, percent};
-use super::observations::{Component, Observations, completed, emitted, executed, total};
+use super::observations::{Component, Observations, completed, emitted, total};
 
 /// A spout that waits for this much of its time is not emitting all that it could. Bursts that
 /// fill a queue for a moment stay below it.
@@ -56,14 +56,18 @@ pub fn demand_factors<'a>(observed: &Observations<'a>) -> BTreeMap<&'a str, f64>
         };
         known.extend(spout.offered().map(|offered| (spout.id, ratio(offered).max(0.0))));
     }
-    // The graph has no cycle, so each pass settles the bolts one step further from the spouts.
+    // Each pass settles the bolts one step further from the spouts. What comes back on a feedback
+    // edge is left out, since it grows in step with the other inputs.
     loop {
         let before = known.len();
         for bolt in observed.bolts() {
-            let inputs = || bolt.latest.inputs.iter().filter(|it| it.executed > 0);
+            let inputs = || {
+                let used = bolt.latest.inputs.iter().filter(|it| it.executed > 0);
+                used.filter(|it| !observed.cycles.is_feedback(&it.component, bolt.id))
+            };
             let wanted = inputs().map(|it| Some(it.executed as f64 * known.get(&*it.component)?));
             if let Some(wanted) = wanted.sum::<Option<f64>>() {
-                let has = executed(&bolt.latest) as f64;
+                let has = total(inputs().map(|it| it.executed)) as f64;
                 known.insert(bolt.id, if has > 0.0 { wanted / has } else { 1.0 });
             }
         }

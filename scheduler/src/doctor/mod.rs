@@ -14,6 +14,7 @@ mod growth;
 mod io;
 mod late;
 mod load;
+mod loops;
 mod observations;
 mod placement;
 mod series;
@@ -61,6 +62,7 @@ pub enum Kind {
     NeverAcks,
     Timeouts,
     ReplayStorm,
+    FullFeedbackEdge,
     LateTuples,
     DeadLetters,
     Deactivated,
@@ -125,7 +127,14 @@ impl Finding {
         use Kind::*;
         let is_cause = matches!(
             self.kind,
-            Bottleneck | CpuStarved | Skew | NeverAcks | Outage | Stuck | CrashLoop
+            Bottleneck
+                | CpuStarved
+                | Skew
+                | NeverAcks
+                | Outage
+                | Stuck
+                | CrashLoop
+                | FullFeedbackEdge
         );
         self.kind == CatchingUp || (is_cause && self.severity != Severity::Advice)
     }
@@ -171,6 +180,7 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
     let is_whole = !is_critical(&found);
     if is_whole {
         found.extend(faults::broken_components(&observed));
+        found.extend(loops::full(&observed));
         found.extend(spouts::deactivated(&observed));
         found.extend(placement::uneven(&observed));
         found.extend(dead_letters::stored(&observed));

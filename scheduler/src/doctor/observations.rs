@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use storm_topology::config::Settings;
+use storm_topology::cycles::Cycles;
 use storm_topology::layout::TaskRange;
 use storm_topology::metrics::{ExecutorReport, ExecutorStats, FailKind};
 use storm_topology::spec::{ComponentSpec, Role};
@@ -26,6 +27,7 @@ pub struct Observations<'a> {
     pub topology: &'a Topology,
     pub name: &'a str,
     pub settings: Settings,
+    pub cycles: Cycles,
     /// The workers that have a place.
     pub workers: Vec<Worker<'a>>,
     /// The components, in the order of their ids. There are none without the spec.
@@ -260,7 +262,8 @@ impl<'a> Observations<'a> {
         }
         let settings = Settings::read(&spec.map(|it| it.config.clone()).unwrap_or_default());
         let name = &definition.name;
-        Self { state, topology, name, settings, workers, components, observed_secs, now_ms }
+        let cycles = spec.map(Cycles::of).unwrap_or_default();
+        Self { state, topology, name, settings, cycles, workers, components, observed_secs, now_ms }
     }
 
     pub fn is_observed(&self) -> bool {
@@ -280,7 +283,7 @@ impl<'a> Observations<'a> {
         self.components.iter().filter(|it| it.spec.role == Role::Bolt)
     }
 
-    /// The components whose tuples lead to this one's inputs.
+    /// The other components whose tuples lead to this one's inputs.
     pub fn upstream(&self, of: &Component<'a>) -> Vec<&Component<'a>> {
         let mut seen = BTreeSet::new();
         let mut unvisited = vec![of.spec];
@@ -288,6 +291,7 @@ impl<'a> Observations<'a> {
             let new = spec.inputs.iter().filter(|input| seen.insert(&*input.component));
             unvisited.extend(new.filter_map(|it| Some(self.component(&it.component)?.spec)));
         }
+        seen.remove(of.id);
         seen.into_iter().filter_map(|id| self.component(id)).collect()
     }
 

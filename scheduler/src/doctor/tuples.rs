@@ -86,7 +86,9 @@ fn fails_of<'a>(
         let bolt = fail.component.as_deref().and_then(|id| observed.component(id));
         let mut own = found.iter().filter(|it| it.component == fail.component);
         match bolt {
-            Some(_) => own.any(|it| it.severity == Severity::Critical),
+            Some(_) => {
+                own.any(|it| it.severity == Severity::Critical || it.kind == Kind::FullFeedbackEdge)
+            }
             None => observed.is_explained(spout, found),
         }
     };

@@ -63,6 +63,7 @@ fn combine(
     count(&mut left.rejected, right.rejected);
     count(&mut left.crashes, right.crashes);
     count(&mut left.late, right.late);
+    count(&mut left.feedback_dropped, right.feedback_dropped);
     count(&mut left.waits.paused_micros, right.waits.paused_micros);
     count(&mut left.waits.max_pending_micros, right.waits.max_pending_micros);
     count(&mut left.waits.outage_micros, right.waits.outage_micros);

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use storm_scheduler::{Action, ClusterState, Definition, Topology};
 use storm_topology::checkpoint::StoreError;
+use storm_topology::cycles::Cycles;
 use storm_topology::dead_letter::{self, DeadLetter, DeadLetters, Request};
 use storm_topology::state::Mode;
 use storm_web::{ApiError, api};
@@ -141,6 +142,12 @@ impl DeadLetterQueue {
         let mut spec = Arc::unwrap_or_clone(self.specs.of(&old.definition).await?);
         Request::set(&mut spec.config, request);
         let mode = Mode::of(&spec);
+        if mode.rolls_back() && !Cycles::of(&spec).is_empty() {
+            return Err(ApiError::conflict(format!(
+                "a replay needs checkpoints, which cannot pass through the cycle of `{name}`: list the \
+                 letters, send their records in again, and then clear them"
+            )));
+        }
         let mut overrides = old.definition.config();
         Request::set(&mut overrides, request);
         let overrides = serde_json::to_string(&overrides).map_err(ApiError::internal)?;

@@ -1,4 +1,4 @@
-//! Checks the streams between components: that they exist, form no cycle, and keep keys together.
+//! Checks the streams between components: that they exist, and keep keys together.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -55,7 +55,6 @@ pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problem
         let tasks = layout.component(&component.id).map_or(1, |laid| laid.tasks.count());
         check_keys(component, tasks, &path, problems);
     }
-    check_cycles(spec, problems);
 }
 
 fn stream_name(input: &Input) -> String {
@@ -158,46 +157,4 @@ fn check_keys(bolt: &ComponentSpec, tasks: u32, path: &Path, problems: &mut Prob
             Problem::warning(path, cause, suggestion)
         });
     }
-}
-
-fn check_cycles(spec: &TopologySpec, problems: &mut Problems) {
-    let mut done = BTreeSet::new();
-    for start in 0..spec.components.len() {
-        walk_upstream(spec, &mut vec![start], &mut done, problems);
-    }
-}
-
-/// Searches for cycles, depth first from the last component of `trail`. The limit on components
-/// bounds the recursion.
-fn walk_upstream(
-    spec: &TopologySpec,
-    trail: &mut Vec<usize>,
-    done: &mut BTreeSet<usize>,
-    problems: &mut Problems,
-) {
-    let Some(&at) = trail.last().filter(|at| !done.contains(at)) else { return };
-    let bolt = &spec.components[at];
-    for (index, input) in bolt.inputs.iter().enumerate().filter(|_| bolt.role == Role::Bolt) {
-        let Some(source) = spec.components.iter().position(|c| c.id == input.component) else {
-            continue;
-        };
-        match trail.iter().position(|&earlier| earlier == source) {
-            Some(_) if problems.is_full() => {}
-            Some(start) => {
-                let cycle = [source].into_iter().chain(trail[start..].iter().rev().copied());
-                let names: Vec<_> = cycle.map(|at| quote(&spec.components[at].id)).collect();
-                problems.error(
-                    Path::component(at).key("inputs").index(index),
-                    format!("the streams form a cycle: {}", names.join(" -> ")),
-                    "remove one of them: bolts that wait on each other can stop for good",
-                );
-            }
-            None => {
-                trail.push(source);
-                walk_upstream(spec, trail, done, problems);
-                trail.pop();
-            }
-        }
-    }
-    done.insert(at);
 }

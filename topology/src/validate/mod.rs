@@ -3,6 +3,7 @@
 //! Any spec may be given, however it was made. One with no errors is safe to lay out, schedule
 //! and start. The options of built-ins are not checked here: only the binary knows its kinds.
 
+mod cycles;
 mod graph;
 mod size;
 mod state;
@@ -54,6 +55,7 @@ pub fn validate(spec: &TopologySpec) -> Problems {
         crate::secrets::check(spec, &mut problems);
         let layout = crate::layout::Layout::new(spec);
         graph::check(spec, &layout, &mut problems);
+        cycles::check(spec, &mut problems);
         state::check(spec, &layout, &mut problems);
         size::check(spec, &layout, &mut problems);
     }

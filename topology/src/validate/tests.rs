@@ -92,12 +92,25 @@ fn the_graph_must_lead_from_spouts_to_bolts() {
 }
 
 #[test]
-fn a_cycle_is_named_in_the_direction_of_flow() {
-    refused("`split` -> `split`", |s| s.components[1].inputs.push(input("split", Grouping::All)));
-    refused("`split` -> `count` -> `x` -> `split`", |s| {
+fn a_cycle_is_refused_only_with_barriers_or_watermarks_and_is_named_in_the_direction_of_flow() {
+    let close = |s: &mut TopologySpec| {
         s.components.push(component("x", &[], vec![input("count", Grouping::Shuffle)]));
         s.components[1].inputs.push(input("x", Grouping::Shuffle));
+        s.components[0].keeps.entries = true;
+    };
+    assert!(after(close).is_empty());
+    let refused_with = |cause: &str, change: fn(&mut TopologySpec)| {
+        refused(&format!("`split` -> `count` -> `x` -> `split`, and {cause}"), |s| {
+            close(s);
+            change(s);
+        })
+    };
+    refused_with("`exactly-once` needs", |s| s.guarantee = crate::spec::Guarantee::ExactlyOnce);
+    refused_with("`count` keeps its state", |s| s.components[2].keeps.entries = true);
+    refused_with("`lines` reads event time", |s| {
+        s.components[0].event_time = Some(crate::spec::EventTime::new("line"))
     });
+    refused_with("no other stream", |s| drop(s.components[1].inputs.remove(0)));
 }
 
 #[test]
@@ -184,9 +197,11 @@ proptest! {
     ) {
         let spec = TopologySpec { components, ..wordcount() };
         if !validate(&spec).has_errors() {
+            let cycles = crate::cycles::Cycles::of(&spec);
             let mut ordered = BTreeSet::new();
             for component in spec.components.iter().cycle().take(16) {
-                if component.inputs.iter().all(|input| ordered.contains(&input.component)) {
+                let mut sources = component.inputs.iter().map(|input| &input.component);
+                if sources.all(|it| ordered.contains(it) || cycles.is_feedback(it, &component.id)) {
                     ordered.insert(&component.id);
                 }
             }

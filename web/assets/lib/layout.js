@@ -1,7 +1,8 @@
-// Lays out a directed acyclic graph from left to right. Pure: equal graphs get equal places.
+// Lays out a directed graph from left to right. Pure: equal graphs get equal places.
 //
 // Each box goes in the column after its last input. An edge that skips columns gets a lane in each,
 // so it never runs through a box. Columns are ordered to cross few edges, and then straightened.
+// An edge that closes a cycle takes no part in that, and runs back in a lane below the boxes.
 
 /**
  * @typedef {{x: number, y: number}} Point
@@ -17,12 +18,16 @@
 
 const MARGIN = 12;
 const LANE_HEIGHT = 2;
+/** How far an edge that leads back runs clear of its boxes. It fits in the margin. */
+const TURN = 10;
 const SWEEPS = 8;
 export const LABEL = { width: 50, height: 17 };
 
 /** @param {string[]} ids @param {Edge[]} edges between those ids @param {Sizes} sizes @returns {Layout} */
 export function layout(ids, edges, sizes) {
-  const depth = depths(ids, edges);
+  const backward = backEdges(ids, edges);
+  const forward = edges.filter((edge) => !backward.includes(edge));
+  const depth = depths(ids, forward);
   /** @type {Slot[][]} */
   const columns = Array.from({ length: Math.max(0, ...depth.values()) + 1 }, () => []);
   const add = (/** @type {string | null} */ id, /** @type {number} */ column) => {
@@ -32,7 +37,7 @@ export function layout(ids, edges, sizes) {
     return slot;
   };
   const slots = Object.fromEntries(ids.map((id) => [id, add(id, depth.get(id) ?? 0)]));
-  const chains = edges.map(({ from, to }) => {
+  const chains = forward.map(({ from, to }) => {
     const chain = [slots[from]];
     for (let column = slots[from].column + 1; column < slots[to].column; column++) chain.push(add(null, column));
     chain.push(slots[to]);
@@ -51,20 +56,47 @@ export function layout(ids, edges, sizes) {
   const routes = chains.map((chain) =>
     chain.flatMap((slot) => [{ x: left(slot), y: slot.y }, { x: left(slot) + sizes.width, y: slot.y }]).slice(1, -1));
   const labels = placeLabels(routes);
+  const placed = new Map(forward.map((edge, index) => [edge, { points: routes[index], label: labels[index] }]));
+  let bottom = all.reduce((most, slot) => Math.max(most, slot.y + slot.height / 2), 0);
+  for (const edge of backward) {
+    bottom += LABEL.height + 1;
+    const start = { x: left(slots[edge.from]) + sizes.width, y: slots[edge.from].y };
+    const end = { x: left(slots[edge.to]), y: slots[edge.to].y };
+    const [out, back] = [start.x + TURN, end.x - TURN];
+    const turns = [{ x: out, y: start.y }, { x: out, y: bottom }, { x: back, y: bottom }, { x: back, y: end.y }];
+    placed.set(edge, { points: [start, ...turns, end], label: { x: (out + back) / 2, y: bottom } });
+  }
   return {
     width: 2 * MARGIN + columns.length * (sizes.width + sizes.gapX) - sizes.gapX,
-    height: MARGIN + all.reduce((most, slot) => Math.max(most, slot.y + slot.height / 2), 0),
+    height: MARGIN + bottom,
     boxes: new Map(ids.map((id) => [id, { x: left(slots[id]), y: slots[id].y - sizes.height / 2 }])),
-    edges: routes.map((points, index) => ({ points, label: labels[index] })),
+    edges: edges.flatMap((edge) => placed.get(edge) ?? []),
   };
+}
+
+/** The edges that lead back, in a depth-first search from the boxes with no input. @param {string[]} ids @param {Edge[]} edges */
+function backEdges(ids, edges) {
+  /** @type {Edge[]} */
+  const found = [];
+  const visited = new Set();
+  const visit = (/** @type {string} */ id, /** @type {string[]} */ trail) => {
+    if (visited.has(id)) return;
+    visited.add(id);
+    for (const edge of edges.filter(({ from }) => from === id)) {
+      if (edge.to === id || trail.includes(edge.to)) found.push(edge);
+      else visit(edge.to, [...trail, id]);
+    }
+  };
+  const sources = ids.filter((id) => edges.every(({ to }) => to !== id));
+  for (const id of [...sources, ...ids]) visit(id, []);
+  return found;
 }
 
 /** @param {string[]} ids @param {Edge[]} edges */
 function depths(ids, edges) {
   const depth = new Map(ids.map((id) => [id, 0]));
   const of = (/** @type {string} */ id) => depth.get(id) ?? 0;
-  // No path is longer than the graph, so this ends on a cycle too.
-  for (let pass = 0, moved = true; moved && pass < ids.length; pass++) {
+  for (let moved = true; moved; ) {
     moved = false;
     for (const { from, to } of edges) {
       if (of(to) > of(from)) continue;

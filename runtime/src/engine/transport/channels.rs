@@ -2,7 +2,8 @@
 //!
 //! A full batch without credit waits in its channel's backlog. A short backlog makes the executor
 //! *congested*: it takes no new input, but goes on serving acks and ticks. Only a call that emits
-//! on and on makes it *overflow*, and then `emit` itself waits.
+//! on and on makes it *overflow*, and then `emit` itself waits. A [feedback](super::feedback) edge
+//! does neither.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,7 +11,9 @@ use std::time::Duration;
 
 use super::batch::{Batch, Envelope};
 use super::credit::{self, CreditWindow};
+use super::feedback;
 use super::inbox::{ChannelMessage, CreditReturn};
+use super::loop_end::LoopRound;
 use super::senders::EndOfInput;
 use crate::ValueRef;
 use crate::engine::clock::COARSE_TICK;
@@ -50,9 +53,20 @@ pub(crate) struct Channels {
     pub got_credit: bool,
 }
 
+/// A channel's place among the topology's cycles.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Edge {
+    #[default]
+    Acyclic,
+    /// The receiver is further on in the sender's loop.
+    Forward,
+    Feedback,
+}
+
 #[derive(Default)]
 struct Channel {
     to: ExecutorId,
+    edge: Edge,
     open: Batch,
     /// The open batch goes as soon as there is credit, full or not.
     flushed: bool,
@@ -62,6 +76,7 @@ struct Channel {
     position_changes: u64,
     /// The messages that wait for credit, each with the time at which it was opened.
     backlog: VecDeque<(ChannelMessage, u64)>,
+    backlog_bytes: usize,
     window: CreditWindow,
     /// The connection that the window accounts for.
     session: Option<u64>,
@@ -84,8 +99,15 @@ impl Channels {
     ) -> Self {
         let channel = |&to| {
             let senders = shared.plan.component_of(to).senders.len();
-            let window = CreditWindow::new(credit::byte_window(senders));
-            Channel { to, window, ..Channel::default() }
+            let bytes = credit::byte_window(senders);
+            let (edge, window) = match shared.plan.share_a_loop(me, to) {
+                false => (Edge::Acyclic, CreditWindow::new(bytes)),
+                true if shared.plan.is_feedback(me, to) => {
+                    (Edge::Feedback, CreditWindow::fixed(bytes))
+                }
+                true => (Edge::Forward, CreditWindow::new(bytes)),
+            };
+            Channel { to, edge, window, ..Channel::default() }
         };
         Self {
             all: receivers.iter().map(channel).collect(),
@@ -183,7 +205,8 @@ impl Channels {
 
     /// Whether something waits for credit that is likely to come at any moment.
     pub fn is_handing_over(&self) -> bool {
-        self.waiting().any(|channel| channel.wants_credit() && channel.slow_until.is_none())
+        let mut forward = self.waiting().filter(|channel| channel.edge != Edge::Feedback);
+        forward.any(|channel| channel.wants_credit() && channel.slow_until.is_none())
     }
 
     /// When a starved channel will count as slow.
@@ -208,16 +231,34 @@ impl Channels {
         self.pump();
     }
 
-    /// Puts an end marker behind whatever each channel has carried.
+    /// Puts an end marker behind whatever each channel has carried, but for those within a loop.
     pub fn end(&mut self, for_good: bool) {
         for (index, channel) in self.all.iter_mut().enumerate() {
             let end = EndOfInput::of_marker(for_good);
-            if std::mem::replace(&mut channel.end, end) != end {
+            if channel.edge == Edge::Acyclic && std::mem::replace(&mut channel.end, end) != end {
                 channel.mark(ChannelMessage::End { for_good }, &mut self.spares);
                 channel.list(index as u16, &mut self.unsent);
             }
         }
         self.ended = true;
+        self.pump();
+    }
+
+    /// Whether a channel within the executor's loop has had a tuple, or a new connection, since its
+    /// last marker.
+    pub fn has_fed_loop(&self) -> bool {
+        self.all.iter().any(|channel| channel.edge != Edge::Acyclic && !channel.end.has_ended())
+    }
+
+    /// Puts a marker behind whatever each channel within the executor's loop has carried.
+    pub fn mark_loop(&mut self, marker: LoopRound) {
+        for (index, channel) in self.all.iter_mut().enumerate() {
+            if channel.edge != Edge::Acyclic {
+                channel.end = EndOfInput::of_marker(marker.for_good);
+                channel.mark(ChannelMessage::Round(marker), &mut self.spares);
+                channel.list(index as u16, &mut self.unsent);
+            }
+        }
         self.pump();
     }
 
@@ -247,7 +288,10 @@ impl Channels {
 
     /// Drops every backlog, for an executor that is stopping.
     pub fn discard(&mut self) {
-        self.all.iter_mut().for_each(|channel| channel.backlog.clear());
+        for channel in &mut self.all {
+            channel.backlog.clear();
+            channel.backlog_bytes = 0;
+        }
         self.pump();
     }
 
@@ -272,16 +316,40 @@ impl Channels {
         let now = Duration::from_nanos(shared.clock.coarse_nanos());
         self.congested = false;
         self.overflowing = false;
+        let mut feedback_bytes = 0;
         self.unsent.retain(|&index| {
             let channel = &mut self.all[usize::from(index)];
             let moved = channel.send(shared, self.me, &mut self.spares);
             channel.judge_pace(moved, now);
             let limit = if channel.slow_until.is_some() { SLOW_CONGESTED_AT } else { CONGESTED_AT };
-            self.congested |= channel.backlog.len() >= limit;
-            self.overflowing |= channel.backlog.len() >= OVERFLOWING_AT;
+            if channel.edge == Edge::Feedback {
+                feedback_bytes += channel.backlog_bytes;
+            } else {
+                self.congested |= channel.backlog.len() >= limit;
+                self.overflowing |= channel.backlog.len() >= OVERFLOWING_AT;
+            }
             channel.listed = channel.open.tuples > 0 || !channel.backlog.is_empty();
             channel.listed
         });
+        while feedback_bytes > feedback::MAX_BACKLOG_BYTES
+            && let Some(dropped_bytes) = self.drop_feedback()
+        {
+            feedback_bytes -= dropped_bytes;
+        }
+    }
+
+    /// Drops the newest batch of the fullest feedback edge, and returns its size.
+    #[cold]
+    fn drop_feedback(&mut self) -> Option<usize> {
+        let edges = self.all.iter_mut().filter(|channel| channel.edge == Edge::Feedback);
+        let fullest = edges.max_by_key(|channel| channel.backlog_bytes)?;
+        let newest = fullest.backlog.iter().rposition(|(message, _)| message.tuples() > 0)?;
+        let (ChannelMessage::Batch(batch), _) = fullest.backlog.remove(newest)? else {
+            return None;
+        };
+        fullest.backlog_bytes -= batch.size();
+        feedback::drop_batch(&self.shared, self.me, fullest.to, &batch);
+        Some(batch.size())
     }
 }
 
@@ -301,6 +369,7 @@ impl Channel {
         self.flushed = false;
         if self.open.tuples > 0 {
             let full = std::mem::replace(&mut self.open, spares.pop().unwrap_or_default());
+            self.backlog_bytes += full.size();
             self.backlog.push_back((ChannelMessage::Batch(full), self.opened));
         }
     }
@@ -364,9 +433,11 @@ impl Channel {
                 let waited_ms = shared.clock.coarse_nanos().saturating_sub(opened) / 1_000_000;
                 batch.waited_ms = waited_ms.try_into().unwrap_or(u32::MAX);
             }
-            self.window.spend(message.tuples(), message.size());
+            let size = message.size();
+            self.window.spend(message.tuples(), size);
             match shared.send(me, self.to, session, message) {
                 Ok(spare) => {
+                    self.backlog_bytes -= size;
                     self.untracked.extend(untracked);
                     recycle(spare, spares);
                 }
@@ -434,7 +505,11 @@ mod tests {
         fn emit(&mut self, text: &str) -> Option<u32> {
             let envelope = Envelope { source: 1, target: 2, stream: 0, roots: &[] };
             self.push(0, envelope, &[ValueRef::String(text)]);
-            self.shared.handle(BOLT).inbox.take_data().map(|delivery| delivery.message.tuples())
+            self.shared
+                .handle(BOLT)
+                .inbox
+                .take_data(|_| 0)
+                .map(|delivery| delivery.message.tuples())
         }
     }
 

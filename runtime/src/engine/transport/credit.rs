@@ -27,6 +27,11 @@ pub(crate) fn byte_window(senders: usize) -> usize {
     (QUEUE_BYTES / senders.max(1)).clamp(16 << 10, 2 << 20)
 }
 
+/// The size at which a batch is full, under a window of this many bytes.
+pub(crate) fn batch_bytes(window: usize) -> usize {
+    (window / 4).min(MAX_BATCH_BYTES)
+}
+
 /// A finished batch's room, given back.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Credit {
@@ -43,6 +48,8 @@ pub(crate) struct CreditWindow {
     bytes: usize,
     max_tuples: u32,
     max_bytes: usize,
+    /// Whether the window is always the largest, whatever the receiver's pace.
+    is_fixed: bool,
     /// The size at which a batch is full: small enough that several fit in the window.
     pub batch_tuples: u32,
     pub batch_bytes: usize,
@@ -51,8 +58,15 @@ pub(crate) struct CreditWindow {
 impl CreditWindow {
     /// Starts at one tuple, since the receiver's pace is not known yet.
     pub fn new(max_bytes: usize) -> Self {
-        let batch_bytes = (max_bytes / 4).min(MAX_BATCH_BYTES);
-        Self { tuples: 0, bytes: 0, max_tuples: 1, max_bytes, batch_tuples: 1, batch_bytes }
+        let batch_bytes = batch_bytes(max_bytes);
+        Self { max_tuples: 1, max_bytes, batch_tuples: 1, batch_bytes, ..Self::default() }
+    }
+
+    /// The window of a feedback edge. Its sender cannot be slowed, so its tuples had better wait at the
+    /// receiver, which can then put them ahead of new input.
+    pub fn fixed(max_bytes: usize) -> Self {
+        let max_tuples = MAX_WINDOW_TUPLES;
+        Self { is_fixed: true, max_tuples, batch_tuples: MAX_BATCH_TUPLES, ..Self::new(max_bytes) }
     }
 
     /// An empty channel admits any batch, or a large tuple could never pass.
@@ -69,13 +83,15 @@ impl CreditWindow {
     pub fn return_credit(&mut self, credit: Credit) {
         self.tuples = self.tuples.saturating_sub(credit.tuples);
         self.bytes = self.bytes.saturating_sub(credit.bytes as usize);
-        self.max_tuples = credit.window.clamp(1, MAX_WINDOW_TUPLES);
-        self.batch_tuples = (self.max_tuples / 4).clamp(1, MAX_BATCH_TUPLES);
+        if !self.is_fixed {
+            self.max_tuples = credit.window.clamp(1, MAX_WINDOW_TUPLES);
+            self.batch_tuples = (self.max_tuples / 4).clamp(1, MAX_BATCH_TUPLES);
+        }
     }
 
     /// Forgets what was in flight on a connection that broke.
     pub fn restart(&mut self) {
-        *self = Self::new(self.max_bytes);
+        *self = if self.is_fixed { Self::fixed(self.max_bytes) } else { Self::new(self.max_bytes) };
     }
 }
 
@@ -87,6 +103,9 @@ impl CreditWindow {
 pub(crate) struct Pace {
     all: Recent,
     by_sender: BTreeMap<ExecutorId, Recent>,
+    /// Whether the receiver has a feedback edge. One new tuple may then mean many rounds of work, so
+    /// no sender gets a share of what others have been getting through.
+    pub has_feedback: bool,
 }
 
 /// A count that fades over [`QUEUE_TIME`].
@@ -113,6 +132,7 @@ impl Pace {
         let senders = senders as f64;
         let share = self.all.add(tuples, now, limit * senders) / senders;
         let own = self.by_sender.entry(from).or_default().add(tuples, now, limit);
+        let share = if self.has_feedback { 0.0 } else { share };
         (own.max(share).ceil() as u32).max(1)
     }
 

@@ -16,6 +16,7 @@ use storm_topology::layout::TaskId;
 
 use super::batch::{Batch, MAX_TUPLE_BYTES};
 use super::credit::{self, Credit};
+use super::loop_end::LoopRound;
 use crate::engine::acking::acks::Acks;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::Marks;
@@ -39,6 +40,8 @@ pub(crate) enum ChannelMessage {
     /// What came before belongs to this checkpoint.
     Barrier(u64),
     Watermark(Marks),
+    /// Stands in for `End` between the executors of a loop.
+    Round(LoopRound),
 }
 
 impl ChannelMessage {
@@ -309,9 +312,11 @@ impl Inbox {
         std::mem::take(&mut queues.has_control)
     }
 
-    pub fn take_data(&self) -> Option<Delivery> {
+    /// Takes the delivery that `choose` gives the place of, which must be the first from its sender.
+    pub fn take_data(&self, choose: impl FnOnce(&VecDeque<Delivery>) -> usize) -> Option<Delivery> {
         let mut queues = self.queues.lock();
-        let delivery = queues.data.pop_front()?;
+        let at = choose(&queues.data);
+        let delivery = queues.data.remove(at)?;
         queues.queued_tuples -= u64::from(delivery.message.tuples());
         queues.queued_bytes -= size_of::<Delivery>() + delivery.message.size();
         Some(delivery)

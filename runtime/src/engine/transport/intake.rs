@@ -7,8 +7,11 @@ use std::time::Duration;
 use storm_topology::state::Mode;
 
 use super::batch::{Batch, Run};
+use super::channels::Channels;
 use super::credit::{self, Credit, Pace};
+use super::feedback::FeedbackSenders;
 use super::inbox::{ChannelMessage, Delivery};
+use super::loop_end::{LoopEnd, Passage};
 use super::senders::{EndOfInput, Senders};
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Marks, PartitionId, Watermark};
@@ -21,6 +24,7 @@ pub(crate) struct Intake {
     shared: Arc<WorkerShared>,
     me: ExecutorId,
     senders: Senders,
+    feedback: FeedbackSenders,
     pub current: Option<Cursor>,
     pace: Pace,
 }
@@ -85,9 +89,13 @@ impl Intake {
         let plan = &shared.plan;
         let senders =
             plan.component_of(me).senders.iter().map(|&id| (id, &plan.component_of(id).timing));
-        let senders =
+        let mut senders =
             Senders::new(&plan.component_of(me).timing, senders, plan.mode == Mode::Aligned);
-        Self { shared, me, senders, current: None, pace: Pace::default() }
+        senders.loop_end = LoopEnd::of(plan, me);
+        let feedback = FeedbackSenders::new(plan, me);
+        let mut pace = Pace::default();
+        pace.has_feedback = !feedback.is_empty();
+        Self { shared, me, senders, feedback, current: None, pace }
     }
 
     /// Makes the next batch current, if none is and one has come.
@@ -95,7 +103,7 @@ impl Intake {
         let inbox = &self.shared.handle(self.me).inbox;
         if self.current.is_none()
             && let Some(Delivery { from, session, arrived, message: ChannelMessage::Batch(batch) }) =
-                self.senders.next_batch(|| inbox.take_data())
+                self.senders.next_batch(|| inbox.take_data(|queue| self.feedback.choose(queue)))
         {
             let waiting_since =
                 arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
@@ -127,6 +135,26 @@ impl Intake {
     /// The input has not ended while a batch is in hand.
     pub fn end(&self) -> EndOfInput {
         if self.current.is_some() { EndOfInput::Open } else { self.senders.end() }
+    }
+
+    /// Whether only the executor's own loop keeps its input from ending.
+    pub fn awaits_loop(&self) -> bool {
+        self.current.is_none() && self.senders.outside_end().has_ended() && !self.has_ended()
+    }
+
+    /// Tells the executor's loop, if it is in one, that it has nothing to do. Its input must have
+    /// ended and its tasks have finished, or else it [awaits the loop](Self::awaits_loop).
+    pub fn pass_end(&mut self, channels: &mut Channels) -> Passage {
+        let outside = self.senders.outside_end();
+        let Some(loop_end) = &mut self.senders.loop_end else { return Passage::Clear };
+        if channels.has_fed_loop() {
+            loop_end.on_work();
+        }
+        let (passage, marker) = loop_end.advance(outside);
+        if let Some(marker) = marker {
+            channels.mark_loop(marker);
+        }
+        passage
     }
 
     pub fn marks(&self) -> &Marks {

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::inbox::{ChannelMessage, Delivery, enqueue};
+use super::loop_end::LoopEnd;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::{Flow, Lineage, Marks, Timing, Watermark};
 
@@ -39,8 +40,9 @@ pub(crate) struct Senders {
     aside: VecDeque<Delivery>,
     /// The deliveries that were put aside, and now go ahead of the inbox.
     ahead: VecDeque<Delivery>,
-    /// How many senders have ended.
+    /// How many senders have ended. Those in the bolt's own loop never do, and `loop_end` follows them.
     ended: usize,
+    pub loop_end: Option<LoopEnd>,
     groups: Vec<Group>,
     /// The watermarks of all senders together.
     pub marks: Marks,
@@ -119,12 +121,19 @@ impl Senders {
                 enqueue(&mut self.aside, delivery);
                 continue;
             }
+            if let Some(loop_end) = &mut self.loop_end {
+                match delivery.message {
+                    ChannelMessage::Round(marker) => loop_end.on_marker(delivery.from, marker),
+                    _ => loop_end.on_work(),
+                }
+            }
             let had_ended = sender.end.has_ended();
             match delivery.message {
                 ChannelMessage::Batch(_) if !had_ended => return Some(delivery),
                 ChannelMessage::Batch(_) => sender.end = EndOfInput::Open,
                 ChannelMessage::End { for_good } => sender.end = EndOfInput::of_marker(for_good),
                 ChannelMessage::Watermark(ref marks) => sender.marks.clone_from(marks),
+                ChannelMessage::Round(_) => {}
                 ChannelMessage::Barrier(number) => {
                     sender.alignment =
                         if self.aligned { Alignment::Blocked } else { Alignment::PastBarrier };
@@ -185,9 +194,18 @@ impl Senders {
 
     /// How far the input of all senders together has ended.
     pub fn end(&self) -> EndOfInput {
-        if self.ended < self.all.len() {
+        let within_loop = self.loop_end.as_ref().map_or(EndOfInput::Exhausted, LoopEnd::end);
+        self.outside_end().min(within_loop)
+    }
+
+    /// The same for the senders that are not in a loop with the bolt.
+    pub fn outside_end(&self) -> EndOfInput {
+        let in_loop = self.loop_end.as_ref();
+        if self.ended + in_loop.map_or(0, LoopEnd::sender_count) < self.all.len() {
             return EndOfInput::Open;
         }
-        self.all.values().map(|sender| sender.end).min().unwrap_or(EndOfInput::Exhausted)
+        let outside =
+            self.all.iter().filter(|(id, _)| !in_loop.is_some_and(|it| it.includes(**id)));
+        outside.map(|(_, sender)| sender.end).min().unwrap_or(EndOfInput::Exhausted)
     }
 }

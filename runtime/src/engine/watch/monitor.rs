@@ -60,6 +60,7 @@ struct Shown {
     errors: VecDeque<ComponentError>,
     error_count: u64,
     crashes: u64,
+    feedback_dropped: u64,
     waits: Waits,
     /// The wait that is going on, if it is one that `waits` counts.
     wait: Option<(ExecutorState, Instant)>,
@@ -152,6 +153,10 @@ impl Monitor {
 
     pub fn crashed(&self) {
         self.shown.lock().crashes += 1;
+    }
+
+    pub fn count_feedback_dropped(&self, tuples: u64) {
+        self.shown.lock().feedback_dropped += tuples;
     }
 
     /// How long the executor has been inside one call.
@@ -269,7 +274,8 @@ impl Monitor {
         let blocked_micros = stats.blocked_micros + shown.blocked_so_far().as_micros() as u64;
         let crashes = shown.crashes;
         let waits = shown.waits_so_far();
-        let stats = ExecutorStats { crashes, waits, blocked_micros, ..stats };
+        let feedback_dropped = shown.feedback_dropped;
+        let stats = ExecutorStats { feedback_dropped, crashes, waits, blocked_micros, ..stats };
         let queued = queued + unfinished;
         let fill = (queued as f64 / capacity.0.max(1) as f64)
             .max(queued_bytes as f64 / capacity.1.max(1) as f64);

@@ -230,3 +230,15 @@ fn a_silent_spout_has_no_input_unless_it_is_done_rare_or_deactivated() {
     fixture.cluster.request(crate::Action::Deactivate { topology: "job".into() }).unwrap();
     fixture.finds_one(Kind::Deactivated, &["storm-node activate job"]);
 }
+
+#[test]
+fn a_full_feedback_edge_explains_the_trees_that_it_fails() {
+    let mut spec = chain(1, Grouping::Shuffle);
+    spec.components[1].inputs.extend(bolt("relay", "slow", Grouping::Shuffle).inputs);
+    let mut fixture = DoctorFixture::new(spec);
+    fixture.finds(&[]);
+    fixture.set("slow", |it| it.stats.feedback_dropped = 5000);
+    fixture.set("source", |it| _ = it.fails(FailKind::Failed, Some("slow"), 5000));
+    let words = ["`relay` -> `slow` -> `relay` is full", "dropped 5,000 tuples"];
+    fixture.finds_one(Kind::FullFeedbackEdge, &words);
+}

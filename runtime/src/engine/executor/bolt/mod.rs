@@ -47,6 +47,7 @@ use crate::engine::plan::ExecutorId;
 use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::inbox::{Command, ControlInbox, Inbox, Interest};
 use crate::engine::transport::intake::Intake;
+use crate::engine::transport::loop_end::Passage;
 use crate::engine::watch::hot_keys::HotKeys;
 use crate::engine::watch::monitor::MetricsSnapshot;
 use crate::engine::watch::sampler::Sampler;
@@ -286,10 +287,12 @@ impl BoltExecutor {
     }
 
     /// Whether the end of input may be passed on. Work that no spout waits for gets as long as a
-    /// tracked tuple would, counted from the last sign of progress.
+    /// tracked tuple would, counted from the last sign of progress. In a loop, this is asked before the
+    /// tasks finish as well.
     fn may_end(&mut self, now: Duration, deadline: &mut Deadline) -> bool {
-        let is_busy = |task: &Task| task.needs_finish() || task.needs_flush();
-        if !self.intake.has_ended()
+        let awaits_loop = self.intake.awaits_loop();
+        let is_busy = |task: &Task| (task.needs_finish() && !awaits_loop) || task.needs_flush();
+        if !(self.intake.has_ended() || awaits_loop)
             || self.tasks.iter().any(is_busy)
             || self.has_due_timers()
             || self.has_retries()
@@ -310,6 +313,9 @@ impl BoltExecutor {
             deadline.by(Some(give_up).filter(|at| now < *at));
             return false;
         }
+        if awaits_loop {
+            return true;
+        }
         let error = Error::retry("the input ended, and a message timeout has passed");
         for at in 0..self.tasks.len() {
             self.tasks[at].set_paused(false);
@@ -323,7 +329,13 @@ impl BoltExecutor {
         let has_input = self.intake.current.is_some() || self.out.holds.len() > 0;
         self.out.outbox.watermarks.set_stalled(has_input, now);
         let mut deadline = self.pass_watermark(now, false);
-        let ended = self.may_end(now, &mut deadline);
+        let may_end = self.may_end(now, &mut deadline);
+        let passage = may_end.then(|| self.intake.pass_end(&mut self.out.outbox.channels));
+        if passage == Some(Passage::Emptied) {
+            self.schedule.lingering_since = None;
+            return Step::Busy;
+        }
+        let ended = passage == Some(Passage::Clear);
         if ended {
             self.pass_watermark(now, true);
             self.out.outbox.send_end(self.out.input_has_ended());
