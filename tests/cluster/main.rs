@@ -16,6 +16,8 @@ mod failover;
 mod files;
 mod formats;
 mod harness;
+#[allow(dead_code, unused_imports)]
+mod java;
 mod jobs;
 mod lifecycle;
 mod membership;

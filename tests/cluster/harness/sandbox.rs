@@ -133,6 +133,7 @@ pub(super) fn command(sandbox: &Path, namespace: Option<&str>) -> Command {
     }
     // Not the default address, where the developer's own cluster may be listening.
     command.env("STORM_CLUSTER", super::node::unused_address());
+    command.env("STORM_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
     command.env(SANDBOX_ENV, sandbox).current_dir(sandbox).stdin(Stdio::null());
     command
 }

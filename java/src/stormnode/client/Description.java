@@ -201,7 +201,7 @@ public final class Description {
 
   private static Map<String, Object> component(StormTopology topology, String id, ClassLoader in)
       throws InvalidTopologyException {
-    ComponentCommon common = common(topology, id);
+    final ComponentCommon common = common(topology, id);
     String role = topology.get_spouts().containsKey(id) ? "spout" : "bolt";
     Map<String, Object> component = new HashMap<>();
     component.put("id", id);

@@ -1,0 +1,7 @@
+//! Storm jars, run as they are. These tests need a JDK, and the jars that `.ci/java fetch` fetches.
+//!
+//! Their topologies are in `tests/java/src`, which becomes one jar.
+
+mod harness;
+
+pub use self::harness::*;

@@ -1,0 +1,75 @@
+<!-- Says which jars the tests and the lints need. `.ci/java` copies each profile's to a folder. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>storm-node</groupId>
+  <artifactId>test-jars</artifactId>
+  <version>0</version>
+
+  <properties>
+    <storm.version>2.8.3</storm.version>
+  </properties>
+
+  <profiles>
+    <profile>
+      <id>storm</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.storm</groupId>
+          <artifactId>storm-client</artifactId>
+          <version>${storm.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <!-- Storm's connectors, which the tests give to a topology beside its own jar. -->
+    <profile>
+      <id>modules</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.storm</groupId>
+          <artifactId>storm-kafka-client</artifactId>
+          <version>${storm.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.storm</groupId>
+          <artifactId>storm-redis</artifactId>
+          <version>${storm.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.storm</groupId>
+          <artifactId>storm-jdbc</artifactId>
+          <version>${storm.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>3.9.0</version>
+        </dependency>
+        <dependency>
+          <groupId>org.postgresql</groupId>
+          <artifactId>postgresql</artifactId>
+          <version>42.7.4</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <profile>
+      <id>checkstyle</id>
+      <dependencies>
+        <dependency>
+          <groupId>com.puppycrawl.tools</groupId>
+          <artifactId>checkstyle</artifactId>
+          <version>10.26.1</version>
+          <exclusions>
+            <exclusion><groupId>org.apache.maven.doxia</groupId><artifactId>*</artifactId></exclusion>
+          </exclusions>
+        </dependency>
+        <dependency>
+          <groupId>commons-logging</groupId>
+          <artifactId>commons-logging</artifactId>
+          <version>1.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+</project>
