@@ -127,7 +127,9 @@ fn walk(bundle: &Path, goal: Goal<'_>) -> anyhow::Result<Manifest> {
         (true, false) => bail!("it lacks the Java folder that its manifest names"),
         (false, true) => bail!("it holds a Java folder that its manifest does not name"),
         (true, true) => ensure!(manifest.program.is_none(), "it holds both Java and a program"),
-        (false, false) => {}
+        (false, false) => {
+            ensure!(!manifest.spec.has_java(), "it has Java components, and no Java folder");
+        }
     }
     match (&manifest.program, code.platform) {
         (None, None) => {}

@@ -9,7 +9,11 @@ use storm_topology::state::{KIND, Shape};
 use super::types::{Typed, fill_key_types};
 use super::{flux, kinds, time_uses};
 
-pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
+/// A topology with Java components needs its [Java folder](crate::java::folder).
+pub fn build(
+    spec: &TopologySpec,
+    java_folder: Option<&std::path::Path>,
+) -> Result<TopologyBuilder, String> {
     let mut topology = TopologyBuilder::new(&spec.name);
     topology.guarantee(spec.guarantee);
     let mut typed = Typed::new(spec).kinds;
@@ -24,6 +28,11 @@ pub fn build(spec: &TopologySpec) -> Result<TopologyBuilder, String> {
         let mut kind = kind.map_err(|problem| problem.to_string())?;
         kind.apply_time_uses(time_uses.remove(&*component.id).unwrap_or_default());
         kind.add(&component.id, &mut topology).map_err(|error| error.to_string())?;
+    }
+    if spec.has_java() {
+        let folder = java_folder.ok_or("the topology has Java components, and no jar")?;
+        crate::java::worker::add_components(&mut topology, spec, folder)
+            .map_err(|error| format!("{error:#}"))?;
     }
     Ok(topology)
 }

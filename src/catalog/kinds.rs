@@ -6,10 +6,12 @@ use serde_json::{Map, Value};
 use storm_connectors as connectors;
 use storm_connectors::kind::Kind;
 use storm_runtime::TopologyBuilder;
+use storm_topology::java;
 use storm_topology::problem::{Path, Problem, Step, quote, suggest};
 use storm_topology::spec::ComponentSpec;
 use storm_topology::spec::Role::{self, Bolt, Spout};
 
+use super::java::JavaOptions;
 use super::with::{self, ReadError};
 use super::{flux, shell};
 
@@ -63,6 +65,10 @@ kinds! {
     Bolt "running-count" => flux::RunningCountOptions,
 }
 
+/// A topology file names a Java component by its `className`, so the reference page lacks this kind.
+const JAVA: &[Entry] =
+    &[entry::<JavaOptions>(Spout, java::KIND), entry::<JavaOptions>(Bolt, java::KIND)];
+
 type Read = fn(&Map<String, Value>) -> Result<Box<dyn Builtin>, ReadError>;
 
 pub struct Entry {
@@ -88,7 +94,7 @@ pub fn read(component: &ComponentSpec, path: &Path) -> Result<Box<dyn Builtin>, 
         let cause = format!("{id} has no kind, and the topology has no program to run it");
         return Err(Problem::error(path.clone(), cause, "give it a `kind`"));
     };
-    let named = || KINDS.iter().filter(|entry| entry.name == builtin.kind);
+    let named = || KINDS.iter().chain(JAVA).filter(|entry| entry.name == builtin.kind);
     let Some(Entry { name, read, .. }) = named().find(|entry| entry.role == role) else {
         let known: Vec<_> = KINDS.iter().filter(|it| it.role == role).map(|it| it.name).collect();
         let suggestion = match named().next().map(|entry| entry.role) {

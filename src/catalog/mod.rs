@@ -11,6 +11,7 @@ mod event_time;
 mod feedback;
 mod flux;
 mod graph;
+mod java;
 mod key_order;
 mod kinds;
 #[cfg(test)]

@@ -264,7 +264,7 @@ fn trial(seed: u64) {
     );
     let loaded = super::load_posted(text.as_bytes(), &yaml::Options::default());
     let spec = loaded.unwrap_or_else(|report| panic!("seed {seed}: {report}\n{text}")).spec;
-    let mut topology = super::build(&spec).unwrap();
+    let mut topology = super::build(&spec, None).unwrap();
     for id in graph.ids.iter().filter(|id| id.starts_with("shell")) {
         let fails = !is_exact;
         topology.bolt(id, move || Flaky { fails, failed: BTreeSet::new(), held: Vec::new() });

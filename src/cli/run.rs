@@ -14,6 +14,7 @@ use storm_topology::spec::TopologySpec;
 use storm_topology::state::{DropRequest, request_watermark_reset};
 
 use super::{arguments, topology};
+use crate::java::folder::FOLDER_ENV;
 use crate::security::{withheld_keys, withhold_keys};
 use crate::{Invalid, catalog, node};
 
@@ -61,7 +62,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             withhold_keys(&mut Command::new(path), &secrets).args(program.args).envs(variables),
             &run,
         ),
-        None if variables.is_empty() && !has_withheld_keys => Ok(run_local(run, catalog::build)),
+        None if variables.is_empty() && !has_withheld_keys => {
+            Ok(run_local(run, |spec| catalog::build(spec, None)))
+        }
         // Only a new process image can safely be given variables, or be rid of them.
         None => {
             exec(withhold_keys(&mut arguments::prepared_run()?, &secrets).envs(variables), &run)
@@ -70,12 +73,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 pub fn worker() -> anyhow::Result<ExitCode> {
+    let java_folder = std::env::var_os(FOLDER_ENV).map(PathBuf::from);
+    let build = |spec: &TopologySpec| catalog::build(spec, java_folder.as_deref());
     if std::env::var_os(LAUNCH_ENV).is_some() {
-        return Ok(serve_worker(catalog::build));
+        return Ok(serve_worker(build));
     }
     let by_hand = || Invalid("a node starts its own workers: use `storm-node run TOPOLOGY`".into());
     let run = std::fs::read(std::env::var_os(RUN_ENV).ok_or_else(by_hand)?)?;
-    Ok(run_local(serde_json::from_slice(&run)?, catalog::build))
+    Ok(run_local(serde_json::from_slice(&run)?, build))
 }
 
 fn set_up(

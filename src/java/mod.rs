@@ -10,3 +10,4 @@ pub mod jdk;
 pub mod maven;
 pub mod storm_jars;
 pub mod toolchain;
+pub mod worker;

@@ -138,7 +138,7 @@ async fn set_up(shared: &Shared, code: &Code, log: &Log, tag: OwnerTag) -> anyho
     drop(command);
     let mut setup = Setup(Some(spawned.with_context(|| format!("cannot run setup `{program}`"))?));
 
-    let limit = Limits::read(&spec.config).setup;
+    let limit = Limits::read(spec).setup;
     let started = Instant::now();
     let mut fault = None;
     while fault.is_none() && setup.0.as_ref().is_some_and(|process| !process.has_exited()) {

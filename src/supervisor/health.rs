@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use storm_scheduler::Progress;
-use storm_topology::config::{self, Config, Settings};
+use storm_topology::config;
 use storm_topology::metrics::WorkerReport;
+use storm_topology::spec::TopologySpec;
 
 use super::{Phase, WorkerStatus};
 
@@ -60,11 +61,12 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn read(config: &Config) -> Self {
+    pub fn read(spec: &TopologySpec) -> Self {
+        let config = &spec.config;
         let secs = |key: &str, default| {
             Duration::from_secs(config.get(key).and_then(|secs| secs.as_u64()).unwrap_or(default))
         };
-        let settings = Settings::read(config);
+        let settings = spec.settings();
         Self {
             setup: secs(config::SETUP_TIMEOUT_SECS, config::DEFAULT_SETUP_TIMEOUT_SECS),
             start: secs(config::WORKER_START_TIMEOUT_SECS, config::DEFAULT_START_TIMEOUT_SECS),
@@ -177,7 +179,7 @@ mod tests {
     use super::*;
 
     fn fresh() -> Health {
-        Health::new(Limits::read(&Config::new()))
+        Health::new(Limits::read(&TopologySpec::default()))
     }
 
     fn watch(health: &mut Health, secs: u32) {

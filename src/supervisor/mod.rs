@@ -316,7 +316,7 @@ impl Supervisor {
 
 /// How long a version may take from its submit until its workers run.
 pub fn time_to_start(spec: &TopologySpec) -> Duration {
-    let limits = health::Limits::read(&spec.config);
+    let limits = health::Limits::read(spec);
     limits.start.saturating_add(if spec.setup.is_empty() { Duration::ZERO } else { limits.setup })
 }
 

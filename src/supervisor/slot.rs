@@ -187,7 +187,7 @@ impl Slot {
     }
 
     async fn watch(&mut self, mut worker: Worker) -> Outcome {
-        let limits = Limits::read(&worker.launch.spec.config);
+        let limits = Limits::read(&worker.launch.spec);
         self.update(|status| {
             status.memory_limit_bytes = Some(limits.memory_mb << 20);
             status.phase = Phase::Starting;

@@ -19,7 +19,8 @@ use super::logs::Log;
 use super::plan::Placement;
 use super::process::{self, OwnerTag, Process};
 use super::{Shared, Topology, environment, files};
-use crate::bundle::{PROGRAM_FILE, RESOURCES_DIR};
+use crate::bundle::{JAVA_DIR, PROGRAM_FILE, RESOURCES_DIR};
+use crate::java;
 
 /// How long a worker outlives its node: enough for a service manager to restart the node, and
 /// little for a stale worker to run.
@@ -103,6 +104,9 @@ impl Worker {
         process::log_to(&mut command, output)?;
         command.args(args).current_dir(&launch.resources_dir);
         command.env(LAUNCH_ENV, &launch_file).env(OUTPUT_DIR_ENV, output_dir);
+        if manifest.java.is_some() {
+            command.env(java::folder::FOLDER_ENV, code.join(JAVA_DIR));
+        }
 
         let link = shared.control.expect(&launch, &placement);
         let process = spawn(&mut command, &program, &OwnerTag::new(shared.config.node, &folder))?;

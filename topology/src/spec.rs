@@ -8,8 +8,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, Settings, applies_to_component};
+use crate::config::{self, Config, Settings, applies_to_component};
 use crate::cycles::Cycles;
+use crate::java;
 use crate::state::{Keeps, StateTraits};
 
 /// The stream of an emit or a subscription that names none.
@@ -59,14 +60,38 @@ impl TopologySpec {
         config
     }
 
+    pub fn has_java(&self) -> bool {
+        self.components.iter().any(ComponentSpec::is_hosted)
+    }
+
+    /// The settings of the whole topology.
+    pub fn settings(&self) -> Settings {
+        self.settings_in(&self.config)
+    }
+
+    /// Reads the topology's config or a component's, with the defaults that Java changes.
+    ///
+    /// Those defaults stay out of the config itself, since Trident takes an unset max pending for 1.
+    pub fn settings_in(&self, config: &Config) -> Settings {
+        let mut settings = Settings::read(config);
+        if self.has_java() {
+            // As in Storm, a windowed bolt may hold any number of tuples before it acks them.
+            if config.get(config::MAX_SPOUT_PENDING).is_none_or(serde_json::Value::is_null) {
+                settings.max_spout_pending = config::MAX_PENDING_LIMIT;
+            }
+            settings.worker_memory_limit_mb.get_or_insert(java::default_memory_limit_mb(config));
+        }
+        settings
+    }
+
     /// The guarantee of a topology that names none. What its components keep must be known.
     pub fn default_guarantee(&self) -> Guarantee {
         let of_role = |role| self.components.iter().filter(move |it| it.role == role);
         let all_rewind = of_role(Role::Spout).all(|spout| spout.keeps.entries);
         let would_show_replays = of_role(Role::Bolt)
             .any(|bolt| !bolt.keeps.is_empty() || bolt.overwrites == Some(Overwrites::Rows));
-        let takes_barriers = all_rewind && Cycles::of(self).is_empty();
-        match takes_barriers && would_show_replays && Settings::read(&self.config).acking {
+        let can_be_exact = all_rewind && Cycles::of(self).is_empty() && !self.has_java();
+        match can_be_exact && would_show_replays && self.settings().acking {
             true => Guarantee::ExactlyOnce,
             false => Guarantee::AtLeastOnce,
         }
@@ -218,6 +243,11 @@ impl ComponentSpec {
             config: Config::new(),
             placement: BTreeMap::new(),
         }
+    }
+
+    /// Whether a JVM runs it, as the worker's child.
+    pub fn is_hosted(&self) -> bool {
+        self.builtin.as_ref().is_some_and(|builtin| builtin.kind == java::KIND)
     }
 
     /// The names of its streams, with [`ERRORS_STREAM`] last.

@@ -128,7 +128,7 @@ impl Plan {
             dead_letter_request: Request::of(&spec.config),
             site,
             name: spec.name.clone(),
-            settings: Settings::read(&spec.config),
+            settings: spec.settings(),
             guarantee: spec.guarantee,
             mode: Mode::of(&spec),
             shape: Shape { key_groups: layout.key_groups, ..Shape::of(&spec) },
@@ -173,7 +173,7 @@ impl Plan {
             }
             plan.components.push(Component {
                 spec: component.clone(),
-                settings: Settings::read(&config),
+                settings: spec.settings_in(&config),
                 config,
                 tasks: numbered.tasks,
                 inputs: Vec::new(),

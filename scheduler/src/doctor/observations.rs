@@ -248,7 +248,7 @@ impl<'a> Observations<'a> {
             components.push(Component {
                 id: &spec.id,
                 spec,
-                settings: Settings::read(&whole.config_of(spec)),
+                settings: whole.settings_in(&whole.config_of(spec)),
                 executor_count: layout.executor_count,
                 task_count: layout.tasks.count(),
                 most,
@@ -260,7 +260,7 @@ impl<'a> Observations<'a> {
                 lag: Series::new(workers.iter().filter_map(|it| it.part?.lag.get(&spec.id))),
             });
         }
-        let settings = Settings::read(&spec.map(|it| it.config.clone()).unwrap_or_default());
+        let settings = spec.map_or_else(|| Settings::read(&Default::default()), |it| it.settings());
         let name = &definition.name;
         let cycles = spec.map(Cycles::of).unwrap_or_default();
         Self { state, topology, name, settings, cycles, workers, components, observed_secs, now_ms }

@@ -46,8 +46,7 @@ impl Packer {
 
         let staged = self.stage(submission)?;
         let resources = staged.resources();
-        if spec.components.iter().any(|it| it.builtin.as_ref().is_some_and(|it| it.kind == "java"))
-        {
+        if spec.has_java() {
             let manifest = Manifest::for_java(spec, &staged.java())?;
             submit::pack_file(&manifest, Some(&staged.java()), Some(&resources))
         } else {

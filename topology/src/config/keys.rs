@@ -5,6 +5,7 @@
 use serde_json::Value;
 
 use super::*;
+use crate::java;
 use crate::problem::{Path, Problem, Problems, nearest, quote};
 use crate::secrets::passwords;
 
@@ -63,7 +64,7 @@ const KEYS: &[(&str, Type, Scope)] = &[
 ];
 
 const JVM: &str = "it tunes the JVM";
-const JAVA: &str = "it names Java classes";
+const JAVA: &str = "only Java components use it";
 const QUEUES: &str = "queues and batches size themselves";
 const SCHEDULER: &str = "placement goes by slots and labels";
 
@@ -88,7 +89,7 @@ const IGNORED: &[(&str, &str)] = &[
     ("topology.ras.*", SCHEDULER),
     ("topology.scheduler.strategy", SCHEDULER),
     ("topology.priority", SCHEDULER),
-    ("topology.trident.*", "there is no Trident"),
+    ("topology.trident.*", JAVA),
     ("*.zookeeper.*", "there is no ZooKeeper"),
     ("topology.stats.sample.rate", "counters are exact"),
     ("topology.eventlogger.executors", "there is no event logger"),
@@ -105,6 +106,31 @@ const IGNORED: &[(&str, &str)] = &[
     ("topology.batch.flush.interval.millis", QUEUES),
     ("topology.executor.overflow.limit", QUEUES),
     ("topology.worker.shared.thread.pool.size", JVM),
+];
+
+/// Those of the keys above and below that do have an effect in a topology with Java components.
+const FOR_JAVA: &[&str] = &[
+    java::WORKER_CHILDOPTS,
+    java::CHILDOPTS,
+    java::WORKER_GC_CHILDOPTS,
+    java::GC_CHILDOPTS,
+    java::HEAP_MB,
+    java::LIBRARY_PATH,
+    "*.kryo.*",
+    "topology.auto.task.hooks",
+    "topology.bolts.*",
+    "topology.builtin.metrics.bucket.size.secs",
+    "topology.classpath*",
+    "topology.fall.back.on.java.serialization",
+    "topology.metrics.*",
+    "topology.multilang.*",
+    "topology.state.*",
+    "topology.trident.*",
+    "topology.tuple.serializer",
+    "topology.worker.shared.thread.pool.size",
+    // These two are refused, unless they are empty.
+    "topology.auto-credentials",
+    "topology.blobstore.map",
 ];
 
 /// Keys with no effect whose job a topology may depend on, with the reason and what to do.
@@ -188,8 +214,20 @@ pub fn flag(text: &str) -> Option<bool> {
 }
 
 /// Checks the config at `path`: the topology's, or that of the component named `owner`.
-pub(crate) fn check(config: &Config, path: &Path, owner: Option<&str>, problems: &mut Problems) {
-    for (key, value) in config {
+pub(crate) fn check(
+    config: &Config,
+    path: &Path,
+    owner: Option<&str>,
+    has_java: bool,
+    problems: &mut Problems,
+) {
+    let is_for_java = |key: &str, value: &Value| {
+        // Java's way to ask for no limit is the largest number.
+        let is_unlimited = value.as_u64().is_some_and(|it| it > MAX_PENDING_LIMIT.into());
+        FOR_JAVA.iter().any(|pattern| matches(pattern, key))
+            || (key == MAX_SPOUT_PENDING && is_unlimited)
+    };
+    for (key, value) in config.iter().filter(|(key, value)| !has_java || !is_for_java(key, value)) {
         let path = path.key(key);
         let name = match owner {
             Some(owner) => format!("config key {} of {}", quote(key), quote(owner)),

@@ -12,7 +12,8 @@ pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problem
         let path = Path::component(index);
         let id = quote(&component.id);
         match (component.role, component.inputs.is_empty()) {
-            (Role::Bolt, true) => problems.error(
+            // A Java bolt may live on ticks alone.
+            (Role::Bolt, true) if !component.is_hosted() => problems.error(
                 path.key("id"),
                 format!("bolt {id} has no input"),
                 "lead a stream to it, or remove it",
@@ -110,9 +111,13 @@ fn check_input(
             format!("{} has no field to be the partial key of {id}", stream_name(input)),
             "use SHUFFLE",
         ),
+        Grouping::Custom if bolt.is_hosted() && source.is_hosted() => {}
         Grouping::Custom if bolt.builtin.is_some() => problems.error(
             path,
-            format!("{id} has a CUSTOM grouping, which only a Rust topology can implement"),
+            format!(
+                "{id} has a CUSTOM grouping, which runs only in a Rust topology or between two \
+                 Java components"
+            ),
             "use PARTIAL_KEY, or DIRECT with a bolt that names the task",
         ),
         _ => {}

@@ -108,7 +108,7 @@ fn validate_layout(spec: &TopologySpec, layout: &Layout) -> Problems {
             problems.error(path.clone(), cause, executor_advice());
         }
         let hashed = component.inputs.iter().any(|i| matches!(i.grouping, Grouping::Fields(_)));
-        if hashed && tasks > layout.key_groups {
+        if hashed && !component.is_hosted() && tasks > layout.key_groups {
             problems.error(
                 path.clone(),
                 format!("{id} has {tasks} tasks to share {} key groups", layout.key_groups),

@@ -210,3 +210,80 @@ proptest! {
         }
     }
 }
+
+/// The word count, with Java components.
+fn java_after(change: impl FnOnce(&mut TopologySpec)) -> Problems {
+    after(|spec| {
+        for component in &mut spec.components {
+            let kind = crate::java::KIND.into();
+            component.builtin = Some(crate::spec::Builtin { kind, with: Default::default() });
+        }
+        change(spec);
+    })
+}
+
+fn java_with(config: Value) -> String {
+    java_after(|spec| spec.config = serde_json::from_value(config).unwrap()).to_string()
+}
+
+#[test]
+fn java_components_may_have_storms_ids_streams_and_groupings() {
+    for id in ["a/b", "$spoutcoord-spout 1", "__metricsa.Consumer#2", &"x".repeat(300)] {
+        let problems = java_after(|spec| {
+            spec.components[2].id = id.into();
+            spec.components[2].outputs.insert(id.into(), Vec::new());
+        });
+        assert_eq!(problems, Problems::default(), "{id}");
+    }
+    assert!(java_after(|spec| spec.components[2].id = "__acker".into()).has_errors());
+    assert!(java_after(|spec| spec.components[2].inputs.clear()).is_empty());
+    assert!(java_after(|spec| spec.components[1].inputs[0].grouping = Grouping::Custom).is_empty());
+    let from_builtin = java_after(|spec| {
+        spec.components[0].builtin.as_mut().unwrap().kind = "file".into();
+        spec.components[1].inputs[0].grouping = Grouping::Custom;
+    });
+    assert!(from_builtin.to_string().contains("between two Java components"), "{from_builtin}");
+}
+
+#[test]
+fn what_java_topologies_cannot_have_is_refused_by_name() {
+    let exact = java_after(|spec| spec.guarantee = crate::spec::Guarantee::ExactlyOnce);
+    assert!(exact.to_string().contains("cannot roll the Java component `lines` back"), "{exact}");
+    for (config, cause) in [
+        (json!({ "topology.blobstore.map": { "k": {} } }), "no blob store"),
+        (json!({ "topology.auto-credentials": ["AutoTGT"] }), "Kerberos"),
+        (json!({ "topology.worker.childopts": 5 }), "a list of texts"),
+        (json!({ "topology.worker.memory.limit.mb": 200 }), "too little for a JVM"),
+        (
+            json!({ "topology.worker.memory.limit.mb": 900, "topology.worker.childopts": "-Xmx1g" }),
+            "grow to 1024 MB, and a worker is killed at 900 MB",
+        ),
+    ] {
+        let problems = java_with(config);
+        assert!(problems.contains("error") && problems.contains(cause), "{problems}");
+    }
+}
+
+#[test]
+fn keys_that_java_honours_are_not_called_ignored() {
+    let honoured = json!({
+        "topology.worker.childopts": "-Xmx16g",
+        "topology.kryo.register": {},
+        "topology.state.checkpoint.interval.ms": 100,
+        "topology.auto.task.hooks": ["a.Hook"],
+        "topology.auto-credentials": [],
+        "topology.max.spout.pending": i32::MAX,
+    });
+    assert_eq!(java_with(honoured), "");
+    assert!(java_with(json!({ "topology.transfer.batch.size": 10 })).contains("is ignored"));
+}
+
+#[test]
+fn java_lifts_the_default_of_max_pending_but_not_a_stated_one() {
+    java_after(|spec| {
+        assert_eq!(spec.settings().max_spout_pending, config::MAX_PENDING_LIMIT);
+        spec.config.insert(config::MAX_SPOUT_PENDING.into(), 7.into());
+        assert_eq!(spec.settings().max_spout_pending, 7);
+    });
+    assert_eq!(wordcount().settings().max_spout_pending, 16_384);
+}

@@ -103,6 +103,10 @@ fn read_kind(
     let path = path.key("builtin");
     reader.place(path.clone(), kind.span);
     let Some(kind) = reader.text(kind, "`kind`") else { return };
+    if kind.eq_ignore_ascii_case(crate::java::KIND) {
+        let cause = format!("{what} has the kind `java`, which a file cannot name");
+        return reader.error(node.span, cause, "name its class with `className`, and give `--jar`");
+    }
     let mut builtin = Builtin { kind: kind.to_ascii_lowercase(), with: Default::default() };
     if let Some(with) = node.get("with").filter(|with| reader.map(with, "`with`")) {
         reader.place(path.key("with"), with.span);

@@ -68,7 +68,8 @@ fn read(reader: &mut Reader, root: &Node) -> StormYaml {
         reader.config(root, &Path::default(), &mut config, true);
     }
     let mut problems = Problems::default();
-    keys::check(&config, &Path::default(), None, &mut problems);
+    // These are the defaults of Java topologies too.
+    keys::check(&config, &Path::default(), None, true, &mut problems);
     problems.into_iter().for_each(|problem| reader.locate(problem));
     for entry in root.entries().iter().filter(|entry| !NODE_KEYS.contains(&entry.key.as_str())) {
         let key = entry.key.as_str();

@@ -427,7 +427,14 @@ impl<'a> Merged<'a> {
         all.insert(config::NAME.into(), definition.name.clone().into());
         all.insert(config::WORKERS.into(), definition.workers.into());
         all.insert(config::MESSAGE_TIMEOUT_SECS.into(), definition.message_timeout_secs.into());
-        config::with_defaults(all)
+        let mut shown = config::with_defaults(all);
+        if let Some(spec) = self.spec.as_ref().filter(|spec| spec.has_java()) {
+            let pending = spec.config.get(config::MAX_SPOUT_PENDING).cloned().unwrap_or_default();
+            let memory = spec.settings().worker_memory_limit_mb;
+            shown.insert(config::MAX_SPOUT_PENDING.into(), pending);
+            shown.insert(config::WORKER_MEMORY_LIMIT_MB.into(), memory.into());
+        }
+        shown
     }
 
     fn events(&self) -> Vec<api::Event> {
