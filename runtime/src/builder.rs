@@ -15,7 +15,7 @@ use storm_topology::validate::validate;
 
 use crate::engine::executor::bolt::BoltExecutor;
 use crate::engine::executor::spout::SpoutExecutor;
-use crate::engine::executor::{ComponentFactories, Factory};
+use crate::engine::executor::{ComponentFactories, Executor, ExecutorInit, Factory};
 use crate::engine::routing::combiner;
 use crate::{Bolt, Combine, CustomGrouping, Keeps, Spout};
 
@@ -125,6 +125,17 @@ impl TopologyBuilder {
         BoltDeclarer(self)
     }
 
+    /// Adds a component that keeps nothing, and whose executors `make` gives.
+    pub(crate) fn add_executor(
+        &mut self,
+        id: &str,
+        role: Role,
+        make: impl Fn(&ExecutorInit) -> Box<dyn Executor> + Send + Sync + 'static,
+    ) {
+        self.add(id, role, |_| ());
+        self.code.components.insert(id.into(), Box::new(make));
+    }
+
     fn add(&mut self, id: &str, role: Role, declare: impl FnOnce(&mut Keeps)) {
         self.spec.components.push(ComponentSpec::new(id, role));
         self.code.keeps.remove(id);
@@ -169,14 +180,15 @@ impl TopologyBuilder {
 
     /// The code for `spec`, which may have been described by another run of this program.
     pub(crate) fn code_for(self, spec: &TopologySpec) -> Result<ComponentFactories, String> {
-        for ComponentSpec { id, role, inputs, keeps, .. } in &spec.components {
+        for component in &spec.components {
+            let ComponentSpec { id, role, inputs, keeps, .. } = component;
             let lacks_grouping = |input: &Input| {
                 let key = ComponentFactories::grouping_key(id, input);
                 input.grouping == Grouping::Custom && !self.code.groupings.contains_key(&key)
             };
             if self.roles.get(id) != Some(role)
                 || keeps_of(&self, id) != *keeps
-                || inputs.iter().any(lacks_grouping)
+                || (!component.is_hosted() && inputs.iter().any(lacks_grouping))
             {
                 return Err(format!(
                     "the program did not build {role} {id:?} as it did when it was submitted: it \

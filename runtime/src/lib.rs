@@ -66,6 +66,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod handles;
+mod host;
 mod log_rotation;
 pub mod multilang;
 mod net;
@@ -120,6 +121,7 @@ pub mod internal {
     pub use crate::builder::{keeps_of, overwrites, skips_backlog, state_traits_of, with_spec};
     pub use crate::context::{can_resume, is_local_run};
     pub use crate::engine::transport::bulletins::{post_bulletin, read_bulletin, remote_tasks};
+    pub use crate::host::{HostLaunch, HostSite, add_hosted};
     pub use crate::net::owner::{check_caller, check_listener};
     pub use crate::program::{run_local, serve_worker};
     pub use crate::state::keep_output;

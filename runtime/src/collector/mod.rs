@@ -156,7 +156,7 @@ impl Collector {
 
     /// Has `send` emit into the trees of some held inputs. If it cannot, they fail, since an ack
     /// would then claim work that was not done.
-    fn emit_to_held(
+    pub(crate) fn emit_to_held(
         &mut self,
         ids: impl Iterator<Item = u64> + Clone,
         send: impl FnOnce(&mut Outbox, &[Root]) -> Result<u64>,

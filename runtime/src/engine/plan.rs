@@ -20,6 +20,8 @@ use crate::engine::transport::batch::Batch;
 
 /// Added to a stream's id, it marks a run of partial results in place of the stream's tuples.
 pub(crate) const PARTIALS: u32 = 1 << 31;
+/// Added to a stream's id, it marks a run of tuples whose values only a host can read.
+pub(crate) const OPAQUE: u32 = 1 << 30;
 
 /// An executor's place in the order of tasks.
 #[derive(
@@ -38,6 +40,8 @@ impl ExecutorId {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Site {
     pub topology_id: String,
+    /// The port of this worker's slot, or zero in a local run.
+    pub port: u16,
     pub resources_dir: PathBuf,
     pub scratch_dir: PathBuf,
     /// Whether this process is the whole topology, with no cluster.
@@ -52,6 +56,7 @@ pub(crate) struct Site {
 pub(crate) struct Plan {
     pub site: Site,
     pub name: String,
+    pub config: Config,
     pub settings: Settings,
     pub guarantee: Guarantee,
     pub mode: Mode,
@@ -67,6 +72,8 @@ pub(crate) struct Plan {
     pub streams: Vec<Arc<Stream>>,
     /// The fields of a partial result.
     partials: Arc<Stream>,
+    /// The one field of an opaque tuple.
+    opaque: Arc<Stream>,
     pub executors: Vec<Executor>,
     /// This process's index among the workers.
     pub worker: usize,
@@ -129,6 +136,7 @@ impl Plan {
             site,
             name: spec.name.clone(),
             settings: spec.settings(),
+            config: spec.config.clone(),
             guarantee: spec.guarantee,
             mode: Mode::of(&spec),
             shape: Shape { key_groups: layout.key_groups, ..Shape::of(&spec) },
@@ -138,6 +146,12 @@ impl Plan {
                 component: String::new(),
                 name: String::new(),
                 fields: ["key", "group", "tuples", "partial"].map(String::from).into(),
+            }),
+            opaque: Arc::new(Stream {
+                id: OPAQUE,
+                component: String::new(),
+                name: String::new(),
+                fields: vec!["tuple".into()],
             }),
             key_groups: layout.key_groups.max(1),
             components: Vec::new(),
@@ -232,7 +246,13 @@ impl Plan {
     /// What gives the tuples of a run their fields.
     #[inline]
     pub fn stream(&self, id: u32) -> &Arc<Stream> {
-        self.streams.get(id as usize).unwrap_or(&self.partials)
+        let stand_in = if id & OPAQUE != 0 { &self.opaque } else { &self.partials };
+        self.streams.get(id as usize).unwrap_or(stand_in)
+    }
+
+    /// Whether the engine runs some components itself, beside any that are hosted.
+    pub fn is_mixed(&self) -> bool {
+        self.components.iter().any(|component| !component.spec.is_hosted())
     }
 
     pub fn executor_ids(&self) -> impl Iterator<Item = ExecutorId> + use<> {
@@ -270,13 +290,14 @@ impl Plan {
     pub fn admits(&self, from: ExecutorId, to: ExecutorId, batch: &Batch) -> bool {
         let sender = &self.executors[from.index()];
         let receiver = &self.executors[to.index()];
-        let inputs = &self.components[receiver.component].inputs;
+        let Component { inputs, spec, .. } = &self.components[receiver.component];
+        let mark = if spec.is_hosted() { OPAQUE } else { PARTIALS };
         let mut tuples = 0u64;
         let mut slots = 0u64;
         let mut roots = 0u64;
         let runs_fit = batch.runs.iter().filter(|run| !run.is_marker()).all(|run| {
             let fits = run.tuples > 0
-                && inputs.contains(&(run.stream & !PARTIALS))
+                && inputs.contains(&(run.stream & !mark))
                 && sender.tasks.contains(TaskId(run.source.into()))
                 && receiver.tasks.contains(TaskId(run.target.into()));
             if fits {

@@ -68,6 +68,7 @@ pub(crate) fn plan(
     let scratch = scratch.map_err(|error| format!("cannot make a scratch folder: {error}"))?;
     let site = Site {
         topology_id: format!("{}-1-{}", spec.name, Timestamp::now().unix_micros() / 1_000_000),
+        port: 0,
         resources_dir: std::path::absolute(&resources_dir).unwrap_or(resources_dir),
         scratch_dir: scratch.path().into(),
         local: true,

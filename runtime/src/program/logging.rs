@@ -36,6 +36,11 @@ pub(crate) fn set_levels(levels: &BTreeMap<String, String>) {
         levels.iter().filter_map(|(logger, level)| Some((logger.clone(), parse(level)?))).collect();
 }
 
+/// The level of each logger that has one, such as `debug`.
+pub(crate) fn levels() -> BTreeMap<String, String> {
+    LEVELS.read().iter().map(|(logger, level)| (logger.clone(), level.to_string())).collect()
+}
+
 /// A component's level comes first, then that of the longest module path, then the root's. A
 /// thread belongs to the component that its name starts with, as in `split[3-4]`.
 fn level_for(

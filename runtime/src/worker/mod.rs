@@ -107,6 +107,7 @@ fn identity_of(launch: &Launch) -> Result<Identity, String> {
 fn plan_of(launch: &Launch) -> Result<Plan, String> {
     let site = Site {
         topology_id: launch.topology_id.clone(),
+        port: launch.listen.port(),
         resources_dir: launch.resources_dir.clone(),
         scratch_dir: launch.scratch_dir.clone(),
         local: false,

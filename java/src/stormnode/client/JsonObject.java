@@ -4,25 +4,25 @@ import java.util.List;
 import java.util.Map;
 
 /** A parsed JSON object from the command or the cluster, whose fields have known types. */
-record JsonObject(Map<String, Object> fields) {
+public record JsonObject(Map<String, Object> fields) {
   @SuppressWarnings("unchecked")
-  static JsonObject of(Object parsed) {
+  public static JsonObject of(Object parsed) {
     return new JsonObject((Map<String, Object>) parsed);
   }
 
-  boolean has(String name) {
+  public boolean has(String name) {
     return fields.get(name) != null;
   }
 
-  String text(String name) {
+  public String text(String name) {
     return (String) fields.get(name);
   }
 
-  int integer(String name) {
+  public int integer(String name) {
     return ((Number) fields.get(name)).intValue();
   }
 
-  long count(String name) {
+  public long count(String name) {
     return ((Number) fields.get(name)).longValue();
   }
 
@@ -31,15 +31,15 @@ record JsonObject(Map<String, Object> fields) {
     return Double.parseDouble(fields.get(name).toString());
   }
 
-  JsonObject object(String name) {
+  public JsonObject object(String name) {
     return of(fields.get(name));
   }
 
-  List<JsonObject> objects(String name) {
+  public List<JsonObject> objects(String name) {
     return ((List<?>) fields.get(name)).stream().map(JsonObject::of).toList();
   }
 
-  List<String> texts(String name) {
+  public List<String> texts(String name) {
     return ((List<?>) fields.get(name)).stream().map(String.class::cast).toList();
   }
 }

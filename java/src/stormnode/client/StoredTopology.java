@@ -21,7 +21,7 @@ import org.apache.storm.utils.Utils;
 import stormnode.Json;
 
 /** Makes a {@link StormTopology} of a running topology, whatever its components are written in. */
-final class StoredTopology {
+public final class StoredTopology {
   private StoredTopology() {}
 
   /** Reads the reply of a topology's {@code definition} route. */
@@ -83,7 +83,8 @@ final class StoredTopology {
     return common;
   }
 
-  private static Grouping grouping(JsonObject grouping) {
+  /** Reads a grouping of a spec. */
+  public static Grouping grouping(JsonObject grouping) {
     String type = grouping.text("type");
     return switch (type) {
       case "FIELDS" -> Grouping.fields(grouping.texts("fields"));

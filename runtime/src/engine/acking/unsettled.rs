@@ -107,7 +107,11 @@ impl Holds {
     }
 
     pub fn remove_task(&mut self, task: TaskId) -> Vec<(u64, HeldInput)> {
-        let ids = self.inputs.iter().filter(|(_, input)| input.task == task).map(|(id, _)| *id);
+        self.remove_where(|input| input.task == task)
+    }
+
+    pub fn remove_where(&mut self, pick: impl Fn(&HeldInput) -> bool) -> Vec<(u64, HeldInput)> {
+        let ids = self.inputs.iter().filter(|(_, input)| pick(input)).map(|(id, _)| *id);
         let mut ids: Vec<_> = ids.collect();
         ids.sort_unstable();
         ids.into_iter().filter_map(|id| Some((id, self.remove(id)?))).collect()

@@ -119,7 +119,10 @@ impl<T> Instance<T> {
 
     fn open_failed(&mut self, error: &Error) {
         let problem = format!("cannot open: {error}");
-        self.context.report_error(&problem);
+        // Otherwise this would hide the error for which the worker stops.
+        if !self.context.shared().is_stopping() {
+            self.context.report_error(&problem);
+        }
         self.retire_context();
         self.back_off(error);
         // On a cluster someone may yet mend the cause. A local run just says so and ends.

@@ -47,7 +47,9 @@ impl OutStream {
         };
         let time_fields = plan.component_of(*me).spec.event_time.iter().flat_map(EventTime::fields);
         let mut routes = Vec::new();
-        for bolt in &plan.components {
+        // A host chooses the tasks of hosted subscribers itself.
+        let is_hosted = plan.component_of(*me).spec.is_hosted();
+        for bolt in plan.components.iter().filter(|bolt| !(is_hosted && bolt.spec.is_hosted())) {
             let inputs = bolt.spec.inputs.iter().zip(&bolt.inputs);
             for (input, _) in inputs.filter(|(_, id)| **id == stream.id) {
                 let targets: Vec<_> = bolt.tasks.iter().filter_map(target).collect();
@@ -68,6 +70,7 @@ impl OutStream {
                     fields: &stream.fields,
                     targets,
                     key_groups: plan.key_groups,
+                    hashes_as_java: bolt.spec.is_hosted(),
                     load_aware: plan.settings.load_aware,
                     seed: shared.tuning.seed_for(*me),
                 });

@@ -3,6 +3,7 @@
 use storm_topology::layout::TaskId;
 use storm_topology::spec::Grouping;
 
+use super::java_hash;
 use crate::value::{encoding, key};
 use crate::{CustomGrouping, Error, Result, Row, ValueRef};
 
@@ -39,6 +40,8 @@ enum Rule {
         groups: u32,
         owners: Box<[u16]>,
     },
+    /// The task that a Java sender would choose by the values at these positions.
+    JavaFields(Vec<usize>),
     All,
     Direct,
     Random(fastrand::Rng),
@@ -85,14 +88,15 @@ pub(crate) struct Subscription<'a> {
     /// The subscriber's tasks in order, each with whether it runs in the sender's worker.
     pub targets: Vec<(Target, bool)>,
     pub key_groups: u32,
+    pub hashes_as_java: bool,
     pub load_aware: bool,
     pub seed: u64,
 }
 
 impl Route {
     pub fn new(subscription: Subscription<'_>) -> Self {
-        let Subscription { grouping, custom, fields, mut targets, key_groups, load_aware, seed } =
-            subscription;
+        let Subscription { grouping, custom, fields, mut targets, key_groups, .. } = subscription;
+        let Subscription { hashes_as_java, load_aware, seed, .. } = subscription;
         if *grouping == Grouping::LocalOrShuffle && targets.iter().any(|(_, local)| *local) {
             targets.retain(|(_, local)| *local);
         }
@@ -112,6 +116,7 @@ impl Route {
             _ if targets.len() == 1 => Rule::First,
             (Grouping::Global, _) => Rule::First,
             (Grouping::Fields(names), _) if names.is_empty() => Rule::First,
+            (Grouping::Fields(_), _) if hashes_as_java => Rule::JavaFields(key.positions),
             (Grouping::Fields(_), _) => {
                 let owner =
                     |group| encoding::owner_of(group, key_groups, targets.len() as u32) as u16;
@@ -196,6 +201,10 @@ impl Route {
         let find = |task: TaskId| targets.get(task.0.checked_sub(targets[0].task.into())? as usize);
         match &mut self.rule {
             Rule::Direct => chosen.extend(direct.and_then(find)),
+            Rule::JavaFields(positions) => {
+                let hash = java_hash::of_list(positions.iter().map(|&at| values[at]));
+                chosen.push(targets[hash.rem_euclid(targets.len() as i32) as usize]);
+            }
             Rule::Random(random) => chosen.push(targets[random.usize(..targets.len())]),
             Rule::PartialKey { key, sent } => {
                 let hash = key.hash(values) as usize;

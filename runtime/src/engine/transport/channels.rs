@@ -194,6 +194,17 @@ impl Channels {
         channel.slow_until.is_some() && !channel.backlog.is_empty()
     }
 
+    /// The executors that have lately been slow, and have tuples waiting.
+    pub fn slow_receivers(&self) -> impl Iterator<Item = ExecutorId> {
+        let slow = self.unsent.iter().filter(|&&index| self.is_slow(index));
+        slow.map(|&index| self.all[usize::from(index)].to)
+    }
+
+    /// How many tuples fill one batch for each receiver, which follows the receivers' pace.
+    pub fn batch_tuples(&self) -> u32 {
+        self.all.iter().map(|channel| channel.window.batch_tuples).sum()
+    }
+
     pub fn has_unsent(&self) -> bool {
         !self.unsent.is_empty()
     }

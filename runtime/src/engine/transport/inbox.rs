@@ -4,7 +4,8 @@
 //! executor says what it can use when it goes to sleep, and nothing else wakes it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
 use std::thread::ThreadId;
@@ -17,6 +18,7 @@ use storm_topology::layout::TaskId;
 use super::batch::{Batch, MAX_TUPLE_BYTES};
 use super::credit::{self, Credit};
 use super::loop_end::LoopRound;
+use super::doorbell::Doorbell;
 use crate::engine::acking::acks::Acks;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::Marks;
@@ -144,12 +146,16 @@ pub(crate) struct Interest {
     pub data: bool,
     pub credit: bool,
     pub commands: bool,
+    pub twin_readable: bool,
+    pub twin_writable: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Inbox {
     queues: Mutex<Queues>,
     arrival: Condvar,
+    /// It takes the place of `arrival` for a hosted executor.
+    doorbell: OnceLock<Doorbell>,
     room: Condvar,
     /// A bound on the queue, which is above what its senders' credit allows.
     max_queued_bytes: usize,
@@ -193,6 +199,13 @@ impl Inbox {
     /// Makes the calling thread the one that reads this inbox.
     pub fn claim(&self) {
         self.queues.lock().owner = Some(std::thread::current().id());
+    }
+
+    /// Has [`Inbox::wait`] watch the socket of a hosted executor's twin too.
+    pub fn watch_twin(&self, twin: UnixStream) -> std::io::Result<()> {
+        let doorbell = Doorbell::new(twin)?;
+        self.doorbell.get_or_init(|| doorbell);
+        Ok(())
     }
 
     pub fn is_own_thread(&self) -> bool {
@@ -357,9 +370,12 @@ impl Inbox {
         let mut queues = self.queues.lock();
         if !queues.offers(interest) {
             queues.asleep = Some(interest);
-            match limit {
-                Some(limit) => drop(self.arrival.wait_for(&mut queues, limit)),
-                None => self.arrival.wait(&mut queues),
+            match (self.doorbell.get(), limit) {
+                (Some(doorbell), _) => {
+                    MutexGuard::unlocked(&mut queues, || doorbell.wait(interest, limit))
+                }
+                (None, Some(limit)) => drop(self.arrival.wait_for(&mut queues, limit)),
+                (None, None) => self.arrival.wait(&mut queues),
             }
             queues.asleep = None;
         }
@@ -370,7 +386,10 @@ impl Inbox {
         if queues.asleep.is_some_and(|interest| queues.offers(interest)) {
             queues.asleep = None;
             drop(queues);
-            self.arrival.notify_one();
+            match self.doorbell.get() {
+                Some(doorbell) => doorbell.ring(),
+                None => _ = self.arrival.notify_one(),
+            }
         }
     }
 }

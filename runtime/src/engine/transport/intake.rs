@@ -114,7 +114,13 @@ impl Intake {
 
     /// Gives the current batch's room back, if it is done.
     pub fn release(&mut self) {
-        let Some(cursor) = self.current.take_if(|cursor| cursor.run().is_none()) else { return };
+        if let Some(cursor) = self.current.take_if(|cursor| cursor.run().is_none()) {
+            self.finish(cursor);
+        }
+    }
+
+    /// Gives back the room of a batch that was taken from `current`.
+    pub fn finish(&mut self, cursor: Cursor) {
         let Cursor { from, session, batch, .. } = cursor;
         let window =
             self.pace.record(from, self.senders.len(), batch.tuples, self.shared.clock.now());

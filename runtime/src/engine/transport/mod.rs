@@ -5,6 +5,7 @@ pub(crate) mod bulletins;
 pub(crate) mod channels;
 pub(crate) mod credit;
 mod feedback;
+mod doorbell;
 pub(crate) mod inbox;
 pub(crate) mod intake;
 pub(crate) mod loop_end;

@@ -38,8 +38,13 @@ struct Readings {
 impl CpuMeter {
     pub fn add_this_thread(&self) {
         if let Ok(thread) = fs::read_link("/proc/thread-self") {
-            self.add(Source::Thread(Path::new("/proc").join(thread)));
+            self.add_thread(&thread);
         }
+    }
+
+    /// Adds a thread of any process, by its path under `/proc`.
+    pub fn add_thread(&self, thread: &Path) {
+        self.add(Source::Thread(Path::new("/proc").join(thread)));
     }
 
     pub fn add_process(&self, pid: u32) {

@@ -37,6 +37,8 @@ pub(crate) struct Monitor {
     tasks: TaskRange,
     /// When the executor last had control, in nanoseconds, or [`WAITING`].
     seen: AtomicU64,
+    /// The same for the twin of a hosted executor.
+    twin_seen: AtomicU64,
     shown: Mutex<Shown>,
 }
 
@@ -94,12 +96,18 @@ impl Monitor {
             cpu: CpuMeter::default(),
             tasks,
             seen: WAITING.into(),
+            twin_seen: WAITING.into(),
             shown: Mutex::default(),
         }
     }
 
     pub fn working(&self, now: Duration) {
         self.seen.store(now.as_nanos() as u64, Relaxed);
+    }
+
+    /// Says since when the executor's twin has been inside one call, if it is in one.
+    pub fn twin_working(&self, since: Option<Duration>) {
+        self.twin_seen.store(since.map_or(WAITING, |since| since.as_nanos() as u64), Relaxed);
     }
 
     pub fn waiting(&self, state: ExecutorState) {
@@ -161,7 +169,8 @@ impl Monitor {
 
     /// How long the executor has been inside one call.
     pub fn stuck_for(&self, now: Duration) -> Duration {
-        now.saturating_sub(Duration::from_nanos(self.seen.load(Relaxed)))
+        let seen = self.seen.load(Relaxed).min(self.twin_seen.load(Relaxed));
+        now.saturating_sub(Duration::from_nanos(seen))
     }
 
     pub fn set_state(&self, state: ExecutorState) {

@@ -13,7 +13,7 @@ use storm_topology::layout::TaskId;
 use storm_topology::tap::{Catch, Direction, LEASE_MS, MAX_PER_SEC, MAX_TAPS, Tap, TappedTuple};
 
 use super::excerpt::Excerpt;
-use crate::engine::plan::{ExecutorId, PARTIALS, Plan, Stream};
+use crate::engine::plan::{ExecutorId, OPAQUE, PARTIALS, Plan, Stream};
 use crate::engine::transport::batch::Batch;
 use crate::engine::worker_shared::WorkerShared;
 use crate::{Timestamp, ValueRef};
@@ -100,6 +100,8 @@ struct Probe {
     skip: u32,
     /// How many emits have been taken or counted as dropped.
     accounted: Option<u64>,
+    /// How many opaque inputs it has taken from the batches that a twin is working on.
+    shown: u64,
     random: fastrand::Rng,
 }
 
@@ -158,6 +160,33 @@ impl Probes {
         }
     }
 
+    /// How many tuples a twin should show in this direction, since the engine cannot read them.
+    pub fn appetite(&self, direction: Direction) -> u32 {
+        let hungry = self.probes.iter().filter(|it| it.allowance >= 1.0);
+        let probes = hungry.filter(|it| it.open.tap.direction == direction);
+        probes.map(|probe| probe.allowance as u32 + probe.skip).max().unwrap_or_default()
+    }
+
+    /// Offers the values of an opaque input, which a twin has shown.
+    pub fn offer_input(&mut self, to: TaskId, stream: &Stream, values: &[ValueRef<'_>]) {
+        for probe in self.probes.iter_mut().filter(|it| it.open.tap.direction == Direction::In) {
+            if probe.allowance >= 1.0 && probe.streams.contains(&stream.id) {
+                probe.take(to, stream, values.iter().copied());
+                probe.shown += 1;
+            }
+        }
+    }
+
+    /// Counts the opaque tuples that were not taken, of a batch that a twin has finished.
+    pub fn count_unshown(&mut self, batch: &Batch) {
+        for probe in self.probes.iter_mut().filter(|it| it.open.tap.direction == Direction::In) {
+            let watched = batch.runs.iter().filter(|run| probe.streams.contains(&(run.stream ^ OPAQUE)));
+            let passed: u64 = watched.map(|run| u64::from(run.tuples)).sum();
+            let shown = std::mem::take(&mut probe.shown);
+            probe.count_dropped(passed.saturating_sub(shown));
+        }
+    }
+
     /// Shows each probe of inputs a batch that has just come.
     #[inline]
     pub fn offer_batch(&mut self, plan: &Plan, batch: &Batch) {
@@ -185,6 +214,7 @@ impl Probe {
             topped_up: Duration::ZERO,
             skip: 0,
             accounted: None,
+            shown: 0,
             random: fastrand::Rng::with_seed(shared.tuning.seed_for(me)),
             open,
         }

@@ -61,6 +61,9 @@ impl Recoverable for BoltExecutor {
             }
         }
         self.retries.clear();
+        if let Some(hosted) = &mut self.hosted {
+            hosted.roll_back(&self.out);
+        }
         self.out.states.fill_with(TaskState::default);
         self.out.outbox.reset(None);
         self.intake = Intake::new(self.shared.clone(), self.me);
@@ -122,7 +125,7 @@ impl BoltExecutor {
         debug_assert!(self.intake.current.is_none(), "a barrier follows the batches before it");
         let has_ended = self.intake.has_ended();
         let are_ready = self.tasks.iter().all(|task| task.is_ready_for_snapshot(has_ended));
-        if !are_ready || self.has_due_timers() {
+        if !are_ready || self.has_due_timers() || self.is_twin_busy() {
             return false;
         }
         let needs_input = self.retries.is_stuck();

@@ -214,14 +214,21 @@ impl BoltExecutor {
 
     /// Fails an input's trees, and tells their spouts whether that uses up a retry.
     fn fail_trees(&mut self, held: HeldInput, hook: Hook, error: &Error) {
+        let terms = self.terms_of_failure(record_of(&held.tuple), hook, error);
+        self.inputs[held.input].failed += 1;
+        let event = TreeEvent::from_error(error).on_terms(terms);
+        self.out.outbox.notify(&held.roots, held.task, &event);
+        self.settle_order(held.order, &held.tuple);
+    }
+
+    pub(super) fn terms_of_failure(&mut self, record: u64, hook: Hook, error: &Error) -> Terms {
         let max_retries = self.settings.max_retries;
         let spec = &self.shared.plan.components[self.component].spec;
         let has_own_limit = spec.config.contains_key(MAX_RETRIES);
         let mut terms =
             Terms { max_retries: has_own_limit.then_some(max_retries), ..Terms::default() };
         if error.kind() != ErrorKind::Outage {
-            let (culprit, earlier) =
-                self.judge(record_of(&held.tuple), self.shared.plan.input_ends);
+            let (culprit, earlier) = self.judge(record, self.shared.plan.input_ends);
             terms.is_free = !culprit.uses_retry(earlier, max_retries);
             terms.is_unproven = culprit != Culprit::Record;
             terms.successes = self.evidence().proof_needed();
@@ -230,10 +237,7 @@ impl BoltExecutor {
             }
             terms.is_free |= hook == Hook::HeldBatch;
         }
-        self.inputs[held.input].failed += 1;
-        let event = TreeEvent::from_error(error).on_terms(terms);
-        self.out.outbox.notify(&held.roots, held.task, &event);
-        self.settle_order(held.order, &held.tuple);
+        terms
     }
 
     /// Rolls back, and counts that against a record unless its bolt fails every other too.

@@ -6,6 +6,7 @@
 //! |---|---|---|
 //! | `task` | [`Task`] | Knows which hooks each task is owed |
 //! | `execute` | | Loops over a batch's tuples |
+//! | `hosted` | [`Hosted`] | Has a twin in the host execute the batches instead |
 //! | `hooks` | | Makes the other calls |
 //! | `settle` | | Acks and fails the inputs that outlive `execute` |
 //! | `time` | [`TimeState`] | Fires timers, and passes watermarks on |
@@ -18,6 +19,7 @@ mod checkpoints;
 mod execute;
 mod failures;
 mod hooks;
+mod hosted;
 mod outages;
 mod retries;
 mod settle;
@@ -33,6 +35,7 @@ use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorState, InputStats};
 
 use self::checkpoints::CheckpointState;
+use self::hosted::Hosted;
 use self::outages::Tally;
 use self::retries::Replay;
 use self::task::Task;
@@ -68,6 +71,7 @@ pub(crate) struct BoltExecutor {
     tasks: Vec<Task>,
 
     intake: Intake,
+    hosted: Option<Box<Hosted>>,
     /// The emits and settlements of other threads that wait for room in the output.
     commands: VecDeque<Command>,
     out: Collector,
@@ -132,7 +136,10 @@ impl Executor for BoltExecutor {
         // 5. Execute the batch, unless timers or congested output must go first.
         let low_rate = self.intake.is_low_rate();
         let may_execute = !self.is_held_back(low_rate) && !self.has_due_timers();
-        let executed = may_execute && self.execute_batch(now, low_rate);
+        let executed = match self.hosted {
+            Some(_) => self.exchange(now),
+            None => may_execute && self.execute_batch(now, low_rate),
+        };
         worked |= executed;
 
         // 6. Call `flush` and then `finish`, which cover every input so far.
@@ -168,6 +175,7 @@ impl Executor for BoltExecutor {
         self.serve_commit(committed);
         self.run_flush_hooks();
         self.out.outbox.flush();
+        self.hosted.iter_mut().for_each(|hosted| hosted.close());
         for task in &mut self.tasks {
             if let Err(error) = task.instance.close(|bolt| bolt.close()) {
                 self.out.outbox.monitor().lose(task.id(), &format_args!("close: {error}"));
@@ -196,6 +204,7 @@ impl BoltExecutor {
             first_task: shared.plan.executors[me.index()].tasks.first,
             tasks: init.contexts().map(Task::new).collect(),
             intake: Intake::new(shared.clone(), *me),
+            hosted: None,
             commands: VecDeque::new(),
             time: TimeState::new(init, &outbox),
             out: Collector::new(outbox),
@@ -242,7 +251,8 @@ impl BoltExecutor {
                 self.out.outbox.probes.offer_batch(&self.shared.plan, &cursor.batch);
             }
         }
-        let waiting_since = self.intake.current.as_ref().map(|cursor| cursor.waiting_since);
+        let oldest = self.hosted_batches().next().or(self.intake.current.as_ref());
+        let waiting_since = oldest.map(|cursor| cursor.waiting_since);
         self.out.outbox.timeout_extender.set_waiting_since(waiting_since);
     }
 
@@ -294,6 +304,7 @@ impl BoltExecutor {
         let is_busy = |task: &Task| (task.needs_finish() && !awaits_loop) || task.needs_flush();
         if !(self.intake.has_ended() || awaits_loop)
             || self.tasks.iter().any(is_busy)
+            || self.is_twin_busy()
             || self.has_due_timers()
             || self.has_retries()
         {
@@ -326,7 +337,8 @@ impl BoltExecutor {
 
     /// What to wait for, now that there is nothing to do.
     fn idle(&mut self, now: Duration) -> Step {
-        let has_input = self.intake.current.is_some() || self.out.holds.len() > 0;
+        let is_executing = self.intake.current.is_some() || self.is_twin_busy();
+        let has_input = is_executing || self.out.holds.len() > 0;
         self.out.outbox.watermarks.set_stalled(has_input, now);
         let mut deadline = self.pass_watermark(now, false);
         let may_end = self.may_end(now, &mut deadline);
@@ -360,18 +372,22 @@ impl BoltExecutor {
             _ if ended && !channels.has_unsent() => ExecutorState::Finished,
             Some(state) => state,
             None if channels.congested || ended => ExecutorState::Backpressure,
-            None if self.intake.current.is_none() => ExecutorState::Idle,
+            None if !is_executing => ExecutorState::Idle,
             None if self.is_held_back(self.intake.is_low_rate()) => ExecutorState::Backpressure,
             None => ExecutorState::Running,
         };
-        let interest = Interest {
+        let mut interest = Interest {
             control: true,
             data: self.intake.current.is_none()
                 && self.intake.barrier().is_none()
                 && !self.has_due_timers(),
             credit: channels.wants_credit(),
             commands: self.commands.is_empty(),
+            ..Interest::default()
         };
+        if let Some(hosted) = &self.hosted {
+            hosted.wait_for(&self.out.outbox, &mut interest, &mut deadline);
+        }
         Step::Wait { state, interest, deadline }
     }
 
@@ -379,12 +395,14 @@ impl BoltExecutor {
         let mut stats = self.accounting.stats(&self.out.outbox);
         stats.inputs.clone_from(&self.inputs);
         let deferred: u64 = self.tasks.iter().map(|task| task.deferred.len()).sum();
-        self.out.outbox.monitor().publish(MetricsSnapshot {
+        let mut snapshot = MetricsSnapshot {
             stats,
             pending: self.out.holds.len() as u64 + deferred,
             capacity: self.intake.capacity(),
             unfinished: self.intake.unfinished(),
             hot_keys: self.hot_keys.hottest(&self.inputs),
-        });
+        };
+        self.hosted.iter().for_each(|hosted| hosted.add_to(&mut snapshot));
+        self.out.outbox.monitor().publish(snapshot);
     }
 }

@@ -1,10 +1,12 @@
 //! The executor of a spout's tasks: asks them for tuples, and tells them what became of each.
 //!
-//! [`SpoutExecutor::step`] lists the phases of its work. `calls` owns the tasks and calls them, and
-//! `checkpoints` owns barriers and the acks that wait for a commit.
+//! [`SpoutExecutor::step`] lists the phases of its work. `calls` owns the tasks and calls them,
+//! `checkpoints` owns barriers and the acks that wait for a commit, and `hosted` owns the twin of a
+//! spout that runs in a host.
 
 mod calls;
 mod checkpoints;
+mod hosted;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,10 +20,11 @@ use storm_topology::state::Mode;
 
 use self::calls::Task;
 use self::checkpoints::SpoutCheckpointState;
+use self::hosted::Exchange;
 use super::accounting::TimeAccounting;
 use super::{Executor, ExecutorInit, Factory, Recoverable, RunState, SWEEP, Step};
 use crate::engine::acking::trees::Trees;
-use crate::engine::clock::Deadline;
+use crate::engine::clock::{COARSE_TICK, Deadline};
 use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::inbox::{Command, ControlInbox, Interest};
 use crate::engine::watch::monitor::MetricsSnapshot;
@@ -40,6 +43,7 @@ pub(crate) struct SpoutExecutor<S: Spout> {
     /// The task that is asked first, so that backpressure starves none.
     turn: usize,
     out: SpoutCollector<S::Id>,
+    hosted: Option<Box<dyn Exchange<S>>>,
     control: ControlInbox,
     commands: VecDeque<Command>,
     checkpoints: SpoutCheckpointState<S::Id>,
@@ -92,6 +96,7 @@ impl<S: Spout> SpoutExecutor<S> {
                 task: first_task,
                 fault: None,
             },
+            hosted: None,
             control: ControlInbox::default(),
             commands: VecDeque::new(),
             checkpoints: SpoutCheckpointState::new(&shared.plan, *me),
@@ -186,17 +191,21 @@ impl<S: Spout> SpoutExecutor<S> {
         outbox.monitor().show_watermark(outbox.watermarks.lowest_sent(), held_by);
     }
 
+    fn idle_wait(&self, now: Duration) -> Duration {
+        (now.saturating_sub(self.last_emit) / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1])
+    }
+
     /// What to wait for, now that no task has more.
     fn idle(&mut self, now: Duration) -> Step {
         let mut deadline = Deadline::default();
         let was_congested = self.out.outbox.channels.congested;
         let awaits_checkpoint = self.awaits_checkpoint(now);
+        let is_twin_busy = self.hosted.as_ref().is_some_and(|hosted| hosted.is_busy());
         let polling = !was_congested
             && !awaits_checkpoint
             && (0..self.tasks.len()).any(|at| self.may_ask(at));
-        if polling {
-            let idle_for = now.saturating_sub(self.last_emit);
-            deadline.by(now + (idle_for / 8).clamp(IDLE_WAIT[0], IDLE_WAIT[1]));
+        if polling && self.hosted.is_none() {
+            deadline.by(now + self.idle_wait(now));
         }
         if !polling || now >= self.next_flush {
             self.flush(now);
@@ -209,7 +218,7 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         let all_done = self.tasks.iter().all(Task::is_done);
         let ended = match self.activity {
-            Activity::Draining { until, .. } => !pending || now >= until,
+            Activity::Draining { until, .. } => !(pending || is_twin_busy) || now >= until,
             _ => all_done && !pending && self.commands.is_empty(),
         };
         self.run_state = if ended { RunState::Ended } else { RunState::Running };
@@ -236,18 +245,23 @@ impl<S: Spout> SpoutExecutor<S> {
             None if self.activity != Activity::Active => ExecutorState::Inactive,
             None if awaits_checkpoint && !all_done => ExecutorState::Checkpoint,
             None if channels.congested => ExecutorState::Backpressure,
+            None if is_twin_busy && now < self.last_emit + COARSE_TICK => ExecutorState::Running,
             None if polling || all_done => ExecutorState::Idle,
             None => ExecutorState::MaxPending,
         };
         let credit = channels.wants_credit();
         let commands = self.commands.is_empty();
-        let interest = Interest { control: true, data: false, credit, commands };
+        let mut interest = Interest { control: true, credit, commands, ..Interest::default() };
+        if let Some(hosted) = &self.hosted {
+            hosted.wait_for(!channels.congested, polling, &mut interest, &mut deadline);
+        }
         Step::Wait { state, interest, deadline }
     }
 
     fn publish(&self) {
         let mut stats = self.accounting.stats(&self.out.outbox);
         stats.fails = self.out.trees.fail_counts();
+        stats.busy_micros += self.hosted.as_ref().map_or(0, |it| it.busy().as_micros() as u64);
         let pending = self.out.trees.len() as u64;
         self.out.outbox.monitor().publish(MetricsSnapshot {
             stats,
@@ -268,6 +282,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         self.out.outbox.pump();
         let mut mattered = self.serve_control(now);
         if self.run_state == RunState::Parked {
+            self.out.outbox.monitor().twin_working(None);
             self.publish();
             return Step::parked();
         }
@@ -282,7 +297,14 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         mattered |= self.serve_checkpoints(now);
 
         // 4. Ask for tuples. With acking off, or no subscriber, an outcome follows its emit at once.
-        let more = !self.awaits_checkpoint(now) && self.ask_for_tuples();
+        let more = match self.hosted.take() {
+            Some(mut hosted) => {
+                let more = hosted.exchange(self, now);
+                self.hosted = Some(hosted);
+                more
+            }
+            None => !self.awaits_checkpoint(now) && self.ask_for_tuples(),
+        };
         let told = self.deliver_outcomes();
         if self.out.outbox.emitted != emitted {
             self.last_emit = now;
@@ -317,6 +339,10 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         {
             let problem = format_args!("it was stopped with {unfinished} tuples failed or unacked");
             self.out.outbox.monitor().lose(self.first_task, &problem);
+        }
+        if let Some(mut hosted) = self.hosted.take() {
+            hosted.close(self);
+            self.hosted = Some(hosted);
         }
         for task in &mut self.tasks {
             if let Err(error) = task.instance.close(S::close) {

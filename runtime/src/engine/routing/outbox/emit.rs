@@ -222,7 +222,7 @@ impl Outbox {
     /// Waits inside `emit`. A stop or a rollback cancels it, and what cannot go is dropped with
     /// the rest of what is in flight.
     #[cold]
-    fn wait_for_credit(&mut self) {
+    pub(super) fn wait_for_credit(&mut self) {
         let shared = self.shared.clone();
         let Some(wait) = shared.tuning.wait_for_credit else { return };
         let handle = shared.handle(self.me);

@@ -1,8 +1,10 @@
 //! An executor's way out: its streams, channels and unsent acks, and the markers that follow its
-//! tuples. `emit` has the way of a tuple, and `dead_letters` that of a refused record.
+//! tuples. `emit` has the way of a tuple, `hosted` that of one from a host, and `dead_letters` that of
+//! a refused record.
 
 mod dead_letters;
 mod emit;
+mod hosted;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -48,6 +50,8 @@ pub(crate) struct Outbox {
     awaiting_store: AwaitingStore<(SmallVec<[Root; 1]>, u64)>,
     random: fastrand::Rng,
     pub channels: Channels,
+    /// For a hosted executor, the channel to each task that it sends to, by the task's id.
+    channel_of: Vec<Option<u16>>,
     acks: AckBuffer,
     pub timeout_extender: TimeoutExtender,
     pub watermarks: Watermarks,
@@ -89,6 +93,10 @@ impl Outbox {
         let default_stream = streams.iter().position(|out| out.stream.name == DEFAULT_STREAM);
         Self {
             channels: Channels::new(shared.clone(), *me, &receivers, shared.tuning.seed_for(*me)),
+            channel_of: match component.spec.is_hosted() {
+ true => hosted::channels_by_task(plan, &receivers),
+ false => Vec::new(),
+},
             shared: shared.clone(),
             me: *me,
             default_stream,
