@@ -41,6 +41,7 @@ use crate::engine::executor::{Executor, ExecutorInit, Step};
 /// What a host's command may depend on.
 #[derive(Debug)]
 pub struct HostSite<'a> {
+    /// The topology's name, with the number and the time of its submission.
     pub topology_id: &'a str,
     /// The port of the worker's slot, or zero in a local run.
     pub port: u16,

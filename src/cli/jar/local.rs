@@ -19,9 +19,8 @@ use super::session::{self, Event, Signals, exit_code};
 use crate::cli::client::{Client, ClientArgs, Route, is_not_found};
 use crate::cli::demo::DemoNode;
 use crate::cli::output;
+use crate::java::worker::HOST_SOCKET_ENV;
 
-/// Makes a worker use the JVM that listens at this path, in place of starting one.
-const HOST_SOCKET_ENV: &str = "STORM_HOST_SOCKET";
 /// How many topologies a main may run at once.
 const SLOTS: &str = "32";
 const POLL: Duration = Duration::from_millis(200);

@@ -103,7 +103,7 @@ impl Session {
             Invalid("a jar's path holds `:`, which would split the class path".into())
         })?;
         withhold_keys(&mut java, &Secrets::from_env());
-        java.args(["-Dfile.encoding=UTF-8", LOG_CONFIG, "-cp"]).arg(class_path);
+        java.args(crate::java::worker::task_options()).args([LOG_CONFIG, "-cp"]).arg(class_path);
         java.arg(class).arg(settings_file);
         let jvm = tokio::process::Command::from(java).kill_on_drop(true).spawn();
         let jvm = jvm.context("cannot start java")?;

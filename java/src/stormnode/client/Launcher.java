@@ -19,6 +19,7 @@ import org.apache.storm.generated.InvalidTopologyException;
 import org.apache.storm.generated.NotAliveException;
 import org.apache.storm.thrift.TApplicationException;
 import stormnode.Json;
+import stormnode.host.Worker;
 
 /** Runs a user's main as Storm's script does, with Storm's clients turned to the command. */
 public final class Launcher {
@@ -34,6 +35,9 @@ public final class Launcher {
     configureStorm(session);
     boolean isLocal = settings.has("host_socket");
     Servers.install(session, isLocal);
+    if (isLocal) {
+      Worker.listen(Path.of(settings.text("host_socket")));
+    }
     Method main = findMain(settings);
     try {
       main.invoke(null, (Object) settings.texts("arguments").toArray(String[]::new));
