@@ -160,6 +160,9 @@ pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     config: &ClientConfig,
     context: C,
 ) -> Result<T, ServiceError> {
+    // Unlike librdkafka's own set-up, this keeps OpenSSL from freeing its state as the process
+    // exits, which crashes a client's threads that are still running.
+    openssl_sys::init();
     let made = config.create_with_context(context);
     made.map_err(|error| {
         ServiceError::refused(misconfigured(error)).of("cannot set up its Kafka client")
