@@ -37,7 +37,8 @@ pub fn add_components(
 
 /// The options of any JVM that runs tasks.
 pub fn task_options() -> impl Iterator<Item = String> {
-    let opens = OPENED_PACKAGES.iter().map(|it| format!("--add-opens=java.base/java.{it}=ALL-UNNAMED"));
+    let opens =
+        OPENED_PACKAGES.iter().map(|it| format!("--add-opens=java.base/java.{it}=ALL-UNNAMED"));
     opens.chain(["-Dfile.encoding=UTF-8".into()])
 }
 

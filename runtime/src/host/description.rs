@@ -30,9 +30,11 @@ fn describe_component(plan: &Plan, component: &Component) -> Value {
         let is_typed = spec.event_time.is_some() || has_native_subscriber(plan, stream);
         json!({ "id": stream.id, "name": stream.name, "fields": stream.fields, "typed": is_typed })
     });
-    let inputs = spec.inputs.iter().zip(&component.inputs).map(|(input, stream)| {
-        json!({ "stream": stream, "grouping": input.grouping })
-    });
+    let inputs = spec
+        .inputs
+        .iter()
+        .zip(&component.inputs)
+        .map(|(input, stream)| json!({ "stream": stream, "grouping": input.grouping }));
     json!({
         "id": spec.id,
         "role": spec.role,

@@ -67,12 +67,27 @@ struct State {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Message {
     /// The task is ready, on the thread with this path under `/proc`.
-    Opened { task: TaskId, thread: Option<PathBuf> },
-    Error { task: TaskId, error: String },
+    Opened {
+        task: TaskId,
+        thread: Option<PathBuf>,
+    },
+    Error {
+        task: TaskId,
+        error: String,
+    },
     /// The task has failed in a way that ends the worker.
-    Died { task: TaskId, error: String },
-    Metrics { task: TaskId, values: BTreeMap<String, f64> },
-    Call { id: u64, request: Value },
+    Died {
+        task: TaskId,
+        error: String,
+    },
+    Metrics {
+        task: TaskId,
+        values: BTreeMap<String, f64>,
+    },
+    Call {
+        id: u64,
+        request: Value,
+    },
 }
 
 impl Session {
@@ -162,7 +177,8 @@ impl Session {
     fn listen(self: Arc<Self>, control: UnixStream) {
         let mut control = BufReader::new(control);
         let mut line = Vec::new();
-        while let Ok(1..) = control.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)
+        while let Ok(1..) =
+            control.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)
         {
             match serde_json::from_slice(&line) {
                 Ok(message) => self.serve(message),

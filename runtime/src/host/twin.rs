@@ -156,7 +156,8 @@ impl Twin {
                         continue;
                     }
                     Answer::Done { busy, .. } => {
-                        self.open_requests = self.open_requests.checked_sub(1).ok_or_else(garbled)?;
+                        self.open_requests =
+                            self.open_requests.checked_sub(1).ok_or_else(garbled)?;
                         self.quiet_since = now;
                         self.busy += busy;
                     }

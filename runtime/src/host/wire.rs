@@ -86,21 +86,42 @@ pub(crate) enum Answer<'a> {
     Anchors(&'a [u8]),
     Emit(Emit<'a>),
     /// So many inputs are acked, and these are their edges.
-    Ack { input: usize, count: u32, edges: u64 },
+    Ack {
+        input: usize,
+        count: u32,
+        edges: u64,
+    },
     /// An input has failed. `record` is a hash of its values.
-    Fail { input: usize, task: TaskId, record: u64 },
-    ResetTimeout { task: TaskId },
+    Fail {
+        input: usize,
+        task: TaskId,
+        record: u64,
+    },
+    ResetTimeout {
+        task: TaskId,
+    },
     /// An input has been held for half of the message timeout.
-    Holding { task: TaskId },
+    Holding {
+        task: TaskId,
+    },
     /// A sample of `execute`. Of its `values`, only the key's are filled in unless it `is_shown`.
-    Executed { sample: Sample, task: TaskId, is_shown: bool, values: Encoded<'a> },
+    Executed {
+        sample: Sample,
+        task: TaskId,
+        is_shown: bool,
+        values: Encoded<'a>,
+    },
     /// A sample of the time until an ack.
     Processed(Sample),
     /// A long request is getting somewhere.
     Alive,
     /// The oldest request is done. `held` counts a bolt's unacked inputs, and `has_more` says
     /// whether a spout's last call emitted.
-    Done { busy: Duration, held: u32, has_more: bool },
+    Done {
+        busy: Duration,
+        held: u32,
+        has_more: bool,
+    },
 }
 
 pub(crate) struct Sample {
@@ -193,7 +214,9 @@ impl<'a> Answer<'a> {
         Some(match reader.array()? {
             [1] => Answer::Anchors(reader.sized()?),
             [2] => Answer::Emit(Emit::decode(reader)?),
-            [3] => Answer::Ack { input: index(reader)?, count: word(reader)?, edges: long(reader)? },
+            [3] => {
+                Answer::Ack { input: index(reader)?, count: word(reader)?, edges: long(reader)? }
+            }
             [4] => {
                 Answer::Fail { input: index(reader)?, task: task(reader)?, record: long(reader)? }
             }

@@ -5,9 +5,9 @@
 
 use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
 use std::time::Duration;
 
@@ -17,8 +17,8 @@ use storm_topology::layout::TaskId;
 
 use super::batch::{Batch, MAX_TUPLE_BYTES};
 use super::credit::{self, Credit};
-use super::loop_end::LoopRound;
 use super::doorbell::Doorbell;
+use super::loop_end::LoopRound;
 use crate::engine::acking::acks::Acks;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::Marks;

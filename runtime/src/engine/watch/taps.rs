@@ -180,7 +180,8 @@ impl Probes {
     /// Counts the opaque tuples that were not taken, of a batch that a twin has finished.
     pub fn count_unshown(&mut self, batch: &Batch) {
         for probe in self.probes.iter_mut().filter(|it| it.open.tap.direction == Direction::In) {
-            let watched = batch.runs.iter().filter(|run| probe.streams.contains(&(run.stream ^ OPAQUE)));
+            let watched =
+                batch.runs.iter().filter(|run| probe.streams.contains(&(run.stream ^ OPAQUE)));
             let passed: u64 = watched.map(|run| u64::from(run.tuples)).sum();
             let shown = std::mem::take(&mut probe.shown);
             probe.count_dropped(passed.saturating_sub(shown));

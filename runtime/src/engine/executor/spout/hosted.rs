@@ -31,7 +31,13 @@ pub(super) trait Exchange<S: Spout> {
     /// The time that the twin has spent on turns in which it emitted.
     fn busy(&self) -> Duration;
 
-    fn wait_for(&self, has_room: bool, polls: bool, interest: &mut Interest, deadline: &mut Deadline);
+    fn wait_for(
+        &self,
+        has_room: bool,
+        polls: bool,
+        interest: &mut Interest,
+        deadline: &mut Deadline,
+    );
 
     /// Tells the twin of the last acks and fails, and waits for it to close.
     fn close(&mut self, executor: &mut SpoutExecutor<S>);
@@ -126,7 +132,9 @@ impl Hosted {
             match (answer, &mut self.phase) {
                 (Answer::Emit(emit), _) => executor.emit_hosted(&emit)?,
                 (Answer::Done { .. }, Phase::Busy { requests: requests @ 2.. }) => *requests -= 1,
-                (Answer::Done { has_more: true, .. }, phase) => *phase = Phase::Resting { until: now },
+                (Answer::Done { has_more: true, .. }, phase) => {
+                    *phase = Phase::Resting { until: now }
+                }
                 (Answer::Done { .. }, phase) => {
                     if executor.out.outbox.emitted != emitted {
                         executor.last_emit = now;
@@ -196,7 +204,13 @@ impl Exchange<HostedTask> for Hosted {
         self.twin.busy
     }
 
-    fn wait_for(&self, has_room: bool, polls: bool, interest: &mut Interest, deadline: &mut Deadline) {
+    fn wait_for(
+        &self,
+        has_room: bool,
+        polls: bool,
+        interest: &mut Interest,
+        deadline: &mut Deadline,
+    ) {
         self.twin.wait_for(has_room, interest, deadline);
         if let Phase::Resting { until } = self.phase {
             deadline.by(self.twin.next_clock());

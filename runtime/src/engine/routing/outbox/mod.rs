@@ -94,9 +94,9 @@ impl Outbox {
         Self {
             channels: Channels::new(shared.clone(), *me, &receivers, shared.tuning.seed_for(*me)),
             channel_of: match component.spec.is_hosted() {
- true => hosted::channels_by_task(plan, &receivers),
- false => Vec::new(),
-},
+                true => hosted::channels_by_task(plan, &receivers),
+                false => Vec::new(),
+            },
             shared: shared.clone(),
             me: *me,
             default_stream,
