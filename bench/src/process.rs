@@ -49,6 +49,10 @@ fn living() -> Vec<(u32, u32)> {
 }
 
 /// The living children of a process.
+pub fn parent(child: u32) -> Option<u32> {
+    living().into_iter().find(|(pid, _)| *pid == child).map(|(_, parent)| parent)
+}
+
 pub fn children(parent: u32) -> Vec<u32> {
     living().into_iter().filter(|it| it.1 == parent).map(|it| it.0).collect()
 }

@@ -2,6 +2,7 @@ package peers;
 
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.io.StringReader;
 import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
 import java.util.Map;
@@ -20,11 +21,14 @@ import org.apache.storm.utils.Utils;
 public final class StormClient {
   private StormClient() {}
 
-  /** Serves requests until its input ends. */
+  /** Serves the request that is its argument, or else those of its input. */
   public static void main(String[] args) throws Exception {
     Map<String, Object> cluster = Utils.readStormConfig();
     BufferedReader requests =
-        new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        new BufferedReader(
+            args.length > 0
+                ? new StringReader(args[0])
+                : new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line; (line = requests.readLine()) != null; ) {
       try (NimbusClient nimbus = NimbusClient.Builder.withConf(cluster).build()) {
         System.out.println(answer((Map<?, ?>) JSONValue.parseStrict(line), nimbus.getClient()));

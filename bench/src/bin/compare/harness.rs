@@ -9,7 +9,7 @@ use crate::engines::{self, Engine, Places};
 use crate::laps::{self, Pace};
 use crate::protocol::Job;
 use crate::results::{Cell, Metric, Results};
-use crate::rows::{Entrant, Kind, PEAK, Row};
+use crate::rows::{Entrant, Kind, Row};
 use crate::runner::Runner;
 use crate::{input, outages};
 
@@ -71,7 +71,7 @@ impl Harness {
         pace: Pace,
         earlier: &Results,
     ) -> Result<BTreeMap<Entrant, Cell>> {
-        let rate = (row.kind == Kind::Latency).then(|| half_of_peak(row, earlier)).transpose()?;
+        let rate = row.peak_row().map(|peak| half_of_peak(row, peak, earlier)).transpose()?;
         let mut runners = Vec::new();
         let base = row.base_row();
         for (&entrant, engine) in &mut self.engines {
@@ -108,13 +108,14 @@ impl Drop for Harness {
 }
 
 /// Half of Storm's peak rate, in records a second. A run without Storm uses our own peak rate.
-fn half_of_peak(row: &Row, results: &Results) -> Result<f64> {
-    let peer = if results.cell(PEAK, Entrant::Storm).is_some() {
+fn half_of_peak(row: &Row, peak_row: &str, results: &Results) -> Result<f64> {
+    let peer = if results.cell(peak_row, Entrant::Storm).is_some() {
         Entrant::Storm
     } else {
         Entrant::StormNode
     };
-    let peak = results.median(PEAK, peer, Metric::MillionsPerSec).filter(|peak| *peak > 0.0);
-    let peak = peak.with_context(|| format!("{PEAK} gave no peak rate for {}", peer.title()))?;
+    let peak = results.median(peak_row, peer, Metric::MillionsPerSec).filter(|peak| *peak > 0.0);
+    let peak =
+        peak.with_context(|| format!("{peak_row} gave no peak rate for {}", peer.title()))?;
     Ok((peak * 1e6 / input::fan_out(row.job.workload) as f64 / 2.0).ceil())
 }

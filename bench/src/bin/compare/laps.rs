@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use storm_bench::{cpu_secs, machine_cpu_secs, memory_mb};
 
 use crate::input;
+use crate::protocol::Job;
 use crate::results::Metric;
 use crate::rows::Entrant;
 use crate::runner::{Runner, START_PATIENCE};
@@ -25,8 +26,9 @@ pub struct Pace {
 
 impl Pace {
     /// The least and most laps' worth of warm-up. A JVM compiles on the cores that it saturates.
-    fn warm_up(entrant: Entrant, workers: u32) -> (usize, usize) {
-        if entrant.is_jvm() { (if workers > 1 { 14 } else { 8 }, 20) } else { (1, 1) }
+    fn warm_up(entrant: Entrant, job: &Job) -> (usize, usize) {
+        let is_jvm = entrant.is_jvm() || job.storm_jar;
+        if is_jvm { (if job.workers > 1 { 14 } else { 8 }, 20) } else { (1, 1) }
     }
 }
 
@@ -65,7 +67,7 @@ fn warm_up(runner: &mut Runner<'_>, pace: Pace) -> Result<()> {
         ensure!(reading.done() > 0, "no tuple has reached the last stage");
         Ok(())
     })?;
-    let (least, most) = Pace::warm_up(runner.entrant, runner.jobs[0].workers);
+    let (least, most) = Pace::warm_up(runner.entrant, &runner.jobs[0]);
     let began = Instant::now();
     let mut rates = Vec::new();
     // A fixed rate cannot show whether the code is still getting faster.

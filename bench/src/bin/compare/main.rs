@@ -161,7 +161,7 @@ fn compare(run: &Run, files: Files) -> Result<ExitCode> {
     results.machine = machine()?;
     let plan = &run.plan;
     let scratch = files.places.scratch.clone();
-    let rows = plan.rows(results.rows.contains_key(PEAK))?;
+    let rows = plan.rows(|row| results.rows.contains_key(row))?;
     let mut entrants = Entrant::value_variants().to_vec();
     entrants.retain(|entrant| rows.iter().any(|row| plan.entrants(row).contains(entrant)));
     ensure!(!entrants.is_empty(), "none of these engines is in these rows; `--full` adds them");

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::laps::Pace;
-use crate::rows::{self, Entrant, Kind, PEAK, Row};
+use crate::rows::{self, Entrant, Kind, Row};
 use crate::targets;
 
 /// Rows in which Storm and Flink run only if there is time, with the most telling first.
@@ -36,7 +36,7 @@ pub struct Plan {
     #[arg(long)]
     full: bool,
     /// To end within this time, leave Storm and Flink out of the last rows, which have no target
-    #[arg(long, default_value_t = 28, conflicts_with = "full")]
+    #[arg(long, default_value_t = 36, conflicts_with = "full")]
     minutes: u16,
     /// [default: 5 for a rate or a latency with a target, otherwise 3]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
@@ -50,11 +50,12 @@ pub struct Plan {
 impl Plan {
     /// Gives the rows in the order of the run. The extras go last, and before them, rows that can
     /// share a cluster are kept together.
-    pub fn rows(&self, knows_peak: bool) -> Result<Vec<Row>> {
+    pub fn rows(&self, is_measured: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
         let mut rows = rows::select(&self.rows)?;
-        let has = |name| rows.iter().any(|row| row.name() == name);
-        if has("latency") && !has(PEAK) && !knows_peak {
-            rows.splice(..0, rows::select(&[PEAK.into()])?);
+        for peak in Vec::from_iter(rows.iter().filter_map(Row::peak_row)) {
+            if !is_measured(peak) && rows.iter().all(|row| row.name() != peak) {
+                rows.splice(..0, rows::select(&[peak.into()])?);
+            }
         }
         rows.sort_by_key(|row| {
             let entrants = self.entrants(row);
@@ -100,6 +101,7 @@ mod tests {
     use clap::Parser;
 
     use super::*;
+    use crate::rows::{JAVA_PEAK, PEAK};
 
     fn plan(args: &[&str]) -> Plan {
         crate::Cli::parse_from([&["compare"], args].concat()).run.plan
@@ -108,22 +110,23 @@ mod tests {
     #[test]
     fn a_late_run_drops_the_peers_of_its_last_rows_and_of_no_target() {
         let plan = plan(&[]);
-        let late = Duration::from_mins(27);
-        let rows = plan.rows(false).unwrap();
+        let late = Duration::from_mins(35);
+        let rows = plan.rows(|_| false).unwrap();
         let (first, last) = rows.split_at(rows.len() - EXTRAS.len());
         assert!(first.iter().all(|row| plan.has_time_for_peers(row, late, 0)));
         for row in last {
             assert!(!targets::has(row.name()) && !plan.has_time_for_peers(row, late, 0));
-            assert!(plan.has_time_for_peers(row, Duration::from_mins(20), EXTRAS.len()));
+            assert!(plan.has_time_for_peers(row, Duration::from_mins(28), EXTRAS.len()));
         }
     }
 
     #[test]
     fn the_peak_rate_is_measured_before_the_latency_unless_it_is_known() {
-        let names = |args, knows_peak| -> Vec<_> {
-            plan(args).rows(knows_peak).unwrap().into_iter().map(|row| row.job.name).collect()
+        let names = |args, knows_peak: bool| -> Vec<_> {
+            plan(args).rows(|_| knows_peak).unwrap().into_iter().map(|row| row.job.name).collect()
         };
         assert_eq!(names(&["latency"], false), [PEAK, "latency"]);
+        assert_eq!(names(&["latency-java"], false), [JAVA_PEAK, "latency-java"]);
         assert_eq!(names(&["latency"], true), ["latency"]);
         assert_eq!(names(&["latency", PEAK], true), [PEAK, "latency"]);
     }

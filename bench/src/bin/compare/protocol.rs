@@ -22,6 +22,8 @@ pub struct Job {
     pub parallelism: u32,
     pub local_shuffle: bool,
     pub pre_aggregate: bool,
+    /// Whether storm-node runs Storm's jar, with Storm's settings, in place of our own program.
+    pub storm_jar: bool,
     /// The records a second of all sources together, or `None` for as many as they can.
     pub rate: Option<f64>,
     /// Ends the input after this many records. Only `compare once` sets it, for our own program.

@@ -9,12 +9,15 @@ use crate::rows::Entrant::{self, Base, Flink, Limit, Storm, StormNode, Timely};
 use crate::rows::{self, Kind, Row};
 use crate::targets::{self, Verdict};
 
-const TIMES: [(&str, &str, Metric); 11] = [
+const TIMES: [(&str, &str, Metric); 14] = [
     ("Latency, p50", "latency", Metric::P50Ms),
     ("Latency, p99", "latency", Metric::P99Ms),
     ("Latency, p99.9", "latency", Metric::P999Ms),
     ("Offered rate that got through", "latency", Metric::ShareOfOffered),
     ("CPU time per million words meanwhile", "latency", Metric::CpuSecsPerMillion),
+    ("Latency of Storm's jar, p50", "latency-java", Metric::P50Ms),
+    ("Latency of Storm's jar, p99", "latency-java", Metric::P99Ms),
+    ("Latency of Storm's jar, p99.9", "latency-java", Metric::P999Ms),
     ("Start of a two-node cluster", "start-2", Metric::ClusterStartSecs),
     ("Cold start to first tuple, one worker", "start", Metric::FirstTupleSecs),
     ("Submit to first tuple, two workers", "start-2", Metric::FirstTupleSecs),

@@ -7,8 +7,9 @@ use self::Entrant::{Base, Flink, Limit, Storm, Timely};
 use crate::input::Input;
 use crate::protocol::{Guarantee, Job, Workload};
 
-/// The row in which the latency row finds the peak rate.
+/// The rows in which the latency rows find the peak rate.
 pub const PEAK: &str = "wordcount-acked-2";
+pub const JAVA_PEAK: &str = "wordcount-acked-2-java";
 
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
@@ -79,6 +80,9 @@ pub fn all() -> Vec<Row> {
         row("wordcount-2", &[]),
         row(PEAK, &[Storm]).against("wordcount-acked"),
         row("wordcount-acked-2-tls", &[Storm]),
+        row("wordcount-java", &[Storm]),
+        row("wordcount-acked-java", &[Storm]),
+        row(JAVA_PEAK, &[Storm]),
         row("orders", &[]),
         row("orders-acked", &[Storm]),
         row("orders-exact", &[Flink]),
@@ -120,6 +124,7 @@ pub fn all() -> Vec<Row> {
         topologies,
         on_three_nodes(like("memory", Kind::Memory, PEAK, &[Storm])),
         like("latency", Kind::Latency, PEAK, &[Storm]),
+        like("latency-java", Kind::Latency, JAVA_PEAK, &[Storm]),
         like("start", Kind::Start, "wordcount-acked", &[Flink]),
         like("start-2", Kind::Start, PEAK, &[Storm]),
         recovery,
@@ -155,6 +160,7 @@ fn row(name: &str, peers: &[Entrant]) -> Row {
         parallelism: 2,
         local_shuffle: has("local"),
         pre_aggregate: has("folded"),
+        storm_jar: has("java"),
         rate: None,
         records: None,
         input: Default::default(),
@@ -167,6 +173,11 @@ fn row(name: &str, peers: &[Entrant]) -> Row {
 impl Row {
     pub fn name(&self) -> &str {
         &self.job.name
+    }
+
+    /// The row whose peak rate sets this one's rate, if it has one.
+    pub fn peak_row(&self) -> Option<&'static str> {
+        (self.kind == Kind::Latency).then_some(if self.job.storm_jar { JAVA_PEAK } else { PEAK })
     }
 
     pub fn base_row(&self) -> Option<Self> {

@@ -168,7 +168,10 @@ impl<'a> Runner<'a> {
 
     /// The workers' processes, with their children.
     pub fn workers(&self) -> BTreeSet<u32> {
-        with_descendants(self.workers.iter().copied())
+        // In our workers, the JVM that reports is the child.
+        let is_hosted = self.jobs[0].storm_jar && !self.entrant.is_jvm();
+        let worker = |&pid: &u32| if is_hosted { storm_bench::parent(pid) } else { Some(pid) };
+        with_descendants(self.workers.iter().filter_map(worker))
     }
 
     pub fn processes(&mut self) -> Result<BTreeSet<u32>> {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::results::Metric::{self, ClusterMb, LostNodeSecs, MillionsPerSec, P99Ms};
 use crate::results::Results;
 use crate::rows::Entrant::{self, Base, Flink, Limit, Storm, Timely};
-use crate::rows::PEAK;
+use crate::rows::{JAVA_PEAK, PEAK};
 
 pub struct Measure {
     pub title: &'static str,
@@ -15,7 +15,7 @@ pub struct Measure {
     pub targets: &'static [(Entrant, f64)],
 }
 
-pub const MEASURES: [Measure; 8] = [
+pub const MEASURES: [Measure; 12] = [
     measure(
         "Word count, acked",
         "wordcount-acked",
@@ -29,6 +29,10 @@ pub const MEASURES: [Measure; 8] = [
     measure("p99 latency, two workers", "latency", P99Ms, &[(Storm, 0.2)]),
     measure("Memory of three nodes", "memory", ClusterMb, &[(Storm, 0.1)]),
     measure("Recovery from a lost node", "recovery", LostNodeSecs, &[(Storm, 0.2)]),
+    measure("Storm's jar, acked", "wordcount-acked-java", MillionsPerSec, &[(Storm, 2.5)]),
+    measure("Storm's jar, two workers, acked", JAVA_PEAK, MillionsPerSec, &[(Storm, 2.5)]),
+    measure("Storm's jar, not acked", "wordcount-java", MillionsPerSec, &[(Storm, 1.0)]),
+    measure("Storm's jar, p99 latency", "latency-java", P99Ms, &[(Storm, 1.0)]),
 ];
 
 const fn measure(

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use storm_bench::cluster::Cluster;
 use storm_bench::{probe, with_descendants};
 
-use super::{Engine, Host, Places};
+use super::{Engine, Host, Places, storm};
 use crate::protocol::{Job, Workload};
 
 pub struct StormNode {
@@ -25,6 +25,14 @@ impl StormNode {
 
     fn cluster(&mut self) -> Result<&mut Cluster> {
         Ok(&mut self.cluster.as_mut().context("there is no cluster")?.0)
+    }
+
+    /// Has the jar that Storm gets submit the job, by the request that it gets on Storm.
+    fn submit_jar(&mut self, job: &Job) -> Result<()> {
+        let jar = self.places.built.join("storm/job.jar");
+        let request = storm::submission(job, storm::settings::topology(job)?).to_string();
+        let args = ["jar", &jar.to_string_lossy(), "peers.StormClient", &request];
+        self.cluster()?.cli(0, &args)
     }
 }
 
@@ -44,6 +52,9 @@ impl Engine for StormNode {
     }
 
     fn prepare(&mut self, job: &Job) -> Result<()> {
+        if job.storm_jar {
+            storm::Storm::new(self.places.clone()).build()?;
+        }
         let size = job.nodes.max(1) as usize;
         let encrypted = job.encrypted;
         if self.cluster.as_ref().is_none_or(|it| (it.0.size(), it.1) != (size, encrypted)) {
@@ -57,9 +68,13 @@ impl Engine for StormNode {
     }
 
     fn submit(&mut self, job: &Job) -> Result<()> {
-        let program = self.places.program.clone();
-        let args = ["submit", &program.to_string_lossy(), "--", "job", &job.to_json()];
-        self.cluster()?.cli(0, &args)?;
+        if job.storm_jar {
+            self.submit_jar(job)?;
+        } else {
+            let program = self.places.program.clone();
+            let args = ["submit", &program.to_string_lossy(), "--", "job", &job.to_json()];
+            self.cluster()?.cli(0, &args)?;
+        }
         let name = if job.workload == Workload::Probe { probe::NAME } else { &job.name };
         self.topologies.push(name.into());
         Ok(())

@@ -1,10 +1,10 @@
 //! Drives Apache Storm: a real ZooKeeper, Nimbus, supervisors and worker JVMs for every row.
 
 mod cluster;
-mod settings;
+pub mod settings;
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Engine, Host, Places, jvm};
 use crate::protocol::{Guarantee, Job, Workload};
@@ -27,6 +27,11 @@ impl Storm {
     fn cluster(&mut self) -> Result<&mut Cluster> {
         self.cluster.as_mut().context("no Storm cluster runs")
     }
+}
+
+/// The request that has `StormClient.java` submit a job.
+pub fn submission(job: &Job, conf: jvm::Settings) -> Value {
+    json!({"do": "submit", "job": job, "conf": conf})
 }
 
 impl Engine for Storm {
@@ -69,7 +74,7 @@ impl Engine for Storm {
         if job.encrypted {
             conf.extend(settings::keys(&jvm::keystore(&self.places.scratch)?));
         }
-        self.cluster()?.ask(json!({"do": "submit", "job": job, "conf": conf})).map(drop)
+        self.cluster()?.ask(submission(job, conf)).map(drop)
     }
 
     fn processes(&mut self) -> Result<Vec<u32>> {
