@@ -7,12 +7,12 @@ import org.apache.storm.tuple.MessageId;
 
 /**
  * An input's place in its trees. It is the tuple's message id, since Storm's state serializer takes
- * no subclass of a tuple. It is stored as an id with no trees, which a restart would outdate anyway.
+ * no subclass of a tuple. It is stored with no trees, which a restart would outdate anyway.
  */
 final class Anchor extends MessageId {
   static final long[] NO_ROOTS = {};
 
-  /** The inputs of one run share this array, so its identity tells that their acks may be folded. */
+  /** The inputs of one run share this array, whose identity says that their acks may be folded. */
   final transient long[] roots;
 
   final transient long edge;

@@ -115,7 +115,8 @@ final class Contexts {
     for (JsonObject input : component.inputs()) {
       Plan.Stream stream = plan.stream(input.integer("stream"));
       Grouping grouping = StoredTopology.grouping(input.object("grouping"));
-      common.get_inputs().putIfAbsent(new GlobalStreamId(stream.component(), stream.name()), grouping);
+      GlobalStreamId source = new GlobalStreamId(stream.component(), stream.name());
+      common.get_inputs().putIfAbsent(source, grouping);
     }
     tasksByComponent.put(name, component.tasks());
     component.tasks().forEach(task -> componentByTask.put(task, name));

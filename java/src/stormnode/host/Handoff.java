@@ -6,8 +6,8 @@ import java.util.List;
  * The values on their way from one executor to another in this JVM. Only their numbers go through
  * the worker, whose credit therefore bounds this queue.
  *
- * <p>One thread adds at a time, and one takes. The taker asks only for numbers that it has read from
- * its {@link Connection}, which is all the synchronization that they need.
+ * <p>One thread adds at a time, and one takes. The taker asks only for numbers that it has read
+ * from its {@link Connection}, which is all the synchronization that they need.
  */
 final class Handoff {
   private static final int CHUNK_SIZE = 512;

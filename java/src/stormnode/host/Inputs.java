@@ -8,8 +8,8 @@ import java.util.Map;
 import stormnode.client.JsonObject;
 
 /**
- * Reads a bolt's batches, as {@code runtime/src/engine/transport/batch.rs} lays them out. A batch is
- * a series of <i>runs</i>, whose tuples share their source, target, stream and roots.
+ * Reads a bolt's batches, as {@code runtime/src/engine/transport/batch.rs} lays them out. A batch
+ * is a series of <i>runs</i>, whose tuples share their source, target, stream and roots.
  */
 final class Inputs {
   /** Added to a stream's id, it marks a run whose values a Java task has emitted. */

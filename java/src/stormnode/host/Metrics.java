@@ -166,7 +166,9 @@ final class Metrics {
   private static Number read(String name, Gauge<?> gauge, Object reader) {
     try {
       Object value =
-          gauge instanceof PerReporterGauge<?> it ? it.getValueForReporter(reader) : gauge.getValue();
+          gauge instanceof PerReporterGauge<?> perReader
+              ? perReader.getValueForReporter(reader)
+              : gauge.getValue();
       return value instanceof Number number ? number : null;
     } catch (RuntimeException e) {
       LOG.debug("cannot read the gauge {}", name, e);
@@ -192,7 +194,8 @@ final class Metrics {
       values.put(name + ".mean", snapshot.getMean() / unit);
       values.put(name + ".stddev", snapshot.getStdDev() / unit);
       for (String digits : List.of("50", "75", "95", "98", "99", "999")) {
-        values.put(name + ".p" + digits, snapshot.getValue(Double.parseDouble("0." + digits)) / unit);
+        double quantile = Double.parseDouble("0." + digits);
+        values.put(name + ".p" + digits, snapshot.getValue(quantile) / unit);
       }
     }
   }

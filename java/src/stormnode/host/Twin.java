@@ -92,7 +92,8 @@ abstract class Twin {
   }
 
   /** Emits from any thread. See {@link Outputs#emit}. */
-  final List<Integer> emit(Task from, String stream, List<Object> values, long[] roots, int direct) {
+  final List<Integer> emit(
+      Task from, String stream, List<Object> values, long[] roots, int direct) {
     answers.awaitRoom();
     List<Integer> chosen;
     synchronized (answers) {

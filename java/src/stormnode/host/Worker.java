@@ -228,7 +228,8 @@ public final class Worker {
   private static String trace(Throwable failure) {
     StringWriter text = new StringWriter();
     failure.printStackTrace(new PrintWriter(text));
-    return text.getBuffer().substring(0, Math.min(text.getBuffer().length(), MAX_TRACE_CHARS)).trim();
+    String trace = text.toString().trim();
+    return trace.substring(0, Math.min(trace.length(), MAX_TRACE_CHARS));
   }
 
   private void close() throws IOException {

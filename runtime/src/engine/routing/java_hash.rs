@@ -53,3 +53,33 @@ fn of_decimal(number: &BigDecimal) -> i32 {
 fn fold(start: i32, parts: impl Iterator<Item = i32>) -> i32 {
     parts.fold(start, |hash, part| hash.wrapping_mul(31).wrapping_add(part))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Timestamp;
+
+    /// The numbers are those of `Arrays.deepHashCode` on Java 17, for a key of one value.
+    #[test]
+    fn each_kind_of_value_hashes_as_its_java_object() {
+        let decimal = |text: &str| Value::Decimal(text.parse().unwrap());
+        let map = [("k".into(), Value::Int(2)), ("l".into(), "x".into())];
+        let hashes = [
+            (Value::Null, 31),
+            (Value::Bool(true), 1262),
+            (Value::Int(-7), 37),
+            (Value::Int(1 << 40), 287),
+            (Value::Float(0.1), -1_507_852_254),
+            (decimal("-19.90"), -61_657),
+            (decimal("123456789012345678901234.5"), 292_950_237),
+            (Timestamp::nearest(-1_750_000).into(), -134_901_856),
+            ("né😀".into(), 5_273_853),
+            (Value::Bytes([1, 254].into()), 1021),
+            (Value::List(vec![Value::Int(1), "a".into()]), 1120),
+            (Value::Map(map.into()), 156),
+        ];
+        for (value, hash) in hashes {
+            assert_eq!(of_list([value.to_value_ref()].into_iter()), hash, "{value}");
+        }
+    }
+}
