@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use storm_topology::ids::AttemptId;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::ExecutorState;
-use storm_topology::service;
 
 use crate::dead_letters::Destination;
 use crate::dead_letters::pending::Pending;
@@ -253,13 +252,6 @@ impl WorkerShared {
         self.stopping.store(true, Relaxed);
         self.handles().for_each(|handle| handle.inbox.close());
         self.checkpoints.report_stop();
-    }
-
-    /// Answers a hosted component's call, and may block for as long as the cluster has no leader.
-    #[allow(dead_code)]
-    pub fn serve(&self, request: service::Request) -> Result<service::Reply, String> {
-        let services = self.services.get().ok_or("this run has neither Trident nor DRPC")?;
-        services.answer(request, &|| self.is_stopping())
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -19,6 +19,7 @@ import org.apache.storm.tuple.TupleImpl;
 import org.apache.storm.tuple.Values;
 import org.apache.storm.utils.ObjectReader;
 import org.apache.storm.utils.Utils;
+import stormnode.trident.Trident;
 
 /** Executes a bolt's batches and ticks, and samples them for latencies, hot keys and taps. */
 final class BoltTwin extends Twin {
@@ -55,7 +56,8 @@ final class BoltTwin extends Twin {
 
   @Override
   void open(Task task, Object component) {
-    Collector collector = new Collector(task, (IBolt) component);
+    IBolt bolt = Trident.guard((IBolt) component, task.context.getThisComponentId());
+    Collector collector = new Collector(task, bolt);
     collectors.add(collector);
     collector.bolt.prepare(conf, task.context, new OutputCollector(collector));
   }

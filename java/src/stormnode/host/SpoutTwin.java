@@ -6,6 +6,7 @@ import java.util.List;
 import org.apache.storm.spout.ISpout;
 import org.apache.storm.spout.ISpoutOutputCollector;
 import org.apache.storm.spout.SpoutOutputCollector;
+import stormnode.trident.Trident;
 
 /** Takes a spout's turns: it delivers acks and fails, and then asks each task for tuples. */
 final class SpoutTwin extends Twin {
@@ -32,7 +33,7 @@ final class SpoutTwin extends Twin {
 
   @Override
   void open(Task task, Object component) {
-    Collector collector = new Collector(task, (ISpout) component);
+    Collector collector = new Collector(task, Trident.guard((ISpout) component));
     collectors.add(collector);
     collector.spout.open(conf, task.context, new SpoutOutputCollector(collector));
   }

@@ -27,6 +27,7 @@ import org.apache.storm.Config;
 import org.apache.storm.hooks.IWorkerHook;
 import org.apache.storm.utils.Utils;
 import stormnode.client.JsonObject;
+import stormnode.drpc.Drpc;
 
 /**
  * The Java half of a worker: it runs a {@link Twin} for each of the worker's Java executors. The
@@ -82,6 +83,7 @@ public final class Worker {
   /** Takes the path of the worker's socket. */
   public static void main(String[] arguments) throws IOException {
     Worker worker = new Worker(Path.of(arguments[0]));
+    Drpc.configureJvm(KEY, worker.key);
     Thread.setDefaultUncaughtExceptionHandler(
         (thread, failure) -> worker.died(Twin.OF_THREAD.get(), failure));
     worker.serve();
@@ -187,6 +189,7 @@ public final class Worker {
     whole.putAll(own.fields());
     whole.put(Config.STORM_ID, plan.described.text("id"));
     whole.put(KEY, key);
+    Drpc.configure(whole);
     return whole;
   }
 
