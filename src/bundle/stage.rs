@@ -17,13 +17,15 @@ pub struct Staged {
 }
 
 impl Staged {
-    /// Links to the jars, and unpacks the `resources/` of the user's. Of two files with one path,
-    /// that of `own_resources` wins, and then that of the earlier jar.
-    pub fn new(
-        user_jars: &[PathBuf],
-        storm_jars: &[PathBuf],
-        own_resources: Option<&Path>,
-    ) -> anyhow::Result<Self> {
+    /// Links to the jars, and unpacks the `resources/` of the user's.
+    pub fn new(user_jars: &[PathBuf], storm_jars: &[PathBuf]) -> anyhow::Result<Self> {
+        let staged = Self::with_resources_of(user_jars)?;
+        folder::create(&staged.java(), user_jars, storm_jars)?;
+        Ok(staged)
+    }
+
+    /// Makes only the resources folder. Of two files with one path, that of the earlier jar wins.
+    pub fn with_resources_of(user_jars: &[PathBuf]) -> anyhow::Result<Self> {
         let root = TempDir::with_prefix("storm-java-").context("cannot make a temporary folder")?;
         let staged = Self { root };
         fs::create_dir(staged.resources())?;
@@ -32,12 +34,22 @@ impl Staged {
             unpack_resources(jar::open(path)?, staged.root.path(), &mut tree)
                 .with_context(|| format!("cannot unpack the resources of {}", path.display()))?;
         }
-        if let Some(own) = own_resources {
-            link_into(&staged.resources(), &std::path::absolute(own)?)
-                .with_context(|| format!("cannot read {}", own.display()))?;
-        }
-        folder::create(&staged.java(), user_jars, storm_jars)?;
         Ok(staged)
+    }
+
+    /// Gives a folder with the files of `own` and, under other names, the resources of the jars.
+    pub fn resources_with(&self, own: &Path) -> anyhow::Result<PathBuf> {
+        if fs::read_dir(self.resources())?.next().is_none() {
+            return Ok(own.into());
+        }
+        link_into(&self.resources(), &std::path::absolute(own)?)
+            .with_context(|| format!("cannot read {}", own.display()))?;
+        Ok(self.resources())
+    }
+
+    /// The folder that holds both. Whoever outlives this value by an `exec` has to remove it.
+    pub fn root(&self) -> &Path {
+        self.root.path()
     }
 
     /// The Java folder. The caller writes its `topology.ser`.

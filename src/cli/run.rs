@@ -14,9 +14,13 @@ use storm_topology::spec::TopologySpec;
 use storm_topology::state::{DropRequest, request_watermark_reset};
 
 use super::{arguments, topology};
+use crate::bundle::Staged;
 use crate::java::folder::FOLDER_ENV;
 use crate::security::{withheld_keys, withhold_keys};
 use crate::{Invalid, catalog, node};
+
+/// Names the temporary folder of a run's jars to the process image that is to remove it.
+const STAGED_ENV: &str = "STORM_STAGED_DIR";
 
 #[derive(clap::Args)]
 #[group(id = "run")]
@@ -45,7 +49,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let loaded = topology::load(&args)?;
     let path = std::path::absolute(&args.topology)?;
-    let resources_dir = loaded.local_resources(&args)?;
+    let mut resources_dir = loaded.local_resources(&args)?;
+    let staged = loaded.stage()?;
+    if let Some(staged) = &staged {
+        resources_dir = staged.resources_with(&resources_dir)?;
+    }
+    let java_folder = staged.as_ref().map(Staged::java);
     let topology::Topology { mut spec, program, .. } = loaded;
     if reset_watermarks {
         request_watermark_reset(&mut spec.config, fastrand::u64(..));
@@ -63,11 +72,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             &run,
         ),
         None if variables.is_empty() && !has_withheld_keys => {
-            Ok(run_local(run, |spec| catalog::build(spec, None)))
+            Ok(run_local(run, |spec| catalog::build(spec, java_folder.as_deref())))
         }
         // Only a new process image can safely be given variables, or be rid of them.
         None => {
-            exec(withhold_keys(&mut arguments::prepared_run()?, &secrets).envs(variables), &run)
+            let mut command = arguments::prepared_run()?;
+            withhold_keys(&mut command, &secrets).envs(variables).env_remove(STAGED_ENV);
+            if let Some(staged) = &staged {
+                command.env(FOLDER_ENV, staged.java()).env(STAGED_ENV, staged.root());
+            }
+            exec(&mut command, &run)
         }
     }
 }
@@ -80,7 +94,11 @@ pub fn worker() -> anyhow::Result<ExitCode> {
     }
     let by_hand = || Invalid("a node starts its own workers: use `storm-node run TOPOLOGY`".into());
     let run = std::fs::read(std::env::var_os(RUN_ENV).ok_or_else(by_hand)?)?;
-    Ok(run_local(serde_json::from_slice(&run)?, build))
+    let status = run_local(serde_json::from_slice(&run)?, build);
+    if let Some(staged) = std::env::var_os(STAGED_ENV) {
+        let _ = std::fs::remove_dir_all(staged);
+    }
+    Ok(status)
 }
 
 fn set_up(

@@ -10,7 +10,7 @@ use super::client::{Client, ClientArgs, Route};
 use super::output::{self, Format};
 use super::topology;
 use crate::Invalid;
-use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest};
+use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest, Staged};
 use crate::node::COPIES_UNCONFIRMED;
 
 #[derive(clap::Args)]
@@ -106,10 +106,17 @@ pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
     if let Some(problem) = loaded.unshipped_files(args).first() {
         return Err(Invalid(format!("{}: {}", problem.cause, problem.suggestion)).into());
     }
+    let staged = loaded.stage()?;
     let topology::Topology { spec, resources, program, .. } = loaded;
-    let path = program.is_some().then_some(args.topology.as_path());
-    let manifest = Manifest::new(spec, program);
-    let file = pack_file(&manifest, path, resources.as_deref())?;
+    let resources = match (&staged, resources) {
+        (Some(staged), Some(own)) => Some(staged.resources_with(&own)?),
+        (staged, own) => own.or(staged.as_ref().map(Staged::resources)),
+    };
+    let (code, manifest) = match staged.as_ref().filter(|_| spec.has_java()) {
+        Some(staged) => (Some(staged.java()), Manifest::for_java(spec, &staged.java())?),
+        None => (program.is_some().then(|| args.topology.clone()), Manifest::new(spec, program)),
+    };
+    let file = pack_file(&manifest, code.as_deref(), resources.as_deref())?;
     Ok((manifest.spec.name, file))
 }
 

@@ -1,6 +1,7 @@
 //! The TOPOLOGY argument and its flags, which `run`, `validate`, `submit` and `update` share.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context;
 use storm_topology::config;
@@ -11,8 +12,10 @@ use storm_topology::yaml::{self, Options, Report};
 
 use super::output;
 use crate::Invalid;
-use crate::bundle::{self, Program};
+use crate::bundle::{self, Program, Staged};
 use crate::catalog::{self, Builtins};
+use crate::java::flux::FluxJars;
+use crate::java::storm_jars;
 
 #[derive(clap::Args)]
 #[group(id = "topology-args")]
@@ -45,6 +48,17 @@ pub struct Args {
     #[arg(short, long)]
     env_filter: bool,
 
+    /// The jar that has the Java classes which the YAML names
+    #[arg(long, value_name = "FILE")]
+    jar: Option<PathBuf>,
+
+    /// More jars for those classes
+    #[arg(long, value_name = "FILE,...", value_delimiter = ',', requires = "jar")]
+    jars: Vec<PathBuf>,
+
+    #[command(flatten)]
+    storm: storm_jars::Args,
+
     /// Arguments for a Rust program
     #[arg(last = true)]
     args: Vec<String>,
@@ -56,6 +70,7 @@ pub struct Topology {
     pub resources: Option<PathBuf>,
     /// The program, if [`Args::topology`] is one.
     pub program: Option<Program>,
+    jars: Option<Arc<FluxJars>>,
     /// The warnings and notes about the topology.
     pub report: Report,
 }
@@ -67,6 +82,18 @@ impl Topology {
         let path = std::path::absolute(&args.topology)?;
         let fallback = path.parent().filter(|_| self.program.is_none()).unwrap_or(Path::new("."));
         std::path::absolute(self.resources.as_deref().unwrap_or(fallback))
+    }
+
+    /// Unpacks the resources of the topology's jars, if it has any. It makes the Java folder if a
+    /// component needs that.
+    pub fn stage(&self) -> anyhow::Result<Option<Staged>> {
+        let Some(jars) = &self.jars else { return Ok(None) };
+        let staged = Staged::with_resources_of(&jars.user_jars)
+            .map_err(|error| Invalid(format!("{error:#}")))?;
+        if self.spec.has_java() {
+            jars.write_folder(&staged.java())?;
+        }
+        Ok(Some(staged))
     }
 
     /// Warnings of the files that `run` finds, and `submit` would not ship.
@@ -93,6 +120,7 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
     if let Some(folder) = args.resources.as_ref().filter(|folder| !folder.is_dir()) {
         return Err(Invalid(format!("--resources {} is not a folder", folder.display())).into());
     }
+    let jars = open_jars(args)?;
     let options = Options {
         name: args.name.clone(),
         defaults: storm_yaml.config,
@@ -100,6 +128,7 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
         resources: args.resources.clone(),
         properties: args.filter.clone(),
         environment: args.env_filter.then(environment),
+        jars: jars.clone().map(|jars| jars as _),
     };
     let examined = if bundle::is_program(&args.topology) {
         describe(args, options)?
@@ -108,6 +137,7 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
             spec: loaded.spec,
             resources: loaded.resources,
             program: None,
+            jars,
             report: loaded.report,
         })
     } else {
@@ -120,6 +150,16 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
         }
     }
     Ok(examined.map(|found| Topology { report: storm_yaml.report.and(found.report), ..found }))
+}
+
+fn open_jars(args: &Args) -> Result<Option<Arc<FluxJars>>, Invalid> {
+    let Some(jar) = &args.jar else { return Ok(None) };
+    if bundle::is_program(&args.topology) {
+        return Err(Invalid("--jar goes with a YAML file, and not with a Rust program".into()));
+    }
+    let all = [jar].into_iter().chain(&args.jars).cloned().collect();
+    let jars = FluxJars::new(all, args.storm.clone());
+    Ok(Some(Arc::new(jars.map_err(|error| Invalid(format!("{error:#}")))?)))
 }
 
 fn describe(args: &Args, options: Options) -> anyhow::Result<Result<Topology, Report>> {
@@ -139,7 +179,7 @@ fn describe(args: &Args, options: Options) -> anyhow::Result<Result<Topology, Re
     }
     let beside = path.parent().unwrap_or(Path::new("")).join("resources");
     let resources = options.resources.or(Some(beside).filter(|folder| folder.is_dir()));
-    Ok(Ok(Topology { spec, resources, program: Some(program), report }))
+    Ok(Ok(Topology { spec, resources, program: Some(program), jars: None, report }))
 }
 
 fn environment() -> std::collections::BTreeMap<String, String> {

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 mod cache;
+pub mod flux;
 pub mod folder;
 pub mod jar;
 pub mod jdk;

@@ -11,12 +11,15 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use ring::digest::{self, SHA256};
+use storm_topology::secrets::Secrets;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::cache::{self, WriteLock};
 use super::jdk::{self, Jdk};
 use super::{jar, storm_jars};
+use crate::Invalid;
+use crate::security::withhold_keys;
 
 /// A file's path below `java/src`, and its content.
 type Source = (&'static str, &'static [u8]);
@@ -25,6 +28,9 @@ const SOURCES: &[Source] = include!(concat!(env!("OUT_DIR"), "/java_sources.rs")
 
 /// These sources need flux-core, which Storm's own jars lack.
 const FLUX_PACKAGE: &str = "stormnode/flux/";
+
+const CLIENT_LOG_CONFIG: &str =
+    "-Dlog4j.configurationFile=classpath:stormnode/client/log4j2.properties";
 
 /// How many compiled jars the cache keeps. Each pair of releases, ours and Storm's, has up to two.
 const MAX_CACHED: usize = 16;
@@ -123,6 +129,15 @@ impl Toolchain {
         jar.finish()?.into_inner()?.sync_all()?;
         Ok(compiled)
     }
+}
+
+/// Sets up a JVM that serves a command, and logs to stderr. Its main class is to follow.
+pub fn set_up_client(java: &mut Command, class_path: &[PathBuf]) -> Result<(), Invalid> {
+    let class_path = std::env::join_paths(class_path)
+        .map_err(|_| Invalid("a jar's path holds `:`, which would split the class path".into()))?;
+    withhold_keys(java, &Secrets::from_env());
+    java.args(super::worker::task_options()).args([CLIENT_LOG_CONFIG, "-cp"]).arg(class_path);
+    Ok(())
 }
 
 fn add_files(jar: &mut ZipWriter<BufWriter<File>>, folder: &Path, prefix: &str) -> io::Result<()> {

@@ -12,7 +12,6 @@ use std::process::{Command, ExitCode, ExitStatus};
 use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use storm_topology::secrets::Secrets;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -22,10 +21,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::requests::{Request, encode_reply};
 use crate::Invalid;
-use crate::security::withhold_keys;
+use crate::java::toolchain::set_up_client;
 
 const SOCKET_FILE: &str = "command";
-const LOG_CONFIG: &str = "-Dlog4j.configurationFile=classpath:stormnode/client/log4j2.properties";
 /// A submit holds a topology's description and its serialized objects.
 const MAX_REQUEST_BYTES: u64 = 128 << 20;
 
@@ -99,11 +97,7 @@ impl Session {
 
         let settings_file = folder.path().join("settings.json");
         fs::write(&settings_file, settings.to_string())?;
-        let class_path = std::env::join_paths(class_path).map_err(|_| {
-            Invalid("a jar's path holds `:`, which would split the class path".into())
-        })?;
-        withhold_keys(&mut java, &Secrets::from_env());
-        java.args(crate::java::worker::task_options()).args([LOG_CONFIG, "-cp"]).arg(class_path);
+        set_up_client(&mut java, class_path)?;
         java.arg(class).arg(settings_file);
         let jvm = tokio::process::Command::from(java).kill_on_drop(true).spawn();
         let jvm = jvm.context("cannot start java")?;

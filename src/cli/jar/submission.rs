@@ -57,7 +57,7 @@ impl Packer {
     fn stage(&self, submission: &Submission) -> anyhow::Result<Staged> {
         let uploaded = std::slice::from_ref(&submission.jar);
         let user_jars = if self.user_jars.is_empty() { uploaded } else { &self.user_jars };
-        let staged = Staged::new(user_jars, &self.storm_jars, None)
+        let staged = Staged::new(user_jars, &self.storm_jars)
             .map_err(|error| Invalid(format!("{error:#}")))?;
         let serialized = BASE64_STANDARD.decode(&submission.serialized)?;
         std::fs::write(staged.java().join(TOPOLOGY_FILE), serialized)?;

@@ -2,6 +2,9 @@
 //!
 //! Their topologies are in `tests/java/src`, which becomes one jar.
 
+mod cycles;
+mod flux;
 mod harness;
+mod mixed;
 
 pub use self::harness::*;

@@ -1,5 +1,6 @@
 //! Reads one spout or bolt.
 
+use super::classes::Classes;
 use super::reader::Reader;
 use super::tree::{Body, Node};
 use super::{event_time, flux, literal};
@@ -26,8 +27,14 @@ const KEYS: [&str; 10] = [
 const LOAD_KEYS: [&str; 3] = ["onHeapMemoryLoad", "offHeapMemoryLoad", "cpuLoad"];
 
 /// Reads the component at `path`, with no inputs yet. It has no `builtin` if that could not be
-/// read.
-pub fn read(reader: &mut Reader, node: &Node, role: Role, path: &Path) -> Option<ComponentSpec> {
+/// read. A file that comes with no jar has no `classes`.
+pub fn read(
+    reader: &mut Reader,
+    classes: Option<&mut Classes>,
+    node: &Node,
+    role: Role,
+    path: &Path,
+) -> Option<ComponentSpec> {
     let what = match node.get("id").and_then(Node::text) {
         Some(id) => format!("{role} {}", quote(id)),
         None => format!("a {role}"),
@@ -39,7 +46,7 @@ pub fn read(reader: &mut Reader, node: &Node, role: Role, path: &Path) -> Option
     reader.place(path.clone(), id.span);
 
     let errors = reader.errors;
-    read_kind(reader, node, &what, &mut component, path);
+    read_kind(reader, classes, node, &what, &mut component, path);
     if let Some(outputs) = node.get("outputs") {
         read_outputs(reader, outputs, &mut component, &path.key("outputs"));
     }
@@ -81,6 +88,7 @@ pub fn read(reader: &mut Reader, node: &Node, role: Role, path: &Path) -> Option
 
 fn read_kind(
     reader: &mut Reader,
+    classes: Option<&mut Classes>,
     node: &Node,
     what: &str,
     component: &mut ComponentSpec,
@@ -98,7 +106,10 @@ fn read_kind(
         reader.error(entry.key_span, cause, "use `kind` and `with`, or Flux's keys, but not both");
     }
     let Some(kind) = node.get("kind").filter(|_| chosen == "kind") else {
-        return flux::read_class(reader, node, component, path);
+        return match classes {
+            Some(classes) => classes.read_component(reader, node, component, path),
+            None => flux::read_class(reader, node, component, path),
+        };
     };
     let path = path.key("builtin");
     reader.place(path.clone(), kind.span);

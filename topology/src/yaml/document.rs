@@ -1,6 +1,7 @@
 //! Builds a spec from a topology file and the files that it includes.
 
-use super::reader::Reader;
+use super::classes::Classes;
+use super::reader::{Reader, items};
 use super::tree::Node;
 use super::{Catalog, Options, component, flux, literal, stream};
 use crate::problem::{MAX_PROBLEMS, Path, quote, suggest};
@@ -31,15 +32,6 @@ pub struct Document {
 
 /// Checks a file's top level, and says whether it can be read further.
 pub fn check_top(reader: &mut Reader, root: &Node) -> bool {
-    for hook in reader.list(root, "workerHooks") {
-        flux::refuse(reader, hook, "use `setup`, or the open and close hooks of a component");
-    }
-    for object in reader.list(root, "components") {
-        flux::refuse(reader, object, "give settings as `with` or `config` of a spout or bolt");
-    }
-    if let Some(source) = root.get("topologySource") {
-        flux::refuse(reader, source, "list its spouts, bolts and streams, or write it in Rust");
-    }
     reader.object(root, "the topology file", &KEYS)
 }
 
@@ -57,11 +49,12 @@ fn in_reading_order(documents: &[Document]) -> Vec<(usize, &Node)> {
 }
 
 /// Reads the spec, in which a component that could not be read in full has no `builtin`. Returns
-/// `None` if there are too many components or errors to go on.
+/// `None` if there are too many components or errors to go on. The config that Java components ask
+/// for is added to the overrides of `options`.
 pub fn read(
     reader: &mut Reader,
     documents: &[Document],
-    options: &Options,
+    options: &mut Options,
     catalog: &dyn Catalog,
 ) -> Option<TopologySpec> {
     let mut spec = TopologySpec::default();
@@ -85,10 +78,17 @@ pub fn read(
             reader.config(config, &Path::of("config"), &mut spec.config, false);
         }
     }
-    for Declaration { role, node, .. } in declarations(reader, documents)? {
+    let mut classes = options.jars.is_some().then(Classes::default);
+    read_objects(reader, documents, classes.as_mut())?;
+    for Declaration { list, node, .. } in declarations(reader, documents, &["spouts", "bolts"])? {
+        let role = if list == "spouts" { Role::Spout } else { Role::Bolt };
+        if classes.is_some() && role == Role::Bolt && is_left_out(reader, documents, node) {
+            continue;
+        }
         let index = spec.components.len();
         let path = Path::component(index);
-        let Some(mut component) = component::read(reader, node, role, &path) else { continue };
+        let component = component::read(reader, classes.as_mut(), node, role, &path);
+        let Some(mut component) = component else { continue };
         if component.builtin.is_some()
             && let Err(problem) = catalog.complete(&mut component, &path)
         {
@@ -105,8 +105,14 @@ pub fn read(
             if reader.errors > MAX_PROBLEMS {
                 return None;
             }
-            stream::read(reader, node, &mut spec);
+            stream::read(reader, classes.as_mut(), node, &mut spec);
         }
+    }
+    if let Some((classes, jars)) = classes.zip(options.jars.as_deref()) {
+        let mut configured = TopologySpec { config: spec.config.clone(), ..<_>::default() };
+        options.apply(&mut configured);
+        let added = classes.build(reader, jars, &mut spec, configured.config);
+        options.overrides.extend(added);
     }
     // What a built-in keeps and emits may depend on the guarantee and on its inputs, which in turn
     // depend on that. So a draft is filled in first.
@@ -122,35 +128,88 @@ pub fn read(
     Some(spec)
 }
 
+/// Reads the Java objects that are not spouts, bolts or groupings, or refuses them for want of a jar.
+fn read_objects(
+    reader: &mut Reader,
+    documents: &[Document],
+    classes: Option<&mut Classes>,
+) -> Option<()> {
+    let named = declarations(reader, documents, &["components"])?;
+    let hooks = declarations(reader, documents, &["workerHooks"])?;
+    let source = setting(documents, "topologySource");
+    let Some(classes) = classes else {
+        let objects = named.iter().chain(&hooks).map(|it| it.node).chain(source);
+        objects.for_each(|node| flux::refuse(reader, node));
+        reader.is_partial |= source.is_some();
+        return Some(());
+    };
+    for Declaration { node, .. } in named {
+        classes.read_named(reader, node);
+    }
+    for Declaration { node, .. } in hooks {
+        classes.read_worker_hook(reader, node);
+    }
+    let Some(source) = source else { return Some(()) };
+    let is_written = |key: &&str| {
+        documents.iter().any(|it| it.root.get(key).is_some_and(|list| !items(list).is_empty()))
+    };
+    match ["spouts", "bolts", "streams"].into_iter().find(is_written) {
+        Some(key) => {
+            let cause =
+                format!("a `topologySource` gives the whole topology, and there are `{key}`");
+            reader.error(source.span, cause, "remove one of the two");
+            reader.is_partial = true;
+        }
+        None => classes.read_source(reader, source),
+    }
+    Some(())
+}
+
+/// Whether the bolt has a class and no stream leads to it. Flux leaves such a bolt out.
+fn is_left_out(reader: &mut Reader, documents: &[Document], bolt: &Node) -> bool {
+    let Some(id) = bolt.get("id").and_then(Node::text) else { return false };
+    let mut streams = documents.iter().filter_map(|it| it.root.get("streams")).flat_map(items);
+    let is_fed = bolt.get("input").is_some()
+        || streams.any(|stream| stream.get("to").and_then(Node::text) == Some(id));
+    if is_fed || bolt.get("className").is_none() || reader.is_partial {
+        return false;
+    }
+    let cause = format!("no stream leads to bolt {}, so it is left out, as by Flux", quote(id));
+    reader.warn(bolt.get("id").unwrap_or(bolt).span, cause, "lead a stream to it, or remove it");
+    true
+}
+
 struct Declaration<'a> {
-    role: Role,
+    /// The key of the list that it is in.
+    list: &'static str,
     node: &'a Node,
     /// The rank of the file that the declaration is in.
     rank: usize,
 }
 
-/// Lists every spout and bolt. An id in two files is one component, and twice in a file it is an
+/// Gives every entry of these lists. An id in two files is one entry, and twice in a file it is an
 /// error.
 fn declarations<'a>(
     reader: &mut Reader,
     documents: &'a [Document],
+    lists: &[&'static str],
 ) -> Option<Vec<Declaration<'a>>> {
     let id = |node: &'a Node| node.get("id").and_then(Node::text);
     let mut all: Vec<Declaration> = Vec::new();
     for (rank, root) in in_reading_order(documents) {
-        let mut earlier: Vec<_> = all.iter().map(|it| Some((it.role, id(it.node)?))).collect();
-        for (role, key) in [(Role::Spout, "spouts"), (Role::Bolt, "bolts")] {
-            for node in reader.list(root, key) {
-                let own = id(node).map(|id| (role, id));
+        let mut earlier: Vec<_> = all.iter().map(|it| Some((it.list, id(it.node)?))).collect();
+        for &list in lists {
+            for node in reader.list(root, list) {
+                let own = id(node).map(|id| (list, id));
                 match earlier.iter().position(|other| own.is_some() && *other == own) {
                     Some(at) => {
                         earlier[at] = None;
                         if rank < all[at].rank {
-                            all[at] = Declaration { role, node, rank };
+                            all[at] = Declaration { list, node, rank };
                         }
                     }
                     None if all.len() < MAX_COMPONENTS => {
-                        all.push(Declaration { role, node, rank })
+                        all.push(Declaration { list, node, rank })
                     }
                     None => {
                         let limit = format!("the limit is {MAX_COMPONENTS}");

@@ -60,14 +60,18 @@ pub fn overrides(reader: &mut Reader, overrides: &Config, values: Values) -> Con
     filled
 }
 
-pub fn usage_in_topology(trail: &[&str], options: &Options) -> Usage {
+/// `classes` has the list and the index of each spout and bolt whose arguments are no command.
+pub fn usage_in_topology(trail: &[&str], options: &Options, classes: &[(&str, String)]) -> Usage {
     match trail {
         ["setup", ..] => Usage::Command,
         ["name"] if options.name.is_some() => Usage::Unused,
         ["streams", _, "name"] => Usage::Unused,
         ["config", key, ..] if options.overrides.contains_key(*key) => Usage::Unused,
         ["config", key, ..] => usage_of_config(key),
-        ["spouts" | "bolts", _, within @ ..] => match within {
+        [list @ ("spouts" | "bolts"), at, within @ ..] => match within {
+            ["constructorArgs", ..] if classes.iter().any(|it| it.0 == *list && it.1 == *at) => {
+                Usage::Text
+            }
             ["with", "command", ..] | ["constructorArgs", "0", ..] => Usage::Command,
             ["with", "when" | "until" | "set" | "aggregates", ..] => Usage::Expression,
             ["config", key, ..] => usage_of_config(key),
@@ -204,7 +208,12 @@ impl Filler<'_> {
                 let copy_at = |entry: &Entry| {
                     self.substitution.spend(entry.key.len());
                     let value = self.copy_at(&entry.value, span);
-                    Entry { key: entry.key.clone(), key_span: span, value }
+                    Entry {
+                        key: entry.key.clone(),
+                        key_span: span,
+                        key_style: entry.key_style,
+                        value,
+                    }
                 };
                 Body::Map(entries.iter().map(copy_at).collect())
             }

@@ -1,8 +1,10 @@
-//! Flux's Java classes: the few that become built-ins, and a refusal by name for the rest.
+//! Flux's Java classes in a file that comes with no jar: a few become built-ins, and the rest are
+//! refused by name.
 
 use serde_json::Value;
 
 use super::literal;
+use super::placeholder::OPENING;
 use super::reader::{Reader, items};
 use super::tree::{Body, Node, Typing};
 use crate::problem::{Path, nearest, quote, suggest};
@@ -30,12 +32,34 @@ const METHODS: [(&str, &str); 5] = [
     ("changeChildCWD", "[true]"),
 ];
 
+const NAME_THE_JAR: &str = "name it with `--jar FILE` on `validate`, `run`, `submit` or `update`";
+
 /// Refuses the Java object that `node` describes.
-pub fn refuse(reader: &mut Reader, node: &Node, alternatives: &str) {
+pub fn refuse(reader: &mut Reader, node: &Node) {
+    refuse_with(reader, node, NAME_THE_JAR);
+}
+
+fn refuse_with(reader: &mut Reader, node: &Node, suggestion: &str) {
     let class = node.get("className").unwrap_or(node);
     let name =
         class.text().map_or("this Java object".into(), |c| format!("Java class {}", quote(c)));
-    reader.error(class.span, format!("{name} cannot run: storm-node has no JVM"), alternatives);
+    reader.error(class.span, format!("{name} cannot run without the topology's jar"), suggestion);
+}
+
+/// The list and the index of each spout and bolt whose class is not one of Flux's shell wrappers.
+pub fn other_than_shells(root: &Node) -> Vec<(&'static str, String)> {
+    let is_shell = |class: &str| CLASSES.iter().any(|it| it.0 == class && it.2 == SHELL);
+    let mut found = Vec::new();
+    for list in ["spouts", "bolts"] {
+        for (index, node) in root.get(list).map(items).unwrap_or_default().iter().enumerate() {
+            // A placeholder may stand for a shell wrapper.
+            let class = node.get("className").and_then(Node::text);
+            if class.is_some_and(|class| !is_shell(class) && !class.contains(OPENING)) {
+                found.push((list, index.to_string()));
+            }
+        }
+    }
+    found
 }
 
 /// Makes `component` the built-in that stands for the class in `node`.
@@ -43,13 +67,10 @@ pub fn read_class(reader: &mut Reader, node: &Node, component: &mut ComponentSpe
     let Some(class_node) = node.get("className") else { return };
     let Some(class) = reader.text(class_node, "`className`") else { return };
     let Some(&(_, role, kind)) = CLASSES.iter().find(|(name, ..)| *name == class) else {
-        let alternatives = match nearest(class, CLASSES.map(|(name, ..)| name)) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None => "use a built-in `kind`, run a script in any language with `kind: shell` or \
-                     Flux's shell wrappers, or write the topology in Rust"
-                .into(),
+        return match nearest(class, CLASSES.map(|(name, ..)| name)) {
+            Some(near) => refuse_with(reader, node, &format!("{NAME_THE_JAR}, or write `{near}`")),
+            None => refuse(reader, node),
         };
-        return refuse(reader, node, &alternatives);
     };
     if role != component.role {
         let cause = format!("{} is a {role}, not a {}", quote(class), component.role);
@@ -113,8 +134,8 @@ impl Shell<'_> {
     fn call(&mut self, node: &Node, method: &str, args: &[Node]) {
         let span = node.get("name").unwrap_or(node).span;
         if let Some(reference) = args.iter().find_map(|arg| arg.get("ref").or(arg.get("reflist"))) {
-            let cause = "a reference names a Java object, and storm-node has no JVM";
-            return self.reader.error(reference.span, cause, "write the value in its place");
+            let cause = "a reference names a Java object, which needs the topology's jar";
+            return self.reader.error(reference.span, cause, NAME_THE_JAR);
         }
         match (method, args) {
             ("setDefaultStream", [fields]) => self.stream(DEFAULT_STREAM, fields),
@@ -169,10 +190,16 @@ impl Shell<'_> {
     }
 }
 
-/// The grouping that a `customClass` stands for. Storm's partial key grouping is the only one.
-pub fn read_custom_grouping(reader: &mut Reader, class: &Node) -> Option<Grouping> {
+/// The grouping that a `customClass` stands for where a built-in sends or receives. Storm's partial
+/// key grouping is the only one.
+pub fn read_custom_grouping(reader: &mut Reader, class: &Node, has_jars: bool) -> Option<Grouping> {
     if class.get("className").and_then(Node::text) != Some(PARTIAL_KEY) {
-        refuse(reader, class, "use PARTIAL_KEY or DIRECT, or write the topology in Rust");
+        if has_jars {
+            let cause = "a grouping's class runs only between two Java components";
+            reader.error(class.span, cause, "use another `type`, such as FIELDS or PARTIAL_KEY");
+        } else {
+            refuse(reader, class);
+        }
         return None;
     }
     reader.object(class, "`customClass`", &OBJECT_KEYS[..2]);
@@ -182,7 +209,7 @@ pub fn read_custom_grouping(reader: &mut Reader, class: &Node) -> Option<Groupin
             Some(Grouping::PartialKey(reader.texts(fields, "a field")))
         }
         [other, ..] => {
-            let cause = "this argument is a Java object, and storm-node has no JVM";
+            let cause = "this argument is a Java object, which a built-in cannot use";
             reader.error(other.span, cause, "write `{ type: PARTIAL_KEY, args: [FIELD, ...] }`");
             None
         }

@@ -3,13 +3,16 @@
 //! Loading gives a valid spec or a report of every fault, each with its file and line. Any bytes
 //! may be given: size, depth and aliases are bounded. `${secret:NAME}` is never touched.
 
+mod classes;
 mod component;
 mod document;
 mod event_time;
 mod files;
 mod fill;
 mod flux;
+pub mod jars;
 mod literal;
+mod object;
 mod parse;
 mod placeholder;
 mod properties;
@@ -25,18 +28,20 @@ mod tree;
 
 use std::collections::BTreeMap;
 use std::path::{Path as FilePath, PathBuf};
+use std::sync::Arc;
 
 pub use self::report::{Diagnostic, Report};
 pub use self::source::MAX_FILE_BYTES;
 pub use self::storm_yaml::{StormYaml, load_storm_yaml};
 
 use self::document::Document;
+use self::jars::Jars;
 use self::reader::Reader;
 use self::source::Source;
 use self::substitute::Values;
 use crate::config::{self, Config};
 use crate::problem::{Path, Problem, Problems, Severity, Step};
-use crate::spec::{ComponentSpec, TopologySpec};
+use crate::spec::{ComponentSpec, Role, TopologySpec};
 use crate::validate::validate;
 
 /// The built-in kinds, which this crate does not know.
@@ -75,6 +80,8 @@ pub struct Options {
     pub properties: Option<PathBuf>,
     /// The variables that fill in `${ENV-NAME}`.
     pub environment: Option<BTreeMap<String, String>>,
+    /// The jars that have the file's classes. With them, no built-in stands for a class.
+    pub jars: Option<Arc<dyn Jars>>,
 }
 
 #[derive(Debug, Clone)]
@@ -123,7 +130,7 @@ fn load(
 ) -> Result<Loaded, Report> {
     let mut reader = Reader::default();
     let overrides = fill::overrides(&mut reader, &options.overrides, values);
-    let options = &Options { overrides, ..options.clone() };
+    let options = &mut Options { overrides, ..options.clone() };
     let folder = path.map(files::folder_of);
     let read = documents(&mut reader, source, path, values, options).and_then(|documents| {
         let named = document::setting(&documents, "resources");
@@ -190,7 +197,8 @@ fn check(
     for problem in validate(spec).into_iter().chain(catalog.check_needs(spec, resources)) {
         // Loading storm.yaml has already said what there is to say about its keys.
         let repeated = problem.severity != Severity::Error && inherited.contains(&problem.path);
-        if !repeated && !follows_from_unread(spec, &problem) {
+        let may_be_elsewhere = reader.is_partial && is_a_lack(spec, &problem);
+        if !repeated && !may_be_elsewhere && !follows_from_unread(spec, &problem) {
             reader.locate(problem);
         }
     }
@@ -220,4 +228,20 @@ fn follows_from_unread(spec: &TopologySpec, problem: &Problem) -> bool {
     let input = spec.components.get(*bolt).and_then(|bolt| bolt.inputs.get(*input));
     let source = input.and_then(|input| spec.component(&input.component));
     list == "inputs" && source.is_some_and(|source| source.builtin.is_none())
+}
+
+/// Whether `problem` is the lack of a name, a spout, a bolt's input or the source of one.
+fn is_a_lack(spec: &TopologySpec, problem: &Problem) -> bool {
+    let steps = &*problem.path.0;
+    let is_key = |step: &Step, name: &str| matches!(step, Step::Key(key) if key == name);
+    match steps {
+        [key] if is_key(key, "name") => spec.name.is_empty(),
+        [key] => is_key(key, "components"),
+        [_, Step::Index(bolt), key] if is_key(key, "id") => spec
+            .components
+            .get(*bolt)
+            .is_some_and(|it| it.role == Role::Bolt && it.inputs.is_empty()),
+        [_, _, list, _, key] => is_key(list, "inputs") && is_key(key, "component"),
+        _ => false,
+    }
 }

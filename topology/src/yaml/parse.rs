@@ -208,7 +208,7 @@ impl Builder<'_> {
                     merged.extend(entries);
                 }
             } else if keys.insert(key.clone()) {
-                entries.push(Entry { key, key_span, value });
+                entries.push(Entry { key, key_span, key_style: style, value });
             } else {
                 return syntax_error(
                     key_span,

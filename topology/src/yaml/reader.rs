@@ -24,6 +24,9 @@ pub struct Reader {
     unfilled: BTreeSet<(usize, usize)>,
     /// How many errors there have been, kept or not.
     pub errors: usize,
+    /// Whether a part of the topology could not be read, such as an included file. What the rest
+    /// lacks is then not reported.
+    pub is_partial: bool,
     /// The passwords that placeholders have brought in, which no diagnostic may quote.
     pub passwords: BTreeSet<String>,
 }

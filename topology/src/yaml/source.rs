@@ -36,10 +36,13 @@ impl Source {
     }
 
     pub fn read(path: &Path) -> Result<Self, Box<Diagnostic>> {
+        Self::read_from(path, File::open(path))
+    }
+
+    pub fn read_from(path: &Path, file: io::Result<impl Read>) -> Result<Self, Box<Diagnostic>> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
-        let read = |file: File| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
-        match File::open(path).and_then(read) {
+        match file.and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)) {
             Ok(_) => Self::decode(name, &bytes),
             Err(error) => {
                 let suggestion = match error.kind() {

@@ -1,5 +1,6 @@
 //! Reads what joins components: an entry of `streams`, or a bolt's `input`.
 
+use super::classes::Classes;
 use super::reader::{Reader, items};
 use super::tree::Node;
 use super::{Catalog, flux};
@@ -7,6 +8,10 @@ use crate::problem::{Path, quote, suggest};
 use crate::spec::{
     DEFAULT_STREAM, ERRORS_STREAM, EVERY_COMPONENT, Grouping, Input, LATE_STREAM, TopologySpec,
 };
+
+/// The component from which Storm's ticks come, and their stream.
+const SYSTEM: &str = "__system";
+const TICK_STREAM: &str = "__tick";
 
 const TYPES: [&str; 9] = [
     "SHUFFLE",
@@ -50,7 +55,12 @@ pub fn read_shorthand(
     }
 }
 
-pub fn read(reader: &mut Reader, node: &Node, spec: &mut TopologySpec) -> Option<()> {
+pub fn read(
+    reader: &mut Reader,
+    classes: Option<&mut Classes>,
+    node: &Node,
+    spec: &mut TopologySpec,
+) -> Option<()> {
     let what = "a stream";
     reader.object(node, what, &["from", "to", "grouping", "name"]).then_some(())?;
     let [from, to, details] =
@@ -62,12 +72,14 @@ pub fn read(reader: &mut Reader, node: &Node, spec: &mut TopologySpec) -> Option
     let Some(index) = spec.components.iter().position(|component| component.id == target) else {
         let ids: Vec<_> = spec.components.iter().map(|component| &component.id).collect();
         let cause = format!("a stream leads to unknown component {}", quote(target));
-        reader.error(to.span, cause, suggest(target, &ids));
+        if !reader.is_partial {
+            reader.error(to.span, cause, suggest(target, &ids));
+        }
         return None;
     };
     let grouping = details.and_then(|details| read_grouping(reader, details));
     let stream = details.and_then(|details| details.get("streamId"));
-    let input = Input {
+    let mut input = Input {
         component: source.into(),
         stream: stream
             .and_then(|id| reader.text(id, "`streamId`"))
@@ -76,6 +88,31 @@ pub fn read(reader: &mut Reader, node: &Node, spec: &mut TopologySpec) -> Option
         // A wrong grouping has been reported, and GLOBAL in its place causes no further errors.
         grouping: grouping.unwrap_or(Grouping::Global),
     };
+    if let Some(class) = details.and_then(|details| details.get("customClass"))
+        && input.grouping == Grouping::Custom
+    {
+        match classes {
+            // An unknown source is reported by validation.
+            Some(classes)
+                if classes.has(target)
+                    && (classes.has(source) || spec.component(source).is_none()) =>
+            {
+                classes.read_grouping(reader, class, target, &input);
+            }
+            _ => {
+                let stand_in = flux::read_custom_grouping(reader, class, classes.is_some());
+                input.grouping = stand_in.unwrap_or(Grouping::Global);
+            }
+        }
+    }
+    if source == SYSTEM {
+        // A bolt gets its ticks with no subscription.
+        if input.stream != TICK_STREAM {
+            let cause = format!("`{SYSTEM}` has no stream {}", quote(&input.stream));
+            reader.error(stream.unwrap_or(from).span, cause, "write `streamId: __tick` for ticks");
+        }
+        return None;
+    }
     let inputs = &mut spec.components[index].inputs;
     // An included file may well repeat a stream, along with the components that it joins.
     if node.span.source > 0 && inputs.contains(&input) {
@@ -114,8 +151,8 @@ fn read_grouping(reader: &mut Reader, node: &Node) -> Option<Grouping> {
         Some("LOCAL_OR_SHUFFLE") => Grouping::LocalOrShuffle,
         Some("NONE") => Grouping::None,
         Some("CUSTOM") => {
-            let class = reader.required(node, "a CUSTOM grouping", "customClass")?;
-            flux::read_custom_grouping(reader, class)?
+            reader.required(node, "a CUSTOM grouping", "customClass")?;
+            Grouping::Custom
         }
         _ => {
             let cause = format!("unknown grouping type {}", quote(written));

@@ -50,6 +50,7 @@ pub enum Terminator {
 pub struct Entry {
     pub key: String,
     pub key_span: Span,
+    pub key_style: Style,
     pub value: Node,
 }
 

@@ -5,7 +5,7 @@ import java.util.Objects;
 import java.util.stream.Stream;
 
 /** Puts the JVM's exceptions in words that say what to do. */
-final class Failures {
+public final class Failures {
   /** A chain of causes may be a loop. */
   private static final int MAX_CAUSES = 32;
 
@@ -18,7 +18,8 @@ final class Failures {
         .toList();
   }
 
-  static String explain(Throwable failure) {
+  /** Says in one line what has gone wrong. */
+  public static String explain(Throwable failure) {
     List<Throwable> chain = chain(failure);
     Throwable root = chain.get(chain.size() - 1);
     if (root instanceof ClassNotFoundException) {

@@ -69,3 +69,38 @@ fn includes_are_counted_at_all_depths() {
     assert_eq!(load_chain(32).unwrap().spec.config["k32"], 1);
     assert!(load_chain(33).unwrap_err().to_string().contains("too many includes"));
 }
+
+#[test]
+fn a_resource_is_found_in_the_folder_that_the_flag_or_the_file_names() {
+    let main = including(BASE, "{ file: /more.yaml, resource: true }");
+    let named = format!("{main}\nresources: named");
+    for (text, flag, expected) in
+        [(&main, None, "resources"), (&named, None, "named"), (&named, Some("flag"), "flag")]
+    {
+        let files = [
+            ("t.yaml", &**text),
+            ("resources/more.yaml", "config: { from: resources }"),
+            ("named/more.yaml", "config: { from: named }"),
+            ("flag/more.yaml", "config: { from: flag }"),
+        ];
+        let options = Options { resources: flag.map(PathBuf::from), ..Options::default() };
+        assert_eq!(load_files(&files, options).unwrap().spec.config["from"], expected);
+    }
+}
+
+#[test]
+fn a_missing_include_hides_no_other_error_and_causes_none() {
+    let main = "\
+includes: [{ file: gone.yaml }, { file: there.yaml }]
+bolts:
+  - { id: a, kind: any, input: elsewhere, paralelism: 2 }
+  - { id: b, kind: any }
+streams: [{ from: a, to: elsewhere, grouping: all }]";
+    let files = [("t.yaml", main), ("there.yaml", "config: { topology.workers: 0 }")];
+    let report = load_files(&files, Options::default()).unwrap_err();
+    let causes = Vec::from_iter(report.iter().map(|found| &found.cause));
+    assert_eq!(causes.len(), 3, "{report}");
+    for (cause, word) in causes.iter().zip(["gone.yaml", "paralelism", "topology.workers"]) {
+        assert!(cause.contains(word), "{report}");
+    }
+}

@@ -1,3 +1,4 @@
+mod classes;
 mod includes;
 mod literals;
 mod placeholders;
@@ -62,6 +63,7 @@ fn load_files(files: &[(&str, &str)], mut options: Options) -> Result<Loaded, Re
         fs::write(path, text).unwrap();
     }
     options.properties = options.properties.map(|name| folder.path().join(name));
+    options.resources = options.resources.map(|name| folder.path().join(name));
     load_file(&folder.path().join(files[0].0), &options, &AnyKind)
 }
 

@@ -1,0 +1,126 @@
+//! Topologies of both Java components and built-ins.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::flux::with_jar;
+use crate::harness::{Cluster, Sandbox, wait_for, wait_until};
+
+/// A built-in and a Java spout send the same keys to `stamp`, and its output goes both ways again.
+const BOTH_WAYS: &str = "\
+name: job
+config: { topology.workers: 2, topology.max.retries: 2, topology.state.checkpoint.interval.ms: 100 }
+spouts:
+  - { id: lines, kind: file, with: { path: in.txt }, outputs: [key] }
+  - { id: keys, className: flux.Keys, constructorArgs: [[KEYS]] }
+bolts:
+  - { id: stamp, className: flux.Stamp, parallelism: 4, config: { topology.tick.tuple.freq.secs: 1 } }
+  - { id: count, kind: count, parallelism: 2, input: stamp, with: { by: [key], every: 100ms } }
+  - { id: counts, kind: file, input: count, with: { path: $SANDBOX/counts.jsonl } }
+  - { id: pick, kind: filter, input: stamp, with: { when: source == 'keys' } }
+  - { id: tally, className: flux.Tally, parallelism: 2 }
+  - { id: tallies, kind: file, input: tally, with: { path: $SANDBOX/tallies.jsonl } }
+  - { id: stamps, kind: file, input: stamp, with: { path: $SANDBOX/stamps.jsonl } }
+  - { id: twice, className: flux.Echo, constructorArgs: [[task]], parallelism: 3 }
+  - { id: ticks, kind: file, input: twice, with: { path: $SANDBOX/ticks.jsonl } }
+streams:
+  - { from: lines, to: stamp, grouping: { type: FIELDS, args: [key] } }
+  - { from: keys, to: stamp, grouping: { type: FIELDS, args: [key] } }
+  - { from: __system, to: stamp, grouping: { type: ALL, streamId: __tick } }
+  - { from: pick, to: tally, grouping: { type: FIELDS, args: [source] } }
+  - from: stamp
+    to: twice
+    grouping:
+      type: CUSTOM
+      streamId: ticks
+      customClass: { className: org.apache.storm.testing.NGrouping, constructorArgs: [2] }
+";
+
+fn letters(cluster: &Cluster) -> Vec<Value> {
+    let listed = cluster.cli(["dead-letters", "job", "--json"]).succeeds();
+    listed.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs .ci/java"]
+fn keys_failures_and_dead_letters_cross_between_java_and_built_ins_on_two_workers() {
+    let cluster = Cluster::start(1);
+    let mut keys: Vec<_> = (0..60).map(|n| format!("clé-{n}-𝄞")).collect();
+    keys.push("flaky".into());
+    cluster.write("job.yaml", &BOTH_WAYS.replace("KEYS", &keys.join(", ")));
+    cluster.write("resources/in.txt", &format!("poison\nodd\n{}\n", keys.join("\n")));
+    with_jar(&cluster, cluster.command(), &["submit"]).succeeds();
+
+    let each_twice = BTreeMap::from_iter(keys.iter().map(|key| (key.clone(), json!(2))));
+    wait_until("each key is counted from both spouts", || {
+        let rows = cluster.json_lines("counts.jsonl").into_iter();
+        each_twice == rows.map(|row| (text(&row["key"]), row["count"].clone())).collect()
+    });
+    wait_until("each key is written twice", || {
+        cluster.lines("stamps.jsonl").len() == 2 * keys.len()
+    });
+    let stamps = cluster.json_lines("stamps.jsonl");
+    let places =
+        BTreeSet::from_iter(stamps.iter().map(|it| (text(&it["key"]), it["task"].as_u64())));
+    assert_eq!(places.len(), keys.len(), "a key has reached two tasks: {places:?}");
+    assert_eq!(BTreeSet::from_iter(places.iter().map(|(_, task)| task)).len(), 4);
+
+    // Storm's stateful bolt acks its inputs only once a checkpoint has reached it.
+    let last = json!({ "key": "flaky", "count": 1 });
+    wait_until("the stateful bolt has acked", || {
+        let page = cluster.get("topology/job/component/tally");
+        let acked = crate::harness::items(&page["inputStats"])
+            .iter()
+            .find(|it| it["component"] == "pick")
+            .map(|it| it["acked"].clone());
+        acked == Some(json!(keys.len()))
+    });
+    wait_until("it has emitted", || cluster.json_lines("tallies.jsonl").contains(&last));
+    wait_until("a tick of each task has been grouped", || {
+        BTreeSet::from_iter(cluster.lines("ticks.jsonl")).len() == 4
+    });
+
+    let dead = wait_for("two dead letters", || Some(letters(&cluster)).filter(|it| it.len() == 2));
+    for (key, cause) in [("poison", "called `fail`"), ("odd", "cannot take a java.util.Optional")] {
+        let letter = dead.iter().find(|it| it["record"].to_string().contains(key));
+        assert!(letter.is_some_and(|it| text(&it["cause"]).contains(cause)), "{dead:#?}");
+    }
+    assert_eq!(cluster.workers().len(), 2);
+
+    // The built-ins' state outlives an update, and the Java spout starts again.
+    cluster.write("job.yaml", &BOTH_WAYS.replace("KEYS", &keys[0]));
+    with_jar(&cluster, cluster.command(), &["update"]).succeeds();
+    let third = json!({ "key": keys[0], "count": 3 });
+    wait_until("the count goes on", || cluster.json_lines("counts.jsonl").contains(&third));
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap().into()
+}
+
+const WINDOWS: &str = "\
+name: job
+spouts:
+  - id: in
+    kind: file
+    with: { path: in.csv, format: csv, types: { at: timestamp, amount: decimal } }
+    outputs: [at, amount]
+bolts:
+  - { id: echo, className: flux.Echo, constructorArgs: [[at, amount]], input: in, parallelism: 2 }
+  - { id: sums, kind: window, input: echo, with: { time: at, size: 1m, aggregates: { sum: sum(amount) } } }
+  - { id: out, kind: file, input: sums, with: { path: out.jsonl } }
+";
+
+#[test]
+#[ignore = "needs .ci/java"]
+fn a_built_in_window_behind_a_java_bolt_gets_every_time_and_decimal() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.yaml", WINDOWS);
+    let row = |n: u32| format!("2024-05-01T{:02}:{:02}:30Z,0.10\n", n / 6000, n / 100 % 60);
+    sandbox.write("in.csv", &format!("at,amount\n{}", String::from_iter((0..20_000).map(row))));
+    with_jar(&sandbox, sandbox.command(), &["run"]).succeeds();
+    let rows = sandbox.lines("out.jsonl");
+    assert_eq!(rows.len(), 200);
+    assert!(rows.iter().all(|row| row.ends_with("\"sum\":10.00}")), "{rows:#?}");
+}
