@@ -27,10 +27,10 @@ impl Cycles {
                 search.subscribers.entry(&input.component).or_default().insert(&bolt.id);
             }
         }
-        let spouts = spec.components.iter().filter(|it| it.role == Role::Spout);
-        let spouts: BTreeSet<_> = spouts.map(|it| &*it.id).collect();
-        spouts.into_iter().for_each(|id| search.visit(id));
-        // Only a loop that no spout feeds is left, which validation refuses.
+        let sources = spec.components.iter().filter(|it| it.inputs.is_empty());
+        let sources: BTreeSet<_> = sources.map(|it| &*it.id).collect();
+        sources.into_iter().for_each(|id| search.visit(id));
+        // Only a loop that nothing feeds is left, which validation refuses.
         spec.components.iter().for_each(|it| search.visit(&it.id));
 
         let mut loops: Vec<Ids> = Vec::new();

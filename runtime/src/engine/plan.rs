@@ -209,6 +209,12 @@ impl Plan {
                 plan.components[index].inputs.push(stream);
                 plan.components[index].senders.extend(senders);
             }
+            // A bolt that lives on ticks alone takes its barriers and its end from the spouts.
+            let component = &plan.components[index];
+            if component.spec.role == Role::Bolt && component.inputs.is_empty() {
+                let spouts = plan.executor_ids().filter(|id| plan.is_spout(*id)).collect();
+                plan.components[index].senders = spouts;
+            }
         }
         let specs: Vec<_> = plan.components.iter().map(|component| &component.spec).collect();
         for (timing, component) in Timing::of_all(&specs).into_iter().zip(&mut plan.components) {

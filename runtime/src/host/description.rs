@@ -35,6 +35,8 @@ fn describe_component(plan: &Plan, component: &Component) -> Value {
         .iter()
         .zip(&component.inputs)
         .map(|(input, stream)| json!({ "stream": stream, "grouping": input.grouping }));
+    let ids = plan.components.iter().map(|bolt| &bolt.spec.id);
+    let feeds_back_to = ids.filter(|bolt| plan.cycles.is_feedback(&spec.id, bolt));
     json!({
         "id": spec.id,
         "role": spec.role,
@@ -43,6 +45,7 @@ fn describe_component(plan: &Plan, component: &Component) -> Value {
         "config": component.config,
         "streams": Vec::from_iter(streams),
         "inputs": Vec::from_iter(inputs),
+        "feeds_back_to": Vec::from_iter(feeds_back_to),
     })
 }
 

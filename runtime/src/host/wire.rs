@@ -21,6 +21,8 @@ pub(crate) enum Request<'a> {
     Batch(&'a Batch),
     /// So many whole seconds have passed since the start. Ticks and metrics go by this.
     Clock(u32),
+    /// The bolt's input has ended, so its tasks get a tick out of turn.
+    LastTick,
     Turn(&'a Turn),
     Hints(&'a Hints),
 }
@@ -63,6 +65,7 @@ impl Request<'_> {
                 out.push(2);
                 out.extend(seconds.to_le_bytes());
             }
+            Request::LastTick => out.push(5),
             Request::Turn(turn) => {
                 out.extend([3, turn.is_active.into()]);
                 store_bytes(cast_slice(&turn.verdicts), out);
@@ -147,8 +150,10 @@ pub(crate) struct Emit<'a> {
     deliveries: &'a [[u8; DELIVERY_BYTES]],
 }
 
-/// A delivery is a task in two bytes, and then the number of an object, or -1 for the packed tuple.
+/// A delivery is a task in two bytes, and then the number of an object, or one of the two below.
 const DELIVERY_BYTES: usize = 10;
+const PACKED_TUPLE: i64 = -1;
+const DROPPED_TUPLE: i64 = -2;
 
 mod flag {
     pub const TREE: u8 = 1;
@@ -173,12 +178,14 @@ impl Encoded<'_> {
 
 impl<'a> Emit<'a> {
     /// The tasks of hosted subscribers that get the tuple, each with the value that stands for it.
+    /// There is none if a full feedback edge has dropped it.
     #[inline]
-    pub fn deliveries(&self) -> impl ExactSizeIterator<Item = (u16, ValueRef<'a>)> {
+    pub fn deliveries(&self) -> impl ExactSizeIterator<Item = (u16, Option<ValueRef<'a>>)> {
         self.deliveries.iter().map(|&[low, high, number @ ..]| {
             let value = match i64::from_le_bytes(number) {
-                ..0 => ValueRef::Bytes(self.packed),
-                number => ValueRef::Int(number),
+                PACKED_TUPLE => Some(ValueRef::Bytes(self.packed)),
+                DROPPED_TUPLE => None,
+                number => Some(ValueRef::Int(number)),
             };
             (u16::from_le_bytes([low, high]), value)
         })

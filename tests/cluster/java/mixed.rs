@@ -24,10 +24,12 @@ bolts:
   - { id: stamps, kind: file, input: stamp, with: { path: $SANDBOX/stamps.jsonl } }
   - { id: twice, className: flux.Echo, constructorArgs: [[task]], parallelism: 3 }
   - { id: ticks, kind: file, input: twice, with: { path: $SANDBOX/ticks.jsonl } }
+  - { id: clock, className: flux.Gather, config: { topology.tick.tuple.freq.secs: 1 } }
+  - { id: chimes, kind: file, input: clock, with: { path: $SANDBOX/chimes.jsonl } }
 streams:
   - { from: lines, to: stamp, grouping: { type: FIELDS, args: [key] } }
   - { from: keys, to: stamp, grouping: { type: FIELDS, args: [key] } }
-  - { from: __system, to: stamp, grouping: { type: ALL, streamId: __tick } }
+  - { from: __system, to: clock, grouping: { type: ALL, streamId: __tick } }
   - { from: pick, to: tally, grouping: { type: FIELDS, args: [source] } }
   - from: stamp
     to: twice
@@ -81,6 +83,8 @@ fn keys_failures_and_dead_letters_cross_between_java_and_built_ins_on_two_worker
         BTreeSet::from_iter(cluster.lines("ticks.jsonl")).len() == 4
     });
 
+    wait_until("a bolt with no input has ticked", || cluster.lines("chimes.jsonl").len() > 1);
+
     let dead = wait_for("two dead letters", || Some(letters(&cluster)).filter(|it| it.len() == 2));
     for (key, cause) in [("poison", "called `fail`"), ("odd", "cannot take a java.util.Optional")] {
         let letter = dead.iter().find(|it| it["record"].to_string().contains(key));
@@ -110,16 +114,19 @@ bolts:
   - { id: echo, className: flux.Echo, constructorArgs: [[at, amount]], input: in, parallelism: 2 }
   - { id: sums, kind: window, input: echo, with: { time: at, size: 1m, aggregates: { sum: sum(amount) } } }
   - { id: out, kind: file, input: sums, with: { path: out.jsonl } }
+  - { id: gather, className: flux.Gather, input: sums, config: { topology.tick.tuple.freq.secs: 3600 } }
+  - { id: gathered, kind: stdout, input: gather }
 ";
 
 #[test]
 #[ignore = "needs .ci/java"]
-fn a_built_in_window_behind_a_java_bolt_gets_every_time_and_decimal() {
+fn a_built_in_window_behind_a_java_bolt_gets_every_record_and_the_end_brings_a_last_tick() {
     let sandbox = Sandbox::new();
     sandbox.write("job.yaml", WINDOWS);
     let row = |n: u32| format!("2024-05-01T{:02}:{:02}:30Z,0.10\n", n / 6000, n / 100 % 60);
     sandbox.write("in.csv", &format!("at,amount\n{}", String::from_iter((0..20_000).map(row))));
-    with_jar(&sandbox, sandbox.command(), &["run"]).succeeds();
+    let gathered = with_jar(&sandbox, sandbox.command(), &["run"]).json();
+    assert_eq!(gathered, json!({ "inputs": 200 }));
     let rows = sandbox.lines("out.jsonl");
     assert_eq!(rows.len(), 200);
     assert!(rows.iter().all(|row| row.ends_with("\"sum\":10.00}")), "{rows:#?}");

@@ -12,8 +12,16 @@ pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problem
         let path = Path::component(index);
         let id = quote(&component.id);
         match (component.role, component.inputs.is_empty()) {
-            // A Java bolt may live on ticks alone.
-            (Role::Bolt, true) if !component.is_hosted() => problems.error(
+            // A Java bolt may live on ticks or threads alone.
+            (Role::Bolt, true) if component.is_hosted() => {}
+            (Role::Bolt, true) if is_shell_with_ticks(spec, component) => {
+                problems.push(Problem::warning(
+                    path.key("id"),
+                    format!("bolt {id} has no input but its ticks"),
+                    "lead a stream to it, unless that is meant",
+                ))
+            }
+            (Role::Bolt, true) => problems.error(
                 path.key("id"),
                 format!("bolt {id} has no input"),
                 "lead a stream to it, or remove it",
@@ -56,6 +64,11 @@ pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problem
         let tasks = layout.component(&component.id).map_or(1, |laid| laid.tasks.count());
         check_keys(component, tasks, &path, problems);
     }
+}
+
+fn is_shell_with_ticks(spec: &TopologySpec, bolt: &ComponentSpec) -> bool {
+    bolt.builtin.as_ref().is_some_and(|builtin| builtin.kind == "shell")
+        && spec.settings_in(&spec.config_of(bolt)).tick.is_some()
 }
 
 fn stream_name(input: &Input) -> String {

@@ -6,7 +6,7 @@ use super::{MAX_COMPONENTS, MAX_CONFIG_KEYS, MAX_FIELDS, MAX_STREAMS};
 use crate::config::{self, Settings};
 use crate::layout::{Layout, MAX_TASKS};
 use crate::problem::{Path, Problem, Problems, quote};
-use crate::spec::{Grouping, TopologySpec};
+use crate::spec::{Grouping, Role, TopologySpec};
 
 /// The most executors of one component, each of which is a thread.
 pub const MAX_EXECUTORS_PER_COMPONENT: u32 = 1024;
@@ -115,7 +115,12 @@ fn validate_layout(spec: &TopologySpec, layout: &Layout) -> Problems {
                 format!("use fewer tasks, or raise `{}`", config::KEY_GROUPS),
             );
         }
-        let sources: BTreeSet<_> = component.inputs.iter().map(|i| i.component.as_str()).collect();
+        let mut sources: BTreeSet<_> = component.inputs.iter().map(|i| &*i.component).collect();
+        if component.role == Role::Bolt && sources.is_empty() {
+            // The spouts send it their barriers and their end.
+            let spouts = spec.components.iter().filter(|it| it.role == Role::Spout);
+            sources.extend(spouts.map(|it| &*it.id));
+        }
         pairs += executors(&component.id) * sources.into_iter().map(executors).sum::<u64>();
         if tasks > widest.0 {
             widest = (tasks, path);

@@ -15,6 +15,9 @@ import java.io.IOException;
 final class Answers {
   static final int NONE = -1;
 
+  /** The number of a tuple for which a feedback edge has had no room. */
+  static final int DROPPED = -2;
+
   private static final int ANCHORS = 1;
   private static final int EMIT = 2;
   private static final int ACK = 3;

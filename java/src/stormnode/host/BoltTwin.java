@@ -154,8 +154,19 @@ final class BoltTwin extends Twin {
   void onClock(int before, int now) {
     clock = now;
     sweep(before, now);
-    int period = ObjectReader.getInt(conf.get(Config.TOPOLOGY_TICK_TUPLE_FREQ_SECS), 0);
-    if (!isDue(period, before, now) || Utils.isSystemId(executor.component().id())) {
+    if (isDue(tickPeriod(), before, now)) {
+      tick();
+    }
+  }
+
+  private int tickPeriod() {
+    return ObjectReader.getInt(conf.get(Config.TOPOLOGY_TICK_TUPLE_FREQ_SECS), 0);
+  }
+
+  @Override
+  void tick() {
+    int period = tickPeriod();
+    if (period <= 0 || Utils.isSystemId(executor.component().id())) {
       return;
     }
     for (Collector collector : collectors) {

@@ -4,7 +4,7 @@ import java.util.List;
 
 /**
  * The values on their way from one executor to another in this JVM. Only their numbers go through
- * the worker, whose credit therefore bounds this queue.
+ * the worker, whose credit therefore bounds this queue, unless it is a feedback edge.
  *
  * <p>One thread adds at a time, and one takes. The taker asks only for numbers that it has read
  * from its {@link Connection}, which is all the synchronization that they need.
@@ -70,4 +70,9 @@ final class Handoff {
 
   final End tail = new End(new Chunk());
   final End head = new End(tail.chunk);
+
+  /** How many values wait. To the thread that adds, a few that were just taken may still count. */
+  long size() {
+    return tail.number - head.number;
+  }
 }

@@ -22,6 +22,9 @@ final class Outputs {
   /** The load of a task that a shuffle should pass by. */
   static final double SLOW = 1;
 
+  /** The most tuples that wait in this JVM on one executor's feedback edges. */
+  private static final int MAX_FEEDBACK = 1 << 18;
+
   private static final class Stream {
     final int index;
     final String name;
@@ -55,6 +58,12 @@ final class Outputs {
   /** The queue to each Java task of this worker, by its id, once it has had a tuple. */
   private final Handoff.End[] handoffs;
 
+  /** The queue to each task of this worker that is on a feedback edge, by its id. */
+  private final Handoff[] feedback;
+
+  /** The share of {@link #MAX_FEEDBACK} that each of those queues has. */
+  private final int feedbackRoom;
+
   private Stream latest;
   private Packer packer;
   private Set<Integer> slowTasks;
@@ -66,6 +75,14 @@ final class Outputs {
     this.answers = answers;
     alwaysPacks = Boolean.TRUE.equals(conf.get(Config.TOPOLOGY_TESTING_ALWAYS_TRY_SERIALIZE));
     handoffs = new Handoff.End[plan.taskLimit()];
+    feedback = new Handoff[plan.taskLimit()];
+    List<String> fedBack = executor.component().feedsBackTo();
+    List<Plan.Executor> receivers =
+        plan.executors.stream().filter(it -> fedBack.contains(it.component().id())).toList();
+    for (Plan.Executor receiver : receivers) {
+      receiver.tasks().forEach(task -> feedback[task] = worker.handoff(this.executor, task));
+    }
+    feedbackRoom = MAX_FEEDBACK / Math.max(1, receivers.size());
     WorkerTopologyContext context = worker.contexts.ofWorker();
     String id = executor.component().id();
     Map<String, Map<String, Grouping>> targets = context.getTargets(id);
@@ -140,7 +157,7 @@ final class Outputs {
     answers.beginEmit(from, stream.index, roots, count);
     for (int at = 0; at < count; at++) {
       int task = tasks.get(at);
-      answers.delivery(task, plan.isLocal(task) ? handoff(task).add(values) : Answers.NONE);
+      answers.delivery(task, plan.isLocal(task) ? handOff(task, values) : Answers.NONE);
     }
     answers.endEmit(tree, stream.isTyped ? direct : Answers.NONE, encoded, packed);
     return tasks;
@@ -196,11 +213,15 @@ final class Outputs {
     return grouper == null ? List.of() : List.of(task);
   }
 
-  private Handoff.End handoff(int task) {
+  /** Gives the number under which a task of this worker takes the values. */
+  private long handOff(int task, List<Object> values) {
+    if (feedback[task] != null && feedback[task].size() >= feedbackRoom) {
+      return Answers.DROPPED;
+    }
     if (handoffs[task] == null) {
       handoffs[task] = worker.handoff(executor, task).tail;
     }
-    return handoffs[task];
+    return handoffs[task].add(values);
   }
 
   private Packer packer() {

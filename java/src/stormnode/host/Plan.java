@@ -33,6 +33,11 @@ final class Plan {
     List<JsonObject> inputs() {
       return described.objects("inputs");
     }
+
+    /** The bolts to which its streams are feedback edges. */
+    List<String> feedsBackTo() {
+      return described.texts("feeds_back_to");
+    }
   }
 
   /** An executor of this worker. */

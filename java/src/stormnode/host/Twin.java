@@ -24,6 +24,7 @@ abstract class Twin {
 
   private static final int CLOCK = 2;
   private static final int HINTS = 4;
+  private static final int LAST_TICK = 5;
 
   final Worker worker;
   final Plan.Executor executor;
@@ -67,6 +68,9 @@ abstract class Twin {
 
   /** Does what is due between two whole seconds since the start. */
   void onClock(int before, int now) {}
+
+  /** Gives each task a tick, if it takes ticks. */
+  void tick() {}
 
   /** Has the values of so many of the next inputs be shown to taps. */
   void showInputs(int count) {}
@@ -176,6 +180,8 @@ abstract class Twin {
       isInCall = true;
       if (kind == CLOCK) {
         advanceClock(request.getInt());
+      } else if (kind == LAST_TICK) {
+        tick();
       } else {
         serve(request);
       }

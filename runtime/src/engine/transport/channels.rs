@@ -5,7 +5,7 @@
 //! on and on makes it *overflow*, and then `emit` itself waits. A [feedback](super::feedback) edge
 //! does neither.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,6 +51,8 @@ pub(crate) struct Channels {
     pub congested: bool,
     pub overflowing: bool,
     pub got_credit: bool,
+    /// The tuples for which the host has had no room since the last pump, by their receiver.
+    refused: BTreeMap<ExecutorId, Batch>,
 }
 
 /// A channel's place among the topology's cycles.
@@ -67,6 +69,8 @@ enum Edge {
 struct Channel {
     to: ExecutorId,
     edge: Edge,
+    /// Whether both ends are in this worker's host. That holds the tuples, and bounds a feedback edge.
+    is_within_host: bool,
     open: Batch,
     /// The open batch goes as soon as there is credit, full or not.
     flushed: bool,
@@ -107,7 +111,10 @@ impl Channels {
                 }
                 true => (Edge::Forward, CreditWindow::new(bytes)),
             };
-            Channel { to, edge, window, ..Channel::default() }
+            let is_hosted = |id| shared.plan.component_of(id).spec.is_hosted();
+            let is_local = shared.plan.executors[to.index()].worker == shared.plan.worker;
+            let is_within_host = is_local && is_hosted(me) && is_hosted(to);
+            Channel { to, edge, is_within_host, window, ..Channel::default() }
         };
         Self {
             all: receivers.iter().map(channel).collect(),
@@ -124,6 +131,7 @@ impl Channels {
             congested: false,
             overflowing: false,
             got_credit: false,
+            refused: BTreeMap::new(),
         }
     }
 
@@ -155,6 +163,18 @@ impl Channels {
             self.pump();
         }
         edge
+    }
+
+    /// Notes a tuple that the host has dropped from a full feedback edge. Returns an edge id that
+    /// nobody will ack, so that its trees cannot complete before they fail.
+    #[cold]
+    pub fn refuse(&mut self, index: u16, envelope: Envelope<'_>) -> u64 {
+        let refused = self.refused.entry(self.all[usize::from(index)].to).or_default();
+        refused.push(envelope, &[]);
+        if refused.tuples >= credit::MAX_BATCH_TUPLES {
+            self.pump();
+        }
+        if envelope.roots.is_empty() { 0 } else { self.random.u64(1..) }
     }
 
     /// The tuples that follow stem from this partition.
@@ -334,7 +354,7 @@ impl Channels {
             channel.judge_pace(moved, now);
             let limit = if channel.slow_until.is_some() { SLOW_CONGESTED_AT } else { CONGESTED_AT };
             if channel.edge == Edge::Feedback {
-                feedback_bytes += channel.backlog_bytes;
+                feedback_bytes += channel.droppable_bytes();
             } else {
                 self.congested |= channel.backlog.len() >= limit;
                 self.overflowing |= channel.backlog.len() >= OVERFLOWING_AT;
@@ -347,13 +367,15 @@ impl Channels {
         {
             feedback_bytes -= dropped_bytes;
         }
+        while let Some((to, batch)) = self.refused.pop_first() {
+            feedback::drop_batch(&self.shared, self.me, to, &batch);
+        }
     }
 
     /// Drops the newest batch of the fullest feedback edge, and returns its size.
     #[cold]
     fn drop_feedback(&mut self) -> Option<usize> {
-        let edges = self.all.iter_mut().filter(|channel| channel.edge == Edge::Feedback);
-        let fullest = edges.max_by_key(|channel| channel.backlog_bytes)?;
+        let fullest = self.all.iter_mut().max_by_key(|channel| channel.droppable_bytes())?;
         let newest = fullest.backlog.iter().rposition(|(message, _)| message.tuples() > 0)?;
         let (ChannelMessage::Batch(batch), _) = fullest.backlog.remove(newest)? else {
             return None;
@@ -370,6 +392,10 @@ impl Channel {
         if !std::mem::replace(&mut self.listed, true) {
             unsent.push(index);
         }
+    }
+
+    fn droppable_bytes(&self) -> usize {
+        if self.edge == Edge::Feedback && !self.is_within_host { self.backlog_bytes } else { 0 }
     }
 
     fn wants_credit(&self) -> bool {

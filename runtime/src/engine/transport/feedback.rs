@@ -2,7 +2,8 @@
 //!
 //! A feedback edge never holds its sender back, or the bolts of a loop could wait for each other for
 //! good. The receiver instead takes no new input while much has come back to it. The batches that it has no
-//! room for wait at the sender, up to a limit. Past that they are dropped.
+//! room for wait at the sender, up to a limit. Past that they are dropped. Between two tasks of one
+//! host, the tuples wait there as objects, so the host has the limit and does the dropping.
 
 use std::collections::{BTreeSet, VecDeque};
 

@@ -143,6 +143,10 @@ impl Intake {
         if self.current.is_some() { EndOfInput::Open } else { self.senders.end() }
     }
 
+    pub fn has_feedback(&self) -> bool {
+        !self.feedback.is_empty()
+    }
+
     /// Whether only the executor's own loop keeps its input from ending.
     pub fn awaits_loop(&self) -> bool {
         self.current.is_none() && self.senders.outside_end().has_ended() && !self.has_ended()

@@ -32,11 +32,15 @@ use crate::{Bolt, Collector, Context, Error, Result, Tuple, Values};
 
 /// This many keep the twin busy while its answers are read. The rest wait in the inbox.
 const MAX_OPEN_REQUESTS: usize = 32;
+/// Feedback can go ahead of new input only in the inbox, so a bolt that has any leaves more there.
+const MAX_OPEN_WITH_FEEDBACK: usize = 3;
 const FAILED: &str = "the bolt called `fail`";
 
 pub(super) struct Hosted {
     twin: Twin,
     requests: Requests,
+    /// Whether the twin has had input since the last time that its input ended.
+    owes_last_tick: bool,
 }
 
 struct Requests {
@@ -52,6 +56,7 @@ enum Open {
     /// A batch, and the ids under which its tuples are held, if they are.
     Batch(Cursor, Option<RangeInclusive<u64>>),
     Clock,
+    LastTick,
     /// A batch from before a rollback.
     Void,
 }
@@ -137,7 +142,7 @@ impl BoltExecutor {
         };
         let requests = Requests { open: VecDeque::new(), anchoring, held: 0 };
         Self {
-            hosted: Some(Box::new(Hosted { twin, requests })),
+            hosted: Some(Box::new(Hosted { twin, requests, owes_last_tick: false })),
             ..Self::new(init, Arc::new(move || Box::new(HostedTask(session.clone()))))
         }
     }
@@ -148,14 +153,15 @@ impl BoltExecutor {
     }
 
     pub(super) fn is_twin_busy(&self) -> bool {
-        self.hosted_batches().next().is_some()
+        let mut open = self.hosted.iter().flat_map(|hosted| &hosted.requests.open);
+        open.any(|open| matches!(open, Open::Batch(..) | Open::LastTick))
     }
 
     /// Carries out the twin's answers, and gives it the batches that have come. Returns whether
     /// there was any of either.
     pub(super) fn exchange(&mut self, now: Duration) -> bool {
         let Some(mut hosted) = self.hosted.take() else { return false };
-        let Hosted { twin, requests } = &mut *hosted;
+        let Hosted { twin, requests, .. } = &mut *hosted;
         let mut worked = false;
         if !self.out.outbox.channels.congested {
             let received = twin.receive(now, |answer, anchors| {
@@ -169,12 +175,20 @@ impl BoltExecutor {
             hosted.requests.open.push_back(Open::Clock);
             self.forget_timed_out_holds(&hosted.requests, now);
         }
-        while hosted.requests.open.len() < MAX_OPEN_REQUESTS
+        let has_feedback = self.intake.has_feedback();
+        let max_open = if has_feedback { MAX_OPEN_WITH_FEEDBACK } else { MAX_OPEN_REQUESTS };
+        while hosted.requests.open.len() < max_open
             && let Some(cursor) = self.intake.current.take()
         {
             self.hand_over(&mut hosted, cursor, now);
             self.fetch_input();
+            hosted.owes_last_tick = true;
             worked = true;
+        }
+        // A bolt may have acked its inputs, and keep their result for its next tick.
+        if self.intake.has_ended() && std::mem::take(&mut hosted.owes_last_tick) {
+            hosted.twin.request(&Request::LastTick, now);
+            hosted.requests.open.push_back(Open::LastTick);
         }
         hosted.twin.send();
         hosted.twin.show_progress(&self.out.outbox, now);

@@ -36,10 +36,15 @@ impl Outbox {
         for (target, value) in emit.deliveries() {
             let channel = self.channel_of.get(usize::from(target)).copied().flatten();
             let envelope = Envelope { source: emit.from.0 as u16, target, stream, roots };
+            let channel = channel.ok_or_else(garbled)?;
+            let Some(value) = value else {
+                edges ^= self.channels.refuse(channel, envelope);
+                continue;
+            };
             if !batch::plainly_fits(&[value], roots) {
                 batch::check_size(&[value], roots)?;
             }
-            edges ^= self.channels.push(channel.ok_or_else(garbled)?, envelope, &[value]);
+            edges ^= self.channels.push(channel, envelope, &[value]);
         }
         if self.channels.overflowing {
             self.wait_for_credit();
