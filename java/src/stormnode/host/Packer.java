@@ -4,11 +4,13 @@ import com.esotericsoftware.kryo.Kryo;
 import com.esotericsoftware.kryo.Serializer;
 import com.esotericsoftware.kryo.io.Input;
 import com.esotericsoftware.kryo.io.Output;
+import com.esotericsoftware.kryo.serializers.DefaultSerializers;
 import java.math.BigDecimal;
 import java.time.Instant;
 import java.util.List;
 import java.util.Map;
 import org.apache.storm.serialization.SerializationFactory;
+import org.apache.storm.spout.CheckPointState.Action;
 import org.apache.storm.utils.ListDelegate;
 
 /** Packs tuples for other workers with Kryo, as Storm does, and unpacks theirs. For one thread. */
@@ -24,8 +26,10 @@ final class Packer {
   /** If the topology {@code isMixed}, a bolt can pass on whatever it gets from a built-in. */
   Packer(Map<String, Object> conf, boolean isMixed) {
     kryo = SerializationFactory.getKryo(conf);
+    // Storm's own checkpoint spout emits this.
+    kryo.register(Action.class, new DefaultSerializers.EnumSerializer(Action.class));
     if (isMixed) {
-      kryo.register(BigDecimal.class);
+      kryo.register(BigDecimal.class, new DefaultSerializers.BigDecimalSerializer());
       kryo.register(Instant.class, new InstantSerializer());
     }
   }

@@ -34,7 +34,7 @@ public final class Stamp extends BaseRichBolt {
   @Override
   public void execute(Tuple input) {
     if (TupleUtils.isTick(input)) {
-      out.emit("ticks", new Values(task));
+      out.emit("ticks", input, new Values(task));
       return;
     }
     Object key = input.getValueByField("key");
