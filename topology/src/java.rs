@@ -9,6 +9,8 @@ pub const KIND: &str = "java";
 
 /// The stream that leads to metrics consumers, whose ids start with this too.
 pub const METRICS: &str = "__metrics";
+/// The spout that Storm adds to a topology with a stateful bolt.
+pub const CHECKPOINT_SPOUT: &str = "$checkpointspout";
 
 pub const WORKER_CHILDOPTS: &str = "worker.childopts";
 pub const CHILDOPTS: &str = "topology.worker.childopts";

@@ -16,7 +16,7 @@ pub fn with_jar(sandbox: &Sandbox, mut command: std::process::Command, words: &[
 const LABELS: &str = "\
 name: labels
 includes: [{ file: /resources/parts.yaml, resource: true }]
-config: { topology.environment: { RESTARTS: the run } }
+config: { topology.environment: { NEEDS: a new process image }, topology.state.checkpoint.interval.ms: 100 }
 components:
   - { id: age, className: java.time.Duration, factory: ofHours, factoryArgs: [2] }
 spouts: [{ id: in, kind: file, with: { path: in.txt } }]
@@ -30,12 +30,13 @@ bolts:
     config: { label.ink: red }
   - { id: unused, className: flux.Stamp }
   - { id: out, kind: file, input: label, with: { path: out.jsonl } }
+  - { id: tally, className: flux.Tally, input: label }
 workerHooks: [{ id: hook, className: flux.Hook, constructorArgs: [$SANDBOX] }]
 ";
 
 #[test]
 #[ignore = "needs .ci/java"]
-fn objects_are_built_as_flux_builds_them_and_a_finite_run_ends() {
+fn objects_are_built_as_flux_builds_them_and_a_finite_run_ends_though_a_bolt_is_stateful() {
     let sandbox = Sandbox::new();
     sandbox.write("job.yaml", LABELS);
     sandbox.write("in.txt", "crate\n");
@@ -45,6 +46,7 @@ fn objects_are_built_as_flux_builds_them_and_a_finite_run_ends() {
     command.env("TMPDIR", sandbox.path("tmp"));
     let output = with_jar(&sandbox, command, &["run", "-f", "job.properties"]);
     assert!(output.stderr.contains("no stream leads to bolt `unused`"), "{output:?}");
+    assert!(output.stderr.contains(" 0 failed"), "{output:?}");
     assert_eq!(output.succeeds(), "");
     let label = "LARGE [héllo, 🌍, from the jar] PT2H 10=0.5 2=3.0 x3 red serif";
     assert_eq!(sandbox.json_lines("out.jsonl"), [json!({ "item": "crate", "label": label })]);

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use storm_topology::config::Settings;
+use storm_topology::java;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorState, FailKind, HeldBy};
 use storm_topology::state::Mode;
@@ -25,6 +26,7 @@ use super::accounting::TimeAccounting;
 use super::{Executor, ExecutorInit, Factory, Recoverable, RunState, SWEEP, Step};
 use crate::engine::acking::trees::Trees;
 use crate::engine::clock::{COARSE_TICK, Deadline};
+use crate::engine::plan::{ExecutorId, Plan};
 use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::inbox::{Command, ControlInbox, Interest};
 use crate::engine::watch::monitor::MetricsSnapshot;
@@ -56,6 +58,17 @@ pub(crate) struct SpoutExecutor<S: Spout> {
     /// The coarse time at which the output was last sent.
     sent_at_nanos: u64,
     swept_at: Duration,
+    /// The executors of the other spouts, if this one [serves](outlasted_spouts) them.
+    outlasts: Option<Vec<ExecutorId>>,
+}
+
+/// Storm's stateful bolts ack their inputs at its checkpoints, so its checkpoint spout must end just
+/// after all others. It can see them only if they are in its worker.
+fn outlasted_spouts(plan: &Plan, me: ExecutorId) -> Option<Vec<ExecutorId>> {
+    let spec = &plan.component_of(me).spec;
+    let others = Vec::from_iter(plan.executor_ids().filter(|id| *id != me && plan.is_spout(*id)));
+    let is_checkpoint_spout = spec.is_hosted() && spec.id == java::CHECKPOINT_SPOUT;
+    (is_checkpoint_spout && others.iter().all(|id| plan.is_local(*id))).then_some(others)
 }
 
 /// What the topology wants of its spouts. It outlasts a rollback.
@@ -107,6 +120,7 @@ impl<S: Spout> SpoutExecutor<S> {
             next_flush: Duration::ZERO,
             sent_at_nanos: 0,
             swept_at: Duration::ZERO,
+            outlasts: outlasted_spouts(&shared.plan, *me),
         }
     }
 
@@ -126,8 +140,21 @@ impl<S: Spout> SpoutExecutor<S> {
             trees.fail_all(outbox, None, FailKind::WorkerLost);
         }
         trees.apply(outbox, &mut self.control.acks);
-        self.activity = match (self.activity, self.control.drain.take(), self.control.active.take())
-        {
+        let drain = self.control.drain.take();
+        let active = self.control.active.take();
+        let drain = match &self.outlasts {
+            None => drain,
+            Some(others) => {
+                let state = |id: &ExecutorId| self.shared.handle(*id).monitor.state();
+                let have_ended = others.iter().all(|id| state(id) == ExecutorState::Finished);
+                // A rollback may have set them going again.
+                if self.activity.is_draining() && !have_ended {
+                    self.activity = Activity::Active;
+                }
+                have_ended.then(|| now + self.settings.message_timeout)
+            }
+        };
+        self.activity = match (self.activity, drain, active) {
             (draining @ Activity::Draining { .. }, ..) => draining,
             (_, Some(until), _) => Activity::Draining { until, failed_before: trees.failed },
             (_, None, Some(true)) => Activity::Active,
@@ -226,7 +253,8 @@ impl<S: Spout> SpoutExecutor<S> {
         if ended {
             // A run that keeps no checkpoint has no later input, so a drain ends it for good.
             let is_last = self.activity.is_draining() && !self.shared.plan.site.resumable;
-            self.out.outbox.send_end(is_last || (all_done && !pending));
+            // The spouts that this one has outlasted have said which end it is.
+            self.out.outbox.send_end(is_last || self.outlasts.is_some() || (all_done && !pending));
         }
         let channels = &self.out.outbox.channels;
         if was_congested && !channels.congested {
