@@ -6,5 +6,8 @@ mod cycles;
 mod flux;
 mod harness;
 mod mixed;
+#[cfg(feature = "kafka")]
+mod modules;
+mod trident;
 
 pub use self::harness::*;

@@ -128,6 +128,7 @@ const FOR_JAVA: &[&str] = &[
     "topology.trident.*",
     "topology.tuple.serializer",
     "topology.worker.shared.thread.pool.size",
+    "transactional.zookeeper.root",
     // These two are refused, unless they are empty.
     "topology.auto-credentials",
     "topology.blobstore.map",
