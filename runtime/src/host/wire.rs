@@ -94,11 +94,13 @@ pub(crate) enum Answer<'a> {
         count: u32,
         edges: u64,
     },
-    /// An input has failed. `record` is a hash of its values.
+    /// An input has failed. One that is opaque and held comes with its values, and also `packed` if
+    /// the host can do that. Otherwise those are empty.
     Fail {
         input: usize,
         task: TaskId,
-        record: u64,
+        values: Encoded<'a>,
+        packed: &'a [u8],
     },
     ResetTimeout {
         task: TaskId,
@@ -118,8 +120,8 @@ pub(crate) enum Answer<'a> {
     Processed(Sample),
     /// A long request is getting somewhere.
     Alive,
-    /// The oldest request is done. `held` counts a bolt's unacked inputs, and `has_more` says
-    /// whether a spout's last call emitted.
+    /// The oldest request is done. `held` counts a bolt's unacked inputs, and `has_more` holds
+    /// unless a spout was asked and had nothing.
     Done {
         busy: Duration,
         held: u32,
@@ -225,7 +227,7 @@ impl<'a> Answer<'a> {
                 Answer::Ack { input: index(reader)?, count: word(reader)?, edges: long(reader)? }
             }
             [4] => {
-                Answer::Fail { input: index(reader)?, task: task(reader)?, record: long(reader)? }
+                Answer::Fail { input: index(reader)?, task: task(reader)?, values: Encoded(reader.sized()?), packed: reader.sized()? }
             }
             [5] => Answer::ResetTimeout { task: task(reader)? },
             [6] => Answer::Holding { task: task(reader)? },

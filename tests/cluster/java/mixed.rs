@@ -131,3 +131,32 @@ fn a_built_in_window_behind_a_java_bolt_gets_every_record_and_the_end_brings_a_l
     assert_eq!(rows.len(), 200);
     assert!(rows.iter().all(|row| row.ends_with("\"sum\":10.00}")), "{rows:#?}");
 }
+
+const FICKLE: &str = "\
+name: job
+config: { topology.max.retries: 2 }
+spouts: [{ id: in, kind: file, with: { path: in.txt }, outputs: [key] }]
+bolts:
+  - { id: counts, kind: window, input: in, with: { by: [key], size: 1h, aggregates: { n: count } } }
+  - { id: first, className: flux.Fickle, constructorArgs: [k3], input: counts }
+  - { id: second, className: flux.Fickle, constructorArgs: [k5], input: first }
+  - { id: out, kind: file, input: second, with: { path: out.jsonl } }
+";
+
+#[test]
+#[ignore = "needs .ci/java"]
+fn a_failed_result_that_no_spout_can_replay_is_tried_again_and_then_kept_as_a_dead_letter() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.yaml", FICKLE);
+    sandbox.write("in.txt", &String::from_iter((0..40).map(|n| format!("k{n}\n"))));
+    let output = with_jar(&sandbox, sandbox.command(), &["run", "--dead-letters", "dead.jsonl"]);
+    output.fails(1, "2 dead letters");
+
+    let mut rows = sandbox.json_lines("out.jsonl");
+    rows.sort_by_key(|row| text(&row["key"])[1..].parse::<u32>().unwrap());
+    let good = (0..40).filter(|n| ![3, 5].contains(n));
+    assert_eq!(rows, Vec::from_iter(good.map(|n| json!({ "key": format!("k{n}"), "passed": 2 }))));
+    let dead = sandbox.json_lines("dead.jsonl");
+    let keys = BTreeSet::from_iter(dead.iter().map(|letter| text(&letter["record"]["key"])));
+    assert_eq!(keys, BTreeSet::from(["k3".into(), "k5".into()]));
+}

@@ -9,8 +9,8 @@ import java.io.IOException;
  *
  * <p>Any thread may add an answer while it holds this object's lock. The twin's own thread sends
  * them when it has done a request. A <i>pump</i> thread sends those of other threads at once, and
- * those of a long request after a moment. An emit waits while the buffer is full, but an ack never
- * does, since it is acks that end a congestion.
+ * those of a long request after a moment. An emit waits while the buffer is full. An ack never
+ * does, since a bolt's other threads may ack while they hold a lock that its emits need.
  */
 final class Answers {
   static final int NONE = -1;
@@ -55,6 +55,7 @@ final class Answers {
   private Bytes sending = new Bytes();
   private Bytes frame = new Bytes().putInt(0);
   private Pump pump = Pump.ASLEEP;
+  private boolean isRead;
 
   /** Where the frame has the flags of the emit that is being written. */
   private int flagsAt;
@@ -80,11 +81,7 @@ final class Answers {
       return;
     }
     if (Thread.currentThread() == twin) {
-      boolean wasInterrupted = Thread.interrupted();
-      flush();
-      if (wasInterrupted) {
-        twin.interrupt();
-      }
+      flushIfFull();
       return;
     }
     synchronized (this) {
@@ -94,6 +91,22 @@ final class Answers {
         }
       } catch (InterruptedException e) {
         throw new IllegalStateException("interrupted while waiting to emit", e);
+      }
+    }
+  }
+
+  /** Says that the executor has begun to read, which it does once all of its tasks are open. */
+  void beginReading() {
+    isRead = true;
+  }
+
+  /** For the twin's own thread. */
+  void flushIfFull() {
+    if (isRead && frame.size >= FULL_BYTES) {
+      boolean wasInterrupted = Thread.interrupted();
+      flush();
+      if (wasInterrupted) {
+        twin.interrupt();
       }
     }
   }
@@ -148,10 +161,11 @@ final class Answers {
     added();
   }
 
-  /** Fails an input, whose values have the hash {@code record}. */
-  void fail(Anchor anchor, int task, long record) {
+  /** Fails an input. Its values may follow in both forms, each of which is otherwise empty. */
+  void fail(Anchor anchor, int task, Bytes typed, byte[] packed) {
     about(anchor.roots);
-    frame.putByte(FAIL).putShort(anchor.input).putShort(task).putLong(record);
+    frame.putByte(FAIL).putShort(anchor.input).putShort(task).putSized(typed.array, typed.size);
+    frame.putSized(packed);
     added();
   }
 

@@ -27,6 +27,7 @@ final class BoltTwin extends Twin {
   private static final long SAMPLE_EVERY_NANOS = 100_000;
 
   private static final int MAX_MEAN_GAP = 512;
+  private static final Bytes NO_VALUES = new Bytes();
 
   /** An input that {@code execute} has left unacked, and the second in which it did. */
   private record Held(Anchor anchor, int task, int since) {}
@@ -38,6 +39,9 @@ final class BoltTwin extends Twin {
 
   /** The acks of inputs in no tree that this thread has not yet passed on, by input. */
   private final int[] untrackedAcks;
+
+  /** Beside built-ins, the worker itself holds each input until it is acked. */
+  private final boolean isMixed;
 
   private int clock;
   private int beat;
@@ -51,6 +55,7 @@ final class BoltTwin extends Twin {
   BoltTwin(Worker worker, Plan.Executor executor, Connection connection) {
     super(worker, executor, connection);
     inputs = new Inputs(worker, executor);
+    isMixed = Plan.isSet(worker.plan.described, "mixed");
     untrackedAcks = new int[executor.component().inputs().size()];
   }
 
@@ -94,7 +99,7 @@ final class BoltTwin extends Twin {
       collector.bolt.execute(tuple);
     }
     // A stale flag only keeps the input here until the next sweep.
-    if (isTracked && !anchor.isSettled) {
+    if (isTracked && !anchor.isSettled && !isMixed) {
       held.add(new Held(anchor, task.id, clock));
     }
   }
@@ -277,10 +282,13 @@ final class BoltTwin extends Twin {
       if (!(input.getMessageId() instanceof Anchor anchor)) {
         return;
       }
-      long record = Arrays.deepHashCode(input.getValues().toArray());
+      // The worker may try the input again or reject it, and has not seen what Java has emitted.
+      boolean showsValues = isMixed && worker.plan.component(input.getSourceComponent()).isHosted();
+      Bytes typed = showsValues ? new TypedValues().encode(input.getValues()).bytes : NO_VALUES;
       synchronized (answers) {
+        byte[] packed = showsValues ? outputs.tryToPack(input.getValues()) : new byte[0];
         settle(anchor);
-        answers.fail(anchor, task.id, record);
+        answers.fail(anchor, task.id, typed, packed);
       }
       if (task.isWatched()) {
         task.failed(input, millisSince(anchor.executedNanos));

@@ -13,9 +13,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.TreeSet;
-import java.util.concurrent.Executors;
-import java.util.concurrent.ScheduledExecutorService;
-import java.util.concurrent.TimeUnit;
 import org.apache.storm.Config;
 import org.apache.storm.Constants;
 import org.apache.storm.metric.SystemBolt;
@@ -38,8 +35,14 @@ import org.slf4j.LoggerFactory;
  */
 final class Metrics {
   private static final Logger LOG = LoggerFactory.getLogger(Metrics.class);
-  private static final int PUBLISH_EVERY_SECONDS = 5;
+  private static final int PUBLISH_EVERY_SECONDS = 3;
   private static final double NANOS_PER_MILLI = 1e6;
+  private static final String KAFKA_PACKAGE = "org.apache.storm.kafka.";
+
+  private enum Reader {
+    WORKER,
+    CONSUMERS
+  }
 
   /** Whether a consumer or a reporter reads the registry, and so Storm's built-in metrics. */
   final boolean hasReaders;
@@ -50,10 +53,6 @@ final class Metrics {
 
   /** How often consumers get the registry's metrics, in seconds, or zero for never. */
   private final int registryPeriod;
-
-  /** A gauge may wait for a server, as those of the Kafka spout do, so they have a thread. */
-  private final ScheduledExecutorService publisher =
-      Executors.newSingleThreadScheduledExecutor(work -> Threads.daemon("host-metrics", work));
 
   /** The JVM's own metrics belong to {@code __system}, and leave by the stream of this task. */
   private final int systemCarrier;
@@ -86,8 +85,6 @@ final class Metrics {
       local.put(Config.STORM_CLUSTER_MODE, "local");
       new SystemBolt().prepare(local, system, null);
     }
-    publisher.scheduleWithFixedDelay(
-        this::publishRegistry, 1, PUBLISH_EVERY_SECONDS, TimeUnit.SECONDS);
   }
 
   private static boolean isListed(Map<String, Object> conf, String key) {
@@ -98,6 +95,10 @@ final class Metrics {
   List<List<Object>> reports(TopologyContext task, Contexts.Shared shared, int before, int now) {
     List<List<Object>> reports = new ArrayList<>();
     int id = task.getThisTaskId();
+    // A gauge may start again when it is read, so consumers have theirs to themselves.
+    if (registryPeriod == 0 && Twin.isDue(PUBLISH_EVERY_SECONDS, before, now) && id > 0) {
+      publish(id, readRegistry(id, Reader.WORKER));
+    }
     TreeSet<Integer> periods = new TreeSet<>(shared.metrics.keySet());
     periods.add(registryPeriod);
     periods.removeIf(period -> !Twin.isDue(period, before, now));
@@ -106,11 +107,11 @@ final class Metrics {
       Map<String, IMetric> own = shared.metrics.getOrDefault(period, Map.of()).get(id);
       if (own != null) {
         own.forEach((name, metric) -> values.put(name, metric.getValueAndReset()));
-        publish(id, values);
       }
       if (period == registryPeriod) {
-        values.putAll(readRegistry(id, this));
+        values.putAll(readRegistry(id, Reader.CONSUMERS));
       }
+      publish(id, values);
       values.values().removeIf(value -> value == null);
       List<DataPoint> points = new ArrayList<>();
       values.forEach((name, value) -> points.add(new DataPoint(name, value)));
@@ -125,12 +126,6 @@ final class Metrics {
       reports.addAll(reports(system, ofSystem, before, now));
     }
     return reports;
-  }
-
-  private void publishRegistry() {
-    for (Plan.Executor executor : worker.plan.executors) {
-      executor.tasks().forEach(task -> publish(task, readRegistry(task, publisher)));
-    }
   }
 
   /** The worker has its own counts in place of Storm's, whose names begin with two underscores. */
@@ -152,18 +147,22 @@ final class Metrics {
   }
 
   /** Gives a task's metrics under the names that Storm gives them for consumers. */
-  private Map<String, Object> readRegistry(int task, Object reader) {
+  private Map<String, Object> readRegistry(int task, Reader reader) {
     Map<String, Object> values = new HashMap<>();
     registry.getTaskCounters(task).forEach((name, it) -> values.put(name, it.getCount()));
     registry.getTaskGauges(task).forEach((name, it) -> values.put(name, read(name, it, reader)));
     Map<String, Metric> others = new HashMap<>(registry.getTaskMeters(task));
     others.putAll(registry.getTaskHistograms(task));
     others.putAll(registry.getTaskTimers(task));
-    others.forEach((name, metric) -> addParts(name, metric, values, reader == this));
+    others.forEach((name, metric) -> addParts(name, metric, values, reader));
     return values;
   }
 
-  private static Number read(String name, Gauge<?> gauge, Object reader) {
+  private static Number read(String name, Gauge<?> gauge, Reader reader) {
+    // The Kafka spout's gauges wait for the brokers, which only a user who wants them should pay.
+    if (reader == Reader.WORKER && gauge.getClass().getName().startsWith(KAFKA_PACKAGE)) {
+      return null;
+    }
     try {
       Object value =
           gauge instanceof PerReporterGauge<?> perReader
@@ -178,7 +177,7 @@ final class Metrics {
 
   /** Timers are in milliseconds. For its consumers, Storm scales histograms in the same way. */
   private static void addParts(
-      String name, Metric metric, Map<String, Object> values, boolean isForConsumers) {
+      String name, Metric metric, Map<String, Object> values, Reader reader) {
     values.put(name + ".count", ((Counting) metric).getCount());
     if (metric instanceof Metered meter) {
       values.put(name + ".m1_rate", meter.getOneMinuteRate());
@@ -188,7 +187,7 @@ final class Metrics {
     }
     if (metric instanceof Sampling sampling) {
       Snapshot snapshot = sampling.getSnapshot();
-      double unit = isForConsumers || metric instanceof Metered ? NANOS_PER_MILLI : 1;
+      double unit = reader == Reader.CONSUMERS || metric instanceof Metered ? NANOS_PER_MILLI : 1;
       values.put(name + ".min", snapshot.getMin() / unit);
       values.put(name + ".max", snapshot.getMax() / unit);
       values.put(name + ".mean", snapshot.getMean() / unit);
@@ -201,7 +200,6 @@ final class Metrics {
   }
 
   void close() {
-    publisher.shutdownNow();
     registry.stop();
   }
 }

@@ -1,6 +1,7 @@
 package stormnode.host;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -163,6 +164,16 @@ final class Outputs {
     return tasks;
   }
 
+  /** Gives no bytes for values that Kryo refuses. */
+  byte[] tryToPack(List<Object> values) {
+    try {
+      Packer packed = packer().pack(values, "");
+      return Arrays.copyOf(packed.array(), packed.size());
+    } catch (IllegalArgumentException e) {
+      return new byte[0];
+    }
+  }
+
   private Stream stream(String name) {
     if (latest == null || !latest.name.equals(name)) {
       latest = streams.get(name);
@@ -192,15 +203,17 @@ final class Outputs {
           "the stream `" + stream.name + "` has a direct grouping, so it takes only emitDirect");
     }
     List<Integer> tasks = grouper.chooseTasks(from, values);
-    if (!Groupers.isOurs(grouper)) {
-      for (int task : tasks) {
-        if (!stream.bySubscriber.containsKey(plan.componentOf(task))) {
-          throw new IllegalArgumentException(
-              "a grouping has chosen task " + task + ", which does not take `" + stream.name + "`");
-        }
+    if (Groupers.isOurs(grouper)) {
+      return tasks;
+    }
+    for (int task : tasks) {
+      if (!stream.bySubscriber.containsKey(plan.componentOf(task))) {
+        throw new IllegalArgumentException(
+            "a grouping has chosen task " + task + ", which does not take `" + stream.name + "`");
       }
     }
-    return tasks;
+    // The caller of `emit` must not get the grouper's own list.
+    return new ArrayList<>(tasks);
   }
 
   /** As on Storm, a task that does not subscribe to the stream gets nothing. */

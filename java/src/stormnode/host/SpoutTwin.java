@@ -21,10 +21,11 @@ final class SpoutTwin extends Twin {
 
   private boolean isActive;
 
-  /** Whether the latest request has emitted anything, and whether its last call did. */
+  /** Whether the current request has emitted anything. */
   private boolean hasEmitted;
 
-  private boolean hasMore;
+  /** Whether the tasks were asked in its last round, and had nothing. */
+  private boolean hasRunDry;
 
   SpoutTwin(Worker worker, Plan.Executor executor, Connection connection) {
     super(worker, executor, connection);
@@ -84,7 +85,7 @@ final class SpoutTwin extends Twin {
         }
       }
       hasEmitted |= gaveTuples;
-      hasMore = gaveTuples || !wasAsked;
+      hasRunDry = wasAsked && !gaveTuples;
       // Reading the time in every round would cost a fast spout a tenth of its rate.
       boolean readsTime = (round & (round - 1)) == 0;
       if (!gaveTuples || readsTime && System.nanoTime() - began > TURN_NANOS) {
@@ -95,9 +96,9 @@ final class SpoutTwin extends Twin {
 
   @Override
   void done(long nanos) {
-    answers.done(hasEmitted ? nanos : 0, 0, hasMore);
+    answers.done(hasEmitted ? nanos : 0, 0, !hasRunDry);
     hasEmitted = false;
-    hasMore = false;
+    hasRunDry = false;
   }
 
   @Override

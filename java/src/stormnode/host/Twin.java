@@ -167,6 +167,7 @@ abstract class Twin {
     for (Task task : tasks.subList(1, tasks.size())) {
       worker.control.send("opened", Map.of("task", task.id));
     }
+    answers.beginReading();
   }
 
   private void serveRequests() {
@@ -194,7 +195,7 @@ abstract class Twin {
 
   private ByteBuffer nextRequest() {
     if (connection.hasFrame()) {
-      answers.awaitRoom();
+      answers.flushIfFull();
     } else {
       answers.flush();
     }

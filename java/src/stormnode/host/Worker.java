@@ -42,8 +42,11 @@ public final class Worker {
 
   private static final Map<Object, Worker> RUNNING = new ConcurrentHashMap<>();
 
-  /** How long a call may go on after a stop until it is interrupted, and hooks after that. */
-  private static final int GRACE_SECONDS = 2;
+  /** How long a call may go on after a stop until it is interrupted. */
+  private static final int INTERRUPT_MS = 300;
+
+  /** How long the worker's hooks and the JVM's may take. */
+  private static final int EXIT_MS = 2000;
 
   private static final int MAX_TRACE_CHARS = 64 << 10;
 
@@ -86,19 +89,31 @@ public final class Worker {
     Drpc.configureJvm(KEY, worker.key);
     Thread.setDefaultUncaughtExceptionHandler(
         (thread, failure) -> worker.died(Twin.OF_THREAD.get(), failure));
-    worker.serve();
-    if (!worker.isStopping) {
-      // The worker has been killed, and its successor may be at work already.
-      halt(1);
+    // Another shutdown hook may block, as that of a shell bolt that gives up on its child does.
+    Runtime.getRuntime().addShutdownHook(new Thread(Worker::haltSoon));
+    try {
+      worker.serve();
+    } finally {
+      if (!worker.isStopping) {
+        // The worker has been killed, and its successor may be at work already.
+        halt();
+      }
+      haltSoon();
     }
-    Threads.TIMER.schedule(() -> halt(0), GRACE_SECONDS, TimeUnit.SECONDS);
     worker.close();
     System.exit(0);
   }
 
-  private static void halt(int status) {
-    ProcessHandle.current().descendants().forEach(ProcessHandle::destroyForcibly);
-    Runtime.getRuntime().halt(status);
+  private static void haltSoon() {
+    Threads.TIMER.schedule(Worker::halt, EXIT_MS, TimeUnit.MILLISECONDS);
+  }
+
+  private static void halt() {
+    try {
+      ProcessHandle.current().descendants().forEach(ProcessHandle::destroyForcibly);
+    } finally {
+      Runtime.getRuntime().halt(1);
+    }
   }
 
   /** Hosts, in the background, each worker that sends its socket's path to this one. */
@@ -155,7 +170,7 @@ public final class Worker {
         isStopping = true;
         ended.countDown();
         Threads.TIMER.schedule(
-            () -> twins.forEach(Twin::interruptCall), GRACE_SECONDS, TimeUnit.SECONDS);
+            () -> twins.forEach(Twin::interruptCall), INTERRUPT_MS, TimeUnit.MILLISECONDS);
       }
     }
   }

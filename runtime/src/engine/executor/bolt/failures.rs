@@ -221,7 +221,7 @@ impl BoltExecutor {
         self.settle_order(held.order, &held.tuple);
     }
 
-    pub(super) fn terms_of_failure(&mut self, record: u64, hook: Hook, error: &Error) -> Terms {
+    fn terms_of_failure(&mut self, record: u64, hook: Hook, error: &Error) -> Terms {
         let max_retries = self.settings.max_retries;
         let spec = &self.shared.plan.components[self.component].spec;
         let has_own_limit = spec.config.contains_key(MAX_RETRIES);

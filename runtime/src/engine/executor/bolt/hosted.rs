@@ -1,9 +1,10 @@
 //! Has a twin in the host execute a bolt's batches, and carries out its answers.
 //!
 //! Several batches may be with the twin at once, and each one's credit goes back when it is done.
-//! Failures follow Storm's rules: a failed input fails its trees, and a crash ends the worker.
+//! A crash ends the worker, as in Storm. A failed input fails its trees, or beside built-ins follows
+//! their failure policy.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use storm_topology::layout::TaskId;
 
 use super::BoltExecutor;
+use super::failures::Failure;
 use crate::bolt::Host;
 use crate::engine::acking::acks::TreeEvent;
 use crate::engine::acking::ledger::Root;
@@ -28,7 +30,7 @@ use crate::engine::watch::monitor::MetricsSnapshot;
 use crate::host::session::Session;
 use crate::host::twin::{Twin, garbled};
 use crate::host::wire::{Answer, Emit, Encoded, Request, Sample};
-use crate::{Bolt, Collector, Context, Error, Result, Tuple, Values};
+use crate::{Bolt, Collector, Context, Error, OwnedTuple, Result, Tuple, Value, ValueRef, Values};
 
 /// This many keep the twin busy while its answers are read. The rest wait in the inbox.
 const MAX_OPEN_REQUESTS: usize = 32;
@@ -49,6 +51,8 @@ struct Requests {
     anchoring: Anchoring,
     /// How many inputs the twin has executed and not acked.
     held: u32,
+    /// The host's own encoding of each opaque input that waits to be tried again, by its order.
+    packed: HashMap<u64, Box<[u8]>>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "boxing would allocate for each batch")]
@@ -57,6 +61,8 @@ enum Open {
     Batch(Cursor, Option<RangeInclusive<u64>>),
     Clock,
     LastTick,
+    /// An input that is tried again.
+    Retry,
     /// A batch from before a rollback.
     Void,
 }
@@ -80,7 +86,7 @@ impl Bolt for HostedTask {
     }
 
     fn execute(&mut self, _: &Tuple<'_>, _: &mut Collector) -> Result<()> {
-        Err(Error::reject("a bolt in another language takes its input only from its streams"))
+        Err(Error::reject("it has failed, and its objects could not be kept for another try"))
     }
 
     fn as_host(&mut self) -> Option<&mut dyn Host> {
@@ -124,6 +130,7 @@ impl Hosted {
     /// Has whatever the twin still emits for the inputs so far be dropped.
     pub fn roll_back(&mut self, out: &Collector) {
         self.requests.open.iter_mut().for_each(|open| *open = Open::Void);
+        self.requests.packed.clear();
         self.requests.anchoring = Anchoring::Holds { void_through: out.holds.last_id() };
         out.outbox.monitor().twin_working(None);
     }
@@ -140,7 +147,7 @@ impl BoltExecutor {
             true => Anchoring::Holds { void_through: 0 },
             false => Anchoring::Roots,
         };
-        let requests = Requests { open: VecDeque::new(), anchoring, held: 0 };
+        let requests = Requests { open: VecDeque::new(), anchoring, held: 0, packed: HashMap::new() };
         Self {
             hosted: Some(Box::new(Hosted { twin, requests, owes_last_tick: false })),
             ..Self::new(init, Arc::new(move || Box::new(HostedTask(session.clone()))))
@@ -154,7 +161,7 @@ impl BoltExecutor {
 
     pub(super) fn is_twin_busy(&self) -> bool {
         let mut open = self.hosted.iter().flat_map(|hosted| &hosted.requests.open);
-        open.any(|open| matches!(open, Open::Batch(..) | Open::LastTick))
+        open.any(|open| matches!(open, Open::Batch(..) | Open::LastTick | Open::Retry))
     }
 
     /// Carries out the twin's answers, and gives it the batches that have come. Returns whether
@@ -174,10 +181,12 @@ impl BoltExecutor {
         if hosted.wants_clock(&self.out.outbox) && hosted.twin.request_clock(now) {
             hosted.requests.open.push_back(Open::Clock);
             self.forget_timed_out_holds(&hosted.requests, now);
+            hosted.requests.packed.retain(|order, _| self.retries.is_waiting(*order));
         }
         let has_feedback = self.intake.has_feedback();
         let max_open = if has_feedback { MAX_OPEN_WITH_FEEDBACK } else { MAX_OPEN_REQUESTS };
         while hosted.requests.open.len() < max_open
+            && !self.retries_come_first()
             && let Some(cursor) = self.intake.current.take()
         {
             self.hand_over(&mut hosted, cursor, now);
@@ -186,7 +195,7 @@ impl BoltExecutor {
             worked = true;
         }
         // A bolt may have acked its inputs, and keep their result for its next tick.
-        if self.intake.has_ended() && std::mem::take(&mut hosted.owes_last_tick) {
+        if self.intake.has_ended() && !self.has_retries() && std::mem::take(&mut hosted.owes_last_tick) {
             hosted.twin.request(&Request::LastTick, now);
             hosted.requests.open.push_back(Open::LastTick);
         }
@@ -209,6 +218,34 @@ impl BoltExecutor {
             }
         };
         hosted.requests.open.push_back(Open::Batch(cursor, ids));
+    }
+
+    /// Has the twin execute a failed input again. It is given back if there is no twin, or if the twin
+    /// would not get the objects that it had.
+    pub(super) fn retry_in_twin(&mut self, held: HeldInput, now: Duration) -> Option<HeldInput> {
+        let Some(hosted) = &mut self.hosted else { return Some(held) };
+        let OwnedTuple { values, stream, source_task, .. } = &held.tuple;
+        let id = self.out.holds.new_id();
+        let source = source_task.0 as u16;
+        let target = held.task.0 as u16;
+        let envelope = Envelope { source, target, stream: stream.id, roots: &[Root(id)] };
+        let sender = self.shared.plan.components.iter().find(|it| it.spec.id == stream.component);
+        let mut batch = Batch::default();
+        if let Some(packed) = hosted.requests.packed.remove(&held.order) {
+            let envelope = Envelope { stream: stream.id | OPAQUE, ..envelope };
+            batch.push(envelope, &[ValueRef::Bytes(&packed)]);
+        } else if sender.is_some_and(|sender| !sender.spec.is_hosted()) {
+            values.lend(|values| batch.push(envelope, values));
+        } else {
+            return Some(held);
+        }
+        hosted.twin.request(&Request::Batch(&batch), now);
+        hosted.requests.open.push_back(Open::Retry);
+        hosted.owes_last_tick = true;
+        self.retries.start(held.order);
+        self.inputs[held.input].executed += 1;
+        self.out.holds.insert(id, HeldInput { held_at: now, quiet_since: Some(now), ..held });
+        None
     }
 
     /// Holds each tuple of a batch. Returns a copy in which each one's root is the id of its hold.
@@ -258,7 +295,11 @@ impl BoltExecutor {
         });
         let is_executed = |held: &HeldInput| first_unexecuted.is_none_or(|id| held.order < id);
         if self.settings.timeouts_enabled {
-            self.out.holds.remove_where(|held| is_executed(held) && Some(held.held_at) < before);
+            let retries = &self.retries;
+            let dropped = self.out.holds.remove_where(|held| {
+                is_executed(held) && Some(held.held_at) < before && !retries.is_waiting(held.order)
+            });
+            dropped.iter().for_each(|(_, held)| self.settle_order(held.order, &held.tuple));
         }
     }
 
@@ -290,18 +331,20 @@ impl BoltExecutor {
                     self.out.outbox.ack(anchors, edges);
                 } else if let Some(held) = self.take_hold(anchors) {
                     self.out.outbox.ack(&held.roots, held.edge);
+                    self.settle_order(held.order, &held.tuple);
                 }
             }
-            (Answer::Fail { input, task, record }, anchoring) => {
+            (Answer::Fail { input, task, .. }, Anchoring::Roots) => {
                 self.inputs.get_mut(input).ok_or_else(garbled)?.failed += 1;
-                let error = Error::retry(FAILED);
-                let event = TreeEvent::from_error(&error);
-                if let Anchoring::Roots = anchoring {
-                    self.out.outbox.notify(anchors, task, &event);
-                } else if let Some(held) = self.take_hold(anchors) {
-                    // A built-in spout gives up on a record, unless this says that it is an outage.
-                    let terms = self.terms_of_failure(record, Hook::Held, &error);
-                    self.out.outbox.notify(&held.roots, task, &event.on_terms(terms));
+                let event = TreeEvent::from_error(&Error::retry(FAILED));
+                self.out.outbox.notify(anchors, task, &event);
+            }
+            (Answer::Fail { values, packed, .. }, Anchoring::Holds { .. }) => {
+                if let Some(held) = self.take_hold(anchors) {
+                    if !packed.is_empty() {
+                        requests.packed.insert(held.order, packed.into());
+                    }
+                    self.fail_hold(held, values);
                 }
             }
             (Answer::ResetTimeout { task }, Anchoring::Roots) => {
@@ -349,6 +392,17 @@ impl BoltExecutor {
         self.out.emit_to_held(ids, |outbox, roots| outbox.emit_hosted(emit, roots))
     }
 
+    /// An opaque input gets its `values`, by which it is known when it fails again, and rejected.
+    fn fail_hold(&mut self, mut held: HeldInput, values: Encoded<'_>) {
+        let stream = self.shared.plan.stream(self.input_streams()[held.input]);
+        if let Some(mut values) = values.decode() {
+            values.resize(stream.fields.len(), Value::Null);
+            held.tuple = OwnedTuple { values, stream: stream.clone(), ..held.tuple };
+        }
+        let failure = Failure { error: Error::retry(FAILED), had_effects: self.had_effects(&held) };
+        self.input_failed(held, Hook::Held, &failure);
+    }
+
     fn take_hold(&mut self, anchors: &[Root]) -> Option<HeldInput> {
         self.out.holds.remove(anchors.first()?.0)
     }
@@ -360,8 +414,10 @@ impl BoltExecutor {
         }
         for id in ids.into_iter().flatten() {
             match self.out.holds.get_mut(id) {
-                // A Storm bolt need not ack an input that is in no tree.
-                Some(held) if held.roots.is_empty() => drop(self.out.holds.remove(id)),
+                // An input in no tree needs no ack, unless a checkpoint must wait for it.
+                Some(held) if held.roots.is_empty() && !self.shared.plan.replays() => {
+                    self.out.holds.remove(id);
+                }
                 Some(held) => {
                     held.held_at = now;
                     held.quiet_since = Some(now);

@@ -110,7 +110,9 @@ impl BoltExecutor {
             if self.tasks[at].takes_input()
                 && let Some(held) = self.out.holds.remove(id)
             {
-                self.execute_again(at, held);
+                if let Some(held) = self.retry_in_twin(held, now) {
+                    self.execute_again(at, held);
+                }
                 served = true;
                 self.schedule.lingering_since = None;
             }

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use storm_topology::config::MAX_PENDING_LIMIT;
+
 use super::{Activity, SpoutExecutor};
 use crate::engine::acking::trees::Origin;
 use crate::engine::clock::Deadline;
@@ -19,6 +21,8 @@ use crate::{Context, FailReason, Next, Result, Spout, SpoutCollector};
 
 /// Longer turns gain nothing measurable, and delay the acks.
 const MAX_TUPLES_PER_TURN: u32 = 2048;
+/// The rest of the ledger is for calls that emit more than they were allowed.
+const MAX_OPEN_TREES: u32 = MAX_PENDING_LIMIT / 4 * 3;
 
 /// What an executor needs of its twin. The trait hides the type of the hosted spout's ids.
 pub(super) trait Exchange<S: Spout> {
@@ -121,7 +125,8 @@ impl SpoutExecutor<HostedTask> {
         let pace = if channels.is_empty() { u32::MAX } else { channels.batch_tuples() };
         let share = pace.min(MAX_TUPLES_PER_TURN).div_ceil(self.tasks.len() as u32);
         let pending = *self.out.trees.pending(self.tasks[at].instance.context().task_id());
-        share.min(self.settings.max_spout_pending - pending)
+        let room = MAX_OPEN_TREES.saturating_sub(self.out.trees.len() as u32);
+        share.min(room).min(self.settings.max_spout_pending - pending)
     }
 }
 
@@ -140,7 +145,8 @@ impl Hosted {
                         executor.last_emit = now;
                     }
                     *phase = Phase::Resting { until: now + executor.idle_wait(now) };
-                    for task in executor.tasks.iter().map(|it| it.instance.context().task_id()) {
+                    let tasks = executor.tasks.iter().map(|it| it.instance.context().task_id());
+                    for (task, _) in tasks.zip(&self.turn.allowances).filter(|it| *it.1 > 0) {
                         executor.out.outbox.change_partitions(task, |it| it.ran_dry(task));
                     }
                 }

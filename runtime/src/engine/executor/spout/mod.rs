@@ -243,6 +243,9 @@ impl<S: Spout> SpoutExecutor<S> {
         if pending {
             deadline.by(self.swept_at + SWEEP);
         }
+        if let Activity::Draining { until, .. } = self.activity {
+            deadline.by(Some(until).filter(|until| now < *until));
+        }
         let all_done = self.tasks.iter().all(Task::is_done);
         let ended = match self.activity {
             Activity::Draining { until, .. } => !(pending || is_twin_busy) || now >= until,

@@ -64,7 +64,8 @@ impl Outbox {
                 "a built-in cannot take a {class}: emit text, numbers, times, bytes, lists or maps"
             ),
             (Some(values), _) => match values.lend(|values| self.emit(address, values)) {
-                Err(error) if error.kind() != ErrorKind::Fatal => error.to_string(),
+                // A tuple that only a tap wanted is never at fault.
+                Err(error) if error.kind() != ErrorKind::Fatal || !has_routes => error.to_string(),
                 sent => return sent,
             },
         };
