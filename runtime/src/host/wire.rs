@@ -226,9 +226,12 @@ impl<'a> Answer<'a> {
             [3] => {
                 Answer::Ack { input: index(reader)?, count: word(reader)?, edges: long(reader)? }
             }
-            [4] => {
-                Answer::Fail { input: index(reader)?, task: task(reader)?, values: Encoded(reader.sized()?), packed: reader.sized()? }
-            }
+            [4] => Answer::Fail {
+                input: index(reader)?,
+                task: task(reader)?,
+                values: Encoded(reader.sized()?),
+                packed: reader.sized()?,
+            },
             [5] => Answer::ResetTimeout { task: task(reader)? },
             [6] => Answer::Holding { task: task(reader)? },
             [7] => Answer::Executed {

@@ -149,14 +149,14 @@ fn a_failed_result_that_no_spout_can_replay_is_tried_again_and_then_kept_as_a_de
     let sandbox = Sandbox::new();
     sandbox.write("job.yaml", FICKLE);
     sandbox.write("in.txt", &String::from_iter((0..40).map(|n| format!("k{n}\n"))));
-    let output = with_jar(&sandbox, sandbox.command(), &["run", "--dead-letters", "dead.jsonl"]);
-    output.fails(1, "2 dead letters");
+    let output = with_jar(&sandbox, sandbox.command(), &["run", "--data-dir", "data"]);
+    output.fails(1, "2 dead letter(s)");
 
     let mut rows = sandbox.json_lines("out.jsonl");
     rows.sort_by_key(|row| text(&row["key"])[1..].parse::<u32>().unwrap());
     let good = (0..40).filter(|n| ![3, 5].contains(n));
     assert_eq!(rows, Vec::from_iter(good.map(|n| json!({ "key": format!("k{n}"), "passed": 2 }))));
-    let dead = sandbox.json_lines("dead.jsonl");
+    let dead = sandbox.json_lines("data/checkpoints/job/dead-letters.jsonl");
     let keys = BTreeSet::from_iter(dead.iter().map(|letter| text(&letter["record"]["key"])));
     assert_eq!(keys, BTreeSet::from(["k3".into(), "k5".into()]));
 }

@@ -93,7 +93,7 @@ final class Metrics {
 
   /** Gives the tuples for consumers that have become due, on the thread of their task. */
   List<List<Object>> reports(TopologyContext task, Contexts.Shared shared, int before, int now) {
-    List<List<Object>> reports = new ArrayList<>();
+    final List<List<Object>> reports = new ArrayList<>();
     int id = task.getThisTaskId();
     // A gauge may start again when it is read, so consumers have theirs to themselves.
     if (registryPeriod == 0 && Twin.isDue(PUBLISH_EVERY_SECONDS, before, now) && id > 0) {

@@ -147,7 +147,8 @@ impl BoltExecutor {
             true => Anchoring::Holds { void_through: 0 },
             false => Anchoring::Roots,
         };
-        let requests = Requests { open: VecDeque::new(), anchoring, held: 0, packed: HashMap::new() };
+        let requests =
+            Requests { open: VecDeque::new(), anchoring, held: 0, packed: HashMap::new() };
         Self {
             hosted: Some(Box::new(Hosted { twin, requests, owes_last_tick: false })),
             ..Self::new(init, Arc::new(move || Box::new(HostedTask(session.clone()))))
@@ -195,7 +196,10 @@ impl BoltExecutor {
             worked = true;
         }
         // A bolt may have acked its inputs, and keep their result for its next tick.
-        if self.intake.has_ended() && !self.has_retries() && std::mem::take(&mut hosted.owes_last_tick) {
+        if self.intake.has_ended()
+            && !self.has_retries()
+            && std::mem::take(&mut hosted.owes_last_tick)
+        {
             hosted.twin.request(&Request::LastTick, now);
             hosted.requests.open.push_back(Open::LastTick);
         }
