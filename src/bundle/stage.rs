@@ -37,14 +37,10 @@ impl Staged {
         Ok(staged)
     }
 
-    /// Gives a folder with the files of `own` and, under other names, the resources of the jars.
-    pub fn resources_with(&self, own: &Path) -> anyhow::Result<PathBuf> {
-        if fs::read_dir(self.resources())?.next().is_none() {
-            return Ok(own.into());
-        }
+    /// Lays the files of `own` over the resources of the jars.
+    pub fn add_resources(&self, own: &Path) -> anyhow::Result<()> {
         link_into(&self.resources(), &std::path::absolute(own)?)
-            .with_context(|| format!("cannot read {}", own.display()))?;
-        Ok(self.resources())
+            .with_context(|| format!("cannot read {}", own.display()))
     }
 
     /// The folder that holds both. Whoever outlives this value by an `exec` has to remove it.
@@ -92,7 +88,8 @@ fn link_into(target: &Path, source: &Path) -> std::io::Result<()> {
     for entry in fs::read_dir(source)? {
         let entry = entry?;
         let link = target.join(entry.file_name());
-        if link.is_dir() {
+        // A link leads into the user's own folder, where nothing may be replaced.
+        if link.is_dir() && !link.is_symlink() {
             link_into(&link, &entry.path())?;
         } else {
             let _ = fs::remove_file(&link);

@@ -210,6 +210,16 @@ pub fn unshipped_files(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
     found.collect()
 }
 
+/// Whether a built-in names a script or an input that `folder` has, and `own` lacks.
+pub fn needs_files_of(spec: &TopologySpec, folder: &FilePath, own: &FilePath) -> bool {
+    let mut files = kinds(spec).flat_map(|(_, kind, _)| match kind.files() {
+        Files::Code(files) => files,
+        Files::Input(file) => vec![file],
+        _ => Vec::new(),
+    });
+    files.any(|file| names_a_file(folder, &file) && !names_a_file(own, &file))
+}
+
 /// Warns of a relative input that will not ship. An absolute one may exist on the nodes alone,
 /// and `setup` may fetch any.
 fn check_files(spec: &TopologySpec, resources: Option<&FilePath>, problems: &mut Problems) {

@@ -49,10 +49,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let loaded = topology::load(&args)?;
     let path = std::path::absolute(&args.topology)?;
-    let mut resources_dir = loaded.local_resources(&args)?;
+    let own_resources = loaded.local_resources(&args)?;
     let staged = loaded.stage()?;
-    if let Some(staged) = &staged {
-        resources_dir = staged.resources_with(&resources_dir)?;
+    let mut resources_dir = own_resources.clone();
+    // Built-ins see files come and go only in the folder itself, so they leave it only if they must.
+    if let Some(staged) = &staged
+        && catalog::needs_files_of(&loaded.spec, &staged.resources(), &own_resources)
+    {
+        staged.add_resources(&own_resources)?;
+        resources_dir = staged.resources();
     }
     let java_folder = staged.as_ref().map(Staged::java);
     let topology::Topology { mut spec, program, .. } = loaded;
@@ -64,6 +69,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
     set_up(&spec, &resources_dir, &variables, &secrets)?;
+    if let Some(staged) = &staged {
+        staged.add_resources(&own_resources)?;
+    }
     let has_withheld_keys = withheld_keys(&secrets).next().is_some();
     let run = LocalRun { version: protocol::VERSION, spec, resources_dir, data_dir };
     match program {

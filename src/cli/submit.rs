@@ -108,10 +108,10 @@ pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
     }
     let staged = loaded.stage()?;
     let topology::Topology { spec, resources, program, .. } = loaded;
-    let resources = match (&staged, resources) {
-        (Some(staged), Some(own)) => Some(staged.resources_with(&own)?),
-        (staged, own) => own.or(staged.as_ref().map(Staged::resources)),
-    };
+    if let (Some(staged), Some(own)) = (&staged, &resources) {
+        staged.add_resources(own)?;
+    }
+    let resources = staged.as_ref().map(Staged::resources).or(resources);
     let (code, manifest) = match staged.as_ref().filter(|_| spec.has_java()) {
         Some(staged) => (Some(staged.java()), Manifest::for_java(spec, &staged.java())?),
         None => (program.is_some().then(|| args.topology.clone()), Manifest::new(spec, program)),

@@ -12,6 +12,7 @@ use storm_topology::spec::TopologySpec;
 
 use super::folder;
 use super::toolchain::Toolchain;
+use crate::bundle::RESOURCES_DIR;
 
 /// The variable that names the socket of a JVM that is to host the worker, in place of a new one.
 pub const HOST_SOCKET_ENV: &str = "STORM_HOST_SOCKET";
@@ -26,7 +27,11 @@ pub fn add_components(
     java_folder: &Path,
 ) -> anyhow::Result<()> {
     let java_folder = std::path::absolute(java_folder)?;
-    let options = json!({ "topology": java_folder.join(folder::TOPOLOGY_FILE).to_string_lossy() });
+    let options = json!({
+        "topology": java_folder.join(folder::TOPOLOGY_FILE).to_string_lossy(),
+        // In a local run, the built-ins may have a folder that lacks the resources of the jars.
+        "resources": java_folder.with_file_name(RESOURCES_DIR).to_string_lossy(),
+    });
     let launch = move |site: &HostSite<'_>| match env::var_os(HOST_SOCKET_ENV) {
         Some(socket) => Ok(HostLaunch::Attach(socket.into())),
         None => command(&java_folder, site).map(HostLaunch::Spawn).map_err(|it| format!("{it:#}")),

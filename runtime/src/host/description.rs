@@ -15,7 +15,6 @@ pub(super) fn describe(plan: &Plan, options: &Value) -> Value {
         "config": plan.config,
         "id": plan.site.topology_id,
         "port": plan.site.port,
-        "resources": plan.site.resources_dir.to_string_lossy(),
         "scratch": plan.site.scratch_dir.to_string_lossy(),
         "acking": plan.settings.acking,
         "mixed": plan.is_mixed(),

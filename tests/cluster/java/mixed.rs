@@ -99,6 +99,29 @@ fn keys_failures_and_dead_letters_cross_between_java_and_built_ins_on_two_worker
     wait_until("the count goes on", || cluster.json_lines("counts.jsonl").contains(&third));
 }
 
+const REJECTS: &str = "\
+name: job
+config: { topology.max.retries: 1 }
+spouts: [{ id: in, kind: file, with: { path: keys.txt }, outputs: [key] }]
+bolts:
+  - { id: stamp, className: flux.Stamp, input: in }
+  - { id: log, kind: log, input: stamp }
+  - { id: echo, className: flux.Echo, constructorArgs: [[record, cause, of]], input: __errors }
+  - { id: out, kind: file, input: echo, with: { path: out.jsonl } }
+";
+
+#[test]
+#[ignore = "needs .ci/java"]
+fn a_java_bolt_takes_the_rejects_of_both_kinds_from_an_input_in_the_jar() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.yaml", REJECTS);
+    with_jar(&sandbox, sandbox.command(), &["run"]).succeeds();
+    let rejects = sandbox.json_lines("out.jsonl").into_iter();
+    let rejects = BTreeMap::from_iter(rejects.map(|it| (text(&it["of"]), it["record"].clone())));
+    assert_eq!(rejects["in"], json!({ "line": "poison" }));
+    assert_eq!(rejects["stamp"]["key"], "Optional[odd]");
+}
+
 fn text(value: &Value) -> String {
     value.as_str().unwrap().into()
 }

@@ -83,7 +83,7 @@ final class Contexts {
     Fields period = new Fields("rate_secs");
     fields.put(Constants.SYSTEM_COMPONENT_ID, Map.of(Constants.SYSTEM_TICK_STREAM_ID, period));
     id = described.text("id");
-    codeDir = described.text("resources");
+    codeDir = described.object("options").text("resources");
     pidDir = Files.createDirectories(Path.of(described.text("scratch"), "pids")).toString();
     port = described.integer("port");
     localTasks = plan.executors.stream().flatMap(it -> it.tasks().stream()).sorted().toList();

@@ -47,8 +47,8 @@ impl OutStream {
         };
         let time_fields = plan.component_of(*me).spec.event_time.iter().flat_map(EventTime::fields);
         let mut routes = Vec::new();
-        // A host chooses the tasks of hosted subscribers itself.
-        let is_hosted = plan.component_of(*me).spec.is_hosted();
+        // A host chooses the tasks of hosted subscribers itself, but rejects come from the engine.
+        let is_hosted = plan.component_of(*me).spec.is_hosted() && stream.name != ERRORS_STREAM;
         for bolt in plan.components.iter().filter(|bolt| !(is_hosted && bolt.spec.is_hosted())) {
             let inputs = bolt.spec.inputs.iter().zip(&bolt.inputs);
             for (input, _) in inputs.filter(|(_, id)| **id == stream.id) {
