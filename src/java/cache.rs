@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use rustix::fs::{Access, access};
 use tempfile::TempDir;
 
-const FOLDER_ENV: &str = "STORM_CACHE_DIR";
+pub const FOLDER_ENV: &str = "STORM_CACHE_DIR";
 
 /// Gives the cache's subfolder `name`, and makes it if need be.
 pub fn folder(name: &str) -> anyhow::Result<PathBuf> {

@@ -3,7 +3,7 @@
 // The commands that use these are still to come.
 #![allow(dead_code)]
 
-mod cache;
+pub mod cache;
 pub mod flux;
 pub mod folder;
 pub mod jar;

@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use serde_json::json;
 use storm_runtime::internal::check_caller;
 use storm_web::api::ClusterSummary;
-use tokio::net::{TcpListener, UnixStream};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 
 use super::requests::{Answerer, Delivery, Request};
@@ -94,7 +94,10 @@ async fn pass_on(listener: TcpListener, socket: PathBuf) {
             continue;
         };
         if let Err(why) = check_caller(&client) {
-            output::note(&format!("warning: refused a connection, since {why}"));
+            // Storm's clients open some connections only to close them at once.
+            if !has_hung_up(client) {
+                output::note(&format!("warning: refused a connection, since {why}"));
+            }
             continue;
         }
         let socket = socket.clone();
@@ -105,4 +108,8 @@ async fn pass_on(listener: TcpListener, socket: PathBuf) {
             tokio::io::copy_bidirectional(&mut client, &mut jvm).await
         });
     }
+}
+
+fn has_hung_up(client: TcpStream) -> bool {
+    client.into_std().and_then(|client| client.peek(&mut [0])).is_ok_and(|bytes| bytes == 0)
 }

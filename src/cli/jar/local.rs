@@ -6,9 +6,10 @@
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use serde_json::json;
 use storm_topology::secrets::{DIR_ENV, VARIABLE_PREFIX};
 use storm_web::api::{TopologyOperation, TopologyPage, TopologySummary};
@@ -19,6 +20,7 @@ use super::session::{self, Event, Signals, exit_code};
 use crate::cli::client::{Client, ClientArgs, Route, is_not_found};
 use crate::cli::demo::DemoNode;
 use crate::cli::output;
+use crate::java::cache;
 use crate::java::worker::HOST_SOCKET_ENV;
 
 /// How many topologies a main may run at once.
@@ -30,7 +32,7 @@ const POLL: Duration = Duration::from_millis(200);
 pub struct Args {
     #[command(flatten)]
     main: main_class::Args,
-    /// How long the topologies run on after the main has returned
+    /// How long the topologies run on, once the main has returned and their tasks are open
     #[arg(long, value_name = "SECS", default_value_t = 20)]
     local_ttl: u32,
 }
@@ -57,12 +59,14 @@ pub fn local(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-/// The node finds secrets where `run` does.
+/// The node finds secrets and the cache where this command does.
 fn node_variables(host_socket: &Path) -> std::io::Result<Vec<(OsString, OsString)>> {
     let is_secret = |name: &OsString| name.to_string_lossy().starts_with(VARIABLE_PREFIX);
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| is_secret(name)).collect();
-    if let Some(folder) = std::env::var_os(DIR_ENV) {
-        variables.push((DIR_ENV.into(), std::path::absolute(folder)?.into()));
+    for name in [DIR_ENV, cache::FOLDER_ENV] {
+        if let Some(folder) = std::env::var_os(name).filter(|folder| !folder.is_empty()) {
+            variables.push((name.into(), std::path::absolute(folder)?.into()));
+        }
     }
     variables.push((HOST_SOCKET_ENV.into(), host_socket.into()));
     variables.push(("STORM_SLOTS".into(), SLOTS.into()));
@@ -78,8 +82,8 @@ async fn run(
     let answerer =
         Answerer::new(node.clone(), main.packer.clone(), Delivery::Local, <_>::default());
     let mut session = main.start(Some(host_socket))?;
-    let (set_end, end) = std::sync::mpsc::channel();
-    let mut watching = tokio::task::spawn_blocking(move || watch(&node.client()?, &end));
+    let (tell_return, returned) = mpsc::channel();
+    let mut watching = tokio::task::spawn_blocking(move || watch(&node.client()?, &returned, ttl));
     let mut main_reply = None;
     let mut has_watched = false;
     loop {
@@ -89,10 +93,10 @@ async fn run(
                 Event::Request(Request::MainReturned, reply) => {
                     let progress = answerer.progress();
                     if progress.submitted.is_empty() {
-                        progress.check_none_was_invalid(&main.name())?;
+                        progress.check_last_submit(&main.name())?;
                         bail!(main.submitted_nothing());
                     }
-                    let _ = set_end.send(Instant::now() + ttl);
+                    let _ = tell_return.send(());
                     main_reply = Some(reply);
                 }
                 Event::Request(request, reply) => answerer.answer(request, reply),
@@ -108,37 +112,81 @@ async fn run(
     }
 }
 
-/// Fails as soon as a worker has died. Once the end that it is sent has come, it kills the topologies,
-/// and returns when they are gone.
-fn watch(client: &Client, end: &std::sync::mpsc::Receiver<Instant>) -> anyhow::Result<()> {
-    let mut ends_at = None;
+/// Fails as soon as a worker has died. Once the main has returned and every task is open, it waits
+/// for `ttl`, kills the topologies, and returns when they are gone.
+fn watch(client: &Client, main_returned: &Receiver<()>, ttl: Duration) -> anyhow::Result<()> {
+    let mut phase = Phase::MainRuns;
     loop {
-        match end.recv_timeout(POLL) {
-            Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
-            received => ends_at = ends_at.or(received.ok()),
+        match main_returned.recv_timeout(POLL) {
+            Ok(()) => phase = Phase::TasksOpening,
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
-        let all: TopologySummary = client.get(Route::new(["topology", "summary"]))?;
-        if ends_at.is_some() && all.topologies.is_empty() {
-            return Ok(());
-        }
-        let is_over = ends_at.is_some_and(|end| Instant::now() >= end);
-        for topology in all.topologies {
-            match check_and_kill(client, &topology.id, is_over) {
-                Err(error) if is_not_found(&error) => {}
-                checked => checked.with_context(|| format!("{} has failed", topology.name))?,
+        let pages = sound_topologies(client)?;
+        match phase {
+            Phase::MainRuns => {}
+            _ if pages.is_empty() => return Ok(()),
+            Phase::TasksOpening if pages.iter().all(has_started) => {
+                phase = Phase::RunsUntil(Instant::now() + ttl);
             }
+            Phase::RunsUntil(end) if Instant::now() >= end => {
+                for page in pages.iter().filter(|page| !is_killed(page)) {
+                    output::note(&format!("stopping {}", page.summary.name));
+                    let kill = Route::new(["topology", &page.summary.id, "kill", "0"]);
+                    unless_gone(client.post::<TopologyOperation>(kill))?;
+                }
+            }
+            Phase::TasksOpening | Phase::RunsUntil(_) => {}
         }
     }
 }
 
-fn check_and_kill(client: &Client, id: &str, is_over: bool) -> anyhow::Result<()> {
-    let page: TopologyPage = client.get(Route::new(["topology", id]))?;
-    if let Some(cause) = page.workers.into_iter().find_map(|worker| worker.last_error) {
-        bail!(cause);
+#[derive(Clone, Copy)]
+enum Phase {
+    MainRuns,
+    /// The main has returned, and some tasks are still opening.
+    TasksOpening,
+    RunsUntil(Instant),
+}
+
+/// The page of each topology, or else the cause of a worker's death.
+fn sound_topologies(client: &Client) -> anyhow::Result<Vec<TopologyPage>> {
+    let all: TopologySummary = client.get(Route::new(["topology", "summary"]))?;
+    let mut pages = Vec::new();
+    for topology in all.topologies {
+        let page = unless_gone(client.get::<TopologyPage>(Route::new(["topology", &topology.id])))?;
+        if let Some(cause) = page.as_ref().and_then(cause_of_death) {
+            bail!("{} has failed: {cause}", topology.name);
+        }
+        pages.extend(page);
     }
-    if is_over && page.summary.status != "KILLED" {
-        output::note(&format!("stopping {}", page.summary.name));
-        client.post::<TopologyOperation>(Route::new(["topology", id, "kill", "0"]))?;
+    Ok(pages)
+}
+
+/// A component's own error has the whole trace, of which its worker's has only the last lines.
+fn cause_of_death(page: &TopologyPage) -> Option<String> {
+    let of_worker = page.workers.iter().find_map(|worker| worker.last_error.as_ref())?;
+    let is_fatal = |trace: &str| trace.lines().next().is_some_and(|it| of_worker.contains(it));
+    let mut fatal = page.errors.iter().filter(|it| is_fatal(&it.error));
+    let thrown =
+        fatal.find_map(|it| Some(format!("`{}` threw {}", it.component.as_ref()?, it.error)));
+    Some(thrown.unwrap_or_else(|| of_worker.clone()))
+}
+
+/// The main may kill a topology at any time.
+fn unless_gone<T>(answer: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match answer {
+        Err(error) if is_not_found(&error) => Ok(None),
+        answer => answer.map(Some),
     }
-    Ok(())
+}
+
+fn is_killed(page: &TopologyPage) -> bool {
+    page.summary.status == "KILLED"
+}
+
+fn has_started(page: &TopologyPage) -> bool {
+    let is_open = |state: &str| !matches!(state, "starting" | "unknown");
+    let executors = &page.executor_stats;
+    is_killed(page) || (!executors.is_empty() && executors.iter().all(|it| is_open(&it.state)))
 }

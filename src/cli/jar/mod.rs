@@ -51,11 +51,14 @@ pub fn jar(args: Args) -> anyhow::Result<ExitCode> {
     })?;
     let progress = answerer.progress();
     if status.success() && progress.submitted.is_empty() {
-        // Many mains print a refusal and return, which must not pass for success.
-        progress.check_none_was_invalid(&main.name())?;
-        if !progress.has_called {
-            output::note(&format!("warning: {}", main.submitted_nothing()));
-        }
+        progress.check_last_submit(&main.name())?;
+    }
+    if status.success() && !progress.has_called {
+        output::note(&format!("warning: {}", main.submitted_nothing()));
+    }
+    if !status.success() && !progress.submitted.is_empty() {
+        let names = progress.submitted.join(", ");
+        output::note(&format!("note: the cluster had taken {names} before the main ended"));
     }
     Ok(exit_code(status))
 }

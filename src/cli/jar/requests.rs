@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anyhow::bail;
 use parking_lot::Mutex;
 use reqwest::StatusCode;
 use serde::Deserialize;
@@ -75,16 +76,28 @@ pub enum Delivery {
 #[derive(Clone, Default)]
 pub struct Progress {
     pub has_called: bool,
-    pub has_submitted_invalid: bool,
+    /// Why the JVM's latest step towards a submit has failed, if it has.
+    setback: Option<Setback>,
     /// The names of the topologies that the cluster has taken.
     pub submitted: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+enum Setback {
+    Invalid,
+    /// The name is taken, or the cluster has not answered or has refused.
+    NotTaken,
+}
+
 impl Progress {
-    pub fn check_none_was_invalid(&self, main: &str) -> Result<(), Invalid> {
-        match self.has_submitted_invalid {
-            true => Err(Invalid(format!("the topology that {main} submitted was refused"))),
-            false => Ok(()),
+    /// Many mains print a refusal and return, which must not pass for success.
+    pub fn check_last_submit(&self, main: &str) -> anyhow::Result<()> {
+        match self.setback {
+            Some(Setback::Invalid) => {
+                Err(Invalid(format!("the topology that {main} submitted was refused")).into())
+            }
+            Some(Setback::NotTaken) => bail!("{main} could not submit its topology"),
+            None => Ok(()),
         }
     }
 }
@@ -139,7 +152,13 @@ impl Shared {
                 })
             }
             Request::CheckName { name } => {
-                let objection = self.objection_to(&client, &name)?;
+                let objection = self.objection_to(&client, &name);
+                self.progress.lock().setback = match objection {
+                    Ok(None) => None,
+                    _ if check_name(&name).is_err() => Some(Setback::Invalid),
+                    _ => Some(Setback::NotTaken),
+                };
+                let objection = objection?;
                 // Storm's client says only that a name is refused, and not why.
                 objection.iter().for_each(|why| output::note(&format!("note: {why}")));
                 Ok(json!({ "objection": objection }))
@@ -148,15 +167,18 @@ impl Shared {
                 let name = submission.spec.name.clone();
                 let delivered = self.deliver(&client, *submission);
                 let mut progress = self.progress.lock();
-                match &delivered {
-                    Ok(()) if progress.submitted.contains(&name) => {}
-                    Ok(()) => progress.submitted.push(name),
-                    Err(error) => progress.has_submitted_invalid |= error.is::<Invalid>(),
+                progress.setback = match &delivered {
+                    Ok(()) => None,
+                    Err(error) if error.is::<Invalid>() => Some(Setback::Invalid),
+                    Err(_) => Some(Setback::NotTaken),
+                };
+                if delivered.is_ok() && !progress.submitted.contains(&name) {
+                    progress.submitted.push(name);
                 }
                 delivered.map(|()| json!({}))
             }
             Request::FoundInvalid => {
-                self.progress.lock().has_submitted_invalid = true;
+                self.progress.lock().setback = Some(Setback::Invalid);
                 Ok(json!({}))
             }
             Request::MainReturned | Request::Listening => Ok(json!({})),

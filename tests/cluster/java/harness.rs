@@ -52,7 +52,11 @@ fn build_jar() -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let scratch = tempfile::tempdir_in(folder).unwrap();
     let classes = scratch.path().join("classes");
-    let libraries = [fetched("storm/lib-worker/"), fetched("modules")].map(|it| it.join("*"));
+    let libraries = [
+        fetched("storm/lib-worker").join("*"),
+        fetched("modules").join("*"),
+        fetched("published").join("storm-server.jar"),
+    ];
     jdk_tool("javac", |javac| {
         javac.args(["--release", "17", "-proc:none", "-encoding", "UTF-8", "-d"]).arg(&classes);
         javac.arg("-cp").arg(std::env::join_paths(libraries).unwrap());

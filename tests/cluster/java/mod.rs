@@ -2,12 +2,15 @@
 //!
 //! Their topologies are in `tests/java/src`, which becomes one jar.
 
+mod commands;
 mod cycles;
 mod flux;
 mod harness;
 mod mixed;
-#[cfg(feature = "kafka")]
 mod modules;
+mod published;
+mod sparse;
 mod trident;
+#[cfg(feature = "kafka")]
 
 pub use self::harness::*;

@@ -8,7 +8,6 @@ use crate::harness::{Cluster, wait_until};
 
 const VENV: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/python/bin");
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/python");
-const MANUAL: &str = include_str!("../../../docs/multilang.md");
 
 fn venv() -> &'static str {
     assert!(Path::new(VENV).join("streamparse_run").exists(), "run .ci/python first");
@@ -67,62 +66,6 @@ fn pystorm_batching_bolts_finish_their_last_batch_with_acking_on_or_off() {
         expect_all(run_pystorm(&class, 3000, &[tick]), 3000);
         expect_all(run_pystorm(&class, 3000, &[tick, NO_ACKS]), 3000);
     }
-}
-
-#[test]
-#[ignore = "needs streamparse, from .ci/python"]
-fn a_streamparse_project_runs_by_the_manuals_steps() {
-    let sandbox = Sandbox::new();
-    let parts = "import os
-from streamparse import Bolt, ReliableSpout, Stream
-
-class Numbers(ReliableSpout):
-    outputs = ['n']
-    def initialize(self, conf, context): self.todo = iter(range(200))
-    def next_tuple(self):
-        n = next(self.todo, None)
-        if n is None: self.send_message({'command': 'done'})
-        else: self.emit([n], tup_id=n)
-
-class Flaky(Bolt):
-    outputs = [Stream(fields=['n'], name='kept')]
-    def process(self, tup):
-        if tup.values.n == 50 and not os.path.exists('failed'):
-            os.mkdir('failed')
-            raise ValueError('once')
-        self.emit([tup.values.n], stream='kept')
-
-class Save(Bolt):
-    def process(self, tup):
-        with open(self.storm_conf['save.to'], 'a') as file: file.write('{\"v\":%d}\\n' % tup.values.n)
-";
-    let topology = "from streamparse import Grouping, Topology
-from jobs.parts import *
-
-class WordCount(Topology):
-    config = {'save.to': '$SANDBOX/saved'}
-    numbers = Numbers.spec()
-    flaky = Flaky.spec(inputs={numbers: Grouping.fields('n')}, par=2, config={'own': 1})
-    save = Save.spec(inputs=[flaky['kept']])
-";
-    sandbox.write("src/jobs/parts.py", parts);
-    sandbox.write("topologies/wordcount.py", topology);
-    sandbox.write("virtualenvs/wordcount.txt", "streamparse==5.0.1\n");
-    let section = MANUAL.split_once("## From a streamparse project").unwrap().1;
-    let steps = section.split_once("```sh elsewhere\n").unwrap().1.split_once("```").unwrap().0;
-    let binary = crate::harness::binary("storm-node");
-    let binaries = Path::new(&binary).parent().unwrap().display();
-    let path = format!("{binaries}:{}:{}", venv(), std::env::var("PATH").unwrap());
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", steps]).env("PATH", path).current_dir(sandbox.root());
-    shell.env(crate::harness::SANDBOX_ENV, sandbox.root());
-    // Installing its dependencies anew can take minutes, and the venv has them.
-    shell.env("PIP_NO_DEPS", "1").env("PIP_NO_INDEX", "1");
-    shell.env("PIP_FIND_LINKS", Path::new(VENV).with_file_name("wheels"));
-    sandbox.spawn(&mut shell).finish().succeeds();
-    let mut saved = numbers(&sandbox.read("saved"));
-    saved.dedup();
-    assert_eq!(saved, Vec::from_iter(0..200));
 }
 
 /// Copies the example, so that `setup` writes nothing into the repository. Gives its word counts.

@@ -38,6 +38,8 @@ public final class Description {
   static final String NO_CREDENTIALS =
       "storm-node takes no Kerberos tickets or other credentials from a client: give the nodes a"
           + " keytab or a secret, and name it in the config as ${secret:NAME}";
+  static final String NO_AUTO_CREDENTIALS =
+      Config.TOPOLOGY_AUTO_CREDENTIALS + " is set, but " + NO_CREDENTIALS;
 
   private static final Comparator<GlobalStreamId> BY_NAME =
       Comparator.comparing(GlobalStreamId::get_componentId)
@@ -88,7 +90,7 @@ public final class Description {
       throw invalid("the topology's dependencies are blobs, but " + NO_BLOBS);
     }
     if (conf.get(Config.TOPOLOGY_AUTO_CREDENTIALS) instanceof List<?> all && !all.isEmpty()) {
-      throw invalid(Config.TOPOLOGY_AUTO_CREDENTIALS + " is set, but " + NO_CREDENTIALS);
+      throw invalid(NO_AUTO_CREDENTIALS);
     }
     if (topology.get_state_spouts_size() > 0) {
       throw invalid("state spouts run nowhere: " + topology.get_state_spouts().keySet());

@@ -9,10 +9,12 @@ import java.lang.reflect.Modifier;
 import java.net.URLEncoder;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.stream.Collectors;
 import org.apache.storm.Config;
+import org.apache.storm.StormSubmitter;
 import org.apache.storm.generated.AlreadyAliveException;
 import org.apache.storm.generated.AuthorizationException;
 import org.apache.storm.generated.InvalidTopologyException;
@@ -103,10 +105,19 @@ public final class Launcher {
         throw exit(FAILED, e.get_msg());
       } else if (cause instanceof TApplicationException) {
         throw exit(FAILED, cause.getMessage());
+      } else if (isAboutCredentials(cause)) {
+        throw exit(INVALID, Description.NO_AUTO_CREDENTIALS);
       }
     }
     failure.printStackTrace();
     throw exit(FAILED, "the main of " + main.getName() + " failed: " + Failures.explain(failure));
+  }
+
+  /** Storm's client logs in to Kerberos before it submits, which would then be refused anyway. */
+  private static boolean isAboutCredentials(Throwable failure) {
+    return Arrays.stream(failure.getStackTrace())
+        .filter(frame -> frame.getClassName().equals(StormSubmitter.class.getName()))
+        .anyMatch(frame -> frame.getMethodName().equals("populateCredentials"));
   }
 
   /** Never returns. Its callers throw the result, so that the compiler knows that too. */

@@ -4,7 +4,6 @@ import java.io.IOException;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.ByteBuffer;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Base64;
 import java.util.Map;
@@ -60,7 +59,7 @@ final class SubmitService {
   void submitTopologyWithOpts(
       String name, String location, String conf, StormTopology topology, SubmitOptions options)
       throws IOException, TException {
-    Path jar = uploads.take(location);
+    Path jar = uploads.find(location);
     try {
       if (options.is_set_creds() && options.get_creds().get_creds_size() > 0) {
         throw new InvalidTopologyException(Description.NO_CREDENTIALS);
@@ -84,8 +83,6 @@ final class SubmitService {
         throw new AlreadyAliveException(e.getMessage());
       }
       throw e;
-    } finally {
-      Files.delete(jar);
     }
   }
 
