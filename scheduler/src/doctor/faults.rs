@@ -139,7 +139,9 @@ fn stuck(component: &Component<'_>) -> Option<Finding> {
             let secs = time((it.report.call_ms / 1000) as f64);
             return Some(format!("executor {tasks} has been inside one call for {secs}"));
         }
-        let is_full = it.share(|stats| stats.waits.paused_micros) >= DOWN;
+        // A Java spout's executor waits for its JVM whenever `nextTuple` sleeps or polls.
+        let can_be_full = component.spec.role == Role::Bolt || component.is_shell();
+        let is_full = can_be_full && it.share(|stats| stats.waits.paused_micros) >= DOWN;
         let cause = match component.is_shell() {
             true => "its child process does not read or answer",
             false => "none of its inputs in flight comes to an end",

@@ -80,7 +80,9 @@ fn a_long_call_or_a_full_bolt_with_no_progress_is_stuck() {
     assert_eq!(fixture.diagnosis().findings[0].kind, Kind::Bottleneck);
 
     let mut fixture = DoctorFixture::plain();
-    fixture.set("source", |it| it.rate(0.0).report.call_ms = 45_000);
+    fixture.set("source", |it| it.rate(0.0).stats.waits.paused_micros = micros(1.0));
+    assert!(fixture.diagnosis().findings.iter().all(|it| it.kind != Kind::Stuck));
+    fixture.set("source", |it| it.report.call_ms = 45_000);
     fixture.finds_one(Kind::Stuck, &["spout `source` is stuck", "must return"]);
 }
 
