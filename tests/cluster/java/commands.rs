@@ -77,7 +77,7 @@ fn local(sandbox: &Sandbox, class: &str, args: &[&str]) -> Running {
 }
 
 #[test]
-#[ignore = "needs a JDK, and .ci/java"]
+#[ignore = "needs .ci/java"]
 fn a_main_steers_its_topology_through_nimbus_and_another_is_updated() {
     let cluster = Cluster::start(1);
     let printed =
@@ -98,7 +98,7 @@ fn a_main_steers_its_topology_through_nimbus_and_another_is_updated() {
 }
 
 #[test]
-#[ignore = "needs a JDK, and .ci/java"]
+#[ignore = "needs .ci/java"]
 fn bad_input_is_named_and_nothing_is_stored() {
     let cluster = Cluster::start(1);
     cluster.jar("commands.Missing", &[]).fails(2, "there is no class commands.Missing in");
@@ -137,7 +137,7 @@ fn bad_input_is_named_and_nothing_is_stored() {
 }
 
 #[test]
-#[ignore = "needs a JDK, and .ci/java"]
+#[ignore = "needs .ci/java"]
 fn storms_own_clients_work_through_the_gateway() {
     let cluster = Cluster::start(1);
     let gateway = Gateway::start(&cluster);
@@ -159,7 +159,7 @@ fn storms_own_clients_work_through_the_gateway() {
 }
 
 #[test]
-#[ignore = "needs a JDK, and .ci/java"]
+#[ignore = "needs .ci/java"]
 fn local_runs_components_in_the_mains_jvm_and_leaves_nothing() {
     let sandbox = Sandbox::new();
     let printed = local(&sandbox, "commands.InProcess", &["one", "two"]).finish().succeeds();

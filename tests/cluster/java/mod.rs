@@ -10,6 +10,7 @@ mod mixed;
 mod modules;
 mod published;
 mod sparse;
+mod streams;
 mod trident;
 #[cfg(feature = "kafka")]
 

@@ -34,7 +34,7 @@ fn wait_for_flow(cluster: &Cluster, name: &str) {
 }
 
 #[test]
-#[ignore = "needs a JDK, and .ci/java"]
+#[ignore = "needs .ci/java"]
 fn storm_starter_runs_through_a_killed_worker_and_a_lost_host() {
     let cluster = Cluster::start(3);
     let class = "org.apache.storm.starter.ExclamationTopology";
@@ -60,7 +60,7 @@ fn storm_starter_runs_through_a_killed_worker_and_a_lost_host() {
 }
 
 #[test]
-#[ignore = "needs a JDK, and .ci/java"]
+#[ignore = "needs .ci/java"]
 fn storm_perf_runs_through_a_killed_worker_and_its_main_kills_it() {
     let name = "ConstSpoutIdBoltNullBoltTopo";
     let cluster = Cluster::start(1);

@@ -63,7 +63,7 @@ fn config(gateway: &Gateway) -> Value {
 }
 
 #[test]
-#[ignore = "needs a JDK, .ci/java, and streamparse from .ci/python"]
+#[ignore = "needs .ci/java, and streamparse from .ci/python"]
 fn sparse_submits_lists_and_kills_a_project_with_a_java_spout() {
     let cluster = Cluster::start(1);
     let gateway = Gateway::start(&cluster);
