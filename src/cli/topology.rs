@@ -112,6 +112,11 @@ pub fn load(args: &Args) -> anyhow::Result<Topology> {
 
 /// Loads the topology and prints nothing. The inner error is all that is wrong with an invalid one.
 pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
+    if args.topology.extension().is_some_and(|ending| ending == "jar") {
+        let cause = "a jar's topology comes from a main: use `storm-node jar JAR CLASS`, with \
+            --update to replace a running one, or name a Flux file and give the jar with --jar";
+        return Err(Invalid(cause.into()).into());
+    }
     let mut storm_yaml = match args.config.as_deref().map(yaml::load_storm_yaml).transpose() {
         Ok(storm_yaml) => storm_yaml.unwrap_or_default(),
         Err(report) => return Ok(Err(report)),

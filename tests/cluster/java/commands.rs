@@ -133,6 +133,7 @@ fn bad_input_is_named_and_nothing_is_stored() {
         let mut command = cluster.command();
         cluster.spawn(with_storm(&mut command).args(["jar", jar, "New"])).finish().fails(2, cause);
     }
+    cluster.cli(["update", "new.jar"]).fails(2, "use `storm-node jar JAR CLASS`");
     assert!(items(&cluster.get("topology/summary")["topologies"]).is_empty());
 }
 
