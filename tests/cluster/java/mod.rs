@@ -7,11 +7,11 @@ mod cycles;
 mod flux;
 mod harness;
 mod mixed;
+#[cfg(feature = "kafka")]
 mod modules;
 mod published;
 mod sparse;
 mod streams;
 mod trident;
-#[cfg(feature = "kafka")]
 
 pub use self::harness::*;

@@ -68,6 +68,7 @@ fn storm_perf_runs_through_a_killed_worker_and_its_main_kills_it() {
     let mut command = jar_command(&cluster, "storm-perf.jar", &class);
     // Its spout never pauses, and would take the processors of the other tests.
     let main = cluster.spawn(command.args(["600", "-c", "topology.max.spout.pending=1"]));
+    wait_until("the main has submitted", || !cluster.topology(name).is_null());
     wait_for_flow(&cluster, name);
 
     cluster.worker_of(name, "nullBolt").1.kill();
