@@ -57,7 +57,7 @@ const MISTAKES: &[(&str, &str, u32, &str)] = &[
     ("field: line", "field: text", 7, "`split` reads unknown field `text` of `lines`"),
     ("by: [word]", "by: [word, size]", 12, "`count` reads unknown field `size`"),
     ("id: out", "id: split", 14, "duplicate component id `split`"),
-    ("from: lines", "from: count", 17, "cycle: `split` -> `count` -> `split`"),
+    ("from: lines", "from: count", 16, "cycle: `split` -> `count` -> `split`"),
     ("type: FIELDS, args: [word]", "type: SHUFFLE", 17, "scatters its keys over 3 tasks"),
     (", input: count", "", 14, "bolt `out` has no input"),
     ("name: wordcount", "name: ../up", 1, "topology name `../up` contains `.`"),
