@@ -8,7 +8,7 @@
 
 use storm_topology::layout::TaskRange;
 
-use crate::state::NodeInfo;
+use crate::state::{Jdk, NodeInfo};
 use crate::topology::Definition;
 
 pub(crate) struct Pools<'a> {
@@ -70,6 +70,11 @@ impl<'a> Pools<'a> {
         {
             return Some(Shortfall::Platform(platform));
         }
+        if let Some(needed) = self.definition.java
+            && !matches!(node.jdk, Jdk::Version(version) if version >= needed)
+        {
+            return Some(Shortfall::Jdk(needed));
+        }
         let (labels, _) = self.definition.placements.get(usize::from(pool).checked_sub(1)?)?;
         let missing = labels.iter().find(|&(key, value)| node.labels.get(key) != Some(value));
         missing.map(|(key, value)| Shortfall::Label(key, value))
@@ -112,5 +117,7 @@ impl<'a> Pools<'a> {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Shortfall<'a> {
     Platform(&'a str),
+    /// A JDK of this version or a later one.
+    Jdk(u32),
     Label(&'a str, &'a str),
 }

@@ -52,6 +52,9 @@ impl ClusterState {
         for node in self.nodes() {
             let reason = match pools.shortfall(pool, &node.info) {
                 Some(Shortfall::Platform(platform)) => format!("not {platform}"),
+                Some(Shortfall::Jdk(needed)) => {
+                    format!("with {} (it needs JDK {needed} or later)", node.info.jdk)
+                }
                 Some(Shortfall::Label(key, value)) => format!("without the label {key}={value}"),
                 None if !node.is_up() => "down".into(),
                 None if node.draining => "draining".into(),
@@ -95,6 +98,7 @@ pub(crate) fn eviction(
     let what = match Pools::new(&topology.definition).shortfall(worker.pool, &node.info) {
         _ if !node.is_up() => "was lost".into(),
         Some(Shortfall::Platform(platform)) => format!("is no longer {platform}"),
+        Some(Shortfall::Jdk(needed)) => format!("has {}, and not JDK {needed}", node.info.jdk),
         Some(Shortfall::Label(key, value)) => format!("no longer has the label {key}={value}"),
         None if !node.info.ports.contains(&slot.port) => {
             format!("no longer has a slot on port {}", slot.port)

@@ -32,7 +32,7 @@ pub use nimbus::{
     HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, Progress, ProgressKey, TICK_INTERVAL,
 };
 pub use plan::plan;
-pub use state::{ClusterState, Event, LivenessSummary, Node, NodeInfo};
+pub use state::{ClusterState, Event, Jdk, LivenessSummary, Node, NodeInfo};
 pub use stored::{DecodeError, FORMAT};
 pub use topology::{
     BlobId, DRAIN_DEADLINE, Definition, Labels, LogLevel, Slot, Status, Timer, Topology,

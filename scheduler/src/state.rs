@@ -63,9 +63,47 @@ pub struct NodeInfo {
     pub max_format: u32,
     /// When the node's process started.
     pub started_ms: u64,
+    #[serde(default, skip_serializing_if = "Jdk::is_unknown")]
+    pub jdk: Jdk,
+}
+
+/// What a node has found to run Java with, as it started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Jdk {
+    /// The cluster's format level, or the node's release, is too old to tell.
+    #[default]
+    Unknown,
+    Missing,
+    /// The node's Java has no compiler.
+    Jre,
+    /// A whole JDK of this feature release, such as 17.
+    Version(u32),
+}
+
+impl Jdk {
+    fn is_unknown(&self) -> bool {
+        *self == Jdk::Unknown
+    }
+}
+
+impl std::fmt::Display for Jdk {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Jdk::Unknown => f.write_str("no known JDK"),
+            Jdk::Missing => f.write_str("no JDK"),
+            Jdk::Jre => f.write_str("only a JRE"),
+            Jdk::Version(version) => write!(f, "JDK {version}"),
+        }
+    }
 }
 
 impl NodeInfo {
+    /// As much of it as a cluster of this format level stores.
+    pub fn at_level(self, level: u32) -> Self {
+        if level < 2 { Self { jdk: Jdk::Unknown, ..self } } else { self }
+    }
+
     /// The host of the address, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         let host = self.address.rsplit_once(':').map_or(&*self.address, |(host, _)| host);

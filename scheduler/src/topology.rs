@@ -60,6 +60,8 @@ pub struct Definition {
     pub overrides: String,
     /// The only platform on which the topology's program runs. A YAML topology has `None`.
     pub platform: Option<String>,
+    /// The oldest Java that runs the topology, if it has Java components.
+    pub java: Option<u32>,
     /// How many workers the topology asks for.
     pub workers: u32,
     pub message_timeout_secs: u32,
@@ -84,7 +86,8 @@ impl Definition {
             let first = component.tasks.count();
             let most = spec.component(&component.id).map_or(first, |declared| {
                 let settings = Settings::read(&spec.config_of(declared));
-                let is_fixed = declared.tasks.or(settings.tasks).is_some();
+                // Java's state and fields groupings go by task, and not by key group.
+                let is_fixed = declared.tasks.or(settings.tasks).is_some() || spec.has_java();
                 if is_fixed { first } else { settings.max_task_parallelism.unwrap_or(MAX_TASKS) }
             });
             task_bounds.push((first, most.min(MAX_TASKS)));
@@ -101,6 +104,7 @@ impl Definition {
             bundle,
             overrides: String::new(),
             platform: None,
+            java: None,
             workers: settings.workers,
             message_timeout_secs: settings.message_timeout.as_secs().try_into().unwrap_or(u32::MAX),
             layout,
@@ -125,11 +129,15 @@ impl Definition {
         changed.workers = change.workers.unwrap_or(self.workers);
         changed.spouts.clear();
         let mut next = 1;
+        let mut old_next = 1;
         for (component, &(first, most)) in
             changed.layout.components.iter_mut().zip(&self.task_bounds)
         {
             let is_spout = self.is_spout(component);
             let mut tasks = component.tasks.count();
+            // A gap in the numbering stays.
+            next += component.tasks.first.0 - old_next;
+            old_next = component.tasks.last.0 + 1;
             if let Some(&count) = change.executors.get(&component.id) {
                 component.executor_count = count;
                 tasks = count.min(most).max(first);

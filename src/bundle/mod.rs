@@ -6,7 +6,6 @@
 mod describe;
 mod pack;
 mod platform;
-#[allow(dead_code)]
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -18,7 +17,6 @@ use storm_topology::spec::TopologySpec;
 pub use describe::{describe, is_program};
 pub use pack::pack;
 pub use platform::host_platform;
-#[allow(unused_imports)]
 pub use stage::Staged;
 pub use unpack::{
     CheckRoom, inspect, manifest_of, source_of, storm_topology_of, unpack, unpack_source,
@@ -117,7 +115,6 @@ impl Manifest {
     }
 
     /// The manifest of a topology whose Java components are in this Java folder.
-    #[allow(dead_code)]
     pub fn for_java(spec: TopologySpec, folder: &std::path::Path) -> anyhow::Result<Self> {
         let version = crate::java::folder::java_version(folder)?;
         Ok(Self { java: Some(Java { version }), ..Self::new(spec, None) })

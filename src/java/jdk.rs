@@ -20,10 +20,7 @@ impl Jdk {
     /// Fails unless there is a whole JDK that is new enough.
     pub fn find() -> anyhow::Result<Self> {
         let advice = format!("install JDK {MIN_VERSION} or later, or set JAVA_HOME to one");
-        let home = match env::var_os("JAVA_HOME").filter(|home| !home.is_empty()) {
-            Some(home) => std::path::absolute(home)?,
-            None => home_in_path().with_context(|| format!("no `java` is in PATH: {advice}"))?,
-        };
+        let home = home().with_context(|| format!("no `java` is in PATH: {advice}"))?;
         let shown = home.display().to_string();
         let version = version_in(&home).with_context(|| format!("{shown} is no JDK: {advice}"))?;
         ensure!(version >= MIN_VERSION, "{shown} is Java {version}, which is too old: {advice}");
@@ -47,6 +44,23 @@ impl Jdk {
             self.version
         );
         Ok(())
+    }
+}
+
+/// What a node tells the scheduler that it has.
+pub fn summary() -> storm_scheduler::Jdk {
+    let found = home().and_then(|home| Some(Jdk { version: version_in(&home)?, home }));
+    match found {
+        None => storm_scheduler::Jdk::Missing,
+        Some(jdk) if jdk.tool("javac").is_file() => storm_scheduler::Jdk::Version(jdk.version),
+        Some(_) => storm_scheduler::Jdk::Jre,
+    }
+}
+
+fn home() -> Option<PathBuf> {
+    match env::var_os("JAVA_HOME").filter(|home| !home.is_empty()) {
+        Some(home) => std::path::absolute(home).ok(),
+        None => home_in_path(),
     }
 }
 

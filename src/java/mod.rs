@@ -1,8 +1,5 @@
 //! What it takes to run Storm's jars: a JDK, Storm's own libraries, and our classes from `java/src`.
 
-// The commands that use these are still to come.
-#![allow(dead_code)]
-
 pub mod cache;
 pub mod flux;
 pub mod folder;

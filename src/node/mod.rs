@@ -271,6 +271,7 @@ impl Node {
             version: env!("CARGO_PKG_VERSION").into(),
             max_format: FORMAT,
             started_ms: unix_ms(),
+            jdk: crate::java::jdk::summary(),
         }
     }
 }

@@ -2,12 +2,15 @@
 //!
 //! A layout is made once, at submit, and stored with the topology. A rebalance changes only how
 //! many executors share a component's tasks.
+//!
+//! A topology with Java components skips the ids of Storm's ackers and event loggers. Its tasks then
+//! have the ids that they had on Storm, by which stateful bolts name their state in Redis.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Settings;
+use crate::config::{ACKER_EXECUTORS, Settings, keys};
 use crate::spec::TopologySpec;
 
 /// The most tasks in one topology. A root id has 16 bits for its spout's task.
@@ -73,10 +76,13 @@ impl Layout {
     pub fn new(spec: &TopologySpec) -> Self {
         let mut declared: Vec<_> = spec.components.iter().collect();
         declared.sort_by_key(|component| &component.id);
+        let mut skipped = skipped_tasks(spec);
         let mut next = 1;
         let components = declared
             .into_iter()
             .map(|component| {
+                let passed = skipped.extract_if(.., |(id, _)| *id < component.id.as_str());
+                next += passed.map(|(_, count)| count).sum::<u32>();
                 let settings = Settings::read(&spec.config_of(component));
                 let count = (component.tasks.or(settings.tasks).unwrap_or(component.parallelism))
                     .min(settings.max_task_parallelism.unwrap_or(MAX_TASKS))
@@ -100,6 +106,11 @@ impl Layout {
     }
 
     pub fn task_count(&self) -> u32 {
+        self.components.iter().map(|component| component.tasks.count()).sum()
+    }
+
+    /// The highest id of a task.
+    pub fn last_task(&self) -> u32 {
         self.components.last().map_or(0, |component| component.tasks.last.0)
     }
 
@@ -107,6 +118,22 @@ impl Layout {
     pub fn executors(&self) -> impl Iterator<Item = TaskRange> + '_ {
         self.components.iter().flat_map(ComponentLayout::executors)
     }
+}
+
+/// The components that Storm would add to the topology, each with its number of tasks.
+fn skipped_tasks(spec: &TopologySpec) -> Vec<(&'static str, u32)> {
+    if !spec.has_java() {
+        return Vec::new();
+    }
+    let workers = spec.settings().workers.into();
+    let count = |key: &str, default: u64| {
+        let stated = spec.config.get(key).map(|count| keys::whole(count).unwrap_or(workers));
+        stated.unwrap_or(default).min(MAX_TASKS.into()) as u32
+    };
+    vec![
+        ("__acker", count(ACKER_EXECUTORS, workers)),
+        ("__eventlogger", count("topology.eventlogger.executors", 0)),
+    ]
 }
 
 impl ComponentLayout {
@@ -154,6 +181,20 @@ mod tests {
             [0, 1, 3, 4, 14].map(owner),
             [None, Some("Zed"), Some("count"), Some("split"), None]
         );
+    }
+
+    #[test]
+    fn a_java_topology_skips_the_ids_of_storms_ackers() {
+        let mut spec = spec(&[("$coordinator", 1, None), ("__metricsA", 1, None), ("b", 2, None)]);
+        let kind = crate::java::KIND.into();
+        spec.components[0].builtin = Some(crate::spec::Builtin { kind, with: Default::default() });
+        spec.config.insert(crate::config::WORKERS.into(), 3.into());
+        assert_eq!(executors(&spec), "[1-1][5-5][6-6][7-7]");
+        assert_eq!(Layout::new(&spec).task_count(), 4);
+        assert_eq!(Layout::new(&spec).component_of(TaskId(3)), None);
+        spec.config.insert(ACKER_EXECUTORS.into(), 0.into());
+        spec.config.insert("topology.eventlogger.executors".into(), 1.into());
+        assert_eq!(executors(&spec), "[1-1][3-3][4-4][5-5]");
     }
 
     #[test]

@@ -37,7 +37,7 @@ interface ClusterSummary extends Slots {
 }
 interface Supervisor extends Slots, Uptime {
   id: string; address: string; status: string; role: string; lastHeardSecs: number;
-  totalMem: number; totalCpu: number; version: string; platform: string; labels: Record<string, string>;
+  totalMem: number; totalCpu: number; version: string; platform: string; java: string; labels: Record<string, string>;
 }
 interface Worker_ extends Uptime {
   supervisorId: string; supervisorAddress: string; port: number; topologyName: string; index: number;

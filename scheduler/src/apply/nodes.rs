@@ -55,6 +55,8 @@ impl Change<'_> {
             Some(known) if known.info.address != *address => {
                 Some(("node_started", format!("node {} is now at {address}", known.info.address)))
             }
+            // A node registers again to add what a new format level stores.
+            Some(known) if known.is_up() && known.info == info.clone().at_level(1) => None,
             Some(known) if known.info != info || !known.is_up() => {
                 Some(("node_started", format!("node {address} started again")))
             }

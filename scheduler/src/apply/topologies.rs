@@ -293,7 +293,8 @@ pub(super) fn check_definition(definition: &Definition, level: u32) -> Result<()
     for component in components {
         let first = component.tasks.first.0;
         let last = component.tasks.last.0;
-        valid(first == next && (first..=MAX_TASKS).contains(&last), || {
+        let follows = first == next || (first > next && definition.java.is_some());
+        valid(follows && (first..=MAX_TASKS).contains(&last), || {
             format!("a topology has at most {MAX_TASKS} tasks, numbered from 1 without a gap")
         })?;
         valid((1..=component.tasks.count()).contains(&component.executor_count), || {

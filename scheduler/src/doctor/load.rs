@@ -289,7 +289,7 @@ impl BoltLoad<'_, '_> {
         let finding = self.finding(Kind::Bottleneck, "is the bottleneck").because([sizing]);
 
         // Tasks are numbered across the topology, so the bolts share what is left of the limit.
-        let mut room = MAX_TASKS.saturating_sub(observed.topology.definition.layout.task_count());
+        let mut room = MAX_TASKS.saturating_sub(observed.topology.definition.layout.last_task());
         let mut grant = |bolt: &Component<'_>, wanted: u32| {
             let granted = wanted.min(bolt.most).min(bolt.task_count + room);
             room -= granted.saturating_sub(bolt.task_count);

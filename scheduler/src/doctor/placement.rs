@@ -6,9 +6,10 @@ use storm_topology::assignment::NodeId;
 
 use super::observations::Observations;
 use super::{Finding, Kind, Severity, format};
+use crate::executor_assignment::{Pools, Shortfall};
 use crate::explain::count;
 use crate::plan::rebalanced_slots;
-use crate::{Slot, Status};
+use crate::{Node, Slot, Status};
 
 pub fn unplaced(observed: &Observations<'_>) -> Option<Finding> {
     let reasons = Some(observed.state.unplaced(observed.topology)).filter(|it| !it.is_empty())?;
@@ -16,10 +17,21 @@ pub fn unplaced(observed: &Observations<'_>) -> Option<Finding> {
         true => (Severity::Critical, "some of its executors have no node to run on"),
         false => (Severity::Warning, "its workers are not placed as it asks"),
     };
-    let finding = Finding::new(Kind::Unplaced, severity, summary).because(reasons).remedy(
-        "Start or undrain a node that suits it, give a node more `--slots`, or kill a topology that \
-         is not needed. Its workers are then placed by themselves.",
-    );
+    let pools = Pools::new(&observed.topology.definition);
+    let lacks_jdk = |node: &Node| matches!(pools.shortfall(0, &node.info), Some(Shortfall::Jdk(_)));
+    let remedy = match observed.state.nodes().any(lacks_jdk) {
+        true => {
+            "Install a JDK that is new enough on a node, in its `JAVA_HOME` or `PATH`, and restart \
+             that node."
+        }
+        false => {
+            "Start or undrain a node that suits it, give a node more `--slots`, or kill a topology \
+             that is not needed."
+        }
+    };
+    let finding = Finding::new(Kind::Unplaced, severity, summary)
+        .because(reasons)
+        .remedy(format!("{remedy} Its workers are then placed by themselves."));
     Some(finding.command("storm-node nodes".to_owned()))
 }
 

@@ -47,6 +47,15 @@ super::codec::frozen! {
         },
         StepBack { topology: String },
     } => later { WriteTrident, DeleteTrident }
+    struct NodeInfo {
+        address: String, ports: Vec<u16>, labels: Labels, platform: String, cpus: u32,
+        memory_mb: u32, version: String, max_format: u32, started_ms: u64,
+    } => later { jdk: Jdk }
+    struct Definition {
+        name: String, owner: String, bundle: BlobId, overrides: String, platform: Option<String>,
+        workers: u32, message_timeout_secs: u32, layout: Layout, spouts: Vec<TaskId>,
+        placements: Vec<(Labels, Vec<u32>)>, task_bounds: Vec<(u32, u32)>, mode: Mode,
+    } => later { java: Option<u32> }
 }
 
 super::codec::frozen! {
@@ -63,18 +72,9 @@ super::codec::frozen! {
 
     struct Counters { format: u32, revision: Revision, submitted: u64 }
     struct Node { id: NodeId, info: NodeInfo, draining: bool, down_since_ms: Option<u64> }
-    struct NodeInfo {
-        address: String, ports: Vec<u16>, labels: Labels, platform: String, cpus: u32,
-        memory_mb: u32, version: String, max_format: u32, started_ms: u64,
-    }
     struct LivenessSummary { at_ms: u64, late: Vec<(NodeId, u32)>, absent: Vec<Epoch> }
     struct Event { at_ms: u64, kind: String, topology: Option<String>, message: String }
 
-    struct Definition {
-        name: String, owner: String, bundle: BlobId, overrides: String, platform: Option<String>,
-        workers: u32, message_timeout_secs: u32, layout: Layout, spouts: Vec<TaskId>,
-        placements: Vec<(Labels, Vec<u32>)>, task_bounds: Vec<(u32, u32)>, mode: Mode,
-    }
     struct Layout { components: Vec<ComponentLayout>, key_groups: u32 }
     struct ComponentLayout { id: String, tasks: TaskRange, executor_count: u32 }
     struct TaskRange { first: TaskId, last: TaskId }

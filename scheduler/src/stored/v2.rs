@@ -1,9 +1,11 @@
-//! What format level 2 adds to level 1: Trident's state.
+//! What format level 2 adds to level 1: Trident's state, and the JDKs that nodes have and topologies need.
 
 use std::collections::BTreeMap;
 
 use storm_topology::assignment::NodeId;
 use storm_topology::ids::{AttemptId, Epoch, TimerId, UpdateId};
+use storm_topology::layout::{Layout, TaskId};
+use storm_topology::state::Mode;
 use storm_topology::trident::Change;
 
 use crate::*;
@@ -45,6 +47,17 @@ super::codec::frozen! {
         DeleteTrident { id: String },
     }
     struct Change { path: String, data: Option<String> }
+    struct NodeInfo {
+        address: String, ports: Vec<u16>, labels: Labels, platform: String, cpus: u32,
+        memory_mb: u32, version: String, max_format: u32, started_ms: u64, jdk: Jdk,
+    }
+    enum Jdk { Unknown, Missing, Jre, Version(version: u32) }
+    struct Definition {
+        name: String, owner: String, bundle: BlobId, overrides: String, platform: Option<String>,
+        workers: u32, message_timeout_secs: u32, layout: Layout, spouts: Vec<TaskId>,
+        placements: Vec<(Labels, Vec<u32>)>, task_bounds: Vec<(u32, u32)>, mode: Mode,
+        java: Option<u32>,
+    }
 }
 
 // No command of level 1 makes this record, so it is never written at that level.

@@ -48,6 +48,7 @@ fn info() -> NodeInfo {
         version: "1".into(),
         max_format: 1,
         started_ms: 4,
+        jdk: Jdk::Unknown,
     }
 }
 

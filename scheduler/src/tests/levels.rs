@@ -53,7 +53,9 @@ fn a_new_field_leaves_level_1_as_it_was_and_is_stored_only_at_level_2() {
     let new = Node { gpus: 4, ..old };
     assert!(matches!(encode_at::<1>(&new), Err(Refusal::Conflict(_))));
     let bytes = encode_at::<2>(&new).unwrap();
-    assert_eq!(bytes, [&[2], &golden[1..], &[4]].concat());
+    // The real level 2 adds a byte to the info, which three bytes follow.
+    let (info, rest) = golden[1..].split_at(golden.len() - 4);
+    assert_eq!(bytes, [&[2], info, &[0], rest, &[4]].concat());
     assert_eq!(decode_at::<2, Node>(&bytes[1..]).unwrap(), new);
 }
 

@@ -152,6 +152,7 @@ impl Checker {
         let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning);
         let mut checked = Checked::new(file, &spec, warnings.map(ToString::to_string).collect());
         let definition = &mut checked.definition;
+        definition.java = manifest.java.map(|java| java.version);
         definition.platform = manifest.program.map(|program| program.platform);
         let mut overrides = spec.config;
         overrides.retain(|key, value| manifest.spec.config.get(key) != Some(value));

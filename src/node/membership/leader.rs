@@ -126,6 +126,7 @@ impl Leader {
         let id = heartbeat.node;
         ensure!(self.nimbus().is_some(), "it does not lead any more");
         let state = self.cluster.state();
+        let info = info.at_level(state.format());
         if id != self.cluster.node() {
             *self.last_called.lock() = Some(Instant::now());
         }

@@ -126,8 +126,8 @@ fn validate_layout(spec: &TopologySpec, layout: &Layout) -> Problems {
             widest = (tasks, path);
         }
     }
-    if layout.task_count() > MAX_TASKS {
-        let cause = format!("the topology has {} tasks", layout.task_count());
+    if layout.last_task() > MAX_TASKS {
+        let cause = format!("the topology has {} tasks", layout.last_task());
         let suggestion = format!("the limit is {MAX_TASKS}: lower `parallelism` or `numTasks`");
         problems.error(widest.1, cause, suggestion);
     } else if pairs > MAX_EXECUTOR_PAIRS {

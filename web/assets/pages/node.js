@@ -25,7 +25,7 @@ export function nodePage(id) {
     },
     view: () => [
       heading(node.address, [state(node.status), state(node.role)],
-        [`storm-node ${node.version}`, node.platform, `id ${node.id}`, labelsOf(node)], nodeActions(node)),
+        [`storm-node ${node.version}`, node.platform, node.java, `id ${node.id}`, labelsOf(node)], nodeActions(node)),
       node.status === "lost" && notice("bad", `It was last heard ${format.duration(node.lastHeardSecs)} ago. Start it again, or remove it if it is gone for good.`),
       tiles(
         tile("Uptime", format.duration(node.status === "lost" ? null : node.uptimeSeconds)),

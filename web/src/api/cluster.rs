@@ -112,6 +112,9 @@ pub struct Supervisor {
     pub used_cpu: f64,
     pub version: String,
     pub platform: String,
+    /// What it has to run Java with, such as `JDK 17`, `only a JRE` or `no JDK`.
+    #[serde(default)]
+    pub java: String,
     pub labels: BTreeMap<String, String>,
 }
 

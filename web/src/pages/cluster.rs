@@ -130,6 +130,7 @@ fn supervisors(snapshot: &Snapshot, nodes: Vec<&Node>) -> Vec<api::Supervisor> {
             used_cpu: 0.0,
             version: node.info.version.clone(),
             platform: node.info.platform.clone(),
+            java: node.info.jdk.to_string(),
             labels: node.info.labels.clone(),
         }
     });
