@@ -16,7 +16,6 @@ mod failover;
 mod files;
 mod formats;
 mod harness;
-#[allow(dead_code, unused_imports)]
 mod java;
 mod jobs;
 mod lifecycle;

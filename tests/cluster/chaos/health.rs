@@ -83,7 +83,13 @@ fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
 /// Lists worker processes, whether or not their nodes know of them.
 pub fn workload_workers(cluster: &Cluster) -> Vec<Process> {
     let mut workers = cluster.processes();
-    workers.retain(|it| slot_of(it).is_some() && command_line(it).contains(" audited"));
+    // Only the workload is a program or a jar.
+    let is_java = |it: &Process| {
+        it.variable("STORM_JAVA_DIR").is_some() && command_line(it).ends_with(" worker ")
+    };
+    workers.retain(|it| {
+        slot_of(it).is_some() && (command_line(it).contains(" audited") || is_java(it))
+    });
     // Until it execs, a worker's child has the worker's command line, but it leads no group.
     workers.retain(Process::leads_its_group);
     workers

@@ -39,11 +39,19 @@ use plan::{DAMAGE, DISKS, Kind, LINKS, MEMBERS, MEMBERSHIP, PROCESSES, Plan, RES
 const WORKLOAD: &str = "audited";
 /// The scenario of the exactly-once workload, whose topology has the same name as the other's.
 const EXACT: &str = "audited-exact";
+/// The main class of the first workload, as Java has it.
+const JAVA: &str = "chaos.Audited";
 const DEFAULT_SEED: u64 = 1;
 
 #[test]
 fn nothing_is_lost_while_processes_are_killed_and_frozen() {
     survives(WORKLOAD, PROCESSES, PROCESSES, None);
+}
+
+#[test]
+#[ignore = "needs .ci/java"]
+fn a_java_topology_loses_nothing_with_a_worker_or_a_host() {
+    survives(JAVA, &[Kind::KillWorker, Kind::KillHost], &[Kind::PauseWorker], None);
 }
 
 #[test]
@@ -218,7 +226,10 @@ fn run(
     rounds: impl IntoIterator<Item = Round>,
     network: Option<&Network>,
 ) -> History {
-    cluster.submit_fixture(scenario, &[]);
+    match scenario {
+        JAVA => drop(cluster.jar(JAVA, &[cluster.root().to_str().unwrap()]).succeeds()),
+        _ => cluster.submit_fixture(scenario, &[]),
+    }
     let mut nemesis = Nemesis::new(cluster, network);
     let clients = Clients::new(cluster.write("empty", ""));
     nemesis.wait_until_healthy();

@@ -3,9 +3,12 @@
 //! Their topologies are in `tests/java/src`, which becomes one jar.
 
 mod commands;
+mod api;
 mod cycles;
+mod faults;
 mod flux;
 mod harness;
+mod jdks;
 mod mixed;
 #[cfg(feature = "kafka")]
 mod modules;
