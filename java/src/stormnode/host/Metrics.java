@@ -114,7 +114,7 @@ final class Metrics {
       publish(id, values);
       values.values().removeIf(value -> value == null);
       List<DataPoint> points = new ArrayList<>();
-      values.forEach((name, value) -> points.add(new DataPoint(name, value)));
+      values.forEach((name, it) -> points.add(point(name, it, own == null ? null : own.get(name))));
       if (!points.isEmpty()) {
         String component = task.getThisComponentId();
         int port = task.getThisWorkerPort();
@@ -126,6 +126,20 @@ final class Metrics {
       reports.addAll(reports(system, ofSystem, before, now));
     }
     return reports;
+  }
+
+  /** A metric of the first API gives its point dimensions, in the releases that have those. */
+  private static DataPoint point(String name, Object value, IMetric metric) {
+    DataPoint point = new DataPoint(name, value);
+    try {
+      if (metric != null) {
+        Object dimensions = IMetric.class.getMethod("getDimensions").invoke(metric);
+        DataPoint.class.getField("dimensions").set(point, new HashMap<>((Map<?, ?>) dimensions));
+      }
+    } catch (ReflectiveOperationException e) {
+      LOG.debug("the metric {} has no dimensions", name, e);
+    }
+    return point;
   }
 
   /** The worker has its own counts in place of Storm's, whose names begin with two underscores. */

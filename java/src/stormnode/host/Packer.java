@@ -8,6 +8,7 @@ import com.esotericsoftware.kryo.serializers.DefaultSerializers;
 import com.esotericsoftware.kryo.serializers.FieldSerializer;
 import java.math.BigDecimal;
 import java.time.Instant;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import org.apache.storm.serialization.SerializationFactory;
@@ -46,6 +47,9 @@ final class Packer {
     // Storm's own checkpoint spout emits this.
     kryo.register(Action.class, new DefaultSerializers.EnumSerializer(Action.class));
     STREAMS_CLASSES.forEach(this::registerByFields);
+    // A metric's data point holds this, unless it has dimensions.
+    kryo.register(
+        Collections.emptyMap().getClass(), new DefaultSerializers.CollectionsEmptyMapSerializer());
     if (isMixed) {
       kryo.register(BigDecimal.class, new DefaultSerializers.BigDecimalSerializer());
       kryo.register(Instant.class, new InstantSerializer());

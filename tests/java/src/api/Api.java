@@ -21,7 +21,7 @@ public final class Api {
     Multilang.addTo(builder, folder);
     Hooks.addTo(builder, config, folder);
     Metrics.addTo(builder, config, folder);
-    Pulse.addTo(builder, folder);
+    Pulse.addTo(builder, config, folder);
     StormSubmitter.submitTopology("api", config, builder.createTopology());
   }
 }

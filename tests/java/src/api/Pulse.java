@@ -2,6 +2,7 @@ package api;
 
 import common.Folder;
 import java.util.Map;
+import org.apache.storm.Config;
 import org.apache.storm.spout.SpoutOutputCollector;
 import org.apache.storm.task.OutputCollector;
 import org.apache.storm.task.TopologyContext;
@@ -29,7 +30,8 @@ final class Pulse extends BaseRichSpout {
     this.folder = folder;
   }
 
-  static void addTo(TopologyBuilder builder, Folder folder) {
+  static void addTo(TopologyBuilder builder, Config config, Folder folder) {
+    config.registerSerialization(Opaque.class);
     builder.setSpout("pulse", new Pulse(folder));
     builder
         .setBolt("listener", new Listener(), 2)
@@ -48,7 +50,7 @@ final class Pulse extends BaseRichSpout {
   public void nextTuple() {
     Utils.sleep(4);
     String key = next % 10 == 0 ? "cold-" + next % 70 : "hot";
-    collector.emit(new Values(key, next, new StringBuilder("an object")), next);
+    collector.emit(new Values(key, next, new Opaque()), next);
     if (next++ % 50 == 0) {
       LOG.debug("the pulse goes on");
     }
@@ -67,6 +69,13 @@ final class Pulse extends BaseRichSpout {
   @Override
   public void declareOutputFields(OutputFieldsDeclarer declarer) {
     declarer.declare(new Fields("key", "n", "object"));
+  }
+
+  static final class Opaque {
+    @Override
+    public String toString() {
+      return "an object";
+    }
   }
 
   private static final class Listener extends BaseRichBolt {
