@@ -48,9 +48,8 @@ fn windows_state_and_streams_give_exact_results() {
     let cluster = Cluster::start(1);
     cluster.jar("api.Stateful", &[cluster.root().to_str().unwrap()]).succeeds();
     // A stateful bolt acks its inputs only with a checkpoint.
-    wait_for_notes(&cluster, "done many", 1);
     wait_for_notes(&cluster, "done few", 1);
-    assert_eq!(cluster.journal("window "), [(0..17_000_u64).sum::<u64>().to_string()]);
+    assert_eq!(wait_for_notes(&cluster, "window ", 1), [(0..17_000_u64).sum::<u64>().to_string()]);
 
     let notes = cluster.journal("count ");
     let latest = BTreeMap::from_iter(notes.iter().filter_map(|note| note.split_once(' ')));

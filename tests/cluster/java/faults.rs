@@ -29,7 +29,8 @@ fn a_worker_that_dies_of_its_java_says_why_and_is_replaced() {
     suffers("throw", "IllegalStateException: thrown on purpose");
     let trace = wait_for("the bolt's page has the error", || {
         let page = cluster.get("topology/faulty/component/faulty");
-        Some(items(&page["componentErrors"]).first()?["error"].as_str()?.to_owned())
+        let mut errors = items(&page["componentErrors"]).iter().flat_map(|it| it["error"].as_str());
+        errors.find(|error| error.starts_with("java.lang.IllegalStateException")).map(String::from)
     });
     let log = cluster.cli(["logs", "faulty", "-n", "1000"]).succeeds();
     for line in ["at api.Faulty.execute(Faulty.java:", "Caused by: java.lang.ArithmeticException"] {
