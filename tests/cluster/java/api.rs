@@ -103,15 +103,17 @@ fn run_api(storm_home: &str) -> Cluster {
 
     assert_eq!(wait_for_notes(&cluster, "tick ", 2)[0], "true from task -1, every 1 s");
     assert_eq!(cluster.journal("worker started: "), ["port in childopts true, heap 300"; 2]);
+    // This bolt emits nothing but its metrics.
+    wait_for_notes(&cluster, "hook store emit", 1);
     let calls = |id: &str| BTreeSet::from_iter(cluster.journal(&format!("hook {id} ")));
     let of_spout = ["emit", "prepare", "spoutAck", "spoutFail"];
     assert_eq!(calls("orders"), of_spout.map(String::from).into());
-    let of_bolt = ["boltAck", "boltExecute", "boltFail", "prepare"];
+    let of_bolt = ["boltAck", "boltExecute", "boltFail", "emit", "prepare"];
     assert_eq!(calls("store"), of_bolt.map(String::from).into());
 
     // Two ackers would have had the ids 1 and 2.
     let first_tasks = cluster.journal("first tasks ").concat();
-    assert!(first_tasks.contains("__metricsapi.Metrics=3, all=4, "), "{first_tasks}");
+    assert!(first_tasks.contains("__metrics_api.Metrics=3, all=4, "), "{first_tasks}");
     assert_metrics(&cluster);
     cluster
 }

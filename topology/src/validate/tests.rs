@@ -228,7 +228,7 @@ fn java_with(config: Value) -> String {
 
 #[test]
 fn java_components_may_have_storms_ids_streams_and_groupings() {
-    for id in ["a/b", "$spoutcoord-spout 1", "__metricsa.Consumer#2", &"x".repeat(300)] {
+    for id in ["a/b", "$spoutcoord-spout 1", "__metrics_a.Consumer#2", &"x".repeat(300)] {
         let problems = java_after(|spec| {
             spec.components[2].id = id.into();
             spec.components[2].outputs.insert(id.into(), Vec::new());
