@@ -1,13 +1,13 @@
 //! Gives a worker's Java components their JVM.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use serde_json::json;
 use storm_runtime::TopologyBuilder;
 use storm_runtime::internal::{HostLaunch, HostSite, add_hosted};
-use storm_topology::java::jvm_options;
+use storm_topology::java::{self, jvm_options};
 use storm_topology::spec::TopologySpec;
 
 use super::folder;
@@ -49,7 +49,14 @@ pub fn task_options() -> impl Iterator<Item = String> {
 
 fn command(java_folder: &Path, site: &HostSite<'_>) -> anyhow::Result<Command> {
     let toolchain = Toolchain::prepare(&folder::storm_jars(java_folder)?)?;
-    let class_path = [toolchain.class_path(), folder::user_jars(java_folder)?].concat();
+    let configured = |key| Vec::from_iter(java::class_path(site.config, key).map(PathBuf::from));
+    let class_path = [
+        configured(java::CLASS_PATH_START),
+        toolchain.class_path(),
+        folder::user_jars(java_folder)?,
+        configured(java::CLASS_PATH_END),
+    ]
+    .concat();
     let mut options = Vec::from_iter(task_options());
     options.extend([
         "-Dlog4j.configurationFile=stormnode/host/log4j2.properties".into(),

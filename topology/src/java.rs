@@ -18,6 +18,18 @@ pub const WORKER_GC_CHILDOPTS: &str = "worker.gc.childopts";
 pub const GC_CHILDOPTS: &str = "topology.worker.gc.childopts";
 pub const HEAP_MB: &str = "worker.heap.memory.mb";
 pub const LIBRARY_PATH: &str = "java.library.path";
+pub const CLASS_PATH_START: &str = "topology.classpath.beginning";
+pub const CLASS_PATH_END: &str = "topology.classpath";
+
+/// The paths that one of the two keys adds to the class path. Each of its texts may hold several.
+pub fn class_path<'a>(config: &'a Config, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let texts = match config.get(key) {
+        Some(Value::Array(items)) => items.as_slice(),
+        other => other.map_or(&[][..], std::slice::from_ref),
+    };
+    let paths = texts.iter().filter_map(Value::as_str).flat_map(|text| text.split(':'));
+    paths.filter(|path| !path.is_empty())
+}
 
 /// The JVM's options, in Storm's order, so that a later one wins. Of Storm's placeholders, those
 /// that name the worker are left in.

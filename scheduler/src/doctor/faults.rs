@@ -40,7 +40,7 @@ pub fn crashing_workers(observed: &Observations<'_>) -> Option<Finding> {
                 number(status.failures.into()),
                 time(period),
             ),
-            format!("the latest cause: {}", excerpt(&status.error.as_ref()?.1)),
+            format!("the latest cause: {}", format::excerpt_of_death(&status.error.as_ref()?.1)),
         ])
         .remedy(
             "Mend what the cause names, and the worker comes back by itself. If a new version \

@@ -44,6 +44,18 @@ pub fn excerpt(text: &str) -> String {
     line
 }
 
+/// The excerpt of a worker's death. One that is too long keeps its last line, which follows any stack
+/// trace and names the cause.
+pub fn excerpt_of_death(text: &str) -> String {
+    let mut lines = text.lines();
+    match (lines.next(), lines.next_back()) {
+        (Some(first), Some(last)) if excerpt(text).ends_with('…') => {
+            excerpt(&format!("{first} … {last}"))
+        }
+        _ => excerpt(text),
+    }
+}
+
 /// One argument, as a POSIX shell reads it back.
 pub fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=.,:/+@".contains(c);

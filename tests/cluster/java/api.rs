@@ -77,6 +77,7 @@ fn wait_for_log(cluster: &Cluster, text: &str) -> String {
 /// Runs `api.Api` on the jars of this Storm, and checks all that its components saw.
 fn run_api(storm_home: &str) -> Cluster {
     let cluster = Cluster::start(1);
+    cluster.write("on-class-path/marker", "");
     let mut jar = cluster.jar_command("api.Api");
     jar.arg(cluster.root()).env("STORM_HOME", fetched(storm_home));
     cluster.spawn(&mut jar).finish().succeeds();
@@ -103,6 +104,7 @@ fn run_api(storm_home: &str) -> Cluster {
 
     assert_eq!(wait_for_notes(&cluster, "tick ", 2)[0], "true from task -1, every 1 s");
     assert_eq!(cluster.journal("worker started: "), ["port in childopts true, heap 300"; 2]);
+    assert_eq!(cluster.journal("class path has it: "), ["true"; 2]);
     // This bolt emits nothing but its metrics.
     wait_for_notes(&cluster, "hook store emit", 1);
     let calls = |id: &str| BTreeSet::from_iter(cluster.journal(&format!("hook {id} ")));
@@ -179,7 +181,8 @@ fn assert_watched(cluster: &Cluster) {
 
     // The spout's emits are sampled in one JVM, and the bolt's inputs in both.
     for component in ["pulse", "listener"] {
-        let printed = cluster.cli(["tap", "api", component, "-n", "6", "--json"]).succeeds();
+        let tap = ["tap", "api", component, "-s", "default", "-n", "6", "--json"];
+        let printed = cluster.cli(tap).succeeds();
         assert_eq!(printed.lines().count(), 6, "{printed}");
         for line in printed.lines() {
             let tuple: Value = line.parse().unwrap();

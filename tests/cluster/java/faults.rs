@@ -40,7 +40,7 @@ fn a_worker_that_dies_of_its_java_says_why_and_is_replaced() {
     suffers("emit-unknown", "api.Faulty$Unregistered");
     suffers("fill-heap", "OutOfMemoryError");
     wait_until("the doctor names the cause", || {
-        cluster.cli(["doctor", "faulty"]).stdout.contains("OutOfMemoryError")
+        cluster.cli(["doctor", "faulty"]).stdout.contains("threw java.lang.OutOfMemoryError")
     });
     suffers("fill-memory", "topology.worker.memory.limit.mb is 500");
 

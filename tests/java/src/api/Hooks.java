@@ -31,6 +31,7 @@ public final class Hooks implements ITaskHook {
     config.put(FOLDER_KEY, folder.path("").toString());
     config.put(Config.TOPOLOGY_AUTO_TASK_HOOKS, List.of(Hooks.class.getName()));
     config.put(Config.TOPOLOGY_WORKER_CHILDOPTS, "-Xmx300m -XX:+UseSerialGC -Dtest.port=%ID%");
+    config.put(Config.TOPOLOGY_CLASSPATH, List.of(folder.path("on-class-path").toString()));
     boolean isOld = Config.class.getResource("task/WorkerUserContext.class") == null;
     builder.addWorkerHook(isOld ? new OfWorker(folder) : OfLaterWorker.of(folder));
   }
@@ -97,6 +98,7 @@ public final class Hooks implements ITaskHook {
       boolean knowsPort = context.getThisWorkerPort().equals(Integer.getInteger("test.port"));
       long heapMb = Math.round(Runtime.getRuntime().maxMemory() / 1e8) * 100;
       folder.note("worker started: port in childopts " + knowsPort + ", heap " + heapMb);
+      folder.note("class path has it: " + (Hooks.class.getResource("/marker") != null));
     }
 
     @Override
