@@ -16,5 +16,6 @@ mod published;
 mod sparse;
 mod streams;
 mod trident;
+mod storm_jars;
 
 pub use self::harness::*;
