@@ -4,7 +4,7 @@ use storm_topology::metrics::FailKind;
 use storm_topology::spec::Role;
 
 use super::demand::{backlog, effects};
-use super::format::{self, excerpt, number, percent, time};
+use super::format::{self, number, percent, time};
 use super::observations::{Component, Observations, Worker, executed, settled};
 use super::tuples::MIN_SAMPLE;
 use super::{Finding, Kind, Severity};
