@@ -116,5 +116,6 @@ fn status(worker: WorkerStatus) -> stats::WorkerStatus {
         memory_limit_bytes: worker.memory_limit_bytes,
         error: worker.error,
         report: worker.report,
+        final_report: worker.final_report,
     }
 }

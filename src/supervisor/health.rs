@@ -239,6 +239,7 @@ mod tests {
                 error: Some((0, "it died".into())),
                 lacks_room: false,
                 report: Some(report.into()),
+                final_report: None,
             })
         };
         let open = || CheckpointReport { opened: true, ..Default::default() };

@@ -133,6 +133,8 @@ pub struct WorkerStatus {
     pub lacks_room: bool,
     /// The latest report, which is an earlier process's until the current one has reported.
     pub report: Option<Arc<WorkerReport>>,
+    /// The last report of the process that ended last. The next one may replace `report` at once.
+    pub final_report: Option<Arc<WorkerReport>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]

@@ -280,6 +280,11 @@ impl Slot {
         stop: Option<Stop>,
     ) -> Outcome {
         let status = worker.process.kill().await;
+        let latest = worker.link.reports.borrow().clone();
+        self.update(|status| {
+            status.report = latest.or(status.report.take());
+            status.final_report.clone_from(&status.report);
+        });
         let from_outside = [Signal::KILL, Signal::TERM].map(|signal| Some(signal.as_raw()));
         let is_from_outside = kill_reason.is_none()
             && status.is_none_or(|status| from_outside.contains(&status.signal()));
@@ -322,6 +327,7 @@ impl Slot {
             error: None,
             lacks_room: false,
             report: None,
+            final_report: None,
         });
     }
 

@@ -54,6 +54,9 @@ pub struct WorkerStatus {
     /// The latest report, which may be that of a process that has ended.
     #[serde(skip)]
     pub report: Option<Arc<WorkerReport>>,
+    /// The last report of the process that ended last, which has the error that ended it.
+    #[serde(skip)]
+    pub final_report: Option<Arc<WorkerReport>>,
 }
 
 impl WorkerStatus {

@@ -102,11 +102,14 @@ impl StatsStore {
             {
                 stats.record_error(&status, *unix_ms, None, message);
             }
+            let seen_final = before.as_ref().and_then(|it| it.status.final_report.clone());
+            let new_final = status.final_report.iter().filter(|it| !is_same(&seen_final, it));
             let (mut counted, mut process) =
                 before.map(|before| (before.counted, before.process)).unwrap_or_default();
-            if let Some(report) = &status.report
-                && counted.as_ref().is_none_or(|counted| !Arc::ptr_eq(counted, report))
-            {
+            for report in new_final.chain(&status.report) {
+                if is_same(&counted, report) {
+                    continue;
+                }
                 let base = counted.as_deref().filter(|base| base.incarnation == report.incarnation);
                 if base.is_none() {
                     process = Process::default();
@@ -199,6 +202,10 @@ impl StatsStore {
         part.errors.extend(stats.errors.values().flatten().cloned());
         part
     }
+}
+
+fn is_same(known: &Option<Arc<WorkerReport>>, report: &Arc<WorkerReport>) -> bool {
+    known.as_ref().is_some_and(|known| Arc::ptr_eq(known, report))
 }
 
 fn worker_part(status: &WorkerStatus) -> WorkerPart {

@@ -148,3 +148,18 @@ fn the_last_ten_errors_are_kept_once_each_beside_the_workers_own() {
         (&None, crate::stats::MAX_ERROR_BYTES)
     );
 }
+
+#[test]
+fn a_dying_processs_error_counts_once_though_its_successor_has_reported_since() {
+    let mut node = Node::new();
+    node.hear(report(1, 1, 5));
+    let mut last = report(1, 2, 7);
+    let error = ComponentError { unix_ms: 1, task: TaskId(1), message: "thrown".into() };
+    last.executors[0].errors.push(error);
+    let final_report = Some(Arc::new(last));
+    for secs in 0..2 {
+        let status = node.status(1, report(2, secs, 0));
+        node.observe(vec![WorkerStatus { final_report: final_report.clone(), ..status }]);
+    }
+    assert_eq!(Vec::from_iter(node.part().errors.iter().map(|it| &*it.message)), ["thrown"]);
+}

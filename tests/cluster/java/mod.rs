@@ -17,5 +17,6 @@ mod sparse;
 mod streams;
 mod trident;
 mod storm_jars;
+mod trident;
 
 pub use self::harness::*;

@@ -37,7 +37,7 @@ fn repository() -> (String, Arc<Mutex<Vec<String>>>) {
 #[test]
 #[ignore = "needs .ci/java"]
 fn each_jar_is_fetched_once_and_only_with_its_pinned_checksum() {
-    let cluster = Cluster::empty();
+    let cluster = Cluster::start(1);
     let (url, asked) = repository();
     let run = |flags: &[&str]| {
         let mut command = cluster.jar_command("no.such.Main");
