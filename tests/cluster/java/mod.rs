@@ -2,8 +2,8 @@
 //!
 //! Their topologies are in `tests/java/src`, which becomes one jar.
 
-mod commands;
 mod api;
+mod commands;
 mod cycles;
 mod faults;
 mod flux;
@@ -14,9 +14,8 @@ mod mixed;
 mod modules;
 mod published;
 mod sparse;
-mod streams;
-mod trident;
 mod storm_jars;
+mod streams;
 mod trident;
 
 pub use self::harness::*;
