@@ -57,8 +57,8 @@ pub fn jar(args: Args) -> anyhow::Result<ExitCode> {
         output::note(&format!("warning: {}", main.submitted_nothing()));
     }
     if !status.success() && !progress.submitted.is_empty() {
-        let names = progress.submitted.join(", ");
-        output::note(&format!("note: the cluster had taken {names} before the main ended"));
+        let names = progress.submitted.join("`, `");
+        output::note(&format!("note: the main had submitted `{names}` before it ended"));
     }
     Ok(exit_code(status))
 }
