@@ -93,7 +93,7 @@ mod tests {
             }
         }
         internal.sort();
-        assert_eq!(internal, ["graph", "history", "tap"]);
+        assert_eq!(internal, ["definition", "executors", "graph", "history", "tap"]);
         for (name, schema) in entries(&document["components"]["schemas"]) {
             assert!(schema["description"].is_string(), "{name}");
         }
