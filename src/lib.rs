@@ -16,6 +16,7 @@ mod security;
 #[cfg(test)]
 mod simulation;
 mod supervisor;
+mod temporary;
 
 pub use cli::main;
 use invalid::Invalid;

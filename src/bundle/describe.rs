@@ -50,7 +50,7 @@ pub(super) fn describe_within(
         platform::build_advice(&host),
     );
 
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let folder = crate::temporary::private_folder("storm-describe-")?;
     let answer = folder.path().join("description.json");
     let (status, output) = run(path, args, &answer, timeout).map_err(|error| {
         let advice = match error.kind() {

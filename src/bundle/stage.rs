@@ -26,7 +26,7 @@ impl Staged {
 
     /// Makes only the resources folder. Of two files with one path, that of the earlier jar wins.
     pub fn with_resources_of(user_jars: &[PathBuf]) -> anyhow::Result<Self> {
-        let root = TempDir::with_prefix("storm-java-").context("cannot make a temporary folder")?;
+        let root = crate::temporary::private_folder("storm-java-")?;
         let staged = Self { root };
         fs::create_dir(staged.resources())?;
         let mut tree = Tree::default();

@@ -37,7 +37,7 @@ pub struct StateArgs {
     resume: bool,
     /// Start empty, and delete that checkpoint, even if it holds records that will not come again
     #[arg(long)]
-    fresh: bool,
+    pub fresh: bool,
     /// Resume without the state of this component. Repeats
     #[arg(long, value_name = "ID")]
     pub drop_state: Vec<String>,

@@ -69,7 +69,7 @@ impl FluxJars {
         class_path.retain(|jar| !flux.contains(jar));
         class_path.extend(self.user_jars.iter().chain(&fetched).cloned());
 
-        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let scratch = crate::temporary::private_folder("storm-flux-")?;
         let answer_file = scratch.path().join("answer.json");
         let topology_file = scratch.path().join(TOPOLOGY_FILE);
         let mut java = toolchain.command();

@@ -45,8 +45,9 @@ impl Change {
     }
 }
 
-/// Divides changes, in their order, among as few writes as Raft's entries can hold.
-pub fn split_into_writes(changes: Vec<Change>) -> Vec<Vec<Change>> {
+/// Divides changes, in their order, among as few writes as Raft's entries can hold. Only
+/// deletions may be divided, since half of a batch's metadata would replay it wrongly.
+pub fn split_into_writes(changes: Vec<Change>) -> Result<Vec<Vec<Change>>, String> {
     let mut writes: Vec<Vec<Change>> = Vec::new();
     let mut last_bytes = 0;
     for change in changes {
@@ -62,7 +63,14 @@ pub fn split_into_writes(changes: Vec<Change>) -> Vec<Vec<Change>> {
             }
         }
     }
-    writes
+    let storing = writes.iter().filter(|write| write.iter().any(|change| change.data.is_some()));
+    if storing.count() > 1 {
+        return Err(format!(
+            "one task's partitions have over {MAX_WRITE_BYTES} bytes of metadata for a batch: \
+             give the spout more tasks"
+        ));
+    }
+    Ok(writes)
 }
 
 /// The data at each path.
@@ -135,9 +143,13 @@ mod tests {
     }
 
     #[test]
-    fn changes_share_a_write_until_it_is_full() {
+    fn deletions_may_take_several_writes_and_stored_data_may_not() {
         let change = |size| Change { path: "p".into(), data: Some("d".repeat(size)) };
-        let writes = split_into_writes([10, 10, MAX_DATA_BYTES, 2000, 10].map(change).into());
-        assert_eq!(writes.iter().map(Vec::len).collect::<Vec<_>>(), [3, 2]);
+        let mut changes = Vec::from([10, MAX_DATA_BYTES].map(change));
+        changes.extend(vec![Change { path: "p".repeat(400), data: None }; 4]);
+        let writes = split_into_writes(changes).unwrap();
+        assert_eq!(writes.iter().map(Vec::len).collect::<Vec<_>>(), [4, 2]);
+        let refusal = split_into_writes([MAX_DATA_BYTES, 2000].map(change).into()).unwrap_err();
+        assert!(refusal.contains("more tasks"), "{refusal}");
     }
 }

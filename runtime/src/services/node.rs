@@ -60,7 +60,7 @@ impl NodeServices {
         let mut sequence = next.take().map_or_else(|| open(&ask), Ok)?;
         let reply = match request {
             TridentRequest::Write { changes, .. } => {
-                for changes in split_into_writes(changes) {
+                for changes in split_into_writes(changes)? {
                     ask(TridentRequest::Write { sequence, changes })?;
                     sequence += 1;
                 }

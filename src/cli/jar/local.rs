@@ -39,7 +39,7 @@ pub struct Args {
 
 pub fn local(args: Args) -> anyhow::Result<ExitCode> {
     let main = args.main.prepare()?;
-    let folder = session::private_folder("storm-local-")?;
+    let folder = crate::temporary::private_folder("storm-local-")?;
     let host_socket = folder.path().join("host");
     let ttl = Duration::from_secs(args.local_ttl.into());
     session::runtime()?.block_on(async {

@@ -37,6 +37,10 @@ pub struct Args {
 
 pub fn jar(args: Args) -> anyhow::Result<ExitCode> {
     args.state.check()?;
+    if args.update && args.state.fresh {
+        let fix = "an update keeps the state, so kill the topology and submit it with --fresh";
+        return Err(crate::Invalid(format!("--fresh excludes --update: {fix}")).into());
+    }
     let main = args.main.prepare()?;
     let delivery = if args.update { Delivery::SubmitOrUpdate } else { Delivery::Submit };
     let answerer = Answerer::new(args.cluster, main.packer.clone(), delivery, args.state);

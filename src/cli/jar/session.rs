@@ -3,8 +3,7 @@
 //! The socket and the JVM's settings are in a folder that only this user can enter. A request is the
 //! JSON that a connection brings, and its reply is the JSON that goes back.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
@@ -63,12 +62,6 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
-pub fn private_folder(prefix: &str) -> anyhow::Result<TempDir> {
-    let mut builder = tempfile::Builder::new();
-    let folder = builder.prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir();
-    folder.context("cannot make a temporary folder")
-}
-
 /// The status that a shell would show for the JVM.
 pub fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
@@ -84,7 +77,7 @@ impl Session {
         settings: &Value,
     ) -> anyhow::Result<Self> {
         let signals = Signals::new()?;
-        let folder = private_folder("storm-jar-")?;
+        let folder = crate::temporary::private_folder("storm-jar-")?;
         let socket = folder.path().join(SOCKET_FILE);
         let listener = UnixListener::bind(&socket)
             .with_context(|| format!("cannot listen at {}: shorten TMPDIR", socket.display()))?;

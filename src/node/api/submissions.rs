@@ -66,13 +66,14 @@ impl Submissions {
         if let SavedCheckpoint::Resume(manifest) = saved {
             action = Action::Resume { definition, active, manifest };
         }
-        // The new workers must not find this state, so it goes first.
+        // The new workers must not find this state, so it goes before they are submitted.
         let trident = state.trident_states().filter(|(_, kept)| kept.holder.name == name);
-        for (id, _) in trident.filter(|_| start == Start::Fresh).collect::<Vec<_>>() {
-            self.cluster.change(Action::DeleteTrident { id: id.into() }).await?;
+        let mut deletions = Vec::new();
+        for (id, _) in trident.filter(|_| start == Start::Fresh) {
+            deletions.push(Action::DeleteTrident { id: id.into() });
             notes.push(format!("the state of the Trident spout `{id}` is deleted"));
         }
-        let reply = self.commit_bundle(file, action, &mut warnings).await?;
+        let reply = self.commit_bundle(file, deletions, action, &mut warnings).await?;
         if let SavedCheckpoint::Discard(deletion) = saved
             && let Err(error) = self.cluster.change(*deletion).await
         {
@@ -113,8 +114,11 @@ impl Submissions {
         if !dry_run {
             let headline = format!("the update was refused, and `{name}` is unchanged");
             carry.check(&headline).map_err(ApiError::conflict)?;
-            update_id =
-                self.commit_bundle(file, action, &mut warnings).await?.update_id().map(|id| id.0);
+            update_id = self
+                .commit_bundle(file, Vec::new(), action, &mut warnings)
+                .await?
+                .update_id()
+                .map(|id| id.0);
         }
         let topology_id = old.id.clone();
         let Carry { kept, dropped, added, refused, resets_watermarks, .. } = carry;
@@ -136,10 +140,11 @@ impl Submissions {
         self.turns.try_acquire().map_err(busy).map_err(ApiError::unavailable)
     }
 
-    /// Stores a bundle on a majority, and commits the action that names it.
+    /// Stores a bundle on a majority, and only then commits `first` and the action that names it.
     async fn commit_bundle(
         &self,
         file: Incoming,
+        first: Vec<Action>,
         action: Action,
         warnings: &mut Vec<String>,
     ) -> Result<Reply, ApiError> {
@@ -147,7 +152,13 @@ impl Submissions {
         block_in_place(|| self.replicator.store().bundles().keep(file)).map_err(cannot_store)?;
         let copy =
             || async { self.replicator.ensure_on_majority(&set).await.map_err(anyhow::Error::msg) };
-        let (reply, uncopied) = commit::with_copies(copy, self.cluster.change(action)).await?;
+        let change = async {
+            for earlier in first {
+                self.cluster.change(earlier).await?;
+            }
+            self.cluster.change(action).await
+        };
+        let (reply, uncopied) = commit::with_copies(copy, change).await?;
         if let Some(error) = uncopied {
             let topology = reply.topology_id.as_deref().unwrap_or_default();
             tracing::warn!(%topology, "cannot count its bundle's copies: {error:#}");

@@ -172,8 +172,11 @@ impl Drpc {
             let spouts = self.call(node, &question).await;
             spouts.is_ok_and(|spouts| !spouts.is_empty()).then_some(node)
         };
-        let with_workers = self.replicated.get().used_slots().into_keys();
-        let probes: Vec<_> = with_workers.map(probe).collect();
+        let probes: Vec<_> = {
+            let state = self.replicated.get();
+            let is_up = |id: &NodeId| state.node(*id).is_some_and(|node| node.is_up());
+            state.used_slots().into_keys().filter(is_up).map(probe).collect()
+        };
         let answers: Vec<_> = stream::iter(probes).buffer_unordered(PROBES_AT_ONCE).collect().await;
         let nodes: Vec<_> = answers.into_iter().flatten().collect();
         let mut routes = self.routes.lock();

@@ -8,6 +8,9 @@ import stormnode.host.Worker;
 
 /** The DRPC server as one worker sees it, which is the worker's node. */
 final class Server {
+  /** The node's limit is in bytes. This one keeps far longer texts from being sent to it at all. */
+  private static final int MAX_CHARS = 1 << 20;
+
   private final Map<String, Object> conf;
 
   Server(Map<String, Object> conf) {
@@ -15,6 +18,9 @@ final class Server {
   }
 
   String execute(String function, String args) throws DRPCExecutionException {
+    if (orEmpty(args).length() > MAX_CHARS) {
+      throw failure(DRPCExceptionType.FAILED_REQUEST, "the argument is over the limit of 1 MiB");
+    }
     Map<?, ?> reply;
     try {
       reply = call(Map.of("type", "execute", "function", function, "args", orEmpty(args)));
@@ -40,7 +46,11 @@ final class Server {
   }
 
   void succeed(String id, String result) {
-    finish(id, Map.of("Ok", orEmpty(result)));
+    if (orEmpty(result).length() > MAX_CHARS) {
+      fail(id, failure(DRPCExceptionType.FAILED_REQUEST, "the result is over the limit of 1 MiB"));
+    } else {
+      finish(id, Map.of("Ok", orEmpty(result)));
+    }
   }
 
   void fail(String id, DRPCExecutionException cause) {
