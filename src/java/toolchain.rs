@@ -58,7 +58,13 @@ impl Toolchain {
 
     /// The `java` program, with no arguments yet.
     pub fn command(&self) -> Command {
-        Command::new(self.jdk.tool("java"))
+        let mut java = Command::new(self.jdk.tool("java"));
+        // In the C locale, a JVM can read only those paths and arguments that are ASCII.
+        let mut locales = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().flat_map(std::env::var);
+        if locales.find(|it| !it.is_empty()).is_none_or(|it| it == "C" || it == "POSIX") {
+            java.env("LC_ALL", "C.UTF-8");
+        }
+        java
     }
 
     /// Our classes, and then Storm's jars.

@@ -64,6 +64,10 @@ fn command(java_folder: &Path, site: &HostSite<'_>) -> anyhow::Result<Command> {
         format!("-Dworker.port={}", site.port),
     ]);
     options.extend(jvm_options(site.config).iter().map(|option| fill_in(option, site)));
+    // Storm's default options write to this folder, which each of its workers has.
+    if options.iter().any(|option| option.contains("artifacts/")) {
+        fs::create_dir_all("artifacts")?;
+    }
     // A command line would show any user of this machine the secrets among them.
     let file = site.start_dir.join("options");
     fs::write(&file, String::from_iter(options.iter().map(|option| quoted_line(option))))?;

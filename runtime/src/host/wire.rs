@@ -140,6 +140,8 @@ pub(crate) struct Emit<'a> {
     pub from: TaskId,
     /// An index into the component's streams.
     pub stream: usize,
+    /// How many tuples these are. In a series, each delivery is one of its own.
+    pub tuples: u64,
     /// The id of the tree that a spout opens with it.
     pub tree: Option<u32>,
     pub direct: Option<TaskId>,
@@ -163,6 +165,7 @@ mod flag {
     pub const VALUES: u8 = 4;
     pub const UNTYPED: u8 = 8;
     pub const PACKED: u8 = 16;
+    pub const SERIES: u8 = 32;
 }
 
 /// A tuple's values as one tagged list.
@@ -205,6 +208,7 @@ impl<'a> Emit<'a> {
             from,
             stream,
             deliveries,
+            tuples: if has(flag::SERIES) { count as u64 } else { 1 },
             tree: if has(flag::TREE) { Some(word(reader)?) } else { None },
             direct: if has(flag::DIRECT) { Some(task(reader)?) } else { None },
             values: if has(flag::VALUES) { Some(Encoded(reader.sized()?)) } else { None },

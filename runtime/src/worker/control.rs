@@ -25,6 +25,9 @@ const ANSWER_TIME: Duration = Duration::from_secs(2);
 /// How often reports go for the first while, until every executor has opened.
 const STARTING_INTERVAL: Duration = Duration::from_millis(100);
 const STARTING_TIME_MS: u64 = 10_000;
+/// Tasks count as open after this long, so that an update does not keep a version that is slow to
+/// start and then dies at its first tuple.
+const OPEN_FOR_MS: u64 = 900;
 /// How often the catches of taps go.
 const TAP_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -186,12 +189,17 @@ impl SupervisorConnection {
         send(&mut writer, &hello).await?;
         let mut catches = tokio::time::interval(TAP_INTERVAL);
         catches.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut opened_at_ms = None;
         loop {
             let last = *finishing.borrow_and_update();
-            let report = (self.report)();
+            let mut report = (self.report)();
             let is_starting = |it: &ExecutorReport| it.state == ExecutorState::Starting;
             let starting = report.uptime_ms < STARTING_TIME_MS
                 && (!report.checkpoints.opened || report.executors.iter().any(is_starting));
+            if report.checkpoints.opened {
+                let since = *opened_at_ms.get_or_insert(report.uptime_ms);
+                report.checkpoints.opened = report.uptime_ms >= since + OPEN_FOR_MS;
+            }
             send(&mut writer, &FromWorker::Report(report)).await?;
             if last {
                 return writer.shutdown().await;

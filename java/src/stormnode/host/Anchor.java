@@ -20,7 +20,7 @@ final class Anchor extends MessageId {
   /** An index into the bolt's inputs. */
   final transient int input;
 
-  /** Whether it has been acked or failed. The lock of the twin's {@link Answers} guards it. */
+  /** Whether it has been acked or failed. Only one thread is meant to do either. */
   transient boolean isSettled;
 
   /** How many inputs it stands for in the process latency, or zero, and when it was executed. */

@@ -34,10 +34,14 @@ final class Answers {
   private static final int HAS_VALUES = 4;
   private static final int IS_UNTYPED = 8;
   private static final int IS_PACKED = 16;
+  private static final int IS_SERIES = 32;
 
   private static final int LENGTH_BYTES = 4;
   private static final int FULL_BYTES = 64 << 10;
   private static final int LINGER_MS = 5;
+
+  /** The executor looks for congestion only between two answers. */
+  private static final int MAX_SERIES = 64;
 
   private enum Pump {
     ASLEEP,
@@ -59,6 +63,13 @@ final class Answers {
 
   /** Where the frame has the flags of the emit that is being written. */
   private int flagsAt;
+
+  /** Where the latest series of emits ends, so that it can grow while nothing follows it. */
+  private int seriesEnd = NONE;
+
+  private int seriesSource;
+  private int seriesCountAt;
+  private int seriesCount;
 
   /** The roots that the executor takes the next answer to be about. */
   private long[] anchors = Anchor.NO_ROOTS;
@@ -109,6 +120,25 @@ final class Answers {
         twin.interrupt();
       }
     }
+  }
+
+  /**
+   * Emits an object to one local task, and to nothing else. Such emits share one answer for as long
+   * as their task, stream and roots are the same, as they are when a bolt splits an input.
+   */
+  void emitLocal(int task, int stream, long[] roots, int target, long number) {
+    int source = task << Short.SIZE | stream;
+    if (seriesEnd != frame.size || roots != anchors || source != seriesSource) {
+      beginEmit(task, stream, roots, 0);
+      frame.array[flagsAt] = IS_SERIES;
+      seriesSource = source;
+      seriesCountAt = frame.size - Short.BYTES;
+      seriesCount = 0;
+    }
+    delivery(target, number);
+    frame.setShort(seriesCountAt, ++seriesCount);
+    seriesEnd = seriesCount < MAX_SERIES ? frame.size : NONE;
+    added();
   }
 
   /** Begins an emit, which so many {@link #delivery} calls and one {@link #endEmit} must follow. */
@@ -230,6 +260,7 @@ final class Answers {
     }
     if (pump == Pump.STOPPED) {
       frame.size = LENGTH_BYTES;
+      seriesEnd = NONE;
     } else if (pump != Pump.DUE) {
       pump = Thread.currentThread() == twin ? Pump.LINGERING : Pump.DUE;
       notifyAll();
@@ -244,6 +275,7 @@ final class Answers {
         if (frame.size == LENGTH_BYTES) {
           return;
         }
+        seriesEnd = NONE;
         Bytes full = frame;
         sending.size = LENGTH_BYTES;
         frame = sending;

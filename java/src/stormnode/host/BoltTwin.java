@@ -43,6 +43,15 @@ final class BoltTwin extends Twin {
   /** Beside built-ins, the worker itself holds each input until it is acked. */
   private final boolean isMixed;
 
+  /**
+   * The roots of the run that is being executed, and the acks that this thread has made of its
+   * tuples. Those take no lock and can wait, since their trees last until the run's end anyway.
+   */
+  private long[] runRoots;
+
+  private int runAcks;
+  private long runEdges;
+
   private int clock;
   private int beat;
   private int inputsToShow;
@@ -72,10 +81,23 @@ final class BoltTwin extends Twin {
     inputs.begin(batch);
     while (inputs.nextRun() && !worker.isStopping()) {
       Collector collector = collectors.get(inputs.target - firstTask);
+      runRoots = inputs.roots;
       for (int left = inputs.tuples; left > 0; left--) {
         executeNext(collector);
       }
+      passOnRunAcks();
     }
+  }
+
+  private void passOnRunAcks() {
+    if (runAcks > 0) {
+      synchronized (answers) {
+        answers.ack(inputs.roots, inputs.input.index(), runAcks, runEdges);
+      }
+      runAcks = 0;
+      runEdges = 0;
+    }
+    runRoots = null;
   }
 
   private void executeNext(Collector collector) {
@@ -262,8 +284,13 @@ final class BoltTwin extends Twin {
       if (!(input.getMessageId() instanceof Anchor anchor)) {
         return;
       }
-      if (anchor.roots.length == 0 && anchor.weight == 0 && Thread.currentThread() == thread) {
+      boolean needsNoLock = anchor.weight == 0 && Thread.currentThread() == thread;
+      if (needsNoLock && anchor.roots.length == 0) {
         untrackedAcks[anchor.input]++;
+      } else if (needsNoLock && anchor.roots == runRoots && !anchor.isSettled) {
+        anchor.isSettled = true;
+        runAcks++;
+        runEdges ^= anchor.edge;
       } else {
         synchronized (answers) {
           // A second ack would put the edge back into its trees.

@@ -46,9 +46,13 @@ final class Bytes {
 
   Bytes putShort(int value) {
     reserve(2);
-    SHORTS.set(array, size, (short) value);
+    setShort(size, value);
     size += 2;
     return this;
+  }
+
+  void setShort(int at, int value) {
+    SHORTS.set(array, at, (short) value);
   }
 
   Bytes putInt(int value) {

@@ -142,6 +142,25 @@ final class Outputs {
     Stream stream = stream(streamId);
     boolean isDirect = direct != Answers.NONE;
     List<Integer> tasks = isDirect ? chooseDirect(stream, direct) : choose(stream, from, values);
+    boolean isPlain = tree == Answers.NONE && !stream.isTyped && stream.toShow == 0 && !alwaysPacks;
+    int only = isPlain && tasks.size() == 1 ? tasks.get(0) : Answers.NONE;
+    if (only != Answers.NONE && plan.isLocal(only)) {
+      answers.emitLocal(from, stream.index, roots, only, handOff(only, values));
+    } else {
+      send(from, stream, values, roots, tree, direct, tasks);
+    }
+    return tasks;
+  }
+
+  private void send(
+      int from,
+      Stream stream,
+      List<Object> values,
+      long[] roots,
+      int tree,
+      int direct,
+      List<Integer> tasks) {
+    boolean isDirect = direct != Answers.NONE;
     int count = tasks.size();
     boolean packs = alwaysPacks;
     for (int at = 0; at < count; at++) {
@@ -161,7 +180,6 @@ final class Outputs {
       answers.delivery(task, plan.isLocal(task) ? handOff(task, values) : Answers.NONE);
     }
     answers.endEmit(tree, stream.isTyped ? direct : Answers.NONE, encoded, packed);
-    return tasks;
   }
 
   /** Gives no bytes for values that Kryo refuses. */

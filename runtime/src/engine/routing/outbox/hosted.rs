@@ -30,8 +30,8 @@ impl Outbox {
         if let Some(values) = emit.values {
             edges = self.emit_typed(emit, values, roots)?;
         } else {
-            out.stats.emitted += 1;
-            self.emitted += 1;
+            out.stats.emitted += emit.tuples;
+            self.emitted += emit.tuples;
         }
         for (target, value) in emit.deliveries() {
             let channel = self.channel_of.get(usize::from(target)).copied().flatten();
