@@ -19,7 +19,7 @@ final class Server {
 
   String execute(String function, String args) throws DRPCExecutionException {
     if (orEmpty(args).length() > MAX_CHARS) {
-      throw failure(DRPCExceptionType.FAILED_REQUEST, "the argument is over the limit of 1 MiB");
+      throw tooLong("the argument");
     }
     Map<?, ?> reply;
     try {
@@ -47,7 +47,7 @@ final class Server {
 
   void succeed(String id, String result) {
     if (orEmpty(result).length() > MAX_CHARS) {
-      fail(id, failure(DRPCExceptionType.FAILED_REQUEST, "the result is over the limit of 1 MiB"));
+      fail(id, tooLong("the result"));
     } else {
       finish(id, Map.of("Ok", orEmpty(result)));
     }
@@ -64,6 +64,11 @@ final class Server {
     DRPCExecutionException failure = new DRPCExecutionException(message);
     failure.set_type(type);
     return failure;
+  }
+
+  private static DRPCExecutionException tooLong(String what) {
+    String message = what + " is too long: the limit is " + MAX_CHARS + " bytes";
+    return failure(DRPCExceptionType.FAILED_REQUEST, message);
   }
 
   private void finish(String id, Map<String, Object> outcome) {
