@@ -4,8 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A layer may name only those before it.
-const LAYERS: [&[&str]; 4] =
-    [&["engine", "dead_letters", "state"], &["checkpoint"], &["net"], &["worker"]];
+const LAYERS: [&[&str]; 4] = [
+    &["engine", "dead_letters", "host", "services", "state"],
+    &["checkpoint"],
+    &["net"],
+    &["worker"],
+];
 
 /// The source files under a folder, without those that only tests and fuzzing build.
 fn sources(folder: &Path) -> Vec<PathBuf> {
@@ -25,7 +29,9 @@ fn no_module_names_one_that_is_built_on_it() {
                 let names_it = |word: &str| word.split("::").any(|part| part == above);
                 let words = code.split(|it: char| !it.is_alphanumeric() && !"_:".contains(it));
                 let mut paths = words.filter(|it| it.contains(&format!("{above}::")));
-                let found = paths.find(|it| !it.starts_with("storm_topology") && names_it(it));
+                let is_foreign =
+                    |path: &str| path.starts_with("storm_topology") || path.starts_with("std::");
+                let found = paths.find(|it| !is_foreign(it) && names_it(it));
                 assert_eq!(found, None, "{} must not depend on `{above}`", path.display());
             }
         }
