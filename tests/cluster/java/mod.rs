@@ -14,6 +14,7 @@ mod mixed;
 mod modules;
 mod published;
 mod sparse;
+mod start;
 mod storm_jars;
 mod streams;
 mod trident;
