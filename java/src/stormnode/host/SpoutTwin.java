@@ -86,7 +86,7 @@ final class SpoutTwin extends Twin {
       }
       hasEmitted |= gaveTuples;
       hasRunDry = wasAsked && !gaveTuples;
-      // Reading the time in every round would cost a fast spout a tenth of its rate.
+      // The time is read in rounds 1, 2, 4 and so on, so that a fast spout seldom pays for it.
       boolean readsTime = (round & (round - 1)) == 0;
       if (!gaveTuples || readsTime && System.nanoTime() - began > TURN_NANOS) {
         return;

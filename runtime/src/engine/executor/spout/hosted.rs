@@ -19,7 +19,7 @@ use crate::host::twin::{Twin, garbled};
 use crate::host::wire::{Answer, Emit, Request, Turn};
 use crate::{Context, FailReason, Next, Result, Spout, SpoutCollector};
 
-/// Longer turns gain nothing measurable, and delay the acks.
+/// The most tuples that one turn allows. A spout's acks wait for the end of its turn.
 const MAX_TUPLES_PER_TURN: u32 = 2048;
 /// The rest of the ledger is for calls that emit more than they were allowed.
 const MAX_OPEN_TREES: u32 = MAX_PENDING_LIMIT / 4 * 3;
