@@ -102,7 +102,10 @@ pub use program::main;
 pub use retries::{Due, Retries};
 pub use row::Row;
 pub use spout::{FailReason, Next, Spout, SpoutCollector};
-pub use state::{AsKey, Cursor, Entries, Keeps, Key, State, StateValue, StateView, Timer};
+pub use state::{
+    AsKey, Cursor, Entries, Keeps, Key, ListState, ListView, MapKey, MapState, MapView, State,
+    StateValue, StateView, Timer,
+};
 pub use storm_topology::layout::TaskId;
 pub use storm_topology::metrics::FailKind;
 pub use storm_topology::spec::{DEFAULT_STREAM, ERRORS_STREAM, Grouping, Guarantee};

@@ -15,10 +15,10 @@ use crate::ids::{AttemptId, HandoverId};
 use crate::service;
 use crate::state::Shape;
 
-/// Version 1 differs only in the bytes of keys, and in the groups that they are in.
+/// In version 1, a piece holds whole key groups, and has no segment.
 pub const MANIFEST_VERSION: u32 = 2;
 pub const MAX_MANIFEST_BYTES: usize = 64 << 20;
-/// A worker starts another file once one has passed 64 MiB, so only a huge key group gets near this.
+/// A worker starts another file once one has passed 32 MiB, so only a huge value gets near this.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// The name under which tasks' records are kept, each in the group of its task's index. A record
@@ -34,21 +34,60 @@ pub struct Manifest {
     pub version: u32,
     pub number: u64,
     pub shape: Shape,
+    /// The pieces of one run come in the order of their keys.
     pub pieces: Vec<Piece>,
     #[serde(default, skip_serializing_if = "DeadLetters::is_blank")]
     pub dead_letters: DeadLetters,
 }
 
 /// A file's part in one state of one component.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Piece {
     pub component: String,
     pub state: String,
     /// The first and last key group for which the file counts. For tasks' own entries: their indexes.
     pub groups: (u32, u32),
     pub file: FileId,
-    /// The checkpoint that wrote it. Where two files hold a group, the later one counts.
+    /// The place of its run among those of its task. Where two hold a key, the later one counts.
     pub written: u64,
+    #[serde(default)]
+    pub segment: Option<SegmentUse>,
+}
+
+/// Where a piece's sorted records lie in its file, and which of them count.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SegmentUse {
+    pub layout: Layout,
+    pub offset: u64,
+    pub len: u64,
+    /// The least and the greatest first eight bytes of the keys that count.
+    pub heads: (u64, u64),
+    /// Estimates of how much counts.
+    pub bytes: u64,
+    pub records: u64,
+    /// No item of a list has a higher number.
+    pub pushed: u64,
+}
+
+/// What a state has for a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layout {
+    Value,
+    Map,
+    List,
+    Timers,
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Value => "a value",
+            Self::Map => "a map",
+            Self::List => "a list",
+            Self::Timers => "timers",
+        })
+    }
 }
 
 impl Manifest {
@@ -84,7 +123,12 @@ pub enum Request {
     /// left in place, and never changed. The store holds on to it for a commit that is to come.
     Keep { path: PathBuf },
     /// Answer [`Reply::Fetched`] with a sound copy that the worker can read.
-    Fetch { file: FileId },
+    /// If it is `unchecked`, the worker verifies what it reads, so any local copy will do.
+    Fetch {
+        file: FileId,
+        #[serde(default)]
+        unchecked: bool,
+    },
     /// Make a checkpoint the latest, and answer [`Reply::Committed`].
     Commit(Commit),
     /// Start a new attempt unless the current one is already past `from`, and answer
@@ -156,7 +200,7 @@ pub struct CheckpointReport {
     pub age_ms: Option<u64>,
     /// What holds checkpoints up, or will soon.
     pub problem: Option<String>,
-    /// Why this worker keeps the topology stopped: its state is missing, unreadable or too large.
+    /// Why this worker keeps the topology stopped: its state is missing, or cannot be read or stored.
     pub halted: Option<String>,
     /// Why a task has never opened in this process.
     pub cannot_open: Option<String>,

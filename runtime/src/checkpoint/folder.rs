@@ -13,6 +13,7 @@ use storm_topology::versioned;
 
 use super::{Answer, BoxFuture, Store, StoreStatus};
 use crate::Timestamp;
+use crate::state::sorted::SPILL_PREFIX;
 
 /// Raised with the format of anything in the folder.
 const VERSION: u32 = 2;
@@ -96,7 +97,8 @@ impl Folder {
         self.sync(&self.files)?;
         self.change(|status| status.checkpoint = Some(commit.checkpoint))?;
         let all = fs::read_dir(&self.files).into_iter().flatten().flatten();
-        for entry in all.filter(|entry| !needed.contains(&*entry.file_name().to_string_lossy())) {
+        let is_needed = |name: &str| needed.contains(name) || name.starts_with(SPILL_PREFIX);
+        for entry in all.filter(|entry| !is_needed(&entry.file_name().to_string_lossy())) {
             // The next commit tries again.
             let _ = fs::remove_file(entry.path());
         }
@@ -129,7 +131,10 @@ impl Store for Folder {
     fn request(&self, request: Request) -> BoxFuture<'_, Answer> {
         let answer = match request {
             Request::Keep { path } => self.keep(&path).map(|file| Reply::Kept { file }),
-            Request::Fetch { file } => self.fetch(&file).map(|path| Reply::Fetched { path }),
+            Request::Fetch { file, unchecked: true } => {
+                Ok(Reply::Fetched { path: self.files.join(file) })
+            }
+            Request::Fetch { file, .. } => self.fetch(&file).map(|path| Reply::Fetched { path }),
             Request::Commit(commit) => self.commit(commit).map(|()| Reply::Committed),
             Request::RollBack { .. } => {
                 let least = (self.least_attempt)();

@@ -1,57 +1,103 @@
-//! A fuzz target: any manifest, index and chunks, with sound checksums, loaded as a worker does.
+//! A fuzz target: any manifest and segments, with sound checksums, loaded and used as a worker does.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use storm_topology::checkpoint::{Checkpoint, MANIFEST_VERSION, Manifest, Piece, Reply, Request};
-use storm_topology::layout::Layout;
+use storm_topology::checkpoint::{
+    Checkpoint, Layout, MANIFEST_VERSION, Manifest, Piece, RECORDS, Reply, Request, SegmentUse,
+};
 use storm_topology::state::TIMERS;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::file::{FileReader, FileWriter};
-use super::load::load;
-use super::{Answer, BoxFuture, Store, StoreStatus, expect_ready};
-use crate::Value;
+use super::files::StateFiles;
+use super::load::{self, Loaded, load};
+use super::{Answer, BoxFuture, CheckpointError, Store, StoreStatus, expect_ready, v1};
+use crate::engine::executor::ComponentFactories;
 use crate::engine::plan::{Plan, Site};
 use crate::fuzz::{join, samples, split, topology};
-use crate::state::task::RECORDS;
+use crate::state::sorted::FILE_HEADER;
+use crate::state::sorted::format::{put_varint, seal_frame};
+use crate::state::timers::Domain;
 use crate::value::encoding;
+use crate::{Key, Timestamp, Value};
 
 const STATES: [[&str; 2]; 3] = [["bolt", "last"], ["bolt", TIMERS], ["spout", RECORDS]];
 
-/// The parts of `data` are a manifest, a chunk for each of [`STATES`], and perhaps an index to put
-/// in place of the true one. Returns 1 if the checkpoint loads.
+/// The parts of `data` are a manifest and, for each of [`STATES`], a block, a filter and an index. In
+/// format 1 the block is a chunk. Returns 1 if the checkpoint loads, and its state can be used.
 pub fn run(data: &[u8]) -> usize {
     let folder = tempfile::tempdir().unwrap();
-    let manifest = folder.path().join("manifest");
-    let file = folder.path().join("file");
     let mut parts = split(data);
-    fs::write(&file, data).unwrap();
-    let _ = FileReader::open(&file).and_then(|stored| stored.index());
-
-    fs::write(&manifest, parts.next().unwrap_or_default()).unwrap();
-    let mut draft = FileWriter::new(folder.path()).unwrap();
-    for (name, chunk) in STATES.into_iter().zip(&mut parts) {
-        draft.add(name, 0, chunk).unwrap();
+    let manifest = parts.next().unwrap_or_default();
+    fs::write(folder.path().join("manifest"), manifest).unwrap();
+    let is_v1 = Manifest::decode(manifest).is_ok_and(|manifest| manifest.version == 1);
+    for (at, state) in STATES.into_iter().enumerate() {
+        let frames = [(); 3].map(|()| parts.next().unwrap_or_default());
+        let file = if is_v1 { file_v1(state, frames) } else { file_v2(frames) };
+        fs::write(folder.path().join(at.to_string()), file).unwrap();
     }
-    let finished = match parts.next() {
-        Some(index) => draft.finish_with(index),
-        None => draft.finish(),
-    };
-    finished.unwrap().persist(&file).unwrap();
-
     let (plan, code) = plan();
     let checkpoint = Checkpoint { number: 1, manifest: "manifest".into() };
-    expect_ready(load(&plan, &code, Some(&checkpoint), &TwoFiles(folder.path()))).is_ok().into()
+    let loaded = load_from(&plan, &code, folder.path().into(), Some(&checkpoint));
+    loaded.is_ok_and(|loaded| use_state(loaded).is_ok()).into()
 }
 
-/// A folder with a `manifest`, and one `file` that stands for every other.
-pub(crate) struct TwoFiles<'a>(pub &'a Path);
+/// Reads a key, fires the timers, and flushes, which also merges.
+fn use_state(loaded: Loaded) -> crate::Result<()> {
+    let now = Timestamp::default();
+    let key = Key { group: 0, bytes: b"a"[..].into() };
+    for mut task in loaded.resumes.into_values().flat_map(|resume| resume.tasks) {
+        task.stored_key(key.located(), now)?;
+        while task.pop_timer(Domain::Event, Timestamp::LAST, now)?.is_some() {}
+        task.snapshot(now).map_err(crate::Error::fatal)?;
+    }
+    Ok(())
+}
 
-impl Store for TwoFiles<'_> {
+fn file_v2([block, filter, index]: [&[u8]; 3]) -> Vec<u8> {
+    let mut file = FILE_HEADER.to_vec();
+    for frame in [block, filter, index] {
+        let start = file.len();
+        file.extend(frame);
+        seal_frame(&mut file, start);
+    }
+    file.extend((index.len() as u32 + 8).to_le_bytes());
+    file
+}
+
+/// An index that is empty stands for the true one.
+fn file_v1([component, state]: [&str; 2], [chunk, _, index]: [&[u8]; 3]) -> Vec<u8> {
+    let place = v1::Chunk { offset: 8, len: chunk.len() as u64, checksum: xxh3_64(chunk) };
+    let true_index = v1::Index::from([((component.into(), state.into()), [(0, place)].into())]);
+    let true_index = postcard::to_stdvec(&true_index).unwrap();
+    let index = if index.is_empty() { &true_index } else { index };
+    let footer = [index.len() as u64, xxh3_64(index)].map(u64::to_le_bytes);
+    [v1::HEADER, chunk, index, footer.as_flattened()].concat()
+}
+
+/// Loads from a folder that has a `manifest`, and files named by digits.
+pub(crate) fn load_from(
+    plan: &Plan,
+    code: &ComponentFactories,
+    folder: PathBuf,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Loaded, CheckpointError> {
+    let store: Arc<dyn Store> = Arc::new(PlainFiles(folder));
+    let files = StateFiles::new(plan, &store);
+    let site = load::Site { plan, store: &*store, files: &files, now: Timestamp::default() };
+    expect_ready(load(site, code, checkpoint))
+}
+
+struct PlainFiles(PathBuf);
+
+impl Store for PlainFiles {
     fn request(&self, request: Request) -> BoxFuture<'_, Answer> {
-        let is_manifest = matches!(request, Request::Fetch { file } if file == "manifest");
-        let path = self.0.join(if is_manifest { "manifest" } else { "file" });
-        Box::pin(std::future::ready(Ok(Reply::Fetched { path })))
+        let name = match &request {
+            Request::Fetch { file, .. } if ["manifest", "1", "2"].contains(&&**file) => file,
+            _ => "0",
+        };
+        Box::pin(std::future::ready(Ok(Reply::Fetched { path: self.0.join(name) })))
     }
 
     fn status(&self) -> StoreStatus {
@@ -59,58 +105,78 @@ impl Store for TwoFiles<'_> {
     }
 
     fn staging_dir(&self) -> &Path {
-        self.0
+        &self.0
     }
 }
 
-fn plan() -> (Plan, crate::engine::executor::ComponentFactories) {
+fn plan() -> (Plan, ComponentFactories) {
     let topology = topology();
     let spec = topology.unchecked_spec().unwrap();
-    let plan = Plan::new(Site::default(), &spec, &Layout::new(&spec), None).unwrap();
-    (plan, topology.code_for(&spec).unwrap())
+    let layout = storm_topology::layout::Layout::new(&spec);
+    (Plan::new(Site::default(), &spec, &layout, None).unwrap(), topology.code_for(&spec).unwrap())
 }
 
-/// A checkpoint with every type of value, without and with its index spelled out, and in format 1.
+/// A checkpoint with every type of value, in each format.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let piece = |[component, state]: [&str; 2]| Piece {
+    let tagged = |values: &[Value]| {
+        let mut bytes = Vec::new();
+        values.iter().for_each(|value| encoding::store(value, &mut bytes).unwrap());
+        bytes
+    };
+    let entries = Value::Map([("next".into(), Value::Int(1))].into());
+    let task = tagged(&[Value::Null, Value::Null, false.into(), entries]);
+    let mut chunks = [Vec::new(), vec![0; 9], task.clone()];
+    let mut blocks = [const { Vec::new() }; 3];
+    let mut add = |state: usize, key: &[u8], value: &[u8]| {
+        put_varint(key.len() as u64, &mut blocks[state]);
+        put_varint(value.len() as u64 + 1, &mut blocks[state]);
+        blocks[state].extend([key, value].concat());
+    };
+    for (key, value) in (b'a'..).zip(samples()) {
+        encoding::store_bytes(&[key], &mut chunks[0]);
+        encoding::store(&value, &mut chunks[0]).unwrap();
+        add(0, &[0, 0, 0, 0, 0, 0, 0, key, 1, key], &[&[0, 0], &*tagged(&[value])].concat());
+    }
+    encoding::store_bytes(b"a", &mut chunks[1]);
+    add(1, b"\0\x80\0\0\0\0\0\0\0\0\0a", &[0, 0, 0]);
+    add(2, &[0; 8], &task);
+
+    let frames = blocks.map(|block| {
+        // The index has one block, whose head is 0 and whose tail is empty.
+        let mut index = vec![1, 0, 0, 0];
+        put_varint(block.len() as u64 + 8, &mut index);
+        index.push(0);
+        [block, Vec::new(), index]
+    });
+    let piece = |(at, [component, state]): (usize, [&str; 2])| Piece {
         component: component.into(),
         state: state.into(),
         groups: (0, 0),
-        file: "file".into(),
-        written: 1,
+        file: at.to_string(),
+        written: 0,
+        segment: Some(SegmentUse {
+            layout: if state == TIMERS { Layout::Timers } else { Layout::Value },
+            offset: FILE_HEADER.len() as u64,
+            len: file_v2(frames[at].each_ref().map(Vec::as_slice)).len() as u64 - 8,
+            heads: (0, u64::MAX),
+            bytes: 1,
+            records: 1,
+            pushed: 0,
+        }),
     };
-    let pieces = STATES.map(piece).into();
     let manifest = Manifest {
         version: MANIFEST_VERSION,
         number: 1,
         shape: plan().0.shape,
-        pieces,
+        pieces: STATES.into_iter().enumerate().map(piece).collect(),
         dead_letters: Default::default(),
     };
-    let first_format = Manifest { version: 1, ..manifest.clone() }.encode();
-    let mut values = Vec::new();
-    let mut timers = vec![0; 9];
-    let mut record = Vec::new();
-    for (key, value) in (b'a'..).zip(samples()) {
-        encoding::store_bytes(&[key], &mut values);
-        encoding::store(&value, &mut values).unwrap();
-    }
-    encoding::store_bytes(b"a", &mut timers);
-    let entries = Value::Map([("next".into(), Value::Int(1))].into());
-    for value in [Value::Null, Value::Null, false.into(), entries] {
-        encoding::store(&value, &mut record).unwrap();
-    }
-    let mut parts = vec![manifest.encode(), values, timers, record];
-    let mut draft = FileWriter::new(&std::env::temp_dir()).unwrap();
-    for (name, chunk) in STATES.into_iter().zip(&parts[1..]) {
-        draft.add(name, 0, chunk).unwrap();
-    }
-    let index = FileReader::open(draft.finish().unwrap().path()).unwrap().index().unwrap();
-    let without_index = join(&parts);
-    parts.push(postcard::to_stdvec(&index).unwrap());
-    let with_index = join(&parts);
-    parts[0] = first_format;
-    vec![without_index, with_index, join(&parts)]
+    let first_format = Manifest { version: 1, ..manifest.clone() };
+    let chunks = chunks.map(|chunk| [chunk, Vec::new(), Vec::new()]);
+    let seed = |manifest: Manifest, frames: [[Vec<u8>; 3]; 3]| {
+        join(&[&[manifest.encode()], frames.as_flattened()].concat())
+    };
+    vec![seed(manifest, frames), seed(first_format, chunks)]
 }
 
 #[test]

@@ -12,8 +12,9 @@ use storm_topology::dead_letter::{DeadLetters, LetterFile};
 use storm_topology::ids::{AttemptId, HandoverId};
 
 use super::coordinator::Event;
+use super::files::StateFiles;
 use super::handle::CoordinatorHandle;
-use super::load::{Loaded, load};
+use super::load::{Loaded, Site, load};
 use super::message::Written;
 use super::writer::{self, Writer};
 use super::{Answer, BoxFuture, CheckpointError, Store, StoreStatus, failure, letter_files};
@@ -73,6 +74,7 @@ pub(crate) struct JobRunner {
     pub shared: Arc<WorkerShared>,
     pub code: Arc<ComponentFactories>,
     pub store: Arc<dyn Store>,
+    pub files: StateFiles,
     pub coordinator: Arc<CoordinatorHandle>,
     /// When the job must be polled again, if it was last found waiting to repeat a request.
     pub retry_at: Mutex<Option<Duration>>,
@@ -90,7 +92,9 @@ impl JobRunner {
                 })
             }
             Job::Load(checkpoint) => {
-                let loaded = load(&self.shared.plan, &self.code, checkpoint.as_ref(), &*self).await;
+                let WorkerShared { plan, clock, .. } = &*self.shared;
+                let site = Site { plan, store: &*self, files: &self.files, now: clock.wall() };
+                let loaded = load(site, &self.code, checkpoint.as_ref()).await;
                 JobResult::Loaded(loaded.map(Box::new))
             }
             Job::Write { number, mut writer } => {
@@ -105,7 +109,7 @@ impl JobRunner {
     }
 
     async fn write(&self, number: u64, writer: &mut Writer) -> Result<Written, CheckpointError> {
-        let mut written = writer.write(&self.shared.plan, number, self).await?;
+        let mut written = writer.write(&self.shared.plan, &self.files, self).await?;
         if self.shared.plan.site.dead_letters == Destination::Store {
             let lines = self.shared.dead_letters.lines_for(number);
             written.letters.extend(letter_files::store(&lines, self).await?);
@@ -151,23 +155,27 @@ impl JobRunner {
                 definite => return definite,
             }
             tries += 1;
-            let retry_at = self.shared.clock.now() + back_off(tries).min(MAX_RETRY_WAIT);
-            poll_fn(|_| {
-                if self.shared.clock.now() >= retry_at {
-                    return Poll::Ready(());
-                }
-                *self.retry_at.lock() = Some(retry_at);
-                Poll::Pending
-            })
-            .await;
+            self.wait(back_off(tries).min(MAX_RETRY_WAIT)).await;
         }
+    }
+
+    async fn wait(&self, time: Duration) {
+        let retry_at = self.shared.clock.now() + time;
+        poll_fn(|_| {
+            if self.shared.clock.now() >= retry_at {
+                return Poll::Ready(());
+            }
+            *self.retry_at.lock() = Some(retry_at);
+            Poll::Pending
+        })
+        .await;
     }
 }
 
 impl Store for JobRunner {
     fn request(&self, request: Request) -> BoxFuture<'_, Answer> {
         match request {
-            // A restore is repeated as a whole, and a writer can do without a file to copy from.
+            // A restore is repeated as a whole.
             Request::Fetch { .. } => self.store.request(request),
             request => Box::pin(self.request_with_retry(request)),
         }
@@ -179,5 +187,13 @@ impl Store for JobRunner {
 
     fn staging_dir(&self) -> &Path {
         self.store.staging_dir()
+    }
+
+    fn wait_for_room(&self, why: String) -> BoxFuture<'_, bool> {
+        self.coordinator.post(Event::StoreUnavailable(why));
+        Box::pin(async {
+            self.wait(MAX_RETRY_WAIT).await;
+            true
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use storm_topology::dead_letter::{Action, DeadLetters, LetterFile};
 
-use super::{CheckpointError, Store, fetch, keep};
+use super::{CheckpointError, Store, fetch, keep_bytes};
 use crate::dead_letters::letter::{self, Replayed};
 use crate::engine::plan::Plan;
 
@@ -24,10 +24,8 @@ pub(crate) async fn store(
     if lines.is_empty() {
         return Ok(None);
     }
-    let mut file = tempfile::NamedTempFile::new_in(store.staging_dir()).map_err(unwritable)?;
-    file.write_all(lines.as_bytes()).map_err(unwritable)?;
     let letters = lines.lines().count() as u64;
-    let file = keep(store, file.path()).await?;
+    let file = keep_bytes(store, lines.as_bytes()).await?;
     Ok(Some(LetterFile { file, letters, bytes: lines.len() as u64 }))
 }
 

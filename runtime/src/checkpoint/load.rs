@@ -1,29 +1,39 @@
-//! Reads one worker's share of a checkpoint, whichever tasks wrote it.
+//! Gives one worker's tasks their share of a checkpoint, whichever tasks wrote it.
+//!
+//! It reads the manifest and the tasks' records. Of keyed state it only narrows the runs to each
+//! task's key groups, so its time does not grow with the state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use storm_topology::carry::Carry;
-use storm_topology::checkpoint::{Checkpoint, FileId, MAX_MANIFEST_BYTES, Manifest, Piece};
+use storm_topology::checkpoint::{
+    Checkpoint, FileId, Layout, MAX_MANIFEST_BYTES, Manifest, Piece, RECORDS,
+};
 use storm_topology::dead_letter::DeadLetters;
 use storm_topology::spec::Grouping;
 
-use super::file::FileReader;
+use super::files::{StateFiles, prefetch};
 use super::folder::Folder;
 use super::letter_files::{Served, serve_request};
-use super::upgrade::Regrouper;
-use super::writer::{GroupId, StoredFile, Writer, describe};
-use super::{CheckpointError, Store, expect_ready, fetch};
+use super::writer::Writer;
+use super::{CheckpointError, Store, expect_ready, fetch, unreadable, v1};
 use crate::engine::checkpoint_shared::Resume;
 use crate::engine::executor::ComponentFactories;
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::error::guarded;
-use crate::state::groups::Table;
-use crate::state::task::{RECORDS, TaskSnapshot, TaskState};
+use crate::state::record::heads_of;
+use crate::state::snapshot::TaskSnapshot;
+use crate::state::sorted::{Listing, Location, Part, Scan, Segment, Size};
+use crate::state::task::TaskState;
 use crate::value::encoding;
-use crate::{Entries, Keeps};
+use crate::{Entries, Keeps, Timestamp};
+
+/// So much of the newest keyed state is fetched before the tasks start.
+const EAGER_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Loaded {
     pub number: u64,
@@ -35,37 +45,55 @@ pub(crate) struct Loaded {
     pub letters_left: Vec<String>,
 }
 
+/// The worker that a checkpoint is loaded into.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub plan: &'a Plan,
+    pub store: &'a dyn Store,
+    pub files: &'a StateFiles,
+    pub now: Timestamp,
+}
+
+/// What the local tasks of one component start from.
+#[derive(Default)]
+pub(super) struct Heir {
+    /// The snapshots of all of the component's former tasks, merged.
+    pub record: TaskSnapshot,
+    /// The local tasks, in their order.
+    pub tasks: Vec<TaskState>,
+}
+
+/// The pieces of one state, or the records, that a local component takes over.
+pub(super) struct Inheritance<'a> {
+    /// The component's index.
+    pub component: usize,
+    pub state: &'a str,
+    /// The version that the state's values were stored under.
+    pub version: u32,
+    pub pieces: Vec<&'a Piece>,
+}
+
 /// Without a checkpoint, all starts empty.
 pub(crate) async fn load(
-    plan: &Plan,
+    site: Site<'_>,
     code: &ComponentFactories,
     checkpoint: Option<&Checkpoint>,
-    store: &dyn Store,
 ) -> Result<Loaded, CheckpointError> {
+    let Site { plan, store, files, .. } = site;
     let number = checkpoint.map_or(0, |checkpoint| checkpoint.number);
-    let mut loader = Loader {
-        plan,
-        records: BTreeMap::new(),
-        tasks: BTreeMap::new(),
-        read: BTreeSet::new(),
-        regrouped: BTreeMap::new(),
-        writer: Writer::default(),
-        dead_letters: DeadLetters::default(),
-    };
+    let mut heirs = BTreeMap::<usize, Heir>::new();
     let nothing = Keeps::default();
     for executor in plan.checkpointed_executors() {
-        let index = plan.executors[executor.index()].component;
         let component = plan.component_of(executor);
         let keeps = code.keeps.get(&component.spec.id).unwrap_or(&nothing);
-        loader.records.insert(
-            index,
-            TaskSnapshot { entries: Entries::new(number), ..TaskSnapshot::default() },
-        );
+        let heir = heirs.entry(plan.executors[executor.index()].component).or_default();
+        heir.record.entries = Entries::new(number);
         for task in plan.executors[executor.index()].tasks.iter() {
             let groups = groups_of(plan, component, task.0 - component.tasks.first.0);
-            loader.tasks.entry(index).or_default().push(TaskState::new(keeps, groups));
+            heir.tasks.push(TaskState::new(keeps, groups, &files.storage));
         }
     }
+    let mut dead_letters = DeadLetters::default();
     if let Some(checkpoint) = checkpoint {
         let in_checkpoint = |error| match error {
             CheckpointError::Halted(why) => {
@@ -76,20 +104,21 @@ pub(crate) async fn load(
             }
             other => other,
         };
-        loader.read_all(checkpoint, store).await.map_err(in_checkpoint)?;
+        dead_letters = restore(site, checkpoint, &mut heirs).await.map_err(in_checkpoint)?;
     }
-    let Loader { records, mut tasks, writer, mut dead_letters, .. } = loader;
     let Served { replayed, left } = serve_request(plan, &mut dead_letters, store).await?;
     let replayed: Option<BTreeMap<_, Arc<[_]>>> =
         replayed.map(|all| all.into_iter().map(|(index, it)| (index, it.into())).collect());
     let resumes = plan.checkpointed_executors().map(|executor| {
         let index = plan.executors[executor.index()].component;
         let own = plan.executors[executor.index()].tasks;
-        let tasks = tasks.entry(index).or_default().drain(..own.count() as usize).collect();
+        let heir = heirs.entry(index).or_default();
+        let tasks = heir.tasks.drain(..own.count() as usize).collect();
         let replayed = replayed.as_ref().map(|all| all.get(&index).cloned().unwrap_or_default());
-        (executor, Resume { number, record: records[&index].clone(), tasks, replayed })
+        (executor, Resume { number, record: heir.record.clone(), tasks, replayed })
     });
-    Ok(Loaded { number, resumes: resumes.collect(), writer, dead_letters, letters_left: left })
+    let resumes = resumes.collect();
+    Ok(Loaded { number, resumes, writer: Writer::default(), dead_letters, letters_left: left })
 }
 
 /// Fails unless a local run may go on from the checkpoint in its folder. On a cluster, the node that
@@ -97,7 +126,7 @@ pub(crate) async fn load(
 pub(crate) fn check_resume(plan: &Plan, folder: &Folder) -> Result<(), String> {
     let Some(checkpoint) = folder.status().checkpoint else { return Ok(()) };
     let cannot = format!("`{}` cannot resume from checkpoint {}", plan.name, checkpoint.number);
-    let manifest = expect_ready(read_manifest(&checkpoint, folder, &mut Vec::new()));
+    let manifest = expect_ready(read_manifest(&checkpoint, folder));
     let manifest = manifest.map_err(|error| format!("{cannot}: {}", error.into_cause()))?;
     let carry = manifest.carry_to(&plan.shape);
     carry.check(&cannot)?;
@@ -108,12 +137,12 @@ pub(crate) fn check_resume(plan: &Plan, folder: &Folder) -> Result<(), String> {
 async fn read_manifest(
     checkpoint: &Checkpoint,
     store: &dyn Store,
-    bytes: &mut Vec<u8>,
 ) -> Result<Manifest, CheckpointError> {
+    let mut bytes = Vec::new();
     std::fs::File::open(fetch(store, &checkpoint.manifest).await?)
-        .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64).read_to_end(bytes))
+        .and_then(|file| file.take(MAX_MANIFEST_BYTES as u64).read_to_end(&mut bytes))
         .map_err(|error| unreadable(&checkpoint.manifest, error))?;
-    Manifest::decode(bytes).map_err(CheckpointError::Halted)
+    Manifest::decode(&bytes).map_err(CheckpointError::Halted)
 }
 
 /// The key groups of a component's task. Without a fields grouping, the first has them all.
@@ -123,197 +152,182 @@ fn groups_of(plan: &Plan, component: &Component, task: u32) -> Range<u32> {
     encoding::groups_of(task.min(owners), plan.key_groups, owners)
 }
 
-struct Loader<'a> {
-    plan: &'a Plan,
-    /// Each component's merged task snapshots, by its index.
-    records: BTreeMap<usize, TaskSnapshot>,
-    /// Each component's local tasks, in their order.
-    tasks: BTreeMap<usize, Vec<TaskState>>,
-    /// The records that have been merged, by component and the index of their task.
-    read: BTreeSet<(usize, u32)>,
-    /// For a checkpoint of format 1: by component and state, what has been read so far.
-    regrouped: BTreeMap<(usize, &'static str), Regrouped>,
-    writer: Writer,
-    dead_letters: DeadLetters,
+/// Returns the checkpoint's dead letters.
+async fn restore(
+    site: Site<'_>,
+    checkpoint: &Checkpoint,
+    heirs: &mut BTreeMap<usize, Heir>,
+) -> Result<DeadLetters, CheckpointError> {
+    let manifest = read_manifest(checkpoint, site.store).await?;
+    let carry = manifest.carry_to(&site.plan.shape);
+    if carry.misreads {
+        let refused = carry.refused.join("; ");
+        return Err(CheckpointError::Halted(format!("this topology cannot use {refused}")));
+    }
+    let mut inherited = inheritances(site.plan, &manifest, &carry);
+    inherited.retain(|it| heirs.contains_key(&it.component));
+    match manifest.version {
+        1 => v1::import(site, &inherited, heirs).await?,
+        _ => adopt(site, &inherited, heirs).await?,
+    }
+    if carry.resets_watermarks {
+        tracing::info!("the watermarks of checkpoint {} are reset", checkpoint.number);
+        for Heir { record, .. } in heirs.values_mut() {
+            // All else that a record holds tells how far event time had come.
+            let TaskSnapshot { entries, finished, .. } = std::mem::take(record);
+            *record = TaskSnapshot { entries, finished, ..TaskSnapshot::default() };
+        }
+    }
+    Ok(manifest.dead_letters)
 }
 
-struct Regrouped {
-    entries: Regrouper,
-    /// The stored groups that the entries come from.
-    groups: BTreeSet<u32>,
-    version: u32,
-}
-
-impl Loader<'_> {
-    async fn read_all(
-        &mut self,
-        checkpoint: &Checkpoint,
-        store: &dyn Store,
-    ) -> Result<(), CheckpointError> {
-        let mut bytes = Vec::new();
-        let manifest = read_manifest(checkpoint, store, &mut bytes).await?;
-        let carry = manifest.carry_to(&self.plan.shape);
-        if carry.misreads {
-            let refused = carry.refused.join("; ");
-            return Err(CheckpointError::Halted(format!("this topology cannot use {refused}")));
-        }
-        self.dead_letters.clone_from(&manifest.dead_letters);
-        let mut by_file = BTreeMap::<_, Vec<_>>::new();
-        for piece in &manifest.pieces {
-            if let Some(component) = self.heir(&manifest, &carry, piece) {
-                by_file.entry((piece.written, &piece.file)).or_default().push((component, piece));
-            }
-        }
-        // The latest copy of a group is the one that counts.
-        for ((written, id), pieces) in by_file.into_iter().rev() {
-            let stored = FileReader::open(&fetch(store, id).await?)
-                .map_err(|error| unreadable(id, error))?;
-            let index = stored.index().map_err(|error| unreadable(id, error))?;
-            let file = Arc::new(StoredFile { id: id.clone(), written, len: stored.len });
-            for (component, Piece { component: name, state, groups: (first, last), .. }) in pieces {
-                let chunks = index.get(&(name.clone(), state.clone()));
-                let chunks =
-                    chunks.ok_or_else(|| unreadable(id, "it lacks what it should hold"))?;
-                let version = stored_version(&manifest, name, state);
-                for (&group, &chunk) in chunks.iter().filter(|(it, _)| (first..=last).contains(it))
-                {
-                    let mut read =
-                        |bytes: &mut _| stored.read(chunk, bytes).map_err(|e| unreadable(id, e));
-                    if state == RECORDS {
-                        self.read_record(component, group, &mut bytes, &mut read)?;
-                        continue;
-                    }
-                    if manifest.version == 1 {
-                        self.regroup((component, state, group), version, &mut bytes, &mut read)?;
-                        continue;
-                    }
-                    let table = table_of(&mut self.tasks, component, state, group);
-                    let Some((state, table)) = table else { continue };
-                    let group_id = (component, state, group);
-                    if self.writer.locations.contains_key(&group_id) {
-                        continue;
-                    }
-                    read(&mut bytes)?;
-                    guarded(|| table.load(group, &bytes, version))
-                        .map_err(|error| unusable(self.plan, group_id, error))?;
-                    self.writer.locations.insert(group_id, (file.clone(), chunk));
-                }
-            }
-        }
-        if carry.resets_watermarks {
-            tracing::info!("the watermarks of checkpoint {} are reset", checkpoint.number);
-            for record in self.records.values_mut() {
-                // All else that a record holds tells how far event time had come.
-                let TaskSnapshot { entries, finished, .. } = std::mem::take(record);
-                *record = TaskSnapshot { entries, finished, ..TaskSnapshot::default() };
-            }
-        }
-        self.load_regrouped()
+/// What the topology's components take over from a checkpoint.
+fn inheritances<'a>(plan: &Plan, manifest: &'a Manifest, carry: &Carry) -> Vec<Inheritance<'a>> {
+    let mut by_state = BTreeMap::<_, Vec<_>>::new();
+    for piece in &manifest.pieces {
+        by_state.entry((&piece.component, piece.state.as_str())).or_default().push(piece);
     }
-
-    /// Takes what belongs to this worker's tasks from a chunk of format 1.
-    fn regroup(
-        &mut self,
-        (component, state, group): (usize, &str, u32),
-        version: u32,
-        bytes: &mut Vec<u8>,
-        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), CheckpointError>,
-    ) -> Result<(), CheckpointError> {
-        let plan = self.plan;
-        let tasks = self.tasks.entry(component).or_default();
-        let table = tasks.first_mut().and_then(|task| task.tables().find(|it| it.0 == state));
-        let shape = plan.shape.components.get(&plan.components[component].spec.id);
-        let (Some((state, _)), Some(shape)) = (table, shape) else { return Ok(()) };
-        let regrouped = self.regrouped.entry((component, state)).or_insert_with(|| Regrouped {
-            entries: Regrouper::new(shape, state, plan.key_groups),
-            groups: BTreeSet::new(),
-            version,
-        });
-        if !regrouped.groups.insert(group) {
-            return Ok(());
-        }
-        read(bytes)?;
-        let is_local = |group| tasks.iter().any(|task| task.groups.contains(&group));
-        (regrouped.entries.add(group, bytes, is_local))
-            .map_err(|error| unusable(plan, (component, state, group), error))
-    }
-
-    /// Regrouped chunks get no location, so the next checkpoint refers to no file of format 1.
-    fn load_regrouped(&mut self) -> Result<(), CheckpointError> {
-        for ((component, state), regrouped) in std::mem::take(&mut self.regrouped) {
-            for (group, bytes) in regrouped.entries.chunks {
-                let table = table_of(&mut self.tasks, component, state, group);
-                let Some((_, table)) = table else { continue };
-                guarded(|| table.load(group, &bytes, regrouped.version))
-                    .and_then(|()| table.mark_changed(group))
-                    .map_err(|error| unusable(self.plan, (component, state, group), error))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Records get no location: each task writes its own anew, and those of former tasks must go.
-    fn read_record(
-        &mut self,
-        component: usize,
-        task: u32,
-        bytes: &mut Vec<u8>,
-        read: &mut dyn FnMut(&mut Vec<u8>) -> Result<(), CheckpointError>,
-    ) -> Result<(), CheckpointError> {
-        if !self.read.insert((component, task)) {
-            return Ok(());
-        }
-        read(bytes)?;
-        self.records.entry(component).or_default().merge(bytes).map_err(|error| {
-            CheckpointError::Halted(format!(
-                "{}: {error}",
-                describe(self.plan, (component, RECORDS, task))
-            ))
-        })
-    }
-
-    /// The component that needs some of a piece in this worker.
-    fn heir(&self, manifest: &Manifest, carry: &Carry, piece: &Piece) -> Option<usize> {
-        let index = self.plan.components.iter().position(|it| it.spec.id == piece.component)?;
-        let spec = &self.plan.components[index].spec;
-        let tasks = self.tasks.get(&index)?;
-        let (first, last) = piece.groups;
-        let was = manifest.shape.components.get(&piece.component);
-        let needs = match piece.state.as_str() {
-            RECORDS => {
-                was.is_none_or(|was| was.role == spec.role) && !carry.drops(&spec.id, RECORDS)
-            }
-            state => {
-                let overlaps = |it: &TaskState| it.groups.start <= last && first < it.groups.end;
-                spec.keeps.keyed.contains_key(state)
-                    && !carry.drops(&spec.id, state)
-                    && (manifest.version == 1 || tasks.iter().any(overlaps))
-            }
+    let inherit = |((id, state), pieces): ((&String, &'a str), _)| {
+        let component = plan.components.iter().position(|it| it.spec.id == *id)?;
+        let spec = &plan.components[component].spec;
+        let was = manifest.shape.components.get(id);
+        let is_wanted = match state {
+            RECORDS => was.is_none_or(|was| was.role == spec.role),
+            state => spec.keeps.keyed.contains_key(state),
         };
-        needs.then_some(index)
+        let version = was.and_then(|it| it.keeps.keyed.get(state)).map_or(0, |kept| kept.version);
+        (is_wanted && !carry.drops(id, state)).then_some(Inheritance {
+            component,
+            state,
+            version,
+            pieces,
+        })
+    };
+    by_state.into_iter().filter_map(inherit).collect()
+}
+
+/// Gives the heirs their records and their runs.
+async fn adopt(
+    site: Site<'_>,
+    inherited: &[Inheritance<'_>],
+    heirs: &mut BTreeMap<usize, Heir>,
+) -> Result<(), CheckpointError> {
+    let mut opener = Opener { site, segments: HashMap::new(), paths: HashMap::new() };
+    let mut listings = Vec::new();
+    for inheritance in inherited {
+        let heir = heirs.entry(inheritance.component).or_default();
+        if inheritance.state == RECORDS {
+            for piece in &inheritance.pieces {
+                let part = opener.part(piece)?;
+                opener.open(&part.segment).await?;
+                merge_record(part, &mut heir.record)
+                    .map_err(|it| inheritance.unusable(site, it))?;
+            }
+            continue;
+        }
+        for (at, task) in heir.tasks.iter().enumerate() {
+            let listing = opener.listing(&inheritance.pieces, &task.groups)?;
+            listings.extend(listing.map(|listing| (inheritance, at, listing)));
+        }
+    }
+    let runs = listings.iter().flat_map(|(.., listing)| listing.runs.iter().rev().enumerate());
+    let mut by_age: Vec<_> =
+        runs.flat_map(|(age, run)| run.iter().map(move |it| (age, it))).collect();
+    by_age.sort_by_key(|(age, _)| *age);
+    let segments: Vec<_> = by_age.into_iter().map(|(_, part)| part.segment.clone()).collect();
+    let mut unfetched = Vec::new();
+    let mut wanted_bytes = 0;
+    for segment in segments.iter().filter(|segment| !segment.is_local()) {
+        wanted_bytes = segment.len.saturating_add(wanted_bytes);
+        match wanted_bytes <= EAGER_BYTES {
+            true => opener.open(segment).await?,
+            false => unfetched.push(Arc::downgrade(segment)),
+        }
+    }
+    if !unfetched.is_empty() {
+        prefetch(unfetched);
+    }
+    site.files.remember(segments.iter());
+    for (inheritance, at, listing) in listings {
+        let task = &mut heirs.entry(inheritance.component).or_default().tasks[at];
+        if let Some(table) = task.table(inheritance.state) {
+            let restored = guarded(|| table.restore(listing, inheritance.version));
+            restored.map_err(|error| inheritance.unusable(site, error))?;
+        }
+    }
+    Ok(())
+}
+
+fn merge_record(part: Part, record: &mut TaskSnapshot) -> crate::Result<()> {
+    let mut scan = Scan::new(Layout::Value, [&[part][..]].into_iter(), &[], u64::MAX)?;
+    record.merge(scan.next()?.and_then(|it| it.value).unwrap_or_default())
+}
+
+impl Inheritance<'_> {
+    pub fn unusable(&self, site: Site<'_>, error: crate::Error) -> CheckpointError {
+        let component = &site.plan.components[self.component].spec.id;
+        let state = self.state;
+        CheckpointError::Halted(format!("state {state:?} of {component:?} cannot be read: {error}"))
     }
 }
 
-/// The table of the local task that has a key group, with the state's name.
-fn table_of<'a>(
-    tasks: &'a mut BTreeMap<usize, Vec<TaskState>>,
-    component: usize,
-    state: &str,
-    group: u32,
-) -> Option<(&'static str, &'a mut dyn Table)> {
-    let task = tasks.get_mut(&component)?.iter_mut().find(|task| task.groups.contains(&group))?;
-    task.tables().find(|(name, _)| *name == state)
+/// Turns pieces into parts, so that the tasks which share a segment open it once.
+struct Opener<'a> {
+    site: Site<'a>,
+    segments: HashMap<Location, Arc<Segment>>,
+    /// The files that have been fetched.
+    paths: HashMap<FileId, PathBuf>,
 }
 
-fn stored_version(manifest: &Manifest, component: &str, state: &str) -> u32 {
-    let shape = manifest.shape.components.get(component);
-    shape.and_then(|shape| shape.keeps.keyed.get(state)).map_or(0, |kept| kept.version)
-}
+impl Opener<'_> {
+    fn part(&mut self, piece: &Piece) -> Result<Part, CheckpointError> {
+        let used = piece.segment.as_ref();
+        let used =
+            used.ok_or_else(|| unreadable(&piece.file, "the manifest has no place in it"))?;
+        let location = Location { file: piece.file.clone(), offset: used.offset };
+        let segment = self.segments.entry(location);
+        let segment =
+            segment.or_insert_with_key(|at| self.site.files.segment(at.clone(), used.len));
+        let size = Size { bytes: used.bytes, records: used.records };
+        Ok(Part { segment: segment.clone(), heads: used.heads, groups: piece.groups, size })
+    }
 
-fn unusable(plan: &Plan, group_id: GroupId, error: crate::Error) -> CheckpointError {
-    CheckpointError::Halted(format!("{} cannot be read: {error}", describe(plan, group_id)))
-}
+    /// The runs of a task with these key groups, if there are any.
+    fn listing(
+        &mut self,
+        pieces: &[&Piece],
+        groups: &Range<u32>,
+    ) -> Result<Option<Listing>, CheckpointError> {
+        let mut listing: Option<Listing> = None;
+        let mut runs = BTreeMap::<_, Vec<Part>>::new();
+        let overlaps = |it: &Piece| it.groups.0 < groups.end && groups.start <= it.groups.1;
+        for piece in pieces.iter().filter(|piece| !groups.is_empty() && overlaps(piece)) {
+            let part = self.part(piece)?;
+            let Some(used) = &piece.segment else { continue };
+            let listing =
+                listing.get_or_insert(Listing { layout: used.layout, runs: Vec::new(), pushed: 0 });
+            listing.pushed = listing.pushed.max(used.pushed);
+            let own = (groups.start, groups.end - 1);
+            // Former tasks have no head in common, so their runs can be joined. Timers are the exception.
+            let (former_task, part) = match used.layout {
+                Layout::Timers => (piece.groups.0, part.within_groups(own)),
+                _ => (0, Part { groups: own, ..part }.within_heads(heads_of(groups))),
+            };
+            if let Some(part) = part {
+                runs.entry((piece.written, former_task)).or_default().push(part);
+            }
+        }
+        // The sort is stable, so parts that share a head stay in their order.
+        runs.values_mut().for_each(|run| run.sort_by_key(|part| part.heads));
+        Ok(listing.map(|listing| Listing { runs: runs.into_values().collect(), ..listing }))
+    }
 
-fn unreadable(file: &FileId, why: impl std::fmt::Display) -> CheckpointError {
-    CheckpointError::Halted(format!("cannot read file {file}: {why}"))
+    async fn open(&mut self, segment: &Segment) -> Result<(), CheckpointError> {
+        let location = segment.location.lock().clone().filter(|_| !segment.is_local());
+        let Some(Location { file, offset }) = location else { return Ok(()) };
+        if !self.paths.contains_key(&file) {
+            self.paths.insert(file.clone(), fetch(self.site.store, &file).await?);
+        }
+        segment.open(&self.paths[&file], offset).map_err(|error| unreadable(&file, error))
+    }
 }

@@ -2,13 +2,13 @@
 //!
 //! Each worker has a `coordinator`, a pure state machine that takes it through attempts and
 //! checkpoints. Other threads reach it through its `handle`, and other workers by `message`s. It
-//! leaves I/O to `jobs`: the `writer` turns snapshots into files, `load` turns files into state, and
-//! a [`Store`] keeps them.
+//! leaves I/O to `jobs`: the `writer` has a [`Store`] keep the `files` of snapshots, and `load` turns
+//! a checkpoint back into state.
 //!
 //! This module builds on `engine`, and knows nothing of `net` or `worker`.
 
 pub(crate) mod coordinator;
-mod file;
+pub(crate) mod files;
 pub(crate) mod folder;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -19,9 +19,10 @@ pub(crate) mod load;
 pub(crate) mod message;
 #[cfg(test)]
 mod tests;
-mod upgrade;
+mod v1;
 mod writer;
 
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
@@ -41,6 +42,11 @@ pub(crate) trait Store: Send + Sync {
 
     /// Where to write the files that the store is to keep.
     fn staging_dir(&self) -> &Path;
+
+    /// Waits before another try at a file that the disk has no room for. Returns whether to make one.
+    fn wait_for_room(&self, _why: String) -> BoxFuture<'_, bool> {
+        Box::pin(std::future::ready(false))
+    }
 }
 
 /// What the store has last said of the topology.
@@ -79,12 +85,48 @@ async fn keep(store: &dyn Store, path: &Path) -> Result<FileId, CheckpointError>
     }
 }
 
+/// Has the store keep a file with these contents.
+async fn keep_bytes(store: &dyn Store, bytes: &[u8]) -> Result<FileId, CheckpointError> {
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(store.staging_dir())?;
+        file.write_all(bytes).map(|()| file)
+    };
+    keep(store, stage(store, write).await?.path()).await
+}
+
+/// Writes to the staging folder, again and again while its disk is full.
+async fn stage<T>(
+    store: &dyn Store,
+    write: impl Fn() -> io::Result<T>,
+) -> Result<T, CheckpointError> {
+    loop {
+        let error = match write() {
+            Ok(written) => return Ok(written),
+            Err(error) => error,
+        };
+        let why = format!("cannot write a checkpoint's file: {error}");
+        let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        if !is_full || !store.wait_for_room(why.clone()).await {
+            return Err(CheckpointError::Failed(why));
+        }
+    }
+}
+
+/// The path of a copy of a file that the store has found to be sound.
 async fn fetch(store: &dyn Store, file: &FileId) -> Result<PathBuf, CheckpointError> {
-    match store.request(Request::Fetch { file: file.clone() }).await {
+    fetched(store.request(Request::Fetch { file: file.clone(), unchecked: false }).await)
+}
+
+fn fetched(answer: Answer) -> Result<PathBuf, CheckpointError> {
+    match answer {
         Ok(Reply::Fetched { path }) => Ok(path),
         Err(StoreError::Refused(why)) => Err(CheckpointError::Halted(why)),
         other => Err(failure(other)),
     }
+}
+
+fn unreadable(file: &FileId, why: impl std::fmt::Display) -> CheckpointError {
+    CheckpointError::Halted(format!("cannot read file {file}: {why}"))
 }
 
 /// The error for an answer that is not the one that was hoped for.

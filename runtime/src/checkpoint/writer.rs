@@ -1,60 +1,42 @@
-//! Turns one worker's snapshots into files, and remembers which file holds each key group.
+//! Has the store keep what is new in one worker's snapshots, and lists all that they consist of.
 //!
-//! Only groups that changed are written. To keep files few and mostly alive, what is left of a
-//! small or mostly superseded one is copied along.
+//! A large segment has a file of its own. The small ones of a checkpoint share one. To keep those
+//! files few and mostly alive, what is left of a small or mostly superseded one is copied along.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use storm_topology::checkpoint::{
-    Checkpoint, FileId, MANIFEST_VERSION, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest, Piece,
+    Checkpoint, FileId, Layout, MANIFEST_VERSION, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest,
+    Piece, RECORDS, SegmentUse,
 };
-use storm_topology::config::WORKER_STATE_LIMIT_MB;
 use storm_topology::dead_letter::DeadLetters;
 use storm_topology::state::UNPUBLISHED;
 
-use super::file::{Chunk, FileReader, FileWriter};
+use super::files::StateFiles;
 use super::message::{Taken, Written};
-use super::{CheckpointError, Store, fetch, keep};
-use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot};
+use super::{CheckpointError, Store, keep, keep_bytes, stage};
+use crate::engine::checkpoint_shared::{ExecutorSnapshot, TaskShare};
 use crate::engine::plan::Plan;
-use crate::error::guarded;
-use crate::state::groups::Frozen;
+use crate::state::sorted::{FILE_HEADER, Listing, Location, Part, RunWriter, Segment};
 
-/// Another file is started past this size.
-const FILE_BYTES: u64 = 64 << 20;
-const MAX_CHUNK_BYTES: u64 = MAX_FILE_BYTES / 2;
-/// A worker's share of a checkpoint has at most this many files that are under half that size.
-const MAX_SMALL_FILES: usize = 8;
+/// Another shared file is started past this size.
+const FILE_BYTES: usize = 32 << 20;
+/// A worker's share of a checkpoint has about this many shared files at most.
+const MAX_SHARED_FILES: usize = 8;
+const MAX_RECORD_BYTES: usize = MAX_FILE_BYTES as usize / 2;
 
-/// A component's index, one of its states, and a key group.
-pub(super) type GroupId = (usize, &'static str, u32);
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct StoredFile {
-    pub id: FileId,
-    /// The number of the checkpoint that wrote the file.
-    pub written: u64,
-    pub len: u64,
-}
+/// A component's index, the name under which a task's record is kept, and the task's index.
+type RecordId = (usize, &'static str, u32);
 
 #[derive(Default)]
 pub(crate) struct Writer {
-    /// The file and the chunk in which each key group was last stored.
-    pub(super) locations: BTreeMap<GroupId, (Arc<StoredFile>, Chunk)>,
-    /// Snapshots that are not written yet. Those of an aborted checkpoint wait for the next.
-    unwritten: BTreeMap<GroupId, Arc<dyn Frozen>>,
-}
-
-/// The files of one checkpoint, as they are being written.
-struct FileSetWriter<'a> {
-    plan: &'a Plan,
-    number: u64,
-    store: &'a dyn Store,
-    draft: Option<(FileWriter, Vec<(GroupId, Chunk)>)>,
-    locations: Vec<(GroupId, (Arc<StoredFile>, Chunk))>,
-    written_bytes: u64,
+    /// The latest snapshot of each task, with its component's index.
+    shares: Vec<(usize, TaskShare)>,
+    /// The bytes and the run of each record that was last written.
+    records: BTreeMap<RecordId, (Vec<u8>, Listing)>,
+    /// The lengths of the shared files that this writer has made, and that are still in use.
+    shared_files: BTreeMap<FileId, u64>,
 }
 
 impl Writer {
@@ -64,148 +46,181 @@ impl Writer {
         snapshots: impl Iterator<Item = ExecutorSnapshot>,
     ) -> Taken {
         let mut taken = Taken { declined: None, finished: true, needs_input: false };
-        for ExecutorSnapshot { executor, changes, finished, needs_input, .. } in snapshots {
+        self.shares.clear();
+        for ExecutorSnapshot { executor, shares, finished, needs_input, .. } in snapshots {
             let component = plan.executors[executor.index()].component;
             taken.finished &= finished;
             taken.needs_input |= needs_input;
-            match changes {
-                Ok(changes) => {
-                    for ChangedGroup { state, group, contents } in changes {
-                        self.unwritten.insert((component, state, group), contents);
-                    }
-                }
+            match shares {
+                Ok(shares) => self.shares.extend(shares.into_iter().map(|it| (component, it))),
                 Err(why) => taken.declined = Some(why),
             }
         }
         taken
     }
 
+    /// Has all records written anew, since the store may have dropped their files.
+    pub fn forget_records(&mut self) {
+        self.records.clear();
+    }
+
     pub async fn write(
         &mut self,
         plan: &Plan,
-        number: u64,
+        files: &StateFiles,
         store: &dyn Store,
     ) -> Result<Written, CheckpointError> {
-        let mut files = FileSetWriter {
-            plan,
-            number,
-            store,
-            draft: None,
-            locations: Vec::new(),
-            written_bytes: 0,
-        };
-        let mut bytes = Vec::new();
-        // Each group is let go as soon as it is written, which may spare its task a copy.
-        while let Some((group_id, contents)) = self.unwritten.pop_first() {
-            bytes.clear();
-            let unfit = |why: String| {
-                CheckpointError::Halted(format!("{}: {why}", describe(plan, group_id)))
-            };
-            guarded(|| contents.write(&mut bytes))
-                .map_err(|error| unfit(format!("it cannot be stored: {error}")))?;
-            if bytes.len() as u64 > MAX_CHUNK_BYTES {
-                return Err(unfit(format!("one key group is over {} MiB", MAX_CHUNK_BYTES >> 20)));
-            }
-            if group_id.1 == UNPUBLISHED && bytes.is_empty() {
-                // The mark is the piece itself, so an empty chunk must not take its place.
-                self.locations.remove(&group_id);
-            } else if !self
-                .locations
-                .get(&group_id)
-                .map_or(bytes.is_empty(), |(_, chunk)| chunk.holds(&bytes))
-            {
-                self.locations.remove(&group_id);
-                files.add(group_id, &bytes).await?;
+        let listings = self.listings(plan, files)?;
+        let parts = || listings.iter().flat_map(|(_, _, it)| it.runs.iter().flatten());
+        let written_bytes = self.keep_new(parts().map(|it| &it.segment).collect(), store).await?;
+        files.remember(parts().map(|part| &part.segment));
+        let mut pieces = Vec::new();
+        for (component, state, listing) in &listings {
+            let component = &plan.components[*component].spec.id;
+            for (place, run) in (0..).zip(&listing.runs) {
+                pieces
+                    .extend(run.iter().map(|part| piece([component, state], listing, place, part)));
             }
         }
-        let state_bytes =
-            files.written_bytes + self.locations.values().map(|it| it.1.len).sum::<u64>();
-        check_size(plan, state_bytes)?;
-        if files.draft.is_some() {
-            self.copy_leftovers(&mut files).await?;
-        }
-        files.finish().await?;
-        self.locations.extend(files.locations);
-        let pieces = self.pieces(plan);
-        Ok(Written { pieces, letters: Vec::new(), state_bytes, written_bytes: files.written_bytes })
+        let state_bytes = parts().map(|part| part.size.bytes).sum();
+        Ok(Written { pieces, letters: Vec::new(), state_bytes, written_bytes })
     }
 
-    async fn copy_leftovers(&self, files: &mut FileSetWriter<'_>) -> Result<(), CheckpointError> {
-        let mut alive = BTreeMap::<&StoredFile, u64>::new();
-        for (file, chunk) in self.locations.values() {
-            *alive.entry(file).or_default() += chunk.len;
-        }
-        let mut bytes = Vec::new();
-        for file in worth_copying(alive.into_iter().collect()) {
-            // A file that cannot be read stays in the checkpoint, whose store must find it a sound copy.
-            let Ok(path) = fetch(files.store, &file.id).await else { continue };
-            let Ok(stored) = FileReader::open(&path) else { continue };
-            for (group_id, (_, chunk)) in
-                self.locations.iter().filter(|(_, location)| *location.0 == *file)
-            {
-                if stored.read(*chunk, &mut bytes).is_ok() {
-                    files.add(*group_id, &bytes).await?;
-                }
+    /// The runs of every state and record, each with its component's index and its name.
+    fn listings(
+        &mut self,
+        plan: &Plan,
+        files: &StateFiles,
+    ) -> Result<Vec<(usize, &'static str, Listing)>, CheckpointError> {
+        let mut earlier = std::mem::take(&mut self.records);
+        let mut listings = Vec::new();
+        for (component, share) in std::mem::take(&mut self.shares) {
+            let spec = &plan.components[component].spec;
+            let unfit =
+                |why| CheckpointError::Halted(format!("{} {:?}: {why}", spec.role, spec.id));
+            let states = share.states.map_err(unfit)?;
+            listings.extend(states.into_iter().map(|(state, listing)| (component, state, listing)));
+            let mut record = Vec::new();
+            let stored = share.record.write(&mut record);
+            stored.map_err(|error| unfit(format!("its entries cannot be stored: {error}")))?;
+            if record.len() > MAX_RECORD_BYTES {
+                return Err(unfit(format!("its entries are over {} MiB", MAX_RECORD_BYTES >> 20)));
+            }
+            // The mark is a piece of its own, so that a manifest shows it.
+            let mark = Vec::from_iter(share.has_unpublished.then_some(1));
+            for (name, bytes) in [(RECORDS, record), (UNPUBLISHED, mark)] {
+                let id = (component, name, share.index);
+                let listing = match earlier.remove(&id) {
+                    _ if bytes.is_empty() => continue,
+                    Some((same, listing)) if same == bytes => listing,
+                    _ => run_of_record(files, share.index, &bytes),
+                };
+                listings.push((component, name, listing.clone()));
+                self.records.insert(id, (bytes, listing));
             }
         }
-        Ok(())
+        Ok(listings)
     }
 
-    fn pieces(&self, plan: &Plan) -> Vec<Piece> {
-        let mut spans = BTreeMap::new();
-        for (&(component, state, group), (file, _)) in &self.locations {
-            spans.entry((component, state, file)).or_insert((group, group)).1 = group;
+    /// Gives every segment a location. Returns how many bytes that took.
+    async fn keep_new(
+        &mut self,
+        segments: Vec<&Arc<Segment>>,
+        store: &dyn Store,
+    ) -> Result<u64, CheckpointError> {
+        let mut written_bytes = 0;
+        let mut small = Vec::new();
+        let mut shared = BTreeMap::<FileId, Vec<&Arc<Segment>>>::new();
+        for segment in segments {
+            let location = segment.location.lock().clone();
+            match location {
+                Some(at) if segment.is_small() => shared.entry(at.file).or_default().push(segment),
+                Some(_) => {}
+                None => match stage(store, || segment.spill()).await? {
+                    Some(path) => {
+                        segment.kept_as(keep(store, &path).await?);
+                        written_bytes += segment.len;
+                    }
+                    None => small.push(segment),
+                },
+            }
         }
-        let pieces = spans.into_iter().map(|((component, state, file), groups)| Piece {
-            component: plan.components[component].spec.id.clone(),
-            state: state.into(),
-            groups,
-            file: file.id.clone(),
-            written: file.written,
-        });
-        pieces.collect()
+        self.shared_files.retain(|file, _| shared.contains_key(file));
+        if !small.is_empty() {
+            let usage = shared.iter().map(|(file, segments)| {
+                let alive = segments.iter().map(|segment| segment.len).sum();
+                (segments, alive, self.shared_files.get(file).copied().unwrap_or(alive))
+            });
+            small.extend(worth_copying(usage.collect()).into_iter().flatten());
+        }
+        Ok(written_bytes + self.keep_together(small, store).await?)
+    }
+
+    async fn keep_together(
+        &mut self,
+        segments: Vec<&Arc<Segment>>,
+        store: &dyn Store,
+    ) -> Result<u64, CheckpointError> {
+        let mut written_bytes = 0;
+        let mut segments = segments.into_iter().peekable();
+        while segments.peek().is_some() {
+            let mut bytes = FILE_HEADER.to_vec();
+            let mut offsets = Vec::new();
+            while let Some(segment) = segments.next_if(|_| bytes.len() < FILE_BYTES) {
+                let offset = bytes.len() as u64;
+                // A segment that has not been fetched stays in its file.
+                offsets.extend(segment.copy_to(&mut bytes).then_some((segment, offset)));
+            }
+            let file = keep_bytes(store, &bytes).await?;
+            for (segment, offset) in offsets {
+                *segment.location.lock() = Some(Location { file: file.clone(), offset });
+            }
+            self.shared_files.insert(file, bytes.len() as u64);
+            written_bytes += bytes.len() as u64;
+        }
+        Ok(written_bytes)
     }
 }
 
-/// Takes files, each with how many of its bytes are alive, and picks those to do away with.
-fn worth_copying(mut files: Vec<(&StoredFile, u64)>) -> Vec<&StoredFile> {
-    files.sort_by_key(|(_, alive)| std::cmp::Reverse(*alive));
-    let mut small = 1;
-    files.retain(|&(file, alive)| {
-        let is_sparse = alive * 2 < file.len;
-        small += usize::from(!is_sparse && alive < FILE_BYTES / 2);
-        is_sparse || small > MAX_SMALL_FILES
+/// Takes shared files, each with its bytes that are alive and all its bytes, and picks those to do
+/// away with.
+fn worth_copying<T>(mut files: Vec<(T, u64, u64)>) -> Vec<T> {
+    files.sort_by_key(|(_, alive, _)| std::cmp::Reverse(*alive));
+    let mut count = 1;
+    files.retain(|(_, alive, len)| {
+        let is_sparse = alive * 2 < *len;
+        count += usize::from(!is_sparse);
+        is_sparse || count > MAX_SHARED_FILES
     });
-    files.into_iter().map(|(file, _)| file).collect()
+    files.into_iter().map(|(file, ..)| file).collect()
 }
 
-impl FileSetWriter<'_> {
-    async fn add(&mut self, group_id: GroupId, bytes: &[u8]) -> Result<(), CheckpointError> {
-        if self.draft.as_ref().is_some_and(|(draft, _)| draft.len >= FILE_BYTES) {
-            self.finish().await?;
-        }
-        let (draft, chunks) = match &mut self.draft {
-            Some(draft) => draft,
-            none => none.insert((
-                FileWriter::new(self.store.staging_dir()).map_err(unwritable)?,
-                Vec::new(),
-            )),
-        };
-        let (component, state, group) = group_id;
-        let name = [&self.plan.components[component].spec.id, state];
-        chunks.push((group_id, draft.add(name, group, bytes).map_err(unwritable)?));
-        self.written_bytes += bytes.len() as u64;
-        Ok(())
-    }
+/// A task's record is a run with one key, which is the task's index.
+fn run_of_record(files: &StateFiles, task: u32, bytes: &[u8]) -> Listing {
+    let mut run = RunWriter::new(&files.storage, Layout::Value, (task, task));
+    run.add(&u64::from(task).to_be_bytes(), Some(bytes));
+    Listing { layout: Layout::Value, runs: vec![run.finish()], pushed: 0 }
+}
 
-    async fn finish(&mut self) -> Result<(), CheckpointError> {
-        let Some((draft, chunks)) = self.draft.take() else { return Ok(()) };
-        let len = draft.len;
-        let file = draft.finish().map_err(unwritable)?;
-        let id = keep(self.store, file.path()).await?;
-        let kept = Arc::new(StoredFile { id, written: self.number, len });
-        self.locations.extend(chunks.into_iter().map(|(at, chunk)| (at, (kept.clone(), chunk))));
-        Ok(())
+fn piece([component, state]: [&str; 2], listing: &Listing, place: u64, part: &Part) -> Piece {
+    let location = part.segment.location.lock().clone();
+    let Location { file, offset } = location.expect("every segment has just been kept");
+    let segment = SegmentUse {
+        layout: listing.layout,
+        offset,
+        len: part.segment.len,
+        heads: part.heads,
+        bytes: part.size.bytes,
+        records: part.size.records,
+        pushed: listing.pushed,
+    };
+    Piece {
+        component: component.into(),
+        state: state.into(),
+        groups: part.groups,
+        file,
+        written: place,
+        segment: Some(segment),
     }
 }
 
@@ -224,64 +239,11 @@ pub(super) async fn write_manifest(
         let limit = MAX_MANIFEST_BYTES >> 20;
         return Err(CheckpointError::Halted(format!("the list of its files is over {limit} MiB")));
     }
-    let mut file = tempfile::NamedTempFile::new_in(store.staging_dir()).map_err(unwritable)?;
-    file.write_all(&bytes).map_err(unwritable)?;
-    Ok(Checkpoint { number, manifest: keep(store, file.path()).await? })
+    Ok(Checkpoint { number, manifest: keep_bytes(store, &bytes).await? })
 }
 
-fn check_size(plan: &Plan, state_bytes: u64) -> Result<(), CheckpointError> {
-    let limit = plan.settings.worker_state_limit_mb;
-    if state_bytes <= u64::from(limit) << 20 {
-        return Ok(());
-    }
-    let waits = plan.components.iter().any(|it| it.timing.waits_for_end(&it.spec));
-    let hint = ". With no `lateness`, windows and joins keep all until the input ends: if it is \
-                sorted by time, give them one";
-    Err(CheckpointError::Halted(format!(
-        "{}. The last checkpoint is intact: `update` with a higher `{WORKER_STATE_LIMIT_MB}`, or \
-         `rebalance` onto more workers{}",
-        size_against_limit(plan, state_bytes),
-        if waits { hint } else { "" }
-    )))
-}
-
-/// A warning, once the state is near its limit.
-pub(super) fn size_warning(plan: &Plan, state_bytes: u64) -> Option<String> {
-    let near = state_bytes > (u64::from(plan.settings.worker_state_limit_mb) << 20) / 4 * 3;
-    near.then(|| {
-        let size = size_against_limit(plan, state_bytes);
-        format!("{size}, past which the topology stops: see `{WORKER_STATE_LIMIT_MB}`")
-    })
-}
-
-fn size_against_limit(plan: &Plan, state_bytes: u64) -> String {
-    let size = state_bytes as f64 / f64::from(1 << 20);
-    let limit = plan.settings.worker_state_limit_mb;
-    format!("worker {} has {size:.1} MB of state, and its limit is {limit} MB", plan.worker)
-}
-
-pub(super) fn describe(plan: &Plan, (component, state, _): GroupId) -> String {
-    format!("state {state:?} of {:?}", plan.components[component].spec.id)
-}
-
-fn unwritable(error: io::Error) -> CheckpointError {
-    CheckpointError::Failed(format!("cannot write a checkpoint's file: {error}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sparse_files_and_the_smallest_of_too_many_are_copied_along() {
-        let file = |len| StoredFile { id: String::new(), written: 0, len };
-        let copied = |files: &[(StoredFile, u64)]| -> Vec<_> {
-            let files = files.iter().map(|(file, alive)| (file, *alive)).collect();
-            worth_copying(files).iter().map(|file| file.len).collect()
-        };
-        assert_eq!(copied(&[(file(100), 50), (file(101), 50)]), [101]);
-        let whole = |len| (file(len), len);
-        let many: Vec<_> = (1..=9).chain([FILE_BYTES; 20]).map(whole).collect();
-        assert_eq!(copied(&many), [2, 1]);
-    }
+#[test]
+fn sparse_files_and_the_smallest_of_too_many_are_copied_along() {
+    assert_eq!(worth_copying(vec![("half", 50, 100), ("sparse", 50, 101)]), ["sparse"]);
+    assert_eq!(worth_copying((1..=9).map(|len| (len, len, len)).collect()), [2, 1]);
 }

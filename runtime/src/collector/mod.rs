@@ -15,11 +15,13 @@ use crate::engine::failure::resequencer::Place;
 use crate::engine::routing::outbox::{Address, Outbox};
 use crate::handles::Tracking;
 use crate::position::Position;
+use crate::state::access::Access;
 use crate::state::key::Keys;
 use crate::state::task::TaskState;
 use crate::{
-    AsKey, Emit, Error, ErrorKind, Guarantee, Held, Key, OwnedTuple, Result, State, StateValue,
-    StateView, Timer, Timestamp, Value, ValueRef, Values,
+    AsKey, Emit, Error, ErrorKind, Guarantee, Held, Key, ListState, ListView, MapKey, MapState,
+    MapView, OwnedTuple, Result, State, StateValue, StateView, Timer, Timestamp, Value, ValueRef,
+    Values,
 };
 
 /// A bolt's way to emit.
@@ -307,15 +309,33 @@ impl Collector {
     /// This task's values of a state that the bolt has declared.
     #[inline]
     pub fn state<T: StateValue>(&mut self, state: State<T>) -> StateView<'_, T> {
+        StateView::new(self.access(state.name))
+    }
+
+    /// This task's maps of a state that the bolt has declared.
+    #[inline]
+    pub fn map<K: MapKey, T: StateValue>(&mut self, map: MapState<K, T>) -> MapView<'_, K, T> {
+        MapView::new(self.access(map.name()))
+    }
+
+    /// This task's lists of a state that the bolt has declared.
+    #[inline]
+    pub fn list<T: StateValue>(&mut self, list: ListState<T>) -> ListView<'_, T> {
+        ListView::new(self.access(list.0.name()))
+    }
+
+    #[inline]
+    fn access(&mut self, name: &'static str) -> Access<'_> {
         let task = &mut self.states[(self.call.task.0 - self.first_task.0) as usize];
-        StateView::new(state, task, &mut self.keys)
+        Access { name, task, keys: &mut self.keys, now: self.clocks.wall }
     }
 
     /// An input's key, to be kept. Its values have the types that the bolt's state has for them.
     pub fn key(&mut self, of: &impl AsKey) -> Result<Key> {
         let key = of.locate(&mut self.keys)?;
-        let task = self.states.get((self.call.task.0 - self.first_task.0) as usize);
-        Ok(task.and_then(|task| task.stored_key(key)).unwrap_or_else(|| key.to_key()))
+        let task = self.states.get_mut((self.call.task.0 - self.first_task.0) as usize);
+        let stored = task.map_or(Ok(None), |task| task.stored_key(key, self.clocks.wall))?;
+        Ok(stored.unwrap_or_else(|| key.to_key()))
     }
 
     /// Has [`Bolt::timer`](crate::Bolt::timer) called for the key, once however often it is set.
@@ -330,10 +350,8 @@ impl Collector {
     }
 
     fn put_timer(&mut self, key: &impl AsKey, timer: Timer, wanted: bool) -> Result<()> {
-        let timers = self.states[(self.call.task.0 - self.first_task.0) as usize].timers.as_mut();
-        let timers =
-            timers.ok_or_else(|| Error::fatal("timers are not in the bolt's `declare`"))?;
-        timers.put(key.locate(&mut self.keys)?, timer, wanted)
+        let task = &mut self.states[(self.call.task.0 - self.first_task.0) as usize];
+        task.put_timer(key.locate(&mut self.keys)?, timer, wanted, self.clocks.wall)
     }
 
     /// How far event time has come: an input whose time is not past this is late. It never goes

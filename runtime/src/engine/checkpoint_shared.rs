@@ -14,8 +14,9 @@ use storm_topology::ids::AttemptId;
 
 use crate::dead_letters::letter::Replayed;
 use crate::engine::plan::{ExecutorId, Plan};
-use crate::state::groups::Frozen;
-use crate::state::task::{TaskSnapshot, TaskState};
+use crate::state::snapshot::TaskSnapshot;
+use crate::state::sorted::Listing;
+use crate::state::task::TaskState;
 
 /// What the engine tells the coordinator of its checkpoints.
 pub(crate) enum EngineEvent {
@@ -62,24 +63,22 @@ pub(crate) struct Resume {
     pub replayed: Option<Arc<[Replayed]>>,
 }
 
-/// A key group of one state, which has changed since the last snapshot.
-pub(crate) struct ChangedGroup {
-    pub state: &'static str,
-    pub group: u32,
-    pub contents: Arc<dyn Frozen>,
-}
-
-impl ChangedGroup {
-    pub fn new(state: &'static str, group: u32, contents: impl Frozen + 'static) -> Self {
-        Self { state, group, contents: Arc::new(contents) }
-    }
+/// All that a checkpoint holds of one task.
+pub(crate) struct TaskShare {
+    /// The task's place among those of its component.
+    pub index: u32,
+    pub record: TaskSnapshot,
+    /// Whether the task is a sink whose entries list any output.
+    pub has_unpublished: bool,
+    /// The runs of each keyed state. The error says which value cannot be stored.
+    pub states: Result<Vec<(&'static str, Listing)>, String>,
 }
 
 pub(crate) struct ExecutorSnapshot {
     pub number: u64,
     pub executor: ExecutorId,
     /// The error says why the executor declined to take a snapshot.
-    pub changes: Result<Vec<ChangedGroup>, String>,
+    pub shares: Result<Vec<TaskShare>, String>,
     /// The executor had passed on the end of its input.
     pub finished: bool,
     /// The executor declined, and only later input can change that.

@@ -9,9 +9,7 @@ use storm_topology::layout::Layout;
 
 use super::endpoint::Endpoint;
 use super::frame::{self, Frame};
-use crate::checkpoint::expect_ready;
-use crate::checkpoint::fuzz::TwoFiles;
-use crate::checkpoint::load::load;
+use crate::checkpoint::fuzz::load_from;
 use crate::engine::clock::Clock;
 use crate::engine::executor::{Executor, ExecutorInit};
 use crate::engine::plan::{Plan, Site};
@@ -40,7 +38,7 @@ impl Worker {
         let assignment =
             Assignment { generation: Generation(1), workers: vec![share(0), share(1)] };
         let plan = Plan::new(Site::default(), &spec, &layout, Some((&assignment, index))).unwrap();
-        let loaded = expect_ready(load(&plan, &code, None, &TwoFiles("unused".as_ref()))).unwrap();
+        let loaded = load_from(&plan, &code, "unused".into(), None).unwrap();
         let endpoint = Endpoint::new(plan, Clock::manual(Duration::ZERO), Tuning::unpaced());
         let shared = &endpoint.shared;
         shared.begin_attempt(AttemptId(1));

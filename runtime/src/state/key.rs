@@ -20,6 +20,23 @@ impl KeyBytes {
         key::identity_of(&self.0)
     }
 
+    pub fn join(identity: &[u8], types: &[u8]) -> Self {
+        let mut bytes = SmallVec::from_slice(identity);
+        bytes.extend_from_slice(types);
+        Self(bytes)
+    }
+
+    /// What follows the identity.
+    #[inline]
+    pub fn types(&self) -> &[u8] {
+        &self.0[self.identity().len()..]
+    }
+
+    #[inline]
+    pub fn heap_weight(&self) -> usize {
+        if self.0.spilled() { self.0.capacity() + super::weight::ALLOCATION } else { 0 }
+    }
+
     /// Whether `other` is the bytes of the same key, in any types.
     #[inline]
     pub fn is(&self, other: &[u8]) -> bool {

@@ -1,26 +1,56 @@
 //! Managed state: what a bolt keeps by key, and any task by name, so that checkpoints hold it.
+//!
+//! A bolt reaches a state through a view. Behind it, each task has a `table`: a cache of typed values
+//! over the `sorted` runs on disk. A flush puts what has changed in a new run. It happens at each
+//! checkpoint, which then lists the runs, and whenever the worker's caches have used up their `memory`.
 
+pub(crate) mod access;
+mod cells;
 mod entries;
-pub(crate) mod groups;
+mod items;
 pub(crate) mod key;
+mod keyed;
+mod list;
+mod map;
+mod map_key;
+mod memory;
+pub(crate) mod record;
+mod slot;
+pub(crate) mod snapshot;
+pub(crate) mod sorted;
+mod table;
 pub(crate) mod task;
+#[cfg(test)]
+mod tests;
 pub(crate) mod timers;
-mod values;
 mod view;
+mod weight;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
+pub use access::Cursor;
 pub use entries::Entries;
 pub use key::{AsKey, Key};
+pub use list::{ListState, ListView};
+pub use map::{MapState, MapView};
+pub use map_key::MapKey;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use storm_topology::checkpoint::Layout;
 use storm_topology::state::{self, StateVersion, TIMERS};
 pub use timers::Timer;
-pub use view::{Cursor, StateView};
+pub use view::StateView;
 
-use self::groups::Table;
+use self::cells::Cell;
+use self::items::Items;
+use self::keyed::Keyed;
+use self::slot::Slot;
+use self::sorted::Storage;
+use self::table::Table;
 use crate::{Result, Value};
 
 /// What a [`State`] can hold. It is stored as [`Value::from_serde`] shapes it, so a new field with
@@ -65,16 +95,19 @@ impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> StateValue
 #[derive(derive_more::Debug)]
 #[debug("State({name:?}, version {version})")]
 pub struct State<T> {
-    name: &'static str,
+    pub(crate) name: &'static str,
     version: u32,
-    migrate: Option<fn(u32, Value) -> Result<T>>,
+    migrate: Option<Migration<T>>,
     merge: Option<fn(&mut T, T)>,
+    lifetime: Option<Duration>,
 }
+
+type Migration<T> = fn(u32, Value) -> Result<T>;
 
 impl<T> State<T> {
     /// Version 1 of the state called `name`, which may not start with `__`.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, version: 1, migrate: None, merge: None }
+        Self { name, version: 1, migrate: None, merge: None, lifetime: None }
     }
 
     /// Makes a state whose name is only known at run time, to be declared with
@@ -106,6 +139,17 @@ impl<T> State<T> {
     pub const fn merge(self, merge: fn(&mut T, T)) -> Self {
         Self { merge: Some(merge), ..self }
     }
+
+    /// A value is gone once it has not been written for this long, by the machine's clock. Reading it
+    /// does not count. Values that were stored without a lifetime start theirs with the update.
+    #[must_use]
+    pub const fn expire_after(self, lifetime: Duration) -> Self {
+        Self { lifetime: Some(lifetime), ..self }
+    }
+
+    fn migration_from(self, version: u32) -> Option<Migration<T>> {
+        self.migrate.filter(|_| version != self.version)
+    }
 }
 
 impl<T> Clone for State<T> {
@@ -117,7 +161,7 @@ impl<T> Clone for State<T> {
 impl<T> Copy for State<T> {}
 
 /// Makes an empty table for a range of key groups.
-type MakeTable = Arc<dyn Fn(std::ops::Range<u32>) -> Box<dyn Table> + Send + Sync>;
+type MakeTable = Arc<dyn Fn(&Range<u32>, &Arc<Storage>) -> Box<dyn Table> + Send + Sync>;
 
 /// What a bolt keeps, as [`Bolt::declare`](crate::Bolt::declare) says. Keeping anything makes its
 /// topology take checkpoints, and roll back to them.
@@ -142,8 +186,24 @@ pub fn keep_output(keeps: &mut Keeps) {
 impl Keeps {
     /// The bolt uses [`Collector::state`](crate::Collector::state) with this state.
     pub fn state<T: StateValue>(&mut self, state: State<T>) -> &mut Self {
+        self.keyed::<Slot<T>>(state, Layout::Value)
+    }
+
+    /// The bolt uses [`Collector::map`](crate::Collector::map) with this state.
+    pub fn map<K: MapKey, T: StateValue>(&mut self, map: MapState<K, T>) -> &mut Self {
+        self.keyed::<Items<K, T>>(map.state, Layout::Map)
+    }
+
+    /// The bolt uses [`Collector::list`](crate::Collector::list) with this state.
+    pub fn list<T: StateValue>(&mut self, list: ListState<T>) -> &mut Self {
+        self.keyed::<Items<u64, T>>(list.0.state, Layout::List)
+    }
+
+    fn keyed<C: Cell>(&mut self, state: State<C::Value>, layout: Layout) -> &mut Self {
         let State { name, version, migrate, .. } = state;
-        let make: MakeTable = Arc::new(move |groups| Box::new(values::Values::new(state, groups)));
+        let make: MakeTable = Arc::new(move |groups, storage| {
+            Box::new(Keyed::<C>::new(state, layout, groups, storage))
+        });
         if name.starts_with("__") {
             self.mistakes.push(format!("state {name:?} starts with `__`, which is reserved"));
         } else if self.tables.insert(name, make).is_some() {

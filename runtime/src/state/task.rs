@@ -1,18 +1,25 @@
-//! All that a checkpoint holds of one task.
+//! All the keyed state of one task, which shares one allowance of memory.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use storm_topology::checkpoint::RECORDS;
 use storm_topology::state::TIMERS;
 
-use super::groups::{Frozen, Table, damaged};
+use super::Keeps;
+use super::cells::Cell;
+use super::items::Source;
 use super::key::{Key, Located};
-use super::timers::Timers;
-use super::{Entries, Keeps};
-use crate::value::encoding::{self, Reader};
-use crate::{Result, Timestamp, Value};
+use super::keyed::Keyed;
+use super::memory::Share;
+use super::sorted::{Listing, Storage};
+use super::table::Table;
+use super::timers::{Domain, Timer, Timers};
+use crate::{Error, Result, Timestamp, Value};
+
+/// Caches that weigh more than this are freed on a thread, so that a rollback need not wait.
+const SLOW_TO_FREE: usize = 4 << 20;
 
 /// A task's keyed states and timers.
 #[derive(Default)]
@@ -20,101 +27,205 @@ pub(crate) struct TaskState {
     pub groups: Range<u32>,
     tables: Vec<(&'static str, Box<dyn Table>)>,
     pub timers: Option<Timers>,
+    /// It is `None` if the task keeps nothing by key.
+    share: Option<Share>,
+    health: Health,
+}
+
+#[derive(Default)]
+enum Health {
+    #[default]
+    Sound,
+    /// The disk has refused what had to leave memory, so the task must take no more input.
+    Overfull,
+    /// A value cannot be stored, for this reason. No checkpoint may follow.
+    Unstorable(String),
 }
 
 impl TaskState {
-    pub fn new(keeps: &Keeps, groups: Range<u32>) -> Self {
+    pub fn new(keeps: &Keeps, groups: Range<u32>, storage: &Arc<Storage>) -> Self {
+        let tables = keeps.tables.iter().map(|(name, make)| (*name, make(&groups, storage)));
         Self {
-            tables: keeps.tables.iter().map(|(name, make)| (*name, make(groups.clone()))).collect(),
-            timers: keeps.spec.keyed.contains_key(TIMERS).then(|| Timers::new(groups.clone())),
+            tables: tables.collect(),
+            timers: keeps.spec.keyed.contains_key(TIMERS).then(|| Timers::new(&groups, storage)),
+            share: (!keeps.spec.keyed.is_empty()).then(|| storage.memory.share()),
+            health: Health::Sound,
             groups,
         }
     }
 
     #[inline]
-    pub(super) fn table<T: Table>(&mut self, name: &'static str) -> Option<&mut T> {
+    pub(super) fn keyed<C: Cell>(&mut self, name: &'static str) -> Result<&mut Keyed<C>> {
         let named = |it: &str| std::ptr::eq(it, name) || it == name;
-        let (_, table) = self.tables.iter_mut().find(|(it, _)| named(it))?;
-        (&mut **table as &mut dyn Any).downcast_mut()
+        let table = self.tables.iter_mut().find(|(it, _)| named(it));
+        let table = table.and_then(|(_, table)| (&mut **table as &mut dyn Any).downcast_mut());
+        table.ok_or_else(|| undeclared(name))
     }
 
-    /// The key with the types that its tuples have had, if it has a value in any state.
-    pub fn stored_key(&self, key: Located<'_>) -> Option<Key> {
-        self.tables.iter().find_map(|(_, table)| table.stored_key(key))
+    /// Lends a key's cell in a state.
+    #[inline]
+    pub(super) fn with<C: Cell, R>(
+        &mut self,
+        name: &'static str,
+        key: Located<'_>,
+        now: Timestamp,
+        act: impl FnOnce(&mut C, &mut Source<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let table = self.keyed::<C>(name)?;
+        let result = table.with(key, now, act);
+        if table.gauge.is_due() {
+            self.keep_within_limit(now);
+        }
+        result
     }
 
-    /// A timer has the types of the tuple that set it, which may have been any of its key's.
-    pub fn as_stored(&self, key: Key) -> Key {
-        self.stored_key(key.located()).unwrap_or(key)
+    pub fn put_timer(
+        &mut self,
+        key: Located<'_>,
+        timer: Timer,
+        wanted: bool,
+        now: Timestamp,
+    ) -> Result<()> {
+        let undeclared = || Error::fatal("timers are not in the bolt's `declare`");
+        let timers = self.timers.as_mut().ok_or_else(undeclared)?;
+        timers.put(key, timer, wanted)?;
+        if timers.gauge.is_due() {
+            self.keep_within_limit(now);
+        }
+        Ok(())
     }
 
-    pub fn tables(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn Table)> {
+    /// Removes the earliest timer, if it is due at `horizon`. Its key has the types that the task's
+    /// states have for it, since the timer may have been set by any of the key's tuples.
+    pub fn pop_timer(
+        &mut self,
+        domain: Domain,
+        horizon: Timestamp,
+        now: Timestamp,
+    ) -> Result<Option<(Key, Timer)>> {
+        let Some(timers) = &mut self.timers else { return Ok(None) };
+        let Some((key, timer)) = timers.pop(domain, horizon)? else { return Ok(None) };
+        if timers.gauge.is_due() {
+            self.keep_within_limit(now);
+        }
+        match self.stored_key(key.located(), now) {
+            Ok(stored) => Ok(Some((stored.unwrap_or(key), timer))),
+            Err(error) => self.put_timer(key.located(), timer, true, now).and(Err(error)),
+        }
+    }
+
+    /// The key with the types that its tuples have had, if it has anything in any state.
+    pub fn stored_key(&mut self, key: Located<'_>, now: Timestamp) -> Result<Option<Key>> {
+        if !self.groups.contains(&key.group) {
+            return Ok(None);
+        }
+        let mut tables = self.tables.iter_mut();
+        let found = tables.find_map(|(_, table)| table.stored_key(key, now).transpose());
+        if self.tables.iter_mut().any(|(_, table)| table.gauge().is_due()) {
+            self.keep_within_limit(now);
+        }
+        found.transpose()
+    }
+
+    /// What each state has for a key.
+    pub fn inspect(
+        &mut self,
+        key: Located<'_>,
+        now: Timestamp,
+    ) -> Result<BTreeMap<&'static str, Value>> {
+        let mut shown = BTreeMap::new();
+        for (name, table) in &mut self.tables {
+            shown.extend(table.show(key, now)?.map(|value| (*name, value)));
+        }
+        Ok(shown)
+    }
+
+    pub fn table(&mut self, name: &str) -> Option<&mut dyn Table> {
+        self.tables().find(|(it, _)| *it == name).map(|(_, table)| table)
+    }
+
+    fn tables(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn Table)> {
         let timers = self.timers.as_mut().map(|timers| (TIMERS, timers as &mut dyn Table));
         self.tables.iter_mut().map(|(name, table)| (*name, &mut **table)).chain(timers)
     }
-}
 
-/// What a task keeps that has no key. Stored as five tagged values, or as nothing if it is blank.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct TaskSnapshot {
-    pub entries: Entries,
-    /// The watermark of the task's input.
-    pub seen: Option<Timestamp>,
-    /// The watermark of the task's output.
-    pub sent: Option<Timestamp>,
-    /// The task's input had ended for good, and its `finish` had run.
-    pub finished: bool,
-    /// How far the task's windows have closed. In a record of four values, that is as far as `seen`.
-    pub closed: Option<Timestamp>,
-}
-
-impl TaskSnapshot {
-    /// Folds in another task's stored snapshot, since any task may inherit from any other.
-    pub fn merge(&mut self, bytes: &[u8]) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
+    /// Flushes each state, and lists its runs. The error says which value cannot be stored.
+    pub fn snapshot(&mut self, now: Timestamp) -> Result<Vec<(&'static str, Listing)>, String> {
+        self.flush(now);
+        // A task that is idle has no other occasion to give memory back.
+        self.keep_within_limit(now);
+        if let Health::Unstorable(why) = &self.health {
+            return Err(why.clone());
         }
-        let mut reader = Reader(bytes);
-        let [Some(seen), Some(sent), Some(Value::Bool(finished)), Some(Value::Map(entries))] =
-            [(); 4].map(|()| reader.stored())
-        else {
-            return Err(damaged());
-        };
-        let time = |value| if let Value::Timestamp(time) = value { Some(time) } else { None };
-        let seen = time(seen);
-        let closed =
-            if reader.0.is_empty() { seen } else { time(reader.stored().ok_or_else(damaged)?) };
-        self.seen = self.seen.max(seen);
-        self.sent = self.sent.max(time(sent));
-        self.closed = self.closed.max(closed);
-        self.finished |= finished;
-        Arc::make_mut(&mut self.entries.values).extend(entries);
+        Ok(self.tables().map(|(name, table)| (name, table.runs().listing())).collect())
+    }
+
+    /// Fails for as long as the disk refuses what has to leave memory.
+    #[inline]
+    pub fn recover(&mut self) -> Result<()> {
+        if let Health::Overfull = self.health {
+            self.spill()?;
+            self.health = Health::Sound;
+        }
         Ok(())
     }
-}
 
-impl Frozen for TaskSnapshot {
-    fn write(&self, out: &mut Vec<u8>) -> Result<()> {
-        let Self { entries, seen, sent, finished, closed } = self;
-        if entries.is_empty() && seen.or(*sent).is_none() && !finished {
-            return Ok(());
+    #[cold]
+    pub fn keep_within_limit(&mut self, now: Timestamp) {
+        if self.is_too_heavy() && matches!(self.health, Health::Sound) {
+            self.flush(now);
+            if let Health::Sound = self.health {
+                self.tables().for_each(|(_, table)| table.evict());
+                self.is_too_heavy();
+                if self.spill().is_err() {
+                    self.health = Health::Overfull;
+                }
+            }
         }
-        let [seen, sent, closed] =
-            [seen, sent, closed].map(|time| time.map_or(Value::Null, Value::Timestamp));
-        let entries = Value::Map((*entries.values).clone());
-        [seen, sent, (*finished).into(), entries, closed]
-            .iter()
-            .try_for_each(|it| encoding::store(it, out))
+        let step = self.share.as_ref().map_or(0, Share::step);
+        for (_, table) in self.tables() {
+            let gauge = table.gauge();
+            gauge.check_at = gauge.weight + step;
+        }
+    }
+
+    /// Drops all state, for a rollback.
+    pub fn discard(&mut self) {
+        let is_slow = self.weight() > SLOW_TO_FREE;
+        let mut old = std::mem::take(self);
+        old.share = None;
+        if is_slow {
+            // If no thread starts, the state is dropped here.
+            let _ = std::thread::Builder::new().name("free".into()).spawn(move || drop(old));
+        }
+    }
+
+    fn weight(&mut self) -> usize {
+        self.tables().map(|(_, table)| table.gauge().weight).sum()
+    }
+
+    /// Tells the worker what the caches weigh, and returns whether they must shrink.
+    fn is_too_heavy(&mut self) -> bool {
+        let weight = self.weight();
+        self.share.as_mut().is_some_and(|share| share.report(weight))
+    }
+
+    fn flush(&mut self, now: Timestamp) {
+        if let Health::Unstorable(_) = self.health {
+            return;
+        }
+        let failure = self.tables().find_map(|(name, table)| Some((name, table.flush(now).err()?)));
+        if let Some((name, error)) = failure {
+            self.health = Health::Unstorable(format!("state {name:?} cannot be stored: {error}"));
+        }
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        self.tables().try_for_each(|(_, table)| table.runs().spill())
     }
 }
 
-/// Whether a sink's entries list any output. It is stored as one byte, or as nothing if they do not,
-/// so that a manifest shows it.
-pub(crate) struct Unpublished(pub bool);
-
-impl Frozen for Unpublished {
-    fn write(&self, out: &mut Vec<u8>) -> Result<()> {
-        out.extend(self.0.then_some(1));
-        Ok(())
-    }
+#[cold]
+fn undeclared(name: &str) -> Error {
+    Error::fatal(format_args!("state {name:?} is not in the bolt's `declare`, with this type"))
 }

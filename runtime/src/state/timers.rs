@@ -1,14 +1,16 @@
-//! One task's timers. They are kept by key group like any state, and come due in order of time.
-//!
-//! Stored, a group is its timers one after another: the clock, the time, the key's length, the key.
+//! One task's timers. They are stored in the order of their times, and the earliest are cached.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::groups::{Frozen, Groups, Table, damaged};
+use storm_topology::checkpoint::Layout;
+
+use super::items::{ItemKey, Items, Known, Owner, Source};
 use super::key::{Key, KeyBytes, Located};
-use crate::value::encoding::{self, Reader};
+use super::map_key::MapKey;
+use super::record::{Expiry, Flush};
+use super::sorted::{Listing, Runs, Storage};
+use super::table::{self, Gauge, Table, foreign};
 use crate::{Result, Timestamp};
 
 /// When to call [`Bolt::timer`](crate::Bolt::timer) for a key.
@@ -68,104 +70,139 @@ impl Timer {
 }
 
 pub(crate) struct Timers {
-    groups: Groups<Group>,
-    /// The first time of each group that has a timer, in each domain.
-    firsts: [BTreeSet<(Timestamp, u32)>; 2],
+    groups: Range<u32>,
+    /// The timers of each domain.
+    queues: [Items<Alarm, ()>; 2],
+    runs: Runs,
+    pub(super) gauge: Gauge,
 }
 
-type Set = BTreeSet<(Timestamp, KeyBytes)>;
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Alarm {
+    time: Timestamp,
+    group: u16,
+    key: KeyBytes,
+}
 
-#[derive(Clone, Default)]
-struct Group([Set; 2]);
+impl ItemKey for Alarm {
+    fn write(&self, out: &mut Vec<u8>) {
+        (self.time, self.group).encode(out);
+        out.extend_from_slice(self.key.identity());
+    }
+
+    fn read(mut bytes: &[u8], types: &[u8]) -> Option<Self> {
+        let (time, group) = MapKey::decode(&mut bytes)?;
+        Some(Self { time, group, key: KeyBytes::join(bytes, types) })
+    }
+
+    fn types<'a>(&'a self, _: &'a [u8]) -> &'a [u8] {
+        self.key.types()
+    }
+
+    fn heap_weight(&self) -> usize {
+        let len = self.key.identity().len();
+        if len > 14 { len + 2 * super::weight::ALLOCATION } else { 0 }
+    }
+}
+
+/// Timers do not expire, so no time matters to their cache.
+fn never() -> Expiry {
+    Expiry::new(Timestamp::default(), None)
+}
 
 impl Timers {
-    pub fn new(groups: Range<u32>) -> Self {
-        Self { groups: Groups::new(groups), firsts: Default::default() }
-    }
-
-    pub fn put(&mut self, key: Located<'_>, timer: Timer, wanted: bool) -> Result<()> {
-        let domain = timer.domain();
-        let entry = (timer.time(), KeyBytes::from(key.bytes));
-        if self.groups.get(key.group)?.is_some_and(|it| it.0[domain].contains(&entry)) == wanted {
-            return Ok(());
+    pub(super) fn new(groups: &Range<u32>, storage: &Arc<Storage>) -> Self {
+        Self {
+            groups: groups.clone(),
+            queues: [(); 2].map(|()| Items::new(Known::All)),
+            runs: Runs::new(storage, Layout::Timers, groups),
+            gauge: Gauge::default(),
         }
-        let change = |set: &mut Set| if wanted { set.insert(entry) } else { set.remove(&entry) };
-        self.change(key.group, domain, change).map(drop)
     }
 
+    pub(super) fn put(&mut self, key: Located<'_>, timer: Timer, wanted: bool) -> Result<()> {
+        if !self.groups.contains(&key.group) {
+            return Err(foreign());
+        }
+        let alarm = Alarm { time: timer.time(), group: key.group as u16, key: key.bytes.into() };
+        let queue = &mut self.queues[timer.domain()];
+        if !(wanted && queue.is_cached(&alarm)) {
+            queue.change(alarm, never(), |place| *place = wanted.then_some(()));
+            self.weigh();
+        }
+        Ok(())
+    }
+
+    /// No timer is earlier than this. It is the first one's time, unless that is still to be read.
     pub fn first(&self, domain: Domain) -> Option<Timestamp> {
-        self.firsts[domain as usize].first().map(|(time, _)| *time)
+        let queue = &self.queues[domain as usize];
+        let cached = queue.first_cached().map(|alarm| alarm.time);
+        match &queue.known {
+            Known::All => cached,
+            Known::Through(last) => Some(cached.map_or(last.time, |time| time.min(last.time))),
+            Known::Nothing => Some(Timestamp::nearest(i64::MIN)),
+        }
     }
 
     /// Removes the earliest timer, if it is due at `now`.
-    pub fn pop(&mut self, domain: Domain, now: Timestamp) -> Option<(Key, Timer)> {
-        let &(_, group) = self.firsts[domain as usize].first().filter(|(time, _)| *time <= now)?;
-        let (time, bytes) = self.change(group, domain as usize, Set::pop_first).ok()??;
-        let timer = match domain {
-            Domain::Event => Timer::Event(time),
-            Domain::Processing => Timer::Processing(time),
-        };
-        Some((Key { group, bytes }, timer))
-    }
-
-    /// Puts back a timer that could not be served.
-    pub fn restore(&mut self, key: Key, timer: Timer) {
-        // The group that it came from is there.
-        let _ = self.change(key.group, timer.domain(), |set| set.insert((timer.time(), key.bytes)));
-    }
-
-    fn change<R>(
-        &mut self,
-        group: u32,
-        domain: usize,
-        change: impl FnOnce(&mut Set) -> R,
-    ) -> Result<R> {
-        let set = &mut self.groups.get_mut(group)?.0[domain];
-        let first = |set: &Set| set.first().map(|(time, _)| (*time, group));
-        let before = first(set);
-        let result = change(set);
-        let after = first(set);
-        if before != after {
-            before.inspect(|before| _ = self.firsts[domain].remove(before));
-            self.firsts[domain].extend(after);
+    pub(super) fn pop(&mut self, domain: Domain, now: Timestamp) -> Result<Option<(Key, Timer)>> {
+        if self.first(domain).is_none_or(|first| first > now) {
+            return Ok(None);
         }
-        Ok(result)
+        let queue = &mut self.queues[domain as usize];
+        let owner = Owner::Clock(domain as u8);
+        queue.fetch_first(&mut Source { runs: &mut self.runs, owner, expiry: never() })?;
+        let due = queue.first_cached().filter(|alarm| alarm.time <= now).cloned();
+        due.iter().for_each(|alarm| queue.remove(alarm));
+        self.weigh();
+        Ok(due.map(|Alarm { time, group, key }| {
+            let timer = match domain {
+                Domain::Event => Timer::Event(time),
+                Domain::Processing => Timer::Processing(time),
+            };
+            (Key { group: group.into(), bytes: key }, timer)
+        }))
     }
-}
 
-impl Frozen for Group {
-    fn write(&self, out: &mut Vec<u8>) -> Result<()> {
-        for (domain, set) in (0..).zip(&self.0) {
-            for (time, key) in set {
-                out.push(domain);
-                out.extend(time.unix_micros().to_le_bytes());
-                encoding::store_bytes(key, out);
-            }
-        }
-        Ok(())
+    fn weigh(&mut self) {
+        self.gauge.weight = self.queues.iter().map(Items::weight).sum();
     }
 }
 
 impl Table for Timers {
-    fn freeze(&mut self, take: &mut dyn FnMut(u32, Arc<dyn Frozen>)) {
-        self.groups.freeze(take);
+    fn runs(&mut self) -> &mut Runs {
+        &mut self.runs
     }
 
-    fn mark_changed(&mut self, group: u32) -> Result<()> {
-        self.groups.get_mut(group).map(drop)
+    fn gauge(&mut self) -> &mut Gauge {
+        &mut self.gauge
     }
 
-    fn load(&mut self, group: u32, bytes: &[u8], _: u32) -> Result<()> {
-        let mut reader = Reader(bytes);
-        let mut timers = Group::default();
-        while let Some([domain]) = reader.array() {
-            let time = reader.array().map(i64::from_le_bytes).and_then(Timestamp::from_unix_micros);
-            let timer = time.zip(reader.sized().map(KeyBytes::from)).ok_or_else(damaged)?;
-            timers.0.get_mut(usize::from(domain)).ok_or_else(damaged)?.insert(timer);
+    fn flush(&mut self, now: Timestamp) -> Result<()> {
+        let expiry = Expiry::new(now, None);
+        let changes = self.queues.iter().map(Items::changes).sum();
+        if changes > 0 {
+            let has_all = self.queues.iter().all(|queue| queue.known == Known::All);
+            let scope = table::scope_for(&self.runs, changes, has_all);
+            let mut out = Flush::new(self.runs.writer(), scope, expiry);
+            for (clock, queue) in (0..).zip(&mut self.queues) {
+                out.key = Owner::Clock(clock).prefix();
+                queue.flush(&[], &mut out);
+            }
+            self.weigh();
+            out.finish(&mut self.runs)?;
         }
-        for (firsts, set) in self.firsts.iter_mut().zip(&timers.0) {
-            firsts.extend(set.first().map(|(time, _)| (*time, group)));
-        }
-        self.groups.set(group, timers, false)
+        self.runs.compact(expiry);
+        Ok(())
+    }
+
+    fn evict(&mut self) {
+        self.queues.iter_mut().for_each(Items::forget_half);
+        self.weigh();
+    }
+
+    fn restore(&mut self, listing: Listing, _: u32) -> Result<()> {
+        self.queues = [(); 2].map(|()| Items::new(Known::Nothing));
+        table::adopt(&mut self.runs, listing)
     }
 }

@@ -1,34 +1,29 @@
-//! Reading and writing managed state, one key at a time.
+//! Reading and writing a state's values, one key at a time.
 
-use std::fmt;
+use std::marker::PhantomData;
 
-use super::key::{AsKey, Key, Keys, Located};
-use super::task::TaskState;
-use super::values::Values;
-use super::{State, StateValue};
-use crate::{Error, Result};
+use super::StateValue;
+use super::access::{Access, Cursor};
+use super::key::{AsKey, Key};
+use super::slot::Slot;
+use crate::Result;
 
-/// One task's values of a [`State`], from [`Collector::state`](crate::Collector::state).
+/// One task's values of a [`State`](crate::State), from
+/// [`Collector::state`](crate::Collector::state).
 ///
 /// Any call can fail, and lends a value only for the length of a closure. An undeclared state, or a
-/// key that belongs to another task, is a fatal error.
+/// key that belongs to another task, is a fatal error. A file that cannot be read is an outage.
+#[derive(derive_more::Debug)]
+#[debug("StateView({access:?})")]
 pub struct StateView<'a, T> {
-    name: &'static str,
-    values: Option<&'a mut Values<T>>,
-    keys: &'a mut Keys,
-}
-
-/// A place among a task's keys, for [`StateView::next_key`]. The default is before the first.
-#[derive(Debug, Clone, Default)]
-pub struct Cursor {
-    next_group: u32,
-    keys: Vec<Key>,
+    access: Access<'a>,
+    values: PhantomData<T>,
 }
 
 impl<'a, T: StateValue> StateView<'a, T> {
     #[inline]
-    pub(crate) fn new(state: State<T>, task: &'a mut TaskState, keys: &'a mut Keys) -> Self {
-        Self { name: state.name, values: task.table(state.name), keys }
+    pub(crate) fn new(access: Access<'a>) -> Self {
+        Self { access, values: PhantomData }
     }
 
     /// A copy of the key's value.
@@ -39,8 +34,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
     /// Looks at the key's value, if it has one.
     #[inline]
     pub fn read<R>(&mut self, key: &impl AsKey, look: impl FnOnce(&T) -> R) -> Result<Option<R>> {
-        let (values, key) = self.at(key)?;
-        Ok(values.get(key)?.map(look))
+        self.access.read(key, |slot: &mut Slot<T>, source| Ok(slot.get(source.expiry).map(look)))
     }
 
     /// Changes the key's value in place, if it has one.
@@ -50,9 +44,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
         key: &impl AsKey,
         change: impl FnOnce(&mut T) -> R,
     ) -> Result<Option<R>> {
-        self.keys.writes += 1;
-        let (values, key) = self.at(key)?;
-        Ok(values.get_mut(key)?.map(change))
+        self.modify(key, |place| place.as_mut().map(change))
     }
 
     /// Sets the key's value.
@@ -66,9 +58,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
     where
         T: Default,
     {
-        self.keys.writes += 1;
-        let (values, key) = self.at(key)?;
-        values.get_or_default(key).map(change)
+        self.modify(key, |place| change(place.get_or_insert_default()))
     }
 
     /// Sets, changes or deletes the key's value.
@@ -78,9 +68,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
         key: &impl AsKey,
         change: impl FnOnce(&mut Option<T>) -> R,
     ) -> Result<R> {
-        self.keys.writes += 1;
-        let (values, key) = self.at(key)?;
-        values.modify(key, change)
+        self.access.write(key, |slot: &mut Slot<T>, source| Ok(slot.change(source.expiry, change)))
     }
 
     /// Removes the key's value, and returns it.
@@ -91,32 +79,6 @@ impl<'a, T: StateValue> StateView<'a, T> {
     /// The next key that has a value. The state may be changed between calls: a key that is there
     /// all along comes once, and a new one may or may not come.
     pub fn next_key(&mut self, cursor: &mut Cursor) -> Result<Option<Key>> {
-        loop {
-            while let Some(key) = cursor.keys.pop() {
-                if self.read(&key, |_| ())?.is_some() {
-                    return Ok(Some(key));
-                }
-            }
-            let values = self.values.as_ref().ok_or_else(|| undeclared(self.name))?;
-            let Some((group, keys)) = values.keys_from(cursor.next_group) else { return Ok(None) };
-            *cursor = Cursor { next_group: group + 1, keys };
-        }
-    }
-
-    #[inline]
-    fn at<'k>(&'k mut self, key: &'k impl AsKey) -> Result<(&'k mut Values<T>, Located<'k>)> {
-        let values = self.values.as_mut().ok_or_else(|| undeclared(self.name))?;
-        Ok((values, key.locate(self.keys)?))
-    }
-}
-
-#[cold]
-fn undeclared(name: &str) -> Error {
-    Error::fatal(format_args!("state {name:?} is not in the bolt's `declare`, with this type"))
-}
-
-impl<T> fmt::Debug for StateView<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("StateView").field(&self.name).finish()
+        self.access.next_key::<Slot<T>>(cursor)
     }
 }

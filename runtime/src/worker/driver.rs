@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use crate::checkpoint::coordinator::{CheckpointCoordinator, Effect, Event, Policy};
+use crate::checkpoint::files::StateFiles;
 use crate::checkpoint::jobs::{JobResult, JobRunner};
 use crate::checkpoint::{BoxFuture, Store, StoreStatus};
 use crate::engine::clock::Deadline;
@@ -41,6 +42,7 @@ impl CoordinatorDriver {
                 store_status.clone(),
             ),
             runner: Arc::new(JobRunner {
+                files: StateFiles::new(&shared.plan, &store),
                 shared,
                 code,
                 store,

@@ -69,6 +69,6 @@ mod tests {
         let shown = with_defaults(given.clone());
         assert_eq!(Settings::read(&shown), Settings::read(&given));
         assert_eq!(json!([shown[WORKERS], shown[DEBUG], shown[TASKS]]), json!([3, false, null]));
-        assert_eq!(json!([shown[COMBINE], shown[WORKER_STATE_LIMIT_MB]]), json!([true, 100]));
+        assert_eq!(json!([shown[COMBINE], shown[WORKER_STATE_LIMIT_MB]]), json!([true, 200]));
     }
 }

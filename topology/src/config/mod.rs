@@ -138,7 +138,7 @@ impl Settings {
             dead_letters_limit_mb: positive(DEAD_LETTERS_LIMIT_MB).unwrap_or(128),
             max_uncommitted: secs(positive(MAX_UNCOMMITTED_SECS).unwrap_or(300)),
             worker_state_limit_mb: positive(WORKER_STATE_LIMIT_MB).unwrap_or(
-                positive(WORKER_MEMORY_LIMIT_MB).unwrap_or(DEFAULT_WORKER_MEMORY_LIMIT_MB) / 8,
+                positive(WORKER_MEMORY_LIMIT_MB).unwrap_or(DEFAULT_WORKER_MEMORY_LIMIT_MB) / 4,
             ),
         }
     }

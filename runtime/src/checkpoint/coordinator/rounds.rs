@@ -22,7 +22,7 @@ use crate::checkpoint::CheckpointError;
 use crate::checkpoint::jobs::{Job, JobResult, PlannedCommit};
 use crate::checkpoint::load::Loaded;
 use crate::checkpoint::message::{CheckpointMessage as Message, Taken, Written};
-use crate::checkpoint::writer::{self, Writer};
+use crate::checkpoint::writer::Writer;
 use crate::engine::plan::ExecutorId;
 use crate::engine::transport::inbox::Barrier;
 
@@ -348,7 +348,7 @@ impl Rounds {
     fn write(&mut self, context: &mut Context, number: u64) {
         if std::mem::replace(&mut self.has_uncommitted_files, true) {
             // Only positions get here, and each snapshot has them all.
-            self.writer.locations.clear();
+            self.writer.forget_records();
         }
         self.round.number = number;
         context.start_job(Job::Write { number, writer: std::mem::take(&mut self.writer) });
@@ -373,7 +373,6 @@ impl Rounds {
                 all.written_bytes = all.written_bytes.saturating_add(written.written_bytes);
             }
         }
-        all.pieces.sort();
         context.start_job(Job::ListDeadLetters {
             number: self.round.number,
             stored: self.dead_letters.clone(),
@@ -427,8 +426,7 @@ impl Rounds {
         self.has_uncommitted_files = false;
         context.streak = 0;
         context.status.completed = number;
-        let state_bytes = context.status.report.state_bytes;
-        context.report_problem(writer::size_warning(&context.plan, state_bytes));
+        context.report_problem(None);
         context.effects.push(Effect::ApplyCommit { number, dead_letter_bytes });
         if confirm {
             self.phase = RoundPhase::Applying;

@@ -88,7 +88,7 @@ impl Story {
             EngineEvent::Snapshot(ExecutorSnapshot {
                 number,
                 executor,
-                changes: Ok(Vec::new()),
+                shares: Ok(Vec::new()),
                 finished: true,
                 needs_input: false,
                 pause: Duration::ZERO,
@@ -107,6 +107,7 @@ impl Story {
             groups: (0, 0),
             file: "file".into(),
             written: number,
+            segment: None,
         };
         let written = Written { pieces: vec![piece], ..Written::default() };
         self.tell(Event::JobDone(JobResult::Written(Writer::default(), Ok(written))))

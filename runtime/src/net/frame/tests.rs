@@ -51,7 +51,7 @@ fn frames_keep_their_bytes() {
     let watermark = Marks { own, for_readers: vec![(4, Watermark::default())] };
     let taken = Taken { declined: Some("no".into()), finished: true, needs_input: true };
     let (component, state, file) = ("c".into(), "s".into(), "f".into());
-    let pieces = vec![Piece { component, state, groups: (1, 2), file, written: 6 }];
+    let pieces = vec![Piece { component, state, groups: (1, 2), file, written: 6, segment: None }];
     let written = Written { pieces, letters: Vec::new(), state_bytes: 5, written_bytes: 4 };
     let golden = [
         (Frame::Hello(hello), "534e0201090000006ae58bdbd01a585e016301740709000801"),
@@ -137,7 +137,8 @@ fn an_oversized_frame_is_refused_from_its_header_alone() {
 fn a_list_of_checkpoint_files_may_fill_a_frame_and_no_more() {
     let list = |bytes| {
         let (component, state, file) = ("c".into(), "s".into(), "f".repeat(bytes));
-        let pieces = vec![Piece { component, state, groups: (1, 2), file, written: 6 }];
+        let pieces =
+            vec![Piece { component, state, groups: (1, 2), file, written: 6, segment: None }];
         Frame::Checkpoint(Step::Written(1, Written { pieces, ..Written::default() }))
     };
     // The length of so long a name takes three bytes more than that of an empty one.

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use storm_topology::state::UNPUBLISHED;
-
 use super::BoltExecutor;
 use super::failures::Failure;
-use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot, Resume};
+use crate::engine::checkpoint_shared::{ExecutorSnapshot, Resume, TaskShare};
 use crate::engine::executor::{ExecutorInit, Recoverable, RunState};
 use crate::engine::failure::policy::Hook;
 use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::intake::Intake;
 use crate::engine::transport::senders::EndOfInput;
 use crate::error::guarded;
-use crate::state::task::{RECORDS, TaskSnapshot, TaskState, Unpublished};
+use crate::state::snapshot::TaskSnapshot;
+use crate::state::task::TaskState;
 use crate::{Entries, Error};
 
 pub(super) struct CheckpointState {
@@ -64,7 +63,7 @@ impl Recoverable for BoltExecutor {
         if let Some(hosted) = &mut self.hosted {
             hosted.roll_back(&self.out);
         }
-        self.out.states.fill_with(TaskState::default);
+        self.out.states.iter_mut().for_each(TaskState::discard);
         self.out.outbox.reset(None);
         self.intake = Intake::new(self.shared.clone(), self.me);
         self.checkpoints.committed = None;
@@ -89,6 +88,22 @@ impl Recoverable for BoltExecutor {
 }
 
 impl BoltExecutor {
+    /// Pauses each task whose state has to leave memory, for as long as the disk refuses it.
+    pub(super) fn spill_state(&mut self) {
+        for at in 0..self.tasks.len() {
+            if self.tasks[at].instance.is_running()
+                && let Err(error) = self.out.states[at].recover()
+            {
+                self.state_failed(at, error);
+            }
+        }
+    }
+
+    /// Deals with an error of a task's state that came outside any call of the bolt.
+    pub(super) fn state_failed(&mut self, at: usize, error: Error) {
+        self.hook_failed(at, (Hook::Snapshot, "state"), &Failure { error, had_effects: false });
+    }
+
     /// Tells the tasks of a commit. One that fails takes no input until it has succeeded.
     pub(super) fn serve_commit(&mut self, committed: Option<u64>) -> bool {
         if committed.is_some() {
@@ -130,7 +145,7 @@ impl BoltExecutor {
         }
         let needs_input = self.retries.is_stuck();
         let held_since = self.out.holds.untracked_since().filter(|_| self.shared.plan.replays());
-        let changes = match held_since {
+        let shares = match held_since {
             // The inputs behind the barrier may show whether it is the records that are at fault.
             _ if needs_input => Err(format!(
                 "bolt {:?} has inputs that wait to be tried again",
@@ -138,7 +153,7 @@ impl BoltExecutor {
             )),
             _ if self.has_retries() => return false,
             None => match self.snapshot(number, now) {
-                Some(changes) => Ok(changes),
+                Some(shares) => Ok(shares),
                 None => return true,
             },
             Some(since) if now < since + self.settings.checkpoint_timeout => return false,
@@ -151,13 +166,13 @@ impl BoltExecutor {
         };
         self.out.outbox.send_barrier(number);
         self.intake.pass_barrier();
-        if changes.is_ok() {
+        if shares.is_ok() {
             self.replay.end();
         }
         self.shared.checkpoints.submit_snapshot(ExecutorSnapshot {
             number,
             executor: self.me,
-            changes,
+            shares,
             finished: self.out.outbox.channels.has_ended(),
             needs_input,
             pause: self.shared.clock.now() - now,
@@ -166,7 +181,7 @@ impl BoltExecutor {
     }
 
     /// Gives `None` if a task has failed to take its own snapshot.
-    fn snapshot(&mut self, number: u64, now: Duration) -> Option<Vec<ChangedGroup>> {
+    fn snapshot(&mut self, number: u64, now: Duration) -> Option<Vec<TaskShare>> {
         debug_assert!(self.tasks.iter().all(|task| task.deferred.len() == 0), "all is flushed");
         let mut all_entries = Vec::new();
         for at in 0..self.tasks.len() {
@@ -183,22 +198,15 @@ impl BoltExecutor {
             finished: self.intake.end() == EndOfInput::Exhausted,
             closed: self.out.windows_closed(),
         };
-        let mut changes = Vec::new();
-        for ((task, state), entries) in self.tasks.iter().zip(&mut self.out.states).zip(all_entries)
-        {
-            let index = task.context().task_index() as u32;
-            if self.checkpoints.is_sink {
-                let unpublished = Unpublished(!entries.is_empty());
-                changes.push(ChangedGroup::new(UNPUBLISHED, index, unpublished));
-            }
-            changes.push(ChangedGroup::new(RECORDS, index, TaskSnapshot { entries, ..common }));
-            for (state, table) in state.tables() {
-                table.freeze(&mut |group, contents| {
-                    changes.push(ChangedGroup { state, group, contents })
-                });
-            }
-        }
-        Some(changes)
+        let wall = self.out.wall_time();
+        let tasks = self.tasks.iter().zip(&mut self.out.states).zip(all_entries);
+        let shares = tasks.map(|((task, state), entries)| TaskShare {
+            index: task.context().task_index() as u32,
+            has_unpublished: self.checkpoints.is_sink && !entries.is_empty(),
+            record: TaskSnapshot { entries, ..common },
+            states: state.snapshot(wall),
+        });
+        Some(shares.collect())
     }
 
     /// Calls a task's `snapshot` hook, and deals with its failure.

@@ -127,6 +127,7 @@ impl Executor for BoltExecutor {
         // 4. Do what is older than the batch: hooks that are due, what other threads have settled, a
         //    commit, timers that the watermark has passed, and inputs that failed earlier.
         let mut worked = self.serve_tasks(now);
+        self.spill_state();
         worked |= self.serve_commands();
         worked |= self.serve_commit(committed);
         worked |= self.serve_timers();

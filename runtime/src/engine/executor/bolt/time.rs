@@ -163,8 +163,7 @@ impl BoltExecutor {
                     && (!served || self.shared.clock.coarse_nanos() == coarse_now)
                     && self.tasks[at].instance.is_running()
                     && !self.shared.checkpoints.is_suspended()
-                    && let Some(timers) = &mut self.out.states[at].timers
-                    && let Some((key, timer)) = timers.pop(domain, horizon)
+                    && let Some((key, timer)) = self.pop_timer(at, domain, horizon)
                 {
                     served = true;
                     if let Timer::Event(time) = timer
@@ -173,11 +172,17 @@ impl BoltExecutor {
                         self.time.progress.seen = self.time.progress.seen.max(Some(time));
                     }
                     self.tasks[at].got_timer();
-                    self.fire(at, self.out.states[at].as_stored(key), timer);
+                    self.fire(at, key, timer);
                 }
             }
         }
         served
+    }
+
+    fn pop_timer(&mut self, at: usize, domain: Domain, horizon: Timestamp) -> Option<(Key, Timer)> {
+        let now = self.out.wall_time();
+        let popped = self.out.states[at].pop_timer(domain, horizon, now);
+        popped.map_err(|error| self.state_failed(at, error)).ok()?
     }
 
     fn fire(&mut self, at: usize, key: Key, timer: Timer) {
@@ -205,9 +210,9 @@ impl BoltExecutor {
             // No later timer can fire before it.
             return self.roll_back_for(at, record(), true, error);
         }
-        if let Some(timers) = &mut self.out.states[at].timers {
-            timers.restore(key, timer);
-        }
+        let now = self.out.wall_time();
+        // The timer has come from this task, so the task can have it.
+        let _ = self.out.states[at].put_timer(key.located(), timer, true, now);
         self.back_off(at, error);
     }
 

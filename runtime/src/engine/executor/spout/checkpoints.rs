@@ -15,12 +15,12 @@ use storm_topology::state::Mode;
 
 use super::SpoutExecutor;
 use crate::dead_letters::letter::Replayed;
-use crate::engine::checkpoint_shared::{ChangedGroup, ExecutorSnapshot, Resume};
+use crate::engine::checkpoint_shared::{ExecutorSnapshot, Resume, TaskShare};
 use crate::engine::executor::{Recoverable, RunState};
 use crate::engine::plan::{ExecutorId, Plan};
 use crate::engine::routing::outbox::Outbox;
 use crate::engine::transport::inbox::Barrier;
-use crate::state::task::{RECORDS, TaskSnapshot};
+use crate::state::snapshot::TaskSnapshot;
 use crate::{Entries, ErrorKind, FailReason, SourcePart, Spout};
 
 /// An executor with this many acks waiting for a checkpoint pauses its spouts.
@@ -241,7 +241,7 @@ impl<S: Spout> SpoutExecutor<S> {
         debug_assert!(self.checkpoints.replayed.is_empty(), "a barrier follows the dead letters");
         self.deliver_outcomes();
         self.pass_watermark(now, true, &mut Default::default());
-        let changes = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
+        let shares = (0..self.tasks.len()).map(|at| self.snapshot(at, number)).collect();
         self.serve_commands(true);
         let outbox = &mut self.out.outbox;
         if self.shared.plan.mode.rolls_back() {
@@ -258,14 +258,14 @@ impl<S: Spout> SpoutExecutor<S> {
         self.shared.checkpoints.submit_snapshot(ExecutorSnapshot {
             number,
             executor: outbox.me,
-            changes,
+            shares,
             finished,
             needs_input: false,
             pause,
         });
     }
 
-    fn snapshot(&mut self, at: usize, number: u64) -> Result<ChangedGroup, String> {
+    fn snapshot(&mut self, at: usize, number: u64) -> Result<TaskShare, String> {
         let mut entries = Entries::new(number);
         let taken = match self.checkpoints.rewinds() {
             true => self.call(at, |spout, _| spout.snapshot(&mut entries)).is_some(),
@@ -284,6 +284,7 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         let sent = self.out.outbox.watermarks.highest;
         let record = TaskSnapshot { entries, sent, ..TaskSnapshot::default() };
-        Ok(ChangedGroup::new(RECORDS, context.task_index() as u32, record))
+        let index = context.task_index() as u32;
+        Ok(TaskShare { index, record, has_unpublished: false, states: Ok(Vec::new()) })
     }
 }
