@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -116,8 +116,4 @@ pub(crate) async fn serve_request(
         }
     }
     Ok(served)
-}
-
-fn unwritable(error: io::Error) -> CheckpointError {
-    CheckpointError::Failed(format!("cannot write dead letters: {error}"))
 }

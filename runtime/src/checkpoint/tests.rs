@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use storm_topology::checkpoint::Manifest;
 
@@ -66,9 +68,67 @@ fn run(folder: &Path, end: i64) -> String {
     topology.guarantee(Guarantee::ExactlyOnce).config("topology.max.retries", 0);
     topology.spout("a", move || Upto(0, end)).outputs(["n"]);
     topology.bolt("b", move || Check(end as usize)).fields_grouping("a", ["n"]);
+    run_in(folder, topology)
+}
+
+fn run_in(folder: &Path, topology: TopologyBuilder) -> String {
     let spec = topology.checked_spec().unwrap();
     let outcome = local::run(topology, &spec, ".".into(), Some(folder.into()), false);
     outcome.map_or_else(|why| why, |outcome| outcome.problems.join("\n"))
+}
+
+const TEXT: State<String> = State::new("text");
+const ITEMS: ListState<i64> = ListState::new("items");
+
+/// Adds to each key's text and list in each round, and counts the timers that find both whole.
+struct Hoard(Arc<AtomicI64>);
+
+impl Bolt for Hoard {
+    fn declare(keeps: &mut Keeps) {
+        keeps.state(TEXT).list(ITEMS).timers();
+    }
+
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let round = input.get::<i64>(1)?;
+        out.state(TEXT).update(input, |text| *text += &"x".repeat(300))?;
+        out.list(ITEMS).push(input, round)?;
+        out.cancel_timer(input, Timer::Event(Timestamp::nearest(round - 1)))?;
+        out.set_timer(input, Timer::Event(Timestamp::nearest(round)))
+    }
+
+    fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {
+        let rounds = timer.time().unix_micros() + 1;
+        assert_eq!(out.state(TEXT).read(key, String::len)?, Some(300 * rounds as usize));
+        assert_eq!(out.list(ITEMS).front(key, 9)?, Vec::from_iter(0..rounds));
+        self.0.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}
+
+#[test]
+fn state_beyond_its_memory_is_whole_after_each_rescale() {
+    const KEYS: i64 = 4000;
+    struct Fold;
+    impl Bolt for Fold {
+        fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+            let number = input.get::<i64>(0)?;
+            out.emit((number % KEYS, number / KEYS));
+            Ok(())
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for (rounds, tasks) in (1..).zip([1, 3, 2, 1]) {
+        let fired = Arc::new(AtomicI64::new(0));
+        let counter = fired.clone();
+        let mut topology = TopologyBuilder::new("t");
+        topology.guarantee(Guarantee::ExactlyOnce).config("topology.worker.state.limit.mb", 1);
+        topology.spout("a", move || Upto(0, rounds * KEYS)).outputs(["n"]);
+        topology.bolt("fold", || Fold).outputs(["key", "round"]).shuffle_grouping("a");
+        let hoard = topology.bolt("hoard", move || Hoard(counter.clone()));
+        hoard.parallelism(tasks).fields_grouping("fold", ["key"]);
+        assert_eq!(run_in(folder.path(), topology), "");
+        assert_eq!(fired.load(Relaxed), KEYS);
+    }
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {

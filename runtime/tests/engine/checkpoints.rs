@@ -387,24 +387,19 @@ fn a_hot_key_is_folded_before_its_hop_under_every_guarantee() {
 }
 
 #[test]
-fn state_past_its_limit_stops_the_topology_and_says_what_to_do() {
-    const BULK: State<String> = State::new("bulk");
-    struct Hoard;
-    impl Bolt for Hoard {
+fn a_value_that_cannot_be_stored_stops_the_topology_and_is_named() {
+    const NEST: State<Value> = State::new("nest");
+    struct Nest;
+    impl Bolt for Nest {
         fn declare(keeps: &mut Keeps) {
-            keeps.state(BULK);
+            keeps.state(NEST);
         }
         fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-            out.state(BULK).put(input, "x".repeat(100_000))
+            out.state(NEST).put(input, (0..100).fold(Value::Null, |it, _| Value::List(vec![it])))
         }
     }
-    let run = |keys| {
-        let mut topology = NumberSource::whole(keys).topology(Guarantee::ExactlyOnce, 1);
-        topology.config("topology.worker.state.limit.mb", 1);
-        topology.bolt("hoard", || Hoard).fields_grouping("numbers", ["n"]);
-        topology.run()
-    };
-    run(10).unwrap();
-    let error = run(11).unwrap_err().to_string();
-    assert!(error.contains("its limit is 1 MB") && error.contains("state.limit.mb"), "{error}");
+    let mut topology = NumberSource::whole(1).topology(Guarantee::ExactlyOnce, 1);
+    topology.bolt("b", || Nest).fields_grouping("numbers", ["n"]);
+    let error = topology.run().unwrap_err().to_string();
+    assert!(error.contains(r#"bolt "b": state "nest" cannot be stored: it nests over"#), "{error}");
 }

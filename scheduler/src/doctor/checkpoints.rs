@@ -20,8 +20,8 @@ pub fn halted(observed: &Observations<'_>) -> Option<Finding> {
         .because([excerpt(why)])
         .remedy(
             "It never runs on with state missing. If files are out of reach, bring back a node that \
-             has them. If the state is too large, `update` it with a higher \
-             `topology.worker.state.limit.mb`. Killing it and submitting it again starts it empty.",
+             has them. If a value cannot be stored or read, `update` it with code that mends that. \
+             Killing it and submitting it again starts it empty.",
         );
     Some(finding.command(format::command("status", observed.name)))
 }

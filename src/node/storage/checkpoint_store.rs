@@ -56,7 +56,7 @@ impl CheckpointStore {
                 let file = store.host().unblock(import).await.map_err(unavailable)??;
                 Ok(Reply::Kept { file: file.to_string() })
             }
-            Request::Fetch { file } => self.fetch(topology, file_id(&file)?).await,
+            Request::Fetch { file, .. } => self.fetch(topology, file_id(&file)?).await,
             Request::Commit(commit) => self.commit(asker, commit).await,
             Request::RollBack { from: Some(from), .. } if from < topology.checkpoints.attempt => {
                 Ok(Reply::Attempt { attempt: topology.checkpoints.attempt })

@@ -200,6 +200,7 @@ impl World {
             groups: (0, 0),
             file: file.clone(),
             written: number,
+            segment: None,
         };
         let manifest = Manifest {
             version: MANIFEST_VERSION,
@@ -279,7 +280,7 @@ async fn a_restore_gets_a_sound_copy_or_is_told_that_there_is_none() {
     let damage = |ids: &[NodeId]| ids.iter().for_each(|&id| fs::write(path(id), "junk").unwrap());
 
     damage(&[a, b]);
-    let fetch = || world.ask(a, Request::Fetch { file: file.clone() });
+    let fetch = || world.ask(a, Request::Fetch { file: file.clone(), unchecked: false });
     assert_eq!(fetch().await, Ok(Reply::Fetched { path: path(a) }));
     assert_eq!(fs::read(path(a)).unwrap(), b"state");
     damage(&[a, b, c]);

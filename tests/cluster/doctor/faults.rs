@@ -96,7 +96,7 @@ pub fn an_overdue_checkpoint_explains_a_paused_spout(cluster: &Cluster) {
 }
 
 pub fn too_much_state_halts(cluster: &Cluster) {
-    expect_one(cluster, "bloated", ("halted", ""), &["critical"]);
+    expect_one(cluster, "unstorable", ("halted", ""), &["critical"]);
 }
 
 pub fn a_label_that_no_node_has_leaves_work_unplaced(cluster: &Cluster) {

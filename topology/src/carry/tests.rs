@@ -55,6 +55,7 @@ fn manifest(shape: Shape, component: &str, state: &str) -> Manifest {
         groups: (0, 0),
         file: "file".into(),
         written: 1,
+        segment: None,
     };
     Manifest { version: 2, number: 1, shape, pieces: vec![piece], dead_letters: Default::default() }
 }

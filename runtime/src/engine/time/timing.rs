@@ -113,12 +113,6 @@ impl Timing {
     pub fn follows_origins(&self) -> bool {
         self.reads.is_some() || !self.reporters.is_empty()
     }
-
-    /// Whether a spout makes no watermark for some reader, so that its input may come in any order.
-    pub fn waits_for_end(&self, spout: &ComponentSpec) -> bool {
-        spout.order == InputOrder::Finite
-            && self.reporters.iter().any(|(_, rules)| rules.lateness.is_none())
-    }
 }
 
 struct Graph<'a> {
