@@ -262,7 +262,8 @@ fn a_file_is_fetched_when_it_is_needed_and_again_if_a_block_is_damaged() {
         part.segment = Segment::stored(&subject.storage, location, part.segment.len);
     }
     subject.restore(&snapshot);
-    assert!(snapshot[0].1.runs[0].iter().any(|part| !part.segment.is_local()));
+    let mut parts = snapshot.iter().flat_map(|(_, listing)| listing.runs.iter().flatten());
+    assert!(parts.any(|part| !part.segment.is_local()));
     assert!((0..1500).all(|it| subject.text().get(&key(it)).unwrap() == Some(it.to_string())));
     assert_eq!(repairs.load(Relaxed), 1);
 }

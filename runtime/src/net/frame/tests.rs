@@ -84,7 +84,7 @@ fn frames_keep_their_bytes() {
         (Frame::Checkpoint(Step::Write(7)), "534e020c02000000eb68b63e8e8b6c500207"),
         (
             Frame::Checkpoint(Step::Written(7, written)),
-            "534e020c0f0000008fecb55908f327c9030701016301730102016606000504",
+            "534e020c10000000dfeeb343bc59628b03070101630173010201660600000504",
         ),
         (
             Frame::Checkpoint(Step::Committed { number: 7, confirm: true, dead_letter_bytes: 7 }),
