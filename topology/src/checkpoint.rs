@@ -195,6 +195,8 @@ impl fmt::Display for StoreError {
 pub struct CheckpointReport {
     /// The stored size of this worker's state.
     pub state_bytes: u64,
+    /// The memory that its state takes, which is bounded.
+    pub state_memory_bytes: u64,
     /// Since when the latest checkpoint is known to be current, if this worker leads them. One that
     /// would change nothing is not stored, so the stored one may be much older.
     pub age_ms: Option<u64>,

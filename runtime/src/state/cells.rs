@@ -1,6 +1,6 @@
 //! What the cache holds for one key: a value, or the items of a map or a list.
 
-use std::ops::Bound::Unbounded;
+use std::ops::Bound::{Excluded, Unbounded};
 
 use storm_topology::checkpoint::Layout;
 
@@ -9,10 +9,12 @@ use super::items::{Items, Known, Source};
 use super::map_key::MapKey;
 use super::record::Flush;
 use super::slot::Slot;
+use super::weight::heap_weight;
 use crate::{Result, Value};
 
-/// The most items that are shown of one key.
+/// The most items that are shown of one key, and the memory past which no more are.
 const SHOWN_ITEMS: usize = 1000;
+const SHOWN_WEIGHT: usize = 256 << 10;
 
 pub(super) trait Cell: Sized + Send + 'static {
     type Value: StateValue;
@@ -127,14 +129,23 @@ impl<K: MapKey, T: StateValue> Cell for Items<K, T> {
     }
 
     fn show(&mut self, source: &mut Source<'_>) -> Result<Value> {
-        let items = self.range((Unbounded, Unbounded), SHOWN_ITEMS + 1, source)?;
-        let more = items.len() > SHOWN_ITEMS;
         let is_list = source.runs.layout() == Layout::List;
-        let show = |(key, value): &(K, T)| {
-            let value = Value::from_serde(value)?;
-            Ok(if is_list { value } else { Value::List(vec![MapKey::show(key), value]) })
+        let mut items = Vec::new();
+        let mut weight = 0;
+        let mut last = None;
+        let more = loop {
+            let start = last.as_ref().map_or(Unbounded, Excluded);
+            let Some((key, value)) = self.range((start, Unbounded), 1, source)?.pop() else {
+                break false;
+            };
+            if items.len() == SHOWN_ITEMS || weight > SHOWN_WEIGHT {
+                break true;
+            }
+            weight += heap_weight(&value);
+            let value = Value::from_serde(&value)?;
+            items.push(if is_list { value } else { Value::List(vec![key.show(), value]) });
+            last = Some(key);
         };
-        let items = items.iter().take(SHOWN_ITEMS).map(show).collect::<Result<_>>()?;
         Ok(Value::Map([("items".into(), Value::List(items)), ("more".into(), more.into())].into()))
     }
 }

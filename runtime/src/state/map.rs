@@ -171,6 +171,14 @@ impl<'a, K: MapKey, T: StateValue> MapView<'a, K, T> {
         self.modify(key, item.clone(), Option::take)
     }
 
+    /// Removes an item, without reading it.
+    pub fn remove(&mut self, key: &impl AsKey, item: K) -> Result<()> {
+        self.access.write(key, |items: &mut Items<K, T>, source| {
+            items.change(item, source.expiry, |place| *place = None);
+            Ok(())
+        })
+    }
+
     /// Copies of the first `limit` items within a range, in ascending order. To read more, ask again
     /// from the last of them.
     pub fn range(

@@ -38,6 +38,10 @@ impl Memory {
         Arc::new(Self { limit, charged: 0.into(), cached: 0.into(), caches: 0.into() })
     }
 
+    pub fn used(&self) -> usize {
+        self.charged.load(Relaxed) + self.cached.load(Relaxed)
+    }
+
     pub(super) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
         self.charged.fetch_add(bytes, Relaxed);
         Charge { memory: self.clone(), bytes }

@@ -159,6 +159,7 @@ impl CoordinatorDriver {
     fn publish_status(&self) {
         let mut status = self.coordinator.status().clone();
         let report = &mut status.report;
+        report.state_memory_bytes = self.runner.files.storage.memory.used() as u64;
         report.problem = report.problem.as_deref().map(redact);
         report.halted = report.halted.as_deref().map(redact);
         let report = report.clone();

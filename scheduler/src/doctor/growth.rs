@@ -9,6 +9,8 @@ use crate::Status;
 
 /// Less growth than this is queues filling and the allocator settling.
 const LEAST_BYTES: f64 = (32 << 20) as f64;
+/// State takes up to this many times what its worker reckons, with the buffers that write it.
+const STATE_OVERHEAD: f64 = 2.0;
 /// Growth is followed this many times as far ahead as it has been seen: 20 s of it speak for 7
 /// minutes, and a quarter of an hour for 5 hours.
 const EXTRAPOLATION_FACTOR: f64 = 20.0;
@@ -37,8 +39,10 @@ fn leak(worker: &Worker<'_>) -> Option<(f64, Finding)> {
     let part = worker.part?;
     let limit = part.status.memory_limit_bytes? as f64;
     // Memory that only returns to an earlier peak is a window or a batch that fills again.
-    let is_new =
-        |it: &Growth| it.to - it.from.max(worker.memory.peak_before(it.secs)) >= LEAST_BYTES;
+    let gain = |it: &Growth| it.to - it.from.max(worker.memory.peak_before(it.secs));
+    // Managed state grows only until it spills.
+    let bounded = part.checkpoints.state_memory_bytes as f64 * STATE_OVERHEAD;
+    let is_new = |it: &Growth| gain(it) >= LEAST_BYTES + bounded;
     let growth = worker.memory.growth().filter(is_new);
     let mut outlook = growth.map(|it| (it, (limit - it.to).max(0.0) / it.per_sec()));
     let (growth, left) = outlook.find(|(it, left)| *left <= it.secs * EXTRAPOLATION_FACTOR)?;
@@ -46,7 +50,6 @@ fn leak(worker: &Worker<'_>) -> Option<(f64, Finding)> {
     let severity = if left <= IMMINENT_SECS { Severity::Critical } else { Severity::Warning };
     let mut runs: Vec<_> = part.executors.iter().map(|it| format!("`{}`", it.component)).collect();
     runs.dedup();
-    let state = Some(part.checkpoints.state_bytes as f64).filter(|bytes| *bytes >= 1e6);
     let summary = format!("the memory of {} keeps growing", worker.title());
     let finding = Finding::new(Kind::MemoryGrowth, severity, summary)
         .because([
@@ -63,10 +66,9 @@ fn leak(worker: &Worker<'_>) -> Option<(f64, Finding)> {
             ),
             format!("it runs {}", format::excerpt(&runs.join(", "))),
         ])
-        .because(state.map(|bytes| format!("its managed state is {} as stored", megabytes(bytes))))
         .remedy(
-            "Look for a cache or a map with no bound, or for keys and windows that never expire. If \
-             the growth is meant, use more workers or raise `topology.worker.memory.limit.mb`.",
+            "Look for a cache or a map with no bound, and move it to managed state, which spills to \
+             disk. If the growth is meant, use more workers or raise `topology.worker.memory.limit.mb`.",
         );
     Some((left, finding))
 }
