@@ -32,6 +32,7 @@
 #[cfg(any(feature = "kafka", feature = "redis"))]
 mod background;
 mod by_guarantee;
+mod copy;
 #[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
 mod credentials;
 #[cfg(feature = "cel")]

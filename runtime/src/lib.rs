@@ -120,6 +120,7 @@ pub use value::{
 pub mod internal {
     pub use storm_topology::protocol::OUTPUT_DIR_ENV;
     pub use storm_topology::spec::{InputOrder, Overwrites};
+    pub use storm_topology::state::COPY_ID;
 
     pub use crate::builder::{keeps_of, overwrites, skips_backlog, state_traits_of, with_spec};
     pub use crate::context::{can_resume, is_local_run};

@@ -3,6 +3,7 @@
 use storm_topology::ids::{AttemptId, HandoverId, UpdateId};
 
 use crate::command::Action;
+use crate::history::Origin;
 use crate::topology::{BlobId, Definition, Timer};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -74,6 +75,8 @@ pub struct Update {
     /// Whether the update drops a bolt's entries. They may list unpublished output until a handover
     /// has been committed.
     pub needs_handover: bool,
+    /// How the new version enters the history. A restart of the same version has `None`.
+    pub origin: Option<Origin>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -8,6 +8,7 @@ use storm_topology::ids::{AttemptId, Epoch, Generation, HandoverId, Revision, Ti
 use storm_topology::trident;
 
 use crate::checkpoint_state::Checkpoint;
+use crate::history::{HISTORY_LEVEL, Origin};
 use crate::state::{LivenessSummary, NodeInfo};
 use crate::topology::{BlobId, Definition, Slot};
 
@@ -123,6 +124,7 @@ pub enum Action {
         active: bool,
         manifest: BlobId,
     },
+    /// An update that makes no new version in the topology's history.
     Update {
         topology: String,
         /// The topology's last update when this one was checked against it.
@@ -149,6 +151,40 @@ pub enum Action {
     DeleteTrident {
         id: String,
     },
+
+    Deploy(Deploy),
+    /// Submits a topology that starts from a savepoint, whose files are in this new lineage.
+    Import {
+        definition: Definition,
+        active: bool,
+        lineage: String,
+        checkpoint: Option<Checkpoint>,
+    },
+    /// Follows a reset, and keeps every topology from starting a worker until it is activated.
+    SuspendAll,
+}
+
+/// An update or a rollback. Its other fields are those of [`Action::Update`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Deploy {
+    pub topology: String,
+    pub after: Option<UpdateId>,
+    pub definition: Definition,
+    pub start_secs: u32,
+    pub needs_handover: bool,
+    /// How the new version enters the history, if it does.
+    pub origin: Option<Origin>,
+}
+
+impl Deploy {
+    /// The action for a cluster of this format level, which may be too low to keep a history.
+    pub fn at_level(self, level: u32) -> Action {
+        if level >= HISTORY_LEVEL || matches!(self.origin, Some(Origin::Rollback(_))) {
+            return Action::Deploy(self);
+        }
+        let Deploy { topology, after, definition, start_secs, needs_handover, .. } = self;
+        Action::Update { topology, after, definition, start_secs, needs_handover }
+    }
 }
 
 /// The worker that makes a request, identified by the placement that it believes it has.

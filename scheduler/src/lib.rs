@@ -13,6 +13,7 @@ mod disk_full;
 pub mod doctor;
 mod executor_assignment;
 mod explain;
+mod history;
 pub mod limits;
 mod nimbus;
 mod plan;
@@ -26,8 +27,9 @@ mod trident;
 
 pub use checkpoint_state::{Checkpoint, CheckpointState, Reference, Saved, Stage, Update, Updated};
 pub use command::{
-    Action, Asker, Assign, Cause, Command, Commit, LevelChange, Rebalance, Refusal, Reply,
+    Action, Asker, Assign, Cause, Command, Commit, Deploy, LevelChange, Rebalance, Refusal, Reply,
 };
+pub use history::{Deployment, HISTORY_LEVEL, History, Origin, Version};
 pub use nimbus::{
     HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, Progress, ProgressKey, TICK_INTERVAL,
 };

@@ -30,6 +30,9 @@ pub const MAX_WAIT_SECS: u32 = 365 * 86_400;
 /// How long the last checkpoint of a killed topology is kept, if its spouts can replace it.
 pub const SAVED_SECS: u32 = 24 * 3600;
 
+/// How many replaced versions of a topology are kept, each with its bundle and its last checkpoint.
+pub const VERSIONS_KEPT: usize = 5;
+
 /// The most that all Trident spouts keep together. A node encodes its whole state for each batch of
 /// Raft entries, so this stays near what the events may take.
 pub const MAX_TRIDENT_BYTES: usize = 2 << 20;

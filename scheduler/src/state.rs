@@ -13,6 +13,7 @@ use storm_topology::protocol::Orders;
 
 use crate::checkpoint_state::{Reference, Saved, Stage};
 use crate::command::Reply;
+use crate::history::History;
 use crate::topology::{BlobId, Labels, Status, Topology};
 use crate::trident::TridentState;
 
@@ -24,6 +25,8 @@ pub struct ClusterState {
     pub(crate) topologies: BTreeMap<String, Arc<Topology>>,
     /// The last checkpoints of killed topologies, by topology name.
     pub(crate) saved: BTreeMap<String, Arc<Saved>>,
+    /// The versions of each lineage that has had more than its first, by lineage.
+    pub(crate) histories: BTreeMap<String, History>,
     /// The state of Trident's spouts, by transaction id.
     pub(crate) trident: BTreeMap<String, Arc<TridentState>>,
     pub(crate) liveness: LivenessSummary,
@@ -210,7 +213,9 @@ impl ClusterState {
     /// The bundles that must be kept.
     pub fn referenced_blobs(&self) -> BTreeSet<BlobId> {
         let others = self.topologies().filter_map(|it| Some(it.update.as_ref()?.other.bundle));
-        self.topologies().map(|topology| topology.definition.bundle).chain(others).collect()
+        let past = self.past_versions().map(|(_, version)| version.definition.bundle);
+        let running = self.topologies().map(|topology| topology.definition.bundle);
+        running.chain(others).chain(past).collect()
     }
 
     /// The checkpoints from which a topology may yet have to start.
@@ -228,8 +233,25 @@ impl ClusterState {
             lineage: &saved.lineage,
             manifest: saved.checkpoint.manifest,
         }));
-        all.dedup();
+        all.extend(self.past_versions().filter_map(|(lineage, version)| {
+            let manifest = version.restored_checkpoint()?.manifest;
+            Some(Reference { name: &version.definition.name, lineage, manifest })
+        }));
+        let mut seen = BTreeSet::new();
+        all.retain(|it| seen.insert((it.lineage, it.manifest)));
         all
+    }
+
+    /// Whether a topology starts from this checkpoint unless it is rolled back to another.
+    pub fn starts_from(&self, checkpoint: &Reference<'_>) -> bool {
+        let running = self.topologies().map(|it| (&it.checkpoints.lineage, it.checkpoints.latest));
+        let fallbacks = (self.topologies())
+            .filter_map(|it| Some((&it.checkpoints.lineage, it.update.as_ref()?.fallback)));
+        let saved = self.saved.values().map(|saved| (&saved.lineage, Some(saved.checkpoint)));
+        running.chain(fallbacks).chain(saved).any(|(lineage, named)| {
+            lineage == checkpoint.lineage
+                && named.is_some_and(|it| it.manifest == checkpoint.manifest)
+        })
     }
 
     /// What is kept of the last killed topology of this name.

@@ -258,6 +258,8 @@ pub enum Status {
     Killed(Timer),
     /// The kill's wait is over: workers finish their queues, run their close hooks and exit.
     Draining(Timer),
+    /// It was restored as inactive, and gets no worker until it is activated.
+    Suspended,
 }
 
 impl Status {
@@ -265,7 +267,7 @@ impl Status {
     pub fn name(&self) -> &'static str {
         match self {
             Status::Active => "ACTIVE",
-            Status::Inactive => "INACTIVE",
+            Status::Inactive | Status::Suspended => "INACTIVE",
             Status::Rebalancing { .. } => "REBALANCING",
             Status::Killed(_) | Status::Draining(_) => "KILLED",
         }
@@ -277,7 +279,7 @@ impl Status {
 
     pub fn timer(&self) -> Option<&Timer> {
         match self {
-            Status::Active | Status::Inactive => None,
+            Status::Active | Status::Inactive | Status::Suspended => None,
             Status::Rebalancing { wait, .. } | Status::Killed(wait) | Status::Draining(wait) => {
                 Some(wait)
             }

@@ -4,6 +4,7 @@
 //! folder, unpack past the limits below, or get anything run by being checked.
 
 mod describe;
+mod digest;
 mod pack;
 mod platform;
 mod stage;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use storm_topology::spec::TopologySpec;
 
 pub use describe::{describe, is_program};
+pub use digest::digest_of_files;
 pub use pack::pack;
 pub use platform::host_platform;
 pub use stage::Staged;

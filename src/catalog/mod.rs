@@ -19,6 +19,7 @@ mod model_tests;
 mod outputs;
 #[cfg(all(test, feature = "kafka"))]
 mod reference;
+mod rollback;
 mod shell;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,7 @@ pub use self::build::{build, shape_of};
 pub use self::connect::connect;
 pub use self::delivery::{guarantee, replayed_to_children, sink_guarantees};
 pub use self::feedback::check_feedback;
+pub use self::rollback::{Restored, all_spouts_go_back, rollback_effects};
 
 pub struct Builtins;
 

@@ -81,17 +81,27 @@ pub struct BackupArgs {
     cluster: ClientArgs,
 }
 
-/// Saves a backup. An earlier file of the same name stays until the new one is whole, checked and
-/// on disk.
-pub fn backup(BackupArgs { file, cluster }: BackupArgs) -> anyhow::Result<()> {
+/// Has `fill` write and check a draft. An earlier file of the same name stays until the new one is
+/// whole and on disk.
+pub fn save<T>(
+    file: &Path,
+    fill: impl FnOnce(&mut tempfile::NamedTempFile) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let unwritable = || format!("cannot write {}", file.display());
     let replaceable = file.symlink_metadata().map_or(true, |existing| existing.is_file());
     ensure!(replaceable, "{} exists, and is not a plain file", file.display());
     let folder = file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-    cluster.client()?.download(Route::new(["cluster", "backup"]), &mut draft)?;
-    let header = backup::check(draft.path()).context("the node sent an unusable backup")?;
-    durable::persist(draft.into_temp_path(), &file, durable::sync).with_context(unwritable)?;
+    let checked = fill(&mut draft)?;
+    durable::persist(draft.into_temp_path(), file, durable::sync).with_context(unwritable)?;
+    Ok(checked)
+}
+
+pub fn backup(BackupArgs { file, cluster }: BackupArgs) -> anyhow::Result<()> {
+    let header = save(&file, |draft| {
+        cluster.client()?.download(Route::new(["cluster", "backup"]), draft)?;
+        backup::check(draft.path()).context("the node sent an unusable backup")
+    })?;
     if header.stale {
         output::note("warning: the cluster has no quorum, so its last changes may be missing");
     }
@@ -123,13 +133,19 @@ impl FolderArgs {
 pub struct RestoreArgs {
     /// A file that `backup` wrote
     file: PathBuf,
+    /// Start no worker of a topology until `activate`, so that nothing outside is read or written
+    #[arg(long)]
+    inactive: bool,
     #[command(flatten)]
     target: FolderArgs,
 }
 
 pub fn restore(args: RestoreArgs) -> anyhow::Result<()> {
     let folder = args.target.folder()?;
-    report("restored", &backup::restore(&args.file, &folder)?, &folder);
+    report("restored", &backup::restore(&args.file, &folder, args.inactive)?, &folder);
+    if args.inactive {
+        output::note("every topology is inactive, and gets no worker until `activate`");
+    }
     Ok(())
 }
 

@@ -19,7 +19,8 @@ const TRUE_ARGUMENTS: &str = "--true-arguments=";
 /// The last argument of a `run` that has prepared its topology, and started again to run it.
 pub const PREPARED_RUN: &str = "--prepared-run";
 /// The commands that take `-c KEY=VALUE`. Any such value may be a password, whatever its key.
-const SETTING_COMMANDS: [&str; 6] = ["jar", "local", "run", "submit", "update", "validate"];
+const SETTING_COMMANDS: [&str; 7] =
+    ["apply", "jar", "local", "run", "submit", "update", "validate"];
 
 /// The arguments that the user gave, the program's name first. It returns only in a process whose
 /// command line shows no password.

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use futures_util::StreamExt;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
@@ -27,6 +28,8 @@ const DEFAULT_CLUSTER: &str = "127.0.0.1:8080";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
+/// A savepoint may hold hundreds of gigabytes.
+const SAVEPOINT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// How long a read waits for a ready node. With no quorum, no node becomes ready.
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -166,14 +169,13 @@ impl Client {
 
     /// Writes the body of a reply to `out`, and gives the number of bytes.
     pub fn download(&self, route: Route, out: &mut dyn Write) -> anyhow::Result<u64> {
+        self.runtime.block_on(async { copy(self.read(&route, TRANSFER_TIMEOUT).await?, out).await })
+    }
+
+    pub fn download_savepoint(&self, route: Route, out: &mut dyn Write) -> anyhow::Result<u64> {
         self.runtime.block_on(async {
-            let mut response = self.read(&route, TRANSFER_TIMEOUT).await?;
-            let mut size = 0;
-            while let Some(chunk) = response.chunk().await.context("the download broke off")? {
-                out.write_all(&chunk)?;
-                size += chunk.len() as u64;
-            }
-            Ok(size)
+            let response = self.send(&route, |request| request.timeout(SAVEPOINT_TIMEOUT)).await?;
+            copy(check(response).await?, out).await
         })
     }
 
@@ -200,13 +202,33 @@ impl Client {
         route: Route,
         file: std::fs::File,
     ) -> anyhow::Result<T> {
-        let size = file.metadata()?.len();
+        self.upload_files(route, "application/gzip", vec![file], TRANSFER_TIMEOUT)
+    }
+
+    /// Sends these files, one after another, as one savepoint.
+    pub fn upload_savepoint<T: DeserializeOwned>(
+        &self,
+        route: Route,
+        files: Vec<std::fs::File>,
+    ) -> anyhow::Result<T> {
+        self.upload_files(route, "application/x-tar", files, SAVEPOINT_TIMEOUT)
+    }
+
+    fn upload_files<T: DeserializeOwned>(
+        &self,
+        route: Route,
+        content_type: &str,
+        files: Vec<std::fs::File>,
+        timeout: Duration,
+    ) -> anyhow::Result<T> {
+        let sizes = files.iter().map(|file| Ok(file.metadata()?.len()));
+        let size = sizes.sum::<std::io::Result<u64>>()?;
         self.write(&route, |request| {
-            let chunks =
-                tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from(file), 1 << 18);
-            let request =
-                request.header(CONTENT_TYPE, "application/gzip").header(CONTENT_LENGTH, size);
-            request.body(reqwest::Body::wrap_stream(chunks)).timeout(TRANSFER_TIMEOUT)
+            let chunks = futures_util::stream::iter(files).flat_map(|file| {
+                tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from(file), 1 << 18)
+            });
+            let request = request.header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, size);
+            request.body(reqwest::Body::wrap_stream(chunks)).timeout(timeout)
         })
     }
 
@@ -350,6 +372,15 @@ async fn check(response: Response) -> anyhow::Result<Response> {
         StatusCode::BAD_REQUEST => Invalid(message).into(),
         _ => Refused { status, message }.into(),
     })
+}
+
+async fn copy(mut response: Response, out: &mut dyn Write) -> anyhow::Result<u64> {
+    let mut size = 0;
+    while let Some(chunk) = response.chunk().await.context("the download broke off")? {
+        out.write_all(&chunk)?;
+        size += chunk.len() as u64;
+    }
+    Ok(size)
 }
 
 async fn parse<T: DeserializeOwned>(response: Response) -> anyhow::Result<T> {

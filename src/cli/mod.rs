@@ -4,11 +4,13 @@
 //! failure, and 2 for wrong usage or an invalid topology, which a command says with [`Invalid`].
 
 mod admin;
+mod apply;
 mod arguments;
 mod client;
 mod dead_letters;
 mod demo;
 mod doctor;
+mod history;
 mod jar;
 mod lifecycle;
 mod logging;
@@ -17,6 +19,7 @@ mod monitor;
 mod output;
 mod overview;
 mod run;
+mod savepoint;
 mod status;
 mod submit;
 mod tap;
@@ -57,6 +60,14 @@ enum Command {
     Submit(submit::Args),
     /// Replace a running topology's code or shape, and keep its state
     Update(update::Args),
+    /// Submit, resume or update a topology as need be, and wait until it runs
+    Apply(apply::Args),
+    /// List the versions of a topology that it can be rolled back to
+    History(history::Args),
+    /// Restore the code, state and input position of an earlier version of a topology
+    Rollback(history::RollbackArgs),
+    /// Save one topology with its state in a file, from which `submit --from` starts it
+    Savepoint(savepoint::Args),
     /// Run the main of a jar that is written for Storm, which submits its topology to a cluster
     Jar(jar::Args),
     /// Run the main of a jar that is written for Storm, and its topology, on this machine
@@ -134,6 +145,10 @@ impl Command {
             Command::ExamineStore { copy } => output::print(&crate::node::examine_store(&copy)?)?,
             Command::Submit(args) => submit::submit(args)?,
             Command::Update(args) => update::update(args)?,
+            Command::Apply(args) => apply::apply(args)?,
+            Command::History(args) => history::history(args)?,
+            Command::Rollback(args) => history::rollback(args)?,
+            Command::Savepoint(args) => savepoint::savepoint(args)?,
             Command::List(args) => overview::list(args)?,
             Command::Nodes(args) => overview::nodes(args)?,
             Command::Status(args) => status::status(args)?,

@@ -95,7 +95,7 @@ fn checkpoint(page: &TopologyPage) -> String {
     )
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     match [(30, "GiB"), (20, "MiB"), (10, "KiB")].iter().find(|(bits, _)| bytes >> bits > 0) {
         Some((bits, unit)) => format!("{:.1} {unit}", bytes as f64 / (1u64 << bits) as f64),
         None => format!("{bytes} B"),
@@ -287,7 +287,7 @@ fn events(page: &TopologyPage) -> impl Iterator<Item = String> {
     latest.map(|event| format!("{}  {}", timestamp(event.unix_ms), event.message))
 }
 
-fn timestamp(unix_ms: u64) -> String {
+pub fn timestamp(unix_ms: u64) -> String {
     let time = jiff::Timestamp::from_millisecond(unix_ms.try_into().unwrap_or_default());
     format!("{:.0}", time.unwrap_or_default())
 }

@@ -1,23 +1,28 @@
 //! `submit`: packs a topology into a bundle, and hands it to the cluster.
 
 use std::io::Seek;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use clap::builder::ArgPredicate;
 use storm_web::api::Submitted;
 
 use super::client::{Client, ClientArgs, Route};
 use super::output::{self, Format};
-use super::topology;
+use super::{savepoint, topology};
 use crate::Invalid;
 use crate::bundle::{self, MAX_BUNDLE_BYTES, Manifest, Staged};
 use crate::node::COPIES_UNCONFIRMED;
 
 #[derive(clap::Args)]
 #[group(id = "submit")]
+#[command(mut_args = spare_topology_of_savepoint)]
 pub struct Args {
     #[command(flatten)]
     topology: topology::Args,
+    /// Start from this savepoint: with its state and, unless TOPOLOGY is given, with its code
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
     /// Start the workers, but not the spouts until `activate`
     #[arg(short, long)]
     inactive: bool,
@@ -27,6 +32,22 @@ pub struct Args {
     format: Format,
     #[command(flatten)]
     cluster: ClientArgs,
+}
+
+/// Stands for TOPOLOGY where a savepoint brings its own.
+const NO_TOPOLOGY: &str = "\0";
+
+/// Lets `--from` do without TOPOLOGY, and so without the flags that say how to load one.
+fn spare_topology_of_savepoint(arg: clap::Arg) -> clap::Arg {
+    match arg.get_id().as_str() {
+        "topology" => arg.required(false).required_unless_present("from").default_value_if(
+            "from",
+            ArgPredicate::IsPresent,
+            NO_TOPOLOGY,
+        ),
+        "config" | "resources" | "filter" | "jar" | "args" => arg.requires("topology"),
+        _ => arg,
+    }
 }
 
 /// What a submit does with the state of a killed topology.
@@ -57,8 +78,19 @@ impl StateArgs {
 
 pub fn submit(args: Args) -> anyhow::Result<()> {
     args.state.check()?;
-    let (_, file) = pack(&args.topology)?;
-    let submitted = send(&args.cluster.client()?, file, !args.inactive, &args.state)?;
+    let submitted = match &args.from {
+        Some(_) if args.state.fresh => return Err(Invalid("--fresh excludes --from".into()).into()),
+        Some(file) => {
+            let has_code = args.topology.topology != Path::new(NO_TOPOLOGY);
+            let code = has_code.then(|| pack(&args.topology)).transpose()?;
+            let route = route(!args.inactive, &args.state);
+            savepoint::submit(&args.cluster.client()?, route, file, code, &args.topology)?
+        }
+        None => {
+            let (_, file) = pack(&args.topology)?;
+            send(&args.cluster.client()?, file, !args.inactive, &args.state)?
+        }
+    };
     if args.format.json {
         return output::json(&submitted);
     }
@@ -72,10 +104,18 @@ pub fn send(
     is_active: bool,
     state: &StateArgs,
 ) -> anyhow::Result<Submitted> {
-    let mut route = Route::new(["topology"]);
-    if let Ok(user) = std::env::var("USER") {
-        route = route.with("owner", &user);
+    client.upload(route(is_active, state), bundle)
+}
+
+pub fn with_owner(route: Route) -> Route {
+    match std::env::var("USER") {
+        Ok(user) => route.with("owner", &user),
+        Err(_) => route,
     }
+}
+
+fn route(is_active: bool, state: &StateArgs) -> Route {
+    let mut route = with_owner(Route::new(["topology"]));
     let switches = [
         ("inactive", !is_active),
         ("resume", state.resume),
@@ -88,13 +128,18 @@ pub fn send(
     for id in &state.drop_state {
         route = route.with("dropState", id);
     }
-    client.upload(route, bundle)
+    route
+}
+
+/// Prints the one warning of a node's that loading the topology has not printed already.
+pub fn warn_of_copies(warnings: &[String]) {
+    if warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
+        output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
+    }
 }
 
 pub fn announce(submitted: &Submitted) {
-    if submitted.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
-        output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
-    }
+    warn_of_copies(&submitted.warnings);
     submitted.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
     let name = &submitted.name;
     output::note(&format!("submitted {name}: see `storm-node status {name}`"));

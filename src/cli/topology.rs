@@ -25,12 +25,12 @@ pub struct Args {
 
     /// Use this name in place of the topology's own
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
 
     /// Set a config key. The value is JSON, or else text. Repeats
     #[arg(short = 'c', long = "set", value_name = "KEY=VALUE", value_parser = config::parse_override)]
     #[arg(hide_env_values = true)]
-    overrides: Vec<(String, serde_json::Value)>,
+    pub overrides: Vec<(String, serde_json::Value)>,
 
     /// A storm.yaml whose keys are defaults for the topology's config
     #[arg(long, value_name = "FILE")]

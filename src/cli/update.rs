@@ -9,9 +9,8 @@ use storm_web::api::{TopologySummary, UpdatePlan, UpdateStatus};
 use super::client::{Client, ClientArgs, Route};
 use super::output::{self, Format};
 use super::{submit, topology};
-use crate::node::COPIES_UNCONFIRMED;
 
-const POLL: Duration = Duration::from_millis(100);
+pub const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[group(id = "update")]
@@ -30,7 +29,7 @@ pub struct Args {
 pub struct Options {
     /// Only list the state that would be kept, dropped and added
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Drop the state of this component, so that it may go, change or start empty. Repeats
     #[arg(long, value_name = "ID")]
     drop_state: Vec<String>,
@@ -44,6 +43,14 @@ impl Options {
     pub fn of_submit(state: &submit::StateArgs) -> Self {
         let drop_state = state.drop_state.clone();
         Self { dry_run: false, drop_state, reset_watermarks: state.reset_watermarks }
+    }
+
+    pub fn add_to(&self, route: Route) -> Route {
+        let mut route = route.with("dryRun", &self.dry_run.to_string());
+        for id in &self.drop_state {
+            route = route.with("dropState", id);
+        }
+        if self.reset_watermarks { route.with("resetWatermarks", "true") } else { route }
     }
 }
 
@@ -60,30 +67,24 @@ pub fn send(
     options: &Options,
     format: &Format,
 ) -> anyhow::Result<()> {
-    let mut route =
-        Route::new(["topology", name, "update"]).with("dryRun", &options.dry_run.to_string());
-    for id in &options.drop_state {
-        route = route.with("dropState", id);
-    }
-    if options.reset_watermarks {
-        route = route.with("resetWatermarks", "true");
-    }
+    let route = options.add_to(Route::new(["topology", name, "update"]));
     let plan: UpdatePlan = client.upload(route, file)?;
     if !format.json {
         output::print(&in_words(&plan))?;
     }
-    if plan.warnings.iter().any(|warning| warning == COPIES_UNCONFIRMED) {
-        output::note(&format!("warning: {COPIES_UNCONFIRMED}"));
-    }
-    let end = plan.update_id.map(|id| follow(client, &plan, id)).transpose();
-    let end = end.with_context(|| {
-        format!("the update has begun, but its end is unknown; see `storm-node status {name}`")
-    })?;
+    submit::warn_of_copies(&plan.warnings);
+    let end = plan.update_id.map(|id| follow(client, &plan.topology_id, name, id)).transpose()?;
     if format.json {
         let mut all = serde_json::to_value(&plan)?;
         all["update"] = json!(end);
         output::json(&all)?;
     }
+    conclude(&plan, end)
+}
+
+/// Says how an update has ended, and fails unless that is well. A dry run has no `end`.
+pub fn conclude(plan: &UpdatePlan, end: Option<UpdateStatus>) -> anyhow::Result<()> {
+    let name = &plan.name;
     match end.map(|end| end.cause) {
         None => {
             ensure!(plan.refused.is_empty(), "the update would be refused");
@@ -97,7 +98,7 @@ pub fn send(
     Ok(())
 }
 
-fn in_words(plan: &UpdatePlan) -> String {
+pub fn in_words(plan: &UpdatePlan) -> String {
     let UpdatePlan { kept, dropped, added, refused, .. } = plan;
     let groups = [("kept", kept), ("dropped", dropped), ("added", added), ("refused", refused)];
     let lines = groups
@@ -111,11 +112,22 @@ fn in_words(plan: &UpdatePlan) -> String {
 }
 
 /// Waits for the update to end, which it does without this command too.
-fn follow(client: &Client, plan: &UpdatePlan, id: u64) -> anyhow::Result<UpdateStatus> {
+pub fn follow(
+    client: &Client,
+    topology_id: &str,
+    name: &str,
+    id: u64,
+) -> anyhow::Result<UpdateStatus> {
+    wait_for_end(client, topology_id, id).with_context(|| {
+        format!("the update has begun, but its end is unknown; see `storm-node status {name}`")
+    })
+}
+
+fn wait_for_end(client: &Client, topology_id: &str, id: u64) -> anyhow::Result<UpdateStatus> {
     let mut said = String::new();
     loop {
         let all: TopologySummary = client.get(Route::new(["topology", "summary"]))?;
-        let row = all.topologies.into_iter().find(|row| row.id == plan.topology_id);
+        let row = all.topologies.into_iter().find(|row| row.id == topology_id);
         ensure!(row.is_some() || all.stale, "the topology was killed");
         if let Some(update) = row.and_then(|row| row.update).filter(|update| update.id >= id) {
             ensure!(update.id == id, "another update has followed it");

@@ -14,24 +14,23 @@ use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use storm_raft::{Machine, Records, Store};
-use storm_scheduler::{Action, BlobId, ClusterState, Reference};
+use storm_scheduler::{Action, BlobId, ClusterState, HISTORY_LEVEL, Reference};
 use storm_topology::versioned;
 use storm_web::ApiError;
 use tokio::task::block_in_place;
 
 use super::api::cannot_store;
+use super::archive;
 use super::cluster::{Cluster, Replica};
 use super::folder::{DataFolder, how_to_clear, random_id};
 use super::membership::heal;
 use super::state::{Replicated, command};
-use super::storage::{
-    BlobFolder, BlobReplicator, BlobStore, Files, Incoming, LineageStore, hash_of,
-};
+use super::storage::{BlobFolder, BlobReplicator, BlobStore, Files, LineageStore, hash_of};
 use crate::bundle::MAX_BUNDLE_BYTES;
 use crate::clock::unix_ms;
 
 const FORMAT: u32 = 1;
-const HEADER_FILE: &str = "backup.json";
+pub(super) const HEADER_FILE: &str = "backup.json";
 const STATE_FILE: &str = "state";
 const CHECKPOINTS: &str = "checkpoints/";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -70,6 +69,7 @@ fn lineages(state: &ClusterState) -> Vec<&str> {
 
 fn lacking(state: &ClusterState, is_whole: impl Fn(&Reference<'_>) -> bool) -> Vec<String> {
     let lacking = state.referenced_checkpoints().into_iter().filter(|it| !is_whole(it));
+    let lacking = lacking.filter(|it| state.starts_from(it));
     BTreeSet::from_iter(lacking.map(|it| it.name.to_owned())).into_iter().collect()
 }
 
@@ -111,7 +111,7 @@ pub(super) async fn take(cluster: &Cluster, replicator: &BlobReplicator) -> Resu
 }
 
 /// Gets sound copies of all the files of a checkpoint, which stay until the result is dropped.
-async fn hold_whole(
+pub(super) async fn hold_whole(
     replicator: &BlobReplicator,
     named: Reference<'_>,
 ) -> Option<(Arc<LineageStore>, Files)> {
@@ -157,11 +157,7 @@ fn write(
     let mut tar = tar::Builder::new(io::BufWriter::new(out));
     let mut add = |name: &str, size: u64, content: &mut dyn Read| {
         blobs.check_room(size)?;
-        let mut entry = tar::Header::new_ustar();
-        entry.set_size(size);
-        entry.set_mode(0o600);
-        entry.set_mtime(header.created_ms / 1000);
-        tar.append_data(&mut entry, name, content)
+        archive::append(&mut tar, name, size, header.created_ms, content)
     };
     for (name, bytes) in [(HEADER_FILE, serde_json::to_vec_pretty(&header)?), (STATE_FILE, records)]
     {
@@ -187,12 +183,7 @@ fn read(file: &Path, take_blob: &mut TakeBlob<'_>) -> anyhow::Result<(Header, Cl
     let mut tar = tar::Archive::new(io::BufReader::new(File::open(file)?));
     // The entries are read raw, so that no long-name record of any size is read into memory.
     let mut entries = tar.entries()?.raw(true);
-    let mut next = |name: &str, limit: u64| {
-        let entry = entries.next()?.ok()?;
-        let mut bytes = Vec::new();
-        (*entry.path_bytes() == *name.as_bytes()).then_some(())?;
-        entry.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
-    };
+    let mut next = |name: &str, limit: u64| archive::read_whole(entries.next()?.ok()?, name, limit);
     let header = next(HEADER_FILE, MAX_HEADER_BYTES).context("it is not a storm-node backup")?;
     let header: Header = versioned::decode(&header, FORMAT).map_err(|why| anyhow!("it {why}"))?;
     let records = next(STATE_FILE, storm_raft::MAX_MESSAGE_BYTES as u64).unwrap_or_default();
@@ -229,7 +220,8 @@ fn read(file: &Path, take_blob: &mut TakeBlob<'_>) -> anyhow::Result<(Header, Cl
 }
 
 /// Makes an unused data folder the first node of a new cluster, with the backup's topologies.
-pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
+/// If they are `inactive`, none gets a worker until it is activated.
+pub fn restore(file: &Path, data_dir: &Path, inactive: bool) -> anyhow::Result<Outcome> {
     let unreadable = || format!("cannot restore from {}", file.display());
     check(file).with_context(unreadable)?;
     let folder = DataFolder::open(data_dir)?;
@@ -245,14 +237,18 @@ pub fn restore(file: &Path, data_dir: &Path) -> anyhow::Result<Outcome> {
     let mut keep = |lineage: Option<&str>, content: &mut dyn Read| {
         let stored = lineage.map(|it| blobs.lineage(it)).transpose().map_err(anyhow::Error::msg)?;
         let blobs = stored.as_ref().map_or(blobs.bundles(), |stored| &stored.blobs);
-        let mut copy = blobs.scratch()?;
-        io::copy(content, &mut copy)?;
-        let copy = Incoming::of(copy)?;
+        let copy = archive::receive(blobs, content)?;
         let hash = copy.hash;
         blobs.keep(copy)?;
         Ok(hash)
     };
-    let (_, state) = read(file, &mut keep).with_context(unreadable)?;
+    let (_, mut state) = read(file, &mut keep).with_context(unreadable)?;
+    if inactive {
+        // The reset comes first, since the old cluster's nodes may lack the format level.
+        for action in [Action::Reset, Action::RaiseFormat(HISTORY_LEVEL), Action::SuspendAll] {
+            state.apply(command(action))?;
+        }
+    }
     start_over(&store, state, &blobs)
 }
 

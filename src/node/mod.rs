@@ -4,6 +4,7 @@
 //! state afresh on every turn, so none has anything to hand over or to recover.
 
 mod api;
+mod archive;
 mod args;
 pub mod backup;
 pub mod cluster;
@@ -14,6 +15,7 @@ mod membership;
 mod monitor;
 mod net;
 mod readiness;
+pub mod savepoint;
 mod start;
 pub mod state;
 pub mod storage;

@@ -62,6 +62,7 @@ impl Monitor {
         Ok(match question {
             Question::Workers => Answer::Workers(self.observe().workers()),
             Question::Readings => Answer::Readings(self.readings(cluster)),
+            Question::Progress => Answer::Progress(self.supervisor.progress()),
             Question::Stats { topology_id } => {
                 let name =
                     self.state.get().topology(&topology_id).map(|it| it.definition.name.clone());

@@ -9,6 +9,7 @@ mod dashboard;
 mod data_plane;
 mod dead_letters;
 mod demo;
+mod deploys;
 mod descriptors;
 mod doctor;
 mod event_time;

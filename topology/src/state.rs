@@ -26,6 +26,18 @@ const DROP_REQUEST: &str = "topology.state.drop.request";
 /// The config key that holds the id of a request to reset the watermarks.
 const WATERMARK_RESET_ID: &str = "topology.watermarks.reset.id";
 
+/// The config key that holds the id of a topology that started from a savepoint. Sinks add it to the
+/// names of their transactions, so that a copy never takes those of its original.
+pub const COPY_ID: &str = "topology.copy.id";
+
+/// Takes out of a config the keys that the cluster has put there, and no topology's author.
+pub fn remove_cluster_keys(config: &mut Config) {
+    Request::set(config, None);
+    for key in [DROP_REQUEST, WATERMARK_RESET_ID, COPY_ID] {
+        config.remove(key);
+    }
+}
+
 /// Makes the topology with this config start with no watermark, whatever its checkpoint holds.
 ///
 /// That happens once. Each checkpoint records the `id` of the topology that wrote it, and only one

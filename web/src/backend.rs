@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use storm_scheduler::stats::history::{Chart, Scale};
 use storm_scheduler::stats::{Export, Part, WorkerStatus};
-use storm_scheduler::{Action, ClusterState, Reply, Topology};
+use storm_scheduler::{Action, ClusterState, Progress, ProgressKey, Reply, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
 use storm_topology::dead_letter;
@@ -20,7 +20,7 @@ use storm_topology::service::DrpcOutcome;
 use storm_topology::spec::TopologySpec;
 use storm_topology::tap::{Tap, TappedTuple};
 
-use crate::api::{DeadLetters, DeadLettersChanged, Submitted, UpdatePlan};
+use crate::api::{Applied, DeadLetters, DeadLettersChanged, RollbackPlan, Submitted, UpdatePlan};
 use crate::error::ApiError;
 
 pub trait Backend: Send + Sync {
@@ -52,6 +52,20 @@ pub trait Backend: Send + Sync {
         submission: Submission,
         dry_run: bool,
     ) -> BoxFuture<'_, Result<UpdatePlan, ApiError>>;
+
+    /// Submits, resumes or updates a topology, unless it runs as it is. It ignores the submission's
+    /// `start`.
+    fn apply(
+        &self,
+        submission: Submission,
+        dry_run: bool,
+    ) -> BoxFuture<'_, Result<Applied, ApiError>>;
+
+    /// Says what a rollback does and, unless it is a dry run, starts it.
+    fn roll_back(&self, rollback: Rollback) -> BoxFuture<'_, Result<RollbackPlan, ApiError>>;
+
+    /// The file that `storm-node submit --from` reads, of a running or a killed topology.
+    fn savepoint(&self, topology: String) -> BoxFuture<'_, Result<Body, ApiError>>;
 
     /// The dead letters at these places in the latest checkpoint of a running or a killed topology.
     fn dead_letters(
@@ -152,6 +166,17 @@ pub enum Source {
         body: Body,
         length: Option<u64>,
     },
+    /// A savepoint that has not been read yet. Only a submit takes one.
+    Savepoint(Body),
+}
+
+pub struct Rollback {
+    pub topology: String,
+    /// The version to go back to, or `None` for the one that was replaced last.
+    pub to: Option<u32>,
+    /// Whether it may drop the effects of records that no spout can send again.
+    pub accept_loss: bool,
+    pub dry_run: bool,
 }
 
 /// Questions and answers travel between nodes as JSON, which a later release can extend.
@@ -162,6 +187,8 @@ pub enum Question {
     Workers,
     /// Asks for the metrics that the node serves to Prometheus.
     Readings,
+    /// Asks how the node's workers are doing, as it would tell the leader.
+    Progress,
     Stats {
         topology_id: String,
     },
@@ -198,6 +225,7 @@ pub enum Question {
 pub enum Answer {
     Workers(Vec<WorkerStatus>),
     Readings(Readings),
+    Progress(Vec<(ProgressKey, Progress)>),
     Stats(Part),
     Latest(Part),
     History(Chart),

@@ -129,6 +129,18 @@ mod tests {
             unreachable!()
         }
 
+        fn apply(&self, _: Submission, _: bool) -> Later<'_, crate::api::Applied> {
+            unreachable!()
+        }
+
+        fn roll_back(&self, _: crate::Rollback) -> Later<'_, crate::api::RollbackPlan> {
+            unreachable!()
+        }
+
+        fn savepoint(&self, _: String) -> Later<'_, Body> {
+            unreachable!()
+        }
+
         fn drpc(
             &self,
             _: String,

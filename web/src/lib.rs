@@ -16,8 +16,8 @@ pub mod read_only;
 mod routes;
 
 pub use backend::{
-    Answer, Backend, LogQuery, LogText, Member, Question, Readings, Samples, Source, Start,
-    Submission, TapMark, View,
+    Answer, Backend, LogQuery, LogText, Member, Question, Readings, Rollback, Samples, Source,
+    Start, Submission, TapMark, View,
 };
 pub use dashboard::is_dashboard_file;
 pub use error::ApiError;

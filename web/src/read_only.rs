@@ -47,6 +47,7 @@ const ROUTES: &[&str] = &[
     "/api/v1/topology/{id}/lag",
     "/api/v1/topology/{id}/logconfig",
     "/api/v1/topology/{id}/metrics",
+    "/api/v1/topology/{id}/versions",
     "/api/v1/topology-workers/{id}",
     "/api/v1/trident",
 ];
@@ -84,6 +85,7 @@ const EVENT_KINDS: &[&str] = &[
     "unplaced",
     "updated",
     "updating",
+    "version_restored",
     "worker_moved",
 ];
 

@@ -77,7 +77,7 @@ pub fn check_sink(
     if identity.guarantee == Guarantee::ExactlyOnce {
         // A grant for the first and the last task is most likely one for all.
         for task in std::collections::BTreeSet::from([0, identity.tasks.saturating_sub(1)]) {
-            let id = options.id_of(identity.topology, identity.component, task);
+            let id = format!("{}-{task}", options.id_prefix(identity.topology, identity.component));
             trials.push(try_transactions(options.topic.clone(), id.clone()));
             trials.push(try_commit(options.topic.clone(), id));
         }

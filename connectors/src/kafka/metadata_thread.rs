@@ -372,6 +372,7 @@ impl MetadataLoop {
                 stored: stored.get(&split).map(|position| position.offset),
                 committed: committed.get(&partition).copied(),
                 is_new: Some(partition as usize) >= self.first_counts[topic],
+                is_resumed: stored.keys().any(|split| split.0 == topic),
                 earliest,
                 latest,
                 at_time: at_time.get(&split).copied(),

@@ -313,12 +313,15 @@ impl KafkaSinkOptions {
         }
     }
 
-    /// The transactional id of one task.
-    pub(super) fn id_of(&self, topology: &str, component: &str, task: impl Display) -> String {
-        match &self.transactional_id {
-            Some(prefix) => format!("{prefix}-{task}"),
-            None => format!("{topology}-{component}-{task}"),
-        }
+    /// What the transactional id of each task starts with.
+    pub(super) fn id_prefix(&self, topology: &str, component: &str) -> String {
+        self.transactional_id.clone().unwrap_or_else(|| format!("{topology}-{component}"))
+    }
+
+    /// The transactional id of one task of a running topology, which may be a copy.
+    pub(super) fn id_in(&self, context: &storm_runtime::Context, task: impl Display) -> String {
+        let prefix = self.id_prefix(context.topology_name(), context.component().id());
+        format!("{prefix}{}-{task}", crate::copy::suffix(context))
     }
 
     pub(super) fn access(&self) -> Access {

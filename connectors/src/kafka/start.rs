@@ -32,6 +32,8 @@ pub struct Known {
     /// Whether the partition has been added since this submission started, so that none of it is
     /// old.
     pub is_new: bool,
+    /// Whether the checkpoint has offsets of the topic's other partitions.
+    pub is_resumed: bool,
     pub earliest: i64,
     pub latest: i64,
     /// The first record from the start time on, if there is one.
@@ -40,7 +42,10 @@ pub struct Known {
 
 pub fn first_offset(start: KafkaStart, known: Known) -> i64 {
     use KafkaStart::*;
-    match (known.stored, known.committed, start) {
+    // A checkpoint that is older than the partition holds none of its records. The group may have
+    // gone on since, under a version that has been rolled back or under a savepoint's original.
+    let committed = known.committed.filter(|_| !(known.is_new && known.is_resumed));
+    match (known.stored, committed, start) {
         (Some(offset), ..)
         | (_, Some((offset, true)), _)
         | (_, Some((offset, _)), Committed | CommittedOrLatest) => offset,
@@ -66,6 +71,16 @@ mod tests {
         assert_eq!(offsets(Known { committed: Some((3, false)), ..fresh }), [3, 3, 1, 9, 5]);
         assert_eq!(offsets(Known { committed: Some((3, true)), ..fresh }), [3; 5]);
         assert_eq!(offsets(Known { stored: Some(2), committed: Some((3, true)), ..fresh }), [2; 5]);
+    }
+
+    #[test]
+    fn a_partition_that_is_newer_than_the_checkpoint_is_read_whole_wherever_the_group_stands() {
+        for is_own in [true, false] {
+            let committed = Some((7, is_own));
+            let added = Known { committed, is_new: true, earliest: 1, ..Known::default() };
+            assert_eq!(first_offset(Committed, added), 7);
+            assert_eq!(first_offset(Committed, Known { is_resumed: true, ..added }), 1);
+        }
     }
 
     #[test]

@@ -197,10 +197,9 @@ impl TwoPhaseSink for KafkaTransactionalSink {
             return Ok(None);
         };
         let context = &task.context;
-        let component = context.component().id();
         Ok(Some(KafkaTransaction {
             version: VERSION,
-            id: self.options.id_of(context.topology_name(), component, context.task_index()),
+            id: self.options.id_in(context, context.task_index()),
             topic: self.options.topic.clone(),
             writer: task.writer,
             checkpoint,
@@ -219,8 +218,7 @@ impl TwoPhaseSink for KafkaTransactionalSink {
         })?;
         let context = self.task()?.context.clone();
         let index = transaction.id.rsplit('-').next().unwrap_or_default();
-        let present_id =
-            self.options.id_of(context.topology_name(), context.component().id(), index);
+        let present_id = self.options.id_in(&context, index);
         let task = self.task()?;
         let refused = task.deliver(transaction, &present_id, &records);
         let refused = refused.map_err(|failure| task.encoder.raise(failure))?;

@@ -54,7 +54,7 @@ impl AppendOnce {
     pub fn new(path: &Path, context: &Context) -> io::Result<Self> {
         let file = path.canonicalize()?;
         let name = format!(".{}.staged", file.file_name().unwrap_or_default().display());
-        let owner = format!("{}.{}", context.topology_name(), context.component().id());
+        let owner = super::stage_owner(context);
         let stage = match can_resume(context) {
             true => file.with_file_name(name),
             false => context.scratch_dir().join(format!(".{owner}.staged")),

@@ -10,7 +10,7 @@ pub mod stdout;
 use std::path::{Path, PathBuf};
 
 use storm_runtime::internal::OUTPUT_DIR_ENV;
-use storm_runtime::{Result, Tuple};
+use storm_runtime::{Context, Result, Tuple};
 
 use crate::fields::write_object;
 
@@ -19,6 +19,12 @@ const BATCH_BYTES: usize = 1 << 20;
 
 fn output_path(path: &Path) -> PathBuf {
     PathBuf::from(std::env::var_os(OUTPUT_DIR_ENV).unwrap_or_default()).join(path)
+}
+
+/// The name of the folder in which a component stages its output.
+fn stage_owner(context: &Context) -> String {
+    let copy = crate::copy::suffix(context);
+    format!("{}.{}{copy}", context.topology_name(), context.component().id())
 }
 
 /// Lines that are yet to be written.

@@ -152,7 +152,7 @@ impl TwoPhaseSink for PartFiles {
 
     fn open(&mut self, context: &Context) -> Result<()> {
         let named = output_path(&self.folder);
-        let owner = format!("{}.{}", context.topology_name(), context.component().id());
+        let owner = super::stage_owner(context);
         let opened = std::path::absolute(&named).and_then(|folder| {
             self.stage = folder.join(STAGED).join(owner);
             self.folder = folder;

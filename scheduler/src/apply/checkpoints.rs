@@ -144,6 +144,7 @@ impl Change<'_> {
         let mut topology = Topology::clone(&*self.find(&id)?);
         topology.checkpoints.lineage = lineage;
         topology.checkpoints.latest = Some(checkpoint);
+        self.record_resume(&topology);
         self.store(topology);
         self.state.saved.remove(&name);
         self.record("resumed", Some(&id), format!("resumed from checkpoint {}", checkpoint.number));
@@ -156,6 +157,7 @@ impl Change<'_> {
         let lineage = topology.checkpoints.lineage.clone();
         let saved = Saved { lineage, checkpoint, expiry: self.timer(SAVED_SECS) };
         self.state.saved.insert(topology.definition.name.clone(), Arc::new(saved));
+        self.record_kill(topology);
         let message = format!("checkpoint {} is kept under the topology's name", checkpoint.number);
         self.record("checkpoint_saved", Some(&topology.id), message);
     }
@@ -163,6 +165,7 @@ impl Change<'_> {
     pub(super) fn expire(&mut self, name: &str, timer: TimerId) {
         if self.state.saved(name).is_some_and(|saved| saved.expiry.id == timer) {
             self.state.saved.remove(name);
+            self.forget_ended_histories();
             let message = format!("the saved checkpoint of `{name}` was deleted");
             self.record("checkpoint_deleted", None, message);
         }

@@ -2,6 +2,7 @@
 
 mod assign;
 mod checkpoints;
+mod history;
 mod nodes;
 mod topologies;
 mod trident;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use storm_topology::ids::Revision;
 
-use crate::command::{Action, Command, Refusal, Reply};
+use crate::command::{Action, Command, Deploy, Refusal, Reply};
 use crate::limits::{
     EVENTS_KEPT, MAX_EVENT_BYTES, MAX_RECORD_BYTES, MAX_STATE_BYTES, REQUESTS_KEPT,
 };
@@ -32,7 +33,7 @@ impl ClusterState {
     /// so it is asked once, by the proposer, and is no part of [`apply`](Self::apply).
     pub fn check_room(&self, action: &Action) -> Result<(), Refusal> {
         let grows = match action {
-            Action::Submit { .. } | Action::Resume { .. } | Action::Update { .. } => true,
+            _ if has_definition(action) => true,
             Action::Rebalance { change, .. } => !change.executors.is_empty(),
             Action::SetLogLevels { levels, .. } => levels.values().any(Option::is_some),
             _ => false,
@@ -54,11 +55,7 @@ impl ClusterState {
         }
         // A definition has a tighter limit of its own, with better advice.
         let size = self.encode(&command)?.len();
-        let defines = matches!(
-            command.action,
-            Action::Submit { .. } | Action::Resume { .. } | Action::Update { .. }
-        );
-        if size > MAX_RECORD_BYTES && !defines {
+        if size > MAX_RECORD_BYTES && !has_definition(&command.action) {
             return Err(Refusal::Invalid(format!(
                 "the request takes {size} bytes, and the limit is {MAX_RECORD_BYTES}"
             )));
@@ -107,10 +104,24 @@ impl ClusterState {
                 change.resume(definition, active, manifest).map(Some)
             }
             Action::Update { topology, after, definition, start_secs, needs_handover } => {
-                let (id, update) =
-                    change.update(&topology, after, definition, start_secs, needs_handover)?;
+                let origin = None;
+                let deploy =
+                    Deploy { topology, after, definition, start_secs, needs_handover, origin };
+                let (id, update) = change.update(deploy)?;
                 minted = Some(update.0);
                 Ok(Some(id))
+            }
+            Action::Deploy(deploy) => {
+                let (id, update) = change.update(deploy)?;
+                minted = Some(update.0);
+                Ok(Some(id))
+            }
+            Action::Import { definition, active, lineage, checkpoint } => {
+                change.import(definition, active, lineage, checkpoint).map(Some)
+            }
+            Action::SuspendAll => {
+                change.suspend_all();
+                Ok(None)
             }
             Action::StepBack { topology } => change.step_back(&topology).map(Some),
             Action::Register { node, info } => change.register(node, info).map(|()| None),
@@ -175,6 +186,17 @@ impl Change<'_> {
         }
         next
     }
+}
+
+fn has_definition(action: &Action) -> bool {
+    matches!(
+        action,
+        Action::Submit { .. }
+            | Action::Resume { .. }
+            | Action::Update { .. }
+            | Action::Deploy(_)
+            | Action::Import { .. }
+    )
 }
 
 fn clipped(mut text: String) -> String {

@@ -80,7 +80,11 @@ impl Change<'_> {
             true => (Status::Active, "activated"),
             false => (Status::Inactive, "deactivated"),
         };
-        check_settled(&topology, done)?;
+        if topology.status != Status::Suspended {
+            check_settled(&topology, done)?;
+        } else if !active {
+            return Ok(topology.id.clone());
+        }
         if topology.status != status {
             self.set_status(&topology, status);
             self.record(done, Some(&topology.id), done.into());
@@ -88,10 +92,23 @@ impl Change<'_> {
         Ok(topology.id.clone())
     }
 
+    /// An update or a rebalance that was under way is given up. A topology that was being killed has
+    /// no place left, and so gets no worker either.
+    pub(super) fn suspend_all(&mut self) {
+        let live = self.state.topologies().filter(|topology| !topology.status.is_killed());
+        for mut topology in live.cloned().collect::<Vec<_>>() {
+            self.cancel_update(&mut topology, "the topology was restored as inactive");
+            topology.workers.clear();
+            self.set_status(&topology, Status::Suspended);
+            let message = "restored as inactive: it has no worker until it is activated";
+            self.record("deactivated", Some(&topology.id), message.into());
+        }
+    }
+
     pub(super) fn kill(&mut self, name: &str, wait_secs: Option<u32>) -> Result<String, Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
         let secs = wait_of(&topology, wait_secs)?;
-        self.cancel_update(&mut topology);
+        self.cancel_update(&mut topology, "the topology was killed");
         if !matches!(topology.status, Status::Draining(_)) {
             let wait = self.timer(secs);
             self.set_status(&topology, Status::Killed(wait));
@@ -221,6 +238,7 @@ impl Change<'_> {
             Status::Draining(deadline) if deadline.id == timer => {
                 self.state.topologies.remove(&topology.id);
                 self.save(&topology);
+                self.forget_ended_histories();
                 self.record("removed", Some(&topology.id), "removed: its name is free".into());
             }
             _ => {
@@ -253,6 +271,13 @@ impl Change<'_> {
 }
 
 pub(super) fn check_settled(topology: &Topology, done: &str) -> Result<(), Refusal> {
+    require(topology.status != Status::Suspended, || {
+        let name = &topology.definition.name;
+        Refusal::Conflict(format!(
+            "topology `{name}` was restored as inactive and has no workers, so it cannot be {done}; \
+             activate it, or kill it and `apply` another version"
+        ))
+    })?;
     require(topology.status.timer().is_none(), || {
         let name = &topology.definition.name;
         let status = topology.status.name();

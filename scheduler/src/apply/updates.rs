@@ -6,21 +6,18 @@ use storm_topology::state::Mode;
 use super::topologies::{check_definition, check_settled, check_wait};
 use super::{Change, clipped, require, valid};
 use crate::checkpoint_state::{Stage, Update, Updated};
-use crate::command::{Cause, Rebalance, Refusal};
+use crate::command::{Cause, Deploy, Rebalance, Refusal};
+use crate::history::Origin;
 use crate::state::{ClusterState, Node};
 use crate::topology::{Definition, Status, Topology};
 
 impl Change<'_> {
     /// Returns the topology's id and the update's.
-    pub(super) fn update(
-        &mut self,
-        name: &str,
-        after: Option<UpdateId>,
-        definition: Definition,
-        start_secs: u32,
-        needs_handover: bool,
-    ) -> Result<(String, UpdateId), Refusal> {
-        let mut topology = Topology::clone(&*self.find(name)?);
+    pub(super) fn update(&mut self, deploy: Deploy) -> Result<(String, UpdateId), Refusal> {
+        let Deploy { topology: name, after, definition, start_secs, needs_handover, origin } =
+            deploy;
+        let mut topology = Topology::clone(&*self.find(&name)?);
+        let name = &topology.definition.name;
         check_definition(&definition, self.state.format())?;
         check_wait(start_secs)?;
         valid(definition.name == topology.definition.name, || "an update keeps the name".into())?;
@@ -29,6 +26,9 @@ impl Change<'_> {
         require(topology.updated.as_ref().map(|it| it.id) == after, || {
             Refusal::Conflict(format!("topology `{name}` was updated meanwhile; try again"))
         })?;
+        if let Some(Origin::Rollback(number)) = origin {
+            self.check_rollback(&topology, number)?;
+        }
         let deadline = self.timer(start_secs);
         let id = topology.id.clone();
         let update_id = UpdateId(deadline.id.0);
@@ -39,6 +39,7 @@ impl Change<'_> {
             deadline,
             fallback: None,
             needs_handover,
+            origin,
         };
         topology.update = Some(update.into());
         self.store(topology);
@@ -94,6 +95,9 @@ impl Change<'_> {
                 let stage = Stage::OnTrial;
                 let deadline = self.timer(update.deadline.secs);
                 let update = Update { other, stage, deadline, fallback, ..**update };
+                if let Some(Origin::Rollback(number)) = update.origin {
+                    self.restore_version(new, number);
+                }
                 new.update = Some(update.into());
             }
             Stage::Reverting(why) => {
@@ -105,9 +109,9 @@ impl Change<'_> {
         }
     }
 
-    /// Ends the update of a topology that is being killed. A version that has not proved itself
-    /// must not leave its state as the last.
-    pub(super) fn cancel_update(&mut self, topology: &mut Topology) {
+    /// Ends the update of a topology that is being killed or suspended. A version that has not
+    /// proved itself must not leave its state as the last.
+    pub(super) fn cancel_update(&mut self, topology: &mut Topology, why: &str) {
         if let Some(update) = topology.update.clone()
             && matches!(update.stage, Stage::OnTrial | Stage::Reverting(_))
         {
@@ -117,7 +121,7 @@ impl Change<'_> {
             topology.generation = self.mint(Generation);
             topology.drains_predecessors = false;
         }
-        self.end_update(topology, Some("the topology was killed".into()));
+        self.end_update(topology, Some(why.into()));
     }
 
     pub(super) fn end_update(&mut self, topology: &mut Topology, failure: Option<String>) {
@@ -133,8 +137,11 @@ impl Change<'_> {
         {
             topology.checkpoints.restart_from(None);
         }
-        topology.updated = Some(Updated { id: update.id, failure });
         self.record(kind, Some(&topology.id), message);
+        if failure.is_none() {
+            self.record_version(topology, &update);
+        }
+        topology.updated = Some(Updated { id: update.id, failure });
     }
 }
 

@@ -13,7 +13,7 @@ use crate::Status;
 const MISSED: f64 = 5.0;
 
 pub fn deactivated(observed: &Observations<'_>) -> Option<Finding> {
-    (observed.topology.status == Status::Inactive).then(|| {
+    matches!(observed.topology.status, Status::Inactive | Status::Suspended).then(|| {
         let lags = observed.spouts().filter_map(|spout| {
             let lag = number(spout.lag.last().filter(|lag| *lag > 0.0)?);
             Some(format!("{} lags by {lag} records", spout.title()))

@@ -24,6 +24,7 @@ use storm_topology::ids::Revision;
 
 use self::codec::Codec;
 use crate::command::{Command, Refusal};
+use crate::history::{History, Version};
 use crate::state::{ClusterState, Node};
 use crate::topology::Topology;
 use crate::trident::TridentState;
@@ -36,6 +37,7 @@ const ANSWER: u8 = b'a';
 const COUNTERS: u8 = b'c';
 const DEFINITION: u8 = b'd';
 const EVENT: u8 = b'e';
+const HISTORY: u8 = b'h';
 const CHECKPOINTS: u8 = b'k';
 const LOG_LEVELS: u8 = b'l';
 const NODE: u8 = b'n';
@@ -44,6 +46,7 @@ const REMOVED: u8 = b'r';
 const STATUS: u8 = b's';
 const TRIDENT_HOLDER: u8 = b't';
 const UPDATE: u8 = b'u';
+const VERSION: u8 = b'v';
 const WORKERS: u8 = b'w';
 const TRIDENT_ENTRY: u8 = b'x';
 const SAVED: u8 = b'z';
@@ -92,6 +95,13 @@ impl ClusterState {
         }
         for (name, saved) in &self.saved {
             records.push(self.record(SAVED, name.as_bytes(), &**saved));
+        }
+        for (lineage, history) in &self.histories {
+            records.push(self.record(HISTORY, lineage.as_bytes(), &history.current));
+        }
+        for (lineage, version) in self.past_versions() {
+            let name = format!("{lineage}\0{:010}", version.deployment.number);
+            records.push(self.record(VERSION, name.as_bytes(), version));
         }
         for (id, kept) in self.trident_states() {
             records.push(self.record(TRIDENT_HOLDER, id.as_bytes(), &kept.holder));
@@ -148,6 +158,17 @@ fn read(records: &BTreeMap<&[u8], &[u8]>) -> Result<ClusterState, DecodeError> {
                 Arc::make_mut(&mut state.answers).insert(Revision(number()?), decode(value)?);
             }
             SAVED => drop(state.saved.insert(text()?, Arc::new(decode(value)?))),
+            HISTORY => {
+                let history = History { current: decode(value)?, past: Vec::new() };
+                state.histories.insert(text()?, history);
+            }
+            // The keys are in order, so its history and the older versions have been read.
+            VERSION => {
+                let name = text()?;
+                let (lineage, _) = name.split_once('\0').ok_or_else(|| unknown(key))?;
+                let history = state.histories.get_mut(lineage).ok_or_else(|| unknown(key))?;
+                history.past.push(Arc::new(decode::<Version>(value)?));
+            }
             TRIDENT_HOLDER => {
                 let kept = TridentState { holder: decode(value)?, entries: Default::default() };
                 state.trident.insert(text()?, Arc::new(kept));

@@ -46,7 +46,7 @@ super::codec::frozen! {
             needs_handover: bool,
         },
         StepBack { topology: String },
-    } => later { WriteTrident, DeleteTrident }
+    } => later { WriteTrident, DeleteTrident, Deploy, Import, SuspendAll }
     struct NodeInfo {
         address: String, ports: Vec<u16>, labels: Labels, platform: String, cpus: u32,
         memory_mb: u32, version: String, max_format: u32, started_ms: u64,
@@ -56,6 +56,19 @@ super::codec::frozen! {
         workers: u32, message_timeout_secs: u32, layout: Layout, spouts: Vec<TaskId>,
         placements: Vec<(Labels, Vec<u32>)>, task_bounds: Vec<(u32, u32)>, mode: Mode,
     } => later { java: Option<u32> }
+    enum Status {
+        Active,
+        Inactive,
+        Rebalancing {
+            wait: Timer, change: Rebalance, was_active: bool, handover: Option<Timer>, cause: Cause,
+        },
+        Killed(wait: Timer),
+        Draining(deadline: Timer),
+    } => later { Suspended }
+    struct Update {
+        id: UpdateId, other: Definition, stage: Stage, deadline: Timer,
+        fallback: Option<Checkpoint>, needs_handover: bool,
+    } => later { origin: Option<Origin> }
 }
 
 super::codec::frozen! {
@@ -79,15 +92,6 @@ super::codec::frozen! {
     struct ComponentLayout { id: String, tasks: TaskRange, executor_count: u32 }
     struct TaskRange { first: TaskId, last: TaskId }
     enum Mode { Off, Positions, Unaligned, Aligned }
-    enum Status {
-        Active,
-        Inactive,
-        Rebalancing {
-            wait: Timer, change: Rebalance, was_active: bool, handover: Option<Timer>, cause: Cause,
-        },
-        Killed(wait: Timer),
-        Draining(deadline: Timer),
-    }
     struct Timer { id: TimerId, started_ms: u64, secs: u32 }
     struct LogLevel { level: String, timeout: Option<Timer> }
     struct WorkerPlacement { pool: u16, slot: Option<Slot>, epoch: Epoch }
@@ -104,10 +108,6 @@ super::codec::frozen! {
     }
     struct RollbackBurst { count: u64, last_ms: u64, shared_event: Option<u64> }
     struct Saved { lineage: String, checkpoint: Checkpoint, expiry: Timer }
-    struct Update {
-        id: UpdateId, other: Definition, stage: Stage, deadline: Timer,
-        fallback: Option<Checkpoint>, needs_handover: bool,
-    }
     enum Stage { Preparing, Switching, OnTrial, Reverting(why: String) }
     struct Updated { id: UpdateId, failure: Option<String> }
 }

@@ -1,4 +1,5 @@
-//! What format level 2 adds to level 1: Trident's state, and the JDKs that nodes have and topologies need.
+//! What format level 2 adds to level 1: Trident's state, the JDKs that nodes have and topologies
+//! need, and the histories of topologies.
 
 use std::collections::BTreeMap;
 
@@ -45,6 +46,11 @@ super::codec::frozen! {
         StepBack { topology: String },
         WriteTrident { asker: Asker, id: String, sequence: u64, changes: Vec<Change> },
         DeleteTrident { id: String },
+        Deploy(deploy: Deploy),
+        Import {
+            definition: Definition, active: bool, lineage: String, checkpoint: Option<Checkpoint>,
+        },
+        SuspendAll,
     }
     struct Change { path: String, data: Option<String> }
     struct NodeInfo {
@@ -58,11 +64,35 @@ super::codec::frozen! {
         placements: Vec<(Labels, Vec<u32>)>, task_bounds: Vec<(u32, u32)>, mode: Mode,
         java: Option<u32>,
     }
+    struct Deploy {
+        topology: String, after: Option<UpdateId>, definition: Definition, start_secs: u32,
+        needs_handover: bool, origin: Option<Origin>,
+    }
+    enum Status {
+        Active,
+        Inactive,
+        Rebalancing {
+            wait: Timer, change: Rebalance, was_active: bool, handover: Option<Timer>, cause: Cause,
+        },
+        Killed(wait: Timer),
+        Draining(deadline: Timer),
+        Suspended,
+    }
+    struct Update {
+        id: UpdateId, other: Definition, stage: Stage, deadline: Timer,
+        fallback: Option<Checkpoint>, needs_handover: bool, origin: Option<Origin>,
+    }
 }
 
-// No command of level 1 makes this record, so it is never written at that level.
+// No command of level 1 makes these records, so they are never written at that level.
 super::codec::frozen! {
     level 1, 2;
 
     struct TridentHolder { topology_id: String, name: String, writes: Vec<(Epoch, u64)> }
+    struct Deployment { number: u32, at_ms: u64, origin: Origin }
+    enum Origin { Submit, Update, Resume, Savepoint, Rollback(version: u32) }
+    struct Version {
+        deployment: Deployment, definition: Definition, checkpoint: Option<Checkpoint>,
+        replaced_ms: u64,
+    }
 }

@@ -202,6 +202,7 @@ fn the_records_of_checkpoints_and_updates_keep_their_bytes() {
         deadline: timer,
         fallback: Some(CHECKPOINT),
         needs_handover: true,
+        origin: None,
     };
     let checkpoint = "01{HASH}0203040506";
     let checkpoints = format!("0101740201{checkpoint}000304010178050601070108010179");

@@ -1,6 +1,7 @@
 mod checkpoints;
 mod failures;
 mod golden;
+mod history;
 mod java;
 mod levels;
 mod lifecycle;

@@ -181,7 +181,7 @@ fn a_kill_during_a_trial_saves_the_old_versions_checkpoint() {
     refused(cluster.request(Action::Commit(late)), "replaced");
     cluster.run_secs(2.0);
     assert_eq!((cluster.status("t"), cluster.referenced()), ("gone", vec![2]));
-    assert!(cluster.state.referenced_blobs().is_empty());
+    assert_eq!(cluster.state.referenced_blobs(), [OLD].into());
 }
 
 #[test]

@@ -88,10 +88,26 @@ impl Checker {
                 })
                 .await?
             }
+            Source::Savepoint(_) => {
+                return Err(ApiError::invalid("only a submit takes a savepoint"));
+            }
         })
     }
 
-    async fn in_turn<T>(&self, parse: impl FnOnce() -> T) -> T {
+    /// Checks the bundle that has come in a savepoint.
+    pub async fn check_received(
+        &self,
+        state: &ClusterState,
+        file: Incoming,
+        name: Option<String>,
+        config: Config,
+    ) -> Result<Checked, ApiError> {
+        let defaults = self.defaults.clone();
+        let options = Options { name, defaults, overrides: config, ..Options::default() };
+        self.in_turn(|| self.check_bundle(file, &options, state)).await
+    }
+
+    pub async fn in_turn<T>(&self, parse: impl FnOnce() -> T) -> T {
         let _turn = self.turns.acquire().await;
         block_in_place(parse)
     }

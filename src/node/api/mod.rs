@@ -1,8 +1,12 @@
 //! The node, as the REST API sees it.
 
+mod apply;
 mod check;
 mod dead_letters;
+mod import;
 mod resume;
+mod rollback;
+mod savepoints;
 mod specs;
 mod submissions;
 
@@ -21,8 +25,10 @@ use storm_topology::problem::Problems;
 use storm_topology::service::DrpcErrorKind::ServerShutdown;
 use storm_topology::service::DrpcOutcome;
 use storm_topology::spec::TopologySpec;
-use storm_web::api::{DeadLetters, DeadLettersChanged, Submitted, UpdatePlan};
-use storm_web::{Answer, ApiError, Backend, Member, Question, Submission, View};
+use storm_web::api::{
+    Applied, DeadLetters, DeadLettersChanged, RollbackPlan, Submitted, UpdatePlan,
+};
+use storm_web::{Answer, ApiError, Backend, Member, Question, Rollback, Submission, View};
 
 pub use self::check::{Checker, cannot_store};
 pub use self::dead_letters::DeadLetterQueue;
@@ -123,6 +129,28 @@ impl Backend for Api {
     ) -> BoxFuture<'_, Result<UpdatePlan, ApiError>> {
         Box::pin(async move {
             self.0.services()?.submissions.update(&topology, submission, dry_run).await
+        })
+    }
+
+    fn apply(
+        &self,
+        submission: Submission,
+        dry_run: bool,
+    ) -> BoxFuture<'_, Result<Applied, ApiError>> {
+        Box::pin(async move { self.0.services()?.submissions.apply(submission, dry_run).await })
+    }
+
+    fn roll_back(&self, request: Rollback) -> BoxFuture<'_, Result<RollbackPlan, ApiError>> {
+        Box::pin(async move {
+            let Services { cluster, replicator, specs, .. } = self.0.services()?;
+            rollback::roll_back(cluster, replicator, specs, request).await
+        })
+    }
+
+    fn savepoint(&self, topology: String) -> BoxFuture<'_, Result<Body, ApiError>> {
+        Box::pin(async move {
+            let Services { cluster, replicator, .. } = self.0.services()?;
+            savepoints::take(cluster, replicator, &topology).await
         })
     }
 

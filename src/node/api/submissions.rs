@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use storm_scheduler::limits::MAX_WAIT_SECS;
-use storm_scheduler::{Action, Definition, Reply};
+use storm_scheduler::{Action, Definition, Deploy, Origin, Reply, Topology};
 use storm_topology::carry::Carry;
 use storm_topology::config::Config;
-use storm_topology::state::{DropRequest, request_watermark_reset};
+use storm_topology::state::{COPY_ID, DropRequest, request_watermark_reset};
 use storm_web::api::{Submitted, UpdatePlan};
-use storm_web::{ApiError, Start, Submission};
+use storm_web::{ApiError, Source, Start, Submission};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::block_in_place;
 
 use super::Specs;
 use super::check::{Checked, Checker, cannot_store};
+use super::import::Import;
 use super::resume::{self, SavedCheckpoint};
 use crate::catalog;
 use crate::clock::Clock;
@@ -34,10 +35,10 @@ pub const COPIES_UNCONFIRMED: &str = "the topology is submitted, but too few nod
 
 #[derive(derive_new::new)]
 pub struct Submissions {
-    cluster: Cluster,
-    replicator: Arc<BlobReplicator>,
+    pub(super) cluster: Cluster,
+    pub(super) replicator: Arc<BlobReplicator>,
     specs: Arc<Specs>,
-    checker: Checker,
+    pub(super) checker: Checker,
     foreign_calls: Arc<ForeignClusterCalls>,
     clock: Clock,
     #[new(value = "Semaphore::new(MAX_AT_ONCE)")]
@@ -49,22 +50,46 @@ impl Submissions {
         let _turn = self.turn_to_submit()?;
         let config = config_of(&submission);
         let Submission { source, name, owner, active, start, .. } = submission;
+        self.check_is_own_cluster().await?;
+        if let Source::Savepoint(body) = source {
+            return self.import(body, Import { name, config, owner, active, start }).await;
+        }
+        let mut checked = self.checker.check(&self.cluster, source, name, config).await?;
+        checked.definition.owner = owner;
+        self.submit_checked(checked, active, start, false).await
+    }
+
+    /// Refuses a submit to a node that has founded a cluster in place of its former one.
+    pub(super) async fn check_is_own_cluster(&self) -> Result<(), ApiError> {
         if self.cluster.is_fresh() {
             tokio::time::sleep(FOUNDER_WAIT.saturating_sub(self.clock.uptime())).await;
         }
-        self.foreign_calls.check(&self.cluster).map_err(ApiError::conflict)?;
+        self.foreign_calls.check(&self.cluster).map_err(ApiError::conflict)
+    }
 
-        let Checked { file, definition, shape, mut warnings, .. } =
-            self.checker.check(&self.cluster, source, name, config).await?;
+    /// The reply of a dry run has no id.
+    pub(super) async fn submit_checked(
+        &self,
+        checked: Checked,
+        active: bool,
+        start: Start,
+        dry_run: bool,
+    ) -> Result<Submitted, ApiError> {
+        let Checked { file, mut definition, shape, mut warnings, .. } = checked;
         let name = definition.name.clone();
-        let definition = Definition { owner, ..definition };
         let mut action = Action::Submit { definition: definition.clone(), active };
         let state = self.cluster.current_state().await?;
         state.check(&command(action.clone()))?;
         let (saved, mut notes) =
             resume::plan(&self.replicator, &state, &name, &shape, start).await?;
         if let SavedCheckpoint::Resume(manifest) = saved {
+            if let Some(killed) = state.killed_version(&name) {
+                keep_copy_id(&killed.definition, &mut definition);
+            }
             action = Action::Resume { definition, active, manifest };
+        }
+        if dry_run {
+            return Ok(Submitted { topology_id: String::new(), name, warnings, notes });
         }
         // The new workers must not find this state, so it goes before they are submitted.
         let trident = state.trident_states().filter(|(_, kept)| kept.holder.name == name);
@@ -93,23 +118,36 @@ impl Submissions {
         let state = self.cluster.current_state().await?;
         let unknown = || format!("there is no topology `{topology}` to update; submit it");
         let old = state.topology(topology).ok_or_else(unknown).map_err(ApiError::not_found)?;
-        let name = old.definition.name.clone();
+        let name = Some(old.definition.name.clone());
         let config = config_of(&submission);
-        let Checked { file, definition, shape, time_to_start, mut warnings } = self
-            .checker
-            .check(&self.cluster, submission.source, Some(name.clone()), config)
-            .await?;
+        let checked = self.checker.check(&self.cluster, submission.source, name, config).await?;
+        self.update_checked(old, checked, dry_run).await
+    }
+
+    pub(super) async fn update_checked(
+        &self,
+        old: &Topology,
+        checked: Checked,
+        dry_run: bool,
+    ) -> Result<UpdatePlan, ApiError> {
+        let Checked { file, mut definition, shape, time_to_start, mut warnings } = checked;
+        let name = old.definition.name.clone();
         let old_spec = self.specs.of(&old.definition).await?;
         let carry = block_in_place(|| catalog::shape_of(&old_spec)).carry_to(&shape);
 
-        let action = Action::Update {
+        definition.owner.clone_from(&old.definition.owner);
+        keep_copy_id(&old.definition, &mut definition);
+        let deploy = Deploy {
             topology: old.id.clone(),
             needs_handover: carry.needs_handover,
             after: old.updated.as_ref().map(|updated| updated.id),
-            definition: Definition { owner: old.definition.owner.clone(), ..definition },
-            start_secs: time_to_start.as_secs().min(MAX_WAIT_SECS.into()) as u32,
+            definition,
+            start_secs: start_secs(time_to_start),
+            origin: Some(Origin::Update),
         };
-        self.cluster.current_state().await?.check(&command(action.clone()))?;
+        let state = self.cluster.current_state().await?;
+        let action = deploy.at_level(state.format());
+        state.check(&command(action.clone()))?;
         let mut update_id = None;
         if !dry_run {
             let headline = format!("the update was refused, and `{name}` is unchanged");
@@ -135,13 +173,13 @@ impl Submissions {
         })
     }
 
-    fn turn_to_submit(&self) -> Result<SemaphorePermit<'_>, ApiError> {
+    pub(super) fn turn_to_submit(&self) -> Result<SemaphorePermit<'_>, ApiError> {
         let busy = |_| format!("this node is taking {MAX_AT_ONCE} other submits; try again");
         self.turns.try_acquire().map_err(busy).map_err(ApiError::unavailable)
     }
 
     /// Stores a bundle on a majority, and only then commits `first` and the action that names it.
-    async fn commit_bundle(
+    pub(super) async fn commit_bundle(
         &self,
         file: Incoming,
         first: Vec<Action>,
@@ -169,11 +207,28 @@ impl Submissions {
 }
 
 /// The config to lay over a topology's own, with the requests about its state.
-fn config_of(submission: &Submission) -> Config {
+pub(super) fn config_of(submission: &Submission) -> Config {
     let mut config = submission.config.clone();
     if submission.reset_watermarks {
         request_watermark_reset(&mut config, fastrand::u64(..));
     }
     DropRequest::add_to(&mut config, fastrand::u64(..), &submission.drop_state);
     config
+}
+
+pub(super) fn start_secs(time_to_start: Duration) -> u32 {
+    time_to_start.as_secs().min(MAX_WAIT_SECS.into()) as u32
+}
+
+/// A copy stays one through its later versions, or its sinks would take its original's names.
+fn keep_copy_id(old: &Definition, new: &mut Definition) {
+    if let Some(id) = old.config().remove(COPY_ID) {
+        set_copy_id(new, id);
+    }
+}
+
+pub(super) fn set_copy_id(definition: &mut Definition, id: serde_json::Value) {
+    let mut overrides = definition.config();
+    overrides.insert(COPY_ID.into(), id);
+    definition.overrides = serde_json::json!(overrides).to_string();
 }

@@ -70,7 +70,7 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
         nimbus/summary supervisor/summary topology/summary topology/{id} topology/{id}/metrics \
         topology/{id}/lag topology/{id}/graph topology/{id}/history \
         topology-workers/{id} topology/{id}/logconfig topology/{id}/executors \
-        topology/{id}/definition";
+        topology/{id}/definition topology/{id}/versions topology/{id}/readiness";
     for route in plain.split_whitespace() {
         tour.call(&format!("GET /api/v1/{route}"), &["job"], "");
     }
@@ -90,6 +90,16 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
     let idle = "spouts: [{ id: lines, kind: file, with: { path: /dev/null } }]";
     tour.call("POST /api/v1/topology?name=idle&inactive", &[], idle);
     tour.call("POST /api/v1/topology/{id}/update?dryRun", &["idle"], idle);
+    for version in 1..=2 {
+        let numbers = "spouts: [{ id: n, kind: generator, with: { count: 1 } }]";
+        tour.call(&format!("POST /api/v1/apply?name=twice&config=v={version}"), &[], numbers);
+        wait_until("the version runs", || {
+            let current = &cluster.get("topology/twice/versions")["versions"][0];
+            current["version"] == version && current["checkpoint"].is_object()
+        });
+    }
+    tour.call("POST /api/v1/topology/{id}/rollback?dryRun", &["twice"], "");
+    tour.call("POST /api/v1/topology/{id}/savepoint", &["twice"], "");
     for route in ["activate", "deactivate", "rebalance", "kill"] {
         tour.call(&format!("POST /api/v1/topology/{{id}}/{route}"), &["idle"], "");
     }

@@ -66,8 +66,18 @@ fn every_route_but_the_health_checks_needs_a_token_and_the_read_only_one_only_re
             assert_eq!(reply.status(), if is_open { 200 } else { 401 }, "{method} {path}");
             assert!(is_open || reply.json::<Value>().unwrap()["errorMessage"].is_string());
         }
-        let closed =
-            ["backup", "dead-letters", "/definition", "/drpc", "/logs", "/no/such", "peer", "/tap"];
+        let closed = [
+            "backup",
+            "dead-letters",
+            "/definition",
+            "/drpc",
+            "/logs",
+            "/no/such",
+            "peer",
+            "/readiness",
+            "/state",
+            "/tap",
+        ];
         let is_kept = method != Method::GET || closed.iter().any(|it| path.contains(it));
         let read = send(Some(reader.trim())).status();
         assert!(read != 401 && (read == 403) == is_kept, "{method} {path}: {read}");

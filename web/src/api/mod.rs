@@ -5,6 +5,7 @@
 
 mod cluster;
 mod dead_letters;
+mod deploys;
 mod doctor;
 mod lag;
 mod nimbus;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 
 pub use cluster::*;
 pub use dead_letters::*;
+pub use deploys::*;
 pub use doctor::*;
 pub use lag::*;
 pub use nimbus::*;

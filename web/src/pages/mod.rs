@@ -2,6 +2,7 @@
 
 mod checkpoints;
 pub mod cluster;
+pub mod deploys;
 pub mod doctor;
 pub mod format;
 pub mod graph;

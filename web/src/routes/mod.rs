@@ -3,6 +3,7 @@
 mod cluster;
 mod control;
 mod dead_letters;
+mod deploys;
 mod doctor;
 mod drpc;
 mod logs;
@@ -64,6 +65,11 @@ fn documented() -> OpenApiRouter<Arc<dyn Backend>> {
         .routes(routes!(cluster::remove))
         .routes(routes!(submit::submit))
         .routes(routes!(submit::update))
+        .routes(routes!(submit::apply))
+        .routes(routes!(deploys::readiness))
+        .routes(routes!(deploys::versions))
+        .routes(routes!(deploys::rollback))
+        .routes(routes!(deploys::savepoint))
         .routes(routes!(topology::topology_summary))
         .routes(routes!(topology::topology))
         .routes(routes!(topology::topology_metrics))

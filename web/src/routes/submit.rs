@@ -17,7 +17,7 @@ use crate::extract::{Path, Query, flag, whole};
 
 const MAX_OWNER_BYTES: usize = 256;
 
-/// Submits a topology file, or a bundle made by `storm-node submit`
+/// Submits a topology file, a bundle made by `storm-node submit`, or a savepoint
 #[utoipa::path(post, path = "/api/v1/topology",
     params(
         ("name" = Option<String>, Query, description = "Replaces the topology's own"),
@@ -29,7 +29,7 @@ const MAX_OWNER_BYTES: usize = 256;
         ("resetWatermarks" = Option<bool>, Query, description = "With `resume`: keeps its state, but starts it with no watermark"),
         ("owner" = Option<String>, Query, description = "Shown in summaries"),
     ),
-    request_body(content((String = "application/yaml"), ("application/gzip"))),
+    request_body(content((String = "application/yaml"), ("application/gzip"), ("application/x-tar"))),
     responses((status = OK, body = api::Submitted)))]
 pub async fn submit(
     State(backend): Node,
@@ -54,13 +54,7 @@ pub async fn submit(
             "dropState" => drop_state.push(value),
             "resetWatermarks" => reset_watermarks = flag("resetWatermarks", Some(&value))?,
             "config" => set(&mut config, &value)?,
-            "owner" if value.len() <= MAX_OWNER_BYTES && !value.contains(char::is_control) => {
-                owner = value;
-            }
-            "owner" => {
-                let limit = format!("`owner` is one line of at most {MAX_OWNER_BYTES} bytes");
-                return Err(ApiError::invalid(limit));
-            }
+            "owner" => owner = checked_owner(value)?,
             _ => {
                 return Err(ApiError::invalid(format!(
                     "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive, resume, \
@@ -136,6 +130,69 @@ pub async fn update(
     Ok(Json(backend.update(id, submission, dry_run).await?))
 }
 
+/// Submits, resumes or updates a topology, unless it runs as it is; its readiness tells whether it starts
+#[utoipa::path(post, path = "/api/v1/apply",
+    params(
+        ("name" = Option<String>, Query, description = "Replaces the topology's own"),
+        ("config" = Option<Vec<String>>, Query, description = "KEY=VALUE, laid over its config"),
+        ("inactive" = Option<bool>, Query, description = "If it is submitted or resumed, starts it with its spouts stopped"),
+        ("dryRun" = Option<bool>, Query, description = "Only says what would be done"),
+        ("dropState" = Option<Vec<String>>, Query, description = "If it is updated or resumed, drops the state of this component"),
+        ("resetWatermarks" = Option<bool>, Query, description = "If it is updated or resumed, starts it with no watermark"),
+        ("owner" = Option<String>, Query, description = "Shown in summaries"),
+    ),
+    request_body(content((String = "application/yaml"), ("application/gzip"))),
+    responses((status = OK, body = api::Applied)))]
+pub async fn apply(
+    State(backend): Node,
+    Query(parameters): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<api::Applied> {
+    let mut dry_run = false;
+    let mut submission = Submission {
+        source: source(&headers, body).await?,
+        name: None,
+        config: Config::new(),
+        owner: String::new(),
+        active: true,
+        start: Start::Auto,
+        drop_state: Vec::new(),
+        reset_watermarks: false,
+    };
+    for (key, value) in parameters {
+        match &*key {
+            "name" => {
+                check_name(&value).map_err(ApiError::invalid)?;
+                submission.name = Some(value);
+            }
+            "config" => set(&mut submission.config, &value)?,
+            "inactive" => submission.active = !flag("inactive", Some(&value))?,
+            "dryRun" => dry_run = flag("dryRun", Some(&value))?,
+            "dropState" => submission.drop_state.push(value),
+            "resetWatermarks" => {
+                submission.reset_watermarks = flag("resetWatermarks", Some(&value))?;
+            }
+            "owner" => submission.owner = checked_owner(value)?,
+            _ => {
+                return Err(ApiError::invalid(format!(
+                    "`{key}` is not a parameter; use name, config=KEY=VALUE, inactive, dryRun, \
+                     dropState=ID, resetWatermarks or owner"
+                )));
+            }
+        }
+    }
+    Ok(Json(backend.apply(submission, dry_run).await?))
+}
+
+fn checked_owner(owner: String) -> Result<String, ApiError> {
+    if owner.len() > MAX_OWNER_BYTES || owner.contains(char::is_control) {
+        let limit = format!("`owner` is one line of at most {MAX_OWNER_BYTES} bytes");
+        return Err(ApiError::invalid(limit));
+    }
+    Ok(owner)
+}
+
 fn set(config: &mut Config, setting: &str) -> Result<(), ApiError> {
     let wrong = |cause| ApiError::invalid(format!("`config` is {setting:?}: {cause}"));
     config.extend([parse_override(setting).map_err(wrong)?]);
@@ -152,6 +209,7 @@ async fn source(headers: &HeaderMap, body: Body) -> Result<Source, ApiError> {
         "application/gzip" | "application/x-gzip" | "application/octet-stream" => {
             Ok(Source::Bundle { body, length: text(header::CONTENT_LENGTH).parse().ok() })
         }
+        "application/x-tar" => Ok(Source::Savepoint(body)),
         _ => Err(ApiError::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             format!(
