@@ -31,6 +31,11 @@
           <version>${flink.version}</version>
         </dependency>
         <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-statebackend-rocksdb</artifactId>
+          <version>${flink.version}</version>
+        </dependency>
+        <dependency>
           <groupId>org.slf4j</groupId>
           <artifactId>slf4j-simple</artifactId>
           <version>1.7.36</version>

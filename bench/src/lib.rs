@@ -1,6 +1,7 @@
 //! Internal to storm-node: what its benchmarks share.
 
 pub mod cluster;
+pub mod jvm;
 mod node;
 pub mod orders;
 pub mod probe;

@@ -4,8 +4,8 @@ use std::fs;
 
 use anyhow::Result;
 use serde_json::json;
+use storm_bench::jvm::{self, Jvm, Network, Settings, add};
 
-use super::jvm::{self, Jvm, Network, Settings, add};
 use super::{Engine, Places};
 use crate::protocol::{Guarantee, Job, Workload};
 
@@ -78,7 +78,8 @@ fn settings(job: &Job) -> Result<Settings> {
 
 impl Engine for Flink {
     fn build(&mut self) -> Result<String> {
-        Ok(format!("Flink {}", jvm::build(&self.places, "flink", "flink-runtime")?))
+        let Places { source, built, .. } = &self.places;
+        Ok(format!("Flink {}", jvm::build(source, built, "flink", "flink-runtime")?))
     }
 
     fn settings(&self, job: &Job) -> Vec<String> {

@@ -5,7 +5,6 @@
 //! from it, orphans too, so a driver need only be tidy between rows.
 
 mod flink;
-mod jvm;
 mod native;
 mod ours;
 mod storm;

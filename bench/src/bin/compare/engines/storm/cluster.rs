@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use storm_bench::jvm::{self, Jvm, Network, Settings};
 use storm_bench::wait_for;
 
-use crate::engines::jvm::{self, Jvm, Network, Settings};
 use crate::engines::{Host, Places};
 
 const TIMEOUT: Duration = Duration::from_secs(180);

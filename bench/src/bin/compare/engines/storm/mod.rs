@@ -5,8 +5,9 @@ pub mod settings;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use storm_bench::jvm;
 
-use super::{Engine, Host, Places, jvm};
+use super::{Engine, Host, Places};
 use crate::protocol::{Guarantee, Job, Workload};
 use cluster::Cluster;
 
@@ -36,7 +37,8 @@ pub fn submission(job: &Job, conf: jvm::Settings) -> Value {
 
 impl Engine for Storm {
     fn build(&mut self) -> Result<String> {
-        Ok(format!("Storm {}", jvm::build(&self.places, "storm", "storm-server")?))
+        let Places { source, built, .. } = &self.places;
+        Ok(format!("Storm {}", jvm::build(source, built, "storm", "storm-server")?))
     }
 
     fn settings(&self, job: &Job) -> Vec<String> {

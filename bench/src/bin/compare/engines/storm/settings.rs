@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
+use storm_bench::jvm::{self, Settings, add};
 
-use crate::engines::jvm::{self, Settings, add};
 use crate::protocol::{Guarantee, Job, Workload};
 
 const PARK: &str = "org.apache.storm.policy.WaitStrategyPark";

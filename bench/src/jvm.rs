@@ -9,8 +9,6 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Map, Value};
 
-use super::Places;
-
 /// The options of JVMs that no tuple passes through. With them a JVM starts sooner, and takes less
 /// CPU and memory.
 pub const LIGHT: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
@@ -49,11 +47,12 @@ fn run(command: &mut Command) -> Result<String> {
     Ok(said)
 }
 
-/// Builds our program for an engine, and gives the version of the engine's jar named `artifact`.
-pub fn build(places: &Places, engine: &str, artifact: &str) -> Result<String> {
+/// Builds our program for an engine from the `bench` folder `source` into `built/ENGINE`, and gives
+/// the version of the engine's jar named `artifact`.
+pub fn build(source: &Path, built: &Path, engine: &str, artifact: &str) -> Result<String> {
     Network::new()?;
-    let out = places.built.join(engine);
-    run(Command::new(places.source.join("peers/build")).arg(engine).arg(&out))?;
+    let out = built.join(engine);
+    run(Command::new(source.join("peers/build")).arg(engine).arg(&out))?;
     let version = fs::read_dir(out.join("lib"))?.flatten().find_map(|jar| {
         let name = jar.file_name().into_string().ok()?;
         Some(name.strip_prefix(artifact)?.strip_prefix('-')?.strip_suffix(".jar")?.to_owned())
@@ -165,6 +164,6 @@ fn kill_tree(pid: u32) {
     let Some(process) = Pid::from_raw(pid as i32) else { return };
     // The process is stopped first, so that it starts no child after they are listed.
     let _ = kill_process(process, Signal::STOP);
-    storm_bench::children(pid).into_iter().for_each(kill_tree);
+    crate::children(pid).into_iter().for_each(kill_tree);
     let _ = kill_process(process, Signal::KILL);
 }
