@@ -77,6 +77,7 @@ mod retries;
 mod row;
 mod secrets;
 mod services;
+mod spill;
 mod spout;
 mod state;
 pub mod testing;
@@ -143,6 +144,10 @@ pub mod internal {
 
     pub mod simulated {
         pub use crate::worker::simulated::*;
+    }
+
+    pub mod spill {
+        pub use crate::spill::*;
     }
 
     pub mod proc {

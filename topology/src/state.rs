@@ -11,6 +11,12 @@ use crate::spec::{ComponentSpec, Grouping, Guarantee, Input, Role, TopologySpec}
 /// The name under which a bolt's timers are kept among its keyed states.
 pub const TIMERS: &str = "__timers";
 
+/// The state that one called `__OWNER.PART` is part of, or else the state itself. A part is in no
+/// spec or shape: it has its owner's version, and is kept or dropped with it.
+pub fn owner_of(state: &str) -> &str {
+    state.strip_prefix("__").and_then(|it| it.split_once('.')).map_or(state, |(owner, _)| owner)
+}
+
 /// The name of a mark that a sink has in a checkpoint which lists output that is yet to be published.
 pub const UNPUBLISHED: &str = "__unpublished";
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use storm_runtime::internal::spill::ChangedKeys;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Combine, Context, Cursor, Error, Keeps, Key, Result, Row, State,
-    Timestamp, TopologyBuilder, Tuple, Value,
+    Bolt, BoltDeclarer, Collector, Combine, Context, Entries, Error, Keeps, Key, Result, Row,
+    State, Timestamp, TopologyBuilder, Tuple, Value,
 };
 
 use crate::fields::expect_key;
@@ -79,6 +80,7 @@ impl Kind for CountOptions {
 
 const TOTALS: State<Total> =
     State::new("totals").merge(|total, other| _ = total.add(other.0.abs()));
+const CHANGED: &str = "__totals.changed";
 
 /// A count, which is negated while it has yet to be emitted. That mark is part of the state, so a
 /// restore loses no change, and a total is one word.
@@ -95,9 +97,15 @@ impl Total {
         was_emitted
     }
 
-    fn emit(&mut self) -> i64 {
+    fn has_changed(&self) -> bool {
+        self.0 < 0
+    }
+
+    /// The count, if it has yet to be emitted.
+    fn emit(&mut self) -> Option<i64> {
+        let has_changed = self.has_changed();
         self.0 = self.0.abs();
-        self.0
+        has_changed.then_some(self.0)
     }
 }
 
@@ -108,34 +116,19 @@ impl Total {
 #[derive(Debug)]
 pub struct Count {
     options: CountOptions,
-    /// The keys whose totals have changed, once the restored ones have been searched.
-    changed: Vec<Key>,
-    has_searched: bool,
+    changed: ChangedKeys,
 }
 
 impl Count {
     /// Makes one task's instance.
     pub fn new(options: CountOptions) -> Self {
-        Self { options, changed: Vec::new(), has_searched: false }
-    }
-
-    fn search(&mut self, out: &mut Collector) -> Result<()> {
-        let mut totals = out.state(TOTALS);
-        let mut cursor = Cursor::default();
-        self.changed.clear();
-        while let Some(key) = totals.next_key(&mut cursor)? {
-            if totals.get(&key)?.is_some_and(|total| total.0 < 0) {
-                self.changed.push(key);
-            }
-        }
-        self.has_searched = true;
-        Ok(())
+        Self { options, changed: ChangedKeys::new(CHANGED) }
     }
 }
 
 impl Bolt for Count {
     fn declare(keeps: &mut Keeps) {
-        keeps.state(TOTALS);
+        ChangedKeys::declare(CHANGED, keeps.state(TOTALS));
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
@@ -146,7 +139,7 @@ impl Bolt for Count {
     #[inline]
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         if out.state(TOTALS).update(input, |total| total.add(1))? {
-            self.changed.push(out.key(input)?);
+            self.changed.insert(out.key(input)?, out)?;
         }
         Ok(())
     }
@@ -156,22 +149,27 @@ impl Bolt for Count {
             return Err(Error::fatal(format_args!("{partial} is not a count")));
         };
         if more > 0 && out.state(TOTALS).update(key, |total| total.add(more))? {
-            self.changed.push(key.clone());
+            self.changed.insert(key.clone(), out)?;
         }
         Ok(())
     }
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {
-        if !self.has_searched {
-            self.search(out)?;
-        }
-        for key in self.changed.drain(..) {
+        self.changed.recover(TOTALS, out, Total::has_changed)?;
+        self.changed.drain(out, |key, out| {
             // The key may have come in another type since its first change.
-            let mut row = out.key(&key)?.values();
-            row.push(Value::Int(out.state(TOTALS).update(&key, Total::emit)?));
-            out.emit(row);
-        }
-        Ok(())
+            let mut row = out.key(key)?.values();
+            if let Some(count) = out.state(TOTALS).update(key, Total::emit)? {
+                row.push(Value::Int(count));
+                out.emit(row);
+            }
+            Ok(())
+        })
+    }
+
+    fn snapshot(&mut self, _: &mut Entries, out: &mut Collector) -> Result<()> {
+        self.changed.recover(TOTALS, out, Total::has_changed)?;
+        self.changed.save(out)
     }
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {

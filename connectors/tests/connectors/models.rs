@@ -1,5 +1,6 @@
 //! Windows, joins and the rest give what a naive model does, whatever rolls back or is rescaled.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -7,12 +8,20 @@ use serde_json::json;
 use storm_connectors::*;
 use storm_runtime::Timestamp;
 
-use super::trial::{Event, SPOUTS, Trial, amount};
+use super::trial::{Event, Load, SPOUTS, Trial, amount};
 use super::*;
 
 /// A few, or as many as `MODEL_SEEDS` says.
 fn seeds(first: u64) -> std::ops::Range<u64> {
     first..first + std::env::var("MODEL_SEEDS").map_or(8, |count| count.parse().unwrap())
+}
+
+/// Light trials, and then a quarter as many with each of these loads.
+fn trials(first: u64, sides: usize, loads: &[Load]) -> impl Iterator<Item = (u64, Trial)> {
+    let light = seeds(first).map(|seed| (seed, Load::Light));
+    let few = move || seeds(first).take(seeds(first).count().div_ceil(4));
+    let others = loads.iter().flat_map(move |load| few().map(|seed| (seed, *load)));
+    light.chain(others).map(move |(seed, load)| (seed, Trial::new(seed, sides, load)))
 }
 
 fn ms(span: i64) -> String {
@@ -28,6 +37,11 @@ fn by_key(events: &[Event]) -> BTreeMap<&str, Vec<&Event>> {
 fn run_window(trial: &mut Trial, mut options: serde_json::Value) -> Vec<String> {
     options["by"] = json!(["key"]);
     options["aggregates"] = json!({ "a": "count", "b": "sum(amount)", "c": "min(id)", "d": "max(amount)", "e": "distinct(at)" });
+    if trial.load == Load::Heavy {
+        for (name, formula) in [("f", "distinct(note)"), ("g", "top1(note)"), ("h", "top2(note)")] {
+            options["aggregates"][name] = formula.into();
+        }
+    }
     let options: WindowOptions = serde_json::from_value(options).unwrap();
     trial.run(options.time.is_some(), |topology, tasks| {
         let bolt = options.add_to(topology, "subject").unwrap();
@@ -35,37 +49,63 @@ fn run_window(trial: &mut Trial, mut options: serde_json::Value) -> Vec<String> 
     })
 }
 
+/// The results of the aggregates of notes.
+fn notes(events: &[&Event]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    events.iter().for_each(|event| *counts.entry(event.note()).or_default() += 1);
+    let ranked = sorted(counts.iter().map(|(note, count)| (Reverse(count), note)).collect());
+    let entry = |(Reverse(count), note): &(Reverse<&usize>, &String)| json!({ "count": count, "value": note });
+    let top = |length| serde_json::Value::from_iter(ranked.iter().take(length).map(entry));
+    format!(",{},{},{}", counts.len(), top(1), top(2))
+}
+
 /// The output for a window of these events.
-fn line(bounds: Option<[i64; 2]>, events: &[&Event]) -> Option<String> {
+fn line(load: Load, bounds: Option<[i64; 2]>, events: &[&Event]) -> Option<String> {
     let key = events.first()?.key;
     let instant = |ms: &i64| format!("\"{}\",", Timestamp::from_unix_micros(ms * 1000).unwrap());
     let bounds: String = bounds.iter().flatten().map(instant).collect();
     let cents = events.iter().map(|event| event.cents);
     Some(format!(
-        "[{key:?},{bounds}{},{},{},{},{}]",
+        "[{key:?},{bounds}{},{},{},{},{}{}]",
         events.len(),
         amount(cents.clone().sum()),
         events.iter().map(|event| event.id).min()?,
         amount(cents.max()?),
         events.iter().map(|event| event.at).collect::<BTreeSet<_>>().len(),
+        if load == Load::Heavy { notes(events) } else { String::new() },
     ))
 }
 
 #[test]
 fn tumbling_and_sliding_windows_hold_each_tuple_that_came_while_they_were_open() {
     let mut late = 0;
-    for seed in seeds(0) {
-        let mut trial = Trial::new(seed, 1);
-        let size = trial.random.i64(5..80);
-        let slide = if trial.random.bool() { size } else { trial.random.i64(size / 4..=size) };
+    for (seed, mut trial) in trials(0, 1, &[Load::Many, Load::Heavy]) {
+        let (size, slide) = match (trial.load, trial.random.bool()) {
+            (Load::Light, true) => [trial.random.i64(5..80); 2].into(),
+            (Load::Light, false) => {
+                let size = trial.random.i64(5..80);
+                (size, trial.random.i64(size / 4..=size))
+            }
+            (Load::Many, _) if seed % 2 == 0 => (2, 2),
+            (Load::Many, _) => (401, 100),
+            // A window has a few large panes, or a great many small ones.
+            (Load::Heavy, _) if seed % 2 == 0 => (1600, 800),
+            (Load::Heavy, _) => (3001, 2000),
+        };
         let found =
             run_window(&mut trial, json!({ "time": "at", "size": ms(size), "slide": ms(slide) }));
         let mut expected = Vec::new();
         for events in by_key(&trial.events).values() {
-            for end in (-400 / slide..2000 / slide).map(|index| index * slide) {
+            let ends = |it: &&Event| it.at.div_euclid(slide)..=(it.at + size).div_euclid(slide);
+            for end in BTreeSet::from_iter(events.iter().flat_map(ends)).iter().map(|it| it * slide)
+            {
                 let held = events.iter().copied().filter(|it| (end - size..end).contains(&it.at));
                 let held = held.filter(|it| it.late_at < Some(end - 1));
-                expected.extend(line(Some([end - size, end]), &held.collect::<Vec<_>>()));
+                expected.extend(line(
+                    trial.load,
+                    Some([end - size, end]),
+                    &held.collect::<Vec<_>>(),
+                ));
             }
         }
         assert_eq!(found, sorted(expected));
@@ -76,9 +116,12 @@ fn tumbling_and_sliding_windows_hold_each_tuple_that_came_while_they_were_open()
 
 #[test]
 fn sessions_end_at_each_gap() {
-    for seed in seeds(100) {
-        let mut trial = Trial::new(seed, 1);
-        let gap = trial.random.i64(1..40);
+    for (_, mut trial) in trials(100, 1, &[Load::Many, Load::Heavy]) {
+        let gap = trial.random.i64(match trial.load {
+            Load::Light => 1..40,
+            Load::Many => 1..4,
+            Load::Heavy => 20..40,
+        });
         let found = run_window(&mut trial, json!({ "time": "at", "gap": ms(gap) }));
         let mut expected = Vec::new();
         for mut events in by_key(&trial.events).into_values() {
@@ -86,7 +129,7 @@ fn sessions_end_at_each_gap() {
             events.sort_by_key(|event| event.at);
             for session in events.chunk_by(|one, next| next.at - one.at < gap) {
                 let bounds = [session[0].at, session[session.len() - 1].at + gap];
-                expected.extend(line(Some(bounds), session));
+                expected.extend(line(trial.load, Some(bounds), session));
             }
         }
         assert_eq!(found, sorted(expected));
@@ -95,16 +138,21 @@ fn sessions_end_at_each_gap() {
 
 #[test]
 fn windows_of_a_count_end_after_each_slide_and_at_the_end_of_input() {
-    for seed in seeds(200) {
-        let mut trial = Trial { partitions: 1, ..Trial::new(seed, 1) };
+    for (_, trial) in trials(200, 1, &[Load::Many]) {
+        let mut trial = Trial { partitions: 1, ..trial };
         let size = trial.random.usize(1..12);
         let slide = trial.random.usize(1..=size);
+        let (size, slide) =
+            if trial.load == Load::Many { (331, 30 + slide) } else { (size, slide) };
         let found = run_window(&mut trial, json!({ "count": size, "slide_count": slide }));
         let mut expected = Vec::new();
         for events in by_key(&trial.events).values() {
             for end in (slide..events.len() + slide).step_by(slide) {
-                expected
-                    .extend(line(None, &events[end.saturating_sub(size)..end.min(events.len())]));
+                expected.extend(line(
+                    trial.load,
+                    None,
+                    &events[end.saturating_sub(size)..end.min(events.len())],
+                ));
             }
         }
         assert_eq!(found, sorted(expected));
@@ -113,11 +161,10 @@ fn windows_of_a_count_end_after_each_slide_and_at_the_end_of_input() {
 
 #[test]
 fn a_join_gives_each_pair_once_and_a_left_join_each_tuple_with_none() {
-    for seed in seeds(300) {
-        let mut trial = Trial::new(seed, 2);
-        let span = trial.random.i64(1..40);
-        let is_left = seed % 2 == 0;
-        let tumbles = seed % 4 < 2;
+    for (seed, mut trial) in trials(300, 2, &[Load::Many]) {
+        let span = trial.random.i64(if trial.load == Load::Many { 1..6 } else { 1..40 });
+        let is_left = seed % 2 == 0 || trial.load == Load::Many;
+        let tumbles = (seed + 1) % 4 < 2;
         let options: JoinOptions = serde_json::from_value(json!({
             "left": "left", "by": ["key"], "right_by": ["code"], "time": "at", "right_time": "when",
             "type": if is_left { "left" } else { "inner" },
@@ -167,7 +214,7 @@ fn a_join_gives_each_pair_once_and_a_left_join_each_tuple_with_none() {
 #[test]
 fn dedupe_passes_the_first_tuple_of_each_key() {
     for seed in seeds(400) {
-        let mut trial = Trial { partitions: 1, ..Trial::new(seed, 1) };
+        let mut trial = Trial { partitions: 1, ..Trial::new(seed, 1, Load::Light) };
         let found = trial.run(false, |topology, tasks| {
             let bolt = DedupeOptions::new(["at"], Duration::from_secs(3600))
                 .add_to(topology, "subject")
@@ -185,7 +232,7 @@ fn dedupe_passes_the_first_tuple_of_each_key() {
 #[test]
 fn count_ends_on_the_true_totals_and_repeats_none() {
     for seed in seeds(500) {
-        let mut trial = Trial::new(seed, 1);
+        let mut trial = Trial::new(seed, 1, Load::Light);
         let mut options = CountOptions::new(["key"]);
         options.every = Duration::from_millis(trial.random.u64(10..1000));
         let found = trial.run(false, |topology, tasks| {

@@ -10,7 +10,21 @@ use storm_runtime::{Context, Entries, Guarantee, Timestamp, TwoPhase, TwoPhaseSi
 
 use super::*;
 
-const LATENESS_MS: i64 = 20;
+/// How much a trial gives its hot key to keep.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Load {
+    Light,
+    /// So many tuples within the lateness that its panes or rows go to pages.
+    Many,
+    /// As many, each with a long `note`, so that aggregates are split into items.
+    Heavy,
+}
+
+impl Load {
+    fn lateness_ms(self) -> i64 {
+        if self == Self::Light { 20 } else { 1000 }
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct Event {
@@ -24,6 +38,13 @@ pub struct Event {
     pub straggles: bool,
     /// The last millisecond that the watermark had passed, if the bolt called it late.
     pub late_at: Option<i64>,
+}
+
+impl Event {
+    /// One of 500 long texts.
+    pub fn note(&self) -> String {
+        format!("note {:03} {}", self.cents % 500, "x".repeat(8000))
+    }
 }
 
 /// The ids of the two spouts, and the fields of each.
@@ -40,30 +61,36 @@ pub struct Trial {
     /// With one, the tuples of a spout arrive in order.
     pub partitions: i64,
     pub sides: usize,
+    pub load: Load,
 }
 
 impl Trial {
     /// One key is hot. Times begin before 1970, and every third trial has tuples far behind.
-    pub fn new(seed: u64, sides: usize) -> Self {
-        println!("seed {seed}");
+    pub fn new(seed: u64, sides: usize, load: Load) -> Self {
+        println!("seed {seed}, {load:?}");
+        let lateness = load.lateness_ms();
         let mut random = Rng::with_seed(seed);
         let has_stragglers = seed.is_multiple_of(3);
         let mut now = -50;
         let event = |id| {
-            now += if random.u8(..20) == 0 { random.i64(0..60) } else { random.i64(0..2) };
-            let behind = if has_stragglers && random.u8(..8) == 0 { 300 } else { LATENESS_MS };
+            let pause = if random.u8(..20) == 0 { random.i64(0..60) } else { random.i64(0..2) };
+            // Two sides share the tuples, so they come more densely.
+            now += if load == Load::Light { pause } else { pause / sides as i64 };
+            let behind =
+                if has_stragglers && random.u8(..8) == 0 { 15 * lateness } else { lateness };
             Event {
                 id,
                 side: random.usize(..sides),
                 key: ["a", "b", "c", "d"].get(random.usize(..10 / sides)).unwrap_or(&"hot"),
                 at: now - random.i64(0..=behind),
                 cents: random.i64(0..10_000),
-                straggles: behind > LATENESS_MS,
+                straggles: behind > lateness,
                 late_at: None,
             }
         };
-        let events = (0..250 / sides as i64).map(event).collect();
-        Self { random, events, partitions: 2, sides }
+        let count = if load == Load::Light { 250 / sides as i64 } else { 1500 };
+        let events = (0..count).map(event).collect();
+        Self { random, events, partitions: 2, sides, load }
     }
 
     /// Runs the bolt `subject` that `add` adds, and gives what it committed, as sorted JSON. The
@@ -74,18 +101,23 @@ impl Trial {
         let events = Arc::new(self.events.clone());
         let sides = self.sides;
         let partitions = self.partitions;
+        let load = self.load;
         let build = |random: &mut Rng| {
             let mut topology = TopologyBuilder::new("trial");
             topology.guarantee(Guarantee::ExactlyOnce).config("topology.combine", random.bool());
             topology.config("topology.key.groups", 16);
+            if load != Load::Light && random.bool() {
+                topology.config("topology.worker.state.limit.mb", 4);
+            }
             for (side, (id, fields)) in SPOUTS.into_iter().enumerate().take(sides) {
                 let events = events.clone();
                 let released = released.clone();
                 let next = BTreeMap::new();
-                let source = Events { events, released, side, partitions, next };
-                let spout = topology.spout(id, move || source.clone()).outputs(fields);
+                let source = Events { events, released, side, partitions, load, next };
+                let outputs = fields.into_iter().chain((load == Load::Heavy).then_some("note"));
+                let spout = topology.spout(id, move || source.clone()).outputs(outputs);
                 let spout = spout.parallelism(random.u32(1..=partitions as u32));
-                spout.event_time(fields[2], Duration::from_millis(LATENESS_MS as u64));
+                spout.event_time(fields[2], Duration::from_millis(load.lateness_ms() as u64));
             }
             add(&mut topology, random.u32(1..=4));
             let sinks = [("results", "default", &results), ("late", "__late", &late)];
@@ -98,7 +130,8 @@ impl Trial {
         };
         let random = &mut self.random;
         let mut running = TopologyHarness::new(build(random));
-        while released.fetch_add(random.usize(..60), Relaxed) < events.len() {
+        while released.fetch_add(random.usize(..(events.len() / 8).max(60)), Relaxed) < events.len()
+        {
             running.advance(Duration::from_millis(random.u64(..150)));
             match random.u8(..6) {
                 0 | 1 => running.checkpoint(),
@@ -131,6 +164,7 @@ struct Events {
     released: Arc<AtomicUsize>,
     side: usize,
     partitions: i64,
+    load: Load,
     /// The next id of each partition that this task reads.
     next: BTreeMap<i64, i64>,
 }
@@ -161,7 +195,12 @@ impl Spout for Events {
             {
                 if event.side == self.side {
                     let amount: storm_runtime::Decimal = amount(event.cents).parse()?;
-                    out.emit((event.id, event.key, event.at, amount));
+                    match self.load {
+                        Load::Heavy => {
+                            out.emit((event.id, event.key, event.at, amount, event.note()))
+                        }
+                        _ => out.emit((event.id, event.key, event.at, amount)),
+                    }
                 }
                 *next += self.partitions;
             }

@@ -15,6 +15,7 @@ use storm_topology::checkpoint::{
 };
 use storm_topology::dead_letter::DeadLetters;
 use storm_topology::spec::Grouping;
+use storm_topology::state::owner_of;
 
 use super::files::{StateFiles, prefetch};
 use super::folder::Folder;
@@ -191,12 +192,13 @@ fn inheritances<'a>(plan: &Plan, manifest: &'a Manifest, carry: &Carry) -> Vec<I
         let component = plan.components.iter().position(|it| it.spec.id == *id)?;
         let spec = &plan.components[component].spec;
         let was = manifest.shape.components.get(id);
+        let owner = owner_of(state);
         let is_wanted = match state {
             RECORDS => was.is_none_or(|was| was.role == spec.role),
-            state => spec.keeps.keyed.contains_key(state),
+            _ => spec.keeps.keyed.contains_key(owner),
         };
-        let version = was.and_then(|it| it.keeps.keyed.get(state)).map_or(0, |kept| kept.version);
-        (is_wanted && !carry.drops(id, state)).then_some(Inheritance {
+        let version = was.and_then(|it| it.keeps.keyed.get(owner)).map_or(0, |kept| kept.version);
+        (is_wanted && !carry.drops(id, owner)).then_some(Inheritance {
             component,
             state,
             version,

@@ -204,12 +204,17 @@ impl Keeps {
         let make: MakeTable = Arc::new(move |groups, storage| {
             Box::new(Keyed::<C>::new(state, layout, groups, storage))
         });
-        if name.starts_with("__") {
+        let is_part =
+            state::owner_of(name) != name && self.tables.contains_key(state::owner_of(name));
+        if name.starts_with("__") && !is_part {
             self.mistakes.push(format!("state {name:?} starts with `__`, which is reserved"));
         } else if self.tables.insert(name, make).is_some() {
             self.mistakes.push(format!("state {name:?} is declared twice"));
         }
-        self.spec.keyed.insert(name.into(), StateVersion { version, migrates: migrate.is_some() });
+        if !is_part {
+            let version = StateVersion { version, migrates: migrate.is_some() };
+            self.spec.keyed.insert(name.into(), version);
+        }
         self
     }
 

@@ -25,6 +25,7 @@ const SLOW_TO_FREE: usize = 4 << 20;
 #[derive(Default)]
 pub(crate) struct TaskState {
     pub groups: Range<u32>,
+    /// The parts of states come last, since few calls are about them.
     tables: Vec<(&'static str, Box<dyn Table>)>,
     pub timers: Option<Timers>,
     /// It is `None` if the task keeps nothing by key.
@@ -42,11 +43,19 @@ enum Health {
     Unstorable(String),
 }
 
+/// Whether a table is [part of another state](storm_topology::state::owner_of).
+#[inline]
+fn is_part(name: &str) -> bool {
+    name.starts_with("__")
+}
+
 impl TaskState {
     pub fn new(keeps: &Keeps, groups: Range<u32>, storage: &Arc<Storage>) -> Self {
         let tables = keeps.tables.iter().map(|(name, make)| (*name, make(&groups, storage)));
+        let mut tables = Vec::from_iter(tables);
+        tables.sort_by_key(|(name, _)| is_part(name));
         Self {
-            tables: tables.collect(),
+            tables,
             timers: keeps.spec.keyed.contains_key(TIMERS).then(|| Timers::new(&groups, storage)),
             share: (!keeps.spec.keyed.is_empty()).then(|| storage.memory.share()),
             health: Health::Sound,
@@ -119,7 +128,7 @@ impl TaskState {
         if !self.groups.contains(&key.group) {
             return Ok(None);
         }
-        let mut tables = self.tables.iter_mut();
+        let mut tables = self.tables.iter_mut().take_while(|(name, _)| !is_part(name));
         let found = tables.find_map(|(_, table)| table.stored_key(key, now).transpose());
         if self.tables.iter_mut().any(|(_, table)| table.gauge().is_due()) {
             self.keep_within_limit(now);
@@ -134,7 +143,7 @@ impl TaskState {
         now: Timestamp,
     ) -> Result<BTreeMap<&'static str, Value>> {
         let mut shown = BTreeMap::new();
-        for (name, table) in &mut self.tables {
+        for (name, table) in self.tables.iter_mut().filter(|(name, _)| !is_part(name)) {
             shown.extend(table.show(key, now)?.map(|value| (*name, value)));
         }
         Ok(shown)

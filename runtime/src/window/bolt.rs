@@ -3,21 +3,24 @@
 //! A key with panes of time always has a timer at or before the next thing that it has to do. One
 //! that fires early only sets the next, so a session that grows costs no timer for each tuple.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
-use std::iter::from_fn;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::panes::{Arrival, Horizon, Missed, Panes, Window};
+use super::items::{self, Store};
+use super::panes::{Added, Arrival, Horizon, Missed, Panes, Window};
 use super::policy::Policy;
+use super::session_starts::SessionStarts;
 use super::shape::Basis;
 use super::{Aggregate, Late, Plan};
+use crate::spill::{ChangedKeys, KeyQueue, PagedState, Queued, Ties, each_key};
 use crate::{
-    AsKey, Bolt, Collector, Context, Cursor, Emit, Keeps, Key, Result, Row, State, Timer,
+    AsKey, Bolt, Collector, Context, Emit, Entries, Keeps, Key, Result, Row, State, Timer,
     Timestamp, Tuple, Value,
 };
+
+const CHANGED: &str = "__windows.changed";
+const QUEUE: &str = "__windows.queue";
 
 /// How many of a key's rows are made before they are emitted.
 const ROWS_AT_ONCE: usize = 8;
@@ -26,37 +29,72 @@ pub struct Windowed<A> {
     plan: Arc<Plan<A>>,
     policy: Policy,
     late: Late,
-    /// The keys that have changed since their last early rows, under `emit_every`. `None` until the
-    /// restored ones have been shown.
-    changed: Option<Vec<Key>>,
+    /// The keys that have changed since their last early rows, under `emit_every`.
+    changed: ChangedKeys,
     /// When early rows are next due, by the clock.
     early_due: i64,
     /// While the input is quiet, no changed window ends before this.
     quiet_due: i64,
-    /// How many keys have their first session start at each time. `None` until a watermark is
-    /// passed on.
-    session_starts: Option<BTreeMap<i64, u32>>,
+    /// It is `None` until a watermark is passed on.
+    session_starts: Option<SessionStarts>,
 }
 
 /// What is left to do after tuples have been offered to a key's panes.
 struct Placed {
     missed: Missed,
-    is_first_change: bool,
+    added: Added,
     /// The end of a window of a count that is now full.
     full: Option<i64>,
     timer: Option<i64>,
 }
 
+/// The windows that are about to be shown, of which each key has its next in a queue.
+struct Showing {
+    /// The instant up to which windows are shown.
+    until: i64,
+    /// The end of the first window that is left.
+    first_left: i64,
+    queue: KeyQueue,
+}
+
+impl Showing {
+    fn new(until: i64) -> Self {
+        Self { until, first_left: i64::MAX, queue: KeyQueue::new(QUEUE, Ties::ByGroup) }
+    }
+
+    /// The end of a key's next window to show, as a position and as an instant.
+    fn next<A: Aggregate>(
+        &mut self,
+        panes: &Panes<A::State>,
+        after: Option<i64>,
+        store: &mut Store<'_, A::State>,
+    ) -> Result<Option<(i64, i64)>> {
+        let mut next = panes.next_to_show(after, store)?;
+        if let Some((_, instant)) = next.take_if(|(_, instant)| *instant > panes.reach(self.until))
+        {
+            self.first_left = self.first_left.min(instant);
+        }
+        Ok(next)
+    }
+
+    fn push(&mut self, key: Key, next: Option<(i64, i64)>, out: &mut Collector) -> Result<()> {
+        next.map_or(Ok(()), |(note, time)| self.queue.push(Queued { time, key, note }, out))
+    }
+}
+
 impl<A: Aggregate> Windowed<A> {
-    const PANES: State<Panes<A::State>> =
-        State::new("windows").version(A::VERSION).merge(Panes::unite);
+    const PANES: State<Panes<A::State>> = Self::PAGED.heads;
+    const PAGED: PagedState<Panes<A::State>> = PagedState::new(
+        State::new("windows").version(A::VERSION).merge(Panes::unite),
+        "__windows.pages",
+    );
 
     pub fn new(plan: Arc<Plan<A>>) -> Self {
         Self {
             plan,
             policy: Policy::default(),
             late: Late::default(),
-            changed: None,
+            changed: ChangedKeys::new(CHANGED),
             early_due: i64::MIN,
             quiet_due: i64::MIN,
             session_starts: None,
@@ -76,23 +114,27 @@ impl<A: Aggregate> Windowed<A> {
         &mut self,
         key: &impl AsKey,
         out: &mut Collector,
-        change: impl FnOnce(&mut Option<Panes<A::State>>) -> R,
+        mut change: impl FnMut(&mut Option<Panes<A::State>>, &mut Store<'_, A::State>) -> Result<R>,
     ) -> Result<R> {
-        out.state(Self::PANES).modify(key, |slot| {
-            let Some(starts) = &mut self.session_starts else { return change(slot) };
-            let before = slot.as_ref().and_then(Panes::first_start);
-            let result = change(slot);
-            let after = slot.as_ref().and_then(Panes::first_start);
+        let first_start = |slot: &Option<Panes<A::State>>, store: &mut Store<'_, A::State>| {
+            slot.as_ref().map_or(Ok(None), |panes| panes.first_start(store))
+        };
+        Self::PAGED.change(key, out, |slot, store| {
+            let Some(starts) = &mut self.session_starts else { return change(slot, store) };
+            let before = first_start(slot, store)?;
+            let result = change(slot, store);
+            let after = first_start(slot, store)?;
             if before != after {
-                after.inspect(|after| *starts.entry(*after).or_default() += 1);
-                if let Some(before) = before
-                    && let Some(keys @ 2..) = starts.remove(&before)
-                {
-                    starts.insert(before, keys - 1);
-                }
+                after.inspect(|after| starts.add(*after));
+                before.inspect(|before| starts.remove(*before));
             }
             result
         })
+    }
+
+    #[cold]
+    fn tend(&self, key: &impl AsKey, at: i64, out: &mut Collector) -> Result<()> {
+        Self::PAGED.tend(key, out, |panes, store| panes.tend(at, &self.plan.aggregate, store))
     }
 
     fn merge_adopted(&mut self, key: &impl AsKey, out: &mut Collector) -> Result<()> {
@@ -100,9 +142,9 @@ impl<A: Aggregate> Windowed<A> {
             return Ok(());
         }
         let plan = self.plan.clone();
-        self.change(key, out, |slot| {
-            slot.iter_mut().try_for_each(|panes| panes.merge_adopted(&plan.aggregate))
-        })?
+        self.change(key, out, |slot, store| {
+            slot.iter_mut().try_for_each(|panes| panes.merge_adopted(&plan.aggregate, store))
+        })
     }
 
     /// Has `add` put tuples in their pane: at their positions, if they go by event time. Returns
@@ -112,7 +154,7 @@ impl<A: Aggregate> Windowed<A> {
         key: &impl AsKey,
         arrival: Arrival,
         out: &mut Collector,
-        add: impl FnOnce(&mut A::State) -> Result<()>,
+        add: impl Fn(&mut A::State) -> Result<()>,
     ) -> Result<Missed> {
         let plan = self.plan.clone();
         let policy = self.policy;
@@ -123,7 +165,7 @@ impl<A: Aggregate> Windowed<A> {
         let basis = plan.windows.shape.basis;
         let horizon = self.horizon(out.watermark().filter(|_| basis == Basis::Event), out);
         let now = out.wall_time().unix_micros();
-        let placed = self.change(key, out, |slot| {
+        let (at, placed) = self.change(key, out, |slot, store| {
             let fresh = || Panes::new(plan.windows.shape, plan.zone.clone(), horizon);
             let panes = slot.get_or_insert_with(fresh);
             let at = match basis {
@@ -132,12 +174,15 @@ impl<A: Aggregate> Windowed<A> {
                 Basis::Clock => Some(panes.position_by_clock(now)),
             };
             let arrival = at.map_or(arrival, |at| Arrival { first: at, last: at, ..arrival });
-            let placed = offer(panes, arrival, horizon, policy, &plan.aggregate, add);
+            let placed = offer(panes, arrival, horizon, policy, &plan.aggregate, store, &add);
             slot.take_if(|panes| panes.is_spent(horizon));
-            placed
-        })??;
-        if let Some(changed) = self.changed.as_mut().filter(|_| placed.is_first_change) {
-            changed.push(out.key(key)?);
+            Ok((arrival.first, placed?))
+        })?;
+        if placed.added.needs_tending {
+            self.tend(key, at, out)?;
+        }
+        if placed.added.is_first_change && policy.emits_early() {
+            self.changed.insert(out.key(key)?, out)?;
         }
         if let Some(end) = placed.full {
             self.fire(&out.key(key)?, Horizon::at(end), out)?;
@@ -153,16 +198,18 @@ impl<A: Aggregate> Windowed<A> {
         self.merge_adopted(key, out)?;
         loop {
             let mut rows = SmallVec::<[_; 2]>::new();
-            let timer = self.change(key, out, |slot| {
-                let panes = slot.as_mut()?;
-                rows.extend(from_fn(|| panes.fire(horizon, &plan.aggregate)).take(ROWS_AT_ONCE));
-                if rows.len() == ROWS_AT_ONCE {
-                    return None;
+            let timer = self.change(key, out, |slot, store| {
+                let Some(panes) = slot else { return Ok(None) };
+                while let Some(row) = panes.fire(horizon, &plan.aggregate, store)? {
+                    rows.push(row);
+                    if rows.len() == ROWS_AT_ONCE {
+                        return Ok(None);
+                    }
                 }
                 panes.timers_fired(horizon.due);
-                let timer = panes.new_timer(accept_late).map(|at| (panes.shape.basis, at));
+                let timer = panes.new_timer(accept_late, store)?.map(|at| (panes.shape.basis, at));
                 let spent = slot.take_if(|panes| panes.is_spent(horizon));
-                timer.filter(|_| spent.is_none())
+                Ok(timer.filter(|_| spent.is_none()))
             })?;
             rows.iter().for_each(|row| self.emit(key, row, out));
             if rows.len() < ROWS_AT_ONCE {
@@ -187,63 +234,63 @@ impl<A: Aggregate> Windowed<A> {
         out.outbox.channels.set_position(position.as_ref());
     }
 
-    /// Emits, in the order of their ends, the windows up to `until` that have changed and have not
-    /// fired. Returns the end of the first that is left.
-    fn show(&mut self, mut keys: Vec<Key>, until: i64, out: &mut Collector) -> Result<i64> {
-        keys.sort_unstable_by(|a, b| (a.group, &a.bytes).cmp(&(b.group, &b.bytes)));
-        keys.dedup();
-        for key in &mut keys {
-            *key = out.key(key)?;
-            // With no watermark, no timer brings out the corrections that are owed.
-            if out.state(Self::PANES).read(key, Panes::owes)? == Some(true) {
-                self.fire(key, Horizon::NONE, out)?;
-            }
+    /// Adds a key to those whose windows are about to be shown.
+    fn prepare_to_show(
+        &mut self,
+        key: &Key,
+        showing: &mut Showing,
+        out: &mut Collector,
+    ) -> Result<()> {
+        let key = out.key(key)?;
+        // With no watermark, no timer brings out the corrections that are owed.
+        if out.state(Self::PANES).read(&key, Panes::owes)? == Some(true) {
+            self.fire(&key, Horizon::NONE, out)?;
         }
-        let mut first_left = i64::MAX;
-        let mut next_to_show = |panes: &Panes<A::State>, after| {
-            let (end, instant) = panes.next_to_show(after)?;
-            if instant > panes.reach(until) {
-                first_left = first_left.min(instant);
-                return None;
-            }
-            Some((instant, end))
-        };
-        let mut queue = BinaryHeap::new();
-        for (index, key) in keys.iter().enumerate() {
-            let first = out.state(Self::PANES).read(key, |panes| next_to_show(panes, None))?;
-            queue.extend(first.flatten().map(|(instant, end)| Reverse((instant, index, end))));
-        }
-        while let Some(Reverse((_, index, end))) = queue.pop() {
-            let row = out.state(Self::PANES).edit(&keys[index], |panes| {
-                let row = panes.show(end, &self.plan.aggregate);
-                match next_to_show(panes, Some(end)) {
-                    Some((instant, next)) => queue.push(Reverse((instant, index, next))),
-                    None => panes.mark_shown(end),
+        let first =
+            Self::PAGED.read(&key, out, |panes, store| showing.next::<A>(panes, None, store))?;
+        showing.push(key, first.flatten(), out)
+    }
+
+    /// Emits, in the order of their ends, the windows that have changed and have not fired. Returns
+    /// the end of the first that is left.
+    fn show(&self, mut showing: Showing, out: &mut Collector) -> Result<i64> {
+        while let Some(Queued { key, note: end, .. }) = showing.queue.pop(out)? {
+            let (row, next) = Self::PAGED.change(&key, out, |slot, store| {
+                let Some(panes) = slot else { return Ok((None, None)) };
+                let row = panes.show(end, &self.plan.aggregate, store)?;
+                let next = showing.next::<A>(panes, Some(end), store)?;
+                if next.is_none() {
+                    panes.mark_shown(end, store)?;
                 }
-                row
+                Ok((row, next))
             })?;
-            row.flatten().inspect(|row| self.emit(&keys[index], row, out));
+            row.inspect(|row| self.emit(&key, row, out));
+            showing.push(key, next, out)?;
         }
-        Ok(first_left)
+        Ok(showing.first_left)
     }
 
-    fn all_keys(out: &mut Collector) -> Result<Vec<Key>> {
-        let mut cursor = Cursor::default();
-        from_fn(|| out.state(Self::PANES).next_key(&mut cursor).transpose()).collect()
+    fn show_changed(&mut self, out: &mut Collector) -> Result<()> {
+        let mut showing = Showing::new(i64::MAX);
+        self.changed.recover(Self::PANES, out, |_| true)?;
+        let mut changed = std::mem::replace(&mut self.changed, ChangedKeys::new(CHANGED));
+        let drained = changed.drain(out, |key, out| self.prepare_to_show(key, &mut showing, out));
+        self.changed = changed;
+        drained.and_then(|()| self.show(showing, out)).map(drop)
     }
 
-    /// The start of the earliest session that is open.
+    /// The start of the earliest session that is open, or a time shortly before it.
     fn first_session(&mut self, out: &mut Collector) -> Result<Option<i64>> {
-        if self.session_starts.is_none() {
-            let mut starts = BTreeMap::new();
-            for key in Self::all_keys(out)? {
-                if let Some(Some(start)) = out.state(Self::PANES).read(&key, Panes::first_start)? {
-                    *starts.entry(start).or_default() += 1;
-                }
-            }
+        if self.session_starts.as_ref().is_none_or(SessionStarts::is_too_coarse) {
+            let mut starts = SessionStarts::default();
+            each_key(Self::PANES, out, |key, out| {
+                let start = Self::PAGED.read(&key, out, |panes, store| panes.first_start(store))?;
+                start.flatten().inspect(|start| starts.add(*start));
+                Ok(())
+            })?;
             self.session_starts = Some(starts);
         }
-        Ok(self.session_starts.iter().flat_map(BTreeMap::keys).next().copied())
+        Ok(self.session_starts.as_ref().and_then(SessionStarts::first))
     }
 }
 
@@ -254,26 +301,27 @@ fn offer<A: Aggregate>(
     horizon: Horizon,
     policy: Policy,
     aggregate: &A,
+    store: &mut Store<'_, A::State>,
     add: impl FnOnce(&mut A::State) -> Result<()>,
 ) -> Result<Placed> {
     let basis = panes.shape.basis;
     let at = arrival.first;
     let missed = match basis {
-        Basis::Event if !policy.may_correct && panes.would_correct(at) => Missed::All,
-        Basis::Event => panes.missed(at, horizon),
+        Basis::Event if !policy.may_correct && panes.would_correct(at, store)? => Missed::All,
+        Basis::Event => panes.missed(at, horizon, store)?,
         Basis::Count | Basis::Clock => Missed::None,
     };
-    let mut placed = Placed { missed, is_first_change: false, full: None, timer: None };
+    let mut placed = Placed { missed, added: Added::default(), full: None, timer: None };
     if missed == Missed::All {
         return Ok(placed);
     }
-    placed.is_first_change = panes.add(arrival, aggregate, add)?;
+    placed.added = panes.add(arrival, aggregate, store, add)?;
     if basis == Basis::Event {
-        panes.record_corrections(at, horizon);
+        panes.record_corrections(at, horizon, store)?;
     }
     match basis {
-        Basis::Count => placed.full = panes.next_due().filter(|end| *end == at + 1),
-        Basis::Clock | Basis::Event => placed.timer = panes.new_timer(policy.accept_late),
+        Basis::Count => placed.full = panes.next_due(store)?.filter(|end| *end == at + 1),
+        Basis::Clock | Basis::Event => placed.timer = panes.new_timer(policy.accept_late, store)?,
     }
     Ok(placed)
 }
@@ -290,7 +338,10 @@ fn set_timer(key: &impl AsKey, basis: Basis, at: i64, out: &mut Collector) -> Re
 
 impl<A: Aggregate> Bolt for Windowed<A> {
     fn declare(keeps: &mut Keeps) {
-        keeps.state(Self::PANES).lasting_timers();
+        Self::PAGED.declare(keeps);
+        ChangedKeys::declare(CHANGED, keeps);
+        KeyQueue::declare(QUEUE, keeps);
+        keeps.map(items::map::<A::State>()).lasting_timers();
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
@@ -319,13 +370,13 @@ impl<A: Aggregate> Bolt for Windowed<A> {
             && let Some(Some(added)) = out.state(Self::PANES).edit(input, |panes| {
                 let panes = plan.fits(panes).then_some(panes)?;
                 let add = |state: &mut A::State| plan.aggregate.add(state, row);
-                panes.add_to_newest(at, add).or_else(|| {
-                    let is_plain = self.changed.is_none() && panes.only_starts_pane(at);
-                    is_plain.then(|| panes.add(arrival, &plan.aggregate, add).map(drop))
+                panes.add_to_newest(at, &plan.aggregate, add).or_else(|| {
+                    let is_plain = !self.policy.emits_early() && panes.only_starts_pane(at);
+                    is_plain.then(|| panes.add(arrival, &plan.aggregate, &mut Store::none(), add))
                 })
             })?
         {
-            return added;
+            return if added?.needs_tending { self.tend(input, at, out) } else { Ok(()) };
         }
         let plan = self.plan.clone();
         let missed = self.place(input, arrival, out, |state| plan.aggregate.add(state, row))?;
@@ -385,13 +436,22 @@ impl<A: Aggregate> Bolt for Windowed<A> {
         let now = out.wall_time().unix_micros();
         if let Some(wait) = self.policy.early_wait().filter(|_| now >= self.early_due) {
             self.early_due = now + wait;
-            let keys = self.changed.replace(Vec::new()).map_or_else(|| Self::all_keys(out), Ok)?;
-            self.show(keys, i64::MAX, out)?;
+            self.show_changed(out)?;
         }
         if self.policy.shows_when_quiet && out.input_is_idle() && now >= self.quiet_due {
-            self.quiet_due = self.show(Self::all_keys(out)?, now, out)?;
+            let mut showing = Showing::new(now);
+            each_key(Self::PANES, out, |key, out| self.prepare_to_show(&key, &mut showing, out))?;
+            self.quiet_due = self.show(showing, out)?;
         }
         Ok(())
+    }
+
+    fn snapshot(&mut self, _: &mut Entries, out: &mut Collector) -> Result<()> {
+        if !self.policy.emits_early() {
+            return self.changed.discard(out);
+        }
+        self.changed.recover(Self::PANES, out, |_| true)?;
+        self.changed.save(out)
     }
 
     fn output_watermark(&mut self, input: Timestamp, out: &mut Collector) -> Result<Timestamp> {
@@ -416,20 +476,28 @@ impl<A: Aggregate> Bolt for Windowed<A> {
             return Ok(());
         }
         // What is kept can be corrected, or known to be late, if the topology is resumed.
+        let may_correct = self.policy.may_correct;
         let is_kept = |panes: &Panes<A::State>| match panes.shape.basis {
             Basis::Event => true,
-            Basis::Clock => self.policy.may_correct,
+            Basis::Clock => may_correct,
             Basis::Count => false,
         };
-        let mut kept = Vec::new();
-        let mut dropped = Vec::new();
-        for key in Self::all_keys(out)? {
-            match out.state(Self::PANES).read(&key, is_kept)? {
-                Some(true) => kept.push(key),
-                _ => dropped.push(key),
+        let mut showing = Showing::new(i64::MAX);
+        let mut drops_any = false;
+        each_key(Self::PANES, out, |key, out| {
+            if out.state(Self::PANES).read(&key, is_kept)? == Some(true) {
+                return self.prepare_to_show(&key, &mut showing, out);
             }
+            drops_any = true;
+            Ok(())
+        })?;
+        self.show(showing, out)?;
+        if !drops_any {
+            return Ok(());
         }
-        self.show(kept, i64::MAX, out)?;
-        dropped.iter().try_for_each(|key| self.fire(key, Horizon::END, out))
+        each_key(Self::PANES, out, |key, out| match out.state(Self::PANES).read(&key, is_kept)? {
+            Some(false) => self.fire(&key, Horizon::END, out),
+            _ => Ok(()),
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::items::Store;
 use super::panes::{Arrival, Horizon, Panes};
 use super::{Aggregate, Plan};
 use crate::{Combine, Row, Timestamp, ValueRef};
@@ -53,9 +54,14 @@ impl<A: Aggregate> Combine for PreAggregate<A> {
         let panes =
             partial.panes.get_or_insert_with(|| Panes::new(shape, zone.clone(), Horizon::NONE));
         let add = |state: &mut A::State| aggregate.add(state, row);
-        let added = panes.add_to_newest(at, add).unwrap_or_else(|| {
-            panes.add(Arrival { first: at, last: at, tuples: 1 }, aggregate, add).map(drop)
-        });
-        added.is_ok()
+        match panes.add_to_newest(at, aggregate, add) {
+            Some(added) => added.is_ok(),
+            // Folding gains little where tuples are spread over so many panes.
+            None if panes.is_long() => false,
+            None => {
+                let arrival = Arrival { first: at, last: at, tuples: 1 };
+                panes.add(arrival, aggregate, &mut Store::none(), add).is_ok()
+            }
+        }
     }
 }

@@ -38,10 +38,12 @@
 
 mod bolt;
 mod combine;
+mod items;
 mod late;
-mod pane_list;
+mod pane;
 mod panes;
 mod policy;
+mod session_starts;
 mod shape;
 pub(crate) mod spelling;
 
@@ -66,6 +68,48 @@ const MAX_PANES: i64 = 100_000;
 /// What a window computes, a tuple at a time.
 ///
 /// Tuples are added to several states, in several executors, which are then merged in any order.
+///
+/// A state is held in memory whole, and rewritten whole by a checkpoint. One that grows with its
+/// tuples should also have [`size`](Self::size), [`split`](Self::split) and [`fold`](Self::fold).
+/// The window then keeps its items apart, so that they may be larger than memory.
+///
+/// ```
+/// use std::collections::BTreeSet;
+/// use storm_runtime::window::Aggregate;
+/// use storm_runtime::{Result, Row, Value};
+///
+/// struct Visitors;
+///
+/// impl Aggregate for Visitors {
+///     /// The users that it holds, and the number of those that have been folded.
+///     type State = (BTreeSet<String>, usize);
+///
+///     fn add(&self, (users, _): &mut Self::State, row: Row<'_>) -> Result<()> {
+///         users.insert(row.get("user")?);
+///         Ok(())
+///     }
+///
+///     fn merge(&self, (users, _): &mut Self::State, (others, _): &Self::State) {
+///         users.extend(others.iter().cloned());
+///     }
+///
+///     fn result(&self, (users, folded): &Self::State) -> Vec<Value> {
+///         vec![(users.len() + folded).into()]
+///     }
+///
+///     fn size(&self, (users, _): &Self::State) -> usize {
+///         users.len() * 100
+///     }
+///
+///     fn split(&self, (users, _): &mut Self::State) -> Vec<(Vec<u8>, Option<Self::State>)> {
+///         std::mem::take(users).into_iter().map(|user| (user.into_bytes(), None)).collect()
+///     }
+///
+///     fn fold(&self, (_, folded): &mut Self::State, _: &[u8], _: Option<Self::State>) {
+///         *folded += 1;
+///     }
+/// }
+/// ```
 pub trait Aggregate: Send + Sync + 'static {
     /// What the aggregate knows of the tuples so far. The default stands for none.
     type State: StateValue + Default;
@@ -86,6 +130,24 @@ pub trait Aggregate: Send + Sync + 'static {
     /// emitted and also rejected.
     fn check(&self, _state: &Self::State) -> Result<()> {
         Ok(())
+    }
+
+    /// About how many bytes of memory a state takes. It is called often, so it must be quick.
+    fn size(&self, _state: &Self::State) -> usize {
+        0
+    }
+
+    /// Takes the items out of a state whose size has become large. Each has a name, and a state that
+    /// holds only that item, unless the name says all. Items with one name are merged.
+    fn split(&self, _state: &mut Self::State) -> Vec<(Vec<u8>, Option<Self::State>)> {
+        Vec::new()
+    }
+
+    /// Before [`result`](Self::result), gives a state that has been split each of its window's items.
+    /// They come in the order of their names, each once and complete, so the state need keep only
+    /// what the result shows of them.
+    fn fold(&self, state: &mut Self::State, _name: &[u8], item: Option<Self::State>) {
+        item.inspect(|item| self.merge(state, item));
     }
 }
 

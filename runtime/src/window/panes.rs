@@ -1,4 +1,5 @@
-//! The windows of one key. Pure; time is an argument.
+//! The windows of one key. Time is an argument, and so is the store of a key that has outgrown its
+//! value: one with very many panes, or with very large ones.
 //!
 //! A tuple is added to one pane, however many windows hold it. A fixed window is a run of panes,
 //! and a session is one pane that swallows its neighbours.
@@ -8,13 +9,19 @@
 //! input. No row is emitted that would only repeat the last one of its window.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::Aggregate;
-use super::pane_list::{Pane, PaneList};
+use super::items::{self, MAX_PANE_BYTES, Merged, Store};
+use super::pane::{Pane, Span, is_zero};
 use super::shape::{Basis, Shape, Zone};
-use crate::Result;
+use crate::spill::{Head, LIGHT_ITEM_BYTES, Paged, since};
+use crate::{Result, StateValue};
+
+/// A pane is weighed each time that it has had this many more tuples.
+const WEIGH_EVERY: u64 = 64;
 
 /// How far time has come. Windows that end at or before `due` have fired, or are about to, and
 /// those that end at or before `closed` take no more tuples.
@@ -50,6 +57,15 @@ pub enum Missed {
     All,
 }
 
+/// What came of adding tuples to a pane.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Added {
+    /// Whether they are the pane's first since it was shown.
+    pub is_first_change: bool,
+    /// Whether the key must be [tended](Panes::tend) at their position.
+    pub needs_tending: bool,
+}
+
 /// One row of output. Its bounds are instants.
 pub struct Window<S> {
     pub start: i64,
@@ -58,6 +74,7 @@ pub struct Window<S> {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(bound(deserialize = "S: StateValue"))]
 pub struct Panes<S> {
     /// The shape is stored, like the zone, since release 0.1.0 let an update change it under open
     /// windows.
@@ -74,7 +91,10 @@ pub struct Panes<S> {
     floor: Option<i64>,
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     owed: Option<Box<Owed<S>>>,
-    panes: PaneList<S>,
+    panes: Paged<Pane<S>>,
+    /// How many sets of items its panes have begun.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    sets: u64,
     /// The instant for which a timer is known to be set.
     #[serde(skip)]
     timer: Option<i64>,
@@ -92,7 +112,20 @@ struct Owed<S> {
     adopted: Vec<Pane<S>>,
 }
 
-impl<S: Default + Clone> Panes<S> {
+impl<S: StateValue + Default> Head for Panes<S> {
+    type Item = Pane<S>;
+
+    #[inline]
+    fn is_paged(&self) -> bool {
+        self.sets > 0 || self.panes.is_paged()
+    }
+
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.shape, Zone::default(), Horizon::NONE))
+    }
+}
+
+impl<S: StateValue + Default> Panes<S> {
     /// `horizon` is in instants.
     pub fn new(shape: Shape, zone: Zone, horizon: Horizon) -> Self {
         // A key is remembered for one gap after its last session has closed.
@@ -104,7 +137,8 @@ impl<S: Default + Clone> Panes<S> {
             shown: None,
             floor: (shape.is_session() && shape.basis == Basis::Event).then_some(floor),
             owed: None,
-            panes: PaneList::default(),
+            panes: Paged::default(),
+            sets: 0,
             timer: None,
         }
     }
@@ -126,13 +160,17 @@ impl<S: Default + Clone> Panes<S> {
     }
 
     /// Merges the panes that it has taken over into its own.
-    pub fn merge_adopted<A: Aggregate<State = S>>(&mut self, aggregate: &A) -> Result<()> {
+    pub fn merge_adopted<A: Aggregate<State = S>>(
+        &mut self,
+        aggregate: &A,
+        store: &mut Store<'_, S>,
+    ) -> Result<()> {
         let adopted = self.owed.as_mut().map(|owed| std::mem::take(&mut owed.adopted));
         for Pane { start, last, tuples, state, .. } in adopted.into_iter().flatten() {
             // The other key's tuples fill this key's newest pane, so that none is left out.
             let newest = self.panes.last().filter(|_| self.shape.basis == Basis::Count);
             let (first, last) = newest.map_or((start, last), |pane| (pane.start, pane.last));
-            self.add(Arrival { first, last, tuples }, aggregate, |own| {
+            self.add(Arrival { first, last, tuples }, aggregate, store, |own| {
                 aggregate.merge(own, &state);
                 Ok(())
             })?;
@@ -140,8 +178,9 @@ impl<S: Default + Clone> Panes<S> {
         Ok(())
     }
 
-    pub fn into_panes(mut self) -> impl Iterator<Item = Pane<S>> {
-        std::iter::from_fn(move || self.panes.pop_first())
+    /// The panes of a partial aggregate, or of a key of release 0.1.0. Neither has pages.
+    pub fn into_panes(self) -> impl Iterator<Item = Pane<S>> {
+        self.panes.into_items()
     }
 
     #[inline]
@@ -168,8 +207,28 @@ impl<S: Default + Clone> Panes<S> {
         self.position(now).max(self.fired.unwrap_or(i64::MIN))
     }
 
-    pub fn first_start(&self) -> Option<i64> {
-        self.panes.first().map(|pane| pane.start)
+    /// The first pane that starts at or after `start`.
+    #[inline]
+    fn first_since(&self, start: i64, store: &mut Store<'_, S>) -> Result<Option<Span>> {
+        self.panes.find_map(start, store, |pane| Some(pane.span()))
+    }
+
+    pub fn first_start(&self, store: &mut Store<'_, S>) -> Result<Option<i64>> {
+        Ok(self.first_since(i64::MIN, store)?.map(|pane| pane.start))
+    }
+
+    /// Whether any pane that starts within `starts` passes a test.
+    fn any(
+        &self,
+        starts: Range<i64>,
+        store: &mut Store<'_, S>,
+        test: impl Fn(&Pane<S>) -> bool,
+    ) -> Result<bool> {
+        let decide = |pane: &Pane<S>| match pane.start < starts.end {
+            true => test(pane).then_some(true),
+            false => Some(false),
+        };
+        Ok(self.panes.find_map(starts.start, store, decide)? == Some(true))
     }
 
     /// Whether nothing is left to remember.
@@ -180,31 +239,36 @@ impl<S: Default + Clone> Panes<S> {
     }
 
     #[inline]
-    fn end_of(&self, pane: &Pane<S>) -> i64 {
+    fn end_of(&self, pane: Span) -> i64 {
         self.shape.width + if self.shape.is_session() { pane.last } else { pane.start }
     }
 
     /// The pane that `at` falls in.
-    fn holder(&self, at: i64) -> Option<&Pane<S>> {
-        self.panes.up_to(at).filter(|pane| at < self.end_of(pane))
+    #[inline]
+    fn holder(&self, at: i64, store: &mut Store<'_, S>) -> Result<Option<Span>> {
+        Ok(self.panes.up_to(at, store, Pane::span)?.filter(|pane| at < self.end_of(*pane)))
     }
 
     /// Has `add` put a tuple in the newest pane, if that changes nothing else. The tuple's time is
     /// not behind the watermark.
     #[inline]
-    pub fn add_to_newest(
+    pub fn add_to_newest<A: Aggregate<State = S>>(
         &mut self,
         at: i64,
+        aggregate: &A,
         add: impl FnOnce(&mut S) -> Result<()>,
-    ) -> Option<Result<()>> {
+    ) -> Option<Result<Added>> {
         let newest = self.panes.last()?;
-        let fits = (newest.start..self.end_of(newest)).contains(&at)
+        let fits = (newest.start..self.end_of(newest.span())).contains(&at)
             && newest.has_changed()
             && self.fired <= Some(at);
         let newest = self.panes.last_mut().filter(|_| fits)?;
         Some(add(&mut newest.state).map(|()| {
             newest.last = newest.last.max(at);
             newest.tuples += 1;
+            let needs_tending = newest.tuples.is_multiple_of(WEIGH_EVERY)
+                && aggregate.size(&newest.state) > MAX_PANE_BYTES;
+            Added { is_first_change: false, needs_tending }
         }))
     }
 
@@ -215,141 +279,211 @@ impl<S: Default + Clone> Panes<S> {
             return false;
         }
         let end = self.shape.first_end(at);
-        self.panes.last().is_some_and(|newest| self.end_of(newest) <= at)
+        self.panes.last().is_some_and(|newest| self.end_of(newest.span()) <= at)
             && self.shown < Some(end)
             && self.timer.is_some_and(|timer| timer <= self.instant(end))
     }
 
     /// Which of its windows a tuple at `at` is too late for. `horizon` is in instants.
-    pub fn missed(&mut self, at: i64, horizon: Horizon) -> Missed {
+    pub fn missed(
+        &mut self,
+        at: i64,
+        horizon: Horizon,
+        store: &mut Store<'_, S>,
+    ) -> Result<Missed> {
         let Horizon { closed, .. } = self.positions(horizon);
         if self.shape.is_ahead(at, closed) {
-            return Missed::None;
+            return Ok(Missed::None);
         }
         if !self.shape.is_session() {
-            return if self.shape.last_end(at) > closed { Missed::Some } else { Missed::All };
+            return Ok(if self.shape.last_end(at) > closed { Missed::Some } else { Missed::All });
         }
         let end = at + self.shape.size;
-        let is_open = end > closed || self.panes.next_start(at).is_some_and(|start| start < end);
+        let is_open = end > closed || self.any(at..end, store, |_| true)?;
         let is_clear = at >= *self.floor.get_or_insert(closed);
-        if (is_open && is_clear) || self.holder(at).is_some() { Missed::None } else { Missed::All }
+        let counts = (is_open && is_clear) || self.holder(at, store)?.is_some();
+        Ok(if counts { Missed::None } else { Missed::All })
     }
 
     /// Whether a tuple at `at` would change a window that has been shown.
-    pub fn would_correct(&self, at: i64) -> bool {
+    pub fn would_correct(&self, at: i64, store: &mut Store<'_, S>) -> Result<bool> {
         let size = self.shape.size;
         let near = match self.shape.is_session() {
-            true => self.holder(at).map_or(at, |pane| pane.start)..at + size,
-            false if Some(self.shape.first_end(at)) > self.shown => return false,
+            true => self.holder(at, store)?.map_or(at, |pane| pane.start)..at + size,
+            false if Some(self.shape.first_end(at)) > self.shown => return Ok(false),
             false => self.shape.first_end(at) - size..self.shape.last_end(at),
         };
-        self.panes.since(near.start).take_while(|it| it.start < near.end).any(|it| it.shown > 0)
+        self.any(near, store, |pane| pane.shown > 0)
     }
 
-    /// Has `add` put tuples in their pane. If it fails, nothing has changed. Returns whether they
-    /// are the pane's first since it was shown.
+    /// Has `add` put tuples in their pane. If it fails, nothing has changed.
     pub fn add<A: Aggregate<State = S>>(
         &mut self,
         arrival: Arrival,
         aggregate: &A,
+        store: &mut Store<'_, S>,
         add: impl FnOnce(&mut S) -> Result<()>,
-    ) -> Result<bool> {
+    ) -> Result<Added> {
         let Arrival { first, last, tuples } = arrival;
-        let holder = self.holder(first).map(|pane| pane.start);
-        let (start, was_unchanged) = match holder.and_then(|start| self.panes.get_mut(start)) {
-            Some(pane) => {
-                let was_unchanged = !pane.has_changed();
-                add(&mut pane.state)?;
-                pane.last = pane.last.max(last);
-                pane.tuples += tuples;
-                (pane.start, was_unchanged)
+        // Gives whether it is the pane's first change, and its size if it is time to weigh it.
+        let fill = |pane: &mut Pane<S>| -> Result<(bool, Option<usize>)> {
+            let was_unchanged = !pane.has_changed();
+            add(&mut pane.state)?;
+            pane.last = pane.last.max(last);
+            let is_due = pane.tuples % WEIGH_EVERY + tuples >= WEIGH_EVERY;
+            pane.tuples += tuples;
+            Ok((was_unchanged, is_due.then(|| aggregate.size(&pane.state))))
+        };
+        let (start, (is_first_change, size)) = match self.holder(first, store)? {
+            Some(Span { start, .. }) => {
+                (start, self.panes.edit_at(start, store, fill)?.transpose()?.unwrap_or_default())
             }
             None => {
-                let mut state = S::default();
-                add(&mut state)?;
                 let within =
                     if self.shape.is_session() { 0 } else { first.rem_euclid(self.shape.width) };
                 let start = first - within;
-                self.panes.insert(Pane { start, last, tuples, shown: 0, state });
-                (start, true)
+                let state = S::default();
+                let mut pane = Pane { start, last, tuples: 0, shown: 0, state, sets: Vec::new() };
+                let (_, size) = fill(&mut pane)?;
+                // The pane that was the newest is weighed with the others from now on.
+                let before = self.panes.last().filter(|newest| newest.tuples >= WEIGH_EVERY);
+                let size = size.max(before.map(|newest| aggregate.size(&newest.state)));
+                self.panes.insert(pane, store)?;
+                (start, (true, size))
             }
         };
-        if self.shape.is_session() {
-            self.swallow_after(start, aggregate);
-        }
-        Ok(was_unchanged)
+        let size = match self.shape.is_session() {
+            true => size.max(self.swallow_after(start, aggregate, store)?),
+            false => size,
+        };
+        let is_heavy = |size| {
+            size > MAX_PANE_BYTES
+                || (size > LIGHT_ITEM_BYTES
+                    && self.panes.may_be_heavy(|pane| aggregate.size(&pane.state)))
+        };
+        Ok(Added { is_first_change, needs_tending: self.is_long() || size.is_some_and(is_heavy) })
     }
 
-    /// Has the session at `start` take in those that it has grown to reach.
-    fn swallow_after<A: Aggregate<State = S>>(&mut self, start: i64, aggregate: &A) {
-        loop {
-            let end = self.panes.up_to(start).map(|session| self.end_of(session));
-            let next = self.panes.next_start(start + 1);
-            let reached = next.filter(|next| Some(*next) < end);
-            let Some(mut next) = reached.and_then(|next| self.panes.remove(next)) else { return };
+    /// Whether it holds more panes than a value should.
+    #[inline]
+    pub fn is_long(&self) -> bool {
+        self.panes.is_long()
+    }
+
+    /// Moves to the store what is too much for a value: the items of the pane at `at`, and panes.
+    pub fn tend<A: Aggregate<State = S>>(
+        &mut self,
+        at: i64,
+        aggregate: &A,
+        store: &mut Store<'_, S>,
+    ) -> Result<()> {
+        let Some(Span { start, .. }) = self.holder(at, store)? else { return Ok(()) };
+        let sets = &mut self.sets;
+        let split = self.panes.edit_at(start, store, |pane| {
+            let is_large = aggregate.size(&pane.state) > MAX_PANE_BYTES;
+            let items = is_large.then(|| aggregate.split(&mut pane.state));
+            let items = items.filter(|items| !items.is_empty())?;
+            if pane.sets.is_empty() {
+                *sets += 1;
+                pane.sets.push(*sets);
+            }
+            Some((pane.sets[0], items))
+        })?;
+        if let Some((set, items)) = split.flatten() {
+            items::add(set, items, aggregate, store)?;
+        }
+        self.panes.balance(0, start, store, |pane| aggregate.size(&pane.state))
+    }
+
+    /// Has the session at `start` take in those that it has grown to reach. If there were any, it
+    /// gives the session's size.
+    fn swallow_after<A: Aggregate<State = S>>(
+        &mut self,
+        start: i64,
+        aggregate: &A,
+        store: &mut Store<'_, S>,
+    ) -> Result<Option<usize>> {
+        let mut size = None;
+        while let Some(next) = self.first_since(start + 1, store)?
+            && let Some(session) = self.holder(start, store)?
+            && next.start < self.end_of(session)
+            && let Some(mut next) = self.panes.remove(next.start, store)?
+        {
             if next.shown > 0 {
-                let bounds = [next.start, self.end_of(&next)];
+                let bounds = [next.start, self.end_of(next.span())];
                 self.owed.get_or_insert_default().swallowed.push(bounds);
             }
-            let Some(session) = self.panes.get_mut(start) else { return };
-            // A merge costs as much as the state that is taken in.
-            if session.tuples < next.tuples {
-                std::mem::swap(&mut session.state, &mut next.state);
-            }
-            aggregate.merge(&mut session.state, &next.state);
-            session.last = session.last.max(next.last);
-            session.tuples += next.tuples;
+            size = self.panes.edit_at(start, store, |session| {
+                // A merge costs as much as the state that is taken in.
+                if session.tuples < next.tuples {
+                    std::mem::swap(&mut session.state, &mut next.state);
+                }
+                aggregate.merge(&mut session.state, &next.state);
+                session.sets.append(&mut next.sets);
+                session.last = session.last.max(next.last);
+                session.tuples += next.tuples;
+                aggregate.size(&session.state)
+            })?;
         }
+        Ok(size)
     }
 
     /// Notes which windows that have fired the tuple just added at `at` has changed. All windows
     /// that are due have fired before it came. `horizon` is in instants.
-    pub fn record_corrections(&mut self, at: i64, horizon: Horizon) {
+    pub fn record_corrections(
+        &mut self,
+        at: i64,
+        horizon: Horizon,
+        store: &mut Store<'_, S>,
+    ) -> Result<()> {
         let Horizon { due, closed } = self.positions(horizon);
         // A key is ahead of its watermark only once that has been reset.
         if self.fired.is_none_or(|fired| fired < due || !self.shape.is_ahead(at, fired)) {
             self.fired = (due > i64::MIN).then_some(due);
         }
         if self.shape.is_ahead(at, due) {
-            return;
+            return Ok(());
         }
-        let ends = match self.holder(at).filter(|_| self.shape.is_session()) {
+        let ends = match self.holder(at, store)?.filter(|_| self.shape.is_session()) {
             Some(session) => self.end_of(session)..=self.end_of(session).min(due),
             None => self.shape.first_end(at.max(closed))..=self.shape.last_end(at).min(due),
         };
         for end in ends.step_by(self.shape.slide.max(1) as usize) {
             self.owed.get_or_insert_default().changed.insert(end);
         }
+        Ok(())
     }
 
     /// The end of the first window with a tuple that ends after `after`.
-    fn next_end(&self, after: Option<i64>) -> Option<i64> {
-        let after = after.unwrap_or(self.panes.first()?.start);
-        if self.shape.is_session() {
-            let session = self.holder(after).or_else(|| self.panes.since(after).next())?;
-            return Some(self.end_of(session));
+    fn next_end(&self, after: Option<i64>, store: &mut Store<'_, S>) -> Result<Option<i64>> {
+        let after = if after.is_some() { after } else { self.first_start(store)? };
+        let Some(after) = after else { return Ok(None) };
+        if !self.shape.is_session() {
+            let first = self.first_since(self.shape.first_end(after) - self.shape.size, store)?;
+            return Ok(first.map(|first| self.shape.first_end(first.start.max(after))));
         }
-        let first = self.panes.since(self.shape.first_end(after) - self.shape.size).next()?;
-        Some(self.shape.first_end(first.start.max(after)))
+        let session = match self.holder(after, store)? {
+            None => self.first_since(after, store)?,
+            holder => holder,
+        };
+        Ok(session.map(|session| self.end_of(session)))
     }
 
     /// The start of the window that ends at `end`, unless that is a session which has grown since.
-    fn start_of(&self, end: i64) -> Option<i64> {
+    fn start_of(&self, end: i64, store: &mut Store<'_, S>) -> Result<Option<i64>> {
         if !self.shape.is_session() {
-            return Some(end - self.shape.size);
+            return Ok(Some(end - self.shape.size));
         }
-        self.panes.up_to(end - 1).filter(|it| self.end_of(it) == end).map(|it| it.start)
-    }
-
-    fn panes_of(&self, end: i64) -> impl Iterator<Item = &Pane<S>> {
-        let start = self.start_of(end).unwrap_or(end);
-        self.panes.since(start).take_while(move |pane| pane.start < end)
+        Ok(self.holder(end - 1, store)?.filter(|it| self.end_of(*it) == end).map(|it| it.start))
     }
 
     /// Whether a window that has not fired has more to say than its last row.
-    fn needs_row(&self, end: i64) -> bool {
-        (!self.shape.is_session() && Some(end) > self.shown)
-            || self.panes_of(end).any(Pane::has_changed)
+    fn needs_row(&self, end: i64, store: &mut Store<'_, S>) -> Result<bool> {
+        if !self.shape.is_session() && Some(end) > self.shown {
+            return Ok(true);
+        }
+        let start = self.start_of(end, store)?.unwrap_or(end);
+        self.any(start..end, store, Pane::has_changed)
     }
 
     /// The row of a window. With `is_last`, it takes the panes that no later window holds.
@@ -358,53 +492,66 @@ impl<S: Default + Clone> Panes<S> {
         end: i64,
         is_last: bool,
         aggregate: &A,
-    ) -> Option<Window<S>> {
-        let start = self.start_of(end)?;
-        let mut state = None;
-        let taken = start..start + if is_last { self.shape.slide.max(1) } else { 0 };
-        while let Some(next) = self.panes.next_start(start)
-            && taken.contains(&next)
-            && let Some(pane) = self.panes.remove(next)
+        store: &mut Store<'_, S>,
+    ) -> Result<Option<Window<S>>> {
+        let Some(start) = self.start_of(end, store)? else { return Ok(None) };
+        let mut merged = Merged::new();
+        while is_last
+            && let Some(next) = self.first_since(start, store)?
+            && next.start < start + self.shape.slide.max(1)
+            && let Some(pane) = self.panes.remove(next.start, store)?
         {
-            self.forget(&pane);
-            match &mut state {
-                Some(state) => aggregate.merge(state, &pane.state),
-                None => state = Some(pane.state),
-            }
+            self.forget(next);
+            merged.take(pane, aggregate);
+            merged.trim(aggregate, store)?;
         }
-        for pane in self.panes.since(start).take_while(|pane| pane.start < end) {
-            aggregate.merge(state.get_or_insert_default(), &pane.state);
+        let mut next = Some(self.panes.first_block(start, store)?);
+        while let Some(block) = next {
+            let has_ended = self.panes.read(&block, store, |panes| {
+                let held = since(panes, start)..since(panes, end);
+                panes[held.clone()].iter().for_each(|pane| merged.add(pane, aggregate));
+                held.end < panes.len()
+            })?;
+            merged.trim(aggregate, store)?;
+            next = if has_ended { None } else { self.panes.next_block(block, store)? };
         }
-        if let Some(session) = self.panes.get_mut(start).filter(|_| self.shape.is_session()) {
-            session.shown = session.tuples;
+        if self.shape.is_session() && !is_last {
+            self.panes.edit_at(start, store, |session| session.shown = session.tuples)?;
         }
-        Some(Window { start: self.instant(start), end: self.instant(end), state: state? })
+        let state = merged.finish(aggregate, store)?;
+        Ok(state.map(|state| Window { start: self.instant(start), end: self.instant(end), state }))
     }
 
-    fn forget(&mut self, pane: &Pane<S>) {
+    fn forget(&mut self, pane: Span) {
         if self.shape.is_session() && self.shape.basis == Basis::Event {
             self.floor = self.floor.max(Some(self.end_of(pane)));
         }
     }
 
     /// The end of the last window that holds a pane.
-    fn last_end_of(&self, pane: &Pane<S>) -> i64 {
+    fn last_end_of(&self, pane: Span) -> i64 {
         if self.shape.is_session() { self.end_of(pane) } else { self.shape.last_end(pane.start) }
     }
 
     /// The next row that corrects an earlier one. That of a swallowed session has no tuples.
-    fn correct<A: Aggregate<State = S>>(&mut self, aggregate: &A) -> Option<Window<S>> {
+    fn correct<A: Aggregate<State = S>>(
+        &mut self,
+        aggregate: &A,
+        store: &mut Store<'_, S>,
+    ) -> Result<Option<Window<S>>> {
         while let Some(owed) = &mut self.owed {
             if let Some([start, end]) = owed.swallowed.pop() {
-                return Some(Window { start, end, state: S::default() });
+                return Ok(Some(Window { start, end, state: S::default() }));
             }
             match owed.changed.pop_first() {
-                Some(end) if let Some(row) = self.row(end, false, aggregate) => return Some(row),
+                Some(end) if let Some(row) = self.row(end, false, aggregate, store)? => {
+                    return Ok(Some(row));
+                }
                 Some(_) => {}
                 None => self.owed = None,
             }
         }
-        None
+        Ok(None)
     }
 
     /// The next row that is owed or due. Once there is none, the panes of closed windows are gone.
@@ -413,47 +560,51 @@ impl<S: Default + Clone> Panes<S> {
         &mut self,
         horizon: Horizon,
         aggregate: &A,
-    ) -> Option<Window<S>> {
-        if let Some(correction) = self.correct(aggregate) {
-            return Some(correction);
+        store: &mut Store<'_, S>,
+    ) -> Result<Option<Window<S>>> {
+        if let Some(correction) = self.correct(aggregate, store)? {
+            return Ok(Some(correction));
         }
-        let Horizon { due, closed } = self.positions(horizon);
-        while let Some(end) = self.next_end(self.fired).filter(|end| *end <= due) {
+        let Horizon { due, mut closed } = self.positions(horizon);
+        while let Some(end) = self.next_due(store)?.filter(|end| *end <= due) {
             // Windows of a count do not slide on past their last tuple.
             if self.shape.basis == Basis::Count && self.fired >= Some(self.next_position()) {
-                self.panes = PaneList::default();
-                return None;
+                closed = i64::MAX;
+                break;
             }
             self.fired = Some(end);
-            if self.needs_row(end) {
-                return self.row(end, end <= closed, aggregate);
+            if self.needs_row(end, store)? {
+                return self.row(end, end <= closed, aggregate, store);
             }
         }
-        while self.panes.first().is_some_and(|first| self.last_end_of(first) <= closed)
-            && let Some(pane) = self.panes.pop_first()
+        while let Some(first) = self.first_since(i64::MIN, store)?
+            && self.last_end_of(first) <= closed
+            && let Some(pane) = self.panes.remove(first.start, store)?
         {
-            self.forget(&pane);
+            self.forget(first);
+            items::discard(&pane, store)?;
         }
-        None
+        Ok(None)
     }
 
-    /// The end of the next window of a count.
-    pub fn next_due(&self) -> Option<i64> {
-        self.next_end(self.fired)
+    /// The end of the next window to fire.
+    pub fn next_due(&self, store: &mut Store<'_, S>) -> Result<Option<i64>> {
+        self.next_end(self.fired, store)
     }
 
     /// The instant at which [`fire`](Self::fire) next has something to do, unless a timer is set
     /// for then or sooner. Windows close `accept_late` after their end.
-    pub fn new_timer(&mut self, accept_late: i64) -> Option<i64> {
+    pub fn new_timer(&mut self, accept_late: i64, store: &mut Store<'_, S>) -> Result<Option<i64>> {
         let owed = self.owed.as_ref().map(|_| i64::MIN);
-        let fires = self.next_due().map(|end| self.instant(end));
-        let closes = match self.panes.first() {
+        let fires = self.next_due(store)?.map(|end| self.instant(end));
+        let closes = match self.first_since(i64::MIN, store)? {
             Some(first) => Some(self.instant(self.last_end_of(first))),
             None => self.floor.map(|floor| floor.saturating_add(self.shape.size)),
         };
         let closes = closes.map(|end| end.saturating_add(accept_late));
-        let next = [owed, fires, closes].into_iter().flatten().min()?;
-        self.timer.is_none_or(|timer| next < timer).then(|| *self.timer.insert(next))
+        let next = [owed, fires, closes].into_iter().flatten().min();
+        let sooner = next.filter(|next| self.timer.is_none_or(|timer| *next < timer));
+        Ok(sooner.inspect(|next| self.timer = Some(*next)))
     }
 
     /// The timers up to this instant have fired.
@@ -463,12 +614,18 @@ impl<S: Default + Clone> Panes<S> {
 
     /// The end of the next window after the position `after` that has not fired and needs a row, as a
     /// position and as an instant.
-    pub fn next_to_show(&self, after: Option<i64>) -> Option<(i64, i64)> {
-        let mut end = self.next_end(after.max(self.fired))?;
-        while !self.needs_row(end) {
-            end = self.next_end(Some(end))?;
+    pub fn next_to_show(
+        &self,
+        mut after: Option<i64>,
+        store: &mut Store<'_, S>,
+    ) -> Result<Option<(i64, i64)>> {
+        while let Some(end) = self.next_end(after.max(self.fired), store)? {
+            if self.needs_row(end, store)? {
+                return Ok(Some((end, self.instant(end))));
+            }
+            after = Some(end);
         }
-        Some((end, self.instant(end)))
+        Ok(None)
     }
 
     /// The instant up to which windows must be shown, if those up to `until` are. A change to a
@@ -477,19 +634,35 @@ impl<S: Default + Clone> Panes<S> {
         self.shown.map_or(until, |shown| until.max(self.instant(shown)))
     }
 
-    pub fn show<A: Aggregate<State = S>>(&mut self, end: i64, aggregate: &A) -> Option<Window<S>> {
-        self.row(end, false, aggregate)
+    pub fn show<A: Aggregate<State = S>>(
+        &mut self,
+        end: i64,
+        aggregate: &A,
+        store: &mut Store<'_, S>,
+    ) -> Result<Option<Window<S>>> {
+        self.row(end, false, aggregate, store)
     }
 
     /// Notes that the windows that needed a row have been shown, up to the one that ends at `end`.
-    pub fn mark_shown(&mut self, end: i64) {
+    pub fn mark_shown(&mut self, end: i64, store: &mut Store<'_, S>) -> Result<()> {
         if self.shape.is_session() {
-            return;
+            return Ok(());
         }
         let shown = *self.shown.insert(self.shown.map_or(end, |shown| shown.max(end)));
-        for pane in self.panes.iter_mut().take_while(|pane| pane.start < shown) {
-            pane.shown = pane.tuples;
+        let mut next = Some(self.panes.first_block(i64::MIN, store)?);
+        while let Some(block) = next {
+            let (count, has_changed, has_ended) = self.panes.read(&block, store, |panes| {
+                let count = since(panes, shown);
+                (count, panes[..count].iter().any(Pane::has_changed), count < panes.len())
+            })?;
+            if has_changed {
+                self.panes.edit(&block, store, |panes| {
+                    panes[..count].iter_mut().for_each(|pane| pane.shown = pane.tuples);
+                })?;
+            }
+            next = if has_ended { None } else { self.panes.next_block(block, store)? };
         }
+        Ok(())
     }
 }
 
@@ -502,7 +675,10 @@ mod tests {
     fn the_stored_form_of_the_first_release_is_read_and_written() {
         let stored = r#"{"fired":20,"panes":[{"last":24,"start":20,"state":7,"tuples":2}],"shape":["event",30,20]}"#;
         let panes: Panes<i64> = serde_json::from_str(stored).unwrap();
-        assert_eq!((panes.shape.width, panes.next_due()), (10, Some(40)));
+        assert_eq!(
+            (panes.shape.width, panes.next_due(&mut Store::none()).unwrap()),
+            (10, Some(40))
+        );
         assert_eq!(Value::from_serde(&panes).unwrap().to_string(), stored);
     }
 

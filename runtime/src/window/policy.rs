@@ -40,6 +40,12 @@ impl Policy {
         }
     }
 
+    /// Whether windows that have changed are shown at intervals.
+    #[inline]
+    pub fn emits_early(&self) -> bool {
+        self.emit_every.is_some()
+    }
+
     /// How often the bolt must tick.
     pub fn tick(&self) -> Option<Duration> {
         self.emit_every.into_iter().chain(self.shows_when_quiet.then_some(QUIET_TICK)).min()

@@ -1,20 +1,22 @@
 //! A pair is emitted as soon as its second tuple arrives. A tuple is state until no partner can
-//! come any more. Outputs are unanchored, since checkpoints cover them and a replay could not.
+//! come any more.
 
+use storm_runtime::internal::spill::{KeyQueue, PagedState, Queued, Ties, each_key};
 use storm_runtime::window::Late;
 use storm_runtime::{
-    Bolt, Collector, Context, Cursor, Emit, Error, Keeps, Key, Result, Row, State, Timer,
-    Timestamp, Tuple, Value, ValueRef, Values,
+    Bolt, Collector, Context, Error, Keeps, Key, Result, Row, State, Timer, Timestamp, Tuple,
+    Value, ValueRef, Values,
 };
 
-use super::sides::{Kept, Side};
+use super::sides::{Kept, Sides};
 use super::spellings::{Mismatch, Spellings};
+use super::visitors::{Output, Pairing, ShowAlone};
 use super::{JoinOptions, JoinType, LEFT, RIGHT};
 use crate::fields::expect_key;
 
-const WAITING: State<[Side; 2]> = State::new("waiting").merge(|sides, others| {
-    sides.iter_mut().zip(others).for_each(|(side, other)| side.unite(other));
-});
+const WAITING: PagedState<Sides> =
+    PagedState::new(State::new("waiting").merge(Sides::unite), "__waiting.pages");
+const QUEUE: &str = "__waiting.queue";
 
 /// A checkpoint stores values 64 deep, and the state is a few levels itself.
 const MAX_DEPTH: usize = 56;
@@ -88,9 +90,9 @@ impl Join {
         Ok(())
     }
 
-    fn emit_alone(&self, mut values: Vec<Value>, out: &mut Collector) {
-        values.resize(values.len() + self.layouts[RIGHT].passed.len(), Value::Null);
-        out.emit_with(Emit::default().unanchored(), values);
+    /// How many values a partner adds to a left tuple.
+    fn right_width(&self) -> usize {
+        self.layouts[RIGHT].passed.len()
     }
 
     /// Sets the timer for when time has passed `last`.
@@ -106,55 +108,68 @@ impl Join {
     /// Drops the tuples whose partners would all be at or before `passed`.
     fn expire(&self, key: &Key, passed: i64, out: &mut Collector) -> Result<()> {
         let options = &self.options;
-        let mut alone = Vec::new();
-        let next = out.state(WAITING).modify(key, |slot| {
-            let sides = slot.as_mut()?;
-            sides[LEFT].align(&self.layouts[LEFT].names);
+        let mut output = Output::default();
+        let next = WAITING.change(key, out, |slot, pages| {
+            let Some(Sides(sides)) = slot else { return Ok(None) };
+            sides[LEFT].align(&self.layouts[LEFT].names, pages)?;
+            let mut oldest = None;
             for (index, side) in sides.iter_mut().enumerate() {
                 let is_shown = index == LEFT && options.join_type == JoinType::Left;
-                let dropped = side.drop_while(|at| options.expiry(at) <= passed);
-                alone.extend(dropped.filter(|row| is_shown && row.is_unmatched()));
+                let is_over = |row: &Kept| options.expiry(row.at) <= passed;
+                while let dropped = side.rows.take_first(pages, is_over)?
+                    && let Some(last) = dropped.last()
+                {
+                    side.dropped = side.dropped.max(Some(last.at));
+                    for row in dropped.into_iter().filter(|row| is_shown && row.is_unmatched()) {
+                        output.push_alone(row.values, self.right_width());
+                    }
+                    output.emit_early(pages);
+                }
+                let first = side.rows.find_map(i64::MIN, pages, |row| Some(row.at))?;
+                oldest = oldest.into_iter().chain(first).min();
             }
-            let oldest = sides.iter().filter_map(|side| Some(side.rows.first()?.at)).min();
             // The last partner of a dropped tuple may still come as a straggler.
             let dropped = sides.iter().filter_map(|side| side.dropped).max();
             let missed_until = dropped.map(|at| options.expiry(options.expiry(at)));
             let missed_until = missed_until.filter(|it| *it > passed && options.time.is_some());
             let next = oldest.map(|at| options.expiry(at)).or(missed_until);
             slot.take_if(|_| next.is_none());
-            next
+            Ok(next)
         })?;
-        alone.into_iter().for_each(|row| self.emit_alone(row.values, out));
+        output.emit(out);
         next.map_or(Ok(()), |last| self.wait(key, last, out))
     }
 
     /// Emits the left tuples that have no partner so far, in the order of their times. They are
     /// kept, since a run that is resumed may bring one.
     fn show_unmatched(&self, out: &mut Collector) -> Result<()> {
-        let mut alone = Vec::new();
-        let mut cursor = Cursor::default();
-        while let Some(key) = out.state(WAITING).next_key(&mut cursor)? {
-            let has_any = |sides: &[Side; 2]| sides[LEFT].rows.iter().any(Kept::is_unmatched);
-            if out.state(WAITING).read(&key, has_any)? != Some(true) {
-                continue;
-            }
-            out.state(WAITING).update(&key, |sides| {
-                sides[LEFT].align(&self.layouts[LEFT].names);
-                for row in sides[LEFT].rows.since(i64::MIN).filter(|row| row.is_unmatched()) {
-                    row.shown_alone = true;
-                    alone.push((row.at, key.clone(), row.values.clone()));
-                }
+        let mut queue = KeyQueue::new(QUEUE, Ties::ByKey);
+        each_key(WAITING.heads, out, |key, out| {
+            let first = WAITING
+                .read(&key, out, |sides, pages| sides.0[LEFT].next_unmatched(i64::MIN, pages))?;
+            first.flatten().map_or(Ok(()), |time| queue.push(Queued { time, key, note: 0 }, out))
+        })?;
+        let mut output = Output::default();
+        while let Some(queued) = queue.pop(out)? {
+            let next = WAITING.change(&queued.key, out, |slot, pages| {
+                let Some(Sides([left, _])) = slot else { return Ok(None) };
+                left.align(&self.layouts[LEFT].names, pages)?;
+                let mut show = ShowAlone { missing: self.right_width(), output: &mut output };
+                left.visit(queued.time..=queued.time, pages, &mut show)?;
+                left.next_unmatched(queued.time + 1, pages)
             })?;
+            output.emit(out);
+            next.map_or(Ok(()), |time| queue.push(Queued { time, ..queued }, out))?;
         }
-        alone.sort_by(|a, b| (a.0, a.1.as_bytes()).cmp(&(b.0, b.1.as_bytes())));
-        alone.into_iter().for_each(|(.., values)| self.emit_alone(values, out));
         Ok(())
     }
 }
 
 impl Bolt for Join {
     fn declare(keeps: &mut Keeps) {
-        keeps.state(WAITING).lasting_timers();
+        WAITING.declare(keeps);
+        KeyQueue::declare(QUEUE, keeps);
+        keeps.lasting_timers();
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
@@ -193,7 +208,8 @@ impl Bolt for Join {
         };
         let at = at.unix_micros();
         let layout = &self.layouts[side];
-        let values: Vec<Value> =
+        let mut output = Output::default();
+        let mut values: Vec<Value> =
             layout.passed.iter().map(|&it| input.get(it)).collect::<Result<_>>()?;
         if !values.iter().all(|value| nests_within(value, MAX_DEPTH)) {
             let cause = format!("a join keeps no lists and maps nested more than {MAX_DEPTH} deep");
@@ -205,39 +221,50 @@ impl Bolt for Join {
             .any(|&it| input.get(it).is_ok_and(|value: ValueRef<'_>| value.is_missing()))
         {
             if side == LEFT && options.join_type == JoinType::Left {
-                self.emit_alone(values, out);
+                output.push_alone(values, self.right_width());
+                output.emit(out);
             }
             return Ok(());
         }
         let reach = options.reach(at);
         let passed = out.watermark().filter(|_| options.time.is_some()).map(Timestamp::unix_micros);
         let has_expired = passed >= Some(options.expiry(at));
-        let mut pairs = Vec::new();
-        let (has_missed, is_oldest) = out.state(WAITING).modify(input, |slot| {
+        let mut is_oldest = false;
+        let mut needs_balance = false;
+        let has_missed = WAITING.change(input, out, |slot, pages| {
             if has_expired && slot.is_none() {
-                return (true, false);
+                return Ok(true);
             }
-            let sides = slot.get_or_insert_default();
-            sides.iter_mut().zip(&self.layouts).for_each(|(side, it)| side.align(&it.names));
+            let Sides(sides) = slot.get_or_insert_default();
+            for (side, layout) in sides.iter_mut().zip(&self.layouts) {
+                side.align(&layout.names, pages)?;
+            }
             let others = &mut sides[1 - side];
-            let mut has_missed =
-                has_expired || (passed.is_some() && others.dropped >= Some(*reach.start()));
-            for other in others.rows.since(*reach.start()).take_while(|row| reach.contains(&row.at))
-            {
-                if other.shown_alone && !self.may_correct {
-                    has_missed = true;
-                    continue;
-                }
-                other.paired = true;
-                let both = [&values[..], &other.values];
-                pairs.push([both[side], both[1 - side]].concat());
+            let mut pairing = Pairing {
+                side,
+                values: &values,
+                may_correct: self.may_correct,
+                has_paired: false,
+                has_missed: has_expired
+                    || (passed.is_some() && others.dropped >= Some(*reach.start())),
+                output: &mut output,
+            };
+            others.visit(reach.clone(), pages, &mut pairing)?;
+            let Pairing { has_paired, has_missed, .. } = pairing;
+            if !has_expired {
+                let values = std::mem::take(&mut values);
+                let row = Kept { at, paired: has_paired || has_missed, shown_alone: false, values };
+                let weight = row.weight();
+                is_oldest = sides[side].rows.insert(row, pages)?;
+                needs_balance = sides[side].needs_balance(weight);
             }
-            let paired = has_missed || !pairs.is_empty();
-            let row = Kept { at, paired, shown_alone: false, values };
-            (has_missed, !has_expired && sides[side].rows.insert(row))
+            Ok(has_missed)
         })?;
-        for pair in pairs {
-            out.emit_with(Emit::default().unanchored(), pair);
+        output.emit(out);
+        if needs_balance {
+            WAITING.tend(input, out, |sides, pages| {
+                sides.0[side].rows.balance(side as u8, at, pages, Kept::weight)
+            })?;
         }
         if has_missed {
             self.late.emit(&input.to_record(), out);
@@ -274,12 +301,9 @@ impl Bolt for Join {
         if self.options.join_type == JoinType::Left {
             self.show_unmatched(out)?;
         }
-        let mut cursor = Cursor::default();
-        while self.options.time.is_none()
-            && let Some(key) = out.state(WAITING).next_key(&mut cursor)?
-        {
-            self.expire(&key, i64::MAX, out)?;
+        if self.options.time.is_some() {
+            return Ok(());
         }
-        Ok(())
+        each_key(WAITING.heads, out, |key, out| self.expire(&key, i64::MAX, out))
     }
 }

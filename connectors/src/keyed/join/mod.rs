@@ -3,7 +3,7 @@
 mod bolt;
 mod sides;
 mod spellings;
-mod timeline;
+mod visitors;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 use storm_runtime::window::Aggregate;
 use storm_runtime::{Result, Row, Value};
 
-use super::formula::Formula;
+use super::distinct::Identity;
+use super::formula::{Formula, Function};
 use super::tally::{Tally, Term};
 
 /// Each formula with its tag.
@@ -12,6 +13,9 @@ pub struct Aggregates(Vec<(u32, Formula)>);
 
 /// The state of each aggregate, with its tag. The tags let an update add, remove and rename
 /// aggregates under open windows.
+///
+/// An item that is split off is named by its aggregate's tag and its value's identity. That of a `top`
+/// has one [`Tally::Total`] as its state, and that of a `distinct` has none.
 type Tallies = Vec<(u32, Tally)>;
 
 impl Aggregates {
@@ -52,7 +56,11 @@ impl Aggregate for Aggregates {
     }
 
     fn merge(&self, tallies: &mut Tallies, other: &Tallies) {
-        if !other.is_empty() {
+        if let ([(_, Tally::Total(total))], [(_, Tally::Total(more))]) =
+            (&mut tallies[..], &other[..])
+        {
+            total.merge(more);
+        } else if !other.is_empty() {
             self.align(tallies);
             for ((tag, tally), (_, formula)) in tallies.iter_mut().zip(&self.0) {
                 tally.merge(formula, find(other, *tag));
@@ -74,6 +82,52 @@ impl Aggregate for Aggregates {
             Tally::Best(best) => best.check(formula),
             _ => Ok(()),
         })
+    }
+
+    fn size(&self, tallies: &Tallies) -> usize {
+        tallies.iter().map(|(_, tally)| tally.size()).sum()
+    }
+
+    fn split(&self, tallies: &mut Tallies) -> Vec<(Vec<u8>, Option<Tallies>)> {
+        let mut items = Vec::new();
+        let mut tags = Vec::new();
+        for (tag, tally) in tallies {
+            let name = |identity: Identity| [&tag.to_be_bytes()[..], &identity.0].concat();
+            let earlier = items.len();
+            match tally {
+                Tally::Distinct(distinct) => {
+                    items.extend(distinct.split().map(|identity| (name(identity), None)));
+                }
+                Tally::Top(top) => items.extend(top.split().map(|(identity, total)| {
+                    (name(identity), Some(vec![(0, Tally::Total(total.into()))]))
+                })),
+                _ => {}
+            }
+            // Formulas that share a tag, as `top3(x)` and `top10(x)` do, have the same tally.
+            if tags.contains(tag) {
+                items.truncate(earlier);
+            }
+            tags.push(*tag);
+        }
+        items
+    }
+
+    fn fold(&self, tallies: &mut Tallies, name: &[u8], item: Option<Tallies>) {
+        let Some((tag, identity)) = name.split_first_chunk() else { return };
+        let tag = u32::from_be_bytes(*tag);
+        let Some((_, tally)) = tallies.iter_mut().find(|it| it.0 == tag) else { return };
+        match (tally, item.and_then(|mut item| item.pop())) {
+            (Tally::Distinct(distinct), _) => distinct.fold(identity),
+            (Tally::Top(top), Some((_, Tally::Total(total)))) => {
+                let lengths =
+                    self.0.iter().filter_map(|(its_tag, formula)| match formula.function {
+                        Function::Top(length) if *its_tag == tag => Some(length),
+                        _ => None,
+                    });
+                top.fold(*total, lengths.max().unwrap_or(1));
+            }
+            _ => {}
+        }
     }
 }
 

@@ -11,6 +11,10 @@ use storm_runtime::{Error, Result, Value, ValueRef};
 /// this: 1%.
 const SKETCH_HASHES: usize = 10_000;
 
+/// About how much memory a value of a set takes beside its bytes, and a hash of a sketch.
+const VALUE_BYTES: usize = 48;
+const HASH_BYTES: usize = 16;
+
 /// What [`rule::identity`] gives for a value.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity(pub Box<[u8]>);
@@ -34,6 +38,12 @@ pub struct Distinct {
     values: BTreeSet<Identity>,
     /// The values that release 0.1.0 saw in this window, of which it kept only a sketch.
     earlier: Sketch,
+    /// About how much memory the values take.
+    #[serde(skip)]
+    bytes: usize,
+    /// The values that have been folded in, of which it holds none.
+    #[serde(skip)]
+    folded: Option<Box<Census>>,
 }
 
 impl Distinct {
@@ -44,6 +54,7 @@ impl Distinct {
     fn insert(&mut self, identity: &[u8]) {
         if !self.values.contains(identity) {
             self.values.insert(Identity(identity.into()));
+            self.bytes += identity.len() + VALUE_BYTES;
         }
     }
 
@@ -52,39 +63,74 @@ impl Distinct {
         self.earlier.merge(&other.earlier);
     }
 
-    pub fn count(&self) -> usize {
-        if self.earlier.0.is_empty() {
-            return self.values.len();
-        }
-        // Release 0.1.0 hashed text behind an apostrophe, and anything else as JSON.
-        let hashes = self.values.iter().map(|Identity(text)| {
-            let spellings = [("'", ""), ("", ""), ("\"", "\""), ("'", ".0"), ("'", ".00")];
-            spellings
-                .map(|(before, after)| hash(&[before.as_bytes(), text, after.as_bytes()].concat()))
-        });
-        let known =
-            |hashes: &[i64; 5]| hashes.iter().filter(|it| self.earlier.0.contains(it)).count();
-        if self.earlier.is_exact() {
-            // A value that has come again counts once, in however many types the sketch has it.
-            let repeated: usize = hashes.map(|hashes| known(&hashes)).sum();
-            return (self.earlier.0.len() + self.values.len()).saturating_sub(repeated);
-        }
-        let unseen = hashes.filter(|hashes| known(hashes) == 0);
-        let mut all = self.earlier.clone();
-        // A value that is not in a full sketch may still have been seen, under any of its hashes.
-        // Those that were hashed as numbers must therefore be hashed so again.
-        let form = self.usual_form();
-        unseen.for_each(|hashes| all.insert(hashes[form]));
-        all.count().max(self.values.len())
+    pub fn size(&self) -> usize {
+        self.bytes + self.earlier.size()
     }
 
-    /// Whether the earlier sketch knows more of the values as text (0) or as numbers (1).
-    fn usual_form(&self) -> usize {
-        let known = |prefix: &[u8]| {
-            let hashes = self.values.iter().map(|it| hash(&[prefix, &it.0[..]].concat()));
-            hashes.filter(|hash| self.earlier.0.contains(hash)).count()
-        };
-        usize::from(known(b"") > known(b"'"))
+    /// Takes the values out.
+    pub fn split(&mut self) -> impl Iterator<Item = Identity> + use<> {
+        self.bytes = 0;
+        std::mem::take(&mut self.values).into_iter()
+    }
+
+    /// Counts a value that comes only once.
+    pub fn fold(&mut self, identity: &[u8]) {
+        self.folded.get_or_insert_default().add(identity, &self.earlier);
+    }
+
+    pub fn count(&self) -> usize {
+        let mut census = self.folded.as_deref().cloned().unwrap_or_default();
+        if self.earlier.0.is_empty() {
+            return census.values + self.values.len();
+        }
+        self.values.iter().for_each(|identity| census.add(&identity.0, &self.earlier));
+        census.count_with(&self.earlier)
+    }
+}
+
+/// Counts different values, and compares them with the sketch of release 0.1.0.
+#[derive(Debug, Clone, Default)]
+struct Census {
+    values: usize,
+    /// How many of the sketch's hashes are those of the values: in all, as text and as numbers.
+    repeated: usize,
+    known_as: [usize; 2],
+    /// The values that the sketch lacks, hashed as text and as numbers.
+    unseen: [Sketch; 2],
+}
+
+impl Census {
+    fn add(&mut self, identity: &[u8], earlier: &Sketch) {
+        self.values += 1;
+        if earlier.0.is_empty() {
+            return;
+        }
+        // Release 0.1.0 hashed text behind an apostrophe, and anything else as JSON.
+        let spellings = [("'", ""), ("", ""), ("\"", "\""), ("'", ".0"), ("'", ".00")];
+        let hashes = spellings
+            .map(|(before, after)| hash(&[before.as_bytes(), identity, after.as_bytes()].concat()));
+        let known = hashes.map(|hash| usize::from(earlier.0.contains(&hash)));
+        let repeated: usize = known.iter().sum();
+        self.repeated += repeated;
+        for (form, unseen) in self.unseen.iter_mut().enumerate() {
+            self.known_as[form] += known[form];
+            if repeated == 0 {
+                unseen.insert(hashes[form]);
+            }
+        }
+    }
+
+    fn count_with(&self, earlier: &Sketch) -> usize {
+        if earlier.is_exact() {
+            // A value that has come again counts once, in however many types the sketch has it.
+            return (earlier.0.len() + self.values).saturating_sub(self.repeated);
+        }
+        // A value that is not in a full sketch may still have been seen, under any of its hashes.
+        // Those that were hashed as numbers must therefore be hashed so again.
+        let [as_text, as_numbers] = self.known_as;
+        let mut all = earlier.clone();
+        all.merge(&self.unseen[usize::from(as_numbers > as_text)]);
+        all.count().max(self.values)
     }
 }
 
@@ -94,7 +140,7 @@ impl TryFrom<Value> for Distinct {
     /// Release 0.1.0 stored the sketch alone, as a list.
     fn try_from(stored: Value) -> Result<Self> {
         let Value::Map(mut parts) = stored else {
-            return Ok(Self { values: BTreeSet::new(), earlier: stored.to_serde()? });
+            return Ok(Self { earlier: stored.to_serde()?, ..Self::default() });
         };
         let malformed = || Error::fatal("the values of a `distinct` are malformed");
         let Some(Value::List(values)) = parts.remove("values") else { return Err(malformed()) };
@@ -103,7 +149,9 @@ impl TryFrom<Value> for Distinct {
             _ => Err(malformed()),
         });
         let earlier = parts.get("earlier").ok_or_else(malformed)?.to_serde()?;
-        Ok(Self { values: values.collect::<Result<_>>()?, earlier })
+        let values: BTreeSet<_> = values.collect::<Result<_>>()?;
+        let bytes = values.iter().map(|identity| identity.0.len() + VALUE_BYTES).sum();
+        Ok(Self { values, earlier, bytes, folded: None })
     }
 }
 
@@ -115,6 +163,10 @@ pub struct Sketch(BTreeSet<i64>);
 impl Sketch {
     pub fn add(&mut self, value: ValueRef<'_>) {
         self.insert(hash(rule::identity(value, &mut Vec::new())));
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len() * HASH_BYTES
     }
 
     fn is_exact(&self) -> bool {
@@ -155,7 +207,7 @@ mod tests {
     #[test]
     fn a_value_that_the_first_release_saw_in_two_types_counts_once_when_it_comes_again() {
         let earlier = Sketch([&b"5"[..], b"'5", b"'6.0"].map(hash).into());
-        let mut distinct = Distinct { values: BTreeSet::new(), earlier };
+        let mut distinct = Distinct { earlier, ..Distinct::default() };
         ["5", "6.0", "7"].into_iter().for_each(|text| distinct.add(ValueRef::String(text)));
         assert_eq!(distinct.count(), 3);
     }
@@ -170,6 +222,9 @@ mod tests {
             let distinct: Distinct = Value::from_serde(&distinct).unwrap().to_serde().unwrap();
             let share = distinct.count() as f64 / (seen * 4 / 3) as f64;
             assert!((share - 1.0).abs() <= error, "{} after {seen}", distinct.count());
+            let mut folded = distinct.clone();
+            folded.split().for_each(|identity| folded.fold(&identity.0));
+            assert_eq!(folded.count(), distinct.count());
         }
     }
 }

@@ -35,6 +35,11 @@ impl Numbers {
         self.numbers.len() > MAX_EXACT
     }
 
+    /// About how many bytes of memory they take.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.numbers[..])
+    }
+
     pub fn add(&mut self, number: &Exact) {
         if let Some(histogram) = self.histogram.get_mut() {
             histogram.add(number.to_f64());
@@ -87,6 +92,11 @@ pub struct Histogram(BTreeMap<i32, u64>);
 impl Histogram {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// About how many bytes of memory it takes.
+    pub fn size(&self) -> usize {
+        self.0.len() * 2 * size_of::<(i32, u64)>()
     }
 
     pub fn add(&mut self, number: f64) {

@@ -171,6 +171,11 @@ impl Best {
         )))
     }
 
+    /// About how many bytes of memory it takes.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.values[..])
+    }
+
     pub fn merge(&mut self, formula: &Formula, other: &Self) {
         other.values.iter().for_each(|value| self.add(formula, value.to_value_ref()));
     }
@@ -198,21 +203,18 @@ fn length(formula: &Formula) -> usize {
     if let Function::Largest(length) = formula.function { length } else { 1 }
 }
 
-/// For each different value: how it is shown, and its total. Stored, it is a list of those pairs.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(try_from = "Value")]
-pub struct Top(BTreeMap<Identity, (Value, Sum)>);
+/// About how much memory an entry of a [`Top`] takes beside its text, which it holds twice.
+const ENTRY_BYTES: usize = 160;
 
-impl Top {
-    /// Adds `weight` to the total of `value`. A value that has come both as text and in a type of
-    /// its own is shown in that type.
-    pub fn add(&mut self, value: ValueRef<'_>, weight: &Sum) {
-        let mut buffer = Vec::new();
-        let identity = rule::identity(value, &mut buffer);
-        let Some((shown, total)) = self.0.get_mut(identity) else {
-            self.0.insert(Identity(identity.into()), (value.into(), weight.clone()));
-            return;
-        };
+/// A value as it is shown, and its total.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Total(Value, Sum);
+
+impl Total {
+    /// Adds the weight of the same value. One that has come both as text and in a type of its own is
+    /// shown in that type.
+    fn add(&mut self, value: ValueRef<'_>, weight: &Sum) {
+        let Self(shown, total) = self;
         total.add(weight);
         let is_preferred = match (value, &*shown) {
             (ValueRef::String(text), Value::String(shown)) => text.len() < shown.len(),
@@ -225,17 +227,71 @@ impl Top {
         }
     }
 
+    pub fn merge(&mut self, Self(value, total): &Self) {
+        self.add(value.to_value_ref(), total);
+    }
+
+    /// The order of a list: the greater total first, and then the smaller value.
+    fn rank(&self, other: &Self) -> Ordering {
+        let by_value = || ascending(self.0.to_value_ref(), other.0.to_value_ref());
+        other.1.compare(&self.1).then_with(by_value)
+    }
+}
+
+/// The total of each different value. Stored, it is a list of those.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Top {
+    totals: BTreeMap<Identity, Total>,
+    /// About how much memory they take.
+    bytes: usize,
+    /// The first in rank of the totals that have been folded in, in that order.
+    leaders: Vec<Total>,
+}
+
+impl Top {
+    /// Adds `weight` to the total of `value`.
+    pub fn add(&mut self, value: ValueRef<'_>, weight: &Sum) {
+        let mut buffer = Vec::new();
+        let identity = rule::identity(value, &mut buffer);
+        match self.totals.get_mut(identity) {
+            Some(total) => total.add(value, weight),
+            None => {
+                self.totals.insert(Identity(identity.into()), Total(value.into(), weight.clone()));
+                self.bytes += 2 * identity.len() + ENTRY_BYTES;
+            }
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
-        other.0.values().for_each(|(value, total)| self.add(value.to_value_ref(), total));
+        other.totals.values().for_each(|Total(value, total)| self.add(value.to_value_ref(), total));
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
+    /// Takes the totals out.
+    pub fn split(&mut self) -> impl Iterator<Item = (Identity, Total)> + use<> {
+        self.bytes = 0;
+        std::mem::take(&mut self.totals).into_iter()
+    }
+
+    /// Keeps a total that is complete, if it is among the first `length`.
+    pub fn fold(&mut self, total: Total, length: usize) {
+        let is_ahead = |leader: &Total| leader.rank(&total).is_le();
+        if !self.leaders.get(length - 1).is_some_and(is_ahead) {
+            let place = self.leaders.partition_point(is_ahead);
+            self.leaders.insert(place, total);
+            self.leaders.truncate(length);
+        }
     }
 
     /// The values with the greatest totals, each as a map that calls its total `name`.
     pub fn list(&self, length: usize, name: &str) -> Value {
-        let mut ranked: Vec<_> = self.0.values().collect();
-        ranked.sort_by(|(a, of_a), (b, of_b)| {
-            of_b.compare(of_a).then_with(|| ascending(a.to_value_ref(), b.to_value_ref()))
-        });
-        let entries = ranked.into_iter().take(length).map(|(value, total)| {
+        let mut ranked: Vec<_> = self.totals.values().chain(&self.leaders).collect();
+        ranked.sort_by(|a, b| a.rank(b));
+        let entries = ranked.into_iter().take(length).map(|Total(value, total)| {
             Value::Map([("value".into(), value.clone()), (name.into(), total.total())].into())
         });
         Value::List(entries.collect())
@@ -244,7 +300,7 @@ impl Top {
 
 impl Serialize for Top {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(self.0.values())
+        to.collect_seq(self.totals.values())
     }
 }
 

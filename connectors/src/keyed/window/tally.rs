@@ -10,7 +10,7 @@ use storm_runtime::{Error, Result, Row, Value, ValueRef};
 use super::distinct::{Distinct, Sketch};
 use super::formula::{Formula, Function};
 use super::percentile::{Histogram, Numbers};
-use super::ranking::{Best, Top};
+use super::ranking::{Best, Top, Total};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +27,8 @@ pub enum Tally {
     /// The numbers of a percentile that has more, or that release 0.1.0 began.
     Buckets(Histogram),
     Top(Top),
+    /// One item that has been split off a [`Top`].
+    Total(Box<Total>),
 }
 
 /// A total, its type, and the number of its terms.
@@ -184,6 +186,20 @@ impl Tally {
                 *self = Self::Buckets(histogram);
             }
             _ => *self = Self::Unknown,
+        }
+    }
+
+    /// About how many bytes of memory it takes beside its own.
+    #[inline]
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Unknown | Self::Count(_) | Self::Sum(_) | Self::Total(_) => 0,
+            Self::Best(best) => best.size(),
+            Self::Distinct(distinct) => distinct.size(),
+            Self::Sketch(sketch) => sketch.size(),
+            Self::Numbers(numbers) => numbers.size(),
+            Self::Buckets(histogram) => histogram.size(),
+            Self::Top(top) => top.size(),
         }
     }
 
