@@ -97,6 +97,13 @@ pub trait Bolt: 'static {
         Err(Error::fatal("a bolt with a `combine` must have a `merge`"))
     }
 
+    /// What `storm-node state` shows of a key, for a bolt whose stored values would tell a person
+    /// little. Null says that the key has no state, and `None` shows each state as it is stored.
+    /// It must neither emit nor change anything. An error is shown, and has no other effect.
+    fn describe(&mut self, key: &Key, out: &mut Collector) -> Result<Option<Value>> {
+        Ok(None)
+    }
+
     /// Called for each checkpoint of a topology that rolls back, once the task has flushed and its
     /// untracked inputs are acked. What it emits here, or has before, is covered by the checkpoint.
     /// After an outage error it is called again, and any other error rolls back.

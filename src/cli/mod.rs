@@ -20,6 +20,7 @@ mod output;
 mod overview;
 mod run;
 mod savepoint;
+mod state;
 mod status;
 mod submit;
 mod tap;
@@ -88,6 +89,8 @@ enum Command {
     Trident(trident::Args),
     /// Print samples of the tuples that a running component emits or receives
     Tap(tap::Args),
+    /// Print what a running bolt has in its state for one key
+    State(state::Args),
     /// Print the logs of a topology's workers
     Logs(logs::Args),
     /// Stop a topology's spouts, wait, drain its bolts and end its workers
@@ -156,6 +159,7 @@ impl Command {
             Command::DeadLetters(args) => dead_letters::dead_letters(args)?,
             Command::Trident(args) => trident::trident(args)?,
             Command::Tap(args) => tap::tap(args)?,
+            Command::State(args) => state::state(args)?,
             Command::Logs(args) => logs::logs(args)?,
             Command::Kill(args) => lifecycle::kill(args)?,
             Command::Activate(args) => lifecycle::switch(args, "activate")?,

@@ -84,6 +84,12 @@ impl Monitor {
                     self.supervisor.taps().read(topology_id, tap, &after, lease, Instant::now());
                 Answer::Tap(samples.map_err(|it| ApiError::new(StatusCode::TOO_MANY_REQUESTS, it))?)
             }
+            Question::State { topology_id, generation, lookup } => {
+                let answer = self.supervisor.lookups().ask(&topology_id, generation, lookup).await;
+                Answer::State(
+                    answer.map_err(|it| ApiError::new(StatusCode::TOO_MANY_REQUESTS, it))?,
+                )
+            }
             Question::Logs { topology } => {
                 let logs = self.supervisor.logs(&topology).await.map_err(failed)?;
                 Answer::Logs(logs.into_iter().map(|log| (log.topology_id, log.name)).collect())

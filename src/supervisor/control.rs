@@ -28,7 +28,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::plan::Placement;
-use super::{Caller, Store, Taps, files};
+use super::{Caller, Lookups, Store, Taps, files};
 
 /// Limits on callers that have not yet shown a worker's secret.
 const MAX_UNAUTHENTICATED: usize = 64;
@@ -63,6 +63,7 @@ struct Expected {
 pub struct Control {
     store: Store,
     pub taps: Taps,
+    pub lookups: Lookups,
     /// The start of the secret of every worker that was ever started from this data folder.
     prefix: String,
     /// The workers that may call, by secret.
@@ -97,6 +98,7 @@ impl Control {
         Self {
             store,
             taps: Taps::default(),
+            lookups: Lookups::default(),
             prefix,
             expected: Mutex::default(),
             is_leaving: AtomicBool::new(false),
@@ -172,6 +174,7 @@ impl Control {
         drop(permit);
         *lines.decoder_mut() = LinesCodec::new_with_max_length(MAX_LINE_BYTES);
         let (answers, answered) = mpsc::channel(MAX_OPEN_REQUESTS);
+        self.lookups.connect(caller.asker.clone(), &answers);
         let mut requests = JoinSet::new();
         let ask = |id, request| {
             while requests.try_join_next().is_some() {}
@@ -192,7 +195,7 @@ impl Control {
         let topology_id = &caller.asker.topology;
         tokio::select! {
             result = pass_commands(commands, answered, taps, topology_id, writer) => result,
-            result = take_messages(lines, reports, taps, topology_id, ask) => result,
+            result = take_messages(lines, reports, self, topology_id, ask) => result,
         }
     }
 }
@@ -233,7 +236,7 @@ async fn pass_commands(
 async fn take_messages(
     mut lines: Lines,
     reports: Reports,
-    taps: &Taps,
+    control: &Control,
     topology_id: &str,
     mut ask: impl FnMut(u64, Request) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
@@ -241,7 +244,10 @@ async fn take_messages(
         match serde_json::from_str(&line?) {
             Ok(FromWorker::Report(report)) => drop(reports.send_replace(Some(Arc::new(report)))),
             Ok(FromWorker::Ask { id, request }) => ask(id, request)?,
-            Ok(FromWorker::Tapped { id, catch }) => taps.catch(topology_id, id, catch),
+            Ok(FromWorker::Tapped { id, catch }) => control.taps.catch(topology_id, id, catch),
+            Ok(FromWorker::Inspected { id, answer }) => {
+                control.lookups.answer(topology_id, id, answer)
+            }
             Ok(_) => {}
             Err(error) => tracing::warn!("cannot read a worker's message: {error}"),
         }

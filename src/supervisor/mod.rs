@@ -10,6 +10,7 @@ mod environment;
 mod files;
 mod health;
 mod logs;
+mod lookups;
 mod plan;
 mod ports;
 mod preparing;
@@ -45,6 +46,7 @@ use control::Control;
 use files::Folders;
 pub use files::{is_plain_name, remove_folder};
 pub use logs::{LogFile, LogStart};
+pub use lookups::Lookups;
 use plan::Wanted;
 use slot::Slot;
 pub use taps::Taps;
@@ -300,6 +302,10 @@ impl Supervisor {
 
     pub fn taps(&self) -> &Taps {
         &self.shared.control.taps
+    }
+
+    pub fn lookups(&self) -> &Lookups {
+        &self.shared.control.lookups
     }
 
     /// Returns once the workers have stopped, or are left to be adopted.

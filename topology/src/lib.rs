@@ -11,6 +11,7 @@ pub mod cycles;
 pub mod dead_letter;
 pub mod histogram;
 pub mod ids;
+pub mod inspect;
 pub mod java;
 pub mod layout;
 pub mod metrics;

@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use crate::assignment::Assignment;
 use crate::checkpoint::{Checkpoint, Reply, Request, StoreError};
 use crate::ids::{AttemptId, HandoverId};
+use crate::inspect::{Inspected, Lookup};
 use crate::layout::Layout;
 use crate::metrics::WorkerReport;
 use crate::spec::TopologySpec;
@@ -145,6 +146,8 @@ pub enum ToWorker {
     Answer { id: u64, answer: Result<Reply, StoreError> },
     /// Sample tuples for this long from now. Sent again with the same id, it goes on.
     Tap { id: u64, tap: Tap, for_ms: u64 },
+    /// Answer `Inspected` with the same id.
+    Inspect { id: u64, lookup: Lookup },
     #[serde(other)]
     Unknown,
 }
@@ -161,6 +164,8 @@ pub enum FromWorker {
     Ask { id: u64, request: Request },
     /// What the tap with this id has caught. Sent a few times a second, unless nothing has passed.
     Tapped { id: u64, catch: Catch },
+    /// The answer to an `Inspect`, on the same connection.
+    Inspected { id: u64, answer: Inspected },
     #[serde(other)]
     Unknown,
 }

@@ -86,8 +86,9 @@ interface ComponentPage {
   componentType: string; topologyStatus: string; executors: number; tasks: number;
   spoutSummary?: WindowStats[]; boltStats?: WindowStats[]; inputStats: StreamStats[];
   outputStats: StreamStats[]; executorStats: Executor[]; componentErrors: ComponentError[];
-  hotKeys?: HotKey[]; watermark?: Watermark | null; incomplete: string[];
+  hotKeys?: HotKey[]; keyFields?: string[] | null; watermark?: Watermark | null; incomplete: string[];
 }
+interface KeyState { state: unknown; cut: boolean }
 interface GraphComponent {
   id: string; type: string; executors: number; emittedPerSec: number; executedPerSec: number;
   ackedPerSec: number; failedPerSec: number; capacity: number; queueFill: number;

@@ -15,6 +15,8 @@ use storm_scheduler::{Action, ClusterState, Progress, ProgressKey, Reply, Topolo
 use storm_topology::assignment::NodeId;
 use storm_topology::config::Config;
 use storm_topology::dead_letter;
+use storm_topology::ids::Generation;
+use storm_topology::inspect::{Inspected, Lookup};
 use storm_topology::problem::Problems;
 use storm_topology::service::DrpcOutcome;
 use storm_topology::spec::TopologySpec;
@@ -208,6 +210,12 @@ pub enum Question {
         after: Vec<TapMark>,
         lease_ms: u64,
     },
+    /// Asks the workers of this generation for one key's state.
+    State {
+        topology_id: String,
+        generation: Generation,
+        lookup: Lookup,
+    },
     /// The log files of the topologies with this id or name, killed ones included.
     Logs {
         topology: String,
@@ -230,6 +238,7 @@ pub enum Answer {
     Latest(Part),
     History(Chart),
     Tap(Samples),
+    State(Inspected),
     /// Each log's topology id and file name.
     Logs(Vec<(String, String)>),
     Log(LogText),

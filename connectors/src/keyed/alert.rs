@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use storm_runtime::internal::NONE;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Emit, Keeps, Result, Row, State, Timestamp,
-    TopologyBuilder, Tuple, ValueRef, Values,
+    Bolt, BoltDeclarer, Collector, Context, Emit, Keeps, Key, Result, Row, State, Timestamp,
+    TopologyBuilder, Tuple, Value, ValueRef, Values,
 };
 
 use crate::expression::Expression;
-use crate::fields::inputs;
+use crate::fields::{inputs, map};
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
 use crate::options::with_defaults;
 
@@ -235,5 +235,12 @@ impl Bolt for Alert {
             }
             _ => out.state(WATCHES).put(input, watch),
         }
+    }
+
+    fn describe(&mut self, key: &Key, out: &mut Collector) -> Result<Option<Value>> {
+        let shown = |watch: &Watch| {
+            map([("firing", watch.is_firing.into()), ("streak", Value::Int(watch.streak.into()))])
+        };
+        Ok(Some(out.state(WATCHES).read(key, shown)?.unwrap_or_default()))
     }
 }

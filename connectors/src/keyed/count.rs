@@ -10,7 +10,7 @@ use storm_runtime::{
     State, Timestamp, TopologyBuilder, Tuple, Value,
 };
 
-use crate::fields::expect_key;
+use crate::fields::{expect_key, map};
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, add_bolt};
 use crate::options::{Time, interval, one_second};
 
@@ -152,6 +152,11 @@ impl Bolt for Count {
             self.changed.insert(key.clone(), out)?;
         }
         Ok(())
+    }
+
+    fn describe(&mut self, key: &Key, out: &mut Collector) -> Result<Option<Value>> {
+        let shown = |total: &Total| map([("count", Value::Int(total.0.abs()))]);
+        Ok(Some(out.state(TOTALS).read(key, shown)?.unwrap_or_default()))
     }
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {

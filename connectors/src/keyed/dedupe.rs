@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Emit, Error, Keeps, Key, Metric, Result, State, Timer,
-    Timestamp, TopologyBuilder, Tuple, ValueRef,
+    Timestamp, TopologyBuilder, Tuple, Value, ValueRef,
 };
 
-use crate::fields::{Positions, expect_key};
+use crate::fields::{Positions, expect_key, map};
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, add_bolt};
 use crate::options::{Time, bounded_span};
 
@@ -165,6 +165,11 @@ impl Bolt for Dedupe {
         // A replay would be dropped as a duplicate, so only a rollback can bring this back.
         out.emit_with(Emit::default().unanchored(), input);
         Ok(())
+    }
+
+    fn describe(&mut self, key: &Key, out: &mut Collector) -> Result<Option<Value>> {
+        let Some(seen) = out.state(SEEN).get(key)? else { return Ok(Some(Value::Null)) };
+        Ok(Some(map([("expires", seen.expires(self.options.expiry)?.into())])))
     }
 
     fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {

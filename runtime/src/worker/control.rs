@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use storm_topology::inspect::MAX_LOOKUPS;
 use storm_topology::metrics::{ExecutorReport, ExecutorState, WorkerReport};
 use storm_topology::protocol::{self, FromWorker, Launch, Orders, ToWorker};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -17,6 +18,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, sleep, sleep_until, timeout};
 
 use super::node_store::{Ask, Reply};
+use crate::engine::watch::inspection::Inspection;
 use crate::engine::worker_shared::WorkerShared;
 
 const REDIAL_EVERY: Duration = Duration::from_millis(100);
@@ -135,13 +137,19 @@ impl SupervisorConnection {
         crate::net::owner::check_callee(&socket)?;
         socket.set_nodelay(true)?;
         let (reader, writer) = socket.into_split();
+        let (replies, unsent) = mpsc::channel(MAX_LOOKUPS);
         tokio::select! {
-            ended = self.listen(reader, answered) => ended,
-            ended = self.speak(writer) => ended,
+            ended = self.listen(reader, answered, replies) => ended,
+            ended = self.speak(writer, unsent) => ended,
         }
     }
 
-    async fn listen(&self, reader: OwnedReadHalf, answered: &mut bool) -> io::Result<()> {
+    async fn listen(
+        &self,
+        reader: OwnedReadHalf,
+        answered: &mut bool,
+        replies: mpsc::Sender<FromWorker>,
+    ) -> io::Result<()> {
         let mut reader = BufReader::new(reader);
         let mut line = Vec::new();
         loop {
@@ -169,6 +177,14 @@ impl SupervisorConnection {
                     self.shared.taps.lease(id, tap, for_ms, self.shared.clock.now());
                     continue;
                 }
+                ToWorker::Inspect { id, lookup } => {
+                    let replies = replies.clone();
+                    // With the queue full, the supervisor has long stopped waiting.
+                    let reply =
+                        move |answer| _ = replies.try_send(FromWorker::Inspected { id, answer });
+                    Inspection::start(&self.shared, &lookup, reply);
+                    continue;
+                }
                 ToWorker::Unknown => continue,
             };
             *answered = true;
@@ -177,7 +193,11 @@ impl SupervisorConnection {
         }
     }
 
-    async fn speak(&self, mut writer: OwnedWriteHalf) -> io::Result<()> {
+    async fn speak(
+        &self,
+        mut writer: OwnedWriteHalf,
+        mut replies: mpsc::Receiver<FromWorker>,
+    ) -> io::Result<()> {
         let mut finishing = self.finishing.clone();
         let mut asks = self.asks.lock().await;
         let mut id = 0;
@@ -209,6 +229,10 @@ impl SupervisorConnection {
             loop {
                 let (request, reply) = tokio::select! {
                     Some(ask) = asks.recv() => ask,
+                    Some(reply) = replies.recv() => {
+                        send(&mut writer, &reply).await?;
+                        continue;
+                    }
                     _ = catches.tick() => {
                         for (id, catch) in self.shared.taps.collect(self.shared.clock.now()) {
                             send(&mut writer, &FromWorker::Tapped { id, catch }).await?;

@@ -54,6 +54,11 @@ fn markup_stays_text_a_log_is_followed_and_searched_and_the_page_calls_only_its_
             .all(|it| browser.text(&card(it, "td")).contains(LINE))
     });
     is_all_text();
+    browser.fill(&card("State", "input"), "<i>a&key=b");
+    browser.click("button", "Look up");
+    browser.sees(&card("State", ".none"), "This key has no state.");
+    append("<i>a&key=b");
+    browser.sees(&card("State", "td"), "count");
     browser.picture("tuples");
     browser.click("button", "Show what it receives");
     wait_until("an input is sampled", || {

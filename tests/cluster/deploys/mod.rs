@@ -1,7 +1,8 @@
-//! `apply`, `history`, `rollback`, savepoints and inactive restores.
+//! `apply`, `history`, `rollback`, savepoints, inactive restores and `state`.
 
 #[cfg(feature = "kafka")]
 mod kafka;
+mod lookups;
 mod rollbacks;
 mod savepoints;
 

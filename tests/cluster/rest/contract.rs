@@ -81,6 +81,10 @@ fn every_route_in_the_openapi_document_answers_as_it_says() {
         tour.call("GET /api/v1/topology/{id}/component/{component}", &["job", component], "");
     }
     tour.call("GET /api/v1/topology/{id}/component/{component}/tap", &["job", "count"], "");
+    wait_until("the state is loaded", || {
+        let route = "GET /api/v1/topology/{id}/component/{component}/state?key=a";
+        tour.call(route, &["job", "count"], "")["task"].is_number()
+    });
     let logs = tour.call("GET /api/v1/topology/{id}/logs", &["job"], "");
     let log = ["supervisorId", "file"].map(|key| logs["logs"][0][key].as_str().unwrap());
     tour.call("GET /api/v1/topology/{id}/logs/{node}/{file}", &["job", log[0], log[1]], "");

@@ -47,7 +47,7 @@ async function call(route, request) {
   } catch {
     throw new ApiError(0, "This node does not answer.");
   }
-  const body = parse(text, route.includes("/tap?"));
+  const body = parse(text, /\/(tap|state)\?/.test(route));
   if (reply.status === 401) app.access = "none";
   if (!reply.ok || body === null) {
     // What is not the API's own error comes from a proxy that cannot reach the node.

@@ -1,4 +1,4 @@
-// One spout or bolt: its watermark, streams, executors, hottest keys, errors and sampled tuples.
+// One spout or bolt: its watermark, streams, executors, hottest keys, state, errors and sampled tuples.
 
 import { Resource, get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -8,6 +8,7 @@ import { badge, capacityTone, heading, meter, notice, queueTone, state, tile, ti
 import { chartsView } from "../parts/charts.js";
 import { findingsView } from "../parts/findings.js";
 import { errorList } from "../parts/lists.js";
+import { StateView } from "../parts/state.js";
 import { BOLT_STATS, SPOUT_STATS, executorColumns, late, rejected, stat, whyFailed, windowColumn } from "../parts/stats.js";
 import { Table, linked, numeric } from "../parts/table.js";
 import { TapView } from "../parts/tap.js";
@@ -36,6 +37,7 @@ export function componentPage(name, id) {
   const drawCharts = chartsView();
   const errors = errorList(name);
   const tap = new TapView();
+  const keyState = new StateView();
   /** @type {Column<{component?: string}>} */
   const source = linked("From", (row) => row.component ?? "", (row) => links.component(name, row.component ?? ""));
   /** @type {Column<{stream: string}>} */
@@ -50,6 +52,7 @@ export function componentPage(name, id) {
       [page] = await Promise.all([
         get(route + query, signal), graph.load(`${topology}/graph`, signal), doctor.load(`${topology}/doctor`, signal, fresh),
         history.load(`${topology}/history${query}` + path`&component=${id}`, signal), tap.load(route, signal),
+        keyState.load(route, signal),
       ]);
     },
     view() {
@@ -74,6 +77,7 @@ export function componentPage(name, id) {
           { title: "Key", kind: "prose", value: (row) => row.key, cell: (row) => h("code", null, row.key) }, source, stream,
           numeric("Share of the input", (row) => row.share, (share) => meter(share ?? 0, "info")),
         ], page.hotKeys ?? []),
+        page.keyFields && keyState.view(page.keyFields),
         tap.view(!isSpout),
         executors.view(executorColumns(name, page.executorStats), page.executorStats),
         own.length > 0 && metrics.view([

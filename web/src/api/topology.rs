@@ -202,6 +202,9 @@ pub struct ComponentPage {
     /// The ten most frequent keys of late, the hottest first.
     #[serde(default)]
     pub hot_keys: Vec<HotKey>,
+    /// The fields by which its state can be looked up. Null if it has none to look up.
+    #[serde(default)]
+    pub key_fields: Option<Vec<String>>,
     /// That of its slowest executor. Null if it has no event time.
     pub watermark: Option<Watermark>,
     /// The last ten, its workers' crashes among them, the latest first.

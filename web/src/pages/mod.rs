@@ -22,6 +22,7 @@ use std::time::SystemTime;
 
 use storm_scheduler::{ClusterState, Node, Topology};
 use storm_topology::problem::{nearest, quote};
+use storm_topology::spec::{ComponentSpec, Grouping};
 
 use crate::backend::{Backend, View};
 use crate::error::ApiError;
@@ -91,6 +92,18 @@ impl Snapshot {
     fn secs_since(&self, unix_ms: u64) -> u64 {
         self.now_ms.saturating_sub(unix_ms) / 1000
     }
+}
+
+/// The fields by which a component's state can be looked up, or why it cannot be.
+pub fn key_fields(component: &ComponentSpec) -> Result<Vec<String>, &'static str> {
+    if component.is_hosted() {
+        return Err("is written in Java, whose state only its own code can read");
+    }
+    if component.keeps.keyed.is_empty() {
+        return Err("keeps no state by key");
+    }
+    let input = component.inputs.iter().find(|input| input.grouping != Grouping::All);
+    Ok(input.map(|input| component.key_fields(input).to_vec()).unwrap_or_default())
 }
 
 fn event(event: &storm_scheduler::Event) -> api::Event {

@@ -289,6 +289,8 @@ impl<'a> Merged<'a> {
             output_stats: outputs.map(|output| numbers::output(output, role)).collect(),
             executor_stats: self.executor_stats(layout),
             hot_keys: hot_keys::hottest(&keys.collect::<Vec<_>>()),
+            key_fields: (self.spec.as_ref())
+                .and_then(|spec| super::key_fields(spec.component(&layout.id)?).ok()),
             watermark: self.watermark(layout),
             component_errors: self.errors_of(layout).take(ERRORS_KEPT).collect(),
             incomplete: self.incomplete.clone(),

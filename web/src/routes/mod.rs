@@ -9,6 +9,7 @@ mod drpc;
 mod logs;
 mod metrics;
 mod openapi;
+mod state;
 mod submit;
 mod tap;
 mod topology;
@@ -81,6 +82,7 @@ fn documented() -> OpenApiRouter<Arc<dyn Backend>> {
         .routes(routes!(watch::graph))
         .routes(routes!(watch::history))
         .routes(routes!(tap::tap))
+        .routes(routes!(state::state))
         .routes(routes!(dead_letters::dead_letters))
         .routes(routes!(dead_letters::replay_dead_letters))
         .routes(routes!(dead_letters::clear_dead_letters))

@@ -155,7 +155,7 @@ fn choose(component: &ComponentSpec, wanted: &Wanted) -> Result<Tap, ApiError> {
 }
 
 /// The nodes that run the component, and what to say if some of it runs on none.
-fn hosts<'a>(
+pub(super) fn hosts<'a>(
     snapshot: &'a Snapshot,
     topology: &Topology,
     component: &ComponentLayout,

@@ -22,6 +22,7 @@ use super::loop_end::LoopRound;
 use crate::engine::acking::acks::Acks;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::Marks;
+use crate::engine::watch::inspection::Inspection;
 use crate::{Error, Result, Value};
 
 /// Other threads' emits wait once this many bytes of them are queued.
@@ -128,6 +129,7 @@ pub(crate) struct ControlInbox {
     /// A checkpoint was aborted since a bolt needs more input, so the spout must not pause for it.
     pub read_on: bool,
     pub committed: Option<u64>,
+    pub inspections: Vec<Arc<Inspection>>,
 }
 
 /// Has a spout's executor start a checkpoint.

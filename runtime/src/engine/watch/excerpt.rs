@@ -2,7 +2,7 @@
 //!
 //! The work is bounded too, since it is done on an executor's thread.
 
-use storm_topology::tap::{MAX_TEXT_BYTES, MAX_TUPLE_BYTES};
+use storm_topology::{inspect, tap};
 
 use crate::secrets::redact;
 use crate::value::encoding;
@@ -16,18 +16,31 @@ const UNSAFE_END_BYTES: usize = 32;
 const MASK: &str = "***";
 const MORE: &str = "…";
 
-#[derive(Default)]
 pub(super) struct Excerpt {
     json: Vec<u8>,
+    /// A longer string is cut, and so is the whole once it has `max_bytes`.
+    max_text_bytes: usize,
+    max_bytes: usize,
     pub cut: bool,
     /// How many bytes were decoded for it.
     pub decoded: usize,
 }
 
 impl Excerpt {
+    fn new(max_text_bytes: usize, max_bytes: usize) -> Self {
+        Self { json: Vec::new(), max_text_bytes, max_bytes, cut: false, decoded: 0 }
+    }
+
+    pub fn of_state(state: &Value) -> Self {
+        let mut excerpt = Self::new(inspect::MAX_TEXT_BYTES, inspect::MAX_STATE_BYTES);
+        excerpt.write_owned(state);
+        excerpt
+    }
+
     /// A JSON array with an item for each value.
     pub fn of<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> Self {
-        let mut excerpt = Self { json: b"[".into(), ..Self::default() };
+        let mut excerpt = Self::new(tap::MAX_TEXT_BYTES, tap::MAX_TUPLE_BYTES);
+        excerpt.json.push(b'[');
         for (at, value) in values.enumerate() {
             excerpt.json.extend((at > 0).then_some(b','));
             excerpt.write(value);
@@ -41,7 +54,7 @@ impl Excerpt {
     }
 
     fn is_full(&self) -> bool {
-        self.json.len() >= MAX_TUPLE_BYTES
+        self.json.len() >= self.max_bytes
     }
 
     fn write(&mut self, value: ValueRef<'_>) {
@@ -50,7 +63,7 @@ impl Excerpt {
             ValueRef::String(text) => self.write_text(text),
             ValueRef::Bytes(bytes) => {
                 let start = |length: usize| &bytes[..bytes.len().min(length)];
-                let shown = start(MAX_TEXT_BYTES / 4 * 3);
+                let shown = start(self.max_text_bytes / 4 * 3);
                 self.cut |= shown.len() < bytes.len();
                 let text = String::from_utf8_lossy(start(shown.len() + UNSAFE_END_BYTES));
                 self.write_unless_secret(ValueRef::Bytes(shown), &text);
@@ -64,7 +77,7 @@ impl Excerpt {
                     self.write_owned(&value.into());
                 }
             },
-            ValueRef::Decimal(number) if number.text().len() > MAX_TEXT_BYTES => {
+            ValueRef::Decimal(number) if number.text().len() > self.max_text_bytes => {
                 self.write_text(&number.text());
             }
             _ => self.write_unless_secret(value, &value.to_string()),
@@ -103,7 +116,7 @@ impl Excerpt {
     }
 
     fn write_text(&mut self, text: &str) {
-        let (text, cut) = shorten(text, MAX_TEXT_BYTES);
+        let (text, cut) = shorten(text, self.max_text_bytes);
         self.cut |= cut;
         ValueRef::String(&text).write_json(&mut self.json);
     }

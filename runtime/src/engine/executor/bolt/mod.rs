@@ -11,6 +11,7 @@
 //! | `settle` | | Acks and fails the inputs that outlive `execute` |
 //! | `time` | [`TimeState`] | Fires timers, and passes watermarks on |
 //! | `checkpoints` | [`CheckpointState`] | Snapshots at barriers, commits, and rolls back |
+//! | `inspect` | | Shows an operator one key's state |
 //! | `failures` | | Carries out what the failure policy decides |
 //! | `outages` | [`Tally`] | Tells a bad record from an outage |
 //! | `retries` | [`Replay`] | Feeds the bolt the inputs that it has failed before |
@@ -20,6 +21,7 @@ mod execute;
 mod failures;
 mod hooks;
 mod hosted;
+mod inspect;
 mod outages;
 mod retries;
 mod settle;
@@ -108,7 +110,7 @@ impl Executor for BoltExecutor {
         self.out.outbox.follow_taps(now);
 
         // 1. Follow a rollback. It makes all else void, so it comes first.
-        let committed = self.take_commit_notice();
+        let ControlInbox { committed, inspections, .. } = self.take_control();
         if !self.follow_attempt(now) {
             self.out.outbox.pump();
             self.publish();
@@ -133,6 +135,7 @@ impl Executor for BoltExecutor {
         worked |= self.serve_timers();
         worked |= self.serve_retries(now);
         self.sweep_if_due(now);
+        inspections.into_iter().for_each(|inspection| self.inspect(&inspection));
 
         // 5. Execute the batch, unless timers or congested output must go first.
         let low_rate = self.intake.is_low_rate();
@@ -172,7 +175,7 @@ impl Executor for BoltExecutor {
     }
 
     fn close(&mut self) {
-        let committed = self.take_commit_notice();
+        let committed = self.take_control().committed;
         self.serve_commit(committed);
         self.run_flush_hooks();
         self.out.outbox.flush();
@@ -237,11 +240,11 @@ impl BoltExecutor {
         &self.shared.handle(self.me).inbox
     }
 
-    /// The number of a checkpoint that has been committed since the last step.
-    fn take_commit_notice(&self) -> Option<u64> {
+    /// The notice of a commit, and the inspections, that have come since the last step.
+    fn take_control(&self) -> ControlInbox {
         let mut control = ControlInbox::default();
         self.inbox().take_control(&mut control);
-        control.committed
+        control
     }
 
     fn fetch_input(&mut self) {
