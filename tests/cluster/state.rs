@@ -59,6 +59,8 @@ fn goes_on(cluster: &Cluster, scenario: &str) {
 fn start(cluster: &Cluster) {
     send(cluster, "submit", "tally", &[]).succeeds();
     goes_on(cluster, "tally");
+    let seventh = cluster.cli(["state", "tally", "tally", "7", "--json"]).json();
+    assert!(seventh["state"]["counts"].as_u64() > Some(0), "{seventh}");
     cluster.write("journal", "");
 }
 

@@ -3,12 +3,14 @@
 //! A key with panes of time always has a timer at or before the next thing that it has to do. One
 //! that fires early only sets the next, so a session that grows costs no timer for each tuple.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use storm_topology::spec::DEFAULT_STREAM;
 
 use super::items::{self, Store};
-use super::panes::{Added, Arrival, Horizon, Missed, Panes, Window};
+use super::panes::{Added, Arrival, Horizon, Missed, Panes, Peeked, Window};
 use super::policy::Policy;
 use super::session_starts::SessionStarts;
 use super::shape::Basis;
@@ -37,6 +39,8 @@ pub struct Windowed<A> {
     quiet_due: i64,
     /// It is `None` until a watermark is passed on.
     session_starts: Option<SessionStarts>,
+    /// The fields of its rows, which end with those of the aggregate's results.
+    outputs: Vec<String>,
 }
 
 /// What is left to do after tuples have been offered to a key's panes.
@@ -98,6 +102,7 @@ impl<A: Aggregate> Windowed<A> {
             early_due: i64::MIN,
             quiet_due: i64::MIN,
             session_starts: None,
+            outputs: Vec::new(),
         }
     }
 
@@ -234,6 +239,24 @@ impl<A: Aggregate> Windowed<A> {
         out.outbox.channels.set_position(position.as_ref());
     }
 
+    /// A window's bounds, how many tuples it has, and the results that it would emit now.
+    fn describe_window(&self, window: Window<Peeked<A::State>>) -> Value {
+        let Window { start, end, state: Peeked { tuples, merged } } = window;
+        let results = merged.map(|state| {
+            let values = self.plan.aggregate.result(&state);
+            let names = self.outputs.iter().rev().cloned();
+            Value::Map(names.zip(values.into_iter().rev()).collect())
+        });
+        let results = results.unwrap_or_else(|| "too large to show".into());
+        let mut shown =
+            BTreeMap::from([("tuples".into(), tuples.into()), ("results".into(), results)]);
+        if self.plan.windows.shape.basis != Basis::Count {
+            shown.insert("window_start".into(), Timestamp::nearest(start).into());
+            shown.insert("window_end".into(), Timestamp::nearest(end).into());
+        }
+        Value::Map(shown)
+    }
+
     /// Adds a key to those whose windows are about to be shown.
     fn prepare_to_show(
         &mut self,
@@ -349,6 +372,7 @@ impl<A: Aggregate> Bolt for Windowed<A> {
         if self.plan.windows.time.is_some() {
             self.late = Late::new(context);
         }
+        self.outputs = context.component().fields(DEFAULT_STREAM).unwrap_or_default().to_vec();
         self.policy = Policy::new(&self.plan.windows, context.corrections());
         self.policy.tick().inspect(|every| context.tick_every(*every));
         Ok(())
@@ -430,6 +454,16 @@ impl<A: Aggregate> Bolt for Windowed<A> {
     fn flush(&mut self, _: &mut Collector) -> Result<()> {
         self.quiet_due = i64::MIN;
         Ok(())
+    }
+
+    fn describe(&mut self, key: &Key, out: &mut Collector) -> Result<Option<Value>> {
+        let aggregate = &self.plan.aggregate;
+        let peeked = Self::PAGED.read(key, out, |panes, store| panes.peek(aggregate, store))?;
+        let Some((windows, has_more)) = peeked else { return Ok(Some(Value::Null)) };
+        let windows = windows.into_iter().map(|window| self.describe_window(window));
+        let mut shown = BTreeMap::from([("windows".into(), Value::List(windows.collect()))]);
+        shown.extend(has_more.then(|| ("more".into(), true.into())));
+        Ok(Some(Value::Map(shown)))
     }
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {

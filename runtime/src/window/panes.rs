@@ -22,6 +22,11 @@ use crate::{Result, StateValue};
 
 /// A pane is weighed each time that it has had this many more tuples.
 const WEIGH_EVERY: u64 = 64;
+/// A look at a key's windows holds up its task, so it begins no window past these limits, and gives
+/// up the results of one whose state has grown past the last.
+const PEEKED_WINDOWS: usize = 100;
+const PEEKED_PANES: usize = 100_000;
+const PEEKED_BYTES: usize = 8 << 20;
 
 /// How far time has come. Windows that end at or before `due` have fired, or are about to, and
 /// those that end at or before `closed` take no more tuples.
@@ -110,6 +115,22 @@ struct Owed<S> {
     /// The panes of a key that has become one with this. Only an aggregate can merge them.
     #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
     adopted: Vec<Pane<S>>,
+}
+
+/// What a window holds so far.
+pub struct Peeked<S> {
+    pub tuples: u64,
+    /// The state of all its panes, unless that is too large to put together for a look.
+    pub merged: Option<S>,
+}
+
+impl<S> Peeked<S> {
+    fn add<A: Aggregate<State = S>>(&mut self, pane: &Pane<S>, aggregate: &A) {
+        self.tuples += pane.tuples;
+        self.merged
+            .take_if(|merged| !pane.sets.is_empty() || aggregate.size(merged) > PEEKED_BYTES);
+        self.merged.iter_mut().for_each(|merged| aggregate.merge(merged, &pane.state));
+    }
 }
 
 impl<S: StateValue + Default> Head for Panes<S> {
@@ -585,6 +606,39 @@ impl<S: StateValue + Default> Panes<S> {
             items::discard(&pane, store)?;
         }
         Ok(None)
+    }
+
+    /// The first windows that have yet to fire, and whether there are more. It changes nothing.
+    pub fn peek<A: Aggregate<State = S>>(
+        &self,
+        aggregate: &A,
+        store: &mut Store<'_, S>,
+    ) -> Result<(Vec<Window<Peeked<S>>>, bool)> {
+        let mut windows = Vec::new();
+        let mut after = self.fired;
+        let mut panes_read = 0;
+        while let Some(end) = self.next_end(after, store)? {
+            if windows.len() == PEEKED_WINDOWS || panes_read >= PEEKED_PANES {
+                return Ok((windows, true));
+            }
+            after = Some(end);
+            let Some(start) = self.start_of(end, store)? else { continue };
+            let mut peeked = Peeked { tuples: 0, merged: Some(S::default()) };
+            self.panes.find_map(start, store, |pane| {
+                if pane.start >= end {
+                    return Some(());
+                }
+                panes_read += 1;
+                peeked.add(pane, aggregate);
+                None
+            })?;
+            windows.push(Window {
+                start: self.instant(start),
+                end: self.instant(end),
+                state: peeked,
+            });
+        }
+        Ok((windows, false))
     }
 
     /// The end of the next window to fire.

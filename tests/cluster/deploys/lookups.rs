@@ -53,3 +53,41 @@ fn any_node_shows_the_state_of_any_key() {
     cluster.cli(["state", "job", "in", "w2"]).fails(2, "keeps no state by key");
     cluster.cli(["state", "job", "word", "w2"]).fails(1, "`words`");
 }
+
+const BUILT_INS: &str = "
+config: { db.password: tiger-lily-9 }
+spouts:
+  - { id: a, kind: file, with: { path: $SANDBOX/a.jsonl, format: jsonl, follow: true }, outputs: [id, at, net, note] }
+  - { id: b, kind: file, with: { path: $SANDBOX/b.jsonl, format: jsonl, follow: true }, outputs: [id, at] }
+bolts:
+  - { id: hours, kind: window, input: a, with: { by: [id], time: at, size: 1h, slide: 30m, aggregates: { revenue: sum(net), n: count } } }
+  - { id: pairs, kind: join, input: [a, b], with: { left: a, by: [id], within: 10m, time: at } }
+  - { id: first, kind: dedupe, input: a, with: { expiry: 2h, by: [id] } }
+  - { id: high, kind: alert, input: a, with: { when: net > 1, by: [id] } }
+";
+
+#[test]
+fn built_ins_show_their_state_in_their_own_terms_and_no_password() {
+    let cluster = Cluster::start(1);
+    let row = |net| {
+        format!(
+            r#"{{"id": 1, "at": "2026-03-01T00:10:00Z", "net": {net}, "note": "tiger-lily-9"}}"#
+        )
+    };
+    cluster.write("a.jsonl", &format!("{}\n{}\n", row(2), row(3)));
+    cluster.write("b.jsonl", "");
+    cluster.submit_yaml("job", BUILT_INS);
+    let shows = |component: &str, texts: &[&str]| {
+        wait_until(&format!("{component} shows {texts:?}"), || {
+            let shown = cluster.cli(["state", "job", component, "1"]).succeeds();
+            cluster.write("shown.log", &shown);
+            texts.iter().all(|text| shown.contains(text))
+        });
+    };
+    let window =
+        |end| format!(r#"  {{"results":{{"n":2,"revenue":5}},"tuples":2,"window_end":"{end}"#);
+    shows("hours", &["windows:\n", &window("2026-03-01T00:30:00"), &window("2026-03-01T01:00:00")]);
+    shows("pairs", &["left:\n", r#""id":1,"net":3,"note":"***"}"#, "right: []\n"]);
+    shows("first", &["expires: \"2"]);
+    shows("high", &["firing: true\n"]);
+}

@@ -1,6 +1,8 @@
 //! A pair is emitted as soon as its second tuple arrives. A tuple is state until no partner can
 //! come any more.
 
+use std::collections::BTreeMap;
+
 use storm_runtime::internal::spill::{KeyQueue, PagedState, Queued, Ties, each_key};
 use storm_runtime::window::Late;
 use storm_runtime::{
@@ -37,6 +39,8 @@ struct Layout {
     /// The values that are passed on, and the hashes of their names.
     passed: Vec<usize>,
     names: Vec<u32>,
+    /// The names themselves.
+    fields: Vec<String>,
 }
 
 pub struct Join {
@@ -183,7 +187,8 @@ impl Bolt for Join {
             let position = |name: &String| fields.iter().position(|field| field == name);
             let key = options.key_fields(side).iter().filter_map(position).collect();
             let names = passed.iter().map(hash).collect();
-            self.layouts[side] = Layout { key, passed, names };
+            let fields = passed.iter().map(|&at| fields[at].clone()).collect();
+            self.layouts[side] = Layout { key, passed, names, fields };
             for (spellings, name) in self.spellings.iter_mut().zip(options.key_fields(side)) {
                 if let Some(&kind) = options.input_types[side].get(name) {
                     spellings.declare(side, kind);
@@ -289,6 +294,20 @@ impl Bolt for Join {
         let earliest_partner = |at| *self.options.reach(at).start();
         let oldest_held = earliest_partner(input.unix_micros() + 1);
         Ok(Timestamp::nearest(earliest_partner(oldest_held) - 1))
+    }
+
+    fn describe(&mut self, key: &Key, out: &mut Collector) -> Result<Option<Value>> {
+        let described = WAITING.read(key, out, |Sides(sides), pages| {
+            let mut shown = BTreeMap::new();
+            for (name, index) in [("left", LEFT), ("right", RIGHT)] {
+                let Layout { names, fields, .. } = &self.layouts[index];
+                let (rows, has_more) = sides[index].describe(names, fields, pages)?;
+                shown.insert(name.into(), Value::List(rows));
+                shown.extend(has_more.then(|| ("more".into(), true.into())));
+            }
+            Ok(Value::Map(shown))
+        })?;
+        Ok(Some(described.unwrap_or_default()))
     }
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {

@@ -4,7 +4,12 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use storm_runtime::internal::spill::{Head, Item, LIGHT_ITEM_BYTES, Paged, Pages, since};
-use storm_runtime::{Result, Value};
+use storm_runtime::{Result, Timestamp, Value};
+
+use crate::fields::map;
+
+/// How many rows of each side an operator is shown.
+const DESCRIBED_ROWS: usize = 100;
 
 /// A key's tuples from the left input and from the right.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -123,6 +128,31 @@ impl Visitor for Rearrange<'_> {
 }
 
 impl Side {
+    /// Its oldest rows for a person to read, and whether there are more. `names` are the hashes of
+    /// `fields`.
+    pub fn describe(
+        &self,
+        names: &[u32],
+        fields: &[String],
+        pages: &mut Pages<'_, Kept>,
+    ) -> Result<(Vec<Value>, bool)> {
+        let mut rows = Vec::new();
+        let beyond = self.rows.find_map(i64::MIN, pages, |row| {
+            if rows.len() == DESCRIBED_ROWS {
+                return Some(());
+            }
+            let mut row = row.clone();
+            row.rearrange(&self.names, names);
+            rows.push(map([
+                ("time", Timestamp::from_unix_micros(row.at).map(Value::from).unwrap_or_default()),
+                ("paired", row.paired.into()),
+                ("row", Value::Map(fields.iter().cloned().zip(row.values).collect())),
+            ]));
+            None
+        })?;
+        Ok((rows, beyond.is_some()))
+    }
+
     /// Gives its rows these fields, with nulls for those that they lack.
     pub fn align(&mut self, names: &[u32], pages: &mut Pages<'_, Kept>) -> Result<()> {
         if self.names == names {
