@@ -12,6 +12,7 @@ mod clock;
 mod invalid;
 mod java;
 mod node;
+mod python;
 mod security;
 #[cfg(test)]
 mod simulation;

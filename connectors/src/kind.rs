@@ -12,6 +12,7 @@ use storm_runtime::internal::{Overwrites, overwrites};
 use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
 pub use crate::file::{names_a_file, path_matches};
+pub use crate::options::{Time, some_span};
 pub use crate::record::options::TimeUses;
 pub use crate::types::{Type, Types, Use, Uses};
 

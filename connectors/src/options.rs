@@ -20,7 +20,8 @@ const MAX_PATTERN_BYTES: usize = 2 << 20;
 const MAX_PATTERN_SOURCE_BYTES: usize = 32 << 10;
 
 /// Stands for a duration in the schema: `#[schemars(with = "Time")]`.
-pub(crate) struct Time;
+#[derive(Debug)]
+pub struct Time;
 
 impl schemars::JsonSchema for Time {
     fn inline_schema() -> bool {
@@ -115,7 +116,8 @@ pub(crate) fn bounded_span<'de, D: Deserializer<'de>>(from: D) -> Result<Duratio
     })
 }
 
-pub(crate) fn some_span<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+/// Reads an option that is a duration.
+pub fn some_span<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     bounded_span(from).map(Some)
 }
 

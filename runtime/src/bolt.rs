@@ -135,6 +135,12 @@ pub trait Bolt: 'static {
     fn as_host(&mut self) -> Option<&mut dyn Host> {
         None
     }
+
+    /// The means to have many inputs worked on in one call, ahead of their `execute`.
+    #[doc(hidden)]
+    fn as_batching(&mut self) -> Option<&mut dyn Batching> {
+        None
+    }
 }
 
 /// Chooses which of a bolt's tasks get each tuple. Each sending executor has its own instance.
@@ -218,4 +224,16 @@ pub trait Combine: 'static {
 pub trait Host {
     /// The inputs so far are void, and so is whatever the process still emits for them.
     fn roll_back(&mut self) -> Result<()>;
+}
+
+/// A bolt for which a call costs far more than an input, since its work is done in another process.
+#[doc(hidden)]
+pub trait Batching {
+    /// The most inputs that it wants in its next `prepare`.
+    fn limit(&self) -> usize;
+
+    /// Works on the first of `inputs`, and returns how many. It may change state, but keeps their
+    /// emits and errors for their `execute`, which follows at once. Only the last may have an error
+    /// that is no reject. An input that is tried again comes to `execute` unprepared.
+    fn prepare(&mut self, inputs: &[Tuple<'_>], out: &mut Collector) -> usize;
 }

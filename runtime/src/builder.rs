@@ -136,6 +136,18 @@ impl TopologyBuilder {
         self.code.components.insert(id.into(), Box::new(make));
     }
 
+    /// Adds a [`Batching`](crate::bolt::Batching) bolt. `factory` is called for each executor.
+    pub(crate) fn batching_bolt(
+        &mut self,
+        id: &str,
+        factory: impl Fn(&ExecutorInit) -> Factory<Box<dyn Bolt>> + Send + Sync + 'static,
+    ) -> BoltDeclarer<'_> {
+        self.add_executor(id, Role::Bolt, move |init| {
+            Box::new(BoltExecutor::batching(init, factory(init)))
+        });
+        BoltDeclarer(self)
+    }
+
     fn add(&mut self, id: &str, role: Role, declare: impl FnOnce(&mut Keeps)) {
         self.spec.components.push(ComponentSpec::new(id, role));
         self.code.keeps.remove(id);

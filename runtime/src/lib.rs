@@ -73,6 +73,7 @@ mod net;
 mod position;
 mod proc;
 mod program;
+mod python;
 mod retries;
 mod row;
 mod secrets;
@@ -140,6 +141,10 @@ pub mod internal {
 
     pub mod log_rotation {
         pub use crate::log_rotation::*;
+    }
+
+    pub mod python {
+        pub use crate::python::{Declared, DeclaredState, Python};
     }
 
     pub mod simulated {

@@ -47,7 +47,7 @@ pub fn sink_guarantees(spec: &TopologySpec) -> Vec<SinkGuarantee> {
     let is_own_sink = |bolt: &&ComponentSpec| {
         let mut inputs = spec.components.iter().flat_map(|other| &other.inputs);
         bolt.role == Role::Bolt
-            && bolt.builtin.as_ref().is_none_or(|builtin| builtin.kind == "shell")
+            && bolt.builtin.as_ref().is_none_or(|it| ["shell", "python"].contains(&&*it.kind))
             && !inputs.any(|input| input.component == bolt.id)
     };
     let own =

@@ -13,7 +13,7 @@ use storm_topology::spec::Role::{self, Bolt, Spout};
 
 use super::java::JavaOptions;
 use super::with::{self, ReadError};
-use super::{flux, shell};
+use super::{flux, python, shell};
 
 /// A kind whose code can be added to a topology.
 pub trait Builtin: Kind {
@@ -42,6 +42,7 @@ kinds! {
     Spout "redis" => connectors::RedisSpoutOptions,
     Spout "http" => connectors::HttpSpoutOptions,
     Spout "generator" => connectors::GeneratorOptions,
+    Spout "python" => python::SpoutOptions,
     Spout "shell" => shell::SpoutOptions,
     Bolt "parse" => connectors::ParseOptions,
     Bolt "filter" => connectors::FilterOptions,
@@ -60,6 +61,7 @@ kinds! {
     Bolt "kafka" => connectors::KafkaSinkOptions,
     Bolt "sql" => connectors::SqlSinkOptions,
     Bolt "redis" => connectors::RedisSinkOptions,
+    Bolt "python" => python::BoltOptions,
     Bolt "shell" => shell::BoltOptions,
     Bolt "log" => flux::LogOptions,
     Bolt "running-count" => flux::RunningCountOptions,

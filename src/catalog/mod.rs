@@ -17,6 +17,7 @@ mod kinds;
 #[cfg(test)]
 mod model_tests;
 mod outputs;
+mod python;
 #[cfg(all(test, feature = "kafka"))]
 mod reference;
 mod rollback;
@@ -97,6 +98,16 @@ fn check_for_cluster(spec: &TopologySpec, problems: &mut Problems) {
 }
 
 impl Catalog for Builtins {
+    fn ask_code(
+        &self,
+        component: &mut ComponentSpec,
+        path: &Path,
+        folder: Option<&FilePath>,
+        has_setup: bool,
+    ) -> Result<(), Problem> {
+        python::declare(component, path, folder, has_setup)
+    }
+
     fn complete(&self, component: &mut ComponentSpec, path: &Path) -> Result<(), Problem> {
         component.keyed_by = kinds::read(component, path)?.key();
         Ok(())

@@ -69,16 +69,9 @@ impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
         if self.command.first().is_none_or(String::is_empty) {
             return Err(OptionError::at("command", "it names no program", as_list));
         }
-        if self.env.keys().any(|name| name.is_empty() || name.contains('=')) {
-            return Err(OptionError::at(
-                "env",
-                "a name is empty or holds `=`",
-                "write `NAME: VALUE`",
-            ));
-        }
+        check_env(&self.env)?;
         let texts = [
             ("command", self.command.concat()),
-            ("env", self.env.iter().flat_map(|(name, value)| [&**name, value]).collect()),
             ("cwd", self.cwd.iter().map(|cwd| cwd.to_string_lossy()).collect()),
         ];
         match texts.iter().find(|(_, text)| text.contains('\0')) {
@@ -87,5 +80,16 @@ impl<const IS_SPOUT: bool> Kind for ShellOptions<IS_SPOUT> {
             }
             None => Ok(()),
         }
+    }
+}
+
+/// Checks the option `env` of a component that has a child process.
+pub fn check_env(env: &BTreeMap<String, String>) -> Result<(), OptionError> {
+    if env.keys().any(|name| name.is_empty() || name.contains('=')) {
+        return Err(OptionError::at("env", "a name is empty or holds `=`", "write `NAME: VALUE`"));
+    }
+    match env.iter().any(|(name, value)| name.contains('\0') || value.contains('\0')) {
+        true => Err(OptionError::at("env", "it holds a NUL character", "remove that")),
+        false => Ok(()),
     }
 }

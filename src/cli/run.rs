@@ -68,7 +68,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut secrets = Secrets::from_env();
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
     let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
-    set_up(&spec, &resources_dir, &variables, &secrets)?;
+    set_up(&spec.setup, &resources_dir, &variables, &secrets)?;
+    for install in crate::python::install_commands(&spec, &resources_dir)? {
+        set_up(&install, &resources_dir, &variables, &secrets)?;
+    }
     if let Some(staged) = &staged {
         staged.add_resources(&own_resources)?;
     }
@@ -110,12 +113,12 @@ pub fn worker() -> anyhow::Result<ExitCode> {
 }
 
 fn set_up(
-    spec: &TopologySpec,
+    words: &[String],
     folder: &Path,
     variables: &BTreeMap<String, String>,
     secrets: &Secrets,
 ) -> anyhow::Result<()> {
-    let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
+    let Some((program, args)) = words.split_first() else { return Ok(()) };
     let mut command = Command::new(program);
     // Stdout is for the topology's data.
     withhold_keys(&mut command, secrets)

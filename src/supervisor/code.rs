@@ -16,6 +16,7 @@ use super::logs::Log;
 use super::process::{self, OwnerTag, Process};
 use super::{Shared, Topology, environment, files};
 use crate::bundle::{self, Manifest, RESOURCES_DIR};
+use crate::python;
 
 /// This file is written last. It holds the boot's id, since nothing here is synced: after a power
 /// cut any file may be short, so the bundle is unpacked and set up again.
@@ -121,12 +122,28 @@ pub async fn prepare(shared: &Shared, topology: &Topology) -> anyhow::Result<Cod
 
 async fn set_up(shared: &Shared, code: &Code, log: &Log, tag: OwnerTag) -> anyhow::Result<()> {
     let spec = &code.manifest.spec;
-    let Some((program, args)) = spec.setup.split_first() else { return Ok(()) };
+    run_setup(shared, code, &spec.setup, log, tag.clone()).await?;
+    let resources = code.folder.join(RESOURCES_DIR);
+    for install in python::install_commands(spec, &resources)? {
+        run_setup(shared, code, &install, log, tag.clone()).await?;
+    }
+    Ok(())
+}
+
+async fn run_setup(
+    shared: &Shared,
+    code: &Code,
+    words: &[String],
+    log: &Log,
+    tag: OwnerTag,
+) -> anyhow::Result<()> {
+    let spec = &code.manifest.spec;
+    let Some((program, args)) = words.split_first() else { return Ok(()) };
     let resources = code.folder.join(RESOURCES_DIR);
     let path = if program.contains('/') { resources.join(program) } else { program.into() };
 
     log.rotate_if_full()?;
-    log.note(&format!("running setup: {}", spec.setup.join(" ")));
+    log.note(&format!("running setup: {}", words.join(" ")));
     let (output, output_start) = log.open()?;
     let mut command = std::process::Command::new(&path);
     let redactor = environment::set(&mut command, shared, spec, &|_| false)?;

@@ -325,7 +325,9 @@ impl Supervisor {
 /// How long a version may take from its submit until its workers run.
 pub fn time_to_start(spec: &TopologySpec) -> Duration {
     let limits = health::Limits::read(spec);
-    limits.start.saturating_add(if spec.setup.is_empty() { Duration::ZERO } else { limits.setup })
+    // A topology in Python may have requirements to install.
+    let sets_up = !spec.setup.is_empty() || crate::python::components(spec).next().is_some();
+    limits.start.saturating_add(if sets_up { limits.setup } else { Duration::ZERO })
 }
 
 /// Deletes the code of versions that are gone, the samples that nobody reads any more, and in time

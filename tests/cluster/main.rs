@@ -22,6 +22,7 @@ mod jobs;
 mod lifecycle;
 mod membership;
 mod multilang;
+mod python;
 mod reading;
 mod rest;
 mod retention;

@@ -22,6 +22,9 @@ pub const ERRORS_STREAM: &str = "__errors";
 /// The stream on which a bolt that goes by event time may declare that it emits late tuples.
 pub const LATE_STREAM: &str = "__late";
 
+/// The kind of a component whose code is a Python class of the user's.
+pub const PYTHON_KIND: &str = "python";
+
 /// In a subscription to [`ERRORS_STREAM`] or [`LATE_STREAM`], it stands for every component.
 pub const EVERY_COMPONENT: &str = "*";
 

@@ -8,7 +8,7 @@ use crate::engine::acking::ledger::Root;
 use crate::engine::acking::unsettled::HeldInput;
 use crate::engine::failure::resequencer::Place;
 use crate::engine::transport::inbox::RemoteEmit;
-use crate::{Error, ErrorKind, Held, Result, Timestamp, Value};
+use crate::{AsKey, Error, ErrorKind, Held, Key, Result, Timestamp, Value};
 
 /// The call that is going on, or the run of calls on inputs that belong to the same trees.
 pub(super) struct CallState {
@@ -207,6 +207,25 @@ impl Collector {
     #[inline]
     pub(crate) fn effects(&self) -> u64 {
         self.outbox.emitted + self.keys.writes
+    }
+
+    /// Has `write` change state for one held input, so that this counts against no other.
+    pub(crate) fn attribute_writes<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.keys.writes;
+        let result = write(self);
+        self.attributed_effects += self.keys.writes - before;
+        result
+    }
+
+    /// An input's key with the input's own types, which takes no look at the state.
+    #[inline]
+    pub(crate) fn key_as_given(&mut self, of: &impl AsKey) -> Result<Key> {
+        Ok(of.locate(&mut self.keys)?.to_key())
+    }
+
+    /// Whether the key belongs to the task that is being called.
+    pub(crate) fn owns(&self, key: &Key) -> bool {
+        self.states[(self.call.task.0 - self.first_task.0) as usize].groups.contains(&key.group)
     }
 
     /// Changes with each effect that may stem from any of the held inputs.

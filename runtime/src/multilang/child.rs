@@ -72,17 +72,28 @@ pub(super) enum Phase {
     Hung,
 }
 
+/// How long a child may be silent.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    pub start: Duration,
+    pub call: Duration,
+}
+
+pub(crate) fn timeouts(context: &Context) -> Result<Timeouts> {
+    let secs = |key| context.config::<u64>(key);
+    let call = secs(SUBPROCESS_TIMEOUT_SECS)?.or(secs(SUPERVISOR_WORKER_TIMEOUT_SECS)?);
+    let call = call.unwrap_or(DEFAULT_SUBPROCESS_TIMEOUT_SECS);
+    let start = secs(WORKER_START_TIMEOUT_SECS)?.unwrap_or(DEFAULT_START_TIMEOUT_SECS);
+    Ok(Timeouts { start: Duration::from_secs(start.max(call)), call: Duration::from_secs(call) })
+}
+
 impl Child {
     /// Starts it, and waits for its half of the handshake.
     pub fn start(shell: &Shell, context: &Context) -> Result<Self> {
-        let secs = |key| context.config::<u64>(key);
-        let timeout = secs(SUBPROCESS_TIMEOUT_SECS)?.or(secs(SUPERVISOR_WORKER_TIMEOUT_SECS)?);
-        let timeout = timeout.unwrap_or(DEFAULT_SUBPROCESS_TIMEOUT_SECS);
-        let start_timeout = secs(WORKER_START_TIMEOUT_SECS)?.unwrap_or(DEFAULT_START_TIMEOUT_SECS);
+        let timeouts = timeouts(context)?;
         let resources = context.resources_dir();
         let cwd = shell.cwd.as_ref().map_or(resources.into(), |cwd| resources.join(cwd));
-        // The arguments may hold a secret, so errors name only the program.
-        let command = shell.command.first().cloned().unwrap_or_default();
+        let command = shell.program().to_owned();
         let cannot = |error| {
             Error::fatal(format_args!("cannot start `{command}` in {}: {error}", cwd.display()))
         };
@@ -104,8 +115,8 @@ impl Child {
             command,
             streams: streams.map(|(name, fields)| (name.into(), fields.into())).collect(),
             phase: Phase::Starting,
-            timeout: Duration::from_secs(timeout),
-            start_timeout: Duration::from_secs(start_timeout.max(timeout)),
+            timeout: timeouts.call,
+            start_timeout: timeouts.start,
             heard_at: Instant::now(),
             heard: false,
             cpu: None,

@@ -26,8 +26,8 @@ mod handshake;
 mod inputs;
 mod json;
 mod message;
-mod pipes;
-mod process;
+pub(crate) mod pipes;
+pub(crate) mod process;
 mod read_window;
 mod spout;
 mod spout_sync;
@@ -36,6 +36,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use bolt::ShellBolt;
+pub(crate) use child::{Timeouts, timeouts};
 pub use spout::{ShellId, ShellSpout};
 
 /// How to start a child.
@@ -45,13 +46,15 @@ pub struct Shell {
     command: Vec<String>,
     env: BTreeMap<String, String>,
     cwd: Option<PathBuf>,
+    /// What the log calls the child's stderr.
+    label: &'static str,
 }
 
 impl Shell {
     /// A program and its arguments. No shell reads them.
     pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let command = command.into_iter().map(Into::into).collect();
-        Self { command, env: BTreeMap::new(), cwd: None }
+        Self { command, env: BTreeMap::new(), cwd: None, label: "stderr" }
     }
 
     /// Adds a variable to the worker's environment. As in Storm, `PATH` is appended to the
@@ -65,5 +68,14 @@ impl Shell {
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
         self.cwd = Some(folder.into());
         self
+    }
+
+    pub(crate) fn logged_as(self, label: &'static str) -> Self {
+        Self { label, ..self }
+    }
+
+    /// The command without its arguments, which may hold a secret.
+    pub(crate) fn program(&self) -> &str {
+        self.command.first().map_or("", String::as_str)
     }
 }

@@ -21,7 +21,7 @@ const TOP_UP_AFTER: Duration = Duration::from_millis(3);
 /// What a pipe holds on Linux.
 pub(super) const PIPE_BYTES: usize = 64 << 10;
 
-pub(super) struct Pipes {
+pub(crate) struct Pipes {
     /// The child's stdin, or `None` once either side has closed it.
     stdin: Option<Pipe>,
     stdout: Pipe,
@@ -114,6 +114,16 @@ impl Pipes {
             Err(error) if is_passing(&error) => Some(&[]),
             _ => None,
         }
+    }
+
+    /// Waits for at most `limit`, until there is something to read, or room for what is unwritten.
+    pub fn wait(&self, limit: Duration) {
+        let Some(stdin) = self.stdin.as_ref().filter(|_| self.unwritten() > 0) else {
+            return wait(&self.stdout.file, PollFlags::IN, limit);
+        };
+        let readable = PollFd::new(&*self.stdout.file, PollFlags::IN);
+        let writable = PollFd::new(&*stdin.file, PollFlags::OUT);
+        let _ = poll(&mut [readable, writable], Timespec::try_from(limit).ok().as_ref());
     }
 
     /// Has the task woken once there is more to read, but no sooner than after `delay`.

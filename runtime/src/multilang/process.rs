@@ -28,7 +28,7 @@ const TAIL_BYTES: usize = 2000;
 /// A process that has left the group may keep stderr open for ever.
 const STDERR_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) struct Process {
+pub(crate) struct Process {
     child: Child,
     /// The guard is not reaped before its group is killed, so that the group's id cannot be reused.
     guard: Option<Child>,
@@ -58,8 +58,9 @@ impl Process {
         let tail = Arc::default();
         let (ending, stderr_ended) = mpsc::channel();
         let process = Self { child, guard, tail: Arc::clone(&tail), stderr_ended };
+        let label = shell.label;
         thread::Builder::new().name(name.into()).spawn(move || {
-            log_stderr(stderr, &tail);
+            log_stderr(stderr, label, &tail);
             drop(ending);
         })?;
         Ok((process, stdin, stdout))
@@ -138,11 +139,11 @@ fn kill_group(guard: Option<Child>) {
     }
 }
 
-fn log_stderr(stderr: ChildStderr, tail: &Mutex<VecDeque<u8>>) {
+fn log_stderr(stderr: ChildStderr, label: &str, tail: &Mutex<VecDeque<u8>>) {
     let mut stderr = BufReader::new(stderr);
     let mut line = Vec::new();
     while let Ok(1..) = stderr.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
-        log_output("stderr", &line);
+        log_output(label, &line);
         let mut tail = tail.lock();
         tail.extend(line.drain(..));
         let excess = tail.len().saturating_sub(TAIL_BYTES);

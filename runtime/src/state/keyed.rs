@@ -33,6 +33,7 @@ const LEAST_PURGE_MS: u64 = 10_000;
 
 pub(super) struct Keyed<C: Cell> {
     state: State<C::Value>,
+    migration: Option<super::SharedMigration<C::Value>>,
     first_group: u32,
     groups: Vec<Group<C>>,
     pub runs: Runs,
@@ -119,12 +120,14 @@ impl<C: Cell> Group<C> {
 impl<C: Cell> Keyed<C> {
     pub fn new(
         state: State<C::Value>,
+        migration: Option<super::SharedMigration<C::Value>>,
         layout: Layout,
         groups: &Range<u32>,
         storage: &Arc<Storage>,
     ) -> Self {
         Self {
             state,
+            migration,
             first_group: groups.start,
             groups: groups.clone().map(|_| Group::new(true)).collect(),
             runs: Runs::new(storage, layout, groups),
@@ -291,6 +294,10 @@ impl<C: Cell> Keyed<C> {
         }
     }
 
+    fn migration_from(&self, version: u32) -> Option<super::SharedMigration<C::Value>> {
+        self.migration.clone().filter(|_| version != self.state.version)
+    }
+
     /// Rewrites all values, since a later version need not know how to migrate these.
     fn migrate(&mut self, migrate: impl Fn(Value) -> Result<C::Value>) -> Result<()> {
         let mut scan = self.runs.scan(&[], u64::MAX)?;
@@ -381,14 +388,14 @@ impl<C: Cell> Table for Keyed<C> {
     fn restore(&mut self, listing: Listing, version: u32) -> Result<()> {
         table::adopt(&mut self.runs, listing)?;
         self.groups.iter_mut().for_each(|group| group.is_complete = false);
-        if let Some(migrate) = self.state.migration_from(version) {
+        if let Some(migrate) = self.migration_from(version) {
             self.migrate(|value| migrate(version, value))?;
         }
         self.check_sample()
     }
 
     fn import(&mut self, key: Located<'_>, old: Value, version: u32, now: Timestamp) -> Result<()> {
-        let value = match self.state.migration_from(version) {
+        let value = match self.migration_from(version) {
             Some(migrate) => migrate(version, old),
             None => old.to_serde(),
         };

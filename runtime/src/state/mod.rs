@@ -103,6 +103,8 @@ pub struct State<T> {
 }
 
 type Migration<T> = fn(u32, Value) -> Result<T>;
+/// A migration that may have data of its own, such as a process that does the work.
+pub(crate) type SharedMigration<T> = Arc<dyn Fn(u32, Value) -> Result<T> + Send + Sync>;
 
 impl<T> State<T> {
     /// Version 1 of the state called `name`, which may not start with `__`.
@@ -145,10 +147,6 @@ impl<T> State<T> {
     #[must_use]
     pub const fn expire_after(self, lifetime: Duration) -> Self {
         Self { lifetime: Some(lifetime), ..self }
-    }
-
-    fn migration_from(self, version: u32) -> Option<Migration<T>> {
-        self.migrate.filter(|_| version != self.version)
     }
 }
 
@@ -200,9 +198,25 @@ impl Keeps {
     }
 
     fn keyed<C: Cell>(&mut self, state: State<C::Value>, layout: Layout) -> &mut Self {
-        let State { name, version, migrate, .. } = state;
+        let migrate = state.migrate.map(|it| Arc::new(it) as SharedMigration<C::Value>);
+        self.migrated::<C>(state, layout, migrate)
+    }
+
+    /// Declares a state whose migration is not a plain function.
+    pub(crate) fn state_migrated_by(&mut self, state: State<Value>, by: SharedMigration<Value>) {
+        self.migrated::<Slot<Value>>(state, Layout::Value, Some(by));
+    }
+
+    fn migrated<C: Cell>(
+        &mut self,
+        state: State<C::Value>,
+        layout: Layout,
+        migrate: Option<SharedMigration<C::Value>>,
+    ) -> &mut Self {
+        let State { name, version, .. } = state;
+        let migrates = migrate.is_some();
         let make: MakeTable = Arc::new(move |groups, storage| {
-            Box::new(Keyed::<C>::new(state, layout, groups, storage))
+            Box::new(Keyed::<C>::new(state, migrate.clone(), layout, groups, storage))
         });
         let is_part =
             state::owner_of(name) != name && self.tables.contains_key(state::owner_of(name));
@@ -212,8 +226,7 @@ impl Keeps {
             self.mistakes.push(format!("state {name:?} is declared twice"));
         }
         if !is_part {
-            let version = StateVersion { version, migrates: migrate.is_some() };
-            self.spec.keyed.insert(name.into(), version);
+            self.spec.keyed.insert(name.into(), StateVersion { version, migrates });
         }
         self
     }

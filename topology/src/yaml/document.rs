@@ -56,6 +56,7 @@ pub fn read(
     documents: &[Document],
     options: &mut Options,
     catalog: &dyn Catalog,
+    code_folder: Option<&std::path::Path>,
 ) -> Option<TopologySpec> {
     let mut spec = TopologySpec::default();
     if let Some(name) = setting(documents, "name") {
@@ -90,7 +91,9 @@ pub fn read(
         let component = component::read(reader, classes.as_mut(), node, role, &path);
         let Some(mut component) = component else { continue };
         if component.builtin.is_some()
-            && let Err(problem) = catalog.complete(&mut component, &path)
+            && let Err(problem) = catalog
+                .ask_code(&mut component, &path, code_folder, !spec.setup.is_empty())
+                .and_then(|()| catalog.complete(&mut component, &path))
         {
             reader.locate(problem);
             component.builtin = None;

@@ -46,6 +46,18 @@ use crate::validate::validate;
 
 /// The built-in kinds, which this crate does not know.
 pub trait Catalog {
+    /// Asks the component's own code, if it has any, for what `complete` must know. That code is
+    /// in `folder`, which a posted file lacks, and the topology's `setup` may add to it.
+    fn ask_code(
+        &self,
+        _component: &mut ComponentSpec,
+        _path: &Path,
+        _folder: Option<&FilePath>,
+        _has_setup: bool,
+    ) -> Result<(), Problem> {
+        Ok(())
+    }
+
     /// Checks the `kind` and `with` of the component at `path`, and fills in what follows from
     /// them: its key, and what it keeps.
     fn complete(&self, component: &mut ComponentSpec, path: &Path) -> Result<(), Problem>;
@@ -136,7 +148,8 @@ fn load(
         let named = document::setting(&documents, "resources");
         let resources = options.resources.clone();
         let resources = resources.or_else(|| files::resources(&mut reader, named, folder?));
-        let mut spec = document::read(&mut reader, &documents, options, catalog)?;
+        let code = resources.as_deref().or(folder);
+        let mut spec = document::read(&mut reader, &documents, options, catalog, code)?;
         spec.passwords = reader.passwords.iter().cloned().collect();
         check(&mut reader, &mut spec, resources.as_deref(), options, catalog);
         Some((spec, resources))

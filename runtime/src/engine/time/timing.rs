@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use storm_topology::spec::{ComponentSpec, EventTime, InputOrder, LATE_STREAM, Role};
+use storm_topology::spec::{ComponentSpec, EventTime, LATE_STREAM, PYTHON_KIND, Role};
 use storm_topology::state::TIMERS;
 
 use crate::Timestamp;
@@ -172,8 +172,8 @@ impl<'a> Graph<'a> {
         let goes_by_watermarks = |bolt: &usize| {
             let ComponentSpec { builtin, keeps, outputs, .. } = self.components[*bolt];
             let may_have_event_timers = match builtin {
-                Some(_) => outputs.contains_key(LATE_STREAM),
-                None => keeps.keyed.contains_key(TIMERS),
+                Some(builtin) if builtin.kind != PYTHON_KIND => outputs.contains_key(LATE_STREAM),
+                _ => keeps.keyed.contains_key(TIMERS),
             };
             may_have_event_timers
                 && self.ancestors[*bolt].iter().any(|it| known[*it].reads.is_some())

@@ -60,6 +60,7 @@ impl Recoverable for BoltExecutor {
             }
         }
         self.retries.clear();
+        self.lineup.iter_mut().for_each(|lineup| lineup.clear());
         if let Some(hosted) = &mut self.hosted {
             hosted.roll_back(&self.out);
         }

@@ -6,6 +6,7 @@
 //! |---|---|---|
 //! | `task` | [`Task`] | Knows which hooks each task is owed |
 //! | `execute` | | Loops over a batch's tuples |
+//! | `batching` | [`Lineup`] | Does that for a bolt that prepares many tuples at once |
 //! | `hosted` | [`Hosted`] | Has a twin in the host execute the batches instead |
 //! | `hooks` | | Makes the other calls |
 //! | `settle` | | Acks and fails the inputs that outlive `execute` |
@@ -16,6 +17,7 @@
 //! | `outages` | [`Tally`] | Tells a bad record from an outage |
 //! | `retries` | [`Replay`] | Feeds the bolt the inputs that it has failed before |
 
+mod batching;
 mod checkpoints;
 mod execute;
 mod failures;
@@ -36,6 +38,7 @@ use storm_topology::config::Settings;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorState, InputStats};
 
+use self::batching::Lineup;
 use self::checkpoints::CheckpointState;
 use self::hosted::Hosted;
 use self::outages::Tally;
@@ -74,6 +77,8 @@ pub(crate) struct BoltExecutor {
 
     intake: Intake,
     hosted: Option<Box<Hosted>>,
+    /// The order in which the current batch is executed, if the bolt prepares its inputs.
+    lineup: Option<Lineup>,
     /// The emits and settlements of other threads that wait for room in the output.
     commands: VecDeque<Command>,
     out: Collector,
@@ -142,6 +147,7 @@ impl Executor for BoltExecutor {
         let may_execute = !self.is_held_back(low_rate) && !self.has_due_timers();
         let executed = match self.hosted {
             Some(_) => self.exchange(now),
+            None if self.lineup.is_some() => may_execute && self.execute_together(now),
             None => may_execute && self.execute_batch(now, low_rate),
         };
         worked |= executed;
@@ -209,6 +215,7 @@ impl BoltExecutor {
             tasks: init.contexts().map(Task::new).collect(),
             intake: Intake::new(shared.clone(), *me),
             hosted: None,
+            lineup: None,
             commands: VecDeque::new(),
             time: TimeState::new(init, &outbox),
             out: Collector::new(outbox),

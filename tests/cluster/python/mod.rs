@@ -1,0 +1,186 @@
+//! `kind: python`, on the machine's `python3`. The classes are in the Python files beside this one.
+
+mod errors;
+mod state;
+
+use std::io::Write;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{Output, Sandbox, wait_until};
+
+/// This must equal the value in `jobs.py`.
+const KEYS: u64 = 5;
+
+/// A spout `numbers` with these arguments.
+fn numbers(args: &str) -> String {
+    let with = format!("{{ class: jobs.Numbers, args: {{ {args} }} }}");
+    format!("{{ id: numbers, kind: python, outputs: [n, key, at], with: {with} }}")
+}
+
+/// Writes `t.yaml` with `head`, one spout and some bolts. `stdout` prints what the last emits.
+fn write_job(sandbox: &Sandbox, head: &str, spout: &str, bolts: &[&str]) {
+    let last = bolts.last().unwrap().split([' ', ',']).nth(2).unwrap();
+    let bolts = format!("{}, {{ id: out, kind: stdout, input: {last} }}", bolts.join(", "));
+    sandbox.write("t.yaml", &format!("name: t\n{head}\nspouts: [{spout}]\nbolts: [{bolts}]\n"));
+    sandbox.write("resources/jobs.py", include_str!("jobs.py"));
+}
+
+fn run_job(head: &str, spout: &str, bolts: &[&str]) -> Output {
+    let sandbox = Sandbox::new();
+    write_job(&sandbox, head, spout, bolts);
+    sandbox.cli(["run", "t.yaml"])
+}
+
+fn rows(text: &str) -> Vec<Value> {
+    let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    whole.map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn a_bolt_keeps_a_total_for_each_key_with_nothing_installed() {
+    let sandbox = Sandbox::new();
+    let source = "{ id: payments, kind: file, with: { path: p.jsonl, format: jsonl }, outputs: [card, cents] }";
+    let bolt = "{ id: spend, kind: python, input: payments, outputs: [card, total], \
+                with: { class: rules.Spend, by: [card] } }";
+    write_job(&sandbox, "", source, &[bolt]);
+    sandbox.write(
+        "resources/rules.py",
+        "import storm_node as sn\n\nclass Spend(sn.Bolt):\n    total = sn.State(int)\n\n    \
+         def process(self, row):\n        self.total += row.cents\n        \
+         self.emit(row.card, self.total)\n",
+    );
+    let payments = [("a", 1), ("b", 20), ("a", 300)];
+    let lines =
+        payments.map(|(card, cents)| format!("{}\n", json!({"card": card, "cents": cents})));
+    sandbox.write("resources/p.jsonl", &lines.concat());
+    let totals = [("a", 1), ("b", 20), ("a", 301)];
+    let totals = totals.map(|(card, total)| json!({"card": card, "total": total}));
+    assert_eq!(rows(&sandbox.cli(["run", "t.yaml"]).succeeds()), totals);
+    assert!(!sandbox.path("resources/__pycache__").exists());
+}
+
+#[test]
+fn every_type_of_value_goes_there_and_back() {
+    let spout = "{ id: s, kind: python, outputs: [index, value], with: { class: jobs.Values } }";
+    let bolts = [
+        "{ id: echo, kind: python, input: s, outputs: [index, value], with: { class: jobs.Echo } }",
+        "{ id: same, kind: python, input: echo, outputs: [index, same], with: { class: jobs.SameValues } }",
+    ];
+    let expected: Vec<_> = (0..19).map(|index| json!({"index": index, "same": true})).collect();
+    assert_eq!(rows(&run_job("", spout, &bolts).succeeds()), expected);
+
+    let printed = run_job("", spout, &bolts[..1]).succeeds();
+    for value in [":1.50}", ":0.00000001}", r#":"2026-03-25T01:02:03.456789Z"}"#] {
+        assert!(printed.contains(value), "{value} is not in {printed}");
+    }
+}
+
+#[test]
+fn every_type_of_state_comes_back_from_a_checkpoint_unless_it_has_expired() {
+    let sandbox = Sandbox::new();
+    let bolt = "{ id: keep, kind: python, input: numbers, outputs: [changed], with: { class: jobs.Keep } }";
+    let printed = [1, 2].map(|end| {
+        write_job(&sandbox, "", &numbers(&format!("end: {end}")), &[bolt]);
+        rows(&sandbox.cli(["run", "t.yaml", "--data-dir", "data"]).succeeds())
+    });
+    assert_eq!(printed, [vec![], vec![json!({"changed": []})]]);
+}
+
+#[test]
+fn event_timers_fire_and_a_window_behind_them_sees_nothing_late() {
+    let sandbox = Sandbox::new();
+    let bolts = [
+        "{ id: minutes, kind: python, input: numbers, outputs: [key, at, n], parallelism: 2, numTasks: 3, \
+           with: { class: jobs.Minutes, by: [key], time: at, lateness: 0s } }",
+        "{ id: w, kind: window, input: minutes, with: { time: at, size: 2m, aggregates: { n: sum(n) } } }",
+    ];
+    write_job(&sandbox, "", &numbers("pause: 0.001"), &bolts);
+    let running = sandbox.spawn(sandbox.command().args(["run", "t.yaml", "--data-dir", "data"]));
+    wait_until("windows fire while the input goes on", || rows(&running.stdout()).len() >= 4);
+    running.signal(Signal::INT);
+    let windows = rows(&running.finish().succeeds());
+    assert!(windows.iter().all(|window| window["n"] == 120), "{windows:?}");
+}
+
+#[test]
+fn a_timer_fires_by_the_clock_and_a_tick_sees_its_state() {
+    let sandbox = Sandbox::new();
+    let bolt =
+        "{ id: b, kind: python, input: numbers, outputs: [said], with: { class: jobs.Clocked } }";
+    write_job(&sandbox, "", &numbers("pause: 0.01"), &[bolt]);
+    let running = sandbox.spawn(sandbox.command().args(["run", "t.yaml"]));
+    wait_until("the tick emits", || !rows(&running.stdout()).is_empty());
+    running.signal(Signal::INT);
+    let output = running.finish();
+    assert!(output.stderr.contains("closed b"), "{}", output.stderr);
+    assert_eq!(rows(&output.succeeds()), [json!({"said": "ticked after the timer"})]);
+}
+
+#[test]
+fn async_rows_run_side_by_side_within_their_bound_and_come_out_in_order() {
+    let bolt = "{ id: b, kind: python, input: numbers, outputs: [n, bounded], with: { class: jobs.Together } }";
+    let expected: Vec<_> = (0..50).map(|n| json!({"n": n, "bounded": true})).collect();
+    assert_eq!(rows(&run_job("", &numbers("end: 50"), &[bolt]).succeeds()), expected);
+}
+
+#[test]
+fn a_failed_tuple_comes_again_from_the_engine_or_from_its_spout_and_is_acked_once() {
+    for (class, fails) in [("Queue", 0), ("OwnReplay", 1)] {
+        let spout =
+            format!("{{ id: s, kind: python, outputs: [n], with: {{ class: jobs.{class} }} }}");
+        let bolt =
+            "{ id: b, kind: python, input: s, outputs: [n], with: { class: jobs.FailsOnce } }";
+        let output = run_job("", &spout, &[bolt]);
+        let said = |text: &str| output.stderr.matches(text).count();
+        assert!((0..20).all(|n| said(&format!("acked job {n};")) == 1), "{}", output.stderr);
+        assert_eq!(said("failed job 7;"), fails);
+        let mut numbers: Vec<_> =
+            rows(&output.succeeds()).iter().map(|it| it["n"].as_u64()).collect();
+        numbers.sort();
+        assert_eq!(numbers, Vec::from_iter((0..20).map(Some)));
+    }
+}
+
+/// Writes a wheel of the module `helper`, whose `NAME` is `name`.
+fn write_wheel(sandbox: &Sandbox, name: &str) {
+    let path = sandbox.write("resources/wheels/helper-1.0-py3-none-any.whl", "");
+    let mut wheel = zip::ZipWriter::new(std::fs::File::create(path).unwrap());
+    let options = zip::write::SimpleFileOptions::default();
+    for (file, text) in [
+        ("helper.py", &*format!("NAME = {name:?}\n")),
+        ("helper-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: helper\nVersion: 1.0\n"),
+        (
+            "helper-1.0.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        ),
+        ("helper-1.0.dist-info/RECORD", ""),
+    ] {
+        wheel.start_file(file, options.compression_method(zip::CompressionMethod::Stored)).unwrap();
+        wheel.write_all(text.as_bytes()).unwrap();
+    }
+    wheel.finish().unwrap();
+    sandbox.write("resources/requirements.txt", "--no-index\n--find-links wheels\nhelper==1.0\n");
+}
+
+#[test]
+fn requirements_are_installed_once_and_again_when_a_wheel_changes() {
+    let sandbox = Sandbox::new();
+    let bolt =
+        "{ id: b, kind: python, input: numbers, outputs: [name], with: { class: uses.Uses } }";
+    write_job(&sandbox, "", &numbers("end: 1"), &[bolt]);
+    sandbox.write(
+        "resources/uses.py",
+        "import helper, storm_node as sn\nNAME = helper.NAME.upper()\nclass Uses(sn.Bolt):\n    \
+         def process(self, row): self.emit(NAME)\n",
+    );
+    for (name, installs) in [("one", 1), ("one", 0), ("two", 1)] {
+        write_wheel(&sandbox, name);
+        let mut command = sandbox.command();
+        command.args(["run", "t.yaml"]).env("STORM_CACHE_DIR", sandbox.path("cache"));
+        let output = sandbox.spawn(&mut command).finish();
+        assert_eq!(output.stderr.matches("installing requirements.txt").count(), installs);
+        assert_eq!(rows(&output.succeeds()), [json!({"name": name.to_uppercase()})]);
+    }
+}
