@@ -16,7 +16,7 @@ pub enum Load {
     Light,
     /// So many tuples within the lateness that its panes or rows go to pages.
     Many,
-    /// As many, each with a long `note`, so that aggregates are split into items.
+    /// Fewer, each with a long `note`, so that aggregates are split into items.
     Heavy,
 }
 
@@ -41,9 +41,10 @@ pub struct Event {
 }
 
 impl Event {
-    /// One of 500 long texts.
+    /// One of 500 texts, which are long for the hot key.
     pub fn note(&self) -> String {
-        format!("note {:03} {}", self.cents % 500, "x".repeat(8000))
+        let padding = "x".repeat(if self.key == "hot" { 8000 } else { 1 });
+        format!("note {:03} {padding}.", self.cents % 500)
     }
 }
 
@@ -88,7 +89,11 @@ impl Trial {
                 late_at: None,
             }
         };
-        let count = if load == Load::Light { 250 / sides as i64 } else { 1500 };
+        let count = match load {
+            Load::Light => 250 / sides as i64,
+            Load::Many => 1500,
+            Load::Heavy => 700,
+        };
         let events = (0..count).map(event).collect();
         Self { random, events, partitions: 2, sides, load }
     }
@@ -106,8 +111,8 @@ impl Trial {
             let mut topology = TopologyBuilder::new("trial");
             topology.guarantee(Guarantee::ExactlyOnce).config("topology.combine", random.bool());
             topology.config("topology.key.groups", 16);
-            if load != Load::Light && random.bool() {
-                topology.config("topology.worker.state.limit.mb", 4);
+            if load == Load::Many && random.bool() {
+                topology.config("topology.worker.state.limit.mb", 1);
             }
             for (side, (id, fields)) in SPOUTS.into_iter().enumerate().take(sides) {
                 let events = events.clone();

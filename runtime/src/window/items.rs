@@ -11,8 +11,6 @@ use super::pane::Pane;
 use crate::spill::Pages;
 use crate::{Collector, Error, Key, MapState, Result, StateValue};
 
-/// A pane's state is split once its size is more than this.
-pub const MAX_PANE_BYTES: usize = 512 << 10;
 /// The merged state of a row's panes is split once its size is more than this.
 const MAX_ROW_BYTES: usize = 8 << 20;
 /// The set that takes those items until the row is made. The sets of panes count from 1.
@@ -23,6 +21,13 @@ const MIN_PAGE: usize = 4;
 
 pub type Store<'a, S> = Pages<'a, Pane<S>>;
 type Named<S> = (Vec<u8>, Option<S>);
+
+/// The size above which a pane's state is split. A checkpoint rewrites what is not split off, so
+/// little may pile up once the pane has a set anyway.
+#[inline]
+pub fn max_size(has_set: bool) -> usize {
+    if has_set { 32 << 10 } else { 512 << 10 }
+}
 
 pub const fn map<S>() -> MapState<(u64, Vec<u8>), Option<S>> {
     MapState::new("__windows.items")

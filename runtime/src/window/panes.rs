@@ -14,7 +14,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Aggregate;
-use super::items::{self, MAX_PANE_BYTES, Merged, Store};
+use super::items::{self, Merged, Store};
 use super::pane::{Pane, Span, is_zero};
 use super::shape::{Basis, Shape, Zone};
 use crate::spill::{Head, LIGHT_ITEM_BYTES, Paged, since};
@@ -288,7 +288,7 @@ impl<S: StateValue + Default> Panes<S> {
             newest.last = newest.last.max(at);
             newest.tuples += 1;
             let needs_tending = newest.tuples.is_multiple_of(WEIGH_EVERY)
-                && aggregate.size(&newest.state) > MAX_PANE_BYTES;
+                && aggregate.size(&newest.state) > items::max_size(!newest.sets.is_empty());
             Added { is_first_change: false, needs_tending }
         }))
     }
@@ -378,7 +378,7 @@ impl<S: StateValue + Default> Panes<S> {
             false => size,
         };
         let is_heavy = |size| {
-            size > MAX_PANE_BYTES
+            size > items::max_size(self.sets > 0)
                 || (size > LIGHT_ITEM_BYTES
                     && self.panes.may_be_heavy(|pane| aggregate.size(&pane.state)))
         };
@@ -401,7 +401,7 @@ impl<S: StateValue + Default> Panes<S> {
         let Some(Span { start, .. }) = self.holder(at, store)? else { return Ok(()) };
         let sets = &mut self.sets;
         let split = self.panes.edit_at(start, store, |pane| {
-            let is_large = aggregate.size(&pane.state) > MAX_PANE_BYTES;
+            let is_large = aggregate.size(&pane.state) > items::max_size(!pane.sets.is_empty());
             let items = is_large.then(|| aggregate.split(&mut pane.state));
             let items = items.filter(|items| !items.is_empty())?;
             if pane.sets.is_empty() {

@@ -2,6 +2,7 @@
 
 mod changes;
 mod file_sink;
+mod large_key;
 mod stopping;
 
 use crate::harness::{Cluster, Sandbox};
