@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use storm_connectors::kind::Delivery;
+use storm_topology::java::CHECKPOINT_SPOUT;
 use storm_topology::problem::quote;
 use storm_topology::spec::{ComponentSpec, Role, TopologySpec};
 
@@ -16,8 +17,9 @@ pub struct Restored {
     pub has_new_letters: bool,
 }
 
+/// The spouts that send records.
 fn spouts(spec: &TopologySpec) -> impl Iterator<Item = &ComponentSpec> {
-    spec.components.iter().filter(|component| component.role == Role::Spout)
+    spec.components.iter().filter(|it| it.role == Role::Spout && it.id != CHECKPOINT_SPOUT)
 }
 
 fn goes_back(spout: &ComponentSpec) -> bool {
@@ -55,7 +57,7 @@ pub fn rollback_effects(
     let sends_again = spouts(target).any(goes_back);
     effects.extend(sinks(target).map(|(id, delivery)| {
         let what = match delivery {
-            _ if !sends_again => "sees no record again".into(),
+            _ if !sends_again => "sees a record again only if its source repeats it".into(),
             Some(Delivery::Idempotent(_)) => format!(
                 "sees the results of those records again, and overwrites what has the same key; \
                  what only version {from} wrote stays"
@@ -92,7 +94,7 @@ fn describe_spout(spout: &ComponentSpec, restored: Option<&Restored>) -> String 
         }
         (_, true) => "starts over, and sends all its records again",
         (true, false) => "had no position then, so it starts where a new topology's would",
-        (false, false) => "stores no position, so it goes on from where it is",
+        (false, false) => "stores no position, so its source decides where it goes on",
     };
     format!("spout {} {what}", quote(&spout.id))
 }
