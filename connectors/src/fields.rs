@@ -91,7 +91,9 @@ pub fn expect_key<'a>(context: &Context, key: impl Fn(&str) -> &'a [String]) -> 
 pub fn write_object(input: &Tuple<'_>, buffer: &mut Vec<u8>) {
     buffer.push(b'{');
     for (at, (field, value)) in input.fields().iter().zip(input.values()).enumerate() {
-        buffer.extend((at > 0).then_some(b','));
+        if at > 0 {
+            buffer.push(b',');
+        }
         ValueRef::String(field).write_json(buffer);
         buffer.push(b':');
         value.write_json(buffer);

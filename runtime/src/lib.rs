@@ -132,7 +132,7 @@ pub mod internal {
     pub use crate::program::{run_local, serve_worker};
     pub use crate::state::keep_output;
     pub use crate::testing::topology::reports;
-    pub use crate::value::rule;
+    pub use crate::value::{decimal_ref, rule};
     pub use crate::window::spelling::{NONE, spell_span};
 
     pub mod durable {

@@ -1,9 +1,10 @@
 //! A hash of each record that was read of a file, to tell which records a new edition repeats.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use storm_runtime::{Value, Values};
+use storm_runtime::Value;
 
 use crate::record::reader::Decoder;
 
@@ -36,7 +37,7 @@ impl RecordDigest {
     #[cold]
     pub fn of(record: &str, decoder: &Decoder) -> Option<Self> {
         let hash = |text: String| xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32;
-        let values = Value::List(decoder.read_alone(record)?.to_values());
+        let values = Value::List(decoder.read_alone(record)?);
         Some(Self {
             names: hash(decoder.names(record).join(",")),
             values: hash(values.to_string()),
@@ -48,7 +49,10 @@ impl RecordDigest {
 /// or spacing.
 #[inline]
 pub fn hash(record: &str, decoder: &Decoder) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(decoder.plain_form(record).as_bytes())
+    thread_local! {
+        static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    }
+    BUFFER.with_borrow_mut(|buffer| xxhash_rust::xxh3::xxh3_64(decoder.plain_form(record, buffer)))
 }
 
 impl RecordHashes {

@@ -34,8 +34,8 @@ pub fn replay(
             return Err(Error::retry("a plain line is refused for its bytes"));
         }
     };
-    let cells = decoder.read(text, Mark::default()).map_err(Error::reject)?;
-    cells.into_iter().for_each(|cells| out.emit(cells));
+    let values = decoder.values(text, Mark::default()).map_err(Error::reject)?;
+    values.into_iter().for_each(|values| out.emit(values));
     Ok(())
 }
 

@@ -21,6 +21,7 @@ use super::settings::Settings;
 use super::split::{Presence, SETTLING, Split, Step};
 use super::unacked::Unacked;
 use crate::fields::map;
+use crate::record::Record;
 use crate::record::reader::{Decoder, Found, Item, Mark, raw_record};
 
 /// How many files a task keeps open under `follow`. A scan notices when one of the others grows.
@@ -165,7 +166,7 @@ impl Task {
             origin.reach(end, !text.is_empty());
         } else if position.repeats_at(end.offset) {
             // The record is decoded, since its time may settle how later ones are read.
-            drop(decoder.read(text, end));
+            drop(decoder.read(text, end, &mut Record::default()));
             self.unacked.pass(origin, end, text);
         } else if text.is_empty() && seam.is_some_and(|seam| seam.is_open || line == start.line) {
             self.unacked.pass(origin, end, text);
@@ -439,7 +440,12 @@ fn emit(
         out.emit_tracked(id, (text,));
         return Ok(true);
     }
-    Ok(decoder.read(text, end)?.map(|cells| out.emit_tracked(id, cells)).is_some())
+    let mut record = Record::default();
+    let is_record = decoder.read(text, end, &mut record)?;
+    if is_record {
+        out.emit_tracked(id, &record);
+    }
+    Ok(is_record)
 }
 
 fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {

@@ -1,6 +1,7 @@
 //! The `http` spout: emits the records of each post, and answers it once they are all acked.
 
 use std::net::{SocketAddr, TcpListener};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use serde_json::json;
 use storm_runtime::internal::is_local_run;
 use storm_runtime::{
     Context, Due, Error, FailReason, Next, Result, Retries, SourcePart, Spout, SpoutCollector,
-    SpoutDeclarer, TopologyBuilder, Value, Values,
+    SpoutDeclarer, TopologyBuilder, Value,
 };
 use tokio::runtime::Runtime;
 
@@ -22,8 +23,9 @@ use crate::fields::{map, outputs};
 use crate::file::replay::replay;
 use crate::kind::{Emits, Kind, OptionError, Place, TimeUses, Type, Types, add_spout};
 use crate::options::with_defaults;
+use crate::record::Record;
 use crate::record::options::with_text_options;
-use crate::record::reader::{FileFormat, Item, Layout, Mark, Reader, raw_record};
+use crate::record::reader::{Decoder, FileFormat, Item, Layout, Mark, Reader, raw_record};
 
 /// How many causes of rejects an answer gives.
 const MAX_CAUSES: usize = 10;
@@ -136,8 +138,7 @@ pub struct HttpSpout {
     /// The post whose records are being emitted.
     reading: Option<(u64, Reader)>,
     posts: foldhash::HashMap<u64, Begun>,
-    /// Each record's post, line and values.
-    unacked: foldhash::HashMap<u64, (u64, u64, Vec<Value>)>,
+    unacked: foldhash::HashMap<u64, Emitted>,
     retries: Retries<u64>,
     /// Numbers both posts and records.
     last_id: u64,
@@ -149,6 +150,25 @@ struct Begun {
     /// How many of the post's records are unacked, and one more while it is being read.
     open: u64,
     counts: PostCounts,
+    /// The texts of the records that were emitted, end to end, and what reads them again.
+    texts: String,
+    decoder: Option<Decoder>,
+}
+
+/// Where an unacked record came from.
+struct Emitted {
+    post: u64,
+    line: u64,
+    end: Mark,
+    /// Its place in the texts of its post.
+    text: Range<usize>,
+}
+
+impl Begun {
+    /// Reads a record again. It was read once, and reads the same each time.
+    fn values(&self, record: &Emitted) -> Option<Vec<Value>> {
+        self.decoder.as_ref()?.values(&self.texts[record.text.clone()], record.end).ok()?
+    }
 }
 
 impl HttpSpout {
@@ -173,8 +193,9 @@ impl HttpSpout {
         reader.end();
         self.last_id += 1;
         let part = SourcePart::new([("client", post.from.to_string().into())]).numbered_by("line");
-        self.posts
-            .insert(self.last_id, Begun { post, part, open: 1, counts: PostCounts::default() });
+        let counts = PostCounts::default();
+        let begun = Begun { post, part, open: 1, counts, texts: String::new(), decoder: None };
+        self.posts.insert(self.last_id, begun);
         self.reading = Some((self.last_id, reader));
         Some(())
     }
@@ -186,15 +207,22 @@ impl HttpSpout {
             return self.settle(post);
         };
         let line = found.line;
+        let end = found.end;
+        let mut values = Record::default();
         let (record, cause) = match found.item {
-            Item::Record(text, decoder) => match decoder.read(text, found.end) {
-                Ok(None) => return Some(()),
-                Ok(Some(cells)) => {
+            Item::Record(text, decoder) => match decoder.read(text, end, &mut values) {
+                Ok(false) => return Some(()),
+                Ok(true) => {
+                    let begun = self.posts.get_mut(&post)?;
                     self.last_id += 1;
-                    out.set_position(&self.posts.get(&post)?.part, line);
-                    out.emit_tracked(self.last_id, &cells);
-                    self.unacked.insert(self.last_id, (post, line, cells.to_values()));
-                    self.posts.get_mut(&post)?.open += 1;
+                    out.set_position(&begun.part, line);
+                    out.emit_tracked(self.last_id, &values);
+                    begun.open += 1;
+                    begun.decoder.get_or_insert_with(|| decoder.clone());
+                    let start = begun.texts.len();
+                    begun.texts.push_str(text);
+                    let text = start..begun.texts.len();
+                    self.unacked.insert(self.last_id, Emitted { post, line, end, text });
                     return Some(());
                 }
                 Err(why) => (text.into(), format!("line {line}: {why}")),
@@ -202,7 +230,25 @@ impl HttpSpout {
             Item::Bad(record, why) => (record, format!("line {line}{why}")),
             Item::Unreadable(why) => (Value::Null, format!("cannot read the body: {why}")),
         };
+        drop(values);
         self.reject(post, line, raw_record(record), cause, "", out)
+    }
+
+    fn emit_again(&self, id: u64, out: &mut SpoutCollector<u64>) -> Option<()> {
+        let emitted = self.unacked.get(&id)?;
+        let begun = self.posts.get(&emitted.post)?;
+        out.set_position(&begun.part, emitted.line);
+        out.emit_tracked(id, begun.values(emitted)?);
+        Some(())
+    }
+
+    fn give_up(&mut self, id: u64, why: &str, out: &mut SpoutCollector<u64>) -> Option<()> {
+        let emitted = self.unacked.remove(&id)?;
+        let Emitted { post, line, .. } = emitted;
+        let values = self.posts.get(&post)?.values(&emitted).unwrap_or_default();
+        let record = Value::Map(self.layout.fields("line").into_iter().zip(values).collect());
+        self.reject(post, line, record, format!("line {line} failed"), &format!(": {why}"), out);
+        self.settle(post)
     }
 
     /// The client is told `cause`, and not `detail`.
@@ -269,26 +315,8 @@ impl Spout for HttpSpout {
 
     fn next(&mut self, out: &mut SpoutCollector<u64>) -> Result<Next> {
         match self.retries.next_due(out.now()) {
-            Some(Due::Replay(id)) => self.unacked.get(&id).map(|(post, line, values)| {
-                if let Some(begun) = self.posts.get(post) {
-                    out.set_position(&begun.part, *line);
-                }
-                out.emit_tracked(id, values)
-            }),
-            Some(Due::GiveUp(id, why)) => {
-                self.unacked.remove(&id).and_then(|(post, line, values)| {
-                    let record = self.layout.fields("line").into_iter().zip(values).collect();
-                    self.reject(
-                        post,
-                        line,
-                        Value::Map(record),
-                        format!("line {line} failed"),
-                        &format!(": {why}"),
-                        out,
-                    );
-                    self.settle(post)
-                })
-            }
+            Some(Due::Replay(id)) => self.emit_again(id, out),
+            Some(Due::GiveUp(id, why)) => self.give_up(id, &why, out),
             None if self.retries.is_full() => return Ok(Next::Idle),
             None if self.reading.is_none() && self.begin().is_none() => return Ok(Next::Idle),
             None => self.read(out),
@@ -302,7 +330,7 @@ impl Spout for HttpSpout {
 
     fn ack(&mut self, id: u64) -> Result<()> {
         self.retries.acked(&id);
-        if let Some((post, ..)) = self.unacked.remove(&id) {
+        if let Some(Emitted { post, .. }) = self.unacked.remove(&id) {
             self.posts.entry(post).and_modify(|begun| begun.counts.accepted += 1);
             self.settle(post);
         }

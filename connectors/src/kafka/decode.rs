@@ -2,13 +2,14 @@
 
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
-use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
+use smallvec::SmallVec;
+use storm_runtime::{Timestamp, ToValue, Value, ValueRef, Values};
 
 use super::{KafkaFormat, KafkaSpoutOptions, headers};
 use crate::fields::{entry, map};
 use crate::kind::OptionError;
 use crate::record::history::History;
-use crate::record::{Schema, json};
+use crate::record::{self, Schema, json, utf8};
 
 /// The default outputs are those of Storm's Kafka spout.
 pub const DEFAULT_OUTPUTS: &[&str] = &["topic", "partition", "offset", "key", "value"];
@@ -171,8 +172,6 @@ impl Decoder {
         record: &Record,
         emit: impl FnOnce(&[ValueRef<'_>]),
     ) -> Result<(), String> {
-        /// More outputs than this cost an allocation.
-        const INLINE: usize = 8;
         if record.headers.is_none() && self.parts.contains(&Part::Headers) {
             return Err("the name of one of its headers is not UTF-8".into());
         }
@@ -181,42 +180,43 @@ impl Decoder {
             KafkaFormat::Bytes => (key.to_value_ref(), value.to_value_ref()),
             _ => (text_or_bytes(key), text_or_bytes(value)),
         };
-        let members = match (self.format, value) {
-            (KafkaFormat::Bytes, _) => Vec::new(),
+        let history = &History::default();
+        let mut members = record::Record::default();
+        match (self.format, value) {
+            (KafkaFormat::Bytes, _) => {}
             (_, ValueRef::Bytes(_)) => {
                 return Err("its value is not UTF-8: `format: bytes` takes any value".into());
             }
             (KafkaFormat::Json, ValueRef::String(text)) => {
-                json::read(&self.schema, text, &History::default())?
+                json::read(&self.schema, text, history, &mut members)?;
             }
-            (KafkaFormat::Json, _) => json::read(&self.schema, "{}", &History::default())
+            (KafkaFormat::Json, _) => json::read(&self.schema, "{}", history, &mut members)
                 .map_err(|why| format!("it is a tombstone, so {why}"))?,
-            _ => Vec::new(),
-        };
-        let values = self.parts.iter().map(|part| match part {
-            Part::Topic => ValueRef::String(topic),
-            Part::Partition => ValueRef::Int(partition.into()),
-            Part::Offset => ValueRef::Int(record.offset),
-            Part::Key => key,
-            Part::Value => value,
-            Part::Timestamp => (record.unix_millis)
-                .and_then(|millis| Timestamp::from_unix_micros(millis.checked_mul(1000)?))
-                .map_or(ValueRef::Null, ValueRef::Timestamp),
-            Part::Headers => record.headers.to_value_ref(),
-            Part::Member(at) => members[*at].to_value_ref(),
-        });
-        if self.parts.len() > INLINE {
-            emit(&values.collect::<Vec<_>>());
-        } else {
-            let mut inline = [ValueRef::Null; INLINE];
-            inline.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
-            emit(&inline[..self.parts.len()]);
+            _ => {}
         }
+        members.lend(|members| {
+            let mut values = SmallVec::<[ValueRef<'_>; record::INLINE_VALUES]>::new();
+            for part in &self.parts {
+                values.push(match part {
+                    Part::Topic => ValueRef::String(topic),
+                    Part::Partition => ValueRef::Int(partition.into()),
+                    Part::Offset => ValueRef::Int(record.offset),
+                    Part::Key => key,
+                    Part::Value => value,
+                    Part::Timestamp => (record.unix_millis)
+                        .and_then(|millis| Timestamp::from_unix_micros(millis.checked_mul(1000)?))
+                        .map_or(ValueRef::Null, ValueRef::Timestamp),
+                    Part::Headers => record.headers.to_value_ref(),
+                    Part::Member(at) => members[*at],
+                });
+            }
+            emit(values.as_slice());
+        });
         Ok(())
     }
 }
 
 pub fn text_or_bytes(bytes: Option<&[u8]>) -> ValueRef<'_> {
     let Some(bytes) = bytes else { return ValueRef::Null };
-    str::from_utf8(bytes).map_or(ValueRef::Bytes(bytes), ValueRef::String)
+    utf8(bytes).map_or(ValueRef::Bytes(bytes), ValueRef::String)
 }

@@ -375,12 +375,12 @@ fn a_replayed_record_keeps_its_pass_through_a_repeated_hour() {
     let mut records = Vec::new();
     while let Some(found) = reader.next() {
         let Item::Record(text, decoder) = found.item else { panic!("a row is refused") };
-        let first = format!("{:?}", decoder.read(text, found.end).unwrap());
+        let first = format!("{:?}", decoder.values(text, found.end).unwrap());
         records.push((text.to_owned(), found.end, decoder.clone(), first));
     }
     assert_ne!(records[2].3, records[4].3);
     for (text, end, decoder, first) in records.iter().rev() {
-        assert_eq!(&format!("{:?}", decoder.read(text, *end).unwrap()), first);
+        assert_eq!(&format!("{:?}", decoder.values(text, *end).unwrap()), first);
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use storm_runtime::Value;
+use storm_runtime::ValueRef;
 
-use super::dialect::{Dialect, Quotes, either_delimiter};
+use super::dialect::{Cells, Dialect, Quotes, either_delimiter};
 use super::history::History;
 use super::names::fold;
 use super::numbers::{self, Mark, MarkCounts};
-use super::{Cell, FieldType, Schema};
+use super::{FieldType, Record, Schema};
 
 /// Which cell of a row is which field.
 #[derive(Debug, Clone)]
@@ -150,46 +150,54 @@ impl Table {
         })
     }
 
-    /// Reads the values of `row`. It returns `None` for a row that is empty, or repeats the header
-    /// as in files joined end to end.
+    /// Adds the values of `row` to `record`. It returns false for a row that is empty, or repeats
+    /// the header as in files joined end to end.
     pub fn read<'a>(
         &self,
         row: &'a str,
         history: &History,
-    ) -> Result<Option<Vec<Cell<'a>>>, String> {
-        let cells = self.dialect.split(row);
-        let is_blank = |cells: &[Cow<'_, str>]| cells.iter().all(|cell| cell.is_empty());
-        if cells.as_ref().is_ok_and(|cells| self.is_header(cells) || is_blank(cells)) {
-            return Ok(None);
+        record: &mut Record<'a>,
+    ) -> Result<bool, String> {
+        let mut cells = Cells::new();
+        let outcome = self.dialect.split_into(row, &mut cells);
+        let cells = cells.as_slice();
+        if outcome.is_ok() && (self.is_header(cells) || cells.iter().all(|cell| cell.is_empty())) {
+            return Ok(false);
         }
         if let Some(rival) = self.rival(row) {
             return Err(self.refuse_rival(row, rival));
         }
-        let cells = cells.map_err(|broken| self.dialect.explain(broken, row))?;
-        if !self.has_width(&cells) {
+        outcome.map_err(|broken| self.dialect.explain(broken, row))?;
+        if !self.has_width(cells) {
             let found = cells.len();
             let wanted = self.header.len();
             return Err(format!("it has {found} cell(s), and the table has {wanted} column(s)"));
         }
-        if self.order_of_names(&cells) == Some(Order::Other) {
+        if self.order_of_names(cells) == Some(Order::Other) {
             return Err("it is a header with its columns in another order than `outputs`".into());
         }
-        let values = self.columns.iter().enumerate().map(|(index, column)| {
+        for (index, column) in self.columns.iter().enumerate() {
             match column.map(|column| &cells[column]) {
-                None => Ok(Cell::Other(Value::Null)),
-                Some(Cow::Borrowed(text)) => self.schema.cell(index, text, history),
+                None => record.push(ValueRef::Null),
+                Some(&Cow::Borrowed(text)) => self.schema.read(index, text, history, record)?,
                 Some(Cow::Owned(text)) => {
-                    self.schema.cell(index, text, history).map(Cell::into_owned)
+                    self.schema.read_owned(index, text.clone(), history, record)?;
                 }
             }
-        });
-        values.collect::<Result<_, _>>().map(Some)
+        }
+        Ok(true)
+    }
+
+    /// Whether `line` can be read as a record.
+    fn is_record(&self, line: &str) -> bool {
+        self.read(line, &History::default(), &mut Record::default()) == Ok(true)
     }
 
     /// Another delimiter that `row` fits.
     #[inline]
     fn rival(&self, row: &str) -> Option<Dialect> {
-        let present = self.rivals.iter().filter(|rival| row.as_bytes().contains(rival));
+        let present =
+            self.rivals.iter().filter(|&&it| memchr::memchr(it, row.as_bytes()).is_some());
         let mut rivals = present.map(|&rival| Dialect { delimiter: Some(rival), ..self.dialect });
         rivals.find(|rival| rival.split(row).is_ok_and(|cells| self.has_width(&cells)))
     }
@@ -208,6 +216,9 @@ impl Table {
     pub fn repeats_names(&self, row: &[u8]) -> Option<Order> {
         // Most rows lack the first name, and need not be split.
         let name = self.header[*self.landmarks.first()?].as_bytes();
+        if !may_hold(row, name) {
+            return None;
+        }
         let is_edge = |byte: Option<&u8>| byte.is_none_or(|it| !it.is_ascii_alphanumeric());
         let is_name = |at: usize| {
             row.get(at..at + name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name))
@@ -229,7 +240,7 @@ impl Table {
         filled.next().is_some_and(|only| !only.starts_with("# ") && !only.ends_with(':'))
             && filled.next().is_none()
             && !self.is_single()
-            && self.read(line, &History::default()).is_ok_and(|record| record.is_some())
+            && self.is_record(line)
     }
 
     /// Whether the values of `line` could stand in their columns, to judge by those of `row`: each
@@ -246,15 +257,14 @@ impl Table {
     pub fn is_row_above_header(&self, line: &str) -> bool {
         let Ok(cells) = self.dialect.split(line) else { return false };
         let filled: Vec<_> = cells.iter().filter(|cell| !cell.is_empty()).collect();
-        let is_record = || self.read(line, &History::default()).is_ok_and(|it| it.is_some());
         match filled[..] {
             [] => false,
             [only] if numbers::is_number(only) => true,
-            [_] => self.is_single() && is_record(),
+            [_] => self.is_single() && self.is_record(line),
             [first, ..] if numbers::is_number(first) => true,
             [first, ..] if first.starts_with("# ") || first.ends_with(':') => false,
             _ if self.is_prose(line) && !filled.iter().any(|it| numbers::is_number(it)) => false,
-            _ => filled.len() >= self.header.len() || is_record(),
+            _ => filled.len() >= self.header.len() || self.is_record(line),
         }
     }
 
@@ -353,6 +363,27 @@ impl Table {
             if self.landmarks.iter().all(is_in_place) { Order::Same } else { Order::Other }
         })
     }
+}
+
+/// Whether `row` has the first and the last letter of `name` as far apart as they are in that.
+#[inline]
+fn may_hold(row: &[u8], name: &[u8]) -> bool {
+    const LOWER_CASE: u8 = 0x20;
+    const LANES: usize = 16;
+    let Some(lasts) = row.get(name.len() - 1..) else { return false };
+    let ends = [name[0], name[name.len() - 1]].map(|letter| letter | LOWER_CASE);
+    let fits = |(first, last): (&u8, &u8)| {
+        ((first | LOWER_CASE) == ends[0]) & ((last | LOWER_CASE) == ends[1])
+    };
+    let Some(last_start) = lasts.len().checked_sub(LANES) else {
+        return row.iter().zip(lasts).any(fits);
+    };
+    // A loop of a fixed length with no early exit compiles to a few vector instructions.
+    let has_at = |start: usize| {
+        let pairs = row[start..start + LANES].iter().zip(&lasts[start..start + LANES]);
+        pairs.fold(false, |any, pair| any | fits(pair))
+    };
+    (0..last_start).step_by(LANES).any(has_at) || has_at(last_start)
 }
 
 /// A header as one delimiter cuts it.

@@ -12,7 +12,7 @@ use storm_runtime::{Timestamp, ValueRef};
 
 use super::history::Instants;
 use super::zones::{self, Written};
-use super::{Notation, RepeatedHour};
+use super::{Notation, RepeatedHour, plain_time};
 use crate::kind::OptionError;
 
 /// The pattern of a time as nginx and Apache write it.
@@ -132,6 +132,18 @@ impl Dates {
     pub fn has_open_hours(&self) -> bool {
         self.repeated_hour.is_none()
             && self.zone.following(jiff::Timestamp::UNIX_EPOCH).next().is_some()
+    }
+
+    /// Reads a time that is written as programs do, and leaves any other text to `read`.
+    #[inline]
+    pub fn read_plain(&self, text: &str) -> Option<Timestamp> {
+        if let Form::Pattern(_) = self.form {
+            return None;
+        }
+        let time = plain_time::read(text.as_bytes())?;
+        let is_utc = || self.zone == TimeZone::UTC && !self.is_zone_in_doubt;
+        let offset = time.offset_micros.or_else(|| is_utc().then_some(0))?;
+        Timestamp::from_unix_micros(time.local_micros - offset)
     }
 
     /// Reads `text` as a time. `settle` chooses among the instants that it may mean. An error's

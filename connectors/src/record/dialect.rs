@@ -5,7 +5,14 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
+use super::{INLINE_VALUES, search};
+
 const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// The cells of a row.
+pub type Cells<'a> = SmallVec<[Cow<'a, str>; INLINE_VALUES]>;
 
 /// What a `"` at the start of a cell means.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -53,41 +60,65 @@ impl Dialect {
     /// Whether a row that starts with this line may go on in the next.
     #[inline]
     pub fn may_continue(self, line: &[u8]) -> bool {
-        (self.quotes != Quotes::Plain && line.contains(&b'"'))
+        (self.quotes != Quotes::Plain && memchr::memchr(b'"', line).is_some())
             || self.escape.is_some_and(|escape| line.last() == Some(&escape))
     }
 
     pub fn split(self, row: &str) -> Result<Vec<Cow<'_, str>>, Broken> {
-        let is_padding = |it: char| u8::try_from(it).is_ok_and(|it| self.is_padding(it));
-        let mut cells = Vec::with_capacity(16);
-        let mut rest = row;
+        let mut cells = Cells::new();
+        self.split_into(row, &mut cells)?;
+        Ok(cells.into_vec())
+    }
+
+    /// Like `split`, with no allocation for a usual row.
+    pub fn split_into<'a>(self, row: &'a str, cells: &mut Cells<'a>) -> Result<(), Broken> {
+        let bytes = row.as_bytes();
+        let mut at = 0;
         loop {
-            rest = rest.trim_start_matches(is_padding);
-            if let Some(inner) = rest.strip_prefix('"').filter(|_| self.quotes != Quotes::Plain) {
-                let end = self.closing_quote(inner.as_bytes()).ok_or(Broken::OpenQuote)?;
-                cells.push(self.unescape(&inner[..end], true));
-                rest = inner[end + 1..].trim_start_matches(is_padding);
+            at = self.skip_padding(bytes, at);
+            let is_quoted = bytes.get(at) == Some(&b'"') && self.quotes != Quotes::Plain;
+            let start = at + usize::from(is_quoted);
+            let mut end;
+            if is_quoted {
+                end = self.closing_quote(bytes, start).ok_or(Broken::OpenQuote)?;
+                at = self.skip_padding(bytes, end + 1);
             } else {
-                let end = self.delimiter.and_then(|it| self.find(it, rest.as_bytes()));
-                let (cell, after) = rest.split_at(end.unwrap_or(rest.len()));
-                cells.push(self.unescape(cell.trim_end_matches(is_padding), false));
-                rest = after;
+                at = self.delimiter.and_then(|it| self.find(it, bytes, at)).unwrap_or(row.len());
+                end = at;
+                while end > start && self.is_padding(bytes[end - 1]) {
+                    end -= 1;
+                }
             }
-            match rest.bytes().next() {
-                None => return Ok(cells),
-                next if next == self.delimiter => rest = &rest[1..],
+            let cell = &row[start..end];
+            if self.has_escapes(cell, is_quoted) {
+                cells.push(Cow::Owned(self.unescape(cell, is_quoted)));
+            } else {
+                cells.push(Cow::Borrowed(cell));
+            }
+            match bytes.get(at).copied() {
+                None => return Ok(()),
+                next if next == self.delimiter => at += 1,
                 Some(_) => return Err(Broken::TextAfterQuote),
             }
         }
     }
 
-    /// The cells of `row` with a comma between each two.
+    /// The cells of `row` with a comma between each two. That is made in `buffer` if need be.
     #[inline]
-    pub fn with_commas(self, row: &str) -> Cow<'_, str> {
+    pub fn with_commas<'a>(self, row: &'a str, buffer: &'a mut Vec<u8>) -> &'a [u8] {
         let is_plain = self.delimiter == Some(b',')
             && memchr::memchr3(b'"', b' ', b'\t', row.as_bytes()).is_none();
-        let cells = if is_plain { None } else { self.split(row).ok() };
-        cells.map_or(row.into(), |cells| cells.join(",").into())
+        let mut cells = Cells::new();
+        if is_plain || self.split_into(row, &mut cells).is_err() {
+            return row.as_bytes();
+        }
+        buffer.clear();
+        for cell in &cells {
+            buffer.extend_from_slice(cell.as_bytes());
+            buffer.push(b',');
+        }
+        buffer.pop();
+        buffer
     }
 
     /// Where the row that starts `text` ends: at the first line break that is neither quoted nor
@@ -99,7 +130,7 @@ impl Dialect {
             match byte {
                 b'\n' | b'\r' => return Some(at),
                 b'"' if is_cell_start && self.quotes != Quotes::Plain => {
-                    at += 1 + self.closing_quote(&text[at + 1..])?;
+                    at = self.closing_quote(text, at + 1)?;
                 }
                 _ if Some(byte) == self.escape => {
                     at += if text[at + 1..].starts_with(b"\r\n") { 2 } else { 1 };
@@ -132,38 +163,43 @@ impl Dialect {
         matches!(byte, b' ' | b'\t') && Some(byte) != self.delimiter
     }
 
-    /// Where `wanted` first stands with no escape before it.
+    #[inline(always)]
+    fn skip_padding(self, text: &[u8], mut at: usize) -> usize {
+        while text.get(at).is_some_and(|&byte| self.is_padding(byte)) {
+            at += 1;
+        }
+        at
+    }
+
+    /// Where `wanted` first stands with no escape before it, from `from` on.
+    #[inline(always)]
+    fn find(self, wanted: u8, text: &[u8], from: usize) -> Option<usize> {
+        match self.escape {
+            None => search::find(wanted, text, from),
+            Some(escape) => search::find_unescaped(wanted, escape, text, from),
+        }
+    }
+
     #[inline]
-    fn find(self, wanted: u8, text: &[u8]) -> Option<usize> {
-        let Some(escape) = self.escape else { return memchr::memchr(wanted, text) };
-        let mut at = 0;
+    fn closing_quote(self, text: &[u8], from: usize) -> Option<usize> {
+        let mut at = from;
         loop {
-            at += memchr::memchr2(wanted, escape, text.get(at..)?)?;
-            if text[at] == wanted {
+            at = self.find(b'"', text, at)?;
+            if text.get(at + 1) != Some(&b'"') {
                 return Some(at);
             }
             at += 2;
         }
     }
 
-    fn closing_quote(self, inner: &[u8]) -> Option<usize> {
-        let mut at = 0;
-        loop {
-            at += self.find(b'"', &inner[at..])?;
-            if inner.get(at + 1) != Some(&b'"') {
-                return Some(at);
-            }
-            at += 2;
-        }
+    #[inline(always)]
+    fn has_escapes(self, cell: &str, is_quoted: bool) -> bool {
+        let has = |byte| search::find(byte, cell.as_bytes(), 0).is_some();
+        self.escape.is_some_and(has) || (is_quoted && has(b'"'))
     }
 
-    #[inline]
-    fn unescape(self, cell: &str, is_quoted: bool) -> Cow<'_, str> {
-        let has_escape = self.escape.is_some_and(|escape| cell.as_bytes().contains(&escape));
-        let has_quote = is_quoted && cell.contains('"');
-        if !has_escape && !has_quote {
-            return cell.into();
-        }
+    #[inline(never)]
+    fn unescape(self, cell: &str, is_quoted: bool) -> String {
         let escape = self.escape.map(char::from);
         let delimiter = self.delimiter.map(char::from);
         let is_special =
@@ -175,7 +211,7 @@ impl Dialect {
             let escaped = if escapes { characters.next_if(is_special) } else { None };
             text.push(escaped.unwrap_or(character));
         }
-        text.into()
+        text
     }
 }
 

@@ -42,6 +42,7 @@ fn ending_at(end: usize, text: &[u8], at_end: bool) -> Option<Frame> {
     Some(Frame { end, next: end + ending, lines: 1 })
 }
 
+#[inline]
 pub fn row(text: &[u8], at_end: bool, is_live: bool, table: &Table) -> Option<Frame> {
     let first = line(text, at_end)?;
     if !table.dialect.may_continue(&text[..first.end]) {
@@ -71,7 +72,8 @@ pub fn row(text: &[u8], at_end: bool, is_live: bool, table: &Table) -> Option<Fr
 #[inline]
 pub fn json_line(text: &[u8], at_end: bool) -> Option<Frame> {
     let mut is_searching = true;
-    for at in memchr::memchr3_iter(b'\n', b'\r', b'{', text) {
+    let first = usize::from(text.first() == Some(&b'{'));
+    for at in memchr::memchr3_iter(b'\n', b'\r', b'{', &text[first..]).map(|at| first + at) {
         if text[at] != b'{' {
             return ending_at(at, text, at_end);
         }

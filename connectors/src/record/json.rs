@@ -7,12 +7,13 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use storm_runtime::Value;
+use storm_runtime::internal::decimal_ref;
+use storm_runtime::{Value, ValueRef};
 
+use super::finder::Raw;
 use super::history::History;
-use super::names::fold;
 use super::numbers::{self, Mark};
-use super::{Cell, Excerpt, FieldType, Schema, dates};
+use super::{Excerpt, FieldType, Record, Schema, dates, search};
 
 /// The deepest nesting of a value. It is below the depth that a tuple may have.
 const MAX_DEPTH: usize = 60;
@@ -48,83 +49,60 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 }
 
-impl<'a> Members<'a> {
-    /// Finds a member by its exact name, else as a path such as `user.id`, else by another spelling
-    /// of its name.
-    fn find(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
-        if let Some(value) = self.exact(name)? {
-            return Ok(Some(value));
-        }
-        let mut found: Option<&RawValue> = None;
-        // Keys may have dots of their own, so the path may go inside at any of its dots.
-        for (dot, _) in name.match_indices('.') {
-            let outer = match self.exact(&name[..dot])? {
-                None if found.is_none() => self.alike(&name[..dot])?,
-                exact => exact,
-            };
-            let inner = outer.map(|it| serde_json::from_str::<Members<'_>>(it.get()));
-            let Some(Ok(inner)) = inner else { continue };
-            let Some(value) = inner.find(&name[dot + 1..])? else { continue };
-            if found.replace(value).is_some_and(|other| other.get() != value.get()) {
-                return Err(format!("the path {name:?} leads to two different values"));
-            }
-        }
-        if found.is_some() { Ok(found) } else { self.alike(name) }
-    }
-
-    fn exact(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
-        let mut values = self.0.iter().filter(|(key, _)| key.0 == name).map(|(_, value)| *value);
-        match values.next() {
-            Some(first) if values.any(|other| other.get() != first.get()) => {
-                Err(format!("it has the key {name:?} twice, with different values"))
-            }
-            first => Ok(first),
-        }
-    }
-
-    fn alike(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
-        let folded = fold(name);
-        let mut alike = self.0.iter().filter(|(key, _)| fold(&key.0) == folded);
-        match (alike.next(), alike.next()) {
-            (Some((one, _)), Some((other, _))) => {
-                Err(format!("both {:?} and {:?} could be field {name:?}", one.0, other.0))
-            }
-            (only, _) => Ok(only.map(|(_, value)| *value)),
-        }
-    }
-}
-
+/// Adds the fields of the object in `text` to `record`.
 pub fn read<'a>(
     schema: &Schema,
     text: &'a str,
     history: &History,
-) -> Result<Vec<Cell<'a>>, String> {
-    let text = text.trim_start_matches('\u{feff}');
-    let members: Members<'_> = serde_json::from_str(text)
-        .map_err(|error| format!("it is not a JSON object: {}", explain(&error, text)))?;
+    record: &mut Record<'a>,
+) -> Result<(), String> {
+    let text = without_byte_order_marks(text);
+    let mut finder = schema.finder.borrow_mut();
+    finder.open(&schema.fields, text).ok_or_else(|| not_an_object(text))?;
     let mut objects = 0;
-    let cells =
-        schema.fields.iter().enumerate().map(|(index, field)| match members.find(&field.name)? {
-            Some(raw) => cell(schema, index, raw.get(), history, &mut objects),
-            None if field.is_optional => Ok(Cell::Other(Value::Null)),
-            None => Err(format!(
-                "it has no key {:?}: list that under `optional` if records may lack it",
-                field.name
-            )),
-        });
-    cells.collect()
+    for (index, field) in schema.fields.iter().enumerate() {
+        match finder.field(index, text)? {
+            Some(raw) => read_value(schema, index, raw, history, &mut objects, record)?,
+            None if field.is_optional => record.push(ValueRef::Null),
+            None => {
+                return Err(format!(
+                    "it has no key {:?}: list that under `optional` if records may lack it",
+                    field.name
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn without_byte_order_marks(text: &str) -> &str {
+    if text.starts_with('{') { text } else { text.trim_start_matches('\u{feff}') }
+}
+
+#[cold]
+fn not_an_object(text: &str) -> String {
+    let error = serde_json::from_str::<Members<'_>>(text).err();
+    let why = error.map(|error| explain(&error, text)).unwrap_or_default();
+    format!("it is not a JSON object: {why}")
 }
 
 /// Gives the type `timestamp` to each event time whose numbers in `records` all spell days, as
 /// 20260325 does. A count of milliseconds from zero passes through such numbers, but has others too.
 pub fn type_day_numbers<'a>(schema: &mut Schema, records: impl Iterator<Item = &'a str>) {
-    let records = records.map(|text| serde_json::from_str(text.trim_start_matches('\u{feff}')));
-    let records: Vec<Members<'_>> = records.flatten().collect();
-    for field in schema.fields.iter_mut().filter(|field| field.is_untyped_time()) {
-        let values = records.iter().filter_map(|record| record.find(&field.name).ok()?);
-        let numbers: Vec<i64> = values.filter_map(|raw| raw.get().parse().ok()).collect();
+    let records: Vec<_> = records.map(without_byte_order_marks).collect();
+    let mut finder = schema.finder.borrow_mut();
+    for index in 0..schema.fields.len() {
+        if !schema.fields[index].is_untyped_time() {
+            continue;
+        }
+        let number = |text: &&str| {
+            finder.open(&schema.fields, text)?;
+            finder.field(index, text).ok()??.text.parse::<i64>().ok()
+        };
+        let numbers: Vec<i64> = records.iter().filter_map(number).collect();
         if !numbers.is_empty() && numbers.into_iter().all(dates::spells_day) {
-            field.kind = Some(FieldType::Timestamp);
+            schema.fields[index].kind = Some(FieldType::Timestamp);
         }
     }
 }
@@ -142,49 +120,98 @@ pub fn value(text: &str) -> Result<Value, String> {
     natural(raw.get(), 0, &mut 0)
 }
 
-/// JSON text without the white space between its tokens.
+/// JSON text without the white space between its tokens. It is made in `buffer` if need be.
 #[inline]
-pub fn without_spaces(text: &str) -> Cow<'_, str> {
-    if memchr::memchr3(b' ', b'\t', b'\n', text.as_bytes()).is_none() {
-        return text.into();
+pub fn without_spaces<'a>(text: &'a str, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    let bytes = text.as_bytes();
+    if memchr::memchr3(b' ', b'\t', b'\n', bytes).is_none() {
+        return bytes;
     }
-    let mut is_in_string = false;
-    let mut is_escaped = false;
-    let mut plain = text.to_owned();
-    plain.retain(|it| {
-        is_in_string ^= it == '"' && !is_escaped;
-        is_escaped = it == '\\' && !is_escaped;
-        is_in_string || !it.is_ascii_whitespace()
-    });
-    plain.into()
+    buffer.clear();
+    let mut copied = 0;
+    let mut at = 0;
+    while let Some(&byte) = bytes.get(at) {
+        at += 1;
+        match byte {
+            b'"' => {
+                let quote = search::find_unescaped(b'"', b'\\', bytes, at);
+                at = quote.map_or(bytes.len(), |quote| quote + 1);
+            }
+            b'\\' => at += usize::from(matches!(bytes.get(at), Some(b'"' | b'\\'))),
+            _ if byte.is_ascii_whitespace() => {
+                buffer.extend_from_slice(&bytes[copied..at - 1]);
+                copied = at;
+            }
+            _ => {}
+        }
+    }
+    buffer.extend_from_slice(&bytes[copied..]);
+    buffer
 }
 
-fn cell<'a>(
+#[inline(always)]
+fn read_value<'a>(
     schema: &Schema,
     index: usize,
-    raw: &'a str,
+    Raw { text: raw, is_escaped }: Raw<'a>,
     history: &History,
     objects: &mut usize,
-) -> Result<Cell<'a>, String> {
+    record: &mut Record<'a>,
+) -> Result<(), String> {
     let field = &schema.fields[index];
-    let value = match (raw.as_bytes()[0], field.kind) {
-        (b'"', _) => match serde_json::from_str::<Text<'_>>(raw) {
-            Ok(Text(Cow::Borrowed(text))) => return schema.cell(index, text, history),
-            Ok(Text(Cow::Owned(text))) => {
-                return schema.cell(index, &text, history).map(Cell::into_owned);
-            }
-            Err(error) => Err(format!("is not valid text: {}", without_line_one(&error))),
-        },
+    let unreadable = |why| format!("cannot be read: {why}");
+    let text = match (raw.as_bytes()[0], field.kind) {
+        (b'"', _) if !is_escaped => &raw[1..raw.len() - 1],
+        (b'"', _) => {
+            let invalid = |error: serde_json::Error| {
+                format!("is not valid text: {}", without_line_one(&error))
+            };
+            let text =
+                serde_json::from_str(raw).map_err(|error| field.refusal(raw, &invalid(error)))?;
+            return schema.read_owned(index, text, history, record);
+        }
+        (b'[' | b'{', None) => {
+            let value = natural(raw, 0, objects);
+            record.push_owned(value.map_err(|why| field.refusal(raw, &unreadable(why)))?);
+            return Ok(());
+        }
         (b'n', _) | (_, None) => {
-            natural(raw, 0, objects).map_err(|why| format!("cannot be read: {why}"))
+            record
+                .push(literal(raw).ok_or_else(|| field.refusal(raw, &unreadable(too_large(raw))))?);
+            return Ok(());
         }
         // JSON's own numbers have a point, whatever those in its texts have.
-        (_, Some(number @ (FieldType::Integer | FieldType::Float | FieldType::Decimal))) => {
-            numbers::read(raw, number, Mark::Point)
+        (_, Some(kind @ (FieldType::Integer | FieldType::Float | FieldType::Decimal))) => {
+            match numbers::read_plain(raw, kind, Mark::Point) {
+                Some(number) => record.push(number),
+                None => {
+                    let number = numbers::read(raw, kind, Mark::Point);
+                    record.push_owned(number.map_err(|why| field.refusal(raw, &why))?);
+                }
+            }
+            return Ok(());
         }
-        _ => return schema.cell(index, raw, history),
+        _ => raw,
     };
-    value.map(Cell::Other).map_err(|why| field.refusal(raw, &why))
+    schema.read(index, text, history, record)
+}
+
+/// The value of a number, `true`, `false` or `null`. It is `None` for a number that is too large.
+#[inline(always)]
+fn literal(raw: &str) -> Option<ValueRef<'_>> {
+    match raw.as_bytes()[0] {
+        b'n' => Some(ValueRef::Null),
+        first @ (b't' | b'f') => Some(ValueRef::Bool(first == b't')),
+        _ => match raw.parse() {
+            Ok(integer) => Some(ValueRef::Int(integer)),
+            Err(_) => decimal_ref(raw).map(ValueRef::Decimal),
+        },
+    }
+}
+
+#[cold]
+fn too_large(number: &str) -> String {
+    format!("{} is too large a number", Excerpt(number))
 }
 
 fn natural(raw: &str, depth: usize, objects: &mut usize) -> Result<Value, String> {
@@ -207,14 +234,7 @@ fn natural(raw: &str, depth: usize, objects: &mut usize) -> Result<Value, String
             Value::Map(members.collect::<Result<BTreeMap<_, _>, String>>()?)
         }
         b'"' => Value::String(parsed(raw)?),
-        b'n' => Value::Null,
-        first @ (b't' | b'f') => Value::Bool(first == b't'),
-        _ => match raw.parse() {
-            Ok(integer) => Value::Int(integer),
-            Err(_) => Value::Decimal(
-                raw.parse().map_err(|_| format!("{} is too large a number", Excerpt(raw)))?,
-            ),
-        },
+        _ => literal(raw).ok_or_else(|| too_large(raw))?.into(),
     })
 }
 

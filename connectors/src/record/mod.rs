@@ -12,6 +12,7 @@ mod dates;
 mod decimal_marks;
 pub mod delimiter;
 pub mod dialect;
+mod finder;
 mod frame;
 mod header;
 pub mod history;
@@ -20,8 +21,13 @@ mod names;
 pub mod nginx;
 mod numbers;
 pub mod options;
+mod plain_time;
 pub mod reader;
+#[cfg(test)]
+mod reference_tests;
+mod search;
 mod sums;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -29,38 +35,68 @@ mod totals;
 mod trend;
 mod zones;
 
+use std::cell::RefCell;
 use std::fmt;
+use std::rc::Rc;
 
-use storm_runtime::{ToValue, Value, ValueRef};
+use smallvec::SmallVec;
+use storm_runtime::{ToValue, Value, ValueRef, Values};
 
 use self::dates::Dates;
-use self::history::History;
+use self::finder::Finder;
+use self::history::{History, Instants};
 use self::numbers::Mark;
 pub use self::options::{FieldType, Notation, RepeatedHour, Totals};
+pub use self::text::utf8;
 
-/// One value of a record. Text is borrowed where it can be.
-#[derive(Debug, Clone)]
-pub enum Cell<'a> {
-    Text(&'a str),
-    Other(Value),
+/// A record with more values or cells than this costs an allocation.
+pub const INLINE_VALUES: usize = 32;
+
+/// The values of one record, which borrow from its text where they can. It is too large to move
+/// cheaply, so readers fill one that their caller has made.
+#[derive(Debug, Default)]
+pub struct Record<'a> {
+    values: SmallVec<[ValueRef<'a>; INLINE_VALUES]>,
+    /// The values that the text does not hold as they are, each with the index of the null that
+    /// stands for it in `values`.
+    owned: Vec<(usize, Value)>,
 }
 
-impl Cell<'_> {
-    fn into_owned(self) -> Cell<'static> {
-        Cell::Other(match self {
-            Cell::Text(text) => text.into(),
-            Cell::Other(value) => value,
-        })
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub fn push(&mut self, value: ValueRef<'a>) {
+        self.values.push(value);
+    }
+
+    fn push_owned(&mut self, value: Value) {
+        let borrowed = match value {
+            Value::Null => ValueRef::Null,
+            Value::Bool(value) => ValueRef::Bool(value),
+            Value::Int(value) => ValueRef::Int(value),
+            Value::Float(value) => ValueRef::Float(value),
+            Value::Timestamp(value) => ValueRef::Timestamp(value),
+            other => {
+                self.owned.push((self.values.len(), other));
+                ValueRef::Null
+            }
+        };
+        self.push(borrowed);
     }
 }
 
-impl ToValue for Cell<'_> {
+impl Values for Record<'_> {
     #[inline]
-    fn to_value_ref(&self) -> ValueRef<'_> {
-        match self {
-            Cell::Text(text) => ValueRef::String(text),
-            Cell::Other(value) => value.to_value_ref(),
+    fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
+        let mut whole: SmallVec<[ValueRef<'_>; INLINE_VALUES]>;
+        let mut values: &[ValueRef<'_>] = self.values.as_slice();
+        if !self.owned.is_empty() {
+            whole = SmallVec::from_slice(values);
+            for (index, value) in &self.owned {
+                whole[*index] = value.to_value_ref();
+            }
+            values = whole.as_slice();
         }
+        read(values)
     }
 }
 
@@ -79,16 +115,59 @@ pub struct Field {
 pub struct Schema {
     pub fields: Vec<Field>,
     dates: Dates,
+    /// What has been learned of the keys of JSON records. Clones share it.
+    finder: Rc<RefCell<Finder>>,
 }
 
 impl Schema {
-    /// Reads `text` as the field at `index`. An empty text is null, unless text is wanted.
-    pub fn cell<'a>(
+    /// Adds `text` to `record` as the field at `index`. An empty text is null, unless text is wanted.
+    #[inline(always)]
+    pub fn read<'a>(
         &self,
         index: usize,
         text: &'a str,
         history: &History,
-    ) -> Result<Cell<'a>, String> {
+        record: &mut Record<'a>,
+    ) -> Result<(), String> {
+        let field = &self.fields[index];
+        match field.kind {
+            Some(FieldType::Text) => record.push(ValueRef::String(text)),
+            None if !field.mark.may_group_by_point() => record.push(ValueRef::String(text)),
+            Some(FieldType::Timestamp) if let Some(instant) = self.dates.read_plain(text) => {
+                history.settle(index, Instants::One(instant.unix_micros()));
+                record.push(ValueRef::Timestamp(instant));
+            }
+            Some(kind) if let Some(number) = numbers::read_plain(text, kind, field.mark) => {
+                record.push(number);
+            }
+            _ => match self.convert(index, text, history)? {
+                Some(value) => record.push_owned(value),
+                None => record.push(ValueRef::String(text)),
+            },
+        }
+        Ok(())
+    }
+
+    /// Like `read`, for a text whose escapes have been undone.
+    fn read_owned(
+        &self,
+        index: usize,
+        text: String,
+        history: &History,
+        record: &mut Record<'_>,
+    ) -> Result<(), String> {
+        let value = self.convert(index, &text, history)?;
+        record.push_owned(value.unwrap_or(Value::String(text)));
+        Ok(())
+    }
+
+    /// The value of `text` in any spelling, or `None` if the text itself is the value.
+    fn convert(
+        &self,
+        index: usize,
+        text: &str,
+        history: &History,
+    ) -> Result<Option<Value>, String> {
         let field = &self.fields[index];
         let trimmed = text.trim_matches(|it: char| it.is_whitespace() || it == '\0');
         let value = match field.kind {
@@ -96,9 +175,9 @@ impl Schema {
                 numbers::untyped_thousands(trimmed, field.mark)
             }
             None if field.mark == Mark::Comma && trimmed.contains(',') => {
-                return Ok(numbers::with_point(trimmed).map_or(Cell::Text(text), Cell::Other));
+                return Ok(numbers::with_point(trimmed));
             }
-            None | Some(FieldType::Text) => return Ok(Cell::Text(text)),
+            None | Some(FieldType::Text) => return Ok(None),
             Some(_) if trimmed.is_empty() => Ok(Value::Null),
             Some(FieldType::Boolean) => boolean(trimmed).map(Value::Bool),
             Some(FieldType::Timestamp) => {
@@ -107,7 +186,7 @@ impl Schema {
             }
             Some(number) => numbers::read(trimmed, number, field.mark),
         };
-        value.map(Cell::Other).map_err(|why| field.refusal(text, &why))
+        value.map(Some).map_err(|why| field.refusal(text, &why))
     }
 
     /// Whether a field may hold a local time that only the order of the records can settle.
@@ -126,6 +205,12 @@ impl Field {
     fn refusal(&self, text: &str, why: &str) -> String {
         format!("field {:?} holds {}, which {why}", self.name, Excerpt(text))
     }
+}
+
+/// Whether `text` has nothing but white space.
+#[inline]
+pub fn is_blank(text: &str) -> bool {
+    !text.as_bytes().first().is_some_and(u8::is_ascii_graphic) && text.trim_start().is_empty()
 }
 
 fn boolean(text: &str) -> Result<bool, String> {

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use storm_runtime::{Decimal, FromValue, ToValue, Value};
+use storm_runtime::internal::decimal_ref;
+use storm_runtime::{Decimal, FromValue, ToValue, Value, ValueRef};
 
 use super::{FieldType, narrow};
 
@@ -62,6 +63,21 @@ const NO_NUMBER: &str = "is not a number";
 
 const EITHER_MARK: &str =
     r#"may have a decimal mark or a thousands mark: set `notation: { decimal: "," }` or `"."`"#;
+
+/// Reads a number of this kind that is written as programs do, and leaves any other text to `read`.
+#[inline(always)]
+pub fn read_plain(text: &str, kind: FieldType, mark: Mark) -> Option<ValueRef<'_>> {
+    match kind {
+        FieldType::Integer => text.parse().ok().map(ValueRef::Int),
+        _ if mark.may_group_by_point() && text.contains('.') => None,
+        FieldType::Decimal => decimal_ref(text).map(ValueRef::Decimal),
+        FieldType::Float => {
+            decimal_ref(text)?;
+            text.parse().ok().filter(|float: &f64| float.is_finite()).map(ValueRef::Float)
+        }
+        _ => None,
+    }
+}
 
 /// Reads `text` as a number of this kind. An error's text follows "which".
 pub fn read(text: &str, kind: FieldType, mark: Mark) -> Result<Value, String> {

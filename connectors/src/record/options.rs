@@ -211,7 +211,7 @@ impl FieldOptions<'_> {
             is_event_time: self.notation.uses.event_times.contains(name),
             mark,
         });
-        Ok(Schema { fields: fields.collect(), dates: self.dates()? })
+        Ok(Schema { fields: fields.collect(), dates: self.dates()?, finder: Default::default() })
     }
 
     /// Unless an option says otherwise, a time that names no zone is in that of its windows.

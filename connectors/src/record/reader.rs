@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use storm_runtime::Value;
+use storm_runtime::{Value, ValueRef, Values};
 
 use super::classify::{Row, RowClassifier, Verdict};
 use super::csv::Table;
@@ -19,7 +19,7 @@ use super::frame::{self, MAX_RECORD_BYTES};
 use super::header::find_table;
 use super::history::History;
 use super::text::Text;
-use super::{Cell, Field, Schema, Totals, json};
+use super::{Field, Record, Schema, Totals, is_blank, json, utf8};
 
 /// How much of an input's start is looked at for decimal commas, and for a repeated hour.
 const SAMPLE_BYTES: u64 = 32 << 10;
@@ -90,22 +90,35 @@ pub enum Decoder {
 }
 
 impl Decoder {
-    /// Reads a record's values, or returns `None` for a blank line or its like. `end` is the mark
-    /// that was found with the record: by that, a record that is replayed reads as it did the first
-    /// time.
-    pub fn read<'a>(&self, text: &'a str, end: Mark) -> Result<Option<Vec<Cell<'a>>>, String> {
+    /// Adds a record's values to `record`, or returns false for a blank line or its like. `end` is
+    /// the mark that was found with the record: by that, a record that is replayed reads as it did
+    /// the first time.
+    #[inline]
+    pub fn read<'a>(
+        &self,
+        text: &'a str,
+        end: Mark,
+        record: &mut Record<'a>,
+    ) -> Result<bool, String> {
         match self {
-            Self::Line => Ok(Some(vec![Cell::Text(text)])),
-            _ if text.trim().is_empty() => Ok(None),
+            Self::Line => record.push(ValueRef::String(text)),
+            _ if is_blank(text) => return Ok(false),
             Self::Json { schema, history, .. } => {
                 history.enter(end.offset);
-                json::read(schema, text, history).map(Some)
+                json::read(schema, text, history, record)?;
             }
             Self::Csv(table, history) => {
                 history.enter(end.offset);
-                table.read(text, history)
+                return table.read(text, history, record);
             }
         }
+        Ok(true)
+    }
+
+    /// Like `read`, and gives a copy of the values.
+    pub fn values(&self, text: &str, end: Mark) -> Result<Option<Vec<Value>>, String> {
+        let mut record = Record::default();
+        Ok(self.read(text, end, &mut record)?.then(|| record.to_values()))
     }
 
     /// The names of all the columns or keys of a record, in their order.
@@ -118,22 +131,25 @@ impl Decoder {
     }
 
     /// The values of a record with fields, as far as it shows them by itself.
-    pub fn read_alone<'a>(&self, text: &'a str) -> Option<Vec<Cell<'a>>> {
-        match self {
-            Self::Line => None,
-            Self::Json { schema, .. } => json::read(schema, text, &History::default()).ok(),
-            Self::Csv(table, _) => table.read(text, &History::default()).ok()?,
-        }
+    pub fn read_alone(&self, text: &str) -> Option<Vec<Value>> {
+        let history = &History::default();
+        let mut record = Record::default();
+        let is_record = match self {
+            Self::Line => false,
+            Self::Json { schema, .. } => json::read(schema, text, history, &mut record).is_ok(),
+            Self::Csv(table, _) => table.read(text, history, &mut record).ok()?,
+        };
+        is_record.then(|| record.to_values())
     }
 
     /// A record's text with commas between its cells, and without the quotes and spaces that say
-    /// nothing.
+    /// nothing. It is made in `buffer` if need be.
     #[inline]
-    pub fn plain_form<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub fn plain_form<'a>(&self, text: &'a str, buffer: &'a mut Vec<u8>) -> &'a [u8] {
         match self {
-            Self::Line => text.into(),
-            Self::Json { .. } => json::without_spaces(text),
-            Self::Csv(table, _) => table.dialect.with_commas(text),
+            Self::Line => text.as_bytes(),
+            Self::Json { .. } => json::without_spaces(text, buffer),
+            Self::Csv(table, _) => table.dialect.with_commas(text, buffer),
         }
     }
 }
@@ -312,11 +328,11 @@ impl Reader {
         let encoding = self.text.encoding;
         let bytes = &self.text.take(frame.next)[..frame.end];
         let decoder = self.decoder.as_ref()?;
-        let item = match (verdict, str::from_utf8(bytes)) {
+        let item = match (verdict, utf8(bytes)) {
             (Verdict::Passed, _) => Item::Record("", decoder),
-            (_, Err(_)) => undecodable(bytes, encoding),
-            (Verdict::Refused(cause), Ok(text)) => Item::Bad(text.into(), cause.into()),
-            (Verdict::Record, Ok(text)) => {
+            (_, None) => undecodable(bytes, encoding),
+            (Verdict::Refused(cause), Some(text)) => Item::Bad(text.into(), cause.into()),
+            (Verdict::Record, Some(text)) => {
                 // Files joined end to end have a byte order mark at each seam.
                 let text = text.strip_prefix('\u{feff}').unwrap_or(text);
                 if let Decoder::Csv(table, _) = decoder
@@ -391,7 +407,7 @@ impl Reader {
         let Found { item, end, .. } = self.find(window)?;
         if keeps_history && let Item::Record(text, decoder) = item {
             // A fault in it is reported when it is read in earnest.
-            drop(decoder.read(text, end));
+            drop(decoder.read(text, end, &mut Record::default()));
         }
         Some(())
     }

@@ -2,7 +2,6 @@ use std::collections::BTreeMap;
 
 use encoding_rs::{UTF_16LE, WINDOWS_1252};
 use serde_json::json;
-use storm_runtime::Values;
 
 use super::frame::MAX_RECORD_BYTES;
 use super::options::FieldOptions;
@@ -11,6 +10,11 @@ use super::*;
 
 fn schema(names: &[String], types: &BTreeMap<String, FieldType>, optional: &[String]) -> Schema {
     FieldOptions { types, optional, notation: &Notation::default() }.schema(names).unwrap()
+}
+
+pub fn read_object(schema: &Schema, text: &str) -> Result<Vec<Value>, String> {
+    let mut record = Record::default();
+    json::read(schema, text, &History::default(), &mut record).map(|()| record.to_values())
 }
 
 fn layout(format: FileFormat) -> Layout {
@@ -29,8 +33,8 @@ pub fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Ve
     loop {
         while let Some(found) = reader.next() {
             let shown = match found.item {
-                Item::Record(text, decoder) => match decoder.read(text, found.end) {
-                    Ok(Some(cells)) => Value::List(cells.to_values()).to_string(),
+                Item::Record(text, decoder) => match decoder.values(text, found.end) {
+                    Ok(Some(values)) => Value::List(values).to_string(),
                     Ok(None) => continue,
                     Err(why) => format!("line {}: {why}", found.line),
                 },
@@ -186,7 +190,7 @@ fn json_values_keep_their_digits_and_are_found_by_path() {
     let names = ["user.id", "price", "tags", "note"].map(String::from);
     let schema = schema(&names, &BTreeMap::new(), &names[3..]);
     let text = r#"{"user":{"id":18446744073709551616},"price":0.10,"tags":[1.0,{"a":null}]}"#;
-    let values = Value::List(json::read(&schema, text, &History::default()).unwrap().to_values());
+    let values = Value::List(read_object(&schema, text).unwrap());
     assert_eq!(values.to_string(), r#"[18446744073709551616,0.10,[1.0,{"a":null}],null]"#);
 }
 
@@ -195,11 +199,8 @@ fn a_record_of_too_many_objects_is_refused() {
     let names = ["a", "b"].map(String::from);
     let schema = schema(&names, &BTreeMap::new(), &[]);
     let text = |b| format!(r#"{{"a":[{}0],"b":{b}}}"#, "{},".repeat(1 << 18));
-    assert!(json::read(&schema, &text("0"), &History::default()).is_ok());
-    assert!(
-        json::read(&schema, &text("{}"), &History::default())
-            .is_err_and(|why| why.contains("262144 objects"))
-    );
+    assert!(read_object(&schema, &text("0")).is_ok());
+    assert!(read_object(&schema, &text("{}")).is_err_and(|why| why.contains("262144 objects")));
 }
 
 #[test]

@@ -3,10 +3,21 @@
 //! A byte order mark wins over the declared encoding, and with neither the text is UTF-8. Whatever
 //! cannot be decoded comes out as invalid UTF-8, so that it spoils its own record and no other.
 
+use std::borrow::Cow;
+
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 /// This byte is never part of valid UTF-8.
 const UNDECODABLE: u8 = 0xff;
+
+/// `bytes` as text, if they are UTF-8. Unlike `str::from_utf8`, it uses vector instructions.
+#[inline]
+pub fn utf8(bytes: &[u8]) -> Option<&str> {
+    match UTF_8.decode_without_bom_handling_and_without_replacement(bytes)? {
+        Cow::Borrowed(text) => Some(text),
+        Cow::Owned(_) => str::from_utf8(bytes).ok(),
+    }
+}
 
 pub struct Text {
     pub encoding: &'static Encoding,

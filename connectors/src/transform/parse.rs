@@ -7,9 +7,9 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use smallvec::SmallVec;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Error, Result, ToValue, TopologyBuilder, Tuple, Value,
-    ValueRef,
+    Bolt, BoltDeclarer, Collector, Context, Error, Result, TopologyBuilder, Tuple, ValueRef, Values,
 };
 
 use crate::fields::{Positions, outputs};
@@ -18,7 +18,7 @@ use crate::options::{regex, with_defaults};
 use crate::record::delimiter::Candidates;
 use crate::record::history::History;
 use crate::record::options::{CellOptions, FieldOptions};
-use crate::record::{Cell, FieldType, Notation, Schema, json, nginx};
+use crate::record::{FieldType, INLINE_VALUES, Notation, Record, Schema, is_blank, json, nginx};
 
 /// How a text divides into fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -241,33 +241,41 @@ impl Parse {
         }
     }
 
-    fn read<'a>(&mut self, text: &'a str) -> Result<Option<Vec<Cell<'a>>>, String> {
+    /// Adds the fields of `text` to `record`, or returns false for a text that is passed over.
+    fn read<'a>(&mut self, text: &'a str, record: &mut Record<'a>) -> Result<bool, String> {
         // Texts may be replayed, or come from several files, so their order settles no time.
         let history = &History::default();
-        let cell = |index, text: Option<&'a str>| match text {
-            Some(text) => self.schema.cell(index, text, history),
-            None => Ok(Cell::Other(Value::Null)),
+        let schema = &self.schema;
+        let add = |index, text: Option<&'a str>, record: &mut Record<'a>| match text {
+            Some(text) => schema.read(index, text, history, record),
+            None => {
+                record.push(ValueRef::Null);
+                Ok(())
+            }
         };
-        let cells: Result<_, _> = match &mut self.parser {
-            _ if text.trim().is_empty() => return Ok(None),
-            Parser::Json => json::read(&self.schema, text, history),
+        match &mut self.parser {
+            _ if is_blank(text) => return Ok(false),
+            Parser::Json => json::read(schema, text, history, record)?,
             Parser::Csv(candidates) => {
                 if candidates.is_open() {
                     candidates.observe(text);
                 }
-                return candidates.leader()?.read(text, history);
+                return candidates.leader()?.read(text, history, record);
             }
             Parser::Regex(regex, groups) => {
                 let found = regex.captures(text).ok_or("it does not match `pattern`")?;
-                let texts = groups.iter().map(|&group| found.get(group).map(|it| it.as_str()));
-                texts.enumerate().map(|(index, text)| cell(index, text)).collect()
+                for (index, &group) in groups.iter().enumerate() {
+                    add(index, found.get(group).map(|it| it.as_str()), record)?;
+                }
             }
             Parser::Nginx(parts) => {
                 let found = nginx::split(text, parts.iter().any(|&part| part >= nginx::COMBINED))?;
-                parts.iter().enumerate().map(|(index, &part)| cell(index, found[part])).collect()
+                for (index, &part) in parts.iter().enumerate() {
+                    add(index, found[part], record)?;
+                }
             }
-        };
-        cells.map(Some)
+        }
+        Ok(true)
     }
 }
 
@@ -298,16 +306,23 @@ impl Bolt for Parse {
             _ => input.get::<&str>(at)?.into(),
         };
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-        let Some(cells) = self.read(text).map_err(Error::reject)? else { return Ok(()) };
-        if self.places.is_empty() {
-            out.emit(cells);
+        let mut record = Record::default();
+        if !self.read(text, &mut record).map_err(Error::reject)? {
             return Ok(());
         }
-        let mut values: Vec<_> = cells.iter().map(Cell::to_value_ref).collect();
-        for (&place, &at) in self.places.iter().zip(self.kept.of(input)?) {
-            values.insert(place, input.get(at)?);
+        if self.places.is_empty() {
+            out.emit(&record);
+            return Ok(());
         }
-        out.emit(values);
-        Ok(())
+        let kept = self.kept.of(input)?;
+        record.lend(|parsed| {
+            let mut values = SmallVec::<[ValueRef<'_>; INLINE_VALUES]>::new();
+            values.extend(parsed.iter().copied());
+            for (&place, &at) in self.places.iter().zip(kept) {
+                values.insert(place, input.get(at)?);
+            }
+            out.emit(values.as_slice());
+            Ok(())
+        })
     }
 }

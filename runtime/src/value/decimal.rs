@@ -7,7 +7,6 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use bigdecimal::{BigDecimal, ToPrimitive};
-use serde_json::value::RawValue;
 
 use crate::{Error, Result};
 
@@ -50,11 +49,20 @@ impl Decimal {
 
 impl<'a> DecimalRef<'a> {
     /// Borrows `text`, or gives `None` unless it is a JSON number within the limits.
+    #[inline]
     pub(crate) fn checked(text: &'a str) -> Option<Self> {
-        let valid = within_limits(text)
-            && text.starts_with(|first: char| first == '-' || first.is_ascii_digit())
-            && serde_json::from_str::<&RawValue>(text).is_ok_and(|raw| raw.get() == text);
-        valid.then_some(Self::trusted(text))
+        let bytes = text.as_bytes();
+        let mut rest = match bytes.strip_prefix(b"-").unwrap_or(bytes) {
+            [b'0', rest @ ..] => rest,
+            whole => after_digits(whole)?,
+        };
+        if let [b'.', fraction @ ..] = rest {
+            rest = after_digits(fraction)?;
+        }
+        if let [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] = rest {
+            rest = after_digits(exponent).filter(|_| exponent.len() <= MAX_EXPONENT_DIGITS)?;
+        }
+        (rest.is_empty() && text.len() <= MAX_DECIMAL_CHARS).then_some(Self::trusted(text))
     }
 
     pub(crate) fn trusted(text: &'a str) -> Self {
@@ -65,6 +73,7 @@ impl<'a> DecimalRef<'a> {
         Self(Digits::Unsigned(number))
     }
 
+    #[inline]
     pub(crate) fn text(self) -> Cow<'a, str> {
         match self.0 {
             Digits::Text(text) => Cow::Borrowed(text),
@@ -103,6 +112,19 @@ impl<'a> DecimalRef<'a> {
     fn number(self) -> BigDecimal {
         BigDecimal::from_str(&self.text()).unwrap_or_default().normalized()
     }
+}
+
+/// Borrows `text` as a decimal, or gives `None` unless it is a JSON number within the limits.
+#[inline]
+pub fn decimal_ref(text: &str) -> Option<DecimalRef<'_>> {
+    DecimalRef::checked(text)
+}
+
+/// What follows the digits that start `text`, if it starts with one.
+#[inline]
+fn after_digits(text: &[u8]) -> Option<&[u8]> {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (digits > 0).then(|| &text[digits..])
 }
 
 fn within_limits(text: &str) -> bool {

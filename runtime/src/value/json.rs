@@ -9,6 +9,7 @@ use super::{ToValue, Value, ValueRef};
 impl ValueRef<'_> {
     /// Appends it as JSON. A decimal is a number with all its digits, a timestamp is RFC 3339
     /// text, bytes are Base64 text, and a float that is not finite is `null`.
+    #[inline]
     pub fn write_json(self, out: &mut Vec<u8>) {
         self.write_json_as::<false>(out);
     }
@@ -19,6 +20,12 @@ impl ValueRef<'_> {
             serde_json::to_writer(out, &value).expect("writing a scalar to memory cannot fail");
         }
         match self {
+            ValueRef::String(text) if !needs_escapes(text.as_bytes()) => {
+                out.reserve(text.len() + 2);
+                out.push(b'"');
+                out.extend_from_slice(text.as_bytes());
+                out.push(b'"');
+            }
             ValueRef::Null => out.extend(b"null"),
             ValueRef::Bool(value) => plain(value, out),
             ValueRef::Int(value) => plain(value, out),
@@ -27,7 +34,11 @@ impl ValueRef<'_> {
             ValueRef::Float(f64::NEG_INFINITY) if PYTHON => out.extend(b"-Infinity"),
             ValueRef::Float(value) => plain(value, out),
             ValueRef::Decimal(value) => out.extend(value.text().as_bytes()),
-            ValueRef::Timestamp(value) => plain(value.to_string(), out),
+            ValueRef::Timestamp(value) => {
+                out.push(b'"');
+                value.write(out);
+                out.push(b'"');
+            }
             ValueRef::String(value) => plain(value, out),
             ValueRef::Bytes(value) => plain(base64::prelude::BASE64_STANDARD.encode(value), out),
             ValueRef::Nested(nested) => match &*nested.value() {
@@ -42,6 +53,22 @@ impl ValueRef<'_> {
                 other => other.to_value_ref().write_json_as::<PYTHON>(out),
             },
         }
+    }
+}
+
+/// Whether `text` has a quote, a backslash or a control character. It tests eight bytes at a time.
+#[inline]
+fn needs_escapes(text: &[u8]) -> bool {
+    const ONES: u64 = u64::MAX / 255;
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+    let flags = |bytes: &[u8; 8]| {
+        let word = u64::from_le_bytes(*bytes);
+        (below(word, b' ') | equal(word, b'"') | equal(word, b'\\')) & (ONES << 7)
+    };
+    match text.last_chunk() {
+        Some(last) => text.as_chunks().0.iter().fold(flags(last), |all, it| all | flags(it)) != 0,
+        None => text.iter().any(|&byte| byte < b' ' || byte == b'"' || byte == b'\\'),
     }
 }
 

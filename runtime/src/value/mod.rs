@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use convert::lend_all;
 pub use convert::{FromValue, ToValue, Values};
-pub use decimal::{Decimal, DecimalRef};
+pub use decimal::{Decimal, DecimalRef, decimal_ref};
 pub(crate) use json::write_json_list;
 pub use timestamp::Timestamp;
 

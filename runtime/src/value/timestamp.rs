@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
-use jiff::fmt::temporal::Pieces;
+use jiff::fmt::temporal::{DateTimePrinter, Pieces};
 
 use crate::{Error, Result, ValueRef};
 
@@ -109,6 +109,16 @@ impl Timestamp {
     /// Microseconds since the start of 1970, UTC.
     pub fn unix_micros(self) -> i64 {
         self.0
+    }
+
+    /// Appends what it displays as.
+    pub(super) fn write(self, out: &mut Vec<u8>) {
+        match jiff::Timestamp::from_microsecond(self.0) {
+            Ok(instant) => DateTimePrinter::new()
+                .print_timestamp(&instant, out)
+                .expect("writing to memory cannot fail"),
+            Err(_) => out.extend(self.to_string().bytes()),
+        }
     }
 }
 

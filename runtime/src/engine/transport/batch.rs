@@ -129,7 +129,8 @@ pub(crate) fn plainly_fits(values: &[ValueRef<'_>], roots: &[Root]) -> bool {
         size += match value {
             ValueRef::String(text) => text.len(),
             ValueRef::Bytes(bytes) => bytes.len(),
-            ValueRef::Decimal(_) | ValueRef::Nested(_) => return false,
+            ValueRef::Decimal(decimal) => decimal.text().len(),
+            ValueRef::Nested(_) => return false,
             _ => 0,
         };
     }
@@ -250,6 +251,7 @@ impl Batch {
                 ValueRef::String(text) => (tag::STRING, self.store_text(text)),
                 ValueRef::Int(value) => (tag::INT, value as u64),
                 ValueRef::Float(value) => (tag::FLOAT, value.to_bits()),
+                ValueRef::Timestamp(value) => (tag::TIMESTAMP, value.unix_micros() as u64),
                 _ => self.store_other(value),
             };
             self.slots.push(Slot { tag: tag.into(), low: word as u32, high: (word >> 32) as u32 });
