@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::process::{Command, ExitStatus, Stdio};
+use std::{env, fs, io};
 
 use anyhow::{Context, bail, ensure};
 use ring::digest::{self, SHA256};
@@ -105,6 +105,14 @@ fn command_in(folder: &Path, words: &[String]) -> anyhow::Result<Command> {
     Ok(command)
 }
 
+/// Runs a job in the current folder, with the machine's interpreter. What it prints goes to stderr.
+pub fn run_job(name: &str, arguments: &[&Path]) -> anyhow::Result<ExitStatus> {
+    let interpreter = default_interpreter();
+    let mut command = command_in(Path::new("."), &job(&interpreter, name)?)?;
+    command.args(arguments).stdout(io::stderr());
+    command.status().with_context(|| cannot_start(&interpreter))
+}
+
 fn cannot_start(interpreter: &str) -> String {
     format!("cannot start `{interpreter}`: install Python 3.10 or later, or set {INTERPRETER_ENV}")
 }
@@ -116,21 +124,6 @@ fn install(interpreter: &str, folder: &Path) -> anyhow::Result<PathBuf> {
     let output = output.with_context(|| cannot_start(interpreter))?;
     ensure!(output.status.success(), "cannot install {}", folder.join(REQUIREMENTS).display());
     Ok(String::from_utf8(output.stdout)?.trim_end().into())
-}
-
-/// Makes a command for Python on this machine, which can import the package and all that the
-/// `requirements.txt` in `resources` lists.
-pub fn command(resources: &Path) -> anyhow::Result<Command> {
-    let interpreter = default_interpreter();
-    let mut path = vec![package_folder()?];
-    if resources.join(REQUIREMENTS).is_file() {
-        path.push(install(&interpreter, resources)?);
-    }
-    path.extend(env::var_os("PYTHONPATH").iter().flat_map(env::split_paths));
-    let mut command = Command::new(interpreter);
-    withhold_keys(&mut command, &Secrets::from_env()).env_remove(DIR_ENV);
-    command.env("PYTHONPATH", env::join_paths(path)?);
-    Ok(command)
 }
 
 /// What the job `declare` writes.

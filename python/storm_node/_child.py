@@ -4,6 +4,7 @@ Its arguments are the cache of installed packages, and a job:
 
 - `serve` answers the requests of one task, or converts stored values for an update.
 - `declare CLASS SETUP` writes what a class keeps as JSON, when a topology is loaded.
+- `compile FILE RESOURCES ANSWER` reads a topology that is written in Python.
 - `install` installs `requirements.txt`, and writes the name of the folder.
 """
 
@@ -34,6 +35,10 @@ _GC_THRESHOLD = 20_000
 
 def main() -> None:
     cache, job, *arguments = sys.argv[1:]
+    if job == "compile":
+        from ._app import compile
+
+        return compile.main(Path(cache), arguments)
     if job == "install":
         try:
             print(_install.install(Path(cache)))

@@ -41,7 +41,7 @@ const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 /// How many files and folders a bundle holds: enough for a vendored `node_modules`.
 const MAX_ENTRIES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 1024;
-const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+pub const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 /// A manifest of small maps takes a hundred times its length once parsed, and a node holds a few
 /// copies while it checks one. The largest topology file comes to about half of this.
 const MAX_PARSED_BYTES: usize = 64 << 20;

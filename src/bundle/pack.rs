@@ -111,6 +111,8 @@ impl Listing {
                     entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
                 })
                 .with_context(unreadable)?;
+            // Python writes these as it runs, so equal sources would give different bundles.
+            children.retain(|child| child != "__pycache__");
             children.sort();
             self.ancestors.push(identity);
             for child in children {

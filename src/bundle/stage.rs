@@ -1,4 +1,5 @@
-//! Lays out a Java topology's files as a bundle has them, for packing or for a local run.
+//! Lays out the files of a Java topology or a Python app as a bundle has them, for packing or for
+//! a local run.
 
 use std::fs;
 use std::io::Read;
@@ -26,7 +27,7 @@ impl Staged {
 
     /// Makes only the resources folder. Of two files with one path, that of the earlier jar wins.
     pub fn with_resources_of(user_jars: &[PathBuf]) -> anyhow::Result<Self> {
-        let root = crate::temporary::private_folder("storm-java-")?;
+        let root = crate::temporary::private_folder("storm-staged-")?;
         let staged = Self { root };
         fs::create_dir(staged.resources())?;
         let mut tree = Tree::default();
@@ -41,6 +42,14 @@ impl Staged {
     pub fn add_resources(&self, own: &Path) -> anyhow::Result<()> {
         link_into(&self.resources(), &std::path::absolute(own)?)
             .with_context(|| format!("cannot read {}", own.display()))
+    }
+
+    /// Links to `file` from `path` in the resources folder.
+    pub fn add_file(&self, file: &Path, path: &Path) -> anyhow::Result<()> {
+        let link = self.resources().join(checked_path(path)?);
+        fs::create_dir_all(link.parent().unwrap_or(&link))
+            .and_then(|()| std::os::unix::fs::symlink(file, &link))
+            .with_context(|| format!("cannot ship {}", file.display()))
     }
 
     /// The folder that holds both. Whoever outlives this value by an `exec` has to remove it.

@@ -203,7 +203,11 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
 
 /// The scripts and inputs that `run` finds in `folder`, beside a topology file that has no resources
 /// folder. A cluster would not get them.
-pub fn unshipped_files(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
+pub fn unshipped_files(
+    spec: &TopologySpec,
+    folder: &FilePath,
+    is_shipped: &dyn Fn(&FilePath) -> bool,
+) -> Vec<Problem> {
     let found = kinds(spec).filter_map(|(component, kind, path)| {
         let mut files = match kind.files() {
             Files::Code(files) => files,
@@ -211,7 +215,7 @@ pub fn unshipped_files(spec: &TopologySpec, folder: &FilePath) -> Vec<Problem> {
             Files::Input(file) if spec.setup.is_empty() => vec![file],
             _ => Vec::new(),
         };
-        files.retain(|file| file.is_relative() && names_a_file(folder, file));
+        files.retain(|file| file.is_relative() && names_a_file(folder, file) && !is_shipped(file));
         let id = quote(&component.id);
         let file = quote(&files.first()?.to_string_lossy());
         Some(Problem::warning(

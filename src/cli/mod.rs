@@ -18,6 +18,7 @@ mod logs;
 mod monitor;
 mod output;
 mod overview;
+mod python_app;
 mod run;
 mod savepoint;
 mod state;

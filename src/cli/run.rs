@@ -13,6 +13,7 @@ use storm_topology::secrets::{DIR_ENV, Secrets};
 use storm_topology::spec::TopologySpec;
 use storm_topology::state::{DropRequest, request_watermark_reset};
 
+use super::python_app::IMPORT_PATH_ENV;
 use super::{arguments, topology};
 use crate::bundle::Staged;
 use crate::java::folder::FOLDER_ENV;
@@ -60,14 +61,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         resources_dir = staged.resources();
     }
     let java_folder = staged.as_ref().map(Staged::java);
-    let topology::Topology { mut spec, program, .. } = loaded;
+    let topology::Topology { mut spec, program, modules, .. } = loaded;
     if reset_watermarks {
         request_watermark_reset(&mut spec.config, fastrand::u64(..));
     }
     DropRequest::add_to(&mut spec.config, fastrand::u64(..), &drop_state);
     let mut secrets = Secrets::from_env();
     secrets.fill(&mut spec.clone(), &|_| true).map_err(anyhow::Error::msg)?;
-    let variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
+    let mut variables = secrets.environment(&spec.config).map_err(anyhow::Error::msg)?;
+    if let Some(path) = modules.import_path(&resources_dir, variables.get(IMPORT_PATH_ENV)) {
+        variables.insert(IMPORT_PATH_ENV.into(), path);
+    }
     set_up(&spec.setup, &resources_dir, &variables, &secrets)?;
     for install in crate::python::install_commands(&spec, &resources_dir)? {
         set_up(&install, &resources_dir, &variables, &secrets)?;

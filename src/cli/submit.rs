@@ -151,7 +151,7 @@ pub fn pack(args: &topology::Args) -> anyhow::Result<(String, std::fs::File)> {
     if let Some(problem) = loaded.unshipped_files(args).first() {
         return Err(Invalid(format!("{}: {}", problem.cause, problem.suggestion)).into());
     }
-    let staged = loaded.stage()?;
+    let staged = loaded.stage()?.or(loaded.modules.stage()?);
     let topology::Topology { spec, resources, program, .. } = loaded;
     if let (Some(staged), Some(own)) = (&staged, &resources) {
         staged.add_resources(own)?;

@@ -8,9 +8,10 @@ use storm_topology::config;
 use storm_topology::problem::Problem;
 use storm_topology::secrets::exposure;
 use storm_topology::spec::TopologySpec;
-use storm_topology::yaml::{self, Options, Report};
+use storm_topology::yaml::{self, Loaded, Options, Report};
 
 use super::output;
+use super::python_app::{self, Modules};
 use crate::Invalid;
 use crate::bundle::{self, Program, Staged};
 use crate::catalog::{self, Builtins};
@@ -20,7 +21,7 @@ use crate::java::storm_jars;
 #[derive(clap::Args)]
 #[group(id = "topology-args")]
 pub struct Args {
-    /// A YAML file, or a Rust program built on storm-runtime
+    /// A YAML file, a Python file, or a Rust program built on storm-runtime
     pub topology: PathBuf,
 
     /// Use this name in place of the topology's own
@@ -71,6 +72,8 @@ pub struct Topology {
     /// The program, if [`Args::topology`] is one.
     pub program: Option<Program>,
     jars: Option<Arc<FluxJars>>,
+    /// The modules that a Python file needs from outside the resources folder.
+    pub modules: Modules,
     /// The warnings and notes about the topology.
     pub report: Report,
 }
@@ -99,7 +102,9 @@ impl Topology {
     /// Warnings of the files that `run` finds, and `submit` would not ship.
     pub fn unshipped_files(&self, args: &Args) -> Vec<Problem> {
         let folder = args.topology.parent().filter(|_| self.resources.is_none());
-        folder.map(|folder| catalog::unshipped_files(&self.spec, folder)).unwrap_or_default()
+        let is_shipped = |file: &Path| self.modules.contains(file);
+        let unshipped = |folder| catalog::unshipped_files(&self.spec, folder, &is_shipped);
+        folder.map(unshipped).unwrap_or_default()
     }
 }
 
@@ -131,19 +136,28 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
         defaults: storm_yaml.config,
         overrides: args.overrides.iter().cloned().collect(),
         resources: args.resources.clone(),
+        code: None,
         properties: args.filter.clone(),
-        environment: args.env_filter.then(environment),
+        // A Python file can read the environment in any case.
+        environment: (args.env_filter || python_app::is_app(&args.topology)).then(environment),
         jars: jars.clone().map(|jars| jars as _),
     };
-    let examined = if bundle::is_program(&args.topology) {
+    let is_app = python_app::is_app(&args.topology);
+    let examined = if !is_app && bundle::is_program(&args.topology) {
         describe(args, options)?
     } else if args.args.is_empty() {
-        yaml::load_file(&args.topology, &options, &Builtins).map(|loaded| Topology {
-            spec: loaded.spec,
-            resources: loaded.resources,
+        let loaded = if is_app {
+            python_app::load(&args.topology, options)?
+        } else {
+            yaml::load_file(&args.topology, &options, &Builtins).map(|it| (it, Modules::default()))
+        };
+        loaded.map(|(Loaded { spec, resources, report }, modules)| Topology {
+            spec,
+            resources,
             program: None,
             jars,
-            report: loaded.report,
+            modules,
+            report,
         })
     } else {
         return Err(Invalid("only a Rust program takes arguments after `--`".into()).into());
@@ -159,6 +173,9 @@ pub fn examine(args: &Args) -> anyhow::Result<Result<Topology, Report>> {
 
 fn open_jars(args: &Args) -> Result<Option<Arc<FluxJars>>, Invalid> {
     let Some(jar) = &args.jar else { return Ok(None) };
+    if python_app::is_app(&args.topology) {
+        return Err(Invalid("--jar goes with a YAML file, and not with a Python file".into()));
+    }
     if bundle::is_program(&args.topology) {
         return Err(Invalid("--jar goes with a YAML file, and not with a Rust program".into()));
     }
@@ -184,7 +201,8 @@ fn describe(args: &Args, options: Options) -> anyhow::Result<Result<Topology, Re
     }
     let beside = path.parent().unwrap_or(Path::new("")).join("resources");
     let resources = options.resources.or(Some(beside).filter(|folder| folder.is_dir()));
-    Ok(Ok(Topology { spec, resources, program: Some(program), jars: None, report }))
+    let modules = Modules::default();
+    Ok(Ok(Topology { spec, resources, program: Some(program), jars: None, modules, report }))
 }
 
 fn environment() -> std::collections::BTreeMap<String, String> {

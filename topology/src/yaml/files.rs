@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::document::{self, Document};
+use super::generated::Generated;
 use super::jars::Opened;
 use super::reader::Reader;
 use super::source::Source;
@@ -16,14 +17,22 @@ use crate::problem::quote;
 pub const MAX_INCLUDES: usize = 32;
 const RESOURCES: &str = "resources";
 
+pub enum TopologyFile {
+    Yaml(Source),
+    Generated(Generated),
+}
+
 /// Parses and fills in one topology file.
 pub fn open(
     reader: &mut Reader,
-    source: Source,
+    file: TopologyFile,
     values: Values,
     options: &Options,
 ) -> Option<Node> {
-    let root = reader.parse(source)?;
+    let root = match file {
+        TopologyFile::Yaml(source) => reader.parse(source)?,
+        TopologyFile::Generated(generated) => generated.open(reader)?,
+    };
     let classes = flux::other_than_shells(&root);
     let usage = |trail: &[&str]| fill::usage_in_topology(trail, options, &classes);
     let root = fill::tree(reader, root, values, &usage)?;
@@ -101,7 +110,7 @@ impl Includes<'_> {
         }
         let source = Source::read_from(&path, content);
         let source = source.map_err(|syntax_error| self.reader.add(*syntax_error)).ok()?;
-        let root = open(self.reader, source, self.values, self.options)?;
+        let root = open(self.reader, TopologyFile::Yaml(source), self.values, self.options)?;
         self.chain.push(path);
         let documents = self.expand(root);
         self.chain.pop();

@@ -10,6 +10,7 @@ mod event_time;
 mod files;
 mod fill;
 mod flux;
+mod generated;
 pub mod jars;
 mod literal;
 mod object;
@@ -30,11 +31,13 @@ use std::collections::BTreeMap;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
+pub use self::generated::Generated;
 pub use self::report::{Diagnostic, Report};
 pub use self::source::MAX_FILE_BYTES;
 pub use self::storm_yaml::{StormYaml, load_storm_yaml};
 
 use self::document::Document;
+use self::files::TopologyFile;
 use self::jars::Jars;
 use self::reader::Reader;
 use self::source::Source;
@@ -88,6 +91,8 @@ pub struct Options {
     pub overrides: Config,
     /// The folder to use in place of the file's resources folder.
     pub resources: Option<PathBuf>,
+    /// The folder from which classes are imported, if that is not the resources folder.
+    pub code: Option<PathBuf>,
     /// The file that fills in `${key}`.
     pub properties: Option<PathBuf>,
     /// The variables that fill in `${ENV-NAME}`.
@@ -110,14 +115,33 @@ pub fn load_file(
     options: &Options,
     catalog: &dyn Catalog,
 ) -> Result<Loaded, Report> {
+    let source = Source::read(path).map_err(|syntax_error| *syntax_error)?;
+    load_local(TopologyFile::Yaml(source), path, options, catalog)
+}
+
+/// Loads what the program at `path` generated, as if it were a topology file in that place.
+pub fn load_generated(
+    path: &FilePath,
+    generated: Generated,
+    options: &Options,
+    catalog: &dyn Catalog,
+) -> Result<Loaded, Report> {
+    load_local(TopologyFile::Generated(generated), path, options, catalog)
+}
+
+fn load_local(
+    file: TopologyFile,
+    path: &FilePath,
+    options: &Options,
+    catalog: &dyn Catalog,
+) -> Result<Loaded, Report> {
     let properties = options.properties.as_deref().map(Source::read).transpose().map_err(|e| *e)?;
     let properties = properties.map(|source| properties::parse(&source.text));
     let values = Values::Flags {
         properties: properties.as_ref(),
         environment: options.environment.as_ref(),
     };
-    let source = Source::read(path).map_err(|syntax_error| *syntax_error)?;
-    load(source, Some(path), values, options, catalog)
+    load(file, Some(path), values, options, catalog)
 }
 
 /// Loads a file that came over the network. It can reach no file and no environment variable of
@@ -130,11 +154,11 @@ pub fn load_posted(
     let source =
         Source::decode("topology.yaml".into(), bytes).map_err(|syntax_error| *syntax_error)?;
     let values = Values::Unavailable("post the value in its place, or use `storm-node submit -f`");
-    load(source, None, values, options, catalog)
+    load(TopologyFile::Yaml(source), None, values, options, catalog)
 }
 
 fn load(
-    source: Source,
+    file: TopologyFile,
     path: Option<&FilePath>,
     values: Values,
     options: &Options,
@@ -144,11 +168,12 @@ fn load(
     let overrides = fill::overrides(&mut reader, &options.overrides, values);
     let options = &mut Options { overrides, ..options.clone() };
     let folder = path.map(files::folder_of);
-    let read = documents(&mut reader, source, path, values, options).and_then(|documents| {
+    let read = documents(&mut reader, file, path, values, options).and_then(|documents| {
         let named = document::setting(&documents, "resources");
         let resources = options.resources.clone();
         let resources = resources.or_else(|| files::resources(&mut reader, named, folder?));
-        let code = resources.as_deref().or(folder);
+        let own_code = options.code.clone();
+        let code = own_code.as_deref().or(resources.as_deref()).or(folder);
         let mut spec = document::read(&mut reader, &documents, options, catalog, code)?;
         spec.passwords = reader.passwords.iter().cloned().collect();
         check(&mut reader, &mut spec, resources.as_deref(), options, catalog);
@@ -164,12 +189,12 @@ fn load(
 /// The file and those that it includes, in order of precedence. A posted file has no `path`.
 fn documents(
     reader: &mut Reader,
-    source: Source,
+    file: TopologyFile,
     path: Option<&FilePath>,
     values: Values,
     options: &Options,
 ) -> Option<Vec<Document>> {
-    let root = files::open(reader, source, values, options)?;
+    let root = files::open(reader, file, values, options)?;
     if root.is_null() {
         reader.error(root.span, "the topology file is empty", "give it a `name` and `spouts`");
         return None;

@@ -42,6 +42,11 @@ impl Reader {
             .ok()
     }
 
+    /// Adds a file that is not YAML, for spans to point into.
+    pub fn add_source(&mut self, source: Source) {
+        self.sources.push(source);
+    }
+
     pub fn finish(self) -> Report {
         let mut redactor = Redactor::new();
         self.passwords.iter().for_each(|password| redactor.add_password(password));

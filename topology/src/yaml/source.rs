@@ -31,7 +31,7 @@ pub struct Source {
 }
 
 impl Source {
-    fn new(name: String, text: String) -> Self {
+    pub fn new(name: String, text: String) -> Self {
         Self { name, text, line_starts: OnceCell::new() }
     }
 

@@ -34,25 +34,34 @@ pub fn read_shorthand(
     catalog: &dyn Catalog,
 ) {
     let bolt = &mut spec.components[index];
-    for from in items(node) {
-        if let Some(component) = reader.text(from, "`input`") {
-            reader.place(Path::component(index).key("inputs").index(bolt.inputs.len()), from.span);
-            let grouping = match catalog.key_of(bolt, component).or_else(|| bolt.keyed_by.clone()) {
-                Some(key) if key.is_empty() => Grouping::Global,
-                Some(key) => Grouping::Fields(key),
-                None => Grouping::Shuffle,
-            };
-            let (component, stream) = match component {
-                ERRORS_STREAM | LATE_STREAM => (EVERY_COMPONENT, component),
-                _ => (component, DEFAULT_STREAM),
-            };
-            bolt.inputs.push(Input {
-                component: component.into(),
-                stream: stream.into(),
-                grouping,
-            });
-        }
+    for item in items(node) {
+        let Some((component, stream)) = read_source(reader, item) else { continue };
+        let path = Path::component(index).key("inputs").index(bolt.inputs.len());
+        reader.place(path, item.get("from").unwrap_or(item).span);
+        let grouping = match catalog.key_of(bolt, component).or_else(|| bolt.keyed_by.clone()) {
+            Some(key) if key.is_empty() => Grouping::Global,
+            Some(key) => Grouping::Fields(key),
+            None => Grouping::Shuffle,
+        };
+        bolt.inputs.push(Input { component: component.into(), stream: stream.into(), grouping });
     }
+}
+
+/// The component and the stream that one item of `input` names.
+fn read_source<'a>(reader: &mut Reader, item: &'a Node) -> Option<(&'a str, &'a str)> {
+    let what = "`input`";
+    let Some(from) = item.get("from") else {
+        return Some(match reader.text(item, what)? {
+            stream @ (ERRORS_STREAM | LATE_STREAM) => (EVERY_COMPONENT, stream),
+            component => (component, DEFAULT_STREAM),
+        });
+    };
+    reader.object(item, what, &["from", "streamId"]);
+    let stream = match item.get("streamId") {
+        Some(stream) => reader.text(stream, "`streamId`")?,
+        None => DEFAULT_STREAM,
+    };
+    Some((reader.text(from, "`from`")?, stream))
 }
 
 pub fn read(
