@@ -23,6 +23,7 @@ mod lifecycle;
 mod membership;
 mod multilang;
 mod python;
+mod python_app;
 mod reading;
 mod rest;
 mod retention;
