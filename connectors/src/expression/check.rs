@@ -5,18 +5,18 @@
 
 use std::collections::BTreeSet;
 
+use cel::ExecutionError;
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, operators as op};
 use cel::common::types::CelTimestamp;
 use cel::common::types::{CelBool, CelDouble, CelDuration, CelList, CelMap};
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
-use cel::{Context, ExecutionError};
 use storm_runtime::internal::rule;
 use storm_runtime::{ToValue, Value};
 
 use super::Bindings;
-use super::functions::{ENV, refill_budget, text};
+use super::functions::text;
 use super::numbers::is;
 use super::quotient::Quotient;
 use super::values::{Exact, Pattern, Scalar, detach, to_cel_owned};
@@ -147,11 +147,7 @@ pub fn evaluate(
             }
         }
     }
-    refill_budget();
-    let resolver = Samples(samples, Bindings { values: &[], patterns });
-    let mut context = Context::with_env(ENV.clone());
-    context.set_variable_resolver(&resolver);
-    Ok(detach(cel::Value::resolve_val(node, &context)?.as_ref()))
+    super::resolve(node, &Samples(samples, Bindings { values: &[], patterns }), detach)
 }
 
 /// Tries a call on samples, and returns what is known of its result, or why it can never work.

@@ -18,7 +18,7 @@ use super::values::{DECIMAL, Exact, Pattern, exact, weight};
 use super::{comparisons, times};
 
 /// The units that one evaluation may spend. A value costs one, and text one more for each 16 bytes.
-const BUDGET: usize = 1_000_000;
+pub const BUDGET: usize = 1_000_000;
 
 pub const FUNCTIONS: [&str; 37] = [
     "bool",
@@ -100,7 +100,11 @@ impl Hints {
 
     pub fn take(args: &mut Args<'_, '_>) -> Self {
         let bits = args.pop().and_then(|it| Some(*it.downcast_ref::<CelInt>()?.inner()));
-        let has = |bit: i64| bits.is_some_and(|bits| bits & bit != 0);
+        Self::from_bits(bits.unwrap_or(0))
+    }
+
+    pub fn from_bits(bits: i64) -> Self {
+        let has = |bit: i64| bits & bit != 0;
         Self {
             left_is_text: has(1),
             right_is_text: has(2),
@@ -192,6 +196,10 @@ thread_local! {
 
 pub fn refill_budget() {
     BUDGET_LEFT.set(BUDGET);
+}
+
+pub fn budget_spent() -> usize {
+    BUDGET - BUDGET_LEFT.get()
 }
 
 pub fn charge(units: usize) -> Result<(), ExecutionError> {

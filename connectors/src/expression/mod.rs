@@ -1,10 +1,12 @@
 //! CEL expressions over the fields of a tuple, checked before they run and bounded while they do.
 //!
 //! Beyond CEL, values follow the runtime's rule, numbers of different types mix, and decimals stay
-//! exact.
+//! exact. The CEL library's interpreter defines what an expression means, and [`compiled`] code
+//! gives the same results faster for the common cases.
 
 mod check;
 mod comparisons;
+mod compiled;
 mod concatenation;
 mod functions;
 mod numbers;
@@ -18,13 +20,14 @@ mod values;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use cel::common::value::CowVal;
+use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
 use cel::{Context, ExecutionError, IdedExpr};
 use regex::Regex;
 use storm_runtime::internal::rule;
 use storm_runtime::{Error, Result, ToValue, Tuple, Value, ValueRef};
 
+use self::compiled::Program;
 use self::values::Pattern;
 use crate::kind::{OptionError, Type, Types, Use, Uses};
 
@@ -41,6 +44,9 @@ pub struct Expression {
     name: String,
     tree: IdedExpr,
     patterns: Vec<Pattern>,
+    program: Program,
+    /// The interpreter's latest result, which is kept so that it can be lent.
+    interpreted: Value,
     /// The type of its result, if that is known.
     pub kind: Option<Type>,
     /// What is done with the fields that it reads.
@@ -109,7 +115,8 @@ impl Expression {
                 (cause, r#"write, for example, `status >= 500 && method == "GET"`"#.to_string())
             })?;
             let prepared = rewrite::prepare(tree, fields, types)?;
-            Ok(Self { name: key.unwrap_or(option).into(), ..prepared })
+            let program = Program::compile(&prepared.tree, &prepared.patterns);
+            Ok(Self { name: key.unwrap_or(option).into(), program, ..prepared })
         };
         let compiled = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
@@ -127,28 +134,49 @@ impl Expression {
     }
 
     /// Evaluates the expression for a tuple. An error rejects the tuple.
-    pub fn value(&self, input: &Tuple<'_>) -> Result<Value> {
+    #[inline]
+    pub fn value<'a>(&'a mut self, input: &Tuple<'a>) -> Result<ValueRef<'a>> {
+        if let Some(value) = self.program.value(|at| input.get(at).ok(), self.used) {
+            return Ok(value);
+        }
         let values: Vec<_> = input.values().collect();
-        self.evaluate(&values)
-            .map_err(|why| Error::reject(format_args!("cannot evaluate `{}`: {why}", self.name)))
+        self.interpreted = interpret(&self.tree, &self.patterns, &values, self.used)
+            .map_err(|why| Error::reject(format_args!("cannot evaluate `{}`: {why}", self.name)))?;
+        Ok(self.interpreted.to_value_ref())
     }
 
-    pub fn holds(&self, input: &Tuple<'_>) -> Result<bool> {
+    #[inline]
+    pub fn holds(&mut self, input: &Tuple<'_>) -> Result<bool> {
+        if let Some(holds) = self.program.holds(|at| input.get(at).ok()) {
+            return Ok(holds);
+        }
         let value = self.value(input)?;
-        rule::boolean(value.to_value_ref()).ok_or_else(|| {
-            let shown = rule::shown(value.to_value_ref());
+        rule::boolean(value).ok_or_else(|| rule::shown(value)).map_err(|shown| {
             Error::reject(format_args!("`{}` must be true or false, and is {shown}", self.name))
         })
     }
+}
 
-    fn evaluate(&self, values: &[ValueRef<'_>]) -> Result<Value, String> {
-        functions::refill_budget();
-        let bindings = Bindings { values, patterns: &self.patterns };
-        let mut context = Context::with_env(functions::ENV.clone());
-        context.set_variable_resolver(&bindings);
-        let result = cel::Value::resolve_val(&self.tree, &context);
-        values::from_cel(result.map_err(|error| explain(&error))?.as_ref(), self.used)
-    }
+fn interpret(
+    tree: &IdedExpr,
+    patterns: &[Pattern],
+    values: &[ValueRef<'_>],
+    used: Use,
+) -> Result<Value, String> {
+    let result = resolve(tree, &Bindings { values, patterns }, |it| values::from_cel(it, used));
+    result.map_err(|error| explain(&error))?
+}
+
+/// Runs the interpreter with a full budget, and lends its result to `read`.
+fn resolve<T>(
+    tree: &IdedExpr,
+    variables: &dyn VariableResolver,
+    read: impl FnOnce(&dyn Val) -> T,
+) -> Result<T, ExecutionError> {
+    functions::refill_budget();
+    let mut context = Context::with_env(functions::ENV.clone());
+    context.set_variable_resolver(variables);
+    Ok(read(cel::Value::resolve_val(tree, &context)?.as_ref()))
 }
 
 /// The first date, or month of a year, that stands outside quotes and comments.

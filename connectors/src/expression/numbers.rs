@@ -14,7 +14,7 @@ use super::{concatenation, times};
 use crate::kind::Use;
 
 /// The significant digits of a quotient of decimals.
-const QUOTIENT_DIGITS: u64 = 28;
+pub const QUOTIENT_DIGITS: u64 = 28;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Operator {

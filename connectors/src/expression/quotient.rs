@@ -33,7 +33,7 @@ pub struct Quotient {
 }
 
 impl Quotient {
-    fn integer(value: i64) -> Self {
+    pub fn integer(value: i64) -> Self {
         let cut = Some(value);
         Self { dividend: value.into(), divisor: 1, cut, is_ratio: false, is_from_text: false }
     }
@@ -63,7 +63,8 @@ impl Quotient {
         divide(&dividend, &divisor)
     }
 
-    pub fn parts(self) -> (BigDecimal, BigDecimal) {
+    /// The dividend and the divisor.
+    pub fn parts<T: From<i128>>(self) -> (T, T) {
         (self.dividend.into(), self.divisor.into())
     }
 
@@ -138,17 +139,25 @@ impl Quotient {
         Ok(cut)
     }
 
-    /// Makes the integer or the decimal that the quotient is for this use.
-    pub fn settle(self, used: Use) -> Result<Box<dyn Val>, &'static str> {
+    /// The integer that the quotient is for this use, or `None` if it is a decimal.
+    pub fn integer_for(self, used: Use) -> Result<Option<i64>, &'static str> {
         if let Some(integer) = self.to_integer() {
-            return Ok(Box::new(CelInt::from(integer)));
+            return Ok(Some(integer));
         }
         if used == Use::Fractional || self.is_ratio && (self.is_from_text || used == Use::Compared)
         {
-            return Ok(Box::new(Exact::new(self.to_decimal()).ok_or(OVERFLOW)?));
+            return Ok(None);
         }
         let cut = self.cut.ok_or(OVERFLOW)?;
-        if self.is_from_text { Err(UNSETTLED) } else { Ok(Box::new(CelInt::from(cut))) }
+        if self.is_from_text { Err(UNSETTLED) } else { Ok(Some(cut)) }
+    }
+
+    /// Makes the integer or the decimal that the quotient is for this use.
+    pub fn settle(self, used: Use) -> Result<Box<dyn Val>, &'static str> {
+        Ok(match self.integer_for(used)? {
+            Some(integer) => Box::new(CelInt::from(integer)),
+            None => Box::new(Exact::new(self.to_decimal()).ok_or(OVERFLOW)?),
+        })
     }
 
     /// What `int` makes of it.

@@ -7,6 +7,21 @@ const CELLS: &str = r#"{"ten":"10","nine":"9","zip":"007","blank":"","na":"N/A",
     "grouped":"9,000.00","unclear":"1,234","short":"1.5","long":"1.50","seconds":"1774447500",
     "at":"2026-03-25T16:05:00+02:00"}"#;
 
+impl Expression {
+    /// The interpreter's result, which the compiled code must give too if it gives any.
+    fn evaluate(&self, values: &[ValueRef<'_>]) -> Result<Value, String> {
+        let expected = interpret(&self.tree, &self.patterns, values, self.used);
+        let mut program = Program::compile(&self.tree, &self.patterns);
+        if let Some(value) = program.value(|at| values.get(at).copied(), self.used) {
+            assert_eq!(
+                format!("{:?}", Ok::<_, String>(Value::from(value))),
+                format!("{expected:?}")
+            );
+        }
+        expected
+    }
+}
+
 /// The result as JSON, or the fault of compiling or of running.
 fn run(source: &str) -> String {
     run_typed(source, &[])

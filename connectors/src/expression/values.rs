@@ -27,7 +27,7 @@ static QUOTIENT: Type = Type::new_unspecified_type("int");
 static PATTERN: Type = Type::new_unspecified_type("pattern");
 
 #[derive(Debug, Clone)]
-pub struct Exact(BigDecimal);
+pub struct Exact(pub BigDecimal);
 
 #[derive(Debug, Clone)]
 pub struct Pattern(pub regex::Regex);

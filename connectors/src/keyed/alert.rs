@@ -210,7 +210,7 @@ impl Bolt for Alert {
         let stored = out.state(WATCHES).get(input)?.unwrap_or_default();
         let now = out.watermark().unwrap_or(out.wall_time()).unix_micros();
         let Some(before) = stored.before(at, now + CORRECTION_SPAN) else { return Ok(()) };
-        let calls_for_change = match &self.until {
+        let calls_for_change = match &mut self.until {
             Some(until) if before.is_firing => until.holds(input)?,
             _ => self.when.holds(input)? != before.is_firing,
         };

@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smallvec::SmallVec;
 use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Result, ToValue, TopologyBuilder, Tuple, Value,
+    Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuilder, Tuple, ValueRef, Values,
 };
 
 use crate::expression::Expression;
 use crate::fields::inputs;
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
+
+/// The most fields that are emitted with no allocation.
+const INLINE_VALUES: usize = 32;
 
 /// Computes fields with [expressions](expressions.md). It emits the fields that it keeps, then the
 /// new ones in alphabetical order.
@@ -154,13 +158,28 @@ impl Bolt for Map {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let computed = self.expressions.iter().map(|expression| expression.value(input));
-        let computed = computed.collect::<Result<Vec<Value>>>()?;
-        let values = self.sources.iter().map(|source| match *source {
-            Source::Input(at) => input.get(at),
-            Source::Expression(at) => Ok(computed[at].to_value_ref()),
-        });
-        out.emit(values.collect::<Result<Vec<_>>>()?);
+        let mut computed = SmallVec::<[_; INLINE_VALUES]>::new();
+        for expression in &mut self.expressions {
+            computed.push(expression.value(input)?);
+        }
+        let mut values = SmallVec::<[_; INLINE_VALUES]>::new();
+        for source in &self.sources {
+            values.push(match *source {
+                Source::Input(at) => input.get(at)?,
+                Source::Expression(at) => computed[at],
+            });
+        }
+        out.emit(Borrowed(&values));
         Ok(())
+    }
+}
+
+/// Values that are emitted as they are, where those of a plain slice would be copied first.
+struct Borrowed<'a>(&'a [ValueRef<'a>]);
+
+impl Values for Borrowed<'_> {
+    #[inline]
+    fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
+        read(self.0)
     }
 }

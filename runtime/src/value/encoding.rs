@@ -130,6 +130,24 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Value> {
     reader.value(MAX_DEPTH).filter(|_| reader.0.is_empty())
 }
 
+/// Looks a key up in a map, without copying the map. Any other value gives the outer `None`.
+pub fn entry<'a>(map: ValueRef<'a>, key: &str) -> Option<Option<ValueRef<'a>>> {
+    let mut reader = match map {
+        ValueRef::Nested(Nested(NestedForm::Owned(Value::Map(entries)))) => {
+            return Some(entries.get(key).map(Value::to_value_ref));
+        }
+        ValueRef::Nested(Nested(NestedForm::Encoded([tag::MAP, rest @ ..]))) => Reader(rest),
+        _ => return None,
+    };
+    for _ in 0..reader.count()? {
+        if reader.sized()? == key.as_bytes() {
+            return reader.borrowed().map(Some);
+        }
+        reader.skip()?;
+    }
+    Some(None)
+}
+
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -160,6 +178,40 @@ impl<'a> Reader<'a> {
             }
             _ => return None,
         })
+    }
+
+    /// Reads a value in place, from bytes that [`decode`] accepts.
+    fn borrowed(&mut self) -> Option<ValueRef<'a>> {
+        let start = self.0;
+        Some(match self.array::<1>()?[0] {
+            tag::NULL => ValueRef::Null,
+            tag::BOOL => ValueRef::Bool(self.array::<1>()?[0] != 0),
+            tag::INT => ValueRef::Int(i64::from_le_bytes(self.array()?)),
+            tag::FLOAT => ValueRef::Float(f64::from_le_bytes(self.array()?)),
+            tag::DECIMAL => ValueRef::Decimal(DecimalRef::trusted(self.text()?)),
+            tag::TIMESTAMP => {
+                ValueRef::Timestamp(Timestamp::from_unix_micros(i64::from_le_bytes(self.array()?))?)
+            }
+            tag::STRING => ValueRef::String(self.text()?),
+            tag::BYTES => ValueRef::Bytes(self.sized()?),
+            _ => {
+                self.0 = start;
+                self.skip()?;
+                ValueRef::Nested(Nested(NestedForm::Encoded(&start[..start.len() - self.0.len()])))
+            }
+        })
+    }
+
+    /// Passes over a value, in bytes that [`decode`] accepts.
+    fn skip(&mut self) -> Option<()> {
+        match self.array::<1>()?[0] {
+            tag::NULL => Some(()),
+            tag::BOOL => self.array::<1>().map(drop),
+            tag::INT | tag::FLOAT | tag::TIMESTAMP => self.array::<8>().map(drop),
+            tag::LIST => (0..self.count()?).try_for_each(|_| self.skip()),
+            tag::MAP => (0..self.count()?).try_for_each(|_| self.sized().and_then(|_| self.skip())),
+            _ => self.sized().map(drop),
+        }
     }
 
     pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {

@@ -4,6 +4,7 @@ mod convert;
 mod de;
 mod decimal;
 pub(crate) mod encoding;
+mod fixed;
 mod json;
 pub(crate) mod key;
 mod number;

@@ -6,6 +6,7 @@ use std::fmt;
 use bigdecimal::BigDecimal;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::fixed::Fixed;
 use super::{Decimal, Value, ValueRef};
 
 /// Digits on either side of the point. Every float fits, and no term can make a sum huge.
@@ -47,7 +48,7 @@ impl Exact {
         Some(match value {
             ValueRef::Bool(value) => (Self::Small(value.into(), 0), Form::Int),
             ValueRef::Int(value) => (Self::Small(value.into(), 0), Form::Int),
-            ValueRef::Float(value) => (Self::parse(&format!("{value:?}"))?, Form::Float),
+            ValueRef::Float(value) => (Self::of_float(value)?, Form::Float),
             ValueRef::Decimal(value) => (Self::parse(&value.text())?, Form::Decimal),
             ValueRef::String(text) => match text.trim().parse::<i64>() {
                 Ok(value) => (Self::Small(value.into(), 0), Form::Int),
@@ -55,6 +56,15 @@ impl Exact {
             },
             _ => return None,
         })
+    }
+
+    /// Reads a float as Rust spells it, which is with one decimal if it is whole.
+    fn of_float(float: f64) -> Option<Self> {
+        match Fixed::of_float(float) {
+            Some(Fixed { digits, scale: 0 }) => Some(Self::Small(digits * 10, 1)),
+            Some(Fixed { digits, scale }) => Some(Self::Small(digits, scale)),
+            None => Self::parse(&format!("{float:?}")),
+        }
     }
 
     /// Reads a fraction, an exponent, or commas between thousands. Commas are read only where they
@@ -78,15 +88,8 @@ impl Exact {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-        let digits = whole.bytes().chain(fraction.bytes());
-        if (1..=38).contains(&digits.clone().count())
-            && digits.clone().all(|it| it.is_ascii_digit())
-        {
-            let size = digits.fold(0, |size, digit| size * 10 + i128::from(digit - b'0'));
-            let signed = if text.starts_with('-') { -size } else { size };
-            return Some(Self::Small(signed, fraction.len() as u32));
+        if let Some(Fixed { digits, scale }) = Fixed::parse(text) {
+            return Some(Self::Small(digits, scale));
         }
         // The parser below would take `1_000`, and is slow to refuse a long text.
         let is_plain = text.bytes().all(|it| it.is_ascii_digit() || b"+-.eE".contains(&it));
@@ -100,12 +103,7 @@ impl Exact {
     #[inline]
     fn aligned(&self, other: &Self) -> Option<(i128, i128, u32)> {
         let (&Self::Small(a, of_a), &Self::Small(b, of_b)) = (self, other) else { return None };
-        if of_a == of_b {
-            return Some((a, b, of_a));
-        }
-        let scale = of_a.max(of_b);
-        let widen = |digits: i128, own| digits.checked_mul(10i128.checked_pow(scale - own)?);
-        Some((widen(a, of_a)?, widen(b, of_b)?, scale))
+        Fixed { digits: a, scale: of_a }.aligned(Fixed { digits: b, scale: of_b })
     }
 
     fn big(&self) -> BigDecimal {
@@ -217,6 +215,18 @@ mod tests {
         assert_eq!(sum(&["-.05", " 1e-3 "]), "-0.049");
         assert_eq!(sum(&[&nines, &nines, "2", "0.50"]), format!("2{}.50", "0".repeat(38)));
         assert_eq!(sum(&["1e300", "1.10", "-1e300"]), sum(&["1e300", "-1e300", "1.10"]));
+    }
+
+    #[test]
+    fn a_float_is_the_decimal_that_it_is_spelled_as() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let size = 10i64.pow(rng.u32(..19));
+            let float: f64 =
+                format!("{}e{}", rng.i64(-size..size), rng.i32(-20..3)).parse().unwrap();
+            let spelled = Exact::parse(&format!("{float:?}")).unwrap();
+            assert_eq!(Exact::of_float(float).unwrap().to_string(), spelled.to_string());
+        }
     }
 
     #[test]

@@ -5,6 +5,8 @@
 
 use std::cmp::Ordering;
 
+pub use super::encoding::entry;
+pub use super::fixed::Fixed;
 pub use super::number::{Exact, Form};
 pub use super::shapes::marks_missing;
 pub use super::timestamp::{LEAST_COUNT, billionths};

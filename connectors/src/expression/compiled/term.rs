@@ -1,0 +1,210 @@
+//! The values that compiled code works on, and how one is read as another.
+
+use std::fmt;
+use std::io::Write;
+
+use bigdecimal::ToPrimitive;
+use cel::common::types::{CelBool, CelDouble, CelDuration, CelInt, CelNull, CelTimestamp};
+use cel::common::value::Val;
+use chrono::{DateTime, FixedOffset, TimeDelta};
+use storm_runtime::internal::rule::{self, Exact, Fixed, Form};
+use storm_runtime::{Timestamp, ValueRef};
+
+use super::decimals;
+use crate::expression::quotient::Quotient;
+use crate::expression::values;
+use crate::kind::Use;
+
+/// The value of a part of an expression.
+#[derive(Debug, Clone, Copy)]
+pub enum Term<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Decimal(Fixed),
+    Quotient(Quotient),
+    Text(&'a str),
+    Time(Timestamp),
+    /// A duration in microseconds.
+    Duration(i64),
+    /// A list or a map.
+    Nested(ValueRef<'a>),
+}
+
+impl<'a> Term<'a> {
+    #[inline(always)]
+    pub fn of(value: ValueRef<'a>) -> Option<Self> {
+        Some(match value {
+            ValueRef::Null => Self::Null,
+            ValueRef::Bool(value) => Self::Bool(value),
+            ValueRef::Int(value) => Self::Int(value),
+            ValueRef::Float(value) => Self::Float(value),
+            ValueRef::Decimal(value) => Self::Decimal(Fixed::of(value)?),
+            ValueRef::Timestamp(value) => Self::Time(value),
+            ValueRef::String(value) => Self::Text(value),
+            ValueRef::Nested(_) => Self::Nested(value),
+            _ => return None,
+        })
+    }
+
+    /// Converts a value of the interpreter that is no text, if nothing of it is lost.
+    pub fn of_constant(value: &dyn Val) -> Option<Self> {
+        if let Some(it) = value.downcast_ref::<CelBool>() {
+            Some(Self::Bool(*it.inner()))
+        } else if let Some(it) = value.downcast_ref::<CelInt>() {
+            Some(Self::Int(*it.inner()))
+        } else if let Some(it) = value.downcast_ref::<CelDouble>() {
+            Some(Self::Float(*it.inner()))
+        } else if let Some(values::Exact(it)) = value.downcast_ref() {
+            let (digits, scale) = it.as_bigint_and_scale();
+            decimals::new(digits.to_i128()?, scale).map(Self::Decimal)
+        } else if let Some(it) = value.downcast_ref::<Quotient>() {
+            Some(Self::Quotient(*it))
+        } else if let Some(it) = value.downcast_ref::<CelTimestamp>() {
+            in_micros(*it.inner()).map(Self::Time)
+        } else if let Some(it) = value.downcast_ref::<CelDuration>() {
+            let nanos = it.inner().num_nanoseconds()?;
+            (nanos % 1000 == 0).then_some(Self::Duration(nanos / 1000))
+        } else {
+            value.downcast_ref::<CelNull>().map(|_| Self::Null)
+        }
+    }
+
+    /// Converts a result, as [`values::from_cel`] does.
+    #[inline]
+    pub fn to_value(self, used: Use, room: &mut Room<'a>) -> Option<ValueRef<'a>> {
+        match self {
+            Self::Quotient(_) => self.settle(used)?.to_scalar(room),
+            Self::Duration(micros) => {
+                Some(ValueRef::Float(TimeDelta::microseconds(micros).as_seconds_f64()))
+            }
+            _ => self.to_scalar(room),
+        }
+    }
+
+    /// The value that the runtime's rule reads.
+    #[inline]
+    pub fn to_scalar(self, room: &mut Room<'a>) -> Option<ValueRef<'a>> {
+        Some(match self {
+            Self::Null => ValueRef::Null,
+            Self::Bool(value) => ValueRef::Bool(value),
+            Self::Int(value) => ValueRef::Int(value),
+            Self::Float(value) => ValueRef::Float(value),
+            Self::Decimal(value) => value.to_value(&mut room.0)?,
+            Self::Text(value) => ValueRef::String(value),
+            Self::Time(value) => ValueRef::Timestamp(value),
+            Self::Quotient(_) | Self::Duration(_) | Self::Nested(_) => return None,
+        })
+    }
+
+    /// Makes a plain number of a quotient, and leaves any other value as it is.
+    pub fn settle(self, used: Use) -> Option<Self> {
+        let Self::Quotient(quotient) = self else { return Some(self) };
+        match quotient.integer_for(used).ok()? {
+            Some(integer) => Some(Self::Int(integer)),
+            None => self.to_decimal().map(Self::Decimal),
+        }
+    }
+
+    /// Reads text that spells a number as that number, and leaves any other value as it is.
+    #[inline]
+    pub fn read(self) -> Option<Self> {
+        let Self::Text(text) = self else { return Some(self) };
+        match Exact::of(ValueRef::String(text)) {
+            None => Some(self),
+            Some((Exact::Small(digits, 0), Form::Int)) => digits.try_into().ok().map(Self::Int),
+            Some((Exact::Small(digits, scale), _)) => Some(Self::Decimal(Fixed { digits, scale })),
+            Some(_) => None,
+        }
+    }
+
+    /// Reads text or null as an operand of arithmetic, and leaves any other value as it is.
+    pub fn operand(self) -> Option<Self> {
+        let text = match self {
+            Self::Text(text) => text,
+            Self::Null => return None,
+            _ => return Some(self),
+        };
+        match self.read().filter(|_| text.len() <= super::MAX_CHARGED_BYTES)? {
+            Self::Int(integer) => Some(Self::Quotient(Quotient::spelled(integer))),
+            Self::Text(_) => None,
+            decimal => Some(decimal),
+        }
+    }
+
+    #[inline]
+    pub fn to_decimal(self) -> Option<Fixed> {
+        match self {
+            Self::Int(value) => Some(value.into()),
+            Self::Float(value) => Fixed::of_float(value),
+            Self::Decimal(value) => Some(value),
+            Self::Quotient(value) => {
+                let (dividend, divisor) = value.parts();
+                decimals::divide(decimals::new(dividend, 0)?, decimals::new(divisor, 0)?)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn to_quotient(self) -> Option<Quotient> {
+        match self {
+            Self::Int(value) => Some(Quotient::integer(value)),
+            Self::Quotient(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The timestamp that the value stands for.
+    pub fn to_time(self, room: &mut Room<'a>) -> Option<Timestamp> {
+        match self {
+            Self::Text(text) if let Ok(time) = DateTime::parse_from_rfc3339(text) => {
+                in_micros(time)
+            }
+            _ => rule::time(self.to_scalar(room)?),
+        }
+    }
+
+    /// Writes the value as `string` does.
+    pub fn to_text(self, room: &mut Room<'a>) -> Option<&'a str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Bool(value) => Some(if value { "true" } else { "false" }),
+            Self::Int(_) | Self::Decimal(_) => self.to_decimal()?.spell(&mut room.0),
+            Self::Float(value) => room.display(value),
+            _ => None,
+        }
+    }
+}
+
+/// The same instant, unless it has nanoseconds or is in a leap second.
+fn in_micros(time: DateTime<FixedOffset>) -> Option<Timestamp> {
+    let nanos = time.timestamp_subsec_nanos();
+    let is_exact = nanos.is_multiple_of(1000) && nanos < 1_000_000_000;
+    Timestamp::from_unix_micros(time.timestamp_micros()).filter(|_| is_exact)
+}
+
+/// The bytes that are left for the text that an evaluation makes.
+pub struct Room<'a>(pub &'a mut [u8]);
+
+impl<'a> Room<'a> {
+    pub fn join<'b>(&mut self, parts: impl IntoIterator<Item = &'b str>) -> Option<&'a mut str> {
+        let mut length = 0;
+        for part in parts {
+            self.0.get_mut(length..length + part.len())?.copy_from_slice(part.as_bytes());
+            length += part.len();
+        }
+        self.take(length)
+    }
+
+    fn display(&mut self, value: impl fmt::Display) -> Option<&'a str> {
+        let mut rest = &mut *self.0;
+        write!(rest, "{value}").ok()?;
+        let unused = rest.len();
+        Some(self.take(self.0.len() - unused)?)
+    }
+
+    fn take(&mut self, length: usize) -> Option<&'a mut str> {
+        str::from_utf8_mut(self.0.split_off_mut(..length)?).ok()
+    }
+}
