@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use reqwest::Method;
 use serde_json::Value;
+use storm_runtime::internal::proc::Stat;
 
 use super::{WORKLOAD, say};
 use crate::harness::{Cluster, Node, PATIENCE, Process, items};
 
 const WORKERS: usize = 3;
+/// A variable that the workers of the Python workload have, and their children.
+const PYTHON_MARK: &str = "CHAOS_FOLDER";
 
 /// Calls `meanwhile` between looks, and fails with what was still wrong.
 #[track_caller]
@@ -83,16 +86,31 @@ fn workers(cluster: &Cluster, node: &Node) -> Result<(), String> {
 /// Lists worker processes, whether or not their nodes know of them.
 pub fn workload_workers(cluster: &Cluster) -> Vec<Process> {
     let mut workers = cluster.processes();
-    // Only the workload is a program or a jar.
+    // Only the workload is a program, a jar or a Python app.
     let is_java = |it: &Process| {
         it.variable("STORM_JAVA_DIR").is_some() && command_line(it).ends_with(" worker ")
     };
+    // A Python child leads a group even before it execs, but it has only one thread.
+    let is_python = |it: &Process| {
+        it.variable(PYTHON_MARK).is_some()
+            && Stat::read(it.pid).is_ok_and(|stat| stat.threads > 1)
+            && command_line(it).ends_with(" worker ")
+    };
     workers.retain(|it| {
-        slot_of(it).is_some() && (command_line(it).contains(" audited") || is_java(it))
+        let is_program = command_line(it).contains(" audited");
+        slot_of(it).is_some() && (is_program || is_java(it) || is_python(it))
     });
     // Until it execs, a worker's child has the worker's command line, but it leads no group.
     workers.retain(Process::leads_its_group);
     workers
+}
+
+/// Lists the processes of the Python workload's tasks.
+pub fn python_children(cluster: &Cluster) -> Vec<Process> {
+    let mut children = cluster.processes();
+    children
+        .retain(|it| it.variable(PYTHON_MARK).is_some() && command_line(it).ends_with(" serve "));
+    children
 }
 
 fn slot_of(worker: &Process) -> Option<&str> {

@@ -41,6 +41,8 @@ const WORKLOAD: &str = "audited";
 const EXACT: &str = "audited-exact";
 /// The main class of the first workload, as Java has it.
 const JAVA: &str = "chaos.Audited";
+/// The exactly-once workload, as Python has it.
+const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/chaos/python/audited.py");
 const DEFAULT_SEED: u64 = 1;
 
 #[test]
@@ -101,6 +103,12 @@ fn committed_output_is_exact_through_faults_rescales_and_updates() {
 }
 
 #[test]
+fn python_state_is_exact_through_killed_children_faults_rescales_and_updates() {
+    let kinds = [Kind::KillPython, Kind::KillWorker, Kind::Rescale, Kind::Update];
+    survives(PYTHON, &kinds, &[Kind::KillPython, Kind::KillHost], None);
+}
+
+#[test]
 fn the_checker_passes_a_run_without_faults_and_fails_a_restore_that_repeats_a_record() {
     let sandbox = Sandbox::new();
     sandbox.write("limit", "2500");
@@ -130,6 +138,10 @@ fn the_checker_fails_an_at_most_once_topology() {
     assert_eq!(found.iter().find(|it| !is_loss(it) && !is_early(it)), None);
 }
 
+fn is_exact(scenario: &str) -> bool {
+    scenario.starts_with(EXACT) || scenario == PYTHON
+}
+
 fn setting(name: &str) -> Option<u64> {
     Some(std::env::var(name).ok()?.parse().expect(name))
 }
@@ -148,13 +160,18 @@ fn survives(scenario: &str, kinds: &[Kind], companions: &[Kind], network: Option
         None => {
             let plan = Plan::new(seed, kinds, companions);
             // Any fault that breaks a connection rolls back, so a long one shows little more.
-            let plan =
-                if scenario == EXACT && network.is_none() { plan.with_short_holds() } else { plan };
+            let plan = if is_exact(scenario) && network.is_none() {
+                plan.with_short_holds()
+            } else {
+                plan
+            };
             run(&cluster, scenario, seed, plan.once(), network)
         }
         Some(length) => {
-            let companions = [PROCESSES, if network.is_some() { LINKS } else { &[] }].concat();
-            let reshapes = if scenario == EXACT { RESHAPES } else { &[] };
+            let links = if network.is_some() { LINKS } else { &[] };
+            let children: &[Kind] = if scenario == PYTHON { &[Kind::KillPython] } else { &[] };
+            let companions = [PROCESSES, links, children].concat();
+            let reshapes = if is_exact(scenario) { RESHAPES } else { &[] };
             let kinds = [&companions, MEMBERSHIP, DAMAGE, reshapes, reshapes].concat();
             let mut plan = Plan::new(seed, &kinds, &companions).with_long_holds();
             let mut started = None;
@@ -228,9 +245,10 @@ fn run(
 ) -> History {
     match scenario {
         JAVA => drop(cluster.jar(JAVA, &[cluster.root().to_str().unwrap()]).succeeds()),
+        PYTHON => drop(cluster.cli(["submit", PYTHON]).succeeds()),
         _ => cluster.submit_fixture(scenario, &[]),
     }
-    let mut nemesis = Nemesis::new(cluster, network);
+    let mut nemesis = Nemesis::new(cluster, scenario, network);
     let clients = Clients::new(cluster.write("empty", ""));
     nemesis.wait_until_healthy();
     std::thread::scope(|scope| {
@@ -245,7 +263,7 @@ fn run(
 
     let members = nemesis.members();
     // The exactly-once workload's positions are those of a commit, and it reads ahead of them.
-    let is_exact = scenario.starts_with(EXACT);
+    let is_exact = is_exact(scenario);
     let position = health::positions(cluster).into_iter().max();
     let records = position.unwrap() + if is_exact { 4000 } else { 50 };
     cluster.write("limit", &records.to_string());

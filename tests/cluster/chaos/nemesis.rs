@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::damage::Harm;
 use super::network::{Dropped, Network};
 use super::plan::{Fault, Kind, MEMBERS, Round, Target};
-use super::{EXACT, WORKLOAD, disks, health, say};
+use super::{EXACT, PYTHON, WORKLOAD, disks, health, say};
 use crate::harness::{Cluster, Node, Process, binary, items, wait_for, wait_until};
 
 /// A paused node never answers.
@@ -25,12 +25,13 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 struct Victim {
     node: usize,
-    /// The worker, for the kinds of fault that strike one.
+    /// The worker or its child, for the kinds of fault that strike one.
     worker: Option<Process>,
 }
 
 pub struct Nemesis<'a> {
     cluster: &'a Cluster,
+    scenario: &'a str,
     network: Option<&'a Network>,
     /// Indexes of the cluster's nodes. The others are spare, with empty disks.
     members: Vec<usize>,
@@ -44,10 +45,11 @@ pub struct Nemesis<'a> {
 }
 
 impl<'a> Nemesis<'a> {
-    pub fn new(cluster: &'a Cluster, network: Option<&'a Network>) -> Self {
+    pub fn new(cluster: &'a Cluster, scenario: &'a str, network: Option<&'a Network>) -> Self {
         let members = (0..*MEMBERS.start()).collect();
         Self {
             cluster,
+            scenario,
             network,
             members,
             leaving: None,
@@ -84,7 +86,8 @@ impl<'a> Nemesis<'a> {
         let page = || ask(self.members()[0], &format!("topology/{WORKLOAD}")).unwrap_or_default();
         match round.faults[..] {
             [Fault { kind: Kind::Rescale, choice, .. }, ..] => wait_until("it is rescaled", || {
-                let is_due = |it: &Value| it["boltId"] == "count" && it["tasks"] == 1 + choice % 5;
+                let is_due =
+                    |it: &Value| it["boltId"] == "count" && it["executors"] == 1 + choice % 5;
                 items(&page()["bolts"]).iter().any(is_due)
             }),
             [Fault { kind: Kind::Update, .. }] if round.starts_healthy => {
@@ -115,8 +118,14 @@ impl<'a> Nemesis<'a> {
     fn find_victim(&self, fault: &Fault) -> Option<Victim> {
         let running = self.running();
         let nodes = &self.cluster.nodes;
-        if matches!(fault.kind, Kind::KillWorker | Kind::PauseWorker | Kind::LowDisk) {
-            let mut workers = health::workload_workers(self.cluster);
+        let candidates = match fault.kind {
+            Kind::KillWorker | Kind::PauseWorker | Kind::LowDisk => {
+                Some(health::workload_workers(self.cluster))
+            }
+            Kind::KillPython => Some(health::python_children(self.cluster)),
+            _ => None,
+        };
+        if let Some(mut workers) = candidates {
             workers.retain(|worker| !self.paused.contains(worker));
             let worker = workers.get(fault.choice % workers.len().max(1))?;
             let node = nodes.iter().position(|node| node.descendants().contains(worker))?;
@@ -159,7 +168,7 @@ impl<'a> Nemesis<'a> {
             cut(other, one, Dropped::AllPackets);
         };
         match fault.kind {
-            Kind::KillWorker => victim.worker.unwrap().kill(),
+            Kind::KillWorker | Kind::KillPython => victim.worker.unwrap().kill(),
             Kind::PauseWorker => self.pause(victim.worker),
             Kind::KillEverything => self.kill_everything(),
             Kind::PowerCut => {
@@ -253,8 +262,13 @@ impl<'a> Nemesis<'a> {
         let version = 1 + self.injected.get(&Kind::Update).unwrap_or(&0);
         wait_until("the update is accepted", || {
             let mut command = self.cluster.command();
-            command.args(["update", &binary("fixture"), "--", &format!("{EXACT}-{version}")]);
-            let running = self.cluster.spawn(command.arg(self.cluster.root()));
+            if self.scenario == PYTHON {
+                command.args(["update", PYTHON]).env("CHAOS_VERSION", version.to_string());
+            } else {
+                command.args(["update", &binary("fixture"), "--", &format!("{EXACT}-{version}")]);
+                command.arg(self.cluster.root());
+            }
+            let running = self.cluster.spawn(&mut command);
             let is_accepted = || running.stdout().contains("kept");
             wait_until("the update is answered", || {
                 is_accepted() || running.stderr().contains("error")

@@ -15,6 +15,8 @@ pub const MEMBERS: RangeInclusive<usize> = 3..=6;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     KillWorker,
+    /// Kills the process of one task of a Python spout or bolt.
+    KillPython,
     /// Kills the node's process alone, so its workers may be adopted.
     KillNode,
     TerminateNode,
