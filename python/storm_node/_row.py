@@ -44,9 +44,9 @@ def row_type(source: str, stream: str, fields: Sequence[str], key: Sequence[str]
     """Makes the class of one input's rows. Calling it with the values makes a row."""
     # A named tuple's getters are written in C, and work on any tuple.
     names = [f"f{index}" for index in range(len(fields))]
-    getters = vars(namedtuple("getters", names))
+    named = namedtuple("named", names)  # type: ignore[misc]
     members = {
-        field: getters[name]
+        field: getattr(named, name)
         for field, name in zip(fields, names, strict=True)
         if not (field.startswith("_") and hasattr(Row, field))
     }

@@ -1,8 +1,9 @@
 """The harnesses of `storm_node.testing`, and that a bolt does in one what it does in the engine."""
 
 import asyncio
+import gc
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -11,6 +12,7 @@ from typing import Any
 import pytest
 import storm_node as sn
 from conftest import Project
+from storm_node._row import row_type
 from storm_node.testing import BoltHarness, EngineError, SpoutHarness, TopologyHarness
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=timezone.utc)
@@ -280,3 +282,12 @@ def test_an_invalid_topology_is_refused_with_its_cause() -> None:
     app.spout("numbers", "generator").bolt("count", "count", by="m")
     with pytest.raises(EngineError, match="`m`"):
         TopologyHarness(app)
+
+
+def test_rows_can_be_made_while_the_garbage_collector_runs() -> None:
+    class Collecting(list[str]):
+        def __iter__(self) -> Iterator[str]:
+            gc.collect()
+            return super().__iter__()
+
+    assert row_type("source", "default", Collecting("ab"), ())([1, 2]).b == 2
