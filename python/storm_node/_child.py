@@ -15,6 +15,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -175,10 +176,12 @@ class Server:
         self._send()
 
     def _rows(self, values: Sequence[Any], inputs: Sequence[int]) -> list[Row]:
+        """Cuts the values into rows. With no `inputs`, every row is from the first."""
         types = self._runner.row_types
-        if len(types) == 1:
-            return list(map(types[0], values))
-        return [types[index](it) for index, it in zip(inputs, values, strict=True)]
+        each = iter(values)
+        if not inputs:
+            return list(map(types[0], zip(*[each] * len(types[0]._fields), strict=True)))
+        return [types[index](islice(each, len(types[index]._fields))) for index in inputs]
 
     def process(
         self,

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -43,7 +42,7 @@ class Reply(NamedTuple):
     """For each state, the new value of each slot that has one. `ABSENT` deletes it."""
     failure: Failure | None = None
     """The error of the hook, or of the row after those that are done. With no row done and no
-    error, a batch has failed, and must be given again in smaller ones."""
+    error, the row at fault is not known, and the rows must be given again in smaller batches."""
 
 
 class Page(NamedTuple):
@@ -137,39 +136,48 @@ class BoltRunner(_Runner[Bolt]):
         `slots` has each row's slot if the bolt has states, and `times` its event time if the bolt
         has the option `time`.
         """
-        scope = self._scope(clock, rows, slots, stored, times)
-        token = current.set(scope)
-        try:
-            return self._process_batch(scope) if self._takes_batches else self._process_each(scope)
-        finally:
-            current.reset(token)
+        while True:
+            scope = self._scope(clock, rows, slots, stored, times)
+            token = current.set(scope)
+            try:
+                if self._takes_batches:
+                    return self._process_batch(scope)
+                return self._process_each(scope)
+            except _CannotUndo:
+                # The failed row starts the next request, where it is the first to use its state.
+                rows = rows[: scope.index]
+            finally:
+                scope.end()
+                current.reset(token)
 
     def _process_each(self, scope: Scope) -> Reply:
         process = self.instance.process
+        rows = scope.rows
         effects = scope.effects
         live = scope.live
-        rows = enumerate(scope.rows)
-        left = len(scope.rows)
+        start = 0
         stride = 1
         began = looked = monotonic()
-        while left > 0 and looked - began < _BOLT_TURN_SECONDS:
-            for index, row in islice(rows, stride):
+        while start < len(rows) and looked - began < _BOLT_TURN_SECONDS:
+            for index in range(start, min(start + stride, len(rows))):
                 scope.index = index
                 try:
-                    result = process(row)
+                    result = process(rows[index])
                     if result is not None:
                         self._wait(result)
                     if live:
                         scope.commit()
                 except Exception as error:
+                    if not scope.can_undo_row():
+                        raise _CannotUndo from None
                     failure = _fail_row(scope, error)
                     if failure is not None:
-                        return Reply(effects, scope.changes(), failure)
+                        return _end_rows(scope, failure)
                 effects.append(None)
-            left -= stride
+            start += stride
             before, looked = looked, monotonic()
             stride = _QUICK_ROWS if looked - before < stride * _QUICK_ROW_SECONDS else 1
-        return Reply(effects, scope.changes())
+        return _end_rows(scope, None)
 
     def _process_batch(self, scope: Scope) -> Reply:
         batch = Batch(scope)
@@ -178,6 +186,7 @@ class BoltRunner(_Runner[Bolt]):
             batch._move_to(None)
             if batch._error is not None:
                 raise batch._error
+            scope.commit_lingering()
         except Exception as error:
             failure = Failure.of(error)
             if len(batch) == 1 and failure.kind == "reject":
@@ -222,10 +231,7 @@ class BoltRunner(_Runner[Bolt]):
         finally:
             if alarm is not None:
                 alarm.cancel()
-            effects = scope.effects
-            # A task that the row has left running must not emit into the void.
-            scope.effects = _Ended()
-            scope.index = None
+            effects = scope.end()
         return Reply([*effects, None], scope.changes())
 
     def fire(self, clock: Clock, page: Page, micros: int, event_time: bool) -> Reply:
@@ -268,13 +274,22 @@ class BoltRunner(_Runner[Bolt]):
         except Exception as error:
             return Reply(failure=Failure.of(error))
         finally:
+            effects = scope.end()
             current.reset(token)
-        return Reply(scope.effects, scope.changes())
+        return Reply(effects, scope.changes())
 
 
-class _Ended(list[Any]):
-    def append(self, effect: Any) -> None:
-        raise RuntimeError("`process` has returned for this row: await all that emits for it")
+class _CannotUndo(Exception):
+    """A row has failed, and only running the rows before it again gives their state without it."""
+
+
+def _end_rows(scope: Scope, failure: Failure | None) -> Reply:
+    try:
+        scope.commit_lingering()
+    except Exception:
+        # Any of the rows may have made a value that cannot be stored.
+        return Reply()
+    return Reply(scope.effects, scope.changes(), failure)
 
 
 def _fail_row(scope: Scope, error: BaseException) -> Failure | None:

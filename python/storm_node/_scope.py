@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 ABSENT: Final[Any] = ()
 """Stands for the stored value of a key that has none. No value is a tuple."""
 
+# A list or a dict of so many items is not copied for each row.
+_LARGE_ITEMS = 256
+
 # An effect is a tuple, which is emitted on the default stream, or a list that starts with one of:
 EMIT: Final = 0  # The stream's name and the values follow.
 SET_TIMER: Final = 1  # The time in microseconds follows, and whether it is event time.
@@ -50,11 +53,13 @@ class Column:
 
 
 class Live:
-    """An object that the current row may change in place, or one that it has assigned."""
+    """An object that a row may change in place, or one that it has assigned."""
 
-    __slots__ = ("is_assigned", "state", "stored", "value")
+    __slots__ = ("index", "is_assigned", "state", "stored", "value")
 
-    def __init__(self, state: "State[Any]", stored: Any, value: Any) -> None:
+    def __init__(self, state: "State[Any]", index: int, stored: Any, value: Any) -> None:
+        self.index = index
+        """The latest row that has used it."""
         self.state = state
         self.stored = stored
         self.value = value
@@ -70,6 +75,7 @@ class Scope:
         "effects",
         "index",
         "keys",
+        "lingering",
         "live",
         "rows",
         "scan",
@@ -93,6 +99,9 @@ class Scope:
         self.slots: Sequence[int] = ()
         self.columns: dict[str, Column] = {}
         self.live: list[Live] = []
+        """The objects that the current row has made live."""
+        self.lingering: list[Live] = []
+        """The large objects of earlier rows. They stay live, since copying one takes long."""
         self.scan: Callable[[str, bool], bool] | None = None
         """Loads the first or the next keys of a state, and says whether there were any."""
 
@@ -118,20 +127,44 @@ class Scope:
         return int(self.index)
 
     def commit(self) -> None:
-        """Turns the live objects of the current key back into stored values."""
-        slot = self.slots[self.index]
+        """Turns the current row's live objects back into stored values, or lets them linger."""
+        large = []
         for live in self.live:
-            state = live.state
-            new = state._freeze(live.value)
-            old = state._blank if live.stored is ABSENT else live.stored
-            column = self.columns[state.name]
-            # Only the text tells 1 from 1.0, and `Decimal("1.5")` from `Decimal("1.50")`.
-            if live.is_assigned or new != old or repr(new) != repr(old):
-                column.before.setdefault(self.index, live.stored)
-                column.values[slot] = new
+            if self.index + 1 < len(self.rows) and _is_large(live.stored):
+                large.append(live)
             else:
-                column.values[slot] = live.stored
+                self._store(live)
+        self.lingering += large
         self.live.clear()
+
+    def commit_lingering(self) -> None:
+        for live in self.lingering:
+            if self.columns[live.state.name].values[self.slots[live.index]] is live:
+                self._store(live)
+        self.lingering.clear()
+
+    def _store(self, live: Live) -> None:
+        state = live.state
+        column = self.columns[state.name]
+        new = state._freeze(live.value)
+        old = state._blank if live.stored is ABSENT else live.stored
+        # Only the text tells 1 from 1.0, and `Decimal("1.5")` from `Decimal("1.50")`.
+        if live.is_assigned or new != old or repr(new) != repr(old):
+            column.before.setdefault(live.index, live.stored)
+        else:
+            new = live.stored
+        column.values[self.slots[live.index]] = new
+
+    def can_undo_row(self) -> bool:
+        """It cannot be undone alone once it has used an object that earlier rows have changed."""
+        return all(live.index != self.index for live in self.lingering)
+
+    def end(self) -> list[Any]:
+        """Gives the effects. A task that a hook has left running can then add no more."""
+        effects = self.effects
+        self.effects = _Ended()
+        self.index = None
+        return effects
 
     def move_to(self, index: int | None) -> None:
         """Makes another row or key the current one, and keeps what was done for the last."""
@@ -149,6 +182,17 @@ class Scope:
                 column.values[self.slots[self.index]] = column.before.pop(self.index)
         while self.effects and self.effects[-1] is not None:
             self.effects.pop()
+
+
+class _Ended(list[Any]):
+    def append(self, effect: Any) -> None:
+        raise RuntimeError("the hook that this belongs to has returned: await all that emits")
+
+
+def _is_large(stored: Any) -> bool:
+    if type(stored) is dict:
+        return len(stored) >= _LARGE_ITEMS or any(map(_is_large, stored.values()))
+    return type(stored) is list and len(stored) >= _LARGE_ITEMS
 
 
 current: ContextVar[Scope] = ContextVar("scope")

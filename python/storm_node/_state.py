@@ -87,7 +87,10 @@ class State(_Property, Generic[T]):
                 raise
             if type(value) in SCALARS:
                 return value
-            return value.value if type(value) is Live else self._make_live(scope, value)
+            if type(value) is not Live:
+                return self._make_live(scope, value)
+            value.index = scope.index
+            return value.value
 
         def write(bolt: object, value: Any) -> None:
             try:
@@ -105,6 +108,7 @@ class State(_Property, Generic[T]):
                 # This fails on the line that is at fault.
                 self._freeze(value)
                 live = old if type(old) is Live else self._add_live(scope, old, value)
+                live.index = scope.index
                 live.value = value
                 live.is_assigned = True
 
@@ -122,7 +126,8 @@ class State(_Property, Generic[T]):
         slot = scope.slots[scope.index]
         old = column.values[slot]
         if type(old) is Live:
-            scope.live.remove(old)
+            old.index = scope.index
+            scope.live[:] = (live for live in scope.live if live is not old)
             old = old.stored
         column.before.setdefault(scope.index, old)
         column.values[slot] = ABSENT
@@ -139,7 +144,7 @@ class State(_Property, Generic[T]):
         return value
 
     def _add_live(self, scope: Scope, stored: Any, value: Any) -> Live:
-        live = Live(self, stored, value)
+        live = Live(self, scope.index, stored, value)
         scope.columns[self.name].values[scope.slots[scope.index]] = live
         scope.live.append(live)
         return live

@@ -239,7 +239,11 @@ const GARBLED: Flaw = "bytes that are no reply";
 
 impl Message {
     pub fn decode(reader: &mut Reader<'_>, large: LargeIntegers) -> Result<Self, Flaw> {
-        let mut decoder = Decoder { large, message: Self::default(), stack: vec![], marks: vec![] };
+        // A usual reply then needs no more room.
+        let items = (reader.0.len() / 4).min(8192);
+        let message = Self { items: Vec::with_capacity(items), ..Self::default() };
+        let stack = Vec::with_capacity(items / 2);
+        let mut decoder = Decoder { large, message, stack, marks: Vec::new() };
         loop {
             let [opcode] = reader.array().ok_or(GARBLED)?;
             if opcode == op::STOP {

@@ -9,7 +9,8 @@ use super::state::States;
 use crate::{AsKey, Collector, Cursor, DEFAULT_STREAM, Emit, Error, Held, Key, OwnedTuple};
 use crate::{Result, Row, Timer, ToValue, Tuple, ValueRef};
 
-/// A request takes no further row or key once it has this size.
+/// A request takes no further row once its rows have this size, and no further key once their
+/// stored values have.
 const FULL_REQUEST_BYTES: usize = 1 << 20;
 /// How many keys a loop over a state gets at a time.
 const PAGE_KEYS: usize = 1024;
@@ -87,15 +88,14 @@ impl Task {
         self.slots.clear();
         request.begin();
         for input in inputs {
-            match self.session.python.time.as_ref().map(|field| input.time(field)) {
-                Some(Err(error)) if count == 0 => return Err(error),
-                Some(Err(_)) => break,
-                Some(Ok(time)) => times.push(time),
-                None => {}
-            }
+            let time = match self.session.python.time.as_ref().map(|field| input.time(field)) {
+                Some(Err(_)) if count > 0 => break,
+                time => time.transpose()?,
+            };
             if !self.states.is_empty() {
                 let slot = match self.slots.entry(out.key_as_given(input)?) {
                     Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(_) if columns.bytes() >= FULL_REQUEST_BYTES => break,
                     Entry::Vacant(place) => {
                         self.states.read(place.key(), &mut columns, out)?;
                         keys.push(place.key().clone());
@@ -104,17 +104,18 @@ impl Task {
                 };
                 slots.push(i64::from(slot));
             }
-            request.begin();
+            times.extend(time);
             input.cells().for_each(|value| request.value(value));
-            request.end_tuple();
             count += 1;
-            if request.len() + columns.bytes() >= FULL_REQUEST_BYTES {
+            if request.len() >= FULL_REQUEST_BYTES {
                 break;
             }
         }
         request.end_tuple();
+        // The child cuts the values into rows by their inputs' fields.
         let streams = &self.session.context.own().inputs;
-        let told_apart = if streams.len() > 1 { &inputs[..count] } else { &[] };
+        let is_uniform = streams.len() == 1 && inputs[0].cells().next().is_some();
+        let told_apart = if is_uniform { &[] } else { &inputs[..count] };
         request.integers(told_apart.iter().map(|input| {
             streams.iter().position(|id| *id == input.stream_id()).unwrap_or_default() as i64
         }));

@@ -141,3 +141,14 @@ fn a_class_that_cannot_be_loaded_is_refused_with_its_cause() {
     run_job("guarantee: exactly-once", spout, &[bolt]).fails(2, "no `positions` and `rewind`");
     run_job("", spout, &[bolt]).fails(1, "cannot open: TypeError: Echo() takes no arguments");
 }
+
+#[test]
+fn a_row_that_fails_leaves_no_trace_in_a_large_value() {
+    let bolts = [
+        "{ id: b, kind: python, input: numbers, outputs: [count, sum], with: { class: jobs.Large } }",
+    ];
+    let output = run_job("config: { topology.max.retries: 1 }", &numbers("end: 2000"), &bolts);
+    assert!(output.stderr.contains("cannot store state seen['1500']"), "{}", output.stderr);
+    let sum = (0..2000).sum::<u64>() - 1000 - 1500;
+    assert_eq!(rows(&output.stdout), [json!({"count": 1998, "sum": sum})]);
+}

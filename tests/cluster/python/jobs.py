@@ -115,6 +115,20 @@ class BatchFaulty(sn.Bolt):
         self.emit(len(rows), stream="sizes")
 
 
+class Large(sn.Bolt):
+    """Has one value that is too large to copy for each row."""
+
+    seen = sn.State(dict)
+
+    def process(self, row):
+        self.seen[str(row.n)] = object() if row.n == 1500 else row.n
+        if row.n == 1000:
+            raise sn.Reject("a thousand is bad")
+
+    def finish(self):
+        self.emit(len(self.seen), sum(self.seen.values()))
+
+
 class Together(sn.Bolt):
     """Its rows end only once three run at once."""
 
@@ -174,6 +188,22 @@ class Values(sn.Spout):
 class Echo(sn.Bolt):
     def process(self, row):
         self.emit(*row)
+
+
+class AsyncEcho(sn.Bolt):
+    async def process(self, row):
+        self.emit(*row)
+
+
+class BatchEcho(sn.Bolt):
+    def process_batch(self, rows):
+        for row in rows[:]:
+            self.emit(*row)
+
+
+class Sources(sn.Bolt):
+    def process(self, row):
+        self.emit(row._source, row._asdict().keys() == {"n"})
 
 
 class SameValues(sn.Bolt):

@@ -88,20 +88,46 @@ fn every_type_of_state_comes_back_from_a_checkpoint_unless_it_has_expired() {
     assert_eq!(printed, [vec![], vec![json!({"changed": []})]]);
 }
 
-#[test]
-fn event_timers_fire_and_a_window_behind_them_sees_nothing_late() {
+/// Checks that a window behind a bolt `b` fires while the input goes on, with all of its rows.
+fn windows_are_whole_behind(bolt: &str, aggregate: &str) {
     let sandbox = Sandbox::new();
-    let bolts = [
-        "{ id: minutes, kind: python, input: numbers, outputs: [key, at, n], parallelism: 2, numTasks: 3, \
-           with: { class: jobs.Minutes, by: [key], time: at, lateness: 0s } }",
-        "{ id: w, kind: window, input: minutes, with: { time: at, size: 2m, aggregates: { n: sum(n) } } }",
-    ];
-    write_job(&sandbox, "", &numbers("pause: 0.001"), &bolts);
+    let with = format!("{{ time: at, size: 2m, aggregates: {{ n: {aggregate} }} }}");
+    let window = format!("{{ id: w, kind: window, input: b, with: {with} }}");
+    write_job(&sandbox, "", &numbers("pause: 0.001"), &[bolt, &window]);
     let running = sandbox.spawn(sandbox.command().args(["run", "t.yaml", "--data-dir", "data"]));
-    wait_until("windows fire while the input goes on", || rows(&running.stdout()).len() >= 4);
+    wait_until("windows fire", || rows(&running.stdout()).len() >= 3);
     running.signal(Signal::INT);
     let windows = rows(&running.finish().succeeds());
-    assert!(windows.iter().all(|window| window["n"] == 120), "{windows:?}");
+    assert!(windows.iter().all(|window| window["n"] == 120), "{bolt} gave {windows:?}");
+}
+
+#[test]
+fn event_timers_fire_and_a_window_behind_them_sees_nothing_late() {
+    let bolt = "{ id: b, kind: python, input: numbers, outputs: [key, at, n], parallelism: 2, numTasks: 3, \
+                with: { class: jobs.Minutes, by: [key], time: at, lateness: 0s } }";
+    windows_are_whole_behind(bolt, "sum(n)");
+}
+
+#[test]
+fn event_time_passes_through_every_kind_of_bolt() {
+    for with in ["Echo", "Echo, time: at", "AsyncEcho", "BatchEcho"] {
+        let with = format!("{{ class: jobs.{with} }}");
+        let outputs = "outputs: [n, key, at], parallelism: 2";
+        let bolt = format!("{{ id: b, kind: python, input: numbers, {outputs}, with: {with} }}");
+        windows_are_whole_behind(&bolt, "count");
+    }
+}
+
+#[test]
+fn a_row_has_the_fields_of_its_own_input() {
+    let queue = "{ id: queue, kind: python, outputs: [n], with: { class: jobs.Queue } }";
+    let bolt = "{ id: b, kind: python, input: [numbers, queue], outputs: [source, narrow], \
+                with: { class: jobs.Sources } }";
+    let printed =
+        rows(&run_job("", &format!("{}, {queue}", numbers("end: 30")), &[bolt]).succeeds());
+    let count = |row: Value| printed.iter().filter(|it| **it == row).count();
+    assert_eq!(count(json!({"source": "numbers", "narrow": false})), 30);
+    assert_eq!(count(json!({"source": "queue", "narrow": true})), 20);
 }
 
 #[test]

@@ -88,6 +88,11 @@ fn counts_stay_exact_through_a_killed_child_a_killed_worker_a_rescale_and_a_migr
     send(&cluster, "update", "Migrated").succeeds();
     goes_on(&cluster, "Migrated");
 
+    let counted = tallies(&cluster).iter().filter(|it| it.n % KEYS == 0).map(|it| it.n).max();
+    let shown = cluster.cli(["state", "t", "tally", "0", "--json"]).json();
+    let rows = shown["state"]["tally"]["rows"].as_u64();
+    assert!(rows >= counted.map(|n| n / KEYS), "{shown}");
+
     let logs = cluster.cli(["logs", "t"]).succeeds();
     assert_eq!(logs.matches("installing requirements.txt").count(), 1, "{logs}");
 }

@@ -173,6 +173,7 @@ impl<'a> Graph<'a> {
             let ComponentSpec { builtin, keeps, outputs, .. } = self.components[*bolt];
             let may_have_event_timers = match builtin {
                 Some(builtin) if builtin.kind != PYTHON_KIND => outputs.contains_key(LATE_STREAM),
+                Some(python) if python.with.get("time").is_some_and(|it| !it.is_null()) => true,
                 _ => keeps.keyed.contains_key(TIMERS),
             };
             may_have_event_timers
