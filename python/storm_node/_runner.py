@@ -13,6 +13,7 @@ from ._errors import Failure, Reject
 from ._row import Row, row_type
 from ._scope import REJECT, Clock, Effect, Scope, Stored, current
 from ._spout import DONE, Spout
+from ._state import State
 from ._time import from_micros, span_micros
 from ._values import Unfit, freeze, thaw
 
@@ -83,6 +84,9 @@ class _Runner(Generic[C]):
 
     def open(self) -> None:
         self._wait(self.instance.open())
+        for name, value in vars(self.instance).items():
+            if isinstance(value, State):
+                raise TypeError(f"state `{name}` is set on an instance: declare it in the class")
 
     def close(self) -> None:
         try:
@@ -164,7 +168,7 @@ class BoltRunner(_Runner[Bolt]):
                 try:
                     result = process(rows[index])
                     if result is not None:
-                        self._wait(result)
+                        _refuse_result(self._wait(result))
                     if live:
                         scope.commit()
                 except Exception as error:
@@ -182,7 +186,7 @@ class BoltRunner(_Runner[Bolt]):
     def _process_batch(self, scope: Scope) -> Reply:
         batch = Batch(scope)
         try:
-            self._wait(self.instance.process_batch(batch))
+            _refuse_result(self._wait(self.instance.process_batch(batch)))
             batch._move_to(None)
             if batch._error is not None:
                 raise batch._error
@@ -222,7 +226,7 @@ class BoltRunner(_Runner[Bolt]):
         overdue = f"the call was cancelled after {timeout} s (`topology.subprocess.timeout.secs`)"
         alarm = task.get_loop().call_later(timeout, task.cancel, overdue) if timeout else None
         try:
-            await self.instance.process(row)  # type: ignore[misc]
+            _refuse_result(await self.instance.process(row))  # type: ignore[misc]
             scope.move_to(0)
         except (Exception, asyncio.CancelledError) as error:
             failure = _fail_row(scope, error)
@@ -269,7 +273,7 @@ class BoltRunner(_Runner[Bolt]):
     def _call(self, scope: Scope, hook: Callable[[], Any]) -> Reply:
         token = current.set(scope)
         try:
-            self._wait(hook())
+            _refuse_result(self._wait(hook()))
             scope.move_to(None)
         except Exception as error:
             return Reply(failure=Failure.of(error))
@@ -277,6 +281,13 @@ class BoltRunner(_Runner[Bolt]):
             effects = scope.end()
             current.reset(token)
         return Reply(effects, scope.changes())
+
+
+def _refuse_result(result: object) -> None:
+    """Nothing takes what a hook returns, so a record that was meant to go out would be lost."""
+    if result is not None:
+        kind = type(result).__name__
+        raise TypeError(f"the hook returned a `{kind}`: call `self.emit`, and return nothing")
 
 
 class _CannotUndo(Exception):
@@ -361,8 +372,11 @@ class SpoutRunner(_Runner[Spout]):
         # A tuple with an id takes two effects.
         while (before := len(effects)) - len(ids) < allowance:
             result = ask()
-            if result is not None and self._wait(result) is DONE:
-                return "done"
+            if result is not None:
+                result = self._wait(result)
+                if result is DONE:
+                    return "done"
+                _refuse_result(result)
             if len(effects) == before:
                 return "idle"
             if monotonic() > deadline:

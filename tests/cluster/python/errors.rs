@@ -152,3 +152,15 @@ fn a_row_that_fails_leaves_no_trace_in_a_large_value() {
     let sum = (0..2000).sum::<u64>() - 1000 - 1500;
     assert_eq!(rows(&output.stdout), [json!({"count": 1998, "sum": sum})]);
 }
+
+#[test]
+fn a_result_that_is_returned_and_a_state_outside_the_class_are_not_dropped_in_silence() {
+    for (class, cause) in
+        [("Returns", "call `self.emit`"), ("LateState", "declare it in the class")]
+    {
+        let with = format!("{{ class: jobs.{class} }}");
+        let bolt = format!("{{ id: b, kind: python, input: numbers, outputs: [n], with: {with} }}");
+        let output = run_job("guarantee: at-most-once", &numbers("end: 1"), &[&bolt]);
+        assert!(output.status != Some(0) && output.stderr.contains(cause), "{output:?}");
+    }
+}

@@ -201,6 +201,16 @@ class BatchEcho(sn.Bolt):
             self.emit(*row)
 
 
+class Returns(sn.Bolt):
+    def process(self, row):
+        return row
+
+
+class LateState(Echo):
+    def open(self):
+        self.total = sn.State(int)
+
+
 class Sources(sn.Bolt):
     def process(self, row):
         self.emit(row._source, row._asdict().keys() == {"n"})
