@@ -1,8 +1,10 @@
 //! What the views of values, maps and lists share: the way from a key to its cell.
 
+use super::StateValue;
 use super::cells::Cell;
 use super::items::Source;
 use super::key::{AsKey, Key, Keys};
+use super::slot::Slot;
 use super::table::Table;
 use super::task::TaskState;
 use crate::{Result, Timestamp};
@@ -52,6 +54,31 @@ impl Access<'_> {
     ) -> Result<R> {
         self.keys.writes += 1;
         self.read(key, change).inspect_err(|_| self.keys.writes -= 1)
+    }
+
+    /// Changes a value. Most changes are to one that has just been changed, and those take a short cut.
+    #[inline]
+    pub(super) fn modify<T: StateValue, R>(
+        &mut self,
+        key: &impl AsKey,
+        change: impl FnOnce(&mut Option<T>) -> R,
+    ) -> Result<R> {
+        self.keys.writes += 1;
+        let Self { name, task, keys, now } = self;
+        let key = key.locate(keys)?;
+        let slot = task.keyed::<Slot<T>>(name)?.plain_cell(key);
+        let Some(place) = slot.and_then(Slot::change_again) else {
+            let change = |slot: &mut Slot<T>, source: &mut Source<'_>| {
+                Ok(slot.change(source.expiry, change))
+            };
+            return task.with(name, key, *now, change).inspect_err(|_| keys.writes -= 1);
+        };
+        let result = change(place);
+        if place.is_none() {
+            // The cache drops a cell that is vacant when it has lent it.
+            task.with(name, key, *now, |_: &mut Slot<T>, _| Ok(()))?;
+        }
+        Ok(result)
     }
 
     pub(super) fn next_key<C: Cell>(&mut self, cursor: &mut Cursor) -> Result<Option<Key>> {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use smallvec::SmallVec;
 
@@ -144,6 +144,7 @@ mod sealed {
         pub(super) rules: Vec<super::Rule>,
         pub(super) groups: u32,
         pub(super) buffer: Vec<u8>,
+        pub(super) ahead: super::Lookahead,
         /// The number of changes to state, which tells whether a call that failed had made any.
         pub(crate) writes: u64,
     }
@@ -153,6 +154,29 @@ mod sealed {
         pub(crate) bytes: &'a [u8],
         pub(crate) hash: u64,
         pub(crate) group: u32,
+    }
+}
+
+/// For how many tuples at a time keys are found ahead.
+pub(crate) const LOOKAHEAD: usize = 64;
+
+/// The keys of the tuples that are about to be executed.
+#[derive(Debug, Default)]
+struct Lookahead {
+    /// The address of their batch, and the first one's index in it.
+    batch: usize,
+    first: u32,
+    /// Each key's hash, its group, and where its bytes are.
+    keys: Vec<(u64, u32, Range<usize>)>,
+    bytes: Vec<u8>,
+}
+
+impl Lookahead {
+    #[inline]
+    fn place_of(&self, tuple: &Tuple<'_>) -> Option<usize> {
+        let place = tuple.index.wrapping_sub(self.first) as usize;
+        (place < self.keys.len() && std::ptr::from_ref(tuple.batch).addr() == self.batch)
+            .then_some(place)
     }
 }
 
@@ -175,7 +199,36 @@ impl Keys {
             let grouped_by = positions(bolt.spec.group_fields(input)).filter(|by| *by != key);
             Some(Rule { stream, key, grouped_by })
         });
-        Self { rules: rules.collect(), groups: plan.key_groups, buffer: Vec::new(), writes: 0 }
+        Self { rules: rules.collect(), groups: plan.key_groups, ..Self::default() }
+    }
+
+    /// Finds the keys of consecutive tuples of one batch, and gives their heads. They are remembered
+    /// until [`Self::forget_ahead`].
+    pub(crate) fn look_ahead<'a>(
+        &mut self,
+        tuples: impl Iterator<Item = Tuple<'a>>,
+    ) -> SmallVec<[u64; LOOKAHEAD]> {
+        let mut ahead = std::mem::take(&mut self.ahead);
+        let mut heads = SmallVec::new();
+        for tuple in tuples {
+            let Ok(key) = sealed::Locate::locate(&tuple, self) else { break };
+            if heads.is_empty() {
+                ahead.batch = std::ptr::from_ref(tuple.batch).addr();
+                ahead.first = tuple.index;
+            }
+            let start = ahead.bytes.len();
+            ahead.bytes.extend_from_slice(key.bytes);
+            ahead.keys.push((key.hash, key.group, start..ahead.bytes.len()));
+            heads.push(key.head());
+        }
+        self.ahead = ahead;
+        heads
+    }
+
+    #[inline]
+    pub(crate) fn forget_ahead(&mut self) {
+        self.ahead.keys.clear();
+        self.ahead.bytes.clear();
     }
 
     /// The key of a tuple of `stream`, whose values `value` gives by position.
@@ -219,7 +272,11 @@ impl sealed::Locate for Key {
 impl sealed::Locate for Tuple<'_> {
     #[inline]
     fn locate<'a>(&'a self, keys: &'a mut Keys) -> Result<Located<'a>> {
-        keys.of(self.stream, |at| self.batch.value(&self.slots[at]))
+        let Some(place) = keys.ahead.place_of(self) else {
+            return keys.of(self.stream, |at| self.batch.value(&self.slots[at]));
+        };
+        let (hash, group, bytes) = keys.ahead.keys[place].clone();
+        Ok(Located { bytes: &keys.ahead.bytes[bytes], hash, group })
     }
 }
 

@@ -13,11 +13,11 @@ use storm_topology::checkpoint::Layout;
 use super::State;
 use super::cells::Cell;
 use super::items::{Owner, Source};
-use super::key::{Key, KeyBytes, Located};
+use super::key::{Key, KeyBytes, LOOKAHEAD, Located};
 use super::record::{self, Expiry, Flush, Payload, Scope, UNSTAMPED};
 use super::sorted::format::head_of;
 use super::sorted::{Listing, Runs, Storage};
-use super::table::{self, Gauge, Table, foreign};
+use super::table::{self, Gauge, LARGE_WEIGHT, Table, foreign};
 use crate::value::encoding;
 use crate::{Error, Result, Timestamp, Value};
 
@@ -141,6 +141,14 @@ impl<C: Cell> Keyed<C> {
     #[inline]
     fn expiry(&self, now: Timestamp) -> Expiry {
         Expiry::new(now, self.state.lifetime)
+    }
+
+    /// The cell of a key that is cached in the same types, if its state does not expire.
+    #[inline]
+    pub fn plain_cell(&mut self, key: Located<'_>) -> Option<&mut C> {
+        let group = self.groups.get_mut(key.group.wrapping_sub(self.first_group) as usize)?;
+        let found = group.cells.find_mut(stir(key.head()), |(it, _)| **it == *key.bytes);
+        found.filter(|_| self.state.lifetime.is_none()).map(|(_, cell)| cell)
     }
 
     /// Lends a key's cell, which is read first if it is not cached.
@@ -353,6 +361,21 @@ impl<C: Cell> Table for Keyed<C> {
 
     fn gauge(&mut self) -> &mut Gauge {
         &mut self.gauge
+    }
+
+    fn prefetch(&self, heads: &[u64]) {
+        if self.gauge.weight < LARGE_WEIGHT {
+            return;
+        }
+        let entries = heads.iter().filter_map(|&head| {
+            let at = record::group_of(head).wrapping_sub(self.first_group) as usize;
+            self.groups.get(at)?.cells.iter_hash(stir(head)).next()
+        });
+        // The reads have a loop of their own, since the shorter it is, the more of them overlap.
+        let entries: SmallVec<[_; LOOKAHEAD]> = entries.collect();
+        let read =
+            |(key, cell): &&(KeyBytes, C)| usize::from(*key.first().unwrap_or(&0)) + cell.changes();
+        std::hint::black_box(entries.iter().map(read).sum::<usize>());
     }
 
     fn flush(&mut self, now: Timestamp) -> Result<()> {

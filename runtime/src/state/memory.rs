@@ -77,6 +77,11 @@ impl Share {
         total > room && bytes > room / caches.load(Relaxed)
     }
 
+    /// What the task last reported.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// How far a cache may grow before it reports again.
     pub fn step(&self) -> usize {
         (self.memory.limit / 64).min(64 << 10)

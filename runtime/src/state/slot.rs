@@ -49,6 +49,16 @@ impl<T: StateValue> Slot<T> {
         result
     }
 
+    /// Counts a further change and lends the value for it, unless that takes more than counting.
+    #[inline]
+    pub fn change_again(&mut self) -> Option<&mut Option<T>> {
+        let changes = self.changes.checked_add(1).filter(|_| self.is_changed())?;
+        if std::mem::needs_drop::<T>() {
+            self.changes = Some(changes).filter(|it| !it.is_power_of_two())?;
+        }
+        Some(&mut self.value)
+    }
+
     #[inline]
     pub fn has_value(&self) -> bool {
         self.value.is_some()

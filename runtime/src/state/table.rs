@@ -12,10 +12,16 @@ use crate::{Error, Result, Timestamp, Value};
 /// A state of up to this size is written whole, so that its checkpoints list one run.
 const TINY_BYTES: u64 = 4096;
 
+/// A cache that weighs more than this does not fit in the processor's own.
+pub(super) const LARGE_WEIGHT: usize = 1 << 20;
+
 pub(crate) trait Table: Any + Send {
     fn runs(&mut self) -> &mut Runs;
 
     fn gauge(&mut self) -> &mut Gauge;
+
+    /// Reads the cached entries of keys with these heads, only to bring them near the processor.
+    fn prefetch(&self, _heads: &[u64]) {}
 
     /// Puts all changes in a new run. After an error the cache is whole, but the runs are not.
     fn flush(&mut self, now: Timestamp) -> Result<()>;

@@ -14,7 +14,7 @@ use super::key::{Key, Located};
 use super::keyed::Keyed;
 use super::memory::Share;
 use super::sorted::{Listing, Storage};
-use super::table::Table;
+use super::table::{LARGE_WEIGHT, Table};
 use super::timers::{Domain, Timer, Timers};
 use crate::{Error, Result, Timestamp, Value};
 
@@ -72,7 +72,7 @@ impl TaskState {
     }
 
     /// Lends a key's cell in a state.
-    #[inline]
+    #[inline(never)]
     pub(super) fn with<C: Cell, R>(
         &mut self,
         name: &'static str,
@@ -147,6 +147,16 @@ impl TaskState {
             shown.extend(table.show(key, now)?.map(|value| (*name, value)));
         }
         Ok(shown)
+    }
+
+    /// Whether [`Self::prefetch`] is worth its time.
+    #[inline]
+    pub fn is_large(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.bytes() > LARGE_WEIGHT)
+    }
+
+    pub fn prefetch(&self, heads: &[u64]) {
+        self.tables.iter().for_each(|(_, table)| table.prefetch(heads));
     }
 
     pub fn table(&mut self, name: &str) -> Option<&mut dyn Table> {

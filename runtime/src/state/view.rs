@@ -68,7 +68,7 @@ impl<'a, T: StateValue> StateView<'a, T> {
         key: &impl AsKey,
         change: impl FnOnce(&mut Option<T>) -> R,
     ) -> Result<R> {
-        self.access.write(key, |slot: &mut Slot<T>, source| Ok(slot.change(source.expiry, change)))
+        self.access.modify(key, change)
     }
 
     /// Removes the key's value, and returns it.

@@ -186,8 +186,11 @@ impl Runs {
     /// Returns whether the merge has started.
     fn start_merge(&mut self, first: usize, expiry: Expiry) -> bool {
         let inputs = &self.runs[first..];
-        let is_small =
-            inputs.iter().map(Run::size).sum::<Size>().bytes <= self.storage.sizes.inline_merge;
+        let bytes = inputs.iter().map(Run::size).sum::<Size>().bytes;
+        let is_small = bytes <= self.storage.sizes.inline_merge;
+        if !is_small && !self.storage.has_room_to_merge(bytes) {
+            return false;
+        }
         let is_overdue = self.runs.len() - self.first_free() > MAX_WAITING_RUNS;
         let thread = if is_small { None } else { MergePermit::take(&self.storage) };
         if thread.is_none() && !is_small && !is_overdue {

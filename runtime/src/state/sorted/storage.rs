@@ -16,6 +16,9 @@ pub(crate) const FILE_HEADER: &[u8; 8] = b"SNSTATE\x02";
 /// Starts the name of a file that no checkpoint lists yet.
 pub(crate) const SPILL_PREFIX: &str = ".spill";
 
+/// Merges leave this much of the disk to the node.
+const RESERVED_BYTES: u64 = 64 << 20;
+
 /// Thresholds, in bytes.
 pub(crate) struct Sizes {
     /// A segment of up to this size stays in memory, and shares its file with others.
@@ -73,6 +76,12 @@ impl Storage {
         let mut file = NamedTempFile::with_prefix_in(SPILL_PREFIX, &self.folder)?;
         file.write_all(FILE_HEADER)?;
         Ok(file)
+    }
+
+    /// Whether the disk has room for a merge of so many bytes, which frees its inputs as it goes.
+    pub(super) fn has_room_to_merge(&self, bytes: u64) -> bool {
+        let needed = RESERVED_BYTES + bytes.min(4 * self.sizes.streamed);
+        rustix::fs::statvfs(&self.folder).is_ok_and(|it| it.f_bavail * it.f_frsize >= needed)
     }
 
     #[cold]

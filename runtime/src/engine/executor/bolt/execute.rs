@@ -18,6 +18,7 @@ use crate::engine::transport::batch::Run;
 use crate::engine::transport::intake::Cursor;
 use crate::error::guarded;
 use crate::position::PositionRef;
+use crate::state::key::LOOKAHEAD;
 use crate::{Bolt, Collector, Error, Key, Result, Timestamp, Tuple};
 
 /// An input whose `execute` has just returned.
@@ -33,6 +34,15 @@ pub(super) struct Executed<'a> {
     pub sample: Option<(Duration, u32)>,
     /// Its order, if the executor has kept it from before.
     pub earlier: Option<u64>,
+}
+
+/// The tuple that lies `nth` after the cursor in its run.
+#[inline]
+fn tuple_at<'a>(cursor: &'a Cursor, run: Run, stream: &'a Arc<Stream>, nth: u32) -> Tuple<'a> {
+    let arity = stream.fields.len();
+    let slots = &cursor.batch.slots[cursor.slot + nth as usize * arity..][..arity];
+    let source_task = TaskId(run.source.into());
+    Tuple { batch: &cursor.batch, slots, stream, source_task, index: cursor.tuple + nth }
 }
 
 /// Gives a bolt a tuple, or a partial result.
@@ -75,7 +85,7 @@ impl BoltExecutor {
         // after one tuple, with no further check.
         let coarse_now = if only_one { u64::MAX } else { shared.clock.coarse_nanos() };
         self.out.outbox.channels.set_position(PositionRef::default());
-        while let Some(run) = cursor.run() {
+        while let Some(mut run) = cursor.run() {
             let at = self.index_of(TaskId(run.target.into()));
             if self.out.outbox.channels.congested
                 || !self.tasks[at].takes_input()
@@ -97,6 +107,10 @@ impl BoltExecutor {
             if self.out.follows_origins() {
                 self.enter_partition(cursor.partition);
                 is_usual &= self.time.old_time_at(input).is_none();
+            }
+            if is_usual && !only_one && self.out.states[at].is_large() {
+                run.tuples = run.tuples.min(LOOKAHEAD as u32);
+                self.prefetch_state(&cursor, run, stream, at);
             }
             let done = if is_usual && !cursor.batch.positions.is_empty() {
                 let mut next_position_at = 0;
@@ -127,6 +141,7 @@ impl BoltExecutor {
             } else {
                 self.execute_unusual_run(&cursor, run, stream, (at, input), coarse_now)
             };
+            self.out.keys.forget_ahead();
             self.out.end_call();
             cursor.advance(done, stream.fields.len());
             if shared.clock.coarse_nanos() != coarse_now {
@@ -137,6 +152,14 @@ impl BoltExecutor {
         self.intake.current = Some(cursor);
         self.intake.release();
         moved
+    }
+
+    /// Brings the state of a run's keys into the processor's cache. The waits for memory then overlap,
+    /// where each call of the bolt would have its own.
+    fn prefetch_state(&mut self, cursor: &Cursor, run: Run, stream: &Arc<Stream>, task: usize) {
+        let tuples = (0..run.tuples).map(|nth| tuple_at(cursor, run, stream, nth));
+        let heads = self.out.keys.look_ahead(tuples);
+        self.out.states[task].prefetch(&heads);
     }
 
     /// Executes a run of partial results, one that may hold a record that has caused rollbacks, or
@@ -182,15 +205,12 @@ impl BoltExecutor {
         mut execute: impl FnMut(&mut dyn Bolt, &Tuple<'_>, &mut Collector) -> Result<()>,
     ) -> u32 {
         let batch = &cursor.batch;
-        let arity = stream.fields.len();
-        let source_task = TaskId(run.source.into());
         let mut done = 0;
         let mut acked = 0;
         while done < run.tuples
             && let Some(bolt) = self.tasks[task].instance.running()
         {
-            let slots = &batch.slots[cursor.slot + done as usize * arity..][..arity];
-            let tuple = Tuple { batch, slots, stream, source_task, index: cursor.tuple + done };
+            let tuple = tuple_at(cursor, run, stream, done);
             let edge = if run.roots > 0 { batch.edge(cursor.tuple + done) } else { 0 };
             let sample = self.sampler.due().then(|| {
                 let now = self.shared.clock.now();
