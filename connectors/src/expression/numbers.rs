@@ -1,6 +1,6 @@
 //! Arithmetic. Numbers of different types mix, and text counts as the number that it spells.
 
-use bigdecimal::{BigDecimal, One, RoundingMode, Zero};
+use bigdecimal::{BigDecimal, One, RoundingMode, Signed, Zero};
 use cel::ExecutionError;
 use cel::common::types::{CelDouble, CelDuration, CelInt, CelNull, CelString, CelTimestamp};
 use cel::common::value::{CowVal, Val};
@@ -131,7 +131,8 @@ fn calculate<'b, 'v>(operator: Operator, args: Args<'b, 'v>) -> Outcome<'b, 'v> 
         charge((left.digits() + right.digits()) as usize)?;
         return decimal_of(match operator {
             Operator::Add => left + right,
-            Operator::Subtract => left - right,
+            // The library drops the scale of a zero in a difference.
+            Operator::Subtract => left + -right,
             // The library drops the scale of a product with one.
             Operator::Multiply => (&left * &right)
                 .with_scale(left.fractional_digit_count() + right.fractional_digit_count()),
@@ -246,8 +247,10 @@ pub fn fractional<'b, 'v>(value: CowVal<'b, 'v>) -> CowVal<'b, 'v> {
 
 pub fn divide(dividend: &BigDecimal, divisor: &BigDecimal) -> BigDecimal {
     match dividend / divisor {
-        long if long.digits() > QUOTIENT_DIGITS => long.with_prec(QUOTIENT_DIGITS),
-        short => short,
+        short if short.digits() <= QUOTIENT_DIGITS => short,
+        // The library would cut a negative number, and not round it.
+        long if long.is_negative() => -(-long).with_prec(QUOTIENT_DIGITS),
+        long => long.with_prec(QUOTIENT_DIGITS),
     }
 }
 

@@ -60,6 +60,8 @@ fn expressions_read_every_type_of_field_and_keep_decimals_exact() {
             r#"[1,1.5,0.1,1,"0.10"]"#,
         ),
         ("decimal('1.10') + decimal(2)", "3.10"),
+        ("decimal(5) - decimal('0.00')", "5.00"),
+        ("decimal(-2) / 3", "-0.6666666666666666666666666667"),
         ("path.matches('^/api/v[0-9]$') && matches(path, 'v1') && !path.contains('x')", "true"),
         ("path.split('/').join('-').replace('api', 'x').upperAscii()", r#""-X-V1""#),
         (

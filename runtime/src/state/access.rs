@@ -85,18 +85,19 @@ impl Access<'_> {
         loop {
             while let Some(key) = cursor.keys.last() {
                 let table = self.task.keyed::<C>(self.name)?;
-                let stored = table.stored_key(key.located(), self.now)?;
+                let stored = table.stored_key(key.located(), self.now);
                 if table.gauge.is_due() {
                     self.task.keep_within_limit(self.now);
                 }
+                let stored = self.task.note_failure(stored)?;
                 cursor.keys.pop();
                 if stored.is_some() {
                     return Ok(stored);
                 }
             }
             let Some(from) = cursor.next_page else { return Ok(None) };
-            (cursor.keys, cursor.next_page) =
-                self.task.keyed::<C>(self.name)?.page_of_keys(from)?;
+            let page = self.task.keyed::<C>(self.name)?.page_of_keys(from);
+            (cursor.keys, cursor.next_page) = self.task.note_failure(page)?;
         }
     }
 }

@@ -114,32 +114,46 @@ impl Source<'_> {
         Slot::stored(payload).map(Some)
     }
 
-    /// Shows the stored items from `start` on, until `take` returns false. Returns whether all came.
+    /// Shows the stored items within bounds, until `take` returns false.
     fn each<K: ItemKey>(
         &mut self,
-        start: Bound<&K>,
+        (start, end): (Bound<&K>, Bound<&K>),
         mut take: impl FnMut(K, Payload<'_>) -> Result<bool>,
-    ) -> Result<bool> {
+    ) -> Result<Ending> {
         let prefix = self.owner.prefix();
         let mut from = prefix.clone();
         if let Included(key) | Excluded(key) = start {
             key.write(&mut from);
         }
         let mut scan = self.runs.scan(&from, self.owner.last_head())?;
+        let mut dead = 0;
         while let Some(record) = scan.next()? {
             let Some(item) = record.key.strip_prefix(&*prefix) else { break };
-            let Some(payload) = record.value.map(Payload::parse).transpose()? else { continue };
-            let key = K::read(item, payload.types).ok_or_else(malformed)?;
-            if self.expiry.has_passed(payload.written_ms) || !(start, Unbounded).contains(&key) {
-                continue;
+            let payload = record.value.map(Payload::parse).transpose()?;
+            let key = K::read(item, payload.map_or(&[], |it| it.types)).ok_or_else(malformed)?;
+            if !(Unbounded, end).contains(&key) {
+                return Ok(Ending::Stopped);
             }
+            let payload = payload.filter(|it| !self.expiry.has_passed(it.written_ms));
+            let Some(payload) = payload.filter(|_| (start, Unbounded).contains(&key)) else {
+                dead += 1;
+                continue;
+            };
             self.owner.learn(payload.types);
             if !take(key, payload)? {
-                return Ok(false);
+                return Ok(Ending::Stopped);
             }
         }
-        Ok(true)
+        Ok(Ending::Exhausted { dead })
     }
+}
+
+enum Ending {
+    Stopped,
+    /// All items have come. So many were deleted or had expired.
+    Exhausted {
+        dead: usize,
+    },
 }
 
 /// How far the cache has every item.
@@ -176,6 +190,8 @@ pub(super) struct Items<K, T> {
     removed: BTreeSet<K>,
     changed: Changed<K>,
     pub known: Known<K>,
+    /// Whether it would take long to find out again that there are no items.
+    has_many_tombstones: bool,
     /// The heap memory of the keys and values above.
     heap: usize,
 }
@@ -190,7 +206,14 @@ enum Changed<K> {
 impl<K: ItemKey, T: StateValue> Items<K, T> {
     pub fn new(known: Known<K>) -> Self {
         let changed = Changed::These(Vec::new());
-        Self { live: BTreeMap::new(), removed: BTreeSet::new(), changed, known, heap: 0 }
+        Self {
+            live: BTreeMap::new(),
+            removed: BTreeSet::new(),
+            changed,
+            known,
+            has_many_tombstones: false,
+            heap: 0,
+        }
     }
 
     /// About how many records a flush of the changes would write.
@@ -203,7 +226,7 @@ impl<K: ItemKey, T: StateValue> Items<K, T> {
     }
 
     pub fn is_vacant(&self) -> bool {
-        self.live.is_empty() && self.removed.is_empty()
+        self.live.is_empty() && self.removed.is_empty() && !self.has_many_tombstones
     }
 
     pub fn weight(&self) -> usize {
@@ -234,9 +257,6 @@ impl<K: ItemKey, T: StateValue> Items<K, T> {
 
     /// Makes sure that an item is cached, if there is one.
     pub fn fetch(&mut self, key: &K, source: &mut Source<'_>) -> Result<()> {
-        if self.known == Known::Nothing {
-            self.read_page(source)?;
-        }
         if self.known.covers(key) || self.live.contains_key(key) || self.removed.contains(key) {
             return Ok(());
         }
@@ -331,7 +351,7 @@ impl<K: ItemKey, T: StateValue> Items<K, T> {
         if is_empty || limit == 0 {
             return Ok(Vec::new());
         }
-        if start == Unbounded || self.known == Known::Nothing {
+        if start == Unbounded {
             self.fetch_first(source)?;
         }
         let expiry = source.expiry;
@@ -348,10 +368,7 @@ impl<K: ItemKey, T: StateValue> Items<K, T> {
         };
         let mut wanted = limit;
         let start = if start == Unbounded || is_known(start) { frontier } else { start };
-        source.each(start, |key, payload| {
-            if !(Unbounded, end).contains(&key) {
-                return Ok(false);
-            }
+        source.each((start, end), |key, payload| {
             if !self.live.contains_key(&key) && !self.removed.contains(&key) {
                 found.push((key, payload.typed()?));
                 wanted -= 1;
@@ -368,7 +385,7 @@ impl<K: ItemKey, T: StateValue> Items<K, T> {
         let Some(frontier) = known.frontier() else { return Ok(()) };
         let mut left = if known == Known::Nothing { FIRST_PAGE } else { PAGE };
         let heap_limit = self.heap + PAGE_BYTES;
-        let has_all = source.each(frontier, |key, payload| {
+        let ending = source.each((frontier, Unbounded), |key, payload| {
             if !self.live.contains_key(&key) && !self.removed.contains(&key) {
                 let slot = Slot::stored(payload)?;
                 self.heap += key.heap_weight() + slot.weight();
@@ -381,8 +398,9 @@ impl<K: ItemKey, T: StateValue> Items<K, T> {
             }
             Ok(goes_on)
         })?;
-        if has_all {
+        if let Ending::Exhausted { dead } = ending {
             self.known = Known::All;
+            self.has_many_tombstones |= dead > FIRST_PAGE;
         }
         Ok(())
     }

@@ -88,7 +88,7 @@ impl<T: StateValue> Slot<T> {
         self.is_stored = true;
     }
 
-    fn weigh(&mut self) {
+    pub fn weigh(&mut self) {
         self.weight = self.value.as_ref().map_or(0, heap_weight).try_into().unwrap_or(u32::MAX);
     }
 }

@@ -16,7 +16,7 @@ use super::memory::Share;
 use super::sorted::{Listing, Storage};
 use super::table::{LARGE_WEIGHT, Table};
 use super::timers::{Domain, Timer, Timers};
-use crate::{Error, Result, Timestamp, Value};
+use crate::{Error, ErrorKind, Result, Timestamp, Value};
 
 /// Caches that weigh more than this are freed on a thread, so that a rollback need not wait.
 const SLOW_TO_FREE: usize = 4 << 20;
@@ -39,6 +39,8 @@ enum Health {
     Sound,
     /// The disk has refused what had to leave memory, so the task must take no more input.
     Overfull,
+    /// A read has failed, perhaps in the middle of a change, so only a rollback makes the state sound.
+    Torn(Error),
     /// A value cannot be stored, for this reason. No checkpoint may follow.
     Unstorable(String),
 }
@@ -85,7 +87,23 @@ impl TaskState {
         if table.gauge.is_due() {
             self.keep_within_limit(now);
         }
+        self.note_failure(result)
+    }
+
+    #[inline]
+    pub(super) fn note_failure<R>(&mut self, result: Result<R>) -> Result<R> {
+        if let Err(error) = &result
+            && error.kind() == ErrorKind::Outage
+        {
+            self.health = Health::Torn(error.clone());
+        }
         result
+    }
+
+    /// Why the task has to roll back, if it has to.
+    #[inline]
+    pub fn torn_by(&self) -> Option<&Error> {
+        if let Health::Torn(error) = &self.health { Some(error) } else { None }
     }
 
     pub fn put_timer(
@@ -133,7 +151,7 @@ impl TaskState {
         if self.tables.iter_mut().any(|(_, table)| table.gauge().is_due()) {
             self.keep_within_limit(now);
         }
-        found.transpose()
+        self.note_failure(found.transpose())
     }
 
     /// What each state has for a key.

@@ -12,7 +12,7 @@ use crate::Result;
 /// [`Collector::state`](crate::Collector::state).
 ///
 /// Any call can fail, and lends a value only for the length of a closure. An undeclared state, or a
-/// key that belongs to another task, is a fatal error. A file that cannot be read is an outage.
+/// key that belongs to another task, is a fatal error. A file that cannot be read rolls back.
 #[derive(derive_more::Debug)]
 #[debug("StateView({access:?})")]
 pub struct StateView<'a, T> {
@@ -49,7 +49,11 @@ impl<'a, T: StateValue> StateView<'a, T> {
 
     /// Sets the key's value.
     pub fn put(&mut self, key: &impl AsKey, value: T) -> Result<()> {
-        self.modify(key, |place| *place = Some(value))
+        self.access.write(key, |slot: &mut Slot<T>, source| {
+            slot.change(source.expiry, |place| *place = Some(value));
+            slot.weigh();
+            Ok(())
+        })
     }
 
     /// Changes the key's value, which starts as the default.

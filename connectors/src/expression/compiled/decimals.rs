@@ -1,4 +1,4 @@
-//! Arithmetic in 128 bits. Each result has the digits and the scale that `BigDecimal` gives.
+//! Arithmetic in 128 bits. Each result has the digits and the scale that the interpreter gives.
 
 use storm_runtime::internal::rule::Fixed;
 
@@ -27,9 +27,6 @@ pub fn calculate(operator: Operator, left: Fixed, right: Fixed) -> Option<Fixed>
     };
     match operator {
         Operator::Add => aligned(i128::checked_add),
-        // The scale of a zero does not count in a difference.
-        Operator::Subtract if right.digits == 0 => Some(left),
-        Operator::Subtract if left.digits == 0 => negate(right),
         Operator::Subtract => aligned(i128::checked_sub),
         Operator::Multiply => {
             new(left.digits.checked_mul(right.digits)?, (left.scale + right.scale).into())
@@ -62,11 +59,8 @@ pub fn divide(dividend: Fixed, divisor: Fixed) -> Option<Fixed> {
         rest %= by;
         scale += 1;
     }
-    // `BigDecimal` rounds the last digit of a positive quotient, and cuts that of a negative one.
-    match (dividend.digits < 0) == (divisor.digits < 0) {
-        true => new(quotient as i128 + i128::from(rest >= by - rest), scale),
-        false => new(-(quotient as i128), scale),
-    }
+    let rounded = quotient as i128 + i128::from(rest >= by - rest);
+    new(if (dividend.digits < 0) == (divisor.digits < 0) { rounded } else { -rounded }, scale)
 }
 
 /// Rounds to so many places, with halves going away from zero.

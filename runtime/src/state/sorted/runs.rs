@@ -1,5 +1,6 @@
 //! The runs of one state of one task, and the merges that are under way among them.
 
+use std::iter::successors;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +18,7 @@ use crate::{Error, Result};
 
 /// The most threads that merge in one worker.
 const MAX_MERGING: usize = 3;
-/// A task with more runs than this that wait for a thread merges them itself, which slows its input.
+/// A task with more runs than this that wait for a thread merges the newest itself, which slows its input.
 const MAX_WAITING_RUNS: usize = 32;
 /// The wait after a merge has failed.
 const RETRY_MS: u64 = 10_000;
@@ -55,6 +56,11 @@ struct Run {
 struct Merge {
     id: u64,
     progress: Receiver<Progress>,
+}
+
+enum Runner {
+    Task,
+    Thread(MergePermit),
 }
 
 impl Run {
@@ -163,16 +169,25 @@ impl Runs {
         self.take_progress(expiry.now_ms);
         while expiry.now_ms >= self.merge_not_before_ms {
             let sizes: Vec<_> = self.runs.iter().map(Run::size).collect();
-            let Some(first) = merge::plan(&sizes, self.first_free()) else { break };
-            if !self.start_merge(first, expiry) {
-                break;
+            let first_free = self.first_free();
+            // Where a merge has to wait, one of fewer runs may still be possible.
+            let plan = |from| merge::plan(&sizes, from);
+            let plans: Vec<_> = successors(plan(first_free), |first| plan(first + 1)).collect();
+            let is_overdue = sizes.len() - first_free > MAX_WAITING_RUNS;
+            match plans.iter().find_map(|&first| Some((first, self.runner_for(first)?))) {
+                Some((first, runner)) => self.start_merge(first, runner, expiry),
+                None if is_overdue && let Some(&least @ 1..) = plans.last() => {
+                    self.start_merge(least, Runner::Task, expiry);
+                }
+                None => break,
             }
         }
     }
 
     /// Starts to merge all runs, so that what has expired goes. Returns whether that was possible.
     pub fn purge(&mut self, expiry: Expiry) -> bool {
-        self.runs.is_empty() || (self.merges.is_empty() && self.start_merge(0, expiry))
+        let runner = self.runner_for(0).filter(|_| self.merges.is_empty());
+        runner.map(|runner| self.start_merge(0, runner, expiry)).is_some()
     }
 
     fn parts(&self) -> impl Iterator<Item = &Part> {
@@ -183,19 +198,17 @@ impl Runs {
         self.runs.iter().rposition(|run| run.merge.is_some()).map_or(0, |last| last + 1)
     }
 
-    /// Returns whether the merge has started.
-    fn start_merge(&mut self, first: usize, expiry: Expiry) -> bool {
+    /// Who can merge the runs from `first` on, if anyone can now.
+    fn runner_for(&self, first: usize) -> Option<Runner> {
+        match self.runs[first..].iter().map(Run::size).sum::<Size>().bytes {
+            bytes if bytes <= self.storage.sizes.inline_merge => Some(Runner::Task),
+            bytes if !self.storage.has_room_to_merge(bytes) => None,
+            _ => MergePermit::take(&self.storage).map(Runner::Thread),
+        }
+    }
+
+    fn start_merge(&mut self, first: usize, runner: Runner, expiry: Expiry) {
         let inputs = &self.runs[first..];
-        let bytes = inputs.iter().map(Run::size).sum::<Size>().bytes;
-        let is_small = bytes <= self.storage.sizes.inline_merge;
-        if !is_small && !self.storage.has_room_to_merge(bytes) {
-            return false;
-        }
-        let is_overdue = self.runs.len() - self.first_free() > MAX_WAITING_RUNS;
-        let thread = if is_small { None } else { MergePermit::take(&self.storage) };
-        if thread.is_none() && !is_small && !is_overdue {
-            return false;
-        }
         let job = Job {
             layout: self.layout,
             inputs: inputs.iter().map(|run| run.parts.clone()).collect(),
@@ -203,9 +216,9 @@ impl Runs {
             purge: (first == 0).then_some(expiry),
         };
         let (sender, progress) = mpsc::channel();
-        match thread {
-            None => job.run(&sender),
-            Some(permit) => {
+        match runner {
+            Runner::Task => job.run(&sender),
+            Runner::Thread(permit) => {
                 // If no thread starts, the channel closes, which counts as a failed merge.
                 let _ = std::thread::Builder::new().name("merge".into()).spawn(move || {
                     job.run(&sender);
@@ -219,7 +232,6 @@ impl Runs {
         self.runs.insert(first, Run { parts: Vec::new(), merge: None });
         self.runs[first..].iter_mut().for_each(|run| run.merge = Some(id));
         self.take_progress(expiry.now_ms);
-        true
     }
 
     fn take_progress(&mut self, now_ms: u64) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::BoltExecutor;
 use super::failures::Failure;
-use crate::engine::checkpoint_shared::{ExecutorSnapshot, Resume, TaskShare};
+use crate::engine::checkpoint_shared::{ExecutorSnapshot, Resume, RollbackCause, TaskShare};
 use crate::engine::executor::{ExecutorInit, Recoverable, RunState};
 use crate::engine::failure::policy::Hook;
 use crate::engine::routing::outbox::Outbox;
@@ -100,6 +100,13 @@ impl BoltExecutor {
         }
     }
 
+    /// Rolls back if a task's state could not be read. Returns whether it does.
+    pub(super) fn roll_back_torn_state(&mut self) -> bool {
+        let mut states = self.out.states.iter().enumerate();
+        let torn = states.find_map(|(at, state)| Some((at, state.torn_by()?.clone())));
+        torn.map(|(at, error)| self.roll_back(at, RollbackCause::Outage, &error)).is_some()
+    }
+
     /// Deals with an error of a task's state that came outside any call of the bolt.
     pub(super) fn state_failed(&mut self, at: usize, error: Error) {
         self.hook_failed(at, (Hook::Snapshot, "state"), &Failure { error, had_effects: false });
@@ -187,6 +194,9 @@ impl BoltExecutor {
         let mut all_entries = Vec::new();
         for at in 0..self.tasks.len() {
             all_entries.push(self.take_entries(at, number)?);
+        }
+        if self.roll_back_torn_state() {
+            return None;
         }
         // What other threads have emitted by now comes from inputs that the checkpoint covers.
         self.serve_settlements();

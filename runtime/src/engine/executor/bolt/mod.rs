@@ -162,7 +162,7 @@ impl Executor for BoltExecutor {
         }
 
         // 7. Snapshot at a barrier. That must follow every effect of the inputs before it.
-        worked |= self.serve_barrier(now);
+        worked |= self.roll_back_torn_state() || self.serve_barrier(now);
         if worked {
             self.report_successes();
         }
