@@ -14,7 +14,7 @@ use super::client::{
     Consumer, Listener, REQUEST_TIME, classify, create, partitions, poll_listener,
 };
 use super::committer::Committer;
-use super::positions::{Offsets, Position, Positions, Split, is_another_topic};
+use super::positions::{FirstCounts, Offsets, Position, Positions, Split, is_another_topic};
 use super::start::{Known, Signature, first_offset, task_of};
 use super::{KafkaStart, grants};
 use crate::background::{BackgroundThread, Monitor};
@@ -36,6 +36,8 @@ pub struct MetadataShared {
     pub found: Offsets,
     /// The id of each topic. A new one comes together with the partitions `found` in that topic.
     pub topic_ids: Vec<Option<String>>,
+    /// Each topic's [`Signature::partitions`], once that is known.
+    pub first_counts: FirstCounts,
     /// The offset of each partition's oldest record.
     pub starts: Offsets,
     /// The offset after each partition's last record.
@@ -63,12 +65,14 @@ pub struct MetadataConfig {
     pub topics: Vec<String>,
     pub start: KafkaStart,
     pub stored: Positions,
+    pub stored_first_counts: FirstCounts,
 }
 
 impl MetadataThread {
     pub fn start(client: Consumer, config: MetadataConfig) -> Result<Self> {
         let monitor = Arc::new(Monitor::<MetadataShared>::default());
         monitor.state.lock().topic_ids = vec![None; config.topics.len()];
+        monitor.state.lock().first_counts.clone_from(&config.stored_first_counts);
         let name = format!("{}[kafka]", config.context.component().id());
         let client = Arc::new(client);
         let metadata_loop = MetadataLoop {
@@ -265,6 +269,7 @@ impl MetadataLoop {
             shared.has_all_partitions = false;
         }
         shared.topic_ids[topic].clone_from(&self.topic_ids[topic]);
+        shared.first_counts.extend(self.first_counts[topic].map(|count| (topic, count)));
         shared.starts.extend(starts);
         shared.ends.extend(ends);
         shared.found.extend(found);
@@ -338,6 +343,9 @@ impl MetadataLoop {
             stored.keys().filter(|split| split.0 == topic).map(|it| it.1 as usize + 1);
         let is_signed = committed.values().any(|(_, own)| *own);
         let stored_count = stored_count.max().filter(|_| !is_signed);
+        // After a rollback, the checkpoint may be of an earlier submission than the group's offsets.
+        let stored_first = self.config.stored_first_counts.get(&topic).copied();
+        let first_count = first_count.min(stored_first.unwrap_or(usize::MAX));
         self.first_counts[topic] = Some(stored_count.unwrap_or(count).min(first_count));
         if is_outdated && first_count > 0 {
             self.start_over(topic);

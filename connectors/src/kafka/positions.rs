@@ -8,6 +8,8 @@ use storm_runtime::{Entries, Result};
 pub type Split = (usize, i32);
 pub type Offsets = BTreeMap<Split, i64>;
 pub type Positions = BTreeMap<Split, Position>;
+/// By a topic's place, how many partitions it had when the spout first saw it.
+pub type FirstCounts = BTreeMap<usize, usize>;
 
 /// An offset, and the id of the topic that it belongs to, where that is known.
 #[derive(Debug, Clone, PartialEq)]
@@ -50,4 +52,21 @@ pub fn write<'a>(
         entries.put(name, &position.offset)?;
     }
     Ok(())
+}
+
+pub fn read_first_counts(restored: &Entries, topics: &[String]) -> Result<FirstCounts> {
+    let mut counts = FirstCounts::new();
+    for (place, topic) in topics.iter().enumerate() {
+        counts.extend(restored.get::<usize>(&format!("{topic}/partitions"))?.map(|it| (place, it)));
+    }
+    Ok(counts)
+}
+
+pub fn write_first_counts(
+    entries: &mut Entries,
+    topics: &[String],
+    counts: &FirstCounts,
+) -> Result<()> {
+    let name = |place: usize| format!("{}/partitions", topics[place]);
+    counts.iter().try_for_each(|(place, count)| entries.put(name(*place), count))
 }

@@ -114,6 +114,7 @@ impl Task {
             topics: topics.clone(),
             start: options.start,
             stored: stored.clone(),
+            stored_first_counts: positions::read_first_counts(&context.restored(), &topics)?,
         };
         let tasks = component.tasks().len();
         stored.retain(|&(topic, it), _| task_of(topic, it, tasks) == context.task_index());
@@ -471,6 +472,7 @@ impl Task {
         }
         let positions = self.positions();
         positions::write(entries, &self.topics, positions.iter().chain(&self.stored))?;
+        positions::write_first_counts(entries, &self.topics, &self.metadata.shared().first_counts)?;
         if self.snapshots.len() == SNAPSHOTS_KEPT {
             self.snapshots.pop_front();
         }
