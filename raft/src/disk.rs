@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use sled::IVec;
 
 use crate::Store;
+use crate::reserve::Reserve;
 
 /// The segment size is fixed when a store is created. A leaf of 16 of the largest values fits in a
 /// quarter of it.
@@ -59,6 +60,7 @@ pub struct SledDisk {
     data_file: File,
     /// The seal's file stays open, so that a write needs no new descriptor and no more room.
     seal_file: Mutex<Option<File>>,
+    reserve: Option<Reserve>,
 }
 
 impl SledDisk {
@@ -74,7 +76,17 @@ impl SledDisk {
         for path in [&folder.join("conf"), folder] {
             File::open(path)?.sync_all()?;
         }
-        Ok(Self { folder: folder.to_owned(), tree, data_file, seal_file: Mutex::default() })
+        let seal_file = Mutex::default();
+        Ok(Self { folder: folder.to_owned(), tree, data_file, seal_file, reserve: None })
+    }
+
+    pub fn with_reserve(self) -> io::Result<Self> {
+        Ok(Self { reserve: Some(Reserve::open(&self.folder)?), ..self })
+    }
+
+    fn make_room(&self) {
+        // Not every filesystem can reserve room, and a write that finds none says so itself.
+        let _ = self.reserve.as_ref().map(Reserve::adjust);
     }
 }
 
@@ -88,6 +100,7 @@ impl Disk for SledDisk {
     }
 
     fn write(&self, batch: Batch) -> io::Result<()> {
+        self.make_room();
         // One insert is atomic by itself, and unlike a batch does not lock readers out.
         if let [(key, Some(value))] = &batch[..] {
             self.tree.insert(key, value)?;
@@ -104,6 +117,7 @@ impl Disk for SledDisk {
     }
 
     fn sync(&self) -> io::Result<()> {
+        self.make_room();
         self.tree.flush()?;
         self.data_file.sync_data()
     }

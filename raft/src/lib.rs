@@ -15,6 +15,7 @@ mod membership;
 mod network;
 mod offline;
 mod replica;
+mod reserve;
 mod seal;
 mod status;
 mod store;

@@ -68,7 +68,7 @@ impl Store {
             // This seal tells a first start that was cut short from a store that lost everything.
             blank.write_new(folder)?;
         }
-        let disk = SledDisk::open(folder)?;
+        let disk = SledDisk::open(folder)?.with_reserve()?;
         Self::on_disk(Arc::new(disk), Seal::read(folder)?.unwrap_or(blank))
     }
 

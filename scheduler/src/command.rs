@@ -111,6 +111,8 @@ pub enum Action {
 
     // Nodes propose these for their workers. `Invalid` and `NotFound` are final.
     Commit(Commit),
+    /// Makes each of the commits that would not be refused by itself.
+    CommitAll(Vec<Commit>),
     RollBack {
         asker: Asker,
         from: Option<AttemptId>,

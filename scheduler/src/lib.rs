@@ -15,6 +15,7 @@ mod executor_assignment;
 mod explain;
 mod history;
 pub mod limits;
+mod locality;
 mod nimbus;
 mod plan;
 pub mod simulation;
@@ -30,6 +31,7 @@ pub use command::{
     Action, Asker, Assign, Cause, Command, Commit, Deploy, LevelChange, Rebalance, Refusal, Reply,
 };
 pub use history::{Deployment, HISTORY_LEVEL, History, Origin, Version};
+pub use locality::{LocalState, Locality};
 pub use nimbus::{
     HEARTBEAT_INTERVAL, Heartbeat, NODE_TIMEOUT, Nimbus, Now, Progress, ProgressKey, TICK_INTERVAL,
 };

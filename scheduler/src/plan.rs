@@ -1,12 +1,13 @@
 //! Placement: compares where workers are with where they can be, and yields the difference.
 //!
-//! Equal states give equal plans, and once plans have been applied there is nothing left to plan.
+//! Equal inputs give equal plans, and once plans have been applied there is nothing left to plan.
 //! A healthy worker moves only in a rebalance. No topology takes a slot from another.
 
 use std::cmp::Reverse;
 
 use crate::command::{Assign, Cause};
 use crate::executor_assignment::Pools;
+use crate::locality::{Locality, Nearness};
 use crate::slots::Slots;
 use crate::state::ClusterState;
 use crate::topology::{Definition, Slot, Status, Topology};
@@ -16,7 +17,11 @@ use crate::topology::{Definition, Slot, Status, Topology};
 ///
 /// Lost workers are served first, then new topologies, and last those that would grow. Among
 /// equals, the oldest topology is first.
-pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> Vec<Assign> {
+pub fn plan(
+    state: &ClusterState,
+    wait_is_over: &dyn Fn(&Topology) -> bool,
+    locality: &Locality<'_>,
+) -> Vec<Assign> {
     let mut slots = Slots::new(state);
     let mut work: Vec<(Cause, &Topology)> = (state.topologies())
         .filter_map(|topology| Some((need(&slots, topology, wait_is_over)?, topology)))
@@ -30,7 +35,9 @@ pub fn plan(state: &ClusterState, wait_is_over: &dyn Fn(&Topology) -> bool) -> V
         let after = topology.after_pause().filter(|_| cause == Cause::Rebalance);
         let (definition, aim) =
             after.as_ref().map_or((&topology.definition, cause), |(next, aim)| (next, *aim));
-        let workers = Draft::new(&mut slots, topology, definition).complete(aim);
+        let nearness = locality.of(&topology.checkpoints.lineage);
+        let draft = Draft { nearness, ..Draft::new(&mut slots, topology, definition) };
+        let workers = draft.complete(aim);
         let before = topology.workers.iter().map(|worker| (worker.pool, worker.slot));
         if cause == Cause::Rebalance || !before.eq(workers.iter().copied()) {
             let basis = topology.revision;
@@ -94,13 +101,20 @@ struct Draft<'a, 'b> {
     workers: Vec<Worker>,
     /// How many of these workers each host has.
     own: Vec<usize>,
+    nearness: Nearness,
 }
 
 impl<'a, 'b> Draft<'a, 'b> {
     /// Starts from the present placements, less the slots that are gone.
     fn new(slots: &'a mut Slots<'b>, topology: &Topology, definition: &'a Definition) -> Self {
         let own = vec![0; slots.hosts.len()];
-        let mut draft = Self { slots, pools: Pools::new(definition), workers: Vec::new(), own };
+        let mut draft = Self {
+            slots,
+            pools: Pools::new(definition),
+            workers: Vec::new(),
+            own,
+            nearness: Nearness::default(),
+        };
         for (index, worker) in topology.workers.iter().enumerate() {
             let place = worker.slot.and_then(|slot| Some((draft.slots.index(slot.node)?, slot)));
             draft.workers.push(Worker { pool: worker.pool, place });
@@ -176,7 +190,7 @@ impl<'a, 'b> Draft<'a, 'b> {
             (worker.pool == 0, worker.place.is_some(), hosts.count())
         });
         for index in unplaced {
-            if let Some(host) = self.best_host(self.workers[index].pool) {
+            if let Some(host) = self.best_host(self.workers[index].pool, Some(index)) {
                 self.place_on(index, host);
             }
         }
@@ -231,7 +245,7 @@ impl<'a, 'b> Draft<'a, 'b> {
             let load =
                 |pool: u16| self.pools.executors(pool) * 1024 / (sizes[usize::from(pool)] + 1);
             let Some(&pool) = open.iter().max_by_key(|&&pool| load(pool)) else { return };
-            match self.best_host(pool) {
+            match self.best_host(pool, Some(self.workers.len())) {
                 Some(host) => {
                     sizes[usize::from(pool)] += 1;
                     self.workers.push(Worker { pool, place: None });
@@ -246,7 +260,7 @@ impl<'a, 'b> Draft<'a, 'b> {
     /// first that of this topology's workers, then that of all workers.
     fn balance(&mut self) {
         loop {
-            let best: Vec<_> = self.pools.all().map(|pool| self.best_host(pool)).collect();
+            let best: Vec<_> = self.pools.all().map(|pool| self.best_host(pool, None)).collect();
             let gains = (0..self.workers.len()).filter_map(|index| {
                 let to = best[usize::from(self.workers[index].pool)]?;
                 let after = (self.own[to] + 1, self.slots.hosts[to].used + 1);
@@ -259,10 +273,13 @@ impl<'a, 'b> Draft<'a, 'b> {
         }
     }
 
-    fn best_host(&self, pool: u16) -> Option<usize> {
+    /// Among the hosts with the fewest of these workers, it is the nearest to the files of `worker`,
+    /// and then the emptiest.
+    fn best_host(&self, pool: u16, worker: Option<usize>) -> Option<usize> {
         (0..self.own.len()).filter(|&host| self.has_room(pool, host)).min_by_key(|&index| {
             let host = &self.slots.hosts[index];
-            (self.own[index], host.used, Reverse(host.free.len()))
+            let nearness = worker.map(|worker| self.nearness.of(host.node.id, worker));
+            (self.own[index], Reverse(nearness), host.used, Reverse(host.free.len()))
         })
     }
 

@@ -107,8 +107,10 @@ impl Simulation {
             workers.extend(&self.lingering);
             let seen = self.state.revision();
             let progress = Vec::from_iter(self.progress.clone());
-            self.nimbus
-                .heartbeat(Heartbeat { node, seen, workers, out_of_disk, progress }, self.now());
+            self.nimbus.heartbeat(
+                Heartbeat { node, seen, workers, out_of_disk, progress, states: Vec::new() },
+                self.now(),
+            );
         }
     }
 

@@ -328,7 +328,7 @@ impl ClusterState {
     pub fn orders(&self, topology: &Topology) -> Orders {
         let levels = topology.log_levels.iter();
         Orders {
-            active: topology.status == Status::Active,
+            active: topology.status == Status::Active && topology.checkpoints.halted.is_none(),
             assignment: self.assignment(topology),
             log_levels: levels.map(|(logger, set)| (logger.clone(), set.level.clone())).collect(),
             attempt: topology.checkpoints.attempt,

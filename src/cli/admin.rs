@@ -166,6 +166,12 @@ pub fn recover(args: RecoverArgs) -> anyhow::Result<()> {
 
 fn report(done: &str, outcome: &Outcome, folder: &Path) {
     warn_of_losses(&outcome.without_bundle, &outcome.without_checkpoint);
+    for name in &outcome.spread {
+        output::note(&format!(
+            "warning: this node has only some of the checkpoint files of `{name}`, which is halted \
+             until nodes with the others have joined. Keep `checkpoints` in their data folders"
+        ));
+    }
     for name in &outcome.stepped_back {
         output::note(&format!(
             "warning: this node lacks the last checkpoint of `{name}`, so it starts from the one \

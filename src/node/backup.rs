@@ -25,7 +25,7 @@ use super::cluster::{Cluster, Replica};
 use super::folder::{DataFolder, how_to_clear, random_id};
 use super::membership::heal;
 use super::state::{Replicated, command};
-use super::storage::{BlobFolder, BlobReplicator, BlobStore, Files, LineageStore, hash_of};
+use super::storage::{BlobFolder, BlobReplicator, BlobStore, COPIES, Files, LineageStore, hash_of};
 use crate::bundle::MAX_BUNDLE_BYTES;
 use crate::clock::unix_ms;
 
@@ -34,9 +34,7 @@ pub(super) const HEADER_FILE: &str = "backup.json";
 const STATE_FILE: &str = "state";
 const CHECKPOINTS: &str = "checkpoints/";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// How long other nodes keep a checkpoint's files for a backup to copy them.
-const LEASE: Duration = Duration::from_secs(120);
-const MAX_TRIES: u32 = 3;
+const MAX_TRIES: u32 = 5;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
@@ -60,6 +58,8 @@ pub struct Outcome {
     pub without_checkpoint: Vec<String>,
     /// The topologies that start from the checkpoint before their latest, which this node lacked.
     pub stepped_back: Vec<String>,
+    /// The topologies whose checkpoints were spread over nodes, of which this one has only a share.
+    pub spread: Vec<String>,
 }
 
 fn lineages(state: &ClusterState) -> Vec<&str> {
@@ -107,7 +107,7 @@ pub(super) async fn take(cluster: &Cluster, replicator: &BlobReplicator) -> Resu
         file.rewind().map_err(cannot_store)?;
         return Ok(file);
     }
-    Err(ApiError::unavailable("this node cannot keep up with the checkpoints; ask a voter"))
+    Err(ApiError::unavailable("this node cannot keep up with the checkpoints; ask another"))
 }
 
 /// Gets sound copies of all the files of a checkpoint, which stay until the result is dropped.
@@ -118,7 +118,8 @@ pub(super) async fn hold_whole(
     let lineage = replicator.store().lineage(named.lineage).ok()?;
     let files = lineage.hold(&replicator.files_of(&lineage, named.manifest).await.ok()?);
     files.iter().for_each(|&file| lineage.blobs.reverify(file));
-    replicator.fetch_missing(&lineage.blobs, &files, LEASE).await.ok()?;
+    let fetch = replicator.fetch_missing(&lineage.blobs, &files, Duration::ZERO);
+    replicator.while_leased(&lineage.blobs, &files, fetch).await.ok()?;
     Some((lineage, files))
 }
 
@@ -262,7 +263,12 @@ pub fn recover(data_dir: &Path, accept_loss: bool) -> anyhow::Result<Outcome> {
         let mut replicated = Replicated::default();
         store.replay(&mut replicated as &mut dyn Machine)?;
         let state = ClusterState::clone(&replicated.get());
-        start_over(store, state, &folder.blob_store()?)
+        let was_spread = state.nodes().count() > COPIES;
+        let mut outcome = start_over(store, state, &folder.blob_store()?)?;
+        if was_spread {
+            outcome.spread = std::mem::take(&mut outcome.without_checkpoint);
+        }
+        Ok(outcome)
     };
     match folder.store()? {
         Ok(store) => recover(&store),
@@ -280,6 +286,8 @@ fn start_over(
     mut state: ClusterState,
     blobs: &BlobStore,
 ) -> anyhow::Result<Outcome> {
+    // Among more nodes, a missing file is most likely on another, and no reason to go back.
+    let had_all_files = state.nodes().count() <= COPIES;
     state.apply(command(Action::Reset))?;
     let is_whole = |lineage: &str, manifest| {
         blobs.find_lineage(lineage).is_some_and(|it| it.is_whole(manifest))
@@ -289,7 +297,7 @@ fn start_over(
         let checkpoints = &topology.checkpoints;
         let whole = [checkpoints.latest, checkpoints.previous]
             .map(|it| it.is_some_and(|it| is_whole(&checkpoints.lineage, it.manifest)));
-        if whole == [false, true] {
+        if had_all_files && whole == [false, true] {
             state.apply(command(Action::StepBack { topology: topology.id.clone() }))?;
             stepped_back.push(topology.definition.name.clone());
         }
@@ -304,5 +312,6 @@ fn start_over(
         without_bundle,
         without_checkpoint,
         stepped_back,
+        spread: Vec::new(),
     })
 }

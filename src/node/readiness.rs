@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 
 use super::cluster::{Cluster, Replica};
-use super::storage::{BlobReplicator, BlobSet};
+use super::storage::BlobReplicator;
 
 const RETRY: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -47,8 +47,8 @@ pub async fn become_ready(
         tokio::time::sleep(RETRY).await;
     }
     // The repair loops meet the same failures, and log them.
-    replicator.repair_once(BlobSet::bundles).await;
+    replicator.fetch_own_bundles().await;
     readiness.send_replace(Readiness::FetchingCheckpoints);
-    replicator.repair_once(BlobSet::checkpoints).await;
+    replicator.fetch_own_checkpoint_files().await;
     readiness.send_replace(Readiness::Ready);
 }

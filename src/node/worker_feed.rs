@@ -1,12 +1,14 @@
 //! Tells the supervisor what the cluster wants of it, and tells the leader what it has done.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use storm_scheduler::{ClusterState, Definition, Heartbeat, Stage, Status};
+use storm_scheduler::{ClusterState, Definition, Heartbeat, Progress, ProgressKey, Stage, Status};
 use storm_topology::assignment::NodeId;
 use storm_topology::ids::Revision;
+use storm_topology::state::Mode;
 use tokio::sync::watch;
 
 use super::cluster::{Cluster, Replica};
@@ -93,8 +95,40 @@ impl WorkerFeed {
         };
         let out_of_disk = self.supervisor.workers().into_iter().filter(lacks_room);
         let out_of_disk = out_of_disk.map(|worker| worker.epoch).collect();
-        let progress = self.supervisor.progress();
-        Heartbeat { node: self.cluster.node(), seen, workers, out_of_disk, progress }
+        let mut progress = self.supervisor.progress();
+        let pauses = self.pauses(&state);
+        for (key, progress) in &mut progress {
+            if let Some(why) = pauses.get(key).filter(|_| *progress == Progress::Ready) {
+                *progress = Progress::Halted(why.clone());
+            }
+        }
+        let states = self.blobs.local_states();
+        Heartbeat { node: self.cluster.node(), seen, workers, out_of_disk, progress, states }
+    }
+
+    /// The workers here whose checkpoints a full disk holds up, each with what to tell the operator.
+    /// Their topologies pause, since more state would only fill the disks further.
+    fn pauses(&self, state: &ClusterState) -> BTreeMap<ProgressKey, String> {
+        let is_full = self.blobs.is_full();
+        let pause = |worker: WorkerStatus| {
+            let topology = state.topology(&worker.topology_id)?;
+            let full = match is_full && topology.definition.mode != Mode::Off {
+                true => vec![self.cluster.peers.address().to_owned()],
+                false => self.blobs.find_lineage(&topology.checkpoints.lineage)?.full_nodes(),
+            };
+            let more = match full.len() {
+                0 => return None,
+                1 => String::new(),
+                count => format!(" and {} more", count - 1),
+            };
+            let why = format!(
+                "the disk is full on node {}{more}, so no checkpoint can be stored. The topology is \
+                 paused, loses nothing, and goes on by itself when there is room",
+                full[0]
+            );
+            Some((worker.epoch.into(), why))
+        };
+        self.supervisor.workers().into_iter().filter_map(pause).collect()
     }
 }
 

@@ -27,10 +27,8 @@ use super::trace::Trace;
 use crate::node::cluster::{Member, Replica};
 use crate::node::state::ChangeError;
 use crate::node::storage::{self, BlobPeers, BlobReplicator, BlobSet, BlobStore, Download};
-use crate::node::storage::{HeldQuery, Host, Namespace};
+use crate::node::storage::{CopyError, HeldQuery, Host, Namespace, StoreRequest};
 
-/// The first nodes vote, and any others are learners.
-pub const VOTERS: usize = 3;
 const SLOTS: u16 = 2;
 /// How long a call waits for a leader, or for a cut network, and how often it looks meanwhile.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -41,6 +39,8 @@ pub struct Cluster {
     /// Nodes are known by their index in these.
     pub ids: Vec<NodeId>,
     pub disks: Vec<Disk>,
+    /// All of a run's files are tiny, so each run has its own idea of a small one.
+    small_file_bytes: u64,
     /// Wakes the main loop.
     waker: Waker,
     inner: Mutex<Inner>,
@@ -52,6 +52,8 @@ struct Inner {
     state: Arc<ClusterState>,
     leadership: Leadership,
     nodes: Vec<Node>,
+    /// So many of the first nodes vote, and any others are learners.
+    voters: usize,
     /// Until when nothing gets from one node to another.
     cuts: BTreeMap<(usize, usize), Duration>,
     /// Proposals whose nodes have given up on them, each with the time at which it is applied.
@@ -97,6 +99,7 @@ impl Cluster {
         };
         let inner = Inner {
             nodes: (0..count).map(node).collect(),
+            voters: if count < 5 { 3 } else { 5 },
             log,
             state,
             leadership: Leadership::ElectionUntil(Duration::ZERO),
@@ -104,7 +107,18 @@ impl Cluster {
             late: Vec::new(),
         };
         let disks = (0..count).map(|node| Disk::new(root.join(node.to_string()))).collect();
-        Arc::new(Self { trace, ids, disks, waker, inner: Mutex::new(inner) })
+        let small_file_bytes = trace.random().choice([0, 400, 64 << 10]).unwrap();
+        Arc::new(Self { trace, ids, disks, small_file_bytes, waker, inner: Mutex::new(inner) })
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        let voters = self.inner.lock().voters;
+        let member = |(at, id): (usize, &NodeId)| Member {
+            id: *id,
+            address: format!("node {at}"),
+            is_voter: at < voters,
+        };
+        self.ids.iter().enumerate().map(member).collect()
     }
 
     pub fn state(&self) -> Arc<ClusterState> {
@@ -157,7 +171,8 @@ impl Cluster {
         match inner.leadership {
             Leadership::Held(leader) if !inner.may_lead(leader, now) => inner.depose(&self.trace),
             Leadership::ElectionUntil(until) if now >= until => {
-                let able: Vec<_> = (0..VOTERS).filter(|node| inner.may_lead(*node, now)).collect();
+                let able: Vec<_> =
+                    (0..inner.voters).filter(|node| inner.may_lead(*node, now)).collect();
                 let elected = self.trace.random().choice(able);
                 if let Some(leader) = elected {
                     self.trace.note(format_args!("node {leader} leads"));
@@ -209,6 +224,7 @@ impl Cluster {
         let view = Arc::new(View { node, cluster: Arc::downgrade(self) });
         let disk = &self.disks[node];
         let store = BlobStore::open(disk.bundles(), disk.checkpoints(), view.clone()).unwrap();
+        disk.note_start();
         let replicator = Arc::new(BlobReplicator::new(Arc::new(store), view.clone(), view));
         let mut tasks = JoinSet::new();
         tasks.spawn(storage::maintain(replicator.clone()));
@@ -313,7 +329,7 @@ impl Inner {
     }
 
     fn may_lead(&self, node: usize, now: Duration) -> bool {
-        (0..VOTERS).filter(|voter| self.converses(node, *voter, now)).count() > VOTERS / 2
+        (0..self.voters).filter(|voter| self.converses(node, *voter, now)).count() > self.voters / 2
     }
 
     fn reaches_leader(&self, node: usize, now: Duration) -> bool {
@@ -355,6 +371,10 @@ impl View {
 }
 
 impl Host for View {
+    fn small_file_bytes(&self) -> u64 {
+        self.cluster().small_file_bytes
+    }
+
     fn sync(&self, path: &Path) -> io::Result<()> {
         let cluster = self.cluster();
         if let Life::Up(process) = &mut cluster.inner.lock().nodes[self.node].life {
@@ -374,7 +394,11 @@ impl Host for View {
     }
 
     fn check_room(&self, _: &Path, _: u64) -> io::Result<()> {
-        Ok(())
+        let cluster = self.cluster();
+        match cluster.trace.now() < *cluster.disks[self.node].full_until.lock() {
+            true => Err(io::ErrorKind::StorageFull.into()),
+            false => Ok(()),
+        }
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
@@ -394,12 +418,7 @@ impl Replica for View {
     }
 
     fn members(&self) -> Vec<Member> {
-        let member = |(at, id): (usize, &NodeId)| Member {
-            id: *id,
-            address: format!("node {at}"),
-            is_voter: at < VOTERS,
-        };
-        self.cluster().ids.iter().enumerate().map(member).collect()
+        self.cluster().members()
     }
 
     fn state(&self) -> Arc<ClusterState> {
@@ -465,6 +484,17 @@ impl BlobPeers for View {
                 .await
                 .map_err(|error| StoreError::Unavailable(error.to_string()))?
         })
+    }
+
+    fn store<'a>(
+        &'a self,
+        to: &'a Member,
+        requests: Vec<StoreRequest>,
+    ) -> BoxFuture<'a, anyhow::Result<Vec<Result<(), CopyError>>>> {
+        let from = self.node();
+        let serve =
+            move |node: Arc<BlobReplicator>| async move { node.serve_store(requests, from).await };
+        Box::pin(self.call(to, serve))
     }
 
     fn download<'a>(

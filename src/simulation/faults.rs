@@ -31,6 +31,14 @@ pub enum Fault {
     /// As the two before, but in the middle of storing a file.
     CrashInSync,
     PowerCutInSync,
+    /// A machine loses its power, and comes back with no checkpoint files.
+    LoseDisk,
+    /// A node's copies of the committed files are overwritten.
+    DamageDisk,
+    /// A node has no room for checkpoint files for a time.
+    FillDisk,
+    /// A node is drained, or no longer is, which changes the homes of files.
+    Drain,
     /// A call between nodes, or its answer, is lost or held up.
     DropCall,
     DelayCall,
@@ -58,7 +66,7 @@ pub enum Fault {
 
 /// How likely each fault is. Those that stop the topology for long are rare, so that most faults
 /// strike one that is working.
-const WEIGHTS: [(Fault, u32); 26] = [
+const WEIGHTS: [(Fault, u32); 30] = [
     (Fault::CrashWorker, 8),
     (Fault::FreezeWorker, 8),
     (Fault::StallThread, 60),
@@ -70,6 +78,10 @@ const WEIGHTS: [(Fault, u32); 26] = [
     (Fault::PowerCut, 2),
     (Fault::CrashInSync, 2),
     (Fault::PowerCutInSync, 2),
+    (Fault::LoseDisk, 3),
+    (Fault::DamageDisk, 3),
+    (Fault::FillDisk, 10),
+    (Fault::Drain, 4),
     (Fault::DropCall, 30),
     (Fault::DelayCall, 20),
     (Fault::DelayRequest, 6),
@@ -158,6 +170,28 @@ impl Run {
             }
             Fault::CrashNode | Fault::PowerCut => {
                 return self.bring_down(node, fault).then(|| format!("node {node}"));
+            }
+            Fault::LoseDisk | Fault::DamageDisk if !self.copies.can_lose_more() => return None,
+            Fault::LoseDisk => {
+                self.bring_down(node, Fault::PowerCut).then_some(())?;
+                self.copies.lose_disk(node);
+                return Some(format!("node {node}"));
+            }
+            Fault::DamageDisk => {
+                self.copies.damage_disk(node);
+                return Some(format!("node {node}"));
+            }
+            Fault::FillDisk => {
+                *self.cluster.disks[node].full_until.lock() = trace.now() + time;
+                format!("node {node}")
+            }
+            Fault::Drain => {
+                // One node drains at a time, so that the workers have places to go to.
+                let state = self.cluster.state();
+                let drained = state.nodes().find(|it| it.draining).map(|it| it.id);
+                let node = drained.unwrap_or(self.cluster.ids[node]);
+                let action = Action::Drain { node, draining: drained.is_none() };
+                return self.cluster.request(action).then(|| format!("node {node}"));
             }
             Fault::LagReplica => {
                 self.cluster.lag(node, time);

@@ -3,9 +3,11 @@
 //! Executors, coordinators, frames, the checkpoint store, its replicator, Nimbus and the replicated
 //! state are the real ones. `cluster` stands in for Raft and the network between nodes, `disk` for
 //! what a power cut leaves, and `workers` for supervisors and TCP. `job` has the topologies,
-//! `outside` their sources and sinks, and `faults` what befalls them. See `docs/simulation.md`.
+//! `outside` their sources and sinks, and `faults` what befalls them. `copies` checks the nodes'
+//! files. See `docs/simulation.md`.
 
 mod cluster;
+mod copies;
 mod disk;
 mod faults;
 mod job;

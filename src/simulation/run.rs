@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::future::poll_fn;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use storm_scheduler::{Action, BlobId, Definition, HEARTBEAT_INTERVAL, Status, TICK_INTERVAL};
-use storm_topology::checkpoint::Manifest;
+use storm_scheduler::{Action, Definition, HEARTBEAT_INTERVAL, Status, TICK_INTERVAL};
 use storm_topology::dead_letter::DeadLetter;
 
-use super::cluster::{Cluster, VOTERS};
+use super::cluster::Cluster;
+use super::copies::Copies;
 use super::faults::{Fault, Schedule};
 use super::job::{Job, NAME};
 use super::outside::Outside;
@@ -43,8 +43,10 @@ pub struct Run {
     next_tick: Duration,
     next_heartbeat: Duration,
     next_check: Duration,
-    /// Every manifest that has been committed.
-    manifests: BTreeMap<BlobId, Manifest>,
+    pub copies: Copies,
+    /// Whether the run also waits for leases to end, and for nodes to give up the copies that they
+    /// need not keep. That takes long, so few do.
+    awaits_cleanup: bool,
     /// Whether the output was complete at the last check.
     is_complete: bool,
 }
@@ -70,7 +72,7 @@ pub fn run(seed: u64, shows_trace: bool) -> Summary {
         .await;
         Summary {
             faults: run.trace.faults(),
-            commits: run.manifests.len() as u64,
+            commits: run.copies.manifests.len() as u64,
             simulated: run.trace.now(),
             trace_hash: run.trace.finish(),
         }
@@ -79,13 +81,16 @@ pub fn run(seed: u64, shows_trace: bool) -> Summary {
 
 impl Run {
     fn new(trace: Arc<Trace>, root: &Path, waker: Waker) -> Self {
-        let nodes = VOTERS + trace.random().usize(..2);
+        let nodes = trace.random().choice([3, 3, 4, 4, 5, 6]).unwrap();
         let records = trace.random().u32(40..200);
         let outside = Outside::new(trace.clone(), records.into(), FAULTS_FOR / records);
         let job = Arc::new(Job::new(outside));
         trace.note(format_args!("{nodes} nodes, {records} records, {:?}", job.shape));
         let cluster = Cluster::new(trace.clone(), root, nodes, waker.clone());
+        let awaits_cleanup = trace.random().u8(..8) == 0;
         Self {
+            copies: Copies::new(cluster.clone()),
+            awaits_cleanup,
             workers: Workers::new(cluster.clone(), job.clone(), waker),
             schedule: Schedule::new(&trace),
             trace,
@@ -94,7 +99,6 @@ impl Run {
             next_tick: Duration::ZERO,
             next_heartbeat: Duration::ZERO,
             next_check: Duration::ZERO,
-            manifests: BTreeMap::new(),
             is_complete: false,
         }
     }
@@ -123,7 +127,7 @@ impl Run {
         let workers = self.workers.run();
 
         let is_check_due = is_due(&mut self.next_check, CHECK_INTERVAL, now);
-        self.check_committed_files(is_check_due);
+        self.copies.check_safety(is_check_due);
         if is_check_due {
             self.job.check_safety();
             if !has_faults && self.has_succeeded() {
@@ -157,41 +161,10 @@ impl Run {
         }
     }
 
-    /// Checks that a majority of the voters have every file of each checkpoint that the state names:
-    /// of a new one at once, and of the others if it is to check them `all`.
-    fn check_committed_files(&mut self, all: bool) {
-        for named in self.cluster.state().referenced_checkpoints() {
-            let id = named.manifest.to_string();
-            if !all && self.manifests.contains_key(&named.manifest) {
-                continue;
-            }
-            if !self.manifests.contains_key(&named.manifest) {
-                let manifest = Manifest::decode(&self.read(named.lineage, &id)).unwrap();
-                self.manifests.insert(named.manifest, manifest);
-            }
-            let manifest = &self.manifests[&named.manifest];
-            for file in manifest.files().into_iter().chain([&id]) {
-                let copies = self.durable_copies(named.lineage, file).take(VOTERS / 2 + 1).count();
-                let number = manifest.number;
-                assert!(copies > VOTERS / 2, "{copies} voters have {file} of checkpoint {number}");
-            }
-        }
-    }
-
-    fn durable_copies(&self, lineage: &str, file: &str) -> impl Iterator<Item = PathBuf> {
-        self.cluster.disks[..VOTERS].iter().filter_map(move |disk| {
-            Some(disk.checkpoints().join(lineage).join(file)).filter(|it| disk.holds_durably(it))
-        })
-    }
-
-    fn read(&self, lineage: &str, file: &str) -> Vec<u8> {
-        let path = self.durable_copies(lineage, file).next();
-        fs::read(path.unwrap_or_else(|| panic!("no voter has the committed file {file}"))).unwrap()
-    }
-
     /// Whether the output has been complete at two checks in a row, with the topology at rest.
     fn has_succeeded(&mut self) -> bool {
         let checked = self.dead_letters().and_then(|it| self.job.check_output(&it));
+        let checked = checked.and_then(|()| self.copies.check_settled(self.awaits_cleanup));
         if let Err(why) = &checked {
             let is_patient = self.trace.now() < FAULTS_FOR + PATIENCE;
             assert!(is_patient, "{why}, long after the last fault\n{}", self.workers.describe());
@@ -205,10 +178,11 @@ impl Run {
         let topology =
             state.topology(NAME).filter(|it| it.status == Status::Active && it.update.is_none());
         let checkpoints = &topology.ok_or("the topology is not at rest")?.checkpoints;
-        let latest = checkpoints.latest.map(|latest| &self.manifests[&latest.manifest]);
+        let latest = checkpoints.latest.map(|latest| &self.copies.manifests[&latest.manifest]);
         let mut records = Vec::new();
         for letters in latest.iter().flat_map(|manifest| &manifest.dead_letters.files) {
-            let lines = String::from_utf8(self.read(&checkpoints.lineage, &letters.file)).unwrap();
+            let lines =
+                String::from_utf8(self.copies.read(&checkpoints.lineage, &letters.file)).unwrap();
             for line in lines.lines() {
                 let letter: DeadLetter = serde_json::from_str(line).unwrap();
                 let fields: serde_json::Value = serde_json::from_str(letter.record.get()).unwrap();

@@ -318,6 +318,7 @@ impl Workers {
                 seen: self.supervised[node],
                 workers: processes.iter().map(|process| process.asker.epoch).collect(),
                 out_of_disk: Vec::new(),
+                states: Vec::new(),
                 progress: of_workers
                     .chain(prepared.map(|it| (it.id.into(), Progress::Ready)))
                     .collect(),

@@ -1,12 +1,13 @@
 //! State through failures, rescales, updates, kills and backups.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::{Cluster, Node, Output, binary, items, wait_for, wait_until};
+use crate::storage::SmallDisk;
 
 /// This must equal the fixture's own value.
 const KEYS: u64 = 20;
@@ -255,5 +256,81 @@ fn a_damaged_copy_is_replaced_and_with_none_left_only_that_topology_halts() {
     }
     goes_on(&cluster, "tally");
     wait_until("it is no longer halted", || !cluster.cli(["list"]).succeeds().contains("HALTED"));
+    assert_never_started_empty(&cluster);
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_disk_pauses_a_topology_which_then_goes_on_with_exact_counts() {
+    let name = "state::a_full_disk_pauses_a_topology_which_then_goes_on_with_exact_counts";
+    if !SmallDisk::is_allowed_in(name) {
+        return;
+    }
+    let mut cluster = Cluster::empty();
+    let disk = cluster.add_node(&[]).data_dir.clone();
+    let _mounted = SmallDisk::mount(&disk, 256);
+    let node = &cluster.nodes[0];
+    node.start();
+    start(&cluster);
+
+    let mut ballast = std::fs::File::create(disk.join("ballast")).unwrap();
+    std::io::copy(&mut std::io::repeat(1), &mut ballast).unwrap_err();
+    let status = cluster.wait_for_status("tally", "The topology is paused");
+    assert!(status.contains(&format!("the disk is full on node {}", node.address)), "{status}");
+    let mut counted = 0;
+    wait_until("the spout stands still", || {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::mem::replace(&mut counted, tallies(&cluster).len()) == counted
+    });
+
+    ballast.set_len(0).unwrap();
+    goes_on(&cluster, "tally");
+    assert!(!cluster.cli(["list"]).succeeds().contains("HALTED"));
+    node.kill_host();
+}
+
+#[test]
+fn files_are_spread_over_six_nodes_and_outlive_two_hosts_a_backup_and_a_recovery() {
+    let cluster = Cluster::start(6);
+    start(&cluster);
+    let (leading, ..) = cluster.worker_of("tally", "numbers");
+    let (lost, mut left): (Vec<_>, Vec<_>) = {
+        let other = cluster.nodes.iter().find(|node| node.workers().is_empty()).unwrap();
+        cluster
+            .nodes
+            .iter()
+            .partition(|it| [&leading.address, &other.address].contains(&&it.address))
+    };
+    // The homes of a file are three, and the node of the worker that wrote it may be a fourth.
+    cluster.cli(["deactivate", "tally"]).succeeds();
+    let copies = |nodes: &[&Node]| {
+        let mut copies = BTreeMap::<_, usize>::new();
+        for file in nodes.iter().copied().flat_map(checkpoint_files) {
+            *copies.entry(file.file_name().unwrap().to_owned()).or_default() += 1;
+        }
+        BTreeSet::from_iter(copies.into_values())
+    };
+    wait_until("each file has three or four copies", || {
+        copies(&Vec::from_iter(&cluster.nodes)).is_subset(&[3, 4].into())
+    });
+
+    lost.iter().for_each(|node| node.kill_host());
+    wait_until("the copies are repaired", || copies(&left).first() >= Some(&3));
+    wait_until("it is activated", || cluster.cli(["activate", "tally"]).status == Some(0));
+    goes_on(&cluster, "tally");
+    let backup = cluster.cli(["backup", "saved", "--cluster", &left[0].address]);
+    assert!(!backup.stderr.contains("is missing"), "{}", backup.stderr);
+    backup.succeeds();
+
+    left.iter().for_each(|node| node.kill_host());
+    let first = left.remove(0);
+    cluster.cli(["recover", "--data-dir", first.data_dir.to_str().unwrap()]).succeeds();
+    first.start();
+    for node in left {
+        std::fs::remove_dir_all(node.data_dir.join("raft")).unwrap();
+        std::fs::remove_file(node.data_dir.join("raft.seal")).unwrap();
+        node.start();
+    }
+    goes_on(&cluster, "tally");
     assert_never_started_empty(&cluster);
 }

@@ -1,5 +1,6 @@
 //! What nodes store outlives them: copies of bundles, a full disk, recovery and backups.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -14,25 +15,52 @@ fn a_new_voter_has_every_bundle_once_it_is_ready() {
     assert_eq!(bundles(&cluster.nodes[2]).len(), 5);
 }
 
+/// A small filesystem under a node's data folder.
+pub struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    /// Runs the test of this name again in a mount namespace of its own, so that no mount outlasts
+    /// it. Returns true only in that run.
+    pub fn is_allowed_in(test: &str) -> bool {
+        const INSIDE: &str = "HAS_OWN_MOUNTS";
+        if std::env::var_os(INSIDE).is_some() {
+            return true;
+        }
+        let mut again = Command::new("unshare");
+        again.arg("--mount").arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
+        let output = again.args(["--ignored", "--exact", test]).output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert!(text.contains("ok. 1 passed"), "{text}{}", output.stderr.escape_ascii());
+        false
+    }
+
+    pub fn mount(folder: &Path, megabytes: u32) -> Self {
+        std::fs::create_dir(folder).unwrap();
+        let options = format!("size={megabytes}m,mode=700");
+        let mut mount = Command::new("mount");
+        mount.args(["-t", "tmpfs", "-o", &options, "tmpfs"]).arg(folder);
+        assert!(mount.status().unwrap().success());
+        Self(folder.into())
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
 #[test]
 #[ignore = "needs root, to mount a small disk"]
 fn a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing() {
-    const INSIDE: &str = "HAS_OWN_MOUNTS";
-    let run = |command: &mut Command| assert!(command.status().unwrap().success());
-    if std::env::var_os(INSIDE).is_none() {
-        let name =
-            "storage::a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing";
-        let mut again = Command::new("unshare");
-        again.arg("--mount").arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
-        let output = again.args(["--ignored", "--exact", name]).output().unwrap();
-        let text = String::from_utf8_lossy(&output.stdout);
-        return assert!(text.contains("ok. 1 passed"), "{text}{}", output.stderr.escape_ascii());
+    let name = "storage::a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing";
+    if !SmallDisk::is_allowed_in(name) {
+        return;
     }
     let mut cluster = Cluster::empty();
     let disk = cluster.add_node(&[]).data_dir.clone();
     cluster.add_node(&[]);
-    std::fs::create_dir(&disk).unwrap();
-    run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=96m,mode=700", "tmpfs"]).arg(&disk));
+    let _mounted = SmallDisk::mount(&disk, 96);
     let node = &cluster.nodes[0];
     let roomy = &cluster.nodes[1];
     let ballast = disk.join("ballast");
@@ -55,6 +83,8 @@ fn a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing() {
     cluster.wait_for_status("kept", "1 of 1 worker");
     roomy.kill_host();
 
+    // The Raft store would take long to use its reserve up.
+    std::fs::write(disk.join("raft.reserve"), "").unwrap();
     std::fs::write(&ballast, vec![1; 96 << 20]).unwrap_err();
     let status = wait_for("the node exits", || {
         for verb in ["activate", "deactivate"] {
@@ -70,7 +100,6 @@ fn a_full_disk_is_named_as_the_cause_gives_up_its_worker_and_loses_nothing() {
     node.start();
     assert_eq!(names(node), ["kept".into()].into());
     node.kill_host();
-    run(Command::new("umount").arg("--lazy").arg(&disk));
 }
 
 pub fn a_job_runs_when_the_leader_is_destroyed_as_its_submit_returns() {

@@ -96,6 +96,10 @@ impl ClusterState {
                 Ok(None)
             }
             Action::Commit(commit) => change.commit(commit).map(Some),
+            Action::CommitAll(commits) => {
+                commits.into_iter().for_each(|commit| _ = change.commit(commit));
+                Ok(None)
+            }
             Action::RollBack { asker, from, why } => {
                 minted = Some(change.roll_back(&asker, from, &why)?.0);
                 Ok(Some(asker.topology))

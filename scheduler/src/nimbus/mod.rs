@@ -17,6 +17,7 @@ use storm_topology::state::Mode;
 use crate::command::{Action, Cause, Command};
 use crate::disk_full::DiskFullNodes;
 use crate::limits::MAX_ABSENT_WORKERS;
+use crate::locality::{LocalState, Locality};
 use crate::plan::plan;
 use crate::state::{ClusterState, LivenessSummary};
 use crate::topology::{Status, Topology, WorkerPlacement};
@@ -58,6 +59,9 @@ pub struct Heartbeat {
     /// no entry.
     #[serde(default)]
     pub progress: Vec<(ProgressKey, Progress)>,
+    /// The large states of which it holds some files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub states: Vec<LocalState>,
 }
 
 /// What a [`Progress`] is about: a worker's [`Epoch`] or an [`UpdateId`]. The two never collide,
@@ -257,7 +261,9 @@ impl Nimbus {
             return;
         }
         let mut growable = BTreeMap::new();
-        for assign in plan(&decisions.state, &wait_is_over) {
+        let heartbeats = self.contacts.values().filter_map(|contact| contact.heartbeat.as_ref());
+        let locality = Locality(heartbeats.map(|it| (it.node, &it.states[..])).collect());
+        for assign in plan(&decisions.state, &wait_is_over, &locality) {
             let since = self.growable.get(&assign.topology).copied().unwrap_or(now.monotonic);
             if assign.cause == Cause::Grow && now.monotonic < since + GROW_DELAY {
                 growable.insert(assign.topology, since);

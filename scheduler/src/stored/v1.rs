@@ -46,7 +46,7 @@ super::codec::frozen! {
             needs_handover: bool,
         },
         StepBack { topology: String },
-    } => later { WriteTrident, DeleteTrident, Deploy, Import, SuspendAll }
+    } => later { WriteTrident, DeleteTrident, Deploy, Import, SuspendAll, CommitAll }
     struct NodeInfo {
         address: String, ports: Vec<u16>, labels: Labels, platform: String, cpus: u32,
         memory_mb: u32, version: String, max_format: u32, started_ms: u64,

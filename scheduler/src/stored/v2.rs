@@ -51,6 +51,7 @@ super::codec::frozen! {
             definition: Definition, active: bool, lineage: String, checkpoint: Option<Checkpoint>,
         },
         SuspendAll,
+        CommitAll(commits: Vec<Commit>),
     }
     struct Change { path: String, data: Option<String> }
     struct NodeInfo {

@@ -273,3 +273,22 @@ fn a_long_event_is_cut_between_characters() {
         assert_eq!(cluster.last_event(), format!("halted: {start}{kept}"));
     }
 }
+
+#[test]
+fn a_refused_commit_does_not_stop_the_others_of_its_batch() {
+    let mut cluster = Simulation::with_stateful_topology();
+    let stale = cluster.draft(3);
+    cluster.roll_back(None, "");
+    let batch = vec![stale, cluster.draft(2), cluster.draft(4)];
+    cluster.request(Action::CommitAll(batch)).unwrap();
+    assert_eq!((cluster.ordered(), cluster.referenced()), (Some(2), vec![2]));
+}
+
+#[test]
+fn the_spouts_of_a_halted_topology_are_inactive() {
+    let mut cluster = Simulation::with_stateful_topology();
+    for why in [Some("the disk is full".to_owned()), None] {
+        cluster.request(Action::Halt { topology: "t".into(), why: why.clone() }).unwrap();
+        assert_eq!(cluster.state.orders(&cluster.topology("t")).active, why.is_none());
+    }
+}

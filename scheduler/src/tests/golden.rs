@@ -263,6 +263,7 @@ fn outcomes_and_heartbeats_keep_their_json() {
         [Refusal::Invalid, Refusal::NotFound, Refusal::Conflict].map(|it| it("x".into()));
     assert_eq!(json!(refusals), json!([{"Invalid": "x"}, {"NotFound": "x"}, {"Conflict": "x"}]));
     let heartbeat = Heartbeat {
+        states: Vec::new(),
         node: NODE,
         seen: Revision(4),
         workers: vec![Epoch(1)],

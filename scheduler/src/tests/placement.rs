@@ -2,7 +2,7 @@
 
 use super::refused;
 use crate::simulation::{Simulation, spec};
-use crate::{Action, BlobId, Definition, plan};
+use crate::{Action, BlobId, Definition, LocalState, Locality, plan};
 
 #[test]
 fn workers_spread_over_nodes_and_topologies_fill_the_emptiest() {
@@ -142,7 +142,7 @@ fn a_rebalance_fills_a_node_that_came_back_with_the_fewest_moves() {
 fn a_plan_that_events_have_overtaken_is_refused() {
     let (mut cluster, _) = Simulation::with_nodes(1, 1);
     cluster.submit(&spec("a", 1, &[1])).unwrap();
-    let mut late = plan(&cluster.state, &|_| false).remove(0);
+    let mut late = plan(&cluster.state, &|_| false, &Locality::default()).remove(0);
     cluster.run_secs(0.5);
     refused(cluster.request(Action::Assign(late.clone())), "has changed");
 
@@ -150,4 +150,24 @@ fn a_plan_that_events_have_overtaken_is_refused() {
     late.topology = "b".into();
     late.basis = cluster.topology("b").revision;
     refused(cluster.request(Action::Assign(late)), "has changed");
+}
+
+#[test]
+fn a_worker_goes_to_the_node_that_ran_it_or_else_to_one_that_holds_most_of_its_state() {
+    let (mut cluster, _) = Simulation::with_nodes(4, 2);
+    let id = cluster.submit(&spec("job", 2, &[2])).unwrap().topology_id.unwrap();
+    let nodes = Vec::from_iter(cluster.state.nodes().map(|node| node.id));
+    let hosts = |held: [(u64, &[u32]); 4]| {
+        let states = held.map(|(bytes, workers)| {
+            [LocalState { lineage: id.clone(), bytes, workers: workers.into() }]
+        });
+        let locality =
+            Locality(nodes.iter().copied().zip(states.iter().map(|it| &it[..])).collect());
+        let workers = plan(&cluster.state, &|_| false, &locality).remove(0).workers;
+        let host = |node| nodes.iter().position(|it| *it == node).unwrap();
+        Vec::from_iter(workers.iter().map(|(_, slot)| host(slot.unwrap().node)))
+    };
+    assert_eq!(hosts([(60, &[]), (61, &[]), (62, &[]), (63, &[])]), [0, 1]);
+    assert_eq!(hosts([(10, &[]), (60, &[]), (10, &[]), (90, &[])]), [3, 1]);
+    assert_eq!(hosts([(90, &[]), (60, &[1]), (60, &[0]), (90, &[])]), [2, 1]);
 }

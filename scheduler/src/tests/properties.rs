@@ -124,7 +124,7 @@ fn churn_moves_only_what_it_must_and_comes_to_rest_with_reasons() {
             check_placements_are_obeyed(&cluster.state);
         }
         cluster.run(Duration::from_secs(20));
-        assert_eq!(plan(&cluster.state, &|_| true), []);
+        assert_eq!(plan(&cluster.state, &|_| true, &crate::Locality::default()), []);
         for topology in cluster.state.topologies() {
             let reasons = cluster.state.unplaced(topology);
             let short = topology.placed().count()

@@ -9,9 +9,11 @@ use storm_scheduler::BlobId;
 use storm_topology::checkpoint::StoreError;
 
 use super::peers::Peers;
-use super::rpc::{BLOB_PATH, CHECKPOINT_PATH, Call};
+use super::rpc::{BLOB_PATH, CHECKPOINT_PATH, Call, STORE_PATH};
 use crate::node::cluster::Member;
-use crate::node::storage::{BlobPeers, BlobSet, Download, HeldQuery, Namespace};
+use crate::node::storage::{
+    BlobPeers, BlobSet, CopyError, Download, HeldQuery, Namespace, StoreRequest,
+};
 
 /// The replicator gives up before this.
 const TIMEOUT: Duration = Duration::from_secs(3600);
@@ -53,6 +55,17 @@ impl BlobPeers for Peers {
                 }
             };
             answer.unwrap_or_else(|error| Err(StoreError::Unavailable(format!("{error:#}"))))
+        })
+    }
+
+    fn store<'a>(
+        &'a self,
+        to: &'a Member,
+        requests: Vec<StoreRequest>,
+    ) -> BoxFuture<'a, anyhow::Result<Vec<Result<(), CopyError>>>> {
+        Box::pin(async move {
+            let body = postcard::to_stdvec(&requests)?;
+            Ok(postcard::from_bytes(&self.post_bytes(&to.peer(), STORE_PATH, body).await?)?)
         })
     }
 

@@ -149,6 +149,15 @@ impl Peers {
             .context("its answer is not that of a storm-node")
     }
 
+    pub async fn post_bytes(
+        &self,
+        peer: &Peer,
+        path: &str,
+        body: Vec<u8>,
+    ) -> anyhow::Result<Vec<u8>> {
+        read(send(self.request(Method::POST, peer, path).body(body)).await?).await
+    }
+
     pub async fn get(&self, peer: &Peer, path: &str) -> anyhow::Result<Download> {
         let response = send(self.request(Method::GET, peer, path)).await?;
         Ok(Box::pin(response.bytes_stream().map_err(io::Error::other)))

@@ -20,7 +20,7 @@ use crate::address::Address;
 use crate::node::Node;
 use crate::node::api::{Api, STALE_READ};
 use crate::node::readiness::Readiness;
-use crate::node::storage::{BlobSet, HeldQuery, Namespace};
+use crate::node::storage::{BlobSet, HeldQuery, MAX_STORE_CALL_BYTES, Namespace};
 
 pub fn all(node: &Arc<Node>) -> Router {
     let peers = Router::new()
@@ -29,6 +29,7 @@ pub fn all(node: &Arc<Node>) -> Router {
             rpc::RAFT_PATH,
             post(raft).layer(DefaultBodyLimit::max(storm_raft::MAX_MESSAGE_BYTES)),
         )
+        .route(rpc::STORE_PATH, post(store).layer(DefaultBodyLimit::max(MAX_STORE_CALL_BYTES)))
         .route(rpc::DRPC_PATH, post(drpc).layer(DefaultBodyLimit::max(rpc::MAX_DRPC_CALL_BYTES)))
         .route(&format!("{}/{{blob}}", rpc::BLOB_PATH), get(blob))
         .route(&format!("{}/{{lineage}}/{{file}}", rpc::CHECKPOINT_PATH), get(checkpoint_file))
@@ -126,6 +127,18 @@ async fn raft(
     message: Bytes,
 ) -> Result<Vec<u8>, Refusal> {
     Ok(node.services()?.cluster.raft.handle(&message).await)
+}
+
+async fn store(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    requests: Bytes,
+) -> Result<Vec<u8>, Refusal> {
+    caller.check_member()?;
+    let requests =
+        postcard::from_bytes(&requests).context("this release does not know the call")?;
+    let answers = node.services()?.replicator.serve_store(requests, caller.node).await;
+    Ok(postcard::to_stdvec(&answers)?)
 }
 
 async fn drpc(

@@ -13,6 +13,9 @@ use crate::node::storage::CheckpointRef;
 
 pub const CALL_PATH: &str = "/peer/v1/call";
 pub const RAFT_PATH: &str = "/peer/v1/raft";
+/// Takes a list of [`StoreRequest`](crate::node::storage::StoreRequest)s, and gives a result for
+/// each. Both are in postcard.
+pub const STORE_PATH: &str = "/peer/v1/store";
 pub const DRPC_PATH: &str = "/peer/v1/drpc";
 /// This path is followed by `/` and the blob's hash.
 pub const BLOB_PATH: &str = "/peer/v1/blob";
@@ -132,7 +135,7 @@ mod tests {
     use storm_scheduler::Progress;
 
     use super::*;
-    use crate::node::storage::CommitPin;
+    use crate::node::storage::{CommitPin, CopyError, Retention, StoreRequest};
 
     #[track_caller]
     fn golden<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(
@@ -141,6 +144,21 @@ mod tests {
     ) {
         assert_eq!(serde_json::to_value(&value).unwrap(), text);
         assert_eq!(serde_json::from_str::<T>(&text.to_string()).unwrap(), value);
+    }
+
+    #[test]
+    fn requests_to_store_files_keep_their_bytes() {
+        let pin = CommitPin { topology: "u".into(), attempt: AttemptId(3), commits: 4 };
+        let request = StoreRequest {
+            lineage: "t".into(),
+            retention: Retention::Pin(pin),
+            files: vec![BlobId([7; 32])],
+            contents: vec![vec![8, 9]],
+        };
+        let expected = [&[1, b't', 0, 1, b'u', 3, 4, 1][..], &[7; 32], &[1, 2, 8, 9]].concat();
+        assert_eq!(postcard::to_stdvec(&request).unwrap(), expected);
+        let answers = vec![Ok(()), Err(CopyError::DiskFull), Err(CopyError::Failed("x".into()))];
+        assert_eq!(postcard::to_stdvec(&answers).unwrap(), [3, 0, 1, 0, 1, 2, 1, b'x']);
     }
 
     #[test]
@@ -195,6 +213,7 @@ mod tests {
             seen: Default::default(),
             workers: vec![],
             out_of_disk: vec![],
+            states: vec![],
             progress,
         };
         golden(

@@ -1,7 +1,7 @@
-//! A folder of blobs: immutable, synced files, each named by the SHA-256 of its bytes.
+//! A folder of blobs: immutable files, each named by the SHA-256 of its bytes.
 //!
-//! A file gets its name only once it is whole and on disk. A damaged one is deleted when it is
-//! noticed, so that it is fetched again.
+//! A file gets its name only once it is whole and on disk, be it only in the journal. A damaged one
+//! is deleted when it is noticed, so that it is fetched again.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dashmap::{DashMap, DashSet};
+use dashmap::{DashMap, Entry};
 use futures_util::{Stream, StreamExt};
 use parking_lot::{Mutex, RwLock};
 use ring::digest::{Context, SHA256};
@@ -33,8 +33,9 @@ pub struct BlobFolder {
     folder: PathBuf,
     /// The folder of files that are still being written.
     incoming: PathBuf,
-    /// The blobs that this process has written, or read whole.
-    verified: DashSet<BlobId>,
+    /// When this process wrote each blob, or last read it whole.
+    verified: DashMap<BlobId, Instant>,
+    sizes: DashMap<BlobId, u64>,
     /// When each blob was last needed. A lease puts that in the future.
     needed_until: DashMap<BlobId, Instant>,
     /// Held for reading while a blob may have a name that is not on disk yet.
@@ -86,7 +87,8 @@ impl BlobFolder {
             host,
             folder,
             incoming,
-            verified: DashSet::new(),
+            verified: DashMap::new(),
+            sizes: DashMap::new(),
             needed_until: DashMap::new(),
             naming: RwLock::default(),
             fetching: DashMap::new(),
@@ -110,11 +112,40 @@ impl BlobFolder {
         tempfile::tempdir_in(&self.incoming)
     }
 
+    /// Takes in a file that will never change, by a hard link if it is on this disk. Blocks.
+    pub fn link(&self, file: &Path) -> io::Result<Incoming> {
+        self.check_room(0)?;
+        let link = |link: &Path| fs::hard_link(file, link);
+        if let Ok(link) = tempfile::Builder::new().make_in(&self.incoming, link) {
+            return Ok(Incoming { hash: hash_file(link.path())?, path: link.into_temp_path() });
+        }
+        let file = File::open(file)?;
+        let size = file.metadata()?.len();
+        self.check_room(size)?;
+        let mut copy = self.scratch()?;
+        io::copy(&mut file.take(size), copy.as_file_mut())?;
+        Incoming::of(copy)
+    }
+
+    /// The size of a blob, or 0 if it is not here.
+    pub fn size(&self, hash: BlobId) -> u64 {
+        let known = self.sizes.get(&hash).map(|size| *size);
+        known.unwrap_or_else(|| {
+            let Ok(metadata) = fs::metadata(self.path(hash)) else { return 0 };
+            self.sizes.insert(hash, metadata.len());
+            metadata.len()
+        })
+    }
+
+    pub fn is_small(&self, hash: BlobId) -> bool {
+        self.size(hash) <= self.host.small_file_bytes()
+    }
+
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
         self.host.check_room(&self.folder, bytes).inspect_err(|error| self.note_if_full(error))
     }
 
-    fn note_if_full(&self, error: &io::Error) {
+    pub(super) fn note_if_full(&self, error: &io::Error) {
         if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
             *self.last_refusal.lock() = Some(Instant::now());
         }
@@ -164,13 +195,29 @@ impl BlobFolder {
         let sync = |path: &Path| self.host.sync(path).map(|()| self.touch(hash));
         durable::persist(path, &self.path(hash), sync)
             .inspect_err(|error| self.note_if_full(error))?;
-        self.verified.insert(hash);
+        self.sizes.remove(&hash);
+        self.verified.insert(hash, Instant::now());
         Ok(())
+    }
+
+    /// Writes a blob that the journal has made durable. Blocks.
+    pub(super) fn write_journaled(&self, hash: BlobId, content: &[u8]) -> io::Result<()> {
+        let mut file = NamedTempFile::new_in(&self.incoming)?;
+        file.write_all(content)?;
+        self.touch(hash);
+        file.persist(self.path(hash))?;
+        self.sizes.insert(hash, content.len() as u64);
+        self.verified.insert(hash, Instant::now());
+        Ok(())
+    }
+
+    pub fn verified_within(&self, hash: BlobId, time: Duration) -> bool {
+        self.verified.get(&hash).is_some_and(|at| at.elapsed() < time)
     }
 
     /// As [`holds`](Self::holds), but false where that would have to read the file.
     pub fn is_verified(&self, hash: BlobId) -> bool {
-        self.verified.contains(&hash) && self.path(hash).exists()
+        self.verified.contains_key(&hash) && self.path(hash).exists()
     }
 
     /// Whether a sound copy is here. Blocks to read it the first time. An error, such as a lack of
@@ -192,10 +239,10 @@ impl BlobFolder {
         if is_sound {
             // The copy does not count until a `keep` that has just named it has synced the name.
             drop(self.naming.write());
-            self.verified.insert(hash);
+            self.verified.insert(hash, Instant::now());
         } else {
             tracing::warn!("{} is damaged, and will be fetched again", path.display());
-            let _ = fs::remove_file(&path);
+            self.delete(hash);
         }
         Ok(is_sound)
     }
@@ -230,27 +277,54 @@ impl BlobFolder {
         Ok(files.filter_map(|file| file.file_name().to_str()?.parse().ok()))
     }
 
-    /// Deletes the blobs that are not `needed`, and have not been for `grace`.
+    pub fn is_leased(&self, hash: BlobId) -> bool {
+        self.needed_until.get(&hash).is_some_and(|until| *until > Instant::now())
+    }
+
+    /// Deletes those of the `present` blobs that are not `needed`, and had not been for their `grace`
+    /// at the time `as_of`. Blocks.
     pub fn sweep(
         &self,
+        present: &BTreeSet<BlobId>,
         needed: impl IntoIterator<Item = BlobId>,
-        grace: Duration,
-    ) -> io::Result<()> {
+        as_of: Instant,
+        grace: impl Fn(BlobId) -> Duration,
+    ) {
         needed.into_iter().for_each(|hash| self.touch(hash));
-        for hash in self.list()? {
-            self.needed_until.entry(hash).or_insert_with(Instant::now);
+        for hash in present {
+            self.needed_until.entry(*hash).or_insert_with(Instant::now);
         }
         // Deleting under the map's lock means that no blob goes just after it was touched.
-        self.needed_until.retain(|hash, needed| {
-            let keep = needed.elapsed() < grace;
+        self.needed_until.retain(|hash, until| {
+            let keep = *until >= as_of || *until + grace(*hash) >= as_of;
             if !keep {
-                self.verified.remove(hash);
-                let _ = fs::remove_file(self.path(*hash));
+                self.delete(*hash);
             }
             keep
         });
-        Ok(())
     }
+
+    /// Blocks.
+    pub(super) fn delete_unless_leased(&self, hash: BlobId) {
+        if let Entry::Occupied(until) = self.needed_until.entry(hash)
+            && *until.get() <= Instant::now()
+        {
+            self.delete(hash);
+        }
+    }
+
+    fn delete(&self, hash: BlobId) {
+        self.verified.remove(&hash);
+        self.sizes.remove(&hash);
+        // A blob that stays is found again by the next sweep.
+        let _ = fs::remove_file(self.path(hash));
+    }
+}
+
+pub fn hash_of_bytes(content: &[u8]) -> BlobId {
+    let mut digest = Context::new(&SHA256);
+    digest.update(content);
+    finish(digest)
 }
 
 fn hash_file(path: &Path) -> io::Result<BlobId> {
@@ -331,8 +405,8 @@ mod tests {
         let old = store(&blobs, "old").await;
         let fresh = store(&blobs, "fresh").await;
         let grace = Duration::from_secs(30);
-        blobs.needed_until.insert(old, Instant::now() - grace);
-        blobs.sweep([], grace).unwrap();
+        blobs.needed_until.insert(old, Instant::now() - 2 * grace);
+        blobs.sweep(&[old, fresh].into(), [], Instant::now(), |_| grace);
         assert_eq!(blobs.held_of([old, fresh]).unwrap(), [fresh].into());
     }
 }

@@ -8,6 +8,11 @@ use storm_runtime::internal::durable;
 use tokio::sync::oneshot;
 
 pub trait Host: Send + Sync {
+    /// The size up to which a checkpoint file goes through the journal, and travels with a request.
+    fn small_file_bytes(&self) -> u64 {
+        64 << 10
+    }
+
     /// Puts a file's content on disk, or the names in a folder. Blocks.
     fn sync(&self, path: &Path) -> io::Result<()>;
 

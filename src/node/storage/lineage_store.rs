@@ -1,26 +1,30 @@
 //! This node's checkpoint files of one lineage.
 //!
 //! A file stays while a committed checkpoint lists it, a commit to come has pinned it, or a reader
-//! has a lease or a hold on it.
+//! has a lease or a hold on it. A listed file whose homes are elsewhere stays while a worker here
+//! uses it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use storm_scheduler::{BlobId, ClusterState, Topology};
+use storm_scheduler::{BlobId, LocalState, Topology};
+use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::{MAX_FILE_BYTES, MAX_MANIFEST_BYTES, Manifest, StoreError};
 use storm_topology::ids::AttemptId;
 use tokio::time::Instant;
 
-use super::{BlobFolder, Incoming, cannot_store, file_id, hash_of, unavailable};
+use super::blob_store::{LACK_OF_ROOM_LASTS, MAX_LEASE};
+use super::{BlobFolder, Incoming, Retention, cannot_store, file_id, hash_of_bytes, unavailable};
 
-/// How long a file stays once nothing needs it.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long a small file or a manifest stays once nothing needs it, for readers of a state that is
+/// a moment old. Any other file goes at once.
+const GRACE: Duration = Duration::from_millis(1500);
 /// How many files of one lineage may wait for a commit on one node.
 const MAX_PINNED_FILES: usize = 200_000;
 
@@ -62,6 +66,25 @@ pub struct LineageStore {
     holds: Mutex<Vec<Weak<BTreeSet<BlobId>>>>,
     /// The files of each manifest that has been read.
     lists: Mutex<HashMap<BlobId, Files>>,
+    local_use: Mutex<LocalUse>,
+    /// The addresses of the nodes whose full disks last failed a commit, and when that was.
+    full_nodes: Mutex<Option<(Vec<String>, Instant)>>,
+}
+
+/// What the lineage's workers have on this node. It lasts until they all run elsewhere.
+#[derive(Default)]
+struct LocalUse {
+    /// The files that they have written or fetched, and when.
+    files: HashMap<BlobId, Instant>,
+    workers: Vec<u32>,
+    /// The size of all the listed files that are here.
+    bytes: u64,
+}
+
+/// A worker's file, on its way into the store.
+pub enum Import {
+    Small(Vec<u8>),
+    Linked(Incoming),
 }
 
 impl LineageStore {
@@ -72,6 +95,8 @@ impl LineageStore {
             pins: Mutex::default(),
             holds: Mutex::default(),
             lists: Mutex::default(),
+            local_use: Mutex::default(),
+            full_nodes: Mutex::default(),
         }
     }
 
@@ -80,13 +105,13 @@ impl LineageStore {
         self.pins.lock().is_empty() && self.blobs.list().is_ok_and(|mut it| it.next().is_none())
     }
 
-    /// Copies a worker's file, so that nothing that the worker does later can change it. Blocks.
+    /// Reads or links a worker's file, and pins it. Blocks.
     pub fn import(
         &self,
         scratch: &Path,
         path: &Path,
         pin: CommitPin,
-    ) -> Result<BlobId, StoreError> {
+    ) -> Result<(BlobId, Import), StoreError> {
         let refuse = |why: &dyn std::fmt::Display| {
             StoreError::Refused(format!("cannot keep {}: {why}", path.display()))
         };
@@ -100,16 +125,37 @@ impl LineageStore {
         if size > MAX_FILE_BYTES {
             return Err(refuse(&format!("a file has at most {} MB", MAX_FILE_BYTES >> 20)));
         }
-        let copy = || {
-            self.blobs.check_room(size)?;
-            let mut copy = self.blobs.scratch()?;
-            io::copy(&mut file.take(size), copy.as_file_mut())?;
-            Incoming::of(copy)
+        let (hash, import) = if size <= self.blobs.host.small_file_bytes() {
+            let mut content = Vec::new();
+            file.take(size).read_to_end(&mut content).map_err(cannot_store)?;
+            (hash_of_bytes(&content), Import::Small(content))
+        } else {
+            let link = self.blobs.link(&real).map_err(cannot_store)?;
+            (link.hash, Import::Linked(link))
         };
-        let copy = copy().map_err(cannot_store)?;
-        let hash = copy.hash;
         self.pin([hash], pin)?;
-        self.blobs.keep(copy).map_err(cannot_store).map(|()| hash)
+        self.lend(hash, Duration::ZERO);
+        Ok((hash, import))
+    }
+
+    /// Notes that a worker here uses a file, and keeps it for a while even if nothing lists it.
+    pub fn lend(&self, file: BlobId, lease: Duration) {
+        self.local_use.lock().files.insert(file, Instant::now());
+        self.blobs.lease(file, lease);
+    }
+
+    pub fn retain(
+        &self,
+        files: impl Iterator<Item = BlobId>,
+        retention: &Retention,
+    ) -> Result<(), StoreError> {
+        match retention {
+            Retention::Pin(pin) => self.pin(files, pin.clone())?,
+            Retention::Lease(time) => {
+                files.for_each(|file| self.blobs.lease(file, MAX_LEASE.min(*time)));
+            }
+        }
+        Ok(())
     }
 
     pub fn pin(
@@ -137,6 +183,8 @@ impl LineageStore {
     pub fn hold(&self, files: &Files) -> Files {
         let held = Arc::new(BTreeSet::clone(files));
         self.holds.lock().push(Arc::downgrade(&held));
+        // A sweep that is under way has not seen the hold.
+        held.iter().for_each(|file| self.blobs.touch(*file));
         held
     }
 
@@ -150,17 +198,22 @@ impl LineageStore {
             let cause = format!("a manifest has at most {} MB", MAX_MANIFEST_BYTES >> 20);
             return Err(StoreError::Refused(cause));
         }
-        if hash_of(&bytes[..]).ok() != Some(id) {
+        if hash_of_bytes(&bytes) != id {
             self.blobs.reverify(id);
             return Err(unavailable(format!("this node's copy of manifest {id} is damaged")));
         }
         Manifest::decode(&bytes).map_err(StoreError::Refused)
     }
 
+    /// Lists the files of a checkpoint whose manifest has been read.
+    pub fn known_files(&self, manifest: BlobId) -> Option<Files> {
+        self.lists.lock().get(&manifest).cloned()
+    }
+
     /// Lists the files of a checkpoint whose manifest is here. Blocks the first time.
     pub fn files(&self, manifest: BlobId) -> Result<Files, StoreError> {
-        if let Some(files) = self.lists.lock().get(&manifest) {
-            return Ok(files.clone());
+        if let Some(files) = self.known_files(manifest) {
+            return Ok(files);
         }
         self.remember(manifest, &self.manifest(manifest)?)
     }
@@ -169,11 +222,15 @@ impl LineageStore {
     pub fn remember(&self, manifest: BlobId, listed: &Manifest) -> Result<Files, StoreError> {
         let files = listed.files().into_iter().map(|file| file_id(file)).chain([Ok(manifest)]);
         let files = Arc::new(files.collect::<Result<BTreeSet<_>, _>>()?);
+        self.blobs.lease(manifest, GRACE);
         self.lists.lock().insert(manifest, files.clone());
         Ok(files)
     }
 
     pub async fn read_files(self: &Arc<Self>, manifest: BlobId) -> Result<Files, StoreError> {
+        if let Some(files) = self.known_files(manifest) {
+            return Ok(files);
+        }
         let lineage = self.clone();
         self.blobs.host.unblock(move || lineage.files(manifest)).await.map_err(unavailable)?
     }
@@ -184,13 +241,18 @@ impl LineageStore {
             .is_ok_and(|files| files.iter().all(|&file| self.blobs.holds(file).unwrap_or(false)))
     }
 
-    /// Deletes what nothing needs. `state` shows every change made before `as_of`, and `listed`
-    /// holds the files of its checkpoints of this lineage. Blocks.
-    pub fn sweep(&self, state: &ClusterState, as_of: Instant, listed: &[Files]) -> io::Result<()> {
-        let mut needed: BTreeSet<BlobId> =
-            listed.iter().flat_map(|it| it.iter()).copied().collect();
-        let owner =
-            state.topologies().find(|it| it.checkpoints.lineage == self.name).map(CommitPin::of);
+    /// Deletes those of the `present` files that nothing needs. `owner` is the lineage's topology, and
+    /// `listed` the files of its checkpoints, in a state that shows every change made before `as_of`.
+    /// Blocks.
+    pub fn sweep(
+        &self,
+        owner: Option<&Topology>,
+        as_of: Instant,
+        present: &BTreeSet<BlobId>,
+        listed: BTreeSet<BlobId>,
+    ) {
+        let mut needed = listed;
+        let owner = owner.map(CommitPin::of);
         self.pins.lock().retain(|&file, (pin, at)| {
             let owner = owner.as_ref().filter(|owner| owner.topology == pin.topology);
             let is_live = *at >= as_of || owner.is_some_and(|now| pin.is_live(now));
@@ -198,8 +260,73 @@ impl LineageStore {
             is_live
         });
         self.holds.lock().retain(|held| held.upgrade().map(|held| needed.extend(&*held)).is_some());
-        self.lists.lock().retain(|manifest, _| needed.contains(manifest));
-        self.blobs.sweep(needed, GRACE + as_of.elapsed())
+        let is_awaited = |file: &BlobId| needed.contains(file) || self.blobs.is_leased(*file);
+        let mut manifests = BTreeSet::from_iter(self.lists.lock().keys().copied());
+        manifests.retain(|manifest| !is_awaited(manifest));
+        for manifest in manifests {
+            self.lists.lock().remove(&manifest);
+            if !self.blobs.is_small(manifest) {
+                self.blobs.lease(manifest, GRACE);
+            }
+        }
+        self.local_use.lock().files.retain(|file, at| *at >= as_of || is_awaited(file));
+        let grace = |file| if self.blobs.is_small(file) { GRACE } else { Duration::ZERO };
+        self.blobs.sweep(present, needed, as_of, grace);
+    }
+
+    /// Notes which of the lineage's workers run on this `node`, and which listed files are `here`.
+    pub fn note_workers<'a>(
+        &self,
+        owner: Option<&Topology>,
+        node: NodeId,
+        here: impl Iterator<Item = &'a BlobId>,
+    ) {
+        let bytes = here.map(|file| self.blobs.size(*file)).sum();
+        let mut local_use = self.local_use.lock();
+        local_use.bytes = bytes;
+        let Some(owner) = owner.filter(|owner| owner.placed().next().is_some()) else { return };
+        let workers = (0..).zip(&owner.workers);
+        let own = workers.filter(|(_, worker)| worker.slot.is_some_and(|slot| slot.node == node));
+        local_use.workers = own.map(|(index, _)| index).collect();
+        if local_use.workers.is_empty() {
+            local_use.files.clear();
+        }
+    }
+
+    pub fn local_state(&self) -> LocalState {
+        let LocalUse { workers, bytes, .. } = &*self.local_use.lock();
+        LocalState { lineage: self.name.clone(), bytes: *bytes, workers: workers.clone() }
+    }
+
+    /// Whether nothing but a checkpoint's list keeps a file here.
+    pub fn is_spare(&self, file: BlobId) -> bool {
+        let is_pinned = self.pins.lock().contains_key(&file);
+        !is_pinned && !self.is_read(file) && !self.blobs.is_leased(file)
+    }
+
+    fn is_read(&self, file: BlobId) -> bool {
+        let is_used = self.local_use.lock().files.contains_key(&file);
+        is_used || self.holds.lock().iter().filter_map(Weak::upgrade).any(|it| it.contains(&file))
+    }
+
+    /// Gives up the copy of a file that other nodes keep. Blocks.
+    pub fn discard_if_spare(&self, file: BlobId) {
+        // No commit can count on this copy while the lock is held.
+        let pins = self.pins.lock();
+        if !pins.contains_key(&file) && !self.is_read(file) {
+            self.blobs.delete_unless_leased(file);
+        }
+    }
+
+    pub(super) fn note_full_nodes(&self, addresses: Vec<String>) {
+        *self.full_nodes.lock() = Some((addresses, Instant::now()));
+    }
+
+    /// The addresses of the nodes whose full disks keep a commit from getting its copies.
+    pub fn full_nodes(&self) -> Vec<String> {
+        let noted = self.full_nodes.lock().clone();
+        let recent = noted.filter(|(_, at)| at.elapsed() <= LACK_OF_ROOM_LASTS);
+        recent.map(|(addresses, _)| addresses).unwrap_or_default()
     }
 }
 
@@ -236,18 +363,17 @@ mod tests {
         fn import(&self, name: &str, pin: &CommitPin) -> Result<BlobId, StoreError> {
             let scratch = self.folder.path().join("scratch");
             let _ = fs::write(scratch.join(name), name);
-            self.store.lineage(&self.pin.topology)?.import(
-                &scratch,
-                &scratch.join(name),
-                pin.clone(),
-            )
+            let lineage = self.store.lineage(&self.pin.topology)?;
+            let (hash, _) = lineage.import(&scratch, &scratch.join(name), pin.clone())?;
+            lineage.blobs.write_journaled(hash, name.as_bytes()).unwrap();
+            Ok(hash)
         }
     }
 
     #[test]
     fn only_a_file_in_the_workers_scratch_folder_is_kept() {
         let bench = Bench::new();
-        assert_eq!(bench.import("abc", &bench.pin), Ok(hash_of(&b"abc"[..]).unwrap()));
+        assert_eq!(bench.import("abc", &bench.pin), Ok(hash_of_bytes(b"abc")));
         std::os::unix::fs::symlink("../outside", bench.folder.path().join("scratch/link")).unwrap();
         for name in ["../outside", "link", ".", "absent/file"] {
             assert!(
@@ -280,7 +406,8 @@ mod tests {
         let _hold = lineage.hold(&Arc::new([held].into()));
         lineage.blobs.lease(leased, GRACE * 100);
         std::thread::sleep(GRACE + Duration::from_millis(100));
-        lineage.sweep(&bench.cluster.state, Instant::now(), &[Arc::new([listed].into())]).unwrap();
+        let present = lineage.blobs.list().unwrap().collect();
+        lineage.sweep(bench.cluster.state.topology("t"), Instant::now(), &present, [listed].into());
         let kept =
             [pinned, listed, held, leased, spare].map(|file| lineage.blobs.holds(file).unwrap());
         assert_eq!(kept, [true, true, true, true, false]);

@@ -1,31 +1,39 @@
-//! Bundles and checkpoint files: stored by hash, copied to a majority of the voters before the
-//! replicated state names them, and deleted once it no longer does.
+//! Bundles and checkpoint files: stored by hash, copied to enough nodes before the replicated state
+//! names them, and deleted once it no longer does. Every voter has every bundle, and a checkpoint
+//! file has three [`Homes`] among all the nodes.
 //!
 //! [`BlobStore`] is this node's disk, [`BlobReplicator`] copies between nodes, and
 //! [`CheckpointStore`] serves workers. They reach the world only through [`Host`], [`BlobPeers`]
 //! and [`Replica`](super::cluster::Replica), read only tokio's clock, and make no random choice. So
 //! a simulator can run them on one thread.
 
+mod batcher;
 mod blob_folder;
 mod blob_store;
 mod checkpoint_store;
-mod garbage;
+mod copy_plan;
+mod homes;
 mod host;
+pub mod journal;
 mod lineage_store;
 mod replicator;
+mod spread;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use blob_folder::{BlobFolder, Incoming, hash_of};
+pub use blob_folder::{BlobFolder, Incoming, hash_of, hash_of_bytes};
 pub use blob_store::{BlobStore, HeldQuery};
 pub use checkpoint_store::CheckpointStore;
+pub use homes::{COPIES, Homes};
 pub use host::{Host, RealHost};
-pub use lineage_store::{CommitPin, Files, LineageStore};
+pub use lineage_store::{CommitPin, Files, Import, LineageStore};
 pub use replicator::{BlobPeers, BlobReplicator, Download};
 use serde::{Deserialize, Serialize};
+pub use spread::{CopyError, MAX_STORE_CALL_BYTES, Retention, StoreRequest, is_spread};
 use storm_scheduler::{BlobId, ClusterState};
 use storm_topology::checkpoint::StoreError;
 
@@ -37,7 +45,7 @@ pub enum Namespace {
     Lineage(String),
 }
 
-/// Blobs that a node needs all of, if it is to count as having a copy.
+/// Blobs that are of use only together.
 #[derive(Debug, Clone, PartialEq, derive_more::Display)]
 pub enum BlobSet {
     #[display("a bundle")]
@@ -76,10 +84,11 @@ impl BlobSet {
 /// Repairs missing copies and deletes unneeded ones. It never returns.
 pub async fn maintain(replicator: Arc<BlobReplicator>) {
     tokio::join!(
-        replicator.repair(BlobSet::bundles),
-        replicator.repair(BlobSet::checkpoints),
-        garbage::collect_bundles(&replicator),
-        garbage::collect_checkpoints(&replicator),
+        replicator.repair_bundles(),
+        upkeep::collect_bundles(&replicator),
+        upkeep::tend_checkpoints(&replicator),
+        upkeep::retire_journal(replicator.store()),
+        upkeep::scrub(replicator.store()),
     );
 }
 

@@ -1,10 +1,10 @@
-//! Copies bundles and checkpoints between nodes.
+//! Copies bundles and checkpoint files from other nodes, and bundles to them.
 //!
-//! Blobs are only ever pulled, by hash, and checked on arrival. A node that is asked to store a set
-//! looks at its own disk first and pulls the rest, so no node has to remember who holds what. Every
-//! voter pulls every set that the state names, which is all the repair there is.
+//! Blobs are pulled by hash, and checked on arrival. A node that is asked to store some looks at its
+//! own disk first and pulls the rest, so no node has to remember who holds what. Every voter pulls
+//! every bundle that the state names. [`spread`](super::spread) places checkpoint files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use parking_lot::Mutex;
 use storm_scheduler::{BlobId, ClusterState};
@@ -20,14 +20,16 @@ use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::{MAX_MANIFEST_BYTES, Manifest, StoreError};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::spread::{Outbox, Spread};
 use super::{BlobFolder, BlobSet, BlobStore, Files, HeldQuery, LineageStore, Namespace};
-use super::{cannot_store, hash_of, unavailable};
+use super::{COPIES, CheckpointRef, CopyError, Homes, Retention, StoreRequest, is_spread};
+use super::{cannot_store, hash_of_bytes, unavailable};
 use crate::node::cluster::{Member, Replica, majority};
 use crate::node::throttled_warning::ThrottledWarning;
 
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 /// A node may have to read the files through before it can say that it has them.
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const SEARCH_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a node that counts as lost is given to answer.
 const LOST_NODE_TIMEOUT: Duration = Duration::from_secs(1);
 /// After this, the nodes that are unlikely to have a blob are asked too.
@@ -35,14 +37,19 @@ const SEARCH_WIDENS_AFTER: Duration = Duration::from_millis(300);
 /// How many blobs one query names, so that it fits in a call.
 const BLOBS_PER_QUERY: usize = 4096;
 /// How long a node may take to store a set: enough for the largest bundle over a slow link.
-const REPLICATE_TIMEOUT: Duration = Duration::from_secs(600);
+pub(super) const REPLICATE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long slower nodes get to store a checkpoint once enough others have. It is short because
 /// the next checkpoint is coming, and calls to a frozen node would pile up. Repair follows.
-const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
-/// A voter that answered longer ago may have restarted since and forgotten its commit pin, or be
+pub(super) const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
+/// A node that answered longer ago may have restarted since and forgotten its commit pin, or be
 /// near the end of a bundle's grace.
-const ANSWERS_HOLD_FOR: Duration = Duration::from_secs(10);
-const MAX_ROUNDS: usize = 3;
+pub(super) const ANSWERS_HOLD_FOR: Duration = Duration::from_secs(10);
+pub(super) const MAX_ROUNDS: usize = 3;
+/// How long other nodes keep files that are being copied, and how long they get to promise that.
+const LEASE: Duration = Duration::from_secs(30);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a node may take to copy its share of a whole checkpoint before a stand-in is asked too.
+const WHOLE_CHECKPOINT_PATIENCE: Duration = Duration::from_secs(120);
 
 pub type Download = BoxStream<'static, io::Result<Bytes>>;
 
@@ -62,6 +69,13 @@ pub trait BlobPeers: Send + Sync {
         set: &'a BlobSet,
     ) -> BoxFuture<'a, Result<(), StoreError>>;
 
+    /// Calls [`BlobReplicator::serve_store`] on `to`.
+    fn store<'a>(
+        &'a self,
+        to: &'a Member,
+        requests: Vec<StoreRequest>,
+    ) -> BoxFuture<'a, anyhow::Result<Vec<Result<(), CopyError>>>>;
+
     /// Reads the file at [`BlobFolder::path`] on `from`.
     fn download<'a>(
         &'a self,
@@ -76,6 +90,9 @@ pub struct BlobReplicator {
     store: Arc<BlobStore>,
     replica: Arc<dyn Replica>,
     peers: Arc<dyn BlobPeers>,
+    /// The requests that wait to be sent to each node.
+    #[new(default)]
+    pub(super) outboxes: Mutex<BTreeMap<NodeId, Arc<Outbox>>>,
 }
 
 impl BlobReplicator {
@@ -85,6 +102,10 @@ impl BlobReplicator {
 
     pub(super) fn replica(&self) -> &dyn Replica {
         &*self.replica
+    }
+
+    pub(super) fn peers(&self) -> &dyn BlobPeers {
+        &*self.peers
     }
 
     /// Returns once this node has the whole set on disk. `hint` is a node that may have it.
@@ -150,32 +171,98 @@ impl BlobReplicator {
         lineage.read_files(manifest).await
     }
 
-    /// Reads a manifest from a voter into memory, for a node whose disk has no room for it.
-    pub(super) async fn peek_manifest(
+    /// Lists the files of a checkpoint, reading its manifest from another node into memory if need be.
+    pub(super) async fn peek_files(
         &self,
+        lineage: &Arc<LineageStore>,
+        manifest: BlobId,
+    ) -> Result<Files, StoreError> {
+        if let Ok(files) = lineage.read_files(manifest).await {
+            return Ok(files);
+        }
+        let members = self.replica.members();
+        let mut ranking = self.homes().ranking(manifest);
+        ranking.retain(|node| *node != self.replica.node());
+        let mut reads = FuturesUnordered::new();
+        for (place, node) in (0_u32..).zip(ranking) {
+            let Some(member) = members.iter().find(|member| member.id == node) else { continue };
+            reads.push(async move {
+                sleep(SEARCH_WIDENS_AFTER * place.min(COPIES as u32)).await;
+                let read = self.read_manifest(member, &lineage.blobs.namespace, manifest);
+                timeout(SEARCH_TIMEOUT, read).await.ok().flatten()
+            });
+        }
+        while let Some(read) = reads.next().await {
+            let Some(bytes) = read else { continue };
+            let lineage = lineage.clone();
+            let remember = move || {
+                lineage.remember(manifest, &Manifest::decode(&bytes).map_err(StoreError::Refused)?)
+            };
+            return self.store.host().unblock(remember).await.map_err(unavailable)?;
+        }
+        Err(unavailable(format!("no node has sent a sound copy of manifest {manifest}")))
+    }
+
+    async fn read_manifest(
+        &self,
+        from: &Member,
         namespace: &Namespace,
         id: BlobId,
-    ) -> Option<Manifest> {
-        for voter in self.replica.members().iter().filter(|member| member.is_voter) {
-            let read = async {
-                let mut chunks = self.peers.download(voter, namespace, id).await.ok()?;
-                let mut bytes = Vec::new();
-                while let Some(chunk) = chunks.next().await
-                    && bytes.len() <= MAX_MANIFEST_BYTES
-                {
-                    bytes.extend_from_slice(&chunk.ok()?);
-                }
-                Some(bytes).filter(|bytes| hash_of(&bytes[..]).ok() == Some(id))
-            };
-            if let Ok(Some(bytes)) = timeout(SEARCH_TIMEOUT, read).await {
-                return Manifest::decode(&bytes).ok();
-            }
+    ) -> Option<Vec<u8>> {
+        let mut chunks = self.peers.download(from, namespace, id).await.ok()?;
+        let mut bytes = Vec::new();
+        while let Some(chunk) = chunks.next().await
+            && bytes.len() <= MAX_MANIFEST_BYTES
+        {
+            bytes.extend_from_slice(&chunk.ok()?);
         }
-        None
+        Some(bytes).filter(|bytes| hash_of_bytes(bytes) == id)
+    }
+
+    /// Returns those of the blobs that another node has said that it holds, and will for `lease`.
+    pub(super) async fn lease_on(
+        &self,
+        member: &Member,
+        folder: &BlobFolder,
+        blobs: &[BlobId],
+        lease: Duration,
+    ) -> BTreeSet<BlobId> {
+        let mut held = BTreeSet::new();
+        for blobs in blobs.chunks(BLOBS_PER_QUERY) {
+            let namespace = folder.namespace.clone();
+            let query = HeldQuery { namespace, blobs: blobs.into(), lease, reverify: false };
+            let answer = within(LEASE_TIMEOUT, self.peers.list_held(member, query)).await;
+            held.extend(answer.into_iter().flatten());
+        }
+        held
+    }
+
+    /// Does some work, while every other node keeps the copies that it has of some files.
+    pub async fn while_leased<T>(
+        &self,
+        folder: &BlobFolder,
+        files: &BTreeSet<BlobId>,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let files = Vec::from_iter(files.iter().copied());
+        let renew = async {
+            loop {
+                let mut others = self.replica.members();
+                others.retain(|member| member.id != self.replica.node());
+                let leases = others.iter().map(|it| self.lease_on(it, folder, &files, LEASE));
+                join_all(Vec::from_iter(leases)).await;
+                sleep(LEASE / 4).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            never = renew => never,
+            done = work => done,
+        }
     }
 
     /// Asks all other nodes at once for what this one lacks, so that a frozen node delays nobody.
-    async fn search(
+    pub(super) async fn search(
         &self,
         folder: &Arc<BlobFolder>,
         blobs: &BTreeSet<BlobId>,
@@ -192,11 +279,11 @@ impl BlobReplicator {
         }
         folder.check_room(0).map_err(cannot_store)?;
         let state = self.replica.state();
-        let writers = writers(&state, &folder.namespace);
+        let members = self.replica.members();
+        let likely = likely_holders(&state, &members, &folder.namespace, &missing.lock());
         let mut pulls = FuturesUnordered::new();
-        for member in self.replica.members().into_iter().filter(|it| it.id != self.replica.node()) {
-            let is_likely =
-                member.is_voter || hint == Some(member.id) || writers.contains(&member.id);
+        for member in members.into_iter().filter(|it| it.id != self.replica.node()) {
+            let is_likely = hint == Some(member.id) || likely.contains(&member.id);
             let patience =
                 if is_up(&state, member.id) { SEARCH_TIMEOUT } else { LOST_NODE_TIMEOUT };
             let missing = &missing;
@@ -255,16 +342,22 @@ impl BlobReplicator {
                     anyhow::ensure!(!is_sound_there, "its copy was damaged on the way");
                     continue;
                 }
-                let folder = folder.clone();
-                self.store.host().unblock(move || folder.keep(copy)).await??;
+                self.store.keep(folder, copy).await?;
             }
             missing.lock().remove(&blob);
         }
         Ok(())
     }
 
-    /// Returns once a majority of the voters have the whole set on disk.
+    /// Returns once a majority of the voters have a bundle on disk, or as many nodes each file of a
+    /// checkpoint.
     pub async fn ensure_on_majority(self: &Arc<Self>, set: &BlobSet) -> Result<(), StoreError> {
+        if let BlobSet::Checkpoint(checkpoint) = set
+            && is_spread(&self.replica.state())
+        {
+            let needed = majority(&self.replica.members());
+            return self.spread_whole(checkpoint, &self.homes(), needed).await;
+        }
         for _ in 0..MAX_ROUNDS {
             let start = Instant::now();
             let asked = self.holders();
@@ -274,6 +367,25 @@ impl BlobReplicator {
             }
         }
         Err(unavailable("the voters are changing, or slow to answer"))
+    }
+
+    /// Returns once each file of a checkpoint is on `needed` of the nodes in `homes`.
+    async fn spread_whole(
+        self: &Arc<Self>,
+        checkpoint: &CheckpointRef,
+        homes: &Homes,
+        needed: usize,
+    ) -> Result<(), StoreError> {
+        let lineage = &self.store.lineage(&checkpoint.lineage)?;
+        let files = match self.peek_files(lineage, checkpoint.manifest).await {
+            Ok(files) => files,
+            // Only a search can tell whether the manifest is lost for good.
+            Err(_) => self.files_of(lineage, checkpoint.manifest).await?,
+        };
+        let retention = checkpoint.pin.clone().map_or(Retention::Lease(LEASE), Retention::Pin);
+        let spread =
+            Spread { lineage, files: &files, retention, patience: WHOLE_CHECKPOINT_PATIENCE };
+        self.while_leased(&lineage.blobs, &files, self.spread_over(&spread, homes, needed)).await
     }
 
     /// Has each of `members` store a set, and returns once `needed` of those that count have.
@@ -352,12 +464,32 @@ impl BlobReplicator {
         others.sort_by_key(|member| !member.is_voter);
         others.truncate(others.iter().filter(|member| member.is_voter).count().max(majority));
 
-        for set in named(&state) {
-            let stored = self.ensure_on(&set, &others, |_| true, majority.min(others.len())).await;
+        let mut sets = Vec::from_iter(named(&state).into_iter().map(|set| (set, 1)));
+        while let Some((set, tries)) = sets.pop() {
+            let needed = majority.min(others.len());
+            let stored = match &set {
+                BlobSet::Checkpoint(checkpoint) if is_spread(&state) => {
+                    self.spread_whole(checkpoint, &self.homes().without(leaving), needed).await
+                }
+                _ => self.ensure_on(&set, &others, |_| true, needed).await,
+            };
             let now = self.replica.state();
-            // A refusal means that no node has the set. Nothing is gained by keeping a node that is
-            // lost, and whatever has superseded the set has seen to its own copies.
-            if let Err(StoreError::Unavailable(why)) = stored
+            // A refusal means that no node has the set, and nothing is gained by keeping a node that
+            // is lost. A checkpoint that has superseded the set may still list most of its files.
+            if let BlobSet::Checkpoint(old) = &set
+                && stored.is_err()
+                && is_up(&now, leaving)
+                && !named(&now).contains(&set)
+            {
+                if tries == MAX_ROUNDS {
+                    return Err(unavailable(format!("{set} changes faster than it is copied")));
+                }
+                let mut successors = now.referenced_checkpoints();
+                successors.retain(|it| it.lineage == old.lineage);
+                let successors =
+                    successors.iter().map(|it| BlobSet::committed(it.lineage, it.manifest));
+                sets.extend(successors.map(|set| (set, tries + 1)));
+            } else if let Err(StoreError::Unavailable(why)) = stored
                 && is_up(&now, leaving)
                 && named(&now).contains(&set)
                 && self.may_hold(&source, &set).await
@@ -380,7 +512,7 @@ impl BlobReplicator {
         !held.is_ok_and(|held| held.is_empty())
     }
 
-    /// The members that keep a copy of everything. In a small cluster the learners do too, since
+    /// The members that keep every bundle. In a small cluster the learners do too, since
     /// any of them may be needed for a recovery, or as the next voter.
     fn holders(&self) -> Vec<Member> {
         let mut members = self.replica.members();
@@ -389,18 +521,17 @@ impl BlobReplicator {
         members
     }
 
-    /// Whether this node keeps a copy of everything. One that knows of no members yet assumes so.
-    pub(super) fn is_holder(&self) -> bool {
+    /// Whether this node keeps every bundle. One that knows of no members yet assumes so.
+    fn is_holder(&self) -> bool {
         let members = self.replica.members();
         members.len() < 3 || members.iter().any(|it| it.id == self.replica.node() && it.is_voter)
     }
 
-    /// Tries once to fetch those of the `named` sets that this node should hold, and returns the
-    /// failures.
-    pub async fn repair_once(&self, named: fn(&ClusterState) -> Vec<BlobSet>) -> Vec<String> {
+    /// Tries once to fetch the bundles that this node should hold, and returns the failures.
+    pub async fn fetch_own_bundles(&self) -> Vec<String> {
         let mut failures = Vec::new();
-        let sets = if self.is_holder() { named(&self.replica.state()) } else { Vec::new() };
-        for set in sets {
+        let state = self.replica.state();
+        for set in if self.is_holder() { BlobSet::bundles(&state) } else { Vec::new() } {
             if let Err(error) = self.ensure_local(&set, None).await {
                 failures.push(format!("cannot copy {set}: {error}"));
             }
@@ -408,10 +539,35 @@ impl BlobReplicator {
         failures
     }
 
-    pub(super) async fn repair(&self, named: fn(&ClusterState) -> Vec<BlobSet>) {
+    /// Tries once to fetch the checkpoint files of which this node is a home.
+    pub async fn fetch_own_checkpoint_files(&self) {
+        let state = self.replica.state();
+        let names = BTreeSet::from_iter(state.referenced_checkpoints().iter().map(|it| it.lineage));
+        for name in names {
+            let Ok(lineage) = self.store.lineage(name) else { continue };
+            // Fetching the lineages before this one may have outlasted many of its checkpoints.
+            let now = self.replica.state();
+            let mut named = now.referenced_checkpoints();
+            named.retain(|it| it.lineage == name);
+            for reference in named {
+                let Ok(files) = self.peek_files(&lineage, reference.manifest).await else {
+                    continue;
+                };
+                let homes = self.homes();
+                let mut missing = BTreeSet::clone(&files);
+                missing.retain(|file| {
+                    homes.is_home(*file, self.replica.node()) && !lineage.blobs.path(*file).exists()
+                });
+                // Upkeep meets the same failures, and logs them.
+                let _ = self.fetch_missing(&lineage.blobs, &missing, Duration::ZERO).await;
+            }
+        }
+    }
+
+    pub(super) async fn repair_bundles(&self) {
         let mut warning = ThrottledWarning::default();
         loop {
-            match &self.repair_once(named).await[..] {
+            match &self.fetch_own_bundles().await[..] {
                 [] => _ = warning.clear(),
                 failures => warning.warn(failures.join("; ")),
             }
@@ -422,19 +578,32 @@ impl BlobReplicator {
 
 const NO_ANSWER: &str = "it did not answer in time";
 
-async fn within<T>(time: Duration, call: BoxFuture<'_, anyhow::Result<T>>) -> anyhow::Result<T> {
+pub(super) async fn within<T>(
+    time: Duration,
+    call: BoxFuture<'_, anyhow::Result<T>>,
+) -> anyhow::Result<T> {
     timeout(time, call).await.map_err(|_| anyhow::anyhow!(NO_ANSWER))?
 }
 
-fn is_up(state: &ClusterState, id: NodeId) -> bool {
+pub(super) fn is_up(state: &ClusterState, id: NodeId) -> bool {
     state.node(id).is_some_and(|node| node.is_up())
 }
 
-/// The nodes whose workers add files to a namespace.
-pub(super) fn writers(state: &ClusterState, namespace: &Namespace) -> BTreeSet<NodeId> {
-    let Namespace::Lineage(lineage) = namespace else { return BTreeSet::new() };
+/// The nodes to ask first: for bundles the voters, and for checkpoint files their homes and the
+/// nodes whose workers write them.
+fn likely_holders(
+    state: &ClusterState,
+    members: &[Member],
+    namespace: &Namespace,
+    blobs: &BTreeSet<BlobId>,
+) -> BTreeSet<NodeId> {
+    let Namespace::Lineage(lineage) = namespace else {
+        return members.iter().filter(|member| member.is_voter).map(|member| member.id).collect();
+    };
     let owners = state.topologies().filter(|topology| topology.checkpoints.lineage == *lineage);
-    owners.flat_map(|owner| owner.placed()).map(|(_, slot, _)| slot.node).collect()
+    let writers = owners.flat_map(|owner| owner.placed()).map(|(_, slot, _)| slot.node);
+    let homes = Homes::new(members, state);
+    writers.chain(blobs.iter().flat_map(|it| homes.ranking(*it).into_iter().take(COPIES))).collect()
 }
 
 /// `problems` are those of the nodes that did not answer, or could not send the blob.

@@ -1,12 +1,13 @@
-//! Three nodes' storage on one thread and a paused clock, with no sockets and no Raft.
+//! Some nodes' storage on one thread and a paused clock, with no sockets and no Raft.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::Context;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use storm_scheduler::simulation::{Simulation, spec};
 use storm_scheduler::{Action, Asker, Definition, Progress, Stage};
@@ -14,6 +15,7 @@ use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::{Checkpoint, Commit, MANIFEST_VERSION, Manifest, Piece};
 use storm_topology::checkpoint::{FileId, Reply, Request};
 use storm_topology::dead_letter::{DeadLetters, LetterFile};
+use storm_topology::ids::AttemptId;
 use storm_topology::spec::{Guarantee, TopologySpec};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -27,19 +29,26 @@ use crate::supervisor::Caller;
 #[derive(Default)]
 struct TestHost {
     synced: Mutex<BTreeMap<PathBuf, BTreeSet<PathBuf>>>,
+    syncs: Mutex<usize>,
+    /// The folders of the nodes whose disks are full.
+    full: Mutex<Vec<PathBuf>>,
     tasks: Mutex<JoinSet<()>>,
 }
 
 impl Host for TestHost {
     fn sync(&self, path: &Path) -> io::Result<()> {
+        *self.syncs.lock() += 1;
         if let Ok(entries) = fs::read_dir(path) {
             self.synced.lock().insert(path.into(), entries.flatten().map(|it| it.path()).collect());
         }
         Ok(())
     }
 
-    fn check_room(&self, _: &Path, _: u64) -> io::Result<()> {
-        Ok(())
+    fn check_room(&self, folder: &Path, _: u64) -> io::Result<()> {
+        match self.full.lock().iter().any(|full| folder.starts_with(full)) {
+            true => Err(io::ErrorKind::StorageFull.into()),
+            false => Ok(()),
+        }
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
@@ -58,6 +67,9 @@ struct World {
     nodes: Mutex<BTreeMap<NodeId, Arc<BlobReplicator>>>,
     /// The nodes that answer no call.
     silent: Mutex<BTreeSet<NodeId>>,
+    /// The files that nodes have asked each other to store.
+    named_files: Mutex<BTreeSet<BlobId>>,
+    proposals: Mutex<usize>,
 }
 
 /// One node's view of the world.
@@ -82,8 +94,9 @@ impl Replica for View {
     }
 
     fn members(&self) -> Vec<Member> {
-        let voter = |id: NodeId| Member { id, address: id.to_string(), is_voter: true };
-        self.state().nodes().map(|node| voter(node.id)).collect()
+        let member =
+            |(at, id): (usize, NodeId)| Member { id, address: id.to_string(), is_voter: at < 5 };
+        self.state().nodes().map(|node| node.id).enumerate().map(member).collect()
     }
 
     fn state(&self) -> Arc<ClusterState> {
@@ -98,6 +111,7 @@ impl Replica for View {
         &self,
         action: Action,
     ) -> BoxFuture<'_, Result<storm_scheduler::Reply, ChangeError>> {
+        *self.world().proposals.lock() += 1;
         Box::pin(async { Ok(self.world().cluster.lock().request(action)?) })
     }
 }
@@ -121,6 +135,17 @@ impl BlobPeers for View {
         Box::pin(async { self.reach(to).await.ensure_local(set, Some(self.0)).await })
     }
 
+    fn store<'a>(
+        &'a self,
+        to: &'a Member,
+        requests: Vec<StoreRequest>,
+    ) -> BoxFuture<'a, anyhow::Result<Vec<Result<(), CopyError>>>> {
+        Box::pin(async move {
+            self.world().named_files.lock().extend(requests.iter().flat_map(|it| &it.files));
+            Ok(self.reach(to).await.serve_store(requests, self.0).await)
+        })
+    }
+
     fn download<'a>(
         &'a self,
         from: &'a Member,
@@ -137,33 +162,56 @@ impl BlobPeers for View {
 }
 
 impl World {
-    /// Starts three voters, and the topology `t` with one worker.
-    fn start() -> (Arc<Self>, [NodeId; 3]) {
-        let mut cluster = Simulation::default();
-        let ids = [(); 3].map(|()| cluster.join(1, &[]));
-        cluster
-            .submit(&TopologySpec { guarantee: Guarantee::ExactlyOnce, ..spec("t", 1, &[1]) })
-            .unwrap();
-        cluster.run(Duration::from_secs(1));
+    /// Starts some nodes, and the topology `t` with one worker on the first.
+    fn start<const N: usize>() -> (Arc<Self>, [NodeId; N]) {
         let world = Arc::new(Self {
             folder: tempfile::tempdir().unwrap(),
-            cluster: Mutex::new(cluster),
+            cluster: Mutex::default(),
             host: Arc::default(),
             nodes: Mutex::default(),
             silent: Mutex::default(),
+            named_files: Mutex::default(),
+            proposals: Mutex::default(),
         });
-        for id in ids {
-            let [bundles, checkpoints] = ["blobs", "checkpoints"].map(|name| {
-                let folder = world.folder.path().join(format!("{id}/{name}"));
-                fs::create_dir_all(&folder).map(|()| folder).unwrap()
-            });
-            let store = BlobStore::open(bundles, checkpoints, world.host.clone()).unwrap();
-            let view = Arc::new(View(id, Arc::downgrade(&world)));
-            let replicator = Arc::new(BlobReplicator::new(Arc::new(store), view.clone(), view));
-            world.host.spawn(Box::pin(maintain(replicator.clone())));
-            world.nodes.lock().insert(id, replicator);
-        }
+        let ids = [(); N].map(|()| world.join());
+        world.submit("t");
         (world, ids)
+    }
+
+    fn join(self: &Arc<Self>) -> NodeId {
+        let id = self.cluster.lock().join(20, &[]);
+        let view = Arc::new(View(id, Arc::downgrade(self)));
+        let replicator = Arc::new(BlobReplicator::new(Arc::new(self.open(id)), view.clone(), view));
+        self.host.spawn(Box::pin(maintain(replicator.clone())));
+        self.nodes.lock().insert(id, replicator);
+        id
+    }
+
+    fn disk(&self, id: NodeId) -> PathBuf {
+        self.folder.path().join(id.to_string())
+    }
+
+    fn open(&self, id: NodeId) -> BlobStore {
+        let [bundles, checkpoints] = ["blobs", "checkpoints"].map(|name| {
+            let folder = self.disk(id).join(name);
+            fs::create_dir_all(&folder).map(|()| folder).unwrap()
+        });
+        BlobStore::open(bundles, checkpoints, self.host.clone()).unwrap()
+    }
+
+    fn submit(&self, name: &str) {
+        let mut cluster = self.cluster.lock();
+        let spec = TopologySpec { guarantee: Guarantee::ExactlyOnce, ..spec(name, 1, &[1]) };
+        cluster.submit(&spec).unwrap();
+        cluster.run(Duration::from_secs(1));
+    }
+
+    /// Silences a node until it counts as lost.
+    fn lose(&self, id: NodeId) {
+        self.silent.lock().insert(id);
+        let mut cluster = self.cluster.lock();
+        cluster.silent.insert(id);
+        cluster.run(Duration::from_secs(10));
     }
 
     fn node(&self, id: NodeId) -> Arc<BlobReplicator> {
@@ -174,18 +222,25 @@ impl World {
         self.cluster.lock().state.topology("t").unwrap().clone()
     }
 
-    /// Makes a request as the topology's worker.
-    async fn ask(&self, node: NodeId, request: Request) -> Result<Reply, StoreError> {
-        let topology = self.topology();
+    fn caller(&self, name: &str) -> Caller {
+        let topology = self.cluster.lock().state.topology(name).unwrap().clone();
         let (_, _, epoch) = topology.placed().next().unwrap();
         let asker = Asker { topology: topology.id, generation: topology.generation, epoch };
-        let caller = Caller { asker, scratch_dir: self.folder.path().into() };
-        CheckpointStore::new(self.node(node)).serve(&caller, request).await
+        Caller { asker, scratch_dir: self.folder.path().into() }
+    }
+
+    /// Makes a request as the topology's worker.
+    async fn ask(&self, node: NodeId, request: Request) -> Result<Reply, StoreError> {
+        CheckpointStore::new(self.node(node)).serve(&self.caller("t"), request).await
+    }
+
+    fn stage(&self, content: &[u8]) -> PathBuf {
+        let path = self.folder.path().join(hash_of_bytes(content).to_string());
+        fs::write(&path, content).map(|()| path).unwrap()
     }
 
     async fn keep(&self, node: NodeId, content: &[u8]) -> FileId {
-        let path = self.folder.path().join("staged");
-        fs::write(&path, content).unwrap();
+        let path = self.stage(content);
         match self.ask(node, Request::Keep { path }).await {
             Ok(Reply::Kept { file }) => file,
             other => panic!("{other:?}"),
@@ -194,44 +249,72 @@ impl World {
 
     /// Commits a checkpoint whose state is in one file.
     async fn commit(&self, node: NodeId, number: u64, file: &FileId) -> Result<Reply, StoreError> {
-        let piece = Piece {
-            component: "c0".into(),
-            state: "s".into(),
-            groups: (0, 0),
-            file: file.clone(),
-            written: number,
-            segment: None,
-        };
-        let manifest = Manifest {
-            version: MANIFEST_VERSION,
-            number,
-            shape: Default::default(),
-            pieces: vec![piece],
-            dead_letters: Default::default(),
-        };
-        self.commit_manifest(node, manifest).await
+        self.commit_manifest(node, manifest_of(number, std::slice::from_ref(file))).await
+    }
+
+    /// Commits the first checkpoint, with thirty files.
+    async fn commit_many(&self, node: NodeId) -> Vec<FileId> {
+        let mut files = Vec::new();
+        for number in 0..30 {
+            files.push(self.keep(node, &[number]).await);
+        }
+        self.commit_manifest(node, manifest_of(1, &files)).await.unwrap();
+        files
     }
 
     async fn commit_manifest(&self, node: NodeId, manifest: Manifest) -> Result<Reply, StoreError> {
         let number = manifest.number;
         let checkpoint = Checkpoint { number, manifest: self.keep(node, &manifest.encode()).await };
         let attempt = self.topology().checkpoints.attempt;
-        let commit = Commit {
-            attempt,
-            checkpoint,
-            state_bytes: 0,
-            written_bytes: 0,
-            took_ms: 0,
-            handover: None,
-        };
-        self.ask(node, Request::Commit(commit)).await
+        self.ask(node, commit_of(attempt, checkpoint)).await
     }
 
-    /// Counts the copies of a file that exist, and would survive a power cut.
-    fn copies(&self, file: &str) -> usize {
-        let synced = self.host.synced.lock();
-        synced.values().flatten().filter(|path| path.ends_with(file) && path.exists()).count()
+    fn path(&self, node: NodeId, file: &str) -> PathBuf {
+        self.disk(node).join("checkpoints").join(self.topology().checkpoints.lineage).join(file)
     }
+
+    /// Those of the nodes that have a file of `t`.
+    fn holders(&self, nodes: &[NodeId], file: &str) -> BTreeSet<NodeId> {
+        nodes.iter().copied().filter(|node| self.path(*node, file).exists()).collect()
+    }
+
+    /// Counts the copies of a bundle or a checkpoint file.
+    fn copies(&self, file: &str) -> usize {
+        let nodes = Vec::from_iter(self.nodes.lock().keys().copied());
+        let synced = self.host.synced.lock();
+        let bundles = nodes.iter().map(|node| self.disk(*node).join("blobs").join(file));
+        let is_synced = |path: &PathBuf| synced.values().any(|names| names.contains(path));
+        bundles.filter(|it| it.exists() && is_synced(it)).count() + self.holders(&nodes, file).len()
+    }
+}
+
+fn manifest_of(number: u64, files: &[FileId]) -> Manifest {
+    let piece = |file: &FileId| Piece {
+        component: "c0".into(),
+        state: "s".into(),
+        groups: (0, 0),
+        file: file.clone(),
+        written: number,
+        segment: None,
+    };
+    Manifest {
+        version: MANIFEST_VERSION,
+        number,
+        shape: Default::default(),
+        pieces: files.iter().map(piece).collect(),
+        dead_letters: Default::default(),
+    }
+}
+
+fn commit_of(attempt: AttemptId, checkpoint: Checkpoint) -> Request {
+    Request::Commit(Commit {
+        attempt,
+        checkpoint,
+        state_bytes: 1 << 30,
+        written_bytes: 0,
+        took_ms: 0,
+        handover: None,
+    })
 }
 
 const A_WHILE: Duration = Duration::from_secs(60);
@@ -253,7 +336,7 @@ async fn a_commit_needs_its_files_on_a_majority_and_the_rest_are_repaired() {
 
 #[tokio::test(start_paused = true)]
 async fn a_file_stays_while_it_is_pinned_or_listed_and_no_longer() {
-    let (world, [a, ..]) = World::start();
+    let (world, [a, _, _]) = World::start();
     let first = world.keep(a, b"first").await;
     sleep(A_WHILE).await;
     world.commit(a, 1, &first).await.unwrap();
@@ -265,7 +348,7 @@ async fn a_file_stays_while_it_is_pinned_or_listed_and_no_longer() {
         sleep(A_WHILE).await;
         copies.push([&first, &abandoned, &second].map(|file| world.copies(file)));
     }
-    assert_eq!(copies, [[3, 1, 3], [0, 0, 3]]);
+    assert_eq!(copies, [[0, 1, 3], [0, 0, 3]]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -280,6 +363,9 @@ async fn a_restore_gets_a_sound_copy_or_is_told_that_there_is_none() {
     let damage = |ids: &[NodeId]| ids.iter().for_each(|&id| fs::write(path(id), "junk").unwrap());
 
     damage(&[a, b]);
+    let unchecked = world.ask(a, Request::Fetch { file: file.clone(), unchecked: true }).await;
+    assert_eq!(unchecked, Ok(Reply::Fetched { path: path(a) }));
+    assert_eq!(fs::read(path(a)).unwrap(), b"junk");
     let fetch = || world.ask(a, Request::Fetch { file: file.clone(), unchecked: false });
     assert_eq!(fetch().await, Ok(Reply::Fetched { path: path(a) }));
     assert_eq!(fs::read(path(a)).unwrap(), b"state");
@@ -309,7 +395,7 @@ async fn a_bundle_reaches_a_majority_and_a_holder_is_told_of_its_damaged_copy() 
 
 #[tokio::test(start_paused = true)]
 async fn new_dead_letters_are_not_committed_while_a_failed_update_could_undo_that() {
-    let (world, [a, ..]) = World::start();
+    let (world, [a, _, _]) = World::start();
     let commit = async |number, letters: &[&[u8]]| {
         let mut dead_letters = DeadLetters::default();
         for letter in letters {
@@ -343,4 +429,146 @@ async fn new_dead_letters_are_not_committed_while_a_failed_update_could_undo_tha
 
     report_ready(world.topology().workers[0].epoch.into());
     assert_eq!(commit(3, &[b"old", b"new"]).await, Ok(Reply::Committed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn files_follow_their_homes_as_nodes_join_fail_and_leave_and_the_writer_keeps_its_own() {
+    let (world, first) = World::start::<3>();
+    let writer = first[0];
+    let files = world.commit_many(writer).await;
+    let mut nodes = [&first[..], &[(); 4].map(|()| world.join())].concat();
+    let assert_at_home = |nodes: &[NodeId]| {
+        for file in &files {
+            let ranking = world.node(writer).homes().ranking(file.parse().unwrap());
+            let expected = ranking.into_iter().take(COPIES).chain([writer]).collect();
+            assert_eq!(world.holders(nodes, file), expected);
+        }
+    };
+    sleep(A_WHILE).await;
+    assert_at_home(&nodes);
+
+    world.lose(nodes.pop().unwrap());
+    sleep(A_WHILE).await;
+    assert_at_home(&nodes);
+
+    let leaving = nodes.pop().unwrap();
+    world.node(nodes[1]).evacuate(leaving).await.unwrap();
+    assert!(files.iter().all(|file| world.holders(&nodes, file).len() >= COPIES));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stand_ins_take_the_copies_of_silent_and_full_homes_and_give_them_back() {
+    let (world, nodes) = World::start::<6>();
+    let [writer, silent, full, stand_in, ..] = nodes;
+    world.silent.lock().insert(silent);
+    world.host.full.lock().push(world.disk(full));
+    let files = world.commit_many(writer).await;
+    assert!(files.iter().all(|file| world.copies(file) >= COPIES));
+
+    world.silent.lock().clear();
+    world.lose(stand_in);
+    sleep(A_WHILE).await;
+    let up = [writer, silent, full, nodes[4], nodes[5]];
+    assert!(files.iter().all(|file| world.holders(&up, file).len() >= COPIES));
+
+    world.host.full.lock().clear();
+    sleep(A_WHILE).await;
+    for file in &files {
+        let homes = world.node(writer).homes();
+        let is_home = |node: &NodeId| homes.is_home(file.parse().unwrap(), *node);
+        let expected = up.into_iter().filter(is_home).chain([writer]).collect();
+        assert_eq!(world.holders(&up, file), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_full_disks_hold_up_names_them_and_succeeds_once_there_is_room() {
+    let (world, [a, b, c]) = World::start();
+    *world.host.full.lock() = vec![world.disk(b), world.disk(c)];
+    let file = world.keep(a, b"state").await;
+    let failure = world.commit(a, 1, &file).await.unwrap_err();
+    assert!(matches!(&failure, StoreError::Unavailable(why) if why.contains("the disk is full")));
+    let lineage = world.node(a).store().lineage(&world.topology().id).unwrap();
+    assert_eq!(lineage.full_nodes(), [b.to_string(), c.to_string()]);
+    world.host.full.lock().pop();
+    assert_eq!(world.commit(a, 1, &file).await, Ok(Reply::Committed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_copies_only_its_new_files_and_a_large_one_is_linked_and_goes_at_once() {
+    let (world, [a, _, _]) = World::start();
+    let mut files = world.commit_many(a).await;
+    sleep(A_WHILE).await;
+    world.named_files.lock().clear();
+    let content = vec![7; 1 << 20];
+    let large = world.keep(a, &content).await;
+    let inode = |path: PathBuf| fs::metadata(path).unwrap().ino();
+    assert_eq!(inode(world.path(a, &large)), inode(world.folder.path().join(&large)));
+    files.push(large.clone());
+    world.commit_manifest(a, manifest_of(2, &files)).await.unwrap();
+    let manifest = world.topology().checkpoints.latest.unwrap().manifest;
+    assert_eq!(*world.named_files.lock(), [large.parse().unwrap(), manifest].into());
+
+    sleep(A_WHILE).await;
+    assert_eq!(world.copies(&large), 3);
+    world.commit_manifest(a, manifest_of(3, &files[..30])).await.unwrap();
+    sleep(Duration::from_millis(600)).await;
+    assert_eq!(world.copies(&large), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_topologies_share_syncs_and_raft_entries() {
+    let (world, [a, _, _]) = World::start();
+    let names = Vec::from_iter((0..40).map(|number| format!("job{number}")));
+    names.iter().for_each(|name| world.submit(name));
+    let store = CheckpointStore::new(world.node(a));
+    let commit = async |name: &String, number| {
+        let caller = world.caller(name);
+        let manifest = manifest_of(number, &[]).encode();
+        store.serve(&caller, Request::Keep { path: world.stage(&manifest) }).await.unwrap();
+        let attempt = world.cluster.lock().state.topology(name).unwrap().checkpoints.attempt;
+        let checkpoint = Checkpoint { number, manifest: hash_of_bytes(&manifest).to_string() };
+        assert_eq!(
+            store.serve(&caller, commit_of(attempt, checkpoint)).await,
+            Ok(Reply::Committed)
+        );
+    };
+    // The first round makes the folders.
+    for number in 1..=2 {
+        *world.host.syncs.lock() = 0;
+        *world.proposals.lock() = 0;
+        join_all(names.iter().map(|name| commit(name, number))).await;
+    }
+    let costs = [*world.host.syncs.lock(), *world.proposals.lock()];
+    assert!(costs[0] <= 9 && costs[1] <= 3, "{costs:?}");
+    let state = world.cluster.lock().state.clone();
+    let latest = |name: &String| state.topology(name).unwrap().checkpoints.latest.unwrap().number;
+    assert!(names.iter().all(|name| latest(name) == 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_journal_restores_a_small_file_until_that_is_synced_itself() {
+    let (world, [a]) = World::start();
+    let file = world.keep(a, b"state").await;
+    let path = world.path(a, &file);
+    fs::write(&path, "").unwrap();
+    world.open(a);
+    assert_eq!(fs::read(&path).unwrap(), b"state");
+
+    world.commit(a, 1, &file).await.unwrap();
+    sleep(A_WHILE).await;
+    assert!(world.host.synced.lock()[path.parent().unwrap()].contains(&path));
+    assert_eq!(fs::read_dir(world.disk(a).join("checkpoints")).unwrap().count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_is_damaged_at_rest_is_found_and_mended() {
+    let (world, [a, b, _]) = World::start();
+    let file = world.keep(a, b"state").await;
+    world.commit(a, 1, &file).await.unwrap();
+    sleep(A_WHILE).await;
+    fs::write(world.path(b, &file), "junk").unwrap();
+    tokio::time::advance(60 * A_WHILE).await;
+    sleep(A_WHILE).await;
+    assert_eq!(fs::read(world.path(b, &file)).unwrap(), b"state");
 }
