@@ -149,6 +149,8 @@ struct Review {
 struct Imbalance {
     missing: BTreeSet<BlobId>,
     surplus: Vec<BlobId>,
+    /// Whether a checkpoint was left out, since its manifest has not been read.
+    lacks_manifest: bool,
 }
 
 impl Upkeep {
@@ -182,10 +184,9 @@ impl Upkeep {
         for (imbalance, review) in
             replicator.store().host().unblock(sweep_all).await.unwrap_or_default()
         {
-            match imbalance {
-                Some(imbalance) => review.start_repair(&replicator, &self.repairs, imbalance),
-                None => unread.push(review),
-            }
+            let lacks_manifest = imbalance.lacks_manifest;
+            review.start_repair(&replicator, &self.repairs, imbalance);
+            unread.extend(lacks_manifest.then_some(review));
         }
         if is_round {
             unread.sort_by_key(|review| self.lineages[&review.lineage.name].last_peek);
@@ -232,15 +233,19 @@ impl Upkeep {
         let replicator = self.replicator.clone();
         let repairs = self.repairs.clone();
         let peek = async move {
+            let mut failure = None;
             for manifest in review.manifests.clone() {
-                if let Err(error) = replicator.peek_files(&review.lineage, manifest).await {
-                    warning.warn(format_args!("cannot check `{}`: {error}", review.lineage.name));
-                    return;
-                }
+                failure = replicator.peek_files(&review.lineage, manifest).await.err().or(failure);
             }
-            warning.clear();
+            match failure {
+                Some(error) => {
+                    warning
+                        .warn(format_args!("cannot clean up `{}`: {error}", review.lineage.name));
+                }
+                None => _ = warning.clear(),
+            }
             let sweep = move || (review.sweep(), review);
-            if let Ok((Some(imbalance), review)) = replicator.store().host().unblock(sweep).await {
+            if let Ok((imbalance, review)) = replicator.store().host().unblock(sweep).await {
                 review.start_repair(&replicator, &repairs, imbalance);
             }
         };
@@ -249,15 +254,16 @@ impl Upkeep {
 }
 
 impl Review {
-    /// Deletes the files that nothing needs. Without all the manifests it does nothing, since any
+    /// Deletes the files that nothing needs. Without all the manifests it deletes none, since any
     /// file may belong to a checkpoint. Blocks.
-    fn sweep(&self) -> Option<Imbalance> {
+    fn sweep(&self) -> Imbalance {
         let View { state, as_of, homes, node } = &*self.view;
         let lineage = &self.lineage;
-        let lists = self.manifests.iter().map(|manifest| lineage.files(*manifest).ok());
-        let lists = lists.collect::<Option<Vec<Files>>>()?;
+        let lists = self.manifests.iter().filter_map(|manifest| lineage.files(*manifest).ok());
+        let lists: Vec<Files> = lists.collect();
+        let lacks_manifest = lists.len() < self.manifests.len();
         let mut listed = BTreeSet::from_iter(lists.iter().flat_map(|it| it.iter().copied()));
-        let present = BTreeSet::from_iter(lineage.blobs.list().ok()?);
+        let present = BTreeSet::from_iter(lineage.blobs.list().into_iter().flatten());
         let missing = listed.difference(&present).copied();
         let missing = BTreeSet::from_iter(missing.filter(|file| homes.is_home(*file, *node)));
         let owner = state.topologies().find(|it| it.checkpoints.lineage == lineage.name);
@@ -277,22 +283,24 @@ impl Review {
         if let Some(files) = previous.and_then(|previous| lineage.files(previous.manifest).ok()) {
             listed.extend(files.iter());
         }
-        lineage.sweep(owner, *as_of, &present, listed);
-        Some(Imbalance { missing, surplus })
+        if !lacks_manifest {
+            lineage.sweep(owner, *as_of, &present, listed);
+        }
+        Imbalance { missing, surplus, lacks_manifest }
     }
 
     fn start_repair(
-        self,
+        &self,
         replicator: &Arc<BlobReplicator>,
         repairs: &Arc<Semaphore>,
-        Imbalance { missing, surplus }: Imbalance,
+        Imbalance { missing, surplus, .. }: Imbalance,
     ) {
-        let Ok(mut warning) = self.repairing.try_lock_owned() else { return };
+        let Ok(mut warning) = self.repairing.clone().try_lock_owned() else { return };
         if missing.is_empty() && surplus.is_empty() {
             warning.clear();
             return;
         }
-        let lineage = self.lineage;
+        let lineage = self.lineage.clone();
         let this = replicator.clone();
         let repairs = repairs.clone();
         let repair = async move {
