@@ -63,6 +63,8 @@ pub struct LineageStore {
     pub blobs: Arc<BlobFolder>,
     /// Each pinned file's latest pin, and when that was set.
     pins: Mutex<HashMap<BlobId, (Arc<CommitPin>, Instant)>>,
+    /// How far the lineage's topology had got at the last sweep.
+    progress: Mutex<Option<CommitPin>>,
     holds: Mutex<Vec<Weak<BTreeSet<BlobId>>>>,
     /// The files of each manifest that has been read.
     lists: Mutex<HashMap<BlobId, Files>>,
@@ -93,6 +95,7 @@ impl LineageStore {
             name,
             blobs: Arc::new(blobs),
             pins: Mutex::default(),
+            progress: Mutex::default(),
             holds: Mutex::default(),
             lists: Mutex::default(),
             local_use: Mutex::default(),
@@ -253,6 +256,7 @@ impl LineageStore {
     ) {
         let mut needed = listed;
         let owner = owner.map(CommitPin::of);
+        self.progress.lock().clone_from(&owner);
         self.pins.lock().retain(|&file, (pin, at)| {
             let owner = owner.as_ref().filter(|owner| owner.topology == pin.topology);
             let is_live = *at >= as_of || owner.is_some_and(|now| pin.is_live(now));
@@ -300,8 +304,14 @@ impl LineageStore {
 
     /// Whether nothing but a checkpoint's list keeps a file here.
     pub fn is_spare(&self, file: BlobId) -> bool {
-        let is_pinned = self.pins.lock().contains_key(&file);
-        !is_pinned && !self.is_read(file) && !self.blobs.is_leased(file)
+        let is_counted = self.pins.lock().get(&file).is_some_and(|(pin, _)| self.may_commit(pin));
+        !is_counted && !self.is_read(file) && !self.blobs.is_leased(file)
+    }
+
+    /// Whether a commit that has counted the copies under this pin could still apply.
+    fn may_commit(&self, pin: &CommitPin) -> bool {
+        let is_past = |now: &CommitPin| now.topology == pin.topology && now.commits > pin.commits;
+        !self.progress.lock().as_ref().is_some_and(is_past)
     }
 
     fn is_read(&self, file: BlobId) -> bool {
@@ -313,7 +323,7 @@ impl LineageStore {
     pub fn discard_if_spare(&self, file: BlobId) {
         // No commit can count on this copy while the lock is held.
         let pins = self.pins.lock();
-        if !pins.contains_key(&file) && !self.is_read(file) {
+        if !pins.get(&file).is_some_and(|(pin, _)| self.may_commit(pin)) && !self.is_read(file) {
             self.blobs.delete_unless_leased(file);
         }
     }
