@@ -29,7 +29,7 @@ const COPY_PATIENCE: Duration = Duration::from_millis(750);
 const SLOW_BYTES_PER_MS: u64 = 10_000;
 const MAX_COPY_PATIENCE: Duration = Duration::from_secs(60);
 /// Each node does much for each Raft entry, so entries are further apart than syncs and calls.
-const ENTRY_PAUSE_PER_TOPOLOGY: Duration = Duration::from_millis(5);
+const ENTRY_PAUSE_PER_TOPOLOGY: Duration = Duration::from_millis(8);
 const MAX_CAUSE_BYTES: usize = storm_scheduler::limits::MAX_EVENT_BYTES;
 
 impl From<ChangeError> for StoreError {
