@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, overload
 
 from ._context import Context
 from ._row import Row
-from ._scope import CANCEL_TIMER, EMIT, SET_TIMER, Effect, Scope, checked, current, scope_for
+from ._scope import CANCEL_TIMER, EMIT, SET_TIMER, Scope, checked, current, scope_for
 from ._state import State
 from ._time import Span, from_micros, span_micros, to_micros
 from ._values import SCALARS
@@ -235,9 +235,7 @@ class Batch(Sequence[Row]):
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._effects: list[list[Effect]] = [[] for _ in scope.rows]
-        self._shared: list[Effect] = scope.effects
-        self._error: Exception | None = None
+        self._views = [scope.view(index) for index in range(len(scope.rows))]
 
     def __len__(self) -> int:
         return len(self._scope.rows)
@@ -252,29 +250,21 @@ class Batch(Sequence[Row]):
         return self._scope.rows[index]
 
     def __iter__(self) -> Iterator[Row]:
-        outer = self._scope.index
+        outer = view = current.get()
         try:
-            for index, row in enumerate(self._scope.rows):
-                self._move_to(index)
+            for view, row in zip(self._views, self._scope.rows, strict=True):
+                current.set(view)
                 yield row
         finally:
-            try:
-                self._move_to(outer)
-            except Exception as error:
-                # Python drops an error here if the loop was left early.
-                self._error = error
-                raise
+            # A loop that was left early may be finalized much later, during another call.
+            if current.get(None) is view:
+                current.set(outer)
 
     @contextmanager
     def at(self, index: int) -> Iterator[Row]:
-        """Makes one row the current one, as in `with rows.at(3) as row:`."""
-        outer = self._scope.index
-        self._move_to(range(len(self))[index])
+        """Makes one row the current one of this asyncio task, as in `with rows.at(3) as row:`."""
+        token = current.set(self._views[index])
         try:
             yield self[index]
         finally:
-            self._move_to(outer)
-
-    def _move_to(self, index: int | None) -> None:
-        self._scope.move_to(index)
-        self._scope.effects = self._shared if index is None else self._effects[index]
+            current.reset(token)

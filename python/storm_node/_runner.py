@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
@@ -140,19 +141,13 @@ class BoltRunner(_Runner[Bolt]):
         `slots` has each row's slot if the bolt has states, and `times` its event time if the bolt
         has the option `time`.
         """
-        while True:
-            scope = self._scope(clock, rows, slots, stored, times)
-            token = current.set(scope)
-            try:
-                if self._takes_batches:
-                    return self._process_batch(scope)
-                return self._process_each(scope)
-            except _CannotUndo:
-                # The failed row starts the next request, where it is the first to use its state.
-                rows = rows[: scope.index]
-            finally:
-                scope.end()
-                current.reset(token)
+        scope = self._scope(clock, rows, slots, stored, times)
+        token = current.set(scope)
+        try:
+            return self._process_batch(scope) if self._takes_batches else self._process_each(scope)
+        finally:
+            scope.end()
+            current.reset(token)
 
     def _process_each(self, scope: Scope) -> Reply:
         process = self.instance.process
@@ -173,7 +168,7 @@ class BoltRunner(_Runner[Bolt]):
                         scope.commit()
                 except Exception as error:
                     if not scope.can_undo_row():
-                        raise _CannotUndo from None
+                        return Reply()
                     failure = _fail_row(scope, error)
                     if failure is not None:
                         return _end_rows(scope, failure)
@@ -187,9 +182,6 @@ class BoltRunner(_Runner[Bolt]):
         batch = Batch(scope)
         try:
             _refuse_result(self._wait(self.instance.process_batch(batch)))
-            batch._move_to(None)
-            if batch._error is not None:
-                raise batch._error
             scope.commit_lingering()
         except Exception as error:
             failure = Failure.of(error)
@@ -202,10 +194,10 @@ class BoltRunner(_Runner[Bolt]):
                 print(f"a batch of {len(batch)} rows is split after {headline}", file=sys.stderr)
             return Reply()
         effects: list[Effect | None] = []
-        for of_row in batch._effects:
-            effects += of_row
+        for view in batch._views:
+            effects += view.end()
             effects.append(None)
-        return Reply(effects + batch._shared, scope.changes())
+        return Reply(effects + scope.effects, scope.changes())
 
     async def process_async(
         self,
@@ -290,10 +282,6 @@ def _refuse_result(result: object) -> None:
         raise TypeError(f"the hook returned a `{kind}`: call `self.emit`, and return nothing")
 
 
-class _CannotUndo(Exception):
-    """A row has failed, and only running the rows before it again gives their state without it."""
-
-
 def _end_rows(scope: Scope, failure: Failure | None) -> Reply:
     try:
         scope.commit_lingering()
@@ -331,11 +319,20 @@ class SpoutRunner(_Runner[Spout]):
         super().__init__(cls, context, args)
         self._pending: dict[int, Any] = {}
         self._next_number = 0
+        self._untold: deque[tuple[Callable[[Any], Any], int]] = deque()
+        """The acks and fails that the spout has yet to take without an error."""
+        self._restored: dict[str, Any] = {}
+        self._positions: Any = None
+        """The stored form of the positions behind all that has been sent."""
+        self._must_rewind = False
+        self._max_burst = sys.maxsize
 
     def rewind(self, stored: Sequence[Any]) -> None:
         """Gives the spout the stored positions of all tasks. A later task's win."""
         positions = {name: it for of_task in stored for name, it in thaw(of_task).items()}
+        self._restored = positions.copy()
         self._wait(self.instance.rewind(positions))
+        self._positions = self.positions()
 
     def committed(self, stored: Any) -> None:
         self._wait(self.instance.committed(thaw(stored)))
@@ -346,37 +343,61 @@ class SpoutRunner(_Runner[Spout]):
         effects: list[Any] = []
         spout._effects = effects
         spout._ids = []
+        self._untold += [(spout.ack, it) for it in acked] + [(spout.fail, it) for it in failed]
         failure = None
-        for hook, numbers in ((spout.ack, acked), (spout.fail, failed)):
-            for number in numbers:
-                try:
-                    self._wait(hook(self._pending.pop(number)))
-                except Exception as error:
-                    failure = failure or Failure.of(error)
         status: Literal["more", "idle", "done"] = "more"
         try:
-            status = self._ask(effects, 0 if failure else allowance)
-        except Reject as error:
-            spout.reject(None, Failure.of(error).text)
+            self._tell()
+            if self._must_rewind:
+                self._wait(spout.rewind(self._restored | thaw(self._positions)))
+                self._must_rewind = False
+            status = self._ask(effects, allowance)
         except Exception as error:
             failure = Failure.of(error)
         spout._effects = None
         self._pending.update(enumerate(spout._ids, self._next_number))
         self._next_number += len(spout._ids)
-        return Turn(effects, status, self.positions(), failure)
+        if not self._must_rewind:
+            self._positions = self.positions()
+        return Turn(effects, status, self._positions, failure)
+
+    def _tell(self) -> None:
+        while self._untold:
+            hook, number = self._untold[0]
+            try:
+                self._wait(hook(self._pending[number]))
+            except Reject as error:
+                self.instance.reject(repr(self._pending[number]), Failure.of(error).text)
+            del self._pending[number]
+            self._untold.popleft()
 
     def _ask(self, effects: list[Any], allowance: int) -> Literal["more", "idle", "done"]:
         ask = self.instance.next
         ids = self.instance._ids
+        earlier_effects = len(effects)
+        earlier_ids = len(ids)
+        allowance = min(allowance, self._max_burst)
+        self._max_burst = min(self._max_burst * 2, sys.maxsize)
         deadline = monotonic() + _SPOUT_TURN_SECONDS
         # A tuple with an id takes two effects.
         while (before := len(effects)) - len(ids) < allowance:
-            result = ask()
-            if result is not None:
-                result = self._wait(result)
-                if result is DONE:
-                    return "done"
-                _refuse_result(result)
+            try:
+                result = ask()
+                if result is not None:
+                    result = self._wait(result)
+                    if result is DONE:
+                        return "done"
+                    _refuse_result(result)
+            except Reject as error:
+                self.instance.reject(None, Failure.of(error).text)
+            except Exception:
+                # Nothing says whether its positions are before or behind what the call emitted.
+                if len(effects) > before and self.declared["rewinds"]:
+                    del effects[earlier_effects:]
+                    del ids[earlier_ids:]
+                    self._must_rewind = True
+                    self._max_burst = 1
+                raise
             if len(effects) == before:
                 return "idle"
             if monotonic() > deadline:

@@ -77,6 +77,7 @@ class Scope:
         "keys",
         "lingering",
         "live",
+        "owners",
         "rows",
         "scan",
         "slots",
@@ -102,12 +103,34 @@ class Scope:
         """The objects that the current row has made live."""
         self.lingering: list[Live] = []
         """The large objects of earlier rows. They stay live, since copying one takes long."""
+        self.owners: dict[int, Live] = {}
+        """What each live object belongs to, by its `id`."""
         self.scan: Callable[[str, bool], bool] | None = None
         """Loads the first or the next keys of a state, and says whether there were any."""
 
     def load(self, slots: Sequence[int], stored: Stored) -> None:
         self.slots = slots
+        self.owners.clear()
         self.columns = {name: Column(values) for name, values in stored.items()}
+
+    def view(self, index: int) -> "Scope":
+        """Makes a scope for one row of a batch, which has its own effects and shares all else."""
+        view = Scope.__new__(Scope)
+        view.index = index
+        view.effects = []
+        view.clock = self.clock
+        view.columns = self.columns
+        view.context = self.context
+        view.keys = self.keys
+        view.lingering = self.lingering
+        view.live = self.live
+        view.owners = self.owners
+        view.rows = self.rows
+        view.scan = self.scan
+        view.slots = self.slots
+        view.times = self.times
+        view.width = self.width
+        return view
 
     def changes(self) -> dict[str, dict[int, Any]]:
         """Gives, for each state, the value of each slot that has been written."""
@@ -138,10 +161,12 @@ class Scope:
         self.live.clear()
 
     def commit_lingering(self) -> None:
-        for live in self.lingering:
+        """Turns all objects that are still live back into stored values."""
+        for live in self.lingering + self.live:
             if self.columns[live.state.name].values[self.slots[live.index]] is live:
                 self._store(live)
         self.lingering.clear()
+        self.live.clear()
 
     def _store(self, live: Live) -> None:
         state = live.state

@@ -70,7 +70,8 @@ class Spout:
     def rewind(self, positions: Mapping[str, Any]) -> Awaitable[None] | None:
         """Is called after `open`, with the positions of all the spout's tasks in the checkpoint.
 
-        They are empty at the first start.
+        They are empty at the first start. It is called again if `next` raises after it has
+        emitted, since that burst is then dropped.
         """
         raise NotImplementedError
 

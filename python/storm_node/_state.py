@@ -106,8 +106,13 @@ class State(_Property, Generic[T]):
                 column.values[slot] = value
             else:
                 # This fails on the line that is at fault.
-                self._freeze(value)
+                frozen = self._freeze(value)
+                owner = scope.owners.get(id(value))
+                # Two states are stored apart, so they must not share an object in the meantime.
+                if owner is not None and owner is not old and owner.value is value:
+                    value = thaw_state(frozen, self._usual, self.make)
                 live = old if type(old) is Live else self._add_live(scope, old, value)
+                scope.owners[id(value)] = live
                 live.index = scope.index
                 live.value = value
                 live.is_assigned = True
@@ -133,20 +138,25 @@ class State(_Property, Generic[T]):
         column.values[slot] = ABSENT
 
     def _make_live(self, scope: Scope, stored: Any) -> Any:
-        """A key's first value is stored only once it differs from the first of any other key."""
-        if stored is ABSENT:
-            value = self.make()
-            if type(value) in SCALARS and value == self._blank:
-                return value
-        else:
-            value = thaw_state(stored, self._usual, self.make)
-        self._add_live(scope, stored, value)
+        """Merely reading a key's first value stores it only if `make` may give another later."""
+        if stored is not ABSENT:
+            return self._add_live(scope, stored, thaw_state(stored, self._usual, self.make)).value
+        value = self.make()
+        if not self._is_constant:
+            self._add_live(scope, stored, value).is_assigned = True
+        elif type(value) not in SCALARS:
+            self._add_live(scope, stored, value)
         return value
+
+    @cached_property
+    def _is_constant(self) -> bool:
+        return _makes_a_constant(self.make) or self._blank in ([], {})
 
     def _add_live(self, scope: Scope, stored: Any, value: Any) -> Live:
         live = Live(self, scope.index, stored, value)
         scope.columns[self.name].values[scope.slots[scope.index]] = live
         scope.live.append(live)
+        scope.owners[id(value)] = live
         return live
 
     @cached_property
@@ -168,3 +178,13 @@ class State(_Property, Generic[T]):
         if self.migrate is None:
             raise TypeError(f"state `{self.name}` has no `migrate` function")
         return self._freeze(self.migrate(version, thaw(stored, lenient=True)))
+
+
+def _makes_a_constant(make: Callable[[], Any]) -> bool:
+    if not isinstance(make, type):
+        return False
+    fields = getattr(make, "__dataclass_fields__", None)
+    if fields is None:
+        return make.__module__ in ("builtins", "collections", "decimal")
+    factories = [it.default_factory for it in fields.values() if callable(it.default_factory)]
+    return not hasattr(make, "__post_init__") and all(map(_makes_a_constant, factories))

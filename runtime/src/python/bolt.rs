@@ -107,14 +107,18 @@ impl Bolt for PythonBolt {
 
     fn timer(&mut self, key: &Key, timer: Timer, out: &mut Collector) -> Result<()> {
         let Open { task, rows, .. } = self.opened()?;
-        match rows {
+        let Rows::Calls(calls) = rows else { return task.timer(key, timer, out) };
+        let result = if calls.is_empty() {
+            task.timer(key, timer, out)
+        } else {
             // The rows that came before the timer may yet cancel it, or set an earlier one.
-            Rows::Calls(calls) if !calls.is_empty() => {
-                out.set_timer(key, timer)?;
-                calls.drain(task, out)
-            }
-            _ => task.timer(key, timer, out),
-        }
+            out.set_timer(key, timer)?;
+            calls.drain(task, out)
+        };
+        // A new row would hold the next timer up again. The wake resumes the input.
+        out.pause_input(true);
+        task.session.context.waker().wake();
+        result
     }
 
     fn tick(&mut self, out: &mut Collector) -> Result<()> {

@@ -26,7 +26,7 @@ pub(super) struct Reply {
     message: Message,
     /// The values that the engine is to store.
     pub stored: Message,
-    frame_bytes: usize,
+    pub frame_bytes: usize,
 }
 
 pub(super) enum Effect<'a> {

@@ -178,6 +178,8 @@ impl Open {
         if emitted > 0 && emitted < allowance.min(MAX_BATCH_TUPLES / 8) {
             out.outbox.flush();
         }
+        // The child may have an ack or a fail to try again, in another turn.
+        self.is_done &= reply.failure().is_none();
         reply.succeeded()?.detail()
     }
 

@@ -14,6 +14,8 @@ use crate::{Result, Row, Timer, ToValue, Tuple, ValueRef};
 const FULL_REQUEST_BYTES: usize = 1 << 20;
 /// How many keys a loop over a state gets at a time.
 const PAGE_KEYS: usize = 1024;
+/// How much of the work of a loop over keys waits for its call to succeed.
+const MAX_HELD_BACK_BYTES: usize = 16 << 20;
 
 /// A row that is borrowed from its batch, or one that has been kept.
 pub(super) trait Input: AsKey {
@@ -144,30 +146,51 @@ impl Task {
         if sole_key.as_ref().is_some_and(|key| !out.owns(key)) {
             return Ok(());
         }
-        self.with_second_child(out, |task, out| {
-            let mut keys = Vec::from_iter(sole_key.clone());
-            let mut cursor = Cursor::default();
-            let mut request = timed_request("hook", out);
-            task.write_page(&keys, &mut request, out)?;
-            request.text(name);
-            loop {
-                let reply = task.session.call(request)?;
-                let scan: Option<(String, bool)> = reply.detail()?;
-                let carried_out = task.carry_out(reply, &keys, out);
-                let Some((state, starts_over)) = scan else { return Ok(carried_out?) };
-                // The child is in the middle of its call, so no error leaves it fit for another.
-                carried_out.map_err(Error::fatal)?;
-                if starts_over {
-                    cursor = Cursor::default();
+        let effects = out.effects();
+        let result =
+            self.with_second_child(out, |task, out| task.serve_hook(name, sole_key.as_ref(), out));
+        // Only a rollback can undo the part of a failed call that has been carried out.
+        result.map_err(|error| if out.effects() == effects { error } else { Error::fatal(error) })
+    }
+
+    /// Holds the work on each page back until the call has succeeded, unless there is too much of
+    /// it, or another loop must see it.
+    fn serve_hook(
+        &mut self,
+        name: &str,
+        sole_key: Option<&Key>,
+        out: &mut Collector,
+    ) -> Result<(), Fault> {
+        let mut keys = Vec::from_iter(sole_key.cloned());
+        let mut cursor = Cursor::default();
+        let mut held_back: Vec<(Reply, Vec<Key>)> = Vec::new();
+        let mut held_bytes = 0;
+        let mut request = timed_request("hook", out);
+        self.write_page(&keys, &mut request, out)?;
+        request.text(name);
+        loop {
+            let reply = self.session.call(request)?.succeeded()?;
+            let scan: Option<(String, bool)> = reply.detail()?;
+            held_bytes += reply.frame_bytes + keys.len() * size_of::<Key>();
+            held_back.push((reply, keys));
+            if held_bytes > MAX_HELD_BACK_BYTES || scan.as_ref().is_none_or(|scan| scan.1) {
+                held_bytes = 0;
+                for (reply, keys) in held_back.drain(..) {
+                    // The child may be in the middle of its call, and so is not fit for another.
+                    self.carry_out(reply, &keys, out).map_err(Error::fatal)?;
                 }
-                keys = match task.states.named(&state) {
-                    Some(state) => next_page(state, &mut cursor, out).map_err(Error::fatal)?,
-                    None => Vec::from_iter(sole_key.clone()),
-                };
-                request = Request::new("page");
-                task.write_page(&keys, &mut request, out).map_err(Error::fatal)?;
             }
-        })
+            let Some((state, starts_over)) = scan else { return Ok(()) };
+            if starts_over {
+                cursor = Cursor::default();
+            }
+            keys = match self.states.named(&state) {
+                Some(state) => next_page(state, &mut cursor, out).map_err(Error::fatal)?,
+                None => Vec::from_iter(sole_key.cloned()),
+            };
+            request = Request::new("page");
+            self.write_page(&keys, &mut request, out).map_err(Error::fatal)?;
+        }
     }
 
     /// Makes a call again if its child was lost before any of it counted.

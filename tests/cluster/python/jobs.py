@@ -308,3 +308,63 @@ class FailsOnce(sn.Bolt):
         if row.n == 7 and first_time("seven"):
             raise OSError("not yet")
         self.emit(row.n)
+
+
+class Stumbles(Numbers):
+    def next(self):
+        if self.n == 30 and first_time("stumble"):
+            self.emit(self.n, 0, None)
+            raise sn.Outage("between an emit and its position")
+        return super().next()
+
+
+class HooksFailOnce(OwnReplay):
+    def ack(self, id):
+        if id[1] == 7 and first_time("ack"):
+            raise sn.Outage("no ack now")
+        super().ack(id)
+
+    def fail(self, id):
+        if first_time("fail"):
+            raise sn.Outage("no fail now")
+        super().fail(id)
+
+
+class Scattered(sn.Bolt):
+    """Works on a batch's rows in tasks, and through references that it has kept."""
+
+    total = sn.State(int)
+    seen = sn.State(list)
+    copy = sn.State(list)
+    born = sn.State(date.today)
+
+    async def process_batch(self, rows):
+        async def add(index):
+            with rows.at(index) as row:
+                await asyncio.sleep(0)
+                self.total += row.n
+
+        await asyncio.gather(*map(add, range(len(rows))))
+        for row, seen in zip(rows[:], [self.seen for _ in rows], strict=True):
+            seen.append(row.n)
+        for _ in rows:
+            assert self.born
+            self.copy = self.seen
+            self.copy.clear()
+
+    def finish(self):
+        for key in self.keys("born"):
+            self.emit(key, self.total, sum(self.seen))
+            self.total = 0
+        if first_time("finish"):
+            raise sn.Outage("after the loop")
+
+
+class Busy(sn.Bolt):
+    async def process(self, row):
+        if row.n == 0:
+            self.set_timer(0.1)
+        await asyncio.sleep(0.03)
+
+    def on_timer(self, timer):
+        self.emit("fired")

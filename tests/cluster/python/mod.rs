@@ -153,7 +153,7 @@ fn async_rows_run_side_by_side_within_their_bound_and_come_out_in_order() {
 
 #[test]
 fn a_failed_tuple_comes_again_from_the_engine_or_from_its_spout_and_is_acked_once() {
-    for (class, fails) in [("Queue", 0), ("OwnReplay", 1)] {
+    for (class, fails) in [("Queue", 0), ("HooksFailOnce", 1)] {
         let spout =
             format!("{{ id: s, kind: python, outputs: [n], with: {{ class: jobs.{class} }} }}");
         let bolt =
@@ -209,4 +209,28 @@ fn requirements_are_installed_once_and_again_when_a_wheel_changes() {
         assert_eq!(output.stderr.matches("installing requirements.txt").count(), installs);
         assert_eq!(rows(&output.succeeds()), [json!({"name": name.to_uppercase()})]);
     }
+}
+
+#[test]
+fn each_row_counts_once_for_its_key_through_tasks_a_failed_next_and_a_failed_finish() {
+    let spout = numbers("end: 100").replace("Numbers", "Stumbles");
+    let bolt = "{ id: b, kind: python, input: numbers, outputs: [key, total, seen], \
+                with: { class: jobs.Scattered, by: [key] } }";
+    let mut printed = rows(&run_job("guarantee: at-least-once", &spout, &[bolt]).succeeds());
+    printed.sort_by_key(|row| row["key"].as_u64());
+    let expected = (0..KEYS).map(|key| {
+        let sum: u64 = (0..100).filter(|n| n % KEYS == key).sum();
+        json!({"key": key, "total": sum, "seen": sum})
+    });
+    assert_eq!(printed, Vec::from_iter(expected));
+}
+
+#[test]
+fn a_timer_of_an_async_bolt_fires_under_a_backlog() {
+    let sandbox = Sandbox::new();
+    let bolt = "{ id: b, kind: python, input: numbers, outputs: [said], with: { class: jobs.Busy, by: [n] } }";
+    write_job(&sandbox, "", &numbers(""), &[bolt]);
+    let running = sandbox.spawn(sandbox.command().args(["run", "t.yaml"]));
+    wait_until("the timer fires", || !rows(&running.stdout()).is_empty());
+    assert_eq!(rows(&running.stdout()), [json!({"said": "fired"})]);
 }
