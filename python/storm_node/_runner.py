@@ -349,7 +349,7 @@ class SpoutRunner(_Runner[Spout]):
         try:
             self._tell()
             if self._must_rewind:
-                self._wait(spout.rewind(self._restored | thaw(self._positions)))
+                self._wait(spout.rewind(self._restored | thaw(self._positions or {})))
                 self._must_rewind = False
             status = self._ask(effects, allowance)
         except Exception as error:
