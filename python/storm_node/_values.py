@@ -23,6 +23,8 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _MAX_DEPTH = 64
 _MAX_STORED_DEPTH = 20
 
+_ORDER = "$order"
+
 _SEQUENCES: dict[type, str] = {
     list: "$list",
     tuple: "$tuple",
@@ -189,7 +191,11 @@ def _contents(value: Any, depth: int) -> Any:
     """Freezes a container or a dataclass, without saying which type it has."""
     if isinstance(value, dict):
         if {str}.issuperset(map(type, value)) and "\0$" not in "\0" + "\0".join(value):
-            return _entries(value, freeze, depth)
+            entries = _entries(value, freeze, depth)
+            # The engine sorts a map by its keys.
+            if (order := list(entries)) != sorted(order):
+                entries[_ORDER] = order
+            return entries
         return {"$dict": _pairs(value, depth)}
     if isinstance(value, set | frozenset):
         # Equal sets must give equal values, or reading one would count as a change.
@@ -262,7 +268,7 @@ def thaw(stored: Any, *, lenient: bool = False) -> Any:
     else:
         entries = {key: thaw(item, lenient=lenient) for key, item in stored.items()}
     if tag is None:
-        return entries
+        return {key: entries[key] for key in entries[_ORDER]} if _ORDER in entries else entries
     if tag != "$class":
         return _THAWERS[tag](entries.pop(tag), **entries)
     name = entries.pop(tag)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ import pytest
 import storm_node as sn
 from conftest import Project
 from storm_node._row import row_type
+from storm_node._values import freeze, thaw
 from storm_node.testing import BoltHarness, EngineError, SpoutHarness, TopologyHarness
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=timezone.utc)
@@ -291,3 +293,9 @@ def test_rows_can_be_made_while_the_garbage_collector_runs() -> None:
             return super().__iter__()
 
     assert row_type("source", "default", Collecting("ab"), ())([1, 2]).b == 2
+
+
+def test_a_dict_keeps_its_order_though_the_engine_sorts_maps() -> None:
+    stored = freeze({"z": 1, "a": {"y": 2, "b": 3}})
+    thawed = thaw(json.loads(json.dumps(stored, sort_keys=True)))
+    assert [list(thawed), list(thawed["a"])] == [["z", "a"], ["y", "b"]]

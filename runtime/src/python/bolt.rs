@@ -12,7 +12,7 @@ use super::session::Session;
 use super::state::States;
 use super::task::Task;
 use crate::bolt::Batching;
-use crate::{Bolt, Collector, Context, Error, Key, Result, Timer, Tuple};
+use crate::{Bolt, Collector, Context, Error, Key, Result, Timer, Tuple, Value};
 
 /// How often a class with a `tick` has that called, if neither it nor the config says.
 const DEFAULT_TICK: Duration = Duration::from_secs(1);
@@ -67,6 +67,10 @@ impl Open {
 }
 
 impl Bolt for PythonBolt {
+    fn describe(&mut self, key: &Key, out: &mut Collector) -> Result<Option<Value>> {
+        self.states.describe(key, out).map(Some)
+    }
+
     fn open(&mut self, context: &Context) -> Result<()> {
         self.states.end_migration();
         let (session, hooks): (_, Hooks) = Session::open(self.python.clone(), context)?;

@@ -13,6 +13,18 @@ use super::reply::{Reply, garbled};
 use super::{DeclaredState, Python};
 use crate::{Collector, Context, Error, Keeps, Key, Result, State, Value};
 
+/// Leaves out the entry in which a stored dict lists its keys in their order.
+fn without_order(value: Value) -> Value {
+    match value {
+        Value::List(items) => Value::List(items.into_iter().map(without_order).collect()),
+        Value::Map(mut entries) => {
+            entries.remove("$order");
+            Value::Map(entries.into_iter().map(|(key, it)| (key, without_order(it))).collect())
+        }
+        scalar => scalar,
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct States {
     /// The states in the order of their names, which is also that of the changes in a reply.
@@ -75,6 +87,15 @@ impl States {
             }
         }
         Ok(())
+    }
+
+    /// What a person is shown of a key: each state that has a value, or else null.
+    pub fn describe(&self, key: &Key, out: &mut Collector) -> Result<Value> {
+        let mut shown = BTreeMap::new();
+        for (name, state) in self.states.iter() {
+            shown.extend(out.state(*state).get(key)?.map(|it| (name.clone(), without_order(it))));
+        }
+        Ok(if shown.is_empty() { Value::Null } else { Value::Map(shown) })
     }
 
     pub fn columns(&self) -> Columns {

@@ -26,6 +26,7 @@ const PAGE_KEYS: usize = 1024;
 const MAX_PAGE_KEYS: usize = 16 * PAGE_KEYS;
 /// A scan for keys seeks past a key once it has met this many of its items.
 const ITEMS_BEFORE_SEEK: usize = 256;
+const LARGE_VALUE_WEIGHT: usize = 16 << 10;
 /// How many stored values a restore reads, to refuse a type that does not fit them.
 const SAMPLE: usize = 1000;
 /// The least time between two passes that remove what has expired.
@@ -395,6 +396,11 @@ impl<C: Cell> Table for Keyed<C> {
         self.purge_if_due(expiry);
         self.runs.compact(expiry);
         Ok(())
+    }
+
+    fn has_large_values(&self) -> bool {
+        let cells: usize = self.groups.iter().map(|group| group.cells.len()).sum();
+        self.runs.layout() == Layout::Value && self.gauge.weight > cells * LARGE_VALUE_WEIGHT
     }
 
     fn evict(&mut self) {

@@ -6,6 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+/// How far the large values of all tasks together may go beyond the limit.
+const SLACK: usize = 16 << 20;
+
 pub(crate) struct Memory {
     limit: usize,
     /// The bytes that segments take, and those that caches take.
@@ -75,6 +78,11 @@ impl Share {
         let total = cached.fetch_add(growth, Relaxed).wrapping_add(growth);
         let room = limit.saturating_sub(charged.load(Relaxed)).max(limit / 4);
         total > room && bytes > room / caches.load(Relaxed)
+    }
+
+    /// How far the task's large values may go beyond the limit.
+    pub fn slack(&self) -> usize {
+        SLACK / self.memory.caches.load(Relaxed)
     }
 
     /// What the task last reported.

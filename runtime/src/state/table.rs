@@ -26,6 +26,11 @@ pub(crate) trait Table: Any + Send {
     /// Puts all changes in a new run. After an error the cache is whole, but the runs are not.
     fn flush(&mut self, now: Timestamp) -> Result<()>;
 
+    /// Whether the cache's weight is in few values.
+    fn has_large_values(&self) -> bool {
+        false
+    }
+
     /// Drops about half of the cache, which must be flushed.
     fn evict(&mut self);
 

@@ -212,7 +212,9 @@ impl TaskState {
         if self.is_too_heavy() && matches!(self.health, Health::Sound) {
             self.flush(now);
             if let Health::Sound = self.health {
-                self.tables().for_each(|(_, table)| table.evict());
+                let spares = self.spared() > 0;
+                let tables = self.tables().filter(|(_, it)| !(spares && it.has_large_values()));
+                tables.for_each(|(_, table)| table.evict());
                 self.is_too_heavy();
                 if self.spill().is_err() {
                     self.health = Health::Overfull;
@@ -244,7 +246,22 @@ impl TaskState {
     /// Tells the worker what the caches weigh, and returns whether they must shrink.
     fn is_too_heavy(&mut self) -> bool {
         let weight = self.weight();
+        self.report(weight) && {
+            let counted = weight - self.spared();
+            self.report(counted)
+        }
+    }
+
+    fn report(&mut self, weight: usize) -> bool {
         self.share.as_mut().is_some_and(|share| share.report(weight))
+    }
+
+    /// The weight of the caches of large values, unless that is more than the task's slack. Such a
+    /// value takes long to read again, so a few may stay beyond the limit.
+    fn spared(&mut self) -> usize {
+        let large = self.tables().filter(|(_, table)| table.has_large_values());
+        let weight = large.map(|(_, table)| table.gauge().weight).sum();
+        if weight <= self.share.as_ref().map_or(0, Share::slack) { weight } else { 0 }
     }
 
     fn flush(&mut self, now: Timestamp) {

@@ -283,3 +283,13 @@ fn two_values_of_one_key_in_format_1_are_merged_or_refused() {
     assert_eq!(import_twice(state.merge(|total, more| *total += more)), Ok(Value::Int(3)));
     assert!(import_twice(state).unwrap_err().to_string().contains("State::merge"));
 }
+
+#[test]
+fn a_hot_value_that_is_over_the_limit_is_not_written_at_each_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut subject = Subject::without_store(folder.path(), 20_000);
+    for _ in 0..50 {
+        subject.text().update(&key(0), |text| *text += &"x".repeat(30_000)).unwrap();
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
