@@ -9,7 +9,7 @@ use storm_topology::state::Mode;
 
 use crate::checkpoint_state::Checkpoint;
 use crate::state::ClusterState;
-use crate::topology::{Definition, Topology};
+use crate::topology::{BlobId, Definition, Topology};
 
 /// The first format level that stores histories and suspended topologies.
 pub const HISTORY_LEVEL: u32 = 2;
@@ -84,6 +84,24 @@ impl ClusterState {
     pub fn killed_version(&self, name: &str) -> Option<&Version> {
         let history = self.saved_history(name)?;
         history.version(history.current.number)
+    }
+
+    /// Clears the checkpoints of past versions that `is_lost` picks by their lineage and manifest,
+    /// but for those from which a topology starts or an update under way may. It is for a state
+    /// that has yet to found a cluster, since it is no command.
+    pub fn clear_past_checkpoints(&mut self, is_lost: impl Fn(&str, BlobId) -> bool) {
+        let mut lost = self.referenced_checkpoints();
+        lost.retain(|it| is_lost(it.lineage, it.manifest) && !self.starts_from(it));
+        for updating in self.topologies().filter(|topology| topology.update.is_some()) {
+            lost.retain(|it| it.lineage != updating.checkpoints.lineage);
+        }
+        let lost = Vec::from_iter(lost.iter().map(|it| (it.lineage.to_owned(), it.manifest)));
+        for (lineage, manifest) in lost {
+            let Some(history) = self.histories.get_mut(&lineage) else { continue };
+            for version in &mut history.past {
+                Arc::make_mut(version).checkpoint.take_if(|it| it.manifest == manifest);
+            }
+        }
     }
 
     /// Every past version, with its lineage.

@@ -160,7 +160,13 @@ pub struct RecoverArgs {
 
 pub fn recover(args: RecoverArgs) -> anyhow::Result<()> {
     let folder = args.target.folder()?;
-    report("recovered", &backup::recover(&folder, args.accept_loss)?, &folder);
+    let outcome = backup::recover(&folder, args.accept_loss)?;
+    output::note(&format!(
+        "this node had reached revision {}. If others survive, run `recover` once on each, and go \
+         on with the one that had the highest",
+        outcome.revision
+    ));
+    report("recovered", &outcome, &folder);
     Ok(())
 }
 

@@ -25,7 +25,8 @@ use super::cluster::{Cluster, Replica};
 use super::folder::{DataFolder, how_to_clear, random_id};
 use super::membership::heal;
 use super::state::{Replicated, command};
-use super::storage::{BlobFolder, BlobReplicator, BlobStore, COPIES, Files, LineageStore, hash_of};
+use super::storage::{BlobFolder, BlobReplicator, BlobStore, COPIES, Files, LineageStore};
+use super::storage::{hash_of, is_spread};
 use crate::bundle::MAX_BUNDLE_BYTES;
 use crate::clock::unix_ms;
 
@@ -53,6 +54,8 @@ pub struct Header {
 
 /// What a new cluster starts with.
 pub struct Outcome {
+    /// The revision of the state that it was made from.
+    pub revision: u64,
     pub topologies: Vec<String>,
     pub without_bundle: Vec<String>,
     pub without_checkpoint: Vec<String>,
@@ -244,6 +247,7 @@ pub fn restore(file: &Path, data_dir: &Path, inactive: bool) -> anyhow::Result<O
         Ok(hash)
     };
     let (_, mut state) = read(file, &mut keep).with_context(unreadable)?;
+    state.clear_past_checkpoints(|lineage, manifest| !is_whole(&blobs, lineage, manifest));
     if inactive {
         // The reset comes first, since the old cluster's nodes may lack the format level.
         for action in [Action::Reset, Action::RaiseFormat(HISTORY_LEVEL), Action::SuspendAll] {
@@ -263,7 +267,7 @@ pub fn recover(data_dir: &Path, accept_loss: bool) -> anyhow::Result<Outcome> {
         let mut replicated = Replicated::default();
         store.replay(&mut replicated as &mut dyn Machine)?;
         let state = ClusterState::clone(&replicated.get());
-        let was_spread = state.nodes().count() > COPIES;
+        let was_spread = has_only_shares(&state);
         let mut outcome = start_over(store, state, &folder.blob_store()?)?;
         if was_spread {
             outcome.spread = std::mem::take(&mut outcome.without_checkpoint);
@@ -281,33 +285,41 @@ pub fn recover(data_dir: &Path, accept_loss: bool) -> anyhow::Result<Outcome> {
     }
 }
 
+/// Whether each node of a cluster has only a share of the checkpoint files.
+fn has_only_shares(state: &ClusterState) -> bool {
+    is_spread(state) && state.nodes().count() > COPIES
+}
+
+fn is_whole(blobs: &BlobStore, lineage: &str, manifest: BlobId) -> bool {
+    blobs.find_lineage(lineage).is_some_and(|it| it.is_whole(manifest))
+}
+
 fn start_over(
     store: &Store,
     mut state: ClusterState,
     blobs: &BlobStore,
 ) -> anyhow::Result<Outcome> {
     // Among more nodes, a missing file is most likely on another, and no reason to go back.
-    let had_all_files = state.nodes().count() <= COPIES;
+    let had_all_files = !has_only_shares(&state);
+    let revision = state.revision().0;
     state.apply(command(Action::Reset))?;
-    let is_whole = |lineage: &str, manifest| {
-        blobs.find_lineage(lineage).is_some_and(|it| it.is_whole(manifest))
-    };
     let mut stepped_back = Vec::new();
     for topology in state.clone().topologies() {
         let checkpoints = &topology.checkpoints;
         let whole = [checkpoints.latest, checkpoints.previous]
-            .map(|it| it.is_some_and(|it| is_whole(&checkpoints.lineage, it.manifest)));
+            .map(|it| it.is_some_and(|it| is_whole(blobs, &checkpoints.lineage, it.manifest)));
         if had_all_files && whole == [false, true] {
             state.apply(command(Action::StepBack { topology: topology.id.clone() }))?;
             stepped_back.push(topology.definition.name.clone());
         }
     }
-    let without_checkpoint = lacking(&state, |it| is_whole(it.lineage, it.manifest));
+    let without_checkpoint = lacking(&state, |it| is_whole(blobs, it.lineage, it.manifest));
     let held = blobs.bundles().held_of(state.referenced_blobs())?;
     let without_bundle = names(&state, |blob| !held.contains(&blob));
     // The node's first heartbeat records its address.
     store.found(random_id(), "", &state.records().into_iter().collect())?;
     Ok(Outcome {
+        revision,
         topologies: names(&state, |_| true),
         without_bundle,
         without_checkpoint,

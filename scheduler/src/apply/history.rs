@@ -24,8 +24,9 @@ impl Change<'_> {
             && topology.checkpoints.latest.is_some();
         require(!would_start_empty, || {
             Refusal::Conflict(format!(
-                "version {number} of `{name}` never committed a checkpoint, so it has no state to \
-                 go back to; `apply` its file to run it with the present state"
+                "version {number} of `{name}` never committed a checkpoint, or a restored backup \
+                 lacked it, so it has no state to go back to; `apply` its file to run it with the \
+                 present state"
             ))
         })
     }

@@ -29,6 +29,8 @@ use crate::node::storage::{BlobSet, BlobStore, Files, Incoming, LineageStore};
 
 /// The longest that an upload may take. One that trickles would otherwise keep its turn for ever.
 const UPLOAD_TIME: Duration = Duration::from_secs(24 * 3600);
+/// How many checkpoints are tried, when each is superseded while it is being copied.
+const COPY_TRIES: usize = 3;
 
 /// What a submit asks for, beside its savepoint.
 pub struct Import {
@@ -117,18 +119,28 @@ impl Submissions {
         &self,
         name: &str,
         lineage: &str,
-        manifest: BlobId,
+        mut manifest: BlobId,
     ) -> Result<(), ApiError> {
-        let copied =
-            self.replicator.ensure_on_majority(&BlobSet::committed(lineage, manifest)).await;
-        let state = self.cluster.state();
-        let is_needed = state.referenced_checkpoints().iter().any(|it| it.manifest == manifest);
-        match copied {
-            Err(error) if is_needed => Err(ApiError::unavailable(format!(
-                "`{name}` is submitted, but too few nodes hold its state yet ({error}); keep the \
-                 savepoint until `status` shows a new checkpoint"
-            ))),
-            _ => Ok(()),
+        let mut tries = 0;
+        loop {
+            let checkpoint = BlobSet::committed(lineage, manifest);
+            let Err(error) = self.replicator.ensure_on_majority(&checkpoint).await else {
+                return Ok(());
+            };
+            tries += 1;
+            // A later checkpoint may list the same files. The state names the latest first.
+            let state = self.cluster.state();
+            let latest =
+                state.referenced_checkpoints().into_iter().find(|it| it.lineage == lineage);
+            let Some(latest) = latest.map(|it| it.manifest) else { return Ok(()) };
+            if latest == manifest || tries == COPY_TRIES {
+                // The first commit that a node makes checks the copies of all its files.
+                return Err(ApiError::unavailable(format!(
+                    "`{name}` is submitted, but too few nodes hold its state yet ({error}); keep \
+                     the savepoint until it has run and `status` shows a later checkpoint than now"
+                )));
+            }
+            manifest = latest;
         }
     }
 }

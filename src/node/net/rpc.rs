@@ -135,7 +135,7 @@ mod tests {
     use storm_scheduler::Progress;
 
     use super::*;
-    use crate::node::storage::{CommitPin, CopyError, Retention, StoreRequest};
+    use crate::node::storage::{Check, CommitPin, CopyError, Retention, StoreRequest};
 
     #[track_caller]
     fn golden<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(
@@ -152,10 +152,11 @@ mod tests {
         let request = StoreRequest {
             lineage: "t".into(),
             retention: Retention::Pin(pin),
+            check: Check::Content,
             files: vec![BlobId([7; 32])],
             contents: vec![vec![8, 9]],
         };
-        let expected = [&[1, b't', 0, 1, b'u', 3, 4, 1][..], &[7; 32], &[1, 2, 8, 9]].concat();
+        let expected = [&[1, b't', 0, 1, b'u', 3, 4, 0, 1][..], &[7; 32], &[1, 2, 8, 9]].concat();
         assert_eq!(postcard::to_stdvec(&request).unwrap(), expected);
         let answers = vec![Ok(()), Err(CopyError::DiskFull), Err(CopyError::Failed("x".into()))];
         assert_eq!(postcard::to_stdvec(&answers).unwrap(), [3, 0, 1, 0, 1, 2, 1, b'x']);

@@ -256,6 +256,14 @@ impl BlobFolder {
         hashes.into_iter().filter_map(held).collect()
     }
 
+    /// Selects the blobs that are on disk, without reading them. Blocks.
+    pub(super) fn present_of(&self, mut hashes: BTreeSet<BlobId>) -> BTreeSet<BlobId> {
+        hashes.retain(|hash| self.path(*hash).exists());
+        // A copy does not count until a `keep` that has just named it has synced the name.
+        drop(self.naming.write());
+        hashes
+    }
+
     /// Makes the next [`holds`](Self::holds) read the file again.
     pub fn reverify(&self, hash: BlobId) {
         self.verified.remove(&hash);

@@ -1,6 +1,6 @@
 //! Serves workers' requests to store, commit and fetch their checkpoints.
 //!
-//! A commit is proposed only once enough nodes have its new files on disk, and Raft's apply decides
+//! A commit is proposed only once enough nodes have its files on disk, and Raft's apply decides
 //! whether the worker that asks still counts. Commits that come close together share a Raft entry.
 
 use std::path::PathBuf;
@@ -14,9 +14,10 @@ use storm_topology::checkpoint::{Commit, Reply, Request, StoreError};
 use storm_topology::state::Mode;
 
 use super::batcher::Batcher;
-use super::spread::Spread;
+use super::spread::{Check, Spread};
 use super::{BlobReplicator, BlobSet, CheckpointRef, CommitPin, Files, Import, Retention};
 use super::{cannot_store, file_id, is_spread, unavailable};
+use crate::node::cluster::majority;
 use crate::node::state::ChangeError;
 use crate::supervisor::Caller;
 
@@ -144,7 +145,7 @@ impl CheckpointStore {
         let topology = try_on(&state, &mut commit)?;
         self.check_letters_would_last(topology, manifest).await?;
         if is_spread(&state) {
-            self.spread_new_files(topology, &checkpoint).await?;
+            self.spread_files(topology, &checkpoint).await?;
         } else {
             let lineage = topology.checkpoints.lineage.clone();
             let whole = CheckpointRef { lineage, manifest, pin: Some(CommitPin::of(topology)) };
@@ -159,9 +160,9 @@ impl CheckpointStore {
         Ok(Reply::Committed)
     }
 
-    /// The files that the latest checkpoint lists have their copies, and the commit applies only
-    /// while that is still the latest.
-    async fn spread_new_files(
+    /// The files that the latest checkpoint lists are left out if this node has confirmed enough
+    /// copies of them. The commit applies only while that is still the latest.
+    async fn spread_files(
         &self,
         topology: &Topology,
         checkpoint: &Checkpoint,
@@ -172,12 +173,31 @@ impl CheckpointStore {
             Some(latest) => lineage.read_files(latest.manifest).await.unwrap_or_default(),
             None => Files::default(),
         };
-        let files = &(&*all - &*old);
-        let retention = Retention::Pin(CommitPin::of(topology));
-        let patience = COPY_PATIENCE
-            + Duration::from_millis(checkpoint.written_bytes / SLOW_BYTES_PER_MS)
-                .min(MAX_COPY_PATIENCE);
-        self.replicator.spread(&Spread { lineage, files, retention, patience }).await
+        let needed = majority(&self.replicator.replica().members());
+        let latest = topology.checkpoints.latest;
+        let old_copies = match latest.and_then(|it| lineage.confirmed_copies(it.manifest)) {
+            Some(copies) if copies >= needed => copies,
+            _ => {
+                let spread = Spread {
+                    lineage,
+                    files: &(&*all & &*old),
+                    retention: Retention::Lease(Duration::ZERO),
+                    check: Check::Presence,
+                    patience: copy_patience(checkpoint.state_bytes),
+                };
+                self.replicator.spread(&spread).await?
+            }
+        };
+        let spread = Spread {
+            lineage,
+            files: &(&*all - &*old),
+            retention: Retention::Pin(CommitPin::of(topology)),
+            check: Check::Content,
+            patience: copy_patience(checkpoint.written_bytes),
+        };
+        let new_copies = self.replicator.spread(&spread).await?;
+        lineage.confirm_copies(checkpoint.manifest, old_copies.min(new_copies));
+        Ok(())
     }
 
     /// A version that does not roll back may commit while it is on trial, and a failed update undoes
@@ -204,6 +224,10 @@ impl CheckpointStore {
             false => Err(unavailable("new dead letters are stored once the update has succeeded")),
         }
     }
+}
+
+fn copy_patience(bytes: u64) -> Duration {
+    COPY_PATIENCE + Duration::from_millis(bytes / SLOW_BYTES_PER_MS).min(MAX_COPY_PATIENCE)
 }
 
 /// Bases a commit on a state, and returns its topology unless that state would refuse it.

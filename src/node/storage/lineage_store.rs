@@ -68,6 +68,8 @@ pub struct LineageStore {
     holds: Mutex<Vec<Weak<BTreeSet<BlobId>>>>,
     /// The files of each manifest that has been read.
     lists: Mutex<HashMap<BlobId, Files>>,
+    /// The manifest that this node last spread, and how many copies each of its files then had.
+    confirmed: Mutex<Option<(BlobId, usize)>>,
     local_use: Mutex<LocalUse>,
     /// The addresses of the nodes whose full disks last failed a commit, and when that was.
     full_nodes: Mutex<Option<(Vec<String>, Instant)>>,
@@ -98,6 +100,7 @@ impl LineageStore {
             progress: Mutex::default(),
             holds: Mutex::default(),
             lists: Mutex::default(),
+            confirmed: Mutex::default(),
             local_use: Mutex::default(),
             full_nodes: Mutex::default(),
         }
@@ -244,6 +247,15 @@ impl LineageStore {
             .is_ok_and(|files| files.iter().all(|&file| self.blobs.holds(file).unwrap_or(false)))
     }
 
+    /// How many copies each file of a checkpoint had, if it is the last that this node has spread.
+    pub(super) fn confirmed_copies(&self, manifest: BlobId) -> Option<usize> {
+        self.confirmed.lock().filter(|(last, _)| *last == manifest).map(|(_, copies)| copies)
+    }
+
+    pub(super) fn confirm_copies(&self, manifest: BlobId, copies: usize) {
+        *self.confirmed.lock() = Some((manifest, copies));
+    }
+
     /// Deletes those of the `present` files that nothing needs. `owner` is the lineage's topology, and
     /// `listed` the files of its checkpoints, in a state that shows every change made before `as_of`.
     /// Blocks.
@@ -254,6 +266,19 @@ impl LineageStore {
         present: &BTreeSet<BlobId>,
         listed: BTreeSet<BlobId>,
     ) {
+        let needed = self.prune(owner, as_of, listed);
+        let grace = |file| if self.blobs.is_small(file) { GRACE } else { Duration::ZERO };
+        self.blobs.sweep(present, needed, as_of, grace);
+    }
+
+    /// The part of a [`sweep`](Self::sweep) that deletes no file. It forgets the pins, holds and
+    /// lists that have ended, and returns the files that are needed. Blocks.
+    pub fn prune(
+        &self,
+        owner: Option<&Topology>,
+        as_of: Instant,
+        listed: BTreeSet<BlobId>,
+    ) -> BTreeSet<BlobId> {
         let mut needed = listed;
         let owner = owner.map(CommitPin::of);
         self.progress.lock().clone_from(&owner);
@@ -274,8 +299,7 @@ impl LineageStore {
             }
         }
         self.local_use.lock().files.retain(|file, at| *at >= as_of || is_awaited(file));
-        let grace = |file| if self.blobs.is_small(file) { GRACE } else { Duration::ZERO };
-        self.blobs.sweep(present, needed, as_of, grace);
+        needed
     }
 
     /// Notes which of the lineage's workers run on this `node`, and which listed files are `here`.

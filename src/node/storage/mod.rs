@@ -33,6 +33,8 @@ pub use host::{Host, RealHost};
 pub use lineage_store::{CommitPin, Files, Import, LineageStore};
 pub use replicator::{BlobPeers, BlobReplicator, Download};
 use serde::{Deserialize, Serialize};
+#[cfg(test)]
+pub use spread::Check;
 pub use spread::{CopyError, MAX_STORE_CALL_BYTES, Retention, StoreRequest, is_spread};
 use storm_scheduler::{BlobId, ClusterState};
 use storm_topology::checkpoint::StoreError;

@@ -20,7 +20,7 @@ use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::{MAX_MANIFEST_BYTES, Manifest, StoreError};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::spread::{Outbox, Spread};
+use super::spread::{Check, Outbox, Spread};
 use super::{BlobFolder, BlobSet, BlobStore, Files, HeldQuery, LineageStore, Namespace};
 use super::{COPIES, CheckpointRef, CopyError, Homes, Retention, StoreRequest, is_spread};
 use super::{cannot_store, hash_of_bytes, unavailable};
@@ -237,6 +237,39 @@ impl BlobReplicator {
         held
     }
 
+    /// Whether each of the blobs is on some other node that answers.
+    pub(super) async fn are_elsewhere(&self, folder: &BlobFolder, blobs: &[BlobId]) -> bool {
+        let mut others = self.replica.members();
+        others.retain(|member| member.id != self.replica.node());
+        let mut answers = FuturesUnordered::new();
+        for member in &others {
+            answers.push(self.lease_on(member, folder, blobs, Duration::ZERO));
+        }
+        let mut unheld = BTreeSet::from_iter(blobs.iter().copied());
+        while !unheld.is_empty()
+            && let Some(held) = answers.next().await
+        {
+            unheld = &unheld - &held;
+        }
+        unheld.is_empty()
+    }
+
+    /// Whether every node says that it lacks a blob. Unlike a search, this needs no room on disk.
+    pub(super) async fn is_lost(&self, folder: &BlobFolder, blob: BlobId) -> bool {
+        let namespace = folder.namespace.clone();
+        let query =
+            HeldQuery { namespace, blobs: vec![blob], lease: Duration::ZERO, reverify: false };
+        let mut others = self.replica.members();
+        others.retain(|member| member.id != self.replica.node());
+        let mut answers = Vec::new();
+        for member in &others {
+            answers.push(within(LEASE_TIMEOUT, self.peers.list_held(member, query.clone())));
+        }
+        let answers = join_all(answers).await;
+        answers.into_iter().all(|answer| answer.is_ok_and(|held| held.is_empty()))
+            && self.store.list_held(query).await.is_ok_and(|held| held.is_empty())
+    }
+
     /// Does some work, while every other node keeps the copies that it has of some files.
     pub async fn while_leased<T>(
         &self,
@@ -383,8 +416,13 @@ impl BlobReplicator {
             Err(_) => self.files_of(lineage, checkpoint.manifest).await?,
         };
         let retention = checkpoint.pin.clone().map_or(Retention::Lease(LEASE), Retention::Pin);
-        let spread =
-            Spread { lineage, files: &files, retention, patience: WHOLE_CHECKPOINT_PATIENCE };
+        let spread = Spread {
+            lineage,
+            files: &files,
+            retention,
+            check: Check::Content,
+            patience: WHOLE_CHECKPOINT_PATIENCE,
+        };
         self.while_leased(&lineage.blobs, &files, self.spread_over(&spread, homes, needed)).await
     }
 

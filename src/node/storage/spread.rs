@@ -49,6 +49,7 @@ pub fn is_spread(state: &ClusterState) -> bool {
 pub struct StoreRequest {
     pub lineage: String,
     pub retention: Retention,
+    pub check: Check,
     pub files: Vec<BlobId>,
     /// The contents of some of the files.
     pub contents: Vec<Vec<u8>>,
@@ -59,6 +60,15 @@ pub struct StoreRequest {
 pub enum Retention {
     Pin(CommitPin),
     Lease(Duration),
+}
+
+/// What makes a copy count that a node has already.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Check {
+    /// It has the right hash. A node that has restarted reads it through to know.
+    Content,
+    /// It exists. This is for committed files, whose damage the scrub finds.
+    Presence,
 }
 
 /// Why a node has not stored some files.
@@ -75,6 +85,7 @@ pub(super) struct Spread<'a> {
     pub lineage: &'a Arc<LineageStore>,
     pub files: &'a BTreeSet<BlobId>,
     pub retention: Retention,
+    pub check: Check,
     /// How long a node that is up may take before a stand-in is asked too.
     pub patience: Duration,
 }
@@ -84,14 +95,14 @@ impl BlobReplicator {
         Homes::new(&self.replica().members(), &self.replica().state())
     }
 
-    /// Returns once each file is on as many nodes as make a majority of the voters.
-    pub(super) async fn spread(self: &Arc<Self>, spread: &Spread<'_>) -> Result<(), StoreError> {
+    /// Returns once each file is on as many nodes as make a majority of the voters, with that number.
+    pub(super) async fn spread(self: &Arc<Self>, spread: &Spread<'_>) -> Result<usize, StoreError> {
         for _ in 0..MAX_ROUNDS {
             let start = Instant::now();
             let needed = majority(&self.replica().members());
             self.spread_over(spread, &self.homes(), needed).await?;
             if start.elapsed() < ANSWERS_HOLD_FOR && majority(&self.replica().members()) <= needed {
-                return Ok(());
+                return Ok(needed);
             }
         }
         Err(unavailable("the voters are changing, or nodes are slow to answer"))
@@ -104,12 +115,13 @@ impl BlobReplicator {
         homes: &Homes,
         needed: usize,
     ) -> Result<(), StoreError> {
-        let Spread { lineage, files, retention, patience } = spread;
+        let Spread { lineage, files, retention, check, patience } = spread;
         lineage.retain(files.iter().copied(), retention)?;
         let folder = lineage.blobs.clone();
         let wanted = BTreeSet::clone(files);
-        let local = self.store().host().unblock(move || LocalCopies::read(&folder, wanted)).await;
-        let local = local.map_err(unavailable)?;
+        let check = *check;
+        let read = move || LocalCopies::read(&folder, wanted, check);
+        let local = self.store().host().unblock(read).await.map_err(unavailable)?;
         let mut plan = CopyPlan::new(needed);
         for file in files.iter().copied() {
             let holder = local.held.contains(&file).then(|| self.replica().node());
@@ -128,6 +140,7 @@ impl BlobReplicator {
                     let request = StoreRequest {
                         lineage: lineage.name.clone(),
                         retention: retention.clone(),
+                        check,
                         files: files.to_vec(),
                         contents: contents.cloned().collect(),
                     };
@@ -227,8 +240,14 @@ impl BlobReplicator {
             StoreError::Unavailable(why) => CopyError::Failed(why),
         };
         let lineage = self.store().lineage(&request.lineage).map_err(failed)?;
-        let files = BTreeSet::from_iter(request.files);
+        let mut files = BTreeSet::from_iter(request.files);
         lineage.retain(files.iter().copied(), &request.retention).map_err(failed)?;
+        if request.check == Check::Presence {
+            let folder = lineage.blobs.clone();
+            let absent = move || &files - &folder.present_of(files.clone());
+            files =
+                self.store().host().unblock(absent).await.map_err(unavailable).map_err(failed)?;
+        }
         // The search finds whatever this has stored, and pulls the rest.
         let _ = self.store().keep_small(&lineage, request.contents).await;
         match self.search(&lineage.blobs, &files, Duration::ZERO, Some(from)).await {
@@ -247,7 +266,10 @@ struct LocalCopies {
 
 impl LocalCopies {
     /// Blocks. A file that cannot be read here may still be found elsewhere.
-    fn read(folder: &BlobFolder, mut files: BTreeSet<BlobId>) -> Self {
+    fn read(folder: &BlobFolder, mut files: BTreeSet<BlobId>, check: Check) -> Self {
+        if check == Check::Presence {
+            return Self { held: folder.present_of(files), contents: BTreeMap::new() };
+        }
         files.retain(|file| folder.holds(*file).unwrap_or(false));
         let mut contents = BTreeMap::new();
         let mut room = MAX_SENT_BYTES;

@@ -10,7 +10,7 @@ use anyhow::Context;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use storm_scheduler::simulation::{Simulation, spec};
-use storm_scheduler::{Action, Asker, Definition, Progress, Stage};
+use storm_scheduler::{Action, Asker, Definition, Deploy, Origin, Progress, Stage};
 use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::{Checkpoint, Commit, MANIFEST_VERSION, Manifest, Piece};
 use storm_topology::checkpoint::{FileId, Reply, Request};
@@ -180,11 +180,22 @@ impl World {
 
     fn join(self: &Arc<Self>) -> NodeId {
         let id = self.cluster.lock().join(20, &[]);
+        self.boot(id);
+        id
+    }
+
+    /// Restarts every node, which then knows only what is on its disk.
+    fn restart(self: &Arc<Self>) {
+        self.host.tasks.lock().abort_all();
+        let nodes = std::mem::take(&mut *self.nodes.lock());
+        nodes.into_keys().for_each(|id| self.boot(id));
+    }
+
+    fn boot(self: &Arc<Self>, id: NodeId) {
         let view = Arc::new(View(id, Arc::downgrade(self)));
         let replicator = Arc::new(BlobReplicator::new(Arc::new(self.open(id)), view.clone(), view));
         self.host.spawn(Box::pin(maintain(replicator.clone())));
         self.nodes.lock().insert(id, replicator);
-        id
     }
 
     fn disk(&self, id: NodeId) -> PathBuf {
@@ -571,4 +582,102 @@ async fn a_copy_that_is_damaged_at_rest_is_found_and_mended() {
     tokio::time::advance(60 * A_WHILE).await;
     sleep(A_WHILE).await;
     assert_eq!(fs::read(world.path(b, &file)).unwrap(), b"state");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_manifest_of_a_past_version_does_not_stop_the_clean_up() {
+    let (world, nodes @ [a, _, _]) = World::start();
+    let old = world.keep(a, b"old").await;
+    world.commit(a, 1, &old).await.unwrap();
+    let past = world.topology().checkpoints.latest.unwrap().manifest;
+    {
+        let spec = TopologySpec { guarantee: Guarantee::ExactlyOnce, ..spec("t", 1, &[1]) };
+        let deploy = Action::Deploy(Deploy {
+            topology: "t".into(),
+            after: None,
+            definition: Definition::new(&spec, BlobId([8; 32])),
+            start_secs: 600,
+            needs_handover: false,
+            origin: Some(Origin::Update),
+        });
+        let mut cluster = world.cluster.lock();
+        let update = cluster.request(deploy).unwrap().update_id().unwrap();
+        cluster.progress.insert(update.into(), Progress::Ready);
+        cluster.run(Duration::from_secs(40));
+    }
+    let new = world.keep(a, b"new").await;
+    world.commit(a, 2, &new).await.unwrap();
+    sleep(A_WHILE).await;
+    assert_eq!(world.copies(&old), 3);
+
+    nodes.iter().for_each(|node| fs::remove_file(world.path(*node, &past.to_string())).unwrap());
+    world.restart();
+    let superseded = world.topology().checkpoints.latest.unwrap().manifest;
+    for number in 3..=5 {
+        world.commit(a, number, &new).await.unwrap();
+    }
+    sleep(A_WHILE).await;
+    let lineage = world.node(a).store().lineage(&world.topology().id).unwrap();
+    assert_eq!(lineage.known_files(superseded), None);
+    let copies = || [&old, &superseded.to_string(), &new].map(|file| world.copies(file));
+    assert_eq!(copies(), [3, 3, 3]);
+    tokio::time::advance(upkeep::LOST_MANIFEST_WAIT).await;
+    sleep(A_WHILE).await;
+    assert_eq!(copies(), [0, 0, 3]);
+
+    let mut restored = world.cluster.lock().state.clone();
+    assert_eq!(restored.referenced_checkpoints().len(), 2);
+    restored.clear_past_checkpoints(|_, _| true);
+    let named = Vec::from_iter(restored.referenced_checkpoints().iter().map(|it| it.manifest));
+    assert_eq!(named, [world.topology().checkpoints.latest.unwrap().manifest]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn unlisted_files_stay_while_the_latest_checkpoint_is_not_whole_in_the_cluster() {
+    let (world, nodes) = World::start::<5>();
+    let files = world.commit_many(nodes[0]).await;
+    sleep(A_WHILE).await;
+    for node in world.holders(&nodes, &files[0]) {
+        fs::remove_file(world.path(node, &files[0])).unwrap();
+    }
+    let later = hash_of_bytes(b"later").to_string();
+    fs::write(world.path(nodes[1], &later), "later").unwrap();
+    world.restart();
+    sleep(A_WHILE).await;
+    assert_eq!(world.copies(&later), 1);
+
+    fs::write(world.path(nodes[0], &files[0]), [0]).unwrap();
+    sleep(A_WHILE).await;
+    assert_eq!(world.copies(&later), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_checks_its_old_files_after_the_voters_grow_and_after_a_restart() {
+    let (world, [a]) = World::start();
+    let file = world.keep(a, b"state").await;
+    world.commit(a, 1, &file).await.unwrap();
+    sleep(A_WHILE).await;
+    let nodes = [a, world.join(), world.join()];
+    // With upkeep stopped, only a commit makes copies.
+    world.host.tasks.lock().abort_all();
+    world.commit(a, 2, &file).await.unwrap();
+    assert!(world.copies(&file) >= 2);
+
+    sleep(A_WHILE).await;
+    for node in nodes {
+        world.node(node).store().rotate_journal().await.unwrap();
+        world.node(node).store().rotate_journal().await.unwrap();
+    }
+    world.restart();
+    world.host.tasks.lock().abort_all();
+    let id: BlobId = file.parse().unwrap();
+    for (number, is_checked) in [(3, true), (4, false)] {
+        world.named_files.lock().clear();
+        world.commit(a, number, &file).await.unwrap();
+        sleep(A_WHILE).await;
+        assert_eq!(world.named_files.lock().contains(&id), is_checked);
+    }
+    // No node has read the file to say that it has it.
+    let lineage = |node| world.node(node).store().lineage(&world.topology().id).unwrap();
+    assert_eq!(nodes.map(|node| lineage(node).blobs.is_verified(id)), [false; 3]);
 }

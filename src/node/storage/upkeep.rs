@@ -7,10 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use storm_scheduler::{BlobId, ClusterState, Topology};
+use storm_scheduler::{BlobId, ClusterState, Reference, Topology};
 use storm_topology::assignment::NodeId;
 use storm_topology::checkpoint::StoreError;
 use storm_topology::state::Mode;
@@ -18,8 +19,9 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
 
 use super::replicator::ANSWERS_HOLD_FOR;
-use super::spread::Spread;
-use super::{BlobReplicator, BlobStore, COPIES, Files, Homes, LineageStore, Retention, is_spread};
+use super::spread::{Check, Spread};
+use super::{BlobReplicator, BlobStore, COPIES, Homes, LineageStore, Retention};
+use super::{is_spread, unavailable};
 use crate::node::throttled_warning::ThrottledWarning;
 
 /// How long a bundle that the state does not name is kept. It outlasts the commit of its submit.
@@ -31,6 +33,9 @@ const TURNS_PER_ROUND: u64 = 4;
 const LARGE_STATE_BYTES: u64 = 1 << 20;
 /// For how many lineages a round reads manifests from other nodes. The others wait their turn.
 const PEEKS_PER_ROUND: usize = 16;
+/// A past version's manifest that no node has is given up after this long. After `recover`, it may
+/// be on a node that has yet to join.
+pub(super) const LOST_MANIFEST_WAIT: Duration = Duration::from_secs(600);
 /// How many lineages are repaired at once, and how long each rests after a repair.
 const REPAIRS_AT_ONCE: usize = 4;
 const REPAIR_PAUSE: Duration = Duration::from_secs(1);
@@ -126,6 +131,17 @@ struct Tended {
     /// Each is locked by the task that does that for the lineage.
     peeking: Arc<Mutex<ThrottledWarning>>,
     repairing: Arc<Mutex<ThrottledWarning>>,
+    findings: Arc<Findings>,
+}
+
+/// What this node has learnt of the cluster's copies of a lineage since it started.
+#[derive(Default)]
+struct Findings {
+    /// Whether it has found each file of the latest checkpoint on some node. Until then, the files
+    /// that nothing lists may be those of a later checkpoint, of which `recover` had not heard.
+    was_whole: AtomicBool,
+    /// The manifests that no node has, and when each was found to be lost.
+    lost: parking_lot::Mutex<BTreeMap<BlobId, Instant>>,
 }
 
 /// The cluster as one turn sees it. `state` shows every change that was made before `as_of`.
@@ -143,14 +159,15 @@ struct Review {
     /// The manifests of the checkpoints to keep.
     manifests: Vec<BlobId>,
     repairing: Arc<Mutex<ThrottledWarning>>,
+    findings: Arc<Findings>,
 }
 
 /// How this node's files of a lineage differ from its share.
 struct Imbalance {
     missing: BTreeSet<BlobId>,
     surplus: Vec<BlobId>,
-    /// Whether a checkpoint was left out, since its manifest has not been read.
-    lacks_manifest: bool,
+    /// Whether nothing was deleted, since other nodes have to be asked first.
+    needs_peek: bool,
 }
 
 impl Upkeep {
@@ -171,8 +188,10 @@ impl Upkeep {
         for name in &due {
             let Ok(lineage) = replicator.store().lineage(name) else { continue };
             let manifests = named.get(name.as_str()).cloned().unwrap_or_default();
-            let repairing = self.lineages.entry(name.clone()).or_default().repairing.clone();
-            reviews.push(Review { view: view.clone(), lineage, manifests, repairing });
+            let tended = self.lineages.entry(name.clone()).or_default();
+            let repairing = tended.repairing.clone();
+            let findings = tended.findings.clone();
+            reviews.push(Review { view: view.clone(), lineage, manifests, repairing, findings });
         }
         for Topology { checkpoints, .. } in view.state.topologies() {
             let tended = self.lineages.get_mut(&checkpoints.lineage);
@@ -184,9 +203,9 @@ impl Upkeep {
         for (imbalance, review) in
             replicator.store().host().unblock(sweep_all).await.unwrap_or_default()
         {
-            let lacks_manifest = imbalance.lacks_manifest;
+            let needs_peek = imbalance.needs_peek;
             review.start_repair(&replicator, &self.repairs, imbalance);
-            unread.extend(lacks_manifest.then_some(review));
+            unread.extend(needs_peek.then_some(review));
         }
         if is_round {
             unread.sort_by_key(|review| self.lineages[&review.lineage.name].last_peek);
@@ -233,11 +252,7 @@ impl Upkeep {
         let replicator = self.replicator.clone();
         let repairs = self.repairs.clone();
         let peek = async move {
-            let mut failure = None;
-            for manifest in review.manifests.clone() {
-                failure = replicator.peek_files(&review.lineage, manifest).await.err().or(failure);
-            }
-            match failure {
+            match review.peek(&replicator).await {
                 Some(error) => {
                     warning
                         .warn(format_args!("cannot clean up `{}`: {error}", review.lineage.name));
@@ -254,15 +269,70 @@ impl Upkeep {
 }
 
 impl Review {
-    /// Deletes the files that nothing needs. Without all the manifests it deletes none, since any
-    /// file may belong to a checkpoint. Blocks.
+    /// Whether only a rollback to a past version would start from a checkpoint.
+    fn is_past(&self, manifest: BlobId) -> bool {
+        !self.view.state.starts_from(&Reference { name: "", lineage: &self.lineage.name, manifest })
+    }
+
+    /// The manifest from which the lineage's topology would start. The state names it first.
+    fn latest(&self) -> Option<BlobId> {
+        self.manifests.first().copied().filter(|manifest| !self.is_past(*manifest))
+    }
+
+    fn is_given_up(&self, manifest: BlobId) -> bool {
+        let lost_at = self.findings.lost.lock().get(&manifest).copied();
+        lost_at.is_some_and(|at| at.elapsed() >= LOST_MANIFEST_WAIT) && self.is_past(manifest)
+    }
+
+    /// Asks other nodes what a sweep has to know, and returns what still stands in its way.
+    async fn peek(&self, replicator: &BlobReplicator) -> Option<StoreError> {
+        let Self { lineage, findings, .. } = self;
+        let mut failure = None;
+        findings.lost.lock().retain(|manifest, _| self.manifests.contains(manifest));
+        for manifest in self.manifests.clone() {
+            let Err(error) = replicator.peek_files(lineage, manifest).await else { continue };
+            failure = Some(error);
+            if self.is_past(manifest) && replicator.is_lost(&lineage.blobs, manifest).await {
+                findings.lost.lock().entry(manifest).or_insert_with(Instant::now);
+            }
+        }
+        if !findings.was_whole.load(Ordering::Relaxed)
+            && let Some(files) = self.latest().and_then(|latest| lineage.known_files(latest))
+        {
+            let folder = lineage.blobs.clone();
+            let absent = move || &*files - &folder.present_of(BTreeSet::clone(&files));
+            let absent = Vec::from_iter(replicator.store().host().unblock(absent).await.ok()?);
+            if !replicator.are_elsewhere(&lineage.blobs, &absent).await {
+                return Some(unavailable("no node that answers has some files of its checkpoint"));
+            }
+            findings.was_whole.store(true, Ordering::Relaxed);
+        }
+        failure
+    }
+
+    /// Whether the latest checkpoint has been whole in the cluster, as it is if it is all `present`.
+    fn was_whole(&self, present: &BTreeSet<BlobId>) -> bool {
+        let was_whole = &self.findings.was_whole;
+        let is_here = |latest| self.lineage.files(latest).is_ok_and(|it| it.is_subset(present));
+        if !was_whole.load(Ordering::Relaxed) && self.latest().is_none_or(is_here) {
+            was_whole.store(true, Ordering::Relaxed);
+        }
+        was_whole.load(Ordering::Relaxed)
+    }
+
+    /// Deletes the files that nothing needs. It deletes none while any may belong to a checkpoint:
+    /// without all the manifests, or until the latest checkpoint has been found whole. Blocks.
     fn sweep(&self) -> Imbalance {
         let View { state, as_of, homes, node } = &*self.view;
         let lineage = &self.lineage;
-        let lists = self.manifests.iter().filter_map(|manifest| lineage.files(*manifest).ok());
-        let lists: Vec<Files> = lists.collect();
-        let lacks_manifest = lists.len() < self.manifests.len();
-        let mut listed = BTreeSet::from_iter(lists.iter().flat_map(|it| it.iter().copied()));
+        let mut listed = BTreeSet::<BlobId>::new();
+        let mut lacks_manifest = false;
+        for manifest in self.manifests.iter().copied() {
+            match lineage.files(manifest) {
+                Ok(files) => listed.extend(files.iter()),
+                Err(_) => lacks_manifest |= !self.is_given_up(manifest),
+            }
+        }
         let present = BTreeSet::from_iter(lineage.blobs.list().into_iter().flatten());
         let missing = listed.difference(&present).copied();
         let missing = BTreeSet::from_iter(missing.filter(|file| homes.is_home(*file, *node)));
@@ -283,10 +353,13 @@ impl Review {
         if let Some(files) = previous.and_then(|previous| lineage.files(previous.manifest).ok()) {
             listed.extend(files.iter());
         }
-        if !lacks_manifest {
+        let needs_peek = !self.was_whole(&present) || lacks_manifest;
+        if needs_peek {
+            lineage.prune(owner, *as_of, listed);
+        } else {
             lineage.sweep(owner, *as_of, &present, listed);
         }
-        Imbalance { missing, surplus, lacks_manifest }
+        Imbalance { missing, surplus, needs_peek }
     }
 
     fn start_repair(
@@ -333,7 +406,13 @@ async fn fetch_or_delegate(
         && is_spread(&replicator.replica().state())
     {
         let retention = Retention::Lease(Duration::ZERO);
-        let spread = Spread { lineage, files, retention, patience: STAND_IN_PATIENCE };
+        let spread = Spread {
+            lineage,
+            files,
+            retention,
+            check: Check::Content,
+            patience: STAND_IN_PATIENCE,
+        };
         replicator.spread_over(&spread, &others, COPIES).await?;
     }
     fetched
