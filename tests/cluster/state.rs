@@ -291,7 +291,7 @@ fn a_full_disk_pauses_a_topology_which_then_goes_on_with_exact_counts() {
 
 #[test]
 fn files_are_spread_over_six_nodes_and_outlive_two_hosts_a_backup_and_a_recovery() {
-    let cluster = Cluster::start(6);
+    let mut cluster = Cluster::start(6);
     start(&cluster);
     let (leading, ..) = cluster.worker_of("tally", "numbers");
     let (lost, mut left): (Vec<_>, Vec<_>) = {
@@ -322,11 +322,15 @@ fn files_are_spread_over_six_nodes_and_outlive_two_hosts_a_backup_and_a_recovery
     assert!(!backup.stderr.contains("is missing"), "{}", backup.stderr);
     backup.succeeds();
 
-    left.iter().for_each(|node| node.kill_host());
+    // The node that is recovered goes last, so that it knows of the latest commit.
+    left.iter().rev().for_each(|node| node.kill_host());
     let first = left.remove(0);
     cluster.cli(["recover", "--data-dir", first.data_dir.to_str().unwrap()]).succeeds();
     first.start();
-    for node in left {
+    let seed = first.address.clone();
+    let others = Vec::from_iter(left.iter().map(|node| node.address.clone()));
+    for node in cluster.nodes.iter_mut().filter(|node| others.contains(&node.address)) {
+        node.flags = vec!["--join".into(), seed.clone()];
         std::fs::remove_dir_all(node.data_dir.join("raft")).unwrap();
         std::fs::remove_file(node.data_dir.join("raft.seal")).unwrap();
         node.start();
