@@ -183,3 +183,28 @@ pub fn seeds() -> Vec<Vec<u8>> {
 fn every_seed_loads() {
     seeds().iter().for_each(|seed| assert_eq!(run(seed), 1));
 }
+
+/// `FUZZ_RUNS` raises the number of runs.
+#[test]
+fn no_damage_to_a_seed_panics() {
+    let runs = std::env::var("FUZZ_RUNS").map_or(400, |runs| runs.parse().unwrap());
+    let seeds = seeds();
+    let mut random = fastrand::Rng::with_seed(1);
+    let loaded = (0..runs).map(|nth| {
+        let mut data = seeds[nth % seeds.len()].clone();
+        let manifest_len = split(&data).next().unwrap().len();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..data.len());
+            // Any other change to the manifest would only make it unreadable.
+            match data[at] {
+                b'0'..=b'9' if at < manifest_len => data[at] = random.u8(b'0'..=b'9'),
+                _ => {
+                    let at = random.usize(manifest_len..data.len());
+                    data[at] = random.choice([0, 1, 0x7f, 0xff, random.clone().u8(..)]).unwrap();
+                }
+            }
+        }
+        run(&data)
+    });
+    assert!((1..runs).contains(&loaded.sum()));
+}
