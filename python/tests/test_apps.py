@@ -1,5 +1,7 @@
 """Topologies in Python, as `storm-node` reads and runs them."""
 
+import json
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -225,3 +227,25 @@ def test_only_the_modules_that_a_worker_can_import_are_shipped(project: Project)
         project.write(name, "")
     reached = LocalModules([Path(project.root)]).reached_from(["rules.Spend"])
     assert {it.path for it in reached} == {*needed, "rules.py", "shop/cards.py", "shop/deep/er.py"}
+
+
+def test_a_local_wheel_ships_and_a_module_that_only_the_app_loads_does_not(
+    project: Project,
+) -> None:
+    project.write("rules.py", "import storm_node as sn\nclass Rule(sn.Bolt): ...")
+    project.write("creds_prod.py", "PASSWORD = 'secret'")
+    project.write("requirements.txt", "wheels/own-1.0-py3-none-any.whl")
+    project.write("wheels/own-1.0-py3-none-any.whl", "")
+    loads = 'import importlib, rules\nimportlib.import_module("creds_" + "prod")\n'
+    project.write("app.py", START + loads + 'numbers.bolt("rule", rules.Rule)')
+    compiles = (
+        "import json, pathlib\n"
+        "from storm_node._app.compile import Answer, _compile\n"
+        "here, answer = pathlib.Path.cwd(), Answer()\n"
+        "_compile(here / 'app.py', here / 'resources', answer)\n"
+        "print(json.dumps(sorted(path for _, path in answer.shipped)))"
+    )
+    package = {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, "-B", "-c", compiles]
+    shipped = json.loads(subprocess.check_output(command, cwd=project.root, env=package))
+    assert shipped == ["requirements.txt", "rules.py", "wheels/own-1.0-py3-none-any.whl"]

@@ -81,7 +81,10 @@ def _compile(file: Path, resources: Path, answer: Answer) -> None:
         added = [Path(os.path.abspath(it)) for it in sys.path if it not in inherited]
         own = [it for it in added if not {"site-packages", "dist-packages"} & set(it.parts)]
         local = LocalModules(list(dict.fromkeys([*own, *roots, resources])))
-        needed = local.reached_from([*entries, *_imported_by_computed_name(local, name)])
+        needed = local.reached_from(entries)
+        # What only the app imports by a computed name may be its credentials, which no node needs.
+        if any(map(_computes_imports, needed)):
+            needed = local.reached_from([*entries, *_imported_by_computed_name(local, name)])
         needed_in_order = sorted(needed, key=lambda module: module.path)
         answer.shipped = [(it.root, it.path) for it in needed_in_order if not _is_in(resources, it)]
         if not resources.is_dir():
@@ -89,6 +92,11 @@ def _compile(file: Path, resources: Path, answer: Answer) -> None:
         answer.warnings += _left_behind(local, needed_in_order, file.parent, resources)
         answer.warnings += _not_installed(local, needed_in_order, app, file.parent)
     answer.root = root
+
+
+def _computes_imports(module: Module) -> bool:
+    source = module.file.read_bytes() if module.file.is_file() else b""
+    return b"import_module" in source or b"__import__" in source
 
 
 def _imported_by_computed_name(local: LocalModules, app_module: str) -> list[str]:
@@ -104,9 +112,9 @@ def _imported_by_computed_name(local: LocalModules, app_module: str) -> list[str
 
 
 def _requirements_files() -> list[str]:
-    """The current folder's requirements, and the lists inside it that those refer to."""
+    """The current folder's requirements, and the lists and wheels inside it that those refer to."""
     named = _install._named_files(REQUIREMENTS, set()) if REQUIREMENTS.is_file() else []
-    paths = [os.path.relpath(path) for path in named if path.suffix == ".txt"]
+    paths = [os.path.relpath(path) for path in named if path.suffix in (".txt", ".whl")]
     return [path for path in paths if not path.startswith("..")]
 
 
