@@ -209,13 +209,13 @@ impl TaskState {
 
     #[cold]
     pub fn keep_within_limit(&mut self, now: Timestamp) {
-        if self.is_too_heavy() && matches!(self.health, Health::Sound) {
+        if self.report_weight() && matches!(self.health, Health::Sound) {
             self.flush(now);
             if let Health::Sound = self.health {
                 let spares = self.spared() > 0;
                 let tables = self.tables().filter(|(_, it)| !(spares && it.has_large_values()));
                 tables.for_each(|(_, table)| table.evict());
-                self.is_too_heavy();
+                self.report_weight();
                 if self.spill().is_err() {
                     self.health = Health::Overfull;
                 }
@@ -244,7 +244,7 @@ impl TaskState {
     }
 
     /// Tells the worker what the caches weigh, and returns whether they must shrink.
-    fn is_too_heavy(&mut self) -> bool {
+    fn report_weight(&mut self) -> bool {
         let weight = self.weight();
         self.report(weight) && {
             let counted = weight - self.spared();
