@@ -39,7 +39,8 @@ pub fn describe(settings: &Settings) -> Vec<String> {
     settings.iter().map(|(key, value)| format!("{key}: {}", plain(value))).collect()
 }
 
-fn run(command: &mut Command) -> Result<String> {
+/// Runs a command to its end, and gives all that it has printed.
+pub fn run(command: &mut Command) -> Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
     let output = command.output().with_context(|| format!("cannot run {name}"))?;
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
@@ -128,7 +129,8 @@ impl Jvm {
     }
 
     pub fn start_with_own_stdout(command: &mut Command, log: PathBuf) -> Result<Self> {
-        let child = command.stderr(append_to(&log)?).spawn().context("cannot run nsenter")?;
+        let child = command.stderr(append_to(&log)?).spawn();
+        let child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
         Ok(Self { child, log })
     }
 

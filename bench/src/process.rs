@@ -10,10 +10,20 @@ const TICKS_PER_SEC: f64 = 100.0;
 
 /// The CPU time of all of a process's threads so far, without its children's.
 pub fn cpu_secs(pid: u32) -> Result<f64> {
+    user_and_system_secs(pid, 11)
+}
+
+/// The CPU time of all the children that this process has waited for.
+pub fn waited_cpu_secs() -> Result<f64> {
+    user_and_system_secs(std::process::id(), 13)
+}
+
+/// Adds the two fields of a process's `stat` that come `skipped` fields after its name.
+fn user_and_system_secs(pid: u32, skipped: usize) -> Result<f64> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // The name may hold spaces. User and system time are the 12th and 13th fields after it.
+    // The name may hold spaces.
     let fields = stat.rsplit_once(')').context("no process name")?.1.split_whitespace();
-    let ticks = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    let ticks = fields.skip(skipped).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
     Ok(ticks / TICKS_PER_SEC)
 }
 

@@ -4,7 +4,7 @@
 //! are readable on both white and near black.
 
 use crate::results::{Results, figure};
-use crate::rows::Entrant::{self, Base, Flink, Limit, Storm, StormNode, Timely};
+use crate::rows::Entrant::{self, Base, DuckDb, Flink, Limit, Storm, StormNode, Timely};
 use crate::targets::{self, MEASURES, Measure};
 
 const TEXT: &str = "#747b85";
@@ -18,7 +18,7 @@ const LINE: f64 = 22.0;
 pub fn svg(results: &Results) -> String {
     let mut shapes = String::new();
     let mut heights = [0.0_f64; 2];
-    for measure in &MEASURES {
+    for measure in MEASURES {
         let column = usize::from(heights[1] < heights[0]);
         if let Some((panel, height)) = panel(results, measure) {
             let x = COLUMN * column as f64;
@@ -44,8 +44,10 @@ fn panel(
     &Measure { title, row, metric, .. }: &Measure,
 ) -> Option<(String, f64)> {
     let summary = |entrant: Entrant| Some((entrant, results.cell(row, entrant)?.summary(metric)?));
-    let bars: Vec<_> =
-        [StormNode, Storm, Flink, Timely, Limit, Base].into_iter().filter_map(summary).collect();
+    let bars: Vec<_> = [StormNode, Storm, Flink, DuckDb, Timely, Limit, Base]
+        .into_iter()
+        .filter_map(summary)
+        .collect();
     let scale =
         LONGEST_BAR / bars.iter().map(|(_, it)| it.high).reduce(f64::max).filter(|it| *it > 0.0)?;
     let hint = match metric.more_is_better() {
@@ -71,7 +73,7 @@ fn panel(
              <path d=\"M{low:.1} {}H{high:.1}\" stroke=\"#59616b\" stroke-width=\"1.5\"/>\n\
              <text x=\"{:.1}\" y=\"{baseline}\"{style}>{}</text>\n",
             LABELS - 8.0,
-            targets::title(entrant),
+            targets::title(row, entrant),
             y + 7.5,
             high + 6.0,
             figure(summary.median),

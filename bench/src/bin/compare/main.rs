@@ -9,6 +9,7 @@ mod input;
 mod laps;
 mod once;
 mod outages;
+mod pipelines;
 mod plan;
 mod programs;
 mod protocol;
@@ -19,6 +20,7 @@ mod runner;
 mod targets;
 mod watching;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -36,7 +38,7 @@ use self::rows::{Entrant, Kind, PEAK};
 
 const PROFILE: &str = if cfg!(debug_assertions) { "debug" } else { "release" };
 
-/// Measures storm-node beside Storm, Flink, timely and a loop with no framework
+/// Measures storm-node beside Storm, Flink, DuckDB, timely and a loop with no framework
 #[derive(Parser)]
 #[command(name = "compare", version = PROFILE, args_conflicts_with_subcommands = true)]
 struct Cli {
@@ -47,6 +49,9 @@ struct Cli {
     /// Lines of input, which the sources go through again and again
     #[arg(long, global = true, default_value_t = 100_000, value_parser = value_parser!(u32).range(100..))]
     lines: u32,
+    /// The size of a pipeline's input: Nexmark's events, and half of the orders
+    #[arg(long, global = true, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1000..))]
+    events: u64,
     /// A folder with the `storm-node` and `compare` to measure [default: this program's]
     #[arg(long, global = true)]
     binaries: Option<PathBuf>,
@@ -73,6 +78,8 @@ enum Command {
     List,
     /// Writes the tables and the chart again from a folder's results.json
     Report { folder: Option<PathBuf> },
+    /// Writes a pipeline's input to a folder, which `storm-node run --resources` can then name
+    Input { row: String, folder: PathBuf },
     /// Runs our own job of each row in one process on a fixed input, and checks its results
     Once {
         #[arg(required = true)]
@@ -103,10 +110,17 @@ fn main() -> Result<ExitCode> {
         }
         (Some(Command::Limit { json }), _) => programs::limit::main(&serde_json::from_str(json)?)?,
         (Some(Command::List), _) => {
-            for row in rows::all() {
-                let peers: Vec<_> = row.peers.iter().map(|peer| peer.title()).collect();
-                println!("{}", format!("{:<26}{}", row.name(), peers.join(", ")).trim_end());
+            let rows = rows::all();
+            let jobs = rows.iter().map(|it| (it.name(), &it.peers[..]));
+            for (name, peers) in jobs.chain(pipelines::ALL.iter().map(|it| (it.name, it.peers))) {
+                let peers: Vec<_> = peers.iter().map(|peer| peer.title()).collect();
+                println!("{}", format!("{name:<26}{}", peers.join(", ")).trim_end());
             }
+        }
+        (Some(Command::Input { row, folder }), _) => {
+            let pipeline = pipelines::ALL.iter().find(|it| it.name == row);
+            let pipeline = pipeline.with_context(|| format!("no pipeline is named {row:?}"))?;
+            println!("{} records", pipelines::Inputs::new(cli.events).write(pipeline, folder)?);
         }
         (Some(Command::Report { folder }), _) => {
             let folder = folder.clone().map_or_else(|| cli.built(), Ok)?;
@@ -115,7 +129,9 @@ fn main() -> Result<ExitCode> {
         (_, None) => return guard::supervise(),
         (Some(Command::Once { rows, records, wrapper }), Some(scratch)) => {
             let files = cli.files(scratch)?;
-            for row in rows::select(rows)? {
+            let rows = rows::select(rows)?;
+            ensure!(!rows.is_empty(), "to profile a pipeline, write its files with `input`");
+            for row in rows {
                 ensure!(row.kind == Kind::Throughput, "{} needs a cluster", row.name());
                 let job = files.job(&row, row.name().into())?;
                 let job = Job { records: Some(*records), workers: 1, ..job };
@@ -127,7 +143,7 @@ fn main() -> Result<ExitCode> {
             let row = rows::select(&[PEAK.into()])?.remove(0);
             watching::run(&files.job(&row, "watched".into())?, &files.places, *pairs)?;
         }
-        (None, Some(scratch)) => return compare(&cli.run, cli.files(scratch)?),
+        (None, Some(scratch)) => return compare(&cli.run, cli.files(scratch)?, cli.events),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -153,31 +169,76 @@ fn absolute(folder: &Path) -> Result<PathBuf> {
     folder.canonicalize().with_context(|| format!("cannot find {}", folder.display()))
 }
 
-fn compare(run: &Run, files: Files) -> Result<ExitCode> {
+fn compare(run: &Run, files: Files, events: u64) -> Result<ExitCode> {
     let out = run.out.clone().unwrap_or_else(|| files.places.built.clone());
     fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
     let merges = run.merge && out.join("results.json").exists();
     let mut results = if merges { load(&out)? } else { Results::default() };
     results.machine = machine()?;
     let plan = &run.plan;
-    let scratch = files.places.scratch.clone();
+    let places = files.places.clone();
     let rows = plan.rows(|row| results.rows.contains_key(row))?;
+    let pipelines = plan.pipelines();
     let mut entrants = Entrant::value_variants().to_vec();
     entrants.retain(|entrant| rows.iter().any(|row| plan.entrants(row).contains(entrant)));
-    ensure!(!entrants.is_empty(), "none of these engines is in these rows; `--full` adds them");
+    ensure!(
+        !entrants.is_empty() || !pipelines.is_empty(),
+        "none of these engines is in these rows; `--full` adds them"
+    );
     let mut harness = Harness::new(files, &entrants, &mut results)?;
     let began = Instant::now();
-    let stamp = runner::now_micros() / 1_000_000;
-    let mut tables = String::new();
-    let mut status = ExitCode::SUCCESS;
+    let mut record = Record {
+        results,
+        out,
+        scratch: places.scratch.clone(),
+        stamp: runner::now_micros() / 1_000_000,
+        status: ExitCode::SUCCESS,
+    };
+    let total = rows.len() + pipelines.len();
     for (number, row) in (1..).zip(&rows) {
-        eprintln!("{} {} ({number} of {})", clock(began), row.name(), rows.len());
+        eprintln!("{} {} ({number} of {total})", clock(began), row.name());
         let mut entrants = plan.entrants(row);
         if !plan.has_time_for_peers(row, began.elapsed(), rows.len() - number) {
             eprintln!("  Storm and Flink are left out, to end in time");
             entrants.retain(|entrant| !entrant.is_jvm());
         }
-        let cells = harness.run(row, &entrants, plan.pace(row, &entrants), &results);
+        let cells = harness.run(row, &entrants, plan.pace(row, &entrants), &record.results);
+        record.add(row.name(), &entrants, cells)?;
+    }
+    drop(harness);
+    if !pipelines.is_empty() {
+        let with_flink = pipelines.iter().any(|(_, entrants)| entrants.contains(&Entrant::Flink));
+        let mut harness = pipelines::Harness::new(places, events, with_flink, &mut record.results)?;
+        for (number, (pipeline, entrants)) in (rows.len() + 1..).zip(&pipelines) {
+            eprintln!("{} {} ({number} of {total})", clock(began), pipeline.name);
+            let cells = harness.run(pipeline, entrants, plan.pipeline_pace());
+            record.add(pipeline.name, entrants, cells)?;
+        }
+    }
+    print!("{}", report::markdown(&record.results));
+    let out = record.out.display();
+    eprintln!("{} results.json, results.md and results.svg are in {out}", clock(began));
+    Ok(record.status)
+}
+
+/// The results of a run so far, which are saved after each row.
+struct Record {
+    results: Results,
+    out: PathBuf,
+    scratch: PathBuf,
+    /// The Unix time at which the run began.
+    stamp: u64,
+    status: ExitCode,
+}
+
+impl Record {
+    /// Takes a row's cells, or the error that has kept all of `entrants` from running.
+    fn add(
+        &mut self,
+        row: &str,
+        entrants: &[Entrant],
+        cells: Result<BTreeMap<Entrant, Cell>>,
+    ) -> Result<()> {
         let mut cells = cells.unwrap_or_else(|error| {
             eprintln!("  FAILED: {error:#}");
             let error = Some(format!("the set-up: {error:#}"));
@@ -187,22 +248,20 @@ fn compare(run: &Run, files: Files) -> Result<ExitCode> {
                 .collect()
         });
         for (entrant, cell) in &mut cells {
-            cell.run = stamp;
+            cell.run = self.stamp;
             if cell.error.is_some() {
-                status = ExitCode::FAILURE;
-                guard::keep(&scratch);
+                self.status = ExitCode::FAILURE;
+                guard::keep(&self.scratch);
             } else {
                 eprintln!("  {}: {}", entrant.title(), digest(cell));
             }
         }
         if !cells.is_empty() {
-            results.merge(row.name(), cells);
+            self.results.merge(row, cells);
         }
-        tables = save(&results, &out)?;
+        pipelines::summarise(&mut self.results);
+        save(&self.results, &self.out).map(drop)
     }
-    print!("{tables}");
-    eprintln!("{} results.json, results.md and results.svg are in {}", clock(began), out.display());
-    Ok(status)
 }
 
 fn clock(began: Instant) -> String {

@@ -6,18 +6,18 @@ use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::laps::Pace;
+use crate::pipelines::{self, Pipeline};
 use crate::rows::{self, Entrant, Kind, Row};
 use crate::targets;
 
 /// Rows in which Storm and Flink run only if there is time, with the most telling first.
-const EXTRAS: [&str; 8] = [
+const EXTRAS: [&str; 7] = [
     "identity-acked",
     "orders-acked",
     "hotkey-acked",
     "wordcount-acked-2-tls",
     "identity-acked-2",
     "identity-acked-2-local",
-    "identity",
     "wordcount-exact",
 ];
 /// The longest that a row takes with the default laps: for storm-node, and for each JVM with its
@@ -35,10 +35,11 @@ pub struct Plan {
     /// Run each peer in every row that it can, however long that takes
     #[arg(long)]
     full: bool,
-    /// To end within this time, leave Storm and Flink out of the last rows, which have no target
+    /// To reach the pipelines within this time, leave Storm and Flink out of the last rows before
+    /// them, which have no target
     #[arg(long, default_value_t = 36, conflicts_with = "full")]
     minutes: u16,
-    /// [default: 5 for a rate or a latency with a target, otherwise 3]
+    /// [default: 5 for a rate or a latency with a target, otherwise and for a pipeline 3]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     laps: Option<u16>,
     /// The timed part of a lap, which is halved in a row with no target and no JVM. Warm-ups grow
@@ -69,13 +70,28 @@ impl Plan {
     }
 
     pub fn entrants(&self, row: &Row) -> Vec<Entrant> {
-        let is_peer = |it: &Entrant| row.peers.contains(it) || (self.full && *it != Entrant::Base);
+        let is_extra = |it| self.full && !matches!(it, Entrant::Base | Entrant::DuckDb);
+        self.chosen(|it| row.peers.contains(&it) || is_extra(it))
+    }
+
+    /// The pipelines of the run, each with its engines.
+    pub fn pipelines(&self) -> Vec<(&'static Pipeline, Vec<Entrant>)> {
+        let named = pipelines::ALL.iter().filter(|it| rows::is_named(it.name, &self.rows));
+        let all = named.map(|it| (it, self.chosen(|peer| it.peers.contains(&peer))));
+        all.filter(|(_, entrants)| !entrants.is_empty()).collect()
+    }
+
+    pub fn pipeline_pace(&self) -> Pace {
+        Pace { laps: self.laps.map_or(3, usize::from), lap: Duration::from_millis(self.lap_ms) }
+    }
+
+    fn chosen(&self, is_peer: impl Fn(Entrant) -> bool) -> Vec<Entrant> {
         let is_chosen = |it: &Entrant| {
             let engine = if *it == Entrant::Base { Entrant::StormNode } else { *it };
             self.engines.is_empty() || self.engines.contains(&engine)
         };
         let all = Entrant::value_variants().iter().copied();
-        all.filter(|it| (*it == Entrant::StormNode || is_peer(it)) && is_chosen(it)).collect()
+        all.filter(|it| (*it == Entrant::StormNode || is_peer(*it)) && is_chosen(it)).collect()
     }
 
     pub fn has_time_for_peers(&self, row: &Row, elapsed: Duration, later_rows: usize) -> bool {

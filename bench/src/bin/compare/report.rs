@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use crate::pipelines::{self, NEXMARK};
 use crate::results::{Metric, Results, Summary, figure};
-use crate::rows::Entrant::{self, Base, Flink, Limit, Storm, StormNode, Timely};
+use crate::rows::Entrant::{self, Base, DuckDb, Flink, Limit, Storm, StormNode, Timely};
 use crate::rows::{self, Kind, Row};
 use crate::targets::{self, Verdict};
 
@@ -14,7 +15,7 @@ const TIMES: [(&str, &str, Metric); 14] = [
     ("Latency, p99", "latency", Metric::P99Ms),
     ("Latency, p99.9", "latency", Metric::P999Ms),
     ("Offered rate that got through", "latency", Metric::ShareOfOffered),
-    ("CPU time per million words meanwhile", "latency", Metric::CpuSecsPerMillion),
+    ("CPU time per word meanwhile", "latency", Metric::CpuSecsPerMillion),
     ("Latency of Storm's jar, p50", "latency-java", Metric::P50Ms),
     ("Latency of Storm's jar, p99", "latency-java", Metric::P99Ms),
     ("Latency of Storm's jar, p99.9", "latency-java", Metric::P999Ms),
@@ -52,6 +53,7 @@ pub fn markdown(results: &Results) -> String {
     let sections = [
         format!("{}. {}.\n", results.machine, engines.join("; ")),
         verdicts(results),
+        pipelines(results),
         throughput(results),
         times(results),
         notes(results),
@@ -85,7 +87,7 @@ fn verdicts(results: &Results) -> String {
         vec![
             measure.into(),
             value(StormNode),
-            format!("{}: {}", targets::title(peer), value(peer)),
+            format!("{}: {}", targets::title(row, peer), value(peer)),
             ratio.map(|ratio| times_as(ratio) + mark(results, row, peer)).unwrap_or_default(),
             format!("{} {}", if metric.more_is_better() { "≥" } else { "≤" }, times_as(target)),
             met.map_or("not measured", |met| if met { "met" } else { "**missed**" }).into(),
@@ -93,7 +95,7 @@ fn verdicts(results: &Results) -> String {
     };
     let run = targets::judge(results).into_iter().filter(|it| results.rows.contains_key(it.row));
     table(
-        "The targets. A ratio is ours over theirs, and M/s is million tuples a second.",
+        "The targets. A ratio is ours over theirs, M/s is million tuples a second, and µs is\nCPU time for each.",
         &["Measure", "storm-node", "Against", "Ratio", "Target", "Verdict"],
         &run.map(line).collect::<Vec<_>>(),
     )
@@ -140,6 +142,33 @@ fn cell(results: &Results, row: &str, entrant: Entrant, metric: Metric) -> Strin
         text += &format!(" ({}{})", times_as(ratio), mark(results, row, entrant));
     }
     text
+}
+
+fn pipelines(results: &Results) -> String {
+    let line = |row: &str| {
+        let rates =
+            [StormNode, Flink, DuckDb].map(|it| cell(results, row, it, Metric::MillionsPerSec));
+        let times =
+            [StormNode, Flink, DuckDb].map(|it| cell(results, row, it, Metric::CpuSecsPerMillion));
+        let title =
+            if row == NEXMARK { "Nexmark's geometric mean".into() } else { format!("`{row}`") };
+        [title].into_iter().chain(rates).chain(times).collect()
+    };
+    let rows = pipelines::ALL.iter().map(|it| it.name).chain([NEXMARK]);
+    table(
+        "Pipelines, in million records a second and then in µs of CPU time for a record: the median \
+         lap, half the\nrange of the laps, and in brackets ours over theirs.",
+        &[
+            "Row",
+            "storm-node",
+            "Flink SQL",
+            "DuckDB",
+            "storm-node, µs",
+            "Flink SQL, µs",
+            "DuckDB, µs",
+        ],
+        &rows.filter(|row| results.rows.contains_key(*row)).map(line).collect::<Vec<_>>(),
+    )
 }
 
 fn throughput(results: &Results) -> String {
@@ -197,8 +226,10 @@ fn times(results: &Results) -> String {
 /// Writes the table of the peers' settings. Settings that hold in the same rows share a line.
 fn settings(results: &Results) -> String {
     let mut lines = Vec::new();
-    for entrant in [Storm, Flink, Timely] {
+    for (entrant, in_pipelines) in [(Storm, false), (Flink, false), (Flink, true), (Timely, false)]
+    {
         let own = results.rows.iter().filter_map(|(row, cells)| Some((row, cells.get(&entrant)?)));
+        let own = own.filter(|(row, _)| pipelines::has(row) == in_pipelines && *row != NEXMARK);
         let own: Vec<_> = own.filter(|(_, cell)| cell.error.is_none()).collect();
         let mut groups = BTreeMap::<String, Vec<&str>>::new();
         for setting in own.iter().flat_map(|(_, cell)| &cell.settings) {
@@ -218,11 +249,9 @@ fn settings(results: &Results) -> String {
                 group.push(setting);
             }
         }
-        lines.extend(
-            groups
-                .into_iter()
-                .map(|(rows, all)| vec![entrant.title().into(), rows, all.join("; ")]),
-        );
+        let title = if in_pipelines { "Flink SQL" } else { entrant.title() };
+        lines
+            .extend(groups.into_iter().map(|(rows, all)| vec![title.into(), rows, all.join("; ")]));
     }
     table("What differs from each peer's defaults.", &["Engine", "Rows", "Settings"], &lines)
 }

@@ -110,6 +110,7 @@ impl Metric {
         match self {
             Self::MillionsPerSec => "M/s",
             Self::ShareOfOffered => "of 1",
+            Self::CpuSecsPerMillion => "µs",
             Self::OtherCores => "cores",
             Self::OfferedPerSec => "a second",
             Self::WorkersMb | Self::ClusterMb => "MB",

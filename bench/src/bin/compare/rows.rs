@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use self::Entrant::{Base, Flink, Limit, Storm, Timely};
 use crate::input::Input;
 use crate::protocol::{Guarantee, Job, Workload};
+use crate::{pipelines, targets};
 
 /// The rows in which the latency rows find the peak rate.
 pub const PEAK: &str = "wordcount-acked-2";
@@ -24,6 +25,10 @@ pub enum Entrant {
     Timely,
     Flink,
     Storm,
+    /// It runs only pipelines.
+    #[serde(rename = "duckdb")]
+    #[value(name = "duckdb")]
+    DuckDb,
 }
 
 impl Entrant {
@@ -39,6 +44,7 @@ impl Entrant {
             Timely => "timely",
             Flink => "Flink",
             Storm => "Storm",
+            Self::DuckDb => "DuckDB",
         }
     }
 }
@@ -190,17 +196,23 @@ impl Row {
     }
 }
 
-/// The rows that the patterns name, or all if there is none. `targets` names those with a target.
-pub fn select(patterns: &[String]) -> Result<Vec<Row>> {
-    let fits = |pattern: &str, row: &Row| match pattern.split_once('*') {
-        Some((head, tail)) => row.name().starts_with(head) && row.name().ends_with(tail),
-        None => pattern == row.name() || (pattern == "targets" && crate::targets::has(row.name())),
+/// Whether one of the patterns names a row, or there is none. `targets` names those with a target.
+pub fn is_named(row: &str, patterns: &[String]) -> bool {
+    let fits = |pattern: &String| match pattern.split_once('*') {
+        Some((head, tail)) => row.starts_with(head) && row.ends_with(tail),
+        None => pattern == row || (pattern == "targets" && targets::has(row)),
     };
+    patterns.is_empty() || patterns.iter().any(fits)
+}
+
+/// The rows that the patterns name, without those of pipelines.
+pub fn select(patterns: &[String]) -> Result<Vec<Row>> {
     let mut rows = all();
     for pattern in patterns {
-        let known = rows.iter().any(|row| fits(pattern, row));
+        let mut names = rows.iter().map(Row::name).chain(pipelines::ALL.iter().map(|it| it.name));
+        let known = names.any(|name| is_named(name, std::slice::from_ref(pattern)));
         ensure!(known, "no row is named {pattern:?}: `list` gives their names");
     }
-    rows.retain(|row| patterns.is_empty() || patterns.iter().any(|pattern| fits(pattern, row)));
+    rows.retain(|row| is_named(row.name(), patterns));
     Ok(rows)
 }

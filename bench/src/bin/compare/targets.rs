@@ -2,11 +2,15 @@
 
 use serde::Serialize;
 
-use crate::results::Metric::{self, ClusterMb, LostNodeSecs, MillionsPerSec, P99Ms};
+use crate::pipelines::{self, NEXMARK};
+use crate::results::Metric::{
+    self, ClusterMb, CpuSecsPerMillion, LostNodeSecs, MillionsPerSec, P99Ms,
+};
 use crate::results::Results;
-use crate::rows::Entrant::{self, Base, Flink, Limit, Storm, Timely};
+use crate::rows::Entrant::{self, Base, DuckDb, Flink, Limit, Storm, Timely};
 use crate::rows::{JAVA_PEAK, PEAK};
 
+#[derive(Clone, Copy)]
 pub struct Measure {
     pub title: &'static str,
     pub row: &'static str,
@@ -15,12 +19,19 @@ pub struct Measure {
     pub targets: &'static [(Entrant, f64)],
 }
 
-pub const MEASURES: [Measure; 12] = [
+pub const MEASURES: &[Measure] = &[
+    measure("YAML job on JSON", "yaml-json", MillionsPerSec, &[(Flink, 4.0)]),
+    measure("YAML job on JSON, CPU time", "yaml-json", CpuSecsPerMillion, &[(DuckDb, 1.0)]),
+    measure("YAML job on CSV", "yaml-csv", MillionsPerSec, &[(Flink, 4.0)]),
+    measure("YAML job on CSV, CPU time", "yaml-csv", CpuSecsPerMillion, &[(DuckDb, 1.0)]),
+    measure("JSON to Parquet", "yaml-parquet", MillionsPerSec, &[(DuckDb, 0.5)]),
+    measure("Nexmark, geometric mean", NEXMARK, MillionsPerSec, &[(Flink, 4.0)]),
+    measure("Identity, not acked", "identity", MillionsPerSec, &[(Flink, 1.0)]),
     measure(
         "Word count, acked",
         "wordcount-acked",
         MillionsPerSec,
-        &[(Storm, 10.0), (Flink, 4.0), (Limit, 1.0 / 3.0)],
+        &[(Storm, 12.0), (Flink, 4.0), (Limit, 0.5)],
     ),
     measure("Word count, not acked", "wordcount", MillionsPerSec, &[(Timely, 1.0)]),
     measure("Two workers, acked", PEAK, MillionsPerSec, &[(Storm, 10.0), (Base, 0.7)]),
@@ -45,12 +56,16 @@ const fn measure(
 }
 
 pub fn has(row: &str) -> bool {
-    MEASURES.iter().any(|measure| measure.row == row)
+    pipelines::has(row) || MEASURES.iter().any(|measure| measure.row == row)
 }
 
 /// What a peer is called beside a target.
-pub fn title(peer: Entrant) -> &'static str {
-    if peer == Base { "our one worker" } else { peer.title() }
+pub fn title(row: &str, peer: Entrant) -> &'static str {
+    match (peer, pipelines::has(row)) {
+        (Base, false) => "our one worker",
+        (Flink, true) => "Flink SQL",
+        _ => peer.title(),
+    }
 }
 
 #[derive(Serialize)]
@@ -67,7 +82,13 @@ pub struct Verdict {
 
 pub fn judge(results: &Results) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
-    for Measure { title, row, metric, targets } in MEASURES {
+    let mut measures = MEASURES.to_vec();
+    if let Some(row) = pipelines::worst_query(results) {
+        let mean = measures.iter().position(|it| it.row == NEXMARK).expect("it is listed");
+        let worst = measure("Nexmark, our worst query", row, MillionsPerSec, &[(Flink, 1.0)]);
+        measures.insert(mean + 1, worst);
+    }
+    for Measure { title, row, metric, targets } in measures {
         for &(peer, target) in targets {
             let ratio = results.ratio(row, peer, metric);
             let met =
@@ -87,7 +108,10 @@ mod tests {
     fn every_target_has_a_row_that_runs_its_peer() {
         let rows = crate::rows::all();
         for Verdict { row, peer, .. } in judge(&Results::default()) {
-            assert!(rows.iter().any(|it| it.name() == row && it.peers.contains(&peer)), "{row}");
+            let jobs = rows.iter().map(|it| (it.name(), &it.peers[..]));
+            let mut all = jobs.chain(pipelines::ALL.iter().map(|it| (it.name, it.peers)));
+            let runs_peer = all.any(|(name, peers)| name == row && peers.contains(&peer));
+            assert!(runs_peer || row == NEXMARK, "{row}");
         }
     }
 

@@ -95,5 +95,6 @@ pub fn new(entrant: Entrant, places: Places) -> Box<dyn Engine> {
         Entrant::Timely => Box::new(native::Native::timely(places)),
         Entrant::Flink => Box::new(flink::Flink::new(places)),
         Entrant::Storm => Box::new(storm::Storm::new(places)),
+        Entrant::DuckDb => unreachable!("DuckDB is in no row of jobs"),
     }
 }

@@ -1,0 +1,40 @@
+# Bidding statistics: the bids, bidders and auctions of each day, in three ranges of prices.
+name: q15
+spouts:
+  - { id: bid, kind: file, parallelism: 2, with: { path: "bid/*.jsonl", format: jsonl },
+      outputs: [auction, bidder, price, date_time] }
+bolts:
+  - id: ranked
+    kind: map
+    parallelism: 2
+    input: bid
+    with:
+      keep: [auction, bidder]
+      set:
+        day: 'formatTime(date_time, "%Y-%m-%d")'
+        bidder1: 'price < 10000 ? bidder : null'
+        bidder2: 'price >= 10000 && price < 1000000 ? bidder : null'
+        bidder3: 'price >= 1000000 ? bidder : null'
+        auction1: 'price < 10000 ? auction : null'
+        auction2: 'price >= 10000 && price < 1000000 ? auction : null'
+        auction3: 'price >= 1000000 ? auction : null'
+  - id: days
+    kind: aggregate
+    parallelism: 2
+    input: ranked
+    with:
+      by: [day]
+      aggregates:
+        total_bids: count
+        rank1_bids: count(bidder1)
+        rank2_bids: count(bidder2)
+        rank3_bids: count(bidder3)
+        total_bidders: distinct(bidder)
+        rank1_bidders: distinct(bidder1)
+        rank2_bidders: distinct(bidder2)
+        rank3_bidders: distinct(bidder3)
+        total_auctions: distinct(auction)
+        rank1_auctions: distinct(auction1)
+        rank2_auctions: distinct(auction2)
+        rank3_auctions: distinct(auction3)
+  - { id: out, kind: file, input: days, with: { path: out.jsonl } }
