@@ -136,6 +136,10 @@ impl GeneratorOptions {
 }
 
 impl Kind for GeneratorOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn check(&self) -> Result<(), OptionError> {
         if self.rate.is_some_and(|rate| !(0.001..=1e9).contains(&rate)) {
             return Err(OptionError::at(

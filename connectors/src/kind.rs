@@ -99,6 +99,11 @@ pub trait Kind: fmt::Debug + std::any::Any {
         Rows::Unrelated
     }
 
+    /// Whether it never waits for anything but the local disk, and so may share a thread.
+    fn is_chainable(&self) -> bool {
+        false
+    }
+
     /// Whether a spout can go back to a stored position, or why not.
     fn rewinds(&self) -> Result<(), &'static str> {
         Err("it stores no position")
@@ -153,8 +158,10 @@ pub(crate) fn add_spout<'a, K: Kind + Clone + Send + Sync, S: Spout>(
     make: fn(K) -> S,
 ) -> Result<SpoutDeclarer<'a>> {
     options.check()?;
+    let is_chainable = options.is_chainable();
     let options = options.clone();
-    Ok(topology.spout(id, move || make(options.clone())))
+    let spout = topology.spout(id, move || make(options.clone()));
+    Ok(if is_chainable { spout.chainable() } else { spout })
 }
 
 /// Checks the options and adds a bolt, which is declared with its key if it has one.
@@ -167,8 +174,10 @@ pub(crate) fn add_bolt<'a, K: Kind + Clone + Send + Sync, B: Bolt>(
     options.check()?;
     let key = options.key();
     let how = options.overwrites().map(|(how, _)| how);
+    let is_chainable = options.is_chainable();
     let options = options.clone();
     let bolt = overwrites(topology.bolt(id, move || make(options.clone())), how);
+    let bolt = if is_chainable { bolt.chainable() } else { bolt };
     Ok(key.into_iter().fold(bolt, BoltDeclarer::keyed_by))
 }
 

@@ -151,6 +151,7 @@ impl TopologyBuilder {
     fn add(&mut self, id: &str, role: Role, declare: impl FnOnce(&mut Keeps)) {
         self.spec.components.push(ComponentSpec::new(id, role));
         self.code.keeps.remove(id);
+        self.code.chainable.remove(id);
         self.roles.insert(id.into(), role);
         self.declare_keeps(declare);
     }
@@ -357,6 +358,15 @@ macro_rules! declarer {
             pub fn max_ahead(self, bound: Duration) -> Self {
                 let bound = Some(millis(bound));
                 self.0.change_event_time("max_ahead", |time| time.max_ahead_ms = bound);
+                self
+            }
+
+            /// Says that it never waits for anything but the local disk, and so may share a thread
+            /// with such neighbours. Where their parallelism is equal, each of its executors then
+            /// has one partner, in place of a shuffle.
+            pub fn chainable(self) -> Self {
+                let id = self.0.last().id.clone();
+                self.0.code.chainable.insert(id);
                 self
             }
 

@@ -51,6 +51,9 @@ pub struct ExecutorReport {
     /// call returns.
     #[serde(default)]
     pub call_ms: u64,
+    /// The first task of its chain, if it shares a thread with other executors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<TaskId>,
     /// How far event time has come here. `None` for a component that has nothing to do with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermark: Option<WatermarkReport>,

@@ -108,6 +108,10 @@ impl FileSpoutOptions {
 }
 
 impl Kind for FileSpoutOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn apply_time_uses(&mut self, uses: TimeUses) {
         self.notation.uses = uses;
     }

@@ -205,6 +205,10 @@ impl KafkaSpoutOptions {
 }
 
 impl Kind for KafkaSpoutOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn apply_time_uses(&mut self, uses: TimeUses) {
         self.notation.uses = uses;
     }

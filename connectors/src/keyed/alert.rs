@@ -108,6 +108,10 @@ fn spelling(source: &str) -> String {
 }
 
 impl Kind for AlertOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;

@@ -57,6 +57,10 @@ impl CountOptions {
 }
 
 impl Kind for CountOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Fields(self.fields()))
     }

@@ -54,6 +54,10 @@ impl DedupeOptions {
 }
 
 impl Kind for DedupeOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         place.input_fields().map(Emits::Fields)
     }

@@ -51,6 +51,10 @@ impl FilterOptions {
 }
 
 impl Kind for FilterOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;

@@ -77,6 +77,10 @@ impl MapOptions {
 }
 
 impl Kind for MapOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         self.compile(&fields)?;

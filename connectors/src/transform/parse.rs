@@ -183,6 +183,10 @@ impl ParseOptions {
 }
 
 impl Kind for ParseOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn apply_time_uses(&mut self, uses: TimeUses) {
         self.notation.uses = uses;
     }

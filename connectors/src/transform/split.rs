@@ -31,6 +31,10 @@ impl SplitOptions {
 }
 
 impl Kind for SplitOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Emits::fields(&["word"])
     }

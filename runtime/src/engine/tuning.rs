@@ -3,10 +3,10 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use crate::engine::executor::SWEEP;
+use crate::engine::executor::{SWEEP, thread};
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::LOOK_EVERY;
-use crate::engine::transport::inbox::{Inbox, Interest};
+use crate::engine::transport::inbox::Inbox;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tuning {
@@ -21,22 +21,21 @@ pub(crate) struct Tuning {
     /// A cap on the configured time for which a spout's part-filled batches wait.
     pub max_flush_wait: Duration,
     /// Blocks an `emit` whose channels overflow until credit may have come, and returns whether
-    /// the inbox is still open. A driver that runs the receiver on the same thread supplies none,
+    /// the inbox is still open. A driver that steps all executors itself supplies none,
     /// and the backlog then grows until the call returns.
     pub wait_for_credit: Option<fn(&Inbox) -> bool>,
 }
 
 impl Tuning {
-    /// The tuning for executors on threads of their own.
+    /// The tuning for executors on real threads.
     pub fn production() -> Self {
-        let credit = |inbox: &Inbox| inbox.wait(Interest { credit: true, ..<_>::default() }, None);
         Self {
             seed: RandomState::new().hash_one(()),
             timeout_check_gap: SWEEP,
             watermark_gap: LOOK_EVERY,
             publish_gap: SWEEP,
             max_flush_wait: Duration::MAX,
-            wait_for_credit: Some(credit),
+            wait_for_credit: Some(thread::wait_for_credit),
         }
     }
 

@@ -137,7 +137,7 @@ impl SimulatedWorker {
         for &at in &awake {
             let mut deadline = Deadline::default();
             if let Some(executor) = self.worker.executors.get_mut(at) {
-                executor.step(&self.endpoint);
+                executor.step();
                 deadline = executor.deadline;
             } else {
                 self.coordinator_wakeup.is_woken.store(false, Relaxed);
@@ -151,7 +151,7 @@ impl SimulatedWorker {
     /// When a thread is next to run, by the worker's own clock.
     fn due(&self, at: usize) -> Option<Duration> {
         let has_work = match self.worker.executors.get(at) {
-            Some(executor) => executor.has_work(&self.endpoint),
+            Some(executor) => executor.has_work(),
             None => self.coordinator_wakeup.is_woken.load(Relaxed),
         };
         let Thread { stalled_until, deadline } = self.threads[at];

@@ -3,30 +3,19 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use storm_topology::metrics::ExecutorState;
-
 use super::driver::CoordinatorDriver;
 use crate::checkpoint::Store;
 use crate::checkpoint::coordinator::Policy;
 use crate::engine::EmitRecorder;
 use crate::engine::clock::Deadline;
-use crate::engine::executor::{ComponentFactories, Executor, ExecutorInit, Step};
-use crate::engine::plan::ExecutorId;
-use crate::engine::transport::inbox::Interest;
+use crate::engine::executor::stepped::SteppedExecutor;
+use crate::engine::executor::{ComponentFactories, ExecutorInit};
 use crate::net::endpoint::Endpoint;
 
 pub(crate) struct SteppedWorker {
     pub endpoint: Arc<Endpoint>,
     pub driver: CoordinatorDriver,
     pub executors: Vec<SteppedExecutor>,
-}
-
-pub(crate) struct SteppedExecutor {
-    id: ExecutorId,
-    executor: Box<dyn Executor>,
-    /// What its thread would be waiting for. It is `None` while the executor is busy.
-    interest: Option<Interest>,
-    pub deadline: Deadline,
 }
 
 impl SteppedWorker {
@@ -42,8 +31,7 @@ impl SteppedWorker {
         let executors = shared.plan.local_executors().map(|me| {
             let init =
                 ExecutorInit { shared: shared.clone(), me, code: code.clone(), tap: tap.clone() };
-            let executor = init.executor();
-            SteppedExecutor { id: me, executor, interest: None, deadline: Deadline::default() }
+            SteppedExecutor::new(&init)
         });
         let executors = executors.collect();
         let driver = CoordinatorDriver::new(endpoint.clone(), code, store, policy);
@@ -55,40 +43,16 @@ impl SteppedWorker {
     pub fn turn(&mut self, deadline: &mut Deadline) -> bool {
         let mut is_busy = self.driver.poll(Waker::noop(), &mut Deadline::default());
         for executor in &mut self.executors {
-            executor.step(&self.endpoint);
+            executor.step();
             deadline.by(executor.deadline.0);
         }
         is_busy |= self.driver.poll(Waker::noop(), deadline);
-        is_busy || self.executors.iter().any(|executor| executor.has_work(&self.endpoint))
+        is_busy || self.executors.iter().any(SteppedExecutor::has_work)
     }
 
     /// Has every task close.
     pub fn close(&mut self) {
         self.endpoint.shared.stop();
-        self.executors.drain(..).for_each(|mut stepped| stepped.executor.close());
-    }
-}
-
-impl SteppedExecutor {
-    pub fn step(&mut self, endpoint: &Endpoint) {
-        let monitor = &endpoint.shared.handle(self.id).monitor;
-        match self.executor.step() {
-            Step::Busy => {
-                monitor.set_state(ExecutorState::Running);
-                self.interest = None;
-                self.deadline = Deadline::default();
-            }
-            Step::Wait { state, interest, deadline } => {
-                monitor.waiting(state);
-                self.interest = Some(interest);
-                self.deadline = deadline;
-            }
-        }
-    }
-
-    /// Whether its thread would be awake, its deadline aside.
-    pub fn has_work(&self, endpoint: &Endpoint) -> bool {
-        let inbox = &endpoint.shared.handle(self.id).inbox;
-        self.interest.is_none_or(|interest| inbox.offers(interest))
+        self.executors.drain(..).for_each(|mut stepped| stepped.close());
     }
 }

@@ -1,6 +1,7 @@
-//! Runs each local executor on a thread of its own, with one more for the coordinator of checkpoints
-//! and one for the coarse clock.
+//! Runs each local executor or chain on a thread of its own, with one more for the coordinator of
+//! checkpoints and one for the coarse clock.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,14 +9,18 @@ use std::task::{Wake, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use storm_topology::layout::TaskId;
 use storm_topology::metrics::{ExecutorReport, ExecutorState};
 
 use super::driver::CoordinatorDriver;
 use crate::checkpoint::Store;
 use crate::checkpoint::coordinator::{Event, Policy};
+use crate::engine::chaining;
 use crate::engine::clock::{COARSE_TICK, Deadline};
-use crate::engine::executor::{ComponentFactories, ExecutorInit, SWEEP, Step};
-use crate::engine::worker_shared::{ExecutorHandle, WorkerShared};
+use crate::engine::executor::thread::{drive, name_of};
+use crate::engine::executor::{ComponentFactories, ExecutorInit, SWEEP};
+use crate::engine::plan::ExecutorId;
+use crate::engine::worker_shared::WorkerShared;
 use crate::error::guarded;
 use crate::net::endpoint::Endpoint;
 
@@ -29,6 +34,8 @@ pub(crate) struct Engine {
     pub shared: Arc<WorkerShared>,
     pub endpoint: Arc<Endpoint>,
     threads: Vec<JoinHandle<()>>,
+    /// For each executor that shares its thread, the first task of its chain.
+    chains: BTreeMap<ExecutorId, TaskId>,
     /// An executor that has finished shows as running again while it reads its last mail.
     was_finished: AtomicBool,
 }
@@ -45,15 +52,21 @@ impl Engine {
             shared: shared.clone(),
             endpoint: endpoint.clone(),
             threads: Vec::new(),
+            chains: BTreeMap::new(),
             was_finished: false.into(),
         };
-        for me in shared.plan.local_executors() {
-            // The log shows the name, and a component's log level is found by it.
-            let tasks = shared.plan.executors[me.index()].tasks;
-            let name = format!("{}{tasks}", shared.plan.component_of(me).spec.id);
-            let init = ExecutorInit { shared: shared.clone(), me, code: code.clone(), tap: None };
-            let thread = thread::Builder::new().name(name).stack_size(STACK_BYTES);
-            engine.threads.push(thread.spawn(move || drive(&init))?);
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        for chain in chaining::threads(&shared.plan, &code.chainable, cores) {
+            let names = Vec::from_iter(chain.iter().map(|id| name_of(&shared.plan, *id)));
+            if chain.len() > 1 {
+                let first = shared.plan.executors[chain[0].index()].tasks.first;
+                engine.chains.extend(chain.iter().map(|id| (*id, first)));
+            }
+            let init =
+                |me| ExecutorInit { shared: shared.clone(), me, code: code.clone(), tap: None };
+            let inits = Vec::from_iter(chain.into_iter().map(init));
+            let thread = thread::Builder::new().name(names.join("+")).stack_size(STACK_BYTES);
+            engine.threads.push(thread.spawn(move || drive(&inits))?);
         }
         let coordinate = move || coordinate(&endpoint, code, store);
         thread::Builder::new().name("checkpoints".into()).spawn(coordinate)?;
@@ -134,16 +147,18 @@ impl Engine {
     }
 
     pub fn reports(&self) -> Vec<ExecutorReport> {
-        let report = |handle: &ExecutorHandle| {
+        let report = |id| {
+            let handle = self.shared.handle(id);
             let mut report = handle.monitor.report(&handle.inbox);
             // An executor names its state after a step, so a long call still shows the wait before.
             let call = handle.monitor.stuck_for(self.shared.clock.now());
             if report.state != ExecutorState::Starting && call > SWEEP {
                 report.state = ExecutorState::Running;
             }
-            ExecutorReport { call_ms: call.as_millis() as u64, ..report }
+            let chain = self.chains.get(&id).copied();
+            ExecutorReport { call_ms: call.as_millis() as u64, chain, ..report }
         };
-        self.shared.handles().map(report).collect()
+        self.shared.plan.local_executors().map(report).collect()
     }
 }
 
@@ -163,29 +178,6 @@ pub(super) fn begin_drain(endpoint: &Endpoint, within: Duration) {
 pub(crate) async fn until_true(condition: impl Fn() -> bool) {
     while !condition() {
         tokio::time::sleep(COARSE_TICK).await;
-    }
-}
-
-fn drive(init: &ExecutorInit) {
-    let shared = &init.shared;
-    let handle = shared.handle(init.me);
-    handle.monitor.cpu.add_this_thread();
-    let driven = guarded(|| {
-        let mut executor = init.executor();
-        while !shared.is_stopping() {
-            match executor.step() {
-                Step::Busy => handle.monitor.set_state(ExecutorState::Running),
-                Step::Wait { state, interest, deadline } => {
-                    let limit = deadline.0.map(|at| at.saturating_sub(shared.clock.now()));
-                    handle.monitor.wait_in(state, || _ = handle.inbox.wait(interest, limit));
-                }
-            }
-        }
-        executor.close();
-        Ok(())
-    });
-    if let Err(error) = driven {
-        handle.monitor.halt(format!("the executor of {:?} {error}", handle.monitor.component));
     }
 }
 

@@ -3,6 +3,7 @@
 mod acking;
 mod adapters;
 mod backpressure;
+mod chains;
 mod checkpoints;
 mod cycles;
 mod errors;

@@ -15,9 +15,9 @@ use crate::explain::count;
 /// Past this load a queue grows with every burst, so it is where Storm's operators act too.
 pub const SATURATED: f64 = 0.8;
 /// How many executors to advise for each that is needed: the middle of the usual 1.5 to 2.
-const HEADROOM: f64 = 1.75;
+pub const HEADROOM: f64 = 1.75;
 /// The step to take when the offered rate is unknown. A few such steps reach any rate.
-const DEFAULT_SCALE_FACTOR: f64 = 2.0;
+pub const DEFAULT_SCALE_FACTOR: f64 = 2.0;
 /// A key with this share of a bolt's input makes a second executor all but useless.
 const DOMINANT: f64 = 0.5;
 /// A dominant key is worth a word once its executor has this much to do.

@@ -4,6 +4,7 @@
 //! later rule keeps quiet about what an earlier finding explains. Rules about flow go by shares of
 //! about the last ten seconds and never by one moment's state, so a hiccup is no finding.
 
+mod chains;
 mod checkpoints;
 mod cluster;
 mod dead_letters;
@@ -189,6 +190,7 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
         let rules = [
             tuples::never_acks,
             load::overloaded,
+            chains::saturated,
             io::waits_on_io,
             tuples::failing,
             checkpoints::stalled,

@@ -34,6 +34,7 @@ fn report(incarnation: u64, uptime_secs: u64, executed: u64) -> WorkerReport {
         custom: Default::default(),
         hot_keys: Vec::new(),
         call_ms: 0,
+        chain: None,
         watermark: None,
     };
     let uptime_ms = uptime_secs * 1000;

@@ -40,6 +40,7 @@ pub fn with_defaults(mut config: Config) -> Config {
         (DEAD_LETTERS_LIMIT_MB, json!(settings.dead_letters_limit_mb)),
         (MAX_UNCOMMITTED_SECS, json!(settings.max_uncommitted.as_secs())),
         (COMBINE, json!(settings.combine)),
+        (CHAINING, json!(settings.chaining)),
         (WORKER_MEMORY_LIMIT_MB, json!(DEFAULT_WORKER_MEMORY_LIMIT_MB)),
         (WORKER_STATE_LIMIT_MB, json!(settings.worker_state_limit_mb)),
         (SETUP_TIMEOUT_SECS, json!(DEFAULT_SETUP_TIMEOUT_SECS)),

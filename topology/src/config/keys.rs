@@ -59,6 +59,7 @@ const KEYS: &[(&str, Type, Scope)] = &[
     (MAX_UNCOMMITTED_SECS, Type::Whole(1, YEAR_SECS), Scope::Topology),
     (WORKER_STATE_LIMIT_MB, Type::Whole(1, 1 << 24), Scope::Topology),
     (COMBINE, Type::Flag, Scope::Component),
+    (CHAINING, Type::Flag, Scope::Component),
     (PUBLIC_METRICS, Type::Texts, Scope::Topology),
     (SERIALIZER, Type::Text, Scope::Topology),
 ];

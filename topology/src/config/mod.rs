@@ -45,6 +45,7 @@ pub const DEAD_LETTERS_LIMIT_MB: &str = "topology.dead.letters.limit.mb";
 pub const MAX_UNCOMMITTED_SECS: &str = "topology.max.uncommitted.secs";
 pub const WORKER_STATE_LIMIT_MB: &str = "topology.worker.state.limit.mb";
 pub const PUBLIC_METRICS: &str = "topology.public.metrics";
+pub const CHAINING: &str = "topology.chaining";
 pub const COMBINE: &str = "topology.combine";
 
 pub const DEFAULT_WORKER_MEMORY_LIMIT_MB: u32 = 4096;
@@ -99,6 +100,8 @@ pub struct Settings {
     pub worker_state_limit_mb: u32,
     /// Whether senders may fold the tuples of a bolt's hot keys.
     pub combine: bool,
+    /// Whether a component that never blocks may share a thread with its neighbours.
+    pub chaining: bool,
 }
 
 impl Settings {
@@ -133,6 +136,7 @@ impl Settings {
                 positive(CHECKPOINT_INTERVAL_MS).unwrap_or(1000).into(),
             ),
             combine: flag(COMBINE).unwrap_or(true),
+            chaining: flag(CHAINING).unwrap_or(true),
             checkpoint_timeout: secs(positive(CHECKPOINT_TIMEOUT_SECS).unwrap_or(30)),
             max_failing: secs(positive(MAX_FAILING_SECS).unwrap_or(120)),
             dead_letters_limit_mb: positive(DEAD_LETTERS_LIMIT_MB).unwrap_or(128),

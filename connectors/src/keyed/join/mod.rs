@@ -193,6 +193,10 @@ fn right_name(left: &[String], id: &str, name: &String) -> String {
 }
 
 impl Kind for JoinOptions {
+    fn is_chainable(&self) -> bool {
+        true
+    }
+
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let inputs = place.inputs.iter().map(|input| (&*input.component, &*input.fields));
         let [(_, left), (id, right)] = self.sides(inputs)?;

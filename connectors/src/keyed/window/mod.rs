@@ -114,7 +114,7 @@ impl WindowOptions {
             bolt = bolt.state_depends_on(&format!("aggregates.{name}"), formula);
         }
         let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
-        Ok(bolt.keyed_by(&self.by).outputs(self.fields()))
+        Ok(bolt.chainable().keyed_by(&self.by).outputs(self.fields()))
     }
 
     fn windows(&self) -> Result<Windows, OptionError> {

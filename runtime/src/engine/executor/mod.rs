@@ -7,8 +7,10 @@ mod accounting;
 pub(crate) mod bolt;
 mod instance;
 pub(crate) mod spout;
+pub(crate) mod stepped;
+pub(crate) mod thread;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,6 +109,8 @@ pub(crate) struct ComponentFactories {
     pub groupings: BTreeMap<[String; 3], Factory<Box<dyn CustomGrouping>>>,
     pub keeps: BTreeMap<String, Keeps>,
     pub combiners: BTreeMap<String, Factory<Box<dyn Partials>>>,
+    /// The components that have said that they never block.
+    pub chainable: BTreeSet<String>,
 }
 
 impl ComponentFactories {

@@ -10,6 +10,7 @@ use storm_topology::spec::{EventTime, Grouping};
 
 use super::combiner::Combiner;
 use super::route::{Route, Subscription, Target};
+use crate::engine::chaining::next_in_chain;
 use crate::engine::executor::ExecutorInit;
 use crate::engine::plan::{ExecutorId, Stream};
 use crate::state::key::Keys;
@@ -46,13 +47,15 @@ impl OutStream {
             Some((Target { task: task.0 as u16, channel }, plan.is_local(executor)))
         };
         let time_fields = plan.component_of(*me).spec.event_time.iter().flat_map(EventTime::fields);
+        let partner = next_in_chain(plan, &init.code.chainable, *me);
         let mut routes = Vec::new();
         // A host chooses the tasks of hosted subscribers itself, but rejects come from the engine.
         let is_hosted = plan.component_of(*me).spec.is_hosted() && stream.name != ERRORS_STREAM;
         for bolt in plan.components.iter().filter(|bolt| !(is_hosted && bolt.spec.is_hosted())) {
             let inputs = bolt.spec.inputs.iter().zip(&bolt.inputs);
             for (input, _) in inputs.filter(|(_, id)| **id == stream.id) {
-                let targets: Vec<_> = bolt.tasks.iter().filter_map(target).collect();
+                let tasks = partner.map_or(bolt.tasks, |it| plan.executors[it.index()].tasks);
+                let targets: Vec<_> = tasks.iter().filter_map(target).collect();
                 let owners = match input.grouping {
                     Grouping::Fields(_) => targets.len(),
                     Grouping::Global => 1,
@@ -60,7 +63,9 @@ impl OutStream {
                     _ => usize::from(targets.len() == 1),
                 };
                 let make = init.code.combiners.get(&bolt.spec.id);
-                let combiner = make.filter(|_| owners > 0 && bolt.settings.combine).map(|make| {
+                // Folding spares a hop, which a chain does not have.
+                let folds = owners > 0 && bolt.settings.combine && partner.is_none();
+                let combiner = make.filter(|_| folds).map(|make| {
                     let owners = targets[..owners].iter().map(|(target, _)| *target).collect();
                     Box::new(Combiner::new(Keys::new(plan, bolt), make(), owners, plan.key_groups))
                 });

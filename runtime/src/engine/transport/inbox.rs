@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, OnceLock};
-use std::thread::ThreadId;
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -155,8 +155,9 @@ pub(crate) struct Interest {
 #[derive(Default)]
 pub(crate) struct Inbox {
     queues: Mutex<Queues>,
-    arrival: Condvar,
-    /// It takes the place of `arrival` for a hosted executor.
+    /// The thread that reads this inbox.
+    owner: OnceLock<Thread>,
+    /// A hosted executor's thread sleeps on this, where any other parks.
     doorbell: OnceLock<Doorbell>,
     room: Condvar,
     /// A bound on the queue, which is above what its senders' credit allows.
@@ -177,7 +178,6 @@ struct Queues {
     commands: VecDeque<Command>,
     command_bytes: usize,
     closed: bool,
-    owner: Option<ThreadId>,
     asleep: Option<Interest>,
 }
 
@@ -200,10 +200,10 @@ impl Inbox {
 
     /// Makes the calling thread the one that reads this inbox.
     pub fn claim(&self) {
-        self.queues.lock().owner = Some(std::thread::current().id());
+        self.owner.get_or_init(thread::current);
     }
 
-    /// Has [`Inbox::wait`] watch the socket of a hosted executor's twin too.
+    /// Has [`Inbox::wait_for_any`] watch the socket of a hosted executor's twin too.
     pub fn watch_twin(&self, twin: UnixStream) -> std::io::Result<()> {
         let doorbell = Doorbell::new(twin)?;
         self.doorbell.get_or_init(|| doorbell);
@@ -211,7 +211,7 @@ impl Inbox {
     }
 
     pub fn is_own_thread(&self) -> bool {
-        self.queues.lock().owner == Some(std::thread::current().id())
+        self.owner.get().is_some_and(|owner| owner.id() == thread::current().id())
     }
 
     /// Returns whether the queue is still within what its senders' credit allows.
@@ -263,7 +263,7 @@ impl Inbox {
             && !is_stale()
             && queues.command_bytes >= MAX_COMMAND_BYTES
             && !queues.closed
-            && queues.owner != Some(std::thread::current().id())
+            && !self.is_own_thread()
         {
             self.room.wait(&mut queues);
         }
@@ -367,21 +367,28 @@ impl Inbox {
         self.queues.lock().offers(interest)
     }
 
-    /// Sleeps until something of `interest` is here, or for `limit`. Returns false once closed.
-    pub fn wait(&self, interest: Interest, limit: Option<Duration>) -> bool {
-        let mut queues = self.queues.lock();
-        if !queues.offers(interest) {
+    pub fn is_open(&self) -> bool {
+        !self.queues.lock().closed
+    }
+
+    /// Sleeps until one of the thread's own inboxes has something of interest, or for `limit`. It may
+    /// return early.
+    pub fn wait_for_any(inboxes: &[(&Inbox, Interest)], limit: Option<Duration>) {
+        let are_empty = inboxes.iter().all(|&(inbox, interest)| {
+            let mut queues = inbox.queues.lock();
             queues.asleep = Some(interest);
-            match (self.doorbell.get(), limit) {
-                (Some(doorbell), _) => {
-                    MutexGuard::unlocked(&mut queues, || doorbell.wait(interest, limit))
-                }
-                (None, Some(limit)) => drop(self.arrival.wait_for(&mut queues, limit)),
-                (None, None) => self.arrival.wait(&mut queues),
-            }
-            queues.asleep = None;
+            !queues.offers(interest)
+        });
+        // A hosted executor is never chained, so there is at most one doorbell.
+        let doorbell =
+            inboxes.iter().find_map(|(it, interest)| Some((it.doorbell.get()?, interest)));
+        match (doorbell, limit) {
+            _ if !are_empty => {}
+            (Some((doorbell, interest)), _) => doorbell.wait(*interest, limit),
+            (None, Some(limit)) => thread::park_timeout(limit),
+            (None, None) => thread::park(),
         }
-        !queues.closed
+        inboxes.iter().for_each(|(inbox, _)| inbox.queues.lock().asleep = None);
     }
 
     fn wake(&self, mut queues: MutexGuard<'_, Queues>) {
@@ -390,7 +397,7 @@ impl Inbox {
             drop(queues);
             match self.doorbell.get() {
                 Some(doorbell) => doorbell.ring(),
-                None => _ = self.arrival.notify_one(),
+                None => self.owner.get().into_iter().for_each(Thread::unpark),
             }
         }
     }

@@ -115,14 +115,14 @@ impl Monitor {
         self.set_state(state);
     }
 
-    /// Shows the executor in `state` while it sleeps in `wait`, and counts the time.
-    pub fn wait_in(&self, state: ExecutorState, wait: impl FnOnce()) {
-        self.waiting(state);
-        if Waits::default().of(state).is_none() {
-            return wait();
+    /// Starts to count the time that the executor spends in `state`, if that is one of the waits.
+    pub fn begin_wait(&self, state: ExecutorState) {
+        if Waits::default().of(state).is_some() {
+            self.shown.lock().wait = Some((state, Instant::now()));
         }
-        self.shown.lock().wait = Some((state, Instant::now()));
-        wait();
+    }
+
+    pub fn end_wait(&self) {
         let mut shown = self.shown.lock();
         if shown.outage_since.is_none() {
             shown.waits = shown.waits_so_far();
@@ -306,6 +306,7 @@ impl Monitor {
             custom,
             hot_keys,
             call_ms: 0,
+            chain: None,
             watermark: shown.watermark.clone(),
         }
     }

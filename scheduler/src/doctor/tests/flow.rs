@@ -242,3 +242,18 @@ fn a_full_feedback_edge_explains_the_trees_that_it_fails() {
     let words = ["`relay` -> `slow` -> `relay` is full", "dropped 5,000 tuples"];
     fixture.finds_one(Kind::FullFeedbackEdge, &words);
 }
+
+#[test]
+fn bolts_that_saturate_their_thread_only_together_are_scaled_together() {
+    let mut fixture = DoctorFixture::plain();
+    fixture.set("relay", |it| _ = it.busy(0.35, 0.35));
+    fixture.set("slow", |it| _ = it.busy(0.6, 0.6)).finds(&[]);
+    for id in ["relay", "slow"] {
+        fixture.set(id, |it| it.report.chain = Some(storm_topology::layout::TaskId(1)));
+    }
+    fixture.set("source", |it| _ = it.blocked(0.95));
+    let words = ["`slow`, `relay` share", "`relay` has the thread 35%", "-e slow=2 -e relay=2"];
+    fixture.finds_one(Kind::Bottleneck, &words);
+    fixture.set("source", |it| _ = it.blocked(0.0));
+    fixture.set("slow", |it| _ = it.busy(0.4, 0.4)).finds(&[]);
+}

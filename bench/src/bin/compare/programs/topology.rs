@@ -1,5 +1,5 @@
 //! Our own workloads, on the public API and with no setting but the guarantee, the counts of
-//! workers and executors, and whether hot keys may be folded.
+//! workers and executors, whether hot keys may be folded, and whether stages may be chained.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -17,9 +17,15 @@ use super::tally::{self, Tally};
 use super::{Counts, word_checksum};
 use crate::protocol::{self, Job, WINDOW_MS, Workload};
 
-pub fn main(job: Job) -> ExitCode {
+pub fn main(mut job: Job) -> ExitCode {
     if job.workload == Workload::Probe {
         return storm_bench::probe::main(job.dir, job.workers);
+    }
+    // As on Flink and timely, each thread has a source, which is chained to the first bolt.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let has_lines = matches!(job.workload, Workload::Identity | Workload::WordCount);
+    if has_lines && job.workers == 1 && job.parallelism as usize <= cores {
+        job.spouts = job.parallelism;
     }
     tally::report_to(&job.dir);
     let status = storm_runtime::main(topology(&Arc::new(job)));
@@ -31,6 +37,8 @@ fn topology(job: &Arc<Job>) -> TopologyBuilder {
     let mut topology = TopologyBuilder::new(&job.name);
     // A window would fold by default, and then do less work than its peers.
     topology.config("topology.combine", job.pre_aggregate);
+    // Tuples that are meant to cross between workers would stay in a chain.
+    topology.config("topology.chaining", job.workers == 1 || job.local_shuffle);
     topology.workers(job.workers).guarantee(match job.guarantee {
         protocol::Guarantee::AtMostOnce => Guarantee::AtMostOnce,
         protocol::Guarantee::AtLeastOnce => Guarantee::AtLeastOnce,
@@ -47,7 +55,7 @@ fn topology(job: &Arc<Job>) -> TopologyBuilder {
 fn lines(topology: &mut TopologyBuilder, job: &Arc<Job>) {
     let shared = job.clone();
     let spout = topology.spout("lines", move || Cycle::<&str>::new(shared.clone()));
-    spout.parallelism(job.spouts).outputs(["line"]);
+    spout.chainable().parallelism(job.spouts).outputs(["line"]);
 }
 
 fn shuffled<'a>(bolt: BoltDeclarer<'a>, from: &str, job: &Job) -> BoltDeclarer<'a> {
@@ -65,15 +73,15 @@ fn pass_through(topology: &mut TopologyBuilder, job: &Arc<Job>) {
         let shell = Shell::new(&job.command);
         topology.bolt("pass", move || ShellBolt::new(shell.clone()))
     } else {
-        topology.bolt("pass", || Identity)
+        topology.bolt("pass", || Identity).chainable()
     };
     shuffled(bolt, "lines", job).outputs(["line"]);
-    shuffled(topology.bolt("sink", || LineSink(Tally::of_stage())), "pass", job);
+    shuffled(topology.bolt("sink", || LineSink(Tally::of_stage())).chainable(), "pass", job);
 }
 
 fn word_count(topology: &mut TopologyBuilder, job: &Arc<Job>) {
     lines(topology, job);
-    shuffled(topology.bolt("split", || Split), "lines", job).outputs(["word"]);
+    shuffled(topology.bolt("split", || Split).chainable(), "lines", job).outputs(["word"]);
     let count = if job.pre_aggregate {
         topology.bolt("count", || ManagedCount(Tally::of_stage())).combine(|| AddOne)
     } else if job.guarantee == protocol::Guarantee::ExactlyOnce {
