@@ -56,12 +56,14 @@ use crate::{
 #[derive(derive_more::Debug)]
 #[debug("Collector {{ task: {:?}, .. }}", call.task)]
 pub struct Collector {
-    // The executor works on these four between calls. Each keeps its own invariants.
+    // The executor works on these five between calls. Each keeps its own invariants.
     pub(crate) outbox: Outbox,
     pub(crate) holds: Holds,
     /// The keyed state of each task, from `first_task`.
     pub(crate) states: Vec<TaskState>,
     pub(crate) keys: Keys,
+    /// The components, by index, of which every executor has sent all that it had.
+    pub(crate) ended_sources: Vec<usize>,
 
     first_task: TaskId,
     call: CallState,
@@ -71,6 +73,13 @@ pub struct Collector {
     /// How many of the bolt's effects are known to stem from one held input, or are rejects.
     attributed_effects: u64,
     scratch: Vec<Root>,
+}
+
+/// Whether a bolt has had all that one of its sources will ever send.
+#[inline]
+pub fn has_ended(source: &str, out: &Collector) -> bool {
+    let components = &out.outbox.shared.plan.components;
+    out.ended_sources.iter().any(|&index| components[index].spec.id == source)
 }
 
 impl Collector {
@@ -87,6 +96,7 @@ impl Collector {
             holds: Holds::new(outbox.me),
             states: tasks.iter().map(|_| TaskState::default()).collect(),
             keys: Keys::new(plan, plan.component_of(outbox.me)),
+            ended_sources: Vec::new(),
             first_task: tasks.first,
             call: CallState::new(tasks.first),
             clocks,

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::engine::executor::{SWEEP, thread};
 use crate::engine::plan::ExecutorId;
-use crate::engine::time::LOOK_EVERY;
 use crate::engine::transport::inbox::Inbox;
 
 #[derive(Clone, Copy)]
@@ -14,8 +13,8 @@ pub(crate) struct Tuning {
     pub seed: u64,
     /// The least time between two checks of a spout's timeouts.
     pub timeout_check_gap: Duration,
-    /// The least time between two looks at a watermark.
-    pub watermark_gap: Duration,
+    /// Whether time must pass between two looks at a watermark.
+    pub paces_watermarks: bool,
     /// The least time between two copies of an executor's counters.
     pub publish_gap: Duration,
     /// A cap on the configured time for which a spout's part-filled batches wait.
@@ -32,7 +31,7 @@ impl Tuning {
         Self {
             seed: RandomState::new().hash_one(()),
             timeout_check_gap: SWEEP,
-            watermark_gap: LOOK_EVERY,
+            paces_watermarks: true,
             publish_gap: SWEEP,
             max_flush_wait: Duration::MAX,
             wait_for_credit: Some(thread::wait_for_credit),
@@ -45,7 +44,7 @@ impl Tuning {
         Self {
             seed: 0,
             timeout_check_gap: Duration::ZERO,
-            watermark_gap: Duration::ZERO,
+            paces_watermarks: false,
             publish_gap: Duration::ZERO,
             max_flush_wait: Duration::ZERO,
             wait_for_credit: None,

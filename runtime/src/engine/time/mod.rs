@@ -28,7 +28,7 @@ mod watermark;
 
 use std::time::Duration;
 
-pub(crate) use self::output::{LOOK_EVERY, Watermarks};
+pub(crate) use self::output::Watermarks;
 pub(crate) use self::partitions::Partitions;
 pub(crate) use self::replays::{ReplayHold, ReplayHolds, WeakReplayHold};
 pub(crate) use self::timing::{Lineage, Timing};

@@ -17,7 +17,19 @@ use crate::engine::plan::{ExecutorId, Plan};
 use crate::{Timestamp, ValueRef};
 
 /// An executor works its watermark out at most this often, since each one that it sends ends a batch.
-pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(50);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// A watermark crosses every channel, so the spouts wait this long for each before they make the
+/// next, within these bounds.
+const WAIT_PER_CHANNEL: Duration = Duration::from_micros(12);
+const LONGEST_ROUND: Duration = Duration::from_millis(500);
+
+/// The time between two watermarks of a spout.
+fn round_of(plan: &Plan) -> Duration {
+    let receivers = plan.executor_ids().map(|id| plan.component_of(id));
+    let timed = receivers.filter(|bolt| bolt.timing.has_watermarks());
+    let channels: usize = timed.map(|bolt| bolt.senders.len()).sum();
+    (WAIT_PER_CHANNEL * channels.try_into().unwrap_or(u32::MAX)).clamp(LOOK_EVERY, LONGEST_ROUND)
+}
 
 #[derive(Default)]
 pub(crate) struct Watermarks {
@@ -37,6 +49,7 @@ pub(crate) struct Watermarks {
     sent: Marks,
     /// The most that a receiver may have heard from this component, in this attempt or before.
     pub highest: Option<Timestamp>,
+    round: Duration,
     next_look: Duration,
 }
 
@@ -98,6 +111,7 @@ impl Watermarks {
             component: executor.component,
             times,
             source: source.map(Box::new),
+            round: round_of(plan),
             ..Self::default()
         }
     }
@@ -193,14 +207,25 @@ impl Watermarks {
         }
     }
 
-    /// Whether to work the watermark out now, which is so once `gap` has passed since the last time.
-    /// If not, the executor comes back when it is.
-    pub fn may_look(&mut self, now: Duration, gap: Duration, deadline: &mut Deadline) -> bool {
-        if now + LOOK_EVERY < self.next_look + gap {
+    /// Whether it reads times, and so may have news with no new watermark from its input.
+    pub fn reads_times(&self) -> bool {
+        !matches!(self.times, Times::Unread)
+    }
+
+    /// Whether to work the watermark out now. If not, the executor comes back when it is time.
+    ///
+    /// A worker's spouts all look as a round begins. A bolt may look more often than that, so a round's
+    /// watermark passes each stage at once, and wakes each executor once.
+    pub fn may_look(&mut self, now: Duration, is_paced: bool, deadline: &mut Deadline) -> bool {
+        if is_paced && now < self.next_look {
             deadline.by(self.next_look);
             return false;
         }
-        self.next_look = now + LOOK_EVERY;
+        let into_round = now.as_nanos().checked_rem(self.round.as_nanos()).unwrap_or(0);
+        self.next_look = match self.source {
+            Some(_) => now + self.round - Duration::from_nanos(into_round as u64),
+            None => now + LOOK_EVERY.max(self.round / 2),
+        };
         true
     }
 

@@ -171,6 +171,8 @@ struct Queues {
     control: ControlInbox,
     has_control: bool,
     data: VecDeque<Delivery>,
+    /// While there are senders in this, `data` holds only watermarks that would move nothing.
+    awaited: Vec<ExecutorId>,
     queued_tuples: u64,
     queued_bytes: usize,
     credit_returns: Vec<CreditReturn>,
@@ -186,7 +188,7 @@ impl Queues {
         self.closed
             || self.links_changed
             || (interest.control && self.has_control)
-            || (interest.data && !self.data.is_empty())
+            || (interest.data && !self.data.is_empty() && self.awaited.is_empty())
             || (interest.credit && !self.credit_returns.is_empty())
             || (interest.commands && !self.commands.is_empty())
     }
@@ -219,6 +221,10 @@ impl Inbox {
         let mut queues = self.queues.lock();
         let tuples = delivery.message.tuples();
         let size = delivery.message.size();
+        match delivery.message {
+            ChannelMessage::Watermark(_) => queues.awaited.retain(|it| *it != delivery.from),
+            _ => queues.awaited.clear(),
+        }
         if enqueue(&mut queues.data, delivery) {
             queues.queued_tuples += u64::from(tuples);
             queues.queued_bytes += size_of::<Delivery>() + size;
@@ -226,6 +232,16 @@ impl Inbox {
         let within = queues.queued_bytes <= self.max_queued_bytes;
         self.wake(queues);
         within
+    }
+
+    /// Keeps watermarks from waking the executor until each of these senders has sent one. With many
+    /// senders, it would otherwise wake for each.
+    pub fn await_watermarks(&self, senders: &[ExecutorId]) {
+        let queues = &mut *self.queues.lock();
+        queues.awaited.clear();
+        if queues.data.is_empty() {
+            queues.awaited.extend_from_slice(senders);
+        }
     }
 
     /// Returns whether the unread credits are still within their limit.
@@ -306,6 +322,7 @@ impl Inbox {
         let ControlInbox { active, drain, .. } = queues.control;
         queues.control = ControlInbox { active, drain, ..ControlInbox::default() };
         queues.data.clear();
+        queues.awaited.clear();
         queues.credit_returns.clear();
         queues.queued_tuples = 0;
         queues.queued_bytes = 0;
@@ -330,6 +347,7 @@ impl Inbox {
     /// Takes the delivery that `choose` gives the place of, which must be the first from its sender.
     pub fn take_data(&self, choose: impl FnOnce(&VecDeque<Delivery>) -> usize) -> Option<Delivery> {
         let mut queues = self.queues.lock();
+        queues.awaited.clear();
         let at = choose(&queues.data);
         let delivery = queues.data.remove(at)?;
         queues.queued_tuples -= u64::from(delivery.message.tuples());
@@ -406,6 +424,22 @@ impl Inbox {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn watermarks_wake_an_executor_only_once_all_that_it_awaits_have_come() {
+        let inbox = Inbox::new(3);
+        let wakes = |from, message| {
+            let from = ExecutorId(from);
+            inbox.deliver(Delivery { from, session: 0, arrived: Duration::ZERO, message });
+            inbox.offers(Interest { data: true, ..Interest::default() })
+        };
+        let watermark = || ChannelMessage::Watermark(Marks::default());
+        inbox.await_watermarks(&[ExecutorId(0), ExecutorId(1)]);
+        assert_eq!([2, 0, 0, 1].map(|from| wakes(from, watermark())), [false, false, false, true]);
+        inbox.clear();
+        inbox.await_watermarks(&[ExecutorId(0)]);
+        assert!(!wakes(1, watermark()) && wakes(2, ChannelMessage::Barrier(1)));
+    }
 
     #[test]
     fn one_unread_ack_too_many_turns_them_all_into_a_loss() {

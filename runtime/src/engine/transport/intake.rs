@@ -1,5 +1,6 @@
 //! A bolt executor's way in: its place in the current batch, its pace, and its senders.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -100,15 +101,19 @@ impl Intake {
 
     /// Makes the next batch current, if none is and one has come.
     pub fn fetch(&mut self) {
+        if self.current.is_some() {
+            return;
+        }
         let inbox = &self.shared.handle(self.me).inbox;
-        if self.current.is_none()
-            && let Some(Delivery { from, session, arrived, message: ChannelMessage::Batch(batch) }) =
-                self.senders.next_batch(|| inbox.take_data(|queue| self.feedback.choose(queue)))
+        if let Some(Delivery { from, session, arrived, message: ChannelMessage::Batch(batch) }) =
+            self.senders.next_batch(|| inbox.take_data(|queue| self.feedback.choose(queue)))
         {
             let waiting_since =
                 arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
             let cursor = Cursor { from, session, waiting_since, batch, ..Cursor::default() };
             self.current.insert(cursor).pass_markers();
+        } else if self.senders.len() > 1 && !self.senders.laggards().is_empty() {
+            inbox.await_watermarks(self.senders.laggards());
         }
     }
 
@@ -141,6 +146,20 @@ impl Intake {
     /// The input has not ended while a batch is in hand.
     pub fn end(&self) -> EndOfInput {
         if self.current.is_some() { EndOfInput::Open } else { self.senders.end() }
+    }
+
+    /// Keeps a list up to date of the components, by index, whose input is used up for good.
+    #[inline]
+    pub fn list_ended_sources(&mut self, ended: &mut Vec<usize>) {
+        let Some(senders) = self.senders.take_changed_ends() else { return };
+        let executors = &self.shared.plan.executors;
+        let mut sources = BTreeMap::new();
+        for (id, end) in senders {
+            *sources.entry(executors[id.index()].component).or_insert(true) &=
+                end == EndOfInput::Exhausted;
+        }
+        ended.clear();
+        ended.extend(sources.into_iter().filter(|(_, has_ended)| *has_ended).map(|(it, _)| it));
     }
 
     pub fn has_feedback(&self) -> bool {

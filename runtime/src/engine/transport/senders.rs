@@ -48,6 +48,13 @@ pub(crate) struct Senders {
     pub marks: Marks,
     /// The first of those that concerns the bolt, and the sender that holds it back.
     pub slowest: (Watermark, Option<ExecutorId>),
+    /// The active senders that are at all of those watermarks, none of which can move until each of
+    /// these has been heard from.
+    laggards: Vec<ExecutorId>,
+    /// Whether a marker has come that may have moved them.
+    are_marks_stale: bool,
+    /// Whether no sender's end has changed since [`Self::take_changed_ends`] gave them.
+    are_ends_taken: bool,
 }
 
 /// Senders that pass on the same watermarks, each at its own pace. One that still says that it is
@@ -106,7 +113,16 @@ impl Senders {
 
     /// The next delivery that holds a batch, with the markers before it taken in. There is none
     /// while a barrier waits to be passed.
-    pub fn next_batch(&mut self, mut inbox: impl FnMut() -> Option<Delivery>) -> Option<Delivery> {
+    pub fn next_batch(&mut self, inbox: impl FnMut() -> Option<Delivery>) -> Option<Delivery> {
+        let batch = self.take_in_markers(inbox);
+        if std::mem::take(&mut self.are_marks_stale) {
+            self.combine_marks();
+            self.find_laggards();
+        }
+        batch
+    }
+
+    fn take_in_markers(&mut self, mut inbox: impl FnMut() -> Option<Delivery>) -> Option<Delivery> {
         while self.barrier().is_none() {
             let delivery = self.ahead.pop_front().or_else(&mut inbox)?;
             let Some(sender) = self.all.get_mut(&delivery.from) else { continue };
@@ -127,7 +143,8 @@ impl Senders {
                     _ => loop_end.on_work(),
                 }
             }
-            let had_ended = sender.end.has_ended();
+            let earlier_end = sender.end;
+            let had_ended = earlier_end.has_ended();
             match delivery.message {
                 ChannelMessage::Batch(_) if !had_ended => return Some(delivery),
                 ChannelMessage::Batch(_) => sender.end = EndOfInput::Open,
@@ -141,7 +158,10 @@ impl Senders {
                 }
             }
             self.ended = self.ended + usize::from(sender.end.has_ended()) - usize::from(had_ended);
-            self.combine_marks();
+            self.are_ends_taken &= sender.end == earlier_end;
+            let is_watermark = matches!(delivery.message, ChannelMessage::Watermark(_));
+            self.laggards.retain(|laggard| *laggard != delivery.from);
+            self.are_marks_stale |= !is_watermark || self.laggards.is_empty();
             if is_batch {
                 return Some(delivery);
             }
@@ -160,6 +180,34 @@ impl Senders {
             self.slowest = self.combined(with_own, |marks| marks.own);
             self.marks.own = self.slowest.0;
         }
+    }
+
+    fn find_laggards(&mut self) {
+        let has_own = self.groups.iter().any(|group| group.has_own);
+        let holds =
+            |one: Watermark, all: Watermark| one.flow == Flow::Active && one.time == all.time;
+        self.laggards.clear();
+        for group in self.groups.iter().filter(|group| group.has_own == has_own) {
+            self.laggards.extend(group.senders.iter().filter(|id| {
+                let Sender { marks, end, .. } = &self.all[*id];
+                let mut for_readers = self.marks.for_readers.iter();
+                !end.has_ended()
+                    && (!has_own || holds(marks.own, self.marks.own))
+                    && for_readers.all(|(reader, all)| holds(marks.for_reader(*reader), *all))
+            }));
+        }
+    }
+
+    /// The senders that must all be heard from before any watermark moves, if that is known.
+    pub fn laggards(&self) -> &[ExecutorId] {
+        &self.laggards
+    }
+
+    /// How far the input of each sender has ended, if that has changed since the last call.
+    #[inline]
+    pub fn take_changed_ends(&mut self) -> Option<impl Iterator<Item = (ExecutorId, EndOfInput)>> {
+        let have_changed = !std::mem::replace(&mut self.are_ends_taken, true);
+        have_changed.then(|| self.all.iter().map(|(id, sender)| (*id, sender.end)))
     }
 
     /// One of the watermarks of these groups together, and the sender that holds it back.

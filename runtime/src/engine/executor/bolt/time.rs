@@ -91,6 +91,7 @@ impl BoltExecutor {
         let has_input = self.intake.current.is_some();
         let input_has_ended = self.intake.end() == EndOfInput::Exhausted;
         let is_over = input_has_ended && !self.time.timers_last;
+        self.intake.list_ended_sources(&mut self.out.ended_sources);
         let wall = self.out.wall_time().max(self.shared.clock.wall());
         self.out.set_clocks(Clocks {
             watermark: if is_over { Some(Timestamp::LAST) } else { self.time.progress.seen },
@@ -230,11 +231,17 @@ impl BoltExecutor {
     /// Returns when to look again.
     pub(super) fn pass_watermark(&mut self, now: Duration, urgent: bool) -> Deadline {
         let mut deadline = Deadline::default();
-        if !self.time.passes_time || !self.out.outbox.look_at_time(now, urgent, &mut deadline) {
+        if !self.time.passes_time {
             return deadline;
         }
         let mut input = self.intake.marks().clone();
         input.own.time = self.time.progress.seen;
+        // A look for nothing would cost a wake-up, and put off the next one.
+        let has_news =
+            input != self.time.progress.released.input || self.out.outbox.watermarks.reads_times();
+        if !has_news || !self.out.outbox.look_at_time(now, urgent, &mut deadline) {
+            return deadline;
+        }
         if input != self.time.progress.released.input && !self.has_due_timers() {
             self.run_flush_hooks();
             self.release_watermark(&input, now);

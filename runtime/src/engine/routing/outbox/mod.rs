@@ -186,8 +186,8 @@ impl Outbox {
     /// Returns whether to work the watermark out now: if it is time, or that is `urgent`. The
     /// spouts have then been told of the times that were read here.
     pub fn look_at_time(&mut self, now: Duration, urgent: bool, deadline: &mut Deadline) -> bool {
-        let gap = if urgent { Duration::ZERO } else { self.shared.tuning.watermark_gap };
-        if !self.watermarks.may_look(now, gap, deadline) {
+        let is_paced = self.shared.tuning.paces_watermarks && !urgent;
+        if !self.watermarks.may_look(now, is_paced, deadline) {
             return false;
         }
         let task = self.shared.plan.executors[self.me.index()].tasks.first;
