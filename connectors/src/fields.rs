@@ -1,5 +1,6 @@
 //! A tuple's fields by name. Those that a bolt reads are found once, at start.
 
+use storm_runtime::internal::find_field;
 use storm_runtime::{Context, Error, Result, Tuple, Value, ValueRef};
 
 /// The fields of the task's default stream.
@@ -60,12 +61,15 @@ impl Positions {
     fn find(&mut self, fields: &[String], source: &str) -> Result<()> {
         self.found.clear();
         for name in &self.names {
-            self.found.push(fields.iter().position(|field| field == name).ok_or_else(|| {
-                Error::fatal(format_args!("{source:?} emits {fields:?}, and no field {name:?}"))
-            })?);
+            let position = fields.iter().position(|field| field == name);
+            self.found.push(position.ok_or_else(|| no_field(source, fields, name))?);
         }
         Ok(())
     }
+}
+
+fn no_field(source: &str, fields: &[String], name: &str) -> Error {
+    Error::fatal(format_args!("{source:?} emits {fields:?}, and no field {name:?}"))
 }
 
 /// Fails unless the state key of each input, by its component's id, is what the options say. A key
@@ -74,7 +78,10 @@ pub fn expect_key<'a>(context: &Context, key: impl Fn(&str) -> &'a [String]) -> 
     context.component().inputs().try_for_each(|input| {
         let source = input.component();
         let wanted = key(input.component());
-        Positions { names: wanted.into(), ..Positions::default() }.find(input.fields(), source)?;
+        let fields = input.fields();
+        if let Some(name) = wanted.iter().find(|name| find_field(fields, name).is_none()) {
+            return Err(no_field(source, fields, name));
+        }
         if input.key() == wanted {
             return Ok(());
         }

@@ -61,6 +61,11 @@ pub trait Kind: fmt::Debug + std::any::Any {
         None
     }
 
+    /// Whether its results depend on the order in which each key's tuples come from this component.
+    fn needs_order(&self, input: &str) -> bool {
+        false
+    }
+
     /// The event time that it reads from this component, which so must bring watermarks.
     fn timed_by(&self, input: &str) -> Option<Timed> {
         None
@@ -89,6 +94,9 @@ pub trait Kind: fmt::Debug + std::any::Any {
     /// Tells a bolt that all its input is stored and ends, and so comes as fast as it can be read.
     fn apply_stored_input(&mut self) {}
 
+    /// Tells a bolt the same of one of its inputs, whatever the others are.
+    fn apply_stored_source(&mut self, input: &str) {}
+
     /// How the kind corrects its earlier rows, if it may do so.
     fn corrects(&self) -> Option<Correcting> {
         None
@@ -101,6 +109,12 @@ pub trait Kind: fmt::Debug + std::any::Any {
 
     /// Whether it never waits for anything but the local disk, and so may share a thread.
     fn is_chainable(&self) -> bool {
+        false
+    }
+
+    /// Whether it keeps only the latest row of each key from this component, whatever
+    /// [`rows`](Self::rows) says.
+    fn keeps_latest_of(&self, input: &str) -> bool {
         false
     }
 
@@ -248,6 +262,8 @@ pub enum Reads {
     FirstField,
     /// The fields that this option names.
     Named(&'static str, Vec<String>),
+    /// The same, but each may also be a path into a field, such as `customer.id`.
+    Paths(&'static str, Vec<String>),
 }
 
 impl Reads {
@@ -275,14 +291,16 @@ pub struct Correcting {
     pub option: Option<&'static str>,
 }
 
-/// The fields that tell a window's rows apart.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// The fields that tell the rows of a window or an aggregate apart.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowKey {
     pub by: Vec<String>,
     /// Each of these alone names the window.
     pub bounds: Vec<String>,
     /// These change from one row of a window to the next, as a session's end does.
     pub moving: Vec<String>,
+    /// Whether a key has a row for each of several windows, and not just one.
+    pub has_windows: bool,
 }
 
 impl RowKey {
@@ -295,7 +313,7 @@ impl RowKey {
     pub fn is(&self, fields: &[String]) -> bool {
         self.includes(fields)
             && self.by.iter().all(|field| fields.contains(field))
-            && self.bounds.iter().any(|field| fields.contains(field))
+            && (!self.has_windows || self.bounds.iter().any(|field| fields.contains(field)))
     }
 }
 

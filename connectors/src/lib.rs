@@ -71,6 +71,7 @@ pub use self::http::{HttpMethod, HttpRequestOptions, HttpSpoutOptions, WebhookOp
 pub use self::kafka::{
     KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
 };
+pub use self::keyed::aggregate::AggregateOptions;
 #[cfg(feature = "cel")]
 pub use self::keyed::alert::AlertOptions;
 pub use self::keyed::count::CountOptions;

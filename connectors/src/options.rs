@@ -12,6 +12,9 @@ use crate::kind::OptionError;
 
 /// The longest that state is kept for, so that no sum of times overflows.
 pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(3660 * 24 * 3600);
+/// How often something may be done at intervals.
+pub(crate) const INTERVALS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
 
 /// The most memory that a compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 2 << 20;
@@ -82,9 +85,7 @@ fn find_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
 }
 
 pub(crate) fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    const RANGE: std::ops::RangeInclusive<Duration> =
-        Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
-    (span(from).ok().filter(|interval| RANGE.contains(interval)))
+    (span(from).ok().filter(|interval| INTERVALS.contains(interval)))
         .ok_or_else(|| Error::custom("it must be a time from 10ms to 24h, such as `500ms` or `5s`"))
 }
 

@@ -121,18 +121,22 @@ pub use value::{
 #[doc(hidden)]
 pub mod internal {
     pub use storm_topology::protocol::OUTPUT_DIR_ENV;
-    pub use storm_topology::spec::{InputOrder, Overwrites};
+    pub use storm_topology::spec::{InputOrder, Overwrites, find_field};
     pub use storm_topology::state::COPY_ID;
 
     pub use crate::builder::{keeps_of, overwrites, skips_backlog, state_traits_of, with_spec};
+    pub use crate::collector::has_ended;
     pub use crate::context::{can_resume, is_local_run};
     pub use crate::engine::transport::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::host::{HostLaunch, HostSite, add_hosted};
     pub use crate::net::owner::{check_caller, check_listener};
     pub use crate::program::{run_local, serve_worker};
+    pub use crate::row::{Column, row_of};
     pub use crate::state::keep_output;
     pub use crate::testing::topology::reports;
+    pub use crate::value::path::FieldPath;
     pub use crate::value::{decimal_ref, rule};
+    pub use crate::window::running::{Running, add_running};
     pub use crate::window::spelling::{NONE, spell_span};
 
     pub mod durable {

@@ -1,5 +1,10 @@
 //! A tuple's values by name, whether it has arrived in a batch or is still being emitted.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use storm_topology::spec::find_field;
+
+use crate::value::path::read_inside;
 use crate::{Error, Field, FromValue, Result, Timestamp, Tuple, ValueRef};
 
 /// A tuple's fields and values, as a [`CustomGrouping`](crate::CustomGrouping), a
@@ -45,7 +50,7 @@ impl<'a> Row<'a> {
     fn value(self, at: usize) -> Option<ValueRef<'a>> {
         match self.values {
             Cells::Lent(values) => values.get(at).copied(),
-            Cells::Input(input) => input.get(at).ok(),
+            Cells::Input(input) => input.slots.get(at).map(|slot| input.batch.value(slot)),
         }
     }
 
@@ -67,6 +72,67 @@ impl<'a> Row<'a> {
     pub fn time(self, field: &str) -> Result<Timestamp> {
         Timestamp::from_event(self.get(field)?).ok_or_else(|| no_time(field))
     }
+}
+
+/// A field or a path that is read from many rows. It remembers where the last row had the field, so
+/// that rows with the same fields need no search.
+#[derive(Debug)]
+pub struct Column {
+    name: String,
+    position: AtomicUsize,
+}
+
+impl Column {
+    /// Takes the name of a field, or a path.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), position: AtomicUsize::new(0) }
+    }
+
+    /// The name or the path.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Reads it, or rejects the record.
+    #[inline]
+    pub fn read<'a>(&self, row: Row<'a>) -> Result<ValueRef<'a>> {
+        let at = self.position.load(Relaxed);
+        if row.fields.get(at) == Some(&self.name)
+            && let Some(value) = row.value(at)
+        {
+            return Ok(value);
+        }
+        self.search(row)
+    }
+
+    fn search<'a>(&self, row: Row<'a>) -> Result<ValueRef<'a>> {
+        match find_field(row.fields, &self.name) {
+            Some((at, Some(rest))) => read_inside(row.get(at)?, &self.name, rest),
+            Some((at, None)) => {
+                self.position.store(at, Relaxed);
+                row.get(at)
+            }
+            None => row.get(&self.name),
+        }
+    }
+
+    /// Reads it as [`Row::time`] does.
+    #[inline]
+    pub fn time(&self, row: Row<'_>) -> Result<Timestamp> {
+        Timestamp::from_event(self.read(row)?).ok_or_else(|| no_time(&self.name))
+    }
+}
+
+impl Clone for Column {
+    fn clone(&self) -> Self {
+        Self::new(&self.name)
+    }
+}
+
+/// An input as a row.
+#[inline]
+pub fn row_of<'a>(input: &'a Tuple<'a>) -> Row<'a> {
+    Row::of(input)
 }
 
 #[cold]

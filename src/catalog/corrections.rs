@@ -1,4 +1,4 @@
-//! Works out what the bolts behind a window or a join make of a row that corrects an earlier one.
+//! Works out what the bolts behind a window, an aggregate or a join make of a row that corrects an earlier one.
 
 use std::collections::BTreeSet;
 
@@ -7,11 +7,13 @@ use storm_topology::problem::{Path, Problem, quote};
 use storm_topology::spec::{Corrections, DEFAULT_STREAM, Grouping, Guarantee, TopologySpec};
 
 use super::graph::{Graph, Node};
+use super::types::reads_stored_input;
 
 /// Tells each window and join what becomes of its corrected rows, keeps those rows in order where
 /// that matters, and gives each alert behind a window its `time`. Outputs must have been filled in.
 pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
-    let graph = Graph::new(spec);
+    let mut graph = Graph::new(spec);
+    apply_stored_input(&mut graph);
     let mut problems = Vec::new();
     let mut filled = Vec::new();
     let mut alerts = Vec::new();
@@ -20,6 +22,7 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
         let Some(correcting) = node.kind.as_ref().and_then(|kind| kind.corrects()) else {
             continue;
         };
+        let has_windows = correcting.key.as_ref().is_none_or(|key| key.has_windows);
         let key = correcting.key.and_then(|key| renamed(&key, node, |own| Some(own.into())));
         let mut walk = Traversal::new(&graph);
         walk.visit_downstream(node, key.as_ref(), None);
@@ -30,7 +33,10 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
         filled.push((node.index, worst.unwrap_or(Corrections::Append)));
         for end in walk.ends {
             if let Some(option) = correcting.option {
-                problems.extend(end.problem(node, option));
+                problems.extend(match has_windows {
+                    true => end.problem(node, option),
+                    false => end.problem_of_total(node),
+                });
             }
             if let End::Alert { index, time: Some(field) } = end {
                 alerts.push((index, field));
@@ -51,6 +57,20 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
         options.for_each(|with| _ = with.entry("time").or_insert_with(|| field.clone().into()));
     }
     problems
+}
+
+/// Tells each kind that corrects its rows whether all its input is stored.
+fn apply_stored_input(graph: &mut Graph<'_>) {
+    for index in 0..graph.nodes.len() {
+        let node = &graph.nodes[index];
+        let is_stored = |it: &&Node<'_>| {
+            !it.spec.inputs.is_empty() || it.kind.iter().any(|it| reads_stored_input(it.as_ref()))
+        };
+        let corrects = node.kind.iter().any(|kind| kind.corrects().is_some());
+        if corrects && graph.ancestors(node).iter().all(is_stored) {
+            graph.nodes[index].kind.iter_mut().for_each(|kind| kind.apply_stored_input());
+        }
+    }
 }
 
 fn is_alert_with_time(node: &Node<'_>) -> bool {
@@ -139,6 +159,31 @@ impl End<'_> {
         let cause = format!("`{option}` gives a window of {id} several rows, and {harm}");
         Some(Problem::error(path, cause, suggestion))
     }
+
+    /// Why an aggregate cannot emit a key again as it changes.
+    fn problem_of_total(&self, aggregate: &Node<'_>) -> Option<Problem> {
+        let id = quote(&aggregate.spec.id);
+        let (harm, suggestion) = match self {
+            End::Counted(bolt) => (
+                format!("{} would count each of its rows", quote(bolt)),
+                format!(
+                    "give {} the input of {id}, or read input that ends and set no `emit_every`",
+                    quote(bolt)
+                ),
+            ),
+            End::Reordered(bolt) => (
+                format!("the tasks of {} could let an older row overwrite a newer", quote(bolt)),
+                format!("group the input of {} with FIELDS on the aggregate's key", quote(bolt)),
+            ),
+            End::Filtered(bolt) => (
+                format!("{} could drop a newer row after an older was upserted", quote(bolt)),
+                format!("remove {}, and filter the rows where they are read", quote(bolt)),
+            ),
+            _ => return None,
+        };
+        let cause = format!("{id} emits a key again whenever it changes, and {harm}");
+        Some(Problem::error(Path::component(aggregate.index), cause, suggestion))
+    }
 }
 
 struct Traversal<'a> {
@@ -199,6 +244,7 @@ impl<'a> Traversal<'a> {
             let delivery = kind.delivery(Guarantee::default());
             let upserts = matches!(delivery, Some(Delivery::Idempotent(_)));
             let end = match (kind.rows(), key) {
+                _ if kind.keeps_latest_of(&input.component) => End::Appended,
                 (Rows::Counted, _) => End::Counted(&bolt.spec.id),
                 (Rows::Filtered, _) => {
                     let before = self.ends.len();
@@ -259,5 +305,6 @@ fn renamed(
     };
     let by = key.by.iter().map(|old| new_names(old).pop()).collect::<Option<_>>()?;
     let bounds = key.bounds.iter().flat_map(&new_names).collect();
-    Some(RowKey { by, bounds, moving: key.moving.iter().flat_map(&new_names).collect() })
+    let moving = key.moving.iter().flat_map(&new_names).collect();
+    Some(RowKey { by, bounds, moving, has_windows: key.has_windows })
 }

@@ -1,9 +1,10 @@
-//! Keeps each key's records in order on their way to a sink in which a later one replaces an earlier.
+//! Keeps each key's records in order on their way to a sink in which a later one replaces an earlier,
+//! or to a bolt that goes by their order.
 
 use std::collections::BTreeSet;
 
 use storm_topology::problem::{Path, Problem, quote};
-use storm_topology::spec::{DEFAULT_STREAM, Grouping, TopologySpec};
+use storm_topology::spec::{DEFAULT_STREAM, Grouping, TopologySpec, find_field};
 
 use super::graph::{Graph, Node};
 
@@ -18,6 +19,7 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     // Each bolt comes with the key as its inputs name it, unless a bolt behind it makes the key.
     let mut waiting: Vec<_> =
         keyed.filter(|(_, key)| !key.is_empty()).map(|(sink, key)| (sink, Some(key))).collect();
+    waiting.extend(graph.nodes.iter().flat_map(|bolt| ordered_sources(&graph, bolt)));
     while let Some((bolt, key)) = waiting.pop() {
         if !seen.insert(bolt.index) {
             continue;
@@ -25,7 +27,8 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
         for (index, input) in bolt.spec.inputs.iter().enumerate() {
             let Some(source) = graph.source(input) else { continue };
             let fields = source.spec.fields(&input.stream).unwrap_or_default();
-            let key = key.clone().filter(|key| key.iter().all(|field| fields.contains(field)));
+            let is_there = |name: &String| find_field(&fields, name).is_some();
+            let key = key.clone().filter(|key| !key.is_empty() && key.iter().all(is_there));
             if input.grouping.is_shuffle() && bolt.spec.tasks.unwrap_or(bolt.spec.parallelism) > 1 {
                 problems.extend(key.is_none().then(|| runs_alone(bolt)));
                 let grouping = key.clone().map_or(Grouping::Global, Grouping::Fields);
@@ -42,12 +45,27 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     problems
 }
 
+/// The stateless sources whose tuples a bolt needs in order, each with the key as its inputs name it.
+fn ordered_sources<'a, 'b>(
+    graph: &'b Graph<'a>,
+    bolt: &Node<'_>,
+) -> Vec<(&'b Node<'a>, Option<Vec<String>>)> {
+    let Some(kind) = &bolt.kind else { return Vec::new() };
+    let inputs = bolt.spec.inputs.iter().filter(|input| input.stream == DEFAULT_STREAM);
+    let with_key = |input| {
+        let source = graph.source(input).filter(|source| source.spec.keeps.is_empty())?;
+        let key = kind.key_of(&source.spec.id).or_else(|| kind.key())?;
+        Some((source, Some(key_before(source, &key))))
+    };
+    inputs.filter(|input| kind.needs_order(&input.component)).filter_map(with_key).collect()
+}
+
 fn runs_alone(bolt: &Node<'_>) -> Problem {
     let id = quote(&bolt.spec.id);
     Problem::warning(
         Path::component(bolt.index),
         format!(
-            "one task of {id} gets all of its input, since that lacks the key of the sink behind it, \
+            "one task of {id} gets all of its input, since that lacks the key of a bolt behind it, \
              whose records must stay in order"
         ),
         "to use all tasks, give it a stream with FIELDS on what one key's records have in common",

@@ -53,6 +53,7 @@ kinds! {
     Bolt "split" => connectors::SplitOptions,
     Bolt "count" => connectors::CountOptions,
     Bolt "window" => connectors::WindowOptions,
+    Bolt "aggregate" => connectors::AggregateOptions,
     Bolt "join" => connectors::JoinOptions,
     Bolt "dedupe" => connectors::DedupeOptions,
     Bolt "file" => connectors::FileSinkOptions,

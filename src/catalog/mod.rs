@@ -32,7 +32,7 @@ use std::path::Path as FilePath;
 
 use storm_connectors::kind::{Files, Reads, names_a_file};
 use storm_topology::problem::{Path, Problem, Problems, list, quote, suggest};
-use storm_topology::spec::{ComponentSpec, Grouping, TopologySpec};
+use storm_topology::spec::{ComponentSpec, Grouping, TopologySpec, find_field};
 use storm_topology::validate::{self, validate};
 use storm_topology::yaml::{self, Catalog, Loaded, Report};
 
@@ -175,6 +175,7 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
                 );
             }
             for reads in kind.reads() {
+                let takes_paths = matches!(reads, Reads::Paths(..));
                 match reads {
                     _ if problems.is_full() => return,
                     Reads::FirstField if fields.is_empty() => problems.error(
@@ -182,10 +183,12 @@ fn check_inputs(spec: &TopologySpec, problems: &mut Problems) {
                         format!("{id} reads its input's first field, and {from} emits none"),
                         format!("declare the `outputs` of {from}"),
                     ),
-                    Reads::Named(option, names) => {
-                        // An unknown field of the grouping has been reported already.
-                        let known =
-                            |name| fields.contains(name) || input.grouping.fields().contains(name);
+                    Reads::Named(option, names) | Reads::Paths(option, names) => {
+                        let known = |name: &String| match find_field(&fields, name) {
+                            Some((_, rest)) => takes_paths || rest.is_none(),
+                            // An unknown field of the grouping has been reported already.
+                            None => input.grouping.fields().contains(name),
+                        };
                         if let Some(at) = names.iter().position(|name| !known(name)) {
                             problems.error(
                                 path.key("builtin").key("with").key(option).index(at),

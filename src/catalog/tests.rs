@@ -371,3 +371,26 @@ fn an_alert_goes_by_time_only_behind_a_window() {
     let refusal = load_timed("", alert).unwrap_err();
     assert!(refusal.contains("no window puts each key's in order"), "{refusal}");
 }
+
+#[test]
+fn a_running_total_may_be_upserted_or_be_a_table_but_not_be_counted_again() {
+    let behind = |bolt: &str| {
+        let total =
+            "{ id: b, kind: aggregate, input: in, with: { by: a, aggregates: { n: count } } }";
+        load(&format!("{total}, {{ id: c, {bolt} }}")).map(|spec| spec.components[1].corrections)
+    };
+    let upsert = "kind: sql, input: b, with: { url: 'postgres://localhost/d', table: t, key: a }";
+    assert_eq!(behind(upsert), Ok(Some(storm_topology::spec::Corrections::Replace)));
+    assert!(behind("kind: join, input: [in, b], with: { table: b, by: a }").is_ok());
+    let refusal = behind("kind: count, input: b, with: { by: n }").unwrap_err();
+    assert!(refusal.contains("would count each of its rows"), "{refusal}");
+}
+
+#[test]
+fn a_path_must_start_in_a_field_and_is_no_event_time() {
+    let with = |rest: &str| load(&format!("{{ id: b, input: in, {rest} }}"));
+    assert!(with("kind: alert, with: { when: 'true', by: a.id }").is_ok());
+    assert!(with("kind: count, with: { by: c.id }").unwrap_err().contains("unknown field"));
+    let timed = "kind: aggregate, with: { time: a.at, aggregates: { n: count } }";
+    assert!(with(timed).unwrap_err().contains("unknown field"));
+}

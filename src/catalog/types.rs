@@ -91,9 +91,11 @@ impl<'a> Typed<'a> {
     ) -> Option<Types> {
         let mut kind = kinds::read(component, path).ok()?;
         let is_stored = match &component.inputs[..] {
-            [] => kind.order() == InputOrder::Finite && !matches!(kind.files(), Files::Stdin),
+            [] => reads_stored_input(kind.as_ref()),
             inputs => inputs.iter().all(|input| self.stored.contains(&*input.component)),
         };
+        let sources = component.inputs.iter().map(|input| &*input.component);
+        sources.filter(|it| self.stored.contains(it)).for_each(|it| kind.apply_stored_source(it));
         if is_stored {
             self.stored.insert(&component.id);
             kind.apply_stored_input();
@@ -116,6 +118,11 @@ impl<'a> Typed<'a> {
                 .collect(),
         )
     }
+}
+
+/// Whether a spout's input is stored and ends, unlike a pipe or a live source.
+pub fn reads_stored_input(spout: &dyn Kind) -> bool {
+    spout.order() == InputOrder::Finite && !matches!(spout.files(), Files::Stdin)
 }
 
 /// Records the types of each built-in's key, since `007` is one key as text and another as a number.

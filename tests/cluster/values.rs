@@ -248,3 +248,21 @@ fn validate_refuses_what_the_known_types_cannot_do() {
         assert!((output.stdout + &output.stderr).contains(cause), "{bolts:?}: {}", output.stderr);
     }
 }
+
+#[test]
+fn totals_by_a_path_are_joined_to_a_table_and_totalled_again_on_input_that_ends() {
+    let bolts = [
+        "{ id: kept, kind: filter, input: json, parallelism: 3, with: { when: id >= 0 } }",
+        "{ id: people, kind: aggregate, input: kept, parallelism: 3, outputs: [id, n, seen], with: \
+         { by: [x.person], aggregates: { n: count, seen: last(id) } } }",
+        "{ id: placed, kind: join, input: [people, csv], parallelism: 2, with: { table: csv, by: [id] } }",
+        "{ id: last, kind: aggregate, input: placed, parallelism: 2, with: \
+         { by: [x], aggregates: { n: sum(n), seen: sum(seen) } } }",
+    ];
+    let sandbox = job(&[CSV, JSON], &bolts);
+    let visit = |id| format!("{{\"id\":{id},\"x\":{{\"person\":{},\"visit\":{id}}}}}\n", id % 3);
+    sandbox.write("t.jsonl", &(0..3000).map(visit).collect::<String>());
+    sandbox.write("t.csv", "id,x\n0,Oslo\n1,Oslo\n2,Oslo\n2,Rome\n");
+    let expected = [r#"{"x":"Oslo","n":2000,"seen":5995}"#, r#"{"x":"Rome","n":1000,"seen":2999}"#];
+    assert_eq!(run(&sandbox), expected);
+}

@@ -329,6 +329,17 @@ impl InputOrder {
     }
 }
 
+/// The position of the field with this name, or else of the one that a path such as `customer.id`
+/// starts in, with the rest of that path. The longest name wins.
+pub fn find_field<'a>(fields: &[String], path: &'a str) -> Option<(usize, Option<&'a str>)> {
+    let position = |name: &str| fields.iter().position(|field| field == name);
+    let inside = |(dot, _): (usize, &str)| {
+        let rest = Some(&path[dot + 1..]).filter(|rest| !rest.is_empty())?;
+        Some((position(&path[..dot])?, Some(rest)))
+    };
+    position(path).map(|at| (at, None)).or_else(|| path.rmatch_indices('.').find_map(inside))
+}
+
 /// What the bolts downstream make of a row that corrects an earlier one. The worst of them counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -35,7 +35,7 @@ pub struct AlertOptions {
     /// How many tuples in a row must agree before it fires or resolves. One by default.
     #[serde(default = "one")]
     pub after: u32,
-    /// The fields whose values each have an alert of their own. With none, there is one alert.
+    /// The fields or paths whose values each have an alert of their own. With none, there is one.
     #[serde(default)]
     pub by: Vec<String>,
     /// Behind a `window` with the same key, the field that tells which window a row is about:
@@ -141,7 +141,7 @@ impl Kind for AlertOptions {
 
     fn reads(&self) -> Vec<Reads> {
         vec![
-            Reads::Named("by", self.by.clone()),
+            Reads::Paths("by", self.by.clone()),
             Reads::Named("time", self.time.iter().cloned().collect()),
         ]
     }

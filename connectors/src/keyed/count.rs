@@ -19,7 +19,7 @@ use crate::options::{Time, interval, one_second};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CountOptions {
-    /// The fields whose values make a key. With none, all tuples make one total.
+    /// The fields, or paths such as `customer.id`, whose values make a key. With none, all tuples make one total.
     pub by: Vec<String>,
     /// How often changed totals are emitted, such as `500ms`, `5s` or `1m`. A second by default.
     #[serde(default = "one_second", deserialize_with = "interval")]
@@ -70,7 +70,7 @@ impl Kind for CountOptions {
     }
 
     fn reads(&self) -> Vec<Reads> {
-        vec![Reads::Named("by", self.by.clone())]
+        vec![Reads::Paths("by", self.by.clone())]
     }
 
     fn key(&self) -> Option<Vec<String>> {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use storm_runtime::internal::{Column, row_of};
 use storm_runtime::{
     Bolt, BoltDeclarer, Collector, Context, Emit, Error, Keeps, Key, Metric, Result, State, Timer,
-    Timestamp, TopologyBuilder, Tuple, Value, ValueRef,
+    Timestamp, TopologyBuilder, Tuple, Value,
 };
 
-use crate::fields::{Positions, expect_key, map};
+use crate::fields::{expect_key, map};
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, add_bolt};
 use crate::options::{Time, bounded_span};
 
@@ -19,8 +20,8 @@ use crate::options::{Time, bounded_span};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DedupeOptions {
-    /// The fields whose values make a key. A tuple with a null or an empty text in its key is
-    /// always passed on.
+    /// The fields, or paths such as `order.id`, whose values make a key. A tuple with a null or an
+    /// empty text in its key is always passed on.
     pub by: Vec<String>,
     /// How long a key is remembered, by the clock, from the tuple that was passed on. Such as `1h`.
     #[serde(deserialize_with = "bounded_span")]
@@ -45,8 +46,8 @@ impl DedupeOptions {
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
         add_bolt(self, topology, id, |options| Dedupe {
+            by: options.by.iter().map(Column::new).collect(),
             options,
-            by: Positions::default(),
             duplicates: Metric::default(),
             started: None,
         })
@@ -82,7 +83,7 @@ impl Kind for DedupeOptions {
     }
 
     fn reads(&self) -> Vec<Reads> {
-        vec![Reads::Named("by", self.by.clone())]
+        vec![Reads::Paths("by", self.by.clone())]
     }
 
     fn key(&self) -> Option<Vec<String>> {
@@ -125,7 +126,7 @@ impl Seen {
 
 struct Dedupe {
     options: DedupeOptions,
-    by: Positions,
+    by: Vec<Column>,
     duplicates: Metric,
     started: Option<Timestamp>,
 }
@@ -145,14 +146,15 @@ impl Bolt for Dedupe {
 
     fn open(&mut self, context: &Context) -> Result<()> {
         self.duplicates = context.metric("duplicates");
-        self.by = Positions::new(context, &self.options.by)?;
         expect_key(context, |_| &self.options.by)
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        if self.by.of(input)?.iter().any(|&at| input.get(at).is_ok_and(ValueRef::is_missing)) {
-            out.emit(input);
-            return Ok(());
+        for column in &self.by {
+            if column.read(row_of(input))?.is_missing() {
+                out.emit(input);
+                return Ok(());
+            }
         }
         let now = out.wall_time();
         let clock = self.clock(now);

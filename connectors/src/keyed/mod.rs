@@ -1,10 +1,13 @@
 //! The bolts that keep managed state by key, which so survives a restart and follows a rescale.
 
+pub mod aggregate;
 #[cfg(feature = "cel")]
 pub mod alert;
 pub mod count;
 pub mod dedupe;
+mod formulas;
 pub mod join;
+mod values;
 pub mod window;
 
 use storm_runtime::window::Late;

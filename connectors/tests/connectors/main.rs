@@ -1,5 +1,6 @@
 //! The connectors in whole topologies, on real files.
 
+mod aggregates;
 mod bolts;
 mod file_editions;
 mod file_identity;
@@ -30,6 +31,7 @@ mod services;
 mod sql;
 #[cfg(feature = "sql")]
 mod sql_faults;
+mod tables;
 #[cfg(feature = "cel")]
 mod transforms;
 mod trial;

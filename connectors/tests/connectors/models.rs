@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::json;
+use storm_connectors::kind::Kind;
 use storm_connectors::*;
 use storm_runtime::Timestamp;
 
@@ -34,14 +35,19 @@ fn by_key(events: &[Event]) -> BTreeMap<&str, Vec<&Event>> {
     keys
 }
 
-fn run_window(trial: &mut Trial, mut options: serde_json::Value) -> Vec<String> {
-    options["by"] = json!(["key"]);
-    options["aggregates"] = json!({ "a": "count", "b": "sum(amount)", "c": "min(id)", "d": "max(amount)", "e": "distinct(at)" });
-    if trial.load == Load::Heavy {
+fn formulas(load: Load) -> serde_json::Value {
+    let mut formulas = json!({ "a": "count", "b": "sum(amount)", "c": "min(id)", "d": "max(amount)", "e": "distinct(at)" });
+    if load == Load::Heavy {
         for (name, formula) in [("f", "distinct(note)"), ("g", "top1(note)"), ("h", "top2(note)")] {
-            options["aggregates"][name] = formula.into();
+            formulas[name] = formula.into();
         }
     }
+    formulas
+}
+
+fn run_window(trial: &mut Trial, mut options: serde_json::Value) -> Vec<String> {
+    options["by"] = json!(["key"]);
+    options["aggregates"] = formulas(trial.load);
     let options: WindowOptions = serde_json::from_value(options).unwrap();
     trial.run(options.time.is_some(), |topology, tasks| {
         let bolt = options.add_to(topology, "subject").unwrap();
@@ -84,10 +90,11 @@ fn tumbling_and_sliding_windows_hold_each_tuple_that_came_while_they_were_open()
             (Load::Light, true) => [trial.random.i64(5..80); 2].into(),
             (Load::Light, false) => {
                 let size = trial.random.i64(5..80);
-                (size, trial.random.i64(size / 4..=size))
+                let slides = if seed % 2 == 0 { size / 4..=size } else { 1..=size / 9 + 1 };
+                (size, trial.random.i64(slides))
             }
             (Load::Many, _) if seed % 2 == 0 => (2, 2),
-            (Load::Many, _) => (401, 100),
+            (Load::Many, _) => (401, 40),
             // A window has a few large panes, or a great many small ones.
             (Load::Heavy, _) if seed % 2 == 0 => (1600, 800),
             (Load::Heavy, _) => (3001, 2000),
@@ -246,5 +253,74 @@ fn count_ends_on_the_true_totals_and_repeats_none() {
         let totals = found.iter().map(|line| serde_json::from_str::<(&str, usize)>(line).unwrap());
         let expected = by_key(&trial.events).into_iter().map(|(key, events)| (key, events.len()));
         assert_eq!(BTreeMap::from_iter(sorted(totals.collect())), expected.collect());
+    }
+}
+
+#[test]
+fn an_aggregate_ends_on_the_true_result_of_each_key_or_of_each_stretch_with_no_long_gap() {
+    for (seed, mut trial) in trials(601, 1, &[Load::Heavy]) {
+        let expiry = (seed % 2 == 0).then(|| trial.random.i64(20..40));
+        let mut options =
+            json!({ "by": ["key"], "time": "at", "aggregates": formulas(trial.load) });
+        options["aggregates"]["y"] = "first(id by amount desc, id)".into();
+        options["aggregates"]["z"] = "last(at)".into();
+        expiry.inspect(|expiry| options["expiry"] = ms(*expiry).into());
+        let mut options: AggregateOptions = with(options);
+        let is_final = seed % 4 < 2 || expiry.is_some();
+        if is_final {
+            options.apply_stored_input();
+        }
+        trial.events.retain(|event| !event.straggles || expiry.is_none());
+        trial.events.iter_mut().zip(0..).for_each(|(event, id)| event.id = id);
+        let found = trial.run(expiry.is_some(), |topology, tasks| {
+            let bolt = options.add_to(topology, "subject").unwrap();
+            bolt.parallelism(tasks).fields_grouping("left", ["key"]);
+        });
+        let mut expected = Vec::new();
+        for mut events in by_key(&trial.events).into_values() {
+            events.sort_by_key(|event| event.at);
+            for part in events.chunk_by(|one, next| next.at - one.at < expiry.unwrap_or(i64::MAX)) {
+                let dearest = part.iter().min_by_key(|event| (-event.cents, event.id)).unwrap();
+                let row = line(trial.load, None, part).unwrap();
+                let latest = part[part.len() - 1].at;
+                expected.push(format!("{},{},{latest}]", &row[..row.len() - 1], dearest.id));
+            }
+        }
+        if is_final {
+            assert_eq!(found, sorted(expected));
+        } else {
+            assert!(found.windows(2).all(|pair| pair[0] != pair[1]), "{found:?}");
+            assert!(expected.iter().all(|row| found.contains(row)), "{found:?}");
+        }
+    }
+}
+
+#[test]
+fn a_table_gives_each_tuple_the_row_of_its_time_or_else_the_last_of_all() {
+    for (seed, trial) in trials(700, 2, &[Load::Many]) {
+        // With one partition, rows with the same time come in the order of their ids.
+        let mut trial = Trial { partitions: 1, ..trial };
+        trial.events.retain(|event| !event.straggles);
+        trial.events.iter_mut().zip(0..).for_each(|(event, id)| event.id = id);
+        let is_timed = seed % 2 == 0;
+        let mut options: JoinOptions = with(json!({
+            "table": "right", "by": ["key"], "right_by": ["code"], "type": "left",
+            "time": is_timed.then_some("at"), "right_time": "when",
+        }));
+        options.apply_stored_source("right");
+        let found = trial.run(is_timed, |topology, tasks| {
+            let bolt = options.add_to(topology, "subject").unwrap().parallelism(tasks);
+            let bolt = bolt.outputs(SPOUTS[0].1.into_iter().chain(["id2", "when", "amount2"]));
+            bolt.fields_grouping("right", ["code"]).fields_grouping("left", ["key"]);
+        });
+        let expected = trial.events.iter().filter(|event| event.side == 0).map(|left| {
+            let rows = trial.events.iter().filter(|it| it.side == 1 && it.key == left.key);
+            let row =
+                rows.filter(|it| !is_timed || it.at <= left.at).max_by_key(|it| (it.at, it.id));
+            let row = row.map(|it| format!("{},{},{}", it.id, it.at, amount(it.cents)));
+            let row = row.unwrap_or("null,null,null".into());
+            format!("[{},{:?},{},{},{row}]", left.id, left.key, left.at, amount(left.cents))
+        });
+        assert_eq!(found, sorted(expected.collect()));
     }
 }

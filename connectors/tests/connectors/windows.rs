@@ -41,26 +41,26 @@ impl Spout for Queue {
 }
 
 /// The spouts `a` and `b`, of which `b` only feeds a join, and the bolt `subject`.
-struct Story {
+pub struct Story {
     queues: [Queue; 2],
-    running: TopologyHarness,
+    pub running: TopologyHarness,
 }
 
-trait Add: Fn(&mut TopologyBuilder) -> BoltDeclarer<'_> {}
+pub trait Add: Fn(&mut TopologyBuilder) -> BoltDeclarer<'_> {}
 impl<F: Fn(&mut TopologyBuilder) -> BoltDeclarer<'_>> Add for F {}
 
-fn window(options: serde_json::Value) -> impl Add {
+pub fn window(options: serde_json::Value) -> impl Add {
     let options: WindowOptions = serde_json::from_value(options).unwrap();
     bolt(move |topology| options.add_to(topology, "subject").unwrap())
 }
 
 /// Only tells the compiler the closure's lifetimes.
-fn bolt(add: impl Fn(&mut TopologyBuilder) -> BoltDeclarer<'_>) -> impl Add {
+pub fn bolt(add: impl Fn(&mut TopologyBuilder) -> BoltDeclarer<'_>) -> impl Add {
     add
 }
 
 impl Story {
-    fn new(add: impl Add) -> Self {
+    pub fn new(add: impl Add) -> Self {
         let queues = Default::default();
         Self { running: TopologyHarness::new(Self::topology(&queues, add)), queues }
     }
@@ -75,19 +75,19 @@ impl Story {
         topology
     }
 
-    fn update(&mut self, add: impl Add) {
+    pub fn update(&mut self, add: impl Add) {
         self.running.replace(Self::topology(&self.queues, add));
     }
 
     /// Gives a spout rows, and lets a tenth of a second pass.
-    fn send(&mut self, spout: usize, rows: serde_json::Value) -> Vec<String> {
+    pub fn send(&mut self, spout: usize, rows: serde_json::Value) -> Vec<String> {
         let rows: Vec<Option<Vec<Value>>> = serde_json::from_value(rows).unwrap();
         self.queues[spout].rows.lock().unwrap().extend(rows);
         self.wait(100)
     }
 
     /// What the bolt emits meanwhile, with times in 1970's first minute cut to their seconds.
-    fn wait(&mut self, ms: u64) -> Vec<String> {
+    pub fn wait(&mut self, ms: u64) -> Vec<String> {
         self.running.advance(Duration::from_millis(ms));
         let emitted = self.running.drain("subject").into_iter().map(|tuple| {
             let stream = tuple.stream().replace("default", "");
@@ -97,7 +97,7 @@ impl Story {
     }
 }
 
-const NOTHING: [&str; 0] = [];
+pub const NOTHING: [&str; 0] = [];
 
 #[test]
 fn a_late_tuple_is_acked_once_counted_and_sent_to_its_own_stream() {
@@ -395,4 +395,95 @@ fn a_resumed_run_empties_a_session_that_it_swallows() {
     assert_eq!(story.send(0, json!([["k", 0, 0], ["k", 3000, 0], null])).len(), 2);
     story.update(sessions());
     assert_eq!(story.send(0, json!([["k", 1500, 0], null])), ["[k,03Z,05Z,0]", "[k,00Z,05Z,3]"]);
+}
+
+/// Sums `x` in the order of arrival, as the digits of a number, and counts its merges.
+struct Digits(Arc<AtomicU64>);
+
+const PRIME: i64 = 1_000_003;
+
+/// The number that some digits make, and ten to the power of how many they are.
+fn digits(of: impl Iterator<Item = i64>) -> (i64, i64) {
+    of.fold((0, 1), |(number, power), digit| ((number * 10 + digit) % PRIME, power * 10 % PRIME))
+}
+
+impl Aggregate for Digits {
+    type State = Option<(i64, i64)>;
+
+    fn add(&self, state: &mut Self::State, row: Row<'_>) -> Result<()> {
+        let (number, power) = state.unwrap_or((0, 1));
+        *state = Some(((number * 10 + row.get::<i64>("x")?) % PRIME, power * 10 % PRIME));
+        Ok(())
+    }
+
+    fn merge(&self, state: &mut Self::State, other: &Self::State) {
+        self.0.fetch_add(1, Relaxed);
+        let [(number, power), (later, shift)] = [*state, *other].map(|it| it.unwrap_or((0, 1)));
+        *state = Some(((number * shift + later) % PRIME, power * shift % PRIME));
+    }
+
+    fn is_ordered(&self) -> bool {
+        true
+    }
+
+    fn result(&self, state: &Self::State) -> Vec<Value> {
+        vec![state.map_or(0, |(number, _)| number).into()]
+    }
+}
+
+#[test]
+fn a_row_of_a_sliding_window_takes_a_few_merges_however_long_the_window_is() {
+    const TUPLES: usize = 2500;
+    let mut random = fastrand::Rng::with_seed(1);
+    let values: Vec<i64> = (0..TUPLES).map(|_| random.i64(0..10)).collect();
+    let millis = |count| Duration::from_millis(count as u64);
+    for (size, by_time) in [(20, false), (1000, false), (20, true), (1000, true)] {
+        let merges = Arc::new(AtomicU64::new(0));
+        let mut story = Story::new(bolt(|topology| {
+            let windows = match by_time {
+                true => Windows::sliding(millis(size), millis(1)).by_event_time("at"),
+                false => Windows::sliding_count(size as u64, 1),
+            };
+            let bolt = topology.window("subject", windows, Digits(merges.clone()));
+            bolt.outputs(
+                if by_time { &["key", "start", "end", "n"][..] } else { &["key", "n"] }.to_vec(),
+            )
+        }));
+        let tuples: Vec<_> = values.iter().zip(0..).map(|(x, at)| json!(["k", at, x])).collect();
+        let mut rows = Vec::new();
+        for (part, tuples) in tuples.chunks(300).enumerate() {
+            rows.extend(story.send(0, json!(tuples)));
+            if part == 4 {
+                story.running.checkpoint();
+                story.running.roll_back();
+            }
+        }
+        rows.extend(story.send(0, json!([null])));
+        assert_eq!(rows.len(), if by_time { TUPLES + size - 1 } else { TUPLES });
+        for (row, end) in rows.iter().zip(1usize..) {
+            let (expected, _) =
+                digits(values[end.saturating_sub(size)..end.min(TUPLES)].iter().copied());
+            assert!(row.ends_with(&format!(",{expected}]")), "{row} ends at {end}, of {size}");
+        }
+        let merges = merges.load(Relaxed) as usize;
+        assert!(merges <= 5 * rows.len(), "{merges} merges for {} rows of {size}", rows.len());
+    }
+}
+
+#[test]
+fn a_straggler_shows_in_the_later_rows_of_a_long_sliding_window() {
+    let mut story = Story::new(counts(json!({ "size": 20, "slide": 1 })));
+    assert_eq!(story.send(0, json!([["k", 500, 0], ["k", 1500, 0], ["k", 2500, 0]])).len(), 2);
+    assert!(story.send(0, json!([["k", 600, 0]]))[0].starts_with("__late"));
+    assert!(story.send(0, json!([["k", 3500, 0]]))[0].ends_with(",03Z,4]"));
+}
+
+#[test]
+fn first_and_last_go_by_event_time_and_else_by_arrival() {
+    let aggregates = json!({ "a": "first(x)", "b": "last(x)", "c": "last2(x)" });
+    let rows = json!([["k", 300, 3], ["k", 100, 1], ["k", 400, null], ["k", 200, 2], null]);
+    let timed = json!({ "by": ["key"], "time": "at", "size": 1, "aggregates": aggregates });
+    assert_eq!(Story::new(window(timed)).send(0, rows.clone()), ["[k,00Z,01Z,1,3,[2,3]]"]);
+    let counted = json!({ "by": ["key"], "count": 4, "aggregates": aggregates });
+    assert_eq!(Story::new(window(counted)).send(0, rows), ["[k,3,2,[1,2]]"]);
 }

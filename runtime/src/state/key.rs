@@ -7,6 +7,7 @@ use std::ops::{Deref, Range};
 use smallvec::SmallVec;
 
 use crate::engine::plan::{Component, Plan, Stream};
+use crate::value::path::FieldPath;
 use crate::value::{encoding, key};
 use crate::{Error, OwnedTuple, Result, ToValue, Tuple, Value, ValueRef};
 
@@ -183,20 +184,18 @@ impl Lookahead {
 #[derive(Debug)]
 struct Rule {
     stream: u32,
-    key: Vec<usize>,
+    key: Vec<FieldPath>,
     /// The fields that give the key group, if they are not those of the key.
-    grouped_by: Option<Vec<usize>>,
+    grouped_by: Option<Vec<FieldPath>>,
 }
 
 impl Keys {
     pub(crate) fn new(plan: &Plan, bolt: &Component) -> Self {
         let rules = bolt.spec.inputs.iter().zip(&bolt.inputs).filter_map(|(input, &stream)| {
             let fields = &plan.streams[stream as usize].fields;
-            let positions = |names: &[String]| -> Option<Vec<_>> {
-                names.iter().map(|name| fields.iter().position(|field| field == name)).collect()
-            };
-            let key = positions(bolt.spec.key_fields(input))?;
-            let grouped_by = positions(bolt.spec.group_fields(input)).filter(|by| *by != key);
+            let key = FieldPath::find_all(fields, bolt.spec.key_fields(input))?;
+            let grouped_by = FieldPath::find_all(fields, bolt.spec.group_fields(input));
+            let grouped_by = grouped_by.filter(|by| *by != key);
             Some(Rule { stream, key, grouped_by })
         });
         Self { rules: rules.collect(), groups: plan.key_groups, ..Self::default() }
@@ -241,11 +240,13 @@ impl Keys {
         let Some(rule) = self.rules.iter().find(|rule| rule.stream == stream.id) else {
             return Err(keyless(stream));
         };
-        let spread = rule.grouped_by.as_ref().map(|positions| {
-            let values = positions.iter().map(|&at| -> ValueRef<'_> { value(at) });
+        rule.key.iter().try_for_each(|path| path.check(&value))?;
+        let spread = rule.grouped_by.as_ref().map(|paths| {
+            let values = paths.iter().map(|path| -> ValueRef<'_> { path.read(&value) });
             encoding::key_hash(key::identity(values, &mut self.buffer))
         });
-        let bytes = key::with_types(rule.key.iter().map(|&at| value(at)), &mut self.buffer);
+        let bytes =
+            key::with_types(rule.key.iter().map(|path| path.read(&value)), &mut self.buffer);
         let hash = encoding::key_hash(key::identity_of(bytes));
         Ok(Located { bytes, hash, group: encoding::key_group(spread.unwrap_or(hash), self.groups) })
     }

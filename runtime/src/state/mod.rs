@@ -24,7 +24,7 @@ pub(crate) mod task;
 mod tests;
 pub(crate) mod timers;
 mod view;
-mod weight;
+pub(crate) mod weight;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

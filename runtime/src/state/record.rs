@@ -9,6 +9,7 @@ use super::sorted::format::{HEAD_BYTES, head_of, put_varint, take_varint};
 use super::sorted::{RunWriter, Runs, malformed};
 use crate::error::guarded;
 use crate::value::encoding;
+use crate::value::store::store_serde;
 use crate::{Error, Result, Timestamp, Value};
 
 /// A head is a key's group, and then this many bits of its hash.
@@ -179,7 +180,7 @@ impl Flush {
         self.payload.clear();
         Payload { types, written_ms: self.expiry.stamp(written_ms), value: &[] }
             .write(&mut self.payload);
-        match guarded(|| encoding::store(&Value::from_serde(value)?, &mut self.payload)) {
+        match guarded(|| store_serde(value, &mut self.payload)) {
             Ok(()) if self.key.len() + self.payload.len() > MAX_RECORD_BYTES => {
                 let limit = MAX_RECORD_BYTES >> 20;
                 let why = format_args!("one value is over {limit} MiB: keep it in a map or a list");

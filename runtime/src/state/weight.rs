@@ -6,6 +6,8 @@ use serde::Serialize;
 use serde::de::value::Error;
 use serde::ser::{self, Serializer};
 
+use crate::value::ser::{INLINE, TIMESTAMP};
+
 /// What the allocator adds to an allocation.
 pub(super) const ALLOCATION: usize = 16;
 /// The inline size of a string, list or map.
@@ -16,7 +18,7 @@ const ITEM: usize = 32;
 const TREE_NODE: usize = 512;
 
 #[inline]
-pub(super) fn heap_weight<T: Serialize>(value: &T) -> usize {
+pub(crate) fn heap_weight<T: Serialize>(value: &T) -> usize {
     if std::mem::needs_drop::<T>() { weigh(value).heap } else { 0 }
 }
 
@@ -117,7 +119,16 @@ impl Serializer for &mut Weight {
         value.serialize(self)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, it: &T) -> Result<(), Error> {
+    #[inline]
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        name: Name,
+        it: &T,
+    ) -> Result<(), Error> {
+        if name == INLINE || name == TIMESTAMP {
+            self.inline += ITEM;
+            return Ok(());
+        }
         it.serialize(self)
     }
 

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::{DecimalRef, Nested, NestedForm, Timestamp, ToValue, Value, ValueRef};
 
 /// How deep lists and maps may nest, which bounds every recursion over a peer's bytes.
@@ -63,24 +65,25 @@ pub(crate) fn store_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 
 /// At least the length that [`write`] gives, or `None` if it nests too deep.
 pub(crate) fn encoded_len(nested: Nested<'_>) -> Option<usize> {
-    fn len(value: &Value, depth: usize) -> Option<usize> {
-        let inner = |value| len(value, depth.checked_sub(1)?);
-        let content = match value {
-            Value::Decimal(decimal) => decimal.as_str().len(),
-            Value::String(text) => text.len(),
-            Value::Bytes(bytes) => bytes.len(),
-            Value::List(items) => items.iter().map(inner).sum::<Option<usize>>()?,
-            Value::Map(entries) => (entries.iter())
-                .map(|(key, value)| Some(4 + key.len() + inner(value)?))
-                .sum::<Option<usize>>()?,
-            _ => 4,
-        };
-        Some(5 + content)
-    }
     match nested.0 {
-        NestedForm::Owned(value) => len(value, MAX_DEPTH),
+        NestedForm::Owned(value) => owned_len(value, MAX_DEPTH),
         NestedForm::Encoded(bytes) => Some(bytes.len()),
     }
+}
+
+fn owned_len(value: &Value, depth: usize) -> Option<usize> {
+    let inner = |value| owned_len(value, depth.checked_sub(1)?);
+    let content = match value {
+        Value::Decimal(decimal) => decimal.as_str().len(),
+        Value::String(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        Value::List(items) => items.iter().map(inner).sum::<Option<usize>>()?,
+        Value::Map(entries) => (entries.iter())
+            .map(|(key, value)| Some(4 + key.len() + inner(value)?))
+            .sum::<Option<usize>>()?,
+        _ => 4,
+    };
+    Some(5 + content)
 }
 
 pub(crate) fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
@@ -143,9 +146,41 @@ pub fn entry<'a>(map: ValueRef<'a>, key: &str) -> Option<Option<ValueRef<'a>>> {
         if reader.sized()? == key.as_bytes() {
             return reader.borrowed().map(Some);
         }
-        reader.skip()?;
+        reader.skip(MAX_DEPTH)?;
     }
     Some(None)
+}
+
+/// Whether a value's lists and maps nest at most so deep.
+#[inline]
+pub fn nests_within(value: ValueRef<'_>, depth: usize) -> bool {
+    match value {
+        ValueRef::Nested(Nested(NestedForm::Owned(value))) => owned_len(value, depth).is_some(),
+        ValueRef::Nested(Nested(NestedForm::Encoded(bytes))) => Reader(bytes).skip(depth).is_some(),
+        _ => true,
+    }
+}
+
+/// A stored hash of a value's type and content, which goes on from `seed`.
+#[inline]
+pub fn fingerprint(value: ValueRef<'_>, seed: u64) -> u64 {
+    let hash = |tag: u8, bytes: &[u8]| xxh3_64_with_seed(bytes, seed ^ u64::from(tag));
+    match value {
+        ValueRef::Null => hash(tag::NULL, &[]),
+        ValueRef::Bool(value) => hash(tag::BOOL, &[value.into()]),
+        ValueRef::Int(value) => hash(tag::INT, &value.to_le_bytes()),
+        ValueRef::Float(value) => hash(tag::FLOAT, &value.to_le_bytes()),
+        ValueRef::Decimal(value) => hash(tag::DECIMAL, value.text().as_bytes()),
+        ValueRef::Timestamp(value) => hash(tag::TIMESTAMP, &value.unix_micros().to_le_bytes()),
+        ValueRef::String(text) => hash(tag::STRING, text.as_bytes()),
+        ValueRef::Bytes(bytes) => hash(tag::BYTES, bytes),
+        ValueRef::Nested(Nested(NestedForm::Encoded(bytes))) => hash(tag::LIST, bytes),
+        ValueRef::Nested(_) => {
+            let mut bytes = Vec::new();
+            write(value, &mut bytes);
+            hash(tag::LIST, &bytes)
+        }
+    }
 }
 
 pub(crate) struct Reader<'a>(pub &'a [u8]);
@@ -196,20 +231,21 @@ impl<'a> Reader<'a> {
             tag::BYTES => ValueRef::Bytes(self.sized()?),
             _ => {
                 self.0 = start;
-                self.skip()?;
+                self.skip(MAX_DEPTH)?;
                 ValueRef::Nested(Nested(NestedForm::Encoded(&start[..start.len() - self.0.len()])))
             }
         })
     }
 
-    /// Passes over a value, in bytes that [`decode`] accepts.
-    fn skip(&mut self) -> Option<()> {
+    /// Passes over a value, in bytes that [`decode`] accepts, unless it nests deeper than `depth`.
+    fn skip(&mut self, depth: usize) -> Option<()> {
         match self.array::<1>()?[0] {
             tag::NULL => Some(()),
             tag::BOOL => self.array::<1>().map(drop),
             tag::INT | tag::FLOAT | tag::TIMESTAMP => self.array::<8>().map(drop),
-            tag::LIST => (0..self.count()?).try_for_each(|_| self.skip()),
-            tag::MAP => (0..self.count()?).try_for_each(|_| self.sized().and_then(|_| self.skip())),
+            tag::LIST => (0..self.count()?).try_for_each(|_| self.skip(depth.checked_sub(1)?)),
+            tag::MAP => (0..self.count()?)
+                .try_for_each(|_| self.sized().and_then(|_| self.skip(depth.checked_sub(1)?))),
             _ => self.sized().map(drop),
         }
     }

@@ -8,9 +8,11 @@ mod fixed;
 mod json;
 pub(crate) mod key;
 mod number;
+pub(crate) mod path;
 pub mod rule;
-mod ser;
+pub(crate) mod ser;
 mod shapes;
+pub(crate) mod store;
 mod timestamp;
 
 use std::borrow::Cow;

@@ -7,10 +7,13 @@ use bigdecimal::BigDecimal;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::fixed::Fixed;
+use super::ser::{AsText, INLINE};
 use super::{Decimal, Value, ValueRef};
 
 /// Digits on either side of the point. Every float fits, and no term can make a sum huge.
 const MAX_DIGITS: i64 = 400;
+/// Room to spell any 128 bits with a sign, a zero and a point.
+const SMALL_TEXT_BYTES: usize = 48;
 
 /// An exact number. A sum has as many decimals as its term with the most.
 #[derive(Debug, Clone)]
@@ -152,9 +155,17 @@ impl Exact {
         {
             return Value::Int(integer);
         }
+        if form == Form::Float {
+            return Value::Float(self.to_f64());
+        }
+        if let Self::Small(digits, scale) = *self
+            && let Some(decimal) =
+                (Fixed { digits, scale }).to_value(&mut &mut [0; SMALL_TEXT_BYTES][..])
+        {
+            return decimal.into();
+        }
         let text = self.to_string();
         match (form, text.parse()) {
-            (Form::Float, _) => Value::Float(self.to_f64()),
             (Form::Int, Ok(integer)) => Value::Int(integer),
             _ => text.parse::<Decimal>().map_or(Value::Null, Value::Decimal),
         }
@@ -163,6 +174,11 @@ impl Exact {
 
 impl fmt::Display for Exact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Small(digits, scale) = *self
+            && let Some(text) = (Fixed { digits, scale }).spell(&mut &mut [0; SMALL_TEXT_BYTES][..])
+        {
+            return f.write_str(text);
+        }
         let (digits, scale) = match self {
             Self::Small(digits, scale) => (digits.to_string(), *scale as usize),
             Self::Big(big) => {
@@ -182,7 +198,10 @@ impl fmt::Display for Exact {
 
 impl Serialize for Exact {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
+        match self {
+            Self::Small(..) => to.serialize_newtype_struct(INLINE, &AsText(self)),
+            Self::Big(_) => to.collect_str(self),
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-pub use super::encoding::entry;
+pub use super::encoding::{entry, fingerprint, nests_within};
 pub use super::fixed::Fixed;
 pub use super::number::{Exact, Form};
 pub use super::shapes::marks_missing;
@@ -98,6 +98,16 @@ pub fn number(value: ValueRef<'_>) -> Result<(Exact, Form), String> {
 #[inline]
 pub fn identity<'a>(value: ValueRef<'a>, buffer: &'a mut Vec<u8>) -> &'a [u8] {
     key::identity([value].into_iter(), buffer)
+}
+
+/// Lends a value's [`identity`]. That of text or of an integer needs no allocation.
+#[inline]
+pub fn with_identity<R>(value: ValueRef<'_>, read: impl FnOnce(&[u8]) -> R) -> R {
+    match value {
+        ValueRef::Int(number) => read(itoa::Buffer::new().format(number).as_bytes()),
+        ValueRef::String(text) => read(key::identity_of_text(text)),
+        _ => read(identity(value, &mut Vec::new())),
+    }
 }
 
 /// One side of a comparison.

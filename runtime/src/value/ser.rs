@@ -10,7 +10,20 @@ use crate::{Error, Result};
 
 // serde has neither type. Other formats see text, and ours knows it by these names.
 pub(super) const DECIMAL: &str = "$storm::Decimal";
-pub(super) const TIMESTAMP: &str = "$storm::Timestamp";
+pub(crate) const TIMESTAMP: &str = "$storm::Timestamp";
+/// Wraps the text of a value that holds no heap memory, so that weighing it need not spell it.
+pub(crate) const INLINE: &str = "$storm::Inline";
+/// Wraps a cache inside of a state. It is weighed, and stored as null.
+pub(crate) const TRANSIENT: &str = "$storm::Transient";
+
+/// Serializes a value as the text that it displays as.
+pub(super) struct AsText<'a, T>(pub &'a T);
+
+impl<T: std::fmt::Display> Serialize for AsText<'_, T> {
+    fn serialize<S: ser::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self.0)
+    }
+}
 
 impl Value {
     /// Converts any serde type, shaped as JSON would shape it but keeping bytes, decimals and
@@ -28,7 +41,7 @@ impl Serialize for Decimal {
 
 impl Serialize for Timestamp {
     fn serialize<S: ser::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_newtype_struct(TIMESTAMP, &self.to_string())
+        serializer.serialize_newtype_struct(TIMESTAMP, &AsText(self))
     }
 }
 
@@ -132,6 +145,9 @@ impl ser::Serializer for Builder {
         name: &'static str,
         value: &T,
     ) -> Built {
+        if name == TRANSIENT {
+            return Ok(Value::Null);
+        }
         match (name, value.serialize(self)?) {
             (DECIMAL, Value::String(text)) => text.parse().map(Value::Decimal),
             (TIMESTAMP, Value::String(text)) => text.parse().map(Value::Timestamp),
@@ -197,20 +213,25 @@ macro_rules! structs {
 }
 structs!(SerializeStruct SerializeStructVariant);
 
+/// The text that stands for a map's key.
+pub(super) fn key_text<T: Serialize + ?Sized>(key: &T) -> Built<String> {
+    match key.serialize(Builder)? {
+        Value::String(text) => Ok(text),
+        Value::Timestamp(instant) => Ok(instant.to_string()),
+        scalar @ (Value::Bool(_) | Value::Int(_) | Value::Decimal(_)) => Ok(scalar.to_string()),
+        other => {
+            let expected = "a map's key must be text, an integer or a boolean";
+            Err(SerdeError::custom(format_args!("{expected}, not {other}")))
+        }
+    }
+}
+
 impl ser::SerializeMap for Parts {
     type Ok = Value;
     type Error = SerdeError;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Built<()> {
-        self.key = match key.serialize(Builder)? {
-            Value::String(text) => text,
-            Value::Timestamp(instant) => instant.to_string(),
-            scalar @ (Value::Bool(_) | Value::Int(_) | Value::Decimal(_)) => scalar.to_string(),
-            other => {
-                let expected = "a map's key must be text, an integer or a boolean";
-                return Err(SerdeError::custom(format_args!("{expected}, not {other}")));
-            }
-        };
+        self.key = key_text(key)?;
         Ok(())
     }
 

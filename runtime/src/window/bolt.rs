@@ -1,4 +1,4 @@
-//! Drives each key's [`Panes`] from tuples, partial aggregates, timers and ticks.
+//! Drives each key's [`KeyWindows`] from tuples, partial aggregates, timers and ticks.
 //!
 //! A key with panes of time always has a timer at or before the next thing that it has to do. One
 //! that fires early only sets the next, so a session that grows costs no timer for each tuple.
@@ -10,15 +10,17 @@ use smallvec::SmallVec;
 use storm_topology::spec::DEFAULT_STREAM;
 
 use super::items::{self, Store};
-use super::panes::{Added, Arrival, Horizon, Missed, Panes, Peeked, Window};
+use super::key_windows::{Horizon, KeyWindows, Missed, Window};
+use super::outcome::{Outcome, Peeked};
+use super::panes::{Added, Arrival};
 use super::policy::Policy;
 use super::session_starts::SessionStarts;
 use super::shape::Basis;
 use super::{Aggregate, Late, Plan};
 use crate::spill::{ChangedKeys, KeyQueue, PagedState, Queued, Ties, each_key};
 use crate::{
-    AsKey, Bolt, Collector, Context, Emit, Entries, Keeps, Key, Result, Row, State, Timer,
-    Timestamp, Tuple, Value,
+    AsKey, Bolt, Collector, Context, Entries, Keeps, Key, Result, Row, State, Timer, Timestamp,
+    Tuple, Value,
 };
 
 const CHANGED: &str = "__windows.changed";
@@ -69,7 +71,7 @@ impl Showing {
     /// The end of a key's next window to show, as a position and as an instant.
     fn next<A: Aggregate>(
         &mut self,
-        panes: &Panes<A::State>,
+        panes: &KeyWindows<A::State>,
         after: Option<i64>,
         store: &mut Store<'_, A::State>,
     ) -> Result<Option<(i64, i64)>> {
@@ -87,9 +89,9 @@ impl Showing {
 }
 
 impl<A: Aggregate> Windowed<A> {
-    const PANES: State<Panes<A::State>> = Self::PAGED.heads;
-    const PAGED: PagedState<Panes<A::State>> = PagedState::new(
-        State::new("windows").version(A::VERSION).merge(Panes::unite),
+    const PANES: State<KeyWindows<A::State>> = Self::PAGED.heads;
+    const PAGED: PagedState<KeyWindows<A::State>> = PagedState::new(
+        State::new("windows").version(A::VERSION).merge(KeyWindows::unite),
         "__windows.pages",
     );
 
@@ -119,9 +121,9 @@ impl<A: Aggregate> Windowed<A> {
         &mut self,
         key: &impl AsKey,
         out: &mut Collector,
-        mut change: impl FnMut(&mut Option<Panes<A::State>>, &mut Store<'_, A::State>) -> Result<R>,
+        mut change: impl FnMut(&mut Option<KeyWindows<A::State>>, &mut Store<'_, A::State>) -> Result<R>,
     ) -> Result<R> {
-        let first_start = |slot: &Option<Panes<A::State>>, store: &mut Store<'_, A::State>| {
+        let first_start = |slot: &Option<KeyWindows<A::State>>, store: &mut Store<'_, A::State>| {
             slot.as_ref().map_or(Ok(None), |panes| panes.first_start(store))
         };
         Self::PAGED.change(key, out, |slot, store| {
@@ -143,7 +145,7 @@ impl<A: Aggregate> Windowed<A> {
     }
 
     fn merge_adopted(&mut self, key: &impl AsKey, out: &mut Collector) -> Result<()> {
-        if out.state(Self::PANES).read(key, Panes::has_adopted)? != Some(true) {
+        if out.state(Self::PANES).read(key, KeyWindows::has_adopted)? != Some(true) {
             return Ok(());
         }
         let plan = self.plan.clone();
@@ -163,15 +165,16 @@ impl<A: Aggregate> Windowed<A> {
     ) -> Result<Missed> {
         let plan = self.plan.clone();
         let policy = self.policy;
-        if out.state(Self::PANES).read(key, |panes| !plan.fits(panes))? == Some(true) {
-            self.fire(&out.key(key)?, Horizon::END, out)?;
+        match out.state(Self::PANES).read(key, |panes| (plan.fits(panes), panes.has_adopted()))? {
+            Some((false, _)) => self.fire(&out.key(key)?, Horizon::END, out)?,
+            Some((true, true)) => self.merge_adopted(key, out)?,
+            _ => {}
         }
-        self.merge_adopted(key, out)?;
         let basis = plan.windows.shape.basis;
         let horizon = self.horizon(out.watermark().filter(|_| basis == Basis::Event), out);
         let now = out.wall_time().unix_micros();
         let (at, placed) = self.change(key, out, |slot, store| {
-            let fresh = || Panes::new(plan.windows.shape, plan.zone.clone(), horizon);
+            let fresh = || KeyWindows::new(plan.windows.shape, plan.zone.clone(), horizon);
             let panes = slot.get_or_insert_with(fresh);
             let at = match basis {
                 Basis::Event => None,
@@ -223,33 +226,17 @@ impl<A: Aggregate> Windowed<A> {
         }
     }
 
-    fn emit(&self, key: &Key, row: &Window<A::State>, out: &mut Collector) {
-        let mut values = key.values();
-        if self.plan.windows.shape.basis != Basis::Count {
-            values.extend([row.start, row.end].map(|at| Timestamp::nearest(at).into()));
+    fn emit(&self, key: &Key, row: &Window<Outcome>, out: &mut Collector) {
+        match self.plan.windows.shape.basis {
+            Basis::Count => row.content.emit(key, &[], out),
+            Basis::Clock | Basis::Event => row.content.emit(key, &[row.start, row.end], out),
         }
-        values.extend(self.plan.aggregate.result(&row.state));
-        // A row stems from many records, and not from the input that fires it.
-        let position = out.outbox.channels.replace_position(Default::default());
-        if let Err(cause) = self.plan.aggregate.check(&row.state) {
-            out.reject(Value::Map([("row".into(), values.clone().into())].into()), cause);
-        }
-        // A replay of the input would not bring the window back. A rollback does.
-        out.emit_with(Emit::default().unanchored(), values);
-        out.outbox.channels.set_position(position.as_ref());
     }
 
     /// A window's bounds, how many tuples it has, and the results that it would emit now.
     fn describe_window(&self, window: Window<Peeked<A::State>>) -> Value {
-        let Window { start, end, state: Peeked { tuples, merged } } = window;
-        let results = merged.map(|state| {
-            let values = self.plan.aggregate.result(&state);
-            let names = self.outputs.iter().rev().cloned();
-            Value::Map(names.zip(values.into_iter().rev()).collect())
-        });
-        let results = results.unwrap_or_else(|| "too large to show".into());
-        let mut shown =
-            BTreeMap::from([("tuples".into(), tuples.into()), ("results".into(), results)]);
+        let Window { start, end, content } = window;
+        let mut shown = content.describe(&self.plan.aggregate, &self.outputs);
         if self.plan.windows.shape.basis != Basis::Count {
             shown.insert("window_start".into(), Timestamp::nearest(start).into());
             shown.insert("window_end".into(), Timestamp::nearest(end).into());
@@ -266,7 +253,7 @@ impl<A: Aggregate> Windowed<A> {
     ) -> Result<()> {
         let key = out.key(key)?;
         // With no watermark, no timer brings out the corrections that are owed.
-        if out.state(Self::PANES).read(&key, Panes::owes)? == Some(true) {
+        if out.state(Self::PANES).read(&key, KeyWindows::owes)? == Some(true) {
             self.fire(&key, Horizon::NONE, out)?;
         }
         let first =
@@ -319,7 +306,7 @@ impl<A: Aggregate> Windowed<A> {
 
 /// Adds tuples to a key's panes, unless they are too late for all of their windows.
 fn offer<A: Aggregate>(
-    panes: &mut Panes<A::State>,
+    panes: &mut KeyWindows<A::State>,
     arrival: Arrival,
     horizon: Horizon,
     policy: Policy,
@@ -388,7 +375,7 @@ impl<A: Aggregate> Bolt for Windowed<A> {
         };
         let time = time.unwrap_or(out.wall_time().unix_micros());
         let at = plan.zone.position(&plan.windows.shape, time);
-        let arrival = Arrival { first: at, last: at, tuples: 1 };
+        let arrival = Arrival::one(at);
         // Most tuples go to their key's newest pane or start the next, and change nothing else.
         if is_on_time
             && let Some(Some(added)) = out.state(Self::PANES).edit(input, |panes| {
@@ -412,8 +399,8 @@ impl<A: Aggregate> Bolt for Windowed<A> {
 
     fn merge(&mut self, key: &Key, partial: Value, out: &mut Collector) -> Result<()> {
         let plan = self.plan.clone();
-        let panes = partial.to_serde::<Option<Panes<A::State>>>()?;
-        for pane in panes.into_iter().flat_map(Panes::into_panes) {
+        let panes = partial.to_serde::<Option<KeyWindows<A::State>>>()?;
+        for pane in panes.into_iter().flat_map(KeyWindows::into_panes) {
             let arrival = Arrival { first: pane.start, last: pane.last, tuples: pane.tuples };
             let missed = self.place(key, arrival, out, |state| {
                 plan.aggregate.merge(state, &pane.state);
@@ -511,7 +498,7 @@ impl<A: Aggregate> Bolt for Windowed<A> {
         }
         // What is kept can be corrected, or known to be late, if the topology is resumed.
         let may_correct = self.policy.may_correct;
-        let is_kept = |panes: &Panes<A::State>| match panes.shape.basis {
+        let is_kept = |panes: &KeyWindows<A::State>| match panes.shape.basis {
             Basis::Event => true,
             Basis::Clock => may_correct,
             Basis::Count => false,

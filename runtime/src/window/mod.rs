@@ -39,12 +39,16 @@
 mod bolt;
 mod combine;
 mod items;
+mod key_windows;
 mod late;
+mod outcome;
 mod pane;
 mod panes;
 mod policy;
+pub(crate) mod running;
 mod session_starts;
 mod shape;
+mod sliding;
 pub(crate) mod spelling;
 
 use std::sync::Arc;
@@ -54,20 +58,22 @@ use storm_topology::spec::Corrections;
 
 use self::bolt::Windowed;
 use self::combine::PreAggregate;
+use self::key_windows::KeyWindows;
 pub use self::late::Late;
-use self::panes::Panes;
 use self::shape::{Basis, Shape, Zone};
+use crate::row::Column;
 use crate::{BoltDeclarer, Error, Result, Row, StateValue, Timestamp, TopologyBuilder, Value};
 
 /// The longest window, which keeps all arithmetic on times far from overflow.
 const MAX_SIZE: Duration = Duration::from_secs(3660 * 24 * 3600);
 const MAX_COUNT: u64 = 1 << 40;
-/// Each result of a sliding window merges this many pieces at most.
+/// A sliding window has this many pieces at most.
 const MAX_PANES: i64 = 100_000;
 
 /// What a window computes, a tuple at a time.
 ///
 /// Tuples are added to several states, in several executors, which are then merged in any order.
+/// A row of a sliding window takes a few merges, however long the window is, while its state is small.
 ///
 /// A state is held in memory whole, and rewritten whole by a checkpoint. One that grows with its
 /// tuples should also have [`size`](Self::size), [`split`](Self::split) and [`fold`](Self::fold).
@@ -122,6 +128,12 @@ pub trait Aggregate: Send + Sync + 'static {
 
     /// Adds all the tuples that `other` stands for.
     fn merge(&self, state: &mut Self::State, other: &Self::State);
+
+    /// Whether the result depends on the order in which tuples arrive. Senders then add none, and the
+    /// `other` of a [`merge`](Self::merge) stands for the later part of a window.
+    fn is_ordered(&self) -> bool {
+        false
+    }
 
     /// The last values of a window's output.
     fn result(&self, state: &Self::State) -> Vec<Value>;
@@ -272,6 +284,7 @@ fn micros(span: Duration) -> i64 {
 struct Plan<A> {
     windows: Windows,
     zone: Zone,
+    time: Option<Column>,
     aggregate: A,
 }
 
@@ -279,10 +292,11 @@ impl<A: Aggregate> Plan<A> {
     /// A tuple's event time, if the windows go by one.
     #[inline]
     fn time_of(&self, row: Row<'_>) -> Result<Option<i64>> {
-        let Some(field) = &self.windows.time else { return Ok(None) };
-        let at = row.time(field)?.unix_micros();
+        let Some(column) = &self.time else { return Ok(None) };
+        let at = column.time(row)?.unix_micros();
         let size = self.windows.shape.size;
         if Timestamp::from_unix_micros(if at < 0 { at - size } else { at + size }).is_none() {
+            let field = column.name();
             return Err(Error::reject(format_args!("the time in {field:?} is out of range")));
         }
         Ok(Some(at))
@@ -290,7 +304,7 @@ impl<A: Aggregate> Plan<A> {
 
     /// Whether a key's panes are cut as these windows are. Release 0.1.0 let an update change that.
     #[inline]
-    fn fits(&self, panes: &Panes<A::State>) -> bool {
+    fn fits(&self, panes: &KeyWindows<A::State>) -> bool {
         panes.shape == self.windows.shape && panes.zone == self.zone
     }
 }
@@ -308,10 +322,11 @@ impl TopologyBuilder {
     ) -> BoltDeclarer<'_> {
         let basis = windows.shape.basis;
         let options = windows.defining_options();
-        let combines = basis != Basis::Count && windows.check().is_ok();
+        let combines = basis != Basis::Count && !aggregate.is_ordered() && windows.check().is_ok();
         // A zone that is not known keeps the bolt from opening.
         let zone = Zone::try_from(windows.timezone.clone()).unwrap_or_default();
-        let plan = Arc::new(Plan { windows, zone, aggregate });
+        let time = windows.time.as_ref().map(Column::new);
+        let plan = Arc::new(Plan { windows, zone, time, aggregate });
         let shared = plan.clone();
         let mut bolt = self.bolt(id, move || Windowed::new(plan.clone()));
         for (option, value) in options {

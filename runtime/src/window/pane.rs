@@ -1,9 +1,12 @@
 //! The tuples of one key in one stretch of positions.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use crate::StateValue;
-use crate::spill::Item;
+use super::items::Store;
+use crate::spill::{Item, Paged};
+use crate::{Result, StateValue};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Pane<S> {
@@ -48,4 +51,23 @@ impl<S: StateValue> Item for Pane<S> {
     fn position(&self) -> i64 {
         self.start
     }
+}
+
+/// Looks at the panes that start within `starts`, for as long as `goes_on`. Returns whether that was
+/// to the last.
+#[inline]
+pub fn visit<S: StateValue>(
+    panes: &Paged<Pane<S>>,
+    starts: Range<i64>,
+    store: &mut Store<'_, S>,
+    mut goes_on: impl FnMut(&Pane<S>) -> bool,
+) -> Result<bool> {
+    if starts.is_empty() {
+        return Ok(true);
+    }
+    let verdict = |pane: &Pane<S>| match pane.start < starts.end {
+        true => (!goes_on(pane)).then_some(false),
+        false => Some(true),
+    };
+    Ok(panes.find_map(starts.start, store, verdict)?.unwrap_or(true))
 }

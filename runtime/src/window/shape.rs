@@ -6,6 +6,10 @@
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use serde::{Deserialize, Serialize};
 
+use super::pane::Span;
+
+/// Merging this many slides costs about as much as a step of the two stacks.
+const MANY_SLIDES: i64 = 8;
 const SECOND: i64 = 1_000_000;
 const HOUR: i64 = 3600 * SECOND;
 
@@ -39,8 +43,25 @@ impl Shape {
         Self::fixed(basis, gap, 0)
     }
 
+    #[inline]
     pub fn is_session(&self) -> bool {
         self.slide == 0
+    }
+
+    /// Whether windows share so many panes that it pays to keep what they have in common.
+    pub fn overlaps_much(&self) -> bool {
+        !self.is_session() && self.size > MANY_SLIDES * self.slide
+    }
+
+    /// The position after the last that a pane takes.
+    #[inline]
+    pub fn end_of(&self, pane: Span) -> i64 {
+        self.width + if self.is_session() { pane.last } else { pane.start }
+    }
+
+    /// The end of the last window that holds a pane.
+    pub fn last_end_of(&self, pane: Span) -> i64 {
+        if self.is_session() { self.end_of(pane) } else { self.last_end(pane.start) }
     }
 
     /// The end of the first fixed window that holds `at`.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::layout::Layout;
 use crate::problem::{Path, Problem, Problems, list, quote, suggest};
-use crate::spec::{ComponentSpec, Grouping, Input, Role, TopologySpec};
+use crate::spec::{ComponentSpec, Grouping, Input, Role, TopologySpec, find_field};
 
 pub(super) fn check(spec: &TopologySpec, layout: &Layout, problems: &mut Problems) {
     let mut first_subscribers = BTreeMap::new();
@@ -99,12 +99,17 @@ fn check_input(
         return problems.error(path.key("stream"), cause, suggestion);
     };
     let path = path.key("grouping");
+    // A Java bolt's tuples are routed as Storm routes them, which knows no paths.
+    let is_known = |name: &String| match bolt.is_hosted() {
+        true => fields.contains(name),
+        false => find_field(&fields, name).is_some(),
+    };
     let mut seen = BTreeSet::new();
     for (index, field) in input.grouping.fields().iter().enumerate() {
         let path = path.key("fields").index(index);
         if problems.is_full() {
             return;
-        } else if !fields.contains(field) {
+        } else if !is_known(field) {
             let name = quote(field);
             let stream = stream_name(input);
             let cause = format!("{id} groups by unknown field {name} of {stream}");

@@ -3,10 +3,16 @@
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-use storm_runtime::internal::spill::{Head, Item, LIGHT_ITEM_BYTES, Paged, Pages, since};
-use storm_runtime::{Result, Timestamp, Value};
+use storm_runtime::internal::spill::{
+    Head, Item, LIGHT_ITEM_BYTES, Paged, PagedState, Pages, since,
+};
+use storm_runtime::{Result, State, Timestamp, ToValue, Value, ValueRef};
 
 use crate::fields::map;
+use crate::keyed::values::weigh;
+
+pub const WAITING: PagedState<Sides> =
+    PagedState::new(State::new("waiting").merge(Sides::unite), "__waiting.pages");
 
 /// How many rows of each side an operator is shown.
 const DESCRIBED_ROWS: usize = 100;
@@ -71,19 +77,17 @@ impl Item for Kept {
     }
 }
 
-/// About how many bytes of memory a value takes.
-fn weigh(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Bytes(bytes) => bytes.len(),
-            Value::List(items) => items.iter().map(weigh).sum(),
-            Value::Map(entries) => entries.iter().map(|(name, it)| name.len() + weigh(it)).sum(),
-            _ => 0,
-        }
-}
-
 impl Kept {
+    /// A tuple that has had no partner yet.
+    pub fn new(at: i64, values: Vec<Value>) -> Self {
+        Self { at, paired: false, shown_alone: false, values }
+    }
+
+    #[inline]
+    pub fn borrowed(&self) -> impl Iterator<Item = ValueRef<'_>> {
+        self.values.iter().map(Value::to_value_ref)
+    }
+
     /// Whether a left join has yet to emit it.
     pub fn is_unmatched(&self) -> bool {
         !self.paired && !self.shown_alone
@@ -153,9 +157,16 @@ impl Side {
         Ok((rows, beyond.is_some()))
     }
 
+    /// Whether its rows have these fields.
+    #[inline]
+    pub fn has_fields(&self, names: &[u32]) -> bool {
+        self.names == names
+    }
+
     /// Gives its rows these fields, with nulls for those that they lack.
+    #[inline]
     pub fn align(&mut self, names: &[u32], pages: &mut Pages<'_, Kept>) -> Result<()> {
-        if self.names == names {
+        if self.has_fields(names) {
             return Ok(());
         }
         let old = std::mem::replace(&mut self.names, names.into());

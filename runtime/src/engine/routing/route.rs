@@ -4,6 +4,7 @@ use storm_topology::layout::TaskId;
 use storm_topology::spec::Grouping;
 
 use super::java_hash;
+use crate::value::path::FieldPath;
 use crate::value::{encoding, key};
 use crate::{CustomGrouping, Error, Result, Row, ValueRef};
 
@@ -58,15 +59,15 @@ enum Rule {
 }
 
 struct Key {
-    positions: Vec<usize>,
+    paths: Vec<FieldPath>,
     buffer: Vec<u8>,
 }
 
 impl Key {
     #[inline(always)]
     fn hash(&mut self, values: &[ValueRef<'_>]) -> u64 {
-        if let [at] = self.positions[..]
-            && let ValueRef::String(text) = values[at]
+        if let [path] = &self.paths[..]
+            && let ValueRef::String(text) = path.read(|at| values[at])
         {
             return encoding::key_hash(key::identity_of_text(text));
         }
@@ -74,7 +75,7 @@ impl Key {
     }
 
     fn hash_any(&mut self, values: &[ValueRef<'_>]) -> u64 {
-        let grouped = self.positions.iter().map(|&at| values[at]);
+        let grouped = self.paths.iter().map(|path| path.read(|at| values[at]));
         encoding::key_hash(key::identity(grouped, &mut self.buffer))
     }
 }
@@ -102,11 +103,8 @@ impl Route {
         }
         let targets: Vec<_> = targets.into_iter().map(|(target, _)| target).collect();
         let mut random = fastrand::Rng::with_seed(seed);
-        let positions = grouping
-            .fields()
-            .iter()
-            .filter_map(|name| fields.iter().position(|field| field == name));
-        let mut key = Key { positions: positions.collect(), buffer: Vec::new() };
+        let paths = grouping.fields().iter().filter_map(|name| FieldPath::find(fields, name));
+        let mut key = Key { paths: paths.collect(), buffer: Vec::new() };
         let rule = match (grouping, custom) {
             (_, Some(grouping)) => {
                 let tasks = targets.iter().map(|target| target.task()).collect();
@@ -116,7 +114,9 @@ impl Route {
             _ if targets.len() == 1 => Rule::First,
             (Grouping::Global, _) => Rule::First,
             (Grouping::Fields(names), _) if names.is_empty() => Rule::First,
-            (Grouping::Fields(_), _) if hashes_as_java => Rule::JavaFields(key.positions),
+            (Grouping::Fields(_), _) if hashes_as_java => {
+                Rule::JavaFields(key.paths.iter().map(FieldPath::field).collect())
+            }
             (Grouping::Fields(_), _) => {
                 let owner =
                     |group| encoding::owner_of(group, key_groups, targets.len() as u32) as u16;
@@ -130,7 +130,7 @@ impl Route {
             (Grouping::None, _) => Rule::Random(random),
             (Grouping::PartialKey(names), _) => {
                 if names.is_empty() && !fields.is_empty() {
-                    key.positions.push(0);
+                    key.paths.extend(FieldPath::find(fields, &fields[0]));
                 }
                 Rule::PartialKey { key, sent: vec![0; targets.len()] }
             }

@@ -10,6 +10,7 @@ use storm_topology::spec::Grouping;
 
 use super::excerpt::{Excerpt, shorten};
 use crate::engine::plan::{Component, PARTIALS, Plan};
+use crate::value::path::FieldPath;
 use crate::value::{encoding, key};
 use crate::{ToValue, Tuple, ValueRef};
 
@@ -25,8 +26,8 @@ const MIN_SAMPLES_TO_HALVE: u32 = 200;
 
 #[derive(Default)]
 pub(crate) struct HotKeys {
-    /// The positions of each input's key. Empty unless it is grouped by fields.
-    positions: Vec<Vec<usize>>,
+    /// Where each input has its key. Empty unless it is grouped by fields.
+    paths: Vec<Vec<FieldPath>>,
     counters: Vec<Counter>,
     total: f64,
     samples: u32,
@@ -46,12 +47,11 @@ struct Counter {
 
 impl HotKeys {
     pub fn new(plan: &Plan, bolt: &Component) -> Self {
-        let positions = bolt.spec.inputs.iter().zip(&bolt.inputs).map(|(input, &stream)| {
+        let paths = bolt.spec.inputs.iter().zip(&bolt.inputs).map(|(input, &stream)| {
             let Grouping::Fields(names) = &input.grouping else { return Vec::new() };
-            let fields = &plan.stream(stream).fields;
-            names.iter().filter_map(|name| fields.iter().position(|it| it == name)).collect()
+            FieldPath::find_all(&plan.stream(stream).fields, names).unwrap_or_default()
         });
-        Self { positions: positions.collect(), ..Self::default() }
+        Self { paths: paths.collect(), ..Self::default() }
     }
 
     /// Takes a sample that stands for `weight` tuples.
@@ -65,17 +65,18 @@ impl HotKeys {
                 counter.own /= 2.0;
             }
         }
-        let positions = &self.positions[input];
+        let paths = &self.paths[input];
         let is_partial = tuple.stream.id == PARTIALS;
         let folded = if is_partial { tuple.get::<u32>(2).unwrap_or(1) } else { 1 };
         let weight = f64::from(weight) * f64::from(folded);
         self.total += weight;
         self.samples = self.samples.saturating_add(1);
-        if positions.is_empty() {
+        if paths.is_empty() {
             return;
         }
+        let values = || paths.iter().map(|it| it.read(|at| tuple.batch.value(&tuple.slots[at])));
         let key =
-            if is_partial { tuple.get(0) } else { tuple.key_bytes(positions, &mut self.buffer) };
+            if is_partial { tuple.get(0) } else { Ok(key::identity(values(), &mut self.buffer)) };
         let Ok(key) = key else { return };
         let counter =
             counter_of(&mut self.counters, encoding::key_hash(key::identity_of(key)), input);
@@ -85,9 +86,7 @@ impl HotKeys {
         if counter.samples == NAMED_AFTER {
             counter.name = Some(match is_partial {
                 true => name(key::values(key).iter().map(ToValue::to_value_ref).collect()),
-                false => {
-                    name(positions.iter().map(|&at| tuple.batch.value(&tuple.slots[at])).collect())
-                }
+                false => name(values().collect()),
             });
         }
     }

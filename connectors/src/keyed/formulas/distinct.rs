@@ -48,7 +48,7 @@ pub struct Distinct {
 
 impl Distinct {
     pub fn add(&mut self, value: ValueRef<'_>) {
-        self.insert(rule::identity(value, &mut Vec::new()));
+        rule::with_identity(value, |identity| self.insert(identity));
     }
 
     fn insert(&mut self, identity: &[u8]) {
@@ -162,7 +162,7 @@ pub struct Sketch(BTreeSet<i64>);
 
 impl Sketch {
     pub fn add(&mut self, value: ValueRef<'_>) {
-        self.insert(hash(rule::identity(value, &mut Vec::new())));
+        self.insert(rule::with_identity(value, hash));
     }
 
     pub fn size(&self) -> usize {

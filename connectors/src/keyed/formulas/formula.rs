@@ -3,18 +3,20 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::fmt;
 
+use storm_runtime::internal::Column;
 use storm_runtime::internal::rule::{self, Exact, Operand};
 use storm_runtime::{Result, Row, ToValue, Value, ValueRef};
 
+use super::order::Order;
 use super::tally::unfit;
 use crate::kind::{Type, Types, Use};
 
-/// The longest list that `topN` and `largestN` give.
+/// The longest list that `topN`, `largestN`, `firstN` and `lastN` give.
 const MAX_LIST: usize = 10_000;
 
-pub const FUNCTIONS: &str = "use `count`, or one of count, sum, min, max, mean, distinct, \
-                             approx_distinct, median, p99, top10 and largest10 with a field, as \
-                             in `sum(amount)`";
+pub const FUNCTIONS: &str = "use `count`, or one of count, sum, min, max, mean, first, last, \
+                             distinct, approx_distinct, median, p99, top10 and largest10 with a \
+                             field, as in `sum(amount)`";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Function {
@@ -29,17 +31,49 @@ pub enum Function {
     Percentile(u32),
     Top(usize),
     Largest(usize),
+    /// The tuple at one end of an order, or a list of so many.
+    Pick(End, Option<usize>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum End {
+    First,
+    Last,
+}
+
+/// The function's name in a formula's one spelling.
+impl fmt::Display for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Count => f.write_str("count"),
+            Self::Sum => f.write_str("sum"),
+            Self::Mean => f.write_str("mean"),
+            Self::Min => f.write_str("min"),
+            Self::Max => f.write_str("max"),
+            Self::Distinct => f.write_str("distinct"),
+            Self::ApproxDistinct => f.write_str("approx_distinct"),
+            Self::Percentile(millionths) => write!(f, "p{}", f64::from(millionths) / 1e4),
+            Self::Top(length) => write!(f, "top{length}"),
+            Self::Largest(length) => write!(f, "largest{length}"),
+            Self::Pick(end, length) => {
+                f.write_str(if end == End::First { "first" } else { "last" })?;
+                length.iter().try_for_each(|length| write!(f, "{length}"))
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
 pub struct Formula {
     pub function: Function,
-    /// The field that is aggregated. Only a count of all tuples has none.
-    pub field: Option<String>,
+    /// The field that is aggregated. A count of all tuples has none, nor has a pick of whole ones.
+    pub field: Option<Column>,
     /// A comparison. If there is one, the function's argument is whether the field passes it.
     pub test: Option<Test>,
     /// The field whose sum ranks the values of `topN`.
-    pub weight: Option<String>,
+    pub weight: Option<Column>,
+    /// The order by which `first` and `last` pick.
+    pub order: Order,
     /// Whether its field is declared to be text, and so is ranked by its characters.
     pub is_declared_text: bool,
 }
@@ -131,16 +165,30 @@ impl Formula {
         };
         let name = name.trim().to_lowercase();
         let function = function(&name).ok_or_else(|| {
-            match name.starts_with("top") || name.starts_with("largest") {
+            let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
+            match ["top", "largest", "first", "last"].contains(&stem) {
                 true => format!("{name:?} must end in a length from 1 to {MAX_LIST}"),
                 false => format!("there is no function {name:?}"),
             }
         })?;
-        let mut formula =
-            Self { function, field: None, test: None, weight: None, is_declared_text: false };
+        let picks = matches!(function, Function::Pick(..));
+        let (argument, order) = match argument.rsplit_once(" by ") {
+            Some((argument, order)) if picks && !order.contains(['"', '\'']) => {
+                (argument.trim(), Order::parse(order)?)
+            }
+            _ => (argument, Order::default()),
+        };
+        let mut formula = Self {
+            function,
+            field: None,
+            test: None,
+            weight: None,
+            order,
+            is_declared_text: false,
+        };
         if matches!(argument, "" | "*") {
-            let counts = function == Function::Count;
-            return counts.then_some(formula).ok_or_else(|| format!("`{name}` needs a field"));
+            let takes_all = function == Function::Count || (picks && argument == "*");
+            return takes_all.then_some(formula).ok_or_else(|| format!("`{name}` needs a field"));
         }
         let (field, rest) = argument.split_at(argument.find(['<', '>', '!', '=']).unwrap_or(0));
         let comparison = COMPARISONS.iter().find(|(sign, _)| rest.starts_with(sign));
@@ -150,37 +198,51 @@ impl Formula {
                 field
             }
             (None, Some((field, weight)), Function::Top(_)) => {
-                formula.weight = Some(weight.trim().into());
+                formula.weight = Some(Column::new(weight.trim()));
                 field
             }
             _ => argument,
         };
-        Ok(Self { field: Some(field.trim().into()), ..formula })
+        Ok(Self { field: Some(Column::new(field.trim())), ..formula })
+    }
+
+    /// The same formula, for an input whose event time is in this field.
+    pub fn timed(mut self, time: Option<&String>) -> Self {
+        if let (Function::Pick(..), Some(field)) = (self.function, time) {
+            self.order.then_by_time(field);
+        }
+        self
     }
 
     /// The same formula, for an input with these types.
-    pub fn typed(self, input: &Types) -> Self {
-        let kind = self.field.as_ref().and_then(|field| input.get(field));
+    pub fn typed(mut self, input: &Types) -> Self {
+        let kind = self.field.as_ref().and_then(|field| input.get(field.name()));
+        self.order.apply_types(input);
         Self { is_declared_text: kind == Some(&Type::Text), ..self }
+    }
+
+    pub fn goes_by_arrival(&self) -> bool {
+        matches!(self.function, Function::Pick(..)) && self.order.is_of_arrival()
+    }
+
+    /// The fields and paths that it names.
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        self.field.iter().chain(&self.weight).map(Column::name).chain(self.order.fields())
     }
 
     /// A stored number that tells the state of this formula from that of any other.
     pub fn tag(&self) -> u32 {
         let function = match self.function {
-            Function::Count => "count".into(),
-            Function::Sum | Function::Mean => "sum".into(),
-            Function::Min => "min".into(),
-            Function::Max => "max".into(),
-            Function::Distinct => "distinct".into(),
-            Function::ApproxDistinct => "approx_distinct".into(),
+            Function::Mean => "sum".into(),
             Function::Percentile(_) => "percentile".into(),
             Function::Top(_) => "top".into(),
-            Function::Largest(length) => format!("largest{length}"),
+            other => format!("{other}{}", self.order),
         };
         let test = self.test.as_ref().map(|Test { holds, text, .. }| {
             (holds.iter().map(|&ordering| ordering as i8).collect::<Vec<_>>(), text)
         });
-        let parts = serde_json::json!([function, self.field, test, self.weight]);
+        let [field, weight] = [&self.field, &self.weight].map(|it| it.as_ref().map(Column::name));
+        let parts = serde_json::json!([function, field, test, weight]);
         xxhash_rust::xxh3::xxh3_64(parts.to_string().as_bytes()) as u32
     }
 
@@ -189,12 +251,12 @@ impl Formula {
     #[inline]
     pub fn argument<'a>(&self, row: Row<'a>) -> Result<ValueRef<'a>> {
         let Some(field) = &self.field else { return Ok(ValueRef::Bool(true)) };
-        let value: ValueRef<'a> = row.get(field)?;
+        let value = field.read(row)?;
         let counts = matches!(self.function, Function::Count | Function::Sum | Function::Mean);
         Ok(match (&self.test, value) {
             (Some(test), _) if !value.is_missing() || test.seeks_missing() => {
                 let value = Operand { value, is_declared_text: self.is_declared_text };
-                ValueRef::Bool(test.passes(value).map_err(|why| unfit(&self.field, &why))?)
+                ValueRef::Bool(test.passes(value).map_err(|why| unfit(self.field.as_ref(), &why))?)
             }
             _ if value.is_missing() => ValueRef::Null,
             (_, ValueRef::String(text)) if counts => self.flag(text)?.map_or(value, ValueRef::Bool),
@@ -213,7 +275,7 @@ impl Formula {
             2 if self.is_declared_text => None,
             2 if text == "NO" => {
                 let why = "\"NO\" may be false or a code: give it the type `boolean` or `text` in `types`";
-                return Err(unfit(&self.field, why));
+                return Err(unfit(self.field.as_ref(), why));
             }
             _ => flag,
         })
@@ -223,19 +285,7 @@ impl Formula {
 /// The one spelling of a formula. Checkpoints store it and compare it, so it must not change.
 impl fmt::Display for Formula {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.function {
-            Function::Count => f.write_str("count"),
-            Function::Sum => f.write_str("sum"),
-            Function::Mean => f.write_str("mean"),
-            Function::Min => f.write_str("min"),
-            Function::Max => f.write_str("max"),
-            Function::Distinct => f.write_str("distinct"),
-            Function::ApproxDistinct => f.write_str("approx_distinct"),
-            Function::Percentile(millionths) => write!(f, "p{}", f64::from(millionths) / 1e4),
-            Function::Top(length) => write!(f, "top{length}"),
-            Function::Largest(length) => write!(f, "largest{length}"),
-        }?;
-        write!(f, "({}", self.field.as_deref().unwrap_or("*"))?;
+        write!(f, "{}({}", self.function, self.field.as_ref().map_or("*", Column::name))?;
         if let Some(test) = &self.test
             && let Some((sign, _)) = COMPARISONS.iter().find(|(_, holds)| *holds == test.holds)
         {
@@ -244,8 +294,8 @@ impl fmt::Display for Formula {
                 _ => write!(f, " {sign} {}", test.text),
             }?;
         }
-        self.weight.iter().try_for_each(|weight| write!(f, " by {weight}"))?;
-        f.write_str(")")
+        self.weight.iter().try_for_each(|weight| write!(f, " by {}", weight.name()))?;
+        write!(f, "{})", self.order)
     }
 }
 
@@ -262,6 +312,10 @@ fn function(name: &str) -> Option<Function> {
         "distinct" => Function::Distinct,
         "approx_distinct" => Function::ApproxDistinct,
         "median" => Function::Percentile(500_000),
+        "first" => Function::Pick(End::First, None),
+        "last" => Function::Pick(End::Last, None),
+        _ if name.starts_with("first") => Function::Pick(End::First, Some(length("first")?)),
+        _ if name.starts_with("last") => Function::Pick(End::Last, Some(length("last")?)),
         _ if name.starts_with("top") => Function::Top(length("top")?),
         _ if name.starts_with("largest") => Function::Largest(length("largest")?),
         _ => {

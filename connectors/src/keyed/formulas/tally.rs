@@ -1,15 +1,19 @@
 //! What each aggregate keeps of its tuples. Adding and merging commute, so no result depends on the
-//! order of arrival or on which tuples were aggregated early.
+//! order of arrival or on which tuples were aggregated early. Only a pick that has no order of its own
+//! goes by arrival.
 
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
+use storm_runtime::internal::Column;
 use storm_runtime::internal::rule::{self, Exact, Form, Meaning};
 use storm_runtime::{Error, Result, Row, Value, ValueRef};
 
 use super::distinct::{Distinct, Sketch};
 use super::formula::{Formula, Function};
+use super::order::Place;
 use super::percentile::{Histogram, Numbers};
+use super::picks::{MAX_DEPTH, Picks, Taken};
 use super::ranking::{Best, Top, Total};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,6 +31,7 @@ pub enum Tally {
     /// The numbers of a percentile that has more, or that release 0.1.0 began.
     Buckets(Histogram),
     Top(Top),
+    Picks(Picks),
     /// One item that has been split off a [`Top`].
     Total(Box<Total>),
 }
@@ -37,7 +42,7 @@ pub struct Sum(Exact, Form, u64);
 
 impl Sum {
     #[inline]
-    fn of(field: &Option<String>, value: ValueRef<'_>) -> Result<Self> {
+    fn of(field: Option<&Column>, value: ValueRef<'_>) -> Result<Self> {
         let (number, form) = rule::number(value).map_err(|why| unfit(field, &why))?;
         Ok(Self(number, form, 1))
     }
@@ -59,8 +64,8 @@ impl Sum {
 }
 
 #[cold]
-pub fn unfit(field: &Option<String>, why: &str) -> Error {
-    let field = field.as_deref().unwrap_or_default();
+pub fn unfit(field: Option<&Column>, why: &str) -> Error {
+    let field = field.map_or("*", Column::name);
     Error::reject(format_args!("field {field:?} cannot be aggregated: {why}"))
 }
 
@@ -70,15 +75,17 @@ pub enum Term<'a> {
     Value(ValueRef<'a>),
     Number(Sum),
     Weighted(ValueRef<'a>, Sum),
+    Placed(Taken<'a>, Place<'a>),
 }
 
 impl<'a> Term<'a> {
     #[inline]
     pub fn read(formula: &Formula, row: Row<'a>) -> Result<Self> {
         use Function::{Count, Largest, Max, Mean, Min, Percentile};
-        let field = &formula.field;
+        let field = formula.field.as_ref();
         Ok(match (formula.function, formula.argument(row)?) {
             (_, ValueRef::Null) | (Count, ValueRef::Bool(false)) => Self::Nothing,
+            (Function::Pick(..), value) => Self::placed(formula, value, row)?,
             // A histogram needs no digits, and those of a float are slow to find.
             (Percentile(_), value @ ValueRef::Float(number)) if number.is_finite() => {
                 Self::Value(value)
@@ -88,10 +95,10 @@ impl<'a> Term<'a> {
                 return Err(unfit(field, "a list or a map has no rank"));
             }
             (Function::Top(_), value) => {
-                let weight = formula.weight.as_ref().map(|weight| row.get(weight)).transpose()?;
+                let weight = formula.weight.as_ref().map(|weight| weight.read(row)).transpose()?;
                 match weight.unwrap_or(ValueRef::Int(1)) {
                     weight if weight.is_missing() => Self::Nothing,
-                    weight => Self::Weighted(value, Sum::of(&formula.weight, weight)?),
+                    weight => Self::Weighted(value, Sum::of(formula.weight.as_ref(), weight)?),
                 }
             }
             (Min | Max | Largest(_), ValueRef::Float(number)) if !number.is_finite() => {
@@ -105,6 +112,19 @@ impl<'a> Term<'a> {
             (_, value) => Self::Value(value),
         })
     }
+
+    fn placed(formula: &Formula, value: ValueRef<'a>, row: Row<'a>) -> Result<Self> {
+        let can_be_kept = |value| rule::nests_within(value, MAX_DEPTH);
+        let taken = match formula.field {
+            Some(_) => can_be_kept(value).then_some(Taken::Value(value)),
+            None => row.values().all(can_be_kept).then_some(Taken::Row(row)),
+        };
+        let Some(taken) = taken else {
+            let why = format!("its lists and maps nest more than {MAX_DEPTH} deep");
+            return Err(unfit(formula.field.as_ref(), &why));
+        };
+        Ok(formula.order.place_of(row)?.map_or(Self::Nothing, |place| Self::Placed(taken, place)))
+    }
 }
 
 impl Tally {
@@ -117,11 +137,13 @@ impl Tally {
             Function::ApproxDistinct => Self::Sketch(Sketch::default()),
             Function::Percentile(_) => Self::Numbers(Numbers::default()),
             Function::Top(_) => Self::Top(Top::default()),
+            Function::Pick(..) => Self::Picks(Picks::default()),
         }
     }
 
+    /// `tie` gives the hash by which a pick tells tuples with the same place apart.
     #[inline]
-    pub fn add(&mut self, formula: &Formula, term: &Term<'_>) {
+    pub fn add(&mut self, formula: &Formula, term: &Term<'_>, tie: impl Fn() -> i64) {
         match (&mut *self, term) {
             (Self::Count(count), Term::Value(_)) => *count += 1,
             (Self::Sum(sum), Term::Number(number)) => sum.add(number),
@@ -129,6 +151,9 @@ impl Tally {
             (Self::Distinct(distinct), Term::Value(value)) => distinct.add(*value),
             (Self::Sketch(sketch), Term::Value(value)) => sketch.add(*value),
             (Self::Top(top), Term::Weighted(value, weight)) => top.add(*value, weight),
+            (Self::Picks(picks), Term::Placed(taken, place)) => {
+                picks.add(formula, place, tie, *taken)
+            }
             (Self::Buckets(histogram), Term::Value(ValueRef::Float(number)))
                 if !histogram.is_empty() =>
             {
@@ -172,6 +197,7 @@ impl Tally {
             (Self::Distinct(distinct), Self::Distinct(more)) => distinct.merge(more),
             (Self::Sketch(sketch), Self::Sketch(more)) => sketch.merge(more),
             (Self::Top(top), Self::Top(more)) => top.merge(more),
+            (Self::Picks(picks), Self::Picks(more)) => picks.merge(formula, more),
             (Self::Numbers(_) | Self::Buckets(_), Self::Buckets(more)) if more.is_empty() => {}
             (Self::Buckets(histogram), Self::Buckets(more)) => histogram.merge(more),
             (Self::Buckets(histogram), Self::Numbers(more)) if !histogram.is_empty() => {
@@ -200,6 +226,7 @@ impl Tally {
             Self::Numbers(numbers) => numbers.size(),
             Self::Buckets(histogram) => histogram.size(),
             Self::Top(top) => top.size(),
+            Self::Picks(picks) => picks.size(),
         }
     }
 
@@ -212,6 +239,7 @@ impl Tally {
             }
             (Self::Sum(sum), _) => sum.total(),
             (Self::Best(best), _) => best.result(formula),
+            (Self::Picks(picks), _) => picks.result(formula),
             (Self::Distinct(distinct), _) => distinct.count().into(),
             (Self::Sketch(sketch), _) => sketch.count().into(),
             (Self::Numbers(numbers), Function::Percentile(millionths)) => {

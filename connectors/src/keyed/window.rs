@@ -1,13 +1,5 @@
 //! Aggregates tuples by key and window.
 
-mod aggregates;
-mod distinct;
-mod formula;
-mod percentile;
-mod ranking;
-mod tally;
-mod types;
-
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -17,8 +9,7 @@ use serde_json::json;
 use storm_runtime::window::Windows;
 use storm_runtime::{BoltDeclarer, Error, Result, TopologyBuilder};
 
-use self::aggregates::Aggregates;
-use self::formula::{FUNCTIONS, Formula};
+use super::formulas::Formulas;
 use super::late_stream;
 use crate::kind::{
     Correcting, Emits, Kind, OptionError, Place, Reads, RowKey, Rows, Timed, Type, Types, Uses,
@@ -34,12 +25,12 @@ const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WindowOptions {
-    /// The fields whose values make a key. With none, all tuples share their windows.
+    /// The fields, or paths such as `customer.id`, whose values make a key. With none, all tuples share their windows.
     #[serde(default)]
     pub by: Vec<String>,
     /// From each output's name to its formula: `count`, or `count`, `sum`, `min`, `max`, `mean`,
-    /// `distinct`, `approx_distinct`, `median`, `p99`, `top10` or `largest10` of a field, as in
-    /// `sum(amount)`, or of a comparison, as in `mean(status >= 500)`.
+    /// `first`, `last`, `distinct`, `approx_distinct`, `median`, `p99`, `top10` or `largest10` of a
+    /// field, as in `sum(amount)`, or of a comparison, as in `mean(status >= 500)`.
     pub aggregates: BTreeMap<String, String>,
     /// How long a window is, such as `1m`.
     #[serde(default, deserialize_with = "some_span")]
@@ -109,10 +100,7 @@ impl WindowOptions {
         id: &str,
     ) -> Result<BoltDeclarer<'a>> {
         let formulas = self.formulas()?;
-        let mut bolt = topology.window(id, self.windows()?, Aggregates::new(formulas.clone()));
-        for (name, formula) in self.aggregates.keys().zip(formulas) {
-            bolt = bolt.state_depends_on(&format!("aggregates.{name}"), formula);
-        }
+        let bolt = formulas.pin(topology.window(id, self.windows()?, formulas.aggregates()));
         let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
         Ok(bolt.chainable().keyed_by(&self.by).outputs(self.fields()))
     }
@@ -161,12 +149,8 @@ impl WindowOptions {
         Ok(windows)
     }
 
-    fn formulas(&self) -> Result<Vec<Formula>, OptionError> {
-        let read = |(name, text): (&String, &String)| {
-            let formula = Formula::parse(text).map(|formula| formula.typed(&self.input_types));
-            formula.map_err(|why| OptionError::at("aggregates", why, FUNCTIONS).within(name))
-        };
-        self.aggregates.iter().map(read).collect()
+    fn formulas(&self) -> Result<Formulas, OptionError> {
+        Formulas::read(&self.aggregates, self.time.as_ref(), &self.input_types)
     }
 
     fn fields(&self) -> Vec<String> {
@@ -183,11 +167,16 @@ impl Kind for WindowOptions {
 
     fn apply_types(&mut self, _: &Place<'_>, inputs: &[Types]) -> Result<Types, OptionError> {
         self.input_types = Type::common(inputs);
-        self.output_types(&self.input_types)
+        let mut types =
+            self.formulas()?.output_types(&self.by, self.time.as_ref(), &self.input_types)?;
+        if self.count.is_none() {
+            types.extend(BOUNDS.map(|name| (name.into(), Type::Timestamp)));
+        }
+        Ok(types)
     }
 
     fn apply_uses(&mut self, _: &Place<'_>, later: &Uses) -> Uses {
-        self.input_uses(later)
+        self.formulas().unwrap_or_default().input_uses(later)
     }
 
     fn check(&self) -> Result<(), OptionError> {
@@ -196,12 +185,10 @@ impl Kind for WindowOptions {
     }
 
     fn reads(&self) -> Vec<Reads> {
-        let formulas = self.formulas().unwrap_or_default().into_iter();
-        let arguments = formulas.flat_map(|formula| [formula.field, formula.weight]).flatten();
         vec![
-            Reads::Named("by", self.by.clone()),
+            Reads::Paths("by", self.by.clone()),
             Reads::Named("time", self.time.iter().cloned().collect()),
-            Reads::Named("aggregates", arguments.collect()),
+            Reads::Paths("aggregates", self.formulas().unwrap_or_default().arguments()),
         ]
     }
 
@@ -209,17 +196,27 @@ impl Kind for WindowOptions {
         Some(self.by.clone())
     }
 
+    fn needs_order(&self, _input: &str) -> bool {
+        self.formulas().is_ok_and(|formulas| formulas.go_by_arrival())
+    }
+
     fn holds_watermark_for(&self, field: &str, _: &Place<'_>) -> bool {
         let Some(time) = &self.time else { return false };
         let formula = self.aggregates.get(field).map(|it| it.replace(' ', ""));
-        let extremes = ["min", "max"].map(|function| Some(format!("{function}({time})")));
+        let extremes =
+            ["min", "max", "first", "last"].map(|function| Some(format!("{function}({time})")));
         BOUNDS.contains(&field) || extremes.contains(&formula)
     }
 
     fn corrects(&self) -> Option<Correcting> {
         let mut bounds = BOUNDS.map(String::from).to_vec();
         let moving = bounds.split_off(if self.gap.is_some() { 1 } else { 2 });
-        let key = self.count.is_none().then(|| RowKey { by: self.by.clone(), bounds, moving });
+        let key = self.count.is_none().then(|| RowKey {
+            by: self.by.clone(),
+            bounds,
+            moving,
+            has_windows: true,
+        });
         let accept_late = self.accept_late.filter(|span| !span.is_zero()).map(|_| "accept_late");
         Some(Correcting { key, option: self.emit_every.map(|_| "emit_every").or(accept_late) })
     }

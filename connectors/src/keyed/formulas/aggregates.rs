@@ -1,15 +1,24 @@
 //! Several formulas as one [`Aggregate`].
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
 use smallvec::SmallVec;
+use storm_runtime::internal::{Column, rule};
 use storm_runtime::window::Aggregate;
 use storm_runtime::{Result, Row, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::distinct::Identity;
 use super::formula::{Formula, Function};
 use super::tally::{Tally, Term};
 
-/// Each formula with its tag.
-pub struct Aggregates(Vec<(u32, Formula)>);
+pub struct Aggregates {
+    /// Each formula with its tag.
+    formulas: Vec<(u32, Formula)>,
+    /// The fields that picks read, in the order of their names, or `None` if one takes whole tuples.
+    picked: Option<Vec<Column>>,
+}
 
 /// The state of each aggregate, with its tag. The tags let an update add, remove and rename
 /// aggregates under open windows.
@@ -20,18 +29,38 @@ type Tallies = Vec<(u32, Tally)>;
 
 impl Aggregates {
     pub fn new(formulas: Vec<Formula>) -> Self {
-        Self(formulas.into_iter().map(|formula| (formula.tag(), formula)).collect())
+        let picks = formulas.iter().filter(|it| matches!(it.function, Function::Pick(..)));
+        let names: Option<BTreeSet<_>> =
+            picks.map(|it| it.field.as_ref().map(Column::name)).collect();
+        let picked = names.map(|names| names.into_iter().map(Column::new).collect());
+        Self { formulas: formulas.into_iter().map(|it| (it.tag(), it)).collect(), picked }
+    }
+
+    /// A hash of all that picks read of a row. Inputs may have their fields in different orders.
+    fn tie_of(&self, row: Row<'_>) -> i64 {
+        let hash = match &self.picked {
+            Some(columns) => {
+                let values = columns.iter().filter_map(|column| column.read(row).ok());
+                values.fold(0, |hash, value| rule::fingerprint(value, hash))
+            }
+            None => {
+                let seeds = row.fields().iter().map(|name| xxh3_64(name.as_bytes()));
+                let hashes = row.values().zip(seeds).map(|(it, seed)| rule::fingerprint(it, seed));
+                hashes.fold(0, u64::wrapping_add)
+            }
+        };
+        hash as i64
     }
 
     /// Gives `tallies` one for each formula, in their order.
     #[inline]
     fn align(&self, tallies: &mut Tallies) {
-        if !tallies.iter().map(|it| it.0).eq(self.0.iter().map(|it| it.0)) {
+        if !tallies.iter().map(|it| it.0).eq(self.formulas.iter().map(|it| it.0)) {
             let own = |(tag, formula): &(u32, Formula)| match tallies.is_empty() {
                 true => (*tag, Tally::new(formula.function)),
                 false => (*tag, find(tallies, *tag).clone()),
             };
-            *tallies = self.0.iter().map(own).collect();
+            *tallies = self.formulas.iter().map(own).collect();
         }
     }
 }
@@ -45,12 +74,14 @@ impl Aggregate for Aggregates {
 
     fn add(&self, tallies: &mut Tallies, row: Row<'_>) -> Result<()> {
         let mut terms = SmallVec::<[_; 8]>::new();
-        for (_, formula) in &self.0 {
+        for (_, formula) in &self.formulas {
             terms.push(Term::read(formula, row)?);
         }
         self.align(tallies);
-        for (((_, tally), (_, formula)), term) in tallies.iter_mut().zip(&self.0).zip(&terms) {
-            tally.add(formula, term);
+        let tie = OnceCell::new();
+        for (((_, tally), (_, formula)), term) in tallies.iter_mut().zip(&self.formulas).zip(&terms)
+        {
+            tally.add(formula, term, || *tie.get_or_init(|| self.tie_of(row)));
         }
         Ok(())
     }
@@ -62,10 +93,14 @@ impl Aggregate for Aggregates {
             total.merge(more);
         } else if !other.is_empty() {
             self.align(tallies);
-            for ((tag, tally), (_, formula)) in tallies.iter_mut().zip(&self.0) {
+            for ((tag, tally), (_, formula)) in tallies.iter_mut().zip(&self.formulas) {
                 tally.merge(formula, find(other, *tag));
             }
         }
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.formulas.iter().any(|(_, formula)| formula.goes_by_arrival())
     }
 
     fn result(&self, tallies: &Tallies) -> Vec<Value> {
@@ -74,11 +109,11 @@ impl Aggregate for Aggregates {
             true => Tally::new(formula.function).result(formula),
             false => find(tallies, *tag).result(formula),
         };
-        self.0.iter().map(result).collect()
+        self.formulas.iter().map(result).collect()
     }
 
     fn check(&self, tallies: &Tallies) -> Result<()> {
-        self.0.iter().try_for_each(|(tag, formula)| match find(tallies, *tag) {
+        self.formulas.iter().try_for_each(|(tag, formula)| match find(tallies, *tag) {
             Tally::Best(best) => best.check(formula),
             _ => Ok(()),
         })
@@ -120,7 +155,7 @@ impl Aggregate for Aggregates {
             (Tally::Distinct(distinct), _) => distinct.fold(identity),
             (Tally::Top(top), Some((_, Tally::Total(total)))) => {
                 let lengths =
-                    self.0.iter().filter_map(|(its_tag, formula)| match formula.function {
+                    self.formulas.iter().filter_map(|(its_tag, formula)| match formula.function {
                         Function::Top(length) if *its_tag == tag => Some(length),
                         _ => None,
                     });
@@ -182,6 +217,11 @@ mod tests {
             ("largest2(x)", r#"["10",3.0]"#),
             ("top2(x)", r#"[{"count":2,"value":3},{"count":1,"value":1.5}]"#),
             ("top1(x by w)", r#"[{"sum":5.00,"value":3}]"#),
+            ("first(x)", "3"),
+            ("last(x)", "3.0"),
+            ("last2(x)", "[1.5,3.0]"),
+            ("first(x by x DESC)", r#""10""#),
+            ("first1(* by w, x)", r#"[{"w":"2.50","x":1.5}]"#),
         ] {
             assert_eq!(result(formula, numbers.clone()), expected, "{formula}");
         }
@@ -197,6 +237,9 @@ mod tests {
     #[test]
     fn what_is_no_formula_is_refused() {
         for text in ["", "sum", "sum(x", "total(x)", "p101(x)", "top0(x)", "sum(x > y)", "top(x)"] {
+            assert!(Formula::parse(text).is_err(), "{text}");
+        }
+        for text in ["first", "last0(x)", "first(x by a,)", "sum(*)"] {
             assert!(Formula::parse(text).is_err(), "{text}");
         }
         assert!(Formula::parse("count(x == 'a' || x == 'b')").is_err());
@@ -219,7 +262,8 @@ mod tests {
     fn no_result_depends_on_order_or_on_what_was_merged() {
         let all = "count sum(x) mean(x) min(x) max(x) distinct(x) approx_distinct(x) p90(x) \
                    top3(x) largest4(x)";
-        let of = aggregates(&all.split(' ').collect::<Vec<_>>());
+        let picks = ["first(x by x)", "last3(x by w)", "last(* by w desc, x)"];
+        let of = aggregates(&all.split(' ').chain(picks).collect::<Vec<_>>());
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut value = |_| match (random.u8(..7), random.i64(-3..3)) {

@@ -51,11 +51,23 @@ impl<'a> Rank<'a> {
     }
 }
 
+/// The order of what values stand for, in which `1.0` and `1.00` are equal.
+#[inline]
+pub fn by_meaning(a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
+    match (a, b) {
+        (ValueRef::Int(a), ValueRef::Int(b)) => a.cmp(&b),
+        (ValueRef::Timestamp(a), ValueRef::Timestamp(b)) => a.cmp(&b),
+        (ValueRef::Float(a), ValueRef::Float(b)) if let Some(order) = a.partial_cmp(&b) => order,
+        _ => Rank::of(a).compare(&Rank::of(b)),
+    }
+}
+
 /// A total order. Even `1.0` and `1.00` differ, so that a tie is not won by the first to arrive.
 fn ascending(a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
     let spelling = |value| (matches!(value, ValueRef::Float(_)), value.to_string());
     match (a, b) {
         (ValueRef::Int(a), ValueRef::Int(b)) => a.cmp(&b),
+        (ValueRef::Timestamp(a), ValueRef::Timestamp(b)) => a.cmp(&b),
         (ValueRef::Float(a), ValueRef::Float(b)) if a.is_finite() && b.is_finite() => {
             a.total_cmp(&b)
         }
@@ -127,7 +139,24 @@ impl Best {
         }
     }
 
+    #[inline]
     pub fn add(&mut self, formula: &Formula, value: ValueRef<'_>) {
+        // The extreme of values that have a type of their own is one of them, and changes in place.
+        if let ([held], 1) = (&mut self.values[..], length(formula))
+            && !matches!(held, Value::String(_))
+            && !matches!(value, ValueRef::String(_))
+        {
+            let better =
+                if formula.function == Function::Min { Ordering::Less } else { Ordering::Greater };
+            if ascending(value, held.to_value_ref()) == better {
+                *held = value.into();
+            }
+        } else {
+            self.add_any(formula, value);
+        }
+    }
+
+    fn add_any(&mut self, formula: &Formula, value: ValueRef<'_>) {
         self.sort(formula);
         let length = length(formula);
         let holds = |held: &Value| preference(formula, held.to_value_ref(), value).is_le();
@@ -252,15 +281,13 @@ pub struct Top {
 impl Top {
     /// Adds `weight` to the total of `value`.
     pub fn add(&mut self, value: ValueRef<'_>, weight: &Sum) {
-        let mut buffer = Vec::new();
-        let identity = rule::identity(value, &mut buffer);
-        match self.totals.get_mut(identity) {
+        rule::with_identity(value, |identity| match self.totals.get_mut(identity) {
             Some(total) => total.add(value, weight),
             None => {
                 self.totals.insert(Identity(identity.into()), Total(value.into(), weight.clone()));
                 self.bytes += 2 * identity.len() + ENTRY_BYTES;
             }
-        }
+        });
     }
 
     pub fn merge(&mut self, other: &Self) {
