@@ -241,6 +241,12 @@ pub fn skips_backlog(spout: SpoutDeclarer<'_>, skips: bool) -> SpoutDeclarer<'_>
     spout
 }
 
+/// Says whether a spout reads a fixed range, after which its topology is to finish.
+pub fn bounded(spout: SpoutDeclarer<'_>, is_bounded: bool) -> SpoutDeclarer<'_> {
+    spout.0.last().state.is_bounded = is_bounded;
+    spout
+}
+
 /// What the declaration of a component says of its state.
 pub fn state_traits_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::StateTraits {
     topology.spec.component(id).map(|declared| declared.state.clone()).unwrap_or_default()

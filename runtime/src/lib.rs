@@ -124,7 +124,9 @@ pub mod internal {
     pub use storm_topology::spec::{InputOrder, Overwrites, find_field};
     pub use storm_topology::state::COPY_ID;
 
-    pub use crate::builder::{keeps_of, overwrites, skips_backlog, state_traits_of, with_spec};
+    pub use crate::builder::{
+        bounded, keeps_of, overwrites, skips_backlog, state_traits_of, with_spec,
+    };
     pub use crate::collector::has_ended;
     pub use crate::context::{can_resume, is_local_run};
     pub use crate::engine::transport::bulletins::{post_bulletin, read_bulletin, remote_tasks};

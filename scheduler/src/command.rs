@@ -96,6 +96,12 @@ pub enum Action {
         topology: String,
         why: Option<String>,
     },
+    /// Frees the slots of a topology whose workers of this generation have used up its input.
+    Finish {
+        topology: String,
+        generation: Generation,
+        dead_letters: u64,
+    },
     /// Ends the stage of an update that has this deadline.
     Advance {
         topology: String,

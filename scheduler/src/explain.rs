@@ -14,7 +14,7 @@ const COMPONENTS_NAMED: usize = 5;
 impl ClusterState {
     /// The reasons why a topology does not run as it asked to, if it does not.
     pub fn unplaced(&self, topology: &Topology) -> Vec<String> {
-        if topology.status.is_killed() || topology.status == crate::Status::Suspended {
+        if topology.status.is_killed() || topology.status.is_dormant() {
             return Vec::new();
         }
         let pools = Pools::new(&topology.definition);

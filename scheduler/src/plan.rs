@@ -60,7 +60,7 @@ fn need(
     wait_is_over: &dyn Fn(&Topology) -> bool,
 ) -> Option<Cause> {
     match topology.status {
-        Status::Draining(_) | Status::Suspended => return None,
+        Status::Draining(_) | Status::Suspended | Status::Finished { .. } => return None,
         Status::Killed(_) if topology.placed().next().is_none() => return None,
         Status::Rebalancing { .. } if wait_is_over(topology) => return Some(Cause::Rebalance),
         _ => {}

@@ -260,6 +260,11 @@ pub enum Status {
     Draining(Timer),
     /// It was restored as inactive, and gets no worker until it is activated.
     Suspended,
+    /// Its input is used up and its output is committed. It has no worker, unless it is activated or
+    /// updated again.
+    Finished {
+        dead_letters: u64,
+    },
 }
 
 impl Status {
@@ -268,6 +273,7 @@ impl Status {
         match self {
             Status::Active => "ACTIVE",
             Status::Inactive | Status::Suspended => "INACTIVE",
+            Status::Finished { .. } => "FINISHED",
             Status::Rebalancing { .. } => "REBALANCING",
             Status::Killed(_) | Status::Draining(_) => "KILLED",
         }
@@ -277,9 +283,18 @@ impl Status {
         matches!(self, Status::Killed(_) | Status::Draining(_))
     }
 
+    pub fn is_finished(&self) -> bool {
+        matches!(self, Status::Finished { .. })
+    }
+
+    /// Whether the topology is meant to have no worker.
+    pub fn is_dormant(&self) -> bool {
+        matches!(self, Status::Suspended | Status::Finished { .. })
+    }
+
     pub fn timer(&self) -> Option<&Timer> {
         match self {
-            Status::Active | Status::Inactive | Status::Suspended => None,
+            Status::Active | Status::Inactive | Status::Suspended | Status::Finished { .. } => None,
             Status::Rebalancing { wait, .. } | Status::Killed(wait) | Status::Draining(wait) => {
                 Some(wait)
             }

@@ -101,6 +101,10 @@ impl WorkerFeed {
             if let Some(why) = pauses.get(key).filter(|_| *progress == Progress::Ready) {
                 *progress = Progress::Halted(why.clone());
             }
+            // A leader of release 0.1.0 could not read the heartbeat.
+            if matches!(progress, Progress::Finished { .. }) && state.format() < 2 {
+                *progress = Progress::Ready;
+            }
         }
         let states = self.blobs.local_states();
         Heartbeat { node: self.cluster.node(), seen, workers, out_of_disk, progress, states }

@@ -38,6 +38,8 @@ pub fn progress(status: &WorkerStatus) -> Option<Progress> {
         Some(Progress::Halted(said(why)))
     } else if let Some(why) = report.and_then(|it| it.cannot_open.as_ref()) {
         Some(Progress::Failing(said(why)))
+    } else if let Some(report) = report.filter(|it| it.finished) {
+        Some(Progress::Finished { dead_letters: report.dead_letters })
     } else if report.is_some_and(|it| it.opened) {
         Some(Progress::Ready)
     } else {

@@ -215,4 +215,8 @@ pub struct CheckpointReport {
     /// How many dead letters the whole topology has stored, and whether that pauses its spouts.
     pub dead_letters: u64,
     pub dead_letters_full: bool,
+    /// Whether a topology with a bounded spout has used up its input, and every sink has acted on a
+    /// checkpoint of that end. Only the worker that leads checkpoints says so.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub finished: bool,
 }

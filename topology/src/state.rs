@@ -86,6 +86,10 @@ pub struct StateTraits {
     /// Whether a spout that starts with no position passes over all that its source holds by then.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skips_backlog: bool,
+    /// Whether a spout reads a fixed range, so that its topology leaves the cluster's slots once all
+    /// of its input has ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_bounded: bool,
     /// The types of a built-in's key, once for each way in which its inputs declare them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_types: Option<Vec<String>>,

@@ -88,6 +88,9 @@ impl ClusterState {
             Action::Elapsed { topology, timer } => change.elapsed(&topology, timer).map(Some),
             Action::HandOver { topology, cause } => change.hand_over(&topology, cause).map(Some),
             Action::Halt { topology, why } => change.halt(&topology, why).map(Some),
+            Action::Finish { topology, generation, dead_letters } => {
+                change.finish(&topology, generation, dead_letters).map(Some)
+            }
             Action::Advance { topology, deadline, failure } => {
                 change.advance(&topology, deadline, failure).map(Some)
             }

@@ -80,7 +80,7 @@ impl Change<'_> {
             true => (Status::Active, "activated"),
             false => (Status::Inactive, "deactivated"),
         };
-        if topology.status != Status::Suspended {
+        if !topology.status.is_dormant() {
             check_settled(&topology, done)?;
         } else if !active {
             return Ok(topology.id.clone());
@@ -95,7 +95,8 @@ impl Change<'_> {
     /// An update or a rebalance that was under way is given up. A topology that was being killed has
     /// no place left, and so gets no worker either.
     pub(super) fn suspend_all(&mut self) {
-        let live = self.state.topologies().filter(|topology| !topology.status.is_killed());
+        let has_ended = |status: &Status| status.is_killed() || status.is_finished();
+        let live = self.state.topologies().filter(|topology| !has_ended(&topology.status));
         for mut topology in live.cloned().collect::<Vec<_>>() {
             self.cancel_update(&mut topology, "the topology was restored as inactive");
             topology.workers.clear();
@@ -105,9 +106,33 @@ impl Change<'_> {
         }
     }
 
+    pub(super) fn finish(
+        &mut self,
+        name: &str,
+        generation: Generation,
+        dead_letters: u64,
+    ) -> Result<String, Refusal> {
+        let mut topology = Topology::clone(&*self.find(name)?);
+        let is_running = matches!(topology.status, Status::Active | Status::Inactive);
+        require(is_running && topology.generation == generation, || {
+            Refusal::Conflict(format!("topology `{name}` has changed since its input ended"))
+        })?;
+        check_not_updating(&topology)?;
+        topology.workers.clear();
+        topology.checkpoints.halted = None;
+        self.set_status(&topology, Status::Finished { dead_letters });
+        let letters = match dead_letters {
+            0 => String::new(),
+            letters => format!(" with {}", count(letters as usize, "dead letter")),
+        };
+        let message = format!("finished{letters}: its input has ended, and its slots are free");
+        self.record("finished", Some(&topology.id), message);
+        Ok(topology.id)
+    }
+
     pub(super) fn kill(&mut self, name: &str, wait_secs: Option<u32>) -> Result<String, Refusal> {
         let mut topology = Topology::clone(&*self.find(name)?);
-        let secs = wait_of(&topology, wait_secs)?;
+        let secs = wait_of(&topology, wait_secs.or(topology.status.is_finished().then_some(0)))?;
         self.cancel_update(&mut topology, "the topology was killed");
         if !matches!(topology.status, Status::Draining(_)) {
             let wait = self.timer(secs);
@@ -181,7 +206,7 @@ impl Change<'_> {
         let definition = &topology.definition;
         let handover_secs = definition.message_timeout_secs.max(HANDOVER_SECS).max(secs);
         let wait = self.timer(secs);
-        let was_active = topology.status == Status::Active;
+        let was_active = topology.status == Status::Active || topology.status.is_finished();
         let handover = (definition.mode != Mode::Off).then(|| self.timer(handover_secs));
         topology.status = Status::Rebalancing { wait, change, was_active, handover, cause };
         topology.revision = self.next_revision();

@@ -5,10 +5,14 @@ use storm_topology::config::DEAD_LETTERS_LIMIT_MB;
 use super::format::{self, number};
 use super::observations::Observations;
 use super::{Finding, Kind, Severity};
+use crate::Status;
 
 pub fn stored(observed: &Observations<'_>) -> Option<Finding> {
     let reports = || observed.workers.iter().filter_map(|it| Some(&it.part?.checkpoints));
-    let count = reports().map(|report| report.dead_letters).max().unwrap_or(0);
+    let count = match observed.topology.status {
+        Status::Finished { dead_letters } => dead_letters,
+        _ => reports().map(|report| report.dead_letters).max().unwrap_or(0),
+    };
     let (severity, summary) = match reports().any(|report| report.dead_letters_full) {
         true => {
             (Severity::Critical, "spouts are paused, because the store of dead letters is full")

@@ -169,6 +169,10 @@ pub fn diagnose(case: &Case<'_>) -> Diagnosis {
         return Diagnosis { unjudged: Some("it is being killed".into()), ..Diagnosis::default() };
     }
     let observed = Observations::new(case);
+    if case.topology.status.is_finished() {
+        let findings = Vec::from_iter(dead_letters::stored(&observed));
+        return Diagnosis { findings, observed_secs: 0, unjudged: Some("it has finished".into()) };
+    }
     let mut found = Vec::from_iter(checkpoints::halted(&observed));
     found.extend(placement::unplaced(&observed));
     found.extend(faults::crashing_workers(&observed));

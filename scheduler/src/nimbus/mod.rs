@@ -88,12 +88,16 @@ pub enum Progress {
     Ready,
     Failing(String),
     Halted(String),
+    /// The worker's topology has used up its input, and all of its output is committed.
+    Finished {
+        dead_letters: u64,
+    },
 }
 
 impl Progress {
     fn fault(&self) -> Option<&str> {
         match self {
-            Progress::Ready => None,
+            Progress::Ready | Progress::Finished { .. } => None,
             Progress::Failing(why) | Progress::Halted(why) => Some(why),
         }
     }

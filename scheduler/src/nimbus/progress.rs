@@ -1,4 +1,4 @@
-//! What the leader makes of workers' progress: halts, handovers, and the fate of updates.
+//! What the leader makes of workers' progress: halts, ends, handovers, and the fate of updates.
 
 use storm_topology::assignment::NodeId;
 
@@ -37,6 +37,7 @@ impl Nimbus {
         let mut actions = Vec::new();
         for topology in decisions.state.wanted() {
             actions.extend(self.judge_halt(topology));
+            actions.extend(self.judge_end(topology));
             if let Some(update) = &topology.update
                 && let Some(outcome) =
                     self.judge_update(&decisions.state, topology, update, decisions.now)
@@ -60,6 +61,14 @@ impl Nimbus {
             _ => false,
         };
         is_news.then(|| Action::Halt { topology: topology.id.clone(), why })
+    }
+
+    fn judge_end(&self, topology: &Topology) -> Option<Action> {
+        let Progress::Finished { dead_letters } = *self.workers(topology).next()?? else {
+            return None;
+        };
+        let generation = topology.generation;
+        Some(Action::Finish { topology: topology.id.clone(), generation, dead_letters })
     }
 
     /// How the update's present stage has ended, if it has.

@@ -46,7 +46,7 @@ super::codec::frozen! {
             needs_handover: bool,
         },
         StepBack { topology: String },
-    } => later { WriteTrident, DeleteTrident, Deploy, Import, SuspendAll, CommitAll }
+    } => later { WriteTrident, DeleteTrident, Deploy, Import, SuspendAll, CommitAll, Finish }
     struct NodeInfo {
         address: String, ports: Vec<u16>, labels: Labels, platform: String, cpus: u32,
         memory_mb: u32, version: String, max_format: u32, started_ms: u64,
@@ -64,7 +64,7 @@ super::codec::frozen! {
         },
         Killed(wait: Timer),
         Draining(deadline: Timer),
-    } => later { Suspended }
+    } => later { Suspended, Finished }
     struct Update {
         id: UpdateId, other: Definition, stage: Stage, deadline: Timer,
         fallback: Option<Checkpoint>, needs_handover: bool,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use storm_topology::assignment::NodeId;
-use storm_topology::ids::{AttemptId, Epoch, TimerId, UpdateId};
+use storm_topology::ids::{AttemptId, Epoch, Generation, TimerId, UpdateId};
 use storm_topology::layout::{Layout, TaskId};
 use storm_topology::state::Mode;
 use storm_topology::trident::Change;
@@ -52,6 +52,7 @@ super::codec::frozen! {
         },
         SuspendAll,
         CommitAll(commits: Vec<Commit>),
+        Finish { topology: String, generation: Generation, dead_letters: u64 },
     }
     struct Change { path: String, data: Option<String> }
     struct NodeInfo {
@@ -78,6 +79,7 @@ super::codec::frozen! {
         Killed(wait: Timer),
         Draining(deadline: Timer),
         Suspended,
+        Finished { dead_letters: u64 },
     }
     struct Update {
         id: UpdateId, other: Definition, stage: Stage, deadline: Timer,

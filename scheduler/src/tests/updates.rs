@@ -244,3 +244,25 @@ fn an_update_to_a_stateless_version_agrees_with_replicas_of_release_0_1_0() {
     // A node of that release proposes it all the same.
     assert_eq!(finish_update(&mut cluster).latest, None);
 }
+
+#[test]
+fn a_finished_topology_frees_its_slots_and_runs_again_only_when_it_is_asked_to() {
+    let mut cluster = Simulation::with_stateful_topology();
+    cluster.workers_say(Progress::Finished { dead_letters: 2 });
+    cluster.state = ClusterState::from_records(cluster.state.records()).unwrap();
+    cluster.run_secs(10.0);
+    assert_eq!((cluster.status("t"), cluster.state.used_slots().len()), ("FINISHED", 0));
+    assert!(cluster.last_event().starts_with("finished with 2 dead letters"));
+    assert_eq!((cluster.unplaced("t").len(), cluster.referenced()), (0, vec![1]));
+
+    cluster.switch_to(&stateful(2));
+    assert_eq!((cluster.version(), cluster.status("t")), (NEW, "ACTIVE"));
+    cluster.workers_say(Progress::Finished { dead_letters: 0 });
+    assert_eq!(cluster.status("t"), "ACTIVE", "an update is on trial until it commits");
+    cluster.checkpoint(3);
+    cluster.run_secs(1.0);
+    assert_eq!(cluster.status("t"), "FINISHED");
+    cluster.kill("t", None).unwrap();
+    cluster.run_secs(1.0);
+    assert_eq!(cluster.status("t"), "gone");
+}

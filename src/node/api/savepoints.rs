@@ -137,7 +137,7 @@ async fn hand_over(
             "`{name}` is being updated, rebalanced or killed; take the savepoint once that has ended"
         )));
     }
-    if topology.definition.mode == Mode::Off || topology.status == Status::Suspended {
+    if topology.definition.mode == Mode::Off || topology.status.is_dormant() {
         return Ok(source(topology, true));
     }
     let id = &topology.id;

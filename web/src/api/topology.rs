@@ -28,7 +28,7 @@ pub struct TopologyRow {
     pub encoded_id: String,
     pub name: String,
     pub owner: String,
-    /// `ACTIVE`, `INACTIVE`, `REBALANCING` or `KILLED`.
+    /// `ACTIVE`, `INACTIVE`, `REBALANCING`, `FINISHED` or `KILLED`.
     pub status: String,
     #[serde(flatten)]
     pub uptime: Uptime,

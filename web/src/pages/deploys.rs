@@ -24,6 +24,9 @@ pub fn readiness(
     if topology.status.is_killed() {
         return failing("it has been killed");
     }
+    if topology.status.is_finished() {
+        return api::Readiness { state: ReadinessState::Running, cause: None };
+    }
     if topology.status == Status::Suspended {
         return failing("it was restored as inactive, and has no worker until it is activated");
     }
@@ -33,7 +36,7 @@ pub fn readiness(
     let workers = || topology.placed().map(|(.., epoch)| progress.get(&epoch.into()));
     let fault = workers().find_map(|worker| match worker? {
         Progress::Failing(why) | Progress::Halted(why) => Some(why),
-        Progress::Ready => None,
+        Progress::Ready | Progress::Finished { .. } => None,
     });
     if let Some(why) = fault {
         return failing(why);

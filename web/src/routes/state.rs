@@ -42,6 +42,9 @@ pub async fn state(
     let key_fields =
         key_fields(declared).map_err(|why| ApiError::invalid(format!("`{component}` {why}")))?;
     let key = read_key(parameters, &component, &key_fields)?;
+    if topology.status.is_finished() {
+        return Err(ApiError::conflict(format!("`{id}` has finished, and has no worker to ask")));
+    }
     if topology.status == Status::Suspended {
         let cause = "was restored as inactive, and has no worker to ask until it is activated";
         return Err(ApiError::conflict(format!("`{id}` {cause}")));

@@ -75,6 +75,9 @@ enum RoundKind {
     Final,
     BeforeHandover(HandoverId),
     Handover(HandoverId),
+    /// The input seems to be used up. After `End`, the cluster may stop the workers at any time.
+    BeforeEnd,
+    End,
 }
 
 enum RoundPhase {
@@ -247,6 +250,7 @@ impl Rounds {
             (Some(kind), _) => kind,
             _ if context.closing && context.finished => RoundKind::BeforeFinal,
             (_, Some(mark)) => RoundKind::BeforeHandover(mark),
+            _ if self.round.finished && awaits_end(context) => RoundKind::BeforeEnd,
             _ if context.checkpoint_wanted || context.now >= self.due => RoundKind::Routine,
             _ => return Progress::Waiting,
         };
@@ -446,7 +450,9 @@ impl Rounds {
             }
             RoundKind::BeforeHandover(mark) => self.next_kind = Some(RoundKind::Handover(mark)),
             RoundKind::Handover(mark) => self.handed_over = Some(mark),
-            RoundKind::Routine | RoundKind::BeforeFinal => {}
+            RoundKind::BeforeEnd if self.round.finished => self.next_kind = Some(RoundKind::End),
+            RoundKind::End => context.status.report.finished = self.round.finished,
+            RoundKind::Routine | RoundKind::BeforeFinal | RoundKind::BeforeEnd => {}
         }
         if self.next_kind.is_some() {
             self.not_before = Duration::ZERO;
@@ -483,6 +489,14 @@ impl Rounds {
 
 fn is_leader(context: &Context) -> bool {
     context.plan.worker == LEADER
+}
+
+/// Whether the cluster is yet to be told that a topology with a bounded spout has finished.
+fn awaits_end(context: &Context) -> bool {
+    context.policy.is_supervised
+        && !context.closing
+        && !context.status.report.finished
+        && context.plan.components.iter().any(|component| component.spec.state.is_bounded)
 }
 
 fn has_applied(context: &Context, number: u64) -> bool {
