@@ -86,7 +86,6 @@ impl Tls {
 }
 
 /// Gives the same cryptography as the links between nodes have.
-#[cfg(any(feature = "http", feature = "redis", feature = "sql"))]
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
 pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()

@@ -29,6 +29,8 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "kafka")]
+mod avro;
 #[cfg(any(feature = "kafka", feature = "redis"))]
 mod background;
 mod by_guarantee;
@@ -60,6 +62,8 @@ mod service;
 mod sql;
 mod transform;
 mod types;
+#[cfg(any(feature = "http", feature = "kafka"))]
+mod web;
 
 #[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
 pub use self::credentials::{Credential, Tls};
@@ -69,7 +73,8 @@ pub use self::generator::{Generated, GeneratorOptions};
 pub use self::http::{HttpMethod, HttpRequestOptions, HttpSpoutOptions, WebhookOptions};
 #[cfg(feature = "kafka")]
 pub use self::kafka::{
-    KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
+    KafkaEnd, KafkaFormat, KafkaHeaders, KafkaKeyFormat, KafkaSinkFormat, KafkaSinkOptions,
+    KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism, SchemaRegistry,
 };
 pub use self::keyed::aggregate::AggregateOptions;
 #[cfg(feature = "cel")]
@@ -96,6 +101,11 @@ pub use self::transform::split::SplitOptions;
 /// This module is for the crate's own tests only, which put single components in a harness.
 #[doc(hidden)]
 pub mod internal {
+    /// Each fuzz target's name, `run` and `seeds`.
+    #[cfg(all(fuzzing, feature = "kafka"))]
+    pub const FUZZ_TARGETS: [(&str, fn(&[u8]) -> usize, fn() -> Vec<Vec<u8>>); 1] =
+        [("avro", crate::avro::fuzz::run, crate::avro::fuzz::seeds)];
+
     #[cfg(feature = "http")]
     pub use crate::http::{HttpRequest, HttpSpout, Webhook};
     #[cfg(feature = "kafka")]

@@ -4,16 +4,16 @@
 
 use std::sync::LazyLock;
 
-use storm_runtime::internal::FUZZ_TARGETS;
-
 static TARGET: LazyLock<fn(&[u8]) -> usize> = LazyLock::new(|| {
     let wanted = std::env::var("PARSER").expect("PARSER is set");
-    let found = FUZZ_TARGETS.iter().find(|(name, ..)| *name == wanted);
+    let targets = storm_runtime::internal::FUZZ_TARGETS.into_iter();
+    let mut targets = targets.chain(storm_connectors::internal::FUZZ_TARGETS);
+    let found = targets.find(|(name, ..)| *name == wanted);
     let (name, run, seeds) = found.expect("PARSER names a target");
     for (index, seed) in seeds().iter().enumerate() {
         std::fs::write(format!("fuzz/corpus/{name}/seed-{index}"), seed).expect("a corpus folder");
     }
-    *run
+    run
 });
 
 libfuzzer_sys::fuzz_target!(init: LazyLock::force(&TARGET), |data: &[u8]| {

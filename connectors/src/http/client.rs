@@ -11,18 +11,17 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{
-    Certificate, ClientBuilder, Identity, Method, RequestBuilder, Response, StatusCode, Url,
-};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use storm_runtime::{AsyncCollector, Context, Error, OwnedTuple, Result, ValueRef};
 
 use super::answer::{self, Answer, MAX_BODY_BYTES, Unreadable};
 use super::blame::{Blame, Verdict};
 use super::template::Template;
-use crate::credentials::{self, Credential, Tls};
+use crate::credentials::{Credential, Tls};
 use crate::kind::{CONNECT_TIMEOUT, OptionError, Reads};
 use crate::record::Excerpt;
 use crate::service::ServiceError;
+use crate::web::{self, root_cause};
 
 const MAX_CONCURRENCY: u32 = 1024;
 
@@ -126,8 +125,6 @@ impl Call<'_> {
 
     pub fn client(self, resources: &Path) -> Result<Client> {
         self.check()?;
-        // This fails only if the process has chosen a provider already.
-        let _ = credentials::crypto().install_default();
         let template = self.template()?;
         let origin = template.origin().map_err(bad_url)?;
         let mut headers = self.header_map()?;
@@ -137,22 +134,8 @@ impl Call<'_> {
             headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
         }
         headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static(answer::CODINGS));
-        let mut builder = reqwest::Client::builder()
-            .user_agent("storm-node")
-            .default_headers(headers)
-            .timeout(self.timeout)
-            // A redirect would take the record, and perhaps a credential, somewhere else.
-            .redirect(reqwest::redirect::Policy::none());
-        let host = origin.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()) {
-            builder = builder.no_proxy();
-        }
-        if let Some(tls) = self.tls {
-            builder = with_certificates(builder, tls, resources).map_err(Error::fatal)?;
-        } else if origin.scheme() == "http" {
-            // A machine with no roots of trust must still be able to speak plain HTTP.
-            builder = builder.tls_certs_only([]);
-        }
+        let builder = web::client_for(&origin, self.tls, resources).map_err(Error::fatal)?;
+        let builder = builder.default_headers(headers).timeout(self.timeout);
         let http = builder.build().map_err(|error| Error::fatal(Error::from(error)))?;
         Ok(Client {
             private: self.private_words(&http),
@@ -369,30 +352,6 @@ async fn read(mut response: Response) -> Result<Vec<u8>, Unreadable> {
         body.extend_from_slice(&chunk);
     }
     Ok(body)
-}
-
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
-}
-
-fn with_certificates(
-    mut builder: ClientBuilder,
-    tls: &Tls,
-    resources: &Path,
-) -> Result<ClientBuilder, String> {
-    let pem = tls.load(resources)?;
-    if let Some(ca) = pem.ca {
-        let roots = Certificate::from_pem_bundle(ca.as_bytes()).ok().filter(|it| !it.is_empty());
-        builder = builder.tls_certs_only(roots.ok_or("`tls.ca` holds no certificate")?);
-    }
-    if let Some((chain, key)) = pem.identity {
-        let identity = Identity::from_pem(format!("{chain}\n{key}").as_bytes());
-        let unusable = "`tls` needs a certificate and its unencrypted private key";
-        builder = builder.identity(identity.map_err(|_| unusable)?);
-    }
-    Ok(builder)
 }
 
 fn bad_url(why: &str) -> OptionError {

@@ -1,168 +1,54 @@
 //! Makes clients, and turns what librdkafka reports into a reason that names no credential.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::client::Client;
+use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::{Sasl, SaslMechanism, grants};
-use crate::credentials::{Credential, Tls};
-use crate::kind::OptionError;
-use crate::service::{self, ServiceError};
+use super::grants;
+use super::tokens::TokenSource;
+use crate::service::ServiceError;
 
 /// How long one request may take before that counts as an outage.
 pub const REQUEST_TIME: Duration = Duration::from_secs(3);
 
-/// The properties that a user may not set, since the guarantees depend on them or an option sets
-/// them.
-const RESERVED: &[&str] = &[
-    "acks",
-    "allow.auto.create.topics",
-    "auto.commit.enable",
-    "auto.offset.reset",
-    "bootstrap.servers",
-    "delivery.report.only.error",
-    "delivery.timeout.ms",
-    "enable.auto.commit",
-    "enable.auto.offset.store",
-    "enable.gapless.guarantee",
-    "enable.partition.eof",
-    "group.id",
-    "message.timeout.ms",
-    "metadata.broker.list",
-    "request.required.acks",
-    "transactional.id",
-];
+/// The setting in which a config carries its login by OAuth. It is the connector's own, and
+/// librdkafka never sees it.
+pub const LOGIN: &str = "sasl.oauthbearer.config";
 
 pub type Consumer = BaseConsumer<Listener>;
 
-/// How to reach a cluster.
-#[derive(Clone)]
-pub struct Access {
-    pub brokers: Vec<String>,
-    pub tls: Option<Tls>,
-    pub sasl: Option<Sasl>,
-    pub properties: BTreeMap<String, Credential>,
+/// Whether the clients of this config log in by OAuth.
+pub fn has_oauth(config: &ClientConfig) -> bool {
+    config.get(LOGIN).is_some_and(|login| login.starts_with('{'))
 }
 
-impl Access {
-    pub fn check(&self) -> Result<(), OptionError> {
-        if self.brokers.iter().all(|broker| broker.trim().is_empty()) {
-            return Err(OptionError::at("brokers", "it is empty", "give a broker as `HOST:PORT`"));
-        }
-        // Messages name the brokers.
-        if self.brokers.iter().any(|broker| broker.contains('@')) {
-            let fix = "give a broker as `HOST:PORT`, and the login as `sasl`";
-            return Err(OptionError::at("brokers", "it holds a login", fix));
-        }
-        for (key, value) in &self.properties {
-            let wrong = |cause, fix| Err(OptionError::at("properties", cause, fix).within(key));
-            // librdkafka takes a topic's setting with this prefix too.
-            if RESERVED.contains(&key.trim_start_matches("topic.")) {
-                return wrong(format!("the connector sets `{key}` itself"), "leave it out");
-            }
-            // Setting this one would load code.
-            if value.0.contains("${secret:") || key == "plugin.library.paths" {
-                continue;
-            }
-            if let Err(error) = ClientConfig::new().set(key, &value.0).create_native_config() {
-                return wrong(misconfigured(error), "see the properties of librdkafka");
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes a client's config, with `defaults` under the user's own properties.
-    pub fn config(
-        &self,
-        resources: &Path,
-        defaults: &[(&str, &str)],
-    ) -> Result<ClientConfig, ServiceError> {
-        let mut config = ClientConfig::new();
-        config.set_log_level(RDKafkaLogLevel::Warning);
-        config.set("bootstrap.servers", self.brokers.join(",")).set("client.id", "storm-node");
-        config.set("allow.auto.create.topics", "false").set("enable.metrics.push", "false");
-        config.set("reconnect.backoff.max.ms", "1000").set("socket.keepalive.enable", "true");
-        let protocol = if self.tls.is_some() { "ssl" } else { "plaintext" };
-        config.set("security.protocol", protocol);
-        if let Some(Sasl { mechanism, username, password }) = &self.sasl {
-            let mechanism = match mechanism {
-                SaslMechanism::Plain => "PLAIN",
-                SaslMechanism::ScramSha256 => "SCRAM-SHA-256",
-                SaslMechanism::ScramSha512 => "SCRAM-SHA-512",
-            };
-            config.set("security.protocol", format!("sasl_{protocol}"));
-            config.set("sasl.mechanisms", mechanism);
-            config.set("sasl.username", username).set("sasl.password", &password.0);
-        }
-        if let Some(pem) = self
-            .tls
-            .as_ref()
-            .map(|tls| tls.load(resources))
-            .transpose()
-            .map_err(ServiceError::refused)?
-        {
-            if let Some(ca) = pem.ca {
-                config.set("ssl.ca.pem", ca);
-            } else if cfg!(feature = "vendored-openssl")
-                && ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|it| std::env::var_os(it).is_none())
-            {
-                // An OpenSSL of our own does not know where this system keeps its authorities.
-                config.set("ssl.ca.location", "probe");
-            }
-            if let Some((chain, key)) = pem.identity {
-                config.set("ssl.certificate.pem", chain).set("ssl.key.pem", key);
-            }
-        }
-        let own = self.properties.iter().map(|(key, value)| (key.as_str(), value.0.as_str()));
-        for (key, value) in defaults.iter().copied().chain(own) {
-            config.set(key, value);
-        }
-        Ok(config)
-    }
-
-    /// Looks the topics up, for `validate`.
-    pub fn probe(self, topics: Vec<String>, resources: &Path) -> Option<Result<String, String>> {
-        let resources = resources.to_owned();
-        service::probe(move || {
-            self.check()
-                .map_err(|fault| ServiceError::refused(storm_runtime::Error::from(fault)))?;
-            let consumer: Consumer = create(&self.config(&resources, &[])?, Listener::default())?;
-            let found = topics.iter().map(|topic| {
-                let found = partitions(consumer.client(), topic, 2 * REQUEST_TIME);
-                let found =
-                    found.map_err(|failure| poll_listener(&consumer).explain(failure).of(&self))?;
-                Ok(format!("{topic:?} with {} partitions", found.len()))
-            });
-            Ok(format!(
-                "found {} in {self}",
-                found.collect::<Result<Vec<_>, ServiceError>>()?.join(", ")
-            ))
-        })
-    }
+/// Makes a consumer, and serves its first request for a token, without which it would not connect.
+pub fn consumer(config: &ClientConfig, listener: Listener) -> Result<Consumer, ServiceError> {
+    create(config, listener).inspect(|consumer| _ = poll_listener(consumer))
 }
 
-impl std::fmt::Display for Access {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Kafka at {}", self.brokers.join(","))
-    }
-}
-
-pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+pub fn create<C: ClientContext + AsRef<Listener>, T: FromClientConfigAndContext<C>>(
     config: &ClientConfig,
     context: C,
 ) -> Result<T, ServiceError> {
     // Unlike librdkafka's own set-up, this keeps OpenSSL from freeing its state as the process
     // exits, which crashes a client's threads that are still running.
     openssl_sys::init();
+    let mut config = config.clone();
+    if let Some(login) = config.get(LOGIN).filter(|_| has_oauth(&config)) {
+        let tokens = TokenSource::shared(login)?;
+        context.as_ref().tokens.get_or_init(|| tokens);
+        config.remove(LOGIN);
+    }
     let made = config.create_with_context(context);
     made.map_err(|error| {
         ServiceError::refused(misconfigured(error)).of("cannot set up its Kafka client")
@@ -177,7 +63,7 @@ pub fn setting<T: FromStr>(config: &ClientConfig, key: &str) -> Result<T, Servic
 }
 
 /// Describes a wrong setting without its value, which the library's own text would quote.
-fn misconfigured(error: KafkaError) -> String {
+pub fn misconfigured(error: KafkaError) -> String {
     match error {
         KafkaError::ClientConfig(_, cause, ..) | KafkaError::ClientCreation(cause) => cause,
         _ => "a setting holds a NUL character".into(),
@@ -259,6 +145,7 @@ pub struct Listener {
     pub resets: Mutex<BTreeSet<(String, i32)>>,
     /// The id that the client last heard for each topic. See [`report_topic_ids`].
     topic_ids: Mutex<BTreeMap<String, String>>,
+    tokens: OnceLock<Arc<TokenSource>>,
 }
 
 impl Listener {
@@ -267,12 +154,18 @@ impl Listener {
     }
 
     pub fn explain(&self, failure: ServiceError) -> ServiceError {
-        self.last.lock().clone().filter(|_| !failure.refused).unwrap_or(failure)
+        let last = || self.last.lock().clone().filter(|_| !failure.refused);
+        self.check_token().err().or_else(last).unwrap_or(failure)
+    }
+
+    /// Fails if the client logs in by OAuth, and there is no token to be had.
+    pub fn check_token(&self) -> Result<(), ServiceError> {
+        self.tokens.get().map_or(Ok(()), |tokens| tokens.token().map(drop))
     }
 
     /// Whether a poll has served a line of the log since the last call.
     pub fn take_has_logged(&self) -> bool {
-        self.has_logged.swap(false, Relaxed)
+        self.has_logged.load(Relaxed) && self.has_logged.swap(false, Relaxed)
     }
 
     /// The id of a topic. It is `None` until the client has heard of the topic, and for brokers
@@ -287,7 +180,29 @@ impl Listener {
     }
 }
 
+impl AsRef<Listener> for Listener {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl ClientContext for Listener {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        // A poll that has served this request looks like one that has found nothing.
+        self.has_logged.store(true, Relaxed);
+        let Some(tokens) = self.tokens.get() else {
+            let cause = "a login by OAuth needs the token service: add `sasl.token_url`";
+            *self.last.lock() = Some(ServiceError::refused(cause));
+            return Err(cause.into());
+        };
+        tokens.token().map_err(|failure| failure.cause.into())
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.has_logged.store(true, Relaxed);
         // A line starts with the name of its thread.
@@ -310,6 +225,8 @@ impl ClientContext for Listener {
         let failure = match error.rdkafka_error_code() {
             // This error sums up the errors before it, which say more.
             Some(Code::AllBrokersDown) => return,
+            // The source of tokens tells of its own failures, and only for as long as they last.
+            Some(Code::Authentication) if reason.starts_with("Failed to acquire") => return,
             Some(Code::GroupAuthorizationFailed) => grants::denied("Read", "group", &self.group),
             _ => ServiceError { cause, ..classify(error) },
         };

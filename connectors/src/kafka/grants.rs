@@ -13,7 +13,8 @@ use rdkafka::producer::Producer;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use storm_runtime::Guarantee;
 
-use super::client::{Access, Listener, classify, create, poll_listener};
+use super::access::Access;
+use super::client::{Listener, classify, consumer, poll_listener};
 use super::committer::Committer;
 use super::limits::LimitsCache;
 use super::records::Record;
@@ -63,7 +64,10 @@ pub fn check_spout(
     identity: &Identity<'_>,
     resources: &Path,
 ) -> Result<(), String> {
-    let group = options.group_of(identity.topology, identity.component);
+    let Some(group) = options.group_of(identity.topology, identity.component, identity.guarantee)
+    else {
+        return Ok(());
+    };
     let trials = options.topics.iter().map(|topic| try_commit(topic.clone(), group.clone()));
     run(options.access(), resources, trials.collect())
 }
@@ -117,7 +121,7 @@ fn try_commit(topic: String, group: String) -> Trial {
         config.set("session.timeout.ms", "3000");
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&topic, i32::MAX, Offset::Offset(0)).map_err(classify)?;
-        let client = Arc::new(create(&config, Listener::of_group(&group))?);
+        let client = Arc::new(consumer(&config, Listener::of_group(&group))?);
         let committed = Committer::new(Arc::clone(&client), group).commit(list);
         // With no grant on the group, the client never finds its coordinator.
         committed.map_err(|failure| unless_denied(poll_listener(&client).explain(failure)))
@@ -129,7 +133,7 @@ fn try_write(topic: String) -> Trial {
     Box::new(move |mut config| {
         config.set("enable.idempotence", "false").set("acks", "2");
         let writer = Writer::new(&config, &topic, 1)?;
-        writer.send(&[Record { key: None, value: None }], &[0]);
+        writer.send(&[Record::default()], &[0]);
         Err(writer.diagnose(&Stop::Service, &writer.wait(TRIAL_TIME)?))
     })
 }

@@ -11,7 +11,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifie
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::KafkaSinkOptions;
-use super::client::{Listener, REQUEST_TIME, create, setting};
+use super::client::{Listener, REQUEST_TIME, create, has_oauth, setting};
 use super::records::Record;
 use super::triage::Outcome;
 use crate::service::ServiceError;
@@ -30,6 +30,7 @@ const NO_SETTINGS: &str = "the broker has not yet said which records the topic t
 pub enum Reason {
     TooLarge,
     NoKey,
+    Mistimed,
     Invalid,
 }
 
@@ -41,6 +42,9 @@ impl Reason {
                 record.size()
             ),
             Self::NoKey => "it has no key, and the topic is compacted",
+            Self::Mistimed => {
+                "its timestamp is further from the broker's clock than the topic allows"
+            }
             Self::Invalid => "it failed the broker's validation",
         };
         format!("Kafka refused the record: {why}")
@@ -189,6 +193,11 @@ impl LimitsCache {
 /// The reply is `None` if the broker will not tell this user. None comes if it did not answer.
 fn describe(config: &ClientConfig, topic: &str) -> mpsc::Receiver<Option<TopicSettings>> {
     let (reply, answer) = mpsc::channel();
+    // The `rdkafka` crate cannot give a token to the one kind of client that has this request.
+    if has_oauth(config) {
+        let _ = reply.send(None);
+        return answer;
+    }
     let config = config.clone();
     let topic = topic.to_owned();
     let ask = move || {

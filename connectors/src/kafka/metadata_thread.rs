@@ -8,19 +8,23 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use storm_runtime::{Context, Guarantee, Result};
+use storm_runtime::{Context, Guarantee, Result, Timestamp};
 
 use super::client::{
-    Consumer, Listener, REQUEST_TIME, classify, create, partitions, poll_listener,
+    Consumer, Listener, REQUEST_TIME, classify, consumer, partitions, poll_listener,
 };
 use super::committer::Committer;
 use super::positions::{FirstCounts, Offsets, Position, Positions, Split, is_another_topic};
-use super::start::{Known, Signature, first_offset, task_of};
+use super::range::Range;
+use super::start::{Known, Signature, first_offset};
+use super::topics::Subscription;
 use super::{KafkaStart, grants};
 use crate::background::{BackgroundThread, Monitor};
 use crate::service::ServiceError;
 
 const REFRESH_EVERY: Duration = Duration::from_millis(500);
+/// How often the cluster's topics are listed, for a pattern.
+const LIST_EVERY: Duration = Duration::from_secs(2);
 /// Offsets that have not changed are committed again this often, since a broker forgets an offset
 /// after `offsets.retention.minutes`, which is at least one.
 const RENEW_EVERY: Duration = Duration::from_secs(10);
@@ -32,6 +36,10 @@ const CLOSE_TIME: Duration = Duration::from_secs(3);
 /// The state that the task shares with its metadata thread.
 #[derive(Default)]
 pub struct MetadataShared {
+    /// Whether anything has been looked up since the task last took it in.
+    pub has_news: bool,
+    /// The topics, in the order of their places. New matches of a pattern come last.
+    pub topics: Vec<String>,
     /// Partitions to start reading, each with its first offset.
     pub found: Offsets,
     /// The id of each topic. A new one comes together with the partitions `found` in that topic.
@@ -42,6 +50,10 @@ pub struct MetadataShared {
     pub starts: Offsets,
     /// The offset after each partition's last record.
     pub ends: Offsets,
+    /// The offset at which each partition stops being read. It is fixed once.
+    pub stops: Offsets,
+    /// Whether the range has passed, and every partition that there was then has its stop.
+    pub has_all_stops: bool,
     /// Whether every partition that there was at the start has been found.
     pub has_all_partitions: bool,
     pub failure: Option<ServiceError>,
@@ -61,9 +73,17 @@ pub struct MetadataConfig {
     pub context: Context,
     pub client_config: ClientConfig,
     pub cluster: String,
-    pub group: String,
+    /// With no group, no offsets are read or committed.
+    pub group: Option<String>,
+    pub subscription: Subscription,
+    /// The topics that are named, and the matches that the checkpoint knows.
     pub topics: Vec<String>,
+    /// Whether the checkpoint knows all the matches that there were at the start.
+    pub has_listed: bool,
     pub start: KafkaStart,
+    /// The range to read, if the input ends.
+    pub range: Option<Range>,
+    pub stored_stops: Offsets,
     pub stored: Positions,
     pub stored_first_counts: FirstCounts,
 }
@@ -71,12 +91,17 @@ pub struct MetadataConfig {
 impl MetadataThread {
     pub fn start(client: Consumer, config: MetadataConfig) -> Result<Self> {
         let monitor = Arc::new(Monitor::<MetadataShared>::default());
-        monitor.state.lock().topic_ids = vec![None; config.topics.len()];
-        monitor.state.lock().first_counts.clone_from(&config.stored_first_counts);
+        *monitor.state.lock() = MetadataShared {
+            topics: config.topics.clone(),
+            topic_ids: vec![None; config.topics.len()],
+            first_counts: config.stored_first_counts.clone(),
+            stops: config.stored_stops.clone(),
+            ..MetadataShared::default()
+        };
         let name = format!("{}[kafka]", config.context.component().id());
         let client = Arc::new(client);
         let metadata_loop = MetadataLoop {
-            committer: Committer::new(client.clone(), config.group.clone()),
+            committer: config.group.clone().map(|group| Committer::new(client.clone(), group)),
             topic_ids: vec![None; config.topics.len()],
             deleted_ids: BTreeSet::new(),
             next_renewal: Instant::now() + RENEW_EVERY,
@@ -84,7 +109,9 @@ impl MetadataThread {
             client,
             config,
             monitor: Arc::clone(&monitor),
-            known: Vec::new(),
+            known: BTreeSet::new(),
+            present: Vec::new(),
+            next_listing: Instant::now(),
             has_worked: false,
             is_reachable: false,
             next_report: Instant::now(),
@@ -122,10 +149,13 @@ impl MetadataShared {
 /// The state that only the thread itself uses.
 struct MetadataLoop {
     client: Arc<Consumer>,
-    committer: Committer,
+    committer: Option<Committer>,
     config: MetadataConfig,
     monitor: Arc<Monitor<MetadataShared>>,
-    known: Vec<Split>,
+    known: BTreeSet<Split>,
+    /// The topics that were named or matched at the latest listing.
+    present: Vec<String>,
+    next_listing: Instant,
     /// See [`Signature::partitions`].
     first_counts: Vec<Option<usize>>,
     /// The id of each topic, and those of earlier topics, which a lagging broker may still tell.
@@ -169,7 +199,10 @@ impl MetadataLoop {
                     poll_listener(&self.client).forget();
                     self.has_worked = true;
                 }
-                self.monitor.state.lock().failure = failure;
+                let mut shared = self.monitor.state.lock();
+                shared.failure = failure;
+                shared.has_news = true;
+                drop(shared);
                 next_refresh = Instant::now() + REFRESH_EVERY;
             }
             self.config.context.waker().wake();
@@ -208,7 +241,8 @@ impl MetadataLoop {
     fn commit_now(&mut self, positions: &Positions) -> Result<(), ServiceError> {
         let mut list = TopicPartitionList::new();
         for (&(topic, partition), Position { offset, topic_id }) in positions {
-            if is_another_topic(topic_id, &self.topic_ids[topic]) {
+            let is_listed = self.present.contains(&self.config.topics[topic]);
+            if !is_listed || is_another_topic(topic_id, &self.topic_ids[topic]) {
                 continue;
             }
             let signature = Signature {
@@ -220,10 +254,10 @@ impl MetadataLoop {
             element.set_offset(Offset::Offset(*offset)).map_err(classify)?;
             element.set_metadata(serde_json::to_string(&signature).map_err(ServiceError::down)?);
         }
-        if list.count() == 0 {
+        let Some(committer) = self.committer.as_mut().filter(|_| list.count() > 0) else {
             return Ok(());
-        }
-        let committed = self.committer.commit(list);
+        };
+        let committed = committer.commit(list);
         committed
             .map_err(|it| it.of(format_args!("cannot commit offsets to {}", self.config.cluster)))
     }
@@ -232,16 +266,70 @@ impl MetadataLoop {
     fn refresh(&mut self) -> Result<(), ServiceError> {
         let mut outcome = Ok(());
         self.is_reachable = false;
+        poll_listener(&self.client).check_token()?;
+        let is_complete = self.config.range.is_some_and(|it| it.is_complete_at(Timestamp::now()));
+        self.list_topics()?;
         for topic in 0..self.config.topics.len() {
-            match self.refresh_topic(topic) {
+            let is_listed = self.present.contains(&self.config.topics[topic]);
+            // A match that has been deleted has nothing more, unless the input was to end with it.
+            if !is_listed && self.config.range.is_none() {
+                self.monitor.state.lock().ends.retain(|split, _| split.0 != topic);
+                continue;
+            }
+            match self.refresh_topic(topic, is_complete) {
+                Err(failure) if self.has_just_vanished(topic, &failure) => {}
                 Err(failure) if !failure.refused && !self.is_reachable => return Err(failure),
                 other => outcome = outcome.and(other),
             }
         }
-        outcome.inspect(|()| self.monitor.state.lock().has_all_partitions = true)
+        outcome?;
+        let mut shared = self.monitor.state.lock();
+        shared.has_all_partitions = true;
+        shared.has_all_stops |= is_complete;
+        Ok(())
     }
 
-    fn refresh_topic(&mut self, topic: usize) -> Result<(), ServiceError> {
+    /// Adds the topics that have come to match the pattern.
+    fn list_topics(&mut self) -> Result<(), ServiceError> {
+        if Instant::now() < self.next_listing || self.monitor.state.lock().has_all_stops {
+            return Ok(());
+        }
+        let MetadataConfig { subscription, topics, range, has_listed, .. } = &mut self.config;
+        self.present = subscription.present(self.client.client(), REQUEST_TIME)?;
+        if self.present.is_empty() && !*has_listed {
+            if range.is_some() {
+                return Err(ServiceError::refused("no topic matches `pattern`"));
+            }
+            tracing::warn!("no topic matches `pattern` yet");
+        }
+        let mut shared = self.monitor.state.lock();
+        for name in &self.present {
+            if !topics.contains(name) {
+                topics.push(name.clone());
+                self.topic_ids.push(None);
+                // All partitions of a topic that is newer than the spout count as added ones.
+                self.first_counts.push(has_listed.then_some(0));
+                shared.topics.push(name.clone());
+                shared.topic_ids.push(None);
+            }
+        }
+        *has_listed = true;
+        self.next_listing = Instant::now() + LIST_EVERY;
+        Ok(())
+    }
+
+    /// Whether a match has been deleted since the latest listing, which is no failure.
+    fn has_just_vanished(&self, topic: usize, failure: &ServiceError) -> bool {
+        let MetadataConfig { subscription, topics, range, .. } = &self.config;
+        if !failure.refused || range.is_some() || topic < subscription.named.len() {
+            return false;
+        }
+        let present = subscription.present(self.client.client(), REQUEST_TIME);
+        present.is_ok_and(|present| !present.contains(&topics[topic]))
+    }
+
+    /// `is_complete` says that the partitions hold all of the range by now.
+    fn refresh_topic(&mut self, topic: usize, is_complete: bool) -> Result<(), ServiceError> {
         let led = partitions(self.client.client(), &self.config.topics[topic], REQUEST_TIME)?;
         self.is_reachable = true;
         self.follow_id(topic)?;
@@ -249,7 +337,8 @@ impl MetadataLoop {
         let name = &self.config.topics[topic];
         let me = context.task_index();
         let tasks = context.component().tasks().len();
-        let mine = (0..led.len() as i32).filter(|&it| task_of(topic, it, tasks) == me);
+        let task_of = |partition| self.config.subscription.task_of(topic, name, partition, tasks);
+        let mine = (0..led.len() as i32).filter(|&it| task_of(it) == me);
         let (mine, leaderless): (Vec<_>, Vec<_>) = mine.partition(|&it| led[it as usize]);
         let missing =
             leaderless.first().map(|it| format!("partition {it} of {name:?} has no leader"));
@@ -270,6 +359,13 @@ impl MetadataLoop {
         }
         shared.topic_ids[topic].clone_from(&self.topic_ids[topic]);
         shared.first_counts.extend(self.first_counts[topic].map(|count| (topic, count)));
+        for (split, &end) in ends.iter().filter(|_| is_complete) {
+            let stop = shared.stops.entry(*split).or_insert(end);
+            // The log may have lost its tail since the checkpoint.
+            if found.contains_key(split) {
+                *stop = end.min(*stop);
+            }
+        }
         shared.starts.extend(starts);
         shared.ends.extend(ends);
         shared.found.extend(found);
@@ -303,6 +399,7 @@ impl MetadataLoop {
     /// Has every partition count as one that was added, so that it is read whole.
     fn start_over(&mut self, topic: usize) {
         self.first_counts[topic] = Some(0);
+        self.monitor.state.lock().stops.retain(|split, _| split.0 != topic);
         self.config.context.report_error(format_args!(
             "the topic {:?} was deleted and recreated: the new topic is read from its start, and \
              any records of the old one that were unread are gone",
@@ -318,10 +415,13 @@ impl MetadataLoop {
         count: usize,
     ) -> Result<BTreeMap<i32, (i64, bool)>, ServiceError> {
         let MetadataConfig { context, topics, group, stored, .. } = &self.config;
-        let classify = |error| grants::classify_group_error(error, &topics[topic], group);
+        let name = group.as_deref().unwrap_or_default();
+        let classify = |error| grants::classify_group_error(error, &topics[topic], name);
         let mut all = TopicPartitionList::new();
-        all.add_partition_range(&topics[topic], 0, count as i32 - 1);
-        let all = self.client.committed_offsets(all, REQUEST_TIME).map_err(classify)?;
+        if group.is_some() {
+            all.add_partition_range(&topics[topic], 0, count as i32 - 1);
+            all = self.client.committed_offsets(all, REQUEST_TIME).map_err(classify)?;
+        }
         let mut committed = BTreeMap::new();
         let mut first_count = self.first_counts[topic].unwrap_or(count);
         let mut is_outdated = false;
@@ -391,7 +491,18 @@ impl MetadataLoop {
                 continue;
             }
             unsigned.insert(split, Position { offset, topic_id: self.topic_ids[topic].clone() });
-            if let (KafkaStart::Time(time), None) = (start, known.at_time) {
+            if let KafkaStart::Time(time) = start
+                && earliest > 0
+                && offset == earliest
+            {
+                tracing::warn!(
+                    "partition {partition} of {:?} no longer has a record from before the start, \
+                     {time}, so retention may have deleted some from after it",
+                    topics[topic]
+                );
+            }
+            if let (KafkaStart::Time(time), None, None) = (start, known.at_time, self.config.range)
+            {
                 tracing::warn!(
                     "the start, {time}, is past the end of partition {partition} of {:?}, so none \
                      of the records that it has now is read",
@@ -424,7 +535,7 @@ impl MetadataLoop {
         // The end that the metadata thread sees is held back by open transactions.
         let mut client_config = client_config.clone();
         client_config.remove("group.id").set("isolation.level", "read_uncommitted");
-        let client: Consumer = create(&client_config, Listener::default())?;
+        let client = consumer(&client_config, Listener::default())?;
         let (_, end) =
             client.fetch_watermarks(&topics[split.0], split.1, REQUEST_TIME).map_err(classify)?;
         if offset <= end {

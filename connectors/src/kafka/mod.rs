@@ -1,31 +1,43 @@
 //! Kafka, through librdkafka: a spout, and a sink with and without transactions.
 
+mod access;
+mod avro_plans;
+mod avro_writer;
 mod client;
 mod committer;
 mod decode;
 mod encoder;
+mod fetched;
 mod grants;
 mod headers;
 mod limits;
 mod metadata_thread;
+mod oauth;
 mod options;
 mod partition;
 mod pending_offsets;
 mod positions;
+mod range;
 mod receipt;
 mod records;
+mod registry;
 mod session;
 mod sink;
+mod sink_options;
 mod spout;
 mod start;
 mod task;
+mod tokens;
+mod topics;
 mod transactions;
 mod triage;
 mod warm_up;
+mod web_service;
 mod writer;
 
-pub use self::options::{
-    KafkaFormat, KafkaSinkOptions, KafkaSpoutOptions, KafkaStart, Sasl, SaslMechanism,
-};
+pub use self::access::{Sasl, SaslMechanism};
+pub use self::options::{KafkaEnd, KafkaFormat, KafkaKeyFormat, KafkaSpoutOptions, KafkaStart};
+pub use self::registry::SchemaRegistry;
+pub use self::sink_options::{KafkaHeaders, KafkaSinkFormat, KafkaSinkOptions};
 pub use self::spout::KafkaSpout;
 pub use self::transactions::{KafkaTransaction, KafkaTransactionalSink};

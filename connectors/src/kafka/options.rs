@@ -1,35 +1,30 @@
-//! The options of the Kafka spout and sink.
+//! The options of the Kafka spout.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
-use storm_runtime::internal::Overwrites;
-use storm_runtime::internal::skips_backlog;
-use storm_runtime::{
-    BoltDeclarer, Guarantee, Result, SpoutDeclarer, Timestamp, TopologyBuilder, TwoPhase,
-};
+use storm_runtime::internal::{bounded, skips_backlog};
+use storm_runtime::{Guarantee, Result, SpoutDeclarer, Timestamp, TopologyBuilder};
 
-use super::client::Access;
+use super::access::Access;
 use super::decode::{DEFAULT_OUTPUTS, Decoder};
-use super::sink::PlainSink;
-use super::{KafkaSpout, KafkaTransactionalSink, grants};
-use crate::by_guarantee::{ByGuarantee, OpenSink};
+use super::registry::{check_files, check_schema};
+use super::topics::Subscription;
+use super::{KafkaSpout, Sasl, SchemaRegistry, grants};
 use crate::credentials::{self, Credential, Tls};
 use crate::kind::{
-    Delivery, Emits, Identity, InputOrder, Kind, OptionError, Place, Reads, TimeUses, Type, Types,
-    add_bolt, add_spout,
+    Emits, Identity, InputOrder, Kind, OptionError, Place, TimeUses, Type, Types, add_spout,
 };
 use crate::options::with_defaults;
 use crate::record::options::FieldOptions;
-use crate::record::{FieldType, Notation};
+use crate::record::{FieldType, Notation, nginx};
 
 /// Reads Kafka topics. It emits `topic`, `partition`, `offset`, `key` and `value`, or those that
-/// `outputs` chooses among these, `timestamp` and `headers`. With `format: json`, `outputs` names
-/// keys of the value, and the record's own parts are `kafka_topic`, `kafka_offset` and so on.
+/// `outputs` chooses among these, `timestamp` and `headers`. With `json`, `avro`, `csv` or `nginx`,
+/// `outputs` names fields of the value, and the record's own parts are `kafka_topic`, `kafka_offset` and so on.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -37,7 +32,12 @@ pub struct KafkaSpoutOptions {
     /// Some of the brokers, each as `HOST:PORT`.
     pub brokers: Vec<String>,
     /// The topics. New partitions are found as they appear.
+    #[serde(default)]
     pub topics: Vec<String>,
+    /// A regular expression for the whole names of further topics, such as `orders-.*`. New topics
+    /// that match are found as they appear, and read from their start.
+    #[serde(alias = "topic_pattern", alias = "topics_pattern")]
+    pub pattern: Option<String>,
     /// The group under which offsets are committed. `TOPOLOGY-COMPONENT` by default.
     pub group: Option<String>,
     /// Where a new submission starts: `committed` (the group's offsets, else the earliest), which
@@ -46,19 +46,33 @@ pub struct KafkaSpoutOptions {
     #[serde(default, deserialize_with = "start")]
     #[schemars(with = "String")]
     pub start: KafkaStart,
-    /// Ends the input once it has read what the topics held when it started.
+    /// Where the input ends: before a time, or at `latest`, the end of the topics when it first
+    /// started. A cluster then frees the topology's slots. With a `start` that is a time or
+    /// `earliest`, the spout [leaves `group` alone](kafka.md#running-a-range-again).
+    #[serde(default, deserialize_with = "end")]
+    #[schemars(with = "Option<String>")]
+    pub end: Option<KafkaEnd>,
+    /// Ends the input once it has read what the topics held when it last started or restarted.
     #[serde(default)]
     pub stop_at_end: bool,
     /// What a record's value is.
     #[serde(default)]
     pub format: KafkaFormat,
-    /// With `json`: what to read some of the outputs as.
+    /// What a record's key is. By default it is like the value, if that is `bytes` or `avro` and
+    /// the key can be read so, and is otherwise text.
+    pub key_format: Option<KafkaKeyFormat>,
+    /// With `avro`: the schema registry.
+    pub registry: Option<SchemaRegistry>,
+    /// With `avro`: the reader's schema, as JSON text or as the name of a file among the resources.
+    /// By default it is the latest of the topic's subject.
+    pub schema: Option<String>,
+    /// With a format that has fields: what to read some of the outputs as.
     #[serde(default)]
     pub types: BTreeMap<String, FieldType>,
-    /// With `json`: the outputs that a record may lack. They are then null.
+    /// With `json` or `avro`: the outputs that a record may lack. They are then null.
     #[serde(default)]
     pub optional: Vec<String>,
-    /// With `json`: how numbers and dates are written in its texts.
+    /// With a format that has fields: how numbers and dates are written in its texts.
     #[serde(default)]
     pub notation: Notation,
     /// `true` encrypts the connections and verifies the brokers. A map also names certificates.
@@ -105,6 +119,26 @@ fn start<'de, D: Deserializer<'de>>(from: D) -> Result<KafkaStart, D::Error> {
     })
 }
 
+/// Where the input ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KafkaEnd {
+    /// After the newest record that there is when the spout first starts.
+    Latest,
+    /// Before this time.
+    Time(Timestamp),
+}
+
+fn end<'de, D: Deserializer<'de>>(from: D) -> Result<Option<KafkaEnd>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(from)? else { return Ok(None) };
+    if text.eq_ignore_ascii_case("latest") {
+        return Ok(Some(KafkaEnd::Latest));
+    }
+    let wrong = "it must be `latest`, or a time with its offset, such as `2026-03-02T00:00:00Z`";
+    let time = text.parse().map_err(|_| serde::de::Error::custom(wrong))?;
+    Ok(Some(KafkaEnd::Time(time)))
+}
+
 /// What a record's value is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -117,45 +151,32 @@ pub enum KafkaFormat {
     Bytes,
     /// A JSON object. A tombstone has no keys.
     Json,
+    /// Avro, in Confluent's wire format. A tombstone has no fields.
+    Avro,
+    /// One row of CSV, whose cells `outputs` names in order. `notation.delimiter` is `,` by default.
+    Csv,
+    /// A line of an access log, with the fields that the `parse` bolt offers.
+    Nginx,
 }
 
-/// A SASL login.
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Sasl {
-    /// How the password is proved.
-    pub mechanism: SaslMechanism,
-    /// The user's name.
-    pub username: String,
-    /// The user's password.
-    pub password: Credential,
-}
-
-impl Sasl {
-    /// Logs in as `username`.
-    pub fn new(
-        mechanism: SaslMechanism,
-        username: impl Into<String>,
-        password: impl Into<Credential>,
-    ) -> Self {
-        Self { mechanism, username: username.into(), password: password.into() }
+impl KafkaFormat {
+    pub(super) fn has_fields(self) -> bool {
+        !matches!(self, Self::Text | Self::Bytes)
     }
 }
 
-/// How a password is proved.
+/// What a record's key is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum SaslMechanism {
-    /// It is sent as it is, so use `tls` too.
-    #[serde(rename = "plain", alias = "PLAIN")]
-    Plain,
-    /// SCRAM with SHA-256.
-    #[serde(rename = "scram-sha-256", alias = "SCRAM-SHA-256")]
-    ScramSha256,
-    /// SCRAM with SHA-512.
-    #[serde(rename = "scram-sha-512", alias = "SCRAM-SHA-512")]
-    ScramSha512,
+pub enum KafkaKeyFormat {
+    /// Text. A key that is not UTF-8 is read as bytes.
+    #[serde(alias = "string")]
+    Text,
+    /// Bytes.
+    Bytes,
+    /// Avro, in Confluent's wire format.
+    Avro,
 }
 
 impl KafkaSpoutOptions {
@@ -164,7 +185,7 @@ impl KafkaSpoutOptions {
         with_defaults(json!({ "brokers": [brokers.into()], "topics": [topic.into()] }))
     }
 
-    /// Adds the spout with Storm's five outputs. For JSON, what is left is to name its outputs.
+    /// Adds the spout with Storm's five outputs. For a format with fields, what is left is to name its outputs.
     ///
     /// ```
     /// # use storm_connectors::*;
@@ -180,18 +201,62 @@ impl KafkaSpoutOptions {
         topology: &'a mut TopologyBuilder,
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
-        // The spout never counts as rereading, since retention may have deleted what it has read.
-        let spout = add_spout(self, topology, id, KafkaSpout::new)?;
+        // Retention may have deleted what the spout has read. But a range that is submitted again
+        // is meant to be read again.
+        let spout = add_spout(self, topology, id, KafkaSpout::new)?.rereads(self.is_rerun());
         let may_skip = matches!(self.start, KafkaStart::Latest | KafkaStart::CommittedOrLatest);
-        let spout = skips_backlog(spout, may_skip);
-        Ok(match self.format {
-            KafkaFormat::Json => spout,
-            _ => spout.outputs(DEFAULT_OUTPUTS.iter().copied()),
+        let spout = bounded(skips_backlog(spout, may_skip), self.end.is_some());
+        Ok(match self.default_outputs() {
+            Some(outputs) => spout.outputs(outputs),
+            None => spout,
         })
     }
 
-    pub(super) fn group_of(&self, topology: &str, component: &str) -> String {
-        self.group.clone().unwrap_or_else(|| format!("{topology}-{component}"))
+    fn default_outputs(&self) -> Option<Vec<&'static str>> {
+        match self.format {
+            KafkaFormat::Nginx => Some(nginx::FIELDS.map(|(name, _)| name).into()),
+            format => (!format.has_fields()).then(|| DEFAULT_OUTPUTS.into()),
+        }
+    }
+
+    /// Whether it reads a range that its options alone give, wherever any group stands.
+    pub(super) fn is_rerun(&self) -> bool {
+        self.end.is_some() && matches!(self.start, KafkaStart::Earliest | KafkaStart::Time(_))
+    }
+
+    /// The group in which it keeps offsets. A rerun needs one only under at-most-once, where no
+    /// checkpoint has them, and that is never the group of the live job.
+    pub(super) fn group_of(
+        &self,
+        topology: &str,
+        component: &str,
+        guarantee: Guarantee,
+    ) -> Option<String> {
+        let group = self.group.clone().unwrap_or_else(|| format!("{topology}-{component}"));
+        match self.is_rerun() {
+            true => {
+                (guarantee == Guarantee::AtMostOnce).then(|| format!("{group}-rerun-{topology}"))
+            }
+            false => Some(group),
+        }
+    }
+
+    pub(super) fn subscription(&self) -> Result<Subscription, OptionError> {
+        Subscription::of(&self.topics).with_pattern(self.pattern.as_deref())
+    }
+
+    fn check_end(&self) -> Result<(), OptionError> {
+        match (self.start, self.end) {
+            (_, Some(_)) if self.stop_at_end => Err(OptionError::at(
+                "stop_at_end",
+                "`end` says where to stop",
+                "remove one of them",
+            )),
+            (KafkaStart::Time(start), Some(KafkaEnd::Time(end))) if end <= start => {
+                Err(OptionError::at("end", "it is not after `start`", "give a later time"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn fields(&self) -> FieldOptions<'_> {
@@ -214,29 +279,49 @@ impl Kind for KafkaSpoutOptions {
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
-        match place.outputs {
-            Some(outputs) => Decoder::new(self, outputs).map(|_| Emits::Declared),
-            None if self.format == KafkaFormat::Json => Ok(Emits::Declared),
-            None => Emits::fields(DEFAULT_OUTPUTS),
+        match (place.outputs, self.default_outputs()) {
+            (None, Some(outputs)) => Emits::fields(&outputs),
+            (None, None) if self.format == KafkaFormat::Json => Ok(Emits::Declared),
+            (outputs, _) => {
+                Decoder::new(self, outputs.unwrap_or_default()).map(|_| Emits::Declared)
+            }
         }
     }
 
     fn apply_types(&mut self, _: &Place<'_>, _: &[Types]) -> Result<Types, OptionError> {
-        Ok(Type::declared(&self.types))
+        let of_log = nginx::FIELDS.iter().filter(|_| self.format == KafkaFormat::Nginx);
+        let of_log = of_log.map(|(name, kind)| (name.to_string(), Type::from(*kind)));
+        Ok(of_log.chain(Type::declared(&self.types)).collect())
     }
 
     fn check(&self) -> Result<(), OptionError> {
-        if self.topics.is_empty() {
-            return Err(OptionError::at("topics", "it is empty", "name a topic"));
+        if self.topics.is_empty() && self.pattern.is_none() {
+            return Err(OptionError::of_component(
+                "it has no `topics`",
+                "name a topic, or give a `pattern`",
+            ));
         }
         self.topics.iter().try_for_each(|topic| check_topic("topics", topic))?;
+        self.subscription()?;
         if self.group.as_ref().is_some_and(|group| group.is_empty() || group.contains('\0')) {
             return Err(OptionError::at("group", "it names no group", "leave it out"));
         }
-        match self.fields().first_set().filter(|_| self.format != KafkaFormat::Json) {
-            Some(option) => Err(OptionError::at(option, "it is for JSON", "add `format: json`")),
-            None => self.access().check(),
+        self.check_end()?;
+        if let Some(option) = self.fields().first_set().filter(|_| !self.format.has_fields()) {
+            return Err(OptionError::at(
+                option,
+                "it is for a value with fields",
+                "add `format: json`, or another",
+            ));
         }
+        let is_avro = self.format == KafkaFormat::Avro;
+        if self.schema.is_some() && !is_avro {
+            return Err(OptionError::at("schema", "it is for Avro", "add `format: avro`"));
+        }
+        check_schema("schema", self.schema.as_ref())?;
+        let has_avro = is_avro || self.key_format == Some(KafkaKeyFormat::Avro);
+        SchemaRegistry::check(self.registry.as_ref(), has_avro)?;
+        self.access().check()
     }
 
     fn rewinds(&self) -> Result<(), &'static str> {
@@ -244,7 +329,11 @@ impl Kind for KafkaSpoutOptions {
     }
 
     fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
-        self.access().probe(self.topics.clone(), resources)
+        let files = check_files(&[("schema", &self.schema)], resources);
+        match files.and(self.subscription().map_err(|fault| fault.cause)) {
+            Ok(subscription) => self.access().probe(subscription, self.registry.clone(), resources),
+            Err(cause) => Some(Err(cause)),
+        }
     }
 
     fn check_grants(&self, identity: &Identity<'_>, resources: &Path) -> Result<(), String> {
@@ -252,125 +341,23 @@ impl Kind for KafkaSpoutOptions {
     }
 
     fn order(&self) -> InputOrder {
-        if self.stop_at_end { InputOrder::Finite } else { InputOrder::Unknown }
-    }
-}
-
-/// Writes each tuple as a record of a Kafka topic, which must exist. Under `exactly-once` it writes
-/// in transactions, once a checkpoint has committed.
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct KafkaSinkOptions {
-    /// Some of the brokers, each as `HOST:PORT`.
-    pub brokers: Vec<String>,
-    /// The topic.
-    pub topic: String,
-    /// The field that is the record's key. A key goes to the partition that Java's client chooses.
-    pub key: Option<String>,
-    /// The field that is the record's value; null makes a tombstone. By default the value is a
-    /// JSON object of all the fields.
-    pub value: Option<String>,
-    /// Starts each task's transactional id, which is also the name of a consumer group that it
-    /// uses. `TOPOLOGY-COMPONENT` by default.
-    pub transactional_id: Option<String>,
-    /// `true` encrypts the connections and verifies the brokers. A map also names certificates.
-    #[serde(default, deserialize_with = "credentials::tls")]
-    pub tls: Option<Tls>,
-    /// How to log in.
-    pub sasl: Option<Sasl>,
-    /// Further settings of librdkafka, such as `compression.type`.
-    #[serde(default)]
-    pub properties: BTreeMap<String, Credential>,
-}
-
-impl KafkaSinkOptions {
-    /// Writes to `topic`. `brokers` may be several, parted by commas.
-    pub fn new(brokers: impl Into<String>, topic: impl Into<String>) -> Self {
-        with_defaults(json!({ "brokers": [brokers.into()], "topic": topic.into() }))
-    }
-
-    /// Adds the sink. Under `exactly-once` it writes in transactions, each once its checkpoint has
-    /// committed.
-    ///
-    /// ```
-    /// # use storm_connectors::*;
-    /// # let mut topology = storm_runtime::TopologyBuilder::new("example");
-    /// let mut options = KafkaSinkOptions::new("localhost:9092", "totals");
-    /// options.key = Some("seller".into());
-    /// options.add_to(&mut topology, "out")?.fields_grouping("totals", ["seller"]);
-    /// # Ok::<(), storm_runtime::Error>(())
-    /// ```
-    pub fn add_to<'a>(
-        &self,
-        topology: &'a mut TopologyBuilder,
-        id: &str,
-    ) -> Result<BoltDeclarer<'a>> {
-        add_bolt(self, topology, id, |options| ByGuarantee::new(options, Self::open))
-    }
-
-    fn open(&self, context: &storm_runtime::Context) -> Result<OpenSink> {
-        if context.guarantee() == Guarantee::ExactlyOnce {
-            OpenSink::new(TwoPhase::new(KafkaTransactionalSink::new(self.clone())), context)
+        if self.stop_at_end || self.end.is_some() {
+            InputOrder::Finite
         } else {
-            OpenSink::new(PlainSink::new(self.clone()), context)
+            InputOrder::Unknown
         }
     }
-
-    /// What the transactional id of each task starts with.
-    pub(super) fn id_prefix(&self, topology: &str, component: &str) -> String {
-        self.transactional_id.clone().unwrap_or_else(|| format!("{topology}-{component}"))
-    }
-
-    /// The transactional id of one task of a running topology, which may be a copy.
-    pub(super) fn id_in(&self, context: &storm_runtime::Context, task: impl Display) -> String {
-        let prefix = self.id_prefix(context.topology_name(), context.component().id());
-        format!("{prefix}{}-{task}", crate::copy::suffix(context))
-    }
-
-    pub(super) fn access(&self) -> Access {
-        let Self { brokers, tls, sasl, properties, .. } = self.clone();
-        Access { brokers, tls, sasl, properties }
-    }
 }
 
-impl Kind for KafkaSinkOptions {
-    fn check(&self) -> Result<(), OptionError> {
-        check_topic("topic", &self.topic)?;
-        self.access().check()
-    }
-
-    fn reads(&self) -> Vec<Reads> {
-        let named = |option, field: &Option<String>| Reads::Named(option, field.as_slice().into());
-        vec![named("key", &self.key), named("value", &self.value)]
-    }
-
-    fn overwrites(&self) -> Option<(Overwrites, Vec<String>)> {
-        self.key.clone().map(|key| (Overwrites::Keys, vec![key]))
-    }
-
-    fn delivery(&self, guarantee: Guarantee) -> Option<Delivery> {
-        Some(match guarantee {
-            Guarantee::ExactlyOnce => Delivery::Transactional("it writes in Kafka transactions"),
-            _ => Delivery::Repeats("it writes each record as it comes"),
-        })
-    }
-
-    fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
-        self.access().probe(vec![self.topic.clone()], resources)
-    }
-
-    fn check_grants(&self, identity: &Identity<'_>, resources: &Path) -> Result<(), String> {
-        grants::check_sink(self, identity, resources)
-    }
-}
-
-fn check_topic(option: &str, topic: &str) -> Result<(), OptionError> {
+pub(super) fn check_topic(option: &str, topic: &str) -> Result<(), OptionError> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if topic.contains("${secret:") || ((1..250).contains(&topic.len()) && topic.bytes().all(legal))
     {
         return Ok(());
     }
-    let suggestion = "a topic's name has up to 249 letters, digits, dots, hyphens and underscores";
+    let suggestion = match option == "topics" && topic.contains(['*', '^', '[', '+', '|', '?']) {
+        true => "give a regular expression as `pattern`, as in `pattern: orders-.*`",
+        false => "a topic's name has up to 249 letters, digits, dots, hyphens and underscores",
+    };
     Err(OptionError::at(option, format!("{topic:?} cannot be a topic"), suggestion))
 }

@@ -24,7 +24,9 @@ pub struct Partition {
     /// Whether the reader has found its position deleted, and has had no record since.
     pub was_reset: bool,
     pub pending: PendingOffsets,
-    /// The offset at which `stop_at_end` stops reading.
+    /// How many of its records the task has read, and has yet to emit.
+    pub queued: usize,
+    /// The offset at which reading stops, once that is known.
     pub stop: Option<i64>,
     pub caught_up: bool,
     /// The gauges of the partition's position and of its end.

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::decode::Record;
+use super::fetched::Record;
 
 #[derive(Default)]
 pub struct PendingOffsets {
@@ -35,6 +35,7 @@ impl PendingOffsets {
         self.first + self.records.len() as u64
     }
 
+    #[inline]
     pub fn keep(&mut self, record: Record) {
         self.records.push_back(Some(record));
     }
@@ -44,6 +45,7 @@ impl PendingOffsets {
     }
 
     /// Gives the record, and how many places that frees.
+    #[inline]
     pub fn settle(&mut self, ticket: u64) -> Option<(Record, usize)> {
         let record = self.records.get_mut(ticket.checked_sub(self.first)? as usize)?.take()?;
         let before = self.records.len();
@@ -53,7 +55,7 @@ impl PendingOffsets {
         }
         if self.records.is_empty() {
             // Many partitions must not each keep the room of their busiest moment.
-            self.records.shrink_to(1024);
+            self.records.shrink_to(4096);
         }
         Some((record, before - self.records.len()))
     }

@@ -70,3 +70,32 @@ pub fn write_first_counts(
     let name = |place: usize| format!("{}/partitions", topics[place]);
     counts.iter().try_for_each(|(place, count)| entries.put(name(*place), count))
 }
+
+/// The topics that the entries know of, in order. One may come several times.
+pub fn stored_topics(restored: &Entries) -> impl Iterator<Item = &str> {
+    restored
+        .names()
+        .filter_map(|name| name.split_once('/'))
+        .map(|(topic, _)| topic)
+        .filter(|it| !it.is_empty())
+}
+
+/// The offsets at which all tasks were to stop.
+pub fn read_stops(restored: &Entries, topics: &[String]) -> Result<Offsets> {
+    let mut stops = Offsets::new();
+    for name in restored.names() {
+        if let Some((topic, partition)) =
+            name.strip_suffix("/end").and_then(|it| it.split_once('/'))
+            && let Some(topic) = topics.iter().position(|it| it == topic)
+            && let Ok(partition) = partition.parse()
+        {
+            stops.extend(restored.get::<i64>(name)?.map(|stop| ((topic, partition), stop)));
+        }
+    }
+    Ok(stops)
+}
+
+pub fn write_stops(entries: &mut Entries, topics: &[String], stops: &Offsets) -> Result<()> {
+    let name = |(topic, partition): Split| format!("{}/{partition}/end", topics[topic]);
+    stops.iter().try_for_each(|(split, stop)| entries.put(name(*split), stop))
+}

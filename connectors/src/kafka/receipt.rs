@@ -153,9 +153,9 @@ mod tests {
 
     #[test]
     fn a_receipt_names_the_records_left_out_and_stays_within_the_brokers_limit() {
-        let small = Record { key: Some(b"k"), value: None };
-        let large = Record { key: Some(b"k"), value: Some(b"large") };
-        let records = [small, large, Record { key: None, value: None }].repeat(200);
+        let small = Record { key: Some(b"k"), value: None, ..Record::default() };
+        let large = Record { key: Some(b"k"), value: Some(b"large"), ..Record::default() };
+        let records = [small, large, Record::default()].repeat(200);
         let every = |first, reason| (first..600).step_by(3).map(move |place| (place, reason));
         let alike: Refused = every(1, Reason::TooLarge).chain(every(2, Reason::NoKey)).collect();
         let scattered: Refused = every(0, Reason::Invalid).skip(100).collect();

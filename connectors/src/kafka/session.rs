@@ -9,7 +9,7 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::producer::Producer;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::client::{Consumer, Listener, classify, create, poll_listener};
+use super::client::{Consumer, Listener, classify, consumer, poll_listener};
 use super::grants::{self, classify_group_error};
 use super::receipt::{Found, Receipt};
 use super::records::Record;
@@ -49,7 +49,7 @@ impl Session {
         let mut config = config.clone();
         config.set("isolation.level", "read_committed");
         config.set("group.id", id).set("enable.auto.commit", "false");
-        let group: Consumer = create(&config, Listener::of_group(id))?;
+        let group = consumer(&config, Listener::of_group(id))?;
         let classify = |error| {
             grants::unless_denied(
                 poll_listener(&group).explain(classify_group_error(error, topic, id)),

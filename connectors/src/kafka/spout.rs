@@ -1,5 +1,7 @@
 //! The Kafka spout as the runtime sees it. Each hook passes to its [`Task`].
 
+use std::rc::Rc;
+
 use storm_runtime::{
     Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector, Value,
 };
@@ -21,6 +23,7 @@ impl KafkaSpout {
         Self { options, task: None }
     }
 
+    #[inline]
     fn task(&mut self) -> Result<&mut Task> {
         self.task.as_mut().ok_or_else(|| Error::fatal("not open"))
     }
@@ -39,6 +42,7 @@ impl Spout for KafkaSpout {
         Ok(())
     }
 
+    #[inline]
     fn next(&mut self, out: &mut SpoutCollector<KafkaRecordId>) -> Result<Next> {
         self.task()?.next(out)
     }
@@ -47,11 +51,9 @@ impl Spout for KafkaSpout {
         self.task()?.catch_up(out)
     }
 
+    #[inline]
     fn ack(&mut self, id: KafkaRecordId) -> Result<()> {
-        let task = self.task()?;
-        task.retries.acked(&id);
-        task.settle(id);
-        Ok(())
+        self.task().map(|task| task.acked(id))
     }
 
     fn fail(&mut self, id: KafkaRecordId, reason: &FailReason) -> Result<()> {
@@ -77,7 +79,9 @@ impl Spout for KafkaSpout {
     }
 
     fn close(&mut self) -> Result<()> {
-        if let Some(Task { metadata, reader, .. }) = self.task.take() {
+        if let Some(Task { metadata, reader, .. }) = self.task.take()
+            && let Some(reader) = Rc::into_inner(reader)
+        {
             metadata.close(reader);
         }
         Ok(())

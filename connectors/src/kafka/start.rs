@@ -1,14 +1,8 @@
-//! Decides which task reads a partition, and from which offset. This module does no I/O.
+//! Decides from which offset a partition is read. This module does no I/O.
 
 use serde::{Deserialize, Serialize};
 
 use super::KafkaStart;
-
-/// The index of the task that reads a partition. The rule needs no agreement between tasks, and a
-/// new partition moves no other.
-pub fn task_of(topic: usize, partition: i32, tasks: usize) -> usize {
-    (topic + partition as usize) % tasks
-}
 
 /// The metadata of our commits. Storm's has `topologyId` too.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -23,7 +23,9 @@ use super::session::{STEP_TIME, Session};
 use super::triage::Triage;
 use crate::service::ServiceError;
 
+/// The version of a transaction whose records have only keys and values, and of any other.
 const VERSION: u32 = 1;
+const VERSION_WITH_METADATA: u32 = 2;
 /// With this much waiting, the sink asks for a checkpoint at once.
 const EARLY_CHECKPOINT_BYTES: usize = 8 << 20;
 /// With this much, it takes no more until the checkpoint that is under way has been committed.
@@ -198,7 +200,7 @@ impl TwoPhaseSink for KafkaTransactionalSink {
         };
         let context = &task.context;
         Ok(Some(KafkaTransaction {
-            version: VERSION,
+            version: if self.options.has_metadata() { VERSION_WITH_METADATA } else { VERSION },
             id: self.options.id_in(context, context.task_index()),
             topic: self.options.topic.clone(),
             writer: task.writer,
@@ -210,7 +212,9 @@ impl TwoPhaseSink for KafkaTransactionalSink {
     fn commit(&mut self, transaction: &KafkaTransaction) -> Result<()> {
         let KafkaTransaction { version, records, .. } = transaction;
         let records = match records {
-            Value::Bytes(bytes) if *version == VERSION => records::read(bytes),
+            Value::Bytes(bytes) if (VERSION..=VERSION_WITH_METADATA).contains(version) => {
+                records::read(bytes)
+            }
             _ => None,
         };
         let records = records.ok_or_else(|| {

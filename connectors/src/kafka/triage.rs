@@ -102,6 +102,9 @@ impl Triage {
                 delayed_keys.extend(key);
                 return true;
             }
+            if place < sent_places.start() {
+                delayed_keys.extend(key);
+            }
             !sent_places.contains(place) || key.is_some_and(|key| delayed_keys.contains(key))
         });
         judged
@@ -126,8 +129,9 @@ impl Triage {
             self.cleared.extend(suspect);
             return Ok(());
         }
-        if !with(&[Code::InvalidTimestamp]).is_empty() {
-            return Err(Stop::Clock);
+        let mistimed = with(&[Code::InvalidTimestamp]);
+        if !mistimed.is_empty() {
+            return self.judge_mistimed(records, &mistimed);
         }
         if too_large.is_empty() && invalid.is_empty() {
             return Err(Stop::Service);
@@ -166,6 +170,25 @@ impl Triage {
             Some(_) if limits.is_compressed => self.refuse(&alone, Reason::TooLarge),
             Some(least) => self.refuse_all(Reason::TooLarge, |place| size(place) >= least),
         }
+    }
+
+    /// One record of a batch has a timestamp that is too late or too early. Unless the records have
+    /// timestamps of their own, the machine's clock is to blame.
+    fn judge_mistimed(&mut self, records: &[Record<'_>], blamed: &[usize]) -> Result<(), Stop> {
+        let time = |place: &usize| records[*place].unix_millis;
+        if let [alone] = blamed
+            && time(alone).is_some()
+        {
+            self.refuse(blamed, Reason::Mistimed);
+            self.unwritten.retain(|place| place != alone);
+            return Ok(());
+        }
+        let is_untried = |place: &usize| time(place).is_some() && !self.cleared.contains(place);
+        let untried = blamed.iter().copied().filter(is_untried);
+        let is_latest_next = self.cleared.len().is_multiple_of(2);
+        self.suspect =
+            if is_latest_next { untried.max_by_key(time) } else { untried.min_by_key(time) };
+        self.suspect.map(drop).ok_or(Stop::Clock)
     }
 
     /// Chooses the record to send alone. One with no key is the likeliest to be at fault. Otherwise
@@ -272,7 +295,7 @@ mod tests {
     }
 
     fn keyed(value: &[u8]) -> Record<'_> {
-        Record { key: Some(b"k"), value: Some(value) }
+        Record { key: Some(b"k"), value: Some(value), ..Record::default() }
     }
 
     #[test]
@@ -282,7 +305,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let records: Vec<_> = (0..300)
                 .map(|_| match random.u8(..10) {
-                    0 => Record { key: None, value: Some(b"v") },
+                    0 => Record { key: None, value: Some(b"v"), ..Record::default() },
                     1 => keyed(&filler[..random.usize(500..2000)]),
                     _ => keyed(&filler[..random.usize(..100)]),
                 })
@@ -302,7 +325,7 @@ mod tests {
         assert_eq!(write(&records, LIMITS, |_| Some(Code::InvalidTimestamp)), Err(Stop::Clock));
         assert_eq!(write(&records, LIMITS, |_| Some(Code::InvalidRecord)), Err(Stop::NonePassed));
         assert_eq!(write(&records[..1], LIMITS, |_| Some(Code::Unknown)), Err(Stop::Service));
-        let keyless = [Record { key: None, value: None }; 20];
+        let keyless = [Record::default(); 20];
         let limits = Limits { is_keyed: false, ..LIMITS };
         assert_eq!(write(&keyless, limits, |_| Some(Code::InvalidRecord)), Err(Stop::NeedsKey));
     }
@@ -315,9 +338,22 @@ mod tests {
     }
 
     #[test]
+    fn a_record_whose_own_timestamp_is_refused_costs_no_other() {
+        for bad in [1, 9] {
+            let records =
+                [5, bad, 4, 6].map(|time| Record { unix_millis: Some(time), ..Record::default() });
+            let fault =
+                |it: Record<'_>| (it.unix_millis == Some(bad)).then_some(Code::InvalidTimestamp);
+            let (mut written, _) = write(&records, LIMITS, fault).unwrap();
+            written.sort_unstable();
+            assert_eq!(written, [0, 2, 3]);
+        }
+    }
+
+    #[test]
     fn a_record_that_passed_an_older_one_of_its_key_is_sent_again() {
-        let other = Record { key: Some(b"other"), value: None };
-        let records = [keyed(b"old"), Record { key: None, value: None }, other, keyed(b"new")];
+        let other = Record { key: Some(b"other"), value: None, ..Record::default() };
+        let records = [keyed(b"old"), Record::default(), other, keyed(b"new")];
         let failed = vec![(0, Code::InvalidDifferentRecord), (1, Code::InvalidRecord)];
         let mut triage = Triage::new(4);
         let outcome = Outcome { failed, batch_bytes: 4096 };

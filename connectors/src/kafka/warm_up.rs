@@ -55,14 +55,17 @@ mod tests {
     #[test]
     fn a_key_is_repeated_only_once_it_has_been_written() {
         let keys = [Some(&b"a"[..]), None, None, Some(b"a"), Some(b"b"), Some(b"a"), Some(b"b")];
-        let records = keys.map(|key| Record { key, value: None });
+        let records = keys.map(|key| Record { key, value: None, ..Record::default() });
         let mut warm_up = WarmUp::default();
         assert_eq!(warm_up.may_send(&records, &[0, 1, 2, 3, 4, 5, 6]), 3);
         warm_up.written(&records, &[0, 1, 2], 1);
         assert_eq!(warm_up.may_send(&records, &[3, 4, 5, 6]), 3);
 
         let keys: Vec<_> = (0..32u8).map(|n| [n]).collect();
-        let many: Vec<_> = keys.iter().map(|key| Record { key: Some(key), value: None }).collect();
+        let many: Vec<_> = keys
+            .iter()
+            .map(|key| Record { key: Some(key), value: None, ..Record::default() })
+            .collect();
         warm_up.written(&many, &Vec::from_iter(0..32), 1);
         assert_eq!(warm_up.may_send(&records, &[3, 4, 5, 6]), 4);
     }

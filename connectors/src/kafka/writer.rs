@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer,
 };
@@ -75,11 +77,18 @@ impl Writer {
         deliveries.tally.lock().in_flight += places.len();
         let mut places = places.iter().copied();
         for place in places.by_ref() {
-            let Record { key, value } = records[place];
-            let record = BaseRecord::with_opaque_to(&self.topic, place);
-            if let Err((error, _)) =
-                self.producer.send(BaseRecord { key, payload: value, ..record })
-            {
+            let record = records[place];
+            let add = |headers: Option<OwnedHeaders>, (key, value)| {
+                Some(headers.unwrap_or_default().insert(Header { key, value }))
+            };
+            let record = BaseRecord {
+                key: record.key,
+                payload: record.value,
+                timestamp: record.unix_millis,
+                headers: record.headers().fold(None, add),
+                ..BaseRecord::with_opaque_to(&self.topic, place)
+            };
+            if let Err((error, _)) = self.producer.send(record) {
                 deliveries.settle(place, Err(code_of(&error)));
                 break;
             }
@@ -132,6 +141,7 @@ impl Writer {
 
     /// Whether the cluster answers, and has the topic.
     pub fn check(&self) -> Result<(), ServiceError> {
+        self.producer.context().listener.check_token()?;
         let found = partitions(self.producer.client(), &self.topic, REQUEST_TIME);
         found.map(|_| self.producer.context().listener.forget()).map_err(|it| self.explain(it))
     }
@@ -190,7 +200,22 @@ impl Deliveries {
     }
 }
 
+impl AsRef<Listener> for Deliveries {
+    fn as_ref(&self) -> &Listener {
+        &self.listener
+    }
+}
+
 impl ClientContext for Deliveries {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(
+        &self,
+        config: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.listener.generate_oauth_token(config)
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.listener.log(level, facility, message);
     }

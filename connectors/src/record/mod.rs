@@ -33,6 +33,7 @@ mod tests;
 mod text;
 mod totals;
 mod trend;
+pub mod wire_format;
 mod zones;
 
 use std::cell::RefCell;
@@ -45,6 +46,8 @@ use storm_runtime::{ToValue, Value, ValueRef, Values};
 use self::dates::Dates;
 use self::finder::Finder;
 use self::history::{History, Instants};
+#[cfg(feature = "kafka")]
+pub use self::names::fold;
 use self::numbers::Mark;
 pub use self::options::{FieldType, Notation, RepeatedHour, Totals};
 pub use self::text::utf8;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::str::Utf8Error;
 
 use regex::Regex;
 use schemars::JsonSchema;
@@ -18,6 +19,7 @@ use crate::options::{regex, with_defaults};
 use crate::record::delimiter::Candidates;
 use crate::record::history::History;
 use crate::record::options::{CellOptions, FieldOptions};
+use crate::record::wire_format::naming_avro;
 use crate::record::{FieldType, INLINE_VALUES, Notation, Record, Schema, is_blank, json, nginx};
 
 /// How a text divides into fields.
@@ -245,8 +247,26 @@ impl Parse {
         }
     }
 
+    /// Makes an instance that only reads texts, for a spout. CSV has commas, unless it is told otherwise.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn for_spout(
+        options: ParseOptions,
+        outputs: &[String],
+    ) -> Result<Self, OptionError> {
+        let (mut parser, schema) = options.parser(outputs)?;
+        if let Parser::Csv(candidates) = &mut parser {
+            candidates.keep_default();
+        }
+        Ok(Self { parser, schema, ..Self::new(options) })
+    }
+
     /// Adds the fields of `text` to `record`, or returns false for a text that is passed over.
-    fn read<'a>(&mut self, text: &'a str, record: &mut Record<'a>) -> Result<bool, String> {
+    pub(crate) fn read<'a>(
+        &mut self,
+        text: &'a str,
+        record: &mut Record<'a>,
+    ) -> Result<bool, String> {
+        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         // Texts may be replayed, or come from several files, so their order settles no time.
         let history = &History::default();
         let schema = &self.schema;
@@ -305,13 +325,16 @@ impl Bolt for Parse {
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
         let at = self.field.of(input)?.first().copied().unwrap_or(0);
         let text: Cow<'_, str> = match input.get(at)? {
-            ValueRef::Bytes(bytes) => str::from_utf8(bytes).map_err(Error::reject)?.into(),
+            ValueRef::Bytes(bytes) => {
+                let refuse = |why: Utf8Error| Error::reject(naming_avro(bytes, why.to_string()));
+                str::from_utf8(bytes).map_err(refuse)?.into()
+            }
             nested @ ValueRef::Nested(_) => nested.to_string().into(),
             _ => input.get::<&str>(at)?.into(),
         };
-        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         let mut record = Record::default();
-        if !self.read(text, &mut record).map_err(Error::reject)? {
+        let refuse = |why| Error::reject(naming_avro(text.as_bytes(), why));
+        if !self.read(&text, &mut record).map_err(refuse)? {
             return Ok(());
         }
         if self.places.is_empty() {

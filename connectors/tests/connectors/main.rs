@@ -13,9 +13,15 @@ mod http_faults;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "kafka")]
+mod kafka_avro;
+#[cfg(feature = "kafka")]
 mod kafka_grants;
 #[cfg(feature = "kafka")]
+mod kafka_oauth;
+#[cfg(feature = "kafka")]
 mod kafka_positions;
+#[cfg(feature = "kafka")]
+mod kafka_ranges;
 #[cfg(feature = "kafka")]
 mod kafka_refusals;
 mod models;

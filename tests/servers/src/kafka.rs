@@ -17,6 +17,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::server::{PATIENCE, Server, free_port, output, wait_until, words};
+use crate::tokens::{AUDIENCE, key_set};
 use crate::{PASSWORD, USER};
 
 const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kafka/libs");
@@ -28,6 +29,8 @@ pub struct Kafka {
     pub secure_port: u16,
     /// Needs any of [`GUESTS`](Self::GUESTS) by PLAIN, who have only the rights that they are granted.
     pub guest_port: u16,
+    /// Needs a token of a [`TokenService`](crate::TokenService), and another by the time that expires.
+    pub oauth_port: u16,
 }
 
 impl Kafka {
@@ -50,10 +53,15 @@ impl Kafka {
         let mut server = Server::new(false);
         let (port, secure_port, controller) = (server.port, free_port(), free_port());
         let guest_port = free_port();
+        let oauth_port = free_port();
+        fs::write(server.path("keys.json"), key_set()).unwrap();
+        let keys = format!("file://{}", server.path("keys.json"));
+        let oauth = "listener.name.oauth.oauthbearer";
         let guests = Self::GUESTS.map(|name| format!("user_{name}=\"{PASSWORD}\"")).join(" ");
         let pem = ["tls.key", "tls.crt"].map(|name| fs::read_to_string(server.path(name)).unwrap());
         fs::write(server.path("tls.pem"), pem.concat()).unwrap();
         let (security, secure) = ("org.apache.kafka.common.security", "listener.name.secure");
+        // Unless it is named, this release's validator of tokens checks no signature.
         let properties = format!(
             "process.roles=broker,controller
             node.id=1
@@ -61,14 +69,22 @@ impl Kafka {
             controller.quorum.voters=1@127.0.0.1:{controller}
             controller.listener.names=CONTROLLER
             inter.broker.listener.name=OPEN
-            listeners=OPEN://127.0.0.1:{port},SECURE://127.0.0.1:{secure_port},GUEST://127.0.0.1:{guest_port},CONTROLLER://127.0.0.1:{controller}
-            listener.security.protocol.map=OPEN:PLAINTEXT,SECURE:SASL_SSL,GUEST:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+            listeners=OPEN://127.0.0.1:{port},SECURE://127.0.0.1:{secure_port},GUEST://127.0.0.1:{guest_port},OAUTH://127.0.0.1:{oauth_port},CONTROLLER://127.0.0.1:{controller}
+            listener.security.protocol.map=OPEN:PLAINTEXT,SECURE:SASL_SSL,GUEST:SASL_PLAINTEXT,OAUTH:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
             {secure}.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_{USER}=\"{PASSWORD}\";
             {secure}.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;
             {secure}.ssl.client.auth=required
             listener.name.guest.sasl.enabled.mechanisms=PLAIN
             listener.name.guest.plain.sasl.jaas.config={security}.plain.PlainLoginModule required {guests};
+            listener.name.oauth.sasl.enabled.mechanisms=OAUTHBEARER
+            {oauth}.sasl.jaas.config={security}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=\"broker\";
+            {oauth}.sasl.server.callback.handler.class={security}.oauthbearer.OAuthBearerValidatorCallbackHandler
+            {oauth}.connections.max.reauth.ms=3600000
+            sasl.oauthbearer.jwt.validator.class={security}.oauthbearer.BrokerJwtValidator
+            sasl.oauthbearer.jwks.endpoint.url={keys}
+            sasl.oauthbearer.expected.audience={AUDIENCE}
+            sasl.oauthbearer.clock.skew.seconds=0
             authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
             super.users=User:ANONYMOUS;User:{USER}
             ssl.keystore.type=PEM
@@ -92,7 +108,8 @@ impl Kafka {
         fs::write(server.path("server.properties"), properties).unwrap();
         let java = |line: &str| {
             let jvm = words(&format!(
-                "java {flags} -XX:+UseSerialGC -XX:-UsePerfData -Djava.io.tmpdir=. -cp"
+                "java {flags} -XX:+UseSerialGC -XX:-UsePerfData -Djava.io.tmpdir=. \
+                 -Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys} -cp"
             ));
             [jvm, vec![format!("{JARS}/*")], words(line)].concat()
         };
@@ -104,11 +121,15 @@ impl Kafka {
         (server.words, server.ready) =
             (java("kafka.Kafka server.properties"), "Kafka Server started");
         server.start();
-        Self { server, secure_port, guest_port }
+        Self { server, secure_port, guest_port, oauth_port }
     }
 
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn oauth_address(&self) -> String {
+        format!("127.0.0.1:{}", self.oauth_port)
     }
 
     pub fn config(&self) -> ClientConfig {
@@ -143,11 +164,15 @@ impl Kafka {
         self.wait_for_partitions(topic, partitions);
     }
 
-    /// Deletes the topic, and makes an empty one of the same name.
-    pub fn recreate_topic(&self, topic: &str, partitions: i32) {
+    pub fn delete_topic(&self, topic: &str) {
         let deleted =
             self.admin(async |admin, options| admin.delete_topics(&[topic], options).await);
         deleted.unwrap().remove(0).unwrap();
+    }
+
+    /// Deletes the topic, and makes an empty one of the same name.
+    pub fn recreate_topic(&self, topic: &str, partitions: i32) {
+        self.delete_topic(topic);
         self.create_topic(topic, partitions, &[]);
     }
 
@@ -192,6 +217,20 @@ impl Kafka {
         self.produce_with(&self.producer(&[]), topic, values);
     }
 
+    /// Writes each value with its timestamp, in milliseconds since 1970.
+    pub fn produce_timed<V: AsRef<[u8]>>(
+        &self,
+        topic: &str,
+        values: impl IntoIterator<Item = (i32, i64, V)>,
+    ) {
+        let producer = self.producer(&[]);
+        for (partition, millis, value) in values {
+            let record = BaseRecord::<(), _>::to(topic).partition(partition).timestamp(millis);
+            producer.send(record.payload(value.as_ref())).map_err(|(error, _)| error).unwrap();
+        }
+        producer.flush(PATIENCE).unwrap();
+    }
+
     pub fn producer(&self, settings: &[(&str, &str)]) -> BaseProducer {
         let mut config = self.config();
         config.set("enable.idempotence", "true").set("queue.buffering.max.kbytes", "65536");
@@ -218,16 +257,18 @@ impl Kafka {
 
     /// The key and value of each committed record, a partition at a time.
     pub fn read(&self, topic: &str) -> Vec<[Option<String>; 2]> {
+        let text = |part: Option<Vec<u8>>| part.map(|it| String::from_utf8_lossy(&it).into());
+        self.read_bytes(topic).into_iter().map(|record| record.map(text)).collect()
+    }
+
+    pub fn read_bytes(&self, topic: &str) -> Vec<[Option<Vec<u8>>; 2]> {
         let (consumer, mut records) = (self.consumer("reader"), Vec::new());
         let metadata = consumer.fetch_metadata(Some(topic), PATIENCE).unwrap();
         for partition in 0..metadata.topics()[0].partitions().len() as i32 {
             consumer.assign(&list(topic, [partition], Offset::Beginning)).unwrap();
             loop {
                 match consumer.poll(PATIENCE).expect("the broker answers") {
-                    Ok(it) => records.push(
-                        [it.key(), it.payload()]
-                            .map(|it| it.map(|it| String::from_utf8_lossy(it).into())),
-                    ),
+                    Ok(it) => records.push([it.key(), it.payload()].map(|it| it.map(Vec::from))),
                     Err(KafkaError::PartitionEOF(_)) => break,
                     Err(_) => {}
                 }

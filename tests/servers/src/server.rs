@@ -67,11 +67,8 @@ impl Server {
             ("tls.crt", "CERTIFICATE", made.cert.der().to_vec()),
             ("tls.key", "PRIVATE KEY", made.signing_key.serialize_der()),
         ] {
-            let (path, body) = (folder.path().join(name), BASE64_STANDARD.encode(der));
-            let lines: Vec<_> = body.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-            let pem =
-                format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"));
-            fs::write(&path, pem).unwrap();
+            let path = folder.path().join(name);
+            fs::write(&path, pem(label, &der)).unwrap();
             fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
             chown(path, owner, owner).unwrap();
         }
@@ -169,6 +166,12 @@ impl Server {
             let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
         }
     }
+}
+
+pub(crate) fn pem(label: &str, der: &[u8]) -> String {
+    let body = BASE64_STANDARD.encode(der);
+    let lines: Vec<_> = body.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
 }
 
 fn reap((mut server, mut guard): (Child, Child)) {
